@@ -1,0 +1,85 @@
+"""Grids and smooth synthetic datasets in Anemoi's layout, for benchmarks and test fixtures."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+@dataclass
+class Grid:
+    """Points in degrees, and the shape of one field."""
+
+    latitudes: Array
+    longitudes: Array
+    shape: list[int]
+
+
+def octahedral(n: int) -> Grid:
+    """The reduced Gaussian grid O<n>, north first."""
+    rows = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(2 * n)[0]))[::-1]
+    counts = [20 + 4 * min(i, 2 * n - 1 - i) for i in range(2 * n)]
+    longitudes = np.concatenate([np.arange(c) * 360.0 / c for c in counts])
+    return Grid(np.repeat(rows, counts), longitudes, [sum(counts)])
+
+
+def rotated_box(latitude: float, longitude: float, rows: int, columns: int, step: float) -> Grid:
+    """A box of `step` degrees on the equator, carried to the given centre."""
+    y, x = np.meshgrid(
+        np.radians((np.arange(rows) - (rows - 1) / 2) * step),
+        np.radians((np.arange(columns) - (columns - 1) / 2) * step),
+        indexing="ij",
+    )
+    tilt = np.radians(latitude)
+    forward, east, up = np.cos(y) * np.cos(x), np.cos(y) * np.sin(x), np.sin(y)
+    north = forward * np.sin(tilt) + up * np.cos(tilt)
+    forward = forward * np.cos(tilt) - up * np.sin(tilt)
+    longitudes = (np.degrees(np.arctan2(east, forward)) + longitude) % 360
+    return Grid(np.degrees(np.arcsin(north)).ravel(), longitudes.ravel(), [rows, columns])
+
+
+def waves(name: str, grid: Grid, dates: int) -> Array:
+    """Travelling waves [date, point] that depend on the name and the place alone."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    lat, lon = np.radians(grid.latitudes), np.radians(grid.longitudes)
+    time = np.arange(dates)[:, None]
+    field = np.zeros((dates, len(lat)))
+    for number in (1, 3, 7):
+        phase, speed = random.uniform(0, 6), random.uniform(0.1, 0.5)
+        field += np.cos(lat) * np.sin(number * (lon + lat) + phase - speed * time)
+        field += 0.3 * np.sin(number * lat + phase)
+    if name in ("tp", "cp"):
+        return np.maximum(field, 0) * 1e-3
+    return field * random.uniform(1, 5) + random.uniform(0, 20)
+
+
+def write_dataset(path: Path, grid: Grid, variables: list[str], dates: int) -> None:
+    """Writes six-hourly fields from 2020-01-01."""
+    data = np.stack([waves(name, grid, dates) for name in variables], axis=1).astype(np.float32)
+    times = np.datetime64("2020-01-01T00:00:00") + np.arange(dates) * np.timedelta64(6, "h")
+    root = zarr.open_group(str(path), mode="w")
+    root.array("data", data[:, :, None], chunks=(1, len(variables), 1, data.shape[-1]))
+    root.array("dates", times)
+    root.array("latitudes", grid.latitudes)
+    root.array("longitudes", grid.longitudes)
+    for name, reduce in {"mean": np.mean, "stdev": np.std, "minimum": np.min, "maximum": np.max}.items():
+        root.array(name, reduce(data.astype(np.float64), axis=(0, 2)))
+    root.attrs.update(
+        description="Synthetic waves, not weather.",
+        variables=variables,
+        variables_metadata={},
+        frequency="6h",
+        field_shape=grid.shape,
+        resolution="synthetic",
+        missing_dates=[],
+        start_date=str(times[0]),
+        end_date=str(times[-1]),
+        ensemble_dimension=1,
+        flatten_grid=True,
+        version="0.30",
+    )

@@ -1,0 +1,17 @@
+# The compiler and libraries that tlkit builds with. `make` installs them into .env/.
+channels:
+  - conda-forge
+dependencies:
+  - gcc >=13,<15
+  - gxx >=13,<15
+  - cmake >=3.25
+  - ninja
+  - libtorch >=2.10,<3
+  - blosc >=1.21,<2
+  - jansson >=2.14,<3
+  - libnetcdf >=4.9,<5
+  - libzip >=1.10,<2
+  - openssl >=3,<4
+  - yaml >=0.2.5,<0.3
+  - zlib >=1.3,<2
+  - cmocka >=2,<3

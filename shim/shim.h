@@ -1,0 +1,93 @@
+/* shim.h: libtorch behind C.
+ *
+ * Functions that return bool give false on failure, and ts_error() then says why. Every tensor that comes
+ * out of a function is a new reference, to be released with ts_free. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { TS_MAX_RANK = 8, TS_MAX_TENSORS = 8 };
+
+/* The values are those of c10::ScalarType, so they also serve as operator arguments. */
+typedef enum { TS_INT64 = 4, TS_FLOAT32 = 6, TS_FLOAT64 = 7, TS_BFLOAT16 = 15 } ts_dtype;
+typedef enum { TS_CPU, TS_CUDA } ts_device;
+typedef struct ts_tensor ts_tensor;
+
+typedef struct {
+    int rank;
+    int64_t shape[TS_MAX_RANK];
+    int64_t count;
+    int dtype;
+    ts_device device;
+    bool contiguous;
+    void *data;
+} ts_info;
+
+typedef enum { TS_NONE, TS_TENSOR, TS_TENSORS, TS_INT, TS_INTS, TS_REAL, TS_BOOL, TS_BOOLS, TS_TEXT } ts_kind;
+
+typedef struct {
+    ts_kind kind;
+    size_t count; /* of a list */
+    union {
+        const ts_tensor *tensor;
+        const ts_tensor *const *tensors;
+        int64_t integer; /* TS_BOOL too */
+        const int64_t *integers; /* TS_BOOLS too */
+        double real;
+        const char *text;
+    } as;
+} ts_arg;
+
+/* The calling thread's latest failure. */
+const char *ts_error(void);
+const char *ts_version(void);
+
+bool ts_empty(ts_dtype dtype, ts_device device, const int64_t *shape, int rank, ts_tensor **out);
+bool ts_convert(const ts_tensor *tensor, ts_dtype dtype, ts_device device, ts_tensor **out);
+bool ts_share(const ts_tensor *tensor, ts_tensor **out);
+bool ts_describe(const ts_tensor *tensor, ts_info *info);
+void ts_free(ts_tensor *tensor);
+/* The number of references that have not been released. */
+int64_t ts_live_tensors(void);
+
+/* Runs the ATen operator "name" or "name.overload". Arguments left off the end take their defaults. The
+ * first n_results results are returned; an undefined one is NULL. */
+bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **results, size_t n_results);
+
+/* Returns the previous setting. */
+bool ts_record_gradients(bool on);
+bool ts_require_gradient(ts_tensor *leaf);
+/* *out is NULL if no gradient has reached the leaf. */
+bool ts_gradient(const ts_tensor *leaf, ts_tensor **out);
+bool ts_clear_gradient(ts_tensor *leaf);
+/* Runs on the calling thread, so callbacks do too. */
+bool ts_backward(const ts_tensor *scalar);
+
+/* A differentiable function written in C. Callbacks borrow their arguments and hand over their results.
+ * The payload is copied. Entries of inputs, saved and gradients may be NULL. */
+typedef struct {
+    bool (*forward)(const void *payload, const ts_tensor *const *inputs, ts_tensor **output,
+                    ts_tensor **saved);
+    bool (*backward)(const void *payload, const ts_tensor *const *saved, const ts_tensor *gradient,
+                     const bool *wanted, ts_tensor **gradients);
+} ts_function;
+bool ts_apply(const ts_function *function, const void *payload, size_t payload_size,
+              const ts_tensor *const inputs[TS_MAX_TENSORS], ts_tensor **output);
+
+/* Calls body on disjoint parts of [0, count), on libtorch's threads. */
+bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, int64_t begin, int64_t end),
+                     void *payload);
+bool ts_set_threads(int count);
+int ts_threads(void);
+
+bool ts_cuda_devices(int *count);
+bool ts_cuda_peak_bytes(int64_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,120 @@
+#include "base/ctx.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *or_exit(void *memory)
+{
+    if (!memory) {
+        fputs("tlkit: out of memory\n", stderr);
+        _Exit(TL_FAILED);
+    }
+    return memory;
+}
+
+void *tl_calloc(size_t count, size_t size)
+{
+    return or_exit(calloc(TL_MAX(count, 1), size));
+}
+
+void *tl_grow(void *items, size_t *capacity, size_t count, size_t size)
+{
+    if (items && count <= *capacity)
+        return items;
+    *capacity = TL_MAX(count + count / 2, 4);
+    return or_exit(reallocarray(items, *capacity, size));
+}
+
+void tl_ctx_close(tl_ctx *ctx)
+{
+    tl_scope_close(ctx, (tl_scope){0});
+    free(ctx->resources);
+    ctx->resources = NULL;
+    ctx->capacity = 0;
+}
+
+void tl_report(tl_ctx *ctx, tl_status status, const char *format, ...)
+{
+    if (!tl_ok(ctx))
+        return;
+    ctx->status = status;
+    size_t length = strlen(ctx->labels);
+    memcpy(ctx->message, ctx->labels, length);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(ctx->message + length, sizeof ctx->message - length, format, args);
+    va_end(args);
+    /* Messages quote names from files, which must not add lines or drive the terminal. */
+    for (char *c = ctx->message; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = ' ';
+}
+
+char *tl_recover(tl_ctx *ctx)
+{
+    ctx->status = TL_OK;
+    size_t labels = strlen(ctx->labels);
+    return tl_format(ctx, "%s", ctx->message + (strncmp(ctx->message, ctx->labels, labels) == 0 ? labels : 0));
+}
+
+void tl_note(tl_ctx *ctx, const char *format, ...)
+{
+    if (!ctx->log || !tl_ok(ctx))
+        return;
+    va_list args;
+    va_start(args, format);
+    vfprintf(ctx->log, format, args);
+    va_end(args);
+    fputc('\n', ctx->log);
+}
+
+tl_scope tl_scope_open(tl_ctx *ctx)
+{
+    return (tl_scope){ctx->n_resources, strlen(ctx->labels)};
+}
+
+tl_scope tl_scope_labelled(tl_ctx *ctx, const char *label)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    snprintf(ctx->labels + scope.label_length, sizeof ctx->labels - scope.label_length, "%s: ", label);
+    return scope;
+}
+
+void tl_scope_merge(tl_ctx *ctx, tl_scope scope)
+{
+    ctx->labels[scope.label_length] = '\0';
+}
+
+void tl_scope_close(tl_ctx *ctx, tl_scope scope)
+{
+    while (ctx->n_resources > scope.first_resource) {
+        tl_resource resource = ctx->resources[--ctx->n_resources];
+        resource.release(resource.object);
+    }
+    tl_scope_merge(ctx, scope);
+}
+
+void *tl_own(tl_ctx *ctx, void *object, void (*release)(void *object))
+{
+    if (object) {
+        ctx->resources = tl_grow(ctx->resources, &ctx->capacity, ctx->n_resources + 1, sizeof(tl_resource));
+        ctx->resources[ctx->n_resources++] = (tl_resource){object, release, ++ctx->generation};
+    }
+    return object;
+}
+
+void *tl_alloc(tl_ctx *ctx, size_t count, size_t size)
+{
+    return tl_own(ctx, tl_calloc(count, size), free);
+}
+
+char *tl_format(tl_ctx *ctx, const char *format, ...)
+{
+    char *text = NULL;
+    va_list args;
+    va_start(args, format);
+    int length = vasprintf(&text, format, args);
+    va_end(args);
+    return tl_own(ctx, or_exit(length < 0 ? NULL : text), free);
+}

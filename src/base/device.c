@@ -1,0 +1,39 @@
+/* Devices, threads and the process's memory. Declared in tensor.h. */
+#include "base/tensor.h"
+
+#include <malloc.h>
+#include <string.h>
+#include <sys/resource.h>
+
+tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads)
+{
+    /* Every step frees and allocates the same large blocks. Kept in the heap, they cost no page faults. */
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    if (threads > 0)
+        tl_check(ctx, ts_set_threads(threads), "%s", ts_error());
+    int gpus = 0;
+    if (strcmp(device, "cpu") != 0)
+        tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
+    tl_check(ctx, gpus > 0 || strcmp(device, "cuda") != 0,
+             "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
+    return (tl_placement){gpus > 0 ? TS_CUDA : TS_CPU, strcmp(precision, "bf16") == 0 ? TS_BFLOAT16 : TS_FLOAT32};
+}
+
+int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device)
+{
+    if (device == TS_CUDA) {
+        int64_t bytes = 0;
+        tl_check(ctx, ts_cuda_peak_bytes(&bytes), "%s", ts_error());
+        return bytes;
+    }
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (int64_t)usage.ru_maxrss * 1024;
+}
+
+void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
+                     void (*body)(void *payload, int64_t begin, int64_t end), void *payload)
+{
+    tl_check(ctx, ts_parallel_for(count, grain, body, payload), "%s", ts_error());
+}

@@ -1,0 +1,179 @@
+#include "base/file.h"
+
+#include "base/random.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void close_stream(void *stream)
+{
+    fclose(stream);
+}
+
+FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size)
+{
+    struct stat status;
+    if (!tl_require(ctx, stat(path, &status) == 0, "cannot open %s: %s; check the path", path, strerror(errno)) ||
+        !tl_require(ctx, S_ISREG(status.st_mode), "%s is not a file; check the path", path))
+        return NULL;
+    FILE *stream = tl_own(ctx, fopen(path, "rbe"), close_stream);
+    tl_check(ctx, stream, "cannot open %s: %s; check its permissions", path, strerror(errno));
+    if (size)
+        *size = (size_t)status.st_size;
+    return stream;
+}
+
+char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
+{
+    *size = 0;
+    tl_scope scope = tl_scope_open(ctx);
+    FILE *stream = tl_file_open(ctx, path, size);
+    char *content = NULL;
+    if (stream && tl_require(ctx, *size <= limit, "%s has %zu bytes, over the limit of %zu", path, *size, limit)) {
+        content = tl_calloc(*size + 1, 1);
+        tl_check(ctx, fread(content, 1, *size, stream) == *size, "cannot read %s: %s", path, strerror(errno));
+    }
+    tl_scope_close(ctx, scope);
+    tl_own(ctx, content, free);
+    return tl_ok(ctx) ? content : NULL;
+}
+
+char *tl_file_sha256(tl_ctx *ctx, const char *path)
+{
+    enum { BLOCK = 1 << 20, DIGEST = 32 };
+    char *hex = TL_NEW(ctx, char, 2 * DIGEST + 1);
+    tl_scope scope = tl_scope_open(ctx);
+    FILE *stream = tl_file_open(ctx, path, NULL);
+    char *block = TL_NEW(ctx, char, BLOCK);
+    unsigned char digest[EVP_MAX_MD_SIZE] = {0};
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool good = stream && state && EVP_DigestInit_ex(state, EVP_sha256(), NULL);
+    while (good && !feof(stream))
+        good = EVP_DigestUpdate(state, block, fread(block, 1, BLOCK, stream)) && !ferror(stream);
+    tl_check(ctx, good && EVP_DigestFinal_ex(state, digest, NULL), "cannot hash %s", path);
+    EVP_MD_CTX_free(state);
+    for (size_t i = 0; i < DIGEST; i++)
+        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    tl_scope_close(ctx, scope);
+    return hex;
+}
+
+bool tl_path_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool tl_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
+{
+    const char *home = getenv("HOME");
+    if (home && strncmp(path, "~/", 2) == 0)
+        return tl_format(ctx, "%s%s", home, path + 1);
+    if (path[0] == '/')
+        return tl_format(ctx, "%s", path);
+    if (!folder)
+        folder = tl_own(ctx, getcwd(NULL, 0), free);
+    tl_check(ctx, folder, "cannot find the working directory: %s", strerror(errno));
+    return tl_format(ctx, "%s/%s", folder ? folder : ".", path);
+}
+
+char *tl_path_parent(tl_ctx *ctx, const char *path)
+{
+    return dirname(tl_format(ctx, "%s", path));
+}
+
+void tl_make_folder(tl_ctx *ctx, const char *path)
+{
+    char *prefix = tl_format(ctx, "%s/", path);
+    for (char *end = strchr(prefix + 1, '/'); end; end = strchr(end + 1, '/')) {
+        *end = '\0';
+        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_is_folder(prefix), "cannot create the folder %s: %s", prefix,
+                 strerror(errno));
+        *end = '/';
+    }
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    (void)status, (void)kind, (void)walk;
+    remove(path);
+    return 0;
+}
+
+void tl_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void discard(void *object)
+{
+    tl_draft *draft = object;
+    if (draft->stream)
+        fclose(draft->stream);
+    tl_remove_tree(draft->temporary);
+}
+
+tl_draft *tl_draft_name(tl_ctx *ctx, const char *path)
+{
+    tl_draft *draft = TL_NEW(ctx, tl_draft, 1);
+    draft->path = tl_format(ctx, "%s", path);
+    draft->temporary = tl_format(ctx, "%s.%.8s.part", path, tl_random_id(ctx));
+    return tl_own(ctx, draft, discard);
+}
+
+tl_draft *tl_draft_open(tl_ctx *ctx, const char *path)
+{
+    tl_draft *draft = tl_draft_name(ctx, path);
+    if (tl_ok(ctx))
+        draft->stream = fopen(draft->temporary, "wbxe");
+    tl_check(ctx, draft->stream, "cannot write %s: %s", path, strerror(errno));
+    return draft;
+}
+
+void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size)
+{
+    tl_check(ctx, size == 0 || fwrite(bytes, 1, size, draft->stream) == size, "cannot write %s: %s", draft->path,
+             strerror(errno));
+}
+
+static bool sync_path(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    /* EINVAL: the file system has nothing to sync, as some network ones say of folders. */
+    bool synced = fsync(descriptor) == 0 || errno == EINVAL;
+    close(descriptor);
+    return synced;
+}
+
+void tl_draft_publish(tl_ctx *ctx, tl_draft *draft)
+{
+    bool closed = !draft->stream || fclose(draft->stream) == 0;
+    draft->stream = NULL;
+    tl_check(ctx,
+             closed && sync_path(draft->temporary) && rename(draft->temporary, draft->path) == 0 &&
+                 sync_path(tl_path_parent(ctx, draft->path)),
+             "cannot write %s: %s", draft->path, strerror(errno));
+}
+
+void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_draft *draft = tl_draft_open(ctx, path);
+    tl_draft_write(ctx, draft, bytes, size);
+    tl_draft_publish(ctx, draft);
+    tl_scope_close(ctx, scope);
+}

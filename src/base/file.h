@@ -1,0 +1,34 @@
+/* file.h: reading files, and writing them so that a crash leaves the old version or the new one. */
+#pragma once
+#include "base/ctx.h"
+
+/* A regular file. `size` may be NULL. */
+FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size);
+/* The content, followed by a NUL. Files over `limit` bytes are refused. */
+char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size);
+/* 64 hexadecimal digits. */
+char *tl_file_sha256(tl_ctx *ctx, const char *path);
+bool tl_path_exists(const char *path);
+bool tl_is_folder(const char *path);
+/* A relative path is taken from `folder`, or from the working directory if that is NULL. Expands "~/". */
+char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
+char *tl_path_parent(tl_ctx *ctx, const char *path);
+/* With its parents. */
+void tl_make_folder(tl_ctx *ctx, const char *path);
+/* Follows no links. */
+void tl_remove_tree(const char *path);
+
+/* A file or folder under a temporary name. It is removed with its scope unless it has been published. */
+typedef struct {
+    const char *path, *temporary;
+    FILE *stream;
+} tl_draft;
+
+/* Only chooses the name: the caller creates draft->temporary. */
+tl_draft *tl_draft_name(tl_ctx *ctx, const char *path);
+/* Also opens draft->stream. */
+tl_draft *tl_draft_open(tl_ctx *ctx, const char *path);
+void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size);
+/* Syncs, then renames. Does nothing after an error. */
+void tl_draft_publish(tl_ctx *ctx, tl_draft *draft);
+void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size);

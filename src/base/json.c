@@ -1,0 +1,117 @@
+#include "base/json.h"
+
+#include "base/file.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void release_json(void *value)
+{
+    json_decref(value);
+}
+
+json_t *tl_json_own(tl_ctx *ctx, json_t *value)
+{
+    return tl_own(ctx, value, release_json);
+}
+
+/* Overwrites each non-finite number with an empty list: "NaN" is too short for "null". */
+static void blank_non_finite(char *text, size_t size)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted && text[i] == '\\')
+            i++;
+        for (size_t w = 0; !quoted && w < TL_COUNT(words); w++) {
+            size_t length = strlen(words[w]);
+            if (length <= size - i && memcmp(text + i, words[w], length) == 0) {
+                memset(text + i, ' ', length);
+                text[i] = '[';
+                text[i + 1] = ']';
+            }
+        }
+    }
+}
+
+json_t *tl_json_parse(tl_ctx *ctx, char *text, size_t size, const char *name)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    blank_non_finite(text, size);
+    json_error_t error;
+    json_t *value = tl_json_own(ctx, json_loadb(text, size, 0, &error));
+    tl_check(ctx, value, "%s is damaged (line %d: %s); copy it again", name, error.line, error.text);
+    return value;
+}
+
+json_t *tl_json_read(tl_ctx *ctx, const char *path)
+{
+    size_t size;
+    char *text = tl_file_read(ctx, path, 64 << 20, &size);
+    return tl_json_parse(ctx, text, size, path);
+}
+
+char *tl_json_text(tl_ctx *ctx, const json_t *value, size_t flags)
+{
+    char *text = tl_own(ctx, json_dumps(value, flags | JSON_ENCODE_ANY), free);
+    tl_check(ctx, text, "a name or path is not valid UTF-8; rename it");
+    return text ? text : tl_format(ctx, "null");
+}
+
+void tl_json_write(tl_ctx *ctx, const char *path, const json_t *value)
+{
+    char *text = tl_format(ctx, "%s\n", tl_json_text(ctx, value, JSON_INDENT(1)));
+    tl_file_write(ctx, path, text, strlen(text));
+}
+
+json_t *tl_json_at(const json_t *root, const char *path)
+{
+    for (;;) {
+        size_t length = strcspn(path, ".");
+        json_t *child = json_object_getn(root, path, length);
+        if (!child || !path[length])
+            return json_is_null(child) ? NULL : child;
+        root = child;
+        path += length + 1;
+    }
+}
+
+const char *tl_json_string(const json_t *root, const char *path, const char *otherwise)
+{
+    const char *text = json_string_value(tl_json_at(root, path));
+    return text ? text : otherwise;
+}
+
+double tl_json_number(const json_t *root, const char *path, double otherwise)
+{
+    const json_t *value = tl_json_at(root, path);
+    return json_is_number(value) ? json_number_value(value) : otherwise;
+}
+
+int tl_json_int(const json_t *root, const char *path, int otherwise)
+{
+    double value = tl_json_number(root, path, NAN);
+    return fabs(value) <= INT_MAX && value == floor(value) ? (int)value : otherwise;
+}
+
+bool tl_json_has(const json_t *list, const char *text)
+{
+    if (json_is_string(list))
+        return strcmp(json_string_value(list), text) == 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *item = json_string_value(json_array_get(list, i));
+        if (item && strcmp(item, text) == 0)
+            return true;
+    }
+    return false;
+}
+
+json_t *tl_json_real(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}

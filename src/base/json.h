@@ -1,0 +1,24 @@
+/* json.h: conveniences over jansson. Getters accept NULL. */
+#pragma once
+#include "base/ctx.h"
+
+#include <jansson.h>
+
+/* Hands a new reference to the current scope. */
+json_t *tl_json_own(tl_ctx *ctx, json_t *value);
+/* Reads Python's dialect too: NaN and Infinity become values that are no numbers. Changes the text. */
+json_t *tl_json_parse(tl_ctx *ctx, char *text, size_t size, const char *name);
+json_t *tl_json_read(tl_ctx *ctx, const char *path);
+char *tl_json_text(tl_ctx *ctx, const json_t *value, size_t flags);
+void tl_json_write(tl_ctx *ctx, const char *path, const json_t *value);
+
+/* The value at a dotted path such as "model.processor.num_heads". NULL if it is absent or null. */
+json_t *tl_json_at(const json_t *root, const char *path);
+const char *tl_json_string(const json_t *root, const char *path, const char *otherwise);
+double tl_json_number(const json_t *root, const char *path, double otherwise);
+/* `otherwise` also stands for a number that is no whole int. */
+int tl_json_int(const json_t *root, const char *path, int otherwise);
+/* Whether the value is the given string, or a list that holds it. */
+bool tl_json_has(const json_t *list, const char *text);
+/* A new reference; null where the number is not finite. */
+json_t *tl_json_real(double value);

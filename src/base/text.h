@@ -1,0 +1,19 @@
+/* text.h: small string tests, and spelling suggestions. */
+#pragma once
+#include "base/ctx.h"
+
+#include <string.h>
+
+static inline bool tl_equal(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+/* The rest of the text if it starts with the prefix, else NULL. */
+const char *tl_after(const char *text, const char *prefix);
+/* What follows the last dot: the class of a Python path. */
+const char *tl_last_part(const char *dotted);
+/* Whether the word is one of a list separated by spaces. */
+bool tl_among(const char *word, const char *list);
+/* Edits between two words, ignoring case; a swap of neighbours counts as one. Reads 127 characters. */
+int tl_edit_distance(const char *a, const char *b);

@@ -1,0 +1,309 @@
+/* Fused graph attention.
+ *
+ * The edge term is linear in the features, so q . e = (W^T q) . f + q . b and sum(alpha e) = W sum(alpha f) + b.
+ * The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. q . b is
+ * the same for all edges of a target and drops out of the softmax.
+ *
+ * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
+#include "kernels/simd/vector.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Up to eight heads. `first` is the first head, `column` its first channel. */
+typedef struct {
+    int64_t first, count, width, column;
+} head_group;
+
+/* Per-thread lists, long enough for the edges of any node and the features. */
+typedef struct {
+    const float **rows;
+    vec *weights, *of_query, *of_gradient, *mean_feature;
+} scratch;
+
+static scratch scratch_new(const tl_attention_job *job)
+{
+    size_t features = (size_t)job->n_features + TL_LANES, length = (size_t)job->edges->max_degree + features;
+    scratch s = {.rows = (const float **)tl_calloc(length, sizeof(float *)),
+                 .weights = tl_calloc(length + 3 * features, sizeof(vec))};
+    s.of_query = s.weights + length;
+    s.of_gradient = s.of_query + features;
+    s.mean_feature = s.of_gradient + features;
+    return s;
+}
+
+static void scratch_free(scratch s)
+{
+    free((void *)s.rows);
+    free(s.weights);
+}
+
+/* Lane h: the dot product of a and b over head h. */
+TL_INLINE vec dot_heads(head_group g, const float *a, const float *b)
+{
+    vec partial[TL_LANES] = {0};
+    int64_t d = 0;
+    for (; d + TL_LANES <= g.width; d += TL_LANES) {
+#pragma GCC unroll 8
+        for (int h = 0; h < TL_LANES; h++)
+            if (h < g.count)
+                partial[h] += load(a + h * g.width + d) * load(b + h * g.width + d);
+    }
+    vec sum = sum_each(partial);
+    for (; d < g.width; d++)
+        for (int h = 0; h < TL_LANES && h < g.count; h++)
+            sum[h] += a[h * g.width + d] * b[h * g.width + d];
+    return sum;
+}
+
+/* out = start + the sum of the rows, head h of row r weighted by weights[r][h]. start may be NULL or out. */
+TL_INLINE void combine(head_group g, float *out, const float *start, const float *const *rows, const vec *weights,
+                       int64_t n_rows)
+{
+    int64_t d = 0;
+    for (; d + TL_LANES <= g.width; d += TL_LANES) {
+        vec sum[TL_LANES];
+#pragma GCC unroll 8
+        for (int h = 0; h < TL_LANES; h++)
+            sum[h] = start && h < g.count ? load(start + h * g.width + d) : splat(0);
+        for (int64_t r = 0; r < n_rows; r++) {
+#pragma GCC unroll 8
+            for (int h = 0; h < TL_LANES; h++)
+                if (h < g.count)
+                    sum[h] += weights[r][h] * load(rows[r] + h * g.width + d);
+        }
+#pragma GCC unroll 8
+        for (int h = 0; h < TL_LANES; h++)
+            if (h < g.count)
+                store(out + h * g.width + d, sum[h]);
+    }
+    for (; d < g.width; d++) {
+        for (int h = 0; h < TL_LANES && h < g.count; h++) {
+            float sum = start ? start[h * g.width + d] : 0;
+            for (int64_t r = 0; r < n_rows; r++)
+                sum += weights[r][h] * rows[r][h * g.width + d];
+            out[h * g.width + d] = sum;
+        }
+    }
+}
+
+/* The edges into one target, for one sample. */
+typedef struct {
+    int64_t first, degree;
+    int64_t row; /* of the target */
+    int64_t scalars; /* offset of the first edge in alpha and d_logit */
+    const float *features;
+} fan_in;
+
+TL_INLINE fan_in find_edges(const tl_attention_job *job, head_group g, int64_t sample, int64_t target)
+{
+    const tl_adjacency *edges = job->edges;
+    int64_t first = edges->target_start[target];
+    return (fan_in){.first = first,
+                    .degree = edges->target_start[target + 1] - first,
+                    .row = sample * edges->n_targets + target,
+                    .scalars = (sample * edges->n_edges + first) * job->padded_heads + g.first,
+                    .features = job->features + first * job->n_features};
+}
+
+/* Lists the sources' keys (part 0) or values (part 1), then the rows of W^T and b. */
+TL_INLINE void list_rows(const tl_attention_job *job, head_group g, int64_t sample, fan_in in, int part,
+                         const float **rows)
+{
+    const float *base = job->sources + sample * job->edges->n_sources * job->source_stride + part * job->channels;
+    for (int64_t e = 0; e < in.degree; e++)
+        rows[e] = base + job->edges->source[in.first + e] * job->source_stride + g.column;
+    for (int64_t f = 0; f <= job->n_features; f++)
+        rows[in.degree + f] = job->edge_rows + f * job->channels + g.column;
+}
+
+/* per_edge[e] = x . (rows[e] + W f_e), and per_feature = W^T x. */
+TL_INLINE void dot_edges(const tl_attention_job *job, head_group g, fan_in in, const float *x,
+                         const float *const *rows, vec *per_edge, vec *per_feature)
+{
+    for (int64_t f = 0; f < job->n_features; f++)
+        per_feature[f] = dot_heads(g, x, rows[in.degree + f]);
+    for (int64_t e = 0; e < in.degree; e++) {
+        vec sum = dot_heads(g, x, rows[e]);
+        for (int64_t f = 0; f < job->n_features; f++)
+            sum += per_feature[f] * in.features[e * job->n_features + f];
+        per_edge[e] = sum;
+    }
+}
+
+/* per_feature = the sum over edges of per_edge[e] f_e. */
+TL_INLINE void weigh_features(const tl_attention_job *job, fan_in in, const float *per_edge, vec *per_feature)
+{
+    for (int64_t f = 0; f < job->n_features; f++) {
+        vec sum = splat(0);
+        for (int64_t e = 0; e < in.degree; e++)
+            sum += load(per_edge + e * job->padded_heads) * in.features[e * job->n_features + f];
+        per_feature[f] = sum;
+    }
+}
+
+TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t sample, int64_t target)
+{
+    fan_in in = find_edges(job, g, sample, target);
+    const float *q = job->targets + in.row * job->target_stride + g.column;
+    float *alpha = job->alpha + in.scalars;
+
+    list_rows(job, g, sample, in, 0, s.rows);
+    dot_edges(job, g, in, q, s.rows, s.weights, s.of_query);
+    vec top = splat(-INFINITY), total = splat(0);
+    for (int64_t e = 0; e < in.degree; e++)
+        top = larger(top, s.weights[e]);
+    float scale = 1 / sqrtf((float)g.width);
+    for (int64_t e = 0; e < in.degree; e++) {
+        s.weights[e] = exp_negative((s.weights[e] - top) * scale);
+        total += s.weights[e];
+    }
+    for (int64_t e = 0; e < in.degree; e++) {
+        s.weights[e] /= total;
+        store(alpha + e * job->padded_heads, s.weights[e]);
+    }
+
+    weigh_features(job, in, alpha, s.weights + in.degree);
+    s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
+    list_rows(job, g, sample, in, 1, s.rows);
+    combine(g, job->out + in.row * job->channels + g.column, q + job->channels, s.rows, s.weights,
+            in.degree + job->n_features + 1);
+}
+
+TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan_in in)
+{
+    for (int64_t e = 0; e < in.degree; e++) {
+        vec alpha = load(job->alpha + in.scalars + e * job->padded_heads);
+        float *d_features = job->d_features + (in.first + e) * job->n_features;
+        for (int64_t f = 0; f < job->n_features; f += TL_LANES) {
+            vec per_head[TL_LANES];
+#pragma GCC unroll 8
+            for (int i = 0; i < TL_LANES; i++)
+                per_head[i] = alpha * s.of_gradient[f + i] + s.weights[e] * s.of_query[f + i];
+            vec sums = sum_each(per_head);
+            if (f + TL_LANES <= job->n_features)
+                store(d_features + f, load(d_features + f) + sums);
+            else
+                for (int64_t i = 0; f + i < job->n_features; i++)
+                    d_features[f + i] += sums[i];
+        }
+    }
+}
+
+TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
+                               int64_t target, float *d_edge_rows)
+{
+    fan_in in = find_edges(job, g, sample, target);
+    const float *q = job->targets + in.row * job->target_stride + g.column;
+    const float *gradient = job->out + in.row * job->channels + g.column;
+    const float *alpha = job->alpha + in.scalars;
+    float *d_logit = job->d_logit + in.scalars, *dq = job->d_targets + in.row * job->target_stride + g.column;
+
+    list_rows(job, g, sample, in, 1, s.rows);
+    dot_edges(job, g, in, gradient, s.rows, s.weights, s.of_gradient);
+    vec expected = splat(0);
+    for (int64_t e = 0; e < in.degree; e++)
+        expected += load(alpha + e * job->padded_heads) * s.weights[e];
+    float scale = 1 / sqrtf((float)g.width);
+    for (int64_t e = 0; e < in.degree; e++) {
+        s.weights[e] = load(alpha + e * job->padded_heads) * (s.weights[e] - expected) * scale;
+        store(d_logit + e * job->padded_heads, s.weights[e]);
+    }
+
+    vec *logit_feature = s.weights + in.degree;
+    weigh_features(job, in, d_logit, logit_feature);
+    list_rows(job, g, sample, in, 0, s.rows);
+    combine(g, dq, NULL, s.rows, s.weights, in.degree + job->n_features);
+    memcpy(dq + job->channels, gradient, (size_t)(g.count * g.width) * sizeof(float));
+
+    weigh_features(job, in, alpha, s.mean_feature);
+    s.mean_feature[job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
+    logit_feature[job->n_features] = splat(0);
+    for (int64_t f = 0; f <= job->n_features; f++) {
+        float *row = d_edge_rows + f * job->channels + g.column;
+        combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
+    }
+
+    if (job->d_features) {
+        for (int64_t f = 0; f < job->n_features; f++)
+            s.of_query[f] = dot_heads(g, q, s.rows[in.degree + f]);
+        add_feature_gradients(job, s, in);
+    }
+}
+
+/* out = the sum over a source's edges of scalar[edge] * rows[its target]. */
+TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
+                                   int64_t source, const float *scalars, const float *rows, int64_t stride,
+                                   float *out)
+{
+    const tl_adjacency *edges = job->edges;
+    int64_t first = edges->source_start[source], degree = edges->source_start[source + 1] - first;
+    for (int64_t i = 0; i < degree; i++) {
+        int64_t e = edges->by_source[first + i];
+        s.rows[i] = rows + (sample * edges->n_targets + edges->target[e]) * stride + g.column;
+        s.weights[i] = load(scalars + (sample * edges->n_edges + e) * job->padded_heads + g.first);
+    }
+    combine(g, out, NULL, s.rows, s.weights, degree);
+}
+
+TL_INLINE void source_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample, int64_t source)
+{
+    float *dk = job->d_sources + (sample * job->edges->n_sources + source) * job->source_stride + g.column;
+    gather_from_targets(job, s, g, sample, source, job->d_logit, job->targets, job->target_stride, dk);
+    gather_from_targets(job, s, g, sample, source, job->alpha, job->out, job->channels, dk + job->channels);
+}
+
+typedef enum { FORWARD, TARGETS, SOURCES } pass;
+
+TL_INLINE void run_nodes(const tl_attention_job *job, scratch s, pass which, int64_t begin, int64_t end,
+                         float *d_edge_rows, int64_t width, bool full_groups)
+{
+    for (int64_t sample = 0; sample < job->samples; sample++) {
+        for (int64_t node = begin; node < end; node++) {
+            for (int64_t head = 0; head < job->heads; head += TL_LANES) {
+                head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width,
+                                head * width};
+                if (which == FORWARD)
+                    forward_node(job, s, g, sample, node);
+                else if (which == TARGETS)
+                    target_backward(job, s, g, sample, node, d_edge_rows);
+                else
+                    source_backward(job, s, g, sample, node);
+            }
+        }
+    }
+}
+
+/* The usual shapes get code of their own, in which the loops over heads and channels are unrolled. */
+TL_INLINE void run(const tl_attention_job *shared, pass which, int64_t begin, int64_t end, float *d_edge_rows)
+{
+    const tl_attention_job job = *shared; /* a copy cannot alias the outputs */
+    scratch s = scratch_new(&job);
+    bool full_groups = job.heads % TL_LANES == 0;
+    if (full_groups && job.width == 16)
+        run_nodes(&job, s, which, begin, end, d_edge_rows, 16, true);
+    else if (full_groups && job.width == 64)
+        run_nodes(&job, s, which, begin, end, d_edge_rows, 64, true);
+    else
+        run_nodes(&job, s, which, begin, end, d_edge_rows, job.width, false);
+    scratch_free(s);
+}
+
+void TL_VARIANT(tl_attention_forward)(void *job, int64_t begin, int64_t end)
+{
+    run(job, FORWARD, begin, end, NULL);
+}
+
+void TL_VARIANT(tl_attention_targets_backward)(void *payload, int64_t begin, int64_t end)
+{
+    const tl_attention_job *job = payload;
+    int64_t n = job->edges->n_targets;
+    for (int64_t block = begin; block < end; block++)
+        run(job, TARGETS, block * n / job->blocks, (block + 1) * n / job->blocks,
+            job->d_edge_rows + block * (job->n_features + 1) * job->channels);
+}
+
+void TL_VARIANT(tl_attention_sources_backward)(void *job, int64_t begin, int64_t end)
+{
+    run(job, SOURCES, begin, end, NULL);
+}

@@ -1,0 +1,11 @@
+#include "kernels/simd/vector.h"
+
+#define QUOTE_(word) #word
+#define QUOTE(word) QUOTE_(word)
+
+const tl_cpu_kernels TL_VARIANT(tl_cpu) = {
+    .name = QUOTE(TL_ISA),
+    .attention_forward = TL_VARIANT(tl_attention_forward),
+    .attention_targets_backward = TL_VARIANT(tl_attention_targets_backward),
+    .attention_sources_backward = TL_VARIANT(tl_attention_sources_backward),
+};
