@@ -9,6 +9,7 @@ dependencies:
   - libtorch >=2.10,<3
   - blosc >=1.21,<2
   - jansson >=2.14,<3
+  - libcurl >=8,<9
   - libnetcdf >=4.9,<5
   - libzip >=1.10,<2
   - openssl >=3,<4

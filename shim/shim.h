@@ -36,7 +36,7 @@ typedef struct {
     union {
         const ts_tensor *tensor;
         const ts_tensor *const *tensors;
-        int64_t integer; /* TS_BOOL too */
+        int64_t integer;         /* TS_BOOL too */
         const int64_t *integers; /* TS_BOOLS too */
         double real;
         const char *text;

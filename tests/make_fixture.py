@@ -1,7 +1,7 @@
 """Rewrites tests/data/odd with Anemoi from PyPI (`make fixtures`).
 
 Everything that can differ from Anemoi's defaults does: three input times, unequal head counts and learned
-sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, shuffled variables.
+sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, unsorted variables.
 """
 
 import os
@@ -92,7 +92,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         synthetic.write_dataset(Path("regional.zarr"), synthetic.rotated_box(-48, 177, 13, 17, 2.5), VARIABLES, 6)
-        synthetic.write_dataset(Path("global.zarr"), synthetic.octahedral(8), sorted(VARIABLES), 6)
+        synthetic.write_dataset(Path("global.zarr"), synthetic.octahedral(8), VARIABLES, 6)
         trainer = peer.trainer(SETTINGS, ["lsm", "insolation"])
         trainer.callbacks.append(Perturb())
         trainer.train()

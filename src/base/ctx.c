@@ -1,5 +1,7 @@
 #include "base/ctx.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +48,7 @@ void tl_report(tl_ctx *ctx, tl_status status, const char *format, ...)
     vsnprintf(ctx->message + length, sizeof ctx->message - length, format, args);
     va_end(args);
     /* Messages quote names from files, which must not add lines or drive the terminal. */
-    for (char *c = ctx->message; *c; c++)
+    for (char *c = tl_scrub(ctx->message); *c; c++)
         if ((unsigned char)*c < ' ')
             *c = ' ';
 }
@@ -55,7 +57,8 @@ char *tl_recover(tl_ctx *ctx)
 {
     ctx->status = TL_OK;
     size_t labels = strlen(ctx->labels);
-    return tl_format(ctx, "%s", ctx->message + (strncmp(ctx->message, ctx->labels, labels) == 0 ? labels : 0));
+    return tl_format(ctx, "%s",
+                     ctx->message + (strncmp(ctx->message, ctx->labels, labels) == 0 ? labels : 0));
 }
 
 void tl_note(tl_ctx *ctx, const char *format, ...)

@@ -18,8 +18,12 @@ static bool digits(const char **text, int fewest, int most, int *value)
 
 static int64_t seconds_of(const int *field)
 {
-    struct tm parts = {.tm_year = field[YEAR] - 1900, .tm_mon = field[MONTH] - 1, .tm_mday = field[DAY],
-                       .tm_hour = field[HOUR], .tm_min = field[MINUTE], .tm_sec = field[SECOND]};
+    struct tm parts = {.tm_year = field[YEAR] - 1900,
+                       .tm_mon = field[MONTH] - 1,
+                       .tm_mday = field[DAY],
+                       .tm_hour = field[HOUR],
+                       .tm_min = field[MINUTE],
+                       .tm_sec = field[SECOND]};
     return timegm(&parts);
 }
 
@@ -86,7 +90,8 @@ int64_t tl_duration_parse(const char *text)
     for (size_t i = 0; i < TL_COUNT(units); i++)
         if (strcasecmp(text, units[i].unit) == 0)
             return (int64_t)number * units[i].seconds;
-    if (*text++ == ':' && digits(&text, 2, 2, &minutes) && *text++ == ':' && digits(&text, 2, 2, &seconds) && !*text)
+    if (*text++ == ':' && digits(&text, 2, 2, &minutes) && *text++ == ':' && digits(&text, 2, 2, &seconds) &&
+        !*text)
         return ((int64_t)number * 60 + minutes) * 60 + seconds;
     return 0;
 }

@@ -16,8 +16,10 @@ tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, in
     if (strcmp(device, "cpu") != 0)
         tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
     tl_check(ctx, gpus > 0 || strcmp(device, "cuda") != 0,
-             "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
-    return (tl_placement){gpus > 0 ? TS_CUDA : TS_CPU, strcmp(precision, "bf16") == 0 ? TS_BFLOAT16 : TS_FLOAT32};
+             "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node",
+             ts_version());
+    return (tl_placement){gpus > 0 ? TS_CUDA : TS_CPU,
+                          strcmp(precision, "bf16") == 0 ? TS_BFLOAT16 : TS_FLOAT32};
 }
 
 int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device)

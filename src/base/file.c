@@ -5,10 +5,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <libgen.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,7 +22,8 @@ static void close_stream(void *stream)
 FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size)
 {
     struct stat status;
-    if (!tl_require(ctx, stat(path, &status) == 0, "cannot open %s: %s; check the path", path, strerror(errno)) ||
+    if (!tl_require(ctx, stat(path, &status) == 0, "cannot open %s: %s; check the path", path,
+                    strerror(errno)) ||
         !tl_require(ctx, S_ISREG(status.st_mode), "%s is not a file; check the path", path))
         return NULL;
     FILE *stream = tl_own(ctx, fopen(path, "rbe"), close_stream);
@@ -36,7 +39,8 @@ char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
     tl_scope scope = tl_scope_open(ctx);
     FILE *stream = tl_file_open(ctx, path, size);
     char *content = NULL;
-    if (stream && tl_require(ctx, *size <= limit, "%s has %zu bytes, over the limit of %zu", path, *size, limit)) {
+    if (stream &&
+        tl_require(ctx, *size <= limit, "%s has %zu bytes, over the limit of %zu", path, *size, limit)) {
         content = tl_calloc(*size + 1, 1);
         tl_check(ctx, fread(content, 1, *size, stream) == *size, "cannot read %s: %s", path, strerror(errno));
     }
@@ -94,13 +98,54 @@ char *tl_path_parent(tl_ctx *ctx, const char *path)
     return dirname(tl_format(ctx, "%s", path));
 }
 
+char *tl_path_name(tl_ctx *ctx, const char *path)
+{
+    return basename(tl_format(ctx, "%s", path));
+}
+
+static void release_glob(void *found)
+{
+    globfree(found);
+}
+
+tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern)
+{
+    char *escaped = TL_NEW(ctx, char, 2 * strlen(folder) + 1), *to = escaped;
+    for (const char *c = folder; *c; *to++ = *c++)
+        if (strchr("*?[\\", *c))
+            *to++ = '\\';
+    glob_t *found = tl_own(ctx, TL_NEW(ctx, glob_t, 1), release_glob);
+    glob(tl_format(ctx, "%s/%s", escaped, pattern), 0, NULL, found);
+    return (tl_paths){found->gl_pathv, found->gl_pathc};
+}
+
+static void close_descriptor(void *descriptor)
+{
+    close(*(int *)descriptor);
+}
+
+bool tl_file_lock(tl_ctx *ctx, const char *path)
+{
+    int *descriptor = TL_NEW(ctx, int, 1);
+    if (!tl_require(ctx, (*descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) >= 0,
+                    "cannot write %s: %s", path, strerror(errno)))
+        return false;
+    tl_own(ctx, descriptor, close_descriptor);
+    if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    tl_check(ctx, errno == EWOULDBLOCK,
+             "cannot lock %s: %s; use a file system with locks (Lustre needs the mount option flock)", path,
+             strerror(errno));
+    return false;
+}
+
 void tl_make_folder(tl_ctx *ctx, const char *path)
 {
     char *prefix = tl_format(ctx, "%s/", path);
     for (char *end = strchr(prefix + 1, '/'); end; end = strchr(end + 1, '/')) {
         *end = '\0';
-        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_is_folder(prefix), "cannot create the folder %s: %s", prefix,
-                 strerror(errno));
+        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_is_folder(prefix), "cannot create the folder %s: %s",
+                 prefix, strerror(errno));
         *end = '/';
     }
 }
@@ -129,7 +174,8 @@ tl_draft *tl_draft_name(tl_ctx *ctx, const char *path)
 {
     tl_draft *draft = TL_NEW(ctx, tl_draft, 1);
     draft->path = tl_format(ctx, "%s", path);
-    draft->temporary = tl_format(ctx, "%s.%.8s.part", path, tl_random_id(ctx));
+    draft->temporary = tl_format(ctx, "%s/.%s.%.8s.part", tl_path_parent(ctx, path), tl_path_name(ctx, path),
+                                 tl_random_id(ctx));
     return tl_own(ctx, draft, discard);
 }
 
@@ -144,11 +190,11 @@ tl_draft *tl_draft_open(tl_ctx *ctx, const char *path)
 
 void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size)
 {
-    tl_check(ctx, size == 0 || fwrite(bytes, 1, size, draft->stream) == size, "cannot write %s: %s", draft->path,
-             strerror(errno));
+    tl_check(ctx, size == 0 || fwrite(bytes, 1, size, draft->stream) == size, "cannot write %s: %s",
+             draft->path, strerror(errno));
 }
 
-static bool sync_path(const char *path)
+bool tl_path_sync(const char *path)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
@@ -164,8 +210,8 @@ void tl_draft_publish(tl_ctx *ctx, tl_draft *draft)
     bool closed = !draft->stream || fclose(draft->stream) == 0;
     draft->stream = NULL;
     tl_check(ctx,
-             closed && sync_path(draft->temporary) && rename(draft->temporary, draft->path) == 0 &&
-                 sync_path(tl_path_parent(ctx, draft->path)),
+             closed && tl_path_sync(draft->temporary) && rename(draft->temporary, draft->path) == 0 &&
+                 tl_path_sync(tl_path_parent(ctx, draft->path)),
              "cannot write %s: %s", draft->path, strerror(errno));
 }
 

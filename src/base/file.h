@@ -13,6 +13,19 @@ bool tl_is_folder(const char *path);
 /* A relative path is taken from `folder`, or from the working directory if that is NULL. Expands "~/". */
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
 char *tl_path_parent(tl_ctx *ctx, const char *path);
+char *tl_path_name(tl_ctx *ctx, const char *path);
+
+typedef struct {
+    char **items;
+    size_t count;
+} tl_paths;
+
+/* Sorted. Wildcards in the folder's own name stand for themselves. */
+tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern);
+/* Held until the scope closes or the process ends. False, without an error, if another holds it. */
+bool tl_file_lock(tl_ctx *ctx, const char *path);
+/* Waits until the file or folder is on disk. Sets errno if that fails. */
+bool tl_path_sync(const char *path);
 /* With its parents. */
 void tl_make_folder(tl_ctx *ctx, const char *path);
 /* Follows no links. */

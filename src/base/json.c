@@ -17,34 +17,42 @@ json_t *tl_json_own(tl_ctx *ctx, json_t *value)
     return tl_own(ctx, value, release_json);
 }
 
-/* Overwrites each non-finite number with an empty list: "NaN" is too short for "null". */
-static void blank_non_finite(char *text, size_t size)
+/* The length of the bare word for a number that is not finite, if the text starts with one. */
+static size_t non_finite(const char *text, size_t size)
 {
     static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
-    bool quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"')
-            quoted = !quoted;
-        else if (quoted && text[i] == '\\')
-            i++;
-        for (size_t w = 0; !quoted && w < TL_COUNT(words); w++) {
-            size_t length = strlen(words[w]);
-            if (length <= size - i && memcmp(text + i, words[w], length) == 0) {
-                memset(text + i, ' ', length);
-                text[i] = '[';
-                text[i + 1] = ']';
-            }
-        }
-    }
+    for (size_t w = 0; w < TL_COUNT(words); w++)
+        if (*text == *words[w] && strlen(words[w]) <= size && memcmp(text, words[w], strlen(words[w])) == 0)
+            return strlen(words[w]);
+    return 0;
 }
 
-json_t *tl_json_parse(tl_ctx *ctx, char *text, size_t size, const char *name)
+json_t *tl_json_load(const char *text, size_t size, json_error_t *error)
+{
+    char *strict = tl_calloc(2 * size, 1), *to = strict;
+    bool quoted = false, escaped = false;
+    for (size_t i = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < size;) {
+        size_t word = quoted ? 0 : non_finite(text + i, size - i);
+        if (word > 0) {
+            to += snprintf(to, word + 3, "\"%.*s\"", (int)word, text + i);
+            i += word;
+            continue;
+        }
+        quoted ^= text[i] == '"' && !escaped;
+        escaped = quoted && !escaped && text[i] == '\\';
+        *to++ = text[i++];
+    }
+    json_t *value = json_loadb(strict, (size_t)(to - strict), 0, error);
+    free(strict);
+    return value;
+}
+
+json_t *tl_json_parse(tl_ctx *ctx, const char *text, size_t size, const char *name)
 {
     if (!tl_ok(ctx))
         return NULL;
-    blank_non_finite(text, size);
     json_error_t error;
-    json_t *value = tl_json_own(ctx, json_loadb(text, size, 0, &error));
+    json_t *value = tl_json_own(ctx, tl_json_load(text, size, &error));
     tl_check(ctx, value, "%s is damaged (line %d: %s); copy it again", name, error.line, error.text);
     return value;
 }

@@ -6,8 +6,10 @@
 
 /* Hands a new reference to the current scope. */
 json_t *tl_json_own(tl_ctx *ctx, json_t *value);
-/* Reads Python's dialect too: NaN and Infinity become values that are no numbers. Changes the text. */
-json_t *tl_json_parse(tl_ctx *ctx, char *text, size_t size, const char *name);
+/* Like json_loadb, but reads Python's dialect too: a bare NaN, Infinity or -Infinity becomes that string. */
+json_t *tl_json_load(const char *text, size_t size, json_error_t *error);
+/* The same, owned by the scope. `name` is for the message. */
+json_t *tl_json_parse(tl_ctx *ctx, const char *text, size_t size, const char *name);
 json_t *tl_json_read(tl_ctx *ctx, const char *path);
 char *tl_json_text(tl_ctx *ctx, const json_t *value, size_t flags);
 void tl_json_write(tl_ctx *ctx, const char *path, const json_t *value);

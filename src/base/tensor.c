@@ -18,10 +18,10 @@ static tl_tensor adopt(tl_ctx *ctx, ts_tensor *raw)
 /* NULL for an undefined handle and after an error. */
 static ts_tensor *optional(tl_ctx *ctx, tl_tensor tensor)
 {
-    if (!tl_defined(tensor) ||
-        !tl_require(ctx,
-                    tensor.slot < ctx->n_resources && ctx->resources[tensor.slot].generation == tensor.generation,
-                    "a tensor was used after its scope had closed"))
+    if (!tl_defined(tensor) || !tl_require(ctx,
+                                           tensor.slot < ctx->n_resources &&
+                                               ctx->resources[tensor.slot].generation == tensor.generation,
+                                           "a tensor was used after its scope had closed"))
         return NULL;
     return ctx->resources[tensor.slot].object;
 }

@@ -26,6 +26,30 @@ bool tl_among(const char *word, const char *list)
     return false;
 }
 
+char *tl_scrub(char *text)
+{
+    for (char *at = text; (at = strstr(at, "://"));) {
+        at += strlen("://");
+        const char *host = memrchr(at, '@', strcspn(at, " "));
+        if (host)
+            memmove(at, host + 1, strlen(host));
+        char *query = at + strcspn(at, "?# "), *end = query + strcspn(query, " '\"");
+        memmove(query, end, strlen(end) + 1);
+    }
+    return text;
+}
+
+const char *tl_shell_word(tl_ctx *ctx, const char *text)
+{
+    bool plain = *text != '\0';
+    char *quoted = TL_NEW(ctx, char, 4 * strlen(text) + 1), *to = quoted;
+    for (const char *c = text; *c; c++) {
+        plain = plain && (isalnum((unsigned char)*c) || strchr("_-+=.,:/@%", *c));
+        to = *c == '\'' ? stpcpy(to, "'\\''") : mempcpy(to, c, 1);
+    }
+    return plain ? text : tl_format(ctx, "'%s'", quoted);
+}
+
 static bool same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);

@@ -39,8 +39,8 @@ static void update_range(void *payload, int64_t begin, int64_t end)
     }
 }
 
-void tl_adamw_update(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor parameter, tl_tensor gradient, tl_tensor mean,
-                     tl_tensor square)
+void tl_adamw_update(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor parameter, tl_tensor gradient,
+                     tl_tensor mean, tl_tensor square)
 {
     ts_info info = tl_info(ctx, parameter);
     if (info.device != TS_CPU) {

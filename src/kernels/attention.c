@@ -30,8 +30,11 @@ tl_adjacency *tl_adjacency_new(tl_ctx *ctx, const int32_t *source, const int32_t
                                size_t n_sources, size_t n_targets, ts_device device)
 {
     tl_adjacency *edges = TL_NEW(ctx, tl_adjacency, 1);
-    *edges = (tl_adjacency){.n_sources = (int64_t)n_sources, .n_targets = (int64_t)n_targets,
-                            .n_edges = (int64_t)n_edges, .source = source, .target = target};
+    *edges = (tl_adjacency){.n_sources = (int64_t)n_sources,
+                            .n_targets = (int64_t)n_targets,
+                            .n_edges = (int64_t)n_edges,
+                            .source = source,
+                            .target = target};
     edges->target_start = TL_NEW(ctx, int32_t, n_targets + 1);
     edges->source_start = TL_NEW(ctx, int32_t, n_sources + 1);
     edges->by_source = TL_NEW(ctx, int32_t, n_edges);
@@ -100,8 +103,10 @@ static tl_tensor forward(tl_ctx *ctx, const void *payload, const tl_tensor *in, 
     tl_attention_job job = describe(ctx, options, in);
     for (int i = 0; i < ALPHA; i++)
         saved[i] = in[i];
-    saved[ALPHA] = tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples, job.edges->n_edges, job.padded_heads));
-    tl_tensor out = tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples * job.edges->n_targets, job.channels));
+    saved[ALPHA] =
+        tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples, job.edges->n_edges, job.padded_heads));
+    tl_tensor out =
+        tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples * job.edges->n_targets, job.channels));
     job.alpha = tl_floats(ctx, saved[ALPHA]);
     job.out = tl_floats(ctx, out);
     tl_parallel_for(ctx, job.edges->n_targets, GRAIN, options->kernels->attention_forward, &job);

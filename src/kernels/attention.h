@@ -8,10 +8,10 @@
 /* Edges sorted by target, with an index by source. */
 typedef struct {
     int64_t n_sources, n_targets, n_edges, max_degree;
-    const int32_t *source, *target; /* [edge] */
-    int32_t *target_start; /* [n_targets + 1], into the edges */
-    int32_t *source_start; /* [n_sources + 1], into by_source */
-    int32_t *by_source; /* [edge] */
+    const int32_t *source, *target;       /* [edge] */
+    int32_t *target_start;                /* [n_targets + 1], into the edges */
+    int32_t *source_start;                /* [n_sources + 1], into by_source */
+    int32_t *by_source;                   /* [edge] */
     tl_tensor source_index, target_index; /* the same ends, on the device */
 } tl_adjacency;
 
@@ -23,8 +23,9 @@ typedef struct {
     const tl_adjacency *edges;
     int heads;
     tl_tensor targets; /* [sample * target, 2 C]: q, self */
-    tl_tensor sources; /* [sample * source, 2 C]: k, v. If undefined, they follow in targets, then [.., 4 C] */
-    tl_tensor features; /* [edge, feature], shared by the samples */
+    tl_tensor
+        sources; /* [sample * source, 2 C]: k, v. If undefined, they follow in targets, then [.., 4 C] */
+    tl_tensor features;  /* [edge, feature], shared by the samples */
     tl_layer edge_layer; /* W [C, feature], b [C] */
 } tl_attention_args;
 

@@ -17,9 +17,10 @@ static tl_tensor softmax_by_target(tl_ctx *ctx, const tl_adjacency *edges, tl_te
 {
     ts_info info = tl_info(ctx, logits);
     tl_tensor zeros = tl_zeros(ctx, info.device, TL_SHAPE(info.shape[0], edges->n_targets, info.shape[2]));
-    tl_tensor targets = TL_OP("expand_as", TL_T(tl_reshape(ctx, edges->target_index, TL_SHAPE(1, -1, 1))), TL_T(logits));
-    tl_tensor top = TL_OP("scatter_reduce.two", TL_T(zeros), TL_I(1), TL_T(targets), TL_T(TL_OP("detach", TL_T(logits))),
-                          TL_S("amax"), TL_B(false));
+    tl_tensor targets =
+        TL_OP("expand_as", TL_T(tl_reshape(ctx, edges->target_index, TL_SHAPE(1, -1, 1))), TL_T(logits));
+    tl_tensor top = TL_OP("scatter_reduce.two", TL_T(zeros), TL_I(1), TL_T(targets),
+                          TL_T(TL_OP("detach", TL_T(logits))), TL_S("amax"), TL_B(false));
     tl_tensor weights = TL_OP("exp", TL_T(tl_sub(ctx, logits, tl_gather(ctx, top, 1, edges->target_index))));
     tl_tensor total = TL_OP("index_add", TL_T(zeros), TL_I(1), TL_T(edges->target_index), TL_T(weights));
     return TL_OP("div.Tensor", TL_T(weights), TL_T(tl_gather(ctx, total, 1, edges->target_index)));
@@ -36,7 +37,8 @@ tl_tensor tl_attention_plain(tl_ctx *ctx, tl_attention_args args)
     tl_tensor self = split(ctx, args.targets, 1, edges->n_targets, heads, width);
     tl_tensor k = split(ctx, sources, apart ? 0 : 2, edges->n_sources, heads, width);
     tl_tensor v = split(ctx, sources, apart ? 1 : 3, edges->n_sources, heads, width);
-    tl_tensor e = TL_OP("linear", TL_T(args.features), TL_T(args.edge_layer.weight), TL_T(args.edge_layer.bias));
+    tl_tensor e =
+        TL_OP("linear", TL_T(args.features), TL_T(args.edge_layer.weight), TL_T(args.edge_layer.bias));
     e = tl_reshape(ctx, e, TL_SHAPE(1, edges->n_edges, heads, width));
 
     tl_tensor key = tl_add(ctx, tl_gather(ctx, k, 1, edges->source_index), e);

@@ -12,12 +12,12 @@ typedef struct {
     int64_t target_stride, source_stride;
     const float *targets, *sources, *features;
     const float *edge_rows; /* [n_features + 1, channels]: W transposed, then b */
-    float *alpha; /* [sample, edge, padded_heads] */
-    float *out; /* backward reads the gradient of the output here */
+    float *alpha;           /* [sample, edge, padded_heads] */
+    float *out;             /* backward reads the gradient of the output here */
 
     float *d_logit; /* like alpha */
     float *d_targets, *d_sources;
-    float *d_features; /* zeroed, or NULL if not wanted */
+    float *d_features;  /* zeroed, or NULL if not wanted */
     float *d_edge_rows; /* [block, n_features + 1, channels], zeroed */
     int64_t blocks;
 } tl_attention_job;
@@ -26,7 +26,7 @@ typedef void tl_kernel(void *job, int64_t begin, int64_t end);
 
 struct tl_cpu_kernels {
     const char *name;
-    tl_kernel *attention_forward; /* over targets */
+    tl_kernel *attention_forward;          /* over targets */
     tl_kernel *attention_targets_backward; /* over blocks of targets */
     tl_kernel *attention_sources_backward; /* over sources, afterwards */
 };

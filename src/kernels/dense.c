@@ -16,7 +16,8 @@ static void activate(tl_ctx *ctx, const dense_options *options, const tl_tensor 
     if (tl_defined(in[NORM_WEIGHT])) {
         int64_t width = tl_size(ctx, in[X], 1);
         tl_call(ctx, "native_layer_norm",
-                TL_ARGS(TL_T(in[X]), TL_INTS(width), TL_T(in[NORM_WEIGHT]), TL_T(in[NORM_BIAS]), TL_R(1e-5)), out, 3);
+                TL_ARGS(TL_T(in[X]), TL_INTS(width), TL_T(in[NORM_WEIGHT]), TL_T(in[NORM_BIAS]), TL_R(1e-5)),
+                out, 3);
     } else {
         out[ACTIVATED] = options->gelu ? TL_OP("gelu", TL_T(in[X])) : in[X];
     }
@@ -38,8 +39,8 @@ static tl_tensor forward(tl_ctx *ctx, const void *payload, const tl_tensor *in, 
     return TL_OP("add_.Tensor", TL_T(tl_cast(ctx, y, TS_FLOAT32)), TL_T(in[RESIDUAL]));
 }
 
-static void backward(tl_ctx *ctx, const void *payload, const tl_tensor *in, tl_tensor gradient, const bool *wanted,
-                     tl_tensor *out)
+static void backward(tl_ctx *ctx, const void *payload, const tl_tensor *in, tl_tensor gradient,
+                     const bool *wanted, tl_tensor *out)
 {
     const dense_options *options = payload;
     if (wanted[RESIDUAL])
@@ -73,7 +74,7 @@ tl_tensor tl_dense(tl_ctx *ctx, tl_tensor x, tl_dense_args args)
 {
     static const tl_fused_op op = {"dense", forward, backward};
     dense_options options = {args.gelu, args.products};
-    tl_tensor inputs[TS_MAX_TENSORS] = {x, args.linear.weight, args.linear.bias, args.norm.weight, args.norm.bias,
-                                        args.residual};
+    tl_tensor inputs[TS_MAX_TENSORS] = {
+        x, args.linear.weight, args.linear.bias, args.norm.weight, args.norm.bias, args.residual};
     return tl_apply(ctx, &op, &options, sizeof options, inputs);
 }

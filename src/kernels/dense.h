@@ -8,9 +8,9 @@ typedef struct {
 } tl_layer;
 
 typedef struct {
-    tl_layer norm; /* if defined, the input is normalised first */
-    bool gelu; /* or it passes through GELU first */
-    tl_layer linear; /* the bias may be undefined */
+    tl_layer norm;      /* if defined, the input is normalised first */
+    bool gelu;          /* or it passes through GELU first */
+    tl_layer linear;    /* the bias may be undefined */
     tl_tensor residual; /* if defined, [row, out], added to the result */
     ts_dtype products;
 } tl_dense_args;

@@ -1,8 +1,8 @@
 /* Fused graph attention.
  *
- * The edge term is linear in the features, so q . e = (W^T q) . f + q . b and sum(alpha e) = W sum(alpha f) + b.
- * The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. q . b is
- * the same for all edges of a target and drops out of the softmax.
+ * The edge term is linear in the features, so q . e = (W^T q) . f + q . b and sum(alpha e) = W sum(alpha f) +
+ * b. The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. q
+ * . b is the same for all edges of a target and drops out of the softmax.
  *
  * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
 #include "kernels/simd/vector.h"
@@ -38,6 +38,16 @@ static void scratch_free(scratch s)
     free(s.weights);
 }
 
+/* Lane h: the first channel of head h. */
+TL_INLINE vec load_heads(head_group g, const float *from)
+{
+    vec v = splat(0);
+    for (int h = 0; h < TL_LANES; h++)
+        if (h < g.count)
+            v[h] = from[h * g.width];
+    return v;
+}
+
 /* Lane h: the dot product of a and b over head h. */
 TL_INLINE vec dot_heads(head_group g, const float *a, const float *b)
 {
@@ -50,15 +60,14 @@ TL_INLINE vec dot_heads(head_group g, const float *a, const float *b)
                 partial[h] += load(a + h * g.width + d) * load(b + h * g.width + d);
     }
     vec sum = sum_each(partial);
-    for (; d < g.width; d++)
-        for (int h = 0; h < TL_LANES && h < g.count; h++)
-            sum[h] += a[h * g.width + d] * b[h * g.width + d];
+    for (int64_t left = g.width % TL_LANES; left > 0; left--, d++)
+        sum += load_heads(g, a + d) * load_heads(g, b + d);
     return sum;
 }
 
 /* out = start + the sum of the rows, head h of row r weighted by weights[r][h]. start may be NULL or out. */
-TL_INLINE void combine(head_group g, float *out, const float *start, const float *const *rows, const vec *weights,
-                       int64_t n_rows)
+TL_INLINE void combine(head_group g, float *out, const float *start, const float *const *rows,
+                       const vec *weights, int64_t n_rows)
 {
     int64_t d = 0;
     for (; d + TL_LANES <= g.width; d += TL_LANES) {
@@ -77,20 +86,20 @@ TL_INLINE void combine(head_group g, float *out, const float *start, const float
             if (h < g.count)
                 store(out + h * g.width + d, sum[h]);
     }
-    for (; d < g.width; d++) {
-        for (int h = 0; h < TL_LANES && h < g.count; h++) {
-            float sum = start ? start[h * g.width + d] : 0;
-            for (int64_t r = 0; r < n_rows; r++)
-                sum += weights[r][h] * rows[r][h * g.width + d];
-            out[h * g.width + d] = sum;
-        }
+    for (int64_t left = g.width % TL_LANES; left > 0; left--, d++) {
+        vec sum = start ? load_heads(g, start + d) : splat(0);
+        for (int64_t r = 0; r < n_rows; r++)
+            sum += weights[r] * load_heads(g, rows[r] + d);
+        for (int h = 0; h < TL_LANES; h++)
+            if (h < g.count)
+                out[h * g.width + d] = sum[h];
     }
 }
 
 /* The edges into one target, for one sample. */
 typedef struct {
     int64_t first, degree;
-    int64_t row; /* of the target */
+    int64_t row;     /* of the target */
     int64_t scalars; /* offset of the first edge in alpha and d_logit */
     const float *features;
 } fan_in;
@@ -110,7 +119,8 @@ TL_INLINE fan_in find_edges(const tl_attention_job *job, head_group g, int64_t s
 TL_INLINE void list_rows(const tl_attention_job *job, head_group g, int64_t sample, fan_in in, int part,
                          const float **rows)
 {
-    const float *base = job->sources + sample * job->edges->n_sources * job->source_stride + part * job->channels;
+    const float *base =
+        job->sources + sample * job->edges->n_sources * job->source_stride + part * job->channels;
     for (int64_t e = 0; e < in.degree; e++)
         rows[e] = base + job->edges->source[in.first + e] * job->source_stride + g.column;
     for (int64_t f = 0; f <= job->n_features; f++)
@@ -142,7 +152,8 @@ TL_INLINE void weigh_features(const tl_attention_job *job, fan_in in, const floa
     }
 }
 
-TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t sample, int64_t target)
+TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
+                            int64_t target)
 {
     fan_in in = find_edges(job, g, sample, target);
     const float *q = job->targets + in.row * job->target_stride + g.column;
@@ -246,7 +257,8 @@ TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_
     combine(g, out, NULL, s.rows, s.weights, degree);
 }
 
-TL_INLINE void source_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample, int64_t source)
+TL_INLINE void source_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
+                               int64_t source)
 {
     float *dk = job->d_sources + (sample * job->edges->n_sources + source) * job->source_stride + g.column;
     gather_from_targets(job, s, g, sample, source, job->d_logit, job->targets, job->target_stride, dk);

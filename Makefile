@@ -1,0 +1,81 @@
+# Environments come from conda-forge and live in the checkout. Without micromamba, mamba or conda, `make` builds with
+# the compiler and libraries that CMake finds; add CMAKE_FLAGS=-DCMAKE_PREFIX_PATH=... to point it at libtorch.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+NO_CONDA = Install micromamba (https://mamba.readthedocs.io), mamba or conda; none needs root
+FUZZ_SECONDS ?= 10
+
+ifneq ($(CONDA)$(wildcard .env/.ready),)
+TOOLCHAIN = .env/.ready
+TOOLS = $(CURDIR)/.env/bin/
+FIND = -G Ninja -DCMAKE_MAKE_PROGRAM="$(TOOLS)ninja" -DCMAKE_PREFIX_PATH="$(CURDIR)/.env"
+COMPILERS = -DCMAKE_C_COMPILER="$(TOOLS)gcc" -DCMAKE_CXX_COMPILER="$(TOOLS)g++"
+endif
+JOBS = $(shell nproc)
+C_FILES = $(shell find src tools tests -name '*.c')
+HEADERS = $(shell find src tools tests shim -name '*.h')
+
+.PHONY: all configure demo test lint format fuzz fixtures bench-step clean
+
+all: configure
+	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
+
+configure: $(TOOLCHAIN)
+	@"$(TOOLS)cmake" -S . -B build --log-level=WARNING $(FIND) $(COMPILERS) $(CMAKE_FLAGS) \
+	  || { test -n "$(TOOLS)" || echo "$(NO_CONDA), and make will fetch what is missing."; exit 1; }
+
+define install
+	@test -n "$(CONDA)" || { echo "$(NO_CONDA)."; exit 1; }
+	rm -rf $(@D)
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/$(@D)" --file $<
+	touch $@
+endef
+
+.env/.ready: environment.yml
+	$(install)
+.test/.ready: tests/environment.yml
+	$(install)
+.lint/.ready: .ci/environment.yml
+	$(install)
+.peer/.ready: bench/peer-requirements.txt | .test/.ready
+	.test/bin/python -m venv --clear .peer
+	.peer/bin/pip install --quiet uv
+	.peer/bin/uv pip install --quiet --python .peer --requirement $<
+	touch $@
+
+demo: all
+	rm -rf build/demo
+	build/bin/tl-dataset simulate --output build/demo
+	build/bin/tl-train recipes/demo-base.yaml
+	build/bin/tl-warmstart build/demo/base/* recipes/demo-region.yaml
+	@echo "These scores are of a simulated planet, not of real weather."
+
+test lint: CMAKE_FLAGS += -DTL_TESTS=ON
+test: configure .test/.ready
+	"$(TOOLS)cmake" --build build -j $(JOBS)
+	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure
+	.test/bin/pytest -n 2 tests
+
+lint: configure .lint/.ready .test/.ready
+	.lint/bin/clang-format --dry-run --Werror $(C_FILES) $(HEADERS) shim/*.cpp
+	.lint/bin/ruff check .
+	.lint/bin/ruff format --check .
+	.lint/bin/mypy --python-executable .test/bin/python
+	.test/bin/python .ci/tidy.py build/compile_commands.json
+
+format: .lint/.ready
+	.lint/bin/clang-format -i $(C_FILES) $(HEADERS) shim/*.cpp
+	.lint/bin/ruff format .
+
+fuzz: all .lint/.ready
+	"$(TOOLS)cmake" -S tests/fuzz -B build/fuzz --log-level=WARNING $(FIND) -DCMAKE_C_COMPILER="$(CURDIR)/.lint/bin/clang"
+	"$(TOOLS)cmake" --build build/fuzz -j $(JOBS)
+	tests/fuzz/run build $(FUZZ_SECONDS)
+
+fixtures: .peer/.ready
+	.peer/bin/python tests/make_fixture.py
+
+bench-step: all .peer/.ready
+	@.peer/bin/python bench/step.py $(BENCH_FLAGS)
+
+clean:
+	rm -rf build

@@ -1,0 +1,38 @@
+/* anemoi.h: shared by the parts of the importer, anemoi*.c. */
+#pragma once
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/torch_file.h"
+
+typedef struct {
+    tl_checkpoint *checkpoint;
+    tl_torch_file *file;
+    const json_t *metadata, *config; /* NULL for a saved graph */
+    const char *data, *hidden; /* the names of the two sets of nodes; the first also names the dataset */
+    const tl_py *data_attributes;
+    json_t *recipe;
+
+    /* Found among the tensors. */
+    const tl_stored *norm_mul, *norm_add;
+    json_t *minima; /* of NormalizedReluBounding, by the bound's position */
+} tl_import;
+
+/* Anemoi has settings per dataset since 2026: the value under "datasets.<name>" or "<name>", else the value
+ * itself. */
+const json_t *tl_import_setting(const tl_import *import, const json_t *root, const char *path);
+/* The class that a block of the config names, without its module. */
+const char *tl_import_class(const json_t *block);
+/* Records the first reason under a key of the description. */
+void tl_import_limit(const tl_import *import, const char *key, const char *reason);
+
+/* In this order. */
+void tl_import_refuse_unknown(tl_ctx *ctx, const tl_import *import);
+void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data);
+void tl_import_tensors(tl_ctx *ctx, tl_import *import);
+/* `attribute` and `share` come from the loss. */
+void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *attribute, double share);
+/* Sets the point weights, and each output's loss weight. `metadata` is by variable name. */
+void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
+                    size_t count);
+
+/* The settings of the encoder, processor or decoder. */
+const json_t *tl_import_stage(const tl_import *import, tl_set stage);

@@ -1,0 +1,185 @@
+#include "data/dataset.h"
+
+#include "base/date.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+static int64_t seconds_of(const json_t *hours_or_text)
+{
+    if (json_is_string(hours_or_text))
+        return tl_duration_parse(json_string_value(hours_or_text));
+    return llround(fmin(fmax(json_number_value(hours_or_text), -1e6), 1e6) * 3600);
+}
+
+tl_meaning tl_meaning_of(const json_t *metadata)
+{
+    const json_t *period = tl_json_at(metadata, "process") ? tl_json_at(metadata, "period") : NULL;
+    return (tl_meaning){tl_json_string(metadata, "units", ""),
+                        seconds_of(json_array_get(period, 1)) - seconds_of(json_array_get(period, 0))};
+}
+
+static double *read_vector(tl_ctx *ctx, const tl_dataset *dataset, const char *name, size_t length)
+{
+    const tl_zarr *array = tl_zarr_open(ctx, tl_format(ctx, "%s/%s", dataset->path, name));
+    tl_check(ctx, array->shape[0] == length,
+             "%s has %zu values, but the data array needs %zu; rebuild the dataset", array->path,
+             array->shape[0], length);
+    tl_check(ctx, array->seconds > 0 || !tl_equal(name, "dates"), "%s must be of type datetime64",
+             array->path);
+    return tl_zarr_read_vector(ctx, array);
+}
+
+static void read_grid(tl_ctx *ctx, tl_dataset *dataset)
+{
+    dataset->latitudes = read_vector(ctx, dataset, "latitudes", dataset->n_points);
+    dataset->longitudes = read_vector(ctx, dataset, "longitudes", dataset->n_points);
+    if (!tl_ok(ctx))
+        return;
+    dataset->places = TL_NEW(ctx, tl_vec, dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++) {
+        double latitude = dataset->latitudes[i], longitude = dataset->longitudes[i];
+        if (!tl_require(ctx, fabs(latitude) <= 90.0001 && fabs(longitude) <= 720,
+                        "%s: point %zu lies at latitude %g, longitude %g; store both in degrees",
+                        dataset->path, i, latitude, longitude))
+            return;
+        dataset->longitudes[i] = longitude - 360 * floor(longitude / 360);
+        dataset->places[i] = tl_unit(TL_RADIANS(latitude), TL_RADIANS(dataset->longitudes[i]));
+    }
+    const json_t *shape = tl_json_at(dataset->attributes, "field_shape");
+    double rows = json_number_value(json_array_get(shape, 0)),
+           columns = json_number_value(json_array_get(shape, 1));
+    if (json_array_size(shape) == 2 && rows > 1 && columns > 1 &&
+        floor(rows) * floor(columns) == (double)dataset->n_points) {
+        dataset->rows = (size_t)rows;
+        dataset->columns = (size_t)columns;
+    }
+}
+
+static void read_dates(tl_ctx *ctx, tl_dataset *dataset)
+{
+    const double *times = read_vector(ctx, dataset, "dates", dataset->n_dates);
+    if (!times)
+        return;
+    int64_t *dates = dataset->dates = TL_NEW(ctx, int64_t, dataset->n_dates);
+    dataset->missing = TL_NEW(ctx, bool, dataset->n_dates);
+    for (size_t i = 0; i < dataset->n_dates; i++) {
+        if (!tl_require(ctx, fabs(times[i]) < 5e10 && (i == 0 || llround(times[i]) > dates[i - 1]),
+                        "%s: date %zu is invalid or not after the one before it; sort the dataset by date",
+                        dataset->path, i))
+            return;
+        dates[i] = llround(times[i]);
+        if (i == 1 || (i > 1 && dates[i] - dates[i - 1] < dataset->frequency))
+            dataset->frequency = dates[i] - dates[i - 1];
+    }
+    const json_t *missing = tl_json_at(dataset->attributes, "missing_dates");
+    for (size_t i = 0; i < json_array_size(missing); i++) {
+        const char *text = json_string_value(json_array_get(missing, i));
+        tl_period period;
+        if (!tl_require(ctx, text && tl_date_parse(text, &period),
+                        "%s: entry %zu of missing_dates is not a date such as 2024-03-01T06:00:00",
+                        dataset->path, i + 1))
+            return;
+        /* Anemoi reads a bare day as its midnight. */
+        ptrdiff_t index = tl_dataset_date(dataset, period.first);
+        if (index >= 0)
+            dataset->missing[index] = true;
+    }
+}
+
+/* The list of names or, in older datasets, their positions. */
+static const char *field_name(const json_t *attributes, size_t index)
+{
+    const char *name = NULL;
+    json_t *position;
+    if (tl_json_at(attributes, "variables"))
+        return json_string_value(json_array_get(tl_json_at(attributes, "variables"), index));
+    json_object_foreach(tl_json_at(attributes, "name_to_index"), name,
+                        position) if (json_is_integer(position) &&
+                                      json_integer_value(position) == (json_int_t)index) return name;
+    return NULL;
+}
+
+static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
+{
+    size_t count = dataset->n_fields;
+    if (!tl_require(ctx, count <= TL_MAX_VARIABLES, "%s has %zu variables, over the limit of %d",
+                    dataset->path, count, TL_MAX_VARIABLES))
+        return;
+    const double *mean = read_vector(ctx, dataset, "mean", count),
+                 *stdev = read_vector(ctx, dataset, "stdev", count);
+    const double *low = read_vector(ctx, dataset, "minimum", count),
+                 *high = read_vector(ctx, dataset, "maximum", count);
+    dataset->fields = TL_NEW(ctx, tl_field, count);
+    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        const char *name = field_name(dataset->attributes, i);
+        if (!tl_require(ctx, name && !field_name(dataset->attributes, count),
+                        "%s: the attribute 'variables' must name each of the %zu fields", dataset->path,
+                        count))
+            return;
+        for (size_t j = 0; j < i; j++)
+            tl_check(ctx, !tl_equal(name, dataset->fields[j].name),
+                     "%s has two variables named %s; rename one", dataset->path, name);
+        const json_t *metadata = json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), name);
+        bool forcing = json_is_true(tl_json_at(metadata, "computed_forcing")) ||
+                       json_is_true(tl_json_at(metadata, "constant_in_time")) ||
+                       tl_json_has(tl_json_at(dataset->attributes, "constant_fields"), name);
+        dataset->fields[i] =
+            (tl_field){name, tl_meaning_of(metadata), {mean[i], stdev[i], low[i], high[i]}, forcing};
+    }
+}
+
+tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path)
+{
+    tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
+    dataset->path = tl_format(ctx, "%s", path);
+    const char *attributes = tl_format(ctx, "%s/.zattrs", path), *data = tl_format(ctx, "%s/data", path);
+    tl_check(ctx, tl_path_exists(path), "%s does not exist; check the path", path);
+    tl_check(ctx, !tl_path_exists(tl_format(ctx, "%s/zarr.json", path)),
+             "%s is in Zarr format 3; store it in format 2", path);
+    tl_check(ctx, tl_path_exists(data),
+             "%s is not an Anemoi dataset, which is a Zarr folder with a 'data' array; make one with "
+             "anemoi-datasets",
+             path);
+    tl_check(ctx, tl_path_exists(attributes), "%s is missing; copy the whole dataset, hidden files too",
+             attributes);
+    dataset->attributes = tl_json_read(ctx, attributes);
+    dataset->data = tl_zarr_open(ctx, data);
+    if (!tl_require(ctx, dataset->data->rank == 4, "%s must have the axes date, variable, member and point",
+                    data))
+        return NULL;
+    dataset->n_dates = dataset->data->shape[0];
+    dataset->n_fields = dataset->data->shape[1];
+    dataset->n_points = dataset->data->shape[3];
+    read_fields(ctx, dataset);
+    read_dates(ctx, dataset);
+    read_grid(ctx, dataset);
+    return tl_ok(ctx) ? dataset : NULL;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return TL_COMPARE(*(const int64_t *)a, *(const int64_t *)b);
+}
+
+ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time)
+{
+    const int64_t *found = bsearch(&time, dataset->dates, dataset->n_dates, sizeof time, compare_times);
+    return found && !dataset->missing[found - dataset->dates] ? found - dataset->dates : -1;
+}
+
+int tl_dataset_field(const tl_dataset *dataset, const char *name)
+{
+    int similar = -1, n_similar = 0;
+    for (int i = 0; i < (int)dataset->n_fields; i++) {
+        if (tl_equal(dataset->fields[i].name, name))
+            return i;
+        if (strcasecmp(dataset->fields[i].name, name) == 0) {
+            similar = i;
+            n_similar++;
+        }
+    }
+    return n_similar == 1 ? similar : -1;
+}

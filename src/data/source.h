@@ -1,0 +1,39 @@
+/* source.h: a model's variables on a grid, date by date. */
+#pragma once
+#include "base/date.h"
+#include "data/grid.h"
+#include "data/variable.h"
+
+typedef struct {
+    const tl_grid *grid;
+    const tl_variables *variables;
+    int64_t timestep;
+    int input_times;
+    bool fill_inputs;      /* a NaN input becomes the variable's mean, where it would be an error */
+    bool any_statistics;   /* values far from the model's are no error */
+    bool inputs_only;      /* datasets need no diagnostics */
+    int *fields[TL_PARTS]; /* [variable] in each dataset */
+} tl_source;
+
+/* Completes the source: finds each variable by name, and checks that its values mean what the model expects.
+ */
+void tl_source_connect(tl_ctx *ctx, tl_source *source);
+
+/* A sample is named by its time, which is that of its latest input. It has input_times + steps states. */
+typedef struct {
+    int64_t *times;
+    size_t count;
+    int steps;
+} tl_samples;
+
+/* The samples whose states all lie in the period and exist in every dataset. `excluded` may be NULL; no
+ * sample touches it. Checks the files of their dates. `key` names the period in messages. */
+tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period period,
+                             const tl_period *excluded, int steps, const char *key);
+/* Fails unless every dataset has the date. */
+void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time);
+
+/* state: [point, variable], normalised. The first n_inputs variables must be finite; others may be NaN. */
+void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state);
+/* states: [input_times + steps, point, variable] */
+void tl_source_read_sample(tl_ctx *ctx, const tl_source *source, int64_t time, int steps, float *states);

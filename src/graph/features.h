@@ -1,0 +1,18 @@
+/* features.h: the length and direction of edges, in a model's own convention.
+ *
+ * Anemoi divides features by a statistic of their whole edge set and does not store it, so that one edge
+ * would get other values in another graph. Here the constants are recovered from the base, and kept. */
+#pragma once
+#include "graph/graph.h"
+
+/* feature = scale * value + offset */
+typedef struct {
+    double length_scale, length_offset, direction_scale, direction_offset;
+    bool quarter_turn; /* the directions of anemoi-graphs before 0.8 */
+} tl_edge_style;
+
+/* Fits a style to the features of one stage. False if none explains them. */
+bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style);
+/* For a new model: lengths and directions over their standard deviations. */
+tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage);
+void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style);

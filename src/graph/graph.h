@@ -1,0 +1,70 @@
+/* graph.h: data points, mesh nodes, and the three sets of edges between them. */
+#pragma once
+#include "base/ctx.h"
+#include "data/sphere.h"
+
+enum { TL_MAX_NODES = 1 << 26, TL_MAX_EDGES = 1 << 30, TL_MAX_DEGREE = 4096, TL_MAX_LEVEL = 13 };
+
+typedef struct {
+    size_t count;
+    float *radians; /* [node, 2]: latitude and longitude, as the model sees them */
+    tl_vec *places;
+} tl_nodes;
+
+/* Borrows radians, and checks them. */
+tl_nodes tl_nodes_new(tl_ctx *ctx, float *radians, size_t count);
+tl_nodes tl_nodes_from_degrees(tl_ctx *ctx, const double *latitudes, const double *longitudes, size_t count);
+
+enum { TL_EDGE_FEATURES = 3 };
+
+/* Sorted by target. */
+typedef struct {
+    size_t count;
+    int32_t *source, *target;
+    float *features; /* [edge, 3]: length, and two components of direction */
+} tl_edges;
+
+/* The first edge whose target is not below the given one. */
+size_t tl_first_edge(const tl_edges *edges, int32_t target);
+/* The edge between two nodes, or -1. Either node may be -1. */
+int32_t tl_find_edge(const tl_edges *edges, int32_t source, int32_t target);
+/* Checks the ends, and sorts stably by target. Returns where each edge came from. */
+int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_targets);
+
+/* The sets of things that can have learned values. */
+typedef enum {
+    TL_ENCODER,
+    TL_PROCESSOR,
+    TL_DECODER,
+    TL_STAGES,
+    TL_POINTS = TL_STAGES,
+    TL_MESH,
+    TL_SETS
+} tl_set;
+extern const char *const tl_set_names[TL_SETS];
+
+typedef struct {
+    tl_nodes points, mesh;
+    size_t n_regional; /* these come first among the points */
+    tl_edges edges[TL_STAGES];
+    float *weights; /* [point], of the loss; they sum to 1 */
+} tl_graph;
+
+size_t tl_set_size(const tl_graph *graph, tl_set set);
+
+static inline const tl_nodes *tl_sources(const tl_graph *graph, tl_set stage)
+{
+    return stage == TL_ENCODER ? &graph->points : &graph->mesh;
+}
+
+static inline const tl_nodes *tl_targets(const tl_graph *graph, tl_set stage)
+{
+    return stage == TL_DECODER ? &graph->points : &graph->mesh;
+}
+
+/* The same graph with its points in another order: point i is point from[i] of the original. Shares the mesh.
+ */
+tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *from);
+/* Gives the regional points equal weights that sum to `share`, and scales the others to the rest. With no
+ * region or a share of NaN, it only scales. */
+void tl_graph_share_loss(tl_ctx *ctx, tl_graph *graph, double share);

@@ -1,0 +1,55 @@
+/* model.h: Anemoi's graph-transformer encoder, processor and decoder (Lang et al., 2024). */
+#pragma once
+#include "kernels/attention.h"
+#include "model/spec.h"
+
+typedef struct {
+    const char *name;
+    int rank;
+    int64_t shape[2]; /* the second is 1 for a vector */
+    int64_t fan_in;   /* of a linear layer's weight or bias, else 0 */
+    float start;      /* the initial value where there is no fan-in */
+    tl_set set;       /* the edges or nodes that its rows belong to, else TL_SETS */
+    tl_tensor *value; /* float32; undefined until the model is placed */
+} tl_parameter;
+
+static inline size_t tl_parameter_size(const tl_parameter *parameter)
+{
+    return (size_t)(parameter->shape[0] * parameter->shape[1]);
+}
+
+typedef struct {
+    tl_layer source_norm; /* undefined in the processor, where sources are targets */
+    tl_layer target_norm, query, self, key, value, edge, projection, mlp_norm, expand, contract;
+} tl_block;
+
+typedef struct {
+    const tl_spec *spec;
+    const tl_graph *graph;
+    tl_parameter *parameters;
+    size_t n_parameters;
+
+    tl_layer embed_sources, embed_mesh, embed_targets, output_norm, output;
+    tl_block encoder, *processor, decoder;
+    tl_tensor learned[TL_SETS];
+
+    tl_placement placement;
+    const tl_adjacency *edges[TL_STAGES];
+    tl_tensor fixed[TL_SETS]; /* the features that are not learned */
+    /* Weights keep Anemoi's order of variables. These give the column or row of each of ours. */
+    tl_tensor input_columns, output_rows;
+    tl_tensor point_weights, output_weights; /* of the loss */
+    tl_tensor *bounded;                      /* [bound], its outputs */
+} tl_model;
+
+/* Names and shapes only: takes no memory for values. */
+tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph);
+/* Allocates the parameters, without values, and moves the graph to the device. */
+void tl_model_place(tl_ctx *ctx, tl_model *model, tl_placement placement);
+/* PyTorch's initial values in distribution; the same numbers on every device. */
+void tl_model_initialise(tl_ctx *ctx, tl_model *model, uint64_t seed);
+size_t tl_model_size(const tl_model *model);
+
+/* history: [sample * point, time * input], oldest first. The result: [sample * point, output]. Both are
+ * normalised, with variables in the order of spec->variables. */
+tl_tensor tl_model_step(tl_ctx *ctx, const tl_model *model, tl_tensor history);

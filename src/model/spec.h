@@ -1,0 +1,37 @@
+/* spec.h: what a model is, apart from its graph and its weights. */
+#pragma once
+#include "data/variable.h"
+#include "graph/graph.h"
+
+/* Clamps outputs, in normalised units. */
+typedef struct {
+    int64_t *outputs; /* columns among the outputs */
+    int count;
+    double low, high; /* may be infinite */
+    bool leaky;       /* a slope of 0.01 remains outside */
+    int total;        /* if not -1, the result is a fraction of this output */
+} tl_bound;
+
+typedef struct {
+    int channels, layers, input_times;
+    int64_t timestep;                        /* seconds */
+    bool latent_skip;                        /* the encoder's output is added to the processor's */
+    int heads[TL_STAGES], hidden[TL_STAGES]; /* hidden: the width of the MLP */
+    int learned[TL_SETS];                    /* channels per edge or node; may be 0 */
+    tl_variables variables;
+    tl_bound *bounds; /* applied in order */
+    int n_bounds;
+    const json_t *json; /* the same, as a checkpoint stores it; docs/formats.md lists the fields */
+} tl_spec;
+
+extern const char *const tl_role_names[TL_ROLES];
+
+/* Checks everything. Borrows the JSON. */
+tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json);
+/* An entry of the list "variables", as a new reference. */
+json_t *tl_variable_json(const tl_variable *variable);
+/* An entry of the list "bounds", as a new reference. `total` may be NULL. */
+json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const char *total);
+/* The length of the parameter in a name: 1 for "t_850", whose level is then 850. Without a level, that is -1.
+ */
+int tl_split_level(const char *name, int *level);

@@ -1,0 +1,57 @@
+/* http.h: requests to one server, over libcurl. TLS is verified, and redirects are not followed. */
+#pragma once
+#include "base/json.h"
+
+#include <stdatomic.h>
+
+/* Lets another thread end requests and pauses. Times are those of tl_clock; 0 is never. */
+typedef struct {
+    _Atomic double deadline;
+    _Atomic double grace,
+        limit; /* each good reply moves a deadline to `grace` seconds later, up to `limit` */
+} tl_patience;
+
+typedef struct {
+    const char *address; /* without user, password, query or final slash: fit to be shown and stored */
+    const char *user, *password; /* from the address, or NULL */
+} tl_address;
+
+/* Messages do not repeat the text. */
+tl_address tl_address_parse(tl_ctx *ctx, const char *text);
+
+typedef struct {
+    tl_address where;
+    const char *bearer;    /* used if there is no user */
+    tl_patience *patience; /* may be NULL */
+    void *curl;
+} tl_http;
+
+tl_http *tl_http_new(tl_ctx *ctx, tl_address where, tl_patience *patience);
+
+typedef struct {
+    const char *path;         /* after the address; already escaped */
+    const json_t *body;       /* makes it a POST */
+    const char *content_type; /* by default JSON's */
+    FILE *upload;             /* makes it a PUT of `size` bytes */
+    FILE *download;           /* takes the reply, of at most `size` bytes */
+    int64_t size;
+    bool anonymous;
+} tl_request;
+
+typedef struct {
+    long status;         /* 0 if no whole reply came */
+    json_t *json;        /* NULL if the reply is not JSON */
+    const char *problem; /* for a message, without secrets; NULL if the status is 200 */
+    bool transient;      /* trying again may help */
+    bool in_flight;      /* we gave up waiting, so the server may still carry it out */
+    double retry_after;  /* seconds */
+} tl_reply;
+
+/* One attempt. A failure is in the reply, not in the context. */
+tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request);
+/* Fails if patience runs out meanwhile. */
+void tl_http_pause(tl_ctx *ctx, const tl_http *http, double seconds);
+/* For a query value or, with `path`, for a relative path, which may not climb out of its folder. */
+const char *tl_http_escape(tl_ctx *ctx, const char *text, bool path);
+/* A variable of the environment; NULL if it is empty. */
+const char *tl_environment(const char *name);

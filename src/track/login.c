@@ -1,0 +1,103 @@
+#include "track/login.h"
+
+#include "base/date.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+/* jansson's messages quote the text, which is secret here. */
+static json_t *read_tokens(tl_ctx *ctx, const char *path)
+{
+    size_t size;
+    const char *text = tl_file_read(ctx, path, 1 << 20, &size);
+    return text ? tl_json_own(ctx, tl_json_load(text, size, NULL)) : NULL;
+}
+
+static bool is_server(const tl_http *http, const char *url)
+{
+    const char *rest = tl_after(url, http->where.address);
+    return rest && !rest[strspn(rest, "/")];
+}
+
+/* The file maps addresses to entries or, from older versions, is one entry with a "url". */
+static json_t *entry_for(const tl_http *http, json_t *tokens)
+{
+    const char *url;
+    json_t *entry;
+    json_object_foreach(tokens, url, entry) if (is_server(http, url) &&
+                                                tl_json_string(entry, "refresh_token", NULL)) return entry;
+    return is_server(http, tl_json_string(tokens, "url", "")) && tl_json_string(tokens, "refresh_token", NULL)
+               ? tokens
+               : NULL;
+}
+
+/* A line end, as a file of tokens leaves it, would end the header. */
+static const char *one_line(tl_ctx *ctx, const char *token)
+{
+    return tl_format(ctx, "%.*s", (int)strcspn(token, "\r\n"), token);
+}
+
+tl_login *tl_login_new(tl_ctx *ctx, tl_http *http)
+{
+    tl_login *login = TL_NEW(ctx, tl_login, 1);
+    login->http = http;
+    const char *user = tl_environment("MLFLOW_TRACKING_USERNAME"),
+               *password = tl_environment("MLFLOW_TRACKING_PASSWORD");
+    const char *token = tl_environment("MLFLOW_TRACKING_TOKEN");
+    if (password && (user || http->where.user)) {
+        http->where.user = user ? user : http->where.user;
+        http->where.password = password;
+    }
+    http->bearer = token ? one_line(ctx, token) : NULL;
+    const char *path =
+        tl_own(ctx, realpath(tl_path_absolute(ctx, NULL, "~/.config/anemoi/mlflow-token.json"), NULL), free);
+    if (!http->where.user && !token && path && entry_for(http, read_tokens(ctx, path)))
+        login->token_file = path;
+    return login;
+}
+
+/* The server may retire the token that was used, so Anemoi's file gets the new one. */
+static void store_token(tl_ctx *ctx, const tl_login *login, json_t *token)
+{
+    json_t *tokens = read_tokens(ctx, login->token_file), *entry = entry_for(login->http, tokens);
+    if (!entry || !json_is_string(token) || json_equal(token, tl_json_at(entry, "refresh_token")))
+        return;
+    json_object_set(entry, "refresh_token", token);
+    json_object_set_new(entry, "refresh_expires", json_integer(tl_now_ms() / 1000 + (json_int_t)29 * 86400));
+    tl_draft *draft = tl_draft_name(ctx, login->token_file);
+    int descriptor = open(draft->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    tl_check(ctx, descriptor >= 0 && (draft->stream = fdopen(descriptor, "w")), "cannot write %s: %s",
+             draft->path, strerror(errno));
+    const char *text = tl_json_text(ctx, tokens, JSON_INDENT(4));
+    tl_draft_write(ctx, draft, text, strlen(text));
+    tl_draft_publish(ctx, draft);
+}
+
+tl_reply tl_login_renew(tl_ctx *ctx, tl_login *login)
+{
+    if (!login->token_file || tl_clock() < login->renew_at)
+        return (tl_reply){0};
+    const json_t *entry = entry_for(login->http, read_tokens(ctx, login->token_file));
+    const json_t *body =
+        tl_json_own(ctx, json_pack("{ss}", "refresh_token", tl_json_string(entry, "refresh_token", "")));
+    tl_reply reply = tl_http_send(ctx, login->http,
+                                  (tl_request){.path = "/refreshtoken",
+                                               .body = body,
+                                               .content_type = "application/x-www-form-urlencoded",
+                                               .anonymous = true});
+    const char *token = one_line(ctx, tl_json_string(reply.json, "response.access_token", ""));
+    if (reply.problem || !tl_json_has(tl_json_at(reply.json, "status"), "OK") || !*token ||
+        strlen(token) >= sizeof login->access_token) {
+        if (reply.status != 0)
+            reply.problem = tl_format(ctx, "it refused the token in %s; run 'anemoi-training mlflow login'",
+                                      login->token_file);
+        return (tl_reply){.problem = reply.problem, .transient = reply.transient};
+    }
+    login->http->bearer = memcpy(login->access_token, token, strlen(token) + 1);
+    login->renew_at = tl_clock() + 0.7 * tl_json_number(reply.json, "response.expires_in", 0);
+    store_token(ctx, login, tl_json_at(reply.json, "response.refresh_token"));
+    return (tl_reply){0};
+}

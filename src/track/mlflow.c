@@ -1,0 +1,179 @@
+#include "track/mlflow.h"
+
+#include "base/date.h"
+#include "base/text.h"
+#include "track/journal.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+const char *tl_choose_uri(tl_ctx *ctx, const char *given)
+{
+    const char *inherited = tl_environment("MLFLOW_TRACKING_URI");
+    if (!inherited || !tl_ok(ctx))
+        return given;
+    const char *address = tl_address_parse(ctx, inherited).address;
+    if (tl_ok(ctx))
+        return !given || tl_equal(given, address) ? inherited : given;
+    const char *problem = tl_recover(ctx);
+    if (!given)
+        tl_note(ctx, "mlflow      MLFLOW_TRACKING_URI is not used: %s", problem);
+    return given;
+}
+
+tl_mlflow *tl_mlflow_new(tl_ctx *ctx, const char *uri, tl_patience *patience)
+{
+    tl_mlflow *server = TL_NEW(ctx, tl_mlflow, 1);
+    server->http = tl_http_new(ctx, tl_address_parse(ctx, uri), patience);
+    server->login = tl_login_new(ctx, server->http);
+    return server;
+}
+
+tl_reply tl_mlflow_try(tl_ctx *ctx, tl_mlflow *server, tl_request request)
+{
+    bool had_token = tl_clock() < server->login->renew_at;
+    tl_reply reply = tl_login_renew(ctx, server->login);
+    if (!reply.problem)
+        reply = tl_http_send(ctx, server->http, request);
+    if (had_token && reply.status == 401) {
+        server->login->renew_at = 0;
+        reply.transient = true;
+    }
+    return reply;
+}
+
+void tl_mlflow_back_off(tl_ctx *ctx, const tl_mlflow *server, tl_failures *failures, tl_reply reply)
+{
+    const char *retries = tl_environment("MLFLOW_HTTP_REQUEST_MAX_RETRIES");
+    if (failures->count++ == 0)
+        failures->since = tl_clock();
+    bool again = reply.transient && failures->count <= (retries ? strtol(retries, NULL, 10) : 14) &&
+                 tl_clock() - failures->since < 90;
+    if (!tl_require(ctx, again, "%s: %s", server->http->where.address, reply.problem))
+        return;
+    tl_http_pause(ctx, server->http,
+                  fmax(fmin(ldexp(0.01, failures->count), 2), fmin(reply.retry_after, 30)));
+    if (!tl_ok(ctx)) {
+        tl_recover(ctx);
+        tl_fail(ctx, "%s: %s", server->http->where.address, reply.problem);
+    }
+}
+
+json_t *tl_mlflow_call(tl_ctx *ctx, tl_mlflow *server, tl_request request, bool may_be_absent)
+{
+    for (tl_failures failures = {0}; tl_ok(ctx);) {
+        tl_reply reply = tl_mlflow_try(ctx, server, request);
+        if (!reply.problem || (may_be_absent && reply.status == 404))
+            return reply.problem ? NULL : reply.json;
+        /* An earlier attempt that arrives late makes this one clash, once. */
+        reply.transient |= reply.status == 400 && failures.count < 2;
+        tl_mlflow_back_off(ctx, server, &failures, reply);
+    }
+    return NULL;
+}
+
+json_t *tl_mlflow_post(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, json_t *body)
+{
+    tl_check(ctx, tl_json_own(ctx, body), "a name for MLflow is not valid UTF-8");
+    return tl_mlflow_call(ctx, server,
+                          (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body}, false);
+}
+
+const char *tl_mlflow_experiment(tl_ctx *ctx, tl_mlflow *server, const char *name)
+{
+    tl_request find = {.path = tl_format(ctx, TL_API "experiments/get-by-name?experiment_name=%s",
+                                         tl_http_escape(ctx, name, false))};
+    tl_request create = {.path = TL_API "experiments/create",
+                         .body = tl_json_own(ctx, json_pack("{ss}", "name", name))};
+    const json_t *found;
+    for (tl_failures failures = {0};
+         !(found = tl_json_at(tl_mlflow_call(ctx, server, find, true), "experiment")) && tl_ok(ctx);) {
+        /* Whoever creates it, the next look finds it. */
+        tl_reply reply = tl_mlflow_try(ctx, server, create);
+        reply.transient |=
+            !reply.problem || tl_json_has(tl_json_at(reply.json, "error_code"), "RESOURCE_ALREADY_EXISTS");
+        reply.problem = reply.problem ? reply.problem : "it does not show the experiment that it created";
+        tl_mlflow_back_off(ctx, server, &failures, reply);
+    }
+    tl_check(ctx, !tl_json_has(tl_json_at(found, "lifecycle_stage"), "deleted"),
+             "the experiment '%s' has been deleted on %s; restore it, or name another", name,
+             server->http->where.address);
+    return tl_json_string(found, "experiment_id", "");
+}
+
+/* The entries under `key` of all pages. Takes over the body. */
+static json_t *all_pages(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, json_t *body, const char *key)
+{
+    json_t *all = tl_json_own(ctx, json_array());
+    json_object_set_new(tl_json_own(ctx, body), "max_results", json_integer(1000));
+    for (int page = 0;
+         tl_require(ctx, page < 100, "%s lists over 100,000 %s", server->http->where.address, key); page++) {
+        const json_t *reply = tl_mlflow_post(ctx, server, endpoint, json_incref(body));
+        json_array_extend(all, tl_json_at(reply, key));
+        if (!*tl_json_string(reply, "next_page_token", ""))
+            break;
+        json_object_set(body, "page_token", tl_json_at(reply, "next_page_token"));
+    }
+    return all;
+}
+
+json_t *tl_mlflow_search(tl_ctx *ctx, tl_mlflow *server, const char *experiment_id, const char *filter)
+{
+    json_t *ids = experiment_id ? json_pack("[s]", experiment_id) : json_array();
+    const json_t *experiments =
+        experiment_id ? NULL : all_pages(ctx, server, "experiments/search", json_object(), "experiments");
+    for (size_t i = 0; i < json_array_size(experiments); i++)
+        json_array_append(ids, tl_json_at(json_array_get(experiments, i), "experiment_id"));
+    return all_pages(ctx, server, "runs/search",
+                     json_pack("{so ss s[s]}", "experiment_ids", ids, "filter", filter, "order_by",
+                               "attributes.start_time ASC"),
+                     "runs");
+}
+
+const char *tl_mlflow_value(const json_t *run, const char *kind, const char *key)
+{
+    const json_t *pairs = tl_json_at(tl_json_at(run, "data"), kind);
+    for (size_t i = 0; i < json_array_size(pairs); i++)
+        if (tl_json_has(tl_json_at(json_array_get(pairs, i), "key"), key))
+            return tl_json_string(json_array_get(pairs, i), "value", NULL);
+    return NULL;
+}
+
+json_t *tl_mlflow_pairs(tl_ctx *ctx, const json_t *object, size_t longest)
+{
+    json_t *pairs = json_array(), *value, *seen = tl_json_own(ctx, json_object());
+    const char *key;
+    json_object_foreach((json_t *)object, key, value)
+    {
+        const char *text = json_is_string(value) ? json_string_value(value)
+                                                 : tl_json_text(ctx, value, JSON_REAL_PRECISION(15)),
+                   *clean = tl_mlflow_key(ctx, key);
+        size_t length = strnlen(text, longest);
+        while ((text[length] & 0xc0) == 0x80) /* not within a character */
+            length--;
+        if (!json_object_get(seen, clean))
+            json_array_append_new(pairs, json_pack("{ss ss%}", "key", clean, "value", text, length));
+        json_object_set_new(seen, clean, json_true());
+    }
+    return pairs;
+}
+
+void tl_mlflow_log_pairs(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const char *kind,
+                         const json_t *object)
+{
+    enum { BATCH = 100 };
+    const json_t *pairs =
+        tl_json_own(ctx, tl_mlflow_pairs(ctx, object, tl_equal(kind, "params") ? 500 : 5000));
+    for (size_t first = 0; first < json_array_size(pairs); first += BATCH) {
+        json_t *batch = json_array();
+        for (size_t i = first; i < TL_MIN(first + BATCH, json_array_size(pairs)); i++)
+            json_array_append(batch, json_array_get(pairs, i));
+        tl_mlflow_post(ctx, server, "runs/log-batch", json_pack("{ss so}", "run_id", run_id, kind, batch));
+    }
+}
+
+bool tl_is_run_id(const char *text)
+{
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    return length > 0 && length <= 128 && !text[length];
+}

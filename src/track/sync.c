@@ -1,0 +1,299 @@
+#include "base/date.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "track/delivery.h"
+
+#include <math.h>
+#include <sys/stat.h>
+
+static const char *in_folder(tl_ctx *ctx, const tl_delivery *delivery, const char *name)
+{
+    return tl_format(ctx, "%s/%s", delivery->folder, name);
+}
+
+void tl_delivery_note(tl_ctx *ctx, const tl_delivery *delivery, const char *key, json_t *value)
+{
+    if (!tl_json_own(ctx, value))
+        json_object_del(delivery->state, key);
+    else if (tl_ok(ctx))
+        json_object_set(delivery->state, key, value);
+    tl_json_write(ctx, in_folder(ctx, delivery, "mlflow.json"), delivery->states);
+}
+
+tl_reply tl_delivery_post_once(tl_ctx *ctx, const tl_delivery *delivery, const char *endpoint,
+                               const json_t *body)
+{
+    tl_delivery_note(ctx, delivery, "unsettled", json_integer(tl_now_ms()));
+    tl_reply reply = tl_mlflow_try(ctx, delivery->server,
+                                   (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body});
+    tl_delivery_note(ctx, delivery, "unsettled", reply.in_flight ? json_integer(tl_now_ms()) : NULL);
+    return reply;
+}
+
+void tl_delivery_settle(tl_ctx *ctx, const tl_delivery *delivery, double seconds)
+{
+    double passed = ((double)tl_now_ms() - tl_json_number(delivery->state, "unsettled", 0)) / 1000;
+    tl_http_pause(ctx, delivery->server->http, fmin(seconds - passed, seconds));
+}
+
+json_t *tl_run_record(tl_ctx *ctx, const char *folder)
+{
+    const char *path = tl_format(ctx, "%s/run.json", folder);
+    tl_check(ctx, tl_path_exists(path),
+             "%s is not a run folder, which has a run.json; give <output>/<run id>", folder);
+    json_t *record = tl_json_read(ctx, path);
+    tl_check(ctx, tl_is_run_id(tl_json_string(record, "run_id", "")), "%s has no valid run_id", path);
+    return tl_ok(ctx) ? record : NULL;
+}
+
+static json_t *find_tagged(tl_ctx *ctx, const tl_delivery *delivery, const char *experiment_id,
+                           const char *tag, const char *id)
+{
+    return tl_mlflow_search(ctx, delivery->server, experiment_id,
+                            tl_format(ctx, "tags.`%s` = '%s'", tag, id));
+}
+
+static json_t *find_own(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    return find_tagged(ctx, delivery, tl_json_string(delivery->state, "experiment_id", ""), TL_TAG_RUN,
+                       tl_json_string(delivery->record, "run_id", ""));
+}
+
+/* The server chooses ids, so a second request makes a second run. Each carries our id as a tag, and is sent
+ * only when a search for that finds nothing. */
+static void find_or_create(tl_ctx *ctx, const tl_delivery *delivery, const char *experiment)
+{
+    const json_t *record = delivery->record, *run = NULL;
+    json_object_set_new(delivery->state, "experiment_id",
+                        json_string(tl_mlflow_experiment(ctx, delivery->server, experiment)));
+    json_t *tag = json_pack("{ss sO}", "key", TL_TAG_RUN, "value", tl_json_at(record, "run_id"));
+    const json_t *body = tl_json_own(
+        ctx, json_pack("{sO ss sI s[o]}", "experiment_id", tl_json_at(delivery->state, "experiment_id"),
+                       "run_name", tl_json_string(record, "name", ""), "start_time",
+                       json_integer_value(tl_json_at(record, "start_time")), "tags", tag));
+    for (tl_failures failures = {0}; tl_ok(ctx) && !run;) {
+        run = json_array_get(find_own(ctx, delivery), 0);
+        if (!run && tl_json_at(delivery->state, "unsettled")) {
+            tl_delivery_settle(ctx, delivery, 10);
+            run = json_array_get(find_own(ctx, delivery), 0);
+        }
+        if (run) {
+            /* Another copy of this folder may have sent rows. */
+            if (json_array_size(tl_json_at(run, "data.metrics")) > 0)
+                json_object_set_new(delivery->state, "doubtful", json_integer(INT64_MAX));
+            break;
+        }
+        json_object_set_new(delivery->state, "attempts",
+                            json_integer(tl_json_int(delivery->state, "attempts", 0) + 1));
+        tl_reply reply = tl_delivery_post_once(ctx, delivery, "runs/create", body);
+        run = reply.problem ? NULL : tl_json_at(reply.json, "run");
+        reply.retry_after = fmax(reply.retry_after, 0.5);
+        if (reply.problem)
+            tl_mlflow_back_off(ctx, delivery->server, &failures, reply);
+        else
+            tl_check(ctx, run, "%s created no run", delivery->server->http->where.address);
+    }
+    json_object_del(delivery->state, "unsettled");
+    json_object_set_new(
+        delivery->state, "artifact_uri",
+        json_string(tl_scrub(tl_format(ctx, "%s", tl_json_string(run, "info.artifact_uri", "")))));
+    tl_delivery_note(ctx, delivery, "run_id", json_string(tl_json_string(run, "info.run_id", "")));
+}
+
+/* A request that was given up for lost can still arrive, and leaves an empty twin. */
+static void remove_twins(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    const json_t *runs = tl_json_int(delivery->state, "attempts", 0) > 1 ? find_own(ctx, delivery) : NULL;
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        const json_t *run = json_array_get(runs, i);
+        const char *id = tl_json_string(run, "info.run_id", "");
+        if (!tl_equal(id, delivery->run_id) && !tl_json_at(run, "data.metrics") &&
+            !tl_json_at(run, "data.params"))
+            tl_mlflow_call(ctx, delivery->server,
+                           (tl_request){.path = TL_API "runs/delete",
+                                        .body = tl_json_own(ctx, json_pack("{ss}", "run_id", id))},
+                           true);
+    }
+}
+
+static void set_tag(tl_ctx *ctx, const tl_delivery *delivery, const char *run_id, const char *key,
+                    const char *value)
+{
+    tl_mlflow_log_pairs(ctx, delivery->server, run_id, "tags",
+                        tl_json_own(ctx, json_pack("{ss}", key, value)));
+}
+
+/* Anemoi's forkedRunId holds the parent's id on the server. Whichever of the two runs arrives second sets it.
+ */
+static void link_family(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    const char *parent = tl_json_string(delivery->record, "parent.run_id", ""),
+               *known = tl_json_string(delivery->record, "parent.mlflow_run_id", parent);
+    if (tl_is_run_id(parent)) {
+        const json_t *found = json_array_get(find_tagged(ctx, delivery, NULL, TL_TAG_RUN, parent), 0);
+        if (!found)
+            found = json_array_get(
+                tl_mlflow_search(ctx, delivery->server, NULL,
+                                 tl_format(ctx, "params.`metadata.offline_run_id` = '%s'", parent)),
+                0);
+        set_tag(ctx, delivery, delivery->run_id, "forkedRunId", tl_json_string(found, "info.run_id", known));
+    }
+    const json_t *children =
+        find_tagged(ctx, delivery, NULL, TL_TAG_PARENT, tl_json_string(delivery->record, "run_id", ""));
+    for (size_t i = 0; tl_ok(ctx) && i < json_array_size(children); i++) {
+        tl_request request = {
+            .path = TL_API "runs/set-tag",
+            .body = tl_json_own(ctx, json_pack("{ss ss ss}", "run_id",
+                                               tl_json_string(json_array_get(children, i), "info.run_id", ""),
+                                               "key", "forkedRunId", "value", delivery->run_id))};
+        /* A colleague's fork may not be ours to change. */
+        tl_reply reply = tl_mlflow_try(ctx, delivery->server, request);
+        if (reply.transient)
+            tl_mlflow_call(ctx, delivery->server, request, true);
+    }
+    tl_delivery_note(ctx, delivery, "linked", json_true());
+}
+
+static bool has_changed(const tl_delivery *delivery, const char *key, const json_t *value)
+{
+    return value && !json_equal(value, json_object_get(delivery->state, key));
+}
+
+static void deliver_pairs(tl_ctx *ctx, const tl_delivery *delivery, const char *kind)
+{
+    json_t *pairs = tl_json_at(delivery->record, kind);
+    if (!has_changed(delivery, kind, pairs))
+        return;
+    tl_mlflow_log_pairs(ctx, delivery->server, delivery->run_id, kind, pairs);
+    tl_delivery_note(ctx, delivery, kind, json_incref(pairs));
+}
+
+static void upload(tl_ctx *ctx, const tl_delivery *delivery, const char *name, const char *path)
+{
+    tl_mlflow_upload(ctx, delivery->server, delivery->run_id,
+                     tl_json_string(delivery->state, "artifact_uri", ""), name, path);
+}
+
+static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    static const char *const names[] = {"recipe.yaml", "tensors.json", "loss.svg"};
+    for (size_t i = 0; i < TL_COUNT(names); i++) {
+        const char *path = in_folder(ctx, delivery, names[i]);
+        struct stat status;
+        /* A link in a folder from someone else must not send one of our files. */
+        json_t *hash = lstat(path, &status) == 0 && S_ISREG(status.st_mode)
+                           ? tl_json_own(ctx, json_string(tl_file_sha256(ctx, path)))
+                           : NULL;
+        if (has_changed(delivery, names[i], hash)) {
+            upload(ctx, delivery, names[i], path);
+            tl_delivery_note(ctx, delivery, names[i], json_incref(hash));
+        }
+    }
+}
+
+/* Each step has a name of its own, since a broken upload spoils the file that it replaces. The tag comes
+ * last. */
+static void deliver_checkpoint(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    const char *name = tl_format(ctx, "step-%06d.safetensors", tl_json_int(delivery->record, "step", 0)),
+               *path = in_folder(ctx, delivery, name);
+    struct stat status = {0};
+    if (tl_json_has(tl_json_at(delivery->state, "checkpoint"), name) ||
+        !tl_require(ctx, lstat(path, &status) == 0 && S_ISREG(status.st_mode),
+                    "%s is missing, so it was not uploaded", path))
+        return;
+    tl_patience *patience = delivery->server->http->patience;
+    if (patience)
+        patience->deadline = patience->limit = tl_clock() + 15 + (double)status.st_size / 2e6;
+    const char *hash = tl_file_sha256(ctx, path);
+    upload(ctx, delivery, tl_format(ctx, "checkpoints/%s", name), path);
+    set_tag(ctx, delivery, delivery->run_id, tl_format(ctx, TL_TAG_CHECKPOINT "%s", name), hash);
+    tl_delivery_note(ctx, delivery, "checkpoint", json_string(name));
+}
+
+static void deliver_status(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    json_t *update = tl_json_own(ctx, json_pack("{ss ss sO* ss}", "run_id", delivery->run_id, "status",
+                                                tl_json_string(delivery->record, "status", "RUNNING"),
+                                                "end_time", tl_json_at(delivery->record, "end_time"),
+                                                "run_name", tl_json_string(delivery->record, "name", "")));
+    if (has_changed(delivery, "update", update) &&
+        tl_mlflow_post(ctx, delivery->server, "runs/update", json_incref(update)))
+        tl_delivery_note(ctx, delivery, "update", json_incref(update));
+}
+
+static void open_state(tl_ctx *ctx, tl_delivery *delivery)
+{
+    const char *path = in_folder(ctx, delivery, "mlflow.json"),
+               *address = delivery->server->http->where.address;
+    for (int tries = 0; !tl_file_lock(ctx, in_folder(ctx, delivery, ".sync.lock")) && tl_ok(ctx); tries++)
+        if (tl_require(ctx, tries < 240, "another process has been sending %s for a minute; try again later",
+                       delivery->folder))
+            tl_http_pause(ctx, delivery->server->http, 0.25);
+    delivery->states = tl_path_exists(path) ? tl_json_read(ctx, path) : tl_json_own(ctx, json_object());
+    if (!json_is_object(json_object_get(delivery->states, address)))
+        json_object_set_new(delivery->states, address, json_object());
+    delivery->state = json_object_get(delivery->states, address);
+    tl_check(ctx, delivery->state, "%s is damaged; remove it, and nothing will be sent twice", path);
+}
+
+static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options)
+{
+    if (!tl_json_at(delivery->state, "run_id")) {
+        const char *named = tl_environment("MLFLOW_EXPERIMENT_NAME");
+        find_or_create(ctx, delivery,
+                       options.experiment
+                           ? options.experiment
+                           : tl_json_string(delivery->record, "experiment", named ? named : "tlkit"));
+    }
+    delivery->run_id = tl_format(ctx, "%s", tl_json_string(delivery->state, "run_id", ""));
+    if (!tl_require(ctx, tl_is_run_id(delivery->run_id), "%s gave the run no valid id",
+                    delivery->server->http->where.address))
+        return 0;
+    size_t rows = tl_deliver_rows(ctx, delivery);
+    deliver_pairs(ctx, delivery, "tags");
+    deliver_pairs(ctx, delivery, "params");
+    if (!tl_json_at(delivery->state, "linked"))
+        link_family(ctx, delivery);
+    deliver_status(ctx, delivery);
+    if (!options.running)
+        remove_twins(ctx, delivery);
+    const char *store = tl_json_string(delivery->state, "artifact_uri", "");
+    bool checkpoint = !options.running &&
+                      (options.checkpoint || json_is_true(tl_json_at(delivery->record, "log_checkpoints")));
+    if (tl_mlflow_serves(store))
+        deliver_files(ctx, delivery);
+    else if (!options.running)
+        tl_note(ctx,
+                "mlflow      no artifacts were sent: the server keeps them at %s, and runs without "
+                "--serve-artifacts",
+                store);
+    if (checkpoint && tl_require(ctx, tl_mlflow_serves(store),
+                                 "the checkpoint was not uploaded; start the server with --serve-artifacts"))
+        deliver_checkpoint(ctx, delivery);
+    return rows;
+}
+
+json_t *tl_sync(tl_ctx *ctx, tl_mlflow *server, const char *folder, tl_sync_options options)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_delivery delivery = {.server = server, .folder = folder};
+    if (tl_run_record(ctx, folder))
+        open_state(ctx, &delivery);
+    /* Read under the lock and before the journal, so that a run is finished on the server only with all its
+     * rows. */
+    delivery.record = tl_run_record(ctx, folder);
+    size_t rows = tl_ok(ctx) ? deliver(ctx, &delivery, options) : 0;
+    json_t *result = NULL;
+    if (tl_ok(ctx)) {
+        const char *experiment =
+            tl_http_escape(ctx, tl_json_string(delivery.state, "experiment_id", ""), false);
+        result = json_pack("{ss sO ss ss sI}", "folder", folder, "run_id",
+                           tl_json_at(delivery.record, "run_id"), "mlflow_run_id", delivery.run_id, "url",
+                           tl_format(ctx, "%s/#/experiments/%s/runs/%s", server->http->where.address,
+                                     experiment, delivery.run_id),
+                           "rows", (json_int_t)rows);
+    }
+    tl_scope_close(ctx, scope);
+    return tl_json_own(ctx, result);
+}

@@ -1,0 +1,38 @@
+/* find.h: from a run id to weights. */
+#pragma once
+#include "track/mlflow.h"
+
+typedef struct {
+    const char *id;              /* of tlkit, MLflow or Anemoi, or the start of one */
+    const char *step;            /* a number or "best"; NULL for the last */
+    const char *search, *output; /* folders of runs; the first may be NULL */
+    const char *uri;             /* of a server, or NULL */
+} tl_query;
+
+typedef struct {
+    const char *path;          /* a download lasts as long as the scope */
+    const char *origin;        /* of a download, else NULL */
+    const char *mlflow_run_id; /* if the server was asked */
+} tl_found;
+
+/* Looks among local runs, then in Anemoi's folders, then on the server. If it fails, it says where it looked.
+ */
+tl_found tl_find_parent(tl_ctx *ctx, tl_query query);
+/* The folder of a local tlkit run. The id may also be that folder. */
+const char *tl_find_run(tl_ctx *ctx, tl_query query);
+/* A checkpoint in the folder of a run of tlkit or Anemoi. */
+const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step);
+/* Such as "100, 200". */
+const char *tl_kept_steps(tl_ctx *ctx, const char *folder);
+
+/* For find.c and find_remote.c. */
+
+/* The step in a checkpoint's file name; -1 if it has none. */
+long tl_step_of(const char *name);
+/* How well a file name answers the wish for a step: 0 if not at all, and more for later steps and whole
+ * checkpoints. */
+double tl_checkpoint_rank(const char *name, const char *step);
+/* The one run on the server that the id means, or NULL. */
+const json_t *tl_find_on_server(tl_ctx *ctx, tl_mlflow *server, const char *id);
+/* Its path is NULL if the run has no such checkpoint. */
+tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query);

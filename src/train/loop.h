@@ -1,0 +1,21 @@
+/* loop.h: the training loop. */
+#pragma once
+#include "train/optimiser.h"
+#include "train/run.h"
+#include "train/validate.h"
+
+typedef struct {
+    tl_job *job;
+    tl_run *run;
+    tl_optimiser *optimiser;
+    const tl_validator *validator; /* may be NULL */
+    tl_samples samples;
+    json_t *description; /* of the next checkpoint */
+    int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
+    double started;      /* by tl_clock, when the process did */
+} tl_training;
+
+/* From now on, SIGTERM, SIGUSR1 and a first SIGINT make the loop save and stop. */
+void tl_catch_stop_signals(void);
+/* Trains until train.steps, a signal or the time limit, and saves. True if the run is finished. */
+bool tl_train_loop(tl_ctx *ctx, tl_training *training);

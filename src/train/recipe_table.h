@@ -1,0 +1,37 @@
+/* recipe_table.h: every setting, for recipe.c and recipe_value.c. */
+#pragma once
+#include "train/recipe.h"
+
+typedef enum {
+    TL_INT,
+    TL_REAL,
+    TL_BOOL,
+    TL_TEXT,
+    TL_PATH,
+    TL_CHOICE,
+    TL_NAMES,
+    TL_DURATION,
+    TL_PERIOD,
+    TL_REAL_MAP,
+    TL_TEXT_MAP
+} tl_setting_kind;
+
+typedef struct {
+    const char *key; /* "*" stands for a domain's name, or for a key of a map */
+    size_t offset;
+    tl_setting_kind kind;
+    unsigned properties;
+    const char
+        *initial; /* as a user would type it; NULL for unset. Of a choice: all of them, the default first */
+    double low, high;
+    const char *help;
+} tl_setting;
+
+extern const tl_setting tl_setting_table[];
+extern const size_t tl_setting_count;
+
+/* Stores the value, or the default if that is NULL or null. `key` is for messages. */
+void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
+                      tl_recipe *recipe);
+/* A new reference, which tl_setting_parse reads back. */
+json_t *tl_setting_json(const tl_setting *setting, const tl_recipe *recipe);

@@ -1,0 +1,218 @@
+#include "train/run.h"
+
+#include "base/file.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "track/plot.h"
+#include "train/settings.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char *in_run(tl_ctx *ctx, const tl_run *run, const char *name)
+{
+    return tl_format(ctx, "%s/%s", run->folder, name);
+}
+
+const char *tl_run_checkpoint(tl_ctx *ctx, const tl_run *run)
+{
+    return in_run(ctx, run, "last.safetensors");
+}
+
+void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe)
+{
+    run->uri = tl_choose_uri(ctx, recipe->mlflow.uri);
+    recipe->mlflow.uri = run->uri ? tl_address_parse(ctx, run->uri).address : NULL;
+    if (!recipe->mlflow.experiment)
+        recipe->mlflow.experiment = tl_environment("MLFLOW_EXPERIMENT_NAME");
+}
+
+tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    tl_run *run = TL_NEW(ctx, tl_run, 1);
+    run->id = tl_random_id(ctx);
+    run->folder = tl_format(ctx, "%s/%s", recipe->output, run->id);
+    return run;
+}
+
+static void lock(tl_ctx *ctx, const tl_run *run)
+{
+    tl_check(ctx, tl_file_lock(ctx, in_run(ctx, run, ".lock")),
+             "another process is training %s; wait for it, or fork the run", run->folder);
+}
+
+tl_run *tl_run_open(tl_ctx *ctx, const char *folder)
+{
+    tl_run *run = TL_NEW(ctx, tl_run, 1);
+    run->folder = tl_path_absolute(ctx, NULL, folder);
+    if (tl_run_record(ctx, folder))
+        lock(ctx, run);
+    run->record = tl_run_record(ctx, folder);
+    run->id = tl_json_string(run->record, "run_id", "");
+    return tl_ok(ctx) ? run : NULL;
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+    if (text)
+        json_object_set_new(object, key, json_string(text));
+}
+
+/* What may change when a run is resumed. Params cannot change on a server, so a changed one becomes a tag. */
+static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *recipe,
+                            const json_t *description)
+{
+    const json_t *settings = tl_json_at(description, "recipe");
+    json_t *params = tl_json_at(run->record, "params"), *tags = tl_json_at(run->record, "tags"), *value;
+    const char *key;
+    json_object_foreach((json_t *)settings, key, value)
+    {
+        const char *param = tl_format(ctx, "config.%s", key), *tag = tl_format(ctx, "tlkit.resumed.%s", key);
+        if (tl_after(key, "mlflow.tags."))
+            json_object_set(tags, tl_after(key, "mlflow.tags."), value);
+        else if (!json_object_get(params, param) && json_object_size(params) < 300)
+            json_object_set(params, param, value);
+        else if (json_object_get(tags, tag) ||
+                 (json_object_get(params, param) && !json_equal(json_object_get(params, param), value)))
+            json_object_set(tags, tag, value);
+    }
+    set_text(tags, "SLURM_JOB_ID", tl_environment("SLURM_JOB_ID"));
+    set_text(run->record, "uri", recipe->mlflow.uri);
+    set_text(run->record, "experiment", recipe->mlflow.experiment);
+    set_text(run->record, "name", recipe->mlflow.run_name ? recipe->mlflow.run_name : run->id);
+    set_text(run->record, "status", "RUNNING");
+    json_object_del(run->record, "end_time");
+    json_object_set_new(run->record, "log_checkpoints", json_boolean(recipe->mlflow.log_checkpoints));
+    const char *yaml = tl_settings_yaml(ctx, settings);
+    tl_file_write(ctx, in_run(ctx, run, "recipe.yaml"), yaml, strlen(yaml));
+    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
+}
+
+/* Tags and params have Anemoi's names where Anemoi has them. */
+static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, const json_t *description,
+                            const char *command)
+{
+    const tl_spec *spec = job->model->spec;
+    json_t *parent = tl_json_at(description, "parent");
+    json_t *params = json_pack(
+        "{ss sI si si si sI sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
+        (json_int_t)tl_model_size(job->model), "config.model.num_channels", spec->channels,
+        "config.model.processor.num_layers", spec->layers, "config.model.processor.num_heads",
+        spec->heads[TL_PROCESSOR], "metadata.graph.points", (json_int_t)job->model->graph->points.count,
+        "metadata.graph.mesh_nodes", (json_int_t)job->model->graph->mesh.count);
+    json_t *tags = json_pack("{ss ss ss}", "projectName", "Anemoi", "tlkit.version", TL_VERSION,
+                             "mlflow.source.type", "LOCAL");
+    set_text(tags, "command", command);
+    set_text(tags, "mlflow.source.name", tl_format(ctx, "%.*s", (int)strcspn(command, " "), command));
+    set_text(tags, "mlflow.user", tl_environment("USER"));
+    set_text(tags, "train.user", tl_environment("USER"));
+    if (parent) {
+        set_text(tags, "forkedRun", "True");
+        set_text(tags, TL_TAG_PARENT, tl_json_string(parent, "run_id", NULL));
+        set_text(tags, "tlkit.parent.sha256", tl_json_string(parent, "sha256", NULL));
+        set_text(tags, "tlkit.parent.step", tl_format(ctx, "%d", tl_json_int(parent, "step", 0)));
+        set_text(params, "config.training.fork_run_id", tl_json_string(parent, "run_id", NULL));
+    }
+    return tl_json_own(ctx, json_pack("{si ss sI si sO* so so}", "format_version", TL_FORMAT_VERSION,
+                                      "run_id", run->id, "start_time", (json_int_t)tl_now_ms(), "step", 0,
+                                      "parent", parent, "params", params, "tags", tags));
+}
+
+void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments,
+                   const char *command)
+{
+    if (!tl_ok(ctx))
+        return;
+    tl_draft *draft = tl_draft_name(ctx, run->folder);
+    run->folder = draft->temporary;
+    run->record = first_record(ctx, run, job, description, command);
+    tl_make_folder(ctx, run->folder);
+    lock(ctx, run);
+    tl_json_write(ctx, in_run(ctx, run, "tensors.json"), tl_json_at(description, "tensors"));
+    tl_file_write(ctx, in_run(ctx, run, "metrics.jsonl"), "", 0);
+    record_settings(ctx, run, job->recipe, description);
+    tl_run_save(ctx, run, job, description, moments);
+    tl_draft_publish(ctx, draft);
+    run->folder = draft->path;
+}
+
+void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *description)
+{
+    tl_paths leftovers = tl_glob(ctx, run->folder, ".*.safetensors.*.part");
+    for (size_t i = 0; i < leftovers.count; i++)
+        unlink(leftovers.items[i]);
+    set_text(tl_json_at(run->record, "tags"), "resumedRun", "True");
+    record_settings(ctx, run, job->recipe, description);
+}
+
+void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t step)
+{
+    run->journal = tl_journal_open(ctx, in_run(ctx, run, "metrics.jsonl"), step);
+    if (run->uri && recipe->mlflow.live)
+        run->sender = tl_sender_start(ctx, run->uri, run->folder);
+}
+
+/* A second name for the same bytes. */
+static void link_last(tl_ctx *ctx, const tl_run *run, const char *name)
+{
+    tl_draft *draft = tl_draft_name(ctx, in_run(ctx, run, name));
+    tl_check(ctx, link(tl_run_checkpoint(ctx, run), draft->temporary) == 0,
+             "cannot link %s: %s; choose an output on a file system with hard links", draft->path,
+             strerror(errno));
+    tl_draft_publish(ctx, draft);
+}
+
+static int latest_first(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)b, *(char *const *)a);
+}
+
+void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    int step = tl_json_int(description, "step", 0);
+    const char *name = tl_format(ctx, "step-%06d.safetensors", step);
+    link_last(ctx, run, name);
+    if (tl_json_int(description, "best.step", -1) == step)
+        link_last(ctx, run, "best.safetensors");
+    json_object_set_new(run->record, "step", json_integer(step));
+    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
+    tl_paths kept = tl_glob(ctx, run->folder, "step-[0-9]*[0-9].safetensors");
+    if (kept.count > 0)
+        qsort((void *)kept.items, kept.count, sizeof(char *), latest_first);
+    for (size_t i = 0, earlier = 0; tl_ok(ctx) && i < kept.count; i++)
+        if (strverscmp(tl_path_name(ctx, kept.items[i]), name) <= 0 && ++earlier > (size_t)keep_last)
+            unlink(kept.items[i]);
+    tl_scope_close(ctx, scope);
+}
+
+void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments)
+{
+    if (run->journal)
+        tl_journal_flush(ctx, run->journal, true);
+    tl_checkpoint_save(ctx, tl_run_checkpoint(ctx, run), description, job->model, moments);
+    tl_run_keep(ctx, run, description, job->recipe->train.keep_last);
+}
+
+json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status)
+{
+    tl_status failure = ctx->status;
+    const char *message = failure ? tl_recover(ctx) : NULL;
+    if (run->journal)
+        tl_journal_flush(ctx, run->journal, true);
+    tl_plot_losses(ctx, run->folder, tl_json_int(run->record, "step", 0));
+    set_text(run->record, "status", status);
+    json_object_set_new(run->record, "end_time", json_integer(tl_now_ms()));
+    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
+    if (!tl_ok(ctx) && !failure)
+        failure = TL_FAILED, message = tl_recover(ctx);
+    tl_recover(ctx);
+    json_t *sent = run->sender ? tl_sender_finish(ctx, run->sender, !tl_equal(status, "FINISHED")) : NULL;
+    if (!run->sender && run->uri)
+        tl_note(ctx, "mlflow      nothing was sent; later, run:\n  tl-sync %s",
+                tl_shell_word(ctx, run->folder));
+    if (failure)
+        tl_report(ctx, failure, "%s", message);
+    return sent;
+}

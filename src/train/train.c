@@ -1,0 +1,295 @@
+#include "train/train.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "checkpoint/transfer.h"
+#include "train/loop.h"
+
+static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
+{
+    static const char *const copied[] = {"step", "finished", "loss", "validation", "best", "parent"},
+                             *const statuses[] = {"copied", "remapped", "new", "dropped"};
+    json_t *summary = tl_json_own(ctx, json_pack("{ss ss ss s{}}", "run_id", run->id, "folder", run->folder,
+                                                 "checkpoint", tl_run_checkpoint(ctx, run), "tensors"));
+    for (size_t i = 0; i < TL_COUNT(copied); i++)
+        json_object_set(summary, copied[i], tl_json_at(description, copied[i]));
+    for (size_t i = 0; i < TL_COUNT(statuses); i++)
+        json_object_set_new(
+            tl_json_at(summary, "tensors"), statuses[i],
+            json_integer((json_int_t)tl_account_count(tl_json_at(description, "tensors"), statuses[i])));
+    json_object_set(summary, "mlflow_run_id", tl_json_at(sent, "mlflow_run_id"));
+    json_object_set(summary, "mlflow_url", tl_json_at(sent, "url"));
+    return tl_ok(ctx) ? summary : NULL;
+}
+
+void tl_summary_print(FILE *out, const json_t *summary)
+{
+    tl_ctx ctx = {0};
+    tl_scores_print(out, tl_json_at(summary, "validation"));
+    fprintf(out, "run %s at step %d\ncheckpoint %s\n", tl_json_string(summary, "run_id", ""),
+            tl_json_int(summary, "step", 0), tl_json_string(summary, "checkpoint", ""));
+    if (tl_json_at(summary, "mlflow_url"))
+        fprintf(out, "mlflow %s\n", tl_json_string(summary, "mlflow_url", ""));
+    if (!json_is_true(tl_json_at(summary, "finished")))
+        fprintf(out, "not finished; continue with: tl-train --resume %s\n",
+                tl_shell_word(&ctx, tl_json_string(summary, "folder", "")));
+    tl_ctx_close(&ctx);
+}
+
+/* A resumed run keeps to the samples that it began with, even if its datasets have grown. */
+static void choose_samples(tl_ctx *ctx, tl_training *t)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    const tl_period *train = recipe->split.train, *validate = recipe->split.validate;
+    if (recipe->train.steps == 0 && !train)
+        return;
+    tl_samples all =
+        tl_source_samples(ctx, &t->job->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
+                          train ? NULL : validate, recipe->train.rollout,
+                          train      ? "split.train"
+                          : validate ? "split.train, which is all but split.validate,"
+                                     : "split.train, which is all dates,");
+    const json_t *before = tl_json_at(t->description, "samples");
+    t->samples = (tl_samples){all.times, 0, all.steps};
+    for (size_t i = 0; i < all.count; i++)
+        if ((double)all.times[i] >= tl_json_number(before, "first", -INFINITY) &&
+            (double)all.times[i] <= tl_json_number(before, "last", INFINITY))
+            t->samples.times[t->samples.count++] = all.times[i];
+    if (!tl_require(ctx,
+                    t->samples.count > 0 &&
+                        (!before || (double)t->samples.count == tl_json_number(before, "count", 0)),
+                    "the data now gives %zu samples where the run had %d, so it cannot continue exactly; "
+                    "restore the data, or use tl-fork",
+                    t->samples.count, tl_json_int(before, "count", 0)))
+        return;
+    json_object_set_new(t->description, "samples",
+                        json_pack("{sI sI sI}", "first", (json_int_t)t->samples.times[0], "last",
+                                  (json_int_t)t->samples.times[t->samples.count - 1], "count",
+                                  (json_int_t)t->samples.count));
+}
+
+static void note_plan(tl_ctx *ctx, const tl_training *t)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    const tl_period *train = recipe->split.train, *validate = recipe->split.validate;
+    if (t->samples.count > 0)
+        tl_note(ctx,
+                "training    %d steps of %d from %zu samples, rollout %d, rate %g (%g times that on learned "
+                "rows)",
+                recipe->train.steps, recipe->train.batch, t->samples.count, recipe->train.rollout,
+                recipe->train.lr, t->optimiser->learned_factor);
+    if (train && validate && train->first <= validate->last && validate->first <= train->last)
+        tl_note(ctx, "warning     split.train and split.validate overlap, so the scores will be too good");
+    tl_note(ctx, "run         %s", t->run->folder);
+}
+
+/* All that is checked before anything is written. */
+static void prepare(tl_ctx *ctx, tl_training *t)
+{
+    const tl_job *job = t->job;
+    const char *limit = job->base && !tl_equal(job->recipe->loss.function, "mse")
+                            ? tl_json_string(job->base->description, "cannot_train", NULL)
+                            : NULL;
+    if (limit && job->recipe->train.steps > 0)
+        tl_fail(ctx,
+                "%s: %s, which tlkit cannot reproduce; set loss.function=mse to train with the weighted MSE "
+                "in its place",
+                job->base->path, limit);
+    if (t->step > job->recipe->train.steps)
+        tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it",
+                      job->recipe->train.steps, (long long)t->step);
+    tl_run_choose_server(ctx, t->run, job->recipe);
+    choose_samples(ctx, t);
+    t->validator = tl_validator_new(ctx, job);
+    t->optimiser = tl_optimiser_new(ctx, job->model, job->recipe);
+    bool from_scratch =
+        job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
+    json_object_update_new(t->description,
+                           json_pack("{ss sO ss* ss*}", "run_id", t->run->id, "recipe",
+                                     tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH),
+                                     "cannot_train", limit, "cannot_rebuild", job->layout.cannot_rebuild));
+    tl_job_note(ctx, job);
+}
+
+static void load_weights(tl_ctx *ctx, tl_training *t, bool with_moments, json_t **account)
+{
+    const tl_checkpoint *base = t->job->base;
+    *account = tl_transfer(ctx, base, t->job->model, with_moments ? t->optimiser->moments : NULL);
+    t->optimiser->updates = with_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
+}
+
+static json_t *carry_out(tl_ctx *ctx, tl_training *t)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    tl_run *run = t->run;
+    tl_run_start(ctx, run, t->job->recipe, t->step);
+    bool finished = tl_train_loop(ctx, t);
+    if (!tl_ok(ctx) && t->step == 0 && t->job->purpose != TL_RESUME) {
+        tl_run_end(ctx, run, "FAILED");
+        tl_remove_tree(run->folder);
+        return NULL;
+    }
+    if (!tl_ok(ctx)) {
+        const char *problem = tl_recover(ctx);
+        tl_fail(ctx, "%s. The previous checkpoint is kept: %s, of step %d", problem,
+                tl_run_checkpoint(ctx, run), tl_json_int(run->record, "step", 0));
+    }
+    const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
+    json_t *summary = summarise(ctx, run, t->description, sent);
+    json_object_set_new(summary, "peak_bytes",
+                        json_integer(tl_peak_bytes(ctx, t->job->model->placement.device)));
+    return summary;
+}
+
+/* The parent's own parent is nested in it, up to a limit. */
+static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_found *found)
+{
+    const json_t *description = base->description;
+    const char *id = tl_json_string(description, "run_id", "");
+    json_t *parent = json_pack(
+        "{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
+        found->mlflow_run_id, "path", found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path),
+        "sha256", tl_file_sha256(ctx, base->path), "step", tl_json_int(description, "step", 0), "parent",
+        json_deep_copy(tl_json_at(description, "parent")));
+    json_t *oldest = parent;
+    for (int generation = 1; generation < 32; generation++)
+        oldest = tl_json_at(oldest, "parent");
+    json_object_del(oldest, "parent");
+    tl_check(ctx, parent, "the path %s is not valid UTF-8; rename it", base->path);
+    return parent;
+}
+
+/* `found` is NULL from scratch. */
+static json_t *start(tl_ctx *ctx, tl_purpose purpose, const tl_found *found, const json_t *settings,
+                     const char *command, double started)
+{
+    const tl_checkpoint *base = found ? tl_checkpoint_open(ctx, found->path) : NULL;
+    tl_training t = {.job = tl_job_new(ctx, purpose, base, settings),
+                     .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
+                     .started = started};
+    if (!t.job)
+        return NULL;
+    const tl_recipe *recipe = t.job->recipe;
+    t.run = tl_run_new(ctx, recipe);
+    prepare(ctx, &t);
+    json_t *account = NULL;
+    if (base) {
+        load_weights(ctx, &t, recipe->train.keep_moments, &account);
+        json_object_set_new(t.description, "parent", describe_parent(ctx, base, found));
+    } else {
+        tl_model_initialise(ctx, t.job->model, (uint64_t)recipe->train.seed);
+        account = tl_account_of_new(ctx, t.job->model);
+    }
+    /* Rows that were remapped have further to go than the weights that were copied. */
+    bool remapped = base && tl_account_count(account, "remapped") + tl_account_count(account, "new") > 0;
+    t.optimiser->learned_factor = !isnan(recipe->train.learned_lr_factor) ? recipe->train.learned_lr_factor
+                                  : remapped                              ? 10
+                                                                          : 1;
+    json_object_update_new(t.description, json_pack("{sO sf sI sb}", "tensors", account, "learned_lr_factor",
+                                                    t.optimiser->learned_factor, "optimiser_step",
+                                                    (json_int_t)t.optimiser->updates, "finished",
+                                                    recipe->train.steps == 0 && !t.validator));
+    tl_account_note(ctx, account);
+    tl_catch_stop_signals();
+    tl_run_create(ctx, t.run, t.job, t.description, t.optimiser->updates > 0 ? t.optimiser->moments : NULL,
+                  command);
+    note_plan(ctx, &t);
+    return carry_out(ctx, &t);
+}
+
+json_t *tl_train(tl_ctx *ctx, const json_t *settings, const char *command)
+{
+    return start(ctx, TL_SCRATCH, NULL, settings, command, tl_clock());
+}
+
+json_t *tl_warm_start(tl_ctx *ctx, const char *path, const json_t *settings, const char *command)
+{
+    return start(ctx, TL_WARM_START, &(tl_found){.path = path}, settings, command, tl_clock());
+}
+
+static const char *output_of(const json_t *settings)
+{
+    return tl_json_string(settings, "output", TL_DEFAULT_OUTPUT);
+}
+
+json_t *tl_fork(tl_ctx *ctx, tl_query query, const json_t *settings, const char *command)
+{
+    double started = tl_clock();
+    query.output = output_of(settings);
+    query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
+    tl_found found = tl_find_parent(ctx, query);
+    return tl_ok(ctx) ? start(ctx, TL_FORK, &found, settings, command, started) : NULL;
+}
+
+/* The settings that a run started with may be given again: its "auto" has been settled. */
+static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const json_t *stored)
+{
+    json_t *kept = tl_json_own(ctx, json_object()), *value;
+    const char *key;
+    json_object_foreach((json_t *)settings, key,
+                        value) if (!json_is_string(value) || !tl_json_has(value, "auto") ||
+                                   tl_equal(key, "device")) json_object_set(kept, key, value);
+    const char *change = tl_recipe_change(ctx, kept, stored, TL_FIXED);
+    if (change)
+        tl_fail_usage(ctx,
+                      "%s differs from the run's, and a resumed run continues exactly; leave it out, or "
+                      "start a new run with tl-fork",
+                      change);
+    return kept;
+}
+
+static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_run *run, const char *step)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, tl_find_step(ctx, run->folder, step));
+    if (!checkpoint) {
+        const char *problem = tl_recover(ctx);
+        tl_fail(ctx, "%s. With --step, the run can continue from another of its steps: %s", problem,
+                tl_kept_steps(ctx, run->folder));
+    }
+    tl_check(ctx, tl_json_has(tl_json_at(checkpoint->description, "run_id"), run->id),
+             "%s is of another run; use tl-warmstart on it", checkpoint->path);
+    return tl_ok(ctx) ? checkpoint : NULL;
+}
+
+json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
+{
+    tl_training t = {.started = tl_clock()};
+    query.output = output_of(settings);
+    const char *folder = tl_find_run(ctx, query);
+    t.run = folder ? tl_run_open(ctx, folder) : NULL;
+    const tl_checkpoint *base = open_to_resume(ctx, t.run, query.step);
+    if (!base)
+        return NULL;
+    const json_t *stored = tl_json_at(base->description, "recipe");
+    settings = settings_to_resume(ctx, settings, stored);
+    const tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, ~0U);
+    if (!recipe)
+        return NULL;
+    t.description = tl_json_own(ctx, json_deep_copy(base->description));
+    t.step = tl_json_int(t.description, "step", 0);
+    bool finished =
+        t.step == recipe->train.steps && json_is_true(tl_json_at(t.description, "finished")) && !query.step;
+    if (finished && tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED")) {
+        tl_note(ctx, "run %s has finished already", t.run->id);
+        return summarise(ctx, t.run, t.description, NULL);
+    }
+    json_object_set_new(t.description, "finished", json_boolean(finished));
+    t.job = tl_job_new(ctx, TL_RESUME, base, settings);
+    if (!t.job)
+        return NULL;
+    t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
+    prepare(ctx, &t);
+    json_t *account;
+    load_weights(ctx, &t, tl_json_int(t.description, "optimiser_step", 0) > 0, &account);
+    t.optimiser->learned_factor = tl_json_number(t.description, "learned_lr_factor", 1);
+    tl_catch_stop_signals();
+    tl_run_continue(ctx, t.run, t.job, t.description);
+    /* A kill may have come between the checkpoint and its other names. */
+    if (!query.step)
+        tl_run_keep(ctx, t.run, t.description, recipe->train.keep_last);
+    note_plan(ctx, &t);
+    return carry_out(ctx, &t);
+}

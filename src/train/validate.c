@@ -1,0 +1,156 @@
+#include "train/validate.h"
+
+#include "base/ops.h"
+#include "data/loader.h"
+#include "graph/area.h"
+#include "model/rollout.h"
+#include "track/plot.h"
+
+enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
+enum { MODEL, PERSISTENCE, PRESENT, SUMS };
+
+tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
+{
+    const tl_recipe *recipe = job->recipe;
+    if (!tl_ok(ctx) || !recipe->split.validate)
+        return NULL;
+    tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
+    int steps = recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
+    tl_samples samples =
+        tl_source_samples(ctx, &job->source, *recipe->split.validate, NULL, steps, "split.validate");
+    size_t wanted = (size_t)recipe->train.validate_samples;
+    if (wanted > 0 && wanted < samples.count) {
+        for (size_t i = 0; i < wanted; i++)
+            samples.times[i] = samples.times[i * samples.count / wanted];
+        samples.count = wanted;
+    }
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_graph *graph = job->model->graph;
+    size_t count = graph->points.count;
+    const double *cells = tl_grid_areas(ctx, job->layout.grid);
+    float *areas = TL_NEW(ctx, float, AREAS *count);
+    for (size_t i = 0; i < count; i++) {
+        areas[(i < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[i];
+        areas[AS_IN_LOSS * count + i] = graph->weights[i];
+    }
+    tl_tensor weights =
+        tl_from_floats(ctx, areas, job->model->placement.device, TL_SHAPE(AREAS, (int64_t)count));
+    *validator = (tl_validator){job, samples, tl_scope_return(ctx, scope, weights)};
+    return tl_ok(ctx) ? validator : NULL;
+}
+
+/* sums: [lead, SUMS, AREAS, output] */
+static void add_forecast(tl_ctx *ctx, const tl_validator *validator, tl_tensor states, double *sums)
+{
+    const tl_model *model = validator->job->model;
+    size_t size = (size_t)AREAS * (size_t)model->spec->variables.n_outputs;
+    tl_tensor start = tl_outputs_of(ctx, model, tl_state_at(ctx, model, states, 0));
+    tl_scope step = tl_scope_open(ctx);
+    tl_tensor history = tl_history(ctx, model, states);
+    for (int lead = 1; tl_ok(ctx) && lead <= validator->samples.steps; lead++) {
+        tl_tensor forecast = tl_model_step(ctx, model, history),
+                  state = tl_state_at(ctx, model, states, lead);
+        tl_tensor target = tl_outputs_of(ctx, model, state);
+        tl_tensor terms[SUMS] = {tl_squared_error(ctx, forecast, target),
+                                 tl_squared_error(ctx, start, target),
+                                 tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
+        for (int s = 0; s < SUMS; s++, sums += size) {
+            const float *weighted = tl_read(ctx, TL_OP("mm", TL_T(validator->areas), TL_T(terms[s])));
+            for (size_t i = 0; weighted && i < size; i++)
+                sums[i] += weighted[i];
+        }
+        history = tl_scope_return(ctx, step, tl_advance(ctx, model, history, forecast, state));
+    }
+}
+
+/* Keys follow Anemoi's: val_<dataset>_<metric>_metric/<dataset>/<variable>/<lead>. Its dataset is named
+ * "data". */
+static void log_score(tl_ctx *ctx, tl_journal *journal, int64_t step, const char *dataset, const char *metric,
+                      const char *variable, int lead, double value)
+{
+    tl_journal_log(ctx, journal,
+                   tl_format(ctx, "val_%s_%s_metric/%s/%s/%d", dataset, metric, dataset, variable, lead),
+                   step, value);
+}
+
+static json_t *report(tl_ctx *ctx, const tl_validator *validator, const double *sums, tl_journal *journal,
+                      int64_t step)
+{
+    const tl_spec *spec = validator->job->model->spec;
+    const char *domain = validator->job->recipe->domain.name;
+    size_t n_outputs = (size_t)spec->variables.n_outputs, size = AREAS * n_outputs;
+    json_t *scores = json_array();
+    double loss = 0;
+    for (int lead = 1; lead <= validator->samples.steps; lead++, sums += SUMS * size) {
+        for (size_t i = domain ? 0 : n_outputs; i < size; i++) {
+            const tl_variable *variable =
+                &spec->variables.items[(size_t)spec->variables.n_forcings + i % n_outputs];
+            double unit = 1 / (sums[PRESENT * size + i] * variable->mul * variable->mul),
+                   mse = sums[MODEL * size + i] * unit;
+            bool inside = i / n_outputs == INSIDE;
+            if (i / n_outputs == AS_IN_LOSS) {
+                loss += sums[MODEL * size + i] * variable->loss_weight;
+                log_score(ctx, journal, step, "data", "mse", variable->name, lead, mse);
+                continue;
+            }
+            log_score(ctx, journal, step, domain ? domain : "global",
+                      domain && !inside ? "rmse_outside" : "rmse", variable->name, lead, sqrt(mse));
+            json_array_append_new(scores, json_pack("{ss ss sf so so}", "area",
+                                                    inside   ? domain
+                                                    : domain ? "outside"
+                                                             : "global",
+                                                    "variable", variable->name, "lead_hours",
+                                                    (double)(lead * spec->timestep) / 3600, "rmse",
+                                                    tl_json_real(sqrt(mse)), "persistence",
+                                                    tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
+        }
+    }
+    loss /= (double)(n_outputs * validator->samples.count) * validator->samples.steps;
+    tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, step, loss);
+    tl_check(ctx, isfinite(loss), "the validation loss is not finite at step %lld; lower train.lr",
+             (long long)step);
+    return json_pack("{sI so sI so}", "step", (json_int_t)step, "loss", tl_json_real(loss), "forecasts",
+                     (json_int_t)validator->samples.count, "scores", scores);
+}
+
+json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
+                    bool (*interrupted)(void))
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_no_gradients(ctx);
+    const tl_model *model = validator->job->model;
+    tl_samples samples = validator->samples;
+    double *sums =
+        TL_NEW(ctx, double, (size_t)samples.steps * SUMS * AREAS * (size_t)model->spec->variables.n_outputs);
+    tl_loader *loader = tl_loader_start(ctx, &validator->job->source,
+                                        (tl_draws){.samples = samples, .end = (int64_t)samples.count});
+    size_t done = 0;
+    for (int64_t time; tl_ok(ctx) && done < samples.count && !interrupted(); done++) {
+        tl_scope sample = tl_scope_open(ctx);
+        add_forecast(ctx, validator, tl_loader_next(ctx, loader, 1, model->placement.device, &time), sums);
+        tl_scope_close(ctx, sample);
+    }
+    json_t *result = tl_ok(ctx) && done == samples.count ? report(ctx, validator, sums, journal, step) : NULL;
+    tl_scope_close(ctx, scope);
+    return tl_json_own(ctx, result);
+}
+
+void tl_scores_print(FILE *out, const json_t *validation)
+{
+    const json_t *scores = tl_json_at(validation, "scores");
+    size_t count = json_array_size(scores);
+    if (count == 0)
+        return;
+    double first = tl_json_number(json_array_get(scores, 0), "lead_hours", 0),
+           last = tl_json_number(json_array_get(scores, count - 1), "lead_hours", 0);
+    fprintf(out, "RMSE over %d forecasts\n  %-12s %-12s %7s %12s %12s\n",
+            tl_json_int(validation, "forecasts", 0), "area", "variable", "lead", "model", "persistence");
+    for (size_t i = 0; i < count; i++) {
+        const json_t *score = json_array_get(scores, i);
+        double lead = tl_json_number(score, "lead_hours", 0);
+        if (lead == first || lead == last)
+            fprintf(out, "  %-12s %-12s %+5g h %12.4g %12.4g\n", tl_json_string(score, "area", ""),
+                    tl_json_string(score, "variable", ""), lead, tl_json_number(score, "rmse", NAN),
+                    tl_json_number(score, "persistence", NAN));
+    }
+}

@@ -1,0 +1,20 @@
+/* validate.h: scores of each variable and lead time, inside and outside the region, beside persistence. */
+#pragma once
+#include "track/journal.h"
+#include "train/job.h"
+
+typedef struct {
+    const tl_job *job;
+    tl_samples samples;
+    tl_tensor areas; /* [area, point]: inside, outside, and the weights of the loss */
+} tl_validator;
+
+/* NULL if the recipe has no split.validate. */
+tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job);
+/* Returns "loss", "forecasts" and "scores", a list with "area", "variable", "lead_hours", "rmse" and
+ * "persistence" in physical units; and logs them under `step`. NULL if `interrupted` became true on the way.
+ */
+json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
+                    bool (*interrupted)(void));
+/* The first and the last lead time, as a table. */
+void tl_scores_print(FILE *out, const json_t *validation);

@@ -1,0 +1,16 @@
+# What the tests of the commands run beside tlkit. `make test` installs it into .test/.
+channels:
+  - conda-forge
+dependencies:
+  - python >=3.12,<3.14
+  - pytest
+  - pytest-xdist
+  - numpy
+  - netcdf4
+  - zarr >=2.18,<3
+  - safetensors
+  - pyyaml
+  - mlflow >=3.10,<4
+  - flask-wtf
+  - postgresql >=16
+  - psycopg2

@@ -1,0 +1,144 @@
+#include "cli.h"
+
+#include "base/text.h"
+#include "shim.h"
+#include "train/recipe.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+
+enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, OPTIONS };
+
+static const tl_option *option_at(const tl_command *command, int index)
+{
+    static const tl_option common[] = {{"help", NULL, "show this"},
+                                       {"version", NULL, "show the version"},
+                                       {"json", NULL, "print one JSON object"}};
+    return index < TL_MAX_OPTIONS ? &command->options[index] : &common[index - TL_MAX_OPTIONS];
+}
+
+static void print_help(tl_ctx *ctx, const tl_command *command)
+{
+    printf("usage: %s %s\n\n%s\n\noptions:\n", command->name, command->usage, command->summary);
+    for (int i = 0; i < OPTIONS; i++) {
+        const tl_option *option = option_at(command, i);
+        if (option->name)
+            printf("  %-20s %s\n",
+                   tl_format(ctx, "--%s %s", option->name, option->value ? option->value : ""), option->help);
+    }
+    if (command->has_settings) {
+        puts("\nSETTINGS is an optional recipe file, then key=value. What they omit comes from the "
+             "checkpoint, then from these defaults:");
+        tl_recipe_help(stdout);
+    }
+}
+
+static int find_option(tl_ctx *ctx, const tl_command *command, const char *word)
+{
+    const char *start = word + strspn(word, "-"),
+               *name =
+                   tl_equal(word, "-h") ? "help" : tl_format(ctx, "%.*s", (int)strcspn(start, "="), start);
+    int nearest = HELP, least = INT_MAX;
+    for (int i = 0; i < OPTIONS; i++) {
+        int distance =
+            option_at(command, i)->name ? tl_edit_distance(name, option_at(command, i)->name) : INT_MAX;
+        nearest = distance < least ? i : nearest;
+        least = TL_MIN(distance, least);
+    }
+    if (least > 0)
+        tl_fail_usage(ctx, "unknown option --%.100s; %s --%s%s", name, least < 4 ? "did you mean" : "see",
+                      least < 4 ? option_at(command, nearest)->name : "help", least < 4 ? "?" : "");
+    return least > 0 ? -1 : nearest;
+}
+
+/* Goes on after an error, so that --json counts wherever it stands. */
+static tl_arguments parse(tl_ctx *ctx, const tl_command *command, int argc, char **argv,
+                          const char *values[OPTIONS])
+{
+    const char **words = TL_NEW(ctx, const char *, (size_t)argc);
+    tl_arguments arguments = {.words = words, .command = command->name};
+    for (int i = 1; i < argc; i++)
+        arguments.command = tl_format(ctx, "%.5000s %s", arguments.command,
+                                      tl_shell_word(ctx, tl_scrub(tl_format(ctx, "%s", argv[i]))));
+    bool only_words = false;
+    for (int i = 1; i < argc; i++) {
+        if (only_words || argv[i][0] != '-') {
+            words[arguments.n_words++] = argv[i];
+            continue;
+        }
+        only_words = tl_equal(argv[i], "--");
+        int index = only_words ? -1 : find_option(ctx, command, argv[i]);
+        if (index < 0)
+            continue;
+        const tl_option *option = option_at(command, index);
+        const char *joined = strchr(argv[i], '=');
+        bool follows = option->value && !joined && i + 1 < argc && !tl_after(argv[i + 1], "--");
+        values[index] = joined ? joined + 1 : follows ? argv[++i] : "";
+        if (option->value ? !*values[index] : joined != NULL)
+            tl_fail_usage(ctx, "--%s takes %s", option->name, option->value ? option->value : "no value");
+    }
+    memcpy((void *)arguments.options, (const void *)values, sizeof arguments.options);
+    if (arguments.n_words < command->least_words)
+        tl_fail_usage(ctx, "usage: %s %s; --help says more", command->name, command->usage);
+    return arguments;
+}
+
+int tl_whole_option(tl_ctx *ctx, const char *name, const char *text, int low, int high, int otherwise)
+{
+    char *end = "";
+    long value = text ? strtol(text, &end, 10) : otherwise;
+    if (*end || value < low || value > high)
+        tl_fail_usage(ctx, "--%s is '%s'; give a whole number from %d to %d", name, text ? text : "", low,
+                      high);
+    return tl_ok(ctx) ? (int)value : otherwise;
+}
+
+const char *tl_step_option(tl_ctx *ctx, const char *text)
+{
+    if (text && !tl_among(text, "best last"))
+        tl_whole_option(ctx, "step", text, 0, INT_MAX, 0);
+    return text && tl_equal(text, "last") ? NULL : text;
+}
+
+static void print_json(const json_t *result)
+{
+    json_dumpf(result, stdout, JSON_REAL_PRECISION(15));
+    putchar('\n');
+}
+
+int tl_main(const tl_command *command, int argc, char **argv)
+{
+    /* A closed pipe or a limit on file size is then an error that can be reported, and training goes on
+     * without its log. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    tl_ctx context = {.log = stderr}, *ctx = &context;
+    const char *values[OPTIONS] = {0};
+    tl_arguments arguments = parse(ctx, command, argc, argv, values);
+    if (values[HELP] || values[VERSION]) {
+        tl_recover(ctx);
+        if (values[HELP])
+            print_help(ctx, command);
+        else if (values[JSON])
+            print_json(
+                tl_json_own(ctx, json_pack("{ss ss}", "version", TL_VERSION, "libtorch", ts_version())));
+        else
+            printf("%s (tlkit) %s, libtorch %s\n", command->name, TL_VERSION, ts_version());
+    } else {
+        json_t *result = tl_ok(ctx) ? command->run(ctx, &arguments) : NULL;
+        if (!tl_ok(ctx)) {
+            fprintf(stderr, "%s: %s\n", command->name, ctx->message);
+            json_t *message = json_string(ctx->message);
+            result = result ? result : tl_json_own(ctx, json_object());
+            json_object_set_new(result, "error", message ? message : json_string("see the standard error"));
+        }
+        if (values[JSON])
+            print_json(result);
+        else if (tl_ok(ctx))
+            command->print(stdout, result);
+    }
+    tl_status status = ctx->status;
+    tl_ctx_close(ctx);
+    return (int)(fflush(stdout) != 0 && status == TL_OK ? TL_FAILED : status);
+}

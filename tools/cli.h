@@ -1,0 +1,33 @@
+/* cli.h: what all commands share: options, --help, --version, --json, the error message and the exit status.
+ */
+#pragma once
+#include "base/json.h"
+
+enum { TL_MAX_OPTIONS = 8 };
+
+typedef struct {
+    const char *name, *value; /* value: its name in the help, or NULL for a flag */
+    const char *help;
+} tl_option;
+
+typedef struct {
+    const char *const *words; /* what is no option */
+    size_t n_words;
+    const char *options[TL_MAX_OPTIONS]; /* in the order of the command's table; NULL if not given */
+    const char *command;                 /* the whole line, without secrets */
+} tl_arguments;
+
+typedef struct {
+    const char *name, *usage, *summary;
+    tl_option options[TL_MAX_OPTIONS];
+    size_t least_words;
+    bool has_settings;
+    json_t *(*run)(tl_ctx *ctx, const tl_arguments *arguments);
+    void (*print)(FILE *out, const json_t *result); /* without --json */
+} tl_command;
+
+int tl_main(const tl_command *command, int argc, char **argv);
+/* `otherwise` if the text is NULL. */
+int tl_whole_option(tl_ctx *ctx, const char *name, const char *text, int low, int high, int otherwise);
+/* A --step: NULL for the last, "best", or digits. */
+const char *tl_step_option(tl_ctx *ctx, const char *text);

@@ -1,0 +1,34 @@
+#include "cli.h"
+#include "train/settings.h"
+#include "train/train.h"
+
+enum { RUN_ID, STEP, SEARCH };
+
+static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    tl_query query = {.id = arguments->options[RUN_ID],
+                      .step = tl_step_option(ctx, arguments->options[STEP]),
+                      .search = arguments->options[SEARCH]};
+    if (!query.id)
+        tl_fail_usage(ctx, "--run-id is missing; to start from a file, use tl-warmstart");
+    const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
+    return tl_ok(ctx) ? tl_fork(ctx, query, settings, arguments->command) : NULL;
+}
+
+int main(int argc, char **argv)
+{
+    static const tl_command command = {
+        .name = "tl-fork",
+        .usage = "--run-id ID SETTINGS",
+        .summary = "Starts a new run from the weights and the recipe of another, found on disk or on the "
+                   "MLflow server.\n"
+                   "train.keep_moments=true takes over its optimiser too.",
+        .options = {[RUN_ID] = {"run-id", "ID", "the id in tlkit, MLflow or Anemoi, or a start of it"},
+                    [STEP] = {"step", "N", "an earlier step, or 'best'"},
+                    [SEARCH] = {"search", "FOLDER", "look here before output and the working directory"}},
+        .has_settings = true,
+        .run = run,
+        .print = tl_summary_print,
+    };
+    return tl_main(&command, argc, argv);
+}

@@ -1,0 +1,30 @@
+#include "cli.h"
+#include "train/settings.h"
+#include "train/train.h"
+
+enum { RESUME, STEP };
+
+static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    tl_query query = {.id = arguments->options[RESUME],
+                      .step = tl_step_option(ctx, arguments->options[STEP])};
+    if (query.step && !query.id)
+        tl_fail_usage(ctx, "--step goes with --resume; for the length of a run, set train.steps");
+    const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
+    return query.id ? tl_resume(ctx, query, settings) : tl_train(ctx, settings, arguments->command);
+}
+
+int main(int argc, char **argv)
+{
+    static const tl_command command = {
+        .name = "tl-train",
+        .usage = "[--resume ID] SETTINGS",
+        .summary = "Trains a model from scratch, or continues a run exactly.",
+        .options = {[RESUME] = {"resume", "ID", "the run's id, a start of it, or its folder"},
+                    [STEP] = {"step", "N", "resume from this kept step, or from 'best'"}},
+        .has_settings = true,
+        .run = run,
+        .print = tl_summary_print,
+    };
+    return tl_main(&command, argc, argv);
+}

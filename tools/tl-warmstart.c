@@ -1,0 +1,24 @@
+#include "cli.h"
+#include "train/settings.h"
+#include "train/train.h"
+
+static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
+    return tl_warm_start(ctx, arguments->words[0], settings, arguments->command);
+}
+
+int main(int argc, char **argv)
+{
+    static const tl_command command = {
+        .name = "tl-warmstart",
+        .usage = "CKPT SETTINGS",
+        .summary = "Fine-tunes the weights of an Anemoi or tlkit checkpoint in a new run, with a new "
+                   "optimiser and schedule.",
+        .least_words = 1,
+        .has_settings = true,
+        .run = run,
+        .print = tl_summary_print,
+    };
+    return tl_main(&command, argc, argv);
+}
