@@ -87,10 +87,12 @@ char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
         return tl_format(ctx, "%s%s", home, path + 1);
     if (path[0] == '/')
         return tl_format(ctx, "%s", path);
-    if (!folder)
-        folder = tl_own(ctx, getcwd(NULL, 0), free);
-    tl_check(ctx, folder, "cannot find the working directory: %s", strerror(errno));
-    return tl_format(ctx, "%s/%s", folder ? folder : ".", path);
+    char *real = tl_own(ctx, realpath(folder ? folder : ".", NULL), free);
+    if (!tl_require(ctx, real, "cannot find the folder of %s: %s", path, strerror(errno)))
+        return tl_format(ctx, "%s", path);
+    for (; strncmp(path, "../", 3) == 0; path += 3)
+        real = dirname(real);
+    return tl_format(ctx, "%s/%s", real[1] ? real : "", path);
 }
 
 char *tl_path_parent(tl_ctx *ctx, const char *path)

@@ -166,6 +166,10 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
     if (!tl_ok(ctx))
         return NULL;
     tl_match match = match_nodes(ctx, graph, base);
+    /* The model sees the longitude of a node at a pole, which could be any. */
+    for (size_t n = 0; base && n < graph->mesh.count; n++)
+        if (match.in_base[TL_MESH][n] >= 0)
+            graph->mesh.radians[2 * n + 1] = base->mesh.radians[2 * (size_t)match.in_base[TL_MESH][n] + 1];
     double reach = settings->encoder_cutoff > 0
                        ? settings->encoder_cutoff * tl_largest_spacing(ctx, &graph->mesh)
                        : INFINITY;

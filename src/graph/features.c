@@ -12,10 +12,11 @@ static shape shape_of(const tl_graph *graph, tl_set stage, size_t e, bool quarte
     const tl_edges *edges = &graph->edges[stage];
     tl_vec source = tl_sources(graph, stage)->places[edges->source[e]],
            target = tl_targets(graph, stage)->places[edges->target[e]];
-    tl_vec step = tl_along(source, -1, target);
-    bool south_pole = target.z < -1 + 1e-8;
-    double lift = south_pole ? 0 : (step.z + tl_dot(step, target)) / (1 + target.z);
-    double p = step.x - lift * target.x, q = south_pole ? -step.y : step.y - lift * target.y;
+    /* By its stored longitude, which alone says which way is east at a pole. */
+    double longitude = tl_targets(graph, stage)->radians[2 * (size_t)edges->target[e] + 1];
+    tl_vec east = {-sin(longitude), cos(longitude), 0}, step = tl_along(source, -1, target);
+    double eastward = tl_dot(step, east), northward = tl_dot(step, tl_cross(target, east));
+    double p = eastward * east.x - northward * east.y, q = eastward * east.y + northward * east.x;
     double arc = tl_arc(source, target), size = arc > TL_SAME_PLACE ? 1 / hypot(p, q) : 0;
     size = isfinite(size) ? size : 0;
     return (shape){arc,

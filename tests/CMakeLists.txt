@@ -1,0 +1,22 @@
+find_path(cmocka_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(cmocka_LIBRARY cmocka REQUIRED)
+add_tlkit(tlkit_sanitized bin-sanitized -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+
+file(GLOB suites CONFIGURE_DEPENDS unit/test_*.c)
+foreach(library tlkit tlkit_sanitized)
+  add_library(${library}_support STATIC unit/support.c)
+  target_include_directories(${library}_support SYSTEM PUBLIC ${cmocka_INCLUDE_DIR})
+  target_link_libraries(${library}_support PUBLIC ${library} ${cmocka_LIBRARY})
+  foreach(source ${suites})
+    get_filename_component(suite ${source} NAME_WE)
+    add_executable(${library}_${suite} ${source})
+    target_link_libraries(${library}_${suite} PRIVATE ${library}_support)
+    add_test(NAME ${library}_${suite} COMMAND ${library}_${suite} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${library}_${suite} PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive")
+  endforeach()
+endforeach()
+
+# Compiled here only for the warnings and the linter; `make fuzz` links them with libFuzzer.
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
+add_library(fuzzers OBJECT ${fuzzers})
+target_link_libraries(fuzzers PRIVATE dependencies)

@@ -1,0 +1,16 @@
+# A project of its own, since libFuzzer needs clang. It links the shim of the main build.
+cmake_minimum_required(VERSION 3.25)
+project(tlkit_fuzz C)
+set(root ${PROJECT_SOURCE_DIR}/../..)
+include(${root}/dependencies.cmake)
+find_library(shim tlshim PATHS ${PROJECT_BINARY_DIR}/../lib REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS ${root}/src/*/*.c)
+list(FILTER sources EXCLUDE REGEX "kernels/cpu.c")
+add_library(library STATIC ${sources})
+add_executable(fuzz fuzz.c)
+target_include_directories(library PUBLIC ${root}/shim)
+target_compile_options(library PUBLIC -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined -Wl,--allow-shlib-undefined)
+target_link_libraries(library PUBLIC dependencies ${shim})
+target_link_libraries(fuzz PRIVATE library)

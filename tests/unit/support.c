@@ -1,0 +1,168 @@
+#include "support.h"
+
+#include "base/file.h"
+#include "train/settings.h"
+
+#include <stdlib.h>
+#include <zip.h>
+
+static tl_ctx context;
+tl_ctx *ctx = &context;
+static char folder[4096];
+
+int open_context(void **state)
+{
+    (void)state;
+    context = (tl_ctx){0};
+    folder[0] = '\0';
+    return 0;
+}
+
+int close_context(void **state)
+{
+    (void)state;
+    tl_ctx_close(ctx);
+    if (*folder)
+        tl_remove_tree(folder);
+    assert_ok();
+    assert_int_equal(ts_live_tensors(), 0);
+    return 0;
+}
+
+void assert_ok(void)
+{
+    if (!tl_ok(ctx))
+        fail_msg("%s", ctx->message);
+}
+
+void assert_error(const char *text)
+{
+    if (tl_ok(ctx) || !strstr(ctx->message, text))
+        fail_msg("expected an error with '%s', and got '%s'", text, tl_ok(ctx) ? "none" : ctx->message);
+    tl_recover(ctx);
+}
+
+static const char *setting(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value ? value : otherwise;
+}
+
+const char *device_name(void)
+{
+    return setting("TL_TEST_DEVICE", "cpu");
+}
+
+ts_device test_device(void)
+{
+    return tl_place(ctx, device_name(), "fp32", 0).device;
+}
+
+const char *shared(const char *path)
+{
+    const char *root = setting("TL_TEST_DATA", "../shared");
+    if (!tl_is_folder(root))
+        skip();
+    return tl_format(ctx, "%s/%s", root, path);
+}
+
+const char *temporary(const char *name)
+{
+    if (!*folder) {
+        snprintf(folder, sizeof folder, "%s/tlkit-test-XXXXXX", setting("TMPDIR", "/tmp"));
+        assert_non_null(mkdtemp(folder));
+    }
+    return tl_format(ctx, "%s/%s", folder, name);
+}
+
+array read_npz(const char *path, const char *name)
+{
+    zip_t *zip = zip_open(path, ZIP_RDONLY, NULL);
+    assert_non_null(zip);
+    zip_stat_t status;
+    array result = {0};
+    if (zip_stat(zip, tl_format(ctx, "%s.npy", name), 0, &status) == 0) {
+        char *bytes = TL_NEW(ctx, char, status.size + 1);
+        zip_file_t *entry = zip_fopen_index(zip, status.index, 0);
+        assert_int_equal(zip_fread(entry, bytes, status.size), status.size);
+        zip_fclose(entry);
+        size_t start = 10 + (size_t)(unsigned char)bytes[8];
+        const char *header = tl_format(ctx, "%.*s", (int)start - 10, bytes + 10);
+        assert_non_null(strstr(header, "'fortran_order': False"));
+        static const char *const types[] = {
+            [TL_U8] = "|b1", [TL_I32] = "<i4", [TL_I64] = "<i8", [TL_F32] = "<f4", [TL_F64] = "<f8"};
+        tl_number_type type = TL_U8;
+        while (type < TL_F64 && !(types[type] && strstr(header, types[type])))
+            type++;
+        result.count = (status.size - start) / tl_number_size(type);
+        result.values = TL_NEW(ctx, double, result.count);
+        for (size_t i = 0; i < result.count; i++)
+            result.values[i] = tl_number_at(bytes + start, type, i);
+    }
+    zip_discard(zip);
+    return result;
+}
+
+/* NaN counts as infinite. */
+static double worse(double so_far, double difference)
+{
+    return isnan(difference) ? INFINITY : fmax(so_far, fabs(difference));
+}
+
+double largest_difference(const float *found, const double *expected, size_t count)
+{
+    assert_ok();
+    assert_true(count > 0);
+    double largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = worse(largest, found[i] - expected[i]);
+    return largest;
+}
+
+double largest_size(array values)
+{
+    double largest = 0;
+    for (size_t i = 0; i < values.count; i++)
+        largest = worse(largest, values.values[i]);
+    return largest;
+}
+
+double relative_error(tl_tensor found, tl_tensor expected, double floor)
+{
+    const float *a = tl_read(ctx, found), *b = tl_read(ctx, expected);
+    int64_t count = tl_info(ctx, expected).count;
+    assert_ok();
+    assert_int_equal(tl_info(ctx, found).count, count);
+    double difference = 0, size = floor;
+    for (int64_t i = 0; i < count; i++) {
+        difference = worse(difference, a[i] - b[i]);
+        size = fmax(size, fabsf(b[i]));
+    }
+    return difference / size;
+}
+
+tl_tensor random_leaf(tl_random *random, ts_device device, tl_shape shape, double size)
+{
+    size_t count = 1;
+    for (int d = 0; d < shape.rank; d++)
+        count *= (size_t)shape.sizes[d];
+    float *values = TL_NEW(ctx, float, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)tl_random_uniform(random, -size, size);
+    tl_tensor leaf = tl_from_floats(ctx, values, device, shape);
+    tl_require_gradient(ctx, leaf);
+    return leaf;
+}
+
+tl_job *open_job(tl_purpose purpose, const char *checkpoint, const char *settings)
+{
+    const char *words[32];
+    size_t count = 0;
+    char *text = tl_format(ctx, "device=%s %s", device_name(), settings), *rest;
+    for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        words[count++] = word;
+    tl_job *job = tl_job_new(ctx, purpose, checkpoint ? tl_checkpoint_open(ctx, checkpoint) : NULL,
+                             tl_settings_read(ctx, words, count));
+    assert_ok();
+    return job;
+}

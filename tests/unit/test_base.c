@@ -1,0 +1,202 @@
+/* Scopes, the shim, and the small parsers. */
+#include "support.h"
+
+#include "base/file.h"
+#include "checkpoint/pickle.h"
+#include "data/harmonics.h"
+#include "track/http.h"
+#include "track/journal.h"
+#include "train/optimiser.h"
+
+static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
+{
+    (void)state;
+    tl_scope scope = tl_scope_labelled(ctx, "layer 3");
+    tl_tensor x = tl_zeros(ctx, test_device(), TL_SHAPE(2, 3));
+    assert_false(tl_defined(TL_OP("mm", TL_T(x), TL_T(x))));
+    assert_false(tl_defined(tl_add(ctx, x, x)));
+    tl_scope_close(ctx, scope);
+    assert_error("layer 3: mm: ");
+    TL_OP("no_such_operator", TL_I(1));
+    assert_error("no_such_operator");
+    tl_add(ctx, x, x);
+    assert_error("after its scope had closed");
+}
+
+static tl_tensor double_it(tl_ctx *context, const void *options, const tl_tensor *inputs, tl_tensor *saved)
+{
+    (void)options;
+    saved[0] = inputs[0];
+    return tl_scale(context, inputs[0], 2);
+}
+
+static void give_up(tl_ctx *context, const void *options, const tl_tensor *saved, tl_tensor gradient,
+                    const bool *wanted, tl_tensor *gradients)
+{
+    (void)options, (void)saved, (void)wanted;
+    gradients[0] = tl_scale(context, gradient, 2);
+    tl_fail(context, "no further");
+}
+
+static void an_error_in_backward_comes_out_and_leaks_nothing(void **state)
+{
+    (void)state;
+    static const tl_fused_op op = {"twice", double_it, give_up};
+    tl_random random = tl_random_stream(0, 0);
+    tl_tensor inputs[TS_MAX_TENSORS] = {random_leaf(&random, test_device(), TL_SHAPE(4), 1)};
+    tl_backward(ctx, TL_OP("sum", TL_T(tl_apply(ctx, &op, "", 1, inputs))));
+    assert_error("twice: no further");
+}
+
+static void dates_are_read_in_their_usual_spellings(void **state)
+{
+    (void)state;
+    static const char *const six[] = {"2024-03-01T06", "2024-03-01 06:00", "2024-03-01t06:00:00Z",
+                                      "2024030106",    "2024/3/1 6:00",    "2024-03-01T07:00+01:00"};
+    static const char *const wrong[] = {
+        "01/03/2024", "2023-02-29", "2024-13-01", "240301", "2024-03-01T25", "yesterday", ""};
+    tl_period period;
+    for (size_t i = 0; i < TL_COUNT(six); i++)
+        assert_true(tl_date_parse(six[i], &period) && period.first == 1709272800 &&
+                    period.last == period.first);
+    for (size_t i = 0; i < TL_COUNT(wrong); i++)
+        assert_false(tl_date_parse(wrong[i], &period));
+    assert_true(tl_date_parse("2024-02", &period));
+    assert_string_equal(tl_date_label(period.last).text, "2024-02-29T23:59:59");
+    tl_random random = tl_random_stream(2, 0);
+    for (int trial = 0; trial < 1000; trial++) {
+        int64_t time = (int64_t)tl_random_uniform(&random, -3e9, 5e9);
+        assert_true(tl_date_parse(tl_date_label(time).text, &period) && period.first == time);
+    }
+}
+
+#define UNPICKLE(bytes) tl_unpickle(ctx, bytes, sizeof(bytes) - 1)
+
+static void pickles_are_read_as_data(void **state)
+{
+    (void)state;
+    /* {"seed": 2**31, "less": -129, "rate": 0.5, "call": os.system("exit")} */
+    const tl_py *root = UNPICKLE(
+        "\x80\x02}("
+        "X\4\0\0\0seed\x8a\5\0\0\0\x80\0X\4\0\0\0less\x8a\2\x7f\xffX\4\0\0\0rateG\x3f\xe0\0\0\0\0\0\0"
+        "X\4\0\0\0callcos\nsystem\nX\4\0\0\0exit\x85Ru.");
+    assert_string_equal(tl_json_text(ctx, tl_py_json(ctx, root), JSON_COMPACT),
+                        "{\"seed\":2147483648,\"less\":-129,\"rate\":0.5,\"call\":\"<system>\"}");
+    const tl_py *cycle = UNPICKLE("]q\0h\0a.");
+    assert_ptr_equal(tl_py_item(cycle, 0), cycle);
+    tl_py_json(ctx, cycle);
+    assert_error("nested over");
+    UNPICKLE("\x80\x02X\xff\xff\xff\x7f.");
+    assert_error("damaged");
+    UNPICKLE("]h\5a.");
+    assert_error("damaged");
+}
+
+static void half_precision_is_decoded(void **state)
+{
+    (void)state;
+    const uint16_t halves[] = {0x3c00, 0xc500, 0x0001, 0x7bff, 0x7c00, 0xbfc0};
+    const double expected[] = {1, -5, 0x1p-24, 65504, INFINITY};
+    for (size_t i = 0; i < TL_COUNT(expected); i++)
+        assert_true(tl_number_at(halves, TL_F16, i) == expected[i]);
+    assert_true(tl_number_at(halves, TL_BF16, 5) == -1.5);
+}
+
+static void a_draft_that_fails_leaves_the_old_file_alone(void **state)
+{
+    (void)state;
+    const char *path = temporary("file");
+    tl_file_write(ctx, path, "old", 3);
+    tl_scope scope = tl_scope_open(ctx);
+    tl_draft *draft = tl_draft_open(ctx, path);
+    tl_draft_write(ctx, draft, "new", 3);
+    tl_fail(ctx, "midway");
+    tl_draft_publish(ctx, draft);
+    tl_scope_close(ctx, scope);
+    assert_error("midway");
+    size_t size;
+    assert_string_equal(tl_file_read(ctx, path, 10, &size), "old");
+    assert_int_equal(tl_glob(ctx, tl_path_parent(ctx, path), ".*part").count, 0);
+}
+
+static void a_reopened_journal_drops_a_torn_line_and_repeats_no_row(void **state)
+{
+    (void)state;
+    const char *path = temporary("metrics.jsonl");
+    const char *text = "{\"key\": \"a\", \"step\": 5, \"value\": NaN, \"timestamp\": 1}\r\n{\"key\": \"b\", "
+                       "\"step\": 5, \"val";
+    tl_file_write(ctx, path, text, strlen(text));
+    tl_journal *journal = tl_journal_open(ctx, path, 4);
+    tl_journal_log(ctx, journal, "a", 5, 1);
+    tl_journal_log(ctx, journal, "b", 5, -INFINITY);
+    tl_journal_log(ctx, journal, "/x(y)/../z/", 5, 0.25);
+    tl_journal_flush(ctx, journal, true);
+    tl_row rows[8];
+    assert_int_equal(tl_journal_read(ctx, path, &(int64_t){0}, rows, 8), 3);
+    assert_true(isnan(rows[0].value) && rows[1].value == -INFINITY && rows[2].value == 0.25);
+    assert_string_equal(rows[2].key, "_x_y_/_./z_");
+}
+
+static void secrets_are_taken_out_of_addresses(void **state)
+{
+    (void)state;
+    assert_string_equal(tl_scrub(tl_format(ctx, "see 'https://me:p@ss/w@host/a?token=1' now")),
+                        "see 'https://host/a' now");
+    tl_address where = tl_address_parse(ctx, " HTTPS://me:p%40ss@host:5000/mlflow/?token=1#top\n");
+    assert_string_equal(where.address, "https://host:5000/mlflow");
+    assert_string_equal(where.password, "p@ss");
+    static const char *const wrong[] = {"file:///mlruns", "host:5000", "http://me:12/ss@host",
+                                        "http://me:12#ss@host"};
+    for (size_t i = 0; i < TL_COUNT(wrong); i++) {
+        tl_address_parse(ctx, wrong[i]);
+        assert_error("must start with http");
+    }
+    assert_string_equal(tl_http_escape(ctx, "a b/c&d", true), "a%20b/c%26d");
+    tl_http_escape(ctx, "a/../../b", true);
+    assert_error("leads out of its folder");
+}
+
+static void the_rate_follows_anemois_schedule(void **state)
+{
+    (void)state;
+    tl_recipe recipe = {.train = {.steps = 20, .warmup = 2, .lr = 1e-3, .min_lr = 3e-7}};
+    static const double expected[][2] = {{0, 0}, {1, 5e-4}, {2, 9.755356e-4}, {10, 5.0015e-4}, {20, 3e-7}};
+    for (size_t i = 0; i < TL_COUNT(expected); i++)
+        assert_double_equal(tl_learning_rate(&recipe, (int64_t)expected[i][0]) * 1e3, expected[i][1] * 1e3,
+                            1e-7);
+}
+
+static void harmonics_give_back_a_field_and_its_slopes(void **state)
+{
+    (void)state;
+    tl_rings grid = tl_gaussian_rings(ctx, 16, 64), point = tl_box_rings(ctx, 0.7, 2, 0, 1, 1);
+    double *values = TL_NEW(ctx, double, grid.n_points);
+    for (size_t i = 0; i < grid.n_points; i++) {
+        double latitude = grid.rings[i / 64].latitude;
+        values[i] = sin(latitude) * cos(latitude) * cimag(grid.turn[i]) + 3;
+    }
+    tl_spectrum spectrum;
+    tl_analyse(&grid, values, &spectrum);
+    const double expected[] = {sin(0.7) * cos(0.7) * sin(2) + 3, sin(0.7) * cos(2), cos(1.4) * sin(2)};
+    for (tl_derivative derivative = TL_VALUE; derivative <= TL_NORTHWARD; derivative++) {
+        tl_synthesise(&point, &spectrum, derivative, values);
+        assert_double_equal(values[0], expected[derivative], 1e-10);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(an_exception_of_libtorch_becomes_an_error_that_sticks),
+        TEST(an_error_in_backward_comes_out_and_leaks_nothing),
+        TEST(dates_are_read_in_their_usual_spellings),
+        TEST(pickles_are_read_as_data),
+        TEST(half_precision_is_decoded),
+        TEST(a_draft_that_fails_leaves_the_old_file_alone),
+        TEST(a_reopened_journal_drops_a_torn_line_and_repeats_no_row),
+        TEST(secrets_are_taken_out_of_addresses),
+        TEST(the_rate_follows_anemois_schedule),
+        TEST(harmonics_give_back_a_field_and_its_slopes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
