@@ -44,8 +44,8 @@ class Case:
 
 
 CASES = {
-    "narrow": Case(128, 8, 8, 48, 160, 184, 0.135, (4, 8)),
-    "wide": Case(1024, 16, 4, 24, 88, 100, 0.135, (3, 8)),
+    "narrow": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8)),
+    "wide": Case(1024, 16, 4, 24, 88, 100, 0.125, (3, 8)),
 }
 
 
@@ -108,7 +108,11 @@ def timed(ends: list[float], peak_bytes: int) -> Turn:
 
 def anemoi_turn(name: str, folder: Path, steps: int, threads: int) -> Turn:
     """One process of Anemoi's trainer."""
-    peak = measure([sys.executable, str(Path(__file__).resolve()), "--child", name, "--steps", str(steps)], folder, threads)
+    peak = measure(
+        [sys.executable, str(Path(__file__).resolve()), "--child", name, "--steps", str(steps)],
+        folder,
+        threads,
+    )
     return timed(json.loads((folder / "ends.json").read_text()), peak)
 
 
@@ -176,7 +180,9 @@ def main() -> None:
         train_anemoi(CASES[args.child], args.steps + WARM_UP)
         return
     print(f"anemoi-training {version('anemoi-training')} on torch {version('torch')}; ", end="")
-    print(f"{subprocess.check_output([TLKIT / 'tl-train', '--version'], text=True).strip()}; {args.threads} threads")
+    print(
+        f"{subprocess.check_output([TLKIT / 'tl-train', '--version'], text=True).strip()}; {args.threads} threads"
+    )
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.cases:

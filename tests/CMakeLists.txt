@@ -12,7 +12,7 @@ foreach(library tlkit tlkit_sanitized)
     add_executable(${library}_${suite} ${source})
     target_link_libraries(${library}_${suite} PRIVATE ${library}_support)
     add_test(NAME ${library}_${suite} COMMAND ${library}_${suite} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(${library}_${suite} PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive")
+    set_tests_properties(${library}_${suite} PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;LSAN_OPTIONS=suppressions=tests/leaks.txt")
   endforeach()
 endforeach()
 

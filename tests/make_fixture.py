@@ -91,7 +91,9 @@ def main():
     anemoi.training.train.train.gather_provenance_info = dict
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        synthetic.write_dataset(Path("regional.zarr"), synthetic.rotated_box(-48, 177, 13, 17, 2.5), VARIABLES, 6)
+        synthetic.write_dataset(
+            Path("regional.zarr"), synthetic.rotated_box(-48, 177, 13, 17, 2.5), VARIABLES, 6
+        )
         synthetic.write_dataset(Path("global.zarr"), synthetic.octahedral(8), VARIABLES, 6)
         trainer = peer.trainer(SETTINGS, ["lsm", "insolation"])
         trainer.callbacks.append(Perturb())

@@ -171,6 +171,7 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
     tl_import_tensors(ctx, &import);
     if (!tl_ok(ctx))
         return;
+    tl_import_recipe(ctx, &import);
     json_t *model = describe_model(ctx, &import, tl_py_get(holder, "statistics"));
     json_int_t step =
         tl_py_int(tl_py_get(root, "global_step"), tl_json_int(import.metadata, "training.global_step", 0));

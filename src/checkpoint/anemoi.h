@@ -28,6 +28,7 @@ void tl_import_limit(const tl_import *import, const char *key, const char *reaso
 void tl_import_refuse_unknown(tl_ctx *ctx, const tl_import *import);
 void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data);
 void tl_import_tensors(tl_ctx *ctx, tl_import *import);
+void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
 /* `attribute` and `share` come from the loss. */
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *attribute, double share);
 /* Sets the point weights, and each output's loss weight. `metadata` is by variable name. */

@@ -170,6 +170,8 @@ static int latest_first(const void *a, const void *b)
 
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last)
 {
+    if (!tl_ok(ctx))
+        return;
     tl_scope scope = tl_scope_open(ctx);
     int step = tl_json_int(description, "step", 0);
     const char *name = tl_format(ctx, "step-%06d.safetensors", step);

@@ -1,0 +1,34 @@
+"""Runs clang-tidy once on each C and C++ file of a build, which compiles most of them several times."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def tidy(database: str, file: str) -> bool:
+    """Whether the file is clean."""
+    command = [str(ROOT / ".lint/bin/clang-tidy"), "--quiet", "-p", database, file]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout or done.stderr, flush=True)
+    return done.returncode == 0
+
+
+def main() -> None:
+    """Takes the path of compile_commands.json."""
+    commands = {entry["file"]: entry for entry in reversed(json.loads(Path(sys.argv[1]).read_text()))}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))
+        clean = list(pool.map(lambda file: tidy(folder, file), sorted(commands)))
+    print(f"clang-tidy: {sum(clean)} of {len(clean)} files are clean")
+    sys.exit(0 if all(clean) else 1)
+
+
+if __name__ == "__main__":
+    main()

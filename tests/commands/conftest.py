@@ -1,0 +1,40 @@
+import pytest
+import tl
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def planet(tmp_path_factory):
+    """Simulated global.zarr and region.zarr."""
+    folder = tmp_path_factory.mktemp("planet")
+    tl.run(
+        "dataset", "simulate", folder, "--days", 8, "--grid", 6, "--rows", 9, "--columns", 11, build=tl.PLAIN
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small(planet):
+    """The settings of a small stretched model."""
+    return [
+        f"global={planet}/global.zarr",
+        f"domains.alps.dataset={planet}/region.zarr",
+        "model={channels: 16, heads: 2, layers: 1, learned_channels: 2}",
+        "graph={mesh_level: 1, encoder_neighbours: 6}",
+        "split={train: [2001-01-01, 2001-01-06], validate: [2001-01-07, 2001-01-08]}",
+        "train={steps: 6, batch: 2, lr: 3e-3, warmup: 2}",
+    ]
+
+
+@pytest.fixture
+def odd():
+    """A checkpoint of Anemoi's, with its data."""
+    return [
+        tl.ODD / "last.ckpt",
+        f"global={tl.ODD}/global.zarr",
+        f"domains.sea.dataset={tl.ODD}/regional.zarr",
+    ]

@@ -1,0 +1,121 @@
+"""Runs the commands as a user would, and reads what they write with other people's libraries."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import zarr
+from safetensors import safe_open
+
+ROOT = Path(__file__).resolve().parents[2]
+PLAIN, SANITIZED = ROOT / "build" / "bin", ROOT / "build" / "bin-sanitized"
+ODD = ROOT / "tests" / "data" / "odd"
+
+
+def shared(path):
+    root = (ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve()
+    if not root.is_dir():
+        pytest.skip("no reference data: set TL_TEST_DATA")
+    return root / path
+
+
+def start(command, *words, build=SANITIZED, env=None, **options):
+    """Commands run under the sanitizers unless a test needs speed. A finding makes the status 99."""
+    inherited = {
+        k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_") and "proxy" not in k.lower()
+    }
+    ours = {
+        "HOME": os.getcwd(),
+        "OMP_NUM_THREADS": "1",
+        "ASAN_OPTIONS": "exitcode=99",
+        "UBSAN_OPTIONS": "exitcode=99",
+    }
+    ours["LSAN_OPTIONS"] = f"suppressions='{ROOT}/tests/leaks.txt':print_suppressions=0"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    arguments = [build / f"tl-{command}", *map(str, words)]
+    return subprocess.Popen(arguments, env={**inherited, **ours, **(env or {})}, text=True, **options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+def run(command, *words, **options):
+    """The command's JSON, with its standard error under "log"."""
+    out, err = finish(start(command, *words, "--json", **options))
+    return {**json.loads(out), "log": err}
+
+
+def refused(command, *words, status=1, **options):
+    """The one message of a command that fails, and that leaves nothing in the folder of runs."""
+    before = set(Path().glob("runs/*"))
+    out, err = finish(start(command, *words, **options), status)
+    messages = [line for line in err.splitlines() if line.startswith(f"tl-{command}: ")]
+    assert len(messages) == 1 and not out, err
+    assert set(Path().glob("runs/*")) == before
+    return messages[0]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return result
+
+
+def tensors(path, prefix=""):
+    with safe_open(path, "np") as file:
+        return {name: file.get_tensor(name) for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
+
+
+def same_tensors(one, other, prefix=""):
+    a, b = tensors(one, prefix), tensors(other, prefix)
+    return len(a) > 0 and a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
+
+
+def rows(folder):
+    return [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
+
+
+def curve(folder, key="train_multi_dataset_loss_step"):
+    return [(row["step"], row["value"]) for row in rows(folder) if row["key"] == key]
+
+
+def forecast(checkpoint, *words, date, steps=1):
+    run("forecast", checkpoint, *words, "--date", date, "--steps", steps, "--output", "forecast.nc")
+    with netCDF4.Dataset("forecast.nc") as file:
+        return {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
+
+
+def copy_dataset(source, name):
+    """A copy that can be changed."""
+    shutil.copytree(source, name, copy_function=shutil.copyfile)
+    for folder in [Path(name), *Path(name).iterdir()]:
+        folder.chmod(0o755)
+    return zarr.open_group(name, mode="r+")
+
+
+def select(source, name, dates=slice(None), variables=slice(None), points=slice(None), **layout):
+    """A copy with some dates, variables or points, in the given order. `layout` is that of the data array."""
+    old, new = zarr.open_group(str(source), mode="r"), zarr.open_group(name, mode="w")
+    data = old["data"][:][dates][:, variables][..., points]
+    new.array("data", data, **{"chunks": (1, *data.shape[1:]), **layout})
+    new.array("dates", old["dates"][:][dates])
+    for key in ("latitudes", "longitudes"):
+        new.array(key, old[key][:][points])
+    for key in ("mean", "stdev", "minimum", "maximum"):
+        new.array(key, old[key][:][variables])
+    new.attrs.update({**old.attrs, "variables": np.array(old.attrs["variables"])[variables].tolist()})
+    return new
