@@ -30,6 +30,14 @@ int ts_threads()
     return count;
 }
 
+bool ts_be_deterministic()
+{
+    return shim::guard([] {
+        at::globalContext().setDeterministicAlgorithms(true, false);
+        at::globalContext().setDeterministicFillUninitializedMemory(false);
+    });
+}
+
 bool ts_cuda_devices(int *count)
 {
     return shim::guard([&] { *count = at::hasCUDA() ? int(at::getNumGPUs()) : 0; });

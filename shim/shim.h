@@ -85,6 +85,9 @@ bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, i
 bool ts_set_threads(int count);
 int ts_threads(void);
 
+/* From here on, operators give the same bits on every run, or fail. */
+bool ts_be_deterministic(void);
+
 bool ts_cuda_devices(int *count);
 bool ts_cuda_peak_bytes(int64_t *bytes);
 

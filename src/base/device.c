@@ -18,6 +18,9 @@ tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, in
     tl_check(ctx, gpus > 0 || strcmp(device, "cuda") != 0,
              "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node",
              ts_version());
+    /* Sums over edges would otherwise use atomics, and a resumed run would drift from an unbroken one. */
+    if (gpus > 0)
+        tl_check(ctx, ts_be_deterministic(), "%s", ts_error());
     return (tl_placement){gpus > 0 ? TS_CUDA : TS_CPU,
                           strcmp(precision, "bf16") == 0 ? TS_BFLOAT16 : TS_FLOAT32};
 }
