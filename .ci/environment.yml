@@ -5,5 +5,6 @@ dependencies:
   - clang-tools >=22,<23
   - clang >=22,<23
   - compiler-rt >=22,<23
+  - python >=3.13
   - ruff
   - mypy

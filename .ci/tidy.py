@@ -13,7 +13,9 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def tidy(database: str, file: str) -> bool:
     """Whether the file is clean."""
-    command = [str(ROOT / ".lint/bin/clang-tidy"), "--quiet", "-p", database, file]
+    # The environment's compiler looks in its own include folder unasked, so the build does not name it.
+    include = f"--extra-arg=-idirafter{ROOT}/.env/include"
+    command = [str(ROOT / ".lint/bin/clang-tidy"), "--quiet", include, "-p", database, file]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)

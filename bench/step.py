@@ -31,7 +31,7 @@ WARM_UP = 2
 
 @dataclass
 class Case:
-    """A model, a region of rows x columns at `step` degrees in the grid O<octahedral>, and two mesh levels."""
+    """A model, a region of rows x columns at `step` degrees in the grid O<octahedral>, and mesh levels."""
 
     channels: int
     heads: int
@@ -179,10 +179,9 @@ def main() -> None:
     if args.child:
         train_anemoi(CASES[args.child], args.steps + WARM_UP)
         return
-    print(f"anemoi-training {version('anemoi-training')} on torch {version('torch')}; ", end="")
-    print(
-        f"{subprocess.check_output([TLKIT / 'tl-train', '--version'], text=True).strip()}; {args.threads} threads"
-    )
+    ours = subprocess.check_output([TLKIT / "tl-train", "--version"], text=True).strip()
+    theirs = f"anemoi-training {version('anemoi-training')} on torch {version('torch')}"
+    print(f"{theirs}; {ours}; {args.threads} threads")
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.cases:

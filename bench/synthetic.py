@@ -67,8 +67,8 @@ def write_dataset(path: Path, grid: Grid, variables: list[str], dates: int) -> N
     root.array("dates", times)
     root.array("latitudes", grid.latitudes)
     root.array("longitudes", grid.longitudes)
-    for name, reduce in {"mean": np.mean, "stdev": np.std, "minimum": np.min, "maximum": np.max}.items():
-        root.array(name, reduce(data.astype(np.float64), axis=(0, 2)))
+    for name, method in {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}.items():
+        root.array(name, getattr(data.astype(np.float64), method)(axis=(0, 2)))
     root.attrs.update(
         description="Synthetic waves, not weather.",
         variables=variables,

@@ -84,16 +84,19 @@ int64_t tl_duration_parse(const char *text)
         const char *unit;
         int seconds;
     } units[] = {{"", 3600}, {"h", 3600}, {"m", 60}, {"min", 60}, {"s", 1}, {"d", 86400}};
-    int number, minutes, seconds;
+    int number;
     if (!digits(&text, 1, 7, &number))
         return 0;
     for (size_t i = 0; i < TL_COUNT(units); i++)
         if (strcasecmp(text, units[i].unit) == 0)
             return (int64_t)number * units[i].seconds;
-    if (*text++ == ':' && digits(&text, 2, 2, &minutes) && *text++ == ':' && digits(&text, 2, 2, &seconds) &&
-        !*text)
-        return ((int64_t)number * 60 + minutes) * 60 + seconds;
-    return 0;
+    int64_t total = number;
+    for (int field = 0; field < 2; field++) {
+        if (*text++ != ':' || !digits(&text, 2, 2, &number))
+            return 0;
+        total = total * 60 + number;
+    }
+    return *text ? 0 : total;
 }
 
 tl_label tl_date_label(int64_t time)

@@ -32,7 +32,7 @@ char *tl_scrub(char *text)
         at += strlen("://");
         const char *host = memrchr(at, '@', strcspn(at, " "));
         if (host)
-            memmove(at, host + 1, strlen(host));
+            memmove(at, host + 1, strlen(host + 1) + 1);
         char *query = at + strcspn(at, "?# "), *end = query + strcspn(query, " '\"");
         memmove(query, end, strlen(end) + 1);
     }

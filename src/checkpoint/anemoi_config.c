@@ -67,10 +67,9 @@ static void allow_keys(tl_ctx *ctx, const char *where, const json_t *block, cons
 {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)block, key,
-                        value) if (!tl_among(key, known) &&
-                                   !tl_among(key, "_target_ _convert_ _recursive_ _partial_"))
-        allow(ctx, where, key, value, "");
+    json_object_foreach ((json_t *)block, key, value)
+        if (!tl_among(key, known) && !tl_among(key, "_target_ _convert_ _recursive_ _partial_"))
+            allow(ctx, where, key, value, "");
 }
 
 static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block)
@@ -116,8 +115,7 @@ static void check_data(tl_ctx *ctx, const tl_import *import)
     allow_at(ctx, "data", data, "remapped", "");
     const char *name;
     json_t *processor;
-    json_object_foreach(tl_json_at(data, "processors"), name, processor)
-    {
+    json_object_foreach (tl_json_at(data, "processors"), name, processor) {
         const json_t *methods = tl_json_at(processor, "config");
         if (json_object_size(methods) != 1 || !tl_json_has(tl_json_at(methods, "default"), "none"))
             allow(ctx, "data.processors", name, processor, "InputNormalizer");

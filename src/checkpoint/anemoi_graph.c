@@ -40,7 +40,7 @@ static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attrib
         return;
     size_t count = index->count / 2;
     int32_t *ends = tl_stored_integers(ctx, index);
-    float *features = TL_NEW(ctx, float, count *TL_EDGE_FEATURES);
+    float *features = TL_NEW(ctx, float, count * TL_EDGE_FEATURES);
     tl_scope scope = tl_scope_open(ctx);
     const float *length = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_length", count, 1));
     const float *direction = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_dirs", count, 2));
@@ -93,7 +93,8 @@ static const json_t *find_holder(const json_t *json, const char *key)
     const json_t *found = tl_json_at(json, key) ? json : NULL;
     const char *name;
     json_t *child;
-    json_object_foreach((json_t *)json, name, child) found = found ? found : find_holder(child, key);
+    json_object_foreach ((json_t *)json, name, child)
+        found = found ? found : find_holder(child, key);
     for (size_t i = 0; !found && i < json_array_size(json); i++)
         found = find_holder(json_array_get(json, i), key);
     return found;
@@ -170,7 +171,7 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
 /* The stores of the encoder, processor and decoder. Names the two sets of nodes. */
 static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
 {
-    const char *ends[TL_STAGES][2] = {0};
+    const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}};
     for (size_t s = 0; tl_py_pairs(stores) == TL_STAGES && s < TL_STAGES; s++) {
         for (size_t end = 0; end < 2; end++)
             ends[s][end] = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2 * end), "");

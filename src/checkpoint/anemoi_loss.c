@@ -77,8 +77,7 @@ static const char *group_of(tl_ctx *ctx, const tl_import *import, identity id)
     const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
     const char *name;
     json_t *group;
-    json_object_foreach((json_t *)groups, name, group)
-    {
+    json_object_foreach ((json_t *)groups, name, group) {
         const json_t *params = json_is_object(group) ? tl_json_at(group, "param") : group,
                      *on_levels = tl_json_at(group, "is_pressure_level");
         if (json_object_size(group) > (size_t)(params != NULL) + (on_levels != NULL))

@@ -56,11 +56,12 @@ typedef struct {
 static int take_index(const char **text)
 {
     size_t digits = strspn(*text, "0123456789");
-    if (digits == 0 || digits > 4 || (*text)[digits] != '.')
+    char *end;
+    long index = strtol(*text, &end, 10);
+    if (digits == 0 || digits > 4 || *end != '.')
         return -1;
-    int index = (int)strtol(*text, NULL, 10);
-    *text += digits + 1;
-    return index;
+    *text = end + 1;
+    return (int)index;
 }
 
 static const char *skip(tl_ctx *ctx, const char *text, const char *part)

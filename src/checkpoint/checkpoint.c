@@ -43,7 +43,7 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
         for (int m = 0; m < TL_MOMENTS; m++)
             check_shape(ctx, entry->moments[m], &model->parameters[p]);
     }
-    for (size_t e = 0; e < checkpoint->n_entries; e++)
+    for (size_t e = 0; checkpoint->entries && e < checkpoint->n_entries; e++)
         tl_check(ctx, used[e] || !checkpoint->entries[e].parameter,
                  "tlkit's model has no place for the tensor %s, and will not drop it",
                  checkpoint->entries[e].stored->name);

@@ -111,8 +111,7 @@ const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
     *file = (tl_safetensors){parse_text(ctx, description, "its description"),
                              TL_NEW(ctx, tl_stored, json_object_size(header)), 0,
                              tl_json_own(ctx, json_object())};
-    json_object_foreach(header, name, entry)
-    {
+    json_object_foreach (header, name, entry) {
         if (entry == metadata)
             continue;
         tl_stored *stored = &file->tensors[file->count];

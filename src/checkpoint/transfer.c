@@ -25,7 +25,7 @@ static size_t move_tensor(tl_ctx *ctx, const tl_checkpoint *base, const tl_model
         finite &= isfinite(values[i]) != 0;
     if (tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
                    from->name) &&
-        parameter->set < TL_SETS) {
+        values && parameter->set < TL_SETS) {
         const int32_t *rows = base->rows[parameter->set];
         float *ordered = TL_NEW(ctx, float, from->count),
               *remapped = TL_NEW(ctx, float, tl_parameter_size(parameter));
@@ -120,7 +120,7 @@ void tl_account_note(tl_ctx *ctx, const json_t *account)
                 json_object_set_new(groups, detail,
                                     json_integer(json_integer_value(json_object_get(groups, detail)) + 1));
         }
-        json_object_foreach(groups, detail, count)
+        json_object_foreach (groups, detail, count)
             tl_note(ctx, "  %-9s %4lld  %s", statuses[s], (long long)json_integer_value(count), detail);
     }
     tl_scope_close(ctx, scope);

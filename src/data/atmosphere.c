@@ -24,14 +24,15 @@ struct tl_atmosphere {
     tl_spectrum radiative;        /* the difference of streamfunctions that heating aims at */
 };
 
-#define EACH_WAVE(m, n)                                                                                      \
-    for (int m = 0; (m) < TL_WAVES; (m)++)                                                                   \
-        for (int n = TL_MAX(m, 1); (n) < TL_WAVES; (n)++)
+/* Over the zonal wavenumber m and the total wavenumber n. */
+#define EACH_WAVE                                                                                            \
+    for (int m = 0; m < TL_WAVES; m++)                                                                       \
+        for (int n = TL_MAX(m, 1); n < TL_WAVES; n++)
 
 static void invert(const state *s, tl_spectrum psi[TL_LAYERS])
 {
     psi[TL_UPPER] = psi[TL_LOWER] = (tl_spectrum){0};
-    EACH_WAVE(m, n)
+    EACH_WAVE
     {
         double complex upper = s->q[TL_UPPER].at[m][n], lower = s->q[TL_LOWER].at[m][n];
         double complex mean = -(upper + lower) / (2.0 * n * (n + 1)),
@@ -45,7 +46,7 @@ static void advect(const tl_atmosphere *a, const tl_spectrum *psi, tl_spectrum q
                    tl_spectrum *rate)
 {
     double psi_east[POINTS], psi_north[POINTS], q_east[POINTS], q_north[POINTS];
-    EACH_WAVE(m, n)
+    EACH_WAVE
     q.at[m][n] += fixed->at[m][n];
     tl_synthesise(&a->grid, psi, TL_EASTWARD, psi_east);
     tl_synthesise(&a->grid, psi, TL_NORTHWARD, psi_north);
@@ -62,7 +63,7 @@ static void tendency(const tl_atmosphere *a, const state *s, state *rate)
     invert(s, psi);
     for (int layer = 0; layer < TL_LAYERS; layer++) {
         advect(a, &psi[layer], s->q[layer], &a->fixed[layer], &rate->q[layer]);
-        EACH_WAVE(m, n)
+        EACH_WAVE
         {
             double complex warming =
                 heating * coupling *
@@ -78,7 +79,7 @@ static void tendency(const tl_atmosphere *a, const state *s, state *rate)
 static void add_scaled(state *to, double factor, const state *rate)
 {
     for (int layer = 0; layer < TL_LAYERS; layer++)
-        EACH_WAVE(m, n)
+        EACH_WAVE
     to->q[layer].at[m][n] += factor * rate->q[layer].at[m][n];
 }
 
@@ -121,7 +122,7 @@ tl_atmosphere *tl_atmosphere_new(tl_ctx *ctx, uint64_t seed,
     tl_analyse(&a->grid, ground, &a->fixed[TL_LOWER]);
     tl_analyse(&a->grid, jet, &a->radiative);
     tl_random random = tl_random_stream(seed, 0);
-    EACH_WAVE(m, n)
+    EACH_WAVE
     {
         a->now.q[TL_UPPER].at[m][n] = -(n * (n + 1) + coupling) * 0.7 * a->radiative.at[m][n];
         a->now.q[TL_LOWER].at[m][n] =

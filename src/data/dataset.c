@@ -96,9 +96,9 @@ static const char *field_name(const json_t *attributes, size_t index)
     json_t *position;
     if (tl_json_at(attributes, "variables"))
         return json_string_value(json_array_get(tl_json_at(attributes, "variables"), index));
-    json_object_foreach(tl_json_at(attributes, "name_to_index"), name,
-                        position) if (json_is_integer(position) &&
-                                      json_integer_value(position) == (json_int_t)index) return name;
+    json_object_foreach (tl_json_at(attributes, "name_to_index"), name, position)
+        if (json_is_integer(position) && json_integer_value(position) == (json_int_t)index)
+            return name;
     return NULL;
 }
 

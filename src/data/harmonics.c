@@ -88,7 +88,8 @@ void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_deriva
             for (int n = m; n < TL_WAVES; n++)
                 waves[m] += spectrum->at[m][n] *
                             (derivative == TL_NORTHWARD ? ring->slope[m][n] : ring->legendre[m][n]);
-            waves[m] *= (m > 0 ? 2 : 1) * (derivative == TL_EASTWARD ? I * m / cos(ring->latitude) : 1);
+            waves[m] *=
+                (m > 0 ? 2 : 1) * (derivative == TL_EASTWARD ? I * (double)m / cos(ring->latitude) : 1);
         }
         for (size_t i = 0; i < ring->count; i++, turn++) {
             double complex sum = 0;

@@ -137,8 +137,8 @@ static void open_output(tl_ctx *ctx, output *out, const char *path, double (*ter
     out->layout.latitudes = TL_NEW(ctx, double, count);
     out->layout.longitudes = TL_NEW(ctx, double, count);
     out->sites = TL_NEW(ctx, site, count);
-    out->flow = TL_NEW(ctx, double, FLOWS *count);
-    out->values = TL_NEW(ctx, float, FIELDS *count);
+    out->flow = TL_NEW(ctx, double, FLOWS * count);
+    out->values = TL_NEW(ctx, float, FIELDS * count);
     for (const tl_ring *ring = out->rings.rings; ring < out->rings.rings + out->rings.n_rings; ring++) {
         for (size_t column = 0; column < ring->count; column++, i++) {
             double y = ring->latitude, x = ring->first_longitude + (double)column * ring->spacing;

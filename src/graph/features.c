@@ -90,7 +90,7 @@ tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage)
 void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style)
 {
     tl_edges *edges = &graph->edges[stage];
-    edges->features = TL_NEW(ctx, float, edges->count *TL_EDGE_FEATURES);
+    edges->features = TL_NEW(ctx, float, edges->count * TL_EDGE_FEATURES);
     for (size_t e = 0; e < edges->count; e++) {
         shape s = shape_of(graph, stage, e, style.quarter_turn);
         float *features = edges->features + e * TL_EDGE_FEATURES;

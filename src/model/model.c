@@ -107,7 +107,7 @@ static tl_tensor node_features(tl_ctx *ctx, const tl_nodes *nodes, ts_device dev
 /* For each of `times` copies of a run of variables, its place when the run is in the order of the weights. */
 static tl_tensor weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times, ts_device device)
 {
-    int64_t *places = TL_NEW(ctx, int64_t, (size_t)count *(size_t)times);
+    int64_t *places = TL_NEW(ctx, int64_t, (size_t)count * (size_t)times);
     for (int i = 0; i < count; i++)
         for (int j = 0; j < count; j++)
             places[i] += run[j].position < run[i].position;

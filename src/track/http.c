@@ -142,7 +142,7 @@ static void set_content(tl_ctx *ctx, const tl_http *http, const tl_request *requ
         curl_easy_setopt(http->curl, CURLOPT_POSTFIELDS,
                          tl_json_text(ctx, request->body, JSON_COMPACT | JSON_REAL_PRECISION(15)));
     } else if (request->upload) {
-        rewind(request->upload);
+        tl_check(ctx, fseek(request->upload, 0, SEEK_SET) == 0, "cannot read the file to upload again");
         curl_easy_setopt(http->curl, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(http->curl, CURLOPT_READDATA, request->upload);
         curl_easy_setopt(http->curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->size);

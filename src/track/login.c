@@ -27,8 +27,9 @@ static json_t *entry_for(const tl_http *http, json_t *tokens)
 {
     const char *url;
     json_t *entry;
-    json_object_foreach(tokens, url, entry) if (is_server(http, url) &&
-                                                tl_json_string(entry, "refresh_token", NULL)) return entry;
+    json_object_foreach (tokens, url, entry)
+        if (is_server(http, url) && tl_json_string(entry, "refresh_token", NULL))
+            return entry;
     return is_server(http, tl_json_string(tokens, "url", "")) && tl_json_string(tokens, "refresh_token", NULL)
                ? tokens
                : NULL;

@@ -143,8 +143,7 @@ json_t *tl_mlflow_pairs(tl_ctx *ctx, const json_t *object, size_t longest)
 {
     json_t *pairs = json_array(), *value, *seen = tl_json_own(ctx, json_object());
     const char *key;
-    json_object_foreach((json_t *)object, key, value)
-    {
+    json_object_foreach ((json_t *)object, key, value) {
         const char *text = json_is_string(value) ? json_string_value(value)
                                                  : tl_json_text(ctx, value, JSON_REAL_PRECISION(15)),
                    *clean = tl_mlflow_key(ctx, key);

@@ -115,7 +115,7 @@ static void look_in_folders(tl_ctx *ctx, search *s, const char *id, bool whole)
             consider(ctx, s, folder, tl_path_name(ctx, folder), id, whole);
             consider(ctx, s, folder, tl_json_string(peek(ctx, folder, "run.json"), "run_id", ""), id, whole);
             json_t *states = peek(ctx, folder, "mlflow.json"), *state;
-            json_object_foreach(states, address, state)
+            json_object_foreach (states, address, state)
                 consider(ctx, s, folder, tl_json_string(state, "run_id", ""), id, whole);
         }
     }
@@ -157,7 +157,7 @@ static const char *only_hit(tl_ctx *ctx, const search *s, const char *id)
 static const char *where_it_looked(tl_ctx *ctx, const search *s)
 {
     const char *places = "";
-    for (size_t r = 0; r < s->n_roots; r++)
+    for (size_t r = 0; r < TL_MIN(s->n_roots, TL_COUNT(s->roots)); r++)
         places = tl_format(ctx, "%s%s%s", places, r > 0 ? ", " : "",
                            tl_equal(s->roots[r], ".") ? "the working directory"
                                                       : tl_path_absolute(ctx, NULL, s->roots[r]));

@@ -12,7 +12,7 @@ static tl_tensor read_states(tl_ctx *ctx, const tl_job *job, int64_t last, int c
     tl_scope scope = tl_scope_open(ctx);
     const tl_source *source = &job->source;
     size_t size = source->grid->count * (size_t)source->variables->count;
-    float *states = TL_NEW(ctx, float, (size_t)count *size);
+    float *states = TL_NEW(ctx, float, (size_t)count * size);
     for (int i = 0; n_inputs > 0 && i < count; i++)
         tl_source_read(ctx, source, last - (count - 1 - i) * source->timestep, n_inputs,
                        states + (size_t)i * size);

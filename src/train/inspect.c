@@ -88,7 +88,7 @@ static json_t *describe_run(tl_ctx *ctx, const char *folder)
            *report = describe_checkpoint(ctx, tl_format(ctx, "%s/last.safetensors", folder)), *state;
     const char *path = tl_format(ctx, "%s/mlflow.json", folder), *address;
     json_t *states = tl_path_exists(path) ? tl_json_read(ctx, path) : NULL, *servers = json_object();
-    json_object_foreach(states, address, state)
+    json_object_foreach (states, address, state)
         json_object_set(servers, address, tl_json_at(state, "run_id"));
     json_object_update_new(report,
                            json_pack("{ss sO* ss so}", "kind", "run", "status", tl_json_at(record, "status"),
@@ -122,8 +122,7 @@ static void print_table(tl_ctx *ctx, FILE *out, const json_t *rows, int indent)
     json_t *widths = tl_json_own(ctx, json_object()), *value;
     const char *key;
     for (size_t r = 0; r < json_array_size(rows); r++) {
-        json_object_foreach(json_array_get(rows, r), key, value)
-        {
+        json_object_foreach (json_array_get(rows, r), key, value) {
             size_t width = TL_MAX(strlen(key), strlen(cell(ctx, value)));
             if ((json_int_t)width > json_integer_value(json_object_get(widths, key)))
                 json_object_set_new(widths, key, json_integer((json_int_t)width));
@@ -131,8 +130,7 @@ static void print_table(tl_ctx *ctx, FILE *out, const json_t *rows, int indent)
     }
     for (size_t r = 0; r <= json_array_size(rows); r++) {
         int padding = indent;
-        json_object_foreach(widths, key, value)
-        {
+        json_object_foreach (widths, key, value) {
             const char *text = cell(ctx, r == 0 ? tl_json_own(ctx, json_string(key))
                                                 : json_object_get(json_array_get(rows, r - 1), key));
             fprintf(out, "%*s%s", padding, "", text);
@@ -146,8 +144,7 @@ static void print_object(tl_ctx *ctx, FILE *out, const json_t *object, int inden
 {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)object, key, value)
-    {
+    json_object_foreach ((json_t *)object, key, value) {
         bool table = json_is_object(json_array_get(value, 0));
         fprintf(out, "%*s%s:", indent, "", cell(ctx, tl_json_own(ctx, json_string(key))));
         if (!table && json_object_size(value) == 0)

@@ -19,7 +19,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     tl_placement placement = tl_place(ctx, recipe->device, recipe->precision, recipe->threads);
     const tl_spec *spec = base ? tl_design_from(ctx, recipe, settings, base->spec) : NULL;
     job->layout = tl_layout_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
-    if (!base && tl_ok(ctx))
+    if (!base && job->layout.grid && tl_ok(ctx))
         spec = tl_design_new(ctx, recipe, job->layout.grid->parts[TL_GLOBE].dataset);
     if (!tl_ok(ctx) || !spec)
         return NULL;

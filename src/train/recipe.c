@@ -66,8 +66,7 @@ static const char *domain_in(tl_ctx *ctx, const json_t *layer)
 {
     const char *key, *found = NULL;
     json_t *value;
-    json_object_foreach((json_t *)layer, key, value)
-    {
+    json_object_foreach ((json_t *)layer, key, value) {
         const char *rest = tl_after(key, "domains.");
         if (!rest || !strchr(rest, '.'))
             continue;
@@ -95,8 +94,9 @@ static void gather(json_t *map, const json_t *layer, const char *prefix)
 {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)layer, key, value) if (tl_after(key, prefix))
-        json_object_set_nocheck(map, key + strlen(prefix), value);
+    json_object_foreach ((json_t *)layer, key, value)
+        if (tl_after(key, prefix))
+            json_object_set_nocheck(map, key + strlen(prefix), value);
 }
 
 static const json_t *value_for(tl_ctx *ctx, const tl_setting *setting, const json_t *settings,
@@ -159,7 +159,8 @@ json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
         const char *name;
         if (setting->kind < TL_REAL_MAP)
             json_object_set(flat, key_for(ctx, setting, recipe->domain.name), value);
-        json_object_foreach(value, name, item) json_object_set(flat, key_for(ctx, setting, name), item);
+        json_object_foreach (value, name, item)
+            json_object_set(flat, key_for(ctx, setting, name), item);
     }
     return flat;
 }

@@ -82,8 +82,7 @@ static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const cha
 {
     json_t *map = tl_json_own(ctx, json_object()), *item;
     const char *name;
-    json_object_foreach((json_t *)value, name, item)
-    {
+    json_object_foreach ((json_t *)value, name, item) {
         const char *text = text_of(ctx, item),
                    *full = tl_format(ctx, "%.*s%s", (int)strlen(key) - 1, key, name);
         if (!json_is_null(item))

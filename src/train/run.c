@@ -66,8 +66,7 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
     const json_t *settings = tl_json_at(description, "recipe");
     json_t *params = tl_json_at(run->record, "params"), *tags = tl_json_at(run->record, "tags"), *value;
     const char *key;
-    json_object_foreach((json_t *)settings, key, value)
-    {
+    json_object_foreach ((json_t *)settings, key, value) {
         const char *param = tl_format(ctx, "config.%s", key), *tag = tl_format(ctx, "tlkit.resumed.%s", key);
         if (tl_after(key, "mlflow.tags."))
             json_object_set(tags, tl_after(key, "mlflow.tags."), value);

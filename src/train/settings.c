@@ -131,15 +131,14 @@ static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *fo
     const char *typed, *other;
     json_t *value, *unused;
     void *next;
-    json_object_foreach(layer, typed, value)
-    {
+    json_object_foreach (layer, typed, value) {
         bool is_path = false;
         const char *key = tl_recipe_key(ctx, typed, json_is_null(value), &is_path), *rest;
         if (!key)
             return;
-        json_object_foreach_safe(settings, next, other,
-                                 unused) if ((rest = tl_after(other, key)) && (*rest == '.' || !*rest))
-            json_object_del(settings, other);
+        json_object_foreach_safe (settings, next, other, unused)
+            if ((rest = tl_after(other, key)) && (*rest == '.' || !*rest))
+                json_object_del(settings, other);
         json_t *copy = is_path && json_is_string(value)
                            ? json_string_nocheck(tl_path_absolute(ctx, folder, json_string_value(value)))
                            : json_incref(value);
@@ -226,8 +225,7 @@ char *tl_settings_yaml(tl_ctx *ctx, const json_t *settings)
         abort(); /* out of memory */
     const char *key, *previous = "";
     json_t *value;
-    json_object_foreach((json_t *)settings, key, value)
-    {
+    json_object_foreach ((json_t *)settings, key, value) {
         int indent = 0;
         const char *part = key;
         for (const char *dot; (dot = strchr(part, '.')); part = dot + 1, indent += 2)

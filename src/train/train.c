@@ -227,9 +227,9 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
 {
     json_t *kept = tl_json_own(ctx, json_object()), *value;
     const char *key;
-    json_object_foreach((json_t *)settings, key,
-                        value) if (!json_is_string(value) || !tl_json_has(value, "auto") ||
-                                   tl_equal(key, "device")) json_object_set(kept, key, value);
+    json_object_foreach ((json_t *)settings, key, value)
+        if (!json_is_string(value) || !tl_json_has(value, "auto") || tl_equal(key, "device"))
+            json_object_set(kept, key, value);
     const char *change = tl_recipe_change(ctx, kept, stored, TL_FIXED);
     if (change)
         tl_fail_usage(ctx,
@@ -241,13 +241,14 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
 
 static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_run *run, const char *step)
 {
-    if (!tl_ok(ctx))
+    if (!run)
         return NULL;
     const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, tl_find_step(ctx, run->folder, step));
     if (!checkpoint) {
         const char *problem = tl_recover(ctx);
         tl_fail(ctx, "%s. With --step, the run can continue from another of its steps: %s", problem,
                 tl_kept_steps(ctx, run->folder));
+        return NULL;
     }
     tl_check(ctx, tl_json_has(tl_json_at(checkpoint->description, "run_id"), run->id),
              "%s is of another run; use tl-warmstart on it", checkpoint->path);

@@ -28,7 +28,7 @@ tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
     const tl_graph *graph = job->model->graph;
     size_t count = graph->points.count;
     const double *cells = tl_grid_areas(ctx, job->layout.grid);
-    float *areas = TL_NEW(ctx, float, AREAS *count);
+    float *areas = TL_NEW(ctx, float, AREAS * count);
     for (size_t i = 0; i < count; i++) {
         areas[(i < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[i];
         areas[AS_IN_LOSS * count + i] = graph->weights[i];

@@ -293,7 +293,8 @@ def assert_no_secret(*results):
 
 def test_basic_login_on_a_real_server_leaves_no_secret(small, experiment, tmp_path):
     Path("auth.ini").write_text(
-        f"[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\nadmin_username = admin\nadmin_password = {SECRET}\n"
+        "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\n"
+        f"admin_username = admin\nadmin_password = {SECRET}\n"
     )
     variables = {
         "MLFLOW_AUTH_CONFIG_PATH": str(tmp_path / "auth.ini"),
@@ -321,7 +322,8 @@ def test_basic_login_on_a_real_server_leaves_no_secret(small, experiment, tmp_pa
 
 def test_tls_is_verified_with_client_certificates_and_a_bearer_token(server, experiment, offline):
     for name in ("server", "client"):
-        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+        request += f" -keyout {name}.key -out {name}.crt"
         subprocess.run([servers.BIN / "openssl", *request.split()], check=True, capture_output=True)
     Path("client.pem").write_text(Path("client.crt").read_text() + Path("client.key").read_text())
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="client.crt")
@@ -340,7 +342,7 @@ def test_tls_is_verified_with_client_certificates_and_a_bearer_token(server, exp
 
 @pytest.mark.parametrize("flat", [False, True])
 def test_anemois_refresh_token_is_used_renewed_and_kept_private(server, experiment, offline, flat):
-    """No public server has Anemoi's login, so the proxy plays that part. An access token lasts for five calls."""
+    """No public server has Anemoi's login, so the proxy plays it. An access token lasts for five calls."""
     issued = {"count": 0, "calls": 0}
 
     def decide(request):

@@ -53,7 +53,8 @@ static void fuzz_pickle(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_anemoi(tl_ctx *ctx, const char *text, size_t size)
 {
     zip_t *zip = zip_open("base.ckpt", 0, NULL);
-    if (!zip || zip_file_replace(zip, 0, zip_source_buffer(zip, text, size, 0), 0) != 0 ||
+    zip_source_t *source = zip ? zip_source_buffer(zip, text, size, 0) : NULL;
+    if (!source || zip_file_replace(zip, 0, source, 0) != 0 ||
         zip_set_file_compression(zip, 0, ZIP_CM_STORE, 0) != 0 || zip_close(zip) != 0)
         abort();
     open_checkpoint(ctx, "base.ckpt");

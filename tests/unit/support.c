@@ -84,6 +84,8 @@ array read_npz(const char *path, const char *name)
     if (zip_stat(zip, tl_format(ctx, "%s.npy", name), 0, &status) == 0) {
         char *bytes = TL_NEW(ctx, char, status.size + 1);
         zip_file_t *entry = zip_fopen_index(zip, status.index, 0);
+        if (!entry)
+            abort();
         assert_int_equal(zip_fread(entry, bytes, status.size), status.size);
         zip_fclose(entry);
         size_t start = 10 + (size_t)(unsigned char)bytes[8];

@@ -20,7 +20,8 @@ static problem random_problem(uint64_t seed, ts_device device, int heads, int64_
            sources = apart ? 1 + tl_random_index(&random, 90) : targets, count = 0;
     int64_t samples = 1 + (int64_t)tl_random_index(&random, 3),
             features = 1 + (int64_t)tl_random_index(&random, 18), channels = heads * width;
-    int32_t *source = TL_NEW(ctx, int32_t, targets * 14), *target = TL_NEW(ctx, int32_t, targets * 14);
+    int32_t *source = TL_NEW(ctx, int32_t, targets * 14),
+            *target = TL_NEW(ctx, int32_t, targets * 14);
     for (size_t t = 0; t < targets; t++) {
         for (size_t degree = tl_random_index(&random, 12) + (t == 0 ? 2 : 0); degree > 0; degree--) {
             source[count] = (int32_t)tl_random_index(&random, sources);
