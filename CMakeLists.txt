@@ -15,10 +15,10 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${TL_WERROR}>:-Werror>)
 add_subdirectory(shim)
 
 include(dependencies.cmake)
+include(src/kernels/simd/variants.cmake)
 target_link_libraries(dependencies INTERFACE tlshim)
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
-file(GLOB simd_sources CONFIGURE_DEPENDS src/kernels/simd/*.c)
 file(GLOB commands CONFIGURE_DEPENDS tools/tl-*.c)
 
 # The library `name` and, in `folder`, its commands. Further arguments are flags for compiler and linker.
@@ -28,18 +28,7 @@ function(add_tlkit name folder)
   target_compile_options(${name} PUBLIC ${ARGN})
   target_link_options(${name} PUBLIC ${ARGN})
 
-  set(instruction_sets portable)
-  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    list(APPEND instruction_sets avx2)
-    set(avx2_flags -mavx2 -mfma)
-  endif()
-  foreach(isa ${instruction_sets})
-    add_library(${name}_${isa} OBJECT ${simd_sources})
-    target_link_libraries(${name}_${isa} PRIVATE dependencies)
-    target_compile_definitions(${name}_${isa} PRIVATE TL_ISA=${isa})
-    target_compile_options(${name}_${isa} PRIVATE ${ARGN} ${${isa}_flags} -ffp-contract=fast -Wno-psabi)
-    target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_${isa}>)
-  endforeach()
+  add_kernels(${name} ${ARGN})
 
   add_custom_target(${name}_commands)
   foreach(source ${commands})

@@ -2,6 +2,7 @@
 #include "base/tensor.h"
 
 #include <malloc.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -37,8 +38,30 @@ int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device)
     return (int64_t)usage.ru_maxrss * 1024;
 }
 
+typedef struct {
+    void (*body)(void *payload, int64_t begin, int64_t end);
+    void *payload;
+    int64_t count, grain, threads;
+    _Atomic int64_t next;
+} shared_loop;
+
+/* Shares shrink towards the end, so that threads finish together even if one was held up. */
+static void take_shares(void *payload, int64_t first_thread, int64_t end_thread)
+{
+    (void)first_thread, (void)end_thread;
+    shared_loop *loop = payload;
+    for (int64_t begin = loop->next; begin < loop->count; begin = loop->next) {
+        int64_t end =
+            begin + loop->grain * TL_MAX(1, (loop->count - begin) / (2 * loop->threads * loop->grain));
+        if (atomic_compare_exchange_strong(&loop->next, &begin, end))
+            loop->body(loop->payload, begin, TL_MIN(end, loop->count));
+    }
+}
+
 void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
                      void (*body)(void *payload, int64_t begin, int64_t end), void *payload)
 {
-    tl_check(ctx, ts_parallel_for(count, grain, body, payload), "%s", ts_error());
+    int64_t threads = TL_MIN(ts_threads(), (count + grain - 1) / grain);
+    shared_loop loop = {body, payload, count, threads > 1 ? grain : count, threads, 0};
+    tl_check(ctx, ts_parallel_for(threads, 1, take_shares, &loop), "%s", ts_error());
 }

@@ -24,6 +24,7 @@ typedef struct {
 tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads);
 /* Of the process, or of the GPU. */
 int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device);
+/* The parts begin at multiples of `grain`, and which thread takes which differs from call to call. */
 void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
                      void (*body)(void *payload, int64_t begin, int64_t end), void *payload);
 

@@ -80,7 +80,7 @@ static tl_attention_job describe(tl_ctx *ctx, const fused_options *options, cons
     job.channels = tl_size(ctx, in[EDGE_ROWS], 1);
     job.width = job.channels / job.heads;
     job.n_features = tl_size(ctx, in[FEATURES], 1);
-    job.padded_heads = (job.heads + TL_LANES - 1) / TL_LANES * TL_LANES;
+    job.padded_heads = tl_round_up(job.heads, TL_LANES);
     job.target_stride = job.source_stride = (apart ? 2 : 4) * job.channels;
     job.targets = tl_floats(ctx, in[TARGETS]);
     job.sources = keys(ctx, in, job.channels);
@@ -160,6 +160,6 @@ tl_tensor tl_attention_fused(tl_ctx *ctx, const tl_cpu_kernels *kernels, tl_atte
 tl_tensor tl_attention(tl_ctx *ctx, tl_attention_args args)
 {
     if (tl_info(ctx, args.targets).device == TS_CPU)
-        return tl_attention_fused(ctx, tl_cpu_best(), args);
+        return tl_attention_fused(ctx, *tl_cpu_sets(), args);
     return tl_attention_plain(ctx, args);
 }

@@ -37,5 +37,4 @@ tl_tensor tl_attention(tl_ctx *ctx, tl_attention_args args);
 tl_tensor tl_attention_plain(tl_ctx *ctx, tl_attention_args args);
 
 /* CPU only. Keeps one number per edge and head. The result does not depend on the number of threads. */
-typedef struct tl_cpu_kernels tl_cpu_kernels;
 tl_tensor tl_attention_fused(tl_ctx *ctx, const tl_cpu_kernels *kernels, tl_attention_args args);

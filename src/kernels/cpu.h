@@ -22,15 +22,38 @@ typedef struct {
     int64_t blocks;
 } tl_attention_job;
 
+/* Rows that are multiplied at once, and rows that are kept in the cache. */
+enum { TL_DENSE_STRIP = 6, TL_DENSE_TILE = 16 * TL_DENSE_STRIP };
+
+typedef struct {
+    int64_t rows, in, out;
+    int64_t blocks; /* equal shares of the rows */
+    bool gelu;
+    const float *x, *norm_weight, *norm_bias, *bias, *residual; /* all but x may be NULL */
+    const float *panels; /* [panel, depth, column in the panel]: W transposed, and W in backward */
+    float *y;
+
+    const float *gradient;
+    float *d_x;       /* may be NULL */
+    float *d_weight;  /* [block, out up to a whole strip, in up to a whole panel], zeroed; may be NULL */
+    float *d_vectors; /* [block, out + 2 in], zeroed: of the bias, and the norm's weight and bias */
+} tl_dense_job;
+
+static inline int64_t tl_round_up(int64_t count, int64_t unit)
+{
+    return (count + unit - 1) / unit * unit;
+}
+
 typedef void tl_kernel(void *job, int64_t begin, int64_t end);
 
 struct tl_cpu_kernels {
     const char *name;
-    tl_kernel *attention_forward;          /* over targets */
-    tl_kernel *attention_targets_backward; /* over blocks of targets */
-    tl_kernel *attention_sources_backward; /* over sources, afterwards */
+    tl_kernel *attention_forward;              /* over targets */
+    tl_kernel *attention_targets_backward;     /* over blocks of targets */
+    tl_kernel *attention_sources_backward;     /* over sources, afterwards */
+    tl_kernel *dense_forward, *dense_backward; /* over blocks */
+    int64_t panel;                             /* columns that are multiplied at once */
 };
 
-extern const tl_cpu_kernels tl_cpu_portable;
-/* The fastest set that this processor runs. */
-const tl_cpu_kernels *tl_cpu_best(void);
+/* The sets that this processor runs, fastest first, and then NULL. */
+const tl_cpu_kernels *const *tl_cpu_sets(void);

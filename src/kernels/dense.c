@@ -1,6 +1,7 @@
 #include "kernels/dense.h"
 
 #include "base/ops.h"
+#include "kernels/cpu.h"
 
 enum { X, WEIGHT, BIAS, NORM_WEIGHT, NORM_BIAS, RESIDUAL };
 enum { ACTIVATED, MEAN, INVERSE_STDEV };
@@ -16,7 +17,8 @@ static void activate(tl_ctx *ctx, const dense_options *options, const tl_tensor 
     if (tl_defined(in[NORM_WEIGHT])) {
         int64_t width = tl_size(ctx, in[X], 1);
         tl_call(ctx, "native_layer_norm",
-                TL_ARGS(TL_T(in[X]), TL_INTS(width), TL_T(in[NORM_WEIGHT]), TL_T(in[NORM_BIAS]), TL_R(1e-5)),
+                TL_ARGS(TL_T(in[X]), TL_INTS(width), TL_T(in[NORM_WEIGHT]), TL_T(in[NORM_BIAS]),
+                        TL_R(TL_NORM_EPSILON)),
                 out, 3);
     } else {
         out[ACTIVATED] = options->gelu ? TL_OP("gelu", TL_T(in[X])) : in[X];
@@ -70,11 +72,21 @@ static void backward(tl_ctx *ctx, const void *payload, const tl_tensor *in, tl_t
     }
 }
 
-tl_tensor tl_dense(tl_ctx *ctx, tl_tensor x, tl_dense_args args)
+tl_tensor tl_dense_plain(tl_ctx *ctx, tl_tensor x, tl_dense_args args)
 {
     static const tl_fused_op op = {"dense", forward, backward};
     dense_options options = {args.gelu, args.products};
     tl_tensor inputs[TS_MAX_TENSORS] = {
         x, args.linear.weight, args.linear.bias, args.norm.weight, args.norm.bias, args.residual};
     return tl_apply(ctx, &op, &options, sizeof options, inputs);
+}
+
+tl_tensor tl_dense(tl_ctx *ctx, tl_tensor x, tl_dense_args args)
+{
+    ts_info weight = tl_info(ctx, args.linear.weight);
+    /* Without wide vectors, libtorch's products win. */
+    const tl_cpu_kernels *const *sets = tl_cpu_sets();
+    if (weight.device == TS_CPU && args.products == TS_FLOAT32 && weight.count <= 1 << 18 && sets[1])
+        return tl_dense_tiled(ctx, sets[0], x, args);
+    return tl_dense_plain(ctx, x, args);
 }

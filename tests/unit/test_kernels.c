@@ -46,6 +46,15 @@ static problem random_problem(uint64_t seed, ts_device device, int heads, int64_
     return p;
 }
 
+/* Takes turns among those that the processor runs. */
+static const tl_cpu_kernels *kernel_set(uint64_t turn)
+{
+    size_t count = 1;
+    while (tl_cpu_sets()[count])
+        count++;
+    return tl_cpu_sets()[turn % count];
+}
+
 static tl_tensor with_gradients(tl_tensor out, tl_tensor weights)
 {
     tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, out, weights))));
@@ -67,14 +76,13 @@ static void fused_attention_equals_the_plain_version(void **state)
     (void)state;
     static const int shapes[][2] = {{1, 1},   {16, 1}, {3, 5},   {4, 8}, {8, 16},
                                     {16, 16}, {8, 64}, {11, 12}, {2, 37}};
-    const tl_cpu_kernels *sets[] = {&tl_cpu_portable, tl_cpu_best()};
-    for (uint64_t seed = 0; seed < 4 * TL_COUNT(shapes); seed++) {
+    for (uint64_t seed = 0; seed < 6 * TL_COUNT(shapes); seed++) {
         tl_scope scope = tl_scope_open(ctx);
-        const int *shape = shapes[seed / 4];
+        const int *shape = shapes[seed / 6];
         problem fused = random_problem(seed, TS_CPU, shape[0], shape[1], 1.5),
                 plain = random_problem(seed, test_device(), shape[0], shape[1], 1.5);
         tl_tensor found =
-            with_gradients(tl_attention_fused(ctx, sets[seed / 2 % 2], fused.args), fused.weights);
+            with_gradients(tl_attention_fused(ctx, kernel_set(seed / 2), fused.args), fused.weights);
         assert_true(relative_error(found, with_gradients(tl_attention_plain(ctx, plain.args), plain.weights),
                                    0.1) < 1e-5);
         assert_true(worst_gradient(fused.leaves, plain.leaves, LEAVES) < 2e-5);
@@ -121,24 +129,27 @@ static void dense_layers_equal_their_steps_one_by_one(void **state)
 {
     (void)state;
     static const int64_t sizes[][3] = {{1, 2, 1}, {7, 5, 3}, {300, 64, 40}, {1100, 128, 256}, {77, 203, 9}};
-    for (uint64_t seed = 0; seed < 6 * TL_COUNT(sizes); seed++) {
+    for (uint64_t seed = 0; seed < 24 * TL_COUNT(sizes); seed++) {
+        uint64_t version = seed / 6 % 4; /* plain, then tiled */
+        ts_device device = version == 0 ? test_device() : TS_CPU;
         tl_scope scope = tl_scope_open(ctx);
         bool norm = seed % 3 == 1, gelu = seed % 3 == 2, residual = seed % 2;
-        int64_t rows = sizes[seed / 6][0], in = sizes[seed / 6][1], out = sizes[seed / 6][2];
+        int64_t rows = sizes[seed / 24][0], in = sizes[seed / 24][1], out = sizes[seed / 24][2];
         tl_tensor t[2][6] = {0}, weights = {0};
         for (int i = 0; i < 2; i++) {
             tl_random random = tl_random_stream(seed, 1);
-            t[i][0] = random_leaf(&random, test_device(), TL_SHAPE(rows, in), 7);
-            t[i][1] = random_leaf(&random, test_device(), TL_SHAPE(out, in), 1);
-            t[i][2] = random_leaf(&random, test_device(), TL_SHAPE(out), 1);
+            t[i][0] = random_leaf(&random, device, TL_SHAPE(rows, in), 7);
+            t[i][1] = random_leaf(&random, device, TL_SHAPE(out, in), 1);
+            t[i][2] = random_leaf(&random, device, TL_SHAPE(out), 1);
             for (int k = 3; norm && k < 5; k++)
-                t[i][k] = random_leaf(&random, test_device(), TL_SHAPE(in), 1);
+                t[i][k] = random_leaf(&random, device, TL_SHAPE(in), 1);
             if (residual)
-                t[i][5] = random_leaf(&random, test_device(), TL_SHAPE(rows, out), 1);
-            weights = random_leaf(&random, test_device(), TL_SHAPE(rows, out), 1);
+                t[i][5] = random_leaf(&random, device, TL_SHAPE(rows, out), 1);
+            weights = random_leaf(&random, device, TL_SHAPE(rows, out), 1);
         }
-        tl_tensor found = tl_dense(
-            ctx, t[0][0], (tl_dense_args){{t[0][3], t[0][4]}, gelu, {t[0][1], t[0][2]}, t[0][5], TS_FLOAT32});
+        tl_dense_args args = {{t[0][3], t[0][4]}, gelu, {t[0][1], t[0][2]}, t[0][5], TS_FLOAT32};
+        tl_tensor found = version == 0 ? tl_dense_plain(ctx, t[0][0], args)
+                                       : tl_dense_tiled(ctx, kernel_set(version), t[0][0], args);
         tl_tensor x = norm   ? TL_OP("layer_norm", TL_T(t[1][0]), TL_INTS(in), TL_T(t[1][3]), TL_T(t[1][4]))
                       : gelu ? TL_OP("gelu", TL_T(t[1][0]))
                              : t[1][0];

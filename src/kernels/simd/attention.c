@@ -5,10 +5,26 @@
  * . b is the same for all edges of a target and drops out of the softmax.
  *
  * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
+#define LANES TL_LANES
 #include "kernels/simd/vector.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+TL_INLINE vec add_neighbours(vec a, vec b)
+{
+    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
+           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+}
+
+/* Lane i of the result is the sum of the lanes of v[i]. */
+TL_INLINE vec sum_each(const vec v[TL_LANES])
+{
+    vec low = add_neighbours(add_neighbours(v[0], v[1]), add_neighbours(v[2], v[3]));
+    vec high = add_neighbours(add_neighbours(v[4], v[5]), add_neighbours(v[6], v[7]));
+    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 8, 9, 10, 11) +
+           __builtin_shufflevector(low, high, 4, 5, 6, 7, 12, 13, 14, 15);
+}
 
 /* Up to eight heads. `first` is the first head, `column` its first channel. */
 typedef struct {
@@ -267,11 +283,41 @@ TL_INLINE void source_backward(const tl_attention_job *job, scratch s, head_grou
 
 typedef enum { FORWARD, TARGETS, SOURCES } pass;
 
+TL_INLINE void fetch_row(const float *row, int64_t width)
+{
+    for (int64_t c = 0; c < width; c += 16)
+        __builtin_prefetch(row + c);
+}
+
+/* Rows of narrow models are too short for the processor to see them coming. */
+TL_INLINE void fetch_node(const tl_attention_job *job, pass which, int64_t sample, int64_t node)
+{
+    const tl_adjacency *edges = job->edges;
+    int64_t channels = job->channels;
+    if (which == SOURCES) {
+        fetch_row(job->d_sources + (sample * edges->n_sources + node) * job->source_stride, 2 * channels);
+        int32_t newest = edges->source_start[node + 1] - 1;
+        if (newest < edges->source_start[node])
+            return;
+        int64_t row = sample * edges->n_targets + edges->target[edges->by_source[newest]];
+        fetch_row(job->targets + row * job->target_stride, channels);
+        fetch_row(job->out + row * channels, channels);
+        return;
+    }
+    int64_t row = sample * edges->n_targets + node;
+    fetch_row(job->targets + row * job->target_stride, which == FORWARD ? job->target_stride : channels);
+    fetch_row(job->out + row * channels, channels);
+    if (which == TARGETS)
+        fetch_row(job->d_targets + row * job->target_stride, 2 * channels);
+}
+
 TL_INLINE void run_nodes(const tl_attention_job *job, scratch s, pass which, int64_t begin, int64_t end,
                          float *d_edge_rows, int64_t width, bool full_groups)
 {
     for (int64_t sample = 0; sample < job->samples; sample++) {
         for (int64_t node = begin; node < end; node++) {
+            if (job->channels <= 256 && node + 2 < end)
+                fetch_node(job, which, sample, node + 2);
             for (int64_t head = 0; head < job->heads; head += TL_LANES) {
                 head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width,
                                 head * width};
