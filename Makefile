@@ -14,7 +14,7 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-.PHONY: all configure demo test lint format fuzz fixtures bench-step clean
+.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -76,6 +76,9 @@ fixtures: .peer/.ready
 
 bench-step: all .peer/.ready
 	@.peer/bin/python bench/step.py $(BENCH_FLAGS)
+
+bench-tracking: all .test/.ready
+	@.test/bin/python bench/tracking.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

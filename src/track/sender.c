@@ -40,6 +40,7 @@ static void make_pass(tl_sender *sender, tl_mlflow *server, bool last)
 static void *send_often(void *payload)
 {
     tl_sender *sender = payload;
+    pthread_setname_np(pthread_self(), "tl-mlflow");
     tl_mlflow *server = tl_mlflow_new(&sender->own, sender->uri, &sender->patience);
     for (bool last = false; !last;) {
         last = sender->finishing;
