@@ -8,6 +8,7 @@ dependencies:
   - ninja
   - libtorch >=2.10,<3
   - blosc >=1.21,<2
+  - cairo >=1.18,<2
   - jansson >=2.14,<3
   - libcurl >=8,<9
   - libnetcdf >=4.9,<5

@@ -36,7 +36,11 @@ def train(folder: Path, steps: int, port: int | None) -> dict[str, float]:
     command = [str(TLKIT / "tl-train"), *SETTINGS, f"train.steps={steps}", *server, "--json"]
     sender = 0.0
     with subprocess.Popen(
-        command, cwd=folder, env={**environment, "no_proxy": "*"}, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command,
+        cwd=folder,
+        env={**environment, "no_proxy": "*"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
     ) as child:
         while child.poll() is None:
             sender = max(sender, sender_seconds(child.pid))
@@ -64,7 +68,9 @@ def main() -> None:
         socket.create_server(("127.0.0.1", 0)) as hanging,
     ):
         dead.bind(("127.0.0.1", 0))
-        subprocess.run([TLKIT / "tl-dataset", "simulate", scratch, "--days=5"], check=True, capture_output=True)
+        subprocess.run(
+            [TLKIT / "tl-dataset", "simulate", scratch, "--days=5"], check=True, capture_output=True
+        )
         ports = {"none": None, "dead": dead.getsockname()[1], "hanging": hanging.getsockname()[1]}
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in ports}
         for _ in range(args.rounds):

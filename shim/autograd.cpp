@@ -88,9 +88,9 @@ bool ts_record_gradients(bool on)
     return before;
 }
 
-bool ts_require_gradient(ts_tensor *leaf)
+bool ts_require_gradient(ts_tensor *leaf, bool on)
 {
-    return shim::guard([&] { leaf->value.requires_grad_(true); });
+    return shim::guard([&] { leaf->value.requires_grad_(on); });
 }
 
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out)

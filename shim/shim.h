@@ -61,7 +61,7 @@ bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **re
 
 /* Returns the previous setting. */
 bool ts_record_gradients(bool on);
-bool ts_require_gradient(ts_tensor *leaf);
+bool ts_require_gradient(ts_tensor *leaf, bool on);
 /* *out is NULL if no gradient has reached the leaf. */
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out);
 bool ts_clear_gradient(ts_tensor *leaf);

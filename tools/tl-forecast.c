@@ -13,10 +13,13 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     else if (!tl_date_parse(options[DATE], &date) || date.last - date.first >= 86400)
         tl_fail_usage(ctx, "--date is '%s'; write it with the year first, like 2024-03-01T06", options[DATE]);
     tl_forecast_request request = {date.first, tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
-                                   options[OUTPUT], options[DOMAIN], options[REGION_ONLY] != NULL};
+                                   options[OUTPUT], options[REGION_ONLY] != NULL};
     const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
-    return tl_forecast(
-        ctx, tl_job_new(ctx, TL_FORECAST, tl_checkpoint_open(ctx, arguments->words[0]), settings), &request);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, arguments->words[0]);
+    if (checkpoint && options[DOMAIN])
+        settings =
+            tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);
+    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings), &request);
 }
 
 static void print(FILE *out, const json_t *result)
@@ -35,7 +38,7 @@ int main(int argc, char **argv)
         .options = {[DATE] = {"date", "T", "the time of the latest input, in UTC"},
                     [STEPS] = {"steps", "N", "how many steps of the model (1)"},
                     [OUTPUT] = {"output", "FILE", "the file to write"},
-                    [DOMAIN] = {"domain", "NAME", "the domain to forecast"},
+                    [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
                     [REGION_ONLY] = {"region-only", NULL,
                                      "write only the region, on its two-dimensional grid"}},
         .least_words = 1,

@@ -1,8 +1,8 @@
 #include "cli.h"
 #include "train/settings.h"
-#include "train/train.h"
+#include "train/stages.h"
 
-enum { RUN_ID, STEP, SEARCH };
+enum { RUN_ID, STEP, SEARCH, DOMAIN };
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
@@ -12,7 +12,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (!query.id)
         tl_fail_usage(ctx, "--run-id is missing; to start from a file, use tl-warmstart");
     const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
-    return tl_ok(ctx) ? tl_fork(ctx, query, settings, arguments->command) : NULL;
+    return tl_ok(ctx) ? tl_fork(ctx, query, arguments->options[DOMAIN], settings, arguments->command) : NULL;
 }
 
 int main(int argc, char **argv)
@@ -25,7 +25,8 @@ int main(int argc, char **argv)
                    "train.keep_moments=true takes over its optimiser too.",
         .options = {[RUN_ID] = {"run-id", "ID", "the id in tlkit, MLflow or Anemoi, or a start of it"},
                     [STEP] = {"step", "N", "an earlier step, or 'best'"},
-                    [SEARCH] = {"search", "FOLDER", "look here before output and the working directory"}},
+                    [SEARCH] = {"search", "FOLDER", "look here before output and the working directory"},
+                    [DOMAIN] = {"domain", "NAME", "keep only this one of the parent's domains"}},
         .has_settings = true,
         .run = run,
         .print = tl_summary_print,

@@ -1,6 +1,6 @@
 #include "cli.h"
 #include "train/settings.h"
-#include "train/train.h"
+#include "train/stages.h"
 
 enum { RESUME, STEP };
 

@@ -1,11 +1,11 @@
 #include "cli.h"
 #include "train/settings.h"
-#include "train/train.h"
+#include "train/stages.h"
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
-    return tl_warm_start(ctx, arguments->words[0], settings, arguments->command);
+    return tl_warm_start(ctx, arguments->words[0], arguments->options[0], settings, arguments->command);
 }
 
 int main(int argc, char **argv)
@@ -15,6 +15,7 @@ int main(int argc, char **argv)
         .usage = "CKPT SETTINGS",
         .summary = "Fine-tunes the weights of an Anemoi or tlkit checkpoint in a new run, with a new "
                    "optimiser and schedule.",
+        .options = {{"domain", "NAME", "keep only this one of the checkpoint's domains"}},
         .least_words = 1,
         .has_settings = true,
         .run = run,

@@ -71,7 +71,7 @@ tl_tensor tl_cat(tl_ctx *ctx, int dim, const tl_tensor *parts, size_t count)
         if (tl_defined(parts[i]))
             defined[n++] = parts[i];
     return tl_scope_return(ctx, scope,
-                           n == 1 ? defined[0] : TL_OP("cat", tl_arg_tensors(ctx, defined, n), TL_I(dim)));
+                           n <= 1 ? defined[0] : TL_OP("cat", tl_arg_tensors(ctx, defined, n), TL_I(dim)));
 }
 
 void tl_copy(tl_ctx *ctx, tl_tensor to, tl_tensor from)

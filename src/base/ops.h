@@ -17,7 +17,7 @@ tl_tensor tl_reshape(tl_ctx *ctx, tl_tensor x, tl_shape shape);
 /* A view of `count` entries from `first` on. */
 tl_tensor tl_narrow(tl_ctx *ctx, tl_tensor x, int dim, int64_t first, int64_t count);
 tl_tensor tl_gather(tl_ctx *ctx, tl_tensor x, int dim, tl_tensor indices);
-/* Undefined entries are left out. */
+/* Undefined entries are left out; if all are, the result is undefined. */
 tl_tensor tl_cat(tl_ctx *ctx, int dim, const tl_tensor *parts, size_t count);
 #define TL_CAT(dim, ...) tl_cat(ctx, dim, (tl_tensor[]){__VA_ARGS__}, TL_COUNT(((tl_tensor[]){__VA_ARGS__})))
 /* In place. Converts type and device. */

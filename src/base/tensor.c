@@ -153,10 +153,10 @@ void tl_no_gradients(tl_ctx *ctx)
     tl_own(ctx, before, restore_recording);
 }
 
-void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf)
+void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf, bool on)
 {
     ts_tensor *raw = resolve(ctx, leaf);
-    tl_check(ctx, ts_require_gradient(raw), "%s", ts_error());
+    tl_check(ctx, ts_require_gradient(raw, on), "%s", ts_error());
 }
 
 tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf)

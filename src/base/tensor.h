@@ -72,7 +72,7 @@ tl_tensor tl_call(tl_ctx *ctx, const char *name, const ts_arg *args, size_t n_ar
 
 /* Until the current scope closes, operators record nothing for backward. */
 void tl_no_gradients(tl_ctx *ctx);
-void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf);
+void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf, bool on);
 /* Undefined if no gradient has reached the leaf. */
 tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf);
 void tl_clear_gradient(tl_ctx *ctx, tl_tensor leaf);

@@ -53,12 +53,14 @@ static json_t *describe_variables(tl_ctx *ctx, const tl_import *import, const tl
                                                .role = !output[i] ? TL_FORCING
                                                        : input[i] ? TL_PROGNOSTIC
                                                                   : TL_DIAGNOSTIC,
+                                               .fill = NAN,
                                                .mul = mul[i],
                                                .add = add[i],
                                                .mean = mean ? mean[i] : NAN,
                                                .stdev = stdev ? stdev[i] : NAN,
                                                .meaning = tl_meaning_of(json_object_get(metadata, name))};
     }
+    tl_import_imputers(ctx, import, statistics, names, variables, count);
     tl_import_loss(ctx, import, metadata, variables, count);
     json_t *list = tl_json_own(ctx, json_array());
     for (size_t i = 0; i < count; i++)
@@ -133,14 +135,20 @@ static json_t *describe_model(tl_ctx *ctx, const tl_import *import, const tl_py 
         json_t *part = json_pack("{sI}", "learned", size_of(import, tl_format(ctx, "learned.%s", name), 1));
         if (set < TL_STAGES)
             json_object_update_new(
-                part, json_pack("{si sI}", "heads", tl_json_int(tl_import_stage(import, set), "num_heads", 0),
-                                "hidden",
+                part, json_pack("{sb si sI}", "qk_norm",
+                                json_is_true(tl_json_at(tl_import_stage(import, set), "qk_norm")), "heads",
+                                tl_json_int(tl_import_stage(import, set), "num_heads", 0), "hidden",
                                 size_of(import,
                                         tl_format(ctx, "%s.proc.%snode_dst_mlp.mlp.0.weight", name,
                                                   set == TL_PROCESSOR ? "0." : ""),
                                         0)));
+        if (set == TL_PROCESSOR && tl_import_is_transformer(import))
+            json_object_set_new(
+                part, "window",
+                json_integer(tl_json_int(tl_import_stage(import, set), "window_size", TL_MAX_NODES)));
         json_object_set_new(model, name, part);
     }
+    json_object_set_new(model, "fill_targets", json_boolean(!tl_import_masks_loss(import)));
     return model;
 }
 

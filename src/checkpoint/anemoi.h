@@ -35,5 +35,13 @@ void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *a
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count);
 
+/* Gives the inputs their imputers' values. `statistics` is by the dataset's variables, which `names` lists.
+ */
+void tl_import_imputers(tl_ctx *ctx, const tl_import *import, const tl_py *statistics, const json_t *names,
+                        tl_variable *variables, size_t count);
+/* Whether the loss leaves out what an imputer has filled in. */
+bool tl_import_masks_loss(const tl_import *import);
+bool tl_import_is_transformer(const tl_import *import);
+
 /* The settings of the encoder, processor or decoder. */
 const json_t *tl_import_stage(const tl_import *import, tl_set stage);

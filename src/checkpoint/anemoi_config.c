@@ -35,6 +35,11 @@ const json_t *tl_import_stage(const tl_import *import, tl_set stage)
                               "mapper");
 }
 
+bool tl_import_is_transformer(const tl_import *import)
+{
+    return tl_equal(tl_import_class(tl_import_stage(import, TL_PROCESSOR)), "TransformerProcessor");
+}
+
 static bool is_unset(const json_t *value)
 {
     return !value || json_is_null(value) || json_is_false(value) ||
@@ -74,8 +79,11 @@ static void allow_keys(tl_ctx *ctx, const char *where, const json_t *block, cons
 
 static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block)
 {
-    static const char *const kernels[][2] = {
-        {"LayerNorm", "LayerNorm AutocastLayerNorm"}, {"Linear", "Linear"}, {"Activation", "GELU"}};
+    static const char *const kernels[][2] = {{"LayerNorm", "LayerNorm AutocastLayerNorm"},
+                                             {"Linear", "Linear"},
+                                             {"Activation", "GELU"},
+                                             {"QueryNorm", "LayerNorm AutocastLayerNorm"},
+                                             {"KeyNorm", "LayerNorm AutocastLayerNorm"}};
     allow_at(ctx, where, block, "activation", "GELU");
     for (size_t k = 0; k < TL_COUNT(kernels); k++) {
         const char *key = tl_format(ctx, "layer_kernels.%s", kernels[k][0]);
@@ -87,7 +95,8 @@ static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block)
 
 static void check_stage(tl_ctx *ctx, const tl_import *import, tl_set stage)
 {
-    static const char *const classes[] = {"GraphTransformerForwardMapper", "GraphTransformerProcessor",
+    static const char *const classes[] = {"GraphTransformerForwardMapper",
+                                          "GraphTransformerProcessor TransformerProcessor",
                                           "GraphTransformerBackwardMapper"};
     const json_t *block = tl_import_stage(import, stage);
     const char *where = tl_format(ctx, "model.%s", tl_set_names[stage]);
@@ -102,7 +111,7 @@ static void check_stage(tl_ctx *ctx, const tl_import *import, tl_set stage)
                "mlp_implementation sub_graph_edge_attributes activation layer_kernels num_heads num_layers "
                "num_channels attn_channels "
                "mlp_hidden_ratio trainable_size num_chunks cpu_offload gradient_checkpointing shard_strategy "
-               "graph_attention_backend "
+               "graph_attention_backend attention_implementation window_size qk_norm "
                "initialise_data_extractor_zero");
 }
 
@@ -118,7 +127,7 @@ static void check_data(tl_ctx *ctx, const tl_import *import)
     json_object_foreach (tl_json_at(data, "processors"), name, processor) {
         const json_t *methods = tl_json_at(processor, "config");
         if (json_object_size(methods) != 1 || !tl_json_has(tl_json_at(methods, "default"), "none"))
-            allow(ctx, "data.processors", name, processor, "InputNormalizer");
+            allow(ctx, "data.processors", name, processor, "InputNormalizer InputImputer ConstantImputer");
     }
 }
 

@@ -2,7 +2,8 @@
 #include "base/text.h"
 #include "checkpoint/anemoi.h"
 #include "graph/area.h"
-#include "graph/build.h"
+#include "graph/match.h"
+#include "graph/sequence.h"
 
 /* Of a NodeStorage or EdgeStorage. */
 static const tl_py *attributes_of(const tl_py *store)
@@ -32,7 +33,7 @@ static tl_nodes read_nodes(tl_ctx *ctx, const tl_import *import, const tl_py *at
 
 static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, tl_set stage)
 {
-    tl_graph *graph = import->checkpoint->graph;
+    tl_graph *graph = import->checkpoint->graphs;
     const tl_stored *index =
         tl_torch_tensor(ctx, import->file, tl_py_get(attributes, "edge_index"), "the graph's edge_index");
     if (!tl_require(ctx, index->rank == 2 && index->shape[0] == 2 && index->count > 0,
@@ -67,7 +68,7 @@ static const json_t *mesh_builder(const tl_import *import)
 
 static void read_region(tl_ctx *ctx, const tl_import *import)
 {
-    tl_graph *graph = import->checkpoint->graph;
+    tl_graph *graph = import->checkpoint->graphs;
     const char *names[] = {"cutout_mask", "cutout",
                            tl_json_string(mesh_builder(import), "mask_attr_name", "cutout")};
     size_t n = 0;
@@ -105,15 +106,44 @@ static void set(const tl_import *import, const char *key, json_t *value)
     json_object_set_new(import->recipe, key, value);
 }
 
+/* Whether tlkit builds the same nodes from these settings. */
+static bool is_sequence_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings settings)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_graph built = *graph;
+    tl_sequence_build(ctx, &built, &settings, NULL);
+    bool same = tl_ok(ctx) && tl_match_is_complete(ctx, tl_match_nodes(ctx, &built.mesh, &graph->mesh),
+                                                   built.mesh.count, graph->mesh.count);
+    tl_scope_close(ctx, scope);
+    return same;
+}
+
+static void derive_sequence(tl_ctx *ctx, const tl_import *import)
+{
+    const tl_graph *graph = import->checkpoint->graphs;
+    size_t count = graph->mesh.count;
+    int n = (int)lround((sqrt(81 + (double)count) - 9) / 2),
+        level = (int)lround(log2((double)count / 10) / 2);
+    if (4 * (size_t)n * (size_t)(n + 9) == count && n <= TL_MAX_OCTAHEDRAL &&
+        is_sequence_of(ctx, graph, (tl_graph_settings){.octahedral = n}))
+        set(import, "graph.mesh", json_sprintf("o%d", n));
+    else if (level >= 0 && level <= 9 && ((size_t)10 << 2 * level) + 2 == count &&
+             is_sequence_of(ctx, graph, (tl_graph_settings){.levels = {level, level, level}}))
+        set(import, "graph.mesh_level", json_integer(level));
+    else
+        set(import, "graph.mesh", json_string("base"));
+}
+
 static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_type)
 {
-    const tl_graph *graph = import->checkpoint->graph;
+    const tl_graph *graph = import->checkpoint->graphs;
     tl_levels levels;
+    if (graph->edges[TL_PROCESSOR].count == 0) {
+        derive_sequence(ctx, import);
+        return;
+    }
     if (!tl_among(node_type, "TriNodes StretchedTriNodes") || !tl_mesh_levels(graph, &levels)) {
-        tl_import_limit(
-            import, "cannot_rebuild",
-            tl_format(ctx, "its mesh (%s) is not an icosahedron with one-hop edges of consecutive levels",
-                      node_type));
+        set(import, "graph.mesh", json_string("base"));
         return;
     }
     set(import, "graph.mesh_level", json_integer(levels.global));
@@ -138,7 +168,7 @@ static void derive_cutout(const tl_import *import)
 
 static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage, const char *edge_type)
 {
-    const tl_graph *graph = import->checkpoint->graph;
+    const tl_graph *graph = import->checkpoint->graphs;
     const tl_edges *edges = &graph->edges[stage];
     size_t most = 0;
     double longest = 0;
@@ -168,17 +198,20 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
     set(import, tl_format(ctx, "graph.%s_neighbours", tl_set_names[stage]), json_integer((json_int_t)most));
 }
 
-/* The stores of the encoder, processor and decoder. Names the two sets of nodes. */
+/* The stores of the encoder, any processor, and the decoder. Names the two sets of nodes. */
 static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
 {
+    size_t count = tl_py_pairs(stores) <= TL_STAGES ? tl_py_pairs(stores) : 0;
     const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}};
-    for (size_t s = 0; tl_py_pairs(stores) == TL_STAGES && s < TL_STAGES; s++) {
+    import->hidden = tl_json_string(import->config, "model.model.hidden_nodes_name",
+                                    tl_json_string(import->config, "graph.hidden", "hidden"));
+    for (size_t s = 0; s < count; s++) {
         for (size_t end = 0; end < 2; end++)
             ends[s][end] = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2 * end), "");
         if (tl_equal(ends[s][0], ends[s][1]))
             import->hidden = ends[s][0];
     }
-    for (size_t s = 0; import->hidden && s < TL_STAGES; s++) {
+    for (size_t s = 0; s < count; s++) {
         tl_set stage = !tl_equal(ends[s][0], import->hidden)  ? TL_ENCODER
                        : tl_equal(ends[s][1], import->hidden) ? TL_PROCESSOR
                                                               : TL_DECODER;
@@ -186,10 +219,12 @@ static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, con
         if (stage == TL_ENCODER)
             import->data = ends[s][0];
     }
-    tl_check(ctx, found[TL_ENCODER] && found[TL_PROCESSOR] && found[TL_DECODER],
-             "its graph has %zu sets of edges; tlkit runs graphs with three: data to mesh, mesh to mesh, and "
-             "mesh to data",
+    tl_check(ctx, found[TL_ENCODER] && found[TL_DECODER] && (found[TL_PROCESSOR] || count == 2),
+             "its graph has %zu sets of edges; tlkit runs graphs with edges from data to mesh, back, and "
+             "perhaps within the mesh",
              tl_py_pairs(stores));
+    if (tl_import_is_transformer(import))
+        found[TL_PROCESSOR] = NULL;
 }
 
 void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
@@ -199,14 +234,16 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
     if (!tl_require(ctx, tl_py_pairs(nodes) == 2,
                     "its graph has %zu sets of nodes; tlkit runs graphs with two", tl_py_pairs(nodes)))
         return;
-    tl_graph *graph = import->checkpoint->graph = TL_NEW(ctx, tl_graph, 1);
+    tl_graph *graph = import->checkpoint->graphs = TL_NEW(ctx, tl_graph, 1);
+    import->checkpoint->n_graphs = 1;
     const tl_py *mesh = attributes_of(tl_py_get(nodes, import->hidden));
     import->data_attributes = attributes_of(tl_py_get(nodes, import->data));
     graph->points = read_nodes(ctx, import, import->data_attributes);
     graph->mesh = read_nodes(ctx, import, mesh);
     read_region(ctx, import);
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        read_edges(ctx, import, stages[stage], stage);
+        if (stages[stage])
+            read_edges(ctx, import, stages[stage], stage);
     if (!tl_ok(ctx))
         return;
     derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
@@ -218,7 +255,7 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
 
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *name, double share)
 {
-    tl_graph *graph = import->checkpoint->graph;
+    tl_graph *graph = import->checkpoint->graphs;
     if (!tl_ok(ctx))
         return;
     if (tl_py_get(import->data_attributes, name)) {

@@ -98,7 +98,7 @@ static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t
         return NAN;
     if (tl_equal(tl_import_class(scaler), "GeneralVariableLossScaler"))
         return number_named(weights, id.param, tl_json_number(weights, "default", 1));
-    /* Without imputers and with one output time, these are all ones. */
+    /* With one output time these are all ones, but for the NaN targets that tlkit leaves out anyway. */
     if (tl_among(tl_import_class(scaler), "NaNMaskScaler UniformTimeStepScaler NoTendencyScaler"))
         return 1;
     double factor = level_factor(scaler, "y_intercept", id.level);

@@ -72,9 +72,17 @@ static const char *skip(tl_ctx *ctx, const char *text, const char *part)
 
 static const char *inside_block(tl_ctx *ctx, const namer *n, const char *name)
 {
-    const char *rest = tl_after(name, "layer_norm_mlp.");
-    if (rest)
-        return tl_format(ctx, "layer_norm_mlp_dst.%s", rest);
+    static const char *const renamed[][2] = {{"layer_norm_mlp.", "layer_norm_mlp_dst."},
+                                             {"attention.lin_q.", "lin_query."},
+                                             {"attention.lin_k.", "lin_key."},
+                                             {"attention.lin_v.", "lin_value."},
+                                             {"attention.", ""},
+                                             {"mlp.mlp.", "node_dst_mlp.mlp."},
+                                             {"mlp.", "node_dst_mlp.mlp."}};
+    const char *rest;
+    for (size_t i = 0; i < TL_COUNT(renamed); i++)
+        if ((rest = tl_after(name, renamed[i][0])))
+            return tl_format(ctx, "%s%s", renamed[i][1], rest);
     rest = tl_after(name, "node_dst_mlp.");
     int index = rest ? take_index(&rest) : -1;
     if (index < 0)
@@ -146,7 +154,7 @@ static void check_coordinates(tl_ctx *ctx, const tl_stored *stored, const tl_nod
 
 static tl_entry name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
 {
-    const tl_graph *graph = n->import->checkpoint->graph;
+    const tl_graph *graph = n->import->checkpoint->graphs;
     for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
         const char *nodes = set == TL_POINTS ? n->import->data : n->import->hidden;
         if (tl_equal(name, tl_format(ctx, "trainable_tensors.%s.trainable", nodes)))
@@ -299,6 +307,26 @@ static void enter_all(tl_ctx *ctx, const tl_import *import, tl_entry *named, siz
         add_moments(ctx, import, order, n_ordered);
 }
 
+/* Transformers of 2025 and before have one matrix for queries, keys and values. It becomes three views. */
+static void split_qkv(tl_ctx *ctx, tensor_list *list)
+{
+    for (size_t i = 0, count = list->count; i < count; i++) {
+        const tl_stored *whole = list->items[i];
+        const char *end = strstr(whole->name, "qkv.weight");
+        if (!end || whole->rank != 2 || whole->shape[0] % 3 != 0 || list->count + 2 > MAX_TENSORS)
+            continue;
+        for (int part = 0; part < 3; part++) {
+            tl_stored *view = TL_NEW(ctx, tl_stored, 1);
+            *view = *whole;
+            view->name = tl_format(ctx, "%.*s%c.weight", (int)(end - whole->name), whole->name, "qkv"[part]);
+            view->shape[0] /= 3;
+            view->offset += part * view->shape[0] * view->strides[0];
+            tl_stored_check(ctx, view);
+            list->items[part == 0 ? i : list->count++] = view;
+        }
+    }
+}
+
 void tl_import_tensors(tl_ctx *ctx, tl_import *import)
 {
     const tl_py *root = tl_torch_root(import->file);
@@ -309,6 +337,7 @@ void tl_import_tensors(tl_ctx *ctx, tl_import *import)
         add_module(ctx, import, &list, "model.", root, 0);
     if (!tl_ok(ctx))
         return;
+    split_qkv(ctx, &list);
     namer n = {.import = import};
     for (size_t i = 0; i < list.count; i++) {
         const char *block = strstr(list.items[i]->name, ".blocks.");

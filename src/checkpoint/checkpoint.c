@@ -29,10 +29,14 @@ static void check_shape(tl_ctx *ctx, const tl_stored *stored, const tl_parameter
 static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const tl_model *model = tl_model_declare(ctx, checkpoint->spec, checkpoint->graph);
+    for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
+        tl_check(ctx, (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) == checkpoint->spec->transformer,
+                 "its processor and the edges of its mesh do not fit together");
+    const tl_network *model =
+        tl_network_declare(ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs);
     bool *used = TL_NEW(ctx, bool, checkpoint->n_entries);
     const char *absent = NULL;
-    for (size_t p = 0; tl_ok(ctx) && p < model->n_parameters; p++) {
+    for (size_t p = 0; model && tl_ok(ctx) && p < model->n_parameters; p++) {
         const tl_entry *entry = tl_checkpoint_entry(checkpoint, model->parameters[p].name);
         if (!entry) {
             absent = absent ? absent : model->parameters[p].name;

@@ -1,9 +1,9 @@
 /* checkpoint.h: a model in a file, whether Anemoi or tlkit wrote it. docs/formats.md describes both. */
 #pragma once
-#include "checkpoint/stored.h"
-#include "model/model.h"
+#include "checkpoint/safetensors.h"
+#include "model/network.h"
 
-enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2 };
+enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
 
 /* A tensor of the file. */
 typedef struct {
@@ -19,9 +19,11 @@ typedef struct {
      * present, name what tlkit cannot reproduce of the loss and of the way that the graph was made. */
     json_t *description;
     const tl_spec *spec; /* NULL for a saved graph */
-    tl_graph *graph;
-    const int32_t
-        *rows[TL_SETS]; /* for each edge, its row in the learned tensor; NULL if they are in order */
+    tl_graph *graphs;    /* one for each domain */
+    size_t n_graphs;
+    /* For each edge of an Anemoi graph, its row in the learned tensor; NULL if they are in order. */
+    const int32_t *rows[TL_SETS];
+    const tl_safetensors *file; /* NULL for Anemoi's */
     tl_entry *entries;
     size_t n_entries;
     json_t *index; /* from a parameter's name to its entry */
@@ -35,10 +37,25 @@ tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *param
 /* Appends an entry. A parameter may appear once. */
 void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_entry entry);
 
-/* moments: [parameter][TL_MOMENTS], or NULL. The description gains the format version, the model and the
- * sizes. */
-void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_model *model,
-                        const tl_tensor *moments);
+typedef struct {
+    const char *name;
+    tl_tensor tensor;
+} tl_named_tensor;
+
+/* What training needs beside the weights. */
+typedef struct {
+    const tl_tensor *moments;      /* [parameter][TL_MOMENTS], some perhaps undefined; or NULL */
+    const tl_named_tensor *others; /* which only a resumed run reads */
+    size_t n_others;
+} tl_training_state;
+
+/* The description gains the format version, the model and the list of graphs. */
+void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
+                        tl_training_state state);
+/* Fills state.others. */
+void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state);
+/* The same file without a model. */
+void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count);
 
 /* The readers behind tl_checkpoint_open_any. */
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint);

@@ -1,16 +1,21 @@
 /* tlkit's own checkpoints. Declared in checkpoint.h. */
+#include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/safetensors.h"
 
 static const char *moment_name(tl_ctx *ctx, int moment, const char *parameter)
 {
     return tl_format(ctx, "optimiser.%s.%s", moment == 0 ? "mean" : "square", parameter);
 }
 
-static const char *edge_name(tl_ctx *ctx, tl_set stage, const char *part)
+static const char *graph_name(tl_ctx *ctx, const tl_graph *graph, const char *part)
 {
-    return tl_format(ctx, "graph.%s.%s", tl_set_names[stage], part);
+    return tl_format(ctx, "%sgraph.%s", tl_graph_prefix(ctx, graph), part);
+}
+
+static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, tl_set stage, const char *part)
+{
+    return graph_name(ctx, graph, tl_format(ctx, "%s.%s", tl_set_names[stage], part));
 }
 
 static tl_to_store host_array(const char *name, tl_number_type type, size_t rows, int64_t columns,
@@ -19,42 +24,70 @@ static tl_to_store host_array(const char *name, tl_number_type type, size_t rows
     return (tl_to_store){name, type, columns > 1 ? 2 : 1, {(int64_t)rows, columns}, values, {0}};
 }
 
-void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_model *model,
-                        const tl_tensor *moments)
+static tl_to_store device_array(tl_ctx *ctx, const char *name, tl_tensor tensor)
+{
+    ts_info info = tl_info(ctx, tensor);
+    return (tl_to_store){name, TL_F32, info.rank, {info.shape[0], info.shape[1]}, NULL, tensor};
+}
+
+enum { PER_GRAPH = 3 * (1 + TL_STAGES) };
+
+/* Lists the graphs after the first `count` tensors, and writes all. */
+static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description, tl_to_store *tensors,
+                              size_t count, const tl_graph *graphs, size_t n_graphs)
+{
+    tl_to_store *next = tensors + count;
+    json_t *list = json_array();
+    for (const tl_graph *g = graphs; g < graphs + n_graphs; g++) {
+        json_array_append_new(
+            list, json_pack("{ss* sI}", "domain", g->domain, "regional_points", (json_int_t)g->n_regional));
+        *next++ = host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians);
+        *next++ = host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians);
+        *next++ = host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights);
+        for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+            const tl_edges *edges = &g->edges[stage];
+            if (edges->count == 0)
+                continue;
+            *next++ = host_array(edge_name(ctx, g, stage, "source"), TL_I32, edges->count, 1, edges->source);
+            *next++ = host_array(edge_name(ctx, g, stage, "target"), TL_I32, edges->count, 1, edges->target);
+            *next++ = host_array(edge_name(ctx, g, stage, "features"), TL_F32, edges->count, TL_EDGE_FEATURES,
+                                 edges->features);
+        }
+    }
+    json_object_update_new(description, json_pack("{si ss so}", "format_version", TL_FORMAT_VERSION,
+                                                  "tlkit_version", TL_VERSION, "graphs", list));
+    tl_safetensors_write(ctx, path, description, tensors, (size_t)(next - tensors));
+}
+
+void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count)
+{
+    if (tl_ok(ctx))
+        write_with_graphs(ctx, path, description, TL_NEW(ctx, tl_to_store, PER_GRAPH * count), 0, graphs,
+                          count);
+}
+
+void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
+                        tl_training_state state)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    const tl_graph *graph = model->graph;
-    tl_to_store *tensors = TL_NEW(ctx, tl_to_store,
-                                  (1 + TL_MOMENTS) * model->n_parameters + (size_t)3 * (1 + TL_STAGES)),
-                *next = tensors;
-    for (int moment = -1; moment < (moments ? TL_MOMENTS : 0); moment++) {
-        for (size_t i = 0; i < model->n_parameters; i++) {
-            const tl_parameter *p = &model->parameters[i];
-            *next++ = (tl_to_store){moment < 0 ? tl_format(ctx, "model.%s", p->name)
-                                               : moment_name(ctx, moment, p->name),
-                                    TL_F32,
-                                    p->rank,
-                                    {p->shape[0], p->shape[1]},
-                                    NULL,
-                                    moment < 0 ? *p->value : moments[i * TL_MOMENTS + (size_t)moment]};
-        }
-    }
-    *next++ = host_array("graph.points", TL_F32, graph->points.count, 2, graph->points.radians);
-    *next++ = host_array("graph.mesh", TL_F32, graph->mesh.count, 2, graph->mesh.radians);
-    *next++ = host_array("graph.weights", TL_F32, graph->points.count, 1, graph->weights);
-    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        const tl_edges *edges = &graph->edges[stage];
-        *next++ = host_array(edge_name(ctx, stage, "source"), TL_I32, edges->count, 1, edges->source);
-        *next++ = host_array(edge_name(ctx, stage, "target"), TL_I32, edges->count, 1, edges->target);
-        *next++ = host_array(edge_name(ctx, stage, "features"), TL_F32, edges->count, TL_EDGE_FEATURES,
-                             edges->features);
-    }
-    json_object_update_new(description, json_pack("{si ss sO sI}", "format_version", TL_FORMAT_VERSION,
-                                                  "tlkit_version", TL_VERSION, "model", model->spec->json,
-                                                  "regional_points", (json_int_t)graph->n_regional));
-    tl_safetensors_write(ctx, path, description, tensors, (size_t)(next - tensors));
+    const tl_parameter *parameters = network->parameters;
+    size_t count = 0, n = network->n_parameters;
+    tl_to_store *tensors =
+        TL_NEW(ctx, tl_to_store, (1 + TL_MOMENTS) * n + state.n_others + PER_GRAPH * network->n_models);
+    for (size_t p = 0; p < n; p++)
+        tensors[count++] =
+            device_array(ctx, tl_format(ctx, "model.%s", parameters[p].name), *parameters[p].value);
+    for (size_t i = 0; state.moments && i < TL_MOMENTS * n; i++)
+        if (tl_defined(state.moments[i]))
+            tensors[count++] =
+                device_array(ctx, moment_name(ctx, (int)(i % TL_MOMENTS), parameters[i / TL_MOMENTS].name),
+                             state.moments[i]);
+    for (size_t i = 0; i < state.n_others; i++)
+        tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
+    json_object_set(description, "model", (json_t *)network->spec->json);
+    write_with_graphs(ctx, path, description, tensors, count, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }
 
@@ -68,29 +101,46 @@ static const tl_stored *need(tl_ctx *ctx, const tl_safetensors *file, const char
                : NULL;
 }
 
+void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state)
+{
+    for (size_t i = 0; i < state.n_others; i++) {
+        tl_scope scope = tl_scope_labelled(ctx, checkpoint->path);
+        ts_info info = tl_info(ctx, state.others[i].tensor);
+        const float *values =
+            tl_stored_floats(ctx, need(ctx, checkpoint->file, state.others[i].name, (size_t)info.count));
+        tl_copy(ctx, state.others[i].tensor,
+                tl_from_floats(ctx, values, TS_CPU, (tl_shape){info.shape, info.rank}));
+        tl_scope_close(ctx, scope);
+    }
+}
+
 static tl_nodes read_nodes(tl_ctx *ctx, const tl_safetensors *file, const char *name)
 {
     const tl_stored *stored = need(ctx, file, name, 0);
     return tl_nodes_new(ctx, tl_stored_floats(ctx, stored), stored ? stored->count / 2 : 0);
 }
 
-static tl_graph *read_graph(tl_ctx *ctx, const tl_safetensors *file)
+static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
 {
-    tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
-    graph->points = read_nodes(ctx, file, "graph.points");
-    graph->mesh = read_nodes(ctx, file, "graph.mesh");
-    graph->weights = tl_stored_floats(ctx, need(ctx, file, "graph.weights", graph->points.count));
-    graph->n_regional = (size_t)tl_json_int(file->description, "regional_points", -1);
+    graph->domain = tl_json_string(entry, "domain", NULL);
+    graph->points = read_nodes(ctx, file, graph_name(ctx, graph, "points"));
+    graph->mesh = read_nodes(ctx, file, graph_name(ctx, graph, "mesh"));
+    graph->weights =
+        tl_stored_floats(ctx, need(ctx, file, graph_name(ctx, graph, "weights"), graph->points.count));
+    graph->n_regional = (size_t)tl_json_int(entry, "regional_points", -1);
     tl_check(ctx, graph->n_regional < graph->points.count, "its number of regional points is wrong");
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        const tl_stored *source = need(ctx, file, edge_name(ctx, stage, "source"), 0);
+        const char *name = edge_name(ctx, graph, stage, "source");
+        if (stage == TL_PROCESSOR && !tl_safetensors_find(file, name))
+            continue;
+        const tl_stored *source = need(ctx, file, name, 0);
         tl_edges *edges = &graph->edges[stage];
         edges->count = source ? source->count : 0;
         edges->source = tl_stored_integers(ctx, source);
         edges->target =
-            tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, stage, "target"), edges->count));
+            tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, stage, "target"), edges->count));
         edges->features = tl_stored_floats(
-            ctx, need(ctx, file, edge_name(ctx, stage, "features"), edges->count * TL_EDGE_FEATURES));
+            ctx, need(ctx, file, edge_name(ctx, graph, stage, "features"), edges->count * TL_EDGE_FEATURES));
         tl_scope scope = tl_scope_open(ctx);
         const int32_t *from =
             tl_edges_sort(ctx, edges, tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
@@ -98,7 +148,6 @@ static tl_graph *read_graph(tl_ctx *ctx, const tl_safetensors *file)
             tl_check(ctx, (size_t)from[e] == e, "its %s edges are not sorted", tl_set_names[stage]);
         tl_scope_close(ctx, scope);
     }
-    return graph;
 }
 
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
@@ -108,10 +157,23 @@ void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
                     "it has format version %d, and this tlkit reads %d; upgrade tlkit",
                     tl_json_int(file->description, "format_version", 0), TL_FORMAT_VERSION))
         return;
-    checkpoint->kind = "tlkit checkpoint";
+    const json_t *model = tl_json_at(file->description, "model"),
+                 *graphs = tl_json_at(file->description, "graphs");
+    size_t count = json_array_size(graphs);
+    if (!tl_require(ctx, count > 0 && count <= TL_MAX_DOMAINS,
+                    "it lists %zu graphs, outside the limits of 1 and %d", count, TL_MAX_DOMAINS))
+        return;
+    checkpoint->kind = model ? "tlkit checkpoint" : "tlkit graph";
+    checkpoint->file = file;
     checkpoint->description = file->description;
-    checkpoint->graph = read_graph(ctx, file);
-    checkpoint->spec = tl_spec_parse(ctx, tl_json_at(file->description, "model"));
+    checkpoint->graphs = TL_NEW(ctx, tl_graph, count);
+    checkpoint->n_graphs = count;
+    for (size_t g = 0; tl_ok(ctx) && g < count; g++) {
+        read_graph(ctx, file, json_array_get(graphs, g), &checkpoint->graphs[g]);
+        tl_check(ctx, (count > 1) == (checkpoint->graphs[g].domain != NULL),
+                 "its graphs are not named as they should be");
+    }
+    checkpoint->spec = model ? tl_spec_parse(ctx, model) : NULL;
     checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
     for (const tl_stored *stored = file->tensors; stored < file->tensors + file->count; stored++) {
         tl_entry entry = {.stored = stored, .parameter = tl_after(stored->name, "model.")};

@@ -64,8 +64,8 @@ static json_t *convert(tl_ctx *ctx, const tl_py *object, int depth, int64_t *bud
                 json_array_append_new(result, item ? item : json_null());
                 continue;
             }
-            char number[24];
-            snprintf(number, sizeof number, "%lld", (long long)json_integer_value(item));
+            char number[32];
+            snprintf(number, sizeof number, "%.17g", json_number_value(item));
             json_object_set_new(result, json_is_string(item) ? json_string_value(item) : number,
                                 convert(ctx, object->items[++i], depth + 1, budget));
             json_decref(item);

@@ -4,124 +4,199 @@
 #include "base/text.h"
 #include "graph/match.h"
 
-static void enter(json_t *account, const char *name, const char *status, const char *detail,
-                  const char *source)
+/* Which of an entry's tensors moves: a moment, or the weights. */
+enum { WEIGHTS = -1 };
+
+typedef struct {
+    const tl_checkpoint *base;
+    const tl_spec *spec;
+    const tl_graph *graph; /* the one at hand */
+    size_t origin;
+    tl_match *matches; /* [base graph]; those of other domains only where they are needed */
+    bool *used;        /* [entry] */
+} mover;
+
+/* NULL after an error, and if the file lacks that moment. */
+static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
 {
-    json_array_append_new(account, json_pack("{ss ss ss ss*}", "name", name, "status", status, "detail",
-                                             detail, "source", source));
+    const tl_stored *stored = which == WEIGHTS ? entry->stored : entry->moments[which];
+    const float *values = stored ? tl_stored_floats(ctx, stored) : NULL;
+    int finite = 1;
+    for (size_t i = 0; values && i < stored->count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
+                      entry->stored->name)
+               ? values
+               : NULL;
 }
 
-/* Fills `to`, and returns the number of rows that it has from the base unchanged. */
-static size_t move_tensor(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model,
-                          const tl_match *match, const tl_parameter *parameter, const tl_stored *from,
-                          tl_tensor to)
+static const tl_entry *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, size_t graph, tl_set set)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
-    const float *values = tl_stored_floats(ctx, from);
-    size_t copied = (size_t)parameter->shape[0], width = (size_t)parameter->shape[1];
-    int finite = 1;
-    for (size_t i = 0; values && i < from->count; i++)
-        finite &= isfinite(values[i]) != 0;
-    if (tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
-                   from->name) &&
-        values && parameter->set < TL_SETS) {
-        const int32_t *rows = base->rows[parameter->set];
-        float *ordered = TL_NEW(ctx, float, from->count),
-              *remapped = TL_NEW(ctx, float, tl_parameter_size(parameter));
-        for (size_t r = 0; r < (size_t)from->shape[0]; r++)
-            memcpy(ordered + r * width, values + (rows ? (size_t)rows[r] : r) * width,
-                   width * sizeof *values);
-        copied =
-            tl_remap_rows(ctx, model->graph, base->graph, match, parameter->set, width, ordered, remapped);
-        values = remapped;
+    return tl_checkpoint_entry(
+        base, tl_format(ctx, "%slearned.%s", tl_graph_prefix(ctx, &base->graphs[graph]), tl_set_names[set]));
+}
+
+/* The origin gives what it can, other domains what only they have. Returns the number of rows copied. */
+static size_t move_rows(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which,
+                        const float *values, float *moved)
+{
+    const tl_checkpoint *base = m->base;
+    tl_set set = parameter->set;
+    size_t width = (size_t)parameter->shape[1], count = (size_t)parameter->shape[0],
+           known = tl_set_size(&base->graphs[m->origin], set);
+    float *ordered = base->rows[set] ? TL_NEW(ctx, float, known * width) : NULL;
+    for (size_t r = 0; ordered && r < known; r++)
+        memcpy(ordered + r * width, values + (size_t)base->rows[set][r] * width, width * sizeof *values);
+    size_t copied = tl_remap_rows(ctx, m->graph, &base->graphs[m->origin], &m->matches[m->origin], set, width,
+                                  ordered ? ordered : values, moved);
+    bool *done = TL_NEW(ctx, bool, count);
+    for (size_t r = 0; r < count; r++)
+        done[r] = m->matches[m->origin].in_base[set][r] >= 0;
+    for (size_t g = 0; copied < count && g < base->n_graphs; g++) {
+        const tl_entry *other = learned_entry(ctx, base, g, set);
+        const float *rows = g != m->origin ? read_entry(ctx, other, which) : NULL;
+        size_t more = rows ? tl_copy_rows(m->graph, &m->matches[g], set, width, rows, done, moved) : 0;
+        m->used[other - base->entries] |= more > 0;
+        copied += more;
     }
-    tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
-    tl_scope_close(ctx, scope);
     return copied;
 }
 
-static void enter_parameter(tl_ctx *ctx, json_t *account, const tl_parameter *parameter,
-                            const tl_stored *from, size_t copied)
+/* The place in the run of the variable that this one was, or -1. An output whose role changes starts anew,
+ * since a prognostic one is a change and a diagnostic one a value. */
+static int origin_of(const tl_variable *variable, const tl_variable *run, int count, bool same_role)
 {
-    size_t rows = (size_t)parameter->shape[0];
-    bool edges = parameter->set < TL_STAGES;
-    if (copied == rows && rows == (size_t)from->shape[0])
-        enter(account, parameter->name, "copied", "unchanged", from->name);
-    else
-        enter(account, parameter->name, copied == 0 && edges ? "new" : "remapped",
-              tl_format(ctx, "%s: %zu rows copied of the base's %lld, %zu %s", parameter->name, copied,
-                        (long long)from->shape[0], rows - copied,
-                        edges ? "new edges at zero" : "interpolated"),
-              from->name);
+    const char *names[] = {variable->name, variable->former_name};
+    for (size_t n = 0; n < TL_COUNT(names) && names[n]; n++)
+        for (int i = 0; i < count; i++)
+            if (tl_equal(run[i].name, names[n]))
+                return !same_role || run[i].role == variable->role ? i : -1;
+    return -1;
 }
 
-json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, tl_model *model, const tl_tensor *moments)
+/* New inputs have no effect yet. New outputs persist or, if diagnostic, are their mean. Returns NULL if
+ * nothing has moved, else what has. */
+static const char *move_variables(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which,
+                                  const float *values, float *moved)
+{
+    bool inputs = parameter->axis == TL_INPUT_COLUMNS, changed = false;
+    const tl_variables *now = &m->spec->variables, *then = &m->base->spec->variables;
+    const tl_variable *run = now->items + (inputs ? 0 : now->n_forcings),
+                      *known = then->items + (inputs ? 0 : then->n_forcings);
+    int count = inputs ? now->n_inputs : now->n_outputs, n_known = inputs ? then->n_inputs : then->n_outputs,
+        times = inputs ? m->spec->input_times : 1, kept = 0;
+    const int64_t *to = tl_weight_order(ctx, run, count, times),
+                  *from = tl_weight_order(ctx, known, n_known, times);
+    int64_t rows = parameter->shape[0], width = parameter->shape[1], fields = (int64_t)times * count,
+            known_width = width + (int64_t)times * n_known - fields;
+    for (int i = 0; i < count; i++) {
+        int origin = origin_of(&run[i], known, n_known, !inputs);
+        kept += origin >= 0;
+        changed |= origin < 0 || to[i] != from[origin];
+        if (!inputs && origin >= 0)
+            memcpy(moved + to[i] * width, values + from[origin] * width, (size_t)width * sizeof *values);
+        else if (!inputs && which == WEIGHTS && parameter->rank == 1 && run[i].role == TL_DIAGNOSTIC)
+            moved[to[i]] = tl_normal_mean(&run[i]);
+        for (int64_t r = 0; inputs && origin >= 0 && r < rows; r++)
+            for (int t = 0; t < times; t++)
+                moved[r * width + to[t * count + i]] = values[r * known_width + from[t * n_known + origin]];
+    }
+    for (int64_t r = 0; inputs && r < rows; r++)
+        memcpy(moved + r * width + fields, values + (r + 1) * known_width - (width - fields),
+               (size_t)(width - fields) * sizeof *values);
+    return changed || kept < n_known ? tl_format(ctx, "%s: %d variables kept, %d new, %d dropped",
+                                                 parameter->name, kept, count - kept, n_known - kept)
+                                     : NULL;
+}
+
+/* Fills `to` and, for the weights, enters them in the account. */
+static void move_tensor(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which, tl_tensor to,
+                        json_t *account)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_no_gradients(ctx);
+    bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
+    const tl_entry *entry = learned ? learned_entry(ctx, m->base, m->origin, parameter->set)
+                                    : tl_checkpoint_entry(m->base, parameter->name);
+    m->used[entry - m->base->entries] = true;
+    const float *values = read_entry(ctx, entry, which);
+    float *moved =
+        values && (learned || parameter->axis) ? TL_NEW(ctx, float, tl_parameter_size(parameter)) : NULL;
+    const char *status = "remapped", *change = NULL;
+    if (moved && learned) {
+        size_t copied = move_rows(ctx, m, parameter, which, values, moved),
+               rows = (size_t)parameter->shape[0];
+        status = copied == 0 && edges ? "new" : status;
+        if (copied < rows || rows != (size_t)entry->stored->shape[0])
+            change = tl_format(ctx, "%s: %zu rows copied of the base's %lld, %zu %s", parameter->name, copied,
+                               (long long)entry->stored->shape[0], rows - copied,
+                               edges ? "new edges at zero" : "interpolated");
+    } else if (moved) {
+        change = move_variables(ctx, m, parameter, which, values, moved);
+    }
+    if (values)
+        tl_copy(ctx, to,
+                tl_from_floats(ctx, moved ? moved : values, TS_CPU,
+                               (tl_shape){parameter->shape, parameter->rank}));
+    if (which == WEIGHTS)
+        tl_account_enter(account, parameter->name, change ? status : "copied", change ? change : "unchanged",
+                         entry->stored->name);
+    tl_scope_close(ctx, scope);
+}
+
+static void match_graphs(tl_ctx *ctx, mover *m)
+{
+    m->matches = TL_NEW(ctx, tl_match, m->base->n_graphs);
+    const tl_match *own = &m->matches[m->origin];
+    m->matches[m->origin] = tl_match_graphs(ctx, m->graph, &m->base->graphs[m->origin]);
+    bool whole = true;
+    for (tl_set set = 0; set < TL_SETS; set++)
+        for (size_t i = 0; i < tl_set_size(m->graph, set); i++)
+            whole &= own->in_base[set][i] >= 0;
+    for (size_t g = 0; !whole && g < m->base->n_graphs; g++)
+        if (g != m->origin)
+            m->matches[g] = tl_match_graphs(ctx, m->graph, &m->base->graphs[g]);
+}
+
+json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
+                    const tl_tensor *moments)
 {
     json_t *account = tl_json_own(ctx, json_array());
     if (!tl_ok(ctx))
         return account;
     tl_scope scope = tl_scope_labelled(ctx, base->path);
-    tl_match match = tl_match_graphs(ctx, model->graph, base->graph);
+    mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries)};
     bool has_moments = false;
-    for (size_t p = 0; tl_ok(ctx) && p < model->n_parameters; p++) {
-        const tl_parameter *parameter = &model->parameters[p];
-        const tl_entry *entry = tl_checkpoint_entry(base, parameter->name);
-        enter_parameter(ctx, account, parameter, entry->stored,
-                        move_tensor(ctx, base, model, &match, parameter, entry->stored, *parameter->value));
-        has_moments |= entry->moments[0] != NULL;
-        for (size_t m = 0; moments && m < TL_MOMENTS; m++)
-            if (tl_require(
-                    ctx, entry->moments[m],
-                    "it has no AdamW moments for %s; use a training checkpoint, or start the optimiser anew",
-                    parameter->name))
-                move_tensor(ctx, base, model, &match, parameter, entry->moments[m],
-                            moments[p * TL_MOMENTS + m]);
+    for (size_t e = 0; e < base->n_entries; e++)
+        has_moments |= base->entries[e].moments[0] != NULL;
+    tl_check(ctx, has_moments || !moments || base->file,
+             "it has no AdamW moments; use a training checkpoint, or start the optimiser anew");
+    for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++) {
+        tl_scope domain = tl_scope_open(ctx);
+        m.graph = &network->graphs[d];
+        m.origin = origins[d];
+        match_graphs(ctx, &m);
+        for (size_t p = 0; p < network->n_parameters; p++) {
+            const tl_parameter *parameter = &network->parameters[p];
+            for (int which = WEIGHTS;
+                 tl_ok(ctx) && parameter->domain == d && which < (moments ? TL_MOMENTS : 0); which++) {
+                tl_tensor to = which == WEIGHTS ? *parameter->value : moments[p * TL_MOMENTS + (size_t)which];
+                if (tl_defined(to))
+                    move_tensor(ctx, &m, parameter, which, to, account);
+            }
+        }
+        tl_scope_close(ctx, domain);
     }
     for (const tl_entry *entry = base->entries; entry < base->entries + base->n_entries; entry++)
-        if (!entry->parameter)
-            enter(account, entry->stored->name, "dropped", entry->reason, NULL);
+        if (!m.used[entry - base->entries])
+            tl_account_enter(account, entry->stored->name, "dropped",
+                             entry->parameter ? "learned rows of a domain that this run does not have"
+                                              : entry->reason,
+                             NULL);
     if (has_moments)
-        enter(account, "optimiser", moments ? "copied" : "dropped",
-              moments ? "the optimiser's moments" : "the optimiser's moments, which start anew", NULL);
+        tl_account_enter(account, "optimiser", moments ? "copied" : "dropped",
+                         moments ? "the optimiser's moments" : "the optimiser's moments, which start anew",
+                         NULL);
     tl_scope_close(ctx, scope);
     return account;
-}
-
-json_t *tl_account_of_new(tl_ctx *ctx, const tl_model *model)
-{
-    json_t *account = tl_json_own(ctx, json_array());
-    for (size_t p = 0; tl_ok(ctx) && p < model->n_parameters; p++)
-        enter(account, model->parameters[p].name, "new", "initial values", NULL);
-    return account;
-}
-
-size_t tl_account_count(const json_t *account, const char *status)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(account); i++)
-        count += tl_json_has(tl_json_at(json_array_get(account, i), "status"), status);
-    return count;
-}
-
-void tl_account_note(tl_ctx *ctx, const json_t *account)
-{
-    static const char *const statuses[] = {"copied", "remapped", "new", "dropped"};
-    tl_note(ctx, "tensors     %zu copied, %zu remapped, %zu new, %zu dropped",
-            tl_account_count(account, statuses[0]), tl_account_count(account, statuses[1]),
-            tl_account_count(account, statuses[2]), tl_account_count(account, statuses[3]));
-    tl_scope scope = tl_scope_open(ctx);
-    for (size_t s = 0; s < TL_COUNT(statuses); s++) {
-        json_t *groups = tl_json_own(ctx, json_object()), *count;
-        const char *detail;
-        for (size_t i = 0; i < json_array_size(account); i++) {
-            detail = tl_json_string(json_array_get(account, i), "detail", "");
-            if (tl_json_has(tl_json_at(json_array_get(account, i), "status"), statuses[s]))
-                json_object_set_new(groups, detail,
-                                    json_integer(json_integer_value(json_object_get(groups, detail)) + 1));
-        }
-        json_object_foreach (groups, detail, count)
-            tl_note(ctx, "  %-9s %4lld  %s", statuses[s], (long long)json_integer_value(count), detail);
-    }
-    tl_scope_close(ctx, scope);
 }

@@ -17,8 +17,14 @@ static int64_t seconds_of(const json_t *hours_or_text)
 tl_meaning tl_meaning_of(const json_t *metadata)
 {
     const json_t *period = tl_json_at(metadata, "process") ? tl_json_at(metadata, "period") : NULL;
+    static const char *const processes[] = {"accumulation", "average", "maximum", "minimum"};
+    tl_process process = TL_SUM;
+    while (period && process < TL_OTHER_PROCESS &&
+           !tl_json_has(tl_json_at(metadata, "process"), processes[process]))
+        process++;
     return (tl_meaning){tl_json_string(metadata, "units", ""),
-                        seconds_of(json_array_get(period, 1)) - seconds_of(json_array_get(period, 0))};
+                        seconds_of(json_array_get(period, 1)) - seconds_of(json_array_get(period, 0)),
+                        process};
 }
 
 static double *read_vector(tl_ctx *ctx, const tl_dataset *dataset, const char *name, size_t length)

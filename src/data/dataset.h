@@ -9,10 +9,13 @@ typedef struct {
     double mean, stdev, minimum, maximum;
 } tl_statistics;
 
+typedef enum { TL_SUM, TL_MEAN, TL_MAXIMUM, TL_MINIMUM, TL_OTHER_PROCESS } tl_process;
+
 /* What a variable's values mean. */
 typedef struct {
-    const char *units; /* "" if unknown */
-    int64_t period;    /* of an accumulation or other processing, in seconds; 0 if none or unknown */
+    const char *units;  /* "" if unknown */
+    int64_t period;     /* of an accumulation or other processing, in seconds; 0 if none or unknown */
+    tl_process process; /* over that period */
 } tl_meaning;
 
 /* From an entry of Anemoi's variables_metadata, which may be NULL. Borrows from it. */

@@ -86,13 +86,15 @@ tl_forecast_file *tl_forecast_file_create(tl_ctx *ctx, const char *path, const t
     for (int v = 0; v < variables->n_outputs; v++) {
         const tl_variable *variable = &variables->items[variables->n_forcings + v];
         NC(nc_def_var(file->id, variable->name, NC_FLOAT, rank, dims, &file->variables[v]));
+        NC(nc_def_var_fill(file->id, file->variables[v], NC_FILL, &(float){NAN}));
         set_text(ctx, file, file->variables[v], "units", variable->meaning.units);
         set_text(ctx, file, file->variables[v], "coordinates", "forecast_reference_time latitude longitude");
     }
     return tl_ok(ctx) ? file : NULL;
 }
 
-void tl_forecast_file_write(tl_ctx *ctx, tl_forecast_file *file, int step, const float *outputs)
+void tl_forecast_file_write(tl_ctx *ctx, tl_forecast_file *file, int step, const float *outputs,
+                            const bool *holes)
 {
     for (int v = 0; tl_ok(ctx) && v < file->source->variables->n_outputs; v++) {
         const tl_variables *variables = file->source->variables;
@@ -102,6 +104,8 @@ void tl_forecast_file_write(tl_ctx *ctx, tl_forecast_file *file, int step, const
             file->field[i] =
                 (outputs[i * (size_t)variables->n_outputs + (size_t)v] - variable->add) / variable->mul;
             finite &= isfinite(file->field[i]) != 0;
+            if (holes[i * (size_t)variables->n_outputs + (size_t)v])
+                file->field[i] = NAN;
         }
         tl_check(ctx, finite,
                  "the forecast of %s is not finite at step %d; the model is unstable there, so ask for fewer "

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "data/atmosphere.h"
 #include "data/dataset.h"
+#include "data/forcing.h"
 
 enum {
     MSL,
@@ -86,18 +87,18 @@ typedef struct {
     float *values; /* [FIELDS, point] */
 } output;
 
-static void derive(site s, const double flow[FLOWS], int64_t time, double v[FIELDS])
+static void derive(site s, const double flow[FLOWS], const tl_moment *moment, double v[FIELDS])
 {
     /* From streamfunction to geopotential, by geostrophic balance. */
     double to_geopotential = 2 * sin(s.latitude) * TL_SPEED * TL_SPEED, land = s.height > 0;
     double u = -flow[WIND_EAST] * TL_SPEED, w = flow[WIND_NORTH] * TL_SPEED,
            exposure = 0.8 - 0.35 * land + s.height / 4000;
-    double hour_angle = 2 * M_PI * (double)(time % 86400) / 86400 + s.longitude;
+    double hour_angle = moment->day + s.longitude;
     v[COS_TIME] = cos(hour_angle);
     v[SIN_TIME] = sin(hour_angle);
     v[COS_LATITUDE] = cos(s.latitude);
     v[SIN_LATITUDE] = sin(s.latitude);
-    v[INSOLATION] = fmax(-cos(s.latitude) * v[COS_TIME], 0);
+    v[INSOLATION] = tl_forcing_named("insolation")(moment, s.latitude, s.longitude);
     v[LSM] = land;
     v[Z] = 9.81 * s.height;
     v[MSL] = 101325 + 1.2 * to_geopotential * flow[PSI_LOWER];
@@ -114,6 +115,7 @@ static void derive(site s, const double flow[FLOWS], int64_t time, double v[FIEL
 static void write_date(tl_ctx *ctx, const output *out, const tl_spectrum psi[TL_LAYERS], int64_t time)
 {
     size_t count = out->rings.n_points;
+    tl_moment moment = tl_moment_at(time);
     tl_synthesise(&out->rings, &psi[TL_UPPER], TL_VALUE, out->flow + PSI_UPPER * count);
     tl_synthesise(&out->rings, &psi[TL_LOWER], TL_VALUE, out->flow + PSI_LOWER * count);
     tl_synthesise(&out->rings, &psi[TL_LOWER], TL_NORTHWARD, out->flow + WIND_EAST * count);
@@ -122,7 +124,7 @@ static void write_date(tl_ctx *ctx, const output *out, const tl_spectrum psi[TL_
         double flow[FLOWS], values[FIELDS];
         for (size_t f = 0; f < FLOWS; f++)
             flow[f] = out->flow[f * count + i];
-        derive(out->sites[i], flow, time, values);
+        derive(out->sites[i], flow, &moment, values);
         for (size_t f = 0; f < FIELDS; f++)
             out->values[f * count + i] = (float)values[f];
     }

@@ -1,23 +1,21 @@
 /* source.h: a model's variables on a grid, date by date. */
 #pragma once
 #include "base/date.h"
+#include "data/feed.h"
 #include "data/grid.h"
-#include "data/variable.h"
 
 typedef struct {
     const tl_grid *grid;
     const tl_variables *variables;
     int64_t timestep;
     int input_times;
-    bool fill_inputs;      /* a NaN input becomes the variable's mean, where it would be an error */
-    bool any_statistics;   /* values far from the model's are no error */
-    bool inputs_only;      /* datasets need no diagnostics */
-    int *fields[TL_PARTS]; /* [variable] in each dataset */
+    bool fill_inputs;               /* a NaN input becomes the variable's mean, where it would be an error */
+    bool fill_targets;              /* a variable's own fill replaces NaN in targets too */
+    const tl_feed *feeds[TL_PARTS]; /* [variable] of each dataset */
 } tl_source;
 
-/* Completes the source: finds each variable by name, and checks that its values mean what the model expects.
- */
-void tl_source_connect(tl_ctx *ctx, tl_source *source);
+/* Finds the feeds that it does not have yet. */
+void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules);
 
 /* A sample is named by its time, which is that of its latest input. It has input_times + steps states. */
 typedef struct {

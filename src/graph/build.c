@@ -5,6 +5,7 @@
 #include "graph/area.h"
 #include "graph/features.h"
 #include "graph/match.h"
+#include "graph/sequence.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -119,6 +120,8 @@ static void link_nearest(tl_ctx *ctx, tl_graph *graph, tl_set stage, int k, doub
 
 static void add_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, const tl_graph *base, tl_match *match)
 {
+    if (graph->edges[stage].count == 0)
+        return;
     if (!base) {
         tl_edge_features(ctx, graph, stage, tl_edge_style_new(graph, stage));
         return;
@@ -162,7 +165,14 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
 {
     tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
     *graph = (tl_graph){.points = points, .n_regional = n_regional};
-    tl_mesh_build(ctx, graph, settings->levels, settings->margin_km);
+    if (settings->transformer) {
+        tl_sequence_build(ctx, graph, settings, base);
+    } else if (settings->base_mesh) {
+        graph->mesh = base->mesh;
+        graph->edges[TL_PROCESSOR] = base->edges[TL_PROCESSOR];
+    } else {
+        tl_mesh_build(ctx, graph, settings->levels, settings->margin_km);
+    }
     if (!tl_ok(ctx))
         return NULL;
     tl_match match = match_nodes(ctx, graph, base);
@@ -176,7 +186,8 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
     link_nearest(ctx, graph, TL_ENCODER, settings->encoder_neighbours, reach, base, &match);
     link_nearest(ctx, graph, TL_DECODER, settings->decoder_neighbours, INFINITY, base, &match);
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)
-        add_features(ctx, graph, stage, base, &match);
+        if (!graph->edges[stage].features)
+            add_features(ctx, graph, stage, base, &match);
     graph->weights = tl_voronoi_weights(ctx, &points, n_regional);
     tl_graph_share_loss(ctx, graph, settings->loss_share);
     return tl_ok(ctx) ? graph : NULL;

@@ -2,6 +2,8 @@
 #pragma once
 #include "graph/mesh.h"
 
+enum { TL_MAX_OCTAHEDRAL = 640 };
+
 typedef struct {
     tl_levels levels;
     double margin_km, loss_share;
@@ -9,6 +11,9 @@ typedef struct {
     /* If positive, the encoder's neighbours must also lie within this many times the mesh's largest spacing.
      */
     double encoder_cutoff;
+    int octahedral;   /* if positive, the mesh over the globe is this Gaussian grid; for a transformer */
+    bool base_mesh;   /* or it is the base's, with any edges */
+    bool transformer; /* the processor has no edges, and the order of the mesh counts */
 } tl_graph_settings;
 
 /* With a base, edge features follow its convention and scaling, edges that it has keep its values, and its

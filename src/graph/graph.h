@@ -44,10 +44,11 @@ typedef enum {
 extern const char *const tl_set_names[TL_SETS];
 
 typedef struct {
+    const char *domain; /* its name among several graphs of one model, else NULL */
     tl_nodes points, mesh;
-    size_t n_regional; /* these come first among the points */
-    tl_edges edges[TL_STAGES];
-    float *weights; /* [point], of the loss; they sum to 1 */
+    size_t n_regional;         /* these come first among the points */
+    tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
+    float *weights;            /* [point], of the loss; they sum to 1 */
 } tl_graph;
 
 size_t tl_set_size(const tl_graph *graph, tl_set set);

@@ -105,3 +105,17 @@ size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, c
     tl_scope_close(ctx, scope);
     return copied;
 }
+
+size_t tl_copy_rows(const tl_graph *graph, const tl_match *match, tl_set set, size_t width,
+                    const float *base_rows, bool *done, float *rows)
+{
+    size_t copied = 0;
+    for (size_t i = 0; i < tl_set_size(graph, set); i++) {
+        if (done[i] || match->in_base[set][i] < 0)
+            continue;
+        memcpy(rows + i * width, base_rows + (size_t)match->in_base[set][i] * width, width * sizeof *rows);
+        done[i] = true;
+        copied++;
+    }
+    return copied;
+}

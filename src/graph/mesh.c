@@ -181,9 +181,19 @@ void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin
 }
 
 /* Edges of level l have arcs from 1.107 to 1.324, over 2^l. */
-int tl_mesh_level_for(double arc)
+static int level_for(double arc)
 {
     return (int)lround(fmin(fmax(log2(1.2 / arc), 0), TL_MAX_LEVEL));
+}
+
+int tl_global_level_for(size_t n_points)
+{
+    return TL_MIN(level_for(2.2 * sqrt(4 * M_PI / (double)n_points)), 9);
+}
+
+int tl_regional_level_for(double spacing)
+{
+    return level_for(2.8 * spacing);
 }
 
 bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels)
@@ -193,7 +203,7 @@ bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels)
     *levels = (tl_levels){TL_MAX_LEVEL, -1, 0};
     for (size_t e = 0; e < edges->count; e++) {
         double arc = tl_arc(graph->mesh.places[edges->source[e]], graph->mesh.places[edges->target[e]]);
-        int level = tl_mesh_level_for(arc);
+        int level = level_for(arc);
         if (fabs(ldexp(arc, level) - 1.215) > 0.115)
             return false;
         counts[level]++;

@@ -13,5 +13,7 @@ typedef struct {
 void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin_km);
 /* Reads the levels off the lengths of the processor edges. False if tl_mesh_build makes no such edges. */
 bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels);
-/* The level whose edges are nearest to the given length. */
-int tl_mesh_level_for(double arc);
+/* Levels that suit a global grid, and a regional spacing in radians. Published models have mesh edges two to
+ * three times as long as the spacing of their data. */
+int tl_global_level_for(size_t n_points);
+int tl_regional_level_for(double spacing);

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include "base/ops.h"
+#include "kernels/window.h"
 
 #define DENSE(x, ...) tl_dense(ctx, x, (tl_dense_args){.products = model->placement.products, __VA_ARGS__})
 
@@ -17,24 +18,54 @@ static tl_tensor features_of(tl_ctx *ctx, const tl_model *model, tl_set set)
     return TL_CAT(1, model->fixed[set], model->learned[set]);
 }
 
+/* Normalises each head in part `part` of [row, parts * C], if the block has that norm. */
+static tl_tensor norm_heads(tl_ctx *ctx, const tl_model *model, tl_tensor packed, int part, tl_layer norm)
+{
+    if (!tl_defined(norm.weight))
+        return packed;
+    tl_scope scope = tl_scope_open(ctx);
+    ts_info info = tl_info(ctx, packed);
+    int64_t channels = model->spec->channels, width = tl_size(ctx, norm.weight, 0),
+            end = (part + 1) * channels;
+    tl_tensor x = tl_cast(ctx, tl_narrow(ctx, packed, 1, part * channels, channels), TS_FLOAT32);
+    x = TL_OP("layer_norm", TL_T(tl_reshape(ctx, x, TL_SHAPE(-1, width))), TL_INTS(width), TL_T(norm.weight));
+    x = tl_cast(ctx, tl_reshape(ctx, x, TL_SHAPE(-1, channels)), (ts_dtype)info.dtype);
+    return tl_scope_return(ctx, scope,
+                           TL_CAT(1, tl_narrow(ctx, packed, 1, 0, part * channels), x,
+                                  tl_narrow(ctx, packed, 1, end, info.shape[1] - end)));
+}
+
 /* `sources` is undefined in the processor. */
+static tl_tensor attend(tl_ctx *ctx, const tl_model *model, const tl_block *block, tl_set stage,
+                        tl_tensor edge_features, tl_tensor sources, tl_tensor targets)
+{
+    const tl_spec *spec = model->spec;
+    tl_layer none = {0}, key = tl_defined(sources) ? none : block->key,
+             value = tl_defined(sources) ? none : block->value;
+    tl_tensor own = DENSE(targets, .norm = block->target_norm,
+                          .linear = stack(ctx, block->query, block->self, key, value));
+    own = norm_heads(ctx, model, own, 0, block->query_norm);
+    if (stage == TL_PROCESSOR && spec->transformer)
+        return tl_window_attention(
+            ctx, norm_heads(ctx, model, own, 1, block->key_norm),
+            (tl_window){(int64_t)model->graph->mesh.count, spec->heads[stage], spec->window});
+    if (tl_defined(sources)) {
+        sources = DENSE(sources, .norm = block->source_norm,
+                        .linear = stack(ctx, block->key, block->value, none, none));
+        sources = norm_heads(ctx, model, sources, 0, block->key_norm);
+    } else {
+        own = norm_heads(ctx, model, own, 2, block->key_norm);
+    }
+    return tl_attention(ctx, (tl_attention_args){model->edges[stage], spec->heads[stage], own, sources,
+                                                 edge_features, block->edge});
+}
+
 static tl_tensor run_block(tl_ctx *ctx, const tl_model *model, const tl_block *block, tl_set stage,
                            tl_tensor edge_features, tl_tensor sources, tl_tensor targets)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_attention_args attention = {model->edges[stage], model->spec->heads[stage], .features = edge_features,
-                                   .edge_layer = block->edge};
-    tl_layer none = {0};
-    if (tl_defined(sources)) {
-        attention.targets = DENSE(targets, .norm = block->target_norm,
-                                  .linear = stack(ctx, block->query, block->self, none, none));
-        attention.sources = DENSE(sources, .norm = block->source_norm,
-                                  .linear = stack(ctx, block->key, block->value, none, none));
-    } else {
-        attention.targets = DENSE(targets, .norm = block->target_norm,
-                                  .linear = stack(ctx, block->query, block->self, block->key, block->value));
-    }
-    tl_tensor x = DENSE(tl_attention(ctx, attention), .linear = block->projection, .residual = targets);
+    tl_tensor x = DENSE(attend(ctx, model, block, stage, edge_features, sources, targets),
+                        .linear = block->projection, .residual = targets);
     x = tl_scope_return(ctx, scope, x);
     tl_tensor hidden = DENSE(x, .norm = block->mlp_norm, .linear = block->expand);
     return tl_scope_return(ctx, scope, DENSE(hidden, .gelu = true, .linear = block->contract, .residual = x));

@@ -3,6 +3,9 @@
 #include "kernels/attention.h"
 #include "model/spec.h"
 
+/* An axis of a parameter that has an entry for each variable. */
+typedef enum { TL_NO_VARIABLES, TL_INPUT_COLUMNS, TL_OUTPUT_ROWS } tl_variable_axis;
+
 typedef struct {
     const char *name;
     int rank;
@@ -11,6 +14,9 @@ typedef struct {
     float start;      /* the initial value where there is no fan-in */
     tl_set set;       /* the edges or nodes that its rows belong to, else TL_SETS */
     tl_tensor *value; /* float32; undefined until the model is placed */
+    tl_variable_axis axis;
+    bool adaptable; /* a large matrix of a block */
+    size_t domain;  /* of learned rows, in a network */
 } tl_parameter;
 
 static inline size_t tl_parameter_size(const tl_parameter *parameter)
@@ -21,6 +27,7 @@ static inline size_t tl_parameter_size(const tl_parameter *parameter)
 typedef struct {
     tl_layer source_norm; /* undefined in the processor, where sources are targets */
     tl_layer target_norm, query, self, key, value, edge, projection, mlp_norm, expand, contract;
+    tl_layer query_norm, key_norm; /* without bias, and undefined unless the spec has them */
 } tl_block;
 
 typedef struct {
@@ -40,15 +47,16 @@ typedef struct {
     tl_tensor input_columns, output_rows;
     tl_tensor point_weights, output_weights; /* of the loss */
     tl_tensor *bounded;                      /* [bound], its outputs */
+    tl_tensor held; /* [point, prognostic], true where the data lacks it and a rollout keeps the input; or
+                       undefined */
 } tl_model;
 
 /* Names and shapes only: takes no memory for values. */
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph);
-/* Allocates the parameters, without values, and moves the graph to the device. */
+/* Moves the graph and the other constants to the device. network.h allocates the parameters. */
 void tl_model_place(tl_ctx *ctx, tl_model *model, tl_placement placement);
-/* PyTorch's initial values in distribution; the same numbers on every device. */
-void tl_model_initialise(tl_ctx *ctx, tl_model *model, uint64_t seed);
-size_t tl_model_size(const tl_model *model);
+/* For each of `times` copies of a run of variables, its place when the run is in the order of the weights. */
+int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times);
 
 /* history: [sample * point, time * input], oldest first. The result: [sample * point, output]. Both are
  * normalised, with variables in the order of spec->variables. */

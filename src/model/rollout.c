@@ -19,9 +19,14 @@ tl_tensor tl_advance(tl_ctx *ctx, const tl_model *model, tl_tensor history, tl_t
     tl_scope scope = tl_scope_open(ctx);
     int64_t n_inputs = model->spec->variables.n_inputs, n_forcings = model->spec->variables.n_forcings;
     tl_tensor kept = tl_narrow(ctx, history, 1, n_inputs, (model->spec->input_times - 1) * n_inputs);
-    return tl_scope_return(ctx, scope,
-                           TL_CAT(1, kept, tl_narrow(ctx, state, 1, 0, n_forcings),
-                                  tl_narrow(ctx, forecast, 1, 0, n_inputs - n_forcings)));
+    int64_t n_prognostics = n_inputs - n_forcings;
+    tl_tensor next = tl_narrow(ctx, forecast, 1, 0, n_prognostics);
+    if (tl_defined(model->held)) {
+        int64_t samples = tl_size(ctx, history, 0) / (int64_t)model->graph->points.count;
+        next = TL_OP("where.self", TL_T(TL_OP("repeat", TL_T(model->held), TL_INTS(samples, 1))),
+                     TL_T(tl_narrow(ctx, history, 1, -n_prognostics, n_prognostics)), TL_T(next));
+    }
+    return tl_scope_return(ctx, scope, TL_CAT(1, kept, tl_narrow(ctx, state, 1, 0, n_forcings), next));
 }
 
 tl_tensor tl_state_at(tl_ctx *ctx, const tl_model *model, tl_tensor states, int lead)

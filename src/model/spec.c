@@ -17,19 +17,23 @@ static int whole(tl_ctx *ctx, const json_t *json, const char *path, int low, int
 
 static tl_variable parse_variable(tl_ctx *ctx, const json_t *json, int position)
 {
-    tl_variable v = {.name = tl_json_string(json, "name", ""),
-                     .position = position,
-                     .mul = (float)tl_json_number(json, "mul", NAN),
-                     .add = (float)tl_json_number(json, "add", NAN),
-                     .mean = tl_json_number(json, "mean", NAN),
-                     .stdev = tl_json_number(json, "stdev", NAN),
-                     .loss_weight = tl_json_number(json, "loss_weight", NAN),
-                     .meaning = {tl_json_string(json, "units", ""), tl_json_int(json, "period_seconds", 0)}};
+    tl_variable v = {
+        .name = tl_json_string(json, "name", ""),
+        .former_name = tl_json_string(json, "former_name", NULL),
+        .position = position,
+        .mul = (float)tl_json_number(json, "mul", NAN),
+        .add = (float)tl_json_number(json, "add", NAN),
+        .mean = tl_json_number(json, "mean", NAN),
+        .stdev = tl_json_number(json, "stdev", NAN),
+        .fill = (float)tl_json_number(json, "fill", NAN),
+        .regional = json_is_true(tl_json_at(json, "regional")),
+        .loss_weight = tl_json_number(json, "loss_weight", NAN),
+        .meaning = {tl_json_string(json, "units", ""), tl_json_int(json, "period_seconds", 0), TL_SUM}};
     while (v.role < TL_ROLES && !tl_equal(tl_role_names[v.role], tl_json_string(json, "role", "")))
         v.role++;
     tl_check(ctx, *v.name && v.role < TL_ROLES, "variable %d of the model has no name or no role",
              position + 1);
-    tl_check(ctx, isfinite(v.mul) && v.mul != 0 && isfinite(v.add),
+    tl_check(ctx, isfinite(v.mul) && v.mul != 0 && isfinite(v.add) && !isinf(v.fill),
              "the normaliser of %s is zero or not finite", v.name);
     tl_check(ctx, v.loss_weight >= 0, "the loss weight of %s is negative or missing", v.name);
     return v;
@@ -100,15 +104,22 @@ tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json)
     spec->input_times = whole(ctx, json, "input_times", 1, 16);
     spec->timestep = whole(ctx, json, "timestep_seconds", 1, 366 * 86400);
     spec->latent_skip = json_is_true(tl_json_at(json, "latent_skip"));
+    spec->fill_targets = json_is_true(tl_json_at(json, "fill_targets"));
+    spec->transformer = tl_json_at(json, "processor.window") != NULL;
+    spec->window = spec->transformer ? whole(ctx, json, "processor.window", 0, TL_MAX_NODES) : 0;
     for (tl_set set = 0; set < TL_SETS; set++)
         spec->learned[set] = whole(ctx, json, tl_format(ctx, "%s.learned", tl_set_names[set]), 0, 1024);
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        spec->qk_norm[stage] =
+            json_is_true(tl_json_at(json, tl_format(ctx, "%s.qk_norm", tl_set_names[stage])));
         spec->heads[stage] = whole(ctx, json, tl_format(ctx, "%s.heads", tl_set_names[stage]), 1, 16384);
         spec->hidden[stage] = whole(ctx, json, tl_format(ctx, "%s.hidden", tl_set_names[stage]), 1, 1 << 18);
         tl_check(ctx, spec->channels % spec->heads[stage] == 0,
                  "model.channels (%d) must be a multiple of model.heads (%d)", spec->channels,
                  spec->heads[stage]);
     }
+    tl_check(ctx, !spec->transformer || spec->learned[TL_PROCESSOR] == 0,
+             "a transformer has no edges to learn values for");
     spec->variables = parse_variables(ctx, tl_json_at(json, "variables"));
     const json_t *bounds = tl_json_at(json, "bounds");
     if (!tl_require(ctx, json_array_size(bounds) <= TL_MAX_VARIABLES, "the model has over %d bounds",
@@ -122,10 +133,12 @@ tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json)
 
 json_t *tl_variable_json(const tl_variable *v)
 {
-    return json_pack("{ss ss so so so so so ss sI}", "name", v->name, "role", tl_role_names[v->role], "mul",
-                     tl_json_real(v->mul), "add", tl_json_real(v->add), "mean", tl_json_real(v->mean),
-                     "stdev", tl_json_real(v->stdev), "loss_weight", tl_json_real(v->loss_weight), "units",
-                     v->meaning.units, "period_seconds", (json_int_t)v->meaning.period);
+    return json_pack(
+        "{ss ss so so so so so ss sI ss* so* so*}", "name", v->name, "role", tl_role_names[v->role], "mul",
+        tl_json_real(v->mul), "add", tl_json_real(v->add), "mean", tl_json_real(v->mean), "stdev",
+        tl_json_real(v->stdev), "loss_weight", tl_json_real(v->loss_weight), "units", v->meaning.units,
+        "period_seconds", (json_int_t)v->meaning.period, "former_name", v->former_name, "fill",
+        isnan(v->fill) ? NULL : tl_json_real(v->fill), "regional", v->regional ? json_true() : NULL);
 }
 
 json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const char *total)

@@ -14,8 +14,12 @@ typedef struct {
 
 typedef struct {
     int channels, layers, input_times;
-    int64_t timestep;                        /* seconds */
-    bool latent_skip;                        /* the encoder's output is added to the processor's */
+    int64_t timestep;        /* seconds */
+    bool latent_skip;        /* the encoder's output is added to the processor's */
+    bool transformer;        /* the processor attends within a window of the mesh's order, not along edges */
+    int window;              /* how far to either side */
+    bool fill_targets;       /* the loss is taken against an imputer's values too */
+    bool qk_norm[TL_STAGES]; /* queries and keys are normalised within each head */
     int heads[TL_STAGES], hidden[TL_STAGES]; /* hidden: the width of the MLP */
     int learned[TL_SETS];                    /* channels per edge or node; may be 0 */
     tl_variables variables;

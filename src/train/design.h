@@ -3,9 +3,7 @@
 #include "model/spec.h"
 #include "train/recipe.h"
 
-/* A new model of the dataset's variables, normalised with its statistics. */
-const tl_spec *tl_design_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *dataset);
-/* The base's model with the recipe's loss weights. `settings` are the user's own, and must not ask for
- * another. */
-const tl_spec *tl_design_from(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
-                              const tl_spec *base);
+/* The base's model with the recipe's variables and loss weights, or a new one if `base` is NULL. `settings`
+ * are the user's own. The global dataset comes first; with a count of 0, the variables stay as they are. */
+const tl_spec *tl_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings, const tl_spec *base,
+                         const tl_dataset *const *datasets, size_t count);

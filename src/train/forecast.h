@@ -6,7 +6,7 @@ typedef struct {
     int64_t time; /* of the latest input */
     int steps;
     const char *output;
-    const char *domain; /* must be the job's, or NULL */
+
     bool region_only;
 } tl_forecast_request;
 

@@ -3,7 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "checkpoint/transfer.h"
+#include "checkpoint/account.h"
 #include "graph/features.h"
 #include "track/sync.h"
 #include "train/find.h"
@@ -43,6 +43,8 @@ static json_t *describe_graph(const tl_graph *graph)
     json_t *json = json_pack("{sI sI sI}", "points", (json_int_t)graph->points.count, "regional_points",
                              (json_int_t)graph->n_regional, "mesh_nodes", (json_int_t)graph->mesh.count);
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        if (graph->edges[stage].count == 0)
+            continue;
         tl_edge_style style;
         const char *directions = !tl_edge_style_fit(graph, stage, &style) ? "unknown"
                                  : style.quarter_turn                     ? "before anemoi-graphs 0.8"
@@ -71,11 +73,15 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
     }
     if (checkpoint->spec && tl_ok(ctx))
         json_object_set_new(report, "parameters",
-                            json_integer((json_int_t)tl_model_size(
-                                tl_model_declare(ctx, checkpoint->spec, checkpoint->graph))));
-    json_object_set_new(report, "graph", describe_graph(checkpoint->graph));
+                            json_integer((json_int_t)tl_network_size(tl_network_declare(
+                                ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs))));
+    json_t *graphs = json_object();
+    for (const tl_graph *g = checkpoint->graphs; g < checkpoint->graphs + checkpoint->n_graphs; g++)
+        json_object_set_new(g->domain ? graphs : report, g->domain ? g->domain : "graph", describe_graph(g));
+    json_object_set_new(report, "graphs", graphs);
     json_object_update_missing(report, checkpoint->description);
-    json_object_del(report, "regional_points");
+    if (checkpoint->n_graphs == 1)
+        json_object_del(report, "graphs");
     json_object_set(report, "variables", tl_json_at(report, "model.variables"));
     json_object_set_new(report, "model", json_copy(tl_json_at(report, "model")));
     json_object_del(tl_json_at(report, "model"), "variables");

@@ -1,7 +1,90 @@
 #include "train/job.h"
 
+#include "base/ops.h"
 #include "base/text.h"
+#include "checkpoint/transfer.h"
 #include "train/design.h"
+
+static const tl_dataset *region_of(const tl_domain *domain)
+{
+    return domain->layout.grid->parts[TL_REGION].dataset;
+}
+
+static const tl_spec *design(tl_ctx *ctx, const tl_job *job, const json_t *settings)
+{
+    const tl_dataset **datasets = TL_NEW(ctx, const tl_dataset *, job->n_domains + 1);
+    size_t count = 1;
+    datasets[0] = job->domains->layout.grid->parts[TL_GLOBE].dataset;
+    for (size_t d = 0; d < job->n_domains; d++)
+        if (region_of(&job->domains[d]))
+            datasets[count++] = region_of(&job->domains[d]);
+    return tl_design(ctx, job->recipe, settings, job->base ? job->base->spec : NULL, datasets,
+                     job->purpose == TL_RESUME ? 0 : count);
+}
+
+/* A domain may lack what another one has. */
+static const json_t *may_lack(tl_ctx *ctx, const tl_job *job, const tl_domain *domain,
+                              const tl_variables *variables)
+{
+    json_t *names = tl_json_own(ctx, json_array());
+    json_array_extend(names, (json_t *)domain->recipe->may_lack);
+    for (const tl_variable *v = variables->items;
+         job->n_domains > 1 && v < variables->items + variables->count; v++) {
+        bool elsewhere = false;
+        for (size_t d = 0; d < job->n_domains; d++)
+            elsewhere |= tl_field_of(region_of(&job->domains[d]), v) >= 0;
+        if (elsewhere && tl_field_of(region_of(domain), v) < 0 && !tl_forcing_named(v->name) &&
+            !tl_json_has(names, v->name))
+            json_array_append_new(names, json_string(v->name));
+    }
+    return json_array_size(names) > 0 ? names : NULL;
+}
+
+/* Where the data lacks a prognostic variable, its forecast is never trained, and must not become an input. */
+static tl_tensor held_inputs(tl_ctx *ctx, const tl_source *source, ts_device device)
+{
+    const tl_variables *variables = source->variables;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_tensor held = {0};
+    int64_t first = 0;
+    for (int p = 0; p < TL_PARTS; first += (int64_t)source->grid->parts[p++].count) {
+        for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++) {
+            if (!source->feeds[p][v].masked)
+                continue;
+            if (!tl_defined(held))
+                held = tl_zeros(
+                    ctx, device,
+                    TL_SHAPE((int64_t)source->grid->count, variables->n_inputs - variables->n_forcings));
+            tl_tensor rows = tl_narrow(ctx, held, 0, first, (int64_t)source->grid->parts[p].count);
+            TL_OP("fill_.Scalar", TL_T(tl_narrow(ctx, rows, 1, v - variables->n_forcings, 1)), TL_R(1));
+        }
+    }
+    return tl_scope_return(ctx, scope, tl_defined(held) ? TL_OP("gt.Scalar", TL_T(held), TL_R(0)) : held);
+}
+
+static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
+{
+    const tl_recipe *recipe = job->recipe;
+    const tl_spec *spec = job->network->spec;
+    tl_domain *domain = &job->domains[index];
+    recipe->domains[index].may_lack = may_lack(ctx, job, domain, &spec->variables);
+    domain->source = (tl_source){.grid = domain->layout.grid,
+                                 .variables = &spec->variables,
+                                 .timestep = spec->timestep,
+                                 .input_times = spec->input_times,
+                                 .fill_inputs = tl_equal(recipe->data.missing_inputs, "mean"),
+                                 .fill_targets = spec->fill_targets};
+    /* What there is to say of the global dataset is said once. */
+    if (index > 0)
+        domain->source.feeds[TL_GLOBE] = job->domains->source.feeds[TL_GLOBE];
+    tl_source_connect(ctx, &domain->source,
+                      (tl_feed_rules){.unstated_period = recipe->data.accumulated_over,
+                                      .may_lack = domain->recipe->may_lack,
+                                      .any_statistics = !recipe->data.check_statistics,
+                                      .inputs_only = job->purpose == TL_FORECAST});
+    domain->model = job->network->models[index];
+    job->network->models[index]->held = held_inputs(ctx, &domain->source, job->device);
+}
 
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings)
 {
@@ -9,61 +92,65 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
         return NULL;
     unsigned inherit = TL_OF_MODEL | (purpose == TL_FORK || purpose == TL_RESUME ? TL_OF_RUN : 0) |
                        (purpose == TL_RESUME ? TL_OF_START : 0);
-    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
-    tl_job *job = TL_NEW(ctx, tl_job, 1);
-    *job =
-        (tl_job){.purpose = purpose, .base = base, .recipe = tl_recipe_new(ctx, settings, stored, inherit)};
-    tl_recipe *recipe = job->recipe;
+    tl_recipe *recipe =
+        tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL, inherit);
     if (!recipe)
         return NULL;
+    if (purpose == TL_FORECAST && recipe->n_domains > 1)
+        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
+                      recipe->domains[0].name, recipe->domains[1].name);
     tl_placement placement = tl_place(ctx, recipe->device, recipe->precision, recipe->threads);
-    const tl_spec *spec = base ? tl_design_from(ctx, recipe, settings, base->spec) : NULL;
-    job->layout = tl_layout_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
-    if (!base && job->layout.grid && tl_ok(ctx))
-        spec = tl_design_new(ctx, recipe, job->layout.grid->parts[TL_GLOBE].dataset);
-    if (!tl_ok(ctx) || !spec)
+    const tl_layout *layouts =
+        tl_layouts_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
+    if (!layouts)
         return NULL;
-    job->source = (tl_source){.grid = job->layout.grid,
-                              .variables = &spec->variables,
-                              .timestep = spec->timestep,
-                              .input_times = spec->input_times,
-                              .fill_inputs = tl_equal(recipe->data.missing_inputs, "mean"),
-                              .any_statistics = !recipe->data.check_statistics,
-                              .inputs_only = purpose == TL_FORECAST};
-    tl_source_connect(ctx, &job->source);
-    job->model = tl_model_declare(ctx, spec, job->layout.graph);
-    tl_model_place(ctx, job->model, placement);
+    tl_job *job = TL_NEW(ctx, tl_job, 1);
+    *job = (tl_job){purpose,           base, recipe,          TL_NEW(ctx, tl_domain, recipe->n_domains),
+                    recipe->n_domains, NULL, placement.device};
+    for (size_t d = 0; d < job->n_domains; d++)
+        job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d]};
+    job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
+    for (size_t d = 0; job->network && tl_ok(ctx) && d < job->n_domains; d++)
+        connect(ctx, job, d);
+    tl_network_place(ctx, job->network, placement);
     return tl_ok(ctx) ? job : NULL;
+}
+
+json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments)
+{
+    size_t origins[TL_MAX_DOMAINS] = {0};
+    for (size_t d = 0; d < job->n_domains; d++)
+        origins[d] = job->domains[d].layout.origin;
+    return tl_transfer(ctx, job->base, job->network, origins, moments);
+}
+
+const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
+                              const char **key)
+{
+    const tl_period *own = validation ? domain->recipe->validate : domain->recipe->train;
+    const char *word = validation ? "validate" : "train",
+               *own_key =
+                   tl_format(ctx, "domains.%s.%s", domain->recipe->name ? domain->recipe->name : "", word);
+    *key = own                  ? own_key
+           : job->n_domains > 1 ? tl_format(ctx, "split.%s, in whose place %s may be set,", word, own_key)
+                                : tl_format(ctx, "split.%s", word);
+    return own ? own : validation ? job->recipe->split.validate : job->recipe->split.train;
 }
 
 void tl_job_note(tl_ctx *ctx, const tl_job *job)
 {
     if (!tl_ok(ctx))
         return;
-    const tl_spec *spec = job->model->spec;
-    const tl_graph *graph = job->model->graph;
-    const tl_recipe *recipe = job->recipe;
+    const tl_spec *spec = job->network->spec;
     if (job->base)
         tl_note(ctx, "base        %s (%s, step %d)", job->base->path, job->base->kind,
                 tl_json_int(job->base->description, "step", 0));
     tl_note(
         ctx,
         "model       %zu parameters: %d channels, %d layers, %d inputs, %d outputs, steps of %s; %s on %s",
-        tl_model_size(job->model), spec->channels, spec->layers, spec->variables.n_inputs,
-        spec->variables.n_outputs, tl_duration_label((double)spec->timestep).text, recipe->precision,
-        job->model->placement.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
-    tl_note(ctx, "points      %zu, %s", graph->points.count,
-            recipe->domain.name ? tl_format(ctx, "%zu of them in %s at thinning %d, with %.3g%% of the loss",
-                                            graph->n_regional, recipe->domain.name, recipe->domain.thinning,
-                                            100 * recipe->domain.loss_share)
-                                : "global, with no region");
-    const char *levels = recipe->domain.name ? tl_format(ctx, " of levels %d and %d",
-                                                         recipe->graph.mesh_level, recipe->domain.mesh_level)
-                                             : tl_format(ctx, " of level %d", recipe->graph.mesh_level);
-    tl_note(ctx, "graph       %s: %zu mesh nodes%s; %zu, %zu and %zu edges",
-            job->layout.reused   ? "the checkpoint's own"
-            : recipe->graph.file ? recipe->graph.file
-                                 : "new",
-            graph->mesh.count, recipe->graph.mesh_level < 0 ? "" : levels, graph->edges[TL_ENCODER].count,
-            graph->edges[TL_PROCESSOR].count, graph->edges[TL_DECODER].count);
+        tl_network_size(job->network), spec->channels, spec->layers, spec->variables.n_inputs,
+        spec->variables.n_outputs, tl_duration_label((double)spec->timestep).text, job->recipe->precision,
+        job->device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
+    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
+        tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

@@ -1,4 +1,4 @@
-/* job.h: a model on its data, ready to train or to forecast. */
+/* job.h: a network on its data, ready to train or to forecast. */
 #pragma once
 #include "data/source.h"
 #include "train/layout.h"
@@ -6,15 +6,28 @@
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 
 typedef struct {
+    const tl_domain_recipe *recipe;
+    tl_layout layout;
+    tl_source source;
+    const tl_model *model;
+} tl_domain;
+
+typedef struct {
     tl_purpose purpose;
     const tl_checkpoint *base; /* NULL from scratch */
     tl_recipe *recipe;
-    tl_layout layout;
-    tl_source source;
-    tl_model *model; /* placed, but without values */
+    tl_domain *domains;
+    size_t n_domains;
+    tl_network *network; /* placed, but without values */
+    ts_device device;
 } tl_job;
 
 /* Checks the settings against the base and the data. Writes nothing. */
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings);
-/* A few lines on the model, the data and the graph. */
+/* tl_transfer from the base. */
+json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments);
+/* A few lines on the model, the data and the graphs. */
 void tl_job_note(tl_ctx *ctx, const tl_job *job);
+/* The domain's own period, else the recipe's, with the key that gave it. NULL if there is none. */
+const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
+                              const char **key);

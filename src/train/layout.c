@@ -1,133 +1,107 @@
 #include "train/layout.h"
 
 #include "base/text.h"
-#include "data/nearest.h"
 #include "graph/build.h"
-#include "graph/match.h"
+#include "train/points.h"
 
-static tl_nodes slice(tl_nodes nodes, size_t first, size_t count)
+#include <stdlib.h>
+#include <strings.h>
+
+typedef struct {
+    tl_recipe *recipe;
+    const json_t *settings;
+    const tl_checkpoint *base, *saved; /* the second is graph.file; either may be NULL */
+    const tl_dataset *global;
+    bool own_graph, transformer;
+} request;
+
+static bool is_given(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain, const char *key)
 {
-    return (tl_nodes){count, nodes.radians + 2 * first, nodes.places + first};
+    const json_t *value = json_object_get(
+        r->settings, domain ? tl_format(ctx, "domains.%s.%s", domain->name ? domain->name : "", key) : key);
+    return value && !json_is_null(value) && !(tl_json_has(value, "auto") && strstr(key, "level"));
 }
 
-/* For each point of the grid, the same point of the graph. NULL unless they have the same points and region.
- */
-static const int32_t *pair_off(tl_ctx *ctx, const tl_grid *grid, const tl_graph *graph)
+/* Reads graph.mesh. */
+static tl_graph_settings choose_mesh(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain)
 {
-    if (!tl_ok(ctx) || grid->count != graph->points.count ||
-        grid->parts[TL_REGION].count != graph->n_regional)
-        return NULL;
-    tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
-    const int32_t *match = tl_match_nodes(ctx, &points, &graph->points);
-    for (size_t i = 0; i < graph->n_regional; i++)
-        if ((size_t)match[i] >= graph->n_regional)
-            return NULL;
-    return tl_match_is_complete(ctx, match, grid->count, graph->points.count) ? match : NULL;
+    const char *mesh = r->recipe->graph.mesh;
+    tl_graph_settings settings = {.base_mesh = strcasecmp(mesh, "base") == 0, .transformer = r->transformer};
+    char *end = NULL;
+    long n = *mesh == 'o' || *mesh == 'O' ? strtol(mesh + 1, &end, 10) : 0;
+    if (n > 0 && n <= TL_MAX_OCTAHEDRAL && !*end && r->transformer)
+        settings.octahedral = (int)n;
+    else if (settings.base_mesh ? !r->base : strcasecmp(mesh, "icosahedron") != 0)
+        tl_fail_usage(ctx,
+                      "graph.mesh is '%s'; give icosahedron, base (with a checkpoint), or o1 to o%d (for a "
+                      "transformer)",
+                      mesh, TL_MAX_OCTAHEDRAL);
+    bool leveled = is_given(ctx, r, NULL, "graph.mesh_level") ||
+                   (!r->transformer && is_given(ctx, r, domain, "mesh_level"));
+    if ((settings.base_mesh || settings.octahedral) && leveled)
+        tl_fail_usage(
+            ctx, "graph.mesh is '%s', which has no mesh_level; leave that out, or set graph.mesh=icosahedron",
+            mesh);
+    return settings;
 }
 
-/* Versions of Anemoi, and its rounding, differ on global points at the region's border. This cutout settles
- * those as the graph has them. */
-static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, const bool *ours,
-                               const tl_graph *graph, double min_distance_km)
+static tl_graph_settings choose_settings(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
+                                         const tl_grid *grid)
 {
-    tl_nodes points = tl_nodes_from_degrees(ctx, global->latitudes, global->longitudes, global->n_points);
-    tl_nodes outer = slice(graph->points, graph->n_regional, graph->points.count - graph->n_regional);
-    const int32_t *match = tl_match_nodes(ctx, &points, &outer);
-    const tl_tree *tree = tl_tree_new(ctx, region->places, region->count);
-    double border = min_distance_km / TL_EARTH_KM + 2 * tl_spacing(ctx, region);
-    bool *keep = TL_NEW(ctx, bool, global->n_points);
-    tl_neighbour nearest;
-    for (size_t i = 0; i < points.count; i++)
-        keep[i] = match[i] >= 0 || (ours[i] && tl_nearest(tree, global->places[i], 1, border, &nearest) == 0);
-    return keep;
-}
-
-/* `known` may be NULL. Sets *match if the grid has its points. */
-static const tl_grid *make_grid(tl_ctx *ctx, tl_recipe *recipe, const tl_dataset *global,
-                                const tl_dataset *regional, const tl_graph *known, bool same_cutout,
-                                const int32_t **match)
-{
-    tl_part region = regional ? tl_thin(ctx, regional, recipe->domain.thinning) : (tl_part){0};
-    const bool *keep = regional ? tl_cutout(ctx, global, &region, &recipe->domain.min_distance_km) : NULL;
-    const tl_grid *grid = tl_grid_new(ctx, global, keep, region);
-    *match = known ? pair_off(ctx, grid, known) : NULL;
-    if (*match || !keep || !tl_ok(ctx) || !known || !same_cutout || region.count != known->n_regional)
-        return grid;
-    const tl_grid *other = tl_grid_new(
-        ctx, global, cutout_like(ctx, global, &region, keep, known, recipe->domain.min_distance_km), region);
-    *match = pair_off(ctx, other, known);
-    return *match ? other : grid;
-}
-
-/* Catches a regional dataset given as the global one. */
-static void check_coverage(tl_ctx *ctx, const tl_dataset *global)
-{
-    tl_scope scope = tl_scope_open(ctx);
-    const tl_tree *tree = tl_tree_new(ctx, global->places, global->n_points);
-    double reach = fmax(0.2, 2 * sqrt(4 * M_PI / (double)global->n_points));
-    tl_neighbour nearest;
-    for (int latitude = -75; latitude <= 75; latitude += 30)
-        for (int longitude = 0; longitude < 360; longitude += 30)
-            tl_check(ctx,
-                     tl_nearest(tree, tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude)), 1, reach,
-                                &nearest) > 0,
-                     "global: %s has no point near latitude %d, longitude %d; give a dataset that covers the "
-                     "globe, and a region as domains.NAME.dataset",
-                     global->path, latitude, longitude);
-    tl_scope_close(ctx, scope);
-}
-
-/* Published models have mesh edges two to three times as long as the spacing of their data. */
-static tl_graph_settings choose_settings(tl_ctx *ctx, tl_recipe *recipe, const tl_grid *grid)
-{
-    if (recipe->graph.mesh_level < 0)
-        recipe->graph.mesh_level = TL_MIN(
-            tl_mesh_level_for(2.2 * sqrt(4 * M_PI / (double)grid->parts[TL_GLOBE].dataset->n_points)), 9);
-    int global = recipe->graph.mesh_level, regional = global;
-    if (recipe->graph.lowest_level < 0)
-        recipe->graph.lowest_level = TL_MIN(1, global);
-    if (recipe->domain.name) {
+    tl_recipe *recipe = r->recipe;
+    tl_graph_settings settings = choose_mesh(ctx, r, domain);
+    bool icosahedral = !settings.base_mesh && !settings.octahedral;
+    if (icosahedral && recipe->graph.mesh_level < 0)
+        recipe->graph.mesh_level = tl_global_level_for(r->global->n_points);
+    if (icosahedral && recipe->graph.lowest_level < 0)
+        recipe->graph.lowest_level = TL_MIN(1, recipe->graph.mesh_level);
+    if (!icosahedral)
+        recipe->graph.mesh_level = recipe->graph.lowest_level = -1;
+    int global = TL_MAX(recipe->graph.mesh_level, 0), regional = global;
+    if (domain->name) {
         double spacing = tl_spacing(ctx, &grid->parts[TL_REGION]);
-        if (recipe->domain.mesh_level < 0)
-            recipe->domain.mesh_level = TL_MAX(tl_mesh_level_for(2.8 * spacing), global);
-        if (isnan(recipe->domain.margin_km))
-            recipe->domain.margin_km = fmax(11, ceil(1.2 * spacing * TL_EARTH_KM));
-        regional = recipe->domain.mesh_level;
+        /* More nodes would narrow a transformer's window all around the globe, so it is refined only on
+         * request. */
+        if (domain->mesh_level < 0 && icosahedral && !r->transformer)
+            domain->mesh_level = TL_MAX(tl_regional_level_for(spacing), global);
+        if (isnan(domain->margin_km))
+            domain->margin_km = fmax(11, ceil(1.2 * spacing * TL_EARTH_KM));
+        regional = domain->mesh_level < 0 ? global : domain->mesh_level;
         if (regional < global)
             tl_fail_usage(ctx, "domains.%s.mesh_level (%d) is below graph.mesh_level (%d); raise it",
-                          recipe->domain.name, regional, global);
+                          domain->name, regional, global);
     }
     if (recipe->graph.lowest_level > global)
         tl_fail_usage(ctx, "graph.lowest_level (%d) is above graph.mesh_level (%d); lower it",
                       recipe->graph.lowest_level, global);
-    return (tl_graph_settings){{recipe->graph.lowest_level, global, regional},
-                               recipe->domain.name ? recipe->domain.margin_km : 0,
-                               recipe->domain.loss_share,
-                               recipe->graph.encoder_neighbours,
-                               recipe->graph.decoder_neighbours,
-                               recipe->graph.encoder_cutoff};
+    settings.levels = (tl_levels){TL_MAX(recipe->graph.lowest_level, 0), global, regional};
+    settings.margin_km = domain->name ? domain->margin_km : 0;
+    settings.loss_share = domain->loss_share;
+    settings.encoder_neighbours = recipe->graph.encoder_neighbours;
+    settings.decoder_neighbours = recipe->graph.decoder_neighbours;
+    settings.encoder_cutoff = recipe->graph.encoder_cutoff;
+    return settings;
 }
 
-static tl_graph *build_graph(tl_ctx *ctx, tl_recipe *recipe, const tl_grid *grid, const tl_checkpoint *base)
+/* `like` sets the convention of the edge features, and may be NULL. */
+static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_grid *grid,
+                             const tl_graph *like)
 {
-    const char *limit = base ? tl_json_string(base->description, "cannot_rebuild", NULL) : NULL;
+    const char *limit = r->base ? tl_json_string(r->base->description, "cannot_rebuild", NULL) : NULL;
     if (limit)
         tl_fail(ctx,
                 "%s: %s; give the data of its own graph and no graph settings, or a graph made by "
                 "anemoi-graphs as graph.file",
-                base->path, limit);
-    check_coverage(ctx, grid->parts[TL_GLOBE].dataset);
-    tl_graph_settings settings = choose_settings(ctx, recipe, grid);
+                r->base->path, limit);
+    tl_check_coverage(ctx, r->global);
+    tl_graph_settings settings = choose_settings(ctx, r, domain, grid);
     tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
-    return tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings,
-                                       base ? base->graph : NULL)
-                      : NULL;
+    return tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings, like) : NULL;
 }
 
 static void refuse_other_points(tl_ctx *ctx, const tl_grid *grid, const tl_checkpoint *owner,
-                                const char *otherwise)
+                                const tl_graph *graph, const char *otherwise)
 {
-    const tl_graph *graph = owner->graph;
     bool same_size = graph->points.count == grid->count && graph->n_regional == grid->parts[TL_REGION].count;
     tl_fail(ctx,
             "the graph of %s is not the data's: it has %zu points, %zu of them regional, and the data has "
@@ -140,98 +114,177 @@ static void refuse_other_points(tl_ctx *ctx, const tl_grid *grid, const tl_check
             otherwise);
 }
 
-/* The recipe describes the graph that is used. */
-static void take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, const tl_checkpoint *saved)
+/* The recipe describes the graph that is used. Returns the share of the loss that this was made with. */
+static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_recipe *domain,
+                                  const json_t *stored)
 {
     json_t *settings = tl_json_own(ctx, json_object());
-    if (recipe->domain.name)
-        json_object_set_new(settings, tl_format(ctx, "domains.%s.dataset", recipe->domain.name),
-                            json_string(recipe->domain.dataset));
-    const tl_recipe *made =
-        tl_recipe_new(ctx, settings, tl_json_at(saved->description, "recipe"), TL_SHAPES_GRAPH);
+    if (domain->name)
+        json_object_set_new(settings, tl_format(ctx, "domains.%s.dataset", domain->name),
+                            json_string(domain->dataset));
+    const tl_recipe *made = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
     if (!made)
-        return;
+        return NAN;
     const char *file = recipe->graph.file;
+
     recipe->graph = made->graph;
     recipe->graph.file = file;
-    recipe->domain.mesh_level = made->domain.mesh_level;
+
+    domain->mesh_level = made->domains->mesh_level;
+    if (!isnan(made->domains->margin_km))
+        domain->margin_km = made->domains->margin_km;
+    return made->domains->loss_share;
 }
 
-static const json_t *domain_setting(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
-                                    const char *key)
+size_t tl_nearest_graph(const tl_checkpoint *file, const char *domain, const tl_vec *place)
 {
-    return recipe->domain.name
-               ? json_object_get(settings, tl_format(ctx, "domains.%s.%s", recipe->domain.name, key))
-               : NULL;
+    size_t best = 0;
+    double least = INFINITY;
+    for (size_t g = 0; file->n_graphs > 1 && g < file->n_graphs; g++) {
+        const tl_graph *graph = &file->graphs[g];
+        if (domain && tl_equal(domain, graph->domain))
+            return g;
+        double distance = 0;
+        for (size_t i = 0; place && i < graph->n_regional; i++)
+            distance += tl_chord(*place, graph->points.places[i]) / (double)graph->n_regional;
+        best = distance < least ? g : best;
+        least = fmin(distance, least);
+    }
+    return best;
 }
 
-static const tl_grid *open_grid(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_graph *known,
-                                bool required, const int32_t **match)
+/* A base's thinning suits the base's region, and says nothing about another. */
+static void reconsider_thinning(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
+                                const tl_dataset *regional, const tl_graph *known)
 {
-    if (!recipe->global)
-        tl_fail_usage(ctx, "global is not set; give the global dataset as global=PATH");
-    const tl_dataset *global = tl_ok(ctx) ? tl_dataset_open(ctx, recipe->global) : NULL;
-    const tl_dataset *regional = recipe->domain.name ? tl_dataset_open(ctx, recipe->domain.dataset) : NULL;
-    if (!tl_ok(ctx))
-        return NULL;
-    /* A base's thinning suits the base's region, and says nothing about another. */
-    size_t stride = (size_t)recipe->domain.thinning;
-    bool inherited = regional && known && stride > 1 && !domain_setting(ctx, recipe, settings, "thinning");
-    if (inherited && (regional->rows + stride - 1) / stride * ((regional->columns + stride - 1) / stride) !=
-                         known->n_regional) {
+    size_t stride = (size_t)domain->thinning;
+    if (stride > 1 && !is_given(ctx, r, domain, "thinning") &&
+        (regional->rows + stride - 1) / stride * ((regional->columns + stride - 1) / stride) !=
+            known->n_regional) {
         tl_note(ctx, "thinning    1, since %s is not the region that the checkpoint thinned by %zu",
                 regional->path, stride);
-        recipe->domain.thinning = 1;
+        domain->thinning = 1;
     }
-    return make_grid(ctx, recipe, global, regional, known,
-                     required || !domain_setting(ctx, recipe, settings, "min_distance_km"), match);
 }
 
-tl_layout tl_layout_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
-                        bool own_graph)
+/* The first setting that the known graph does not have, or NULL. Refuses it where no other graph may be
+ * built. */
+static const char *find_change(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain,
+                               const json_t *stored)
 {
-    const tl_checkpoint *saved = tl_ok(ctx) && recipe->graph.file && !own_graph
-                                     ? tl_checkpoint_open_any(ctx, recipe->graph.file)
-                                     : NULL;
-    const tl_checkpoint *owner = saved ? saved : base;
-    const int32_t *match = NULL;
-    if (!tl_ok(ctx))
-        return (tl_layout){0};
-    tl_layout layout = {
-        .grid = open_grid(ctx, recipe, settings, owner ? owner->graph : NULL, saved || own_graph, &match)};
-    const json_t *stored = owner ? tl_json_at(owner->description, "recipe") : NULL;
-    const char *change = owner ? tl_recipe_change(ctx, settings, stored, TL_SHAPES_GRAPH) : NULL;
-    if (!tl_ok(ctx))
-        return layout;
-    if (owner && !match && (saved || own_graph))
-        refuse_other_points(ctx, layout.grid, owner,
-                            saved ? "leave out graph.file"
-                                  : "first remap the model with tl-warmstart and train.steps=0");
-    if (own_graph && !change && recipe->graph.file &&
-        !tl_json_has(json_object_get(stored, "graph.file"), recipe->graph.file))
+    json_t *settings = tl_settings_of_domain(ctx, r->settings, domain->name);
+    /* A graph of Anemoi's does not record these, so they cannot be compared. */
+    if (r->saved && !r->saved->file) {
+        json_object_del(settings, "graph.encoder_cutoff");
+        json_object_del(settings, tl_format(ctx, "domains.%s.margin_km", domain->name ? domain->name : ""));
+    }
+    const char *change = tl_recipe_change(ctx, settings, stored, TL_SHAPES_GRAPH, domain->name),
+               *file = r->recipe->graph.file;
+    if (r->own_graph && !change && file && !tl_json_has(json_object_get(stored, "graph.file"), file))
         change = "graph.file";
-    if (own_graph && change)
+    if (r->own_graph && change)
         tl_fail_usage(ctx,
                       "%s would change the checkpoint's graph; leave it out, or first remap the model with "
                       "tl-warmstart and train.steps=0",
                       change);
-    /* A saved graph does not record its margin or cut-off, so these cannot be compared. */
-    if (saved && change && !strstr(change, "margin_km") && !strstr(change, "cutoff"))
-        tl_fail_usage(ctx, "%s is not what %s was built with; leave out one of them", change, saved->path);
+    if (r->saved && change)
+        tl_fail_usage(ctx, "%s is not what %s was built with; leave out one of them", change, r->saved->path);
+    return change;
+}
+
+static void adopt_saved(tl_ctx *ctx, const request *r, tl_graph *graph, const tl_graph *like)
+{
+    if (r->transformer)
+        graph->edges[TL_PROCESSOR] = (tl_edges){0};
+    tl_check(ctx, r->transformer || graph->edges[TL_PROCESSOR].count > 0,
+             "%s has no edges within its mesh, which this model needs; leave out graph.file", r->saved->path);
+    if (like)
+        tl_graph_restyle(ctx, graph, like);
+}
+
+/* `first` is the graph of the first domain, or NULL. */
+static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_graph *first)
+{
+    const tl_dataset *regional = domain->name ? tl_dataset_open(ctx, domain->dataset) : NULL;
+    if (!tl_ok(ctx))
+        return (tl_layout){0};
+    const tl_vec *middle = regional ? &regional->places[regional->n_points / 2] : NULL;
+    const tl_checkpoint *owner = r->saved ? r->saved : r->base;
+    const tl_graph *known = owner ? &owner->graphs[tl_nearest_graph(owner, domain->name, middle)] : NULL;
+    bool required = r->saved || r->own_graph;
+    if (regional && known)
+        reconsider_thinning(ctx, r, domain, regional, known);
+    tl_points points = tl_points_new(ctx, domain, r->global, regional, known,
+                                     required || !is_given(ctx, r, domain, "min_distance_km"));
+    tl_layout layout = {points.grid, .origin = r->base ? tl_nearest_graph(r->base, domain->name, middle) : 0};
+    const tl_graph *like = r->base ? &r->base->graphs[layout.origin] : first;
+    if (tl_ok(ctx) && known && !points.match && required)
+        refuse_other_points(ctx, layout.grid, owner, known,
+                            r->saved ? "leave out graph.file"
+                                     : "first remap the model with tl-warmstart and train.steps=0");
+    const json_t *stored =
+        known ? tl_settings_of_domain(ctx, tl_json_at(owner->description, "recipe"), known->domain) : NULL;
+    bool fits = tl_ok(ctx) && known && points.match && !find_change(ctx, r, domain, stored);
     if (!tl_ok(ctx))
         return layout;
-    if (!owner || !match || (change && !saved)) {
-        layout.graph = build_graph(ctx, recipe, layout.grid, base);
+    if (!fits) {
+        layout.graph = build_graph(ctx, r, domain, layout.grid, like);
         return layout;
     }
-    layout.graph = tl_graph_reorder(ctx, owner->graph, match);
-    layout.reused = !saved;
+    layout.graph = tl_graph_reorder(ctx, known, points.match);
+    layout.reused = !r->saved;
     layout.cannot_rebuild = tl_json_string(owner->description, "cannot_rebuild", NULL);
-    if (saved)
-        take_graph_settings(ctx, recipe, saved);
-    if (saved && base)
-        tl_graph_restyle(ctx, layout.graph, base->graph);
-    if (saved || (!own_graph && domain_setting(ctx, recipe, settings, "loss_share")))
-        tl_graph_share_loss(ctx, layout.graph, recipe->domain.loss_share);
+    double share = take_graph_settings(ctx, r->recipe, domain, stored);
+    if (r->saved)
+        adopt_saved(ctx, r, layout.graph, like);
+    if (r->saved && r->saved->file && !is_given(ctx, r, domain, "loss_share"))
+        domain->loss_share = share;
+    if (!r->own_graph && (share != domain->loss_share || (r->saved && !r->saved->file)))
+        tl_graph_share_loss(ctx, layout.graph, domain->loss_share);
     return layout;
+}
+
+tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
+                          bool own_graph)
+{
+    if (!recipe->global)
+        tl_fail_usage(ctx, "global is not set; give the global dataset as global=PATH");
+    request r = {recipe, settings, base, .own_graph = own_graph,
+                 .transformer = base ? base->graphs->edges[TL_PROCESSOR].count == 0
+                                     : tl_equal(recipe->model.processor, "transformer")};
+    r.saved = tl_ok(ctx) && recipe->graph.file && !own_graph ? tl_checkpoint_open_any(ctx, recipe->graph.file)
+                                                             : NULL;
+    r.global = tl_ok(ctx) ? tl_dataset_open(ctx, recipe->global) : NULL;
+    tl_layout *layouts = TL_NEW(ctx, tl_layout, recipe->n_domains);
+    tl_graph *graphs = TL_NEW(ctx, tl_graph, recipe->n_domains);
+    for (size_t d = 0; r.global && d < recipe->n_domains; d++) {
+        layouts[d] = lay_out(ctx, &r, &recipe->domains[d], d > 0 ? graphs : NULL);
+        if (!tl_ok(ctx) || !layouts[d].graph)
+            return NULL;
+        graphs[d] = *layouts[d].graph;
+        graphs[d].domain = recipe->n_domains > 1 ? recipe->domains[d].name : NULL;
+        layouts[d].graph = &graphs[d];
+    }
+    return r.global ? layouts : NULL;
+}
+
+void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain,
+                    const tl_layout *layout)
+{
+    const tl_graph *graph = layout->graph;
+    tl_note(ctx, "points      %zu, %s", graph->points.count,
+            domain->name
+                ? tl_format(ctx, "%zu of them in %s at thinning %d, with %.3g%% of the loss",
+                            graph->n_regional, domain->name, domain->thinning, 100 * domain->loss_share)
+                : "global, with no region");
+    const char *levels = recipe->graph.mesh_level < 0
+                             ? tl_format(ctx, " (%s)", recipe->graph.mesh)
+                             : tl_format(ctx, " of level %d", recipe->graph.mesh_level);
+    tl_note(ctx, "graph       %s: %zu mesh nodes%s%s; %zu, %zu and %zu edges",
+            layout->reused       ? "the checkpoint's own"
+            : recipe->graph.file ? recipe->graph.file
+                                 : "new",
+            graph->mesh.count, levels,
+            domain->mesh_level < 0 ? "" : tl_format(ctx, ", level %d in the region", domain->mesh_level),
+            graph->edges[TL_ENCODER].count, graph->edges[TL_PROCESSOR].count, graph->edges[TL_DECODER].count);
 }

@@ -5,6 +5,7 @@
 #include "model/rollout.h"
 #include "track/plot.h"
 #include "track/system.h"
+#include "train/schedule.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -21,7 +22,6 @@ static void on_signal(int number)
 void tl_catch_stop_signals(void)
 {
     static const int numbers[] = {SIGTERM, SIGUSR1, SIGINT};
-    stop_signal = 0;
     for (size_t i = 0; i < TL_COUNT(numbers); i++)
         sigaction(
             numbers[i],
@@ -30,7 +30,7 @@ void tl_catch_stop_signals(void)
             NULL);
 }
 
-static bool must_stop(void)
+bool tl_must_stop(void)
 {
     return stop_signal != 0 || tl_clock() >= stop_time;
 }
@@ -38,7 +38,9 @@ static bool must_stop(void)
 typedef struct {
     tl_training *training;
     const tl_recipe *recipe;
-    tl_loader *loader;
+    tl_turns turns;
+    tl_loader *loaders[TL_MAX_DOMAINS];
+    int rollout; /* that the loaders read; 0 before they start */
     tl_monitor monitor;
     double step_seconds, save_seconds; /* typical */
     double saved_at, shown_at, loss_sum;
@@ -46,15 +48,15 @@ typedef struct {
 } loop;
 
 /* Leaves the batch's gradient in the model. `time` receives that of the last sample. */
-static double accumulate(tl_ctx *ctx, const loop *l, int64_t *time)
+static double accumulate(tl_ctx *ctx, const loop *l, size_t domain, int64_t *time)
 {
-    const tl_model *model = l->training->job->model;
+    const tl_model *model = l->training->job->domains[domain].model;
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor total = tl_zeros(ctx, model->placement.device, (tl_shape){0});
     for (int left = l->recipe->train.batch, count; tl_ok(ctx) && left > 0; left -= count) {
         count = TL_MIN(left, l->recipe->train.micro_batch);
-        tl_tensor loss =
-            tl_rollout_loss(ctx, model, tl_loader_next(ctx, l->loader, count, model->placement.device, time));
+        tl_tensor loss = tl_rollout_loss(
+            ctx, model, tl_loader_next(ctx, l->loaders[domain], count, model->placement.device, time));
         loss = tl_scale(ctx, loss, (double)count / l->recipe->train.batch);
         tl_backward(ctx, loss);
         total = tl_scope_return(ctx, scope, tl_add(ctx, total, TL_OP("detach", TL_T(loss))));
@@ -86,28 +88,56 @@ static void take_step(tl_ctx *ctx, loop *l)
     tl_journal *journal = t->run->journal;
     double began = tl_clock(), rate = tl_learning_rate(l->recipe, t->step);
     int64_t time = 0, step = t->step + 1;
-    double loss = accumulate(ctx, l, &time), norm = tl_gradient_norm(ctx, t->job->model);
+    size_t domain = tl_take_turn(&l->turns);
+    double loss = accumulate(ctx, l, domain, &time), norm = tl_gradient_norm(ctx, t->job->network);
     tl_journal_log(ctx, journal, TL_KEY_TRAIN_LOSS, step, loss);
+    if (t->job->n_domains > 1)
+        tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", l->recipe->domains[domain].name), step,
+                       loss);
     if (!tl_require(
             ctx, isfinite(loss) && isfinite(norm),
             "the %s is not finite at step %lld, whose batch ends with %s; lower train.lr, or check the data",
             isfinite(loss) ? "gradient" : "loss", (long long)step, tl_date_label(time).text))
         return;
-    tl_optimiser_step(ctx, t->optimiser, rate);
+    tl_optimiser_step(ctx, t->optimiser, rate, step, l->turns.taken[domain]);
     t->step = step;
     json_object_set_new(t->description, "loss", json_real(loss));
 
     double seconds = tl_clock() - began;
     tl_journal_log(ctx, journal, "lr-AdamW", step, rate);
-    tl_journal_log(ctx, journal, "rollout", step, l->recipe->train.rollout);
+    tl_journal_log(ctx, journal, "rollout", step, l->rollout);
     tl_journal_log(ctx, journal, "gradient_norm", step, norm);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", step, l->recipe->train.batch / seconds);
-    tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->model->placement.device);
+    tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->device);
     tl_journal_flush(ctx, journal, false);
     l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * seconds : seconds;
     l->loss_sum += loss;
     l->losses++;
     show_progress(ctx, l, rate);
+}
+
+/* Starts the loaders, or starts them anew if the rollout has grown. They belong to the scope. */
+static void prepare_loaders(tl_ctx *ctx, loop *l, tl_scope scope)
+{
+    const tl_training *t = l->training;
+    int rollout = tl_rollout_at(l->recipe, t->step);
+    if (rollout == l->rollout)
+        return;
+    tl_scope_close(ctx, scope);
+    l->rollout = rollout;
+    int64_t batch = l->recipe->train.batch, left = l->recipe->train.steps - t->step;
+    for (size_t d = 0; d < t->job->n_domains; d++) {
+        tl_draws draws = {t->samples[d], l->turns.taken[d] * batch, (l->turns.taken[d] + left) * batch, true,
+                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32)};
+        draws.samples.steps = rollout;
+        l->loaders[d] = tl_loader_start(ctx, &t->job->domains[d].source, draws);
+    }
+}
+
+bool tl_has_stalled(const tl_recipe *recipe, const json_t *description)
+{
+    return recipe->train.patience > 0 &&
+           tl_json_int(description, "validations_without_gain", 0) >= recipe->train.patience;
 }
 
 static bool every(int64_t step, int interval)
@@ -126,7 +156,7 @@ static bool validation_is_due(const loop *l)
 static bool validate(tl_ctx *ctx, const loop *l)
 {
     tl_training *t = l->training;
-    json_t *result = tl_validate(ctx, t->validator, t->run->journal, t->step, must_stop);
+    json_t *result = tl_validate(ctx, t->validator, t->run->journal, t->step, tl_must_stop);
     if (!result || !tl_ok(ctx))
         return false;
     double loss = tl_json_number(result, "loss", NAN);
@@ -134,6 +164,9 @@ static bool validate(tl_ctx *ctx, const loop *l)
     tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss,
             best ? ", the best so far" : "", ctx->log && isatty(fileno(ctx->log)) ? "\033[K" : "");
     json_object_set(t->description, "validation", result);
+    json_object_set_new(
+        t->description, "validations_without_gain",
+        json_integer(best ? 0 : tl_json_int(t->description, "validations_without_gain", 0) + 1));
     if (best)
         json_object_set_new(t->description, "best",
                             json_pack("{sI sf}", "step", (json_int_t)t->step, "loss", loss));
@@ -143,19 +176,25 @@ static bool validate(tl_ctx *ctx, const loop *l)
 /* Finite weights can be large enough to overflow, which only a forecast shows. */
 static void probe(tl_ctx *ctx, const tl_training *t)
 {
-    const tl_source *source = &t->job->source;
+    const tl_source *source = &t->job->domains->source;
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
     tl_tensor states =
         tl_empty(ctx, TS_FLOAT32, TS_CPU,
                  TL_SHAPE(source->input_times + 1, (int64_t)source->grid->count, source->variables->count));
-    tl_source_read_sample(ctx, source, t->samples.times[0], 1, tl_floats(ctx, states));
-    double loss =
-        tl_item(ctx, tl_rollout_loss(ctx, t->job->model,
-                                     tl_convert(ctx, states, TS_FLOAT32, t->job->model->placement.device)));
+    tl_source_read_sample(ctx, source, t->samples->times[0], 1, tl_floats(ctx, states));
+    double loss = tl_item(ctx, tl_rollout_loss(ctx, t->job->domains->model,
+                                               tl_convert(ctx, states, TS_FLOAT32, t->job->device)));
     tl_check(ctx, isfinite(loss), "the loss is not finite after step %lld; lower train.lr",
              (long long)t->step);
     tl_scope_close(ctx, scope);
+}
+
+tl_training_state tl_state_to_save(const tl_training *t)
+{
+    tl_training_state state = t->optimiser->state;
+    return t->step > 0 ? state
+                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL};
 }
 
 static void save(tl_ctx *ctx, loop *l, bool finished)
@@ -166,47 +205,65 @@ static void save(tl_ctx *ctx, loop *l, bool finished)
         probe(ctx, t);
     json_object_update_new(t->description,
                            json_pack("{sI sI sb}", "step", (json_int_t)t->step, "optimiser_step",
-                                     (json_int_t)t->optimiser->updates, "finished", finished));
-    tl_run_save(ctx, t->run, t->job, t->description,
-                t->optimiser->updates > 0 ? t->optimiser->moments : NULL);
+                                     (json_int_t)(t->optimiser->inherited + t->step), "finished", finished));
+    tl_run_save(ctx, t->run, t->job, t->description, tl_state_to_save(t));
     l->saved_at = tl_clock();
     l->save_seconds = l->saved_at - began;
+}
+
+/* Validates and saves if that is due. True if training stops here. */
+static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finished)
+{
+    tl_training *t = l->training;
+    const tl_recipe *recipe = l->recipe;
+    stop_time = recipe->train.time_limit > 0
+                    ? t->started + (double)recipe->train.time_limit - 2 * (l->step_seconds + l->save_seconds)
+                    : INFINITY;
+    bool overdue = recipe->train.checkpoint_minutes > 0 &&
+                   tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes;
+    bool due = t->step > first && (overdue || every(t->step, recipe->train.checkpoint_every));
+    bool last = t->step == recipe->train.steps;
+    if (!due && !last && !validation_is_due(l) && !tl_must_stop() && !tl_has_stalled(recipe, t->description))
+        return false;
+    tl_optimiser_swap(ctx, t->optimiser);
+    bool best = validation_is_due(l) && validate(ctx, l);
+    *finished = (last || tl_has_stalled(recipe, t->description)) && !validation_is_due(l);
+    bool stopping = *finished || tl_must_stop();
+    bool saved = *finished && t->step == first && json_is_true(tl_json_at(t->description, "finished"));
+    if (!saved && (stopping || best || due))
+        save(ctx, l, *finished);
+    tl_optimiser_swap(ctx, t->optimiser);
+    return stopping;
 }
 
 bool tl_train_loop(tl_ctx *ctx, tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
-    int64_t first = t->step, steps = recipe->train.steps, batch = recipe->train.batch;
-    tl_scope scope = tl_scope_open(ctx);
+    int64_t first = t->step;
     /* Until a save has been timed, it is taken to write 100 MB/s. */
-    loop l = {t, recipe, .saved_at = tl_clock(),
-              .save_seconds = (double)tl_model_size(t->job->model) * 12 / 1e8};
-    if (first < steps)
-        l.loader = tl_loader_start(
-            ctx, &t->job->source,
-            (tl_draws){t->samples, first * batch, steps * batch, true, (uint64_t)recipe->train.seed});
+    loop l = {t, recipe, .turns = {.count = t->job->n_domains}, .saved_at = tl_clock(),
+              .save_seconds = (double)tl_network_size(t->job->network) * 12 / 1e8};
+    for (size_t d = 0; d < l.turns.count; d++)
+        l.turns.weights[d] =
+            isnan(recipe->domains[d].weight) ? (double)t->samples[d].count : recipe->domains[d].weight;
+    for (int64_t step = 0; step < first; step++)
+        tl_take_turn(&l.turns);
     bool finished = false;
+    tl_scope loaders = tl_scope_open(ctx);
     for (bool stopping = false; tl_ok(ctx) && !stopping;) {
+        if (t->step < recipe->train.steps)
+            prepare_loaders(ctx, &l, loaders);
         tl_scope step = tl_scope_open(ctx);
-        stop_time = recipe->train.time_limit > 0 ? t->started + (double)recipe->train.time_limit -
-                                                       2 * (l.step_seconds + l.save_seconds)
-                                                 : INFINITY;
-        bool best = validation_is_due(&l) && validate(ctx, &l);
-        finished = t->step == steps && !validation_is_due(&l);
-        stopping = finished || must_stop();
-        bool overdue = recipe->train.checkpoint_minutes > 0 &&
-                       tl_clock() - l.saved_at >= 60 * recipe->train.checkpoint_minutes;
-        bool saved = finished && t->step == first && json_is_true(tl_json_at(t->description, "finished"));
-        if (!saved && (stopping || best ||
-                       (t->step > first && (overdue || every(t->step, recipe->train.checkpoint_every)))))
-            save(ctx, &l, finished);
+        stopping = pause_between_steps(ctx, &l, first, &finished);
         if (!stopping && tl_ok(ctx))
             take_step(ctx, &l);
         tl_scope_close(ctx, step);
     }
-    if (!finished)
+    if (!finished || t->step < recipe->train.steps)
         tl_note(ctx, "stopped     at step %lld, %s", (long long)t->step,
-                stop_signal ? "on a signal" : "before the time limit");
-    tl_scope_close(ctx, scope);
+                finished      ? "since validation has not improved; the best weights are in best.safetensors"
+                : stop_signal ? "on a signal"
+                              : "before the time limit");
+    tl_scope_close(ctx, loaders);
     return finished && tl_ok(ctx);
 }

@@ -1,59 +1,189 @@
 #include "train/optimiser.h"
 
 #include "base/ops.h"
-#include "kernels/adamw.h"
+#include "base/text.h"
 
-tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_model *model, const tl_recipe *recipe)
+#include <fnmatch.h>
+
+/* A pattern matches a name or a start of it that ends at a dot; learned rows also without their domain. */
+static bool matches(const char *pattern, const tl_parameter *parameter)
 {
-    tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser = (tl_optimiser){model, recipe, TL_NEW(ctx, tl_tensor, 2 * model->n_parameters), 0, 1};
-    for (size_t i = 0; i < 2 * model->n_parameters; i++) {
-        const tl_parameter *parameter = &model->parameters[i / 2];
-        optimiser->moments[i] =
-            tl_zeros(ctx, model->placement.device, (tl_shape){parameter->shape, parameter->rank});
+    char name[512];
+    const char *starts[] = {
+        parameter->name, parameter->set < TL_SETS ? strrchr(parameter->name, '.') - strlen("learned") : NULL};
+    for (size_t s = 0; s < TL_COUNT(starts) && starts[s]; s++) {
+        snprintf(name, sizeof name, "%s", starts[s]);
+        for (char *end = name + strlen(name); end; end = strrchr(name, '.')) {
+            *end = '\0';
+            if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
+                return true;
+        }
     }
+    return false;
+}
+
+/* Gives the factor to what matches, unless a longer pattern has given another. */
+static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char *key, const char *pattern,
+                          double factor, size_t length, size_t *lengths)
+{
+    bool any = false;
+    for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
+        if (!matches(pattern, &optimiser->network->parameters[p]))
+            continue;
+        any = true;
+        if (length >= lengths[p])
+            optimiser->treatments[p].factor = factor;
+        lengths[p] = TL_MAX(length, lengths[p]);
+    }
+    if (!any)
+        tl_fail_usage(ctx,
+                      "%s has '%s', which matches no tensor; names start with encoder, processor.proc.0, "
+                      "decoder or learned, and 'tl-inspect RUN --tensors' lists them",
+                      key, pattern);
+}
+
+static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
+{
+    const tl_network *network = optimiser->network;
+    const json_t *frozen = optimiser->recipe->train.freeze;
+    size_t *lengths = TL_NEW(ctx, size_t, network->n_parameters), trained = 0;
+    for (size_t p = 0; p < network->n_parameters; p++)
+        optimiser->treatments[p].factor = network->parameters[p].set < TL_SETS ? NAN : 1;
+    const char *pattern;
+    json_t *factor;
+    json_object_foreach ((json_t *)optimiser->recipe->train.lr_factors, pattern, factor)
+        apply_pattern(ctx, optimiser, "train.lr_factors", pattern, json_number_value(factor), strlen(pattern),
+                      lengths);
+    for (size_t i = 0; i < json_array_size(frozen); i++)
+        apply_pattern(ctx, optimiser, "train.freeze", json_string_value(json_array_get(frozen, i)), 0,
+                      SIZE_MAX, lengths);
+    for (size_t d = 0; d < network->n_models; d++, trained = 0) {
+        for (size_t p = 0; p < network->n_parameters; p++)
+            trained += optimiser->treatments[p].factor != 0 &&
+                       (network->parameters[p].set == TL_SETS || network->parameters[p].domain == d);
+        if (trained == 0)
+            tl_fail_usage(ctx, "train.freeze leaves nothing to train%s; freeze less",
+                          network->n_models > 1 ? " in one of the domains" : "");
+    }
+}
+
+tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_network *network, const tl_recipe *recipe)
+{
+    size_t count = network->n_parameters;
+    tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
+    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count),
+                    *next = others;
+    tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
+    *optimiser =
+        (tl_optimiser){network, recipe, TL_NEW(ctx, tl_treatment, count), {moments, others, 0}, 0, 1};
+    choose_factors(ctx, optimiser);
+    for (size_t p = 0; tl_ok(ctx) && p < count; p++) {
+        const tl_parameter *parameter = &network->parameters[p];
+        tl_treatment *treatment = &optimiser->treatments[p];
+        tl_require_gradient(ctx, *parameter->value, treatment->factor != 0);
+        if (treatment->factor == 0)
+            continue;
+        ts_device device = tl_info(ctx, *parameter->value).device;
+        tl_shape shape = {parameter->shape, parameter->rank};
+        if (recipe->train.lora_rank > 0 && parameter->adaptable)
+            treatment->adapter =
+                tl_adapter_new(ctx, *parameter->value, recipe->train.lora_rank, recipe->train.lora_scale,
+                               (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
+        for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
+            *next++ = (tl_named_tensor){
+                tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name),
+                treatment->adapter->tensors[t]};
+        for (size_t m = 0; !treatment->adapter && m < TL_MOMENTS; m++)
+            moments[p * TL_MOMENTS + m] = tl_zeros(ctx, device, shape);
+        /* It is saved while the two are exchanged. */
+        if (recipe->train.average > 0)
+            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name),
+                                        treatment->average = tl_zeros(ctx, device, shape)};
+    }
+    optimiser->state.n_others = (size_t)(next - others);
     return optimiser;
 }
 
-double tl_learning_rate(const tl_recipe *recipe, int64_t done)
-{
-    int warmup = recipe->train.warmup < 0 ? TL_MIN(recipe->train.steps / 10, 1000) : recipe->train.warmup;
-    double peak = recipe->train.lr, least = fmin(recipe->train.min_lr, peak);
-    if (done < warmup)
-        return peak * (double)done / warmup;
-    return least + (peak - least) * (1 + cos(M_PI * (double)done / recipe->train.steps)) / 2;
-}
-
-double tl_gradient_norm(tl_ctx *ctx, const tl_model *model)
+void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor *squares = TL_NEW(ctx, tl_tensor, model->n_parameters);
-    for (size_t i = 0; i < model->n_parameters; i++) {
-        tl_tensor flat = tl_reshape(ctx, tl_gradient(ctx, *model->parameters[i].value), TL_SHAPE(-1));
-        squares[i] = TL_OP("dot", TL_T(flat), TL_T(flat));
+    tl_no_gradients(ctx);
+    for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
+        const tl_treatment *treatment = &optimiser->treatments[p];
+        if (treatment->adapter)
+            tl_copy(ctx, treatment->adapter->tensors[TL_START], *optimiser->network->parameters[p].value);
+        if (tl_defined(treatment->average))
+            tl_copy(ctx, treatment->average, *optimiser->network->parameters[p].value);
     }
-    double norm =
-        sqrt(tl_item(ctx, tl_sum(ctx, TL_OP("stack", tl_arg_tensors(ctx, squares, model->n_parameters)), 0)));
+    tl_scope_close(ctx, scope);
+}
+
+double tl_gradient_norm(tl_ctx *ctx, const tl_network *network)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_tensor *squares = TL_NEW(ctx, tl_tensor, network->n_parameters);
+    size_t count = 0;
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        tl_tensor gradient = tl_gradient(ctx, *network->parameters[p].value);
+        if (!tl_defined(gradient))
+            continue;
+        tl_tensor flat = tl_reshape(ctx, gradient, TL_SHAPE(-1));
+        squares[count++] = TL_OP("dot", TL_T(flat), TL_T(flat));
+    }
+    double norm = sqrt(tl_item(ctx, tl_sum(ctx, TL_OP("stack", tl_arg_tensors(ctx, squares, count)), 0)));
     tl_scope_close(ctx, scope);
     return norm;
 }
 
-void tl_optimiser_step(tl_ctx *ctx, tl_optimiser *optimiser, double rate)
+static void update(tl_ctx *ctx, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)
 {
     const tl_recipe *recipe = optimiser->recipe;
-    tl_adamw adamw = {.beta1 = recipe->train.beta1,
+    const tl_treatment *treatment = &optimiser->treatments[p];
+    tl_tensor weight = *optimiser->network->parameters[p].value, gradient = tl_gradient(ctx, weight);
+    if (!tl_defined(gradient))
+        return;
+    tl_adamw adamw = {.rate =
+                          rate * (isnan(treatment->factor) ? optimiser->learned_factor : treatment->factor),
+                      .beta1 = recipe->train.beta1,
                       .beta2 = recipe->train.beta2,
                       .epsilon = 1e-8,
                       .weight_decay = recipe->train.weight_decay,
                       .clip = recipe->train.clip,
-                      .step = ++optimiser->updates};
-    for (size_t i = 0; tl_ok(ctx) && i < optimiser->model->n_parameters; i++) {
-        const tl_parameter *parameter = &optimiser->model->parameters[i];
+                      .step = step + (treatment->adapter ? 0 : optimiser->inherited)};
+    const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
+    if (treatment->adapter)
+        tl_adapter_update(ctx, treatment->adapter, &adamw, weight, gradient);
+    else
+        tl_adamw_update(ctx, &adamw, weight, gradient, moments[0], moments[1]);
+    tl_clear_gradient(ctx, weight);
+    /* A plain mean at first, so that the starting weights do not linger. */
+    if (tl_defined(treatment->average))
+        TL_OP("lerp_.Scalar", TL_T(treatment->average), TL_T(weight),
+              TL_R(fmax(1 - recipe->train.average, 1 / (double)step)));
+}
+
+void tl_optimiser_step(tl_ctx *ctx, const tl_optimiser *optimiser, double rate, int64_t step, int64_t turn)
+{
+    for (size_t p = 0; tl_ok(ctx) && p < optimiser->network->n_parameters; p++) {
         tl_scope scope = tl_scope_open(ctx);
-        adamw.rate = rate * (parameter->set < TL_SETS ? optimiser->learned_factor : 1);
-        tl_adamw_update(ctx, &adamw, *parameter->value, tl_gradient(ctx, *parameter->value),
-                        optimiser->moments[2 * i], optimiser->moments[2 * i + 1]);
-        tl_clear_gradient(ctx, *parameter->value);
+        tl_no_gradients(ctx);
+        update(ctx, optimiser, p, rate, optimiser->network->parameters[p].set < TL_SETS ? turn : step);
+        tl_scope_close(ctx, scope);
+    }
+}
+
+void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser)
+{
+    for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
+        tl_tensor average = optimiser->treatments[p].average,
+                  weight = *optimiser->network->parameters[p].value;
+        if (!tl_defined(average))
+            continue;
+        tl_scope scope = tl_scope_open(ctx);
+        tl_no_gradients(ctx);
+        tl_tensor before = TL_OP("clone", TL_T(weight));
+        tl_copy(ctx, weight, average);
+        tl_copy(ctx, average, before);
         tl_scope_close(ctx, scope);
     }
 }

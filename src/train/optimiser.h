@@ -1,22 +1,32 @@
-/* optimiser.h: AdamW over a model, on Anemoi's schedule. */
+/* optimiser.h: AdamW over a network, with frozen tensors, rates by group, adapters and a moving average. */
 #pragma once
-#include "model/model.h"
+#include "checkpoint/checkpoint.h"
+#include "train/adapter.h"
 #include "train/recipe.h"
 
 typedef struct {
-    const tl_model *model;
+    double factor;       /* on the rate; NaN for learned_factor, and 0 if frozen */
+    tl_adapter *adapter; /* or NULL */
+    tl_tensor average;   /* or undefined */
+} tl_treatment;
+
+typedef struct {
+    const tl_network *network;
     const tl_recipe *recipe;
-    tl_tensor *moments;    /* [parameter][mean, square] */
-    int64_t updates;       /* that the moments have seen, in earlier runs too */
+    tl_treatment *treatments; /* [parameter] */
+    tl_training_state state;
+    int64_t inherited;     /* updates that the moments saw before this run */
     double learned_factor; /* on the rate of learned node and edge rows */
 } tl_optimiser;
 
-/* With zero moments. */
-tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_model *model, const tl_recipe *recipe);
-/* With `done` steps done: a straight rise from zero, then a cosine that spans all steps, the warm-up
- * included. */
-double tl_learning_rate(const tl_recipe *recipe, int64_t done);
+/* With zero moments. Frozen parameters get no gradients from here on. */
+tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_network *network, const tl_recipe *recipe);
+/* Once the weights have their values: starts the adapters and the average from them. */
+void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The root of the sum of the squared gradients. */
-double tl_gradient_norm(tl_ctx *ctx, const tl_model *model);
-/* Also clears the gradients. */
-void tl_optimiser_step(tl_ctx *ctx, tl_optimiser *optimiser, double rate);
+double tl_gradient_norm(tl_ctx *ctx, const tl_network *network);
+/* Updates what has a gradient, and clears that. `step` counts this run's updates from 1, and `turn` those of
+ * the batch's domain. */
+void tl_optimiser_step(tl_ctx *ctx, const tl_optimiser *optimiser, double rate, int64_t step, int64_t turn);
+/* Exchanges the weights and their average, if there is one. Scores and checkpoints are of the average. */
+void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser);

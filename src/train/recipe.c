@@ -1,6 +1,8 @@
 /* Keys, and the layers that their values come from. */
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/checkpoint.h"
+#include "track/journal.h"
 #include "train/recipe_table.h"
 
 #include <limits.h>
@@ -31,7 +33,7 @@ static const char *key_like(tl_ctx *ctx, const tl_setting *setting, const char *
     return key_for(ctx, setting, named ? tl_format(ctx, "%.*s", length, typed) : "NAME");
 }
 
-const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
+static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
 {
     const char *nearest = NULL;
     int least = INT_MAX;
@@ -61,23 +63,60 @@ const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, boo
     return NULL;
 }
 
-/* The name of the one domain that has settings in the layer, or NULL. */
-static const char *domain_in(tl_ctx *ctx, const json_t *layer)
+const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
 {
-    const char *key, *found = NULL;
-    json_t *value;
-    json_object_foreach ((json_t *)layer, key, value) {
+    size_t length = strlen("stages");
+    if (strncasecmp(typed, "stages", length) != 0 || (typed[length] && typed[length] != '.'))
+        return plain_key(ctx, typed, may_be_group, is_path);
+    const char *name = typed + length, *rest = *name ? strchr(name + 1, '.') : NULL;
+    *is_path = false;
+    if (!rest && may_be_group)
+        return tl_format(ctx, "stages%s", name);
+    const char *key = rest ? plain_key(ctx, rest + 1, may_be_group, is_path) : NULL;
+    if (!key || tl_equal(key, "output"))
+        tl_fail_usage(ctx, "'%.200s' is not stages.NAME.KEY with a key other than output", typed);
+    return tl_ok(ctx) && key ? tl_format(ctx, "stages%.*s.%s", (int)(rest - name), name, key) : NULL;
+}
+
+json_t *tl_domain_names(tl_ctx *ctx, const json_t *settings)
+{
+    json_t *names = tl_json_own(ctx, json_array()), *value;
+    const char *key;
+    json_object_foreach ((json_t *)settings, key, value) {
         const char *rest = tl_after(key, "domains.");
-        if (!rest || !strchr(rest, '.'))
-            continue;
-        const char *name = tl_format(ctx, "%.*s", (int)strcspn(rest, "."), rest);
-        if (found && !tl_equal(name, found))
-            tl_fail_usage(ctx,
-                          "domains has '%s' and '%s', and tlkit trains on one region at a time; keep one",
-                          found, name);
-        found = name;
+        const char *name =
+            rest && strchr(rest, '.') ? tl_format(ctx, "%.*s", (int)strcspn(rest, "."), rest) : NULL;
+        if (name && !tl_json_has(names, name) &&
+            tl_require(ctx, json_array_size(names) < TL_MAX_DOMAINS, "domains has over %d entries",
+                       TL_MAX_DOMAINS))
+            json_array_append_new(names, json_string_nocheck(name));
     }
-    return found;
+    return names;
+}
+
+json_t *tl_settings_of_domain(tl_ctx *ctx, const json_t *settings, const char *name)
+{
+    json_t *kept = tl_json_own(ctx, json_object()), *value;
+    const char *key, *prefix = tl_format(ctx, "domains.%s.", name ? name : "");
+    json_object_foreach ((json_t *)settings, key, value)
+        if (!name || !tl_after(key, "domains.") || tl_after(key, prefix))
+            json_object_set_nocheck(kept, key, value);
+    return kept;
+}
+
+static const char *dataset_key(tl_ctx *ctx, const char *name)
+{
+    return tl_format(ctx, "domains.%s.dataset", name);
+}
+
+json_t *tl_choose_domain(tl_ctx *ctx, const json_t *settings, const json_t *stored, const char *name)
+{
+    json_t *chosen = tl_settings_of_domain(ctx, settings, name);
+    const char *key = dataset_key(ctx, name);
+    if (!json_object_get(chosen, key) && json_object_set(chosen, key, json_object_get(stored, key)) != 0)
+        tl_fail_usage(ctx, "--domain %s: the checkpoint has the domains %s; choose one, or give %s", name,
+                      tl_json_text(ctx, tl_domain_names(ctx, stored), 0), key);
+    return chosen;
 }
 
 /* Whether the key or a group that holds it is set to null. */
@@ -113,69 +152,145 @@ static const json_t *value_for(tl_ctx *ctx, const tl_setting *setting, const jso
     return map;
 }
 
+static const char *name_at(const json_t *names, size_t index)
+{
+    return json_string_value(json_array_get(names, index));
+}
+
+/* How many holders have the setting, and one of them. */
+static size_t holders(const tl_setting *setting, const tl_recipe *recipe)
+{
+    return of_domain(setting) ? recipe->n_domains : 1;
+}
+
+static void *holder(const tl_setting *setting, const tl_recipe *recipe, size_t index)
+{
+    return of_domain(setting) ? (void *)&recipe->domains[index] : (void *)recipe;
+}
+
+static const char *key_in(tl_ctx *ctx, const tl_setting *setting, const tl_recipe *recipe, size_t index)
+{
+    return of_domain(setting) && recipe->domains[index].name
+               ? key_for(ctx, setting, recipe->domains[index].name)
+               : setting->key;
+}
+
 static tl_recipe *layer(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit,
-                        const char *name)
+                        const json_t *names)
 {
     tl_recipe *recipe = TL_NEW(ctx, tl_recipe, 1);
-    const char *stored_name = domain_in(ctx, stored);
-    recipe->domain.name = name;
+    recipe->n_domains = TL_MAX(json_array_size(names), 1);
+    recipe->domains = TL_NEW(ctx, tl_domain_recipe, recipe->n_domains);
+    const json_t *stored_names = tl_domain_names(ctx, stored);
     for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
          setting++) {
-        const char *key = of_domain(setting) ? key_for(ctx, setting, name ? name : "*") : setting->key;
-        bool inherited = setting->properties & inherit;
-        if (of_domain(setting))
-            inherited =
-                inherited && name && stored_name && (setting->kind != TL_PATH || tl_equal(name, stored_name));
-        const char *stored_key = inherited && of_domain(setting) ? key_for(ctx, setting, stored_name) : key;
-        tl_setting_parse(ctx, setting, key,
-                         value_for(ctx, setting, settings, key, inherited ? stored : NULL, stored_key),
-                         recipe);
+        for (size_t d = 0; d < holders(setting, recipe); d++) {
+            const char *name = recipe->domains[d].name = name_at(names, d);
+            const char *key = key_in(ctx, setting, recipe, d), *stored_key = key;
+            if (of_domain(setting) && name && json_array_size(stored_names) == 1 &&
+                setting->kind != TL_PATH && !(setting->properties & TL_OF_PLACE))
+                stored_key = key_for(ctx, setting, name_at(stored_names, 0));
+            const json_t *inherited = setting->properties & inherit ? stored : NULL;
+            tl_setting_parse(ctx, setting, key, value_for(ctx, setting, settings, key, inherited, stored_key),
+                             holder(setting, recipe, d));
+        }
     }
     return recipe;
 }
 
+/* With `keep`, the stored domains stay whatever the user gives. */
+static json_t *choose_domains(tl_ctx *ctx, const json_t *settings, const json_t *stored, bool keep)
+{
+    json_t *given = tl_domain_names(ctx, settings), *before = tl_domain_names(ctx, stored),
+           *names = tl_json_own(ctx, json_array());
+    for (size_t i = 0; !keep && i < json_array_size(given); i++)
+        if (json_is_string(json_object_get(settings, dataset_key(ctx, name_at(given, i)))))
+            return given;
+    for (size_t i = 0; i < json_array_size(before); i++) {
+        const char *key = dataset_key(ctx, name_at(before, i));
+        if (json_object_get(stored, key) && (keep || !is_cleared(settings, key)))
+            json_array_append(names, json_array_get(before, i));
+    }
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (!tl_json_has(names, name_at(given, i)))
+            json_array_append(names, json_array_get(given, i));
+    return names;
+}
+
+static void check_domains(tl_ctx *ctx, const tl_recipe *recipe, const json_t *stored)
+{
+    const json_t *before = tl_domain_names(ctx, stored);
+    for (const tl_domain_recipe *d = recipe->domains; d < recipe->domains + recipe->n_domains && d->name;
+         d++) {
+        if (!d->dataset)
+            tl_fail_usage(ctx, "domains.%s.dataset is not set; give the regional dataset%s%s", d->name,
+                          json_array_size(before) ? ", or name one of the checkpoint's domains: " : "",
+                          json_array_size(before) ? tl_json_text(ctx, before, 0) : "");
+        if (isnan(d->weight) != isnan(recipe->domains->weight))
+            tl_fail_usage(ctx, "domains.%s.weight is not set, but that of %s is; give all or none",
+                          isnan(d->weight) ? d->name : recipe->domains->name,
+                          isnan(d->weight) ? recipe->domains->name : d->name);
+        for (const tl_domain_recipe *other = recipe->domains; other < d; other++)
+            if (tl_equal(tl_mlflow_key(ctx, d->name), tl_mlflow_key(ctx, other->name)))
+                tl_fail_usage(ctx, "the domains %s and %s would have the same metrics; rename one",
+                              other->name, d->name);
+    }
+}
+
 tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit)
 {
-    const char *name = domain_in(ctx, settings), *stored_name = domain_in(ctx, stored);
-    const char *stored_dataset = tl_format(ctx, "domains.%s.dataset", stored_name ? stored_name : "");
-    if (!name && json_object_get(stored, stored_dataset) && !is_cleared(settings, stored_dataset))
-        name = stored_name;
-    tl_recipe *recipe = layer(ctx, settings, stored, inherit, name);
+    tl_recipe *recipe =
+        layer(ctx, settings, stored, inherit, choose_domains(ctx, settings, stored, inherit & TL_OF_START));
     recipe->output = tl_path_absolute(ctx, NULL, recipe->output);
-    if (name && !recipe->domain.dataset)
-        tl_fail_usage(ctx, "domains.%s.dataset is not set; give the regional dataset", name);
+    check_domains(ctx, recipe, stored);
+    if (recipe->train.rollout_start > recipe->train.rollout)
+        tl_fail_usage(ctx, "train.rollout_start is above train.rollout; lower it");
     return tl_ok(ctx) ? recipe : NULL;
+}
+
+static void add_setting(tl_ctx *ctx, json_t *flat, const tl_setting *setting, const tl_recipe *recipe,
+                        size_t index)
+{
+    json_t *value = tl_json_own(ctx, tl_setting_json(setting, holder(setting, recipe, index))), *item;
+    const char *name;
+    if (setting->kind < TL_REAL_MAP && !json_is_null(value))
+        json_object_set(flat, key_in(ctx, setting, recipe, index), value);
+    json_object_foreach (value, name, item)
+        json_object_set(flat, key_for(ctx, setting, name), item);
 }
 
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
 {
-    json_t *flat = tl_json_own(ctx, json_object()), *item;
-    for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
-         setting++) {
-        json_t *value = tl_json_own(ctx, tl_setting_json(setting, recipe));
-        if (json_is_null(value) || (setting->properties & omit) ||
-            (of_domain(setting) && !recipe->domain.name))
-            continue;
-        const char *name;
-        if (setting->kind < TL_REAL_MAP)
-            json_object_set(flat, key_for(ctx, setting, recipe->domain.name), value);
-        json_object_foreach (value, name, item)
-            json_object_set(flat, key_for(ctx, setting, name), item);
+    json_t *flat = tl_json_own(ctx, json_object());
+    const tl_setting *end = tl_setting_table + tl_setting_count;
+    /* A domain's keys stand together. */
+    for (const tl_setting *first = tl_setting_table, *next; first < end; first = next) {
+        for (next = first + 1; next < end && of_domain(first) && of_domain(next);)
+            next++;
+        for (size_t d = 0; d < holders(first, recipe) && (!of_domain(first) || recipe->domains[d].name); d++)
+            for (const tl_setting *setting = first; setting < next; setting++)
+                if (!(setting->properties & omit))
+                    add_setting(ctx, flat, setting, recipe, d);
     }
     return flat;
 }
 
-const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned property)
+const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned property,
+                             const char *domain)
 {
-    const char *name = domain_in(ctx, settings) ? domain_in(ctx, settings) : domain_in(ctx, stored);
-    const tl_recipe *before = layer(ctx, NULL, stored, ~0U, name),
-                    *after = layer(ctx, settings, stored, ~0U, name);
+    const json_t *names =
+        domain ? tl_json_own(ctx, json_pack("[s]", domain)) : choose_domains(ctx, settings, stored, true);
+    const tl_recipe *before = layer(ctx, NULL, stored, ~0U, names),
+                    *after = layer(ctx, settings, stored, ~0U, names);
+    for (size_t d = 0; !domain && (property & TL_FIXED) && d < json_array_size(names); d++)
+        if (!before->domains[d].dataset || !after->domains[d].dataset)
+            return tl_format(ctx, "domains.%s", name_at(names, d));
     for (const tl_setting *setting = tl_setting_table;
          tl_ok(ctx) && setting < tl_setting_table + tl_setting_count; setting++)
-        if ((setting->properties & property) &&
-            !json_equal(tl_json_own(ctx, tl_setting_json(setting, before)),
-                        tl_json_own(ctx, tl_setting_json(setting, after))))
-            return key_for(ctx, setting, of_domain(setting) && name ? name : "*");
+        for (size_t d = 0; (setting->properties & property) && d < holders(setting, before); d++)
+            if (!json_equal(tl_json_own(ctx, tl_setting_json(setting, holder(setting, before, d))),
+                            tl_json_own(ctx, tl_setting_json(setting, holder(setting, after, d)))))
+                return key_in(ctx, setting, before, d);
     return NULL;
 }
 
@@ -189,5 +304,7 @@ void tl_recipe_help(FILE *out)
             *space = '|';
         fprintf(out, "  %-29s %-13s %s\n", key_for(&ctx, setting, "NAME"), initial, setting->help);
     }
+    fprintf(out, "  %-29s %-13s %s\n", "stages.NAME.KEY", "",
+            "any key, for one of several runs that follow each other");
     tl_ctx_close(&ctx);
 }

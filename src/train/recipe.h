@@ -7,25 +7,31 @@
 
 /* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
 typedef struct {
+    const char *name, *dataset;
+    int thinning, mesh_level;
+    double margin_km, loss_share, min_distance_km, weight;
+    const tl_period *train, *validate; /* in place of those under split */
+    const json_t *may_lack;
+} tl_domain_recipe;
+
+typedef struct {
     const char *global, *output, *device, *precision;
     int threads;
+    tl_domain_recipe *domains; /* a global model has one, without a name */
+    size_t n_domains;
     struct {
-        const char *name; /* NULL for a global model */
-        const char *dataset;
-        int thinning, mesh_level;
-        double margin_km, loss_share, min_distance_km;
-    } domain;
-    struct {
-        const char *file;
+        const char *file, *mesh;
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
         double encoder_cutoff;
     } graph;
     struct {
-        int channels, heads, layers, mlp_ratio, learned_channels, input_times;
+        int channels, heads, layers, mlp_ratio, learned_channels, input_times, window;
+        const char *processor;
+        bool qk_norm;
         int64_t timestep; /* 0 for that of the data */
     } model;
     struct {
-        const json_t *forcing, *diagnostic, *drop;
+        const json_t *set, *add, *drop, *rename, *forcing, *prognostic, *diagnostic;
     } variables;
     struct {
         const char *function;
@@ -34,15 +40,19 @@ typedef struct {
     struct {
         const char *missing_inputs;
         bool check_statistics;
+        int64_t accumulated_over; /* 0 if not given */
     } data;
     struct {
         const tl_period *train, *validate;
     } split;
     struct {
-        int steps, batch, micro_batch, warmup, rollout, seed;
+        int steps, batch, micro_batch, warmup, rollout, rollout_start, rollout_every, seed;
         double lr, min_lr, learned_lr_factor, weight_decay, beta1, beta2, clip;
         bool keep_moments;
-        int validate_every, validate_rollout, validate_samples;
+        const json_t *freeze, *lr_factors; /* a list and a map of patterns */
+        int lora_rank;
+        double lora_scale, average;
+        int validate_every, validate_rollout, validate_samples, patience;
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
         int64_t time_limit; /* seconds; 0 for none */
@@ -62,15 +72,25 @@ enum {
     TL_FIXED = 8,    /* cannot change when a run is resumed */
     TL_SHAPES_GRAPH = 16,
     TL_FROM_SCRATCH = 32, /* has no meaning once there are weights */
+    TL_OF_PLACE = 64,     /* of a domain, and says nothing about one of another name */
 };
 
 /* The user's settings over the stored ones that have any of the properties in `inherit`, over the defaults.
- * Either may be NULL. The stored domain's settings carry over to the user's, whatever its name. */
+ * Either may be NULL. If the user gives any domain's dataset, the user's domains replace the stored ones;
+ * where there was one, its settings carry over whatever the name. */
 tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit);
 /* Flat, by dotted key, without the settings that have any of the properties in `omit`. */
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit);
-/* The first key with the property that the user has set to something else than the stored value, or NULL. */
-const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned property);
+/* The first key with the property that the user has set to something else than the stored value, or NULL. Of
+ * domains it compares the named one, or all if that is NULL. */
+const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned property,
+                             const char *domain);
+/* The names of the domains that have keys in the settings, which may be NULL. */
+json_t *tl_domain_names(tl_ctx *ctx, const json_t *settings);
+/* A copy without the keys of other domains; with all, if the name is NULL. */
+json_t *tl_settings_of_domain(tl_ctx *ctx, const json_t *settings, const char *name);
+/* Settings that leave only the named one of the stored domains. */
+json_t *tl_choose_domain(tl_ctx *ctx, const json_t *settings, const json_t *stored, const char *name);
 /* The key in its proper letter case; an unknown one is an error. `may_be_group` admits such keys as "train".
  */
 const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path);

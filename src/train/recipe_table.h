@@ -18,7 +18,7 @@ typedef enum {
 
 typedef struct {
     const char *key; /* "*" stands for a domain's name, or for a key of a map */
-    size_t offset;
+    size_t offset;   /* in the holder: a tl_domain_recipe for a domain's key, else the tl_recipe */
     tl_setting_kind kind;
     unsigned properties;
     const char
@@ -32,6 +32,6 @@ extern const size_t tl_setting_count;
 
 /* Stores the value, or the default if that is NULL or null. `key` is for messages. */
 void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
-                      tl_recipe *recipe);
+                      void *holder);
 /* A new reference, which tl_setting_parse reads back. */
-json_t *tl_setting_json(const tl_setting *setting, const tl_recipe *recipe);
+json_t *tl_setting_json(const tl_setting *setting, const void *holder);

@@ -128,9 +128,9 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
 }
 
 void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
-                      tl_recipe *recipe)
+                      void *holder)
 {
-    void *field = (char *)recipe + setting->offset;
+    void *field = (char *)holder + setting->offset;
     if (!value || json_is_null(value))
         value = setting->initial
                     ? tl_json_own(ctx, json_stringn(setting->initial, strcspn(setting->initial, " ")))
@@ -160,9 +160,9 @@ static json_t *duration_json(int64_t seconds)
                : json_sprintf("%lld%c", (long long)(hours ? seconds / 3600 : seconds), hours ? 'h' : 's');
 }
 
-json_t *tl_setting_json(const tl_setting *setting, const tl_recipe *recipe)
+json_t *tl_setting_json(const tl_setting *setting, const void *holder)
 {
-    const void *field = (const char *)recipe + setting->offset;
+    const void *field = (const char *)holder + setting->offset;
     switch (setting->kind) {
     case TL_INT:
         return *(const int *)field < 0 ? json_string("auto") : json_integer(*(const int *)field);

@@ -28,10 +28,11 @@ void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe)
         recipe->mlflow.experiment = tl_environment("MLFLOW_EXPERIMENT_NAME");
 }
 
-tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe)
+tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan)
 {
     tl_run *run = TL_NEW(ctx, tl_run, 1);
-    run->id = tl_random_id(ctx);
+    run->plan = plan;
+    run->id = plan ? tl_json_string(plan, "run_id", "") : tl_random_id(ctx);
     run->folder = tl_format(ctx, "%s/%s", recipe->output, run->id);
     return run;
 }
@@ -92,17 +93,18 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
 static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, const json_t *description,
                             const char *command)
 {
-    const tl_spec *spec = job->model->spec;
+    const tl_spec *spec = job->network->spec;
     json_t *parent = tl_json_at(description, "parent");
     json_t *params = json_pack(
         "{ss sI si si si sI sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
-        (json_int_t)tl_model_size(job->model), "config.model.num_channels", spec->channels,
+        (json_int_t)tl_network_size(job->network), "config.model.num_channels", spec->channels,
         "config.model.processor.num_layers", spec->layers, "config.model.processor.num_heads",
-        spec->heads[TL_PROCESSOR], "metadata.graph.points", (json_int_t)job->model->graph->points.count,
-        "metadata.graph.mesh_nodes", (json_int_t)job->model->graph->mesh.count);
+        spec->heads[TL_PROCESSOR], "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
+        "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count);
     json_t *tags = json_pack("{ss ss ss}", "projectName", "Anemoi", "tlkit.version", TL_VERSION,
                              "mlflow.source.type", "LOCAL");
     set_text(tags, "command", command);
+    set_text(tags, "tlkit.stage", tl_json_string(run->plan, "stage", NULL));
     set_text(tags, "mlflow.source.name", tl_format(ctx, "%.*s", (int)strcspn(command, " "), command));
     set_text(tags, "mlflow.user", tl_environment("USER"));
     set_text(tags, "train.user", tl_environment("USER"));
@@ -113,12 +115,12 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
         set_text(tags, "tlkit.parent.step", tl_format(ctx, "%d", tl_json_int(parent, "step", 0)));
         set_text(params, "config.training.fork_run_id", tl_json_string(parent, "run_id", NULL));
     }
-    return tl_json_own(ctx, json_pack("{si ss sI si sO* so so}", "format_version", TL_FORMAT_VERSION,
+    return tl_json_own(ctx, json_pack("{si ss sI si sO* sO* so so}", "format_version", TL_FORMAT_VERSION,
                                       "run_id", run->id, "start_time", (json_int_t)tl_now_ms(), "step", 0,
-                                      "parent", parent, "params", params, "tags", tags));
+                                      "parent", parent, "plan", run->plan, "params", params, "tags", tags));
 }
 
-void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments,
+void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
                    const char *command)
 {
     if (!tl_ok(ctx))
@@ -131,7 +133,7 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descript
     tl_json_write(ctx, in_run(ctx, run, "tensors.json"), tl_json_at(description, "tensors"));
     tl_file_write(ctx, in_run(ctx, run, "metrics.jsonl"), "", 0);
     record_settings(ctx, run, job->recipe, description);
-    tl_run_save(ctx, run, job, description, moments);
+    tl_run_save(ctx, run, job, description, state);
     tl_draft_publish(ctx, draft);
     run->folder = draft->path;
 }
@@ -188,11 +190,11 @@ void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_l
     tl_scope_close(ctx, scope);
 }
 
-void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments)
+void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state)
 {
     if (run->journal)
         tl_journal_flush(ctx, run->journal, true);
-    tl_checkpoint_save(ctx, tl_run_checkpoint(ctx, run), description, job->model, moments);
+    tl_checkpoint_save(ctx, tl_run_checkpoint(ctx, run), description, job->network, state);
     tl_run_keep(ctx, run, description, job->recipe->train.keep_last);
 }
 

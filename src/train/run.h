@@ -7,20 +7,21 @@
 typedef struct {
     const char *id, *folder;
     json_t *record; /* run.json */
+    const json_t *plan;
     tl_journal *journal;
     tl_sender *sender; /* NULL without live logging */
     const char *uri;   /* of the server, with any password; NULL if there is none */
 } tl_run;
 
-/* A run that has no folder yet. */
-tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe);
+/* A run that has no folder yet. `plan` makes it a stage of a job (stages.c), and may be NULL. */
+tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan);
 /* Locks an existing run. */
 tl_run *tl_run_open(tl_ctx *ctx, const char *folder);
 
 /* Settles the recipe's mlflow.uri, and takes any secret out of it. */
 void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe);
 /* Makes the folder appear, whole and locked, with the checkpoint of step 0. */
-void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments,
+void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
                    const char *command);
 /* Records the settings that a resumed run has changed, and clears away what a kill left half written. */
 void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *description);
@@ -28,7 +29,7 @@ void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *
 void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t step);
 
 /* Replaces last.safetensors, then calls tl_run_keep. */
-void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, const tl_tensor *moments);
+void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state);
 /* Gives last.safetensors its other names (its step, and best if it is), and removes all but the latest few
  * steps. */
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last);

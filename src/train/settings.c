@@ -2,9 +2,11 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "train/layers.h"
 #include "train/recipe.h"
 
 #include <stdlib.h>
+#include <strings.h>
 #include <yaml.h>
 
 enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_VALUES = 20000, MAX_TEXT = 4096 };
@@ -84,6 +86,13 @@ static void flatten(tl_ctx *ctx, reader *r, const char *key, const yaml_node_t *
                       node->start_mark.line + 1);
     if (!tl_ok(ctx))
         return;
+    if (node->type == YAML_SEQUENCE_NODE && strcasecmp(key, "stages") == 0) {
+        const yaml_node_item_t *first = node->data.sequence.items.start;
+        for (const yaml_node_item_t *item = first; item < node->data.sequence.items.top; item++)
+            flatten(ctx, r, tl_format(ctx, "stages.%td", item - first + 1),
+                    yaml_document_get_node(&r->document, *item), depth + 1, merged);
+        return;
+    }
     if (node->type != YAML_MAPPING_NODE || node->data.mapping.pairs.start == node->data.mapping.pairs.top) {
         json_t *value = tl_json_own(ctx, leaf_value(ctx, r, node));
         bool present = json_object_get(r->settings, key);
@@ -125,24 +134,24 @@ void tl_settings_add_yaml(tl_ctx *ctx, json_t *settings, const char *prefix, con
     yaml_parser_delete(&parser);
 }
 
-/* Checks the keys of a layer and lays it over the settings. Null removes what lies under its key. */
+/* Checks the keys of a layer and lays it over the settings. `folder` is NULL for the command line. */
 static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *folder)
 {
-    const char *typed, *other;
-    json_t *value, *unused;
-    void *next;
+    const char *typed;
+    json_t *value;
+    bool staged = json_array_size(tl_stage_names(ctx, settings)) > 0;
     json_object_foreach (layer, typed, value) {
         bool is_path = false;
-        const char *key = tl_recipe_key(ctx, typed, json_is_null(value), &is_path), *rest;
+        const char *key = tl_recipe_key(ctx, typed, json_is_null(value), &is_path);
         if (!key)
             return;
-        json_object_foreach_safe (settings, next, other, unused)
-            if ((rest = tl_after(other, key)) && (*rest == '.' || !*rest))
-                json_object_del(settings, other);
-        json_t *copy = is_path && json_is_string(value)
-                           ? json_string_nocheck(tl_path_absolute(ctx, folder, json_string_value(value)))
-                           : json_incref(value);
-        json_object_set_new_nocheck(settings, key, copy);
+        if (is_path && json_is_string(value))
+            value = tl_json_own(ctx,
+                                json_string_nocheck(tl_path_absolute(ctx, folder, json_string_value(value))));
+        if (staged)
+            tl_layer_override(ctx, settings, key, value);
+        else
+            tl_layer_set(ctx, settings, key, value);
     }
 }
 

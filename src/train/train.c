@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "checkpoint/transfer.h"
+#include "checkpoint/account.h"
 #include "train/loop.h"
 
 static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
@@ -17,6 +17,13 @@ static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *descripti
         json_object_set_new(
             tl_json_at(summary, "tensors"), statuses[i],
             json_integer((json_int_t)tl_account_count(tl_json_at(description, "tensors"), statuses[i])));
+    if (tl_json_at(description, "best"))
+        json_object_set_new(summary, "best_checkpoint", json_sprintf("%s/best.safetensors", run->folder));
+    json_object_set_new(summary, "stopped_early",
+                        json_boolean(json_is_true(tl_json_at(description, "finished")) &&
+                                     tl_json_int(description, "step", 0) <
+                                         json_integer_value(json_object_get(tl_json_at(description, "recipe"),
+                                                                            "train.steps"))));
     json_object_set(summary, "mlflow_run_id", tl_json_at(sent, "mlflow_run_id"));
     json_object_set(summary, "mlflow_url", tl_json_at(sent, "url"));
     return tl_ok(ctx) ? summary : NULL;
@@ -36,50 +43,61 @@ void tl_summary_print(FILE *out, const json_t *summary)
     tl_ctx_close(&ctx);
 }
 
-/* A resumed run keeps to the samples that it began with, even if its datasets have grown. */
-static void choose_samples(tl_ctx *ctx, tl_training *t)
+/* A resumed run keeps to the samples that it began with, even if its datasets have grown. Returns their
+ * description as a new reference. */
+static json_t *choose_samples(tl_ctx *ctx, tl_training *t, size_t index, const json_t *before)
 {
-    const tl_recipe *recipe = t->job->recipe;
-    const tl_period *train = recipe->split.train, *validate = recipe->split.validate;
-    if (recipe->train.steps == 0 && !train)
-        return;
+    const tl_domain *domain = &t->job->domains[index];
+    const char *key, *other_key;
+    const tl_period *train = tl_period_of(ctx, t->job, domain, false, &key),
+                    *validate = tl_period_of(ctx, t->job, domain, true, &other_key);
+    if (t->job->recipe->train.steps == 0 && !train)
+        return json_null();
+    if (train && validate && train->first <= validate->last && validate->first <= train->last)
+        tl_note(ctx, "warning     %s and %s overlap, so the scores will be too good", key, other_key);
     tl_samples all =
-        tl_source_samples(ctx, &t->job->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
-                          train ? NULL : validate, recipe->train.rollout,
-                          train      ? "split.train"
+        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
+                          train ? NULL : validate, t->job->recipe->train.rollout,
+                          train      ? key
                           : validate ? "split.train, which is all but split.validate,"
                                      : "split.train, which is all dates,");
-    const json_t *before = tl_json_at(t->description, "samples");
-    t->samples = (tl_samples){all.times, 0, all.steps};
+    tl_samples *samples = &t->samples[index];
+    *samples = (tl_samples){all.times, 0, all.steps};
     for (size_t i = 0; i < all.count; i++)
         if ((double)all.times[i] >= tl_json_number(before, "first", -INFINITY) &&
             (double)all.times[i] <= tl_json_number(before, "last", INFINITY))
-            t->samples.times[t->samples.count++] = all.times[i];
+            samples->times[samples->count++] = all.times[i];
     if (!tl_require(ctx,
-                    t->samples.count > 0 &&
-                        (!before || (double)t->samples.count == tl_json_number(before, "count", 0)),
+                    samples->count > 0 &&
+                        (double)samples->count == tl_json_number(before, "count", (double)samples->count),
                     "the data now gives %zu samples where the run had %d, so it cannot continue exactly; "
                     "restore the data, or use tl-fork",
-                    t->samples.count, tl_json_int(before, "count", 0)))
-        return;
-    json_object_set_new(t->description, "samples",
-                        json_pack("{sI sI sI}", "first", (json_int_t)t->samples.times[0], "last",
-                                  (json_int_t)t->samples.times[t->samples.count - 1], "count",
-                                  (json_int_t)t->samples.count));
+                    samples->count, tl_json_int(before, "count", 0)))
+        return NULL;
+    return json_pack("{sI sI sI}", "first", (json_int_t)samples->times[0], "last",
+                     (json_int_t)samples->times[samples->count - 1], "count", (json_int_t)samples->count);
 }
 
 static void note_plan(tl_ctx *ctx, const tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
-    const tl_period *train = recipe->split.train, *validate = recipe->split.validate;
-    if (t->samples.count > 0)
-        tl_note(ctx,
-                "training    %d steps of %d from %zu samples, rollout %d, rate %g (%g times that on learned "
-                "rows)",
-                recipe->train.steps, recipe->train.batch, t->samples.count, recipe->train.rollout,
-                recipe->train.lr, t->optimiser->learned_factor);
-    if (train && validate && train->first <= validate->last && validate->first <= train->last)
-        tl_note(ctx, "warning     split.train and split.validate overlap, so the scores will be too good");
+    const char *samples = "";
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->samples[d].count);
+    if (t->samples->count > 0)
+        tl_note(
+            ctx,
+            "training    %d steps of %d from %s samples, rollout %d, rate %g (%g times that on learned rows)",
+            recipe->train.steps, recipe->train.batch, samples, recipe->train.rollout, recipe->train.lr,
+            t->optimiser->learned_factor);
+    size_t frozen = 0, adapted = 0;
+    for (size_t p = 0; p < t->job->network->n_parameters; p++) {
+        frozen += t->optimiser->treatments[p].factor == 0;
+        adapted += t->optimiser->treatments[p].adapter != NULL;
+    }
+    if (frozen + adapted > 0)
+        tl_note(ctx, "            of %zu tensors, %zu are frozen and %zu have adapters",
+                t->job->network->n_parameters, frozen, adapted);
     tl_note(ctx, "run         %s", t->run->folder);
 }
 
@@ -99,23 +117,23 @@ static void prepare(tl_ctx *ctx, tl_training *t)
         tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it",
                       job->recipe->train.steps, (long long)t->step);
     tl_run_choose_server(ctx, t->run, job->recipe);
-    choose_samples(ctx, t);
+    json_t *samples = json_array();
+    const char *cannot_rebuild = NULL;
+    for (size_t d = 0; d < job->n_domains; d++) {
+        json_array_append_new(
+            samples, choose_samples(ctx, t, d, json_array_get(tl_json_at(t->description, "samples"), d)));
+        cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
+    }
+    json_object_set_new(t->description, "samples", samples);
     t->validator = tl_validator_new(ctx, job);
-    t->optimiser = tl_optimiser_new(ctx, job->model, job->recipe);
+    t->optimiser = tl_optimiser_new(ctx, job->network, job->recipe);
     bool from_scratch =
         job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
     json_object_update_new(t->description,
                            json_pack("{ss sO ss* ss*}", "run_id", t->run->id, "recipe",
                                      tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH),
-                                     "cannot_train", limit, "cannot_rebuild", job->layout.cannot_rebuild));
+                                     "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
     tl_job_note(ctx, job);
-}
-
-static void load_weights(tl_ctx *ctx, tl_training *t, bool with_moments, json_t **account)
-{
-    const tl_checkpoint *base = t->job->base;
-    *account = tl_transfer(ctx, base, t->job->model, with_moments ? t->optimiser->moments : NULL);
-    t->optimiser->updates = with_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
 }
 
 static json_t *carry_out(tl_ctx *ctx, tl_training *t)
@@ -137,8 +155,7 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     }
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
     json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_set_new(summary, "peak_bytes",
-                        json_integer(tl_peak_bytes(ctx, t->job->model->placement.device)));
+    json_object_set_new(summary, "peak_bytes", json_integer(tl_peak_bytes(ctx, t->job->device)));
     return summary;
 }
 
@@ -160,66 +177,55 @@ static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_
     return parent;
 }
 
-/* `found` is NULL from scratch. */
-static json_t *start(tl_ctx *ctx, tl_purpose purpose, const tl_found *found, const json_t *settings,
-                     const char *command, double started)
+/* Rows that were remapped have further to go than the weights that were copied. */
+static double learned_factor_for(const tl_job *job, const json_t *account)
 {
-    const tl_checkpoint *base = found ? tl_checkpoint_open(ctx, found->path) : NULL;
-    tl_training t = {.job = tl_job_new(ctx, purpose, base, settings),
+    bool remapped = false;
+    for (size_t i = 0; job->base && i < json_array_size(account); i++) {
+        const json_t *entry = json_array_get(account, i);
+        remapped |= strstr(tl_json_string(entry, "name", ""), "learned.") &&
+                    tl_among(tl_json_string(entry, "status", ""), "remapped new");
+    }
+    return !isnan(job->recipe->train.learned_lr_factor) ? job->recipe->train.learned_lr_factor
+           : remapped                                   ? 10
+                                                        : 1;
+}
+
+json_t *tl_start_run(tl_ctx *ctx, tl_start start)
+{
+    const tl_checkpoint *base = start.found.path ? tl_checkpoint_open(ctx, start.found.path) : NULL;
+    if (base && start.domain)
+        start.settings =
+            tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
+    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings),
                      .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
-                     .started = started};
+                     .started = start.started};
     if (!t.job)
         return NULL;
     const tl_recipe *recipe = t.job->recipe;
-    t.run = tl_run_new(ctx, recipe);
+    t.run = tl_run_new(ctx, recipe, start.plan);
     prepare(ctx, &t);
     json_t *account = NULL;
     if (base) {
-        load_weights(ctx, &t, recipe->train.keep_moments, &account);
-        json_object_set_new(t.description, "parent", describe_parent(ctx, base, found));
+        account = tl_job_load(ctx, t.job, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
+        t.optimiser->inherited =
+            recipe->train.keep_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
+        json_object_set_new(t.description, "parent", describe_parent(ctx, base, &start.found));
     } else {
-        tl_model_initialise(ctx, t.job->model, (uint64_t)recipe->train.seed);
-        account = tl_account_of_new(ctx, t.job->model);
+        tl_network_initialise(ctx, t.job->network, (uint64_t)recipe->train.seed);
+        account = tl_account_of_new(ctx, t.job->network);
     }
-    /* Rows that were remapped have further to go than the weights that were copied. */
-    bool remapped = base && tl_account_count(account, "remapped") + tl_account_count(account, "new") > 0;
-    t.optimiser->learned_factor = !isnan(recipe->train.learned_lr_factor) ? recipe->train.learned_lr_factor
-                                  : remapped                              ? 10
-                                                                          : 1;
+    tl_optimiser_begin(ctx, t.optimiser);
+    t.optimiser->learned_factor = learned_factor_for(t.job, account);
     json_object_update_new(t.description, json_pack("{sO sf sI sb}", "tensors", account, "learned_lr_factor",
                                                     t.optimiser->learned_factor, "optimiser_step",
-                                                    (json_int_t)t.optimiser->updates, "finished",
+                                                    (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validator));
     tl_account_note(ctx, account);
     tl_catch_stop_signals();
-    tl_run_create(ctx, t.run, t.job, t.description, t.optimiser->updates > 0 ? t.optimiser->moments : NULL,
-                  command);
+    tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
     note_plan(ctx, &t);
     return carry_out(ctx, &t);
-}
-
-json_t *tl_train(tl_ctx *ctx, const json_t *settings, const char *command)
-{
-    return start(ctx, TL_SCRATCH, NULL, settings, command, tl_clock());
-}
-
-json_t *tl_warm_start(tl_ctx *ctx, const char *path, const json_t *settings, const char *command)
-{
-    return start(ctx, TL_WARM_START, &(tl_found){.path = path}, settings, command, tl_clock());
-}
-
-static const char *output_of(const json_t *settings)
-{
-    return tl_json_string(settings, "output", TL_DEFAULT_OUTPUT);
-}
-
-json_t *tl_fork(tl_ctx *ctx, tl_query query, const json_t *settings, const char *command)
-{
-    double started = tl_clock();
-    query.output = output_of(settings);
-    query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
-    tl_found found = tl_find_parent(ctx, query);
-    return tl_ok(ctx) ? start(ctx, TL_FORK, &found, settings, command, started) : NULL;
 }
 
 /* The settings that a run started with may be given again: its "auto" has been settled. */
@@ -230,7 +236,7 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
     json_object_foreach ((json_t *)settings, key, value)
         if (!json_is_string(value) || !tl_json_has(value, "auto") || tl_equal(key, "device"))
             json_object_set(kept, key, value);
-    const char *change = tl_recipe_change(ctx, kept, stored, TL_FIXED);
+    const char *change = tl_recipe_change(ctx, kept, stored, TL_FIXED, NULL);
     if (change)
         tl_fail_usage(ctx,
                       "%s differs from the run's, and a resumed run continues exactly; leave it out, or "
@@ -255,13 +261,11 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_run *run, const
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 
-json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
+json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
+                        double started)
 {
-    tl_training t = {.started = tl_clock()};
-    query.output = output_of(settings);
-    const char *folder = tl_find_run(ctx, query);
-    t.run = folder ? tl_run_open(ctx, folder) : NULL;
-    const tl_checkpoint *base = open_to_resume(ctx, t.run, query.step);
+    tl_training t = {.run = tl_run_open(ctx, folder), .started = started};
+    const tl_checkpoint *base = open_to_resume(ctx, t.run, step);
     if (!base)
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
@@ -271,8 +275,8 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
         return NULL;
     t.description = tl_json_own(ctx, json_deep_copy(base->description));
     t.step = tl_json_int(t.description, "step", 0);
-    bool finished =
-        t.step == recipe->train.steps && json_is_true(tl_json_at(t.description, "finished")) && !query.step;
+    bool finished = (t.step == recipe->train.steps || tl_has_stalled(recipe, t.description)) &&
+                    json_is_true(tl_json_at(t.description, "finished")) && !step;
     if (finished && tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED")) {
         tl_note(ctx, "run %s has finished already", t.run->id);
         return summarise(ctx, t.run, t.description, NULL);
@@ -283,13 +287,16 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
         return NULL;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
     prepare(ctx, &t);
-    json_t *account;
-    load_weights(ctx, &t, tl_json_int(t.description, "optimiser_step", 0) > 0, &account);
+    tl_job_load(ctx, t.job, t.optimiser->state.moments);
+    tl_optimiser_begin(ctx, t.optimiser);
+    tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
+    tl_optimiser_swap(ctx, t.optimiser);
+    t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
     t.optimiser->learned_factor = tl_json_number(t.description, "learned_lr_factor", 1);
     tl_catch_stop_signals();
     tl_run_continue(ctx, t.run, t.job, t.description);
     /* A kill may have come between the checkpoint and its other names. */
-    if (!query.step)
+    if (!step)
         tl_run_keep(ctx, t.run, t.description, recipe->train.keep_last);
     note_plan(ctx, &t);
     return carry_out(ctx, &t);

@@ -1,12 +1,22 @@
-/* train.h: the four ways to start training. Each returns the run's summary: "run_id", "checkpoint", "step",
- * "finished" and more (docs/commands.md). */
+/* train.h: one run, new or continued. Both return its summary: "run_id", "checkpoint", "step", "finished" and
+ * more (docs/commands.md). */
 #pragma once
 #include "train/find.h"
+#include "train/job.h"
 
-/* `settings` are those of tl_settings_read. `command` is recorded with the run, and must hold no secret. */
-json_t *tl_train(tl_ctx *ctx, const json_t *settings, const char *command);
-json_t *tl_warm_start(tl_ctx *ctx, const char *path, const json_t *settings, const char *command);
-json_t *tl_fork(tl_ctx *ctx, tl_query query, const json_t *settings, const char *command);
-json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings);
+typedef struct {
+    tl_purpose purpose;
+    tl_found found;         /* the base; no path from scratch */
+    const json_t *settings; /* of tl_settings_read */
+    const char *domain;     /* the only one of the base's to keep, or NULL */
+    const char *command;    /* recorded with the run; must hold no secret */
+    const json_t *plan;     /* as for tl_run_new */
+    double started;         /* by tl_clock; train.time_limit counts from it */
+} tl_start;
+
+json_t *tl_start_run(tl_ctx *ctx, tl_start start);
+/* `step` is NULL for the last. */
+json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
+                        double started);
 /* The summary, for people. */
 void tl_summary_print(FILE *out, const json_t *summary);

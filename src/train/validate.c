@@ -9,15 +9,25 @@
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
 enum { MODEL, PERSISTENCE, PRESENT, SUMS };
 
-tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
+/* Of one domain. */
+struct tl_validator {
+    const tl_domain *domain;
+    bool among_several;
+    tl_samples samples;
+    tl_tensor areas;          /* [area, point]: inside, outside, and the weights of the loss */
+    const tl_validator *next; /* or NULL */
+};
+
+static tl_validator *validator_for(tl_ctx *ctx, const tl_job *job, const tl_domain *domain)
 {
     const tl_recipe *recipe = job->recipe;
-    if (!tl_ok(ctx) || !recipe->split.validate)
+    const char *key;
+    const tl_period *period = tl_period_of(ctx, job, domain, true, &key);
+    if (!tl_ok(ctx) || !period)
         return NULL;
     tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
     int steps = recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
-    tl_samples samples =
-        tl_source_samples(ctx, &job->source, *recipe->split.validate, NULL, steps, "split.validate");
+    tl_samples samples = tl_source_samples(ctx, &domain->source, *period, NULL, steps, key);
     size_t wanted = (size_t)recipe->train.validate_samples;
     if (wanted > 0 && wanted < samples.count) {
         for (size_t i = 0; i < wanted; i++)
@@ -25,24 +35,38 @@ tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
         samples.count = wanted;
     }
     tl_scope scope = tl_scope_open(ctx);
-    const tl_graph *graph = job->model->graph;
+    const tl_graph *graph = domain->model->graph;
     size_t count = graph->points.count;
-    const double *cells = tl_grid_areas(ctx, job->layout.grid);
+    const double *cells = tl_grid_areas(ctx, domain->layout.grid);
     float *areas = TL_NEW(ctx, float, AREAS * count);
     for (size_t i = 0; i < count; i++) {
         areas[(i < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[i];
         areas[AS_IN_LOSS * count + i] = graph->weights[i];
     }
-    tl_tensor weights =
-        tl_from_floats(ctx, areas, job->model->placement.device, TL_SHAPE(AREAS, (int64_t)count));
-    *validator = (tl_validator){job, samples, tl_scope_return(ctx, scope, weights)};
+    tl_tensor weights = tl_from_floats(ctx, areas, job->device, TL_SHAPE(AREAS, (int64_t)count));
+    *validator =
+        (tl_validator){domain, job->n_domains > 1, samples, tl_scope_return(ctx, scope, weights), NULL};
     return tl_ok(ctx) ? validator : NULL;
+}
+
+tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
+{
+    tl_validator *first = NULL;
+    for (size_t d = job->n_domains; d-- > 0;) {
+        tl_validator *validator = validator_for(ctx, job, &job->domains[d]);
+        if (validator)
+            validator->next = first;
+        first = validator ? validator : first;
+    }
+    if (!first && job->recipe->train.patience > 0)
+        tl_fail_usage(ctx, "train.patience needs validation; set split.validate");
+    return first;
 }
 
 /* sums: [lead, SUMS, AREAS, output] */
 static void add_forecast(tl_ctx *ctx, const tl_validator *validator, tl_tensor states, double *sums)
 {
-    const tl_model *model = validator->job->model;
+    const tl_model *model = validator->domain->model;
     size_t size = (size_t)AREAS * (size_t)model->spec->variables.n_outputs;
     tl_tensor start = tl_outputs_of(ctx, model, tl_state_at(ctx, model, states, 0));
     tl_scope step = tl_scope_open(ctx);
@@ -73,13 +97,13 @@ static void log_score(tl_ctx *ctx, tl_journal *journal, int64_t step, const char
                    step, value);
 }
 
-static json_t *report(tl_ctx *ctx, const tl_validator *validator, const double *sums, tl_journal *journal,
-                      int64_t step)
+/* Appends to `scores`, and returns the loss. */
+static double report(tl_ctx *ctx, const tl_validator *validator, const double *sums, tl_journal *journal,
+                     int64_t step, json_t *scores)
 {
-    const tl_spec *spec = validator->job->model->spec;
-    const char *domain = validator->job->recipe->domain.name;
+    const tl_spec *spec = validator->domain->model->spec;
+    const char *domain = validator->domain->recipe->name;
     size_t n_outputs = (size_t)spec->variables.n_outputs, size = AREAS * n_outputs;
-    json_t *scores = json_array();
     double loss = 0;
     for (int lead = 1; lead <= validator->samples.steps; lead++, sums += SUMS * size) {
         for (size_t i = domain ? 0 : n_outputs; i < size; i++) {
@@ -88,29 +112,48 @@ static json_t *report(tl_ctx *ctx, const tl_validator *validator, const double *
             double unit = 1 / (sums[PRESENT * size + i] * variable->mul * variable->mul),
                    mse = sums[MODEL * size + i] * unit;
             bool inside = i / n_outputs == INSIDE;
+            if (sums[PRESENT * size + i] == 0)
+                continue;
             if (i / n_outputs == AS_IN_LOSS) {
                 loss += sums[MODEL * size + i] * variable->loss_weight;
-                log_score(ctx, journal, step, "data", "mse", variable->name, lead, mse);
+                log_score(ctx, journal, step, validator->among_several ? domain : "data", "mse",
+                          variable->name, lead, mse);
                 continue;
             }
             log_score(ctx, journal, step, domain ? domain : "global",
                       domain && !inside ? "rmse_outside" : "rmse", variable->name, lead, sqrt(mse));
-            json_array_append_new(scores, json_pack("{ss ss sf so so}", "area",
-                                                    inside   ? domain
-                                                    : domain ? "outside"
-                                                             : "global",
-                                                    "variable", variable->name, "lead_hours",
-                                                    (double)(lead * spec->timestep) / 3600, "rmse",
-                                                    tl_json_real(sqrt(mse)), "persistence",
-                                                    tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
+            json_array_append_new(
+                scores, json_pack("{ss ss ss sf so so}", "domain", domain ? domain : "global", "area",
+                                  inside   ? domain
+                                  : domain ? "outside"
+                                           : "global",
+                                  "variable", variable->name, "lead_hours",
+                                  (double)(lead * spec->timestep) / 3600, "rmse", tl_json_real(sqrt(mse)),
+                                  "persistence", tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
         }
     }
     loss /= (double)(n_outputs * validator->samples.count) * validator->samples.steps;
-    tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, step, loss);
-    tl_check(ctx, isfinite(loss), "the validation loss is not finite at step %lld; lower train.lr",
-             (long long)step);
-    return json_pack("{sI so sI so}", "step", (json_int_t)step, "loss", tl_json_real(loss), "forecasts",
-                     (json_int_t)validator->samples.count, "scores", scores);
+    if (validator->among_several)
+        tl_journal_log(ctx, journal, tl_format(ctx, "val_loss/%s", domain), step, loss);
+    return loss;
+}
+
+/* False if it was interrupted. */
+static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *sums, bool (*interrupted)(void))
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_samples samples = validator->samples;
+    tl_loader *loader = tl_loader_start(ctx, &validator->domain->source,
+                                        (tl_draws){.samples = samples, .end = (int64_t)samples.count});
+    size_t done = 0;
+    for (int64_t time; tl_ok(ctx) && done < samples.count && !interrupted(); done++) {
+        tl_scope sample = tl_scope_open(ctx);
+        add_forecast(ctx, validator,
+                     tl_loader_next(ctx, loader, 1, validator->domain->model->placement.device, &time), sums);
+        tl_scope_close(ctx, sample);
+    }
+    tl_scope_close(ctx, scope);
+    return tl_ok(ctx) && done == samples.count;
 }
 
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
@@ -118,19 +161,25 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *jour
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
-    const tl_model *model = validator->job->model;
-    tl_samples samples = validator->samples;
-    double *sums =
-        TL_NEW(ctx, double, (size_t)samples.steps * SUMS * AREAS * (size_t)model->spec->variables.n_outputs);
-    tl_loader *loader = tl_loader_start(ctx, &validator->job->source,
-                                        (tl_draws){.samples = samples, .end = (int64_t)samples.count});
-    size_t done = 0;
-    for (int64_t time; tl_ok(ctx) && done < samples.count && !interrupted(); done++) {
-        tl_scope sample = tl_scope_open(ctx);
-        add_forecast(ctx, validator, tl_loader_next(ctx, loader, 1, model->placement.device, &time), sums);
-        tl_scope_close(ctx, sample);
+    json_t *scores = tl_json_own(ctx, json_array()), *result = NULL;
+    size_t domains = 0, forecasts = 0;
+    double loss = 0;
+    for (; validator; validator = validator->next, domains++) {
+        size_t n_outputs = (size_t)validator->domain->model->spec->variables.n_outputs;
+        double *sums = TL_NEW(ctx, double, (size_t)validator->samples.steps * SUMS * AREAS * n_outputs);
+        if (!add_forecasts(ctx, validator, sums, interrupted))
+            break;
+        loss += report(ctx, validator, sums, journal, step, scores);
+        forecasts += validator->samples.count;
     }
-    json_t *result = tl_ok(ctx) && done == samples.count ? report(ctx, validator, sums, journal, step) : NULL;
+    if (!validator) {
+        loss /= (double)domains;
+        tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, step, loss);
+        tl_check(ctx, isfinite(loss), "the validation loss is not finite at step %lld; lower train.lr",
+                 (long long)step);
+        result = json_pack("{sI so sI sO}", "step", (json_int_t)step, "loss", tl_json_real(loss), "forecasts",
+                           (json_int_t)forecasts, "scores", scores);
+    }
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
 }
@@ -143,14 +192,17 @@ void tl_scores_print(FILE *out, const json_t *validation)
         return;
     double first = tl_json_number(json_array_get(scores, 0), "lead_hours", 0),
            last = tl_json_number(json_array_get(scores, count - 1), "lead_hours", 0);
-    fprintf(out, "RMSE over %d forecasts\n  %-12s %-12s %7s %12s %12s\n",
+    fprintf(out, "RMSE over %d forecasts\n  %-22s %-12s %7s %12s %12s\n",
             tl_json_int(validation, "forecasts", 0), "area", "variable", "lead", "model", "persistence");
     for (size_t i = 0; i < count; i++) {
         const json_t *score = json_array_get(scores, i);
         double lead = tl_json_number(score, "lead_hours", 0);
+        char area[100];
+        const char *domain = tl_json_string(score, "domain", "");
+        snprintf(area, sizeof area, "%s%s", tl_json_has(tl_json_at(score, "area"), domain) ? "" : "outside ",
+                 domain);
         if (lead == first || lead == last)
-            fprintf(out, "  %-12s %-12s %+5g h %12.4g %12.4g\n", tl_json_string(score, "area", ""),
-                    tl_json_string(score, "variable", ""), lead, tl_json_number(score, "rmse", NAN),
-                    tl_json_number(score, "persistence", NAN));
+            fprintf(out, "  %-22s %-12s %+5g h %12.4g %12.4g\n", area, tl_json_string(score, "variable", ""),
+                    lead, tl_json_number(score, "rmse", NAN), tl_json_number(score, "persistence", NAN));
     }
 }

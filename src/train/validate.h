@@ -3,16 +3,13 @@
 #include "track/journal.h"
 #include "train/job.h"
 
-typedef struct {
-    const tl_job *job;
-    tl_samples samples;
-    tl_tensor areas; /* [area, point]: inside, outside, and the weights of the loss */
-} tl_validator;
+typedef struct tl_validator tl_validator;
 
-/* NULL if the recipe has no split.validate. */
+/* NULL if no domain has dates to validate on. */
 tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job);
-/* Returns "loss", "forecasts" and "scores", a list with "area", "variable", "lead_hours", "rmse" and
- * "persistence" in physical units; and logs them under `step`. NULL if `interrupted` became true on the way.
+/* Returns "loss", "forecasts" and "scores", a list with "domain", "area", "variable", "lead_hours", "rmse"
+ * and "persistence" in physical units; and logs them under `step`. The loss is the mean over domains. NULL if
+ * `interrupted` became true on the way.
  */
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
                     bool (*interrupted)(void));

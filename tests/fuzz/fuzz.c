@@ -37,7 +37,7 @@ static void open_checkpoint(tl_ctx *ctx, const char *path)
         tl_stored_floats(ctx, checkpoint->entries[e].stored);
     tl_edge_style style;
     if (checkpoint) {
-        tl_edge_style_fit(checkpoint->graph, TL_ENCODER, &style);
+        tl_edge_style_fit(checkpoint->graphs, TL_ENCODER, &style);
         tl_recipe_new(ctx, NULL, tl_json_at(checkpoint->description, "recipe"), ~0U);
     }
 }

@@ -152,7 +152,7 @@ tl_tensor random_leaf(tl_random *random, ts_device device, tl_shape shape, doubl
     for (size_t i = 0; i < count; i++)
         values[i] = (float)tl_random_uniform(random, -size, size);
     tl_tensor leaf = tl_from_floats(ctx, values, device, shape);
-    tl_require_gradient(ctx, leaf);
+    tl_require_gradient(ctx, leaf, true);
     return leaf;
 }
 

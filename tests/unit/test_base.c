@@ -6,7 +6,7 @@
 #include "data/harmonics.h"
 #include "track/http.h"
 #include "track/journal.h"
-#include "train/optimiser.h"
+#include "train/schedule.h"
 
 static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
 {

@@ -164,8 +164,9 @@ static void areas_cover_the_sphere_despite_repeated_poles(void **state)
 {
     (void)state;
     const tl_dataset *globe = regular_globe(36);
-    const tl_graph *graph = build_on(globe, rotated_box(40, -3, 0.2, 2.5 / TL_EARTH_KM, 90, 110).dataset,
-                                     (tl_graph_settings){{1, 3, 9}, 11, 0.3, 12, 3, 0}, NULL);
+    const tl_graph *graph =
+        build_on(globe, rotated_box(40, -3, 0.2, 2.5 / TL_EARTH_KM, 90, 110).dataset,
+                 (tl_graph_settings){{1, 3, 9}, 11, 0.3, 12, 3, 0, 0, false, false}, NULL);
     const double *areas = tl_voronoi_areas(ctx, graph->points.places, graph->points.count, 0);
     double total = 0, regional = 0, all = 0;
     for (size_t i = 0; i < graph->points.count; i++) {
@@ -228,17 +229,20 @@ static void assert_rebuilt(const char *path, bool quarter_turn, bool voronoi)
 {
     const tl_checkpoint *base = tl_checkpoint_open(ctx, path);
     assert_ok();
-    const tl_graph *theirs = base->graph;
+    const tl_graph *theirs = base->graphs;
     const tl_recipe *r =
         tl_recipe_new(ctx, tl_json_own(ctx, json_pack("{ss}", "domains.region.dataset", "any")),
                       tl_json_at(base->description, "recipe"), TL_OF_MODEL);
     tl_graph_settings settings = {
-        {r->graph.lowest_level, r->graph.mesh_level, TL_MAX(r->domain.mesh_level, r->graph.mesh_level)},
-        r->domain.margin_km,
-        r->domain.loss_share,
+        {r->graph.lowest_level, r->graph.mesh_level, TL_MAX(r->domains->mesh_level, r->graph.mesh_level)},
+        r->domains->margin_km,
+        r->domains->loss_share,
         r->graph.encoder_neighbours,
         r->graph.decoder_neighbours,
-        r->graph.encoder_cutoff};
+        r->graph.encoder_cutoff,
+        0,
+        false,
+        false};
     tl_graph *ours = tl_graph_build(ctx, theirs->points, theirs->n_regional, &settings, NULL);
     assert_ok();
     tl_match match = tl_match_graphs(ctx, ours, theirs);
@@ -277,9 +281,11 @@ static void rows_move_by_place_and_new_edges_start_at_zero(void **state)
 {
     (void)state;
     const tl_dataset *globe = regular_globe(24);
-    const tl_graph *base = build_on(globe, NULL, (tl_graph_settings){{1, 3, 3}, 0, 0, 6, 3, 0}, NULL);
-    const tl_graph *graph = build_on(globe, rotated_box(20, 100, 0.5, 0.02, 15, 15).dataset,
-                                     (tl_graph_settings){{1, 3, 5}, 100, 0.25, 6, 3, 0}, base);
+    const tl_graph *base =
+        build_on(globe, NULL, (tl_graph_settings){{1, 3, 3}, 0, 0, 6, 3, 0, 0, false, false}, NULL);
+    const tl_graph *graph =
+        build_on(globe, rotated_box(20, 100, 0.5, 0.02, 15, 15).dataset,
+                 (tl_graph_settings){{1, 3, 5}, 100, 0.25, 6, 3, 0, 0, false, false}, base);
     tl_match match = tl_match_graphs(ctx, graph, base);
     for (tl_set set = 0; set < TL_SETS; set++) {
         /* Each row holds a smooth function of its place, or of that of its target. */

@@ -18,14 +18,14 @@ static fixture load(const char *folder, const char *file, const char *settings, 
 {
     fixture f = {open_job(TL_WARM_START, tl_format(ctx, "%s/%s", folder, file), settings),
                  tl_format(ctx, "%s/expected.npz", folder), .steps = steps};
-    assert_true(f.job->layout.reused);
-    tl_transfer(ctx, f.job->base, f.job->model, NULL);
+    assert_true(f.job->domains->layout.reused);
+    tl_job_load(ctx, f.job, NULL);
     int64_t *times = TL_NEW(ctx, int64_t, (size_t)samples), time;
     for (int s = 0; s < samples; s++)
-        times[s] =
-            f.job->layout.grid->parts[TL_GLOBE].dataset->dates[starts[s] + f.job->source.input_times - 1];
-    tl_loader *loader =
-        tl_loader_start(ctx, &f.job->source, (tl_draws){{times, (size_t)samples, steps}, .end = samples});
+        times[s] = f.job->domains->layout.grid->parts[TL_GLOBE]
+                       .dataset->dates[starts[s] + f.job->domains->source.input_times - 1];
+    tl_loader *loader = tl_loader_start(ctx, &f.job->domains->source,
+                                        (tl_draws){{times, (size_t)samples, steps}, .end = samples});
     f.states = tl_loader_next(ctx, loader, samples, test_device(), &time);
     assert_ok();
     return f;
@@ -44,7 +44,7 @@ static double forecast_error(fixture f)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
-    const tl_model *model = f.job->model;
+    const tl_model *model = f.job->domains->model;
     array expected = read_npz(f.expected, "rollout_norm");
     size_t size = expected.count / (size_t)f.steps;
     tl_tensor history = tl_history(ctx, model, f.states), order = TL_OP("argsort", TL_T(model->output_rows));
@@ -63,7 +63,7 @@ static double forecast_error(fixture f)
 static double loss_with_gradients(fixture f)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor loss = tl_rollout_loss(ctx, f.job->model, f.states);
+    tl_tensor loss = tl_rollout_loss(ctx, f.job->domains->model, f.states);
     tl_backward(ctx, loss);
     double value = tl_item(ctx, loss);
     tl_scope_close(ctx, scope);
@@ -97,8 +97,8 @@ static bool is_key_bias(const tl_parameter *parameter)
 static double gradient_error(fixture f)
 {
     double error = 0;
-    for (const tl_parameter *p = f.job->model->parameters;
-         p < f.job->model->parameters + f.job->model->n_parameters; p++) {
+    for (const tl_parameter *p = f.job->domains->model->parameters;
+         p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
         array expected = expected_for(f, "grad", p);
         double difference =
             largest_difference(tl_read(ctx, tl_gradient(ctx, *p->value)), expected.values, expected.count);
@@ -130,7 +130,8 @@ static void forecasts_losses_and_gradients_are_anemois(void **state)
     for (size_t g = 0; g < TL_COUNT(generations); g++) {
         fixture f = load_stretched(generations[g], "last.ckpt", "");
         compare(generations[g], f, "loss_rollout3");
-        double one_step = tl_item(ctx, tl_rollout_loss(ctx, f.job->model, tl_narrow(ctx, f.states, 0, 0, 3)));
+        double one_step =
+            tl_item(ctx, tl_rollout_loss(ctx, f.job->domains->model, tl_narrow(ctx, f.states, 0, 0, 3)));
         assert_double_equal(one_step / read_npz(f.expected, "loss_rollout1").values[0], 1, 1e-5);
     }
 }
@@ -154,10 +155,10 @@ static void a_model_of_unusual_shape_is_anemois_too(void **state)
 /* Three steps on one batch. Returns the largest relative error of the four losses. */
 static double take_three_steps(fixture f, bool with_moments, const char *key)
 {
-    tl_optimiser *optimiser = tl_optimiser_new(ctx, f.job->model, f.job->recipe);
+    tl_optimiser *optimiser = tl_optimiser_new(ctx, f.job->network, f.job->recipe);
     if (with_moments) {
-        tl_transfer(ctx, f.job->base, f.job->model, optimiser->moments);
-        optimiser->updates = tl_json_int(f.job->base->description, "optimiser_step", 0);
+        tl_job_load(ctx, f.job, optimiser->state.moments);
+        optimiser->inherited = tl_json_int(f.job->base->description, "optimiser_step", 0);
     }
     array expected = read_npz(f.expected, key);
     double error = 0;
@@ -165,7 +166,7 @@ static double take_three_steps(fixture f, bool with_moments, const char *key)
         int64_t live = ts_live_tensors();
         error = fmax(error, fabs(loss_with_gradients(f) / expected.values[step] - 1));
         if (step < 3)
-            tl_optimiser_step(ctx, optimiser, 1e-3);
+            tl_optimiser_step(ctx, optimiser, 1e-3, step + 1, step + 1);
         assert_ok();
         assert_int_equal(ts_live_tensors(), live);
     }
@@ -178,8 +179,8 @@ static void three_adamw_steps_give_anemois_weights(void **state)
     for (size_t g = 0; g < TL_COUNT(generations); g++) {
         fixture f = load_stretched(generations[g], "last.ckpt", "");
         double losses = take_three_steps(f, false, "adamw_losses"), weights = 0;
-        for (const tl_parameter *p = f.job->model->parameters;
-             p < f.job->model->parameters + f.job->model->n_parameters; p++) {
+        for (const tl_parameter *p = f.job->domains->model->parameters;
+             p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
             array expected = expected_for(f, "adamw3", p);
             if (!is_key_bias(p))
                 weights = fmax(weights,
@@ -200,8 +201,8 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
     fixture f = load_stretched("2026-08", "last.ckpt", "precision=bf16");
     double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout3").values[0] - 1),
            product = 0, ours = 0, theirs = 0;
-    for (const tl_parameter *p = f.job->model->parameters;
-         p < f.job->model->parameters + f.job->model->n_parameters; p++) {
+    for (const tl_parameter *p = f.job->domains->model->parameters;
+         p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
         array expected = expected_for(f, "grad", p);
         const float *gradient = tl_read(ctx, tl_gradient(ctx, *p->value));
         for (size_t i = 0; i < expected.count; i++) {
@@ -223,7 +224,7 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
             reference = load_stretched("2026-08", "last.ckpt", "");
     masked.states = tl_narrow(ctx, masked.states, 0, 0, 3);
     reference.states = tl_narrow(ctx, reference.states, 0, 0, 3);
-    const tl_model *model = reference.job->model;
+    const tl_model *model = reference.job->domains->model;
     tl_tensor forecast =
         TL_OP("detach", TL_T(tl_model_step(ctx, model, tl_history(ctx, model, reference.states))));
     tl_copy(
@@ -234,7 +235,7 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
           TL_R(NAN));
     assert_double_equal(loss_with_gradients(masked) / loss_with_gradients(reference), 1, 1e-6);
     for (size_t p = 0; p < model->n_parameters; p++)
-        assert_true(relative_error(tl_gradient(ctx, *masked.job->model->parameters[p].value),
+        assert_true(relative_error(tl_gradient(ctx, *masked.job->domains->model->parameters[p].value),
                                    tl_gradient(ctx, *model->parameters[p].value), 1e-2) < 1e-4);
 }
 

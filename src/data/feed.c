@@ -1,0 +1,146 @@
+#include "data/feed.h"
+
+#include "base/date.h"
+#include "base/text.h"
+
+#include <ctype.h>
+
+enum { MAX_TERMS = 288 };
+
+/* Without what only spelling changes: "m s**-1" and "m s^-1" both become "ms-1". */
+static const char *bare_units(tl_ctx *ctx, const char *units)
+{
+    char *bare = tl_format(ctx, "%s", units), *to = bare;
+    for (const char *c = units; *c; c++)
+        if (!strchr(" *^.", *c))
+            *to++ = (char)tolower((unsigned char)*c);
+    *to = '\0';
+    char *slash = strrchr(bare, '/');
+    if (!slash)
+        return bare;
+    *slash = '\0';
+    bool has_power = isdigit((unsigned char)to[-1]);
+    return tl_format(ctx, "%s%.*s-%c", bare, (int)(to - slash) - 1 - has_power, slash + 1,
+                     has_power ? to[-1] : '1');
+}
+
+bool tl_has_period(const char *name, tl_meaning meaning)
+{
+    return meaning.period > 0 || tl_among(name, "tp cp lsp sf ro ssr ssrd str strd tisr");
+}
+
+tl_statistics tl_statistics_over(const tl_field *field, int64_t own_period, int64_t period)
+{
+    double n = field->meaning.process == TL_SUM && own_period > 0 ? (double)period / (double)own_period : 1;
+    tl_statistics s = field->statistics;
+    return (tl_statistics){n * s.mean, n * s.stdev, n * s.minimum, n * s.maximum};
+}
+
+int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
+{
+    int field = tl_dataset_field(dataset, variable->name);
+    return field < 0 && variable->former_name ? tl_dataset_field(dataset, variable->former_name) : field;
+}
+
+/* A region's climate differs from the globe's, so only a difference that no climate makes is refused: Celsius
+ * for kelvin, hPa for Pa, mm for m. A region may vary far less than the globe, as a desert's rain does, but
+ * not far more. Forcings such as latitude say where a region is, and may differ by any amount. */
+static void check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                             tl_statistics data, tl_feed_rules rules)
+{
+    if (variable->role == TL_FORCING || !(variable->stdev > 0 && data.stdev > 0) ||
+        !isfinite(data.mean + data.stdev))
+        return;
+    double shift = fabs(data.mean - variable->mean) / fmax(variable->stdev, data.stdev),
+           ratio = data.stdev / variable->stdev;
+    ratio = rules.global ? fmax(ratio, 1 / ratio) : ratio;
+    const char *facts =
+        tl_format(ctx, "%s has %s with mean %g and deviation %g, but the model has %g and %g", dataset->path,
+                  variable->name, data.mean, data.stdev, variable->mean, variable->stdev);
+    if (tl_require(ctx, rules.any_statistics || (shift < 10 && ratio < 200),
+                   "%s; convert the data to the model's units or, if they agree, set "
+                   "data.check_statistics=false",
+                   facts) &&
+        (shift > 2 || ratio > 4))
+        tl_note(ctx, "warning     %s", facts);
+}
+
+static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                          tl_feed_rules rules, tl_feed *feed)
+{
+    const tl_field *field = &dataset->fields[feed->field];
+    int64_t wanted = variable->meaning.period > 0 ? variable->meaning.period : rules.timestep;
+    bool finer = dataset->frequency > 0 && dataset->frequency < wanted;
+    feed->period = field->meaning.period > 0 ? field->meaning.period : finer ? rules.unstated_period : wanted;
+    const char *step = tl_format(ctx, "%s", tl_duration_label((double)wanted).text);
+    if (!tl_require(ctx, feed->period > 0,
+                    "%s has dates every %s and does not say over which period %s is accumulated, where the "
+                    "model has %s; set data.accumulated_over, to %s or %s for instance",
+                    dataset->path, tl_duration_label((double)dataset->frequency).text, field->name, step,
+                    tl_duration_label((double)dataset->frequency).text, step))
+        return;
+    bool adds_up = finer && wanted % feed->period == 0 && feed->period % dataset->frequency == 0 &&
+                   wanted / feed->period <= MAX_TERMS && field->meaning.process != TL_OTHER_PROCESS;
+    if (tl_require(ctx, feed->period == wanted || adds_up,
+                   "%s has %s over periods of %s, but the model has it over %s, and the dataset's dates do "
+                   "not add up to that; accumulate it over %s, and say so in variables_metadata",
+                   dataset->path, field->name, tl_duration_label((double)feed->period).text, step, step))
+        feed->terms = (int)(wanted / feed->period);
+}
+
+static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                        tl_feed_rules rules, tl_feed *feed)
+{
+    const tl_field *field = &dataset->fields[feed->field];
+    const char *wanted = variable->meaning.units, *found = field->meaning.units;
+    tl_check(ctx, !*wanted || !*found || tl_equal(bare_units(ctx, wanted), bare_units(ctx, found)),
+             "%s has %s in %s, but the model has it in %s; convert the data", dataset->path, field->name,
+             found, wanted);
+    if (tl_has_period(variable->name, variable->meaning) ||
+        (variable->former_name && tl_has_period(variable->former_name, variable->meaning)))
+        settle_period(ctx, dataset, variable, rules, feed);
+    check_statistics(ctx, dataset, variable, tl_statistics_over(field, 1, feed->terms), rules);
+}
+
+enum { COMPUTED, SUMMED, MASKED, ABSENT, LISTS };
+
+tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
+                      tl_feed_rules rules)
+{
+    tl_feed *feeds = TL_NEW(ctx, tl_feed, (size_t)variables->count);
+    char lists[LISTS][400] = {""};
+    for (int v = 0; tl_ok(ctx) && v < variables->count; v++) {
+        const tl_variable *variable = &variables->items[v];
+        tl_feed *feed = &feeds[v];
+        *feed = (tl_feed){.field = tl_field_of(dataset, variable), .terms = 1};
+        if (rules.inputs_only && variable->role == TL_DIAGNOSTIC) {
+            feed->masked = feed->field < 0 &&
+                           (rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name));
+            feed->field = -1;
+            continue;
+        }
+        if (feed->field >= 0)
+            check_field(ctx, dataset, variable, rules, feed);
+        else if (variable->role == TL_FORCING)
+            feed->compute = tl_forcing_named(variable->name);
+        feed->masked = feed->field < 0 && !feed->compute &&
+                       (rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name));
+        char *list = feed->compute     ? lists[COMPUTED]
+                     : feed->masked    ? lists[MASKED]
+                     : feed->field < 0 ? lists[ABSENT]
+                     : feed->terms > 1 ? lists[SUMMED]
+                                       : NULL;
+        if (list)
+            snprintf(list + strlen(list), sizeof *lists - strlen(list), "%s%s", *list ? ", " : "",
+                     variable->name);
+    }
+    tl_check(ctx, !*lists[ABSENT],
+             "%s lacks variables that the model needs: %s; give their other names under variables.rename, or "
+             "list them under variables.drop%s",
+             dataset->path, lists[ABSENT], rules.global ? "" : " or domains.NAME.may_lack");
+    static const char *const verbs[] = {"computed", "summed", "masked"};
+    for (int list = 0; tl_ok(ctx) && list < ABSENT; list++)
+        if (*lists[list])
+            tl_note(ctx, "%-11s %s, for %s", verbs[list], lists[list], dataset->path);
+    return feeds;
+}

@@ -1,0 +1,8 @@
+/* sequence.h: the mesh of a transformer: nodes without edges, in the order that its window slides over. */
+#pragma once
+#include "graph/build.h"
+
+/* Sets the graph's mesh: the base's, a Gaussian grid or an icosahedron, with an icosahedron's nodes over the
+ * region if the regional level is above the global one. Nodes run from north to south, and those that the
+ * base has keep its order. `base` may be NULL. */
+void tl_sequence_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings, const tl_graph *base);

@@ -1,0 +1,22 @@
+/* network.h: one set of weights on the graphs of one or several domains. */
+#pragma once
+#include "model/model.h"
+
+typedef struct {
+    const tl_spec *spec;
+    const tl_graph *graphs;
+    tl_model **models; /* [graph]; each has learned rows of its own, and all share the other parameters */
+    size_t n_models;
+    tl_parameter *parameters; /* each once */
+    size_t n_parameters;
+} tl_network;
+
+/* What precedes the names of a graph's tensors: "domains.<name>." where there are several, else nothing. */
+const char *tl_graph_prefix(tl_ctx *ctx, const tl_graph *graph);
+/* Names and shapes only: takes no memory for values. */
+tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graphs, size_t count);
+/* Allocates the parameters, without values, and moves the graphs to the device. */
+void tl_network_place(tl_ctx *ctx, tl_network *network, tl_placement placement);
+/* PyTorch's initial values in distribution; the same numbers on every device. */
+void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed);
+size_t tl_network_size(const tl_network *network);

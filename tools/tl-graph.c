@@ -1,0 +1,159 @@
+#include "cli.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "graph/draw.h"
+#include "graph/survey.h"
+#include "train/layers.h"
+#include "train/layout.h"
+#include "train/settings.h"
+
+enum { OUTPUT, DRAW, COMPARE };
+
+typedef struct {
+    const tl_graph *graphs;
+    size_t count;
+    json_t *description;
+} graph_set;
+
+/* The file's own graphs, unless there are settings. */
+static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
+{
+    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
+    if (json_array_size(tl_stage_names(ctx, settings)) > 0)
+        tl_fail_usage(ctx, "the recipe has stages, each with its own graph; give the settings of one");
+    graph_set set = {base ? base->graphs : NULL, base ? base->n_graphs : 0,
+                     tl_json_own(ctx, json_pack("{s{}}", "recipe"))};
+    json_object_set(set.description, "cannot_rebuild",
+                    base ? tl_json_at(base->description, "cannot_rebuild") : NULL);
+    if (!base || json_object_size(settings) > 0) {
+        tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
+        if (recipe)
+            tl_place(ctx, "cpu", "fp32", recipe->threads);
+        const tl_layout *layouts = recipe ? tl_layouts_new(ctx, recipe, settings, base, false) : NULL;
+        if (!layouts)
+            return (graph_set){0};
+        set.graphs = layouts->graph;
+        set.count = recipe->n_domains;
+        stored = tl_recipe_json(ctx, recipe, 0);
+    }
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)stored, key, value)
+        if (tl_equal(key, "global") || tl_after(key, "domains.") ||
+            (tl_after(key, "graph.") && !tl_equal(key, "graph.file")))
+            json_object_set(tl_json_at(set.description, "recipe"), key, value);
+    return set;
+}
+
+static void write_file(tl_ctx *ctx, const char *path, graph_set set)
+{
+    if (!path || !tl_ok(ctx))
+        return;
+    tl_make_folder(ctx, tl_path_parent(ctx, path));
+    if (tl_is_picture(path)) {
+        tl_graphs_draw(ctx, path, set.graphs, set.count);
+        return;
+    }
+    if (tl_ok(ctx) && tl_path_exists(path)) {
+        const tl_checkpoint *before = tl_checkpoint_open_any(ctx, path);
+        tl_recover(ctx);
+        tl_check(ctx, before && before->file && !before->spec,
+                 "%s exists and is not a graph of tlkit's; choose another name", path);
+    }
+    tl_graphs_save(ctx, path, set.description, set.graphs, set.count);
+}
+
+static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    const char *const *options = arguments->options,
+                      *first = arguments->n_words > 0 ? arguments->words[0] : "=";
+    size_t has_base = (!strchr(first, '=') || tl_path_exists(first)) &&
+                      !tl_among(tl_last_part(first), "yaml yml YAML YML json");
+    if (options[DRAW] && !tl_is_picture(options[DRAW]))
+        tl_fail_usage(ctx, "--draw is '%s'; give a name that ends in .png or .svg", options[DRAW]);
+    const json_t *settings =
+        tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
+    const tl_checkpoint *base = has_base ? tl_checkpoint_open_any(ctx, first) : NULL;
+    const tl_checkpoint *other = options[COMPARE] ? tl_checkpoint_open_any(ctx, options[COMPARE])
+                                 : json_object_size(settings) > 0 ? base
+                                                                  : NULL;
+    graph_set set = tl_ok(ctx) ? choose_graphs(ctx, base, settings) : (graph_set){0};
+    json_t *list = json_array(),
+           *result = tl_json_own(ctx, json_pack("{so ss* ss* ss*}", "graphs", list, "output", options[OUTPUT],
+                                                "picture", options[DRAW], "compared_with",
+                                                other ? other->path : NULL));
+    for (size_t g = 0; g < set.count; g++) {
+        const tl_graph *graph = &set.graphs[g];
+        json_t *survey = tl_survey(ctx, graph);
+        if (other)
+            json_object_set(
+                survey, "comparison",
+                tl_compare_graphs(ctx, graph,
+                                  &other->graphs[tl_nearest_graph(
+                                      other, graph->domain, &graph->points.places[graph->n_regional / 2])]));
+        json_array_append(list, survey);
+    }
+    write_file(ctx, options[OUTPUT], set);
+    write_file(ctx, options[DRAW], set);
+    json_object_set_new(result, "peak_bytes", json_integer(tl_peak_bytes(ctx, TS_CPU)));
+    return result;
+}
+
+static void print_graph(FILE *out, const json_t *graph, const char *other)
+{
+#define N(key) tl_json_int(graph, key, 0)
+    if (tl_json_at(graph, "domain"))
+        fprintf(out, "domain      %s\n", tl_json_string(graph, "domain", ""));
+    fprintf(out, "points      %d, %d of them regional\n", N("points"), N("regional_points"));
+    fprintf(out, "mesh        %d nodes; %d, %d and %d edges\n", N("mesh_nodes"), N("encoder_edges"),
+            N("processor_edges"), N("decoder_edges"));
+    fprintf(out, "unfed       %d points feed no mesh node, %d of them regional%s\n", N("unfed_points"),
+            N("unfed_regional_points"),
+            N("unfed_points") > N("points") / 4 ? "; raise a mesh level or graph.encoder_neighbours" : "");
+    fprintf(out, "levels      %d suits the globe", N("suggested_global_level"));
+    if (tl_json_at(graph, "regional_spacing_km"))
+        fprintf(out, ", and %d the region's %.3g km", N("suggested_regional_level"),
+                tl_json_number(graph, "regional_spacing_km", 0));
+    fputc('\n', out);
+#undef N
+    if (other)
+        fprintf(out, "compared    with %s: %s\n", other,
+                json_is_true(tl_json_at(graph, "comparison.same")) ? "the same nodes and edges"
+                                                                   : "different");
+    for (tl_set set = 0; other && set < TL_SETS; set++) {
+        const json_t *counts = json_object_get(tl_json_at(graph, "comparison"), tl_set_names[set]);
+        fprintf(out, "  %-9s %9d kept %9d new %9d dropped\n", tl_set_names[set],
+                tl_json_int(counts, "kept", 0), tl_json_int(counts, "new", 0),
+                tl_json_int(counts, "dropped", 0));
+    }
+}
+
+static void print(FILE *out, const json_t *result)
+{
+    for (size_t g = 0; g < json_array_size(tl_json_at(result, "graphs")); g++)
+        print_graph(out, json_array_get(tl_json_at(result, "graphs"), g),
+                    tl_json_string(result, "compared_with", NULL));
+    static const char *const files[] = {"output", "picture"};
+    for (size_t i = 0; i < TL_COUNT(files); i++)
+        if (tl_json_at(result, files[i]))
+            fprintf(out, "wrote       %s\n", tl_json_string(result, files[i], ""));
+}
+
+int main(int argc, char **argv)
+{
+    static const tl_command command = {
+        .name = "tl-graph",
+        .usage = "[CKPT] SETTINGS --output FILE",
+        .summary = "Builds the graph that training would use, and compares it with the checkpoint's.\n"
+                   "Without settings, it takes the graph of the checkpoint, which may be a saved graph.",
+        .options = {[OUTPUT] = {"output", "FILE",
+                                "save it for graph.file, or draw it if the name ends in .png or .svg"},
+                    [DRAW] = {"draw", "FILE", "draw it too"},
+                    [COMPARE] = {"compare", "FILE", "compare it with this checkpoint or graph"}},
+        .has_settings = true,
+        .run = run,
+        .print = print,
+    };
+    return tl_main(&command, argc, argv);
+}
