@@ -14,7 +14,7 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking clean
+.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -74,11 +74,11 @@ fuzz: all .lint/.ready
 fixtures: .peer/.ready
 	.peer/bin/python tests/make_fixture.py
 
-bench-step: all .peer/.ready
-	@.peer/bin/python bench/step.py $(BENCH_FLAGS)
+bench-step bench-graph: bench-%: all .peer/.ready
+	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)
 
-bench-tracking: all .test/.ready
-	@.test/bin/python bench/tracking.py $(BENCH_FLAGS)
+bench-tracking bench-transfer: bench-%: all .test/.ready
+	@.test/bin/python bench/$*.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

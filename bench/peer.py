@@ -1,27 +1,21 @@
-"""Runs Anemoi's own trainer on its stock stretched-grid configuration, in fp32 on the CPU."""
+"""Runs Anemoi's own trainer on its stock configurations, in fp32 on the CPU."""
 
 import os
 from typing import Any
 
-from anemoi.training.train.train import AnemoiTrainer
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
 # What any run must set, and what a run without a GPU, plots or a server must.
 REQUIRED: dict[str, Any] = {
-    "system.input.dataset": "regional.zarr",
-    "system.input.forcing_dataset": "global.zarr",
     "system.input.graph": "graph.pt",
     "system.output.root": "anemoi",
     "system.hardware.accelerator": "cpu",
     "training.precision": "32",
     "training.num_sanity_val_steps": 0,
-    "training.scalers.datasets.data.node_weights.weight_frac_of_total": 0.25,
     "training.metrics.datasets.data": [],
     "model.encoders.0.mapper.graph_attention_backend": "pyg",
-    "model.processor.graph_attention_backend": "pyg",
     "model.decoders.0.mapper.graph_attention_backend": "pyg",
-    "dataloader.dataset.cutout.0.thinning": 1,
     "dataloader.num_workers": {"training": 1, "validation": 1, "test": 1},
     "dataloader.batch_size": {"training": 1, "validation": 1, "test": 1},
     "dataloader.pin_memory": False,
@@ -33,17 +27,35 @@ REQUIRED: dict[str, Any] = {
     "diagnostics.log.mlflow.tracking_uri": None,
     "diagnostics.enable_progress_bar": False,
 }
+STRETCHED: dict[str, Any] = {
+    "system.input.dataset": "regional.zarr",
+    "system.input.forcing_dataset": "global.zarr",
+    "training.scalers.datasets.data.node_weights.weight_frac_of_total": 0.25,
+    "model.processor.graph_attention_backend": "pyg",
+    "dataloader.dataset.cutout.0.thinning": 1,
+}
+GLOBAL: dict[str, Any] = {
+    "system.input.dataset": "global.zarr",
+    "dataloader.training.datasets.data.end": 2099,
+}
 
 
-def trainer(settings: dict[str, Any], forcings: list[str]) -> Any:
-    """A trainer for regional.zarr and global.zarr in the working directory."""
+def configure(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
+    """The config for regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
     os.environ["ANEMOI_BASE_SEED"] = "1234"
     with initialize_config_module("anemoi.training.config", version_base=None):
-        config = compose("stretched")
+        config = compose("config", choices) if choices else compose("stretched")
     variables = {
         "data.datasets.data.forcing": forcings,
         "data.datasets.data.processors.normalizer.config": {"default": "mean-std", "std": ["tp", "cp"]},
     }
-    for key, value in {**REQUIRED, **variables, **settings}.items():
+    for key, value in {**REQUIRED, **(GLOBAL if choices else STRETCHED), **variables, **settings}.items():
         OmegaConf.update(config, key, value, merge=False, force_add=True)
-    return AnemoiTrainer(config)
+    return config
+
+
+def trainer(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
+    """A trainer with that config."""
+    from anemoi.training.train.train import AnemoiTrainer
+
+    return AnemoiTrainer(configure(settings, forcings, choices))

@@ -1,7 +1,10 @@
-"""Rewrites tests/data/odd with Anemoi from PyPI (`make fixtures`).
+"""Rewrites tests/data/odd and tests/data/aifs with Anemoi from PyPI (`make fixtures`).
 
-Everything that can differ from Anemoi's defaults does: three input times, unequal head counts and learned
-sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, unsorted variables.
+In odd, everything that can differ from Anemoi's defaults does: three input times, unequal head counts and
+learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, unsorted variables.
+
+aifs is built like ECMWF's model: a sliding-window transformer on an octahedral grid, query and key norms, and
+imputers before and after the normaliser. Its data has forcings computed by earthkit.
 """
 
 import os
@@ -18,6 +21,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
 import anemoi.training.train.train
 import peer
 import synthetic
+import zarr
+from anemoi.graphs.nodes.builders import from_reduced_gaussian
+from earthkit.data import from_source
 
 VARIABLES = ["tp", "t_850", "lsm", "2t", "cp", "q_100", "insolation", "tcc"]
 BOUNDING = "anemoi.models.layers.bounding."
@@ -62,6 +68,69 @@ SETTINGS = {
     "training.max_steps": 1,
 }
 
+FORCINGS = [
+    "insolation",
+    *(f"{f}_{x}" for f in ("cos", "sin") for x in ("julian_day", "local_time", "latitude", "longitude")),
+]
+PROCESSING = "anemoi.models.preprocessing."
+AIFS = {
+    "task.rollout": {"start": 2, "epoch_increment": 0, "maximum": 2},
+    "graph.nodes.hidden.node_builder.grid": "o16",
+    "graph.edges.0.edge_builders.0.cutoff_factor": 1.2,
+    "model.num_channels": 16,
+    "model.latent_aggregator": {"_target_": "anemoi.models.layers.aggregator.SumAggregator"},
+    "model.decoders.0.mapper.num_channels": 16,
+    "model.compile": [],
+    "model.processor.num_layers": 2,
+    "model.processor.num_chunks": 1,
+    "model.processor.num_heads": 2,
+    "model.processor.window_size": 37,
+    "model.processor.attention_implementation": "scaled_dot_product_attention",
+    "model.processor.qk_norm": True,
+    "model.encoders.0.mapper.num_heads": 4,
+    "model.encoders.0.mapper.qk_norm": True,
+    "model.decoders.0.mapper.num_heads": 2,
+    "model.decoders.0.mapper.qk_norm": True,
+    "model.node_trainable_parameters": {"data": 2, "hidden": 2},
+    "model.edge_trainable_parameters": {"data2hidden": 1, "hidden2hidden": 0, "hidden2data": 1},
+    "model.bounding.datasets.data": [
+        {
+            "_target_": BOUNDING + "LeakyHardtanhBounding",
+            "variables": ["tcc"],
+            "min_val": -0.5,
+            "max_val": 0.75,
+        },
+        {
+            "_target_": BOUNDING + "NormalizedReluBounding",
+            "variables": ["sst"],
+            "min_val": [9.5],
+            "normalizer": ["mean-std"],
+        },
+        {
+            "_target_": BOUNDING + "FractionBounding",
+            "variables": ["cp"],
+            "min_val": 0,
+            "max_val": 1,
+            "total_var": "tp",
+        },
+    ],
+    "data.datasets.data.processors": {
+        "imputer": {
+            "_target_": PROCESSING + "imputer.InputImputer",
+            "config": {"default": "none", "minimum": ["sst"]},
+        },
+        "normalizer": {
+            "_target_": PROCESSING + "normalizer.InputNormalizer",
+            "config": {"default": "mean-std", "std": ["tp", "cp"], "none": FORCINGS},
+        },
+        "constant": {
+            "_target_": PROCESSING + "imputer.ConstantImputer",
+            "config": {"default": "none", 0.25: ["swvl1"]},
+        },
+    },
+    "training.max_steps": 1,
+}
+
 
 class Perturb(pl.Callback):
     """Moves every parameter off its initial value, so that zeros and ones hide no mistake."""
@@ -85,24 +154,73 @@ def expected_numbers(trainer):
     return {**numbers, "loss": result.loss.detach().numpy(), "rollout_norm": outputs.detach().numpy()}
 
 
+def train(name, trainer, datasets):
+    target = Path(__file__).resolve().parent / "data" / name
+    trainer.callbacks.append(Perturb())
+    trainer.train()
+    shutil.rmtree(target, ignore_errors=True)
+    for dataset in datasets:
+        shutil.copytree(dataset, target / dataset)
+    shutil.copy(next(Path("anemoi").rglob("last.ckpt")), target)
+    np.savez_compressed(target / "expected.npz", **expected_numbers(trainer))
+    return target
+
+
+def odd():
+    synthetic.write_dataset(Path("regional.zarr"), synthetic.rotated_box(-48, 177, 13, 17, 2.5), VARIABLES, 6)
+    synthetic.write_dataset(Path("global.zarr"), synthetic.octahedral(8), VARIABLES, 6)
+    train("odd", peer.trainer(SETTINGS, ["lsm", "insolation"]), ["regional.zarr", "global.zarr"])
+
+
+def octahedral(name):
+    """Anemoi would download the grid."""
+    grid = synthetic.octahedral(int(name[1:]))
+    return {"latitudes": grid.latitudes, "longitudes": grid.longitudes}
+
+
+def fuse(folder):
+    """The same weights under the names of anemoi-models 0.5, which has one matrix for q, k and v."""
+    checkpoint = torch.load(folder / "last.ckpt", weights_only=False)
+    weights = {
+        name.replace(".mlp.mlp.", ".mlp."): tensor for name, tensor in checkpoint["state_dict"].items()
+    }
+    for name in [name for name in weights if ".lin_q." in name]:
+        parts = [weights.pop(name.replace("lin_q", f"lin_{part}")) for part in "qkv"]
+        weights[name.replace("lin_q", "lin_qkv")] = torch.cat(parts)
+    torch.save(
+        {"state_dict": weights, "hyper_parameters": checkpoint["hyper_parameters"]}, folder / "fused.ckpt"
+    )
+
+
+def aifs():
+    grid, names = synthetic.octahedral(8), ["2t", "sst", "swvl1", "tcc", "tp", "cp", *FORCINGS]
+    synthetic.write_dataset(Path("global.zarr"), grid, names, 6)
+    dataset = zarr.open_group("global.zarr")
+    dataset["dates"][:] += np.timedelta64(364, "D")  # over the end of a leap year
+    dataset.attrs.update(start_date=str(dataset["dates"][0]), end_date=str(dataset["dates"][-1]))
+    land = np.sin(np.radians(2 * grid.longitudes + grid.latitudes)) > 0.3
+    data = dataset["data"][:]
+    data[:, 1, 0, land] = data[:, 2, 0, ~land] = np.nan
+    for d, date in enumerate(dataset["dates"][:].tolist()):
+        for name in FORCINGS:
+            (field,) = from_source(
+                "forcings", latitudes=grid.latitudes, longitudes=grid.longitudes, date=date, param=name
+            )
+            data[d, names.index(name), 0] = field.to_numpy()
+    dataset["data"][:] = data
+    from_reduced_gaussian.grids = octahedral
+    choices = ["model=transformer", "graph=encoder_decoder_only"]
+    fuse(train("aifs", peer.trainer(AIFS, FORCINGS, choices), ["global.zarr"]))
+
+
 def main():
-    target = Path(__file__).resolve().parent / "data" / "odd"
     # The provenance record lists the paths of the machine that wrote the file.
     anemoi.training.train.train.gather_provenance_info = dict
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        synthetic.write_dataset(
-            Path("regional.zarr"), synthetic.rotated_box(-48, 177, 13, 17, 2.5), VARIABLES, 6
-        )
-        synthetic.write_dataset(Path("global.zarr"), synthetic.octahedral(8), VARIABLES, 6)
-        trainer = peer.trainer(SETTINGS, ["lsm", "insolation"])
-        trainer.callbacks.append(Perturb())
-        trainer.train()
-        shutil.rmtree(target, ignore_errors=True)
-        for name in ("regional.zarr", "global.zarr"):
-            shutil.copytree(name, target / name)
-        shutil.copy(next(Path("anemoi").rglob("last.ckpt")), target)
-        np.savez_compressed(target / "expected.npz", **expected_numbers(trainer))
+    for make in (odd, aifs):
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            if len(sys.argv) == 1 or make.__name__ in sys.argv:
+                make()
 
 
 if __name__ == "__main__":

@@ -61,13 +61,14 @@ static int in_sequence(const void *one, const void *other)
                                 : TL_COMPARE(a->longitude, b->longitude);
 }
 
-static tl_nodes put_in_order(tl_ctx *ctx, tl_nodes mesh, const tl_nodes *base)
+/* A Gaussian grid has an order of its own, along its `rows`. */
+static tl_nodes put_in_order(tl_ctx *ctx, tl_nodes mesh, const tl_nodes *base, bool rows)
 {
     const int32_t *match = base ? tl_match_nodes(ctx, &mesh, base) : NULL;
     bool same = match && tl_match_is_complete(ctx, match, mesh.count, base->count);
     node *nodes = TL_NEW(ctx, node, mesh.count);
     for (size_t n = 0; n < mesh.count; n++) {
-        int32_t known = match ? match[n] : -1;
+        int32_t known = match && (same || !rows) ? match[n] : -1;
         const float *at = known >= 0 ? base->radians + 2 * (size_t)known : mesh.radians + 2 * n;
         nodes[n] = (node){at[0], at[1], same ? 0 : at[0], (uint32_t)known};
     }
@@ -89,5 +90,5 @@ void tl_sequence_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *se
     if (tl_ok(ctx) && graph->n_regional > 0 && levels.regional > levels.global)
         mesh = refine(ctx, graph, mesh, levels.regional, settings->margin_km);
     if (tl_ok(ctx))
-        graph->mesh = put_in_order(ctx, mesh, base ? &base->mesh : NULL);
+        graph->mesh = put_in_order(ctx, mesh, base ? &base->mesh : NULL, settings->octahedral > 0);
 }

@@ -36,6 +36,7 @@ static void declare_block(tl_ctx *ctx, tl_model *model, tl_block *block, const c
 {
     const tl_spec *spec = model->spec;
     int width = spec->channels, hidden = spec->hidden[stage], head = width / spec->heads[stage];
+    size_t first = model->n_parameters;
     bool edges = stage != TL_PROCESSOR || !spec->transformer;
     if (stage != TL_PROCESSOR)
         declare_norm(ctx, model, &block->source_norm, prefix, "layer_norm_attention_src");
@@ -62,6 +63,11 @@ static void declare_block(tl_ctx *ctx, tl_model *model, tl_block *block, const c
         true;
     declare_linear(ctx, model, &block->contract, prefix, "node_dst_mlp.mlp.2", width, hidden, true)
         ->adaptable = true;
+    const tl_layer *layers[] = {&block->edge, &block->query, &block->key};
+    for (tl_parameter *p = model->parameters + first; p < model->parameters + model->n_parameters; p++)
+        for (size_t i = 0; i < TL_COUNT(layers); i++)
+            if (p->value == &layers[i]->weight || p->value == &layers[i]->bias)
+                p->group = i == 0 ? TL_EDGE_LAYER : TL_ATTENTION;
 }
 
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph)
@@ -74,11 +80,15 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
     /* Every parameter is a tensor in the model or in one of its blocks. */
     model->parameters = TL_NEW(ctx, tl_parameter,
                                (sizeof *model + (size_t)spec->layers * sizeof(tl_block)) / sizeof(tl_tensor));
-    for (tl_set set = 0; set < TL_SETS; set++)
-        if (spec->learned[set] > 0)
+    for (tl_set set = 0; set < TL_SETS; set++) {
+        if (spec->learned[set] == 0)
+            continue;
+        tl_parameter *rows =
             declare(model, tl_format(ctx, "learned.%s", tl_set_names[set]), &model->learned[set],
-                    (int64_t)tl_set_size(graph, set), spec->learned[set])
-                ->set = set;
+                    (int64_t)tl_set_size(graph, set), spec->learned[set]);
+        rows->set = set;
+        rows->group = TL_LEARNED;
+    }
     int width = spec->channels,
         per_point = spec->input_times * spec->variables.n_inputs + NODE_FEATURES + spec->learned[TL_POINTS];
     declare_linear(ctx, model, &model->embed_sources, "encoder", "emb_nodes_src", width, per_point, true)

@@ -6,6 +6,9 @@
 /* An axis of a parameter that has an entry for each variable. */
 typedef enum { TL_NO_VARIABLES, TL_INPUT_COLUMNS, TL_OUTPUT_ROWS } tl_variable_axis;
 
+/* What must learn faster on a new graph: learned rows, the layers that read edges, and queries and keys. */
+typedef enum { TL_ORDINARY, TL_LEARNED, TL_EDGE_LAYER, TL_ATTENTION, TL_GROUPS } tl_group;
+
 typedef struct {
     const char *name;
     int rank;
@@ -15,6 +18,7 @@ typedef struct {
     tl_set set;       /* the edges or nodes that its rows belong to, else TL_SETS */
     tl_tensor *value; /* float32; undefined until the model is placed */
     tl_variable_axis axis;
+    tl_group group;
     bool adaptable; /* a large matrix of a block */
     size_t domain;  /* of learned rows, in a network */
 } tl_parameter;

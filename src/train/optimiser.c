@@ -48,7 +48,7 @@ static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
     const json_t *frozen = optimiser->recipe->train.freeze;
     size_t *lengths = TL_NEW(ctx, size_t, network->n_parameters), trained = 0;
     for (size_t p = 0; p < network->n_parameters; p++)
-        optimiser->treatments[p].factor = network->parameters[p].set < TL_SETS ? NAN : 1;
+        optimiser->treatments[p].factor = NAN;
     const char *pattern;
     json_t *factor;
     json_object_foreach ((json_t *)optimiser->recipe->train.lr_factors, pattern, factor)
@@ -74,10 +74,12 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_network *network, const tl_
     tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count),
                     *next = others;
     tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser =
-        (tl_optimiser){network, recipe, TL_NEW(ctx, tl_treatment, count), {moments, others, 0}, 0, 1};
+    *optimiser = (tl_optimiser){
+        network, recipe, TL_NEW(ctx, tl_treatment, count), {moments, others, 0}, 0, {1, 1, 1, 1}};
     choose_factors(ctx, optimiser);
-    for (size_t p = 0; tl_ok(ctx) && p < count; p++) {
+    /* A run that only transfers needs no more memory than its weights. */
+    bool idle = recipe->train.steps == 0 && !recipe->train.keep_moments;
+    for (size_t p = 0; tl_ok(ctx) && !idle && p < count; p++) {
         const tl_parameter *parameter = &network->parameters[p];
         tl_treatment *treatment = &optimiser->treatments[p];
         tl_require_gradient(ctx, *parameter->value, treatment->factor != 0);
@@ -142,8 +144,9 @@ static void update(tl_ctx *ctx, const tl_optimiser *optimiser, size_t p, double 
     tl_tensor weight = *optimiser->network->parameters[p].value, gradient = tl_gradient(ctx, weight);
     if (!tl_defined(gradient))
         return;
-    tl_adamw adamw = {.rate =
-                          rate * (isnan(treatment->factor) ? optimiser->learned_factor : treatment->factor),
+    tl_adamw adamw = {.rate = rate * (isnan(treatment->factor)
+                                          ? optimiser->group_factors[optimiser->network->parameters[p].group]
+                                          : treatment->factor),
                       .beta1 = recipe->train.beta1,
                       .beta2 = recipe->train.beta2,
                       .epsilon = 1e-8,

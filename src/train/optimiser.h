@@ -5,7 +5,7 @@
 #include "train/recipe.h"
 
 typedef struct {
-    double factor;       /* on the rate; NaN for learned_factor, and 0 if frozen */
+    double factor;       /* on the rate; NaN for that of its group, and 0 if frozen */
     tl_adapter *adapter; /* or NULL */
     tl_tensor average;   /* or undefined */
 } tl_treatment;
@@ -15,8 +15,8 @@ typedef struct {
     const tl_recipe *recipe;
     tl_treatment *treatments; /* [parameter] */
     tl_training_state state;
-    int64_t inherited;     /* updates that the moments saw before this run */
-    double learned_factor; /* on the rate of learned node and edge rows */
+    int64_t inherited; /* updates that the moments saw before this run */
+    double group_factors[TL_GROUPS];
 } tl_optimiser;
 
 /* With zero moments. Frozen parameters get no gradients from here on. */

@@ -47,7 +47,8 @@ typedef struct {
     } split;
     struct {
         int steps, batch, micro_batch, warmup, rollout, rollout_start, rollout_every, seed;
-        double lr, min_lr, learned_lr_factor, weight_decay, beta1, beta2, clip;
+        double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, weight_decay, beta1, beta2,
+            clip;
         bool keep_moments;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;

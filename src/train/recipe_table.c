@@ -65,6 +65,8 @@ const tl_setting tl_setting_table[] = {
     {KEY(train.min_lr), TL_REAL, TRAINING, "3e-7", 0, 1e30, "rate at the end of the cosine"},
     {KEY(train.warmup), TL_INT, TRAINING, "auto", 0, 1e9, "steps of rising rate"},
     {KEY(train.learned_lr_factor), TL_REAL, TRAINING, "auto", 0, 1e4, "on the rate of learned node and edge rows"},
+    {KEY(train.edge_lr_factor), TL_REAL, TRAINING, "auto", 0, 1e4, "on the rate of the layers that read edges"},
+    {KEY(train.attention_lr_factor), TL_REAL, TRAINING, "auto", 0, 1e4, "on the rate of queries and keys"},
     {MAP(train.lr_factors), TL_REAL_MAP, TRAINING, NULL, 0, 1e4, "on the rate of the tensors that match NAME"},
     {KEY(train.freeze), TL_NAMES, TRAINING, NULL, 0, 0, "patterns of tensors that do not change"},
     {KEY(train.lora_rank), TL_INT, TRAINING, "0", 0, 4096, "train the blocks' matrices through adapters of this rank"},

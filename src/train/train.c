@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/account.h"
+#include "graph/survey.h"
 #include "train/loop.h"
 
 static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
@@ -84,12 +85,14 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
     const char *samples = "";
     for (size_t d = 0; d < recipe->n_domains; d++)
         samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->samples[d].count);
+    const double *factors = t->optimiser->group_factors;
     if (t->samples->count > 0)
-        tl_note(
-            ctx,
-            "training    %d steps of %d from %s samples, rollout %d, rate %g (%g times that on learned rows)",
-            recipe->train.steps, recipe->train.batch, samples, recipe->train.rollout, recipe->train.lr,
-            t->optimiser->learned_factor);
+        tl_note(ctx, "training    %d steps of %d from %s samples, rollout %d, rate %g", recipe->train.steps,
+                recipe->train.batch, samples, recipe->train.rollout, recipe->train.lr);
+    if (t->samples->count > 0 &&
+        (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1))
+        tl_note(ctx, "            times %g on learned rows, %g on edge layers, %g on queries and keys",
+                factors[TL_LEARNED], factors[TL_EDGE_LAYER], factors[TL_ATTENTION]);
     size_t frozen = 0, adapted = 0;
     for (size_t p = 0; p < t->job->network->n_parameters; p++) {
         frozen += t->optimiser->treatments[p].factor == 0;
@@ -177,18 +180,28 @@ static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_
     return parent;
 }
 
-/* Rows that were remapped have further to go than the weights that were copied. */
-static double learned_factor_for(const tl_job *job, const json_t *account)
+/* Whether the base has not seen some nodes or edges. */
+static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
 {
-    bool remapped = false;
-    for (size_t i = 0; job->base && i < json_array_size(account); i++) {
-        const json_t *entry = json_array_get(account, i);
-        remapped |= strstr(tl_json_string(entry, "name", ""), "learned.") &&
-                    tl_among(tl_json_string(entry, "status", ""), "remapped new");
-    }
-    return !isnan(job->recipe->train.learned_lr_factor) ? job->recipe->train.learned_lr_factor
-           : remapped                                   ? 10
-                                                        : 1;
+    bool changed = false;
+    for (const tl_domain *d = job->domains; job->base && d < job->domains + job->n_domains; d++)
+        changed |=
+            !d->layout.reused &&
+            !json_is_true(tl_json_at(
+                tl_compare_graphs(ctx, d->layout.graph, &job->base->graphs[d->layout.origin]), "same"));
+    return changed;
+}
+
+/* docs/results.md has the experiments behind the factors for a new graph. */
+static void choose_group_factors(const tl_training *t)
+{
+    static const double on_new_graph[TL_GROUPS] = {1, 7, 10, 3};
+    const tl_recipe *recipe = t->job->recipe;
+    const double given[TL_GROUPS] = {1, recipe->train.learned_lr_factor, recipe->train.edge_lr_factor,
+                                     recipe->train.attention_lr_factor};
+    bool new_graph = json_is_true(tl_json_at(t->description, "new_graph"));
+    for (tl_group g = 0; g < TL_GROUPS; g++)
+        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : new_graph ? on_new_graph[g] : 1;
 }
 
 json_t *tl_start_run(tl_ctx *ctx, tl_start start)
@@ -216,11 +229,12 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
         account = tl_account_of_new(ctx, t.job->network);
     }
     tl_optimiser_begin(ctx, t.optimiser);
-    t.optimiser->learned_factor = learned_factor_for(t.job, account);
-    json_object_update_new(t.description, json_pack("{sO sf sI sb}", "tensors", account, "learned_lr_factor",
-                                                    t.optimiser->learned_factor, "optimiser_step",
+
+    json_object_update_new(t.description, json_pack("{sO sb sI sb}", "tensors", account, "new_graph",
+                                                    has_new_graph(ctx, t.job), "optimiser_step",
                                                     (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validator));
+    choose_group_factors(&t);
     tl_account_note(ctx, account);
     tl_catch_stop_signals();
     tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
@@ -292,7 +306,7 @@ json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
     tl_optimiser_swap(ctx, t.optimiser);
     t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
-    t.optimiser->learned_factor = tl_json_number(t.description, "learned_lr_factor", 1);
+    choose_group_factors(&t);
     tl_catch_stop_signals();
     tl_run_continue(ctx, t.run, t.job, t.description);
     /* A kill may have come between the checkpoint and its other names. */

@@ -34,7 +34,7 @@ def test_europe_in_the_era5_base_reaches_its_scores():
     result = tl.run("warmstart", *era5(), build=tl.PLAIN)
     scores = msl(result)
     assert result["step"] == 150 and result["validation"]["forecasts"] == 110
-    assert scores["europe"]["rmse"] <= 138 and scores["outside"]["rmse"] <= 124
+    assert scores["europe"]["rmse"] <= 132.6 and scores["outside"]["rmse"] <= 117.8 * 1.015
     assert scores["europe"]["persistence"] == pytest.approx(283.7, abs=0.2)
     assert scores["outside"]["persistence"] == pytest.approx(262.9, abs=0.2)
     graph = tl.run("inspect", result["checkpoint"])["graph"]
@@ -74,6 +74,16 @@ def test_every_tensor_of_the_file_is_in_the_account():
     assert {e["name"] for e in account if e["status"] == "remapped"} >= {"learned.points", "learned.decoder"}
     assert "learned.points: " in result["log"]
     assert result["parent"]["sha256"] == hashlib.sha256(checkpoint.read_bytes()).hexdigest()
+
+
+def test_a_transfer_takes_about_one_copy_of_the_weights(small):
+    peaks = []
+    for channels in (16, 512):
+        shape = f"model={{channels: {channels}, layers: 8}}"
+        base = tl.run("train", *small, shape, "split=null", "train.steps=0", build=tl.PLAIN)["checkpoint"]
+        moved = tl.run("warmstart", base, "domains.alps.thinning=2", "train.steps=0", build=tl.PLAIN)
+        peaks.append(moved["peak_bytes"])
+    assert 0.5 < (peaks[1] - peaks[0]) / Path(base).stat().st_size < 1.2
 
 
 def test_step_zero_forecasts_as_the_base_does(odd):
@@ -172,7 +182,9 @@ def test_the_resolved_recipe_repeats_the_run(small):
     assert (weights["msl"], weights["t_850"], weights["z_500"]) == (2, 2.55, 0.5)
 
 
-@pytest.mark.parametrize("command", ["warmstart", "train", "fork", "forecast", "inspect", "dataset", "sync"])
+@pytest.mark.parametrize(
+    "command", ["warmstart", "train", "fork", "forecast", "inspect", "dataset", "sync", "graph"]
+)
 def test_help_version_and_usage(command):
     assert f"usage: tl-{command}" in tl.finish(tl.start(command, "--help", build=tl.PLAIN))[0]
     assert tl.run(command, "--version", build=tl.PLAIN)["version"]

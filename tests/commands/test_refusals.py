@@ -97,11 +97,10 @@ def test_what_tlkit_cannot_reproduce_is_refused_by_name(odd, old, new, message):
     assert message in tl.refused("warmstart", repack("other.ckpt", old, new), *odd[1:])
 
 
-@pytest.mark.parametrize(
-    ("folder", "name"), [("ensemble", "AnemoiEnsModelEncProcDec"), ("transformer", "is TransformerProcessor")]
-)
-def test_other_architectures_are_refused_by_name(folder, name):
-    assert name in tl.refused("inspect", tl.shared(f"anemoi/2026-08-{folder}/inference-last.ckpt"))
+def test_an_ensemble_is_refused_by_name():
+    assert "AnemoiEnsModelEncProcDec" in tl.refused(
+        "inspect", tl.shared("anemoi/2026-08-ensemble/inference-last.ckpt")
+    )
 
 
 def test_another_loss_stops_training_only_until_the_user_replaces_it(odd):
@@ -136,7 +135,7 @@ def test_a_graph_that_is_not_the_datas(odd):
         ("train.stpes=3", 2, "unknown key 'train.stpes'; did you mean 'train.steps'?"),
         ("domains.sea.margin=3", 2, "did you mean 'domains.sea.margin_km'?"),
         ("rollout=3", 2, "did you mean 'train.rollout'?"),
-        ("domains.saa.thinning=2", 2, "'sea' and 'saa'"),
+        ("domains.saa.thinning=2", 2, "domains.saa.dataset is not set"),
         ("train.lr=0,001", 2, "train.lr is '0,001'"),
         ("train.batch=0", 2, "train.batch is '0'; give a whole number from 1"),
         ("global=", 2, "global has no value"),

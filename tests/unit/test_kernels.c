@@ -3,6 +3,8 @@
 
 #include "kernels/adamw.h"
 #include "kernels/cpu.h"
+#include "kernels/window.h"
+#include "train/adapter.h"
 
 enum { LEAVES = 5 };
 
@@ -162,6 +164,70 @@ static void dense_layers_equal_their_steps_one_by_one(void **state)
     }
 }
 
+static tl_tensor masked_attention(tl_tensor qkv, tl_window window)
+{
+    tl_tensor parts[3];
+    int64_t channels = tl_size(ctx, qkv, 1) / 3, n = window.nodes;
+    for (int p = 0; p < 3; p++)
+        parts[p] = TL_OP("transpose.int",
+                         TL_T(tl_reshape(ctx, tl_narrow(ctx, qkv, 1, p * channels, channels),
+                                         TL_SHAPE(-1, n, window.heads, channels / window.heads))),
+                         TL_I(1), TL_I(2));
+    float *mask = TL_NEW(ctx, float, (size_t)(n * n));
+    for (int64_t i = 0; i < n * n; i++)
+        mask[i] = llabs(i / n - i % n) <= window.reach ? 0 : -INFINITY;
+    tl_tensor out = TL_OP("scaled_dot_product_attention", TL_T(parts[0]), TL_T(parts[1]), TL_T(parts[2]),
+                          TL_T(tl_from_floats(ctx, mask, TS_CPU, TL_SHAPE(n, n))));
+    return tl_reshape(ctx, TL_OP("transpose.int", TL_T(out), TL_I(1), TL_I(2)), TL_SHAPE(-1, channels));
+}
+
+static void window_attention_equals_masked_full_attention(void **state)
+{
+    (void)state;
+    static const tl_window windows[] = {{1, 1, 0},     {50, 2, 0},   {128, 4, 1},
+                                        {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
+    for (size_t w = 0; w < TL_COUNT(windows); w++) {
+        tl_tensor qkv[2], out[2];
+        for (int i = 0; i < 2; i++) {
+            ts_device device = i ? TS_CPU : test_device();
+            tl_random random = tl_random_stream(w, 2);
+            qkv[i] = random_leaf(&random, device, TL_SHAPE(2 * windows[w].nodes, 36), 2);
+            out[i] = with_gradients(i ? masked_attention(qkv[i], windows[w])
+                                      : tl_window_attention(ctx, qkv[i], windows[w]),
+                                    random_leaf(&random, device, TL_SHAPE(2 * windows[w].nodes, 12), 1));
+        }
+        assert_true(relative_error(out[0], out[1], 0.1) < 1e-5);
+        assert_true(worst_gradient(qkv, qkv + 1, 1) < 2e-5);
+    }
+}
+
+static void adapters_learn_as_autograd_would_have_them(void **state)
+{
+    (void)state;
+    tl_random random = tl_random_stream(4, 0);
+    tl_tensor weight = random_leaf(&random, test_device(), TL_SHAPE(9, 14), 1);
+    tl_tensor target = random_leaf(&random, test_device(), TL_SHAPE(9, 14), 1);
+    const tl_adapter *adapter = tl_adapter_new(ctx, weight, 3, 2, 1, 1);
+    tl_copy(ctx, adapter->tensors[TL_START], TL_OP("detach", TL_T(weight)));
+    tl_tensor t[TL_ADAPTER_TENSORS], merged = {0};
+    for (int i = 0; i < TL_ADAPTER_TENSORS; i++)
+        t[i] = TL_OP("clone", TL_T(adapter->tensors[i]));
+    tl_require_gradient(ctx, t[TL_DOWN], true);
+    tl_require_gradient(ctx, t[TL_UP], true);
+    for (int step = 1; step <= 5; step++) {
+        tl_adamw adamw = {0.05, 0.9, 0.95, 1e-2, 0.1, 32, step};
+        merged = tl_add(ctx, t[TL_START], tl_scale(ctx, TL_OP("mm", TL_T(t[TL_UP]), TL_T(t[TL_DOWN])), 2));
+        assert_true(relative_error(weight, merged, 1) < 1e-5);
+        with_gradients(tl_sub(ctx, merged, target), tl_sub(ctx, merged, target));
+        for (int i = TL_DOWN; i <= TL_UP; i += TL_UP - TL_DOWN) {
+            tl_adamw_update_plain(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
+            tl_clear_gradient(ctx, t[i]);
+        }
+        tl_adapter_update(ctx, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
+    }
+    assert_true(relative_error(merged, t[TL_START], 1) > 0.05);
+}
+
 static void fused_adamw_equals_the_plain_version_and_clips(void **state)
 {
     (void)state;
@@ -191,6 +257,8 @@ int main(void)
         TEST(attention_does_not_depend_on_the_number_of_threads),
         TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries),
         TEST(dense_layers_equal_their_steps_one_by_one),
+        TEST(window_attention_equals_masked_full_attention),
+        TEST(adapters_learn_as_autograd_would_have_them),
         TEST(fused_adamw_equals_the_plain_version_and_clips),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

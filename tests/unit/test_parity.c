@@ -102,7 +102,7 @@ static double gradient_error(fixture f)
         array expected = expected_for(f, "grad", p);
         double difference =
             largest_difference(tl_read(ctx, tl_gradient(ctx, *p->value)), expected.values, expected.count);
-        if (is_key_bias(p))
+        if (is_key_bias(p) && !f.job->network->spec->qk_norm[TL_ENCODER])
             assert_true(difference < 1e-6);
         else
             error = fmax(error, difference / largest_size(expected));
@@ -150,6 +150,23 @@ static void a_model_of_unusual_shape_is_anemois_too(void **state)
     const char *settings =
         "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr";
     compare("odd", load("tests/data/odd", "last.ckpt", settings, (int[]){0}, 1, 2), "loss");
+}
+
+static void the_transformer_is_anemois(void **state)
+{
+    (void)state;
+    const char *settings = tl_format(ctx, "global=%s", shared("anemoi/data/global.zarr"));
+    compare("transformer",
+            load(shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, (int[]){3}, 1, 3),
+            "loss_rollout3");
+}
+
+static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
+{
+    (void)state;
+    fixture f = load("tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", (int[]){0}, 1, 2);
+    compare("aifs", f, "loss");
+    assert_string_equal(f.job->recipe->graph.mesh, "o16");
 }
 
 /* Three steps on one batch. Returns the largest relative error of the four losses. */
@@ -245,6 +262,8 @@ int main(void)
         TEST(forecasts_losses_and_gradients_are_anemois),
         TEST(inference_checkpoints_give_the_same),
         TEST(a_model_of_unusual_shape_is_anemois_too),
+        TEST(the_transformer_is_anemois),
+        TEST(query_norms_imputers_and_a_gaussian_mesh_are_anemois),
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),
         TEST(nan_targets_count_as_if_they_were_forecast_exactly),
