@@ -50,9 +50,8 @@ def measure(command: list[str], folder: Path, seconds: int, gib: int) -> dict[st
         _, status, usage = os.wait4(child.pid, 0)
     took = time.perf_counter() - began
     if status != 0:
-        print(
-            f"  stopped after {took:.0f} s at {usage.ru_maxrss / 2**20:.1f} GiB: {(folder / 'log').read_text()[-200:]!r}"
-        )
+        last = (folder / "log").read_text()[-200:]
+        print(f"  stopped after {took:.0f} s at {usage.ru_maxrss / 2**20:.1f} GiB: {last!r}")
         return None
     return {"seconds": round(took, 1), "gib": round(usage.ru_maxrss / 2**20, 2)}
 

@@ -41,7 +41,7 @@ GLOBAL: dict[str, Any] = {
 
 
 def configure(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
-    """The config for regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
+    """For regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
     os.environ["ANEMOI_BASE_SEED"] = "1234"
     with initialize_config_module("anemoi.training.config", version_base=None):
         config = compose("config", choices) if choices else compose("stretched")

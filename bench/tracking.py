@@ -1,8 +1,8 @@
 """Measures what a dead or a hanging MLflow server costs a run (`make bench-tracking`).
 
-Runs without a server, with a closed port and with a port that never answers take turns. Step times on a shared
-machine scatter by more than the cost, so the processor time of the sending thread is measured too: training
-shares nothing else with it but files.
+Runs without a server, with a closed port and with a port that never answers take turns. Step times on a
+shared machine scatter by more than the cost, so the processor time of the sending thread is measured too:
+training shares nothing else with it but files.
 """
 
 import argparse

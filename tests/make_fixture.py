@@ -1,7 +1,8 @@
 """Rewrites tests/data/odd and tests/data/aifs with Anemoi from PyPI (`make fixtures`).
 
 In odd, everything that can differ from Anemoi's defaults does: three input times, unequal head counts and
-learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, unsorted variables.
+learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, and
+unsorted variables.
 
 aifs is built like ECMWF's model: a sliding-window transformer on an octahedral grid, query and key norms, and
 imputers before and after the normaliser. Its data has forcings computed by earthkit.
