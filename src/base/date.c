@@ -92,7 +92,8 @@ int64_t tl_duration_parse(const char *text)
             return (int64_t)number * units[i].seconds;
     int64_t total = number;
     for (int field = 0; field < 2; field++) {
-        if (*text++ != ':' || !digits(&text, 2, 2, &number))
+        bool colon = *text++ == ':';
+        if (!colon || !digits(&text, 2, 2, &number))
             return 0;
         total = total * 60 + number;
     }

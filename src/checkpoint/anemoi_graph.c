@@ -143,7 +143,14 @@ static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_t
         return;
     }
     if (!tl_among(node_type, "TriNodes StretchedTriNodes") || !tl_mesh_levels(graph, &levels)) {
-        set(import, "graph.mesh", json_string("base"));
+        /* A mesh that is fine over one region would not suit another. */
+        if (graph->n_regional > 0)
+            tl_import_limit(
+                import, "cannot_rebuild",
+                tl_format(ctx, "its mesh (%s) is not an icosahedron with one-hop edges of consecutive levels",
+                          node_type));
+        else
+            set(import, "graph.mesh", json_string("base"));
         return;
     }
     set(import, "graph.mesh_level", json_integer(levels.global));

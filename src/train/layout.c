@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "graph/build.h"
+#include "graph/survey.h"
 #include "train/points.h"
 
 #include <stdlib.h>
@@ -287,4 +288,12 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
             graph->mesh.count, levels,
             domain->mesh_level < 0 ? "" : tl_format(ctx, ", level %d in the region", domain->mesh_level),
             graph->edges[TL_ENCODER].count, graph->edges[TL_PROCESSOR].count, graph->edges[TL_DECODER].count);
+    const bool *unfed = tl_unfed_points(ctx, graph);
+    size_t count = 0;
+    for (size_t i = 0; i < graph->n_regional; i++)
+        count += unfed[i];
+    if (count > graph->n_regional / 2)
+        tl_note(ctx,
+                "warning     %zu of the regional points feed no mesh node; tl-graph suggests a mesh level",
+                count);
 }

@@ -16,7 +16,7 @@ typedef struct {
  * may be NULL. With `own_graph`, anything but the base's graph is an error. */
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
                           bool own_graph);
-/* Two lines, on the points and on the graph. */
+/* A few lines on the points and on the graph. */
 void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain,
                     const tl_layout *layout);
 /* The index of the file's graph that has this domain's name, else of the one whose region is nearest to the

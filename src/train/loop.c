@@ -205,7 +205,7 @@ static void save(tl_ctx *ctx, loop *l, bool finished)
         probe(ctx, t);
     json_object_update_new(t->description,
                            json_pack("{sI sI sb}", "step", (json_int_t)t->step, "optimiser_step",
-                                     (json_int_t)(t->optimiser->inherited + t->step), "finished", finished));
+                                     (json_int_t)t->optimiser->inherited + t->step, "finished", finished));
     tl_run_save(ctx, t->run, t->job, t->description, tl_state_to_save(t));
     l->saved_at = tl_clock();
     l->save_seconds = l->saved_at - began;

@@ -40,6 +40,17 @@ def test_a_stale_graph_is_never_used(odd):
         assert f"{key} is not what" in tl.refused("warmstart", *words, f"{key}=2", status=2)
 
 
+def test_the_bases_mesh_can_stay_under_other_data(odd):
+    own = tl.run("warmstart", *odd, "train.steps=0")
+    words = ["graph={mesh: base, encoder_neighbours: 2}", "domains.sea.thinning=1", "train.steps=1"]
+    other = tl.run("warmstart", *odd, *words)
+    assert all(
+        tl.same_tensors(own["checkpoint"], other["checkpoint"], f"graph.{part}")
+        for part in ("mesh", "processor")
+    )
+    assert "feed no mesh node" in other["log"] and "feed no mesh node" not in own["log"]
+
+
 def test_weights_are_not_overwritten(odd):
     shutil.copyfile(odd[0], "base.ckpt")
     assert "exists and is not a graph" in tl.refused("graph", "base.ckpt", "--output", "base.ckpt")

@@ -10,6 +10,7 @@
 #include "track/http.h"
 #include "track/journal.h"
 #include "train/find.h"
+#include "train/layers.h"
 #include "train/recipe.h"
 #include "train/settings.h"
 
@@ -98,7 +99,11 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
 {
     const char *path = write_file("input.yaml", text, size);
-    const tl_recipe *recipe = tl_recipe_new(ctx, tl_settings_read(ctx, &path, 1), NULL, 0);
+    const json_t *settings = tl_settings_read(ctx, &path, 1), *stages = tl_stage_names(ctx, settings);
+    if (json_array_size(stages) > 0)
+        settings = tl_stage_settings(
+            ctx, settings, json_string_value(json_array_get(stages, size % json_array_size(stages))));
+    const tl_recipe *recipe = tl_recipe_new(ctx, settings, NULL, 0);
     if (recipe) {
         const char *yaml = tl_settings_yaml(ctx, tl_recipe_json(ctx, recipe, 0));
         tl_settings_add_yaml(ctx, tl_json_own(ctx, json_object()), "", yaml, strlen(yaml));
