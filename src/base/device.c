@@ -8,9 +8,9 @@
 
 tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads)
 {
-    /* Every step frees and allocates the same large blocks. Kept in the heap, they cost no page faults. */
-    mallopt(M_MMAP_MAX, 0);
-    mallopt(M_TRIM_THRESHOLD, -1);
+    /* While files are read, large blocks go back to the system, and leave no holes in the heap. */
+    mallopt(M_MMAP_MAX, 1 << 16);
+    mallopt(M_MMAP_THRESHOLD, 1 << 17);
     if (threads > 0)
         tl_check(ctx, ts_set_threads(threads), "%s", ts_error());
     int gpus = 0;
@@ -24,6 +24,12 @@ tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, in
         tl_check(ctx, ts_be_deterministic(), "%s", ts_error());
     return (tl_placement){gpus > 0 ? TS_CUDA : TS_CPU,
                           strcmp(precision, "bf16") == 0 ? TS_BFLOAT16 : TS_FLOAT32};
+}
+
+void tl_keep_freed_memory(void)
+{
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
 }
 
 int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device)

@@ -22,6 +22,9 @@ typedef struct {
 
 /* device: "auto", "cpu" or "cuda". precision: "fp32" or "bf16". threads: 0 for libtorch's choice. */
 tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads);
+/* Every step frees and allocates the same large blocks. From here on they stay in the heap, and cost no page
+ * faults. */
+void tl_keep_freed_memory(void);
 /* Of the process, or of the GPU. */
 int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device);
 /* The parts begin at multiples of `grain`, and which thread takes which differs from call to call. */

@@ -57,6 +57,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     const bool *holes = find_holes(ctx, source, request->time);
     tl_forecast_file *file = tl_forecast_file_create(ctx, request->output, source, request->time,
                                                      request->steps, request->region_only);
+    tl_keep_freed_memory();
     tl_scope step = tl_scope_open(ctx);
     tl_tensor history =
         tl_history(ctx, job->domains->model,

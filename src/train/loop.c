@@ -248,6 +248,7 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
             isnan(recipe->domains[d].weight) ? (double)t->samples[d].count : recipe->domains[d].weight;
     for (int64_t step = 0; step < first; step++)
         tl_take_turn(&l.turns);
+    tl_keep_freed_memory();
     bool finished = false;
     tl_scope loaders = tl_scope_open(ctx);
     for (bool stopping = false; tl_ok(ctx) && !stopping;) {
