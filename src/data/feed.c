@@ -113,9 +113,9 @@ tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables
         const tl_variable *variable = &variables->items[v];
         tl_feed *feed = &feeds[v];
         *feed = (tl_feed){.field = tl_field_of(dataset, variable), .terms = 1};
+        bool optional = rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name);
         if (rules.inputs_only && variable->role == TL_DIAGNOSTIC) {
-            feed->masked = feed->field < 0 &&
-                           (rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name));
+            feed->masked = feed->field < 0 && optional;
             feed->field = -1;
             continue;
         }
@@ -123,8 +123,7 @@ tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables
             check_field(ctx, dataset, variable, rules, feed);
         else if (variable->role == TL_FORCING)
             feed->compute = tl_forcing_named(variable->name);
-        feed->masked = feed->field < 0 && !feed->compute &&
-                       (rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name));
+        feed->masked = feed->field < 0 && !feed->compute && optional;
         char *list = feed->compute     ? lists[COMPUTED]
                      : feed->masked    ? lists[MASKED]
                      : feed->field < 0 ? lists[ABSENT]

@@ -156,13 +156,18 @@ static void hand_over(tl_ctx *ctx, const builder *b, tl_graph *graph)
     tl_edges_sort(ctx, edges, count, count);
 }
 
+double tl_margin_chord(double margin_km)
+{
+    return 2 * sin(fmin(margin_km / TL_EARTH_KM, M_PI) / 2);
+}
+
 void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin_km)
 {
     /* Two faces a node. The largest published meshes have 0.3 million nodes. */
     const size_t max_faces = 12 << 20;
     tl_scope scope = tl_scope_open(ctx);
     builder b = {.region = tl_tree_new(ctx, graph->points.places, graph->n_regional),
-                 .margin = 2 * sin(fmin(margin_km / TL_EARTH_KM, M_PI) / 2)};
+                 .margin = tl_margin_chord(margin_km)};
     add_icosahedron(&b);
     for (int level = 0; tl_ok(ctx) && level <= levels.regional; level++) {
         if (level > 0 && tl_require(ctx, 4 * b.n_faces <= max_faces,

@@ -32,7 +32,7 @@ static tl_nodes refine(tl_ctx *ctx, const tl_graph *graph, tl_nodes coarse, int 
 {
     tl_nodes both[] = {coarse, icosahedral_nodes(ctx, graph, 0, level, margin_km)};
     const tl_tree *region = tl_tree_new(ctx, graph->points.places, graph->n_regional);
-    double margin = 2 * sin(fmin(margin_km / TL_EARTH_KM, M_PI) / 2);
+    double margin = tl_margin_chord(margin_km);
     float *radians = TL_NEW(ctx, float, 2 * (both[0].count + both[1].count));
     size_t count = 0;
     tl_neighbour nearest;

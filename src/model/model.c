@@ -72,7 +72,6 @@ static void declare_block(tl_ctx *ctx, tl_model *model, tl_block *block, const c
 
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph)
 {
-
     tl_model *model = TL_NEW(ctx, tl_model, 1);
     model->spec = spec;
     model->graph = graph;

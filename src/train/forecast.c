@@ -28,13 +28,17 @@ static const bool *find_holes(tl_ctx *ctx, const tl_source *source, int64_t time
     tl_scope scope = tl_scope_open(ctx);
     tl_source raw = *source;
     raw.fill_targets = false;
-    float *state = TL_NEW(ctx, float, count * width);
-    tl_source_read(ctx, &raw, time - (source->input_times - 1) * source->timestep, 0, state);
+    bool imputes = false;
+    for (int v = variables->n_forcings; v < variables->n_inputs; v++)
+        imputes |= !isnan(variables->items[v].fill);
+    float *state = imputes ? TL_NEW(ctx, float, count * width) : NULL;
+    if (state)
+        tl_source_read(ctx, &raw, time - (source->input_times - 1) * source->timestep, 0, state);
     for (size_t i = 0; i < count; i++) {
         const tl_feed *feeds = source->feeds[i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE];
         for (size_t o = 0, v = (size_t)variables->n_forcings; o < outputs; o++, v++)
             holes[i * outputs + o] =
-                feeds[v].masked || (variables->items[v].role == TL_PROGNOSTIC &&
+                feeds[v].masked || (state && variables->items[v].role == TL_PROGNOSTIC &&
                                     !isnan(variables->items[v].fill) && isnan(state[i * width + v]));
     }
     tl_scope_close(ctx, scope);

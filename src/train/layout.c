@@ -127,10 +127,8 @@ static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_reci
     if (!made)
         return NAN;
     const char *file = recipe->graph.file;
-
     recipe->graph = made->graph;
     recipe->graph.file = file;
-
     domain->mesh_level = made->domains->mesh_level;
     if (!isnan(made->domains->margin_km))
         domain->margin_km = made->domains->margin_km;
