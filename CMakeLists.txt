@@ -10,13 +10,23 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-add_compile_options(-Wall -Wextra $<$<BOOL:${TL_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra "$<$<BOOL:${TL_WERROR}>:-Werror$<$<COMPILE_LANGUAGE:CUDA>:=all-warnings>>")
 
 add_subdirectory(shim)
 
 include(dependencies.cmake)
 include(src/kernels/simd/variants.cmake)
 target_link_libraries(dependencies INTERFACE tlshim)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  add_subdirectory(src/kernels/cuda)
+else()
+  message(NOTICE "nvcc is not on the PATH, so this build runs on CPUs only")
+endif()
+# Where the commands look for the CUDA kernels.
+set(CMAKE_BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
 file(GLOB commands CONFIGURE_DEPENDS tools/tl-*.c)
@@ -42,6 +52,9 @@ function(add_tlkit name folder)
 endfunction()
 
 add_tlkit(tlkit bin)
+if(TARGET tlcuda)
+  add_dependencies(tlkit_commands tlcuda)
+endif()
 
 if(TL_TESTS)
   enable_testing()

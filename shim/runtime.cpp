@@ -2,7 +2,6 @@
 #include "bridge.h"
 
 #include <ATen/Context.h>
-#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <torch/version.h>
 
@@ -30,22 +29,7 @@ int ts_threads()
     return count;
 }
 
-bool ts_be_deterministic()
-{
-    return shim::guard([] {
-        at::globalContext().setDeterministicAlgorithms(true, false);
-        at::globalContext().setDeterministicFillUninitializedMemory(false);
-    });
-}
-
 bool ts_cuda_devices(int *count)
 {
     return shim::guard([&] { *count = at::hasCUDA() ? int(at::getNumGPUs()) : 0; });
-}
-
-bool ts_cuda_peak_bytes(int64_t *bytes)
-{
-    return shim::guard([&] {
-        *bytes = at::accelerator::getDeviceStats(at::accelerator::getDeviceIndex()).allocated_bytes[0].peak;
-    });
 }

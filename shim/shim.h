@@ -14,7 +14,7 @@ extern "C" {
 enum { TS_MAX_RANK = 8, TS_MAX_TENSORS = 8 };
 
 /* The values are those of c10::ScalarType, so they also serve as operator arguments. */
-typedef enum { TS_INT64 = 4, TS_FLOAT32 = 6, TS_FLOAT64 = 7, TS_BFLOAT16 = 15 } ts_dtype;
+typedef enum { TS_BYTE = 0, TS_INT64 = 4, TS_FLOAT32 = 6, TS_FLOAT64 = 7, TS_BFLOAT16 = 15 } ts_dtype;
 typedef enum { TS_CPU, TS_CUDA } ts_device;
 typedef struct ts_tensor ts_tensor;
 
@@ -48,6 +48,8 @@ const char *ts_error(void);
 const char *ts_version(void);
 
 bool ts_empty(ts_dtype dtype, ts_device device, const int64_t *shape, int rank, ts_tensor **out);
+/* A matrix on memory that the caller keeps alive. */
+bool ts_borrow(void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride, ts_tensor **out);
 bool ts_convert(const ts_tensor *tensor, ts_dtype dtype, ts_device device, ts_tensor **out);
 bool ts_share(const ts_tensor *tensor, ts_tensor **out);
 bool ts_describe(const ts_tensor *tensor, ts_info *info);
@@ -64,20 +66,7 @@ bool ts_record_gradients(bool on);
 bool ts_require_gradient(ts_tensor *leaf, bool on);
 /* *out is NULL if no gradient has reached the leaf. */
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out);
-bool ts_clear_gradient(ts_tensor *leaf);
-/* Runs on the calling thread, so callbacks do too. */
 bool ts_backward(const ts_tensor *scalar);
-
-/* A differentiable function written in C. Callbacks borrow their arguments and hand over their results.
- * The payload is copied. Entries of inputs, saved and gradients may be NULL. */
-typedef struct {
-    bool (*forward)(const void *payload, const ts_tensor *const *inputs, ts_tensor **output,
-                    ts_tensor **saved);
-    bool (*backward)(const void *payload, const ts_tensor *const *saved, const ts_tensor *gradient,
-                     const bool *wanted, ts_tensor **gradients);
-} ts_function;
-bool ts_apply(const ts_function *function, const void *payload, size_t payload_size,
-              const ts_tensor *const inputs[TS_MAX_TENSORS], ts_tensor **output);
 
 /* Calls body on disjoint parts of [0, count), on libtorch's threads. */
 bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, int64_t begin, int64_t end),
@@ -85,11 +74,8 @@ bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, i
 bool ts_set_threads(int count);
 int ts_threads(void);
 
-/* From here on, operators give the same bits on every run, or fail. */
-bool ts_be_deterministic(void);
-
 bool ts_cuda_devices(int *count);
-bool ts_cuda_peak_bytes(int64_t *bytes);
+
 
 #ifdef __cplusplus
 }

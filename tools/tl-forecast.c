@@ -19,7 +19,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (checkpoint && options[DOMAIN])
         settings =
             tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);
-    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings), &request);
+    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings, false), &request);
 }
 
 static void print(FILE *out, const json_t *result)

@@ -1,9 +1,11 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "graph/draw.h"
 #include "graph/survey.h"
+#include "kernels/place.h"
 #include "train/layers.h"
 #include "train/layout.h"
 #include "train/settings.h"
@@ -29,7 +31,7 @@ static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const jso
     if (!base || json_object_size(settings) > 0) {
         tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
         if (recipe)
-            tl_place(ctx, "cpu", "fp32", recipe->threads);
+            tl_place(ctx, "cpu", "fp32", recipe->threads, false);
         const tl_layout *layouts = recipe ? tl_layouts_new(ctx, recipe, settings, base, false) : NULL;
         if (!layouts)
             return (graph_set){0};
@@ -96,7 +98,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     }
     write_file(ctx, options[OUTPUT], set);
     write_file(ctx, options[DRAW], set);
-    json_object_set_new(result, "peak_bytes", json_integer(tl_peak_bytes(ctx, TS_CPU)));
+    json_object_set_new(result, "peak_bytes", json_integer(tl_peak_resident_bytes()));
     return result;
 }
 

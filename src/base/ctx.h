@@ -18,6 +18,17 @@
 /* -1, 0 or 1, for qsort. */
 #define TL_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
+/* How many units hold `count`, and how much those hold. */
+static inline int64_t tl_units(int64_t count, int64_t unit)
+{
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t tl_round_up(int64_t count, int64_t unit)
+{
+    return tl_units(count, unit) * unit;
+}
+
 /* Also the exit status of a command. */
 typedef enum { TL_OK, TL_FAILED, TL_USAGE } tl_status;
 

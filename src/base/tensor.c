@@ -53,6 +53,13 @@ tl_tensor tl_empty(tl_ctx *ctx, ts_dtype dtype, ts_device device, tl_shape shape
     return adopt(ctx, raw);
 }
 
+tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride)
+{
+    ts_tensor *raw = NULL;
+    tl_check(ctx, ts_borrow(data, dtype, device, rows, columns, stride, &raw), "%s", ts_error());
+    return adopt(ctx, raw);
+}
+
 tl_tensor tl_convert(tl_ctx *ctx, tl_tensor tensor, ts_dtype dtype, ts_device device)
 {
     const ts_tensor *source = resolve(ctx, tensor);
@@ -167,75 +174,8 @@ tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf)
     return adopt(ctx, gradient);
 }
 
-void tl_clear_gradient(tl_ctx *ctx, tl_tensor leaf)
-{
-    ts_tensor *raw = resolve(ctx, leaf);
-    tl_check(ctx, ts_clear_gradient(raw), "%s", ts_error());
-}
-
 void tl_backward(tl_ctx *ctx, tl_tensor scalar)
 {
     const ts_tensor *raw = resolve(ctx, scalar);
     tl_check(ctx, ts_backward(raw), "%s", ts_error());
-}
-
-typedef struct {
-    tl_ctx *ctx;
-    const tl_fused_op *op;
-    _Alignas(max_align_t) char options[64];
-} fused_call;
-
-static void borrow_all(tl_ctx *ctx, const ts_tensor *const *raw, tl_tensor *handles)
-{
-    for (size_t i = 0; i < TS_MAX_TENSORS; i++)
-        handles[i] = adopt(ctx, share(ctx, raw[i]));
-}
-
-static void hand_over_all(tl_ctx *ctx, const tl_tensor *handles, ts_tensor **raw)
-{
-    for (size_t i = 0; i < TS_MAX_TENSORS; i++)
-        raw[i] = share(ctx, optional(ctx, handles[i]));
-}
-
-static bool run_forward(const void *payload, const ts_tensor *const *raw_inputs, ts_tensor **output,
-                        ts_tensor **raw_saved)
-{
-    const fused_call *call = payload;
-    tl_ctx *ctx = call->ctx;
-    tl_scope scope = tl_scope_labelled(ctx, call->op->name);
-    tl_tensor inputs[TS_MAX_TENSORS], saved[TS_MAX_TENSORS] = {0};
-    borrow_all(ctx, raw_inputs, inputs);
-    *output = share(ctx, resolve(ctx, call->op->forward(ctx, call->options, inputs, saved)));
-    hand_over_all(ctx, saved, raw_saved);
-    tl_scope_close(ctx, scope);
-    return tl_ok(ctx);
-}
-
-static bool run_backward(const void *payload, const ts_tensor *const *raw_saved, const ts_tensor *gradient,
-                         const bool *wanted, ts_tensor **raw_gradients)
-{
-    const fused_call *call = payload;
-    tl_ctx *ctx = call->ctx;
-    tl_scope scope = tl_scope_labelled(ctx, call->op->name);
-    tl_tensor saved[TS_MAX_TENSORS], gradients[TS_MAX_TENSORS] = {0};
-    borrow_all(ctx, raw_saved, saved);
-    call->op->backward(ctx, call->options, saved, adopt(ctx, share(ctx, gradient)), wanted, gradients);
-    hand_over_all(ctx, gradients, raw_gradients);
-    tl_scope_close(ctx, scope);
-    return tl_ok(ctx);
-}
-
-tl_tensor tl_apply(tl_ctx *ctx, const tl_fused_op *op, const void *options, size_t options_size,
-                   const tl_tensor inputs[TS_MAX_TENSORS])
-{
-    static const ts_function adapter = {run_forward, run_backward};
-    fused_call call = {.ctx = ctx, .op = op};
-    if (tl_require(ctx, options_size <= sizeof call.options, "%s: options are too large", op->name))
-        memcpy(call.options, options, options_size);
-    const ts_tensor *raw[TS_MAX_TENSORS];
-    for (size_t i = 0; i < TS_MAX_TENSORS; i++)
-        raw[i] = optional(ctx, inputs[i]);
-    ts_tensor *output = NULL;
-    tl_check(ctx, ts_apply(&adapter, &call, sizeof call, raw, &output), "%s", ts_error());
-    return adopt(ctx, output);
 }

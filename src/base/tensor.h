@@ -14,23 +14,6 @@ static inline bool tl_defined(tl_tensor tensor)
     return tensor.generation != 0;
 }
 
-/* Where a model lives, and the type of its matrix products. */
-typedef struct {
-    ts_device device;
-    ts_dtype products;
-} tl_placement;
-
-/* device: "auto", "cpu" or "cuda". precision: "fp32" or "bf16". threads: 0 for libtorch's choice. */
-tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads);
-/* Every step frees and allocates the same large blocks. From here on they stay in the heap, and cost no page
- * faults. */
-void tl_keep_freed_memory(void);
-/* Of the process, or of the GPU. */
-int64_t tl_peak_bytes(tl_ctx *ctx, ts_device device);
-/* The parts begin at multiples of `grain`, and which thread takes which differs from call to call. */
-void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
-                     void (*body)(void *payload, int64_t begin, int64_t end), void *payload);
-
 typedef struct {
     const int64_t *sizes;
     int rank;
@@ -38,6 +21,8 @@ typedef struct {
 #define TL_SHAPE(...) ((tl_shape){(int64_t[]){__VA_ARGS__}, TL_COUNT(((int64_t[]){__VA_ARGS__}))})
 
 tl_tensor tl_empty(tl_ctx *ctx, ts_dtype dtype, ts_device device, tl_shape shape);
+/* A matrix on memory that the caller keeps alive. */
+tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride);
 /* Copies values of type float or int64_t. */
 tl_tensor tl_from_floats(tl_ctx *ctx, const float *values, ts_device device, tl_shape shape);
 tl_tensor tl_from_integers(tl_ctx *ctx, const int64_t *values, ts_device device, int64_t count);
@@ -78,18 +63,5 @@ void tl_no_gradients(tl_ctx *ctx);
 void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf, bool on);
 /* Undefined if no gradient has reached the leaf. */
 tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf);
-void tl_clear_gradient(tl_ctx *ctx, tl_tensor leaf);
 /* Adds to the gradients of the leaves. */
 void tl_backward(tl_ctx *ctx, tl_tensor scalar);
-
-/* An operator with a backward of its own. Both run without recording, each in a fresh scope. Every array has
- * TS_MAX_TENSORS entries, which may be undefined. */
-typedef struct {
-    const char *name;
-    tl_tensor (*forward)(tl_ctx *ctx, const void *options, const tl_tensor *inputs, tl_tensor *saved);
-    void (*backward)(tl_ctx *ctx, const void *options, const tl_tensor *saved, tl_tensor gradient,
-                     const bool *wanted, tl_tensor *gradients);
-} tl_fused_op;
-/* options (at most 64 bytes) is copied; what it points to must live until backward has run. */
-tl_tensor tl_apply(tl_ctx *ctx, const tl_fused_op *op, const void *options, size_t options_size,
-                   const tl_tensor inputs[TS_MAX_TENSORS]);

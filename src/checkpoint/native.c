@@ -78,7 +78,7 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
         TL_NEW(ctx, tl_to_store, (1 + TL_MOMENTS) * n + state.n_others + PER_GRAPH * network->n_models);
     for (size_t p = 0; p < n; p++)
         tensors[count++] =
-            device_array(ctx, tl_format(ctx, "model.%s", parameters[p].name), *parameters[p].value);
+            device_array(ctx, tl_format(ctx, "model.%s", parameters[p].name), parameters[p].weights->tensor);
     for (size_t i = 0; state.moments && i < TL_MOMENTS * n; i++)
         if (tl_defined(state.moments[i]))
             tensors[count++] =

@@ -1,27 +1,45 @@
 #include "data/loader.h"
 
-#include "base/ops.h"
+#include "base/memory.h"
 #include "base/random.h"
 
 #include <pthread.h>
 
-enum { SLOTS = 2 };
+typedef struct {
+    float *values; /* on the device */
+    void *lane;    /* of a GPU */
+    int64_t time;
+    int lead;
+} slot;
 
 struct tl_loader {
+    tl_supply supply;
     const tl_source *source;
     tl_draws draws;
-    tl_tensor slots[SLOTS];
-    float *values[SLOTS];
-    int64_t times[SLOTS];
-    size_t *order; /* of the samples in the current pass */
-    tl_ctx reader; /* the thread's; others may look once it has failed */
+    const tl_transfers *transfers;
+    slot *slots;
+    int64_t n_slots, per_sample, total, latest;
+    float *pinned;  /* on the way to a GPU */
+    void *room;     /* for reading */
+    size_t *order;  /* of the samples in the current pass */
+    tl_ctx reader;  /* the thread's; others may look once it has failed */
     pthread_t thread;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int64_t read, taken; /* draws */
+    int64_t read, taken; /* states */
     bool stopping, failed;
 };
+
+static int64_t state_bytes(const tl_source *source)
+{
+    return (int64_t)source->grid->count * source->variables->count * (int64_t)sizeof(float);
+}
+
+int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots)
+{
+    return slots * state_bytes(source) + (on.device == TS_CPU ? (int64_t)tl_source_room(source) : 0);
+}
 
 static int64_t time_of(tl_loader *loader, int64_t draw)
 {
@@ -38,20 +56,36 @@ static int64_t time_of(tl_loader *loader, int64_t draw)
     return draws->samples.times[loader->order[place]];
 }
 
+static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
+{
+    const tl_source *source = loader->source;
+    int lead = (int)position + 1 - source->input_times, last = loader->draws.last_lead;
+    s->time = time;
+    s->lead = lead = lead <= last ? lead : 2 * last - lead;
+    int n_inputs = lead <= 0 ? source->variables->n_inputs : lead < loader->draws.samples.steps ? source->variables->n_forcings : 0;
+    tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs, s->lane ? loader->pinned : s->values, loader->room);
+    if (!s->lane)
+        return;
+    loader->transfers->upload(s->lane, s->values, loader->pinned, state_bytes(source));
+    const char *error = loader->transfers->error();
+    tl_check(&loader->reader, !error, "cannot copy data to the GPU: %s", error);
+}
+
 static void *read_ahead(void *payload)
 {
     tl_loader *loader = payload;
+    int64_t time = 0;
     pthread_mutex_lock(&loader->lock);
-    while (!loader->stopping && !loader->failed && loader->read < loader->draws.end) {
-        int64_t draw = loader->read, slot = draw % SLOTS;
-        if (draw == loader->taken + SLOTS) {
+    while (!loader->stopping && !loader->failed && loader->read < loader->total) {
+        int64_t state = loader->read;
+        if (state == loader->taken + loader->n_slots) {
             pthread_cond_wait(&loader->changed, &loader->lock);
             continue;
         }
         pthread_mutex_unlock(&loader->lock);
-        loader->times[slot] = time_of(loader, draw);
-        tl_source_read_sample(&loader->reader, loader->source, loader->times[slot],
-                              loader->draws.samples.steps, loader->values[slot]);
+        if (state % loader->per_sample == 0)
+            time = time_of(loader, loader->draws.first + state / loader->per_sample);
+        fill(loader, &loader->slots[state % loader->n_slots], time, state % loader->per_sample);
         pthread_mutex_lock(&loader->lock);
         loader->failed = !tl_ok(&loader->reader);
         loader->read += !loader->failed;
@@ -72,53 +106,60 @@ static void stop(void *object)
     tl_ctx_close(&loader->reader);
 }
 
-tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws)
+static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
+{
+    tl_loader *loader = (tl_loader *)supply;
+    const slot *s = &loader->slots[loader->taken % loader->n_slots];
+    tl_check(ctx, loader->taken < loader->total, "no samples are left");
+    pthread_mutex_lock(&loader->lock);
+    while (tl_ok(ctx) && loader->read == loader->taken && !loader->failed)
+        pthread_cond_wait(&loader->changed, &loader->lock);
+    bool ready = loader->read > loader->taken;
+    pthread_mutex_unlock(&loader->lock);
+    if (tl_require(ctx, ready, "%s", loader->reader.message) && tl_require(ctx, s->lead == lead, "states were asked for out of order"))
+        loader->latest = s->time;
+    return tl_float_matrix(s->values, (int64_t)loader->source->grid->count, loader->source->variables->count);
+}
+
+static void give_back(tl_supply *supply)
+{
+    tl_loader *loader = (tl_loader *)supply;
+    if (loader->transfers)
+        loader->transfers->release(loader->slots[loader->taken % loader->n_slots].lane);
+    pthread_mutex_lock(&loader->lock);
+    loader->taken++;
+    pthread_cond_broadcast(&loader->changed);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws, tl_placement on, int slots)
 {
     if (!tl_ok(ctx))
         return NULL;
+    int64_t per_sample = source->input_times + draws.last_lead + (draws.again ? draws.last_lead - 1 : 0);
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
-    *loader = (tl_loader){.source = source,
-                          .draws = draws,
+    *loader = (tl_loader){{borrow, give_back}, source, draws, on.kernels->transfers, TL_NEW(ctx, slot, (size_t)slots), slots, per_sample,
+                          .total = (draws.end - draws.first) * per_sample,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER,
-                          .read = draws.first,
-                          .taken = draws.first};
-    for (int s = 0; s < SLOTS; s++) {
-        loader->slots[s] = tl_empty(ctx, TS_FLOAT32, TS_CPU,
-                                    TL_SHAPE(source->input_times + draws.samples.steps,
-                                             (int64_t)source->grid->count, source->variables->count));
-        loader->values[s] = tl_floats(ctx, loader->slots[s]);
+                          .changed = PTHREAD_COND_INITIALIZER};
+    loader->room = tl_map(ctx, (int64_t)tl_source_room(source));
+    loader->pinned = loader->transfers ? tl_pin(ctx, on, state_bytes(source)) : NULL;
+    for (slot *s = loader->slots; s < loader->slots + slots; s++) {
+        s->values = tl_reserve(ctx, on, state_bytes(source));
+        s->lane = loader->transfers ? tl_own(ctx, loader->transfers->open_lane(), loader->transfers->close_lane) : NULL;
     }
-    if (!tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0,
-                    "cannot start a thread to read data"))
+    if (!tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0, "cannot start a thread to read data"))
         return NULL;
     return tl_own(ctx, loader, stop);
 }
 
-tl_tensor tl_loader_next(tl_ctx *ctx, tl_loader *loader, int count, ts_device device, int64_t *time)
+tl_supply *tl_loader_supply(tl_loader *loader)
 {
-    if (!tl_require(ctx, loader->taken + count <= loader->draws.end, "no samples are left"))
-        return (tl_tensor){0};
-    tl_scope scope = tl_scope_open(ctx);
-    ts_info slot = tl_info(ctx, loader->slots[0]);
-    int64_t n_points = slot.shape[1];
-    tl_tensor batch =
-        tl_empty(ctx, TS_FLOAT32, device, TL_SHAPE(slot.shape[0], count * n_points, slot.shape[2]));
-    for (int i = 0; tl_ok(ctx) && i < count; i++) {
-        pthread_mutex_lock(&loader->lock);
-        while (loader->read == loader->taken && !loader->failed)
-            pthread_cond_wait(&loader->changed, &loader->lock);
-        bool ready = loader->read > loader->taken;
-        pthread_mutex_unlock(&loader->lock);
-        if (!tl_require(ctx, ready, "%s", loader->reader.message))
-            break;
-        tl_copy(ctx, tl_narrow(ctx, batch, 1, i * n_points, n_points), loader->slots[loader->taken % SLOTS]);
-        *time = loader->times[loader->taken % SLOTS];
-        pthread_mutex_lock(&loader->lock);
-        loader->taken++;
-        pthread_cond_broadcast(&loader->changed);
-        pthread_mutex_unlock(&loader->lock);
-    }
-    return tl_scope_return(ctx, scope, batch);
+    return loader ? &loader->supply : NULL;
+}
+
+int64_t tl_loader_time(const tl_loader *loader)
+{
+    return loader ? loader->latest : 0;
 }

@@ -1,7 +1,7 @@
-/* loader.h: samples, read ahead on a thread. */
+/* loader.h: states, read ahead on a thread and brought to the device. */
 #pragma once
-#include "base/tensor.h"
 #include "data/source.h"
+#include "data/supply.h"
 
 /* Draws first to end - 1 of an endless sequence that passes through all samples again and again. */
 typedef struct {
@@ -9,10 +9,18 @@ typedef struct {
     int64_t first, end;
     bool shuffled; /* anew in each pass, by the seed alone */
     uint64_t seed;
+    /* A sample's states come in order, up to this lead; and then, if `again`, back down to lead 1. */
+    int last_lead;
+    bool again;
 } tl_draws;
 
 typedef struct tl_loader tl_loader;
 
-tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws);
-/* The next `count` samples as [state, sample * point, variable]. `time` receives that of the last. */
-tl_tensor tl_loader_next(tl_ctx *ctx, tl_loader *loader, int count, ts_device device, int64_t *time);
+/* Reads up to `slots` states ahead. */
+tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws, tl_placement on, int slots);
+/* What it takes of the device's memory. */
+int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots);
+/* NULL for NULL. */
+tl_supply *tl_loader_supply(tl_loader *loader);
+/* Of the sample whose state was borrowed last. */
+int64_t tl_loader_time(const tl_loader *loader);

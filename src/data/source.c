@@ -116,6 +116,31 @@ static float combine(tl_process process, float so_far, float earlier, int term)
     return (process == TL_MAXIMUM ? earlier > so_far : earlier < so_far) ? earlier : so_far;
 }
 
+static size_t date_size(const tl_dataset *dataset)
+{
+    return dataset->n_fields * dataset->n_points;
+}
+
+/* The room for reading holds one date, a second where there are sums over several, and what Zarr needs. */
+static size_t dates_in_room(const tl_source *source, int p)
+{
+    bool sums = false;
+    for (int v = 0; v < source->variables->count; v++)
+        sums |= source->feeds[p][v].terms > 1;
+    return sums ? 2 : 1;
+}
+
+size_t tl_source_room(const tl_source *source)
+{
+    size_t most = 0;
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_dataset *dataset = source->grid->parts[p].dataset;
+        if (dataset)
+            most = TL_MAX(most, dates_in_room(source, p) * date_size(dataset) * sizeof(float) + tl_zarr_room(dataset->data));
+    }
+    return most;
+}
+
 /* Adds the earlier periods to the fields that need them. Each date is read once for each length of period. */
 static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t time, float *fields)
 {
@@ -124,10 +149,9 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
     int *done = TL_NEW(ctx, int, (size_t)source->variables->count);
     for (const tl_feed *first = feeds; tl_ok(ctx) && first < end; first++) {
         for (int term = done[first - feeds] + 1; term < first->terms; term++) {
-            tl_scope scope = tl_scope_open(ctx);
-            const float *earlier = tl_zarr_read_fields(
-                ctx, dataset->data, (size_t)tl_dataset_date(dataset, time - term * first->period));
-            for (const tl_feed *feed = first; earlier && feed < end; feed++) {
+            float *earlier = fields + date_size(dataset);
+            tl_zarr_read_fields(ctx, dataset->data, (size_t)tl_dataset_date(dataset, time - term * first->period), earlier, (char *)(earlier + date_size(dataset)));
+            for (const tl_feed *feed = first; tl_ok(ctx) && feed < end; feed++) {
                 if (feed->period != first->period || term >= feed->terms || term <= done[feed - feeds])
                     continue;
                 tl_process process = dataset->fields[feed->field].meaning.process;
@@ -136,7 +160,6 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
                     fields[i] = combine(process, fields[i], earlier[i], term);
                 done[feed - feeds] = term;
             }
-            tl_scope_close(ctx, scope);
         }
     }
 }
@@ -163,12 +186,11 @@ static bool fill_column(const tl_source *source, int p, size_t v, const tl_momen
     return finite;
 }
 
-static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int n_inputs, float *rows)
+static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int n_inputs, float *rows, float *fields)
 {
     enum { TILE = 64 }; /* points whose rows stay in the cache while the fields pass */
     const tl_part *part = &source->grid->parts[p];
-    float *fields =
-        tl_zarr_read_fields(ctx, part->dataset->data, (size_t)tl_dataset_date(part->dataset, time));
+    tl_zarr_read_fields(ctx, part->dataset->data, (size_t)tl_dataset_date(part->dataset, time), fields, (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
     add_earlier(ctx, source, p, time, fields);
     tl_moment moment = tl_moment_at(time);
     size_t width = (size_t)source->variables->count;
@@ -182,24 +204,14 @@ static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time,
             settle_gaps(ctx, source, p, time, v, v < n_inputs, rows);
 }
 
-void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state)
+void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state, void *room)
 {
     tl_source_require(ctx, source, time);
     for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {
         tl_scope scope = tl_scope_open(ctx);
         if (source->grid->parts[p].dataset)
-            read_part(ctx, source, p, time, n_inputs, state);
+            read_part(ctx, source, p, time, n_inputs, state, room);
         state += source->grid->parts[p].count * (size_t)source->variables->count;
         tl_scope_close(ctx, scope);
-    }
-}
-
-void tl_source_read_sample(tl_ctx *ctx, const tl_source *source, int64_t time, int steps, float *states)
-{
-    const tl_variables *variables = source->variables;
-    for (int lead = 1 - source->input_times; tl_ok(ctx) && lead <= steps; lead++) {
-        int n_inputs = lead <= 0 ? variables->n_inputs : lead < steps ? variables->n_forcings : 0;
-        tl_source_read(ctx, source, time + lead * source->timestep, n_inputs, states);
-        states += source->grid->count * (size_t)variables->count;
     }
 }

@@ -22,7 +22,9 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
 double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
 /* array[index, :, 0, :]. Zarr would fill in an absent chunk; here it is an error, since Anemoi writes them
  * all. */
-float *tl_zarr_read_fields(tl_ctx *ctx, const tl_zarr *array, size_t index);
+void tl_zarr_read_fields(tl_ctx *ctx, const tl_zarr *array, size_t index, float *fields, char *room);
+/* The bytes that reading needs beside the fields. */
+size_t tl_zarr_room(const tl_zarr *array);
 /* Finds absent and truncated chunks of the same part, without reading them. */
 void tl_zarr_check_fields(tl_ctx *ctx, const tl_zarr *array, size_t index);
 

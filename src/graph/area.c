@@ -4,7 +4,7 @@
  * points nor rows of points on one circle. */
 #include "graph/area.h"
 
-#include "base/tensor.h"
+#include "base/parallel.h"
 #include "data/nearest.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "graph/build.h"
 
-#include "base/tensor.h"
+#include "base/parallel.h"
 #include "data/nearest.h"
 #include "graph/area.h"
 #include "graph/features.h"

@@ -1,165 +1,86 @@
-/* The edge index, and the operator around the fused kernels. */
 #include "kernels/attention.h"
 
 #include "base/ops.h"
-#include "kernels/cpu.h"
 
-/* start[n] becomes the number of edges whose end is below n. Returns the largest degree. */
-static int64_t count_edges(const int32_t *end, size_t n_edges, size_t n_nodes, int32_t *start)
+/* `to` = or += the transpose of `from`. */
+static void turn(tl_work *w, tl_matrix to, tl_matrix from, bool add)
 {
-    int64_t most = 0;
-    for (size_t e = 0; e < n_edges; e++)
-        start[end[e] + 1]++;
-    for (size_t n = 0; n < n_nodes; n++) {
-        most = TL_MAX(most, start[n + 1]);
-        start[n + 1] += start[n];
-    }
-    return most;
-}
-
-static tl_tensor index_tensor(tl_ctx *ctx, const int32_t *values, size_t count, ts_device device)
-{
+    tl_ctx *ctx = w->ctx;
+    if (!tl_live(w) || !tl_has(to))
+        return;
     tl_scope scope = tl_scope_open(ctx);
-    int64_t *wide = TL_NEW(ctx, int64_t, count);
-    for (size_t i = 0; i < count; i++)
-        wide[i] = values[i];
-    return tl_scope_return(ctx, scope, tl_from_integers(ctx, wide, device, (int64_t)count));
-}
-
-tl_adjacency *tl_adjacency_new(tl_ctx *ctx, const int32_t *source, const int32_t *target, size_t n_edges,
-                               size_t n_sources, size_t n_targets, ts_device device)
-{
-    tl_adjacency *edges = TL_NEW(ctx, tl_adjacency, 1);
-    *edges = (tl_adjacency){.n_sources = (int64_t)n_sources,
-                            .n_targets = (int64_t)n_targets,
-                            .n_edges = (int64_t)n_edges,
-                            .source = source,
-                            .target = target};
-    edges->target_start = TL_NEW(ctx, int32_t, n_targets + 1);
-    edges->source_start = TL_NEW(ctx, int32_t, n_sources + 1);
-    edges->by_source = TL_NEW(ctx, int32_t, n_edges);
-    edges->source_index = index_tensor(ctx, source, n_edges, device);
-    edges->target_index = index_tensor(ctx, target, n_edges, device);
-    int64_t most_in = count_edges(target, n_edges, n_targets, edges->target_start);
-    int64_t most_out = count_edges(source, n_edges, n_sources, edges->source_start);
-    edges->max_degree = TL_MAX(most_in, most_out);
-
-    tl_scope scope = tl_scope_open(ctx);
-    int32_t *placed = TL_NEW(ctx, int32_t, n_sources);
-    for (size_t e = 0; e < n_edges; e++)
-        edges->by_source[edges->source_start[source[e]] + placed[source[e]]++] = (int32_t)e;
+    TL_OP(add ? "add_.Tensor" : "copy_", TL_T(tl_view(w, to)), TL_T(tl_transpose(ctx, tl_view(w, from))));
     tl_scope_close(ctx, scope);
-    return edges;
 }
 
-enum { TARGETS, SOURCES, FEATURES, EDGE_ROWS, ALPHA };
-/* Nodes below which another thread is not worth waking. */
-enum { GRAIN = 64 };
-
-typedef struct {
-    const tl_cpu_kernels *kernels;
-    const tl_adjacency *edges;
-    int heads;
-} fused_options;
-
-/* Where k starts: in its own tensor, or after q and self. */
-static float *keys(tl_ctx *ctx, const tl_tensor *tensors, int64_t channels)
+tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backward)
 {
-    if (tl_defined(tensors[SOURCES]))
-        return tl_floats(ctx, tensors[SOURCES]);
-    float *targets = tl_floats(ctx, tensors[TARGETS]);
-    return targets ? targets + 2 * channels : NULL;
+    tl_matrix weight = attention.layer.weight.value;
+    attention.rows = tl_scratch(w, weight.columns + 1, weight.rows);
+    turn(w, tl_rows(attention.rows, 0, weight.columns), weight, false);
+    tl_assign(w, tl_rows(attention.rows, weight.columns, 1), attention.layer.bias.value);
+    if (backward && tl_is_trained(&attention.layer))
+        tl_clear(w, attention.d_rows = tl_scratch(w, weight.columns + 1, weight.rows));
+    return attention;
 }
 
-static tl_attention_job describe(tl_ctx *ctx, const fused_options *options, const tl_tensor *in)
+void tl_attention_finish(tl_work *w, const tl_attention *attention)
 {
-    const tl_adjacency *edges = options->edges;
-    bool apart = tl_defined(in[SOURCES]);
-    tl_attention_job job = {.edges = edges, .heads = options->heads};
-    job.samples = tl_size(ctx, in[TARGETS], 0) / edges->n_targets;
-    job.channels = tl_size(ctx, in[EDGE_ROWS], 1);
-    job.width = job.channels / job.heads;
-    job.n_features = tl_size(ctx, in[FEATURES], 1);
-    job.padded_heads = tl_round_up(job.heads, TL_LANES);
-    job.target_stride = job.source_stride = (apart ? 2 : 4) * job.channels;
-    job.targets = tl_floats(ctx, in[TARGETS]);
-    job.sources = keys(ctx, in, job.channels);
-    job.features = tl_floats(ctx, in[FEATURES]);
-    job.edge_rows = tl_floats(ctx, in[EDGE_ROWS]);
-    tl_check(ctx,
-             job.width * job.heads == job.channels &&
-                 tl_info(ctx, in[TARGETS]).count == job.samples * edges->n_targets * job.target_stride &&
-                 tl_info(ctx, in[apart ? SOURCES : TARGETS]).count ==
-                     job.samples * edges->n_sources * job.source_stride &&
-                 tl_size(ctx, in[FEATURES], 0) == edges->n_edges &&
-                 tl_size(ctx, in[EDGE_ROWS], 0) == job.n_features + 1,
-             "the shapes of the inputs do not fit the graph");
-    return job;
+    int64_t features = attention->rows.rows - 1;
+    turn(w, attention->layer.weight.gradient, tl_rows(attention->d_rows, 0, features), true);
+    tl_accumulate(w, attention->layer.bias.gradient, tl_rows(attention->d_rows, features, 1));
 }
 
-static tl_tensor forward(tl_ctx *ctx, const void *payload, const tl_tensor *in, tl_tensor *saved)
+static tl_attention_job describe(const tl_attention *attention, const tl_tile *tile, tl_operands x)
 {
-    const fused_options *options = payload;
-    tl_attention_job job = describe(ctx, options, in);
-    for (int i = 0; i < ALPHA; i++)
-        saved[i] = in[i];
-    saved[ALPHA] =
-        tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples, job.edges->n_edges, job.padded_heads));
-    tl_tensor out =
-        tl_empty(ctx, TS_FLOAT32, TS_CPU, TL_SHAPE(job.samples * job.edges->n_targets, job.channels));
-    job.alpha = tl_floats(ctx, saved[ALPHA]);
-    job.out = tl_floats(ctx, out);
-    tl_parallel_for(ctx, job.edges->n_targets, GRAIN, options->kernels->attention_forward, &job);
-    return out;
+    int64_t width = x.q.columns / attention->heads;
+    return (tl_attention_job){tl_group_for(width), *tile, attention->heads, width, tl_round_up(attention->heads, TL_LANES),
+                              attention->rows.rows - 1, x.q, x.k, x.v, x.out, attention->fixed, attention->learned.value,
+                              .edge_rows = attention->rows};
 }
 
-static void backward(tl_ctx *ctx, const void *payload, const tl_tensor *saved, tl_tensor gradient,
-                     const bool *wanted, tl_tensor *out)
+/* On a GPU, an item is a head of a node. */
+static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int64_t nodes)
 {
-    const fused_options *options = payload;
-    tl_attention_job job = describe(ctx, options, saved);
-    job.alpha = tl_floats(ctx, saved[ALPHA]);
-    job.out = tl_floats(ctx, TL_OP("contiguous", TL_T(gradient)));
-    job.d_logit = tl_floats(ctx, TL_OP("empty_like", TL_T(saved[ALPHA])));
-    for (int i = TARGETS; i <= SOURCES; i++)
-        if (tl_defined(saved[i]))
-            out[i] = TL_OP("empty_like", TL_T(saved[i]));
-    job.d_targets = tl_floats(ctx, out[TARGETS]);
-    job.d_sources = keys(ctx, out, job.channels);
-    if (wanted[FEATURES]) {
-        out[FEATURES] = TL_OP("zeros_like", TL_T(saved[FEATURES]));
-        job.d_features = tl_floats(ctx, out[FEATURES]);
+    tl_launch(w, kernel, job, nodes * (tl_like_gpu(w->on) ? job->heads : 1), 4 * job->q.columns);
+}
+
+tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, bool kept)
+{
+    tl_attention_job job = describe(attention, tile, x);
+    tl_matrix alpha = tl_take(w, tile->n_edges, job.padded_heads, TS_FLOAT32, kept);
+    job.alpha = alpha.data;
+    over_nodes(w, w->on.kernels->attention_forward, &job, tile->count);
+    return alpha;
+}
+
+void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, tl_matrix alpha, tl_operands d)
+{
+    /* Each block of so many targets has sums of its own. */
+    enum { BLOCK = 64 };
+    const tl_kernels *kernels = w->on.kernels;
+    tl_mark mark = w->used;
+    x.out = d.out;
+    tl_attention_job job = describe(attention, tile, x);
+    int64_t blocks = tl_units(tile->count, BLOCK), size = attention->d_rows.rows * attention->d_rows.columns;
+    job.alpha = alpha.data;
+    job.d_logit = tl_scratch(w, alpha.rows, alpha.columns).data;
+    job.dq = d.q;
+    job.dk = d.k;
+    job.dv = d.v;
+    job.d_learned = attention->learned.gradient;
+    job.d_edge_rows = tl_scratch(w, blocks, size);
+    if (tl_like_gpu(w->on)) {
+        job.summary = tl_scratch(w, tile->count * job.heads, TL_SUMMARY_PARTS * (job.n_features + 1)).data;
+        over_nodes(w, kernels->attention_targets, &job, tile->count);
+        tl_attention_job single = job;
+        single.group = 1;
+        tl_launch(w, kernels->attention_features, &single, tile->n_edges * job.d_learned.columns, 1);
+        tl_launch(w, kernels->attention_edge_rows, &single, blocks * attention->d_rows.columns, 1);
+    } else {
+        tl_launch(w, kernels->attention_targets, &job, blocks, (int64_t)4 * BLOCK * x.q.columns);
     }
-    /* Each block sums on its own, and the blocks depend on the graph alone, so threads change nothing. */
-    job.blocks = TL_MIN(job.edges->n_targets / GRAIN + 1, 128);
-    tl_tensor partial = tl_zeros(ctx, TS_CPU, TL_SHAPE(job.blocks, job.n_features + 1, job.channels));
-    job.d_edge_rows = tl_floats(ctx, partial);
-    tl_parallel_for(ctx, job.blocks, 1, options->kernels->attention_targets_backward, &job);
-    tl_parallel_for(ctx, job.edges->n_sources, GRAIN, options->kernels->attention_sources_backward, &job);
-    out[EDGE_ROWS] = tl_sum(ctx, partial, 0);
-}
-
-static tl_tensor as_floats(tl_ctx *ctx, tl_tensor x)
-{
-    return tl_defined(x) ? TL_OP("contiguous", TL_T(tl_cast(ctx, x, TS_FLOAT32))) : x;
-}
-
-tl_tensor tl_attention_fused(tl_ctx *ctx, const tl_cpu_kernels *kernels, tl_attention_args args)
-{
-    static const tl_fused_op op = {"attention", forward, backward};
-    tl_scope scope = tl_scope_open(ctx);
-    fused_options options = {kernels, args.edges, args.heads};
-    tl_tensor bias = tl_reshape(ctx, args.edge_layer.bias, TL_SHAPE(1, -1));
-    tl_tensor edge_rows = TL_CAT(0, tl_transpose(ctx, args.edge_layer.weight), bias);
-    tl_tensor inputs[TS_MAX_TENSORS] = {args.targets, args.sources, args.features, edge_rows};
-    for (int i = 0; i < ALPHA; i++)
-        inputs[i] = as_floats(ctx, inputs[i]);
-    return tl_scope_return(ctx, scope, tl_apply(ctx, &op, &options, sizeof options, inputs));
-}
-
-tl_tensor tl_attention(tl_ctx *ctx, tl_attention_args args)
-{
-    if (tl_info(ctx, args.targets).device == TS_CPU)
-        return tl_attention_fused(ctx, *tl_cpu_sets(), args);
-    return tl_attention_plain(ctx, args);
+    over_nodes(w, kernels->attention_sources, &job, tile->n_sources);
+    tl_add_column_sums(w, tl_float_matrix(attention->d_rows.data, 1, size), job.d_edge_rows);
+    w->used = mark;
 }

@@ -1,40 +1,29 @@
-/* attention.h: attention over the edges of a graph.
+/* attention.h: attention over the edges of a graph, one tile of targets at a time.
  *
  * For each head, and edges j -> i with features f and e = W f + b:
- *     out_i = self_i + sum_j softmax_j(q_i . (k_j + e_ji) / sqrt(width)) (v_j + e_ji) */
+ *     out_i += sum_j softmax_j(q_i . (k_j + e_ji) / sqrt(width)) (v_j + e_ji)
+ * Backward needs one number per edge and head. The result does not depend on the number of threads. */
 #pragma once
-#include "kernels/dense.h"
-
-/* Edges sorted by target, with an index by source. */
-typedef struct {
-    int64_t n_sources, n_targets, n_edges, max_degree;
-    const int32_t *source, *target;       /* [edge] */
-    int32_t *target_start;                /* [n_targets + 1], into the edges */
-    int32_t *source_start;                /* [n_sources + 1], into by_source */
-    int32_t *by_source;                   /* [edge] */
-    tl_tensor source_index, target_index; /* the same ends, on the device */
-} tl_adjacency;
-
-/* Borrows source and target. */
-tl_adjacency *tl_adjacency_new(tl_ctx *ctx, const int32_t *source, const int32_t *target, size_t n_edges,
-                               size_t n_sources, size_t n_targets, ts_device device);
+#include "kernels/rows.h"
 
 typedef struct {
-    const tl_adjacency *edges;
     int heads;
-    tl_tensor targets; /* [sample * target, 2 C]: q, self */
-    tl_tensor
-        sources; /* [sample * source, 2 C]: k, v. If undefined, they follow in targets, then [.., 4 C] */
-    tl_tensor features;  /* [edge, feature], shared by the samples */
-    tl_layer edge_layer; /* W [C, feature], b [C] */
-} tl_attention_args;
+    tl_layer layer;     /* W [C, feature], b [C] */
+    tl_matrix fixed;    /* [edge, ..]: the first features */
+    tl_weights learned; /* the others; may be missing */
+    tl_matrix rows, d_rows; /* [feature + 1, C]: W transposed, then b */
+} tl_attention;
 
-/* Returns float32 [sample * target, C], whatever the type of the inputs. Takes the fastest version that the
- * device has. */
-tl_tensor tl_attention(tl_ctx *ctx, tl_attention_args args);
+/* q and out have a row for each target of the tile; or their gradients. */
+typedef struct {
+    tl_matrix q, k, v, out;
+} tl_operands;
 
-/* From ordinary operators, on any device. Keeps several [edge, C] tensors. */
-tl_tensor tl_attention_plain(tl_ctx *ctx, tl_attention_args args);
-
-/* CPU only. Keeps one number per edge and head. The result does not depend on the number of threads. */
-tl_tensor tl_attention_fused(tl_ctx *ctx, const tl_cpu_kernels *kernels, tl_attention_args args);
+/* Takes scratch. If `backward`, tl_attention_finish must follow the last tile. */
+tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backward);
+/* Returns the weights of the edges. */
+tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, bool kept);
+/* Reads d.out, writes d.q, and adds to the float32 d.k and d.v, or writes them if the tile is gathered. */
+void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, tl_matrix alpha, tl_operands d);
+/* Adds to the gradients of the layer. */
+void tl_attention_finish(tl_work *w, const tl_attention *attention);

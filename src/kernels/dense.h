@@ -1,29 +1,20 @@
 /* dense.h: a linear layer with the step before it and the sum after it. */
 #pragma once
-#include "base/tensor.h"
-
-#define TL_NORM_EPSILON 1e-5F
-
-typedef struct tl_cpu_kernels tl_cpu_kernels;
-
-/* A linear layer has weight [out, in] and bias [out]; a layer norm has both [in]. */
-typedef struct {
-    tl_tensor weight, bias;
-} tl_layer;
+#include "kernels/rows.h"
 
 typedef struct {
-    tl_layer norm;      /* if defined, the input is normalised first */
-    bool gelu;          /* or it passes through GELU first */
-    tl_layer linear;    /* the bias may be undefined */
-    tl_tensor residual; /* if defined, [row, out], added to the result */
-    ts_dtype products;
-} tl_dense_args;
+    tl_layer linear;
+    tl_layer norm; /* if it has a weight, the input is normalised first */
+    bool gelu;     /* or it passes through GELU first */
+    tl_matrix forward, backward, bias; /* the weights as the products read them */
+} tl_dense;
 
-/* x: [row, in]. The result is float32 with a residual and of type `products` without. Backward keeps x alone,
- * and repeats the norm or the GELU. */
-tl_tensor tl_dense(tl_ctx *ctx, tl_tensor x, tl_dense_args args);
+enum { TL_FORWARD = 1, TL_BACKWARD = 2 };
 
-/* The two versions that tl_dense chooses from. With libtorch's operators, on any device: */
-tl_tensor tl_dense_plain(tl_ctx *ctx, tl_tensor x, tl_dense_args args);
-/* In one pass over memory, for float32 on the CPU. Faster while the weights fit in the cache. */
-tl_tensor tl_dense_tiled(tl_ctx *ctx, const tl_cpu_kernels *kernels, tl_tensor x, tl_dense_args args);
+/* Packs or converts the weights for these passes, into scratch. */
+tl_dense tl_dense_prepare(tl_work *w, tl_dense layer, unsigned passes);
+/* y = layer(x) + residual. The residual may be missing, or y itself. */
+void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y);
+/* Adds to the gradients of the weights, and repeats the norm or the GELU. dx = the gradient of x + extra. Both may
+ * be missing, and dx may be `extra`. If nothing precedes the product, dx may have only the first columns. */
+void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra, tl_matrix dx);

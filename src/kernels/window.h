@@ -1,12 +1,13 @@
-/* window.h: attention of each node to those near it in a sequence. */
+/* window.h: attention of each node to those near it in a sequence, from libtorch's operators in float32. */
 #pragma once
-#include "base/tensor.h"
+#include "kernels/attention.h"
 
 typedef struct {
-    int64_t nodes, heads;
+    int64_t heads;
     int64_t reach; /* node i attends to the nodes j with |i - j| <= reach */
 } tl_window;
 
-/* qkv: [sample * node, 3 C]. Returns float32 [sample * node, C]. Backward keeps qkv alone, and both passes go
- * through the nodes in blocks, so memory is linear in their number. */
-tl_tensor tl_window_attention(tl_ctx *ctx, tl_tensor qkv, tl_window window);
+/* q and out have the rows of the nodes from `first` on; k and v those of all nodes. Writes out. */
+void tl_window_forward(tl_work *w, tl_window window, int64_t first, tl_operands x);
+/* Computes the weights again. Reads d.out, writes d.q, and adds to d.k and d.v. */
+void tl_window_backward(tl_work *w, tl_window window, int64_t first, tl_operands x, tl_operands d);

@@ -1,15 +1,11 @@
-/* The model's parameters and constants. forward.c computes with them. */
+/* The model's parameters. step.h computes with them. */
 #include "model/model.h"
 
-#include "base/ops.h"
-
-enum { NODE_FEATURES = 4 };
-
-static tl_parameter *declare(tl_model *model, const char *name, tl_tensor *value, int64_t rows, int columns)
+static tl_parameter *declare(tl_model *model, const char *name, tl_weights *weights, int64_t rows, int columns)
 {
     tl_parameter *parameter = &model->parameters[model->n_parameters++];
     *parameter =
-        (tl_parameter){name, columns > 0 ? 2 : 1, {rows, TL_MAX(columns, 1)}, .set = TL_SETS, .value = value};
+        (tl_parameter){name, columns > 0 ? 2 : 1, {rows, TL_MAX(columns, 1)}, .set = TL_SETS, .weights = weights};
     return parameter;
 }
 
@@ -32,9 +28,16 @@ static void declare_norm(tl_ctx *ctx, tl_model *model, tl_layer *layer, const ch
     declare(model, tl_format(ctx, "%s.%s.bias", prefix, name), &layer->bias, width, 0);
 }
 
-static void declare_block(tl_ctx *ctx, tl_model *model, tl_block *block, const char *prefix, tl_set stage)
+static bool is_of(const tl_parameter *parameter, const tl_layer *layer)
+{
+    return parameter->weights == &layer->weight || parameter->weights == &layer->bias;
+}
+
+static void declare_block(tl_ctx *ctx, tl_model *model, int depth, const char *prefix)
 {
     const tl_spec *spec = model->spec;
+    tl_block *block = &model->blocks[depth];
+    tl_set stage = tl_stage_at(spec, depth);
     int width = spec->channels, hidden = spec->hidden[stage], head = width / spec->heads[stage];
     size_t first = model->n_parameters;
     bool edges = stage != TL_PROCESSOR || !spec->transformer;
@@ -63,11 +66,12 @@ static void declare_block(tl_ctx *ctx, tl_model *model, tl_block *block, const c
         true;
     declare_linear(ctx, model, &block->contract, prefix, "node_dst_mlp.mlp.2", width, hidden, true)
         ->adaptable = true;
-    const tl_layer *layers[] = {&block->edge, &block->query, &block->key};
-    for (tl_parameter *p = model->parameters + first; p < model->parameters + model->n_parameters; p++)
-        for (size_t i = 0; i < TL_COUNT(layers); i++)
-            if (p->value == &layers[i]->weight || p->value == &layers[i]->bias)
-                p->group = i == 0 ? TL_EDGE_LAYER : TL_ATTENTION;
+    
+    for (tl_parameter *p = model->parameters + first; p < model->parameters + model->n_parameters; p++) {
+        p->depth = depth;
+        p->joined = is_of(p, &block->self) || is_of(p, &block->value);
+        p->group = is_of(p, &block->edge) ? TL_EDGE_LAYER : is_of(p, &block->query) || is_of(p, &block->key) ? TL_ATTENTION : TL_ORDINARY;
+    }
 }
 
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph)
@@ -75,10 +79,11 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
     tl_model *model = TL_NEW(ctx, tl_model, 1);
     model->spec = spec;
     model->graph = graph;
-    model->processor = TL_NEW(ctx, tl_block, (size_t)spec->layers);
-    /* Every parameter is a tensor in the model or in one of its blocks. */
+    size_t blocks = (size_t)spec->layers + 2;
+    model->blocks = TL_NEW(ctx, tl_block, blocks);
+    /* Every parameter has its place in the model or in one of its blocks. */
     model->parameters = TL_NEW(ctx, tl_parameter,
-                               (sizeof *model + (size_t)spec->layers * sizeof(tl_block)) / sizeof(tl_tensor));
+                               (sizeof *model + blocks * sizeof(tl_block)) / sizeof(tl_weights));
     for (tl_set set = 0; set < TL_SETS; set++) {
         if (spec->learned[set] == 0)
             continue;
@@ -87,32 +92,28 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
                     (int64_t)tl_set_size(graph, set), spec->learned[set]);
         rows->set = set;
         rows->group = TL_LEARNED;
+        rows->depth = set == TL_DECODER ? spec->layers + 1 : set == TL_PROCESSOR;
     }
     int width = spec->channels,
-        per_point = spec->input_times * spec->variables.n_inputs + NODE_FEATURES + spec->learned[TL_POINTS];
+        per_point = spec->input_times * spec->variables.n_inputs + TL_NODE_FEATURES + spec->learned[TL_POINTS];
     declare_linear(ctx, model, &model->embed_sources, "encoder", "emb_nodes_src", width, per_point, true)
         ->axis = TL_INPUT_COLUMNS;
     declare_linear(ctx, model, &model->embed_mesh, "encoder", "emb_nodes_dst", width,
-                   NODE_FEATURES + spec->learned[TL_MESH], true);
-    declare_block(ctx, model, &model->encoder, "encoder.proc", TL_ENCODER);
+                   TL_NODE_FEATURES + spec->learned[TL_MESH], true);
+    declare_block(ctx, model, 0, "encoder.proc");
     for (int layer = 0; layer < spec->layers; layer++)
-        declare_block(ctx, model, &model->processor[layer], tl_format(ctx, "processor.proc.%d", layer),
-                      TL_PROCESSOR);
-    declare_linear(ctx, model, &model->embed_targets, "decoder", "emb_nodes_dst", width, per_point, true)
-        ->axis = TL_INPUT_COLUMNS;
-    declare_block(ctx, model, &model->decoder, "decoder.proc", TL_DECODER);
+        declare_block(ctx, model, layer + 1, tl_format(ctx, "processor.proc.%d", layer));
+    tl_parameter *embed = declare_linear(ctx, model, &model->embed_targets, "decoder", "emb_nodes_dst", width, per_point, true);
+    embed->axis = TL_INPUT_COLUMNS;
+    embed[0].depth = embed[1].depth = spec->layers + 1;
+    declare_block(ctx, model, spec->layers + 1, "decoder.proc");
     declare_norm(ctx, model, &model->output_norm, "decoder", "node_data_extractor.0");
     tl_parameter *output = declare_linear(ctx, model, &model->output, "decoder", "node_data_extractor.1",
                                           spec->variables.n_outputs, width, true);
     output[0].axis = output[1].axis = TL_OUTPUT_ROWS;
+    for (tl_parameter *p = output - 2; p < output + 2; p++)
+        p->depth = spec->layers + 2;
     return model;
-}
-
-static tl_tensor node_features(tl_ctx *ctx, const tl_nodes *nodes, ts_device device)
-{
-    tl_scope scope = tl_scope_open(ctx);
-    tl_tensor radians = tl_from_floats(ctx, nodes->radians, device, TL_SHAPE((int64_t)nodes->count, 2));
-    return tl_scope_return(ctx, scope, TL_CAT(1, TL_OP("sin", TL_T(radians)), TL_OP("cos", TL_T(radians))));
 }
 
 int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times)
@@ -124,49 +125,4 @@ int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int tim
     for (int i = count; i < count * times; i++)
         places[i] = places[i - count] + count;
     return places;
-}
-
-static tl_tensor weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times, ts_device device)
-{
-    return tl_from_integers(ctx, tl_weight_order(ctx, run, count, times), device, (int64_t)count * times);
-}
-
-static void place_variables(tl_ctx *ctx, tl_model *model, ts_device device)
-{
-    const tl_spec *spec = model->spec;
-    const tl_variable *outputs = spec->variables.items + spec->variables.n_forcings;
-    int n_outputs = spec->variables.n_outputs;
-    model->input_columns =
-        weight_order(ctx, spec->variables.items, spec->variables.n_inputs, spec->input_times, device);
-    model->output_rows = weight_order(ctx, outputs, n_outputs, 1, device);
-    float *weights = TL_NEW(ctx, float, (size_t)n_outputs);
-    for (int i = 0; i < n_outputs; i++)
-        weights[i] = (float)(outputs[i].loss_weight / n_outputs);
-    model->output_weights = tl_from_floats(ctx, weights, device, TL_SHAPE(n_outputs));
-    model->bounded = TL_NEW(ctx, tl_tensor, (size_t)spec->n_bounds);
-    for (int b = 0; b < spec->n_bounds; b++)
-        model->bounded[b] = tl_from_integers(ctx, spec->bounds[b].outputs, device, spec->bounds[b].count);
-}
-
-void tl_model_place(tl_ctx *ctx, tl_model *model, tl_placement placement)
-{
-    if (!tl_ok(ctx))
-        return;
-    const tl_graph *graph = model->graph;
-    ts_device device = placement.device;
-    model->placement = placement;
-
-    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        const tl_edges *edges = &graph->edges[stage];
-        model->edges[stage] =
-            tl_adjacency_new(ctx, edges->source, edges->target, edges->count, tl_sources(graph, stage)->count,
-                             tl_targets(graph, stage)->count, device);
-        model->fixed[stage] =
-            tl_from_floats(ctx, edges->features, device, TL_SHAPE((int64_t)edges->count, TL_EDGE_FEATURES));
-    }
-    model->fixed[TL_POINTS] = node_features(ctx, &graph->points, device);
-    model->fixed[TL_MESH] = node_features(ctx, &graph->mesh, device);
-    model->point_weights =
-        tl_from_floats(ctx, graph->weights, device, TL_SHAPE((int64_t)graph->points.count));
-    place_variables(ctx, model, device);
 }

@@ -1,6 +1,7 @@
 /* model.h: Anemoi's graph-transformer encoder, processor and decoder (Lang et al., 2024). */
 #pragma once
-#include "kernels/attention.h"
+#include "kernels/rows.h"
+#include "kernels/tiles.h"
 #include "model/spec.h"
 
 /* An axis of a parameter that has an entry for each variable. */
@@ -16,11 +17,14 @@ typedef struct {
     int64_t fan_in;   /* of a linear layer's weight or bias, else 0 */
     float start;      /* the initial value where there is no fan-in */
     tl_set set;       /* the edges or nodes that its rows belong to, else TL_SETS */
-    tl_tensor *value; /* float32; undefined until the model is placed */
+    tl_weights *weights; /* float32 */
     tl_variable_axis axis;
     tl_group group;
     bool adaptable; /* a large matrix of a block */
-    size_t domain;  /* of learned rows, in a network */
+    size_t domain; /* of learned rows, in a network */
+    int depth;     /* of the first block that reads it */
+    bool joined;   /* lies right behind the like tensor of the layer before it, so that one product serves both */
+    bool trained;
 } tl_parameter;
 
 static inline size_t tl_parameter_size(const tl_parameter *parameter)
@@ -34,6 +38,25 @@ typedef struct {
     tl_layer query_norm, key_norm; /* without bias, and undefined unless the spec has them */
 } tl_block;
 
+enum { TL_NODE_FEATURES = 4 };
+
+/* Depth 0 is the encoder, and the decoder follows the processor's layers. The output layer is one deeper. */
+static inline tl_set tl_stage_at(const tl_spec *spec, int depth)
+{
+    return depth == 0 ? TL_ENCODER : depth <= spec->layers ? TL_PROCESSOR : TL_DECODER;
+}
+
+/* Weights keep Anemoi's order of variables. */
+typedef struct {
+    const int32_t *place;    /* the column or row of each of our variables */
+    const int32_t *variable; /* the reverse */
+} tl_order;
+
+/* Points at which the data lacks a prognostic variable, so that a rollout keeps the input. */
+typedef struct {
+    int64_t first, count, prognostic;
+} tl_held;
+
 typedef struct {
     const tl_spec *spec;
     const tl_graph *graph;
@@ -41,27 +64,32 @@ typedef struct {
     size_t n_parameters;
 
     tl_layer embed_sources, embed_mesh, embed_targets, output_norm, output;
-    tl_block encoder, *processor, decoder;
-    tl_tensor learned[TL_SETS];
+    tl_block *blocks; /* [depth] */
+    tl_weights learned[TL_SETS];
+    int lowest_trained; /* depth */
 
-    tl_placement placement;
-    const tl_adjacency *edges[TL_STAGES];
-    tl_tensor fixed[TL_SETS]; /* the features that are not learned */
-    /* Weights keep Anemoi's order of variables. These give the column or row of each of ours. */
-    tl_tensor input_columns, output_rows;
-    tl_tensor point_weights, output_weights; /* of the loss */
-    tl_tensor *bounded;                      /* [bound], its outputs */
-    tl_tensor held; /* [point, prognostic], true where the data lacks it and a rollout keeps the input; or
-                       undefined */
+    tl_tiling tilings[TL_STAGES];
+    tl_matrix fixed[TL_SETS]; /* the features that are not learned */
+    tl_order inputs, outputs;
+    tl_matrix point_weights, output_weights; /* of the loss */
+    tl_bound *bounds;
+    tl_held *held;
+    size_t n_held;
 } tl_model;
+
+/* Of a matrix of inputs. */
+static inline tl_matrix tl_prognostics(const tl_model *model, tl_matrix inputs)
+{
+    const tl_variables *variables = &model->spec->variables;
+    return tl_columns(inputs, variables->n_forcings, variables->n_inputs - variables->n_forcings);
+}
 
 /* Names and shapes only: takes no memory for values. */
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph);
-/* Moves the graph and the other constants to the device. network.h allocates the parameters. */
-void tl_model_place(tl_ctx *ctx, tl_model *model, tl_placement placement);
 /* For each of `times` copies of a run of variables, its place when the run is in the order of the weights. */
 int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times);
 
-/* history: [sample * point, time * input], oldest first. The result: [sample * point, output]. Both are
- * normalised, with variables in the order of spec->variables. */
-tl_tensor tl_model_step(tl_ctx *ctx, const tl_model *model, tl_tensor history);
+/* Makes the tiles and the other constants, on the host. network.h places the parameters. */
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, ts_dtype products, int64_t tile_rows);
+int64_t tl_constant_bytes(const tl_model *model);
+void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on);

@@ -13,7 +13,7 @@ tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph 
     if (!tl_ok(ctx) || count == 0)
         return NULL;
     tl_network *network = TL_NEW(ctx, tl_network, 1);
-    *network = (tl_network){spec, graphs, TL_NEW(ctx, tl_model *, count), count, NULL, 0};
+    *network = (tl_network){spec, graphs, TL_NEW(ctx, tl_model *, count), .n_models = count};
     for (size_t d = 0; d < count; d++) {
         const tl_model *model = network->models[d] = tl_model_declare(ctx, spec, &graphs[d]);
         if (d == 0)
@@ -31,21 +31,57 @@ tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph 
     return network;
 }
 
-void tl_network_place(tl_ctx *ctx, tl_network *network, tl_placement placement)
+/* The parameter that lies right behind this one, or NULL. */
+static const tl_parameter *partner_of(const tl_network *network, const tl_parameter *p)
 {
-    if (!tl_ok(ctx))
-        return;
+    const tl_parameter *next = p + (p + 1 < network->parameters + network->n_parameters && p[1].rank != p->rank ? 2 : 1);
+    return p->fan_in > 0 && !p->joined && next < network->parameters + network->n_parameters && next->joined && next->rank == p->rank ? next : NULL;
+}
+
+static void arrange(tl_ctx *ctx, tl_network *network)
+{
     for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
-        *p->value = tl_empty(ctx, TS_FLOAT32, placement.device, (tl_shape){p->shape, p->rank});
-        tl_require_gradient(ctx, *p->value, true);
+        if (p->joined)
+            continue;
+        const tl_parameter *both[] = {p, partner_of(network, p)};
+        int64_t count = both[1] ? 2 : 1, rows = p->rank > 1 ? p->shape[0] : 1, columns = p->shape[p->rank - 1];
+        bool trained = p->trained || (both[1] && both[1]->trained);
+        tl_matrix values = tl_take(&network->values, count * rows, columns, TS_FLOAT32, true),
+                  gradients = tl_take(&network->gradients, count * rows, trained ? columns : 0, TS_FLOAT32, true);
+        tl_clear(&network->gradients, gradients);
+        for (int64_t i = 0; i < count; i++) {
+            tl_weights *weights = both[i]->weights;
+            *weights = (tl_weights){.value = tl_rows(values, i * rows, rows), .gradient = tl_rows(gradients, i * rows, rows)};
+            if (tl_live(&network->values))
+                weights->tensor = tl_reshape(ctx, tl_view(&network->values, weights->value), (tl_shape){p->shape, p->rank});
+        }
     }
     for (size_t d = 0; d < network->n_models; d++) {
         tl_model *model = network->models[d];
-        for (size_t p = 0; p < model->n_parameters; p++)
-            if (model->parameters[p].set == TL_SETS)
-                *model->parameters[p].value = *network->models[0]->parameters[p].value;
-        tl_model_place(ctx, model, placement);
+        model->lowest_trained = model->spec->layers + 2;
+        for (size_t p = 0; p < model->n_parameters; p++) {
+            const tl_parameter *own = &model->parameters[p];
+            if (own->set == TL_SETS)
+                *own->weights = *network->models[0]->parameters[p].weights;
+            if (tl_has(own->weights->gradient))
+                model->lowest_trained = TL_MIN(model->lowest_trained, own->depth);
+        }
     }
+}
+
+void tl_network_lay_out(tl_ctx *ctx, tl_network *network, tl_placement on)
+{
+    network->values = network->gradients = (tl_work){.ctx = ctx, .on = on};
+    arrange(ctx, network);
+}
+
+void tl_network_place(tl_ctx *ctx, tl_network *network)
+{
+    tl_work_begin(&network->values);
+    tl_work_begin(&network->gradients);
+    arrange(ctx, network);
+    for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++)
+        tl_model_upload(ctx, network->models[d], network->values.on);
 }
 
 void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed)
@@ -59,8 +95,7 @@ void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed)
         double limit = parameter->fan_in > 0 ? 1 / sqrt((double)parameter->fan_in) : 0;
         for (size_t i = 0; i < tl_parameter_size(parameter); i++)
             values[i] = parameter->start + (float)tl_random_uniform(&random, -limit, limit);
-        tl_no_gradients(ctx);
-        tl_copy(ctx, *parameter->value,
+        tl_copy(ctx, parameter->weights->tensor,
                 tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
         tl_scope_close(ctx, scope);
     }

@@ -9,14 +9,17 @@ typedef struct {
     size_t n_models;
     tl_parameter *parameters; /* each once */
     size_t n_parameters;
+    tl_work values, gradients; /* their memory, in the order of the parameters */
 } tl_network;
 
 /* What precedes the names of a graph's tensors: "domains.<name>." where there are several, else nothing. */
 const char *tl_graph_prefix(tl_ctx *ctx, const tl_graph *graph);
 /* Names and shapes only: takes no memory for values. */
 tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graphs, size_t count);
-/* Allocates the parameters, without values, and moves the graphs to the device. */
-void tl_network_place(tl_ctx *ctx, tl_network *network, tl_placement placement);
+/* Gives shapes to the parameters and to the gradients of the trained ones, which is enough for trials. */
+void tl_network_lay_out(tl_ctx *ctx, tl_network *network, tl_placement on);
+/* Then allocates them, without values and with zero gradients, and moves the graphs to the device. */
+void tl_network_place(tl_ctx *ctx, tl_network *network);
 /* PyTorch's initial values in distribution; the same numbers on every device. */
 void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed);
 size_t tl_network_size(const tl_network *network);

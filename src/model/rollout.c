@@ -1,76 +1,219 @@
+/* State k has lead k + 1 - input_times. Step s reads the states from s on, and gives state s + input_times. */
 #include "model/rollout.h"
 
-#include "base/ops.h"
+#include "model/step.h"
 
-tl_tensor tl_history(tl_ctx *ctx, const tl_model *model, tl_tensor states)
+typedef struct {
+    tl_work *w;
+    const tl_model *model;
+    tl_supply *supply;
+    int times;
+    tl_matrix *states, *d_states; /* [state]; some share their memory */
+} rollout;
+
+static tl_matrix take_points(const rollout *r, int64_t columns)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    size_t count = (size_t)model->spec->input_times;
-    tl_tensor *times = TL_NEW(ctx, tl_tensor, count);
-    for (size_t t = 0; t < count; t++)
-        times[t] = tl_narrow(ctx, TL_OP("select.int", TL_T(states), TL_I(0), TL_I((int64_t)t)), 1, 0,
-                             model->spec->variables.n_inputs);
-    return tl_scope_return(ctx, scope, tl_cat(ctx, 1, times, count));
+    return tl_take(r->w, (int64_t)r->model->graph->points.count, columns, TS_FLOAT32, true);
 }
 
-tl_tensor tl_advance(tl_ctx *ctx, const tl_model *model, tl_tensor history, tl_tensor forecast,
-                     tl_tensor state)
+/* States first to count - 1, in at most `ring` places. */
+static tl_matrix *take_states(const rollout *r, int first, int count, int ring, int64_t columns)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    int64_t n_inputs = model->spec->variables.n_inputs, n_forcings = model->spec->variables.n_forcings;
-    tl_tensor kept = tl_narrow(ctx, history, 1, n_inputs, (model->spec->input_times - 1) * n_inputs);
-    int64_t n_prognostics = n_inputs - n_forcings;
-    tl_tensor next = tl_narrow(ctx, forecast, 1, 0, n_prognostics);
-    if (tl_defined(model->held)) {
-        int64_t samples = tl_size(ctx, history, 0) / (int64_t)model->graph->points.count;
-        next = TL_OP("where.self", TL_T(TL_OP("repeat", TL_T(model->held), TL_INTS(samples, 1))),
-                     TL_T(tl_narrow(ctx, history, 1, -n_prognostics, n_prognostics)), TL_T(next));
+    tl_matrix *states = TL_NEW(r->w->ctx, tl_matrix, (size_t)count + 1);
+    for (int k = first; k < count; k++)
+        states[k] = k < first + ring ? take_points(r, columns) : states[k - ring];
+    return states;
+}
+
+static tl_matrix borrow(const rollout *r, int lead)
+{
+    if (!r->supply)
+        return tl_float_matrix(NULL, (int64_t)r->model->graph->points.count, r->model->spec->variables.count);
+    return r->supply->borrow(r->w->ctx, r->supply, lead);
+}
+
+static void give_back(const rollout *r)
+{
+    if (r->supply && tl_ok(r->w->ctx))
+        r->supply->give_back(r->supply);
+}
+
+static tl_matrix outputs_of(const rollout *r, tl_matrix state)
+{
+    return tl_columns(state, r->model->spec->variables.n_forcings, r->model->spec->variables.n_outputs);
+}
+
+/* `start` receives the outputs at lead 0, and may be missing. */
+static void read_inputs(const rollout *r, tl_matrix start)
+{
+    for (int k = 0; k < r->times; k++) {
+        tl_matrix data = borrow(r, k + 1 - r->times);
+        tl_assign(r->w, r->states[k], tl_columns(data, 0, r->states[k].columns));
+        if (k == r->times - 1)
+            tl_assign(r->w, start, outputs_of(r, data));
+        give_back(r);
     }
-    return tl_scope_return(ctx, scope, TL_CAT(1, kept, tl_narrow(ctx, state, 1, 0, n_forcings), next));
 }
 
-tl_tensor tl_state_at(tl_ctx *ctx, const tl_model *model, tl_tensor states, int lead)
+static tl_matrix held_part(tl_matrix prognostics, const tl_held *held)
 {
-    return TL_OP("select.int", TL_T(states), TL_I(0), TL_I(model->spec->input_times - 1 + lead));
+    return tl_part_of(prognostics, held->first, held->count, held->prognostic, 1);
 }
 
-tl_tensor tl_outputs_of(tl_ctx *ctx, const tl_model *model, tl_tensor state)
+/* Gives state k, whose prognostic values are forecast, its forcings and what is held. */
+static void complete(const rollout *r, int k, tl_matrix data)
 {
-    return tl_narrow(ctx, state, 1, model->spec->variables.n_forcings, model->spec->variables.n_outputs);
+    int64_t forcings = r->model->spec->variables.n_forcings;
+    tl_assign(r->w, tl_columns(r->states[k], 0, forcings), tl_columns(data, 0, forcings));
+    for (const tl_held *h = r->model->held; h < r->model->held + r->model->n_held; h++)
+        tl_assign(r->w, held_part(tl_prognostics(r->model, r->states[k]), h), held_part(tl_prognostics(r->model, r->states[k - 1]), h));
 }
 
-tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
+/* Up to the decoder. */
+static tl_step begin_step(const rollout *r, int s, const tl_plan *plan)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_tensor error = TL_OP("masked_fill_.Scalar", TL_T(tl_sub(ctx, forecast, target)),
-                            TL_T(TL_OP("isnan", TL_T(target))), TL_R(0));
-    return tl_scope_return(ctx, scope, TL_OP("square", TL_T(error)));
+    const tl_model *model = r->model;
+    tl_step step = {model, r->states + s, plan ? r->d_states + s : NULL, plan, s > 0 ? 0 : model->lowest_trained,
+                    TL_NEW(r->w->ctx, tl_saved, (size_t)model->spec->layers + 2)};
+    tl_matrix encoded = tl_take(r->w, (int64_t)model->graph->mesh.count, model->spec->channels, TS_FLOAT32, true);
+    tl_encode(r->w, &step, encoded, TL_NO_MATRIX);
+    tl_run_layers(r->w, &step, encoded);
+    return step;
 }
 
-tl_tensor tl_weighted_loss(tl_ctx *ctx, const tl_model *model, tl_tensor squared_error)
+/* Keeps nothing. */
+static void run_step(const rollout *r, int s, tl_matrix forecast)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_tensor by_point = TL_OP("mv", TL_T(squared_error), TL_T(model->output_weights));
-    by_point = tl_mul(ctx, tl_reshape(ctx, by_point, TL_SHAPE(-1, (int64_t)model->graph->points.count)),
-                      model->point_weights);
-    return tl_scope_return(ctx, scope, TL_OP("mean", TL_T(tl_sum(ctx, by_point, 1))));
+    tl_scope scope = tl_scope_open(r->w->ctx);
+    tl_mark mark = r->w->used;
+    tl_step step = begin_step(r, s, NULL);
+    tl_decode(r->w, &step, &(tl_outcome){.forecast = forecast, .next = tl_prognostics(r->model, r->states[s + r->times])}, TL_NO_MATRIX);
+    r->w->used = mark;
+    tl_scope_close(r->w->ctx, scope);
 }
 
-tl_tensor tl_rollout_loss(tl_ctx *ctx, const tl_model *model, tl_tensor states)
+/* With the target borrowed, if `outcome` lacks it. */
+static void step_backward(const rollout *r, const tl_step *step, int s, tl_outcome outcome)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    int steps = (int)tl_size(ctx, states, 0) - model->spec->input_times;
-    tl_tensor history = tl_history(ctx, model, states),
-              total = tl_zeros(ctx, model->placement.device, (tl_shape){0});
-    for (int lead = 1; lead <= steps; lead++) {
-        tl_tensor forecast = tl_model_step(ctx, model, history),
-                  state = tl_state_at(ctx, model, states, lead);
-        tl_scope step = tl_scope_open(ctx);
-        tl_tensor loss =
-            tl_weighted_loss(ctx, model, tl_squared_error(ctx, forecast, tl_outputs_of(ctx, model, state)));
-        total = tl_scope_return(ctx, step, tl_add(ctx, total, loss));
-        if (lead < steps)
-            history = tl_advance(ctx, model, history, forecast, state);
+    tl_work *w = r->w;
+    const tl_model *model = r->model;
+    bool borrows = !tl_has(outcome.target);
+    if (borrows)
+        outcome.target = outputs_of(r, borrow(r, s + 1));
+    outcome.carried = r->d_states[s + r->times];
+    for (const tl_held *h = model->held; h < model->held + model->n_held; h++)
+        tl_clear(w, held_part(outcome.carried, h));
+    tl_matrix gradient = step->lowest <= model->spec->layers ? tl_scratch(w, (int64_t)model->graph->mesh.count, model->spec->channels) : TL_NO_MATRIX;
+    tl_decode(w, step, &outcome, gradient);
+    if (borrows)
+        give_back(r);
+    tl_layers_backward(w, step, gradient);
+    if (step->lowest == 0)
+        tl_encode(w, step, TL_NO_MATRIX, gradient);
+}
+
+static int states_on_device(const tl_plan *plan, int times, int steps)
+{
+    return plan->offload ? TL_MIN(times + 1, times + steps - 1) : times + steps - 1;
+}
+
+int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int steps)
+{
+    const tl_variables *v = &model->spec->variables;
+    int times = model->spec->input_times;
+    int64_t columns = (int64_t)states_on_device(plan, times, steps) * v->n_inputs + (int64_t)TL_MIN(times, steps - 1) * (v->n_inputs - v->n_forcings) +
+                      (plan->reread ? 0 : (int64_t)(steps - 1) * v->n_outputs);
+    return 4 * columns * (int64_t)model->graph->points.count;
+}
+
+/* To its place on the host, or back. */
+static void move_state(const rollout *r, int k, bool back)
+{
+    tl_work *w = r->w;
+    int64_t bytes = 4 * r->states[k].rows * r->states[k].columns;
+    w->host_size = TL_MAX(w->host_size, (k + 1) * bytes);
+    if (tl_live(w))
+        tl_transfer_bytes(w, back ? r->states[k].data : w->host + k * bytes, back ? w->host + k * bytes : r->states[k].data, bytes);
+}
+
+tl_matrix tl_take_losses(tl_work *w, const tl_model *model)
+{
+    tl_matrix losses = tl_take(w, (int64_t)model->graph->points.count, 1, TS_FLOAT32, true);
+    tl_clear(w, tl_float_matrix(losses.data, 1, losses.rows));
+    return losses;
+}
+
+void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses)
+{
+    tl_scope scope = tl_scope_open(w->ctx);
+    tl_mark start = w->used;
+    const tl_variables *variables = &model->spec->variables;
+    rollout r = {w, model, supply, .times = model->spec->input_times};
+    int count = r.times + steps - 1, ring = states_on_device(plan, r.times, steps), first_kept = steps - plan->kept_steps;
+    r.states = take_states(&r, 0, count, ring, variables->n_inputs);
+    /* The loss zeroes the gradient of a step's result as it reads it, which makes room for that of the oldest input. */
+    r.d_states = take_states(&r, r.times, count, r.times, variables->n_inputs - variables->n_forcings);
+    for (int k = r.times; k < TL_MIN(count, 2 * r.times); k++)
+        tl_clear(w, r.d_states[k]);
+    tl_matrix *targets = take_states(&r, 0, steps - 1, steps, plan->reread ? 0 : variables->n_outputs);
+    tl_step *kept = TL_NEW(w->ctx, tl_step, (size_t)steps);
+    tl_mark *marks = TL_NEW(w->ctx, tl_mark, (size_t)steps);
+
+    read_inputs(&r, TL_NO_MATRIX);
+    for (int s = 0; tl_ok(w->ctx) && s < steps - 1; s++) {
+        if (s + r.times >= ring)
+            move_state(&r, s + r.times - ring, false);
+        marks[s] = w->used;
+        if (s >= first_kept) {
+            kept[s] = begin_step(&r, s, plan);
+            tl_decode(w, &kept[s], &(tl_outcome){.next = tl_prognostics(model, r.states[s + r.times])}, TL_NO_MATRIX);
+        } else {
+            run_step(&r, s, TL_NO_MATRIX);
+        }
+        tl_matrix data = borrow(&r, s + 1);
+        complete(&r, s + r.times, data);
+        tl_assign(w, targets[s], outputs_of(&r, data));
+        give_back(&r);
     }
-    return tl_scope_return(ctx, scope, tl_scale(ctx, total, 1.0 / steps));
+    marks[steps - 1] = w->used;
+    for (int s = steps - 1; tl_ok(w->ctx) && s >= 0; w->used = marks[s--]) {
+        tl_scope own = tl_scope_open(w->ctx);
+        if (s + ring < count)
+            move_state(&r, s, true);
+        tl_step step = kept[s].saved ? kept[s] : begin_step(&r, s, plan);
+        step_backward(&r, &step, s, (tl_outcome){.target = targets[s], .losses = losses, .scale = scale / steps});
+        tl_scope_close(w->ctx, own);
+    }
+    w->used = start;
+    tl_scope_close(w->ctx, scope);
+}
+
+int tl_last_lead(const tl_model *model, tl_forecaster forecaster)
+{
+    return forecaster.scored ? forecaster.steps : model->spec->variables.n_forcings > 0 ? forecaster.steps - 1 : 0;
+}
+
+void tl_rollout_forecast(tl_work *w, const tl_model *model, tl_supply *supply, tl_forecaster forecaster)
+{
+    tl_scope scope = tl_scope_open(w->ctx);
+    tl_mark start = w->used;
+    const tl_variables *variables = &model->spec->variables;
+    rollout r = {w, model, supply, .times = model->spec->input_times};
+    r.states = take_states(&r, 0, r.times + forecaster.steps - 1, r.times + 1, variables->n_inputs);
+    tl_lead at = {1, .forecast = take_points(&r, variables->n_outputs)};
+    at.start = take_points(&r, forecaster.scored ? variables->n_outputs : 0);
+    read_inputs(&r, at.start);
+    for (int s = 0; tl_ok(w->ctx) && s < (w->block ? forecaster.steps : 1); s++, at.lead++) {
+        run_step(&r, s, at.forecast);
+        tl_matrix data = at.lead <= tl_last_lead(model, forecaster) ? borrow(&r, at.lead) : TL_NO_MATRIX;
+        if (at.lead < forecaster.steps)
+            complete(&r, s + r.times, data);
+        at.truth = forecaster.scored ? outputs_of(&r, data) : TL_NO_MATRIX;
+        if (tl_live(w))
+            forecaster.visit(w, at, forecaster.payload);
+        if (tl_has(data))
+            give_back(&r);
+    }
+    w->used = start;
+    tl_scope_close(w->ctx, scope);
 }

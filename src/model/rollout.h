@@ -1,24 +1,32 @@
-/* rollout.h: feeding the model its own forecasts, and the loss along the way.
- *
- * A state is [sample * point, variable], normalised. `states` is [input_times + steps, sample * point,
- * variable]. */
+/* rollout.h: feeding the model its own forecasts, and the loss along the way. In a trial, the supply is NULL. */
 #pragma once
+#include "data/supply.h"
 #include "model/model.h"
+#include "model/plan.h"
 
-/* The model's first input, from the first input_times states. */
-tl_tensor tl_history(tl_ctx *ctx, const tl_model *model, tl_tensor states);
-/* Drops the oldest time, and adds one with the forcings of `state` and the prognostic values of `forecast`.
- */
-tl_tensor tl_advance(tl_ctx *ctx, const tl_model *model, tl_tensor history, tl_tensor forecast,
-                     tl_tensor state);
-/* The state `lead` steps after the latest input. */
-tl_tensor tl_state_at(tl_ctx *ctx, const tl_model *model, tl_tensor states, int lead);
-/* The columns of a state that the model forecasts. */
-tl_tensor tl_outputs_of(tl_ctx *ctx, const tl_model *model, tl_tensor state);
+/* Zeroed. */
+tl_matrix tl_take_losses(tl_work *w, const tl_model *model);
+/* The loss of one sample is the weighted squared error, as a mean over the steps. This adds `scale` times its
+ * gradient to those of the weights, through every step, and its terms to `losses` [point, 1]. */
+void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses);
+/* The bytes of states among what that keeps. */
+int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int steps);
 
-/* The squared error of each output, zero where the target is NaN, with no gradient there either. */
-tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target);
-/* Weights squared errors by point and variable, and takes the mean over samples. */
-tl_tensor tl_weighted_loss(tl_ctx *ctx, const tl_model *model, tl_tensor squared_error);
-/* The mean of that loss over all steps. Gradients flow through every step. */
-tl_tensor tl_rollout_loss(tl_ctx *ctx, const tl_model *model, tl_tensor states);
+/* All are [point, output], normalised. */
+typedef struct {
+    int lead;
+    tl_matrix forecast;
+    tl_matrix truth, start; /* if it is scored; `start` is the truth at lead 0 */
+} tl_lead;
+
+typedef struct {
+    int steps;
+    bool scored;
+    void (*visit)(tl_work *w, tl_lead lead, void *payload); /* not in a trial */
+    void *payload;
+} tl_forecaster;
+
+/* The last state that a forecast borrows. */
+int tl_last_lead(const tl_model *model, tl_forecaster forecaster);
+/* Memory does not grow with the number of steps. */
+void tl_rollout_forecast(tl_work *w, const tl_model *model, tl_supply *supply, tl_forecaster forecaster);

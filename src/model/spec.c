@@ -79,7 +79,8 @@ static int output_named(tl_ctx *ctx, const tl_variables *variables, const json_t
 static tl_bound parse_bound(tl_ctx *ctx, const tl_variables *variables, const json_t *json)
 {
     const json_t *names = tl_json_at(json, "variables"), *total = tl_json_at(json, "total");
-    tl_bound bound = {.outputs = TL_NEW(ctx, int64_t, json_array_size(names)),
+    int32_t *columns = TL_NEW(ctx, int32_t, json_array_size(names));
+    tl_bound bound = {.columns = columns,
                       .low = tl_json_number(json, "low", -INFINITY),
                       .high = tl_json_number(json, "high", INFINITY),
                       .leaky = json_is_true(tl_json_at(json, "leaky")),
@@ -88,7 +89,7 @@ static tl_bound parse_bound(tl_ctx *ctx, const tl_variables *variables, const js
     for (size_t i = 0; tl_ok(ctx) && i < json_array_size(names); i++) {
         int output = output_named(ctx, variables, json_array_get(names, i));
         if (!listed[output])
-            bound.outputs[bound.count++] = output;
+            columns[bound.count++] = output;
         listed[output] = true;
     }
     tl_check(ctx, bound.low < bound.high, "a bound of the model leaves no room between its ends");

@@ -2,15 +2,7 @@
 #pragma once
 #include "data/variable.h"
 #include "graph/graph.h"
-
-/* Clamps outputs, in normalised units. */
-typedef struct {
-    int64_t *outputs; /* columns among the outputs */
-    int count;
-    double low, high; /* may be infinite */
-    bool leaky;       /* a slope of 0.01 remains outside */
-    int total;        /* if not -1, the result is a fraction of this output */
-} tl_bound;
+#include "kernels/objective.h"
 
 typedef struct {
     int channels, layers, input_times;
@@ -23,7 +15,7 @@ typedef struct {
     int heads[TL_STAGES], hidden[TL_STAGES]; /* hidden: the width of the MLP */
     int learned[TL_SETS];                    /* channels per edge or node; may be 0 */
     tl_variables variables;
-    tl_bound *bounds; /* applied in order */
+    tl_bound *bounds; /* on the outputs in normalised units, applied in order */
     int n_bounds;
     const json_t *json; /* the same, as a checkpoint stores it; docs/formats.md lists the fields */
 } tl_spec;

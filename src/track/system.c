@@ -1,6 +1,6 @@
 #include "track/system.h"
 
-#include "base/date.h"
+#include "base/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@ static void log_value(tl_ctx *ctx, tl_journal *journal, int64_t step, const char
 }
 
 void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64_t step, const char *folder,
-                    ts_device device)
+                    tl_placement on)
 {
     if (monitor->logged_at > 0 && tl_clock() < monitor->logged_at + 10)
         return;
@@ -47,10 +47,10 @@ void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64
     read_numbers("/proc/meminfo", "MemAvailable:", &available, 1);
     log_value(ctx, journal, step, "system_memory_usage_megabytes", (memory - available) * 1024 / 1e6);
     log_value(ctx, journal, step, "system_memory_usage_percentage", 100 * (memory - available) / memory);
-    log_value(ctx, journal, step, "process_peak_memory_megabytes", (double)tl_peak_bytes(ctx, TS_CPU) / 1e6);
-    if (device == TS_CUDA)
+    log_value(ctx, journal, step, "process_peak_memory_megabytes", (double)tl_peak_resident_bytes() / 1e6);
+    if (on.device == TS_CUDA)
         log_value(ctx, journal, step, "gpu_0_memory_usage_megabytes",
-                  (double)tl_peak_bytes(ctx, device) / 1e6);
+                  (double)tl_peak_bytes(on) / 1e6);
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0)
         return;

@@ -1,6 +1,6 @@
 /* system.h: the machine's load, under the names that fill MLflow's "System metrics" tab. */
 #pragma once
-#include "base/tensor.h"
+#include "kernels/place.h"
 #include "track/journal.h"
 
 /* Start it zeroed. */
@@ -10,4 +10,4 @@ typedef struct {
 
 /* Logs at most every ten seconds. `folder` chooses the disk. */
 void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64_t step, const char *folder,
-                    ts_device device);
+                    tl_placement on);

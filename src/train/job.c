@@ -1,8 +1,10 @@
 #include "train/job.h"
 
-#include "base/ops.h"
+
+#include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/transfer.h"
+#include "kernels/place.h"
 #include "train/design.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
@@ -41,25 +43,23 @@ static const json_t *may_lack(tl_ctx *ctx, const tl_job *job, const tl_domain *d
 }
 
 /* Where the data lacks a prognostic variable, its forecast is never trained, and must not become an input. */
-static tl_tensor held_inputs(tl_ctx *ctx, const tl_source *source, ts_device device)
+static void hold_inputs(tl_ctx *ctx, const tl_source *source, tl_model *model)
 {
     const tl_variables *variables = source->variables;
-    tl_scope scope = tl_scope_open(ctx);
-    tl_tensor held = {0};
+    model->held = TL_NEW(ctx, tl_held, (size_t)TL_PARTS * (size_t)variables->n_inputs);
     int64_t first = 0;
-    for (int p = 0; p < TL_PARTS; first += (int64_t)source->grid->parts[p++].count) {
-        for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++) {
-            if (!source->feeds[p][v].masked)
-                continue;
-            if (!tl_defined(held))
-                held = tl_zeros(
-                    ctx, device,
-                    TL_SHAPE((int64_t)source->grid->count, variables->n_inputs - variables->n_forcings));
-            tl_tensor rows = tl_narrow(ctx, held, 0, first, (int64_t)source->grid->parts[p].count);
-            TL_OP("fill_.Scalar", TL_T(tl_narrow(ctx, rows, 1, v - variables->n_forcings, 1)), TL_R(1));
-        }
-    }
-    return tl_scope_return(ctx, scope, tl_defined(held) ? TL_OP("gt.Scalar", TL_T(held), TL_R(0)) : held);
+    for (int p = 0; p < TL_PARTS; first += (int64_t)source->grid->parts[p++].count)
+        for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++)
+            if (source->feeds[p][v].masked)
+                model->held[model->n_held++] = (tl_held){first, (int64_t)source->grid->parts[p].count, v - variables->n_forcings};
+}
+
+/* A tile's activations stay in the CPU's last cache, and its rows keep all threads, or a GPU, busy. */
+static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
+{
+    if (recipe->train.tile > 0)
+        return recipe->train.tile;
+    return on.device == TS_CUDA ? (1 << 25) / channels : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_DENSE_TILE);
 }
 
 static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
@@ -83,10 +83,11 @@ static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
                                       .any_statistics = !recipe->data.check_statistics,
                                       .inputs_only = job->purpose == TL_FORECAST});
     domain->model = job->network->models[index];
-    job->network->models[index]->held = held_inputs(ctx, &domain->source, job->device);
+    hold_inputs(ctx, &domain->source, job->network->models[index]);
+    tl_model_prepare(ctx, job->network->models[index], job->work.on.products, job->work.tile_rows);
 }
 
-tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings)
+tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings, bool only_planned)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -99,20 +100,22 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (purpose == TL_FORECAST && recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       recipe->domains[0].name, recipe->domains[1].name);
-    tl_placement placement = tl_place(ctx, recipe->device, recipe->precision, recipe->threads);
+    tl_placement placement = tl_place(ctx, recipe->device, recipe->precision, recipe->threads, only_planned);
     const tl_layout *layouts =
         tl_layouts_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
     if (!layouts)
         return NULL;
     tl_job *job = TL_NEW(ctx, tl_job, 1);
     *job = (tl_job){purpose,           base, recipe,          TL_NEW(ctx, tl_domain, recipe->n_domains),
-                    recipe->n_domains, NULL, placement.device};
+                    recipe->n_domains, .work = {.ctx = ctx, .on = placement}, .only_planned = only_planned};
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d]};
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
+    if (job->network)
+        job->work.tile_rows = tile_rows(recipe, placement, job->network->spec->channels);
     for (size_t d = 0; job->network && tl_ok(ctx) && d < job->n_domains; d++)
         connect(ctx, job, d);
-    tl_network_place(ctx, job->network, placement);
+    job->start_up_bytes = tl_peak_resident_bytes();
     return tl_ok(ctx) ? job : NULL;
 }
 
@@ -150,7 +153,7 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
         "model       %zu parameters: %d channels, %d layers, %d inputs, %d outputs, steps of %s; %s on %s",
         tl_network_size(job->network), spec->channels, spec->layers, spec->variables.n_inputs,
         spec->variables.n_outputs, tl_duration_label((double)spec->timestep).text, job->recipe->precision,
-        job->device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
+        job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

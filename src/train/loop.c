@@ -1,5 +1,6 @@
 #include "train/loop.h"
 
+#include "base/memory.h"
 #include "base/ops.h"
 #include "data/loader.h"
 #include "model/rollout.h"
@@ -40,6 +41,7 @@ typedef struct {
     const tl_recipe *recipe;
     tl_turns turns;
     tl_loader *loaders[TL_MAX_DOMAINS];
+    tl_scope reading; /* holds the loaders */
     int rollout; /* that the loaders read; 0 before they start */
     tl_monitor monitor;
     double step_seconds, save_seconds; /* typical */
@@ -47,23 +49,27 @@ typedef struct {
     int losses; /* since the last progress line */
 } loop;
 
-/* Leaves the batch's gradient in the model. `time` receives that of the last sample. */
-static double accumulate(tl_ctx *ctx, const loop *l, size_t domain, int64_t *time)
+typedef struct {
+    double loss, norm;
+} progress;
+
+/* The update is queued before the loss is known, so that the host waits for a GPU once in a step. */
+static progress learn(tl_ctx *ctx, const loop *l, size_t domain, double rate)
 {
-    const tl_model *model = l->training->job->domains[domain].model;
+    const tl_training *t = l->training;
+    tl_work *w = &t->job->work;
+    const tl_model *model = t->job->domains[domain].model;
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor total = tl_zeros(ctx, model->placement.device, (tl_shape){0});
-    for (int left = l->recipe->train.batch, count; tl_ok(ctx) && left > 0; left -= count) {
-        count = TL_MIN(left, l->recipe->train.micro_batch);
-        tl_tensor loss = tl_rollout_loss(
-            ctx, model, tl_loader_next(ctx, l->loaders[domain], count, model->placement.device, time));
-        loss = tl_scale(ctx, loss, (double)count / l->recipe->train.batch);
-        tl_backward(ctx, loss);
-        total = tl_scope_return(ctx, scope, tl_add(ctx, total, TL_OP("detach", TL_T(loss))));
-    }
-    double loss = tl_item(ctx, total);
+    tl_mark mark = w->used;
+    tl_matrix losses = tl_take_losses(w, model);
+    for (int sample = 0; tl_ok(ctx) && sample < l->recipe->train.batch; sample++)
+        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout, 1.0 / l->recipe->train.batch, losses);
+    tl_tensor loss = TL_OP("sum", TL_T(tl_view(w, losses))), squares = tl_squared_gradient(w, t->job->network);
+    tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, l->turns.taken[domain]);
+    progress result = {tl_item(ctx, loss), sqrt(tl_item(ctx, squares))};
+    w->used = mark;
     tl_scope_close(ctx, scope);
-    return loss;
+    return result;
 }
 
 static void show_progress(tl_ctx *ctx, loop *l, double rate)
@@ -87,9 +93,10 @@ static void take_step(tl_ctx *ctx, loop *l)
     tl_training *t = l->training;
     tl_journal *journal = t->run->journal;
     double began = tl_clock(), rate = tl_learning_rate(l->recipe, t->step);
-    int64_t time = 0, step = t->step + 1;
+    int64_t step = t->step + 1;
     size_t domain = tl_take_turn(&l->turns);
-    double loss = accumulate(ctx, l, domain, &time), norm = tl_gradient_norm(ctx, t->job->network);
+    progress learned = learn(ctx, l, domain, rate);
+    double loss = learned.loss, norm = learned.norm;
     tl_journal_log(ctx, journal, TL_KEY_TRAIN_LOSS, step, loss);
     if (t->job->n_domains > 1)
         tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", l->recipe->domains[domain].name), step,
@@ -97,9 +104,9 @@ static void take_step(tl_ctx *ctx, loop *l)
     if (!tl_require(
             ctx, isfinite(loss) && isfinite(norm),
             "the %s is not finite at step %lld, whose batch ends with %s; lower train.lr, or check the data",
-            isfinite(loss) ? "gradient" : "loss", (long long)step, tl_date_label(time).text))
+            isfinite(loss) ? "gradient" : "loss", (long long)step, tl_date_label(tl_loader_time(l->loaders[domain])).text))
         return;
-    tl_optimiser_step(ctx, t->optimiser, rate, step, l->turns.taken[domain]);
+    
     t->step = step;
     json_object_set_new(t->description, "loss", json_real(loss));
 
@@ -108,7 +115,7 @@ static void take_step(tl_ctx *ctx, loop *l)
     tl_journal_log(ctx, journal, "rollout", step, l->rollout);
     tl_journal_log(ctx, journal, "gradient_norm", step, norm);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", step, l->recipe->train.batch / seconds);
-    tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->device);
+    tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->work.on);
     tl_journal_flush(ctx, journal, false);
     l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * seconds : seconds;
     l->loss_sum += loss;
@@ -116,21 +123,27 @@ static void take_step(tl_ctx *ctx, loop *l)
     show_progress(ctx, l, rate);
 }
 
-/* Starts the loaders, or starts them anew if the rollout has grown. They belong to the scope. */
-static void prepare_loaders(tl_ctx *ctx, loop *l, tl_scope scope)
+static void stop_loaders(tl_ctx *ctx, loop *l)
+{
+    tl_scope_close(ctx, l->reading);
+    l->rollout = 0;
+}
+
+/* Starts the loaders, or starts them anew if the rollout has grown. */
+static void prepare_loaders(tl_ctx *ctx, loop *l)
 {
     const tl_training *t = l->training;
     int rollout = tl_rollout_at(l->recipe, t->step);
     if (rollout == l->rollout)
         return;
-    tl_scope_close(ctx, scope);
+    stop_loaders(ctx, l);
     l->rollout = rollout;
     int64_t batch = l->recipe->train.batch, left = l->recipe->train.steps - t->step;
     for (size_t d = 0; d < t->job->n_domains; d++) {
         tl_draws draws = {t->samples[d], l->turns.taken[d] * batch, (l->turns.taken[d] + left) * batch, true,
-                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32)};
+                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32), rollout, t->job->plan.reread};
         draws.samples.steps = rollout;
-        l->loaders[d] = tl_loader_start(ctx, &t->job->domains[d].source, draws);
+        l->loaders[d] = tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
     }
 }
 
@@ -173,20 +186,23 @@ static bool validate(tl_ctx *ctx, const loop *l)
     return best;
 }
 
+static void measure(tl_work *w, tl_lead lead, void *size)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_scope scope = tl_scope_open(ctx);
+    *(double *)size = tl_item(ctx, TL_OP("linalg_vector_norm", TL_T(tl_view(w, lead.forecast))));
+    tl_scope_close(ctx, scope);
+}
+
 /* Finite weights can be large enough to overflow, which only a forecast shows. */
 static void probe(tl_ctx *ctx, const tl_training *t)
 {
-    const tl_source *source = &t->job->domains->source;
+    tl_job *job = t->job;
     tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
-    tl_tensor states =
-        tl_empty(ctx, TS_FLOAT32, TS_CPU,
-                 TL_SHAPE(source->input_times + 1, (int64_t)source->grid->count, source->variables->count));
-    tl_source_read_sample(ctx, source, t->samples->times[0], 1, tl_floats(ctx, states));
-    double loss = tl_item(ctx, tl_rollout_loss(ctx, t->job->domains->model,
-                                               tl_convert(ctx, states, TS_FLOAT32, t->job->device)));
-    tl_check(ctx, isfinite(loss), "the loss is not finite after step %lld; lower train.lr",
-             (long long)t->step);
+    tl_loader *loader = tl_loader_start(ctx, &job->domains->source, (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
+    double size = 0;
+    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader), (tl_forecaster){1, false, measure, &size});
+    tl_check(ctx, isfinite((float)(size * size)), "the loss is not finite after step %lld; lower train.lr", (long long)t->step);
     tl_scope_close(ctx, scope);
 }
 
@@ -225,6 +241,9 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     bool last = t->step == recipe->train.steps;
     if (!due && !last && !validation_is_due(l) && !tl_must_stop() && !tl_has_stalled(recipe, t->description))
         return false;
+    /* Validation has its own loader, in their memory. */
+    stop_loaders(ctx, l);
+    tl_scope scope = tl_scope_open(ctx);
     tl_optimiser_swap(ctx, t->optimiser);
     bool best = validation_is_due(l) && validate(ctx, l);
     *finished = (last || tl_has_stalled(recipe, t->description)) && !validation_is_due(l);
@@ -233,6 +252,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     if (!saved && (stopping || best || due))
         save(ctx, l, *finished);
     tl_optimiser_swap(ctx, t->optimiser);
+    tl_scope_close(ctx, scope);
     return stopping;
 }
 
@@ -250,14 +270,11 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
         tl_take_turn(&l.turns);
     tl_keep_freed_memory();
     bool finished = false;
-    tl_scope loaders = tl_scope_open(ctx);
-    for (bool stopping = false; tl_ok(ctx) && !stopping;) {
-        if (t->step < recipe->train.steps)
-            prepare_loaders(ctx, &l, loaders);
+    l.reading = tl_scope_open(ctx);
+    while (tl_ok(ctx) && !pause_between_steps(ctx, &l, first, &finished) && tl_ok(ctx)) {
+        prepare_loaders(ctx, &l);
         tl_scope step = tl_scope_open(ctx);
-        stopping = pause_between_steps(ctx, &l, first, &finished);
-        if (!stopping && tl_ok(ctx))
-            take_step(ctx, &l);
+        take_step(ctx, &l);
         tl_scope_close(ctx, step);
     }
     if (!finished || t->step < recipe->train.steps)
@@ -265,6 +282,6 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
                 finished      ? "since validation has not improved; the best weights are in best.safetensors"
                 : stop_signal ? "on a signal"
                               : "before the time limit");
-    tl_scope_close(ctx, loaders);
+    stop_loaders(ctx, &l);
     return finished && tl_ok(ctx);
 }

@@ -67,83 +67,86 @@ static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
     }
 }
 
-tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_network *network, const tl_recipe *recipe)
+static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
 {
-    size_t count = network->n_parameters;
+    const tl_recipe *recipe = optimiser->recipe;
+    size_t count = optimiser->network->n_parameters;
     tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
-    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count),
-                    *next = others;
-    tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser = (tl_optimiser){
-        network, recipe, TL_NEW(ctx, tl_treatment, count), {moments, others, 0}, 0, {1, 1, 1, 1}};
-    choose_factors(ctx, optimiser);
+    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count), *next = others;
     /* A run that only transfers needs no more memory than its weights. */
     bool idle = recipe->train.steps == 0 && !recipe->train.keep_moments;
     for (size_t p = 0; tl_ok(ctx) && !idle && p < count; p++) {
-        const tl_parameter *parameter = &network->parameters[p];
+        const tl_parameter *parameter = &optimiser->network->parameters[p];
         tl_treatment *treatment = &optimiser->treatments[p];
-        tl_require_gradient(ctx, *parameter->value, treatment->factor != 0);
         if (treatment->factor == 0)
             continue;
-        ts_device device = tl_info(ctx, *parameter->value).device;
         tl_shape shape = {parameter->shape, parameter->rank};
         if (recipe->train.lora_rank > 0 && parameter->adaptable)
-            treatment->adapter =
-                tl_adapter_new(ctx, *parameter->value, recipe->train.lora_rank, recipe->train.lora_scale,
-                               (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
+            treatment->adapter = tl_adapter_new(&optimiser->memory, parameter->shape[0], parameter->shape[1], recipe->train.lora_rank,
+                                                recipe->train.lora_scale, (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
         for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
-            *next++ = (tl_named_tensor){
-                tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name),
-                treatment->adapter->tensors[t]};
+            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name), treatment->adapter->tensors[t]};
         for (size_t m = 0; !treatment->adapter && m < TL_MOMENTS; m++)
-            moments[p * TL_MOMENTS + m] = tl_zeros(ctx, device, shape);
+            moments[p * TL_MOMENTS + m] = tl_take_tensor(&optimiser->memory, shape);
         /* It is saved while the two are exchanged. */
         if (recipe->train.average > 0)
-            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name),
-                                        treatment->average = tl_zeros(ctx, device, shape)};
+            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name), treatment->average = tl_take_tensor(&optimiser->memory, shape)};
     }
-    optimiser->state.n_others = (size_t)(next - others);
+    optimiser->state = (tl_training_state){moments, others, (size_t)(next - others)};
+}
+
+tl_optimiser *tl_optimiser_new(tl_ctx *ctx, tl_network *network, const tl_recipe *recipe, tl_placement on)
+{
+    tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
+    *optimiser = (tl_optimiser){network, recipe, TL_NEW(ctx, tl_treatment, network->n_parameters), .group_factors = {1, 1, 1, 1}, .memory = {.ctx = ctx, .on = on}};
+    choose_factors(ctx, optimiser);
+    for (size_t p = 0; p < network->n_parameters; p++)
+        network->parameters[p].trained = recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
+    take_state(ctx, optimiser);
     return optimiser;
+}
+
+void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser)
+{
+    tl_work_begin(&optimiser->memory);
+    take_state(ctx, optimiser);
 }
 
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
         const tl_treatment *treatment = &optimiser->treatments[p];
         if (treatment->adapter)
-            tl_copy(ctx, treatment->adapter->tensors[TL_START], *optimiser->network->parameters[p].value);
+            tl_copy(ctx, treatment->adapter->tensors[TL_START], optimiser->network->parameters[p].weights->tensor);
         if (tl_defined(treatment->average))
-            tl_copy(ctx, treatment->average, *optimiser->network->parameters[p].value);
+            tl_copy(ctx, treatment->average, optimiser->network->parameters[p].weights->tensor);
     }
     tl_scope_close(ctx, scope);
 }
 
-double tl_gradient_norm(tl_ctx *ctx, const tl_network *network)
+tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network)
 {
+    tl_ctx *ctx = w->ctx;
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor *squares = TL_NEW(ctx, tl_tensor, network->n_parameters);
     size_t count = 0;
-    for (size_t p = 0; p < network->n_parameters; p++) {
-        tl_tensor gradient = tl_gradient(ctx, *network->parameters[p].value);
-        if (!tl_defined(gradient))
+    for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
+        if (!p->trained)
             continue;
-        tl_tensor flat = tl_reshape(ctx, gradient, TL_SHAPE(-1));
+        tl_tensor flat = tl_reshape(ctx, tl_view(w, p->weights->gradient), TL_SHAPE(-1));
         squares[count++] = TL_OP("dot", TL_T(flat), TL_T(flat));
     }
-    double norm = sqrt(tl_item(ctx, tl_sum(ctx, TL_OP("stack", tl_arg_tensors(ctx, squares, count)), 0)));
-    tl_scope_close(ctx, scope);
-    return norm;
+    return tl_scope_return(ctx, scope, tl_sum(ctx, TL_OP("stack", tl_arg_tensors(ctx, squares, count)), 0));
 }
 
-static void update(tl_ctx *ctx, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)
+static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)
 {
+    tl_ctx *ctx = w->ctx;
     const tl_recipe *recipe = optimiser->recipe;
     const tl_treatment *treatment = &optimiser->treatments[p];
-    tl_tensor weight = *optimiser->network->parameters[p].value, gradient = tl_gradient(ctx, weight);
-    if (!tl_defined(gradient))
-        return;
+    const tl_weights *weights = optimiser->network->parameters[p].weights;
+    tl_tensor weight = weights->tensor;
     tl_adamw adamw = {.rate = rate * (isnan(treatment->factor)
                                           ? optimiser->group_factors[optimiser->network->parameters[p].group]
                                           : treatment->factor),
@@ -155,23 +158,26 @@ static void update(tl_ctx *ctx, const tl_optimiser *optimiser, size_t p, double 
                       .step = step + (treatment->adapter ? 0 : optimiser->inherited)};
     const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
     if (treatment->adapter)
-        tl_adapter_update(ctx, treatment->adapter, &adamw, weight, gradient);
+        tl_adapter_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
+    /* A frozen tensor has a gradient if it shares its product with a trained one. */
+    if (tl_defined(moments[0]))
+        tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]), tl_matrix_of(ctx, moments[1]));
     else
-        tl_adamw_update(ctx, &adamw, weight, gradient, moments[0], moments[1]);
-    tl_clear_gradient(ctx, weight);
+        tl_clear(w, weights->gradient);
     /* A plain mean at first, so that the starting weights do not linger. */
     if (tl_defined(treatment->average))
         TL_OP("lerp_.Scalar", TL_T(treatment->average), TL_T(weight),
               TL_R(fmax(1 - recipe->train.average, 1 / (double)step)));
 }
 
-void tl_optimiser_step(tl_ctx *ctx, const tl_optimiser *optimiser, double rate, int64_t step, int64_t turn)
+void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain, int64_t turn)
 {
-    for (size_t p = 0; tl_ok(ctx) && p < optimiser->network->n_parameters; p++) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_no_gradients(ctx);
-        update(ctx, optimiser, p, rate, optimiser->network->parameters[p].set < TL_SETS ? turn : step);
-        tl_scope_close(ctx, scope);
+    for (size_t p = 0; tl_ok(w->ctx) && p < optimiser->network->n_parameters; p++) {
+        const tl_parameter *parameter = &optimiser->network->parameters[p];
+        tl_scope scope = tl_scope_open(w->ctx);
+        if (parameter->set == TL_SETS || parameter->domain == domain)
+            update(w, optimiser, p, rate, parameter->set < TL_SETS ? turn : step);
+        tl_scope_close(w->ctx, scope);
     }
 }
 
@@ -179,11 +185,10 @@ void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
         tl_tensor average = optimiser->treatments[p].average,
-                  weight = *optimiser->network->parameters[p].value;
+                  weight = optimiser->network->parameters[p].weights->tensor;
         if (!tl_defined(average))
             continue;
         tl_scope scope = tl_scope_open(ctx);
-        tl_no_gradients(ctx);
         tl_tensor before = TL_OP("clone", TL_T(weight));
         tl_copy(ctx, weight, average);
         tl_copy(ctx, average, before);

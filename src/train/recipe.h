@@ -46,7 +46,7 @@ typedef struct {
         const tl_period *train, *validate;
     } split;
     struct {
-        int steps, batch, micro_batch, warmup, rollout, rollout_start, rollout_every, seed;
+        int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, weight_decay, beta1, beta2,
             clip;
         bool keep_moments;
@@ -57,6 +57,7 @@ typedef struct {
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
         int64_t time_limit; /* seconds; 0 for none */
+        int64_t memory_limit; /* bytes; 0 for what there is */
     } train;
     struct {
         const char *uri, *experiment, *run_name;

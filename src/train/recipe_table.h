@@ -11,6 +11,7 @@ typedef enum {
     TL_CHOICE,
     TL_NAMES,
     TL_DURATION,
+    TL_BYTES,
     TL_PERIOD,
     TL_REAL_MAP,
     TL_TEXT_MAP

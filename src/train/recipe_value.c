@@ -1,4 +1,5 @@
 /* One setting, from and to JSON. A user's values are strings; stored ones may be numbers. */
+#include "base/memory.h"
 #include "base/text.h"
 #include "train/recipe_table.h"
 
@@ -122,6 +123,11 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
         if (*(int64_t *)field <= 0)
             tl_fail_usage(ctx, "%s is '%s'; give a duration such as 6h, 90m, 30s or 11:30:00", key, text);
         break;
+    case TL_BYTES:
+        *(int64_t *)field = tl_bytes_parse(text);
+        if (*(int64_t *)field == 0 && !tl_equal(lower_case(ctx, text), "auto"))
+            tl_fail_usage(ctx, "%s is '%s'; give a size with its unit, such as 20GiB, 40GB or 512MiB; or auto", key, text);
+        break;
     default:
         *(const char **)field = text;
     }
@@ -160,6 +166,12 @@ static json_t *duration_json(int64_t seconds)
                : json_sprintf("%lld%c", (long long)(hours ? seconds / 3600 : seconds), hours ? 'h' : 's');
 }
 
+static json_t *bytes_json(int64_t bytes)
+{
+    bool whole = bytes % (1 << 20) == 0;
+    return bytes == 0 ? json_string("auto") : json_sprintf("%lld%s", (long long)(whole ? bytes >> 20 : bytes), whole ? "MiB" : "B");
+}
+
 json_t *tl_setting_json(const tl_setting *setting, const void *holder)
 {
     const void *field = (const char *)holder + setting->offset;
@@ -172,6 +184,8 @@ json_t *tl_setting_json(const tl_setting *setting, const void *holder)
         return json_boolean(*(const bool *)field);
     case TL_DURATION:
         return duration_json(*(const int64_t *)field);
+    case TL_BYTES:
+        return bytes_json(*(const int64_t *)field);
     default:
         break;
     }

@@ -21,6 +21,11 @@ int tl_rollout_at(const tl_recipe *recipe, int64_t done)
     return (int)TL_MIN(first + increases, last);
 }
 
+int tl_validated_steps(const tl_recipe *recipe)
+{
+    return recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
+}
+
 size_t tl_take_turn(tl_turns *turns)
 {
     /* Sainte-Lague's rule. */

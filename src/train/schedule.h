@@ -6,6 +6,7 @@
 /* A straight rise from zero, then a cosine that spans all steps, the warm-up included. */
 double tl_learning_rate(const tl_recipe *recipe, int64_t done);
 int tl_rollout_at(const tl_recipe *recipe, int64_t done);
+int tl_validated_steps(const tl_recipe *recipe);
 
 /* Domains take turns, each within a batch or so of its share at all times. */
 typedef struct {

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "checkpoint/account.h"
 #include "graph/survey.h"
+#include "kernels/place.h"
+#include "train/budget.h"
 #include "train/loop.h"
 
 static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
@@ -107,7 +109,7 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
 /* All that is checked before anything is written. */
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
-    const tl_job *job = t->job;
+    tl_job *job = t->job;
     const char *limit = job->base && !tl_equal(job->recipe->loss.function, "mse")
                             ? tl_json_string(job->base->description, "cannot_train", NULL)
                             : NULL;
@@ -129,7 +131,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     }
     json_object_set_new(t->description, "samples", samples);
     t->validator = tl_validator_new(ctx, job);
-    t->optimiser = tl_optimiser_new(ctx, job->network, job->recipe);
+    t->optimiser = tl_optimiser_new(ctx, job->network, job->recipe, job->work.on);
     bool from_scratch =
         job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
     json_object_update_new(t->description,
@@ -137,6 +139,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                                      tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH),
                                      "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
     tl_job_note(ctx, job);
+    t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
 }
 
 static json_t *carry_out(tl_ctx *ctx, tl_training *t)
@@ -158,7 +161,8 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     }
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
     json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_set_new(summary, "peak_bytes", json_integer(tl_peak_bytes(ctx, t->job->device)));
+    json_object_set_new(summary, "peak_bytes", json_integer(tl_peak_bytes(t->job->work.on)));
+    json_object_set_new(summary, "planned_bytes", json_integer(t->planned_bytes));
     return summary;
 }
 
@@ -210,7 +214,7 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
-    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings),
+    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings, false),
                      .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
                      .started = start.started};
     if (!t.job)
@@ -218,6 +222,8 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
     const tl_recipe *recipe = t.job->recipe;
     t.run = tl_run_new(ctx, recipe, start.plan);
     prepare(ctx, &t);
+    if (!tl_ok(ctx))
+        return NULL;
     json_t *account = NULL;
     if (base) {
         account = tl_job_load(ctx, t.job, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
@@ -296,11 +302,13 @@ json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const
         return summarise(ctx, t.run, t.description, NULL);
     }
     json_object_set_new(t.description, "finished", json_boolean(finished));
-    t.job = tl_job_new(ctx, TL_RESUME, base, settings);
+    t.job = tl_job_new(ctx, TL_RESUME, base, settings, false);
     if (!t.job)
         return NULL;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
     prepare(ctx, &t);
+    if (!tl_ok(ctx))
+        return NULL;
     tl_job_load(ctx, t.job, t.optimiser->state.moments);
     tl_optimiser_begin(ctx, t.optimiser);
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));

@@ -3,14 +3,17 @@
 #include "base/ops.h"
 #include "data/loader.h"
 #include "graph/area.h"
+#include "kernels/plain.h"
 #include "model/rollout.h"
 #include "track/plot.h"
+#include "train/schedule.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
 enum { MODEL, PERSISTENCE, PRESENT, SUMS };
 
 /* Of one domain. */
 struct tl_validator {
+    tl_job *job;
     const tl_domain *domain;
     bool among_several;
     tl_samples samples;
@@ -18,7 +21,7 @@ struct tl_validator {
     const tl_validator *next; /* or NULL */
 };
 
-static tl_validator *validator_for(tl_ctx *ctx, const tl_job *job, const tl_domain *domain)
+static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *domain)
 {
     const tl_recipe *recipe = job->recipe;
     const char *key;
@@ -26,8 +29,8 @@ static tl_validator *validator_for(tl_ctx *ctx, const tl_job *job, const tl_doma
     if (!tl_ok(ctx) || !period)
         return NULL;
     tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
-    int steps = recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
-    tl_samples samples = tl_source_samples(ctx, &domain->source, *period, NULL, steps, key);
+    
+    tl_samples samples = tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
     size_t wanted = (size_t)recipe->train.validate_samples;
     if (wanted > 0 && wanted < samples.count) {
         for (size_t i = 0; i < wanted; i++)
@@ -43,13 +46,13 @@ static tl_validator *validator_for(tl_ctx *ctx, const tl_job *job, const tl_doma
         areas[(i < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[i];
         areas[AS_IN_LOSS * count + i] = graph->weights[i];
     }
-    tl_tensor weights = tl_from_floats(ctx, areas, job->device, TL_SHAPE(AREAS, (int64_t)count));
+    tl_tensor weights = tl_from_floats(ctx, areas, job->work.on.device, TL_SHAPE(AREAS, (int64_t)count));
     *validator =
-        (tl_validator){domain, job->n_domains > 1, samples, tl_scope_return(ctx, scope, weights), NULL};
+        (tl_validator){job, domain, job->n_domains > 1, samples, tl_scope_return(ctx, scope, weights), NULL};
     return tl_ok(ctx) ? validator : NULL;
 }
 
-tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
+tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
 {
     tl_validator *first = NULL;
     for (size_t d = job->n_domains; d-- > 0;) {
@@ -63,27 +66,30 @@ tl_validator *tl_validator_new(tl_ctx *ctx, const tl_job *job)
     return first;
 }
 
-/* sums: [lead, SUMS, AREAS, output] */
-static void add_forecast(tl_ctx *ctx, const tl_validator *validator, tl_tensor states, double *sums)
+typedef struct {
+    const tl_validator *validator;
+    double *sums; /* [lead, SUMS, AREAS, output] */
+} tally;
+
+static void add_lead(tl_work *w, tl_lead lead, void *payload)
 {
-    const tl_model *model = validator->domain->model;
-    size_t size = (size_t)AREAS * (size_t)model->spec->variables.n_outputs;
-    tl_tensor start = tl_outputs_of(ctx, model, tl_state_at(ctx, model, states, 0));
-    tl_scope step = tl_scope_open(ctx);
-    tl_tensor history = tl_history(ctx, model, states);
-    for (int lead = 1; tl_ok(ctx) && lead <= validator->samples.steps; lead++) {
-        tl_tensor forecast = tl_model_step(ctx, model, history),
-                  state = tl_state_at(ctx, model, states, lead);
-        tl_tensor target = tl_outputs_of(ctx, model, state);
-        tl_tensor terms[SUMS] = {tl_squared_error(ctx, forecast, target),
-                                 tl_squared_error(ctx, start, target),
+    tl_ctx *ctx = w->ctx;
+    const tally *t = payload;
+    size_t size = (size_t)SUMS * AREAS * (size_t)lead.forecast.columns;
+    double *sums = t->sums + (size_t)(lead.lead - 1) * size;
+    for (int64_t first = 0; first < lead.forecast.rows; first += w->tile_rows) {
+        tl_scope scope = tl_scope_open(ctx);
+        int64_t count = TL_MIN(w->tile_rows, lead.forecast.rows - first);
+        tl_tensor target = tl_view(w, tl_rows(lead.truth, first, count)), areas = tl_narrow(ctx, t->validator->areas, 1, first, count);
+        tl_tensor terms[SUMS] = {tl_squared_error(ctx, tl_view(w, tl_rows(lead.forecast, first, count)), target),
+                                 tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
                                  tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
-        for (int s = 0; s < SUMS; s++, sums += size) {
-            const float *weighted = tl_read(ctx, TL_OP("mm", TL_T(validator->areas), TL_T(terms[s])));
-            for (size_t i = 0; weighted && i < size; i++)
-                sums[i] += weighted[i];
-        }
-        history = tl_scope_return(ctx, step, tl_advance(ctx, model, history, forecast, state));
+        for (int s = 0; s < SUMS; s++)
+            terms[s] = TL_OP("mm", TL_T(areas), TL_T(terms[s]));
+        const float *weighted = tl_read(ctx, tl_cat(ctx, 0, terms, SUMS));
+        for (size_t i = 0; weighted && i < size; i++)
+            sums[i] += weighted[i];
+        tl_scope_close(ctx, scope);
     }
 }
 
@@ -142,16 +148,12 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
 static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *sums, bool (*interrupted)(void))
 {
     tl_scope scope = tl_scope_open(ctx);
+    tl_job *job = validator->job;
     tl_samples samples = validator->samples;
-    tl_loader *loader = tl_loader_start(ctx, &validator->domain->source,
-                                        (tl_draws){.samples = samples, .end = (int64_t)samples.count});
+    tl_loader *loader = tl_loader_start(ctx, &validator->domain->source, (tl_draws){samples, .end = (int64_t)samples.count, .last_lead = samples.steps}, job->work.on, job->plan.slots);
     size_t done = 0;
-    for (int64_t time; tl_ok(ctx) && done < samples.count && !interrupted(); done++) {
-        tl_scope sample = tl_scope_open(ctx);
-        add_forecast(ctx, validator,
-                     tl_loader_next(ctx, loader, 1, validator->domain->model->placement.device, &time), sums);
-        tl_scope_close(ctx, sample);
-    }
+    for (; tl_ok(ctx) && done < samples.count && !interrupted(); done++)
+        tl_rollout_forecast(&job->work, validator->domain->model, tl_loader_supply(loader), (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && done == samples.count;
 }
@@ -160,7 +162,7 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *jour
                     bool (*interrupted)(void))
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
+    
     json_t *scores = tl_json_own(ctx, json_array()), *result = NULL;
     size_t domains = 0, forecasts = 0;
     double loss = 0;

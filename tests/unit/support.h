@@ -3,6 +3,7 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "kernels/place.h"
 #include "train/job.h"
 
 #include <cmocka.h>
@@ -19,7 +20,9 @@ void assert_error(const char *text);
 
 /* TL_TEST_DEVICE, or "cpu". */
 const char *device_name(void);
-ts_device test_device(void);
+tl_placement test_placement(void);
+/* The GPU if that is the device, else the source of its kernels on the host. */
+tl_placement gpu_or_emulator(ts_dtype products);
 /* A path under TL_TEST_DATA. Skips the test if it is absent. */
 const char *shared(const char *path);
 /* A path in a folder that is removed after the test. */
@@ -39,5 +42,5 @@ double relative_error(tl_tensor found, tl_tensor expected, double floor);
 /* Uniform in +-size, and wanting a gradient. */
 tl_tensor random_leaf(tl_random *random, ts_device device, tl_shape shape, double size);
 
-/* `settings` are separated by spaces. `checkpoint` may be NULL. The model has no values yet. */
+/* `settings` are separated by spaces. `checkpoint` may be NULL. The model is not placed yet. */
 tl_job *open_job(tl_purpose purpose, const char *checkpoint, const char *settings);

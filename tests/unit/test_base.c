@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "checkpoint/pickle.h"
 #include "data/harmonics.h"
 #include "track/http.h"
@@ -12,7 +13,7 @@ static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
 {
     (void)state;
     tl_scope scope = tl_scope_labelled(ctx, "layer 3");
-    tl_tensor x = tl_zeros(ctx, test_device(), TL_SHAPE(2, 3));
+    tl_tensor x = tl_zeros(ctx, test_placement().device, TL_SHAPE(2, 3));
     assert_false(tl_defined(TL_OP("mm", TL_T(x), TL_T(x))));
     assert_false(tl_defined(tl_add(ctx, x, x)));
     tl_scope_close(ctx, scope);
@@ -23,29 +24,34 @@ static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
     assert_error("after its scope had closed");
 }
 
-static tl_tensor double_it(tl_ctx *context, const void *options, const tl_tensor *inputs, tl_tensor *saved)
-{
-    (void)options;
-    saved[0] = inputs[0];
-    return tl_scale(context, inputs[0], 2);
-}
-
-static void give_up(tl_ctx *context, const void *options, const tl_tensor *saved, tl_tensor gradient,
-                    const bool *wanted, tl_tensor *gradients)
-{
-    (void)options, (void)saved, (void)wanted;
-    gradients[0] = tl_scale(context, gradient, 2);
-    tl_fail(context, "no further");
-}
-
-static void an_error_in_backward_comes_out_and_leaks_nothing(void **state)
+static void sizes_are_read_in_their_usual_spellings(void **state)
 {
     (void)state;
-    static const tl_fused_op op = {"twice", double_it, give_up};
-    tl_random random = tl_random_stream(0, 0);
-    tl_tensor inputs[TS_MAX_TENSORS] = {random_leaf(&random, test_device(), TL_SHAPE(4), 1)};
-    tl_backward(ctx, TL_OP("sum", TL_T(tl_apply(ctx, &op, "", 1, inputs))));
-    assert_error("twice: no further");
+    static const char *const two[] = {"2GiB", "2 gib", "2G", "2Gi", "2048M", "2048.0MiB", "2147483648B", "2.147483648GB"};
+    static const char *const wrong[] = {"", "20", "GiB", "-1GiB", "0MiB", "2iB", "1,5GB", "nanG", "1e30TB", "2GiBs"};
+    for (size_t i = 0; i < TL_COUNT(two); i++)
+        assert_int_equal(tl_bytes_parse(two[i]), 1LL << 31);
+    for (size_t i = 0; i < TL_COUNT(wrong); i++)
+        assert_int_equal(tl_bytes_parse(wrong[i]), 0);
+}
+
+static int64_t available_with(const char *name, const char *text)
+{
+    tl_make_folder(ctx, tl_path_parent(ctx, temporary(name)));
+    tl_file_write(ctx, temporary(name), text, strlen(text));
+    return tl_available_bytes(ctx, temporary("."));
+}
+
+static void the_tightest_cgroup_above_the_process_limits_its_memory(void **state)
+{
+    (void)state;
+    available_with("proc/self/status", "Name:\ttl\nRssAnon:\t 24 kB\n");
+    assert_int_equal(available_with("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:  1000 kB\n"), 1 << 20);
+    assert_int_equal(available_with("proc/self/cgroup", "5:cpu:/other\n4:memory:/old\n0::/slurm/job:7/step\n"), 1 << 20);
+    assert_int_equal(available_with("sys/fs/cgroup/slurm/job:7/step/memory.max", "max\n"), 1 << 20);
+    assert_int_equal(available_with("sys/fs/cgroup/slurm/job:7/memory.max", "900000\n"), 900000);
+    assert_int_equal(available_with("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "800000\n"), 800000);
+    assert_int_equal(available_with("sys/fs/cgroup/memory.max", "700000\n"), 700000);
 }
 
 static void dates_are_read_in_their_usual_spellings(void **state)
@@ -188,7 +194,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(an_exception_of_libtorch_becomes_an_error_that_sticks),
-        TEST(an_error_in_backward_comes_out_and_leaks_nothing),
+        TEST(sizes_are_read_in_their_usual_spellings),
+        TEST(the_tightest_cgroup_above_the_process_limits_its_memory),
         TEST(dates_are_read_in_their_usual_spellings),
         TEST(pickles_are_read_as_data),
         TEST(half_precision_is_decoded),

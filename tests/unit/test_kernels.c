@@ -1,177 +1,168 @@
-/* The fused kernels against the same equations in ordinary operators. */
+/* The kernels against the same equations in ordinary operators: each set of the CPU's, and those for CUDA. */
 #include "support.h"
 
-#include "kernels/adamw.h"
-#include "kernels/cpu.h"
+#include "kernels/check.h"
+#include "kernels/plain.h"
 #include "kernels/window.h"
 #include "train/adapter.h"
 
-enum { LEAVES = 5 };
+enum { MAX_PLACES = 8 };
 
-typedef struct {
-    tl_attention_args args;
-    tl_tensor leaves[LEAVES], weights;
-} problem;
-
-/* Some targets have no edges, and some sources feed none. */
-static problem random_problem(uint64_t seed, ts_device device, int heads, int64_t width, double size)
+/* Returns how many. The last two are like a GPU, in float32 and in bfloat16. */
+static size_t list_places(tl_placement *places)
 {
-    tl_random random = tl_random_stream(seed, 0);
-    bool apart = seed % 2;
-    size_t targets = 1 + tl_random_index(&random, 200),
-           sources = apart ? 1 + tl_random_index(&random, 90) : targets, count = 0;
-    int64_t samples = 1 + (int64_t)tl_random_index(&random, 3),
-            features = 1 + (int64_t)tl_random_index(&random, 18), channels = heads * width;
-    int32_t *source = TL_NEW(ctx, int32_t, targets * 14),
-            *target = TL_NEW(ctx, int32_t, targets * 14);
-    for (size_t t = 0; t < targets; t++) {
-        for (size_t degree = tl_random_index(&random, 12) + (t == 0 ? 2 : 0); degree > 0; degree--) {
-            source[count] = (int32_t)tl_random_index(&random, sources);
-            target[count++] = (int32_t)t;
+    size_t count = 0;
+    for (const tl_kernels *const *set = tl_cpu_sets(); *set; set++)
+        places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, *set};
+    places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), 0, *tl_cpu_sets()};
+    places[count++] = gpu_or_emulator(TS_FLOAT32);
+    places[count++] = gpu_or_emulator(TS_BFLOAT16);
+    return count;
+}
+
+static void check_everywhere(tl_checked which, const tl_problem *problems, size_t count, uint64_t turns, bool cpu_only)
+{
+    tl_placement places[MAX_PLACES];
+    for (size_t i = 0, n = list_places(places) - (cpu_only ? 2 : 0); i < n; i++) {
+        for (size_t p = 0; p < count; p++) {
+            for (uint64_t turn = 0; turn < turns; turn++) {
+                tl_problem problem = problems[p];
+                problem.seed += turn;
+                double error = tl_kernel_error(ctx, places[i], which, problem);
+                assert_ok();
+                if (!(error < (places[i].products == TS_BFLOAT16 ? 2e-2 : 2e-5)))
+                    fail_msg("%s (place %zu): problem %zu, turn %d is off by %g", places[i].kernels->name, i, p, (int)turn, error);
+            }
         }
     }
-    problem p = {0};
-    p.leaves[0] =
-        random_leaf(&random, device, TL_SHAPE(samples * (int64_t)targets, (apart ? 2 : 4) * channels), size);
-    if (apart)
-        p.leaves[1] = random_leaf(&random, device, TL_SHAPE(samples * (int64_t)sources, 2 * channels), size);
-    p.leaves[2] = random_leaf(&random, device, TL_SHAPE((int64_t)count, features), 1);
-    p.leaves[3] = random_leaf(&random, device, TL_SHAPE(channels, features), 0.5);
-    p.leaves[4] = random_leaf(&random, device, TL_SHAPE(channels), 0.5);
-    p.weights = random_leaf(&random, device, TL_SHAPE(samples * (int64_t)targets, channels), 1);
-    p.args = (tl_attention_args){tl_adjacency_new(ctx, source, target, count, sources, targets, device),
-                                 heads,
-                                 p.leaves[0],
-                                 p.leaves[1],
-                                 p.leaves[2],
-                                 {p.leaves[3], p.leaves[4]}};
-    return p;
 }
 
-/* Takes turns among those that the processor runs. */
-static const tl_cpu_kernels *kernel_set(uint64_t turn)
-{
-    size_t count = 1;
-    while (tl_cpu_sets()[count])
-        count++;
-    return tl_cpu_sets()[turn % count];
-}
-
-static tl_tensor with_gradients(tl_tensor out, tl_tensor weights)
-{
-    tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, out, weights))));
-    return out;
-}
-
-static double worst_gradient(const tl_tensor *found, const tl_tensor *expected, size_t count)
-{
-    double worst = 0;
-    for (size_t i = 0; i < count; i++)
-        if (tl_defined(found[i]))
-            worst =
-                fmax(worst, relative_error(tl_gradient(ctx, found[i]), tl_gradient(ctx, expected[i]), 0.1));
-    return worst;
-}
-
-static void fused_attention_equals_the_plain_version(void **state)
+static void attention_equals_the_plain_version(void **state)
 {
     (void)state;
-    static const int shapes[][2] = {{1, 1},   {16, 1}, {3, 5},   {4, 8}, {8, 16},
-                                    {16, 16}, {8, 64}, {11, 12}, {2, 37}};
-    for (uint64_t seed = 0; seed < 6 * TL_COUNT(shapes); seed++) {
-        tl_scope scope = tl_scope_open(ctx);
-        const int *shape = shapes[seed / 6];
-        problem fused = random_problem(seed, TS_CPU, shape[0], shape[1], 1.5),
-                plain = random_problem(seed, test_device(), shape[0], shape[1], 1.5);
-        tl_tensor found =
-            with_gradients(tl_attention_fused(ctx, kernel_set(seed / 2), fused.args), fused.weights);
-        assert_true(relative_error(found, with_gradients(tl_attention_plain(ctx, plain.args), plain.weights),
-                                   0.1) < 1e-5);
-        assert_true(worst_gradient(fused.leaves, plain.leaves, LEAVES) < 2e-5);
-        tl_scope_close(ctx, scope);
+    static const tl_problem problems[] = {{0, 1, 1, 1, 1},    {2, 150, 16, 1, 4}, {4, 90, 3, 5, 18}, {6, 200, 4, 8, 3}, {8, 30, 8, 16, 11},
+                                          {10, 9, 16, 16, 12}, {12, 7, 8, 64, 11}, {14, 12, 11, 12, 36}, {16, 5, 2, 137, 7}, {18, 3, 1, 256, 11}};
+    check_everywhere(TL_CHECK_ATTENTION, problems, TL_COUNT(problems), 2, false);
+}
+
+static void dense_layers_equal_their_steps_one_by_one(void **state)
+{
+    (void)state;
+    static const tl_problem small[] = {{0, 1, 1, 3, 1}, {12, 7, 1, 5, 3}, {24, 40, 1, 16, 40}, {36, 5, 1, 300, 9}};
+    check_everywhere(TL_CHECK_DENSE, small, TL_COUNT(small), 12, false);
+    /* Several tiles, and weights beyond the cache with several runs of depth. */
+    static const tl_problem large[] = {{0, 1100, 1, 64, 72}, {3, 450, 1, 301, 875}};
+    check_everywhere(TL_CHECK_DENSE, large, TL_COUNT(large), 3, true);
+}
+
+static void the_other_kernels_equal_their_plain_versions(void **state)
+{
+    (void)state;
+    static const tl_problem problems[] = {{0, 1, 1, 3, 1}, {4, 1100, 2, 3, 2}, {8, 33, 3, 24, 8}, {12, 5, 2, 301, 3}};
+    static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS, TL_CHECK_ADAMW};
+    for (size_t i = 0; i < TL_COUNT(others); i++)
+        check_everywhere(others[i], problems, TL_COUNT(problems), others[i] == TL_CHECK_LOSS ? 4 : 2, false);
+}
+
+static void do_nothing(void *job, int64_t begin, int64_t end)
+{
+    (void)job, (void)begin, (void)end;
+}
+
+static void the_check_at_start_up_notices_any_kernel_that_fails(void **state)
+{
+    (void)state;
+    tl_placement on = gpu_or_emulator(TS_BFLOAT16);
+    tl_check_kernels(ctx, on);
+    assert_ok();
+    tl_kernels broken = *on.kernels;
+    on.kernels = &broken;
+#define ADDRESS(kernel) &broken.kernel,
+    tl_kernel **all[] = {TL_COMMON_KERNELS(ADDRESS) TL_ATTENTION_KERNELS(ADDRESS) TL_GPU_KERNELS(ADDRESS)};
+    for (size_t k = 0; k < TL_COUNT(all); k++) {
+        tl_kernel *right = *all[k];
+        *all[k] = do_nothing;
+        double worst = 0;
+        for (tl_checked which = 0; which < TL_CHECKS; which++)
+            worst = fmax(worst, tl_kernel_error(ctx, on, which, (tl_problem){1, 20, 2, 4, 5}));
+        assert_true(worst > 0.1);
+        *all[k] = right;
     }
+    broken.combine = do_nothing;
+    tl_check_kernels(ctx, on);
+    assert_error("kernels for sums of rows differ from their plain version");
+}
+
+static tl_work some_work(tl_placement on)
+{
+    tl_work w = {ctx, on, .tile_rows = 100, .peak = {.scratch = 8 << 20}};
+    tl_work_begin(&w);
+    return w;
+}
+
+static tl_matrix random_matrix(tl_work *w, tl_random *random, int64_t rows, int64_t columns, ts_dtype type, double size)
+{
+    tl_matrix m = tl_take(w, rows, columns, type, true);
+    tl_copy(ctx, tl_view(w, m), TL_OP("detach", TL_T(random_leaf(random, TS_CPU, TL_SHAPE(rows, columns), size))));
+    return m;
+}
+
+/* Each of 200 targets has the edges from 6 sources. With `equal`, so are all messages. Returns dq, dk and dW. */
+static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
+{
+    enum { NODES = 200, EDGES = 6 * NODES, C = 32 };
+    tl_work w = some_work(on);
+    tl_random random = tl_random_stream(5, 0);
+    int32_t *source = TL_NEW(ctx, int32_t, EDGES), *target = TL_NEW(ctx, int32_t, EDGES);
+    for (int32_t e = 0; e < EDGES; e++) {
+        source[e] = (int32_t)tl_random_index(&random, NODES);
+        target[e] = e / 6;
+    }
+    tl_tiling tiling = tl_tiling_new(ctx, (tl_links){source, target, EDGES, NODES, NODES, false}, NODES);
+    tl_tiling_upload(ctx, &tiling, on);
+    tl_matrix m[8];
+    for (int i = 0; i < 8; i++)
+        m[i] = random_matrix(&w, &random, NODES, C, i < 4 ? tl_storage(on) : TS_FLOAT32, i < 2 ? size : i < 4 || i == 7);
+    if (equal)
+        TL_OP("fill_.Scalar", TL_T(tl_view(&w, m[2])), TL_R(1));
+    tl_attention a = {.heads = 2, .fixed = random_matrix(&w, &random, EDGES, 3, TS_FLOAT32, 1)};
+    a.layer.weight.value = random_matrix(&w, &random, C, 3, TS_FLOAT32, !equal);
+    a.layer.weight.gradient = random_matrix(&w, &random, C, 3, TS_FLOAT32, 0);
+    a = tl_attention_prepare(&w, a, true);
+    tl_operands x = {m[0], m[1], m[2], m[3]};
+    tl_attention_backward(&w, &a, tiling.tiles, x, tl_attention_forward(&w, &a, tiling.tiles, x, true), (tl_operands){m[4], m[5], m[6], m[7]});
+    return TL_CAT(0, tl_view(&w, m[4]), tl_view(&w, m[5]), equal ? (tl_tensor){0} : tl_view(&w, a.d_rows));
 }
 
 static void attention_does_not_depend_on_the_number_of_threads(void **state)
 {
     (void)state;
     int before = ts_threads();
-    problem p[2];
-    tl_tensor out[2];
-    for (int i = 0; i < 2; i++) {
-        ts_set_threads(i ? 3 : 1);
-        p[i] = random_problem(5, TS_CPU, 8, 16, 1);
-        out[i] = with_gradients(tl_attention(ctx, p[i].args), p[i].weights);
-    }
+    tl_tensor one = attention_gradients(tl_place(ctx, "cpu", "fp32", 1, false), 1, false);
+    tl_tensor three = attention_gradients(tl_place(ctx, "cpu", "fp32", 3, false), 1, false);
     ts_set_threads(before);
-    assert_true(p[0].args.edges->n_targets > 64);
-    assert_true(relative_error(out[0], out[1], 1) == 0 &&
-                worst_gradient(p[0].leaves, p[1].leaves, LEAVES) == 0);
+    assert_true(relative_error(one, three, 1) == 0);
+    assert_true(relative_error(one, TL_OP("zeros_like", TL_T(one)), 1) > 0.1);
 }
 
-static void huge_logits_with_equal_messages_give_no_gradient_to_queries(void **state)
+static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys(void **state)
 {
     (void)state;
-    problem p = random_problem(1, test_device(), 4, 16, 300);
-    tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
-    TL_OP("fill_.Scalar", TL_T(tl_narrow(ctx, p.leaves[1], 1, 64, 64)), TL_R(1));
-    TL_OP("zero_", TL_T(p.leaves[3]));
-    tl_scope_close(ctx, scope);
-    p.args.targets = tl_cast(ctx, p.args.targets, TS_BFLOAT16);
-    p.args.sources = tl_cast(ctx, p.args.sources, TS_BFLOAT16);
-    with_gradients(tl_attention(ctx, p.args), p.weights);
-    for (int side = 0; side < 2; side++) {
-        tl_tensor gradient = tl_narrow(ctx, tl_gradient(ctx, p.leaves[side]), 1, 0, 64);
-        assert_true(relative_error(gradient, TL_OP("zeros_like", TL_T(gradient)), 1) < 1e-3);
-    }
-}
-
-static void dense_layers_equal_their_steps_one_by_one(void **state)
-{
-    (void)state;
-    static const int64_t sizes[][3] = {{1, 2, 1}, {7, 5, 3}, {300, 64, 40}, {1100, 128, 256}, {77, 203, 9}};
-    for (uint64_t seed = 0; seed < 24 * TL_COUNT(sizes); seed++) {
-        uint64_t version = seed / 6 % 4; /* plain, then tiled */
-        ts_device device = version == 0 ? test_device() : TS_CPU;
-        tl_scope scope = tl_scope_open(ctx);
-        bool norm = seed % 3 == 1, gelu = seed % 3 == 2, residual = seed % 2;
-        int64_t rows = sizes[seed / 24][0], in = sizes[seed / 24][1], out = sizes[seed / 24][2];
-        tl_tensor t[2][6] = {0}, weights = {0};
-        for (int i = 0; i < 2; i++) {
-            tl_random random = tl_random_stream(seed, 1);
-            t[i][0] = random_leaf(&random, device, TL_SHAPE(rows, in), 7);
-            t[i][1] = random_leaf(&random, device, TL_SHAPE(out, in), 1);
-            t[i][2] = random_leaf(&random, device, TL_SHAPE(out), 1);
-            for (int k = 3; norm && k < 5; k++)
-                t[i][k] = random_leaf(&random, device, TL_SHAPE(in), 1);
-            if (residual)
-                t[i][5] = random_leaf(&random, device, TL_SHAPE(rows, out), 1);
-            weights = random_leaf(&random, device, TL_SHAPE(rows, out), 1);
-        }
-        tl_dense_args args = {{t[0][3], t[0][4]}, gelu, {t[0][1], t[0][2]}, t[0][5], TS_FLOAT32};
-        tl_tensor found = version == 0 ? tl_dense_plain(ctx, t[0][0], args)
-                                       : tl_dense_tiled(ctx, kernel_set(version), t[0][0], args);
-        tl_tensor x = norm   ? TL_OP("layer_norm", TL_T(t[1][0]), TL_INTS(in), TL_T(t[1][3]), TL_T(t[1][4]))
-                      : gelu ? TL_OP("gelu", TL_T(t[1][0]))
-                             : t[1][0];
-        x = TL_OP("linear", TL_T(x), TL_T(t[1][1]), TL_T(t[1][2]));
-        assert_true(relative_error(with_gradients(found, weights),
-                                   with_gradients(residual ? tl_add(ctx, x, t[1][5]) : x, weights),
-                                   0.1) < 1e-5);
-        assert_true(worst_gradient(t[0], t[1], 6) < 2e-5);
-        tl_scope_close(ctx, scope);
+    const tl_placement places[] = {tl_place(ctx, "cpu", "bf16", 0, false), gpu_or_emulator(TS_BFLOAT16)};
+    for (size_t i = 0; i < TL_COUNT(places); i++) {
+        tl_tensor gradients = attention_gradients(places[i], 300, true);
+        assert_true(relative_error(gradients, TL_OP("zeros_like", TL_T(gradients)), 1) < 1e-3);
     }
 }
 
 static tl_tensor masked_attention(tl_tensor qkv, tl_window window)
 {
     tl_tensor parts[3];
-    int64_t channels = tl_size(ctx, qkv, 1) / 3, n = window.nodes;
+    int64_t channels = tl_size(ctx, qkv, 1) / 3, n = tl_size(ctx, qkv, 0);
     for (int p = 0; p < 3; p++)
         parts[p] = TL_OP("transpose.int",
                          TL_T(tl_reshape(ctx, tl_narrow(ctx, qkv, 1, p * channels, channels),
-                                         TL_SHAPE(-1, n, window.heads, channels / window.heads))),
+                                         TL_SHAPE(1, n, window.heads, channels / window.heads))),
                          TL_I(1), TL_I(2));
     float *mask = TL_NEW(ctx, float, (size_t)(n * n));
     for (int64_t i = 0; i < n * n; i++)
@@ -181,34 +172,45 @@ static tl_tensor masked_attention(tl_tensor qkv, tl_window window)
     return tl_reshape(ctx, TL_OP("transpose.int", TL_T(out), TL_I(1), TL_I(2)), TL_SHAPE(-1, channels));
 }
 
+static tl_operands operands_of(tl_matrix qkv, tl_matrix out, int64_t first, int64_t count)
+{
+    return (tl_operands){tl_part_of(qkv, first, count, 0, 12), tl_columns(qkv, 12, 12), tl_columns(qkv, 24, 12), tl_rows(out, first, count)};
+}
+
 static void window_attention_equals_masked_full_attention(void **state)
 {
     (void)state;
-    static const tl_window windows[] = {{1, 1, 0},     {50, 2, 0},   {128, 4, 1},
-                                        {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
-    for (size_t w = 0; w < TL_COUNT(windows); w++) {
-        tl_tensor qkv[2], out[2];
-        for (int i = 0; i < 2; i++) {
-            ts_device device = i ? TS_CPU : test_device();
-            tl_random random = tl_random_stream(w, 2);
-            qkv[i] = random_leaf(&random, device, TL_SHAPE(2 * windows[w].nodes, 36), 2);
-            out[i] = with_gradients(i ? masked_attention(qkv[i], windows[w])
-                                      : tl_window_attention(ctx, qkv[i], windows[w]),
-                                    random_leaf(&random, device, TL_SHAPE(2 * windows[w].nodes, 12), 1));
+    static const int64_t cases[][3] = {{1, 1, 0}, {50, 2, 0}, {128, 4, 1}, {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
+    for (size_t c = 0; c < TL_COUNT(cases); c++) {
+        tl_work w = some_work(test_placement());
+        int64_t nodes = cases[c][0];
+        tl_window window = {cases[c][1], cases[c][2]};
+        tl_random random = tl_random_stream(c, 2);
+        tl_matrix qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 2), d_qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 0);
+        tl_matrix out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1), d_out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1);
+        for (int64_t first = 0, count; first < nodes; first += count) {
+            count = TL_MIN(170, nodes - first);
+            tl_window_forward(&w, window, first, operands_of(qkv, out, first, count));
+            tl_window_backward(&w, window, first, operands_of(qkv, out, first, count), operands_of(d_qkv, d_out, first, count));
         }
-        assert_true(relative_error(out[0], out[1], 0.1) < 1e-5);
-        assert_true(worst_gradient(qkv, qkv + 1, 1) < 2e-5);
+        tl_tensor leaf = tl_convert(ctx, tl_view(&w, qkv), TS_FLOAT32, TS_CPU);
+        tl_require_gradient(ctx, leaf, true);
+        tl_tensor expected = masked_attention(leaf, window);
+        tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, expected, tl_convert(ctx, tl_view(&w, d_out), TS_FLOAT32, TS_CPU)))));
+        assert_true(relative_error(tl_view(&w, out), expected, 0.1) < 1e-5);
+        assert_true(relative_error(tl_view(&w, d_qkv), tl_gradient(ctx, leaf), 0.1) < 2e-5);
     }
 }
 
 static void adapters_learn_as_autograd_would_have_them(void **state)
 {
     (void)state;
+    tl_work w = some_work(test_placement());
     tl_random random = tl_random_stream(4, 0);
-    tl_tensor weight = random_leaf(&random, test_device(), TL_SHAPE(9, 14), 1);
-    tl_tensor target = random_leaf(&random, test_device(), TL_SHAPE(9, 14), 1);
-    const tl_adapter *adapter = tl_adapter_new(ctx, weight, 3, 2, 1, 1);
-    tl_copy(ctx, adapter->tensors[TL_START], TL_OP("detach", TL_T(weight)));
+    tl_tensor weight = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
+    tl_tensor target = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
+    const tl_adapter *adapter = tl_adapter_new(&w, 9, 14, 3, 2, 1, 1);
+    tl_copy(ctx, adapter->tensors[TL_START], weight);
     tl_tensor t[TL_ADAPTER_TENSORS], merged = {0};
     for (int i = 0; i < TL_ADAPTER_TENSORS; i++)
         t[i] = TL_OP("clone", TL_T(adapter->tensors[i]));
@@ -218,48 +220,27 @@ static void adapters_learn_as_autograd_would_have_them(void **state)
         tl_adamw adamw = {0.05, 0.9, 0.95, 1e-2, 0.1, 32, step};
         merged = tl_add(ctx, t[TL_START], tl_scale(ctx, TL_OP("mm", TL_T(t[TL_UP]), TL_T(t[TL_DOWN])), 2));
         assert_true(relative_error(weight, merged, 1) < 1e-5);
-        with_gradients(tl_sub(ctx, merged, target), tl_sub(ctx, merged, target));
+        tl_backward(ctx, TL_OP("sum", TL_T(tl_squared_error(ctx, merged, target))));
         for (int i = TL_DOWN; i <= TL_UP; i += TL_UP - TL_DOWN) {
-            tl_adamw_update_plain(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
-            tl_clear_gradient(ctx, t[i]);
+            tl_adamw_plain(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
+            TL_OP("zero_", TL_T(tl_gradient(ctx, t[i])));
         }
-        tl_adapter_update(ctx, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
+        tl_adapter_update(&w, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
     }
     assert_true(relative_error(merged, t[TL_START], 1) > 0.05);
-}
-
-static void fused_adamw_equals_the_plain_version_and_clips(void **state)
-{
-    (void)state;
-    tl_no_gradients(ctx);
-    tl_tensor t[2][3];
-    for (int i = 0; i < 2; i++) {
-        ts_device device = i ? test_device() : TS_CPU;
-        tl_random random = tl_random_stream(3, 0);
-        t[i][0] = random_leaf(&random, device, TL_SHAPE(70001), 1);
-        t[i][1] = tl_zeros(ctx, device, TL_SHAPE(70001));
-        t[i][2] = tl_zeros(ctx, device, TL_SHAPE(70001));
-        for (int step = 1; step <= 4; step++) {
-            tl_adamw adamw = {0.01, 0.9, 0.95, 1e-8, 0.1, 2, step};
-            (i ? tl_adamw_update_plain : tl_adamw_update)(
-                ctx, &adamw, t[i][0], random_leaf(&random, device, TL_SHAPE(70001), 50), t[i][1], t[i][2]);
-        }
-    }
-    for (int k = 0; k < 3; k++)
-        assert_true(relative_error(t[0][k], t[1][k], 0.1) < 1e-6);
-    assert_double_equal(tl_item(ctx, TL_OP("max", TL_T(t[0][1]))), 2 * (1 - pow(0.9, 4)), 1e-5);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(fused_attention_equals_the_plain_version),
-        TEST(attention_does_not_depend_on_the_number_of_threads),
-        TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries),
+        TEST(attention_equals_the_plain_version),
         TEST(dense_layers_equal_their_steps_one_by_one),
+        TEST(the_other_kernels_equal_their_plain_versions),
+        TEST(the_check_at_start_up_notices_any_kernel_that_fails),
+        TEST(attention_does_not_depend_on_the_number_of_threads),
+        TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys),
         TEST(window_attention_equals_masked_full_attention),
         TEST(adapters_learn_as_autograd_would_have_them),
-        TEST(fused_adamw_equals_the_plain_version_and_clips),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,73 +1,118 @@
 /* tlkit's numbers against those that Anemoi computed. Each test prints what it measured. */
 #include "support.h"
 
-#include "checkpoint/transfer.h"
 #include "data/loader.h"
 #include "model/rollout.h"
-#include "train/optimiser.h"
+#include "train/budget.h"
+
+typedef struct {
+    const char *folder, *file, *settings;
+    int starts[2], samples, steps;
+    bool emulated; /* unless the device is a GPU */
+} fixture_files;
 
 typedef struct {
     tl_job *job;
+    tl_optimiser *optimiser;
     const char *expected;
-    tl_tensor states;
-    int steps;
+    tl_samples samples;
 } fixture;
 
-static fixture load(const char *folder, const char *file, const char *settings, const int *starts,
-                    int samples, int steps)
+/* Has room for any plan. Tiles are small, so that there are many. */
+static fixture load(fixture_files files)
 {
-    fixture f = {open_job(TL_WARM_START, tl_format(ctx, "%s/%s", folder, file), settings),
-                 tl_format(ctx, "%s/expected.npz", folder), .steps = steps};
-    assert_true(f.job->domains->layout.reused);
-    tl_job_load(ctx, f.job, NULL);
-    int64_t *times = TL_NEW(ctx, int64_t, (size_t)samples), time;
-    for (int s = 0; s < samples; s++)
-        times[s] = f.job->domains->layout.grid->parts[TL_GLOBE]
-                       .dataset->dates[starts[s] + f.job->domains->source.input_times - 1];
-    tl_loader *loader = tl_loader_start(ctx, &f.job->domains->source,
-                                        (tl_draws){{times, (size_t)samples, steps}, .end = samples});
-    f.states = tl_loader_next(ctx, loader, samples, test_device(), &time);
+    tl_job *job = open_job(TL_WARM_START, tl_format(ctx, "%s/%s", files.folder, files.file),
+                           tl_format(ctx, "train.tile=170 train.rollout=%d %s", files.steps, files.settings));
+    assert_true(job->domains->layout.reused);
+    if (files.emulated)
+        job->work.on = gpu_or_emulator(job->work.on.products);
+    fixture f = {job, tl_optimiser_new(ctx, job->network, job->recipe, job->work.on), tl_format(ctx, "%s/expected.npz", files.folder),
+                 {TL_NEW(ctx, int64_t, 2), (size_t)files.samples, files.steps}};
+    tl_estimate estimate = tl_budget_new(ctx, job, f.optimiser, 0).fastest;
+    estimate.trial.peak.scratch += 16 << 20;
+    estimate.trial.host_size = files.emulated ? 1 << 20 : 0;
+    tl_job_allocate(ctx, job, f.optimiser, &estimate);
+    tl_job_load(ctx, job, NULL);
+    for (int s = 0; s < files.samples; s++)
+        f.samples.times[s] = job->domains->layout.grid->parts[TL_GLOBE].dataset->dates[files.starts[s] + job->domains->source.input_times - 1];
     assert_ok();
     return f;
 }
 
-static fixture load_stretched(const char *generation, const char *file, const char *more)
+static fixture_files stretched(const char *generation, const char *file, const char *more)
 {
     const char *data = shared("anemoi/data");
-    return load(
-        shared(tl_format(ctx, "anemoi/%s", generation)), file,
-        tl_format(ctx, "global=%s/global.zarr domains.test.dataset=%s/regional.zarr %s", data, data, more),
-        (int[]){0, 3}, 2, 3);
+    return (fixture_files){shared(tl_format(ctx, "anemoi/%s", generation)), file,
+                           tl_format(ctx, "global=%s/global.zarr domains.test.dataset=%s/regional.zarr %s", data, data, more), {0, 3}, 2, 3, false};
+}
+
+static fixture load_stretched(const char *generation, const char *file, const char *more)
+{
+    return load(stretched(generation, file, more));
+}
+
+static const fixture_files odd = {"tests/data/odd", "last.ckpt", "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr", .samples = 1, .steps = 2},
+                           aifs = {"tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", .samples = 1, .steps = 2};
+
+static tl_supply *supply_for(fixture f, bool again)
+{
+    tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps, .again = again};
+    return tl_loader_supply(tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
+}
+
+typedef struct {
+    fixture f;
+    array expected; /* [lead, sample, point, output in the order of the weights] */
+    size_t sample;
+    double error;
+} comparison;
+
+static void compare_lead(tl_work *w, tl_lead lead, void *payload)
+{
+    comparison *c = payload;
+    size_t size = (size_t)(lead.forecast.rows * lead.forecast.columns);
+    assert_int_equal(size * c->f.samples.count * (size_t)c->f.samples.steps, c->expected.count);
+    tl_matrix ordered = tl_scratch(w, lead.forecast.rows, lead.forecast.columns);
+    tl_combine(w, (tl_combine_job){.out = ordered, .a = lead.forecast, .a_columns = c->f.job->domains->model->outputs.variable});
+    c->error = fmax(c->error, largest_difference(tl_read(ctx, tl_view(w, ordered)),
+                                                 c->expected.values + ((size_t)(lead.lead - 1) * c->f.samples.count + c->sample) * size, size));
 }
 
 static double forecast_error(fixture f)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_no_gradients(ctx);
-    const tl_model *model = f.job->domains->model;
-    array expected = read_npz(f.expected, "rollout_norm");
-    size_t size = expected.count / (size_t)f.steps;
-    tl_tensor history = tl_history(ctx, model, f.states), order = TL_OP("argsort", TL_T(model->output_rows));
-    double error = 0;
-    for (int lead = 1; lead <= f.steps; lead++) {
-        tl_tensor forecast = tl_model_step(ctx, model, history);
-        assert_int_equal(tl_info(ctx, forecast).count, size);
-        error = fmax(error, largest_difference(tl_read(ctx, tl_gather(ctx, forecast, 1, order)),
-                                               expected.values + (size_t)(lead - 1) * size, size));
-        history = tl_advance(ctx, model, history, forecast, tl_state_at(ctx, model, f.states, lead));
-    }
+    tl_supply *supply = supply_for(f, false);
+    comparison c = {f, read_npz(f.expected, "rollout_norm"), 0, NAN};
+    for (; c.sample < f.samples.count; c.sample++)
+        tl_rollout_forecast(&f.job->work, f.job->domains->model, supply, (tl_forecaster){f.samples.steps, true, compare_lead, &c});
     tl_scope_close(ctx, scope);
-    return error;
+    return c.error;
+}
+
+/* Adds to the gradients. The supply may be NULL. */
+static double loss_from(fixture f, tl_supply *supply)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_work *w = &f.job->work;
+    supply = supply ? supply : supply_for(f, f.job->plan.reread);
+    tl_matrix losses = tl_take_losses(w, f.job->domains->model);
+    for (size_t s = 0; s < f.samples.count; s++)
+        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps, 1 / (double)f.samples.count, losses);
+    double value = tl_item(ctx, TL_OP("sum", TL_T(tl_view(w, losses))));
+    w->used = (tl_mark){0};
+    tl_scope_close(ctx, scope);
+    assert_ok();
+    return value;
 }
 
 static double loss_with_gradients(fixture f)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_tensor loss = tl_rollout_loss(ctx, f.job->domains->model, f.states);
-    tl_backward(ctx, loss);
-    double value = tl_item(ctx, loss);
-    tl_scope_close(ctx, scope);
-    return value;
+    return loss_from(f, NULL);
+}
+
+static tl_tensor gradient_of(fixture f, const tl_parameter *p)
+{
+    return tl_view(&f.job->work, p->weights->gradient);
 }
 
 /* Anemoi stores a parameter's numbers under one of the names that share its storage, in the file's order of
@@ -101,7 +146,7 @@ static double gradient_error(fixture f)
          p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
         array expected = expected_for(f, "grad", p);
         double difference =
-            largest_difference(tl_read(ctx, tl_gradient(ctx, *p->value)), expected.values, expected.count);
+            largest_difference(tl_read(ctx, gradient_of(f, p)), expected.values, expected.count);
         if (is_key_bias(p) && !f.job->network->spec->qk_norm[TL_ENCODER])
             assert_true(difference < 1e-6);
         else
@@ -115,7 +160,7 @@ static void compare(const char *label, fixture f, const char *loss_key)
     double forecast = forecast_error(f),
            loss = fabs(loss_with_gradients(f) / read_npz(f.expected, loss_key).values[0] - 1);
     double gradients = gradient_error(f);
-    print_message("%s on %s: forecast %.1e, loss %.1e, gradients %.1e\n", label, device_name(), forecast,
+    print_message("%s on %s: forecast %.1e, loss %.1e, gradients %.1e\n", label, f.job->work.on.kernels->name, forecast,
                   loss, gradients);
     assert_true(forecast < 1e-4);
     assert_true(loss < 1e-5);
@@ -130,9 +175,8 @@ static void forecasts_losses_and_gradients_are_anemois(void **state)
     for (size_t g = 0; g < TL_COUNT(generations); g++) {
         fixture f = load_stretched(generations[g], "last.ckpt", "");
         compare(generations[g], f, "loss_rollout3");
-        double one_step =
-            tl_item(ctx, tl_rollout_loss(ctx, f.job->domains->model, tl_narrow(ctx, f.states, 0, 0, 3)));
-        assert_double_equal(one_step / read_npz(f.expected, "loss_rollout1").values[0], 1, 1e-5);
+        f.samples.steps = 1;
+        assert_double_equal(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout1").values[0], 1, 1e-5);
     }
 }
 
@@ -147,9 +191,7 @@ static void inference_checkpoints_give_the_same(void **state)
 static void a_model_of_unusual_shape_is_anemois_too(void **state)
 {
     (void)state;
-    const char *settings =
-        "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr";
-    compare("odd", load("tests/data/odd", "last.ckpt", settings, (int[]){0}, 1, 2), "loss");
+    compare("odd", load(odd), "loss");
 }
 
 static void the_transformer_is_anemois(void **state)
@@ -157,14 +199,14 @@ static void the_transformer_is_anemois(void **state)
     (void)state;
     const char *settings = tl_format(ctx, "global=%s", shared("anemoi/data/global.zarr"));
     compare("transformer",
-            load(shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, (int[]){3}, 1, 3),
+            load((fixture_files){shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, {3}, 1, 3, false}),
             "loss_rollout3");
 }
 
 static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
 {
     (void)state;
-    fixture f = load("tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", (int[]){0}, 1, 2);
+    fixture f = load(aifs);
     compare("aifs", f, "loss");
     assert_string_equal(f.job->recipe->graph.mesh, "o16");
 }
@@ -172,7 +214,7 @@ static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
 /* Three steps on one batch. Returns the largest relative error of the four losses. */
 static double take_three_steps(fixture f, bool with_moments, const char *key)
 {
-    tl_optimiser *optimiser = tl_optimiser_new(ctx, f.job->network, f.job->recipe);
+    tl_optimiser *optimiser = f.optimiser;
     if (with_moments) {
         tl_job_load(ctx, f.job, optimiser->state.moments);
         optimiser->inherited = tl_json_int(f.job->base->description, "optimiser_step", 0);
@@ -183,7 +225,7 @@ static double take_three_steps(fixture f, bool with_moments, const char *key)
         int64_t live = ts_live_tensors();
         error = fmax(error, fabs(loss_with_gradients(f) / expected.values[step] - 1));
         if (step < 3)
-            tl_optimiser_step(ctx, optimiser, 1e-3, step + 1, step + 1);
+            tl_optimiser_step(&f.job->work, optimiser, 1e-3, step + 1, 0, step + 1);
         assert_ok();
         assert_int_equal(ts_live_tensors(), live);
     }
@@ -201,7 +243,7 @@ static void three_adamw_steps_give_anemois_weights(void **state)
             array expected = expected_for(f, "adamw3", p);
             if (!is_key_bias(p))
                 weights = fmax(weights,
-                               largest_difference(tl_read(ctx, *p->value), expected.values, expected.count));
+                               largest_difference(tl_read(ctx, p->weights->tensor), expected.values, expected.count));
         }
         double resumed =
             take_three_steps(load_stretched(generations[g], "last.ckpt", ""), true, "adamw_resumed_losses");
@@ -212,48 +254,152 @@ static void three_adamw_steps_give_anemois_weights(void **state)
     }
 }
 
-static void bf16_is_close_to_fp32_but_not_the_same(void **state)
+static void compare_bf16(fixture f, const char *loss_key)
 {
-    (void)state;
-    fixture f = load_stretched("2026-08", "last.ckpt", "precision=bf16");
-    double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout3").values[0] - 1),
+    double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, loss_key).values[0] - 1),
            product = 0, ours = 0, theirs = 0;
     for (const tl_parameter *p = f.job->domains->model->parameters;
          p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
         array expected = expected_for(f, "grad", p);
-        const float *gradient = tl_read(ctx, tl_gradient(ctx, *p->value));
+        const float *gradient = tl_read(ctx, gradient_of(f, p));
         for (size_t i = 0; i < expected.count; i++) {
             product += gradient[i] * expected.values[i];
             ours += gradient[i] * gradient[i];
             theirs += expected.values[i] * expected.values[i];
         }
     }
-    print_message("bf16 on %s: loss %.1e, cosine of the gradients %.6f\n", device_name(), loss,
+    print_message("bf16 on %s: loss %.1e, cosine of the gradients %.6f\n", f.job->work.on.kernels->name, loss,
                   product / sqrt(ours * theirs));
     assert_true(loss < 5e-3 && forecast_error(f) > 1e-3);
     assert_true(product / sqrt(ours * theirs) > 0.9995);
 }
 
+static void bf16_is_close_to_fp32_but_not_the_same(void **state)
+{
+    (void)state;
+    compare_bf16(load_stretched("2026-08", "last.ckpt", "precision=bf16"), "loss_rollout3");
+}
+
+static void the_cuda_kernels_give_anemois_numbers(void **state)
+{
+    (void)state;
+    fixture_files both[] = {odd, aifs};
+    for (size_t i = 0; i < TL_COUNT(both); i++) {
+        both[i].emulated = true;
+        compare(both[i].folder, load(both[i]), "loss");
+    }
+    both[0].settings = tl_format(ctx, "precision=bf16 %s", odd.settings);
+    compare_bf16(load(both[0]), "loss");
+}
+
+/* In one row; and zeroes them. */
+static tl_tensor take_gradients(fixture f)
+{
+    const tl_network *network = f.job->network;
+    tl_tensor *all = TL_NEW(ctx, tl_tensor, network->n_parameters);
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        all[p] = TL_OP("clone", TL_T(tl_reshape(ctx, gradient_of(f, &network->parameters[p]), TL_SHAPE(-1))));
+        tl_clear(&f.job->work, network->parameters[p].weights->gradient);
+    }
+    return tl_cat(ctx, 0, all, network->n_parameters);
+}
+
+static void no_plan_changes_a_bit(void **state)
+{
+    (void)state;
+    fixture_files all[] = {odd, aifs, odd};
+    all[2].emulated = true;
+    for (size_t i = 0; i < TL_COUNT(all); i++) {
+        all[i].steps = 3;
+        fixture f = load(all[i]);
+        int blocks = f.job->plan.kept_blocks;
+        f.job->work.operations = 0;
+        double loss = loss_with_gradients(f), operations = f.job->work.operations;
+        tl_tensor gradients = take_gradients(f);
+        const tl_plan plans[] = {{0, 2, 1, 1, true, all[i].emulated}, {1, 1, 2, 2, false, false}, {blocks - 1, 1, 3, 1, true, false}};
+        for (size_t p = 0; p < (all[i].emulated ? 1 : TL_COUNT(plans)); p++) {
+            f.job->plan = plans[p];
+            f.job->work.operations = 0;
+            assert_true(loss_with_gradients(f) == loss);
+            assert_true(relative_error(take_gradients(f), gradients, 0) == 0);
+            assert_true(f.job->work.operations > operations);
+        }
+    }
+}
+
+static void frozen_parts_save_work_and_change_no_other_gradient(void **state)
+{
+    (void)state;
+    static const char *const frozen[] = {"[encoder,learned]", "[encoder,learned,processor.proc.0,'*lin_self*','*norm*']", "[encoder,learned,processor]",
+                                         "[encoder,learned,processor,decoder.proc,decoder.emb*]"};
+    for (int steps = 1; steps <= 2; steps++) {
+        fixture_files files = odd;
+        files.steps = steps;
+        fixture whole = load(files);
+        whole.job->work.operations = 0;
+        loss_with_gradients(whole);
+        double operations = whole.job->work.operations;
+        for (size_t i = 0; i < TL_COUNT(frozen); i++) {
+            files.settings = tl_format(ctx, "%s train.freeze=%s", odd.settings, frozen[i]);
+            fixture f = load(files);
+            f.job->work.operations = 0;
+            loss_with_gradients(f);
+            assert_true(f.job->work.operations < operations);
+            operations = f.job->work.operations;
+            for (size_t p = 0; p < f.job->network->n_parameters; p++)
+                if (f.job->network->parameters[p].trained)
+                    assert_true(relative_error(gradient_of(f, &f.job->network->parameters[p]), gradient_of(whole, &whole.job->network->parameters[p]), 1e-9) == 0);
+        }
+        if (steps == 1)
+            assert_true(operations < 0.4 * whole.job->work.operations);
+    }
+}
+
+/* Replaces the targets of some points at lead 1. */
+typedef struct {
+    tl_supply supply, *data;
+    tl_work *work;
+    tl_tensor values;
+} tampering;
+
+static tl_matrix borrow_tampered(tl_ctx *context, tl_supply *supply, int lead)
+{
+    const tampering *t = (tampering *)supply;
+    tl_matrix data = t->data->borrow(context, t->data, lead);
+    int64_t outputs = tl_size(ctx, t->values, 1);
+    if (lead == 1)
+        tl_copy(ctx, tl_view(t->work, tl_part_of(data, 100, 300, data.columns - outputs, outputs)), tl_narrow(ctx, t->values, 0, 100, 300));
+    return data;
+}
+
+static void give_back_tampered(tl_supply *supply)
+{
+    tl_supply *data = ((tampering *)supply)->data;
+    data->give_back(data);
+}
+
+static void keep_forecast(tl_work *w, tl_lead lead, void *tensor)
+{
+    tl_copy(ctx, *(tl_tensor *)tensor, tl_view(w, lead.forecast));
+}
+
 static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
 {
     (void)state;
-    fixture masked = load_stretched("2026-08", "last.ckpt", ""),
-            reference = load_stretched("2026-08", "last.ckpt", "");
-    masked.states = tl_narrow(ctx, masked.states, 0, 0, 3);
-    reference.states = tl_narrow(ctx, reference.states, 0, 0, 3);
-    const tl_model *model = reference.job->domains->model;
-    tl_tensor forecast =
-        TL_OP("detach", TL_T(tl_model_step(ctx, model, tl_history(ctx, model, reference.states))));
-    tl_copy(
-        ctx,
-        tl_narrow(ctx, tl_outputs_of(ctx, model, tl_state_at(ctx, model, reference.states, 1)), 0, 100, 700),
-        tl_narrow(ctx, forecast, 0, 100, 700));
-    TL_OP("fill_.Scalar", TL_T(tl_narrow(ctx, tl_state_at(ctx, model, masked.states, 1), 0, 100, 700)),
-          TL_R(NAN));
-    assert_double_equal(loss_with_gradients(masked) / loss_with_gradients(reference), 1, 1e-6);
-    for (size_t p = 0; p < model->n_parameters; p++)
-        assert_true(relative_error(tl_gradient(ctx, *masked.job->domains->model->parameters[p].value),
-                                   tl_gradient(ctx, *model->parameters[p].value), 1e-2) < 1e-4);
+    fixture f = load(odd);
+    f.samples.steps = 1;
+    const tl_model *model = f.job->domains->model;
+    tl_tensor values = tl_zeros(ctx, f.job->work.on.device, TL_SHAPE((int64_t)model->graph->points.count, model->spec->variables.n_outputs));
+    tl_rollout_forecast(&f.job->work, model, supply_for(f, false), (tl_forecaster){1, true, keep_forecast, &values});
+    double losses[2];
+    tl_tensor gradients[2];
+    for (int i = 0; i < 2; i++) {
+        tampering t = {{borrow_tampered, give_back_tampered}, supply_for(f, false), &f.job->work, i ? tl_scale(ctx, values, NAN) : values};
+        losses[i] = loss_from(f, &t.supply);
+        gradients[i] = take_gradients(f);
+    }
+    assert_true(losses[0] == losses[1] && losses[0] < 0.99 * loss_with_gradients(f));
+    assert_true(relative_error(gradients[1], gradients[0], 0) == 0);
 }
 
 int main(void)
@@ -266,6 +412,9 @@ int main(void)
         TEST(query_norms_imputers_and_a_gaussian_mesh_are_anemois),
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),
+        TEST(the_cuda_kernels_give_anemois_numbers),
+        TEST(no_plan_changes_a_bit),
+        TEST(frozen_parts_save_work_and_change_no_other_gradient),
         TEST(nan_targets_count_as_if_they_were_forecast_exactly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,13 +34,15 @@ typedef struct {
 /* Per-thread lists, long enough for the edges of any node and the features. */
 typedef struct {
     const float **rows;
+    float *features; /* [edge, feature] of the target at hand */
     vec *weights, *of_query, *of_gradient, *mean_feature;
 } scratch;
 
 static scratch scratch_new(const tl_attention_job *job)
 {
-    size_t features = (size_t)job->n_features + TL_LANES, length = (size_t)job->edges->max_degree + features;
+    size_t features = (size_t)job->n_features + TL_LANES, length = (size_t)job->tile.max_degree + features;
     scratch s = {.rows = (const float **)tl_calloc(length, sizeof(float *)),
+                 .features = tl_calloc((size_t)job->tile.max_degree * features, sizeof(float)),
                  .weights = tl_calloc(length + 3 * features, sizeof(vec))};
     s.of_query = s.weights + length;
     s.of_gradient = s.of_query + features;
@@ -51,6 +53,7 @@ static scratch scratch_new(const tl_attention_job *job)
 static void scratch_free(scratch s)
 {
     free((void *)s.rows);
+    free(s.features);
     free(s.weights);
 }
 
@@ -112,35 +115,40 @@ TL_INLINE void combine(head_group g, float *out, const float *start, const float
     }
 }
 
-/* The edges into one target, for one sample. */
+/* The edges into one target. */
 typedef struct {
     int64_t first, degree;
-    int64_t row;     /* of the target */
     int64_t scalars; /* offset of the first edge in alpha and d_logit */
     const float *features;
 } fan_in;
 
-TL_INLINE fan_in find_edges(const tl_attention_job *job, head_group g, int64_t sample, int64_t target)
+TL_INLINE fan_in find_edges(const tl_attention_job *job, scratch s, head_group g, int64_t target)
 {
-    const tl_adjacency *edges = job->edges;
-    int64_t first = edges->target_start[target];
-    return (fan_in){.first = first,
-                    .degree = edges->target_start[target + 1] - first,
-                    .row = sample * edges->n_targets + target,
-                    .scalars = (sample * edges->n_edges + first) * job->padded_heads + g.first,
-                    .features = job->features + first * job->n_features};
+    int64_t first = job->tile.target_start[target];
+    return (fan_in){first, job->tile.target_start[target + 1] - first,
+                    (first - job->tile.first_edge) * job->padded_heads + g.first, s.features};
 }
 
-/* Lists the sources' keys (part 0) or values (part 1), then the rows of W^T and b. */
-TL_INLINE void list_rows(const tl_attention_job *job, head_group g, int64_t sample, fan_in in, int part,
-                         const float **rows)
+TL_INLINE void join_features(const tl_attention_job *job, int64_t target, float *to)
 {
-    const float *base =
-        job->sources + sample * job->edges->n_sources * job->source_stride + part * job->channels;
+    for (int64_t e = job->tile.target_start[target]; e < job->tile.target_start[target + 1]; e++) {
+        for (int64_t f = 0; f < job->fixed.columns; f++)
+            *to++ = row_of(job->fixed, e)[f];
+        int64_t f = 0;
+        for (; f + TL_LANES <= job->learned.columns; f += TL_LANES, to += TL_LANES)
+            store(to, load(row_of(job->learned, e) + f));
+        for (; f < job->learned.columns; f++)
+            *to++ = row_of(job->learned, e)[f];
+    }
+}
+
+/* Lists the sources' keys or values, then the rows of W^T and b. */
+TL_INLINE void list_rows(const tl_attention_job *job, head_group g, fan_in in, tl_matrix of, const float **rows)
+{
     for (int64_t e = 0; e < in.degree; e++)
-        rows[e] = base + job->edges->source[in.first + e] * job->source_stride + g.column;
+        rows[e] = row_of(of, job->tile.source[in.first + e]) + g.column;
     for (int64_t f = 0; f <= job->n_features; f++)
-        rows[in.degree + f] = job->edge_rows + f * job->channels + g.column;
+        rows[in.degree + f] = row_of(job->edge_rows, f) + g.column;
 }
 
 /* per_edge[e] = x . (rows[e] + W f_e), and per_feature = W^T x. */
@@ -168,14 +176,13 @@ TL_INLINE void weigh_features(const tl_attention_job *job, fan_in in, const floa
     }
 }
 
-TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
-                            int64_t target)
+TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t target)
 {
-    fan_in in = find_edges(job, g, sample, target);
-    const float *q = job->targets + in.row * job->target_stride + g.column;
-    float *alpha = job->alpha + in.scalars;
+    fan_in in = find_edges(job, s, g, target);
+    const float *q = row_of(job->q, target) + g.column;
+    float *alpha = job->alpha + in.scalars, *out = row_of(job->out, target) + g.column;
 
-    list_rows(job, g, sample, in, 0, s.rows);
+    list_rows(job, g, in, job->k, s.rows);
     dot_edges(job, g, in, q, s.rows, s.weights, s.of_query);
     vec top = splat(-INFINITY), total = splat(0);
     for (int64_t e = 0; e < in.degree; e++)
@@ -192,41 +199,40 @@ TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g
 
     weigh_features(job, in, alpha, s.weights + in.degree);
     s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
-    list_rows(job, g, sample, in, 1, s.rows);
-    combine(g, job->out + in.row * job->channels + g.column, q + job->channels, s.rows, s.weights,
+    list_rows(job, g, in, job->v, s.rows);
+    combine(g, out, out, s.rows, s.weights,
             in.degree + job->n_features + 1);
 }
 
 TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan_in in)
 {
+    const vec *of_gradient = s.of_gradient + job->fixed.columns, *of_query = s.of_query + job->fixed.columns;
     for (int64_t e = 0; e < in.degree; e++) {
         vec alpha = load(job->alpha + in.scalars + e * job->padded_heads);
-        float *d_features = job->d_features + (in.first + e) * job->n_features;
-        for (int64_t f = 0; f < job->n_features; f += TL_LANES) {
+        float *d_learned = row_of(job->d_learned, in.first + e);
+        for (int64_t f = 0; f < job->learned.columns; f += TL_LANES) {
             vec per_head[TL_LANES];
 #pragma GCC unroll 8
             for (int i = 0; i < TL_LANES; i++)
-                per_head[i] = alpha * s.of_gradient[f + i] + s.weights[e] * s.of_query[f + i];
+                per_head[i] = alpha * of_gradient[f + i] + s.weights[e] * of_query[f + i];
             vec sums = sum_each(per_head);
-            if (f + TL_LANES <= job->n_features)
-                store(d_features + f, load(d_features + f) + sums);
+            if (f + TL_LANES <= job->learned.columns)
+                store(d_learned + f, load(d_learned + f) + sums);
             else
-                for (int64_t i = 0; f + i < job->n_features; i++)
-                    d_features[f + i] += sums[i];
+                for (int64_t i = 0; f + i < job->learned.columns; i++)
+                    d_learned[f + i] += sums[i];
         }
     }
 }
 
-TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
-                               int64_t target, float *d_edge_rows)
+TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t target, float *d_edge_rows)
 {
-    fan_in in = find_edges(job, g, sample, target);
-    const float *q = job->targets + in.row * job->target_stride + g.column;
-    const float *gradient = job->out + in.row * job->channels + g.column;
+    fan_in in = find_edges(job, s, g, target);
+    const float *q = row_of(job->q, target) + g.column, *gradient = row_of(job->out, target) + g.column;
     const float *alpha = job->alpha + in.scalars;
-    float *d_logit = job->d_logit + in.scalars, *dq = job->d_targets + in.row * job->target_stride + g.column;
+    float *d_logit = job->d_logit + in.scalars;
 
-    list_rows(job, g, sample, in, 1, s.rows);
+    list_rows(job, g, in, job->v, s.rows);
     dot_edges(job, g, in, gradient, s.rows, s.weights, s.of_gradient);
     vec expected = splat(0);
     for (int64_t e = 0; e < in.degree; e++)
@@ -239,94 +245,85 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
 
     vec *logit_feature = s.weights + in.degree;
     weigh_features(job, in, d_logit, logit_feature);
-    list_rows(job, g, sample, in, 0, s.rows);
-    combine(g, dq, NULL, s.rows, s.weights, in.degree + job->n_features);
-    memcpy(dq + job->channels, gradient, (size_t)(g.count * g.width) * sizeof(float));
+    list_rows(job, g, in, job->k, s.rows);
+    combine(g, row_of(job->dq, target) + g.column, NULL, s.rows, s.weights, in.degree + job->n_features);
 
-    weigh_features(job, in, alpha, s.mean_feature);
-    s.mean_feature[job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
-    logit_feature[job->n_features] = splat(0);
-    for (int64_t f = 0; f <= job->n_features; f++) {
-        float *row = d_edge_rows + f * job->channels + g.column;
-        combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
+    if (d_edge_rows) {
+        weigh_features(job, in, alpha, s.mean_feature);
+        s.mean_feature[job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
+        logit_feature[job->n_features] = splat(0);
+        for (int64_t f = 0; f <= job->n_features; f++) {
+            float *row = d_edge_rows + f * job->q.columns + g.column;
+            combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
+        }
     }
-
-    if (job->d_features) {
-        for (int64_t f = 0; f < job->n_features; f++)
+    if (tl_has(job->d_learned)) {
+        for (int64_t f = job->fixed.columns; f < job->n_features; f++)
             s.of_query[f] = dot_heads(g, q, s.rows[in.degree + f]);
         add_feature_gradients(job, s, in);
     }
 }
 
-/* out = the sum over a source's edges of scalar[edge] * rows[its target]. */
-TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
-                                   int64_t source, const float *scalars, const float *rows, int64_t stride,
-                                   float *out)
+TL_INLINE int64_t source_row(const tl_tile *tile, int64_t source)
 {
-    const tl_adjacency *edges = job->edges;
-    int64_t first = edges->source_start[source], degree = edges->source_start[source + 1] - first;
-    for (int64_t i = 0; i < degree; i++) {
-        int64_t e = edges->by_source[first + i];
-        s.rows[i] = rows + (sample * edges->n_targets + edges->target[e]) * stride + g.column;
-        s.weights[i] = load(scalars + (sample * edges->n_edges + e) * job->padded_heads + g.first);
-    }
-    combine(g, out, NULL, s.rows, s.weights, degree);
+    return tile->gathered ? source : tile->sources[source];
 }
 
-TL_INLINE void source_backward(const tl_attention_job *job, scratch s, head_group g, int64_t sample,
-                               int64_t source)
+/* Adds the sum over a source's edges of scalar[edge] * rows[its target] to its row of `to`. */
+TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_group g, int64_t source,
+                                   const float *scalars, tl_matrix rows, tl_matrix to)
 {
-    float *dk = job->d_sources + (sample * job->edges->n_sources + source) * job->source_stride + g.column;
-    gather_from_targets(job, s, g, sample, source, job->d_logit, job->targets, job->target_stride, dk);
-    gather_from_targets(job, s, g, sample, source, job->alpha, job->out, job->channels, dk + job->channels);
+    const tl_tile *tile = &job->tile;
+    int64_t first = tile->source_start[source], degree = tile->source_start[source + 1] - first;
+    for (int64_t i = 0; i < degree; i++) {
+        int64_t e = tile->by_source[first + i];
+        s.rows[i] = row_of(rows, tile->target[e] - tile->first) + g.column;
+        s.weights[i] = load(scalars + (e - tile->first_edge) * job->padded_heads + g.first);
+    }
+    float *out = row_of(to, source_row(tile, source)) + g.column;
+    combine(g, out, tile->gathered ? NULL : out, s.rows, s.weights, degree);
 }
 
 typedef enum { FORWARD, TARGETS, SOURCES } pass;
 
-TL_INLINE void fetch_row(const float *row, int64_t width)
+TL_INLINE void fetch_row(tl_matrix m, int64_t row)
 {
-    for (int64_t c = 0; c < width; c += 16)
-        __builtin_prefetch(row + c);
+    for (int64_t c = 0; c < m.columns; c += 16)
+        __builtin_prefetch(row_of(m, row) + c);
 }
 
 /* Rows of narrow models are too short for the processor to see them coming. */
-TL_INLINE void fetch_node(const tl_attention_job *job, pass which, int64_t sample, int64_t node)
+TL_INLINE void fetch_node(const tl_attention_job *job, pass which, int64_t node)
 {
-    const tl_adjacency *edges = job->edges;
-    int64_t channels = job->channels;
+    const tl_tile *tile = &job->tile;
     if (which == SOURCES) {
-        fetch_row(job->d_sources + (sample * edges->n_sources + node) * job->source_stride, 2 * channels);
-        int32_t newest = edges->source_start[node + 1] - 1;
-        if (newest < edges->source_start[node])
-            return;
-        int64_t row = sample * edges->n_targets + edges->target[edges->by_source[newest]];
-        fetch_row(job->targets + row * job->target_stride, channels);
-        fetch_row(job->out + row * channels, channels);
-        return;
+        fetch_row(job->dk, source_row(tile, node));
+        fetch_row(job->dv, source_row(tile, node));
+        node = tile->target[tile->by_source[tile->source_start[node + 1] - 1]] - tile->first;
+    } else if (which == TARGETS) {
+        fetch_row(job->dq, node);
     }
-    int64_t row = sample * edges->n_targets + node;
-    fetch_row(job->targets + row * job->target_stride, which == FORWARD ? job->target_stride : channels);
-    fetch_row(job->out + row * channels, channels);
-    if (which == TARGETS)
-        fetch_row(job->d_targets + row * job->target_stride, 2 * channels);
+    fetch_row(job->q, node);
+    fetch_row(job->out, node);
 }
 
 TL_INLINE void run_nodes(const tl_attention_job *job, scratch s, pass which, int64_t begin, int64_t end,
                          float *d_edge_rows, int64_t width, bool full_groups)
 {
-    for (int64_t sample = 0; sample < job->samples; sample++) {
-        for (int64_t node = begin; node < end; node++) {
-            if (job->channels <= 256 && node + 2 < end)
-                fetch_node(job, which, sample, node + 2);
-            for (int64_t head = 0; head < job->heads; head += TL_LANES) {
-                head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width,
-                                head * width};
-                if (which == FORWARD)
-                    forward_node(job, s, g, sample, node);
-                else if (which == TARGETS)
-                    target_backward(job, s, g, sample, node, d_edge_rows);
-                else
-                    source_backward(job, s, g, sample, node);
+    for (int64_t node = begin; node < end; node++) {
+        if (job->q.columns <= 256 && node + 2 < end)
+            fetch_node(job, which, node + 2);
+        if (which != SOURCES)
+            join_features(job, node, s.features);
+        for (int64_t head = 0; head < job->heads; head += TL_LANES) {
+            head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width, head * width};
+            if (which == FORWARD) {
+                forward_node(job, s, g, node);
+            } else if (which == TARGETS) {
+                target_backward(job, s, g, node, d_edge_rows);
+            } else {
+                gather_from_targets(job, s, g, node, job->d_logit, job->q, job->dk);
+                gather_from_targets(job, s, g, node, job->alpha, job->out, job->dv);
             }
         }
     }
@@ -347,21 +344,24 @@ TL_INLINE void run(const tl_attention_job *shared, pass which, int64_t begin, in
     scratch_free(s);
 }
 
+/* An item is a target. */
 void TL_VARIANT(tl_attention_forward)(void *job, int64_t begin, int64_t end)
 {
     run(job, FORWARD, begin, end, NULL);
 }
 
-void TL_VARIANT(tl_attention_targets_backward)(void *payload, int64_t begin, int64_t end)
+/* An item is a row of d_edge_rows. */
+void TL_VARIANT(tl_attention_targets)(void *payload, int64_t begin, int64_t end)
 {
     const tl_attention_job *job = payload;
-    int64_t n = job->edges->n_targets;
-    for (int64_t block = begin; block < end; block++)
-        run(job, TARGETS, block * n / job->blocks, (block + 1) * n / job->blocks,
-            job->d_edge_rows + block * (job->n_features + 1) * job->channels);
+    tl_matrix sums = job->d_edge_rows;
+    for (int64_t block = begin, n = job->tile.count; block < end; block++)
+        run(job, TARGETS, block * n / sums.rows, (block + 1) * n / sums.rows,
+            tl_has(sums) ? memset(row_of(sums, block), 0, (size_t)sums.columns * sizeof(float)) : NULL);
 }
 
-void TL_VARIANT(tl_attention_sources_backward)(void *job, int64_t begin, int64_t end)
+/* An item is a source of the tile. */
+void TL_VARIANT(tl_attention_sources)(void *job, int64_t begin, int64_t end)
 {
     run(job, SOURCES, begin, end, NULL);
 }

@@ -1,11 +1,11 @@
-/* A small linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the
- * cache from its norm to its residual, and the next one is fetched during the products. */
+/* A linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the cache from
+ * its norm to its residual, and what comes next is fetched during the products. */
+#include "base/parallel.h"
 #include "kernels/simd/vector.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-enum { STRIP = TL_DENSE_STRIP, TILE = TL_DENSE_TILE, PANEL = 2 * LANES, LINE = 16 };
+enum { STRIP = TL_STRIP, TILE = TL_DENSE_TILE, DEPTH = TL_DEPTH, PANEL = 2 * LANES, LINE = 16 };
 
 /* Rows of a tile are a cache line longer than they need be, so that a column is spread over the cache. */
 static int64_t stride_for(int64_t width)
@@ -13,40 +13,83 @@ static int64_t stride_for(int64_t width)
     return tl_round_up(width + STRIP, PANEL) | LINE;
 }
 
-static float *new_tile(int64_t stride)
+static float *own_scratch(const tl_dense_job *job)
 {
-    size_t bytes = (size_t)(TILE * stride) * sizeof(float);
-    float *tile = aligned_alloc(LINE * sizeof(float), bytes);
-    if (!tile)
-        abort(); /* out of memory */
-    return memset(tile, 0, bytes);
+    return job->scratch + tl_thread_index() * job->scratch_size;
 }
 
-/* Memory to bring into the cache, a few lines between two small products. */
+/* Where a row of a packed matrix starts, and the distance from one panel to the next. */
+TL_INLINE float *packed_row(float *panels, int64_t depth, int64_t columns, int64_t row, int64_t *panel_stride)
+{
+    int64_t first = row / DEPTH * DEPTH;
+    *panel_stride = TL_MIN(DEPTH, depth - first) * PANEL;
+    return panels + first * tl_round_up(columns, PANEL) + (row - first) * PANEL;
+}
+
+void TL_VARIANT(tl_pack)(void *payload, int64_t begin, int64_t end)
+{
+    const tl_pack_job job = *(tl_pack_job *)payload;
+    for (int64_t first = 0, stride; first < job.depth; first += DEPTH) {
+        float *run = packed_row(job.panels, job.depth, job.columns, first, &stride);
+        for (int64_t panel = begin; panel < end; panel++) {
+            const float *from = job.from + first * job.depth_stride + panel * PANEL * job.column_stride;
+            int64_t count = TL_MIN(PANEL, job.columns - panel * PANEL);
+            for (float *to = run + panel * stride; to < run + (panel + 1) * stride; to += PANEL, from += job.depth_stride) {
+                if (count == PANEL && job.column_stride == 1)
+                    memcpy(to, from, PANEL * sizeof *to);
+                else
+                    for (int64_t c = 0; c < PANEL; c++)
+                        to[c] = c < count ? from[c * job.column_stride] : 0;
+            }
+        }
+    }
+}
+
+/* Tiles to bring into the cache, a few lines between two small products. */
 typedef struct {
-    const float *at[3], *end[3];
-    int64_t lines; /* at a time */
+    tl_matrix left[3];
+    int64_t lines;        /* at a time */
+    const float *at, *end; /* of the row at hand, or of several that follow each other */
 } fetcher;
 
-static void fetch_later(fetcher *f, int slot, const float *rows, int64_t first, int64_t end, int64_t width)
+static void fetch_later(fetcher *f, int slot, tl_matrix m, int64_t first, int64_t end)
 {
-    f->at[slot] = rows ? rows + TL_MIN(first, end) * width : NULL;
-    f->end[slot] = rows ? rows + TL_MIN(first + TILE, end) * width : NULL;
+    m = first < end && tl_has(m) ? tl_rows(m, first, TL_MIN(TILE, end - first)) : TL_NO_MATRIX;
+    f->left[slot] = m.rows > 0 && m.stride == m.columns ? tl_float_matrix(m.data, 1, m.rows * m.columns) : m;
+    f->at = f->end;
+}
+
+TL_INLINE void fetch_lines(const float *from, int64_t count)
+{
+    for (int64_t c = 0; c < count; c += LINE)
+        __builtin_prefetch(from + c, 0, 2);
+}
+
+static bool next_row(fetcher *f)
+{
+    for (tl_matrix *m = f->left; m < f->left + TL_COUNT(f->left); m++) {
+        if (m->rows > 0) {
+            f->at = m->data;
+            f->end = f->at + m->columns;
+            m->data = --m->rows > 0 ? row_of(*m, 1) : NULL;
+            return true;
+        }
+    }
+    
+    return false;
 }
 
 TL_INLINE void fetch_some(fetcher *f)
 {
-    int64_t left = f->lines;
-    for (size_t s = 0; s < TL_COUNT(f->at); s++)
-        for (; left > 0 && f->at[s] && f->end[s] - f->at[s] >= LINE; left--, f->at[s] += LINE)
-            __builtin_prefetch(f->at[s], 0, 2);
+    for (int64_t left = f->lines; left > 0 && (f->at < f->end || next_row(f)); left--, f->at += LINE)
+        __builtin_prefetch(f->at, 0, 2);
 }
 
 /* The factors of a product c = a b. Strips of a and panels of b may reach into padding. */
 typedef struct {
     const float *a, *b;
     int64_t rows, depth, columns;
-    int64_t a_row, a_depth, b_depth, b_panel; /* strides */
+    int64_t a_strip, a_row, a_depth, b_depth, b_panel; /* strides */
 } factors;
 
 TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, float *c, int64_t stride,
@@ -73,32 +116,37 @@ TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, 
     }
 }
 
+/* Without `ahead`, b is too large for the cache, and its next panel is fetched. */
 TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *ahead)
 {
+    int64_t strips = tl_units(f.rows, STRIP), share = tl_round_up(tl_units(f.b_panel, strips), LINE);
     for (int64_t j = 0; j < f.columns; j += PANEL) {
-        for (int64_t i = 0; i < f.rows; i += STRIP) {
-            fetch_some(ahead);
-            multiply_strip(&f, f.a + i * f.a_row, f.b + j / PANEL * f.b_panel, c + i * stride + j, stride,
-                           add);
+        const float *b = f.b + j / PANEL * f.b_panel;
+        for (int64_t i = 0; i < strips; i++) {
+            if (ahead)
+                fetch_some(ahead);
+            else
+                fetch_lines(b + f.b_panel + i * share, share);
+            multiply_strip(&f, f.a + i * f.a_strip, b, c + i * STRIP * stride + j, stride, add);
         }
     }
 }
 
-/* c = tile times weights that are stored in panels. */
-static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth,
-                                                    const float *panels, int64_t columns, float *c,
-                                                    fetcher *ahead)
+/* c = tile times the first `columns` of packed weights that have `width`. */
+static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth, float *panels, int64_t width,
+                                                    int64_t columns, float *c, int64_t stride, fetcher *ahead)
 {
-    multiply((factors){tile, panels, rows, depth, columns, stride_for(depth), 1, PANEL, depth * PANEL}, c,
-             stride_for(columns), false, ahead);
+    for (int64_t first = 0, row = stride_for(depth), panel; first < depth; first += DEPTH) {
+        const float *b = packed_row(panels, depth, width, first, &panel);
+        multiply((factors){tile + first, b, rows, panel / PANEL, columns, STRIP * row, row, 1, PANEL, panel}, c, stride, first > 0, ahead);
+    }
 }
 
-/* c += the transpose of one tile times another. */
+/* c = or += the transpose of one tile times another. */
 static __attribute__((noinline)) void add_outer(const float *g, int64_t out, const float *a, int64_t in,
-                                                int64_t rows, float *c, fetcher *ahead)
+                                                int64_t rows, float *c, bool add, fetcher *ahead)
 {
-    multiply((factors){g, a, out, rows, in, 1, stride_for(out), stride_for(in), PANEL}, c,
-             tl_round_up(in, PANEL), true, ahead);
+    multiply((factors){g, a, out, rows, in, STRIP, 1, stride_for(out), stride_for(in), PANEL}, c, tl_round_up(in, PANEL), add, ahead);
 }
 
 /* In place. The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, within 8e-8.
@@ -162,7 +210,7 @@ TL_INLINE float standardise(const float *restrict x, int64_t width, float *restr
 /* The input of the product. `kept`, if given, receives the standardised row or GELU's slope. */
 TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept)
 {
-    const float *x = job->x + r * job->in;
+    const float *x = row_of(job->x, r);
     if (!job->norm_weight) {
         memcpy(row, x, (size_t)job->in * sizeof *x);
         if (job->gelu)
@@ -176,52 +224,65 @@ TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *
     return factor;
 }
 
-static int64_t first_row(const tl_dense_job *job, int64_t block)
+static int64_t first_of(const tl_dense_job *job, int64_t count, int64_t block)
 {
-    return TL_MIN(tl_round_up(job->rows * block / job->blocks, STRIP), job->rows);
+    return TL_MIN(tl_round_up(count * block / job->blocks, STRIP), count);
 }
 
 static int64_t strips_in(int64_t rows, int64_t columns)
 {
-    return tl_round_up(rows, STRIP) / STRIP * (tl_round_up(columns, PANEL) / PANEL);
+    return tl_units(rows, STRIP) * tl_units(columns, PANEL);
+}
+
+static fetcher *if_small(const tl_dense_job *job, fetcher *ahead)
+{
+    return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
+}
+
+/* to = a + b + c, where b and c may be NULL, and c may be `to`. */
+TL_INLINE void finish_row(float *to, const float *a, const float *b, const float *c, int64_t width)
+{
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES) {
+        vec sum = b ? load(a + i) + load(b + i) : load(a + i);
+        store(to + i, c ? sum + load(c + i) : sum);
+    }
+    for (; i < width; i++)
+        to[i] = a[i] + (b ? b[i] : 0) + (c ? c[i] : 0);
+}
+
+TL_INLINE const float *residual_at(const tl_dense_job *job, int64_t row)
+{
+    return tl_has(job->residual) ? row_of(job->residual, row) : NULL;
 }
 
 void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
 {
     const tl_dense_job *job = payload;
-    int64_t in = job->in, out = job->out, last = first_row(job, end);
+    int64_t in = job->in, out = job->out, last = first_of(job, job->x.rows, end);
     int64_t in_stride = stride_for(in), out_stride = stride_for(out);
-    float *a = new_tile(in_stride), *product = new_tile(out_stride);
-    fetcher ahead = {.lines = TILE * (in + (job->residual ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
-    for (int64_t first = first_row(job, begin); first < last; first += TILE) {
-        int64_t rows = TL_MIN(TILE, last - first);
+    float *a = own_scratch(job), *product = a + TILE * in_stride;
+    fetcher ahead = {.lines = TILE * (in + (tl_has(job->residual) ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = first_of(job, job->x.rows, block), rows = first_of(job, job->x.rows, block + 1) - first;
         for (int64_t r = 0; r < rows; r++)
             activate(job, first + r, a + r * in_stride, NULL);
-        fetch_later(&ahead, 0, job->y, first, last, out);
-        fetch_later(&ahead, 1, job->residual, first, last, out);
-        fetch_later(&ahead, 2, job->x, first + TILE, last, in);
-        times_weights(a, rows, in, job->panels, out, product, &ahead);
-        for (int64_t r = 0; r < rows; r++) {
-            const float *p = product + r * out_stride, *bias = job->bias, *residual = job->residual;
-            float *y = job->y + (first + r) * out;
-#pragma omp simd
-            for (int64_t c = 0; c < out; c++)
-                y[c] = bias ? p[c] + bias[c] : p[c];
-            for (int64_t c = 0; residual && c < out; c++)
-                y[c] += residual[(first + r) * out + c];
-        }
+        fetch_later(&ahead, 0, job->y, first, first + rows);
+        fetch_later(&ahead, 1, job->residual, first, first + rows);
+        fetch_later(&ahead, 2, job->x, first + rows, last);
+        if (rows > 0)
+            times_weights(a, rows, in, job->panels, out, out, product, out_stride, if_small(job, &ahead));
+        for (int64_t r = 0; r < rows; r++)
+            finish_row(row_of(job->y, first + r), product + r * out_stride, job->bias, residual_at(job, first + r), out);
     }
-    free(a);
-    free(product);
 }
 
-/* sums: [2, in], the gradients of the norm's weight and bias. */
+/* In place. sums: [2, in], the gradients of the norm's weight and bias. */
 TL_INLINE void through_norm(const tl_dense_job *job, float *restrict da, const float *restrict standard,
-                            float factor, float *restrict dx, float *restrict sums)
+                            float factor, float *restrict sums)
 {
     const float *restrict weight = job->norm_weight;
     int64_t width = job->in;
-
     for (int64_t c = 0; c < width; c++) {
         sums[c] += da[c] * standard[c];
         sums[width + c] += da[c];
@@ -229,56 +290,94 @@ TL_INLINE void through_norm(const tl_dense_job *job, float *restrict da, const f
     }
     float mean = mean_of(da, NULL, width), along = mean_of(da, standard, width);
     for (int64_t c = 0; c < width; c++)
-        dx[c] = factor * (da[c] - mean - along * standard[c]);
+        da[c] = factor * (da[c] - mean - along * standard[c]);
 }
 
-static void backward_block(const tl_dense_job *job, int64_t block, float *g, float *a, float *kept)
+static void pack_activated(const tl_dense_job *job, int64_t row, const float *a)
 {
-    int64_t in = job->in, out = job->out, last = first_row(job, block + 1);
-    int64_t in_stride = stride_for(in), out_stride = stride_for(out);
-    float *d_bias = job->d_vectors + block * (out + 2 * in), factor[TILE];
-    int64_t strips = (job->d_weight ? strips_in(out, in) : 0) + (job->d_x ? strips_in(TILE, in) : 0);
-    fetcher ahead = {.lines = TILE * (2 * in + out) / LINE / TL_MAX(strips, 1) + 1};
-    for (int64_t first = first_row(job, block); first < last; first += TILE) {
+    int64_t stride;
+    float *to = packed_row(job->activated, job->x.rows, job->in, row, &stride);
+    for (int64_t c = 0; c < job->in; c += PANEL, to += stride)
+        memcpy(to, a + c, PANEL * sizeof *a);
+}
+
+static void backward_block(const tl_dense_job *job, int64_t block)
+{
+    int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block), last = first_of(job, job->x.rows, block + 1);
+    int64_t in_stride = stride_for(in), out_stride = stride_for(out), partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
+    int64_t wanted = !job->panels ? 0 : job->norm_weight ? in : job->y.columns;
+    float *a = own_scratch(job), *kept = a + TILE * in_stride, *g = kept + TILE * in_stride, factor[TILE];
+    float *d_bias = memset(job->d_vectors + block * (out + 2 * in), 0, (size_t)(out + 2 * in) * sizeof(float));
+    int64_t strips = (job->d_partial ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
+    fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
+    if (job->d_partial && start == last)
+        memset(job->d_partial + block * partial, 0, (size_t)partial * sizeof(float));
+    for (int64_t first = start; first < last; first += TILE) {
         int64_t rows = TL_MIN(TILE, last - first);
         for (int64_t r = 0; r < rows; r++) {
             factor[r] = activate(job, first + r, a + r * in_stride, kept + r * in_stride);
-            const float *gradient = job->gradient + (first + r) * out;
+            if (job->activated)
+                pack_activated(job, first + r, a + r * in_stride);
+            const float *gradient = row_of(job->gradient, first + r);
 #pragma omp simd
             for (int64_t c = 0; c < out; c++)
                 d_bias[c] += g[r * out_stride + c] = gradient[c];
         }
-        fetch_later(&ahead, 0, job->d_x, first, last, in);
-        fetch_later(&ahead, 1, job->x, first + TILE, last, in);
-        fetch_later(&ahead, 2, job->gradient, first + TILE, last, out);
-        if (job->d_weight)
-            add_outer(g, out, a, in, rows,
-                      job->d_weight + block * tl_round_up(out, STRIP) * tl_round_up(in, PANEL), &ahead);
-        if (!job->d_x)
+        fetch_later(&ahead, 0, job->y, first, last);
+        fetch_later(&ahead, 1, job->x, first + TILE, last);
+        fetch_later(&ahead, 2, job->gradient, first + TILE, last);
+        if (job->d_partial)
+            add_outer(g, out, a, in, rows, job->d_partial + block * partial, first > start, &ahead);
+        if (wanted == 0)
             continue;
-        times_weights(g, rows, out, job->panels, in, a, &ahead);
+        times_weights(g, rows, out, job->panels, in, wanted, a, in_stride, if_small(job, &ahead));
         for (int64_t r = 0; r < rows; r++) {
-            const float *saved = kept + r * in_stride;
-            float *da = a + r * in_stride, *dx = job->d_x + (first + r) * in;
+            float *da = a + r * in_stride, *saved = kept + r * in_stride;
             if (job->norm_weight)
-                through_norm(job, da, saved, factor[r], dx, d_bias + out);
-            else if (job->gelu)
-                for (int64_t c = 0; c < in; c++)
-                    dx[c] = da[c] * saved[c];
-            else
-                memcpy(dx, da, (size_t)in * sizeof *dx);
+                through_norm(job, da, saved, factor[r], d_bias + out);
+#pragma omp simd
+            for (int64_t c = 0; c < (job->gelu ? in : 0); c++)
+                da[c] *= saved[c];
+            if (tl_has(job->y))
+                finish_row(row_of(job->y, first + r), da, NULL, residual_at(job, first + r), job->y.columns);
         }
     }
 }
 
-void TL_VARIANT(tl_dense_backward)(void *payload, int64_t begin, int64_t end)
+void TL_VARIANT(tl_dense_backward)(void *job, int64_t begin, int64_t end)
+{
+    for (int64_t block = begin; block < end; block++)
+        backward_block(job, block);
+}
+
+/* Some rows and columns of the gradient, as [strip, row, column in the strip]. */
+static void pack_strips(tl_matrix part, float *strips)
+{
+    for (int64_t r = 0; r < part.rows; r++) {
+        const float *from = row_of(part, r);
+        fetch_lines(row_of(part, TL_MIN(r + 8, part.rows - 1)), part.columns);
+        int64_t c = 0;
+        for (; c + STRIP <= part.columns; c += STRIP)
+            memcpy(strips + c * part.rows + r * STRIP, from + c, STRIP * sizeof *from);
+        for (int64_t i = 0; c < part.columns && i < STRIP; i++)
+            strips[c * part.rows + r * STRIP + i] = c + i < part.columns ? from[c + i] : 0;
+    }
+}
+
+void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
 {
     const tl_dense_job *job = payload;
-    float *g = new_tile(stride_for(job->out)), *a = new_tile(stride_for(job->in)),
-          *kept = new_tile(stride_for(job->in));
-    for (int64_t block = begin; block < end; block++)
-        backward_block(job, block, g, a, kept);
-    free(g);
-    free(a);
-    free(kept);
+    int64_t rows = job->x.rows, stride = stride_for(job->in), panel;
+    float *sums = own_scratch(job), *strips = sums + TILE * stride;
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = first_of(job, job->out, block), count = first_of(job, job->out, block + 1) - first;
+        for (int64_t row = 0; count > 0 && row < rows; row += DEPTH) {
+            const float *b = packed_row(job->activated, rows, job->in, row, &panel);
+            int64_t depth = panel / PANEL;
+            pack_strips(tl_part_of(job->gradient, row, depth, first, count), strips);
+            multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums, stride, row > 0, NULL);
+        }
+        for (int64_t r = 0; r < count; r++)
+            finish_row(row_of(job->d_weight, first + r), sums + r * stride, NULL, row_of(job->d_weight, first + r), job->in);
+    }
 }

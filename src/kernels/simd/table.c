@@ -2,13 +2,8 @@
 
 #define QUOTE_(word) #word
 #define QUOTE(word) QUOTE_(word)
+#define ALL_KERNELS(X) TL_COMMON_KERNELS(X) TL_ATTENTION_KERNELS(X) TL_CPU_KERNELS(X)
 
-const tl_cpu_kernels TL_VARIANT(tl_cpu) = {
-    .name = QUOTE(TL_ISA),
-    .attention_forward = TL_VARIANT(tl_attention_forward),
-    .attention_targets_backward = TL_VARIANT(tl_attention_targets_backward),
-    .attention_sources_backward = TL_VARIANT(tl_attention_sources_backward),
-    .dense_forward = TL_VARIANT(tl_dense_forward),
-    .dense_backward = TL_VARIANT(tl_dense_backward),
-    .panel = (int64_t)2 * LANES,
-};
+ALL_KERNELS(TL_KERNEL_DECLARATION)
+
+const tl_kernels TL_VARIANT(tl_kernels) = {.name = QUOTE(TL_ISA), .panel = (int64_t)2 * LANES, ALL_KERNELS(TL_KERNEL_ENTRY)};

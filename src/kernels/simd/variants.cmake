@@ -1,6 +1,6 @@
-# Compiles this folder into the library `name`, once for each instruction set. Further arguments are flags.
+# Compiles this folder and threads/ into the library `name`, once for each instruction set. Further arguments are flags.
 function(add_kernels name)
-  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.c ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../threads/*.c)
   set(instruction_sets portable)
   # As wide as AVX-512, so that the tests cover that width on any processor.
   set(portable_flags -DTL_WIDEST=16)

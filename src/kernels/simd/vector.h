@@ -1,25 +1,24 @@
 /* vector.h: several floats at a time, in the compiler's vector types. */
 #pragma once
-#include "kernels/cpu.h"
+#include "base/ctx.h"
+#include "kernels/jobs.h"
 
 #include <string.h>
 
-/* The build defines TL_WIDEST, and TL_ISA, which gives each compilation its own symbols. */
-#define TL_JOIN_(a, b) a##_##b
-#define TL_JOIN(a, b) TL_JOIN_(a, b)
-#define TL_VARIANT(name) TL_JOIN(name, TL_ISA)
 #define TL_INLINE static inline __attribute__((always_inline))
 
-tl_kernel TL_VARIANT(tl_attention_forward), TL_VARIANT(tl_attention_targets_backward),
-    TL_VARIANT(tl_attention_sources_backward), TL_VARIANT(tl_dense_forward), TL_VARIANT(tl_dense_backward);
-
-/* The widest vectors of the instruction set, unless the file has asked for others. */
+/* TL_WIDEST, from the build, is the width of the instruction set. It is used unless the file has asked for others. */
 #ifndef LANES
 #define LANES TL_WIDEST
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES), aligned(4)));
+
+TL_INLINE float *row_of(tl_matrix m, int64_t row)
+{
+    return (float *)m.data + row * m.stride;
+}
 
 TL_INLINE vec load(const float *from)
 {

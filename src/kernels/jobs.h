@@ -1,0 +1,167 @@
+/* jobs.h: what kernels are given. They see raw pointers only. CUDA code reads this too. */
+#pragma once
+#include "kernels/matrix.h"
+
+#define TL_NORM_EPSILON 1e-5F
+
+/* A thread takes this many columns at a time; on the CPU, attention takes this many heads. */
+enum { TL_LANES = 8 };
+/* Limits of attention on a GPU, where a head and the features of an edge live in registers. */
+enum { TL_WARP = 32, TL_GPU_HEAD_WIDTH = TL_WARP * TL_LANES, TL_GPU_EDGE_FEATURES = 36 };
+
+/* Does the items from begin to end - 1. On a GPU, the work is queued on the default stream, which is libtorch's.
+ * Every job of threads/ starts with `group`: how many threads share an item, a power of two up to TL_WARP. */
+typedef void tl_kernel(void *job, int64_t begin, int64_t end);
+
+/* An item is a row: out = a + b. A missing matrix or column counts as zero. out may be a or b. */
+typedef struct {
+    int group;
+    tl_matrix out, a, b;
+    const int32_t *out_rows; /* NULL, or distinct rows of out and b */
+    const int32_t *a_rows, *a_columns;
+} tl_combine_job;
+
+/* An item is a run of `width` columns of a row. Without a weight, the function is GELU and not a layer norm. */
+typedef struct {
+    int group;
+    int64_t width;
+    const float *weight, *bias; /* [width] */
+    float *statistics;          /* [item, 2]: mean and inverse deviation; forward writes them */
+    tl_matrix x, out;           /* backward writes the gradient of x, plus `extra`, to out */
+    tl_matrix gradient, extra;
+} tl_activation_job;
+
+/* An item is TL_LANES columns of a row of out, which receives the sum of `run` rows of a. */
+typedef struct {
+    int group;
+    int64_t run;
+    bool add;
+    tl_matrix out, a;
+    tl_matrix x; /* if given, a is multiplied by x, standardised in runs of `width` columns */
+    int64_t width;
+    const float *statistics;
+} tl_sums_job;
+
+/* An item is a row of y. */
+typedef struct {
+    int group;
+    tl_matrix y; /* in backward, its gradient */
+    float *before; /* [row, count + 1]: the unbounded values, then the total */
+    const int32_t *columns;
+    int count, total;
+    float low, high, leak;
+} tl_bound_job;
+
+/* An item is a row. */
+typedef struct {
+    int group;
+    tl_matrix y, target, gradient; /* the gradient may be y */
+    tl_matrix carried;             /* is added to the gradient's first columns, and zeroed; may be missing */
+    tl_matrix column_weights;      /* [1, column] */
+    const float *row_weights;
+    float scale, *losses; /* [row], added to */
+} tl_loss_job;
+
+/* An item is TL_LANES elements of matrices of one row. The gradient is zeroed. */
+typedef struct {
+    int group;
+    tl_matrix value, gradient, mean, square;
+    float clip, epsilon, beta2, share1, share2, keep, size, correction;
+} tl_adamw_job;
+
+/* Consecutive targets, and their edges. Edges and targets have their numbers in the whole graph. */
+typedef struct {
+    int64_t first, count, first_edge, n_edges, n_sources, max_degree;
+    bool gathered;                  /* keys have one row for each of `sources`, and not for each node */
+    const int32_t *source, *target; /* [edge]; the source is a row of the keys */
+    const int32_t *target_start;    /* [count + 1], into the edges */
+    const int32_t *sources;         /* [n_sources], rising */
+    const int32_t *source_start;    /* [n_sources + 1], into by_source */
+    const int32_t *by_source;       /* edges */
+} tl_tile;
+
+/* Parts of the summary of a target and head, each with an entry for every feature and one more. */
+enum { TL_MEAN_FEATURE, TL_LOGIT_FEATURE, TL_OF_GRADIENT, TL_OF_QUERY, TL_SUMMARY_PARTS };
+
+typedef struct {
+    int group;
+    tl_tile tile;
+    int64_t heads, width, padded_heads, n_features;
+    tl_matrix q, k, v;
+    tl_matrix out;            /* forward adds to it; backward reads its gradient here */
+    tl_matrix fixed, learned; /* [edge, ..]: the features */
+    tl_matrix edge_rows;      /* [n_features + 1, channel]: W transposed, then b */
+    float *alpha, *d_logit;   /* [edge of the tile, padded_heads] */
+
+    tl_matrix dq, dk, dv;  /* dk and dv are added to, unless they are gathered */
+    tl_matrix d_learned;   /* added to; may be missing */
+    tl_matrix d_edge_rows; /* [block, (n_features + 1) * channel], over equal shares of the targets; may be missing */
+    float *summary;        /* on a GPU: [target, head, TL_SUMMARY_PARTS, n_features + 1] */
+} tl_attention_job;
+
+/* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
+ * panel that does. */
+enum { TL_STRIP = 6, TL_DENSE_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_DENSE_TILE };
+/* Weights that stay in the cache. */
+enum { TL_SMALL_LAYER = 1 << 18 };
+
+typedef struct {
+    int64_t in, out, blocks; /* an item is one of so many equal shares of the rows, or of the outputs */
+    bool gelu;
+    const float *norm_weight, *norm_bias, *bias; /* may be NULL */
+    float *panels;                               /* the weights, packed */
+    float *scratch;                              /* [thread, scratch_size] */
+    int64_t scratch_size;
+    tl_matrix x, residual, y; /* backward adds `residual` to the gradient of x, and writes that to y */
+
+    tl_matrix gradient;
+    float *d_vectors; /* [block, out + 2 in]: of the bias, and the norm's weight and bias */
+    float *d_partial; /* a small layer's: [block, out up to a whole strip, in up to a whole panel] */
+    float *activated; /* a large layer's input to the product, packed, from which a second kernel makes: */
+    tl_matrix d_weight;
+} tl_dense_job;
+
+/* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the panel]. */
+typedef struct {
+    const float *from;
+    int64_t depth, columns, depth_stride, column_stride;
+    float *panels;
+} tl_pack_job;
+
+/* Memory and copies of a GPU. Failures show in the kernels' `error`. */
+typedef struct {
+    void (*measure)(int64_t *available, int64_t *total);
+    void *(*pin)(int64_t bytes); /* host memory */
+    void (*unpin)(void *memory);
+    /* Either way, queued behind the kernels so far. */
+    void (*copy)(void *to, const void *from, int64_t bytes);
+    /* A lane brings data in beside the kernels. `upload` may be called on any thread. It waits for the kernels that
+     * were queued before the last `release`, copies, and returns when the copy is done. */
+    void *(*open_lane)(void);
+    void (*close_lane)(void *lane);
+    void (*release)(void *lane);
+    void (*upload)(void *lane, void *to, const void *from, int64_t bytes);
+    const char *(*error)(void); /* the calling thread's, or NULL */
+} tl_transfers;
+
+/* One source for every device (threads/). */
+#define TL_COMMON_KERNELS(X) X(combine) X(activate) X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw)
+/* The CPU has its own (simd/). */
+#define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
+#define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
+#define TL_CPU_KERNELS(X) X(pack) X(dense_forward) X(dense_backward) X(dense_weights)
+
+#define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
+typedef struct {
+    const char *name;
+    int64_t panel;                 /* columns that the CPU multiplies at once */
+    const tl_transfers *transfers; /* NULL for the CPU */
+    TL_COMMON_KERNELS(TL_KERNEL_FIELD) TL_ATTENTION_KERNELS(TL_KERNEL_FIELD) TL_GPU_KERNELS(TL_KERNEL_FIELD) TL_CPU_KERNELS(TL_KERNEL_FIELD)
+} tl_kernels;
+
+/* The build defines TL_ISA, which gives each compilation of the kernels its own symbols. */
+#define TL_JOIN_(a, b) a##_##b
+#define TL_JOIN(a, b) TL_JOIN_(a, b)
+#define TL_VARIANT(name) TL_JOIN(name, TL_ISA)
+#define TL_KERNEL_DECLARATION(kernel) tl_kernel TL_VARIANT(tl_##kernel);
+#define TL_KERNEL_ENTRY(kernel) .kernel = TL_VARIANT(tl_##kernel),

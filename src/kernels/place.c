@@ -1,0 +1,85 @@
+#include "kernels/place.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "kernels/check.h"
+
+#include <dlfcn.h>
+
+extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
+
+const tl_kernels *const *tl_cpu_sets(void)
+{
+#ifdef __x86_64__
+    static const tl_kernels *const sets[] = {&tl_kernels_avx512, &tl_kernels_avx2, &tl_kernels_portable, NULL};
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return sets + 2;
+    return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") ? sets : sets + 1;
+#else
+    static const tl_kernels *const sets[] = {&tl_kernels_portable, NULL};
+    return sets;
+#endif
+}
+
+/* libtorch's products win without wide vectors, and for large layers on the processors that MKL is tuned for. */
+static int64_t fused_weights(void)
+{
+#ifdef __x86_64__
+    if (tl_cpu_sets()[1])
+        return __builtin_cpu_is("amd") ? INT64_MAX : TL_SMALL_LAYER;
+#endif
+    return 0;
+}
+
+static const tl_transfers no_transfers;
+static const tl_kernels absent_gpu = {.name = "CUDA", .transfers = &no_transfers};
+
+static const tl_kernels *load_cuda(tl_ctx *ctx)
+{
+    void *library = dlopen("libtlcuda.so", RTLD_NOW);
+    const tl_kernels *kernels = library ? dlsym(library, "tl_kernels_cuda") : NULL;
+    return tl_require(ctx, kernels, "device: tlkit's CUDA kernels are missing (%s); run make with nvcc on the PATH, or set device=cpu", dlerror())
+               ? kernels : &absent_gpu;
+}
+
+tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads, bool only_planned)
+{
+    tl_return_freed_memory();
+    if (threads > 0)
+        tl_check(ctx, ts_set_threads(threads), "%s", ts_error());
+    int gpus = 0;
+    if (!tl_equal(device, "cpu"))
+        tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
+    tl_placement on = {TS_CPU, tl_equal(precision, "bf16") ? TS_BFLOAT16 : TS_FLOAT32, ts_threads(), fused_weights(), *tl_cpu_sets()};
+    if (gpus == 0 && !tl_equal(device, "cuda"))
+        return on;
+    tl_check(ctx, gpus > 0 || only_planned, "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
+    on = (tl_placement){TS_CUDA, on.products, on.threads, 0, gpus > 0 ? load_cuda(ctx) : &absent_gpu};
+    if (tl_is_present(on))
+        tl_check_kernels(ctx, on);
+    return on;
+}
+
+bool tl_is_present(tl_placement on)
+{
+    return on.kernels != &absent_gpu;
+}
+
+/* What libtorch holds of a GPU at this point is little. */
+int64_t tl_capacity(tl_ctx *ctx, tl_placement on)
+{
+    int64_t available = 0, total = 0;
+    if (on.device == TS_CPU)
+        return tl_available_bytes(ctx, "");
+    on.kernels->transfers->measure(&available, &total);
+    return available;
+}
+
+int64_t tl_peak_bytes(tl_placement on)
+{
+    int64_t available = 0, total = 0;
+    if (on.device == TS_CPU)
+        return tl_peak_resident_bytes();
+    on.kernels->transfers->measure(&available, &total);
+    return total - available;
+}

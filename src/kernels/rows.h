@@ -1,0 +1,35 @@
+/* rows.h: operations that pass over the rows of a matrix once. Matrices may differ in type. */
+#pragma once
+#include "kernels/work.h"
+
+/* A vector is one row. Without a gradient, the weights are frozen. */
+typedef struct {
+    tl_tensor tensor;
+    tl_matrix value, gradient;
+} tl_weights;
+
+/* A linear layer has weight [out, in] and bias [out]; a layer norm has both [in]. The bias may be missing. */
+typedef struct {
+    tl_weights weight, bias;
+} tl_layer;
+
+static inline bool tl_is_trained(const tl_layer *layer)
+{
+    return tl_has(layer->weight.gradient) || tl_has(layer->bias.gradient);
+}
+
+/* These do nothing if `out` is missing. The job's `group` is chosen for it. */
+void tl_combine(tl_work *w, tl_combine_job job);
+/* Columns that `a` lacks become zero. */
+void tl_assign(tl_work *w, tl_matrix out, tl_matrix a);
+void tl_clear(tl_work *w, tl_matrix out);
+void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a);
+/* out is one row. The order of the sum depends on the shape alone. */
+void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a);
+
+/* A layer norm of each run of columns that is as long as its weight or, if it has no weight, GELU. `out` may be
+ * missing. Returns what backward needs, as scratch. */
+tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out);
+/* Adds to the norm's gradients. dx = the gradient of x + extra; both may be missing, and dx may be `gradient` or
+ * `extra`. */
+void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx);

@@ -1,0 +1,155 @@
+/* Sums, copies, norms and GELU. jobs.h says what each kernel does. */
+#include "kernels/threads/thread.h"
+
+DEVICE void combine(const tl_combine_job *job, thread t)
+{
+    int64_t row = job->out_rows ? job->out_rows[t.item] : t.item, from = job->a_rows ? job->a_rows[t.item] : t.item;
+    RUNS (c, t, job->out.columns) {
+        run a;
+        if (job->a_columns) {
+            EACH(i) a.at[i] = c + i < job->a.columns ? element(job->a, from, job->a_columns[c + i]) : 0;
+        } else {
+            a = load_run(job->a, from, c);
+        }
+        store_run(job->out, row, c, job->b.columns > 0 ? plus(a, 1, load_run(job->b, row, c)) : a);
+    }
+}
+KERNEL(combine, tl_combine_job)
+
+/* The columns of an item. */
+typedef struct {
+    int64_t row, first, end;
+} segment;
+
+DEVICE segment segment_of(const tl_activation_job *job, thread t)
+{
+    int64_t count = job->x.columns / job->width, first = t.item % count * job->width;
+    segment s = {t.item / count, first, first + job->width};
+    return s;
+}
+
+DEVICE run load_vector(const float *vector, int64_t column, int64_t width)
+{
+    tl_matrix m = {(void *)vector, 1, vector ? width : 0, 0, TS_FLOAT32};
+    return load_run(m, 0, column);
+}
+
+/* Zero beyond the segment. */
+DEVICE run standardised(const tl_activation_job *job, segment s, int64_t c, float mean, float factor)
+{
+    run x = load_until(job->x, s.row, s.first + c, s.end);
+    int left = (int)(job->width - c);
+    EACH(i) x.at[i] = i < left ? (x.at[i] - mean) * factor : 0;
+    return x;
+}
+
+/* The normal distribution and its density. The tail is formula 26.2.17 of Abramowitz and Stegun. */
+DEVICE float normal_below(float x, float *density)
+{
+    float u = 1 / (1 + 0.2316419F * fabsf(x));
+    *density = 0.398942280F * decay(-0.5F * x * x);
+    float tail = *density * u * (0.319381530F + u * (-0.356563782F + u * (1.781477937F + u * (-1.821255978F + u * 1.330274429F))));
+    return x < 0 ? tail : 1 - tail;
+}
+
+DEVICE void normalise(const tl_activation_job *job, thread t, segment s)
+{
+    float sum = 0, squares = 0;
+    RUNS (c, t, job->width)
+        sum += total(load_until(job->x, s.row, s.first + c, s.end));
+    float mean = group_sum(t, sum) / (float)job->width;
+    RUNS (c, t, job->width) {
+        run x = standardised(job, s, c, mean, 1);
+        squares += dot(x, x);
+    }
+    float factor = 1 / sqrtf(group_sum(t, squares) / (float)job->width + TL_NORM_EPSILON);
+    if (job->statistics && t.lane == 0) {
+        job->statistics[2 * t.item] = mean;
+        job->statistics[2 * t.item + 1] = factor;
+    }
+    RUNS (c, t, job->out.columns > 0 ? job->width : 0) {
+        run x = standardised(job, s, c, mean, factor), weight = load_vector(job->weight, c, job->width),
+            bias = load_vector(job->bias, c, job->width);
+        EACH(i) x.at[i] = x.at[i] * weight.at[i] + bias.at[i];
+        store_until(job->out, s.row, s.first + c, s.end, x);
+    }
+}
+
+DEVICE void activate(const tl_activation_job *job, thread t)
+{
+    segment s = segment_of(job, t);
+    if (job->weight) {
+        normalise(job, t, s);
+        return;
+    }
+    RUNS (c, t, job->width) {
+        run x = load_until(job->x, s.row, s.first + c, s.end), density;
+        EACH(i) x.at[i] *= normal_below(x.at[i], &density.at[i]);
+        store_until(job->out, s.row, s.first + c, s.end, x);
+    }
+}
+KERNEL(activate, tl_activation_job)
+
+DEVICE run weighted_gradient(const tl_activation_job *job, segment s, int64_t c)
+{
+    run g = load_until(job->gradient, s.row, s.first + c, s.end), weight = load_vector(job->weight, c, job->width);
+    EACH(i) g.at[i] *= weight.at[i];
+    return g;
+}
+
+DEVICE void store_gradient(const tl_activation_job *job, segment s, int64_t c, run dx)
+{
+    if (job->extra.columns > 0)
+        dx = plus(dx, 1, load_until(job->extra, s.row, s.first + c, s.end));
+    store_until(job->out, s.row, s.first + c, s.end, dx);
+}
+
+DEVICE void activate_backward(const tl_activation_job *job, thread t)
+{
+    segment s = segment_of(job, t);
+    if (!job->weight) {
+        RUNS (c, t, job->width) {
+            run x = load_until(job->x, s.row, s.first + c, s.end), g = load_until(job->gradient, s.row, s.first + c, s.end);
+            EACH(i) {
+                float density, below = normal_below(x.at[i], &density);
+                g.at[i] *= below + x.at[i] * density;
+            }
+            store_gradient(job, s, c, g);
+        }
+        return;
+    }
+    float mean = job->statistics[2 * t.item], factor = job->statistics[2 * t.item + 1], sum = 0, along = 0;
+    RUNS (c, t, job->width) {
+        run g = weighted_gradient(job, s, c);
+        sum += total(g);
+        along += dot(g, standardised(job, s, c, mean, factor));
+    }
+    sum = group_sum(t, sum) / (float)job->width;
+    along = group_sum(t, along) / (float)job->width;
+    RUNS (c, t, job->width) {
+        run g = weighted_gradient(job, s, c), x = standardised(job, s, c, mean, factor);
+        EACH(i) g.at[i] = factor * (g.at[i] - sum - along * x.at[i]);
+        store_gradient(job, s, c, g);
+    }
+}
+KERNEL(activate_backward, tl_activation_job)
+
+/* With x, the runs of a row are summed too, and out has `width` columns. */
+DEVICE void column_sums(const tl_sums_job *job, thread t)
+{
+    int64_t per_row = (job->out.columns + TL_LANES - 1) / TL_LANES, row = t.item / per_row, c = t.item % per_row * TL_LANES;
+    int64_t end = (row + 1) * job->run < job->a.rows ? (row + 1) * job->run : job->a.rows;
+    int64_t segments = job->x.columns > 0 ? job->x.columns / job->width : 0;
+    run sum = zeros();
+    for (int64_t r = row * job->run; r < end; r++) {
+        if (segments == 0)
+            sum = plus(sum, 1, load_run(job->a, r, c));
+        for (int64_t s = 0, first = 0; s < segments; s++, first += job->width) {
+            const float *statistics = job->statistics + 2 * (r * segments + s);
+            run a = load_until(job->a, r, first + c, first + job->width), x = load_until(job->x, r, first + c, first + job->width);
+            EACH(i) sum.at[i] += a.at[i] * (x.at[i] - statistics[0]) * statistics[1];
+        }
+    }
+    store_run(job->out, row, c, job->add ? plus(sum, 1, load_run(job->out, row, c)) : sum);
+}
+KERNEL(column_sums, tl_sums_job)

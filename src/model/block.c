@@ -1,0 +1,130 @@
+#include "model/block.h"
+
+#include "kernels/window.h"
+
+static tl_matrix doubled(tl_matrix m, bool rows)
+{
+    return rows ? tl_part_of(m, 0, 2 * m.rows, 0, m.columns) : tl_columns(m, 0, 2 * m.columns);
+}
+
+/* The layer and the one that lies behind it in memory, as one. */
+static tl_layer with_next(tl_layer layer)
+{
+    return (tl_layer){{.value = doubled(layer.weight.value, true), .gradient = doubled(layer.weight.gradient, true)},
+                      {.value = doubled(layer.bias.value, false), .gradient = doubled(layer.bias.gradient, false)}};
+}
+
+static bool has_window(const tl_pass *pass)
+{
+    return pass->stage == TL_PROCESSOR && pass->model->spec->transformer;
+}
+
+static tl_window window_of(const tl_pass *pass)
+{
+    return (tl_window){pass->model->spec->heads[TL_PROCESSOR], pass->model->spec->window};
+}
+
+tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned passes)
+{
+    const tl_block *block = &model->blocks[depth];
+    tl_set stage = tl_stage_at(model->spec, depth);
+    tl_pass pass = {.model = model, .block = block, .stage = stage, .passes = passes};
+    pass.sources = tl_dense_prepare(w, (tl_dense){with_next(block->key), .norm = stage == TL_PROCESSOR ? block->target_norm : block->source_norm}, passes);
+    pass.own = tl_dense_prepare(w, (tl_dense){has_window(&pass) ? block->query : with_next(block->query), .norm = block->target_norm}, passes);
+    pass.projection = tl_dense_prepare(w, (tl_dense){.linear = block->projection}, passes);
+    pass.expand = tl_dense_prepare(w, (tl_dense){block->expand, .norm = block->mlp_norm}, passes);
+    /* Only the decoder's backward needs its result. */
+    pass.contract = tl_dense_prepare(w, (tl_dense){block->contract, .gelu = true}, stage != TL_DECODER && passes & TL_BACKWARD ? TL_BACKWARD : passes);
+    if (!has_window(&pass))
+        pass.attention = tl_attention_prepare(w, (tl_attention){model->spec->heads[stage], block->edge, model->fixed[stage], .learned = model->learned[stage]}, passes & TL_BACKWARD);
+    return pass;
+}
+
+void tl_pass_end(tl_work *w, const tl_pass *pass)
+{
+    if (tl_has(pass->attention.d_rows))
+        tl_attention_finish(w, &pass->attention);
+}
+
+static tl_matrix half(tl_matrix m, int which)
+{
+    return tl_columns(m, which * m.columns / 2, m.columns / 2);
+}
+
+/* Normalises each head, if the block has that norm. */
+static tl_matrix norm_heads(tl_work *w, const tl_layer *norm, tl_matrix x, bool kept)
+{
+    if (!tl_has(norm->weight.value))
+        return x;
+    tl_matrix y = tl_take(w, x.rows, x.columns, x.type, kept);
+    tl_activate(w, norm, x, y);
+    return y;
+}
+
+static void norm_heads_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix gradient)
+{
+    if (tl_has(norm->weight.value))
+        tl_activate_backward(w, norm, x, tl_activate(w, norm, x, TL_NO_MATRIX), gradient, TL_NO_MATRIX, gradient);
+}
+
+tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool kept)
+{
+    tl_matrix pairs = tl_take(w, sources.rows, 2 * sources.columns, tl_storage(w->on), kept);
+    tl_dense_forward(w, &pass->sources, sources, TL_NO_MATRIX, pairs);
+    return (tl_keys){pairs, norm_heads(w, &pass->block->key_norm, half(pairs, 0), kept)};
+}
+
+void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs, tl_matrix extra, tl_matrix d_sources)
+{
+    norm_heads_backward(w, &pass->block->key_norm, half(keys.pairs, 0), half(d_pairs, 0));
+    tl_dense_backward(w, &pass->sources, sources, d_pairs, extra, d_sources);
+}
+
+/* Graph attention adds to the target's own term, which the same product gives as the query. */
+static tl_matrix from_own_layer(const tl_pass *pass, tl_matrix own)
+{
+    return has_window(pass) ? half(own, 0) : own;
+}
+
+tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, bool kept)
+{
+    tl_trace t = {.own = tl_take(w, x.rows, 2 * x.columns, tl_storage(w->on), kept)};
+    tl_dense_forward(w, &pass->own, x, TL_NO_MATRIX, from_own_layer(pass, t.own));
+    t.queries = norm_heads(w, &pass->block->query_norm, half(t.own, 0), kept);
+    tl_operands operands = {t.queries, keys.keys, half(keys.pairs, 1), half(t.own, 1)};
+    if (has_window(pass))
+        tl_window_forward(w, window_of(pass), tile->first, operands);
+    else
+        t.alpha = tl_attention_forward(w, &pass->attention, tile, operands, kept);
+    t.middle = tl_take(w, x.rows, x.columns, TS_FLOAT32, kept);
+    tl_dense_forward(w, &pass->projection, operands.out, x, t.middle);
+    t.hidden = tl_take(w, x.rows, pass->model->spec->hidden[pass->stage], tl_storage(w->on), kept);
+    tl_dense_forward(w, &pass->expand, t.middle, TL_NO_MATRIX, t.hidden);
+    return t;
+}
+
+void tl_block_result(tl_work *w, const tl_pass *pass, const tl_trace *trace, tl_matrix y)
+{
+    tl_dense_forward(w, &pass->contract, trace->hidden, trace->middle, y);
+}
+
+void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs)
+{
+    tl_mark mark = w->used;
+    tl_matrix d_hidden = tl_take(w, x.rows, trace->hidden.columns, trace->hidden.type, false);
+    tl_dense_backward(w, &pass->contract, trace->hidden, gradient, TL_NO_MATRIX, d_hidden);
+    tl_dense_backward(w, &pass->expand, trace->middle, d_hidden, gradient, gradient);
+    w->used = mark;
+
+    tl_matrix d_own = tl_take(w, x.rows, trace->own.columns, trace->own.type, false);
+    tl_operands operands = {trace->queries, keys.keys, half(keys.pairs, 1), half(trace->own, 1)},
+                d = {half(d_own, 0), half(d_pairs, 0), half(d_pairs, 1), half(d_own, 1)};
+    tl_dense_backward(w, &pass->projection, operands.out, gradient, TL_NO_MATRIX, d.out);
+    if (has_window(pass))
+        tl_window_backward(w, window_of(pass), tile->first, operands, d);
+    else
+        tl_attention_backward(w, &pass->attention, tile, operands, trace->alpha, d);
+    norm_heads_backward(w, &pass->block->query_norm, half(trace->own, 0), d.q);
+    tl_dense_backward(w, &pass->own, x, from_own_layer(pass, d_own), gradient, gradient);
+    w->used = mark;
+}

@@ -1,0 +1,85 @@
+/* What kernels read of the graph and the variables. Declared in model.h. */
+#include "model/model.h"
+
+/* Sines and cosines of latitude and longitude. bf16 cannot tell places 20 km apart, so each is followed by what
+ * rounding takes from it. */
+static tl_matrix node_features(tl_ctx *ctx, const tl_nodes *nodes, ts_dtype products)
+{
+    float *features = TL_NEW(ctx, float, nodes->count * 2 * TL_NODE_FEATURES);
+    for (size_t i = 0; i < nodes->count * TL_NODE_FEATURES; i++) {
+        size_t node = i / TL_NODE_FEATURES, which = i % TL_NODE_FEATURES;
+        float angle = nodes->radians[2 * node + which % 2], exact = which < 2 ? sinf(angle) : cosf(angle);
+        float *to = features + node * 2 * TL_NODE_FEATURES + which;
+        to[0] = products == TS_BFLOAT16 ? rintf(exact * 128) / 128 : exact;
+        to[TL_NODE_FEATURES] = exact - to[0];
+    }
+    return tl_float_matrix(features, (int64_t)nodes->count, (int64_t)2 * TL_NODE_FEATURES);
+}
+
+static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
+{
+    int32_t *place = TL_NEW(ctx, int32_t, (size_t)count), *variable = TL_NEW(ctx, int32_t, (size_t)count);
+    const int64_t *places = tl_weight_order(ctx, run, count, 1);
+    for (int32_t i = 0; i < count; i++)
+        variable[place[i] = (int32_t)places[i]] = i;
+    return (tl_order){place, variable};
+}
+
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, ts_dtype products, int64_t tile_rows)
+{
+    const tl_graph *graph = model->graph;
+    const tl_variables *variables = &model->spec->variables;
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        const tl_edges *edges = &graph->edges[stage];
+        tl_links links = {edges->source, edges->target, (int64_t)edges->count, (int64_t)tl_sources(graph, stage)->count,
+                          (int64_t)tl_targets(graph, stage)->count, stage == TL_ENCODER};
+        model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
+        model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, TL_EDGE_FEATURES);
+    }
+    model->fixed[TL_POINTS] = node_features(ctx, &graph->points, products);
+    model->fixed[TL_MESH] = node_features(ctx, &graph->mesh, products);
+    model->point_weights = tl_float_matrix(graph->weights, (int64_t)graph->points.count, 1);
+    const tl_variable *outputs = variables->items + variables->n_forcings;
+    model->inputs = order_of(ctx, variables->items, variables->n_inputs);
+    model->outputs = order_of(ctx, outputs, variables->n_outputs);
+    float *weights = TL_NEW(ctx, float, (size_t)variables->n_outputs);
+    for (int i = 0; i < variables->n_outputs; i++)
+        weights[i] = (float)(outputs[i].loss_weight / variables->n_outputs);
+    model->output_weights = tl_float_matrix(weights, 1, variables->n_outputs);
+    model->bounds = TL_NEW(ctx, tl_bound, (size_t)model->spec->n_bounds);
+    for (int b = 0; b < model->spec->n_bounds; b++)
+        model->bounds[b] = model->spec->bounds[b];
+}
+
+int64_t tl_constant_bytes(const tl_model *model)
+{
+    int64_t bytes = 4 * model->point_weights.rows;
+    for (tl_set set = 0; set < TL_SETS; set++)
+        bytes += 4 * model->fixed[set].rows * model->fixed[set].columns + (set < TL_STAGES ? tl_tiling_bytes(&model->tilings[set]) : 0);
+    return bytes;
+}
+
+static void upload(tl_ctx *ctx, tl_placement on, tl_matrix *m)
+{
+    m->data = tl_upload(ctx, on, m->data, 4 * m->rows * m->columns);
+}
+
+static void upload_order(tl_ctx *ctx, tl_placement on, tl_order *order, int64_t count)
+{
+    order->place = tl_upload(ctx, on, order->place, 4 * count);
+    order->variable = tl_upload(ctx, on, order->variable, 4 * count);
+}
+
+void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
+{
+    for (tl_set set = 0; set < TL_SETS; set++)
+        upload(ctx, on, &model->fixed[set]);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        tl_tiling_upload(ctx, &model->tilings[stage], on);
+    upload(ctx, on, &model->point_weights);
+    upload(ctx, on, &model->output_weights);
+    upload_order(ctx, on, &model->inputs, model->spec->variables.n_inputs);
+    upload_order(ctx, on, &model->outputs, model->spec->variables.n_outputs);
+    for (tl_bound *bound = model->bounds; bound < model->bounds + model->spec->n_bounds; bound++)
+        bound->columns = tl_upload(ctx, on, bound->columns, (int64_t)4 * bound->count);
+}

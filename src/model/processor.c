@@ -1,0 +1,86 @@
+/* The layers on the mesh. Declared in step.h. */
+#include "model/step.h"
+
+tl_pass tl_enter(tl_work *w, const tl_step *step, int depth, bool backward, bool *keep)
+{
+    const tl_spec *spec = step->model->spec;
+    tl_set stage = tl_stage_at(spec, depth);
+    tl_saved *saved = &step->saved[depth];
+    int rank = stage == TL_DECODER ? depth : spec->layers - depth;
+    *keep = !backward && step->plan && rank < step->plan->kept_blocks && (depth >= step->lowest || stage == TL_DECODER);
+    if (*keep)
+        saved->tiles = TL_NEW(w->ctx, tl_record, (size_t)step->model->tilings[stage].count);
+    return tl_pass_begin(w, step->model, depth, !backward ? TL_FORWARD : saved->tiles ? TL_BACKWARD : TL_FORWARD | TL_BACKWARD);
+}
+
+/* One of y, which may be x, and its gradient is given. */
+static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, tl_matrix y, tl_matrix gradient)
+{
+    const tl_tiling *tiling = &step->model->tilings[TL_PROCESSOR];
+    tl_saved *saved = &step->saved[depth];
+    int64_t before = w->used.scratch;
+    bool keep;
+    tl_pass pass = tl_enter(w, step, depth, tl_has(gradient), &keep);
+    if (pass.passes & TL_FORWARD)
+        saved->keys = tl_block_keys(w, &pass, x, keep);
+    tl_matrix d_pairs = tl_scratch(w, x.rows, 2 * gradient.columns);
+    tl_clear(w, d_pairs);
+    for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch) {
+        const tl_tile *tile = &tiling->tiles[t];
+        tl_trace *trace = saved->tiles ? &saved->tiles[t].trace : &(tl_trace){0};
+        tl_matrix own = tl_rows(x, tile->first, tile->count);
+        if (pass.passes & TL_FORWARD)
+            *trace = tl_block_trace(w, &pass, tile, own, saved->keys, keep);
+        if (tl_has(y))
+            tl_block_result(w, &pass, trace, tl_rows(y, tile->first, tile->count));
+        else
+            tl_block_backward(w, &pass, tile, own, saved->keys, trace, tl_rows(gradient, tile->first, tile->count), d_pairs);
+    }
+    if (tl_has(gradient))
+        tl_keys_backward(w, &pass, x, saved->keys, d_pairs, gradient, gradient);
+    tl_pass_end(w, &pass);
+    w->used.scratch = before;
+}
+
+static tl_matrix like(tl_work *w, tl_matrix x)
+{
+    return tl_take(w, x.rows, x.columns, TS_FLOAT32, true);
+}
+
+void tl_run_layers(tl_work *w, const tl_step *step, tl_matrix encoded)
+{
+    const tl_spec *spec = step->model->spec;
+    int first = TL_MAX(step->lowest, 1);
+    tl_matrix x = encoded;
+    for (int depth = 1; depth <= spec->layers; depth++) {
+        bool needed = step->plan && depth >= first && (depth - first) % step->plan->span == 0;
+        tl_matrix y = needed || (depth == 1 && spec->latent_skip) ? like(w, x) : x;
+        step->saved[depth].input = needed ? x : TL_NO_MATRIX;
+        run_layer(w, step, depth, x, y, TL_NO_MATRIX);
+        x = y;
+    }
+    if (spec->latent_skip)
+        tl_accumulate(w, x, encoded);
+    step->saved[spec->layers + 1].input = x;
+}
+
+void tl_layers_backward(tl_work *w, const tl_step *step, tl_matrix gradient)
+{
+    const tl_spec *spec = step->model->spec;
+    tl_saved *saved = step->saved;
+    /* The decoder is done with its input. */
+    tl_matrix skipped = spec->latent_skip && step->lowest == 0 ? saved[spec->layers + 1].input : TL_NO_MATRIX;
+    tl_assign(w, skipped, gradient);
+    for (int last = spec->layers, first; last >= TL_MAX(step->lowest, 1); last = first - 1) {
+        tl_mark mark = w->used;
+        for (first = last; !tl_has(saved[first].input);)
+            first--;
+        for (int depth = first; depth < last; depth++)
+            run_layer(w, step, depth, saved[depth].input, saved[depth + 1].input = like(w, gradient), TL_NO_MATRIX);
+        for (int depth = last; depth >= first; depth--)
+            run_layer(w, step, depth, saved[depth].input, TL_NO_MATRIX, gradient);
+        w->used = mark;
+    }
+    if (tl_has(skipped))
+        tl_accumulate(w, gradient, skipped);
+}

@@ -1,0 +1,234 @@
+#include "train/budget.h"
+
+#include "base/memory.h"
+#include "data/loader.h"
+#include "kernels/place.h"
+#include "model/rollout.h"
+#include "train/schedule.h"
+
+const char *const tl_component_names[TL_COMPONENTS] = {"program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
+
+/* What a process has yet to touch: more of libtorch's code, the stacks and heaps of threads, libcurl and fonts. */
+enum { HOST_ALLOWANCE = 30 << 20, THREAD_ALLOWANCE = 1 << 20 };
+/* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. */
+enum { GPU_ALLOWANCE = 1 << 30 };
+
+typedef struct {
+    tl_job *job;
+    int steps, scored_steps, forecast_steps; /* any may be 0 */
+    tl_estimate fixed;                       /* what no plan changes */
+    int64_t start_up;                        /* the peak before the first step */
+} planner;
+
+static int64_t size_of(const tl_work *trial)
+{
+    return trial->peak.kept + trial->peak.scratch;
+}
+
+static tl_estimate try_plan(const planner *p, tl_plan plan)
+{
+    const tl_job *job = p->job;
+    tl_estimate e = p->fixed;
+    tl_work *w = &e.trial;
+    e.plan = plan;
+    for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
+        const tl_variables *variables = &d->model->spec->variables;
+        if (p->steps > 0) {
+            w->operations = 0;
+            tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model));
+            w->used = (tl_mark){0};
+            e.operations += w->operations / (double)job->n_domains;
+        }
+        /* A checkpoint is tried on one step. */
+        int steps = TL_MAX(p->scored_steps + p->forecast_steps, p->steps > 0);
+        if (steps == 0)
+            continue;
+        tl_rollout_forecast(w, d->model, NULL, (tl_forecaster){.steps = steps, .scored = p->scored_steps > 0});
+        e.bytes[TL_READING] += tl_loader_bytes(&d->source, w->on, plan.slots);
+        e.bytes[TL_STATES] = TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
+        int64_t points = (int64_t)d->model->graph->points.count;
+        /* The terms of the scores; or the holes of a forecast, and the state that shows them. */
+        w->library = TL_MAX(w->library, (int64_t)variables->count * (p->scored_steps > 0 ? 24 * TL_MIN(w->tile_rows, points) : p->forecast_steps > 0 ? 2 * points : 0));
+    }
+    e.bytes[TL_STATES] = TL_MIN(e.bytes[TL_STATES], w->peak.kept);
+    e.bytes[TL_ACTIVATIONS] = w->peak.kept - e.bytes[TL_STATES];
+    e.bytes[TL_SCRATCH_SPACE] += w->peak.scratch + w->library;
+    for (tl_component c = 0; c < TL_COMPONENTS; c++)
+        e.total += e.bytes[c];
+    e.bytes[TL_SCRATCH_SPACE] += TL_MAX(p->start_up - e.total, 0);
+    e.total = TL_MAX(e.total, p->start_up);
+    return e;
+}
+
+/* Rungs above zero keep so many blocks; those below keep the inputs of fewer layers. */
+static tl_plan at_rung(tl_plan plan, int rung)
+{
+    plan.kept_blocks = TL_MAX(rung, 0);
+    plan.span = 1 - TL_MIN(rung, 0);
+    return plan;
+}
+
+/* Reading twice and copying to the host count as a little more work. */
+static double cost_of(const tl_estimate *e)
+{
+    return e->operations * (1 + 0.02 * e->plan.reread + 0.02 * e->plan.offload);
+}
+
+static bool consider(const planner *p, tl_budget *b, tl_plan plan)
+{
+    tl_estimate e = try_plan(p, plan);
+    if (e.total < b->leanest.total)
+        b->leanest = e;
+    if (e.total > b->limit)
+        return false;
+    if (!b->fits || cost_of(&e) < cost_of(&b->chosen))
+        b->chosen = e;
+    return b->fits = true;
+}
+
+/* Memory rises with the rung, and work falls. */
+static void search_rungs(const planner *p, tl_budget *b, tl_plan plan)
+{
+    int layers = p->job->network->spec->layers;
+    for (int low = 0, high = layers + 2; low <= high;) {
+        int rung = (low + high) / 2;
+        if (consider(p, b, at_rung(plan, rung)))
+            low = rung + 1;
+        else
+            high = rung - 1;
+    }
+    for (int span = 2; span * (span - 1) < layers; span++)
+        consider(p, b, at_rung(plan, 1 - span));
+}
+
+static void search(const planner *p, tl_budget *b, tl_plan fastest)
+{
+    for (int thrift = 0; thrift < (tl_like_gpu(p->job->work.on) && p->steps > 2 ? 3 : 2); thrift++) {
+        tl_plan plan = fastest;
+        plan.slots = thrift > 0 ? 1 : plan.slots;
+        plan.reread = thrift > 0;
+        plan.offload = thrift > 1;
+        for (int next = plan.kept_steps; next > 0; next = next > 1 ? (next + 1) / 2 : 0) {
+            plan.kept_steps = next;
+            search_rungs(p, b, plan);
+        }
+    }
+}
+
+/* Weights pass through the host one tensor at a time, and a base's graph is matched with each of ours. */
+static int64_t transfer_bytes(const tl_job *job)
+{
+    size_t largest = 0, matching = 0;
+    for (size_t p = 0; p < job->network->n_parameters; p++)
+        largest = TL_MAX(largest, tl_parameter_size(&job->network->parameters[p]));
+    for (size_t d = 0; job->base && d < job->n_domains + job->base->n_graphs; d++) {
+        const tl_graph *graph = d < job->n_domains ? &job->network->graphs[d] : &job->base->graphs[d - job->n_domains];
+        for (tl_set set = 0; set < TL_SETS; set++)
+            matching += tl_set_size(graph, set) * (set < TL_STAGES ? 4 + 8 * (size_t)job->network->spec->learned[set] * (d >= job->n_domains) / 3 : 24);
+    }
+    return (int64_t)(12 * largest + matching);
+}
+
+static void count_fixed(planner *p, const tl_optimiser *optimiser)
+{
+    const tl_job *job = p->job;
+    const tl_network *network = job->network;
+    int64_t *bytes = p->fixed.bytes;
+    p->fixed.trial = job->work;
+    for (size_t d = 0; d < network->n_models; d++)
+        bytes[TL_GRAPHS] += tl_constant_bytes(network->models[d]);
+    bytes[TL_WEIGHTS] = size_of(&network->values);
+    bytes[TL_GRADIENTS] = size_of(&network->gradients);
+    bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
+    /* The average and adapters copy a tensor or three. */
+    for (size_t i = 0; optimiser && optimiser->state.n_others > 0 && i < network->n_parameters; i++)
+        bytes[TL_SCRATCH_SPACE] = TL_MAX(bytes[TL_SCRATCH_SPACE], 12 * (int64_t)tl_parameter_size(&network->parameters[i]));
+    if (job->work.on.device == TS_CUDA) {
+        bytes[TL_PROGRAM] = GPU_ALLOWANCE;
+        return;
+    }
+    tl_return_freed_memory();
+    int64_t resident = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
+    bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
+    p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] + bytes[TL_OPTIMISER] + transfer_bytes(job));
+}
+
+static void check_gpu_limits(tl_ctx *ctx, const tl_spec *spec)
+{
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        tl_check(ctx, (stage == TL_PROCESSOR && spec->transformer) || (spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH && TL_EDGE_FEATURES + spec->learned[stage] <= TL_GPU_EDGE_FEATURES),
+                 "on a GPU, a head has at most %d channels and an edge %d learned ones, but the %s has %d and %d; set device=cpu",
+                 TL_GPU_HEAD_WIDTH, TL_GPU_EDGE_FEATURES - TL_EDGE_FEATURES, tl_set_names[stage], spec->channels / spec->heads[stage], spec->learned[stage]);
+}
+
+static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)
+{
+    tl_placement on = job->work.on;
+    int64_t given = job->recipe->train.memory_limit, there = tl_is_present(on) ? tl_capacity(ctx, on) / 100 * 97 : INT64_MAX;
+    /* A plan may be made for another machine. */
+    if (given > 0 && (given <= there || job->only_planned))
+        return (tl_budget){.limit = given, .origin = "train.memory_limit"};
+    return (tl_budget){.limit = there, .origin = on.device == TS_CUDA ? "what is free on the GPU" : "what this machine and its cgroup have free"};
+}
+
+tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
+{
+    const tl_recipe *recipe = job->recipe;
+    const tl_spec *spec = job->network->spec;
+    if (tl_like_gpu(job->work.on))
+        check_gpu_limits(ctx, spec);
+    tl_network_lay_out(ctx, job->network, job->work.on);
+    planner p = {job, optimiser && recipe->train.steps > 0 ? recipe->train.rollout : 0, .forecast_steps = forecast_steps};
+    for (size_t d = 0; optimiser && d < job->n_domains; d++)
+        if (tl_period_of(ctx, job, &job->domains[d], true, &(const char *){NULL}))
+            p.scored_steps = tl_validated_steps(recipe);
+    count_fixed(&p, optimiser);
+    tl_budget b = with_limit(ctx, job);
+    tl_plan fastest = {spec->layers + 2, 1, TL_MAX(p.steps, 1), spec->input_times + 1, false, false};
+    b.chosen = b.leanest = b.fastest = try_plan(&p, fastest);
+    b.fits = b.fastest.total <= b.limit;
+    if (!b.fits || job->only_planned)
+        search(&p, &b, fastest);
+    if (!b.fits)
+        b.chosen = b.leanest;
+    return b;
+}
+
+const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan)
+{
+    int steps = job->recipe->train.rollout, blocks = job->network->spec->layers + (plan->kept_steps > 1 ? 2 : 1);
+    const char *text = plan->kept_blocks >= blocks ? "keeps all blocks"
+                       : plan->span == 1           ? tl_format(ctx, "recomputes %d of %d blocks", blocks - plan->kept_blocks, blocks)
+                                                   : tl_format(ctx, "recomputes all blocks from one layer's input in %d", plan->span);
+    if (plan->kept_steps < steps)
+        text = tl_format(ctx, "%s, repeats %d of %d rollout steps", text, steps - plan->kept_steps, steps);
+    return tl_format(ctx, "%s%s%s", text, !plan->reread ? "" : steps > 1 ? ", reads targets twice" : ", reads one state ahead", plan->offload ? ", offloads states to the host" : "");
+}
+
+void tl_job_allocate(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, const tl_estimate *estimate)
+{
+    job->plan = estimate->plan;
+    job->work = estimate->trial;
+    tl_network_place(ctx, job->network);
+    if (optimiser)
+        tl_optimiser_place(ctx, optimiser);
+    tl_work_begin(&job->work);
+}
+
+int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps)
+{
+    if (!tl_ok(ctx))
+        return 0;
+    tl_budget b = tl_budget_new(ctx, job, optimiser, forecast_steps);
+    const char *parts = "";
+    for (tl_component c = 0; c < TL_COMPONENTS; c++)
+        if (b.chosen.bytes[c] > b.chosen.total / 50)
+            parts = tl_format(ctx, "%s%s%s %s", parts, *parts ? ", " : "", tl_component_names[c], tl_bytes_label(b.chosen.bytes[c]).text);
+    if (!tl_require(ctx, b.fits, "the job needs at least %s of memory (%s), but %s is %s; tl-plan shows what would make it fit",
+                    tl_bytes_label(b.chosen.total).text, parts, b.origin, tl_bytes_label(b.limit).text))
+        return 0;
+    if (b.chosen.operations > 0)
+        tl_note(ctx, "memory      %s of %s: %s", tl_bytes_label(b.chosen.total).text, tl_bytes_label(b.limit).text, tl_plan_text(ctx, job, &b.chosen.plan));
+    tl_job_allocate(ctx, job, optimiser, &b.chosen);
+    return b.chosen.total;
+}

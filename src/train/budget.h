@@ -1,0 +1,30 @@
+/* budget.h: the memory and the work of a job under a plan, and the fastest plan that fits. */
+#pragma once
+#include "train/job.h"
+#include "train/optimiser.h"
+
+typedef enum { TL_PROGRAM, TL_GRAPHS, TL_WEIGHTS, TL_GRADIENTS, TL_OPTIMISER, TL_READING, TL_STATES, TL_ACTIVATIONS, TL_SCRATCH_SPACE, TL_COMPONENTS } tl_component;
+extern const char *const tl_component_names[TL_COMPONENTS];
+
+typedef struct {
+    tl_plan plan;
+    tl_work trial;
+    int64_t bytes[TL_COMPONENTS], total; /* at the peak */
+    double operations;                   /* of one sample, as a mean over the domains */
+} tl_estimate;
+
+typedef struct {
+    int64_t limit;      /* INT64_MAX for a GPU that is not there */
+    const char *origin; /* of the limit, in words */
+    bool fits;
+    tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
+} tl_budget;
+
+/* For training, with the optimiser; else for a forecast of so many steps. On the CPU, it counts what is resident. */
+tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
+/* In words. */
+const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);
+/* Allocates the weights, any optimiser's state and the memory of the estimate's plan. */
+void tl_job_allocate(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, const tl_estimate *estimate);
+/* The same for the budget's choice, or refuses the job. Returns the planned peak. */
+int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps);
