@@ -68,15 +68,13 @@ static void write_file(tl_ctx *ctx, const char *path, graph_set set)
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    const char *const *options = arguments->options,
-                      *first = arguments->n_words > 0 ? arguments->words[0] : "=";
-    size_t has_base = (!strchr(first, '=') || tl_path_exists(first)) &&
-                      !tl_among(tl_last_part(first), "yaml yml YAML YML json");
+    const char *const *options = arguments->options;
+    size_t has_base = arguments->n_words > 0 && tl_names_a_base(arguments->words[0]);
     if (options[DRAW] && !tl_is_picture(options[DRAW]))
         tl_fail_usage(ctx, "--draw is '%s'; give a name that ends in .png or .svg", options[DRAW]);
     const json_t *settings =
         tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
-    const tl_checkpoint *base = has_base ? tl_checkpoint_open_any(ctx, first) : NULL;
+    const tl_checkpoint *base = has_base ? tl_checkpoint_open_any(ctx, arguments->words[0]) : NULL;
     const tl_checkpoint *other = options[COMPARE] ? tl_checkpoint_open_any(ctx, options[COMPARE])
                                  : json_object_size(settings) > 0 ? base
                                                                   : NULL;

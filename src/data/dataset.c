@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/yaml.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -139,6 +140,8 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
 
 tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path)
 {
+    if (tl_is_yaml(path))
+        return tl_dataset_describe(ctx, path, tl_yaml_read(ctx, path));
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
     dataset->path = tl_format(ctx, "%s", path);
     const char *attributes = tl_format(ctx, "%s/.zattrs", path), *data = tl_format(ctx, "%s/data", path);

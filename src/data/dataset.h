@@ -40,9 +40,13 @@ typedef struct {
     bool *missing;       /* [date] */
     int64_t frequency;   /* the smallest gap between dates; 0 if there is one date */
     const tl_zarr *data; /* [date, field, member, point] */
+    bool described;      /* it has no dates and no values, and its points are only near the real ones */
 } tl_dataset;
 
+/* A YAML file is a description, like those in datasets/. */
 tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path);
+/* `flat` is its content. */
+tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *flat);
 /* The index of a date that has data, or -1. */
 ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time);
 /* The index of the field with this name or, if only one has it in another letter case, of that one. Else -1.

@@ -113,6 +113,8 @@ tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables
         const tl_variable *variable = &variables->items[v];
         tl_feed *feed = &feeds[v];
         *feed = (tl_feed){.field = tl_field_of(dataset, variable), .terms = 1};
+        if (dataset->described)
+            continue;
         bool optional = rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name);
         if (rules.inputs_only && variable->role == TL_DIAGNOSTIC) {
             feed->masked = feed->field < 0 && optional;

@@ -149,6 +149,9 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     }
     tl_return_freed_memory();
     int64_t resident = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
+    /* A run has its lists of samples and the areas of its scores by now. */
+    if (job->only_planned)
+        resident += (3 << 20) + bytes[TL_GRAPHS] / 10;
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
     p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] + bytes[TL_OPTIMISER] + transfer_bytes(job));
 }

@@ -68,6 +68,8 @@ static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
     const tl_spec *spec = job->network->spec;
     tl_domain *domain = &job->domains[index];
     recipe->domains[index].may_lack = may_lack(ctx, job, domain, &spec->variables);
+    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS; part++)
+        tl_check(ctx, !part->dataset || !part->dataset->described || job->only_planned, "%s only describes a dataset, for tl-plan; give the dataset itself", part->dataset->path);
     domain->source = (tl_source){.grid = domain->layout.grid,
                                  .variables = &spec->variables,
                                  .timestep = spec->timestep,
@@ -91,6 +93,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
 {
     if (!tl_ok(ctx))
         return NULL;
+    int64_t peak_before = tl_peak_resident_bytes();
     unsigned inherit = TL_OF_MODEL | (purpose == TL_FORK || purpose == TL_RESUME ? TL_OF_RUN : 0) |
                        (purpose == TL_RESUME ? TL_OF_START : 0);
     tl_recipe *recipe =
@@ -115,7 +118,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
         job->work.tile_rows = tile_rows(recipe, placement, job->network->spec->channels);
     for (size_t d = 0; job->network && tl_ok(ctx) && d < job->n_domains; d++)
         connect(ctx, job, d);
-    job->start_up_bytes = tl_peak_resident_bytes();
+    /* An earlier job of this process may have had more. */
+    job->start_up_bytes = tl_peak_resident_bytes() > peak_before ? tl_peak_resident_bytes() : 0;
     return tl_ok(ctx) ? job : NULL;
 }
 

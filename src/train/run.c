@@ -1,6 +1,7 @@
 #include "train/run.h"
 
 #include "base/file.h"
+#include "base/yaml.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "track/plot.h"
@@ -84,7 +85,7 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
     set_text(run->record, "status", "RUNNING");
     json_object_del(run->record, "end_time");
     json_object_set_new(run->record, "log_checkpoints", json_boolean(recipe->mlflow.log_checkpoints));
-    const char *yaml = tl_settings_yaml(ctx, settings);
+    const char *yaml = tl_yaml_text(ctx, settings);
     tl_file_write(ctx, in_run(ctx, run, "recipe.yaml"), yaml, strlen(yaml));
     tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
 }

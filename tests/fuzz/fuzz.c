@@ -1,6 +1,7 @@
 /* Each parser that tlkit has, for libFuzzer. TL_FUZZ names the one to run. Bad input may give an error, and
  * nothing else. */
 #include "base/date.h"
+#include "base/yaml.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/pickle.h"
@@ -105,8 +106,8 @@ static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
             ctx, settings, json_string_value(json_array_get(stages, size % json_array_size(stages))));
     const tl_recipe *recipe = tl_recipe_new(ctx, settings, NULL, 0);
     if (recipe) {
-        const char *yaml = tl_settings_yaml(ctx, tl_recipe_json(ctx, recipe, 0));
-        tl_settings_add_yaml(ctx, tl_json_own(ctx, json_object()), "", yaml, strlen(yaml));
+        const char *yaml = tl_yaml_text(ctx, tl_recipe_json(ctx, recipe, 0));
+        tl_yaml_add(ctx, tl_json_own(ctx, json_object()), "", yaml, strlen(yaml));
     }
     tl_recover(ctx);
     if (strchr(text, '=') && !strchr(text, '/'))

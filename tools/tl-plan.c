@@ -1,0 +1,89 @@
+#include "cli.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/yaml.h"
+#include "train/budget.h"
+#include "train/outlook.h"
+#include "train/settings.h"
+
+static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    const char *first = arguments->n_words > 0 ? arguments->words[0] : "=";
+    const json_t *described = tl_is_yaml(first) && !strchr(first, '=') ? tl_described_base(ctx, first) : NULL;
+    size_t has_base = described || tl_names_a_base(first);
+    const json_t *settings = tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
+    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described, settings);
+}
+
+static tl_label size_at(const json_t *json, const char *path)
+{
+    return tl_bytes_label(json_integer_value(tl_json_at(json, path)));
+}
+
+static void print_remedy(FILE *out, const json_t *remedy)
+{
+    fprintf(out, "  %10s  saves %-10s %-12s", size_at(remedy, "leanest_bytes").text, size_at(remedy, "saving_bytes").text,
+            json_is_true(tl_json_at(remedy, "fits")) ? "fits" : "does not fit");
+    const char *key;
+    json_t *value;
+    json_object_foreach (tl_json_at(remedy, "settings"), key, value) {
+        if (json_is_string(value))
+            fprintf(out, " %s=%s", key, json_string_value(value));
+        else
+            fprintf(out, " %s=%lld", key, (long long)json_integer_value(value));
+    }
+    fputc('\n', out);
+}
+
+static void print_stage(FILE *out, const json_t *result)
+{
+    fprintf(out, "model       %.0f parameters; %s on %s\n", tl_json_number(result, "parameters", 0), tl_json_string(result, "precision", ""), tl_json_string(result, "device", ""));
+    size_t i;
+    json_t *item;
+    json_array_foreach (tl_json_at(result, "graphs"), i, item)
+        fprintf(out, "graph       %s: %d points, %d mesh nodes; %d, %d and %d edges\n", tl_json_string(item, "domain", "global"), tl_json_int(item, "points", 0),
+                tl_json_int(item, "mesh_nodes", 0), tl_json_int(item, "encoder_edges", 0), tl_json_int(item, "processor_edges", 0), tl_json_int(item, "decoder_edges", 0));
+    bool fits = json_is_true(tl_json_at(result, "fits"));
+    fprintf(out, "memory      %s%s, %s%s\n", fits ? "" : "at least ", size_at(result, "peak_bytes").text,
+            !tl_json_at(result, "limit_bytes") ? "with no limit; set train.memory_limit" : fits ? "which fits in " : "which does NOT fit in ",
+            tl_json_at(result, "limit_bytes") ? size_at(result, "limit_bytes").text : "");
+    for (tl_component c = 0; c < TL_COMPONENTS; c++)
+        fprintf(out, "  %-12s %10s\n", tl_component_names[c], size_at(tl_json_at(result, "components"), tl_component_names[c]).text);
+    const char *names[] = {"chosen", "fastest", "leanest"};
+    fprintf(out, "plans           memory  operations a step\n");
+    for (i = !fits; i < TL_COUNT(names); i++) {
+        const json_t *plan = i == 0 ? result : tl_json_at(result, names[i]);
+        fprintf(out, "  %-9s %10s  %-9.3g %s\n", names[i], size_at(plan, "peak_bytes").text, tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
+    }
+    if (json_array_size(tl_json_at(result, "remedies")) > 0)
+        fprintf(out, "the leanest plan with other settings\n");
+    json_array_foreach (tl_json_at(result, "remedies"), i, item)
+        print_remedy(out, item);
+}
+
+static void print(FILE *out, const json_t *result)
+{
+    const char *name;
+    json_t *stage;
+    if (!tl_json_at(result, "stages"))
+        print_stage(out, result);
+    json_object_foreach (tl_json_at(result, "stages"), name, stage) {
+        fprintf(out, "stage       %s\n", name);
+        print_stage(out, stage);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const tl_command command = {
+        .name = "tl-plan",
+        .usage = "[CKPT] SETTINGS",
+        .summary = "Predicts the sizes, memory and work of a training job, and what would make it fit.\n"
+                   "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. device=cuda needs no GPU.",
+        .has_settings = true,
+        .run = run,
+        .print = print,
+    };
+    return tl_main(&command, argc, argv);
+}
