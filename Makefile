@@ -14,7 +14,7 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph clean
+.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph bench-memory bench-iberia bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -77,7 +77,7 @@ fixtures: .peer/.ready
 bench-step bench-graph: bench-%: all .peer/.ready
 	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)
 
-bench-tracking bench-transfer: bench-%: all .test/.ready
+bench-tracking bench-transfer bench-memory bench-iberia: bench-%: all .test/.ready
 	@.test/bin/python bench/$*.py $(BENCH_FLAGS)
 
 clean:
