@@ -25,7 +25,8 @@ if(CMAKE_CUDA_COMPILER)
 else()
   message(NOTICE "nvcc is not on the PATH, so this build runs on CPUs only")
 endif()
-# Where the commands look for the CUDA kernels.
+add_subdirectory(src/parallel)
+# Where the commands look for those libraries.
 set(CMAKE_BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
@@ -52,9 +53,11 @@ function(add_tlkit name folder)
 endfunction()
 
 add_tlkit(tlkit bin)
-if(TARGET tlcuda)
-  add_dependencies(tlkit_commands tlcuda)
-endif()
+foreach(library tlcuda tlmpi tlnccl)
+  if(TARGET ${library})
+    add_dependencies(tlkit_commands ${library})
+  endif()
+endforeach()
 
 if(TL_TESTS)
   enable_testing()

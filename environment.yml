@@ -13,6 +13,7 @@ dependencies:
   - libcurl >=8,<9
   - libnetcdf >=4.9,<5
   - libzip >=1.10,<2
+  - openmpi >=5,<6
   - openssl >=3,<4
   - yaml >=0.2.5,<0.3
   - zlib >=1.3,<2

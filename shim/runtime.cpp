@@ -2,6 +2,7 @@
 #include "bridge.h"
 
 #include <ATen/Context.h>
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <torch/version.h>
 
@@ -32,4 +33,12 @@ int ts_threads()
 bool ts_cuda_devices(int *count)
 {
     return shim::guard([&] { *count = at::hasCUDA() ? int(at::getNumGPUs()) : 0; });
+}
+
+bool ts_select_cuda(int index)
+{
+    return shim::guard([&] {
+        at::globalContext().lazyInitDevice(at::kCUDA);
+        at::accelerator::setDeviceIndex(c10::DeviceIndex(index));
+    });
 }

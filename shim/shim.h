@@ -75,6 +75,8 @@ bool ts_set_threads(int count);
 int ts_threads(void);
 
 bool ts_cuda_devices(int *count);
+/* The one that TS_CUDA means on this thread. */
+bool ts_select_cuda(int index);
 
 
 #ifdef __cplusplus

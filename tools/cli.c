@@ -1,7 +1,7 @@
 #include "cli.h"
 
 #include "base/text.h"
-#include "shim.h"
+#include "parallel/team.h"
 #include "train/recipe.h"
 
 #include <limits.h>
@@ -126,19 +126,24 @@ int tl_main(const tl_command *command, int argc, char **argv)
         else
             printf("%s (tlkit) %s, libtorch %s\n", command->name, TL_VERSION, ts_version());
     } else {
+        if (command->has_ranks)
+            tl_team_start(ctx);
         json_t *result = tl_ok(ctx) ? command->run(ctx, &arguments) : NULL;
+        tl_team_settle(ctx);
         if (!tl_ok(ctx)) {
             fprintf(stderr, "%s: %s\n", command->name, ctx->message);
             json_t *message = json_string(ctx->message);
             result = result ? result : tl_json_own(ctx, json_object());
             json_object_set_new(result, "error", message ? message : json_string("see the standard error"));
         }
-        if (values[JSON])
+        if (values[JSON] && tl_leads())
             print_json(result);
-        else if (tl_ok(ctx))
+        else if (tl_ok(ctx) && tl_leads())
             command->print(stdout, result);
     }
     tl_status status = ctx->status;
+    bool printed = fflush(stdout) == 0;
     tl_ctx_close(ctx);
-    return (int)(fflush(stdout) != 0 && status == TL_OK ? TL_FAILED : status);
+    tl_team_end(ctx);
+    return (int)(!printed && status == TL_OK ? TL_FAILED : status);
 }

@@ -19,7 +19,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (checkpoint && options[DOMAIN])
         settings =
             tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);
-    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings, false), &request);
+    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings, 0), &request);
 }
 
 static void print(FILE *out, const json_t *result)
@@ -43,6 +43,7 @@ int main(int argc, char **argv)
                                      "write only the region, on its two-dimensional grid"}},
         .least_words = 1,
         .has_settings = true,
+        .has_ranks = true,
         .run = run,
         .print = print,
     };

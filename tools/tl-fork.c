@@ -28,6 +28,7 @@ int main(int argc, char **argv)
                     [SEARCH] = {"search", "FOLDER", "look here before output and the working directory"},
                     [DOMAIN] = {"domain", "NAME", "keep only this one of the parent's domains"}},
         .has_settings = true,
+        .has_ranks = true,
         .run = run,
         .print = tl_summary_print,
     };

@@ -31,7 +31,7 @@ static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const jso
     if (!base || json_object_size(settings) > 0) {
         tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
         if (recipe)
-            tl_place(ctx, "cpu", "fp32", recipe->threads, false);
+            tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = recipe->threads});
         const tl_layout *layouts = recipe ? tl_layouts_new(ctx, recipe, settings, base, false) : NULL;
         if (!layouts)
             return (graph_set){0};

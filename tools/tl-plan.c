@@ -9,16 +9,17 @@
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
+    int ranks = arguments->options[0] ? tl_whole_option(ctx, "ranks", arguments->options[0], 1, 1 << 16, 1) : 0;
     const char *first = arguments->n_words > 0 ? arguments->words[0] : "=";
     const json_t *described = tl_is_yaml(first) && !strchr(first, '=') ? tl_described_base(ctx, first) : NULL;
     size_t has_base = described || tl_names_a_base(first);
     const json_t *settings = tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
-    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described, settings);
+    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described, settings, ranks);
 }
 
 static tl_label size_at(const json_t *json, const char *path)
 {
-    return tl_bytes_label(json_integer_value(tl_json_at(json, path)));
+    return tl_bytes_label((int64_t)tl_json_number(json, path, 0));
 }
 
 static void print_remedy(FILE *out, const json_t *remedy)
@@ -28,12 +29,11 @@ static void print_remedy(FILE *out, const json_t *remedy)
     const char *key;
     json_t *value;
     json_object_foreach (tl_json_at(remedy, "settings"), key, value) {
-        if (json_is_string(value))
-            fprintf(out, " %s=%s", key, json_string_value(value));
-        else
-            fprintf(out, " %s=%lld", key, (long long)json_integer_value(value));
+        fprintf(out, " %s=%s", key, json_is_string(value) ? json_string_value(value) : "");
+        if (!json_is_string(value))
+            json_dumpf(value, out, JSON_ENCODE_ANY);
     }
-    fputc('\n', out);
+    fprintf(out, tl_json_int(remedy, "ranks", 1) > 1 ? " on %d ranks\n" : "\n", tl_json_int(remedy, "ranks", 1));
 }
 
 static void print_stage(FILE *out, const json_t *result)
@@ -44,6 +44,9 @@ static void print_stage(FILE *out, const json_t *result)
     json_array_foreach (tl_json_at(result, "graphs"), i, item)
         fprintf(out, "graph       %s: %d points, %d mesh nodes; %d, %d and %d edges\n", tl_json_string(item, "domain", "global"), tl_json_int(item, "points", 0),
                 tl_json_int(item, "mesh_nodes", 0), tl_json_int(item, "encoder_edges", 0), tl_json_int(item, "processor_edges", 0), tl_json_int(item, "decoder_edges", 0));
+    if (tl_json_int(result, "ranks", 1) > 1)
+        fprintf(out, "ranks       %d, with %d to a sample; in a step, each sends up to %s of halo rows and sums %s of gradients\n", tl_json_int(result, "ranks", 1), tl_json_int(result, "shards", 1),
+                size_at(result, "halo_bytes").text, size_at(result, "gradient_bytes").text);
     bool fits = json_is_true(tl_json_at(result, "fits"));
     fprintf(out, "memory      %s%s, %s%s\n", fits ? "" : "at least ", size_at(result, "peak_bytes").text,
             !tl_json_at(result, "limit_bytes") ? "with no limit; set train.memory_limit" : fits ? "which fits in " : "which does NOT fit in ",
@@ -81,6 +84,7 @@ int main(int argc, char **argv)
         .usage = "[CKPT] SETTINGS",
         .summary = "Predicts the sizes, memory and work of a training job, and what would make it fit.\n"
                    "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. device=cuda needs no GPU.",
+        .options = {{"ranks", "N", "plan for so many processes (as many as parallel.shards, or 1)"}},
         .has_settings = true,
         .run = run,
         .print = print,

@@ -23,6 +23,7 @@ int main(int argc, char **argv)
         .options = {[RESUME] = {"resume", "ID", "the run's id, a start of it, or its folder"},
                     [STEP] = {"step", "N", "resume from this kept step, or from 'best'"}},
         .has_settings = true,
+        .has_ranks = true,
         .run = run,
         .print = tl_summary_print,
     };

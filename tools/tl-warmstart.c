@@ -18,6 +18,7 @@ int main(int argc, char **argv)
         .options = {{"domain", "NAME", "keep only this one of the checkpoint's domains"}},
         .least_words = 1,
         .has_settings = true,
+        .has_ranks = true,
         .run = run,
         .print = tl_summary_print,
     };

@@ -47,9 +47,11 @@ typedef struct {
     const tl_tensor *moments;      /* [parameter][TL_MOMENTS], some perhaps undefined; or NULL */
     const tl_named_tensor *others; /* which only a resumed run reads */
     size_t n_others;
+    const int *owners; /* [parameter]: the one rank that has its moments, else -1; or NULL */
 } tl_training_state;
 
-/* The description gains the format version, the model and the list of graphs. */
+/* The description gains the format version, the model and the list of graphs. All ranks call this, and
+ * rank 0 writes. */
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
                         tl_training_state state);
 /* Fills state.others. */

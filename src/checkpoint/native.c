@@ -2,6 +2,7 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "parallel/team.h"
 
 static const char *moment_name(tl_ctx *ctx, int moment, const char *parameter)
 {
@@ -21,13 +22,13 @@ static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, tl_set stage, c
 static tl_to_store host_array(const char *name, tl_number_type type, size_t rows, int64_t columns,
                               const void *values)
 {
-    return (tl_to_store){name, type, columns > 1 ? 2 : 1, {(int64_t)rows, columns}, values, {0}};
+    return (tl_to_store){name, type, columns > 1 ? 2 : 1, {(int64_t)rows, columns}, .values = values};
 }
 
 static tl_to_store device_array(tl_ctx *ctx, const char *name, tl_tensor tensor)
 {
     ts_info info = tl_info(ctx, tensor);
-    return (tl_to_store){name, TL_F32, info.rank, {info.shape[0], info.shape[1]}, NULL, tensor};
+    return (tl_to_store){name, TL_F32, info.rank, {info.shape[0], info.shape[1]}, .tensor = tensor};
 }
 
 enum { PER_GRAPH = 3 * (1 + TL_STAGES) };
@@ -66,10 +67,23 @@ void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl
                           count);
 }
 
+/* In the order in which rank 0 writes them. */
+static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_state state)
+{
+    for (size_t i = 0; state.moments && state.owners && i < TL_MOMENTS * network->n_parameters; i++) {
+        tl_scope scope = tl_scope_open(ctx);
+        if (state.owners[i / TL_MOMENTS] == tl_own_team().rank)
+            tl_team_send(ctx, tl_read(ctx, state.moments[i]), 4 * (int64_t)tl_parameter_size(&network->parameters[i / TL_MOMENTS]), 0);
+        tl_scope_close(ctx, scope);
+    }
+}
+
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
                         tl_training_state state)
 {
-    if (!tl_ok(ctx))
+    if (!tl_leads())
+        send_moments(ctx, network, state);
+    if (!tl_ok(ctx) || !tl_leads())
         return;
     tl_scope scope = tl_scope_open(ctx);
     const tl_parameter *parameters = network->parameters;
@@ -79,11 +93,12 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
     for (size_t p = 0; p < n; p++)
         tensors[count++] =
             device_array(ctx, tl_format(ctx, "model.%s", parameters[p].name), parameters[p].weights->tensor);
-    for (size_t i = 0; state.moments && i < TL_MOMENTS * n; i++)
-        if (tl_defined(state.moments[i]))
-            tensors[count++] =
-                device_array(ctx, moment_name(ctx, (int)(i % TL_MOMENTS), parameters[i / TL_MOMENTS].name),
-                             state.moments[i]);
+    for (size_t i = 0; state.moments && i < TL_MOMENTS * n; i++) {
+        const tl_parameter *p = &parameters[i / TL_MOMENTS];
+        int owner = state.owners ? state.owners[i / TL_MOMENTS] : -1;
+        if (tl_defined(state.moments[i]) || owner > 0)
+            tensors[count++] = (tl_to_store){moment_name(ctx, (int)(i % TL_MOMENTS), p->name), TL_F32, p->rank, {p->shape[0], p->shape[1]}, NULL, state.moments[i], owner};
+    }
     for (size_t i = 0; i < state.n_others; i++)
         tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
     json_object_set(description, "model", (json_t *)network->spec->json);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "parallel/team.h"
 
 #include <errno.h>
 #include <float.h>
@@ -151,7 +152,10 @@ static void write_header(tl_ctx *ctx, tl_draft *draft, json_t *header, const jso
 static void write_tensor(tl_ctx *ctx, tl_draft *draft, const tl_to_store *tensor, json_t *checksums)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const void *values = tensor->values ? tensor->values : tl_read(ctx, tensor->tensor);
+    float *received = tensor->sender > 0 ? TL_NEW(ctx, float, count_of(tensor)) : NULL;
+    if (received)
+        tl_team_receive(ctx, received, 4 * (int64_t)count_of(tensor), tensor->sender);
+    const void *values = received ? received : tensor->values ? tensor->values : tl_read(ctx, tensor->tensor);
     size_t count = values ? count_of(tensor) : 0;
     int finite = 1;
     for (size_t i = 0; tensor->type == TL_F32 && i < count; i++)

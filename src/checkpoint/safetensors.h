@@ -22,7 +22,8 @@ typedef struct {
     int rank;
     int64_t shape[2];
     const void *values; /* or NULL, and then: */
-    tl_tensor tensor;
+    tl_tensor tensor;   /* or undefined, and then this rank sends it: */
+    int sender;
 } tl_to_store;
 
 /* Refuses floats that are not finite. An existing file stays until the new one is whole. */

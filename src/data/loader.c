@@ -19,6 +19,7 @@ struct tl_loader {
     const tl_transfers *transfers;
     slot *slots;
     int64_t n_slots, per_sample, total, latest;
+    int64_t draw, pass; /* the next, and that of `order` */
     float *pinned;  /* on the way to a GPU */
     void *room;     /* for reading */
     size_t *order;  /* of the samples in the current pass */
@@ -33,7 +34,7 @@ struct tl_loader {
 
 static int64_t state_bytes(const tl_source *source)
 {
-    return (int64_t)source->grid->count * source->variables->count * (int64_t)sizeof(float);
+    return tl_source_rows(source) * source->variables->count * (int64_t)sizeof(float);
 }
 
 int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots)
@@ -41,19 +42,33 @@ int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots)
     return slots * state_bytes(source) + (on.device == TS_CPU ? (int64_t)tl_source_room(source) : 0);
 }
 
-static int64_t time_of(tl_loader *loader, int64_t draw)
+static bool is_own(const tl_draws *draws, int64_t draw)
+{
+    return draws->replicas == 0 || draw % draws->batch % draws->replicas == draws->replica;
+}
+
+int64_t tl_share_of(int64_t batch, int replica, int replicas)
+{
+    return (batch + replicas - 1 - replica) / replicas;
+}
+
+static int64_t next_time(tl_loader *loader)
 {
     const tl_draws *draws = &loader->draws;
-    size_t count = draws->samples.count, place = (size_t)draw % count;
-    if (place == 0 || draw == draws->first) {
-        tl_random random = tl_random_stream(draws->seed, (uint64_t)draw / count);
+    size_t count = draws->samples.count;
+    while (!is_own(draws, loader->draw))
+        loader->draw++;
+    int64_t draw = loader->draw++, pass = draw / (int64_t)count;
+    if (pass != loader->pass) {
+        tl_random random = tl_random_stream(draws->seed, (uint64_t)pass);
         for (size_t i = 0; i < count; i++) {
             size_t j = draws->shuffled ? tl_random_index(&random, i + 1) : i;
             loader->order[i] = loader->order[j];
             loader->order[j] = i;
         }
     }
-    return draws->samples.times[loader->order[place]];
+    loader->pass = pass;
+    return draws->samples.times[loader->order[(size_t)draw % count]];
 }
 
 static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
@@ -84,7 +99,7 @@ static void *read_ahead(void *payload)
         }
         pthread_mutex_unlock(&loader->lock);
         if (state % loader->per_sample == 0)
-            time = time_of(loader, loader->draws.first + state / loader->per_sample);
+            time = next_time(loader);
         fill(loader, &loader->slots[state % loader->n_slots], time, state % loader->per_sample);
         pthread_mutex_lock(&loader->lock);
         loader->failed = !tl_ok(&loader->reader);
@@ -118,7 +133,7 @@ static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
     pthread_mutex_unlock(&loader->lock);
     if (tl_require(ctx, ready, "%s", loader->reader.message) && tl_require(ctx, s->lead == lead, "states were asked for out of order"))
         loader->latest = s->time;
-    return tl_float_matrix(s->values, (int64_t)loader->source->grid->count, loader->source->variables->count);
+    return tl_float_matrix(s->values, tl_source_rows(loader->source), loader->source->variables->count);
 }
 
 static void give_back(tl_supply *supply)
@@ -137,9 +152,10 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     if (!tl_ok(ctx))
         return NULL;
     int64_t per_sample = source->input_times + draws.last_lead + (draws.again ? draws.last_lead - 1 : 0);
+    int64_t all = draws.end - draws.first, own = draws.replicas > 0 ? all / draws.batch * tl_share_of(draws.batch, draws.replica, draws.replicas) : all;
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
     *loader = (tl_loader){{borrow, give_back}, source, draws, on.kernels->transfers, TL_NEW(ctx, slot, (size_t)slots), slots, per_sample,
-                          .total = (draws.end - draws.first) * per_sample,
+                          .total = own * per_sample, .draw = draws.first, .pass = -1,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};

@@ -12,7 +12,13 @@ typedef struct {
     /* A sample's states come in order, up to this lead; and then, if `again`, back down to lead 1. */
     int last_lead;
     bool again;
+    /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
+    int64_t batch;
+    int replica, replicas;
 } tl_draws;
+
+/* How many of a batch a replica gets. */
+int64_t tl_share_of(int64_t batch, int replica, int replicas);
 
 typedef struct tl_loader tl_loader;
 

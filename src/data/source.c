@@ -12,6 +12,23 @@ void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules)
     }
 }
 
+void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, size_t count)
+{
+    int32_t *index = TL_NEW(ctx, int32_t, count), *row = TL_NEW(ctx, int32_t, count);
+    size_t first = 0, picked = 0;
+    for (int p = 0; p < TL_PARTS; first += source->grid->parts[p++].count) {
+        size_t before = picked;
+        for (size_t i = 0; i < count; i++) {
+            size_t point = points ? (size_t)points[i] : i;
+            if (point < first || point >= first + source->grid->parts[p].count)
+                continue;
+            index[picked] = source->grid->parts[p].index[point - first];
+            row[picked++] = (int32_t)i;
+        }
+        source->picks[p] = (tl_picks){picked - before, index + before, row + before};
+    }
+}
+
 /* The first dataset without a date that the state needs, or NULL. *time becomes that date. With `checker`,
  * the files of those dates are checked too. */
 static const tl_dataset *lacking(const tl_source *source, int64_t *time, tl_ctx *checker)
@@ -93,8 +110,8 @@ static void settle_gaps(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
     const tl_variable *variable = &source->variables->items[v];
     bool masked = source->feeds[p][v].masked, imputed = !isnan(variable->fill);
     float fill = imputed ? variable->fill : tl_normal_mean(variable);
-    for (size_t i = 0; tl_ok(ctx) && i < part->count; i++) {
-        float *value = &rows[i * (size_t)source->variables->count + (size_t)v];
+    for (size_t i = 0; tl_ok(ctx) && i < source->picks[p].count; i++) {
+        float *value = &rows[(size_t)source->picks[p].row[i] * (size_t)source->variables->count + (size_t)v];
         tl_check(ctx, !isinf(*value),
                  "%s has an infinite %s at %s; repair it, or list the date under missing_dates",
                  part->dataset->path, variable->name, tl_date_label(time).text);
@@ -168,20 +185,20 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
 static bool fill_column(const tl_source *source, int p, size_t v, const tl_moment *moment,
                         const float *fields, size_t first, size_t end, float *column)
 {
-    const tl_part *part = &source->grid->parts[p];
-    const tl_dataset *dataset = part->dataset;
+    const tl_picks *picks = &source->picks[p];
+    const tl_dataset *dataset = source->grid->parts[p].dataset;
     const tl_feed *feed = &source->feeds[p][v];
     const float *field = feed->field >= 0 ? fields + (size_t)feed->field * dataset->n_points : NULL;
     float mul = source->variables->items[v].mul, add = source->variables->items[v].add;
     size_t width = (size_t)source->variables->count;
     bool finite = true;
     for (size_t i = first; i < end; i++) {
-        int32_t at = part->index[i];
+        int32_t at = picks->index[i];
         float value = field           ? field[at]
                       : feed->compute ? (float)feed->compute(moment, TL_RADIANS(dataset->latitudes[at]),
                                                              TL_RADIANS(dataset->longitudes[at]))
                                       : NAN;
-        finite &= fabsf(column[i * width] = value * mul + add) <= FLT_MAX;
+        finite &= fabsf(column[(size_t)picks->row[i] * width] = value * mul + add) <= FLT_MAX;
     }
     return finite;
 }
@@ -195,9 +212,9 @@ static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time,
     tl_moment moment = tl_moment_at(time);
     size_t width = (size_t)source->variables->count;
     bool *gaps = TL_NEW(ctx, bool, width);
-    for (size_t first = 0; tl_ok(ctx) && first < part->count; first += TILE)
+    for (size_t first = 0; tl_ok(ctx) && first < source->picks[p].count; first += TILE)
         for (size_t v = 0; v < width; v++)
-            gaps[v] |= !fill_column(source, p, v, &moment, fields, first, TL_MIN(first + TILE, part->count),
+            gaps[v] |= !fill_column(source, p, v, &moment, fields, first, TL_MIN(first + TILE, source->picks[p].count),
                                     rows + v);
     for (int v = 0; v < (int)width; v++)
         if (gaps[v])
@@ -209,9 +226,9 @@ void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_in
     tl_source_require(ctx, source, time);
     for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {
         tl_scope scope = tl_scope_open(ctx);
-        if (source->grid->parts[p].dataset)
+        if (source->picks[p].count > 0)
             read_part(ctx, source, p, time, n_inputs, state, room);
-        state += source->grid->parts[p].count * (size_t)source->variables->count;
+        
         tl_scope_close(ctx, scope);
     }
 }

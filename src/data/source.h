@@ -4,6 +4,13 @@
 #include "data/feed.h"
 #include "data/grid.h"
 
+/* The points of a dataset that a state has. */
+typedef struct {
+    size_t count;
+    const int32_t *index; /* in the dataset */
+    const int32_t *row;   /* in the state */
+} tl_picks;
+
 typedef struct {
     const tl_grid *grid;
     const tl_variables *variables;
@@ -12,10 +19,19 @@ typedef struct {
     bool fill_inputs;               /* a NaN input becomes the variable's mean, where it would be an error */
     bool fill_targets;              /* a variable's own fill replaces NaN in targets too */
     const tl_feed *feeds[TL_PARTS]; /* [variable] of each dataset */
+    tl_picks picks[TL_PARTS];
 } tl_source;
 
 /* Finds the feeds that it does not have yet. */
 void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules);
+
+/* Makes a state of these points of the grid, or of all if `points` is NULL. */
+void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, size_t count);
+
+static inline int64_t tl_source_rows(const tl_source *source)
+{
+    return (int64_t)(source->picks[TL_REGION].count + source->picks[TL_GLOBE].count);
+}
 
 /* A sample is named by its time, which is that of its latest input. It has input_times + steps states. */
 typedef struct {

@@ -130,6 +130,7 @@ typedef struct {
 
 /* Memory and copies of a GPU. Failures show in the kernels' `error`. */
 typedef struct {
+    void (*select)(int gpu);
     void (*measure)(int64_t *available, int64_t *total);
     void *(*pin)(int64_t bytes); /* host memory */
     void (*unpin)(void *memory);

@@ -5,6 +5,7 @@
 #include "kernels/check.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
 
@@ -42,21 +43,27 @@ static const tl_kernels *load_cuda(tl_ctx *ctx)
                ? kernels : &absent_gpu;
 }
 
-tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads, bool only_planned)
+tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
 {
     tl_return_freed_memory();
-    if (threads > 0)
-        tl_check(ctx, ts_set_threads(threads), "%s", ts_error());
+    if (wish.threads == 0 && wish.local_size > 1)
+        wish.threads = TL_MAX(1, TL_MIN(ts_threads(), (int)sysconf(_SC_NPROCESSORS_ONLN) / wish.local_size));
+    if (wish.threads > 0)
+        tl_check(ctx, ts_set_threads(wish.threads), "%s", ts_error());
     int gpus = 0;
-    if (!tl_equal(device, "cpu"))
+    if (!tl_equal(wish.device, "cpu"))
         tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
-    tl_placement on = {TS_CPU, tl_equal(precision, "bf16") ? TS_BFLOAT16 : TS_FLOAT32, ts_threads(), fused_weights(), *tl_cpu_sets()};
-    if (gpus == 0 && !tl_equal(device, "cuda"))
-        return on;
-    tl_check(ctx, gpus > 0 || only_planned, "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
-    on = (tl_placement){TS_CUDA, on.products, on.threads, 0, gpus > 0 ? load_cuda(ctx) : &absent_gpu};
-    if (tl_is_present(on))
+    ts_dtype products = tl_equal(wish.precision, "bf16") ? TS_BFLOAT16 : TS_FLOAT32;
+    if (gpus == 0 && !tl_equal(wish.device, "cuda"))
+        return (tl_placement){TS_CPU, products, ts_threads(), fused_weights(), .kernels = *tl_cpu_sets()};
+    tl_check(ctx, gpus > 0 || wish.only_planned, "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
+    /* A launcher may show each process just its own. */
+    tl_check(ctx, gpus <= 1 || gpus >= wish.local_size, "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);
+    tl_placement on = {TS_CUDA, products, ts_threads(), 0, gpus > 0 ? load_cuda(ctx) : &absent_gpu, gpus > 1 ? wish.local_rank : 0};
+    if (tl_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
+        on.kernels->transfers->select(on.gpu);
         tl_check_kernels(ctx, on);
+    }
     return on;
 }
 

@@ -2,9 +2,16 @@
 #pragma once
 #include "kernels/work.h"
 
-/* device: "auto", "cpu" or "cuda". precision: "fp32" or "bf16". threads: 0 for libtorch's choice. On a GPU, each
- * kernel is first compared with its plain version. With `only_planned`, "cuda" need not be present. */
-tl_placement tl_place(tl_ctx *ctx, const char *device, const char *precision, int threads, bool only_planned);
+typedef struct {
+    const char *device;    /* "auto", "cpu" or "cuda" */
+    const char *precision; /* "fp32" or "bf16" */
+    int threads;           /* 0 for libtorch's choice, within this process's share of the node */
+    bool only_planned;     /* "cuda" need not be present */
+    int local_rank, local_size; /* among the processes of the node, or both 0 */
+} tl_wish;
+
+/* On a GPU, each kernel is first compared with its plain version. */
+tl_placement tl_place(tl_ctx *ctx, tl_wish wish);
 /* The sets that this processor runs, fastest first, and then NULL. */
 const tl_kernels *const *tl_cpu_sets(void);
 

@@ -36,10 +36,10 @@ static tl_tensor turned(tl_ctx *ctx, tl_tensor x)
 }
 
 /* The queries from row `row` of the tile on. */
-static block attend(const tl_work *w, tl_window window, int64_t first, int64_t row, tl_operands x)
+static block attend(const tl_work *w, tl_window window, int64_t row, tl_operands x)
 {
     tl_ctx *ctx = w->ctx;
-    int64_t node = first + row;
+    int64_t node = window.first + row;
     block b = {window.heads, TL_MIN(block_size(w), x.q.rows - row), .first_key = TL_MAX(node - window.reach, 0)};
     b.keys = TL_MIN(node + b.count + window.reach, x.k.rows) - b.first_key;
     b.q = tl_cast(ctx, heads_of(w, b.heads, x.q, row, b.count), TS_FLOAT32);
@@ -65,25 +65,25 @@ static void account(tl_work *w, tl_window window, tl_operands x, int products)
     w->operations += 2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
 }
 
-void tl_window_forward(tl_work *w, tl_window window, int64_t first, tl_operands x)
+void tl_window_forward(tl_work *w, tl_window window, tl_operands x)
 {
     tl_ctx *ctx = w->ctx;
     account(w, window, x, 2);
     for (int64_t row = 0; tl_live(w) && row < x.q.rows; row += block_size(w)) {
         tl_scope scope = tl_scope_open(ctx);
-        block b = attend(w, window, first, row, x);
+        block b = attend(w, window, row, x);
         tl_copy(ctx, heads_of(w, b.heads, x.out, row, b.count), product(ctx, b.weights, b.v));
         tl_scope_close(ctx, scope);
     }
 }
 
-void tl_window_backward(tl_work *w, tl_window window, int64_t first, tl_operands x, tl_operands d)
+void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_operands d)
 {
     tl_ctx *ctx = w->ctx;
     account(w, window, x, 4);
     for (int64_t row = 0; tl_live(w) && row < x.q.rows; row += block_size(w)) {
         tl_scope scope = tl_scope_open(ctx);
-        block b = attend(w, window, first, row, x);
+        block b = attend(w, window, row, x);
         tl_tensor g = tl_cast(ctx, heads_of(w, b.heads, d.out, row, b.count), TS_FLOAT32);
         tl_tensor d_logits = TL_OP("_softmax_backward_data", TL_T(product(ctx, g, turned(ctx, b.v))),
                                    TL_T(b.weights), TL_I(2), TL_I(TS_FLOAT32));

@@ -50,8 +50,8 @@ void tl_work_begin(tl_work *w)
 
 tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool kept)
 {
-    /* cuBLAS asks for 256 bytes. */
-    int64_t bytes = tl_round_up(rows * columns * tl_type_size(type), 256);
+    
+    int64_t bytes = tl_round_up(rows * columns * tl_type_size(type), TL_ALIGNMENT);
     *(kept ? &w->used.kept : &w->used.scratch) += bytes;
     if (w->used.kept + w->used.scratch > w->peak.kept + w->peak.scratch)
         w->peak = w->used;

@@ -12,6 +12,7 @@ typedef struct {
     int threads;               /* of the CPU */
     int64_t fused_weights; /* layers up to this size use the kernels' own products in float32, and others libtorch's */
     const tl_kernels *kernels; /* of a GPU that is only planned for: none but `transfers` */
+    int gpu;                   /* among those of the node */
 } tl_placement;
 
 static inline bool tl_like_gpu(tl_placement placement)
@@ -40,6 +41,7 @@ typedef struct {
     int64_t host_size;
     int64_t library;   /* the most bytes that libtorch's operators have needed beside the block */
     double operations; /* in matrix products */
+    int64_t halo_bytes; /* sent to other shards */
 } tl_work;
 
 /* Whether kernels are to run. */
@@ -59,6 +61,8 @@ void tl_transfer_bytes(tl_work *w, void *to, const void *from, int64_t bytes);
 /* Ends the trial: reserves what it needed at most. */
 void tl_work_begin(tl_work *w);
 
+/* In bytes, as cuBLAS likes it. */
+enum { TL_ALIGNMENT = 256 };
 /* With any content. Assigning an earlier value to w->used, or to one of its members, gives it back. */
 tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool kept);
 /* float32 */

@@ -19,9 +19,9 @@ static bool has_window(const tl_pass *pass)
     return pass->stage == TL_PROCESSOR && pass->model->spec->transformer;
 }
 
-static tl_window window_of(const tl_pass *pass)
+static tl_window window_of(const tl_pass *pass, const tl_tile *tile)
 {
-    return (tl_window){pass->model->spec->heads[TL_PROCESSOR], pass->model->spec->window};
+    return (tl_window){pass->model->spec->heads[TL_PROCESSOR], pass->model->spec->window, pass->model->shard.halos[TL_PROCESSOR].first_own + tile->first};
 }
 
 tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned passes)
@@ -67,16 +67,27 @@ static void norm_heads_backward(tl_work *w, const tl_layer *norm, tl_matrix x, t
         tl_activate_backward(w, norm, x, tl_activate(w, norm, x, TL_NO_MATRIX), gradient, TL_NO_MATRIX, gradient);
 }
 
+/* A tile of the encoder has all its sources. */
+static tl_halo halo_of(const tl_pass *pass, tl_matrix sources)
+{
+    return pass->stage == TL_ENCODER ? (tl_halo){.rows = sources.rows, .n_own = sources.rows} : pass->model->shard.halos[pass->stage];
+}
+
 tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool kept)
 {
-    tl_matrix pairs = tl_take(w, sources.rows, 2 * sources.columns, tl_storage(w->on), kept);
-    tl_dense_forward(w, &pass->sources, sources, TL_NO_MATRIX, pairs);
+    tl_halo halo = halo_of(pass, sources);
+    tl_matrix pairs = tl_take(w, halo.rows, 2 * sources.columns, tl_storage(w->on), kept);
+    tl_dense_forward(w, &pass->sources, sources, TL_NO_MATRIX, tl_own_rows(&halo, pairs));
+    tl_halo_fill(w, &halo, pairs);
     return (tl_keys){pairs, norm_heads(w, &pass->block->key_norm, half(pairs, 0), kept)};
 }
 
 void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs, tl_matrix extra, tl_matrix d_sources)
 {
-    norm_heads_backward(w, &pass->block->key_norm, half(keys.pairs, 0), half(d_pairs, 0));
+    tl_halo halo = halo_of(pass, sources);
+    tl_halo_collect(w, &halo, d_pairs);
+    d_pairs = tl_own_rows(&halo, d_pairs);
+    norm_heads_backward(w, &pass->block->key_norm, half(tl_own_rows(&halo, keys.pairs), 0), half(d_pairs, 0));
     tl_dense_backward(w, &pass->sources, sources, d_pairs, extra, d_sources);
 }
 
@@ -93,7 +104,7 @@ tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl
     t.queries = norm_heads(w, &pass->block->query_norm, half(t.own, 0), kept);
     tl_operands operands = {t.queries, keys.keys, half(keys.pairs, 1), half(t.own, 1)};
     if (has_window(pass))
-        tl_window_forward(w, window_of(pass), tile->first, operands);
+        tl_window_forward(w, window_of(pass, tile), operands);
     else
         t.alpha = tl_attention_forward(w, &pass->attention, tile, operands, kept);
     t.middle = tl_take(w, x.rows, x.columns, TS_FLOAT32, kept);
@@ -121,7 +132,7 @@ void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_
                 d = {half(d_own, 0), half(d_pairs, 0), half(d_pairs, 1), half(d_own, 1)};
     tl_dense_backward(w, &pass->projection, operands.out, gradient, TL_NO_MATRIX, d.out);
     if (has_window(pass))
-        tl_window_backward(w, window_of(pass), tile->first, operands, d);
+        tl_window_backward(w, window_of(pass, tile), operands, d);
     else
         tl_attention_backward(w, &pass->attention, tile, operands, trace->alpha, d);
     norm_heads_backward(w, &pass->block->query_norm, half(trace->own, 0), d.q);

@@ -1,19 +1,23 @@
 /* What kernels read of the graph and the variables. Declared in model.h. */
 #include "model/model.h"
 
+#include <string.h>
+
 /* Sines and cosines of latitude and longitude. bf16 cannot tell places 20 km apart, so each is followed by what
  * rounding takes from it. */
-static tl_matrix node_features(tl_ctx *ctx, const tl_nodes *nodes, ts_dtype products)
+static tl_matrix node_features(tl_ctx *ctx, const tl_shard *shard, tl_set set, const tl_nodes *nodes, ts_dtype products)
 {
-    float *features = TL_NEW(ctx, float, nodes->count * 2 * TL_NODE_FEATURES);
-    for (size_t i = 0; i < nodes->count * TL_NODE_FEATURES; i++) {
+    size_t count = (size_t)shard->sizes[set];
+    const float *radians = tl_shard_select(ctx, shard, set, nodes->radians, 2);
+    float *features = TL_NEW(ctx, float, count * 2 * TL_NODE_FEATURES);
+    for (size_t i = 0; i < count * TL_NODE_FEATURES; i++) {
         size_t node = i / TL_NODE_FEATURES, which = i % TL_NODE_FEATURES;
-        float angle = nodes->radians[2 * node + which % 2], exact = which < 2 ? sinf(angle) : cosf(angle);
+        float angle = radians[2 * node + which % 2], exact = which < 2 ? sinf(angle) : cosf(angle);
         float *to = features + node * 2 * TL_NODE_FEATURES + which;
         to[0] = products == TS_BFLOAT16 ? rintf(exact * 128) / 128 : exact;
         to[TL_NODE_FEATURES] = exact - to[0];
     }
-    return tl_float_matrix(features, (int64_t)nodes->count, (int64_t)2 * TL_NODE_FEATURES);
+    return tl_float_matrix(features, (int64_t)count, (int64_t)2 * TL_NODE_FEATURES);
 }
 
 static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
@@ -25,20 +29,21 @@ static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
     return (tl_order){place, variable};
 }
 
-void tl_model_prepare(tl_ctx *ctx, tl_model *model, ts_dtype products, int64_t tile_rows)
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype products, int64_t tile_rows)
 {
+    model->shard = shard;
+    memcpy((void *)model->index, (const void *)shard.index, sizeof shard.index);
     const tl_graph *graph = model->graph;
     const tl_variables *variables = &model->spec->variables;
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        const tl_edges *edges = &graph->edges[stage];
-        tl_links links = {edges->source, edges->target, (int64_t)edges->count, (int64_t)tl_sources(graph, stage)->count,
-                          (int64_t)tl_targets(graph, stage)->count, stage == TL_ENCODER};
+        const tl_edges *edges = &shard.edges[stage];
+        tl_links links = {edges->source, edges->target, (int64_t)edges->count, shard.halos[stage].rows, stage == TL_DECODER ? tl_own_points(&shard) : shard.sizes[TL_MESH], stage == TL_ENCODER};
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
         model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, TL_EDGE_FEATURES);
     }
-    model->fixed[TL_POINTS] = node_features(ctx, &graph->points, products);
-    model->fixed[TL_MESH] = node_features(ctx, &graph->mesh, products);
-    model->point_weights = tl_float_matrix(graph->weights, (int64_t)graph->points.count, 1);
+    model->fixed[TL_POINTS] = node_features(ctx, &shard, TL_POINTS, &graph->points, products);
+    model->fixed[TL_MESH] = node_features(ctx, &shard, TL_MESH, &graph->mesh, products);
+    model->point_weights = tl_float_matrix(tl_shard_select(ctx, &shard, TL_POINTS, graph->weights, 1), tl_own_points(&shard), 1);
     const tl_variable *outputs = variables->items + variables->n_forcings;
     model->inputs = order_of(ctx, variables->items, variables->n_inputs);
     model->outputs = order_of(ctx, outputs, variables->n_outputs);
@@ -55,7 +60,7 @@ int64_t tl_constant_bytes(const tl_model *model)
 {
     int64_t bytes = 4 * model->point_weights.rows;
     for (tl_set set = 0; set < TL_SETS; set++)
-        bytes += 4 * model->fixed[set].rows * model->fixed[set].columns + (set < TL_STAGES ? tl_tiling_bytes(&model->tilings[set]) : 0);
+        bytes += 4 * model->fixed[set].rows * (model->fixed[set].columns + (model->shard.index[set] != NULL)) + (set < TL_STAGES ? tl_tiling_bytes(&model->tilings[set]) : 0);
     return bytes;
 }
 
@@ -74,8 +79,13 @@ void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
 {
     for (tl_set set = 0; set < TL_SETS; set++)
         upload(ctx, on, &model->fixed[set]);
-    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+    for (tl_set set = 0; set < TL_SETS && model->shard.index[set]; set++)
+        model->index[set] = tl_upload(ctx, on, model->shard.index[set], 4 * model->shard.sizes[set]);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        tl_halo *halo = &model->shard.halos[stage];
+        halo->sent = tl_upload(ctx, on, halo->sent, 4 * halo->n_sent);
         tl_tiling_upload(ctx, &model->tilings[stage], on);
+    }
     upload(ctx, on, &model->point_weights);
     upload(ctx, on, &model->output_weights);
     upload_order(ctx, on, &model->inputs, model->spec->variables.n_inputs);

@@ -101,7 +101,7 @@ void tl_decode(tl_work *w, const tl_step *step, const tl_outcome *outcome, tl_ma
     if (d.pass.passes & TL_FORWARD)
         saved->keys = tl_block_keys(w, &d.pass, saved->input, keep);
     if (backward && step->lowest <= depth)
-        tl_clear(w, d.d_pairs = tl_scratch(w, saved->input.rows, saved->keys.pairs.columns));
+        tl_clear(w, d.d_pairs = tl_scratch(w, saved->keys.pairs.rows, saved->keys.pairs.columns));
     for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch)
         decode_tile(w, &d, &tiling->tiles[t], saved->tiles ? &saved->tiles[t] : &(tl_record){0}, keep);
     if (tl_has(d.d_pairs))

@@ -1,5 +1,6 @@
 /* model.h: Anemoi's graph-transformer encoder, processor and decoder (Lang et al., 2024). */
 #pragma once
+#include "graph/shard.h"
 #include "kernels/rows.h"
 #include "kernels/tiles.h"
 #include "model/spec.h"
@@ -25,6 +26,7 @@ typedef struct {
     int depth;     /* of the first block that reads it */
     bool joined;   /* lies right behind the like tensor of the layer before it, so that one product serves both */
     bool trained;
+    int64_t gradient_start, gradient_end; /* in bytes of the network's; both cover a joined pair */
 } tl_parameter;
 
 static inline size_t tl_parameter_size(const tl_parameter *parameter)
@@ -68,6 +70,8 @@ typedef struct {
     tl_weights learned[TL_SETS];
     int lowest_trained; /* depth */
 
+    tl_shard shard; /* all that follows is of this part of the graph */
+    const int32_t *index[TL_SETS]; /* the shard's, on the device */
     tl_tiling tilings[TL_STAGES];
     tl_matrix fixed[TL_SETS]; /* the features that are not learned */
     tl_order inputs, outputs;
@@ -90,6 +94,6 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
 int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times);
 
 /* Makes the tiles and the other constants, on the host. network.h places the parameters. */
-void tl_model_prepare(tl_ctx *ctx, tl_model *model, ts_dtype products, int64_t tile_rows);
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype products, int64_t tile_rows);
 int64_t tl_constant_bytes(const tl_model *model);
 void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on);

@@ -1,6 +1,6 @@
 /* plan.h: what training keeps for backward, and what it computes or reads again. No plan changes a bit of the result. */
 #pragma once
-#include <stdbool.h>
+#include "kernels/work.h"
 
 typedef struct {
     int kept_blocks; /* in a step: the processor's from the last down, then the encoder, then the decoder */
@@ -10,3 +10,15 @@ typedef struct {
     bool reread;     /* targets are read again in backward */
     bool offload;    /* and earlier inputs wait on the host of a GPU */
 } tl_plan;
+
+/* Hears in backward that the gradients of a depth and beyond are final, learned rows aside. May be zero. */
+typedef struct {
+    void (*reached)(tl_work *w, int depth, void *payload);
+    void *payload;
+} tl_listener;
+
+static inline void tl_report_depth(tl_work *w, tl_listener listener, int depth)
+{
+    if (listener.reached)
+        listener.reached(w, depth, listener.payload);
+}

@@ -23,7 +23,7 @@ static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, t
     tl_pass pass = tl_enter(w, step, depth, tl_has(gradient), &keep);
     if (pass.passes & TL_FORWARD)
         saved->keys = tl_block_keys(w, &pass, x, keep);
-    tl_matrix d_pairs = tl_scratch(w, x.rows, 2 * gradient.columns);
+    tl_matrix d_pairs = tl_scratch(w, saved->keys.pairs.rows, 2 * gradient.columns);
     tl_clear(w, d_pairs);
     for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch) {
         const tl_tile *tile = &tiling->tiles[t];
@@ -77,10 +77,13 @@ void tl_layers_backward(tl_work *w, const tl_step *step, tl_matrix gradient)
             first--;
         for (int depth = first; depth < last; depth++)
             run_layer(w, step, depth, saved[depth].input, saved[depth + 1].input = like(w, gradient), TL_NO_MATRIX);
-        for (int depth = last; depth >= first; depth--)
+        for (int depth = last; depth >= first; depth--) {
+            tl_report_depth(w, step->listener, depth + 1);
             run_layer(w, step, depth, saved[depth].input, TL_NO_MATRIX, gradient);
+        }
         w->used = mark;
     }
+    tl_report_depth(w, step->listener, 1);
     if (tl_has(skipped))
         tl_accumulate(w, gradient, skipped);
 }

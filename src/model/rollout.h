@@ -1,4 +1,5 @@
-/* rollout.h: feeding the model its own forecasts, and the loss along the way. In a trial, the supply is NULL. */
+/* rollout.h: feeding the model its own forecasts, and the loss along the way. In a trial, the supply is NULL.
+ * All shards of a replica make these calls together, each for its own points. */
 #pragma once
 #include "data/supply.h"
 #include "model/model.h"
@@ -8,7 +9,7 @@
 tl_matrix tl_take_losses(tl_work *w, const tl_model *model);
 /* The loss of one sample is the weighted squared error, as a mean over the steps. This adds `scale` times its
  * gradient to those of the weights, through every step, and its terms to `losses` [point, 1]. */
-void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses);
+void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses, tl_listener listener);
 /* The bytes of states among what that keeps. */
 int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int steps);
 

@@ -28,6 +28,7 @@ typedef struct {
     const tl_plan *plan;       /* NULL if no backward follows */
     int lowest;                /* the depth at which backward ends */
     tl_saved *saved;           /* [depth] */
+    tl_listener listener;
 } tl_step;
 
 /* Where the decoder's work goes. Any may be missing; with a target, it goes backward at once. */

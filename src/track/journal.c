@@ -116,7 +116,7 @@ tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step)
 
 void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t step, double value)
 {
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) || !journal)
         return;
     tl_scope scope = tl_scope_open(ctx);
     const char *clean = tl_mlflow_key(ctx, key);
@@ -130,7 +130,7 @@ void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t s
 
 void tl_journal_flush(tl_ctx *ctx, tl_journal *journal, bool durable)
 {
-    if (tl_ok(ctx))
+    if (tl_ok(ctx) && journal)
         check_written(ctx, journal,
                       fflush(journal->stream) == 0 && (!durable || fsync(fileno(journal->stream)) == 0));
 }

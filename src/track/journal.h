@@ -19,6 +19,7 @@ bool tl_row_parse(const json_t *json, tl_row *row);
  * empty. */
 size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *rows, size_t limit);
 
+/* NULL takes no rows. */
 typedef struct tl_journal tl_journal;
 
 /* For appending, from `step` on. A line that a crash cut short is removed. */

@@ -4,13 +4,14 @@
 #include "data/loader.h"
 #include "kernels/place.h"
 #include "model/rollout.h"
+#include "parallel/team.h"
 #include "train/schedule.h"
 
 const char *const tl_component_names[TL_COMPONENTS] = {"program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
 
 /* What a process has yet to touch: more of libtorch's code, the stacks and heaps of threads, libcurl and fonts. */
-enum { HOST_ALLOWANCE = 30 << 20, THREAD_ALLOWANCE = 1 << 20 };
-/* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. */
+enum { HOST_ALLOWANCE = 30 << 20, THREAD_ALLOWANCE = 1 << 20, MPI_ALLOWANCE = 24 << 20 };
+/* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. NCCL gets as much. */
 enum { GPU_ALLOWANCE = 1 << 30 };
 
 typedef struct {
@@ -35,9 +36,11 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         const tl_variables *variables = &d->model->spec->variables;
         if (p->steps > 0) {
             w->operations = 0;
-            tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model));
+            w->halo_bytes = 0;
+            tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model), (tl_listener){0});
             w->used = (tl_mark){0};
             e.operations += w->operations / (double)job->n_domains;
+            e.halo_bytes += (double)w->halo_bytes / (double)job->n_domains;
         }
         /* A checkpoint is tried on one step. */
         int steps = TL_MAX(p->scored_steps + p->forecast_steps, p->steps > 0);
@@ -48,7 +51,7 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         e.bytes[TL_STATES] = TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
         int64_t points = (int64_t)d->model->graph->points.count;
         /* The terms of the scores; or the holes of a forecast, and the state that shows them. */
-        w->library = TL_MAX(w->library, (int64_t)variables->count * (p->scored_steps > 0 ? 24 * TL_MIN(w->tile_rows, points) : p->forecast_steps > 0 ? 2 * points : 0));
+        w->library = TL_MAX(w->library, (int64_t)variables->count * (p->scored_steps > 0 ? 24 * TL_MIN(w->tile_rows, points) : p->forecast_steps > 0 ? (job->shards > 1 ? 8 : 2) * points : 0));
     }
     e.bytes[TL_STATES] = TL_MIN(e.bytes[TL_STATES], w->peak.kept);
     e.bytes[TL_ACTIVATIONS] = w->peak.kept - e.bytes[TL_STATES];
@@ -56,7 +59,8 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         e.total += e.bytes[c];
     e.bytes[TL_SCRATCH_SPACE] += TL_MAX(p->start_up - e.total, 0);
-    e.total = TL_MAX(e.total, p->start_up);
+    e.total = (int64_t)tl_team_max(w->ctx, (double)TL_MAX(e.total, p->start_up));
+    e.cost = tl_team_max(w->ctx, e.operations * (1 + 0.02 * plan.reread + 0.02 * plan.offload));
     return e;
 }
 
@@ -68,11 +72,7 @@ static tl_plan at_rung(tl_plan plan, int rung)
     return plan;
 }
 
-/* Reading twice and copying to the host count as a little more work. */
-static double cost_of(const tl_estimate *e)
-{
-    return e->operations * (1 + 0.02 * e->plan.reread + 0.02 * e->plan.offload);
-}
+
 
 static bool consider(const planner *p, tl_budget *b, tl_plan plan)
 {
@@ -81,7 +81,7 @@ static bool consider(const planner *p, tl_budget *b, tl_plan plan)
         b->leanest = e;
     if (e.total > b->limit)
         return false;
-    if (!b->fits || cost_of(&e) < cost_of(&b->chosen))
+    if (!b->fits || e.cost < b->chosen.cost)
         b->chosen = e;
     return b->fits = true;
 }
@@ -140,18 +140,20 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     bytes[TL_WEIGHTS] = size_of(&network->values);
     bytes[TL_GRADIENTS] = size_of(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
-    /* The average and adapters copy a tensor or three. */
-    for (size_t i = 0; optimiser && optimiser->state.n_others > 0 && i < network->n_parameters; i++)
+    /* The average, adapters and saving the moments of others copy a tensor or three. */
+    for (size_t i = 0; optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners) && i < network->n_parameters; i++)
         bytes[TL_SCRATCH_SPACE] = TL_MAX(bytes[TL_SCRATCH_SPACE], 12 * (int64_t)tl_parameter_size(&network->parameters[i]));
     if (job->work.on.device == TS_CUDA) {
-        bytes[TL_PROGRAM] = GPU_ALLOWANCE;
+        bytes[TL_PROGRAM] = (int64_t)GPU_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
         return;
     }
     tl_return_freed_memory();
     int64_t resident = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
-    /* A run has its lists of samples and the areas of its scores by now. */
-    if (job->only_planned)
-        resident += (3 << 20) + bytes[TL_GRAPHS] / 10;
+    /* A run has its lists of samples by now, and MPI. */
+    if (tl_only_planned(job))
+        resident += (2 << 20) + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
+    if (job->ranks > 1)
+        bytes[TL_SCRATCH_SPACE] += TL_MIN(bytes[TL_GRADIENTS], (int64_t)4 * TL_BUCKET * TL_SUMS_IN_FLIGHT);
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
     p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] + bytes[TL_OPTIMISER] + transfer_bytes(job));
 }
@@ -168,19 +170,19 @@ static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)
 {
     tl_placement on = job->work.on;
     int64_t given = job->recipe->train.memory_limit, there = tl_is_present(on) ? tl_capacity(ctx, on) / 100 * 97 : INT64_MAX;
+    if (tl_own_team().size > 1)
+        there = (int64_t)-tl_team_max(ctx, -(double)there / (on.device == TS_CPU ? tl_own_team().local_size : 1));
     /* A plan may be made for another machine. */
-    if (given > 0 && (given <= there || job->only_planned))
+    if (given > 0 && (given <= there || tl_only_planned(job)))
         return (tl_budget){.limit = given, .origin = "train.memory_limit"};
     return (tl_budget){.limit = there, .origin = on.device == TS_CUDA ? "what is free on the GPU" : "what this machine and its cgroup have free"};
 }
 
-tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
+static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     const tl_recipe *recipe = job->recipe;
     const tl_spec *spec = job->network->spec;
-    if (tl_like_gpu(job->work.on))
-        check_gpu_limits(ctx, spec);
-    tl_network_lay_out(ctx, job->network, job->work.on);
+    
     planner p = {job, optimiser && recipe->train.steps > 0 ? recipe->train.rollout : 0, .forecast_steps = forecast_steps};
     for (size_t d = 0; optimiser && d < job->n_domains; d++)
         if (tl_period_of(ctx, job, &job->domains[d], true, &(const char *){NULL}))
@@ -190,11 +192,30 @@ tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser,
     tl_plan fastest = {spec->layers + 2, 1, TL_MAX(p.steps, 1), spec->input_times + 1, false, false};
     b.chosen = b.leanest = b.fastest = try_plan(&p, fastest);
     b.fits = b.fastest.total <= b.limit;
-    if (!b.fits || job->only_planned)
+    if (!b.fits || tl_only_planned(job))
         search(&p, &b, fastest);
     if (!b.fits)
         b.chosen = b.leanest;
     return b;
+}
+
+tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
+{
+    if (tl_like_gpu(job->work.on))
+        check_gpu_limits(ctx, job->network->spec);
+    tl_network_lay_out(ctx, job->network, job->work.on);
+    /* Replicas beyond the samples of a batch would have nothing to do. */
+    int given = optimiser ? job->recipe->parallel.shards : job->ranks;
+    for (int shards = given > 0 ? given : (int)tl_units(job->ranks, job->recipe->train.batch);; shards++) {
+        if (job->ranks % shards != 0)
+            continue;
+        tl_scope scope = tl_scope_open(ctx);
+        tl_job_divide(ctx, job, shards);
+        tl_budget b = tl_ok(ctx) ? budget_of_shard(ctx, job, optimiser, forecast_steps) : (tl_budget){0};
+        if (b.fits || given > 0 || shards == job->ranks || !tl_ok(ctx))
+            return b;
+        tl_scope_close(ctx, scope);
+    }
 }
 
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan)
@@ -230,6 +251,9 @@ int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int fore
     if (!tl_require(ctx, b.fits, "the job needs at least %s of memory (%s), but %s is %s; tl-plan shows what would make it fit",
                     tl_bytes_label(b.chosen.total).text, parts, b.origin, tl_bytes_label(b.limit).text))
         return 0;
+    if (job->ranks > 1)
+        tl_note(ctx, "ranks       %d, as %d x %d replicas x shards%s", job->ranks, job->replicas, job->shards,
+                job->replicas > job->recipe->train.batch ? "; some replicas have no sample, so raise parallel.shards" : "");
     if (b.chosen.operations > 0)
         tl_note(ctx, "memory      %s of %s: %s", tl_bytes_label(b.chosen.total).text, tl_bytes_label(b.limit).text, tl_plan_text(ctx, job, &b.chosen.plan));
     tl_job_allocate(ctx, job, optimiser, &b.chosen);

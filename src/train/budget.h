@@ -10,7 +10,9 @@ typedef struct {
     tl_plan plan;
     tl_work trial;
     int64_t bytes[TL_COMPONENTS], total; /* at the peak */
-    double operations;                   /* of one sample, as a mean over the domains */
+    double operations;                   /* of one sample on this rank, as a mean over the domains */
+    double cost;                         /* operations, with a little more for reading twice and copying */
+    double halo_bytes;                   /* that it sends, likewise */
 } tl_estimate;
 
 typedef struct {
@@ -20,7 +22,8 @@ typedef struct {
     tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
 } tl_budget;
 
-/* For training, with the optimiser; else for a forecast of so many steps. On the CPU, it counts what is resident. */
+/* Divides the job into its shards, by default the fewest that fit. For training, with the optimiser; else for a
+ * forecast of so many steps. On the CPU, it counts what is resident. All ranks get one plan, and the largest total. */
 tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
 /* In words. */
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);

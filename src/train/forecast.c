@@ -4,6 +4,7 @@
 #include "data/forecast_file.h"
 #include "data/loader.h"
 #include "model/rollout.h"
+#include "parallel/team.h"
 #include "train/budget.h"
 
 /* [point, output]: what is masked, and, as in Anemoi, what an imputer fills in at the first input time. */
@@ -16,6 +17,7 @@ static const bool *find_holes(tl_ctx *ctx, const tl_source *source, int64_t time
     tl_scope scope = tl_scope_open(ctx);
     tl_source raw = *source;
     raw.fill_targets = false;
+    tl_source_select(ctx, &raw, NULL, count);
     bool imputes = false;
     for (int v = variables->n_forcings; v < variables->n_inputs; v++)
         imputes |= !isnan(variables->items[v].fill);
@@ -34,7 +36,8 @@ static const bool *find_holes(tl_ctx *ctx, const tl_source *source, int64_t time
 }
 
 typedef struct {
-    tl_forecast_file *file;
+    const tl_model *model;
+    tl_forecast_file *file; /* of rank 0 */
     const bool *holes;
 } writer;
 
@@ -42,7 +45,9 @@ static void write_lead(tl_work *w, tl_lead lead, void *payload)
 {
     const writer *to = payload;
     tl_scope scope = tl_scope_open(w->ctx);
-    tl_forecast_file_write(w->ctx, to->file, lead.lead, tl_read(w->ctx, tl_view(w, lead.forecast)), to->holes);
+    const float *all = tl_shard_gather(w->ctx, &to->model->shard, to->model->graph->points.count, tl_read(w->ctx, tl_view(w, lead.forecast)), (size_t)lead.forecast.columns);
+    if (to->file)
+        tl_forecast_file_write(w->ctx, to->file, lead.lead, all, to->holes);
     tl_scope_close(w->ctx, scope);
 }
 
@@ -51,7 +56,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     if (!tl_ok(ctx))
         return NULL;
     const tl_source *source = &job->domains->source;
-    writer to = {0};
+    writer to = {.model = job->domains->model};
     tl_forecaster forecaster = {request->steps, false, write_lead, &to};
     tl_draws draws = {{(int64_t[]){request->time}, 1, request->steps}, .end = 1, .last_lead = tl_last_lead(job->domains->model, forecaster)};
     /* Later dates give the forcings of later steps. */
@@ -63,12 +68,15 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
 
     tl_scope scope = tl_scope_open(ctx);
     tl_job_load(ctx, job, NULL);
+    if (tl_leads()) {
     to.holes = find_holes(ctx, source, request->time);
     to.file = tl_forecast_file_create(ctx, request->output, source, request->time, request->steps, request->region_only);
+    }
     tl_keep_freed_memory();
     tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
     tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader), forecaster);
-    tl_forecast_file_publish(ctx, to.file);
+    if (to.file)
+        tl_forecast_file_publish(ctx, to.file);
     tl_scope_close(ctx, scope);
     size_t points = request->region_only ? source->grid->parts[TL_REGION].count : source->grid->count;
     return tl_json_own(ctx, json_pack("{ss ss si sI}", "output", request->output, "date",

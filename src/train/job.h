@@ -9,7 +9,7 @@ typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_p
 typedef struct {
     const tl_domain_recipe *recipe;
     tl_layout layout;
-    tl_source source;
+    tl_source source; /* of this rank's points, once the job is divided */
     const tl_model *model;
 } tl_domain;
 
@@ -22,13 +22,22 @@ typedef struct {
     tl_network *network; /* declared; budget.h places it */
     tl_work work;
     tl_plan plan;
-    bool only_planned;
+    int ranks, rank; /* -1 for the most burdened one of a job that is only planned */
+    int shards, replica, replicas;
     int64_t start_up_bytes; /* the most that was resident while the job was made */
 } tl_job;
 
-/* Checks the settings against the base and the data. Writes nothing. A job that is `only_planned` may
- * have descriptions in place of datasets, and a GPU that is not there. */
-tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings, bool only_planned);
+/* Checks the settings against the base and the data. Writes nothing. With `planned_ranks`, the job is only
+ * planned, for so many: it may have descriptions in place of datasets, and a GPU that is not there. */
+tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings, int planned_ranks);
+/* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
+void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards);
+
+static inline bool tl_only_planned(const tl_job *job)
+{
+    return job->rank < 0;
+}
+
 /* tl_transfer from the base. */
 json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments);
 /* A few lines on the model, the data and the graphs. */

@@ -4,8 +4,10 @@
 #include "base/ops.h"
 #include "data/loader.h"
 #include "model/rollout.h"
+#include "parallel/team.h"
 #include "track/plot.h"
 #include "track/system.h"
+#include "train/reducer.h"
 #include "train/schedule.h"
 
 #include <signal.h>
@@ -56,17 +58,25 @@ typedef struct {
 /* The update is queued before the loss is known, so that the host waits for a GPU once in a step. */
 static progress learn(tl_ctx *ctx, const loop *l, size_t domain, double rate)
 {
-    const tl_training *t = l->training;
+    tl_training *t = l->training;
     tl_work *w = &t->job->work;
     const tl_model *model = t->job->domains[domain].model;
     tl_scope scope = tl_scope_open(ctx);
     tl_mark mark = w->used;
     tl_matrix losses = tl_take_losses(w, model);
-    for (int sample = 0; tl_ok(ctx) && sample < l->recipe->train.batch; sample++)
-        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout, 1.0 / l->recipe->train.batch, losses);
+    tl_reducer reducer = tl_reducer_new(t->job->network, domain);
+    int batch = l->recipe->train.batch;
+    w->halo_bytes = 0;
+    for (int64_t left = tl_share_of(batch, t->job->replica, t->job->replicas); tl_ok(ctx) && left > 0; left--)
+        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout, 1.0 / batch, losses,
+                             (tl_listener){left == 1 ? tl_reducer_reach : NULL, &reducer});
+    tl_reducer_finish(w, &reducer);
+    t->halo_bytes = w->halo_bytes;
+    t->gradient_bytes = reducer.bytes;
     tl_tensor loss = TL_OP("sum", TL_T(tl_view(w, losses))), squares = tl_squared_gradient(w, t->job->network);
     tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, l->turns.taken[domain]);
     progress result = {tl_item(ctx, loss), sqrt(tl_item(ctx, squares))};
+    tl_team_sum(ctx, &result.loss, 1);
     w->used = mark;
     tl_scope_close(ctx, scope);
     return result;
@@ -115,7 +125,8 @@ static void take_step(tl_ctx *ctx, loop *l)
     tl_journal_log(ctx, journal, "rollout", step, l->rollout);
     tl_journal_log(ctx, journal, "gradient_norm", step, norm);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", step, l->recipe->train.batch / seconds);
-    tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->work.on);
+    if (journal)
+        tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->work.on);
     tl_journal_flush(ctx, journal, false);
     l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * seconds : seconds;
     l->loss_sum += loss;
@@ -141,7 +152,7 @@ static void prepare_loaders(tl_ctx *ctx, loop *l)
     int64_t batch = l->recipe->train.batch, left = l->recipe->train.steps - t->step;
     for (size_t d = 0; d < t->job->n_domains; d++) {
         tl_draws draws = {t->samples[d], l->turns.taken[d] * batch, (l->turns.taken[d] + left) * batch, true,
-                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32), rollout, t->job->plan.reread};
+                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32), rollout, t->job->plan.reread, batch, t->job->replica, t->job->replicas};
         draws.samples.steps = rollout;
         l->loaders[d] = tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
     }
@@ -202,7 +213,9 @@ static void probe(tl_ctx *ctx, const tl_training *t)
     tl_loader *loader = tl_loader_start(ctx, &job->domains->source, (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
     double size = 0;
     tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader), (tl_forecaster){1, false, measure, &size});
-    tl_check(ctx, isfinite((float)(size * size)), "the loss is not finite after step %lld; lower train.lr", (long long)t->step);
+    size *= size;
+    tl_team_sum(ctx, &size, 1);
+    tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr", (long long)t->step);
     tl_scope_close(ctx, scope);
 }
 
@@ -210,7 +223,7 @@ tl_training_state tl_state_to_save(const tl_training *t)
 {
     tl_training_state state = t->optimiser->state;
     return t->step > 0 ? state
-                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL};
+                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL, .owners = state.owners};
 }
 
 static void save(tl_ctx *ctx, loop *l, bool finished)
@@ -235,11 +248,12 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     stop_time = recipe->train.time_limit > 0
                     ? t->started + (double)recipe->train.time_limit - 2 * (l->step_seconds + l->save_seconds)
                     : INFINITY;
-    bool overdue = recipe->train.checkpoint_minutes > 0 &&
-                   tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes;
+    /* Ranks have their own clocks and signals. */
+    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 && tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
+    bool must_stop = tl_team_any(ctx, tl_must_stop());
     bool due = t->step > first && (overdue || every(t->step, recipe->train.checkpoint_every));
     bool last = t->step == recipe->train.steps;
-    if (!due && !last && !validation_is_due(l) && !tl_must_stop() && !tl_has_stalled(recipe, t->description))
+    if (!due && !last && !validation_is_due(l) && !must_stop && !tl_has_stalled(recipe, t->description))
         return false;
     /* Validation has its own loader, in their memory. */
     stop_loaders(ctx, l);
@@ -247,7 +261,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     tl_optimiser_swap(ctx, t->optimiser);
     bool best = validation_is_due(l) && validate(ctx, l);
     *finished = (last || tl_has_stalled(recipe, t->description)) && !validation_is_due(l);
-    bool stopping = *finished || tl_must_stop();
+    bool stopping = tl_team_any(ctx, *finished || tl_must_stop());
     bool saved = *finished && t->step == first && json_is_true(tl_json_at(t->description, "finished"));
     if (!saved && (stopping || best || due))
         save(ctx, l, *finished);
@@ -277,10 +291,11 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
         take_step(ctx, &l);
         tl_scope_close(ctx, step);
     }
+    bool signalled = tl_team_any(ctx, stop_signal != 0);
     if (!finished || t->step < recipe->train.steps)
         tl_note(ctx, "stopped     at step %lld, %s", (long long)t->step,
                 finished      ? "since validation has not improved; the best weights are in best.safetensors"
-                : stop_signal ? "on a signal"
+                : signalled ? "on a signal"
                               : "before the time limit");
     stop_loaders(ctx, &l);
     return finished && tl_ok(ctx);

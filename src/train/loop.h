@@ -12,7 +12,7 @@ typedef struct {
     tl_samples samples[TL_MAX_DOMAINS];
     json_t *description; /* of the next checkpoint */
     int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
-    int64_t planned_bytes;
+    int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
     double started;      /* by tl_clock, when the process did */
 } tl_training;
 

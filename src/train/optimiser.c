@@ -2,6 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
+#include "parallel/team.h"
 
 #include <fnmatch.h>
 
@@ -67,41 +68,75 @@ static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
     }
 }
 
+/* A run that only transfers needs no more memory than its weights. */
+static bool is_idle(const tl_recipe *recipe)
+{
+    return recipe->train.steps == 0 && !recipe->train.keep_moments;
+}
+
+static bool is_adapted(const tl_recipe *recipe, const tl_parameter *parameter)
+{
+    return recipe->train.lora_rank > 0 && parameter->adaptable;
+}
+
 static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
 {
     const tl_recipe *recipe = optimiser->recipe;
     size_t count = optimiser->network->n_parameters;
     tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
     tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count), *next = others;
-    /* A run that only transfers needs no more memory than its weights. */
-    bool idle = recipe->train.steps == 0 && !recipe->train.keep_moments;
-    for (size_t p = 0; tl_ok(ctx) && !idle && p < count; p++) {
+    const int *owners = optimiser->state.owners;
+    for (size_t p = 0; tl_ok(ctx) && !is_idle(recipe) && p < count; p++) {
         const tl_parameter *parameter = &optimiser->network->parameters[p];
         tl_treatment *treatment = &optimiser->treatments[p];
         if (treatment->factor == 0)
             continue;
         tl_shape shape = {parameter->shape, parameter->rank};
-        if (recipe->train.lora_rank > 0 && parameter->adaptable)
+        if (is_adapted(recipe, parameter))
             treatment->adapter = tl_adapter_new(&optimiser->memory, parameter->shape[0], parameter->shape[1], recipe->train.lora_rank,
                                                 recipe->train.lora_scale, (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
         for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
             *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name), treatment->adapter->tensors[t]};
-        for (size_t m = 0; !treatment->adapter && m < TL_MOMENTS; m++)
+        for (size_t m = 0; !treatment->adapter && (!owners || owners[p] == optimiser->rank) && m < TL_MOMENTS; m++)
             moments[p * TL_MOMENTS + m] = tl_take_tensor(&optimiser->memory, shape);
         /* It is saved while the two are exchanged. */
         if (recipe->train.average > 0)
             *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name), treatment->average = tl_take_tensor(&optimiser->memory, shape)};
     }
-    optimiser->state = (tl_training_state){moments, others, (size_t)(next - others)};
+    optimiser->state = (tl_training_state){moments, others, (size_t)(next - others), owners};
 }
 
-tl_optimiser *tl_optimiser_new(tl_ctx *ctx, tl_network *network, const tl_recipe *recipe, tl_placement on)
+
+
+/* Deals each tensor that has moments to the rank with the least so far. A plan is for the rank with most. */
+static void share_out(tl_ctx *ctx, tl_optimiser *optimiser, int ranks)
 {
+    const tl_network *network = optimiser->network;
+    int *owners = TL_NEW(ctx, int, network->n_parameters), most = 0;
+    size_t *loads = TL_NEW(ctx, size_t, (size_t)ranks);
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        owners[p] = -1;
+        if (optimiser->treatments[p].factor == 0 || is_adapted(optimiser->recipe, &network->parameters[p]))
+            continue;
+        for (int rank = owners[p] = 0; rank < ranks; rank++)
+            owners[p] = loads[rank] < loads[owners[p]] ? rank : owners[p];
+        loads[owners[p]] += tl_parameter_size(&network->parameters[p]);
+        most = loads[owners[p]] > loads[most] ? owners[p] : most;
+    }
+    optimiser->state.owners = owners;
+    optimiser->rank = optimiser->rank < 0 ? most : optimiser->rank;
+}
+
+tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
+{
+    tl_network *network = job->network;
     tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser = (tl_optimiser){network, recipe, TL_NEW(ctx, tl_treatment, network->n_parameters), .group_factors = {1, 1, 1, 1}, .memory = {.ctx = ctx, .on = on}};
+    *optimiser = (tl_optimiser){network, job->recipe, TL_NEW(ctx, tl_treatment, network->n_parameters), .group_factors = {1, 1, 1, 1}, .rank = job->rank, .memory = {.ctx = ctx, .on = job->work.on}};
     choose_factors(ctx, optimiser);
     for (size_t p = 0; p < network->n_parameters; p++)
-        network->parameters[p].trained = recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
+        network->parameters[p].trained = job->recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
+    if (job->recipe->parallel.shard_optimiser && job->ranks > 1 && !is_idle(job->recipe))
+        share_out(ctx, optimiser, job->ranks);
     take_state(ctx, optimiser);
     return optimiser;
 }
@@ -159,26 +194,45 @@ static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double r
     const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
     if (treatment->adapter)
         tl_adapter_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
-    /* A frozen tensor has a gradient if it shares its product with a trained one. */
+    /* Another rank may have the moments; and a frozen tensor has a gradient if it shares a product. */
     if (tl_defined(moments[0]))
         tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]), tl_matrix_of(ctx, moments[1]));
     else
         tl_clear(w, weights->gradient);
-    /* A plain mean at first, so that the starting weights do not linger. */
-    if (tl_defined(treatment->average))
-        TL_OP("lerp_.Scalar", TL_T(treatment->average), TL_T(weight),
-              TL_R(fmax(1 - recipe->train.average, 1 / (double)step)));
+}
+
+static bool takes_part(const tl_parameter *parameter, size_t domain)
+{
+    return parameter->set == TL_SETS || parameter->domain == domain;
+}
+
+static void spread_updates(tl_work *w, const tl_optimiser *optimiser, size_t domain)
+{
+    const tl_network *network = optimiser->network;
+    tl_message *messages = TL_NEW(w->ctx, tl_message, network->n_parameters);
+    int count = 0;
+    for (size_t p = 0; p < network->n_parameters; p++)
+        if (optimiser->state.owners[p] >= 0 && takes_part(&network->parameters[p], domain))
+            messages[count++] = (tl_message){network->parameters[p].weights->value.data, 4 * (int64_t)tl_parameter_size(&network->parameters[p]), optimiser->state.owners[p]};
+    tl_spread(w, messages, count);
 }
 
 void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain, int64_t turn)
 {
-    for (size_t p = 0; tl_ok(w->ctx) && p < optimiser->network->n_parameters; p++) {
-        const tl_parameter *parameter = &optimiser->network->parameters[p];
-        tl_scope scope = tl_scope_open(w->ctx);
-        if (parameter->set == TL_SETS || parameter->domain == domain)
-            update(w, optimiser, p, rate, parameter->set < TL_SETS ? turn : step);
-        tl_scope_close(w->ctx, scope);
-    }
+    tl_ctx *ctx = w->ctx;
+    const tl_parameter *parameters = optimiser->network->parameters;
+    tl_scope scope = tl_scope_open(ctx);
+    for (size_t p = 0; tl_ok(ctx) && p < optimiser->network->n_parameters; p++, tl_scope_close(ctx, scope))
+        if (takes_part(&parameters[p], domain))
+            update(w, optimiser, p, rate, parameters[p].set < TL_SETS ? turn : step);
+    if (optimiser->state.owners)
+        spread_updates(w, optimiser, domain);
+    /* A plain mean at first, so that the starting weights do not linger. */
+    for (size_t p = 0; p < optimiser->network->n_parameters; p++)
+        if (tl_defined(optimiser->treatments[p].average) && takes_part(&parameters[p], domain))
+            TL_OP("lerp_.Scalar", TL_T(optimiser->treatments[p].average), TL_T(parameters[p].weights->tensor),
+                  TL_R(fmax(1 - optimiser->recipe->train.average, 1 / (double)(parameters[p].set < TL_SETS ? turn : step))));
+    tl_scope_close(ctx, scope);
 }
 
 void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser)

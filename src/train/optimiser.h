@@ -1,8 +1,8 @@
 /* optimiser.h: AdamW over a network, with frozen tensors, rates by group, adapters and a moving average. */
 #pragma once
-#include "checkpoint/checkpoint.h"
+
 #include "train/adapter.h"
-#include "train/recipe.h"
+#include "train/job.h"
 
 typedef struct {
     double factor;       /* on the rate; NaN for that of its group, and 0 if frozen */
@@ -17,11 +17,12 @@ typedef struct {
     tl_training_state state;
     int64_t inherited; /* updates that the moments saw before this run */
     double group_factors[TL_GROUPS];
+    int rank;
     tl_work memory; /* of the state */
 } tl_optimiser;
 
 /* Marks the parameters that are trained, and counts the memory of its state. */
-tl_optimiser *tl_optimiser_new(tl_ctx *ctx, tl_network *network, const tl_recipe *recipe, tl_placement on);
+tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job);
 /* Allocates that, with zero moments. */
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 /* Once the weights have their values: starts the adapters and the average from them. */

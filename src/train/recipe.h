@@ -60,6 +60,10 @@ typedef struct {
         int64_t memory_limit; /* bytes; 0 for what there is */
     } train;
     struct {
+        int shards;
+        bool shard_optimiser;
+    } parallel;
+    struct {
         const char *uri, *experiment, *run_name;
         bool live, log_checkpoints;
         const json_t *tags; /* by name */

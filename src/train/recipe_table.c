@@ -90,6 +90,8 @@ const tl_setting tl_setting_table[] = {
     {KEY(train.checkpoint_minutes), TL_REAL, TL_OF_RUN, "30", 0, 1e6, "minutes between checkpoints; 0 for no limit"},
     {KEY(train.keep_last), TL_INT, TL_OF_RUN, "3", 1, 1e6, "how many checkpoints stay, beside the best"},
     {KEY(train.time_limit), TL_DURATION, TL_OF_START, NULL, 0, 0, "save and stop before this, such as 23h"},
+    {KEY(parallel.shards), TL_INT, TL_OF_START, "auto", 1, 4096, "ranks that share one sample; by default the fewest that fit"},
+    {KEY(parallel.shard_optimiser), TL_BOOL, TL_OF_RUN, "false", 0, 0, "each rank keeps only its share of the moments"},
     {KEY(mlflow.uri), TL_TEXT, TL_OF_RUN, NULL, 0, 0, "server; by default MLFLOW_TRACKING_URI"},
     {KEY(mlflow.experiment), TL_TEXT, TL_OF_RUN, NULL, 0, 0, "by default MLFLOW_EXPERIMENT_NAME, or tlkit"},
     {KEY(mlflow.run_name), TL_TEXT, TL_OF_START, NULL, 0, 0, "by default the run id"},

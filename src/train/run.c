@@ -4,6 +4,7 @@
 #include "base/yaml.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "parallel/team.h"
 #include "track/plot.h"
 #include "train/settings.h"
 
@@ -33,7 +34,7 @@ tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan)
 {
     tl_run *run = TL_NEW(ctx, tl_run, 1);
     run->plan = plan;
-    run->id = plan ? tl_json_string(plan, "run_id", "") : tl_random_id(ctx);
+    run->id = tl_json_string(plan ? plan : tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss}", "run_id", tl_random_id(ctx)))), "run_id", "");
     run->folder = tl_format(ctx, "%s/%s", recipe->output, run->id);
     return run;
 }
@@ -48,8 +49,10 @@ tl_run *tl_run_open(tl_ctx *ctx, const char *folder)
 {
     tl_run *run = TL_NEW(ctx, tl_run, 1);
     run->folder = tl_path_absolute(ctx, NULL, folder);
-    if (tl_run_record(ctx, folder))
+    if (tl_run_record(ctx, folder) && tl_leads())
         lock(ctx, run);
+    /* The others read nothing that another process may still change. */
+    tl_team_settle(ctx);
     run->record = tl_run_record(ctx, folder);
     run->id = tl_json_string(run->record, "run_id", "");
     return tl_ok(ctx) ? run : NULL;
@@ -124,7 +127,9 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
 void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
                    const char *command)
 {
-    if (!tl_ok(ctx))
+    if (!tl_leads())
+        tl_run_save(ctx, run, job, description, state);
+    if (!tl_ok(ctx) || !tl_leads())
         return;
     tl_draft *draft = tl_draft_name(ctx, run->folder);
     run->folder = draft->temporary;
@@ -141,6 +146,8 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descript
 
 void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *description)
 {
+    if (!tl_leads())
+        return;
     tl_paths leftovers = tl_glob(ctx, run->folder, ".*.safetensors.*.part");
     for (size_t i = 0; i < leftovers.count; i++)
         unlink(leftovers.items[i]);
@@ -150,6 +157,8 @@ void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *
 
 void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t step)
 {
+    if (!tl_leads())
+        return;
     run->journal = tl_journal_open(ctx, in_run(ctx, run, "metrics.jsonl"), step);
     if (run->uri && recipe->mlflow.live)
         run->sender = tl_sender_start(ctx, run->uri, run->folder);
@@ -172,7 +181,7 @@ static int latest_first(const void *a, const void *b)
 
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last)
 {
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) || !tl_leads())
         return;
     tl_scope scope = tl_scope_open(ctx);
     int step = tl_json_int(description, "step", 0);
@@ -193,18 +202,18 @@ void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_l
 
 void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state)
 {
-    if (run->journal)
-        tl_journal_flush(ctx, run->journal, true);
+    tl_journal_flush(ctx, run->journal, true);
     tl_checkpoint_save(ctx, tl_run_checkpoint(ctx, run), description, job->network, state);
     tl_run_keep(ctx, run, description, job->recipe->train.keep_last);
 }
 
 json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status)
 {
+    if (!tl_leads())
+        return NULL;
     tl_status failure = ctx->status;
     const char *message = failure ? tl_recover(ctx) : NULL;
-    if (run->journal)
-        tl_journal_flush(ctx, run->journal, true);
+    tl_journal_flush(ctx, run->journal, true);
     tl_plot_losses(ctx, run->folder, tl_json_int(run->record, "step", 0));
     set_text(run->record, "status", status);
     json_object_set_new(run->record, "end_time", json_integer(tl_now_ms()));

@@ -1,4 +1,4 @@
-/* run.h: a run's folder. docs/runs.md lists its files. */
+/* run.h: a run's folder. docs/runs.md lists its files. All ranks make these calls, and only rank 0 writes. */
 #pragma once
 #include "track/journal.h"
 #include "track/sync.h"

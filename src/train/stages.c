@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "parallel/team.h"
 #include "train/layers.h"
 #include "train/loop.h"
 
@@ -74,7 +75,8 @@ static json_t *go_on(tl_ctx *ctx, tl_start start, const json_t *runs, const char
     for (const char *next;
          tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && (next = next_stage(runs, stage));
          stage = next) {
-        if (tl_must_stop()) {
+        /* This also waits for rank 0's checkpoint. */
+        if (tl_team_any(ctx, tl_must_stop())) {
             json_object_set_new(summary, "finished", json_false());
             break;
         }
@@ -98,6 +100,7 @@ static json_t *start_job(tl_ctx *ctx, tl_start start)
         tl_check(ctx, json_object_set_new(runs, stage, json_string(tl_random_id(ctx))) == 0,
                  "the name of a stage is not UTF-8; change it");
     }
+    runs = tl_team_share(ctx, runs);
     if (!tl_ok(ctx) || json_object_size(runs) == 0)
         return tl_ok(ctx) ? tl_start_run(ctx, start) : NULL;
     const char *first = json_string_value(json_array_get(names, 0));
@@ -127,8 +130,10 @@ json_t *tl_fork(tl_ctx *ctx, tl_query query, const char *domain, const json_t *s
     double started = tl_clock();
     query.output = output_of(settings);
     query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
-    return start_job(
-        ctx, (tl_start){TL_FORK, tl_find_parent(ctx, query), settings, domain, command, NULL, started});
+    tl_found found = tl_leads() ? tl_find_parent(ctx, query) : (tl_found){0};
+    if (tl_own_team().size > 1)
+        found.path = tl_json_string(tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
+    return start_job(ctx, (tl_start){TL_FORK, found, settings, domain, command, NULL, started});
 }
 
 /* What is given on resuming holds for later stages too, unless they have their own. It adds no domain to

@@ -5,6 +5,7 @@
 #include "checkpoint/account.h"
 #include "graph/survey.h"
 #include "kernels/place.h"
+#include "parallel/team.h"
 #include "train/budget.h"
 #include "train/loop.h"
 
@@ -130,8 +131,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
         cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
     }
     json_object_set_new(t->description, "samples", samples);
-    t->validator = tl_validator_new(ctx, job);
-    t->optimiser = tl_optimiser_new(ctx, job->network, job->recipe, job->work.on);
+    t->optimiser = tl_optimiser_new(ctx, job);
     bool from_scratch =
         job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
     json_object_update_new(t->description,
@@ -140,6 +140,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                                      "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
     tl_job_note(ctx, job);
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
+    t->validator = tl_validator_new(ctx, job);
 }
 
 static json_t *carry_out(tl_ctx *ctx, tl_training *t)
@@ -149,9 +150,11 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     tl_run *run = t->run;
     tl_run_start(ctx, run, t->job->recipe, t->step);
     bool finished = tl_train_loop(ctx, t);
+    double peak = tl_team_max(ctx, (double)tl_peak_bytes(t->job->work.on)), halo = tl_team_max(ctx, (double)t->halo_bytes);
     if (!tl_ok(ctx) && t->step == 0 && t->job->purpose != TL_RESUME) {
         tl_run_end(ctx, run, "FAILED");
-        tl_remove_tree(run->folder);
+        if (tl_leads())
+            tl_remove_tree(run->folder);
         return NULL;
     }
     if (!tl_ok(ctx)) {
@@ -161,8 +164,8 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     }
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
     json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_set_new(summary, "peak_bytes", json_integer(tl_peak_bytes(t->job->work.on)));
-    json_object_set_new(summary, "planned_bytes", json_integer(t->planned_bytes));
+    json_object_update_new(summary, json_pack("{sI sI si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes", (json_int_t)t->planned_bytes, "ranks", t->job->ranks,
+                                              "shards", t->job->shards, "halo_bytes", (json_int_t)halo, "gradient_bytes", (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
     return summary;
 }
 
@@ -174,7 +177,7 @@ static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_
     json_t *parent = json_pack(
         "{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
         found->mlflow_run_id, "path", found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path),
-        "sha256", tl_file_sha256(ctx, base->path), "step", tl_json_int(description, "step", 0), "parent",
+        "sha256", tl_leads() ? tl_file_sha256(ctx, base->path) : "", "step", tl_json_int(description, "step", 0), "parent",
         json_deep_copy(tl_json_at(description, "parent")));
     json_t *oldest = parent;
     for (int generation = 1; generation < 32; generation++)
@@ -214,7 +217,7 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
-    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings, false),
+    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings, 0),
                      .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
                      .started = start.started};
     if (!t.job)
@@ -297,12 +300,12 @@ json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const
     t.step = tl_json_int(t.description, "step", 0);
     bool finished = (t.step == recipe->train.steps || tl_has_stalled(recipe, t.description)) &&
                     json_is_true(tl_json_at(t.description, "finished")) && !step;
-    if (finished && tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED")) {
+    if (!tl_team_any(ctx, !finished || !tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED"))) {
         tl_note(ctx, "run %s has finished already", t.run->id);
         return summarise(ctx, t.run, t.description, NULL);
     }
     json_object_set_new(t.description, "finished", json_boolean(finished));
-    t.job = tl_job_new(ctx, TL_RESUME, base, settings, false);
+    t.job = tl_job_new(ctx, TL_RESUME, base, settings, 0);
     if (!t.job)
         return NULL;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);

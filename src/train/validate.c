@@ -5,6 +5,7 @@
 #include "graph/area.h"
 #include "kernels/plain.h"
 #include "model/rollout.h"
+#include "parallel/team.h"
 #include "track/plot.h"
 #include "train/schedule.h"
 
@@ -39,12 +40,14 @@ static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *do
     }
     tl_scope scope = tl_scope_open(ctx);
     const tl_graph *graph = domain->model->graph;
-    size_t count = graph->points.count;
+    const tl_shard *shard = &domain->model->shard;
+    size_t count = (size_t)tl_own_points(shard);
     const double *cells = tl_grid_areas(ctx, domain->layout.grid);
     float *areas = TL_NEW(ctx, float, AREAS * count);
     for (size_t i = 0; i < count; i++) {
-        areas[(i < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[i];
-        areas[AS_IN_LOSS * count + i] = graph->weights[i];
+        size_t point = shard->index[TL_POINTS] ? (size_t)shard->index[TL_POINTS][i] : i;
+        areas[(point < graph->n_regional ? INSIDE : OUTSIDE) * count + i] = (float)cells[point];
+        areas[AS_IN_LOSS * count + i] = graph->weights[point];
     }
     tl_tensor weights = tl_from_floats(ctx, areas, job->work.on.device, TL_SHAPE(AREAS, (int64_t)count));
     *validator =
@@ -144,18 +147,26 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
     return loss;
 }
 
+static size_t sums_of(const tl_validator *validator)
+{
+    return (size_t)validator->samples.steps * SUMS * AREAS * (size_t)validator->domain->model->spec->variables.n_outputs;
+}
+
 /* False if it was interrupted. */
 static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *sums, bool (*interrupted)(void))
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_job *job = validator->job;
     tl_samples samples = validator->samples;
-    tl_loader *loader = tl_loader_start(ctx, &validator->domain->source, (tl_draws){samples, .end = (int64_t)samples.count, .last_lead = samples.steps}, job->work.on, job->plan.slots);
-    size_t done = 0;
-    for (; tl_ok(ctx) && done < samples.count && !interrupted(); done++)
-        tl_rollout_forecast(&job->work, validator->domain->model, tl_loader_supply(loader), (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
+    int64_t count = (int64_t)samples.count, own = tl_share_of(count, job->replica, job->replicas), round = 0, rounds = tl_units(count, job->replicas);
+    tl_draws draws = {samples, .end = count, .last_lead = samples.steps, .batch = count, .replica = job->replica, .replicas = job->replicas};
+    tl_supply *supply = tl_loader_supply(tl_loader_start(ctx, &validator->domain->source, draws, job->work.on, job->plan.slots));
+    for (; round < rounds && !tl_team_any(ctx, interrupted()); round++)
+        if (round < own)
+            tl_rollout_forecast(&job->work, validator->domain->model, supply, (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
+    tl_team_sum(ctx, sums, sums_of(validator));
     tl_scope_close(ctx, scope);
-    return tl_ok(ctx) && done == samples.count;
+    return tl_ok(ctx) && round == rounds;
 }
 
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
@@ -167,8 +178,7 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *jour
     size_t domains = 0, forecasts = 0;
     double loss = 0;
     for (; validator; validator = validator->next, domains++) {
-        size_t n_outputs = (size_t)validator->domain->model->spec->variables.n_outputs;
-        double *sums = TL_NEW(ctx, double, (size_t)validator->samples.steps * SUMS * AREAS * n_outputs);
+        double *sums = TL_NEW(ctx, double, sums_of(validator));
         if (!add_forecasts(ctx, validator, sums, interrupted))
             break;
         loss += report(ctx, validator, sums, journal, step, scores);

@@ -5,7 +5,7 @@
 
 typedef struct tl_validator tl_validator;
 
-/* NULL if no domain has dates to validate on. */
+/* For a job that is placed. NULL if no domain has dates to validate on. */
 tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job);
 /* Returns "loss", "forecasts" and "scores", a list with "domain", "area", "variable", "lead_hours", "rmse"
  * and "persistence" in physical units; and logs them under `step`. The loss is the mean over domains. NULL if

@@ -128,5 +128,5 @@ static const char *error(void)
 #define ALL_KERNELS(X) TL_COMMON_KERNELS(X) TL_ATTENTION_KERNELS(X) TL_GPU_KERNELS(X)
 ALL_KERNELS(TL_KERNEL_DECLARATION)
 
-static const tl_transfers transfers = {NULL, pin, free, copy, open_lane, free, release, upload, error};
+static const tl_transfers transfers = {NULL, NULL, pin, free, copy, open_lane, free, release, upload, error};
 const tl_kernels emulated_kernels = {.name = "emulated CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};

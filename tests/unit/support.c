@@ -55,14 +55,14 @@ const char *device_name(void)
 
 tl_placement test_placement(void)
 {
-    return tl_place(ctx, device_name(), "fp32", 0, false);
+    return tl_place(ctx, (tl_wish){device_name(), .precision = "fp32"});
 }
 
 tl_placement gpu_or_emulator(ts_dtype products)
 {
     extern const tl_kernels emulated_kernels;
     tl_placement on = test_placement();
-    return (tl_placement){on.device, products, on.threads, 0, on.device == TS_CUDA ? on.kernels : &emulated_kernels};
+    return (tl_placement){on.device, products, on.threads, .kernels = on.device == TS_CUDA ? on.kernels : &emulated_kernels};
 }
 
 const char *shared(const char *path)
@@ -171,7 +171,7 @@ tl_job *open_job(tl_purpose purpose, const char *checkpoint, const char *setting
     for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         words[count++] = word;
     tl_job *job = tl_job_new(ctx, purpose, checkpoint ? tl_checkpoint_open(ctx, checkpoint) : NULL,
-                             tl_settings_read(ctx, words, count), false);
+                             tl_settings_read(ctx, words, count), 0);
     assert_ok();
     return job;
 }

@@ -4,6 +4,7 @@
 #include "kernels/check.h"
 #include "kernels/plain.h"
 #include "kernels/window.h"
+#include "parallel/team.h"
 #include "train/adapter.h"
 
 enum { MAX_PLACES = 8 };
@@ -13,8 +14,8 @@ static size_t list_places(tl_placement *places)
 {
     size_t count = 0;
     for (const tl_kernels *const *set = tl_cpu_sets(); *set; set++)
-        places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, *set};
-    places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), 0, *tl_cpu_sets()};
+        places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, .kernels = *set};
+    places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), .kernels = *tl_cpu_sets()};
     places[count++] = gpu_or_emulator(TS_FLOAT32);
     places[count++] = gpu_or_emulator(TS_BFLOAT16);
     return count;
@@ -138,8 +139,8 @@ static void attention_does_not_depend_on_the_number_of_threads(void **state)
 {
     (void)state;
     int before = ts_threads();
-    tl_tensor one = attention_gradients(tl_place(ctx, "cpu", "fp32", 1, false), 1, false);
-    tl_tensor three = attention_gradients(tl_place(ctx, "cpu", "fp32", 3, false), 1, false);
+    tl_tensor one = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 1}), 1, false);
+    tl_tensor three = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 3}), 1, false);
     ts_set_threads(before);
     assert_true(relative_error(one, three, 1) == 0);
     assert_true(relative_error(one, TL_OP("zeros_like", TL_T(one)), 1) > 0.1);
@@ -148,7 +149,7 @@ static void attention_does_not_depend_on_the_number_of_threads(void **state)
 static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys(void **state)
 {
     (void)state;
-    const tl_placement places[] = {tl_place(ctx, "cpu", "bf16", 0, false), gpu_or_emulator(TS_BFLOAT16)};
+    const tl_placement places[] = {tl_place(ctx, (tl_wish){"cpu", "bf16", .threads = 0}), gpu_or_emulator(TS_BFLOAT16)};
     for (size_t i = 0; i < TL_COUNT(places); i++) {
         tl_tensor gradients = attention_gradients(places[i], 300, true);
         assert_true(relative_error(gradients, TL_OP("zeros_like", TL_T(gradients)), 1) < 1e-3);
@@ -184,14 +185,15 @@ static void window_attention_equals_masked_full_attention(void **state)
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_work w = some_work(test_placement());
         int64_t nodes = cases[c][0];
-        tl_window window = {cases[c][1], cases[c][2]};
+        tl_window window = {cases[c][1], cases[c][2], 0};
         tl_random random = tl_random_stream(c, 2);
         tl_matrix qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 2), d_qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 0);
         tl_matrix out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1), d_out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1);
         for (int64_t first = 0, count; first < nodes; first += count) {
             count = TL_MIN(170, nodes - first);
-            tl_window_forward(&w, window, first, operands_of(qkv, out, first, count));
-            tl_window_backward(&w, window, first, operands_of(qkv, out, first, count), operands_of(d_qkv, d_out, first, count));
+            window.first = first;
+            tl_window_forward(&w, window, operands_of(qkv, out, first, count));
+            tl_window_backward(&w, window, operands_of(qkv, out, first, count), operands_of(d_qkv, d_out, first, count));
         }
         tl_tensor leaf = tl_convert(ctx, tl_view(&w, qkv), TS_FLOAT32, TS_CPU);
         tl_require_gradient(ctx, leaf, true);
@@ -230,6 +232,17 @@ static void adapters_learn_as_autograd_would_have_them(void **state)
     assert_true(relative_error(merged, t[TL_START], 1) > 0.05);
 }
 
+/* As one rank, which sends to itself. tests/commands has several, on CPUs. */
+static void nccl_passes_its_trial(void **state)
+{
+    (void)state;
+    if (test_placement().device != TS_CUDA)
+        skip();
+    tl_team_connect(ctx, test_placement());
+    assert_ok();
+    tl_team_end(ctx);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -241,6 +254,7 @@ int main(void)
         TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys),
         TEST(window_attention_equals_masked_full_attention),
         TEST(adapters_learn_as_autograd_would_have_them),
+        TEST(nccl_passes_its_trial),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

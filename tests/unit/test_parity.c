@@ -26,7 +26,7 @@ static fixture load(fixture_files files)
     assert_true(job->domains->layout.reused);
     if (files.emulated)
         job->work.on = gpu_or_emulator(job->work.on.products);
-    fixture f = {job, tl_optimiser_new(ctx, job->network, job->recipe, job->work.on), tl_format(ctx, "%s/expected.npz", files.folder),
+    fixture f = {job, tl_optimiser_new(ctx, job), tl_format(ctx, "%s/expected.npz", files.folder),
                  {TL_NEW(ctx, int64_t, 2), (size_t)files.samples, files.steps}};
     tl_estimate estimate = tl_budget_new(ctx, job, f.optimiser, 0).fastest;
     estimate.trial.peak.scratch += 16 << 20;
@@ -97,7 +97,7 @@ static double loss_from(fixture f, tl_supply *supply)
     supply = supply ? supply : supply_for(f, f.job->plan.reread);
     tl_matrix losses = tl_take_losses(w, f.job->domains->model);
     for (size_t s = 0; s < f.samples.count; s++)
-        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps, 1 / (double)f.samples.count, losses);
+        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps, 1 / (double)f.samples.count, losses, (tl_listener){0});
     double value = tl_item(ctx, TL_OP("sum", TL_T(tl_view(w, losses))));
     w->used = (tl_mark){0};
     tl_scope_close(ctx, scope);

@@ -12,6 +12,11 @@ static const char *error(void)
     return status == cudaSuccess ? NULL : cudaGetErrorString(status);
 }
 
+static void select_gpu(int gpu)
+{
+    cudaSetDevice(gpu);
+}
+
 static void measure(int64_t *available, int64_t *total)
 {
     size_t sizes[2] = {0};
@@ -83,5 +88,5 @@ static void upload(void *object, void *to, const void *from, int64_t bytes)
 #define ALL_KERNELS(X) TL_COMMON_KERNELS(X) TL_ATTENTION_KERNELS(X) TL_GPU_KERNELS(X)
 ALL_KERNELS(TL_KERNEL_DECLARATION)
 
-static const tl_transfers transfers = {measure, pin, unpin, copy, open_lane, close_lane, release, upload, error};
+static const tl_transfers transfers = {select_gpu, measure, pin, unpin, copy, open_lane, close_lane, release, upload, error};
 const tl_kernels tl_kernels_cuda = {.name = "CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};

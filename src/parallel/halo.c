@@ -1,0 +1,47 @@
+#include "parallel/halo.h"
+
+#include "kernels/rows.h"
+#include "parallel/team.h"
+
+static tl_message message_of(tl_matrix m, int64_t first, int64_t count, int rank)
+{
+    return (tl_message){tl_rows(m, first, count).data, count * m.columns * tl_type_size(m.type), rank};
+}
+
+/* `packed` has a row for each of ours that a peer reads. */
+static void swap(tl_work *w, const tl_halo *halo, tl_matrix m, tl_matrix packed, bool outwards)
+{
+    tl_scope scope = tl_scope_open(w->ctx);
+    tl_message *ours = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers), *theirs = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers);
+    for (int p = 0; p < halo->n_peers; p++) {
+        const tl_peer *peer = &halo->peers[p];
+        ours[p] = message_of(packed, peer->first_sent, peer->n_sent, peer->rank);
+        theirs[p] = message_of(m, peer->first, peer->count, peer->rank);
+        w->halo_bytes += (outwards ? ours : theirs)[p].bytes;
+    }
+    tl_exchange(w, outwards ? ours : theirs, outwards ? theirs : ours, halo->n_peers);
+    tl_scope_close(w->ctx, scope);
+}
+
+void tl_halo_fill(tl_work *w, const tl_halo *halo, tl_matrix m)
+{
+    if (halo->n_peers == 0)
+        return;
+    tl_mark mark = w->used;
+    tl_matrix packed = tl_take(w, halo->n_sent, m.columns, m.type, false);
+    tl_combine(w, (tl_combine_job){.out = packed, .a = m, .a_rows = halo->sent});
+    swap(w, halo, m, packed, true);
+    w->used = mark;
+}
+
+void tl_halo_collect(tl_work *w, const tl_halo *halo, tl_matrix m)
+{
+    if (halo->n_peers == 0)
+        return;
+    tl_mark mark = w->used;
+    tl_matrix packed = tl_take(w, halo->n_sent, m.columns, m.type, false);
+    swap(w, halo, m, packed, false);
+    for (const tl_peer *peer = halo->peers; peer < halo->peers + halo->n_peers; peer++)
+        tl_combine(w, (tl_combine_job){.out = m, .a = tl_rows(packed, peer->first_sent, peer->n_sent), .b = m, .out_rows = halo->sent + peer->first_sent});
+    w->used = mark;
+}

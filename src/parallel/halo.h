@@ -1,0 +1,28 @@
+/* halo.h: the rows of a matrix that a shard reads, but others own. */
+#pragma once
+#include "kernels/work.h"
+
+typedef struct {
+    int rank;
+    int64_t first, count;       /* its rows here */
+    int64_t first_sent, n_sent; /* in the list of ours that it reads */
+} tl_peer;
+
+/* A matrix has the shard's own rows in one run, and those of each peer in another. */
+typedef struct {
+    int64_t rows, first_own, n_own;
+    tl_peer *peers;
+    int n_peers;
+    const int32_t *sent; /* rows; on the device */
+    int64_t n_sent;
+} tl_halo;
+
+static inline tl_matrix tl_own_rows(const tl_halo *halo, tl_matrix m)
+{
+    return tl_rows(m, halo->first_own, halo->n_own);
+}
+
+/* Both take a contiguous matrix. This brings in the peers' rows. */
+void tl_halo_fill(tl_work *w, const tl_halo *halo, tl_matrix m);
+/* Its gradient: adds the peers' copies of our rows to ours, in the order of their ranks. */
+void tl_halo_collect(tl_work *w, const tl_halo *halo, tl_matrix m);

@@ -1,0 +1,157 @@
+/* The rules of NCCL's user guide, and how they are kept:
+ * - Ranks must issue operations in one order, and several communicators can deadlock: there is one, on one stream.
+ * - Sends and receives that wait for each other must be in one group. A group is ended even after an error.
+ * - A call only queues its work: events order the stream against the default one, on which kernels run.
+ * - One thread at a time may use a communicator: a lock keeps the watchdog out.
+ * - A network error shows only in ncclCommGetAsyncError, while the host may be waiting for the GPU: the watchdog
+ *   polls it, and ends the process, upon which the launcher ends the others. */
+#include "parallel/transport.h"
+
+#include <nccl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(ncclUniqueId) == TL_NCCL_ID_BYTES, "NCCL's id has another size");
+
+static ncclComm_t communicator;
+static cudaStream_t stream;
+static cudaEvent_t event;
+static pthread_t watchdog;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool watching;
+static char failure[1024];
+static int own_rank;
+
+static void nccl(ncclResult_t result)
+{
+    if (result != ncclSuccess && !*failure)
+        snprintf(failure, sizeof failure, "NCCL: %s %s", ncclGetErrorString(result), ncclGetLastError(NULL));
+}
+
+static void cuda(cudaError_t result)
+{
+    if (result != cudaSuccess && !*failure)
+        snprintf(failure, sizeof failure, "CUDA: %s", cudaGetErrorString(result));
+}
+
+/* A wait is for the event as it was last recorded, so one event serves all. */
+static void order(cudaStream_t earlier, cudaStream_t later)
+{
+    cuda(cudaEventRecord(event, earlier));
+    cuda(cudaStreamWaitEvent(later, event, 0));
+}
+
+static bool begin_group(void)
+{
+    if (*failure)
+        return false;
+    order(cudaStreamLegacy, stream);
+    pthread_mutex_lock(&lock);
+    nccl(ncclGroupStart());
+    return true;
+}
+
+static void end_group(void)
+{
+    nccl(ncclGroupEnd());
+    pthread_mutex_unlock(&lock);
+}
+
+static void start_sum(float *values, int64_t count)
+{
+    if (!begin_group())
+        return;
+    nccl(ncclAllReduce(values, values, (size_t)count, ncclFloat32, ncclSum, communicator, stream));
+    end_group();
+}
+
+static void finish_sums(void)
+{
+    order(stream, cudaStreamLegacy);
+}
+
+static void exchange(const tl_message *sends, int n_sends, const tl_message *receives, int n_receives)
+{
+    if (!begin_group())
+        return;
+    for (const tl_message *m = sends; m < sends + n_sends; m++)
+        if (m->bytes > 0)
+            nccl(ncclSend(m->data, (size_t)m->bytes, ncclUint8, m->rank, communicator, stream));
+    for (const tl_message *m = receives; m < receives + n_receives; m++)
+        if (m->bytes > 0)
+            nccl(ncclRecv(m->data, (size_t)m->bytes, ncclUint8, m->rank, communicator, stream));
+    end_group();
+    finish_sums();
+}
+
+static void spread(const tl_message *messages, int count)
+{
+    /* Older versions take at most 2048 operations in a group. */
+    enum { GROUP = 256 };
+    for (int first = 0; first < count && begin_group(); first += GROUP) {
+        for (const tl_message *m = messages + first; m < messages + count && m < messages + first + GROUP; m++)
+            nccl(ncclBroadcast(m->data, m->data, (size_t)m->bytes, ncclUint8, m->rank, communicator, stream));
+        end_group();
+    }
+    finish_sums();
+}
+
+static const char *error(void)
+{
+    return *failure ? failure : NULL;
+}
+
+static void *watch(void *unused)
+{
+    for (; watching; usleep(200000)) {
+        ncclResult_t state = ncclSuccess;
+        pthread_mutex_lock(&lock);
+        ncclResult_t result = ncclCommGetAsyncError(communicator, &state);
+        pthread_mutex_unlock(&lock);
+        if (result != ncclSuccess || state != ncclSuccess) {
+            fprintf(stderr, "tlkit: rank %d: NCCL: %s; resume the run\n", own_rank, ncclGetErrorString(result != ncclSuccess ? result : state));
+            _exit(1);
+        }
+    }
+    return unused;
+}
+
+static void draw_id(char id[TL_NCCL_ID_BYTES])
+{
+    ncclUniqueId unique = {0};
+    nccl(ncclGetUniqueId(&unique));
+    memcpy(id, &unique, sizeof unique);
+}
+
+static void join(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device)
+{
+    ncclUniqueId unique;
+    memcpy(&unique, id, sizeof unique);
+    own_rank = rank;
+    int least = 0, greatest = 0;
+    cuda(cudaSetDevice(device));
+    cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest));
+    cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    if (!*failure)
+        nccl(ncclCommInitRank(&communicator, size, unique, rank));
+    watching = !*failure;
+    if (watching && pthread_create(&watchdog, NULL, watch, NULL) != 0)
+        nccl(ncclSystemError);
+}
+
+/* Only after success: destroying waits for operations that a failed rank would never join. */
+static void leave(void)
+{
+    watching = false;
+    pthread_join(watchdog, NULL);
+    cuda(cudaStreamSynchronize(stream));
+    nccl(ncclCommDestroy(communicator));
+    cuda(cudaEventDestroy(event));
+    cuda(cudaStreamDestroy(stream));
+}
+
+const tl_nccl_library tl_nccl = {draw_id, join, leave, {start_sum, finish_sums, exchange, spread, error}};

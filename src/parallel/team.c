@@ -1,0 +1,204 @@
+#include "parallel/team.h"
+
+#include "base/ops.h"
+#include "kernels/rows.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const tl_world *world; /* NULL for one process */
+static const tl_nccl_library *nccl;
+static const tl_collectives *devices;
+
+/* What the launcher says: Open MPI's, MPICH's or Slurm's. */
+static long launched(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < TL_COUNT(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value)
+            return strtol(value, NULL, 10);
+    }
+    return 1;
+}
+
+static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const char *remedy)
+{
+    /* The parts of MPI that it loads itself need its symbols. */
+    void *library = dlopen(file, RTLD_NOW | RTLD_GLOBAL);
+    const void *found = library ? dlsym(library, symbol) : NULL;
+    return tl_require(ctx, found, "several ranks need %s (%s); %s", file, dlerror(), remedy) ? found : NULL;
+}
+
+void tl_team_start(tl_ctx *ctx)
+{
+    long expected = launched();
+    const tl_mpi_library *mpi = expected > 1 ? load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI") : NULL;
+    if (!mpi)
+        return;
+    world = mpi->start();
+    tl_check(ctx, world->size == expected,
+             "%ld processes were launched, but MPI sees %d, so each would work alone; use the mpirun of the MPI that tlkit was built with, or srun --mpi=pmix",
+             expected, world->size);
+    if (world->rank > 0)
+        ctx->log = NULL;
+}
+
+tl_team tl_own_team(void)
+{
+    return world ? (tl_team){world->rank, world->size, world->local_rank, world->local_size} : (tl_team){0, 1, 0, 1};
+}
+
+/* Takes over the transport's error. False if there is nothing to send, or no more. */
+static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
+{
+    if (through)
+        tl_check(ctx, !through->error(), "%s", through->error());
+    if (!world || world->rank == 0 || tl_ok(ctx))
+        return through && tl_ok(ctx);
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    const char *message = tl_format(ctx, "rank %d on %s: %s", world->rank, host, ctx->message);
+    world->alarm(message);
+    fprintf(stderr, "tlkit: %s\n", message);
+    world->end((int)ctx->status);
+    return false;
+}
+
+static const tl_collectives *hosts(void)
+{
+    return world ? &world->host : NULL;
+}
+
+/* Before the call, and after it. */
+#define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
+
+void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
+{
+    (void)SEND(hosts(), world->reduce(values, (int)count, false));
+}
+
+double tl_team_max(tl_ctx *ctx, double value)
+{
+    (void)SEND(hosts(), world->reduce(&value, 1, true));
+    return value;
+}
+
+bool tl_team_any(tl_ctx *ctx, bool value)
+{
+    return tl_team_max(ctx, value) > 0 || !tl_ok(ctx);
+}
+
+void tl_team_settle(tl_ctx *ctx)
+{
+    tl_team_any(ctx, false);
+}
+
+void tl_team_end(tl_ctx *ctx)
+{
+    if (nccl && tl_ok(ctx))
+        nccl->leave();
+    if (world)
+        world->end((int)ctx->status);
+    world = NULL;
+    nccl = NULL;
+    devices = NULL;
+}
+
+static void from_leader(tl_ctx *ctx, void *data, int64_t bytes)
+{
+    (void)SEND(hosts(), world->host.spread(&(tl_message){data, bytes, 0}, 1));
+}
+
+json_t *tl_team_share(tl_ctx *ctx, json_t *value)
+{
+    if (!in_touch(ctx, hosts()))
+        return tl_ok(ctx) ? value : NULL;
+    char *text = tl_leads() ? tl_json_text(ctx, value, 0) : NULL;
+    size_t size = (size_t)tl_team_max(ctx, text ? (double)strlen(text) : 0);
+    from_leader(ctx, text = text ? text : TL_NEW(ctx, char, size), (int64_t)size);
+    return tl_ok(ctx) ? tl_json_parse(ctx, text, size, "what rank 0 sent") : NULL;
+}
+
+void tl_team_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank)
+{
+    (void)SEND(hosts(), world->host.exchange(&(tl_message){(void *)data, bytes, rank}, 1, NULL, 0));
+}
+
+void tl_team_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank)
+{
+    (void)SEND(hosts(), world->host.exchange(NULL, 0, &(tl_message){data, bytes, rank}, 1));
+}
+
+void tl_start_sum(tl_work *w, float *values, int64_t count)
+{
+    tl_ctx *ctx = w->ctx;
+    for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
+        (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
+}
+
+void tl_finish_sums(tl_work *w)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, devices->finish_sums()));
+}
+
+void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
+}
+
+void tl_spread(tl_work *w, const tl_message *messages, int count)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, devices->spread(messages, count)));
+}
+
+/* Each rank has its number, plus one, in every row. */
+static void try_devices(tl_ctx *ctx, tl_placement on)
+{
+    enum { SUMMED, SENT, RECEIVED, SPREAD, ROWS, COUNT = 1 << 12 };
+    tl_scope scope = tl_scope_open(ctx);
+    tl_team team = tl_own_team();
+    tl_work w = {ctx, on, .peak = {.scratch = (int64_t)4 * ROWS * COUNT}};
+    tl_work_begin(&w);
+    tl_matrix m = tl_scratch(&w, ROWS, COUNT);
+    TL_OP("fill_.Scalar", TL_T(tl_view(&w, m)), TL_R(team.rank + 1));
+    int next = (team.rank + 1) % team.size, previous = (team.rank + team.size - 1) % team.size;
+    const int64_t bytes = (int64_t)4 * COUNT;
+    tl_clear(&w, tl_rows(m, RECEIVED, 1));
+    tl_start_sum(&w, m.data, COUNT);
+    tl_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next}, &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
+    tl_finish_sums(&w);
+    tl_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, team.size - 1}, 1);
+    const int expected[ROWS] = {team.size * (team.size + 1) / 2, team.rank + 1, previous + 1, team.size};
+    const float *found = tl_read(ctx, tl_view(&w, m));
+    for (int i = 0; found && i < ROWS * COUNT; i++)
+        tl_check(ctx, found[i] == (float)expected[i / COUNT], "%s gave wrong values in a trial, so it cannot be trusted; check its installation", nccl ? "NCCL" : "MPI");
+    tl_scope_close(ctx, scope);
+}
+
+void tl_team_connect(tl_ctx *ctx, tl_placement on)
+{
+    if (devices)
+        return;
+    bool gpus = on.device == TS_CUDA, some = tl_team_any(ctx, gpus);
+    tl_check(ctx, gpus == some, "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
+    devices = hosts();
+    if (gpus && (nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with nvcc and NCCL"))) {
+        char id[TL_NCCL_ID_BYTES] = "";
+        devices = &nccl->device;
+        if (tl_leads())
+            nccl->draw_id(id);
+        in_touch(ctx, devices);
+        from_leader(ctx, id, sizeof id);
+        /* Joining would wait for ever for a rank that has failed. */
+        if (!tl_team_any(ctx, false))
+            nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu);
+    }
+    if (in_touch(ctx, devices))
+        try_devices(ctx, on);
+}

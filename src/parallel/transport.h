@@ -1,0 +1,51 @@
+/* transport.h: what MPI and NCCL are asked to do. Each is a library of its own, loaded when it is needed. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    void *data;
+    int64_t bytes; /* may be 0 */
+    int rank;
+} tl_message;
+
+/* On memory of one kind. Every rank starts the sums and spreads in one order. After a failure, calls do nothing.
+ * On a GPU, each call is ordered after the kernels so far and, except for a sum, before later ones. */
+typedef struct {
+    /* Over all ranks, in place. The values are not touched until the sums are finished. */
+    void (*start_sum)(float *values, int64_t count);
+    void (*finish_sums)(void);
+    /* All at once. */
+    void (*exchange)(const tl_message *sends, int n_sends, const tl_message *receives, int n_receives);
+    /* Each from its rank to all others. */
+    void (*spread)(const tl_message *messages, int count);
+    const char *(*error)(void); /* or NULL */
+} tl_collectives;
+
+/* A sum is of at most so many values, and MPI keeps a copy of so many sums at a time. */
+enum { TL_BUCKET = 1 << 22, TL_SUMS_IN_FLIGHT = 2 };
+
+typedef struct {
+    int rank, size, local_rank, local_size; /* local: on this node */
+    tl_collectives host;
+    void (*reduce)(double *values, int count, bool largest);
+    /* Makes `message` the error of rank 0, and waits a while for that to end the job. */
+    void (*alarm)(const char *message);
+    /* With any status but 0, ends all ranks, and does not return. */
+    void (*end)(int status);
+} tl_world;
+
+/* The symbol "tl_mpi" of libtlmpi.so. */
+typedef struct {
+    const tl_world *(*start)(void);
+} tl_mpi_library;
+
+enum { TL_NCCL_ID_BYTES = 128 };
+
+/* The symbol "tl_nccl" of libtlnccl.so. Rank 0 draws the id. */
+typedef struct {
+    void (*draw_id)(char id[TL_NCCL_ID_BYTES]);
+    void (*join)(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device);
+    void (*leave)(void);
+    tl_collectives device;
+} tl_nccl_library;
