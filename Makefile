@@ -14,7 +14,7 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph bench-memory bench-iberia bundle clean
+.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph bench-memory bench-iberia bench-scale bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -49,7 +49,7 @@ demo: all
 	build/bin/tl-warmstart build/demo/base/* recipes/demo-region.yaml
 	@echo "These scores are of a simulated planet, not of real weather."
 
-test lint: CMAKE_FLAGS += -DTL_TESTS=ON
+test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
 test: configure .test/.ready
 	"$(TOOLS)cmake" --build build -j $(JOBS)
 	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure
@@ -77,8 +77,12 @@ fixtures: .peer/.ready
 bench-step bench-graph: bench-%: all .peer/.ready
 	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)
 
-bench-tracking bench-transfer bench-memory bench-iberia: bench-%: all .test/.ready
+bench-tracking bench-transfer bench-memory bench-iberia bench-scale: bench-%: all .test/.ready
 	@.test/bin/python bench/$*.py $(BENCH_FLAGS)
+
+bundle: configure .test/.ready
+	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands tlkit_test_kernels tlkit_test_parity
+	.test/bin/python bench/bundle/pack.py
 
 clean:
 	rm -rf build

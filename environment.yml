@@ -6,6 +6,7 @@ dependencies:
   - gxx >=13,<15
   - cmake >=3.25
   - ninja
+  - patchelf
   - libtorch >=2.10,<3
   - blosc >=1.21,<2
   - cairo >=1.18,<2

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 import synthetic
+import tlkit
 
-TLKIT = Path(__file__).resolve().parents[1] / "build" / "bin"
 # Rows and columns, their spacing in km, and the mesh levels.
 CASES = {
     "0.1": (316, 8.0, (5, 8)),
@@ -83,7 +83,7 @@ def main() -> None:
     for name in args.cases:
         levels = CASES[name][2]
         ours = [
-            str(TLKIT / "tl-graph"),
+            str(tlkit.BIN / "tl-graph"),
             "global=global.zarr",
             f"graph.mesh_level={levels[0]}",
             "--output=graph",

@@ -36,7 +36,9 @@ def take_step(folder: Path, settings: list[str]) -> tuple[dict[str, float], int]
     try:
         while child.poll() is None:
             time.sleep(1)
-            values = {row["key"]: row["value"] for run in folder.glob("runs/[!.]*") for row in tlkit.rows(run)}
+            values = {
+                row["key"]: row["value"] for run in folder.glob("runs/[!.]*") for row in tlkit.rows(run)
+            }
             if "throughput/samples_per_second" in values:
                 status = Path(f"/proc/{child.pid}/status").read_text()
                 return values, int(status.partition("VmHWM:")[2].split()[0]) * 1024

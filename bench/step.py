@@ -13,14 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import synthetic
+import tlkit
 
-TLKIT = Path(__file__).resolve().parents[1] / "build" / "bin"
 FORCINGS = ["lsm", "z", "insolation", "cos_latitude", "sin_latitude", "cos_longitude", "sin_longitude"]
 LEVELS = [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
 SURFACE = ["10u", "10v", "2d", "2t", "msl", "sp", "tp", "cp"]
@@ -57,18 +58,23 @@ class Turn:
     peak_bytes: int
 
 
-def train_anemoi(case: Case, steps: int) -> None:
+def train_anemoi(case: Case, args: argparse.Namespace) -> None:
     """Runs in the child process, and writes the end time of each step."""
     import peer
     import pytorch_lightning as pl
+    import torch
+
+    steps = args.steps + WARM_UP
 
     ends: list[float] = []
 
     class Timer(pl.Callback):  # type: ignore[misc]
         def on_train_batch_end(self, *_: Any) -> None:
+            if args.device == "cuda":
+                torch.cuda.synchronize()
             ends.append(time.perf_counter())
 
-    settings = {
+    settings: dict[str, Any] = {
         "graph.nodes.hidden.node_builder.global_resolution": case.levels[0],
         "graph.nodes.hidden.node_builder.lam_resolution": case.levels[1],
         "graph.overwrite": False,
@@ -82,18 +88,29 @@ def train_anemoi(case: Case, steps: int) -> None:
         "diagnostics.enable_checkpointing": not Path("anemoi").exists(),
         "diagnostics.checkpoint": {"every_n_train_steps": {"save_frequency": steps, "num_models_saved": 1}},
     }
+    for part in ("processor", "encoders.0.mapper", "decoders.0.mapper"):
+        if args.fastest:
+            settings.update({f"model.{part}.gradient_checkpointing": False, f"model.{part}.num_chunks": 1})
+        if args.device == "cuda":
+            settings[f"model.{part}.graph_attention_backend"] = "triton"
+    if args.device == "cuda":
+        settings.update({"system.hardware.accelerator": "cuda", "training.precision": "bf16-mixed"})
     trainer = peer.trainer(settings, FORCINGS)
     trainer.callbacks.insert(0, Timer())
     trainer.train()
-    Path("ends.json").write_text(json.dumps(ends))
+    free, total = torch.cuda.mem_get_info() if args.device == "cuda" else (0, 0)
+    Path("ends.json").write_text(json.dumps({"ends": ends, "gpu_bytes": total - free}))
 
 
 def measure(command: list[str], folder: Path, threads: int) -> int:
     """Runs the command, and returns its peak resident bytes."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
     with (folder / "log").open("w") as log:
         child = subprocess.Popen(
-            command, cwd=folder, stdout=log, stderr=log, env={**environment, "OMP_NUM_THREADS": str(threads)}
+            command,
+            cwd=folder,
+            stdout=log,
+            stderr=log,
+            env={**tlkit.environment(), "OMP_NUM_THREADS": str(threads)},
         )
         _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
@@ -106,14 +123,12 @@ def timed(ends: list[float], peak_bytes: int) -> Turn:
     return Turn([b - a for a, b in zip(ends[WARM_UP - 1 :], ends[WARM_UP:], strict=False)], peak_bytes)
 
 
-def anemoi_turn(name: str, folder: Path, steps: int, threads: int) -> Turn:
-    """One process of Anemoi's trainer."""
-    peak = measure(
-        [sys.executable, str(Path(__file__).resolve()), "--child", name, "--steps", str(steps)],
-        folder,
-        threads,
-    )
-    return timed(json.loads((folder / "ends.json").read_text()), peak)
+def anemoi_turn(name: str, folder: Path, args: argparse.Namespace, fastest: bool) -> Turn:
+    """One process of Anemoi's trainer. Its fastest settings recompute nothing, and have one chunk."""
+    options = ["--child", name, f"--steps={args.steps}", f"--device={args.device}", *["--fastest"] * fastest]
+    peak = measure([sys.executable, str(Path(__file__).resolve()), *options], folder, args.threads)
+    written = json.loads((folder / "ends.json").read_text())
+    return timed(written["ends"], written["gpu_bytes"] or peak)
 
 
 def base_of(folder: Path) -> str:
@@ -121,16 +136,43 @@ def base_of(folder: Path) -> str:
     return str(next((folder / "anemoi").rglob("last.ckpt")))
 
 
-def tlkit_turn(folder: Path, steps: int, threads: int) -> Turn:
+def settings_of(folder: Path, args: argparse.Namespace) -> list[str]:
+    """For tl-warmstart and tl-plan."""
+    data = [base_of(folder), "global=global.zarr", "domains.region.dataset=regional.zarr"]
+    machine = [
+        f"device={args.device}",
+        f"precision={'fp32' if args.device == 'cpu' else 'bf16'}",
+        f"threads={args.threads}",
+    ]
+    return [*data, *machine, f"train.steps={args.steps + WARM_UP}", "train.batch=1"]
+
+
+def tlkit_turn(folder: Path, args: argparse.Namespace, limit: str = "auto") -> Turn:
     """One process of tl-warmstart."""
     with tempfile.TemporaryDirectory(dir=folder) as output:
-        data = ["global=global.zarr", "domains.region.dataset=regional.zarr", f"output={output}"]
-        training = [f"train.steps={steps + WARM_UP}", "train.batch=1", "device=cpu", f"threads={threads}"]
-        peak = measure([str(TLKIT / "tl-warmstart"), base_of(folder), *data, *training], folder, threads)
-        rows = [json.loads(line) for line in next(Path(output).glob("*/metrics.jsonl")).open()]
-    if "the checkpoint's own" not in (folder / "log").read_text():
+        run = tlkit.run(
+            "warmstart",
+            [*settings_of(folder, args), f"output={output}", f"train.memory_limit={limit}"],
+            folder,
+        )
+        ends = [row["timestamp"] / 1000 for row in tlkit.rows(run["folder"]) if row["key"] == "lr-AdamW"]
+    if "the checkpoint's own" not in run["log"]:
         sys.exit("tlkit did not use Anemoi's graph")
-    return timed([row["timestamp"] / 1000 for row in rows if row["key"] == "lr-AdamW"], peak)
+    return timed(ends, run["peak_bytes"])
+
+
+def product_rate(args: argparse.Namespace) -> float:
+    """Operations a second: the median of PyTorch's products of square matrices, its best shape."""
+    import torch
+
+    torch.set_num_threads(args.threads)
+    size, kind = (2048, torch.float32) if args.device == "cpu" else (16384, torch.bfloat16)
+    a, seconds = torch.randn(size, size, dtype=kind, device=args.device), []
+    for _ in range(25):
+        began = time.perf_counter()
+        (a @ a)[0, 0].item()
+        seconds.append(time.perf_counter() - began)
+    return 2 * size**3 / statistics.median(seconds)
 
 
 def prepare(case: Case, folder: Path, dates: int) -> None:
@@ -140,16 +182,21 @@ def prepare(case: Case, folder: Path, dates: int) -> None:
     synthetic.write_dataset(folder / "global.zarr", synthetic.octahedral(case.octahedral), VARIABLES, dates)
 
 
-def compare(name: str, folder: Path, rounds: int, steps: int, threads: int) -> dict[str, float]:
+def compare(name: str, folder: Path, args: argparse.Namespace) -> dict[str, float]:
     """Prints one case, and returns its figures."""
     if not (folder / "global.zarr").exists():
-        prepare(CASES[name], folder, steps + WARM_UP + 3)
+        prepare(CASES[name], folder, args.steps + WARM_UP + 3)
     turns: dict[str, list[Turn]] = {"anemoi": [], "tlkit": []}
-    for _ in range(rounds):
-        turns["anemoi"].append(anemoi_turn(name, folder, steps, threads))
-        turns["tlkit"].append(tlkit_turn(folder, steps, threads))
-    described = subprocess.check_output([TLKIT / "tl-inspect", base_of(folder), "--json"])
-    graph = json.loads(described)["graph"]
+    rates = []
+    for _ in range(args.rounds):
+        turns["anemoi"].append(anemoi_turn(name, folder, args, False))
+        turns["tlkit"].append(tlkit_turn(folder, args))
+        with ProcessPoolExecutor(1) as apart:
+            rates.append(apart.submit(product_rate, args).result())
+    plan = tlkit.run("plan", settings_of(folder, args), folder)
+    turns["anemoi_fastest"] = [anemoi_turn(name, folder, args, True)]
+    turns["tlkit_leanest"] = [tlkit_turn(folder, args, f"{plan['leanest']['peak_bytes']}B")]
+    graph = plan["graphs"][0]
     print(f"{name}: {graph['points']} points, {graph['mesh_nodes']} mesh nodes, {len(VARIABLES)} variables")
     figures: dict[str, float] = {}
     for tool, taken in turns.items():
@@ -158,10 +205,14 @@ def compare(name: str, folder: Path, rounds: int, steps: int, threads: int) -> d
         # Anemoi's first turn also builds the graph and saves, so each tool is credited with its least peak.
         peak = figures[f"{tool}_mib"] = min(turn.peak_bytes for turn in taken) / 2**20
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"  {tool:7} {median:6.2f} s/step ({spread} over {len(seconds)})  {peak:6.0f} MiB", flush=True)
+        print(f"  {tool:15} {median:6.2f} s/step ({spread} over {len(seconds)})  {peak:6.0f} MiB", flush=True)
+    figures["products_seconds"] = plan["fastest"]["operations"] / statistics.mean(rates)
     ratios = {
         "speedup": figures["anemoi_seconds"] / figures["tlkit_seconds"],
         "memory_ratio": figures["tlkit_mib"] / figures["anemoi_mib"],
+        "speedup_over_fastest": figures["anemoi_fastest_seconds"] / figures["tlkit_seconds"],
+        "over_products": figures["tlkit_seconds"] / figures["products_seconds"],
+        "leanest_memory_ratio": figures["tlkit_leanest_mib"] / figures["anemoi_mib"],
     }
     return {key: round(value, 3) for key, value in {**ratios, **figures}.items()}
 
@@ -173,13 +224,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2, help="turns of each tool")
     parser.add_argument("--steps", type=int, default=3, help="timed steps in a turn")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda is in bf16, with Triton"
+    )
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     parser.add_argument("--child", help=argparse.SUPPRESS)
+    parser.add_argument("--fastest", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
-        train_anemoi(CASES[args.child], args.steps + WARM_UP)
+        train_anemoi(CASES[args.child], args)
         return
-    ours = subprocess.check_output([TLKIT / "tl-train", "--version"], text=True).strip()
+    ours = subprocess.check_output([tlkit.BIN / "tl-train", "--version"], text=True).strip()
     theirs = f"anemoi-training {version('anemoi-training')} on torch {version('torch')}"
     print(f"{theirs}; {ours}; {args.threads} threads")
     results = {}
@@ -187,7 +242,7 @@ def main() -> None:
         for name in args.cases:
             folder = (args.keep or Path(scratch)).resolve() / name
             folder.mkdir(parents=True, exist_ok=True)
-            results[name] = compare(name, folder, args.rounds, args.steps, args.threads)
+            results[name] = compare(name, folder, args)
     print(json.dumps(results))
 
 

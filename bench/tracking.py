@@ -8,7 +8,6 @@ training shares nothing else with it but files.
 import argparse
 import contextlib
 import json
-import os
 import socket
 import statistics
 import subprocess
@@ -16,7 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-TLKIT = Path(__file__).resolve().parents[1] / "build" / "bin"
+import tlkit
+
 SETTINGS = ["global=global.zarr", "model={channels: 64, heads: 4, layers: 4}", "train.batch=2", "device=cpu"]
 
 
@@ -32,13 +32,12 @@ def sender_seconds(pid: int) -> float:
 def train(folder: Path, steps: int, port: int | None) -> dict[str, float]:
     """One run."""
     server = [f"mlflow.uri=http://127.0.0.1:{port}"] if port else []
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
-    command = [str(TLKIT / "tl-train"), *SETTINGS, f"train.steps={steps}", *server, "--json"]
+    command = [str(tlkit.BIN / "tl-train"), *SETTINGS, f"train.steps={steps}", *server, "--json"]
     sender = 0.0
     with subprocess.Popen(
         command,
         cwd=folder,
-        env={**environment, "no_proxy": "*"},
+        env={**tlkit.environment(), "no_proxy": "*"},
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     ) as child:
@@ -69,7 +68,7 @@ def main() -> None:
     ):
         dead.bind(("127.0.0.1", 0))
         subprocess.run(
-            [TLKIT / "tl-dataset", "simulate", scratch, "--days=5"], check=True, capture_output=True
+            [tlkit.BIN / "tl-dataset", "simulate", scratch, "--days=5"], check=True, capture_output=True
         )
         ports = {"none": None, "dead": dead.getsockname()[1], "hanging": hanging.getsockname()[1]}
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in ports}

@@ -13,7 +13,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+import tlkit
+
 REGIONS = ["europe", "north-america"]
 FACTORS = ["train.learned_lr_factor", "train.edge_lr_factor", "train.attention_lr_factor"]
 VARIANTS = {
@@ -26,16 +27,17 @@ VARIANTS = {
 
 def score(data: Path, settings: list[str], steps: int, region: str, seed: int) -> tuple[float, float]:
     """One run on one thread."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
     with tempfile.TemporaryDirectory() as output:
-        command = [ROOT / "build/bin/tl-warmstart", data / "last.ckpt", ROOT / "recipes/era5-europe.yaml"]
+        command = [tlkit.BIN / "tl-warmstart", data / "last.ckpt", tlkit.ROOT / "recipes/era5-europe.yaml"]
         words = [
             f"global={data}/global.zarr",
             f"domains.europe.dataset={data}/{region}.zarr",
             f"output={output}",
         ]
         words += [f"train.steps={steps}", f"train.seed={seed}", "threads=1", *settings, "--json"]
-        done = subprocess.run([*map(str, command), *words], env=environment, capture_output=True, check=False)
+        done = subprocess.run(
+            [*map(str, command), *words], env=tlkit.environment(), capture_output=True, check=False
+        )
     result = json.loads(done.stdout)
     if done.returncode != 0:
         raise SystemExit(result["error"])

@@ -1,5 +1,6 @@
 # AEMET's fine-tune: HARMONIE at 2.5 km over Iberia, with every point.
 #   tl-warmstart cerra-base.ckpt recipes/aemet-iberia.yaml
+# tl-plan with the same words shows what it needs, and mpirun or recipes/slurm.sh spreads it over GPUs.
 # The dates and the schedule are examples. Paths are relative to this file.
 global: data/era5-o96.zarr
 domains:

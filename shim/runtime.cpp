@@ -40,5 +40,6 @@ bool ts_select_cuda(int index)
     return shim::guard([&] {
         at::globalContext().lazyInitDevice(at::kCUDA);
         at::accelerator::setDeviceIndex(c10::DeviceIndex(index));
+        at::globalContext().setAllowBF16ReductionCuBLAS(false);
     });
 }

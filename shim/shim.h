@@ -49,7 +49,8 @@ const char *ts_version(void);
 
 bool ts_empty(ts_dtype dtype, ts_device device, const int64_t *shape, int rank, ts_tensor **out);
 /* A matrix on memory that the caller keeps alive. */
-bool ts_borrow(void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride, ts_tensor **out);
+bool ts_borrow(void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride,
+               ts_tensor **out);
 bool ts_convert(const ts_tensor *tensor, ts_dtype dtype, ts_device device, ts_tensor **out);
 bool ts_share(const ts_tensor *tensor, ts_tensor **out);
 bool ts_describe(const ts_tensor *tensor, ts_info *info);
@@ -75,9 +76,8 @@ bool ts_set_threads(int count);
 int ts_threads(void);
 
 bool ts_cuda_devices(int *count);
-/* The one that TS_CUDA means on this thread. */
+/* The one that TS_CUDA means on this thread. Its bfloat16 products are summed in float32 throughout. */
 bool ts_select_cuda(int index);
-
 
 #ifdef __cplusplus
 }

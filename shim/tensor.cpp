@@ -9,8 +9,8 @@
 #include <atomic>
 #include <cstdio>
 
-static_assert(TS_BYTE == int(at::kByte) && TS_INT64 == int(at::kLong) && TS_FLOAT32 == int(at::kFloat) && TS_FLOAT64 == int(at::kDouble) &&
-              TS_BFLOAT16 == int(at::kBFloat16));
+static_assert(TS_BYTE == int(at::kByte) && TS_INT64 == int(at::kLong) && TS_FLOAT32 == int(at::kFloat) &&
+              TS_FLOAT64 == int(at::kDouble) && TS_BFLOAT16 == int(at::kBFloat16));
 
 namespace
 {
@@ -91,9 +91,12 @@ bool ts_empty(ts_dtype dtype, ts_device device, const int64_t *shape, int rank, 
         [&] { *out = shim::wrap(at::empty(at::IntArrayRef(shape, rank), options(dtype, device))); });
 }
 
-bool ts_borrow(void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride, ts_tensor **out)
+bool ts_borrow(void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride,
+               ts_tensor **out)
 {
-    return shim::guard([&] { *out = shim::wrap(at::from_blob(data, {rows, columns}, {stride, 1}, options(dtype, device))); });
+    return shim::guard([&] {
+        *out = shim::wrap(at::from_blob(data, {rows, columns}, {stride, 1}, options(dtype, device)));
+    });
 }
 
 bool ts_convert(const ts_tensor *tensor, ts_dtype dtype, ts_device device, ts_tensor **out)

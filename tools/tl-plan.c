@@ -9,12 +9,15 @@
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    int ranks = arguments->options[0] ? tl_whole_option(ctx, "ranks", arguments->options[0], 1, 1 << 16, 1) : 0;
+    int ranks =
+        arguments->options[0] ? tl_whole_option(ctx, "ranks", arguments->options[0], 1, 1 << 16, 1) : 0;
     const char *first = arguments->n_words > 0 ? arguments->words[0] : "=";
     const json_t *described = tl_is_yaml(first) && !strchr(first, '=') ? tl_described_base(ctx, first) : NULL;
     size_t has_base = described || tl_names_a_base(first);
-    const json_t *settings = tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
-    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described, settings, ranks);
+    const json_t *settings =
+        tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
+    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described,
+                      settings, ranks);
 }
 
 static tl_label size_at(const json_t *json, const char *path)
@@ -24,7 +27,8 @@ static tl_label size_at(const json_t *json, const char *path)
 
 static void print_remedy(FILE *out, const json_t *remedy)
 {
-    fprintf(out, "  %10s  saves %-10s %-12s", size_at(remedy, "leanest_bytes").text, size_at(remedy, "saving_bytes").text,
+    fprintf(out, "  %10s  saves %-10s %-12s", size_at(remedy, "leanest_bytes").text,
+            size_at(remedy, "saving_bytes").text,
             json_is_true(tl_json_at(remedy, "fits")) ? "fits" : "does not fit");
     const char *key;
     json_t *value;
@@ -33,31 +37,42 @@ static void print_remedy(FILE *out, const json_t *remedy)
         if (!json_is_string(value))
             json_dumpf(value, out, JSON_ENCODE_ANY);
     }
-    fprintf(out, tl_json_int(remedy, "ranks", 1) > 1 ? " on %d ranks\n" : "\n", tl_json_int(remedy, "ranks", 1));
+    fprintf(out, tl_json_int(remedy, "ranks", 1) > 1 ? " on %d ranks\n" : "\n",
+            tl_json_int(remedy, "ranks", 1));
 }
 
 static void print_stage(FILE *out, const json_t *result)
 {
-    fprintf(out, "model       %.0f parameters; %s on %s\n", tl_json_number(result, "parameters", 0), tl_json_string(result, "precision", ""), tl_json_string(result, "device", ""));
+    fprintf(out, "model       %.0f parameters; %s on %s\n", tl_json_number(result, "parameters", 0),
+            tl_json_string(result, "precision", ""), tl_json_string(result, "device", ""));
     size_t i;
     json_t *item;
     json_array_foreach (tl_json_at(result, "graphs"), i, item)
-        fprintf(out, "graph       %s: %d points, %d mesh nodes; %d, %d and %d edges\n", tl_json_string(item, "domain", "global"), tl_json_int(item, "points", 0),
-                tl_json_int(item, "mesh_nodes", 0), tl_json_int(item, "encoder_edges", 0), tl_json_int(item, "processor_edges", 0), tl_json_int(item, "decoder_edges", 0));
+        fprintf(out, "graph       %s: %d points, %d mesh nodes; %d, %d and %d edges\n",
+                tl_json_string(item, "domain", "global"), tl_json_int(item, "points", 0),
+                tl_json_int(item, "mesh_nodes", 0), tl_json_int(item, "encoder_edges", 0),
+                tl_json_int(item, "processor_edges", 0), tl_json_int(item, "decoder_edges", 0));
     if (tl_json_int(result, "ranks", 1) > 1)
-        fprintf(out, "ranks       %d, with %d to a sample; in a step, each sends up to %s of halo rows and sums %s of gradients\n", tl_json_int(result, "ranks", 1), tl_json_int(result, "shards", 1),
+        fprintf(out,
+                "ranks       %d, with %d to a sample; in a step, each sends up to %s of halo rows and sums "
+                "%s of gradients\n",
+                tl_json_int(result, "ranks", 1), tl_json_int(result, "shards", 1),
                 size_at(result, "halo_bytes").text, size_at(result, "gradient_bytes").text);
     bool fits = json_is_true(tl_json_at(result, "fits"));
     fprintf(out, "memory      %s%s, %s%s\n", fits ? "" : "at least ", size_at(result, "peak_bytes").text,
-            !tl_json_at(result, "limit_bytes") ? "with no limit; set train.memory_limit" : fits ? "which fits in " : "which does NOT fit in ",
+            !tl_json_at(result, "limit_bytes") ? "with no limit; set train.memory_limit"
+            : fits                             ? "which fits in "
+                                               : "which does NOT fit in ",
             tl_json_at(result, "limit_bytes") ? size_at(result, "limit_bytes").text : "");
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
-        fprintf(out, "  %-12s %10s\n", tl_component_names[c], size_at(tl_json_at(result, "components"), tl_component_names[c]).text);
+        fprintf(out, "  %-12s %10s\n", tl_component_names[c],
+                size_at(tl_json_at(result, "components"), tl_component_names[c]).text);
     const char *names[] = {"chosen", "fastest", "leanest"};
     fprintf(out, "plans           memory  operations a step\n");
     for (i = !fits; i < TL_COUNT(names); i++) {
         const json_t *plan = i == 0 ? result : tl_json_at(result, names[i]);
-        fprintf(out, "  %-9s %10s  %-9.3g %s\n", names[i], size_at(plan, "peak_bytes").text, tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
+        fprintf(out, "  %-9s %10s  %-9.3g %s\n", names[i], size_at(plan, "peak_bytes").text,
+                tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
     }
     if (json_array_size(tl_json_at(result, "remedies")) > 0)
         fprintf(out, "the leanest plan with other settings\n");
@@ -83,7 +98,8 @@ int main(int argc, char **argv)
         .name = "tl-plan",
         .usage = "[CKPT] SETTINGS",
         .summary = "Predicts the sizes, memory and work of a training job, and what would make it fit.\n"
-                   "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. device=cuda needs no GPU.",
+                   "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. "
+                   "device=cuda needs no GPU.",
         .options = {{"ranks", "N", "plan for so many processes (as many as parallel.shards, or 1)"}},
         .has_settings = true,
         .run = run,

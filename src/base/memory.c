@@ -90,8 +90,9 @@ static double cgroup_limit(tl_ctx *ctx, const char *root, char *line)
         return least;
     for (char *end = line + strcspn(line, "\n"); end; end = strrchr(line, '/')) {
         *end = '\0';
-        least = fmin(least, number_in(tl_format(ctx, "%s/sys/fs/cgroup/%s%s/memory.%s", root, controllers, line,
-                                                *controllers ? "limit_in_bytes" : "max"), ""));
+        least = fmin(least, number_in(tl_format(ctx, "%s/sys/fs/cgroup/%s%s/memory.%s", root, controllers,
+                                                line, *controllers ? "limit_in_bytes" : "max"),
+                                      ""));
     }
     return least;
 }

@@ -11,8 +11,8 @@ void *tl_map(tl_ctx *ctx, int64_t bytes);
 
 int64_t tl_resident_bytes(void);
 int64_t tl_peak_resident_bytes(void);
-/* What the process may grow to: the least of its cgroups' limits and what the machine has left. `root` precedes
- * /proc and /sys, and is "" for this machine. */
+/* What the process may grow to: the least of its cgroups' limits and what the machine has left. `root`
+ * precedes /proc and /sys, and is "" for this machine. */
 int64_t tl_available_bytes(tl_ctx *ctx, const char *root);
 
 /* "20GiB", "1.5 GB", "512mib", or "20G" as Slurm means it, in powers of 1024. 0 if it is none of them. */

@@ -26,8 +26,9 @@ typedef struct {
     range ranges[MAX_RANGES];
 } shared_loop;
 
-/* A thread starts on its own range, whose rows the loop before has left in its cache, and then helps the others.
- * Shares shrink towards the end of a range, so that threads finish together even if one was held up. */
+/* A thread starts on its own range, whose rows the loop before has left in its cache, and then helps the
+ * others. Shares shrink towards the end of a range, so that threads finish together even if one was held up.
+ */
 static void take_shares(void *payload, int64_t first_thread, int64_t end_thread)
 {
     (void)end_thread;

@@ -53,7 +53,8 @@ tl_tensor tl_empty(tl_ctx *ctx, ts_dtype dtype, ts_device device, tl_shape shape
     return adopt(ctx, raw);
 }
 
-tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride)
+tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns,
+                    int64_t stride)
 {
     ts_tensor *raw = NULL;
     tl_check(ctx, ts_borrow(data, dtype, device, rows, columns, stride, &raw), "%s", ts_error());

@@ -22,7 +22,8 @@ typedef struct {
 
 tl_tensor tl_empty(tl_ctx *ctx, ts_dtype dtype, ts_device device, tl_shape shape);
 /* A matrix on memory that the caller keeps alive. */
-tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns, int64_t stride);
+tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns,
+                    int64_t stride);
 /* Copies values of type float or int64_t. */
 tl_tensor tl_from_floats(tl_ctx *ctx, const float *values, ts_device device, tl_shape shape);
 tl_tensor tl_from_integers(tl_ctx *ctx, const int64_t *values, ts_device device, int64_t count);

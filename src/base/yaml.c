@@ -71,8 +71,8 @@ static json_t *leaf_value(tl_ctx *ctx, reader *r, const yaml_node_t *node)
     json_t *list = json_array();
     for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
          item++)
-        json_array_append_new(list,
-                              tl_yaml_plain(scalar_text(ctx, r, yaml_document_get_node(&r->document, *item))));
+        json_array_append_new(
+            list, tl_yaml_plain(scalar_text(ctx, r, yaml_document_get_node(&r->document, *item))));
     return list;
 }
 

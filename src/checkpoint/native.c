@@ -73,7 +73,8 @@ static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_sta
     for (size_t i = 0; state.moments && state.owners && i < TL_MOMENTS * network->n_parameters; i++) {
         tl_scope scope = tl_scope_open(ctx);
         if (state.owners[i / TL_MOMENTS] == tl_own_team().rank)
-            tl_team_send(ctx, tl_read(ctx, state.moments[i]), 4 * (int64_t)tl_parameter_size(&network->parameters[i / TL_MOMENTS]), 0);
+            tl_team_send(ctx, tl_read(ctx, state.moments[i]),
+                         4 * (int64_t)tl_parameter_size(&network->parameters[i / TL_MOMENTS]), 0);
         tl_scope_close(ctx, scope);
     }
 }
@@ -97,7 +98,13 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
         const tl_parameter *p = &parameters[i / TL_MOMENTS];
         int owner = state.owners ? state.owners[i / TL_MOMENTS] : -1;
         if (tl_defined(state.moments[i]) || owner > 0)
-            tensors[count++] = (tl_to_store){moment_name(ctx, (int)(i % TL_MOMENTS), p->name), TL_F32, p->rank, {p->shape[0], p->shape[1]}, NULL, state.moments[i], owner};
+            tensors[count++] = (tl_to_store){moment_name(ctx, (int)(i % TL_MOMENTS), p->name),
+                                             TL_F32,
+                                             p->rank,
+                                             {p->shape[0], p->shape[1]},
+                                             NULL,
+                                             state.moments[i],
+                                             owner};
     }
     for (size_t i = 0; i < state.n_others; i++)
         tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);

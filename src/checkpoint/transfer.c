@@ -114,7 +114,7 @@ static void move_tensor(tl_ctx *ctx, const mover *m, const tl_parameter *paramet
                         json_t *account)
 {
     tl_scope scope = tl_scope_open(ctx);
-    
+
     bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
     const tl_entry *entry = learned ? learned_entry(ctx, m->base, m->origin, parameter->set)
                                     : tl_checkpoint_entry(m->base, parameter->name);
@@ -180,7 +180,8 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
             const tl_parameter *parameter = &network->parameters[p];
             for (int which = WEIGHTS;
                  tl_ok(ctx) && parameter->domain == d && which < (moments ? TL_MOMENTS : 0); which++) {
-                tl_tensor to = which == WEIGHTS ? parameter->weights->tensor : moments[p * TL_MOMENTS + (size_t)which];
+                tl_tensor to =
+                    which == WEIGHTS ? parameter->weights->tensor : moments[p * TL_MOMENTS + (size_t)which];
                 if (tl_defined(to))
                     move_tensor(ctx, &m, parameter, which, to, account);
             }

@@ -20,10 +20,10 @@ struct tl_loader {
     slot *slots;
     int64_t n_slots, per_sample, total, latest;
     int64_t draw, pass; /* the next, and that of `order` */
-    float *pinned;  /* on the way to a GPU */
-    void *room;     /* for reading */
-    size_t *order;  /* of the samples in the current pass */
-    tl_ctx reader;  /* the thread's; others may look once it has failed */
+    float *pinned;      /* on the way to a GPU */
+    void *room;         /* for reading */
+    size_t *order;      /* of the samples in the current pass */
+    tl_ctx reader;      /* the thread's; others may look once it has failed */
     pthread_t thread;
 
     pthread_mutex_t lock;
@@ -77,8 +77,11 @@ static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
     int lead = (int)position + 1 - source->input_times, last = loader->draws.last_lead;
     s->time = time;
     s->lead = lead = lead <= last ? lead : 2 * last - lead;
-    int n_inputs = lead <= 0 ? source->variables->n_inputs : lead < loader->draws.samples.steps ? source->variables->n_forcings : 0;
-    tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs, s->lane ? loader->pinned : s->values, loader->room);
+    int n_inputs = lead <= 0                            ? source->variables->n_inputs
+                   : lead < loader->draws.samples.steps ? source->variables->n_forcings
+                                                        : 0;
+    tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs,
+                   s->lane ? loader->pinned : s->values, loader->room);
     if (!s->lane)
         return;
     loader->transfers->upload(s->lane, s->values, loader->pinned, state_bytes(source));
@@ -131,7 +134,8 @@ static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
         pthread_cond_wait(&loader->changed, &loader->lock);
     bool ready = loader->read > loader->taken;
     pthread_mutex_unlock(&loader->lock);
-    if (tl_require(ctx, ready, "%s", loader->reader.message) && tl_require(ctx, s->lead == lead, "states were asked for out of order"))
+    if (tl_require(ctx, ready, "%s", loader->reader.message) &&
+        tl_require(ctx, s->lead == lead, "states were asked for out of order"))
         loader->latest = s->time;
     return tl_float_matrix(s->values, tl_source_rows(loader->source), loader->source->variables->count);
 }
@@ -152,10 +156,21 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     if (!tl_ok(ctx))
         return NULL;
     int64_t per_sample = source->input_times + draws.last_lead + (draws.again ? draws.last_lead - 1 : 0);
-    int64_t all = draws.end - draws.first, own = draws.replicas > 0 ? all / draws.batch * tl_share_of(draws.batch, draws.replica, draws.replicas) : all;
+    int64_t all = draws.end - draws.first,
+            own = draws.replicas > 0
+                      ? all / draws.batch * tl_share_of(draws.batch, draws.replica, draws.replicas)
+                      : all;
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
-    *loader = (tl_loader){{borrow, give_back}, source, draws, on.kernels->transfers, TL_NEW(ctx, slot, (size_t)slots), slots, per_sample,
-                          .total = own * per_sample, .draw = draws.first, .pass = -1,
+    *loader = (tl_loader){{borrow, give_back},
+                          source,
+                          draws,
+                          on.kernels->transfers,
+                          TL_NEW(ctx, slot, (size_t)slots),
+                          slots,
+                          per_sample,
+                          .total = own * per_sample,
+                          .draw = draws.first,
+                          .pass = -1,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
@@ -163,9 +178,12 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     loader->pinned = loader->transfers ? tl_pin(ctx, on, state_bytes(source)) : NULL;
     for (slot *s = loader->slots; s < loader->slots + slots; s++) {
         s->values = tl_reserve(ctx, on, state_bytes(source));
-        s->lane = loader->transfers ? tl_own(ctx, loader->transfers->open_lane(), loader->transfers->close_lane) : NULL;
+        s->lane = loader->transfers
+                      ? tl_own(ctx, loader->transfers->open_lane(), loader->transfers->close_lane)
+                      : NULL;
     }
-    if (!tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0, "cannot start a thread to read data"))
+    if (!tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0,
+                    "cannot start a thread to read data"))
         return NULL;
     return tl_own(ctx, loader, stop);
 }

@@ -153,7 +153,8 @@ size_t tl_source_room(const tl_source *source)
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_dataset *dataset = source->grid->parts[p].dataset;
         if (dataset)
-            most = TL_MAX(most, dates_in_room(source, p) * date_size(dataset) * sizeof(float) + tl_zarr_room(dataset->data));
+            most = TL_MAX(most, dates_in_room(source, p) * date_size(dataset) * sizeof(float) +
+                                    tl_zarr_room(dataset->data));
     }
     return most;
 }
@@ -167,7 +168,9 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
     for (const tl_feed *first = feeds; tl_ok(ctx) && first < end; first++) {
         for (int term = done[first - feeds] + 1; term < first->terms; term++) {
             float *earlier = fields + date_size(dataset);
-            tl_zarr_read_fields(ctx, dataset->data, (size_t)tl_dataset_date(dataset, time - term * first->period), earlier, (char *)(earlier + date_size(dataset)));
+            tl_zarr_read_fields(ctx, dataset->data,
+                                (size_t)tl_dataset_date(dataset, time - term * first->period), earlier,
+                                (char *)(earlier + date_size(dataset)));
             for (const tl_feed *feed = first; tl_ok(ctx) && feed < end; feed++) {
                 if (feed->period != first->period || term >= feed->terms || term <= done[feed - feeds])
                     continue;
@@ -203,32 +206,35 @@ static bool fill_column(const tl_source *source, int p, size_t v, const tl_momen
     return finite;
 }
 
-static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int n_inputs, float *rows, float *fields)
+static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int n_inputs, float *rows,
+                      float *fields)
 {
     enum { TILE = 64 }; /* points whose rows stay in the cache while the fields pass */
     const tl_part *part = &source->grid->parts[p];
-    tl_zarr_read_fields(ctx, part->dataset->data, (size_t)tl_dataset_date(part->dataset, time), fields, (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
+    tl_zarr_read_fields(ctx, part->dataset->data, (size_t)tl_dataset_date(part->dataset, time), fields,
+                        (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
     add_earlier(ctx, source, p, time, fields);
     tl_moment moment = tl_moment_at(time);
     size_t width = (size_t)source->variables->count;
     bool *gaps = TL_NEW(ctx, bool, width);
     for (size_t first = 0; tl_ok(ctx) && first < source->picks[p].count; first += TILE)
         for (size_t v = 0; v < width; v++)
-            gaps[v] |= !fill_column(source, p, v, &moment, fields, first, TL_MIN(first + TILE, source->picks[p].count),
-                                    rows + v);
+            gaps[v] |= !fill_column(source, p, v, &moment, fields, first,
+                                    TL_MIN(first + TILE, source->picks[p].count), rows + v);
     for (int v = 0; v < (int)width; v++)
         if (gaps[v])
             settle_gaps(ctx, source, p, time, v, v < n_inputs, rows);
 }
 
-void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state, void *room)
+void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
+                    void *room)
 {
     tl_source_require(ctx, source, time);
     for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {
         tl_scope scope = tl_scope_open(ctx);
         if (source->picks[p].count > 0)
             read_part(ctx, source, p, time, n_inputs, state, room);
-        
+
         tl_scope_close(ctx, scope);
     }
 }

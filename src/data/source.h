@@ -48,6 +48,7 @@ tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period per
 void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time);
 
 /* state: [point, variable], normalised. The first n_inputs variables must be finite; others may be NaN. */
-void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state, void *room);
+void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
+                    void *room);
 /* The bytes of room that it needs. */
 size_t tl_source_room(const tl_source *source);

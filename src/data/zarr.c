@@ -95,7 +95,8 @@ static char *chunk_path(tl_ctx *ctx, const tl_zarr *array, size_t first, size_t 
     return path;
 }
 
-/* Checks the chunk's length against its header and, if `values` is given, decodes it there, by way of `stored`. */
+/* Checks the chunk's length against its header and, if `values` is given, decodes it there, by way of
+ * `stored`. */
 static bool read_chunk(tl_ctx *ctx, const tl_zarr *array, const char *path, void *values, char *stored)
 {
     size_t size = 0, expected = (size_t)chunk_bytes(array), unpacked = 0, packed = 0, block = 0;
@@ -108,11 +109,17 @@ static bool read_chunk(tl_ctx *ctx, const tl_zarr *array, const char *path, void
     else if (stream && fread(header, sizeof header, 1, stream) == 1)
         blosc_cbuffer_sizes(header, &unpacked, &packed, &block);
     const char *damaged = "is truncated or damaged; copy the dataset again";
-    if (!tl_require(ctx, unpacked == expected && packed == size && size <= expected + BLOSC_MAX_OVERHEAD, "%s %s", path, damaged) || !values)
+    if (!tl_require(ctx, unpacked == expected && packed == size && size <= expected + BLOSC_MAX_OVERHEAD,
+                    "%s %s", path, damaged) ||
+        !values)
         return false;
-    bool whole = stream && fseek(stream, 0, SEEK_SET) == 0 && fread(array->blosc ? stored : values, 1, size, stream) == size;
-    return tl_require(ctx, whole && (!array->blosc || (blosc_cbuffer_validate(stored, size, &unpacked) == 0 &&
-                               blosc_decompress_ctx(stored, values, expected, 1) == (int)expected)), "%s %s", path, damaged);
+    bool whole = stream && fseek(stream, 0, SEEK_SET) == 0 &&
+                 fread(array->blosc ? stored : values, 1, size, stream) == size;
+    return tl_require(
+        ctx,
+        whole && (!array->blosc || (blosc_cbuffer_validate(stored, size, &unpacked) == 0 &&
+                                    blosc_decompress_ctx(stored, values, expected, 1) == (int)expected)),
+        "%s %s", path, damaged);
 }
 
 static size_t stored_room(const tl_zarr *array)
@@ -123,7 +130,8 @@ static size_t stored_room(const tl_zarr *array)
 /* Anemoi's layout: a chunk is what a date is read as. */
 static bool is_direct(const tl_zarr *array)
 {
-    return array->type == TL_F32 && array->chunks[0] == 1 && array->chunks[1] == array->shape[1] && array->chunks[2] == 1 && array->chunks[3] == array->shape[3];
+    return array->type == TL_F32 && array->chunks[0] == 1 && array->chunks[1] == array->shape[1] &&
+           array->chunks[2] == 1 && array->chunks[3] == array->shape[3];
 }
 
 size_t tl_zarr_room(const tl_zarr *array)
@@ -139,7 +147,8 @@ double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array)
     for (size_t first = 0; tl_ok(ctx) && first < array->shape[0]; first += array->chunks[0]) {
         tl_scope scope = tl_scope_open(ctx);
         char *chunk = TL_NEW(ctx, char, (size_t)chunk_bytes(array));
-        bool read = read_chunk(ctx, array, chunk_path(ctx, array, first, 0, 0), chunk, TL_NEW(ctx, char, stored_room(array)));
+        bool read = read_chunk(ctx, array, chunk_path(ctx, array, first, 0, 0), chunk,
+                               TL_NEW(ctx, char, stored_room(array)));
         for (size_t i = 0; read && i < array->chunks[0] && first + i < array->shape[0]; i++)
             values[first + i] = tl_number_at(chunk, array->type, i) * unit;
         tl_scope_close(ctx, scope);
@@ -156,7 +165,8 @@ void tl_zarr_read_fields(tl_ctx *ctx, const tl_zarr *array, size_t index, float 
             tl_scope scope = tl_scope_open(ctx);
             bool read = read_chunk(ctx, array, chunk_path(ctx, array, index, field, point), chunk, room);
             size_t count = TL_MIN(chunks[3], shape[3] - point);
-            for (size_t f = 0; fields && read && !is_direct(array) && f < chunks[1] && field + f < shape[1]; f++) {
+            for (size_t f = 0; fields && read && !is_direct(array) && f < chunks[1] && field + f < shape[1];
+                 f++) {
                 size_t first = (index % chunks[0] * chunks[1] + f) * chunks[2] * chunks[3];
                 float *to = fields + (field + f) * shape[3] + point;
                 if (array->type == TL_F32)

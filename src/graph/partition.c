@@ -45,7 +45,8 @@ static tl_vec choose_axis(const tl_edges *edges, group mesh, int first, int left
         size_t crossed = 0;
         for (size_t i = 0; i < mesh.count; i++) {
             int32_t node = mesh.items[i].node;
-            for (size_t e = tl_first_edge(edges, node); mesh.owner[node] == first && e < edges->count && edges->target[e] == node; e++)
+            for (size_t e = tl_first_edge(edges, node);
+                 mesh.owner[node] == first && e < edges->count && edges->target[e] == node; e++)
                 crossed += mesh.owner[edges->source[e]] == first + left;
         }
         best = crossed < least ? axis : best;
@@ -72,11 +73,13 @@ static void bisect(const tl_edges *edges, const group both[2], int first, int co
 
 tl_partition tl_partition_new(tl_ctx *ctx, const tl_graph *graph, int count)
 {
-    tl_partition partition = {count, TL_NEW(ctx, int32_t, graph->points.count), TL_NEW(ctx, int32_t, graph->mesh.count)};
+    tl_partition partition = {count, TL_NEW(ctx, int32_t, graph->points.count),
+                              TL_NEW(ctx, int32_t, graph->mesh.count)};
     if (count == 1)
         return partition;
     tl_scope scope = tl_scope_open(ctx);
-    group both[2] = {{NULL, graph->mesh.count, &graph->mesh, partition.mesh}, {NULL, graph->points.count, &graph->points, partition.points}};
+    group both[2] = {{NULL, graph->mesh.count, &graph->mesh, partition.mesh},
+                     {NULL, graph->points.count, &graph->points, partition.points}};
     for (group *g = both; g < both + 2; g++) {
         g->items = TL_NEW(ctx, ranked, g->count);
         for (size_t i = 0; i < g->count; i++)

@@ -54,8 +54,10 @@ static crossings find_crossings(tl_ctx *ctx, const splitter *s, tl_set stage, bo
     for (size_t e = 0; e < edges->count; e++)
         note_read(&list, s->own, sent, edges->source[e], owners[edges->source[e]], readers[edges->target[e]]);
     /* In a sequence, the shards follow each other. */
-    for (int32_t node = 0, last = (int32_t)s->graph->mesh.count - 1; edges->count == 0 && node <= last; node++)
-        for (int32_t reader = owners[TL_MAX(node - s->window, 0)]; reader <= owners[TL_MIN(node + s->window, last)]; reader++)
+    for (int32_t node = 0, last = (int32_t)s->graph->mesh.count - 1; edges->count == 0 && node <= last;
+         node++)
+        for (int32_t reader = owners[TL_MAX(node - s->window, 0)];
+             reader <= owners[TL_MIN(node + s->window, last)]; reader++)
             note_read(&list, s->own, sent, node, owners[node], reader);
     size_t kept = 0;
     if (tl_own(ctx, list.items, free))
@@ -81,8 +83,11 @@ static int32_t *lay_out_rows(tl_ctx *ctx, const splitter *s, tl_set stage, int f
     crossings read = find_crossings(ctx, s, stage, false), sent = find_crossings(ctx, s, stage, true);
     size_t count = tl_sources(s->graph, stage)->count, r = 0, t = 0;
     const int32_t *owners = source_owners(s, stage);
-    int32_t *nodes = TL_NEW(ctx, int32_t, count_owned(owners, count, s->own) + read.count), *list = TL_NEW(ctx, int32_t, sent.count);
-    *halo = (tl_halo){.peers = TL_NEW(ctx, tl_peer, (size_t)s->partition.count), .sent = list, .n_sent = (int64_t)sent.count};
+    int32_t *nodes = TL_NEW(ctx, int32_t, count_owned(owners, count, s->own) + read.count),
+            *list = TL_NEW(ctx, int32_t, sent.count);
+    *halo = (tl_halo){.peers = TL_NEW(ctx, tl_peer, (size_t)s->partition.count),
+                      .sent = list,
+                      .n_sent = (int64_t)sent.count};
     for (int shard = 0; shard < s->partition.count; shard++) {
         if (shard == (stage == TL_ENCODER ? 0 : s->own)) {
             halo->first_own = halo->rows;
@@ -105,14 +110,16 @@ static int32_t *lay_out_rows(tl_ctx *ctx, const splitter *s, tl_set stage, int f
 static void take_stage(tl_ctx *ctx, const splitter *s, tl_set stage, tl_shard *shard)
 {
     tl_halo *halo = &shard->halos[stage];
-    const int32_t *nodes = lay_out_rows(ctx, s, stage, shard->first_rank, halo), *owners = target_owners(s, stage);
+    const int32_t *nodes = lay_out_rows(ctx, s, stage, shard->first_rank, halo),
+                  *owners = target_owners(s, stage);
     const tl_edges *all = &s->graph->edges[stage];
     size_t count = 0, n_targets = tl_targets(s->graph, stage)->count;
     for (size_t e = 0; e < all->count; e++)
         count += owners[all->target[e]] == s->own;
     tl_edges *edges = &shard->edges[stage];
     *edges = (tl_edges){0, TL_NEW(ctx, int32_t, count), TL_NEW(ctx, int32_t, count), NULL};
-    int32_t *index = TL_NEW(ctx, int32_t, count), *row = tl_calloc(tl_sources(s->graph, stage)->count, sizeof(int32_t));
+    int32_t *index = TL_NEW(ctx, int32_t, count),
+            *row = tl_calloc(tl_sources(s->graph, stage)->count, sizeof(int32_t));
     for (int32_t r = 0; r < halo->rows; r++)
         row[nodes[r]] = r;
     for (int32_t *sent = (int32_t *)halo->sent; sent < halo->sent + halo->n_sent; sent++)
@@ -180,7 +187,8 @@ float *tl_shard_select(tl_ctx *ctx, const tl_shard *shard, tl_set set, float *ro
     return selected;
 }
 
-const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, size_t n_points, const float *own, size_t width)
+const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, size_t n_points, const float *own,
+                             size_t width)
 {
     int64_t row_bytes = (int64_t)(width * sizeof *own);
     if (!tl_leads())

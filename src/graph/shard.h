@@ -9,8 +9,8 @@ typedef struct {
     /* Sources are rows of the stage's halo; targets count the shard's own nodes. */
     tl_edges edges[TL_STAGES];
     tl_halo halos[TL_STAGES]; /* the encoder's is of the points, and has the shard's own first */
-    /* For each edge, point (those of the halo too) and own mesh node, the same in the whole graph. NULL if this is
-     * the whole graph. Own ones are in the graph's order. */
+    /* For each edge, point (those of the halo too) and own mesh node, the same in the whole graph. NULL if
+     * this is the whole graph. Own ones are in the graph's order. */
     const int32_t *index[TL_SETS];
     int64_t sizes[TL_SETS];
 } tl_shard;
@@ -24,7 +24,9 @@ static inline int64_t tl_own_points(const tl_shard *shard)
     return shard->halos[TL_ENCODER].n_own;
 }
 
-/* Rows of `width` floats for the shard's edges or nodes, from those of the whole graph, which may be returned. */
+/* Rows of `width` floats for the shard's edges or nodes, from those of the whole graph, which may be
+ * returned. */
 float *tl_shard_select(tl_ctx *ctx, const tl_shard *shard, tl_set set, float *rows, size_t width);
 /* On rank 0, returns [point, width] from the own points of all shards of its replica, which all call this. */
-const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, size_t n_points, const float *own, size_t width);
+const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, size_t n_points, const float *own,
+                             size_t width);

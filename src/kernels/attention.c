@@ -34,8 +34,18 @@ void tl_attention_finish(tl_work *w, const tl_attention *attention)
 static tl_attention_job describe(const tl_attention *attention, const tl_tile *tile, tl_operands x)
 {
     int64_t width = x.q.columns / attention->heads;
-    return (tl_attention_job){tl_group_for(width), *tile, attention->heads, width, tl_round_up(attention->heads, TL_LANES),
-                              attention->rows.rows - 1, x.q, x.k, x.v, x.out, attention->fixed, attention->learned.value,
+    return (tl_attention_job){tl_group_for(width),
+                              *tile,
+                              attention->heads,
+                              width,
+                              tl_round_up(attention->heads, TL_LANES),
+                              attention->rows.rows - 1,
+                              x.q,
+                              x.k,
+                              x.v,
+                              x.out,
+                              attention->fixed,
+                              attention->learned.value,
                               .edge_rows = attention->rows};
 }
 
@@ -45,7 +55,8 @@ static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int
     tl_launch(w, kernel, job, nodes * (tl_like_gpu(w->on) ? job->heads : 1), 4 * job->q.columns);
 }
 
-tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, bool kept)
+tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+                               bool kept)
 {
     tl_attention_job job = describe(attention, tile, x);
     tl_matrix alpha = tl_take(w, tile->n_edges, job.padded_heads, TS_FLOAT32, kept);
@@ -54,7 +65,8 @@ tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const 
     return alpha;
 }
 
-void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, tl_matrix alpha, tl_operands d)
+void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+                           tl_matrix alpha, tl_operands d)
 {
     /* Each block of so many targets has sums of its own. */
     enum { BLOCK = 64 };

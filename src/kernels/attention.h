@@ -8,9 +8,9 @@
 
 typedef struct {
     int heads;
-    tl_layer layer;     /* W [C, feature], b [C] */
-    tl_matrix fixed;    /* [edge, ..]: the first features */
-    tl_weights learned; /* the others; may be missing */
+    tl_layer layer;         /* W [C, feature], b [C] */
+    tl_matrix fixed;        /* [edge, ..]: the first features */
+    tl_weights learned;     /* the others; may be missing */
     tl_matrix rows, d_rows; /* [feature + 1, C]: W transposed, then b */
 } tl_attention;
 
@@ -22,8 +22,10 @@ typedef struct {
 /* Takes scratch. If `backward`, tl_attention_finish must follow the last tile. */
 tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backward);
 /* Returns the weights of the edges. */
-tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, bool kept);
+tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+                               bool kept);
 /* Reads d.out, writes d.q, and adds to the float32 d.k and d.v, or writes them if the tile is gathered. */
-void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x, tl_matrix alpha, tl_operands d);
+void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+                           tl_matrix alpha, tl_operands d);
 /* Adds to the gradients of the layer. */
 void tl_attention_finish(tl_work *w, const tl_attention *attention);

@@ -15,14 +15,16 @@ typedef struct {
     double error;
 } bench;
 
-/* The tensor, for the plain version, has the values of the matrix, rounded to its type. Gradients start at zero. */
+/* The tensor, for the plain version, has the values of the matrix, rounded to its type. Gradients start at
+ * zero. */
 static tl_weights draw(bench *b, ts_dtype type, int64_t rows, int64_t columns, double size)
 {
     tl_work *w = &b->work;
     tl_ctx *ctx = w->ctx;
     if (rows * columns == 0)
         return (tl_weights){0};
-    tl_weights x = {.value = tl_take(w, rows, columns, type, true), .gradient = tl_take(w, rows, columns, TS_FLOAT32, true)};
+    tl_weights x = {.value = tl_take(w, rows, columns, type, true),
+                    .gradient = tl_take(w, rows, columns, TS_FLOAT32, true)};
     if (!tl_live(w))
         return x;
     float *values = TL_NEW(ctx, float, (size_t)(rows * columns));
@@ -55,7 +57,8 @@ static void compare(bench *b, tl_matrix found, tl_tensor expected)
 }
 
 /* Of the sum of result * weights. */
-static void compare_gradients(bench *b, tl_tensor result, tl_tensor weights, const tl_weights *leaves, size_t count)
+static void compare_gradients(bench *b, tl_tensor result, tl_tensor weights, const tl_weights *leaves,
+                              size_t count)
 {
     tl_ctx *ctx = b->work.ctx;
     tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, result, weights))));
@@ -71,20 +74,25 @@ static void check_combine(bench *b, int64_t rows, int64_t channels)
     tl_work *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t count = TL_MAX(rows, channels);
-    int32_t *falling = TL_NEW(ctx, int32_t, (size_t)count), *even = TL_NEW(ctx, int32_t, (size_t)rows);
+    int32_t *falling = TL_NEW(ctx, int32_t, (size_t)count),
+            *even = TL_NEW(ctx, int32_t, (size_t)rows);
     for (int64_t i = 0; i < count; i++)
         falling[i] = (int32_t)(count - 1 - i);
     for (int64_t i = 0; i < rows; i++)
         even[i] = (int32_t)(2 * i);
-    tl_weights a = draw(b, TS_FLOAT32, rows, channels, 1), out = draw(b, tl_storage(w->on), 2 * rows, channels + b->problem.out, 1);
+    tl_weights a = draw(b, TS_FLOAT32, rows, channels, 1),
+               out = draw(b, tl_storage(w->on), 2 * rows, channels + b->problem.out, 1);
     if (!tl_live(w))
         return;
     const int32_t *reversed = tl_upload(ctx, w->on, falling, 4 * count);
     bool turned = b->problem.seed % 2;
-    tl_combine(w, (tl_combine_job){0, out.value, a.value, out.value, tl_upload(ctx, w->on, even, 4 * rows), reversed + count - rows, turned ? reversed + count - channels : NULL});
+    tl_combine(w, (tl_combine_job){0, out.value, a.value, out.value, tl_upload(ctx, w->on, even, 4 * rows),
+                                   reversed + count - rows, turned ? reversed + count - channels : NULL});
     tl_tensor added = TL_OP("flip", TL_T(a.tensor), turned ? TL_INTS(0, 1) : TL_INTS(0));
-    compare(b, out.value, TL_OP("index_add", TL_T(out.tensor), TL_I(0), TL_T(tl_index_tensor(ctx, even, rows, w->on.device)),
-                                TL_T(TL_OP("constant_pad_nd", TL_T(added), TL_INTS(0, b->problem.out)))));
+    compare(b, out.value,
+            TL_OP("index_add", TL_T(out.tensor), TL_I(0),
+                  TL_T(tl_index_tensor(ctx, even, rows, w->on.device)),
+                  TL_T(TL_OP("constant_pad_nd", TL_T(added), TL_INTS(0, b->problem.out)))));
 }
 
 /* Takes 12 turns: nothing, a norm or GELU first; with and without a residual; trained and frozen. */
@@ -95,32 +103,41 @@ static void check_dense(bench *b, int64_t rows, int64_t in)
     uint64_t seed = b->problem.seed;
     int64_t out = b->problem.out, normed = seed % 3 == 1, residual = (int64_t)(seed % 2);
     tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
-                      {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)}, .gelu = seed % 3 == 2};
+                      {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)},
+                      .gelu = seed % 3 == 2};
     if (seed % 12 >= 6)
         layer.linear.weight.gradient = TL_NO_MATRIX;
-    tl_weights x = draw(b, normed ? TS_FLOAT32 : tl_storage(w->on), rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
-               y = draw(b, residual ? TS_FLOAT32 : tl_storage(w->on), rows, out, 1), extra = draw(b, TS_FLOAT32, rows * residual, in, 1);
+    tl_weights x = draw(b, normed ? TS_FLOAT32 : tl_storage(w->on), rows, in, 7),
+               g = draw(b, TS_FLOAT32, rows, out, 1),
+               y = draw(b, residual ? TS_FLOAT32 : tl_storage(w->on), rows, out, 1),
+               extra = draw(b, TS_FLOAT32, rows * residual, in, 1);
     layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
     tl_dense_forward(w, &layer, x.value, residual ? y.value : TL_NO_MATRIX, y.value);
     tl_assign(w, x.gradient, extra.value);
     tl_dense_backward(w, &layer, x.value, g.value, residual ? x.gradient : TL_NO_MATRIX, x.gradient);
     if (!tl_live(w))
         return;
-    tl_tensor a = seed % 3 ? tl_activate_plain(ctx, x.tensor, as_vector(ctx, layer.norm.weight), as_vector(ctx, layer.norm.bias)) : x.tensor;
-    tl_tensor plain = TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor), TL_T(as_vector(ctx, layer.linear.bias)));
+    tl_tensor a = seed % 3 ? tl_activate_plain(ctx, x.tensor, as_vector(ctx, layer.norm.weight),
+                                               as_vector(ctx, layer.norm.bias))
+                           : x.tensor;
+    tl_tensor plain =
+        TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor), TL_T(as_vector(ctx, layer.linear.bias)));
     compare(b, y.value, residual ? tl_add(ctx, plain, y.tensor) : plain);
     if (residual)
         compare_gradients(b, x.tensor, extra.tensor, NULL, 0);
-    compare_gradients(b, plain, g.tensor, LEAVES(x, layer.linear.weight, layer.linear.bias, layer.norm.weight, layer.norm.bias));
+    compare_gradients(b, plain, g.tensor,
+                      LEAVES(x, layer.linear.weight, layer.linear.bias, layer.norm.weight, layer.norm.bias));
 }
 
 static void check_head_norm(bench *b, int64_t rows, int64_t channels)
 {
     tl_work *w = &b->work;
     tl_layer norm = {.weight = draw(b, TS_FLOAT32, 1, b->problem.width, 1)};
-    tl_weights x = draw(b, tl_storage(w->on), rows, channels, 3), y = draw(b, tl_storage(w->on), rows, channels, 1), g = draw(b, TS_FLOAT32, rows, channels, 1);
+    tl_weights x = draw(b, tl_storage(w->on), rows, channels, 3),
+               y = draw(b, tl_storage(w->on), rows, channels, 1), g = draw(b, TS_FLOAT32, rows, channels, 1);
     tl_assign(w, x.gradient, g.value);
-    tl_activate_backward(w, &norm, x.value, tl_activate(w, &norm, x.value, y.value), x.gradient, TL_NO_MATRIX, x.gradient);
+    tl_activate_backward(w, &norm, x.value, tl_activate(w, &norm, x.value, y.value), x.gradient, TL_NO_MATRIX,
+                         x.gradient);
     if (!tl_live(w))
         return;
     tl_tensor plain = tl_activate_plain(w->ctx, x.tensor, as_vector(w->ctx, norm.weight), (tl_tensor){0});
@@ -132,7 +149,8 @@ static void check_head_norm(bench *b, int64_t rows, int64_t channels)
 static tl_links draw_links(bench *b, int64_t targets)
 {
     enum { DEGREE = 12 };
-    int32_t *source = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE), *target = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE);
+    int32_t *source = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE),
+            *target = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE);
     tl_links links = {source, target, 0, 2 * targets + 1, targets, b->problem.seed % 2};
     for (int32_t t = 0; t < targets; t++) {
         for (size_t degree = t == 0 ? DEGREE : tl_random_index(&b->random, DEGREE); degree > 0; degree--) {
@@ -143,7 +161,8 @@ static tl_links draw_links(bench *b, int64_t targets)
     return links;
 }
 
-static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile *tile, const tl_weights all[5])
+static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile *tile,
+                        const tl_weights all[5])
 {
     tl_mark mark = w->used;
     tl_matrix keys[2], d_keys[2];
@@ -154,11 +173,16 @@ static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile
         if (tile->gathered)
             tl_combine(w, (tl_combine_job){.out = keys[i], .a = whole, .a_rows = tile->sources});
     }
-    tl_operands x = {tl_rows(all[0].value, tile->first, tile->count), keys[0], keys[1], tl_rows(all[3].value, tile->first, tile->count)};
-    tl_operands d = {tl_rows(all[0].gradient, tile->first, tile->count), d_keys[0], d_keys[1], tl_rows(all[4].value, tile->first, tile->count)};
+    tl_operands x = {tl_rows(all[0].value, tile->first, tile->count), keys[0], keys[1],
+                     tl_rows(all[3].value, tile->first, tile->count)};
+    tl_operands d = {tl_rows(all[0].gradient, tile->first, tile->count), d_keys[0], d_keys[1],
+                     tl_rows(all[4].value, tile->first, tile->count)};
     tl_attention_backward(w, attention, tile, x, tl_attention_forward(w, attention, tile, x, false), d);
     for (int i = 0; tile->gathered && i < 2; i++)
-        tl_combine(w, (tl_combine_job){.out = all[1 + i].gradient, .a = d_keys[i], .b = all[1 + i].gradient, .out_rows = tile->sources});
+        tl_combine(w, (tl_combine_job){.out = all[1 + i].gradient,
+                                       .a = d_keys[i],
+                                       .b = all[1 + i].gradient,
+                                       .out_rows = tile->sources});
     w->used = mark;
 }
 
@@ -175,18 +199,22 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
         all[i] = draw(b, tl_storage(w->on), i == 1 || i == 2 ? links.n_sources : rows, channels, 1.5);
     int64_t features = b->problem.out;
     tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
-    tl_attention a = {b->problem.heads, {draw(b, TS_FLOAT32, channels, features, 0.5), draw(b, TS_FLOAT32, 1, channels, 0.5)},
-                      fixed.value, .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
+    tl_attention a = {b->problem.heads,
+                      {draw(b, TS_FLOAT32, channels, features, 0.5), draw(b, TS_FLOAT32, 1, channels, 0.5)},
+                      fixed.value,
+                      .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
     a = tl_attention_prepare(w, a, true);
     for (int64_t t = 0; t < tiling.count; t++)
         attend_tile(w, &a, &tiling.tiles[t], all);
     tl_attention_finish(w, &a);
     if (!tl_live(w))
         return;
-    tl_tensor e = TL_OP("linear", TL_T(TL_CAT(1, fixed.tensor, a.learned.tensor)), TL_T(a.layer.weight.tensor), TL_T(as_vector(ctx, a.layer.bias)));
+    tl_tensor e = TL_OP("linear", TL_T(TL_CAT(1, fixed.tensor, a.learned.tensor)),
+                        TL_T(a.layer.weight.tensor), TL_T(as_vector(ctx, a.layer.bias)));
     tl_tensor plain = tl_attention_plain(ctx, links, a.heads, all[0].tensor, all[1].tensor, all[2].tensor, e);
     compare(b, all[3].value, tl_add(ctx, plain, all[3].tensor));
-    compare_gradients(b, plain, all[4].tensor, LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
+    compare_gradients(b, plain, all[4].tensor,
+                      LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
 }
 
 /* A bound, then the loss, with NaN in the first column of the target. */
@@ -196,31 +224,37 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
     tl_ctx *ctx = w->ctx;
     static const int32_t columns[] = {2, 0};
     channels += 2;
-    tl_bound bound = {columns, 2, -0.3, 0.5, b->problem.seed % 2, (int)(b->problem.seed % 4) - 1}, placed = bound;
-    tl_weights y = draw(b, TS_FLOAT32, rows, channels, 1), target = draw(b, TS_FLOAT32, rows, channels, 1), carried = draw(b, TS_FLOAT32, rows, channels - 1, 1);
+    tl_bound bound = {columns, 2, -0.3, 0.5, b->problem.seed % 2, (int)(b->problem.seed % 4) - 1},
+             placed = bound;
+    tl_weights y = draw(b, TS_FLOAT32, rows, channels, 1), target = draw(b, TS_FLOAT32, rows, channels, 1),
+               carried = draw(b, TS_FLOAT32, rows, channels - 1, 1);
     tl_weights by_column = draw(b, TS_FLOAT32, 1, channels, 1), by_row = draw(b, TS_FLOAT32, rows, 1, 1);
     if (tl_live(w)) {
         placed.columns = tl_upload(ctx, w->on, columns, sizeof columns);
         TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
     }
     tl_matrix before = tl_bound_forward(w, &placed, y.value);
-    tl_loss(w, (tl_loss_job){0, y.value, target.value, y.gradient, carried.value, by_column.value, by_row.value.data, 0.5F, by_row.gradient.data});
+    tl_loss(w, (tl_loss_job){0, y.value, target.value, y.gradient, carried.value, by_column.value,
+                             by_row.value.data, 0.5F, by_row.gradient.data});
     tl_bound_backward(w, &placed, before, y.gradient);
     if (!tl_live(w))
         return;
     tl_tensor plain = tl_bound_plain(ctx, &bound, y.tensor);
     compare(b, y.value, plain);
     compare(b, carried.value, TL_OP("zeros_like", TL_T(carried.tensor)));
-    tl_tensor losses = TL_OP("mm", TL_T(tl_squared_error(ctx, plain, tl_view(w, target.value))), TL_T(tl_transpose(ctx, by_column.tensor)));
+    tl_tensor losses = TL_OP("mm", TL_T(tl_squared_error(ctx, plain, tl_view(w, target.value))),
+                             TL_T(tl_transpose(ctx, by_column.tensor)));
     losses = tl_scale(ctx, tl_mul(ctx, losses, by_row.tensor), 0.5);
     compare(b, by_row.gradient, losses);
-    compare_gradients(b, TL_CAT(1, tl_narrow(ctx, plain, 1, 0, channels - 1), losses), TL_CAT(1, carried.tensor, TL_OP("ones_like", TL_T(losses))), LEAVES(y));
+    compare_gradients(b, TL_CAT(1, tl_narrow(ctx, plain, 1, 0, channels - 1), losses),
+                      TL_CAT(1, carried.tensor, TL_OP("ones_like", TL_T(losses))), LEAVES(y));
 }
 
 static void check_adamw(bench *b, int64_t rows, int64_t channels)
 {
     tl_work *w = &b->work;
-    tl_weights value = draw(b, TS_FLOAT32, rows, channels, 1), mean = draw(b, TS_FLOAT32, rows, channels, 0), square = draw(b, TS_FLOAT32, rows, channels, 0);
+    tl_weights value = draw(b, TS_FLOAT32, rows, channels, 1), mean = draw(b, TS_FLOAT32, rows, channels, 0),
+               square = draw(b, TS_FLOAT32, rows, channels, 0);
     for (int step = 1; step <= 3; step++) {
         tl_adamw adamw = {0.01, 0.9, 0.95, 1e-8, 0.1, 2, step};
         tl_weights gradient = draw(b, TS_FLOAT32, rows, channels, 4);
@@ -238,8 +272,9 @@ static void check_adamw(bench *b, int64_t rows, int64_t channels)
 static const struct {
     const char *name;
     void (*run)(bench *b, int64_t rows, int64_t channels);
-} checks[TL_CHECKS] = {{"sums of rows", check_combine}, {"dense layers", check_dense}, {"norms of heads", check_head_norm},
-                       {"attention", check_attention}, {"bounds and the loss", check_loss}, {"AdamW", check_adamw}};
+} checks[TL_CHECKS] = {{"sums of rows", check_combine},     {"dense layers", check_dense},
+                       {"norms of heads", check_head_norm}, {"attention", check_attention},
+                       {"bounds and the loss", check_loss}, {"AdamW", check_adamw}};
 
 double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {
@@ -247,12 +282,14 @@ double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_proble
     bench b = {.work = {ctx, on, .tile_rows = problem.rows * 2 / 3 + 1}, .problem = problem};
     for (int live = 0; live < 2; live++) {
         b.random = tl_random_stream(problem.seed, 0);
-        
+
         if (live)
             tl_work_begin(&b.work);
         /* NaN in either type, so that reading what was never written shows. */
         if (tl_live(&b.work))
-            TL_OP("fill_.Scalar", TL_T(tl_borrow(ctx, b.work.block, TS_BYTE, on.device, 1, b.work.size, b.work.size)), TL_I(255));
+            TL_OP("fill_.Scalar",
+                  TL_T(tl_borrow(ctx, b.work.block, TS_BYTE, on.device, 1, b.work.size, b.work.size)),
+                  TL_I(255));
         checks[which].run(&b, problem.rows, problem.heads * problem.width);
     }
     tl_scope_close(ctx, scope);
@@ -266,7 +303,9 @@ void tl_check_kernels(tl_ctx *ctx, tl_placement on)
     for (tl_checked which = 0; which < TL_CHECKS; which++) {
         for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {
             double error = tl_kernel_error(ctx, on, which, problems[p]);
-            tl_check(ctx, error < limit, "the %s kernels for %s differ from their plain version by %.2g, so they cannot be trusted; set device=cpu, and report this with the GPU's name",
+            tl_check(ctx, error < limit,
+                     "the %s kernels for %s differ from their plain version by %.2g, so they cannot be "
+                     "trusted; set device=cpu, and report this with the GPU's name",
                      on.kernels->name, checks[which].name, error);
         }
     }

@@ -10,9 +10,18 @@ typedef struct {
     int64_t out;   /* columns of a dense layer's result, or features of an edge */
 } tl_problem;
 
-typedef enum { TL_CHECK_COMBINE, TL_CHECK_DENSE, TL_CHECK_HEAD_NORM, TL_CHECK_ATTENTION, TL_CHECK_LOSS, TL_CHECK_ADAMW, TL_CHECKS } tl_checked;
+typedef enum {
+    TL_CHECK_COMBINE,
+    TL_CHECK_DENSE,
+    TL_CHECK_HEAD_NORM,
+    TL_CHECK_ATTENTION,
+    TL_CHECK_LOSS,
+    TL_CHECK_ADAMW,
+    TL_CHECKS
+} tl_checked;
 
-/* The largest error of the results and the gradients, each relative to its largest value. Infinite for NaN. */
+/* The largest error of the results and the gradients, each relative to its largest value. Infinite for NaN.
+ */
 double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem);
 /* Fails, naming the kernel, unless each is right on a few small problems. */
 void tl_check_kernels(tl_ctx *ctx, tl_placement on);

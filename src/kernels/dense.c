@@ -12,8 +12,9 @@ static bool is_fused(const tl_work *w, const tl_dense *layer)
 static tl_matrix pack(tl_work *w, tl_matrix weight, bool transposed)
 {
     int64_t panel = w->on.kernels->panel;
-    tl_pack_job job = transposed ? (tl_pack_job){weight.data, weight.columns, weight.rows, 1, weight.stride, NULL}
-                                 : (tl_pack_job){weight.data, weight.rows, weight.columns, weight.stride, 1, NULL};
+    tl_pack_job job = transposed
+                          ? (tl_pack_job){weight.data, weight.columns, weight.rows, 1, weight.stride, NULL}
+                          : (tl_pack_job){weight.data, weight.rows, weight.columns, weight.stride, 1, NULL};
     tl_matrix panels = tl_scratch(w, job.depth, tl_round_up(job.columns, panel));
     job.panels = panels.data;
     tl_launch(w, w->on.kernels->pack, &job, panels.columns / panel, job.depth * panel);
@@ -61,13 +62,15 @@ static void multiply(tl_work *w, tl_matrix out, product p)
     tl_matrix result = direct ? out : tl_take(w, out.rows, out.columns, p.a.type, false);
     /* What MKL and oneDNN pack, or the copies that libtorch may make. */
     if (w->on.device == TS_CPU)
-        w->library = TL_MAX(w->library, 4 * (p.a.rows * p.a.columns + p.b.rows * p.b.columns + out.rows * out.columns));
+        w->library = TL_MAX(w->library,
+                            4 * (p.a.rows * p.a.columns + p.b.rows * p.b.columns + out.rows * out.columns));
     if (tl_live(w)) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor a = p.turn_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
                   b = p.turn_b ? tl_transpose(ctx, tl_view(w, p.b)) : tl_view(w, p.b);
         if (tl_has(p.bias))
-            TL_OP("addmm.out", TL_T(tl_reshape(ctx, tl_view(w, p.bias), TL_SHAPE(-1))), TL_T(a), TL_T(b), TL_I(1), TL_I(1), TL_T(tl_view(w, result)));
+            TL_OP("addmm.out", TL_T(tl_reshape(ctx, tl_view(w, p.bias), TL_SHAPE(-1))), TL_T(a), TL_T(b),
+                  TL_I(1), TL_I(1), TL_T(tl_view(w, result)));
         else
             TL_OP("mm.out", TL_T(a), TL_T(b), TL_T(tl_view(w, result)));
         tl_scope_close(ctx, scope);
@@ -79,22 +82,26 @@ static void multiply(tl_work *w, tl_matrix out, product p)
 
 static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
 {
-    tl_matrix a = activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
+    tl_matrix a =
+        activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
     if (activates(layer))
         tl_activate(w, &layer->norm, x, a);
     multiply(w, y, (product){a, layer->forward, layer->bias, residual, .turn_b = true});
 }
 
-static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
+static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+                              tl_matrix extra, tl_matrix dx)
 {
-    tl_matrix d_weight = layer->linear.weight.gradient, g = for_products(w, gradient), a = TL_NO_MATRIX, statistics = a;
+    tl_matrix d_weight = layer->linear.weight.gradient, g = for_products(w, gradient), a = TL_NO_MATRIX,
+              statistics = a;
     tl_add_column_sums(w, layer->linear.bias.gradient, gradient);
     if (activates(layer)) {
         a = tl_take(w, x.rows, x.columns, w->on.products, false);
         statistics = tl_activate(w, &layer->norm, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
     }
     if (tl_has(d_weight))
-        multiply(w, d_weight, (product){g, tl_has(a) ? a : for_products(w, x), .extra = d_weight, .turn_a = true});
+        multiply(w, d_weight,
+                 (product){g, tl_has(a) ? a : for_products(w, x), .extra = d_weight, .turn_a = true});
     if (!activates(layer) && tl_has(dx)) {
         multiply(w, dx, (product){g, tl_columns(layer->backward, 0, dx.columns), .extra = extra});
     } else if (tl_has(dx) || tl_is_trained(&layer->norm)) {
@@ -107,11 +114,19 @@ static tl_dense_job describe(tl_work *w, const tl_dense *layer, tl_matrix x, tl_
 {
     tl_matrix weight = layer->linear.weight.value;
     /* Three tiles with padded rows, or one and the strips of tl_dense_weights. */
-    int64_t padding = 3 * w->on.kernels->panel, size = TL_DENSE_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
-    return (tl_dense_job){.in = weight.columns, .out = weight.rows, .gelu = layer->gelu,
-                          .norm_weight = layer->norm.weight.value.data, .norm_bias = layer->norm.bias.value.data,
-                          .bias = layer->linear.bias.value.data, .scratch = tl_scratch(w, w->on.threads, size).data,
-                          .scratch_size = size, .x = x, .residual = residual, .y = y};
+    int64_t padding = 3 * w->on.kernels->panel,
+            size = TL_DENSE_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
+    return (tl_dense_job){.in = weight.columns,
+                          .out = weight.rows,
+                          .gelu = layer->gelu,
+                          .norm_weight = layer->norm.weight.value.data,
+                          .norm_bias = layer->norm.bias.value.data,
+                          .bias = layer->linear.bias.value.data,
+                          .scratch = tl_scratch(w, w->on.threads, size).data,
+                          .scratch_size = size,
+                          .x = x,
+                          .residual = residual,
+                          .y = y};
 }
 
 /* Blocks of at most a tile, as many for each thread. */
@@ -129,7 +144,8 @@ static void forward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_mat
     tl_launch(w, w->on.kernels->dense_forward, &job, job.blocks, job.in * job.out);
 }
 
-static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
+static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+                           tl_matrix extra, tl_matrix dx)
 {
     const tl_kernels *kernels = w->on.kernels;
     tl_dense_job job = describe(w, layer, x, extra, dx);
@@ -139,7 +155,8 @@ static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_ma
     job.gradient = gradient;
     job.d_weight = d_weight;
     job.panels = tl_has(dx) || tl_is_trained(&layer->norm) ? layer->backward.data : NULL;
-    /* A small layer's blocks each sum all weights, which would cost more than finer shares of the work save. */
+    /* A small layer's blocks each sum all weights, which would cost more than finer shares of the work save.
+     */
     job.blocks = small ? TL_MIN(blocks_of(w, x.rows), w->on.threads) : blocks_of(w, x.rows);
     tl_matrix vectors = tl_scratch(w, job.blocks, job.out + 2 * job.in);
     job.d_vectors = vectors.data;
@@ -170,19 +187,24 @@ void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix 
     w->operations += 2 * (double)x.rows * (double)(x.columns * y.columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
-        (is_fused(w, layer) ? forward_fused : forward_in_steps)(w, layer, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
+        (is_fused(w, layer) ? forward_fused : forward_in_steps)(
+            w, layer, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
     }
 }
 
-void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
+void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra,
+                       tl_matrix dx)
 {
     if (!tl_has(dx) && !tl_is_trained(&layer->norm) && !tl_is_trained(&layer->linear))
         return;
     tl_mark mark = w->used;
-    int64_t columns = layer->linear.weight.gradient.columns + (tl_is_trained(&layer->norm) ? x.columns : dx.columns);
+    int64_t columns =
+        layer->linear.weight.gradient.columns + (tl_is_trained(&layer->norm) ? x.columns : dx.columns);
     w->operations += 2 * (double)x.rows * (double)(gradient.columns * columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
-        (is_fused(w, layer) ? backward_fused : backward_in_steps)(w, layer, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count), tl_rows(dx, first, count));
+        (is_fused(w, layer) ? backward_fused : backward_in_steps)(
+            w, layer, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
+            tl_rows(dx, first, count));
     }
 }

@@ -6,11 +6,12 @@
 
 /* A thread takes this many columns at a time; on the CPU, attention takes this many heads. */
 enum { TL_LANES = 8 };
-/* Limits of attention on a GPU, where a head and the features of an edge live in registers. */
-enum { TL_WARP = 32, TL_GPU_HEAD_WIDTH = TL_WARP * TL_LANES, TL_GPU_EDGE_FEATURES = 36 };
+/* Limits of attention on a GPU, where a head and the features of an edge are in arrays of a thread. */
+enum { TL_WARP = 32, TL_GPU_HEAD_WIDTH = TL_WARP * TL_LANES, TL_GPU_EDGE_FEATURES = 3 + 64 };
 
-/* Does the items from begin to end - 1. On a GPU, the work is queued on the default stream, which is libtorch's.
- * Every job of threads/ starts with `group`: how many threads share an item, a power of two up to TL_WARP. */
+/* Does the items from begin to end - 1. On a GPU, the work is queued on the default stream, which is
+ * libtorch's. Every job of threads/ starts with `group`: how many threads share an item, a power of two up to
+ * TL_WARP. */
 typedef void tl_kernel(void *job, int64_t begin, int64_t end);
 
 /* An item is a row: out = a + b. A missing matrix or column counts as zero. out may be a or b. */
@@ -21,7 +22,8 @@ typedef struct {
     const int32_t *a_rows, *a_columns;
 } tl_combine_job;
 
-/* An item is a run of `width` columns of a row. Without a weight, the function is GELU and not a layer norm. */
+/* An item is a run of `width` columns of a row. Without a weight, the function is GELU and not a layer norm.
+ */
 typedef struct {
     int group;
     int64_t width;
@@ -45,7 +47,7 @@ typedef struct {
 /* An item is a row of y. */
 typedef struct {
     int group;
-    tl_matrix y; /* in backward, its gradient */
+    tl_matrix y;   /* in backward, its gradient */
     float *before; /* [row, count + 1]: the unbounded values, then the total */
     const int32_t *columns;
     int count, total;
@@ -95,7 +97,8 @@ typedef struct {
 
     tl_matrix dq, dk, dv;  /* dk and dv are added to, unless they are gathered */
     tl_matrix d_learned;   /* added to; may be missing */
-    tl_matrix d_edge_rows; /* [block, (n_features + 1) * channel], over equal shares of the targets; may be missing */
+    tl_matrix d_edge_rows; /* [block, (n_features + 1) * channel], over equal shares of the targets; may be
+                              missing */
     float *summary;        /* on a GPU: [target, head, TL_SUMMARY_PARTS, n_features + 1] */
 } tl_attention_job;
 
@@ -121,7 +124,8 @@ typedef struct {
     tl_matrix d_weight;
 } tl_dense_job;
 
-/* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the panel]. */
+/* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the
+ * panel]. */
 typedef struct {
     const float *from;
     int64_t depth, columns, depth_stride, column_stride;
@@ -136,8 +140,8 @@ typedef struct {
     void (*unpin)(void *memory);
     /* Either way, queued behind the kernels so far. */
     void (*copy)(void *to, const void *from, int64_t bytes);
-    /* A lane brings data in beside the kernels. `upload` may be called on any thread. It waits for the kernels that
-     * were queued before the last `release`, copies, and returns when the copy is done. */
+    /* A lane brings data in beside the kernels. `upload` may be called on any thread. It waits for the
+     * kernels that were queued before the last `release`, copies, and returns when the copy is done. */
     void *(*open_lane)(void);
     void (*close_lane)(void *lane);
     void (*release)(void *lane);
@@ -146,7 +150,8 @@ typedef struct {
 } tl_transfers;
 
 /* One source for every device (threads/). */
-#define TL_COMMON_KERNELS(X) X(combine) X(activate) X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw)
+#define TL_COMMON_KERNELS(X)                                                                                 \
+    X(combine) X(activate) X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw)
 /* The CPU has its own (simd/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
@@ -157,7 +162,10 @@ typedef struct {
     const char *name;
     int64_t panel;                 /* columns that the CPU multiplies at once */
     const tl_transfers *transfers; /* NULL for the CPU */
-    TL_COMMON_KERNELS(TL_KERNEL_FIELD) TL_ATTENTION_KERNELS(TL_KERNEL_FIELD) TL_GPU_KERNELS(TL_KERNEL_FIELD) TL_CPU_KERNELS(TL_KERNEL_FIELD)
+    TL_COMMON_KERNELS(TL_KERNEL_FIELD)
+    TL_ATTENTION_KERNELS(TL_KERNEL_FIELD)
+    TL_GPU_KERNELS(TL_KERNEL_FIELD)
+    TL_CPU_KERNELS(TL_KERNEL_FIELD)
 } tl_kernels;
 
 /* The build defines TL_ISA, which gives each compilation of the kernels its own symbols. */

@@ -4,7 +4,15 @@
 
 static void launch_bound(tl_work *w, tl_kernel *kernel, const tl_bound *bound, tl_matrix before, tl_matrix y)
 {
-    tl_bound_job job = {1, y, before.data, bound->columns, bound->count, bound->total, (float)bound->low, (float)bound->high, bound->leaky ? 0.01F : 0};
+    tl_bound_job job = {1,
+                        y,
+                        before.data,
+                        bound->columns,
+                        bound->count,
+                        bound->total,
+                        (float)bound->low,
+                        (float)bound->high,
+                        bound->leaky ? 0.01F : 0};
     tl_launch(w, kernel, &job, y.rows, (int64_t)TL_LANES * bound->count);
 }
 
@@ -31,9 +39,14 @@ static tl_matrix flat(tl_matrix m)
     return tl_float_matrix(m.data, 1, m.rows * m.columns);
 }
 
-void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean, tl_matrix square)
+void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean,
+                     tl_matrix square)
 {
-    tl_adamw_job job = {1, flat(value), flat(gradient), flat(mean), flat(square),
+    tl_adamw_job job = {1,
+                        flat(value),
+                        flat(gradient),
+                        flat(mean),
+                        flat(square),
                         .clip = (float)adamw->clip,
                         .epsilon = (float)adamw->epsilon,
                         .beta2 = (float)adamw->beta2,

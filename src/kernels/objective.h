@@ -26,4 +26,5 @@ typedef struct {
 } tl_adamw;
 
 /* Updates the parameter and its two moments in place, and zeroes the gradient. All are contiguous. */
-void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean, tl_matrix square);
+void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean,
+                     tl_matrix square);

@@ -12,7 +12,8 @@ extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
 const tl_kernels *const *tl_cpu_sets(void)
 {
 #ifdef __x86_64__
-    static const tl_kernels *const sets[] = {&tl_kernels_avx512, &tl_kernels_avx2, &tl_kernels_portable, NULL};
+    static const tl_kernels *const sets[] = {&tl_kernels_avx512, &tl_kernels_avx2, &tl_kernels_portable,
+                                             NULL};
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return sets + 2;
     return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") ? sets : sets + 1;
@@ -22,7 +23,8 @@ const tl_kernels *const *tl_cpu_sets(void)
 #endif
 }
 
-/* libtorch's products win without wide vectors, and for large layers on the processors that MKL is tuned for. */
+/* libtorch's products win without wide vectors, and for large layers on the processors that MKL is tuned for.
+ */
 static int64_t fused_weights(void)
 {
 #ifdef __x86_64__
@@ -39,8 +41,12 @@ static const tl_kernels *load_cuda(tl_ctx *ctx)
 {
     void *library = dlopen("libtlcuda.so", RTLD_NOW);
     const tl_kernels *kernels = library ? dlsym(library, "tl_kernels_cuda") : NULL;
-    return tl_require(ctx, kernels, "device: tlkit's CUDA kernels are missing (%s); run make with nvcc on the PATH, or set device=cpu", dlerror())
-               ? kernels : &absent_gpu;
+    return tl_require(ctx, kernels,
+                      "device: tlkit's CUDA kernels are missing (%s); run make with nvcc on the PATH, or set "
+                      "device=cpu",
+                      dlerror())
+               ? kernels
+               : &absent_gpu;
 }
 
 tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
@@ -56,10 +62,18 @@ tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
     ts_dtype products = tl_equal(wish.precision, "bf16") ? TS_BFLOAT16 : TS_FLOAT32;
     if (gpus == 0 && !tl_equal(wish.device, "cuda"))
         return (tl_placement){TS_CPU, products, ts_threads(), fused_weights(), .kernels = *tl_cpu_sets()};
-    tl_check(ctx, gpus > 0 || wish.only_planned, "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node", ts_version());
+    tl_check(ctx, gpus > 0 || wish.only_planned,
+             "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node",
+             ts_version());
     /* A launcher may show each process just its own. */
-    tl_check(ctx, gpus <= 1 || gpus >= wish.local_size, "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);
-    tl_placement on = {TS_CUDA, products, ts_threads(), 0, gpus > 0 ? load_cuda(ctx) : &absent_gpu, gpus > 1 ? wish.local_rank : 0};
+    tl_check(ctx, gpus <= 1 || gpus >= wish.local_size,
+             "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);
+    tl_placement on = {TS_CUDA,
+                       products,
+                       ts_threads(),
+                       0,
+                       gpus > 0 ? load_cuda(ctx) : &absent_gpu,
+                       gpus > 1 ? wish.local_rank : 0};
     if (tl_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
         on.kernels->transfers->select(on.gpu);
         tl_check_kernels(ctx, on);

@@ -3,10 +3,10 @@
 #include "kernels/work.h"
 
 typedef struct {
-    const char *device;    /* "auto", "cpu" or "cuda" */
-    const char *precision; /* "fp32" or "bf16" */
-    int threads;           /* 0 for libtorch's choice, within this process's share of the node */
-    bool only_planned;     /* "cuda" need not be present */
+    const char *device;         /* "auto", "cpu" or "cuda" */
+    const char *precision;      /* "fp32" or "bf16" */
+    int threads;                /* 0 for libtorch's choice, within this process's share of the node */
+    bool only_planned;          /* "cuda" need not be present */
     int local_rank, local_size; /* among the processes of the node, or both 0 */
 } tl_wish;
 

@@ -17,7 +17,8 @@ tl_tensor tl_activate_plain(tl_ctx *ctx, tl_tensor x, tl_tensor weight, tl_tenso
     if (!tl_defined(weight))
         return TL_OP("gelu", TL_T(x));
     int64_t width = tl_size(ctx, weight, 0);
-    tl_tensor y = TL_OP("layer_norm", TL_T(tl_reshape(ctx, x, TL_SHAPE(-1, width))), TL_INTS(width), TL_T(weight), TL_T(bias));
+    tl_tensor y = TL_OP("layer_norm", TL_T(tl_reshape(ctx, x, TL_SHAPE(-1, width))), TL_INTS(width),
+                        TL_T(weight), TL_T(bias));
     return TL_OP("reshape_as", TL_T(y), TL_T(x));
 }
 
@@ -27,24 +28,31 @@ static tl_tensor softmax_by_target(tl_ctx *ctx, tl_tensor target, int64_t n_targ
     ts_info info = tl_info(ctx, logits);
     tl_tensor zeros = tl_zeros(ctx, info.device, TL_SHAPE(n_targets, info.shape[1]));
     tl_tensor spread = TL_OP("expand_as", TL_T(tl_reshape(ctx, target, TL_SHAPE(-1, 1))), TL_T(logits));
-    tl_tensor top = TL_OP("scatter_reduce.two", TL_T(zeros), TL_I(0), TL_T(spread), TL_T(TL_OP("detach", TL_T(logits))), TL_S("amax"), TL_B(false));
+    tl_tensor top = TL_OP("scatter_reduce.two", TL_T(zeros), TL_I(0), TL_T(spread),
+                          TL_T(TL_OP("detach", TL_T(logits))), TL_S("amax"), TL_B(false));
     tl_tensor weights = TL_OP("exp", TL_T(tl_sub(ctx, logits, tl_gather(ctx, top, 0, target))));
     tl_tensor total = TL_OP("index_add", TL_T(zeros), TL_I(0), TL_T(target), TL_T(weights));
     return TL_OP("div.Tensor", TL_T(weights), TL_T(tl_gather(ctx, total, 0, target)));
 }
 
-tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v, tl_tensor e)
+tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v,
+                             tl_tensor e)
 {
     ts_info info = tl_info(ctx, q);
     int64_t width = info.shape[1] / heads;
     tl_shape by_head = TL_SHAPE(-1, heads, width);
     tl_tensor source = tl_index_tensor(ctx, links.source, links.n_edges, info.device),
               target = tl_index_tensor(ctx, links.target, links.n_edges, info.device);
-    tl_tensor key = tl_add(ctx, tl_gather(ctx, k, 0, source), e), value = tl_add(ctx, tl_gather(ctx, v, 0, source), e);
-    tl_tensor logits = tl_sum(ctx, tl_reshape(ctx, tl_mul(ctx, tl_gather(ctx, q, 0, target), key), by_head), 2);
-    tl_tensor alpha = softmax_by_target(ctx, target, links.n_targets, tl_scale(ctx, logits, 1 / sqrt((double)width)));
-    tl_tensor messages = tl_mul(ctx, TL_OP("unsqueeze", TL_T(alpha), TL_I(2)), tl_reshape(ctx, value, by_head));
-    return TL_OP("index_add", TL_T(TL_OP("zeros_like", TL_T(q))), TL_I(0), TL_T(target), TL_T(TL_OP("reshape_as", TL_T(messages), TL_T(e))));
+    tl_tensor key = tl_add(ctx, tl_gather(ctx, k, 0, source), e),
+              value = tl_add(ctx, tl_gather(ctx, v, 0, source), e);
+    tl_tensor logits =
+        tl_sum(ctx, tl_reshape(ctx, tl_mul(ctx, tl_gather(ctx, q, 0, target), key), by_head), 2);
+    tl_tensor alpha =
+        softmax_by_target(ctx, target, links.n_targets, tl_scale(ctx, logits, 1 / sqrt((double)width)));
+    tl_tensor messages =
+        tl_mul(ctx, TL_OP("unsqueeze", TL_T(alpha), TL_I(2)), tl_reshape(ctx, value, by_head));
+    return TL_OP("index_add", TL_T(TL_OP("zeros_like", TL_T(q))), TL_I(0), TL_T(target),
+                 TL_T(TL_OP("reshape_as", TL_T(messages), TL_T(e))));
 }
 
 tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
@@ -62,11 +70,13 @@ tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
 tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor error = TL_OP("masked_fill_.Scalar", TL_T(tl_sub(ctx, forecast, target)), TL_T(TL_OP("isnan", TL_T(target))), TL_R(0));
+    tl_tensor error = TL_OP("masked_fill_.Scalar", TL_T(tl_sub(ctx, forecast, target)),
+                            TL_T(TL_OP("isnan", TL_T(target))), TL_R(0));
     return tl_scope_return(ctx, scope, TL_OP("square", TL_T(error)));
 }
 
-void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean, tl_tensor square)
+void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean,
+                    tl_tensor square)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
@@ -74,9 +84,11 @@ void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tens
     TL_OP("lerp_.Scalar", TL_T(mean), TL_T(g), TL_R(1 - adamw->beta1));
     TL_OP("mul_.Scalar", TL_T(square), TL_R(adamw->beta2));
     TL_OP("addcmul_", TL_T(square), TL_T(g), TL_T(g), TL_R(1 - adamw->beta2));
-    tl_tensor root = TL_OP("sqrt", TL_T(tl_scale(ctx, square, 1 / (1 - pow(adamw->beta2, (double)adamw->step)))));
+    tl_tensor root =
+        TL_OP("sqrt", TL_T(tl_scale(ctx, square, 1 / (1 - pow(adamw->beta2, (double)adamw->step)))));
     TL_OP("add_.Scalar", TL_T(root), TL_R(adamw->epsilon));
     TL_OP("mul_.Scalar", TL_T(value), TL_R(1 - adamw->rate * adamw->weight_decay));
-    TL_OP("addcdiv_", TL_T(value), TL_T(mean), TL_T(root), TL_R(-adamw->rate / (1 - pow(adamw->beta1, (double)adamw->step))));
+    TL_OP("addcdiv_", TL_T(value), TL_T(mean), TL_T(root),
+          TL_R(-adamw->rate / (1 - pow(adamw->beta1, (double)adamw->step))));
     tl_scope_close(ctx, scope);
 }

@@ -1,5 +1,6 @@
-/* plain.h: the kernels' equations in libtorch's ordinary operators, which autograd differentiates. They are what
- * the kernels are checked against. All tensors are float32, and none is changed in place unless that is said. */
+/* plain.h: the kernels' equations in libtorch's ordinary operators, which autograd differentiates. They are
+ * what the kernels are checked against. All tensors are float32, and none is changed in place unless that is
+ * said. */
 #pragma once
 #include "kernels/objective.h"
 #include "kernels/tiles.h"
@@ -7,12 +8,14 @@
 /* As tl_activate. The weight and the bias may be undefined. */
 tl_tensor tl_activate_plain(tl_ctx *ctx, tl_tensor x, tl_tensor weight, tl_tensor bias);
 /* q, k and v: [node, C]. e: [edge, C]. Returns what attention.h adds. */
-tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v, tl_tensor e);
+tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v,
+                             tl_tensor e);
 /* The columns are on the host. */
 tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y);
 /* Zero where the target is NaN, with no gradient there either. */
 tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target);
 /* In place. */
-void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean, tl_tensor square);
+void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean,
+                    tl_tensor square);
 /* An index for libtorch's operators. */
 tl_tensor tl_index_tensor(tl_ctx *ctx, const int32_t *values, int64_t count, ts_device device);

@@ -31,7 +31,8 @@ static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
         job.run = RUN;
         job.add = job.a.rows <= RUN;
         job.out = job.add ? out : tl_scratch(w, tl_units(job.a.rows, RUN), out.columns);
-        tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_units(out.columns, TL_LANES), TL_MIN(job.a.rows, RUN) * TL_LANES);
+        tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_units(out.columns, TL_LANES),
+                  TL_MIN(job.a.rows, RUN) * TL_LANES);
         job = (tl_sums_job){.a = job.out, .add = job.add};
     }
     w->used = mark;
@@ -45,7 +46,8 @@ void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a)
 static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix out)
 {
     int64_t width = tl_has(norm->weight.value) ? norm->weight.value.columns : x.columns;
-    return (tl_activation_job){tl_group_for(width), width, norm->weight.value.data, norm->bias.value.data, .x = x, .out = out};
+    return (tl_activation_job){tl_group_for(width),   width,  norm->weight.value.data,
+                               norm->bias.value.data, .x = x, .out = out};
 }
 
 tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out)
@@ -59,13 +61,15 @@ tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix o
     return statistics;
 }
 
-void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
+void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
+                          tl_matrix gradient, tl_matrix extra, tl_matrix dx)
 {
     tl_activation_job job = describe(norm, x, dx);
     job.statistics = statistics.data;
     job.gradient = gradient;
     job.extra = extra;
-    add_sums(w, norm->weight.gradient, (tl_sums_job){.a = gradient, .x = x, .width = job.width, .statistics = statistics.data});
+    add_sums(w, norm->weight.gradient,
+             (tl_sums_job){.a = gradient, .x = x, .width = job.width, .statistics = statistics.data});
     for (int64_t first = 0; first < x.columns; first += job.width)
         tl_add_column_sums(w, norm->bias.gradient, tl_columns(gradient, first, job.width));
     if (tl_has(dx))

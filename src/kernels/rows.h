@@ -27,9 +27,10 @@ void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a);
 /* out is one row. The order of the sum depends on the shape alone. */
 void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a);
 
-/* A layer norm of each run of columns that is as long as its weight or, if it has no weight, GELU. `out` may be
- * missing. Returns what backward needs, as scratch. */
+/* A layer norm of each run of columns that is as long as its weight or, if it has no weight, GELU. `out` may
+ * be missing. Returns what backward needs, as scratch. */
 tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out);
-/* Adds to the norm's gradients. dx = the gradient of x + extra; both may be missing, and dx may be `gradient` or
- * `extra`. */
-void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx);
+/* Adds to the norm's gradients. dx = the gradient of x + extra; both may be missing, and dx may be `gradient`
+ * or `extra`. */
+void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
+                          tl_matrix gradient, tl_matrix extra, tl_matrix dx);

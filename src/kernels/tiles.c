@@ -60,7 +60,8 @@ tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows)
     int64_t edges = links.n_edges, targets = links.n_targets, capacity = 2 * targets + 1 + 4 * edges;
     /* Pages that the lists do not reach are never touched. */
     tl_tiling tiling = {links, .indices = TL_NEW(ctx, int32_t, (size_t)capacity)};
-    cutter c = {links, tiling.indices, tiling.indices + targets + 1, .degree = tl_calloc((size_t)links.n_sources, sizeof(int32_t))};
+    cutter c = {links, tiling.indices, tiling.indices + targets + 1,
+                .degree = tl_calloc((size_t)links.n_sources, sizeof(int32_t))};
     c.local = c.by_source + edges;
     c.lists = c.local + (links.gathered ? edges : 0);
     for (int64_t e = 0; e < edges; e++)
@@ -71,10 +72,15 @@ tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows)
     for (int64_t first = 0; first < targets; first += tiling.tiles[tiling.count++].count) {
         tiling.tiles = tl_grow(tiling.tiles, &room, (size_t)tiling.count + 1, sizeof(tl_tile));
         tl_tile *tile = &tiling.tiles[tiling.count];
-        *tile = (tl_tile){first, .gathered = links.gathered, .source = links.gathered ? c.local : links.source,
-                          .target = links.target, .target_start = c.target_start + first, .by_source = c.by_source};
+        *tile = (tl_tile){first,
+                          .gathered = links.gathered,
+                          .source = links.gathered ? c.local : links.source,
+                          .target = links.target,
+                          .target_start = c.target_start + first,
+                          .by_source = c.by_source};
         int64_t left = targets - first;
-        take_targets(&c, tile, first + tl_units(left, tl_units(left, rows)), links.gathered ? 2 * rows : INT64_MAX);
+        take_targets(&c, tile, first + tl_units(left, tl_units(left, rows)),
+                     links.gathered ? 2 * rows : INT64_MAX);
         index_sources(&c, tile);
     }
     free(c.degree);
@@ -97,7 +103,8 @@ void tl_tiling_upload(tl_ctx *ctx, tl_tiling *tiling, tl_placement on)
     for (tl_tile *tile = tiling->tiles; tl_ok(ctx) && tile < tiling->tiles + tiling->count; tile++) {
         tile->source = links.gathered ? indices + (tile->source - tiling->indices) : source;
         tile->target = target;
-        const int32_t **lists[] = {&tile->target_start, &tile->sources, &tile->source_start, &tile->by_source};
+        const int32_t **lists[] = {&tile->target_start, &tile->sources, &tile->source_start,
+                                   &tile->by_source};
         for (size_t i = 0; i < TL_COUNT(lists); i++)
             *lists[i] = indices + (*lists[i] - tiling->indices);
     }

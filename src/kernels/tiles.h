@@ -16,7 +16,8 @@ typedef struct {
     int64_t n_indices;
 } tl_tiling;
 
-/* Tiles of up to `rows` targets. Gathered ones also have up to twice as many sources, or one target. Borrows the links. */
+/* Tiles of up to `rows` targets. Gathered ones also have up to twice as many sources, or one target. Borrows
+ * the links. */
 tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows);
 /* What tl_tiling_upload takes on a GPU. */
 int64_t tl_tiling_bytes(const tl_tiling *tiling);

@@ -40,7 +40,8 @@ static block attend(const tl_work *w, tl_window window, int64_t row, tl_operands
 {
     tl_ctx *ctx = w->ctx;
     int64_t node = window.first + row;
-    block b = {window.heads, TL_MIN(block_size(w), x.q.rows - row), .first_key = TL_MAX(node - window.reach, 0)};
+    block b = {window.heads, TL_MIN(block_size(w), x.q.rows - row),
+               .first_key = TL_MAX(node - window.reach, 0)};
     b.keys = TL_MIN(node + b.count + window.reach, x.k.rows) - b.first_key;
     b.q = tl_cast(ctx, heads_of(w, b.heads, x.q, row, b.count), TS_FLOAT32);
     b.k = tl_cast(ctx, heads_of(w, b.heads, x.k, b.first_key, b.keys), TS_FLOAT32);
@@ -62,7 +63,8 @@ static void account(tl_work *w, tl_window window, tl_operands x, int products)
 {
     int64_t count = TL_MIN(block_size(w), x.q.rows), keys = TL_MIN(count + 2 * window.reach, x.k.rows);
     w->library = TL_MAX(w->library, 4 * (5 * window.heads * count * keys + 8 * (keys + count) * x.q.columns));
-    w->operations += 2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
+    w->operations +=
+        2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
 }
 
 void tl_window_forward(tl_work *w, tl_window window, tl_operands x)
@@ -87,9 +89,12 @@ void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_operands
         tl_tensor g = tl_cast(ctx, heads_of(w, b.heads, d.out, row, b.count), TS_FLOAT32);
         tl_tensor d_logits = TL_OP("_softmax_backward_data", TL_T(product(ctx, g, turned(ctx, b.v))),
                                    TL_T(b.weights), TL_I(2), TL_I(TS_FLOAT32));
-        tl_copy(ctx, heads_of(w, b.heads, d.q, row, b.count), tl_scale(ctx, product(ctx, d_logits, b.k), b.scale));
-        TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.k, b.first_key, b.keys)), TL_T(product(ctx, turned(ctx, d_logits), b.q)), TL_R(b.scale));
-        TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.v, b.first_key, b.keys)), TL_T(product(ctx, turned(ctx, b.weights), g)));
+        tl_copy(ctx, heads_of(w, b.heads, d.q, row, b.count),
+                tl_scale(ctx, product(ctx, d_logits, b.k), b.scale));
+        TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.k, b.first_key, b.keys)),
+              TL_T(product(ctx, turned(ctx, d_logits), b.q)), TL_R(b.scale));
+        TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.v, b.first_key, b.keys)),
+              TL_T(product(ctx, turned(ctx, b.weights), g)));
         tl_scope_close(ctx, scope);
     }
 }

@@ -12,7 +12,8 @@ static void check_gpu(tl_ctx *ctx, tl_placement on)
 
 void *tl_reserve(tl_ctx *ctx, tl_placement on, int64_t bytes)
 {
-    return on.device == TS_CPU ? tl_map(ctx, bytes) : tl_info(ctx, tl_empty(ctx, TS_BYTE, on.device, TL_SHAPE(bytes))).data;
+    return on.device == TS_CPU ? tl_map(ctx, bytes)
+                               : tl_info(ctx, tl_empty(ctx, TS_BYTE, on.device, TL_SHAPE(bytes))).data;
 }
 
 void *tl_pin(tl_ctx *ctx, tl_placement on, int64_t bytes)
@@ -50,13 +51,14 @@ void tl_work_begin(tl_work *w)
 
 tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool kept)
 {
-    
+
     int64_t bytes = tl_round_up(rows * columns * tl_type_size(type), TL_ALIGNMENT);
     *(kept ? &w->used.kept : &w->used.scratch) += bytes;
     if (w->used.kept + w->used.scratch > w->peak.kept + w->peak.scratch)
         w->peak = w->used;
     tl_matrix m = {NULL, rows, columns, columns, type};
-    if (w->block && tl_require(w->ctx, w->used.kept + w->used.scratch <= w->size, "a step needs more memory than its plan has"))
+    if (w->block && tl_require(w->ctx, w->used.kept + w->used.scratch <= w->size,
+                               "a step needs more memory than its plan has"))
         m.data = w->block + (kept ? w->used.kept - bytes : w->size - w->used.scratch);
     return m;
 }
@@ -74,7 +76,8 @@ tl_tensor tl_view(const tl_work *w, tl_matrix m)
 tl_tensor tl_take_tensor(tl_work *w, tl_shape shape)
 {
     tl_ctx *ctx = w->ctx;
-    tl_matrix m = tl_take(w, shape.rank > 1 ? shape.sizes[0] : 1, shape.sizes[shape.rank - 1], TS_FLOAT32, true);
+    tl_matrix m =
+        tl_take(w, shape.rank > 1 ? shape.sizes[0] : 1, shape.sizes[shape.rank - 1], TS_FLOAT32, true);
     return tl_live(w) ? TL_OP("zero_", TL_T(tl_reshape(ctx, tl_view(w, m), shape))) : (tl_tensor){0};
 }
 
@@ -83,7 +86,8 @@ tl_matrix tl_matrix_of(tl_ctx *ctx, tl_tensor tensor)
     if (!tl_defined(tensor))
         return TL_NO_MATRIX;
     ts_info info = tl_info(ctx, tensor);
-    if (!tl_require(ctx, info.dtype == TS_FLOAT32 && info.contiguous && info.rank > 0, "expected a contiguous float32 tensor"))
+    if (!tl_require(ctx, info.dtype == TS_FLOAT32 && info.contiguous && info.rank > 0,
+                    "expected a contiguous float32 tensor"))
         return TL_NO_MATRIX;
     return tl_float_matrix(info.data, info.rank > 1 ? info.shape[0] : 1, info.shape[info.rank - 1]);
 }

@@ -1,7 +1,7 @@
 /* work.h: where kernels run, and the one block of memory that a step works in.
  *
- * The block is two stacks, one from each end: what is kept for backward, and scratch. A trial has no block and
- * runs no kernel. It goes through the same code, and so finds the size of the block exactly. */
+ * The block is two stacks, one from each end: what is kept for backward, and scratch. A trial has no block
+ * and runs no kernel. It goes through the same code, and so finds the size of the block exactly. */
 #pragma once
 #include "base/tensor.h"
 #include "kernels/jobs.h"
@@ -10,7 +10,8 @@ typedef struct {
     ts_device device;
     ts_dtype products;
     int threads;               /* of the CPU */
-    int64_t fused_weights; /* layers up to this size use the kernels' own products in float32, and others libtorch's */
+    int64_t fused_weights;     /* layers up to this size use the kernels' own products in float32, and others
+                                  libtorch's */
     const tl_kernels *kernels; /* of a GPU that is only planned for: none but `transfers` */
     int gpu;                   /* among those of the node */
 } tl_placement;
@@ -39,8 +40,8 @@ typedef struct {
     tl_mark used, peak;
     char *host; /* pinned, for what a GPU puts aside */
     int64_t host_size;
-    int64_t library;   /* the most bytes that libtorch's operators have needed beside the block */
-    double operations; /* in matrix products */
+    int64_t library;    /* the most bytes that libtorch's operators have needed beside the block */
+    double operations;  /* in matrix products */
     int64_t halo_bytes; /* sent to other shards */
 } tl_work;
 

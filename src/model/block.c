@@ -10,8 +10,9 @@ static tl_matrix doubled(tl_matrix m, bool rows)
 /* The layer and the one that lies behind it in memory, as one. */
 static tl_layer with_next(tl_layer layer)
 {
-    return (tl_layer){{.value = doubled(layer.weight.value, true), .gradient = doubled(layer.weight.gradient, true)},
-                      {.value = doubled(layer.bias.value, false), .gradient = doubled(layer.bias.gradient, false)}};
+    return (tl_layer){
+        {.value = doubled(layer.weight.value, true), .gradient = doubled(layer.weight.gradient, true)},
+        {.value = doubled(layer.bias.value, false), .gradient = doubled(layer.bias.gradient, false)}};
 }
 
 static bool has_window(const tl_pass *pass)
@@ -21,7 +22,8 @@ static bool has_window(const tl_pass *pass)
 
 static tl_window window_of(const tl_pass *pass, const tl_tile *tile)
 {
-    return (tl_window){pass->model->spec->heads[TL_PROCESSOR], pass->model->spec->window, pass->model->shard.halos[TL_PROCESSOR].first_own + tile->first};
+    return (tl_window){pass->model->spec->heads[TL_PROCESSOR], pass->model->spec->window,
+                       pass->model->shard.halos[TL_PROCESSOR].first_own + tile->first};
 }
 
 tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned passes)
@@ -29,14 +31,25 @@ tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned pas
     const tl_block *block = &model->blocks[depth];
     tl_set stage = tl_stage_at(model->spec, depth);
     tl_pass pass = {.model = model, .block = block, .stage = stage, .passes = passes};
-    pass.sources = tl_dense_prepare(w, (tl_dense){with_next(block->key), .norm = stage == TL_PROCESSOR ? block->target_norm : block->source_norm}, passes);
-    pass.own = tl_dense_prepare(w, (tl_dense){has_window(&pass) ? block->query : with_next(block->query), .norm = block->target_norm}, passes);
+    pass.sources =
+        tl_dense_prepare(w,
+                         (tl_dense){with_next(block->key),
+                                    .norm = stage == TL_PROCESSOR ? block->target_norm : block->source_norm},
+                         passes);
+    pass.own = tl_dense_prepare(
+        w, (tl_dense){has_window(&pass) ? block->query : with_next(block->query), .norm = block->target_norm},
+        passes);
     pass.projection = tl_dense_prepare(w, (tl_dense){.linear = block->projection}, passes);
     pass.expand = tl_dense_prepare(w, (tl_dense){block->expand, .norm = block->mlp_norm}, passes);
     /* Only the decoder's backward needs its result. */
-    pass.contract = tl_dense_prepare(w, (tl_dense){block->contract, .gelu = true}, stage != TL_DECODER && passes & TL_BACKWARD ? TL_BACKWARD : passes);
+    pass.contract = tl_dense_prepare(w, (tl_dense){block->contract, .gelu = true},
+                                     stage != TL_DECODER && passes & TL_BACKWARD ? TL_BACKWARD : passes);
     if (!has_window(&pass))
-        pass.attention = tl_attention_prepare(w, (tl_attention){model->spec->heads[stage], block->edge, model->fixed[stage], .learned = model->learned[stage]}, passes & TL_BACKWARD);
+        pass.attention =
+            tl_attention_prepare(w,
+                                 (tl_attention){model->spec->heads[stage], block->edge, model->fixed[stage],
+                                                .learned = model->learned[stage]},
+                                 passes & TL_BACKWARD);
     return pass;
 }
 
@@ -64,13 +77,15 @@ static tl_matrix norm_heads(tl_work *w, const tl_layer *norm, tl_matrix x, bool 
 static void norm_heads_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix gradient)
 {
     if (tl_has(norm->weight.value))
-        tl_activate_backward(w, norm, x, tl_activate(w, norm, x, TL_NO_MATRIX), gradient, TL_NO_MATRIX, gradient);
+        tl_activate_backward(w, norm, x, tl_activate(w, norm, x, TL_NO_MATRIX), gradient, TL_NO_MATRIX,
+                             gradient);
 }
 
 /* A tile of the encoder has all its sources. */
 static tl_halo halo_of(const tl_pass *pass, tl_matrix sources)
 {
-    return pass->stage == TL_ENCODER ? (tl_halo){.rows = sources.rows, .n_own = sources.rows} : pass->model->shard.halos[pass->stage];
+    return pass->stage == TL_ENCODER ? (tl_halo){.rows = sources.rows, .n_own = sources.rows}
+                                     : pass->model->shard.halos[pass->stage];
 }
 
 tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool kept)
@@ -82,7 +97,8 @@ tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool k
     return (tl_keys){pairs, norm_heads(w, &pass->block->key_norm, half(pairs, 0), kept)};
 }
 
-void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs, tl_matrix extra, tl_matrix d_sources)
+void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs,
+                      tl_matrix extra, tl_matrix d_sources)
 {
     tl_halo halo = halo_of(pass, sources);
     tl_halo_collect(w, &halo, d_pairs);
@@ -97,7 +113,8 @@ static tl_matrix from_own_layer(const tl_pass *pass, tl_matrix own)
     return has_window(pass) ? half(own, 0) : own;
 }
 
-tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, bool kept)
+tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+                        bool kept)
 {
     tl_trace t = {.own = tl_take(w, x.rows, 2 * x.columns, tl_storage(w->on), kept)};
     tl_dense_forward(w, &pass->own, x, TL_NO_MATRIX, from_own_layer(pass, t.own));
@@ -119,7 +136,8 @@ void tl_block_result(tl_work *w, const tl_pass *pass, const tl_trace *trace, tl_
     tl_dense_forward(w, &pass->contract, trace->hidden, trace->middle, y);
 }
 
-void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs)
+void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+                       const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs)
 {
     tl_mark mark = w->used;
     tl_matrix d_hidden = tl_take(w, x.rows, trace->hidden.columns, trace->hidden.type, false);

@@ -34,11 +34,14 @@ void tl_pass_end(tl_work *w, const tl_pass *pass);
 
 tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool kept);
 /* All but the last product. x has the tile's rows. */
-tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, bool kept);
+tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+                        bool kept);
 /* y may be x. */
 void tl_block_result(tl_work *w, const tl_pass *pass, const tl_trace *trace, tl_matrix y);
 
 /* Turns the gradient of the result into that of x, in place, and sums that of the pairs. */
-void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys, const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs);
+void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+                       const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs);
 /* After the last tile. d_sources = their gradient + extra; both may be missing. */
-void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs, tl_matrix extra, tl_matrix d_sources);
+void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs,
+                      tl_matrix extra, tl_matrix d_sources);

@@ -3,9 +3,10 @@
 
 #include <string.h>
 
-/* Sines and cosines of latitude and longitude. bf16 cannot tell places 20 km apart, so each is followed by what
- * rounding takes from it. */
-static tl_matrix node_features(tl_ctx *ctx, const tl_shard *shard, tl_set set, const tl_nodes *nodes, ts_dtype products)
+/* Sines and cosines of latitude and longitude. bf16 cannot tell places 20 km apart, so each is followed by
+ * what rounding takes from it. */
+static tl_matrix node_features(tl_ctx *ctx, const tl_shard *shard, tl_set set, const tl_nodes *nodes,
+                               ts_dtype products)
 {
     size_t count = (size_t)shard->sizes[set];
     const float *radians = tl_shard_select(ctx, shard, set, nodes->radians, 2);
@@ -22,7 +23,8 @@ static tl_matrix node_features(tl_ctx *ctx, const tl_shard *shard, tl_set set, c
 
 static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
 {
-    int32_t *place = TL_NEW(ctx, int32_t, (size_t)count), *variable = TL_NEW(ctx, int32_t, (size_t)count);
+    int32_t *place = TL_NEW(ctx, int32_t, (size_t)count),
+            *variable = TL_NEW(ctx, int32_t, (size_t)count);
     const int64_t *places = tl_weight_order(ctx, run, count, 1);
     for (int32_t i = 0; i < count; i++)
         variable[place[i] = (int32_t)places[i]] = i;
@@ -37,13 +39,19 @@ void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype pro
     const tl_variables *variables = &model->spec->variables;
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         const tl_edges *edges = &shard.edges[stage];
-        tl_links links = {edges->source, edges->target, (int64_t)edges->count, shard.halos[stage].rows, stage == TL_DECODER ? tl_own_points(&shard) : shard.sizes[TL_MESH], stage == TL_ENCODER};
+        tl_links links = {edges->source,
+                          edges->target,
+                          (int64_t)edges->count,
+                          shard.halos[stage].rows,
+                          stage == TL_DECODER ? tl_own_points(&shard) : shard.sizes[TL_MESH],
+                          stage == TL_ENCODER};
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
         model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, TL_EDGE_FEATURES);
     }
     model->fixed[TL_POINTS] = node_features(ctx, &shard, TL_POINTS, &graph->points, products);
     model->fixed[TL_MESH] = node_features(ctx, &shard, TL_MESH, &graph->mesh, products);
-    model->point_weights = tl_float_matrix(tl_shard_select(ctx, &shard, TL_POINTS, graph->weights, 1), tl_own_points(&shard), 1);
+    model->point_weights =
+        tl_float_matrix(tl_shard_select(ctx, &shard, TL_POINTS, graph->weights, 1), tl_own_points(&shard), 1);
     const tl_variable *outputs = variables->items + variables->n_forcings;
     model->inputs = order_of(ctx, variables->items, variables->n_inputs);
     model->outputs = order_of(ctx, outputs, variables->n_outputs);
@@ -60,7 +68,9 @@ int64_t tl_constant_bytes(const tl_model *model)
 {
     int64_t bytes = 4 * model->point_weights.rows;
     for (tl_set set = 0; set < TL_SETS; set++)
-        bytes += 4 * model->fixed[set].rows * (model->fixed[set].columns + (model->shard.index[set] != NULL)) + (set < TL_STAGES ? tl_tiling_bytes(&model->tilings[set]) : 0);
+        bytes +=
+            4 * model->fixed[set].rows * (model->fixed[set].columns + (model->shard.index[set] != NULL)) +
+            (set < TL_STAGES ? tl_tiling_bytes(&model->tilings[set]) : 0);
     return bytes;
 }
 

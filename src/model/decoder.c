@@ -1,5 +1,5 @@
-/* The loss is a sum over points, so a tile goes from its embedding to its loss and back before the next one starts.
- * Declared in step.h. */
+/* The loss is a sum over points, so a tile goes from its embedding to its loss and back before the next one
+ * starts. Declared in step.h. */
 #include "model/embed.h"
 
 typedef struct {
@@ -15,17 +15,27 @@ typedef struct {
 static tl_dense output_begin(tl_work *w, const tl_model *model, unsigned passes)
 {
     int64_t count = model->spec->variables.n_outputs;
-    tl_layer ours = tl_stand_in(w, &model->output, tl_round_up(count, TL_LANES), model->spec->channels, passes);
-    tl_combine(w, (tl_combine_job){.out = tl_rows(ours.weight.value, 0, count), .a = model->output.weight.value, .a_rows = model->outputs.place});
-    tl_combine(w, (tl_combine_job){.out = ours.bias.value, .a = model->output.bias.value, .a_columns = model->outputs.place});
+    tl_layer ours =
+        tl_stand_in(w, &model->output, tl_round_up(count, TL_LANES), model->spec->channels, passes);
+    tl_combine(w, (tl_combine_job){.out = tl_rows(ours.weight.value, 0, count),
+                                   .a = model->output.weight.value,
+                                   .a_rows = model->outputs.place});
+    tl_combine(w, (tl_combine_job){.out = ours.bias.value,
+                                   .a = model->output.bias.value,
+                                   .a_columns = model->outputs.place});
     return tl_dense_prepare(w, (tl_dense){ours, .norm = model->output_norm}, passes | TL_FORWARD);
 }
 
 static void output_end(tl_work *w, const tl_model *model, const tl_layer *ours)
 {
     tl_matrix weight = model->output.weight.gradient, bias = model->output.bias.gradient;
-    tl_combine(w, (tl_combine_job){.out = weight, .a = ours->weight.gradient, .b = weight, .a_rows = model->outputs.variable});
-    tl_combine(w, (tl_combine_job){.out = bias, .a = tl_columns(ours->bias.gradient, 0, bias.columns), .b = bias, .a_columns = model->outputs.variable});
+    tl_combine(
+        w, (tl_combine_job){
+               .out = weight, .a = ours->weight.gradient, .b = weight, .a_rows = model->outputs.variable});
+    tl_combine(w, (tl_combine_job){.out = bias,
+                                   .a = tl_columns(ours->bias.gradient, 0, bias.columns),
+                                   .b = bias,
+                                   .a_columns = model->outputs.variable});
 }
 
 static tl_matrix of_tile(tl_matrix m, const tl_tile *tile)
@@ -34,7 +44,8 @@ static tl_matrix of_tile(tl_matrix m, const tl_tile *tile)
 }
 
 /* The model gives the change of the prognostic values, and the diagnostic ones themselves. */
-static void forecast_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_matrix result, tl_matrix padded)
+static void forecast_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_matrix result,
+                          tl_matrix padded)
 {
     const tl_model *model = d->step->model;
     const tl_variables *variables = &model->spec->variables;
@@ -53,9 +64,11 @@ static void judge_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_mat
 {
     const tl_model *model = d->step->model;
     const tl_outcome *outcome = d->outcome;
-    tl_matrix y = tl_columns(padded, 0, outcome->target.columns), d_latest = of_tile(d->step->d_inputs[model->spec->input_times - 1], tile);
-    tl_loss(w, (tl_loss_job){0, y, of_tile(outcome->target, tile), y, of_tile(outcome->carried, tile), model->output_weights,
-                             of_tile(model->point_weights, tile).data, (float)outcome->scale, of_tile(outcome->losses, tile).data});
+    tl_matrix y = tl_columns(padded, 0, outcome->target.columns),
+              d_latest = of_tile(d->step->d_inputs[model->spec->input_times - 1], tile);
+    tl_loss(w, (tl_loss_job){0, y, of_tile(outcome->target, tile), y, of_tile(outcome->carried, tile),
+                             model->output_weights, of_tile(model->point_weights, tile).data,
+                             (float)outcome->scale, of_tile(outcome->losses, tile).data});
     for (int b = model->spec->n_bounds; b-- > 0;)
         tl_bound_backward(w, &model->bounds[b], d->unbounded[b], y);
     tl_accumulate(w, d_latest, tl_columns(y, 0, d_latest.columns));

@@ -1,5 +1,5 @@
-/* Anemoi's columns are the states, oldest first, then the fixed features, then the learned ones. Ours start with
- * what most often needs a gradient: learned, fixed, then the states, latest first. */
+/* Anemoi's columns are the states, oldest first, then the fixed features, then the learned ones. Ours start
+ * with what most often needs a gradient: learned, fixed, then the states, latest first. */
 #include "model/embed.h"
 
 enum { LEARNED, FIXED, STATES };
@@ -7,9 +7,10 @@ enum { LEARNED, FIXED, STATES };
 static int64_t start_of(const tl_embedding *e, int part)
 {
     const tl_spec *spec = e->step->model->spec;
-    return part == LEARNED ? 0
-                           : tl_round_up(spec->learned[e->set], TL_LANES) + (part > FIXED ? 2 * TL_NODE_FEATURES : 0) +
-                                 TL_MAX(part - STATES, 0) * tl_round_up(spec->variables.n_inputs, TL_LANES);
+    return part == LEARNED
+               ? 0
+               : tl_round_up(spec->learned[e->set], TL_LANES) + (part > FIXED ? 2 * TL_NODE_FEATURES : 0) +
+                     TL_MAX(part - STATES, 0) * tl_round_up(spec->variables.n_inputs, TL_LANES);
 }
 
 static int time_of(const tl_embedding *e, int part)
@@ -23,10 +24,15 @@ static void rearrange(tl_work *w, const tl_embedding *e, tl_matrix ours, tl_matr
     const tl_model *model = e->step->model;
     int64_t inputs = model->spec->variables.n_inputs, fixed = e->times * inputs;
     for (int part = LEARNED; tl_has(ours) && part < STATES + e->times; part++) {
-        int64_t from = part == LEARNED ? fixed + TL_NODE_FEATURES : part == FIXED ? fixed : time_of(e, part) * inputs;
-        int64_t count = part == LEARNED ? model->spec->learned[e->set] : part == FIXED ? TL_NODE_FEATURES : inputs;
+        int64_t from = part == LEARNED ? fixed + TL_NODE_FEATURES
+                       : part == FIXED ? fixed
+                                       : time_of(e, part) * inputs;
+        int64_t count = part == LEARNED ? model->spec->learned[e->set]
+                        : part == FIXED ? TL_NODE_FEATURES
+                                        : inputs;
         for (int copy = 0; copy < (part == FIXED ? 2 : 1); copy++) {
-            tl_matrix here = tl_columns(ours, start_of(e, part) + copy * count, count), there = tl_columns(theirs, from, count);
+            tl_matrix here = tl_columns(ours, start_of(e, part) + copy * count, count),
+                      there = tl_columns(theirs, from, count);
             const int32_t *order = part < STATES ? NULL : back ? model->inputs.variable : model->inputs.place;
             tl_combine(w, back ? (tl_combine_job){.out = there, .a = here, .b = there, .a_columns = order}
                                : (tl_combine_job){.out = here, .a = there, .a_columns = order});
@@ -50,7 +56,8 @@ tl_layer tl_stand_in(tl_work *w, const tl_layer *layer, int64_t out, int64_t in,
     return copy;
 }
 
-tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set, unsigned passes)
+tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set,
+                                unsigned passes)
 {
     tl_embedding e = {step, layer, set, .times = set == TL_POINTS ? step->model->spec->input_times : 0};
     tl_layer ours = tl_stand_in(w, layer, layer->weight.value.rows, start_of(&e, STATES + e.times), passes);
@@ -75,8 +82,13 @@ tl_matrix tl_embedding_input(tl_work *w, const tl_embedding *e, tl_some rows)
     const tl_model *model = e->step->model;
     tl_matrix input = tl_take(w, rows.count, start_of(e, STATES + e->times), tl_storage(w->on), false);
     for (int part = LEARNED; part < STATES + e->times; part++) {
-        tl_matrix all = part == LEARNED ? model->learned[e->set].value : part == FIXED ? model->fixed[e->set] : e->step->inputs[time_of(e, part)];
-        tl_combine(w, (tl_combine_job){.out = tl_columns(input, start_of(e, part), start_of(e, part + 1) - start_of(e, part)), .a = among(all, rows), .a_rows = rows.index});
+        tl_matrix all = part == LEARNED ? model->learned[e->set].value
+                        : part == FIXED ? model->fixed[e->set]
+                                        : e->step->inputs[time_of(e, part)];
+        tl_combine(w, (tl_combine_job){.out = tl_columns(input, start_of(e, part),
+                                                         start_of(e, part + 1) - start_of(e, part)),
+                                       .a = among(all, rows),
+                                       .a_rows = rows.index});
     }
     return input;
 }
@@ -90,7 +102,9 @@ tl_matrix tl_embed(tl_work *w, const tl_embedding *e, tl_matrix input, bool kept
 
 static tl_matrix gradient_of(const tl_embedding *e, int part)
 {
-    return part == LEARNED ? e->step->model->learned[e->set].gradient : part == FIXED ? TL_NO_MATRIX : e->step->d_inputs[time_of(e, part)];
+    return part == LEARNED ? e->step->model->learned[e->set].gradient
+           : part == FIXED ? TL_NO_MATRIX
+                           : e->step->d_inputs[time_of(e, part)];
 }
 
 void tl_embed_backward(tl_work *w, const tl_embedding *e, tl_some rows, tl_matrix input, tl_matrix gradient)
@@ -104,7 +118,9 @@ void tl_embed_backward(tl_work *w, const tl_embedding *e, tl_some rows, tl_matri
     for (int part = LEARNED; part < parts; part++) {
         tl_matrix to = among(gradient_of(e, part), rows);
         int64_t first = start_of(e, part) + (part >= STATES ? e->step->model->spec->variables.n_forcings : 0);
-        tl_combine(w, (tl_combine_job){.out = to, .a = tl_columns(d_input, first, to.columns), .b = to, .out_rows = rows.index});
+        tl_combine(
+            w, (tl_combine_job){
+                   .out = to, .a = tl_columns(d_input, first, to.columns), .b = to, .out_rows = rows.index});
     }
     w->used = mark;
 }

@@ -17,13 +17,15 @@ typedef struct {
 } tl_embedding;
 
 /* Takes scratch. A backward pass must be ended. */
-tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set, unsigned passes);
+tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set,
+                                unsigned passes);
 void tl_embedding_end(tl_work *w, const tl_embedding *embedding);
 /* Gathers the layer's input, as scratch. */
 tl_matrix tl_embedding_input(tl_work *w, const tl_embedding *embedding, tl_some rows);
 tl_matrix tl_embed(tl_work *w, const tl_embedding *embedding, tl_matrix input, bool kept);
 /* Adds to the gradients of learned rows and of the step's inputs too. */
-void tl_embed_backward(tl_work *w, const tl_embedding *embedding, tl_some rows, tl_matrix input, tl_matrix gradient);
+void tl_embed_backward(tl_work *w, const tl_embedding *embedding, tl_some rows, tl_matrix input,
+                       tl_matrix gradient);
 
 /* Zeroed scratch for the weights and, in a backward pass of a trained layer, their gradients. */
 tl_layer tl_stand_in(tl_work *w, const tl_layer *layer, int64_t out, int64_t in, unsigned passes);

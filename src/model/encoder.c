@@ -6,10 +6,12 @@ typedef struct {
     tl_embedding points, mesh;
 } encoder;
 
-static void encode_tile(tl_work *w, const encoder *e, const tl_tile *tile, tl_record *r, bool keep, tl_matrix y, tl_matrix gradient)
+static void encode_tile(tl_work *w, const encoder *e, const tl_tile *tile, tl_record *r, bool keep,
+                        tl_matrix y, tl_matrix gradient)
 {
     tl_some sources = {0, tile->n_sources, tile->sources}, targets = {tile->first, tile->count, NULL};
-    tl_matrix of_sources = tl_embedding_input(w, &e->points, sources), of_targets = tl_embedding_input(w, &e->mesh, targets);
+    tl_matrix of_sources = tl_embedding_input(w, &e->points, sources),
+              of_targets = tl_embedding_input(w, &e->mesh, targets);
     if (!tl_has(r->x)) {
         r->sources = tl_embed(w, &e->points, of_sources, keep);
         r->keys = tl_block_keys(w, &e->pass, r->sources, keep);

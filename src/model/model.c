@@ -1,11 +1,12 @@
 /* The model's parameters. step.h computes with them. */
 #include "model/model.h"
 
-static tl_parameter *declare(tl_model *model, const char *name, tl_weights *weights, int64_t rows, int columns)
+static tl_parameter *declare(tl_model *model, const char *name, tl_weights *weights, int64_t rows,
+                             int columns)
 {
     tl_parameter *parameter = &model->parameters[model->n_parameters++];
-    *parameter =
-        (tl_parameter){name, columns > 0 ? 2 : 1, {rows, TL_MAX(columns, 1)}, .set = TL_SETS, .weights = weights};
+    *parameter = (tl_parameter){
+        name, columns > 0 ? 2 : 1, {rows, TL_MAX(columns, 1)}, .set = TL_SETS, .weights = weights};
     return parameter;
 }
 
@@ -66,11 +67,13 @@ static void declare_block(tl_ctx *ctx, tl_model *model, int depth, const char *p
         true;
     declare_linear(ctx, model, &block->contract, prefix, "node_dst_mlp.mlp.2", width, hidden, true)
         ->adaptable = true;
-    
+
     for (tl_parameter *p = model->parameters + first; p < model->parameters + model->n_parameters; p++) {
         p->depth = depth;
         p->joined = is_of(p, &block->self) || is_of(p, &block->value);
-        p->group = is_of(p, &block->edge) ? TL_EDGE_LAYER : is_of(p, &block->query) || is_of(p, &block->key) ? TL_ATTENTION : TL_ORDINARY;
+        p->group = is_of(p, &block->edge)                             ? TL_EDGE_LAYER
+                   : is_of(p, &block->query) || is_of(p, &block->key) ? TL_ATTENTION
+                                                                      : TL_ORDINARY;
     }
 }
 
@@ -82,8 +85,8 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
     size_t blocks = (size_t)spec->layers + 2;
     model->blocks = TL_NEW(ctx, tl_block, blocks);
     /* Every parameter has its place in the model or in one of its blocks. */
-    model->parameters = TL_NEW(ctx, tl_parameter,
-                               (sizeof *model + blocks * sizeof(tl_block)) / sizeof(tl_weights));
+    model->parameters =
+        TL_NEW(ctx, tl_parameter, (sizeof *model + blocks * sizeof(tl_block)) / sizeof(tl_weights));
     for (tl_set set = 0; set < TL_SETS; set++) {
         if (spec->learned[set] == 0)
             continue;
@@ -94,8 +97,8 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
         rows->group = TL_LEARNED;
         rows->depth = set == TL_DECODER ? spec->layers + 1 : set == TL_PROCESSOR;
     }
-    int width = spec->channels,
-        per_point = spec->input_times * spec->variables.n_inputs + TL_NODE_FEATURES + spec->learned[TL_POINTS];
+    int width = spec->channels, per_point = spec->input_times * spec->variables.n_inputs + TL_NODE_FEATURES +
+                                            spec->learned[TL_POINTS];
     declare_linear(ctx, model, &model->embed_sources, "encoder", "emb_nodes_src", width, per_point, true)
         ->axis = TL_INPUT_COLUMNS;
     declare_linear(ctx, model, &model->embed_mesh, "encoder", "emb_nodes_dst", width,
@@ -103,7 +106,8 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
     declare_block(ctx, model, 0, "encoder.proc");
     for (int layer = 0; layer < spec->layers; layer++)
         declare_block(ctx, model, layer + 1, tl_format(ctx, "processor.proc.%d", layer));
-    tl_parameter *embed = declare_linear(ctx, model, &model->embed_targets, "decoder", "emb_nodes_dst", width, per_point, true);
+    tl_parameter *embed =
+        declare_linear(ctx, model, &model->embed_targets, "decoder", "emb_nodes_dst", width, per_point, true);
     embed->axis = TL_INPUT_COLUMNS;
     embed[0].depth = embed[1].depth = spec->layers + 1;
     declare_block(ctx, model, spec->layers + 1, "decoder.proc");

@@ -14,17 +14,18 @@ typedef enum { TL_ORDINARY, TL_LEARNED, TL_EDGE_LAYER, TL_ATTENTION, TL_GROUPS }
 typedef struct {
     const char *name;
     int rank;
-    int64_t shape[2]; /* the second is 1 for a vector */
-    int64_t fan_in;   /* of a linear layer's weight or bias, else 0 */
-    float start;      /* the initial value where there is no fan-in */
-    tl_set set;       /* the edges or nodes that its rows belong to, else TL_SETS */
+    int64_t shape[2];    /* the second is 1 for a vector */
+    int64_t fan_in;      /* of a linear layer's weight or bias, else 0 */
+    float start;         /* the initial value where there is no fan-in */
+    tl_set set;          /* the edges or nodes that its rows belong to, else TL_SETS */
     tl_weights *weights; /* float32 */
     tl_variable_axis axis;
     tl_group group;
     bool adaptable; /* a large matrix of a block */
-    size_t domain; /* of learned rows, in a network */
-    int depth;     /* of the first block that reads it */
-    bool joined;   /* lies right behind the like tensor of the layer before it, so that one product serves both */
+    size_t domain;  /* of learned rows, in a network */
+    int depth;      /* of the first block that reads it */
+    bool joined; /* lies right behind the like tensor of the layer before it, so that one product serves both
+                  */
     bool trained;
     int64_t gradient_start, gradient_end; /* in bytes of the network's; both cover a joined pair */
 } tl_parameter;
@@ -70,7 +71,7 @@ typedef struct {
     tl_weights learned[TL_SETS];
     int lowest_trained; /* depth */
 
-    tl_shard shard; /* all that follows is of this part of the graph */
+    tl_shard shard;                /* all that follows is of this part of the graph */
     const int32_t *index[TL_SETS]; /* the shard's, on the device */
     tl_tiling tilings[TL_STAGES];
     tl_matrix fixed[TL_SETS]; /* the features that are not learned */

@@ -34,8 +34,12 @@ tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph 
 /* The parameter that lies right behind this one, or NULL. */
 static tl_parameter *partner_of(const tl_network *network, tl_parameter *p)
 {
-    tl_parameter *next = p + (p + 1 < network->parameters + network->n_parameters && p[1].rank != p->rank ? 2 : 1);
-    return p->fan_in > 0 && !p->joined && next < network->parameters + network->n_parameters && next->joined && next->rank == p->rank ? next : NULL;
+    tl_parameter *next =
+        p + (p + 1 < network->parameters + network->n_parameters && p[1].rank != p->rank ? 2 : 1);
+    return p->fan_in > 0 && !p->joined && next < network->parameters + network->n_parameters &&
+                   next->joined && next->rank == p->rank
+               ? next
+               : NULL;
 }
 
 static void arrange(tl_ctx *ctx, tl_network *network)
@@ -45,19 +49,25 @@ static void arrange(tl_ctx *ctx, tl_network *network)
             continue;
         tl_parameter *both[] = {p, partner_of(network, p)};
         int64_t start = network->gradients.used.kept;
-        int64_t count = both[1] ? 2 : 1, rows = p->rank > 1 ? p->shape[0] : 1, columns = p->shape[p->rank - 1];
+        int64_t count = both[1] ? 2 : 1, rows = p->rank > 1 ? p->shape[0] : 1,
+                columns = p->shape[p->rank - 1];
         bool trained = p->trained || (both[1] && both[1]->trained);
         tl_matrix values = tl_take(&network->values, count * rows, columns, TS_FLOAT32, true),
-                  gradients = tl_take(&network->gradients, count * rows, trained ? columns : 0, TS_FLOAT32, true);
+                  gradients =
+                      tl_take(&network->gradients, count * rows, trained ? columns : 0, TS_FLOAT32, true);
         /* The padding too, which is summed over the ranks. */
-        tl_clear(&network->gradients, tl_float_matrix(gradients.data, (network->gradients.used.kept - start) / TL_ALIGNMENT, TL_ALIGNMENT / 4));
+        tl_clear(&network->gradients,
+                 tl_float_matrix(gradients.data, (network->gradients.used.kept - start) / TL_ALIGNMENT,
+                                 TL_ALIGNMENT / 4));
         for (int64_t i = 0; i < count; i++) {
             both[i]->gradient_start = start;
             both[i]->gradient_end = network->gradients.used.kept;
             tl_weights *weights = both[i]->weights;
-            *weights = (tl_weights){.value = tl_rows(values, i * rows, rows), .gradient = tl_rows(gradients, i * rows, rows)};
+            *weights = (tl_weights){.value = tl_rows(values, i * rows, rows),
+                                    .gradient = tl_rows(gradients, i * rows, rows)};
             if (tl_live(&network->values))
-                weights->tensor = tl_reshape(ctx, tl_view(&network->values, weights->value), (tl_shape){p->shape, p->rank});
+                weights->tensor =
+                    tl_reshape(ctx, tl_view(&network->values, weights->value), (tl_shape){p->shape, p->rank});
         }
     }
     for (size_t d = 0; d < network->n_models; d++) {

@@ -1,4 +1,5 @@
-/* plan.h: what training keeps for backward, and what it computes or reads again. No plan changes a bit of the result. */
+/* plan.h: what training keeps for backward, and what it computes or reads again. No plan changes a bit of the
+ * result. */
 #pragma once
 #include "kernels/work.h"
 

@@ -7,14 +7,19 @@ tl_pass tl_enter(tl_work *w, const tl_step *step, int depth, bool backward, bool
     tl_set stage = tl_stage_at(spec, depth);
     tl_saved *saved = &step->saved[depth];
     int rank = stage == TL_DECODER ? depth : spec->layers - depth;
-    *keep = !backward && step->plan && rank < step->plan->kept_blocks && (depth >= step->lowest || stage == TL_DECODER);
+    *keep = !backward && step->plan && rank < step->plan->kept_blocks &&
+            (depth >= step->lowest || stage == TL_DECODER);
     if (*keep)
         saved->tiles = TL_NEW(w->ctx, tl_record, (size_t)step->model->tilings[stage].count);
-    return tl_pass_begin(w, step->model, depth, !backward ? TL_FORWARD : saved->tiles ? TL_BACKWARD : TL_FORWARD | TL_BACKWARD);
+    return tl_pass_begin(w, step->model, depth,
+                         !backward      ? TL_FORWARD
+                         : saved->tiles ? TL_BACKWARD
+                                        : TL_FORWARD | TL_BACKWARD);
 }
 
 /* One of y, which may be x, and its gradient is given. */
-static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, tl_matrix y, tl_matrix gradient)
+static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, tl_matrix y,
+                      tl_matrix gradient)
 {
     const tl_tiling *tiling = &step->model->tilings[TL_PROCESSOR];
     tl_saved *saved = &step->saved[depth];
@@ -34,7 +39,8 @@ static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, t
         if (tl_has(y))
             tl_block_result(w, &pass, trace, tl_rows(y, tile->first, tile->count));
         else
-            tl_block_backward(w, &pass, tile, own, saved->keys, trace, tl_rows(gradient, tile->first, tile->count), d_pairs);
+            tl_block_backward(w, &pass, tile, own, saved->keys, trace,
+                              tl_rows(gradient, tile->first, tile->count), d_pairs);
     }
     if (tl_has(gradient))
         tl_keys_backward(w, &pass, x, saved->keys, d_pairs, gradient, gradient);
@@ -76,7 +82,8 @@ void tl_layers_backward(tl_work *w, const tl_step *step, tl_matrix gradient)
         for (first = last; !tl_has(saved[first].input);)
             first--;
         for (int depth = first; depth < last; depth++)
-            run_layer(w, step, depth, saved[depth].input, saved[depth + 1].input = like(w, gradient), TL_NO_MATRIX);
+            run_layer(w, step, depth, saved[depth].input, saved[depth + 1].input = like(w, gradient),
+                      TL_NO_MATRIX);
         for (int depth = last; depth >= first; depth--) {
             tl_report_depth(w, step->listener, depth + 1);
             run_layer(w, step, depth, saved[depth].input, TL_NO_MATRIX, gradient);

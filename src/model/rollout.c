@@ -1,4 +1,5 @@
-/* State k has lead k + 1 - input_times. Step s reads the states from s on, and gives state s + input_times. */
+/* State k has lead k + 1 - input_times. Step s reads the states from s on, and gives state s + input_times.
+ */
 #include "model/rollout.h"
 
 #include "model/step.h"
@@ -18,7 +19,8 @@ static tl_model with_own_rows(tl_work *w, const tl_model *model, bool backward)
     for (tl_set set = 0; set < TL_SETS && model->index[set]; set++) {
         tl_weights all = model->learned[set], *rows = &own.learned[set];
         rows->value = tl_take(w, model->shard.sizes[set], all.value.columns, TS_FLOAT32, true);
-        rows->gradient = tl_take(w, model->shard.sizes[set], backward ? all.gradient.columns : 0, TS_FLOAT32, true);
+        rows->gradient =
+            tl_take(w, model->shard.sizes[set], backward ? all.gradient.columns : 0, TS_FLOAT32, true);
         tl_combine(w, (tl_combine_job){.out = rows->value, .a = all.value, .a_rows = model->index[set]});
         tl_clear(w, rows->gradient);
     }
@@ -29,7 +31,9 @@ static void hand_in_gradients(tl_work *w, const tl_model *model, const tl_model 
 {
     for (tl_set set = 0; set < TL_SETS && model->index[set]; set++) {
         tl_matrix all = model->learned[set].gradient;
-        tl_combine(w, (tl_combine_job){.out = all, .a = own->learned[set].gradient, .b = all, .out_rows = model->index[set]});
+        tl_combine(w,
+                   (tl_combine_job){
+                       .out = all, .a = own->learned[set].gradient, .b = all, .out_rows = model->index[set]});
     }
 }
 
@@ -68,7 +72,8 @@ static void give_back(const rollout *r)
 
 static tl_matrix outputs_of(const rollout *r, tl_matrix state)
 {
-    return tl_columns(tl_own_rows(halo_of(r), state), r->model->spec->variables.n_forcings, r->model->spec->variables.n_outputs);
+    return tl_columns(tl_own_rows(halo_of(r), state), r->model->spec->variables.n_forcings,
+                      r->model->spec->variables.n_outputs);
 }
 
 /* `start` receives the outputs at lead 0, and may be missing. */
@@ -94,7 +99,8 @@ static void complete(const rollout *r, int k, tl_matrix data)
     int64_t forcings = r->model->spec->variables.n_forcings;
     tl_assign(r->w, tl_columns(r->states[k], 0, forcings), tl_columns(data, 0, forcings));
     for (const tl_held *h = r->model->held; h < r->model->held + r->model->n_held; h++)
-        tl_assign(r->w, held_part(tl_prognostics(r->model, r->states[k]), h), held_part(tl_prognostics(r->model, r->states[k - 1]), h));
+        tl_assign(r->w, held_part(tl_prognostics(r->model, r->states[k]), h),
+                  held_part(tl_prognostics(r->model, r->states[k - 1]), h));
     tl_halo_fill(r->w, halo_of(r), r->states[k]);
 }
 
@@ -102,7 +108,11 @@ static void complete(const rollout *r, int k, tl_matrix data)
 static tl_step begin_step(const rollout *r, int s, const tl_plan *plan)
 {
     const tl_model *model = r->model;
-    tl_step step = {model, r->states + s, plan ? r->d_states + s : NULL, plan, s > 0 ? 0 : model->lowest_trained,
+    tl_step step = {model,
+                    r->states + s,
+                    plan ? r->d_states + s : NULL,
+                    plan,
+                    s > 0 ? 0 : model->lowest_trained,
                     .saved = TL_NEW(r->w->ctx, tl_saved, (size_t)model->spec->layers + 2)};
     tl_matrix encoded = tl_take(r->w, model->shard.sizes[TL_MESH], model->spec->channels, TS_FLOAT32, true);
     tl_encode(r->w, &step, encoded, TL_NO_MATRIX);
@@ -116,7 +126,9 @@ static void run_step(const rollout *r, int s, tl_matrix forecast)
     tl_scope scope = tl_scope_open(r->w->ctx);
     tl_mark mark = r->w->used;
     tl_step step = begin_step(r, s, NULL);
-    tl_decode(r->w, &step, &(tl_outcome){.forecast = forecast, .next = tl_prognostics(r->model, r->states[s + r->times])}, TL_NO_MATRIX);
+    tl_decode(r->w, &step,
+              &(tl_outcome){.forecast = forecast, .next = tl_prognostics(r->model, r->states[s + r->times])},
+              TL_NO_MATRIX);
     r->w->used = mark;
     tl_scope_close(r->w->ctx, scope);
 }
@@ -136,7 +148,9 @@ static void step_backward(const rollout *r, const tl_step *step, int s, tl_outco
     }
     for (const tl_held *h = model->held; h < model->held + model->n_held; h++)
         tl_clear(w, held_part(outcome.carried, h));
-    tl_matrix gradient = step->lowest <= model->spec->layers ? tl_scratch(w, model->shard.sizes[TL_MESH], model->spec->channels) : TL_NO_MATRIX;
+    tl_matrix gradient = step->lowest <= model->spec->layers
+                             ? tl_scratch(w, model->shard.sizes[TL_MESH], model->spec->channels)
+                             : TL_NO_MATRIX;
     tl_decode(w, step, &outcome, gradient);
     if (borrows)
         give_back(r);
@@ -154,7 +168,8 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
 {
     const tl_variables *v = &model->spec->variables;
     int times = model->spec->input_times;
-    int64_t columns = (int64_t)states_on_device(plan, times, steps) * v->n_inputs + (int64_t)TL_MIN(times, steps - 1) * (v->n_inputs - v->n_forcings) +
+    int64_t columns = (int64_t)states_on_device(plan, times, steps) * v->n_inputs +
+                      (int64_t)TL_MIN(times, steps - 1) * (v->n_inputs - v->n_forcings) +
                       (plan->reread ? 0 : (int64_t)(steps - 1) * v->n_outputs);
     return 4 * columns * model->shard.sizes[TL_POINTS];
 }
@@ -166,7 +181,8 @@ static void move_state(const rollout *r, int k, bool back)
     int64_t bytes = 4 * r->states[k].rows * r->states[k].columns;
     w->host_size = TL_MAX(w->host_size, (k + 1) * bytes);
     if (tl_live(w))
-        tl_transfer_bytes(w, back ? r->states[k].data : w->host + k * bytes, back ? w->host + k * bytes : r->states[k].data, bytes);
+        tl_transfer_bytes(w, back ? r->states[k].data : w->host + k * bytes,
+                          back ? w->host + k * bytes : r->states[k].data, bytes);
 }
 
 tl_matrix tl_take_losses(tl_work *w, const tl_model *model)
@@ -176,16 +192,19 @@ tl_matrix tl_take_losses(tl_work *w, const tl_model *model)
     return losses;
 }
 
-void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses, tl_listener listener)
+void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply,
+                          int steps, double scale, tl_matrix losses, tl_listener listener)
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_mark start = w->used;
     const tl_variables *variables = &model->spec->variables;
     tl_model own = with_own_rows(w, model, true);
     rollout r = {w, &own, supply, .times = model->spec->input_times};
-    int count = r.times + steps - 1, ring = states_on_device(plan, r.times, steps), first_kept = steps - plan->kept_steps;
+    int count = r.times + steps - 1, ring = states_on_device(plan, r.times, steps),
+        first_kept = steps - plan->kept_steps;
     r.states = take_states(&r, 0, count, ring, variables->n_inputs, false);
-    /* The loss zeroes the gradient of a step's result as it reads it, which makes room for that of the oldest input. */
+    /* The loss zeroes the gradient of a step's result as it reads it, which makes room for that of the oldest
+     * input. */
     r.d_states = take_states(&r, r.times, count, r.times, variables->n_inputs - variables->n_forcings, false);
     for (int k = r.times; k < TL_MIN(count, 2 * r.times); k++)
         tl_clear(w, r.d_states[k]);
@@ -200,7 +219,8 @@ void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan
         marks[s] = w->used;
         if (s >= first_kept) {
             kept[s] = begin_step(&r, s, plan);
-            tl_decode(w, &kept[s], &(tl_outcome){.next = tl_prognostics(model, r.states[s + r.times])}, TL_NO_MATRIX);
+            tl_decode(w, &kept[s], &(tl_outcome){.next = tl_prognostics(model, r.states[s + r.times])},
+                      TL_NO_MATRIX);
         } else {
             run_step(&r, s, TL_NO_MATRIX);
         }
@@ -217,7 +237,8 @@ void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan
         tl_step step = kept[s].saved ? kept[s] : begin_step(&r, s, plan);
         /* Later steps share their weights with the first. */
         step.listener = s == 0 ? listener : step.listener;
-        step_backward(&r, &step, s, (tl_outcome){.target = targets[s], .losses = losses, .scale = scale / steps});
+        step_backward(&r, &step, s,
+                      (tl_outcome){.target = targets[s], .losses = losses, .scale = scale / steps});
         tl_scope_close(w->ctx, one);
     }
     hand_in_gradients(w, model, &own);
@@ -227,7 +248,9 @@ void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan
 
 int tl_last_lead(const tl_model *model, tl_forecaster forecaster)
 {
-    return forecaster.scored ? forecaster.steps : model->spec->variables.n_forcings > 0 ? forecaster.steps - 1 : 0;
+    return forecaster.scored                       ? forecaster.steps
+           : model->spec->variables.n_forcings > 0 ? forecaster.steps - 1
+                                                   : 0;
 }
 
 void tl_rollout_forecast(tl_work *w, const tl_model *model, tl_supply *supply, tl_forecaster forecaster)

@@ -9,7 +9,8 @@
 tl_matrix tl_take_losses(tl_work *w, const tl_model *model);
 /* The loss of one sample is the weighted squared error, as a mean over the steps. This adds `scale` times its
  * gradient to those of the weights, through every step, and its terms to `losses` [point, 1]. */
-void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply, int steps, double scale, tl_matrix losses, tl_listener listener);
+void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply,
+                          int steps, double scale, tl_matrix losses, tl_listener listener);
 /* The bytes of states among what that keeps. */
 int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int steps);
 

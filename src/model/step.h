@@ -1,7 +1,7 @@
 /* step.h: the encoder, the processor and the decoder within one step of the model.
  *
- * Backward is written by hand. It uses what forward has kept of a block, and otherwise repeats the block tile by
- * tile, to the same bits. No matrix has a row of channels for every point. */
+ * Backward is written by hand. It uses what forward has kept of a block, and otherwise repeats the block tile
+ * by tile, to the same bits. No matrix has a row of channels for every point. */
 #pragma once
 #include "model/block.h"
 #include "model/plan.h"

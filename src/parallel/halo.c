@@ -12,7 +12,8 @@ static tl_message message_of(tl_matrix m, int64_t first, int64_t count, int rank
 static void swap(tl_work *w, const tl_halo *halo, tl_matrix m, tl_matrix packed, bool outwards)
 {
     tl_scope scope = tl_scope_open(w->ctx);
-    tl_message *ours = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers), *theirs = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers);
+    tl_message *ours = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers),
+               *theirs = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers);
     for (int p = 0; p < halo->n_peers; p++) {
         const tl_peer *peer = &halo->peers[p];
         ours[p] = message_of(packed, peer->first_sent, peer->n_sent, peer->rank);
@@ -42,6 +43,9 @@ void tl_halo_collect(tl_work *w, const tl_halo *halo, tl_matrix m)
     tl_matrix packed = tl_take(w, halo->n_sent, m.columns, m.type, false);
     swap(w, halo, m, packed, false);
     for (const tl_peer *peer = halo->peers; peer < halo->peers + halo->n_peers; peer++)
-        tl_combine(w, (tl_combine_job){.out = m, .a = tl_rows(packed, peer->first_sent, peer->n_sent), .b = m, .out_rows = halo->sent + peer->first_sent});
+        tl_combine(w, (tl_combine_job){.out = m,
+                                       .a = tl_rows(packed, peer->first_sent, peer->n_sent),
+                                       .b = m,
+                                       .out_rows = halo->sent + peer->first_sent});
     w->used = mark;
 }

@@ -35,12 +35,14 @@ static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const
 void tl_team_start(tl_ctx *ctx)
 {
     long expected = launched();
-    const tl_mpi_library *mpi = expected > 1 ? load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI") : NULL;
+    const tl_mpi_library *mpi =
+        expected > 1 ? load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI") : NULL;
     if (!mpi)
         return;
     world = mpi->start();
     tl_check(ctx, world->size == expected,
-             "%ld processes were launched, but MPI sees %d, so each would work alone; use the mpirun of the MPI that tlkit was built with, or srun --mpi=pmix",
+             "%ld processes were launched, but MPI sees %d, so each would work alone; use the mpirun of the "
+             "MPI that tlkit was built with, or srun --mpi=pmix",
              expected, world->size);
     if (world->rank > 0)
         ctx->log = NULL;
@@ -48,7 +50,8 @@ void tl_team_start(tl_ctx *ctx)
 
 tl_team tl_own_team(void)
 {
-    return world ? (tl_team){world->rank, world->size, world->local_rank, world->local_size} : (tl_team){0, 1, 0, 1};
+    return world ? (tl_team){world->rank, world->size, world->local_rank, world->local_size}
+                 : (tl_team){0, 1, 0, 1};
 }
 
 /* Takes over the transport's error. False if there is nothing to send, or no more. */
@@ -171,13 +174,16 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
     const int64_t bytes = (int64_t)4 * COUNT;
     tl_clear(&w, tl_rows(m, RECEIVED, 1));
     tl_start_sum(&w, m.data, COUNT);
-    tl_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next}, &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
+    tl_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next},
+                &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
     tl_finish_sums(&w);
     tl_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, team.size - 1}, 1);
     const int expected[ROWS] = {team.size * (team.size + 1) / 2, team.rank + 1, previous + 1, team.size};
     const float *found = tl_read(ctx, tl_view(&w, m));
     for (int i = 0; found && i < ROWS * COUNT; i++)
-        tl_check(ctx, found[i] == (float)expected[i / COUNT], "%s gave wrong values in a trial, so it cannot be trusted; check its installation", nccl ? "NCCL" : "MPI");
+        tl_check(ctx, found[i] == (float)expected[i / COUNT],
+                 "%s gave wrong values in a trial, so it cannot be trusted; check its installation",
+                 nccl ? "NCCL" : "MPI");
     tl_scope_close(ctx, scope);
 }
 
@@ -186,7 +192,8 @@ void tl_team_connect(tl_ctx *ctx, tl_placement on)
     if (devices)
         return;
     bool gpus = on.device == TS_CUDA, some = tl_team_any(ctx, gpus);
-    tl_check(ctx, gpus == some, "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
+    tl_check(ctx, gpus == some,
+             "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
     devices = hosts();
     if (gpus && (nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with nvcc and NCCL"))) {
         char id[TL_NCCL_ID_BYTES] = "";

@@ -1,7 +1,7 @@
 /* team.h: the ranks of a job. Without a launcher there is one, and nothing is sent.
  *
- * Every rank makes the same calls in the same order. A rank other than 0 that comes to one with an error tells rank
- * 0, whose calls then fail with that message, and does not return. */
+ * Every rank makes the same calls in the same order. A rank other than 0 that comes to one with an error
+ * tells rank 0, whose calls then fail with that message, and does not return. */
 #pragma once
 #include "base/json.h"
 #include "kernels/work.h"

@@ -9,8 +9,9 @@ typedef struct {
     int rank;
 } tl_message;
 
-/* On memory of one kind. Every rank starts the sums and spreads in one order. After a failure, calls do nothing.
- * On a GPU, each call is ordered after the kernels so far and, except for a sum, before later ones. */
+/* On memory of one kind. Every rank starts the sums and spreads in one order. After a failure, calls do
+ * nothing. On a GPU, each call is ordered after the kernels so far and, except for a sum, before later ones.
+ */
 typedef struct {
     /* Over all ranks, in place. The values are not touched until the sums are finished. */
     void (*start_sum)(float *values, int64_t count);

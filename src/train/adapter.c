@@ -8,13 +8,15 @@
 const char *const tl_adapter_names[TL_ADAPTER_TENSORS] = {"start", "down",    "down_mean", "down_square",
                                                           "up",    "up_mean", "up_square"};
 
-tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed, uint64_t stream)
+tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                           uint64_t stream)
 {
     tl_ctx *ctx = memory->ctx;
     tl_adapter *adapter = TL_NEW(ctx, tl_adapter, 1);
     adapter->scale = scale;
     for (int t = 0; t < TL_ADAPTER_TENSORS; t++)
-        adapter->tensors[t] = tl_take_tensor(memory, TL_SHAPE(t >= TL_DOWN && t < TL_UP ? rank : out, t >= TL_UP ? rank : in));
+        adapter->tensors[t] =
+            tl_take_tensor(memory, TL_SHAPE(t >= TL_DOWN && t < TL_UP ? rank : out, t >= TL_UP ? rank : in));
     if (!tl_live(memory))
         return adapter;
     tl_scope scope = tl_scope_open(ctx);
@@ -36,7 +38,8 @@ static tl_tensor scaled_product(tl_ctx *ctx, const tl_adapter *adapter, tl_tenso
 static void update_factor(tl_work *w, const tl_adamw *adamw, const tl_tensor *factor, tl_tensor gradient)
 {
     tl_ctx *ctx = w->ctx;
-    tl_adamw_update(w, adamw, tl_matrix_of(ctx, factor[0]), tl_matrix_of(ctx, gradient), tl_matrix_of(ctx, factor[1]), tl_matrix_of(ctx, factor[2]));
+    tl_adamw_update(w, adamw, tl_matrix_of(ctx, factor[0]), tl_matrix_of(ctx, gradient),
+                    tl_matrix_of(ctx, factor[1]), tl_matrix_of(ctx, factor[2]));
 }
 
 void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,

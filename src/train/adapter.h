@@ -14,5 +14,7 @@ typedef struct {
 } tl_adapter;
 
 /* For a weight [out, in]. `up` starts at zero. TL_START is left for the caller to fill. */
-tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed, uint64_t stream);
-void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight, tl_tensor gradient);
+tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                           uint64_t stream);
+void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,
+                       tl_tensor gradient);

@@ -7,11 +7,14 @@
 #include "parallel/team.h"
 #include "train/schedule.h"
 
-const char *const tl_component_names[TL_COMPONENTS] = {"program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
+const char *const tl_component_names[TL_COMPONENTS] = {
+    "program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
 
-/* What a process has yet to touch: more of libtorch's code, the stacks and heaps of threads, libcurl and fonts. */
+/* What a process has yet to touch: more of libtorch's code, the stacks and heaps of threads, libcurl and
+ * fonts. */
 enum { HOST_ALLOWANCE = 30 << 20, THREAD_ALLOWANCE = 1 << 20, MPI_ALLOWANCE = 24 << 20 };
-/* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. NCCL gets as much. */
+/* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. NCCL
+ * gets as much. */
 enum { GPU_ALLOWANCE = 1 << 30 };
 
 typedef struct {
@@ -37,7 +40,8 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         if (p->steps > 0) {
             w->operations = 0;
             w->halo_bytes = 0;
-            tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model), (tl_listener){0});
+            tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model),
+                                 (tl_listener){0});
             w->used = (tl_mark){0};
             e.operations += w->operations / (double)job->n_domains;
             e.halo_bytes += (double)w->halo_bytes / (double)job->n_domains;
@@ -46,12 +50,17 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         int steps = TL_MAX(p->scored_steps + p->forecast_steps, p->steps > 0);
         if (steps == 0)
             continue;
-        tl_rollout_forecast(w, d->model, NULL, (tl_forecaster){.steps = steps, .scored = p->scored_steps > 0});
+        tl_rollout_forecast(w, d->model, NULL,
+                            (tl_forecaster){.steps = steps, .scored = p->scored_steps > 0});
         e.bytes[TL_READING] += tl_loader_bytes(&d->source, w->on, plan.slots);
-        e.bytes[TL_STATES] = TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
+        e.bytes[TL_STATES] =
+            TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
         int64_t points = (int64_t)d->model->graph->points.count;
         /* The terms of the scores; or the holes of a forecast, and the state that shows them. */
-        w->library = TL_MAX(w->library, (int64_t)variables->count * (p->scored_steps > 0 ? 24 * TL_MIN(w->tile_rows, points) : p->forecast_steps > 0 ? (job->shards > 1 ? 8 : 2) * points : 0));
+        w->library = TL_MAX(w->library, (int64_t)variables->count *
+                                            (p->scored_steps > 0     ? 24 * TL_MIN(w->tile_rows, points)
+                                             : p->forecast_steps > 0 ? (job->shards > 1 ? 8 : 2) * points
+                                                                     : 0));
     }
     e.bytes[TL_STATES] = TL_MIN(e.bytes[TL_STATES], w->peak.kept);
     e.bytes[TL_ACTIVATIONS] = w->peak.kept - e.bytes[TL_STATES];
@@ -71,8 +80,6 @@ static tl_plan at_rung(tl_plan plan, int rung)
     plan.span = 1 - TL_MIN(rung, 0);
     return plan;
 }
-
-
 
 static bool consider(const planner *p, tl_budget *b, tl_plan plan)
 {
@@ -122,9 +129,13 @@ static int64_t transfer_bytes(const tl_job *job)
     for (size_t p = 0; p < job->network->n_parameters; p++)
         largest = TL_MAX(largest, tl_parameter_size(&job->network->parameters[p]));
     for (size_t d = 0; job->base && d < job->n_domains + job->base->n_graphs; d++) {
-        const tl_graph *graph = d < job->n_domains ? &job->network->graphs[d] : &job->base->graphs[d - job->n_domains];
+        const tl_graph *graph =
+            d < job->n_domains ? &job->network->graphs[d] : &job->base->graphs[d - job->n_domains];
         for (tl_set set = 0; set < TL_SETS; set++)
-            matching += tl_set_size(graph, set) * (set < TL_STAGES ? 4 + 8 * (size_t)job->network->spec->learned[set] * (d >= job->n_domains) / 3 : 24);
+            matching += tl_set_size(graph, set) *
+                        (set < TL_STAGES
+                             ? 4 + 8 * (size_t)job->network->spec->learned[set] * (d >= job->n_domains) / 3
+                             : 24);
     }
     return (int64_t)(12 * largest + matching);
 }
@@ -141,49 +152,64 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     bytes[TL_GRADIENTS] = size_of(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
     /* The average, adapters and saving the moments of others copy a tensor or three. */
-    for (size_t i = 0; optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners) && i < network->n_parameters; i++)
-        bytes[TL_SCRATCH_SPACE] = TL_MAX(bytes[TL_SCRATCH_SPACE], 12 * (int64_t)tl_parameter_size(&network->parameters[i]));
+    for (size_t i = 0;
+         optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners) && i < network->n_parameters;
+         i++)
+        bytes[TL_SCRATCH_SPACE] =
+            TL_MAX(bytes[TL_SCRATCH_SPACE], 12 * (int64_t)tl_parameter_size(&network->parameters[i]));
     if (job->work.on.device == TS_CUDA) {
         bytes[TL_PROGRAM] = (int64_t)GPU_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
         return;
     }
     tl_return_freed_memory();
-    int64_t resident = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
+    int64_t resident =
+        tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
     /* A run has its lists of samples by now, and MPI. */
     if (tl_only_planned(job))
         resident += (2 << 20) + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
     if (job->ranks > 1)
         bytes[TL_SCRATCH_SPACE] += TL_MIN(bytes[TL_GRADIENTS], (int64_t)4 * TL_BUCKET * TL_SUMS_IN_FLIGHT);
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
-    p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] + bytes[TL_OPTIMISER] + transfer_bytes(job));
+    p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] +
+                                                  bytes[TL_OPTIMISER] + transfer_bytes(job));
 }
 
 static void check_gpu_limits(tl_ctx *ctx, const tl_spec *spec)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        tl_check(ctx, (stage == TL_PROCESSOR && spec->transformer) || (spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH && TL_EDGE_FEATURES + spec->learned[stage] <= TL_GPU_EDGE_FEATURES),
-                 "on a GPU, a head has at most %d channels and an edge %d learned ones, but the %s has %d and %d; set device=cpu",
-                 TL_GPU_HEAD_WIDTH, TL_GPU_EDGE_FEATURES - TL_EDGE_FEATURES, tl_set_names[stage], spec->channels / spec->heads[stage], spec->learned[stage]);
+        tl_check(ctx,
+                 (stage == TL_PROCESSOR && spec->transformer) ||
+                     (spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH &&
+                      TL_EDGE_FEATURES + spec->learned[stage] <= TL_GPU_EDGE_FEATURES),
+                 "on a GPU, a head has at most %d channels and an edge %d learned ones, but the %s has %d "
+                 "and %d; set device=cpu",
+                 TL_GPU_HEAD_WIDTH, TL_GPU_EDGE_FEATURES - TL_EDGE_FEATURES, tl_set_names[stage],
+                 spec->channels / spec->heads[stage], spec->learned[stage]);
 }
 
 static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)
 {
     tl_placement on = job->work.on;
-    int64_t given = job->recipe->train.memory_limit, there = tl_is_present(on) ? tl_capacity(ctx, on) / 100 * 97 : INT64_MAX;
+    int64_t given = job->recipe->train.memory_limit,
+            there = tl_is_present(on) ? tl_capacity(ctx, on) / 100 * 97 : INT64_MAX;
     if (tl_own_team().size > 1)
-        there = (int64_t)-tl_team_max(ctx, -(double)there / (on.device == TS_CPU ? tl_own_team().local_size : 1));
+        there =
+            (int64_t)-tl_team_max(ctx, -(double)there / (on.device == TS_CPU ? tl_own_team().local_size : 1));
     /* A plan may be made for another machine. */
     if (given > 0 && (given <= there || tl_only_planned(job)))
         return (tl_budget){.limit = given, .origin = "train.memory_limit"};
-    return (tl_budget){.limit = there, .origin = on.device == TS_CUDA ? "what is free on the GPU" : "what this machine and its cgroup have free"};
+    return (tl_budget){.limit = there,
+                       .origin = on.device == TS_CUDA ? "what is free on the GPU"
+                                                      : "what this machine and its cgroup have free"};
 }
 
 static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     const tl_recipe *recipe = job->recipe;
     const tl_spec *spec = job->network->spec;
-    
-    planner p = {job, optimiser && recipe->train.steps > 0 ? recipe->train.rollout : 0, .forecast_steps = forecast_steps};
+
+    planner p = {job, optimiser && recipe->train.steps > 0 ? recipe->train.rollout : 0,
+                 .forecast_steps = forecast_steps};
     for (size_t d = 0; optimiser && d < job->n_domains; d++)
         if (tl_period_of(ctx, job, &job->domains[d], true, &(const char *){NULL}))
             p.scored_steps = tl_validated_steps(recipe);
@@ -220,13 +246,19 @@ tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser,
 
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan)
 {
-    int steps = job->recipe->train.rollout, blocks = job->network->spec->layers + (plan->kept_steps > 1 ? 2 : 1);
+    int steps = job->recipe->train.rollout,
+        blocks = job->network->spec->layers + (plan->kept_steps > 1 ? 2 : 1);
     const char *text = plan->kept_blocks >= blocks ? "keeps all blocks"
-                       : plan->span == 1           ? tl_format(ctx, "recomputes %d of %d blocks", blocks - plan->kept_blocks, blocks)
-                                                   : tl_format(ctx, "recomputes all blocks from one layer's input in %d", plan->span);
+                       : plan->span == 1
+                           ? tl_format(ctx, "recomputes %d of %d blocks", blocks - plan->kept_blocks, blocks)
+                           : tl_format(ctx, "recomputes all blocks from one layer's input in %d", plan->span);
     if (plan->kept_steps < steps)
         text = tl_format(ctx, "%s, repeats %d of %d rollout steps", text, steps - plan->kept_steps, steps);
-    return tl_format(ctx, "%s%s%s", text, !plan->reread ? "" : steps > 1 ? ", reads targets twice" : ", reads one state ahead", plan->offload ? ", offloads states to the host" : "");
+    return tl_format(ctx, "%s%s%s", text,
+                     !plan->reread ? ""
+                     : steps > 1   ? ", reads targets twice"
+                                   : ", reads one state ahead",
+                     plan->offload ? ", offloads states to the host" : "");
 }
 
 void tl_job_allocate(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, const tl_estimate *estimate)
@@ -247,15 +279,21 @@ int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int fore
     const char *parts = "";
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         if (b.chosen.bytes[c] > b.chosen.total / 50)
-            parts = tl_format(ctx, "%s%s%s %s", parts, *parts ? ", " : "", tl_component_names[c], tl_bytes_label(b.chosen.bytes[c]).text);
-    if (!tl_require(ctx, b.fits, "the job needs at least %s of memory (%s), but %s is %s; tl-plan shows what would make it fit",
-                    tl_bytes_label(b.chosen.total).text, parts, b.origin, tl_bytes_label(b.limit).text))
+            parts = tl_format(ctx, "%s%s%s %s", parts, *parts ? ", " : "", tl_component_names[c],
+                              tl_bytes_label(b.chosen.bytes[c]).text);
+    if (!tl_require(
+            ctx, b.fits,
+            "the job needs at least %s of memory (%s), but %s is %s; tl-plan shows what would make it fit",
+            tl_bytes_label(b.chosen.total).text, parts, b.origin, tl_bytes_label(b.limit).text))
         return 0;
     if (job->ranks > 1)
         tl_note(ctx, "ranks       %d, as %d x %d replicas x shards%s", job->ranks, job->replicas, job->shards,
-                job->replicas > job->recipe->train.batch ? "; some replicas have no sample, so raise parallel.shards" : "");
+                job->replicas > job->recipe->train.batch
+                    ? "; some replicas have no sample, so raise parallel.shards"
+                    : "");
     if (b.chosen.operations > 0)
-        tl_note(ctx, "memory      %s of %s: %s", tl_bytes_label(b.chosen.total).text, tl_bytes_label(b.limit).text, tl_plan_text(ctx, job, &b.chosen.plan));
+        tl_note(ctx, "memory      %s of %s: %s", tl_bytes_label(b.chosen.total).text,
+                tl_bytes_label(b.limit).text, tl_plan_text(ctx, job, &b.chosen.plan));
     tl_job_allocate(ctx, job, optimiser, &b.chosen);
     return b.chosen.total;
 }

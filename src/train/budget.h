@@ -3,7 +3,18 @@
 #include "train/job.h"
 #include "train/optimiser.h"
 
-typedef enum { TL_PROGRAM, TL_GRAPHS, TL_WEIGHTS, TL_GRADIENTS, TL_OPTIMISER, TL_READING, TL_STATES, TL_ACTIVATIONS, TL_SCRATCH_SPACE, TL_COMPONENTS } tl_component;
+typedef enum {
+    TL_PROGRAM,
+    TL_GRAPHS,
+    TL_WEIGHTS,
+    TL_GRADIENTS,
+    TL_OPTIMISER,
+    TL_READING,
+    TL_STATES,
+    TL_ACTIVATIONS,
+    TL_SCRATCH_SPACE,
+    TL_COMPONENTS
+} tl_component;
 extern const char *const tl_component_names[TL_COMPONENTS];
 
 typedef struct {
@@ -22,8 +33,9 @@ typedef struct {
     tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
 } tl_budget;
 
-/* Divides the job into its shards, by default the fewest that fit. For training, with the optimiser; else for a
- * forecast of so many steps. On the CPU, it counts what is resident. All ranks get one plan, and the largest total. */
+/* Divides the job into its shards, by default the fewest that fit. For training, with the optimiser; else for
+ * a forecast of so many steps. On the CPU, it counts what is resident. All ranks get one plan, and the
+ * largest total. */
 tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
 /* In words. */
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);

@@ -23,7 +23,8 @@ static const bool *find_holes(tl_ctx *ctx, const tl_source *source, int64_t time
         imputes |= !isnan(variables->items[v].fill);
     float *state = imputes ? TL_NEW(ctx, float, count * width) : NULL;
     if (state)
-        tl_source_read(ctx, &raw, time - (source->input_times - 1) * source->timestep, 0, state, TL_NEW(ctx, char, tl_source_room(source)));
+        tl_source_read(ctx, &raw, time - (source->input_times - 1) * source->timestep, 0, state,
+                       TL_NEW(ctx, char, tl_source_room(source)));
     for (size_t i = 0; i < count; i++) {
         const tl_feed *feeds = source->feeds[i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE];
         for (size_t o = 0, v = (size_t)variables->n_forcings; o < outputs; o++, v++)
@@ -45,7 +46,9 @@ static void write_lead(tl_work *w, tl_lead lead, void *payload)
 {
     const writer *to = payload;
     tl_scope scope = tl_scope_open(w->ctx);
-    const float *all = tl_shard_gather(w->ctx, &to->model->shard, to->model->graph->points.count, tl_read(w->ctx, tl_view(w, lead.forecast)), (size_t)lead.forecast.columns);
+    const float *all =
+        tl_shard_gather(w->ctx, &to->model->shard, to->model->graph->points.count,
+                        tl_read(w->ctx, tl_view(w, lead.forecast)), (size_t)lead.forecast.columns);
     if (to->file)
         tl_forecast_file_write(w->ctx, to->file, lead.lead, all, to->holes);
     tl_scope_close(w->ctx, scope);
@@ -58,7 +61,9 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     const tl_source *source = &job->domains->source;
     writer to = {.model = job->domains->model};
     tl_forecaster forecaster = {request->steps, false, write_lead, &to};
-    tl_draws draws = {{(int64_t[]){request->time}, 1, request->steps}, .end = 1, .last_lead = tl_last_lead(job->domains->model, forecaster)};
+    tl_draws draws = {{(int64_t[]){request->time}, 1, request->steps},
+                      .end = 1,
+                      .last_lead = tl_last_lead(job->domains->model, forecaster)};
     /* Later dates give the forcings of later steps. */
     for (int lead = 1 - source->input_times; lead <= draws.last_lead; lead++)
         tl_source_require(ctx, source, request->time + lead * source->timestep);
@@ -69,8 +74,9 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     tl_scope scope = tl_scope_open(ctx);
     tl_job_load(ctx, job, NULL);
     if (tl_leads()) {
-    to.holes = find_holes(ctx, source, request->time);
-    to.file = tl_forecast_file_create(ctx, request->output, source, request->time, request->steps, request->region_only);
+        to.holes = find_holes(ctx, source, request->time);
+        to.file = tl_forecast_file_create(ctx, request->output, source, request->time, request->steps,
+                                          request->region_only);
     }
     tl_keep_freed_memory();
     tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);

@@ -1,6 +1,5 @@
 #include "train/job.h"
 
-
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/transfer.h"
@@ -51,7 +50,8 @@ static void hold_inputs(tl_ctx *ctx, const tl_source *source, tl_model *model)
     model->n_held = 0;
     int64_t first = 0, count = 0;
     for (int p = 0; p < TL_PARTS; p++, first += count) {
-        for (count = 0; (size_t)count < source->picks[p].count && source->picks[p].row[count] < tl_own_points(&model->shard);)
+        for (count = 0; (size_t)count < source->picks[p].count &&
+                        source->picks[p].row[count] < tl_own_points(&model->shard);)
             count++;
         for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++)
             if (source->feeds[p][v].masked)
@@ -67,10 +67,13 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards)
     for (size_t d = 0; d < job->n_domains; d++) {
         tl_model *model = job->network->models[d];
         const tl_graph *graph = model->graph;
-        if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, graph->points.count), "%d shards are more than the graph has nodes; use fewer ranks", shards))
+        if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, graph->points.count),
+                        "%d shards are more than the graph has nodes; use fewer ranks", shards))
             return;
-        tl_shard shard = tl_shard_new(ctx, graph, tl_partition_new(ctx, graph, shards), job->rank, model->spec->window);
-        tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS], (size_t)shard.sizes[TL_POINTS]);
+        tl_shard shard =
+            tl_shard_new(ctx, graph, tl_partition_new(ctx, graph, shards), job->rank, model->spec->window);
+        tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
+                         (size_t)shard.sizes[TL_POINTS]);
         tl_model_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
         hold_inputs(ctx, &job->domains[d].source, model);
     }
@@ -83,7 +86,9 @@ static void settle_shards(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
     if (shards < 0 || ranks % shards == 0)
         return;
     if (shards < ranks && json_object_get(settings, "parallel.shards"))
-        tl_fail_usage(ctx, "parallel.shards (%d) does not divide the %d ranks; change either, or leave it out", shards, ranks);
+        tl_fail_usage(ctx,
+                      "parallel.shards (%d) does not divide the %d ranks; change either, or leave it out",
+                      shards, ranks);
     recipe->parallel.shards = shards > ranks ? ranks : -1;
 }
 
@@ -92,7 +97,9 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
 {
     if (recipe->train.tile > 0)
         return recipe->train.tile;
-    return on.device == TS_CUDA ? (1 << 25) / channels : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_DENSE_TILE);
+    return on.device == TS_CUDA
+               ? (1 << 25) / channels
+               : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_DENSE_TILE);
 }
 
 static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
@@ -101,8 +108,10 @@ static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
     const tl_spec *spec = job->network->spec;
     tl_domain *domain = &job->domains[index];
     recipe->domains[index].may_lack = may_lack(ctx, job, domain, &spec->variables);
-    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS; part++)
-        tl_check(ctx, !part->dataset || !part->dataset->described || tl_only_planned(job), "%s only describes a dataset, for tl-plan; give the dataset itself", part->dataset->path);
+    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
+         part++)
+        tl_check(ctx, !part->dataset || !part->dataset->described || tl_only_planned(job),
+                 "%s only describes a dataset, for tl-plan; give the dataset itself", part->dataset->path);
     domain->source = (tl_source){.grid = domain->layout.grid,
                                  .variables = &spec->variables,
                                  .timestep = spec->timestep,
@@ -118,10 +127,10 @@ static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
                                       .any_statistics = !recipe->data.check_statistics,
                                       .inputs_only = job->purpose == TL_FORECAST});
     domain->model = job->network->models[index];
-    
 }
 
-tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings, int planned_ranks)
+tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
+                   int planned_ranks)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -137,7 +146,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
                       recipe->domains[0].name, recipe->domains[1].name);
     tl_team team = planned_ranks > 0 ? (tl_team){-1, planned_ranks, 0, 1} : tl_own_team();
     settle_shards(ctx, recipe, settings, team.size);
-    tl_placement placement = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads, planned_ranks > 0, team.local_rank, team.local_size});
+    tl_placement placement = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads,
+                                                     planned_ranks > 0, team.local_rank, team.local_size});
     if (team.size > 1 && planned_ranks == 0)
         tl_team_connect(ctx, placement);
     const tl_layout *layouts =
@@ -145,8 +155,14 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (!layouts)
         return NULL;
     tl_job *job = TL_NEW(ctx, tl_job, 1);
-    *job = (tl_job){purpose,           base, recipe,          TL_NEW(ctx, tl_domain, recipe->n_domains),
-                    recipe->n_domains, .work = {.ctx = ctx, .on = placement}, .ranks = team.size, .rank = team.rank};
+    *job = (tl_job){purpose,
+                    base,
+                    recipe,
+                    TL_NEW(ctx, tl_domain, recipe->n_domains),
+                    recipe->n_domains,
+                    .work = {.ctx = ctx, .on = placement},
+                    .ranks = team.size,
+                    .rank = team.rank};
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d]};
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);

@@ -29,7 +29,8 @@ typedef struct {
 
 /* Checks the settings against the base and the data. Writes nothing. With `planned_ranks`, the job is only
  * planned, for so many: it may have descriptions in place of datasets, and a GPU that is not there. */
-tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings, int planned_ranks);
+tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
+                   int planned_ranks);
 /* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
 void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards);
 

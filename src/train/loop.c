@@ -44,7 +44,7 @@ typedef struct {
     tl_turns turns;
     tl_loader *loaders[TL_MAX_DOMAINS];
     tl_scope reading; /* holds the loaders */
-    int rollout; /* that the loaders read; 0 before they start */
+    int rollout;      /* that the loaders read; 0 before they start */
     tl_monitor monitor;
     double step_seconds, save_seconds; /* typical */
     double saved_at, shown_at, loss_sum;
@@ -68,12 +68,14 @@ static progress learn(tl_ctx *ctx, const loop *l, size_t domain, double rate)
     int batch = l->recipe->train.batch;
     w->halo_bytes = 0;
     for (int64_t left = tl_share_of(batch, t->job->replica, t->job->replicas); tl_ok(ctx) && left > 0; left--)
-        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout, 1.0 / batch, losses,
+        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout,
+                             1.0 / batch, losses,
                              (tl_listener){left == 1 ? tl_reducer_reach : NULL, &reducer});
     tl_reducer_finish(w, &reducer);
     t->halo_bytes = w->halo_bytes;
     t->gradient_bytes = reducer.bytes;
-    tl_tensor loss = TL_OP("sum", TL_T(tl_view(w, losses))), squares = tl_squared_gradient(w, t->job->network);
+    tl_tensor loss = TL_OP("sum", TL_T(tl_view(w, losses))),
+              squares = tl_squared_gradient(w, t->job->network);
     tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, l->turns.taken[domain]);
     progress result = {tl_item(ctx, loss), sqrt(tl_item(ctx, squares))};
     tl_team_sum(ctx, &result.loss, 1);
@@ -114,9 +116,10 @@ static void take_step(tl_ctx *ctx, loop *l)
     if (!tl_require(
             ctx, isfinite(loss) && isfinite(norm),
             "the %s is not finite at step %lld, whose batch ends with %s; lower train.lr, or check the data",
-            isfinite(loss) ? "gradient" : "loss", (long long)step, tl_date_label(tl_loader_time(l->loaders[domain])).text))
+            isfinite(loss) ? "gradient" : "loss", (long long)step,
+            tl_date_label(tl_loader_time(l->loaders[domain])).text))
         return;
-    
+
     t->step = step;
     json_object_set_new(t->description, "loss", json_real(loss));
 
@@ -151,10 +154,19 @@ static void prepare_loaders(tl_ctx *ctx, loop *l)
     l->rollout = rollout;
     int64_t batch = l->recipe->train.batch, left = l->recipe->train.steps - t->step;
     for (size_t d = 0; d < t->job->n_domains; d++) {
-        tl_draws draws = {t->samples[d], l->turns.taken[d] * batch, (l->turns.taken[d] + left) * batch, true,
-                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32), rollout, t->job->plan.reread, batch, t->job->replica, t->job->replicas};
+        tl_draws draws = {t->samples[d],
+                          l->turns.taken[d] * batch,
+                          (l->turns.taken[d] + left) * batch,
+                          true,
+                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32),
+                          rollout,
+                          t->job->plan.reread,
+                          batch,
+                          t->job->replica,
+                          t->job->replicas};
         draws.samples.steps = rollout;
-        l->loaders[d] = tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
+        l->loaders[d] =
+            tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
     }
 }
 
@@ -210,12 +222,15 @@ static void probe(tl_ctx *ctx, const tl_training *t)
 {
     tl_job *job = t->job;
     tl_scope scope = tl_scope_open(ctx);
-    tl_loader *loader = tl_loader_start(ctx, &job->domains->source, (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
+    tl_loader *loader = tl_loader_start(ctx, &job->domains->source,
+                                        (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
     double size = 0;
-    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader), (tl_forecaster){1, false, measure, &size});
+    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader),
+                        (tl_forecaster){1, false, measure, &size});
     size *= size;
     tl_team_sum(ctx, &size, 1);
-    tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr", (long long)t->step);
+    tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr",
+             (long long)t->step);
     tl_scope_close(ctx, scope);
 }
 
@@ -223,7 +238,8 @@ tl_training_state tl_state_to_save(const tl_training *t)
 {
     tl_training_state state = t->optimiser->state;
     return t->step > 0 ? state
-                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL, .owners = state.owners};
+                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL,
+                                             .owners = state.owners};
 }
 
 static void save(tl_ctx *ctx, loop *l, bool finished)
@@ -249,7 +265,8 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
                     ? t->started + (double)recipe->train.time_limit - 2 * (l->step_seconds + l->save_seconds)
                     : INFINITY;
     /* Ranks have their own clocks and signals. */
-    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 && tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
+    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 &&
+                                        tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
     bool must_stop = tl_team_any(ctx, tl_must_stop());
     bool due = t->step > first && (overdue || every(t->step, recipe->train.checkpoint_every));
     bool last = t->step == recipe->train.steps;
@@ -294,9 +311,9 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
     bool signalled = tl_team_any(ctx, stop_signal != 0);
     if (!finished || t->step < recipe->train.steps)
         tl_note(ctx, "stopped     at step %lld, %s", (long long)t->step,
-                finished      ? "since validation has not improved; the best weights are in best.safetensors"
+                finished    ? "since validation has not improved; the best weights are in best.safetensors"
                 : signalled ? "on a signal"
-                              : "before the time limit");
+                            : "before the time limit");
     stop_loaders(ctx, &l);
     return finished && tl_ok(ctx);
 }

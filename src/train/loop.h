@@ -13,7 +13,7 @@ typedef struct {
     json_t *description; /* of the next checkpoint */
     int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
     int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
-    double started;      /* by tl_clock, when the process did */
+    double started;                                    /* by tl_clock, when the process did */
 } tl_training;
 
 /* From now on, SIGTERM, SIGUSR1 and a first SIGINT make the loop save and stop. */

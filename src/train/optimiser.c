@@ -84,7 +84,8 @@ static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
     const tl_recipe *recipe = optimiser->recipe;
     size_t count = optimiser->network->n_parameters;
     tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
-    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count), *next = others;
+    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count),
+                    *next = others;
     const int *owners = optimiser->state.owners;
     for (size_t p = 0; tl_ok(ctx) && !is_idle(recipe) && p < count; p++) {
         const tl_parameter *parameter = &optimiser->network->parameters[p];
@@ -93,20 +94,23 @@ static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
             continue;
         tl_shape shape = {parameter->shape, parameter->rank};
         if (is_adapted(recipe, parameter))
-            treatment->adapter = tl_adapter_new(&optimiser->memory, parameter->shape[0], parameter->shape[1], recipe->train.lora_rank,
-                                                recipe->train.lora_scale, (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
+            treatment->adapter = tl_adapter_new(&optimiser->memory, parameter->shape[0], parameter->shape[1],
+                                                recipe->train.lora_rank, recipe->train.lora_scale,
+                                                (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
         for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
-            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name), treatment->adapter->tensors[t]};
-        for (size_t m = 0; !treatment->adapter && (!owners || owners[p] == optimiser->rank) && m < TL_MOMENTS; m++)
+            *next++ = (tl_named_tensor){
+                tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name),
+                treatment->adapter->tensors[t]};
+        for (size_t m = 0; !treatment->adapter && (!owners || owners[p] == optimiser->rank) && m < TL_MOMENTS;
+             m++)
             moments[p * TL_MOMENTS + m] = tl_take_tensor(&optimiser->memory, shape);
         /* It is saved while the two are exchanged. */
         if (recipe->train.average > 0)
-            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name), treatment->average = tl_take_tensor(&optimiser->memory, shape)};
+            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name),
+                                        treatment->average = tl_take_tensor(&optimiser->memory, shape)};
     }
     optimiser->state = (tl_training_state){moments, others, (size_t)(next - others), owners};
 }
-
-
 
 /* Deals each tensor that has moments to the rank with the least so far. A plan is for the rank with most. */
 static void share_out(tl_ctx *ctx, tl_optimiser *optimiser, int ranks)
@@ -131,7 +135,12 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
 {
     tl_network *network = job->network;
     tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser = (tl_optimiser){network, job->recipe, TL_NEW(ctx, tl_treatment, network->n_parameters), .group_factors = {1, 1, 1, 1}, .rank = job->rank, .memory = {.ctx = ctx, .on = job->work.on}};
+    *optimiser = (tl_optimiser){network,
+                                job->recipe,
+                                TL_NEW(ctx, tl_treatment, network->n_parameters),
+                                .group_factors = {1, 1, 1, 1},
+                                .rank = job->rank,
+                                .memory = {.ctx = ctx, .on = job->work.on}};
     choose_factors(ctx, optimiser);
     for (size_t p = 0; p < network->n_parameters; p++)
         network->parameters[p].trained = job->recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
@@ -153,7 +162,8 @@ void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
         const tl_treatment *treatment = &optimiser->treatments[p];
         if (treatment->adapter)
-            tl_copy(ctx, treatment->adapter->tensors[TL_START], optimiser->network->parameters[p].weights->tensor);
+            tl_copy(ctx, treatment->adapter->tensors[TL_START],
+                    optimiser->network->parameters[p].weights->tensor);
         if (tl_defined(treatment->average))
             tl_copy(ctx, treatment->average, optimiser->network->parameters[p].weights->tensor);
     }
@@ -196,7 +206,8 @@ static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double r
         tl_adapter_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
     /* Another rank may have the moments; and a frozen tensor has a gradient if it shares a product. */
     if (tl_defined(moments[0]))
-        tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]), tl_matrix_of(ctx, moments[1]));
+        tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]),
+                        tl_matrix_of(ctx, moments[1]));
     else
         tl_clear(w, weights->gradient);
 }
@@ -213,11 +224,14 @@ static void spread_updates(tl_work *w, const tl_optimiser *optimiser, size_t dom
     int count = 0;
     for (size_t p = 0; p < network->n_parameters; p++)
         if (optimiser->state.owners[p] >= 0 && takes_part(&network->parameters[p], domain))
-            messages[count++] = (tl_message){network->parameters[p].weights->value.data, 4 * (int64_t)tl_parameter_size(&network->parameters[p]), optimiser->state.owners[p]};
+            messages[count++] = (tl_message){network->parameters[p].weights->value.data,
+                                             4 * (int64_t)tl_parameter_size(&network->parameters[p]),
+                                             optimiser->state.owners[p]};
     tl_spread(w, messages, count);
 }
 
-void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain, int64_t turn)
+void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain,
+                       int64_t turn)
 {
     tl_ctx *ctx = w->ctx;
     const tl_parameter *parameters = optimiser->network->parameters;
@@ -231,7 +245,8 @@ void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, i
     for (size_t p = 0; p < optimiser->network->n_parameters; p++)
         if (tl_defined(optimiser->treatments[p].average) && takes_part(&parameters[p], domain))
             TL_OP("lerp_.Scalar", TL_T(optimiser->treatments[p].average), TL_T(parameters[p].weights->tensor),
-                  TL_R(fmax(1 - optimiser->recipe->train.average, 1 / (double)(parameters[p].set < TL_SETS ? turn : step))));
+                  TL_R(fmax(1 - optimiser->recipe->train.average,
+                            1 / (double)(parameters[p].set < TL_SETS ? turn : step))));
     tl_scope_close(ctx, scope);
 }
 

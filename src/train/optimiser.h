@@ -29,8 +29,9 @@ void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The sum of the squared gradients, on the device. */
 tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network);
-/* Updates the shared weights and the domain's learned rows, and clears their gradients. `step` counts this run's
- * updates from 1, and `turn` those of the domain. */
-void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain, int64_t turn);
+/* Updates the shared weights and the domain's learned rows, and clears their gradients. `step` counts this
+ * run's updates from 1, and `turn` those of the domain. */
+void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain,
+                       int64_t turn);
 /* Exchanges the weights and their average, if there is one. Scores and checkpoints are of the average. */
 void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser);

@@ -1,8 +1,8 @@
 #include "train/outlook.h"
 
 #include "base/text.h"
-#include "train/budget.h"
 #include "data/loader.h"
+#include "train/budget.h"
 #include "train/layers.h"
 #include "train/reducer.h"
 
@@ -11,15 +11,18 @@ static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *
     json_t *components = json_object();
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         json_object_set_new(components, tl_component_names[c], json_integer(e->bytes[c]));
-    return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)e->total, "components", components, "operations",
-                     e->operations * job->shards * job->recipe->train.batch, "halo_bytes", e->halo_bytes * (double)tl_share_of(job->recipe->train.batch, 0, job->replicas), "plan", tl_plan_text(ctx, job, &e->plan));
+    return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)e->total, "components", components,
+                     "operations", e->operations * job->shards * job->recipe->train.batch, "halo_bytes",
+                     e->halo_bytes * (double)tl_share_of(job->recipe->train.batch, 0, job->replicas), "plan",
+                     tl_plan_text(ctx, job, &e->plan));
 }
 
 static json_t *graph_json(const tl_domain *domain)
 {
     const tl_graph *graph = domain->layout.graph;
-    json_t *sizes = json_pack("{ss* sI sI sI}", "domain", domain->recipe->name, "points", (json_int_t)graph->points.count,
-                              "regional_points", (json_int_t)graph->n_regional, "mesh_nodes", (json_int_t)graph->mesh.count);
+    json_t *sizes = json_pack("{ss* sI sI sI}", "domain", domain->recipe->name, "points",
+                              (json_int_t)graph->points.count, "regional_points",
+                              (json_int_t)graph->n_regional, "mesh_nodes", (json_int_t)graph->mesh.count);
     static const char *const keys[TL_STAGES] = {"encoder_edges", "processor_edges", "decoder_edges"};
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         json_object_set_new(sizes, keys[stage], json_integer((json_int_t)graph->edges[stage].count));
@@ -40,12 +43,17 @@ static json_t *plan_job(tl_ctx *ctx, const tl_checkpoint *base, const json_t *se
         for (size_t d = 0; d < job->n_domains; d++)
             json_array_append_new(graphs, graph_json(&job->domains[d]));
         result = estimate_json(ctx, job, &b.chosen);
-        json_object_update_new(result, json_pack("{sb so* ss ss sI so so so sO}", "fits", b.fits, "limit_bytes", b.limit < INT64_MAX ? json_integer(b.limit) : NULL,
-                                                 "device", job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision", job->recipe->precision,
-                                                 "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs,
-                                                 "fastest", estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
-                                                 "recipe", tl_recipe_json(ctx, job->recipe, base ? TL_FROM_SCRATCH : 0)));
-        json_object_update_new(result, json_pack("{si si sI}", "ranks", ranks, "shards", job->shards, "gradient_bytes", (json_int_t)(ranks > 1 ? reducer.bytes : 0)));
+        json_object_update_new(
+            result,
+            json_pack("{sb so* ss ss sI so so so sO}", "fits", b.fits, "limit_bytes",
+                      b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
+                      job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision", job->recipe->precision,
+                      "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs, "fastest",
+                      estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
+                      "recipe", tl_recipe_json(ctx, job->recipe, base ? TL_FROM_SCRATCH : 0)));
+        json_object_update_new(result,
+                               json_pack("{si si sI}", "ranks", ranks, "shards", job->shards,
+                                         "gradient_bytes", (json_int_t)(ranks > 1 ? reducer.bytes : 0)));
     }
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
@@ -77,7 +85,10 @@ static bool try_changes(tl_ctx *ctx, question q, json_t *changes)
     if (!tl_ok(ctx))
         return tl_recover(ctx), false;
     json_array_append_new(tl_json_at(q.result, "remedies"),
-                          json_pack("{sO si sI sI sO}", "settings", changes, "ranks", q.ranks, "leanest_bytes", least_bytes(other), "saving_bytes", least_bytes(q.result) - least_bytes(other), "fits", tl_json_at(other, "fits")));
+                          json_pack("{sO si sI sI sO}", "settings", changes, "ranks", q.ranks,
+                                    "leanest_bytes", least_bytes(other), "saving_bytes",
+                                    least_bytes(q.result) - least_bytes(other), "fits",
+                                    tl_json_at(other, "fits")));
     return !json_is_true(tl_json_at(other, "fits"));
 }
 
@@ -87,7 +98,8 @@ static json_t *moved(tl_ctx *ctx, const json_t *recipe, const char *last_part, i
     json_t *changes = tl_json_own(ctx, json_object()), *value;
     const char *key;
     json_object_foreach ((json_t *)recipe, key, value)
-        if (tl_equal(tl_last_part(key), last_part) && json_is_integer(value) && (tl_after(key, "domains.") || json_object_size(changes) == 0))
+        if (tl_equal(tl_last_part(key), last_part) && json_is_integer(value) &&
+            (tl_after(key, "domains.") || json_object_size(changes) == 0))
             json_object_set_new(changes, key, json_integer(json_integer_value(value) + change));
     return changes;
 }
@@ -101,21 +113,28 @@ static void add_remedies(tl_ctx *ctx, question q)
         i++;
     for (int i = 1; i <= TRIES && try_changes(ctx, q, moved(ctx, recipe, "mesh_level", -i));)
         i++;
-    if (tl_json_has(tl_json_at(q.result, "device"), "cuda") && tl_json_has(tl_json_at(q.result, "precision"), "fp32"))
+    if (tl_json_has(tl_json_at(q.result, "device"), "cuda") &&
+        tl_json_has(tl_json_at(q.result, "precision"), "fp32"))
         try_changes(ctx, q, tl_json_own(ctx, json_pack("{ss}", "precision", "bf16")));
     /* First with whole optimisers, which send less. */
     int shards = tl_json_int(q.result, "shards", 1), ranks = q.ranks;
     for (bool more = true; more && (shards *= 2) <= MOST_SHARDS;) {
         q.ranks = ranks % shards == 0 ? ranks : shards;
         json_t *changes = tl_json_own(ctx, json_pack("{si}", "parallel.shards", shards));
-        more = try_changes(ctx, q, changes) && try_changes(ctx, q, tl_json_own(ctx, json_pack("{si sb}", "parallel.shards", shards, "parallel.shard_optimiser", true)));
+        more = try_changes(ctx, q, changes) &&
+               try_changes(ctx, q,
+                           tl_json_own(ctx, json_pack("{si sb}", "parallel.shards", shards,
+                                                      "parallel.shard_optimiser", true)));
     }
 }
 
-/* The settings as a warm start from `before` would complete them, with the model's shape and variables too. */
-static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_t *before, const json_t *settings)
+/* The settings as a warm start from `before` would complete them, with the model's shape and variables too.
+ */
+static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_t *before,
+                             const json_t *settings)
 {
-    const tl_recipe *recipe = before ? tl_recipe_new(ctx, settings, before, TL_OF_MODEL | TL_FROM_SCRATCH) : NULL;
+    const tl_recipe *recipe =
+        before ? tl_recipe_new(ctx, settings, before, TL_OF_MODEL | TL_FROM_SCRATCH) : NULL;
     if (!recipe)
         return settings;
     json_t *whole = tl_recipe_json(ctx, recipe, base ? TL_FROM_SCRATCH : 0), *value;
@@ -126,15 +145,19 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
     return whole;
 }
 
-json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described, const json_t *settings, int ranks)
+json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described, const json_t *settings,
+                   int ranks)
 {
     const json_t *names = tl_stage_names(ctx, settings), *before = described;
     json_t *stages = tl_json_own(ctx, json_object()), *largest = NULL;
     for (size_t i = 0; tl_ok(ctx) && i < TL_MAX(json_array_size(names), 1); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
-        tl_scope scope = stage ? tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage)) : tl_scope_open(ctx);
-        question q = {base, .settings = inherit(ctx, base, before, stage ? tl_stage_settings(ctx, settings, stage) : settings)};
-        const tl_recipe *recipe = tl_recipe_new(ctx, q.settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
+        tl_scope scope =
+            stage ? tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage)) : tl_scope_open(ctx);
+        question q = {base, .settings = inherit(ctx, base, before,
+                                                stage ? tl_stage_settings(ctx, settings, stage) : settings)};
+        const tl_recipe *recipe = tl_recipe_new(
+            ctx, q.settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
         q.ranks = ranks > 0 || !recipe ? ranks : TL_MAX(recipe->parallel.shards, 1);
         q.result = plan_job(ctx, base, q.settings, q.ranks);
         add_remedies(ctx, q);

@@ -246,7 +246,8 @@ tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stor
     if (recipe->train.rollout_start > recipe->train.rollout)
         tl_fail_usage(ctx, "train.rollout_start is above train.rollout; lower it");
     /* A fork may clear the start and inherit the rest. */
-    if (recipe->train.rollout_every > 0 && recipe->train.rollout_start < 0 && json_object_get(settings, "train.rollout_every"))
+    if (recipe->train.rollout_every > 0 && recipe->train.rollout_start < 0 &&
+        json_object_get(settings, "train.rollout_every"))
         tl_fail_usage(ctx, "train.rollout_every has no effect without train.rollout_start; set that too");
     return tl_ok(ctx) ? recipe : NULL;
 }

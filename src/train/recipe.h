@@ -56,7 +56,7 @@ typedef struct {
         int validate_every, validate_rollout, validate_samples, patience;
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
-        int64_t time_limit; /* seconds; 0 for none */
+        int64_t time_limit;   /* seconds; 0 for none */
         int64_t memory_limit; /* bytes; 0 for what there is */
     } train;
     struct {

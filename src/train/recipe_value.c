@@ -126,7 +126,9 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
     case TL_BYTES:
         *(int64_t *)field = tl_bytes_parse(text);
         if (*(int64_t *)field == 0 && !tl_equal(lower_case(ctx, text), "auto"))
-            tl_fail_usage(ctx, "%s is '%s'; give a size with its unit, such as 20GiB, 40GB or 512MiB; or auto", key, text);
+            tl_fail_usage(ctx,
+                          "%s is '%s'; give a size with its unit, such as 20GiB, 40GB or 512MiB; or auto",
+                          key, text);
         break;
     default:
         *(const char **)field = text;
@@ -169,7 +171,8 @@ static json_t *duration_json(int64_t seconds)
 static json_t *bytes_json(int64_t bytes)
 {
     bool whole = bytes % (1 << 20) == 0;
-    return bytes == 0 ? json_string("auto") : json_sprintf("%lld%s", (long long)(whole ? bytes >> 20 : bytes), whole ? "MiB" : "B");
+    return bytes == 0 ? json_string("auto")
+                      : json_sprintf("%lld%s", (long long)(whole ? bytes >> 20 : bytes), whole ? "MiB" : "B");
 }
 
 json_t *tl_setting_json(const tl_setting *setting, const void *holder)

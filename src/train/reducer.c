@@ -43,7 +43,8 @@ void tl_reducer_reach(tl_work *w, int depth, void *reducer)
 void tl_reducer_finish(tl_work *w, tl_reducer *r)
 {
     tl_reducer_reach(w, 0, r);
-    for (const tl_parameter *p = r->network->parameters; p < r->network->parameters + r->network->n_parameters; p++)
+    for (const tl_parameter *p = r->network->parameters;
+         p < r->network->parameters + r->network->n_parameters; p++)
         if (p->set < TL_SETS && p->domain == r->domain)
             sum(w, r, p->gradient_start, p->gradient_end);
     tl_finish_sums(w);

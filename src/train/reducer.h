@@ -1,7 +1,7 @@
 /* reducer.h: sums the gradients over all ranks, bucket by bucket while the last backward pass goes on.
  *
- * Gradients lie in the order of the blocks, and backward goes from the last to the first, so all from some place
- * to the end is final. The buckets depend on the network alone. */
+ * Gradients lie in the order of the blocks, and backward goes from the last to the first, so all from some
+ * place to the end is final. The buckets depend on the network alone. */
 #pragma once
 #include "model/network.h"
 

@@ -1,9 +1,9 @@
 #include "train/run.h"
 
 #include "base/file.h"
-#include "base/yaml.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/yaml.h"
 #include "parallel/team.h"
 #include "track/plot.h"
 #include "train/settings.h"
@@ -34,7 +34,9 @@ tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan)
 {
     tl_run *run = TL_NEW(ctx, tl_run, 1);
     run->plan = plan;
-    run->id = tl_json_string(plan ? plan : tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss}", "run_id", tl_random_id(ctx)))), "run_id", "");
+    run->id = tl_json_string(
+        plan ? plan : tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss}", "run_id", tl_random_id(ctx)))),
+        "run_id", "");
     run->folder = tl_format(ctx, "%s/%s", recipe->output, run->id);
     return run;
 }

@@ -45,7 +45,8 @@ json_t *tl_described_base(tl_ctx *ctx, const char *path)
 
 bool tl_names_a_base(const char *word)
 {
-    return (!strchr(word, '=') || tl_path_exists(word)) && !tl_is_yaml(word) && !tl_equal(tl_last_part(word), "json");
+    return (!strchr(word, '=') || tl_path_exists(word)) && !tl_is_yaml(word) &&
+           !tl_equal(tl_last_part(word), "json");
 }
 
 static void add_override(tl_ctx *ctx, json_t *settings, const char *word)

@@ -132,7 +132,8 @@ json_t *tl_fork(tl_ctx *ctx, tl_query query, const char *domain, const json_t *s
     query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
     tl_found found = tl_leads() ? tl_find_parent(ctx, query) : (tl_found){0};
     if (tl_own_team().size > 1)
-        found.path = tl_json_string(tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
+        found.path = tl_json_string(
+            tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
     return start_job(ctx, (tl_start){TL_FORK, found, settings, domain, command, NULL, started});
 }
 

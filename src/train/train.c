@@ -150,7 +150,8 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     tl_run *run = t->run;
     tl_run_start(ctx, run, t->job->recipe, t->step);
     bool finished = tl_train_loop(ctx, t);
-    double peak = tl_team_max(ctx, (double)tl_peak_bytes(t->job->work.on)), halo = tl_team_max(ctx, (double)t->halo_bytes);
+    double peak = tl_team_max(ctx, (double)tl_peak_bytes(t->job->work.on)),
+           halo = tl_team_max(ctx, (double)t->halo_bytes);
     if (!tl_ok(ctx) && t->step == 0 && t->job->purpose != TL_RESUME) {
         tl_run_end(ctx, run, "FAILED");
         if (tl_leads())
@@ -164,8 +165,11 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     }
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
     json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_update_new(summary, json_pack("{sI sI si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes", (json_int_t)t->planned_bytes, "ranks", t->job->ranks,
-                                              "shards", t->job->shards, "halo_bytes", (json_int_t)halo, "gradient_bytes", (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
+    json_object_update_new(summary,
+                           json_pack("{sI sI si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",
+                                     (json_int_t)t->planned_bytes, "ranks", t->job->ranks, "shards",
+                                     t->job->shards, "halo_bytes", (json_int_t)halo, "gradient_bytes",
+                                     (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
     return summary;
 }
 
@@ -177,8 +181,8 @@ static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_
     json_t *parent = json_pack(
         "{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
         found->mlflow_run_id, "path", found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path),
-        "sha256", tl_leads() ? tl_file_sha256(ctx, base->path) : "", "step", tl_json_int(description, "step", 0), "parent",
-        json_deep_copy(tl_json_at(description, "parent")));
+        "sha256", tl_leads() ? tl_file_sha256(ctx, base->path) : "", "step",
+        tl_json_int(description, "step", 0), "parent", json_deep_copy(tl_json_at(description, "parent")));
     json_t *oldest = parent;
     for (int generation = 1; generation < 32; generation++)
         oldest = tl_json_at(oldest, "parent");

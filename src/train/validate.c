@@ -30,8 +30,9 @@ static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *do
     if (!tl_ok(ctx) || !period)
         return NULL;
     tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
-    
-    tl_samples samples = tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
+
+    tl_samples samples =
+        tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
     size_t wanted = (size_t)recipe->train.validate_samples;
     if (wanted > 0 && wanted < samples.count) {
         for (size_t i = 0; i < wanted; i++)
@@ -83,10 +84,12 @@ static void add_lead(tl_work *w, tl_lead lead, void *payload)
     for (int64_t first = 0; first < lead.forecast.rows; first += w->tile_rows) {
         tl_scope scope = tl_scope_open(ctx);
         int64_t count = TL_MIN(w->tile_rows, lead.forecast.rows - first);
-        tl_tensor target = tl_view(w, tl_rows(lead.truth, first, count)), areas = tl_narrow(ctx, t->validator->areas, 1, first, count);
-        tl_tensor terms[SUMS] = {tl_squared_error(ctx, tl_view(w, tl_rows(lead.forecast, first, count)), target),
-                                 tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
-                                 tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
+        tl_tensor target = tl_view(w, tl_rows(lead.truth, first, count)),
+                  areas = tl_narrow(ctx, t->validator->areas, 1, first, count);
+        tl_tensor terms[SUMS] = {
+            tl_squared_error(ctx, tl_view(w, tl_rows(lead.forecast, first, count)), target),
+            tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
+            tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
         for (int s = 0; s < SUMS; s++)
             terms[s] = TL_OP("mm", TL_T(areas), TL_T(terms[s]));
         const float *weighted = tl_read(ctx, tl_cat(ctx, 0, terms, SUMS));
@@ -149,7 +152,8 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
 
 static size_t sums_of(const tl_validator *validator)
 {
-    return (size_t)validator->samples.steps * SUMS * AREAS * (size_t)validator->domain->model->spec->variables.n_outputs;
+    return (size_t)validator->samples.steps * SUMS * AREAS *
+           (size_t)validator->domain->model->spec->variables.n_outputs;
 }
 
 /* False if it was interrupted. */
@@ -158,12 +162,20 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
     tl_scope scope = tl_scope_open(ctx);
     tl_job *job = validator->job;
     tl_samples samples = validator->samples;
-    int64_t count = (int64_t)samples.count, own = tl_share_of(count, job->replica, job->replicas), round = 0, rounds = tl_units(count, job->replicas);
-    tl_draws draws = {samples, .end = count, .last_lead = samples.steps, .batch = count, .replica = job->replica, .replicas = job->replicas};
-    tl_supply *supply = tl_loader_supply(tl_loader_start(ctx, &validator->domain->source, draws, job->work.on, job->plan.slots));
+    int64_t count = (int64_t)samples.count, own = tl_share_of(count, job->replica, job->replicas), round = 0,
+            rounds = tl_units(count, job->replicas);
+    tl_draws draws = {samples,
+                      .end = count,
+                      .last_lead = samples.steps,
+                      .batch = count,
+                      .replica = job->replica,
+                      .replicas = job->replicas};
+    tl_supply *supply = tl_loader_supply(
+        tl_loader_start(ctx, &validator->domain->source, draws, job->work.on, job->plan.slots));
     for (; round < rounds && !tl_team_any(ctx, interrupted()); round++)
         if (round < own)
-            tl_rollout_forecast(&job->work, validator->domain->model, supply, (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
+            tl_rollout_forecast(&job->work, validator->domain->model, supply,
+                                (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
     tl_team_sum(ctx, sums, sums_of(validator));
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;
@@ -173,7 +185,7 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *jour
                     bool (*interrupted)(void))
 {
     tl_scope scope = tl_scope_open(ctx);
-    
+
     json_t *scores = tl_json_own(ctx, json_array()), *result = NULL;
     size_t domains = 0, forecasts = 0;
     double loss = 0;

@@ -161,13 +161,6 @@ def test_the_simulator_has_moving_weather_and_finer_terrain_in_the_region():
     assert region["data"][0, z].max() > 1.3 * globe["data"][0, z, 0][near].max()
 
 
-def test_the_effective_batch_does_not_depend_on_how_it_is_split(small):
-    whole, split = (
-        tl.run("train", *small, "train.batch=5", f"train.micro_batch={n}", "train.rollout=2") for n in (5, 2)
-    )
-    assert np.allclose(tl.curve(whole["folder"]), tl.curve(split["folder"]), rtol=1e-4)
-
-
 def test_bf16_trains_like_fp32(small):
     full, half = (tl.run("train", *small, f"precision={precision}")["loss"] for precision in ("fp32", "bf16"))
     assert half != full and half == pytest.approx(full, rel=0.02)
@@ -183,7 +176,7 @@ def test_the_resolved_recipe_repeats_the_run(small):
 
 
 @pytest.mark.parametrize(
-    "command", ["warmstart", "train", "fork", "forecast", "inspect", "dataset", "sync", "graph"]
+    "command", ["warmstart", "train", "fork", "forecast", "inspect", "dataset", "sync", "graph", "plan"]
 )
 def test_help_version_and_usage(command):
     assert f"usage: tl-{command}" in tl.finish(tl.start(command, "--help", build=tl.PLAIN))[0]

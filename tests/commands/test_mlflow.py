@@ -66,6 +66,13 @@ def assert_arrived_once(server, experiment, folder):
     return server.run(run["info"]["run_id"])
 
 
+def test_of_several_ranks_one_talks_to_the_server(server, small, experiment):
+    run = tl.run(
+        "train", *small, f"mlflow={{uri: '{server.uri}', experiment: {experiment}}}", ranks=2, build=tl.PLAIN
+    )
+    assert assert_arrived_once(server, experiment, run["folder"])["status"] == "FINISHED"
+
+
 def append_rows(folder, count, chance):
     with (folder / "metrics.jsonl").open("a") as journal:
         for i in range(count):

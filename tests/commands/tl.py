@@ -15,6 +15,13 @@ from safetensors import safe_open
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN, SANITIZED = ROOT / "build" / "bin", ROOT / "build" / "bin-sanitized"
+MPIRUN = ROOT / ".env" / "bin" / "mpirun"
+MPI_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,sm",
+}
 ODD = ROOT / "tests" / "data" / "odd"
 
 
@@ -25,7 +32,7 @@ def shared(path):
     return root / path
 
 
-def start(command, *words, build=SANITIZED, env=None, **options):
+def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **options):
     """Commands run under the sanitizers unless a test needs speed. A finding makes the status 99."""
     inherited = {
         k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_") and "proxy" not in k.lower()
@@ -38,7 +45,11 @@ def start(command, *words, build=SANITIZED, env=None, **options):
     }
     ours["LSAN_OPTIONS"] = f"suppressions='{ROOT}/tests/leaks.txt':print_suppressions=0"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    arguments = [build / f"tl-{command}", *map(str, words)]
+    if ranks > 1 or launcher:
+        # MPI keeps memory of its own to the end.
+        ours.update(MPI_ENVIRONMENT, ASAN_OPTIONS="exitcode=99:detect_leaks=0")
+        launcher = launcher or [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    arguments = [*launcher, build / f"tl-{command}", *map(str, words)]
     return subprocess.Popen(arguments, env={**inherited, **ours, **(env or {})}, text=True, **options)
 
 
@@ -93,8 +104,10 @@ def curve(folder, key="train_multi_dataset_loss_step"):
     return [(row["step"], row["value"]) for row in rows(folder) if row["key"] == key]
 
 
-def forecast(checkpoint, *words, date, steps=1):
-    run("forecast", checkpoint, *words, "--date", date, "--steps", steps, "--output", "forecast.nc")
+def forecast(checkpoint, *words, date, steps=1, **options):
+    run(
+        "forecast", checkpoint, *words, "--date", date, "--steps", steps, "--output", "forecast.nc", **options
+    )
     with netCDF4.Dataset("forecast.nc") as file:
         return {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
 

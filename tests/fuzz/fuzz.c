@@ -1,9 +1,10 @@
 /* Each parser that tlkit has, for libFuzzer. TL_FUZZ names the one to run. Bad input may give an error, and
  * nothing else. */
 #include "base/date.h"
-#include "base/yaml.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
+#include "base/yaml.h"
 #include "checkpoint/pickle.h"
 #include "checkpoint/transfer.h"
 #include "data/source.h"
@@ -92,7 +93,8 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
     }
     const tl_dataset *dataset = tl_dataset_open(ctx, "input.zarr");
     if (dataset) {
-        tl_zarr_read_fields(ctx, dataset->data, 0, TL_NEW(ctx, float, dataset->n_fields * dataset->n_points), TL_NEW(ctx, char, tl_zarr_room(dataset->data)));
+        tl_zarr_read_fields(ctx, dataset->data, 0, TL_NEW(ctx, float, dataset->n_fields * dataset->n_points),
+                            TL_NEW(ctx, char, tl_zarr_room(dataset->data)));
         tl_thin(ctx, dataset, 2);
     }
 }
@@ -114,12 +116,26 @@ static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
         tl_recipe_new(ctx, tl_settings_read(ctx, &text, 1), NULL, 0);
 }
 
+/* Large grids would only be slow. */
+static void fuzz_description(tl_ctx *ctx, const char *text, size_t size)
+{
+    json_t *flat = tl_json_own(ctx, json_object()), *value;
+    tl_yaml_add(ctx, flat, "", text, size);
+    const char *key;
+    json_object_foreach (flat, key, value)
+        if (json_is_string(value) && strtod(json_string_value(value), NULL) > 400 &&
+            strtod(json_string_value(value), NULL) < 1e8)
+            return;
+    tl_dataset_describe(ctx, "input.yaml", flat);
+}
+
 static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
 {
     tl_period period;
     if (tl_date_parse(text, &period) && period.first > period.last)
         abort();
     tl_duration_parse(text);
+    tl_bytes_label(tl_bytes_parse(text));
     tl_checkpoint_rank(text, NULL);
     tl_shell_word(ctx, tl_scrub(tl_format(ctx, "%s", text)));
     tl_row rows[4];
@@ -134,8 +150,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},   {"anemoi", fuzz_anemoi}, {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe}, {"text", fuzz_text}};
+    } parsers[] = {{"pickle", fuzz_pickle},           {"anemoi", fuzz_anemoi},
+                   {"safetensors", fuzz_safetensors}, {"dataset", fuzz_dataset},
+                   {"recipe", fuzz_recipe},           {"text", fuzz_text},
+                   {"description", fuzz_description}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

@@ -1,7 +1,7 @@
 /* Runs the source of the CUDA kernels on the host, with their blocks, groups and masks.
  *
- * Each thread of a group is a coroutine that runs until its next exchange or synchronisation. The order of the
- * threads alternates, so that a missing synchronisation gives a wrong result. */
+ * Each thread of a group is a coroutine that runs until its next exchange or synchronisation. The order of
+ * the threads alternates, so that a missing synchronisation gives a wrong result. */
 #include "kernels/threads/thread.h"
 
 #include <stdio.h>
@@ -125,8 +125,12 @@ static const char *error(void)
     return NULL;
 }
 
-#define ALL_KERNELS(X) TL_COMMON_KERNELS(X) TL_ATTENTION_KERNELS(X) TL_GPU_KERNELS(X)
+#define ALL_KERNELS(X)                                                                                       \
+    TL_COMMON_KERNELS(X)                                                                                     \
+    TL_ATTENTION_KERNELS(X)                                                                                  \
+    TL_GPU_KERNELS(X)
 ALL_KERNELS(TL_KERNEL_DECLARATION)
 
 static const tl_transfers transfers = {NULL, NULL, pin, free, copy, open_lane, free, release, upload, error};
-const tl_kernels emulated_kernels = {.name = "emulated CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};
+const tl_kernels emulated_kernels = {
+    .name = "emulated CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};

@@ -62,7 +62,8 @@ tl_placement gpu_or_emulator(ts_dtype products)
 {
     extern const tl_kernels emulated_kernels;
     tl_placement on = test_placement();
-    return (tl_placement){on.device, products, on.threads, .kernels = on.device == TS_CUDA ? on.kernels : &emulated_kernels};
+    return (tl_placement){on.device, products, on.threads,
+                          .kernels = on.device == TS_CUDA ? on.kernels : &emulated_kernels};
 }
 
 const char *shared(const char *path)

@@ -27,8 +27,10 @@ static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
 static void sizes_are_read_in_their_usual_spellings(void **state)
 {
     (void)state;
-    static const char *const two[] = {"2GiB", "2 gib", "2G", "2Gi", "2048M", "2048.0MiB", "2147483648B", "2.147483648GB"};
-    static const char *const wrong[] = {"", "20", "GiB", "-1GiB", "0MiB", "2iB", "1,5GB", "nanG", "1e30TB", "2GiBs"};
+    static const char *const two[] = {"2GiB",  "2 gib",     "2G",          "2Gi",
+                                      "2048M", "2048.0MiB", "2147483648B", "2.147483648GB"};
+    static const char *const wrong[] = {"",    "20",    "GiB",  "-1GiB",  "0MiB",
+                                        "2iB", "1,5GB", "nanG", "1e30TB", "2GiBs"};
     for (size_t i = 0; i < TL_COUNT(two); i++)
         assert_int_equal(tl_bytes_parse(two[i]), 1LL << 31);
     for (size_t i = 0; i < TL_COUNT(wrong); i++)
@@ -47,7 +49,8 @@ static void the_tightest_cgroup_above_the_process_limits_its_memory(void **state
     (void)state;
     available_with("proc/self/status", "Name:\ttl\nRssAnon:\t 24 kB\n");
     assert_int_equal(available_with("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:  1000 kB\n"), 1 << 20);
-    assert_int_equal(available_with("proc/self/cgroup", "5:cpu:/other\n4:memory:/old\n0::/slurm/job:7/step\n"), 1 << 20);
+    assert_int_equal(
+        available_with("proc/self/cgroup", "5:cpu:/other\n4:memory:/old\n0::/slurm/job:7/step\n"), 1 << 20);
     assert_int_equal(available_with("sys/fs/cgroup/slurm/job:7/step/memory.max", "max\n"), 1 << 20);
     assert_int_equal(available_with("sys/fs/cgroup/slurm/job:7/memory.max", "900000\n"), 900000);
     assert_int_equal(available_with("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "800000\n"), 800000);

@@ -21,7 +21,8 @@ static size_t list_places(tl_placement *places)
     return count;
 }
 
-static void check_everywhere(tl_checked which, const tl_problem *problems, size_t count, uint64_t turns, bool cpu_only)
+static void check_everywhere(tl_checked which, const tl_problem *problems, size_t count, uint64_t turns,
+                             bool cpu_only)
 {
     tl_placement places[MAX_PLACES];
     for (size_t i = 0, n = list_places(places) - (cpu_only ? 2 : 0); i < n; i++) {
@@ -32,7 +33,8 @@ static void check_everywhere(tl_checked which, const tl_problem *problems, size_
                 double error = tl_kernel_error(ctx, places[i], which, problem);
                 assert_ok();
                 if (!(error < (places[i].products == TS_BFLOAT16 ? 2e-2 : 2e-5)))
-                    fail_msg("%s (place %zu): problem %zu, turn %d is off by %g", places[i].kernels->name, i, p, (int)turn, error);
+                    fail_msg("%s (place %zu): problem %zu, turn %d is off by %g", places[i].kernels->name, i,
+                             p, (int)turn, error);
             }
         }
     }
@@ -41,15 +43,18 @@ static void check_everywhere(tl_checked which, const tl_problem *problems, size_
 static void attention_equals_the_plain_version(void **state)
 {
     (void)state;
-    static const tl_problem problems[] = {{0, 1, 1, 1, 1},    {2, 150, 16, 1, 4}, {4, 90, 3, 5, 18}, {6, 200, 4, 8, 3}, {8, 30, 8, 16, 11},
-                                          {10, 9, 16, 16, 12}, {12, 7, 8, 64, 11}, {14, 12, 11, 12, 36}, {16, 5, 2, 137, 7}, {18, 3, 1, 256, 11}};
+    static const tl_problem problems[] = {{0, 1, 1, 1, 1},    {2, 150, 16, 1, 4},   {4, 90, 3, 5, 18},
+                                          {6, 200, 4, 8, 3},  {8, 30, 8, 16, 11},   {10, 9, 16, 16, 12},
+                                          {12, 7, 8, 64, 11}, {14, 12, 11, 12, 67}, {16, 5, 2, 137, 7},
+                                          {18, 3, 1, 256, 11}};
     check_everywhere(TL_CHECK_ATTENTION, problems, TL_COUNT(problems), 2, false);
 }
 
 static void dense_layers_equal_their_steps_one_by_one(void **state)
 {
     (void)state;
-    static const tl_problem small[] = {{0, 1, 1, 3, 1}, {12, 7, 1, 5, 3}, {24, 40, 1, 16, 40}, {36, 5, 1, 300, 9}};
+    static const tl_problem small[] = {
+        {0, 1, 1, 3, 1}, {12, 7, 1, 5, 3}, {24, 40, 1, 16, 40}, {36, 5, 1, 300, 9}};
     check_everywhere(TL_CHECK_DENSE, small, TL_COUNT(small), 12, false);
     /* Several tiles, and weights beyond the cache with several runs of depth. */
     static const tl_problem large[] = {{0, 1100, 1, 64, 72}, {3, 450, 1, 301, 875}};
@@ -59,7 +64,8 @@ static void dense_layers_equal_their_steps_one_by_one(void **state)
 static void the_other_kernels_equal_their_plain_versions(void **state)
 {
     (void)state;
-    static const tl_problem problems[] = {{0, 1, 1, 3, 1}, {4, 1100, 2, 3, 2}, {8, 33, 3, 24, 8}, {12, 5, 2, 301, 3}};
+    static const tl_problem problems[] = {
+        {0, 1, 1, 3, 1}, {4, 1100, 2, 3, 2}, {8, 33, 3, 24, 8}, {12, 5, 2, 301, 3}};
     static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS, TL_CHECK_ADAMW};
     for (size_t i = 0; i < TL_COUNT(others); i++)
         check_everywhere(others[i], problems, TL_COUNT(problems), others[i] == TL_CHECK_LOSS ? 4 : 2, false);
@@ -79,7 +85,7 @@ static void the_check_at_start_up_notices_any_kernel_that_fails(void **state)
     tl_kernels broken = *on.kernels;
     on.kernels = &broken;
 #define ADDRESS(kernel) &broken.kernel,
-    tl_kernel **all[] = {TL_COMMON_KERNELS(ADDRESS) TL_ATTENTION_KERNELS(ADDRESS) TL_GPU_KERNELS(ADDRESS)};
+    tl_kernel **all[] = { TL_COMMON_KERNELS(ADDRESS) TL_ATTENTION_KERNELS(ADDRESS) TL_GPU_KERNELS(ADDRESS) };
     for (size_t k = 0; k < TL_COUNT(all); k++) {
         tl_kernel *right = *all[k];
         *all[k] = do_nothing;
@@ -101,14 +107,17 @@ static tl_work some_work(tl_placement on)
     return w;
 }
 
-static tl_matrix random_matrix(tl_work *w, tl_random *random, int64_t rows, int64_t columns, ts_dtype type, double size)
+static tl_matrix random_matrix(tl_work *w, tl_random *random, int64_t rows, int64_t columns, ts_dtype type,
+                               double size)
 {
     tl_matrix m = tl_take(w, rows, columns, type, true);
-    tl_copy(ctx, tl_view(w, m), TL_OP("detach", TL_T(random_leaf(random, TS_CPU, TL_SHAPE(rows, columns), size))));
+    tl_copy(ctx, tl_view(w, m),
+            TL_OP("detach", TL_T(random_leaf(random, TS_CPU, TL_SHAPE(rows, columns), size))));
     return m;
 }
 
-/* Each of 200 targets has the edges from 6 sources. With `equal`, so are all messages. Returns dq, dk and dW. */
+/* Each of 200 targets has the edges from 6 sources. With `equal`, so are all messages. Returns dq, dk and dW.
+ */
 static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
 {
     enum { NODES = 200, EDGES = 6 * NODES, C = 32 };
@@ -123,7 +132,8 @@ static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
     tl_tiling_upload(ctx, &tiling, on);
     tl_matrix m[8];
     for (int i = 0; i < 8; i++)
-        m[i] = random_matrix(&w, &random, NODES, C, i < 4 ? tl_storage(on) : TS_FLOAT32, i < 2 ? size : i < 4 || i == 7);
+        m[i] = random_matrix(&w, &random, NODES, C, i < 4 ? tl_storage(on) : TS_FLOAT32,
+                             i < 2 ? size : i < 4 || i == 7);
     if (equal)
         TL_OP("fill_.Scalar", TL_T(tl_view(&w, m[2])), TL_R(1));
     tl_attention a = {.heads = 2, .fixed = random_matrix(&w, &random, EDGES, 3, TS_FLOAT32, 1)};
@@ -131,7 +141,8 @@ static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
     a.layer.weight.gradient = random_matrix(&w, &random, C, 3, TS_FLOAT32, 0);
     a = tl_attention_prepare(&w, a, true);
     tl_operands x = {m[0], m[1], m[2], m[3]};
-    tl_attention_backward(&w, &a, tiling.tiles, x, tl_attention_forward(&w, &a, tiling.tiles, x, true), (tl_operands){m[4], m[5], m[6], m[7]});
+    tl_attention_backward(&w, &a, tiling.tiles, x, tl_attention_forward(&w, &a, tiling.tiles, x, true),
+                          (tl_operands){m[4], m[5], m[6], m[7]});
     return TL_CAT(0, tl_view(&w, m[4]), tl_view(&w, m[5]), equal ? (tl_tensor){0} : tl_view(&w, a.d_rows));
 }
 
@@ -149,7 +160,8 @@ static void attention_does_not_depend_on_the_number_of_threads(void **state)
 static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys(void **state)
 {
     (void)state;
-    const tl_placement places[] = {tl_place(ctx, (tl_wish){"cpu", "bf16", .threads = 0}), gpu_or_emulator(TS_BFLOAT16)};
+    const tl_placement places[] = {tl_place(ctx, (tl_wish){"cpu", "bf16", .threads = 0}),
+                                   gpu_or_emulator(TS_BFLOAT16)};
     for (size_t i = 0; i < TL_COUNT(places); i++) {
         tl_tensor gradients = attention_gradients(places[i], 300, true);
         assert_true(relative_error(gradients, TL_OP("zeros_like", TL_T(gradients)), 1) < 1e-3);
@@ -175,30 +187,36 @@ static tl_tensor masked_attention(tl_tensor qkv, tl_window window)
 
 static tl_operands operands_of(tl_matrix qkv, tl_matrix out, int64_t first, int64_t count)
 {
-    return (tl_operands){tl_part_of(qkv, first, count, 0, 12), tl_columns(qkv, 12, 12), tl_columns(qkv, 24, 12), tl_rows(out, first, count)};
+    return (tl_operands){tl_part_of(qkv, first, count, 0, 12), tl_columns(qkv, 12, 12),
+                         tl_columns(qkv, 24, 12), tl_rows(out, first, count)};
 }
 
 static void window_attention_equals_masked_full_attention(void **state)
 {
     (void)state;
-    static const int64_t cases[][3] = {{1, 1, 0}, {50, 2, 0}, {128, 4, 1}, {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
+    static const int64_t cases[][3] = {{1, 1, 0},     {50, 2, 0},   {128, 4, 1},
+                                       {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_work w = some_work(test_placement());
         int64_t nodes = cases[c][0];
         tl_window window = {cases[c][1], cases[c][2], 0};
         tl_random random = tl_random_stream(c, 2);
-        tl_matrix qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 2), d_qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 0);
-        tl_matrix out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1), d_out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1);
+        tl_matrix qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 2),
+                  d_qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 0);
+        tl_matrix out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1),
+                  d_out = random_matrix(&w, &random, nodes, 12, TS_FLOAT32, 1);
         for (int64_t first = 0, count; first < nodes; first += count) {
             count = TL_MIN(170, nodes - first);
             window.first = first;
             tl_window_forward(&w, window, operands_of(qkv, out, first, count));
-            tl_window_backward(&w, window, operands_of(qkv, out, first, count), operands_of(d_qkv, d_out, first, count));
+            tl_window_backward(&w, window, operands_of(qkv, out, first, count),
+                               operands_of(d_qkv, d_out, first, count));
         }
         tl_tensor leaf = tl_convert(ctx, tl_view(&w, qkv), TS_FLOAT32, TS_CPU);
         tl_require_gradient(ctx, leaf, true);
         tl_tensor expected = masked_attention(leaf, window);
-        tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, expected, tl_convert(ctx, tl_view(&w, d_out), TS_FLOAT32, TS_CPU)))));
+        tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, expected,
+                                                  tl_convert(ctx, tl_view(&w, d_out), TS_FLOAT32, TS_CPU)))));
         assert_true(relative_error(tl_view(&w, out), expected, 0.1) < 1e-5);
         assert_true(relative_error(tl_view(&w, d_qkv), tl_gradient(ctx, leaf), 0.1) < 2e-5);
     }

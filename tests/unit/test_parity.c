@@ -26,7 +26,9 @@ static fixture load(fixture_files files)
     assert_true(job->domains->layout.reused);
     if (files.emulated)
         job->work.on = gpu_or_emulator(job->work.on.products);
-    fixture f = {job, tl_optimiser_new(ctx, job), tl_format(ctx, "%s/expected.npz", files.folder),
+    fixture f = {job,
+                 tl_optimiser_new(ctx, job),
+                 tl_format(ctx, "%s/expected.npz", files.folder),
                  {TL_NEW(ctx, int64_t, 2), (size_t)files.samples, files.steps}};
     tl_estimate estimate = tl_budget_new(ctx, job, f.optimiser, 0).fastest;
     estimate.trial.peak.scratch += 16 << 20;
@@ -34,7 +36,8 @@ static fixture load(fixture_files files)
     tl_job_allocate(ctx, job, f.optimiser, &estimate);
     tl_job_load(ctx, job, NULL);
     for (int s = 0; s < files.samples; s++)
-        f.samples.times[s] = job->domains->layout.grid->parts[TL_GLOBE].dataset->dates[files.starts[s] + job->domains->source.input_times - 1];
+        f.samples.times[s] = job->domains->layout.grid->parts[TL_GLOBE]
+                                 .dataset->dates[files.starts[s] + job->domains->source.input_times - 1];
     assert_ok();
     return f;
 }
@@ -42,8 +45,14 @@ static fixture load(fixture_files files)
 static fixture_files stretched(const char *generation, const char *file, const char *more)
 {
     const char *data = shared("anemoi/data");
-    return (fixture_files){shared(tl_format(ctx, "anemoi/%s", generation)), file,
-                           tl_format(ctx, "global=%s/global.zarr domains.test.dataset=%s/regional.zarr %s", data, data, more), {0, 3}, 2, 3, false};
+    return (fixture_files){
+        shared(tl_format(ctx, "anemoi/%s", generation)),
+        file,
+        tl_format(ctx, "global=%s/global.zarr domains.test.dataset=%s/regional.zarr %s", data, data, more),
+        {0, 3},
+        2,
+        3,
+        false};
 }
 
 static fixture load_stretched(const char *generation, const char *file, const char *more)
@@ -51,13 +60,18 @@ static fixture load_stretched(const char *generation, const char *file, const ch
     return load(stretched(generation, file, more));
 }
 
-static const fixture_files odd = {"tests/data/odd", "last.ckpt", "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr", .samples = 1, .steps = 2},
-                           aifs = {"tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", .samples = 1, .steps = 2};
+static const fixture_files
+    odd = {"tests/data/odd", "last.ckpt",
+           "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr",
+           .samples = 1, .steps = 2},
+    aifs = {"tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", .samples = 1, .steps = 2};
 
 static tl_supply *supply_for(fixture f, bool again)
 {
-    tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps, .again = again};
-    return tl_loader_supply(tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
+    tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps,
+                      .again = again};
+    return tl_loader_supply(
+        tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
 }
 
 typedef struct {
@@ -73,9 +87,14 @@ static void compare_lead(tl_work *w, tl_lead lead, void *payload)
     size_t size = (size_t)(lead.forecast.rows * lead.forecast.columns);
     assert_int_equal(size * c->f.samples.count * (size_t)c->f.samples.steps, c->expected.count);
     tl_matrix ordered = tl_scratch(w, lead.forecast.rows, lead.forecast.columns);
-    tl_combine(w, (tl_combine_job){.out = ordered, .a = lead.forecast, .a_columns = c->f.job->domains->model->outputs.variable});
-    c->error = fmax(c->error, largest_difference(tl_read(ctx, tl_view(w, ordered)),
-                                                 c->expected.values + ((size_t)(lead.lead - 1) * c->f.samples.count + c->sample) * size, size));
+    tl_combine(w, (tl_combine_job){.out = ordered,
+                                   .a = lead.forecast,
+                                   .a_columns = c->f.job->domains->model->outputs.variable});
+    c->error = fmax(c->error,
+                    largest_difference(tl_read(ctx, tl_view(w, ordered)),
+                                       c->expected.values +
+                                           ((size_t)(lead.lead - 1) * c->f.samples.count + c->sample) * size,
+                                       size));
 }
 
 static double forecast_error(fixture f)
@@ -84,7 +103,8 @@ static double forecast_error(fixture f)
     tl_supply *supply = supply_for(f, false);
     comparison c = {f, read_npz(f.expected, "rollout_norm"), 0, NAN};
     for (; c.sample < f.samples.count; c.sample++)
-        tl_rollout_forecast(&f.job->work, f.job->domains->model, supply, (tl_forecaster){f.samples.steps, true, compare_lead, &c});
+        tl_rollout_forecast(&f.job->work, f.job->domains->model, supply,
+                            (tl_forecaster){f.samples.steps, true, compare_lead, &c});
     tl_scope_close(ctx, scope);
     return c.error;
 }
@@ -97,7 +117,8 @@ static double loss_from(fixture f, tl_supply *supply)
     supply = supply ? supply : supply_for(f, f.job->plan.reread);
     tl_matrix losses = tl_take_losses(w, f.job->domains->model);
     for (size_t s = 0; s < f.samples.count; s++)
-        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps, 1 / (double)f.samples.count, losses, (tl_listener){0});
+        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps,
+                             1 / (double)f.samples.count, losses, (tl_listener){0});
     double value = tl_item(ctx, TL_OP("sum", TL_T(tl_view(w, losses))));
     w->used = (tl_mark){0};
     tl_scope_close(ctx, scope);
@@ -160,8 +181,8 @@ static void compare(const char *label, fixture f, const char *loss_key)
     double forecast = forecast_error(f),
            loss = fabs(loss_with_gradients(f) / read_npz(f.expected, loss_key).values[0] - 1);
     double gradients = gradient_error(f);
-    print_message("%s on %s: forecast %.1e, loss %.1e, gradients %.1e\n", label, f.job->work.on.kernels->name, forecast,
-                  loss, gradients);
+    print_message("%s on %s: forecast %.1e, loss %.1e, gradients %.1e\n", label, f.job->work.on.kernels->name,
+                  forecast, loss, gradients);
     assert_true(forecast < 1e-4);
     assert_true(loss < 1e-5);
     assert_true(gradients < 2e-4);
@@ -176,7 +197,8 @@ static void forecasts_losses_and_gradients_are_anemois(void **state)
         fixture f = load_stretched(generations[g], "last.ckpt", "");
         compare(generations[g], f, "loss_rollout3");
         f.samples.steps = 1;
-        assert_double_equal(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout1").values[0], 1, 1e-5);
+        assert_double_equal(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout1").values[0], 1,
+                            1e-5);
     }
 }
 
@@ -199,7 +221,8 @@ static void the_transformer_is_anemois(void **state)
     (void)state;
     const char *settings = tl_format(ctx, "global=%s", shared("anemoi/data/global.zarr"));
     compare("transformer",
-            load((fixture_files){shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, {3}, 1, 3, false}),
+            load((fixture_files){
+                shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, {3}, 1, 3, false}),
             "loss_rollout3");
 }
 
@@ -242,8 +265,8 @@ static void three_adamw_steps_give_anemois_weights(void **state)
              p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
             array expected = expected_for(f, "adamw3", p);
             if (!is_key_bias(p))
-                weights = fmax(weights,
-                               largest_difference(tl_read(ctx, p->weights->tensor), expected.values, expected.count));
+                weights = fmax(weights, largest_difference(tl_read(ctx, p->weights->tensor), expected.values,
+                                                           expected.count));
         }
         double resumed =
             take_three_steps(load_stretched(generations[g], "last.ckpt", ""), true, "adamw_resumed_losses");
@@ -256,8 +279,8 @@ static void three_adamw_steps_give_anemois_weights(void **state)
 
 static void compare_bf16(fixture f, const char *loss_key)
 {
-    double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, loss_key).values[0] - 1),
-           product = 0, ours = 0, theirs = 0;
+    double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, loss_key).values[0] - 1), product = 0,
+           ours = 0, theirs = 0;
     for (const tl_parameter *p = f.job->domains->model->parameters;
          p < f.job->domains->model->parameters + f.job->domains->model->n_parameters; p++) {
         array expected = expected_for(f, "grad", p);
@@ -316,7 +339,9 @@ static void no_plan_changes_a_bit(void **state)
         f.job->work.operations = 0;
         double loss = loss_with_gradients(f), operations = f.job->work.operations;
         tl_tensor gradients = take_gradients(f);
-        const tl_plan plans[] = {{0, 2, 1, 1, true, all[i].emulated}, {1, 1, 2, 2, false, false}, {blocks - 1, 1, 3, 1, true, false}};
+        const tl_plan plans[] = {{0, 2, 1, 1, true, all[i].emulated},
+                                 {1, 1, 2, 2, false, false},
+                                 {blocks - 1, 1, 3, 1, true, false}};
         for (size_t p = 0; p < (all[i].emulated ? 1 : TL_COUNT(plans)); p++) {
             f.job->plan = plans[p];
             f.job->work.operations = 0;
@@ -330,8 +355,9 @@ static void no_plan_changes_a_bit(void **state)
 static void frozen_parts_save_work_and_change_no_other_gradient(void **state)
 {
     (void)state;
-    static const char *const frozen[] = {"[encoder,learned]", "[encoder,learned,processor.proc.0,'*lin_self*','*norm*']", "[encoder,learned,processor]",
-                                         "[encoder,learned,processor,decoder.proc,decoder.emb*]"};
+    static const char *const frozen[] = {
+        "[encoder,learned]", "[encoder,learned,processor.proc.0,'*lin_self*','*norm*']",
+        "[encoder,learned,processor]", "[encoder,learned,processor,decoder.proc,decoder.emb*]"};
     for (int steps = 1; steps <= 2; steps++) {
         fixture_files files = odd;
         files.steps = steps;
@@ -348,7 +374,9 @@ static void frozen_parts_save_work_and_change_no_other_gradient(void **state)
             operations = f.job->work.operations;
             for (size_t p = 0; p < f.job->network->n_parameters; p++)
                 if (f.job->network->parameters[p].trained)
-                    assert_true(relative_error(gradient_of(f, &f.job->network->parameters[p]), gradient_of(whole, &whole.job->network->parameters[p]), 1e-9) == 0);
+                    assert_true(relative_error(gradient_of(f, &f.job->network->parameters[p]),
+                                               gradient_of(whole, &whole.job->network->parameters[p]),
+                                               1e-9) == 0);
         }
         if (steps == 1)
             assert_true(operations < 0.4 * whole.job->work.operations);
@@ -368,7 +396,8 @@ static tl_matrix borrow_tampered(tl_ctx *context, tl_supply *supply, int lead)
     tl_matrix data = t->data->borrow(context, t->data, lead);
     int64_t outputs = tl_size(ctx, t->values, 1);
     if (lead == 1)
-        tl_copy(ctx, tl_view(t->work, tl_part_of(data, 100, 300, data.columns - outputs, outputs)), tl_narrow(ctx, t->values, 0, 100, 300));
+        tl_copy(ctx, tl_view(t->work, tl_part_of(data, 100, 300, data.columns - outputs, outputs)),
+                tl_narrow(ctx, t->values, 0, 100, 300));
     return data;
 }
 
@@ -389,12 +418,18 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
     fixture f = load(odd);
     f.samples.steps = 1;
     const tl_model *model = f.job->domains->model;
-    tl_tensor values = tl_zeros(ctx, f.job->work.on.device, TL_SHAPE((int64_t)model->graph->points.count, model->spec->variables.n_outputs));
-    tl_rollout_forecast(&f.job->work, model, supply_for(f, false), (tl_forecaster){1, true, keep_forecast, &values});
+    tl_tensor values =
+        tl_zeros(ctx, f.job->work.on.device,
+                 TL_SHAPE((int64_t)model->graph->points.count, model->spec->variables.n_outputs));
+    tl_rollout_forecast(&f.job->work, model, supply_for(f, false),
+                        (tl_forecaster){1, true, keep_forecast, &values});
     double losses[2];
     tl_tensor gradients[2];
     for (int i = 0; i < 2; i++) {
-        tampering t = {{borrow_tampered, give_back_tampered}, supply_for(f, false), &f.job->work, i ? tl_scale(ctx, values, NAN) : values};
+        tampering t = {{borrow_tampered, give_back_tampered},
+                       supply_for(f, false),
+                       &f.job->work,
+                       i ? tl_scale(ctx, values, NAN) : values};
         losses[i] = loss_from(f, &t.supply);
         gradients[i] = take_gradients(f);
     }

@@ -1,17 +1,23 @@
-/* Graph attention on a GPU, by the algebra of simd/attention.c. A group of threads takes one head of one node,
- * TL_LANES channels to a thread. Logits, weights and sums are float32, whatever the type of the inputs. */
+/* Graph attention on a GPU, by the algebra of simd/attention.c. A group of threads takes one head of one
+ * node, TL_LANES channels to a thread. Logits, weights and sums are float32, whatever the type of the inputs.
+ */
 #include "kernels/threads/thread.h"
 
-/* Loops over features have a constant bound, `most`, so that their arrays are registers. */
-#define FEATURES(f) UNROLLED for (int f = 0; f < most; f++) if ((f) < job->n_features) /* NOLINT(bugprone-macro-parentheses) */
-#define IN_TWO_SIZES(name) \
-    DEVICE void name(const tl_attention_job *job, thread t) \
-    { \
-        if (job->n_features <= 11) \
-            name##_up_to(job, t, 11); \
-        else \
-            name##_up_to(job, t, TL_GPU_EDGE_FEATURES); \
-    } \
+/* With a constant bound, `most`, these loops are unrolled and their arrays are registers. 0 is no bound. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FEATURES(f)                                                                                          \
+    UNROLLED                                                                                                 \
+    for (int f = 0; f < (most > 0 ? most : (int)job->n_features); f++)                                       \
+        if (f < job->n_features)
+// NOLINTEND(bugprone-macro-parentheses)
+#define IN_TWO_SIZES(name)                                                                                   \
+    DEVICE void name(const tl_attention_job *job, thread t)                                                  \
+    {                                                                                                        \
+        if (job->n_features <= 11)                                                                           \
+            name##_up_to(job, t, 11);                                                                        \
+        else                                                                                                 \
+            name##_up_to(job, t, 0);                                                                         \
+    }                                                                                                        \
     KERNEL(name, tl_attention_job)
 
 /* A thread's channels of one head of a node. */
@@ -22,7 +28,8 @@ typedef struct {
 DEVICE share share_of(const tl_attention_job *job, thread t)
 {
     int64_t head = t.item % job->heads;
-    share s = {t.item / job->heads, head, head * job->width + (int64_t)t.lane * TL_LANES, (head + 1) * job->width};
+    share s = {t.item / job->heads, head, head * job->width + (int64_t)t.lane * TL_LANES,
+               (head + 1) * job->width};
     return s;
 }
 
@@ -33,7 +40,8 @@ DEVICE run load_share(tl_matrix m, int64_t row, share s)
 
 DEVICE float feature(const tl_attention_job *job, int64_t edge, int f)
 {
-    return f < job->fixed.columns ? *float_at(job->fixed, edge, f) : *float_at(job->learned, edge, f - job->fixed.columns);
+    return f < job->fixed.columns ? *float_at(job->fixed, edge, f)
+                                  : *float_at(job->learned, edge, f - job->fixed.columns);
 }
 
 DEVICE int64_t scalar_at(const tl_attention_job *job, int64_t edge, int64_t head)
@@ -42,7 +50,8 @@ DEVICE int64_t scalar_at(const tl_attention_job *job, int64_t edge, int64_t head
 }
 
 /* x . (rows[source] + W f), given the thread's part of W^T x. */
-DEVICE float dot_edge(const tl_attention_job *job, thread t, share s, run x, tl_matrix rows, int64_t edge, const float *per_feature, int most)
+DEVICE float dot_edge(const tl_attention_job *job, thread t, share s, run x, tl_matrix rows, int64_t edge,
+                      const float *per_feature, int most)
 {
     float sum = dot(x, load_share(rows, job->tile.source[edge], s));
     FEATURES (f)
@@ -54,7 +63,8 @@ DEVICE void attention_forward_up_to(const tl_attention_job *job, thread t, int m
 {
     share s = share_of(job, t);
     int64_t first = job->tile.target_start[s.node], end = job->tile.target_start[s.node + 1];
-    float per_feature[TL_GPU_EDGE_FEATURES], top = -INFINITY, weights = 0, scale = 1 / sqrtf((float)job->width);
+    float per_feature[TL_GPU_EDGE_FEATURES];
+    float top = -INFINITY, weights = 0, scale = 1 / sqrtf((float)job->width);
     run q = load_share(job->q, s.node, s), sum = zeros();
     FEATURES (f)
         per_feature[f] = dot(q, load_share(job->edge_rows, f, s));
@@ -113,7 +123,8 @@ DEVICE float differentiate_weights(const tl_attention_job *job, thread t, share 
         mean[f] = 0;
     }
     for (int64_t e = first; e < end; e++) {
-        float d_alpha = dot_edge(job, t, s, gradient, job->v, e, per_feature, most), alpha = job->alpha[scalar_at(job, e, s.head)];
+        float d_alpha = dot_edge(job, t, s, gradient, job->v, e, per_feature, most),
+              alpha = job->alpha[scalar_at(job, e, s.head)];
         expected += alpha * d_alpha;
         FEATURES (f)
             mean[f] += alpha * feature(job, e, f);
@@ -169,9 +180,11 @@ DEVICE void attention_sources(const tl_attention_job *job, thread t)
     const tl_tile *tile = &job->tile;
     share s = share_of(job, t);
     int64_t row = tile->gathered ? s.node : tile->sources[s.node];
-    run dk = tile->gathered ? zeros() : load_share(job->dk, row, s), dv = tile->gathered ? zeros() : load_share(job->dv, row, s);
+    run dk = tile->gathered ? zeros() : load_share(job->dk, row, s),
+        dv = tile->gathered ? zeros() : load_share(job->dv, row, s);
     for (int64_t i = tile->source_start[s.node]; i < tile->source_start[s.node + 1]; i++) {
-        int64_t e = tile->by_source[i], target = tile->target[e] - tile->first, at = scalar_at(job, e, s.head);
+        int64_t e = tile->by_source[i], target = tile->target[e] - tile->first,
+                at = scalar_at(job, e, s.head);
         dk = plus(dk, job->d_logit[at], load_share(job->q, target, s));
         dv = plus(dv, job->alpha[at], load_share(job->out, target, s));
     }
@@ -196,13 +209,15 @@ KERNEL(attention_features, tl_attention_job)
 /* An item is a channel of a block. */
 DEVICE void attention_edge_rows_up_to(const tl_attention_job *job, thread t, int most)
 {
-    int64_t channels = job->q.columns, block = t.item / channels, c = t.item % channels, head = c / job->width;
+    int64_t channels = job->q.columns, block = t.item / channels, c = t.item % channels,
+            head = c / job->width;
     int64_t count = job->tile.count, blocks = job->d_edge_rows.rows;
     float sums[TL_GPU_EDGE_FEATURES], bias = 0;
     FEATURES (f)
         sums[f] = 0;
     for (int64_t node = block * count / blocks, end = (block + 1) * count / blocks; node < end; node++) {
-        const float *mean = summary_of(job, node, head, TL_MEAN_FEATURE), *logit = summary_of(job, node, head, TL_LOGIT_FEATURE);
+        const float *mean = summary_of(job, node, head, TL_MEAN_FEATURE),
+                    *logit = summary_of(job, node, head, TL_LOGIT_FEATURE);
         float gradient = element(job->out, node, c), q = element(job->q, node, c);
         FEATURES (f)
             sums[f] += gradient * mean[f] + q * logit[f];

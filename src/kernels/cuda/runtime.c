@@ -1,5 +1,5 @@
-/* The GPU's table of kernels, and its memory and copies through the CUDA runtime. This runtime and libtorch's share
- * the device's primary context, and with it the default stream. */
+/* The GPU's table of kernels, and its memory and copies through the CUDA runtime. This runtime and libtorch's
+ * share the device's primary context, and with it the default stream. */
 #include "kernels/jobs.h"
 
 #include <cuda_runtime_api.h>
@@ -85,8 +85,12 @@ static void upload(void *object, void *to, const void *from, int64_t bytes)
     cudaStreamSynchronize(l->stream);
 }
 
-#define ALL_KERNELS(X) TL_COMMON_KERNELS(X) TL_ATTENTION_KERNELS(X) TL_GPU_KERNELS(X)
+#define ALL_KERNELS(X)                                                                                       \
+    TL_COMMON_KERNELS(X)                                                                                     \
+    TL_ATTENTION_KERNELS(X)                                                                                  \
+    TL_GPU_KERNELS(X)
 ALL_KERNELS(TL_KERNEL_DECLARATION)
 
-static const tl_transfers transfers = {select_gpu, measure, pin, unpin, copy, open_lane, close_lane, release, upload, error};
+static const tl_transfers transfers = {select_gpu, measure,    pin,     unpin,  copy,
+                                       open_lane,  close_lane, release, upload, error};
 const tl_kernels tl_kernels_cuda = {.name = "CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};

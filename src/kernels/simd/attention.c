@@ -143,7 +143,8 @@ TL_INLINE void join_features(const tl_attention_job *job, int64_t target, float 
 }
 
 /* Lists the sources' keys or values, then the rows of W^T and b. */
-TL_INLINE void list_rows(const tl_attention_job *job, head_group g, fan_in in, tl_matrix of, const float **rows)
+TL_INLINE void list_rows(const tl_attention_job *job, head_group g, fan_in in, tl_matrix of,
+                         const float **rows)
 {
     for (int64_t e = 0; e < in.degree; e++)
         rows[e] = row_of(of, job->tile.source[in.first + e]) + g.column;
@@ -200,8 +201,7 @@ TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g
     weigh_features(job, in, alpha, s.weights + in.degree);
     s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
     list_rows(job, g, in, job->v, s.rows);
-    combine(g, out, out, s.rows, s.weights,
-            in.degree + job->n_features + 1);
+    combine(g, out, out, s.rows, s.weights, in.degree + job->n_features + 1);
 }
 
 TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan_in in)
@@ -225,7 +225,8 @@ TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan
     }
 }
 
-TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t target, float *d_edge_rows)
+TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t target,
+                               float *d_edge_rows)
 {
     fan_in in = find_edges(job, s, g, target);
     const float *q = row_of(job->q, target) + g.column, *gradient = row_of(job->out, target) + g.column;
@@ -254,7 +255,8 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
         logit_feature[job->n_features] = splat(0);
         for (int64_t f = 0; f <= job->n_features; f++) {
             float *row = d_edge_rows + f * job->q.columns + g.column;
-            combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
+            combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]},
+                    2);
         }
     }
     if (tl_has(job->d_learned)) {
@@ -316,7 +318,8 @@ TL_INLINE void run_nodes(const tl_attention_job *job, scratch s, pass which, int
         if (which != SOURCES)
             join_features(job, node, s.features);
         for (int64_t head = 0; head < job->heads; head += TL_LANES) {
-            head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width, head * width};
+            head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width,
+                            head * width};
             if (which == FORWARD) {
                 forward_node(job, s, g, node);
             } else if (which == TARGETS) {

@@ -1,5 +1,5 @@
-/* A linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the cache from
- * its norm to its residual, and what comes next is fetched during the products. */
+/* A linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the cache
+ * from its norm to its residual, and what comes next is fetched during the products. */
 #include "base/parallel.h"
 #include "kernels/simd/vector.h"
 
@@ -34,7 +34,8 @@ void TL_VARIANT(tl_pack)(void *payload, int64_t begin, int64_t end)
         for (int64_t panel = begin; panel < end; panel++) {
             const float *from = job.from + first * job.depth_stride + panel * PANEL * job.column_stride;
             int64_t count = TL_MIN(PANEL, job.columns - panel * PANEL);
-            for (float *to = run + panel * stride; to < run + (panel + 1) * stride; to += PANEL, from += job.depth_stride) {
+            for (float *to = run + panel * stride; to < run + (panel + 1) * stride;
+                 to += PANEL, from += job.depth_stride) {
                 if (count == PANEL && job.column_stride == 1)
                     memcpy(to, from, PANEL * sizeof *to);
                 else
@@ -48,7 +49,7 @@ void TL_VARIANT(tl_pack)(void *payload, int64_t begin, int64_t end)
 /* Tiles to bring into the cache, a few lines between two small products. */
 typedef struct {
     tl_matrix left[3];
-    int64_t lines;        /* at a time */
+    int64_t lines;         /* at a time */
     const float *at, *end; /* of the row at hand, or of several that follow each other */
 } fetcher;
 
@@ -75,7 +76,7 @@ static bool next_row(fetcher *f)
             return true;
         }
     }
-    
+
     return false;
 }
 
@@ -133,12 +134,14 @@ TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *
 }
 
 /* c = tile times the first `columns` of packed weights that have `width`. */
-static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth, float *panels, int64_t width,
-                                                    int64_t columns, float *c, int64_t stride, fetcher *ahead)
+static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth,
+                                                    float *panels, int64_t width, int64_t columns, float *c,
+                                                    int64_t stride, fetcher *ahead)
 {
     for (int64_t first = 0, row = stride_for(depth), panel; first < depth; first += DEPTH) {
         const float *b = packed_row(panels, depth, width, first, &panel);
-        multiply((factors){tile + first, b, rows, panel / PANEL, columns, STRIP * row, row, 1, PANEL, panel}, c, stride, first > 0, ahead);
+        multiply((factors){tile + first, b, rows, panel / PANEL, columns, STRIP * row, row, 1, PANEL, panel},
+                 c, stride, first > 0, ahead);
     }
 }
 
@@ -146,7 +149,8 @@ static __attribute__((noinline)) void times_weights(const float *tile, int64_t r
 static __attribute__((noinline)) void add_outer(const float *g, int64_t out, const float *a, int64_t in,
                                                 int64_t rows, float *c, bool add, fetcher *ahead)
 {
-    multiply((factors){g, a, out, rows, in, STRIP, 1, stride_for(out), stride_for(in), PANEL}, c, tl_round_up(in, PANEL), add, ahead);
+    multiply((factors){g, a, out, rows, in, STRIP, 1, stride_for(out), stride_for(in), PANEL}, c,
+             tl_round_up(in, PANEL), add, ahead);
 }
 
 /* In place. The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, within 8e-8.
@@ -262,9 +266,11 @@ void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
     int64_t in = job->in, out = job->out, last = first_of(job, job->x.rows, end);
     int64_t in_stride = stride_for(in), out_stride = stride_for(out);
     float *a = own_scratch(job), *product = a + TILE * in_stride;
-    fetcher ahead = {.lines = TILE * (in + (tl_has(job->residual) ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
+    fetcher ahead = {
+        .lines = TILE * (in + (tl_has(job->residual) ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
     for (int64_t block = begin; block < end; block++) {
-        int64_t first = first_of(job, job->x.rows, block), rows = first_of(job, job->x.rows, block + 1) - first;
+        int64_t first = first_of(job, job->x.rows, block),
+                rows = first_of(job, job->x.rows, block + 1) - first;
         for (int64_t r = 0; r < rows; r++)
             activate(job, first + r, a + r * in_stride, NULL);
         fetch_later(&ahead, 0, job->y, first, first + rows);
@@ -273,7 +279,8 @@ void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
         if (rows > 0)
             times_weights(a, rows, in, job->panels, out, out, product, out_stride, if_small(job, &ahead));
         for (int64_t r = 0; r < rows; r++)
-            finish_row(row_of(job->y, first + r), product + r * out_stride, job->bias, residual_at(job, first + r), out);
+            finish_row(row_of(job->y, first + r), product + r * out_stride, job->bias,
+                       residual_at(job, first + r), out);
     }
 }
 
@@ -303,11 +310,14 @@ static void pack_activated(const tl_dense_job *job, int64_t row, const float *a)
 
 static void backward_block(const tl_dense_job *job, int64_t block)
 {
-    int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block), last = first_of(job, job->x.rows, block + 1);
-    int64_t in_stride = stride_for(in), out_stride = stride_for(out), partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
+    int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block),
+            last = first_of(job, job->x.rows, block + 1);
+    int64_t in_stride = stride_for(in), out_stride = stride_for(out),
+            partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
     int64_t wanted = !job->panels ? 0 : job->norm_weight ? in : job->y.columns;
     float *a = own_scratch(job), *kept = a + TILE * in_stride, *g = kept + TILE * in_stride, factor[TILE];
-    float *d_bias = memset(job->d_vectors + block * (out + 2 * in), 0, (size_t)(out + 2 * in) * sizeof(float));
+    float *d_bias =
+        memset(job->d_vectors + block * (out + 2 * in), 0, (size_t)(out + 2 * in) * sizeof(float));
     int64_t strips = (job->d_partial ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
     fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
     if (job->d_partial && start == last)
@@ -375,9 +385,11 @@ void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
             const float *b = packed_row(job->activated, rows, job->in, row, &panel);
             int64_t depth = panel / PANEL;
             pack_strips(tl_part_of(job->gradient, row, depth, first, count), strips);
-            multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums, stride, row > 0, NULL);
+            multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums,
+                     stride, row > 0, NULL);
         }
         for (int64_t r = 0; r < count; r++)
-            finish_row(row_of(job->d_weight, first + r), sums + r * stride, NULL, row_of(job->d_weight, first + r), job->in);
+            finish_row(row_of(job->d_weight, first + r), sums + r * stride, NULL,
+                       row_of(job->d_weight, first + r), job->in);
     }
 }

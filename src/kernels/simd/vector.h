@@ -7,7 +7,8 @@
 
 #define TL_INLINE static inline __attribute__((always_inline))
 
-/* TL_WIDEST, from the build, is the width of the instruction set. It is used unless the file has asked for others. */
+/* TL_WIDEST, from the build, is the width of the instruction set. It is used unless the file has asked for
+ * others. */
 #ifndef LANES
 #define LANES TL_WIDEST
 #endif

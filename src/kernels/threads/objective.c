@@ -31,7 +31,8 @@ DEVICE void bound_backward(const tl_bound_job *job, thread t)
     float *g = float_at(job->y, t.item, 0), of_total = 0;
     for (int i = 0; i < job->count; i++) {
         of_total += g[job->columns[i]] * bounded(job, before[i]);
-        g[job->columns[i]] *= before[job->count] * (before[i] > job->low && before[i] < job->high ? 1 : job->leak);
+        g[job->columns[i]] *=
+            before[job->count] * (before[i] > job->low && before[i] < job->high ? 1 : job->leak);
     }
     if (job->total >= 0)
         g[job->total] += of_total;
@@ -43,8 +44,9 @@ DEVICE void loss(const tl_loss_job *job, thread t)
     float weight = job->scale * job->row_weights[t.item];
     run sum = zeros();
     RUNS (c, t, job->y.columns) {
-        run y = load_run(job->y, t.item, c), target = load_run(job->target, t.item, c), g = load_run(job->column_weights, 0, c);
-        EACH(i) {
+        run y = load_run(job->y, t.item, c), target = load_run(job->target, t.item, c),
+            g = load_run(job->column_weights, 0, c);
+        EACH (i) {
             float error = target.at[i] == target.at[i] ? y.at[i] - target.at[i] : 0;
             sum.at[i] += g.at[i] * error * error;
             g.at[i] *= 2 * weight * error;
@@ -66,11 +68,12 @@ DEVICE void adamw(const tl_adamw_job *job, thread t)
     int64_t c = t.item * TL_LANES;
     run value = load_run(job->value, 0, c), gradient = load_run(job->gradient, 0, c);
     run mean = load_run(job->mean, 0, c), square = load_run(job->square, 0, c);
-    EACH(i) {
+    EACH (i) {
         float g = clamp(gradient.at[i], -job->clip, job->clip);
         mean.at[i] += job->share1 * (g - mean.at[i]);
         square.at[i] = job->beta2 * square.at[i] + job->share2 * g * g;
-        value.at[i] = job->keep * value.at[i] - job->size * mean.at[i] / (sqrtf(square.at[i]) * job->correction + job->epsilon);
+        value.at[i] = job->keep * value.at[i] -
+                      job->size * mean.at[i] / (sqrtf(square.at[i]) * job->correction + job->epsilon);
     }
     store_run(job->value, 0, c, value);
     store_run(job->gradient, 0, c, zeros());

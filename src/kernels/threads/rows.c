@@ -3,11 +3,13 @@
 
 DEVICE void combine(const tl_combine_job *job, thread t)
 {
-    int64_t row = job->out_rows ? job->out_rows[t.item] : t.item, from = job->a_rows ? job->a_rows[t.item] : t.item;
+    int64_t row = job->out_rows ? job->out_rows[t.item] : t.item,
+            from = job->a_rows ? job->a_rows[t.item] : t.item;
     RUNS (c, t, job->out.columns) {
         run a;
         if (job->a_columns) {
-            EACH(i) a.at[i] = c + i < job->a.columns ? element(job->a, from, job->a_columns[c + i]) : 0;
+            EACH (i)
+                a.at[i] = c + i < job->a.columns ? element(job->a, from, job->a_columns[c + i]) : 0;
         } else {
             a = load_run(job->a, from, c);
         }
@@ -39,7 +41,8 @@ DEVICE run standardised(const tl_activation_job *job, segment s, int64_t c, floa
 {
     run x = load_until(job->x, s.row, s.first + c, s.end);
     int left = (int)(job->width - c);
-    EACH(i) x.at[i] = i < left ? (x.at[i] - mean) * factor : 0;
+    EACH (i)
+        x.at[i] = i < left ? (x.at[i] - mean) * factor : 0;
     return x;
 }
 
@@ -48,7 +51,9 @@ DEVICE float normal_below(float x, float *density)
 {
     float u = 1 / (1 + 0.2316419F * fabsf(x));
     *density = 0.398942280F * decay(-0.5F * x * x);
-    float tail = *density * u * (0.319381530F + u * (-0.356563782F + u * (1.781477937F + u * (-1.821255978F + u * 1.330274429F))));
+    float tail =
+        *density * u *
+        (0.319381530F + u * (-0.356563782F + u * (1.781477937F + u * (-1.821255978F + u * 1.330274429F))));
     return x < 0 ? tail : 1 - tail;
 }
 
@@ -70,7 +75,8 @@ DEVICE void normalise(const tl_activation_job *job, thread t, segment s)
     RUNS (c, t, job->out.columns > 0 ? job->width : 0) {
         run x = standardised(job, s, c, mean, factor), weight = load_vector(job->weight, c, job->width),
             bias = load_vector(job->bias, c, job->width);
-        EACH(i) x.at[i] = x.at[i] * weight.at[i] + bias.at[i];
+        EACH (i)
+            x.at[i] = x.at[i] * weight.at[i] + bias.at[i];
         store_until(job->out, s.row, s.first + c, s.end, x);
     }
 }
@@ -84,7 +90,8 @@ DEVICE void activate(const tl_activation_job *job, thread t)
     }
     RUNS (c, t, job->width) {
         run x = load_until(job->x, s.row, s.first + c, s.end), density;
-        EACH(i) x.at[i] *= normal_below(x.at[i], &density.at[i]);
+        EACH (i)
+            x.at[i] *= normal_below(x.at[i], &density.at[i]);
         store_until(job->out, s.row, s.first + c, s.end, x);
     }
 }
@@ -92,8 +99,10 @@ KERNEL(activate, tl_activation_job)
 
 DEVICE run weighted_gradient(const tl_activation_job *job, segment s, int64_t c)
 {
-    run g = load_until(job->gradient, s.row, s.first + c, s.end), weight = load_vector(job->weight, c, job->width);
-    EACH(i) g.at[i] *= weight.at[i];
+    run g = load_until(job->gradient, s.row, s.first + c, s.end),
+        weight = load_vector(job->weight, c, job->width);
+    EACH (i)
+        g.at[i] *= weight.at[i];
     return g;
 }
 
@@ -109,8 +118,9 @@ DEVICE void activate_backward(const tl_activation_job *job, thread t)
     segment s = segment_of(job, t);
     if (!job->weight) {
         RUNS (c, t, job->width) {
-            run x = load_until(job->x, s.row, s.first + c, s.end), g = load_until(job->gradient, s.row, s.first + c, s.end);
-            EACH(i) {
+            run x = load_until(job->x, s.row, s.first + c, s.end),
+                g = load_until(job->gradient, s.row, s.first + c, s.end);
+            EACH (i) {
                 float density, below = normal_below(x.at[i], &density);
                 g.at[i] *= below + x.at[i] * density;
             }
@@ -128,7 +138,8 @@ DEVICE void activate_backward(const tl_activation_job *job, thread t)
     along = group_sum(t, along) / (float)job->width;
     RUNS (c, t, job->width) {
         run g = weighted_gradient(job, s, c), x = standardised(job, s, c, mean, factor);
-        EACH(i) g.at[i] = factor * (g.at[i] - sum - along * x.at[i]);
+        EACH (i)
+            g.at[i] = factor * (g.at[i] - sum - along * x.at[i]);
         store_gradient(job, s, c, g);
     }
 }
@@ -137,7 +148,8 @@ KERNEL(activate_backward, tl_activation_job)
 /* With x, the runs of a row are summed too, and out has `width` columns. */
 DEVICE void column_sums(const tl_sums_job *job, thread t)
 {
-    int64_t per_row = (job->out.columns + TL_LANES - 1) / TL_LANES, row = t.item / per_row, c = t.item % per_row * TL_LANES;
+    int64_t per_row = (job->out.columns + TL_LANES - 1) / TL_LANES, row = t.item / per_row,
+            c = t.item % per_row * TL_LANES;
     int64_t end = (row + 1) * job->run < job->a.rows ? (row + 1) * job->run : job->a.rows;
     int64_t segments = job->x.columns > 0 ? job->x.columns / job->width : 0;
     run sum = zeros();
@@ -146,8 +158,10 @@ DEVICE void column_sums(const tl_sums_job *job, thread t)
             sum = plus(sum, 1, load_run(job->a, r, c));
         for (int64_t s = 0, first = 0; s < segments; s++, first += job->width) {
             const float *statistics = job->statistics + 2 * (r * segments + s);
-            run a = load_until(job->a, r, first + c, first + job->width), x = load_until(job->x, r, first + c, first + job->width);
-            EACH(i) sum.at[i] += a.at[i] * (x.at[i] - statistics[0]) * statistics[1];
+            run a = load_until(job->a, r, first + c, first + job->width),
+                x = load_until(job->x, r, first + c, first + job->width);
+            EACH (i)
+                sum.at[i] += a.at[i] * (x.at[i] - statistics[0]) * statistics[1];
         }
     }
     store_run(job->out, row, c, job->add ? plus(sum, 1, load_run(job->out, row, c)) : sum);

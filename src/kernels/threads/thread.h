@@ -1,8 +1,8 @@
 /* thread.h: what a thread of a kernel can do.
  *
- * The files of this folder are both C and CUDA. A group of threads within a warp shares an item; all of them take
- * the same path to each group_sum and group_sync. On the CPU a group is one thread. With TL_EMULATED, the tests
- * run whole groups on the host. No kernel uses atomics, and offsets have 64 bits. */
+ * The files of this folder are both C and CUDA. A group of threads within a warp shares an item; all of them
+ * take the same path to each group_sum and group_sync. On the CPU a group is one thread. With TL_EMULATED,
+ * the tests run whole groups on the host. No kernel uses atomics, and offsets have 64 bits. */
 #pragma once
 #include "kernels/jobs.h"
 
@@ -24,16 +24,18 @@ enum { TL_BLOCK = 128 };
 #define ALIGNMENT 16
 #define exchange __shfl_xor_sync
 #define synchronise __syncwarp
-#define KERNEL(name, type) \
-    static __global__ void __launch_bounds__(TL_BLOCK) name##_kernel(const __grid_constant__ type job, int64_t begin, int64_t end) \
-    { \
-        thread t = thread_at(blockIdx.x, threadIdx.x, job.group, begin); \
-        if (t.item < end) \
-            name(&job, t); \
-    } \
-    extern "C" void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end) \
-    { \
-        name##_kernel<<<blocks_for(end - begin, ((type *)job)->group), TL_BLOCK>>>(*(type *)job, begin, end); \
+#define KERNEL(name, type)                                                                                   \
+    static __global__ void __launch_bounds__(TL_BLOCK)                                                       \
+        name##_kernel(const __grid_constant__ type job, int64_t begin, int64_t end)                          \
+    {                                                                                                        \
+        thread t = thread_at(blockIdx.x, threadIdx.x, job.group, begin);                                     \
+        if (t.item < end)                                                                                    \
+            name(&job, t);                                                                                   \
+    }                                                                                                        \
+    extern "C" void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end)                             \
+    {                                                                                                        \
+        name##_kernel<<<blocks_for(end - begin, ((type *)job)->group), TL_BLOCK>>>(*(type *)job, begin,      \
+                                                                                   end);                     \
     }
 #elif defined(TL_EMULATED)
 #define DEVICE static inline
@@ -43,14 +45,14 @@ enum { TL_BLOCK = 128 };
 float exchange(unsigned mask, float value, int distance);
 void synchronise(unsigned mask);
 void emulate(void (*body)(const void *job, thread t), const void *job, int64_t begin, int64_t end);
-#define KERNEL(name, type) \
-    static void name##_thread(const void *job, thread t) \
-    { \
-        name(job, t); \
-    } \
-    void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end) \
-    { \
-        emulate(name##_thread, job, begin, end); \
+#define KERNEL(name, type)                                                                                   \
+    static void name##_thread(const void *job, thread t)                                                     \
+    {                                                                                                        \
+        name(job, t);                                                                                        \
+    }                                                                                                        \
+    void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end)                                        \
+    {                                                                                                        \
+        emulate(name##_thread, job, begin, end);                                                             \
     }
 #else
 #define DEVICE static inline __attribute__((always_inline))
@@ -59,12 +61,12 @@ void emulate(void (*body)(const void *job, thread t), const void *job, int64_t b
 #define ALIGNMENT 1
 #define exchange(mask, value, distance) 0.0F
 #define synchronise(mask) (void)(mask)
-#define KERNEL(name, type) \
-    void TL_VARIANT(tl_##name)(void *shared, int64_t begin, int64_t end) \
-    { \
-        const type job = *(type *)shared; /* a copy cannot alias the outputs */ \
-        for (int64_t item = begin; item < end; item++) \
-            name(&job, (thread){item, 0, 1, 1}); \
+#define KERNEL(name, type)                                                                                   \
+    void TL_VARIANT(tl_##name)(void *shared, int64_t begin, int64_t end)                                     \
+    {                                                                                                        \
+        const type job = *(type *)shared; /* a copy cannot alias the outputs */                              \
+        for (int64_t item = begin; item < end; item++)                                                       \
+            name(&job, (thread){item, 0, 1, 1});                                                             \
     }
 #endif
 
@@ -95,9 +97,14 @@ DEVICE void group_sync(thread t)
     synchronise(t.mask);
 }
 
-#define EACH(i) UNROLLED for (int i = 0; i < TL_LANES; i++) /* NOLINT(bugprone-macro-parentheses) */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH(i)                                                                                              \
+    UNROLLED                                                                                                 \
+    for (int i = 0; i < TL_LANES; i++)
 /* The columns at which this thread's runs start. */
-#define RUNS(c, t, count) for (int64_t c = (int64_t)(t).lane * TL_LANES; (c) < (count); (c) += (int64_t)(t).size * TL_LANES) /* NOLINT(bugprone-macro-parentheses) */
+#define RUNS(c, t, count)                                                                                    \
+    for (int64_t c = (int64_t)t.lane * TL_LANES; c < (count); c += (int64_t)t.size * TL_LANES)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef struct {
     float at[TL_LANES];
@@ -135,7 +142,8 @@ DEVICE uint32_t to_bf16(float x)
 DEVICE float element(tl_matrix m, int64_t row, int64_t column)
 {
     int64_t at = row * m.stride + column;
-    return m.type == TS_BFLOAT16 ? from_bits((uint32_t)((const uint16_t *)m.data)[at] << 16) : ((const float *)m.data)[at];
+    return m.type == TS_BFLOAT16 ? from_bits((uint32_t)((const uint16_t *)m.data)[at] << 16)
+                                 : ((const float *)m.data)[at];
 }
 
 DEVICE float *float_at(tl_matrix m, int64_t row, int64_t column)
@@ -159,13 +167,14 @@ SELDOM run load_singly(const void *at, ts_dtype type, int64_t count)
 {
     run r;
     tl_matrix m = {(void *)at, 1, count, 0, type};
-    EACH(i) r.at[i] = i < count ? element(m, 0, i) : 0;
+    EACH (i)
+        r.at[i] = i < count ? element(m, 0, i) : 0;
     return r;
 }
 
 SELDOM void store_singly(void *at, ts_dtype type, int64_t count, run r)
 {
-    EACH(i) {
+    EACH (i) {
         if (i < count && type == TS_BFLOAT16)
             ((uint16_t *)at)[i] = (uint16_t)to_bf16(r.at[i]);
         else if (i < count)
@@ -184,10 +193,12 @@ DEVICE run load_until(tl_matrix m, int64_t row, int64_t column, int64_t end)
     run r;
     if (m.type == TS_BFLOAT16) {
         bf16_packet p = *(const bf16_packet *)at;
-        EACH(i) r.at[i] = from_bits(i % 2 ? p.pairs[i / 2] & 0xffff0000 : p.pairs[i / 2] << 16);
+        EACH (i)
+            r.at[i] = from_bits(i % 2 ? p.pairs[i / 2] & 0xffff0000 : p.pairs[i / 2] << 16);
     } else {
         float_packet p = *(const float_packet *)at;
-        EACH(i) r.at[i] = p.at[i];
+        EACH (i)
+            r.at[i] = p.at[i];
     }
     return r;
 }
@@ -201,11 +212,14 @@ DEVICE void store_until(tl_matrix m, int64_t row, int64_t column, int64_t end, r
         store_singly(at, m.type, end - column, r);
     } else if (m.type == TS_BFLOAT16) {
         bf16_packet p;
-        UNROLLED for (int i = 0; i < TL_LANES; i += 2) p.pairs[i / 2] = to_bf16(r.at[i]) | to_bf16(r.at[i + 1]) << 16;
+        UNROLLED
+        for (int i = 0; i < TL_LANES; i += 2)
+            p.pairs[i / 2] = to_bf16(r.at[i]) | to_bf16(r.at[i + 1]) << 16;
         *(bf16_packet *)at = p;
     } else {
         float_packet p;
-        EACH(i) p.at[i] = r.at[i];
+        EACH (i)
+            p.at[i] = r.at[i];
         *(float_packet *)at = p;
     }
 }
@@ -223,7 +237,8 @@ DEVICE void store_run(tl_matrix m, int64_t row, int64_t column, run r)
 /* a + factor b */
 DEVICE run plus(run a, float factor, run b)
 {
-    EACH(i) a.at[i] += factor * b.at[i];
+    EACH (i)
+        a.at[i] += factor * b.at[i];
     return a;
 }
 
@@ -234,7 +249,8 @@ DEVICE float total(run a)
 
 DEVICE float dot(run a, run b)
 {
-    EACH(i) a.at[i] *= b.at[i];
+    EACH (i)
+        a.at[i] *= b.at[i];
     return total(a);
 }
 
@@ -246,7 +262,10 @@ DEVICE float decay(float x)
 #else
     float shifted = x * 1.44269504F + 0x1.8p23F, n = shifted - 0x1.8p23F;
     float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-    float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)))))));
+    float series =
+        1 +
+        r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 +
+                                                  r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)))))));
     return x < -60 ? 0 : series * from_bits((bits_of(shifted) + 127) << 23);
 #endif
 }

@@ -1,5 +1,5 @@
-/* Nothing here blocks in MPI: while it waits, rank 0 listens for the failure of another rank. Errors of MPI itself
- * end the job through MPI's default handler. */
+/* Nothing here blocks in MPI: while it waits, rank 0 listens for the failure of another rank. Errors of MPI
+ * itself end the job through MPI's default handler. */
 #include "parallel/transport.h"
 
 #include <mpi.h>
@@ -33,7 +33,8 @@ static void wait_for(MPI_Request *requests, int count)
         if (world.rank == 0)
             MPI_Iprobe(MPI_ANY_SOURCE, ALARM, MPI_COMM_WORLD, &alarmed, MPI_STATUS_IGNORE);
         if (alarmed)
-            MPI_Recv(failure, sizeof failure - 1, MPI_CHAR, MPI_ANY_SOURCE, ALARM, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(failure, sizeof failure - 1, MPI_CHAR, MPI_ANY_SOURCE, ALARM, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
         /* A long wait leaves the core to others. */
         if (MPI_Wtime() < began + 0.05)
             sched_yield();
@@ -67,7 +68,9 @@ static void post(requests *r, action what, const tl_message *messages, int count
 {
     for (const tl_message *m = messages; !*failure && m < messages + count; m++) {
         for (int64_t done = 0; done < m->bytes; done += PIECE) {
-            r->items = (MPI_Request *)realloc((void *)r->items, (size_t)++r->count * sizeof(MPI_Request)); /* NOLINT(bugprone-suspicious-realloc-usage) */
+            r->items = (MPI_Request *)realloc(
+                (void *)r->items,
+                (size_t)++r->count * sizeof(MPI_Request)); /* NOLINT(bugprone-suspicious-realloc-usage) */
             if (!r->items)
                 abort(); /* out of memory */
             MPI_Request *request = &r->items[r->count - 1];
@@ -108,7 +111,8 @@ static void reduce(double *values, int count, bool largest)
 {
     static MPI_Request request;
     if (!*failure)
-        MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, largest ? MPI_MAX : MPI_SUM, MPI_COMM_WORLD, &request);
+        MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, largest ? MPI_MAX : MPI_SUM, MPI_COMM_WORLD,
+                       &request);
     wait_for(&request, 1);
 }
 
@@ -120,7 +124,8 @@ static const char *error(void)
 static void alarm_leader(const char *message)
 {
     static MPI_Request request;
-    MPI_Isend(message, (int)strnlen(message, sizeof failure - 1), MPI_CHAR, 0, ALARM, MPI_COMM_WORLD, &request);
+    MPI_Isend(message, (int)strnlen(message, sizeof failure - 1), MPI_CHAR, 0, ALARM, MPI_COMM_WORLD,
+              &request);
     int done = 0;
     for (double began = MPI_Wtime(); MPI_Wtime() < began + ALARM_SECONDS; pause_for(1000))
         if (!done)
@@ -138,7 +143,10 @@ static const tl_world *start(void)
 {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
-    world = (tl_world){.host = {start_sum, finish_sums, exchange, spread, error}, .reduce = reduce, .alarm = alarm_leader, .end = end};
+    world = (tl_world){.host = {start_sum, finish_sums, exchange, spread, error},
+                       .reduce = reduce,
+                       .alarm = alarm_leader,
+                       .end = end};
     MPI_Comm node;
     MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world.size);

@@ -1,10 +1,11 @@
 /* The rules of NCCL's user guide, and how they are kept:
- * - Ranks must issue operations in one order, and several communicators can deadlock: there is one, on one stream.
+ * - Ranks must issue operations in one order, and several communicators can deadlock: there is one, on one
+ * stream.
  * - Sends and receives that wait for each other must be in one group. A group is ended even after an error.
  * - A call only queues its work: events order the stream against the default one, on which kernels run.
  * - One thread at a time may use a communicator: a lock keeps the watchdog out.
- * - A network error shows only in ncclCommGetAsyncError, while the host may be waiting for the GPU: the watchdog
- *   polls it, and ends the process, upon which the launcher ends the others. */
+ * - A network error shows only in ncclCommGetAsyncError, while the host may be waiting for the GPU: the
+ * watchdog polls it, and ends the process, upon which the launcher ends the others. */
 #include "parallel/transport.h"
 
 #include <nccl.h>
@@ -92,7 +93,8 @@ static void spread(const tl_message *messages, int count)
     /* Older versions take at most 2048 operations in a group. */
     enum { GROUP = 256 };
     for (int first = 0; first < count && begin_group(); first += GROUP) {
-        for (const tl_message *m = messages + first; m < messages + count && m < messages + first + GROUP; m++)
+        for (const tl_message *m = messages + first; m < messages + count && m < messages + first + GROUP;
+             m++)
             nccl(ncclBroadcast(m->data, m->data, (size_t)m->bytes, ncclUint8, m->rank, communicator, stream));
         end_group();
     }
@@ -112,7 +114,8 @@ static void *watch(void *unused)
         ncclResult_t result = ncclCommGetAsyncError(communicator, &state);
         pthread_mutex_unlock(&lock);
         if (result != ncclSuccess || state != ncclSuccess) {
-            fprintf(stderr, "tlkit: rank %d: NCCL: %s; resume the run\n", own_rank, ncclGetErrorString(result != ncclSuccess ? result : state));
+            fprintf(stderr, "tlkit: rank %d: NCCL: %s; resume the run\n", own_rank,
+                    ncclGetErrorString(result != ncclSuccess ? result : state));
             _exit(1);
         }
     }
