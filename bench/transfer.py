@@ -48,7 +48,7 @@ def score(data: Path, settings: list[str], steps: int, region: str, seed: int) -
 def main() -> None:
     """Prints a table, and ends with every run's scores as one line of JSON."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/era5-base")
+    parser.add_argument("--data", type=Path, default=tlkit.ROOT.parent / "shared/era5-base")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, nargs="+", default=[50, 150])
     args = parser.parse_args()

@@ -29,14 +29,24 @@ static int64_t size_of(const tl_work *trial)
     return trial->peak.kept + trial->peak.scratch;
 }
 
+/* The terms of a tile's scores; or a forecast's holes and, from shards, its values. */
+static int64_t output_bytes(const planner *p, const tl_model *model)
+{
+    int64_t points = (int64_t)model->graph->points.count, variables = model->spec->variables.count;
+    if (p->scored_steps > 0)
+        return 24 * variables * TL_MIN(p->job->work.tile_rows, points) + 12 * points;
+    return p->forecast_steps > 0 ? (p->job->shards > 1 ? 8 : 2) * variables * points : 0;
+}
+
 static tl_estimate try_plan(const planner *p, tl_plan plan)
 {
     const tl_job *job = p->job;
     tl_estimate e = p->fixed;
     tl_work *w = &e.trial;
     e.plan = plan;
+    int64_t outputs = 0;
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
-        const tl_variables *variables = &d->model->spec->variables;
+
         if (p->steps > 0) {
             w->operations = 0;
             w->halo_bytes = 0;
@@ -55,16 +65,11 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         e.bytes[TL_READING] += tl_loader_bytes(&d->source, w->on, plan.slots);
         e.bytes[TL_STATES] =
             TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
-        int64_t points = (int64_t)d->model->graph->points.count;
-        /* The terms of the scores; or the holes of a forecast, and the state that shows them. */
-        w->library = TL_MAX(w->library, (int64_t)variables->count *
-                                            (p->scored_steps > 0     ? 24 * TL_MIN(w->tile_rows, points)
-                                             : p->forecast_steps > 0 ? (job->shards > 1 ? 8 : 2) * points
-                                                                     : 0));
+        outputs = TL_MAX(outputs, output_bytes(p, d->model));
     }
     e.bytes[TL_STATES] = TL_MIN(e.bytes[TL_STATES], w->peak.kept);
     e.bytes[TL_ACTIVATIONS] = w->peak.kept - e.bytes[TL_STATES];
-    e.bytes[TL_SCRATCH_SPACE] += w->peak.scratch + w->library;
+    e.bytes[TL_SCRATCH_SPACE] += w->peak.scratch + w->library + outputs;
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         e.total += e.bytes[c];
     e.bytes[TL_SCRATCH_SPACE] += TL_MAX(p->start_up - e.total, 0);
@@ -97,14 +102,14 @@ static bool consider(const planner *p, tl_budget *b, tl_plan plan)
 static void search_rungs(const planner *p, tl_budget *b, tl_plan plan)
 {
     int layers = p->job->network->spec->layers;
-    for (int low = 0, high = layers + 2; low <= high;) {
+    for (int low = 1, high = layers + 2; low <= high;) {
         int rung = (low + high) / 2;
         if (consider(p, b, at_rung(plan, rung)))
             low = rung + 1;
         else
             high = rung - 1;
     }
-    for (int span = 2; span * (span - 1) < layers; span++)
+    for (int span = 1; span * (span - 1) < layers; span++)
         consider(p, b, at_rung(plan, 1 - span));
 }
 
@@ -122,22 +127,33 @@ static void search(const planner *p, tl_budget *b, tl_plan fastest)
     }
 }
 
-/* Weights pass through the host one tensor at a time, and a base's graph is matched with each of ours. */
-static int64_t transfer_bytes(const tl_job *job)
+static int64_t largest_tensor(const tl_job *job)
 {
-    size_t largest = 0, matching = 0;
+    size_t largest = 0;
     for (size_t p = 0; p < job->network->n_parameters; p++)
         largest = TL_MAX(largest, tl_parameter_size(&job->network->parameters[p]));
-    for (size_t d = 0; job->base && d < job->n_domains + job->base->n_graphs; d++) {
-        const tl_graph *graph =
-            d < job->n_domains ? &job->network->graphs[d] : &job->base->graphs[d - job->n_domains];
+    for (size_t e = 0; job->base && e < job->base->n_entries; e++)
+        largest = TL_MAX(largest, job->base->entries[e].stored->count);
+    return 4 * (int64_t)largest;
+}
+
+/* Indices for the edges, and a search tree for the nodes. */
+static int64_t matching_bytes(const tl_graph *graphs, size_t count)
+{
+    size_t bytes = 0;
+    for (const tl_graph *graph = graphs; graph < graphs + count; graph++)
         for (tl_set set = 0; set < TL_SETS; set++)
-            matching += tl_set_size(graph, set) *
-                        (set < TL_STAGES
-                             ? 4 + 8 * (size_t)job->network->spec->learned[set] * (d >= job->n_domains) / 3
-                             : 24);
-    }
-    return (int64_t)(12 * largest + matching);
+            bytes += tl_set_size(graph, set) * (set < TL_STAGES ? 5 : 32);
+    return (int64_t)bytes;
+}
+
+/* Weights pass through the host one tensor at a time, and a base's graphs are matched with ours. */
+static int64_t transfer_bytes(const tl_job *job)
+{
+    if (!job->base)
+        return 2 * largest_tensor(job);
+    return 4 * largest_tensor(job) + matching_bytes(job->network->graphs, job->n_domains) +
+           matching_bytes(job->base->graphs, job->base->n_graphs);
 }
 
 static void count_fixed(planner *p, const tl_optimiser *optimiser)
@@ -152,11 +168,8 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     bytes[TL_GRADIENTS] = size_of(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
     /* The average, adapters and saving the moments of others copy a tensor or three. */
-    for (size_t i = 0;
-         optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners) && i < network->n_parameters;
-         i++)
-        bytes[TL_SCRATCH_SPACE] =
-            TL_MAX(bytes[TL_SCRATCH_SPACE], 12 * (int64_t)tl_parameter_size(&network->parameters[i]));
+    if (optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners))
+        bytes[TL_SCRATCH_SPACE] = 3 * largest_tensor(job);
     if (job->work.on.device == TS_CUDA) {
         bytes[TL_PROGRAM] = (int64_t)GPU_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
         return;
@@ -166,7 +179,7 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
         tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
     /* A run has its lists of samples by now, and MPI. */
     if (tl_only_planned(job))
-        resident += (2 << 20) + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
+        resident += (4 << 20) + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
     if (job->ranks > 1)
         bytes[TL_SCRATCH_SPACE] += TL_MIN(bytes[TL_GRADIENTS], (int64_t)4 * TL_BUCKET * TL_SUMS_IN_FLIGHT);
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);

@@ -114,7 +114,7 @@ def test_published_models_are_planned_from_their_descriptions():
 def test_a_real_base_is_planned_on_described_data_and_by_stage(odd):
     names = yaml.safe_load((DATASETS / "mlpp-47.yaml").read_text())["variables"]
     Path("globe.yaml").write_bytes(
-        f"\ufeffoctahedral: '8'\r\nfrequency: 6h\r\nvariables: {names}\r\n".encode()
+        f"\ufeffoctahedral: '10'\r\nfrequency: 6h\r\nvariables: {names}\r\n".encode()
     )
     listed, named = (
         plan("global=globe.yaml", *more)["parameters"] for more in ([], ["variables.set=MLPP-47"])

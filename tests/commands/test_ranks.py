@@ -174,14 +174,13 @@ def test_a_rank_that_fails_ends_the_job_and_names_the_cause(planet, small):
     causes = []
     for point in (0, -1):
         globe = tl.copy_dataset(planet / "global.zarr", f"broken{point}.zarr")
-        globe["data"][5, 0, 0, point] = np.inf
+        globe["data"][-2, 0, 0, point] = np.inf
         began = time.monotonic()
         words = [
             *small,
             f"global=broken{point}.zarr",
             "graph.mesh_level=2",
             "parallel.shards=4",
-            "train.steps=40",
             "--json",
         ]
         out, err = tl.finish(tl.start("train", *words, ranks=4, build=tl.PLAIN), 1)
@@ -286,7 +285,13 @@ def test_the_slurm_script_starts_requeues_and_resumes(small):
         Path(name).write_text(f"#!/bin/sh\n{body}\n")
         Path(name).chmod(0o755)
     path = f"{Path.cwd()}:{tl.PLAIN}:{os.environ['PATH']}"
-    environment = {"PATH": path, "SLURM_JOB_ID": "7", "OMP_NUM_THREADS": "1", **tl.MPI_ENVIRONMENT}
+    environment = {
+        "PATH": path,
+        "HOME": ".",
+        "SLURM_JOB_ID": "7",
+        "OMP_NUM_THREADS": "1",
+        **tl.MPI_ENVIRONMENT,
+    }
     line = ["bash", tl.ROOT / "recipes/slurm.sh", "tl-train", *small]
     subprocess.run(line, env={**environment, "MORE": "train.steps=100000 train.time_limit=1s"}, check=True)
     (folder,) = Path("runs/7").iterdir()

@@ -46,8 +46,8 @@ def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **op
     ours["LSAN_OPTIONS"] = f"suppressions='{ROOT}/tests/leaks.txt':print_suppressions=0"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
     if ranks > 1 or launcher:
-        # MPI keeps memory of its own to the end.
-        ours.update(MPI_ENVIRONMENT, ASAN_OPTIONS="exitcode=99:detect_leaks=0")
+        # MPI keeps memory of its own to the end, and its hooks on mmap clash with those of ASan.
+        ours.update(MPI_ENVIRONMENT, OMPI_MCA_memory="^patcher", ASAN_OPTIONS="exitcode=99:detect_leaks=0")
         launcher = launcher or [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     arguments = [*launcher, build / f"tl-{command}", *map(str, words)]
     return subprocess.Popen(arguments, env={**inherited, **ours, **(env or {})}, text=True, **options)

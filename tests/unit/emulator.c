@@ -51,15 +51,19 @@ static void run_thread(void)
     group.waiting[group.running] = -1;
 }
 
-static void run_group(bool backwards)
+static void start_thread(int lane)
 {
     static char stacks[TL_WARP][STACK];
-    for (int lane = 0; lane < group.size; lane++) {
-        getcontext(&group.contexts[lane]);
-        group.contexts[lane].uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK};
-        group.contexts[lane].uc_link = &group.scheduler;
-        makecontext(&group.contexts[lane], run_thread, 0);
-    }
+    getcontext(&group.contexts[lane]);
+    group.contexts[lane].uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK};
+    group.contexts[lane].uc_link = &group.scheduler;
+    makecontext(&group.contexts[lane], run_thread, 0);
+}
+
+static void run_group(bool backwards)
+{
+    for (int lane = 0; lane < group.size; lane++)
+        start_thread(lane);
     do {
         for (int i = 0; i < group.size; i++) {
             group.running = backwards ? group.size - 1 - i : i;
