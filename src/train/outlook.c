@@ -29,14 +29,15 @@ static json_t *graph_json(const tl_domain *domain)
     return sizes;
 }
 
-/* Holds nothing of the job afterwards. "recipe" has its settled settings. */
-static json_t *plan_job(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, int ranks)
+/* The job can be judged again with other ranks, shards or products. "recipe" has its settled settings. */
+static json_t *judge(tl_ctx *ctx, tl_job *job)
 {
+    if (!job)
+        return NULL;
     tl_scope scope = tl_scope_open(ctx);
-    tl_job *job = tl_job_new(ctx, base ? TL_WARM_START : TL_SCRATCH, base, settings, ranks);
+    tl_budget b = tl_budget_new(ctx, job, tl_optimiser_new(ctx, job), 0);
     json_t *result = NULL;
-    tl_budget b = job ? tl_budget_new(ctx, job, tl_optimiser_new(ctx, job), 0) : (tl_budget){0};
-    if (job && tl_ok(ctx)) {
+    if (tl_ok(ctx)) {
         tl_reducer reducer = tl_reducer_new(job->network, 0);
         tl_reducer_finish(&job->work, &reducer);
         json_t *graphs = json_array();
@@ -44,16 +45,14 @@ static json_t *plan_job(tl_ctx *ctx, const tl_checkpoint *base, const json_t *se
             json_array_append_new(graphs, graph_json(&job->domains[d]));
         result = estimate_json(ctx, job, &b.chosen);
         json_object_update_new(
-            result,
-            json_pack("{sb so* ss ss sI so so so sO}", "fits", b.fits, "limit_bytes",
-                      b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
-                      job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision", job->recipe->precision,
-                      "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs, "fastest",
-                      estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
-                      "recipe", tl_recipe_json(ctx, job->recipe, base ? TL_FROM_SCRATCH : 0)));
-        json_object_update_new(result,
-                               json_pack("{si si sI}", "ranks", ranks, "shards", job->shards,
-                                         "gradient_bytes", (json_int_t)(ranks > 1 ? reducer.bytes : 0)));
+            result, json_pack("{sb so* ss ss sI so so so si si sI sO}", "fits", b.fits, "limit_bytes",
+                              b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
+                              job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision",
+                              job->recipe->precision, "parameters", (json_int_t)tl_network_size(job->network),
+                              "graphs", graphs, "fastest", estimate_json(ctx, job, &b.fastest), "leanest",
+                              estimate_json(ctx, job, &b.leanest), "ranks", job->ranks, "shards", job->shards,
+                              "gradient_bytes", (json_int_t)(job->ranks > 1 ? reducer.bytes : 0), "recipe",
+                              tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0)));
     }
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
@@ -71,25 +70,78 @@ typedef struct {
     json_t *result;
 } question;
 
-/* Adds a remedy, unless the job cannot have these settings. True if it is worth going further. */
-static bool try_changes(tl_ctx *ctx, question q, json_t *changes)
+static tl_job *job_for(tl_ctx *ctx, question q, const json_t *settings)
+{
+    return tl_job_new(ctx, q.base ? TL_WARM_START : TL_SCRATCH, q.base, settings, q.ranks);
+}
+
+/* Adds the job as a remedy, unless it cannot have these changes. True if it is worth going further. */
+static bool offer(tl_ctx *ctx, question q, json_t *changes, tl_job *job)
+{
+    const json_t *other = judge(ctx, job);
+    if (!tl_ok(ctx)) {
+        tl_recover(ctx);
+        return false;
+    }
+    json_array_append_new(tl_json_at(q.result, "remedies"),
+                          json_pack("{sO sO sI sI sO}", "settings", changes, "ranks",
+                                    tl_json_at(other, "ranks"), "leanest_bytes", least_bytes(other),
+                                    "saving_bytes", least_bytes(q.result) - least_bytes(other), "fits",
+                                    tl_json_at(other, "fits")));
+    return !json_is_true(tl_json_at(other, "fits"));
+}
+
+/* These keep the graph. A whole optimiser comes first, since it sends less. */
+static void offer_layouts(tl_ctx *ctx, question q, tl_job *job)
+{
+    enum { MOST_SHARDS = 64 };
+    tl_recipe *recipe = job->recipe;
+    bool more = true, shared_out = recipe->parallel.shard_optimiser;
+    int shards = job->shards;
+    if (job->work.on.device == TS_CUDA && job->work.on.products == TS_FLOAT32) {
+        job->work.on.products = TS_BFLOAT16;
+        offer(ctx, q, tl_json_own(ctx, json_pack("{ss}", "precision", "bf16")), job);
+        job->work.on.products = TS_FLOAT32;
+    }
+    while (more && (recipe->parallel.shards = shards *= 2) <= MOST_SHARDS) {
+        job->ranks = q.ranks % shards == 0 ? q.ranks : shards;
+        for (int share = shared_out; more && share <= 1; share++) {
+            recipe->parallel.shard_optimiser = share;
+            more = offer(ctx, q,
+                         tl_json_own(ctx, json_pack("{si so*}", "parallel.shards", shards,
+                                                    "parallel.shard_optimiser", share ? json_true() : NULL)),
+                         job);
+        }
+    }
+}
+
+/* Holds nothing of the job afterwards, whose memory would count as the next one's. */
+static json_t *answer(tl_ctx *ctx, question q)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_job *job = job_for(ctx, q, q.settings);
+    q.result = json_incref(judge(ctx, job));
+    if (q.result) {
+        json_object_set_new(q.result, "remedies", json_array());
+        offer_layouts(ctx, q, job);
+    }
+    tl_scope_close(ctx, scope);
+    return tl_json_own(ctx, q.result);
+}
+
+static bool offer_graph(tl_ctx *ctx, question q, json_t *changes)
 {
     if (!tl_ok(ctx) || json_object_size(changes) == 0)
         return false;
+    tl_scope scope = tl_scope_open(ctx);
     json_t *settings = tl_json_own(ctx, json_deep_copy(q.settings));
     json_object_update(settings, changes);
     FILE *log = ctx->log;
     ctx->log = NULL;
-    const json_t *other = plan_job(ctx, q.base, settings, q.ranks);
+    bool more = offer(ctx, q, changes, job_for(ctx, q, settings));
     ctx->log = log;
-    if (!tl_ok(ctx))
-        return tl_recover(ctx), false;
-    json_array_append_new(tl_json_at(q.result, "remedies"),
-                          json_pack("{sO si sI sI sO}", "settings", changes, "ranks", q.ranks,
-                                    "leanest_bytes", least_bytes(other), "saving_bytes",
-                                    least_bytes(q.result) - least_bytes(other), "fits",
-                                    tl_json_at(other, "fits")));
-    return !json_is_true(tl_json_at(other, "fits"));
+    tl_scope_close(ctx, scope);
+    return more;
 }
 
 /* Each setting that ends so, moved by `change`. The regional mesh goes before the global one. */
@@ -104,28 +156,14 @@ static json_t *moved(tl_ctx *ctx, const json_t *recipe, const char *last_part, i
     return changes;
 }
 
-static void add_remedies(tl_ctx *ctx, question q)
+static void offer_graphs(tl_ctx *ctx, question q)
 {
-    enum { TRIES = 3, MOST_SHARDS = 64 };
+    enum { TRIES = 3 };
     const json_t *recipe = tl_json_at(q.result, "recipe");
-    json_object_set_new(q.result, "remedies", json_array());
-    for (int i = 1; i <= TRIES && try_changes(ctx, q, moved(ctx, recipe, "thinning", i));)
+    for (int i = 1; i <= TRIES && offer_graph(ctx, q, moved(ctx, recipe, "thinning", i));)
         i++;
-    for (int i = 1; i <= TRIES && try_changes(ctx, q, moved(ctx, recipe, "mesh_level", -i));)
+    for (int i = 1; i <= TRIES && offer_graph(ctx, q, moved(ctx, recipe, "mesh_level", -i));)
         i++;
-    if (tl_json_has(tl_json_at(q.result, "device"), "cuda") &&
-        tl_json_has(tl_json_at(q.result, "precision"), "fp32"))
-        try_changes(ctx, q, tl_json_own(ctx, json_pack("{ss}", "precision", "bf16")));
-    /* First with whole optimisers, which send less. */
-    int shards = tl_json_int(q.result, "shards", 1), ranks = q.ranks;
-    for (bool more = true; more && (shards *= 2) <= MOST_SHARDS;) {
-        q.ranks = ranks % shards == 0 ? ranks : shards;
-        json_t *changes = tl_json_own(ctx, json_pack("{si}", "parallel.shards", shards));
-        more = try_changes(ctx, q, changes) &&
-               try_changes(ctx, q,
-                           tl_json_own(ctx, json_pack("{si sb}", "parallel.shards", shards,
-                                                      "parallel.shard_optimiser", true)));
-    }
 }
 
 /* The settings as a warm start from `before` would complete them, with the model's shape and variables too.
@@ -159,8 +197,8 @@ json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *describ
         const tl_recipe *recipe = tl_recipe_new(
             ctx, q.settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
         q.ranks = ranks > 0 || !recipe ? ranks : TL_MAX(recipe->parallel.shards, 1);
-        q.result = plan_job(ctx, base, q.settings, q.ranks);
-        add_remedies(ctx, q);
+        q.result = answer(ctx, q);
+        offer_graphs(ctx, q);
         before = tl_json_own(ctx, json_incref(tl_json_at(q.result, "recipe")));
         json_object_del(q.result, "recipe");
         if (stage)

@@ -120,12 +120,14 @@ def test_a_real_base_is_planned_on_described_data_and_by_stage(odd):
         plan("global=globe.yaml", *more)["parameters"] for more in ([], ["variables.set=MLPP-47"])
     )
     assert listed == named
-    stages = "stages={a: {train.rollout: 1}, b: {global: globe.yaml, train.rollout: 3}, c: {precision: bf16}}"
-    outlook = tl.run("plan", *odd, stages)["stages"]
+    stages = (
+        f"stages={{a.global: '{tl.ODD}/global.zarr', b: {{global: globe.yaml, train.rollout: 3}}, c: {{}}}}"
+    )
+    outlook = tl.run("plan", odd[0], odd[2], stages)["stages"]
     assert outlook["a"]["parameters"] == tl.run("inspect", odd[0])["parameters"]
     assert outlook["a"]["graphs"] != outlook["b"]["graphs"] == outlook["c"]["graphs"]
     assert outlook["b"]["operations"] > 2.9 * outlook["c"]["operations"]
-    assert "stage       c" in tl.finish(tl.start("plan", *odd, stages, build=tl.PLAIN))[0]
+    assert "stage       c" in tl.finish(tl.start("plan", odd[0], odd[2], stages, build=tl.PLAIN))[0]
     assert "only describes a dataset" in tl.refused("train", "global=globe.yaml")
 
 
