@@ -24,7 +24,9 @@ def tidy(database: str, file: str) -> bool:
 
 def main() -> None:
     """Takes the path of compile_commands.json."""
-    commands = {entry["file"]: entry for entry in reversed(json.loads(Path(sys.argv[1]).read_text()))}
+    entries = reversed(json.loads(Path(sys.argv[1]).read_text()))
+    # What nvcc compiles is compiled as C too, for the emulator.
+    commands = {entry["file"]: entry for entry in entries if "nvcc" not in entry["command"].split()[0]}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))
         clean = list(pool.map(lambda file: tidy(folder, file), sorted(commands)))

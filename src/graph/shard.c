@@ -60,7 +60,8 @@ static crossings find_crossings(tl_ctx *ctx, const splitter *s, tl_set stage, bo
              reader <= owners[TL_MIN(node + s->window, last)]; reader++)
             note_read(&list, s->own, sent, node, owners[node], reader);
     size_t kept = 0;
-    if (tl_own(ctx, list.items, free))
+    tl_own(ctx, list.items, free);
+    if (list.items)
         qsort(list.items, list.count, sizeof(crossing), by_shard);
     for (size_t i = 0; i < list.count; i++)
         if (kept == 0 || by_shard(&list.items[i], &list.items[kept - 1]) != 0)

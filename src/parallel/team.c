@@ -178,7 +178,7 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
                 &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
     tl_finish_sums(&w);
     tl_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, team.size - 1}, 1);
-    const int expected[ROWS] = {team.size * (team.size + 1) / 2, team.rank + 1, previous + 1, team.size};
+    const double expected[ROWS] = {team.size * (team.size + 1) / 2.0, team.rank + 1, previous + 1, team.size};
     const float *found = tl_read(ctx, tl_view(&w, m));
     for (int i = 0; found && i < ROWS * COUNT; i++)
         tl_check(ctx, found[i] == (float)expected[i / COUNT],

@@ -102,10 +102,10 @@ def test_a_limit_chooses_the_fewest_shards_that_fit_and_is_kept(tmp_path):
     words = [
         "global=global.zarr",
         "domains.alps={dataset: region.zarr, mesh_level: 8}",
-        "train={steps: 1, batch: 2, rollout: 2}",
+        "train={steps: 1, batch: 2, tile: 512}",
     ]
-    words.append("model={channels: 128, heads: 8, layers: 2}")
-    limit = tl.run("plan", *words, "parallel.shards=2", build=tl.PLAIN)["leanest"]["peak_bytes"] + 5_000_000
+    words.append("model={channels: 256, heads: 8, layers: 2}")
+    limit = tl.run("plan", *words, "parallel.shards=2", build=tl.PLAIN)["leanest"]["peak_bytes"]
     limited = [*words, f"train.memory_limit={limit}B"]
     assert tl.run("plan", *limited, "--ranks=2", build=tl.PLAIN)["shards"] == 2
     run = tl.run("train", *limited, ranks=2, build=tl.PLAIN)

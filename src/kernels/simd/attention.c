@@ -84,16 +84,16 @@ TL_INLINE vec dot_heads(head_group g, const float *a, const float *b)
     return sum;
 }
 
-/* out = start + the sum of the rows, head h of row r weighted by weights[r][h]. start may be NULL or out. */
-TL_INLINE void combine(head_group g, float *out, const float *start, const float *const *rows,
-                       const vec *weights, int64_t n_rows)
+/* out = or += the sum of the rows, head h of row r weighted by weights[r][h]. */
+TL_INLINE void combine(head_group g, float *out, bool add, const float *const *rows, const vec *weights,
+                       int64_t n_rows)
 {
     int64_t d = 0;
     for (; d + TL_LANES <= g.width; d += TL_LANES) {
         vec sum[TL_LANES];
 #pragma GCC unroll 8
         for (int h = 0; h < TL_LANES; h++)
-            sum[h] = start && h < g.count ? load(start + h * g.width + d) : splat(0);
+            sum[h] = add && h < g.count ? load(out + h * g.width + d) : splat(0);
         for (int64_t r = 0; r < n_rows; r++) {
 #pragma GCC unroll 8
             for (int h = 0; h < TL_LANES; h++)
@@ -106,7 +106,7 @@ TL_INLINE void combine(head_group g, float *out, const float *start, const float
                 store(out + h * g.width + d, sum[h]);
     }
     for (int64_t left = g.width % TL_LANES; left > 0; left--, d++) {
-        vec sum = start ? load_heads(g, start + d) : splat(0);
+        vec sum = add ? load_heads(g, out + d) : splat(0);
         for (int64_t r = 0; r < n_rows; r++)
             sum += weights[r] * load_heads(g, rows[r] + d);
         for (int h = 0; h < TL_LANES; h++)
@@ -201,7 +201,7 @@ TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g
     weigh_features(job, in, alpha, s.weights + in.degree);
     s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
     list_rows(job, g, in, job->v, s.rows);
-    combine(g, out, out, s.rows, s.weights, in.degree + job->n_features + 1);
+    combine(g, out, true, s.rows, s.weights, in.degree + job->n_features + 1);
 }
 
 TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan_in in)
@@ -247,7 +247,7 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
     vec *logit_feature = s.weights + in.degree;
     weigh_features(job, in, d_logit, logit_feature);
     list_rows(job, g, in, job->k, s.rows);
-    combine(g, row_of(job->dq, target) + g.column, NULL, s.rows, s.weights, in.degree + job->n_features);
+    combine(g, row_of(job->dq, target) + g.column, false, s.rows, s.weights, in.degree + job->n_features);
 
     if (d_edge_rows) {
         weigh_features(job, in, alpha, s.mean_feature);
@@ -255,8 +255,8 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
         logit_feature[job->n_features] = splat(0);
         for (int64_t f = 0; f <= job->n_features; f++) {
             float *row = d_edge_rows + f * job->q.columns + g.column;
-            combine(g, row, row, (const float *[]){gradient, q}, (vec[]){s.mean_feature[f], logit_feature[f]},
-                    2);
+            combine(g, row, true, (const float *[]){gradient, q},
+                    (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
         }
     }
     if (tl_has(job->d_learned)) {
@@ -283,7 +283,7 @@ TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_
         s.weights[i] = load(scalars + (e - tile->first_edge) * job->padded_heads + g.first);
     }
     float *out = row_of(to, source_row(tile, source)) + g.column;
-    combine(g, out, tile->gathered ? NULL : out, s.rows, s.weights, degree);
+    combine(g, out, !tile->gathered, s.rows, s.weights, degree);
 }
 
 typedef enum { FORWARD, TARGETS, SOURCES } pass;

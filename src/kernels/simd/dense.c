@@ -55,7 +55,8 @@ typedef struct {
 
 static void fetch_later(fetcher *f, int slot, tl_matrix m, int64_t first, int64_t end)
 {
-    m = first < end && tl_has(m) ? tl_rows(m, first, TL_MIN(TILE, end - first)) : TL_NO_MATRIX;
+    m.rows = first < end && tl_has(m) ? TL_MIN(TILE, end - first) : 0;
+    m.data = m.rows > 0 ? row_of(m, first) : NULL;
     f->left[slot] = m.rows > 0 && m.stride == m.columns ? tl_float_matrix(m.data, 1, m.rows * m.columns) : m;
     f->at = f->end;
 }
@@ -155,7 +156,7 @@ static __attribute__((noinline)) void add_outer(const float *g, int64_t out, con
 
 /* In place. The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, within 8e-8.
  * Short loops let the processor overlap more of their long chains than one loop would. */
-TL_INLINE void gelu(float *row, int64_t width, float *slope)
+TL_INLINE void gelu(float *row, int64_t width, float *slope, bool backward)
 {
     enum { RUN = 16 };
     for (int64_t first = 0; first < width; first += (int64_t)RUN * LANES) {
@@ -174,7 +175,7 @@ TL_INLINE void gelu(float *row, int64_t width, float *slope)
                          square * (square * 1.330274429F + (u * -1.821255978F + 1.781477937F));
             vec tail = peak * u * series, below = choose((bits)(x < 0), tail, 1 - tail);
             store(row + c, x * below);
-            if (slope)
+            if (backward)
                 store(slope + c, below + x * peak);
         }
     }
@@ -211,17 +212,17 @@ TL_INLINE float standardise(const float *restrict x, int64_t width, float *restr
     return factor;
 }
 
-/* The input of the product. `kept`, if given, receives the standardised row or GELU's slope. */
-TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept)
+/* The input of the product. For backward, `kept` receives the standardised row or GELU's slope. */
+TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept, bool backward)
 {
     const float *x = row_of(job->x, r);
     if (!job->norm_weight) {
         memcpy(row, x, (size_t)job->in * sizeof *x);
         if (job->gelu)
-            gelu(row, job->in, kept);
+            gelu(row, job->in, kept, backward);
         return 1;
     }
-    float *standard = kept ? kept : row, factor = standardise(x, job->in, standard);
+    float *standard = backward ? kept : row, factor = standardise(x, job->in, standard);
 #pragma omp simd
     for (int64_t c = 0; c < job->in; c++)
         row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
@@ -272,7 +273,7 @@ void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
         int64_t first = first_of(job, job->x.rows, block),
                 rows = first_of(job, job->x.rows, block + 1) - first;
         for (int64_t r = 0; r < rows; r++)
-            activate(job, first + r, a + r * in_stride, NULL);
+            activate(job, first + r, a + r * in_stride, NULL, false);
         fetch_later(&ahead, 0, job->y, first, first + rows);
         fetch_later(&ahead, 1, job->residual, first, first + rows);
         fetch_later(&ahead, 2, job->x, first + rows, last);
@@ -325,7 +326,7 @@ static void backward_block(const tl_dense_job *job, int64_t block)
     for (int64_t first = start; first < last; first += TILE) {
         int64_t rows = TL_MIN(TILE, last - first);
         for (int64_t r = 0; r < rows; r++) {
-            factor[r] = activate(job, first + r, a + r * in_stride, kept + r * in_stride);
+            factor[r] = activate(job, first + r, a + r * in_stride, kept + r * in_stride, true);
             if (job->activated)
                 pack_activated(job, first + r, a + r * in_stride);
             const float *gradient = row_of(job->gradient, first + r);
@@ -384,7 +385,9 @@ void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
         for (int64_t row = 0; count > 0 && row < rows; row += DEPTH) {
             const float *b = packed_row(job->activated, rows, job->in, row, &panel);
             int64_t depth = panel / PANEL;
-            pack_strips(tl_part_of(job->gradient, row, depth, first, count), strips);
+            pack_strips((tl_matrix){row_of(job->gradient, row) + first, depth, count, job->gradient.stride,
+                                    TS_FLOAT32},
+                        strips);
             multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums,
                      stride, row > 0, NULL);
         }

@@ -68,11 +68,10 @@ static void post(requests *r, action what, const tl_message *messages, int count
 {
     for (const tl_message *m = messages; !*failure && m < messages + count; m++) {
         for (int64_t done = 0; done < m->bytes; done += PIECE) {
-            r->items = (MPI_Request *)realloc(
-                (void *)r->items,
-                (size_t)++r->count * sizeof(MPI_Request)); /* NOLINT(bugprone-suspicious-realloc-usage) */
-            if (!r->items)
+            void *grown = realloc((void *)r->items, (size_t)++r->count * sizeof(MPI_Request));
+            if (!grown)
                 abort(); /* out of memory */
+            r->items = (MPI_Request *)grown;
             MPI_Request *request = &r->items[r->count - 1];
             char *data = (char *)m->data + done;
             int bytes = m->bytes - done < PIECE ? (int)(m->bytes - done) : PIECE;
