@@ -7,6 +7,7 @@ import json
 import os
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ WORDS = [
     "domains.region={dataset: region.zarr, mesh_level: 8}",
     "graph.mesh_level=4",
     "model={channels: 128, heads: 8, layers: 8}",
-    "train={steps: 4, batch: 2}",
+    "train.steps=4",
     "device=cpu",
     "threads=1",
 ]
-LAYOUTS = {"one": (1, 1), "replicas": (2, 1), "shards": (2, 2)}
+# Ranks, shards, and jobs at once. Two jobs that share nothing show what the machine allows.
+LAYOUTS = {"one": (1, 1, 1), "replicas": (2, 1, 1), "shards": (2, 2, 1), "apart": (1, 1, 2)}
 ROUNDS = 3
 # Assumed, for A100 cards with 4 to a node: operations that a step sustains, and bytes a second.
 GPU_RATE, NVLINK, NETWORK = 125e12, 100e9, 20e9
@@ -74,16 +76,23 @@ def main() -> None:
         )
         seconds: dict[str, list[float]] = {name: [] for name in LAYOUTS}
         for _ in range(ROUNDS):
-            for name, layout in LAYOUTS.items():
-                rates = tlkit.values(train(folder, *layout)["folder"], "throughput/samples_per_second")
-                seconds[name] += [2 / rate for rate in rates[1:]]
+            for name, (ranks, shards, jobs) in LAYOUTS.items():
+                with ThreadPoolExecutor() as pool:
+                    runs = [
+                        pool.submit(train, folder, ranks, shards, (f"train.batch={2 // jobs}",))
+                        for _ in range(jobs)
+                    ]
+                rates = [
+                    tlkit.values(run.result()["folder"], "throughput/samples_per_second")[1:] for run in runs
+                ]
+                seconds[name] += [2 / jobs / min(step) for step in zip(*rates, strict=True)]
         median = {name: statistics.median(steps) for name, steps in seconds.items()}
         for name, steps in seconds.items():
             print(
                 f"{name:9} {median[name]:.2f} s/step ({min(steps):.2f} to {max(steps):.2f} over {len(steps)})"
             )
         result: dict[str, Any] = {
-            f"{name}_speedup": round(median["one"] / median[name], 2) for name in ("replicas", "shards")
+            f"{name}_speedup": round(median["one"] / median[name], 2) for name in list(LAYOUTS)[1:]
         }
         result["four_shards_activations"] = round(
             activation_bytes(folder, 4) / activation_bytes(folder, 1), 3

@@ -143,16 +143,18 @@ static void take_stage(tl_ctx *ctx, const splitter *s, tl_set stage, tl_shard *s
     shard->sizes[set] = stage == TL_ENCODER ? halo->rows : halo->n_own;
 }
 
-/* A state is a tenth as wide as a row of channels, or less. */
+/* A state is about a tenth as wide as a row of keys, and there are about ten layers. */
 static int most_burdened(tl_ctx *ctx, splitter s)
 {
+    static const size_t weights[TL_STAGES] = {1, 100, 10};
     size_t most = 0;
     int found = 0;
     for (s.own = 0; s.own < s.partition.count; s.own++) {
         tl_scope scope = tl_scope_open(ctx);
         size_t rows = 0;
         for (tl_set stage = 0; stage < TL_STAGES; stage++)
-            rows += find_crossings(ctx, &s, stage, false).count / (stage == TL_ENCODER ? 10 : 1);
+            rows += weights[stage] * (find_crossings(ctx, &s, stage, false).count +
+                                      find_crossings(ctx, &s, stage, true).count);
         found = rows > most ? s.own : found;
         most = TL_MAX(rows, most);
         tl_scope_close(ctx, scope);

@@ -244,7 +244,7 @@ static fetcher *if_small(const tl_dense_job *job, fetcher *ahead)
     return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
 }
 
-/* to = a + b + c, where b and c may be NULL, and c may be `to`. */
+/* to = a + b + c, where b and c may be NULL, and any may be `to`. */
 TL_INLINE void finish_row(float *to, const float *a, const float *b, const float *c, int64_t width)
 {
     int64_t i = 0;
@@ -392,7 +392,7 @@ void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
                      stride, row > 0, NULL);
         }
         for (int64_t r = 0; r < count; r++)
-            finish_row(row_of(job->d_weight, first + r), sums + r * stride, NULL,
-                       row_of(job->d_weight, first + r), job->in);
+            finish_row(row_of(job->d_weight, first + r), row_of(job->d_weight, first + r), sums + r * stride,
+                       NULL, job->in);
     }
 }
