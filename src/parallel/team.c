@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 static const tl_world *world; /* NULL for one process */
 static const tl_nccl_library *nccl;
@@ -92,6 +93,14 @@ double tl_team_max(tl_ctx *ctx, double value)
 bool tl_team_any(tl_ctx *ctx, bool value)
 {
     return tl_team_max(ctx, value) > 0 || !tl_ok(ctx);
+}
+
+void tl_team_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what)
+{
+    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0, largest = tl_team_max(ctx, own);
+    bool differ = tl_team_any(ctx, own != largest);
+    tl_check(ctx, !differ, "the ranks have different %s; give all the same settings, and the same files",
+             what);
 }
 
 void tl_team_settle(tl_ctx *ctx)

@@ -28,6 +28,8 @@ void tl_team_sum(tl_ctx *ctx, double *values, size_t count);
 double tl_team_max(tl_ctx *ctx, double value);
 /* True after an error too. */
 bool tl_team_any(tl_ctx *ctx, bool value);
+/* Fails unless all ranks have the same bytes. `what` they are is for the message. */
+void tl_team_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what);
 /* Rank 0's list or object; the others' may be NULL. NULL after an error. */
 json_t *tl_team_share(tl_ctx *ctx, json_t *value);
 /* Of the host's memory, between two ranks only. */

@@ -70,8 +70,12 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards)
         if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, graph->points.count),
                         "%d shards are more than the graph has nodes; use fewer ranks", shards))
             return;
-        tl_shard shard =
-            tl_shard_new(ctx, graph, tl_partition_new(ctx, graph, shards), job->rank, model->spec->window);
+        tl_partition partition = tl_partition_new(ctx, graph, shards);
+        for (const tl_edges *edges = graph->edges; edges < graph->edges + TL_STAGES; edges++)
+            tl_team_compare(ctx, edges->source, edges->count * sizeof(int32_t), "graphs");
+        tl_team_compare(ctx, partition.mesh, graph->mesh.count * sizeof(int32_t), "shards");
+        tl_team_compare(ctx, partition.points, graph->points.count * sizeof(int32_t), "shards");
+        tl_shard shard = tl_shard_new(ctx, graph, partition, job->rank, model->spec->window);
         tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
                          (size_t)shard.sizes[TL_POINTS]);
         tl_model_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);

@@ -128,6 +128,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     for (size_t d = 0; d < job->n_domains; d++) {
         json_array_append_new(
             samples, choose_samples(ctx, t, d, json_array_get(tl_json_at(t->description, "samples"), d)));
+        tl_team_compare(ctx, t->samples[d].times, t->samples[d].count * sizeof(int64_t), "samples");
         cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
     }
     json_object_set_new(t->description, "samples", samples);

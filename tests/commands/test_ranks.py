@@ -195,6 +195,19 @@ def test_a_launch_that_cannot_work_is_refused(small):
     assert "does not divide the 3 ranks" in tl.refused(
         "train", *small, "parallel.shards=2", ranks=3, status=2
     )
+    other = [
+        tl.MPIRUN,
+        "--oversubscribe",
+        "-n",
+        "1",
+        tl.PLAIN / "tl-train",
+        *small,
+        "split.train=[2001,2001-01-05]",
+        ":",
+        "-n",
+        "1",
+    ]
+    assert "different samples" in tl.refused("train", *small, launcher=other, build=tl.PLAIN)
     alone = {"SLURM_STEP_NUM_TASKS": "4", **tl.MPI_ENVIRONMENT}
     assert "each would work alone" in tl.refused("train", *small, env=alone, build=tl.PLAIN)
     assert tl.run("train", *small, "parallel.shards=16", build=tl.PLAIN)["shards"] == 1
