@@ -14,7 +14,7 @@ SWEEP: list[tuple[str, int, int, int, list[str]]] = [
     ("small", 32, 2, 1, []),
     ("small", 128, 8, 10, []),
     ("small", 512, 4, 1, ["split.validate=2001-01-04", "train.validate_samples=1"]),
-    ("small", 1024, 1, 1, ["train.lora_rank=8"]),
+    ("small", 1024, 1, 1, ["train={lora_rank: 8, average: 0.9}"]),
     ("large", 64, 16, 1, ["train.freeze=[encoder,learned]"]),
     ("large", 128, 4, 3, []),
     ("large", 64, 4, 2, ["model={processor: transformer, window: 128}"]),

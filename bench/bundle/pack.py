@@ -23,7 +23,7 @@ def needed(binary: Path) -> list[str]:
 def add(binary: Path, to: Path) -> None:
     """Copies a binary, and the libraries of the environment that it needs. The shim is built on the node."""
     shutil.copy(binary, to)
-    subprocess.run([ENVIRONMENT / "bin/strip", "--strip-unneeded", to], check=True)
+    subprocess.run([next(ENVIRONMENT.glob("bin/*-strip")), "--strip-unneeded", to], check=True)
     if ENVIRONMENT not in binary.parents:
         subprocess.run(
             [ENVIRONMENT / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", to], check=True

@@ -52,6 +52,7 @@ void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *ad
     tl_tensor d_up = scaled_product(ctx, adapter, gradient, tl_transpose(ctx, t[TL_DOWN]));
     update_factor(w, adamw, t + TL_DOWN, d_down);
     update_factor(w, adamw, t + TL_UP, d_up);
-    tl_copy(ctx, weight, tl_add(ctx, t[TL_START], scaled_product(ctx, adapter, t[TL_UP], t[TL_DOWN])));
+    TL_OP("addmm.out", TL_T(t[TL_START]), TL_T(t[TL_UP]), TL_T(t[TL_DOWN]), TL_I(1), TL_R(adapter->scale),
+          TL_T(weight));
     tl_scope_close(ctx, scope);
 }

@@ -12,7 +12,7 @@ const char *const tl_component_names[TL_COMPONENTS] = {
 
 /* What a process has yet to touch: more of libtorch's code, the stacks and heaps of threads, libcurl and
  * fonts. */
-enum { HOST_ALLOWANCE = 30 << 20, THREAD_ALLOWANCE = 1 << 20, MPI_ALLOWANCE = 24 << 20 };
+enum { HOST_ALLOWANCE = 26 << 20, THREAD_ALLOWANCE = 1 << 20, MPI_ALLOWANCE = 24 << 20 };
 /* A CUDA context with libtorch's kernels, cuBLAS's workspace, and the rounding of libtorch's allocator. NCCL
  * gets as much. */
 enum { GPU_ALLOWANCE = 1 << 30 };
@@ -167,9 +167,9 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     bytes[TL_WEIGHTS] = size_of(&network->values);
     bytes[TL_GRADIENTS] = size_of(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
-    /* The average, adapters and saving the moments of others copy a tensor or three. */
+    /* The average, and saving the moments of others, copy a tensor. */
     if (optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners))
-        bytes[TL_SCRATCH_SPACE] = 3 * largest_tensor(job);
+        bytes[TL_SCRATCH_SPACE] = largest_tensor(job);
     if (job->work.on.device == TS_CUDA) {
         bytes[TL_PROGRAM] = (int64_t)GPU_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
         return;

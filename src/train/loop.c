@@ -192,7 +192,9 @@ static bool validation_is_due(const loop *l)
 static bool validate(tl_ctx *ctx, const loop *l)
 {
     tl_training *t = l->training;
+    tl_keep_freed_memory();
     json_t *result = tl_validate(ctx, t->validator, t->run->journal, t->step, tl_must_stop);
+    tl_return_freed_memory();
     if (!result || !tl_ok(ctx))
         return false;
     double loss = tl_json_number(result, "loss", NAN);
@@ -272,8 +274,10 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     bool last = t->step == recipe->train.steps;
     if (!due && !last && !validation_is_due(l) && !must_stop && !tl_has_stalled(recipe, t->description))
         return false;
-    /* Validation has its own loader, in their memory. */
     stop_loaders(ctx, l);
+    /* Validation has its own loader, in their memory. Copies of whole tensors would leave holes in the heap.
+     */
+    tl_return_freed_memory();
     tl_scope scope = tl_scope_open(ctx);
     tl_optimiser_swap(ctx, t->optimiser);
     bool best = validation_is_due(l) && validate(ctx, l);
@@ -284,6 +288,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
         save(ctx, l, *finished);
     tl_optimiser_swap(ctx, t->optimiser);
     tl_scope_close(ctx, scope);
+    tl_keep_freed_memory();
     return stopping;
 }
 

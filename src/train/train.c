@@ -165,6 +165,7 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
                 tl_run_checkpoint(ctx, run), tl_json_int(run->record, "step", 0));
     }
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
+    peak = fmax(peak, (double)tl_peak_bytes(t->job->work.on));
     json_t *summary = summarise(ctx, run, t->description, sent);
     json_object_update_new(summary,
                            json_pack("{sI sI si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",

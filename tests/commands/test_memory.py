@@ -37,7 +37,7 @@ def plan(*words):
         [
             "model={channels: 192, heads: 8, layers: 2}",
             "split.validate=2001-01-03",
-            "train.validate_samples=1",
+            "train={validate_samples: 1, lora_rank: 4}",
         ],
         [
             "model={channels: 64, heads: 4, layers: 4, processor: transformer, window: 64}",

@@ -71,6 +71,7 @@ def test_of_several_ranks_one_talks_to_the_server(server, small, experiment):
         "train", *small, f"mlflow={{uri: '{server.uri}', experiment: {experiment}}}", ranks=2, build=tl.PLAIN
     )
     assert assert_arrived_once(server, experiment, run["folder"])["status"] == "FINISHED"
+    assert run["peak_bytes"] <= run["planned_bytes"]
 
 
 def append_rows(folder, count, chance):
