@@ -62,8 +62,9 @@ static void multiply(tl_work *w, tl_matrix out, product p)
     tl_matrix result = direct ? out : tl_take(w, out.rows, out.columns, p.a.type, false);
     /* What MKL and oneDNN pack, or the copies that libtorch may make. */
     if (w->on.device == TS_CPU)
-        w->library = TL_MAX(w->library,
-                            4 * (p.a.rows * p.a.columns + p.b.rows * p.b.columns + out.rows * out.columns));
+        w->library =
+            TL_MAX(w->library, tl_type_size(p.a.type) * (p.a.rows * p.a.columns + p.b.rows * p.b.columns +
+                                                         out.rows * out.columns));
     if (tl_live(w)) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor a = p.turn_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
