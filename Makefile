@@ -3,6 +3,7 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 NO_CONDA = Install micromamba (https://mamba.readthedocs.io), mamba or conda; none needs root
 FUZZ_SECONDS ?= 10
+# A site's own MPI, in place of the environment's: make MPICC=mpicc
 
 ifneq ($(CONDA)$(wildcard .env/.ready),)
 TOOLCHAIN = .env/.ready
@@ -18,6 +19,9 @@ HEADERS = $(shell find src tools tests shim -name '*.h')
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
+ifdef MPICC
+	"$(MPICC)" -O2 -fPIC -shared -D_GNU_SOURCE -Isrc src/parallel/mpi/mpi.c -o build/lib/libtlmpi.so
+endif
 
 configure: $(TOOLCHAIN)
 	@"$(TOOLS)cmake" -S . -B build --log-level=WARNING $(FIND) $(COMPILERS) $(CMAKE_FLAGS) \
