@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include "base/random.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,6 +48,24 @@ char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
     tl_scope_close(ctx, scope);
     tl_own(ctx, content, free);
     return tl_ok(ctx) ? content : NULL;
+}
+
+void tl_read_numbers(const char *path, const char *label, double *numbers, int count)
+{
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return;
+    char line[512];
+    const char *at = NULL;
+    while (!at && fgets(line, sizeof line, stream))
+        at = tl_after(line, label);
+    fclose(stream);
+    for (int i = 0; at && i < count; i++) {
+        char *end;
+        double number = strtod(at, &end);
+        numbers[i] = end > at ? number : numbers[i];
+        at = end;
+    }
 }
 
 char *tl_file_sha256(tl_ctx *ctx, const char *path)

@@ -6,6 +6,9 @@
 FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size);
 /* The content, followed by a NUL. Files over `limit` bytes are refused. */
 char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size);
+/* Of a file of /proc or /sys: the numbers after the label at the start of a line. Any that are not there keep
+ * their values. */
+void tl_read_numbers(const char *path, const char *label, double *numbers, int count);
 /* 64 hexadecimal digits. */
 char *tl_file_sha256(tl_ctx *ctx, const char *path);
 bool tl_path_exists(const char *path);

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -48,18 +49,11 @@ void *tl_map(tl_ctx *ctx, int64_t bytes)
     return m->start;
 }
 
-/* The number after the key at the start of a line, or infinity. */
-static double number_in(const char *path, const char *key)
+/* Infinity if there is none. */
+static double number_in(const char *path, const char *label)
 {
-    FILE *file = fopen(path, "re");
     double value = INFINITY;
-    for (char line[256], *end; file && isinf(value) && fgets(line, sizeof line, file);) {
-        const char *rest = tl_after(line, key);
-        double number = rest ? strtod(rest, &end) : 0;
-        value = rest && end > rest ? number : value;
-    }
-    if (file)
-        fclose(file);
+    tl_read_numbers(path, label, &value, 1);
     return value;
 }
 

@@ -173,10 +173,8 @@ static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile
         if (tile->gathered)
             tl_combine(w, (tl_combine_job){.out = keys[i], .a = whole, .a_rows = tile->sources});
     }
-    tl_operands x = {tl_rows(all[0].value, tile->first, tile->count), keys[0], keys[1],
-                     tl_rows(all[3].value, tile->first, tile->count)};
-    tl_operands d = {tl_rows(all[0].gradient, tile->first, tile->count), d_keys[0], d_keys[1],
-                     tl_rows(all[4].value, tile->first, tile->count)};
+    tl_operands x = {tl_of_tile(all[0].value, tile), keys[0], keys[1], tl_of_tile(all[3].value, tile)};
+    tl_operands d = {tl_of_tile(all[0].gradient, tile), d_keys[0], d_keys[1], tl_of_tile(all[4].value, tile)};
     tl_attention_backward(w, attention, tile, x, tl_attention_forward(w, attention, tile, x, false), d);
     for (int i = 0; tile->gathered && i < 2; i++)
         tl_combine(w, (tl_combine_job){.out = all[1 + i].gradient,

@@ -16,6 +16,11 @@ typedef struct {
     int64_t n_indices;
 } tl_tiling;
 
+static inline tl_matrix tl_of_tile(tl_matrix m, const tl_tile *tile)
+{
+    return tl_rows(m, tile->first, tile->count);
+}
+
 /* Tiles of up to `rows` targets. Gathered ones also have up to twice as many sources, or one target. Borrows
  * the links. */
 tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows);

@@ -14,9 +14,9 @@ typedef struct {
 
 static tl_dense output_begin(tl_work *w, const tl_model *model, unsigned passes)
 {
-    int64_t count = model->spec->variables.n_outputs;
-    tl_layer ours =
-        tl_stand_in(w, &model->output, tl_round_up(count, TL_LANES), model->spec->channels, passes);
+    int64_t count = model->spec->variables.n_outputs, padded = tl_round_up(count, TL_LANES);
+    tl_layer ours = {.weight = tl_stand_in(w, &model->output.weight, padded, model->spec->channels, passes)};
+    ours.bias = tl_stand_in(w, &model->output.bias, 1, padded, passes);
     tl_combine(w, (tl_combine_job){.out = tl_rows(ours.weight.value, 0, count),
                                    .a = model->output.weight.value,
                                    .a_rows = model->outputs.place});
@@ -38,25 +38,20 @@ static void output_end(tl_work *w, const tl_model *model, const tl_layer *ours)
                                    .a_columns = model->outputs.variable});
 }
 
-static tl_matrix of_tile(tl_matrix m, const tl_tile *tile)
-{
-    return tl_rows(m, tile->first, tile->count);
-}
-
 /* The model gives the change of the prognostic values, and the diagnostic ones themselves. */
 static void forecast_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_matrix result,
                           tl_matrix padded)
 {
     const tl_model *model = d->step->model;
     const tl_variables *variables = &model->spec->variables;
-    tl_matrix latest = tl_prognostics(model, of_tile(d->step->inputs[model->spec->input_times - 1], tile));
+    tl_matrix latest = tl_prognostics(model, tl_of_tile(d->step->inputs[model->spec->input_times - 1], tile));
     tl_dense_forward(w, &d->output, result, TL_NO_MATRIX, padded);
     tl_accumulate(w, tl_columns(padded, 0, latest.columns), latest);
     tl_matrix y = tl_columns(padded, 0, variables->n_outputs);
     for (int b = 0; b < model->spec->n_bounds; b++)
         d->unbounded[b] = tl_bound_forward(w, &model->bounds[b], y);
-    tl_assign(w, of_tile(d->outcome->forecast, tile), y);
-    tl_assign(w, of_tile(d->outcome->next, tile), tl_columns(y, 0, latest.columns));
+    tl_assign(w, tl_of_tile(d->outcome->forecast, tile), y);
+    tl_assign(w, tl_of_tile(d->outcome->next, tile), tl_columns(y, 0, latest.columns));
 }
 
 /* Turns the forecast into the gradient of the output layer's result. */
@@ -65,10 +60,10 @@ static void judge_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_mat
     const tl_model *model = d->step->model;
     const tl_outcome *outcome = d->outcome;
     tl_matrix y = tl_columns(padded, 0, outcome->target.columns),
-              d_latest = of_tile(d->step->d_inputs[model->spec->input_times - 1], tile);
-    tl_loss(w, (tl_loss_job){0, y, of_tile(outcome->target, tile), y, of_tile(outcome->carried, tile),
-                             model->output_weights, of_tile(model->point_weights, tile).data,
-                             (float)outcome->scale, of_tile(outcome->losses, tile).data});
+              d_latest = tl_of_tile(d->step->d_inputs[model->spec->input_times - 1], tile);
+    tl_loss(w, (tl_loss_job){0, y, tl_of_tile(outcome->target, tile), y, tl_of_tile(outcome->carried, tile),
+                             model->output_weights, tl_of_tile(model->point_weights, tile).data,
+                             (float)outcome->scale, tl_of_tile(outcome->losses, tile).data});
     for (int b = model->spec->n_bounds; b-- > 0;)
         tl_bound_backward(w, &model->bounds[b], d->unbounded[b], y);
     tl_accumulate(w, d_latest, tl_columns(y, 0, d_latest.columns));

@@ -40,19 +40,13 @@ static void rearrange(tl_work *w, const tl_embedding *e, tl_matrix ours, tl_matr
     }
 }
 
-static tl_weights zeroed(tl_work *w, int64_t rows, int64_t columns, bool gradient)
+tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int64_t columns, unsigned passes)
 {
-    tl_weights weights = {.value = tl_scratch(w, rows, columns)};
-    weights.gradient = gradient ? tl_scratch(w, rows, columns) : TL_NO_MATRIX;
-    tl_clear(w, weights.value);
-    tl_clear(w, weights.gradient);
-    return weights;
-}
-
-tl_layer tl_stand_in(tl_work *w, const tl_layer *layer, int64_t out, int64_t in, unsigned passes)
-{
-    tl_layer copy = {.weight = zeroed(w, out, in, passes & TL_BACKWARD && tl_has(layer->weight.gradient))};
-    copy.bias = zeroed(w, 1, out, passes & TL_BACKWARD && tl_has(layer->bias.gradient));
+    tl_weights copy = {.value = tl_scratch(w, rows, columns)};
+    copy.gradient =
+        passes & TL_BACKWARD && tl_has(weights->gradient) ? tl_scratch(w, rows, columns) : TL_NO_MATRIX;
+    tl_clear(w, copy.value);
+    tl_clear(w, copy.gradient);
     return copy;
 }
 
@@ -60,8 +54,9 @@ tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer 
                                 unsigned passes)
 {
     tl_embedding e = {step, layer, set, .times = set == TL_POINTS ? step->model->spec->input_times : 0};
-    tl_layer ours = tl_stand_in(w, layer, layer->weight.value.rows, start_of(&e, STATES + e.times), passes);
-    ours.bias = layer->bias;
+    tl_layer ours = {
+        tl_stand_in(w, &layer->weight, layer->weight.value.rows, start_of(&e, STATES + e.times), passes),
+        layer->bias};
     rearrange(w, &e, ours.weight.value, layer->weight.value, false);
     e.dense = tl_dense_prepare(w, (tl_dense){.linear = ours}, passes);
     return e;

@@ -27,5 +27,5 @@ tl_matrix tl_embed(tl_work *w, const tl_embedding *embedding, tl_matrix input, b
 void tl_embed_backward(tl_work *w, const tl_embedding *embedding, tl_some rows, tl_matrix input,
                        tl_matrix gradient);
 
-/* Zeroed scratch for the weights and, in a backward pass of a trained layer, their gradients. */
-tl_layer tl_stand_in(tl_work *w, const tl_layer *layer, int64_t out, int64_t in, unsigned passes);
+/* Zeroed scratch for weights and, in a backward pass of trained ones, their gradient. */
+tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int64_t columns, unsigned passes);

@@ -42,7 +42,7 @@ void tl_encode(tl_work *w, const tl_step *step, tl_matrix y, tl_matrix gradient)
     for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch) {
         const tl_tile *tile = &tiling->tiles[t];
         encode_tile(w, &e, tile, step->saved->tiles ? &step->saved->tiles[t] : &(tl_record){0}, keep,
-                    tl_rows(y, tile->first, tile->count), tl_rows(gradient, tile->first, tile->count));
+                    tl_of_tile(y, tile), tl_of_tile(gradient, tile));
     }
     tl_pass_end(w, &e.pass);
     tl_embedding_end(w, &e.points);

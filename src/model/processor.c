@@ -33,14 +33,13 @@ static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, t
     for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch) {
         const tl_tile *tile = &tiling->tiles[t];
         tl_trace *trace = saved->tiles ? &saved->tiles[t].trace : &(tl_trace){0};
-        tl_matrix own = tl_rows(x, tile->first, tile->count);
+        tl_matrix own = tl_of_tile(x, tile);
         if (pass.passes & TL_FORWARD)
             *trace = tl_block_trace(w, &pass, tile, own, saved->keys, keep);
         if (tl_has(y))
-            tl_block_result(w, &pass, trace, tl_rows(y, tile->first, tile->count));
+            tl_block_result(w, &pass, trace, tl_of_tile(y, tile));
         else
-            tl_block_backward(w, &pass, tile, own, saved->keys, trace,
-                              tl_rows(gradient, tile->first, tile->count), d_pairs);
+            tl_block_backward(w, &pass, tile, own, saved->keys, trace, tl_of_tile(gradient, tile), d_pairs);
     }
     if (tl_has(gradient))
         tl_keys_backward(w, &pass, x, saved->keys, d_pairs, gradient, gradient);

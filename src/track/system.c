@@ -1,25 +1,10 @@
 #include "track/system.h"
 
+#include "base/file.h"
 #include "base/memory.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/statvfs.h>
-
-/* The numbers after `label` in the start of a file of /proc. They stay zero where there is none. */
-static void read_numbers(const char *path, const char *label, double *numbers, int count)
-{
-    char text[512] = "";
-    FILE *stream = fopen(path, "re");
-    if (!stream)
-        return;
-    text[fread(text, 1, sizeof text - 1, stream)] = '\0';
-    fclose(stream);
-    char *at = strstr(text, label);
-    for (int i = 0; at && i < count; i++)
-        numbers[i] = strtod(i == 0 ? at + strlen(label) : at, &at);
-}
 
 static void log_value(tl_ctx *ctx, tl_journal *journal, int64_t step, const char *name, double value)
 {
@@ -34,7 +19,7 @@ void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64
         return;
     enum { IDLE = 3, WAITING, STATES = 8 };
     double ticks[STATES] = {0}, total = 0, memory = 0, available = 0;
-    read_numbers("/proc/stat", "cpu ", ticks, STATES);
+    tl_read_numbers("/proc/stat", "cpu ", ticks, STATES);
     for (int i = 0; i < STATES; i++)
         total += ticks[i];
     double busy = total - ticks[IDLE] - ticks[WAITING];
@@ -43,8 +28,8 @@ void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64
                   100 * (busy - monitor->busy) / (total - monitor->total));
     *monitor = (tl_monitor){tl_clock(), busy, total};
 
-    read_numbers("/proc/meminfo", "MemTotal:", &memory, 1);
-    read_numbers("/proc/meminfo", "MemAvailable:", &available, 1);
+    tl_read_numbers("/proc/meminfo", "MemTotal:", &memory, 1);
+    tl_read_numbers("/proc/meminfo", "MemAvailable:", &available, 1);
     log_value(ctx, journal, step, "system_memory_usage_megabytes", (memory - available) * 1024 / 1e6);
     log_value(ctx, journal, step, "system_memory_usage_percentage", 100 * (memory - available) / memory);
     log_value(ctx, journal, step, "process_peak_memory_megabytes", (double)tl_peak_resident_bytes() / 1e6);
