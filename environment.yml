@@ -10,12 +10,15 @@ dependencies:
   - libtorch >=2.10,<3
   - blosc >=1.21,<2
   - cairo >=1.18,<2
+  - eccodes >=2.38,<3
   - jansson >=2.14,<3
   - libcurl >=8,<9
   - libnetcdf >=4.9,<5
   - libzip >=1.10,<2
   - openmpi >=5,<6
   - openssl >=3,<4
+  - udunits2 >=2.2,<3
   - yaml >=0.2.5,<0.3
   - zlib >=1.3,<2
+  - zstd >=1.5,<2
   - cmocka >=2,<3

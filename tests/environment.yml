@@ -7,6 +7,9 @@ dependencies:
   - pytest-xdist
   - numpy
   - netcdf4
+  - xarray
+  - python-eccodes
+  - scores
   - zarr >=2.18,<3
   - safetensors
   - pyyaml

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/json.h"
 
-enum { TL_MAX_OPTIONS = 8 };
+enum { TL_MAX_OPTIONS = 20 };
 
 typedef struct {
     const char *name, *value; /* value: its name in the help, or NULL for a flag */

@@ -192,3 +192,18 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
     }
     return n_similar == 1 ? similar : -1;
 }
+
+void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *fields, char *room)
+{
+    tl_zarr_read_fields(ctx, dataset->data, date, fields, room);
+}
+
+size_t tl_dataset_room(const tl_dataset *dataset)
+{
+    return tl_zarr_room(dataset->data);
+}
+
+void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
+{
+    tl_zarr_check_fields(ctx, dataset->data, date);
+}

@@ -52,6 +52,12 @@ ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time);
 /* The index of the field with this name or, if only one has it in another letter case, of that one. Else -1.
  */
 int tl_dataset_field(const tl_dataset *dataset, const char *name);
+/* fields: [field, point], of the date with this index. May run on several threads, each with its context. */
+void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *fields, char *room);
+/* The bytes of room that it needs. */
+size_t tl_dataset_room(const tl_dataset *dataset);
+/* Finds what is absent or truncated of a date, without reading it. */
+void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
 
 /* Writes a dataset under a temporary name, date by date. Of `layout` it takes the path, the grid, the dates,
  * the fields without their statistics, and a "description" attribute. */

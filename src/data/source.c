@@ -46,7 +46,7 @@ static const tl_dataset *lacking(const tl_source *source, int64_t *time, tl_ctx 
                     return dataset;
                 }
                 if (checker)
-                    tl_zarr_check_fields(checker, dataset->data, (size_t)index);
+                    tl_dataset_check(checker, dataset, (size_t)index);
             }
             done = feed.terms > 1 ? feed : done;
         }
@@ -154,7 +154,7 @@ size_t tl_source_room(const tl_source *source)
         const tl_dataset *dataset = source->grid->parts[p].dataset;
         if (dataset)
             most = TL_MAX(most, dates_in_room(source, p) * date_size(dataset) * sizeof(float) +
-                                    tl_zarr_room(dataset->data));
+                                    tl_dataset_room(dataset));
     }
     return most;
 }
@@ -168,7 +168,7 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
     for (const tl_feed *first = feeds; tl_ok(ctx) && first < end; first++) {
         for (int term = done[first - feeds] + 1; term < first->terms; term++) {
             float *earlier = fields + date_size(dataset);
-            tl_zarr_read_fields(ctx, dataset->data,
+            tl_dataset_read(ctx, dataset,
                                 (size_t)tl_dataset_date(dataset, time - term * first->period), earlier,
                                 (char *)(earlier + date_size(dataset)));
             for (const tl_feed *feed = first; tl_ok(ctx) && feed < end; feed++) {
@@ -211,7 +211,7 @@ static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time,
 {
     enum { TILE = 64 }; /* points whose rows stay in the cache while the fields pass */
     const tl_part *part = &source->grid->parts[p];
-    tl_zarr_read_fields(ctx, part->dataset->data, (size_t)tl_dataset_date(part->dataset, time), fields,
+    tl_dataset_read(ctx, part->dataset, (size_t)tl_dataset_date(part->dataset, time), fields,
                         (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
     add_earlier(ctx, source, p, time, fields);
     tl_moment moment = tl_moment_at(time);
