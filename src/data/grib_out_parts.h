@@ -1,0 +1,27 @@
+/* grib_out_parts.h: what the parts of the GRIB writer share. */
+#pragma once
+#include "data/grib_out.h"
+
+#include <eccodes.h>
+
+struct tl_grib_out {
+    codes_handle *blank;  /* with the grid alone */
+    size_t count, *order; /* [the message's point]: its index among the caller's */
+    double *values;
+};
+
+/* A message of the scope's: a copy of `other`, or a new one if that is NULL. */
+codes_handle *tl_grib_out_message(tl_ctx *ctx, const codes_handle *other);
+/* Fails unless the status is 0. */
+void tl_grib_out_status(tl_ctx *ctx, const char *key, int status);
+void tl_grib_out_set(tl_ctx *ctx, codes_handle *message, const char *key, long value);
+/* For a function with `ctx` and `message`. */
+#define TL_GRIB_SET(key, value) tl_grib_out_set(ctx, message, key, (long)(value))
+
+/* GRIB's value is mul * the variable's + add. */
+typedef struct {
+    double mul, add;
+} tl_grib_scale;
+
+/* Sets the parameter and the level. */
+tl_grib_scale tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable);
