@@ -1,13 +1,24 @@
-/* forecast_file.h: a forecast as CF netCDF, written one step at a time. */
+/* forecast_file.h: a forecast as CF netCDF or GRIB2, written one lead and member at a time. */
 #pragma once
-#include "data/source.h"
+#include "data/outputs.h"
 
+typedef struct {
+    const char *path;
+    const tl_source *source;
+    int64_t start; /* the time of the latest input */
+    int steps;
+    bool region_only;
+} tl_forecast_form;
+
+/* It appears when it is published. */
 typedef struct tl_forecast_file tl_forecast_file;
+struct tl_forecast_file {
+    void (*write)(tl_ctx *ctx, tl_forecast_file *file, const tl_outputs *outputs);
+    void (*publish)(tl_ctx *ctx, tl_forecast_file *file);
+};
 
-/* start: the time of the latest input. The file appears when it is published. */
-tl_forecast_file *tl_forecast_file_create(tl_ctx *ctx, const char *path, const tl_source *source,
-                                          int64_t start, int steps, bool region_only);
-/* outputs: [point, output], normalised, for step 1 to `steps`. Where `holes` is true, the file has NaN. */
-void tl_forecast_file_write(tl_ctx *ctx, tl_forecast_file *file, int step, const float *outputs,
-                            const bool *holes);
-void tl_forecast_file_publish(tl_ctx *ctx, tl_forecast_file *file);
+/* Both give NULL after an error. */
+tl_forecast_file *tl_forecast_netcdf(tl_ctx *ctx, tl_forecast_form form);
+/* A stretched model's variable has a message on the region's grid, and one on the globe's with a hole in it.
+ */
+tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form);

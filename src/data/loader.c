@@ -80,8 +80,12 @@ static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
     int n_inputs = lead <= 0                            ? source->variables->n_inputs
                    : lead < loader->draws.samples.steps ? source->variables->n_forcings
                                                         : 0;
-    tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs,
-                   s->lane ? loader->pinned : s->values, loader->room);
+    float *state = s->lane ? loader->pinned : s->values;
+    if (lead > 0 && loader->draws.ahead)
+        tl_ahead_read(&loader->reader, loader->draws.ahead, time, lead, state, loader->room);
+    else
+        tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs, state,
+                       loader->room);
     if (!s->lane)
         return;
     loader->transfers->upload(s->lane, s->values, loader->pinned, state_bytes(source));

@@ -1,6 +1,6 @@
 /* loader.h: states, read ahead on a thread and brought to the device. */
 #pragma once
-#include "data/source.h"
+#include "data/ahead.h"
 #include "data/supply.h"
 
 /* Draws first to end - 1 of an endless sequence that passes through all samples again and again. */
@@ -15,6 +15,7 @@ typedef struct {
     /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
     int64_t batch;
     int replica, replicas;
+    const tl_ahead *ahead; /* if given, later leads have only forcings, and need no data */
 } tl_draws;
 
 /* How many of a batch a replica gets. */

@@ -29,29 +29,41 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
     }
 }
 
-/* The first dataset without a date that the state needs, or NULL. *time becomes that date. With `checker`,
- * the files of those dates are checked too. */
+/* Whether a dataset is without a date that the state needs. *time becomes that date. With `checker`, the
+ * files of those dates are checked too. */
+static bool part_lacks(const tl_source *source, int p, int64_t *time, tl_ctx *checker)
+{
+    const tl_dataset *dataset = source->grid->parts[p].dataset;
+    tl_feed done = {0};
+    for (int v = 0; dataset && v < source->variables->count; v++) {
+        tl_feed feed = source->feeds[p][v];
+        bool repeats = feed.terms == done.terms && feed.period == done.period;
+        for (int term = v > 0; !repeats && term < feed.terms; term++) {
+            ptrdiff_t index = tl_dataset_date(dataset, *time - term * feed.period);
+            if (index < 0) {
+                *time -= term * feed.period;
+                return true;
+            }
+            if (checker)
+                tl_dataset_check(checker, dataset, (size_t)index);
+        }
+        done = feed.terms > 1 ? feed : done;
+    }
+    return false;
+}
+
+/* The first such dataset, or NULL. */
 static const tl_dataset *lacking(const tl_source *source, int64_t *time, tl_ctx *checker)
 {
-    for (int p = 0; p < TL_PARTS; p++) {
-        const tl_dataset *dataset = source->grid->parts[p].dataset;
-        tl_feed done = {0};
-        for (int v = 0; dataset && v < source->variables->count; v++) {
-            tl_feed feed = source->feeds[p][v];
-            bool repeats = feed.terms == done.terms && feed.period == done.period;
-            for (int term = v > 0; !repeats && term < feed.terms; term++) {
-                ptrdiff_t index = tl_dataset_date(dataset, *time - term * feed.period);
-                if (index < 0) {
-                    *time -= term * feed.period;
-                    return dataset;
-                }
-                if (checker)
-                    tl_dataset_check(checker, dataset, (size_t)index);
-            }
-            done = feed.terms > 1 ? feed : done;
-        }
-    }
+    for (int p = 0; p < TL_PARTS; p++)
+        if (part_lacks(source, p, time, checker))
+            return source->grid->parts[p].dataset;
     return NULL;
+}
+
+bool tl_source_has(const tl_source *source, int part, int64_t time)
+{
+    return !(part < TL_PARTS ? part_lacks(source, part, &time, NULL) : lacking(source, &time, NULL) != NULL);
 }
 
 static const char *describe_dates(tl_ctx *ctx, const tl_dataset *dataset)
@@ -66,8 +78,8 @@ void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time)
 {
     const tl_dataset *dataset = tl_ok(ctx) ? lacking(source, &time, NULL) : NULL;
     if (dataset)
-        tl_fail(ctx, "there is no data for %s (%s); choose another date or fewer steps",
-                tl_date_label(time).text, describe_dates(ctx, dataset));
+        tl_fail(ctx, "there is no data for %s (%s); choose another date", tl_date_label(time).text,
+                describe_dates(ctx, dataset));
 }
 
 tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period period,
@@ -168,9 +180,8 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int64_t tim
     for (const tl_feed *first = feeds; tl_ok(ctx) && first < end; first++) {
         for (int term = done[first - feeds] + 1; term < first->terms; term++) {
             float *earlier = fields + date_size(dataset);
-            tl_dataset_read(ctx, dataset,
-                                (size_t)tl_dataset_date(dataset, time - term * first->period), earlier,
-                                (char *)(earlier + date_size(dataset)));
+            tl_dataset_read(ctx, dataset, (size_t)tl_dataset_date(dataset, time - term * first->period),
+                            earlier, (char *)(earlier + date_size(dataset)));
             for (const tl_feed *feed = first; tl_ok(ctx) && feed < end; feed++) {
                 if (feed->period != first->period || term >= feed->terms || term <= done[feed - feeds])
                     continue;
@@ -206,35 +217,35 @@ static bool fill_column(const tl_source *source, int p, size_t v, const tl_momen
     return finite;
 }
 
-static void read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int n_inputs, float *rows,
-                      float *fields)
+void tl_source_read_part(tl_ctx *ctx, const tl_source *source, int p, int64_t time, int64_t clock,
+                         int n_inputs, float *state, void *room)
 {
+    if (!tl_ok(ctx) || source->picks[p].count == 0)
+        return;
+    tl_scope scope = tl_scope_open(ctx);
+    float *fields = room;
     enum { TILE = 64 }; /* points whose rows stay in the cache while the fields pass */
     const tl_part *part = &source->grid->parts[p];
     tl_dataset_read(ctx, part->dataset, (size_t)tl_dataset_date(part->dataset, time), fields,
-                        (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
+                    (char *)(fields + dates_in_room(source, p) * date_size(part->dataset)));
     add_earlier(ctx, source, p, time, fields);
-    tl_moment moment = tl_moment_at(time);
+    tl_moment moment = tl_moment_at(clock);
     size_t width = (size_t)source->variables->count;
     bool *gaps = TL_NEW(ctx, bool, width);
     for (size_t first = 0; tl_ok(ctx) && first < source->picks[p].count; first += TILE)
         for (size_t v = 0; v < width; v++)
             gaps[v] |= !fill_column(source, p, v, &moment, fields, first,
-                                    TL_MIN(first + TILE, source->picks[p].count), rows + v);
+                                    TL_MIN(first + TILE, source->picks[p].count), state + v);
     for (int v = 0; v < (int)width; v++)
         if (gaps[v])
-            settle_gaps(ctx, source, p, time, v, v < n_inputs, rows);
+            settle_gaps(ctx, source, p, time, v, v < n_inputs, state);
+    tl_scope_close(ctx, scope);
 }
 
 void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
                     void *room)
 {
     tl_source_require(ctx, source, time);
-    for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {
-        tl_scope scope = tl_scope_open(ctx);
-        if (source->picks[p].count > 0)
-            read_part(ctx, source, p, time, n_inputs, state, room);
-
-        tl_scope_close(ctx, scope);
-    }
+    for (int p = 0; p < TL_PARTS; p++)
+        tl_source_read_part(ctx, source, p, time, time, n_inputs, state, room);
 }

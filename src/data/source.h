@@ -44,11 +44,16 @@ typedef struct {
  * sample touches it. Checks the files of their dates. `key` names the period in messages. */
 tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period period,
                              const tl_period *excluded, int steps, const char *key);
+/* Whether the part's dataset has the date or, with TL_PARTS, whether all do. */
+bool tl_source_has(const tl_source *source, int part, int64_t time);
 /* Fails unless every dataset has the date. */
 void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time);
 
 /* state: [point, variable], normalised. The first n_inputs variables must be finite; others may be NaN. */
 void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
                     void *room);
-/* The bytes of room that it needs. */
+/* The same for the points of one dataset, which has the date. What is computed is that of `clock`. */
+void tl_source_read_part(tl_ctx *ctx, const tl_source *source, int part, int64_t time, int64_t clock,
+                         int n_inputs, float *state, void *room);
+/* The bytes of room that they need. */
 size_t tl_source_room(const tl_source *source);

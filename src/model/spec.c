@@ -147,11 +147,3 @@ json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const 
     return json_pack("{sO? so so sb ss?}", "variables", names, "low", tl_json_real(low), "high",
                      tl_json_real(high), "leaky", leaky, "total", total);
 }
-
-int tl_split_level(const char *name, int *level)
-{
-    const char *bar = strrchr(name, '_');
-    size_t digits = bar ? strspn(bar + 1, "0123456789") : 0;
-    *level = digits > 0 && digits < 9 && !bar[1 + digits] ? (int)strtol(bar + 1, NULL, 10) : -1;
-    return (int)(*level < 0 ? strlen(name) : (size_t)(bar - name));
-}

@@ -1,6 +1,6 @@
 /* spec.h: what a model is, apart from its graph and its weights. */
 #pragma once
-#include "data/variable.h"
+#include "data/quantity.h"
 #include "graph/graph.h"
 #include "kernels/objective.h"
 
@@ -28,6 +28,3 @@ tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json);
 json_t *tl_variable_json(const tl_variable *variable);
 /* An entry of the list "bounds", as a new reference. `total` may be NULL. */
 json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const char *total);
-/* The length of the parameter in a name: 1 for "t_850", whose level is then 850. Without a level, that is -1.
- */
-int tl_split_level(const char *name, int *level);

@@ -1,57 +1,74 @@
 #include "train/forecast.h"
 
-#include "base/memory.h"
+#include "base/file.h"
+#include "base/text.h"
 #include "data/forecast_file.h"
-#include "data/loader.h"
-#include "model/rollout.h"
 #include "parallel/team.h"
-#include "train/budget.h"
+#include "train/runner.h"
 
-/* [point, output]: what is masked, and, as in Anemoi, what an imputer fills in at the first input time. */
-static const bool *find_holes(tl_ctx *ctx, const tl_source *source, int64_t time)
+#include <ctype.h>
+#include <sys/stat.h>
+
+static const char *path_of(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
 {
-    const tl_variables *variables = source->variables;
-    size_t count = source->grid->count, width = (size_t)variables->count,
-           outputs = (size_t)variables->n_outputs;
-    bool *holes = TL_NEW(ctx, bool, count * outputs);
-    tl_scope scope = tl_scope_open(ctx);
-    tl_source raw = *source;
-    raw.fill_targets = false;
-    tl_source_select(ctx, &raw, NULL, count);
-    bool imputes = false;
-    for (int v = variables->n_forcings; v < variables->n_inputs; v++)
-        imputes |= !isnan(variables->items[v].fill);
-    float *state = imputes ? TL_NEW(ctx, float, count * width) : NULL;
-    if (state)
-        tl_source_read(ctx, &raw, time - (source->input_times - 1) * source->timestep, 0, state,
-                       TL_NEW(ctx, char, tl_source_room(source)));
-    for (size_t i = 0; i < count; i++) {
-        const tl_feed *feeds = source->feeds[i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE];
-        for (size_t o = 0, v = (size_t)variables->n_forcings; o < outputs; o++, v++)
-            holes[i * outputs + o] =
-                feeds[v].masked || (state && variables->items[v].role == TL_PROGNOSTIC &&
-                                    !isnan(variables->items[v].fill) && isnan(state[i * width + v]));
+    char digits[sizeof(tl_label)] = "", *to = digits;
+    tl_label date = tl_date_label(start);
+    for (const char *c = date.text; *c; c++)
+        if (isdigit((unsigned char)*c))
+            *to++ = *c;
+    int length = start % 60 ? 14 : start % 3600 ? 12 : 10;
+    const char *path = pattern, *dot = strrchr(pattern, '.');
+    if (several && !strstr(pattern, "{date}")) {
+        dot = dot && !strchr(dot, '/') ? dot : pattern + strlen(pattern);
+        return tl_format(ctx, "%.*s-%.*s%s", (int)(dot - pattern), pattern, length, digits, dot);
     }
-    tl_scope_close(ctx, scope);
-    return holes;
+    for (const char *mark; (mark = strstr(path, "{date}"));)
+        path =
+            tl_format(ctx, "%.*s%.*s%s", (int)(mark - path), path, length, digits, mark + strlen("{date}"));
+    return path;
 }
 
-typedef struct {
-    const tl_model *model;
-    tl_forecast_file *file; /* of rank 0 */
-    const bool *holes;
-} writer;
-
-static void write_lead(tl_work *w, tl_lead lead, void *payload)
+static bool is_grib(const char *path)
 {
-    const writer *to = payload;
-    tl_scope scope = tl_scope_open(w->ctx);
-    const float *all =
-        tl_shard_gather(w->ctx, &to->model->shard, to->model->graph->points.count,
-                        tl_read(w->ctx, tl_view(w, lead.forecast)), (size_t)lead.forecast.columns);
-    if (to->file)
-        tl_forecast_file_write(w->ctx, to->file, lead.lead, all, to->holes);
-    tl_scope_close(w->ctx, scope);
+    const char *extension = tl_last_part(path);
+    return strncasecmp(extension, "grib", 4) == 0 || strncasecmp(extension, "grb", 3) == 0;
+}
+
+static bool tl_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* A slip of the hand must not replace the checkpoint or the data. */
+static void spare_inputs(tl_ctx *ctx, const tl_job *job, const char *path)
+{
+    const tl_part *parts = job->domains->source.grid->parts;
+    const char *inputs[] = {job->base->path, parts[TL_GLOBE].dataset->path,
+                            parts[TL_REGION].dataset ? parts[TL_REGION].dataset->path : ""};
+    for (size_t i = 0; i < TL_COUNT(inputs); i++)
+        if (tl_same_file(path, inputs[i]))
+            tl_fail_usage(ctx, "--output would replace %s, which the forecast reads; choose another name",
+                          inputs[i]);
+}
+
+static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
+{
+    tl_forecast_file *file = payload;
+    file->write(ctx, file, outputs);
+}
+
+static void write_forecast(tl_ctx *ctx, tl_runner runner, tl_forecast_form form)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_forecast_file *file = !tl_leads()          ? NULL
+                             : is_grib(form.path) ? tl_forecast_grib(ctx, form)
+                                                  : tl_forecast_netcdf(ctx, form);
+    runner.payload = file;
+    tl_runner_forecast(ctx, &runner, form.start);
+    if (file)
+        file->publish(ctx, file);
+    tl_scope_close(ctx, scope);
 }
 
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
@@ -59,33 +76,31 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     if (!tl_ok(ctx))
         return NULL;
     const tl_source *source = &job->domains->source;
-    writer to = {.model = job->domains->model};
-    tl_forecaster forecaster = {request->steps, false, write_lead, &to};
-    tl_draws draws = {{(int64_t[]){request->time}, 1, request->steps},
-                      .end = 1,
-                      .last_lead = tl_last_lead(job->domains->model, forecaster)};
-    /* Later dates give the forcings of later steps. */
-    for (int lead = 1 - source->input_times; lead <= draws.last_lead; lead++)
-        tl_source_require(ctx, source, request->time + lead * source->timestep);
-    tl_job_place(ctx, job, NULL, request->steps);
-    if (!tl_ok(ctx))
-        return NULL;
-
-    tl_scope scope = tl_scope_open(ctx);
-    tl_job_load(ctx, job, NULL);
-    if (tl_leads()) {
-        to.holes = find_holes(ctx, source, request->time);
-        to.file = tl_forecast_file_create(ctx, request->output, source, request->time, request->steps,
-                                          request->region_only);
+    tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
+             "--region-only: this model has no region; leave the option out");
+    tl_samples starts = tl_starts(ctx, source, request->starts);
+    bool several = starts.count > 1 || request->starts.until;
+    json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
+    for (size_t s = 0; s < starts.count; s++) {
+        const char *path = path_of(ctx, request->output, starts.times[s], several);
+        spare_inputs(ctx, job, path);
+        tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
+        json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
     }
-    tl_keep_freed_memory();
-    tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
-    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader), forecaster);
-    if (to.file)
-        tl_forecast_file_publish(ctx, to.file);
-    tl_scope_close(ctx, scope);
+    tl_runner runner = {job, request->steps, request->hold_forcings, .visit = write_lead};
+    tl_runner_begin(ctx, &runner, starts.times, starts.count);
+    for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
+        const char *path = json_string_value(json_array_get(files, s));
+        write_forecast(
+            ctx, runner,
+            (tl_forecast_form){path, source, starts.times[s], request->steps, request->region_only});
+        if (several)
+            tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, path);
+    }
     size_t points = request->region_only ? source->grid->parts[TL_REGION].count : source->grid->count;
-    return tl_json_own(ctx, json_pack("{ss ss si sI}", "output", request->output, "date",
-                                      tl_date_label(request->time).text, "steps", request->steps, "points",
-                                      (json_int_t)points));
+    return tl_ok(ctx)
+               ? tl_json_own(ctx, json_pack("{sO sO sO sO si sI}", "output", json_array_get(files, 0), "date",
+                                            json_array_get(dates, 0), "outputs", files, "dates", dates,
+                                            "steps", request->steps, "points", (json_int_t)points))
+               : NULL;
 }

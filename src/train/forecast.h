@@ -1,14 +1,16 @@
-/* forecast.h: a forecast from a checkpoint into a file. */
+/* forecast.h: forecasts from a checkpoint into files, one for each start. */
 #pragma once
 #include "train/job.h"
+#include "train/starts.h"
 
 typedef struct {
-    int64_t time; /* of the latest input */
+    tl_start_words starts;
     int steps;
+    /* "{date}" in it becomes the start. With several starts and no "{date}", that precedes the extension,
+     * which chooses between GRIB2 and netCDF. */
     const char *output;
-
-    bool region_only;
+    bool region_only, hold_forcings;
 } tl_forecast_request;
 
-/* Memory does not grow with the number of steps. Returns a summary. */
+/* Returns a summary. */
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request);

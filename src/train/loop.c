@@ -163,7 +163,7 @@ static void prepare_loaders(tl_ctx *ctx, loop *l)
                           t->job->plan.reread,
                           batch,
                           t->job->replica,
-                          t->job->replicas};
+                          .replicas = t->job->replicas};
         draws.samples.steps = rollout;
         l->loaders[d] =
             tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);

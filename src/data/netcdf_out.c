@@ -1,0 +1,84 @@
+#include "data/netcdf_out.h"
+
+#include <math.h>
+#include <string.h>
+
+void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status)
+{
+    tl_netcdf_unlock();
+    tl_check(ctx, status == NC_NOERR, "cannot write %s: %s", file->draft->path, nc_strerror(status));
+}
+
+static void abandon(void *object)
+{
+    const tl_netcdf *file = object;
+    tl_netcdf_lock();
+    if (file->id >= 0)
+        nc_close(file->id);
+    tl_netcdf_unlock();
+}
+
+tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
+{
+    tl_netcdf *file = TL_NEW(ctx, tl_netcdf, 1);
+    *file = (tl_netcdf){tl_draft_name(ctx, path), -1};
+    tl_own(ctx, file, abandon);
+    tl_make_folder(ctx, tl_path_parent(ctx, path));
+    /* Absolute, so that netCDF never takes the name for an address. */
+    TL_NC(file, nc_create(tl_path_absolute(ctx, NULL, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER,
+                          &file->id));
+    tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
+    tl_netcdf_text(ctx, file, NC_GLOBAL, "source", "tlkit " TL_VERSION);
+    return file;
+}
+
+int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, size_t length)
+{
+    int dimension = 0;
+    TL_NC(file, nc_def_dim(file->id, name, length, &dimension));
+    return dimension;
+}
+
+void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text)
+{
+    if (*text)
+        TL_NC(file, nc_put_att_text(file->id, variable, name, strlen(text), text));
+}
+
+static int define(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, nc_type type)
+{
+    int id = 0;
+    tl_scope scope = tl_scope_labelled(ctx, variable.name);
+    TL_NC(file, nc_def_var(file->id, variable.name, type, variable.rank, variable.dimensions, &id));
+    tl_scope_close(ctx, scope);
+    tl_netcdf_text(ctx, file, id, "standard_name", variable.standard_name);
+    tl_netcdf_text(ctx, file, id, "units", variable.units);
+    return id;
+}
+
+int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable,
+                         const double *values)
+{
+    int id = define(ctx, file, variable, NC_DOUBLE);
+    if (strstr(variable.units, " since "))
+        tl_netcdf_text(ctx, file, id, "calendar", "proleptic_gregorian");
+    TL_NC(file, nc_put_var_double(file->id, id, values));
+    return id;
+}
+
+int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, const char *coordinates)
+{
+    int id = define(ctx, file, variable, NC_FLOAT);
+    TL_NC(file, nc_def_var_fill(file->id, id, NC_FILL, &(float){NAN}));
+    tl_netcdf_text(ctx, file, id, "coordinates", coordinates);
+    return id;
+}
+
+void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file)
+{
+    if (!tl_ok(ctx))
+        return;
+    TL_NC(file, nc_close(file->id));
+    file->id = -1;
+    tl_draft_publish(ctx, file->draft);
+}

@@ -1,0 +1,33 @@
+/* netcdf_out.h: writing a CF netCDF file, which appears when it is published. */
+#pragma once
+#include "base/file.h"
+#include "data/netcdf_lock.h"
+
+#include <netcdf.h>
+
+typedef struct {
+    tl_draft *draft;
+    int id; /* -1 when closed */
+} tl_netcdf;
+
+#define TL_EPOCH "seconds since 1970-01-01 00:00:00"
+/* Makes a call of the library, unless there has been an error. */
+#define TL_NC(file, call) (tl_ok(ctx) ? (tl_netcdf_lock(), tl_netcdf_done(ctx, file, call)) : (void)0)
+void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status);
+
+tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path);
+int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, size_t length);
+/* An attribute, unless the text is empty. */
+void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text);
+
+typedef struct {
+    const char *name, *standard_name, *units; /* the last two may be "" */
+    int rank;
+    const int *dimensions;
+} tl_netcdf_variable;
+
+int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable,
+                         const double *values);
+/* float32, with NaN for missing values. All of it must be written. */
+int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, const char *coordinates);
+void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file);

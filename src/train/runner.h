@@ -1,0 +1,20 @@
+/* runner.h: forecasts of a job, one start after another. Memory does not grow with steps or starts. */
+#pragma once
+#include "data/ahead.h"
+#include "data/outputs.h"
+#include "train/job.h"
+
+typedef struct {
+    tl_job *job;
+    int steps;
+    bool hold_forcings; /* beyond the data, even those that change */
+    /* On rank 0, for each lead in turn. */
+    void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
+    void *payload;
+    const tl_ahead *ahead; /* of the runner's own making */
+} tl_runner;
+
+/* Checks that each start has its inputs and forcings. Then places the job and loads its weights. */
+void tl_runner_begin(tl_ctx *ctx, tl_runner *runner, const int64_t *starts, size_t count);
+/* All ranks call this. */
+void tl_runner_forecast(tl_ctx *ctx, const tl_runner *runner, int64_t start);
