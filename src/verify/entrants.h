@@ -1,0 +1,9 @@
+/* entrants.h: the checkpoints of a verification, each on its own graph, and the points and dates that they
+ * share. */
+#pragma once
+#include "train/job.h"
+#include "verify/tally.h"
+#include "verify/verify.h"
+
+/* Opens a job for each checkpoint, and fills the tally up to what tl_tally_begin adds. */
+void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs, tl_tally *tally);

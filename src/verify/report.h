@@ -1,0 +1,21 @@
+/* report.h: a verification as one page, which needs no other file, no network and no script. */
+#pragma once
+#include "verify/chart.h"
+#include "verify/example.h"
+
+void tl_report_write(tl_ctx *ctx, FILE *out, const tl_example *example);
+
+/* Its parts. */
+void tl_write_scorecard(tl_ctx *ctx, FILE *out, const tl_tally *tally);
+void tl_write_curves(tl_ctx *ctx, FILE *out, const tl_tally *tally, int quantity);
+void tl_write_maps(tl_ctx *ctx, FILE *out, const tl_example *example);
+void tl_write_meteograms(tl_ctx *ctx, FILE *out, const tl_example *example);
+
+/* What they share. */
+tl_series tl_series_of(const tl_tally *tally, int system, const double *y);
+/* Without series, over the leads. */
+tl_chart tl_lead_chart(tl_ctx *ctx, const tl_tally *tally, const char *title, double mark);
+/* "2t (K)" */
+const char *tl_quantity_title(tl_ctx *ctx, const tl_tally *tally, int quantity);
+/* The fair CRPS if there is an ensemble, else the RMSE. */
+tl_metric tl_headline(const tl_tally *tally);

@@ -1,0 +1,195 @@
+#include "verify/verify.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "data/interpolate.h"
+#include "parallel/team.h"
+#include "train/runner.h"
+#include "verify/entrants.h"
+#include "verify/report.h"
+#include "verify/scores.h"
+
+#include <strings.h>
+
+/* Scores one checkpoint. */
+typedef struct {
+    const tl_tally *tally;
+    const tl_example *example;
+    int system;
+    size_t start;
+    const tl_stencil *stencils; /* from its points to the truth's */
+    int (*outputs)[2];          /* [quantity]; -1 where it lacks one */
+    float *own, *parts[2];
+} judge;
+
+static tl_vec *places_of(tl_ctx *ctx, const tl_grid *grid)
+{
+    tl_vec *places = TL_NEW(ctx, tl_vec, grid->count), *to = places;
+    for (const tl_part *part = grid->parts; part < grid->parts + TL_PARTS; part++)
+        for (size_t i = 0; i < part->count; i++)
+            *to++ = part->places[i];
+    return places;
+}
+
+/* Both must mean the same by a name. */
+static int find_output(tl_ctx *ctx, const tl_source *source, const tl_variable *wanted)
+{
+    int output = wanted ? tl_same_output(source->variables, wanted) : -1;
+    const tl_variable *own = output >= 0 ? tl_output(source->variables, output) : NULL;
+    if (own && own->stdev > 0 && wanted->stdev > 0)
+        tl_check(ctx,
+                 fmax(own->stdev / wanted->stdev, wanted->stdev / own->stdev) < 50 &&
+                     fabs(own->mean - wanted->mean) < 10 * fmax(own->stdev, wanted->stdev),
+                 "the checkpoints have %s in different units, to judge by their statistics; leave it out of "
+                 "--variables",
+                 own->name);
+    return output;
+}
+
+static judge judge_new(tl_ctx *ctx, const tl_example *example, int system, const tl_source *source)
+{
+    const tl_truth *truth = example->tally->truth;
+    judge j = {example->tally,
+               example,
+               system,
+               .stencils = tl_stencils_new(ctx, places_of(ctx, source->grid), source->grid->count,
+                                           places_of(ctx, truth->source.grid), truth->points),
+               .outputs = tl_alloc(ctx, (size_t)truth->quantities.count, sizeof *j.outputs),
+               .own = TL_NEW(ctx, float, source->grid->count),
+               .parts = {TL_NEW(ctx, float, truth->points), TL_NEW(ctx, float, truth->points)}};
+    for (size_t i = 0; i < truth->points; i++)
+        j.tally->systems[system].interpolated |= j.stencils[i].count > 1;
+    for (int q = 0; q < truth->quantities.count; q++)
+        for (int part = 0; part < 2; part++)
+            j.outputs[q][part] = find_output(ctx, source, truth->quantities.items[q].parts[part]);
+    return j;
+}
+
+/* At the truth's points. */
+static const float *field_of(tl_ctx *ctx, const judge *j, const tl_outputs *outputs, int quantity)
+{
+    size_t points = j->tally->truth->points;
+    int parts = j->tally->truth->quantities.items[quantity].parts[1] ? 2 : 1;
+    for (int part = 0; part < parts; part++) {
+        int output = j->outputs[quantity][part];
+        if (output >= 0)
+            tl_outputs_field(ctx, outputs, output, j->own);
+        for (size_t i = 0; i < points; i++)
+            j->parts[part][i] = output < 0 ? NAN : tl_interpolate(&j->stencils[i], j->own);
+    }
+    for (size_t i = 0; parts == 2 && i < points; i++)
+        j->parts[0][i] = hypotf(j->parts[0][i], j->parts[1][i]);
+    return j->parts[0];
+}
+
+/* Reads the truth, and returns its climatology. */
+static const float *turn_to(tl_ctx *ctx, const tl_tally *tally, size_t start, int lead)
+{
+    int64_t time = tally->starts.times[start] + lead * tally->truth->source.timestep;
+    const float *climate = tl_climatology(ctx, tally->truth, time);
+    tl_truth_read(ctx, tally->truth, time);
+    return climate;
+}
+
+static void score_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
+{
+    const judge *j = payload;
+    const tl_truth *truth = j->tally->truth;
+    const float *climate = turn_to(ctx, j->tally, j->start, outputs->lead);
+    for (int q = 0; tl_ok(ctx) && q < truth->quantities.count; q++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_case c = {truth->points, 1, field_of(ctx, j, outputs, q),
+                     .climate = climate + (size_t)q * truth->points};
+        tl_tally_add(ctx, j->tally, j->system, j->start, outputs->lead, q, &c);
+        tl_example_add(j->example, j->system, j->start, outputs->lead, q, &c);
+        tl_scope_close(ctx, scope);
+    }
+}
+
+static void score_checkpoint(tl_ctx *ctx, const tl_example *example, int system, tl_job *job)
+{
+    tl_scope scope = tl_scope_labelled(ctx, job->base->path);
+    tl_samples starts = example->tally->starts;
+    judge j = judge_new(ctx, example, system, &job->domains->source);
+    tl_runner runner = {job, starts.steps, .visit = score_lead, .payload = &j};
+    tl_runner_begin(ctx, &runner, starts.times, starts.count);
+    for (double began = tl_clock(), shown = began; tl_ok(ctx) && j.start < starts.count; j.start++) {
+        tl_runner_forecast(ctx, &runner, starts.times[j.start]);
+        if (j.start + 1 < starts.count && tl_clock() < shown + 10)
+            continue;
+        shown = tl_clock();
+        tl_note(ctx, "verified    %s: %zu/%zu starts in %s", j.tally->systems[system].name, j.start + 1,
+                starts.count, tl_duration_label(shown - began).text);
+    }
+    tl_scope_close(ctx, scope);
+}
+
+static void score_baselines(tl_ctx *ctx, const tl_tally *tally)
+{
+    tl_truth *truth = tally->truth;
+    size_t size = (size_t)truth->quantities.count * truth->points;
+    float *first = TL_NEW(ctx, float, size);
+    for (size_t s = 0; tl_ok(ctx) && s < tally->starts.count; s++) {
+        tl_truth_read(ctx, truth, tally->starts.times[s]);
+        memcpy(first, truth->fields, size * sizeof *first);
+        for (int lead = 1; tl_ok(ctx) && lead <= tally->starts.steps; lead++) {
+            const float *climate = turn_to(ctx, tally, s, lead);
+            for (size_t at = 0; at < size; at += truth->points) {
+                tl_scope scope = tl_scope_open(ctx);
+                for (int b = 0; b < TL_BASELINES; b++)
+                    tl_tally_add(ctx, tally, tally->n_checkpoints + b, s, lead, (int)(at / truth->points),
+                                 &(tl_case){truth->points, 1, (b == TL_PERSISTENCE ? first : climate) + at,
+                                            .climate = climate + at});
+                tl_scope_close(ctx, scope);
+            }
+        }
+    }
+}
+
+enum { REPORT, CSV, JSON, FILES };
+
+/* Opened first, so that a folder that cannot be written shows before the forecasts. */
+static void open_files(tl_ctx *ctx, const char *output, tl_draft *drafts[FILES])
+{
+    bool is_page = strcasecmp(tl_last_part(output), "html") == 0;
+    const char *stem = is_page ? tl_format(ctx, "%.*s", (int)(tl_last_part(output) - output - 1), output)
+                               : tl_format(ctx, "%s/scores", output),
+               *page = is_page ? output : tl_format(ctx, "%s/report.html", output);
+    tl_check(ctx, tl_is_utf8(output), "--output is not valid UTF-8");
+    tl_make_folder(ctx, tl_path_parent(ctx, page));
+    drafts[REPORT] = tl_draft_open(ctx, page);
+    drafts[CSV] = tl_draft_open(ctx, tl_format(ctx, "%s.csv", stem));
+    drafts[JSON] = tl_draft_open(ctx, tl_format(ctx, "%s.json", stem));
+}
+
+json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
+{
+    tl_job *jobs[TL_MOST_CHECKPOINTS] = {0};
+    tl_tally tally = {0};
+    tl_draft *drafts[FILES] = {0};
+    tl_enter_checkpoints(ctx, request, jobs, &tally);
+    if (!tl_ok(ctx))
+        return NULL;
+    tl_tally_begin(ctx, &tally);
+    const tl_example *example =
+        tl_example_new(ctx, &tally, request->example, request->places, request->variables != NULL);
+    if (tl_leads())
+        open_files(ctx, request->output, drafts);
+    for (int c = 0; tl_ok(ctx) && c < request->count; c++)
+        score_checkpoint(ctx, example, c, jobs[c]);
+    if (!tl_ok(ctx) || !drafts[REPORT])
+        return NULL;
+    score_baselines(ctx, &tally);
+    tl_tally_end(ctx, &tally);
+    json_t *scores = tl_scores_json(ctx, &tally);
+    json_object_update_new(scores, json_pack("{ss ss ss}", "report", drafts[REPORT]->path, "csv",
+                                             drafts[CSV]->path, "json", drafts[JSON]->path));
+    json_dumpf(scores, drafts[JSON]->stream, JSON_REAL_PRECISION(15));
+    tl_scores_csv(drafts[CSV]->stream, scores);
+    tl_report_write(ctx, drafts[REPORT]->stream, example);
+    for (int f = 0; f < FILES; f++)
+        tl_check(ctx, !ferror(drafts[f]->stream), "cannot write %s; is the disk full?", drafts[f]->path);
+    for (int f = 0; f < FILES; f++)
+        tl_draft_publish(ctx, drafts[f]);
+    return tl_ok(ctx) ? scores : NULL;
+}
