@@ -24,6 +24,16 @@ const char *tl_import_class(const json_t *block);
 /* Records the first reason under a key of the description. */
 void tl_import_limit(const tl_import *import, const char *key, const char *reason);
 
+/* A variable as Anemoi's loss knows it. */
+typedef struct {
+    const char *name, *param;
+    int level; /* or -1 */
+} tl_identity;
+
+/* From the archive's own keys where they are consistent, else from the name. `metadata` is by variable name.
+ */
+tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
+
 /* In this order. */
 void tl_import_refuse_unknown(tl_ctx *ctx, const tl_import *import);
 void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data);

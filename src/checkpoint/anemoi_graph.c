@@ -205,6 +205,15 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
     set(import, tl_format(ctx, "graph.%s_neighbours", tl_set_names[stage]), json_integer((json_int_t)most));
 }
 
+/* A graph that tlkit has exported has no builders in the config, and states these settings itself. */
+static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, const char *name,
+                        const char *key)
+{
+    json_t *value = tl_py_json(ctx, tl_py_get(attributes, name));
+    if (json_is_number(value))
+        set(import, key, json_incref(value));
+}
+
 /* The stores of the encoder, any processor, and the decoder. Names the two sets of nodes. */
 static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
 {
@@ -256,8 +265,12 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
     derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
     for (tl_set stage = TL_ENCODER; stage <= TL_DECODER; stage += 2)
         derive_neighbours(ctx, import, stage, tl_py_text(tl_py_get(stages[stage], "edge_type"), "edges"));
-    if (graph->n_regional > 0)
-        derive_cutout(import);
+    take_stated(ctx, import, stages[TL_ENCODER], "cutoff_factor", "graph.encoder_cutoff");
+    take_stated(ctx, import, stages[TL_ENCODER], "max_num_neighbours", "graph.encoder_neighbours");
+    if (graph->n_regional == 0)
+        return;
+    derive_cutout(import);
+    take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
 }
 
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *name, double share)

@@ -2,6 +2,8 @@
 #include "base/text.h"
 #include "checkpoint/anemoi.h"
 
+enum { MAX_SCALERS = 64 };
+
 static void cannot(tl_ctx *ctx, const tl_import *import, const char *what, const char *name)
 {
     tl_import_limit(import, "cannot_train", tl_format(ctx, "its %s is %s", what, name));
@@ -57,33 +59,28 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
                             tl_json_number(nodes, "weight_frac_of_total", NAN));
 }
 
-typedef struct {
-    const char *param;
-    int level; /* or -1 */
-} identity;
-
-/* From the archive's own keys where they are consistent, else from the name. */
-static identity identify(tl_ctx *ctx, const json_t *metadata, const char *name)
+tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
 {
     const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
-    identity id = {tl_json_string(mars, "param", NULL), tl_json_int(mars, "levelist", -1)};
+    tl_identity id = {name, tl_json_string(mars, "param", NULL), tl_json_int(mars, "levelist", -1)};
     if (!id.param || tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
         id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
     return id;
 }
 
-static const char *group_of(tl_ctx *ctx, const tl_import *import, identity id)
+static const char *group_of(tl_ctx *ctx, const tl_import *import, tl_identity id)
 {
     const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
     const char *name;
     json_t *group;
     json_object_foreach ((json_t *)groups, name, group) {
         const json_t *params = json_is_object(group) ? tl_json_at(group, "param") : group,
-                     *on_levels = tl_json_at(group, "is_pressure_level");
-        if (json_object_size(group) > (size_t)(params != NULL) + (on_levels != NULL))
+                     *on_levels = tl_json_at(group, "is_pressure_level"), *names = tl_json_at(group, "name");
+        if (json_object_size(group) > (size_t)(params != NULL) + (on_levels != NULL) + (names != NULL))
             cannot(ctx, import, "variable group",
-                   tl_format(ctx, "%s, which selects by more than param and is_pressure_level", name));
+                   tl_format(ctx, "%s, which selects by more than name, param and is_pressure_level", name));
         if (!tl_equal(name, "default") && (!params || tl_json_has(params, id.param)) &&
+            (!names || tl_json_has(names, id.name)) &&
             (!on_levels || json_is_true(on_levels) == (id.level >= 0)))
             return name;
     }
@@ -91,7 +88,7 @@ static const char *group_of(tl_ctx *ctx, const tl_import *import, identity id)
 }
 
 /* NaN if the scaler is not one of variables. */
-static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t *scaler, identity id)
+static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t *scaler, tl_identity id)
 {
     const json_t *weights = tl_json_at(scaler, "weights");
     if (tl_json_at(scaler, "norm"))
@@ -113,7 +110,9 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
 {
     const json_t *all = tl_import_setting(import, import->config, "training.scalers"),
                  *used = tl_json_at(loss, "scalers"), *nodes = NULL;
-    for (size_t s = 0; s < TL_MIN(json_array_size(used), 64); s++) {
+    if (json_array_size(used) > MAX_SCALERS)
+        cannot(ctx, import, "loss", tl_format(ctx, "scaled by over %d scalers", MAX_SCALERS));
+    for (size_t s = 0; s < TL_MIN(json_array_size(used), MAX_SCALERS); s++) {
         const char *name =
             json_is_string(json_array_get(used, s)) ? json_string_value(json_array_get(used, s)) : "?";
         const json_t *scaler = json_object_get(all, name);
@@ -126,7 +125,8 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
             continue;
         }
         for (size_t i = 0; i < count; i++) {
-            double factor = variable_factor(ctx, import, scaler, identify(ctx, metadata, variables[i].name));
+            double factor =
+                variable_factor(ctx, import, scaler, tl_identify(ctx, metadata, variables[i].name));
             if (isnan(factor)) {
                 cannot(ctx, import, tl_format(ctx, "loss scaler '%s'", name),
                        tl_format(ctx, "%s with norm %s", tl_import_class(scaler),

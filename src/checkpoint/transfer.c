@@ -4,22 +4,19 @@
 #include "base/text.h"
 #include "graph/match.h"
 
-/* Which of an entry's tensors moves: a moment, or the weights. */
-enum { WEIGHTS = -1 };
-
-typedef struct {
+struct tl_mover {
     const tl_checkpoint *base;
     const tl_spec *spec;
     const tl_graph *graph; /* the one at hand */
     size_t origin;
     tl_match *matches; /* [base graph]; those of other domains only where they are needed */
     bool *used;        /* [entry] */
-} mover;
+};
 
 /* NULL after an error, and if the file lacks that moment. */
 static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
 {
-    const tl_stored *stored = which == WEIGHTS ? entry->stored : entry->moments[which];
+    const tl_stored *stored = which == TL_WEIGHTS ? entry->stored : entry->moments[which];
     const float *values = stored ? tl_stored_floats(ctx, stored) : NULL;
     int finite = 1;
     for (size_t i = 0; values && i < stored->count; i++)
@@ -37,7 +34,7 @@ static const tl_entry *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, siz
 }
 
 /* The origin gives what it can, other domains what only they have. Returns the number of rows copied. */
-static size_t move_rows(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which,
+static size_t move_rows(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
                         const float *values, float *moved)
 {
     const tl_checkpoint *base = m->base;
@@ -76,7 +73,7 @@ static int origin_of(const tl_variable *variable, const tl_variable *run, int co
 
 /* New inputs have no effect yet. New outputs persist or, if diagnostic, are their mean. Returns NULL if
  * nothing has moved, else what has. */
-static const char *move_variables(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which,
+static const char *move_variables(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
                                   const float *values, float *moved)
 {
     bool inputs = parameter->axis == TL_INPUT_COLUMNS, changed = false;
@@ -95,7 +92,7 @@ static const char *move_variables(tl_ctx *ctx, const mover *m, const tl_paramete
         changed |= origin < 0 || to[i] != from[origin];
         if (!inputs && origin >= 0)
             memcpy(moved + to[i] * width, values + from[origin] * width, (size_t)width * sizeof *values);
-        else if (!inputs && which == WEIGHTS && parameter->rank == 1 && run[i].role == TL_DIAGNOSTIC)
+        else if (!inputs && which == TL_WEIGHTS && parameter->rank == 1 && run[i].role == TL_DIAGNOSTIC)
             moved[to[i]] = tl_normal_mean(&run[i]);
         for (int64_t r = 0; inputs && origin >= 0 && r < rows; r++)
             for (int t = 0; t < times; t++)
@@ -109,15 +106,17 @@ static const char *move_variables(tl_ctx *ctx, const mover *m, const tl_paramete
                                      : NULL;
 }
 
-/* Fills `to` and, for the weights, enters them in the account. */
-static void move_tensor(tl_ctx *ctx, const mover *m, const tl_parameter *parameter, int which, tl_tensor to,
-                        json_t *account)
+const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
 {
-    tl_scope scope = tl_scope_open(ctx);
-
-    bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
-    const tl_entry *entry = learned ? learned_entry(ctx, m->base, m->origin, parameter->set)
+    return parameter->set < TL_SETS ? learned_entry(ctx, m->base, m->origin, parameter->set)
                                     : tl_checkpoint_entry(m->base, parameter->name);
+}
+
+const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
+                     json_t *account)
+{
+    bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
+    const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
     m->used[entry - m->base->entries] = true;
     const float *values = read_entry(ctx, entry, which);
     float *moved =
@@ -134,17 +133,23 @@ static void move_tensor(tl_ctx *ctx, const mover *m, const tl_parameter *paramet
     } else if (moved) {
         change = move_variables(ctx, m, parameter, which, values, moved);
     }
-    if (values)
-        tl_copy(ctx, to,
-                tl_from_floats(ctx, moved ? moved : values, TS_CPU,
-                               (tl_shape){parameter->shape, parameter->rank}));
-    if (which == WEIGHTS)
+    if (account && which == TL_WEIGHTS)
         tl_account_enter(account, parameter->name, change ? status : "copied", change ? change : "unchanged",
                          entry->stored->name);
+    return moved ? moved : values;
+}
+
+static void move_tensor(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
+                        tl_tensor to, json_t *account)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const float *values = tl_move(ctx, m, parameter, which, account);
+    if (values)
+        tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
     tl_scope_close(ctx, scope);
 }
 
-static void match_graphs(tl_ctx *ctx, mover *m)
+static void match_graphs(tl_ctx *ctx, tl_mover *m)
 {
     m->matches = TL_NEW(ctx, tl_match, m->base->n_graphs);
     const tl_match *own = &m->matches[m->origin];
@@ -158,6 +163,14 @@ static void match_graphs(tl_ctx *ctx, mover *m)
             m->matches[g] = tl_match_graphs(ctx, m->graph, &m->base->graphs[g]);
 }
 
+tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model, size_t origin)
+{
+    tl_mover *m = TL_NEW(ctx, tl_mover, 1);
+    *m = (tl_mover){base, model->spec, model->graph, origin, .used = TL_NEW(ctx, bool, base->n_entries)};
+    match_graphs(ctx, m);
+    return m;
+}
+
 json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
                     const tl_tensor *moments)
 {
@@ -165,7 +178,7 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
     if (!tl_ok(ctx))
         return account;
     tl_scope scope = tl_scope_labelled(ctx, base->path);
-    mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries)};
+    tl_mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries)};
     bool has_moments = false;
     for (size_t e = 0; e < base->n_entries; e++)
         has_moments |= base->entries[e].moments[0] != NULL;
@@ -178,10 +191,10 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
         match_graphs(ctx, &m);
         for (size_t p = 0; p < network->n_parameters; p++) {
             const tl_parameter *parameter = &network->parameters[p];
-            for (int which = WEIGHTS;
+            for (int which = TL_WEIGHTS;
                  tl_ok(ctx) && parameter->domain == d && which < (moments ? TL_MOMENTS : 0); which++) {
-                tl_tensor to =
-                    which == WEIGHTS ? parameter->weights->tensor : moments[p * TL_MOMENTS + (size_t)which];
+                tl_tensor to = which == TL_WEIGHTS ? parameter->weights->tensor
+                                                   : moments[p * TL_MOMENTS + (size_t)which];
                 if (tl_defined(to))
                     move_tensor(ctx, &m, parameter, which, to, account);
             }
