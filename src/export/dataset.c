@@ -1,0 +1,216 @@
+/* The points of a run as anemoi-datasets opens them, and as anemoi-inference cuts its inputs to them. */
+#include "base/text.h"
+#include "data/zarr.h"
+#include "export/parts.h"
+
+#include <openssl/evp.h>
+
+static const tl_part *part_of(const tl_exporter *e, int p)
+{
+    return &e->domain->layout.grid->parts[p];
+}
+
+static bool is_anemois(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    return tl_path_exists(tl_format(ctx, "%s/data/.zarray", dataset->path)) &&
+           tl_path_exists(tl_format(ctx, "%s/latitudes/.zarray", dataset->path));
+}
+
+/* A cutout needs the same variables in both datasets. */
+static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
+{
+    const tl_dataset *dataset = part_of(e, p)->dataset, *other = part_of(e, TL_PARTS - 1 - p)->dataset;
+    const char *path = tl_path_absolute(ctx, NULL, dataset->path);
+    tl_check(ctx, !e->training || is_anemois(ctx, dataset),
+             "anemoi-training cannot read %s; make an Anemoi dataset of it with 'tl-dataset create'", path);
+    tl_check(ctx, !e->training || !strstr(path, "${"),
+             "Anemoi would read the '${' in %s as a reference; use another path", path);
+    json_t *select = json_array(), *rename = tl_json_own(ctx, json_object());
+    for (size_t i = 0; i < e->count; i++) {
+        const tl_variable *v = e->variables[i];
+        int field = tl_field_of(dataset, v);
+        if (field < 0 || (other && tl_field_of(other, v) < 0))
+            continue;
+        json_array_append_new(select, json_string(dataset->fields[field].name));
+        if (!tl_equal(dataset->fields[field].name, v->name))
+            json_object_set_new(rename, dataset->fields[field].name, json_string(v->name));
+    }
+    int thinning = p == TL_REGION ? e->domain->recipe->thinning : 1;
+    json_t *part = tl_json_own(ctx, json_pack("{ss so sO* so*}", "dataset", path, "select", select, "rename",
+                                              json_object_size(rename) > 0 ? rename : NULL, "thinning",
+                                              thinning > 1 ? json_integer(thinning) : NULL));
+    tl_check(ctx, part, "the path %s is not valid UTF-8; rename it", path);
+    return part;
+}
+
+/* Which of its dataset's points a part has. */
+static bool *mask_of(tl_ctx *ctx, const tl_part *part)
+{
+    bool *mask = TL_NEW(ctx, bool, part->dataset->n_points);
+    for (size_t i = 0; i < part->count; i++)
+        mask[part->index[i]] = true;
+    return mask;
+}
+
+/* Anemoi's cutout does not know the cells of the region's grid, and a base's graph may have other points
+ * still. */
+static bool anemoi_cuts_alike(tl_ctx *ctx, const tl_exporter *e, double min_distance_km)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_part *globe = part_of(e, TL_GLOBE);
+    tl_part scattered = *part_of(e, TL_REGION);
+    scattered.rows = scattered.columns = 0;
+    const bool *keep = tl_cutout(ctx, globe->dataset, &scattered, &min_distance_km);
+    bool alike = keep && memcmp(keep, mask_of(ctx, globe), globe->dataset->n_points) == 0;
+    tl_scope_close(ctx, scope);
+    return alike;
+}
+
+void tl_export_dataset(tl_ctx *ctx, tl_exporter *e)
+{
+    if (!tl_ok(ctx))
+        return;
+    const tl_dataset *regional = part_of(e, TL_REGION)->dataset;
+    e->dataset = open_part(ctx, e, TL_GLOBE);
+    if (!regional)
+        return;
+    /* Rounded, so that it is the same number in every file. */
+    double distance = round(e->domain->recipe->min_distance_km * 1e6) / 1e6;
+    if (is_anemois(ctx, regional) && is_anemois(ctx, part_of(e, TL_GLOBE)->dataset) &&
+        (e->training || !anemoi_cuts_alike(ctx, e, distance)))
+        e->cutout_file = tl_format(ctx, "%s-cutout.npz", e->stem);
+    e->dataset =
+        tl_json_own(ctx, json_pack("{s[O?O?] ss sf ss*}", "cutout", open_part(ctx, e, TL_REGION), e->dataset,
+                                   "adjust", "all", "min_distance_km", distance, "cache", e->cutout_file));
+}
+
+typedef struct {
+    const double *all; /* [point of the dataset] */
+    double *own;       /* [point of the part] */
+    bool single;       /* they are stored as float32 */
+} coordinates;
+
+/* As they are stored, since anemoi-inference compares them with its input's, and tlkit has changed negative
+ * longitudes. */
+static coordinates coordinates_of(tl_ctx *ctx, const tl_part *part, int axis)
+{
+    const tl_dataset *dataset = part->dataset;
+    coordinates c = {axis ? dataset->longitudes : dataset->latitudes, TL_NEW(ctx, double, part->count),
+                     false};
+    if (is_anemois(ctx, dataset)) {
+        const tl_zarr *array =
+            tl_zarr_open(ctx, tl_format(ctx, "%s/%s", dataset->path, axis ? "longitudes" : "latitudes"));
+        c.all = tl_zarr_read_vector(ctx, array);
+        c.single = c.all && array->type == TL_F32;
+    }
+    for (size_t i = 0; c.all && i < part->count; i++)
+        c.own[i] = c.all[part->index[i]];
+    return c;
+}
+
+static void add_array(tl_ctx *ctx, tl_archive *archive, json_t *paths, const char *name, bool mask,
+                      const void *values, size_t count)
+{
+    const char *path = tl_format(ctx, TL_TORCH_FOLDER "/anemoi-metadata/" TL_DATA "/%s.numpy", name);
+    tl_archive_add(ctx, archive, path, (tl_content){count * (mask ? 1 : sizeof(double)), NULL, values});
+    json_object_set_new(paths, name,
+                        json_pack("{ss s[I] ss}", "path", path, "shape", (json_int_t)count, "dtype",
+                                  mask ? "bool" : "float64"));
+}
+
+static const bool *all_true(tl_ctx *ctx, size_t count)
+{
+    return memset(TL_NEW(ctx, bool, count), true, count);
+}
+
+json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_archive *archive)
+{
+    json_t *paths = tl_json_own(ctx, json_object());
+    const tl_part *region = part_of(e, TL_REGION), *globe = part_of(e, TL_GLOBE);
+    size_t count = region->count + globe->count;
+    for (int axis = 0; axis < 2; axis++) {
+        const char *name = axis ? "longitudes" : "latitudes";
+        double *whole = TL_NEW(ctx, double, count);
+        for (int p = region->dataset ? TL_REGION : TL_GLOBE; p < TL_PARTS; p++) {
+            const tl_part *part = part_of(e, p);
+            coordinates c = coordinates_of(ctx, part, axis);
+            memcpy(whole + (p == TL_GLOBE ? region->count : 0), c.own, part->count * sizeof *whole);
+            if (region->dataset)
+                add_array(ctx, archive, paths, tl_format(ctx, "source%d/%s", p, name), false, c.all,
+                          part->dataset->n_points);
+        }
+        add_array(ctx, archive, paths, name, false, whole, count);
+    }
+    if (region->dataset) {
+        add_array(ctx, archive, paths, "lam_0/cutout_mask", true, all_true(ctx, region->count),
+                  region->count);
+        add_array(ctx, archive, paths, "global/cutout_mask", true, mask_of(ctx, globe),
+                  globe->dataset->n_points);
+        add_array(ctx, archive, paths, "source0/thinning_mask", true, mask_of(ctx, region),
+                  region->dataset->n_points);
+    }
+    return tl_json_own(ctx, json_pack("{sO}", TL_DATA, paths));
+}
+
+/* By which anemoi-datasets knows the grid that a mask was made for: of each axis the type, the shape and the
+ * bytes. */
+static const char *grid_hash(tl_ctx *ctx, const tl_part *part, bool whole)
+{
+    size_t count = whole ? part->dataset->n_points : part->count;
+    unsigned char digest[32] = {0};
+    EVP_MD_CTX *state = EVP_MD_CTX_new();
+    bool good = state && EVP_DigestInit_ex(state, EVP_sha256(), NULL);
+    for (int axis = 0; good && axis < 2; axis++) {
+        coordinates c = coordinates_of(ctx, part, axis);
+        const double *values = whole ? c.all : c.own;
+        const char *head = tl_format(ctx, "float%d(%zu,)", c.single ? 32 : 64, count);
+        good = values && EVP_DigestUpdate(state, head, strlen(head));
+        for (size_t i = 0; good && i < count; i++)
+            good = c.single ? EVP_DigestUpdate(state, &(float){(float)values[i]}, sizeof(float))
+                            : EVP_DigestUpdate(state, &values[i], sizeof(double));
+    }
+    tl_check(ctx, good && EVP_DigestFinal_ex(state, digest, NULL), "cannot hash the grid of %s",
+             part->dataset->path);
+    EVP_MD_CTX_free(state);
+    char *hex = TL_NEW(ctx, char, 2 * sizeof digest + 1);
+    for (size_t i = 0; i < sizeof digest; i++)
+        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    return hex;
+}
+
+/* In NumPy's format 1.0, with a header of fixed size. */
+static void add_npy(tl_ctx *ctx, tl_archive *archive, const char *name, const char *type, const char *shape,
+                    const void *values, size_t size)
+{
+    enum { HEADER = 128, START = 10 };
+    char *bytes = TL_NEW(ctx, char, HEADER + size + 1);
+    memcpy(bytes, (char[START]){'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, HEADER - START, 0}, START);
+    snprintf(bytes + START, HEADER - START + 1, "%-*s\n", HEADER - START - 1,
+             tl_format(ctx, "{'descr': '%s', 'fortran_order': False, 'shape': (%s)}", type, shape));
+    memcpy(bytes + HEADER, values, size);
+    tl_archive_add(ctx, archive, name, (tl_content){HEADER + size, NULL, bytes});
+}
+
+tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e)
+{
+    const tl_part *region = part_of(e, TL_REGION), *globe = part_of(e, TL_GLOBE);
+    const char *text = tl_json_text(
+        ctx,
+        tl_template(ctx,
+                    "{'version': '0.5.47', 'type': 'cutout_mask', 'params': {'axis': 3, 'cropping_distance': "
+                    "2.0, 'neighbours': 5, "
+                    "'min_distance_km': %.17e, 'max_distance_km': null, 'datasets': ['%s', '%s']}}",
+                    tl_json_number(e->dataset, "min_distance_km", 0), grid_hash(ctx, region, false),
+                    grid_hash(ctx, globe, true)),
+        0);
+    size_t length = strlen(text), points = globe->dataset->n_points;
+    uint32_t *wide = TL_NEW(ctx, uint32_t, length);
+    for (size_t i = 0; i < length; i++)
+        wide[i] = (unsigned char)text[i];
+    tl_archive *archive = tl_archive_new(ctx, e->cutout_file);
+    add_npy(ctx, archive, "lam_0.npy", "|b1", tl_format(ctx, "%zu,", region->count),
+            all_true(ctx, region->count), region->count);
+    add_npy(ctx, archive, "global.npy", "|b1", tl_format(ctx, "%zu,", points), mask_of(ctx, globe), points);
+    add_npy(ctx, archive, "metadata.npy", tl_format(ctx, "<U%zu", length), "", wide, length * sizeof *wide);
+    return tl_archive_write(ctx, archive);
+}

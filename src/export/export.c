@@ -1,0 +1,183 @@
+#include "export/export.h"
+
+#include "base/text.h"
+#include "export/parts.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_FILES = 4 };
+
+typedef struct {
+    tl_draft *drafts[MAX_FILES];
+    size_t count;
+    json_t *summary;
+} outcome;
+
+static void add_file(outcome *o, const char *key, tl_draft *draft)
+{
+    o->drafts[o->count++] = draft;
+    json_object_set_new(o->summary, key, json_string(draft->path));
+}
+
+static tl_draft *save(tl_ctx *ctx, const char *path, tl_object *root)
+{
+    tl_archive *archive = tl_archive_new(ctx, path);
+    tl_torch_save(ctx, archive, root);
+    return tl_archive_write(ctx, archive);
+}
+
+static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
+                         tl_export_request request, outcome *o)
+{
+    const json_t *stored = tl_json_at(checkpoint->description, "recipe");
+    if (json_object_size(settings) > 0)
+        tl_fail_usage(
+            ctx,
+            "a graph is exported as it is; leave out the settings, or first build another with tl-graph");
+    if (checkpoint->n_graphs > 1 && !request.domain)
+        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
+                      checkpoint->graphs[0].domain, checkpoint->graphs[1].domain);
+    const tl_recipe *recipe =
+        tl_recipe_new(ctx, request.domain ? tl_choose_domain(ctx, settings, stored, request.domain) : NULL,
+                      stored, TL_OF_MODEL);
+    if (!recipe)
+        return;
+    const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
+    const tl_hetero *hetero =
+        tl_hetero_new(ctx, graph, recipe, tl_json_at(checkpoint->description, "cannot_rebuild"));
+    add_file(o, "output", save(ctx, request.output, hetero->object));
+    json_object_set_new(o->summary, "points", json_integer((json_int_t)graph->points.count));
+}
+
+static void export_inference(tl_ctx *ctx, const tl_exporter *e, const char *output, outcome *o)
+{
+    tl_archive *archive = tl_archive_new(ctx, output);
+    tl_torch_save(ctx, archive, tl_export_interface(ctx, e));
+    json_t *metadata = tl_export_metadata(ctx, e);
+    json_object_set(metadata, "supporting_arrays_paths", tl_export_arrays(ctx, e, archive));
+    const char *text = tl_json_text(ctx, metadata, 0);
+    tl_archive_add(ctx, archive, TL_TORCH_FOLDER "/anemoi-metadata/anemoi.json",
+                   (tl_content){strlen(text), NULL, text});
+    add_file(o, "output", tl_archive_write(ctx, archive));
+}
+
+static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *output, outcome *o)
+{
+    const char *graph = tl_format(ctx, "%s-graph.pt", e->stem), *name = tl_format(ctx, "%s-anemoi", e->stem);
+    json_t *files =
+        tl_json_own(ctx, json_pack("{s{sn ss ss} s{ss}}", "input", "dataset", "graph", graph, "warm_start",
+                                   tl_path_absolute(ctx, NULL, output), "output", "root", name));
+    if (!tl_require(ctx, files && !strstr(name, "${"),
+                    "Anemoi's config cannot hold the path %s; use one in UTF-8 and without '${'", output))
+        return;
+    json_object_update(tl_json_at(e->config, "system"), files);
+    /* An object is pickled once, so the graph's file has its own. */
+    add_file(
+        o, "graph",
+        save(
+            ctx, graph,
+            tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild)->object));
+    const char *yaml = tl_export_yaml(ctx, e);
+    tl_draft *config = tl_draft_open(ctx, tl_format(ctx, "%s.yaml", name));
+    tl_draft_write(ctx, config, yaml, strlen(yaml));
+    add_file(o, "config", config);
+    tl_object *root = tl_export_lightning(ctx, e, tl_export_interface(ctx, e));
+    size_t moments = tl_object_get(tl_object_get(root, "optimizer_states")->items[0], "state")->count / 2;
+    add_file(o, "output", save(ctx, output, root));
+    json_object_update_new(o->summary,
+                           json_pack("{sI ss}", "tensors_with_moments", (json_int_t)moments, "command",
+                                     tl_format(ctx, "anemoi-training train --config-path %s --config-name %s",
+                                               tl_shell_word(ctx, tl_path_parent(ctx, name)),
+                                               tl_shell_word(ctx, tl_path_name(ctx, config->path)))));
+    const tl_recipe *r = e->recipe;
+    if (json_array_size(r->train.freeze) > 0 || json_object_size(r->train.lr_factors) > 0 ||
+        r->train.lora_rank > 0 || r->train.average > 0)
+        tl_note(ctx, "warning     Anemoi will train every tensor at one rate, without frozen ones, adapters "
+                     "or an average");
+}
+
+static const char *stem_of(tl_ctx *ctx, const char *output)
+{
+    char *stem = tl_path_absolute(ctx, NULL, output), *dot = strrchr(stem, '.');
+    if (dot && dot > strrchr(stem, '/') + 1)
+        *dot = '\0';
+    return stem;
+}
+
+static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
+                         tl_export_request request, outcome *o)
+{
+    const json_t *stored = tl_json_at(checkpoint->description, "recipe");
+    if (request.domain)
+        settings = tl_choose_domain(ctx, settings, stored, request.domain);
+    const tl_job *job = tl_job_new(ctx, TL_FORECAST, checkpoint, settings, 0);
+    const tl_recipe *recipe = job ? tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN) : NULL;
+    if (!recipe)
+        return;
+    const tl_domain *domain = job->domains;
+    tl_exporter e = {job,
+                     domain,
+                     job->network->spec,
+                     recipe,
+                     request.kind == TL_FOR_TRAINING,
+                     stem_of(ctx, request.output),
+                     .cannot_train = tl_equal(recipe->loss.function, "mse")
+                                         ? NULL
+                                         : tl_json_string(checkpoint->description, "cannot_train", NULL),
+                     .hetero =
+                         tl_hetero_new(ctx, domain->layout.graph, job->recipe, domain->layout.cannot_rebuild),
+                     .mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin)};
+    tl_check(ctx, !e.training || !e.cannot_train,
+             "%s: %s, which tlkit cannot write; set loss.function=mse to go on with the weighted MSE",
+             checkpoint->path, e.cannot_train);
+    tl_export_variables(ctx, &e);
+    tl_export_dataset(ctx, &e);
+    tl_export_config(ctx, &e);
+    if (!tl_ok(ctx))
+        return;
+    if (e.cutout_file)
+        add_file(o, "cutout", tl_export_cutout(ctx, &e));
+    if (e.training)
+        export_training(ctx, &e, request.output, o);
+    else
+        export_inference(ctx, &e, request.output, o);
+    json_object_update_new(o->summary, json_pack("{sI sI}", "points", (json_int_t)domain->layout.grid->count,
+                                                 "parameters", (json_int_t)tl_network_size(job->network)));
+}
+
+/* An export has less in it than the checkpoint, and never replaces one. */
+static void check_output(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *output)
+{
+    struct stat from, to;
+    if (tl_is_folder(output))
+        tl_fail_usage(ctx, "--output %s is a folder; give a file, such as model.ckpt", output);
+    if (tl_equal(tl_last_part(output), "safetensors"))
+        tl_fail_usage(
+            ctx, "--output %s is named like tlkit's own checkpoints; give a name such as model.ckpt", output);
+    if (stat(checkpoint->path, &from) == 0 && stat(output, &to) == 0 && from.st_dev == to.st_dev &&
+        from.st_ino == to.st_ino)
+        tl_fail_usage(ctx, "--output %s is the file that is exported; give another", output);
+    tl_check(ctx, access(tl_path_parent(ctx, output), W_OK) == 0, "cannot write %s: %s", output,
+             strerror(errno));
+}
+
+json_t *tl_export(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
+                  tl_export_request request)
+{
+    static const char *const kinds[] = {"inference checkpoint", "training checkpoint", "graph"};
+    if (!tl_ok(ctx))
+        return NULL;
+    check_output(ctx, checkpoint, request.output);
+    outcome o = {.summary = tl_json_own(ctx, json_pack("{ss}", "kind", kinds[request.kind]))};
+    tl_scope scope = tl_scope_open(ctx);
+    if (request.kind == TL_FOR_GRAPH)
+        export_graph(ctx, checkpoint, settings, request, &o);
+    else
+        export_model(ctx, checkpoint, settings, request, &o);
+    for (size_t i = 0; i < o.count; i++)
+        tl_draft_publish(ctx, o.drafts[i]);
+    tl_scope_close(ctx, scope);
+    return tl_ok(ctx) ? o.summary : NULL;
+}

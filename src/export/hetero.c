@@ -1,0 +1,176 @@
+#include "export/hetero.h"
+
+#include "base/text.h"
+#include "graph/features.h"
+
+#include <strings.h>
+
+void tl_turn_columns(float *values, size_t rows, size_t width, bool squares)
+{
+    for (float *row = values; row < values + rows * width; row += width) {
+        float first = row[1];
+        row[1] = squares ? row[2] : -row[2];
+        row[2] = first;
+    }
+}
+
+/* Directions with an offset stay, since a turn would give the two components different ones. */
+static bool turn(tl_ctx *ctx, tl_graph *graph, tl_set stage)
+{
+    tl_edges *edges = &graph->edges[stage];
+    tl_edge_style style;
+    if (edges->count == 0 || !tl_edge_style_fit(graph, stage, &style) || !style.quarter_turn ||
+        fabs(style.direction_offset) > 1e-3 * fabs(style.direction_scale))
+        return false;
+    size_t count = edges->count * TL_EDGE_FEATURES;
+    edges->features = memcpy(TL_NEW(ctx, float, count), edges->features, count * sizeof(float));
+    tl_turn_columns(edges->features, edges->count, TL_EDGE_FEATURES, false);
+    return true;
+}
+
+static const void *make_index(tl_ctx *ctx, const void *payload)
+{
+    const tl_edges *edges = payload;
+    int32_t *ends = TL_NEW(ctx, int32_t, 2 * edges->count);
+    memcpy(ends, edges->source, edges->count * sizeof *ends);
+    memcpy(ends + edges->count, edges->target, edges->count * sizeof *ends);
+    return ends;
+}
+
+static const float *columns_of(tl_ctx *ctx, const tl_edges *edges, size_t first, size_t count)
+{
+    float *values = TL_NEW(ctx, float, edges->count * count);
+    for (size_t e = 0; e < edges->count; e++)
+        memcpy(values + e * count, edges->features + e * TL_EDGE_FEATURES + first, count * sizeof *values);
+    return values;
+}
+
+static const void *make_lengths(tl_ctx *ctx, const void *edges)
+{
+    return columns_of(ctx, edges, 0, 1);
+}
+
+static const void *make_directions(tl_ctx *ctx, const void *edges)
+{
+    return columns_of(ctx, edges, 1, 2);
+}
+
+/* Returns its attributes. */
+static tl_object *add_store(tl_ctx *ctx, tl_object *parent, const char *dict, const char *class,
+                            tl_object *key, const json_t *attributes)
+{
+    tl_object *store = tl_instance(ctx, class, NULL), *stores = tl_object_get(parent, dict);
+    tl_object_set(ctx, store, "_parent", parent);
+    tl_object_set(ctx, store, "_key", key);
+    tl_object_append(ctx, stores, key);
+    tl_object_append(ctx, stores, store);
+    return tl_object_set(ctx, store, "_mapping", tl_object_of(ctx, attributes));
+}
+
+static tl_object *add_nodes(tl_ctx *ctx, tl_object *parent, const char *name, const tl_nodes *nodes,
+                            const json_t *attributes)
+{
+    tl_object *store = add_store(ctx, parent, "_node_store_dict", "torch_geometric.data.storage.NodeStorage",
+                                 tl_object_text(ctx, name), attributes);
+    tl_object_set(
+        ctx, store, "x",
+        tl_object_tensor(ctx, TL_F32, 2, (int64_t)nodes->count, 2, (tl_content){.payload = nodes->radians}));
+    return store;
+}
+
+/* The attributes that Anemoi's stock configurations name. */
+static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
+{
+    size_t count = graph->points.count;
+    tl_object *store = add_nodes(ctx, parent, "data", &graph->points,
+                                 tl_template(ctx, "{'node_type': 'AnemoiDatasetNodes'}"));
+    float *all = TL_NEW(ctx, float, count), *regional = TL_NEW(ctx, float, count), largest = 0;
+    bool *inside = TL_NEW(ctx, bool, count), *outside = TL_NEW(ctx, bool, count);
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, graph->weights[i]);
+    for (size_t i = 0; i < count; i++) {
+        all[i] = graph->weights[i] / largest;
+        inside[i] = i < graph->n_regional;
+        outside[i] = !inside[i];
+        regional[i] = inside[i] ? all[i] : 0;
+    }
+    const struct {
+        const char *name;
+        tl_number_type type;
+        const void *values;
+    } arrays[] = {{"area_weight", TL_F32, all},
+                  {"cutout_mask", TL_U8, inside},
+                  {"boundary_mask", TL_U8, outside},
+                  {"lam_area_weight", TL_F32, regional}};
+    for (size_t a = 0; a < (graph->n_regional > 0 ? TL_COUNT(arrays) : 1); a++)
+        tl_object_set(ctx, store, arrays[a].name,
+                      tl_object_tensor(ctx, arrays[a].type, 2, (int64_t)count, 1,
+                                       (tl_content){.payload = arrays[a].values}));
+}
+
+static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t *attributes)
+{
+    const tl_edges *edges = &hetero->graph.edges[stage];
+    int64_t count = (int64_t)edges->count;
+    tl_object *key =
+        TL_PY_TUPLE(tl_object_text(ctx, stage == TL_ENCODER ? "data" : "hidden"), tl_object_text(ctx, "to"),
+                    tl_object_text(ctx, stage == TL_DECODER ? "data" : "hidden"));
+    tl_object *store = add_store(ctx, hetero->object, "_edge_store_dict",
+                                 "torch_geometric.data.storage.EdgeStorage", key, attributes);
+    hetero->edge_index[stage] =
+        tl_object_set(ctx, store, "edge_index",
+                      tl_object_tensor(ctx, TL_I32, 2, 2, count, (tl_content){0, make_index, edges}));
+    tl_object_set(ctx, store, "edge_length",
+                  tl_object_tensor(ctx, TL_F32, 2, count, 1, (tl_content){0, make_lengths, edges}));
+    tl_object_set(ctx, store, "edge_dirs",
+                  tl_object_tensor(ctx, TL_F32, 2, count, 2, (tl_content){0, make_directions, edges}));
+}
+
+/* Anemoi notes which builder made each set. With the numbers beside it, tlkit can build the like again. */
+static json_t *mesh_builder(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign)
+{
+    const char *mesh = recipe->graph.mesh;
+    json_t *builder = tl_template(ctx, "{'node_type': '%s'}",
+                                  foreign || strcasecmp(mesh, "base") == 0 ? "LatLonNodes"
+                                  : strcasecmp(mesh, "icosahedron") != 0   ? "ReducedGaussianGridNodes"
+                                  : graph->n_regional > 0                  ? "StretchedTriNodes"
+                                                                           : "TriNodes");
+    if (graph->n_regional > 0 && !isnan(recipe->domains->margin_km))
+        json_object_set_new(builder, "margin_radius_km", json_real(recipe->domains->margin_km));
+    return builder;
+}
+
+static json_t *edge_builder(tl_ctx *ctx, tl_set stage, const tl_recipe *recipe, bool foreign)
+{
+    if (foreign)
+        return tl_template(ctx, "{}");
+    if (stage == TL_ENCODER && recipe->graph.encoder_cutoff > 0)
+        return tl_template(ctx,
+                           "{'edge_type': 'CutOffEdges', 'cutoff_factor': %.17g, 'max_num_neighbours': %d}",
+                           recipe->graph.encoder_cutoff, recipe->graph.encoder_neighbours);
+    return tl_template(ctx, "{'edge_type': '%s'}", stage == TL_PROCESSOR ? "MultiScaleEdges" : "KNNEdges");
+}
+
+tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign)
+{
+    tl_hetero *hetero = TL_NEW(ctx, tl_hetero, 1);
+    hetero->graph = *graph;
+    tl_object *object = hetero->object =
+        tl_instance(ctx, "torch_geometric.data.hetero_data.HeteroData",
+                    tl_template(ctx, "{'_node_store_dict': {}, '_edge_store_dict': {}}"));
+    tl_object_set(ctx, object, "_edge_attr_cls",
+                  TL_OBJECT(TL_NAME, "torch_geometric.data.graph_store.EdgeAttr", NULL));
+    tl_object_set(ctx, object, "_tensor_attr_cls",
+                  TL_OBJECT(TL_NAME, "torch_geometric.data.feature_store.TensorAttr", NULL));
+    tl_object *global =
+        tl_instance(ctx, "torch_geometric.data.storage.BaseStorage", tl_template(ctx, "{'_mapping': {}}"));
+    tl_object_set(ctx, tl_object_set(ctx, object, "_global_store", global), "_parent", object);
+    add_points(ctx, object, graph);
+    add_nodes(ctx, object, "hidden", &graph->mesh, mesh_builder(ctx, graph, recipe, foreign));
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        hetero->turned[stage] = turn(ctx, &hetero->graph, stage);
+        if (graph->edges[stage].count > 0)
+            add_edges(ctx, hetero, stage, edge_builder(ctx, stage, recipe, foreign));
+    }
+    return hetero;
+}

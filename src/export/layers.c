@@ -1,0 +1,408 @@
+/* The modules of anemoi-models 0.19 that hold the weights, with the attributes that their constructors set.
+ * Members are in the constructors' order, by which the optimiser numbers them. */
+#include "base/text.h"
+#include "export/parts.h"
+
+#define LAYERS "anemoi.models.layers."
+
+typedef struct {
+    const tl_exporter *e;
+    const tl_parameter *parameter;
+    int which;
+} weights;
+
+typedef struct {
+    const tl_exporter *e;
+    const tl_model *model;
+    json_t *unplaced; /* from a parameter's name to its index */
+} builder;
+
+static const void *make_weights(tl_ctx *ctx, const void *payload)
+{
+    const weights *w = payload;
+    const tl_parameter *p = w->parameter;
+    const float *values = tl_move(ctx, w->e->mover, p, w->which, NULL);
+    if (!values || p->group != TL_EDGE_LAYER || p->rank < 2 ||
+        !w->e->hetero->turned[tl_stage_at(w->e->spec, p->depth)])
+        return values;
+    float *turned =
+        memcpy(TL_NEW(ctx, float, tl_parameter_size(p)), values, tl_parameter_size(p) * sizeof *values);
+    tl_turn_columns(turned, (size_t)p->shape[0], (size_t)p->shape[1], w->which == 1);
+    return turned;
+}
+
+static tl_object *tensor_of(tl_ctx *ctx, const tl_exporter *e, const tl_parameter *p, int which)
+{
+    weights *w = TL_NEW(ctx, weights, 1);
+    *w = (weights){e, p, which};
+    return tl_object_tensor(ctx, TL_F32, p->rank, p->shape[0], p->shape[1], (tl_content){0, make_weights, w});
+}
+
+tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment)
+{
+    const weights *w = tensor->items[0]->content.payload;
+    return tl_mover_entry(ctx, w->e->mover, w->parameter)->moments[moment]
+               ? tensor_of(ctx, w->e, w->parameter, moment)
+               : NULL;
+}
+
+/* Gives the module tlkit's parameter `prefix`.`name`, or None if there is no such one. */
+static const tl_parameter *place(tl_ctx *ctx, const builder *b, tl_object *module, const char *as,
+                                 const char *prefix, const char *name)
+{
+    const char *whole = tl_format(ctx, "%s.%s", prefix, name);
+    const json_t *index = json_object_get(b->unplaced, whole);
+    const tl_parameter *parameter = index ? &b->model->parameters[json_integer_value(index)] : NULL;
+    json_object_del(b->unplaced, whole);
+    tl_module_parameter(ctx, module, as, parameter ? tensor_of(ctx, b->e, parameter, TL_WEIGHTS) : NULL);
+    return parameter;
+}
+
+/* Returns the shape of its weight. */
+static const int64_t *place_layer(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix,
+                                  const char *name)
+{
+    static const int64_t none[2];
+    const char *layer = tl_format(ctx, "%s.%s", prefix, name);
+    const tl_parameter *weight = place(ctx, b, module, "weight", layer, "weight");
+    place(ctx, b, module, "bias", layer, "bias");
+    return tl_require(ctx, weight, "Anemoi's model needs %s, which this one lacks", layer) ? weight->shape
+                                                                                           : none;
+}
+
+static tl_object *linear(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
+{
+    tl_object *module = tl_module(ctx, "torch.nn.Linear", NULL);
+    const int64_t *shape = place_layer(ctx, b, module, prefix, name);
+    tl_object_set(ctx, module, "in_features", TL_LITERAL("%d", (int)shape[1]));
+    tl_object_set(ctx, module, "out_features", TL_LITERAL("%d", (int)shape[0]));
+    return module;
+}
+
+static tl_object *norm_of_class(tl_ctx *ctx, const builder *b, const char *class, const char *prefix,
+                                const char *name)
+{
+    tl_object *module = tl_module(ctx, class, tl_template(ctx, "{'eps': 1e-5, 'elementwise_affine': true}"));
+    const int64_t *shape = place_layer(ctx, b, module, prefix, name);
+    tl_object_set(ctx, module, "normalized_shape", TL_PY_TUPLE(TL_LITERAL("%d", (int)shape[0])));
+    return module;
+}
+
+/* What Anemoi's layer kernel "LayerNorm" makes. */
+static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
+{
+    return norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, name);
+}
+
+static void add_head_norms(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix, tl_set stage)
+{
+    static const char *const names[] = {"q_norm", "k_norm"};
+    tl_object_set(ctx, module, "qk_norm", tl_object_of(ctx, json_boolean(b->e->spec->qk_norm[stage])));
+    for (size_t i = 0; b->e->spec->qk_norm[stage] && i < TL_COUNT(names); i++)
+        tl_module_add(ctx, module, names[i],
+                      norm_of_class(ctx, b, LAYERS "normalization.AutocastLayerNorm", prefix, names[i]));
+}
+
+static tl_object *identity(tl_ctx *ctx)
+{
+    return TL_PY_RESULT("torch.nn.Identity", NULL);
+}
+
+static tl_object *mlp(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
+{
+    const char *inner = tl_format(ctx, "%s.%s.mlp", prefix, name);
+    tl_object *module = tl_module(ctx, LAYERS "mlp.MLP", tl_template(ctx, "{'layer_norm': null}"));
+    tl_object *layers = tl_module_add(ctx, module, "mlp", tl_module(ctx, "torch.nn.Sequential", NULL));
+    tl_module_append(ctx, layers, linear(ctx, b, inner, "0"));
+    tl_module_append(ctx, layers, TL_PY_RESULT("torch.nn.GELU", NULL));
+    tl_module_append(ctx, layers, linear(ctx, b, inner, "2"));
+    return module;
+}
+
+static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix, tl_set stage)
+{
+    static const char *const linears[] = {"lin_key",  "lin_query", "lin_value",
+                                          "lin_self", "lin_edge",  "projection"};
+    const tl_spec *spec = b->e->spec;
+    bool mapper = stage != TL_PROCESSOR;
+    int head = spec->channels / spec->heads[stage];
+    tl_object *block = tl_module(
+        ctx,
+        mapper ? LAYERS "block.GraphTransformerMapperBlock" : LAYERS "block.GraphTransformerProcessorBlock",
+        tl_template(
+            ctx,
+            "{'update_src_nodes': false, 'attn_channels': %d, 'out_channels_conv': %d, 'num_heads': %d, "
+            "'graph_attention_backend': 'pyg', '_attention_backend_applied': false, 'shard_strategy': "
+            "'edges'%s}",
+            spec->channels, head, spec->heads[stage],
+            mapper ? ""
+                   : ", '_cached_halo_info': null, '_cached_halo_cache_specs': null, '_cached_partition': "
+                     "null"));
+    for (size_t i = 0; i < TL_COUNT(linears); i++)
+        tl_module_add(ctx, block, linears[i], linear(ctx, b, prefix, linears[i]));
+    add_head_norms(ctx, b, block, prefix, stage);
+    tl_object *norm = tl_module_add(
+        ctx, block, "layer_norm_attention",
+        block_norm(ctx, b, prefix, mapper ? "layer_norm_attention_dest" : "layer_norm_attention"));
+    tl_module_add(ctx, block, "layer_norm_mlp_dst", block_norm(ctx, b, prefix, "layer_norm_mlp_dst"));
+    tl_module_add(ctx, block, "node_dst_mlp", mlp(ctx, b, prefix, "node_dst_mlp"));
+    tl_module_add(ctx, block, "edge_pre_mlp", identity(ctx));
+    /* No child, since Anemoi may put Triton's function in its place. */
+    tl_object_set(ctx, block, "conv",
+                  TL_PY_RESULT(LAYERS "conv.GraphTransformerConv", TL_LITERAL("%d", head)));
+    if (mapper) {
+        tl_module_add(ctx, block, "layer_norm_attention_src",
+                      block_norm(ctx, b, prefix, "layer_norm_attention_src"));
+        tl_module_add(ctx, block, "layer_norm_attention_dest", norm);
+        tl_module_add(ctx, block, "layer_norm_mlp_src", identity(ctx));
+        tl_module_add(ctx, block, "node_src_mlp", identity(ctx));
+    }
+    return block;
+}
+
+static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix)
+{
+    static const char *const linears[][2] = {
+        {"lin_q", "lin_query"}, {"lin_k", "lin_key"}, {"lin_v", "lin_value"}, {"projection", "projection"}};
+    const tl_spec *spec = b->e->spec;
+    tl_object *block = tl_module(ctx, LAYERS "block.TransformerProcessorBlock", NULL);
+    tl_module_add(ctx, block, "layer_norm_attention", block_norm(ctx, b, prefix, "layer_norm_attention"));
+    tl_module_add(ctx, block, "layer_norm_mlp", block_norm(ctx, b, prefix, "layer_norm_mlp_dst"));
+    tl_object *attention =
+        tl_module_add(ctx, block, "attention",
+                      tl_module(ctx, LAYERS "attention.MultiHeadSelfAttention",
+                                tl_template(ctx,
+                                            "{'attn_channels': %d, 'num_heads': %d, 'head_dim': %d, "
+                                            "'dropout_p': 0.0, 'is_causal': false, "
+                                            "'attention_implementation': 'scaled_dot_product_attention', "
+                                            "'_attention_backend_applied': false, "
+                                            "'softcap': null, 'use_alibi_slopes': false, 'alibi_slopes': "
+                                            "null, 'use_rotary_embeddings': false}",
+                                            spec->channels, spec->heads[TL_PROCESSOR],
+                                            spec->channels / spec->heads[TL_PROCESSOR])));
+    tl_object_set(ctx, attention, "window_size",
+                  tl_object_of(ctx, tl_json_at(b->e->config, "model.processor.window_size")));
+    tl_module_add(ctx, attention, "attention", TL_PY_RESULT(LAYERS "attention.SDPAAttentionWrapper", NULL));
+    for (size_t i = 0; i < TL_COUNT(linears); i++)
+        tl_module_add(ctx, attention, linears[i][0], linear(ctx, b, prefix, linears[i][1]));
+    add_head_norms(ctx, b, attention, prefix, TL_PROCESSOR);
+    tl_module_add(ctx, block, "mlp", mlp(ctx, b, prefix, "node_dst_mlp"));
+    return block;
+}
+
+static int node_width(const tl_spec *spec, tl_set set)
+{
+    return TL_NODE_FEATURES + spec->learned[set];
+}
+
+static int input_width(const tl_spec *spec)
+{
+    return spec->input_times * spec->variables.n_inputs + node_width(spec, TL_POINTS);
+}
+
+static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
+{
+    const tl_spec *spec = b->e->spec;
+    const char *name = tl_set_names[stage];
+    bool encoder = stage == TL_ENCODER;
+    const json_t *config = tl_json_at(b->e->config, tl_format(ctx, "model.%ss.0.mapper", name));
+    tl_object *module = tl_module(
+        ctx, tl_json_string(config, "_target_", ""),
+        tl_template(
+            ctx,
+            "{'in_channels_src': %d, 'in_channels_dst': %d, 'hidden_dim': %d, 'out_channels_dst': %s, "
+            "'gradient_checkpointing': true, 'num_chunks': %d, 'shard_strategy': 'edges'}",
+            encoder ? input_width(spec) : spec->channels,
+            encoder ? node_width(spec, TL_MESH) : input_width(spec), spec->channels,
+            encoder ? "null" : tl_format(ctx, "%d", spec->variables.n_outputs),
+            tl_json_int(config, "num_chunks", 1)));
+    tl_module_add(ctx, module, "proc", graph_block(ctx, b, tl_format(ctx, "%s.proc", name), stage));
+    tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
+    tl_module_add(ctx, module, "emb_nodes_src",
+                  encoder ? linear(ctx, b, name, "emb_nodes_src") : identity(ctx));
+    if (!encoder) {
+        tl_object *output =
+            tl_module_add(ctx, module, "node_data_extractor", tl_module(ctx, "torch.nn.Sequential", NULL));
+        tl_module_append(ctx, output,
+                         norm_of_class(ctx, b, "torch.nn.LayerNorm", name, "node_data_extractor.0"));
+        tl_module_append(ctx, output, linear(ctx, b, name, "node_data_extractor.1"));
+    }
+    return tl_module_dict(ctx, "0", module);
+}
+
+static tl_object *processor(tl_ctx *ctx, const builder *b)
+{
+    const tl_spec *spec = b->e->spec;
+    tl_object *module = tl_module(
+        ctx, tl_json_string(b->e->config, "model.processor._target_", ""),
+        tl_template(ctx,
+                    "{'num_layers': %d, 'num_chunks': %d, 'chunk_size': 1, 'num_channels': %d, "
+                    "'gradient_checkpointing': true, '_has_dropout': false, 'shard_strategy': 'edges'}",
+                    spec->layers, spec->layers, spec->channels));
+    tl_object *blocks = tl_module_add(ctx, module, "proc", tl_module(ctx, "torch.nn.ModuleList", NULL));
+    for (int layer = 0; layer < spec->layers; layer++) {
+        const char *prefix = tl_format(ctx, "processor.proc.%d", layer);
+        tl_module_append(ctx, blocks,
+                         spec->transformer ? window_block(ctx, b, prefix)
+                                           : graph_block(ctx, b, prefix, TL_PROCESSOR));
+    }
+    return module;
+}
+
+static tl_object *learned_rows(tl_ctx *ctx, const builder *b, tl_set set)
+{
+    tl_object *module = tl_module(ctx, LAYERS "graph.TrainableTensor", NULL);
+    place(ctx, b, module, "trainable", "learned", tl_set_names[set]);
+    return module;
+}
+
+static const void *make_order(tl_ctx *ctx, const void *payload)
+{
+    const tl_edges *edges = payload;
+    int64_t *order = TL_NEW(ctx, int64_t, edges->count);
+    for (size_t e = 0; e < edges->count; e++)
+        order[e] = (int64_t)e;
+    return order;
+}
+
+/* tlkit's edges are sorted by target, as layout 1 has the learned rows. */
+static tl_object *edge_provider(tl_ctx *ctx, const builder *b, tl_set stage)
+{
+    static const int64_t layout = 1;
+    const tl_graph *graph = &b->e->hetero->graph;
+    const tl_edges *edges = &graph->edges[stage];
+    if (edges->count == 0)
+        return tl_module(ctx, LAYERS "graph_provider.NoOpGraphProvider", NULL);
+    int64_t count = (int64_t)edges->count, *sizes = TL_NEW(ctx, int64_t, 2);
+    sizes[0] = (int64_t)tl_sources(graph, stage)->count;
+    sizes[1] = (int64_t)tl_targets(graph, stage)->count;
+    tl_object *module =
+        tl_module(ctx, LAYERS "graph_provider.StaticGraphProvider",
+                  tl_template(ctx, "{'_edge_dim': %d}", TL_EDGE_FEATURES + b->e->spec->learned[stage]));
+    tl_module_buffer(ctx, module, "perm",
+                     tl_object_tensor(ctx, TL_I64, 1, count, 1, (tl_content){0, make_order, edges}), false);
+    tl_module_buffer(
+        ctx, module, "edge_attr",
+        tl_object_tensor(ctx, TL_F32, 2, count, TL_EDGE_FEATURES, (tl_content){.payload = edges->features}),
+        false);
+    tl_module_buffer(ctx, module, "edge_index_base", b->e->hetero->edge_index[stage], false);
+    tl_module_buffer(ctx, module, "edge_inc",
+                     tl_object_tensor(ctx, TL_I64, 2, 2, 1, (tl_content){.payload = sizes}), false);
+    tl_module_buffer(ctx, module, "trainable_layout_version",
+                     tl_object_tensor(ctx, TL_I64, 0, 1, 1, (tl_content){.payload = &layout}), true);
+    tl_module_add(ctx, module, "trainable", learned_rows(ctx, b, stage));
+    return module;
+}
+
+static const void *make_coordinates(tl_ctx *ctx, const void *payload)
+{
+    const tl_nodes *nodes = payload;
+    float *values = TL_NEW(ctx, float, TL_NODE_FEATURES * nodes->count);
+    for (size_t i = 0; i < TL_NODE_FEATURES * nodes->count; i++) {
+        float angle = nodes->radians[i / 4 * 2 + i % 2];
+        values[i] = i % 4 < 2 ? sinf(angle) : cosf(angle);
+    }
+    return values;
+}
+
+static tl_object *node_attributes(tl_ctx *ctx, const builder *b)
+{
+    const tl_spec *spec = b->e->spec;
+    const tl_graph *graph = &b->e->hetero->graph;
+    tl_object *module =
+        tl_module(ctx, LAYERS "graph.NamedNodesAttributes",
+                  tl_template(ctx,
+                              "{'num_trainable_parameters': {'data': %d, 'hidden': %d}, 'num_nodes': "
+                              "{'data': %zu, 'hidden': %zu}, "
+                              "'attr_ndims': {'data': %d, 'hidden': %d}}",
+                              spec->learned[TL_POINTS], spec->learned[TL_MESH], graph->points.count,
+                              graph->mesh.count, node_width(spec, TL_POINTS), node_width(spec, TL_MESH)));
+    tl_object *rows = tl_module_add(ctx, module, "trainable_tensors", tl_module_dict(ctx, NULL, NULL));
+    for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
+        const tl_nodes *nodes = set == TL_POINTS ? &graph->points : &graph->mesh;
+        const char *name = set == TL_POINTS ? TL_DATA : "hidden";
+        tl_module_buffer(ctx, module, tl_format(ctx, "latlons_%s", name),
+                         tl_object_tensor(ctx, TL_F32, 2, (int64_t)nodes->count, TL_NODE_FEATURES,
+                                          (tl_content){0, make_coordinates, nodes}),
+                         true);
+        tl_module_add(ctx, rows, name, learned_rows(ctx, b, set));
+    }
+    return module;
+}
+
+static tl_object *aggregator(tl_ctx *ctx, const tl_spec *spec)
+{
+    tl_object *module = tl_module(ctx, LAYERS "aggregator.SumAggregator",
+                                  tl_template(ctx,
+                                              "{'input_channels': %d, 'source_channels': {'data': %d}, "
+                                              "'_hidden_dim': %d, 'gradient_checkpointing': false}",
+                                              node_width(spec, TL_MESH), spec->channels, spec->channels));
+    tl_object_set(ctx, module, "source_names", TL_PY_TUPLE(tl_object_text(ctx, TL_DATA)));
+    return module;
+}
+
+/* Which dataset goes to which encoder and decoder, and the sizes there. */
+static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
+{
+    const tl_spec *spec = e->spec;
+    const tl_variables *v = &spec->variables;
+    tl_object *model = tl_module(
+        ctx, tl_json_string(e->config, "model.model._target_", ""),
+        tl_template(ctx,
+                    "{'n_step_input': %d, 'n_step_output': 1, 'dataset_names': ['data'], "
+                    "'_graph_name_hidden': 'hidden', 'latent_skip': %s, "
+                    "'dataset2encoder': {'data': '0'}, 'encoder2datasets': {'0': ['data']}, "
+                    "'encoder_fusing_strategy': {'0': 'not_supported'}, "
+                    "'dataset2decoder': {'data': '0'}, 'decoder2datasets': {'0': ['data']}, "
+                    "'input_datasets': ['data'], 'target_datasets': ['data'], "
+                    "'num_input_channels': {'data': %d}, 'num_output_channels': {'data': %d}, "
+                    "'num_input_channels_prognostic': {'data': %d}, "
+                    "'num_input_channels_forcings': {'data': %d}, 'num_input_channels_decoding_forcings': "
+                    "{}, 'input_dim': {'data': %d}, "
+                    "'input_dim_latent': %d, 'target_dim': {'data': %d}, 'output_dim': {'data': %d}}",
+                    spec->input_times, spec->latent_skip ? "true" : "false", v->n_inputs, v->n_outputs,
+                    v->n_inputs - v->n_forcings, v->n_forcings, input_width(spec), node_width(spec, TL_MESH),
+                    input_width(spec), v->n_outputs));
+    const struct {
+        const char *name;
+        tl_role among_all_but, role;
+    } indices[] = {{"_internal_input_idx", TL_DIAGNOSTIC, TL_PROGNOSTIC},
+                   {"_internal_output_idx", TL_FORCING, TL_PROGNOSTIC},
+                   {"_forcing_input_idx", TL_DIAGNOSTIC, TL_FORCING}};
+    for (size_t i = 0; i < TL_COUNT(indices); i++)
+        tl_object_set(
+            ctx, model, indices[i].name,
+            tl_object_pair(ctx, TL_DATA,
+                           tl_export_index_list(ctx, tl_export_indices(ctx, e, indices[i].among_all_but,
+                                                                       indices[i].role, true))));
+    tl_object *feature = tl_instance(ctx, LAYERS "target_features.EncodedDataFeature",
+                                     tl_template(ctx, "{'datasets_names': ['data']}"));
+    tl_object *features = tl_instance(ctx, LAYERS "target_features.CompositeTargetFeature", NULL);
+    tl_object_set(ctx, feature, "model", model);
+    tl_object_set(ctx, features, "features", TL_OBJECT(TL_ARRAY, NULL, feature));
+    tl_object_set(ctx, model, "decoders_target_input", tl_object_pair(ctx, "0", features));
+    return model;
+}
+
+tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
+{
+    builder b = {e, e->domain->model, tl_json_own(ctx, json_object())};
+    for (size_t p = 0; p < b.model->n_parameters; p++)
+        json_object_set_new(b.unplaced, b.model->parameters[p].name, json_integer((json_int_t)p));
+    tl_object *model = routing(ctx, e);
+    tl_module_add(ctx, model, "node_attributes", node_attributes(ctx, &b));
+    tl_module_add(ctx, model, "encoder_graph_provider",
+                  tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_ENCODER)));
+    tl_module_add(ctx, model, "encoder", mapper(ctx, &b, TL_ENCODER));
+    tl_module_add(ctx, model, "latent_aggregator", aggregator(ctx, e->spec));
+    tl_module_add(ctx, model, "processor_graph_provider", edge_provider(ctx, &b, TL_PROCESSOR));
+    tl_module_add(ctx, model, "processor", processor(ctx, &b));
+    tl_module_add(ctx, model, "decoder_graph_provider",
+                  tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_DECODER)));
+    tl_module_add(ctx, model, "decoder", mapper(ctx, &b, TL_DECODER));
+    tl_module_add(ctx, model, "residual",
+                  tl_module_dict(ctx, TL_DATA, TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL)));
+    tl_check(ctx, json_object_size(b.unplaced) == 0, "Anemoi's model has no place for the tensor %s",
+             json_object_iter_key(json_object_iter(b.unplaced)));
+    return model;
+}

@@ -1,0 +1,85 @@
+/* parts.h: shared by the parts of the exporter. */
+#pragma once
+#include "checkpoint/transfer.h"
+#include "export/archive.h"
+#include "export/hetero.h"
+#include "export/module.h"
+#include "train/job.h"
+
+/* The one dataset of a model, whose name is also that of its nodes. */
+#define TL_DATA "data"
+
+typedef struct {
+    const tl_job *job;
+    const tl_domain *domain;
+    const tl_spec *spec;
+    const tl_recipe *recipe; /* with the run's settings for training */
+    bool training;
+    const char *stem; /* the output's absolute path without its extension, which other files start with */
+    const char *cannot_train;
+    const tl_variable **variables; /* in Anemoi's order, which is that of the weights */
+    size_t count;
+    const tl_hetero *hetero;
+    const tl_mover *mover;
+
+    json_t *variables_metadata; /* by name */
+    json_t *dataset;            /* the arguments of open_dataset */
+    const char *cutout_file;    /* where these expect the cutout's masks, or NULL */
+    json_t *config;
+} tl_exporter;
+
+/* In this order. */
+void tl_export_variables(tl_ctx *ctx, tl_exporter *e);
+void tl_export_dataset(tl_ctx *ctx, tl_exporter *e);
+void tl_export_config(tl_ctx *ctx, tl_exporter *e);
+
+/* variables.c */
+
+/* The variable's field in the region's dataset, else in the globe's, else NULL. */
+const tl_field *tl_export_field(const tl_exporter *e, const tl_variable *variable);
+/* Whether the data lacks it in the region or outside. */
+bool tl_export_masked(const tl_exporter *e, const tl_variable *variable);
+/* The names of the variables with this role. */
+json_t *tl_export_names(tl_ctx *ctx, const tl_exporter *e, tl_role role);
+/* From names to places, among the variables without this role; TL_ROLES leaves out none. */
+json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_role without);
+/* Such as "6h". */
+const char *tl_export_duration(tl_ctx *ctx, int64_t seconds);
+
+/* dataset.c */
+
+/* Adds coordinates and masks to an inference checkpoint. Returns where they are, for its metadata. */
+json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_archive *archive);
+/* Writes e->cutout_file. */
+tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
+
+/* config.c, training.c and scalers.c */
+
+/* The processor that stands for data.missing_inputs=mean. */
+#define TL_GAPS "gaps"
+/* Adds the sections that only anemoi-training needs. */
+void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e);
+/* Adds the loss to the section "training". */
+void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training);
+/* The config for Hydra. */
+const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e);
+
+/* metadata.c */
+
+json_t *tl_export_metadata(tl_ctx *ctx, const tl_exporter *e);
+/* As lists of data_indices give them: the indices in the variables without one role, of those with or without
+ * another. */
+json_t *tl_export_indices(tl_ctx *ctx, const tl_exporter *e, tl_role among_all_but, tl_role role, bool with);
+
+/* layers.c and interface.c */
+
+/* AnemoiModelEncProcDec, without what it shares with the interface. */
+tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e);
+/* A moment of a tensor of Module.parameters(), or NULL if the checkpoint has none. */
+tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment);
+/* An int32 vector. */
+tl_object *tl_export_index_list(tl_ctx *ctx, const json_t *list);
+/* AnemoiModelInterface. */
+tl_object *tl_export_interface(tl_ctx *ctx, const tl_exporter *e);
+/* Lightning's dictionary. */
+tl_object *tl_export_lightning(tl_ctx *ctx, const tl_exporter *e, tl_object *interface);

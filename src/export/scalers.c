@@ -1,0 +1,128 @@
+/* The weights of the loss as Anemoi's scalers. Anemoi has one weight for each parameter, times factors for
+ * groups of levels. */
+#include "base/text.h"
+#include "checkpoint/anemoi.h"
+#include "export/parts.h"
+#include "train/variables.h"
+
+#define SCALERS "anemoi.training.losses.scalers."
+
+typedef struct {
+    tl_identity id;
+    double weight;
+    bool listed; /* the dataset's variables_metadata has it, without which no group can name it */
+} output;
+
+static bool is_near(double a, double b)
+{
+    return fabs(a - b) <= 1e-6 * fabs(b);
+}
+
+/* Names the group for a factor, and makes it if need be. */
+static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double factor, const char *name)
+{
+    char *group = tl_format(ctx, "times_%.9g", factor);
+    for (char *dot = group; (dot = strchr(dot, '.'));)
+        *dot = '_';
+    if (!json_object_get(groups, group)) {
+        json_object_set(groups, group, tl_template(ctx, "{'name': []}"));
+        json_object_set(
+            scalers, group,
+            tl_template(ctx,
+                        "{'_target_': '" SCALERS
+                        "LinearVariableLevelScaler', 'group': '%s', 'slope': 0.0, 'y_intercept': %.9e}",
+                        group, factor));
+    }
+    json_array_append_new(json_object_get(json_object_get(groups, group), "name"), json_string(name));
+}
+
+/* Of all outputs with the first one's parameter. Returns NULL, or the one whose weight cannot be stated. */
+static const char *weigh_parameter(tl_ctx *ctx, const output *first, const output *end, json_t *groups,
+                                   json_t *scalers)
+{
+    double usual = first->weight / tl_level_weight(first->id.level), largest = 0, surface = NAN;
+    bool by_level = true;
+    for (const output *o = first; o < end; o++) {
+        if (!tl_equal(o->id.param, first->id.param))
+            continue;
+        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_level_weight(o->id.level));
+        largest = fmax(largest, o->weight);
+        surface = o->id.level < 0 ? o->weight : surface;
+    }
+    double weight = by_level ? usual : isnan(surface) ? largest : surface;
+    json_object_set_new(tl_json_at(scalers, "general_variable.weights"), first->id.param, json_real(weight));
+    if (by_level)
+        json_array_append_new(json_object_get(groups, "pl"), json_string(first->id.param));
+    for (const output *o = first; !by_level && o < end; o++) {
+        if (!tl_equal(o->id.param, first->id.param) || is_near(o->weight, weight))
+            continue;
+        if (o->id.level < 0 || weight == 0)
+            return o->id.name;
+        add_to_group(ctx, groups, scalers, o->weight / weight, o->id.name);
+    }
+    return NULL;
+}
+
+/* anemoi-training goes by the first dataset's own metadata, not by the checkpoint's. */
+static output output_of(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
+{
+    const tl_part *parts = e->domain->layout.grid->parts;
+    const tl_dataset *dataset = parts[parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE].dataset;
+    const tl_field *field = tl_export_field(e, v);
+    const json_t *stated =
+        field ? json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), field->name) : NULL;
+    return (output){tl_identify(ctx, e->variables_metadata, v->name), v->loss_weight, stated != NULL};
+}
+
+static bool has_named_groups(const json_t *groups)
+{
+    return json_object_size(groups) > 2;
+}
+
+void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
+{
+    json_t *groups = tl_template(ctx, "{'default': 'sfc', 'pl': []}");
+    json_t *scalers = tl_template(
+        ctx, "{'general_variable': {'_target_': '" SCALERS
+             "GeneralVariableLossScaler', 'weights': {'default': 1.0}}, "
+             "'pressure_level': {'_target_': '" SCALERS
+             "ReluVariableLevelScaler', 'group': 'pl', 'y_intercept': 0.2, 'slope': 0.001}, "
+             "'node_weights': {'_target_': '" SCALERS
+             "GraphNodeAttributeScaler', 'nodes_attribute_name': 'area_weight', 'norm': 'unit-sum'}, "
+             "'time_steps': {'_target_': '" SCALERS "UniformTimeStepScaler'}}");
+    if (!e->spec->fill_targets || !tl_json_at(e->config, "data.datasets.data.processors.imputer"))
+        json_object_set(scalers, "nan_mask_weights",
+                        tl_template(ctx, "{'_target_': '" SCALERS "NaNMaskScaler'}"));
+    output *outputs = TL_NEW(ctx, output, e->count), *end = outputs;
+    for (size_t i = 0; i < e->count; i++)
+        if (e->variables[i]->role != TL_FORCING)
+            *end++ = output_of(ctx, e, e->variables[i]);
+    const char *odd = NULL;
+    json_t *done = tl_json_own(ctx, json_object());
+    for (const output *o = outputs; !odd && o < end; o++) {
+        if (!json_object_get(done, o->id.param))
+            odd = weigh_parameter(ctx, o, end, groups, scalers);
+        json_object_set_new(done, o->id.param, json_true());
+    }
+    tl_check(ctx, !e->training || !odd,
+             "Anemoi cannot give %s another loss weight than its parameter has at the surface; set both "
+             "under loss.weights",
+             odd);
+    for (const output *o = outputs; e->training && has_named_groups(groups) && o < end; o++)
+        tl_check(ctx, o->listed,
+                 "Anemoi can weigh levels one by one only if variables_metadata lists every output, and the "
+                 "dataset's lacks %s; "
+                 "add it there, or give whole parameters under loss.weights",
+                 o->id.name);
+    json_t *loss = tl_template(
+               ctx, "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': [], 'ignore_nans': true}"),
+           *scaler;
+    const char *name;
+    json_object_foreach (scalers, name, scaler)
+        json_array_append_new(json_object_get(loss, "scalers"), json_string(name));
+    json_object_update_new(training, json_pack("{s{s{sO}} s{s{sO}}}", "variable_groups", "datasets", TL_DATA,
+                                               groups, "scalers", "datasets", TL_DATA, scalers));
+    /* An inference checkpoint rather states no loss than a wrong one. */
+    if (!odd && !e->cannot_train)
+        json_object_set_new(training, "training_loss", json_pack("{s{sO}}", "datasets", TL_DATA, loss));
+}

@@ -1,0 +1,166 @@
+/* The sections of the config that say how to go on training, and the config as YAML. */
+#include "base/text.h"
+#include "export/parts.h"
+
+#include <stdlib.h>
+
+static tl_period overlap(tl_period a, const tl_period *b)
+{
+    return b ? (tl_period){TL_MAX(a.first, b->first), TL_MIN(a.last, b->last)} : a;
+}
+
+static json_t *split(const tl_exporter *e, const tl_period *period)
+{
+    return json_pack("{s{s{s{sO sO} ss? ss?}}}", "datasets", TL_DATA, "dataset_config", "dataset", e->dataset,
+                     "frequency", tl_json_at(e->config, "data.frequency"), "start",
+                     period ? tl_date_label(period->first).text : NULL, "end",
+                     period ? tl_date_label(period->last).text : NULL);
+}
+
+static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)
+{
+    tl_period all = {INT64_MIN, INT64_MAX};
+    for (const tl_part *part = e->domain->layout.grid->parts; part < e->domain->layout.grid->parts + TL_PARTS;
+         part++)
+        if (part->dataset)
+            all = overlap(
+                all, &(tl_period){part->dataset->dates[0], part->dataset->dates[part->dataset->n_dates - 1]});
+    const tl_domain_recipe *domain = e->recipe->domains;
+    const tl_period *given = domain->train ? domain->train : e->recipe->split.train,
+                    *held_out = domain->validate ? domain->validate : e->recipe->split.validate;
+    tl_period train = overlap(all, given), validate = overlap(all, held_out);
+    bool validates = held_out && validate.first < validate.last;
+    /* Anemoi's period has no hole, so it is the longer side of the validation's. */
+    if (validates && !given && validate.first - all.first >= all.last - validate.last)
+        train.last = validate.first - 1;
+    else if (validates && !given)
+        train.first = validate.last + 1;
+    bool trains = train.first < train.last;
+    tl_check(ctx, trains || !e->training, "the datasets have no dates to train on; set split.train");
+    /* Each worker takes an equal share of the samples. */
+    int workers =
+        trains ? (int)TL_MIN(
+                     1 + (train.last - train.first) / e->spec->timestep / 100 / e->recipe->train.batch, 8)
+               : 1;
+    json_t *section = tl_template(ctx,
+                                  "{'prefetch_factor': 2, 'pin_memory': true, 'read_group_size': "
+                                  "'${system.hardware.num_gpus_per_model}', "
+                                  "'num_workers': {'training': %d, 'validation': 1, 'test': 1}, "
+                                  "'batch_size': {'training': %d, 'validation': 1, 'test': 1}, "
+                                  "'limit_batches': {'training': null, 'validation': %s, 'test': null}}",
+                                  workers, e->recipe->train.batch, validates ? "null" : "0");
+    json_object_update_new(section,
+                           json_pack("{so so so}", "training", split(e, trains ? &train : NULL), "validation",
+                                     split(e, validates ? &validate : NULL), "test", split(e, NULL)));
+    return section;
+}
+
+/* Anemoi takes a field whose dataset states no period for an instantaneous one. */
+static json_t *unstated_periods(const tl_exporter *e)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < e->count; i++) {
+        const tl_field *field = tl_export_field(e, e->variables[i]);
+        if (field && field->meaning.period !=
+                         tl_meaning_of(json_object_get(e->variables_metadata, e->variables[i]->name)).period)
+            json_array_append_new(names, json_string(e->variables[i]->name));
+    }
+    return names;
+}
+
+static json_t *training(tl_ctx *ctx, const tl_exporter *e)
+{
+    const tl_recipe *r = e->recipe;
+    /* A run that only transfers has no schedule. */
+    int steps = r->train.steps > 0 ? r->train.steps : 1000,
+        warmup = r->train.steps > 0 && r->train.warmup >= 0 ? r->train.warmup : TL_MIN(steps / 10, 1000);
+    /* anemoi-inference takes this precision too, and tl-forecast does not inherit a run's. */
+    const char *precision = (e->training ? r : e->job->recipe)->precision;
+    json_t *section = tl_template(
+        ctx,
+        "{'run_id': null, 'fork_run_id': null, 'load_weights_only': false, 'transfer_learning': false, "
+        "'update_ds_stats_on_ckpt_load': {'states': false, 'tendencies': true}, "
+        "'check_variables_compatibility': {}, "
+        "'precision': '%s', 'max_steps': %d, 'max_epochs': null, 'accum_grad_batches': 1, "
+        "'optimization': {'lr': %.17e, 'optimizer': {'_target_': 'torch.optim.AdamW', 'betas': [%.17e, "
+        "%.17e], 'weight_decay': %.17e}, "
+        "'lr_scheduler': {'_target_': 'timm.scheduler.CosineLRScheduler', 'lr_min': %.17e, 't_initial': "
+        "'${training.max_steps}', "
+        "'warmup_t': %d, 't_in_epochs': false}, 'pl_lr_scheduler': {'interval': 'step'}}, "
+        "'gradient_clip': {'val': %.17e, 'algorithm': 'value'}, 'submodules_to_freeze': [], 'deterministic': "
+        "false, 'num_sanity_val_steps': 0, "
+        "'loss_gradient_scaling': false, 'method': {'_target_': "
+        "'anemoi.training.train.methods.SingleTraining'}, "
+        "'strategy': {'_target_': 'anemoi.training.distributed.strategy.DDPGroupStrategy', "
+        "'num_gpus_per_model': '${system.hardware.num_gpus_per_model}', 'read_group_size': "
+        "'${dataloader.read_group_size}'}, "
+        "'metrics': {'datasets': {'data': []}}, 'validation_metrics': {'datasets': {'data': {'mse': "
+        "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': ['node_weights', 'time_steps'], "
+        "'ignore_nans': true}}}}}",
+        tl_equal(precision, "bf16") ? "bf16-mixed" : "32", steps, r->train.lr, r->train.beta1, r->train.beta2,
+        r->train.weight_decay, r->train.min_lr, warmup, r->train.clip);
+    json_object_set_new(tl_json_at(section, "check_variables_compatibility"), "ignore_processing_period",
+                        unstated_periods(e));
+    tl_export_loss(ctx, e, section);
+    return section;
+}
+
+void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e)
+{
+    json_object_set(e->config, "dataloader", dataloader(ctx, e));
+    json_object_set(e->config, "training", training(ctx, e));
+    json_object_set(e->config, "system",
+                    tl_template(ctx, "{'hardware': {'accelerator': 'auto', 'num_nodes': 1, "
+                                     "'num_gpus_per_node': 1, 'num_gpus_per_model': 1}}"));
+}
+
+/* Without quotes, only what YAML 1.1 reads as the same text, and keys that stand for numbers. */
+static const char *key_text(tl_ctx *ctx, const char *key)
+{
+    bool word = strlen(key) > 1 && strspn(key, "abcdefghijklmnopqrstuvwxyz_") == strlen(key) &&
+                !tl_among(key, "yes no on off true false null");
+    return word || tl_is_number_key(key) ? key : tl_json_text(ctx, tl_json_own(ctx, json_string(key)), 0);
+}
+
+/* What follows a key or a dash. Scalars and lists of them are written as JSON, which OmegaConf reads. */
+static void put_value(tl_ctx *ctx, FILE *out, const json_t *value, int indent)
+{
+    if (json_object_size(value) == 0 && !json_is_object(json_array_get(value, 0))) {
+        fprintf(out, " %s\n", tl_json_text(ctx, value, JSON_REAL_PRECISION(15)));
+        return;
+    }
+    fputc('\n', out);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        fprintf(out, "%*s-", indent, "");
+        put_value(ctx, out, json_array_get(value, i), indent + 2);
+    }
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)value, key, member) {
+        fprintf(out, "%*s%s:", indent, "", key_text(ctx, key));
+        put_value(ctx, out, member, indent + 2);
+    }
+}
+
+const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        abort(); /* out of memory */
+    fputs("# Written by tl-export. The model and the graph must stay as they are.\n"
+          "defaults:\n  - diagnostics: evaluation\n  - system: example\n  - _self_\n"
+          "config_validation: true\n"
+          "diagnostics:\n  plot: {callbacks: []}\n  log: {mlflow: {enabled: false, tracking_uri: null}}",
+          out);
+    json_t *config = tl_json_own(ctx, json_deep_copy(e->config)), *loader = tl_json_at(config, "dataloader");
+    json_object_set(loader, "dataset", e->dataset);
+    static const char *const splits[] = {"training", "validation", "test"};
+    for (size_t i = 0; i < TL_COUNT(splits); i++)
+        json_object_set_new(tl_json_at(json_object_get(loader, splits[i]), "datasets.data.dataset_config"),
+                            "dataset", json_string("${dataloader.dataset}"));
+    put_value(ctx, out, config, 0);
+    fclose(out);
+    return tl_own(ctx, text, free);
+}

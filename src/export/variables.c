@@ -1,0 +1,222 @@
+/* What Anemoi must know of each variable: where its values come from, and what they mean. */
+#include "base/text.h"
+#include "checkpoint/anemoi.h"
+#include "export/parts.h"
+
+#include <ctype.h>
+
+const char *tl_export_duration(tl_ctx *ctx, int64_t seconds)
+{
+    int unit = seconds % 3600 == 0 ? 3600 : seconds % 60 == 0 ? 60 : 1;
+    return tl_format(ctx, "%lld%s", (long long)(seconds / unit), unit == 3600 ? "h" : unit == 60 ? "m" : "s");
+}
+
+static const tl_field *field_in(const tl_exporter *e, int part, const tl_variable *variable)
+{
+    const tl_dataset *dataset = e->domain->layout.grid->parts[part].dataset;
+    int index = dataset ? tl_field_of(dataset, variable) : -1;
+    return index < 0 ? NULL : &dataset->fields[index];
+}
+
+const tl_field *tl_export_field(const tl_exporter *e, const tl_variable *variable)
+{
+    const tl_field *regional = field_in(e, TL_REGION, variable);
+    return regional ? regional : field_in(e, TL_GLOBE, variable);
+}
+
+bool tl_export_masked(const tl_exporter *e, const tl_variable *variable)
+{
+    bool masked = false;
+    for (int p = 0; p < TL_PARTS; p++)
+        masked |= e->domain->source.feeds[p] &&
+                  e->domain->source.feeds[p][variable - e->spec->variables.items].masked;
+    return masked;
+}
+
+json_t *tl_export_names(tl_ctx *ctx, const tl_exporter *e, tl_role role)
+{
+    json_t *names = tl_json_own(ctx, json_array());
+    for (size_t i = 0; i < e->count; i++)
+        if (e->variables[i]->role == role)
+            json_array_append_new(names, json_string(e->variables[i]->name));
+    return names;
+}
+
+json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_role without)
+{
+    json_t *places = tl_json_own(ctx, json_object());
+    for (size_t i = 0; i < e->count; i++)
+        if (e->variables[i]->role != without)
+            json_object_set_new(places, e->variables[i]->name,
+                                json_integer((json_int_t)json_object_size(places)));
+    return places;
+}
+
+/* earthkit knows its forcings in small letters only. */
+static tl_forcing *formula_of(const tl_variable *variable)
+{
+    for (const char *c = variable->name; *c; c++)
+        if (isupper((unsigned char)*c))
+            return NULL;
+    return tl_forcing_named(variable->name);
+}
+
+/* The model has learned from the dataset's values, and anemoi-inference computes its own whatever the
+ * metadata says. This raises `errors` to their largest difference at the last date. */
+static void compare_forcings(tl_ctx *ctx, const tl_exporter *e, int p, double *errors)
+{
+    const tl_part *part = &e->domain->layout.grid->parts[p];
+    const tl_dataset *dataset = part->dataset;
+    size_t date = dataset->n_dates;
+    while (date > 0 && dataset->missing[date - 1])
+        date--;
+    tl_scope scope = tl_scope_open(ctx);
+    float *fields = NULL;
+    for (size_t v = 0; tl_ok(ctx) && date > 0 && v < e->count; v++) {
+        tl_forcing *formula = formula_of(e->variables[v]);
+        const tl_field *field = field_in(e, p, e->variables[v]);
+        if (!formula || !field)
+            continue;
+        if (!fields) {
+            fields = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
+            tl_dataset_read(ctx, dataset, date - 1, fields, TL_NEW(ctx, char, tl_dataset_room(dataset)));
+        }
+        tl_moment moment = tl_moment_at(dataset->dates[date - 1]);
+        const float *values = fields + (size_t)(field - dataset->fields) * dataset->n_points;
+        for (const int32_t *i = part->index; i < part->index + part->count; i++)
+            errors[v] = fmax(errors[v], fabs(values[*i] - formula(&moment, TL_RADIANS(dataset->latitudes[*i]),
+                                                                  TL_RADIANS(dataset->longitudes[*i]))));
+    }
+    tl_scope_close(ctx, scope);
+}
+
+/* A copy of the dataset's own entry: the region's, as in Anemoi's cutout, or else the globe's. */
+static json_t *stated_metadata(const tl_exporter *e, const tl_variable *variable)
+{
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_field *field = field_in(e, p, variable);
+        const json_t *entry =
+            field ? json_object_get(tl_json_at(e->domain->layout.grid->parts[p].dataset->attributes,
+                                               "variables_metadata"),
+                                    field->name)
+                  : NULL;
+        if (json_object_size(entry) > 0)
+            return json_deep_copy(entry);
+    }
+    return json_object();
+}
+
+static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, double error, json_t *entry)
+{
+    bool forcing = v->role == TL_FORCING, computed = formula_of(v), constant = forcing, everywhere = true;
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_field *field = field_in(e, p, v);
+        constant &= !field || field->forcing;
+        everywhere &= field || !e->domain->layout.grid->parts[p].dataset;
+    }
+    const char *name = tl_forcing_named(v->name) || !v->former_name ? v->name : v->former_name;
+    if (tl_forcing_named(name)) {
+        constant = forcing && (strcasestr(name, "latitude") || strcasestr(name, "longitude"));
+    } else if (tl_among(name, "latitude longitude ecef_x ecef_y ecef_z julian_day local_time "
+                              "toa_incident_solar_radiation")) {
+        /* earthkit computes these too, and tlkit does not. */
+        computed = forcing && !v->former_name && json_is_true(tl_json_at(entry, "computed_forcing"));
+        constant &= json_is_true(tl_json_at(entry, "constant_in_time"));
+    }
+    tl_check(ctx, computed || everywhere || !forcing || tl_export_masked(e, v),
+             "anemoi-inference would not compute %s as tlkit does for a dataset that lacks it; add it to the "
+             "datasets",
+             v->name);
+    tl_check(ctx, forcing || !computed,
+             "anemoi-inference insists on computing %s, which this model forecasts; give it another name "
+             "under variables.rename",
+             v->name);
+    if (error > 1e-4)
+        tl_note(ctx,
+                "warning     anemoi-inference computes %s, and the data's differs from that by up to %.2g; "
+                "under another name (variables.rename) it is read from the input",
+                v->name, error);
+    json_object_update_new(entry,
+                           json_pack("{sb sb}", "computed_forcing", computed, "constant_in_time", constant));
+    if (!computed && !tl_json_at(entry, "mars")) {
+        const tl_field *field = tl_export_field(e, v);
+        tl_identity id = tl_identify(
+            ctx, NULL,
+            field && v->former_name && tl_equal(field->name, v->former_name) ? v->former_name : v->name);
+        json_object_set_new(entry, "mars",
+                            json_pack("{ss ss so*}", "param", id.param, "levtype",
+                                      id.level < 0 ? "sfc" : "pl", "levelist",
+                                      id.level < 0 ? NULL : json_integer(id.level)));
+    }
+}
+
+static void set_meaning(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
+{
+    static const char *const processes[] = {
+        [TL_SUM] = "accumulation", [TL_MEAN] = "average", [TL_MAXIMUM] = "maximum", [TL_MINIMUM] = "minimum"};
+    const tl_field *field = tl_export_field(e, v);
+    if (!tl_json_at(entry, "units") && *v->meaning.units)
+        json_object_set_new(entry, "units", json_string(v->meaning.units));
+    if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
+        return;
+    int64_t period = v->meaning.period > 0 ? v->meaning.period : e->spec->timestep;
+    tl_process process = field ? field->meaning.process : TL_SUM;
+    if (process != TL_OTHER_PROCESS)
+        json_object_set_new(entry, "process", json_string(processes[process]));
+    if (tl_meaning_of(entry).period != period)
+        json_object_set_new(entry, "period", json_pack("[ss]", "0h", tl_export_duration(ctx, period)));
+}
+
+/* anemoi-training reads each value as it is stored. */
+static void check_for_training(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, const json_t *entry)
+{
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
+        const tl_field *field = field_in(e, p, v);
+        if (!dataset || !tl_require(ctx, field,
+                                    "%s lacks %s, which anemoi-training neither computes nor masks; add it "
+                                    "to the dataset, or list it under variables.drop",
+                                    dataset->path, v->name))
+            continue;
+        int64_t wanted = tl_meaning_of(entry).period, own = field->meaning.period;
+        if (own == 0)
+            own = dataset->frequency < wanted ? e->recipe->data.accumulated_over : wanted;
+        tl_check(ctx, wanted == 0 || own == wanted,
+                 "%s does not have %s over the model's %s, and anemoi-training does not add up shorter "
+                 "periods; give a dataset that has",
+                 dataset->path, v->name, tl_export_duration(ctx, wanted));
+    }
+}
+
+void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
+{
+    const tl_variables *all = &e->spec->variables;
+    e->count = (size_t)all->count;
+    e->variables = TL_NEW(ctx, const tl_variable *, e->count);
+    const int64_t *places = tl_weight_order(ctx, all->items, all->count, 1);
+    for (size_t i = 0; i < e->count; i++)
+        e->variables[places[i]] = &all->items[i];
+    double *errors = TL_NEW(ctx, double, e->count);
+    for (int p = 0; p < TL_PARTS; p++)
+        if (e->domain->layout.grid->parts[p].dataset)
+            compare_forcings(ctx, e, p, errors);
+    e->variables_metadata = tl_json_own(ctx, json_object());
+    for (size_t i = 0; tl_ok(ctx) && i < e->count; i++) {
+        const tl_variable *v = e->variables[i];
+        json_t *entry = stated_metadata(e, v);
+        json_object_set_new(e->variables_metadata, v->name, entry);
+        tl_check(ctx, !strstr(v->name, "${"),
+                 "Anemoi would read the name %s as a reference; give it another under variables.rename",
+                 v->name);
+        set_origin(ctx, e, v, errors[i], entry);
+        set_meaning(ctx, e, v, entry);
+        if (e->training)
+            check_for_training(ctx, e, v, entry);
+        if (tl_export_masked(e, v) && tl_require(ctx, v->role != TL_DIAGNOSTIC,
+                                                 "the output %s is masked where the data lacks it, which "
+                                                 "Anemoi cannot do; list it under variables.drop",
+                                                 v->name))
+            tl_note(ctx, "masked      %s must be NaN in anemoi-inference's input where the data lacks it",
+                    v->name);
+    }
+}
