@@ -1,0 +1,239 @@
+"""Fine-tunes with tlkit, exports, and has real Anemoi forecast and go on training (`make bench-export`).
+
+Forecasts are compared with tl-forecast's in normalised units. Training is compared on one sample, so that
+both see the same batches: the first loss shows the weights and the loss, and later ones the moments.
+"""
+
+import argparse
+import json
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import pytorch_lightning as pl
+import synthetic
+import tlkit
+import zarr
+from anemoi.datasets import open_dataset
+from anemoi.inference.config.run import RunConfiguration
+from anemoi.inference.runners import create_runner
+from anemoi.training.train.train import AnemoiTrainer
+from earthkit.data import from_source
+from hydra import compose, initialize_config_dir
+
+SHARED = (tlkit.ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve()
+FIXTURES, REFERENCE = tlkit.ROOT / "tests" / "data", SHARED / "anemoi"
+STEPS, TOLERANCE = 3, 1e-4
+QUIET = ["diagnostics.enable_progress_bar=false", "diagnostics.enable_checkpointing=false"]
+Fields = dict[str, synthetic.Array]
+
+
+@dataclass
+class Case:
+    """What tl-warmstart gets, or tl-train if there is no base."""
+
+    base: Path | None
+    settings: list[str]
+    choice: list[str] = field(default_factory=list)
+    trains: bool = True
+    commands: bool = False  # also through Anemoi's own commands, which take long to start
+
+
+def cases(folder: Path) -> dict[str, Case]:
+    stretched = [
+        f"global={folder}/reference/global.zarr",
+        f"domains.r.dataset={folder}/reference/regional.zarr",
+    ]
+    era5 = [f"global={SHARED}/era5-base/global.zarr", f"domains.r.dataset={SHARED}/era5-base/europe.zarr"]
+    new = [*stretched, "domains.r={thinning: 2, mesh_level: 3}", "graph.mesh_level=1"]
+    odd = [f"global={FIXTURES}/odd/global.zarr", f"domains.r.dataset={FIXTURES}/odd/regional.zarr"]
+    small = ["model={channels: 16, heads: 2, layers: 2}", "graph.mesh_level=1"]
+    planet = [*small, f"global={folder}/global.zarr", f"domains.r.dataset={folder}/region.zarr"]
+    waves = [*small, f"global={folder}/waves.zarr", f"domains.a.dataset={folder}/a.zarr"]
+    edits = ["variables={rename: {2t: t2m}, drop: [10v], diagnostic: [msl]}", "loss.weights={t_850: 3}"]
+    return {
+        "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, commands=True),
+        "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, commands=True),
+        "ERA5": Case(SHARED / "era5-base" / "last.ckpt", era5),
+        "transformer": Case(REFERENCE / "2026-08-transformer" / "inference-last.ckpt", stretched),
+        "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
+        "bounds, cut-off": Case(
+            FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
+        ),
+        "imputers, norms": Case(FIXTURES / "aifs" / "last.ckpt", [f"global={FIXTURES}/aifs/global.zarr"]),
+        "scratch": Case(None, [*planet, "model={learned_channels: 0, qk_norm: true, input_times: 1}"]),
+        "added forcings": Case(None, [*planet, "variables.add=[cos_julian_day]"], trains=False),
+        "levels, frozen": Case(None, [*waves, "loss.weights={t_500: 7}", "train.freeze=[encoder]"]),
+        "two domains": Case(None, [*waves, f"domains.b.dataset={folder}/b.zarr"], ["--domain", "b"]),
+        "gaps": Case(None, [*small, f"global={folder}/gaps.zarr", "data.missing_inputs=mean"], trains=False),
+    }
+
+
+def copy_with_real_sun(source: Path, target: Path) -> None:
+    """anemoi-inference computes insolation, and that of the reference data is a simpler formula's."""
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+    for path in [target, *target.iterdir()]:
+        path.chmod(0o755)
+    root = zarr.open_group(str(target), mode="r+")
+    places = {name: root[name][:] for name in ("latitudes", "longitudes")}
+    for index, date in enumerate(root["dates"][:].tolist()):
+        (sun,) = from_source("forcings", **places, date=date, param="insolation")
+        root["data"][index, root.attrs["variables"].index("insolation"), 0] = sun.to_numpy()
+
+
+def write_data(folder: Path) -> None:
+    for name in ("global.zarr", "regional.zarr"):
+        copy_with_real_sun(REFERENCE / "data" / name, folder / "reference" / name)
+    tlkit.run("dataset", ["simulate", ".", "--days=3", "--grid=6", "--rows=9", "--columns=11"], folder)
+    names = ["2t", "t_850", "t_500", "t_250", "tp", "lsm"]
+    grids = {
+        "waves": synthetic.octahedral(24),
+        "gaps": synthetic.octahedral(8),
+        "a": synthetic.rotated_box(50, 0, 9, 11, 4),
+        "b": synthetic.rotated_box(-20, 130, 12, 9, 3),
+    }
+    grids["a"].longitudes = (grids["a"].longitudes + 180) % 360 - 180
+    for name, grid in grids.items():
+        synthetic.write_dataset(folder / f"{name}.zarr", grid, names, 10)
+        zarr.open_group(str(folder / f"{name}.zarr")).attrs["variables_metadata"] = {n: {} for n in names}
+    zarr.open_group(str(folder / "gaps.zarr"))["data"][:2, 0, 0, 40:90] = np.nan
+
+
+def read_forecast(path: Path, names: list[str]) -> Fields:
+    with netCDF4.Dataset(path) as file:
+        return {name: np.ma.filled(file[name][...], np.nan).astype(np.float64) for name in names}
+
+
+def difference(found: Fields, expected: Fields, scales: dict[str, float]) -> float:
+    """Infinite unless both have NaN at the same places."""
+    largest = 0.0
+    for name, values in expected.items():
+        if found[name].shape != values.shape or not np.array_equal(np.isnan(found[name]), np.isnan(values)):
+            return float("inf")
+        largest = max(largest, float(np.nanmax(np.abs(found[name] - values))) * scales[name])
+    return largest
+
+
+def anemoi(words: list[str], folder: Path) -> None:
+    line = [str(Path(sys.executable).with_name(words[0])), *words[1:]]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{words[0]} failed:\n{done.stderr[-3000:]}")
+
+
+def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> dict[str, float]:
+    """With the datasets that the checkpoint names and, for a cutout, with its masks on whole datasets."""
+    exported = tlkit.run("export", [run, *case.choice, "--output", "model.ckpt"], folder)
+    words = [run, *case.choice, "--date", start.isoformat(), "--steps", str(STEPS), "--output", "tlkit.nc"]
+    tlkit.run("forecast", words, folder)
+    variables = [v for v in description(run)["model"]["variables"] if v["role"] != "forcing"]
+    scales = {v["name"]: abs(v["mul"]) for v in variables}
+    expected = read_forecast(folder / "tlkit.nc", list(scales))
+    config = {
+        "checkpoint": str(folder / exported["output"]),
+        "date": start.isoformat(),
+        "lead_time": 6 * STEPS,
+        "device": "cpu",
+        "input": {"dataset": {"use_original_paths": True}},
+        "output": {"netcdf": str(folder / "anemoi.nc")},
+        "write_initial_state": False,
+    }
+    create_runner(RunConfiguration.load(config)).execute()
+    result = {"runner": difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)}
+    if case.commands:
+        (folder / "anemoi.nc").unlink()
+        (folder / "inference.yaml").write_text(json.dumps(config))
+        anemoi(["anemoi-inference", "run", "inference.yaml"], folder)
+        result["command"] = difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)
+    return result
+
+
+def description(checkpoint: str) -> Any:
+    with open(checkpoint, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return json.loads(header["__metadata__"]["tlkit"])
+
+
+class Losses(pl.Callback):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.values: list[float] = []
+
+    def on_train_batch_end(self, _trainer: Any, _module: Any, outputs: Any, *_: Any) -> None:
+        self.values.append(float(outputs["loss"]))
+
+
+def compare_training(case: Case, run: str, folder: Path, period: list[datetime]) -> dict[str, float]:
+    settings = [
+        *case.choice,
+        f"split={{train: [{period[0].isoformat()}, {period[1].isoformat()}], validate: null}}",
+        "train={steps: 4, batch: 1, rollout: 2, lr: 2e-3, warmup: 0}",
+    ]
+    ours = tlkit.run("warmstart", [run, *settings, "train.keep_moments=true"], folder)
+    expected = np.array(tlkit.values(folder / ours["folder"], "train_multi_dataset_loss_step"))
+    exported = tlkit.run("export", [run, *settings, "--training", "--output", "more.ckpt"], folder)
+    result = {}
+    for mode, overrides in {"resumed": [], "weights only": ["training.load_weights_only=true"]}.items():
+        with initialize_config_dir(str(folder), version_base=None):
+            trainer = AnemoiTrainer(compose(Path(exported["config"]).name, [*overrides, *QUIET]))
+        trainer.callbacks.append(losses := Losses())
+        trainer.train()
+        errors = np.abs(np.array(losses.values) / expected - 1)
+        result[f"{mode}: first loss"] = float(errors[0])
+        if mode == "resumed":
+            result[f"{mode}: all {len(errors)}"] = float(errors.max())
+    if case.commands:
+        anemoi([*shlex.split(exported["command"]), "system.output.root=command"], folder)
+        (last,) = (folder / "command").rglob("last.ckpt")
+        if tlkit.run("inspect", [str(last)], folder)["step"] != len(expected):
+            sys.exit("anemoi-training did not take all its steps")
+        anemoi(["anemoi-graphs", "describe", exported["graph"]], folder)
+    return result
+
+
+def measure(case: Case, folder: Path) -> dict[str, float]:
+    words = [*case.settings, "split={train: null, validate: null}", "train={steps: 6, batch: 1, lr: 3e-3}"]
+    trained = tlkit.run(
+        "warmstart" if case.base else "train", [*map(str, filter(None, [case.base])), *words], folder
+    )
+    run = str(folder / trained["checkpoint"])
+    stored = description(run)
+    dates = open_dataset(stored["recipe"]["global"]).dates.tolist()
+    start = dates[stored["model"]["input_times"] - 1]
+    result = compare_forecasts(case, run, folder, start)
+    if case.trains:
+        result |= compare_training(case, run, folder, [dates[0], start + timedelta(hours=12)])
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="the names of cases; by default all")
+    chosen = parser.parse_args().cases
+    logging.disable(logging.WARNING)
+    os.environ["ANEMOI_BASE_SEED"] = "1234"
+    worst = 0.0
+    with tempfile.TemporaryDirectory() as data:
+        write_data(Path(data))
+        for name, case in cases(Path(data)).items():
+            if chosen and name not in chosen:
+                continue
+            with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+                result = measure(case, Path(folder))
+            print(f"{name:18}", "; ".join(f"{key} {value:.1e}" for key, value in result.items()), flush=True)
+            worst = max(worst, *np.nan_to_num(list(result.values()), nan=np.inf))
+    sys.exit(f"a difference is over {TOLERANCE}" if worst > TOLERANCE else 0)
+
+
+if __name__ == "__main__":
+    main()
