@@ -3,6 +3,7 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 NO_CONDA = Install micromamba (https://mamba.readthedocs.io), mamba or conda; none needs root
 FUZZ_SECONDS ?= 10
+PREFIX ?= $(HOME)/.local
 # A site's own MPI, in place of the environment's: make MPICC=mpicc
 
 ifneq ($(CONDA)$(wildcard .env/.ready),)
@@ -15,7 +16,10 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-.PHONY: all configure demo test lint format fuzz fixtures bench-step bench-tracking bench-transfer bench-graph bench-memory bench-iberia bench-scale bundle clean
+PEER_BENCHES = bench-step bench-graph bench-dataset bench-export
+BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble
+
+.PHONY: all configure install package demo test lint format fuzz fixtures $(PEER_BENCHES) $(BENCHES) bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -27,7 +31,7 @@ configure: $(TOOLCHAIN)
 	@"$(TOOLS)cmake" -S . -B build --log-level=WARNING $(FIND) $(COMPILERS) $(CMAKE_FLAGS) \
 	  || { test -n "$(TOOLS)" || echo "$(NO_CONDA), and make will fetch what is missing."; exit 1; }
 
-define install
+define create
 	@test -n "$(CONDA)" || { echo "$(NO_CONDA)."; exit 1; }
 	rm -rf $(@D)
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/$(@D)" --file $<
@@ -35,16 +39,24 @@ define install
 endef
 
 .env/.ready: environment.yml
-	$(install)
+	$(create)
 .test/.ready: tests/environment.yml
-	$(install)
+	$(create)
 .lint/.ready: .ci/environment.yml
-	$(install)
+	$(create)
+build/packer/.ready: packaging/environment.yml
+	$(create)
 .peer/.ready: bench/peer-requirements.txt | .test/.ready
 	.test/bin/python -m venv --clear .peer
 	.peer/bin/pip install --quiet uv
 	.peer/bin/uv pip install --quiet --python .peer --requirement $<
 	touch $@
+
+install:
+	CONDA="$(CONDA)" MPICC="$(MPICC)" packaging/install "$(PREFIX)" $(CMAKE_FLAGS)
+
+package: build/packer/.ready
+	build/packer/bin/rattler-build build --recipe packaging/recipe.yaml --channel conda-forge --output-dir build/channel
 
 demo: all
 	rm -rf build/demo
@@ -78,10 +90,10 @@ fuzz: all .lint/.ready
 fixtures: .peer/.ready
 	.peer/bin/python tests/make_fixture.py
 
-bench-step bench-graph: bench-%: all .peer/.ready
+$(PEER_BENCHES): bench-%: all .peer/.ready
 	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)
 
-bench-tracking bench-transfer bench-memory bench-iberia bench-scale: bench-%: all .test/.ready
+$(BENCHES): bench-%: all .test/.ready
 	@.test/bin/python bench/$*.py $(BENCH_FLAGS)
 
 bundle: configure .test/.ready

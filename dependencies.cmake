@@ -1,4 +1,5 @@
 # The target `dependencies`: the libraries and flags that the C code needs, apart from the shim.
+set(TL_VERSION 0.1.0)
 add_library(dependencies INTERFACE)
 function(require library header)
   find_path(${library}_INCLUDE_DIR ${header} REQUIRED)
@@ -22,5 +23,6 @@ target_link_options(dependencies INTERFACE -Wl,--as-needed)
 find_package(Threads REQUIRED)
 target_link_libraries(dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m)
 target_include_directories(dependencies INTERFACE ${CMAKE_CURRENT_LIST_DIR}/src)
-target_compile_definitions(dependencies INTERFACE _GNU_SOURCE TL_VERSION="0.1.0")
-target_compile_options(dependencies INTERFACE -g -Wshadow -Wvla -Wstrict-prototypes -fno-math-errno -fno-trapping-math)
+target_compile_definitions(dependencies INTERFACE _GNU_SOURCE TL_VERSION="${TL_VERSION}")
+# Lines for backtraces. Tracking the variables of unrolled kernels too would take most of the build's time.
+target_compile_options(dependencies INTERFACE $<IF:$<CONFIG:Release>,-g1,-g> -Wshadow -Wvla -Wstrict-prototypes -fno-math-errno -fno-trapping-math)

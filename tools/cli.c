@@ -1,5 +1,6 @@
 #include "cli.h"
 
+#include "base/file.h"
 #include "base/text.h"
 #include "parallel/team.h"
 #include "train/recipe.h"
@@ -8,21 +9,34 @@
 #include <signal.h>
 #include <stdlib.h>
 
-enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, OPTIONS };
+enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, COMPLETION, OPTIONS };
+_Static_assert(OPTIONS == (int)TL_ALL_OPTIONS, "cli.h counts the common options");
 
-static const tl_option *option_at(const tl_command *command, int index)
+const tl_option *tl_option_at(const tl_command *command, int index)
 {
-    static const tl_option common[] = {{"help", NULL, "show this"},
-                                       {"version", NULL, "show the version"},
-                                       {"json", NULL, "print one JSON object"}};
+    static const tl_option common[] = {
+        {"help", NULL, "show this"},
+        {"version", NULL, "show the version"},
+        {"json", NULL, "print one JSON object"},
+        {"completion", "SHELL", "print the completion script for bash, zsh or fish"}};
     return index < TL_MAX_OPTIONS ? &command->options[index] : &common[index - TL_MAX_OPTIONS];
+}
+
+/* Of an installed copy. */
+static void print_examples(tl_ctx *ctx)
+{
+    char *program = tl_own(ctx, realpath("/proc/self/exe", NULL), free);
+    const char *folder =
+        tl_format(ctx, "%s/share/tlkit", program ? tl_path_parent(ctx, tl_path_parent(ctx, program)) : "");
+    if (tl_is_folder(folder))
+        printf("\nThe manual, recipes/, datasets/ and checkpoints/ are in %s\n", folder);
 }
 
 static void print_help(tl_ctx *ctx, const tl_command *command)
 {
     printf("usage: %s %s\n\n%s\n\noptions:\n", command->name, command->usage, command->summary);
     for (int i = 0; i < OPTIONS; i++) {
-        const tl_option *option = option_at(command, i);
+        const tl_option *option = tl_option_at(command, i);
         if (option->name)
             printf("  %-20s %s\n",
                    tl_format(ctx, "--%s %s", option->name, option->value ? option->value : ""), option->help);
@@ -31,6 +45,7 @@ static void print_help(tl_ctx *ctx, const tl_command *command)
         puts("\nSETTINGS is an optional recipe file, then key=value. What they omit comes from the "
              "checkpoint, then from these defaults:");
         tl_recipe_help(stdout);
+        print_examples(ctx);
     }
 }
 
@@ -42,13 +57,13 @@ static int find_option(tl_ctx *ctx, const tl_command *command, const char *word)
     int nearest = HELP, least = INT_MAX;
     for (int i = 0; i < OPTIONS; i++) {
         int distance =
-            option_at(command, i)->name ? tl_edit_distance(name, option_at(command, i)->name) : INT_MAX;
+            tl_option_at(command, i)->name ? tl_edit_distance(name, tl_option_at(command, i)->name) : INT_MAX;
         nearest = distance < least ? i : nearest;
         least = TL_MIN(distance, least);
     }
     if (least > 0)
         tl_fail_usage(ctx, "unknown option --%.100s; %s --%s%s", name, least < 4 ? "did you mean" : "see",
-                      least < 4 ? option_at(command, nearest)->name : "help", least < 4 ? "?" : "");
+                      least < 4 ? tl_option_at(command, nearest)->name : "help", least < 4 ? "?" : "");
     return least > 0 ? -1 : nearest;
 }
 
@@ -71,7 +86,7 @@ static tl_arguments parse(tl_ctx *ctx, const tl_command *command, int argc, char
         int index = only_words ? -1 : find_option(ctx, command, argv[i]);
         if (index < 0)
             continue;
-        const tl_option *option = option_at(command, index);
+        const tl_option *option = tl_option_at(command, index);
         const char *joined = strchr(argv[i], '=');
         bool follows = option->value && !joined && i + 1 < argc && !tl_after(argv[i + 1], "--");
         values[index] = joined ? joined + 1 : follows ? argv[++i] : "";
@@ -125,6 +140,11 @@ int tl_main(const tl_command *command, int argc, char **argv)
                 tl_json_own(ctx, json_pack("{ss ss}", "version", TL_VERSION, "libtorch", ts_version())));
         else
             printf("%s (tlkit) %s, libtorch %s\n", command->name, TL_VERSION, ts_version());
+    } else if (values[COMPLETION]) {
+        tl_recover(ctx);
+        tl_print_completion(ctx, command, values[COMPLETION]);
+        if (!tl_ok(ctx))
+            fprintf(stderr, "%s: %s\n", command->name, ctx->message);
     } else {
         if (command->has_ranks)
             tl_team_start(ctx);

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/json.h"
 
-enum { TL_MAX_OPTIONS = 20 };
+enum { TL_MAX_OPTIONS = 20, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 4 };
 
 typedef struct {
     const char *name, *value; /* value: its name in the help, or NULL for a flag */
@@ -28,6 +28,9 @@ typedef struct {
 } tl_command;
 
 int tl_main(const tl_command *command, int argc, char **argv);
+/* The command's own options, then those of all commands. Unused entries have no name. */
+const tl_option *tl_option_at(const tl_command *command, int index);
+void tl_print_completion(tl_ctx *ctx, const tl_command *command, const char *shell);
 /* `otherwise` if the text is NULL. */
 int tl_whole_option(tl_ctx *ctx, const char *name, const char *text, int low, int high, int otherwise);
 /* A --step: NULL for the last, "best", or digits. */

@@ -1,0 +1,5 @@
+# `make package` installs this into build/packer/.
+channels:
+  - conda-forge
+dependencies:
+  - rattler-build >=0.60
