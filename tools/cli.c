@@ -9,12 +9,11 @@
 #include <signal.h>
 #include <stdlib.h>
 
-enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, COMPLETION, OPTIONS };
-_Static_assert(OPTIONS == (int)TL_ALL_OPTIONS, "cli.h counts the common options");
+enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, COMPLETION, OPTIONS = TL_ALL_OPTIONS };
 
 const tl_option *tl_option_at(const tl_command *command, int index)
 {
-    static const tl_option common[] = {
+    static const tl_option common[OPTIONS - HELP] = {
         {"help", NULL, "show this"},
         {"version", NULL, "show the version"},
         {"json", NULL, "print one JSON object"},
