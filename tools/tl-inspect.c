@@ -1,14 +1,46 @@
+#include "base/date.h"
 #include "cli.h"
 #include "train/inspect.h"
 
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { TENSORS, VARIABLE, DATE, AT, MEMBER };
+
 static bool list_tensors;
+
+static void read_place(tl_ctx *ctx, const char *text, tl_probe *probe)
+{
+    char *comma, *end;
+    probe->latitude = strtod(text, &comma);
+    const char *second = comma + strspn(comma, ", ");
+    probe->longitude = strtod(second, &end);
+    if (comma == text || second == comma || end == second || *end ||
+        !(fabs(probe->latitude) <= 90 && fabs(probe->longitude) <= 360))
+        tl_fail_usage(ctx, "--at is '%s'; give a latitude and a longitude in degrees, such as --at=40.4,-3.7",
+                      text);
+}
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
+    const char *const *options = arguments->options;
     if (arguments->n_words > 1)
-        tl_fail_usage(ctx, "give one file or folder");
-    list_tensors = arguments->options[0] != NULL;
-    return tl_inspect(ctx, arguments->words[0]);
+        tl_fail_usage(ctx, "give one file or folder, or a pattern in quotes");
+    list_tensors = options[TENSORS] != NULL;
+    if (!options[VARIABLE] && !options[DATE] && !options[AT] && !options[MEMBER])
+        return tl_inspect(ctx, arguments->words[0]);
+    tl_period date = {0};
+    tl_probe probe = {options[VARIABLE], options[DATE] ? &date.first : NULL,
+                      .member = tl_whole_option(ctx, "member", options[MEMBER], 0, INT_MAX, 0)};
+    if (options[VARIABLE] && options[AT])
+        read_place(ctx, options[AT], &probe);
+    else
+        tl_fail_usage(ctx, "a value needs both --variable and --at");
+    if (options[DATE] && !tl_date_parse(options[DATE], &date))
+        tl_fail_usage(ctx, "--date is '%s'; give a date such as 2024-03-01T06", options[DATE]);
+    return tl_ok(ctx) ? tl_inspect_value(ctx, arguments->words[0], probe) : NULL;
 }
 
 static void print(FILE *out, const json_t *result)
@@ -20,10 +52,15 @@ int main(int argc, char **argv)
 {
     static const tl_command command = {
         .name = "tl-inspect",
-        .usage = "FILE",
-        .summary = "Describes a checkpoint, a saved graph, a dataset or a run folder. Compares a "
-                   "checkpoint's checksums.",
-        .options = {{"tensors", NULL, "list where each tensor of a run came from"}},
+        .usage = "FILE [--variable NAME --date T --at=LAT,LON]",
+        .summary =
+            "Describes a checkpoint, a saved graph, a run folder, a dataset, or netCDF, Zarr and GRIB files. "
+            "Compares a checkpoint's checksums. With --variable, prints the value at the nearest point.",
+        .options = {[TENSORS] = {"tensors", NULL, "list where each tensor of a run came from"},
+                    [VARIABLE] = {"variable", "NAME", "a short name such as 2t or t_850, or the file's own"},
+                    [DATE] = {"date", "T", "at which the value is valid, if there are several"},
+                    [AT] = {"at", "LAT,LON", "in degrees north and east"},
+                    [MEMBER] = {"member", "N", "of an ensemble, counted from 0 (0)"}},
         .least_words = 1,
         .run = run,
         .print = print,

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "data/direct.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -18,10 +19,9 @@ static int64_t seconds_of(const json_t *hours_or_text)
 tl_meaning tl_meaning_of(const json_t *metadata)
 {
     const json_t *period = tl_json_at(metadata, "process") ? tl_json_at(metadata, "period") : NULL;
-    static const char *const processes[] = {"accumulation", "average", "maximum", "minimum"};
     tl_process process = TL_SUM;
-    while (period && process < TL_OTHER_PROCESS &&
-           !tl_json_has(tl_json_at(metadata, "process"), processes[process]))
+    while (tl_json_at(metadata, "process") && process < TL_OTHER_PROCESS &&
+           !tl_json_has(tl_json_at(metadata, "process"), tl_process_names[process]))
         process++;
     return (tl_meaning){tl_json_string(metadata, "units", ""),
                         seconds_of(json_array_get(period, 1)) - seconds_of(json_array_get(period, 0)),
@@ -109,6 +109,17 @@ static const char *field_name(const json_t *attributes, size_t index)
     return NULL;
 }
 
+tl_field tl_field_named(const json_t *attributes, const char *name)
+{
+    const json_t *metadata = json_object_get(tl_json_at(attributes, "variables_metadata"), name);
+    return (tl_field){name, tl_meaning_of(metadata),
+                      .forcing = json_is_true(tl_json_at(metadata, "computed_forcing")) ||
+                                 json_is_true(tl_json_at(metadata, "constant_in_time")) ||
+                                 tl_json_has(tl_json_at(attributes, "constant_fields"), name),
+                      .unstated = json_is_true(tl_json_at(metadata, "period_unknown")),
+                      .aliases = tl_json_at(metadata, "original_names")};
+}
+
 static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
 {
     size_t count = dataset->n_fields;
@@ -129,42 +140,52 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
         for (size_t j = 0; j < i; j++)
             tl_check(ctx, !tl_equal(name, dataset->fields[j].name),
                      "%s has two variables named %s; rename one", dataset->path, name);
-        const json_t *metadata = json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), name);
-        bool forcing = json_is_true(tl_json_at(metadata, "computed_forcing")) ||
-                       json_is_true(tl_json_at(metadata, "constant_in_time")) ||
-                       tl_json_has(tl_json_at(dataset->attributes, "constant_fields"), name);
-        dataset->fields[i] =
-            (tl_field){name, tl_meaning_of(metadata), {mean[i], stdev[i], low[i], high[i]}, forcing};
+        dataset->fields[i] = tl_field_named(dataset->attributes, name);
+        dataset->fields[i].statistics = (tl_statistics){mean[i], stdev[i], low[i], high[i]};
     }
+}
+
+static tl_dataset *open_anemoi(tl_ctx *ctx, const char *path)
+{
+    tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
+    dataset->path = tl_format(ctx, "%s", path);
+    const char *attributes = tl_format(ctx, "%s/.zattrs", path);
+    tl_check(ctx, tl_path_exists(attributes) || tl_path_exists(tl_format(ctx, "%s/zarr.json", path)),
+             "%s is missing; copy the whole dataset, hidden files too", attributes);
+    dataset->attributes = tl_zarr_attributes(ctx, path);
+    tl_zarr *data = tl_zarr_open(ctx, tl_format(ctx, "%s/data", path));
+    if (!tl_require(ctx, data->rank == 4, "%s must have the axes date, variable, member and point",
+                    data->path) ||
+        !tl_require(ctx, (double)data->shape[1] * (double)data->shape[3] <= TL_MAX_DATE_VALUES,
+                    "%s has dates over 64 GiB; store it in smaller ones", path))
+        return NULL;
+    /* Zarr would fill in an absent chunk, but Anemoi writes all that belong to dates with data. */
+    data->complete = true;
+    dataset->data = data;
+    dataset->n_dates = data->shape[0];
+    dataset->n_fields = data->shape[1];
+    dataset->n_members = data->shape[2];
+    dataset->n_points = data->shape[3];
+    dataset->lacks_forcings = json_is_true(tl_json_at(dataset->attributes, "forcings_left_out"));
+    read_fields(ctx, dataset);
+    read_dates(ctx, dataset);
+    read_grid(ctx, dataset);
+    return tl_ok(ctx) ? dataset : NULL;
+}
+
+bool tl_is_anemoi_dataset(tl_ctx *ctx, const char *path)
+{
+    return tl_is_folder(tl_format(ctx, "%s/data", path)) && tl_is_folder(tl_format(ctx, "%s/dates", path));
 }
 
 tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path)
 {
     if (tl_is_yaml(path))
         return tl_dataset_describe(ctx, path, tl_yaml_read(ctx, path));
-    tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
-    dataset->path = tl_format(ctx, "%s", path);
-    const char *attributes = tl_format(ctx, "%s/.zattrs", path), *data = tl_format(ctx, "%s/data", path);
-    tl_check(ctx, tl_path_exists(path), "%s does not exist; check the path", path);
-    tl_check(ctx, !tl_path_exists(tl_format(ctx, "%s/zarr.json", path)),
-             "%s is in Zarr format 3; store it in format 2", path);
-    tl_check(ctx, tl_path_exists(data),
-             "%s is not an Anemoi dataset, which is a Zarr folder with a 'data' array; make one with "
-             "anemoi-datasets",
-             path);
-    tl_check(ctx, tl_path_exists(attributes), "%s is missing; copy the whole dataset, hidden files too",
-             attributes);
-    dataset->attributes = tl_json_read(ctx, attributes);
-    dataset->data = tl_zarr_open(ctx, data);
-    if (!tl_require(ctx, dataset->data->rank == 4, "%s must have the axes date, variable, member and point",
-                    data))
-        return NULL;
-    dataset->n_dates = dataset->data->shape[0];
-    dataset->n_fields = dataset->data->shape[1];
-    dataset->n_points = dataset->data->shape[3];
-    read_fields(ctx, dataset);
-    read_dates(ctx, dataset);
-    read_grid(ctx, dataset);
+    if (tl_is_anemoi_dataset(ctx, path))
+        return open_anemoi(ctx, path);
+    tl_dataset *dataset = tl_direct_new(ctx, tl_catalog_open(ctx, &path, 1, 0), path, &(tl_choices){0});
+    tl_direct_estimate(ctx, dataset);
     return tl_ok(ctx) ? dataset : NULL;
 }
 
@@ -185,7 +206,7 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
     for (int i = 0; i < (int)dataset->n_fields; i++) {
         if (tl_equal(dataset->fields[i].name, name))
             return i;
-        if (strcasecmp(dataset->fields[i].name, name) == 0) {
+        if (strcasecmp(dataset->fields[i].name, name) == 0 || tl_json_has(dataset->fields[i].aliases, name)) {
             similar = i;
             n_similar++;
         }
@@ -193,17 +214,66 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
     return n_similar == 1 ? similar : -1;
 }
 
+static tl_slab slab_of(const tl_dataset *dataset, size_t date, size_t member)
+{
+    return (tl_slab){{date, 0, member, 0}, {1, dataset->n_fields, 1, dataset->n_points}};
+}
+
+void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
+                            char *room)
+{
+    if (!tl_require(ctx, member < dataset->n_members, "%s has only %zu members", dataset->path,
+                    dataset->n_members))
+        return;
+    tl_slab slab = slab_of(dataset, date, member);
+    size_t held[1][TL_MAX_RANK], count = dataset->n_points;
+    if (dataset->direct)
+        tl_direct_read(ctx, dataset, date, member, fields, count, room);
+    else
+        tl_zarr_read(ctx, dataset->data, &slab, &(tl_zarr_buffer){room, 1, 0, held}, TL_F32, fields);
+    for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
+        tl_conversion to = dataset->fields[f].conversion;
+        for (size_t i = f * count; dataset->fields[f].converted && i < (f + 1) * count; i++)
+            fields[i] = (float)(fields[i] * to.scale + to.offset);
+    }
+}
+
 void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *fields, char *room)
 {
-    tl_zarr_read_fields(ctx, dataset->data, date, fields, room);
+    tl_dataset_read_member(ctx, dataset, date, 0, fields, room);
 }
 
 size_t tl_dataset_room(const tl_dataset *dataset)
 {
-    return tl_zarr_room(dataset->data);
+    if (dataset->direct)
+        return tl_direct_room(dataset);
+    tl_slab slab = slab_of(dataset, 0, 0);
+    return tl_zarr_room(dataset->data, !tl_zarr_is_direct(dataset->data, &slab));
 }
 
+/* Indexing has checked the files of a direct dataset. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
 {
-    tl_zarr_check_fields(ctx, dataset->data, date);
+    tl_slab slab = slab_of(dataset, date, 0);
+    if (!dataset->direct)
+        tl_zarr_check(ctx, dataset->data, &slab);
+}
+
+void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const char *units,
+                        tl_conversion conversion)
+{
+    tl_field *f = &dataset->fields[field];
+    if (tl_converts(conversion) &&
+        tl_require(ctx, !f->fed,
+                   "%s would have to give %s both in %s and in %s; use models with the same units",
+                   dataset->path, f->name, f->meaning.units, units)) {
+        tl_statistics s = f->statistics;
+        double scale = conversion.scale, offset = conversion.offset;
+        f->statistics = (tl_statistics){s.mean * scale + offset, s.stdev * scale, s.minimum * scale + offset,
+                                        s.maximum * scale + offset};
+        f->meaning.units = units;
+        f->conversion = conversion;
+        f->converted = true;
+    }
+    f->fed = true;
 }

@@ -1,15 +1,17 @@
-/* dataset.h: a Zarr store in the layout of anemoi-datasets. */
+/* dataset.h: fields by date and point, from a Zarr store in the layout of anemoi-datasets or directly from
+ * netCDF, Zarr and GRIB files. */
 #pragma once
+#include "archive/names.h"
+#include "archive/units.h"
+#include "archive/zarr.h"
 #include "data/sphere.h"
-#include "data/zarr.h"
 
-enum { TL_MAX_VARIABLES = 4096 };
+/* 64 GiB of float32. */
+#define TL_MAX_DATE_VALUES 0x1p34
 
 typedef struct {
     double mean, stdev, minimum, maximum;
 } tl_statistics;
-
-typedef enum { TL_SUM, TL_MEAN, TL_MAXIMUM, TL_MINIMUM, TL_OTHER_PROCESS } tl_process;
 
 /* What a variable's values mean. */
 typedef struct {
@@ -25,13 +27,20 @@ typedef struct {
     const char *name;
     tl_meaning meaning;
     tl_statistics statistics;
-    bool forcing; /* marked as computed, or as constant in time */
+    bool forcing;          /* marked as computed, or as constant in time */
+    bool unstated;         /* its period is unknown, and need not be the gap between dates */
+    const json_t *aliases; /* the names that its files had for it; may be NULL */
+    bool fed;              /* a model takes it in the present units */
+    bool converted;        /* those are not the stored ones */
+    tl_conversion conversion;
 } tl_field;
+
+typedef struct tl_direct tl_direct;
 
 typedef struct {
     const char *path;
     const json_t *attributes;
-    size_t n_points, n_fields, n_dates;
+    size_t n_points, n_fields, n_dates, n_members;
     size_t rows, columns;           /* 0 if the grid is not two-dimensional */
     double *latitudes, *longitudes; /* degrees; longitudes in [0, 360) */
     tl_vec *places;
@@ -39,31 +48,36 @@ typedef struct {
     int64_t *dates;      /* rising */
     bool *missing;       /* [date] */
     int64_t frequency;   /* the smallest gap between dates; 0 if there is one date */
-    const tl_zarr *data; /* [date, field, member, point] */
+    const tl_zarr *data; /* [date, field, member, point]; or else */
+    tl_direct *direct;
+    bool lacks_forcings; /* it holds none of those that can be computed, and not by its maker's choice */
     bool described;      /* it has no dates and no values, and its points are only near the real ones */
 } tl_dataset;
 
-/* A YAML file is a description, like those in datasets/. */
+/* An Anemoi dataset; a netCDF or GRIB file, a Zarr group, or a folder or pattern of them; or a YAML file,
+ * which is a description like those in datasets/. */
 tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path);
+/* Whether it is a folder that means to be an Anemoi dataset. */
+bool tl_is_anemoi_dataset(tl_ctx *ctx, const char *path);
 /* `flat` is its content. */
 tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *flat);
 /* The index of a date that has data, or -1. */
 ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time);
-/* The index of the field with this name or, if only one has it in another letter case, of that one. Else -1.
- */
+/* The index of the field with this name or, if only one has it in another letter case or as an alias, of that
+ * one. Else -1. */
 int tl_dataset_field(const tl_dataset *dataset, const char *name);
 /* fields: [field, point], of the date with this index. May run on several threads, each with its context. */
 void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *fields, char *room);
+/* The same of one member. The first is the default. */
+void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
+                            char *room);
 /* The bytes of room that it needs. */
 size_t tl_dataset_room(const tl_dataset *dataset);
 /* Finds what is absent or truncated of a date, without reading it. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
 
-/* Writes a dataset under a temporary name, date by date. Of `layout` it takes the path, the grid, the dates,
- * the fields without their statistics, and a "description" attribute. */
-typedef struct tl_dataset_writer tl_dataset_writer;
-tl_dataset_writer *tl_dataset_create(tl_ctx *ctx, const tl_dataset *layout);
-/* values: [field, point], for the next date. */
-void tl_dataset_append(tl_ctx *ctx, tl_dataset_writer *writer, const float *values);
-/* Adds the statistics, and gives the dataset its name. */
-void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer);
+/* From now on the field and its statistics come in these units. */
+void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const char *units,
+                        tl_conversion conversion);
+/* The field that the attributes of an Anemoi dataset describe under this name, without statistics. */
+tl_field tl_field_named(const json_t *attributes, const char *name);

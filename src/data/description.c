@@ -115,6 +115,7 @@ tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *fla
     tl_scope scope = tl_scope_labelled(ctx, path);
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
     *dataset = (tl_dataset){.path = tl_format(ctx, "%s", path),
+                            .n_members = 1,
                             .described = true,
                             .frequency = tl_duration_parse(text_of(flat, "frequency"))};
     const char *key, *known = json_object_get(flat, "octahedral") ? "octahedral"
@@ -130,12 +131,14 @@ tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *fla
     add_fields(ctx, dataset, flat);
     (tl_among("rows", known) ? add_box : add_globe)(ctx, dataset, flat);
     tl_zarr *data = TL_NEW(ctx, tl_zarr, 1);
-    *data = (tl_zarr){dataset->path,
-                      4,
-                      {0, dataset->n_fields, 1, dataset->n_points},
-                      {1, dataset->n_fields, 1, dataset->n_points},
-                      TL_F32,
-                      .blosc = true};
+    *data =
+        (tl_zarr){dataset->path,
+                  4,
+                  .chunks = {1, dataset->n_fields, 1, dataset->n_points},
+                  .strides = {dataset->n_fields * dataset->n_points, dataset->n_points, dataset->n_points, 1},
+                  .chunk_bytes = dataset->n_fields * dataset->n_points * sizeof(float),
+                  .type = TL_F32,
+                  .codec = TL_BLOSC};
     dataset->data = data;
     tl_scope_merge(ctx, scope);
     return tl_ok(ctx) ? dataset : NULL;

@@ -3,30 +3,9 @@
 #include "base/date.h"
 #include "base/text.h"
 
-#include <ctype.h>
-
-enum { MAX_TERMS = 288 };
-
-/* Without what only spelling changes: "m s**-1" and "m s^-1" both become "ms-1". */
-static const char *bare_units(tl_ctx *ctx, const char *units)
-{
-    char *bare = tl_format(ctx, "%s", units), *to = bare;
-    for (const char *c = units; *c; c++)
-        if (!strchr(" *^.", *c))
-            *to++ = (char)tolower((unsigned char)*c);
-    *to = '\0';
-    char *slash = strrchr(bare, '/');
-    if (!slash)
-        return bare;
-    *slash = '\0';
-    bool has_power = isdigit((unsigned char)to[-1]);
-    return tl_format(ctx, "%s%.*s-%c", bare, (int)(to - slash) - 1 - has_power, slash + 1,
-                     has_power ? to[-1] : '1');
-}
-
 bool tl_has_period(const char *name, tl_meaning meaning)
 {
-    return meaning.period > 0 || tl_among(name, "tp cp lsp sf ro ssr ssrd str strd tisr");
+    return meaning.period > 0 || tl_is_accumulation(name);
 }
 
 tl_statistics tl_statistics_over(const tl_field *field, int64_t own_period, int64_t period)
@@ -39,7 +18,15 @@ tl_statistics tl_statistics_over(const tl_field *field, int64_t own_period, int6
 int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
 {
     int field = tl_dataset_field(dataset, variable->name);
-    return field < 0 && variable->former_name ? tl_dataset_field(dataset, variable->former_name) : field;
+    if (field < 0 && variable->former_name)
+        field = tl_dataset_field(dataset, variable->former_name);
+    if (field >= 0 || !(tl_equal(variable->name, "z") || tl_after(variable->name, "z_")))
+        return field;
+    /* A height gives the geopotential. */
+    char height[64];
+    snprintf(height, sizeof height, "%s%s", variable->name[1] ? "gh" : "orog", variable->name + 1);
+    field = tl_dataset_field(dataset, height);
+    return field >= 0 && *dataset->fields[field].meaning.units ? field : -1;
 }
 
 /* A region's climate differs from the globe's, so only a difference that no climate makes is refused: Celsius
@@ -48,6 +35,12 @@ int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
 static void check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
                              tl_statistics data, tl_feed_rules rules)
 {
+    tl_check(ctx,
+             rules.any_statistics || !tl_equal(variable->name, "lsm") ||
+                 !(variable->mean < 1 && data.maximum > 1.5),
+             "%s has lsm up to %g, where the model has a fraction of land; convert the data, or set "
+             "data.check_statistics=false",
+             dataset->path, data.maximum);
     if (variable->role == TL_FORCING || !(variable->stdev > 0 && data.stdev > 0) ||
         !isfinite(data.mean + data.stdev))
         return;
@@ -71,16 +64,22 @@ static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_varia
     const tl_field *field = &dataset->fields[feed->field];
     int64_t wanted = variable->meaning.period > 0 ? variable->meaning.period : rules.timestep;
     bool finer = dataset->frequency > 0 && dataset->frequency < wanted;
-    feed->period = field->meaning.period > 0 ? field->meaning.period : finer ? rules.unstated_period : wanted;
+    feed->period = field->meaning.period > 0  ? field->meaning.period
+                   : finer || field->unstated ? rules.unstated_period
+                                              : wanted;
     const char *step = tl_format(ctx, "%s", tl_duration_label((double)wanted).text);
     if (!tl_require(ctx, feed->period > 0,
                     "%s has dates every %s and does not say over which period %s is accumulated, where the "
-                    "model has %s; set data.accumulated_over, to %s or %s for instance",
+                    "model has %s; set data.accumulated_over, to %s or %s for instance%s",
                     dataset->path, tl_duration_label((double)dataset->frequency).text, field->name, step,
-                    tl_duration_label((double)dataset->frequency).text, step))
+                    finer ? tl_duration_label((double)dataset->frequency).text : "1h", step,
+                    field->unstated
+                        ? " (ERA5 has 1h, however far apart its dates are); sums since a forecast's start or "
+                          "since midnight need tl-dataset create --accumulated-over"
+                        : ""))
         return;
     bool adds_up = finer && wanted % feed->period == 0 && feed->period % dataset->frequency == 0 &&
-                   wanted / feed->period <= MAX_TERMS && field->meaning.process != TL_OTHER_PROCESS;
+                   wanted / feed->period <= TL_MAX_TERMS && field->meaning.process != TL_OTHER_PROCESS;
     if (tl_require(ctx, feed->period == wanted || adds_up,
                    "%s has %s over periods of %s, but the model has it over %s, and the dataset's dates do "
                    "not add up to that; accumulate it over %s, and say so in variables_metadata",
@@ -88,14 +87,45 @@ static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_varia
         feed->terms = (int)(wanted / feed->period);
 }
 
+/* How far values of this size are from the model's, as the logarithm of a ratio. */
+static double misfit(const tl_variable *variable, tl_statistics s, tl_conversion to)
+{
+    return fabs(log(hypot(s.mean * to.scale + to.offset, s.stdev * to.scale) /
+                    hypot(variable->mean, variable->stdev)));
+}
+
+/* Checkpoints of Anemoi's seldom give units. Then they are either ECMWF's or those of the data, and the
+ * model's statistics tell which. */
+static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable, int index)
+{
+    const tl_field *field = &dataset->fields[index];
+    const char *wanted = variable->meaning.units, *found = field->meaning.units,
+               *parameter = tl_parameter_of(ctx, variable->name, NULL);
+    tl_conversion to = {1, 0};
+    if (*wanted && *found) {
+        bool known =
+            tl_units_convert(ctx, found, wanted, variable->name, &to) ||
+            (variable->former_name && tl_units_convert(ctx, found, wanted, variable->former_name, &to));
+        tl_check(ctx, known, "%s has %s in %s, but the model has it in %s; convert the data", dataset->path,
+                 field->name, found, wanted);
+    } else if (*found && *tl_usual_units(parameter)) {
+        wanted = tl_usual_units(parameter);
+        bool height = tl_equal(parameter, "z") && !tl_equal(tl_parameter_of(ctx, field->name, NULL), "z");
+        if (tl_units_convert(ctx, found, wanted, variable->name, &to) && !height &&
+            !(misfit(variable, field->statistics, to) <
+              misfit(variable, field->statistics, (tl_conversion){1, 0})))
+            to = (tl_conversion){1, 0};
+    }
+    if (tl_converts(to))
+        tl_note(ctx, "converted   %s from %s to %s, for %s", field->name, found, wanted, dataset->path);
+    tl_dataset_convert(ctx, dataset, index, wanted, to);
+}
+
 static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
                         tl_feed_rules rules, tl_feed *feed)
 {
     const tl_field *field = &dataset->fields[feed->field];
-    const char *wanted = variable->meaning.units, *found = field->meaning.units;
-    tl_check(ctx, !*wanted || !*found || tl_equal(bare_units(ctx, wanted), bare_units(ctx, found)),
-             "%s has %s in %s, but the model has it in %s; convert the data", dataset->path, field->name,
-             found, wanted);
+    settle_units(ctx, dataset, variable, feed->field);
     if (tl_has_period(variable->name, variable->meaning) ||
         (variable->former_name && tl_has_period(variable->former_name, variable->meaning)))
         settle_period(ctx, dataset, variable, rules, feed);

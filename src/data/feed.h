@@ -20,10 +20,11 @@ typedef struct {
     bool inputs_only;    /* diagnostics are not read */
 } tl_feed_rules;
 
-/* The variable's field, by its name or else its former one. -1 if there is none. */
+/* The variable's field, by its name or else its former one; for a geopotential, else the height. -1 if there
+ * is none. */
 int tl_field_of(const tl_dataset *dataset, const tl_variable *variable);
-/* [variable]. Checks that the values mean what the model expects, and notes what is computed, summed, masked
- * or far from the model's statistics. */
+/* [variable]. Checks that the values mean what the model expects, has the dataset give them in the model's
+ * units, and notes what is converted, computed, summed, masked or far from the model's statistics. */
 tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
                       tl_feed_rules rules);
 /* Whether the variable is an accumulation, or a mean or an extreme over a period. */

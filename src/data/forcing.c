@@ -46,18 +46,24 @@ FORCING(sin_local_time, sin(m->day + longitude))
 FORCING(insolation, fmax(0, sin(m->declination) * sin(latitude) +
                                 cos(m->declination) * cos(latitude) * cos(m->sun_hour + longitude)))
 
+static const struct {
+    const char *name;
+    tl_forcing *compute;
+} known[] = {{"cos_latitude", cos_latitude},     {"sin_latitude", sin_latitude},
+             {"cos_longitude", cos_longitude},   {"sin_longitude", sin_longitude},
+             {"cos_julian_day", cos_julian_day}, {"sin_julian_day", sin_julian_day},
+             {"cos_local_time", cos_local_time}, {"sin_local_time", sin_local_time},
+             {"insolation", insolation},         {"cos_solar_zenith_angle", insolation}};
+
 tl_forcing *tl_forcing_named(const char *name)
 {
-    static const struct {
-        const char *name;
-        tl_forcing *compute;
-    } known[] = {{"cos_latitude", cos_latitude},     {"sin_latitude", sin_latitude},
-                 {"cos_longitude", cos_longitude},   {"sin_longitude", sin_longitude},
-                 {"cos_julian_day", cos_julian_day}, {"sin_julian_day", sin_julian_day},
-                 {"cos_local_time", cos_local_time}, {"sin_local_time", sin_local_time},
-                 {"insolation", insolation},         {"cos_solar_zenith_angle", insolation}};
     for (size_t i = 0; i < TL_COUNT(known); i++)
         if (strcasecmp(name, known[i].name) == 0)
             return known[i].compute;
     return NULL;
+}
+
+const char *tl_usual_forcing(int index)
+{
+    return known[index].name;
 }

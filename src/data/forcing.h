@@ -13,3 +13,7 @@ tl_moment tl_moment_at(int64_t time);
 typedef double tl_forcing(const tl_moment *moment, double latitude, double longitude);
 /* NULL if no such forcing can be computed. */
 tl_forcing *tl_forcing_named(const char *name);
+
+/* Those that Anemoi's models usually have. */
+enum { TL_USUAL_FORCINGS = 9 };
+const char *tl_usual_forcing(int index);

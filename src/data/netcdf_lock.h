@@ -1,6 +1,3 @@
-/* netcdf_lock.h: netCDF-C and HDF5 serve one thread at a time, so every call of them holds this lock. */
+/* netcdf_lock.h: for writers of netCDF, the lock that its readers hold. */
 #pragma once
-
-/* Recursive. */
-void tl_netcdf_lock(void);
-void tl_netcdf_unlock(void);
+#include "archive/netcdf_lock.h"

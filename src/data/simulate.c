@@ -5,7 +5,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "data/atmosphere.h"
-#include "data/dataset.h"
+#include "data/dataset_writer.h"
 #include "data/forcing.h"
 
 enum {
@@ -158,6 +158,7 @@ static tl_dataset common_layout(tl_ctx *ctx, int days)
 {
     const int64_t first = 978307200; /* 2001-01-01 */
     tl_dataset layout = {.n_fields = FIELDS,
+                         .n_members = 1,
                          .n_dates = (size_t)days * 4,
                          .fields = TL_NEW(ctx, tl_field, FIELDS),
                          .frequency = STEP};

@@ -1,6 +1,5 @@
 /* The points of a run as anemoi-datasets opens them, and as anemoi-inference cuts its inputs to them. */
 #include "base/text.h"
-#include "data/zarr.h"
 #include "export/parts.h"
 
 #include <openssl/evp.h>

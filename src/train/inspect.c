@@ -1,6 +1,6 @@
 #include "train/inspect.h"
 
-#include "base/date.h"
+#include "archive/catalog.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/account.h"
@@ -8,35 +8,6 @@
 #include "track/sync.h"
 #include "train/find.h"
 #include "train/validate.h"
-
-static json_t *describe_dataset(tl_ctx *ctx, const char *path)
-{
-    const tl_dataset *dataset = tl_dataset_open(ctx, path);
-    if (!dataset)
-        return NULL;
-    json_t *variables = json_array(), *missing = json_array();
-    for (const tl_field *f = dataset->fields; f < dataset->fields + dataset->n_fields; f++)
-        json_array_append_new(variables, json_pack("{ss ss so so so so}", "name", f->name, "units",
-                                                   f->meaning.units, "mean", tl_json_real(f->statistics.mean),
-                                                   "stdev", tl_json_real(f->statistics.stdev), "minimum",
-                                                   tl_json_real(f->statistics.minimum), "maximum",
-                                                   tl_json_real(f->statistics.maximum)));
-    for (size_t d = 0; d < dataset->n_dates; d++)
-        if (dataset->missing[d])
-            json_array_append_new(missing, json_string(tl_date_label(dataset->dates[d]).text));
-    json_t *shape =
-        dataset->rows ? json_pack("[II]", (json_int_t)dataset->rows, (json_int_t)dataset->columns) : NULL;
-    tl_part all = dataset->n_points >= 5 ? tl_thin(ctx, dataset, 1) : (tl_part){0};
-    return tl_json_own(
-        ctx, json_pack("{ss ss ss* sI so* so sI ss ss ss so so}", "kind", "dataset", "path", path,
-                       "description", tl_json_string(dataset->attributes, "description", NULL), "points",
-                       (json_int_t)dataset->n_points, "shape", shape, "spacing_km",
-                       tl_json_real(all.count ? round(tl_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN),
-                       "dates", (json_int_t)dataset->n_dates, "first", tl_date_label(dataset->dates[0]).text,
-                       "last", tl_date_label(dataset->dates[dataset->n_dates - 1]).text, "frequency",
-                       tl_duration_label((double)dataset->frequency).text, "missing_dates", missing,
-                       "variables", variables));
-}
 
 static json_t *describe_graph(const tl_graph *graph)
 {
@@ -105,7 +76,7 @@ static json_t *describe_run(tl_ctx *ctx, const char *folder)
 json_t *tl_inspect(tl_ctx *ctx, const char *path)
 {
     json_t *report = tl_path_exists(tl_format(ctx, "%s/run.json", path)) ? describe_run(ctx, path)
-                     : tl_is_folder(path)                                ? describe_dataset(ctx, path)
+                     : tl_is_archive(ctx, path)                          ? tl_inspect_data(ctx, path)
                                                                          : describe_checkpoint(ctx, path);
     tl_check(ctx, report, "the path %s is not valid UTF-8; rename it", path);
     return report;

@@ -82,6 +82,17 @@ static size_t add_matches(const editor *e, const char *pattern, int flags, json_
     return count;
 }
 
+/* The name of the field that its files called so, or NULL. */
+static const char *name_for_alias(const editor *e, const char *alias)
+{
+    for (size_t d = 0; d < e->n_datasets; d++) {
+        int field = tl_dataset_field(e->datasets[d], alias);
+        if (field >= 0)
+            return e->datasets[d]->fields[field].name;
+    }
+    return NULL;
+}
+
 /* An entry is the set MLPP-47, a name, a pattern, or a parameter that stands for its levels. */
 static json_t *expand(tl_ctx *ctx, const editor *e, const char *key, const json_t *entries)
 {
@@ -93,6 +104,8 @@ static json_t *expand(tl_ctx *ctx, const editor *e, const char *key, const json_
         else if (add_matches(e, entry, 0, names) || add_matches(e, entry, FNM_CASEFOLD, names) ||
                  add_matches(e, tl_format(ctx, "%s_[0-9]*", entry), FNM_CASEFOLD, names))
             continue;
+        else if (name_for_alias(e, entry))
+            json_array_append_new(names, json_string(name_for_alias(e, entry)));
         else if (tl_require(ctx, tl_forcing_named(entry),
                             "variables.%s names %s, which neither the model nor %s has; tl-inspect lists "
                             "their variables",
@@ -107,19 +120,14 @@ static bool is_unit_range(const char *name)
     return tl_equal(name, "lsm") || tl_forcing_named(name);
 }
 
-static bool is_precipitation(const char *name)
-{
-    return tl_among(name, "tp cp lsp sf");
-}
-
 /* From scratch, a list that is given is complete. */
 static tl_role natural_role(const editor *e, const tl_field *field)
 {
     if (!(e->from_scratch && e->recipe->variables.forcing) &&
-        (field->forcing || is_unit_range(field->name) || tl_among(field->name, "z sdor slor")))
+        (field->forcing || is_unit_range(field->name) || tl_among(field->name, "z orog sdor slor")))
         return TL_FORCING;
     return !(e->from_scratch && e->recipe->variables.diagnostic) &&
-                   (field->meaning.period > 0 || is_precipitation(field->name))
+                   (field->meaning.period > 0 || tl_is_precipitation(field->name))
                ? TL_DIAGNOSTIC
                : TL_PROGNOSTIC;
 }
@@ -132,6 +140,8 @@ static tl_variable design(tl_ctx *ctx, const editor *e, const tl_dataset *datase
                       : e->recipe->data.accumulated_over;
     if (own > 0 && own < e->timestep && dataset->frequency <= own && meaning.process != TL_OTHER_PROCESS)
         meaning.period = e->timestep;
+    else if (field->unstated)
+        meaning.period = own;
     tl_statistics s = tl_statistics_over(field, meaning.period > 0 ? own : 0, meaning.period);
     tl_check(ctx, isfinite(s.mean + s.stdev),
              "%s has no finite statistics for %s; list it under variables.drop", dataset->path, field->name);
@@ -141,7 +151,7 @@ static tl_variable design(tl_ctx *ctx, const editor *e, const tl_dataset *datase
      * there. */
     bool as_it_is = is_unit_range(field->name);
     double scale = as_it_is ? 1 : s.stdev > 1e-6 * fabs(s.mean) ? s.stdev : fmax(fabs(s.mean), 1);
-    double centre = as_it_is || is_precipitation(field->name) ? 0 : s.mean;
+    double centre = as_it_is || tl_is_precipitation(field->name) ? 0 : s.mean;
     return (tl_variable){.name = field->name,
                          .role = natural_role(e, field),
                          .mul = (float)(1 / scale),
@@ -175,7 +185,7 @@ static void add_variable(tl_ctx *ctx, const editor *e, const char *name)
             "variables.set or variables.add asks for %s, which no dataset has; list it under variables.drop",
             name);
     json_array_append_new(e->variables, tl_variable_json(&variable));
-    if (variable.role != TL_FORCING && is_precipitation(variable.name))
+    if (variable.role != TL_FORCING && tl_is_precipitation(variable.name))
         json_array_append_new(e->bounds, tl_bound_json(tl_json_own(ctx, json_pack("[s]", variable.name)), 0,
                                                        INFINITY, false, NULL));
 }
@@ -262,6 +272,20 @@ static void offer(const editor *e, const tl_dataset *dataset)
             json_array_append_new(e->offered, json_string(dataset->fields[f].name));
 }
 
+/* All the usual ones or, if variables.forcing is given, those among them that it names. */
+static void add_forcings(tl_ctx *ctx, const editor *e, json_t *names)
+{
+    const json_t *given = e->recipe->variables.forcing;
+    json_t *usual = tl_json_own(ctx, json_array());
+    for (int i = 0; i < TL_USUAL_FORCINGS; i++)
+        json_array_append_new(usual, json_string(tl_usual_forcing(i)));
+    json_array_extend(e->offered, usual);
+    const json_t *wanted = given ? expand(ctx, e, "forcing", given) : usual;
+    for (int i = 0; !e->recipe->variables.set && i < TL_USUAL_FORCINGS; i++)
+        if (tl_json_has(wanted, tl_usual_forcing(i)))
+            json_array_append_new(names, json_string(tl_usual_forcing(i)));
+}
+
 void tl_edit_variables(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *const *datasets, size_t count,
                        json_t *model)
 {
@@ -280,6 +304,8 @@ void tl_edit_variables(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
         if (d == 0 && e.from_scratch && !recipe->variables.set)
             json_array_extend(first, e.offered);
     }
+    if (e.from_scratch && datasets[0]->lacks_forcings)
+        add_forcings(ctx, &e, first);
     if (!e.from_scratch)
         rename_variables(ctx, &e);
     json_t *set = expand(ctx, &e, "set", recipe->variables.set),

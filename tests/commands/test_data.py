@@ -39,7 +39,7 @@ def test_no_sample_touches_a_missing_date(planet, small):
     result = tl.run("train", *small, "domains.alps.dataset=gappy.zarr", "train.steps=10")
     assert "from 19 samples" in result["log"]  # 24 dates give 22, less the 3 that hold the gap
     assert "no data for 2001-01-03T06" in tl.refused(
-        "forecast", result["folder"], "--date=2001-01-03", "--steps=3", "--output=f.nc"
+        "forecast", result["folder"], "--date=2001-01-03T12", "--steps=3", "--output=f.nc"
     )
     assert not list(Path().glob("*f.nc*"))
 
@@ -88,7 +88,7 @@ FAULTS = {
     ),
     "has tp with mean": lambda d: rescale(d, 6, 1000),
     "has 2t with mean": lambda d: rescale(d, 5, 1, -273.15),
-    "has msl in hPa, but the model has it in Pa": lambda d: set_metadata(d, "msl", units="hPa"),
+    "has msl in K, but the model has it in Pa": lambda d: set_metadata(d, "msl", units="K"),
     "tp over periods of 3h, but the model has it over 6h": lambda d: set_metadata(
         d, "tp", process="accumulation", period=[3, 6]
     ),

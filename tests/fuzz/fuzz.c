@@ -93,8 +93,8 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
     }
     const tl_dataset *dataset = tl_dataset_open(ctx, "input.zarr");
     if (dataset) {
-        tl_zarr_read_fields(ctx, dataset->data, 0, TL_NEW(ctx, float, dataset->n_fields * dataset->n_points),
-                            TL_NEW(ctx, char, tl_zarr_room(dataset->data)));
+        tl_dataset_read(ctx, dataset, 0, TL_NEW(ctx, float, dataset->n_fields * dataset->n_points),
+                        TL_NEW(ctx, char, tl_dataset_room(dataset)));
         tl_thin(ctx, dataset, 2);
     }
 }

@@ -1,4 +1,4 @@
-#include "data/netcdf_lock.h"
+#include "archive/netcdf_lock.h"
 
 #include <pthread.h>
 

@@ -1,0 +1,21 @@
+/* units.h: units of measure, by UDUNITS-2, and CF's units of time. */
+#pragma once
+#include "base/ctx.h"
+
+/* new = old * scale + offset */
+typedef struct {
+    double scale, offset;
+} tl_conversion;
+
+static inline bool tl_converts(tl_conversion conversion)
+{
+    return conversion.scale != 1 || conversion.offset != 0;
+}
+
+/* False if the units are unknown or measure different things. With the variable's short name, which may be
+ * "", a depth of water also converts to its mass per area, and a height to its geopotential. */
+bool tl_units_convert(tl_ctx *ctx, const char *from, const char *to, const char *name,
+                      tl_conversion *conversion);
+
+/* Turns values in units such as "hours since 1900-01-01" into whole seconds since 1970. */
+void tl_times_decode(tl_ctx *ctx, const char *units, const char *calendar, double *values, size_t count);

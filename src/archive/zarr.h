@@ -1,0 +1,63 @@
+/* zarr.h: arrays of Zarr formats 2 and 3, in folders. */
+#pragma once
+#include "base/json.h"
+#include "base/number.h"
+
+enum { TL_MAX_RANK = 8, TL_MAX_LENGTH = 1 << 26 };
+
+typedef enum { TL_NO_CODEC, TL_BLOSC, TL_ZLIB, TL_ZSTD } tl_codec;
+
+typedef struct {
+    const char *path;
+    int rank;
+    size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
+    size_t strides[TL_MAX_RANK]; /* of a chunk's values */
+    size_t shards[TL_MAX_RANK];  /* how many chunks share a file along each axis */
+    size_t chunk_bytes;
+    tl_number_type type;
+    double seconds; /* per unit of an array of times, else 0 */
+    double fill;    /* of absent chunks */
+    tl_codec codec;
+    bool big_endian, checksummed, sharded, index_first, index_checksummed;
+    bool prefixed; /* the names of chunks start with "c" */
+    char separator;
+    bool complete; /* an absent chunk is an error; the caller may set this */
+} tl_zarr;
+
+/* Whether the folder is a group or an array. */
+bool tl_is_zarr(const char *path);
+/* Of a group or an array. An empty object if there are none. */
+json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
+/* The content of an array's .zarray or zarr.json. */
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path);
+/* TL_NO_NUMBER for text and whatever else is no number. */
+tl_number_type tl_zarr_type(const json_t *metadata);
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata);
+tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
+
+/* A part of an array. */
+typedef struct {
+    size_t start[TL_MAX_RANK], count[TL_MAX_RANK];
+} tl_slab;
+
+/* Room for one stored chunk and n_slots decoded ones, which later reads find again. */
+typedef struct {
+    char *room;
+    size_t n_slots, n_decoded;
+    size_t (*held)[TL_MAX_RANK]; /* [slot], the chunk that is there */
+} tl_zarr_buffer;
+
+size_t tl_zarr_room(const tl_zarr *array, size_t n_slots);
+/* Whether a chunk is the slab's values as floats, so that reading it as TL_F32 needs no slot. */
+bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab);
+/* values: of type TL_F32 or TL_F64, in C order. */
+void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
+                  tl_number_type type, void *values);
+/* Finds absent and truncated chunks of the slab, without decoding them. */
+void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
+/* A one-dimensional array. Times come in seconds. */
+double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
+
+/* Creates an array of format 2. Entry i along the first axis is one chunk, unless there is no other axis. */
+tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank);
+void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values);
