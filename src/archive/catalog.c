@@ -186,9 +186,12 @@ static void finish(tl_ctx *ctx, tl_catalog *catalog)
         catalog->series[kept++] = *s;
     }
     catalog->n_series = kept;
-    for (tl_field_series *s = catalog->series; s < catalog->series + kept; s++)
-        if (*s->detail && json_is_true(json_object_get(uses, s->name)))
-            s->name = tl_format(&catalog->own, "%s_%s", s->name, s->detail);
+    for (tl_field_series *s = catalog->series; s < catalog->series + kept; s++) {
+        const char *name = s->name;
+        if (*s->detail && json_is_true(json_object_get(uses, name)))
+            s->name = tl_format(&catalog->own, "%s_%s", name, s->detail);
+        add_alias(s, name);
+    }
 }
 
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)

@@ -175,7 +175,8 @@ static void find_coordinates(tl_ctx *ctx, scanner *s)
         }
         role r = role_of(ctx, name, NULL);
         tl_check(ctx,
-                 variable->shape[d] == 1 || !tl_among(tl_lower(ctx, name), "time times valid_time date t"),
+                 variable->shape[d] == 1 ||
+                     !tl_among(tl_lower(ctx, name), "time times valid_time date t step lead_time"),
                  "the axis %s of %s has no dates; give it values in units such as 'hours since 2000-01-01'",
                  name, variable->name);
         if (r < ROLES)
@@ -204,7 +205,7 @@ static void settle_times(tl_ctx *ctx, scanner *s)
                    *bounds = time ? tl_store_array(s->store, tl_array_text(time, "bounds")) : NULL;
     bool fits = bounds && bounds->rank == time->rank + 1 && bounds->shape[time->rank] == 2 &&
                 memcmp(bounds->shape, time->shape, (size_t)time->rank * sizeof *time->shape) == 0;
-    s->bounds = fits ? decode(ctx, s, bounds, time, VALID) : NULL;
+    s->bounds = fits ? decode(ctx, s, bounds, *tl_array_text(bounds, "units") ? bounds : time, VALID) : NULL;
 }
 
 static void find_process(const scanner *s, tl_identity *q)

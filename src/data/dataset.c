@@ -202,11 +202,14 @@ ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time)
 
 int tl_dataset_field(const tl_dataset *dataset, const char *name)
 {
+    /* A model's z is that of the ground, also where a file had z at one pressure level. */
+    bool may_be_alias = !tl_is_upper_air(name);
     int similar = -1, n_similar = 0;
     for (int i = 0; i < (int)dataset->n_fields; i++) {
         if (tl_equal(dataset->fields[i].name, name))
             return i;
-        if (strcasecmp(dataset->fields[i].name, name) == 0 || tl_json_has(dataset->fields[i].aliases, name)) {
+        if (strcasecmp(dataset->fields[i].name, name) == 0 ||
+            (may_be_alias && tl_json_has(dataset->fields[i].aliases, name))) {
             similar = i;
             n_similar++;
         }

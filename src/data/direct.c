@@ -15,17 +15,6 @@ static const char *series_names(tl_ctx *ctx, const tl_catalog *catalog)
     return names;
 }
 
-/* The new name of the series, or its own. */
-static const char *name_of(const tl_field_series *series, const json_t *rename)
-{
-    const char *old;
-    json_t *new;
-    json_object_foreach ((json_t *)rename, old, new)
-        if (tl_equal(series->name, old) || tl_json_has(series->aliases, old))
-            return json_string_value(new);
-    return series->name;
-}
-
 static void check_name(tl_ctx *ctx, const tl_catalog *catalog, const char *option, const char *name)
 {
     bool known = false;
@@ -49,18 +38,33 @@ static void check_names(tl_ctx *ctx, const tl_catalog *catalog, const tl_choices
 }
 
 /* A name that a series has stands for that one alone: z is not z_500 too, if there is a z. */
+static bool is_meant(const tl_catalog *catalog, const tl_field_series *series, const char *name)
+{
+    bool meant = tl_series_answers(series, name);
+    for (const tl_field_series *s = catalog->series; meant && s < catalog->series + catalog->n_series; s++)
+        meant = s == series || !tl_equal(s->name, name);
+    return meant;
+}
+
 static bool is_chosen(const tl_catalog *catalog, const tl_field_series *series, const json_t *names)
 {
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
-        bool answers = tl_series_answers(series, name);
-        for (const tl_field_series *s = catalog->series; answers && s < catalog->series + catalog->n_series;
-             s++)
-            answers = s == series || !tl_equal(s->name, name);
-        if (answers)
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (is_meant(catalog, series, json_string_value(json_array_get(names, i))))
             return true;
-    }
     return false;
+}
+
+/* A new name for a parameter keeps the levels. */
+static const char *name_of(tl_ctx *ctx, const tl_direct *direct, const tl_field_series *series)
+{
+    const char *old, *level = series->name + strlen(tl_parameter_of(ctx, series->name, NULL));
+    json_t *name;
+    json_object_foreach ((json_t *)direct->choices.rename, old, name) {
+        bool whole = strpbrk(old, "0123456789") || strchr(json_string_value(name), '_');
+        if (is_meant(direct->catalog, series, old))
+            return tl_format(ctx, "%s%s", json_string_value(name), whole ? "" : level);
+    }
+    return series->name;
 }
 
 static size_t count_times(const tl_field_series *series)
@@ -75,8 +79,7 @@ static tl_column column_of(tl_ctx *ctx, const tl_direct *direct, const tl_field_
                            size_t most_times)
 {
     const tl_catalog *catalog = direct->catalog;
-    tl_column column = {name_of(series, direct->choices.rename), series,
-                        .only_member = series->records->member};
+    tl_column column = {name_of(ctx, direct, series), series, .only_member = series->records->member};
     const char *other = tl_other_component(ctx, series->name, &column.northward);
     column.is_component = other && !direct->choices.grid_winds;
     for (const tl_field_series *s = catalog->series; other && s < catalog->series + catalog->n_series; s++)

@@ -150,9 +150,22 @@ static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_fie
                                  dataset->longitudes[point], "distance_km", round(km * 1000) / 1000));
 }
 
+/* Also by a parameter's name, if the files had it at one level. */
+static int find_field(const tl_dataset *dataset, const char *name)
+{
+    int found = tl_dataset_field(dataset, name), last = -1, count = 0;
+    for (int f = 0; f < (int)dataset->n_fields; f++) {
+        if (tl_json_has(dataset->fields[f].aliases, name)) {
+            last = f;
+            count++;
+        }
+    }
+    return found < 0 && count == 1 ? last : found;
+}
+
 static json_t *value_in_dataset(tl_ctx *ctx, const tl_dataset *dataset, tl_probe probe)
 {
-    int f = tl_dataset_field(dataset, probe.variable);
+    int f = find_field(dataset, probe.variable);
     if (!tl_require(ctx, f >= 0, "%s has no one variable named %s; give --variable one of: %.900s",
                     dataset->path, probe.variable,
                     tl_json_text(ctx, tl_json_at(dataset->attributes, "variables"), 0)))

@@ -1,5 +1,6 @@
 /* Each parser that tlkit has, for libFuzzer. TL_FUZZ names the one to run. Bad input may give an error, and
  * nothing else. */
+#include "archive/scan.h"
 #include "base/date.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -7,6 +8,7 @@
 #include "base/yaml.h"
 #include "checkpoint/pickle.h"
 #include "checkpoint/transfer.h"
+#include "data/direct.h"
 #include "data/source.h"
 #include "graph/features.h"
 #include "track/http.h"
@@ -99,6 +101,75 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
     }
 }
 
+/* Large arrays would only be slow. */
+static bool is_small(tl_ctx *ctx, const char *metadata, size_t size)
+{
+    const json_t *shape = tl_json_at(tl_json_own(ctx, tl_json_load(metadata, size, NULL)), "shape");
+    double count = 1;
+    for (size_t d = 0; d < json_array_size(shape); d++) {
+        double length = json_number_value(json_array_get(shape, d));
+        if (length > TL_MAX_LENGTH)
+            return true;
+        count *= length;
+    }
+    return count < 2000;
+}
+
+/* A group as xarray writes it, of format 2 or 3. Each file is a line of "==" and its path, then its content;
+ * only the paths of `arrays` and `files` count. */
+static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
+{
+    static const char *const arrays = "time step level y x latitude longitude map bounds u v tp";
+    static const char *const files = "zarr.json .zarray .zattrs 0 0.0 0.0.0 0.0.0.0 c.0 c.0.0.0";
+    tl_remove_tree("group.zarr");
+    tl_make_folder(ctx, "group.zarr");
+    write_file("group.zarr/.zgroup", "{}", 2);
+    for (const char *at = memmem(text, size, "\n==", 3), *next; at; at = next) {
+        char *array = tl_format(ctx, "%.*s", (int)strcspn(at + 3, "\n"), at + 3), *file = strchr(array, '/');
+        const char *content = TL_MIN(at + 4 + strlen(array), text + size);
+        next = memmem(content, (size_t)(text + size - content), "\n==", 3);
+        size_t length = (size_t)((next ? next : text + size) - content);
+        if (file)
+            *file++ = '\0';
+        if (!file || !tl_among(array, arrays) || !tl_among(file, files) || !is_small(ctx, content, length))
+            continue;
+        tl_make_folder(ctx, tl_format(ctx, "group.zarr/%s", array));
+        write_file(tl_format(ctx, "group.zarr/%s/%s", array, file), content, length);
+    }
+    tl_catalog *catalog = tl_catalog_open(ctx, &(const char *){"group.zarr"}, 1, (int64_t)(size % 3) - 2);
+    tl_choices choices = {
+        .frequency = size % 5 ? 0 : 21600, .duplicates = size % 2 ? TL_LAST_DUPLICATE : 0, .nearest = true};
+    tl_direct_estimate(ctx, tl_direct_new(ctx, catalog, "group.zarr", &choices));
+}
+
+/* The rest of a message is ecCodes' to read. */
+static void fuzz_grib(tl_ctx *ctx, const char *text, size_t size)
+{
+    const unsigned char *message = memcpy(TL_NEW(ctx, unsigned char, size), text, size), *part;
+    size_t length = size;
+    for (int index = 0; index < 256 && (part = tl_grib_part(ctx, message, &length, index));
+         index++, length = size)
+        if (length > size || (part != message && part[length - 1] != '7'))
+            abort();
+}
+
+/* A variable's name or units, or the units of its times; and on a second line other units, or a calendar. */
+static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
+{
+    size_t length = strcspn(text, "\n");
+    const char *first = tl_format(ctx, "%.*s", (int)length, text), *second = text + TL_MIN(length + 1, size),
+               *detail;
+    tl_level level = {0};
+    const char *parameter = tl_parameter_named(ctx, first, second, &level);
+    tl_other_component(ctx, tl_short_name(ctx, parameter ? parameter : first, level, &detail),
+                       &(bool){false});
+    tl_conversion conversion;
+    if (tl_units_convert(ctx, first, second, size % 2 ? "tp" : first, &conversion) &&
+        !isfinite(conversion.scale + conversion.offset))
+        abort();
+    tl_times_decode(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
+}
+
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
 {
     const char *path = write_file("input.yaml", text, size);
@@ -150,10 +221,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},           {"anemoi", fuzz_anemoi},
-                   {"safetensors", fuzz_safetensors}, {"dataset", fuzz_dataset},
-                   {"recipe", fuzz_recipe},           {"text", fuzz_text},
-                   {"description", fuzz_description}};
+    } parsers[] = {{"pickle", fuzz_pickle},
+                   {"anemoi", fuzz_anemoi},
+                   {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},
+                   {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},
+                   {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},
+                   {"grib", fuzz_grib},
+                   {"units", fuzz_units}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

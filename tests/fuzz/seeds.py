@@ -1,0 +1,79 @@
+"""Writes the first inputs of the zarr, grib and units fuzzers. usage: seeds.py FOLDER_OF_ZARR_3"""
+
+import json
+import struct
+import sys
+from pathlib import Path
+
+
+def entry(path, content):
+    text = content if isinstance(content, bytes) else json.dumps(content, separators=(",", ":")).encode()
+    return f"\n=={path}\n".encode() + text
+
+
+def array(name, axes, values, **attributes):
+    """Of format 2. `axes` gives the length of each dimension."""
+    shape = list(axes.values())
+    metadata = {"zarr_format": 2, "shape": shape, "chunks": shape, "dtype": "<f4", "fill_value": -1}
+    return (
+        entry(f"{name}/.zarray", metadata)
+        + entry(f"{name}/.zattrs", {"_ARRAY_DIMENSIONS": list(axes), **attributes})
+        + entry(f"{name}/{'.'.join('0' * len(shape)) or 0}", struct.pack(f"<{len(values)}f", *values))
+    )
+
+
+TIME = array("time", {"time": 2}, [0, 6], units="hours since 2020-01-01", calendar="noleap", bounds="bounds")
+BOX = array("latitude", {"y": 2}, [1, 0]) + array("longitude", {"x": 3}, [0, 180, 360])
+PLANE = array("y", {"y": 2}, [0, 9], units="km") + array("x", {"x": 3}, [9, 5, 1], units="km")
+CUBE, WIND = {"time": 2, "y": 2, "x": 3}, {"grid_mapping": "map", "coordinates": "level"}
+MAPS = [
+    {
+        "grid_mapping_name": "rotated_latitude_longitude",
+        "grid_north_pole_latitude": 40,
+        "grid_north_pole_longitude": 9,
+    },
+    {
+        "grid_mapping_name": "lambert_conformal_conic",
+        "standard_parallel": [30, 60],
+        "latitude_of_projection_origin": 45,
+        "longitude_of_central_meridian": 0,
+    },
+]
+seeds = [
+    TIME
+    + BOX
+    + array("bounds", {"time": 2, "two": 2}, [-6, 0, -6, 6])
+    + array("tp", CUBE, range(12), scale_factor=2),
+    TIME + BOX + array("step", {"step": 2}, [6, 12], units="h") + array("tp", {"step": 2, **CUBE}, range(24)),
+    TIME + BOX + array("u", {"expver": 2, **CUBE}, range(24)) + array("v", {"number": 2, **CUBE}, range(24)),
+]
+for mapping in MAPS:
+    winds = b"".join(array(n, CUBE, range(12), standard_name=f"{a}_wind", **WIND) for n, a in ("ux", "vy"))
+    seeds.append(
+        TIME + PLANE + array("map", {}, [0], **mapping) + array("level", {}, [850], units="hPa") + winds
+    )
+
+
+def stored(folder, name):
+    metadata = json.loads((folder / "zarr.json").read_text())
+    metadata["chunk_key_encoding"]["configuration"]["separator"] = "."
+    key = ["c", *"0" * len(metadata["shape"])]
+    return entry(f"{name}/zarr.json", metadata) + entry(
+        f"{name}/{'.'.join(key)}", folder.joinpath(*key).read_bytes()
+    )
+
+
+source = Path(sys.argv[1])
+axes = b"".join(stored(source / name, name) for name in ("time", "latitude", "longitude"))
+seeds += [axes + stored(source / name, "u") for name in ("default", "tiles", "shards", "turned", "packed")]
+for i, seed in enumerate(seeds):
+    Path(f"zarr/{i}").write_bytes(seed)
+
+sections = [(1, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (4, 0), (5, 0), (6, 254), (7, 0)]
+body = b"".join(struct.pack(">IBB", 6, *section) for section in sections) + b"7777"
+Path("grib/two").write_bytes(b"GRIB\0\0\0\2" + struct.pack(">Q", 16 + len(body)) + body)
+
+for i, text in enumerate(
+    ["kg m**-2\nm", "degC\nK", "days since 1-1-1 00:00:0.0 -6:00\nnoleap", "x_wind_10m\n", "u100\n100 hPa"]
+):
+    Path(f"units/{i}").write_text(text)
