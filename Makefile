@@ -57,6 +57,7 @@ install:
 
 package: build/packer/.ready
 	build/packer/bin/rattler-build build --recipe packaging/recipe.yaml --channel conda-forge --output-dir build/channel
+	chmod a+r build/channel/*/*.conda
 
 demo: all
 	rm -rf build/demo

@@ -1,12 +1,30 @@
 #include "base/date.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 enum { YEAR, MONTH, DAY, HOUR, MINUTE, SECOND, FIELDS };
+
+enum { LONGEST = 64 };
+
+/* Without the white space around it, and with single spaces inside. Empty if it is too long. */
+static const char *trimmed(const char *text, char copy[LONGEST])
+{
+    size_t n = 0;
+    for (; *text && n + 1 < LONGEST; text++)
+        if (!isspace((unsigned char)*text))
+            copy[n++] = *text;
+        else if (n > 0 && text[1] && !isspace((unsigned char)text[1]))
+            copy[n++] = ' ';
+    copy[*text ? 0 : n] = '\0';
+    return copy;
+}
 
 static bool digits(const char **text, int fewest, int most, int *value)
 {
@@ -27,12 +45,13 @@ static int64_t seconds_of(const int *field)
     return timegm(&parts);
 }
 
-/* What may follow a time: nothing, Z, UTC or an offset. */
+/* What may follow a time: nothing, Z, UTC, GMT or an offset. */
 static bool parse_zone(const char *text, int *offset)
 {
     text += strspn(text, " ");
     if (*text != '+' && *text != '-')
-        return !*text || strcasecmp(text, "z") == 0 || strcasecmp(text, "utc") == 0;
+        return !*text || strcasecmp(text, "z") == 0 || strcasecmp(text, "utc") == 0 ||
+               strcasecmp(text, "gmt") == 0;
     int sign = *text++ == '-' ? -1 : 1, hours, minutes = 0;
     if (!digits(&text, 2, 2, &hours))
         return false;
@@ -43,11 +62,28 @@ static bool parse_zone(const char *text, int *offset)
     return !*text && hours < 24 && minutes < 60;
 }
 
-bool tl_date_parse(const char *text, tl_period *period)
+/* Rewrites a day whose month has its English name with the year first. */
+static const char *year_first(const char *text, char copy[2 * LONGEST])
 {
-    static const char *const separators[FIELDS] = {"", "-/.", "-/.", "Tt ", ":", ":"};
+    static const char *const formats[] = {"%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"};
+    for (size_t f = 0; f < TL_COUNT(formats); f++) {
+        struct tm day = {0};
+        const char *rest = strptime(text, formats[f], &day);
+        if (rest && !isdigit((unsigned char)*rest)) {
+            snprintf(copy, 2 * (size_t)LONGEST, "%d-%d-%d%s", day.tm_year + 1900, day.tm_mon + 1, day.tm_mday,
+                     rest);
+            return copy;
+        }
+    }
+    return text;
+}
+
+bool tl_date_parse(const char *typed, tl_period *period)
+{
+    static const char *const separators[FIELDS] = {"", "-/.", "-/.", "Tt _", ":", ":"};
     int field[FIELDS] = {0, 1, 1, 0, 0, 0}, n = 1, offset = 0;
-    text += strspn(text, " ");
+    char copies[2][2 * LONGEST] = {""};
+    const char *text = year_first(trimmed(typed, copies[0]), copies[1]);
     if (!digits(&text, 4, 4, &field[YEAR]))
         return false;
     bool compact = isdigit((unsigned char)*text);
@@ -78,26 +114,67 @@ bool tl_date_parse(const char *text, tl_period *period)
     return true;
 }
 
-int64_t tl_duration_parse(const char *text)
+/* Takes a word off the text. 0 if it is no unit. */
+static int unit_seconds(const char **text)
 {
     static const struct {
-        const char *unit;
+        const char *names;
         int seconds;
-    } units[] = {{"", 3600}, {"h", 3600}, {"m", 60}, {"min", 60}, {"s", 1}, {"d", 86400}};
-    int number;
-    if (!digits(&text, 1, 7, &number))
-        return 0;
-    for (size_t i = 0; i < TL_COUNT(units); i++)
-        if (strcasecmp(text, units[i].unit) == 0)
-            return (int64_t)number * units[i].seconds;
-    int64_t total = number;
-    for (int field = 0; field < 2; field++) {
-        bool colon = *text++ == ':';
-        if (!colon || !digits(&text, 2, 2, &number))
+    } units[] = {{"d day days", 86400},
+                 {"h hr hrs hour hours", 3600},
+                 {"m min mins minute minutes", 60},
+                 {"s sec secs second seconds", 1}};
+    char word[8] = "";
+    /* The T of P1DT6H starts what follows. */
+    for (size_t n = 0; n + 1 < sizeof word && isalpha((unsigned char)**text) &&
+                       !(n == 1 && tolower((unsigned char)**text) == 't');
+         n++)
+        word[n] = (char)tolower((unsigned char)*(*text)++);
+    for (size_t u = 0; *word && u < TL_COUNT(units); u++)
+        if (tl_among(word, units[u].names))
+            return units[u].seconds;
+    return 0;
+}
+
+/* What follows the hours of a clock. Two fields alone could also be minutes and seconds, as in Slurm. */
+static double clock_seconds(const char *text, bool after_days)
+{
+    int fields[2] = {0}, n = 0;
+    for (; n < 2 && *text == ':'; n++)
+        if (text++, !digits(&text, 2, 2, &fields[n]))
+            return NAN;
+    return !*text && (n == 2 || after_days) ? fields[0] * 60.0 + fields[1] : NAN;
+}
+
+int64_t tl_duration_parse(const char *typed)
+{
+    char copy[LONGEST] = "";
+    const char *text = trimmed(typed, copy);
+    bool iso = *text == 'P', months = iso;
+    double total = 0;
+    text += iso;
+    for (int above = INT_MAX, whole, digit; *text; text += strspn(text, ", ")) {
+        months &= *text != 'T';
+        text += iso && *text == 'T';
+        if (!digits(&text, 1, 7, &whole))
             return 0;
-        total = total * 60 + number;
+        if (above > 3600 && (*text == ':' || (!*text && !iso))) {
+            total += whole * 3600.0 + (*text ? clock_seconds(text, above == 86400) : 0);
+            break;
+        }
+        double number = whole, place = 1;
+        if (*text == '.')
+            for (text++; digits(&text, 1, 1, &digit);)
+                number += digit * (place /= 10);
+        text += strspn(text, " ");
+        bool dash = *text == '-' && isdigit((unsigned char)text[1]);
+        int unit = dash ? 86400 : *text || iso ? unit_seconds(&text) : 3600;
+        text += dash;
+        if (unit == 0 || unit >= above || (months && unit == 60))
+            return 0;
+        total += number * (above = unit);
     }
-    return *text ? 0 : total;
+    return fabs(total - round(total)) < 1e-3 ? llround(total) : 0;
 }
 
 tl_label tl_date_label(int64_t time)

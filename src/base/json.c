@@ -27,10 +27,14 @@ static size_t non_finite(const char *text, size_t size)
     return 0;
 }
 
+/* jansson takes over 100 bytes for a value that the text may spell in three. */
+enum { MAX_VALUES = 4000000 };
+
 json_t *tl_json_load(const char *text, size_t size, json_error_t *error)
 {
     char *strict = tl_calloc(2 * size, 1), *to = strict;
     bool quoted = false, escaped = false;
+    size_t values = 0;
     for (size_t i = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < size;) {
         size_t word = quoted ? 0 : non_finite(text + i, size - i);
         if (word > 0) {
@@ -40,9 +44,12 @@ json_t *tl_json_load(const char *text, size_t size, json_error_t *error)
         }
         quoted ^= text[i] == '"' && !escaped;
         escaped = quoted && !escaped && text[i] == '\\';
+        values += !quoted && (text[i] == ',' || text[i] == '[' || text[i] == '{');
         *to++ = text[i++];
     }
-    json_t *value = json_loadb(strict, (size_t)(to - strict), 0, error);
+    json_t *value = values <= MAX_VALUES ? json_loadb(strict, (size_t)(to - strict), 0, error) : NULL;
+    if (values > MAX_VALUES && error)
+        *error = (json_error_t){.line = 1, .text = "it has over the limit of 4 million values"};
     free(strict);
     return value;
 }

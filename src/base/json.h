@@ -6,7 +6,8 @@
 
 /* Hands a new reference to the current scope. */
 json_t *tl_json_own(tl_ctx *ctx, json_t *value);
-/* Like json_loadb, but reads Python's dialect too: a bare NaN, Infinity or -Infinity becomes that string. */
+/* Like json_loadb, but reads Python's dialect too: a bare NaN, Infinity or -Infinity becomes that string.
+ * Refuses over 4 million values. */
 json_t *tl_json_load(const char *text, size_t size, json_error_t *error);
 /* The same, owned by the scope. `name` is for the message. */
 json_t *tl_json_parse(tl_ctx *ctx, const char *text, size_t size, const char *name);

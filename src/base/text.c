@@ -39,6 +39,14 @@ char *tl_scrub(char *text)
     return text;
 }
 
+char *tl_trim(tl_ctx *ctx, const char *text)
+{
+    char *copy = tl_format(ctx, "%s", text + strspn(text, " \t\r\n"));
+    for (size_t n = strlen(copy); n > 0 && strchr(" \t\r\n", copy[n - 1]);)
+        copy[--n] = '\0';
+    return copy;
+}
+
 const char *tl_shell_word(tl_ctx *ctx, const char *text)
 {
     bool plain = *text != '\0';

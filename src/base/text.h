@@ -17,6 +17,8 @@ const char *tl_last_part(const char *dotted);
 bool tl_among(const char *word, const char *list);
 /* Removes "user:password@" and any query from the addresses in the text, in place. Returns it. */
 char *tl_scrub(char *text);
+/* A copy without the white space around it. */
+char *tl_trim(tl_ctx *ctx, const char *text);
 /* The text as one word of a shell command. */
 const char *tl_shell_word(tl_ctx *ctx, const char *text);
 /* Edits between two words, ignoring case; a swap of neighbours counts as one. Reads 127 characters. */

@@ -15,7 +15,16 @@ typedef struct {
     size_t n_values;
 } reader;
 
-/* The loader's time grows with the square of the depth, so the depth is measured first. */
+/* Text that was copied from a page brings things that an editor does not show, or that are no YAML. */
+static const char *advice(const char *text, size_t size)
+{
+    if (memmem(text, size, "\xc2\xa0", 2))
+        return "replace its no-break spaces with plain ones";
+    return memmem(text, size, "```", 3) ? "remove the lines with ```"
+                                        : "check the brackets, and indent with spaces";
+}
+
+/* The loader's time grows with the square of the depth and of the anchors, so those are counted first. */
 static void check_structure(tl_ctx *ctx, const char *text, size_t size)
 {
     yaml_parser_t parser;
@@ -29,15 +38,17 @@ static void check_structure(tl_ctx *ctx, const char *text, size_t size)
                 tl_fail_usage(ctx, "byte %zu: %s; save the recipe as UTF-8 text", parser.problem_offset + 1,
                               parser.problem);
             else
-                tl_fail_usage(ctx, "line %zu: %s; check the brackets, and indent with spaces",
-                              parser.problem_mark.line + 1, parser.problem);
+                tl_fail_usage(ctx, "line %zu: %s; %s", parser.problem_mark.line + 1, parser.problem,
+                              advice(text, size));
             break;
         }
         type = event.type;
         depth += (type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT) -
                  (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
         documents += depth == 1 && type == YAML_MAPPING_START_EVENT;
-        anchors += type == YAML_ALIAS_EVENT || (type == YAML_SCALAR_EVENT && event.data.scalar.anchor);
+        anchors += type == YAML_ALIAS_EVENT || (type == YAML_SCALAR_EVENT && event.data.scalar.anchor) ||
+                   (type == YAML_SEQUENCE_START_EVENT && event.data.sequence_start.anchor) ||
+                   (type == YAML_MAPPING_START_EVENT && event.data.mapping_start.anchor);
         if (depth > MAX_DEPTH || anchors > 1000 || documents > 1)
             tl_fail_usage(
                 ctx, "line %zu: a recipe is one document, nested at most %d deep, with at most 1000 aliases",
@@ -138,7 +149,7 @@ json_t *tl_yaml_read(tl_ctx *ctx, const char *path)
     const char *text = tl_file_read(ctx, path, MAX_BYTES, &size);
     tl_scope scope = tl_scope_labelled(ctx, path);
     json_t *flat = tl_json_own(ctx, json_object());
-    if (text)
+    if (text && tl_require(ctx, size > 0, "the file is empty; save it again, or leave it out"))
         tl_yaml_add(ctx, flat, "", text, size);
     tl_scope_merge(ctx, scope);
     return flat;

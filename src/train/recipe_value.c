@@ -1,6 +1,7 @@
 /* One setting, from and to JSON. A user's values are strings; stored ones may be numbers. */
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "train/recipe_table.h"
 
 #include <ctype.h>
@@ -13,6 +14,16 @@ static const int64_t forever = INT64_MAX / 4;
 static const char *text_of(tl_ctx *ctx, const json_t *value)
 {
     return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
+}
+
+/* "a,b" as the list [a, b]. */
+static const json_t *list_of(tl_ctx *ctx, const char *text)
+{
+    json_t *list = tl_json_own(ctx, json_array());
+    tl_words words = tl_split(ctx, text, ",");
+    for (size_t i = 0; i < words.count; i++)
+        json_array_append_new(list, json_string_nocheck(words.items[i]));
+    return list;
 }
 
 static const char *lower_case(tl_ctx *ctx, const char *text)
@@ -54,6 +65,9 @@ static const char *parse_choice(tl_ctx *ctx, const char *key, const char *text, 
 static const tl_period *parse_period(tl_ctx *ctx, const char *key, const json_t *value)
 {
     tl_period *period = TL_NEW(ctx, tl_period, 1), ends[2] = {{-forever, 0}, {0, forever}};
+    const char *text = json_string_value(value);
+    if (text && strchr(text, ',') && !tl_date_parse(text, period))
+        value = list_of(ctx, text);
     if (json_is_array(value) && json_array_size(value) != 2)
         tl_fail_usage(ctx, "%s needs a first and a last date, such as [2021-09-01,2023-12-31]", key);
     for (size_t i = 0; i < 2; i++) {
@@ -71,8 +85,9 @@ static const tl_period *parse_period(tl_ctx *ctx, const char *key, const json_t 
 
 static const json_t *parse_names(tl_ctx *ctx, const char *key, const json_t *value)
 {
+    tl_json_text(ctx, value, 0); /* fails unless it is UTF-8 */
     if (json_is_string(value))
-        return tl_json_has(value, "auto") ? NULL : tl_json_own(ctx, json_pack("[O]", value));
+        return tl_json_has(value, "auto") ? NULL : list_of(ctx, json_string_value(value));
     for (size_t i = 0; i < json_array_size(value); i++)
         if (!json_is_string(json_array_get(value, i)))
             tl_fail_usage(ctx, "%s has an empty entry; give a list of names, such as [tp,cp]", key);
@@ -90,7 +105,7 @@ static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const cha
             json_object_set_new(map, name,
                                 setting->kind == TL_TEXT_MAP
                                     ? json_string(text)
-                                    : json_real(parse_number(ctx, setting, full, text)));
+                                    : json_real(parse_number(ctx, setting, full, tl_trim(ctx, text))));
     }
     return map;
 }
@@ -99,6 +114,8 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
                          void *field)
 {
     const char *text = text_of(ctx, value);
+    if (setting->kind != TL_TEXT && setting->kind != TL_PATH)
+        text = tl_trim(ctx, text);
     double number;
     if (json_is_array(value))
         tl_fail_usage(ctx, "%s takes one value, not a list", key);

@@ -52,7 +52,9 @@ bool tl_names_a_base(const char *word)
 static void add_override(tl_ctx *ctx, json_t *settings, const char *word)
 {
     word += strspn(word, "+"); /* Hydra's mark of a new key */
-    const char *value = strchr(word, '=') + 1, *key = tl_format(ctx, "%.*s", (int)(value - word - 1), word);
+    /* As in a file. A script saved with CRLF leaves a return on each line's last word. */
+    const char *value = tl_trim(ctx, strchr(word, '=') + 1),
+               *key = tl_format(ctx, "%.*s", (int)strcspn(word, "="), word);
     json_t *layer = tl_json_own(ctx, json_object());
     if (*value && strchr("[{'\"", *value)) {
         tl_scope scope = tl_scope_labelled(ctx, key);
