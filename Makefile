@@ -19,7 +19,7 @@ HEADERS = $(shell find src tools tests shim -name '*.h')
 PEER_BENCHES = bench-step bench-graph bench-dataset bench-export
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble
 
-.PHONY: all configure install package demo test lint format fuzz fixtures $(PEER_BENCHES) $(BENCHES) bundle clean
+.PHONY: all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -66,9 +66,11 @@ demo: all
 	build/bin/tl-warmstart build/demo/base/* recipes/demo-region.yaml
 	@echo "These scores are of a simulated planet, not of real weather."
 
-test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
-test: configure .test/.ready
+everything test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
+everything: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS)
+
+test: everything .test/.ready
 	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure
 	.test/bin/pytest -n 2 tests
 
@@ -83,9 +85,11 @@ format: .lint/.ready
 	.lint/bin/clang-format -i $(C_FILES) $(HEADERS) shim/*.cpp
 	.lint/bin/ruff format .
 
-fuzz: all .lint/.ready
+fuzzers: all .lint/.ready
 	"$(TOOLS)cmake" -S tests/fuzz -B build/fuzz --log-level=WARNING $(FIND) -DCMAKE_C_COMPILER="$(CURDIR)/.lint/bin/clang"
 	"$(TOOLS)cmake" --build build/fuzz -j $(JOBS)
+
+fuzz: fuzzers
 	tests/fuzz/run build $(FUZZ_SECONDS)
 
 fixtures: .peer/.ready

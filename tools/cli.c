@@ -5,9 +5,14 @@
 #include "parallel/team.h"
 #include "train/recipe.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, COMPLETION, OPTIONS = TL_ALL_OPTIONS };
 
@@ -21,14 +26,26 @@ const tl_option *tl_option_at(const tl_command *command, int index)
     return index < TL_MAX_OPTIONS ? &command->options[index] : &common[index - TL_MAX_OPTIONS];
 }
 
-/* Of an installed copy. */
-static void print_examples(tl_ctx *ctx)
+/* A path under the prefix of an installed copy, or NULL if it is not there. */
+static const char *installed(tl_ctx *ctx, const char *name)
 {
     char *program = tl_own(ctx, realpath("/proc/self/exe", NULL), free);
-    const char *folder =
-        tl_format(ctx, "%s/share/tlkit", program ? tl_path_parent(ctx, tl_path_parent(ctx, program)) : "");
-    if (tl_is_folder(folder))
-        printf("\nThe manual, recipes/, datasets/ and checkpoints/ are in %s\n", folder);
+    const char *path =
+        tl_format(ctx, "%s/%s", program ? tl_path_parent(ctx, tl_path_parent(ctx, program)) : "", name);
+    return tl_path_exists(path) ? path : NULL;
+}
+
+/* The libraries in a bundle would look for their data on the machine that packed it. */
+static void use_bundled_data(tl_ctx *ctx)
+{
+    static const char *const places[][2] = {{"ECCODES_DEFINITION_PATH", "bundled/definitions"},
+                                            {"ECCODES_SAMPLES_PATH", "bundled/samples"},
+                                            {"UDUNITS2_XML_PATH", "bundled/udunits/udunits2.xml"}};
+    for (size_t i = 0; i < TL_COUNT(places); i++) {
+        const char *path = installed(ctx, places[i][1]);
+        if (path)
+            setenv(places[i][0], path, 1);
+    }
 }
 
 static void print_help(tl_ctx *ctx, const tl_command *command)
@@ -44,7 +61,9 @@ static void print_help(tl_ctx *ctx, const tl_command *command)
         puts("\nSETTINGS is an optional recipe file, then key=value. What they omit comes from the "
              "checkpoint, then from these defaults:");
         tl_recipe_help(stdout);
-        print_examples(ctx);
+        const char *folder = installed(ctx, "share/tlkit");
+        if (folder)
+            printf("\nThe manual, recipes/, datasets/ and checkpoints/ are in %s\n", folder);
     }
 }
 
@@ -121,13 +140,31 @@ static void print_json(const json_t *result)
     putchar('\n');
 }
 
+/* Ends the process before libtorch takes its thousands of operators apart again, which is a quarter of a
+ * short command's time. Exit handlers that were added while the command ran have run by now. */
+static void leave(int status, void *unused)
+{
+    (void)unused;
+    fflush(NULL);
+    /* LLVM's OpenMP would leave a file in /dev/shm. 2 is omp_pause_hard. */
+    int (*stop_threads)(int) = (int (*)(int))dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+    if (stop_threads)
+        stop_threads(2);
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_do_leak_check();
+#endif
+    _exit(status);
+}
+
 int tl_main(const tl_command *command, int argc, char **argv)
 {
+    on_exit(leave, NULL);
     /* A closed pipe or a limit on file size is then an error that can be reported, and training goes on
      * without its log. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     tl_ctx context = {.log = stderr}, *ctx = &context;
+    use_bundled_data(ctx);
     const char *values[OPTIONS] = {0};
     tl_arguments arguments = parse(ctx, command, argc, argv, values);
     if (values[HELP] || values[VERSION]) {

@@ -40,6 +40,8 @@ def main() -> None:
         (FOLDER / name).mkdir(parents=True)
     for name in COPIED:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, FOLDER / name)
+    for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
+        shutil.copytree(ENVIRONMENT / "share" / data, FOLDER / "bundled" / Path(data).name)
     shutil.copy(Path(__file__).with_name("check.py"), FOLDER)
     for command in (BUILD / "bin").iterdir():
         add(command, FOLDER / "bin" / command.name)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tl
 
+pytestmark = pytest.mark.xdist_group("domains")
 REGIONS = {"europe": "europe.zarr", "america": "north-america.zarr"}
 
 

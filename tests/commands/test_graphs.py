@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tl
 
+pytestmark = pytest.mark.xdist_group("graphs")
 AIFS = tl.ROOT / "tests" / "data" / "aifs"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import tl
 
+pytestmark = pytest.mark.xdist_group("recipes")
 FIELDS = ["10u", "10v", "2d", "2t", "msl", "sp", "skt", "tp", "lsm", "z"]
 FIELDS += [
     f"{p}_{level}" for p in "qtuvz" for level in (50, 100, 150, 200, 250, 300, 400, 500, 700, 850, 925, 1000)

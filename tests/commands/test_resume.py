@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import tl
 
+pytestmark = pytest.mark.xdist_group("resume")
 SCHEDULE = ["train={steps: 30, rollout: 2, checkpoint_every: 7, validate_every: 10, keep_last: 9}"]
 
 
