@@ -113,14 +113,14 @@ void tl_grib_out_write(tl_ctx *ctx, tl_grib_out *grid, tl_draft *file, tl_grib_l
         return;
     tl_scope scope = tl_scope_open(ctx);
     codes_handle *message = tl_grib_out_message(ctx, grid->blank);
-    tl_grib_scale scale = tl_grib_out_parameter(ctx, message, label.variable);
+    tl_conversion units = tl_grib_out_parameter(ctx, message, label.variable);
     set_forecast(ctx, message, label);
     bool holes = false, infinite = false;
     for (size_t p = 0; p < grid->count; p++) {
         float value = values[grid->order[p]];
         holes |= isnan(value) != 0;
         infinite |= isinf(value) != 0;
-        grid->values[p] = isnan(value) ? MISSING : scale.mul * value + scale.add;
+        grid->values[p] = isnan(value) ? MISSING : units.scale * value + units.offset;
     }
     tl_check(ctx, !infinite, "GRIB2 cannot hold the infinite values of %s", label.variable->name);
     if (tl_ok(ctx))

@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <udunits2.h>
 
 #define RENAME "; rename it to an ECMWF short name, or write netCDF"
 
@@ -35,51 +34,6 @@ static bool set_text(tl_ctx *ctx, codes_handle *message, const char *key, const 
     size_t size = strlen(text);
     return tl_ok(ctx) && codes_set_string(message, key, text, &size) == 0 &&
            tl_equal(text_of(ctx, message, key), text);
-}
-
-static void free_unit(void *unit)
-{
-    ut_free(unit);
-}
-
-/* ECMWF's own spellings are not UDUNITS-2's. */
-static const char *plain_units(const char *units)
-{
-    if (tl_after(units, "m of water"))
-        return "m";
-    if (tl_equal(units, "deg C"))
-        return "degC";
-    if (tl_among(units, "Degree degree_true") || tl_equal(units, "Degree true"))
-        return "degree";
-    return tl_equal(units, "(0 - 1)") || tl_among(units, "(0-1) ~ Proportion Numeric dimensionless") ? "1"
-           : tl_equal(units, "gpm")                                                                  ? "m"
-                                                                                                     : units;
-}
-
-/* mul is NaN if there is no way from one to the other. */
-static tl_grib_scale convert(tl_ctx *ctx, const char *from, const char *to)
-{
-    if (!*from || tl_equal(from = plain_units(from), to = plain_units(to)))
-        return (tl_grib_scale){1, 0};
-    /* Reading the database takes longer than writing a message. */
-    static ut_system *system;
-    if (!system) {
-        ut_set_error_message_handler(ut_ignore);
-        system = ut_read_xml(NULL);
-    }
-    tl_grib_scale scale = {NAN, 0};
-    if (!tl_require(ctx, system, "UDUNITS-2 cannot read its database; set UDUNITS2_XML_PATH to udunits2.xml"))
-        return scale;
-    cv_converter *converter = ut_get_converter(tl_own(ctx, ut_parse(system, from, UT_UTF8), free_unit),
-                                               tl_own(ctx, ut_parse(system, to, UT_UTF8), free_unit));
-    if (!converter)
-        return scale;
-    double zero = cv_convert_double(converter, 0), one = cv_convert_double(converter, 1) - zero;
-    /* UDUNITS-2 also converts a unit to its reciprocal. */
-    if (isfinite(zero))
-        scale = (tl_grib_scale){one, zero};
-    cv_free(converter);
-    return scale;
 }
 
 static bool is_pressure_level(long level)
@@ -113,9 +67,15 @@ static void set_level(tl_ctx *ctx, codes_handle *message, char *name, const char
     }
 }
 
-static tl_grib_scale scale_of(tl_ctx *ctx, const codes_handle *message, const tl_variable *variable)
+/* The scale is NaN if there is no way. `name` is as for tl_units_convert. */
+static tl_conversion conversion_of(tl_ctx *ctx, const codes_handle *message, const tl_variable *variable,
+                                   const char *name)
 {
-    return convert(ctx, variable->meaning.units, text_of(ctx, message, "units"));
+    const char *from = variable->meaning.units, *to = text_of(ctx, message, "units");
+    tl_conversion conversion = {1, 0};
+    return !*from || tl_equal(from, to) || tl_units_convert(ctx, from, to, name, &conversion)
+               ? conversion
+               : (tl_conversion){NAN, 0};
 }
 
 /* False if the name is not one of them. Prefers the parameter that leaves the values as they are. */
@@ -125,8 +85,8 @@ static bool set_shared_name(tl_ctx *ctx, codes_handle *message, const char *name
         if (!tl_equal(name, shared_names[n].name))
             continue;
         TL_GRIB_SET("paramId", shared_names[n].first);
-        double mul = scale_of(ctx, message, variable).mul;
-        bool other = *variable->meaning.units ? isnan(mul) || tl_among(variable->meaning.units, "% percent")
+        double scale = conversion_of(ctx, message, variable, "").scale;
+        bool other = *variable->meaning.units ? isnan(scale) || tl_among(variable->meaning.units, "% percent")
                                               : variable->stdev > shared_names[n].most;
         if (shared_names[n].second && other)
             TL_GRIB_SET("paramId", shared_names[n].second);
@@ -135,7 +95,7 @@ static bool set_shared_name(tl_ctx *ctx, codes_handle *message, const char *name
     return false;
 }
 
-tl_grib_scale tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
+tl_conversion tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
 {
     char *name = tl_format(ctx, "%.100s", variable->name);
     for (char *c = name; *c; c++)
@@ -153,8 +113,8 @@ tl_grib_scale tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl
              known && !tl_among(name, "unknown ~") &&
                  (strlen(name) == length || tl_equal(level, text_of(ctx, message, "typeOfLevel"))),
              "GRIB2 has no parameter for %s" RENAME, variable->name);
-    tl_grib_scale scale = scale_of(ctx, message, variable);
-    tl_check(ctx, !isnan(scale.mul), "%s is in %s, and GRIB2's parameter of that name is in %s" RENAME,
+    tl_conversion conversion = conversion_of(ctx, message, variable, name);
+    tl_check(ctx, !isnan(conversion.scale), "%s is in %s, and GRIB2's parameter of that name is in %s" RENAME,
              variable->name, variable->meaning.units, text_of(ctx, message, "units"));
-    return scale;
+    return conversion;
 }

@@ -1,5 +1,6 @@
 /* grib_out_parts.h: what the parts of the GRIB writer share. */
 #pragma once
+#include "archive/units.h"
 #include "data/grib_out.h"
 
 #include <eccodes.h>
@@ -18,10 +19,5 @@ void tl_grib_out_set(tl_ctx *ctx, codes_handle *message, const char *key, long v
 /* For a function with `ctx` and `message`. */
 #define TL_GRIB_SET(key, value) tl_grib_out_set(ctx, message, key, (long)(value))
 
-/* GRIB's value is mul * the variable's + add. */
-typedef struct {
-    double mul, add;
-} tl_grib_scale;
-
-/* Sets the parameter and the level. */
-tl_grib_scale tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable);
+/* Sets the parameter and the level. Returns the way to the parameter's units. */
+tl_conversion tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable);

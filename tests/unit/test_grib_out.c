@@ -269,6 +269,7 @@ static void variables_get_their_parameter_level_and_units(void **state)
                  {"msl", "hPa", 1, 200, "paramId=151,typeOfLevel=meanSea"},
                  {"t_850", "K", 1, 2, "paramId=130,typeOfLevel=isobaricInhPa,level=850"},
                  {"z_50", "m**2 s**-2", 1, 2, "paramId=129,level=50"},
+                 {"z_500", "m", 1, 19.6133, "paramId=129,level=500"},
                  {"gh_500", "gpm", 1, 2, "paramId=156,level=500"},
                  {"q_1000", "g kg-1", 1, 0.002, "paramId=133,level=1000"},
                  {"vo_850", "s-1", 1, 2, "paramId=138"},
@@ -300,7 +301,7 @@ static void variables_get_their_parameter_level_and_units(void **state)
                                            {"2t_850", "K", "no parameter for 2t_850"},
                                            {"gh", "", "no parameter"},
                                            {"q_137", "", "no usual pressure"},
-                                           {"z_500", "m", "is in m**2 s**-2"},
+                                           {"z_500", "K", "is in m**2 s**-2"},
                                            {"2t", "furlongs!", "is in K"},
                                            {"vo_850", "s", "is in s**-1"},
                                            {"", "", "no parameter"}};
