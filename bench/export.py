@@ -47,6 +47,13 @@ class Case:
     settings: list[str]
     choice: list[str] = field(default_factory=list)
     trains: bool = True
+    moments: bool = (
+        True  # all tensors have them; where one has none, the two correct AdamW's bias differently
+    )
+    cutout: tuple[Path, Path] | None = (
+        None  # whole datasets, for the masks of anemoi-inference's input "cutout"
+    )
+    opens: bool = True  # anemoi-datasets finds all inputs in the datasets that the checkpoint names
     commands: bool = False  # also through Anemoi's own commands, which take long to start
 
 
@@ -57,25 +64,35 @@ def cases(folder: Path) -> dict[str, Case]:
     ]
     era5 = [f"global={SHARED}/era5-base/global.zarr", f"domains.r.dataset={SHARED}/era5-base/europe.zarr"]
     new = [*stretched, "domains.r={thinning: 2, mesh_level: 3}", "graph.mesh_level=1"]
-    odd = [f"global={FIXTURES}/odd/global.zarr", f"domains.r.dataset={FIXTURES}/odd/regional.zarr"]
+    whole = (folder / "reference" / "regional.zarr", folder / "reference" / "global.zarr")
+    odd = [f"global={folder}/odd/global.zarr", f"domains.r.dataset={folder}/odd/regional.zarr"]
     small = ["model={channels: 16, heads: 2, layers: 2}", "graph.mesh_level=1"]
     planet = [*small, f"global={folder}/global.zarr", f"domains.r.dataset={folder}/region.zarr"]
     waves = [*small, f"global={folder}/waves.zarr", f"domains.a.dataset={folder}/a.zarr"]
     edits = ["variables={rename: {2t: t2m}, drop: [10v], diagnostic: [msl]}", "loss.weights={t_850: 3}"]
     return {
-        "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, commands=True),
-        "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, commands=True),
+        "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, cutout=whole, commands=True),
+        "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, cutout=whole, commands=True),
         "ERA5": Case(SHARED / "era5-base" / "last.ckpt", era5),
         "transformer": Case(REFERENCE / "2026-08-transformer" / "inference-last.ckpt", stretched),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
             FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
         ),
-        "imputers, norms": Case(FIXTURES / "aifs" / "last.ckpt", [f"global={FIXTURES}/aifs/global.zarr"]),
+        "imputers, norms": Case(FIXTURES / "aifs" / "last.ckpt", [f"global={folder}/aifs/global.zarr"]),
         "scratch": Case(None, [*planet, "model={learned_channels: 0, qk_norm: true, input_times: 1}"]),
         "added forcings": Case(None, [*planet, "variables.add=[cos_julian_day]"], trains=False),
-        "levels, frozen": Case(None, [*waves, "loss.weights={t_500: 7}", "train.freeze=[encoder]"]),
+        "level weights": Case(None, [*waves, "loss.weights={t_500: 7}"]),
+        "frozen": Case(None, [*waves, "train.freeze=[encoder]"], moments=False),
         "two domains": Case(None, [*waves, f"domains.b.dataset={folder}/b.zarr"], ["--domain", "b"]),
+        "masked": Case(
+            None,
+            [*waves, f"domains.b.dataset={folder}/less.zarr"],
+            ["--domain", "b"],
+            trains=False,
+            cutout=(folder / "nan.zarr", folder / "waves.zarr"),
+            opens=False,
+        ),
         "gaps": Case(None, [*small, f"global={folder}/gaps.zarr", "data.missing_inputs=mean"], trains=False),
     }
 
@@ -92,9 +109,18 @@ def copy_with_real_sun(source: Path, target: Path) -> None:
         root["data"][index, root.attrs["variables"].index("insolation"), 0] = sun.to_numpy()
 
 
+def list_variables(path: Path) -> None:
+    """anemoi-inference reads only variables that have an entry."""
+    attributes = zarr.open_group(str(path)).attrs
+    attributes["variables_metadata"] = {name: {} for name in attributes["variables"]}
+
+
 def write_data(folder: Path) -> None:
     for name in ("global.zarr", "regional.zarr"):
         copy_with_real_sun(REFERENCE / "data" / name, folder / "reference" / name)
+    for name in ("odd/global.zarr", "odd/regional.zarr", "aifs/global.zarr"):
+        shutil.copytree(FIXTURES / name, folder / name)
+        list_variables(folder / name)
     tlkit.run("dataset", ["simulate", ".", "--days=3", "--grid=6", "--rows=9", "--columns=11"], folder)
     names = ["2t", "t_850", "t_500", "t_250", "tp", "lsm"]
     grids = {
@@ -103,10 +129,12 @@ def write_data(folder: Path) -> None:
         "a": synthetic.rotated_box(50, 0, 9, 11, 4),
         "b": synthetic.rotated_box(-20, 130, 12, 9, 3),
     }
+    grids["less"] = grids["nan"] = grids["b"]
     grids["a"].longitudes = (grids["a"].longitudes + 180) % 360 - 180
     for name, grid in grids.items():
-        synthetic.write_dataset(folder / f"{name}.zarr", grid, names, 10)
-        zarr.open_group(str(folder / f"{name}.zarr")).attrs["variables_metadata"] = {n: {} for n in names}
+        synthetic.write_dataset(folder / f"{name}.zarr", grid, names[name == "less" :], 10)
+        list_variables(folder / f"{name}.zarr")
+    zarr.open_group(str(folder / "nan.zarr"))["data"][:, 0] = np.nan
     zarr.open_group(str(folder / "gaps.zarr"))["data"][:2, 0, 0, 40:90] = np.nan
 
 
@@ -145,15 +173,22 @@ def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> di
         "date": start.isoformat(),
         "lead_time": 6 * STEPS,
         "device": "cpu",
-        "input": {"dataset": {"use_original_paths": True}},
         "output": {"netcdf": str(folder / "anemoi.nc")},
         "write_initial_state": False,
     }
-    create_runner(RunConfiguration.load(config)).execute()
-    result = {"runner": difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)}
+    inputs: dict[str, Any] = {"runner": {"dataset": {"use_original_paths": True}}} if case.opens else {}
+    if case.cutout:
+        regional = {"dataset": {"dataset": str(case.cutout[0])}, "mask": "source0/thinning_mask"}
+        inputs["cutout"] = {
+            "cutout": [{"lam_0": regional}, {"global": {"dataset": {"dataset": str(case.cutout[1])}}}]
+        }
+    result = {}
+    for name, source in inputs.items():
+        create_runner(RunConfiguration.load({**config, "input": source})).execute()
+        result[name] = difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)
     if case.commands:
         (folder / "anemoi.nc").unlink()
-        (folder / "inference.yaml").write_text(json.dumps(config))
+        (folder / "inference.yaml").write_text(json.dumps({**config, "input": inputs["runner"]}))
         anemoi(["anemoi-inference", "run", "inference.yaml"], folder)
         result["command"] = difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)
     return result
@@ -183,14 +218,19 @@ def compare_training(case: Case, run: str, folder: Path, period: list[datetime])
     expected = np.array(tlkit.values(folder / ours["folder"], "train_multi_dataset_loss_step"))
     exported = tlkit.run("export", [run, *settings, "--training", "--output", "more.ckpt"], folder)
     result = {}
-    for mode, overrides in {"resumed": [], "weights only": ["training.load_weights_only=true"]}.items():
+    weights = ["training.load_weights_only=true"]
+    for mode, overrides in {
+        "resumed": [],
+        "weights only": weights,
+        "transfer": [*weights, "training.transfer_learning=true"],
+    }.items():
         with initialize_config_dir(str(folder), version_base=None):
             trainer = AnemoiTrainer(compose(Path(exported["config"]).name, [*overrides, *QUIET]))
         trainer.callbacks.append(losses := Losses())
         trainer.train()
         errors = np.abs(np.array(losses.values) / expected - 1)
         result[f"{mode}: first loss"] = float(errors[0])
-        if mode == "resumed":
+        if mode == "resumed" and case.moments:
             result[f"{mode}: all {len(errors)}"] = float(errors.max())
     if case.commands:
         anemoi([*shlex.split(exported["command"]), "system.output.root=command"], folder)
