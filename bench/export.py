@@ -134,6 +134,8 @@ def write_data(folder: Path) -> None:
     for name, grid in grids.items():
         synthetic.write_dataset(folder / f"{name}.zarr", grid, names[name == "less" :], 10)
         list_variables(folder / f"{name}.zarr")
+        values = zarr.open_group(str(folder / f"{name}.zarr"))["data"]
+        values[:, -1] = np.repeat(values[:1, -1], len(values), axis=0)  # lsm stays
     zarr.open_group(str(folder / "nan.zarr"))["data"][:, 0] = np.nan
     zarr.open_group(str(folder / "gaps.zarr"))["data"][:2, 0, 0, 40:90] = np.nan
 

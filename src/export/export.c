@@ -21,6 +21,14 @@ static void add_file(outcome *o, const char *key, tl_draft *draft)
     json_object_set_new(o->summary, key, json_string(draft->path));
 }
 
+static void spare(tl_ctx *ctx, const char *input, const char *output)
+{
+    struct stat from, to;
+    if (stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_dev == to.st_dev &&
+        from.st_ino == to.st_ino)
+        tl_fail_usage(ctx, "--output would replace %s, which the export reads; choose another name", input);
+}
+
 static tl_draft *save(tl_ctx *ctx, const char *path, tl_object *root)
 {
     tl_archive *archive = tl_archive_new(ctx, path);
@@ -117,6 +125,10 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     if (!recipe)
         return;
     const tl_domain *domain = job->domains;
+    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
+         part++)
+        if (part->dataset)
+            spare(ctx, part->dataset->path, request.output);
     tl_exporter e = {job,
                      domain,
                      job->network->spec,
@@ -150,15 +162,12 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
 /* An export has less in it than the checkpoint, and never replaces one. */
 static void check_output(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *output)
 {
-    struct stat from, to;
     if (tl_is_folder(output))
         tl_fail_usage(ctx, "--output %s is a folder; give a file, such as model.ckpt", output);
     if (tl_equal(tl_last_part(output), "safetensors"))
         tl_fail_usage(
             ctx, "--output %s is named like tlkit's own checkpoints; give a name such as model.ckpt", output);
-    if (stat(checkpoint->path, &from) == 0 && stat(output, &to) == 0 && from.st_dev == to.st_dev &&
-        from.st_ino == to.st_ino)
-        tl_fail_usage(ctx, "--output %s is the file that is exported; give another", output);
+    spare(ctx, checkpoint->path, output);
     tl_check(ctx, access(tl_path_parent(ctx, output), W_OK) == 0, "cannot write %s: %s", output,
              strerror(errno));
 }

@@ -61,31 +61,45 @@ static tl_forcing *formula_of(const tl_variable *variable)
     return tl_forcing_named(variable->name);
 }
 
-/* The model has learned from the dataset's values, and anemoi-inference computes its own whatever the
- * metadata says. This raises `errors` to their largest difference at the last date. */
-static void compare_forcings(tl_ctx *ctx, const tl_exporter *e, int p, double *errors)
+/* What the data says of a forcing. */
+typedef struct {
+    double error; /* the most that it is off its formula at the last date */
+    bool changes; /* from the first date to the last */
+} finding;
+
+static const float *read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, char *room)
+{
+    float *fields = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
+    tl_dataset_read(ctx, dataset, date, fields, room);
+    return fields;
+}
+
+static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *findings)
 {
     const tl_part *part = &e->domain->layout.grid->parts[p];
     const tl_dataset *dataset = part->dataset;
-    size_t date = dataset->n_dates;
-    while (date > 0 && dataset->missing[date - 1])
-        date--;
+    size_t first = 0, end = dataset->n_dates;
+    while (end > 0 && dataset->missing[end - 1])
+        end--;
+    while (first < end && dataset->missing[first])
+        first++;
+    if (end == 0 || e->spec->variables.n_forcings == 0)
+        return;
     tl_scope scope = tl_scope_open(ctx);
-    float *fields = NULL;
-    for (size_t v = 0; tl_ok(ctx) && date > 0 && v < e->count; v++) {
+    char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    const float *early = read_date(ctx, dataset, first, room), *late = read_date(ctx, dataset, end - 1, room);
+    tl_moment moment = tl_moment_at(dataset->dates[end - 1]);
+    for (size_t v = 0; tl_ok(ctx) && v < e->count; v++) {
         tl_forcing *formula = formula_of(e->variables[v]);
-        const tl_field *field = field_in(e, p, e->variables[v]);
-        if (!formula || !field)
-            continue;
-        if (!fields) {
-            fields = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
-            tl_dataset_read(ctx, dataset, date - 1, fields, TL_NEW(ctx, char, tl_dataset_room(dataset)));
+        const tl_field *field = e->variables[v]->role == TL_FORCING ? field_in(e, p, e->variables[v]) : NULL;
+        for (const int32_t *i = part->index; field && i < part->index + part->count; i++) {
+            size_t at = (size_t)(field - dataset->fields) * dataset->n_points + (size_t)*i;
+            findings[v].changes |= fabsf(late[at] - early[at]) > 0;
+            if (formula)
+                findings[v].error = fmax(findings[v].error,
+                                         fabs(late[at] - formula(&moment, TL_RADIANS(dataset->latitudes[*i]),
+                                                                 TL_RADIANS(dataset->longitudes[*i]))));
         }
-        tl_moment moment = tl_moment_at(dataset->dates[date - 1]);
-        const float *values = fields + (size_t)(field - dataset->fields) * dataset->n_points;
-        for (const int32_t *i = part->index; i < part->index + part->count; i++)
-            errors[v] = fmax(errors[v], fabs(values[*i] - formula(&moment, TL_RADIANS(dataset->latitudes[*i]),
-                                                                  TL_RADIANS(dataset->longitudes[*i]))));
     }
     tl_scope_close(ctx, scope);
 }
@@ -106,12 +120,13 @@ static json_t *stated_metadata(const tl_exporter *e, const tl_variable *variable
     return json_object();
 }
 
-static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, double error, json_t *entry)
+static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, finding found, json_t *entry)
 {
-    bool forcing = v->role == TL_FORCING, computed = formula_of(v), constant = forcing, everywhere = true;
+    bool forcing = v->role == TL_FORCING, computed = formula_of(v), constant = forcing && !found.changes,
+         everywhere = true;
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_field *field = field_in(e, p, v);
-        constant &= !field || field->forcing;
+        constant &= !field || field->forcing || tl_among(field->name, "lsm z sdor slor");
         everywhere &= field || !e->domain->layout.grid->parts[p].dataset;
     }
     const char *name = tl_forcing_named(v->name) || !v->former_name ? v->name : v->former_name;
@@ -131,11 +146,12 @@ static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
              "anemoi-inference insists on computing %s, which this model forecasts; give it another name "
              "under variables.rename",
              v->name);
-    if (error > 1e-4)
+    /* It does so whatever the metadata says, and the model has learned from the data. */
+    if (found.error > 1e-4)
         tl_note(ctx,
                 "warning     anemoi-inference computes %s, and the data's differs from that by up to %.2g; "
                 "under another name (variables.rename) it is read from the input",
-                v->name, error);
+                v->name, found.error);
     json_object_update_new(entry,
                            json_pack("{sb sb}", "computed_forcing", computed, "constant_in_time", constant));
     if (!computed && !tl_json_at(entry, "mars")) {
@@ -196,10 +212,10 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
     const int64_t *places = tl_weight_order(ctx, all->items, all->count, 1);
     for (size_t i = 0; i < e->count; i++)
         e->variables[places[i]] = &all->items[i];
-    double *errors = TL_NEW(ctx, double, e->count);
+    finding *findings = TL_NEW(ctx, finding, e->count);
     for (int p = 0; p < TL_PARTS; p++)
         if (e->domain->layout.grid->parts[p].dataset)
-            compare_forcings(ctx, e, p, errors);
+            examine_forcings(ctx, e, p, findings);
     e->variables_metadata = tl_json_own(ctx, json_object());
     for (size_t i = 0; tl_ok(ctx) && i < e->count; i++) {
         const tl_variable *v = e->variables[i];
@@ -208,7 +224,7 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
         tl_check(ctx, !strstr(v->name, "${"),
                  "Anemoi would read the name %s as a reference; give it another under variables.rename",
                  v->name);
-        set_origin(ctx, e, v, errors[i], entry);
+        set_origin(ctx, e, v, findings[i], entry);
         set_meaning(ctx, e, v, entry);
         if (e->training)
             check_for_training(ctx, e, v, entry);

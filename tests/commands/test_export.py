@@ -131,6 +131,8 @@ def test_a_training_checkpoint_has_anemois_own_tensors_in_its_order(base, odd):
     assert len(moments) == len(expected) > 50
     for index, state in expected.items():
         assert all(np.array_equal(moments[index][key], values) for key, values in state.items())
+    described = ours["hyper_parameters"]["metadata"]["dataset"]["data"]
+    assert "lsm" not in described["constant_fields"]  # the fixture's moves
     date = "2020-01-01T12" if base == tl.ODD else "2020-12-30T06"
     assert_same_forecast([base / "last.ckpt", *data], ["more.ckpt", *data], date)
 
@@ -241,7 +243,7 @@ def test_nothing_is_lost_when_an_export_cannot_be_written(scratch):
     assert Path("model.ckpt").read_text() == "earlier"
     Path("link.ckpt").symlink_to(scratch["checkpoint"])
     for output, status, message in [
-        ("link.ckpt", 2, "the file that is exported"),
+        ("link.ckpt", 2, "which the export reads"),
         ("no/a.ckpt", 1, "No such"),
     ]:
         assert message in tl.refused(
