@@ -10,6 +10,7 @@ import logging
 import os
 import shlex
 import shutil
+import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ library)
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import eccodes
 import netCDF4
 import numpy as np
 import pytorch_lightning as pl
@@ -53,6 +55,7 @@ class Case:
     cutout: tuple[Path, Path] | None = (
         None  # whole datasets, for the masks of anemoi-inference's input "cutout"
     )
+    grib: bool = False  # that input gets them as GRIB files
     opens: bool = True  # anemoi-datasets finds all inputs in the datasets that the checkpoint names
     commands: bool = False  # also through Anemoi's own commands, which take long to start
 
@@ -62,7 +65,8 @@ def cases(folder: Path) -> dict[str, Case]:
         f"global={folder}/reference/global.zarr",
         f"domains.r.dataset={folder}/reference/regional.zarr",
     ]
-    era5 = [f"global={SHARED}/era5-base/global.zarr", f"domains.r.dataset={SHARED}/era5-base/europe.zarr"]
+    real = (SHARED / "era5-base" / "north-america.zarr", SHARED / "era5-base" / "global.zarr")
+    era5 = [f"global={real[1]}", f"domains.r.dataset={real[0]}"]
     new = [*stretched, "domains.r={thinning: 2, mesh_level: 3}", "graph.mesh_level=1"]
     whole = (folder / "reference" / "regional.zarr", folder / "reference" / "global.zarr")
     odd = [f"global={folder}/odd/global.zarr", f"domains.r.dataset={folder}/odd/regional.zarr"]
@@ -73,7 +77,7 @@ def cases(folder: Path) -> dict[str, Case]:
     return {
         "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, cutout=whole, commands=True),
         "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, cutout=whole, commands=True),
-        "ERA5": Case(SHARED / "era5-base" / "last.ckpt", era5),
+        "ERA5": Case(SHARED / "era5-base" / "last.ckpt", era5, cutout=real, grib=True),
         "transformer": Case(REFERENCE / "2026-08-transformer" / "inference-last.ckpt", stretched),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
@@ -140,6 +144,37 @@ def write_data(folder: Path) -> None:
     zarr.open_group(str(folder / "gaps.zarr"))["data"][:2, 0, 0, 40:90] = np.nan
 
 
+def as_grib(source: Path, folder: Path) -> str:
+    """The first two dates of an ERA5 dataset on a regular grid, without loss."""
+    dataset, target = open_dataset(str(source)), folder / f"{source.stem}.grib"
+    (rows, columns), latitudes, longitudes = dataset.field_shape, dataset.latitudes, dataset.longitudes
+    keys = {
+        "Nj": rows,
+        "Ni": columns,
+        "latitudeOfFirstGridPointInDegrees": latitudes[0],
+        "latitudeOfLastGridPointInDegrees": latitudes[-1],
+        "longitudeOfFirstGridPointInDegrees": longitudes[0],
+        "longitudeOfLastGridPointInDegrees": longitudes[-1],
+        "iDirectionIncrementInDegrees": longitudes[1] - longitudes[0],
+        "jDirectionIncrementInDegrees": latitudes[0] - latitudes[columns],
+        "packingType": "grid_ieee",
+    }
+    fields = {"msl": ("sfc", {"shortName": "msl"}), "vo_850": ("pl", {"shortName": "vo", "level": 850})}
+    with target.open("wb") as file:
+        for index, date in enumerate(dataset.dates[:2].tolist()):
+            for name, (levels, own) in fields.items():
+                message = eccodes.codes_grib_new_from_samples(f"regular_ll_{levels}_grib2")
+                when = {"dataDate": int(f"{date:%Y%m%d}"), "dataTime": 100 * date.hour}
+                for key, value in {**keys, **own, **when}.items():
+                    eccodes.codes_set(message, key, value)
+                eccodes.codes_set_values(
+                    message, dataset[index][dataset.name_to_index[name], 0].astype(float)
+                )
+                eccodes.codes_write(message, file)
+                eccodes.codes_release(message)
+    return str(target)
+
+
 def read_forecast(path: Path, names: list[str]) -> Fields:
     with netCDF4.Dataset(path) as file:
         return {name: np.ma.filled(file[name][...], np.nan).astype(np.float64) for name in names}
@@ -157,7 +192,9 @@ def difference(found: Fields, expected: Fields, scales: dict[str, float]) -> flo
 
 def anemoi(words: list[str], folder: Path) -> None:
     line = [str(Path(sys.executable).with_name(words[0])), *words[1:]]
-    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
+    # conda's Python needs its own C++ library, and torch would load the system's first.
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(Path(sys.base_prefix, "lib"))}
+    done = subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"{words[0]} failed:\n{done.stderr[-3000:]}")
 
@@ -175,24 +212,29 @@ def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> di
         "date": start.isoformat(),
         "lead_time": 6 * STEPS,
         "device": "cpu",
-        "output": {"netcdf": str(folder / "anemoi.nc")},
         "write_initial_state": False,
     }
     inputs: dict[str, Any] = {"runner": {"dataset": {"use_original_paths": True}}} if case.opens else {}
     if case.cutout:
-        regional = {"dataset": {"dataset": str(case.cutout[0])}, "mask": "source0/thinning_mask"}
+        regional, globe = (
+            {"grib": as_grib(path, folder)} if case.grib else {"dataset": {"dataset": str(path)}}
+            for path in case.cutout
+        )
         inputs["cutout"] = {
-            "cutout": [{"lam_0": regional}, {"global": {"dataset": {"dataset": str(case.cutout[1])}}}]
+            "cutout": [{"lam_0": {**regional, "mask": "source0/thinning_mask"}}, {"global": globe}]
         }
     result = {}
-    for name, source in inputs.items():
-        create_runner(RunConfiguration.load({**config, "input": source})).execute()
-        result[name] = difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)
     if case.commands:
-        (folder / "anemoi.nc").unlink()
-        (folder / "inference.yaml").write_text(json.dumps({**config, "input": inputs["runner"]}))
-        anemoi(["anemoi-inference", "run", "inference.yaml"], folder)
-        result["command"] = difference(read_forecast(folder / "anemoi.nc", list(scales)), expected, scales)
+        inputs["command"] = inputs["runner"]
+    for name, source in inputs.items():
+        output = folder / f"{name}.nc"
+        config |= {"input": source, "output": {"netcdf": str(output)}}
+        if name == "command":
+            (folder / "inference.yaml").write_text(json.dumps(config))
+            anemoi(["anemoi-inference", "run", "inference.yaml"], folder)
+        else:
+            create_runner(RunConfiguration.load(config)).execute()
+        result[name] = difference(read_forecast(output, list(scales)), expected, scales)
     return result
 
 
@@ -235,7 +277,14 @@ def compare_training(case: Case, run: str, folder: Path, period: list[datetime])
         if mode == "resumed" and case.moments:
             result[f"{mode}: all {len(errors)}"] = float(errors.max())
     if case.commands:
-        anemoi([*shlex.split(exported["command"]), "system.output.root=command"], folder)
+        anemoi(
+            [
+                *shlex.split(exported["command"]),
+                "system.output.root=command",
+                "dataloader.limit_batches.validation=1",
+            ],
+            folder,
+        )
         (last,) = (folder / "command").rglob("last.ckpt")
         if tlkit.run("inspect", [str(last)], folder)["step"] != len(expected):
             sys.exit("anemoi-training did not take all its steps")
