@@ -38,6 +38,9 @@ SHARED = (tlkit.ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve()
 FIXTURES, REFERENCE = tlkit.ROOT / "tests" / "data", SHARED / "anemoi"
 STEPS, TOLERANCE = 3, 1e-4
 QUIET = ["diagnostics.enable_progress_bar=false", "diagnostics.enable_checkpointing=false"]
+# From before a trainer in this process sets its port. conda's Python needs its own C++ library, and torch
+# would load the system's first.
+ENVIRONMENT = {**os.environ, "ANEMOI_BASE_SEED": "1234", "LD_LIBRARY_PATH": str(Path(sys.base_prefix, "lib"))}
 Fields = dict[str, synthetic.Array]
 
 
@@ -192,9 +195,7 @@ def difference(found: Fields, expected: Fields, scales: dict[str, float]) -> flo
 
 def anemoi(words: list[str], folder: Path) -> None:
     line = [str(Path(sys.executable).with_name(words[0])), *words[1:]]
-    # conda's Python needs its own C++ library, and torch would load the system's first.
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(Path(sys.base_prefix, "lib"))}
-    done = subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(line, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"{words[0]} failed:\n{done.stderr[-3000:]}")
 

@@ -9,18 +9,12 @@ static const tl_part *part_of(const tl_exporter *e, int p)
     return &e->domain->layout.grid->parts[p];
 }
 
-static bool is_anemois(tl_ctx *ctx, const tl_dataset *dataset)
-{
-    return tl_path_exists(tl_format(ctx, "%s/data/.zarray", dataset->path)) &&
-           tl_path_exists(tl_format(ctx, "%s/latitudes/.zarray", dataset->path));
-}
-
 /* A cutout needs the same variables in both datasets. */
 static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
 {
     const tl_dataset *dataset = part_of(e, p)->dataset, *other = part_of(e, TL_PARTS - 1 - p)->dataset;
     const char *path = tl_path_absolute(ctx, NULL, dataset->path);
-    tl_check(ctx, !e->training || is_anemois(ctx, dataset),
+    tl_check(ctx, !e->training || dataset->data,
              "anemoi-training cannot read %s; make an Anemoi dataset of it with 'tl-dataset create'", path);
     tl_check(ctx, !e->training || !strstr(path, "${"),
              "Anemoi would read the '${' in %s as a reference; use another path", path);
@@ -75,7 +69,7 @@ void tl_export_dataset(tl_ctx *ctx, tl_exporter *e)
         return;
     /* Rounded, so that it is the same number in every file. */
     double distance = round(e->domain->recipe->min_distance_km * 1e6) / 1e6;
-    if (is_anemois(ctx, regional) && is_anemois(ctx, part_of(e, TL_GLOBE)->dataset) &&
+    if (regional->data && part_of(e, TL_GLOBE)->dataset->data &&
         (e->training || !anemoi_cuts_alike(ctx, e, distance)))
         e->cutout_file = tl_format(ctx, "%s-cutout.npz", e->stem);
     e->dataset =
@@ -96,7 +90,7 @@ static coordinates coordinates_of(tl_ctx *ctx, const tl_part *part, int axis)
     const tl_dataset *dataset = part->dataset;
     coordinates c = {axis ? dataset->longitudes : dataset->latitudes, TL_NEW(ctx, double, part->count),
                      false};
-    if (is_anemois(ctx, dataset)) {
+    if (dataset->data) {
         const tl_zarr *array =
             tl_zarr_open(ctx, tl_format(ctx, "%s/%s", dataset->path, axis ? "longitudes" : "latitudes"));
         c.all = tl_zarr_read_vector(ctx, array);

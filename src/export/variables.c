@@ -83,7 +83,7 @@ static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *
         end--;
     while (first < end && dataset->missing[first])
         first++;
-    if (end == 0 || e->spec->variables.n_forcings == 0)
+    if (!tl_ok(ctx) || end == 0 || e->spec->variables.n_forcings == 0)
         return;
     tl_scope scope = tl_scope_open(ctx);
     char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
@@ -166,42 +166,67 @@ static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
     }
 }
 
-static void set_meaning(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
+/* The model's units, in the dataset's spelling where they are the same. */
+static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
 {
-    static const char *const processes[] = {
-        [TL_SUM] = "accumulation", [TL_MEAN] = "average", [TL_MAXIMUM] = "maximum", [TL_MINIMUM] = "minimum"};
     const tl_field *field = tl_export_field(e, v);
-    if (!tl_json_at(entry, "units") && *v->meaning.units)
-        json_object_set_new(entry, "units", json_string(v->meaning.units));
+    const char *units =
+        field && field->fed && *field->meaning.units ? field->meaning.units : v->meaning.units;
+    tl_conversion to;
+    if (!*units)
+        json_object_del(entry, "units");
+    else if (!tl_units_convert(ctx, tl_json_string(entry, "units", ""), units, "", &to) || tl_converts(to) ||
+             !tl_json_at(entry, "units"))
+        json_object_set_new(entry, "units", json_string(units));
+    for (int p = 0; p < TL_PARTS; p++) {
+        field = field_in(e, p, v);
+        if (field && field->converted &&
+            tl_require(ctx, !e->training,
+                       "%s does not have %s in the model's %s, and anemoi-training does not convert units; "
+                       "give a dataset that has",
+                       e->domain->layout.grid->parts[p].dataset->path, v->name, units))
+            tl_note(ctx, "warning     anemoi-inference does not convert units, and needs %s in %s", v->name,
+                    units);
+    }
+}
+
+static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
+{
+    const tl_field *field = tl_export_field(e, v);
     if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
         return;
     int64_t period = v->meaning.period > 0 ? v->meaning.period : e->spec->timestep;
     tl_process process = field ? field->meaning.process : TL_SUM;
     if (process != TL_OTHER_PROCESS)
-        json_object_set_new(entry, "process", json_string(processes[process]));
+        json_object_set_new(entry, "process", json_string(tl_process_names[process]));
+    json_object_del(entry, "period_unknown");
     if (tl_meaning_of(entry).period != period)
         json_object_set_new(entry, "period", json_pack("[ss]", "0h", tl_export_duration(ctx, period)));
 }
 
-/* anemoi-training reads each value as it is stored. */
-static void check_for_training(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, const json_t *entry)
+/* anemoi-training reads each value as it is stored, and the diagnostics too, which a forecast's feeds leave
+ * out. */
+static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
 {
-    for (int p = 0; p < TL_PARTS; p++) {
-        const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
-        const tl_field *field = field_in(e, p, v);
-        if (!dataset || !tl_require(ctx, field,
-                                    "%s lacks %s, which anemoi-training neither computes nor masks; add it "
-                                    "to the dataset, or list it under variables.drop",
-                                    dataset->path, v->name))
-            continue;
-        int64_t wanted = tl_meaning_of(entry).period, own = field->meaning.period;
-        if (own == 0)
-            own = dataset->frequency < wanted ? e->recipe->data.accumulated_over : wanted;
-        tl_check(ctx, wanted == 0 || own == wanted,
-                 "%s does not have %s over the model's %s, and anemoi-training does not add up shorter "
-                 "periods; give a dataset that has",
-                 dataset->path, v->name, tl_export_duration(ctx, wanted));
-    }
+    const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
+    const tl_variables *all = &e->spec->variables;
+    for (const tl_variable *v = all->items; v < all->items + all->count; v++)
+        tl_check(ctx, field_in(e, p, v),
+                 "%s lacks %s, which anemoi-training neither computes nor masks; add it to the dataset, or "
+                 "list it under variables.drop",
+                 dataset->path, v->name);
+    int count = all->count - all->n_inputs;
+    const tl_feed *diagnostics = tl_feeds_new(
+        ctx, dataset, &(tl_variables){all->items + all->n_inputs, count, .n_outputs = count},
+        (tl_feed_rules){e->spec->timestep, e->recipe->data.accumulated_over, .global = p == TL_GLOBE,
+                        .any_statistics = !e->recipe->data.check_statistics});
+    for (int v = 0; tl_ok(ctx) && v < all->count; v++)
+        tl_check(ctx,
+                 (v < all->n_inputs ? e->domain->source.feeds[p][v] : diagnostics[v - all->n_inputs]).terms ==
+                     1,
+                 "%s has %s over shorter periods than the model, and anemoi-training does not add them up; "
+                 "give a dataset with the model's",
+                 dataset->path, all->items[v].name);
 }
 
 void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
@@ -213,9 +238,11 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
     for (size_t i = 0; i < e->count; i++)
         e->variables[places[i]] = &all->items[i];
     finding *findings = TL_NEW(ctx, finding, e->count);
-    for (int p = 0; p < TL_PARTS; p++)
-        if (e->domain->layout.grid->parts[p].dataset)
-            examine_forcings(ctx, e, p, findings);
+    for (int p = e->domain->layout.grid->parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE; p < TL_PARTS; p++) {
+        if (e->training)
+            check_for_training(ctx, e, p);
+        examine_forcings(ctx, e, p, findings);
+    }
     e->variables_metadata = tl_json_own(ctx, json_object());
     for (size_t i = 0; tl_ok(ctx) && i < e->count; i++) {
         const tl_variable *v = e->variables[i];
@@ -225,9 +252,8 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
                  "Anemoi would read the name %s as a reference; give it another under variables.rename",
                  v->name);
         set_origin(ctx, e, v, findings[i], entry);
-        set_meaning(ctx, e, v, entry);
-        if (e->training)
-            check_for_training(ctx, e, v, entry);
+        set_units(ctx, e, v, entry);
+        set_period(ctx, e, v, entry);
         if (tl_export_masked(e, v) && tl_require(ctx, v->role != TL_DIAGNOSTIC,
                                                  "the output %s is masked where the data lacks it, which "
                                                  "Anemoi cannot do; list it under variables.drop",

@@ -232,6 +232,24 @@ def test_one_of_several_domains_with_what_it_lacks(planet, small):
     assert_same_forecast([run, "--domain", "alps"], ["alps.ckpt", *small[:2]], "2001-01-03")
 
 
+def test_data_that_only_tlkit_converts_or_sums_is_not_trained_on(scratch, planet):
+    dataset = tl.copy_dataset(planet / "region.zarr", "celsius.zarr")
+    index, entries = dataset.attrs["variables"].index("2t"), dataset.attrs["variables_metadata"]
+    dataset["data"][:, index] -= 273.15
+    for statistic in ("mean", "minimum", "maximum"):
+        dataset[statistic][index] -= 273.15
+    dataset.attrs["variables_metadata"] = {**entries, "2t": {**entries["2t"], "units": "degC"}}
+    words = [scratch["folder"], "--output", "model.ckpt", "domains.alps.dataset=celsius.zarr"]
+    assert "does not have 2t in the model's K" in tl.refused("export", *words, "--training", build=tl.PLAIN)
+    assert "needs 2t in K" in plain("export", *words)["log"]
+    assert metadata("model.ckpt")[0]["dataset"]["data"]["variables_metadata"]["2t"]["units"] == "K"
+    dataset = tl.copy_dataset(planet / "region.zarr", "finer.zarr")
+    dataset["dates"][:] = dataset["dates"][0] + np.arange(len(dataset["dates"])) * np.timedelta64(3, "h")
+    dataset.attrs["variables_metadata"] = {**entries, "tp": {"process": "accumulation", "period": [0, 3]}}
+    words[-1] = "domains.alps.dataset=finer.zarr"
+    assert "has tp over shorter periods" in tl.refused("export", *words, "--training", build=tl.PLAIN)
+
+
 def test_nothing_is_lost_when_an_export_cannot_be_written(scratch):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
