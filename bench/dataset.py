@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print("| Format | Dates | Seconds | Processor seconds | Peak MiB |\n|---|---|---|---|---|")
-    too_fast = False
+    worse = False
     for kind, write in (("netCDF", write_netcdf), ("GRIB", write_grib)):
         with tempfile.TemporaryDirectory() as name:
             files = [Path(name, f"{index:05}") for index in range(10 * options.files)]
@@ -143,9 +143,9 @@ def main() -> None:
                     flush=True,
                 )
                 figures.append((processor, peak))
-            too_fast |= figures[1][0] > 13 * figures[0][0] or figures[1][1] > 1.1 * figures[0][1]
+            worse |= figures[1][0] > 13 * figures[0][0] or figures[1][1] > 1.1 * figures[0][1]
     print("anemoi-datasets opened all four, with the right values and statistics")
-    sys.exit(too_fast)
+    sys.exit(worse)
 
 
 if __name__ == "__main__":

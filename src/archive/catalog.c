@@ -138,12 +138,12 @@ int tl_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series
                     "it has %s in %s, and an earlier file has it in %s; leave out one of them", s->name,
                     units, s->identity.units))
         return -1;
-    for (size_t i = catalog->n_origins; i-- > 0 && catalog->origins[i].input == origin.input;) {
-        const tl_origin *o = &catalog->origins[i];
+    for (size_t i = catalog->n_origins; i > 0 && catalog->origins[i - 1].input == origin.input; i--) {
+        const tl_origin *o = &catalog->origins[i - 1];
         if (o->array == origin.array && o->lattice == origin.lattice && o->along_grid == origin.along_grid &&
             o->conversion.scale == origin.conversion.scale &&
             o->conversion.offset == origin.conversion.offset)
-            return (int)i;
+            return (int)i - 1;
     }
     catalog->origins =
         tl_grow(catalog->origins, &catalog->capacities[ORIGINS], catalog->n_origins + 1, sizeof origin);

@@ -190,7 +190,7 @@ static const char *unpack(tl_ctx *ctx, const tl_input *input)
                             ? tl_own(ctx, zip_fopen_index(zip, (zip_uint64_t)input->entry, 0), close_entry)
                             : NULL;
     tl_check(ctx, entry && status.size <= max_unpacked, "it is damaged, or unpacks to over 64 GiB; unzip it");
-    FILE *out = tl_ok(ctx) ? fopen(path, "wbxe") : NULL;
+    FILE *out = entry && tl_ok(ctx) ? fopen(path, "wbxe") : NULL;
     char *block = TL_NEW(ctx, char, BLOCK);
     bool written = out;
     zip_int64_t size = 0;

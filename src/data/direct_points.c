@@ -165,8 +165,7 @@ static float *turns_of(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice 
 /* What the chosen fields have of a lattice. */
 typedef struct {
     size_t varying, constant; /* records */
-    const tl_column *column;  /* one of them, if possible one that varies */
-    const char *file;
+    const char *name, *file;  /* of one of them, if possible one that varies */
     bool has_vectors;
 } usage;
 
@@ -180,7 +179,7 @@ static void count_uses(const tl_catalog *catalog, const tl_column *column, const
         if (series != column->series && !turned)
             continue;
         if (u->varying == 0) {
-            u->column = column;
+            u->name = column->name;
             u->file = catalog->inputs[origin->input].name;
         }
         u->constant += column->constant;
@@ -248,7 +247,7 @@ static void match_points(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattic
         ctx, same || dataset->direct->choices.nearest,
         "%s of %s lies on another grid (%zu points) than %s of %s (%zu); give files of one grid or, with "
         "tl-dataset create, choose --variables or take the nearest values with --regrid nearest",
-        use->column->name, use->file, o->count, main->column->name, main->file, dataset->n_points);
+        use->name, use->file, o->count, main->name, main->file, dataset->n_points);
     bool any = false;
     for (size_t i = 0; i < dataset->n_points; i++)
         any |= index[i] >= 0;
@@ -274,7 +273,7 @@ void tl_direct_place(tl_ctx *ctx, tl_dataset *dataset)
     for (size_t i = 0; i < catalog->n_lattices; i++) {
         size_t l = (main + i) % catalog->n_lattices;
         const tl_lattice *lattice = &catalog->lattices[l];
-        if (!uses[l].column ||
+        if (!uses[l].name ||
             !tl_require(ctx, lattice->latitudes, "%s%s%s", catalog->n_inputs > 1 ? uses[l].file : "",
                         catalog->n_inputs > 1 ? ": " : "", lattice->problem))
             continue;
