@@ -129,6 +129,66 @@ static void check_dense(bench *b, int64_t rows, int64_t in)
                       LEAVES(x, layer.linear.weight, layer.linear.bias, layer.norm.weight, layer.norm.bias));
 }
 
+static void check_modulation(bench *b, int64_t rows, int64_t in)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t out = b->problem.out, channels = b->problem.seed % 2 ? 4 : 1 + (int64_t)(b->problem.seed % 7);
+    tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
+                      .norm = {draw(b, TS_FLOAT32, 1, in, 1), draw(b, TS_FLOAT32, 1, in, 1)}};
+    tl_weights x = draw(b, TS_FLOAT32, rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
+               y = draw(b, TS_FLOAT32, rows, out, 1), noise = draw(b, TS_FLOAT32, rows, channels, 1),
+               table = draw(b, TS_FLOAT32, channels, 2 * in, 0.5);
+    layer.modulation = (tl_modulation){noise.value, noise.gradient, table.value, table.gradient};
+    layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
+    tl_dense_forward(w, &layer, x.value, TL_NO_MATRIX, y.value);
+    tl_dense_backward(w, &layer, x.value, g.value, TL_NO_MATRIX, x.gradient);
+    if (!tl_live(w))
+        return;
+    tl_tensor both = tl_add(ctx, TL_OP("mm", TL_T(noise.tensor), TL_T(table.tensor)),
+                            TL_CAT(1, layer.norm.weight.tensor, layer.norm.bias.tensor)),
+              standard = TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(in)),
+              a = tl_add(ctx, tl_add(ctx, standard, tl_mul(ctx, standard, tl_narrow(ctx, both, 1, 0, in))),
+                         tl_narrow(ctx, both, 1, in, in)),
+              plain = TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor),
+                            TL_T(as_vector(ctx, layer.linear.bias)));
+    compare(b, y.value, plain);
+    compare_gradients(b, plain, g.tensor,
+                      LEAVES(x, layer.linear.weight, layer.norm.weight, layer.norm.bias, noise, table));
+}
+
+/* Of 2 to 50 members, in two groups, against the definition's first form. */
+static void check_crps(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int members = 2 + (int)(b->problem.seed % 49), half = members / 2;
+    rows = TL_MIN(rows, 5);
+    channels += 1;
+    tl_weights y = draw(b, TS_FLOAT32, members * rows, channels, 1),
+               target = draw(b, TS_FLOAT32, rows, channels, 1),
+               by_column = draw(b, TS_FLOAT32, 1, channels, 1), by_row = draw(b, TS_FLOAT32, rows, 1, 1);
+    if (tl_live(w))
+        TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
+    for (int first = 0, count = half; first < members; first += count, count = members - half)
+        tl_crps(w, (tl_crps_job){0, first, count, members, y.value,
+                                 tl_rows(y.gradient, first * rows, count * rows), target.value,
+                                 by_column.value, by_row.value.data, 0.95F, 10, by_row.gradient.data});
+    if (!tl_live(w))
+        return;
+    tl_tensor terms[2];
+    tl_crps_terms(ctx, tl_reshape(ctx, y.tensor, TL_SHAPE(members, rows, channels)), tl_view(w, target.value),
+                  terms);
+    tl_tensor plain = tl_sub(ctx, terms[0], tl_scale(ctx, terms[1], (members - 0.05) / (2 * (members - 1)))),
+              losses =
+                  tl_scale(ctx,
+                           tl_mul(ctx, TL_OP("mm", TL_T(plain), TL_T(tl_transpose(ctx, by_column.tensor))),
+                                  by_row.tensor),
+                           10);
+    compare(b, by_row.gradient, losses);
+    compare_gradients(b, losses, TL_OP("ones_like", TL_T(losses)), LEAVES(y));
+}
+
 static void check_head_norm(bench *b, int64_t rows, int64_t channels)
 {
     tl_work *w = &b->work;
@@ -159,6 +219,32 @@ static tl_links draw_links(bench *b, int64_t targets)
         }
     }
     return links;
+}
+
+static void check_sparse(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    tl_links links = draw_links(b, rows);
+    tl_weights weights = draw(b, TS_FLOAT32, links.n_edges, 1, 1),
+               a = draw(b, TS_FLOAT32, links.n_sources, channels, 1),
+               out = draw(b, TS_FLOAT32, rows, channels, 1);
+    if (!tl_live(w))
+        return;
+    int32_t *start = TL_NEW(ctx, int32_t, (size_t)rows + 1);
+    for (int64_t e = 0; e < links.n_edges; e++)
+        for (int64_t row = links.target[e] + 1; row <= rows; row++)
+            start[row]++;
+    tl_sparse sparse = {rows, tl_upload(ctx, w->on, start, 4 * (rows + 1)),
+                        tl_upload(ctx, w->on, links.source, 4 * links.n_edges), weights.value.data};
+    bool add = b->problem.seed % 2;
+    tl_sparse_product(w, out.value, add, sparse, 0, a.value);
+    tl_tensor terms = tl_mul(
+        ctx, tl_gather(ctx, a.tensor, 0, tl_index_tensor(ctx, links.source, links.n_edges, w->on.device)),
+        weights.tensor);
+    compare(b, out.value,
+            TL_OP("index_add", TL_T(tl_scale(ctx, out.tensor, add)), TL_I(0),
+                  TL_T(tl_index_tensor(ctx, links.target, links.n_edges, w->on.device)), TL_T(terms)));
 }
 
 static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile *tile,
@@ -248,6 +334,22 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
                       TL_CAT(1, carried.tensor, TL_OP("ones_like", TL_T(losses))), LEAVES(y));
 }
 
+static void check_noise(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_weights out = draw(b, TS_FLOAT32, rows, channels, 0);
+    tl_random random = b->random;
+    tl_noise(w, (tl_noise_job){.key = random.state + 0x9e3779b97f4a7c15, .deviation = 2, .out = out.value});
+    float *plain = TL_NEW(w->ctx, float, (size_t)(rows * channels));
+    for (int64_t i = 0; i < rows * channels; i++) {
+        uint64_t bits = tl_random_bits(&random);
+        plain[i] = (float)(2 * sqrt(-2 * log((double)((bits >> 40) + 1) / 0x1p24)) *
+                           cos(2 * M_PI * (double)(bits & 0xffffff) / 0x1p24));
+    }
+    if (tl_live(w))
+        compare(b, out.value, tl_from_floats(w->ctx, plain, TS_CPU, TL_SHAPE(rows, channels)));
+}
+
 static void check_adamw(bench *b, int64_t rows, int64_t channels)
 {
     tl_work *w = &b->work;
@@ -270,9 +372,11 @@ static void check_adamw(bench *b, int64_t rows, int64_t channels)
 static const struct {
     const char *name;
     void (*run)(bench *b, int64_t rows, int64_t channels);
-} checks[TL_CHECKS] = {{"sums of rows", check_combine},     {"dense layers", check_dense},
-                       {"norms of heads", check_head_norm}, {"attention", check_attention},
-                       {"bounds and the loss", check_loss}, {"AdamW", check_adamw}};
+} checks[TL_CHECKS] = {{"sums of rows", check_combine},         {"dense layers", check_dense},
+                       {"norms of heads", check_head_norm},     {"attention", check_attention},
+                       {"bounds and the loss", check_loss},     {"AdamW", check_adamw},
+                       {"conditional norms", check_modulation}, {"the CRPS", check_crps},
+                       {"sparse products", check_sparse},       {"noise", check_noise}};
 
 double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {

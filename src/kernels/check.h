@@ -17,6 +17,10 @@ typedef enum {
     TL_CHECK_ATTENTION,
     TL_CHECK_LOSS,
     TL_CHECK_ADAMW,
+    TL_CHECK_MODULATION,
+    TL_CHECK_CRPS,
+    TL_CHECK_SPARSE,
+    TL_CHECK_NOISE,
     TL_CHECKS
 } tl_checked;
 

@@ -86,7 +86,7 @@ static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_
     tl_matrix a =
         activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
     if (activates(layer))
-        tl_activate(w, &layer->norm, x, a);
+        tl_modulate(w, &layer->norm, layer->modulation, x, a);
     multiply(w, y, (product){a, layer->forward, layer->bias, residual, .turn_b = true});
 }
 
@@ -98,7 +98,7 @@ static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl
     tl_add_column_sums(w, layer->linear.bias.gradient, gradient);
     if (activates(layer)) {
         a = tl_take(w, x.rows, x.columns, w->on.products, false);
-        statistics = tl_activate(w, &layer->norm, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
+        statistics = tl_modulate(w, &layer->norm, layer->modulation, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
     }
     if (tl_has(d_weight))
         multiply(w, d_weight,
@@ -107,7 +107,10 @@ static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl
         multiply(w, dx, (product){g, tl_columns(layer->backward, 0, dx.columns), .extra = extra});
     } else if (tl_has(dx) || tl_is_trained(&layer->norm)) {
         multiply(w, a, (product){.a = g, .b = layer->backward});
-        tl_activate_backward(w, &layer->norm, x, statistics, a, extra, dx);
+        tl_modulation m = layer->modulation;
+        tl_matrix terms = tl_modulate_backward(w, &layer->norm, m, x, statistics, a, extra, dx);
+        if (tl_has(m.d_table))
+            multiply(w, m.d_table, (product){m.noise, terms, .extra = m.d_table, .turn_a = true});
     }
 }
 
@@ -127,7 +130,8 @@ static tl_dense_job describe(tl_work *w, const tl_dense *layer, tl_matrix x, tl_
                           .scratch_size = size,
                           .x = x,
                           .residual = residual,
-                          .y = y};
+                          .y = y,
+                          .modulation = layer->modulation};
 }
 
 /* Blocks of at most a tile, as many for each thread. */
@@ -159,7 +163,7 @@ static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_ma
     /* A small layer's blocks each sum all weights, which would cost more than finer shares of the work save.
      */
     job.blocks = small ? TL_MIN(blocks_of(w, x.rows), w->on.threads) : blocks_of(w, x.rows);
-    tl_matrix vectors = tl_scratch(w, job.blocks, job.out + 2 * job.in);
+    tl_matrix vectors = tl_scratch(w, job.blocks, job.out + 2 * job.in * (1 + job.modulation.table.rows));
     job.d_vectors = vectors.data;
     if (tl_has(d_weight) && small)
         job.d_partial = (partial = tl_scratch(w, job.blocks * height, stride)).data;
@@ -171,6 +175,9 @@ static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_ma
     tl_add_column_sums(w, layer->linear.bias.gradient, tl_columns(vectors, 0, job.out));
     tl_add_column_sums(w, layer->norm.weight.gradient, tl_columns(vectors, job.out, job.in));
     tl_add_column_sums(w, layer->norm.bias.gradient, tl_columns(vectors, job.out + job.in, job.in));
+    tl_matrix d_table = job.modulation.d_table;
+    tl_add_column_sums(w, tl_float_matrix(d_table.data, 1, d_table.rows * d_table.columns),
+                       tl_columns(vectors, job.out + 2 * job.in, d_table.rows * d_table.columns));
     job.blocks = blocks_of(w, job.out);
     if (job.activated)
         tl_launch(w, kernels->dense_weights, &job, job.blocks, job.in * job.out);
@@ -182,14 +189,21 @@ static int64_t rows_at_once(const tl_work *w, int64_t rows)
     return tl_units(rows, TL_MAX(tl_units(rows, w->tile_rows), 1));
 }
 
+static tl_dense for_rows(tl_dense layer, int64_t first, int64_t count)
+{
+    layer.modulation = tl_modulation_rows(layer.modulation, first, count);
+    return layer;
+}
+
 void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
 {
     tl_mark mark = w->used;
     w->operations += 2 * (double)x.rows * (double)(x.columns * y.columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
+        tl_dense part = for_rows(*layer, first, count);
         (is_fused(w, layer) ? forward_fused : forward_in_steps)(
-            w, layer, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
+            w, &part, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
     }
 }
 
@@ -204,8 +218,9 @@ void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix
     w->operations += 2 * (double)x.rows * (double)(gradient.columns * columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
+        tl_dense part = for_rows(*layer, first, count);
         (is_fused(w, layer) ? backward_fused : backward_in_steps)(
-            w, layer, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
+            w, &part, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
             tl_rows(dx, first, count));
     }
 }

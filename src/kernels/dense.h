@@ -7,6 +7,7 @@ typedef struct {
     tl_layer norm;                     /* if it has a weight, the input is normalised first */
     bool gelu;                         /* or it passes through GELU first */
     tl_matrix forward, backward, bias; /* the weights as the products read them */
+    tl_modulation modulation; /* of the norm; its noise has the rows of x, and its backward needs dx */
 } tl_dense;
 
 enum { TL_FORWARD = 1, TL_BACKWARD = 2 };

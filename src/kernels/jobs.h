@@ -22,6 +22,14 @@ typedef struct {
     const int32_t *a_rows, *a_columns;
 } tl_combine_job;
 
+/* A conditional layer norm of whole rows. A row's weight is 1 + the norm's + its noise times the first half
+ * of the table, and its bias the norm's + its noise times the second half. Without noise, the norm is
+ * ordinary. */
+typedef struct {
+    tl_matrix noise, d_noise; /* [row, channel of noise]; the gradient is added to */
+    tl_matrix table, d_table; /* [channel of noise, 2 width]; the gradient may be missing */
+} tl_modulation;
+
 /* An item is a run of `width` columns of a row. Without a weight, the function is GELU and not a layer norm.
  */
 typedef struct {
@@ -31,6 +39,8 @@ typedef struct {
     float *statistics;          /* [item, 2]: mean and inverse deviation; forward writes them */
     tl_matrix x, out;           /* backward writes the gradient of x, plus `extra`, to out */
     tl_matrix gradient, extra;
+    tl_modulation modulation;
+    tl_matrix terms; /* with noise, backward writes the gradients of each row's weight and bias here */
 } tl_activation_job;
 
 /* An item is TL_LANES columns of a row of out, which receives the sum of `run` rows of a. */
@@ -63,6 +73,42 @@ typedef struct {
     const float *row_weights;
     float scale, *losses; /* [row], added to */
 } tl_loss_job;
+
+/* The almost fair CRPS (Lang et al., 2026) of some members among all. An item is a row of the target. */
+typedef struct {
+    int group;
+    int first, count, members;
+    tl_matrix y; /* [members x row, column] */
+    tl_matrix
+        gradient; /* [count x row, column], of those from `first` on; it may have further columns, of zeros */
+    tl_matrix target, column_weights;
+    const float *row_weights;
+    float alpha, scale, *losses; /* [row]; the share of these members is added */
+} tl_crps_job;
+
+/* Standard normal numbers that depend on the key, the node and the column alone. An item is a row. */
+typedef struct {
+    int group;
+    uint64_t key;
+    const int32_t *nodes; /* [row], or NULL for the row's own number */
+    float deviation;
+    tl_matrix out;
+} tl_noise_job;
+
+/* A sparse matrix, by rows. */
+typedef struct {
+    int64_t rows;
+    const int32_t *start, *column; /* [rows + 1] and [entry] */
+    const float *weight;
+} tl_sparse;
+
+/* out = or += sparse a. An item is a row. */
+typedef struct {
+    int group;
+    bool add;
+    tl_sparse sparse;
+    tl_matrix out, a;
+} tl_sparse_job;
 
 /* An item is TL_LANES elements of matrices of one row. The gradient is zeroed. */
 typedef struct {
@@ -118,7 +164,9 @@ typedef struct {
     tl_matrix x, residual, y; /* backward adds `residual` to the gradient of x, and writes that to y */
 
     tl_matrix gradient;
-    float *d_vectors; /* [block, out + 2 in]: of the bias, and the norm's weight and bias */
+    tl_modulation modulation;
+    float
+        *d_vectors; /* [block, out + 2 in + table]: of the bias, the norm's weight and bias, and its table */
     float *d_partial; /* a small layer's: [block, out up to a whole strip, in up to a whole panel] */
     float *activated; /* a large layer's input to the product, packed, from which a second kernel makes: */
     tl_matrix d_weight;
@@ -151,7 +199,9 @@ typedef struct {
 
 /* One source for every device (threads/). */
 #define TL_COMMON_KERNELS(X)                                                                                 \
-    X(combine) X(activate) X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw)
+    X(combine)                                                                                               \
+    X(activate)                                                                                              \
+    X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse)
 /* The CPU has its own (simd/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)

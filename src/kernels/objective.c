@@ -34,6 +34,18 @@ void tl_loss(tl_work *w, tl_loss_job job)
     tl_launch(w, w->on.kernels->loss, &job, job.y.rows, job.y.columns);
 }
 
+void tl_crps(tl_work *w, tl_crps_job job)
+{
+    job.group = tl_group_for(job.gradient.columns);
+    tl_launch(w, w->on.kernels->crps, &job, job.target.rows, job.y.columns * job.count * job.members);
+}
+
+void tl_noise(tl_work *w, tl_noise_job job)
+{
+    job.group = 1;
+    tl_launch(w, w->on.kernels->noise, &job, job.out.rows, 16 * job.out.columns);
+}
+
 static tl_matrix flat(tl_matrix m)
 {
     return tl_float_matrix(m.data, 1, m.rows * m.columns);

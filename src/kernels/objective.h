@@ -1,4 +1,4 @@
-/* objective.h: bounds on outputs, the weighted squared error, and AdamW. All in float32. */
+/* objective.h: bounds on outputs, losses, noise, and AdamW. All in float32. */
 #pragma once
 #include "kernels/work.h"
 
@@ -17,6 +17,8 @@ tl_matrix tl_bound_forward(tl_work *w, const tl_bound *bound, tl_matrix y);
 void tl_bound_backward(tl_work *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient);
 /* A NaN target adds no loss and no gradient. The job's `group` is chosen for it. */
 void tl_loss(tl_work *w, tl_loss_job job);
+void tl_crps(tl_work *w, tl_crps_job job);
+void tl_noise(tl_work *w, tl_noise_job job);
 
 /* As PyTorch defines it (Loshchilov and Hutter, 2019). */
 typedef struct {

@@ -75,6 +75,20 @@ tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
     return tl_scope_return(ctx, scope, TL_OP("square", TL_T(error)));
 }
 
+void tl_crps_terms(tl_ctx *ctx, tl_tensor members, tl_tensor target, tl_tensor terms[2])
+{
+    int64_t count = tl_size(ctx, members, 0);
+    tl_tensor present = TL_OP("isfinite", TL_T(target)), gaps = TL_OP("zeros_like", TL_T(target));
+    for (int64_t m = 0; m < count; m++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor apart = TL_OP("abs", TL_T(tl_sub(ctx, members, tl_narrow(ctx, members, 0, m, 1))));
+        gaps = tl_scope_return(ctx, scope, tl_add(ctx, gaps, tl_sum(ctx, apart, 0)));
+    }
+    tl_tensor errors = TL_OP("abs", TL_T(tl_sub(ctx, members, TL_OP("nan_to_num", TL_T(target)))));
+    terms[0] = tl_mul(ctx, tl_scale(ctx, tl_sum(ctx, errors, 0), 1 / (double)count), present);
+    terms[1] = tl_mul(ctx, tl_scale(ctx, gaps, 1 / (double)(count * count)), present);
+}
+
 void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean,
                     tl_tensor square)
 {

@@ -14,6 +14,9 @@ tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q
 tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y);
 /* Zero where the target is NaN, with no gradient there either. */
 tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target);
+/* Of members [member, row, column]: the mean of |x - target|, and that of |x - x'| over all ordered pairs
+ * with the equal ones. Both are zero where the target is NaN. */
+void tl_crps_terms(tl_ctx *ctx, tl_tensor members, tl_tensor target, tl_tensor terms[2]);
 /* In place. */
 void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean,
                     tl_tensor square);

@@ -52,7 +52,13 @@ static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix o
 
 tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out)
 {
+    return tl_modulate(w, norm, (tl_modulation){0}, x, out);
+}
+
+tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x, tl_matrix out)
+{
     tl_activation_job job = describe(norm, x, out);
+    job.modulation = modulation;
     int64_t items = x.rows * (x.columns / job.width);
     tl_matrix statistics = tl_has(norm->weight.value) ? tl_scratch(w, items, 2) : TL_NO_MATRIX;
     job.statistics = statistics.data;
@@ -64,7 +70,15 @@ tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix o
 void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
                           tl_matrix gradient, tl_matrix extra, tl_matrix dx)
 {
+    tl_modulate_backward(w, norm, (tl_modulation){0}, x, statistics, gradient, extra, dx);
+}
+
+tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+                               tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
+{
     tl_activation_job job = describe(norm, x, dx);
+    job.modulation = modulation;
+    job.terms = tl_scratch(w, x.rows, modulation.table.columns);
     job.statistics = statistics.data;
     job.gradient = gradient;
     job.extra = extra;
@@ -74,4 +88,12 @@ void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matr
         tl_add_column_sums(w, norm->bias.gradient, tl_columns(gradient, first, job.width));
     if (tl_has(dx))
         tl_launch(w, w->on.kernels->activate_backward, &job, x.rows * (x.columns / job.width), job.width);
+    return job.terms;
+}
+
+void tl_sparse_product(tl_work *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a)
+{
+    sparse.start += first;
+    tl_sparse_job job = {tl_group_for(out.columns), add, sparse, out, a};
+    tl_launch(w, w->on.kernels->sparse, &job, out.rows, 4 * out.columns);
 }

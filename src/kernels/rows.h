@@ -34,3 +34,17 @@ tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix o
  * or `extra`. */
 void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
                           tl_matrix gradient, tl_matrix extra, tl_matrix dx);
+
+/* The same two for a conditional norm. Backward needs dx, and returns the job's terms, as scratch. */
+tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x, tl_matrix out);
+tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+                               tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx);
+
+static inline tl_modulation tl_modulation_rows(tl_modulation m, int64_t first, int64_t count)
+{
+    return (tl_modulation){tl_rows(m.noise, first, count), tl_rows(m.d_noise, first, count), m.table,
+                           m.d_table};
+}
+
+/* out = or += a's product with the rows of the matrix from `first` on. */
+void tl_sparse_product(tl_work *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a);

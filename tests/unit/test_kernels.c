@@ -56,9 +56,11 @@ static void dense_layers_equal_their_steps_one_by_one(void **state)
     static const tl_problem small[] = {
         {0, 1, 1, 3, 1}, {12, 7, 1, 5, 3}, {24, 40, 1, 16, 40}, {36, 5, 1, 300, 9}};
     check_everywhere(TL_CHECK_DENSE, small, TL_COUNT(small), 12, false);
+    check_everywhere(TL_CHECK_MODULATION, small, TL_COUNT(small), 4, false);
     /* Several tiles, and weights beyond the cache with several runs of depth. */
     static const tl_problem large[] = {{0, 1100, 1, 64, 72}, {3, 450, 1, 301, 875}};
     check_everywhere(TL_CHECK_DENSE, large, TL_COUNT(large), 3, true);
+    check_everywhere(TL_CHECK_MODULATION, large, TL_COUNT(large), 2, true);
 }
 
 static void the_other_kernels_equal_their_plain_versions(void **state)
@@ -66,9 +68,16 @@ static void the_other_kernels_equal_their_plain_versions(void **state)
     (void)state;
     static const tl_problem problems[] = {
         {0, 1, 1, 3, 1}, {4, 1100, 2, 3, 2}, {8, 33, 3, 24, 8}, {12, 5, 2, 301, 3}};
-    static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS, TL_CHECK_ADAMW};
+    static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS,
+                                        TL_CHECK_ADAMW,   TL_CHECK_SPARSE,    TL_CHECK_NOISE};
     for (size_t i = 0; i < TL_COUNT(others); i++)
         check_everywhere(others[i], problems, TL_COUNT(problems), others[i] == TL_CHECK_LOSS ? 4 : 2, false);
+}
+
+static void the_crps_is_its_definition_for_2_to_50_members(void **state)
+{
+    (void)state;
+    check_everywhere(TL_CHECK_CRPS, &(tl_problem){0, 3, 1, 10, 1}, 1, 49, false);
 }
 
 static void do_nothing(void *job, int64_t begin, int64_t end)
@@ -267,6 +276,7 @@ int main(void)
         TEST(attention_equals_the_plain_version),
         TEST(dense_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
+        TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),
         TEST(attention_does_not_depend_on_the_number_of_threads),
         TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys),

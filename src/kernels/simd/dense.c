@@ -212,6 +212,41 @@ TL_INLINE float standardise(const float *restrict x, int64_t width, float *restr
     return factor;
 }
 
+/* A run of a conditional norm's weights, or of its biases if `vector` and `table` are theirs. */
+TL_INLINE vec modulated(const float *vector, const float *table, const float *noise, int64_t channels,
+                        int64_t stride)
+{
+    vec sum = load(vector);
+    for (int64_t k = 0; k < channels; k++)
+        sum += noise[k] * load(table + k * stride);
+    return sum;
+}
+
+TL_INLINE float modulated_singly(float sum, const float *table, const float *noise, int64_t channels,
+                                 int64_t stride)
+{
+    for (int64_t k = 0; k < channels; k++)
+        sum += noise[k] * table[k * stride];
+    return sum;
+}
+
+/* `channels` is a constant where that is the usual number, so that the loops over it unroll. */
+enum { USUAL_NOISE = 4 };
+
+TL_INLINE void modulate(const tl_dense_job *job, int64_t r, const float *standard, float *row,
+                        int64_t channels)
+{
+    const float *noise = row_of(job->modulation.noise, r), *table = job->modulation.table.data,
+                *weight = job->norm_weight, *bias = job->norm_bias;
+    int64_t c = 0, in = job->in;
+    for (; c + LANES <= in; c += LANES)
+        store(row + c, load(standard + c) * (1 + modulated(weight + c, table + c, noise, channels, 2 * in)) +
+                           modulated(bias + c, table + in + c, noise, channels, 2 * in));
+    for (; c < in; c++)
+        row[c] = standard[c] * (1 + modulated_singly(weight[c], table + c, noise, channels, 2 * in)) +
+                 modulated_singly(bias[c], table + in + c, noise, channels, 2 * in);
+}
+
 /* The input of the product. For backward, `kept` receives the standardised row or GELU's slope. */
 TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept, bool backward)
 {
@@ -223,6 +258,13 @@ TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *
         return 1;
     }
     float *standard = backward ? kept : row, factor = standardise(x, job->in, standard);
+    int64_t channels = job->modulation.noise.columns;
+    if (channels == USUAL_NOISE)
+        modulate(job, r, standard, row, USUAL_NOISE);
+    else if (channels > 0)
+        modulate(job, r, standard, row, channels);
+    if (channels > 0)
+        return factor;
 #pragma omp simd
     for (int64_t c = 0; c < job->in; c++)
         row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
@@ -285,17 +327,47 @@ void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
     }
 }
 
-/* In place. sums: [2, in], the gradients of the norm's weight and bias. */
-TL_INLINE void through_norm(const tl_dense_job *job, float *restrict da, const float *restrict standard,
-                            float factor, float *restrict sums)
+/* sums: [1 + channels, 2, in]. Multiplies da by the row's weights. */
+TL_INLINE void through_modulation(const tl_dense_job *job, int64_t r, float *restrict da,
+                                  const float *restrict standard, float *restrict sums, int64_t channels)
+{
+    const float *noise = row_of(job->modulation.noise, r), *restrict table = job->modulation.table.data;
+    int64_t in = job->in, c = 0;
+    for (int64_t k = 0; k < channels; k++) {
+        float z = noise[k], d_noise = 0, *restrict to = sums + (k + 1) * 2 * in;
+        const float *restrict from = table + k * 2 * in;
+#pragma omp simd reduction(+ : d_noise)
+        for (int64_t i = 0; i < in; i++) {
+            float of_weight = da[i] * standard[i];
+            to[i] += z * of_weight;
+            to[in + i] += z * da[i];
+            d_noise += of_weight * from[i] + da[i] * from[in + i];
+        }
+        row_of(job->modulation.d_noise, r)[k] += d_noise;
+    }
+    for (; c + LANES <= in; c += LANES)
+        store(da + c,
+              load(da + c) * (1 + modulated(job->norm_weight + c, table + c, noise, channels, 2 * in)));
+    for (; c < in; c++)
+        da[c] *= 1 + modulated_singly(job->norm_weight[c], table + c, noise, channels, 2 * in);
+}
+
+/* In place. sums: [2, in], the gradients of the norm's weight and bias; then those of any table. */
+TL_INLINE void through_norm(const tl_dense_job *job, int64_t r, float *restrict da,
+                            const float *restrict standard, float factor, float *restrict sums)
 {
     const float *restrict weight = job->norm_weight;
-    int64_t width = job->in;
+    int64_t width = job->in, channels = job->modulation.noise.columns;
     for (int64_t c = 0; c < width; c++) {
         sums[c] += da[c] * standard[c];
         sums[width + c] += da[c];
-        da[c] *= weight[c];
     }
+    if (channels == USUAL_NOISE)
+        through_modulation(job, r, da, standard, sums, USUAL_NOISE);
+    else if (channels > 0)
+        through_modulation(job, r, da, standard, sums, channels);
+    for (int64_t c = 0; c < (channels > 0 ? 0 : width); c++)
+        da[c] *= weight[c];
     float mean = mean_of(da, NULL, width), along = mean_of(da, standard, width);
     for (int64_t c = 0; c < width; c++)
         da[c] = factor * (da[c] - mean - along * standard[c]);
@@ -317,8 +389,8 @@ static void backward_block(const tl_dense_job *job, int64_t block)
             partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
     int64_t wanted = !job->panels ? 0 : job->norm_weight ? in : job->y.columns;
     float *a = own_scratch(job), *kept = a + TILE * in_stride, *g = kept + TILE * in_stride, factor[TILE];
-    float *d_bias =
-        memset(job->d_vectors + block * (out + 2 * in), 0, (size_t)(out + 2 * in) * sizeof(float));
+    int64_t vectors = out + 2 * in * (1 + job->modulation.table.rows);
+    float *d_bias = memset(job->d_vectors + block * vectors, 0, (size_t)vectors * sizeof(float));
     int64_t strips = (job->d_partial ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
     fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
     if (job->d_partial && start == last)
@@ -345,7 +417,7 @@ static void backward_block(const tl_dense_job *job, int64_t block)
         for (int64_t r = 0; r < rows; r++) {
             float *da = a + r * in_stride, *saved = kept + r * in_stride;
             if (job->norm_weight)
-                through_norm(job, da, saved, factor[r], d_bias + out);
+                through_norm(job, first + r, da, saved, factor[r], d_bias + out);
 #pragma omp simd
             for (int64_t c = 0; c < (job->gelu ? in : 0); c++)
                 da[c] *= saved[c];

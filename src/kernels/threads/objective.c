@@ -1,4 +1,4 @@
-/* Bounds, the loss and the update. jobs.h says what each kernel does. */
+/* Bounds, the losses, noise and the update. jobs.h says what each kernel does. */
 #include "kernels/threads/thread.h"
 
 /* NaN stays NaN. */
@@ -62,6 +62,64 @@ DEVICE void loss(const tl_loss_job *job, thread t)
         job->losses[t.item] += weight * row;
 }
 KERNEL(loss, tl_loss_job)
+
+DEVICE float sign(float x)
+{
+    return (x > 0 ? 1.0F : 0.0F) - (x < 0 ? 1.0F : 0.0F);
+}
+
+/* Each pair's term is at least zero, by the triangle inequality. */
+DEVICE void crps(const tl_crps_job *job, thread t)
+{
+    float weight = job->scale * job->row_weights[t.item], members = (float)job->members,
+          pair = 1 / (members * (members - 1)), reward = 1 - (1 - job->alpha) / members;
+    int64_t rows = job->target.rows;
+    run sum = zeros();
+    RUNS (c, t, job->gradient.columns) {
+        run target = load_run(job->target, t.item, c), columns = load_run(job->column_weights, 0, c);
+        for (int j = job->first; j < job->first + job->count; j++) {
+            run x = load_run(job->y, j * rows + t.item, c), terms = zeros(), g = zeros();
+            for (int k = 0; k < job->members; k++) {
+                if (k == j)
+                    continue;
+                run other = load_run(job->y, k * rows + t.item, c);
+                EACH (i) {
+                    terms.at[i] += fabsf(x.at[i] - target.at[i]) + fabsf(other.at[i] - target.at[i]) -
+                                   reward * fabsf(x.at[i] - other.at[i]);
+                    g.at[i] += sign(x.at[i] - other.at[i]);
+                }
+            }
+            EACH (i) {
+                bool present = target.at[i] == target.at[i];
+                sum.at[i] += present ? columns.at[i] * terms.at[i] : 0;
+                g.at[i] = present ? weight * columns.at[i] *
+                                        (sign(x.at[i] - target.at[i]) / members - reward * pair * g.at[i])
+                                  : 0;
+            }
+            store_run(job->gradient, (j - job->first) * rows + t.item, c, g);
+        }
+    }
+    float row = group_sum(t, total(sum));
+    if (t.lane == 0)
+        job->losses[t.item] += weight * pair / 2 * row;
+}
+KERNEL(crps, tl_crps_job)
+
+/* The finaliser of SplitMix64, then Box and Muller's transform. */
+DEVICE void noise(const tl_noise_job *job, thread t)
+{
+    uint64_t node = (uint64_t)(job->nodes ? job->nodes[t.item] : t.item);
+    for (int64_t c = 0; c < job->out.columns; c++) {
+        uint64_t z = job->key + (node * (uint64_t)job->out.columns + (uint64_t)c) * 0x9e3779b97f4a7c15;
+        z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+        z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+        z ^= z >> 31;
+        float radius = sqrtf(-2 * logf((float)((z >> 40) + 1) * 0x1p-24F)),
+              turn = (float)(z & 0xffffff) * 0x1p-24F;
+        *float_at(job->out, t.item, c) = job->deviation * radius * cosf(6.2831853F * turn);
+    }
+}
+KERNEL(noise, tl_noise_job)
 
 DEVICE void adamw(const tl_adamw_job *job, thread t)
 {

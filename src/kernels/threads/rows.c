@@ -36,6 +36,19 @@ DEVICE run load_vector(const float *vector, int64_t column, int64_t width)
     return load_run(m, 0, column);
 }
 
+/* The weight, or the bias, of a segment's norm. */
+DEVICE run affine(const tl_activation_job *job, segment s, int64_t c, bool of_bias)
+{
+    run sum = load_vector(of_bias ? job->bias : job->weight, c, job->width);
+    int64_t first = of_bias ? job->width : 0, channels = job->modulation.noise.columns;
+    EACH (i)
+        sum.at[i] += channels > 0 && !of_bias ? 1.0F : 0.0F;
+    for (int64_t k = 0; k < channels; k++)
+        sum = plus(sum, *float_at(job->modulation.noise, s.row, k),
+                   load_until(job->modulation.table, k, first + c, first + job->width));
+    return sum;
+}
+
 /* Zero beyond the segment. */
 DEVICE run standardised(const tl_activation_job *job, segment s, int64_t c, float mean, float factor)
 {
@@ -73,8 +86,8 @@ DEVICE void normalise(const tl_activation_job *job, thread t, segment s)
         job->statistics[2 * t.item + 1] = factor;
     }
     RUNS (c, t, job->out.columns > 0 ? job->width : 0) {
-        run x = standardised(job, s, c, mean, factor), weight = load_vector(job->weight, c, job->width),
-            bias = load_vector(job->bias, c, job->width);
+        run x = standardised(job, s, c, mean, factor), weight = affine(job, s, c, false),
+            bias = affine(job, s, c, true);
         EACH (i)
             x.at[i] = x.at[i] * weight.at[i] + bias.at[i];
         store_until(job->out, s.row, s.first + c, s.end, x);
@@ -99,8 +112,7 @@ KERNEL(activate, tl_activation_job)
 
 DEVICE run weighted_gradient(const tl_activation_job *job, segment s, int64_t c)
 {
-    run g = load_until(job->gradient, s.row, s.first + c, s.end),
-        weight = load_vector(job->weight, c, job->width);
+    run g = load_until(job->gradient, s.row, s.first + c, s.end), weight = affine(job, s, c, false);
     EACH (i)
         g.at[i] *= weight.at[i];
     return g;
@@ -111,6 +123,28 @@ DEVICE void store_gradient(const tl_activation_job *job, segment s, int64_t c, r
     if (job->extra.columns > 0)
         dx = plus(dx, 1, load_until(job->extra, s.row, s.first + c, s.end));
     store_until(job->out, s.row, s.first + c, s.end, dx);
+}
+
+DEVICE void modulation_backward(const tl_activation_job *job, thread t, segment s, float mean, float factor)
+{
+    int64_t width = job->width;
+    for (int64_t k = 0; k < job->modulation.noise.columns; k++) {
+        float sum = 0;
+        RUNS (c, t, width) {
+            run g = load_run(job->gradient, s.row, c), of_weight = standardised(job, s, c, mean, factor);
+            EACH (i)
+                of_weight.at[i] *= g.at[i];
+            sum += dot(of_weight, load_until(job->modulation.table, k, c, width)) +
+                   dot(g, load_run(job->modulation.table, k, width + c));
+            if (k == 0) {
+                store_until(job->terms, s.row, c, width, of_weight);
+                store_run(job->terms, s.row, width + c, g);
+            }
+        }
+        sum = group_sum(t, sum);
+        if (t.lane == 0)
+            *float_at(job->modulation.d_noise, s.row, k) += sum;
+    }
 }
 
 DEVICE void activate_backward(const tl_activation_job *job, thread t)
@@ -129,6 +163,7 @@ DEVICE void activate_backward(const tl_activation_job *job, thread t)
         return;
     }
     float mean = job->statistics[2 * t.item], factor = job->statistics[2 * t.item + 1], sum = 0, along = 0;
+    modulation_backward(job, t, s, mean, factor);
     RUNS (c, t, job->width) {
         run g = weighted_gradient(job, s, c);
         sum += total(g);
@@ -167,3 +202,14 @@ DEVICE void column_sums(const tl_sums_job *job, thread t)
     store_run(job->out, row, c, job->add ? plus(sum, 1, load_run(job->out, row, c)) : sum);
 }
 KERNEL(column_sums, tl_sums_job)
+
+DEVICE void sparse(const tl_sparse_job *job, thread t)
+{
+    RUNS (c, t, job->out.columns) {
+        run sum = job->add ? load_run(job->out, t.item, c) : zeros();
+        for (int32_t e = job->sparse.start[t.item]; e < job->sparse.start[t.item + 1]; e++)
+            sum = plus(sum, job->sparse.weight[e], load_run(job->a, job->sparse.column[e], c));
+        store_run(job->out, t.item, c, sum);
+    }
+}
+KERNEL(sparse, tl_sparse_job)
