@@ -65,6 +65,7 @@ demo: all
 	build/bin/tl-train recipes/demo-base.yaml
 	build/bin/tl-warmstart build/demo/base/* recipes/demo-region.yaml
 	@echo "These scores are of a simulated planet, not of real weather."
+	build/bin/tl-verify build/demo/base/* build/demo/region/* --names base,fine-tuned --every 12h --output build/demo
 
 everything test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
 everything: configure

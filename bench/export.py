@@ -2,6 +2,7 @@
 
 Forecasts are compared with tl-forecast's in normalised units. Training is compared on one sample, so that
 both see the same batches: the first loss shows the weights and the loss, and later ones the moments.
+Anemoi's ensembles are given the noise that tlkit draws.
 """
 
 import argparse
@@ -14,11 +15,13 @@ import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ l
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import eccodes
 import netCDF4
@@ -26,6 +29,7 @@ import numpy as np
 import pytorch_lightning as pl
 import synthetic
 import tlkit
+import torch
 import zarr
 from anemoi.datasets import open_dataset
 from anemoi.inference.config.run import RunConfiguration
@@ -82,6 +86,11 @@ def cases(folder: Path) -> dict[str, Case]:
         "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, cutout=whole, commands=True),
         "ERA5": Case(SHARED / "era5-base" / "last.ckpt", era5, cutout=real, grib=True),
         "transformer": Case(REFERENCE / "2026-08-transformer" / "inference-last.ckpt", stretched),
+        "ensemble": Case(REFERENCE / "2026-08-ensemble" / "inference-last.ckpt", new, cutout=whole),
+        "new ensemble": Case(
+            REFERENCE / "2026-08-transformer" / "inference-last.ckpt",
+            [*stretched, "ensemble={members: 3, truncation: o8}"],
+        ),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
             FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
@@ -193,6 +202,34 @@ def difference(found: Fields, expected: Fields, scales: dict[str, float]) -> flo
     return largest
 
 
+def mixed(state: Any) -> Any:
+    """SplitMix64's finaliser."""
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
+    return state ^ state >> np.uint64(31)
+
+
+def same_noise(start: datetime, draws: int, leads: int) -> Any:
+    """Replaces torch.randn for so many draws of one sample, as src/data/loader.c and the kernel make it."""
+    golden = np.uint64(0x9E3779B97F4A7C15)
+    turns: Iterator[tuple[int, int]] = ((d, lead + 1) for d in range(draws) for lead in range(leads))
+
+    def randn(size: tuple[int, int, int, int], **_: Any) -> torch.Tensor:
+        _batch, members, nodes, channels = size
+        keys = np.ones((members, 1), np.uint64)
+        for part in (int(start.replace(tzinfo=UTC).timestamp()), *next(turns), np.arange(members)[:, None]):
+            keys = mixed((mixed(keys + golden) ^ np.asarray(part, np.uint64)) + golden)
+        bits = mixed(keys + np.arange(nodes * channels, dtype=np.uint64) * golden)
+        radius = np.sqrt(-2 * np.log(((bits >> np.uint64(40)) + 1) / 2**24))
+        return (
+            torch.tensor(radius * np.cos(2 * np.pi * (bits & np.uint64(0xFFFFFF)) / 2**24))
+            .float()
+            .reshape(size)
+        )
+
+    return mock.patch("torch.randn", randn)
+
+
 def anemoi(words: list[str], folder: Path) -> None:
     line = [str(Path(sys.executable).with_name(words[0])), *words[1:]]
     done = subprocess.run(line, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=False)
@@ -234,7 +271,8 @@ def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> di
             (folder / "inference.yaml").write_text(json.dumps(config))
             anemoi(["anemoi-inference", "run", "inference.yaml"], folder)
         else:
-            create_runner(RunConfiguration.load(config)).execute()
+            with same_noise(start, 1, STEPS):
+                create_runner(RunConfiguration.load(config)).execute()
         result[name] = difference(read_forecast(output, list(scales)), expected, scales)
     return result
 
@@ -272,7 +310,8 @@ def compare_training(case: Case, run: str, folder: Path, period: list[datetime])
         with initialize_config_dir(str(folder), version_base=None):
             trainer = AnemoiTrainer(compose(Path(exported["config"]).name, [*overrides, *QUIET]))
         trainer.callbacks.append(losses := Losses())
-        trainer.train()
+        with same_noise(period[1] - timedelta(hours=12), len(expected), 2):
+            trainer.train()
         errors = np.abs(np.array(losses.values) / expected - 1)
         result[f"{mode}: first loss"] = float(errors[0])
         if mode == "resumed" and case.moments:

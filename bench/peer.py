@@ -40,6 +40,23 @@ GLOBAL: dict[str, Any] = {
 }
 
 
+def ensemble(members: int) -> dict[str, Any]:
+    """What turns the stretched model into an ensemble: the parts of the stock ensemble that differ."""
+    with initialize_config_module("anemoi.training.config", version_base=None):
+        stock: Any = OmegaConf.to_container(compose("ensemble_crps", ["model=graphtransformer_ens"]))
+    model, training = stock["model"], stock["training"]
+    return {
+        **{f"model.{key}": model[key] for key in ("model", "noise_injector", "condition_on_residual")},
+        "model.processor.layer_kernels": model["processor"]["layer_kernels"],
+        **{
+            f"training.{key}": training[key]
+            for key in ("method", "strategy", "training_loss", "validation_metrics")
+        },
+        "training.ensemble_size_per_device": members,
+        "system.hardware.num_gpus_per_ensemble": 1,
+    }
+
+
 def configure(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
     """For regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
     os.environ["ANEMOI_BASE_SEED"] = "1234"

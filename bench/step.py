@@ -42,11 +42,13 @@ class Case:
     columns: int
     step: float
     levels: tuple[int, int]
+    members: int = 1
 
 
 CASES = {
     "narrow": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8)),
     "wide": Case(1024, 16, 4, 24, 88, 100, 0.125, (3, 8)),
+    "ensemble": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8), members=4),
 }
 
 
@@ -95,6 +97,8 @@ def train_anemoi(case: Case, args: argparse.Namespace) -> None:
             settings[f"model.{part}.graph_attention_backend"] = "triton"
     if args.device == "cuda":
         settings.update({"system.hardware.accelerator": "cuda", "training.precision": "bf16-mixed"})
+    if case.members > 1:
+        settings |= peer.ensemble(case.members)
     trainer = peer.trainer(settings, FORCINGS)
     trainer.callbacks.insert(0, Timer())
     trainer.train()

@@ -1,4 +1,4 @@
-"""Rewrites tests/data/odd and tests/data/aifs with Anemoi from PyPI (`make fixtures`).
+"""Rewrites odd, aifs and ens in tests/data with Anemoi from PyPI (`make fixtures`).
 
 In odd, everything that can differ from Anemoi's defaults does: three input times, unequal head counts and
 learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, and
@@ -6,6 +6,9 @@ unsorted variables.
 
 aifs is built like ECMWF's model: a sliding-window transformer on an octahedral grid, query and key norms, and
 imputers before and after the normaliser. Its data has forcings computed by earthkit.
+
+ens is built like AIFS ENS: a transformer with noise, whose reference field is truncated by two matrices from
+files. It runs on the data of odd.
 """
 
 import os
@@ -13,9 +16,11 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytorch_lightning as pl
+import scipy.sparse
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
@@ -151,7 +156,7 @@ def expected_numbers(trainer):
     result = module._step(batch)
     result.loss.backward()
     numbers = {f"grad/{name}": p.grad.numpy() for name, p in module.named_parameters() if p.grad is not None}
-    outputs = torch.stack([step["data"][:, 0, 0] for step in result.predictions])
+    outputs = torch.stack([step["data"][:, 0].squeeze(1) for step in result.predictions])
     return {**numbers, "loss": result.loss.detach().numpy(), "rollout_norm": outputs.detach().numpy()}
 
 
@@ -214,10 +219,50 @@ def aifs():
     fuse(train("aifs", peer.trainer(AIFS, FORCINGS, choices), ["global.zarr"]))
 
 
+def ens():
+    data = Path(__file__).resolve().parent / "data"
+    shutil.copytree(data / "odd" / "global.zarr", "global.zarr")
+    sizes = len(zarr.open_group("global.zarr")["latitudes"]), 88
+    for name, shape in [("down", sizes[::-1]), ("up", sizes)]:
+        matrix = scipy.sparse.random(*shape, density=0.05, format="csr", rng=1)
+        scipy.sparse.save_npz(f"{name}.npz", matrix / (0.025 * shape[1]))
+    from_reduced_gaussian.grids = octahedral
+    settings = {
+        key: value for key, value in AIFS.items() if "bounding" not in key and "processors" not in key
+    }
+    settings |= {
+        "config_validation": False,
+        "graph.nodes.hidden.node_builder.grid": "o4",
+        "model.processor.window_size": 20,
+        "model.noise_injector.noise_channels_dim": 3,
+        "model.noise_injector.noise_mlp_hidden_dim": 5,
+        "model.noise_injector.noise_std": 2,
+        "model.residual.datasets.data": {
+            "_target_": "anemoi.models.layers.residual.TruncatedConnection",
+            "truncation_config": {
+                "truncation_up_file_path": "up.npz",
+                "truncation_down_file_path": "down.npz",
+            },
+        },
+        "training.ensemble_size_per_device": 2,
+        "system.hardware.num_gpus_per_ensemble": 1,
+    }
+    choices = ["model=transformer_ens", "graph=encoder_decoder_only", "training=ensemble"]
+    trainer = peer.trainer(settings, ["lsm", "insolation"], choices)
+    trainer.callbacks.append(Perturb())
+    trainer.train()
+    draws, randn = [], torch.randn
+    with mock.patch("torch.randn", lambda **options: draws.append(randn(**options)) or draws[-1]):
+        numbers = expected_numbers(trainer)
+    (data / "ens").mkdir(exist_ok=True)
+    shutil.copy(next(Path("anemoi").rglob("inference-last.ckpt")), data / "ens")
+    np.savez_compressed(data / "ens" / "expected.npz", **numbers, noise=2 * torch.stack(draws).numpy())
+
+
 def main():
     # The provenance record lists the paths of the machine that wrote the file.
     anemoi.training.train.train.gather_provenance_info = dict
-    for make in (odd, aifs):
+    for make in (odd, aifs, ens):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             if len(sys.argv) == 1 or make.__name__ in sys.argv:

@@ -107,9 +107,12 @@ static tl_arguments parse(tl_ctx *ctx, const tl_command *command, int argc, char
         const tl_option *option = tl_option_at(command, index);
         const char *joined = strchr(argv[i], '=');
         bool follows = option->value && !joined && i + 1 < argc && !tl_after(argv[i + 1], "--");
+        const char *earlier = values[index];
         values[index] = joined ? joined + 1 : follows ? argv[++i] : "";
         if (option->value ? !*values[index] : joined != NULL)
             tl_fail_usage(ctx, "--%s takes %s", option->name, option->value ? option->value : "no value");
+        if (earlier && option->value && (tl_equal(option->value, "LIST") || strchr(option->value, ',')))
+            values[index] = tl_format(ctx, "%s,%s", earlier, values[index]);
     }
     memcpy((void *)arguments.options, (const void *)values, sizeof arguments.options);
     if (arguments.n_words < command->least_words)

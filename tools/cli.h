@@ -6,7 +6,9 @@
 enum { TL_MAX_OPTIONS = 20, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 4 };
 
 typedef struct {
-    const char *name, *value; /* value: its name in the help, or NULL for a flag */
+    /* value: its name in the help, or NULL for a flag. If that is LIST or has a comma, repeats of the option
+     * add up. */
+    const char *name, *value;
     const char *help;
 } tl_option;
 

@@ -1,19 +1,38 @@
 #include "cli.h"
 #include "train/forecast.h"
+#include "train/runner.h"
 #include "train/settings.h"
 
-enum { DATE, UNTIL, EVERY, STEPS, OUTPUT, DOMAIN, REGION_ONLY, HOLD_FORCINGS };
+enum {
+    DATE,
+    UNTIL,
+    EVERY,
+    STEPS,
+    OUTPUT,
+    DOMAIN,
+    REGION_ONLY,
+    HOLD_FORCINGS,
+    MEMBERS,
+    PERTURBATIONS,
+    QUANTILES,
+    THRESHOLDS
+};
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options;
     if (!options[DATE] || !options[OUTPUT])
         tl_fail_usage(ctx, "--%s is missing; --help says more", options[DATE] ? "output" : "date");
-    tl_forecast_request request = {{options[DATE], options[UNTIL], options[EVERY]},
-                                   tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
-                                   options[OUTPUT],
-                                   options[REGION_ONLY] != NULL,
-                                   options[HOLD_FORCINGS] != NULL};
+    tl_forecast_request request = {
+        {options[DATE], options[UNTIL], options[EVERY]},
+        tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
+        options[OUTPUT],
+        options[REGION_ONLY] != NULL,
+        options[HOLD_FORCINGS] != NULL,
+        options[MEMBERS] ? tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 1) : 0,
+        options[PERTURBATIONS],
+        options[QUANTILES],
+        options[THRESHOLDS]};
     const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
     const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, arguments->words[0]);
     if (checkpoint && options[DOMAIN])
@@ -38,16 +57,22 @@ int main(int argc, char **argv)
         .name = "tl-forecast",
         .usage = "CKPT SETTINGS --date T --steps N --output FILE.nc",
         .summary = "Forecasts with an Anemoi or tlkit checkpoint on its own graph, into CF netCDF or GRIB2.",
-        .options =
-            {[DATE] = {"date", "T", "the time of the latest input in UTC, or latest; several with commas"},
-             [UNTIL] = {"until", "T", "start at every step of the model up to this time"},
-             [EVERY] = {"every", "DURATION", "or only so often, such as 12h"},
-             [STEPS] = {"steps", "N", "how many steps of the model (1)"},
-             [OUTPUT] = {"output", "FILE", "FILE.nc or FILE.grib2; {date} in it stands for the start"},
-             [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
-             [REGION_ONLY] = {"region-only", NULL, "write only the region, on its two-dimensional grid"},
-             [HOLD_FORCINGS] = {"hold-forcings", NULL,
-                                "beyond the data, keep forcings that cannot be computed as they were"}},
+        .options = {[DATE] = {"date", "T,...", "the time of the latest input in UTC, or latest"},
+                    [UNTIL] = {"until", "T", "start at every step of the model up to this time"},
+                    [EVERY] = {"every", "DURATION", "or only so often, such as 12h"},
+                    [STEPS] = {"steps", "N", "how many steps of the model (1)"},
+                    [OUTPUT] = {"output", "FILE", "FILE.nc or FILE.grib2; {date} in it stands for the start"},
+                    [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
+                    [REGION_ONLY] = {"region-only", NULL,
+                                     "write only the region, on its two-dimensional grid"},
+                    [HOLD_FORCINGS] = {"hold-forcings", NULL,
+                                       "beyond the data, keep forcings that cannot be computed as they were"},
+                    [MEMBERS] = {"members", "N", "of an ensemble, counting the control"},
+                    [PERTURBATIONS] = {"perturbations", "DATASET",
+                                       "whose members perturb the inputs (the data's own), or none"},
+                    [QUANTILES] = {"quantiles", "LIST", "of the members (0.1,0.25,0.5,0.75,0.9)"},
+                    [THRESHOLDS] = {"thresholds", "LIST",
+                                    "of probabilities, in the variable's units: tp=0.001,0.01,2t=273.15"}},
         .least_words = 1,
         .has_settings = true,
         .has_ranks = true,

@@ -1,10 +1,26 @@
 #include "cli.h"
 
+#include "train/runner.h"
 #include "train/settings.h"
 #include "verify/scores.h"
 #include "verify/verify.h"
 
-enum { STEPS, OUTPUT, NAMES, DOMAIN, EVERY, VARIABLES, THRESHOLDS, AREAS, CLIMATE, BLOCK, CASE, PLACES };
+enum {
+    STEPS,
+    OUTPUT,
+    NAMES,
+    DOMAIN,
+    EVERY,
+    VARIABLES,
+    THRESHOLDS,
+    AREAS,
+    CLIMATE,
+    BLOCK,
+    CASE,
+    PLACES,
+    MEMBERS,
+    PERTURBATIONS
+};
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
@@ -18,6 +34,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                (int)count,
                                tl_settings_read(ctx, arguments->words + count, arguments->n_words - count),
                                tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4),
+                               tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
                                options[OUTPUT] ? options[OUTPUT] : "verification",
                                options[NAMES],
                                options[DOMAIN],
@@ -28,7 +45,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                options[CLIMATE],
                                options[BLOCK],
                                options[CASE],
-                               options[PLACES]};
+                               options[PLACES],
+                               options[PERTURBATIONS]};
     return tl_ok(ctx) ? tl_verify(ctx, &request) : NULL;
 }
 
@@ -61,7 +79,10 @@ int main(int argc, char **argv)
                     [BLOCK] = {"block", "DURATION",
                                "of the starts that are resampled together (2d, or the last lead)"},
                     [CASE] = {"case", "T", "the start that maps and meteograms show (the middle one)"},
-                    [PLACES] = {"places", "LIST", "of meteograms: Madrid=40.4,-3.7,Oslo=59.9,10.7"}},
+                    [PLACES] = {"places", "LIST", "of meteograms: Madrid=40.4,-3.7,Oslo=59.9,10.7"},
+                    [MEMBERS] = {"members", "N", "of each checkpoint that is an ensemble (10)"},
+                    [PERTURBATIONS] = {"perturbations", "DATASET",
+                                       "whose members perturb their inputs (the data's own), or none"}},
         .least_words = 1,
         .has_settings = true,
         .has_ranks = true,

@@ -13,6 +13,8 @@ void tl_read_numbers(const char *path, const char *label, double *numbers, int c
 char *tl_file_sha256(tl_ctx *ctx, const char *path);
 bool tl_path_exists(const char *path);
 bool tl_is_folder(const char *path);
+/* Refuses an --output that is the input under any name. */
+void tl_spare(tl_ctx *ctx, const char *input, const char *output);
 /* A relative path is taken from `folder`, or from the working directory if that is NULL. Expands "~/". */
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
 char *tl_path_parent(tl_ctx *ctx, const char *path);

@@ -148,6 +148,12 @@ static json_t *describe_model(tl_ctx *ctx, const tl_import *import, const tl_py 
                 json_integer(tl_json_int(tl_import_stage(import, set), "window_size", TL_MAX_NODES)));
         json_object_set_new(model, name, part);
     }
+    const char *expand = "noise_injector.noise_mlp.mlp.0.weight";
+    if (tl_import_is_ensemble(import))
+        json_object_set_new(model, "noise",
+                            json_pack("{sI sI sf}", "channels", size_of(import, expand, 1), "hidden",
+                                      size_of(import, expand, 0), "deviation",
+                                      tl_json_number(config, "model.noise_injector.noise_std", 1)));
     json_object_set_new(model, "fill_targets", json_boolean(!tl_import_masks_loss(import)));
     return model;
 }
@@ -181,6 +187,9 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
         return;
     tl_import_recipe(ctx, &import);
     json_t *model = describe_model(ctx, &import, tl_py_get(holder, "statistics"));
+    int truncation = tl_import_truncation(ctx, &import, holder);
+    if (truncation > 0)
+        json_object_set_new(model, "truncation", json_integer(truncation));
     json_int_t step =
         tl_py_int(tl_py_get(root, "global_step"), tl_json_int(import.metadata, "training.global_step", 0));
     json_object_update_new(description,

@@ -38,6 +38,8 @@ tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
 void tl_import_refuse_unknown(tl_ctx *ctx, const tl_import *import);
 void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data);
 void tl_import_tensors(tl_ctx *ctx, tl_import *import);
+/* Returns the spec's truncation. `holder` has the graph and, in an inference checkpoint, the modules. */
+int tl_import_truncation(tl_ctx *ctx, const tl_import *import, const tl_py *holder);
 void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
 /* `attribute` and `share` come from the loss. */
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *attribute, double share);
@@ -52,6 +54,13 @@ void tl_import_imputers(tl_ctx *ctx, const tl_import *import, const tl_py *stati
 /* Whether the loss leaves out what an imputer has filled in. */
 bool tl_import_masks_loss(const tl_import *import);
 bool tl_import_is_transformer(const tl_import *import);
+bool tl_import_is_ensemble(const tl_import *import);
+/* The settings of the loss, out of any wrapper that changes nothing. */
+const json_t *tl_import_loss_settings(const tl_import *import);
+/* That of an ensemble's CRPS; NaN for another loss. */
+double tl_import_alpha(const tl_import *import);
 
+/* That of the nodes of a truncation, if the graph has them. */
+const char *tl_import_coarse_name(const tl_import *import);
 /* The settings of the encoder, processor or decoder. */
 const json_t *tl_import_stage(const tl_import *import, tl_set stage);

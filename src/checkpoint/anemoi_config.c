@@ -40,6 +40,11 @@ bool tl_import_is_transformer(const tl_import *import)
     return tl_equal(tl_import_class(tl_import_stage(import, TL_PROCESSOR)), "TransformerProcessor");
 }
 
+bool tl_import_is_ensemble(const tl_import *import)
+{
+    return tl_equal(tl_import_class(tl_json_at(import->config, "model.model")), "AnemoiEnsModelEncProcDec");
+}
+
 static bool is_unset(const json_t *value)
 {
     return !value || json_is_null(value) || json_is_false(value) ||
@@ -77,7 +82,7 @@ static void allow_keys(tl_ctx *ctx, const char *where, const json_t *block, cons
             allow(ctx, where, key, value, "");
 }
 
-static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block)
+static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block, bool conditional)
 {
     static const char *const kernels[][2] = {{"LayerNorm", "LayerNorm AutocastLayerNorm"},
                                              {"Linear", "Linear"},
@@ -87,10 +92,24 @@ static void check_kernels(tl_ctx *ctx, const char *where, const json_t *block)
     allow_at(ctx, where, block, "activation", "GELU");
     for (size_t k = 0; k < TL_COUNT(kernels); k++) {
         const char *key = tl_format(ctx, "layer_kernels.%s", kernels[k][0]);
-        allow_at(ctx, where, block, key, kernels[k][1]);
+        bool special = conditional && k == 0;
+        allow_at(ctx, where, block, key, special ? "ConditionalLayerNorm" : kernels[k][1]);
         allow_keys(ctx, tl_format(ctx, "%s.%s", where, key), tl_json_at(block, key),
-                   "bias elementwise_affine");
+                   special ? "normalized_shape condition_shape zero_init autocast"
+                           : "bias elementwise_affine");
     }
+}
+
+static void check_noise(tl_ctx *ctx, const json_t *model)
+{
+    const json_t *injector = tl_json_at(model, "noise_injector");
+    tl_check(ctx, injector, "its model.noise_injector is missing; use an ensemble with NoiseConditioning");
+    allow_at(ctx, "model", model, "noise_injector", "NoiseConditioning");
+    allow_at(ctx, "model", model, "condition_on_residual", "");
+    check_kernels(ctx, "model.noise_injector", injector, false);
+    allow_keys(ctx, "model.noise_injector", injector,
+               "noise_std noise_channels_dim noise_mlp_hidden_dim layer_kernels autocast "
+               "row_normalize_noise_matrix edge_weight_attribute");
 }
 
 static void check_stage(tl_ctx *ctx, const tl_import *import, tl_set stage)
@@ -105,7 +124,7 @@ static void check_stage(tl_ctx *ctx, const tl_import *import, tl_set stage)
     allow(ctx, "model", tl_set_names[stage], block, classes[stage]);
     allow_at(ctx, where, block, "mlp_implementation", "mlp");
     allow_at(ctx, where, block, "sub_graph_edge_attributes", "[\"edge_length\",\"edge_dirs\"]");
-    check_kernels(ctx, where, block);
+    check_kernels(ctx, where, block, stage == TL_PROCESSOR && tl_import_is_ensemble(import));
     /* Checked above, read off the tensors, or without effect on the numbers. */
     allow_keys(ctx, where, block,
                "mlp_implementation sub_graph_edge_attributes activation layer_kernels num_heads num_layers "
@@ -135,18 +154,23 @@ void tl_import_refuse_unknown(tl_ctx *ctx, const tl_import *import)
 {
     const json_t *config = import->config, *model = tl_json_at(config, "model");
     check_data(ctx, import);
-    allow_at(ctx, "model", model, "model", "AnemoiModelEncProcDec");
+    allow_at(ctx, "model", model, "model", "AnemoiModelEncProcDec AnemoiEnsModelEncProcDec");
     allow_keys(ctx, "model.model", tl_json_at(model, "model"), "hidden_nodes_name latent_skip");
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         check_stage(ctx, import, stage);
-    check_kernels(ctx, "model", model);
+    check_kernels(ctx, "model", model, false);
+    if (tl_import_is_ensemble(import))
+        check_noise(ctx, model);
     allow_at(ctx, "model", model, "latent_aggregator", "SumAggregator");
     allow_at(ctx, "model.decoders", only_value(tl_json_at(model, "decoders")), "target_node_features",
              "[\"encoded_data\"]");
     allow(ctx, "model", "output_mask", tl_import_setting(import, model, "output_mask"), "NoOutputMask");
     const json_t *residual = tl_import_setting(import, model, "residual");
-    allow(ctx, "model", "residual", residual, "SkipConnection");
-    allow_keys(ctx, "model.residual", residual, "step");
+    allow(ctx, "model", "residual", residual, "SkipConnection TruncatedConnection");
+    allow_keys(ctx, "model.residual", residual,
+               "step truncation_config truncation_up_file_path truncation_down_file_path "
+               "truncation_up_edges_name truncation_down_edges_name data_node_name edge_weight_attribute "
+               "src_node_weight_attribute row_normalize autocast");
     tl_check(ctx, tl_json_int(residual, "step", -1) == -1,
              "its model.residual.step is not -1; tlkit adds the latest input time only");
     allow_at(ctx, "hardware", tl_json_at(config, "hardware"), "files.truncation", "");

@@ -217,21 +217,28 @@ static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attri
 /* The stores of the encoder, any processor, and the decoder. Names the two sets of nodes. */
 static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
 {
-    size_t count = tl_py_pairs(stores) <= TL_STAGES ? tl_py_pairs(stores) : 0;
-    const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}};
+    const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}}, *coarse = tl_import_coarse_name(import);
+    const tl_py *kept[TL_STAGES] = {0};
+    size_t count = 0;
     import->hidden = tl_json_string(import->config, "model.model.hidden_nodes_name",
                                     tl_json_string(import->config, "graph.hidden", "hidden"));
-    for (size_t s = 0; s < count; s++) {
-        for (size_t end = 0; end < 2; end++)
-            ends[s][end] = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2 * end), "");
-        if (tl_equal(ends[s][0], ends[s][1]))
-            import->hidden = ends[s][0];
+    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
+        const char *from = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 0), ""),
+                   *to = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2), "");
+        if (tl_equal(from, coarse) || tl_equal(to, coarse) || count++ >= TL_STAGES)
+            continue;
+        ends[count - 1][0] = from;
+        ends[count - 1][1] = to;
+        kept[count - 1] = tl_py_item(stores, 2 * s + 1);
+        if (tl_equal(from, to))
+            import->hidden = from;
     }
+    count = count <= TL_STAGES ? count : 0;
     for (size_t s = 0; s < count; s++) {
         tl_set stage = !tl_equal(ends[s][0], import->hidden)  ? TL_ENCODER
                        : tl_equal(ends[s][1], import->hidden) ? TL_PROCESSOR
                                                               : TL_DECODER;
-        found[stage] = attributes_of(tl_py_item(stores, 2 * s + 1));
+        found[stage] = attributes_of(kept[s]);
         if (stage == TL_ENCODER)
             import->data = ends[s][0];
     }
@@ -247,7 +254,7 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
 {
     const tl_py *nodes = tl_py_get(hetero_data, "_node_store_dict"), *stages[TL_STAGES] = {0};
     find_stages(ctx, import, tl_py_fields(tl_py_get(hetero_data, "_edge_store_dict")), stages);
-    if (!tl_require(ctx, tl_py_pairs(nodes) == 2,
+    if (!tl_require(ctx, tl_py_pairs(nodes) == (tl_py_get(nodes, tl_import_coarse_name(import)) ? 3U : 2U),
                     "its graph has %zu sets of nodes; tlkit runs graphs with two", tl_py_pairs(nodes)))
         return;
     tl_graph *graph = import->checkpoint->graphs = TL_NEW(ctx, tl_graph, 1);

@@ -142,11 +142,29 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
                             tl_json_number(nodes, "weight_frac_of_total", NAN));
 }
 
+const json_t *tl_import_loss_settings(const tl_import *import)
+{
+    const json_t *loss = tl_import_setting(import, import->config, "training.training_loss"),
+                 *weights = tl_json_at(loss, "weights");
+    bool one_scale = tl_equal(tl_import_class(loss), "MultiscaleLossWrapper") &&
+                     json_array_size(weights) == 1 && json_number_value(json_array_get(weights, 0)) == 1 &&
+                     !tl_json_at(loss, "multiscale_config") &&
+                     !json_is_string(json_array_get(tl_json_at(loss, "loss_matrices"), 0));
+    return one_scale ? tl_json_at(loss, "per_scale_loss") : loss;
+}
+
+double tl_import_alpha(const tl_import *import)
+{
+    const json_t *loss = tl_import_loss_settings(import);
+    return tl_equal(tl_import_class(loss), "CRPS") ? tl_json_number(loss, "alpha", 0.95) : NAN;
+}
+
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count)
 {
-    const json_t *loss = tl_import_setting(import, import->config, "training.training_loss");
-    if (!tl_among(tl_import_class(loss), "MSELoss WeightedMSELoss"))
+    const json_t *loss = tl_import_loss_settings(import);
+    if (tl_import_is_ensemble(import) ? isnan(tl_import_alpha(import))
+                                      : !tl_among(tl_import_class(loss), "MSELoss WeightedMSELoss"))
         cannot(ctx, import, "training.training_loss",
                *tl_import_class(loss) ? tl_import_class(loss) : "missing");
     if (json_is_true(tl_json_at(import->config, "training.loss_gradient_scaling")))

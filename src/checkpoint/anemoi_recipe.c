@@ -39,9 +39,17 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
     const json_t *hardware =
         tl_json_at(config, tl_json_at(config, "system") ? "system.hardware" : "hardware");
     /* Anemoi's rate and batch are those of one replica. */
-    double replicas = tl_json_number(hardware, "num_nodes", 1) *
-                      tl_json_number(hardware, "num_gpus_per_node", 1) /
-                      tl_json_number(hardware, "num_gpus_per_model", 1);
+    double shards = tl_json_number(hardware, "num_gpus_per_model", 1),
+           together = tl_import_is_ensemble(import)
+                          ? tl_json_number(hardware, "num_gpus_per_ensemble", shards)
+                          : shards,
+           replicas = tl_json_number(hardware, "num_nodes", 1) *
+                      tl_json_number(hardware, "num_gpus_per_node", 1) / together;
+    if (tl_import_is_ensemble(import)) {
+        double members = tl_json_number(training, "ensemble_size_per_device", NAN) * together / shards;
+        set_number(import, "ensemble.members", members >= 2 && members <= 64 ? floor(members) : 4);
+        set_number(import, "ensemble.alpha", tl_import_alpha(import));
+    }
     set_number(import, "train.lr", replicas * number(training, "optimization.lr", "lr.rate"));
     set_number(import, "train.batch",
                ceil(replicas * tl_json_number(config, "dataloader.batch_size.training", NAN) *

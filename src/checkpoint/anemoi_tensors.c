@@ -190,6 +190,8 @@ static tl_entry name_in_model(tl_ctx *ctx, namer *n, const char *name)
             return name_in_stage(ctx, n, stage, strchr(rest, '.') + 1);
     if ((rest = tl_after(name, "node_attributes.")))
         return name_in_nodes(ctx, n, rest);
+    if (tl_after(name, "noise_injector."))
+        return kept(n, name);
     if ((rest = tl_after(name, "boundings.")))
         return name_in_bounds(ctx, n, rest);
     return kept(n, n->stored->name);

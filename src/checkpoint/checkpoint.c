@@ -32,6 +32,9 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
     for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
         tl_check(ctx, (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) == checkpoint->spec->transformer,
                  "its processor and the edges of its mesh do not fit together");
+    for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
+        tl_check(ctx, (checkpoint->graphs[g].truncation.nodes > 0) == (checkpoint->spec->truncation > 0),
+                 "its model and its graph disagree about truncation");
     const tl_network *model =
         tl_network_declare(ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs);
     bool *used = TL_NEW(ctx, bool, checkpoint->n_entries);

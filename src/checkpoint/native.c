@@ -14,9 +14,9 @@ static const char *graph_name(tl_ctx *ctx, const tl_graph *graph, const char *pa
     return tl_format(ctx, "%sgraph.%s", tl_graph_prefix(ctx, graph), part);
 }
 
-static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, tl_set stage, const char *part)
+static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, const char *edges, const char *part)
 {
-    return graph_name(ctx, graph, tl_format(ctx, "%s.%s", tl_set_names[stage], part));
+    return graph_name(ctx, graph, tl_format(ctx, "%s.%s", edges, part));
 }
 
 static tl_to_store host_array(const char *name, tl_number_type type, size_t rows, int64_t columns,
@@ -31,7 +31,20 @@ static tl_to_store device_array(tl_ctx *ctx, const char *name, tl_tensor tensor)
     return (tl_to_store){name, TL_F32, info.rank, {info.shape[0], info.shape[1]}, .tensor = tensor};
 }
 
-enum { PER_GRAPH = 3 * (1 + TL_STAGES) };
+enum { PER_GRAPH = 3 * (1 + TL_STAGES + TL_WAYS) };
+static const char *const way_names[TL_WAYS] = {"down", "up"};
+
+static tl_to_store *list_edges(tl_ctx *ctx, tl_to_store *next, const tl_graph *g, const char *name,
+                               const tl_edges *edges, int features)
+{
+    if (edges->count == 0)
+        return next;
+    *next++ = host_array(edge_name(ctx, g, name, "source"), TL_I32, edges->count, 1, edges->source);
+    *next++ = host_array(edge_name(ctx, g, name, "target"), TL_I32, edges->count, 1, edges->target);
+    *next++ =
+        host_array(edge_name(ctx, g, name, "features"), TL_F32, edges->count, features, edges->features);
+    return next;
+}
 
 /* Lists the graphs after the first `count` tensors, and writes all. */
 static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description, tl_to_store *tensors,
@@ -41,19 +54,16 @@ static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description
     json_t *list = json_array();
     for (const tl_graph *g = graphs; g < graphs + n_graphs; g++) {
         json_array_append_new(
-            list, json_pack("{ss* sI}", "domain", g->domain, "regional_points", (json_int_t)g->n_regional));
+            list, json_pack("{ss* sI so*}", "domain", g->domain, "regional_points", (json_int_t)g->n_regional,
+                            "coarse_nodes",
+                            g->truncation.nodes ? json_integer((json_int_t)g->truncation.nodes) : NULL));
         *next++ = host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians);
         *next++ = host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians);
         *next++ = host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights);
-        for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-            const tl_edges *edges = &g->edges[stage];
-            if (edges->count == 0)
-                continue;
-            *next++ = host_array(edge_name(ctx, g, stage, "source"), TL_I32, edges->count, 1, edges->source);
-            *next++ = host_array(edge_name(ctx, g, stage, "target"), TL_I32, edges->count, 1, edges->target);
-            *next++ = host_array(edge_name(ctx, g, stage, "features"), TL_F32, edges->count, TL_EDGE_FEATURES,
-                                 edges->features);
-        }
+        for (tl_set stage = 0; stage < TL_STAGES; stage++)
+            next = list_edges(ctx, next, g, tl_set_names[stage], &g->edges[stage], TL_EDGE_FEATURES);
+        for (int way = 0; way < TL_WAYS; way++)
+            next = list_edges(ctx, next, g, way_names[way], &g->truncation.ways[way], 1);
     }
     json_object_update_new(description, json_pack("{si ss so}", "format_version", TL_FORMAT_VERSION,
                                                   "tlkit_version", TL_VERSION, "graphs", list));
@@ -142,6 +152,26 @@ static tl_nodes read_nodes(tl_ctx *ctx, const tl_safetensors *file, const char *
     return tl_nodes_new(ctx, tl_stored_floats(ctx, stored), stored ? stored->count / 2 : 0);
 }
 
+static tl_edges read_edges(tl_ctx *ctx, const tl_safetensors *file, const tl_graph *graph, const char *name,
+                           size_t features, size_t n_sources, size_t n_targets)
+{
+    const tl_stored *source = need(ctx, file, edge_name(ctx, graph, name, "source"), 0);
+    tl_edges edges = {source ? source->count : 0, .source = tl_stored_integers(ctx, source)};
+    edges.target =
+        tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, name, "target"), edges.count));
+    edges.features = tl_stored_floats(
+        ctx, need(ctx, file, edge_name(ctx, graph, name, "features"), edges.count * features));
+    for (size_t e = 1; tl_ok(ctx) && e < edges.count; e++)
+        tl_check(ctx, edges.target[e - 1] <= edges.target[e], "its %s edges are not sorted", name);
+    tl_scope scope = tl_scope_open(ctx);
+    if (features > 1)
+        tl_edges_sort(ctx, &edges, n_sources, n_targets);
+    else
+        tl_weights_check(ctx, &edges, n_sources, n_targets);
+    tl_scope_close(ctx, scope);
+    return edges;
+}
+
 static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
 {
     graph->domain = tl_json_string(entry, "domain", NULL);
@@ -151,25 +181,18 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
         tl_stored_floats(ctx, need(ctx, file, graph_name(ctx, graph, "weights"), graph->points.count));
     graph->n_regional = (size_t)tl_json_int(entry, "regional_points", -1);
     tl_check(ctx, graph->n_regional < graph->points.count, "its number of regional points is wrong");
-    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        const char *name = edge_name(ctx, graph, stage, "source");
-        if (stage == TL_PROCESSOR && !tl_safetensors_find(file, name))
-            continue;
-        const tl_stored *source = need(ctx, file, name, 0);
-        tl_edges *edges = &graph->edges[stage];
-        edges->count = source ? source->count : 0;
-        edges->source = tl_stored_integers(ctx, source);
-        edges->target =
-            tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, stage, "target"), edges->count));
-        edges->features = tl_stored_floats(
-            ctx, need(ctx, file, edge_name(ctx, graph, stage, "features"), edges->count * TL_EDGE_FEATURES));
-        tl_scope scope = tl_scope_open(ctx);
-        const int32_t *from =
-            tl_edges_sort(ctx, edges, tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
-        for (size_t e = 0; from && e < edges->count; e++)
-            tl_check(ctx, (size_t)from[e] == e, "its %s edges are not sorted", tl_set_names[stage]);
-        tl_scope_close(ctx, scope);
-    }
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if (stage != TL_PROCESSOR ||
+            tl_safetensors_find(file, edge_name(ctx, graph, tl_set_names[stage], "source")))
+            graph->edges[stage] =
+                read_edges(ctx, file, graph, tl_set_names[stage], TL_EDGE_FEATURES,
+                           tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
+    size_t sizes[] = {graph->points.count, (size_t)tl_json_int(entry, "coarse_nodes", 0)};
+    graph->truncation.nodes =
+        tl_require(ctx, sizes[1] <= TL_MAX_NODES, "its truncation is damaged") ? sizes[1] : 0;
+    for (int way = 0; graph->truncation.nodes > 0 && way < TL_WAYS; way++)
+        graph->truncation.ways[way] =
+            read_edges(ctx, file, graph, way_names[way], 1, sizes[way], sizes[1 - way]);
 }
 
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)

@@ -9,9 +9,16 @@ struct tl_mover {
     const tl_spec *spec;
     const tl_graph *graph; /* the one at hand */
     size_t origin;
-    tl_match *matches; /* [base graph]; those of other domains only where they are needed */
-    bool *used;        /* [entry] */
+    tl_match *matches;         /* [base graph]; those of other domains only where they are needed */
+    bool *used;                /* [entry] */
+    const tl_parameter *first; /* of those that may be asked for */
+    uint64_t seed;
 };
+
+static bool gains_noise(const tl_mover *m)
+{
+    return m->spec->noise.channels > 0 && m->base->spec->noise.channels == 0;
+}
 
 /* NULL after an error, and if the file lacks that moment. */
 static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
@@ -85,7 +92,7 @@ static const char *move_variables(tl_ctx *ctx, const tl_mover *m, const tl_param
     const int64_t *to = tl_weight_order(ctx, run, count, times),
                   *from = tl_weight_order(ctx, known, n_known, times);
     int64_t rows = parameter->shape[0], width = parameter->shape[1], fields = (int64_t)times * count,
-            known_width = width + (int64_t)times * n_known - fields;
+            rest = width - fields - (inputs && gains_noise(m)), known_width = (int64_t)times * n_known + rest;
     for (int i = 0; i < count; i++) {
         int origin = origin_of(&run[i], known, n_known, !inputs);
         kept += origin >= 0;
@@ -99,17 +106,44 @@ static const char *move_variables(tl_ctx *ctx, const tl_mover *m, const tl_param
                 moved[r * width + to[t * count + i]] = values[r * known_width + from[t * n_known + origin]];
     }
     for (int64_t r = 0; inputs && r < rows; r++)
-        memcpy(moved + r * width + fields, values + (r + 1) * known_width - (width - fields),
-               (size_t)(width - fields) * sizeof *values);
+        memcpy(moved + r * width + fields, values + (r + 1) * known_width - rest,
+               (size_t)rest * sizeof *values);
+    if (inputs && gains_noise(m) && !changed && kept == n_known)
+        return "a column of zeros for the step flag";
     return changed || kept < n_known ? tl_format(ctx, "%s: %d variables kept, %d new, %d dropped",
                                                  parameter->name, kept, count - kept, n_known - kept)
                                      : NULL;
 }
 
+static bool ends_with(const char *name, const char *end)
+{
+    return strlen(name) >= strlen(end) && tl_equal(name + strlen(name) - strlen(end), end);
+}
+
 const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
 {
-    return parameter->set < TL_SETS ? learned_entry(ctx, m->base, m->origin, parameter->set)
-                                    : tl_checkpoint_entry(m->base, parameter->name);
+    const char *name = parameter->name;
+    if (parameter->set < TL_SETS)
+        return learned_entry(ctx, m->base, m->origin, parameter->set);
+    /* The constant parts of a conditional norm are the ordinary norm's weight and bias. */
+    if (gains_noise(m) && ends_with(name, ".scale.bias"))
+        name = tl_format(ctx, "%.*s.weight", (int)(strlen(name) - strlen(".scale.bias")), name);
+    else if (gains_noise(m) && ends_with(name, ".bias.bias"))
+        name = tl_format(ctx, "%.*s", (int)(strlen(name) - strlen(".bias")), name);
+    return tl_checkpoint_entry(m->base, name);
+}
+
+static const float *start_anew(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
+                               json_t *account)
+{
+    if (which != TL_WEIGHTS)
+        return NULL;
+    if (account)
+        tl_account_enter(account, parameter->name, "new",
+                         parameter->group == TL_NOISE_GAIN ? "zeros, so that the noise has no effect yet"
+                                                           : "the embedding of the noise",
+                         NULL);
+    return tl_initial_values(ctx, parameter, (size_t)(parameter - m->first), m->seed);
 }
 
 const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
@@ -117,10 +151,14 @@ const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *paramet
 {
     bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
     const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
+    if (!entry)
+        return start_anew(ctx, m, parameter, which, account);
     m->used[entry - m->base->entries] = true;
     const float *values = read_entry(ctx, entry, which);
-    float *moved =
-        values && (learned || parameter->axis) ? TL_NEW(ctx, float, tl_parameter_size(parameter)) : NULL;
+    bool shifted = which == TL_WEIGHTS && gains_noise(m) && ends_with(parameter->name, ".scale.bias");
+    float *moved = values && (learned || parameter->axis || shifted)
+                       ? TL_NEW(ctx, float, tl_parameter_size(parameter))
+                       : NULL;
     const char *status = "remapped", *change = NULL;
     if (moved && learned) {
         size_t copied = move_rows(ctx, m, parameter, which, values, moved),
@@ -130,6 +168,10 @@ const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *paramet
             change = tl_format(ctx, "%s: %zu rows copied of the base's %lld, %zu %s", parameter->name, copied,
                                (long long)entry->stored->shape[0], rows - copied,
                                edges ? "new edges at zero" : "interpolated");
+    } else if (moved && shifted) {
+        for (size_t i = 0; i < tl_parameter_size(parameter); i++)
+            moved[i] = values[i] - 1;
+        change = "a norm's weights less one, in a conditional norm";
     } else if (moved) {
         change = move_variables(ctx, m, parameter, which, values, moved);
     }
@@ -166,19 +208,25 @@ static void match_graphs(tl_ctx *ctx, tl_mover *m)
 tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model, size_t origin)
 {
     tl_mover *m = TL_NEW(ctx, tl_mover, 1);
-    *m = (tl_mover){base, model->spec, model->graph, origin, .used = TL_NEW(ctx, bool, base->n_entries)};
+    *m = (tl_mover){base,
+                    model->spec,
+                    model->graph,
+                    origin,
+                    .used = TL_NEW(ctx, bool, base->n_entries),
+                    .first = model->parameters};
     match_graphs(ctx, m);
     return m;
 }
 
 json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
-                    const tl_tensor *moments)
+                    const tl_tensor *moments, uint64_t seed)
 {
     json_t *account = tl_json_own(ctx, json_array());
     if (!tl_ok(ctx))
         return account;
     tl_scope scope = tl_scope_labelled(ctx, base->path);
-    tl_mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries)};
+    tl_mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries),
+                  .first = network->parameters, .seed = seed};
     bool has_moments = false;
     for (size_t e = 0; e < base->n_entries; e++)
         has_moments |= base->entries[e].moments[0] != NULL;

@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "base/yaml.h"
 #include "data/direct.h"
 
@@ -189,14 +190,9 @@ tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path)
     return tl_ok(ctx) ? dataset : NULL;
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return TL_COMPARE(*(const int64_t *)a, *(const int64_t *)b);
-}
-
 ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time)
 {
-    const int64_t *found = bsearch(&time, dataset->dates, dataset->n_dates, sizeof time, compare_times);
+    const int64_t *found = bsearch(&time, dataset->dates, dataset->n_dates, sizeof time, tl_compare_times);
     return found && !dataset->missing[found - dataset->dates] ? found - dataset->dates : -1;
 }
 

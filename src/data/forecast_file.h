@@ -1,6 +1,7 @@
 /* forecast_file.h: a forecast as CF netCDF or GRIB2, written one lead and member at a time. */
 #pragma once
 #include "data/outputs.h"
+#include "data/quantity.h"
 
 typedef struct {
     const char *path;
@@ -8,6 +9,9 @@ typedef struct {
     int64_t start; /* the time of the latest input */
     int steps;
     bool region_only;
+    int members; /* 0 for a single forecast. With several, netCDF has products too, of: */
+    tl_quantities quantities;
+    tl_named quantiles;
 } tl_forecast_form;
 
 /* It appears when it is published. */

@@ -8,6 +8,7 @@ typedef struct {
     tl_draft *draft;
     tl_grib_out *grids[TL_PARTS]; /* NULL for a part that is not written */
     float *field, *globe;
+    int members;
 } writer;
 
 static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *outputs)
@@ -19,7 +20,9 @@ static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *ou
         tl_grib_label label = {.variable = tl_output(source->variables, o),
                                .start = outputs->start,
                                .lead = outputs->lead * source->timestep,
-                               .step = source->timestep};
+                               .step = source->timestep,
+                               .member = outputs->member,
+                               .members = w->members};
         tl_outputs_field(ctx, outputs, o, w->field);
         if (w->grids[TL_REGION])
             tl_grib_out_write(ctx, w->grids[TL_REGION], w->draft, label, w->field);
@@ -44,7 +47,8 @@ tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
     writer *w = TL_NEW(ctx, writer, 1);
     *w = (writer){{write_lead, publish},
                   .field = TL_NEW(ctx, float, grid->count),
-                  .globe = TL_NEW(ctx, float, global->n_points)};
+                  .globe = TL_NEW(ctx, float, global->n_points),
+                  .members = form.members};
     for (int o = 0; o < form.source->variables->n_outputs; o++)
         tl_grib_out_check(ctx, tl_output(form.source->variables, o));
     for (int p = region->dataset ? TL_REGION : TL_GLOBE; p < (form.region_only ? TL_GLOBE : TL_PARTS); p++) {

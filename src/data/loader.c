@@ -8,7 +8,7 @@
 typedef struct {
     float *values; /* on the device */
     void *lane;    /* of a GPU */
-    int64_t time;
+    int64_t time, draw;
     int lead;
 } slot;
 
@@ -18,12 +18,13 @@ struct tl_loader {
     tl_draws draws;
     const tl_transfers *transfers;
     slot *slots;
-    int64_t n_slots, per_sample, total, latest;
-    int64_t draw, pass; /* the next, and that of `order` */
-    float *pinned;      /* on the way to a GPU */
-    void *room;         /* for reading */
-    size_t *order;      /* of the samples in the current pass */
-    tl_ctx reader;      /* the thread's; others may look once it has failed */
+    int64_t n_slots, per_sample, total;
+    int64_t latest, latest_draw; /* of the state that was borrowed last */
+    int64_t draw, pass;          /* the next, and that of `order` */
+    float *pinned;               /* on the way to a GPU */
+    void *room;                  /* for reading */
+    size_t *order;               /* of the samples in the current pass */
+    tl_ctx reader;               /* the thread's; others may look once it has failed */
     pthread_t thread;
 
     pthread_mutex_t lock;
@@ -76,6 +77,7 @@ static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
     const tl_source *source = loader->source;
     int lead = (int)position + 1 - source->input_times, last = loader->draws.last_lead;
     s->time = time;
+    s->draw = loader->draw - 1;
     s->lead = lead = lead <= last ? lead : 2 * last - lead;
     int n_inputs = lead <= 0                            ? source->variables->n_inputs
                    : lead < loader->draws.samples.steps ? source->variables->n_forcings
@@ -86,6 +88,9 @@ static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
     else
         tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs, state,
                        loader->room);
+    if (lead <= 0 && loader->draws.perturber)
+        tl_perturb(&loader->reader, loader->draws.perturber, loader->draws.member,
+                   time + lead * source->timestep, state);
     if (!s->lane)
         return;
     loader->transfers->upload(s->lane, s->values, loader->pinned, state_bytes(source));
@@ -139,8 +144,10 @@ static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
     bool ready = loader->read > loader->taken;
     pthread_mutex_unlock(&loader->lock);
     if (tl_require(ctx, ready, "%s", loader->reader.message) &&
-        tl_require(ctx, s->lead == lead, "states were asked for out of order"))
+        tl_require(ctx, s->lead == lead, "states were asked for out of order")) {
         loader->latest = s->time;
+        loader->latest_draw = s->draw;
+    }
     return tl_float_matrix(s->values, tl_source_rows(loader->source), loader->source->variables->count);
 }
 
@@ -155,6 +162,16 @@ static void give_back(tl_supply *supply)
     pthread_mutex_unlock(&loader->lock);
 }
 
+static void draw_noise(tl_work *w, tl_supply *supply, int lead, int member, tl_noise_job job)
+{
+    const tl_loader *loader = (tl_loader *)supply;
+    const int64_t parts[] = {loader->latest, loader->latest_draw, lead, member};
+    job.key = loader->draws.seed;
+    for (size_t i = 0; i < TL_COUNT(parts); i++)
+        job.key = tl_random_stream(job.key, (uint64_t)parts[i]).state;
+    tl_noise(w, job);
+}
+
 tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws, tl_placement on, int slots)
 {
     if (!tl_ok(ctx))
@@ -165,7 +182,7 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
                       ? all / draws.batch * tl_share_of(draws.batch, draws.replica, draws.replicas)
                       : all;
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
-    *loader = (tl_loader){{borrow, give_back},
+    *loader = (tl_loader){{borrow, give_back, draw_noise},
                           source,
                           draws,
                           on.kernels->transfers,

@@ -1,6 +1,7 @@
 /* loader.h: states, read ahead on a thread and brought to the device. */
 #pragma once
 #include "data/ahead.h"
+#include "data/perturb.h"
 #include "data/supply.h"
 
 /* Draws first to end - 1 of an endless sequence that passes through all samples again and again. */
@@ -8,14 +9,16 @@ typedef struct {
     tl_samples samples;
     int64_t first, end;
     bool shuffled; /* anew in each pass, by the seed alone */
-    uint64_t seed;
+    uint64_t seed; /* of an ensemble's noise too, with the draw, the time, the lead and the member */
     /* A sample's states come in order, up to this lead; and then, if `again`, back down to lead 1. */
     int last_lead;
     bool again;
     /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
     int64_t batch;
     int replica, replicas;
-    const tl_ahead *ahead; /* if given, later leads have only forcings, and need no data */
+    const tl_ahead *ahead;   /* if given, later leads have only forcings, and need no data */
+    tl_perturber *perturber; /* if given, the inputs are those of: */
+    int member;
 } tl_draws;
 
 /* How many of a batch a replica gets. */

@@ -1,7 +1,7 @@
 /* netcdf_out.h: writing a CF netCDF file, which appears when it is published. */
 #pragma once
+#include "archive/netcdf_lock.h"
 #include "base/file.h"
-#include "data/netcdf_lock.h"
 
 #include <netcdf.h>
 

@@ -111,6 +111,27 @@ static json_t *stage_config(tl_ctx *ctx, const tl_spec *spec, tl_set stage)
     return config;
 }
 
+static void add_noise(tl_ctx *ctx, const tl_spec *spec, json_t *model)
+{
+    json_object_set_new(tl_json_at(model, "model"), "_target_",
+                        json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
+    json_object_update(
+        model,
+        tl_template(
+            ctx,
+            "{'condition_on_residual': false, 'noise_injector': {'_target_': "
+            "'anemoi.models.layers.ensemble.NoiseConditioning', "
+            "'noise_std': %.17g, 'noise_channels_dim': %d, 'noise_mlp_hidden_dim': %d, 'layer_kernels': {}}}",
+            spec->noise.deviation, spec->noise.channels, spec->noise.hidden));
+    json_object_set(
+        tl_json_at(model, "processor.layer_kernels"), "LayerNorm",
+        tl_template(
+            ctx,
+            "{'_target_': 'anemoi.models.layers.normalization.ConditionalLayerNorm', 'normalized_shape': %d, "
+            "'condition_shape': %d, 'zero_init': true, 'autocast': false}",
+            spec->channels, spec->noise.channels));
+}
+
 static json_t *model_config(tl_ctx *ctx, const tl_exporter *e)
 {
     const tl_spec *spec = e->spec;
@@ -133,6 +154,14 @@ static json_t *model_config(tl_ctx *ctx, const tl_exporter *e)
     json_object_set(tl_json_at(model, "encoders.0"), "mapper", stage_config(ctx, spec, TL_ENCODER));
     json_object_set(model, "processor", stage_config(ctx, spec, TL_PROCESSOR));
     json_object_set(tl_json_at(model, "decoders.0"), "mapper", stage_config(ctx, spec, TL_DECODER));
+    if (spec->noise.channels > 0)
+        add_noise(ctx, spec, model);
+    if (spec->truncation > 0)
+        json_object_set(tl_json_at(model, "residual.datasets"), TL_DATA,
+                        tl_template(ctx, "{'_target_': 'anemoi.models.layers.residual.TruncatedConnection', "
+                                         "'edge_weight_attribute': '" TL_COARSE_WEIGHT "', "
+                                         "'truncation_down_edges_name': ['data', 'to', '" TL_COARSE
+                                         "'], 'truncation_up_edges_name': ['" TL_COARSE "', 'to', 'data']}"));
     for (int b = 0; b < spec->n_bounds; b++)
         json_array_append(tl_json_at(model, "bounding.datasets.data"), bounding(ctx, e, &spec->bounds[b]));
     return model;

@@ -4,7 +4,6 @@
 #include "export/parts.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MAX_FILES = 4 };
@@ -19,14 +18,6 @@ static void add_file(outcome *o, const char *key, tl_draft *draft)
 {
     o->drafts[o->count++] = draft;
     json_object_set_new(o->summary, key, json_string(draft->path));
-}
-
-static void spare(tl_ctx *ctx, const char *input, const char *output)
-{
-    struct stat from, to;
-    if (stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_dev == to.st_dev &&
-        from.st_ino == to.st_ino)
-        tl_fail_usage(ctx, "--output would replace %s, which the export reads; choose another name", input);
 }
 
 static tl_draft *save(tl_ctx *ctx, const char *path, tl_object *root)
@@ -54,7 +45,8 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
         return;
     const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
     const tl_hetero *hetero =
-        tl_hetero_new(ctx, graph, recipe, tl_json_at(checkpoint->description, "cannot_rebuild"));
+        tl_hetero_new(ctx, graph, recipe, tl_json_at(checkpoint->description, "cannot_rebuild"),
+                      checkpoint->spec ? checkpoint->spec->truncation : 0);
     add_file(o, "output", save(ctx, request.output, hetero->object));
     json_object_set_new(o->summary, "points", json_integer((json_int_t)graph->points.count));
 }
@@ -82,11 +74,11 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
         return;
     json_object_update(tl_json_at(e->config, "system"), files);
     /* An object is pickled once, so the graph's file has its own. */
-    add_file(
-        o, "graph",
-        save(
-            ctx, graph,
-            tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild)->object));
+    add_file(o, "graph",
+             save(ctx, graph,
+                  tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild,
+                                e->spec->truncation)
+                      ->object));
     const char *yaml = tl_export_yaml(ctx, e);
     tl_draft *config = tl_draft_open(ctx, tl_format(ctx, "%s.yaml", name));
     tl_draft_write(ctx, config, yaml, strlen(yaml));
@@ -128,22 +120,22 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
          part++)
         if (part->dataset)
-            spare(ctx, part->dataset->path, request.output);
+            tl_spare(ctx, part->dataset->path, request.output);
     tl_exporter e = {job,
                      domain,
                      job->network->spec,
                      recipe,
                      request.kind == TL_FOR_TRAINING,
                      stem_of(ctx, request.output),
-                     .cannot_train = tl_equal(recipe->loss.function, "mse")
+                     .cannot_train = !tl_equal(recipe->loss.function, "auto")
                                          ? NULL
                                          : tl_json_string(checkpoint->description, "cannot_train", NULL),
-                     .hetero =
-                         tl_hetero_new(ctx, domain->layout.graph, job->recipe, domain->layout.cannot_rebuild),
+                     .hetero = tl_hetero_new(ctx, domain->layout.graph, job->recipe,
+                                             domain->layout.cannot_rebuild, job->network->spec->truncation),
                      .mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin)};
     tl_check(ctx, !e.training || !e.cannot_train,
-             "%s: %s, which tlkit cannot write; set loss.function=mse to go on with the weighted MSE",
-             checkpoint->path, e.cannot_train);
+             "%s: %s, which tlkit cannot write; set loss.function=%s to go on with that loss",
+             checkpoint->path, e.cannot_train, recipe->ensemble.members > 1 ? "crps" : "mse");
     tl_export_variables(ctx, &e);
     tl_export_dataset(ctx, &e);
     tl_export_config(ctx, &e);
@@ -167,7 +159,7 @@ static void check_output(tl_ctx *ctx, const tl_checkpoint *checkpoint, const cha
     if (tl_equal(tl_last_part(output), "safetensors"))
         tl_fail_usage(
             ctx, "--output %s is named like tlkit's own checkpoints; give a name such as model.ckpt", output);
-    spare(ctx, checkpoint->path, output);
+    tl_spare(ctx, checkpoint->path, output);
     tl_check(ctx, access(tl_path_parent(ctx, output), W_OK) == 0, "cannot write %s: %s", output,
              strerror(errno));
 }

@@ -126,6 +126,49 @@ static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t
                   tl_object_tensor(ctx, TL_F32, 2, count, 2, (tl_content){0, make_directions, edges}));
 }
 
+tl_object *tl_way_key(tl_ctx *ctx, int way)
+{
+    const char *ends[] = {"data", TL_COARSE};
+    return TL_PY_TUPLE(tl_object_text(ctx, ends[way]), tl_object_text(ctx, "to"),
+                       tl_object_text(ctx, ends[1 - way]));
+}
+
+/* A node lies where the points that it is made of do, on average. */
+static tl_nodes *coarse_nodes(tl_ctx *ctx, const tl_graph *graph)
+{
+    const tl_edges *down = &graph->truncation.ways[TL_TO_COARSE];
+    tl_nodes *nodes = TL_NEW(ctx, tl_nodes, 1);
+    *nodes = (tl_nodes){graph->truncation.nodes, TL_NEW(ctx, float, 2 * graph->truncation.nodes),
+                        TL_NEW(ctx, tl_vec, graph->truncation.nodes)};
+    for (size_t e = 0; e < down->count; e++)
+        nodes->places[down->target[e]] = tl_along(nodes->places[down->target[e]], down->features[e],
+                                                  graph->points.places[down->source[e]]);
+    for (size_t i = 0; i < nodes->count; i++) {
+        tl_vec at = nodes->places[i];
+        nodes->radians[2 * i] = (float)atan2(at.z, hypot(at.x, at.y));
+        nodes->radians[2 * i + 1] = (float)atan2(at.y, at.x);
+    }
+    return nodes;
+}
+
+static void add_truncation(tl_ctx *ctx, const tl_hetero *hetero, int size)
+{
+    add_nodes(ctx, hetero->object, TL_COARSE, coarse_nodes(ctx, &hetero->graph),
+              tl_template(ctx, "{'node_type': 'LatLonNodes', 'octahedral': %d}", size));
+    for (int way = 0; way < TL_WAYS; way++) {
+        const tl_edges *edges = &hetero->graph.truncation.ways[way];
+        tl_object *store =
+            add_store(ctx, hetero->object, "_edge_store_dict", "torch_geometric.data.storage.EdgeStorage",
+                      tl_way_key(ctx, way), tl_template(ctx, "{'edge_type': 'KNNEdges'}"));
+        tl_object_set(
+            ctx, store, "edge_index",
+            tl_object_tensor(ctx, TL_I32, 2, 2, (int64_t)edges->count, (tl_content){0, make_index, edges}));
+        tl_object_set(ctx, store, TL_COARSE_WEIGHT,
+                      tl_object_tensor(ctx, TL_F32, 2, (int64_t)edges->count, 1,
+                                       (tl_content){.payload = edges->features}));
+    }
+}
+
 /* Anemoi notes which builder made each set. With the numbers beside it, tlkit can build the like again. */
 static json_t *mesh_builder(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign)
 {
@@ -151,7 +194,8 @@ static json_t *edge_builder(tl_ctx *ctx, tl_set stage, const tl_recipe *recipe, 
     return tl_template(ctx, "{'edge_type': '%s'}", stage == TL_PROCESSOR ? "MultiScaleEdges" : "KNNEdges");
 }
 
-tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign)
+tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign,
+                         int truncation)
 {
     tl_hetero *hetero = TL_NEW(ctx, tl_hetero, 1);
     hetero->graph = *graph;
@@ -172,5 +216,7 @@ tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *re
         if (graph->edges[stage].count > 0)
             add_edges(ctx, hetero, stage, edge_builder(ctx, stage, recipe, foreign));
     }
+    if (truncation > 0)
+        add_truncation(ctx, hetero, truncation);
     return hetero;
 }

@@ -41,9 +41,8 @@ static tl_object *tensor_of(tl_ctx *ctx, const tl_exporter *e, const tl_paramete
 tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment)
 {
     const weights *w = tensor->items[0]->content.payload;
-    return tl_mover_entry(ctx, w->e->mover, w->parameter)->moments[moment]
-               ? tensor_of(ctx, w->e, w->parameter, moment)
-               : NULL;
+    const tl_entry *entry = tl_mover_entry(ctx, w->e->mover, w->parameter);
+    return entry && entry->moments[moment] ? tensor_of(ctx, w->e, w->parameter, moment) : NULL;
 }
 
 /* Gives the module tlkit's parameter `prefix`.`name`, or None if there is no such one. */
@@ -91,7 +90,16 @@ static tl_object *norm_of_class(tl_ctx *ctx, const builder *b, const char *class
 /* What Anemoi's layer kernel "LayerNorm" makes. */
 static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
 {
-    return norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, name);
+    if (b->e->spec->noise.channels == 0 || !tl_after(prefix, "processor."))
+        return norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, name);
+    tl_object *module =
+        tl_module(ctx, LAYERS "normalization.ConditionalLayerNorm", tl_template(ctx, "{'autocast': false}"));
+    tl_module_add(ctx, module, "norm",
+                  TL_PY_RESULT("torch.nn.LayerNorm", TL_LITERAL("%d", b->e->spec->channels),
+                               TL_LITERAL("1e-5"), TL_LITERAL("false")));
+    tl_module_add(ctx, module, "scale", linear(ctx, b, prefix, tl_format(ctx, "%s.scale", name)));
+    tl_module_add(ctx, module, "bias", linear(ctx, b, prefix, tl_format(ctx, "%s.bias", name)));
+    return module;
 }
 
 static void add_head_norms(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix, tl_set stage)
@@ -111,11 +119,16 @@ static tl_object *identity(tl_ctx *ctx)
 static tl_object *mlp(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
 {
     const char *inner = tl_format(ctx, "%s.%s.mlp", prefix, name);
-    tl_object *module = tl_module(ctx, LAYERS "mlp.MLP", tl_template(ctx, "{'layer_norm': null}"));
+    bool normed = tl_equal(name, "noise_mlp");
+    tl_object *module =
+        tl_module(ctx, LAYERS "mlp.MLP", normed ? NULL : tl_template(ctx, "{'layer_norm': null}"));
     tl_object *layers = tl_module_add(ctx, module, "mlp", tl_module(ctx, "torch.nn.Sequential", NULL));
     tl_module_append(ctx, layers, linear(ctx, b, inner, "0"));
     tl_module_append(ctx, layers, TL_PY_RESULT("torch.nn.GELU", NULL));
     tl_module_append(ctx, layers, linear(ctx, b, inner, "2"));
+    if (normed)
+        tl_module_add(ctx, module, "layer_norm",
+                      norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, "noise_mlp.layer_norm"));
     return module;
 }
 
@@ -197,7 +210,8 @@ static int node_width(const tl_spec *spec, tl_set set)
 
 static int input_width(const tl_spec *spec)
 {
-    return spec->input_times * spec->variables.n_inputs + node_width(spec, TL_POINTS);
+    return spec->input_times * spec->variables.n_inputs + node_width(spec, TL_POINTS) +
+           (spec->noise.channels > 0);
 }
 
 static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
@@ -384,6 +398,28 @@ static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
     return model;
 }
 
+static tl_object *residual(tl_ctx *ctx, const tl_exporter *e)
+{
+    if (e->spec->truncation == 0)
+        return TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL);
+    return TL_PY_RESULT(LAYERS "residual.TruncatedConnection", e->hetero->object, tl_object_of(ctx, NULL),
+                        tl_object_text(ctx, TL_COARSE_WEIGHT), tl_object_of(ctx, NULL),
+                        tl_way_key(ctx, TL_TO_POINTS), tl_way_key(ctx, TL_TO_COARSE));
+}
+
+static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
+{
+    const tl_spec *spec = b->e->spec;
+    tl_object *injector = tl_module(ctx, LAYERS "ensemble.NoiseConditioning",
+                                    tl_template(ctx,
+                                                "{'noise_std': %.17g, 'noise_channels': %d, "
+                                                "'noise_graph_provider': null, '_sparse_projector': null}",
+                                                spec->noise.deviation, spec->noise.channels));
+    tl_module_add(ctx, injector, "noise_mlp", mlp(ctx, b, "noise_injector", "noise_mlp"));
+    tl_module_add(ctx, model, "noise_injector", injector);
+    tl_object_set(ctx, model, "condition_on_residual", TL_LITERAL("false"));
+}
+
 tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
 {
     builder b = {e, e->domain->model, tl_json_own(ctx, json_object())};
@@ -400,8 +436,9 @@ tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
     tl_module_add(ctx, model, "decoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_DECODER)));
     tl_module_add(ctx, model, "decoder", mapper(ctx, &b, TL_DECODER));
-    tl_module_add(ctx, model, "residual",
-                  tl_module_dict(ctx, TL_DATA, TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL)));
+    if (e->spec->noise.channels > 0)
+        add_noise(ctx, &b, model);
+    tl_module_add(ctx, model, "residual", tl_module_dict(ctx, TL_DATA, residual(ctx, e)));
     tl_check(ctx, json_object_size(b.unplaced) == 0, "Anemoi's model has no place for the tensor %s",
              json_object_iter_key(json_object_iter(b.unplaced)));
     return model;

@@ -117,6 +117,10 @@ void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
     json_t *loss = tl_template(
                ctx, "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': [], 'ignore_nans': true}"),
            *scaler;
+    if (e->spec->noise.channels > 0)
+        json_object_update(loss,
+                           tl_template(ctx, "{'_target_': 'anemoi.training.losses.CRPS', 'alpha': %.17e}",
+                                       e->recipe->ensemble.alpha));
     const char *name;
     json_object_foreach (scalers, name, scaler)
         json_array_append_new(json_object_get(loss, "scalers"), json_string(name));

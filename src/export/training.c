@@ -68,6 +68,23 @@ static json_t *unstated_periods(const tl_exporter *e)
     return names;
 }
 
+static void add_members(tl_ctx *ctx, const tl_exporter *e, json_t *section)
+{
+    tl_check(ctx, !e->training || e->recipe->ensemble.members > 1,
+             "Anemoi trains an ensemble on several members; set ensemble.members");
+    json_object_update_recursive(
+        section,
+        tl_template(ctx,
+                    "{'ensemble_size_per_device': %d, 'method': {'_target_': "
+                    "'anemoi.training.train.methods.EnsembleTraining'}, "
+                    "'strategy': {'_target_': 'anemoi.training.distributed.strategy.DDPEnsGroupStrategy', "
+                    "'num_gpus_per_ensemble': '${system.hardware.num_gpus_per_ensemble}'}}",
+                    e->recipe->ensemble.members));
+    json_object_set(tl_json_at(section, "validation_metrics.datasets"), TL_DATA,
+                    tl_template(ctx, "{'fcrps': {'_target_': 'anemoi.training.losses.CRPS', 'alpha': 1.0, "
+                                     "'scalers': ['node_weights', 'time_steps'], 'ignore_nans': true}}"));
+}
+
 static json_t *training(tl_ctx *ctx, const tl_exporter *e)
 {
     const tl_recipe *r = e->recipe;
@@ -101,6 +118,8 @@ static json_t *training(tl_ctx *ctx, const tl_exporter *e)
         r->train.weight_decay, r->train.min_lr, warmup, r->train.clip);
     json_object_set_new(tl_json_at(section, "check_variables_compatibility"), "ignore_processing_period",
                         unstated_periods(e));
+    if (e->spec->noise.channels > 0)
+        add_members(ctx, e, section);
     tl_export_loss(ctx, e, section);
     return section;
 }
@@ -109,9 +128,10 @@ void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e)
 {
     json_object_set(e->config, "dataloader", dataloader(ctx, e));
     json_object_set(e->config, "training", training(ctx, e));
-    json_object_set(e->config, "system",
-                    tl_template(ctx, "{'hardware': {'accelerator': 'auto', 'num_nodes': 1, "
-                                     "'num_gpus_per_node': 1, 'num_gpus_per_model': 1}}"));
+    json_object_set(
+        e->config, "system",
+        tl_template(ctx, "{'hardware': {'accelerator': 'auto', 'num_nodes': 1, "
+                         "'num_gpus_per_node': 1, 'num_gpus_per_model': 1, 'num_gpus_per_ensemble': 1}}"));
 }
 
 /* Without quotes, only what YAML 1.1 reads as the same text, and keys that stand for numbers. */

@@ -2,8 +2,6 @@
 #pragma once
 #include "graph/mesh.h"
 
-enum { TL_MAX_OCTAHEDRAL = 640 };
-
 typedef struct {
     tl_levels levels;
     double margin_km, loss_share;

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 const char *const tl_set_names[TL_SETS] = {"encoder", "processor", "decoder", "points", "mesh"};
@@ -102,6 +103,41 @@ static void *duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size
     return memcpy(tl_alloc(ctx, count, size), items, count * size);
 }
 
+void tl_weights_check(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets)
+{
+    for (size_t e = 0; tl_ok(ctx) && e < edges->count; e++)
+        tl_check(ctx,
+                 (size_t)edges->source[e] < n_sources && (size_t)edges->target[e] < n_targets &&
+                     isfinite(edges->features[e]),
+                 "its truncation is damaged");
+}
+
+tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t *sources,
+                               const int32_t *targets, size_t n_targets)
+{
+    tl_edges out = {0, TL_NEW(ctx, int32_t, edges->count), TL_NEW(ctx, int32_t, edges->count),
+                    TL_NEW(ctx, float, edges->count)};
+    size_t *next = tl_calloc(n_targets + 1, sizeof *next);
+    for (int placing = 0; placing < 2; placing++) {
+        for (size_t e = 0; e < edges->count; e++) {
+            int32_t source = sources ? sources[edges->source[e]] : edges->source[e],
+                    target = targets ? targets[edges->target[e]] : edges->target[e];
+            if (source < 0 || target < 0)
+                continue;
+            size_t at = next[target + 1 - placing]++;
+            if (placing) {
+                out.source[at] = source;
+                out.target[at] = target;
+                out.features[at] = edges->features[e];
+            }
+        }
+        for (size_t t = 0; !placing && t < n_targets; t++)
+            out.count = next[t + 1] += next[t];
+    }
+    free(next);
+    return out;
+}
+
 tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *from)
 {
     tl_graph *copy = duplicate(ctx, graph, 1, sizeof *graph);
@@ -124,6 +160,12 @@ tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *fr
         for (size_t e = 0; e < edges->count; e++)
             point[e] = to[point[e]];
         tl_edges_sort(ctx, edges, tl_sources(copy, stage)->count, tl_targets(copy, stage)->count);
+    }
+    for (int way = 0; graph->truncation.nodes > 0 && way < TL_WAYS; way++) {
+        const tl_edges *all = &graph->truncation.ways[way];
+        copy->truncation.ways[way] =
+            tl_weights_renumbered(ctx, all, way == TL_TO_COARSE ? to : NULL, way == TL_TO_POINTS ? to : NULL,
+                                  way == TL_TO_COARSE ? graph->truncation.nodes : count);
     }
     return copy;
 }

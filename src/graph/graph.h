@@ -4,6 +4,7 @@
 #include "data/sphere.h"
 
 enum { TL_MAX_NODES = 1 << 26, TL_MAX_EDGES = 1 << 30, TL_MAX_DEGREE = 4096, TL_MAX_LEVEL = 13 };
+enum { TL_MAX_OCTAHEDRAL = 640 };
 
 typedef struct {
     size_t count;
@@ -43,12 +44,28 @@ typedef enum {
 } tl_set;
 extern const char *const tl_set_names[TL_SETS];
 
+/* Two sparse matrices, from the points to coarse nodes and back. Their features are one weight for each edge.
+ */
+enum { TL_TO_COARSE, TL_TO_POINTS, TL_WAYS };
+typedef struct {
+    size_t nodes; /* 0 if there is none */
+    tl_edges ways[TL_WAYS];
+} tl_truncation;
+
+/* Fails unless the ends are in range and the weights finite. */
+void tl_weights_check(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets);
+/* Such edges in any order, with new numbers for their ends, sorted stably by target. NULL keeps the numbers,
+ * and -1 drops the edge. */
+tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t *sources,
+                               const int32_t *targets, size_t n_targets);
+
 typedef struct {
     const char *domain; /* its name among several graphs of one model, else NULL */
     tl_nodes points, mesh;
     size_t n_regional;         /* these come first among the points */
     tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
     float *weights;            /* [point], of the loss; they sum to 1 */
+    tl_truncation truncation;
 } tl_graph;
 
 size_t tl_set_size(const tl_graph *graph, tl_set set);

@@ -6,7 +6,14 @@
 
 #include <stdlib.h>
 
-static tl_nodes octahedral_nodes(tl_ctx *ctx, int n)
+int tl_octahedral_size(const char *name)
+{
+    char *end = NULL;
+    long n = *name == 'o' || *name == 'O' ? strtol(name + 1, &end, 10) : 0;
+    return n > 0 && n <= TL_MAX_OCTAHEDRAL && !*end ? (int)n : 0;
+}
+
+tl_nodes tl_octahedral_nodes(tl_ctx *ctx, int n)
 {
     tl_rings grid = tl_gaussian_rings(ctx, n, 0);
     float *radians = TL_NEW(ctx, float, 2 * grid.n_points), *next = radians;
@@ -85,7 +92,7 @@ void tl_sequence_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *se
 {
     tl_levels levels = settings->levels;
     tl_nodes mesh = settings->base_mesh && base ? base->mesh
-                    : settings->octahedral ? octahedral_nodes(ctx, settings->octahedral)
+                    : settings->octahedral ? tl_octahedral_nodes(ctx, settings->octahedral)
                                            : icosahedral_nodes(ctx, graph, levels.global, levels.global, 0);
     if (tl_ok(ctx) && graph->n_regional > 0 && levels.regional > levels.global)
         mesh = refine(ctx, graph, mesh, levels.regional, settings->margin_km);

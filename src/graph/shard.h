@@ -27,6 +27,7 @@ static inline int64_t tl_own_points(const tl_shard *shard)
 /* Rows of `width` floats for the shard's edges or nodes, from those of the whole graph, which may be
  * returned. */
 float *tl_shard_select(tl_ctx *ctx, const tl_shard *shard, tl_set set, float *rows, size_t width);
-/* On rank 0, returns [point, width] from the own points of all shards of its replica, which all call this. */
-const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, size_t n_points, const float *own,
-                             size_t width);
+/* On rank 0, returns [point, width] from the own points of the shards from that rank on, which all call this.
+ */
+const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank, size_t n_points,
+                             const float *own, size_t width);

@@ -53,15 +53,51 @@ tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned pas
     return pass;
 }
 
+static tl_matrix half(tl_matrix m, int which)
+{
+    return tl_columns(m, which * m.columns / 2, m.columns / 2);
+}
+
+/* Between the weights and a table, which has them transposed and side by side; or their gradients, back. */
+static void tabulate(tl_work *w, const tl_weights conditions[2], tl_matrix table, bool back)
+{
+    for (int64_t i = 0; tl_has(table) && i < 2 * table.rows; i++) {
+        tl_matrix ours = half(tl_rows(table, i / 2, 1), (int)(i % 2)),
+                  theirs = tl_columns(back ? conditions[i % 2].gradient : conditions[i % 2].value, i / 2, 1);
+        ours = tl_float_matrix(ours.data, ours.columns, 1);
+        tl_combine(w, back ? (tl_combine_job){.out = theirs, .a = ours, .b = theirs}
+                           : (tl_combine_job){.out = ours, .a = theirs});
+    }
+}
+
+void tl_pass_condition(tl_work *w, tl_pass *pass, tl_matrix noise, tl_matrix d_noise)
+{
+    for (int which = 0; tl_has(noise) && which < 2; which++) {
+        const tl_weights *conditions = pass->block->conditions[which];
+        bool trained =
+            pass->passes & TL_BACKWARD && (tl_has(conditions[0].gradient) || tl_has(conditions[1].gradient));
+        int64_t width = 2 * conditions->value.rows;
+        tl_modulation m = {noise, d_noise, tl_scratch(w, noise.columns, width),
+                           tl_scratch(w, noise.columns, trained ? width : 0)};
+        tabulate(w, conditions, m.table, false);
+        tl_clear(w, m.d_table);
+        (which ? &pass->expand : &pass->own)->modulation = m;
+    }
+    pass->sources.modulation = pass->own.modulation;
+}
+
 void tl_pass_end(tl_work *w, const tl_pass *pass)
 {
     if (tl_has(pass->attention.d_rows))
         tl_attention_finish(w, &pass->attention);
+    tabulate(w, pass->block->conditions[0], pass->own.modulation.d_table, true);
+    tabulate(w, pass->block->conditions[1], pass->expand.modulation.d_table, true);
 }
 
-static tl_matrix half(tl_matrix m, int which)
+static tl_dense for_tile(tl_dense layer, const tl_tile *tile)
 {
-    return tl_columns(m, which * m.columns / 2, m.columns / 2);
+    layer.modulation = tl_modulation_rows(layer.modulation, tile->first, tile->count);
+    return layer;
 }
 
 /* Normalises each head, if the block has that norm. */
@@ -113,11 +149,25 @@ static tl_matrix from_own_layer(const tl_pass *pass, tl_matrix own)
     return has_window(pass) ? half(own, 0) : own;
 }
 
+tl_matrix tl_block_own(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, bool kept)
+{
+    tl_matrix own = tl_take(w, x.rows, 2 * x.columns, tl_storage(w->on), kept);
+    tl_dense layer = for_tile(pass->own, tile);
+    tl_dense_forward(w, &layer, x, TL_NO_MATRIX, from_own_layer(pass, own));
+    return own;
+}
+
 tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
                         bool kept)
 {
-    tl_trace t = {.own = tl_take(w, x.rows, 2 * x.columns, tl_storage(w->on), kept)};
-    tl_dense_forward(w, &pass->own, x, TL_NO_MATRIX, from_own_layer(pass, t.own));
+    return tl_block_middle(w, pass, tile, x, tl_block_own(w, pass, tile, x, kept), keys, kept);
+}
+
+tl_trace tl_block_middle(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_matrix own,
+                         tl_keys keys, bool kept)
+{
+    tl_trace t = {.own = own};
+    tl_dense expand = for_tile(pass->expand, tile);
     t.queries = norm_heads(w, &pass->block->query_norm, half(t.own, 0), kept);
     tl_operands operands = {t.queries, keys.keys, half(keys.pairs, 1), half(t.own, 1)};
     if (has_window(pass))
@@ -127,7 +177,7 @@ tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl
     t.middle = tl_take(w, x.rows, x.columns, TS_FLOAT32, kept);
     tl_dense_forward(w, &pass->projection, operands.out, x, t.middle);
     t.hidden = tl_take(w, x.rows, pass->model->spec->hidden[pass->stage], tl_storage(w->on), kept);
-    tl_dense_forward(w, &pass->expand, t.middle, TL_NO_MATRIX, t.hidden);
+    tl_dense_forward(w, &expand, t.middle, TL_NO_MATRIX, t.hidden);
     return t;
 }
 
@@ -140,12 +190,22 @@ void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_
                        const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs)
 {
     tl_mark mark = w->used;
-    tl_matrix d_hidden = tl_take(w, x.rows, trace->hidden.columns, trace->hidden.type, false);
+    tl_block_own_backward(w, pass, tile, x,
+                          tl_block_middle_backward(w, pass, tile, keys, trace, gradient, d_pairs), gradient);
+    w->used = mark;
+}
+
+tl_matrix tl_block_middle_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_keys keys,
+                                   const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs)
+{
+    tl_mark mark = w->used;
+    tl_dense expand = for_tile(pass->expand, tile);
+    tl_matrix d_hidden = tl_take(w, tile->count, trace->hidden.columns, trace->hidden.type, false);
     tl_dense_backward(w, &pass->contract, trace->hidden, gradient, TL_NO_MATRIX, d_hidden);
-    tl_dense_backward(w, &pass->expand, trace->middle, d_hidden, gradient, gradient);
+    tl_dense_backward(w, &expand, trace->middle, d_hidden, gradient, gradient);
     w->used = mark;
 
-    tl_matrix d_own = tl_take(w, x.rows, trace->own.columns, trace->own.type, false);
+    tl_matrix d_own = tl_take(w, tile->count, trace->own.columns, trace->own.type, false);
     tl_operands operands = {trace->queries, keys.keys, half(keys.pairs, 1), half(trace->own, 1)},
                 d = {half(d_own, 0), half(d_pairs, 0), half(d_pairs, 1), half(d_own, 1)};
     tl_dense_backward(w, &pass->projection, operands.out, gradient, TL_NO_MATRIX, d.out);
@@ -154,6 +214,12 @@ void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_
     else
         tl_attention_backward(w, &pass->attention, tile, operands, trace->alpha, d);
     norm_heads_backward(w, &pass->block->query_norm, half(trace->own, 0), d.q);
-    tl_dense_backward(w, &pass->own, x, from_own_layer(pass, d_own), gradient, gradient);
-    w->used = mark;
+    return d_own;
+}
+
+void tl_block_own_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_matrix d_own,
+                           tl_matrix gradient)
+{
+    tl_dense layer = for_tile(pass->own, tile);
+    tl_dense_backward(w, &layer, x, from_own_layer(pass, d_own), gradient, gradient);
 }

@@ -1,5 +1,5 @@
 /* What kernels read of the graph and the variables. Declared in model.h. */
-#include "model/model.h"
+#include "model/reference.h"
 
 #include <string.h>
 
@@ -31,9 +31,13 @@ static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
     return (tl_order){place, variable};
 }
 
-void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype products, int64_t tile_rows)
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, tl_members members, ts_dtype products,
+                      int64_t tile_rows)
 {
     model->shard = shard;
+    model->members = members;
+    if (model->spec->truncation > 0)
+        tl_reference_prepare(ctx, model);
     memcpy((void *)model->index, (const void *)shard.index, sizeof shard.index);
     const tl_graph *graph = model->graph;
     const tl_variables *variables = &model->spec->variables;
@@ -66,7 +70,7 @@ void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype pro
 
 int64_t tl_constant_bytes(const tl_model *model)
 {
-    int64_t bytes = 4 * model->point_weights.rows;
+    int64_t bytes = 4 * model->point_weights.rows + tl_reference_bytes(model);
     for (tl_set set = 0; set < TL_SETS; set++)
         bytes +=
             4 * model->fixed[set].rows * (model->fixed[set].columns + (model->shard.index[set] != NULL)) +
@@ -96,6 +100,7 @@ void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
         halo->sent = tl_upload(ctx, on, halo->sent, 4 * halo->n_sent);
         tl_tiling_upload(ctx, &model->tilings[stage], on);
     }
+    tl_reference_upload(ctx, model, on);
     upload(ctx, on, &model->point_weights);
     upload(ctx, on, &model->output_weights);
     upload_order(ctx, on, &model->inputs, model->spec->variables.n_inputs);

@@ -1,5 +1,6 @@
-/* Anemoi's columns are the states, oldest first, then the fixed features, then the learned ones. Ours start
- * with what most often needs a gradient: learned, fixed, then the states, latest first. */
+/* Anemoi's columns are the states, oldest first, then the fixed features, then the learned ones, and in an
+ * ensemble the step flag. Ours start with what most often needs a gradient: learned, fixed, then the states,
+ * latest first. */
 #include "model/embed.h"
 
 enum { LEARNED, FIXED, STATES };
@@ -50,6 +51,22 @@ tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int6
     return copy;
 }
 
+/* The flag is 1 after the first step, so that its weights then add to the bias. */
+static bool is_flagged(const tl_embedding *e)
+{
+    return e->set == TL_POINTS && e->step->later && e->step->model->spec->noise.channels > 0;
+}
+
+static tl_matrix upright(tl_matrix vector)
+{
+    return tl_has(vector) ? tl_float_matrix(vector.data, vector.columns, 1) : vector;
+}
+
+static tl_matrix last_column(tl_matrix m)
+{
+    return tl_columns(m, m.columns - 1, 1);
+}
+
 tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set,
                                 unsigned passes)
 {
@@ -58,6 +75,13 @@ tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer 
         tl_stand_in(w, &layer->weight, layer->weight.value.rows, start_of(&e, STATES + e.times), passes),
         layer->bias};
     rearrange(w, &e, ours.weight.value, layer->weight.value, false);
+    if (is_flagged(&e)) {
+        ours.bias = tl_stand_in(w, tl_has(layer->bias.gradient) ? &layer->bias : &layer->weight, 1,
+                                layer->bias.value.columns, passes);
+        tl_combine(w, (tl_combine_job){.out = upright(ours.bias.value),
+                                       .a = last_column(layer->weight.value),
+                                       .b = upright(layer->bias.value)});
+    }
     e.dense = tl_dense_prepare(w, (tl_dense){.linear = ours}, passes);
     return e;
 }
@@ -65,6 +89,11 @@ tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer 
 void tl_embedding_end(tl_work *w, const tl_embedding *e)
 {
     rearrange(w, e, e->dense.linear.weight.gradient, e->layer->weight.gradient, true);
+    tl_matrix d_bias = e->dense.linear.bias.gradient;
+    if (is_flagged(e) && tl_has(d_bias)) {
+        tl_accumulate(w, e->layer->bias.gradient, d_bias);
+        tl_accumulate(w, last_column(e->layer->weight.gradient), upright(d_bias));
+    }
 }
 
 static tl_matrix among(tl_matrix all, tl_some rows)

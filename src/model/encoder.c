@@ -36,7 +36,7 @@ void tl_encode(tl_work *w, const tl_step *step, tl_matrix y, tl_matrix gradient)
     const tl_tiling *tiling = &model->tilings[TL_ENCODER];
     int64_t before = w->used.scratch;
     bool keep;
-    encoder e = {.pass = tl_enter(w, step, 0, tl_has(gradient), &keep)};
+    encoder e = {.pass = tl_enter(w, step, 1, 0, tl_has(gradient), &keep)};
     e.points = tl_embedding_begin(w, step, &model->embed_sources, TL_POINTS, e.pass.passes);
     e.mesh = tl_embedding_begin(w, step, &model->embed_mesh, TL_MESH, e.pass.passes);
     for (int64_t t = 0, scratch = w->used.scratch; t < tiling->count; t++, w->used.scratch = scratch) {

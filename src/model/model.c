@@ -29,6 +29,41 @@ static void declare_norm(tl_ctx *ctx, tl_model *model, tl_layer *layer, const ch
     declare(model, tl_format(ctx, "%s.%s.bias", prefix, name), &layer->bias, width, 0);
 }
 
+/* `which` is 0 for that of attention, and 1 for that of the MLP. */
+static void declare_block_norm(tl_ctx *ctx, tl_model *model, int depth, int which, const char *prefix,
+                               const char *name)
+{
+    const tl_spec *spec = model->spec;
+    tl_block *block = &model->blocks[depth];
+    tl_layer *norm = which ? &block->mlp_norm : &block->target_norm;
+    if (spec->noise.channels == 0 || tl_stage_at(spec, depth) != TL_PROCESSOR) {
+        declare_norm(ctx, model, norm, prefix, name);
+        return;
+    }
+    for (int of_bias = 0; of_bias < 2; of_bias++) {
+        const char *part = tl_format(ctx, "%s.%s.%s", prefix, name, of_bias ? "bias" : "scale");
+        declare(model, tl_format(ctx, "%s.weight", part), &block->conditions[which][of_bias], spec->channels,
+                spec->noise.channels)
+            ->group = TL_NOISE_GAIN;
+        declare(model, tl_format(ctx, "%s.bias", part), of_bias ? &norm->bias : &norm->weight, spec->channels,
+                0);
+    }
+}
+
+static void declare_noise(tl_ctx *ctx, tl_model *model)
+{
+    const char *prefix = "noise_injector.noise_mlp";
+    int channels = model->spec->noise.channels, hidden = model->spec->noise.hidden;
+    tl_parameter *first =
+        declare_linear(ctx, model, &model->noise_expand, prefix, "mlp.0", hidden, channels, true);
+    declare_linear(ctx, model, &model->noise_contract, prefix, "mlp.2", channels, hidden, true);
+    declare(model, tl_format(ctx, "%s.layer_norm.weight", prefix), &model->noise_norm.weight, channels, 0)
+        ->start = 1;
+    declare(model, tl_format(ctx, "%s.layer_norm.bias", prefix), &model->noise_norm.bias, channels, 0);
+    for (tl_parameter *p = first; p < model->parameters + model->n_parameters; p++)
+        p->depth = 1;
+}
+
 static bool is_of(const tl_parameter *parameter, const tl_layer *layer)
 {
     return parameter->weights == &layer->weight || parameter->weights == &layer->bias;
@@ -44,8 +79,8 @@ static void declare_block(tl_ctx *ctx, tl_model *model, int depth, const char *p
     bool edges = stage != TL_PROCESSOR || !spec->transformer;
     if (stage != TL_PROCESSOR)
         declare_norm(ctx, model, &block->source_norm, prefix, "layer_norm_attention_src");
-    declare_norm(ctx, model, &block->target_norm, prefix,
-                 stage == TL_PROCESSOR ? "layer_norm_attention" : "layer_norm_attention_dest");
+    declare_block_norm(ctx, model, depth, 0, prefix,
+                       stage == TL_PROCESSOR ? "layer_norm_attention" : "layer_norm_attention_dest");
     declare_linear(ctx, model, &block->query, prefix, "lin_query", width, width, edges)->adaptable = true;
     if (edges)
         declare_linear(ctx, model, &block->self, prefix, "lin_self", width, width, true)->adaptable = true;
@@ -62,7 +97,7 @@ static void declare_block(tl_ctx *ctx, tl_model *model, int depth, const char *p
     }
     declare_linear(ctx, model, &block->projection, prefix, "projection", width, width, true)->adaptable =
         true;
-    declare_norm(ctx, model, &block->mlp_norm, prefix, "layer_norm_mlp_dst");
+    declare_block_norm(ctx, model, depth, 1, prefix, "layer_norm_mlp_dst");
     declare_linear(ctx, model, &block->expand, prefix, "node_dst_mlp.mlp.0", hidden, width, true)->adaptable =
         true;
     declare_linear(ctx, model, &block->contract, prefix, "node_dst_mlp.mlp.2", width, hidden, true)
@@ -73,7 +108,7 @@ static void declare_block(tl_ctx *ctx, tl_model *model, int depth, const char *p
         p->joined = is_of(p, &block->self) || is_of(p, &block->value);
         p->group = is_of(p, &block->edge)                             ? TL_EDGE_LAYER
                    : is_of(p, &block->query) || is_of(p, &block->key) ? TL_ATTENTION
-                                                                      : TL_ORDINARY;
+                                                                      : p->group;
     }
 }
 
@@ -98,12 +133,14 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
         rows->depth = set == TL_DECODER ? spec->layers + 1 : set == TL_PROCESSOR;
     }
     int width = spec->channels, per_point = spec->input_times * spec->variables.n_inputs + TL_NODE_FEATURES +
-                                            spec->learned[TL_POINTS];
+                                            spec->learned[TL_POINTS] + (spec->noise.channels > 0);
     declare_linear(ctx, model, &model->embed_sources, "encoder", "emb_nodes_src", width, per_point, true)
         ->axis = TL_INPUT_COLUMNS;
     declare_linear(ctx, model, &model->embed_mesh, "encoder", "emb_nodes_dst", width,
                    TL_NODE_FEATURES + spec->learned[TL_MESH], true);
     declare_block(ctx, model, 0, "encoder.proc");
+    if (spec->noise.channels > 0)
+        declare_noise(ctx, model);
     for (int layer = 0; layer < spec->layers; layer++)
         declare_block(ctx, model, layer + 1, tl_format(ctx, "processor.proc.%d", layer));
     tl_parameter *embed =

@@ -8,8 +8,9 @@
 /* An axis of a parameter that has an entry for each variable. */
 typedef enum { TL_NO_VARIABLES, TL_INPUT_COLUMNS, TL_OUTPUT_ROWS } tl_variable_axis;
 
-/* What must learn faster on a new graph: learned rows, the layers that read edges, and queries and keys. */
-typedef enum { TL_ORDINARY, TL_LEARNED, TL_EDGE_LAYER, TL_ATTENTION, TL_GROUPS } tl_group;
+/* What must learn faster on a new graph: learned rows, the layers that read edges, and queries and keys. And
+ * in a new ensemble: what lets the noise in. */
+typedef enum { TL_ORDINARY, TL_LEARNED, TL_EDGE_LAYER, TL_ATTENTION, TL_NOISE_GAIN, TL_GROUPS } tl_group;
 
 typedef struct {
     const char *name;
@@ -39,6 +40,9 @@ typedef struct {
     tl_layer source_norm; /* undefined in the processor, where sources are targets */
     tl_layer target_norm, query, self, key, value, edge, projection, mlp_norm, expand, contract;
     tl_layer query_norm, key_norm; /* without bias, and undefined unless the spec has them */
+    /* In an ensemble's processor, these [C, noise] turn the noise into the weights and the biases of the
+     * target's and the MLP's norm, whose own weights are then less one. */
+    tl_weights conditions[2][2];
 } tl_block;
 
 enum { TL_NODE_FEATURES = 4 };
@@ -58,7 +62,21 @@ typedef struct {
 /* Points at which the data lacks a prognostic variable, so that a rollout keeps the input. */
 typedef struct {
     int64_t first, count, prognostic;
+    const int32_t *rows; /* on the device, in place of a run from `first`; in forecasts only */
 } tl_held;
+
+/* The members of a training sample that this rank computes. A deterministic model has one. */
+typedef struct {
+    int first, count, total;
+    int first_rank, rank_stride; /* of those that have this shard of each group of members */
+    float alpha;                 /* of the CRPS, which is the loss of several members */
+} tl_members;
+
+/* The truncation for the shard's own points, and the transposes for backward. */
+typedef struct {
+    tl_sparse ways[TL_WAYS], back[TL_WAYS];
+    int64_t entries[TL_WAYS];
+} tl_reference;
 
 typedef struct {
     const tl_spec *spec;
@@ -67,6 +85,7 @@ typedef struct {
     size_t n_parameters;
 
     tl_layer embed_sources, embed_mesh, embed_targets, output_norm, output;
+    tl_layer noise_expand, noise_contract, noise_norm;
     tl_block *blocks; /* [depth] */
     tl_weights learned[TL_SETS];
     int lowest_trained; /* depth */
@@ -80,6 +99,8 @@ typedef struct {
     tl_bound *bounds;
     tl_held *held;
     size_t n_held;
+    tl_members members;
+    tl_reference reference;
 } tl_model;
 
 /* Of a matrix of inputs. */
@@ -95,6 +116,7 @@ tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *gra
 int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times);
 
 /* Makes the tiles and the other constants, on the host. network.h places the parameters. */
-void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype products, int64_t tile_rows);
+void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, tl_members members, ts_dtype products,
+                      int64_t tile_rows);
 int64_t tl_constant_bytes(const tl_model *model);
 void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on);

@@ -98,19 +98,25 @@ void tl_network_place(tl_ctx *ctx, tl_network *network)
         tl_model_upload(ctx, network->models[d], network->values.on);
 }
 
+float *tl_initial_values(tl_ctx *ctx, const tl_parameter *parameter, size_t index, uint64_t seed)
+{
+    /* Streams from 0 upwards shuffle the samples. */
+    tl_random random = tl_random_stream(seed, ~(uint64_t)index);
+    float *values = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    double limit = parameter->fan_in > 0 ? 1 / sqrt((double)parameter->fan_in) : 0;
+    for (size_t i = 0; i < tl_parameter_size(parameter); i++)
+        values[i] = parameter->start + (float)tl_random_uniform(&random, -limit, limit);
+    return values;
+}
+
 void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed)
 {
-    for (size_t p = 0; tl_ok(ctx) && p < network->n_parameters; p++) {
-        const tl_parameter *parameter = &network->parameters[p];
+    for (const tl_parameter *p = network->parameters;
+         tl_ok(ctx) && p < network->parameters + network->n_parameters; p++) {
         tl_scope scope = tl_scope_open(ctx);
-        /* Streams from 0 upwards shuffle the samples. */
-        tl_random random = tl_random_stream(seed, ~(uint64_t)p);
-        float *values = TL_NEW(ctx, float, tl_parameter_size(parameter));
-        double limit = parameter->fan_in > 0 ? 1 / sqrt((double)parameter->fan_in) : 0;
-        for (size_t i = 0; i < tl_parameter_size(parameter); i++)
-            values[i] = parameter->start + (float)tl_random_uniform(&random, -limit, limit);
-        tl_copy(ctx, parameter->weights->tensor,
-                tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
+        tl_copy(ctx, p->weights->tensor,
+                tl_from_floats(ctx, tl_initial_values(ctx, p, (size_t)(p - network->parameters), seed),
+                               TS_CPU, (tl_shape){p->shape, p->rank}));
         tl_scope_close(ctx, scope);
     }
 }

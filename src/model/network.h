@@ -22,4 +22,6 @@ void tl_network_lay_out(tl_ctx *ctx, tl_network *network, tl_placement on);
 void tl_network_place(tl_ctx *ctx, tl_network *network);
 /* PyTorch's initial values in distribution; the same numbers on every device. */
 void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed);
+/* The same for the one with this index, on the host. */
+float *tl_initial_values(tl_ctx *ctx, const tl_parameter *parameter, size_t index, uint64_t seed);
 size_t tl_network_size(const tl_network *network);

@@ -7,8 +7,9 @@
 
 /* Zeroed. */
 tl_matrix tl_take_losses(tl_work *w, const tl_model *model);
-/* The loss of one sample is the weighted squared error, as a mean over the steps. This adds `scale` times its
- * gradient to those of the weights, through every step, and its terms to `losses` [point, 1]. */
+/* The loss of one sample is the weighted squared error or the members' CRPS, as a mean over the steps. This
+ * adds `scale` times its gradient to those of the weights, through every step, and its terms to `losses`
+ * [point, 1]. */
 void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply,
                           int steps, double scale, tl_matrix losses, tl_listener listener);
 /* The bytes of states among what that keeps. */
@@ -17,7 +18,8 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
 /* All are [point, output], normalised. */
 typedef struct {
     int lead;
-    tl_matrix forecast;
+    int members;
+    tl_matrix forecast;     /* of one member after another */
     tl_matrix truth, start; /* if it is scored; `start` is the truth at lead 0 */
 } tl_lead;
 
@@ -26,6 +28,7 @@ typedef struct {
     bool scored;
     void (*visit)(tl_work *w, tl_lead lead, void *payload); /* not in a trial */
     void *payload;
+    int first_member, members; /* which start from the same inputs; 0 counts as 1 */
 } tl_forecaster;
 
 /* The last state that a forecast borrows. */

@@ -121,6 +121,14 @@ tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json)
     }
     tl_check(ctx, !spec->transformer || spec->learned[TL_PROCESSOR] == 0,
              "a transformer has no edges to learn values for");
+    if (tl_json_at(json, "noise")) {
+        spec->noise.channels = whole(ctx, json, "noise.channels", 1, 256);
+        spec->noise.hidden = whole(ctx, json, "noise.hidden", 1, 16384);
+        spec->noise.deviation = tl_json_number(json, "noise.deviation", NAN);
+        tl_check(ctx, spec->noise.deviation > 0, "the model's noise.deviation must be positive");
+    }
+    spec->truncation =
+        tl_json_at(json, "truncation") ? whole(ctx, json, "truncation", 1, TL_MAX_OCTAHEDRAL) : 0;
     spec->variables = parse_variables(ctx, tl_json_at(json, "variables"));
     const json_t *bounds = tl_json_at(json, "bounds");
     if (!tl_require(ctx, json_array_size(bounds) <= TL_MAX_VARIABLES, "the model has over %d bounds",

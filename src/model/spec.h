@@ -14,6 +14,13 @@ typedef struct {
     bool qk_norm[TL_STAGES]; /* queries and keys are normalised within each head */
     int heads[TL_STAGES], hidden[TL_STAGES]; /* hidden: the width of the MLP */
     int learned[TL_SETS];                    /* channels per edge or node; may be 0 */
+    /* Of an ensemble model, which also has the step flag. Without channels, the model is deterministic. */
+    struct {
+        int channels, hidden;
+        double deviation;
+    } noise;
+    /* If positive, a step adds its change to the latest state as an octahedral grid of this size has it. */
+    int truncation;
     tl_variables variables;
     tl_bound *bounds; /* on the outputs in normalised units, applied in order */
     int n_bounds;

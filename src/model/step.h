@@ -29,6 +29,9 @@ typedef struct {
     int lowest;                /* the depth at which backward ends */
     tl_saved *saved;           /* [depth] */
     tl_listener listener;
+    bool later;               /* than the first step of a rollout */
+    tl_matrix white;          /* an ensemble member's noise, [mesh node, channel] */
+    tl_matrix noise, d_noise; /* embedded */
 } tl_step;
 
 /* Where the decoder's work goes. Any may be missing; with a target, it goes backward at once. */
@@ -41,14 +44,22 @@ typedef struct {
     double scale;       /* of the loss */
 } tl_outcome;
 
-/* Starts a pass through a block. A forward one says whether to keep it, and makes room for that. */
-tl_pass tl_enter(tl_work *w, const tl_step *step, int depth, bool backward, bool *keep);
+/* Starts a pass through a block, for the steps of `count` members. A forward one says whether to keep it, and
+ * makes room for that. */
+tl_pass tl_enter(tl_work *w, const tl_step *steps, int count, int depth, bool backward, bool *keep);
 
 /* One of y and its gradient is given, as [mesh node, C]. The gradient is overwritten. */
 void tl_encode(tl_work *w, const tl_step *step, tl_matrix y, tl_matrix gradient);
-/* Leaves the decoder's input in step->saved. */
-void tl_run_layers(tl_work *w, const tl_step *step, tl_matrix encoded);
+/* Leaves the decoder's input in step->saved. An ensemble model leaves `encoded` as it is. */
+void tl_run_layers(tl_work *w, tl_step *step, tl_matrix encoded);
 /* Turns the gradient of the decoder's input into that of the encoder's result, in place. */
-void tl_layers_backward(tl_work *w, const tl_step *step, tl_matrix gradient);
-/* `gradient` receives that of the decoder's input, and may be missing. */
-void tl_decode(tl_work *w, const tl_step *step, const tl_outcome *outcome, tl_matrix gradient);
+void tl_layers_backward(tl_work *w, tl_step *step, tl_matrix gradient);
+/* For `count` members at once; with a target, for all of the model's. Those of a first step have the same
+ * inputs. `gradient` receives that of the decoder's input, [member x mesh node, C], and may be missing. */
+void tl_decode(tl_work *w, const tl_step *steps, const tl_outcome *outcomes, int count, tl_matrix gradient);
+
+/* The rows of one of `count` members. */
+static inline tl_matrix tl_of_member(tl_matrix all, int member, int count)
+{
+    return tl_rows(all, member * (all.rows / count), all.rows / count);
+}

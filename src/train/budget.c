@@ -34,8 +34,9 @@ static int64_t output_bytes(const planner *p, const tl_model *model)
 {
     int64_t points = (int64_t)model->graph->points.count, variables = model->spec->variables.count;
     if (p->scored_steps > 0)
-        return 24 * variables * TL_MIN(p->job->work.tile_rows, points) + 12 * points;
-    return p->forecast_steps > 0 ? (p->job->shards > 1 ? 8 : 2) * variables * points : 0;
+        return 24 * variables * p->job->recipe->ensemble.members * TL_MIN(p->job->work.tile_rows, points) +
+               12 * points;
+    return p->forecast_steps > 0 ? (p->job->ranks > 1 ? 8 : 2) * variables * points : 0;
 }
 
 static tl_estimate try_plan(const planner *p, tl_plan plan)
@@ -60,8 +61,11 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         int steps = TL_MAX(p->scored_steps + p->forecast_steps, p->steps > 0);
         if (steps == 0)
             continue;
-        tl_rollout_forecast(w, d->model, NULL,
-                            (tl_forecaster){.steps = steps, .scored = p->scored_steps > 0});
+        tl_rollout_forecast(
+            w, d->model, NULL,
+            (tl_forecaster){.steps = steps,
+                            .scored = p->scored_steps > 0,
+                            .members = p->scored_steps > 0 ? job->recipe->ensemble.members : job->at_once});
         e.bytes[TL_READING] += tl_loader_bytes(&d->source, w->on, plan.slots);
         e.bytes[TL_STATES] =
             TL_MAX(e.bytes[TL_STATES], tl_rollout_state_bytes(d->model, &plan, TL_MAX(p->steps, 1)));
@@ -182,6 +186,7 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
         resident += (4 << 20) + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
     if (job->ranks > 1)
         bytes[TL_SCRATCH_SPACE] += TL_MIN(bytes[TL_GRADIENTS], (int64_t)4 * TL_BUCKET * TL_SUMS_IN_FLIGHT);
+    bytes[TL_READING] = job->perturber_bytes;
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
     p->start_up = TL_MAX(job->start_up_bytes, resident + bytes[TL_WEIGHTS] + bytes[TL_GRADIENTS] +
                                                   bytes[TL_OPTIMISER] + transfer_bytes(job));
@@ -238,23 +243,56 @@ static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *o
     return b;
 }
 
+typedef struct {
+    int shards, groups;
+} division;
+
+/* In the order in which they are tried: the fewest ranks to a sample, and of those the most groups, since
+ * members exchange far less than shards. Replicas beyond the samples of a batch would have nothing to do. */
+static size_t list_divisions(tl_ctx *ctx, const tl_job *job, bool training, division *list)
+{
+    const tl_recipe *recipe = job->recipe;
+    int least = training ? (int)tl_units(job->ranks, recipe->train.batch) : job->ranks;
+    size_t count = 0;
+    for (int team = 1; team <= job->ranks; team++) {
+        for (int groups = team; job->ranks % team == 0 && groups > 0; groups--) {
+            bool useful = training
+                              ? recipe->ensemble.members % groups == 0
+                              : (groups - 1) * TL_MAX(job->at_once, 1) < TL_MAX(job->forecast_members, 1);
+            if (team % groups != 0 || !useful ||
+                (training && recipe->parallel.shards > 0 && team / groups != recipe->parallel.shards) ||
+                (recipe->parallel.member_groups > 0 && job->ranks > 1 &&
+                 groups != recipe->parallel.member_groups))
+                continue;
+            if (count > 0 && list[count - 1].shards * list[count - 1].groups < least)
+                count = 0;
+            if (count == 0 || !training || list[count - 1].shards * list[count - 1].groups < team)
+                list[count++] = (division){team / groups, groups};
+        }
+    }
+    if (count == 0 || (!training && list->shards * list->groups < job->ranks))
+        tl_fail_usage(ctx,
+                      "parallel.member_groups (%d) must divide the members and, with parallel.shards, the %d "
+                      "ranks; change it, or leave it out",
+                      recipe->parallel.member_groups, job->ranks);
+    return tl_ok(ctx) ? count : 0;
+}
+
 tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     if (tl_like_gpu(job->work.on))
         check_gpu_limits(ctx, job->network->spec);
     tl_network_lay_out(ctx, job->network, job->work.on);
-    /* Replicas beyond the samples of a batch would have nothing to do. */
-    int given = optimiser ? job->recipe->parallel.shards : job->ranks;
-    for (int shards = given > 0 ? given : (int)tl_units(job->ranks, job->recipe->train.batch);; shards++) {
-        if (job->ranks % shards != 0)
-            continue;
+    division *list = TL_NEW(ctx, division, (size_t)job->ranks);
+    for (size_t d = 0, count = list_divisions(ctx, job, optimiser != NULL, list); d < count; d++) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_job_divide(ctx, job, shards);
+        tl_job_divide(ctx, job, list[d].shards, list[d].groups);
         tl_budget b = tl_ok(ctx) ? budget_of_shard(ctx, job, optimiser, forecast_steps) : (tl_budget){0};
-        if (b.fits || given > 0 || shards == job->ranks || !tl_ok(ctx))
+        if (b.fits || d + 1 == count || !tl_ok(ctx))
             return b;
         tl_scope_close(ctx, scope);
     }
+    return (tl_budget){0};
 }
 
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan)
@@ -300,7 +338,8 @@ int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int fore
             tl_bytes_label(b.chosen.total).text, parts, b.origin, tl_bytes_label(b.limit).text))
         return 0;
     if (job->ranks > 1)
-        tl_note(ctx, "ranks       %d, as %d x %d replicas x shards%s", job->ranks, job->replicas, job->shards,
+        tl_note(ctx, "ranks       %d, as %d x %d replicas x shards%s%s", job->ranks, job->replicas,
+                job->shards, job->groups > 1 ? tl_format(ctx, " x %d groups of members", job->groups) : "",
                 job->replicas > job->recipe->train.batch
                     ? "; some replicas have no sample, so raise parallel.shards"
                     : "");

@@ -33,9 +33,9 @@ typedef struct {
     tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
 } tl_budget;
 
-/* Divides the job into its shards, by default the fewest that fit. For training, with the optimiser; else for
- * a forecast of so many steps. On the CPU, it counts what is resident. All ranks get one plan, and the
- * largest total. */
+/* Divides the job into its groups of members and its shards, by default the fewest that fit. For training,
+ * with the optimiser; else for a forecast of so many steps. On the CPU, it counts what is resident. All ranks
+ * get one plan, and the largest total. */
 tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
 /* In words. */
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);

@@ -1,6 +1,7 @@
 #include "train/design.h"
 
 #include "base/text.h"
+#include "graph/sequence.h"
 #include "train/variables.h"
 
 /* Parses the description, after giving it the recipe's loss weights. */
@@ -74,6 +75,24 @@ static void check_shape(tl_ctx *ctx, const tl_recipe *recipe, const json_t *sett
     }
 }
 
+/* As AIFS ENS has it. */
+static void edit_ensemble(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
+{
+    if (recipe->ensemble.members > 1 && !tl_json_at(model, "noise"))
+        json_object_set_new(model, "noise",
+                            json_pack("{si si sf}", "channels", 4, "hidden", 32, "deviation", 1.0));
+    const char *grid = recipe->ensemble.truncation;
+    int size = grid ? tl_octahedral_size(grid) : 0;
+    if (size > 0)
+        json_object_set_new(model, "truncation", json_integer(size));
+    else if (grid && (strcasecmp(grid, "off") == 0 || strcasecmp(grid, "false") == 0 ||
+                      strcasecmp(grid, "none") == 0))
+        json_object_del(model, "truncation");
+    else if (grid)
+        tl_fail_usage(ctx, "ensemble.truncation is '%s'; give off, or a grid from o1 to o%d", grid,
+                      TL_MAX_OCTAHEDRAL);
+}
+
 const tl_spec *tl_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings, const tl_spec *base,
                          const tl_dataset *const *datasets, size_t count)
 {
@@ -81,6 +100,7 @@ const tl_spec *tl_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *set
         check_shape(ctx, recipe, settings, base);
     json_t *model =
         base ? tl_json_own(ctx, json_deep_copy(base->json)) : describe_new(ctx, recipe, datasets[0]);
+    edit_ensemble(ctx, recipe, model);
     if (count > 0)
         tl_edit_variables(ctx, recipe, datasets, count, model);
     return tl_ok(ctx) ? with_loss_weights(ctx, recipe, model) : NULL;

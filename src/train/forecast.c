@@ -7,7 +7,6 @@
 #include "train/runner.h"
 
 #include <ctype.h>
-#include <sys/stat.h>
 
 static const char *path_of(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
 {
@@ -34,22 +33,13 @@ static bool is_grib(const char *path)
     return strncasecmp(extension, "grib", 4) == 0 || strncasecmp(extension, "grb", 3) == 0;
 }
 
-static bool tl_same_file(const char *one, const char *other)
-{
-    struct stat a, b;
-    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-/* A slip of the hand must not replace the checkpoint or the data. */
 static void spare_inputs(tl_ctx *ctx, const tl_job *job, const char *path)
 {
     const tl_part *parts = job->domains->source.grid->parts;
     const char *inputs[] = {job->base->path, parts[TL_GLOBE].dataset->path,
                             parts[TL_REGION].dataset ? parts[TL_REGION].dataset->path : ""};
     for (size_t i = 0; i < TL_COUNT(inputs); i++)
-        if (tl_same_file(path, inputs[i]))
-            tl_fail_usage(ctx, "--output would replace %s, which the forecast reads; choose another name",
-                          inputs[i]);
+        tl_spare(ctx, inputs[i], path);
 }
 
 static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
@@ -71,13 +61,36 @@ static void write_forecast(tl_ctx *ctx, tl_runner runner, tl_forecast_form form)
     tl_scope_close(ctx, scope);
 }
 
+static tl_forecast_form form_of(tl_ctx *ctx, const tl_source *source, const tl_forecast_request *request)
+{
+    if ((request->quantiles || request->thresholds) && (request->members < 2 || is_grib(request->output)))
+        tl_fail_usage(ctx,
+                      "--quantiles and --thresholds are for several --members in netCDF; leave them out");
+    tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
+             "--region-only: this model has no region; leave the option out");
+    const char *levels =
+        tl_format(ctx, "quantiles=%s", request->quantiles ? request->quantiles : "0.1,0.25,0.5,0.75,0.9");
+    tl_named quantiles = *tl_named_numbers(ctx, levels, 0, "quantiles", "0.1,0.5,0.9").items;
+    for (int q = 0; q < quantiles.count; q++)
+        if (quantiles.numbers[q] < 0 || quantiles.numbers[q] > 1 ||
+            (q > 0 && quantiles.numbers[q] <= quantiles.numbers[q - 1]))
+            tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
+    return (tl_forecast_form){NULL,
+                              source,
+                              0,
+                              request->steps,
+                              request->region_only,
+                              request->members,
+                              tl_quantities_new(ctx, source->variables, NULL, request->thresholds),
+                              quantiles};
+}
+
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
 {
     if (!tl_ok(ctx))
         return NULL;
     const tl_source *source = &job->domains->source;
-    tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
-             "--region-only: this model has no region; leave the option out");
+    tl_forecast_form form = form_of(ctx, source, request);
     tl_samples starts = tl_starts(ctx, source, request->starts);
     bool several = starts.count > 1 || request->starts.until;
     json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
@@ -87,20 +100,25 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
         tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
         json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
     }
-    tl_runner runner = {job, request->steps, request->hold_forcings, .visit = write_lead};
+    tl_runner runner = {job,
+                        request->steps,
+                        request->hold_forcings,
+                        request->members,
+                        request->perturbations,
+                        .visit = write_lead};
     tl_runner_begin(ctx, &runner, starts.times, starts.count);
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
-        const char *path = json_string_value(json_array_get(files, s));
-        write_forecast(
-            ctx, runner,
-            (tl_forecast_form){path, source, starts.times[s], request->steps, request->region_only});
+        form.path = json_string_value(json_array_get(files, s));
+        form.start = starts.times[s];
+        write_forecast(ctx, runner, form);
         if (several)
-            tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, path);
+            tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, form.path);
     }
     size_t points = request->region_only ? source->grid->parts[TL_REGION].count : source->grid->count;
     return tl_ok(ctx)
-               ? tl_json_own(ctx, json_pack("{sO sO sO sO si sI}", "output", json_array_get(files, 0), "date",
-                                            json_array_get(dates, 0), "outputs", files, "dates", dates,
-                                            "steps", request->steps, "points", (json_int_t)points))
+               ? tl_json_own(ctx, json_pack("{sO sO sO sO si si sI}", "output", json_array_get(files, 0),
+                                            "date", json_array_get(dates, 0), "outputs", files, "dates",
+                                            dates, "steps", request->steps, "members",
+                                            TL_MAX(request->members, 1), "points", (json_int_t)points))
                : NULL;
 }

@@ -10,6 +10,8 @@ typedef struct {
      * which chooses between GRIB2 and netCDF. */
     const char *output;
     bool region_only, hold_forcings;
+    int members;                                        /* 0 for a single forecast */
+    const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
 } tl_forecast_request;
 
 /* Returns a summary. */

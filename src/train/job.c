@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/transfer.h"
+#include "graph/truncation.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
 #include "train/design.h"
@@ -55,15 +56,20 @@ static void hold_inputs(tl_ctx *ctx, const tl_source *source, tl_model *model)
             count++;
         for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++)
             if (source->feeds[p][v].masked)
-                model->held[model->n_held++] = (tl_held){first, count, v - variables->n_forcings};
+                model->held[model->n_held++] = (tl_held){first, count, v - variables->n_forcings, NULL};
     }
 }
 
-void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards)
+void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
 {
+    int rank = TL_MAX(job->rank, 0), group = rank / shards % groups, total = job->recipe->ensemble.members,
+        count = TL_MAX(total / groups, 1);
+    tl_members members = {group * count,         count,  total,
+                          rank - group * shards, shards, (float)job->recipe->ensemble.alpha};
     job->shards = shards;
-    job->replicas = job->ranks / shards;
-    job->replica = TL_MAX(job->rank, 0) / shards;
+    job->groups = groups;
+    job->replicas = job->ranks / shards / groups;
+    job->replica = rank / shards / groups;
     for (size_t d = 0; d < job->n_domains; d++) {
         tl_model *model = job->network->models[d];
         const tl_graph *graph = model->graph;
@@ -78,7 +84,7 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards)
         tl_shard shard = tl_shard_new(ctx, graph, partition, job->rank, model->spec->window);
         tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
                          (size_t)shard.sizes[TL_POINTS]);
-        tl_model_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
+        tl_model_prepare(ctx, model, shard, members, job->work.on.products, job->work.tile_rows);
         hold_inputs(ctx, &job->domains[d].source, model);
     }
 }
@@ -104,6 +110,34 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
     return on.device == TS_CUDA
                ? (1 << 25) / channels
                : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_DENSE_TILE);
+}
+
+/* A base's own interpolations stay as long as its graph does. */
+static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
+{
+    int size = job->network->spec->truncation;
+    if (!layout->reused || job->base->spec->truncation != size)
+        layout->graph->truncation =
+            size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
+}
+
+/* A run that had to replace its base's loss passes that on, but must not make an ensemble learn the mean. */
+static void settle_loss(tl_ctx *ctx, const tl_job *job, const json_t *settings)
+{
+    tl_recipe *recipe = job->recipe;
+    const char *fitting = recipe->ensemble.members > 1 ? "crps" : "mse";
+    bool given = json_object_get(settings, "loss.function"),
+         chosen = !tl_equal(recipe->loss.function, "auto");
+    if (job->purpose == TL_FORECAST)
+        return;
+    if (given && chosen && !tl_equal(recipe->loss.function, fitting))
+        tl_fail_usage(ctx, "loss.function is %s, but with ensemble.members=%d the loss is %s; change either",
+                      recipe->loss.function, recipe->ensemble.members, fitting);
+    if (job->network->spec->noise.channels > 0 && recipe->ensemble.members == 1 &&
+        !tl_equal(recipe->loss.function, "mse"))
+        tl_fail_usage(ctx, "ensemble.members is 1, and the CRPS needs two; raise it, or set "
+                           "loss.function=mse, which trains the spread away");
+    recipe->loss.function = chosen ? fitting : recipe->loss.function;
 }
 
 static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
@@ -170,10 +204,14 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d]};
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
-    if (job->network)
-        job->work.tile_rows = tile_rows(recipe, placement, job->network->spec->channels);
-    for (size_t d = 0; job->network && tl_ok(ctx) && d < job->n_domains; d++)
+    if (!job->network)
+        return NULL;
+    job->work.tile_rows = tile_rows(recipe, placement, job->network->spec->channels);
+    settle_loss(ctx, job, settings);
+    for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
+        truncate_graph(ctx, job, &layouts[d]);
         connect(ctx, job, d);
+    }
     /* An earlier job of this process may have had more. */
     job->start_up_bytes = tl_peak_resident_bytes() > peak_before ? tl_peak_resident_bytes() : 0;
     return tl_ok(ctx) ? job : NULL;
@@ -184,7 +222,7 @@ json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments)
     size_t origins[TL_MAX_DOMAINS] = {0};
     for (size_t d = 0; d < job->n_domains; d++)
         origins[d] = job->domains[d].layout.origin;
-    return tl_transfer(ctx, job->base, job->network, origins, moments);
+    return tl_transfer(ctx, job->base, job->network, origins, moments, (uint64_t)job->recipe->train.seed);
 }
 
 const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
@@ -214,6 +252,11 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
         tl_network_size(job->network), spec->channels, spec->layers, spec->variables.n_inputs,
         spec->variables.n_outputs, tl_duration_label((double)spec->timestep).text, job->recipe->precision,
         job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
+    if (job->recipe->ensemble.members > 1)
+        tl_note(ctx, "ensemble    %d members on the CRPS with alpha %g; %s", job->recipe->ensemble.members,
+                job->recipe->ensemble.alpha,
+                spec->truncation ? tl_format(ctx, "the reference field is truncated to O%d", spec->truncation)
+                                 : "no truncation");
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

@@ -23,7 +23,11 @@ typedef struct {
     tl_work work;
     tl_plan plan;
     int ranks, rank; /* -1 for the most burdened one of a job that is only planned */
-    int shards, replica, replicas;
+    /* A replica has `groups` groups of members, each on `shards` consecutive ranks. */
+    int shards, groups, replica, replicas;
+    /* Of a forecast: all members, and those that start from the same inputs together. */
+    int forecast_members, at_once;
+    int64_t perturber_bytes;
     int64_t start_up_bytes; /* the most that was resident while the job was made */
 } tl_job;
 
@@ -32,7 +36,7 @@ typedef struct {
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
                    int planned_ranks);
 /* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
-void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards);
+void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups);
 
 static inline bool tl_only_planned(const tl_job *job)
 {

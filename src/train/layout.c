@@ -1,7 +1,7 @@
 #include "train/layout.h"
 
 #include "base/text.h"
-#include "graph/build.h"
+#include "graph/sequence.h"
 #include "graph/survey.h"
 #include "train/points.h"
 
@@ -28,10 +28,8 @@ static tl_graph_settings choose_mesh(tl_ctx *ctx, const request *r, const tl_dom
 {
     const char *mesh = r->recipe->graph.mesh;
     tl_graph_settings settings = {.base_mesh = strcasecmp(mesh, "base") == 0, .transformer = r->transformer};
-    char *end = NULL;
-    long n = *mesh == 'o' || *mesh == 'O' ? strtol(mesh + 1, &end, 10) : 0;
-    if (n > 0 && n <= TL_MAX_OCTAHEDRAL && !*end && r->transformer)
-        settings.octahedral = (int)n;
+    if (r->transformer && tl_octahedral_size(mesh) > 0)
+        settings.octahedral = tl_octahedral_size(mesh);
     else if (settings.base_mesh ? !r->base : strcasecmp(mesh, "icosahedron") != 0)
         tl_fail_usage(ctx,
                       "graph.mesh is '%s'; give icosahedron, base (with a checkpoint), or o1 to o%d (for a "

@@ -228,7 +228,7 @@ static void probe(tl_ctx *ctx, const tl_training *t)
                                         (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
     double size = 0;
     tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader),
-                        (tl_forecaster){1, false, measure, &size});
+                        (tl_forecaster){1, false, measure, .payload = &size});
     size *= size;
     tl_team_sum(ctx, &size, 1);
     tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr",

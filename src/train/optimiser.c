@@ -138,7 +138,7 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
     *optimiser = (tl_optimiser){network,
                                 job->recipe,
                                 TL_NEW(ctx, tl_treatment, network->n_parameters),
-                                .group_factors = {1, 1, 1, 1},
+                                .group_factors = {1, 1, 1, 1, 1},
                                 .rank = job->rank,
                                 .memory = {.ctx = ctx, .on = job->work.on}};
     choose_factors(ctx, optimiser);

@@ -12,7 +12,8 @@ static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         json_object_set_new(components, tl_component_names[c], json_integer(e->bytes[c]));
     return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)e->total, "components", components,
-                     "operations", e->operations * job->shards * job->recipe->train.batch, "halo_bytes",
+                     "operations", e->operations * job->shards * job->groups * job->recipe->train.batch,
+                     "halo_bytes",
                      e->halo_bytes * (double)tl_share_of(job->recipe->train.batch, 0, job->replicas), "plan",
                      tl_plan_text(ctx, job, &e->plan));
 }
@@ -45,14 +46,15 @@ static json_t *judge(tl_ctx *ctx, tl_job *job)
             json_array_append_new(graphs, graph_json(&job->domains[d]));
         result = estimate_json(ctx, job, &b.chosen);
         json_object_update_new(
-            result, json_pack("{sb so* ss ss sI so so so si si sI sO}", "fits", b.fits, "limit_bytes",
-                              b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
-                              job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision",
-                              job->recipe->precision, "parameters", (json_int_t)tl_network_size(job->network),
-                              "graphs", graphs, "fastest", estimate_json(ctx, job, &b.fastest), "leanest",
-                              estimate_json(ctx, job, &b.leanest), "ranks", job->ranks, "shards", job->shards,
-                              "gradient_bytes", (json_int_t)(job->ranks > 1 ? reducer.bytes : 0), "recipe",
-                              tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0)));
+            result,
+            json_pack("{sb so* ss ss sI so so so si si si sI sO}", "fits", b.fits, "limit_bytes",
+                      b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
+                      job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision", job->recipe->precision,
+                      "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs, "fastest",
+                      estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
+                      "ranks", job->ranks, "shards", job->shards, "member_groups", job->groups,
+                      "gradient_bytes", (json_int_t)(job->ranks > 1 ? reducer.bytes : 0), "recipe",
+                      tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0)));
     }
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
@@ -104,7 +106,8 @@ static void offer_layouts(tl_ctx *ctx, question q, tl_job *job)
         job->work.on.products = TS_FLOAT32;
     }
     while (more && (recipe->parallel.shards = shards *= 2) <= MOST_SHARDS) {
-        job->ranks = q.ranks % shards == 0 ? q.ranks : shards;
+        int team = shards * TL_MAX(recipe->parallel.member_groups, 1);
+        job->ranks = q.ranks % team == 0 ? q.ranks : team;
         for (int share = shared_out; more && share <= 1; share++) {
             recipe->parallel.shard_optimiser = share;
             more = offer(ctx, q,
@@ -196,7 +199,9 @@ json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *describ
                                                 stage ? tl_stage_settings(ctx, settings, stage) : settings)};
         const tl_recipe *recipe = tl_recipe_new(
             ctx, q.settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
-        q.ranks = ranks > 0 || !recipe ? ranks : TL_MAX(recipe->parallel.shards, 1);
+        q.ranks = ranks > 0 || !recipe
+                      ? ranks
+                      : TL_MAX(recipe->parallel.shards, 1) * TL_MAX(recipe->parallel.member_groups, 1);
         q.result = answer(ctx, q);
         offer_graphs(ctx, q);
         before = tl_json_own(ctx, json_incref(tl_json_at(q.result, "recipe")));

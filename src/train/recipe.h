@@ -38,6 +38,11 @@ typedef struct {
         const json_t *weights; /* by name */
     } loss;
     struct {
+        int members;
+        double alpha;
+        const char *truncation;
+    } ensemble;
+    struct {
         const char *missing_inputs;
         bool check_statistics;
         int64_t accumulated_over; /* 0 if not given */
@@ -47,8 +52,8 @@ typedef struct {
     } split;
     struct {
         int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
-        double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, weight_decay, beta1, beta2,
-            clip;
+        double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
+            weight_decay, beta1, beta2, clip;
         bool keep_moments;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
@@ -60,7 +65,7 @@ typedef struct {
         int64_t memory_limit; /* bytes; 0 for what there is */
     } train;
     struct {
-        int shards;
+        int shards, member_groups;
         bool shard_optimiser;
     } parallel;
     struct {

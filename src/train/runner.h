@@ -1,17 +1,25 @@
-/* runner.h: forecasts of a job, one start after another. Memory does not grow with steps or starts. */
+/* runner.h: forecasts of a job, one start after another. Memory does not grow with steps, members or starts.
+ */
 #pragma once
 #include "data/ahead.h"
 #include "data/outputs.h"
+#include "data/perturb.h"
 #include "train/job.h"
+
+enum { TL_MOST_MEMBERS = 1000 };
 
 typedef struct {
     tl_job *job;
     int steps;
-    bool hold_forcings; /* beyond the data, even those that change */
-    /* On rank 0, for each lead in turn. */
+    bool hold_forcings;        /* beyond the data, even those that change */
+    int members;               /* 0 counts as 1 */
+    const char *perturbations; /* a dataset, "none", or NULL for the data's own */
+                               /* On rank 0. Each member's leads come in turn. */
     void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
     void *payload;
-    const tl_ahead *ahead; /* of the runner's own making */
+    /* Of the runner's own making. */
+    const tl_ahead *ahead;
+    tl_perturber *perturber;
 } tl_runner;
 
 /* Checks that each start has its inputs and forcings. Then places the job and loads its weights. */

@@ -96,6 +96,8 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
         (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1))
         tl_note(ctx, "            times %g on learned rows, %g on edge layers, %g on queries and keys",
                 factors[TL_LEARNED], factors[TL_EDGE_LAYER], factors[TL_ATTENTION]);
+    if (t->samples->count > 0 && factors[TL_NOISE_GAIN] != 1)
+        tl_note(ctx, "            times %g on the weights that let noise in", factors[TL_NOISE_GAIN]);
     size_t frozen = 0, adapted = 0;
     for (size_t p = 0; p < t->job->network->n_parameters; p++) {
         frozen += t->optimiser->treatments[p].factor == 0;
@@ -111,14 +113,14 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
-    const char *limit = job->base && !tl_equal(job->recipe->loss.function, "mse")
+    const char *limit = job->base && tl_equal(job->recipe->loss.function, "auto")
                             ? tl_json_string(job->base->description, "cannot_train", NULL)
                             : NULL;
     if (limit && job->recipe->train.steps > 0)
-        tl_fail(ctx,
-                "%s: %s, which tlkit cannot reproduce; set loss.function=mse to train with the weighted MSE "
-                "in its place",
-                job->base->path, limit);
+        tl_fail(ctx, "%s: %s, which tlkit cannot reproduce; set loss.function=%s in its place",
+                job->base->path, limit,
+                job->recipe->ensemble.members > 1 ? "crps to train with the almost fair CRPS"
+                                                  : "mse to train with the weighted MSE");
     if (t->step > job->recipe->train.steps)
         tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it",
                       job->recipe->train.steps, (long long)t->step);
@@ -167,11 +169,11 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
     peak = fmax(peak, (double)tl_peak_bytes(t->job->work.on));
     json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_update_new(summary,
-                           json_pack("{sI sI si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",
-                                     (json_int_t)t->planned_bytes, "ranks", t->job->ranks, "shards",
-                                     t->job->shards, "halo_bytes", (json_int_t)halo, "gradient_bytes",
-                                     (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
+    json_object_update_new(
+        summary, json_pack("{sI sI si si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",
+                           (json_int_t)t->planned_bytes, "ranks", t->job->ranks, "shards", t->job->shards,
+                           "member_groups", t->job->groups, "halo_bytes", (json_int_t)halo, "gradient_bytes",
+                           (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
     return summary;
 }
 
@@ -205,16 +207,17 @@ static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
     return changed;
 }
 
-/* docs/results.md has the experiments behind the factors for a new graph. */
+/* docs/results.md has the experiments behind the factors for a new graph and a new ensemble. */
 static void choose_group_factors(const tl_training *t)
 {
-    static const double on_new_graph[TL_GROUPS] = {1, 7, 10, 3};
+    static const double when_new[TL_GROUPS] = {1, 7, 10, 3, 10};
     const tl_recipe *recipe = t->job->recipe;
     const double given[TL_GROUPS] = {1, recipe->train.learned_lr_factor, recipe->train.edge_lr_factor,
-                                     recipe->train.attention_lr_factor};
-    bool new_graph = json_is_true(tl_json_at(t->description, "new_graph"));
-    for (tl_group g = 0; g < TL_GROUPS; g++)
-        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : new_graph ? on_new_graph[g] : 1;
+                                     recipe->train.attention_lr_factor, recipe->train.noise_lr_factor};
+    for (tl_group g = 0; g < TL_GROUPS; g++) {
+        bool fresh = json_is_true(tl_json_at(t->description, g == TL_NOISE_GAIN ? "new_noise" : "new_graph"));
+        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : fresh ? when_new[g] : 1;
+    }
 }
 
 json_t *tl_start_run(tl_ctx *ctx, tl_start start)
@@ -249,6 +252,8 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
                                                     has_new_graph(ctx, t.job), "optimiser_step",
                                                     (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validator));
+    if (base && base->spec->noise.channels < t.job->network->spec->noise.channels)
+        json_object_set_new(t.description, "new_noise", json_true());
     choose_group_factors(&t);
     tl_account_note(ctx, account);
     tl_catch_stop_signals();

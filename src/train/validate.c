@@ -10,7 +10,8 @@
 #include "train/schedule.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
-enum { MODEL, PERSISTENCE, PRESENT, SUMS };
+/* The first is of the members' mean, and the last three are of an ensemble. */
+enum { MODEL, PERSISTENCE, PRESENT, ERRORS, GAPS, VARIANCE, SUMS };
 
 /* Of one domain. */
 struct tl_validator {
@@ -81,19 +82,31 @@ static void add_lead(tl_work *w, tl_lead lead, void *payload)
     const tally *t = payload;
     size_t size = (size_t)SUMS * AREAS * (size_t)lead.forecast.columns;
     double *sums = t->sums + (size_t)(lead.lead - 1) * size;
-    for (int64_t first = 0; first < lead.forecast.rows; first += w->tile_rows) {
+    int used = lead.members > 1 ? SUMS : ERRORS;
+    for (int64_t first = 0; first < lead.truth.rows; first += w->tile_rows) {
         tl_scope scope = tl_scope_open(ctx);
-        int64_t count = TL_MIN(w->tile_rows, lead.forecast.rows - first);
+        int64_t count = TL_MIN(w->tile_rows, lead.truth.rows - first);
         tl_tensor target = tl_view(w, tl_rows(lead.truth, first, count)),
-                  areas = tl_narrow(ctx, t->validator->areas, 1, first, count);
-        tl_tensor terms[SUMS] = {
-            tl_squared_error(ctx, tl_view(w, tl_rows(lead.forecast, first, count)), target),
-            tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
-            tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
-        for (int s = 0; s < SUMS; s++)
+                  areas = tl_narrow(ctx, t->validator->areas, 1, first, count),
+                  members = tl_narrow(
+                      ctx,
+                      tl_reshape(ctx, tl_view(w, lead.forecast), TL_SHAPE(lead.members, lead.truth.rows, -1)),
+                      1, first, count),
+                  mean = tl_scale(ctx, tl_sum(ctx, members, 0), 1.0 / lead.members);
+        tl_tensor terms[SUMS] = {tl_squared_error(ctx, mean, target),
+                                 tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
+                                 tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
+        if (lead.members > 1) {
+            tl_crps_terms(ctx, members, target, terms + ERRORS);
+            tl_tensor apart = tl_sub(ctx, members, mean);
+            terms[VARIANCE] = tl_mul(
+                ctx, tl_scale(ctx, tl_sum(ctx, tl_mul(ctx, apart, apart), 0), 1.0 / (lead.members - 1)),
+                terms[PRESENT]);
+        }
+        for (int s = 0; s < used; s++)
             terms[s] = TL_OP("mm", TL_T(areas), TL_T(terms[s]));
-        const float *weighted = tl_read(ctx, tl_cat(ctx, 0, terms, SUMS));
-        for (size_t i = 0; weighted && i < size; i++)
+        const float *weighted = tl_read(ctx, tl_cat(ctx, 0, terms, (size_t)used));
+        for (size_t i = 0; weighted && i < size / SUMS * (size_t)used; i++)
             sums[i] += weighted[i];
         tl_scope_close(ctx, scope);
     }
@@ -109,6 +122,12 @@ static void log_score(tl_ctx *ctx, tl_journal *journal, int64_t step, const char
                    step, value);
 }
 
+/* `sums` has a stride of `size`. With an alpha of 1 it is the fair one. */
+static double crps_of(const double *sums, size_t size, int members, double alpha)
+{
+    return sums[ERRORS * size] - sums[GAPS * size] * (members - 1 + alpha) / (2 * (members - 1));
+}
+
 /* Appends to `scores`, and returns the loss. */
 static double report(tl_ctx *ctx, const tl_validator *validator, const double *sums, tl_journal *journal,
                      int64_t step, json_t *scores)
@@ -116,6 +135,7 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
     const tl_spec *spec = validator->domain->model->spec;
     const char *domain = validator->domain->recipe->name;
     size_t n_outputs = (size_t)spec->variables.n_outputs, size = AREAS * n_outputs;
+    tl_members members = validator->domain->model->members;
     double loss = 0;
     for (int lead = 1; lead <= validator->samples.steps; lead++, sums += SUMS * size) {
         for (size_t i = domain ? 0 : n_outputs; i < size; i++) {
@@ -127,7 +147,9 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
             if (sums[PRESENT * size + i] == 0)
                 continue;
             if (i / n_outputs == AS_IN_LOSS) {
-                loss += sums[MODEL * size + i] * variable->loss_weight;
+                loss += variable->loss_weight * (members.total > 1
+                                                     ? crps_of(sums + i, size, members.total, members.alpha)
+                                                     : sums[MODEL * size + i]);
                 log_score(ctx, journal, step, validator->among_several ? domain : "data", "mse",
                           variable->name, lead, mse);
                 continue;
@@ -142,6 +164,16 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
                                   "variable", variable->name, "lead_hours",
                                   (double)(lead * spec->timestep) / 3600, "rmse", tl_json_real(sqrt(mse)),
                                   "persistence", tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
+            const double more[] = {crps_of(sums + i, size, members.total, 1) * unit * fabsf(variable->mul),
+                                   sqrt(sums[VARIANCE * size + i] * unit)};
+            for (size_t k = 0; members.total > 1 && k < TL_COUNT(more); k++) {
+                const char *key = k ? "spread" : "crps";
+                json_object_set_new(json_array_get(scores, json_array_size(scores) - 1), key,
+                                    tl_json_real(more[k]));
+                log_score(ctx, journal, step, domain ? domain : "global",
+                          tl_format(ctx, "%s%s", key, domain && !inside ? "_outside" : ""), variable->name,
+                          lead, more[k]);
+            }
         }
     }
     loss /= (double)(n_outputs * validator->samples.count) * validator->samples.steps;
@@ -162,20 +194,24 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
     tl_scope scope = tl_scope_open(ctx);
     tl_job *job = validator->job;
     tl_samples samples = validator->samples;
-    int64_t count = (int64_t)samples.count, own = tl_share_of(count, job->replica, job->replicas), round = 0,
-            rounds = tl_units(count, job->replicas);
+    /* Each group of members takes whole forecasts. */
+    int team = TL_MAX(job->rank, 0) / job->shards, teams = job->ranks / job->shards;
+    int64_t count = (int64_t)samples.count, own = tl_share_of(count, team, teams), round = 0,
+            rounds = tl_units(count, teams);
     tl_draws draws = {samples,
                       .end = count,
+                      .seed = (uint64_t)job->recipe->train.seed,
                       .last_lead = samples.steps,
                       .batch = count,
-                      .replica = job->replica,
-                      .replicas = job->replicas};
+                      .replica = team,
+                      .replicas = teams};
     tl_supply *supply = tl_loader_supply(
         tl_loader_start(ctx, &validator->domain->source, draws, job->work.on, job->plan.slots));
     for (; round < rounds && !tl_team_any(ctx, interrupted()); round++)
         if (round < own)
             tl_rollout_forecast(&job->work, validator->domain->model, supply,
-                                (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}});
+                                (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}, 0,
+                                                job->recipe->ensemble.members});
     tl_team_sum(ctx, sums, sums_of(validator));
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;
@@ -216,8 +252,9 @@ void tl_scores_print(FILE *out, const json_t *validation)
         return;
     double first = tl_json_number(json_array_get(scores, 0), "lead_hours", 0),
            last = tl_json_number(json_array_get(scores, count - 1), "lead_hours", 0);
-    fprintf(out, "RMSE over %d forecasts\n  %-22s %-12s %7s %12s %12s\n",
-            tl_json_int(validation, "forecasts", 0), "area", "variable", "lead", "model", "persistence");
+    fprintf(out, "RMSE over %d forecasts\n  %-22s %-12s %7s %12s %12s%s\n",
+            tl_json_int(validation, "forecasts", 0), "area", "variable", "lead", "model", "persistence",
+            tl_json_at(json_array_get(scores, 0), "crps") ? "       spread    fair CRPS" : "");
     for (size_t i = 0; i < count; i++) {
         const json_t *score = json_array_get(scores, i);
         double lead = tl_json_number(score, "lead_hours", 0);
@@ -225,8 +262,13 @@ void tl_scores_print(FILE *out, const json_t *validation)
         const char *domain = tl_json_string(score, "domain", "");
         snprintf(area, sizeof area, "%s%s", tl_json_has(tl_json_at(score, "area"), domain) ? "" : "outside ",
                  domain);
-        if (lead == first || lead == last)
-            fprintf(out, "  %-22s %-12s %+5g h %12.4g %12.4g\n", area, tl_json_string(score, "variable", ""),
-                    lead, tl_json_number(score, "rmse", NAN), tl_json_number(score, "persistence", NAN));
+        if (lead != first && lead != last)
+            continue;
+        fprintf(out, "  %-22s %-12s %+5g h %12.4g %12.4g", area, tl_json_string(score, "variable", ""), lead,
+                tl_json_number(score, "rmse", NAN), tl_json_number(score, "persistence", NAN));
+        if (tl_json_at(score, "crps"))
+            fprintf(out, " %12.4g %12.4g", tl_json_number(score, "spread", NAN),
+                    tl_json_number(score, "crps", NAN));
+        fputc('\n', out);
     }
 }

@@ -20,9 +20,9 @@ static json_t *settings_for(tl_ctx *ctx, const tl_verification *request, const t
     json_object_foreach ((json_t *)request->settings, key, value) {
         const char *group = tl_format(ctx, "%.*s", (int)strcspn(key, "."), key);
         bool of_domain = tl_equal(group, "domains");
-        if (of_domain
-                ? regional && !tl_among(tl_last_part(key), "mesh_level margin_km loss_share")
-                : !tl_among(group, "graph model loss stages variables") || tl_after(key, "variables.rename"))
+        if (of_domain ? regional && !tl_among(tl_last_part(key), "mesh_level margin_km loss_share")
+                      : !tl_among(group, "graph model loss stages variables ensemble") ||
+                            tl_after(key, "variables.rename"))
             json_object_set(kept, key, value);
     }
     return regional && request->domain ? tl_choose_domain(ctx, kept, stored_of(checkpoint), request->domain)
@@ -190,6 +190,8 @@ void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **
     open_jobs(ctx, request, jobs);
     if (!tl_ok(ctx))
         return;
+    for (int c = 0; c < request->count; c++)
+        tally->systems[c].members = jobs[c]->network->spec->noise.channels > 0 ? request->members : 1;
     const tl_job *reference = choose_reference(jobs, request->count);
     const tl_checkpoint *base = reference->base;
     tl_recipe *recipe =

@@ -9,7 +9,9 @@
 #include "verify/report.h"
 #include "verify/scores.h"
 
+#include <errno.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* Scores one checkpoint. */
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     const tl_stencil *stencils; /* from its points to the truth's */
     int (*outputs)[2];          /* [quantity]; -1 where it lacks one */
     float *own, *parts[2];
+    tl_draft *spool; /* of an ensemble: [lead, quantity, member, point] */
 } judge;
 
 static tl_vec *places_of(tl_ctx *ctx, const tl_grid *grid)
@@ -66,7 +69,7 @@ static judge judge_new(tl_ctx *ctx, const tl_example *example, int system, const
 }
 
 /* At the truth's points. */
-static const float *field_of(tl_ctx *ctx, const judge *j, const tl_outputs *outputs, int quantity)
+static float *field_of(tl_ctx *ctx, const judge *j, const tl_outputs *outputs, int quantity)
 {
     size_t points = j->tally->truth->points;
     int parts = j->tally->truth->quantities.items[quantity].parts[1] ? 2 : 1;
@@ -91,30 +94,71 @@ static const float *turn_to(tl_ctx *ctx, const tl_tally *tally, size_t start, in
     return climate;
 }
 
-static void score_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
+static void move_members(tl_ctx *ctx, const judge *j, int lead, int quantity, int member, int count,
+                         float *values, bool back)
 {
-    const judge *j = payload;
     const tl_truth *truth = j->tally->truth;
-    const float *climate = turn_to(ctx, j->tally, j->start, outputs->lead);
+    size_t row = (size_t)((lead - 1) * truth->quantities.count + quantity) *
+                     (size_t)j->tally->systems[j->system].members +
+                 (size_t)member;
+    FILE *stream = j->spool->stream;
+    size_t size = (size_t)count * truth->points;
+    tl_check(ctx,
+             fseeko(stream, (off_t)(row * truth->points * sizeof *values), SEEK_SET) == 0 &&
+                 (back ? fread(values, sizeof *values, size, stream)
+                       : fwrite(values, sizeof *values, size, stream)) == size,
+             "cannot keep the members in %s: %s; give fewer --members, --steps or --variables",
+             j->spool->temporary, strerror(errno));
+}
+
+/* Of the outputs or, if those are NULL, of the members that have been put aside. */
+static void score_lead(tl_ctx *ctx, const judge *j, int lead, const tl_outputs *outputs)
+{
+    const tl_truth *truth = j->tally->truth;
+    const float *climate = turn_to(ctx, j->tally, j->start, lead);
+    int members = j->tally->systems[j->system].members;
     for (int q = 0; tl_ok(ctx) && q < truth->quantities.count; q++) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_case c = {truth->points, 1, field_of(ctx, j, outputs, q),
-                     .climate = climate + (size_t)q * truth->points};
-        tl_tally_add(ctx, j->tally, j->system, j->start, outputs->lead, q, &c);
-        tl_example_add(j->example, j->system, j->start, outputs->lead, q, &c);
+        float *values =
+            outputs ? field_of(ctx, j, outputs, q) : TL_NEW(ctx, float, (size_t)members * truth->points);
+        if (!outputs)
+            move_members(ctx, j, lead, q, 0, members, values, true);
+        tl_case c = {truth->points, members, values, .climate = climate + (size_t)q * truth->points};
+        tl_tally_add(ctx, j->tally, j->system, j->start, lead, q, &c);
+        tl_example_add(j->example, j->system, j->start, lead, q, &c);
         tl_scope_close(ctx, scope);
     }
 }
 
-static void score_checkpoint(tl_ctx *ctx, const tl_example *example, int system, tl_job *job)
+static void take_outputs(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
 {
-    tl_scope scope = tl_scope_labelled(ctx, job->base->path);
+    const judge *j = payload;
+    if (!j->spool)
+        score_lead(ctx, j, outputs->lead, outputs);
+    for (int q = 0; j->spool && q < j->tally->truth->quantities.count; q++)
+        move_members(ctx, j, outputs->lead, q, outputs->member, 1, field_of(ctx, j, outputs, q), false);
+}
+
+/* `beside` is a file of rank 0, else NULL. */
+static void score_checkpoint(tl_ctx *ctx, const tl_example *example, int system, tl_runner runner,
+                             const tl_draft *beside)
+{
+    tl_scope scope = tl_scope_labelled(ctx, runner.job->base->path);
     tl_samples starts = example->tally->starts;
-    judge j = judge_new(ctx, example, system, &job->domains->source);
-    tl_runner runner = {job, starts.steps, .visit = score_lead, .payload = &j};
+    judge j = judge_new(ctx, example, system, &runner.job->domains->source);
+    if (beside && runner.members > 1) {
+        j.spool = tl_draft_name(ctx, beside->path);
+        j.spool->stream = fopen(j.spool->temporary, "w+bxe");
+        tl_check(ctx, j.spool->stream, "cannot write %s: %s", j.spool->temporary, strerror(errno));
+        /* So that not even a kill leaves it behind. */
+        unlink(j.spool->temporary);
+    }
+    runner.payload = &j;
     tl_runner_begin(ctx, &runner, starts.times, starts.count);
     for (double began = tl_clock(), shown = began; tl_ok(ctx) && j.start < starts.count; j.start++) {
         tl_runner_forecast(ctx, &runner, starts.times[j.start]);
+        for (int lead = 1; j.spool && lead <= starts.steps; lead++)
+            score_lead(ctx, &j, lead, NULL);
         if (j.start + 1 < starts.count && tl_clock() < shown + 10)
             continue;
         shown = tl_clock();
@@ -176,7 +220,10 @@ json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
     if (tl_leads())
         open_files(ctx, request->output, drafts);
     for (int c = 0; tl_ok(ctx) && c < request->count; c++)
-        score_checkpoint(ctx, example, c, jobs[c]);
+        score_checkpoint(ctx, example, c,
+                         (tl_runner){jobs[c], request->steps, false, tally.systems[c].members,
+                                     request->perturbations, .visit = take_outputs},
+                         drafts[REPORT]);
     if (!tl_ok(ctx) || !drafts[REPORT])
         return NULL;
     score_baselines(ctx, &tally);

@@ -10,9 +10,9 @@ typedef struct {
     const char *const *paths;
     int count;
     const json_t *settings;
-    int steps;
+    int steps, members; /* of each ensemble */
     const char *output, *names, *domain, *every, *variables, *thresholds, *areas, *climate, *block, *example,
-        *places;
+        *places, *perturbations;
 } tl_verification;
 
 /* Writes the report and the scores, and returns those. */

@@ -261,7 +261,7 @@ def test_nothing_is_lost_when_an_export_cannot_be_written(scratch):
     assert Path("model.ckpt").read_text() == "earlier"
     Path("link.ckpt").symlink_to(scratch["checkpoint"])
     for output, status, message in [
-        ("link.ckpt", 2, "which the export reads"),
+        ("link.ckpt", 2, "which this command reads"),
         ("no/a.ckpt", 1, "No such"),
     ]:
         assert message in tl.refused(

@@ -35,6 +35,7 @@ def test_many_starts_give_what_each_gives_alone(model):
         "forecast",
         model,
         "--date=20010102 12:00, 2001-01-01T12",
+        "--date=2001-01-02T12",
         "--steps=2",
         "--output={date}/f.nc",
         build=tl.PLAIN,

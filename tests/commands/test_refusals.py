@@ -97,12 +97,6 @@ def test_what_tlkit_cannot_reproduce_is_refused_by_name(odd, old, new, message):
     assert message in tl.refused("warmstart", repack("other.ckpt", old, new), *odd[1:])
 
 
-def test_an_ensemble_is_refused_by_name():
-    assert "AnemoiEnsModelEncProcDec" in tl.refused(
-        "inspect", tl.shared("anemoi/2026-08-ensemble/inference-last.ckpt")
-    )
-
-
 def test_another_loss_stops_training_only_until_the_user_replaces_it(odd):
     words = [repack("mae.ckpt", b"losses.MSELoss", b"losses.MAELoss"), *odd[1:]]
     assert "MAELoss" in tl.refused("warmstart", *words)

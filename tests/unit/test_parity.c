@@ -64,14 +64,40 @@ static const fixture_files
     odd = {"tests/data/odd", "last.ckpt",
            "global=tests/data/odd/global.zarr domains.test.dataset=tests/data/odd/regional.zarr",
            .samples = 1, .steps = 2},
-    aifs = {"tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", .samples = 1, .steps = 2};
+    aifs = {"tests/data/aifs", "last.ckpt", "global=tests/data/aifs/global.zarr", .samples = 1, .steps = 2},
+    ens = {"tests/data/ens", "inference-last.ckpt", "global=tests/data/odd/global.zarr", .samples = 1,
+           .steps = 2};
+
+/* [lead, member, mesh node, channel], of one sample. */
+static array stored_noise;
+static int stored_members;
+
+static void draw_stored(tl_work *w, tl_supply *supply, int lead, int member, tl_noise_job job)
+{
+    (void)supply;
+    size_t size = (size_t)(job.out.rows * job.out.columns),
+           first = (size_t)((lead - 1) * stored_members + member) * size;
+    assert_true(first + size <= stored_noise.count);
+    float *values = TL_NEW(ctx, float, size);
+    for (size_t i = 0; i < size; i++)
+        values[i] = (float)stored_noise.values[first + i];
+    tl_copy(ctx, tl_view(w, job.out),
+            tl_from_floats(ctx, values, TS_CPU, TL_SHAPE(job.out.rows, job.out.columns)));
+}
 
 static tl_supply *supply_for(fixture f, bool again)
 {
     tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps,
                       .again = again};
-    return tl_loader_supply(
+    tl_supply *supply = tl_loader_supply(
         tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
+    stored_noise = read_npz(f.expected, "noise");
+    stored_members = f.job->recipe->ensemble.members;
+    if (supply && stored_noise.count >=
+                      (size_t)(f.samples.steps * stored_members * f.job->network->spec->noise.channels) *
+                          f.job->network->graphs->mesh.count)
+        supply->draw = draw_stored;
+    return supply;
 }
 
 typedef struct {
@@ -103,8 +129,9 @@ static double forecast_error(fixture f)
     tl_supply *supply = supply_for(f, false);
     comparison c = {f, read_npz(f.expected, "rollout_norm"), 0, NAN};
     for (; c.sample < f.samples.count; c.sample++)
-        tl_rollout_forecast(&f.job->work, f.job->domains->model, supply,
-                            (tl_forecaster){f.samples.steps, true, compare_lead, &c});
+        tl_rollout_forecast(
+            &f.job->work, f.job->domains->model, supply,
+            (tl_forecaster){f.samples.steps, true, compare_lead, &c, 0, f.job->recipe->ensemble.members});
     tl_scope_close(ctx, scope);
     return c.error;
 }
@@ -168,7 +195,7 @@ static double gradient_error(fixture f)
         array expected = expected_for(f, "grad", p);
         double difference =
             largest_difference(tl_read(ctx, gradient_of(f, p)), expected.values, expected.count);
-        if (is_key_bias(p) && !f.job->network->spec->qk_norm[TL_ENCODER])
+        if (is_key_bias(p) && !f.job->network->spec->qk_norm[tl_stage_at(f.job->network->spec, p->depth)])
             assert_true(difference < 1e-6);
         else
             error = fmax(error, difference / largest_size(expected));
@@ -224,6 +251,34 @@ static void the_transformer_is_anemois(void **state)
             load((fixture_files){
                 shared("anemoi/2026-08-transformer"), "inference-last.ckpt", settings, {3}, 1, 3, false}),
             "loss_rollout3");
+}
+
+static fixture_files ensemble(void)
+{
+    return (fixture_files){
+        shared("anemoi/2026-08-ensemble"),
+        "inference-last.ckpt",
+        tl_format(ctx, "global=%s", shared("anemoi/data/global.zarr")),
+        {(int)read_npz(shared("anemoi/2026-08-ensemble/expected.npz"), "sample_start").values[0]},
+        1,
+        3,
+        false};
+}
+
+static void the_ensemble_is_anemois(void **state)
+{
+    (void)state;
+    fixture_files files = ensemble();
+    fixture f = load(files);
+    compare("ensemble", f, "loss_rollout3");
+    f.samples.steps = 1;
+    assert_double_equal(loss_with_gradients(f) / read_npz(f.expected, "loss_rollout1").values[0], 1, 1e-5);
+}
+
+static void a_transformer_with_noise_and_truncation_is_anemois(void **state)
+{
+    (void)state;
+    compare("ens", load(ens), "loss");
 }
 
 static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
@@ -306,7 +361,7 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
 static void the_cuda_kernels_give_anemois_numbers(void **state)
 {
     (void)state;
-    fixture_files both[] = {odd, aifs};
+    fixture_files both[] = {odd, aifs, ens};
     for (size_t i = 0; i < TL_COUNT(both); i++) {
         both[i].emulated = true;
         compare(both[i].folder, load(both[i]), "loss");
@@ -330,8 +385,8 @@ static tl_tensor take_gradients(fixture f)
 static void no_plan_changes_a_bit(void **state)
 {
     (void)state;
-    fixture_files all[] = {odd, aifs, odd};
-    all[2].emulated = true;
+    fixture_files all[] = {odd, aifs, ens, odd, ens};
+    all[3].emulated = all[4].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         all[i].steps = 3;
         fixture f = load(all[i]);
@@ -422,11 +477,11 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
         tl_zeros(ctx, f.job->work.on.device,
                  TL_SHAPE((int64_t)model->graph->points.count, model->spec->variables.n_outputs));
     tl_rollout_forecast(&f.job->work, model, supply_for(f, false),
-                        (tl_forecaster){1, true, keep_forecast, &values});
+                        (tl_forecaster){1, true, keep_forecast, .payload = &values});
     double losses[2];
     tl_tensor gradients[2];
     for (int i = 0; i < 2; i++) {
-        tampering t = {{borrow_tampered, give_back_tampered},
+        tampering t = {{borrow_tampered, give_back_tampered, NULL},
                        supply_for(f, false),
                        &f.job->work,
                        i ? tl_scale(ctx, values, NAN) : values};
@@ -444,6 +499,8 @@ int main(void)
         TEST(inference_checkpoints_give_the_same),
         TEST(a_model_of_unusual_shape_is_anemois_too),
         TEST(the_transformer_is_anemois),
+        TEST(the_ensemble_is_anemois),
+        TEST(a_transformer_with_noise_and_truncation_is_anemois),
         TEST(query_norms_imputers_and_a_gaussian_mesh_are_anemois),
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),

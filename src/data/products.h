@@ -1,0 +1,16 @@
+/* products.h: an ensemble's mean, spread, quantiles and probabilities, added to the netCDF file of its
+ * members. */
+#pragma once
+#include "data/forecast_file.h"
+#include "data/netcdf_out.h"
+
+typedef struct {
+    tl_netcdf *file;
+    int *variables;          /* [output] */
+    int rank, dimensions[4]; /* time, any member, and one or two of space */
+    size_t shape[4];         /* of one field */
+    const char *coordinates; /* of a product */
+} tl_members_file;
+
+/* Reads the members back a few points at a time, so that memory does not grow with their number. */
+void tl_add_products(tl_ctx *ctx, const tl_members_file *members, const tl_forecast_form *form);
