@@ -11,6 +11,7 @@ dependencies:
   - blosc >=1.21,<2
   - cairo >=1.18,<2
   - eccodes >=2.38,<3
+  - hdf5 >=1.14,<3
   - jansson >=2.14,<3
   - libcurl >=8,<9
   - libnetcdf >=4.9,<5

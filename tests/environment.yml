@@ -7,6 +7,7 @@ dependencies:
   - pytest-xdist
   - numpy
   - netcdf4
+  - h5py
   - xarray
   - python-eccodes
   - scores
