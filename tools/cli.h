@@ -3,7 +3,7 @@
 #pragma once
 #include "base/json.h"
 
-enum { TL_MAX_OPTIONS = 20, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 4 };
+enum { TL_MAX_OPTIONS = 24, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 4 };
 
 typedef struct {
     /* value: its name in the help, or NULL for a flag. If that is LIST or has a comma, repeats of the option

@@ -2,10 +2,11 @@
 #include "cli.h"
 #include "data/create.h"
 #include "data/simulate.h"
+#include "radar/nbody.h"
 
 #include <limits.h>
 
-/* Those of create, then those of simulate. */
+/* Those of create, then those of simulate, then those of nbody. The last two share the seed. */
 enum {
     OUTPUT,
     VARIABLES,
@@ -26,7 +27,11 @@ enum {
     GRID,
     ROWS,
     COLUMNS,
-    SEED
+    SEED,
+    RUNS,
+    FRAMES,
+    SIZE,
+    BODIES
 };
 
 static const tl_command command;
@@ -43,6 +48,19 @@ static json_t *simulate(tl_ctx *ctx, const tl_arguments *arguments)
                                 .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1)};
     return tl_ok(ctx) ? tl_simulate(ctx, options[OUTPUT] ? options[OUTPUT] : arguments->words[1], simulation)
                       : NULL;
+}
+
+static json_t *nbody(tl_ctx *ctx, const tl_arguments *arguments)
+{
+    const char *const *options = arguments->options;
+    if (arguments->n_words != 1 || !options[OUTPUT])
+        tl_fail_usage(ctx, "give one file to write, as in: tl-dataset nbody --output nbody.nc");
+    tl_nbody settings = {.runs = tl_whole_option(ctx, "runs", options[RUNS], 1, 90000, 2000),
+                         .frames = tl_whole_option(ctx, "frames", options[FRAMES], 2, TL_MAX_RUN_FRAMES, 12),
+                         .size = tl_whole_option(ctx, "size", options[SIZE], 16, 512, 32),
+                         .bodies = tl_whole_option(ctx, "bodies", options[BODIES], 1, TL_MAX_BODIES, 3),
+                         .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1)};
+    return tl_ok(ctx) ? tl_nbody_write(ctx, options[OUTPUT], settings) : NULL;
 }
 
 static void refuse(tl_ctx *ctx, const char *const *options, int option, const char *wanted)
@@ -131,21 +149,27 @@ static json_t *create(tl_ctx *ctx, const tl_arguments *arguments)
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    bool creates = tl_equal(arguments->words[0], "create");
-    if (!creates && !tl_equal(arguments->words[0], "simulate"))
-        tl_fail_usage(ctx, "unknown action '%s'; the actions are 'create' and 'simulate'",
+    bool creates = tl_equal(arguments->words[0], "create"), orbits = tl_equal(arguments->words[0], "nbody");
+    int first = creates ? VARIABLES : orbits ? SEED : DAYS, last = creates ? JOBS : orbits ? BODIES : SEED;
+    if (!creates && !orbits && !tl_equal(arguments->words[0], "simulate"))
+        tl_fail_usage(ctx, "unknown action '%s'; the actions are 'create', 'simulate' and 'nbody'",
                       arguments->words[0]);
-    for (int option = VARIABLES; option <= SEED; option++)
-        if (arguments->options[option] && creates != (option < DAYS))
+    for (int option = VARIABLES; option <= BODIES; option++)
+        if (arguments->options[option] && (option < first || option > last))
             tl_fail_usage(ctx, "--%s is no option of %s; leave it out", command.options[option].name,
                           arguments->words[0]);
-    return (creates ? create : simulate)(ctx, arguments);
+    return (creates ? create : orbits ? nbody : simulate)(ctx, arguments);
 }
 
 static void print(FILE *out, const json_t *result)
 {
     const char *first = tl_json_string(result, "first", ""), *last = tl_json_string(result, "last", "");
-    if (tl_json_at(result, "simulated"))
+    if (tl_json_at(result, "bodies"))
+        fprintf(out, "wrote %s: %d runs of %d frames, with %d bodies on %d by %d pixels\n",
+                tl_json_string(result, "output", ""), tl_json_int(result, "runs", 0),
+                tl_json_int(result, "frames", 0), tl_json_int(result, "bodies", 0),
+                tl_json_int(result, "size", 0), tl_json_int(result, "size", 0));
+    else if (tl_json_at(result, "simulated"))
         fprintf(out, "wrote simulated data from %s to %s:\n  %s\n  %s\n", first, last,
                 tl_json_string(result, "global", ""), tl_json_string(result, "region", ""));
     else
@@ -157,11 +181,12 @@ static void print(FILE *out, const json_t *result)
 
 static const tl_command command = {
     .name = "tl-dataset",
-    .usage = "create FILE... --output DATASET.zarr | simulate --output FOLDER",
+    .usage = "create FILE... --output DATASET.zarr | simulate --output FOLDER | nbody --output FILE.nc",
     .summary =
         "create turns netCDF, Zarr and GRIB files, or folders of them, into an Anemoi dataset. Run it again "
         "after an interruption, and it goes on.\nsimulate runs a small atmosphere, and writes it as "
-        "global.zarr and region.zarr.",
+        "global.zarr and region.zarr.\nnbody draws bodies that attract each other, as frames for a "
+        "nowcaster.",
     .options = {[OUTPUT] = {"output", "FOLDER", "where to write"},
                 [VARIABLES] = {"variables", "A,B", "only these; a parameter stands for its levels (all)"},
                 [RENAME] = {"rename", "OLD=NEW", "other names for variables, with commas between the pairs"},
@@ -185,7 +210,11 @@ static const tl_command command = {
                 [GRID] = {"grid", "N", "simulate: the octahedral global grid O<N> (24)"},
                 [ROWS] = {"rows", "N", "simulate: of the region, over 24 degrees of latitude (25)"},
                 [COLUMNS] = {"columns", "N", "simulate: of the region, at the same spacing (33)"},
-                [SEED] = {"seed", "N", "simulate: of the initial state (1)"}},
+                [SEED] = {"seed", "N", "simulate and nbody: of the initial state (1)"},
+                [RUNS] = {"runs", "N", "nbody: simulations, each an event of its own (2000)"},
+                [FRAMES] = {"frames", "N", "nbody: of each run (12)"},
+                [SIZE] = {"size", "PIXELS", "nbody: the side of a frame (32)"},
+                [BODIES] = {"bodies", "N", "nbody: in each run (3)"}},
     .least_words = 1,
     .run = run,
     .print = print,

@@ -1,5 +1,4 @@
 /* Where the values of a CF variable lie. Declared in scan.h. */
-#include "archive/projection.h"
 #include "archive/scan.h"
 #include "base/text.h"
 
@@ -48,6 +47,11 @@ static const tl_array *find_coordinate(const tl_store *store, const tl_array *va
             found = array;
     }
     return found;
+}
+
+const tl_array *tl_cf_map_axis(const tl_store *store, const tl_array *variable, bool east)
+{
+    return find_coordinate(store, variable, east ? EAST : NORTH, is_projected);
 }
 
 tl_cf_space tl_cf_find_space(const tl_store *store, const tl_array *variable)
@@ -99,15 +103,18 @@ static double mapping_number(const tl_array *mapping, const char *name, double o
     return tl_array_number(mapping, name, 0, otherwise);
 }
 
-/* Without a figure of the earth, that of WGS 84, as PROJ has it. */
-static tl_cone cone_of(const tl_array *mapping, bool polar)
+void tl_cf_figure(const tl_array *mapping, double *major, double *minor)
 {
-    double radius = mapping_number(mapping, "earth_radius", NAN),
-           given = mapping_number(mapping, "semi_major_axis", radius), major = isnan(given) ? 6378137 : given,
-           inverse = mapping_number(mapping, "inverse_flattening", isnan(given) ? 298.257223563 : 0),
-           minor =
-               mapping_number(mapping, "semi_minor_axis", inverse > 0 ? major * (1 - 1 / inverse) : major),
-           first = mapping_number(mapping, "standard_parallel", NAN);
+    double given = mapping_number(mapping, "semi_major_axis", mapping_number(mapping, "earth_radius", NAN)),
+           inverse = mapping_number(mapping, "inverse_flattening", isnan(given) ? 298.257223563 : 0);
+    *major = isnan(given) ? 6378137 : given;
+    *minor = mapping_number(mapping, "semi_minor_axis", inverse > 0 ? *major * (1 - 1 / inverse) : *major);
+}
+
+tl_cone tl_cf_cone(const tl_array *mapping, bool polar)
+{
+    double major, minor, first = mapping_number(mapping, "standard_parallel", NAN);
+    tl_cf_figure(mapping, &major, &minor);
     if (!polar)
         return tl_cone_new(major, minor,
                            (double[]){first, tl_array_number(mapping, "standard_parallel", 1, first)},
@@ -138,7 +145,7 @@ static bool unproject(tl_ctx *ctx, const tl_cf_space *space, tl_lattice *lattice
     }
     if (!tl_among(kind, "lambert_conformal_conic polar_stereographic"))
         return tl_equal(kind, "latitude_longitude");
-    tl_cone cone = cone_of(mapping, *kind == 'p');
+    tl_cone cone = tl_cf_cone(mapping, *kind == 'p');
     double east, north;
     tl_conversion unit; /* of the false easting and northing */
     tl_units_convert(ctx, tl_array_text(space->east, "units"), "m", "", &unit);

@@ -1,6 +1,7 @@
 /* scan.h: what the readers of the formats and the archive need of each other. */
 #pragma once
 #include "archive/catalog.h"
+#include "archive/projection.h"
 
 /* The files under a path. */
 void tl_add_inputs(tl_ctx *ctx, tl_catalog *catalog, const char *path);
@@ -36,6 +37,11 @@ typedef struct {
 } tl_cf_space;
 
 tl_cf_space tl_cf_find_space(const tl_store *store, const tl_array *variable);
+/* The variable's x or y, whether or not it has latitudes too; or NULL. */
+const tl_array *tl_cf_map_axis(const tl_store *store, const tl_array *variable, bool east);
+/* The earth's axes in a grid mapping. Without any, those of WGS 84, as PROJ has it. */
+void tl_cf_figure(const tl_array *mapping, double *major, double *minor);
+tl_cone tl_cf_cone(const tl_array *mapping, bool polar);
 tl_lattice tl_cf_lattice(tl_ctx *ctx, tl_store *store, const tl_array *variable, const tl_cf_space *space);
 
 void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_opened file);
