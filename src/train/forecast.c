@@ -8,7 +8,7 @@
 
 #include <ctype.h>
 
-static const char *path_of(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
+const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
 {
     char digits[sizeof(tl_label)] = "", *to = digits;
     tl_label date = tl_date_label(start);
@@ -95,7 +95,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     bool several = starts.count > 1 || request->starts.until;
     json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
     for (size_t s = 0; s < starts.count; s++) {
-        const char *path = path_of(ctx, request->output, starts.times[s], several);
+        const char *path = tl_dated_path(ctx, request->output, starts.times[s], several);
         spare_inputs(ctx, job, path);
         tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
         json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));

@@ -16,3 +16,5 @@ typedef struct {
 
 /* Returns a summary. */
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request);
+/* With the start in place of "{date}". One of `several` paths without that has it before the extension. */
+const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several);

@@ -46,14 +46,13 @@ static const char *default_name(tl_ctx *ctx, const char *path)
     return tl_is_run_id(name) ? tl_format(ctx, "%.8s", name) : name;
 }
 
-static void name_systems(tl_ctx *ctx, const tl_verification *request, tl_tally *tally)
+tl_system *tl_name_systems(tl_ctx *ctx, const tl_verification *request)
 {
     tl_words names = tl_split(ctx, request->names, ",");
     if (request->names && names.count != (size_t)request->count)
         tl_fail_usage(ctx, "--names has %zu names for %d checkpoints; give one for each", names.count,
                       request->count);
-    tl_system *systems = tally->systems = TL_NEW(ctx, tl_system, (size_t)request->count + TL_BASELINES);
-    tally->n_checkpoints = request->count;
+    tl_system *systems = TL_NEW(ctx, tl_system, (size_t)request->count + TL_BASELINES);
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
         const char *name = request->names ? names.items[c] : default_name(ctx, request->paths[c]);
         bool taken = tl_among(name, "persistence climatology analysis");
@@ -66,6 +65,7 @@ static void name_systems(tl_ctx *ctx, const tl_verification *request, tl_tally *
     }
     systems[request->count + TL_PERSISTENCE] = (tl_system){"persistence", .members = 1};
     systems[request->count + TL_CLIMATOLOGY] = (tl_system){"climatology", .members = 1};
+    return systems;
 }
 
 /* A base's own path to its data is seldom one of this machine, and its fine-tune knows better. */
@@ -186,7 +186,8 @@ static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *c
 
 void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs, tl_tally *tally)
 {
-    name_systems(ctx, request, tally);
+    tally->systems = tl_name_systems(ctx, request);
+    tally->n_checkpoints = request->count;
     open_jobs(ctx, request, jobs);
     if (!tl_ok(ctx))
         return;

@@ -7,3 +7,5 @@
 
 /* Opens a job for each checkpoint, and fills the tally up to what tl_tally_begin adds. */
 void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs, tl_tally *tally);
+/* The checkpoints, each with a name of its own, and then the baselines. */
+tl_system *tl_name_systems(tl_ctx *ctx, const tl_verification *request);

@@ -28,6 +28,17 @@ static const char *const style =
     "color:#64170a}"
     ".better.much{background:#2c69ad;color:#fff}.worse.much{background:#b8402a;color:#fff}";
 
+void tl_page_begin(tl_ctx *ctx, FILE *out, const char *subject)
+{
+    fprintf(out,
+            "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" "
+            "content=\"width=device-width\">"
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; "
+            "style-src 'unsafe-inline'\">"
+            "<title>Verification: %s</title><style>%s</style></head><body><h1>Verification: %s</h1>",
+            tl_html(ctx, subject), style, tl_html(ctx, subject));
+}
+
 tl_series tl_series_of(const tl_tally *tally, int system, const double *y)
 {
     static const char *const colours[] = {"#1f68b3", "#d9620d", "#1b8a5a", "#b0397f",
@@ -99,15 +110,10 @@ void tl_report_write(tl_ctx *ctx, FILE *out, const tl_example *example)
 {
     const tl_tally *tally = example->tally;
     tl_scope scope = tl_scope_open(ctx);
+    tl_page_begin(ctx, out, tally->areas.items->name);
     fprintf(out,
-            "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" "
-            "content=\"width=device-width\">"
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; "
-            "style-src 'unsafe-inline'\">"
-            "<title>Verification: %s</title><style>%s</style></head><body><h1>Verification: %s</h1>"
             "<nav><a href=\"#scorecard\">Scorecard</a><a href=\"#maps\">Maps</a>%s<a href=\"#curves\">Curves "
             "and spectra</a></nav>\n",
-            tl_html(ctx, tally->areas.items->name), style, tl_html(ctx, tally->areas.items->name),
             example->n_places > 0 ? "<a href=\"#meteograms\">Meteograms</a>" : "");
     write_summary(ctx, out, tally);
     tl_write_scorecard(ctx, out, tally);

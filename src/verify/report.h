@@ -12,6 +12,7 @@ void tl_write_maps(tl_ctx *ctx, FILE *out, const tl_example *example);
 void tl_write_meteograms(tl_ctx *ctx, FILE *out, const tl_example *example);
 
 /* What they share. */
+void tl_page_begin(tl_ctx *ctx, FILE *out, const char *subject);
 tl_series tl_series_of(const tl_tally *tally, int system, const double *y);
 /* Without series, over the leads. */
 tl_chart tl_lead_chart(tl_ctx *ctx, const tl_tally *tally, const char *title, double mark);

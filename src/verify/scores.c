@@ -113,7 +113,7 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
 }
 
 /* A spreadsheet would run text that starts like a formula. */
-static void put_value(FILE *out, const json_t *value, char end)
+void tl_csv_value(FILE *out, const json_t *value, char end)
 {
     const char *text = json_string_value(value);
     if (text) {
@@ -131,11 +131,11 @@ static void put_row(FILE *out, const json_t *row, const char *metric, const json
 {
     static const char *const keys[] = {"model", "against", "area", "variable", "lead_hours", "threshold"};
     for (size_t k = 0; k < TL_COUNT(keys); k++)
-        put_value(out, json_object_get(row, keys[k]), ',');
+        tl_csv_value(out, json_object_get(row, keys[k]), ',');
     fprintf(out, "%s,", metric);
-    put_value(out, value, ',');
-    put_value(out, json_object_get(row, "low"), ',');
-    put_value(out, json_object_get(row, "high"), '\n');
+    tl_csv_value(out, value, ',');
+    tl_csv_value(out, json_object_get(row, "low"), ',');
+    tl_csv_value(out, json_object_get(row, "high"), '\n');
 }
 
 void tl_scores_csv(FILE *out, const json_t *scores)
@@ -155,7 +155,7 @@ void tl_scores_csv(FILE *out, const json_t *scores)
 }
 
 /* Without what would drive the terminal. */
-static void put_name(FILE *out, const json_t *row, const char *key, int width)
+void tl_table_name(FILE *out, const json_t *row, const char *key, int width)
 {
     for (const char *c = tl_json_string(row, key, ""); *c; c++) {
         fputc((unsigned char)*c < ' ' ? ' ' : *c, out);
@@ -171,7 +171,7 @@ void tl_scores_table(FILE *out, const json_t *scores)
     const json_t *rows = json_object_get(scores, "scores"), *first = json_array_get(rows, 0), *row;
     size_t columns = json_object_get(first, "crps") ? TL_COUNT(shown) : TL_COUNT(shown) - 2, i;
     double step = tl_json_number(first, "lead_hours", 0), last = step * tl_json_int(scores, "steps", 1);
-    put_name(out, first, "area", 0);
+    tl_table_name(out, first, "area", 0);
     fprintf(out, "over %d starts, from %s to %s\n  %-10s %7s  %-16s", tl_json_int(scores, "starts", 0),
             tl_json_string(scores, "first", ""), tl_json_string(scores, "last", ""), "variable", "lead",
             "model");
@@ -184,9 +184,9 @@ void tl_scores_table(FILE *out, const json_t *scores)
             continue;
         bool opens = json_equal(json_object_get(row, "model"), json_object_get(first, "model"));
         fputs("\n  ", out);
-        put_name(out, opens && lead == step ? row : NULL, "variable", 11);
+        tl_table_name(out, opens && lead == step ? row : NULL, "variable", 11);
         fprintf(out, opens ? "%+5g h  " : "         ", lead);
-        put_name(out, row, "model", 16);
+        tl_table_name(out, row, "model", 16);
         for (size_t c = 0; c < columns; c++) {
             double value = tl_json_number(row, tl_metric_names[shown[c]].key, NAN);
             fprintf(out, isnan(value) ? "          -" : " %10.4g", value);

@@ -190,10 +190,7 @@ static void score_baselines(tl_ctx *ctx, const tl_tally *tally)
     }
 }
 
-enum { REPORT, CSV, JSON, FILES };
-
-/* Opened first, so that a folder that cannot be written shows before the forecasts. */
-static void open_files(tl_ctx *ctx, const char *output, tl_draft *drafts[FILES])
+void tl_open_results(tl_ctx *ctx, const char *output, tl_draft *drafts[TL_RESULTS])
 {
     bool is_page = strcasecmp(tl_last_part(output), "html") == 0;
     const char *stem = is_page ? tl_format(ctx, "%.*s", (int)(tl_last_part(output) - output - 1), output)
@@ -201,16 +198,27 @@ static void open_files(tl_ctx *ctx, const char *output, tl_draft *drafts[FILES])
                *page = is_page ? output : tl_format(ctx, "%s/report.html", output);
     tl_check(ctx, tl_is_utf8(output), "--output is not valid UTF-8");
     tl_make_folder(ctx, tl_path_parent(ctx, page));
-    drafts[REPORT] = tl_draft_open(ctx, page);
-    drafts[CSV] = tl_draft_open(ctx, tl_format(ctx, "%s.csv", stem));
-    drafts[JSON] = tl_draft_open(ctx, tl_format(ctx, "%s.json", stem));
+    drafts[TL_REPORT] = tl_draft_open(ctx, page);
+    drafts[TL_CSV] = tl_draft_open(ctx, tl_format(ctx, "%s.csv", stem));
+    drafts[TL_JSON] = tl_draft_open(ctx, tl_format(ctx, "%s.json", stem));
+}
+
+void tl_publish_results(tl_ctx *ctx, tl_draft *drafts[TL_RESULTS], json_t *scores)
+{
+    json_object_update_new(scores, json_pack("{ss ss ss}", "report", drafts[TL_REPORT]->path, "csv",
+                                             drafts[TL_CSV]->path, "json", drafts[TL_JSON]->path));
+    json_dumpf(scores, drafts[TL_JSON]->stream, JSON_REAL_PRECISION(15));
+    for (int f = 0; f < TL_RESULTS; f++)
+        tl_check(ctx, !ferror(drafts[f]->stream), "cannot write %s; is the disk full?", drafts[f]->path);
+    for (int f = 0; f < TL_RESULTS; f++)
+        tl_draft_publish(ctx, drafts[f]);
 }
 
 json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
 {
     tl_job *jobs[TL_MOST_CHECKPOINTS] = {0};
     tl_tally tally = {0};
-    tl_draft *drafts[FILES] = {0};
+    tl_draft *drafts[TL_RESULTS] = {0};
     tl_enter_checkpoints(ctx, request, jobs, &tally);
     if (!tl_ok(ctx))
         return NULL;
@@ -218,25 +226,19 @@ json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
     const tl_example *example =
         tl_example_new(ctx, &tally, request->example, request->places, request->variables != NULL);
     if (tl_leads())
-        open_files(ctx, request->output, drafts);
+        tl_open_results(ctx, request->output, drafts);
     for (int c = 0; tl_ok(ctx) && c < request->count; c++)
         score_checkpoint(ctx, example, c,
                          (tl_runner){jobs[c], request->steps, false, tally.systems[c].members,
                                      request->perturbations, .visit = take_outputs},
-                         drafts[REPORT]);
-    if (!tl_ok(ctx) || !drafts[REPORT])
+                         drafts[TL_REPORT]);
+    if (!tl_ok(ctx) || !drafts[TL_REPORT])
         return NULL;
     score_baselines(ctx, &tally);
     tl_tally_end(ctx, &tally);
     json_t *scores = tl_scores_json(ctx, &tally);
-    json_object_update_new(scores, json_pack("{ss ss ss}", "report", drafts[REPORT]->path, "csv",
-                                             drafts[CSV]->path, "json", drafts[JSON]->path));
-    json_dumpf(scores, drafts[JSON]->stream, JSON_REAL_PRECISION(15));
-    tl_scores_csv(drafts[CSV]->stream, scores);
-    tl_report_write(ctx, drafts[REPORT]->stream, example);
-    for (int f = 0; f < FILES; f++)
-        tl_check(ctx, !ferror(drafts[f]->stream), "cannot write %s; is the disk full?", drafts[f]->path);
-    for (int f = 0; f < FILES; f++)
-        tl_draft_publish(ctx, drafts[f]);
+    tl_scores_csv(drafts[TL_CSV]->stream, scores);
+    tl_report_write(ctx, drafts[TL_REPORT]->stream, example);
+    tl_publish_results(ctx, drafts, scores);
     return tl_ok(ctx) ? scores : NULL;
 }
