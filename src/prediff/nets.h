@@ -13,6 +13,8 @@ typedef struct {
     int discriminator_channels;
 } tl_vae_shape;
 
+/* Norms have 32 groups, or one for each channel if 32 does not divide the width. A group of one channel
+ * cancels the diffusion step, so the network sees that only if `channels` is a multiple of 16, from 32 on. */
 typedef struct {
     int channels, depth, heads; /* of the first of two levels; the second has twice the channels */
     const char *pattern;        /* of cuboids, such as "axial" */

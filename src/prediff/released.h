@@ -15,5 +15,8 @@ typedef struct {
 /* Whether the file is a flat state dictionary of one of the three networks. */
 bool tl_is_released(tl_ctx *ctx, const char *path);
 /* A file, or a folder that has at most one of each kind. `files` has room for three. Sets what the tensors
- * show of the shape, keeps the rest, and checks every tensor against the network of that shape. */
+ * show of the shape, keeps the rest, and checks every tensor against the network of that shape.
+ *
+ * No tensor shows vae.groups or the dropout. Only the alignment network shows how the denoiser's frames
+ * divide into context and forecast; without it, the given two must have the right sum. */
 size_t tl_released_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape, tl_released *files);
