@@ -2,6 +2,7 @@
 #include "bridge.h"
 
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
 
 bool ts_record_gradients(bool on)
 {
@@ -18,6 +19,17 @@ bool ts_require_gradient(ts_tensor *leaf, bool on)
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out)
 {
     return shim::guard([&] { *out = shim::wrap(leaf->value.grad()); });
+}
+
+bool ts_set_gradient(ts_tensor *leaf, const ts_tensor *gradient)
+{
+    return shim::guard([&] { leaf->value.mutable_grad() = gradient->value; });
+}
+
+bool ts_differentiate(const ts_tensor *scalar, const ts_tensor *input, ts_tensor **out)
+{
+    return shim::guard(
+        [&] { *out = shim::wrap(torch::autograd::grad({scalar->value}, {input->value}, {}, true).at(0)); });
 }
 
 bool ts_backward(const ts_tensor *scalar)

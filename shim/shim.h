@@ -67,7 +67,11 @@ bool ts_record_gradients(bool on);
 bool ts_require_gradient(ts_tensor *leaf, bool on);
 /* *out is NULL if no gradient has reached the leaf. */
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out);
+/* Backward then adds to this tensor in place. */
+bool ts_set_gradient(ts_tensor *leaf, const ts_tensor *gradient);
 bool ts_backward(const ts_tensor *scalar);
+/* Adds to no leaf's gradient, and keeps what backward needs. */
+bool ts_differentiate(const ts_tensor *scalar, const ts_tensor *input, ts_tensor **out);
 
 /* Calls body on disjoint parts of [0, count), on libtorch's threads. */
 bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, int64_t begin, int64_t end),

@@ -57,6 +57,16 @@ tl_tensor tl_narrow(tl_ctx *ctx, tl_tensor x, int dim, int64_t first, int64_t co
     return TL_OP("narrow", TL_T(x), TL_I(dim), TL_I(first), TL_I(count));
 }
 
+tl_tensor tl_select(tl_ctx *ctx, tl_tensor x, int64_t index)
+{
+    return TL_OP("select.int", TL_T(x), TL_I(0), TL_I(index));
+}
+
+tl_tensor tl_stack(tl_ctx *ctx, const tl_tensor *parts, size_t count)
+{
+    return TL_OP("stack", tl_arg_tensors(ctx, parts, count));
+}
+
 tl_tensor tl_gather(tl_ctx *ctx, tl_tensor x, int dim, tl_tensor indices)
 {
     return TL_OP("index_select", TL_T(x), TL_I(dim), TL_T(indices));

@@ -180,3 +180,17 @@ void tl_backward(tl_ctx *ctx, tl_tensor scalar)
     const ts_tensor *raw = resolve(ctx, scalar);
     tl_check(ctx, ts_backward(raw), "%s", ts_error());
 }
+
+void tl_set_gradient(tl_ctx *ctx, tl_tensor leaf, tl_tensor gradient)
+{
+    ts_tensor *raw = resolve(ctx, leaf), *sums = resolve(ctx, gradient);
+    tl_check(ctx, ts_set_gradient(raw, sums), "%s", ts_error());
+}
+
+tl_tensor tl_differentiate(tl_ctx *ctx, tl_tensor scalar, tl_tensor input)
+{
+    const ts_tensor *raw = resolve(ctx, scalar), *by = resolve(ctx, input);
+    ts_tensor *gradient = NULL;
+    tl_check(ctx, ts_differentiate(raw, by, &gradient), "%s", ts_error());
+    return adopt(ctx, gradient);
+}

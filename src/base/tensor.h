@@ -66,3 +66,7 @@ void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf, bool on);
 tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf);
 /* Adds to the gradients of the leaves. */
 void tl_backward(tl_ctx *ctx, tl_tensor scalar);
+/* From now on, they are added to this tensor in place. */
+void tl_set_gradient(tl_ctx *ctx, tl_tensor leaf, tl_tensor gradient);
+/* The gradient with respect to one tensor. It adds to no leaf's, and backward may follow. */
+tl_tensor tl_differentiate(tl_ctx *ctx, tl_tensor scalar, tl_tensor input);

@@ -58,11 +58,16 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
     tl_scope_close(ctx, scope);
 }
 
-tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
+const char *tl_checkpoint_file(tl_ctx *ctx, const char *path)
+{
+    const char *last = tl_format(ctx, "%s/last.safetensors", path);
+    return tl_path_exists(last) ? last : tl_format(ctx, "%s", path);
+}
+
+tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
 {
     tl_checkpoint *checkpoint = TL_NEW(ctx, tl_checkpoint, 1);
-    const char *last = tl_format(ctx, "%s/last.safetensors", path);
-    checkpoint->path = path = tl_path_exists(last) ? last : tl_format(ctx, "%s", path);
+    checkpoint->path = path = tl_checkpoint_file(ctx, path);
     checkpoint->index = tl_json_own(ctx, json_object());
     char start[10] = "";
     FILE *stream = tl_file_open(ctx, path, NULL);
@@ -81,6 +86,15 @@ tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
         check_tensors(ctx, checkpoint);
     tl_scope_merge(ctx, scope);
     return tl_ok(ctx) ? checkpoint : NULL;
+}
+
+tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
+{
+    tl_checkpoint *checkpoint = tl_checkpoint_read(ctx, path);
+    return tl_require(ctx, checkpoint->n_graphs > 0,
+                      "%s is a nowcaster, and this needs a model on a graph; tl-nowcast runs it", path)
+               ? checkpoint
+               : NULL;
 }
 
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path)

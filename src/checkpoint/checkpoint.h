@@ -5,6 +5,9 @@
 
 enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
 
+/* The entry of its description by which a nowcaster is known. It has no spec and no graphs. */
+#define TL_NOWCASTER "nowcaster"
+
 /* A tensor of the file. */
 typedef struct {
     const tl_stored *stored;
@@ -29,9 +32,14 @@ typedef struct {
     json_t *index; /* from a parameter's name to its entry */
 } tl_checkpoint;
 
-/* Also opens a saved graph. The tensors have been checked against the model that the file describes. */
+/* A model on graphs, a saved graph or a nowcaster. The tensors of the first have been checked against the
+ * model that the file describes. */
+tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path);
+/* The first two only; and the first only. */
 tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path);
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path);
+/* The path, or the last checkpoint of a run's folder. */
+const char *tl_checkpoint_file(tl_ctx *ctx, const char *path);
 /* NULL if there is none. */
 tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter);
 /* Appends an entry. A parameter may appear once. */
@@ -59,6 +67,6 @@ void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_trai
 /* The same file without a model. */
 void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count);
 
-/* The readers behind tl_checkpoint_open_any. */
+/* The readers behind tl_checkpoint_read. */
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint);
 void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint);

@@ -118,7 +118,8 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
     }
     for (size_t i = 0; i < state.n_others; i++)
         tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
-    json_object_set(description, "model", (json_t *)network->spec->json);
+    if (network->spec)
+        json_object_set(description, "model", (json_t *)network->spec->json);
     write_with_graphs(ctx, path, description, tensors, count, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }
@@ -205,10 +206,11 @@ void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
     const json_t *model = tl_json_at(file->description, "model"),
                  *graphs = tl_json_at(file->description, "graphs");
     size_t count = json_array_size(graphs);
-    if (!tl_require(ctx, count > 0 && count <= TL_MAX_DOMAINS,
+    bool nowcasts = !model && count == 0 && tl_json_at(file->description, TL_NOWCASTER);
+    if (!tl_require(ctx, nowcasts || (count > 0 && count <= TL_MAX_DOMAINS),
                     "it lists %zu graphs, outside the limits of 1 and %d", count, TL_MAX_DOMAINS))
         return;
-    checkpoint->kind = model ? "tlkit checkpoint" : "tlkit graph";
+    checkpoint->kind = nowcasts ? "tlkit nowcaster" : model ? "tlkit checkpoint" : "tlkit graph";
     checkpoint->file = file;
     checkpoint->description = file->description;
     checkpoint->graphs = TL_NEW(ctx, tl_graph, count);

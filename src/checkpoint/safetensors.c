@@ -88,18 +88,31 @@ static json_t *parse_text(tl_ctx *ctx, const char *text, const char *name)
     return tl_json_parse(ctx, text, strlen(text), name);
 }
 
+static json_t *read_header(tl_ctx *ctx, FILE *stream, size_t size, uint64_t *length)
+{
+    read_at(ctx, stream, 0, length, sizeof *length);
+    if (!tl_require(ctx, *length <= MAX_HEADER && *length <= size - sizeof *length,
+                    "the file is truncated or damaged; copy it again"))
+        return NULL;
+    char *text = TL_NEW(ctx, char, *length);
+    read_at(ctx, stream, sizeof *length, text, *length);
+    return tl_json_parse(ctx, text, *length, "its header");
+}
+
+const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path)
+{
+    size_t size = 0;
+    FILE *stream = tl_file_open(ctx, path, &size);
+    const json_t *metadata = tl_json_at(read_header(ctx, stream, size, &(uint64_t){0}), "__metadata__");
+    return parse_text(ctx, tl_json_string(metadata, description_key, ""), "its description");
+}
+
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
 {
     size_t size = 0;
     uint64_t length = 0, total = 0;
     FILE *stream = tl_file_open(ctx, path, &size);
-    read_at(ctx, stream, 0, &length, sizeof length);
-    if (!tl_require(ctx, length <= MAX_HEADER && length <= size - sizeof length,
-                    "the file is truncated or damaged; copy it again"))
-        return NULL;
-    char *text = TL_NEW(ctx, char, length);
-    read_at(ctx, stream, sizeof length, text, length);
-    json_t *header = tl_json_parse(ctx, text, length, "its header"), *entry;
+    json_t *header = read_header(ctx, stream, size, &length), *entry;
     const json_t *metadata = tl_json_at(header, "__metadata__");
     const char *description = tl_json_string(metadata, description_key, NULL), *name;
     if (!tl_require(ctx, description,

@@ -13,6 +13,8 @@ typedef struct {
 
 /* Reads the whole file once, to compare the checksums. */
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path);
+/* Only the description, unchecked. */
+const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path);
 /* NULL if there is none. */
 const tl_stored *tl_safetensors_find(const tl_safetensors *file, const char *name);
 

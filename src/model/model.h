@@ -27,6 +27,7 @@ typedef struct {
     int depth;      /* of the first block that reads it */
     bool joined; /* lies right behind the like tensor of the layer before it, so that one product serves both
                   */
+    bool fixed;  /* belongs to a part of a nowcaster that this run does not train */
     bool trained;
     int64_t gradient_start, gradient_end; /* in bytes of the network's; both cover a joined pair */
 } tl_parameter;

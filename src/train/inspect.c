@@ -29,23 +29,31 @@ static json_t *describe_graph(const tl_graph *graph)
 
 static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
 {
-    const tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, path);
+    const tl_checkpoint *checkpoint = tl_checkpoint_read(ctx, path);
     if (!checkpoint)
         return NULL;
     json_t *report =
         tl_json_own(ctx, json_pack("{ss ss ss}", "kind", checkpoint->kind, "path", checkpoint->path, "sha256",
                                    tl_file_sha256(ctx, checkpoint->path)));
+    size_t values = 0;
     for (const tl_entry *entry = checkpoint->entries; entry < checkpoint->entries + checkpoint->n_entries;
          entry++) {
         /* Reading a tensor compares its checksum. */
         tl_scope scope = tl_scope_labelled(ctx, checkpoint->path);
         tl_stored_floats(ctx, entry->stored);
+        values += entry->stored->count;
         tl_scope_close(ctx, scope);
     }
     if (checkpoint->spec && tl_ok(ctx))
         json_object_set_new(report, "parameters",
                             json_integer((json_int_t)tl_network_size(tl_network_declare(
                                 ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs))));
+    if (checkpoint->n_graphs == 0) {
+        json_object_set_new(report, "parameters", json_integer((json_int_t)values));
+        json_object_update_missing(report, checkpoint->description);
+        json_object_del(report, "graphs");
+        return report;
+    }
     json_t *graphs = json_object();
     for (const tl_graph *g = checkpoint->graphs; g < checkpoint->graphs + checkpoint->n_graphs; g++)
         json_object_set_new(g->domain ? graphs : report, g->domain ? g->domain : "graph", describe_graph(g));

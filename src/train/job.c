@@ -173,11 +173,12 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (!tl_ok(ctx))
         return NULL;
     int64_t peak_before = tl_peak_resident_bytes();
-    unsigned inherit = TL_OF_MODEL | (purpose == TL_FORK || purpose == TL_RESUME ? TL_OF_RUN : 0) |
-                       (purpose == TL_RESUME ? TL_OF_START : 0);
-    tl_recipe *recipe =
-        tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL, inherit);
-    if (!recipe)
+    tl_recipe *recipe = tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL,
+                                      tl_inherited(purpose));
+    if (!recipe ||
+        !tl_require(ctx, !recipe->nowcasts,
+                    "these settings are a nowcaster's, and this needs a model on a graph; tl-train trains "
+                    "a nowcaster, and first prints the memory that it needs"))
         return NULL;
     if (purpose == TL_FORECAST && recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",

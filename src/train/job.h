@@ -6,6 +6,13 @@
 
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 
+/* The properties of the settings that come from the base. */
+static inline unsigned tl_inherited(tl_purpose purpose)
+{
+    return TL_OF_MODEL | (purpose == TL_FORK || purpose == TL_RESUME ? TL_OF_RUN : 0) |
+           (purpose == TL_RESUME ? TL_OF_START : 0);
+}
+
 typedef struct {
     const tl_domain_recipe *recipe;
     tl_layout layout;
@@ -17,7 +24,7 @@ typedef struct {
     tl_purpose purpose;
     const tl_checkpoint *base; /* NULL from scratch */
     tl_recipe *recipe;
-    tl_domain *domains;
+    tl_domain *domains; /* a nowcaster has none of these */
     size_t n_domains;
     tl_network *network; /* declared; budget.h places it */
     tl_work work;

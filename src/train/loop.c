@@ -2,13 +2,9 @@
 
 #include "base/memory.h"
 #include "base/ops.h"
-#include "data/loader.h"
-#include "model/rollout.h"
 #include "parallel/team.h"
 #include "track/plot.h"
 #include "track/system.h"
-#include "train/reducer.h"
-#include "train/schedule.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -41,10 +37,6 @@ bool tl_must_stop(void)
 typedef struct {
     tl_training *training;
     const tl_recipe *recipe;
-    tl_turns turns;
-    tl_loader *loaders[TL_MAX_DOMAINS];
-    tl_scope reading; /* holds the loaders */
-    int rollout;      /* that the loaders read; 0 before they start */
     tl_monitor monitor;
     double step_seconds, save_seconds; /* typical */
     double saved_at, shown_at, loss_sum;
@@ -55,28 +47,26 @@ typedef struct {
     double loss, norm;
 } progress;
 
+/* Scales all gradients, so that their norm is at most the limit. */
+static void limit_norm(tl_ctx *ctx, const tl_job *job, tl_tensor squares, double limit)
+{
+    const tl_work *gradients = &job->network->gradients;
+    TL_OP("mul_.Tensor",
+          TL_T(tl_view(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4))),
+          TL_T(TL_OP("clamp_max", TL_T(tl_scale(ctx, TL_OP("rsqrt", TL_T(squares)), limit)), TL_R(1))));
+}
+
 /* The update is queued before the loss is known, so that the host waits for a GPU once in a step. */
 static progress learn(tl_ctx *ctx, const loop *l, size_t domain, double rate)
 {
     tl_training *t = l->training;
     tl_work *w = &t->job->work;
-    const tl_model *model = t->job->domains[domain].model;
     tl_scope scope = tl_scope_open(ctx);
     tl_mark mark = w->used;
-    tl_matrix losses = tl_take_losses(w, model);
-    tl_reducer reducer = tl_reducer_new(t->job->network, domain);
-    int batch = l->recipe->train.batch;
-    w->halo_bytes = 0;
-    for (int64_t left = tl_share_of(batch, t->job->replica, t->job->replicas); tl_ok(ctx) && left > 0; left--)
-        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(l->loaders[domain]), l->rollout,
-                             1.0 / batch, losses,
-                             (tl_listener){left == 1 ? tl_reducer_reach : NULL, &reducer});
-    tl_reducer_finish(w, &reducer);
-    t->halo_bytes = w->halo_bytes;
-    t->gradient_bytes = reducer.bytes;
-    tl_tensor loss = TL_OP("sum", TL_T(tl_view(w, losses))),
-              squares = tl_squared_gradient(w, t->job->network);
-    tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, l->turns.taken[domain]);
+    tl_tensor loss = t->learner->learn(ctx, t, domain), squares = tl_squared_gradient(w, t->job->network);
+    if (l->recipe->train.clip_norm > 0)
+        limit_norm(ctx, t->job, squares, l->recipe->train.clip_norm);
+    tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, t->turns.taken[domain]);
     progress result = {tl_item(ctx, loss), sqrt(tl_item(ctx, squares))};
     tl_team_sum(ctx, &result.loss, 1);
     w->used = mark;
@@ -106,18 +96,18 @@ static void take_step(tl_ctx *ctx, loop *l)
     tl_journal *journal = t->run->journal;
     double began = tl_clock(), rate = tl_learning_rate(l->recipe, t->step);
     int64_t step = t->step + 1;
-    size_t domain = tl_take_turn(&l->turns);
+    size_t domain = tl_take_turn(&t->turns);
     progress learned = learn(ctx, l, domain, rate);
     double loss = learned.loss, norm = learned.norm;
     tl_journal_log(ctx, journal, TL_KEY_TRAIN_LOSS, step, loss);
-    if (t->job->n_domains > 1)
+    if (l->recipe->n_domains > 1)
         tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", l->recipe->domains[domain].name), step,
                        loss);
     if (!tl_require(
             ctx, isfinite(loss) && isfinite(norm),
             "the %s is not finite at step %lld, whose batch ends with %s; lower train.lr, or check the data",
             isfinite(loss) ? "gradient" : "loss", (long long)step,
-            tl_date_label(tl_loader_time(l->loaders[domain])).text))
+            tl_date_label(t->learner->latest_time(t, domain)).text))
         return;
 
     t->step = step;
@@ -125,7 +115,6 @@ static void take_step(tl_ctx *ctx, loop *l)
 
     double seconds = tl_clock() - began;
     tl_journal_log(ctx, journal, "lr-AdamW", step, rate);
-    tl_journal_log(ctx, journal, "rollout", step, l->rollout);
     tl_journal_log(ctx, journal, "gradient_norm", step, norm);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", step, l->recipe->train.batch / seconds);
     if (journal)
@@ -137,37 +126,10 @@ static void take_step(tl_ctx *ctx, loop *l)
     show_progress(ctx, l, rate);
 }
 
-static void stop_loaders(tl_ctx *ctx, loop *l)
+static void rest(tl_ctx *ctx, tl_training *t)
 {
-    tl_scope_close(ctx, l->reading);
-    l->rollout = 0;
-}
-
-/* Starts the loaders, or starts them anew if the rollout has grown. */
-static void prepare_loaders(tl_ctx *ctx, loop *l)
-{
-    const tl_training *t = l->training;
-    int rollout = tl_rollout_at(l->recipe, t->step);
-    if (rollout == l->rollout)
-        return;
-    stop_loaders(ctx, l);
-    l->rollout = rollout;
-    int64_t batch = l->recipe->train.batch, left = l->recipe->train.steps - t->step;
-    for (size_t d = 0; d < t->job->n_domains; d++) {
-        tl_draws draws = {t->samples[d],
-                          l->turns.taken[d] * batch,
-                          (l->turns.taken[d] + left) * batch,
-                          true,
-                          (uint64_t)l->recipe->train.seed + ((uint64_t)d << 32),
-                          rollout,
-                          t->job->plan.reread,
-                          batch,
-                          t->job->replica,
-                          .replicas = t->job->replicas};
-        draws.samples.steps = rollout;
-        l->loaders[d] =
-            tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
-    }
+    if (t->learner->rest)
+        t->learner->rest(ctx, t);
 }
 
 bool tl_has_stalled(const tl_recipe *recipe, const json_t *description)
@@ -184,7 +146,7 @@ static bool every(int64_t step, int interval)
 static bool validation_is_due(const loop *l)
 {
     const tl_training *t = l->training;
-    return t->validator && tl_json_int(t->description, "validation.step", -1) != t->step &&
+    return t->validates && tl_json_int(t->description, "validation.step", -1) != t->step &&
            (t->step == l->recipe->train.steps || every(t->step, l->recipe->train.validate_every));
 }
 
@@ -193,7 +155,7 @@ static bool validate(tl_ctx *ctx, const loop *l)
 {
     tl_training *t = l->training;
     tl_keep_freed_memory();
-    json_t *result = tl_validate(ctx, t->validator, t->run->journal, t->step, tl_must_stop);
+    json_t *result = t->learner->validate(ctx, t, tl_must_stop);
     tl_return_freed_memory();
     if (!result || !tl_ok(ctx))
         return false;
@@ -211,25 +173,10 @@ static bool validate(tl_ctx *ctx, const loop *l)
     return best;
 }
 
-static void measure(tl_work *w, tl_lead lead, void *size)
+static void probe(tl_ctx *ctx, tl_training *t)
 {
-    tl_ctx *ctx = w->ctx;
     tl_scope scope = tl_scope_open(ctx);
-    *(double *)size = tl_item(ctx, TL_OP("linalg_vector_norm", TL_T(tl_view(w, lead.forecast))));
-    tl_scope_close(ctx, scope);
-}
-
-/* Finite weights can be large enough to overflow, which only a forecast shows. */
-static void probe(tl_ctx *ctx, const tl_training *t)
-{
-    tl_job *job = t->job;
-    tl_scope scope = tl_scope_open(ctx);
-    tl_loader *loader = tl_loader_start(ctx, &job->domains->source,
-                                        (tl_draws){{t->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
-    double size = 0;
-    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader),
-                        (tl_forecaster){1, false, measure, .payload = &size});
-    size *= size;
+    double size = t->learner->probe(ctx, t);
     tl_team_sum(ctx, &size, 1);
     tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr",
              (long long)t->step);
@@ -274,7 +221,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finis
     bool last = t->step == recipe->train.steps;
     if (!due && !last && !validation_is_due(l) && !must_stop && !tl_has_stalled(recipe, t->description))
         return false;
-    stop_loaders(ctx, l);
+    rest(ctx, t);
     /* Validation has its own loader, in their memory. Copies of whole tensors would leave holes in the heap.
      */
     tl_return_freed_memory();
@@ -297,18 +244,19 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
     const tl_recipe *recipe = t->job->recipe;
     int64_t first = t->step;
     /* Until a save has been timed, it is taken to write 100 MB/s. */
-    loop l = {t, recipe, .turns = {.count = t->job->n_domains}, .saved_at = tl_clock(),
+    loop l = {t, recipe, .saved_at = tl_clock(),
               .save_seconds = (double)tl_network_size(t->job->network) * 12 / 1e8};
-    for (size_t d = 0; d < l.turns.count; d++)
-        l.turns.weights[d] =
-            isnan(recipe->domains[d].weight) ? (double)t->samples[d].count : recipe->domains[d].weight;
+    t->turns = (tl_turns){.count = recipe->n_domains};
+    for (size_t d = 0; d < t->turns.count; d++)
+        t->turns.weights[d] =
+            isnan(recipe->domains[d].weight) ? (double)t->samples[d] : recipe->domains[d].weight;
     for (int64_t step = 0; step < first; step++)
-        tl_take_turn(&l.turns);
+        tl_take_turn(&t->turns);
     tl_keep_freed_memory();
     bool finished = false;
-    l.reading = tl_scope_open(ctx);
     while (tl_ok(ctx) && !pause_between_steps(ctx, &l, first, &finished) && tl_ok(ctx)) {
-        prepare_loaders(ctx, &l);
+        if (t->learner->ready)
+            t->learner->ready(ctx, t);
         tl_scope step = tl_scope_open(ctx);
         take_step(ctx, &l);
         tl_scope_close(ctx, step);
@@ -319,6 +267,6 @@ bool tl_train_loop(tl_ctx *ctx, tl_training *t)
                 finished    ? "since validation has not improved; the best weights are in best.safetensors"
                 : signalled ? "on a signal"
                             : "before the time limit");
-    stop_loaders(ctx, &l);
+    rest(ctx, t);
     return finished && tl_ok(ctx);
 }

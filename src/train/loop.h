@@ -1,20 +1,6 @@
 /* loop.h: the training loop. */
 #pragma once
-#include "train/optimiser.h"
-#include "train/run.h"
-#include "train/validate.h"
-
-typedef struct {
-    tl_job *job;
-    tl_run *run;
-    tl_optimiser *optimiser;
-    const tl_validator *validator; /* may be NULL */
-    tl_samples samples[TL_MAX_DOMAINS];
-    json_t *description; /* of the next checkpoint */
-    int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
-    int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
-    double started;                                    /* by tl_clock, when the process did */
-} tl_training;
+#include "train/learner.h"
 
 /* From now on, SIGTERM, SIGUSR1 and a first SIGINT make the loop save and stop. */
 void tl_catch_stop_signals(void);

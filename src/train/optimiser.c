@@ -38,9 +38,11 @@ static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char
     }
     if (!any)
         tl_fail_usage(ctx,
-                      "%s has '%s', which matches no tensor; names start with encoder, processor.proc.0, "
-                      "decoder or learned, and 'tl-inspect RUN --tensors' lists them",
-                      key, pattern);
+                      "%s has '%s', which matches no tensor; names start with %s, and 'tl-inspect RUN "
+                      "--tensors' lists them",
+                      key, pattern,
+                      optimiser->recipe->nowcasts ? "vae, denoiser or alignment"
+                                                  : "encoder, processor.proc.0, decoder or learned");
 }
 
 static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
@@ -58,7 +60,10 @@ static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
     for (size_t i = 0; i < json_array_size(frozen); i++)
         apply_pattern(ctx, optimiser, "train.freeze", json_string_value(json_array_get(frozen, i)), 0,
                       SIZE_MAX, lengths);
-    for (size_t d = 0; d < network->n_models; d++, trained = 0) {
+    for (size_t p = 0; p < network->n_parameters; p++)
+        if (network->parameters[p].fixed)
+            optimiser->treatments[p].factor = 0;
+    for (size_t d = 0; d < TL_MAX(network->n_models, 1); d++, trained = 0) {
         for (size_t p = 0; p < network->n_parameters; p++)
             trained += optimiser->treatments[p].factor != 0 &&
                        (network->parameters[p].set == TL_SETS || network->parameters[p].domain == d);

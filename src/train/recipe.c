@@ -237,11 +237,46 @@ static void check_domains(tl_ctx *ctx, const tl_recipe *recipe, const json_t *st
     }
 }
 
+bool tl_settings_nowcast(const json_t *settings)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        const char *staged = tl_after(key, "stages."), *own = staged ? staged + strcspn(staged, ".") : key;
+        own += *own == '.';
+        if (!json_is_null(value) && (tl_after(own, "nowcast.") || tl_after(own, "vae.") ||
+                                     tl_after(own, "denoiser.") || tl_after(own, "alignment.")))
+            return true;
+    }
+    return false;
+}
+
+/* The property of the settings that the recipe has no use for. */
+static unsigned foreign_to(const tl_recipe *recipe)
+{
+    return recipe->nowcasts ? TL_OF_GRAPHS : TL_OF_NOWCASTS;
+}
+
+static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value)
+        for (const tl_setting *s = tl_setting_table; s < tl_setting_table + tl_setting_count; s++)
+            if ((s->properties & foreign_to(recipe)) && !json_is_null(value) &&
+                tl_equal(key_like(ctx, s, key), key))
+                tl_fail_usage(ctx, "%s is a setting of %s, and this is %s; leave it out", key,
+                              recipe->nowcasts ? "models on graphs" : "nowcasters",
+                              recipe->nowcasts ? "a nowcaster" : "a model on a graph");
+}
+
 tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit)
 {
     tl_recipe *recipe =
         layer(ctx, settings, stored, inherit, choose_domains(ctx, settings, stored, inherit & TL_OF_START));
     recipe->output = tl_path_absolute(ctx, NULL, recipe->output);
+    recipe->nowcasts = tl_settings_nowcast(stored ? stored : settings);
+    refuse_foreign(ctx, recipe, settings);
     check_domains(ctx, recipe, stored);
     if (recipe->train.rollout_start > recipe->train.rollout)
         tl_fail_usage(ctx, "train.rollout_start is above train.rollout; lower it");
@@ -266,6 +301,7 @@ static void add_setting(tl_ctx *ctx, json_t *flat, const tl_setting *setting, co
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
 {
     json_t *flat = tl_json_own(ctx, json_object());
+    omit |= foreign_to(recipe);
     const tl_setting *end = tl_setting_table + tl_setting_count;
     /* A domain's keys stand together. */
     for (const tl_setting *first = tl_setting_table, *next; first < end; first = next) {

@@ -12,9 +12,18 @@ typedef struct {
     double margin_km, loss_share, min_distance_km, weight;
     const tl_period *train, *validate; /* in place of those under split */
     const json_t *may_lack;
+    const char *variable; /* of radar files, like the rest */
+    double zr_a, zr_b, pixel_km;
 } tl_domain_recipe;
 
 typedef struct {
+    int channels, depth, heads;
+    const char *pattern;
+    double dropout;
+} tl_unet_recipe;
+
+typedef struct {
+    bool nowcasts; /* it is a nowcaster's, and not that of a model on graphs */
     const char *global, *output, *device, *precision;
     int threads;
     tl_domain_recipe *domains; /* a global model has one, without a name */
@@ -43,6 +52,20 @@ typedef struct {
         const char *truncation;
     } ensemble;
     struct {
+        const char *part, *constraint, *predicts;
+        int context, frames, crop;
+        int64_t timestep; /* 0 for that of the data */
+        double pixel_km, guidance;
+        bool augment, normalise_latents;
+    } nowcast;
+    struct {
+        const json_t *widths;
+        int blocks, latent_channels, groups, discriminator_channels, adversarial_start;
+        const char *loss;
+        double kl_weight, adversarial_weight;
+    } vae;
+    tl_unet_recipe denoiser, alignment;
+    struct {
         const char *missing_inputs;
         bool check_statistics;
         int64_t accumulated_over; /* 0 if not given */
@@ -53,7 +76,7 @@ typedef struct {
     struct {
         int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
-            weight_decay, beta1, beta2, clip;
+            weight_decay, beta1, beta2, clip, clip_norm;
         bool keep_moments;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
@@ -84,12 +107,21 @@ enum {
     TL_SHAPES_GRAPH = 16,
     TL_FROM_SCRATCH = 32, /* has no meaning once there are weights */
     TL_OF_PLACE = 64,     /* of a domain, and says nothing about one of another name */
+    TL_OF_GRAPHS = 128,   /* means nothing to a nowcaster */
+    TL_OF_NOWCASTS = 256, /* means nothing to a model on graphs */
+    /* Cannot change once that part of a nowcaster has weights. */
+    TL_SHAPES_VAE = 512,
+    TL_SHAPES_DENOISER = 1024,
+    TL_SHAPES_ALIGNER = 2048,
+    TL_SCALES_FRAMES = 4096, /* only training can change it */
 };
 
 /* The user's settings over the stored ones that have any of the properties in `inherit`, over the defaults.
  * Either may be NULL. If the user gives any domain's dataset, the user's domains replace the stored ones;
  * where there was one, its settings carry over whatever the name. */
 tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit);
+/* Whether any key, of any stage, is one that only nowcasters have. */
+bool tl_settings_nowcast(const json_t *settings);
 /* Flat, by dotted key, without the settings that have any of the properties in `omit`. */
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit);
 /* The first key with the property that the user has set to something else than the stored value, or NULL. Of

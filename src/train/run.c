@@ -101,12 +101,17 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
 {
     const tl_spec *spec = job->network->spec;
     json_t *parent = tl_json_at(description, "parent");
-    json_t *params = json_pack(
-        "{ss sI si si si sI sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
-        (json_int_t)tl_network_size(job->network), "config.model.num_channels", spec->channels,
-        "config.model.processor.num_layers", spec->layers, "config.model.processor.num_heads",
-        spec->heads[TL_PROCESSOR], "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
-        "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count);
+    json_t *params = json_pack("{ss sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
+                               (json_int_t)tl_network_size(job->network));
+    if (spec)
+        json_object_update_new(
+            params, json_pack("{si si si sI sI}", "config.model.num_channels", spec->channels,
+                              "config.model.processor.num_layers", spec->layers,
+                              "config.model.processor.num_heads", spec->heads[TL_PROCESSOR],
+                              "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
+                              "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count));
+    else /* By this, a run is known as a nowcaster's however many settings it has. */
+        set_text(params, "config.nowcast.part", job->recipe->nowcast.part);
     json_t *tags = json_pack("{ss ss ss}", "projectName", "Anemoi", "tlkit.version", TL_VERSION,
                              "mlflow.source.type", "LOCAL");
     set_text(tags, "command", command);

@@ -3,11 +3,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/account.h"
-#include "graph/survey.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
-#include "train/budget.h"
 #include "train/loop.h"
+#include "train/validate.h"
 
 static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
 {
@@ -47,60 +46,28 @@ void tl_summary_print(FILE *out, const json_t *summary)
     tl_ctx_close(&ctx);
 }
 
-/* A resumed run keeps to the samples that it began with, even if its datasets have grown. Returns their
- * description as a new reference. */
-static json_t *choose_samples(tl_ctx *ctx, tl_training *t, size_t index, const json_t *before)
-{
-    const tl_domain *domain = &t->job->domains[index];
-    const char *key, *other_key;
-    const tl_period *train = tl_period_of(ctx, t->job, domain, false, &key),
-                    *validate = tl_period_of(ctx, t->job, domain, true, &other_key);
-    if (t->job->recipe->train.steps == 0 && !train)
-        return json_null();
-    if (train && validate && train->first <= validate->last && validate->first <= train->last)
-        tl_note(ctx, "warning     %s and %s overlap, so the scores will be too good", key, other_key);
-    tl_samples all =
-        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
-                          train ? NULL : validate, t->job->recipe->train.rollout,
-                          train      ? key
-                          : validate ? "split.train, which is all but split.validate,"
-                                     : "split.train, which is all dates,");
-    tl_samples *samples = &t->samples[index];
-    *samples = (tl_samples){all.times, 0, all.steps};
-    for (size_t i = 0; i < all.count; i++)
-        if ((double)all.times[i] >= tl_json_number(before, "first", -INFINITY) &&
-            (double)all.times[i] <= tl_json_number(before, "last", INFINITY))
-            samples->times[samples->count++] = all.times[i];
-    if (!tl_require(ctx,
-                    samples->count > 0 &&
-                        (double)samples->count == tl_json_number(before, "count", (double)samples->count),
-                    "the data now gives %zu samples where the run had %d, so it cannot continue exactly; "
-                    "restore the data, or use tl-fork",
-                    samples->count, tl_json_int(before, "count", 0)))
-        return NULL;
-    return json_pack("{sI sI sI}", "first", (json_int_t)samples->times[0], "last",
-                     (json_int_t)samples->times[samples->count - 1], "count", (json_int_t)samples->count);
-}
-
 static void note_plan(tl_ctx *ctx, const tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
     const char *samples = "";
     for (size_t d = 0; d < recipe->n_domains; d++)
-        samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->samples[d].count);
+        samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->samples[d]);
     const double *factors = t->optimiser->group_factors;
-    if (t->samples->count > 0)
-        tl_note(ctx, "training    %d steps of %d from %s samples, rollout %d, rate %g", recipe->train.steps,
-                recipe->train.batch, samples, recipe->train.rollout, recipe->train.lr);
-    if (t->samples->count > 0 &&
+    if (t->samples[0] > 0)
+        tl_note(ctx, "training    %d steps of %d from %s samples, %s, rate %g", recipe->train.steps,
+                recipe->train.batch, samples,
+                recipe->nowcasts ? tl_format(ctx, "the %s alone", recipe->nowcast.part)
+                                 : tl_format(ctx, "rollout %d", recipe->train.rollout),
+                recipe->train.lr);
+    if (t->samples[0] > 0 &&
         (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1))
         tl_note(ctx, "            times %g on learned rows, %g on edge layers, %g on queries and keys",
                 factors[TL_LEARNED], factors[TL_EDGE_LAYER], factors[TL_ATTENTION]);
-    if (t->samples->count > 0 && factors[TL_NOISE_GAIN] != 1)
+    if (t->samples[0] > 0 && factors[TL_NOISE_GAIN] != 1)
         tl_note(ctx, "            times %g on the weights that let noise in", factors[TL_NOISE_GAIN]);
     size_t frozen = 0, adapted = 0;
     for (size_t p = 0; p < t->job->network->n_parameters; p++) {
-        frozen += t->optimiser->treatments[p].factor == 0;
+        frozen += t->optimiser->treatments[p].factor == 0 && !t->job->network->parameters[p].fixed;
         adapted += t->optimiser->treatments[p].adapter != NULL;
     }
     if (frozen + adapted > 0)
@@ -113,37 +80,22 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
-    const char *limit = job->base && tl_equal(job->recipe->loss.function, "auto")
-                            ? tl_json_string(job->base->description, "cannot_train", NULL)
-                            : NULL;
-    if (limit && job->recipe->train.steps > 0)
-        tl_fail(ctx, "%s: %s, which tlkit cannot reproduce; set loss.function=%s in its place",
-                job->base->path, limit,
-                job->recipe->ensemble.members > 1 ? "crps to train with the almost fair CRPS"
-                                                  : "mse to train with the weighted MSE");
     if (t->step > job->recipe->train.steps)
         tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it",
                       job->recipe->train.steps, (long long)t->step);
     tl_run_choose_server(ctx, t->run, job->recipe);
     json_t *samples = json_array();
-    const char *cannot_rebuild = NULL;
-    for (size_t d = 0; d < job->n_domains; d++) {
-        json_array_append_new(
-            samples, choose_samples(ctx, t, d, json_array_get(tl_json_at(t->description, "samples"), d)));
-        tl_team_compare(ctx, t->samples[d].times, t->samples[d].count * sizeof(int64_t), "samples");
-        cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
+    for (size_t d = 0; d < job->recipe->n_domains; d++) {
+        json_t *before = json_array_get(tl_json_at(t->description, "samples"), d);
+        json_array_append(samples, before ? before : json_null());
     }
-    json_object_set_new(t->description, "samples", samples);
-    t->optimiser = tl_optimiser_new(ctx, job);
     bool from_scratch =
         job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
     json_object_update_new(t->description,
-                           json_pack("{ss sO ss* ss*}", "run_id", t->run->id, "recipe",
-                                     tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH),
-                                     "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
-    tl_job_note(ctx, job);
-    t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
-    t->validator = tl_validator_new(ctx, job);
+                           json_pack("{so ss sO}", "samples", samples, "run_id", t->run->id, "recipe",
+                                     tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH)));
+    t->optimiser = tl_optimiser_new(ctx, job);
+    t->learner->prepare(ctx, t);
 }
 
 static json_t *carry_out(tl_ctx *ctx, tl_training *t)
@@ -195,40 +147,16 @@ static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_
     return parent;
 }
 
-/* Whether the base has not seen some nodes or edges. */
-static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
+json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
 {
-    bool changed = false;
-    for (const tl_domain *d = job->domains; job->base && d < job->domains + job->n_domains; d++)
-        changed |=
-            !d->layout.reused &&
-            !json_is_true(tl_json_at(
-                tl_compare_graphs(ctx, d->layout.graph, &job->base->graphs[d->layout.origin]), "same"));
-    return changed;
-}
-
-/* docs/results.md has the experiments behind the factors for a new graph and a new ensemble. */
-static void choose_group_factors(const tl_training *t)
-{
-    static const double when_new[TL_GROUPS] = {1, 7, 10, 3, 10};
-    const tl_recipe *recipe = t->job->recipe;
-    const double given[TL_GROUPS] = {1, recipe->train.learned_lr_factor, recipe->train.edge_lr_factor,
-                                     recipe->train.attention_lr_factor, recipe->train.noise_lr_factor};
-    for (tl_group g = 0; g < TL_GROUPS; g++) {
-        bool fresh = json_is_true(tl_json_at(t->description, g == TL_NOISE_GAIN ? "new_noise" : "new_graph"));
-        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : fresh ? when_new[g] : 1;
-    }
-}
-
-json_t *tl_start_run(tl_ctx *ctx, tl_start start)
-{
-    const tl_checkpoint *base = start.found.path ? tl_checkpoint_open(ctx, start.found.path) : NULL;
+    const tl_checkpoint *base =
+        start.found.path ? learner->open_base(ctx, start.found.path, start.settings) : NULL;
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
-    tl_training t = {.job = tl_job_new(ctx, start.purpose, base, start.settings, 0),
-                     .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
+    tl_training t = {learner, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
                      .started = start.started};
+    learner->begin(ctx, &t, start.purpose, base, start.settings);
     if (!t.job)
         return NULL;
     const tl_recipe *recipe = t.job->recipe;
@@ -236,25 +164,16 @@ json_t *tl_start_run(tl_ctx *ctx, tl_start start)
     prepare(ctx, &t);
     if (!tl_ok(ctx))
         return NULL;
-    json_t *account = NULL;
+    json_t *account = learner->load(ctx, &t, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
     if (base) {
-        account = tl_job_load(ctx, t.job, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
         t.optimiser->inherited =
             recipe->train.keep_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
         json_object_set_new(t.description, "parent", describe_parent(ctx, base, &start.found));
-    } else {
-        tl_network_initialise(ctx, t.job->network, (uint64_t)recipe->train.seed);
-        account = tl_account_of_new(ctx, t.job->network);
     }
     tl_optimiser_begin(ctx, t.optimiser);
-
-    json_object_update_new(t.description, json_pack("{sO sb sI sb}", "tensors", account, "new_graph",
-                                                    has_new_graph(ctx, t.job), "optimiser_step",
+    json_object_update_new(t.description, json_pack("{sO sI sb}", "tensors", account, "optimiser_step",
                                                     (json_int_t)t.optimiser->inherited, "finished",
-                                                    recipe->train.steps == 0 && !t.validator));
-    if (base && base->spec->noise.channels < t.job->network->spec->noise.channels)
-        json_object_set_new(t.description, "new_noise", json_true());
-    choose_group_factors(&t);
+                                                    recipe->train.steps == 0 && !t.validates));
     tl_account_note(ctx, account);
     tl_catch_stop_signals();
     tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
@@ -279,11 +198,12 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
     return kept;
 }
 
-static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_run *run, const char *step)
+static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_learner *learner, const tl_run *run,
+                                           const char *step)
 {
     if (!run)
         return NULL;
-    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, tl_find_step(ctx, run->folder, step));
+    const tl_checkpoint *checkpoint = learner->open_base(ctx, tl_find_step(ctx, run->folder, step), NULL);
     if (!checkpoint) {
         const char *problem = tl_recover(ctx);
         tl_fail(ctx, "%s. With --step, the run can continue from another of its steps: %s", problem,
@@ -295,11 +215,11 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_run *run, const
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 
-json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
-                        double started)
+json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *folder, const char *step,
+                        const json_t *settings, double started)
 {
-    tl_training t = {.run = tl_run_open(ctx, folder), .started = started};
-    const tl_checkpoint *base = open_to_resume(ctx, t.run, step);
+    tl_training t = {learner, .run = tl_run_open(ctx, folder), .started = started};
+    const tl_checkpoint *base = open_to_resume(ctx, learner, t.run, step);
     if (!base)
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
@@ -316,19 +236,18 @@ json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const
         return summarise(ctx, t.run, t.description, NULL);
     }
     json_object_set_new(t.description, "finished", json_boolean(finished));
-    t.job = tl_job_new(ctx, TL_RESUME, base, settings, 0);
+    learner->begin(ctx, &t, TL_RESUME, base, settings);
     if (!t.job)
         return NULL;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
     prepare(ctx, &t);
     if (!tl_ok(ctx))
         return NULL;
-    tl_job_load(ctx, t.job, t.optimiser->state.moments);
+    learner->load(ctx, &t, t.optimiser->state.moments);
     tl_optimiser_begin(ctx, t.optimiser);
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
     tl_optimiser_swap(ctx, t.optimiser);
     t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
-    choose_group_factors(&t);
     tl_catch_stop_signals();
     tl_run_continue(ctx, t.run, t.job, t.description);
     /* A kill may have come between the checkpoint and its other names. */

@@ -2,7 +2,7 @@
  * more (docs/commands.md). */
 #pragma once
 #include "train/find.h"
-#include "train/job.h"
+#include "train/learner.h"
 
 typedef struct {
     tl_purpose purpose;
@@ -14,9 +14,9 @@ typedef struct {
     double started;         /* by tl_clock; train.time_limit counts from it */
 } tl_start;
 
-json_t *tl_start_run(tl_ctx *ctx, tl_start start);
+json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start);
 /* `step` is NULL for the last. */
-json_t *tl_continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
-                        double started);
+json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *folder, const char *step,
+                        const json_t *settings, double started);
 /* The summary, for people. */
 void tl_summary_print(FILE *out, const json_t *summary);

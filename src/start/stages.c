@@ -1,6 +1,6 @@
 /* Each run of a job has the job's plan in its run.json: the "settings", the "runs" by stage, with their ids
  * drawn in advance, and its own "stage" and "run_id". */
-#include "train/stages.h"
+#include "start/stages.h"
 
 #include "base/file.h"
 #include "base/random.h"
@@ -10,7 +10,7 @@
 #include "train/loop.h"
 
 /* What can be checked without the weights, so that a late stage does not fail days from now. */
-static void check_stage(tl_ctx *ctx, const json_t *settings, const char *stage)
+static void check_stage(tl_ctx *ctx, const tl_learner *learner, const json_t *settings, const char *stage)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
     json_t *own = tl_stage_settings(ctx, settings, stage), *value;
@@ -19,7 +19,7 @@ static void check_stage(tl_ctx *ctx, const json_t *settings, const char *stage)
         bool dataset =
             tl_equal(key, "global") || (tl_after(key, "domains.") && tl_equal(tl_last_part(key), "dataset"));
         if (dataset && json_is_string(value))
-            tl_dataset_open(ctx, json_string_value(value));
+            learner->try_dataset(ctx, json_string_value(value));
     }
     /* Parses every value. */
     tl_recipe_change(ctx, own, NULL, 0, NULL);
@@ -64,7 +64,7 @@ static json_t *start_stage(tl_ctx *ctx, tl_start start, const json_t *runs, cons
     if (output)
         json_object_set_new_nocheck(settings, "output", json_string_nocheck(output));
     start.settings = settings;
-    return leave(ctx, scope, tl_start_run(ctx, start));
+    return leave(ctx, scope, tl_start_run(ctx, &tl_forecast_learner, start));
 }
 
 /* Runs the stages after the one that the summary is of. */
@@ -96,13 +96,13 @@ static json_t *start_job(tl_ctx *ctx, tl_start start)
     json_t *runs = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
-        check_stage(ctx, start.settings, stage);
+        check_stage(ctx, &tl_forecast_learner, start.settings, stage);
         tl_check(ctx, json_object_set_new(runs, stage, json_string(tl_random_id(ctx))) == 0,
                  "the name of a stage is not UTF-8; change it");
     }
     runs = tl_team_share(ctx, runs);
     if (!tl_ok(ctx) || json_object_size(runs) == 0)
-        return tl_ok(ctx) ? tl_start_run(ctx, start) : NULL;
+        return tl_ok(ctx) ? tl_start_run(ctx, &tl_forecast_learner, start) : NULL;
     const char *first = json_string_value(json_array_get(names, 0));
     return go_on(ctx, start, runs, first, start_stage(ctx, start, runs, first, NULL));
 }
@@ -162,7 +162,8 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
             tl_fail_usage(ctx, "the run has no stage %s; leave it out, or start it with tl-fork",
                           json_string_value(json_array_get(named, i)));
     if (!tl_ok(ctx) || !runs)
-        return tl_ok(ctx) ? tl_continue_run(ctx, folder, query.step, settings, started) : NULL;
+        return tl_ok(ctx) ? tl_continue_run(ctx, &tl_forecast_learner, folder, query.step, settings, started)
+                          : NULL;
     const char *stage = tl_json_string(record, "plan.stage", ""),
                *output = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, folder));
     for (const char *later = stage; (later = next_stage(runs, later));) {
@@ -180,9 +181,9 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
     record = tl_run_record(ctx, folder);
     tl_scope scope = tl_scope_open(ctx);
     tl_note(ctx, "stage       %s", stage);
-    json_t *summary =
-        leave(ctx, scope,
-              tl_continue_run(ctx, folder, query.step, tl_stage_settings(ctx, settings, stage), started));
+    json_t *summary = leave(ctx, scope,
+                            tl_continue_run(ctx, &tl_forecast_learner, folder, query.step,
+                                            tl_stage_settings(ctx, settings, stage), started));
     tl_start start = {.settings = later_settings(ctx, tl_json_at(record, "plan.settings"), settings),
                       .command = tl_json_string(record, "tags.command", ""),
                       .started = started};

@@ -1,0 +1,19 @@
+/* constraint.h: what alignment can steer a sample towards. Each has a network of its own. */
+#pragma once
+#include "radar/radar.h"
+
+enum { TL_CONSTRAINTS = 2 };
+
+typedef struct {
+    const char *name;
+    bool each_frame; /* is to meet the target, and not only the mean of the frames */
+    bool of_area;    /* it is a mean over pixels, so that tiles add up to it */
+    /* Of a frame whose crop has this mean intensity. NaN if the data does not have it. */
+    double (*value)(const tl_radar *radar, size_t frame, double intensity);
+    double units[TL_ECHOES]; /* in which the network gives it */
+} tl_constraint;
+
+extern const tl_constraint tl_constraints[TL_CONSTRAINTS];
+
+/* Its index, or -1. */
+int tl_constraint_named(const char *name);

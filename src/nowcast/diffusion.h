@@ -1,0 +1,40 @@
+/* diffusion.h: the noise schedule, and steps back along it. */
+#pragma once
+#include "nowcast/mosaic.h"
+#include "nowcast/nowcaster.h"
+#include "prediff/nets.h"
+
+/* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
+double tl_signal_share(int t);
+
+/* Latents are [member, frame, row, column, channel]. */
+typedef struct {
+    const tl_net *denoiser;
+    tl_pass pass;
+    bool velocity;     /* the denoiser predicts that, and not the noise */
+    tl_tensor context; /* [tile, frame, side, side, channel] */
+    int at_once;       /* tiles that pass through a network together; 0 for one */
+
+    /* Of a composite. NULL and undefined if the latents are one tile without a mask. */
+    const tl_mosaic *mosaic;
+    tl_tensor offsets; /* [tile, side, side, channel]: a tile's own latents less those that tiles share */
+    tl_tensor seen, unseen; /* [row, column, 1]: 1, or 0 where all is masked; and what stands there */
+
+    const tl_net *aligner; /* or NULL */
+    bool each_frame;       /* is to meet the target, and not only their mean */
+    double target, strength;
+} tl_diffusion;
+
+/* What a strided step keeps for the next, which it makes one of second order. */
+typedef struct {
+    tl_tensor clean; /* of the latents' shape */
+    double length;   /* in the logarithm of signal over noise; 0 before the first */
+} tl_stride_memory;
+
+/* From step `from` to a lower one, which may be -1. Without `memory`, and by one step, it is PreDiff's
+ * ancestral step. `noise` is standard normal. Each member is guided on its own. */
+tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int from, int to,
+                         tl_tensor noise, tl_stride_memory *memory);
+/* Of one member, as the tile's networks know them, at a step with this share of signal. */
+tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int tile,
+                             double share);

@@ -1,0 +1,258 @@
+/* Members of a nowcast on a whole composite. Declared in nowcaster.h.
+ *
+ * All tiles share one field of latents, and their estimates are blended at every step. The VAE's norms see a
+ * whole tile, so it encodes the same pixels differently in each. What tiles share is therefore the change
+ * from their own last frame. */
+#include "base/memory.h"
+#include "base/ops.h"
+#include "base/random.h"
+#include "nowcast/coverage.h"
+#include "nowcast/diffusion.h"
+#include "nowcast/model.h"
+
+#include <string.h>
+
+typedef struct {
+    const tl_nowcaster *nowcaster;
+    const tl_sampling *sampling;
+    const float *last; /* of the context */
+    tl_mosaic cells, pixels;
+    tl_diffusion diffusion;
+} sampler;
+
+static size_t pixels_of(const tl_nowcaster *nowcaster)
+{
+    return (size_t)nowcaster->coverage.rows * (size_t)nowcaster->coverage.columns;
+}
+
+static double mean_of(const float *frame, size_t pixels)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < pixels; i++) {
+        sum += isnan(frame[i]) ? 0 : frame[i];
+        count += !isnan(frame[i]);
+    }
+    return sum / count;
+}
+
+tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const float *context)
+{
+    tl_require_part(ctx, nowcaster, TL_ALIGNER);
+    const json_t *survey = tl_json_at(nowcaster->model->state, "anticipation");
+    tl_check(ctx, survey,
+             "%s has not learned how the intensity changes; give the intensity itself, or tl-warmstart it "
+             "with nowcast.part=alignment",
+             nowcaster->path);
+    double now =
+        mean_of(context + (size_t)(nowcaster->context - 1) * pixels_of(nowcaster), pixels_of(nowcaster));
+    return (tl_anticipation){now * tl_json_number(survey, "ratio", NAN),
+                             now * tl_json_number(survey, "spread", NAN)};
+}
+
+static void lay_tiles(tl_ctx *ctx, sampler *s)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    const tl_coverage *c = &s->nowcaster->coverage;
+    int side = tl_latent_side(&model->shape), factor = model->shape.crop / side,
+        rows = TL_MAX((int)tl_units(c->rows, factor), side),
+        columns = TL_MAX((int)tl_units(c->columns, factor), side);
+    bool *wanted = TL_NEW(ctx, bool, (size_t)rows * (size_t)columns);
+    float *seen = TL_NEW(ctx, float, (size_t)rows * (size_t)columns);
+    for (size_t i = 0; i < pixels_of(s->nowcaster); i++) {
+        int cell = (int)(i / (size_t)c->columns) / factor * columns + (int)(i % (size_t)c->columns) / factor;
+        wanted[cell] |= !isnan(s->last[i]);
+        seen[cell] = wanted[cell];
+    }
+    s->cells = tl_mosaic_new(ctx, rows, columns, side, wanted, model->on.device);
+    tl_check(ctx, s->cells.count > 0,
+             "the last frame of the context is masked everywhere; choose another date");
+    s->pixels = tl_mosaic_finer(ctx, &s->cells, factor);
+    s->diffusion.seen = tl_from_floats(ctx, seen, model->on.device, TL_SHAPE(rows, columns, 1));
+}
+
+/* out: [crop, crop], NaN where it is masked. */
+static void cut_tile(const sampler *s, const float *frame, int tile, float *out)
+{
+    const tl_coverage *c = &s->nowcaster->coverage;
+    tl_corner corner = s->pixels.corners[tile];
+    for (int row = corner.row; row < corner.row + s->pixels.side; row++)
+        for (int column = corner.column; column < corner.column + s->pixels.side; column++)
+            *out++ = row < c->rows && column < c->columns
+                         ? frame[(size_t)row * (size_t)c->columns + (size_t)column]
+                         : NAN;
+}
+
+static tl_tensor encode_tile(tl_ctx *ctx, const sampler *s, const float *context, int tile)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    tl_scope scope = tl_scope_open(ctx);
+    size_t frames = (size_t)model->shape.context,
+           size = (size_t)model->shape.crop * (size_t)model->shape.crop;
+    float *levels = TL_NEW(ctx, float, frames * size);
+    for (size_t f = 0; f < frames; f++)
+        cut_tile(s, context + f * pixels_of(s->nowcaster), tile, levels + f * size);
+    for (size_t i = 0; i < frames * size; i++)
+        levels[i] = tl_level_of(s->nowcaster->coverage.radar->echo, levels[i]);
+    tl_tensor moments =
+        tl_vae_encode(ctx, model->nets[TL_VAE], s->diffusion.pass,
+                      tl_from_floats(ctx, levels, model->on.device,
+                                     TL_SHAPE((int64_t)frames, model->shape.crop, model->shape.crop)));
+    return tl_scope_return(
+        ctx, scope,
+        tl_normalise_latents(ctx, model, tl_narrow(ctx, moments, 3, 0, model->shape.vae.latent_channels)));
+}
+
+static void encode_context(tl_ctx *ctx, sampler *s, const float *context)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    size_t count = (size_t)s->cells.count;
+    tl_tensor *tiles = TL_NEW(ctx, tl_tensor, count), *lasts = TL_NEW(ctx, tl_tensor, count),
+              shared =
+                  tl_zeros(ctx, model->on.device,
+                           TL_SHAPE(1, s->cells.rows, s->cells.columns, model->shape.vae.latent_channels));
+    for (int tile = 0; tile < s->cells.count; tile++) {
+        tiles[tile] = encode_tile(ctx, s, context, tile);
+        lasts[tile] = tl_narrow(ctx, tiles[tile], 0, model->shape.context - 1, 1);
+        tl_mosaic_blend(ctx, &s->cells, shared, tile, lasts[tile]);
+    }
+    for (int tile = 0; tile < s->cells.count; tile++)
+        lasts[tile] = tl_sub(ctx, lasts[tile], tl_mosaic_cut(ctx, &s->cells, shared, tile));
+    s->diffusion.context = tl_stack(ctx, tiles, count);
+    s->diffusion.offsets = tl_cat(ctx, 0, lasts, count);
+    s->diffusion.unseen = tl_sub(ctx, shared, tl_mul(ctx, shared, s->diffusion.seen));
+}
+
+/* The mean of the tiles' means over that of the unmasked pixels. Tiles overlap unevenly, so it depends on
+ * where the echoes are: they are taken to stay where they last were, above a faint background. */
+static double share_of_tiles(tl_ctx *ctx, const sampler *s, double background)
+{
+    size_t size = (size_t)s->pixels.side * (size_t)s->pixels.side;
+    float *values = TL_NEW(ctx, float, size);
+    double sum = 0;
+    for (int tile = 0; tile < s->pixels.count; tile++) {
+        cut_tile(s, s->last, tile, values);
+        for (size_t i = 0; i < size; i++)
+            sum += isnan(values[i]) ? 0 : values[i] + background;
+    }
+    return sum / (double)size / s->pixels.count / (mean_of(s->last, pixels_of(s->nowcaster)) + background);
+}
+
+static void aim(tl_ctx *ctx, sampler *s)
+{
+    const tl_nowcaster *n = s->nowcaster;
+    int index = tl_constraint_named(s->sampling->constraint);
+    if (!tl_require(ctx, index >= 0, "there is no constraint on the %s", s->sampling->constraint))
+        return;
+    const tl_constraint *constraint = &tl_constraints[index];
+    tl_require_part(ctx, n, TL_ALIGNER + index);
+    tl_check(ctx, constraint->of_area || s->cells.count == 1,
+             "the %s is that of a whole frame, and these are larger than nowcast.crop", constraint->name);
+    double unit = constraint->units[n->coverage.radar->echo];
+    s->diffusion.aligner = n->model->nets[TL_ALIGNER + index];
+    s->diffusion.each_frame = constraint->each_frame;
+    s->diffusion.target =
+        s->sampling->target / unit * (constraint->of_area ? share_of_tiles(ctx, s, 1e-3 * unit) : 1);
+    s->diffusion.strength =
+        isnan(s->sampling->strength) ? n->recipe->nowcast.guidance : s->sampling->strength;
+}
+
+static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    tl_shape shape = TL_SHAPE(count, model->shape.frames, s->cells.rows, s->cells.columns,
+                              model->shape.vae.latent_channels);
+    uint64_t *keys = TL_NEW(ctx, uint64_t, (size_t)count);
+    for (int i = 0; i < count; i++) {
+        tl_random random = tl_random_stream(s->sampling->seed, (uint64_t)first + (uint64_t)i);
+        keys[i] = tl_random_bits(&random);
+    }
+    int steps = s->sampling->steps;
+    tl_tensor latents = tl_normal(ctx, model->on, keys, TL_DIFFUSION_STEPS, shape);
+    tl_stride_memory memory = {tl_zeros(ctx, model->on.device, shape), 0};
+    for (int left = steps; tl_ok(ctx) && left > 0; left--) {
+        tl_scope scope = tl_scope_open(ctx);
+        int from = left * TL_DIFFUSION_STEPS / steps - 1, to = (left - 1) * TL_DIFFUSION_STEPS / steps - 1;
+        tl_copy(ctx, latents,
+                tl_guided_step(ctx, &s->diffusion, latents, from, to,
+                               tl_normal(ctx, model->on, keys, (uint64_t)from, shape),
+                               steps < TL_DIFFUSION_STEPS ? &memory : NULL));
+        tl_scope_close(ctx, scope);
+    }
+    return latents;
+}
+
+static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    const tl_coverage *c = &s->nowcaster->coverage;
+    tl_tensor field =
+        tl_zeros(ctx, model->on.device, TL_SHAPE(model->shape.frames, s->pixels.rows, s->pixels.columns, 1));
+    for (int tile = 0; tile < s->cells.count; tile++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor own =
+            tl_restore_latents(ctx, model, tl_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
+        tl_mosaic_blend(ctx, &s->pixels, field, tile,
+                        TL_OP("unsqueeze",
+                              TL_T(tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own)),
+                              TL_I(3)));
+        tl_scope_close(ctx, scope);
+    }
+    const float *levels =
+        tl_read(ctx, tl_narrow(ctx, tl_narrow(ctx, field, 1, 0, c->rows), 2, 0, c->columns));
+    size_t pixels = pixels_of(s->nowcaster);
+    float *values = TL_NEW(ctx, float, (size_t)model->shape.frames * pixels);
+    bool finite = true;
+    for (size_t i = 0; levels && i < (size_t)model->shape.frames * pixels; i++) {
+        finite &= isfinite(levels[i]) != 0;
+        values[i] = isnan(s->last[i % pixels]) ? NAN : tl_value_of(c->radar->echo, levels[i]);
+    }
+    tl_check(ctx, finite, "a member is not finite; %s",
+             s->diffusion.aligner ? "lower the strength of the alignment" : "train the denoiser for longer");
+    return values;
+}
+
+/* Enough to keep the device busy, while a CPU's activations stay in its caches. */
+static int tiles_at_once(const tl_nowcast_model *model)
+{
+    int64_t side = tl_latent_side(&model->shape),
+            floats =
+                side * side * (model->shape.context + model->shape.frames) * model->shape.denoiser.channels;
+    return model->recipe->train.tile > 0
+               ? model->recipe->train.tile
+               : (int)TL_MIN(TL_MAX((model->on.device == TS_CPU ? 1 << 19 : 1 << 24) / floats, 1), 256);
+}
+
+void tl_nowcast_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling,
+                        const float *context, int first, int count, tl_member_sink *sink, void *payload)
+{
+    if (!tl_require(ctx, sampling->steps > 0 && sampling->steps <= TL_DIFFUSION_STEPS,
+                    "a sampler has 1 to %d steps", TL_DIFFUSION_STEPS))
+        return;
+    const tl_nowcast_model *model = nowcaster->model;
+    tl_scope whole = tl_scope_open(ctx);
+    tl_keep_freed_memory();
+    sampler s = {nowcaster, sampling, context + (size_t)(nowcaster->context - 1) * pixels_of(nowcaster),
+                 .diffusion = {model->nets[TL_DENOISER],
+                               {model->on, NULL},
+                               strcmp(model->recipe->nowcast.predicts, "velocity") == 0,
+                               .at_once = tiles_at_once(model),
+                               .mosaic = &s.cells}};
+    lay_tiles(ctx, &s);
+    if (sampling->constraint)
+        aim(ctx, &s);
+    encode_context(ctx, &s, context);
+    int together = TL_MAX(s.diffusion.at_once / TL_MAX(s.cells.count, 1), 1);
+    for (int done = 0; tl_ok(ctx) && done < count; done += together) {
+        tl_scope group = tl_scope_open(ctx);
+        tl_tensor latents = sample(ctx, &s, first + done, TL_MIN(together, count - done));
+        for (int i = 0; tl_ok(ctx) && i < TL_MIN(together, count - done); i++) {
+            tl_scope scope = tl_scope_open(ctx);
+            const float *frames = decode(ctx, &s, tl_select(ctx, latents, i));
+            if (tl_ok(ctx))
+                sink(ctx, first + done + i, frames, payload);
+            tl_scope_close(ctx, scope);
+        }
+        tl_scope_close(ctx, group);
+    }
+    tl_scope_close(ctx, whole);
+}

@@ -1,0 +1,60 @@
+#include "nowcast/survey.h"
+
+enum { LATENT_CLIPS = 64, INTENSITY_CLIPS = 256 };
+
+static tl_encoded encode(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks, int number)
+{
+    const tl_stock *stock = &stocks[(size_t)number % model->recipe->n_domains];
+    tl_clip clip = tl_clip_draw(ctx, stock->reel, &stock->trained_on,
+                                (tl_pick_rule){~0ULL, number, 1, model->shape.context - 1, true, false});
+    return tl_encode_clips(ctx, stock->cache, &clip, 1);
+}
+
+json_t *tl_survey_latents(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
+{
+    int64_t channels = model->shape.vae.latent_channels, cells = 0;
+    double *sums = TL_NEW(ctx, double, (size_t)channels),
+           *squares = TL_NEW(ctx, double, (size_t)channels), variance = 0;
+    for (int number = 0; tl_ok(ctx) && number < LATENT_CLIPS; number++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_encoded encoded = encode(ctx, model, stocks, number);
+        const float *mean = tl_read(ctx, encoded.mean), *spread = tl_read(ctx, encoded.log_variance);
+        int64_t count = tl_info(ctx, encoded.mean).count;
+        for (int64_t i = 0; mean && spread && i < count; i++) {
+            sums[i % channels] += mean[i];
+            squares[i % channels] += (double)mean[i] * mean[i] + expf(spread[i]);
+        }
+        cells += count / channels;
+        tl_scope_close(ctx, scope);
+    }
+    for (int64_t c = 0; c < channels; c++)
+        variance += (squares[c] / (double)cells - pow(sums[c] / (double)cells, 2)) / (double)channels;
+    json_t *survey = json_pack("{s[] s[]}", "mean", "deviation");
+    for (int64_t c = 0; c < channels; c++) {
+        json_array_append_new(tl_json_at(survey, "mean"), tl_json_real(sums[c] / (double)cells));
+        json_array_append_new(tl_json_at(survey, "deviation"), tl_json_real(sqrt(variance)));
+    }
+    return survey;
+}
+
+json_t *tl_survey_intensity(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
+{
+    double now[INTENSITY_CLIPS] = {0}, later[INTENSITY_CLIPS] = {0}, sums[2] = {0}, squares[2] = {0};
+    for (int number = 0; tl_ok(ctx) && number < INTENSITY_CLIPS; number++) {
+        tl_scope scope = tl_scope_open(ctx);
+        const float *last = encode(ctx, model, stocks, number).intensities + model->shape.context - 1;
+        now[number] = *last;
+        for (int frame = 1; frame <= model->shape.frames; frame++)
+            later[number] += (double)last[frame] / model->shape.frames;
+        sums[0] += now[number];
+        sums[1] += later[number];
+        tl_scope_close(ctx, scope);
+    }
+    if (!tl_require(ctx, sums[0] > 0, "the training data has no echo, so there is no intensity to learn"))
+        return NULL;
+    for (int number = 0; number < INTENSITY_CLIPS; number++) {
+        squares[0] += pow(now[number], 2);
+        squares[1] += pow(later[number] - sums[1] / sums[0] * now[number], 2);
+    }
+    return json_pack("{sf sf}", "ratio", sums[1] / sums[0], "spread", sqrt(squares[1] / squares[0]));
+}

@@ -1,0 +1,215 @@
+/* How models on graphs learn. Declared in learner.h. */
+#include "base/ops.h"
+#include "base/text.h"
+#include "checkpoint/account.h"
+#include "data/loader.h"
+#include "graph/survey.h"
+#include "model/rollout.h"
+#include "train/budget.h"
+#include "train/learner.h"
+#include "train/reducer.h"
+#include "train/validate.h"
+
+typedef struct {
+    const tl_validator *validator; /* may be NULL */
+    tl_samples samples[TL_MAX_DOMAINS];
+    tl_loader *loaders[TL_MAX_DOMAINS];
+    tl_scope reading; /* holds the loaders */
+    int rollout;      /* that the loaders read; 0 while there are none */
+} state;
+
+static void try_dataset(tl_ctx *ctx, const char *path)
+{
+    tl_dataset_open(ctx, path);
+}
+
+static tl_checkpoint *open_base(tl_ctx *ctx, const char *path, const json_t *settings)
+{
+    (void)settings;
+    return tl_checkpoint_open(ctx, path);
+}
+
+static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
+                  const json_t *settings)
+{
+    t->own = TL_NEW(ctx, state, 1);
+    t->job = tl_job_new(ctx, purpose, base, settings, 0);
+}
+
+static void choose_samples(tl_ctx *ctx, tl_training *t, size_t index)
+{
+    const tl_domain *domain = &t->job->domains[index];
+    const char *key, *other_key;
+    const tl_period *train = tl_period_of(ctx, t->job, domain, false, &key),
+                    *validate = tl_period_of(ctx, t->job, domain, true, &other_key);
+    if (t->job->recipe->train.steps == 0 && !train)
+        return;
+    if (train && validate && train->first <= validate->last && validate->first <= train->last)
+        tl_note(ctx, "warning     %s and %s overlap, so the scores will be too good", key, other_key);
+    tl_samples all =
+        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
+                          train ? NULL : validate, t->job->recipe->train.rollout,
+                          train      ? key
+                          : validate ? "split.train, which is all but split.validate,"
+                                     : "split.train, which is all dates,");
+    tl_samples *samples = &((state *)t->own)->samples[index];
+    *samples = (tl_samples){all.times, 0, all.steps};
+    for (size_t i = 0; i < all.count; i++)
+        if (tl_may_sample(t, index, all.times[i]))
+            samples->times[samples->count++] = all.times[i];
+    tl_record_samples(ctx, t, index, samples->times, samples->count);
+}
+
+static void prepare(tl_ctx *ctx, tl_training *t)
+{
+    tl_job *job = t->job;
+    state *s = t->own;
+    const char *limit = job->base && tl_equal(job->recipe->loss.function, "auto")
+                            ? tl_json_string(job->base->description, "cannot_train", NULL)
+                            : NULL;
+    if (limit && job->recipe->train.steps > 0)
+        tl_fail(ctx, "%s: %s, which tlkit cannot reproduce; set loss.function=%s in its place",
+                job->base->path, limit,
+                job->recipe->ensemble.members > 1 ? "crps to train with the almost fair CRPS"
+                                                  : "mse to train with the weighted MSE");
+    const char *cannot_rebuild = NULL;
+    for (size_t d = 0; d < job->n_domains; d++) {
+        choose_samples(ctx, t, d);
+        cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
+    }
+    json_object_update_new(t->description,
+                           json_pack("{ss* ss*}", "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
+    tl_job_note(ctx, job);
+    t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
+    s->validator = tl_validator_new(ctx, job);
+    t->validates = s->validator != NULL;
+}
+
+/* Whether the base has not seen some nodes or edges. */
+static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
+{
+    bool changed = false;
+    for (const tl_domain *d = job->domains; job->base && d < job->domains + job->n_domains; d++)
+        changed |=
+            !d->layout.reused &&
+            !json_is_true(tl_json_at(
+                tl_compare_graphs(ctx, d->layout.graph, &job->base->graphs[d->layout.origin]), "same"));
+    return changed;
+}
+
+/* docs/results.md has the experiments behind the factors for a new graph. */
+static void choose_group_factors(const tl_training *t)
+{
+    static const double when_new[TL_GROUPS] = {1, 7, 10, 3, 10};
+    const tl_recipe *recipe = t->job->recipe;
+    const double given[TL_GROUPS] = {1, recipe->train.learned_lr_factor, recipe->train.edge_lr_factor,
+                                     recipe->train.attention_lr_factor, recipe->train.noise_lr_factor};
+    for (tl_group g = 0; g < TL_GROUPS; g++) {
+        bool fresh = json_is_true(tl_json_at(t->description, g == TL_NOISE_GAIN ? "new_noise" : "new_graph"));
+        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : fresh ? when_new[g] : 1;
+    }
+}
+
+static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
+{
+    const tl_job *job = t->job;
+    if (!job->base)
+        tl_network_initialise(ctx, job->network, (uint64_t)job->recipe->train.seed);
+    json_t *account = job->base ? tl_job_load(ctx, job, moments) : tl_account_of_new(ctx, job->network);
+    if (job->purpose != TL_RESUME)
+        json_object_set_new(t->description, "new_graph", json_boolean(has_new_graph(ctx, job)));
+    if (job->base && job->base->spec->noise.channels < job->network->spec->noise.channels)
+        json_object_set_new(t->description, "new_noise", json_true());
+    choose_group_factors(t);
+    return account;
+}
+
+static void rest(tl_ctx *ctx, tl_training *t)
+{
+    state *s = t->own;
+    if (s->rollout > 0)
+        tl_scope_close(ctx, s->reading);
+    s->rollout = 0;
+}
+
+/* Starts the loaders, or starts them anew if the rollout has grown. */
+static void ready(tl_ctx *ctx, tl_training *t)
+{
+    state *s = t->own;
+    const tl_recipe *recipe = t->job->recipe;
+    int rollout = tl_rollout_at(recipe, t->step);
+    if (rollout == s->rollout)
+        return;
+    rest(ctx, t);
+    s->reading = tl_scope_open(ctx);
+    s->rollout = rollout;
+    int64_t batch = recipe->train.batch, left = recipe->train.steps - t->step;
+    for (size_t d = 0; d < t->job->n_domains; d++) {
+        tl_draws draws = {s->samples[d],
+                          t->turns.taken[d] * batch,
+                          (t->turns.taken[d] + left) * batch,
+                          true,
+                          (uint64_t)recipe->train.seed + ((uint64_t)d << 32),
+                          rollout,
+                          t->job->plan.reread,
+                          batch,
+                          t->job->replica,
+                          .replicas = t->job->replicas};
+        draws.samples.steps = rollout;
+        s->loaders[d] =
+            tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
+    }
+}
+
+static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
+{
+    const state *s = t->own;
+    tl_work *w = &t->job->work;
+    const tl_model *model = t->job->domains[domain].model;
+    tl_matrix losses = tl_take_losses(w, model);
+    tl_reducer reducer = tl_reducer_new(t->job->network, domain);
+    int batch = t->job->recipe->train.batch;
+    w->halo_bytes = 0;
+    for (int64_t left = tl_share_of(batch, t->job->replica, t->job->replicas); tl_ok(ctx) && left > 0; left--)
+        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(s->loaders[domain]), s->rollout,
+                             1.0 / batch, losses,
+                             (tl_listener){left == 1 ? tl_reducer_reach : NULL, &reducer});
+    tl_reducer_finish(w, &reducer);
+    t->halo_bytes = w->halo_bytes;
+    t->gradient_bytes = reducer.bytes;
+    tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
+    return TL_OP("sum", TL_T(tl_view(w, losses)));
+}
+
+static int64_t latest_time(const tl_training *t, size_t domain)
+{
+    return tl_loader_time(((const state *)t->own)->loaders[domain]);
+}
+
+static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
+{
+    return tl_validate(ctx, ((const state *)t->own)->validator, t->run->journal, t->step, interrupted);
+}
+
+static void measure(tl_work *w, tl_lead lead, void *size)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_scope scope = tl_scope_open(ctx);
+    *(double *)size = tl_item(ctx, TL_OP("linalg_vector_norm", TL_T(tl_view(w, lead.forecast))));
+    tl_scope_close(ctx, scope);
+}
+
+static double probe(tl_ctx *ctx, tl_training *t)
+{
+    tl_job *job = t->job;
+    const state *s = t->own;
+    tl_loader *loader = tl_loader_start(ctx, &job->domains->source,
+                                        (tl_draws){{s->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
+    double size = 0;
+    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader),
+                        (tl_forecaster){1, false, measure, .payload = &size});
+    return size * size;
+}
+
+const tl_learner tl_forecast_learner = {try_dataset, open_base,   begin, prepare,  load, ready,
+                                        learn,       latest_time, rest,  validate, probe};
