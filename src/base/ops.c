@@ -62,7 +62,7 @@ tl_tensor tl_select(tl_ctx *ctx, tl_tensor x, int64_t index)
     return TL_OP("select.int", TL_T(x), TL_I(0), TL_I(index));
 }
 
-tl_tensor tl_stack(tl_ctx *ctx, const tl_tensor *parts, size_t count)
+tl_tensor tl_stacked(tl_ctx *ctx, const tl_tensor *parts, size_t count)
 {
     return TL_OP("stack", tl_arg_tensors(ctx, parts, count));
 }

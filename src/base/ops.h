@@ -18,7 +18,7 @@ tl_tensor tl_reshape(tl_ctx *ctx, tl_tensor x, tl_shape shape);
 tl_tensor tl_narrow(tl_ctx *ctx, tl_tensor x, int dim, int64_t first, int64_t count);
 /* A view of one entry of the first axis, without that axis; and the reverse. */
 tl_tensor tl_select(tl_ctx *ctx, tl_tensor x, int64_t index);
-tl_tensor tl_stack(tl_ctx *ctx, const tl_tensor *parts, size_t count);
+tl_tensor tl_stacked(tl_ctx *ctx, const tl_tensor *parts, size_t count);
 tl_tensor tl_gather(tl_ctx *ctx, tl_tensor x, int dim, tl_tensor indices);
 /* Undefined entries are left out; if all are, the result is undefined. */
 tl_tensor tl_cat(tl_ctx *ctx, int dim, const tl_tensor *parts, size_t count);

@@ -61,7 +61,7 @@ static batch take_batch(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, i
                                       (first + i) % tiles, share);
         b.steps[i] = t;
     }
-    b.noisy = tl_stack(ctx, parts, (size_t)b.count);
+    b.noisy = tl_stacked(ctx, parts, (size_t)b.count);
     return b;
 }
 

@@ -117,7 +117,7 @@ static void encode_context(tl_ctx *ctx, sampler *s, const float *context)
     }
     for (int tile = 0; tile < s->cells.count; tile++)
         lasts[tile] = tl_sub(ctx, lasts[tile], tl_mosaic_cut(ctx, &s->cells, shared, tile));
-    s->diffusion.context = tl_stack(ctx, tiles, count);
+    s->diffusion.context = tl_stacked(ctx, tiles, count);
     s->diffusion.offsets = tl_cat(ctx, 0, lasts, count);
     s->diffusion.unseen = tl_sub(ctx, shared, tl_mul(ctx, shared, s->diffusion.seen));
 }

@@ -5,9 +5,28 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "nowcast/learner.h"
+#include "nowcast/nowcaster.h"
 #include "parallel/team.h"
 #include "train/layers.h"
 #include "train/loop.h"
+
+/* The base decides; without one, the settings do. */
+static const tl_learner *learner_for(tl_ctx *ctx, const tl_start *start)
+{
+    return (start->found.path ? tl_is_nowcaster(ctx, start->found.path)
+                              : tl_settings_nowcast(start->settings))
+               ? &tl_nowcast_learner
+               : &tl_forecast_learner;
+}
+
+static json_t *continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
+                            double started)
+{
+    bool nowcasts = json_object_get(tl_json_at(tl_run_record(ctx, folder), "params"), "config.nowcast.part");
+    return tl_continue_run(ctx, nowcasts ? &tl_nowcast_learner : &tl_forecast_learner, folder, step, settings,
+                           started);
+}
 
 /* What can be checked without the weights, so that a late stage does not fail days from now. */
 static void check_stage(tl_ctx *ctx, const tl_learner *learner, const json_t *settings, const char *stage)
@@ -64,7 +83,7 @@ static json_t *start_stage(tl_ctx *ctx, tl_start start, const json_t *runs, cons
     if (output)
         json_object_set_new_nocheck(settings, "output", json_string_nocheck(output));
     start.settings = settings;
-    return leave(ctx, scope, tl_start_run(ctx, &tl_forecast_learner, start));
+    return leave(ctx, scope, tl_start_run(ctx, learner_for(ctx, &start), start));
 }
 
 /* Runs the stages after the one that the summary is of. */
@@ -96,13 +115,13 @@ static json_t *start_job(tl_ctx *ctx, tl_start start)
     json_t *runs = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
-        check_stage(ctx, &tl_forecast_learner, start.settings, stage);
+        check_stage(ctx, learner_for(ctx, &start), start.settings, stage);
         tl_check(ctx, json_object_set_new(runs, stage, json_string(tl_random_id(ctx))) == 0,
                  "the name of a stage is not UTF-8; change it");
     }
     runs = tl_team_share(ctx, runs);
     if (!tl_ok(ctx) || json_object_size(runs) == 0)
-        return tl_ok(ctx) ? tl_start_run(ctx, &tl_forecast_learner, start) : NULL;
+        return tl_ok(ctx) ? tl_start_run(ctx, learner_for(ctx, &start), start) : NULL;
     const char *first = json_string_value(json_array_get(names, 0));
     return go_on(ctx, start, runs, first, start_stage(ctx, start, runs, first, NULL));
 }
@@ -162,8 +181,7 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
             tl_fail_usage(ctx, "the run has no stage %s; leave it out, or start it with tl-fork",
                           json_string_value(json_array_get(named, i)));
     if (!tl_ok(ctx) || !runs)
-        return tl_ok(ctx) ? tl_continue_run(ctx, &tl_forecast_learner, folder, query.step, settings, started)
-                          : NULL;
+        return tl_ok(ctx) ? continue_run(ctx, folder, query.step, settings, started) : NULL;
     const char *stage = tl_json_string(record, "plan.stage", ""),
                *output = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, folder));
     for (const char *later = stage; (later = next_stage(runs, later));) {
@@ -181,9 +199,8 @@ json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
     record = tl_run_record(ctx, folder);
     tl_scope scope = tl_scope_open(ctx);
     tl_note(ctx, "stage       %s", stage);
-    json_t *summary = leave(ctx, scope,
-                            tl_continue_run(ctx, &tl_forecast_learner, folder, query.step,
-                                            tl_stage_settings(ctx, settings, stage), started));
+    json_t *summary = leave(
+        ctx, scope, continue_run(ctx, folder, query.step, tl_stage_settings(ctx, settings, stage), started));
     tl_start start = {.settings = later_settings(ctx, tl_json_at(record, "plan.settings"), settings),
                       .command = tl_json_string(record, "tags.command", ""),
                       .started = started};
