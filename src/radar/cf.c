@@ -30,7 +30,7 @@ static int evidence(tl_ctx *ctx, const tl_array *array)
         return 4;
     /* Metres a second could be a wind, and millimetres anything. */
     bool by_units = (tl_after(units, "mm") || tl_after(units, "kg") || tl_after(units, "db")) &&
-                    tl_radar_units(ctx, units, &probe) && probe.measure != TL_DEPTH;
+                    tl_radar_units(ctx, units, &probe) && probe.measure != TL_AMOUNT;
     return 2 * by_units + tl_among(tl_lower(ctx, array->name), usual_names);
 }
 
@@ -138,7 +138,7 @@ static void read_times(tl_ctx *ctx, tl_composite *c, const tl_array *time)
     if (!tl_composite_frames(ctx, c, count))
         return;
     const double *times = decode(ctx, cf->store, time, time, count), *bounds = NULL, *starts = NULL;
-    if (c->measure == TL_DEPTH) {
+    if (c->measure == TL_AMOUNT) {
         bounds =
             decode(ctx, cf->store, tl_store_array(cf->store, tl_array_text(time, "bounds")), time, 2 * count);
         starts = decode(ctx, cf->store, tl_store_array(cf->store, "start_time"), time, count);

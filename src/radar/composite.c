@@ -63,7 +63,7 @@ bool tl_radar_units(tl_ctx *ctx, const char *units, tl_composite *c)
     else if (period || tl_units_convert(ctx, lower, "mm h-1", "tp", &to))
         c->measure = TL_ECHO_ITSELF;
     else if (tl_units_convert(ctx, lower, "mm", "tp", &to))
-        c->measure = TL_DEPTH;
+        c->measure = TL_AMOUNT;
     else if (tl_equal(lower, "mm6 m-3") || tl_among(lower, "mm6/m3 mm^6/m^3"))
         c->measure = TL_FACTOR;
     else
@@ -88,14 +88,13 @@ static layout layout_of(tl_ctx *ctx, hid_t file)
         return KNMI;
     if (tl_hdf_has_attribute(file, "what", "object"))
         return ODIM;
-    static const char *const images[] = {"vil", "vis", "ir069", "ir107"};
-    for (size_t i = 0; i < TL_COUNT(images); i++)
-        if (tl_hdf_has(file, images[i]) && !tl_hdf_has_attribute(file, images[i], "DIMENSION_LIST"))
+    /* SEVIR's lightning has only ids and a table for each. netCDF's variables have dimensions, or are ones.
+     */
+    static const char *const arrays[] = {"vil", "vis", "ir069", "ir107", "id"};
+    for (size_t i = 0; i < TL_COUNT(arrays) && !tl_hdf_has_attribute(file, "/", "_NCProperties"); i++)
+        if (tl_hdf_has(file, arrays[i]) && !tl_hdf_has_attribute(file, arrays[i], "DIMENSION_LIST") &&
+            !tl_hdf_has_attribute(file, arrays[i], "CLASS"))
             return SEVIR;
-    /* SEVIR's lightning has a table for each event. */
-    if (tl_hdf_has(file, "id") && !tl_hdf_has_attribute(file, "id", "DIMENSION_LIST") &&
-        !tl_hdf_has_attribute(file, "id", "CLASS") && !tl_hdf_has_attribute(file, "/", "_NCProperties"))
-        return SEVIR;
     return tl_equal(tl_hdf_text(ctx, file, "/", "simulation"), "nbody") ? NBODY : OTHER;
 }
 
@@ -103,10 +102,11 @@ tl_probed tl_composite_probe(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    hid_t file = tl_hdf_open(ctx, path);
-    tl_probed probed = file >= 0               ? layout_of(ctx, file) == OTHER ? TL_SOME_DATA : TL_ONLY_RADAR
-                       : is_classic(ctx, path) ? TL_SOME_DATA
-                                               : TL_NO_DATA;
+    bool classic = is_classic(ctx, path);
+    hid_t file = classic ? H5I_INVALID_HID : tl_hdf_open(ctx, path);
+    tl_probed probed = file >= 0 && layout_of(ctx, file) != OTHER ? TL_ONLY_RADAR
+                       : file >= 0 || classic                     ? TL_SOME_DATA
+                                                                  : TL_NO_DATA;
     tl_scope_close(ctx, scope);
     return probed;
 }
@@ -131,7 +131,7 @@ tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_op
     tl_scope labelled = tl_scope_labelled(ctx, path), probe = tl_scope_open(ctx);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     bool classic = is_classic(ctx, path);
-    hid_t file = classic || !tl_ok(ctx) ? H5I_INVALID_HID : tl_hdf_open(ctx, path);
+    hid_t file = classic ? H5I_INVALID_HID : tl_hdf_open(ctx, path);
     layout found = file >= 0 ? layout_of(ctx, file) : OTHER;
     if (found == KNMI || found == ODIM || found == SEVIR) {
         (found == KNMI ? tl_knmi_open : found == ODIM ? tl_odim_open : tl_sevir_open)(ctx, c, file, options);
@@ -139,7 +139,7 @@ tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_op
         tl_scope_close(ctx, probe);
         if (classic || file >= 0)
             tl_cf_radar_open(ctx, c, options);
-        else
+        else if (tl_ok(ctx))
             explain_unopened(ctx, c);
     }
     tl_scope_merge(ctx, labelled);

@@ -6,7 +6,7 @@
 enum { TL_MAX_SIDE = 1 << 15, TL_MAX_PIXELS = 1 << 26, TL_MAX_FRAMES = 1 << 24 };
 
 /* What a file's values are: the echo itself, dBZ, Z in mm^6 m^-3, or millimetres over a period. */
-typedef enum { TL_ECHO_ITSELF, TL_DECIBELS, TL_FACTOR, TL_DEPTH } tl_measure;
+typedef enum { TL_ECHO_ITSELF, TL_DECIBELS, TL_FACTOR, TL_AMOUNT } tl_measure;
 
 typedef struct tl_composite tl_composite;
 struct tl_composite {

@@ -73,7 +73,7 @@ static void describe_files(const tl_radar_files *files, json_t *report)
     tl_radar_relation(&files->options, first, &a, &b);
     if (first->measure == TL_DECIBELS || first->measure == TL_FACTOR)
         json_object_update_new(report, json_pack("{sf sf}", "zr_a", a, "zr_b", b));
-    if (first->measure == TL_DEPTH)
+    if (first->measure == TL_AMOUNT)
         json_object_set_new(report, "period", json_string(tl_duration_label(files->frames->period).text));
     if (files->catalogue)
         json_object_set_new(report, "catalogue", json_string(files->catalogue));

@@ -150,7 +150,7 @@ void tl_radar_order(tl_ctx *ctx, tl_radar *radar)
     if (unit == 1)
         steady_times(ctx, files->frames, files->n_frames);
     radar->step = usual_gap(ctx, files->frames, unit > 1 ? unit : files->n_frames, 1);
-    if (files->first.measure == TL_DEPTH)
+    if (files->first.measure == TL_AMOUNT)
         settle_periods(ctx, files, radar->step);
     drop_copies(ctx, files, unit);
     radar->n_frames = files->n_frames;

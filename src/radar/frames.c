@@ -89,7 +89,7 @@ static float echo_of(const tl_composite *c, double value, double scale, double a
 static void convert(const tl_composite *c, const tl_radar_options *options, const tl_frame *frame,
                     const double *values, bool as_echo, float *out)
 {
-    double scale = c->scale * (c->measure == TL_DEPTH ? 3600.0 / frame->period : 1), a, b, last = NAN;
+    double scale = c->scale * (c->measure == TL_AMOUNT ? 3600.0 / frame->period : 1), a, b, last = NAN;
     tl_radar_relation(options, c, &a, &b);
     float echo = NAN;
     for (int row = 0; row < c->rows; row++) {

@@ -24,7 +24,7 @@ hid_t tl_hdf_own(tl_ctx *ctx, hid_t id)
 
 hid_t tl_hdf_open(tl_ctx *ctx, const char *path)
 {
-    return tl_hdf_own(ctx, H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT));
+    return tl_ok(ctx) ? tl_hdf_own(ctx, H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT)) : H5I_INVALID_HID;
 }
 
 bool tl_hdf_has(hid_t file, const char *object)

@@ -13,7 +13,7 @@ enum { MAX_GROUPS = 64 };
 static const struct {
     const char *name, *units;
     tl_measure measure;
-} quantities[] = {{"RATE", "mm/h", TL_ECHO_ITSELF}, {"ACRR", "mm", TL_DEPTH},
+} quantities[] = {{"RATE", "mm/h", TL_ECHO_ITSELF}, {"ACRR", "mm", TL_AMOUNT},
                   {"DBZH", "dBZ", TL_DECIBELS},     {"DBZ", "dBZ", TL_DECIBELS},
                   {"DBZV", "dBZ", TL_DECIBELS},     {"TH", "dBZ", TL_DECIBELS},
                   {"TV", "dBZ", TL_DECIBELS}};
@@ -105,7 +105,7 @@ static void read_times(tl_ctx *ctx, tl_composite *c, const layer *l)
     if (!tl_require(ctx, read_time(ctx, l, "", c->times),
                     "/what has no date and time such as 20240301 and 061500"))
         return;
-    if (c->measure != TL_DEPTH || !read_time(ctx, l, "start", &start) || !read_time(ctx, l, "end", &end) ||
+    if (c->measure != TL_AMOUNT || !read_time(ctx, l, "start", &start) || !read_time(ctx, l, "end", &end) ||
         end <= start)
         return;
     c->periods[0] = (end - start + 15) / 30 * 30;

@@ -80,7 +80,7 @@ static void compare(tl_ctx *ctx, scan *s, const tl_composite *c)
              first->path, c->path, km, advice);
     tl_check(ctx, c->event_frames == first->event_frames, "%s has events of %zu frames, but %s of %zu; %s",
              first->path, first->event_frames, c->path, c->event_frames, advice);
-    for (size_t f = 0; c->measure == TL_DEPTH && f < c->n_frames; f++) {
+    for (size_t f = 0; c->measure == TL_AMOUNT && f < c->n_frames; f++) {
         int64_t period = c->periods[f];
         s->period = s->period ? s->period : period;
         tl_check(ctx, period == 0 || (2 * period < 3 * s->period && 2 * s->period < 3 * period),

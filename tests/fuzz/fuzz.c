@@ -11,6 +11,8 @@
 #include "data/direct.h"
 #include "data/source.h"
 #include "graph/features.h"
+#include "radar/catalogue.h"
+#include "radar/map.h"
 #include "track/http.h"
 #include "track/journal.h"
 #include "train/find.h"
@@ -170,6 +172,26 @@ static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
     tl_times_decode(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
 }
 
+/* A calibration formula, a time, units, a PROJ string or SEVIR's catalogue. */
+static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
+{
+    double a, b;
+    int64_t time;
+    if (tl_knmi_formula(text, &a, &b) && !(isfinite(a) && isfinite(b)))
+        abort();
+    tl_knmi_time(text, &time);
+    tl_radar_units(ctx, text, &(tl_composite){0});
+    tl_map_projection map;
+    if (tl_map_new(tl_proj_mapping(ctx, text), &map)) {
+        tl_map_project(&map, 50, 5, &a, &b);
+        tl_map_place(&map, a, b, &a, &b);
+    }
+    tl_catalogue catalogue = tl_catalogue_parse(ctx, "CATALOG.csv", tl_format(ctx, "%s", text));
+    const char *id = tl_catalogue_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
+    if (id && !*id)
+        abort();
+}
+
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
 {
     const char *path = write_file("input.yaml", text, size);
@@ -230,7 +252,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {"description", fuzz_description},
                    {"zarr", fuzz_zarr},
                    {"grib", fuzz_grib},
-                   {"units", fuzz_units}};
+                   {"units", fuzz_units},
+                   {"radar", fuzz_radar}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

@@ -1,4 +1,4 @@
-"""Writes the first inputs of the zarr, grib and units fuzzers. usage: seeds.py FOLDER_OF_ZARR_3"""
+"""Writes the first inputs of the zarr, grib, units and radar fuzzers. usage: seeds.py FOLDER_OF_ZARR_3"""
 
 import json
 import struct
@@ -77,3 +77,17 @@ for i, text in enumerate(
     ["kg m**-2\nm", "degC\nK", "days since 1-1-1 00:00:0.0 -6:00\nnoleap", "x_wind_10m\n", "u100\n100 hPa"]
 ):
     Path(f"units/{i}").write_text(text)
+
+for i, text in enumerate(
+    [
+        "GEO = 0.5 * PV + -32.0",
+        "26-AUG-2010;04:00:00.000",
+        "mm/(5 min)",
+        "+proj=stere +lat_0=90N +lon_0=0.0 +lat_ts=60.0 +a=6378.137 +b=6356.752 +x_0=0",
+        "+proj=laea +lat_0=55 +lon_0=10 +ellps=WGS84 +units=m",
+        "+proj=lcc +lat_1=49 +lat_2=51 +R=6371000",
+        "+proj=merc +k=1 +a=6378137 +rf=298",
+        'id,file_name,file_index,img_type,time_utc,minute_offsets\r\nS1,"a.h5",0,vil,2019-06-01 18:30,-119',
+    ]
+):
+    Path(f"radar/{i}").write_text(text)
