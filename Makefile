@@ -16,7 +16,7 @@ JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
-PEER_BENCHES = bench-step bench-graph bench-dataset bench-export
+PEER_BENCHES = bench-step bench-graph bench-dataset bench-export bench-prediff
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble
 
 .PHONY: all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bundle clean

@@ -106,8 +106,8 @@ static tl_tensor join(tl_ctx *ctx, const layer *l, tl_tensor x)
     return tl_reshape(ctx, x, TL_SHAPE(n, padded(l, 0), padded(l, 1), padded(l, 2), l->channels));
 }
 
-/* [head, cell, cell]. Along each axis, cells i and j take entry i - j + size - 1 of the table, so the rows
- * are windows that slide over it, reversed. Their gradient needs no atomic sums, as that of an index would.
+/* [head, key, query]. Along each axis, key j and query i take entry i - j + size - 1 of the table, so the
+ * rows are windows that slide back over it. Their gradient needs no atomic sums, as that of an index would.
  */
 static tl_tensor position_bias(tl_ctx *ctx, const tl_flow *flow, const layer *l)
 {
@@ -116,7 +116,7 @@ static tl_tensor position_bias(tl_ctx *ctx, const tl_flow *flow, const layer *l)
     bias = tl_reshape(ctx, bias, TL_SHAPE(l->heads, 2 * t - 1, 2 * h - 1, 2 * w - 1));
     for (int a = 0; a < 3; a++)
         bias = TL_OP("unfold", TL_T(bias), TL_I(a + 1), TL_I(l->cuboids.size[a]), TL_I(1));
-    bias = TL_OP("flip", TL_T(bias), TL_INTS(4, 5, 6));
+    bias = TL_OP("flip", TL_T(bias), TL_INTS(1, 2, 3));
     return tl_reshape(ctx, bias, TL_SHAPE(l->heads, t * h * w, t * h * w));
 }
 

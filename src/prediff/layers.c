@@ -68,22 +68,40 @@ static tl_tensor in_float32(tl_ctx *ctx, const tl_flow *flow, tl_tensor x)
     return tl_convert(ctx, x, TS_FLOAT32, flow->pass.on.device);
 }
 
+static tl_tensor move_axis(tl_ctx *ctx, tl_tensor x, int from, int to)
+{
+    return TL_OP("movedim.int", TL_T(x), TL_I(from), TL_I(to));
+}
+
 /* Views, which leave the channels last in memory. */
 static tl_tensor channels_second(tl_ctx *ctx, tl_tensor x)
 {
-    return TL_OP("movedim.int", TL_T(x), TL_I(-1), TL_I(1));
+    return move_axis(ctx, x, -1, 1);
 }
 
 static tl_tensor channels_last(tl_ctx *ctx, tl_tensor x)
 {
-    return TL_OP("movedim.int", TL_T(x), TL_I(1), TL_I(-1));
+    return move_axis(ctx, x, 1, -1);
 }
 
+/* On a CPU, oneDNN's 1 x 1 convolution is faster than MKL's product if that is large enough to pay for its
+ * set-up. libtorch takes it from 16 images on. */
 tl_tensor tl_flow_product(tl_ctx *ctx, const tl_flow *flow, tl_tensor x, tl_tensor weight, tl_tensor bias)
 {
     tl_scope scope = tl_scope_open(ctx);
-    x = TL_OP("linear", TL_T(factor(ctx, flow, x)), TL_T(factor(ctx, flow, weight)),
-              TL_T(factor(ctx, flow, bias)));
+    x = factor(ctx, flow, x);
+    weight = factor(ctx, flow, weight);
+    bias = factor(ctx, flow, bias);
+    ts_info info = tl_info(ctx, x);
+    int64_t in = tl_size(ctx, weight, 1), out = tl_size(ctx, weight, 0);
+    if (info.device == TS_CPU && info.count * out >= 1 << 22 && info.count % (16 * in) == 0) {
+        x = channels_second(ctx, tl_reshape(ctx, x, TL_SHAPE(16, 1, -1, in)));
+        x = TL_OP("conv2d", TL_T(x), TL_T(tl_reshape(ctx, weight, TL_SHAPE(out, in, 1, 1))), TL_T(bias));
+        info.shape[info.rank - 1] = out;
+        x = tl_reshape(ctx, channels_last(ctx, x), (tl_shape){info.shape, info.rank});
+    } else {
+        x = TL_OP("linear", TL_T(x), TL_T(weight), TL_T(bias));
+    }
     return tl_scope_return(ctx, scope, in_float32(ctx, flow, x));
 }
 
@@ -106,11 +124,21 @@ tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl
     return tl_scope_return(ctx, scope, in_float32(ctx, flow, x));
 }
 
+/* Doubling and a 3 x 3 kernel are one transposed 4 x 4 kernel, of sums of its neighbours, for 4/9 of the
+ * work. */
 tl_tensor tl_flow_enlarge(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t side)
 {
     tl_scope scope = tl_scope_open(ctx);
-    x = channels_last(ctx, TL_OP("upsample_nearest2d", TL_T(channels_second(ctx, x)), TL_INTS(side, side)));
-    return tl_scope_return(ctx, scope, tl_flow_convolve(ctx, flow, layer, x, 1, 1));
+    if (side % 2) {
+        x = TL_OP("upsample_nearest2d", TL_T(channels_second(ctx, x)), TL_INTS(side, side));
+        return tl_scope_return(ctx, scope, tl_flow_convolve(ctx, flow, layer, channels_last(ctx, x), 1, 1));
+    }
+    tl_tensor kernel = TL_OP("flip", TL_T(tl_slot_tensor(flow, layer.weight)), TL_INTS(2, 3));
+    kernel = tl_scale(ctx, TL_OP("avg_pool2d", TL_T(kernel), TL_INTS(2, 2), TL_INTS(1, 1), TL_INTS(1, 1)), 4);
+    x = TL_OP("conv_transpose2d.input", TL_T(channels_second(ctx, factor(ctx, flow, x))),
+              TL_T(factor(ctx, flow, TL_PERMUTE(kernel, 1, 0, 2, 3))),
+              TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(2, 2), TL_INTS(1, 1));
+    return tl_scope_return(ctx, scope, in_float32(ctx, flow, channels_last(ctx, x)));
 }
 
 tl_tensor tl_flow_layer_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x)
@@ -119,13 +147,31 @@ tl_tensor tl_flow_layer_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, 
                  TL_T(tl_slot_tensor(flow, layer.weight)), TL_T(bias_of(flow, layer)), TL_R(1e-5));
 }
 
+/* [n, cell, channel] to [n, 1, channel]: `times` the mean of each channel's group. */
+static tl_tensor group_mean(tl_ctx *ctx, tl_tensor x, int64_t groups, double times)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    ts_info info = tl_info(ctx, x);
+    int64_t n = info.shape[0], channels = info.shape[2];
+    tl_tensor sums = tl_reshape(ctx, tl_sum(ctx, x, 1), TL_SHAPE(n, groups, -1));
+    sums = TL_OP("expand_as", TL_T(TL_OP("mean.dim", TL_T(sums), TL_INTS(2), TL_B(true))), TL_T(sums));
+    sums = tl_scale(ctx, sums, times / (double)info.shape[1]);
+    return tl_scope_return(ctx, scope, tl_reshape(ctx, sums, TL_SHAPE(n, 1, channels)));
+}
+
+/* With channels last, libtorch's own takes the variance as a difference of squares. That is wrong by percents
+ * where a frame is almost even, as a dry one is. */
 tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t groups,
                              double epsilon)
 {
     tl_scope scope = tl_scope_open(ctx);
-    x = TL_OP("group_norm", TL_T(channels_second(ctx, x)), TL_I(groups),
-              TL_T(tl_slot_tensor(flow, layer.weight)), TL_T(bias_of(flow, layer)), TL_R(epsilon));
-    return tl_scope_return(ctx, scope, channels_last(ctx, x));
+    tl_tensor h = TL_OP("flatten.using_ints", TL_T(x), TL_I(1), TL_I(-2));
+    h = tl_add(ctx, h, group_mean(ctx, h, groups, -1));
+    tl_tensor variance = group_mean(ctx, tl_mul(ctx, h, h), groups, 1);
+    tl_tensor scale = TL_OP("rsqrt", TL_T(TL_OP("add.Scalar", TL_T(variance), TL_R(epsilon))));
+    scale = tl_mul(ctx, scale, tl_slot_tensor(flow, layer.weight));
+    h = TL_OP("addcmul", TL_T(bias_of(flow, layer)), TL_T(h), TL_T(scale));
+    return tl_scope_return(ctx, scope, TL_OP("reshape_as", TL_T(h), TL_T(x)));
 }
 
 /* The value below which that share of standard normal numbers lies. */
@@ -158,10 +204,14 @@ static tl_tensor multiply(tl_ctx *ctx, const tl_flow *flow, tl_tensor a, tl_tens
 tl_tensor tl_flow_attend(tl_ctx *ctx, tl_flow *flow, tl_tensor q, tl_tensor k, tl_tensor v, tl_tensor bias)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor scores = multiply(ctx, flow, q, TL_OP("mT", TL_T(k)));
+    ts_info keys = tl_info(ctx, k);
+    tl_tensor scores = multiply(ctx, flow, k, TL_OP("mT", TL_T(q)));
     if (tl_defined(bias))
         scores = tl_add(ctx, scores, bias);
-    tl_tensor shares = tl_flow_dropout(ctx, flow, TL_OP("softmax.int", TL_T(scores), TL_I(-1)));
+    /* A CPU's softmax is slow along short rows. With the keys outermost it works across many rows at once. */
+    int axis = keys.device == TS_CPU && keys.shape[TL_MAX(keys.rank - 2, 0)] < 64 ? 0 : -1;
+    tl_tensor shares = TL_OP("softmax.int", TL_T(move_axis(ctx, scores, -2, axis)), TL_I(axis));
+    shares = tl_flow_dropout(ctx, flow, move_axis(ctx, shares, axis, -1));
     return tl_scope_return(ctx, scope, multiply(ctx, flow, shares, v));
 }
 

@@ -3,6 +3,9 @@
 #include "base/ops.h"
 #include "prediff/nets.h"
 
+/* The most that attend to each other. Memory grows with the square of it. */
+enum { TL_MOST_CELLS = 128 * 128 };
+
 /* A weight's place among the slots. Its bias, if any, is the next. */
 typedef struct {
     size_t weight;
@@ -53,8 +56,8 @@ tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, 
                              double epsilon);
 /* The first axis is the sample. */
 tl_tensor tl_flow_dropout(tl_ctx *ctx, tl_flow *flow, tl_tensor x);
-/* softmax(q k^T + bias) v, over the last two axes. The bias may be undefined. With dropout, the first axis is
- * the sample. */
+/* softmax(q k^T + bias^T) v, over the last two axes. The bias may be undefined. With dropout, the first axis
+ * is the sample. */
 tl_tensor tl_flow_attend(tl_ctx *ctx, tl_flow *flow, tl_tensor q, tl_tensor k, tl_tensor v, tl_tensor bias);
 
 /* Refuses an input of another shape. Returns the size of the first axis, which `rest` leaves out. */

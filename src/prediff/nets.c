@@ -18,6 +18,11 @@ static void check_latents(tl_ctx *ctx, const tl_prediff_shape *shape)
         tl_check(ctx, shape->crop % (1 << (levels - 1)) == 0,
                  "nowcast.crop is %d, but must be a multiple of %d, since vae.widths has %d levels",
                  shape->crop, 1 << (levels - 1), levels);
+    int side = tl_ok(ctx) ? tl_latent_side(shape) : 0;
+    tl_check(
+        ctx, side * side <= TL_MOST_CELLS,
+        "latents would have %d cells, and the limit is %d; lower nowcast.crop or add a level to vae.widths",
+        side * side, TL_MOST_CELLS);
     within(ctx, "vae", "latent_channels", shape->vae.latent_channels, 1, MOST_CHANNELS);
 }
 

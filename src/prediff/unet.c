@@ -52,10 +52,15 @@ static int side_at(const unet *u, int index)
 static level declare_level(tl_ctx *ctx, tl_net *net, const unet *u, const char *way, int index)
 {
     int channels = u->shape.channels << index;
+    const char *section = net->kind == TL_DENOISER ? "denoiser" : "alignment";
     tl_pattern pattern = tl_pattern_named(u->shape.pattern, u->frames, side_at(u, index));
     tl_check(ctx, pattern.count > 0,
              "%s.pattern is '%s', but the patterns are " TL_PATTERN_NAMES ", with numbers for the capitals",
-             net->kind == TL_DENOISER ? "denoiser" : "alignment", u->shape.pattern);
+             section, u->shape.pattern);
+    for (int i = 0; i < pattern.count; i++)
+        tl_check(ctx, tl_cuboid_cells(&pattern.layers[i]) <= TL_MOST_CELLS,
+                 "%s.pattern '%s' gives cuboids over the limit of %d cells; choose smaller ones", section,
+                 u->shape.pattern, TL_MOST_CELLS);
     level l = {declare_residual(ctx, net, tl_format(ctx, "%s_time_embed_blocks.%d", way, index), channels,
                                 channels, 4 * u->shape.channels),
                TL_NEW(ctx, tl_stack *, (size_t)u->shape.depth)};
