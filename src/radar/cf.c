@@ -114,10 +114,10 @@ static bool find_axes(tl_ctx *ctx, tl_composite *c, const tl_array *time)
 static const double *decode(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_array *like,
                             size_t count)
 {
-    double size = array ? 1 : 0;
+    double size = 1;
     for (int d = 0; array && d < array->rank; d++)
         size *= (double)array->shape[d];
-    double *values = size == (double)count ? tl_store_read_all(ctx, store, array) : NULL;
+    double *values = array && size == (double)count ? tl_store_read_all(ctx, store, array) : NULL;
     if (!values)
         return NULL;
     like = *tl_array_text(array, "units") ? array : like;

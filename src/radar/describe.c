@@ -17,7 +17,7 @@ static json_t *date_json(int64_t time)
 static size_t count_missing(const tl_radar *radar, const tl_event *event, size_t *gaps)
 {
     size_t missing = 0;
-    for (size_t f = event->first + 1; f < event->first + event->count; f++) {
+    for (size_t f = event->first + 1; radar->step > 0 && f < event->first + event->count; f++) {
         int64_t steps = (radar->times[f] - radar->times[f - 1] + radar->step / 2) / radar->step;
         missing += (size_t)TL_MAX(steps - 1, 0);
         *gaps += steps > 1;
@@ -193,8 +193,8 @@ static size_t add_nearest(tl_ctx *ctx, const tl_radar *radar, tl_radar_probe pro
 
 json_t *tl_radar_value(tl_ctx *ctx, const char *path, tl_radar_probe probe)
 {
-    bool as_echo = !probe.variable || tl_equal(probe.variable, tl_echoes[TL_RAIN_RATE].name);
-    const tl_radar *radar = tl_radar_open(ctx, path, tl_radar_plain(as_echo ? NULL : probe.variable));
+    bool as_echo = !probe.variable;
+    const tl_radar *radar = tl_radar_open(ctx, path, tl_radar_plain(probe.variable));
     const tl_event *event;
     int64_t frame = radar ? find_frame(ctx, radar, probe.time, &event) : -1;
     if (frame < 0)

@@ -3,7 +3,7 @@
 #include "radar/radar.h"
 
 typedef struct {
-    const char *variable; /* the file's own gives its own units; NULL or an echo's name gives the echo */
+    const char *variable; /* for a value in the file's units; NULL gives the echo */
     const int64_t *time;  /* may be NULL where there is one frame */
     double latitude, longitude;
     const char *pixels; /* "3,4" or "0:10,:" in place of those; or NULL */

@@ -133,6 +133,9 @@ static void settle_periods(tl_ctx *ctx, tl_radar_files *files, int64_t step)
     int32_t period = 0;
     for (size_t f = 0; period == 0 && f < files->n_frames; f++)
         period = files->frames[f].period;
+    if (period == 0 && step > 0)
+        tl_note(ctx, "%s does not say over what time it sums %s, so that is the step of %s",
+                files->first.path, files->first.variable, tl_duration_label((double)step).text);
     period = period ? period : (int32_t)TL_MIN(step, INT32_MAX);
     tl_check(ctx, period > 0,
              "%s has one sum in %s, and does not say over what time; give its time bounds, or units such as "

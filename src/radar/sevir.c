@@ -58,12 +58,12 @@ void tl_sevir_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_op
     size_t frames = e->shape[FRAME];
     tl_check(ctx, H5Tget_class(type) == H5T_INTEGER,
              "vil holds fractions; store SEVIR's own values of 0 to 255");
-    tl_check(
-        ctx, frames > 1 && GAPS % (frames - 1) == 0,
-        "vil's last axis has %zu entries; store it as [event, y, x, time], with the 49 frames of 4 hours or "
-        "every second one of them",
-        frames);
-    if (!tl_composite_shape(ctx, c, e->shape[ROW], e->shape[COLUMN]) ||
+    if (!tl_require(ctx, frames > 1 && GAPS % (frames - 1) == 0,
+                    "vil's last axis has %zu entries; store it as [event, y, x, time], with the 49 frames of "
+                    "4 hours or "
+                    "every second one of them",
+                    frames) ||
+        !tl_composite_shape(ctx, c, e->shape[ROW], e->shape[COLUMN]) ||
         !tl_require(ctx, tl_composite_pixels(c) * frames <= MAX_EVENT, "an event has over %d values",
                     MAX_EVENT) ||
         !tl_composite_frames(ctx, c, TL_MIN(e->shape[EVENT], (hsize_t)TL_MAX_FRAMES) * frames))

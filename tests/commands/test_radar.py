@@ -290,6 +290,21 @@ def test_netcdf_means_the_same_however_it_is_saved(save):
     assert (found["row"], found["column"], found["distance_km"]) == (4, 7, 0)
 
 
+def test_packing_leaves_dry_pixels_dry_and_flags_masked():
+    """No step of this packing falls on 0."""
+    data = composite(valid_range=np.array([-32000, 32000], "i2"))
+    data.rain.values[data.rain.values > 3000] = 3000
+    data.rain[0, 5, 5] = 3220
+    packing = {"dtype": "i2", "scale_factor": 0.05, "add_offset": 1600.02, "_FillValue": 32767}
+    data["rain"] = data.rain.where(~((data.rain > 0) & (data.rain < 1)), 1)
+    data.to_netcdf("packed.nc", encoding={"rain": packing})
+    expected = xr.load_dataset("packed.nc").rain[0].values
+    found = frame("packed.nc", "--date=2021-07-04T12", build=tl.PLAIN)
+    assert expected[2, 3] > 0 and expected[5, 5] > 0
+    expected[data.rain[0] == 0], expected[5, 5] = 0, np.nan
+    same(found, expected)
+
+
 def test_long_runs_are_cut_at_midnight():
     times = pd.date_range("2021-01-01 20:00", periods=51, freq="h").append(
         pd.date_range("2021-02-01 20:00", periods=49, freq="h").delete([5, 6])
