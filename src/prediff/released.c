@@ -9,12 +9,32 @@
 static const char *const kind_names[] = {
     [TL_VAE] = "VAE", [TL_DENOISER] = "denoiser", [TL_ALIGNER] = "alignment network"};
 
-bool tl_is_released(tl_ctx *ctx, const char *path)
+static tl_paths files_of(tl_ctx *ctx, const char *path)
+{
+    if (tl_is_folder(path))
+        return tl_glob(ctx, path, "*");
+    tl_paths one = {TL_NEW(ctx, char *, 1), 1};
+    one.items[0] = tl_format(ctx, "%s", path);
+    return one;
+}
+
+static bool holds_network(const char *file)
 {
     tl_ctx trial = {0};
     tl_dictionary dictionary;
-    bool found = tl_ok(ctx) && tl_dictionary_open(&trial, path, &dictionary);
+    bool found = tl_dictionary_open(&trial, file, &dictionary);
     tl_ctx_close(&trial);
+    return found;
+}
+
+bool tl_is_released(tl_ctx *ctx, const char *path)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_paths paths = files_of(ctx, path);
+    bool found = false;
+    for (size_t i = 0; tl_ok(ctx) && !found && i < paths.count; i++)
+        found = holds_network(paths.items[i]);
+    tl_scope_close(ctx, scope);
     return found;
 }
 
@@ -28,10 +48,10 @@ static bool is_named_as_weights(const char *path)
 static void find_files(tl_ctx *ctx, const char *path, tl_dictionary *found)
 {
     bool folder = tl_is_folder(path), any = false;
-    tl_paths paths = folder ? tl_glob(ctx, path, "*") : (tl_paths){(char *[]){tl_format(ctx, "%s", path)}, 1};
+    tl_paths paths = files_of(ctx, path);
     for (size_t i = 0; i < paths.count; i++) {
         const char *file = paths.items[i];
-        if (folder && !is_named_as_weights(file) && !tl_is_released(ctx, file))
+        if (folder && !is_named_as_weights(file) && !holds_network(file))
             continue;
         tl_scope scope = tl_scope_labelled(ctx, file);
         tl_dictionary d;

@@ -12,7 +12,7 @@ typedef struct {
     size_t n_buffers;
 } tl_released;
 
-/* Whether the file is a flat state dictionary of one of the three networks. */
+/* Whether the file, or one in the folder, is a state dictionary of one of the three networks. */
 bool tl_is_released(tl_ctx *ctx, const char *path);
 /* A file, or a folder that has at most one of each kind. `files` has room for three. Sets what the tensors
  * show of the shape, keeps the rest, and checks every tensor against the network of that shape.

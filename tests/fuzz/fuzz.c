@@ -11,6 +11,7 @@
 #include "data/direct.h"
 #include "data/source.h"
 #include "graph/features.h"
+#include "prediff/released.h"
 #include "radar/catalogue.h"
 #include "radar/map.h"
 #include "track/http.h"
@@ -57,14 +58,28 @@ static void fuzz_pickle(tl_ctx *ctx, const char *text, size_t size)
 }
 
 /* The input replaces the pickle of a real checkpoint, so that the zip's checksums do not stop it. */
-static void fuzz_anemoi(tl_ctx *ctx, const char *text, size_t size)
+static const char *with_pickle(const char *path, const char *text, size_t size)
 {
-    zip_t *zip = zip_open("base.ckpt", 0, NULL);
+    zip_t *zip = zip_open(path, 0, NULL);
     zip_source_t *source = zip ? zip_source_buffer(zip, text, size, 0) : NULL;
     if (!source || zip_file_replace(zip, 0, source, 0) != 0 ||
         zip_set_file_compression(zip, 0, ZIP_CM_STORE, 0) != 0 || zip_close(zip) != 0)
         abort();
-    open_checkpoint(ctx, "base.ckpt");
+    return path;
+}
+
+static void fuzz_anemoi(tl_ctx *ctx, const char *text, size_t size)
+{
+    open_checkpoint(ctx, with_pickle("base.ckpt", text, size));
+}
+
+static void fuzz_prediff(tl_ctx *ctx, const char *text, size_t size)
+{
+    tl_prediff_shape shape = {.context = 2, .frames = 3, .crop = 12, .vae = {.levels = 2, .groups = 2}};
+    tl_released files[3];
+    for (size_t f = tl_released_open(ctx, with_pickle("prediff.pt", text, size), &shape, files); f-- > 0;)
+        for (size_t i = 0; i < files[f].count; i++)
+            tl_stored_floats(ctx, files[f].tensors[i]);
 }
 
 /* Mends the description's checksum, for the same reason. */
@@ -243,17 +258,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},
-                   {"anemoi", fuzz_anemoi},
-                   {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset},
-                   {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},
-                   {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},
-                   {"grib", fuzz_grib},
-                   {"units", fuzz_units},
-                   {"radar", fuzz_radar}};
+    } parsers[] = {{"pickle", fuzz_pickle},   {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff}, {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},       {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},       {"grib", fuzz_grib},
+                   {"units", fuzz_units},     {"radar", fuzz_radar}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

@@ -440,6 +440,8 @@ static void state_dictionaries_show_their_shape(void **state)
         for (size_t i = 0; i < file->count; i++) /* each counts from the length of its name */
             assert_true(tl_stored_floats(ctx, file->tensors[i])[0] == (float)strlen(file->tensors[i]->name));
     }
+    assert_true(tl_is_released(ctx, FIXTURES));
+    assert_false(tl_is_released(ctx, "tests/data/odd"));
     assert_false(tl_is_released(ctx, "tests/data/odd/last.ckpt"));
     assert_false(tl_is_released(ctx, FIXTURES "/cases.json"));
 }
