@@ -26,7 +26,7 @@ import numpy as np
 import pytorch_lightning
 import tlkit
 import torch
-import yaml
+from omegaconf import OmegaConf
 
 Case = dict[str, Any]
 FIXTURES = tlkit.ROOT / "tests" / "data" / "prediff"
@@ -55,7 +55,7 @@ def public_code(source: Path) -> SimpleNamespace:
         unet=module("models.cuboid_transformer.cuboid_transformer_unet").CuboidTransformerUNet,
         alignment=module("diffusion.knowledge_alignment.sevir").SEVIRAvgIntensityAlignment,
         diffusion=module("diffusion.latent_diffusion"),
-        settings=yaml.safe_load(settings.read_text())["model"],
+        settings=OmegaConf.to_container(OmegaConf.load(settings).model),
     )
 
 
@@ -199,8 +199,9 @@ def evaluate(code: SimpleNamespace, case: Case, networks: dict[str, Any]) -> dic
 def starts(networks: dict[str, Any]) -> dict[str, Any]:
     """The mean and the root mean square about it of each parameter's initial values, by name."""
     return {
-        f"{kind}.starts": np.float32(
-            [(p.mean().item(), p.std(correction=0).item()) for _, p in sorted(network.named_parameters())]
+        f"{kind}.starts": np.array(
+            [(p.mean().item(), p.std(correction=0).item()) for _, p in sorted(network.named_parameters())],
+            np.float32,
         )
         for kind, network in networks.items()
     }

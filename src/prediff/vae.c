@@ -79,7 +79,7 @@ static middle declare_middle(tl_ctx *ctx, tl_net *net, const char *name, int wid
 void *tl_declare_vae(tl_ctx *ctx, tl_net *net)
 {
     const tl_vae_shape *shape = &net->shape->vae;
-    const int *widths = shape->widths, last = shape->levels - 1, latent = shape->latent_channels;
+    const int *widths = shape->widths, last = TL_MAX(shape->levels - 1, 0), latent = shape->latent_channels;
     autoencoder *vae = TL_NEW(ctx, autoencoder, 1);
 
     half *h = &vae->encoder;

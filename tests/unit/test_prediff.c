@@ -453,7 +453,9 @@ static const char *edited(const char *name, const char *a, const char *b)
     const char *path = temporary(name), *bytes = tl_file_read(ctx, FIXTURES "/denoiser.pt", 1 << 20, &size);
     tl_file_write(ctx, path, bytes, size);
     zip_t *zip = zip_open(path, 0, NULL);
-    zip_file_t *entry = zip_fopen_index(zip, 0, 0);
+    zip_file_t *entry = zip ? zip_fopen_index(zip, 0, 0) : NULL;
+    if (!entry)
+        abort();
     char *pickle = TL_NEW(ctx, char, 1 << 20);
     size = (size_t)zip_fread(entry, pickle, 1 << 20);
     zip_fclose(entry);
