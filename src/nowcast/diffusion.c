@@ -25,6 +25,19 @@ static double deviation_of(double from, double to)
     return sqrt((1 - from / to) * (1 - to) / (1 - from));
 }
 
+/* How much of the latents such a step keeps. */
+static double kept_of(double from, double to)
+{
+    return sqrt(from / to) * (1 - to) / (1 - from);
+}
+
+double tl_part_of_noise(int from, int to, int t)
+{
+    double end = tl_signal_share(to), next = tl_signal_share(t - 1);
+    return deviation_of(tl_signal_share(t), next) * kept_of(next, end) /
+           deviation_of(tl_signal_share(from), end);
+}
+
 /* a x + b y */
 static tl_tensor mix(tl_ctx *ctx, double a, tl_tensor x, double b, tl_tensor y)
 {
@@ -171,8 +184,8 @@ tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, 
         tl_copy(ctx, memory->clean, clean);
         memory->length = length;
     }
-    tl_tensor next = mix(ctx, sqrt(before / after) * (1 - after) / (1 - before), latents,
-                         sqrt(after) * (1 - before / after) / (1 - before), aim);
+    tl_tensor next =
+        mix(ctx, kept_of(before, after), latents, sqrt(after) * (1 - before / after) / (1 - before), aim);
     if (d->aligner && from > 0)
         next = tl_sub(ctx, next,
                       guidance(ctx, d, latents, from, d->strength * reach_of(from, to), memory != NULL));

@@ -7,6 +7,10 @@
 /* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
 double tl_signal_share(int t);
 
+/* The part of the standard normal noise of a stride, from one step to another, that step t within it adds.
+ * The squares of the parts add up to 1. */
+double tl_part_of_noise(int from, int to, int t);
+
 /* Latents are [member, frame, row, column, channel]. */
 typedef struct {
     const tl_net *denoiser;

@@ -156,6 +156,35 @@ static void aim(tl_ctx *ctx, sampler *s)
         isnan(s->sampling->strength) ? n->recipe->nowcast.guidance : s->sampling->strength;
 }
 
+enum { STRIDE = TL_DIFFUSION_STEPS / TL_DEFAULT_STRIDES };
+/* Of noise: a stride's is its first step's number. */
+enum { START_STREAM = TL_DIFFUSION_STEPS, ANCESTRAL_STREAMS };
+
+/* The ancestral steps within one default stride. Their noise is a Brownian bridge: independent and standard
+ * normal, and yet it adds up to that stride's. So a seed gives much the same members with either sampler. */
+static void take_steps(tl_ctx *ctx, const sampler *s, tl_tensor latents, const uint64_t *keys, tl_shape shape,
+                       int from)
+{
+    tl_placement on = s->diffusion.pass.on;
+    int to = from - STRIDE;
+    tl_tensor lack = tl_normal(ctx, on, keys, (uint64_t)from, shape);
+    for (int t = from; to >= 0 && t > to; t--) {
+        tl_scope scope = tl_scope_open(ctx);
+        TL_OP("sub_.Tensor", TL_T(lack),
+              TL_T(tl_normal(ctx, on, keys, ANCESTRAL_STREAMS + (uint64_t)t, shape)),
+              TL_R(tl_part_of_noise(from, to, t)));
+        tl_scope_close(ctx, scope);
+    }
+    for (int t = from; t > to; t--) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor noise =
+            TL_OP("add.Tensor", TL_T(tl_normal(ctx, on, keys, ANCESTRAL_STREAMS + (uint64_t)t, shape)),
+                  TL_T(lack), TL_R(to >= 0 ? tl_part_of_noise(from, to, t) : 0));
+        tl_copy(ctx, latents, tl_guided_step(ctx, &s->diffusion, latents, t, t - 1, noise, NULL));
+        tl_scope_close(ctx, scope);
+    }
+}
+
 static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
 {
     const tl_nowcast_model *model = s->nowcaster->model;
@@ -166,16 +195,20 @@ static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
         tl_random random = tl_random_stream(s->sampling->seed, (uint64_t)first + (uint64_t)i);
         keys[i] = tl_random_bits(&random);
     }
-    int steps = s->sampling->steps;
-    tl_tensor latents = tl_normal(ctx, model->on, keys, TL_DIFFUSION_STEPS, shape);
+    bool ancestral = s->sampling->steps == TL_DIFFUSION_STEPS;
+    int strides = ancestral ? TL_DEFAULT_STRIDES : s->sampling->steps;
+    tl_tensor latents = tl_normal(ctx, model->on, keys, START_STREAM, shape);
     tl_stride_memory memory = {tl_zeros(ctx, model->on.device, shape), 0};
-    for (int left = steps; tl_ok(ctx) && left > 0; left--) {
+    for (int left = strides; tl_ok(ctx) && left > 0; left--) {
         tl_scope scope = tl_scope_open(ctx);
-        int from = left * TL_DIFFUSION_STEPS / steps - 1, to = (left - 1) * TL_DIFFUSION_STEPS / steps - 1;
-        tl_copy(ctx, latents,
-                tl_guided_step(ctx, &s->diffusion, latents, from, to,
-                               tl_normal(ctx, model->on, keys, (uint64_t)from, shape),
-                               steps < TL_DIFFUSION_STEPS ? &memory : NULL));
+        int from = left * TL_DIFFUSION_STEPS / strides - 1,
+            to = (left - 1) * TL_DIFFUSION_STEPS / strides - 1;
+        if (ancestral)
+            take_steps(ctx, s, latents, keys, shape, from);
+        else
+            tl_copy(ctx, latents,
+                    tl_guided_step(ctx, &s->diffusion, latents, from, to,
+                                   tl_normal(ctx, model->on, keys, (uint64_t)from, shape), &memory));
         tl_scope_close(ctx, scope);
     }
     return latents;
