@@ -1,0 +1,123 @@
+"""Trains recipes/nowcast-small.yaml on two real events, and scores a third (`make bench-nowcast`).
+
+pySTEPS runs on the same frames and starts. Then come alignment, and the two samplers.
+"""
+
+import argparse
+import json
+import resource
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import radar
+import tlkit
+
+FRAMES = 6
+
+
+def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
+    """The checkpoint, and how long it took."""
+    began = time.monotonic()
+    result = tlkit.run("train", [radar.RECIPE, radar.KNMI, radar.FMI, *settings], folder)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return result["checkpoint"], {
+        "training_minutes": (time.monotonic() - began) / 60,
+        "training_cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
+    }
+
+
+def steps_nowcast(context: Any, members: int) -> Any:
+    """As in pySTEPS's own example of STEPS, with its defaults. What drifts in from outside is dry."""
+    with redirect_stdout(sys.stderr):
+        from pysteps import motion, nowcasts
+
+        decibels = np.where(context >= 0.1, 10 * np.log10(np.fmax(context, 0.1)), -15)
+        velocity = motion.get_method("LK")(np.where(np.isfinite(context), decibels, np.nan))
+        ahead = nowcasts.get_method("steps")(
+            decibels, velocity, FRAMES, members, precip_thr=-10, kmperpixel=4, timestep=10, seed=1
+        )
+    return np.where(ahead >= -10, 10 ** (ahead / 10), 0)
+
+
+def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict[str, float], list[str]]:
+    """The CRPS in mm/h over the whole composite, and the starts."""
+    words = [checkpoint, "--domain=fmi", "--names=tlkit", f"--members={args.members}", f"--every={args.every}"]
+    result = tlkit.run("verify", words, folder)
+    dates, rain = radar.held_out()
+    starts = [case["date"] for case in result["cases"]]
+    peer, persistence = [], []
+    for now in map(dates.index, starts):
+        truth = rain[now + radar.STRIDE :: radar.STRIDE][:FRAMES]
+        context = rain[now - 2 * radar.STRIDE : now + 1 : radar.STRIDE]
+        peer.append(radar.crps(steps_nowcast(context, args.members), truth, rain[now]))
+        persistence.append(radar.crps(np.broadcast_to(rain[now], (1, *truth.shape)), truth, rain[now]))
+    if not np.isclose(np.concatenate(persistence).mean(), result["persistence_crps"], rtol=1e-3):
+        sys.exit("pySTEPS was not scored on the pixels that tl-verify scored")
+    for row in result["scores"]:
+        lead = f"+{row['lead_minutes']:g} min" if row["lead_minutes"] else "all"
+        print(f"{row['model']:12} {lead:8} CRPS {row['crps']:.4f}  bias {row['bias']:+.4f}  CSI {row['csi_1']:.3f}", flush=True)
+    figures = {key: result[key] for key in ("crps", "persistence_crps")}
+    return {**figures, "pysteps_crps": float(np.concatenate(peer).mean())}, starts
+
+
+def align(folder: Path, checkpoint: str, date: str) -> dict[str, float]:
+    """How far the members' mean intensities lie from requests of less and of more rain, in mm/h."""
+    words = [checkpoint, "--domain=fmi", f"--date={date}", "--members=3"]
+    free = np.array(tlkit.run("nowcast", [*words, "--output=free.nc"], folder)["intensities"])
+    aligned, unaligned = [], []
+    for sigmas in (-1, 2):
+        guided = tlkit.run("nowcast", [*words, f"--intensity-sigmas={sigmas}", f"--output={sigmas}.nc"], folder)
+        target, reached = guided["target"], np.array(guided["intensities"])
+        print(f"{sigmas:+} deviations: {target:.4f} asked, {reached.mean():.4f} aligned, {free.mean():.4f} not", flush=True)
+        aligned.append(np.abs(reached - target))
+        unaligned.append(np.abs(free - target))
+    return {"aligned_error": float(np.mean(aligned)), "unaligned_error": float(np.mean(unaligned))}
+
+
+def compare_samplers(folder: Path, checkpoint: str, starts: list[str], members: int) -> dict[str, float]:
+    """On the wettest square of one tile, since the ancestral sampler would take hours on the composite."""
+    import netCDF4
+
+    square, dates = radar.write_wettest(folder / "square.nc", 32), radar.held_out()[0]
+    seconds, scores = {}, {}
+    for sampler in ("strided", "ancestral"):
+        taken, errors = 0.0, []
+        for date in starts:
+            words = [checkpoint, "--input=square.nc", f"--date={date}", f"--members={members}"]
+            taken += tlkit.run("nowcast", [*words, f"--sampler={sampler}", f"--output={sampler}.nc"], folder)["sampling_seconds"]
+            with netCDF4.Dataset(folder / f"{sampler}.nc") as file:
+                values = np.ma.filled(file["rain_rate"][...], np.nan).swapaxes(0, 1)
+            now = dates.index(date)
+            errors.append(radar.crps(values, square[now + radar.STRIDE :: radar.STRIDE][:FRAMES], square[now]))
+        seconds[sampler], scores[f"{sampler}_crps"] = taken, float(np.concatenate(errors).mean())
+        print(f"{sampler}: CRPS {scores[f'{sampler}_crps']:.4f} in {taken:.1f} s", flush=True)
+    return {**scores, "sampler_speedup": seconds["ancestral"] / seconds["strided"]}
+
+
+def main() -> None:
+    """Ends with one line of JSON."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="of the training")
+    parser.add_argument("--members", type=int, default=8)
+    parser.add_argument("--every", default="30m", help="between starts")
+    parser.add_argument("--checkpoint", type=Path, help="score this one, and do not train")
+    parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.keep or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        checkpoint, training = (str(args.checkpoint.resolve()), {}) if args.checkpoint else train(folder, args.settings)
+        figures, starts = score(folder, checkpoint, args)
+        figures |= align(folder, checkpoint, starts[len(starts) // 2])
+        figures |= compare_samplers(folder, checkpoint, starts, args.members)
+    print("Three events cannot show general skill.")
+    print(json.dumps({key: round(value, 5) for key, value in {**figures, **training}.items()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The real radar of the nowcast benchmarks, read without tlkit."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import tlkit
+
+DATA = (tlkit.ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve() / "data"
+RECIPE = str(tlkit.ROOT / "recipes" / "nowcast-small.yaml")
+KNMI, FMI = (f"domains.{name}.dataset={DATA}/radar-{name}" for name in ("knmi", "fmi"))
+# The recipe's pixels and steps, in those of FMI's files.
+POOLING, STRIDE = 2, 2
+
+
+def held_out() -> tuple[list[str], Any]:
+    """The dates of FMI's later event, and its rain in mm/h at the recipe's pixels."""
+    with netCDF4.Dataset(DATA / "radar-fmi" / "fmi_20170509.nc") as file:
+        dates = [date.isoformat() for date in netCDF4.num2date(file["time"][:], file["time"].units)]
+        dbz = np.ma.filled(file["dbz"][...].astype(float), np.nan)
+    rain = np.where(dbz == -32, 0, (10 ** (dbz / 10) / 200) ** (1 / 1.6))
+    rows, columns = rain.shape[1] // POOLING, rain.shape[2] // POOLING
+    squares = rain[:, : rows * POOLING, : columns * POOLING].reshape(-1, rows, POOLING, columns, POOLING)
+    seen = np.isfinite(squares).sum((2, 4))
+    return dates, np.where(2 * seen >= POOLING**2, np.nansum(squares, (2, 4)) / np.maximum(seen, 1), np.nan)
+
+
+def write_wettest(path: Path, side: int) -> Any:
+    """The square of the held-out event that has most rain in its first frame, as a file and as an array."""
+    dates, rain = held_out()
+    corners = [(i, j) for i in range(0, rain.shape[1] - side, 4) for j in range(0, rain.shape[2] - side, 4)]
+    i, j = max(corners, key=lambda c: np.nan_to_num(rain[0, c[0] : c[0] + side, c[1] : c[1] + side].sum()))
+    square = rain[:, i : i + side, j : j + side]
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size, step, units in [
+            ("time", len(dates), 5, f"minutes since {dates[0]}"),
+            ("y", side, -4, "km"),
+            ("x", side, 4, "km"),
+        ]:
+            file.createDimension(name, size)
+            file.createVariable(name, "f8", (name,))[:] = step * np.arange(size)
+            file[name].setncatts({"units": units, "axis": name[0].upper()})
+        file.createVariable("rain", "f4", ("time", "y", "x"), fill_value=np.nan)[:] = square
+        file["rain"].setncatts({"units": "mm/h", "standard_name": "rainfall_rate"})
+    return square
+
+
+def crps(members: Any, truth: Any, last: Any) -> Any:
+    """At each pixel that is masked neither in the truth nor in the last frame. Members are the first axis."""
+    seen = np.isfinite(truth + last)
+    ordered, count = np.sort(members[:, seen], axis=0), len(members)
+    spread = (2 * np.arange(count) - count + 1) @ ordered / count**2
+    return np.abs(ordered - truth[seen]).mean(0) - spread
