@@ -17,9 +17,10 @@ C_FILES = $(shell find src tools tests -name '*.c')
 HEADERS = $(shell find src tools tests shim -name '*.h')
 
 PEER_BENCHES = bench-step bench-graph bench-dataset bench-export bench-prediff
-BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble
+BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
+  bench-nbody bench-nowcast-transfer
 
-.PHONY: all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bundle clean
+.PHONY: all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -46,11 +47,18 @@ endef
 	$(create)
 build/packer/.ready: packaging/environment.yml
 	$(create)
-.peer/.ready: bench/peer-requirements.txt | .test/.ready
-	.test/bin/python -m venv --clear .peer
-	.peer/bin/pip install --quiet uv
-	.peer/bin/uv pip install --quiet --python .peer --requirement $<
+
+define install_peer
+	.test/bin/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $<
 	touch $@
+endef
+
+.peer/.ready: bench/peer-requirements.txt | .test/.ready
+	$(install_peer)
+build/pysteps/.ready: bench/pysteps-requirements.txt | .test/.ready
+	$(install_peer)
 
 install:
 	CONDA="$(CONDA)" MPICC="$(MPICC)" packaging/install "$(PREFIX)" $(CMAKE_FLAGS)
@@ -100,7 +108,10 @@ $(PEER_BENCHES): bench-%: all .peer/.ready
 	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)
 
 $(BENCHES): bench-%: all .test/.ready
-	@.test/bin/python bench/$*.py $(BENCH_FLAGS)
+	@.test/bin/python bench/$(subst -,_,$*).py $(BENCH_FLAGS)
+
+bench-nowcast: all build/pysteps/.ready
+	@build/pysteps/bin/python bench/nowcast.py $(BENCH_FLAGS)
 
 bundle: configure .test/.ready
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands tlkit_test_kernels tlkit_test_parity

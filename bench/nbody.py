@@ -17,7 +17,7 @@ CONTEXT, FRAMES = 2, 4
 
 
 def track(pictures: Any, before: Any, file: Any) -> Any:
-    """[frame, body, 2], from the two known positions on: each body is the centroid of its share of the light."""
+    """[frame, body, 2], from two known positions on. A body is the centroid of its share of the light."""
     grid = np.stack(np.meshgrid(file["x"][:], file["y"][:]), -1).reshape(-1, 2)
     path = list(before)
     for picture in pictures:
@@ -55,13 +55,22 @@ def main() -> None:
         tlkit.run("dataset", ["nbody", "--output=nbody.nc"], folder)
         settings = ["domains.bodies.dataset=nbody.nc", *args.settings]
         recipe = str(tlkit.ROOT / "recipes" / "nowcast-nbody.yaml")
-        checkpoint = str(args.checkpoint.resolve() if args.checkpoint else tlkit.run("train", [recipe, *settings], folder)["checkpoint"])
+        checkpoint = str(
+            args.checkpoint.resolve()
+            if args.checkpoint
+            else tlkit.run("train", [recipe, *settings], folder)["checkpoint"]
+        )
         with netCDF4.Dataset(folder / "nbody.nc") as file:
             file.set_auto_mask(False)
             length, times = int(file.frames_per_run), file["time"]
             for now in range(len(times) - args.runs * length + CONTEXT - 1, len(times), length):
                 truth = file["brightness"][now + 1 : now + 1 + FRAMES]
-                words = [checkpoint, *settings, f"--date={netCDF4.num2date(times[now], times.units).isoformat()}", "--members=4"]
+                words = [
+                    checkpoint,
+                    *settings,
+                    f"--date={netCDF4.num2date(times[now], times.units).isoformat()}",
+                    "--members=4",
+                ]
                 found = {"tracker": truth[None]}
                 for name, more in [("unaligned", []), ("aligned", ["--conserve-energy"])]:
                     tlkit.run("nowcast", [*words, *more, f"--output={name}.nc", "--picture=none"], folder)
@@ -73,7 +82,8 @@ def main() -> None:
                     off = [np.abs(energies(path, file) - file["energy"][now]).mean() for path in paths]
                     errors.setdefault(f"{name}_energy_error", []).append(float(np.mean(off)))
     gains = np.subtract(errors["unaligned_energy_error"], errors["aligned_energy_error"])
-    print(f"alignment lowers the error by {gains.mean():.4f}, with a standard error of {gains.std(ddof=1) / len(gains) ** 0.5:.4f}")
+    doubt = gains.std(ddof=1) / len(gains) ** 0.5
+    print(f"alignment lowers the error by {gains.mean():.4f}, with a standard error of {doubt:.4f}")
     print(json.dumps({key: round(float(np.mean(values)), 5) for key, values in errors.items()}))
 
 

@@ -13,8 +13,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import numpy as np
-import radar
+import rain
 import tlkit
 
 FRAMES = 6
@@ -23,7 +24,7 @@ FRAMES = 6
 def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
     """The checkpoint, and how long it took."""
     began = time.monotonic()
-    result = tlkit.run("train", [radar.RECIPE, radar.KNMI, radar.FMI, *settings], folder)
+    result = tlkit.run("train", [rain.RECIPE, rain.KNMI, rain.FMI, *settings], folder)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return result["checkpoint"], {
         "training_minutes": (time.monotonic() - began) / 60,
@@ -46,21 +47,28 @@ def steps_nowcast(context: Any, members: int) -> Any:
 
 def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict[str, float], list[str]]:
     """The CRPS in mm/h over the whole composite, and the starts."""
-    words = [checkpoint, "--domain=fmi", "--names=tlkit", f"--members={args.members}", f"--every={args.every}"]
+    words = [
+        checkpoint,
+        "--domain=fmi",
+        "--names=tlkit",
+        f"--members={args.members}",
+        f"--every={args.every}",
+    ]
     result = tlkit.run("verify", words, folder)
-    dates, rain = radar.held_out()
+    dates, frames = rain.held_out()
     starts = [case["date"] for case in result["cases"]]
     peer, persistence = [], []
     for now in map(dates.index, starts):
-        truth = rain[now + radar.STRIDE :: radar.STRIDE][:FRAMES]
-        context = rain[now - 2 * radar.STRIDE : now + 1 : radar.STRIDE]
-        peer.append(radar.crps(steps_nowcast(context, args.members), truth, rain[now]))
-        persistence.append(radar.crps(np.broadcast_to(rain[now], (1, *truth.shape)), truth, rain[now]))
+        truth = frames[now + rain.STRIDE :: rain.STRIDE][:FRAMES]
+        context = frames[now - 2 * rain.STRIDE : now + 1 : rain.STRIDE]
+        peer.append(rain.crps(steps_nowcast(context, args.members), truth, frames[now]))
+        persistence.append(rain.crps(np.broadcast_to(frames[now], (1, *truth.shape)), truth, frames[now]))
     if not np.isclose(np.concatenate(persistence).mean(), result["persistence_crps"], rtol=1e-3):
         sys.exit("pySTEPS was not scored on the pixels that tl-verify scored")
     for row in result["scores"]:
         lead = f"+{row['lead_minutes']:g} min" if row["lead_minutes"] else "all"
-        print(f"{row['model']:12} {lead:8} CRPS {row['crps']:.4f}  bias {row['bias']:+.4f}  CSI {row['csi_1']:.3f}", flush=True)
+        scores = "  ".join(f"{key} {row[key]:.4f}" for key in ("crps", "bias", "csi_1"))
+        print(f"{row['model']:12} {lead:8} {scores}", flush=True)
     figures = {key: result[key] for key in ("crps", "persistence_crps")}
     return {**figures, "pysteps_crps": float(np.concatenate(peer).mean())}, starts
 
@@ -71,9 +79,14 @@ def align(folder: Path, checkpoint: str, date: str) -> dict[str, float]:
     free = np.array(tlkit.run("nowcast", [*words, "--output=free.nc"], folder)["intensities"])
     aligned, unaligned = [], []
     for sigmas in (-1, 2):
-        guided = tlkit.run("nowcast", [*words, f"--intensity-sigmas={sigmas}", f"--output={sigmas}.nc"], folder)
+        guided = tlkit.run(
+            "nowcast", [*words, f"--intensity-sigmas={sigmas}", f"--output={sigmas}.nc"], folder
+        )
         target, reached = guided["target"], np.array(guided["intensities"])
-        print(f"{sigmas:+} deviations: {target:.4f} asked, {reached.mean():.4f} aligned, {free.mean():.4f} not", flush=True)
+        print(
+            f"{sigmas:+} deviations: {target:.4f} asked, {reached.mean():.4f} aligned, {free.mean():.4f} not",
+            flush=True,
+        )
         aligned.append(np.abs(reached - target))
         unaligned.append(np.abs(free - target))
     return {"aligned_error": float(np.mean(aligned)), "unaligned_error": float(np.mean(unaligned))}
@@ -81,19 +94,19 @@ def align(folder: Path, checkpoint: str, date: str) -> dict[str, float]:
 
 def compare_samplers(folder: Path, checkpoint: str, starts: list[str], members: int) -> dict[str, float]:
     """On the wettest square of one tile, since the ancestral sampler would take hours on the composite."""
-    import netCDF4
-
-    square, dates = radar.write_wettest(folder / "square.nc", 32), radar.held_out()[0]
+    square, dates = rain.write_wettest(folder / "square.nc", 32), rain.held_out()[0]
     seconds, scores = {}, {}
     for sampler in ("strided", "ancestral"):
         taken, errors = 0.0, []
         for date in starts:
             words = [checkpoint, "--input=square.nc", f"--date={date}", f"--members={members}"]
-            taken += tlkit.run("nowcast", [*words, f"--sampler={sampler}", f"--output={sampler}.nc"], folder)["sampling_seconds"]
+            taken += tlkit.run("nowcast", [*words, f"--sampler={sampler}", f"--output={sampler}.nc"], folder)[
+                "sampling_seconds"
+            ]
             with netCDF4.Dataset(folder / f"{sampler}.nc") as file:
                 values = np.ma.filled(file["rain_rate"][...], np.nan).swapaxes(0, 1)
             now = dates.index(date)
-            errors.append(radar.crps(values, square[now + radar.STRIDE :: radar.STRIDE][:FRAMES], square[now]))
+            errors.append(rain.crps(values, square[now + rain.STRIDE :: rain.STRIDE][:FRAMES], square[now]))
         seconds[sampler], scores[f"{sampler}_crps"] = taken, float(np.concatenate(errors).mean())
         print(f"{sampler}: CRPS {scores[f'{sampler}_crps']:.4f} in {taken:.1f} s", flush=True)
     return {**scores, "sampler_speedup": seconds["ancestral"] / seconds["strided"]}
@@ -111,7 +124,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        checkpoint, training = (str(args.checkpoint.resolve()), {}) if args.checkpoint else train(folder, args.settings)
+        checkpoint, training = (
+            (str(args.checkpoint.resolve()), {}) if args.checkpoint else train(folder, args.settings)
+        )
         figures, starts = score(folder, checkpoint, args)
         figures |= align(folder, checkpoint, starts[len(starts) // 2])
         figures |= compare_samplers(folder, checkpoint, starts, args.members)

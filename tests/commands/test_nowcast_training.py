@@ -94,7 +94,7 @@ def test_the_losses_fall():
         Path.cwd(),
         radar,
         "nowcast.augment=false",
-        "train.lr=1e-2",
+        "train={lr: 1e-2, batch: 8}",
         "denoiser.dropout=0",
         "alignment.dropout=0",
         steps=60,
@@ -150,6 +150,8 @@ def test_the_kinds_of_model_are_not_mixed_up(radar, trained, odd):
 def test_the_small_recipe_on_real_radar():
     data = [f"domains.{name}.dataset={tl.shared('data')}/radar-{name}" for name in ("knmi", "fmi")]
     brief = "train={steps: 2, batch: 1, validate_samples: 1}"
-    result = tl.run("train", tl.ROOT / "recipes/nowcast-small.yaml", *data, brief, build=tl.PLAIN)
+    result = tl.run(
+        "train", tl.ROOT / "recipes/nowcast-small.yaml", *data, brief, "stages.alignment=null", build=tl.PLAIN
+    )
     assert result["stage"] == "denoiser" and 0 < result["validation"]["loss"] < 10
     assert "fmi: rain_rate, 306 x 190 pixels of 4 km; 2 events, 1 held out" in result["log"]
