@@ -13,12 +13,13 @@ static bool within(tl_ctx *ctx, const char *section, const char *key, int value,
 static void check_latents(tl_ctx *ctx, const tl_prediff_shape *shape)
 {
     int levels = shape->vae.levels;
-    if (tl_require(ctx, levels >= 1 && levels <= TL_MOST_VAE_LEVELS, "vae.widths must list 1 to %d widths",
-                   TL_MOST_VAE_LEVELS))
-        tl_check(ctx, shape->crop % (1 << (levels - 1)) == 0,
-                 "nowcast.crop is %d, but must be a multiple of %d, since vae.widths has %d levels",
-                 shape->crop, 1 << (levels - 1), levels);
-    int side = tl_ok(ctx) ? tl_latent_side(shape) : 0;
+    if (!tl_require(ctx, levels >= 1 && levels <= TL_MOST_VAE_LEVELS, "vae.widths must list 1 to %d widths",
+                    TL_MOST_VAE_LEVELS))
+        return;
+    tl_check(ctx, shape->crop % (1 << (levels - 1)) == 0,
+             "nowcast.crop is %d, but must be a multiple of %d, since vae.widths has %d levels", shape->crop,
+             1 << (levels - 1), levels);
+    int side = tl_latent_side(shape);
     tl_check(
         ctx, side * side <= TL_MOST_CELLS,
         "latents would have %d cells, and the limit is %d; lower nowcast.crop or add a level to vae.widths",

@@ -29,7 +29,7 @@ typedef struct {
 
 static inline int tl_latent_side(const tl_prediff_shape *shape)
 {
-    return shape->crop >> TL_MAX(shape->vae.levels - 1, 0);
+    return shape->crop >> (shape->vae.levels - 1);
 }
 
 /* A parameter, with the name and the shape that it has in the released state dictionaries. */

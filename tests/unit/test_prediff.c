@@ -462,7 +462,8 @@ static const char *edited(const char *name, const char *a, const char *b)
     for (char *at = pickle; at + length <= pickle + size; at++)
         if (memcmp(at, a, length) == 0 || memcmp(at, b, length) == 0)
             memcpy(at, memcmp(at, a, length) == 0 ? b : a, length);
-    assert_int_equal(zip_file_replace(zip, 0, zip_source_buffer(zip, pickle, size, 0), 0), 0);
+    zip_source_t *source = zip_source_buffer(zip, pickle, size, 0);
+    assert_true(source && zip_file_replace(zip, 0, source, 0) == 0);
     assert_int_equal(zip_close(zip), 0);
     return path;
 }
