@@ -22,6 +22,13 @@ static json_t *describe_field(const tl_field *f)
     return json;
 }
 
+/* NaN for very few points. */
+static double spacing_km(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    tl_part all = dataset->n_points >= 5 ? tl_thin(ctx, dataset, 1) : (tl_part){0};
+    return all.count ? round(tl_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN;
+}
+
 static json_t *describe_dataset(tl_ctx *ctx, const tl_dataset *dataset)
 {
     json_t *variables = json_array(), *missing = json_array();
@@ -32,15 +39,13 @@ static json_t *describe_dataset(tl_ctx *ctx, const tl_dataset *dataset)
             json_array_append_new(missing, json_string(tl_date_label(dataset->dates[d]).text));
     json_t *shape =
         dataset->rows ? json_pack("[II]", (json_int_t)dataset->rows, (json_int_t)dataset->columns) : NULL;
-    tl_part all = dataset->n_points >= 5 ? tl_thin(ctx, dataset, 1) : (tl_part){0};
     return tl_json_own(
         ctx, json_pack("{ss ss ss* sI so* so sI sI ss ss ss so so}", "kind", "dataset", "path", dataset->path,
                        "description", tl_json_string(dataset->attributes, "description", NULL), "points",
                        (json_int_t)dataset->n_points, "shape", shape, "spacing_km",
-                       tl_json_real(all.count ? round(tl_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN),
-                       "members", (json_int_t)dataset->n_members, "dates", (json_int_t)dataset->n_dates,
-                       "first", tl_date_label(dataset->dates[0]).text, "last",
-                       tl_date_label(dataset->dates[dataset->n_dates - 1]).text, "frequency",
+                       tl_json_real(spacing_km(ctx, dataset)), "members", (json_int_t)dataset->n_members,
+                       "dates", (json_int_t)dataset->n_dates, "first", tl_date_label(dataset->dates[0]).text,
+                       "last", tl_date_label(dataset->dates[dataset->n_dates - 1]).text, "frequency",
                        tl_duration_label((double)dataset->frequency).text, "missing_dates", missing,
                        "variables", variables));
 }
@@ -219,6 +224,56 @@ static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe p
     return report;
 }
 
+/* A series that has no field on the lattice stays whole. */
+static tl_field_series *on_lattice(tl_ctx *ctx, const tl_catalog *catalog, int lattice)
+{
+    tl_field_series *all = TL_NEW(ctx, tl_field_series, catalog->n_series);
+    for (size_t s = 0; s < catalog->n_series; s++) {
+        tl_field_series *own = &all[s];
+        *own = catalog->series[s];
+        tl_listing *kept = TL_NEW(ctx, tl_listing, own->count);
+        size_t count = 0;
+        for (const tl_listing *record = own->records; record < own->records + own->count; record++)
+            if (catalog->origins[record->origin].lattice == lattice)
+                kept[count++] = *record;
+        own->records = count > 0 ? kept : own->records;
+        own->count = count > 0 ? count : own->count;
+    }
+    return all;
+}
+
+/* Of a variable on several grids, as in a stretched model's GRIB. The nearest point counts, but a value from
+ * a grid that covers the place comes before a missing one. */
+static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *path,
+                                 const tl_choices *choices, tl_probe probe)
+{
+    tl_field_series *whole = catalog->series;
+    json_t *best = NULL;
+    bool best_covers = false;
+    char problem[sizeof ctx->message] = "";
+    for (int lattice = 0; lattice < (int)catalog->n_lattices; lattice++) {
+        tl_scope scope = tl_scope_open(ctx);
+        catalog->series = on_lattice(ctx, catalog, lattice);
+        const tl_dataset *dataset = tl_direct_new(ctx, catalog, path, choices);
+        json_t *found = dataset ? value_in_files(ctx, dataset, probe) : NULL;
+        if (found && tl_ok(ctx)) {
+            double km = tl_json_number(found, "distance_km", 0);
+            bool covers = tl_json_at(found, "value") && km <= spacing_km(ctx, dataset);
+            if (!best || (covers != best_covers ? covers : km < tl_json_number(best, "distance_km", 0))) {
+                json_decref(best);
+                best = json_incref(found);
+                best_covers = covers;
+            }
+        }
+        if (!tl_ok(ctx) && (dataset || !*problem))
+            snprintf(problem, sizeof problem, "%s", ctx->message);
+        tl_recover(ctx);
+        tl_scope_close(ctx, scope);
+        catalog->series = whole;
+    }
+    return tl_require(ctx, best, "%s", problem) ? tl_json_own(ctx, best) : NULL;
+}
+
 json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
 {
     if (tl_is_anemoi_dataset(ctx, path)) {
@@ -229,5 +284,8 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
     const tl_field_series *series = catalog ? find_series(ctx, catalog, path, probe.variable) : NULL;
     tl_choices choices = {.variables = series ? tl_json_own(ctx, json_pack("[s]", series->name)) : NULL};
     const tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &choices);
-    return dataset ? value_in_files(ctx, dataset, probe) : NULL;
+    if (dataset || !series || catalog->n_lattices < 2)
+        return dataset ? value_in_files(ctx, dataset, probe) : NULL;
+    tl_recover(ctx);
+    return value_among_grids(ctx, catalog, path, &choices, probe);
 }

@@ -88,6 +88,25 @@ def test_grib_has_the_values_and_places_of_netcdf(model):
     assert len(seen) == 7 * 2 and all(sorted(index) == list(range(len(places))) for index in seen.values())
 
 
+def test_inspect_finds_the_nearest_point_among_the_grids_of_a_stretched_forecast(model):
+    expected = tl.forecast(model, date="2001-01-02T12", build=tl.PLAIN)
+    tl.run("forecast", model, "--date=2001-01-02T12", "--output=f.grib2", build=tl.PLAIN)
+    with eccodes.FileReader("f.grib2") as messages:
+        globe = next(m for m in messages if m["numberOfMissing"] > 0)
+        hole = np.argmax(globe["values"] == globe["missingValue"])
+        cut_out = globe["latitudes"][hole], globe["longitudes"][hole]
+    latitudes, longitudes = np.radians(expected["latitude"]), np.radians(expected["longitude"])
+    for place in [cut_out, *((expected["latitude"][i], expected["longitude"][i]) for i in (40, -20))]:
+        north, east = np.radians(place)
+        cosines = np.sin(north) * np.sin(latitudes)
+        cosines += np.cos(north) * np.cos(latitudes) * np.cos(longitudes - east)
+        found = tl.run("inspect", "f.grib2", "--variable=msl", f"--at={place[0]},{place[1]}")
+        assert found["value"] == pytest.approx(expected["msl"][0, cosines.argmax()], abs=0.02)
+    assert "choose another --date" in tl.refused(
+        "inspect", "f.grib2", "--variable=msl", "--at=0,0", "--date=2002-01-01"
+    )
+
+
 def test_the_output_never_replaces_an_input(model):
     shutil.copyfile(model, "model.nc")
     assert "would replace" in tl.refused(
