@@ -60,6 +60,19 @@ static int values_of(tl_style style)
     return style == TL_BOXES ? TL_BOX_VALUES : style == TL_BAND ? 2 : 1;
 }
 
+/* One notation along the whole axis. */
+static void write_number(FILE *out, const axis *a, double value)
+{
+    double largest = fmax(fabs(a->low), fabs(a->high));
+    bool plain = a->logarithmic ? fmin(a->low, a->high) > -4 && fmax(a->low, a->high) < 6
+                                : largest >= 2e-3 && largest < 1e6;
+    int power = value == 0 || plain ? 0 : (int)floor(log10(a->logarithmic ? value : largest) + 1e-9);
+    fprintf(out, "%.6g", value / pow(10, power));
+    if (power != 0)
+        fprintf(out, "e%d", power);
+    fputs("</text>", out);
+}
+
 static void tick(FILE *out, const axis *a, const axis *across, bool upright, double value)
 {
     double at = pixel(a, value);
@@ -68,18 +81,18 @@ static void tick(FILE *out, const axis *a, const axis *across, bool upright, dou
     if (upright)
         fprintf(out,
                 "<path class=\"grid\" d=\"M%.0f %.1fH%.0f\"/><text x=\"%.0f\" y=\"%.1f\" "
-                "text-anchor=\"end\">%.6g</text>",
-                across->from, at, across->to, across->from - 5, at + 4, value);
+                "text-anchor=\"end\">",
+                across->from, at, across->to, across->from - 5, at + 4);
     else
-        fprintf(out, "<text x=\"%.1f\" y=\"%.0f\" text-anchor=\"middle\">%.6g</text>", at, across->from + 15,
-                value);
+        fprintf(out, "<text x=\"%.1f\" y=\"%.0f\" text-anchor=\"middle\">", at, across->from + 15);
+    write_number(out, a, value);
 }
 
 static void write_ticks(FILE *out, const axis *a, const axis *across, bool upright)
 {
     double span = fabs(a->high - a->low), low = fmin(a->low, a->high),
-           step = a->logarithmic ? ceil(span / 6) : tl_round_step(span / 6);
-    for (int i = 0; i <= 8; i++) {
+           step = a->logarithmic ? ceil(span / 6) : tl_round_step(span / 8);
+    for (int i = 0; i <= 9; i++) {
         double value = (floor(low / step) + i) * step + 0.0;
         tick(out, a, across, upright, a->logarithmic ? pow(10, value) : value);
         for (int digit = 2; a->logarithmic && span < 2.2 && digit < 6; digit += 3)

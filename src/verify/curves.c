@@ -28,10 +28,10 @@ static void write_difference(tl_ctx *ctx, FILE *out, const tl_tally *tally, tl_c
 {
     int against = tally->n_checkpoints > 1 ? 0 : 1 + TL_PERSISTENCE;
     tl_metric metric = tl_headline(tally);
-    tl_chart chart = tl_lead_chart(ctx, tally,
-                                   tl_format(ctx, "%s minus %s, with 95%% intervals",
-                                             tl_metric_names[metric].title, tally->systems[against].name),
-                                   0);
+    tl_chart chart = tl_lead_chart(
+        ctx, tally,
+        tl_format(ctx, "%s minus %s", tl_metric_names[metric].title, tally->systems[against].name), 0);
+    chart.x_title = "lead, hours; bars are 95% intervals";
     for (int s = against == 0; s < tally->n_checkpoints; s++) {
         double *middle = TL_NEW(ctx, double, (size_t)chart.count),
                *ends = TL_NEW(ctx, double, 2 * (size_t)chart.count);

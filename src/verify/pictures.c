@@ -101,6 +101,7 @@ static void write_meteogram(tl_ctx *ctx, FILE *out, const tl_example *example, i
             tl_series_of(tally, ensemble,
                          boxes_of(ctx, tl_example_series(example, ensemble, shown, place), steps, members));
         boxes.style = TL_BOXES;
+        boxes.colour = "#8696a7"; /* which every line shows against */
         tl_chart_add(&chart, boxes);
     }
     for (int s = 0; s < tally->n_checkpoints; s++)
