@@ -56,7 +56,8 @@ static void print_stage(FILE *out, const json_t *result)
         fprintf(out,
                 "ranks       %d, with %d to a sample; in a step, each sends up to %s of halo rows and sums "
                 "%s of gradients\n",
-                tl_json_int(result, "ranks", 1), tl_json_int(result, "shards", 1),
+                tl_json_int(result, "ranks", 1),
+                tl_json_int(result, "shards", 1) * tl_json_int(result, "member_groups", 1),
                 size_at(result, "halo_bytes").text, size_at(result, "gradient_bytes").text);
     bool fits = json_is_true(tl_json_at(result, "fits"));
     fprintf(out, "memory      %s%s, %s%s\n", fits ? "" : "at least ", size_at(result, "peak_bytes").text,
@@ -74,10 +75,14 @@ static void print_stage(FILE *out, const json_t *result)
         fprintf(out, "  %-9s %10s  %-9.3g %s\n", names[i], size_at(plan, "peak_bytes").text,
                 tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
     }
-    if (json_array_size(tl_json_at(result, "remedies")) > 0)
-        fprintf(out, "the leanest plan with other settings\n");
-    json_array_foreach (tl_json_at(result, "remedies"), i, item)
+    const char *heading = "the leanest plan with other settings\n";
+    json_array_foreach (tl_json_at(result, "remedies"), i, item) {
+        if (tl_json_number(item, "saving_bytes", 0) <= 0)
+            continue;
+        fputs(heading, out);
+        heading = "";
         print_remedy(out, item);
+    }
 }
 
 static void print(FILE *out, const json_t *result)
