@@ -1,6 +1,9 @@
 """The shipped recipes, with small data, models and meshes in place of theirs."""
 
+import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -89,6 +92,29 @@ def test_the_fine_tunes(recipes, base, name, domain, points, globe):
     assert result["step"] == 3 and result["validation"]["scores"][0]["area"] == domain
     assert tl.run("inspect", result["folder"])["graph"]["regional_points"] == points
     assert recipe_of(result["folder"])["global"].endswith(f"{globe}.zarr")
+
+
+def test_the_ensemble(recipes, base):
+    result = tl.run("warmstart", base["checkpoint"], recipes / "ensemble.yaml", *BRIEF, build=tl.PLAIN)
+    assert tl.curve(result["folder"], "rollout") == [(1, 2), (2, 3), (3, 4)]
+    assert recipe_of(result["folder"])["ensemble.members"] == 4
+    assert all(score["spread"] > 0 for score in result["validation"]["scores"])
+
+
+def test_the_tutorial():
+    """Its files and commands as they stand, but with few steps and three days to verify."""
+    for name in ("era5_global_5deg.nc", "era5_europe_2p5deg.nc"):
+        Path(name).symlink_to(tl.shared("data/era5-netcdf") / name)
+    page = (tl.ROOT / "docs" / "tutorial.md").read_text()
+    env = {"PATH": f"{tl.PLAIN}:{os.environ['PATH']}", "HOME": os.getcwd(), "OMP_NUM_THREADS": "1"}
+    for before, kind, text in re.findall(r"(.*?)```(\w+)\n(.*?)```", page, re.S):
+        if kind == "yaml":
+            brief = re.sub(r"steps: \d+", "steps: 2", text).replace("2026-02]", "2026-02-03]")
+            Path(re.findall(r"`(\w+\.yaml)`", before)[-1]).write_text(brief)
+        else:
+            subprocess.run(["bash", "-ec", text], env=env, check=True)
+    assert "fine-tuned against base" in Path("verification/report.html").read_text()
+    assert tl.run("inspect", "europe.ckpt", build=tl.PLAIN)["graph"]["regional_points"] == 15 * 23
 
 
 def test_stages_a_to_d(recipes):
