@@ -221,6 +221,8 @@ static tl_prediff_shape shape_of(const json_t *s)
                                .discriminator_channels = tl_json_int(s, "discriminator_channels", 0)},
                               unet_of(tl_json_at(s, "denoiser")),
                               unet_of(tl_json_at(s, "alignment"))};
+    if (shape.vae.levels < 1 || shape.vae.levels > TL_MOST_VAE_LEVELS)
+        abort();
     for (int i = 0; i < shape.vae.levels; i++)
         shape.vae.widths[i] = (int)json_integer_value(json_array_get(widths, (size_t)i));
     return shape;
