@@ -73,10 +73,11 @@ tl_coverage *tl_coverages_open(tl_ctx *ctx, tl_recipe *recipe)
         if (!own->name)
             tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
         const tl_radar *radar =
-            tl_ok(ctx) ? tl_radar_open(ctx, own->dataset,
-                                       (tl_radar_options){own->variable, own->zr_a, own->zr_b, own->pixel_km,
-                                                          tl_format(ctx, "domains.%s", own->name)})
-                       : NULL;
+            tl_ok(ctx)
+                ? tl_radar_open(ctx, own->dataset,
+                                (tl_radar_options){own->variable, own->zr_a, own->zr_b, own->pixel_km,
+                                                   tl_format(ctx, "domains.%s", own->name), own->summed_over})
+                : NULL;
         all[d] = (tl_coverage){own->name, .radar = radar};
         if (!radar ||
             !tl_require(ctx, radar->echo == all->radar->echo,

@@ -112,7 +112,7 @@ json_t *tl_radar_describe(tl_ctx *ctx, const tl_radar *radar)
 
 tl_radar_options tl_radar_plain(const char *variable)
 {
-    return (tl_radar_options){variable, NAN, NAN, NAN, NULL};
+    return (tl_radar_options){variable, NAN, NAN, NAN, NULL, 0};
 }
 
 /* In the first event that has the time. */

@@ -127,20 +127,20 @@ static void divide(tl_ctx *ctx, tl_radar *radar)
     free(starts);
 }
 
-/* A sum whose file does not give its period is over that of the others, or else over the step. */
+/* A sum whose file does not give its period is over that of the others. The step is no guide, since hourly
+ * sums are often issued every five minutes: only tl-inspect, which has no settings, goes by it. */
 static void settle_periods(tl_ctx *ctx, tl_radar_files *files, int64_t step)
 {
     int32_t period = 0;
     for (size_t f = 0; period == 0 && f < files->n_frames; f++)
         period = files->frames[f].period;
-    if (period == 0 && step > 0)
-        tl_note(ctx, "%s does not say over what time it sums %s, so that is the step of %s",
+    if (period == 0 && !files->options.key && step > 0)
+        tl_note(ctx, "%s does not say over what time it sums %s; these rates take it to be the step of %s",
                 files->first.path, files->first.variable, tl_duration_label((double)step).text);
-    period = period ? period : (int32_t)TL_MIN(step, INT32_MAX);
-    tl_check(ctx, period > 0,
-             "%s has one sum in %s, and does not say over what time; give its time bounds, or units such as "
-             "mm/5min",
-             files->first.path, files->first.units);
+    period =
+        period ? period : (int32_t)TL_MIN(files->options.key ? files->options.summed_over : step, INT32_MAX);
+    tl_check(ctx, period > 0, "%s has sums in %s, and does not say over what time; set %s, such as 5m",
+             files->first.path, files->first.units, tl_radar_setting(ctx, &files->options, "summed_over"));
     for (size_t f = 0; f < files->n_frames; f++)
         files->frames[f].period = files->frames[f].period ? files->frames[f].period : period;
 }

@@ -27,6 +27,7 @@ typedef struct {
     double zr_a, zr_b;    /* Z = a R^b; NaN for the file's own, else 200 and 1.6 */
     double pixel_km;      /* of files that do not say; or NaN */
     const char *key;      /* such as "domains.knmi", for messages that name one of these settings */
+    int64_t summed_over;  /* seconds, of sums whose files do not say; or 0 */
 } tl_radar_options;
 
 typedef struct tl_radar_files tl_radar_files;

@@ -14,6 +14,7 @@ typedef struct {
     const json_t *may_lack;
     const char *variable; /* of radar files, like the rest */
     double zr_a, zr_b, pixel_km;
+    int64_t summed_over;
 } tl_domain_recipe;
 
 typedef struct {

@@ -39,6 +39,7 @@ const tl_setting tl_setting_table[] = {
     {DOMAIN(zr_a), TL_REAL, RADAR, "auto", 1, 1e4, "of Z = a R^b; by default the file's, or 200"},
     {DOMAIN(zr_b), TL_REAL, RADAR, "auto", 0.5, 5, "likewise, or 1.6"},
     {DOMAIN(pixel_km), TL_REAL, RADAR, "auto", 1e-3, 1000, "of radar files that do not say"},
+    {DOMAIN(summed_over), TL_DURATION, RADAR, NULL, 0, 0, "the period of radar sums whose files do not say"},
     {KEY(graph.file), TL_PATH, EDIT, NULL, 0, 0, "use this saved graph"},
     {KEY(graph.mesh), TL_TEXT, GRAPH, "icosahedron", 0, 0, "or base; or, for a transformer, a grid such as o96"},
     {KEY(graph.mesh_level), TL_INT, GRAPH, "auto", 0, 9, "mesh level over the globe"},

@@ -88,6 +88,35 @@ def test_windows_span_no_gap_and_events_are_held_out_whole(trained):
     assert tl.run("inspect", result["folder"], build=tl.PLAIN)["samples"][0]["count"] == 2 + 5
 
 
+def test_sums_without_a_period_need_the_setting(radar, trained):
+    shutil.copy(radar, "sums.nc")
+    with netCDF4.Dataset("sums.nc", "a") as file:
+        file["rain"][...] /= 2
+        file["rain"].setncatts({"units": "mm", "standard_name": "lwe_thickness_of_precipitation_amount"})
+    words = [trained["checkpoint"], "--input=sums.nc", "--sampler-steps=2"]
+    assert "set domains.home.summed_over" in tl.refused("nowcast", *words, "--output=n.nc", build=tl.PLAIN)
+    expected = members(trained["checkpoint"], "--sampler-steps=2")
+    np.testing.assert_array_equal(members(*words, "domains.home.summed_over=30m"), expected)
+
+
+def test_released_weights_are_imported_whole_and_not_run_on_another_quantity(radar):
+    folder = tl.ROOT / "tests/data/prediff"
+    imported = tl.run("warmstart", folder, "vae.groups=2", "train.steps=0")
+    account = tl.run("inspect", imported["folder"], build=tl.PLAIN)["tensors"]
+    new = [row["name"] for row in account if row["status"] == "new"]
+    assert new == ["vae.log_variance", "denoiser.log_variance"]
+    assert all(row["name"].endswith("_index") for row in account if row["status"] == "dropped")
+    # Each of the fixture's tensors counts up from the length of its name.
+    for name, values in tl.tensors(imported["checkpoint"], "model.").items():
+        own = name.split(".", 3 if "alignment" in name else 2)[-1]
+        assert values.flat[0] == (0 if own == "log_variance" else len(own))
+    nowcasts.write_radar("three.nc", km=3)
+    message = tl.refused(
+        "nowcast", imported["checkpoint"], "--input=three.nc", "--output=n.nc", build=tl.PLAIN
+    )
+    assert "learned vil, and the data is rain_rate" in message
+
+
 def test_the_losses_fall():
     radar = nowcasts.write_radar(Path("one.nc").resolve(), rows=16, columns=16, days=1, frames=4)
     result = nowcasts.train(
