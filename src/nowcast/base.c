@@ -19,7 +19,8 @@ bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
 
 static void set_unet(tl_unet_recipe *recipe, const tl_unet_shape *shape)
 {
-    *recipe = (tl_unet_recipe){shape->channels, shape->depth, shape->heads, shape->pattern, recipe->dropout};
+    *recipe = (tl_unet_recipe){shape->channels, shape->depth,   shape->heads,
+                               shape->groups,   shape->pattern, recipe->dropout};
 }
 
 static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *shape)
@@ -57,9 +58,9 @@ static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_released *fi
 static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t *settings)
 {
     /* Of SEVIR as PreDiff reduced it. */
-    const json_t *sevir =
-        tl_json_own(ctx, json_pack("{ss si sb}", "nowcast.timestep", "10m", "nowcast.pixel_km", 3,
-                                   "nowcast.normalise_latents", false));
+    const json_t *sevir = tl_json_own(ctx, json_pack("{ss si sb si si}", "nowcast.timestep", "10m",
+                                                     "nowcast.pixel_km", 3, "nowcast.normalise_latents",
+                                                     false, "denoiser.groups", 32, "alignment.groups", 32));
     tl_recipe *wished = tl_recipe_new(ctx, settings, sevir, TL_OF_MODEL),
               *own = tl_recipe_new(ctx, NULL, sevir, TL_OF_MODEL);
     if (!wished || !own)

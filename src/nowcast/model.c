@@ -36,9 +36,14 @@ size_t tl_part_size(const tl_net *net)
     return size;
 }
 
+/* A norm whose groups are single channels would take the step's embedding out again. */
 static tl_unet_shape unet_of(const tl_unet_recipe *recipe)
 {
-    return (tl_unet_shape){recipe->channels, recipe->depth, recipe->heads, recipe->pattern, recipe->dropout};
+    int groups = TL_MAX(TL_MIN(recipe->channels / 4, 32), 1);
+    while (recipe->channels % groups != 0)
+        groups--;
+    return (tl_unet_shape){recipe->channels, recipe->depth,   recipe->heads,
+                           recipe->pattern,  recipe->dropout, recipe->groups > 0 ? recipe->groups : groups};
 }
 
 tl_prediff_shape tl_shape_of_recipe(tl_ctx *ctx, const tl_recipe *r)

@@ -19,6 +19,7 @@ typedef struct {
     int channels, depth, heads; /* of the first of two levels; the second has twice the channels */
     const char *pattern;        /* of cuboids, such as "axial" */
     double dropout;
+    int groups; /* of a norm, if they divide its channels; else it has one for each. PreDiff has 32 */
 } tl_unet_shape;
 
 typedef struct {

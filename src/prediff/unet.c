@@ -112,8 +112,9 @@ void *tl_declare_unet(tl_ctx *ctx, tl_net *net)
 static tl_tensor norm_and_silu(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
-    int64_t channels = flow->net->slots[norm.weight].shape[0];
-    x = tl_flow_group_norm(ctx, flow, norm, x, channels % 32 == 0 ? 32 : channels, 1e-5);
+    int64_t channels = flow->net->slots[norm.weight].shape[0],
+            groups = ((const unet *)flow->net->layers)->shape.groups;
+    x = tl_flow_group_norm(ctx, flow, norm, x, channels % groups == 0 ? groups : channels, 1e-5);
     return tl_scope_return(ctx, scope, tl_silu(ctx, x));
 }
 

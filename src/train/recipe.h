@@ -18,7 +18,7 @@ typedef struct {
 } tl_domain_recipe;
 
 typedef struct {
-    int channels, depth, heads;
+    int channels, depth, heads, groups;
     const char *pattern;
     double dropout;
 } tl_unet_recipe;

@@ -7,7 +7,7 @@
 #include <math.h>
 
 static const tl_prediff_shape shape = {
-    1, 1, 8, {{4, 4}, 2, 1, 64, 2, 4}, {4, 1, 1, "axial", 0}, {4, 1, 1, "axial", 0}};
+    1, 1, 8, {{4, 4}, 2, 1, 64, 2, 4}, {4, 1, 1, "axial", 0, 32}, {4, 1, 1, "axial", 0, 32}};
 
 /* A velocity of zero is the best estimate for standard normal latents. */
 static tl_diffusion diffusion_of_normals(void)

@@ -20,10 +20,10 @@ static const tl_prediff_shape paper = {7,
                                        6,
                                        128,
                                        {{128, 256, 512, 512}, 4, 2, 64, 32, 64},
-                                       {256, 4, 4, "axial", 0.1},
-                                       {128, 1, 4, "axial", 0.1}};
+                                       {256, 4, 4, "axial", 0.1, 32},
+                                       {128, 1, 4, "axial", 0.1, 32}};
 static const tl_prediff_shape tiny = {
-    2, 2, 16, {{4, 8, 8}, 3, 1, 3, 2, 4}, {8, 1, 2, "video_swin_2x2", 0.2}, {8, 1, 2, "axial", 0.2}};
+    2, 2, 16, {{4, 8, 8}, 3, 1, 3, 2, 4}, {8, 1, 2, "video_swin_2x2", 0.2, 32}, {8, 1, 2, "axial", 0.2, 32}};
 
 /* offset + size * (uniform in +-1), seeded by the name. */
 static tl_tensor formula(const char *name, tl_shape shape, float size, float offset)
@@ -204,8 +204,12 @@ static void compare_starts(const recorded_case *c, const tl_net *net)
 
 static tl_unet_shape unet_of(const json_t *settings)
 {
-    return (tl_unet_shape){tl_json_int(settings, "channels", 0), tl_json_int(settings, "depth", 0),
-                           tl_json_int(settings, "heads", 0), tl_json_string(settings, "pattern", ""), 0};
+    return (tl_unet_shape){tl_json_int(settings, "channels", 0),
+                           tl_json_int(settings, "depth", 0),
+                           tl_json_int(settings, "heads", 0),
+                           tl_json_string(settings, "pattern", ""),
+                           0,
+                           32};
 }
 
 static tl_prediff_shape shape_of(const json_t *s)
