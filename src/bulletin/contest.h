@@ -36,6 +36,8 @@ static inline double *tl_contest_sums(const tl_contest *contest, int block, int 
 json_t *tl_contest_json(tl_ctx *ctx, const tl_contest *contest);
 /* One number to a row. */
 void tl_contest_csv(FILE *out, const json_t *scores);
+/* Part of a sentence, on the thresholds that scores are averaged over. */
+void tl_say_averaged(FILE *out, const json_t *scores);
 /* The first lead, the last, and all together. */
 void tl_contest_table(FILE *out, const json_t *scores);
 /* One page, which needs no other file. */

@@ -146,9 +146,9 @@ tl_contest *tl_contest_new(tl_ctx *ctx, const tl_verification *request, tl_sampl
                             .members = request->members};
     int64_t every = tl_duration_option(ctx, "every", request->every, 1);
     open_nowcasters(ctx, request, contest);
-    if (!tl_ok(ctx))
-        return NULL;
     const tl_nowcaster *first = contest->nowcasters[0];
+    if (!tl_ok(ctx) || !first)
+        return NULL;
     contest->thresholds = tl_choose_thresholds(ctx, first->coverage.radar->echo, request->thresholds);
     int64_t bytes = (int64_t)(tl_pixels(first) * sizeof(float)) * contest->leads * request->members;
     tl_check(ctx, bytes < tl_available_bytes(ctx, ""),

@@ -115,13 +115,14 @@ static void write_cell(tl_ctx *ctx, const page *p, int system, column c, bool of
 static void write_table(tl_ctx *ctx, const page *p)
 {
     fputs("<h2 id=\"scores\">Scores</h2><p class=\"note\">Over all leads. Less is better up to the MAE, and "
-          "more "
-          "from the CSI on. CSI and FSS are means over the thresholds that the radar reaches. ",
+          "more from the CSI on. ",
           p->out);
+    tl_say_averaged(p->out, p->scores);
+    fputs(". ", p->out);
     if (p->contest->blocks < TL_FEWEST_BLOCKS)
         fprintf(p->out,
-                "<span class=\"warning\">Intervals need %d events; with %d, these scores may not carry over "
-                "to other weather.</span>",
+                "</p><p class=\"note warning\">Intervals need %d events. With %d, these scores may not carry "
+                "over to other weather.",
                 TL_FEWEST_BLOCKS, p->contest->blocks);
     else
         fprintf(

@@ -26,6 +26,25 @@ static const double *total(tl_ctx *ctx, const tl_contest *contest, int system, i
     return sums;
 }
 
+/* How many thresholds the radar reaches at every lead. Means over those are defined in every row. */
+static int count_reached(tl_ctx *ctx, const tl_contest *contest)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    int count = contest->thresholds.count;
+    for (int lead = 1; lead <= contest->leads; lead++) {
+        const double *sums = total(ctx, contest, contest->count, lead);
+        while (count > 0 && !(tl_skill_frequency(sums, count - 1) > 0))
+            count--;
+    }
+    tl_scope_close(ctx, scope);
+    return count;
+}
+
+static int reached_of(const json_t *all)
+{
+    return (int)json_array_size(json_object_get(all, "averaged_thresholds"));
+}
+
 static void add_rows(tl_ctx *ctx, const tl_contest *contest, json_t *all, int system, int lead)
 {
     tl_scope scope = tl_scope_open(ctx);
@@ -40,7 +59,9 @@ static void add_rows(tl_ctx *ctx, const tl_contest *contest, json_t *all, int sy
                                                   tl_json_real(tl_skill_frequency(sums, t))));
         for (const tl_skill *skill = tl_skills; skill < tl_skills + TL_SKILLS; skill++)
             if (t < 0 || skill->of_events)
-                json_object_set_new(row, skill->key, tl_json_real(tl_skill_of(skill, sums, thresholds, t)));
+                json_object_set_new(
+                    row, skill->key,
+                    tl_json_real(tl_skill_of(skill, sums, TL_MAX(t, 0), t < 0 ? reached_of(all) : 1)));
         json_array_append_new(json_object_get(all, t < 0 ? "scores" : "events"), row);
     }
     tl_scope_close(ctx, scope);
@@ -48,7 +69,7 @@ static void add_rows(tl_ctx *ctx, const tl_contest *contest, json_t *all, int sy
 
 /* [skill, resample], over all leads; and after the resamples, the score itself. */
 static const double *resampled(tl_ctx *ctx, const tl_contest *contest, const tl_bootstrap *bootstrap,
-                               int system)
+                               int system, int reached)
 {
     size_t size = tl_skill_sums(&contest->thresholds);
     const double *blocks = by_block(ctx, contest, system, 0), *all = total(ctx, contest, system, 0);
@@ -59,18 +80,19 @@ static const double *resampled(tl_ctx *ctx, const tl_contest *contest, const tl_
             tl_resample(bootstrap, r, blocks, size, size, sums);
         for (int k = 0; k < TL_SKILLS; k++)
             scores[k * (TL_RESAMPLES + 1) + r] =
-                tl_skill_of(&tl_skills[k], r < TL_RESAMPLES ? sums : all, &contest->thresholds, -1);
+                tl_skill_of(&tl_skills[k], r < TL_RESAMPLES ? sums : all, 0, reached);
     }
     return scores;
 }
 
 /* Of each checkpoint against the first one and against persistence. */
-static void add_differences(tl_ctx *ctx, const tl_contest *contest, json_t *list)
+static void add_differences(tl_ctx *ctx, const tl_contest *contest, json_t *all)
 {
+    json_t *list = json_object_get(all, "differences");
     const tl_bootstrap *bootstrap = tl_bootstrap_new(ctx, contest->blocks);
     const double *scores[TL_MOST_CHECKPOINTS + 1] = {0};
     for (int s = 0; s <= contest->count; s++)
-        scores[s] = resampled(ctx, contest, bootstrap, s);
+        scores[s] = resampled(ctx, contest, bootstrap, s, reached_of(all));
     for (int s = 0; s < contest->count; s++) {
         for (int against = s ? 0 : contest->count; against <= contest->count; against += contest->count) {
             const double *one = scores[s], *other = scores[against];
@@ -120,10 +142,14 @@ json_t *tl_contest_json(tl_ctx *ctx, const tl_contest *contest)
         json_array_append_new(json_object_get(all, "models"),
                               json_pack("{ss ss si sb}", "name", s->name, "checkpoint", s->path, "members",
                                         s->members, "trained_on_these_dates", s->trained_on));
+    json_t *averaged = json_array();
+    for (int t = 0, reached = count_reached(ctx, contest); t < reached; t++)
+        json_array_append_new(averaged, json_real(contest->thresholds.numbers[t]));
+    json_object_set_new(all, "averaged_thresholds", averaged);
     for (int lead = 0; lead <= contest->leads; lead++)
         for (int s = 0; s <= contest->count; s++)
             add_rows(ctx, contest, all, s, lead);
-    add_differences(ctx, contest, json_object_get(all, "differences"));
+    add_differences(ctx, contest, all);
     const json_t *rows = json_object_get(all, "scores");
     json_object_set(all, "crps", json_object_get(json_array_get(rows, 0), "crps"));
     json_object_set(all, "persistence_crps",
@@ -174,15 +200,26 @@ static void put_line(FILE *out, const json_t *row, bool of_mean)
     fputc('\n', out);
 }
 
+void tl_say_averaged(FILE *out, const json_t *scores)
+{
+    fputs(reached_of(scores) > 0 ? "CSI and FSS are means over the thresholds"
+                                 : "CSI and FSS need a threshold that the radar reaches at every lead",
+          out);
+    size_t i;
+    const json_t *threshold;
+    json_array_foreach (json_object_get(scores, "averaged_thresholds"), i, threshold)
+        fprintf(out, "%s %g", i > 0 ? "," : "", json_number_value(threshold));
+}
+
 void tl_contest_table(FILE *out, const json_t *scores)
 {
     const json_t *rows = json_object_get(scores, "scores"), *models = json_object_get(scores, "models");
     size_t systems = json_array_size(models) + 1, leads = (size_t)tl_json_int(scores, "steps", 1);
     tl_table_name(out, scores, "domain", 0);
-    fprintf(out, "over %d starts, from %s to %s; CSI and FSS are means over the thresholds\n",
-            tl_json_int(scores, "starts", 0), tl_json_string(scores, "first", ""),
-            tl_json_string(scores, "last", ""));
-    fprintf(out, "  %9s  %-16s %9s %9s %9s %9s %9s %9s %9s\n", "lead", "model", "CRPS", "MSE", "MAE", "CSI",
+    fprintf(out, "over %d starts, from %s to %s; ", tl_json_int(scores, "starts", 0),
+            tl_json_string(scores, "first", ""), tl_json_string(scores, "last", ""));
+    tl_say_averaged(out, scores);
+    fprintf(out, "\n  %9s  %-16s %9s %9s %9s %9s %9s %9s %9s\n", "lead", "model", "CRPS", "MSE", "MAE", "CSI",
             "CSI 4", "CSI 16", "FSS 9");
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);

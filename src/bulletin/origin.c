@@ -116,9 +116,9 @@ static tl_origin latest(tl_holdings holdings, bool whole)
     tl_origin best = {holdings, holdings.count, INT64_MIN};
     for (size_t e = holdings.count; e-- > 0;) {
         const int64_t *times = radar_of(holdings)->times + holdings.events[e]->first;
-        for (size_t f = holdings.events[e]->count; f-- > 0 && times[f] > best.time;)
-            if (!whole || tl_origin_has((tl_origin){holdings, e, times[f]}, 0))
-                best = (tl_origin){holdings, e, times[f]};
+        for (size_t f = holdings.events[e]->count; f > 0 && times[f - 1] > best.time; f--)
+            if (!whole || tl_origin_has((tl_origin){holdings, e, times[f - 1]}, 0))
+                best = (tl_origin){holdings, e, times[f - 1]};
     }
     return best;
 }

@@ -155,18 +155,15 @@ double tl_skill_frequency(const double *sums, int threshold)
     return (events[HITS] + events[MISSES]) / sums[PIXELS];
 }
 
-double tl_skill_of(const tl_skill *skill, const double *sums, const tl_named *thresholds, int threshold)
+double tl_skill_of(const tl_skill *skill, const double *sums, int first, int count)
 {
     if (!skill->of_events)
         return sums[skill->kind] / sums[PIXELS];
-    if (threshold >= 0) {
-        const double *e = sums + events_at(threshold, skill->of_mean) + skill->scale;
-        return skill->kind == HITS ? e[HITS] / (e[HITS] + e[MISSES] + e[FALSE_ALARMS])
+    double sum = 0;
+    for (int t = first; t < first + count; t++) {
+        const double *e = sums + events_at(t, skill->of_mean) + skill->scale;
+        sum += skill->kind == HITS ? e[HITS] / (e[HITS] + e[MISSES] + e[FALSE_ALARMS])
                                    : 1 - e[MISMATCH] / e[WORST];
     }
-    double sum = 0;
-    int count = 0;
-    for (; count < thresholds->count && tl_skill_frequency(sums, count) > 0; count++)
-        sum += tl_skill_of(skill, sums, thresholds, count);
     return sum / count;
 }

@@ -23,8 +23,7 @@ typedef struct {
 enum { TL_SKILLS = 21 };
 extern const tl_skill tl_skills[TL_SKILLS];
 
-/* NaN if it is undefined. With a threshold of -1, a score of events is the mean over those thresholds that
- * the truth reaches. */
-double tl_skill_of(const tl_skill *skill, const double *sums, const tl_named *thresholds, int threshold);
+/* A score of events is the mean over `count` thresholds from the `first` on. NaN if it is undefined. */
+double tl_skill_of(const tl_skill *skill, const double *sums, int first, int count);
 /* The share of the truth's pixels that reach it. */
 double tl_skill_frequency(const double *sums, int threshold);

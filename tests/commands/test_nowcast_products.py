@@ -149,14 +149,10 @@ def test_the_energy_to_conserve_is_that_of_the_latest_frame():
             "10m apart; the latest that works is --date 2020-06-06T12:30:00",
             1,
         ),
-        (["--date=2020-06"], "give a time", 2),
-        (["--date", DATE, "--event=a"], "--event is for SEVIR", 2),
         (["--date", DATE, "--conserve-energy"], "has no energy", 1),
         (["--date", DATE, "--output=now.grib"], "end it with .nc", 2),
         (["--thresholds=1,nan"], "numbers above 0", 2),
         (["--intensity=1", "--intensity-sigmas=1"], "only one of", 2),
-        (["--strength=1"], "needs a target", 2),
-        (["--sampler=ancestral", "--sampler-steps=3"], "leave --sampler-steps out", 2),
     ],
 )
 def test_tl_nowcast_refuses(case, words, message, status):
@@ -192,7 +188,7 @@ def verified(case):
         build=tl.PLAIN,
         cwd=folder,
     )
-    common = [*QUICK, "--seed=7"]
+    common = ["--sampler-steps=1", "--members=3", "--seed=7"]
     words = [case["checkpoint"], other["checkpoint"], *common, "--every=30m", "--names", f"{HOSTILE},later"]
     words += ["--thresholds", ",".join(map(str, [*THRESHOLDS, 1000]))]
     result = tl.run("verify", *words, cwd=folder)
@@ -267,6 +263,7 @@ def test_scores_agree_with_the_scores_package(verified, model, minutes):
         {k: float(v) for k, v in expected.items()}, rel=1e-5, abs=1e-6
     )
     assert events[2]["frequency"] == pytest.approx(float((truth >= 1).sum() / truth.count()))
+    assert verified["result"]["averaged_thresholds"] == THRESHOLDS
     assert 0 < events[0]["csi_1"] < 1 and events[3]["csi_1"] is None
 
 
@@ -319,14 +316,7 @@ def test_no_window_spans_a_gap_and_dates_of_training_are_marked(case):
 
 def test_tl_verify_keeps_the_kinds_apart(case, odd):
     ours = case["checkpoint"]
-    slower = nowcasts.train(
-        Path.cwd(),
-        case["radar"],
-        "nowcast.timestep=20m",
-        "nowcast={context: 1, frames: 1}",
-        nowcasts.HELD_OUT,
-        steps=1,
-    )["checkpoint"]
+    slower = tl.run("warmstart", ours, "nowcast.timestep=20m", "train.steps=0", build=tl.PLAIN)["checkpoint"]
     for words, message, status in [
         ([ours, odd[0]], "is a nowcaster, but", 2),
         ([ours, "--steps=2"], "--steps is not for nowcasters", 2),

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "bulletin/choices.h"
 #include "checkpoint/pickle.h"
 #include "checkpoint/transfer.h"
 #include "data/direct.h"
@@ -187,7 +188,7 @@ static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
     tl_times_decode(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
 }
 
-/* A calibration formula, a time, units, a PROJ string or SEVIR's catalogue. */
+/* A calibration formula, a time, units, a PROJ string, SEVIR's catalogue or a list of thresholds. */
 static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
 {
     double a, b;
@@ -205,6 +206,10 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
     const char *id = tl_catalogue_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
     if (id && !*id)
         abort();
+    tl_named thresholds = tl_choose_thresholds(ctx, (tl_echo)(size % TL_ECHOES), text);
+    for (int t = 0; t < thresholds.count; t++)
+        if (!(thresholds.numbers[t] > (t > 0 ? thresholds.numbers[t - 1] : 0)))
+            abort();
 }
 
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include "bulletin/skill.h"
 #include "data/interpolate.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
@@ -71,10 +72,64 @@ static void gaps_count_nowhere_and_weaknesses_are_measured(void **state)
     assert_true(ranks[0] == 2.5 && ranks[1] == 0.5 && ranks[2] == 1);
 }
 
+static double skill_named(const char *key, const double *sums)
+{
+    const tl_skill *skill = tl_skills;
+    while (!tl_equal(skill->key, key))
+        skill++;
+    return tl_skill_of(skill, sums, 0, 1);
+}
+
+/* Frames of any shape, down to one pixel, with ties and masks. */
+static void nowcast_scores_follow_their_definitions(void **state)
+{
+    (void)state;
+    enum { SIDE = 11, PIXELS = SIDE * SIDE, MEMBERS = 5 };
+    const tl_named thresholds = {"", {3}, 1};
+    tl_random random = tl_random_stream(9, 0);
+    for (int trial = 0; trial < 300; trial++) {
+        float values[MEMBERS * PIXELS], truth[PIXELS];
+        tl_frame_case c = {.values = values, .stride = PIXELS, .mean = values, .truth = truth};
+        c.rows = 1 + (int)tl_random_index(&random, SIDE);
+        c.columns = 1 + (int)tl_random_index(&random, SIDE);
+        c.members = 1 + (int)tl_random_index(&random, MEMBERS);
+        for (int i = 0; i < MEMBERS * PIXELS; i++)
+            values[i] = floorf((float)tl_random_uniform(&random, 0, 3.2));
+        for (int i = 0; i < PIXELS; i++)
+            truth[i] = tl_random_index(&random, 4) ? floorf((float)tl_random_uniform(&random, 0, 3.2)) : NAN;
+        truth[0] = 3;
+        double *sums = TL_NEW(ctx, double, tl_skill_sums(&thresholds)), crps = 0, count = 0, both = 0,
+               either = 0;
+        tl_skill_add(&c, &thresholds, sums);
+        for (int m = 0; m < c.members; m++) {
+            bool said[9] = {0}, seen[9] = {0};
+            for (int i = 0; i < c.rows * c.columns; i++) {
+                if (isnan(truth[i]))
+                    continue;
+                float own = values[m * PIXELS + i];
+                count++;
+                crps += fabsf(own - truth[i]);
+                for (int other = 0; other < c.members; other++)
+                    crps -= fabsf(own - values[other * PIXELS + i]) / (2.0 * c.members);
+                int square = i / c.columns / 4 * 3 + i % c.columns / 4;
+                said[square] |= own >= 3;
+                seen[square] |= truth[i] >= 3;
+            }
+            for (int square = 0; square < 9; square++) {
+                both += said[square] && seen[square];
+                either += said[square] || seen[square];
+            }
+        }
+        assert_true(fabs(skill_named("crps", sums) - crps / count) < 1e-9);
+        assert_true(fabs(skill_named("csi_4", sums) - both / either) < 1e-9);
+        assert_true(isnan(skill_named("fss_27", sums)));
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(intervals_cover_the_truth_19_times_in_20),
-                                       TEST(interpolation_keeps_slopes_and_its_own_points),
-                                       TEST(gaps_count_nowhere_and_weaknesses_are_measured)};
+    const struct CMUnitTest tests[] = {
+        TEST(intervals_cover_the_truth_19_times_in_20), TEST(interpolation_keeps_slopes_and_its_own_points),
+        TEST(gaps_count_nowhere_and_weaknesses_are_measured), TEST(nowcast_scores_follow_their_definitions)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
