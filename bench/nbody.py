@@ -11,6 +11,7 @@ from typing import Any
 
 import netCDF4
 import numpy as np
+import rain
 import tlkit
 
 CONTEXT, FRAMES = 2, 4
@@ -62,13 +63,13 @@ def main() -> None:
         )
         with netCDF4.Dataset(folder / "nbody.nc") as file:
             file.set_auto_mask(False)
-            length, times = int(file.frames_per_run), file["time"]
+            length, times = int(file.frames_per_run), rain.dates_of(file)
             for now in range(len(times) - args.runs * length + CONTEXT - 1, len(times), length):
                 truth = file["brightness"][now + 1 : now + 1 + FRAMES]
                 words = [
                     checkpoint,
                     *settings,
-                    f"--date={netCDF4.num2date(times[now], times.units).isoformat()}",
+                    f"--date={times[now]}",
                     "--members=4",
                 ]
                 found = {"tracker": truth[None]}

@@ -15,10 +15,16 @@ KNMI, FMI = (f"domains.{name}.dataset={DATA}/radar-{name}" for name in ("knmi", 
 POOLING, STRIDE = 2, 2
 
 
+def dates_of(file: Any) -> list[str]:
+    """Of a netCDF file's frames."""
+    dates: Any = netCDF4.num2date(file["time"][:], file["time"].units)
+    return [date.isoformat() for date in dates]
+
+
 def held_out() -> tuple[list[str], Any]:
     """The dates of FMI's later event, and its rain in mm/h at the recipe's pixels."""
     with netCDF4.Dataset(DATA / "radar-fmi" / "fmi_20170509.nc") as file:
-        dates = [date.isoformat() for date in netCDF4.num2date(file["time"][:], file["time"].units)]
+        dates = dates_of(file)
         dbz = np.ma.filled(file["dbz"][...].astype(float), np.nan)
     rain = np.where(dbz == -32, 0, (10 ** (dbz / 10) / 200) ** (1 / 1.6))
     rows, columns = rain.shape[1] // POOLING, rain.shape[2] // POOLING
