@@ -106,6 +106,8 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
                         request->members,
                         request->perturbations,
                         .visit = write_lead};
+    if (request->members == 0 && job->network->spec->noise.channels > 0)
+        tl_note(ctx, "ensemble    only the control runs; --members N gives more");
     tl_runner_begin(ctx, &runner, starts.times, starts.count);
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
         form.path = json_string_value(json_array_get(files, s));

@@ -118,6 +118,13 @@ def test_a_member_is_the_same_among_any_others_and_on_any_ranks(model):
     assert not np.array_equal(members(model["checkpoint"], 2, "train.seed=2")["msl"], all_of_them[:, :2])
 
 
+def test_a_forecast_without_members_says_that_it_is_the_control(model):
+    result = tl.run(
+        "forecast", model["checkpoint"], "ensemble.members=8", f"--date={DATE}", "--output=f.nc", **FAST
+    )
+    assert result["members"] == 1 and "only the control" in result["log"]
+
+
 def test_products(model):
     members(
         model["checkpoint"],
