@@ -171,7 +171,10 @@ def as_grib(source: Path, folder: Path) -> str:
         "jDirectionIncrementInDegrees": latitudes[0] - latitudes[columns],
         "packingType": "grid_ieee",
     }
-    fields = {"msl": ("sfc", {"shortName": "msl"}), "vo_850": ("pl", {"shortName": "vo", "level": 850})}
+    fields: dict[str, tuple[str, dict[str, Any]]] = {
+        "msl": ("sfc", {"shortName": "msl"}),
+        "vo_850": ("pl", {"shortName": "vo", "level": 850}),
+    }
     with target.open("wb") as file:
         for index, date in enumerate(dataset.dates[:2].tolist()):
             for name, (levels, own) in fields.items():

@@ -99,8 +99,8 @@ static void write_events(tl_ctx *ctx, FILE *out, const tl_tally *tally, tl_cell 
         write_metric(ctx, out, tally, cell, TL_ETS, 0);
         write_metric(ctx, out, tally, cell, TL_FREQUENCY_BIAS, 1);
         write_metric(ctx, out, tally, cell, TL_BRIER_SCORE, NAN);
-        write_metric(ctx, out, tally, cell, TL_FSS + 1, NAN);
-        write_metric(ctx, out, tally, cell, TL_FSS + 2, NAN);
+        write_metric(ctx, out, tally, cell, TL_FSS_3, NAN);
+        write_metric(ctx, out, tally, cell, TL_FSS_9, NAN);
     }
     fputs("</div>\n", out);
 }

@@ -78,7 +78,7 @@ static void open_jobs(tl_ctx *ctx, const tl_verification *request, tl_job **jobs
         json_t *path = checkpoints[c] ? json_object_get(stored_of(checkpoints[c]), "global") : NULL;
         global = !global && json_is_string(path) && tl_path_exists(json_string_value(path)) ? path : global;
     }
-    for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
+    for (int c = 0; tl_ok(ctx) && c < request->count && checkpoints[c]; c++) {
         tl_scope scope = tl_scope_labelled(ctx, request->paths[c]);
         json_t *settings = settings_for(ctx, request, checkpoints[c], is_regional(checkpoints[c]));
         const char *own = json_string_value(json_object_get(stored_of(checkpoints[c]), "global"));

@@ -23,6 +23,9 @@ typedef enum {
     TL_ETS,
     TL_BRIER_SCORE,
     TL_FSS, /* one for each window */
+    TL_FSS_3,
+    TL_FSS_9,
+    TL_FSS_27,
     TL_METRICS = TL_FSS + TL_WINDOWS
 } tl_metric;
 

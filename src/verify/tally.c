@@ -75,7 +75,7 @@ static void begin_spectra(tl_ctx *ctx, tl_tally *tally)
                                     (size_t)(tally->n_checkpoints * TL_SPECTRUM_LEADS * TL_SPECTRA) *
                                         (size_t)tally->truth->quantities.count *
                                         (size_t)(meters[m].bins + 1))};
-    for (int lead = 1; lead <= tally->starts.steps; lead++)
+    for (int lead = 1; lead <= tally->starts.steps && tally->n_spectrum_leads < TL_SPECTRUM_LEADS; lead++)
         if (lead == 1 || lead == tally->starts.steps || tl_lead_hours(tally, lead) == 24)
             tally->spectrum_leads[tally->n_spectrum_leads++] = lead;
 }

@@ -94,10 +94,10 @@ tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, 
 static void take_column(const tl_truth *truth, const char *name, const char *other, float *field)
 {
     const tl_variables *variables = truth->source.variables;
-    const float *first = truth->state + column_of(variables, name),
-                *second = other ? truth->state + column_of(variables, other) : NULL;
-    for (size_t i = 0, at = 0; i < truth->points; i++, at += (size_t)variables->count)
-        field[i] = second ? hypotf(first[at], second[at]) : first[at];
+    int first = column_of(variables, name), second = other ? column_of(variables, other) : first;
+    const float *row = truth->state;
+    for (size_t i = 0; i < truth->points; i++, row += variables->count)
+        field[i] = other ? hypotf(row[first], row[second]) : row[first];
 }
 
 void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time)
