@@ -1,6 +1,7 @@
 # Fine-tunes the demo's base on a region with four times its resolution:
 #   tl-warmstart build/demo/base/<run id> recipes/demo-region.yaml
 # The model, its variables, its loss and the global dataset come from the checkpoint.
+# So short a run gains where the terrain matters (tp, 2t, 10u), and loses on smooth fields and outside the region.
 domains:
   highlands:
     dataset: ../build/demo/region.zarr
