@@ -35,7 +35,7 @@ tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int par
     int64_t fixed = (on_host ? tl_resident_bytes() + HOST_ALLOWANCE : GPU_ALLOWANCE) +
                     model->network.values.peak.kept + model->network.gradients.peak.kept +
                     optimiser->memory.peak.kept,
-            each = recipe->train.steps > 0 ? sample_bytes(&model->shape, part) : 1,
+            each = TL_MAX(recipe->train.steps > 0 ? sample_bytes(&model->shape, part) : 0, 1),
             /* More would be no faster, and with this much the rounding does not depend on what is free. */
         ample = on_host ? 512LL << 20 : 16LL << 30;
     fixed = (int64_t)tl_team_max(ctx, (double)fixed);

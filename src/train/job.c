@@ -116,7 +116,7 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
 static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
 {
     int size = job->network->spec->truncation;
-    if (!layout->reused || job->base->spec->truncation != size)
+    if (!job->base || !layout->reused || job->base->spec->truncation != size)
         layout->graph->truncation =
             size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
 }
