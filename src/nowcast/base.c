@@ -39,12 +39,11 @@ static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *sh
     set_unet(&recipe->alignment, &shape->alignment);
 }
 
-static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_released *file)
+static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *recipe, const tl_released *file)
 {
     const char *part = tl_part_name(ctx, (int)file->kind);
-    json_object_set_new(
-        tl_json_at(base->description, TL_NOWCASTER ".parts"), part,
-        json_pack("{si sb ss}", "steps", 0, "usable", true, "quantity", tl_echoes[TL_VIL].name));
+    json_object_set_new(tl_json_at(base->description, TL_NOWCASTER ".parts"), part,
+                        tl_learned_state(recipe, TL_VIL, 0));
     for (size_t i = 0; i < file->count; i++)
         tl_checkpoint_add(base, (tl_entry){file->tensors[i], .parameter = tl_format(ctx, "%s.%s", part,
                                                                                     file->tensors[i]->name)});
@@ -81,7 +80,7 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
                             .entries = TL_NEW(ctx, tl_entry, tensors),
                             .index = tl_json_own(ctx, json_object())};
     for (size_t f = 0; f < count; f++) {
-        add_released(ctx, base, &files[f]);
+        add_released(ctx, base, own, &files[f]);
         base->path = files[f].kind == TL_DENOISER ? files[f].path : base->path;
     }
     return base;

@@ -30,9 +30,13 @@ static void try_dataset(tl_ctx *ctx, const char *path)
 
 static int choose_part(tl_ctx *ctx, tl_recipe *recipe, const tl_checkpoint *base)
 {
-    bool has_vae = base && tl_part_is_usable(ctx, tl_json_at(base->description, TL_NOWCASTER), TL_VAE);
+    const json_t *before = base ? tl_json_at(base->description, TL_NOWCASTER) : NULL;
+    bool has_vae = tl_part_is_usable(ctx, before, TL_VAE);
+    /* A run that only imports adds no denoiser, whose size would then be settled. */
     if (tl_equal(recipe->nowcast.part, "auto"))
-        recipe->nowcast.part = has_vae ? "denoiser" : "vae";
+        recipe->nowcast.part =
+            (recipe->train.steps > 0 ? has_vae : tl_part_state(ctx, before, TL_DENOISER) != NULL) ? "denoiser"
+                                                                                                  : "vae";
     if (tl_equal(recipe->nowcast.part, "vae"))
         return TL_VAE;
     tl_check(ctx, has_vae || recipe->train.steps == 0,
@@ -55,8 +59,9 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
         return;
     state *s = t->own = TL_NEW(ctx, state, 1);
     s->part = choose_part(ctx, recipe, base);
-    bool trained[TL_NOWCAST_PARTS] = {[TL_DISCRIMINATOR] =
-                                          s->part == TL_VAE && recipe->vae.adversarial_weight > 0};
+    bool trained[TL_NOWCAST_PARTS] = {[TL_DISCRIMINATOR] = s->part == TL_VAE &&
+                                                           recipe->vae.adversarial_weight > 0 &&
+                                                           recipe->train.steps > 0};
     trained[s->part] = true;
     tl_team team = tl_own_team();
     tl_placement on = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads, false,
@@ -233,9 +238,8 @@ static double adversarial_weight(tl_ctx *ctx, tl_training *t, size_t domain, tl_
 static void mark_trained(tl_ctx *ctx, const state *s)
 {
     json_t *own = tl_part_state(ctx, s->model->state, s->part);
-    json_object_update_new(own,
-                           json_pack("{sI sb ss}", "steps", (json_int_t)tl_json_int(own, "steps", 0) + 1,
-                                     "usable", true, "quantity", tl_echoes[s->coverages->radar->echo].name));
+    json_object_update_new(
+        own, tl_learned_state(s->model->recipe, s->coverages->radar->echo, tl_json_int(own, "steps", 0) + 1));
     for (int part = TL_DENOISER; s->part == TL_VAE && part < TL_NOWCAST_PARTS; part++)
         json_object_set_new(tl_part_state(ctx, s->model->state, part), "usable", json_false());
     if (s->part == TL_VAE)

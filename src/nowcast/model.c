@@ -24,6 +24,13 @@ bool tl_part_is_usable(tl_ctx *ctx, const json_t *state, int part)
     return json_is_true(tl_json_at(tl_part_state(ctx, state, part), "usable"));
 }
 
+json_t *tl_learned_state(const tl_recipe *recipe, tl_echo echo, json_int_t steps)
+{
+    return json_pack("{sI sb ss sI sf}", "steps", steps, "usable", true, "quantity", tl_echoes[echo].name,
+                     "timestep_seconds", (json_int_t)recipe->nowcast.timestep, "pixel_km",
+                     recipe->nowcast.pixel_km);
+}
+
 size_t tl_part_size(const tl_net *net)
 {
     size_t size = 0;

@@ -16,9 +16,7 @@ struct tl_nowcast_model {
     tl_slot log_variances[TL_NOWCAST_PARTS]; /* of the losses of the VAE and the denoiser */
     tl_network network;
     tl_slot **slots; /* [parameter] */
-    /* "parts", each with "steps", "quantity" and "usable": trained, and on the latents of this VAE. And
-     * "latents", with the "mean" and "deviation" of each channel, if they are normalised. */
-    json_t *state;
+    json_t *state;   /* the checkpoint's field "nowcaster" (docs/formats.md) */
     tl_tensor latent_mean, latent_deviation;
 };
 
@@ -27,6 +25,8 @@ const char *tl_part_name(tl_ctx *ctx, int part);
 /* Its entry in a state, or NULL. */
 json_t *tl_part_state(tl_ctx *ctx, const json_t *state, int part);
 bool tl_part_is_usable(tl_ctx *ctx, const json_t *state, int part);
+/* A new reference: the entry of a part that has learned this. */
+json_t *tl_learned_state(const tl_recipe *recipe, tl_echo echo, json_int_t steps);
 /* Fails, with the remedy, unless the part is usable on the nowcaster's data. */
 void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part);
 size_t tl_part_size(const tl_net *net);

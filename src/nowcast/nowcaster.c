@@ -21,6 +21,13 @@ void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
     tl_check(ctx, part == TL_VAE || tl_json_has(tl_json_at(own, "quantity"), data),
              "the %s of %s learned %s, and the data is %s; tl-warmstart it on this data with %s", name,
              nowcaster->path, quantity, data, setting);
+    double km = nowcaster->recipe->nowcast.pixel_km, seconds = (double)nowcaster->timestep,
+           own_km = tl_json_number(own, "pixel_km", km),
+           own_seconds = tl_json_number(own, "timestep_seconds", seconds);
+    tl_check(ctx, part == TL_VAE || (own_km == km && own_seconds == seconds),
+             "the %s of %s learned nowcast.pixel_km=%g and nowcast.timestep=%s; set those, or tl-warmstart "
+             "it with %s",
+             name, nowcaster->path, own_km, tl_duration_label(own_seconds).text, setting);
 }
 
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
@@ -30,10 +37,6 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
     settings = domain ? tl_choose_domain(ctx, settings, stored, domain) : settings;
-    const char *change = tl_recipe_change(ctx, settings, stored, TL_SCALES_FRAMES, NULL);
-    if (change)
-        tl_fail_usage(ctx, "%s differs from what %s learned; leave it out, or fine-tune with it", change,
-                      base->path);
     tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN);
     if (!recipe)
         return NULL;

@@ -114,7 +114,6 @@ enum {
     TL_SHAPES_VAE = 512,
     TL_SHAPES_DENOISER = 1024,
     TL_SHAPES_ALIGNER = 2048,
-    TL_SCALES_FRAMES = 4096, /* only training can change it */
 };
 
 /* The user's settings over the stored ones that have any of the properties in `inherit`, over the defaults.

@@ -142,6 +142,12 @@ def test_a_denoiser_does_not_run_on_the_latents_of_another_vae(trained):
     assert "nowcast.part=alignment" in message
 
 
+def test_a_denoiser_does_not_run_with_the_step_that_another_part_learned(trained):
+    slower = tune(trained, "nowcast={part: alignment, timestep: 20m}")["checkpoint"]
+    assert "nowcast.timestep=10m" in tl.refused("nowcast", slower, "--output=n.nc", build=tl.PLAIN)
+    np.testing.assert_array_equal(members(slower, "nowcast.timestep=10m"), members(trained["checkpoint"]))
+
+
 def test_a_member_does_not_depend_on_the_others(trained):
     guided = ["--intensity=2", "--sampler-steps=3"]
     together, alone = (members(trained["checkpoint"], *guided, f"train.tile={n}") for n in (64, 1))
