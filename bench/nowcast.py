@@ -57,12 +57,13 @@ def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict
     result = tlkit.run("verify", words, folder)
     dates, frames = rain.held_out()
     starts = [case["date"] for case in result["cases"]]
-    peer, persistence = [], []
+    peer, persistence, dry = [], [], []
     for now in map(dates.index, starts):
         truth = frames[now + rain.STRIDE :: rain.STRIDE][:FRAMES]
         context = frames[now - 2 * rain.STRIDE : now + 1 : rain.STRIDE]
         peer.append(rain.crps(steps_nowcast(context, args.members), truth, frames[now]))
         persistence.append(rain.crps(np.broadcast_to(frames[now], (1, *truth.shape)), truth, frames[now]))
+        dry.append(rain.crps(np.zeros((1, *truth.shape)), truth, frames[now]))
     if not np.isclose(np.concatenate(persistence).mean(), result["persistence_crps"], rtol=1e-3):
         sys.exit("pySTEPS was not scored on the pixels that tl-verify scored")
     for row in result["scores"]:
@@ -70,7 +71,8 @@ def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict
         scores = "  ".join(f"{key} {row[key]:.4f}" for key in ("crps", "bias", "csi_1"))
         print(f"{row['model']:12} {lead:8} {scores}", flush=True)
     figures = {key: result[key] for key in ("crps", "persistence_crps")}
-    return {**figures, "pysteps_crps": float(np.concatenate(peer).mean())}, starts
+    others = {"pysteps_crps": peer, "no_rain_crps": dry}
+    return figures | {key: float(np.concatenate(parts).mean()) for key, parts in others.items()}, starts
 
 
 def align(folder: Path, checkpoint: str, date: str) -> dict[str, float]:

@@ -12,6 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import nowcasts
 import pytest
 import servers
 import tl
@@ -64,6 +65,14 @@ def assert_arrived_once(server, experiment, folder):
     (run,) = server.runs(experiment)
     assert comparable(server.rows(run["info"]["run_id"])) == comparable(tl.rows(folder))
     return server.run(run["info"]["run_id"])
+
+
+def test_a_nowcaster_is_tracked_like_the_others(server, experiment):
+    data = f"domains.home.dataset={nowcasts.write_radar('home.nc')}"
+    words = [*nowcasts.TINY, data, "train.steps=2", "vae.adversarial_start=0"]
+    run = tl.run("train", *words, f"mlflow={{uri: '{server.uri}', experiment: {experiment}}}", build=tl.PLAIN)
+    assert assert_arrived_once(server, experiment, run["folder"])["status"] == "FINISHED"
+    assert len(tl.curve(run["folder"], "vae/discriminator_loss")) == 2
 
 
 def test_of_several_ranks_one_talks_to_the_server(server, small, experiment):
