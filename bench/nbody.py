@@ -45,7 +45,7 @@ def main() -> None:
     """Ends with one line of JSON: mean absolute errors of the energy, and squared errors of pixels."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", help="of training and nowcasts")
-    parser.add_argument("--runs", type=int, default=48, help="the last ones, which are held out")
+    parser.add_argument("--runs", type=int, default=96, help="the last ones, which are held out")
     parser.add_argument("--checkpoint", type=Path, help="score this one, and do not train")
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     args = parser.parse_args()

@@ -4,6 +4,7 @@ pySTEPS runs on the same frames and starts. Then come alignment, and the two sam
 """
 
 import argparse
+import io
 import json
 import resource
 import sys
@@ -34,7 +35,7 @@ def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
 
 def steps_nowcast(context: Any, members: int) -> Any:
     """As in pySTEPS's own example of STEPS, with its defaults. What drifts in from outside is dry."""
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(io.StringIO()):
         from pysteps import motion, nowcasts
 
         decibels = np.where(context >= 0.1, 10 * np.log10(np.fmax(context, 0.1)), -15)

@@ -5,7 +5,7 @@
 domains:
   bodies: {dataset: data/nbody.nc}
 split: {validate: [2005-01-01, 2005-12-31]}
-nowcast: {context: 2, frames: 4, crop: 32, predicts: velocity, constraint: energy, augment: false}
+nowcast: {context: 2, frames: 4, crop: 32, predicts: velocity, constraint: energy, augment: false, guidance: 3}
 vae: {widths: [8, 16, 32], blocks: 1, latent_channels: 4, groups: 4, loss: l2, kl_weight: 1e-4, adversarial_weight: 0}
 denoiser: {channels: 32, depth: 1, heads: 2, dropout: 0}
 alignment: {channels: 16, heads: 2, dropout: 0}
@@ -16,7 +16,7 @@ stages:
     train.steps: 800
   alignment:
     nowcast.part: alignment
-    train.steps: 2000
+    train.steps: 6000
   denoiser:
     nowcast.part: denoiser
     train: {steps: 2000, average: 0.99}
