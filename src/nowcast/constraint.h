@@ -7,7 +7,7 @@ enum { TL_CONSTRAINTS = 2 };
 typedef struct {
     const char *name;
     bool each_frame; /* is to meet the target, and not only the mean of the frames */
-    bool of_area;    /* it is a mean over pixels, so that tiles add up to it */
+    bool of_area;    /* it is the mean of the pixels, so tiles add up to it, and a member shows it */
     /* Of a frame whose crop has this mean intensity. NaN if the data does not have it. */
     double (*value)(const tl_radar *radar, size_t frame, double intensity);
     double units[TL_ECHOES]; /* in which the network gives it */

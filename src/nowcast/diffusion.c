@@ -89,8 +89,7 @@ static void put_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b, tl_ten
     }
 }
 
-/* The denoiser's estimate of the latents without noise. */
-static tl_tensor estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int t)
+tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int t)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
@@ -145,7 +144,8 @@ static tl_tensor guidance(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents,
                         ctx,
                         tl_sum(ctx, tl_reshape(ctx, tl_mul(ctx, slope, slope), TL_SHAPE(b.count, -1)), 1));
         for (int i = 0; tl_ok(ctx) && i < b.count; i++) {
-            misses[(first + i) / tiles] += own[i];
+            misses[(first + i) / tiles] +=
+                own[i] - (d->corrections ? d->corrections[(first + i) / tiles] : 0);
             squares[(first + i) / tiles] += square[i];
         }
         tl_scope_close(ctx, inner);
@@ -175,7 +175,7 @@ tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, 
 {
     tl_scope scope = tl_scope_open(ctx);
     double before = tl_signal_share(from), after = tl_signal_share(to);
-    tl_tensor clean = estimate_clean(ctx, d, latents, from), aim = clean;
+    tl_tensor clean = tl_estimate_clean(ctx, d, latents, from), aim = clean;
     if (memory && to >= 0) {
         double length = log(after / (1 - after) * (1 - before) / before) / 2;
         if (memory->length > 0)

@@ -27,6 +27,7 @@ typedef struct {
     const tl_net *aligner; /* or NULL */
     bool each_frame;       /* is to meet the target, and not only their mean */
     double target, strength;
+    double *corrections; /* [member], added to the target of a mean; or NULL */
 } tl_diffusion;
 
 /* What a strided step keeps for the next, which it makes one of second order. */
@@ -35,6 +36,8 @@ typedef struct {
     double length;   /* in the logarithm of signal over noise; 0 before the first */
 } tl_stride_memory;
 
+/* The denoiser's estimate of the latents without the noise of step t. */
+tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int t);
 /* From step `from` to a lower one, which may be -1. Without `memory`, and by one step, it is PreDiff's
  * ancestral step. `noise` is standard normal. Each member is guided on its own. */
 tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int from, int to,

@@ -18,6 +18,7 @@ typedef struct {
     const float *last; /* of the context */
     tl_mosaic cells, pixels;
     tl_diffusion diffusion;
+    double to_aligner; /* from the target's units */
 } sampler;
 
 static size_t pixels_of(const tl_nowcaster *nowcaster)
@@ -150,10 +151,62 @@ static void aim(tl_ctx *ctx, sampler *s)
     double unit = constraint->units[n->coverage.radar->echo];
     s->diffusion.aligner = n->model->nets[TL_ALIGNER + index];
     s->diffusion.each_frame = constraint->each_frame;
-    s->diffusion.target =
-        s->sampling->target / unit * (constraint->of_area ? share_of_tiles(ctx, s, 1e-3 * unit) : 1);
+    s->to_aligner = (constraint->of_area ? share_of_tiles(ctx, s, 1e-3 * unit) : 1) / unit;
+    s->diffusion.target = s->sampling->target * s->to_aligner;
+    s->diffusion.corrections =
+        constraint->of_area ? TL_NEW(ctx, double, (size_t)s->diffusion.at_once) : NULL;
     s->diffusion.strength =
         isnan(s->sampling->strength) ? n->recipe->nowcast.guidance : s->sampling->strength;
+}
+
+static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
+{
+    const tl_nowcast_model *model = s->nowcaster->model;
+    const tl_coverage *c = &s->nowcaster->coverage;
+    tl_tensor field =
+        tl_zeros(ctx, model->on.device, TL_SHAPE(model->shape.frames, s->pixels.rows, s->pixels.columns, 1));
+    for (int tile = 0; tile < s->cells.count; tile++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor own =
+            tl_restore_latents(ctx, model, tl_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
+        tl_mosaic_blend(ctx, &s->pixels, field, tile,
+                        TL_OP("unsqueeze",
+                              TL_T(tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own)),
+                              TL_I(3)));
+        tl_scope_close(ctx, scope);
+    }
+    const float *levels =
+        tl_read(ctx, tl_narrow(ctx, tl_narrow(ctx, field, 1, 0, c->rows), 2, 0, c->columns));
+    size_t pixels = pixels_of(s->nowcaster);
+    float *values = TL_NEW(ctx, float, (size_t)model->shape.frames * pixels);
+    bool finite = true;
+    for (size_t i = 0; levels && i < (size_t)model->shape.frames * pixels; i++) {
+        finite &= isfinite(levels[i]) != 0;
+        values[i] = isnan(s->last[i % pixels]) ? NAN : tl_value_of(c->radar->echo, levels[i]);
+    }
+    tl_check(ctx, finite, "a member is not finite; %s",
+             s->diffusion.aligner ? "lower the strength of the alignment" : "train the denoiser for longer");
+    return values;
+}
+
+/* The aligner errs on weather unlike its training's, and does not know what the decoder loses. So the members
+ * are decoded as they stand, and what they lack is added to their targets. */
+static void correct_targets(tl_ctx *ctx, const sampler *s, tl_tensor latents, int t)
+{
+    tl_tensor clean = tl_estimate_clean(ctx, &s->diffusion, latents, t);
+    for (int64_t member = 0; member < tl_size(ctx, clean, 0); member++) {
+        tl_scope scope = tl_scope_open(ctx);
+        double reached = mean_of(decode(ctx, s, tl_select(ctx, clean, member)),
+                                 (size_t)s->nowcaster->frames * pixels_of(s->nowcaster));
+        s->diffusion.corrections[member] += (s->sampling->target - reached) * s->to_aligner;
+        tl_scope_close(ctx, scope);
+    }
+}
+
+/* There the members have their shape, and can still be moved. */
+static bool passes_a_check(int from, int to)
+{
+    return to >= 0 && ((from >= 200 && to < 200) || (from >= 80 && to < 80));
 }
 
 enum { STRIDE = TL_DIFFUSION_STEPS / TL_DEFAULT_STRIDES };
@@ -194,6 +247,8 @@ static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
     for (int i = 0; i < count; i++) {
         tl_random random = tl_random_stream(s->sampling->seed, (uint64_t)first + (uint64_t)i);
         keys[i] = tl_random_bits(&random);
+        if (s->diffusion.corrections)
+            s->diffusion.corrections[i] = 0;
     }
     bool ancestral = s->sampling->steps == TL_DIFFUSION_STEPS;
     int strides = ancestral ? TL_DEFAULT_STRIDES : s->sampling->steps;
@@ -209,39 +264,11 @@ static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
             tl_copy(ctx, latents,
                     tl_guided_step(ctx, &s->diffusion, latents, from, to,
                                    tl_normal(ctx, model->on, keys, (uint64_t)from, shape), &memory));
+        if (s->diffusion.corrections && passes_a_check(from, to))
+            correct_targets(ctx, s, latents, to);
         tl_scope_close(ctx, scope);
     }
     return latents;
-}
-
-static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
-{
-    const tl_nowcast_model *model = s->nowcaster->model;
-    const tl_coverage *c = &s->nowcaster->coverage;
-    tl_tensor field =
-        tl_zeros(ctx, model->on.device, TL_SHAPE(model->shape.frames, s->pixels.rows, s->pixels.columns, 1));
-    for (int tile = 0; tile < s->cells.count; tile++) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_tensor own =
-            tl_restore_latents(ctx, model, tl_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
-        tl_mosaic_blend(ctx, &s->pixels, field, tile,
-                        TL_OP("unsqueeze",
-                              TL_T(tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own)),
-                              TL_I(3)));
-        tl_scope_close(ctx, scope);
-    }
-    const float *levels =
-        tl_read(ctx, tl_narrow(ctx, tl_narrow(ctx, field, 1, 0, c->rows), 2, 0, c->columns));
-    size_t pixels = pixels_of(s->nowcaster);
-    float *values = TL_NEW(ctx, float, (size_t)model->shape.frames * pixels);
-    bool finite = true;
-    for (size_t i = 0; levels && i < (size_t)model->shape.frames * pixels; i++) {
-        finite &= isfinite(levels[i]) != 0;
-        values[i] = isnan(s->last[i % pixels]) ? NAN : tl_value_of(c->radar->echo, levels[i]);
-    }
-    tl_check(ctx, finite, "a member is not finite; %s",
-             s->diffusion.aligner ? "lower the strength of the alignment" : "train the denoiser for longer");
-    return values;
 }
 
 /* Enough to keep the device busy, while a CPU's activations stay in its caches. */
