@@ -130,8 +130,11 @@ def test_met_norways_model_without_learned_channels_trains_on_a_new_grid(planet)
     for name in ("global.zarr", "region.zarr"):
         dataset = tl.select(planet / name, name, dates=slice(4), variables=[0] * len(variables))
         noise = np.random.default_rng(1).normal(size=dataset["data"].shape)
-        dataset["data"][:] = mean[:, None, None] + stdev[:, None, None] * noise
-        dataset["mean"][:], dataset["stdev"][:] = mean, stdev
+        data = mean[:, None, None] + stdev[:, None, None] * noise
+        land = [v["name"] for v in variables].index("lsm")
+        data[:, land] = data[:, land].clip(0, 1)
+        dataset["data"][:], dataset["mean"][:], dataset["stdev"][:] = data, mean, stdev
+        dataset["minimum"][:], dataset["maximum"][:] = data.min((0, 2, 3)), data.max((0, 2, 3))
         dataset.attrs.update(variables=[v["name"] for v in variables], variables_metadata={})
     settings = ["global=global.zarr", "domains.x.dataset=region.zarr", "train={steps: 2, batch: 1}"]
     result = tl.run("warmstart", checkpoint, *settings)
