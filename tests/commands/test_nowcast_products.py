@@ -316,7 +316,7 @@ def test_no_window_spans_a_gap_and_dates_of_training_are_marked(case):
 
 def test_tl_verify_keeps_the_kinds_apart(case, odd):
     ours = case["checkpoint"]
-    slower = tl.run("warmstart", ours, "nowcast.timestep=20m", "train.steps=0", build=tl.PLAIN)["checkpoint"]
+    slower = tl.run("warmstart", ours, "nowcast.timestep=20m", "train.steps=1", build=tl.PLAIN)["checkpoint"]
     for words, message, status in [
         ([ours, odd[0]], "is a nowcaster, but", 2),
         ([ours, "--steps=2"], "--steps is not for nowcasters", 2),
