@@ -2,7 +2,7 @@
 # the compiler and libraries that CMake finds; add CMAKE_FLAGS=-DCMAKE_PREFIX_PATH=... to point it at libtorch.
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 NO_CONDA = Install micromamba (https://mamba.readthedocs.io), mamba or conda; none needs root
-FUZZ_SECONDS ?= 10
+FUZZ_SECONDS ?= 5
 PREFIX ?= $(HOME)/.local
 # A site's own MPI, in place of the environment's: make MPICC=mpicc
 

@@ -4,7 +4,7 @@
 #include "kernels/place.h"
 #include "parallel/team.h"
 
-/* Autograd owns the activations, so these counts of tensors are fitted to measured peaks, from above. */
+/* Autograd owns the activations, so these counts of tensors are estimates, meant to be too high. */
 enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_STACK = 110, TENSORS_OF_DROPOUT = 40 };
 enum { HOST_ALLOWANCE = 128 << 20, GPU_ALLOWANCE = 1 << 30 };
 
@@ -15,7 +15,8 @@ static int64_t sample_bytes(const tl_prediff_shape *shape, int part)
         floats += (int64_t)(shape->crop >> level) * (shape->crop >> level) * shape->vae.widths[level] *
                   (2 * shape->vae.blocks + 2) * TENSORS_OF_RESIDUAL_BLOCK;
     if (part == TL_VAE)
-        return 4 * floats;
+        return 4 * (floats + (int64_t)shape->crop * shape->crop * shape->vae.discriminator_channels *
+                                 TENSORS_OF_RESIDUAL_BLOCK);
     const tl_unet_shape *unet = part == TL_DENOISER ? &shape->denoiser : &shape->alignment;
     int64_t side = tl_latent_side(shape),
             cells = side * side * (shape->frames + (part == TL_DENOISER ? shape->context : 0));
@@ -38,6 +39,10 @@ tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int par
             each = TL_MAX(recipe->train.steps > 0 ? sample_bytes(&model->shape, part) : 0, 1),
             /* More would be no faster, and with this much the rounding does not depend on what is free. */
         ample = on_host ? 512LL << 20 : 16LL << 30;
+    /* Encoding a group of frames for the cache. */
+    if (part != TL_VAE)
+        fixed += 16LL * recipe->nowcast.crop * recipe->nowcast.crop * model->shape.vae.widths[0] *
+                 TENSORS_OF_RESIDUAL_BLOCK;
     fixed = (int64_t)tl_team_max(ctx, (double)fixed);
     int64_t at_once =
         recipe->train.tile > 0 ? recipe->train.tile : TL_MAX(TL_MIN(ample, limit - fixed) / each, 1);

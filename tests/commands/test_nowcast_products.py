@@ -316,12 +316,15 @@ def test_no_window_spans_a_gap_and_dates_of_training_are_marked(case):
 
 def test_tl_verify_keeps_the_kinds_apart(case, odd):
     ours = case["checkpoint"]
-    slower = tl.run("warmstart", ours, "nowcast.timestep=20m", "train.steps=1", build=tl.PLAIN)["checkpoint"]
+    longer = f"domains.home.dataset={nowcasts.write_radar('longer.nc')}"
+    slower = tl.run("warmstart", ours, longer, "nowcast.timestep=20m", "train.steps=1", build=tl.PLAIN)[
+        "checkpoint"
+    ]
     for words, message, status in [
         ([ours, odd[0]], "is a nowcaster, but", 2),
         ([ours, "--steps=2"], "--steps is not for nowcasters", 2),
         ([*odd, "--seed=2"], "--seed is only for nowcasters", 2),
-        ([ours, slower], "its step is 20m", 1),
+        ([ours, slower, f"domains.home.dataset={case['radar']}"], "its step is 20m", 1),
         ([ours, "split.validate=2021"], "no event of", 1),
         ([ours, "--case=2020-06-01"], "none of the starts", 2),
     ]:

@@ -133,6 +133,14 @@ def test_the_losses_fall():
         assert np.mean(losses[-15:]) < 0.75 * np.mean(losses[:4])
 
 
+def test_the_discriminator_learns_to_tell_a_poor_vae_from_radar(trained):
+    words = ["nowcast.part=vae", "vae.adversarial_start=0", "train={freeze: vae, steps: 30, lr: 2e-2}"]
+    result = tune(trained, *words)
+    losses = [value for _, value in tl.curve(result["folder"], "vae/discriminator_loss")]
+    assert losses[0] > 0.9 and np.mean(losses[-5:]) < 0.5
+    assert tl.same_tensors(trained["checkpoint"], result["checkpoint"], "model.vae")
+
+
 def test_a_denoiser_does_not_run_on_the_latents_of_another_vae(trained):
     changed = tune(trained, "nowcast.part=vae")
     assert "has changed since its denoiser" in tl.refused("nowcast", changed["checkpoint"], "--output=n.nc")
