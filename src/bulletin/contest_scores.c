@@ -161,15 +161,9 @@ json_t *tl_contest_json(tl_ctx *ctx, const tl_contest *contest)
 
 static void put_row(FILE *out, const json_t *row, const char *metric, const json_t *value)
 {
-    static const char *const keys[] = {"model", "against", "lead_minutes", "threshold"};
-    if (!value)
-        return;
-    for (size_t k = 0; k < TL_COUNT(keys); k++)
-        tl_csv_value(out, json_object_get(row, keys[k]), ',');
-    fprintf(out, "%s,", metric);
-    tl_csv_value(out, value, ',');
-    tl_csv_value(out, json_object_get(row, "low"), ',');
-    tl_csv_value(out, json_object_get(row, "high"), '\n');
+    static const char *const keys[] = {"model", "against", "lead_minutes", "threshold", NULL};
+    if (value)
+        tl_csv_row(out, keys, row, metric, value);
 }
 
 void tl_contest_csv(FILE *out, const json_t *scores)

@@ -26,15 +26,11 @@ typedef struct {
 static void take_member(tl_ctx *ctx, int member, const float *frames, void *payload)
 {
     collector *c = payload;
-    double arrived = tl_clock(), sum = 0, count = 0;
+    double arrived = tl_clock();
     tl_ensemble_file_add(ctx, c->file, member, frames);
     if (member < SHOWN_MEMBERS)
         memcpy(c->shown + (size_t)member * c->size, frames, c->size * sizeof *frames);
-    for (size_t i = 0; i < c->size; i++) {
-        sum += isnan(frames[i]) ? 0 : frames[i];
-        count += !isnan(frames[i]);
-    }
-    json_array_append_new(c->intensities, tl_json_real(sum / count));
+    json_array_append_new(c->intensities, tl_json_real(tl_mean_intensity(frames, c->size)));
     if (arrived > c->noted + 10) {
         c->noted = arrived;
         tl_note(ctx, "nowcast     %d/%d members in %s", member + 1, c->members,

@@ -33,10 +33,5 @@ uint64_t tl_origin_seed(tl_origin origin, uint64_t seed);
 /* The name of its event where those stand apart, else NULL. */
 const char *tl_origin_event(tl_origin origin);
 
-static inline size_t tl_pixels(const tl_nowcaster *nowcaster)
-{
-    return (size_t)nowcaster->coverage.rows * (size_t)nowcaster->coverage.columns;
-}
-
 /* Whether every pixel is masked. */
 bool tl_is_blank(const float *values, size_t count);

@@ -23,6 +23,15 @@ typedef struct {
     const tl_nowcast_model *model;
 } tl_nowcaster;
 
+/* Of one frame. */
+static inline size_t tl_pixels(const tl_nowcaster *nowcaster)
+{
+    return (size_t)nowcaster->coverage.rows * (size_t)nowcaster->coverage.columns;
+}
+
+/* Of the values that are not masked. */
+double tl_mean_intensity(const float *frame, size_t pixels);
+
 /* Whether the path is a nowcaster's checkpoint or run, or PreDiff's released weights. Reads only headers. */
 bool tl_is_nowcaster(tl_ctx *ctx, const char *path);
 /* `settings` are those of tl_settings_read. `domain` chooses among several, and may be NULL. */

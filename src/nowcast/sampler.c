@@ -21,12 +21,7 @@ typedef struct {
     double to_aligner; /* from the target's units */
 } sampler;
 
-static size_t pixels_of(const tl_nowcaster *nowcaster)
-{
-    return (size_t)nowcaster->coverage.rows * (size_t)nowcaster->coverage.columns;
-}
-
-static double mean_of(const float *frame, size_t pixels)
+double tl_mean_intensity(const float *frame, size_t pixels)
 {
     double sum = 0, count = 0;
     for (size_t i = 0; i < pixels; i++) {
@@ -44,8 +39,8 @@ tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const 
              "%s has not learned how the intensity changes; give the intensity itself, or tl-warmstart it "
              "with nowcast.part=alignment",
              nowcaster->path);
-    double now =
-        mean_of(context + (size_t)(nowcaster->context - 1) * pixels_of(nowcaster), pixels_of(nowcaster));
+    double now = tl_mean_intensity(context + (size_t)(nowcaster->context - 1) * tl_pixels(nowcaster),
+                                   tl_pixels(nowcaster));
     return (tl_anticipation){now * tl_json_number(survey, "ratio", NAN),
                              now * tl_json_number(survey, "spread", NAN)};
 }
@@ -59,7 +54,7 @@ static void lay_tiles(tl_ctx *ctx, sampler *s)
         columns = TL_MAX((int)tl_units(c->columns, factor), side);
     bool *wanted = TL_NEW(ctx, bool, (size_t)rows * (size_t)columns);
     float *seen = TL_NEW(ctx, float, (size_t)rows * (size_t)columns);
-    for (size_t i = 0; i < pixels_of(s->nowcaster); i++) {
+    for (size_t i = 0; i < tl_pixels(s->nowcaster); i++) {
         int cell = (int)(i / (size_t)c->columns) / factor * columns + (int)(i % (size_t)c->columns) / factor;
         wanted[cell] |= !isnan(s->last[i]);
         seen[cell] = wanted[cell];
@@ -91,7 +86,7 @@ static tl_tensor encode_tile(tl_ctx *ctx, const sampler *s, const float *context
            size = (size_t)model->shape.crop * (size_t)model->shape.crop;
     float *levels = TL_NEW(ctx, float, frames * size);
     for (size_t f = 0; f < frames; f++)
-        cut_tile(s, context + f * pixels_of(s->nowcaster), tile, levels + f * size);
+        cut_tile(s, context + f * tl_pixels(s->nowcaster), tile, levels + f * size);
     for (size_t i = 0; i < frames * size; i++)
         levels[i] = tl_level_of(s->nowcaster->coverage.radar->echo, levels[i]);
     tl_tensor moments =
@@ -135,7 +130,8 @@ static double share_of_tiles(tl_ctx *ctx, const sampler *s, double background)
         for (size_t i = 0; i < size; i++)
             sum += isnan(values[i]) ? 0 : values[i] + background;
     }
-    return sum / (double)size / s->pixels.count / (mean_of(s->last, pixels_of(s->nowcaster)) + background);
+    return sum / (double)size / s->pixels.count /
+           (tl_mean_intensity(s->last, tl_pixels(s->nowcaster)) + background);
 }
 
 static void aim(tl_ctx *ctx, sampler *s)
@@ -177,7 +173,7 @@ static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
     }
     const float *levels =
         tl_read(ctx, tl_narrow(ctx, tl_narrow(ctx, field, 1, 0, c->rows), 2, 0, c->columns));
-    size_t pixels = pixels_of(s->nowcaster);
+    size_t pixels = tl_pixels(s->nowcaster);
     float *values = TL_NEW(ctx, float, (size_t)model->shape.frames * pixels);
     bool finite = true;
     for (size_t i = 0; levels && i < (size_t)model->shape.frames * pixels; i++) {
@@ -196,8 +192,8 @@ static void correct_targets(tl_ctx *ctx, const sampler *s, tl_tensor latents, in
     tl_tensor clean = tl_estimate_clean(ctx, &s->diffusion, latents, t);
     for (int64_t member = 0; member < tl_size(ctx, clean, 0); member++) {
         tl_scope scope = tl_scope_open(ctx);
-        double reached = mean_of(decode(ctx, s, tl_select(ctx, clean, member)),
-                                 (size_t)s->nowcaster->frames * pixels_of(s->nowcaster));
+        double reached = tl_mean_intensity(decode(ctx, s, tl_select(ctx, clean, member)),
+                                           (size_t)s->nowcaster->frames * tl_pixels(s->nowcaster));
         s->diffusion.corrections[member] += (s->sampling->target - reached) * s->to_aligner;
         tl_scope_close(ctx, scope);
     }
@@ -291,7 +287,7 @@ void tl_nowcast_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sam
     const tl_nowcast_model *model = nowcaster->model;
     tl_scope whole = tl_scope_open(ctx);
     tl_keep_freed_memory();
-    sampler s = {nowcaster, sampling, context + (size_t)(nowcaster->context - 1) * pixels_of(nowcaster),
+    sampler s = {nowcaster, sampling, context + (size_t)(nowcaster->context - 1) * tl_pixels(nowcaster),
                  .diffusion = {model->nets[TL_DENOISER],
                                {model->on, NULL},
                                strcmp(model->recipe->nowcast.predicts, "velocity") == 0,

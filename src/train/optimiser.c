@@ -187,7 +187,7 @@ tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network)
         tl_tensor flat = tl_reshape(ctx, tl_view(w, p->weights->gradient), TL_SHAPE(-1));
         squares[count++] = TL_OP("dot", TL_T(flat), TL_T(flat));
     }
-    return tl_scope_return(ctx, scope, tl_sum(ctx, TL_OP("stack", tl_arg_tensors(ctx, squares, count)), 0));
+    return tl_scope_return(ctx, scope, tl_sum(ctx, tl_stacked(ctx, squares, count), 0));
 }
 
 static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)

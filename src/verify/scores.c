@@ -113,7 +113,7 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
 }
 
 /* A spreadsheet would run text that starts like a formula. */
-void tl_csv_value(FILE *out, const json_t *value, char end)
+static void put_value(FILE *out, const json_t *value, char end)
 {
     const char *text = json_string_value(value);
     if (text) {
@@ -127,19 +127,21 @@ void tl_csv_value(FILE *out, const json_t *value, char end)
     fputc(end, out);
 }
 
-static void put_row(FILE *out, const json_t *row, const char *metric, const json_t *value)
+void tl_csv_row(FILE *out, const char *const *keys, const json_t *row, const char *metric,
+                const json_t *value)
 {
-    static const char *const keys[] = {"model", "against", "area", "variable", "lead_hours", "threshold"};
-    for (size_t k = 0; k < TL_COUNT(keys); k++)
-        tl_csv_value(out, json_object_get(row, keys[k]), ',');
+    for (; *keys; keys++)
+        put_value(out, json_object_get(row, *keys), ',');
     fprintf(out, "%s,", metric);
-    tl_csv_value(out, value, ',');
-    tl_csv_value(out, json_object_get(row, "low"), ',');
-    tl_csv_value(out, json_object_get(row, "high"), '\n');
+    put_value(out, value, ',');
+    put_value(out, json_object_get(row, "low"), ',');
+    put_value(out, json_object_get(row, "high"), '\n');
 }
 
 void tl_scores_csv(FILE *out, const json_t *scores)
 {
+    static const char *const keys[] = {"model",      "against",   "area", "variable",
+                                       "lead_hours", "threshold", NULL};
     fputs("model,against,area,variable,lead_hours,threshold,metric,value,low,high\n", out);
     size_t i;
     const json_t *row;
@@ -147,11 +149,11 @@ void tl_scores_csv(FILE *out, const json_t *scores)
         json_array_foreach (json_object_get(scores, events ? "events" : "scores"), i, row)
             for (const tl_metric_name *m = tl_metric_names; m < tl_metric_names + TL_METRICS; m++)
                 if (json_object_get(row, m->key))
-                    put_row(out, row, m->key, json_object_get(row, m->key));
+                    tl_csv_row(out, keys, row, m->key, json_object_get(row, m->key));
     json_array_foreach (json_object_get(scores, "spectra"), i, row)
-        put_row(out, row, "small_scale_variance", json_object_get(row, "small_scale_variance"));
+        tl_csv_row(out, keys, row, "small_scale_variance", json_object_get(row, "small_scale_variance"));
     json_array_foreach (json_object_get(scores, "differences"), i, row)
-        put_row(out, row, tl_json_string(row, "metric", ""), json_object_get(row, "difference"));
+        tl_csv_row(out, keys, row, tl_json_string(row, "metric", ""), json_object_get(row, "difference"));
 }
 
 /* Without what would drive the terminal. */

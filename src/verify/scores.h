@@ -8,7 +8,8 @@ void tl_scores_csv(FILE *out, const json_t *scores);
 /* The first and the last lead in the first area. */
 void tl_scores_table(FILE *out, const json_t *scores);
 
-/* Text, a number or, for anything else, nothing; and then `end`. */
-void tl_csv_value(FILE *out, const json_t *value, char end);
+/* The row's entries under the keys, which end with NULL; then the metric, its value and its interval. */
+void tl_csv_row(FILE *out, const char *const *keys, const json_t *row, const char *metric,
+                const json_t *value);
 /* The row's text under the key, padded to the width. */
 void tl_table_name(FILE *out, const json_t *row, const char *key, int width);
