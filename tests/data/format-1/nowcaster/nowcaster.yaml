@@ -1,0 +1,4 @@
+stages:
+  vae: {nowcast.part: vae}
+  alignment: {nowcast.part: alignment}
+  denoiser: {nowcast.part: denoiser}
