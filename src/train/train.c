@@ -5,6 +5,7 @@
 #include "checkpoint/account.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
+#include "train/lineage.h"
 #include "train/loop.h"
 #include "train/validate.h"
 
@@ -129,24 +130,6 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     return summary;
 }
 
-/* The parent's own parent is nested in it, up to a limit. */
-static json_t *describe_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_found *found)
-{
-    const json_t *description = base->description;
-    const char *id = tl_json_string(description, "run_id", "");
-    json_t *parent = json_pack(
-        "{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
-        found->mlflow_run_id, "path", found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path),
-        "sha256", tl_leads() ? tl_file_sha256(ctx, base->path) : "", "step",
-        tl_json_int(description, "step", 0), "parent", json_deep_copy(tl_json_at(description, "parent")));
-    json_t *oldest = parent;
-    for (int generation = 1; generation < 32; generation++)
-        oldest = tl_json_at(oldest, "parent");
-    json_object_del(oldest, "parent");
-    tl_check(ctx, parent, "the path %s is not valid UTF-8; rename it", base->path);
-    return parent;
-}
-
 json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
 {
     const tl_checkpoint *base =
@@ -168,7 +151,7 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
     if (base) {
         t.optimiser->inherited =
             recipe->train.keep_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
-        json_object_set_new(t.description, "parent", describe_parent(ctx, base, &start.found));
+        json_object_set_new(t.description, "parent", tl_lineage_parent(ctx, base, &start.found));
     }
     tl_optimiser_begin(ctx, t.optimiser);
     json_object_update_new(t.description, json_pack("{sO sI sb}", "tensors", account, "optimiser_step",
