@@ -1,5 +1,7 @@
 #include "data/grib_out_parts.h"
 
+#include "archive/marks.h"
+
 #include <time.h>
 
 /* No float is as large. */
@@ -40,6 +42,7 @@ codes_handle *tl_grib_out_message(tl_ctx *ctx, const codes_handle *other)
     if (other)
         return message;
     /* The centre stays ECMWF, whose local tables hold such parameters as precipitation in metres. */
+    TL_GRIB_SET("subCentre", TL_MARK_SUBCENTRE);
     TL_GRIB_SET("tablesVersion", 32);
     TL_GRIB_SET("generatingProcessIdentifier", 255);
     TL_GRIB_SET("productionStatusOfProcessedData", 255);

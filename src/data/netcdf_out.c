@@ -1,5 +1,7 @@
 #include "data/netcdf_out.h"
 
+#include "archive/marks.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -28,7 +30,7 @@ tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
     TL_NC(file, nc_create(tl_path_absolute(ctx, NULL, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER,
                           &file->id));
     tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
-    tl_netcdf_text(ctx, file, NC_GLOBAL, "source", "tlkit " TL_VERSION);
+    tl_netcdf_text(ctx, file, NC_GLOBAL, "source", TL_MARK_SOURCE " " TL_VERSION);
     return file;
 }
 
