@@ -98,28 +98,18 @@ static void form_blocks(tl_ctx *ctx, tl_contest *contest)
         block_of[s] = block_of[s] * contest->blocks / events;
 }
 
-/* As far as its last run goes, where the settings hold out other dates than that did. */
-static bool was_trained_on(tl_ctx *ctx, const tl_contest *contest, int system)
+static tl_leakage leakage_of(tl_ctx *ctx, const tl_contest *contest, int system)
 {
+    const tl_event **events = TL_NEW(ctx, const tl_event *, contest->n_starts);
+    for (size_t s = 0; s < contest->n_starts; s++) {
+        tl_origin origin = contest->origins[s * (size_t)contest->count + (size_t)system];
+        events[s] = origin.holdings.events[origin.event];
+    }
+
     const tl_nowcaster *nowcaster = contest->nowcasters[system];
-    const tl_radar *radar = nowcaster->coverage.radar;
-    /* PreDiff's released weights have no description. */
-    tl_ctx quiet = {0};
-    const json_t *description = tl_safetensors_glance(&quiet, nowcaster->path);
-    const tl_recipe *own =
-        tl_json_int(description, "step", 0) > 0
-            ? tl_recipe_new(ctx, NULL, tl_json_at(description, "recipe"), TL_OF_MODEL | TL_OF_RUN)
-            : NULL;
-    bool trained = false;
-    for (size_t d = 0; own && d < own->n_domains; d++)
-        for (size_t s = 0; own->domains[d].dataset && tl_equal(own->domains[d].dataset, radar->path) &&
-                           s < contest->n_starts;
-             s++) {
-            tl_origin o = contest->origins[s * (size_t)contest->count + (size_t)system];
-            trained |= tl_is_trained_on(own, d, radar, o.holdings.events[o.event]);
-        }
-    tl_ctx_close(&quiet);
-    return trained;
+    return tl_leakage_of_checkpoint(
+        ctx, nowcaster->checkpoint, contest->systems[system].name,
+        tl_event_dates(ctx, nowcaster->coverage.radar, events, contest->n_starts));
 }
 
 static size_t choose_example(tl_ctx *ctx, const tl_contest *contest, const char *text)
@@ -168,9 +158,7 @@ tl_contest *tl_contest_new(tl_ctx *ctx, const tl_verification *request, tl_sampl
     find_starts(contest, every);
     form_blocks(ctx, contest);
     for (int c = 0; c < request->count; c++)
-        if ((contest->systems[c].trained_on = was_trained_on(ctx, contest, c)))
-            tl_note(ctx, "warning     %s was trained on these dates, so its scores are too good",
-                    contest->systems[c].name);
+        contest->systems[c].leakage = leakage_of(ctx, contest, c);
     contest->example = choose_example(ctx, contest, request->example);
     contest->sums = TL_NEW(ctx, double,
                            (size_t)(contest->blocks * (request->count + 1) * contest->leads) *

@@ -76,12 +76,9 @@ static void write_summary(tl_ctx *ctx, const page *p)
     for (int s = 0; s < contest->count; s++) {
         fputs("<li>", p->out);
         tl_legend_entry(ctx, p->out, series_of(ctx, p, s, false, NULL));
-        fprintf(
-            p->out, "<code>%s</code>, %d member%s%s</li>", tl_html(ctx, contest->systems[s].path),
-            contest->members, contest->members > 1 ? "s" : "",
-            contest->systems[s].trained_on
-                ? " <span class=\"warning\">It was trained on these dates, so its scores are too good.</span>"
-                : "");
+        fprintf(p->out, "<code>%s</code>, %d member%s%s</li>", tl_html(ctx, contest->systems[s].path),
+                contest->members, contest->members > 1 ? "s" : "",
+                tl_leakage_html(contest->systems[s].leakage));
     }
     fputs("</ul><p class=\"note\">Persistence keeps the latest frame. Masked pixels count nowhere.</p>\n",
           p->out);

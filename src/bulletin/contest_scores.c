@@ -140,8 +140,8 @@ json_t *tl_contest_json(tl_ctx *ctx, const tl_contest *contest)
         return NULL;
     for (const tl_system *s = contest->systems; s < contest->systems + contest->count; s++)
         json_array_append_new(json_object_get(all, "models"),
-                              json_pack("{ss ss si sb}", "name", s->name, "checkpoint", s->path, "members",
-                                        s->members, "trained_on_these_dates", s->trained_on));
+                              json_pack("{ss ss si so}", "name", s->name, "checkpoint", s->path, "members",
+                                        s->members, "trained_on_these_dates", tl_leakage_json(s->leakage)));
     json_t *averaged = json_array();
     for (int t = 0, reached = count_reached(ctx, contest); t < reached; t++)
         json_array_append_new(averaged, json_real(contest->thresholds.numbers[t]));

@@ -29,7 +29,8 @@ typedef struct {
     const tl_safetensors *file; /* NULL for Anemoi's */
     tl_entry *entries;
     size_t n_entries;
-    json_t *index; /* from a parameter's name to its entry */
+    json_t *index;           /* from a parameter's name to its entry */
+    const tl_opened *opened; /* what the description and the tensors come from */
 } tl_checkpoint;
 
 /* A model on graphs, a saved graph or a nowcaster. The tensors of the first have been checked against the

@@ -212,6 +212,7 @@ void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
         return;
     checkpoint->kind = nowcasts ? "tlkit nowcaster" : model ? "tlkit checkpoint" : "tlkit graph";
     checkpoint->file = file;
+    checkpoint->opened = file->opened;
     checkpoint->description = file->description;
     checkpoint->graphs = TL_NEW(ctx, tl_graph, count);
     checkpoint->n_graphs = count;

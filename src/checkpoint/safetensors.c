@@ -101,17 +101,18 @@ static json_t *read_header(tl_ctx *ctx, FILE *stream, size_t size, uint64_t *len
 
 const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path)
 {
-    size_t size = 0;
-    FILE *stream = tl_file_open(ctx, path, &size);
-    const json_t *metadata = tl_json_at(read_header(ctx, stream, size, &(uint64_t){0}), "__metadata__");
+    const tl_opened *opened = tl_opened_new(ctx, path);
+    const json_t *metadata =
+        tl_json_at(read_header(ctx, opened->stream, opened->size, &(uint64_t){0}), "__metadata__");
     return parse_text(ctx, tl_json_string(metadata, description_key, ""), "its description");
 }
 
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
 {
-    size_t size = 0;
+    const tl_opened *opened = tl_opened_new(ctx, path);
+    FILE *stream = opened->stream;
+    size_t size = opened->size;
     uint64_t length = 0, total = 0;
-    FILE *stream = tl_file_open(ctx, path, &size);
     json_t *header = read_header(ctx, stream, size, &length), *entry;
     const json_t *metadata = tl_json_at(header, "__metadata__");
     const char *description = tl_json_string(metadata, description_key, NULL), *name;
@@ -124,7 +125,7 @@ const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
     tl_safetensors *file = TL_NEW(ctx, tl_safetensors, 1);
     *file = (tl_safetensors){parse_text(ctx, description, "its description"),
                              TL_NEW(ctx, tl_stored, json_object_size(header)), 0,
-                             tl_json_own(ctx, json_object())};
+                             tl_json_own(ctx, json_object()), opened};
     json_object_foreach (header, name, entry) {
         if (entry == metadata)
             continue;

@@ -1,6 +1,7 @@
 /* safetensors.h: tlkit's container: a safetensors file with a JSON description and a CRC-32 of every part. */
 #pragma once
 #include "base/json.h"
+#include "base/opened.h"
 #include "base/tensor.h"
 #include "checkpoint/stored.h"
 
@@ -9,6 +10,7 @@ typedef struct {
     tl_stored *tensors;
     size_t count;
     json_t *index; /* from name to position */
+    const tl_opened *opened;
 } tl_safetensors;
 
 /* Reads the whole file once, to compare the checksums. */

@@ -1,5 +1,6 @@
 #include "nowcast/base.h"
 
+#include "checkpoint/training_dates.h"
 #include "nowcast/model.h"
 #include "prediff/released.h"
 
@@ -79,6 +80,8 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
                                                        TL_NOWCASTER, "parts")),
                             .entries = TL_NEW(ctx, tl_entry, tensors),
                             .index = tl_json_own(ctx, json_object())};
+    json_object_set_new(base->description, TL_BASE_DATES, json_array());
+    tl_dates_add_unknown(json_object_get(base->description, TL_BASE_DATES), NULL);
     for (size_t f = 0; f < count; f++) {
         add_released(ctx, base, own, &files[f]);
         base->path = files[f].kind == TL_DENOISER ? files[f].path : base->path;

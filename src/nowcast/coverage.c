@@ -41,6 +41,21 @@ bool tl_is_trained_on(const tl_recipe *recipe, size_t domain, const tl_radar *ra
     return (!period || touches(radar, event, period)) && !tl_is_held_out(recipe, domain, radar, event);
 }
 
+tl_scored tl_event_dates(tl_ctx *ctx, const tl_radar *radar, const tl_event *const *events, size_t count)
+{
+    bool *chosen = TL_NEW(ctx, bool, radar->n_events);
+    for (size_t i = 0; i < count; i++)
+        chosen[events[i] - radar->events] = true;
+
+    tl_periods periods = {TL_NEW(ctx, tl_period, radar->n_events), 0};
+    for (size_t e = 0; e < radar->n_events; e++) {
+        const int64_t *times = radar->times + radar->events[e].first;
+        if (chosen[e])
+            periods.items[periods.count++] = (tl_period){times[0], times[radar->events[e].count - 1]};
+    }
+    return (tl_scored){periods, radar->echo == TL_BRIGHTNESS ? radar->path : NULL};
+}
+
 static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_coverage *c)
 {
     const tl_radar *radar = c->radar;

@@ -1,5 +1,6 @@
 /* Opening a nowcaster. sampler.c has the rest of nowcaster.h. */
 #include "base/text.h"
+#include "checkpoint/together.h"
 #include "kernels/place.h"
 #include "nowcast/base.h"
 #include "nowcast/coverage.h"
@@ -32,7 +33,7 @@ void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
 {
-    const tl_checkpoint *base = tl_nowcast_base_open(ctx, path, settings);
+    const tl_checkpoint *base = tl_open_together(ctx, tl_nowcast_base_open, path, settings);
     if (!base)
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
@@ -60,7 +61,8 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
                                 recipe->nowcast.crop,
                                 recipe->nowcast.timestep,
                                 *coverage,
-                                model};
+                                model,
+                                base};
     tl_require_part(ctx, nowcaster, TL_VAE);
     tl_require_part(ctx, nowcaster, TL_DENOISER);
     tl_network_lay_out(ctx, &model->network, on);

@@ -1,5 +1,6 @@
 /* nowcaster.h: a trained nowcaster on one radar network. */
 #pragma once
+#include "checkpoint/checkpoint.h"
 #include "radar/radar.h"
 #include "train/recipe.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     int64_t timestep;
     tl_coverage coverage;
     const tl_nowcast_model *model;
+    const tl_checkpoint *checkpoint;
 } tl_nowcaster;
 
 /* Of one frame. */

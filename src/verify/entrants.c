@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/together.h"
 #include "track/mlflow.h"
 #include "train/points.h"
 #include "train/starts.h"
@@ -74,7 +75,7 @@ static void open_jobs(tl_ctx *ctx, const tl_verification *request, tl_job **jobs
     const tl_checkpoint *checkpoints[TL_MOST_CHECKPOINTS] = {0};
     json_t *global = NULL;
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
-        checkpoints[c] = tl_checkpoint_open(ctx, request->paths[c]);
+        checkpoints[c] = tl_open_together(ctx, NULL, request->paths[c], NULL);
         json_t *path = checkpoints[c] ? json_object_get(stored_of(checkpoints[c]), "global") : NULL;
         global = !global && json_is_string(path) && tl_path_exists(json_string_value(path)) ? path : global;
     }
@@ -124,27 +125,6 @@ static const tl_period *validated(const tl_recipe *recipe)
     return recipe->domains->validate ? recipe->domains->validate : recipe->split.validate;
 }
 
-static bool overlap(tl_period a, tl_period b)
-{
-    return a.first <= b.last && b.first <= a.last;
-}
-
-static bool is_trained_on(tl_ctx *ctx, const tl_job *job, tl_period period)
-{
-    const json_t *all = tl_json_at(job->base->description, "samples");
-    const tl_recipe *own = tl_recipe_new(ctx, NULL, stored_of(job->base), TL_OF_MODEL | TL_OF_RUN);
-    if (!own || tl_json_int(job->base->description, "step", 0) == 0)
-        return false;
-    const tl_period *apart = own->split.train || own->domains->train ? NULL : validated(own);
-    bool trained = false;
-    for (size_t d = 0; d < json_array_size(all); d++) {
-        tl_period used = {(int64_t)tl_json_number(json_array_get(all, d), "first", 1),
-                          (int64_t)tl_json_number(json_array_get(all, d), "last", 0)};
-        trained |= used.first <= used.last && overlap(used, period);
-    }
-    return trained && !(apart && apart->first <= period.first && period.last <= apart->last);
-}
-
 static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *const *jobs, tl_period period,
                           tl_tally *tally)
 {
@@ -167,10 +147,10 @@ static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *c
         return;
     tl_period used = {all.times[0] - (source->input_times - 1) * source->timestep,
                       all.times[tally->starts.count - 1] + request->steps * source->timestep};
+    tl_scored scored = {.periods = tl_sample_periods(ctx, source, tally->starts)};
     for (int c = 0; c < request->count; c++)
-        if ((tally->systems[c].trained_on = is_trained_on(ctx, jobs[c], used)))
-            tl_note(ctx, "warning     %s was trained on these dates, so its scores are too good",
-                    tally->systems[c].name);
+        tally->systems[c].leakage =
+            tl_leakage_of_checkpoint(ctx, jobs[c]->base, tally->systems[c].name, scored);
     tl_words ends = tl_split(ctx, request->climate, ",[]");
     if (request->climate && (ends.count < 1 || ends.count > 2))
         tl_fail_usage(ctx, "--climate is '%s'; give its first and last date, like 2021,2023-06",

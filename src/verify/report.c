@@ -87,13 +87,10 @@ static void write_summary(tl_ctx *ctx, FILE *out, const tl_tally *tally)
         const tl_system *system = &tally->systems[s];
         fputs("<li>", out);
         tl_legend_entry(ctx, out, tl_series_of(tally, s, NULL));
-        fprintf(
-            out, "<code>%s</code>%s%s%s</li>", tl_html(ctx, system->path),
-            system->members > 1 ? tl_format(ctx, ", %d members", system->members) : "",
-            system->interpolated ? ", interpolated from its own points" : "",
-            system->trained_on
-                ? " <span class=\"warning\">It was trained on these dates, so its scores are too good.</span>"
-                : "");
+        fprintf(out, "<code>%s</code>%s%s%s</li>", tl_html(ctx, system->path),
+                system->members > 1 ? tl_format(ctx, ", %d members", system->members) : "",
+                system->interpolated ? ", interpolated from its own points" : "",
+                tl_leakage_html(system->leakage));
     }
     bool apart = truth->left_out.first <= truth->left_out.last ||
                  truth->climate.last < tally->starts.times[0] ||

@@ -95,9 +95,9 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
                        "models", "units", "scores", "events", "differences", "spectra"));
     for (const tl_system *s = tally->systems; s < tally->systems + tally->n_checkpoints; s++)
         json_array_append_new(json_object_get(all, "models"),
-                              json_pack("{ss ss si sb sb}", "name", s->name, "checkpoint", s->path, "members",
+                              json_pack("{ss ss si sb so}", "name", s->name, "checkpoint", s->path, "members",
                                         s->members, "interpolated", s->interpolated, "trained_on_these_dates",
-                                        s->trained_on));
+                                        tl_leakage_json(s->leakage)));
     for (const tl_quantity *q = truth->quantities.items;
          q < truth->quantities.items + truth->quantities.count; q++)
         json_object_set_new(json_object_get(all, "units"), q->name, json_string(q->units));

@@ -1,5 +1,6 @@
 /* tally.h: all that is summed over the forecasts of a verification, and the scores that follow. */
 #pragma once
+#include "train/leakage.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
 #include "verify/power.h"
@@ -12,9 +13,9 @@ typedef struct {
     const char *name, *path; /* a baseline has no path */
     int members;
     bool interpolated; /* from its own points */
-    bool trained_on;   /* some of the verified dates */
-    double *sums;      /* [block, lead, area, quantity's sums and events] */
-    double *ranks;     /* [lead, area, quantity, members + 1]; NULL for one member */
+    tl_leakage leakage;
+    double *sums;  /* [block, lead, area, quantity's sums and events] */
+    double *ranks; /* [lead, area, quantity, members + 1]; NULL for one member */
 } tl_system;
 
 /* Spectra are taken at the first and the last lead, and at 24 hours. */

@@ -1,0 +1,9 @@
+/* anemoi_dates.h: the dates that the model of an Anemoi checkpoint was trained on. */
+#pragma once
+#include "checkpoint/anemoi.h"
+
+/* The field of an export's metadata with the rows of training_dates.h, for its whole lineage. */
+#define TL_EXPORTED_DATES "tlkit_training_dates"
+
+/* Adds TL_BASE_DATES, and perhaps TL_STARTED_FROM, to a description that has its run's id and step. */
+void tl_import_dates(tl_ctx *ctx, const tl_import *import);
