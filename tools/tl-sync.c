@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "track/sync.h"
 
-enum { URI, EXPERIMENT, CHECKPOINT };
+enum { URI, EXPERIMENT, CHECKPOINT, AGAIN };
 
 static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const char *folder)
 {
@@ -10,6 +10,7 @@ static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const cha
     if (!uri)
         tl_fail_usage(ctx, "%s names no server; give --uri, or set MLFLOW_TRACKING_URI", folder);
     tl_sync_options options = {.experiment = arguments->options[EXPERIMENT],
+                               .again = arguments->options[AGAIN] != NULL,
                                .checkpoint = arguments->options[CHECKPOINT] != NULL};
     return tl_ok(ctx) ? tl_sync(ctx, tl_mlflow_new(ctx, uri, NULL), folder, options) : NULL;
 }
@@ -49,8 +50,10 @@ int main(int argc, char **argv)
         .summary = "Sends what MLflow does not yet have of each run. It is safe to kill, to repeat, and to "
                    "run during training.",
         .options = {[URI] = {"uri", "URI", "the server; by default the run's, else MLFLOW_TRACKING_URI"},
-                    [EXPERIMENT] = {"experiment", "NAME", "for a run that the server does not have yet"},
-                    [CHECKPOINT] = {"checkpoint", NULL, "upload the last checkpoint too"}},
+                    [EXPERIMENT] = {"experiment", "NAME",
+                                    "in place of the run's own; a run that is in another is sent anew"},
+                    [CHECKPOINT] = {"checkpoint", NULL, "upload the last checkpoint too"},
+                    [AGAIN] = {"again", NULL, "send a run that has been deleted on the server as a new one"}},
         .least_words = 1,
         .run = run,
         .print = print,

@@ -20,6 +20,12 @@ bool tl_mlflow_serves(const char *artifact_uri)
     return served_root(artifact_uri) != NULL;
 }
 
+static const char *served_path(tl_ctx *ctx, const char *artifact_uri, const char *name)
+{
+    const char *path = tl_format(ctx, "%s/%s", served_root(artifact_uri), name);
+    return tl_format(ctx, "%s%s", endpoint, tl_http_escape(ctx, path, true));
+}
+
 json_t *tl_mlflow_list(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const char *folder)
 {
     const char *path =
@@ -44,9 +50,7 @@ void tl_mlflow_upload(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const 
     size_t size = 0;
     tl_request request = {.upload = tl_file_open(ctx, path, &size)};
     request.size = (int64_t)size;
-    request.path =
-        tl_format(ctx, "%s%s", endpoint,
-                  tl_http_escape(ctx, tl_format(ctx, "%s/%s", served_root(artifact_uri), name), true));
+    request.path = served_path(ctx, artifact_uri, name);
     for (tl_failures failures = {0}; tl_mlflow_call(ctx, server, request, false) &&
                                      listed_size(ctx, server, run_id, name) != request.size;)
         tl_mlflow_back_off(ctx, server, &failures,
@@ -54,11 +58,17 @@ void tl_mlflow_upload(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const 
                                       .transient = failures.count < 2});
 }
 
-void tl_mlflow_download(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const char *name, int64_t size,
+void tl_mlflow_download(tl_ctx *ctx, tl_mlflow *server, const json_t *run, const char *name, int64_t size,
                         const char *path)
 {
-    const char *query = tl_format(ctx, "/get-artifact?run_id=%s&path=%s", tl_http_escape(ctx, run_id, false),
-                                  tl_http_escape(ctx, name, true));
+    /* Files in other stores are reached through the route of the web pages, which --static-prefix moves. */
+    const char *store = tl_json_string(run, "info.artifact_uri", "");
+    const char *query = tl_mlflow_serves(store)
+                            ? served_path(ctx, store, name)
+                            : tl_format(ctx, "/get-artifact?run_id=%s&path=%s",
+                                        tl_http_escape(ctx, tl_json_string(run, "info.run_id", ""), false),
+                                        tl_http_escape(ctx, name, true));
+
     for (tl_failures failures = {0}; tl_ok(ctx);) {
         tl_scope scope = tl_scope_open(ctx);
         tl_draft *draft = tl_draft_open(ctx, path);
@@ -66,6 +76,9 @@ void tl_mlflow_download(tl_ctx *ctx, tl_mlflow *server, const char *run_id, cons
             tl_mlflow_try(ctx, server, (tl_request){.path = query, .download = draft->stream, .size = size});
         if (!reply.problem && ftello(draft->stream) != size)
             reply = (tl_reply){.problem = tl_format(ctx, "%s did not come whole", name), .transient = true};
+        tl_check(ctx, reply.status != 404 || tl_mlflow_serves(store),
+                 "%s does not serve %s, which it keeps in %s; copy it from there, and use tl-warmstart",
+                 server->http->where.address, name, tl_scrub(tl_format(ctx, "%s", store)));
         if (reply.problem)
             tl_mlflow_back_off(ctx, server, &failures, reply);
         else

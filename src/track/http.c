@@ -160,10 +160,13 @@ static const char *describe(tl_ctx *ctx, const tl_http *http, CURLcode code, con
     if (code != CURLE_OK)
         return code == CURLE_ABORTED_BY_CALLBACK ? "no answer in time" : curl_easy_strerror(code);
     if (reply->status == 401 || reply->status == 403)
-        return tl_format(ctx,
-                         "HTTP %ld; set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD or "
-                         "MLFLOW_TRACKING_TOKEN, or run 'anemoi-training mlflow login'%s",
-                         reply->status,
+        return tl_format(ctx, "HTTP %ld; %s%s", reply->status,
+                         http->where.user && http->bearer
+                             ? "a password, such as that in ~/.mlflow/credentials, is sent in place of "
+                               "MLFLOW_TRACKING_TOKEN; correct or remove it"
+                             : "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD (or the same in "
+                               "~/.mlflow/credentials) or "
+                               "MLFLOW_TRACKING_TOKEN, or run 'anemoi-training mlflow login'",
                          reply->status == 403 ? ", and check the server's --allowed-hosts" : "");
     if (reply->status / 100 == 3)
         return tl_format(ctx, "HTTP %ld, a redirect; give the address that it leads to, or log in",

@@ -2,27 +2,14 @@
 
 #include "base/date.h"
 #include "base/file.h"
+#include "base/text.h"
+#include "track/rewind.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
-
-enum { MAX_LINE = 4096, MAX_KEY = 250 };
-
-const char *tl_mlflow_key(tl_ctx *ctx, const char *key)
-{
-    char *clean = tl_format(ctx, "%.*s", MAX_KEY, key);
-    for (char *c = clean; *c; c++) {
-        bool segment_start = c == clean || c[-1] == '/';
-        if (!isalnum((unsigned char)*c) &&
-            (!strchr("_-./ ", *c) || (segment_start && strchr("./", *c)) || (*c == '/' && !c[1])))
-            *c = '_';
-    }
-    return clean;
-}
 
 json_t *tl_row_json(tl_row row)
 {
@@ -46,41 +33,73 @@ bool tl_row_parse(const json_t *json, tl_row *row)
            (json_is_number(value) || json_string_length(value) > 0);
 }
 
+tl_journal_reader *tl_journal_reader_open(tl_ctx *ctx, const char *path, int64_t offset)
+{
+    tl_journal_reader *reader = TL_NEW(ctx, tl_journal_reader, 1);
+    reader->path = path;
+    reader->stream = tl_path_exists(path) ? tl_file_open(ctx, path, NULL) : NULL;
+    tl_journal_seek(ctx, reader, offset);
+    return reader;
+}
+
+void tl_journal_seek(tl_ctx *ctx, tl_journal_reader *reader, int64_t offset)
+{
+    reader->start = reader->end = offset;
+    if (!reader->stream)
+        return;
+    struct stat status;
+    tl_check(ctx,
+             fstat(fileno(reader->stream), &status) == 0 && offset <= status.st_size &&
+                 fseeko(reader->stream, offset, SEEK_SET) == 0,
+             "%s has become shorter; restore it", reader->path);
+}
+
+bool tl_journal_next(tl_ctx *ctx, tl_journal_reader *reader, tl_row *row)
+{
+    char *line = reader->line;
+    if (!tl_ok(ctx) || !reader->stream)
+        return false;
+
+    while (fgets(line, sizeof reader->line, reader->stream) && !feof(reader->stream)) {
+        reader->start = reader->end;
+        reader->end = ftello(reader->stream);
+        size_t length = strlen(line);
+        if (length > 0 && strspn(line, " \t\r\n") == length)
+            continue;
+        bool whole = length > 0 && line[length - 1] == '\n';
+        const json_t *json = whole ? tl_json_own(ctx, tl_json_load(line, length, NULL)) : NULL;
+        return tl_require(
+            ctx, tl_row_parse(json, row),
+            "%s: the line at byte %lld is not a row of key, step, value and timestamp; remove it",
+            reader->path, (long long)reader->start);
+    }
+    tl_check(ctx, !ferror(reader->stream), "cannot read %s: %s", reader->path, strerror(errno));
+    return false;
+}
+
 size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *rows, size_t limit)
 {
-    size_t size = 0, count = 0;
-    FILE *stream = tl_path_exists(path) ? tl_file_open(ctx, path, &size) : NULL;
-    if (!stream || !tl_require(ctx, (size_t)*offset <= size && fseeko(stream, *offset, SEEK_SET) == 0,
-                               "%s has become shorter; restore it", path))
-        return 0;
-    char line[MAX_LINE];
-    while (count < limit && fgets(line, sizeof line, stream) && !feof(stream)) {
-        size_t length = strlen(line);
-        if (strspn(line, " \t\r\n") < length || length == 0) {
-            const json_t *json = length > 0 && line[length - 1] == '\n'
-                                     ? tl_json_own(ctx, tl_json_load(line, length, NULL))
-                                     : NULL;
-            if (!tl_require(
-                    ctx, tl_row_parse(json, &rows[count]),
-                    "%s: the line at byte %lld is not a row of key, step, value and timestamp; remove it",
-                    path, (long long)*offset))
-                break;
-            count++;
-        }
-        *offset = ftello(stream);
-    }
+    tl_journal_reader *reader = tl_journal_reader_open(ctx, path, *offset);
+    size_t count = 0;
+    while (count < limit && tl_journal_next(ctx, reader, &rows[count]))
+        count++;
+    *offset = reader->end;
     return count;
 }
 
 struct tl_journal {
     const char *path;
     FILE *stream;
-    json_t *present; /* "step key" */
+    json_t *earlier; /* the rows that may be repeated, from "step key" to [byte offset, value] */
+    int64_t length;  /* of the file when those were read */
 };
 
-static void close_stream(void *stream)
+static void close_journal(void *object)
 {
-    fclose(stream);
+    tl_journal *journal = object;
+    if (journal->stream)
+        fclose(journal->stream);
+    journal->stream = NULL;
 }
 
 static void check_written(tl_ctx *ctx, const tl_journal *journal, bool written)
@@ -93,25 +112,63 @@ static const char *identity(tl_ctx *ctx, const char *key, int64_t step)
     return tl_format(ctx, "%lld %s", (long long)step, key);
 }
 
+/* To the digits that the journal keeps. */
+static const char *value_text(tl_ctx *ctx, double value)
+{
+    return isnan(value) ? "NaN" : tl_format(ctx, "%.15g", value + 0.0);
+}
+
+/* Notes the rows from `step` on, and opens the file after its last whole line. */
+static void attach(tl_ctx *ctx, tl_journal *journal, int64_t step)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_journal_reader *reader = tl_journal_reader_open(ctx, journal->path, 0);
+    json_object_clear(journal->earlier);
+    for (bool more = true; more;) {
+        tl_scope line = tl_scope_open(ctx);
+        tl_row row;
+        more = tl_journal_next(ctx, reader, &row);
+        if (more && row.step >= step)
+            json_object_set_new(journal->earlier, identity(ctx, row.key, row.step),
+                                json_pack("[Is]", (json_int_t)reader->start, value_text(ctx, row.value)));
+        tl_scope_close(ctx, line);
+    }
+    journal->length = reader->end;
+    tl_scope_close(ctx, scope);
+
+    close_journal(journal);
+    journal->stream = tl_ok(ctx) ? fopen(journal->path, "ae") : NULL;
+    check_written(ctx, journal, journal->stream && ftruncate(fileno(journal->stream), journal->length) == 0);
+}
+
 tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step)
 {
-    tl_journal *journal = TL_NEW(ctx, tl_journal, 1);
-    *journal = (tl_journal){tl_format(ctx, "%s", path), NULL, tl_json_own(ctx, json_object())};
-    int64_t length = 0;
-    for (size_t count = 1; count > 0 && tl_ok(ctx);) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_row rows[256];
-        count = tl_journal_read(ctx, path, &length, rows, TL_COUNT(rows));
-        for (size_t i = 0; i < count; i++)
-            if (rows[i].step >= step)
-                json_object_set_new(journal->present, identity(ctx, rows[i].key, rows[i].step), json_true());
-        tl_scope_close(ctx, scope);
-    }
-    if (!tl_ok(ctx))
-        return NULL;
-    journal->stream = tl_own(ctx, fopen(path, "ae"), close_stream);
-    check_written(ctx, journal, journal->stream && ftruncate(fileno(journal->stream), length) == 0);
+    tl_journal *journal = tl_own(ctx, TL_NEW(ctx, tl_journal, 1), close_journal);
+    journal->path = tl_format(ctx, "%s", path);
+    journal->earlier = tl_json_own(ctx, json_object());
+    attach(ctx, journal, step);
     return tl_ok(ctx) ? journal : NULL;
+}
+
+/* Whether the journal has the row from an earlier attempt. One with another value makes way. */
+static bool is_repeated(tl_ctx *ctx, tl_journal *journal, tl_row row)
+{
+    const json_t *earlier = json_object_get(journal->earlier, identity(ctx, row.key, row.step));
+    if (!earlier)
+        return false;
+    bool of_machine = tl_after(row.key, "system/") || tl_after(row.key, "throughput/");
+    if (of_machine || tl_json_has(json_array_get(earlier, 1), value_text(ctx, row.value)))
+        return true;
+
+    const char *into = tl_format(ctx, "%s/abandoned", tl_path_parent(ctx, journal->path));
+    tl_cut cut = {row.step, json_integer_value(json_array_get(earlier, 0)), journal->length};
+    tl_note(ctx,
+            "journal     %s at step %lld differs from the earlier attempt's, whose later rows move to %s",
+            row.key, (long long)row.step, into);
+    tl_journal_flush(ctx, journal, true);
+    tl_rewind(ctx, journal->path, cut, into);
+    attach(ctx, journal, row.step);
+    return false;
 }
 
 void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t step, double value)
@@ -119,18 +176,18 @@ void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t s
     if (!tl_ok(ctx) || !journal)
         return;
     tl_scope scope = tl_scope_open(ctx);
-    const char *clean = tl_mlflow_key(ctx, key);
-    if (!json_object_get(journal->present, identity(ctx, clean, step))) {
-        const json_t *row = tl_json_own(ctx, tl_row_json((tl_row){clean, step, tl_now_ms(), value}));
-        check_written(ctx, journal,
-                      fprintf(journal->stream, "%s\n", tl_json_text(ctx, row, JSON_REAL_PRECISION(15))) > 0);
+    tl_row row = {tl_mlflow_key(ctx, key), step, tl_now_ms(), value};
+    if (!is_repeated(ctx, journal, row)) {
+        const char *text = tl_json_text(ctx, tl_json_own(ctx, tl_row_json(row)), JSON_REAL_PRECISION(15));
+        check_written(ctx, journal, journal->stream && fprintf(journal->stream, "%s\n", text) > 0);
     }
     tl_scope_close(ctx, scope);
 }
 
 void tl_journal_flush(tl_ctx *ctx, tl_journal *journal, bool durable)
 {
-    if (tl_ok(ctx) && journal)
+    /* A rewind that failed has closed the stream, after flushing it. */
+    if (tl_ok(ctx) && journal && journal->stream)
         check_written(ctx, journal,
                       fflush(journal->stream) == 0 && (!durable || fsync(fileno(journal->stream)) == 0));
 }

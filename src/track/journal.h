@@ -1,6 +1,7 @@
 /* journal.h: metrics.jsonl, which has a line for each value and each key and step once. */
 #pragma once
 #include "base/json.h"
+#include "track/keys.h"
 
 typedef struct {
     const char *key;
@@ -8,24 +9,39 @@ typedef struct {
     double value;
 } tl_row;
 
-/* Characters that MLflow refuses in a key become underscores. */
-const char *tl_mlflow_key(tl_ctx *ctx, const char *key);
 /* A new reference. NaN and the infinities become the strings that MLflow uses. */
 json_t *tl_row_json(tl_row row);
 /* Borrows the key. False if it is no row. */
 bool tl_row_parse(const json_t *json, tl_row *row);
 
-/* Reads up to `limit` whole lines from *offset on, and moves it past them. A file that does not exist is
- * empty. */
+/* Reads the version of a journal that it opened, even if a rewind replaces that meanwhile. */
+typedef struct {
+    const char *path;
+    FILE *stream;       /* NULL if there is no such file, which counts as empty */
+    int64_t start, end; /* byte offsets of the last line read */
+    char line[4096];
+} tl_journal_reader;
+
+tl_journal_reader *tl_journal_reader_open(tl_ctx *ctx, const char *path, int64_t offset);
+void tl_journal_seek(tl_ctx *ctx, tl_journal_reader *reader, int64_t offset);
+/* False if no whole line is left. */
+bool tl_journal_next(tl_ctx *ctx, tl_journal_reader *reader, tl_row *row);
+/* Reads up to `limit` rows from *offset on, and moves it past them. */
 size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *rows, size_t limit);
+
+/* Moves the rows after `step` from the journal of a run's folder to a file in the folder `into`. Does nothing
+ * if there are none, and a crash leaves all or none of it done. The next sync replaces the run on any server
+ * that has such rows. A tl_journal that was opened before must take no more rows. */
+void tl_journal_rewind(tl_ctx *ctx, const char *folder, int64_t step, const char *into);
 
 /* NULL takes no rows. */
 typedef struct tl_journal tl_journal;
 
 /* For appending, from `step` on. A line that a crash cut short is removed. */
 tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step);
-/* Does nothing if the journal had the key and step when it was opened: a resumed run repeats the steps after
- * its checkpoint. The key passes through tl_mlflow_key. */
+/* The key passes through tl_mlflow_key. A resumed run repeats the steps after its checkpoint: a row that the
+ * journal has already is left out. If its value differs, the run has taken another course, and the old row
+ * and those after it move to the folder "abandoned". Keys under system/ and throughput/ may differ freely. */
 void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t step, double value);
 /* Hands the rows to the system and, if `durable`, waits until they are on disk. */
 void tl_journal_flush(tl_ctx *ctx, tl_journal *journal, bool durable);

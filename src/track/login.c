@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "track/credentials.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,22 +42,48 @@ static const char *one_line(tl_ctx *ctx, const char *token)
     return tl_format(ctx, "%.*s", (int)strcspn(token, "\r\n"), token);
 }
 
+static const char *first_of(const char *one, const char *other)
+{
+    return one ? one : other;
+}
+
+/* Leaves the address's own user and password if these sources do not make up both. */
+static void choose_password(tl_address *where, tl_credentials file)
+{
+    const char *user = tl_environment("MLFLOW_TRACKING_USERNAME"),
+               *password = tl_environment("MLFLOW_TRACKING_PASSWORD");
+    bool of_another = where->user && file.user && !tl_equal(where->user, file.user);
+    if (!password && (where->password || of_another))
+        return;
+
+    user = first_of(user, first_of(where->user, file.user));
+    password = first_of(password, file.password);
+    if (user && password) {
+        where->user = user;
+        where->password = password;
+    }
+}
+
+/* NULL unless it has a refresh token for the server. */
+static const char *find_token_file(tl_ctx *ctx, const tl_http *http)
+{
+    const char *path =
+        tl_own(ctx, realpath(tl_path_absolute(ctx, NULL, "~/.config/anemoi/mlflow-token.json"), NULL), free);
+    return path && entry_for(http, read_tokens(ctx, path)) ? path : NULL;
+}
+
 tl_login *tl_login_new(tl_ctx *ctx, tl_http *http)
 {
     tl_login *login = TL_NEW(ctx, tl_login, 1);
     login->http = http;
-    const char *user = tl_environment("MLFLOW_TRACKING_USERNAME"),
-               *password = tl_environment("MLFLOW_TRACKING_PASSWORD");
     const char *token = tl_environment("MLFLOW_TRACKING_TOKEN");
-    if (password && (user || http->where.user)) {
-        http->where.user = user ? user : http->where.user;
-        http->where.password = password;
-    }
     http->bearer = token ? one_line(ctx, token) : NULL;
-    const char *path =
-        tl_own(ctx, realpath(tl_path_absolute(ctx, NULL, "~/.config/anemoi/mlflow-token.json"), NULL), free);
-    if (!http->where.user && !token && path && entry_for(http, read_tokens(ctx, path)))
-        login->token_file = path;
+
+    choose_password(&http->where, (tl_credentials){0});
+    if (!http->where.user && !token)
+        login->token_file = find_token_file(ctx, http);
+    if (!http->where.password && !login->token_file)
+        choose_password(&http->where, tl_credentials_read(ctx));
     return login;
 }
 

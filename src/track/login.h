@@ -9,8 +9,9 @@ typedef struct {
     double renew_at;
 } tl_login;
 
-/* The first that there is of: MLFLOW_TRACKING_USERNAME and _PASSWORD, a user in the address,
- * MLFLOW_TRACKING_TOKEN, and Anemoi's refresh token. */
+/* The first that there is of: MLFLOW_TRACKING_USERNAME and _PASSWORD, a user in the address, MLflow's
+ * credentials file, MLFLOW_TRACKING_TOKEN, and Anemoi's refresh token. The file also supplies a missing user
+ * or password. It names no server, so it gives way to a refresh token for this one. */
 tl_login *tl_login_new(tl_ctx *ctx, tl_http *http);
 /* Fetches an access token if one is due. The reply has a problem if that failed. */
 tl_reply tl_login_renew(tl_ctx *ctx, tl_login *login);

@@ -2,7 +2,7 @@
 
 #include "base/date.h"
 #include "base/text.h"
-#include "track/journal.h"
+#include "track/keys.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -79,26 +79,10 @@ json_t *tl_mlflow_post(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, jso
                           (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body}, false);
 }
 
-const char *tl_mlflow_experiment(tl_ctx *ctx, tl_mlflow *server, const char *name)
+json_t *tl_mlflow_run(tl_ctx *ctx, tl_mlflow *server, const char *run_id)
 {
-    tl_request find = {.path = tl_format(ctx, TL_API "experiments/get-by-name?experiment_name=%s",
-                                         tl_http_escape(ctx, name, false))};
-    tl_request create = {.path = TL_API "experiments/create",
-                         .body = tl_json_own(ctx, json_pack("{ss}", "name", name))};
-    const json_t *found;
-    for (tl_failures failures = {0};
-         !(found = tl_json_at(tl_mlflow_call(ctx, server, find, true), "experiment")) && tl_ok(ctx);) {
-        /* Whoever creates it, the next look finds it. */
-        tl_reply reply = tl_mlflow_try(ctx, server, create);
-        reply.transient |=
-            !reply.problem || tl_json_has(tl_json_at(reply.json, "error_code"), "RESOURCE_ALREADY_EXISTS");
-        reply.problem = reply.problem ? reply.problem : "it does not show the experiment that it created";
-        tl_mlflow_back_off(ctx, server, &failures, reply);
-    }
-    tl_check(ctx, !tl_json_has(tl_json_at(found, "lifecycle_stage"), "deleted"),
-             "the experiment '%s' has been deleted on %s; restore it, or name another", name,
-             server->http->where.address);
-    return tl_json_string(found, "experiment_id", "");
+    const char *path = tl_format(ctx, TL_API "runs/get?run_id=%s", tl_http_escape(ctx, run_id, false));
+    return tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, true), "run");
 }
 
 /* The entries under `key` of all pages. Takes over the body. */
@@ -130,6 +114,12 @@ json_t *tl_mlflow_search(tl_ctx *ctx, tl_mlflow *server, const char *experiment_
                      "runs");
 }
 
+json_t *tl_mlflow_tagged(tl_ctx *ctx, tl_mlflow *server, const char *experiment_id, const char *tag,
+                         const char *id)
+{
+    return tl_mlflow_search(ctx, server, experiment_id, tl_format(ctx, "tags.`%s` = '%s'", tag, id));
+}
+
 const char *tl_mlflow_value(const json_t *run, const char *kind, const char *key)
 {
     const json_t *pairs = tl_json_at(tl_json_at(run, "data"), kind);
@@ -139,20 +129,25 @@ const char *tl_mlflow_value(const json_t *run, const char *kind, const char *key
     return NULL;
 }
 
-json_t *tl_mlflow_pairs(tl_ctx *ctx, const json_t *object, size_t longest)
+int64_t tl_mlflow_integer(const json_t *run, const char *tag, int64_t otherwise)
 {
-    json_t *pairs = json_array(), *value, *seen = tl_json_own(ctx, json_object());
+    const char *text = tl_mlflow_value(run, "tags", tag);
+    return text ? strtoll(text, NULL, 10) : otherwise;
+}
+
+/* From an object to MLflow's list of keys and values. Values are cut to `longest` bytes. */
+static json_t *list_pairs(tl_ctx *ctx, const json_t *object, size_t longest)
+{
+    json_t *pairs = tl_json_own(ctx, json_array()), *value;
     const char *key;
     json_object_foreach ((json_t *)object, key, value) {
         const char *text = json_is_string(value) ? json_string_value(value)
-                                                 : tl_json_text(ctx, value, JSON_REAL_PRECISION(15)),
-                   *clean = tl_mlflow_key(ctx, key);
+                                                 : tl_json_text(ctx, value, JSON_REAL_PRECISION(15));
         size_t length = strnlen(text, longest);
         while ((text[length] & 0xc0) == 0x80) /* not within a character */
             length--;
-        if (!json_object_get(seen, clean))
-            json_array_append_new(pairs, json_pack("{ss ss%}", "key", clean, "value", text, length));
-        json_object_set_new(seen, clean, json_true());
+        json_array_append_new(pairs,
+                              json_pack("{ss ss%}", "key", tl_mlflow_key(ctx, key), "value", text, length));
     }
     return pairs;
 }
@@ -161,14 +156,18 @@ void tl_mlflow_log_pairs(tl_ctx *ctx, tl_mlflow *server, const char *run_id, con
                          const json_t *object)
 {
     enum { BATCH = 100 };
-    const json_t *pairs =
-        tl_json_own(ctx, tl_mlflow_pairs(ctx, object, tl_equal(kind, "params") ? 500 : 5000));
+    const json_t *pairs = list_pairs(ctx, object, tl_equal(kind, "params") ? 500 : 5000);
     for (size_t first = 0; first < json_array_size(pairs); first += BATCH) {
         json_t *batch = json_array();
         for (size_t i = first; i < TL_MIN(first + BATCH, json_array_size(pairs)); i++)
             json_array_append(batch, json_array_get(pairs, i));
         tl_mlflow_post(ctx, server, "runs/log-batch", json_pack("{ss so}", "run_id", run_id, kind, batch));
     }
+}
+
+void tl_mlflow_set_tag(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const char *key, const char *value)
+{
+    tl_mlflow_log_pairs(ctx, server, run_id, "tags", tl_json_own(ctx, json_pack("{ss}", key, value)));
 }
 
 bool tl_is_run_id(const char *text)

@@ -5,7 +5,6 @@
  * there": a clash of one row makes the server drop the whole batch. */
 #include "base/file.h"
 #include "track/delivery.h"
-#include "track/journal.h"
 
 enum { BATCH = 1000 };
 
@@ -62,11 +61,17 @@ static json_t *rows_to_send(tl_ctx *ctx, const tl_delivery *delivery, tl_row *ro
 }
 
 /* Returns the number of rows that it has dealt with. */
-static size_t deliver_batch(tl_ctx *ctx, const tl_delivery *delivery, const char *path, json_t *histories)
+static size_t deliver_batch(tl_ctx *ctx, const tl_delivery *delivery, json_t *histories)
 {
     tl_row *rows = TL_NEW(ctx, tl_row, BATCH);
-    int64_t start = offset_of(delivery, "sent"), end = start;
-    size_t count = tl_journal_read(ctx, path, &end, rows, BATCH);
+    const char *path = delivery->journal->path;
+    int64_t start = offset_of(delivery, "sent");
+    size_t count = 0;
+    tl_journal_seek(ctx, delivery->journal, start);
+    while (count < BATCH && tl_journal_next(ctx, delivery->journal, &rows[count]))
+        count++;
+    int64_t end = delivery->journal->end;
+
     /* Rows that a power cut took from the journal would be written again, after the server had them. */
     if (count == 0 || !tl_require(ctx, tl_path_sync(path), "cannot sync %s to disk", path))
         return 0;
@@ -93,12 +98,11 @@ static size_t deliver_batch(tl_ctx *ctx, const tl_delivery *delivery, const char
 
 size_t tl_deliver_rows(tl_ctx *ctx, const tl_delivery *delivery)
 {
-    const char *path = tl_format(ctx, "%s/metrics.jsonl", delivery->folder);
     json_t *histories = tl_json_own(ctx, json_object());
     size_t total = 0;
     for (size_t count = BATCH; count == BATCH && tl_ok(ctx); total += count) {
         tl_scope scope = tl_scope_open(ctx);
-        count = deliver_batch(ctx, delivery, path, histories);
+        count = deliver_batch(ctx, delivery, histories);
         tl_scope_close(ctx, scope);
     }
     return total;

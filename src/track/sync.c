@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "track/delivery.h"
+#include "track/rewind.h"
 
 #include <math.h>
 #include <sys/stat.h>
@@ -46,114 +47,6 @@ json_t *tl_run_record(tl_ctx *ctx, const char *folder)
     return tl_ok(ctx) ? record : NULL;
 }
 
-static json_t *find_tagged(tl_ctx *ctx, const tl_delivery *delivery, const char *experiment_id,
-                           const char *tag, const char *id)
-{
-    return tl_mlflow_search(ctx, delivery->server, experiment_id,
-                            tl_format(ctx, "tags.`%s` = '%s'", tag, id));
-}
-
-static json_t *find_own(tl_ctx *ctx, const tl_delivery *delivery)
-{
-    return find_tagged(ctx, delivery, tl_json_string(delivery->state, "experiment_id", ""), TL_TAG_RUN,
-                       tl_json_string(delivery->record, "run_id", ""));
-}
-
-/* The server chooses ids, so a second request makes a second run. Each carries our id as a tag, and is sent
- * only when a search for that finds nothing. */
-static void find_or_create(tl_ctx *ctx, const tl_delivery *delivery, const char *experiment)
-{
-    const json_t *record = delivery->record, *run = NULL;
-    json_object_set_new(delivery->state, "experiment_id",
-                        json_string(tl_mlflow_experiment(ctx, delivery->server, experiment)));
-    json_t *tag = json_pack("{ss sO}", "key", TL_TAG_RUN, "value", tl_json_at(record, "run_id"));
-    const json_t *body = tl_json_own(
-        ctx, json_pack("{sO ss sI s[o]}", "experiment_id", tl_json_at(delivery->state, "experiment_id"),
-                       "run_name", tl_json_string(record, "name", ""), "start_time",
-                       json_integer_value(tl_json_at(record, "start_time")), "tags", tag));
-    for (tl_failures failures = {0}; tl_ok(ctx) && !run;) {
-        run = json_array_get(find_own(ctx, delivery), 0);
-        if (!run && tl_json_at(delivery->state, "unsettled")) {
-            tl_delivery_settle(ctx, delivery, 10);
-            run = json_array_get(find_own(ctx, delivery), 0);
-        }
-        if (run) {
-            /* Another copy of this folder may have sent rows. */
-            if (json_array_size(tl_json_at(run, "data.metrics")) > 0)
-                json_object_set_new(delivery->state, "doubtful", json_integer(INT64_MAX));
-            break;
-        }
-        json_object_set_new(delivery->state, "attempts",
-                            json_integer(tl_json_int(delivery->state, "attempts", 0) + 1));
-        tl_reply reply = tl_delivery_post_once(ctx, delivery, "runs/create", body);
-        run = reply.problem ? NULL : tl_json_at(reply.json, "run");
-        reply.retry_after = fmax(reply.retry_after, 0.5);
-        if (reply.problem)
-            tl_mlflow_back_off(ctx, delivery->server, &failures, reply);
-        else
-            tl_check(ctx, run, "%s created no run", delivery->server->http->where.address);
-    }
-    json_object_del(delivery->state, "unsettled");
-    json_object_set_new(
-        delivery->state, "artifact_uri",
-        json_string(tl_scrub(tl_format(ctx, "%s", tl_json_string(run, "info.artifact_uri", "")))));
-    tl_delivery_note(ctx, delivery, "run_id", json_string(tl_json_string(run, "info.run_id", "")));
-}
-
-/* A request that was given up for lost can still arrive, and leaves an empty twin. */
-static void remove_twins(tl_ctx *ctx, const tl_delivery *delivery)
-{
-    const json_t *runs = tl_json_int(delivery->state, "attempts", 0) > 1 ? find_own(ctx, delivery) : NULL;
-    for (size_t i = 0; i < json_array_size(runs); i++) {
-        const json_t *run = json_array_get(runs, i);
-        const char *id = tl_json_string(run, "info.run_id", "");
-        if (!tl_equal(id, delivery->run_id) && !tl_json_at(run, "data.metrics") &&
-            !tl_json_at(run, "data.params"))
-            tl_mlflow_call(ctx, delivery->server,
-                           (tl_request){.path = TL_API "runs/delete",
-                                        .body = tl_json_own(ctx, json_pack("{ss}", "run_id", id))},
-                           true);
-    }
-}
-
-static void set_tag(tl_ctx *ctx, const tl_delivery *delivery, const char *run_id, const char *key,
-                    const char *value)
-{
-    tl_mlflow_log_pairs(ctx, delivery->server, run_id, "tags",
-                        tl_json_own(ctx, json_pack("{ss}", key, value)));
-}
-
-/* Anemoi's forkedRunId holds the parent's id on the server. Whichever of the two runs arrives second sets it.
- */
-static void link_family(tl_ctx *ctx, const tl_delivery *delivery)
-{
-    const char *parent = tl_json_string(delivery->record, "parent.run_id", ""),
-               *known = tl_json_string(delivery->record, "parent.mlflow_run_id", parent);
-    if (tl_is_run_id(parent)) {
-        const json_t *found = json_array_get(find_tagged(ctx, delivery, NULL, TL_TAG_RUN, parent), 0);
-        if (!found)
-            found = json_array_get(
-                tl_mlflow_search(ctx, delivery->server, NULL,
-                                 tl_format(ctx, "params.`metadata.offline_run_id` = '%s'", parent)),
-                0);
-        set_tag(ctx, delivery, delivery->run_id, "forkedRunId", tl_json_string(found, "info.run_id", known));
-    }
-    const json_t *children =
-        find_tagged(ctx, delivery, NULL, TL_TAG_PARENT, tl_json_string(delivery->record, "run_id", ""));
-    for (size_t i = 0; tl_ok(ctx) && i < json_array_size(children); i++) {
-        tl_request request = {
-            .path = TL_API "runs/set-tag",
-            .body = tl_json_own(ctx, json_pack("{ss ss ss}", "run_id",
-                                               tl_json_string(json_array_get(children, i), "info.run_id", ""),
-                                               "key", "forkedRunId", "value", delivery->run_id))};
-        /* A colleague's fork may not be ours to change. */
-        tl_reply reply = tl_mlflow_try(ctx, delivery->server, request);
-        if (reply.transient)
-            tl_mlflow_call(ctx, delivery->server, request, true);
-    }
-    tl_delivery_note(ctx, delivery, "linked", json_true());
-}
-
 static bool has_changed(const tl_delivery *delivery, const char *key, const json_t *value)
 {
     return value && !json_equal(value, json_object_get(delivery->state, key));
@@ -191,24 +84,29 @@ static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
     }
 }
 
-/* Each step has a name of its own, since a broken upload spoils the file that it replaces. The tag comes
- * last. */
+/* The weights that the folder stands for. Each step has a name of its own, since a broken upload spoils the
+ * file that it replaces. The tags come last. */
 static void deliver_checkpoint(tl_ctx *ctx, const tl_delivery *delivery)
 {
-    const char *name = tl_format(ctx, "step-%06d.safetensors", tl_json_int(delivery->record, "step", 0)),
-               *path = in_folder(ctx, delivery, name);
+    const json_t *record = delivery->record;
+    int step = tl_json_int(record, "weights_step", tl_json_int(record, "step", 0));
+    const char *name = tl_format(ctx, "step-%06d.safetensors", step);
+    const char *path =
+        in_folder(ctx, delivery, tl_path_name(ctx, tl_json_string(record, "weights_file", name)));
     struct stat status = {0};
-    if (tl_json_has(tl_json_at(delivery->state, "checkpoint"), name) ||
-        !tl_require(ctx, lstat(path, &status) == 0 && S_ISREG(status.st_mode),
+    if (!tl_require(ctx, lstat(path, &status) == 0 && S_ISREG(status.st_mode),
                     "%s is missing, so it was not uploaded", path))
         return;
+
     tl_patience *patience = delivery->server->http->patience;
     if (patience)
         patience->deadline = patience->limit = tl_clock() + 15 + (double)status.st_size / 2e6;
-    const char *hash = tl_file_sha256(ctx, path);
-    upload(ctx, delivery, tl_format(ctx, "checkpoints/%s", name), path);
-    set_tag(ctx, delivery, delivery->run_id, tl_format(ctx, TL_TAG_CHECKPOINT "%s", name), hash);
-    tl_delivery_note(ctx, delivery, "checkpoint", json_string(name));
+    const char *hash = tl_file_sha256(ctx, path), *hash_tag = tl_format(ctx, TL_TAG_CHECKPOINT "%s", name);
+    const char *uploaded = tl_mlflow_value(delivery->run, "tags", hash_tag);
+    if (!uploaded || !tl_equal(uploaded, hash))
+        upload(ctx, delivery, tl_format(ctx, "checkpoints/%s", name), path);
+    tl_mlflow_log_pairs(ctx, delivery->server, delivery->run_id, "tags",
+                        tl_json_own(ctx, json_pack("{ss si}", hash_tag, hash, TL_TAG_WEIGHTS_STEP, step)));
 }
 
 static void deliver_status(tl_ctx *ctx, const tl_delivery *delivery)
@@ -239,25 +137,21 @@ static void open_state(tl_ctx *ctx, tl_delivery *delivery)
 
 static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options)
 {
-    if (!tl_json_at(delivery->state, "run_id")) {
-        const char *named = tl_environment("MLFLOW_EXPERIMENT_NAME");
-        find_or_create(ctx, delivery,
-                       options.experiment
-                           ? options.experiment
-                           : tl_json_string(delivery->record, "experiment", named ? named : "tlkit"));
-    }
-    delivery->run_id = tl_format(ctx, "%s", tl_json_string(delivery->state, "run_id", ""));
-    if (!tl_require(ctx, tl_is_run_id(delivery->run_id), "%s gave the run no valid id",
-                    delivery->server->http->where.address))
+    delivery->journal = tl_journal_reader_open(ctx, in_folder(ctx, delivery, "metrics.jsonl"), 0);
+    delivery->rewinds = tl_rewinds(ctx, delivery->journal);
+    tl_delivery_choose_run(ctx, delivery, options);
+    if (!tl_ok(ctx))
         return 0;
+
     size_t rows = tl_deliver_rows(ctx, delivery);
     deliver_pairs(ctx, delivery, "tags");
     deliver_pairs(ctx, delivery, "params");
     if (!tl_json_at(delivery->state, "linked"))
-        link_family(ctx, delivery);
+        tl_deliver_links(ctx, delivery);
     deliver_status(ctx, delivery);
     if (!options.running)
-        remove_twins(ctx, delivery);
+        tl_delivery_remove_twins(ctx, delivery);
+
     const char *store = tl_json_string(delivery->state, "artifact_uri", "");
     bool checkpoint = !options.running &&
                       (options.checkpoint || json_is_true(tl_json_at(delivery->record, "log_checkpoints")));

@@ -6,7 +6,8 @@
 #include "track/mlflow.h"
 
 typedef struct {
-    const char *experiment; /* in place of the run's own, or NULL; counts until the server has the run */
+    const char *experiment; /* in place of the run's own, or NULL */
+    bool again;             /* send a run that has been deleted on the server as a new one */
     bool checkpoint;        /* upload the last one even if the recipe does not ask for it */
     bool running;           /* training goes on, so leave the checkpoint for later */
 } tl_sync_options;

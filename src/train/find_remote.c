@@ -10,10 +10,7 @@ const json_t *tl_find_on_server(tl_ctx *ctx, tl_mlflow *server, const char *id)
 {
     static const char *const fields[] = {"tags.`" TL_TAG_RUN "`", "attributes.run_id",
                                          "params.`metadata.offline_run_id`"};
-    const json_t *exact = tl_json_at(
-        tl_mlflow_call(ctx, server, (tl_request){.path = tl_format(ctx, TL_API "runs/get?run_id=%s", id)},
-                       true),
-        "run");
+    const json_t *exact = tl_mlflow_run(ctx, server, id);
     if (exact)
         return exact;
     json_t *hits = tl_json_own(ctx, json_object());
@@ -60,8 +57,9 @@ static void choose_in(tl_ctx *ctx, choice *c, const char *folder, int depth)
         const char *path = tl_json_string(file, "path", "?");
         double rank = tl_checkpoint_rank(tl_path_name(ctx, path), c->step);
         /* One of ours that has no hash was not uploaded to its end. */
-        bool whole = !tl_mlflow_value(c->run, "tags", TL_TAG_RUN) || !tl_after(path, "checkpoints/step-") ||
-                     hash_of(ctx, c->run, path);
+        bool ours =
+            tl_mlflow_value(c->run, "tags", TL_TAG_RUN) || tl_mlflow_value(c->run, "tags", TL_TAG_FORMER);
+        bool whole = !ours || !tl_after(path, "checkpoints/step-") || hash_of(ctx, c->run, path);
         if (json_is_true(tl_json_at(file, "is_dir"))) {
             choose_in(ctx, c, path, depth + 1);
         } else if (whole && rank > c->rank) {
@@ -78,7 +76,8 @@ static void remove_if_empty(void *folder)
 
 tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query)
 {
-    choice c = {server, run, .step = query.step};
+    choice c = {server, run,
+                .step = query.step ? query.step : tl_mlflow_value(run, "tags", TL_TAG_WEIGHTS_STEP)};
     choose_in(ctx, &c, "", 0);
     if (!c.file || !tl_ok(ctx))
         return (tl_found){0};
@@ -92,7 +91,7 @@ tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *ru
     tl_found found = {tl_draft_name(ctx, tl_format(ctx, "%s/parent", query.output))->temporary,
                       tl_format(ctx, "runs:/%s/%s", id, name), id};
     tl_note(ctx, "download    %s (%.1f MB)", found.origin, (double)size / 1e6);
-    tl_mlflow_download(ctx, server, id, name, size, found.path);
+    tl_mlflow_download(ctx, server, run, name, size, found.path);
     tl_check(ctx, !hash || tl_equal(hash, tl_file_sha256(ctx, found.path)),
              "%s is corrupted: its SHA-256 is not the one that was uploaded; upload it again", found.origin);
     return found;

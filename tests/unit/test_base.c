@@ -136,14 +136,14 @@ static void a_reopened_journal_drops_a_torn_line_and_repeats_no_row(void **state
                        "\"step\": 5, \"val";
     tl_file_write(ctx, path, text, strlen(text));
     tl_journal *journal = tl_journal_open(ctx, path, 4);
-    tl_journal_log(ctx, journal, "a", 5, 1);
+    tl_journal_log(ctx, journal, "a", 5, NAN);
     tl_journal_log(ctx, journal, "b", 5, -INFINITY);
     tl_journal_log(ctx, journal, "/x(y)/../z/", 5, 0.25);
     tl_journal_flush(ctx, journal, true);
     tl_row rows[8];
     assert_int_equal(tl_journal_read(ctx, path, &(int64_t){0}, rows, 8), 3);
     assert_true(isnan(rows[0].value) && rows[1].value == -INFINITY && rows[2].value == 0.25);
-    assert_string_equal(rows[2].key, "_x_y_/_./z_");
+    assert_string_equal(rows[2].key, "_x_y_/_./z_-ce988aad");
 }
 
 static void secrets_are_taken_out_of_addresses(void **state)

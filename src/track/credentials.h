@@ -1,0 +1,13 @@
+/* credentials.h: ~/.mlflow/credentials, read as MLflow's client reads it. Nothing of it reaches a message. */
+#pragma once
+#include "base/ctx.h"
+
+/* Either may be NULL. */
+typedef struct {
+    const char *user, *password;
+} tl_credentials;
+
+/* A file that is absent or not ours to read has none. At most 1 MiB. */
+tl_credentials tl_credentials_read(tl_ctx *ctx);
+/* From the text of such a file, in the dialect of Python's configparser. */
+tl_credentials tl_credentials_parse(tl_ctx *ctx, const char *text);
