@@ -32,6 +32,37 @@ static void narrow(tl_ctx *ctx, training_set *set, const json_t *start, const js
         set->loose_last |= end != NULL;
 }
 
+static void narrow_by_config(tl_ctx *ctx, training_set *set, const json_t *config);
+
+/* The members follow each other, so the set reaches from the first date of any to the last of any. */
+static void narrow_to_any(tl_ctx *ctx, training_set *set, const json_t *members)
+{
+    tl_period hull = {INT64_MAX, INT64_MIN};
+    for (size_t m = 0; m < json_array_size(members); m++) {
+        training_set own = *set;
+        narrow_by_config(ctx, &own, json_array_get(members, m));
+        hull = (tl_period){TL_MIN(hull.first, own.period.first), TL_MAX(hull.last, own.period.last)};
+    }
+    if (hull.first <= hull.last)
+        set->period = hull;
+}
+
+/* Any level of a dataset's config may have a start and an end. */
+static void narrow_by_config(tl_ctx *ctx, training_set *set, const json_t *config)
+{
+    narrow_to_any(ctx, set, config);
+    narrow(ctx, set, tl_json_at(config, "start"), tl_json_at(config, "end"));
+
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)config, key, value) {
+        if (tl_among(key, "dataset dataset_config concat"))
+            narrow_by_config(ctx, set, value);
+        for (size_t m = 0; tl_among(key, "cutout join") && m < json_array_size(value); m++)
+            narrow_by_config(ctx, set, json_array_get(value, m));
+    }
+}
+
 /* The metadata describes the training set, but some releases of anemoi-datasets give it the first and last
  * date of the whole dataset. Its number of dates is right in all. */
 static tl_period training_period(tl_ctx *ctx, const tl_import *import)
@@ -40,11 +71,7 @@ static tl_period training_period(tl_ctx *ctx, const tl_import *import)
     training_set set = {.period = {INT64_MIN, INT64_MAX}};
     narrow(ctx, &set, tl_json_at(dataset, "start_date"), tl_json_at(dataset, "end_date"));
 
-    const json_t *level = tl_import_setting(import, import->config, "dataloader.training");
-    while (json_is_object(level)) {
-        narrow(ctx, &set, tl_json_at(level, "start"), tl_json_at(level, "end"));
-        level = tl_json_at(level, tl_json_at(level, "dataset_config") ? "dataset_config" : "dataset");
-    }
+    narrow_by_config(ctx, &set, tl_import_setting(import, import->config, "dataloader.training"));
 
     double dates = json_number_value(json_array_get(tl_json_at(dataset, "shape"), 0));
     double length = (dates - 1) * (double)tl_duration_parse(tl_json_string(dataset, "frequency", ""));

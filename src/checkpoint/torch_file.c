@@ -1,14 +1,14 @@
 #include "checkpoint/torch_file.h"
 
-#include "base/file.h"
 #include "base/text.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 #include <zip.h>
 
 struct tl_torch_file {
     zip_t *zip;
-    size_t size;
+    const tl_opened *opened;
     const char *folder; /* of all entries */
     const tl_py *root;
 };
@@ -24,7 +24,7 @@ static uint64_t entry_size(tl_ctx *ctx, const tl_torch_file *file, zip_int64_t i
     zip_stat_t status = {0};
     bool good = tl_require(ctx,
                            index >= 0 && zip_stat_index(file->zip, (zip_uint64_t)index, 0, &status) == 0 &&
-                               status.size / 50 <= file->size,
+                               status.size / 50 <= file->opened->size,
                            "its entry %s is missing or damaged; copy the file again", name);
     return good ? status.size : 0;
 }
@@ -72,11 +72,22 @@ static const char *top_folder(tl_ctx *ctx, zip_t *zip)
     return NULL;
 }
 
+/* libzip takes over the descriptor, unless it fails. */
+static zip_t *open_zip(const tl_opened *opened)
+{
+    int descriptor = dup(fileno(opened->stream));
+    zip_t *zip = descriptor >= 0 ? zip_fdopen(descriptor, 0, NULL) : NULL;
+    if (!zip && descriptor >= 0)
+        close(descriptor);
+    return zip;
+}
+
 tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
 {
     tl_torch_file *file = TL_NEW(ctx, tl_torch_file, 1);
-    if (tl_file_open(ctx, path, &file->size))
-        file->zip = tl_own(ctx, zip_open(path, ZIP_RDONLY, NULL), close_zip);
+    file->opened = tl_opened_new(ctx, path);
+    if (tl_ok(ctx))
+        file->zip = tl_own(ctx, open_zip(file->opened), close_zip);
     if (!tl_require(ctx, file->zip, "the file is truncated or damaged; copy it again"))
         return NULL;
     file->folder = top_folder(ctx, file->zip);
@@ -90,6 +101,11 @@ tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
     file->root = tl_unpickle(ctx, pickle ? pickle : "", size);
     free(pickle);
     return tl_ok(ctx) ? file : NULL;
+}
+
+const tl_opened *tl_torch_opened(const tl_torch_file *file)
+{
+    return file ? file->opened : NULL;
 }
 
 const tl_py *tl_torch_root(const tl_torch_file *file)

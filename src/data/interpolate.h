@@ -1,4 +1,5 @@
-/* interpolate.h: fields from one set of places to another. */
+/* interpolate.h: fields from one set of places to another, by planes. That is cheap and smooths a little,
+ * which suits an ensemble's truncation and perturbations. Scores need spline.h. */
 #pragma once
 #include "base/ctx.h"
 #include "data/sphere.h"

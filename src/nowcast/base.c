@@ -84,7 +84,10 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
     tl_dates_add_unknown(json_object_get(base->description, TL_BASE_DATES), NULL);
     for (size_t f = 0; f < count; f++) {
         add_released(ctx, base, own, &files[f]);
-        base->path = files[f].kind == TL_DENOISER ? files[f].path : base->path;
+        if (f == 0 || files[f].kind == TL_DENOISER) {
+            base->path = files[f].path;
+            base->opened = files[f].opened;
+        }
     }
     return base;
 }

@@ -115,6 +115,7 @@ static void check_tensor(tl_ctx *ctx, const tl_stored *stored, const tl_slot *sl
 static tl_released take_tensors(tl_ctx *ctx, const tl_dictionary *d, const tl_net *net)
 {
     tl_released file = {.path = d->path,
+                        .opened = tl_torch_opened(d->file),
                         .kind = d->kind,
                         .tensors = TL_NEW(ctx, const tl_stored *, net->n_slots),
                         .count = net->n_slots,

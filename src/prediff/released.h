@@ -1,10 +1,12 @@
 /* released.h: the state dictionaries of the released PreDiff models. */
 #pragma once
+#include "base/opened.h"
 #include "checkpoint/stored.h"
 #include "prediff/nets.h"
 
 typedef struct {
     const char *path;
+    const tl_opened *opened;
     tl_net_kind kind;
     const tl_stored **tensors; /* the parameters, under the names of their slots */
     size_t count;

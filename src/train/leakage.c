@@ -79,8 +79,7 @@ static void warn_of_overlaps(tl_ctx *ctx, const json_t *overlaps, const char *ow
     for (size_t i = 0; i < TL_MIN(count, MOST_WARNINGS); i++) {
         const json_t *row = json_array_get(overlaps, i);
         tl_note(ctx,
-                "warning     training and the validation of %s overlap, so the scores will be too good: its "
-                "dates are trained on %s",
+                "warning     the validation of %s overlaps the training %s, so its scores will be too good",
                 tl_json_string(row, "validated_domain", "the globe"), describe_overlap(ctx, row, own_id));
     }
     if (count > MOST_WARNINGS)
