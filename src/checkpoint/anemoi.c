@@ -3,6 +3,7 @@
 
 #include "base/date.h"
 #include "base/text.h"
+#include "checkpoint/anemoi_dates.h"
 
 /* Which of the dataset's variables a list of data_indices holds. */
 static bool *members(tl_ctx *ctx, const tl_import *import, const char *list, size_t count)
@@ -162,6 +163,7 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     tl_import import = {
         .checkpoint = checkpoint, .file = tl_torch_open(ctx, checkpoint->path), .recipe = json_object()};
+    checkpoint->opened = tl_torch_opened(import.file);
     json_t *description = checkpoint->description =
         tl_json_own(ctx, json_pack("{so}", "recipe", import.recipe));
     const tl_py *root = tl_torch_root(import.file), *training = tl_py_get(root, "hyper_parameters"),
@@ -195,5 +197,6 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
     json_object_update_new(description,
                            json_pack("{sO ss sI}", "model", model, "run_id",
                                      tl_json_string(import.metadata, "run_id", ""), "step", step));
+    tl_import_dates(ctx, &import);
     checkpoint->spec = tl_spec_parse(ctx, model);
 }
