@@ -1,7 +1,9 @@
 /* The index, and the files that are open. */
 #include "archive/scan.h"
 
+#include "archive/fractions.h"
 #include "base/date.h"
+#include "base/file.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -12,7 +14,7 @@ enum { INPUTS, LATTICES, ORIGINS, SERIES };
 
 struct tl_open_file {
     tl_ctx *ctx; /* owns what is open; NULL in a free slot */
-    tl_opened opened;
+    tl_open_input opened;
     int input;
     bool used;
 };
@@ -94,15 +96,37 @@ static int new_series(tl_catalog *catalog, const tl_identity *identity, const ch
                                 .aliases = tl_json_own(&catalog->own, json_array())};
     series->identity.parameter = keep_text(catalog, identity->parameter);
     series->identity.units = keep_text(catalog, identity->units);
+    series->identity.vector = series->identity.problem = NULL;
     series->identity.originals[0] = series->identity.originals[1] = series->identity.level.label = NULL;
     return (int)catalog->n_series++;
+}
+
+/* Adds what this field says of its series to what the earlier ones did. */
+static void merge_identity(tl_catalog *catalog, tl_identity *known, const tl_identity *q)
+{
+    known->unstated |= q->unstated;
+    if (q->problem && !known->problem)
+        known->problem = keep_text(catalog, q->problem);
+
+    /* The two components also share their level and their process. */
+    if (q->vector && !known->vector) {
+        known->vector =
+            tl_format(&catalog->own, "%s/%d/%g/%s/%d", q->vector, (int)q->level.kind, q->level.value,
+                      q->level.label ? q->level.label : "", q->processed ? (int)q->process : -1);
+        known->along_y = q->along_y;
+    }
 }
 
 int tl_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity)
 {
     tl_scope scope = tl_scope_open(ctx);
     const char *detail, *name = tl_short_name(ctx, identity->parameter, identity->level, &detail);
-    if (identity->processed && !(identity->process == TL_SUM && tl_is_accumulation(name)))
+    /* The highest temperature of an hour is no temperature of an instant, even where there is none. */
+    bool other_quantity =
+        identity->processed && identity->process > TL_MEAN && tl_is_state(identity->parameter);
+    if (other_quantity)
+        name = tl_format(ctx, "%s_%s", name, tl_process_names[identity->process]);
+    else if (identity->processed && !(identity->process == TL_SUM && tl_is_accumulation(name)))
         detail = tl_format(ctx, "%s%s%s", detail, *detail ? "_" : "", tl_process_names[identity->process]);
     const char *key = tl_format(ctx, "%s/%s", name, detail);
     const json_t *known = json_object_get(catalog->keys, key);
@@ -119,8 +143,9 @@ int tl_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity)
         add_alias(&catalog->series[index], original);
         if (numbered && !strpbrk(original, "0123456789"))
             add_alias(&catalog->series[index], tl_format(ctx, "%s_%g", original, identity->level.value));
-        catalog->series[index].identity.unstated |= identity->unstated;
     }
+    if (index >= 0)
+        merge_identity(catalog, &catalog->series[index].identity, identity);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) ? index : -1;
 }
@@ -131,6 +156,7 @@ int tl_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series
         return -1;
     tl_field_series *s = &catalog->series[series];
     origin.conversion = (tl_conversion){1, 0};
+    origin.percent_of = tl_is_percent(units) ? series : -1;
     if (*units && !*s->identity.units)
         s->identity.units = keep_text(catalog, units);
     if (*units && !tl_equal(units, s->identity.units) &&
@@ -141,6 +167,7 @@ int tl_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series
     for (size_t i = catalog->n_origins; i > 0 && catalog->origins[i - 1].input == origin.input; i--) {
         const tl_origin *o = &catalog->origins[i - 1];
         if (o->array == origin.array && o->lattice == origin.lattice && o->along_grid == origin.along_grid &&
+            o->percent_of == origin.percent_of && o->absence == origin.absence &&
             o->conversion.scale == origin.conversion.scale &&
             o->conversion.offset == origin.conversion.offset)
             return (int)i - 1;
@@ -159,6 +186,24 @@ void tl_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_listing reco
     tl_field_series *s = &catalog->series[series];
     s->records = tl_grow(s->records, &s->capacity, s->count + 1, sizeof record);
     s->records[s->count++] = record;
+}
+
+int32_t tl_assumed_span(int64_t accumulated_over, const tl_listing *record)
+{
+    enum { DAY = 86400 };
+    if (record->time == TL_TIMELESS)
+        return 0;
+    if (accumulated_over == TL_SINCE_START)
+        return record->lead;
+    if (accumulated_over == TL_SINCE_MIDNIGHT)
+        return (int32_t)(((record->time - 1) % DAY + DAY) % DAY + 1);
+    return (int32_t)accumulated_over;
+}
+
+bool tl_passes_over_forecast(tl_catalog *catalog)
+{
+    catalog->met_forecast = true;
+    return !catalog->takes_forecasts;
 }
 
 static int compare_records(const void *one, const void *other)
@@ -194,6 +239,56 @@ static void finish(tl_ctx *ctx, tl_catalog *catalog)
     }
 }
 
+/* Whether the file gave any field. */
+static bool scan_input(tl_ctx *ctx, tl_catalog *catalog, int input)
+{
+    tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[input].name);
+    size_t before = catalog->n_records;
+    catalog->met_forecast = false;
+    tl_open_input file = tl_input_open(ctx, &catalog->inputs[input]);
+    if (tl_ok(ctx) && file.store)
+        tl_cf_scan(ctx, catalog, input, file.store);
+    else if (tl_ok(ctx))
+        tl_grib_scan(ctx, catalog, input, file);
+
+    tl_check(ctx, catalog->n_records > before || (catalog->met_forecast && !catalog->takes_forecasts),
+             "it has no field with dates and places that can be read; give variables with latitudes and "
+             "longitudes, as the CF conventions have them");
+    tl_scope_close(ctx, scope);
+    return catalog->n_records > before;
+}
+
+/* Keeps the inputs that give fields. If none does, it leaves their list as it was, with a count of 0. */
+static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog)
+{
+    size_t kept = 0, n_forecasts = 0;
+    const char *first_forecast = NULL;
+    double noted = tl_clock();
+    for (size_t i = 0; tl_ok(ctx) && i < catalog->n_inputs; i++) {
+        tl_input input = catalog->inputs[i], displaced = catalog->inputs[kept];
+        catalog->inputs[kept] = input;
+        if (scan_input(ctx, catalog, (int)kept))
+            kept++;
+        else
+            catalog->inputs[kept] = displaced;
+
+        if (catalog->met_forecast && n_forecasts++ == 0)
+            first_forecast = input.name;
+        if (tl_clock() > noted + 5) {
+            tl_note(ctx, "indexed     %zu of %zu files", i + 1, catalog->n_inputs);
+            noted = tl_clock();
+        }
+    }
+    catalog->n_inputs = kept;
+
+    if (first_forecast && catalog->takes_forecasts)
+        tl_note(ctx, "warning     %s holds tlkit's own forecasts, which are no analyses", first_forecast);
+    else if (first_forecast && kept > 0)
+        tl_note(ctx,
+                "passed over tlkit's own forecasts, which are no analyses, in %zu of the files, such as %s",
+                n_forecasts, first_forecast);
+}
+
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)
 {
     tl_catalog *catalog = TL_NEW(ctx, tl_catalog, 1);
@@ -203,26 +298,22 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
     tl_own(ctx, catalog, release);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
         tl_add_inputs(ctx, catalog, paths[i]);
-    double noted = tl_clock();
-    for (size_t i = 0; tl_ok(ctx) && i < catalog->n_inputs; i++) {
-        tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[i].name);
-        size_t before = catalog->n_records;
-        tl_opened file = tl_input_open(ctx, &catalog->inputs[i]);
-        if (tl_ok(ctx) && file.store)
-            tl_cf_scan(ctx, catalog, (int)i, file.store);
-        else if (tl_ok(ctx))
-            tl_grib_scan(ctx, catalog, (int)i, file);
-        tl_check(ctx, catalog->n_records > before,
-                 "it has no field with dates and places that can be read; give variables with latitudes and "
-                 "longitudes, as the CF conventions have them");
-        tl_scope_close(ctx, scope);
-        if (tl_clock() > noted + 5) {
-            tl_note(ctx, "indexed     %zu of %zu files", i + 1, catalog->n_inputs);
-            noted = tl_clock();
-        }
+    size_t n_found = catalog->n_inputs;
+    scan_inputs(ctx, catalog);
+
+    if (tl_ok(ctx) && catalog->n_inputs == 0) {
+        catalog->n_inputs = n_found;
+        catalog->takes_forecasts = true;
+        for (size_t i = 0; i < count; i++)
+            catalog->stray_forecasts |=
+                !tl_path_exists(paths[i]) || (tl_is_folder(paths[i]) && !tl_is_zarr(paths[i]));
+        scan_inputs(ctx, catalog);
     }
-    if (tl_ok(ctx) && catalog->series)
+
+    if (tl_ok(ctx) && catalog->series) {
         finish(ctx, catalog);
+        tl_settle_percentages(ctx, catalog);
+    }
     return tl_ok(ctx) ? catalog : NULL;
 }
 

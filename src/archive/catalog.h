@@ -34,6 +34,8 @@ typedef struct {
     size_t n_kept;            /* of its chunks */
     bool along_grid;          /* vectors are relative to the grid */
     tl_conversion conversion; /* to the units of the series */
+    int percent_of;           /* the series, if its fields are labelled as percentages; else -1 */
+    tl_absence absence;       /* of a store */
 } tl_origin;
 
 /* The record of one field. */
@@ -55,6 +57,10 @@ typedef struct {
     bool processed; /* over a period */
     tl_process process;
     bool unstated; /* that period need not be the gap between dates, and the file does not give it */
+    /* Of a vector's component that is known by more than its name: what it shares with the other one. */
+    const char *vector;
+    bool along_y;
+    const char *problem; /* why its fields cannot be given dates or periods, or NULL */
 } tl_identity;
 
 /* The fields of one variable at one level. */
@@ -79,16 +85,20 @@ typedef struct {
     size_t n_inputs, n_lattices, n_origins, n_series, n_records;
     size_t kept_bytes; /* the most that the chunks which are kept between dates take */
     int64_t accumulated_over;
+    /* It holds tlkit's own forecasts, since there was nothing else, and they were found in a folder or by a
+     * pattern. */
+    bool stray_forecasts;
     /* The rest is private to this folder. */
     tl_ctx own;
     json_t *keys; /* to the indices of series, and of the lattices of GRIB */
     size_t capacities[4];
     tl_open_file *open;
+    bool takes_forecasts, met_forecast; /* the latter of the file that is being scanned */
 } tl_catalog;
 
 /* Whether the path is such a file, a ZIP file of some, a folder, or a pattern. */
 bool tl_is_archive(tl_ctx *ctx, const char *path);
-/* Each path is one of those. */
+/* Each path is one of those. tlkit's own forecasts are passed over, unless there is nothing else. */
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over);
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */

@@ -2,41 +2,38 @@
  * cfgrib. Declared in scan.h. */
 #include "archive/cf.h"
 
+#include "archive/marks.h"
+#include "archive/wrf.h"
 #include "base/text.h"
 
 #include <math.h>
 
-enum { DAY = 86400, MAX_KEPT_BYTES = 256 << 20, MAX_KEPT = 4096 };
+enum { MAX_KEPT_BYTES = 256 << 20, MAX_KEPT = 4096 };
 
-static void find_process(const scanner *s, tl_identity *q)
+/* 'x' or 'y' if the variable calls itself a vector's component along that axis of the grid; else 0. */
+static char grid_axis(const tl_array *variable)
 {
-    static const char *const methods[] = {"time: sum", "time: mean", "time: maximum", "time: minimum"};
-    static const char *const step_types[] = {"accum", "avg", "max", "min"};
-    const char *step_type = tl_array_text(s->variable, "GRIB_stepType");
-    for (tl_process p = TL_SUM; !q->processed && p < TL_OTHER_PROCESS; p++) {
-        q->processed = strstr(tl_array_text(s->variable, "cell_methods"), methods[p]) ||
-                       tl_equal(step_type, step_types[p]);
-        q->process = q->processed ? p : TL_SUM;
-    }
-    q->processed |= tl_is_accumulation(q->parameter) ||
-                    tl_after(tl_array_text(s->variable, "standard_name"), "integral_of_");
-    /* ERA5 sums over an hour however far apart the dates are, ERA5-Land since midnight, and most forecasts
-     * since their start. */
-    const json_t *global = s->store->attributes;
-    bool from_grib = *step_type || strstr(tl_json_string(global, "history", ""), "grib_to_netcdf");
-    bool forecast = (s->roles[REFERENCE].present || s->roles[STEP].present) &&
-                    !tl_after(tl_json_string(global, "source", ""), "tlkit");
-    q->unstated = q->processed && q->process == TL_SUM && !s->bounds && (from_grib || forecast);
+    const char *standard = tl_array_text(variable, "standard_name"),
+               *name = *standard ? standard : variable->name;
+    if (tl_after(name, "x_wind") || tl_after(name, "grid_eastward_") || strstr(standard, "_x_velocity") ||
+        strstr(standard, "_x_stress"))
+        return 'x';
+    if (tl_after(name, "y_wind") || tl_after(name, "grid_northward_") || strstr(standard, "_y_velocity") ||
+        strstr(standard, "_y_stress"))
+        return 'y';
+    return 0;
 }
 
-/* What is assumed of sums without bounds. */
-static int64_t assumed_period(const scanner *s, const tl_identity *q)
+/* The names of two components differ only in u and v, or in x and y. */
+static void find_component(tl_ctx *ctx, const tl_array *variable, tl_identity *q)
 {
-    const char *last = strrchr(s->variable->name, '_');
-    if (!q->processed || q->process != TL_SUM || s->bounds)
-        return 0;
-    return last && tl_equal(last, "_acc") && s->roles[REFERENCE].present ? TL_SINCE_START
-                                                                         : s->catalog->accumulated_over;
+    if (!grid_axis(variable))
+        return;
+    char *shared = tl_lower(ctx, variable->name);
+    for (char *letter = shared; (letter = strpbrk(letter, "uvxy"));)
+        *letter = '?';
+    q->vector = shared;
+    q->along_y = grid_axis(variable) == 'y';
 }
 
 /* By its attributes, where its name says nothing. */
@@ -47,7 +44,7 @@ static const char *described_parameter(tl_ctx *ctx, const scanner *s)
     bool leveled = s->roles[PRESSURE].present || s->roles[HEIGHT].present || s->roles[MODEL_LEVEL].present;
     if (*grib && !tl_among(grib, "unknown ~"))
         return grib;
-    if (standard && (leveled || !tl_is_upper_air(standard) || s->origin.along_grid))
+    if (standard && (leveled || !tl_is_upper_air(standard) || grid_axis(s->variable)))
         return standard;
     return tl_format(ctx, "%s", s->variable->name);
 }
@@ -85,8 +82,12 @@ static int series_at(tl_ctx *ctx, scanner *s, tl_identity q, const size_t *index
         tl_equal(tl_array_text(s->variable, "level_desc"), "Surface"))
         q.parameter = "orog";
     q.parameter = tl_format(ctx, "%s%s", q.parameter, suffix);
-    q.originals[0] = NULL;
-    int series = tl_add_series(ctx, s->catalog, &q), owner = 1 + s->origin.array;
+    q.vector = q.vector ? tl_format(ctx, "%s%s", q.vector, suffix) : NULL;
+
+    /* Only to see whose it is, so this adds nothing to a series that is another's. */
+    tl_identity probe = {q.parameter, q.units, .level = q.level, .processed = q.processed,
+                         .process = q.process};
+    int series = tl_add_series(ctx, s->catalog, &probe), owner = 1 + s->origin.array;
     if (series >= 0 && s->owners[series] && s->owners[series] != owner) {
         q.parameter = tl_format(ctx, "%s%s", own, suffix);
         q.level.kind =
@@ -97,39 +98,6 @@ static int series_at(tl_ctx *ctx, scanner *s, tl_identity q, const size_t *index
         s->owners[series] = owner;
     tl_scope_close(ctx, scope);
     return series;
-}
-
-static int32_t seconds(double duration)
-{
-    return duration > 0 && duration < INT32_MAX ? (int32_t)lround(duration) : 0;
-}
-
-/* False if its date is missing. */
-static bool date_record(tl_ctx *ctx, const scanner *s, const tl_identity *q, const size_t *index,
-                        tl_listing *record)
-{
-    double step = value_at(&s->roles[STEP], index, 0), start = value_at(&s->roles[REFERENCE], index, NAN),
-           time = value_at(&s->roles[VALID], index, start + step);
-    record->time = TL_TIMELESS;
-    if (!(fabs(time) < 5e10))
-        return !s->roles[VALID].present && !s->roles[REFERENCE].present;
-    if (s->bounds && q->processed) {
-        const double *ends = s->bounds + 2 * position(&s->roles[VALID], index);
-        /* Months differ in length, and are no period to add or subtract. */
-        record->span = ends[1] - ends[0] < 28 * DAY ? seconds(ends[1] - ends[0]) : 0;
-        time = q->process == TL_SUM && record->span > 0 ? ends[1] : time;
-    }
-    record->time = llround(time);
-    record->lead = seconds(isnan(start) ? step : time - start);
-    int64_t period = assumed_period(s, q);
-    tl_check(ctx, period != TL_SINCE_START || s->roles[REFERENCE].present || s->roles[STEP].present,
-             "it does not say when the forecast of %s starts; add a variable forecast_reference_time",
-             s->variable->name);
-    if (period != 0)
-        record->span = period == TL_SINCE_START      ? record->lead
-                       : period == TL_SINCE_MIDNIGHT ? (int32_t)(((record->time - 1) % DAY + DAY) % DAY + 1)
-                                                     : (int32_t)period;
-    return true;
 }
 
 static void index_of(const tl_array *variable, const tl_origin *origin, size_t where, size_t *index)
@@ -158,6 +126,76 @@ static void keep_chunks(scanner *s)
     s->kept_bytes += (size_t)fmin((double)s->origin.n_kept * bytes, 0x1p40);
 }
 
+static tl_slab slab_at(const tl_array *variable, const tl_origin *origin, size_t where)
+{
+    tl_slab slab = {0};
+    index_of(variable, origin, where, slab.start);
+    for (int d = 0; d < variable->rank; d++)
+        slab.count[d] = in_space(origin, d) ? variable->shape[d] : 1;
+    return slab;
+}
+
+/* Zarr's writers leave out a chunk that holds only the fill value, so that an absent one may be either that
+ * or lost. It is the former if the fill value marks what is missing, or is a zero that weather can have. */
+static tl_absence absence_of(tl_ctx *ctx, const scanner *s, int series)
+{
+    const tl_zarr *zarr = s->variable->zarr;
+    if (!zarr || series < 0)
+        return TL_ABSENT_IS_FILL;
+    double value = zarr->fill;
+    tl_array_unpack(s->variable, &value, 1);
+    if (zarr->has_fill && isnan(value))
+        return TL_ABSENT_IS_FILL;
+
+    /* A mask or an orography that has no chunk at all is more likely lost than all sea. */
+    const char *name = s->catalog->series[series].name;
+    bool plausible = zarr->has_fill && value == 0 &&
+                     tl_may_vanish(ctx, name, tl_array_text(s->variable, "units")) &&
+                     (!tl_is_static(name) || tl_zarr_has_chunks(ctx, zarr));
+    return plausible ? TL_ABSENT_IS_FILL : TL_ABSENT_IS_LOST;
+}
+
+/* The fields of the present variable that lie in lost chunks. */
+typedef struct {
+    size_t count;
+    const char *first; /* the file of such a chunk */
+    /* The latest field that was looked for, which answers for the next ones in the same chunks. */
+    size_t chunk[TL_MAX_RANK];
+    bool known, lost;
+} losses;
+
+static bool is_lost(tl_ctx *ctx, const scanner *s, size_t where, losses *l)
+{
+    const tl_array *variable = s->variable;
+    tl_slab slab = slab_at(variable, &s->origin, where);
+    for (int d = 0; d < variable->rank; d++) {
+        l->known &= l->chunk[d] == slab.start[d] / variable->chunks[d];
+        l->chunk[d] = slab.start[d] / variable->chunks[d];
+    }
+
+    if (!l->known) {
+        tl_scope scope = tl_scope_open(ctx);
+        const char *absent = tl_zarr_find_absent(ctx, variable->zarr, &slab);
+        l->known = true;
+        l->lost = absent;
+        if (absent && !l->first)
+            l->first = tl_format(&s->catalog->own, "%s", absent);
+        tl_scope_close(ctx, scope);
+    }
+    l->count += l->lost;
+    return l->lost;
+}
+
+/* Whether any of the present variable's `count` fields has all its chunks. */
+static bool has_whole_field(tl_ctx *ctx, const scanner *s, size_t count)
+{
+    losses lost = {0};
+    for (size_t where = 0; tl_ok(ctx) && where < count; where++)
+        if (!is_lost(ctx, s, where, &lost))
+            return true;
+    return false;
+}
+
 static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *q)
 {
     const tl_array *variable = s->variable;
@@ -176,14 +214,20 @@ static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *q)
         return;
     struct {
         int series, origin;
-        bool known;
+        bool known, may_be_lost;
     } *named = tl_alloc(ctx, (size_t)n_names, sizeof *named);
+    losses lost = {0};
+    bool dated = s->roles[VALID].present || s->roles[REFERENCE].present;
     for (size_t where = 0; tl_ok(ctx) && where < (size_t)count; where++) {
         size_t index[TL_MAX_RANK] = {0};
         index_of(variable, &s->origin, where, index);
         size_t n = position(&naming, index);
         if (!named[n].known) {
             named[n].series = series_at(ctx, s, *q, index);
+            s->origin.absence = absence_of(ctx, s, named[n].series);
+            /* A variable without dates, or without a whole field, keeps them all: reading them fails. */
+            named[n].may_be_lost =
+                s->origin.absence == TL_ABSENT_IS_LOST && dated && has_whole_field(ctx, s, (size_t)count);
             named[n].origin = tl_add_origin(ctx, s->catalog, s->origin, named[n].series, q->units);
             named[n].known = true;
         }
@@ -194,9 +238,14 @@ static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *q)
         if (tl_require(ctx, member >= 0 && member <= UINT16_MAX, "%s has a member numbered %g",
                        variable->name, member))
             record.member = (uint16_t)member;
-        if (date_record(ctx, s, q, index, &record))
+        if (tl_cf_date(s, q, index, &record) && !(named[n].may_be_lost && is_lost(ctx, s, where, &lost)))
             tl_add_record(ctx, s->catalog, named[n].series, record);
     }
+
+    if (lost.count > 0)
+        tl_note(ctx,
+                "warning     %zu fields of %s lie in absent chunks, such as %s, so their dates are missing",
+                lost.count, variable->name, lost.first);
 }
 
 static void find_lattice(tl_ctx *ctx, scanner *s, const tl_cf_space *space)
@@ -224,19 +273,17 @@ static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, con
         return;
     s->variable = variable;
     s->origin.array = (int)(variable - s->store->arrays);
-    const char *standard = tl_array_text(variable, "standard_name");
-    s->origin.along_grid =
-        tl_among(standard, "x_wind y_wind grid_eastward_wind grid_northward_wind") ||
-        tl_array_number(variable, "GRIB_uvRelativeToGrid", 0, 0) == 1 ||
-        (!*standard && (tl_after(variable->name, "x_wind") || tl_after(variable->name, "y_wind")));
+    s->origin.along_grid = grid_axis(variable) ||
+                           tl_array_number(variable, "GRIB_uvRelativeToGrid", 0, 0) == 1 ||
+                           (tl_is_wrf(s->store, variable) && tl_wrf_along_grid(ctx, variable));
     find_lattice(ctx, s, &space);
     tl_cf_find_coordinates(ctx, s);
     keep_chunks(s);
     const char *units = tl_array_text(variable, "units");
     tl_identity q = {parameter ? parameter : described_parameter(ctx, s),
                      tl_equal(units, "unknown") ? "" : units, .level = level};
-    find_process(s, &q);
-    q.unstated &= assumed_period(s, &q) == 0;
+    find_component(ctx, variable, &q);
+    tl_cf_find_period(ctx, s, &q);
     add_records(ctx, s, &q);
 }
 
@@ -250,8 +297,22 @@ static bool describes_another(const tl_store *store, const tl_array *array)
     return array->rank == 0 || tl_array_axis(array, array->name) >= 0;
 }
 
+/* Iris gives the variables of a file that share a name the endings _0, _1 and so on, which are no levels. */
+static const char *without_number(tl_ctx *ctx, const tl_store *store, const tl_array *array)
+{
+    int number;
+    const char *stem = tl_parameter_of(ctx, array->name, &number);
+    bool has_predecessor = number > 0 && tl_store_array(store, tl_format(ctx, "%s_%d", stem, number - 1));
+    bool numbered = number >= 0 && tl_equal(stem, tl_array_text(array, "standard_name")) &&
+                    (number < 10 || has_predecessor);
+    return numbered ? stem : array->name;
+}
+
 void tl_cf_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_store *store)
 {
+    if (tl_marks_in_attributes(store->attributes) && tl_passes_over_forecast(catalog))
+        return;
+
     scanner s = {catalog,
                  store,
                  TL_NEW(ctx, const double *, store->count),
@@ -263,8 +324,8 @@ void tl_cf_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_store *store)
         for (const tl_array *array = store->arrays; tl_ok(ctx) && array < store->arrays + store->count;
              array++) {
             tl_level level = {0};
-            const char *detail,
-                *parameter = tl_parameter_named(ctx, array->name, tl_array_text(array, "long_name"), &level);
+            const char *detail, *parameter = tl_parameter_named(ctx, without_number(ctx, store, array),
+                                                                tl_array_text(array, "long_name"), &level);
             int own_turn =
                 !parameter ? 2 : !tl_equal(tl_short_name(ctx, parameter, level, &detail), array->name);
             if (turn == own_turn && !describes_another(store, array))
@@ -280,10 +341,8 @@ void tl_cf_read(tl_ctx *ctx, tl_store *store, const tl_origin *origin, int64_t w
                     "it has changed since it was first read; start again"))
         return;
     tl_array *variable = &store->arrays[origin->array];
-    tl_slab slab = {0};
-    index_of(variable, origin, (size_t)where, slab.start);
-    for (int d = 0; d < variable->rank; d++)
-        slab.count[d] = in_space(origin, d) ? variable->shape[d] : 1;
+    tl_slab slab = slab_at(variable, origin, (size_t)where);
+    variable->absence = origin->absence;
     variable->n_kept = origin->n_kept;
     tl_store_read(ctx, store, variable, &slab, values);
 }

@@ -1,4 +1,4 @@
-/* cf.h: the state of a scan of a CF store, for the two files that make it. */
+/* cf.h: the state of a scan of a CF store, for the files that make it. */
 #pragma once
 #include "archive/scan.h"
 
@@ -25,6 +25,8 @@ typedef struct {
     tl_origin origin;
     coordinate roles[ROLES], others[TL_MAX_RANK];
     const double *bounds; /* [valid time, 2] */
+    double start;         /* of the simulation, where only an attribute gives it; else NaN */
+    int64_t period;       /* of a sum without bounds, as the catalog's accumulated_over has it */
 } scanner;
 
 static inline bool in_space(const tl_origin *origin, int axis)
@@ -55,3 +57,7 @@ static inline bool varies_along(const scanner *s, role first, role last, int axi
 
 /* Sets the roles, the other axes and the bounds of the present variable. */
 void tl_cf_find_coordinates(tl_ctx *ctx, scanner *s);
+/* Sets what the identity says of the present variable's period, and the scanner's start and period. */
+void tl_cf_find_period(tl_ctx *ctx, scanner *s, tl_identity *identity);
+/* Sets the time, lead and span of the field at this index. False if its date is missing. */
+bool tl_cf_date(const scanner *s, const tl_identity *identity, const size_t *index, tl_listing *record);

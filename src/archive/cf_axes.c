@@ -99,15 +99,20 @@ static void find_coordinates(tl_ctx *ctx, scanner *s)
     const tl_array *variable = s->variable;
     memset(s->roles, 0, sizeof s->roles);
     memset(s->others, 0, sizeof s->others);
-    for (const tl_array *array = s->store->arrays; array < s->store->arrays + s->store->count; array++) {
-        bool listed = tl_array_axis(variable, array->name) >= 0 ||
-                      tl_among(array->name, tl_array_text(variable, "coordinates")) ||
-                      tl_among(array->name, "time valid_time forecast_reference_time");
-        coordinate c = listed ? bind(s, array) : (coordinate){0};
-        role r = c.present ? role_of(ctx, array->name, array) : ROLES;
-        if (r < ROLES)
-            assign(s, r, c);
+
+    /* The variable's own coordinates come before the times that the file has for any. */
+    for (int own = 1; own >= 0; own--) {
+        for (const tl_array *array = s->store->arrays; array < s->store->arrays + s->store->count; array++) {
+            bool listed = own ? tl_array_axis(variable, array->name) >= 0 ||
+                                    tl_among(array->name, tl_array_text(variable, "coordinates"))
+                              : tl_among(array->name, "time valid_time forecast_reference_time");
+            coordinate c = listed ? bind(s, array) : (coordinate){0};
+            role r = c.present ? role_of(ctx, array->name, array) : ROLES;
+            if (r < ROLES)
+                assign(s, r, c);
+        }
     }
+
     for (int d = 0; d < variable->rank; d++) {
         const char *name = variable->dimensions[d];
         if (in_space(&s->origin, d) || varies_along(s, VALID, MODEL_LEVEL, d))

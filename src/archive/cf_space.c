@@ -164,7 +164,8 @@ static void find_x(tl_ctx *ctx, tl_store *store, const tl_array *variable, const
 {
     const tl_array *x = find_coordinate(store, variable, EAST, is_projected);
     const char *slow = variable->dimensions[space->axes[0]];
-    lattice->x_is_slow = x ? tl_equal(x->dimensions[0], slow) : tl_among(slow, "x rlon");
+    lattice->x_is_slow =
+        x ? tl_equal(x->dimensions[0], slow) : tl_among(slow, "x rlon west_east west_east_stag");
     const double *values = x && x->shape[0] > 1 ? tl_store_read_all(ctx, store, x) : NULL;
     lattice->x_falls = values && values[1] < values[0];
 }

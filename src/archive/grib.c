@@ -1,10 +1,8 @@
 /* The fields of a GRIB file, by ecCodes. Declared in scan.h. */
-#include "archive/projection.h"
-#include "archive/scan.h"
-#include "base/date.h"
-#include "base/text.h"
+#include "archive/grib.h"
 
-#include <eccodes.h>
+#include "archive/marks.h"
+
 #include <errno.h>
 #include <float.h>
 #include <math.h>
@@ -35,34 +33,6 @@ static void set_up(void)
     codes_set_codes_assertion_failed_proc(exit_on_assertion);
 }
 
-static void check(tl_ctx *ctx, int status)
-{
-    tl_check(ctx, status == 0, "ecCodes: %s; copy the file again if it is truncated or damaged",
-             codes_get_error_message(status));
-}
-
-static long whole(const codes_handle *h, const char *key, long otherwise)
-{
-    long value;
-    return codes_get_long(h, key, &value) == 0 && value != CODES_MISSING_LONG ? value : otherwise;
-}
-
-static double real(const codes_handle *h, const char *key, double otherwise)
-{
-    double value;
-    return codes_get_double(h, key, &value) == 0 && value != CODES_MISSING_DOUBLE ? value : otherwise;
-}
-
-/* "" if it is unknown. */
-static const char *text(tl_ctx *ctx, const codes_handle *h, const char *key)
-{
-    char value[256];
-    size_t size = sizeof value;
-    return codes_get_string(h, key, value, &size) == 0 && !tl_among(value, "unknown ~")
-               ? tl_format(ctx, "%s", value)
-               : "";
-}
-
 typedef struct {
     void *start;
     size_t size;
@@ -71,11 +41,6 @@ typedef struct {
 static void unmap(void *object)
 {
     munmap(((mapping *)object)->start, ((mapping *)object)->size);
-}
-
-static void delete_handle(void *handle)
-{
-    codes_handle_delete(handle);
 }
 
 /* Mapped, so that indexing reads only the pages with headers. The length in a large message of GRIB 1 is
@@ -122,110 +87,6 @@ static codes_handle *open_part(tl_ctx *ctx, const unsigned char *message, size_t
     return h;
 }
 
-/* ecCodes takes the first point of these maps for the south-western corner, whichever way the scan goes. */
-static void place_on_cone(const codes_handle *h, bool polar, size_t ni, tl_lattice *lattice)
-{
-    bool oblate = whole(h, "earthIsOblate", 0);
-    double major = real(h, oblate ? "earthMajorAxisInMetres" : "radius", NAN),
-           minor = oblate ? real(h, "earthMinorAxisInMetres", NAN) : major,
-           pole = whole(h, "southPoleOnProjectionPlane", 0) ? -90 : 90, x, y;
-    double parallels[] = {polar ? pole : real(h, "Latin1InDegrees", NAN),
-                          polar ? pole : real(h, "Latin2InDegrees", NAN)};
-    tl_cone cone = tl_cone_new(major, minor, parallels,
-                               real(h, polar ? "orientationOfTheGridInDegrees" : "LoVInDegrees", NAN),
-                               polar ? real(h, "LaDInDegrees", NAN) : NAN);
-    tl_cone_project(&cone, real(h, "latitudeOfFirstGridPointInDegrees", NAN),
-                    real(h, "longitudeOfFirstGridPointInDegrees", NAN), &x, &y);
-    double dx = real(h, "DxInMetres", NAN) * (lattice->x_falls ? -1 : 1),
-           dy = real(h, "DyInMetres", NAN) * (whole(h, "jScansPositively", 1) ? 1 : -1);
-    for (size_t i = 0; i < lattice->count; i++) {
-        size_t row = i / ni;
-        tl_cone_place(&cone, x + dx * (double)(i % ni), y + dy * (double)row, &lattice->latitudes[i],
-                      &lattice->longitudes[i]);
-    }
-}
-
-/* As if i were the faster axis, and all rows ran the same way. */
-static bool place_points(tl_ctx *ctx, const codes_handle *h, const char *type, size_t ni, tl_lattice *lattice)
-{
-    bool usual_scan = !lattice->x_falls && whole(h, "jScansPositively", 1);
-    if (!usual_scan && ni > 0 && tl_among(type, "lambert polar_stereographic")) {
-        place_on_cone(h, *type == 'p', ni, lattice);
-        return true;
-    }
-    if (!usual_scan && !strstr(type, "_ll") && !strstr(type, "_gg") && ni > 0)
-        return false;
-    codes_handle *plain = tl_own(ctx, codes_handle_clone(h), delete_handle);
-    static const char *const flags[] = {"jPointsAreConsecutive", "alternativeRowScanning"};
-    for (size_t i = 0; plain && i < TL_COUNT(flags); i++)
-        if (whole(plain, flags[i], 0))
-            check(ctx, codes_set_long(plain, flags[i], 0));
-    size_t n_latitudes = lattice->count, n_longitudes = lattice->count;
-    return plain && codes_get_double_array(plain, "latitudes", lattice->latitudes, &n_latitudes) == 0 &&
-           codes_get_double_array(plain, "longitudes", lattice->longitudes, &n_longitudes) == 0 &&
-           n_latitudes == lattice->count && n_longitudes == lattice->count;
-}
-
-static double *transposed(tl_ctx *ctx, const double *values, size_t rows, size_t columns)
-{
-    double *result = TL_NEW(ctx, double, rows * columns);
-    for (size_t i = 0; i < rows * columns; i++)
-        result[i % columns * rows + i / columns] = values[i];
-    return result;
-}
-
-static tl_lattice read_lattice(tl_ctx *ctx, const codes_handle *h)
-{
-    size_t count = 0, ni = (size_t)whole(h, "Ni", 0), nj = (size_t)whole(h, "Nj", 0);
-    check(ctx, codes_get_size(h, "values", &count));
-    if (!tl_require(ctx, count > 0 && count <= TL_MAX_LENGTH, "a field has %zu points, outside 1 to %d",
-                    count, TL_MAX_LENGTH))
-        return (tl_lattice){0};
-    const char *type = text(ctx, h, "gridType");
-    ni = ni > 1 && nj > 1 && ni * nj == count ? ni : 0;
-    tl_lattice lattice = {count,
-                          ni ? nj : 0,
-                          ni,
-                          TL_NEW(ctx, double, count),
-                          TL_NEW(ctx, double, count),
-                          .x_is_slow = ni && whole(h, "jPointsAreConsecutive", 0),
-                          .x_falls = whole(h, "iScansNegatively", 0)};
-    bool placed = place_points(ctx, h, type, ni, &lattice);
-    for (size_t i = 0; placed && i < count; i++)
-        placed = fabs(lattice.latitudes[i]) <= 90.0001 && fabs(lattice.longitudes[i]) <= 720;
-    if (!placed)
-        return (tl_lattice){
-            count,
-            .problem = tl_format(ctx,
-                                 "ecCodes cannot place the points of its grid, of type '%s'; interpolate it "
-                                 "to a regular, Gaussian, Lambert or rotated one",
-                                 type)};
-    if (lattice.x_is_slow)
-        lattice = (tl_lattice){count,
-                               ni,
-                               nj,
-                               transposed(ctx, lattice.latitudes, nj, ni),
-                               transposed(ctx, lattice.longitudes, nj, ni),
-                               NULL,
-                               true,
-                               lattice.x_falls};
-    return lattice;
-}
-
-static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
-{
-    /* No name of a series starts with a slash. */
-    const char *key =
-        tl_format(ctx, "/%s %ld", text(ctx, h, "md5GridSection"), whole(h, "gridDefinition", 0));
-    const json_t *known = json_object_get(catalog->keys, key);
-    if (known)
-        return (int)json_integer_value(known);
-    tl_lattice lattice = read_lattice(ctx, h);
-    int index = tl_add_lattice(ctx, catalog, &lattice);
-    json_object_set_new(catalog->keys, key, json_integer(index));
-    return index;
-}
-
 static tl_level read_level(tl_ctx *ctx, const codes_handle *h)
 {
     const char *type = text(ctx, h, "typeOfLevel");
@@ -255,27 +116,35 @@ static tl_level read_level(tl_ctx *ctx, const codes_handle *h)
     return (tl_level){TL_OTHER_LEVEL, 0, label};
 }
 
+/* By the parameter's numbers, since each centre has names of its own, and ecCodes has none for some. */
+static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *q)
+{
+    /* Along x and along y: wind, its shear, currents, drift of ice, flux of momentum, gusts, and others. */
+    static const char *const vectors[][2] = {
+        {"33", "34"},         {"45", "46"},           {"49", "50"},           {"95", "96"},
+        {"124", "125"},       {"162.253", "163.253"}, {"0.2.2", "0.2.3"},     {"0.2.15", "0.2.16"},
+        {"0.2.17", "0.2.18"}, {"0.2.23", "0.2.24"},   {"0.2.27", "0.2.28"},   {"0.2.41", "0.2.42"},
+        {"0.2.52", "0.2.53"}, {"0.2.56", "0.2.57"},   {"10.0.21", "10.0.22"}, {"10.1.2", "10.1.3"},
+        {"10.2.4", "10.2.5"}};
+    const char *code =
+        wmo_parameter(h) >= 0 ? tl_format(ctx, "%ld", wmo_parameter(h)) : parameter_code(ctx, h);
+    for (size_t i = 0; i < TL_COUNT(vectors); i++) {
+        if (tl_equal(code, vectors[i][0]) || tl_equal(code, vectors[i][1])) {
+            q->vector = vectors[i][0];
+            q->along_y = tl_equal(code, vectors[i][1]);
+        }
+    }
+}
+
 static tl_identity read_identity(tl_ctx *ctx, const codes_handle *h)
 {
-    static const char *const step_types[] = {"accum", "avg", "max", "min"};
-    const char *name = text(ctx, h, "shortName"), *step_type = text(ctx, h, "stepType"),
-               *type = text(ctx, h, "typeOfLevel");
-    if (!*name && whole(h, "edition", 2) == 1)
-        name =
-            tl_format(ctx, "param%ld.%ld", whole(h, "indicatorOfParameter", 0), whole(h, "table2Version", 0));
-    else if (!*name)
-        name = tl_format(ctx, "param%ld.%ld.%ld", whole(h, "discipline", 0), whole(h, "parameterCategory", 0),
-                         whole(h, "parameterNumber", 0));
-    tl_identity q = {name,
-                     text(ctx, h, "units"),
-                     {name, text(ctx, h, "cfVarName")},
-                     read_level(ctx, h),
-                     .processed = !tl_equal(step_type, "instant")};
-    while (q.processed && q.process < TL_OTHER_PROCESS && !tl_equal(step_type, step_types[q.process]))
-        q.process++;
-    /* GRIB 1 has no code for an extreme. */
-    if (q.processed && (tl_after(name, "mx2t") || tl_after(name, "10fg") || tl_after(name, "mn2t")))
-        q.process = name[1] == 'n' ? TL_MINIMUM : TL_MAXIMUM;
+    const char *name = text(ctx, h, "shortName"), *type = text(ctx, h, "typeOfLevel");
+    if (!*name)
+        name = tl_format(ctx, "param%s", parameter_code(ctx, h));
+    tl_identity q = {
+        name, text(ctx, h, "units"), {name, text(ctx, h, "cfVarName")}, .level = read_level(ctx, h)};
+    find_component(ctx, h, &q);
+
     bool pressure = tl_equal(name, "pres") && q.level.kind == TL_SINGLE_LEVEL;
     if (tl_equal(name, "prmsl") || pressure)
         q.parameter = !pressure || tl_equal(type, "meanSea") ? "msl" : "sp";
@@ -284,43 +153,21 @@ static tl_identity read_identity(tl_ctx *ctx, const codes_handle *h)
     return q;
 }
 
-/* TL_TIMELESS if it is no date. */
-static int64_t read_time(tl_ctx *ctx, const codes_handle *h, const char *date, const char *time)
-{
-    tl_period period;
-    long day = whole(h, date, 0);
-    bool valid = day >= 10000101 && day < 30000101 &&
-                 tl_date_parse(tl_format(ctx, "%ld%04ld", day, whole(h, time, 0)), &period);
-    return valid ? period.first : TL_TIMELESS;
-}
-
 static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h, tl_listing record)
 {
     tl_identity q = read_identity(ctx, h);
-    int64_t start = read_time(ctx, h, "dataDate", "dataTime");
-    record.time = start == TL_TIMELESS ? start : read_time(ctx, h, "validityDate", "validityTime");
-    if (record.time > start && record.time - start < INT32_MAX)
-        record.lead = (int32_t)(record.time - start);
-    /* The steps are in one unit, whichever that is. */
-    double first = real(h, "startStep", 0), last = real(h, "endStep", 0);
-    if (q.processed && first >= 0 && last > first)
-        record.span = (int32_t)lround(record.lead * (last - first) / last);
-    /* ECMWF's GRIB 1 gives sums since the start as instants. */
-    if (!q.processed && tl_is_accumulation(q.parameter) && tl_equal(text(ctx, h, "centre"), "ecmf")) {
-        q.processed = true;
-        record.span = record.lead;
-    }
+    tl_grib_date(ctx, h, catalog->accumulated_over, &q, &record);
     record.member = (uint16_t)whole(h, "number", 0);
     record.rank = tl_equal(text(ctx, h, "expver"), "0005") ? 5 : 0;
     int series = tl_add_series(ctx, catalog, &q);
     bool upright = tl_among(text(ctx, h, "gridType"), "regular_ll regular_gg reduced_ll reduced_gg mercator");
-    tl_origin origin = {input, find_lattice(ctx, catalog, h),
+    tl_origin origin = {input, tl_grib_lattice(ctx, catalog, h),
                         .along_grid = !upright && (whole(h, "resolutionAndComponentFlags", 0) & ALONG_GRID)};
     record.origin = tl_add_origin(ctx, catalog, origin, series, q.units);
     tl_add_record(ctx, catalog, series, record);
 }
 
-void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_opened file)
+void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_open_input file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
@@ -332,8 +179,9 @@ void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_opened file)
         tl_scope scope = tl_scope_open(ctx);
         size_t size;
         const unsigned char *message = map_message(ctx, file.stream, offsets[i], &size);
+        bool passed_over = message && tl_marks_in_grib(message, size) && tl_passes_over_forecast(catalog);
         const codes_handle *h;
-        for (int part = 0; (h = open_part(ctx, message, size, part)); part++)
+        for (int part = 0; !passed_over && (h = open_part(ctx, message, size, part)); part++)
             if (tl_require(ctx, part < MAX_PARTS, "a message has over %d fields; split it with grib_copy",
                            MAX_PARTS))
                 add_field(ctx, catalog, input, h, (tl_listing){.where = offsets[i], .part = (uint8_t)part});

@@ -204,12 +204,12 @@ static const char *unpack(tl_ctx *ctx, const tl_input *input)
     return path;
 }
 
-tl_opened tl_input_open(tl_ctx *ctx, const tl_input *input)
+tl_open_input tl_input_open(tl_ctx *ctx, const tl_input *input)
 {
     tl_input now = stamped(ctx, *input);
     tl_check(ctx, now.size == input->size && now.modified == input->modified,
              "it has changed since it was first read; start again");
-    tl_opened file = {.temporary = input->entry >= 0 ? unpack(ctx, input) : NULL};
+    tl_open_input file = {.temporary = input->entry >= 0 ? unpack(ctx, input) : NULL};
     file.path = file.temporary ? file.temporary : input->path;
     if (input->format == TL_GRIB)
         file.stream = tl_file_open(ctx, file.path, NULL);

@@ -1,5 +1,6 @@
 #include "archive/names.h"
 
+#include "archive/units.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -45,7 +46,7 @@ static const struct {
     {"cp", "m", "convective_precipitation_amount lwe_thickness_of_convective_precipitation_amount",
      "acpcp convective_precipitation"},
     {"lsp", "m", "", "large_scale_precipitation"},
-    {"sf", "m", "", "snowfall"},
+    {"sf", "m", "snowfall_amount lwe_thickness_of_snowfall_amount", "snowfall snowfall_amount_acc"},
     {"tcc", "1", "", "clt total_cloud_cover cloud_area_fraction"},
     {"tcw", "kg m-2", "", "total_column_water"},
     {"tcwv", "kg m-2", "", "prw total_column_water_vapour"},
@@ -172,6 +173,26 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward)
 bool tl_is_upper_air(const char *parameter)
 {
     return tl_among(parameter, "t u v w wz q r z gh vo d pv pt ws wdir dpt pres absv tke o3 cc clwc ciwc");
+}
+
+bool tl_is_state(const char *parameter)
+{
+    return *tl_usual_units(parameter) && !tl_is_accumulation(parameter) && !tl_equal(parameter, "10fg");
+}
+
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units)
+{
+    const char *usual = tl_usual_units(tl_parameter_of(ctx, name, NULL));
+    if (tl_is_static(name) || tl_is_accumulation(name))
+        return true;
+    if (*usual)
+        return tl_equal(usual, "1");
+
+    /* Rain in mm/h is a speed too, as far as its units go. */
+    tl_conversion to;
+    bool is_speed = tl_units_convert(ctx, units, "m s-1", "", &to) && to.scale > 0.1;
+    return !is_speed && !tl_units_convert(ctx, units, "K", "", &to) &&
+           !tl_units_convert(ctx, units, "Pa", "", &to);
 }
 
 bool tl_is_precipitation(const char *name)

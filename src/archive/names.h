@@ -38,6 +38,10 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
 
 /* Whether the parameter exists at any level, so that its name needs one. */
 bool tl_is_upper_air(const char *parameter);
+/* Whether the parameter is known to describe an instant, as a temperature or a wind does. */
+bool tl_is_state(const char *parameter);
+/* Whether real weather can make the variable zero over a whole area, as with rain, cloud or land. */
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units);
 /* An amount of water, as a depth or as a mass per area. */
 bool tl_is_water(const char *name);
 bool tl_is_precipitation(const char *name);

@@ -37,10 +37,8 @@ int tl_array_axis(const tl_array *array, const char *dimension)
     return -1;
 }
 
-void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values)
+void tl_array_unpack(const tl_array *array, double *values, size_t count)
 {
-    if (tl_ok(ctx))
-        store->read(ctx, store, array, slab, values);
     double marks[] = {
         tl_array_number(array, "_FillValue", 0, NAN), tl_array_number(array, "missing_value", 0, NAN),
         tl_array_number(array, "missing_value", 1, NAN), tl_array_number(array, "missing_value", 2, NAN)};
@@ -51,14 +49,21 @@ void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl
            offset = tl_array_number(array, "add_offset", 0, 0);
     for (size_t m = 0; m < TL_COUNT(marks); m++)
         marks[m] = array->type == TL_F32 ? (float)marks[m] : marks[m] + (marks[m] < 0 ? wrap : 0);
-    size_t count = tl_ok(ctx);
-    for (int d = 0; d < array->rank; d++)
-        count *= slab->count[d];
     for (size_t i = 0; i < count; i++) {
         double value = values[i] + (values[i] < 0 ? wrap : 0);
         bool missing = value == marks[0] || value == marks[1] || value == marks[2] || value == marks[3];
         values[i] = missing ? NAN : value * scale + offset;
     }
+}
+
+void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values)
+{
+    if (tl_ok(ctx))
+        store->read(ctx, store, array, slab, values);
+    size_t count = tl_ok(ctx);
+    for (int d = 0; d < array->rank; d++)
+        count *= slab->count[d];
+    tl_array_unpack(array, values, count);
 }
 
 double *tl_store_read_all(tl_ctx *ctx, tl_store *store, const tl_array *array)

@@ -4,6 +4,13 @@
 
 enum { TL_MAX_ARRAYS = 8192 };
 
+/* What an absent chunk of a Zarr array is taken for. */
+typedef enum {
+    TL_ABSENT_IN_LINE, /* of a coordinate: the fill value, if that lies in line with the other values */
+    TL_ABSENT_IS_FILL,
+    TL_ABSENT_IS_LOST
+} tl_absence;
+
 typedef struct {
     const char *name;
     int rank;
@@ -11,7 +18,9 @@ typedef struct {
     size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK]; /* chunks are 0 if it has none */
     tl_number_type type;
     const json_t *attributes;
-    size_t n_kept; /* decoded chunks to keep for later reads; set it before the first */
+    size_t n_kept;       /* decoded chunks to keep for later reads; set it before the first */
+    const tl_zarr *zarr; /* NULL in netCDF, and if it cannot be read */
+    tl_absence absence;  /* set it before a field is read */
 } tl_array;
 
 typedef struct tl_store tl_store;
@@ -34,6 +43,8 @@ const char *tl_array_text(const tl_array *array, const char *attribute);
 double tl_array_number(const tl_array *array, const char *attribute, size_t index, double otherwise);
 /* The axis with this dimension, or -1. */
 int tl_array_axis(const tl_array *array, const char *dimension);
-/* Unpacked as CF has it, with NaN for what is missing. */
+/* Turns stored values into those that CF has them mean, with NaN for what is missing. */
+void tl_array_unpack(const tl_array *array, double *values, size_t count);
+/* The values, unpacked. */
 void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
 double *tl_store_read_all(tl_ctx *ctx, tl_store *store, const tl_array *array);

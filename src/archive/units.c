@@ -35,7 +35,7 @@ static const char *bare_units(tl_ctx *ctx, const char *units)
 static const char *proper_units(tl_ctx *ctx, const char *units)
 {
     static const char *const spellings[][2] = {
-        {"1", "(0-1) 0-1 ~ - fraction proportion numeric dimensionless"},
+        {"1", "(0-1) 0-1 0to1 ~ - fraction proportion numeric dimensionless"},
         {"m", "gpm mofwaterequivalent mofwater"},
         {"hPa", "mb hpa"},
         {"Pa", "pa"},

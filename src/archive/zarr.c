@@ -211,6 +211,7 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
             return NULL;
     }
     array->chunk_bytes = count * size;
+    array->has_fill = tl_json_at(metadata, "fill_value") != NULL;
     array->fill = read_fill(array, tl_json_at(metadata, "fill_value"));
     return tl_ok(ctx) ? array : NULL;
 }

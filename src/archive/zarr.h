@@ -16,7 +16,8 @@ typedef struct {
     size_t chunk_bytes;
     tl_number_type type;
     double seconds; /* per unit of an array of times, else 0 */
-    double fill;    /* of absent chunks */
+    double fill;    /* of absent chunks; 0 if it has none */
+    bool has_fill;
     tl_codec codec;
     bool big_endian, checksummed, sharded, index_first, index_checksummed;
     bool prefixed; /* the names of chunks start with "c" */
@@ -55,7 +56,19 @@ void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zar
                   tl_number_type type, void *values);
 /* Finds absent and truncated chunks of the slab, without decoding them. */
 void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
-/* A one-dimensional array. Times come in seconds. */
+/* The file of the slab's first absent chunk, or NULL if it has all. */
+const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
+/* Whether any chunk of the array is there. */
+bool tl_zarr_has_chunks(tl_ctx *ctx, const tl_zarr *array);
+/* Fails for an absent chunk, by its file. */
+void tl_zarr_refuse_absent(tl_ctx *ctx, const char *chunk);
+/* values: all those of a coordinate, as they were read. Writers leave out a chunk that holds only the fill
+ * value, such as the first of times that count from 0. This refuses any other absent chunk: one whose fill
+ * value does not lie in line with the values around it. */
+void tl_zarr_check_coordinate(tl_ctx *ctx, const tl_zarr *array, const double *values);
+/* A one-dimensional array, with the fill value for absent chunks. */
+double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array);
+/* The same of a coordinate, whose absent chunks are checked. Times come in seconds. */
 double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
 
 /* Creates an array of format 2. Entry i along the first axis is one chunk, unless there is no other axis. */

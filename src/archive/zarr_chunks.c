@@ -282,7 +282,36 @@ void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
     }
 }
 
-double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array)
+/* The file of the first chunk of the slab that is there or, without `present`, that is not; or NULL. */
+static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, bool present)
+{
+    tl_slab box = chunks_of(ctx, array, slab);
+    size_t chunk[TL_MAX_RANK];
+    memcpy(chunk, box.start, sizeof chunk);
+    for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
+        tl_scope scope = tl_scope_open(ctx);
+        bool found = array->sharded ? find_chunk(ctx, array, chunk).stream != NULL
+                                    : tl_path_exists(chunk_path(ctx, array, chunk));
+        tl_scope_close(ctx, scope);
+        if (found == present && tl_ok(ctx))
+            return chunk_path(ctx, array, chunk);
+    }
+    return NULL;
+}
+
+const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
+{
+    return first_chunk(ctx, array, slab, false);
+}
+
+bool tl_zarr_has_chunks(tl_ctx *ctx, const tl_zarr *array)
+{
+    tl_slab all = {0};
+    memcpy(all.count, array->shape, sizeof all.count);
+    return first_chunk(ctx, array, &all, true);
+}
+
+double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array)
 {
     if (!tl_require(ctx, array->rank == 1, "%s must have one dimension", array->path))
         return NULL;
@@ -292,8 +321,6 @@ double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array)
     tl_zarr_buffer buffer = {TL_NEW(ctx, char, tl_zarr_room(array, 1)), 1, 0, held};
     tl_zarr_read(ctx, array, &(tl_slab){.count = {array->shape[0]}}, &buffer, TL_F64, values);
     tl_scope_close(ctx, scope);
-    for (size_t i = 0; array->seconds > 0 && i < array->shape[0]; i++)
-        values[i] *= array->seconds;
     return tl_ok(ctx) ? values : NULL;
 }
 

@@ -9,8 +9,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    const tl_zarr *zarr;
-    const char *problem; /* why there is none; an error only for those who read it */
+    const char *problem; /* why the array has no zarr; an error only for those who read it */
     tl_zarr_buffer buffer;
 } member;
 
@@ -32,13 +31,20 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
                       double *values)
 {
     member *m = &((group *)store)->members[array - store->arrays];
-    if (!tl_require(ctx, m->zarr, "%s", m->problem))
+    if (!tl_require(ctx, array->zarr, "%s", m->problem))
         return;
     size_t n_slots = TL_MAX(array->n_kept, 1);
     if (!m->buffer.room)
-        m->buffer = (tl_zarr_buffer){tl_calloc(tl_zarr_room(m->zarr, n_slots), 1), n_slots, 0,
+        m->buffer = (tl_zarr_buffer){tl_calloc(tl_zarr_room(array->zarr, n_slots), 1), n_slots, 0,
                                      tl_calloc(n_slots, sizeof *m->buffer.held)};
-    tl_zarr_read(ctx, m->zarr, slab, &m->buffer, TL_F64, values);
+    tl_zarr_read(ctx, array->zarr, slab, &m->buffer, TL_F64, values);
+
+    const char *lost =
+        array->absence == TL_ABSENT_IS_LOST ? tl_zarr_find_absent(ctx, array->zarr, slab) : NULL;
+    if (lost)
+        tl_zarr_refuse_absent(ctx, lost);
+    if (array->absence == TL_ABSENT_IN_LINE)
+        tl_zarr_check_coordinate(ctx, array->zarr, values);
 }
 
 /* In format 2 the fill value marks what is missing. In format 3 an attribute does, and a float's is a
@@ -56,6 +62,14 @@ static void settle_attributes(json_t *attributes, const json_t *metadata, const 
     else if (tl_json_int(metadata, "zarr_format", 0) == 2 && tl_json_at(metadata, "fill_value") &&
              !json_is_boolean(tl_json_at(metadata, "fill_value")))
         json_object_set_new(attributes, "_FillValue", json_sprintf("%.17g", zarr->fill));
+}
+
+/* Whether it is a coordinate that may be 0 all along another's axis, as the steps of analyses are. */
+static bool may_repeat(const tl_array *array)
+{
+    return array->zarr->fill == 0 && tl_array_axis(array, array->name) < 0 &&
+           tl_among(array->name,
+                    "step forecast_period lead_time leadtime forecast_reference_time number realization");
 }
 
 static void add_array(tl_ctx *ctx, group *g, const char *path)
@@ -81,9 +95,11 @@ static void add_array(tl_ctx *ctx, group *g, const char *path)
         array.shape[array.rank] = (size_t)length;
     }
     member *m = &g->members[g->store.count];
-    if ((m->zarr = tl_zarr_describe(ctx, path, metadata))) {
-        memcpy(array.chunks, m->zarr->chunks, sizeof array.chunks);
-        settle_attributes(attributes, metadata, m->zarr);
+    array.zarr = tl_zarr_describe(ctx, path, metadata);
+    if (array.zarr) {
+        memcpy(array.chunks, array.zarr->chunks, sizeof array.chunks);
+        settle_attributes(attributes, metadata, array.zarr);
+        array.absence = may_repeat(&array) ? TL_ABSENT_IS_FILL : TL_ABSENT_IN_LINE;
     } else {
         m->problem = tl_recover(ctx);
     }

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/dataset_writer.h"
+#include "data/vectors.h"
 
 #include <stdlib.h>
 
@@ -75,20 +76,49 @@ static size_t count_times(const tl_field_series *series)
     return count;
 }
 
+/* Whether the column is a vector's component: by its name in the files, by what they say of it, or by its new
+ * name. Sets its direction, and the other component if the files have it. */
+static bool find_other_component(tl_ctx *ctx, const tl_direct *direct, tl_column *column)
+{
+    const tl_field_series *all = direct->catalog->series, *end = all + direct->catalog->n_series;
+    const tl_identity *q = &column->series->identity;
+    const char *by_name = tl_other_component(ctx, column->series->name, &column->northward);
+    for (const tl_field_series *s = all; by_name && s < end; s++)
+        if (tl_equal(s->name, by_name))
+            column->other = s;
+
+    if (q->vector && !column->other) {
+        column->northward = q->along_y;
+        for (const tl_field_series *s = all; s < end; s++)
+            if (s->identity.vector && tl_equal(s->identity.vector, q->vector) &&
+                s->identity.along_y != q->along_y)
+                column->other = s;
+    }
+    if (by_name || q->vector)
+        return true;
+
+    const char *by_new_name = tl_other_component(ctx, column->name, &column->northward);
+    for (const tl_field_series *s = all; by_new_name && s < end; s++)
+        if (tl_equal(name_of(ctx, direct, s), by_new_name))
+            column->other = s;
+    return by_new_name;
+}
+
 static tl_column column_of(tl_ctx *ctx, const tl_direct *direct, const tl_field_series *series,
                            size_t most_times)
 {
     const tl_catalog *catalog = direct->catalog;
     tl_column column = {name_of(ctx, direct, series), series, .only_member = series->records->member};
-    const char *other = tl_other_component(ctx, series->name, &column.northward);
-    column.is_component = other && !direct->choices.grid_winds;
-    for (const tl_field_series *s = catalog->series; other && s < catalog->series + catalog->n_series; s++)
-        column.other = tl_equal(s->name, other) ? s : column.other;
+    column.is_component = find_other_component(ctx, direct, &column) && !direct->choices.grid_winds;
     for (size_t i = 0; i < series->count; i++)
         column.only_member = series->records[i].member == column.only_member ? column.only_member : -1;
     size_t times = count_times(series);
     column.constant = times == 0 || is_chosen(catalog, series, direct->choices.statics) ||
                       (tl_is_static(column.name) && (times == 1 || 2 * times < most_times));
+    bool needs_no_date = tl_is_static(column.name) || is_chosen(catalog, series, direct->choices.statics);
+    tl_check(ctx, !series->identity.problem || needs_no_date,
+             "%s cannot be read, since %s; with tl-dataset create, choose the others with --variables",
+             series->name, series->identity.problem);
     tl_check(ctx, column.constant || times > 1 || most_times == 1 || series->identity.processed,
              "%s has only the date %s, and other variables have more; with tl-dataset create, name it under "
              "--static "
@@ -152,6 +182,21 @@ static void find_members(tl_ctx *ctx, tl_dataset *dataset)
     dataset->n_members = TL_MAX(dataset->n_members, 1);
 }
 
+/* Whether the column could be a wind along the axes of a map, under a name that does not show it. */
+static bool may_be_unturned(tl_ctx *ctx, const tl_direct *direct, const tl_column *column)
+{
+    const tl_field_series *series = column->series;
+    if (!series || column->is_component || direct->choices.grid_winds ||
+        *tl_usual_units(series->identity.parameter))
+        return false;
+    tl_conversion unused;
+    if (*series->identity.units && !tl_units_convert(ctx, series->identity.units, "m s-1", "", &unused))
+        return false;
+
+    const tl_origin *origin = &direct->catalog->origins[series->records->origin];
+    return origin->along_grid && !direct->placings[origin->lattice].upright;
+}
+
 static json_t *metadata_of(tl_ctx *ctx, const tl_column *column)
 {
     const tl_field_series *series = column->series;
@@ -163,7 +208,7 @@ static json_t *metadata_of(tl_ctx *ctx, const tl_column *column)
     if (renamed)
         json_array_append_new(aliases, json_string(series->name));
     tl_field field = {column->name,
-                      {q->units, column->period, q->process},
+                      {.units = q->units, .period = column->period, .process = q->process},
                       .forcing = column->constant,
                       .unstated = q->unstated && column->period == 0,
                       .aliases = aliases};
@@ -183,7 +228,10 @@ static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
     for (size_t f = 0; f < dataset->n_fields; f++) {
         const tl_column *column = &dataset->direct->columns[f];
         json_array_append_new(names, json_string(column->name));
-        json_object_set_new(metadata, column->name, metadata_of(ctx, column));
+        json_t *entry = metadata_of(ctx, column);
+        if (may_be_unturned(ctx, dataset->direct, column))
+            json_object_set_new(entry, TL_UNTURNED_KEY, json_true());
+        json_object_set_new(metadata, column->name, entry);
         dataset->fields[f] = tl_field_named(dataset->attributes, column->name);
     }
 }
@@ -196,6 +244,11 @@ tl_dataset *tl_direct_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, co
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
     *dataset = (tl_dataset){.path = tl_format(ctx, "%s", path), .direct = TL_NEW(ctx, tl_direct, 1)};
     *dataset->direct = (tl_direct){catalog, *choices, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    tl_check(ctx, !catalog->stray_forecasts || choices->any_forecasts,
+             "it holds only tlkit's own forecasts, such as %s, which are no analyses; give the analyses or, "
+             "to use "
+             "a forecast on purpose, name its file",
+             catalog->inputs->name);
     check_names(ctx, catalog, choices);
     void (*const steps[])(tl_ctx *, tl_dataset *) = {choose_columns, find_members, tl_direct_place,
                                                      tl_direct_date, describe_fields};

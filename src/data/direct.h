@@ -18,10 +18,11 @@ typedef struct {
     const int64_t *first, *last;
     int64_t frequency, least_lead;
     tl_duplicates duplicates;
-    bool nearest;    /* fields on other grids give their nearest values */
-    bool grid_winds; /* vectors stay as they are stored */
-    bool forcings;   /* the computed ones become fields */
-    bool even;       /* dates must be evenly spaced, if need be with missing ones between them */
+    bool nearest;       /* fields on other grids give their nearest values */
+    bool grid_winds;    /* vectors stay as they are stored */
+    bool forcings;      /* the computed ones become fields */
+    bool even;          /* dates must be evenly spaced, if need be with missing ones between them */
+    bool any_forecasts; /* a folder or a pattern may hold only tlkit's own */
 } tl_choices;
 
 /* Where a field's values come from. */

@@ -1,4 +1,5 @@
 /* Radar composites in CF netCDF: the variable, its times and its values. Declared in composite.h. */
+#include "archive/marks.h"
 #include "archive/names.h"
 #include "archive/units.h"
 #include "base/text.h"
@@ -223,11 +224,17 @@ static void read_energy(tl_ctx *ctx, tl_composite *c)
     c->energy = energy;
 }
 
-void tl_cf_radar_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options)
+void tl_cf_radar_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options, bool takes_nowcasts)
 {
     tl_cf_radar *cf = c->state = TL_NEW(ctx, tl_cf_radar, 1);
     if (!(cf->store = tl_netcdf_open(ctx, c->path)))
         return;
+    if (tl_marks_in_attributes(cf->store->attributes) && !takes_nowcasts) {
+        c->foreign = "it is one of tlkit's own nowcasts or forecasts, which are no observations; to read it "
+                     "on purpose, name the file itself";
+        return;
+    }
+
     const tl_array *global = &(tl_array){.attributes = cf->store->attributes};
     bool simulated = tl_equal(tl_array_text(global, "simulation"), "nbody");
     const char *setting = tl_radar_setting(ctx, options, "variable");

@@ -123,7 +123,8 @@ static void explain_unopened(tl_ctx *ctx, tl_composite *c)
     c->foreign = tl_among(extension, "gz bz2 xz zip tar tgz") ? "it is packed; unpack it" : "";
 }
 
-tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_options *options)
+tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_options *options,
+                                bool takes_nowcasts)
 {
     tl_composite *c = TL_NEW(ctx, tl_composite, 1);
     *c = (tl_composite){path,        .scale = 1,      .no_echo = NAN,      .zr_a = NAN,
@@ -138,7 +139,7 @@ tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_op
     } else {
         tl_scope_close(ctx, probe);
         if (classic || file >= 0)
-            tl_cf_radar_open(ctx, c, options);
+            tl_cf_radar_open(ctx, c, options, takes_nowcasts);
         else if (tl_ok(ctx))
             explain_unopened(ctx, c);
     }

@@ -54,8 +54,10 @@ static inline size_t tl_composite_pixels(const tl_composite *c)
     return (size_t)c->rows * (size_t)c->columns;
 }
 
-/* NULL after an error. Hold netcdf_lock.h's lock for this, and while reading from the result. */
-tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_options *options);
+/* NULL after an error. Hold netcdf_lock.h's lock for this, and while reading from the result. Unless it
+ * takes nowcasts, tlkit's own are foreign. */
+tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_options *options,
+                                bool takes_nowcasts);
 
 /* For the readers of the formats. */
 bool tl_composite_shape(tl_ctx *ctx, tl_composite *c, size_t rows, size_t columns);
@@ -68,7 +70,7 @@ const char *tl_radar_setting(tl_ctx *ctx, const tl_radar_options *options, const
 void tl_knmi_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_options *options);
 void tl_odim_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_options *options);
 void tl_sevir_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_options *options);
-void tl_cf_radar_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options);
+void tl_cf_radar_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options, bool takes_nowcasts);
 
 /* The state of a CF file, for the two files that read it. */
 typedef struct {

@@ -49,7 +49,8 @@ tl_composite *tl_radar_file(tl_ctx *ctx, tl_radar_files *files, uint32_t file)
         slot = other->used < slot->used ? other : slot;
     }
     close_file(slot);
-    tl_composite *c = tl_ok(ctx) ? tl_composite_open(&slot->ctx, files->paths[file], &files->options) : NULL;
+    tl_composite *c =
+        tl_ok(ctx) ? tl_composite_open(&slot->ctx, files->paths[file], &files->options, true) : NULL;
     if (!tl_require(ctx, c, "%s", slot->ctx.message) ||
         !tl_require(ctx,
                     !c->foreign && c->rows == files->first.rows && c->columns == files->first.columns &&

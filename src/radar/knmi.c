@@ -114,6 +114,31 @@ static void read_grid(tl_ctx *ctx, tl_composite *c, hid_t file)
                       fabs(height));
 }
 
+static bool valid_time(tl_ctx *ctx, hid_t file, long number, int64_t *time)
+{
+    const char *image = tl_format(ctx, "image%ld", number);
+    return tl_hdf_has(file, image) &&
+           tl_knmi_time(tl_hdf_text(ctx, file, image, "image_datetime_valid"), time);
+}
+
+/* In a product of many times, such as a forecast, each image has its own, and covers the step between them.
+ */
+static void date_image(tl_ctx *ctx, tl_composite *c, hid_t file, const char *image)
+{
+    long number = strtol(image + strlen("image"), NULL, 10);
+    int64_t own, other;
+    if (!valid_time(ctx, file, number, &own))
+        return;
+
+    if (valid_time(ctx, file, number - 1, &other) && other < own)
+        c->periods[0] = own - other;
+    else if (valid_time(ctx, file, number + 1, &other) && other > own)
+        c->periods[0] = other - own;
+    else if (own != c->times[0])
+        c->periods[0] = 0;
+    c->times[0] = own;
+}
+
 void tl_knmi_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_options *options)
 {
     c->format = "KNMI HDF5";
@@ -135,5 +160,6 @@ void tl_knmi_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_opt
     int64_t start;
     if (tl_knmi_time(tl_hdf_text(ctx, file, "overview", "product_datetime_start"), &start))
         c->periods[0] = TL_MAX(c->times[0] - start, 0);
+    date_image(ctx, c, file, image);
     read_grid(ctx, c, file);
 }

@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     tl_radar_files *files;
+    const char *named; /* the path that was given */
     anchor anchor;
     int64_t period;
     tl_ctx listing; /* owns the catalogue */
@@ -161,7 +162,7 @@ static bool add_file(tl_ctx *ctx, const char *path, void *payload)
     scan *s = payload;
     tl_radar_files *files = s->files;
     tl_netcdf_lock();
-    const tl_composite *c = tl_composite_open(ctx, path, &files->options);
+    const tl_composite *c = tl_composite_open(ctx, path, &files->options, tl_equal(path, s->named));
     tl_netcdf_unlock();
     const char *foreign = !c ? "" : c->foreign ? c->foreign : c->n_frames ? NULL : "it has no frames";
     if (!foreign)
@@ -177,7 +178,7 @@ static bool add_file(tl_ctx *ctx, const char *path, void *payload)
 
 void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path)
 {
-    scan s = {files, .noted = tl_clock()};
+    scan s = {files, path, .noted = tl_clock()};
     tl_radar_walk(ctx, path, add_file, &s);
     tl_ctx_close(&s.listing);
     tl_check(ctx, files->n_frames > 0 || !files->passed_over, "%s", files->passed_over);

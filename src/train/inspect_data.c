@@ -13,10 +13,12 @@ static json_t *describe_field(const tl_field *f)
         json_pack("{ss ss so so so so}", "name", f->name, "units", f->meaning.units, "mean",
                   tl_json_real(f->statistics.mean), "stdev", tl_json_real(f->statistics.stdev), "minimum",
                   tl_json_real(f->statistics.minimum), "maximum", tl_json_real(f->statistics.maximum));
-    if (f->meaning.period > 0 || f->unstated)
+    if (f->meaning.period > 0 || f->unstated) {
         json_object_set_new(
             json, "period",
             json_string(f->unstated ? "unknown" : tl_duration_label((double)f->meaning.period).text));
+        json_object_set_new(json, "process", json_string(tl_process_names[f->meaning.process]));
+    }
     if (f->aliases)
         json_object_set_new(json, "original_names", json_deep_copy(f->aliases));
     return json;
@@ -79,7 +81,7 @@ json_t *tl_inspect_data(tl_ctx *ctx, const char *path)
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
     if (!catalog)
         return NULL;
-    tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &(tl_choices){0});
+    tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &(tl_choices){.any_forecasts = true});
     if (!dataset)
         return describe_files(ctx, catalog, path, tl_recover(ctx));
     tl_direct_estimate(ctx, dataset);
@@ -282,7 +284,8 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
     }
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
     const tl_field_series *series = catalog ? find_series(ctx, catalog, path, probe.variable) : NULL;
-    tl_choices choices = {.variables = series ? tl_json_own(ctx, json_pack("[s]", series->name)) : NULL};
+    tl_choices choices = {.variables = series ? tl_json_own(ctx, json_pack("[s]", series->name)) : NULL,
+                          .any_forecasts = true};
     const tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &choices);
     if (dataset || !series || catalog->n_lattices < 2)
         return dataset ? value_in_files(ctx, dataset, probe) : NULL;

@@ -15,8 +15,10 @@
 #include "prediff/released.h"
 #include "radar/catalogue.h"
 #include "radar/map.h"
+#include "track/credentials.h"
 #include "track/http.h"
 #include "track/journal.h"
+#include "track/rewind.h"
 #include "train/find.h"
 #include "train/layers.h"
 #include "train/recipe.h"
@@ -137,7 +139,7 @@ static bool is_small(tl_ctx *ctx, const char *metadata, size_t size)
  * only the paths of `arrays` and `files` count. */
 static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
 {
-    static const char *const arrays = "time step level y x latitude longitude map bounds u v tp";
+    static const char *const arrays = "time step level y x latitude longitude map bounds u v tp tcc tp_6h";
     static const char *const files = "zarr.json .zarray .zattrs 0 0.0 0.0.0 0.0.0.0 c.0 c.0.0.0";
     tl_remove_tree("group.zarr");
     tl_make_folder(ctx, "group.zarr");
@@ -253,6 +255,13 @@ static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
     tl_shell_word(ctx, tl_scrub(tl_format(ctx, "%s", text)));
     tl_row rows[4];
     tl_journal_read(ctx, write_file("input.jsonl", text, size), &(int64_t){0}, rows, TL_COUNT(rows));
+    tl_recover(ctx);
+    tl_credentials_parse(ctx, text);
+    const char *key = tl_mlflow_key(ctx, text);
+    if (strcmp(key, tl_mlflow_key(ctx, key)) != 0)
+        abort();
+    write_file("rewinds.json", text, size);
+    tl_rewinds(ctx, tl_journal_reader_open(ctx, "input.jsonl", 0));
     tl_recover(ctx);
     if (strchr(tl_address_parse(ctx, text).address, '@'))
         abort();

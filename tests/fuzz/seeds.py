@@ -46,6 +46,16 @@ seeds = [
     + array("tp", CUBE, range(12), scale_factor=2),
     TIME + BOX + array("step", {"step": 2}, [6, 12], units="h") + array("tp", {"step": 2, **CUBE}, range(24)),
     TIME + BOX + array("u", {"expver": 2, **CUBE}, range(24)) + array("v", {"number": 2, **CUBE}, range(24)),
+    TIME + BOX + array("u", CUBE, range(12), cell_methods="area: time_0: maximum (interval: 1 hour) x: mean"),
+    TIME
+    + BOX
+    + array("tcc", CUBE, [i / 11 for i in range(12)], units="%")
+    + array("tp_6h", CUBE, range(12), units="m", long_name="rainfall"),
+    TIME
+    + BOX
+    + array("tp", CUBE, range(12))
+    .replace(b'"fill_value":-1', b'"fill_value":null')
+    .replace(b"/0.0.0", b"/0.0"),
 ]
 for mapping in MAPS:
     winds = b"".join(array(n, CUBE, range(12), standard_name=f"{a}_wind", **WIND) for n, a in ("ux", "vy"))
