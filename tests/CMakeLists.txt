@@ -18,6 +18,11 @@ foreach(library tlkit tlkit_sanitized)
   endforeach()
 endforeach()
 
+# A command test starts it as several ranks.
+add_executable(fail_anywhere ranks/fail_anywhere.c)
+target_link_libraries(fail_anywhere PRIVATE tlkit_sanitized)
+add_dependencies(tlkit_sanitized_commands fail_anywhere)
+
 # Compiled here only for the warnings and the linter; `make fuzz` links them with libFuzzer.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
 add_library(fuzzers OBJECT ${fuzzers})

@@ -1,6 +1,6 @@
 # libtlmpi.so and libtlnccl.so, which the commands load when they run as several ranks.
-function(add_transport name source)
-  add_library(${name} MODULE ${source})
+function(add_transport name sources)
+  add_library(${name} MODULE ${sources})
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE ${ARGN})
@@ -10,7 +10,7 @@ endfunction()
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS C)
 if(MPI_C_FOUND)
-  add_transport(tlmpi mpi/mpi.c MPI::MPI_C)
+  add_transport(tlmpi "mpi/mpi.c;mpi/ledger.c" MPI::MPI_C)
 endif()
 
 if(CMAKE_CUDA_COMPILER)

@@ -12,6 +12,11 @@
 static const tl_world *world; /* NULL for one process */
 static const tl_nccl_library *nccl;
 static const tl_collectives *devices;
+/* Calls that NCCL has queued. A GPU on which one waits for a rank that never made it cannot be read. */
+static int64_t nccl_calls;
+
+/* A rank that waits for its GPU hears no alarm, so with NCCL the others do not wait long for it. */
+enum { NCCL_MEETING_SECONDS = 20 };
 
 /* What the launcher says: Open MPI's, MPICH's or Slurm's. */
 static long launched(void)
@@ -30,7 +35,8 @@ static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const
     /* The parts of MPI that it loads itself need its symbols. */
     void *library = dlopen(file, RTLD_NOW | RTLD_GLOBAL);
     const void *found = library ? dlsym(library, symbol) : NULL;
-    return tl_require(ctx, found, "several ranks need %s (%s); %s", file, dlerror(), remedy) ? found : NULL;
+    tl_check(ctx, found, "several ranks need %s (%s); %s", file, dlerror(), remedy);
+    return found;
 }
 
 void tl_team_start(tl_ctx *ctx)
@@ -55,20 +61,34 @@ tl_team tl_own_team(void)
                  : (tl_team){0, 1, 0, 1};
 }
 
-/* Takes over the transport's error. False if there is nothing to send, or no more. */
-static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
+static void raise_alarm(tl_status status, const char *message)
 {
-    if (through)
-        tl_check(ctx, !through->error(), "%s", through->error());
-    if (!world || world->rank == 0 || tl_ok(ctx))
-        return through && tl_ok(ctx);
+    tl_failure failure = {.status = (int)status};
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    const char *message = tl_format(ctx, "rank %d on %s: %s", world->rank, host, ctx->message);
-    world->alarm(message);
-    fprintf(stderr, "tlkit: %s\n", message);
-    world->end((int)ctx->status);
-    return false;
+    if (world->rank > 0)
+        snprintf(failure.message, sizeof failure.message, "rank %d on %s: %s", world->rank, host, message);
+    else
+        snprintf(failure.message, sizeof failure.message, "%s", message);
+    world->alarm(&failure);
+}
+
+/* Passes this rank's error to the others, and takes over theirs or the transport's. False if there is nothing
+ * to send, or no more. */
+static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
+{
+    if (!world)
+        return false;
+    if (through)
+        tl_check(ctx, !through->error(), "%s", through->error());
+
+    if (!tl_ok(ctx) && !world->failure()) {
+        raise_alarm(ctx->status, ctx->message);
+        ctx->status = (tl_status)world->failure()->status;
+    }
+    if (world->failure())
+        tl_report(ctx, (tl_status)world->failure()->status, "%s", world->failure()->message);
+    return through && tl_ok(ctx);
 }
 
 static const tl_collectives *hosts(void)
@@ -77,7 +97,8 @@ static const tl_collectives *hosts(void)
 }
 
 /* Before the call, and after it. */
-#define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
+#define SEND(through, call)                                                                                  \
+    (in_touch(ctx, through) && ((call), nccl_calls += (through) != hosts(), in_touch(ctx, through)))
 
 void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
 {
@@ -108,6 +129,16 @@ void tl_team_settle(tl_ctx *ctx)
     tl_team_any(ctx, false);
 }
 
+bool tl_team_regroup(tl_ctx *ctx)
+{
+    if (!world)
+        return true;
+    /* The error came after this rank's last call. The context still has its text. */
+    if (!world->failure())
+        raise_alarm(TL_FAILED, ctx->message);
+    return world->regroup(nccl_calls);
+}
+
 void tl_team_end(tl_ctx *ctx)
 {
     if (nccl && tl_ok(ctx))
@@ -131,6 +162,8 @@ json_t *tl_team_share(tl_ctx *ctx, json_t *value)
     char *text = tl_leads() ? tl_json_text(ctx, value, 0) : NULL;
     size_t size = (size_t)tl_team_max(ctx, text ? (double)strlen(text) : 0);
     from_leader(ctx, text = text ? text : TL_NEW(ctx, char, size), (int64_t)size);
+    /* No rank refuses the value before all have it. */
+    tl_team_settle(ctx);
     return tl_ok(ctx) ? tl_json_parse(ctx, text, size, "what rank 0 sent") : NULL;
 }
 
@@ -204,7 +237,8 @@ void tl_team_connect(tl_ctx *ctx, tl_placement on)
     tl_check(ctx, gpus == some,
              "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
     devices = hosts();
-    if (gpus && (nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with nvcc and NCCL"))) {
+    if (gpus && tl_ok(ctx) &&
+        (nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with nvcc and NCCL"))) {
         char id[TL_NCCL_ID_BYTES] = "";
         devices = &nccl->device;
         if (tl_leads())
@@ -212,8 +246,10 @@ void tl_team_connect(tl_ctx *ctx, tl_placement on)
         in_touch(ctx, devices);
         from_leader(ctx, id, sizeof id);
         /* Joining would wait for ever for a rank that has failed. */
-        if (!tl_team_any(ctx, false))
+        if (!tl_team_any(ctx, false)) {
             nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu);
+            world->limit_meetings(NCCL_MEETING_SECONDS);
+        }
     }
     if (in_touch(ctx, devices))
         try_devices(ctx, on);

@@ -1,7 +1,8 @@
 /* team.h: the ranks of a job. Without a launcher there is one, and nothing is sent.
  *
- * Every rank makes the same calls in the same order. A rank other than 0 that comes to one with an error
- * tells rank 0, whose calls then fail with that message, and does not return. */
+ * Every rank makes the same calls in the same order. A rank that comes to one with an error stops the others,
+ * which first finish the last sum, max or any that it has made. From then on, the calls of all ranks fail
+ * with that error, or with the lowest rank's if there are several. */
 #pragma once
 #include "base/json.h"
 #include "kernels/work.h"
@@ -20,8 +21,11 @@ static inline bool tl_leads(void)
 }
 /* Before the result is printed: waits for all, so that any rank's error is rank 0's. */
 void tl_team_settle(tl_ctx *ctx);
-/* After it. With an error, ends all ranks. */
+/* After it. */
 void tl_team_end(tl_ctx *ctx);
+/* For all ranks, right after each has recovered from an error. True if the calls work again, and the device
+ * can be read. What an interrupted call was to fill, such as gradients, is undefined. */
+bool tl_team_regroup(tl_ctx *ctx);
 
 /* In place. */
 void tl_team_sum(tl_ctx *ctx, double *values, size_t count);

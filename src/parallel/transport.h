@@ -27,12 +27,25 @@ typedef struct {
 enum { TL_BUCKET = 1 << 22, TL_SUMS_IN_FLIGHT = 2 };
 
 typedef struct {
+    int status;
+    char message[2400];
+} tl_failure;
+
+typedef struct {
     int rank, size, local_rank, local_size; /* local: on this node */
     tl_collectives host;
     void (*reduce)(double *values, int count, bool largest);
-    /* Makes `message` the error of rank 0, and waits a while for that to end the job. */
-    void (*alarm)(const char *message);
-    /* With any status but 0, ends all ranks, and does not return. */
+    /* Stops every other rank, at the earliest after the last reduction that this one has made, and waits
+     * until all have met. */
+    void (*alarm)(const tl_failure *failure);
+    /* NULL before such a meeting. After it, the failure of the lowest rank, and calls do nothing. */
+    const tl_failure *(*failure)(void);
+    /* If not all meet in that time, the job is aborted. At first it is half an hour. */
+    void (*limit_meetings)(double seconds);
+    /* After a meeting. True, and calls work again, if all ranks call it with one token, which is at least 0.
+     */
+    bool (*regroup)(int64_t token);
+    /* Waits for all. With an error that they have not met over, aborts the job instead. */
     void (*end)(int status);
 } tl_world;
 
