@@ -1,5 +1,6 @@
 /* Run by tests/commands/test_rank_failures.py under mpirun. Each rank in turn, and then all at once, fails
- * before each call of a step. All must learn the cause, regroup, and then make a whole step with right values. */
+ * before each call of a step. All must learn the cause, regroup, and then make a whole step with right
+ * values. */
 #include "base/text.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
@@ -100,7 +101,8 @@ int main(void)
 {
     tl_ctx context = {0}, *ctx = &context;
     tl_team_start(ctx);
-    tl_check(ctx, tl_own_team().size > 1 && tl_own_team().size <= MAX_RANKS, "needs 2 to %d ranks", MAX_RANKS);
+    tl_check(ctx, tl_own_team().size > 1 && tl_own_team().size <= MAX_RANKS, "needs 2 to %d ranks",
+             MAX_RANKS);
     tl_placement on = tl_place(ctx, (tl_wish){"cpu", "fp32", 1, false, 0, 1});
     tl_team_connect(ctx, on);
     buffers *b = TL_NEW(ctx, buffers, 1);
