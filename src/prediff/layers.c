@@ -112,13 +112,27 @@ tl_tensor tl_flow_linear(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_t
     return tl_scope_return(ctx, scope, tl_flow_product(ctx, flow, x, weight, bias_of(flow, layer)));
 }
 
+/* In bf16, oneDNN's kernels for AVX-512 go wrong where a volume has fewer frames than the weight: with two
+ * frames the weight's gradient is garbage, finite or not, and with one frame of one channel so is the result.
+ * They are right if the padding along the frames is part of their input. */
+static bool must_pad_frames(tl_ctx *ctx, const tl_flow *flow, const tl_slot *weight, tl_tensor x)
+{
+    bool over_volume = weight->rank == 5;
+    return over_volume && flow->pass.on.products == TS_BFLOAT16 && tl_size(ctx, x, 1) < weight->shape[2];
+}
+
 tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int stride,
                            int padding)
 {
     tl_scope scope = tl_scope_open(ctx);
-    x = TL_OP("convolution", TL_T(channels_second(ctx, factor(ctx, flow, x))),
+    x = factor(ctx, flow, x);
+    bool padded = must_pad_frames(ctx, flow, &flow->net->slots[layer.weight], x);
+    if (padded)
+        x = TL_OP("constant_pad_nd", TL_T(x), TL_INTS(0, 0, 0, 0, 0, 0, padding, padding));
+
+    x = TL_OP("convolution", TL_T(channels_second(ctx, x)),
               TL_T(factor(ctx, flow, tl_slot_tensor(flow, layer.weight))),
-              TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(stride), TL_INTS(padding), TL_INTS(1),
+              TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(stride), padded ? TL_INTS(0, padding, padding) : TL_INTS(padding), TL_INTS(1),
               TL_B(false), TL_INTS(0), TL_I(1));
     x = TL_OP("contiguous", TL_T(channels_last(ctx, x)));
     return tl_scope_return(ctx, scope, in_float32(ctx, flow, x));

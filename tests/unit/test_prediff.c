@@ -347,6 +347,65 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
     }
 }
 
+/* The output, and the gradients of the input and of each convolution's weight. */
+static tl_tensor *results_in(ts_dtype products, function f, const tl_prediff_shape *shape, size_t *count)
+{
+    tl_pass pass = {test_placement(), NULL};
+    pass.on.products = products;
+    const tl_net *net = new_net(kind_of[f], shape, NULL);
+    tl_tensor x = input_of(f, shape, 2);
+    tl_require_gradient(ctx, x, true);
+    tl_tensor y = apply(f, net, pass, x, 0);
+    tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, y, formula_like("direction", y)))));
+
+    tl_tensor *results = TL_NEW(ctx, tl_tensor, net->n_slots + 2);
+    results[0] = y;
+    results[1] = tl_gradient(ctx, x);
+    *count = 2;
+    for (size_t i = 0; i < net->n_slots; i++)
+        if (net->slots[i].rank > 2 && tl_defined(tl_gradient(ctx, net->slots[i].tensor)))
+            results[(*count)++] = tl_gradient(ctx, net->slots[i].tensor);
+    return results;
+}
+
+static double length_of(tl_tensor x)
+{
+    return tl_item(ctx, TL_OP("linalg_vector_norm", TL_T(x)));
+}
+
+static void compare_bf16(function f, const tl_prediff_shape *shape)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    size_t count;
+    const tl_tensor *exact = results_in(TS_FLOAT32, f, shape, &count);
+    const tl_tensor *rough = results_in(TS_BFLOAT16, f, shape, &count);
+    for (size_t i = 0; i < count; i++) {
+        double error = length_of(tl_sub(ctx, rough[i], exact[i])) / length_of(exact[i]);
+        if (!(error < 0.25))
+            fail_msg("result %zu of %s is off by %g with %d frames of %d channels", i, functions[f], error,
+                     shape->frames, shape->vae.latent_channels);
+    }
+    assert_ok();
+    tl_scope_close(ctx, scope);
+}
+
+/* Guidance takes the input's gradient, and training those of the weights. */
+static void bf16_gives_the_convolutions_gradients_for_any_number_of_frames(void **state)
+{
+    (void)state;
+    for (function f = ENCODE; f < DENOISE; f++)
+        compare_bf16(f, &tiny);
+
+    tl_prediff_shape shape = tiny;
+    shape.context = 1;
+    for (shape.frames = 1; shape.frames <= 3; shape.frames++) {
+        for (shape.vae.latent_channels = 1; shape.vae.latent_channels <= 2; shape.vae.latent_channels++) {
+            compare_bf16(DENOISE, &shape);
+            compare_bf16(ALIGN, &shape);
+        }
+    }
+}
+
 static double mean_of(tl_tensor x)
 {
     return tl_item(ctx, TL_OP("mean", TL_T(x)));
@@ -504,7 +563,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(outputs_gradients_and_a_guided_step_are_prediffs), TEST(the_papers_networks_have_its_parameters),
-        TEST(no_sample_depends_on_its_batch_even_with_dropout), TEST(bf16_is_close_to_fp32_but_not_the_same),
+        TEST(no_sample_depends_on_its_batch_even_with_dropout), TEST(bf16_is_close_to_fp32_but_not_the_same), TEST(bf16_gives_the_convolutions_gradients_for_any_number_of_frames),
         TEST(noise_is_normal_and_dropout_keeps_the_mean),       TEST(norms_are_exact_on_almost_even_frames),
         TEST(sizes_that_do_not_fit_are_refused_by_setting),     TEST(state_dictionaries_show_their_shape),
         TEST(odd_state_dictionaries_are_refused_by_name),
