@@ -8,6 +8,7 @@
 #include "kernels/place.h"
 #include "nowcast/base.h"
 #include "nowcast/footprint.h"
+#include "nowcast/leakage.h"
 #include "nowcast/survey.h"
 #include "parallel/team.h"
 #include "track/plot.h"
@@ -159,6 +160,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
         stock_up(ctx, t, d, footprint);
     if (recipe->train.steps > 0)
         check_validation(ctx, t);
+    tl_leakage_of_nowcasts(ctx, t, s->stocks);
     tl_note(ctx, "memory      about %s beside caches, with %d samples at once; %s on %s",
             tl_bytes_label(t->planned_bytes).text, s->at_once, recipe->precision,
             job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/account.h"
+#include "checkpoint/together.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
 #include "train/lineage.h"
@@ -17,6 +18,10 @@ static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *descripti
                                                  "checkpoint", tl_run_checkpoint(ctx, run), "tensors"));
     for (size_t i = 0; i < TL_COUNT(copied); i++)
         json_object_set(summary, copied[i], tl_json_at(description, copied[i]));
+    /* Null says that it is not known. */
+    json_object_set(summary, "trained_on_validation_dates",
+                    json_object_get(description, "trained_on_validation_dates"));
+    json_object_set(summary, "validation_overlaps", tl_json_at(description, "validation_overlaps"));
     for (size_t i = 0; i < TL_COUNT(statuses); i++)
         json_object_set_new(
             tl_json_at(summary, "tensors"), statuses[i],
@@ -133,7 +138,7 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
 json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
 {
     const tl_checkpoint *base =
-        start.found.path ? learner->open_base(ctx, start.found.path, start.settings) : NULL;
+        start.found.path ? tl_open_together(ctx, learner->open_base, start.found.path, start.settings) : NULL;
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
