@@ -7,8 +7,9 @@ enum { RUN_ID, STEP, SEARCH, DOMAIN };
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     tl_query query = {.id = arguments->options[RUN_ID],
-                      .step = tl_step_option(ctx, arguments->options[STEP]),
+                      .step = arguments->options[STEP],
                       .search = arguments->options[SEARCH]};
+    tl_step_option(ctx, query.step); /* refuses anything but a step */
     if (!query.id)
         tl_fail_usage(ctx, "--run-id is missing; to start from a file, use tl-warmstart");
     const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
@@ -24,7 +25,7 @@ int main(int argc, char **argv)
                    "MLflow server.\n"
                    "train.keep_moments=true takes over its optimiser too.",
         .options = {[RUN_ID] = {"run-id", "ID", "the id in tlkit, MLflow or Anemoi, or a start of it"},
-                    [STEP] = {"step", "N", "an earlier step, or 'best'"},
+                    [STEP] = {"step", "N", "a kept step, 'best' or 'last'"},
                     [SEARCH] = {"search", "FOLDER", "look here before output and the working directory"},
                     [DOMAIN] = {"domain", "NAME", "keep only this one of the parent's domains"}},
         .has_settings = true,

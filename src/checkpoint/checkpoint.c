@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/folder.h"
 
 tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter)
 {
@@ -60,14 +61,20 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 
 const char *tl_checkpoint_file(tl_ctx *ctx, const char *path)
 {
-    const char *last = tl_format(ctx, "%s/last.safetensors", path);
-    return tl_path_exists(last) ? last : tl_format(ctx, "%s", path);
+    const char *last = tl_format(ctx, "%s/" TL_LAST_FILE, path);
+    if (!tl_path_exists(last))
+        return tl_format(ctx, "%s", path);
+    return tl_format(ctx, "%s/%s", path, tl_folder_weights_file(ctx, tl_folder_glance(ctx, last)));
 }
 
 tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
 {
     tl_checkpoint *checkpoint = TL_NEW(ctx, tl_checkpoint, 1);
-    checkpoint->path = path = tl_checkpoint_file(ctx, path);
+    checkpoint->path = tl_checkpoint_file(ctx, path);
+    if (!tl_equal(path, checkpoint->path) && !tl_equal(tl_path_name(ctx, checkpoint->path), TL_LAST_FILE))
+        tl_note(ctx, "weights     the run's folder stands for %s", checkpoint->path);
+    path = checkpoint->path;
+
     checkpoint->index = tl_json_own(ctx, json_object());
     char start[10] = "";
     FILE *stream = tl_file_open(ctx, path, NULL);

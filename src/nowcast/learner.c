@@ -14,14 +14,14 @@
 #include "track/plot.h"
 
 /* Few windows are each cropped several times, so that the loss is steady. */
-enum { FEWEST_VALIDATED = 64 };
+enum { FEWEST_VALIDATED = 64, PROBED_CLIPS = 16 };
 
 typedef struct {
     tl_nowcast_model *model;
     int part, at_once;
     tl_coverage *coverages; /* NULL for a run that only imports */
     tl_stock stocks[TL_MAX_DOMAINS];
-    int64_t latest;
+    int64_t counted_step; /* up to which the part's state counts the run's steps */
 } state;
 
 static void try_dataset(tl_ctx *ctx, const char *path)
@@ -59,6 +59,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     if (!recipe)
         return;
     state *s = t->own = TL_NEW(ctx, state, 1);
+    s->counted_step = t->step;
     s->part = choose_part(ctx, recipe, base);
     bool trained[TL_NOWCAST_PARTS] = {[TL_DISCRIMINATOR] = s->part == TL_VAE &&
                                                            recipe->vae.adversarial_weight > 0 &&
@@ -134,8 +135,6 @@ static void check_validation(tl_ctx *ctx, const tl_training *t)
     tl_check(ctx, t->validates || !wanted,
              "no event with enough frames in a row touches the dates to validate on; change split.validate, "
              "or set it to null");
-    if (!t->validates && recipe->train.patience > 0)
-        tl_fail_usage(ctx, "train.patience needs validation; set split.validate");
 }
 
 static void prepare(tl_ctx *ctx, tl_training *t)
@@ -194,8 +193,8 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
 }
 
 /* The next clips of this rank, which has `own` of the batch that starts with the rule's number. */
-static tl_lesson lesson_of(tl_ctx *ctx, tl_training *t, size_t domain, tl_pick_rule rule, int64_t done,
-                           int64_t own)
+static tl_lesson lesson_of(tl_ctx *ctx, tl_training *t, size_t domain, bool held_out, tl_pick_rule rule,
+                           int64_t done, int64_t own)
 {
     state *s = t->own;
     const tl_stock *stock = &s->stocks[domain];
@@ -207,9 +206,9 @@ static tl_lesson lesson_of(tl_ctx *ctx, tl_training *t, size_t domain, tl_pick_r
     rule.on_lattice = s->part != TL_VAE;
     rule.number += t->job->rank + done * t->job->ranks;
     for (int i = 0; i < count; i++, rule.number += t->job->ranks) {
-        clips[i] =
-            tl_clip_draw(ctx, stock->reel, rule.validation ? &stock->held_out : &stock->trained_on, rule);
-        s->latest = clips[i].time;
+        clips[i] = tl_clip_draw(ctx, stock->reel, held_out ? &stock->held_out : &stock->trained_on, rule);
+        if (!rule.validation)
+            tl_name_sample(t, rule.number % rule.batch, clips[i].time);
     }
     return (tl_lesson){s->model, stock, clips, count, !rule.validation};
 }
@@ -231,17 +230,23 @@ static double adversarial_weight(tl_ctx *ctx, tl_training *t, size_t domain, tl_
     size_t size = (size_t)tl_info(ctx, tl_vae_last_layer(s->model->nets[TL_VAE])->tensor).count;
     double *sums = TL_NEW(ctx, double, 2 * size);
     for (int64_t done = 0; tl_ok(ctx) && done < own; done += s->at_once)
-        tl_add_last_gradients(ctx, lesson_of(ctx, t, domain, rule, done, own), sums);
+        tl_add_last_gradients(ctx, lesson_of(ctx, t, domain, false, rule, done, own), sums);
     tl_team_sum(ctx, sums, 2 * size);
     return tl_adversarial_weight(s->model, sums, size, recipe->train.batch);
 }
 
-/* The part has learned something. If it is the VAE, the others no longer know its latents. */
-static void mark_trained(tl_ctx *ctx, const state *s)
+/* Records that the part has learned something. If it is the VAE, the others no longer know its latents. */
+static void rest(tl_ctx *ctx, tl_training *t)
 {
+    state *s = t->own;
+    int new_steps = (int)(t->step - s->counted_step);
+    if (new_steps == 0)
+        return;
+    s->counted_step = t->step;
+
     json_t *own = tl_part_state(ctx, s->model->state, s->part);
-    json_object_update_new(
-        own, tl_learned_state(s->model->recipe, s->coverages->radar->echo, tl_json_int(own, "steps", 0) + 1));
+    json_object_update_new(own, tl_learned_state(s->model->recipe, s->coverages->radar->echo,
+                                                 tl_json_int(own, "steps", 0) + new_steps));
     for (int part = TL_DENOISER; s->part == TL_VAE && part < TL_NOWCAST_PARTS; part++)
         json_object_set_new(tl_part_state(ctx, s->model->state, part), "usable", json_false());
     if (s->part == TL_VAE)
@@ -259,7 +264,7 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     tl_tensor error = tl_zeros(ctx, s->model->on.device, TL_SHAPE(1));
     for (int64_t done = 0; tl_ok(ctx) && done < own; done += s->at_once) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_losses losses = losses_of(ctx, s, lesson_of(ctx, t, domain, rule, done, own), weight);
+        tl_losses losses = losses_of(ctx, s, lesson_of(ctx, t, domain, false, rule, done, own), weight);
         tl_backward(ctx, tl_scale(ctx, losses.objective, 1.0 / batch));
         TL_OP("add_.Tensor", TL_T(error), TL_T(TL_OP("detach", TL_T(losses.error))), TL_R(1.0 / batch));
         const tl_tensor terms[] = {losses.divergence, losses.generator, losses.discriminator};
@@ -276,75 +281,80 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
         tl_journal_log(ctx, t->run->journal, keys[k], t->step + 1, sums[k]);
     if (!isnan(weight))
         tl_journal_log(ctx, t->run->journal, "vae/adversarial_weight", t->step + 1, weight);
-    mark_trained(ctx, s);
     return error;
 }
 
-static int64_t latest_time(const tl_training *t, size_t domain)
-{
-    (void)domain;
-    return ((const state *)t->own)->latest;
-}
+enum { ERROR, TRIVIAL, MEANS };
 
-/* NaN if it was interrupted. */
-static double validate_domain(tl_ctx *ctx, tl_training *t, size_t domain, int64_t count,
-                              bool (*interrupted)(void))
+/* Over `count` clips that are the same every time. False if it was interrupted, which may be NULL. */
+static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_out, int64_t count,
+                        bool (*interrupted)(void), double means[MEANS])
 {
     const state *s = t->own;
+    const tl_pick_rule rule = {.batch = count, .validation = true};
     int64_t own = tl_share_of(count, t->job->rank, t->job->ranks);
-    double sum = 0;
+    means[ERROR] = means[TRIVIAL] = 0;
     for (int64_t done = 0; done < tl_units(count, t->job->ranks); done += s->at_once) {
-        if (tl_team_any(ctx, interrupted()))
-            return NAN;
+        if (tl_team_any(ctx, interrupted && interrupted()))
+            return false;
+        if (done >= own)
+            continue;
         tl_scope scope = tl_scope_open(ctx);
         tl_no_gradients(ctx);
-        if (done < own)
-            sum += tl_item(ctx,
-                           losses_of(ctx, s,
-                                     lesson_of(ctx, t, domain,
-                                               (tl_pick_rule){.batch = count, .validation = true}, done, own),
-                                     NAN)
-                               .error);
+        tl_losses losses = losses_of(ctx, s, lesson_of(ctx, t, domain, held_out, rule, done, own), NAN);
+        means[ERROR] += tl_item(ctx, losses.error);
+        means[TRIVIAL] += tl_item(ctx, losses.trivial);
         tl_scope_close(ctx, scope);
     }
-    tl_team_sum(ctx, &sum, 1);
-    tl_check(ctx, isfinite(sum), "the validation loss is not finite at step %lld; lower train.lr",
-             (long long)t->step);
-    return sum / (double)count;
+
+    tl_team_sum(ctx, means, MEANS);
+    means[ERROR] /= (double)count;
+    means[TRIVIAL] /= (double)count;
+    return tl_ok(ctx);
 }
 
 static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
 {
     const state *s = t->own;
     const tl_recipe *recipe = t->job->recipe;
-    double sum = 0;
+    double means[TL_MAX_DOMAINS][MEANS] = {0}, sum = 0;
     json_int_t domains = 0, samples = 0;
     for (size_t d = 0; d < recipe->n_domains; d++) {
         int64_t count = TL_MAX((int64_t)s->stocks[d].held_out.count, FEWEST_VALIDATED);
         count = recipe->train.validate_samples > 0 ? TL_MIN(count, recipe->train.validate_samples) : count;
         if (s->stocks[d].held_out.count == 0)
             continue;
-        double loss = validate_domain(ctx, t, d, count, interrupted);
-        if (!isfinite(loss))
+        if (!mean_errors(ctx, t, d, true, count, interrupted, means[d]))
             return NULL;
-        if (recipe->n_domains > 1)
-            tl_journal_log(ctx, t->run->journal, tl_format(ctx, "val_loss/%s", recipe->domains[d].name),
-                           t->step, loss);
-        sum += loss;
+        sum += means[d][ERROR];
         samples += count;
         domains++;
     }
-    tl_journal_log(ctx, t->run->journal, TL_KEY_VALIDATION_LOSS, t->step, sum / (double)domains);
-    return tl_json_own(ctx, json_pack("{sI sf sI}", "step", (json_int_t)t->step, "loss",
-                                      sum / (double)domains, "forecasts", samples));
+
+    double loss = sum / (double)domains;
+    tl_journal *journal = isfinite(loss) ? t->run->journal : NULL;
+    for (size_t d = 0; recipe->n_domains > 1 && d < recipe->n_domains; d++)
+        if (s->stocks[d].held_out.count > 0)
+            tl_journal_log(ctx, journal, tl_format(ctx, "val_loss/%s", recipe->domains[d].name), t->step,
+                           means[d][ERROR]);
+    tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, t->step, loss);
+    return tl_json_own(ctx, json_pack("{sI so sI}", "step", (json_int_t)t->step, "loss", tl_json_real(loss),
+                                      "forecasts", samples));
 }
 
-static double probe(tl_ctx *ctx, tl_training *t)
+/* A discriminator trades the VAE's error for sharpness, and an alignment network gives few numbers. */
+static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 {
-    tl_no_gradients(ctx);
-    return tl_item(ctx,
-                   losses_of(ctx, t->own, lesson_of(ctx, t, 0, (tl_pick_rule){.batch = 1}, 0, 1), NAN).error);
+    const state *s = t->own;
+    size_t domains = t->job->recipe->n_domains;
+    tl_probe_losses result = {.unsteady = s->part != TL_DENOISER};
+    double means[MEANS];
+    for (size_t d = 0; d < domains && mean_errors(ctx, t, d, false, PROBED_CLIPS, NULL, means); d++) {
+        result.loss += means[ERROR] / (double)domains;
+        result.trivial += means[TRIVIAL] / (double)domains;
+    }
+    return result;
 }
 
-const tl_learner tl_nowcast_learner = {try_dataset, tl_nowcast_base_open, begin, prepare,  load, NULL,
-                                       learn,       latest_time,          NULL,  validate, probe};
+const tl_learner tl_nowcast_learner = {
+    try_dataset, tl_nowcast_base_open, begin, prepare, load, NULL, learn, rest, validate, probe};

@@ -49,6 +49,14 @@ typedef struct {
     tl_tensor error, likelihood, divergence; /* for a pixel */
 } reconstruction;
 
+/* From [clip, crop, crop] to [clip]. */
+static tl_tensor frame_errors(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor off)
+{
+    return TL_OP("mean.dim",
+                 TL_T(TL_OP(tl_equal(model->recipe->vae.loss, "l1") ? "abs" : "square", TL_T(off))),
+                 TL_INTS(1, 2));
+}
+
 static reconstruction reconstruct(tl_ctx *ctx, tl_lesson lesson)
 {
     const tl_nowcast_model *model = lesson.model;
@@ -65,10 +73,7 @@ static reconstruction reconstruct(tl_ctx *ctx, tl_lesson lesson)
               spread = tl_narrow(ctx, moments, 3, channels, channels);
     r.again = tl_vae_decode(ctx, model->nets[TL_VAE], pass_of(ctx, lesson),
                             draw_latents(ctx, lesson, mean, spread));
-    tl_tensor errors = TL_OP("mean.dim",
-                             TL_T(TL_OP(tl_equal(model->recipe->vae.loss, "l1") ? "abs" : "square",
-                                        TL_T(tl_sub(ctx, r.again, r.frames)))),
-                             TL_INTS(1, 2));
+    tl_tensor errors = frame_errors(ctx, model, tl_sub(ctx, r.again, r.frames));
     r.error = total(ctx, errors);
     r.likelihood = total(ctx, weigh_by_variance(ctx, errors, model->log_variances[TL_VAE].tensor));
     r.divergence = tl_scale(
@@ -103,6 +108,8 @@ tl_losses tl_vae_losses(tl_ctx *ctx, tl_lesson lesson, double adversarial_weight
     tl_losses losses = {
         tl_add(ctx, r.likelihood, tl_scale(ctx, r.divergence, lesson.model->recipe->vae.kl_weight)), r.error,
         .divergence = tl_scale(ctx, r.divergence, pixels)};
+    if (!lesson.training)
+        losses.trivial = total(ctx, frame_errors(ctx, lesson.model, r.frames));
     if (isnan(adversarial_weight))
         return losses;
     /* Through this copy, the generator's loss moves the VAE alone, and the discriminator's only itself. */
@@ -174,6 +181,12 @@ static diffused diffuse(tl_ctx *ctx, tl_lesson lesson)
     return d;
 }
 
+/* [clip] */
+static tl_tensor latent_errors(tl_ctx *ctx, tl_tensor off, tl_tensor seen)
+{
+    return TL_OP("mean.dim", TL_T(tl_mul(ctx, tl_mul(ctx, off, off), seen)), TL_INTS(1, 2, 3, 4));
+}
+
 tl_losses tl_denoiser_losses(tl_ctx *ctx, tl_lesson lesson)
 {
     const tl_nowcast_model *model = lesson.model;
@@ -188,13 +201,16 @@ tl_losses tl_denoiser_losses(tl_ctx *ctx, tl_lesson lesson)
                   tl_denoise(ctx, model->nets[TL_DENOISER], pass_of(ctx, lesson), d.noisy, context, d.steps),
                   wanted),
               seen = tl_narrow(ctx, d.encoded.seen, 1, model->shape.context, model->shape.frames),
-              errors = TL_OP("mean.dim", TL_T(tl_mul(ctx, tl_mul(ctx, off, off), seen)), TL_INTS(1, 2, 3, 4));
+              errors = latent_errors(ctx, off, seen);
     int64_t *steps = TL_NEW(ctx, int64_t, (size_t)lesson.count);
     for (int i = 0; i < lesson.count; i++)
         steps[i] = d.steps[i];
     tl_tensor variances = tl_gather(ctx, model->log_variances[TL_DENOISER].tensor, 0,
                                     tl_from_integers(ctx, steps, model->on.device, lesson.count));
-    return (tl_losses){total(ctx, weigh_by_variance(ctx, errors, variances)), .error = total(ctx, errors)};
+    tl_losses losses = {total(ctx, weigh_by_variance(ctx, errors, variances)), .error = total(ctx, errors)};
+    if (!lesson.training)
+        losses.trivial = total(ctx, latent_errors(ctx, wanted, seen));
+    return losses;
 }
 
 tl_losses tl_aligner_losses(tl_ctx *ctx, tl_lesson lesson, int constraint)
@@ -214,10 +230,14 @@ tl_losses tl_aligner_losses(tl_ctx *ctx, tl_lesson lesson, int constraint)
                         radar, frame, d.encoded.intensities[i / frames * (context + frames) + index]) /
                     tl_constraints[constraint].units[radar->echo]);
     }
-    tl_tensor off = tl_sub(
+    tl_tensor wanted = tl_from_floats(ctx, values, model->on.device, TL_SHAPE(lesson.count, frames)),
+              off = tl_sub(
                   ctx,
                   tl_align(ctx, model->nets[TL_ALIGNER + constraint], pass_of(ctx, lesson), d.noisy, d.steps),
-                  tl_from_floats(ctx, values, model->on.device, TL_SHAPE(lesson.count, frames))),
+                  wanted),
               error = tl_scale(ctx, total(ctx, tl_mul(ctx, off, off)), 1.0 / frames);
-    return (tl_losses){error, .error = error};
+    tl_losses losses = {error, .error = error};
+    if (!lesson.training)
+        losses.trivial = tl_scale(ctx, total(ctx, tl_mul(ctx, wanted, wanted)), 1.0 / frames);
+    return losses;
 }

@@ -23,6 +23,7 @@ typedef struct {
     tl_tensor error;     /* the mean error within it, which people read */
     /* Of the VAE, and the last two only with its discriminator. */
     tl_tensor divergence, generator, discriminator;
+    tl_tensor trivial; /* the error of answering zero; undefined in training */
 } tl_losses;
 
 /* A weight of NaN leaves the discriminator out. */

@@ -9,7 +9,7 @@
 #include "nowcast/nowcaster.h"
 #include "parallel/team.h"
 #include "train/layers.h"
-#include "train/loop.h"
+#include "train/stop.h"
 
 /* The base decides; without one, the settings do. */
 static const tl_learner *learner_for(tl_ctx *ctx, const tl_start *start)
@@ -95,13 +95,11 @@ static json_t *go_on(tl_ctx *ctx, tl_start start, const json_t *runs, const char
          tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && (next = next_stage(runs, stage));
          stage = next) {
         /* This also waits for rank 0's checkpoint. */
-        if (tl_team_any(ctx, tl_must_stop())) {
+        if (tl_team_any(ctx, tl_stop_requested())) {
             json_object_set_new(summary, "finished", json_false());
             break;
         }
-        bool early = json_is_true(tl_json_at(summary, "stopped_early"));
-        start.found =
-            (tl_found){.path = tl_json_string(summary, early ? "best_checkpoint" : "checkpoint", "")};
+        start.found = (tl_found){.path = tl_json_string(summary, "weights", "")};
         summary =
             start_stage(ctx, start, runs, next, tl_path_parent(ctx, tl_json_string(summary, "folder", "")));
     }

@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/folder.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -25,7 +27,7 @@ double tl_checkpoint_rank(const char *name, const char *step)
         return 0;
     const char *rest = tl_after(name, "inference-"), *plain = rest ? rest : name;
     double whole = rest ? 0.25 : 0.5;
-    if (step)
+    if (step && !tl_equal(step, "last"))
         return (tl_equal(step, "best") ? tl_after(plain, "best.") != NULL
                                        : tl_step_of(plain) == strtol(step, NULL, 10))
                    ? whole
@@ -188,6 +190,17 @@ static const char *ask_server(tl_ctx *ctx, search *s, tl_query query, tl_found *
     const json_t *run = tl_find_on_server(ctx, server, query.id);
     if (!run)
         return tl_ok(ctx) ? tl_format(ctx, "%s has no such run", address) : tl_recover(ctx);
+
+    /* The folder has gone on without a run that another replaced, so only that run's own upload is its
+     * weights. */
+    const char *former = tl_mlflow_value(run, "tags", TL_TAG_FORMER);
+    if (former) {
+        *found = tl_download_checkpoint(ctx, server, run, query);
+        return tl_format(
+            ctx, "on %s it was abandoned or moved, and has no such checkpoint; its run goes on as %.128s",
+            address, former);
+    }
+
     follow(ctx, s, tl_mlflow_value(run, "tags", TL_TAG_RUN));
     follow(ctx, s, tl_json_string(run, "info.run_id", NULL));
     for (size_t i = 0; i < TL_COUNT(indirections); i++)
@@ -205,6 +218,12 @@ static const char *ask_server(tl_ctx *ctx, search *s, tl_query query, tl_found *
                      query.step ? tl_format(ctx, "checkpoint of step %s", query.step) : "checkpoint");
 }
 
+static const char *weights_in(tl_ctx *ctx, const char *folder, const char *step)
+{
+    bool ours = tl_path_exists(tl_format(ctx, "%s/" TL_LAST_FILE, folder));
+    return ours && !step ? tl_checkpoint_file(ctx, folder) : tl_find_step(ctx, folder, step);
+}
+
 tl_found tl_find_parent(tl_ctx *ctx, tl_query query)
 {
     tl_found found = {0};
@@ -219,7 +238,7 @@ tl_found tl_find_parent(tl_ctx *ctx, tl_query query)
         server = ask_server(ctx, &s, query, &found);
     folder = only_hit(ctx, &s, query.id);
     if (!found.path && folder)
-        found.path = tl_find_step(ctx, folder, query.step);
+        found.path = weights_in(ctx, folder, query.step);
     tl_check(ctx, found.path,
              "found no weights for run %s: there is no folder <id> or checkpoint/<id> with a checkpoint in "
              "%s; %s. Give the folder of runs with --search",

@@ -4,7 +4,7 @@
 
 typedef struct {
     const char *id;              /* of tlkit, MLflow or Anemoi, or the start of one */
-    const char *step;            /* a number or "best"; NULL for the last */
+    const char *step;            /* a number, "best" or "last"; NULL for what the run's folder stands for */
     const char *search, *output; /* folders of runs; the first may be NULL */
     const char *uri;             /* of a server, or NULL */
 } tl_query;
@@ -20,7 +20,7 @@ typedef struct {
 tl_found tl_find_parent(tl_ctx *ctx, tl_query query);
 /* The folder of a local tlkit run. The id may also be that folder. */
 const char *tl_find_run(tl_ctx *ctx, tl_query query);
-/* A checkpoint in the folder of a run of tlkit or Anemoi. */
+/* A checkpoint in the folder of a run of tlkit or Anemoi; without a step, the last. */
 const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step);
 /* Such as "100, 200". */
 const char *tl_kept_steps(tl_ctx *ctx, const char *folder);

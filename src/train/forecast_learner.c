@@ -6,6 +6,7 @@
 #include "graph/survey.h"
 #include "model/rollout.h"
 #include "train/budget.h"
+#include "train/leakage.h"
 #include "train/learner.h"
 #include "train/reducer.h"
 #include "train/validate.h"
@@ -44,8 +45,6 @@ static void choose_samples(tl_ctx *ctx, tl_training *t, size_t index)
                     *validate = tl_period_of(ctx, t->job, domain, true, &other_key);
     if (t->job->recipe->train.steps == 0 && !train)
         return;
-    if (train && validate && train->first <= validate->last && validate->first <= train->last)
-        tl_note(ctx, "warning     %s and %s overlap, so the scores will be too good", key, other_key);
     tl_samples all =
         tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
                           train ? NULL : validate, t->job->recipe->train.rollout,
@@ -80,6 +79,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     json_object_update_new(t->description,
                            json_pack("{ss* ss*}", "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
     tl_job_note(ctx, job);
+    tl_leakage_of_forecasts(ctx, t, s->samples);
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
     s->validator = tl_validator_new(ctx, job);
     t->validates = s->validator != NULL;
@@ -170,10 +170,12 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     tl_reducer reducer = tl_reducer_new(t->job->network, domain);
     int batch = t->job->recipe->train.batch;
     w->halo_bytes = 0;
-    for (int64_t left = tl_share_of(batch, t->job->replica, t->job->replicas); tl_ok(ctx) && left > 0; left--)
+    for (int sample = t->job->replica; tl_ok(ctx) && sample < batch; sample += t->job->replicas) {
+        bool last = sample + t->job->replicas >= batch;
         tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(s->loaders[domain]), s->rollout,
-                             1.0 / batch, losses,
-                             (tl_listener){left == 1 ? tl_reducer_reach : NULL, &reducer});
+                             1.0 / batch, losses, (tl_listener){last ? tl_reducer_reach : NULL, &reducer});
+        tl_name_sample(t, sample, tl_loader_time(s->loaders[domain]));
+    }
     tl_reducer_finish(w, &reducer);
     t->halo_bytes = w->halo_bytes;
     t->gradient_bytes = reducer.bytes;
@@ -181,35 +183,15 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     return TL_OP("sum", TL_T(tl_view(w, losses)));
 }
 
-static int64_t latest_time(const tl_training *t, size_t domain)
-{
-    return tl_loader_time(((const state *)t->own)->loaders[domain]);
-}
-
 static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
 {
     return tl_validate(ctx, ((const state *)t->own)->validator, t->run->journal, t->step, interrupted);
 }
 
-static void measure(tl_work *w, tl_lead lead, void *size)
+static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 {
-    tl_ctx *ctx = w->ctx;
-    tl_scope scope = tl_scope_open(ctx);
-    *(double *)size = tl_item(ctx, TL_OP("linalg_vector_norm", TL_T(tl_view(w, lead.forecast))));
-    tl_scope_close(ctx, scope);
+    return tl_validate_probe(ctx, t->job, ((const state *)t->own)->samples);
 }
 
-static double probe(tl_ctx *ctx, tl_training *t)
-{
-    tl_job *job = t->job;
-    const state *s = t->own;
-    tl_loader *loader = tl_loader_start(ctx, &job->domains->source,
-                                        (tl_draws){{s->samples->times, 1, 1}, .end = 1}, job->work.on, 1);
-    double size = 0;
-    tl_rollout_forecast(&job->work, job->domains->model, tl_loader_supply(loader),
-                        (tl_forecaster){1, false, measure, .payload = &size});
-    return size * size;
-}
-
-const tl_learner tl_forecast_learner = {try_dataset, open_base,   begin, prepare,  load, ready,
-                                        learn,       latest_time, rest,  validate, probe};
+const tl_learner tl_forecast_learner = {try_dataset, open_base, begin, prepare,  load,
+                                        ready,       learn,     rest,  validate, probe};

@@ -6,6 +6,7 @@
 #include "checkpoint/account.h"
 #include "graph/features.h"
 #include "track/sync.h"
+#include "train/ancestry.h"
 #include "train/find.h"
 #include "train/validate.h"
 
@@ -34,7 +35,9 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
         return NULL;
     json_t *report =
         tl_json_own(ctx, json_pack("{ss ss ss}", "kind", checkpoint->kind, "path", checkpoint->path, "sha256",
-                                   tl_file_sha256(ctx, checkpoint->path)));
+                                   tl_opened_sha256(ctx, checkpoint->opened)));
+    if (checkpoint->n_entries > 0)
+        json_object_set(report, "training_dates", tl_ancestry_dates(ctx, checkpoint));
     size_t values = 0;
     for (const tl_entry *entry = checkpoint->entries; entry < checkpoint->entries + checkpoint->n_entries;
          entry++) {
@@ -76,8 +79,10 @@ static json_t *describe_run(tl_ctx *ctx, const char *folder)
     json_object_foreach (states, address, state)
         json_object_set(servers, address, tl_json_at(state, "run_id"));
     json_object_update_new(report,
-                           json_pack("{ss sO* ss so}", "kind", "run", "status", tl_json_at(record, "status"),
-                                     "kept_steps", tl_kept_steps(ctx, folder), "mlflow", servers));
+                           json_pack("{ss sO* ss ss so}", "kind", "run", "status",
+                                     tl_json_at(record, "status"), "kept_steps", tl_kept_steps(ctx, folder),
+                                     "weights", tl_checkpoint_file(ctx, folder), "mlflow", servers));
+    json_object_set(report, "best", tl_json_at(record, "abandoned_best"));
     return report;
 }
 
@@ -86,6 +91,9 @@ json_t *tl_inspect(tl_ctx *ctx, const char *path)
     json_t *report = tl_path_exists(tl_format(ctx, "%s/run.json", path)) ? describe_run(ctx, path)
                      : tl_is_archive(ctx, path)                          ? tl_inspect_data(ctx, path)
                                                                          : describe_checkpoint(ctx, path);
+    /* Long lists that only a resumed run reads. */
+    json_object_del(report, "gradient_norms");
+    json_object_del(report, "dates_read");
     tl_check(ctx, report, "the path %s is not valid UTF-8; rename it", path);
     return report;
 }
@@ -149,6 +157,8 @@ void tl_inspect_print(FILE *out, const json_t *report, bool tensors)
     if (!tensors)
         json_object_del(shown, "tensors");
     json_object_del(shown, "samples");
+    json_object_del(shown, TL_BASE_DATES);
+    json_object_del(shown, TL_RUN_DATES);
     print_object(&ctx, out, shown, 0);
     if (!tensors && tl_json_at(report, "tensors"))
         tl_account_note(&ctx, tl_json_at(report, "tensors"));

@@ -1,8 +1,13 @@
 /* learner.h: a run in progress, and what differs between the kinds of model that the one loop trains. */
 #pragma once
+#include "train/divergence.h"
 #include "train/optimiser.h"
 #include "train/run.h"
 #include "train/schedule.h"
+#include "train/spikes.h"
+
+/* Messages name so many samples of a batch. */
+enum { TL_NAMED_SAMPLES = 16 };
 
 typedef struct tl_learner tl_learner;
 
@@ -18,7 +23,10 @@ typedef struct {
     json_t *description; /* of the next checkpoint */
     int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
     int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
-    double started;                                    /* by tl_clock, when the process did */
+    tl_spikes spikes;
+    int64_t batch_times[TL_NAMED_SAMPLES]; /* of the latest batch; INT64_MIN for another rank's sample */
+    bool torn;                             /* an error came while the weights were being changed */
+    double started;                        /* by tl_clock, when the process did */
 } tl_training;
 
 /* In the order in which a run calls them. All ranks do. */
@@ -34,20 +42,29 @@ struct tl_learner {
     /* Gives the weights their values, and any `moments` those of the base. Returns the account. */
     json_t *(*load)(tl_ctx *ctx, tl_training *t, const tl_tensor *moments);
 
-    /* Before each step, outside its scope. What it opens lasts until `rest`. May be NULL, like that. */
+    /* Before each step, outside its scope. What it opens lasts until `rest`. May be NULL. */
     void (*ready)(tl_ctx *ctx, tl_training *t);
     /* Adds the gradients of the domain's next batch, summed over the ranks. Returns this rank's share of the
-     * loss, on the device. */
+     * loss, on the device. The step may still be dropped, so this leaves the description as it is. */
     tl_tensor (*learn)(tl_ctx *ctx, tl_training *t, size_t domain);
-    /* Of this rank's last sample. */
-    int64_t (*latest_time)(const tl_training *t, size_t domain);
+    /* Before anything is probed, validated or saved: brings the description up to date. Calls no other rank.
+     */
     void (*rest)(tl_ctx *ctx, tl_training *t);
 
-    /* Returns "step", "loss" and more, and logs them. NULL if `interrupted` became true on the way. */
+    /* Returns "step", "loss" and more, and logs them. A loss that is not finite is null, and is not logged.
+     * NULL if `interrupted` became true on the way. */
     json_t *(*validate)(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void));
-    /* The squared size of an output on this rank: finite weights can be large enough to overflow. */
-    double (*probe)(tl_ctx *ctx, tl_training *t);
+    /* The losses of a few training samples, the same at every step, on all ranks and for any number of them.
+     */
+    tl_probe_losses (*probe)(tl_ctx *ctx, tl_training *t);
 };
+
+/* For `learn`: records the time of the batch's sample with this index. */
+static inline void tl_name_sample(tl_training *t, int64_t index, int64_t time)
+{
+    if (index < TL_NAMED_SAMPLES)
+        t->batch_times[index] = time;
+}
 
 /* Deterministic models and ensembles on graphs. */
 extern const tl_learner tl_forecast_learner;

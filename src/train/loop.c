@@ -1,87 +1,47 @@
 #include "train/loop.h"
 
 #include "base/memory.h"
-#include "base/ops.h"
 #include "parallel/team.h"
-#include "track/plot.h"
 #include "track/system.h"
+#include "train/stop.h"
+#include "train/update.h"
 
-#include <signal.h>
 #include <unistd.h>
-
-static atomic_int stop_signal;
-/* By tl_clock: when there is just time left to save. */
-static double stop_time = INFINITY;
-
-static void on_signal(int number)
-{
-    stop_signal = number;
-}
-
-void tl_catch_stop_signals(void)
-{
-    static const int numbers[] = {SIGTERM, SIGUSR1, SIGINT};
-    for (size_t i = 0; i < TL_COUNT(numbers); i++)
-        sigaction(
-            numbers[i],
-            &(struct sigaction){.sa_handler = on_signal,
-                                .sa_flags = SA_RESTART | (numbers[i] == SIGINT ? (int)SA_RESETHAND : 0)},
-            NULL);
-}
-
-bool tl_must_stop(void)
-{
-    return stop_signal != 0 || tl_clock() >= stop_time;
-}
 
 typedef struct {
     tl_training *training;
     const tl_recipe *recipe;
+    tl_ending ending;
+    tl_health health;
+    bool averaged;      /* the weights have changed places with their average */
+    int64_t first_step; /* of this process */
+    int64_t saved_step; /* of the latest save that was tried */
+    int64_t sound_step; /* of the latest checkpoint that a probe found sound */
+
     tl_monitor monitor;
-    double step_seconds, save_seconds; /* typical */
-    double saved_at, shown_at, loss_sum;
-    int losses; /* since the last progress line */
+    double step_seconds, probe_seconds, save_seconds; /* typical */
+    double saved_at, shown_at;                        /* by tl_clock */
+    double loss_sum;                                  /* since the last progress line, */
+    int losses;                                       /* over so many steps */
 } loop;
 
-typedef struct {
-    double loss, norm;
-} progress;
-
-/* Scales all gradients, so that their norm is at most the limit. */
-static void limit_norm(tl_ctx *ctx, const tl_job *job, tl_tensor squares, double limit)
+static bool on_terminal(const tl_ctx *ctx)
 {
-    const tl_work *gradients = &job->network->gradients;
-    TL_OP("mul_.Tensor",
-          TL_T(tl_view(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4))),
-          TL_T(TL_OP("clamp_max", TL_T(tl_scale(ctx, TL_OP("rsqrt", TL_T(squares)), limit)), TL_R(1))));
+    return ctx->log && isatty(fileno(ctx->log));
 }
 
-/* The update is queued before the loss is known, so that the host waits for a GPU once in a step. */
-static progress learn(tl_ctx *ctx, const loop *l, size_t domain, double rate)
+static void show_progress(tl_ctx *ctx, loop *l, tl_update update)
 {
-    tl_training *t = l->training;
-    tl_work *w = &t->job->work;
-    tl_scope scope = tl_scope_open(ctx);
-    tl_mark mark = w->used;
-    tl_tensor loss = t->learner->learn(ctx, t, domain), squares = tl_squared_gradient(w, t->job->network);
-    if (l->recipe->train.clip_norm > 0)
-        limit_norm(ctx, t->job, squares, l->recipe->train.clip_norm);
-    tl_optimiser_step(w, t->optimiser, rate, t->step + 1, domain, t->turns.taken[domain]);
-    progress result = {tl_item(ctx, loss), sqrt(tl_item(ctx, squares))};
-    tl_team_sum(ctx, &result.loss, 1);
-    w->used = mark;
-    tl_scope_close(ctx, scope);
-    return result;
-}
+    l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * update.seconds : update.seconds;
+    l->loss_sum += update.loss;
+    l->losses++;
 
-static void show_progress(tl_ctx *ctx, loop *l, double rate)
-{
     int64_t step = l->training->step, steps = l->recipe->train.steps;
-    bool terminal = ctx->log && isatty(fileno(ctx->log));
+    bool terminal = on_terminal(ctx);
     if (!ctx->log || (step < steps && l->shown_at > 0 && tl_clock() < l->shown_at + (terminal ? 0.5 : 10)))
         return;
     fprintf(ctx->log, "step %lld/%lld  loss %.5g  rate %.3g  %.3g s/step  %s left%s", (long long)step,
-            (long long)steps, l->loss_sum / l->losses, rate, l->step_seconds,
+            (long long)steps, l->loss_sum / l->losses, update.rate, l->step_seconds,
             tl_duration_label((double)(steps - step) * l->step_seconds).text,
             !terminal      ? "\n"
             : step < steps ? "\033[K\r"
@@ -90,46 +50,73 @@ static void show_progress(tl_ctx *ctx, loop *l, double rate)
     l->loss_sum = l->losses = 0;
 }
 
-static void take_step(tl_ctx *ctx, loop *l)
+/* Probes, validations and checkpoints are of the average, if there is one. */
+static void use_average(tl_ctx *ctx, loop *l, bool wanted)
 {
-    tl_training *t = l->training;
-    tl_journal *journal = t->run->journal;
-    double began = tl_clock(), rate = tl_learning_rate(l->recipe, t->step);
-    int64_t step = t->step + 1;
-    size_t domain = tl_take_turn(&t->turns);
-    progress learned = learn(ctx, l, domain, rate);
-    double loss = learned.loss, norm = learned.norm;
-    tl_journal_log(ctx, journal, TL_KEY_TRAIN_LOSS, step, loss);
-    if (l->recipe->n_domains > 1)
-        tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", l->recipe->domains[domain].name), step,
-                       loss);
-    if (!tl_require(
-            ctx, isfinite(loss) && isfinite(norm),
-            "the %s is not finite at step %lld, whose batch ends with %s; lower train.lr, or check the data",
-            isfinite(loss) ? "gradient" : "loss", (long long)step,
-            tl_date_label(t->learner->latest_time(t, domain)).text))
+    if (!tl_ok(ctx) || l->averaged == wanted)
         return;
-
-    t->step = step;
-    json_object_set_new(t->description, "loss", json_real(loss));
-
-    double seconds = tl_clock() - began;
-    tl_journal_log(ctx, journal, "lr-AdamW", step, rate);
-    tl_journal_log(ctx, journal, "gradient_norm", step, norm);
-    tl_journal_log(ctx, journal, "throughput/samples_per_second", step, l->recipe->train.batch / seconds);
-    if (journal)
-        tl_monitor_log(ctx, &l->monitor, journal, step, t->run->folder, t->job->work.on);
-    tl_journal_flush(ctx, journal, false);
-    l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * seconds : seconds;
-    l->loss_sum += loss;
-    l->losses++;
-    show_progress(ctx, l, rate);
+    tl_optimiser_swap(ctx, l->training->optimiser);
+    l->averaged = wanted;
+    l->training->torn |= !tl_ok(ctx);
 }
 
-static void rest(tl_ctx *ctx, tl_training *t)
+static bool every(int64_t step, int interval)
 {
-    if (t->learner->rest)
-        t->learner->rest(ctx, t);
+    return interval > 0 && step % interval == 0;
+}
+
+static bool validation_is_scheduled(const loop *l)
+{
+    const tl_training *t = l->training;
+    return t->validates &&
+           (t->step == l->recipe->train.steps || every(t->step, l->recipe->train.validate_every));
+}
+
+static bool validation_is_due(const loop *l)
+{
+    const tl_training *t = l->training;
+    return validation_is_scheduled(l) && tl_json_int(t->description, "validation.step", -1) != t->step;
+}
+
+static bool probe_is_scheduled(const loop *l)
+{
+    int64_t step = l->training->step;
+    return l->health.step < 0 || tl_divergence_probes_at(step) || step == l->recipe->train.steps ||
+           validation_is_scheduled(l) || every(step, l->recipe->train.checkpoint_every);
+}
+
+/* A run of no steps may have no samples. */
+static bool lacks_probe(const loop *l)
+{
+    return l->recipe->train.steps > 0 && l->health.step != l->training->step;
+}
+
+/* `loss` names it in the message. */
+static bool require_finite(tl_ctx *ctx, loop *l, double value, const char *loss)
+{
+    if (!tl_ok(ctx) || isfinite(value))
+        return tl_ok(ctx);
+    l->ending = TL_DIVERGED;
+    if (l->training->step == 0)
+        tl_fail(ctx, "the %s is not finite before any training; check the base and the data", loss);
+    else
+        tl_fail(ctx, "the %s is not finite after step %lld", loss, (long long)l->training->step);
+    return false;
+}
+
+static void probe(tl_ctx *ctx, loop *l)
+{
+    if (!lacks_probe(l))
+        return;
+    tl_training *t = l->training;
+    double began = tl_clock();
+    tl_scope scope = tl_scope_open(ctx);
+    tl_probe_losses result = t->learner->probe(ctx, t);
+    tl_scope_close(ctx, scope);
+
+    if (require_finite(ctx, l, result.loss, "loss"))
+        tl_divergence_judge(&l->health, t->step, result, probe_is_scheduled(l));
+    l->probe_seconds = tl_clock() - began;
 }
 
 bool tl_has_stalled(const tl_recipe *recipe, const json_t *description)
@@ -138,49 +125,34 @@ bool tl_has_stalled(const tl_recipe *recipe, const json_t *description)
            tl_json_int(description, "validations_without_gain", 0) >= recipe->train.patience;
 }
 
-static bool every(int64_t step, int interval)
-{
-    return interval > 0 && step > 0 && step % interval == 0;
-}
-
-static bool validation_is_due(const loop *l)
-{
-    const tl_training *t = l->training;
-    return t->validates && tl_json_int(t->description, "validation.step", -1) != t->step &&
-           (t->step == l->recipe->train.steps || every(t->step, l->recipe->train.validate_every));
-}
-
-/* True if these are the best weights so far. */
-static bool validate(tl_ctx *ctx, const loop *l)
+/* True if the run has gained since its best validation. */
+static bool validate(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
     tl_keep_freed_memory();
-    json_t *result = t->learner->validate(ctx, t, tl_must_stop);
+    json_t *result = t->learner->validate(ctx, t, tl_stop_requested);
     tl_return_freed_memory();
-    if (!result || !tl_ok(ctx))
-        return false;
     double loss = tl_json_number(result, "loss", NAN);
-    bool best = loss < tl_json_number(t->description, "best.loss", INFINITY);
-    tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss,
-            best ? ", the best so far" : "", ctx->log && isatty(fileno(ctx->log)) ? "\033[K" : "");
-    json_object_set(t->description, "validation", result);
-    json_object_set_new(
-        t->description, "validations_without_gain",
-        json_integer(best ? 0 : tl_json_int(t->description, "validations_without_gain", 0) + 1));
-    if (best)
+    if (!result || !require_finite(ctx, l, loss, "validation loss"))
+        return false;
+
+    bool gain = !l->health.diverged && loss < tl_json_number(t->description, "best.loss", INFINITY);
+    int without_gain = gain ? 0 : tl_json_int(t->description, "validations_without_gain", 0) + 1;
+    json_object_update_new(
+        t->description, json_pack("{sO si}", "validation", result, "validations_without_gain", without_gain));
+    if (gain)
         json_object_set_new(t->description, "best",
                             json_pack("{sI sf}", "step", (json_int_t)t->step, "loss", loss));
-    return best;
-}
 
-static void probe(tl_ctx *ctx, tl_training *t)
-{
-    tl_scope scope = tl_scope_open(ctx);
-    double size = t->learner->probe(ctx, t);
-    tl_team_sum(ctx, &size, 1);
-    tl_check(ctx, isfinite((float)size), "the loss is not finite after step %lld; lower train.lr",
-             (long long)t->step);
-    tl_scope_close(ctx, scope);
+    const json_t *best = tl_run_best(t->run, t->description);
+    const char *verdict = "";
+    if (gain && t->step > 0 && loss <= tl_json_number(best, "loss", INFINITY))
+        verdict = ", the best so far";
+    else if (t->step > 0 && tl_json_int(best, "step", -1) == 0)
+        verdict = ", no better than before training";
+    tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss, verdict,
+            on_terminal(ctx) ? "\033[K" : "");
+    return gain;
 }
 
 tl_training_state tl_state_to_save(const tl_training *t)
@@ -191,82 +163,219 @@ tl_training_state tl_state_to_save(const tl_training *t)
                                              .owners = state.owners};
 }
 
-static void save(tl_ctx *ctx, loop *l, bool finished)
+static void save(tl_ctx *ctx, loop *l)
 {
+    if (!tl_ok(ctx))
+        return;
     tl_training *t = l->training;
     double began = tl_clock();
-    if (t->step > 0 && tl_json_int(t->description, "validation.step", -1) != t->step)
-        probe(ctx, t);
+    t->learner->rest(ctx, t);
+    l->saved_step = t->step;
+    if (l->health.step == t->step && l->health.sound)
+        l->sound_step = t->step;
+
     json_object_update_new(t->description,
-                           json_pack("{sI sI sb}", "step", (json_int_t)t->step, "optimiser_step",
-                                     (json_int_t)t->optimiser->inherited + t->step, "finished", finished));
+                           json_pack("{sI sI sI sb}", "step", (json_int_t)t->step, "optimiser_step",
+                                     (json_int_t)t->optimiser->inherited + t->step, "sound_step",
+                                     (json_int_t)l->sound_step, "finished", l->ending == TL_FINISHED));
+    tl_divergence_store(&l->health, t->description);
+    tl_spikes_store(&t->spikes, l->recipe->n_domains, t->description);
     tl_run_save(ctx, t->run, t->job, t->description, tl_state_to_save(t));
+
     l->saved_at = tl_clock();
     l->save_seconds = l->saved_at - began;
 }
 
-/* Validates and saves if that is due. True if training stops here. */
-static bool pause_between_steps(tl_ctx *ctx, loop *l, int64_t first, bool *finished)
+static void save_new_step(tl_ctx *ctx, loop *l)
+{
+    if (l->saved_step != l->training->step)
+        save(ctx, l);
+}
+
+static void fail_as_diverged(tl_ctx *ctx, loop *l)
+{
+    l->ending = TL_DIVERGED;
+    tl_fail(
+        ctx,
+        "the run has diverged: its loss on a few fixed training samples is %.3g at step %lld, and was %.3g "
+        "at step %lld",
+        l->health.loss, (long long)l->health.step, l->health.least, (long long)l->health.least_step);
+}
+
+/* Probes, validates and saves. True if training stops here. */
+static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
 {
     tl_training *t = l->training;
-    const tl_recipe *recipe = l->recipe;
-    stop_time = recipe->train.time_limit > 0
-                    ? t->started + (double)recipe->train.time_limit - 2 * (l->step_seconds + l->save_seconds)
-                    : INFINITY;
-    /* Ranks have their own clocks and signals. */
-    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 &&
-                                        tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
-    bool must_stop = tl_team_any(ctx, tl_must_stop());
-    bool due = t->step > first && (overdue || every(t->step, recipe->train.checkpoint_every));
-    bool last = t->step == recipe->train.steps;
-    if (!due && !last && !validation_is_due(l) && !must_stop && !tl_has_stalled(recipe, t->description))
-        return false;
-    rest(ctx, t);
-    /* Validation has its own loader, in their memory. Copies of whole tensors would leave holes in the heap.
-     */
-    tl_return_freed_memory();
-    tl_scope scope = tl_scope_open(ctx);
-    tl_optimiser_swap(ctx, t->optimiser);
-    bool best = validation_is_due(l) && validate(ctx, l);
-    *finished = (last || tl_has_stalled(recipe, t->description)) && !validation_is_due(l);
-    bool stopping = tl_team_any(ctx, *finished || tl_must_stop());
-    bool saved = *finished && t->step == first && json_is_true(tl_json_at(t->description, "finished"));
-    if (!saved && (stopping || best || due))
-        save(ctx, l, *finished);
-    tl_optimiser_swap(ctx, t->optimiser);
-    tl_scope_close(ctx, scope);
-    tl_keep_freed_memory();
+    probe(ctx, l);
+    bool gain = false;
+    if (validation_is_due(l) && !tl_team_any(ctx, tl_stop_requested())) {
+        save_new_step(ctx, l);
+        gain = validate(ctx, l);
+    }
+    if (!tl_ok(ctx))
+        return true;
+
+    bool at_end = t->step == l->recipe->train.steps || tl_has_stalled(l->recipe, t->description);
+    bool finished = at_end && !validation_is_due(l);
+    if (l->health.hopeless || (finished && l->health.diverged)) {
+        fail_as_diverged(ctx, l);
+        return true;
+    }
+    if (finished)
+        l->ending = TL_FINISHED;
+
+    /* A validation without a gain needs no second save: a resumed run repeats it. */
+    bool stopping = tl_team_any(ctx, finished || tl_stop_requested());
+    bool was_finished = t->step == l->first_step && json_is_true(tl_json_at(t->description, "finished"));
+    if ((stopping || gain) && !(finished && was_finished))
+        save(ctx, l);
+    else if (save_is_due)
+        save_new_step(ctx, l);
     return stopping;
 }
 
-bool tl_train_loop(tl_ctx *ctx, tl_training *t)
+/* Does what is due between two steps. True if training stops here. */
+static bool pause_between_steps(tl_ctx *ctx, loop *l)
+{
+    tl_training *t = l->training;
+    const tl_recipe *recipe = l->recipe;
+    if (recipe->train.time_limit > 0)
+        tl_stop_at(t->started + (double)recipe->train.time_limit -
+                   2 * (l->step_seconds + l->probe_seconds + l->save_seconds));
+
+    /* Ranks have their own clocks and signals. */
+    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 &&
+                                        tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
+    bool must_stop = tl_team_any(ctx, tl_stop_requested());
+    bool save_is_due = t->step > l->first_step && (overdue || every(t->step, recipe->train.checkpoint_every));
+    bool at_end = t->step == recipe->train.steps || tl_has_stalled(recipe, t->description);
+    bool probe_is_due = lacks_probe(l) && probe_is_scheduled(l);
+    if (!save_is_due && !probe_is_due && !validation_is_due(l) && !at_end && !must_stop)
+        return false;
+
+    /* Validation has its own loader, in the memory of those that rest. Copies of whole tensors would leave
+     * holes in the heap. */
+    t->learner->rest(ctx, t);
+    tl_return_freed_memory();
+    tl_scope scope = tl_scope_open(ctx);
+    use_average(ctx, l, true);
+    bool stopping = take_stock(ctx, l, save_is_due);
+    use_average(ctx, l, false);
+    tl_scope_close(ctx, scope);
+    tl_keep_freed_memory();
+    return stopping || !tl_ok(ctx);
+}
+
+/* The weights are those of the step before. They are saved unless they are the cause. */
+static void fail_as_not_finite(tl_ctx *ctx, loop *l, const char *what)
+{
+    tl_training *t = l->training;
+    t->learner->rest(ctx, t);
+    const char *times = tl_update_batch_times(ctx, t);
+    use_average(ctx, l, true);
+    probe(ctx, l);
+    if (!l->health.diverged)
+        save_new_step(ctx, l);
+
+    l->ending = TL_DIVERGED;
+    tl_fail(ctx, "the %s is not finite at step %lld, whose samples are of %s", what, (long long)t->step + 1,
+            times);
+}
+
+static void take_step(tl_ctx *ctx, loop *l)
+{
+    tl_training *t = l->training;
+    if (t->learner->ready)
+        t->learner->ready(ctx, t);
+
+    tl_scope scope = tl_scope_open(ctx);
+    tl_update update = tl_update_weights(ctx, t);
+    if (tl_ok(ctx) && !update.not_finite) {
+        if (t->run->journal)
+            tl_monitor_log(ctx, &l->monitor, t->run->journal, t->step, t->run->folder, t->job->work.on);
+        tl_journal_flush(ctx, t->run->journal, false);
+        show_progress(ctx, l, update);
+    }
+    tl_scope_close(ctx, scope);
+
+    if (update.not_finite)
+        fail_as_not_finite(ctx, l, update.not_finite);
+}
+
+/* Keeps the error. It reads no data, which may be the cause, and so it saves without a probe. */
+static void save_after_failure(tl_ctx *ctx, loop *l)
+{
+    tl_training *t = l->training;
+    tl_status status = ctx->status;
+    /* Resting may close the scope that owns the message. */
+    char message[sizeof ctx->message];
+    snprintf(message, sizeof message, "%s", tl_recover(ctx));
+    t->learner->rest(ctx, t);
+
+    if (tl_team_regroup(ctx)) {
+        bool behind = (double)t->step < tl_team_max(ctx, (double)t->step);
+        bool needless = l->ending == TL_DIVERGED || l->saved_step == t->step;
+        if (!tl_team_any(ctx, t->torn || behind || needless)) {
+            use_average(ctx, l, true);
+            save(ctx, l);
+        }
+        tl_team_settle(ctx);
+    }
+
+    const char *second = tl_ok(ctx) ? NULL : tl_recover(ctx);
+    tl_report(ctx, status, "%s%s%s", message, second ? ". Saving failed too: " : "", second ? second : "");
+}
+
+static void replay_turns(tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
-    int64_t first = t->step;
-    /* Until a save has been timed, it is taken to write 100 MB/s. */
-    loop l = {t, recipe, .saved_at = tl_clock(),
-              .save_seconds = (double)tl_network_size(t->job->network) * 12 / 1e8};
     t->turns = (tl_turns){.count = recipe->n_domains};
     for (size_t d = 0; d < t->turns.count; d++)
         t->turns.weights[d] =
             isnan(recipe->domains[d].weight) ? (double)t->samples[d] : recipe->domains[d].weight;
-    for (int64_t step = 0; step < first; step++)
+    for (int64_t step = 0; step < t->step; step++)
         tl_take_turn(&t->turns);
+}
+
+static void note_stop(tl_ctx *ctx, const loop *l)
+{
+    bool signalled = tl_team_any(ctx, tl_stop_signalled());
+    long long step = l->training->step;
+    if (l->ending != TL_FINISHED)
+        tl_note(ctx, "stopped     at step %lld, %s", step,
+                signalled ? "on a signal" : "before the time limit");
+    else if (tl_has_stalled(l->recipe, l->training->description))
+        tl_note(
+            ctx,
+            "stopped     at step %lld, since validation has not improved; the run's folder stands for its "
+            "best weights",
+            step);
+}
+
+tl_ending tl_train_loop(tl_ctx *ctx, tl_training *t)
+{
+    const double bytes_per_parameter = 12, assumed_bytes_per_second = 1e8; /* until a save has been timed */
+    loop l = {t,
+              t->job->recipe,
+              .health = tl_divergence_load(t->description),
+              .first_step = t->step,
+              .saved_step = t->step,
+              .sound_step = tl_json_int(t->description, "sound_step", (int)t->step),
+              .save_seconds =
+                  (double)tl_network_size(t->job->network) * bytes_per_parameter / assumed_bytes_per_second,
+              .saved_at = tl_clock()};
+    tl_spikes_load(&t->spikes, t->description);
+    replay_turns(t);
+    tl_stop_at(INFINITY);
     tl_keep_freed_memory();
-    bool finished = false;
-    while (tl_ok(ctx) && !pause_between_steps(ctx, &l, first, &finished) && tl_ok(ctx)) {
-        if (t->learner->ready)
-            t->learner->ready(ctx, t);
-        tl_scope step = tl_scope_open(ctx);
+
+    while (tl_ok(ctx) && !pause_between_steps(ctx, &l))
         take_step(ctx, &l);
-        tl_scope_close(ctx, step);
-    }
-    bool signalled = tl_team_any(ctx, stop_signal != 0);
-    if (!finished || t->step < recipe->train.steps)
-        tl_note(ctx, "stopped     at step %lld, %s", (long long)t->step,
-                finished    ? "since validation has not improved; the best weights are in best.safetensors"
-                : signalled ? "on a signal"
-                            : "before the time limit");
-    rest(ctx, t);
-    return finished && tl_ok(ctx);
+
+    if (tl_ok(ctx))
+        note_stop(ctx, &l);
+    if (tl_ok(ctx))
+        return l.ending;
+    save_after_failure(ctx, &l);
+    return l.ending == TL_DIVERGED ? TL_DIVERGED : TL_UNFINISHED;
 }

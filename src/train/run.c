@@ -4,22 +4,30 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "checkpoint/folder.h"
 #include "parallel/team.h"
+#include "track/experiment.h"
 #include "track/plot.h"
+#include "train/find.h"
 #include "train/settings.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static const char *in_run(tl_ctx *ctx, const tl_run *run, const char *name)
+const char *tl_run_path(tl_ctx *ctx, const tl_run *run, const char *name)
 {
     return tl_format(ctx, "%s/%s", run->folder, name);
 }
 
 const char *tl_run_checkpoint(tl_ctx *ctx, const tl_run *run)
 {
-    return in_run(ctx, run, "last.safetensors");
+    return tl_run_path(ctx, run, TL_LAST_FILE);
+}
+
+void tl_run_write_record(tl_ctx *ctx, const tl_run *run)
+{
+    tl_json_write(ctx, tl_run_path(ctx, run, "run.json"), run->record);
 }
 
 void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe)
@@ -43,7 +51,7 @@ tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan)
 
 static void lock(tl_ctx *ctx, const tl_run *run)
 {
-    tl_check(ctx, tl_file_lock(ctx, in_run(ctx, run, ".lock")),
+    tl_check(ctx, tl_file_lock(ctx, tl_run_path(ctx, run, ".lock")),
              "another process is training %s; wait for it, or fork the run", run->folder);
 }
 
@@ -85,14 +93,14 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
     }
     set_text(tags, "SLURM_JOB_ID", tl_environment("SLURM_JOB_ID"));
     set_text(run->record, "uri", recipe->mlflow.uri);
-    set_text(run->record, "experiment", recipe->mlflow.experiment);
+    tl_experiment_record(run->record, recipe->mlflow.experiment);
     set_text(run->record, "name", recipe->mlflow.run_name ? recipe->mlflow.run_name : run->id);
     set_text(run->record, "status", "RUNNING");
     json_object_del(run->record, "end_time");
     json_object_set_new(run->record, "log_checkpoints", json_boolean(recipe->mlflow.log_checkpoints));
     const char *yaml = tl_yaml_text(ctx, settings);
-    tl_file_write(ctx, in_run(ctx, run, "recipe.yaml"), yaml, strlen(yaml));
-    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
+    tl_file_write(ctx, tl_run_path(ctx, run, "recipe.yaml"), yaml, strlen(yaml));
+    tl_run_write_record(ctx, run);
 }
 
 /* Tags and params have Anemoi's names where Anemoi has them. */
@@ -143,8 +151,8 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descript
     run->record = first_record(ctx, run, job, description, command);
     tl_make_folder(ctx, run->folder);
     lock(ctx, run);
-    tl_json_write(ctx, in_run(ctx, run, "tensors.json"), tl_json_at(description, "tensors"));
-    tl_file_write(ctx, in_run(ctx, run, "metrics.jsonl"), "", 0);
+    tl_json_write(ctx, tl_run_path(ctx, run, "tensors.json"), tl_json_at(description, "tensors"));
+    tl_file_write(ctx, tl_run_path(ctx, run, "metrics.jsonl"), "", 0);
     record_settings(ctx, run, job->recipe, description);
     tl_run_save(ctx, run, job, description, state);
     tl_draft_publish(ctx, draft);
@@ -166,24 +174,67 @@ void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t ste
 {
     if (!tl_leads())
         return;
-    run->journal = tl_journal_open(ctx, in_run(ctx, run, "metrics.jsonl"), step);
+    run->journal = tl_journal_open(ctx, tl_run_path(ctx, run, "metrics.jsonl"), step);
     if (run->uri && recipe->mlflow.live)
         run->sender = tl_sender_start(ctx, run->uri, run->folder);
 }
 
-/* A second name for the same bytes. */
-static void link_last(tl_ctx *ctx, const tl_run *run, const char *name)
+void tl_run_link(tl_ctx *ctx, const char *path, const char *second_path)
 {
-    tl_draft *draft = tl_draft_name(ctx, in_run(ctx, run, name));
-    tl_check(ctx, link(tl_run_checkpoint(ctx, run), draft->temporary) == 0,
+    tl_scope scope = tl_scope_open(ctx);
+    tl_draft *draft = tl_draft_name(ctx, second_path);
+    tl_check(ctx, link(path, draft->temporary) == 0,
              "cannot link %s: %s; choose an output on a file system with hard links", draft->path,
              strerror(errno));
     tl_draft_publish(ctx, draft);
+    tl_scope_close(ctx, scope);
 }
 
 static int latest_first(const void *a, const void *b)
 {
     return strverscmp(*(char *const *)b, *(char *const *)a);
+}
+
+tl_paths tl_run_step_files(tl_ctx *ctx, const tl_run *run)
+{
+    tl_paths files = tl_glob(ctx, run->folder, "step-[0-9]*[0-9].safetensors");
+    if (files.count > 0)
+        qsort((void *)files.items, files.count, sizeof(char *), latest_first);
+    return files;
+}
+
+json_t *tl_run_best(const tl_run *run, const json_t *description)
+{
+    json_t *abandoned = tl_json_at(run->record, "abandoned_best");
+    return abandoned ? abandoned : tl_json_at(description, "best");
+}
+
+void tl_run_note_last(tl_ctx *ctx, const tl_run *run, const json_t *description)
+{
+    int step = tl_json_int(description, "step", 0);
+    const char *file = tl_folder_weights_file(ctx, description);
+    if (tl_equal(file, TL_LAST_FILE))
+        file = tl_folder_step_file(ctx, step);
+    long weights_step = tl_equal(file, TL_BEST_FILE) ? tl_json_int(tl_run_best(run, description), "step", 0)
+                                                     : tl_step_of(file);
+
+    json_object_update_new(run->record, json_pack("{si sI ss}", "step", step, "weights_step",
+                                                  (json_int_t)weights_step, "weights_file", file));
+    tl_run_write_record(ctx, run);
+}
+
+static void remove_old_steps(tl_ctx *ctx, const tl_run *run, const json_t *description, int keep_last)
+{
+    int last = tl_json_int(description, "step", 0), sound = tl_json_int(description, "sound_step", last),
+        kept = 0;
+    tl_paths files = tl_run_step_files(ctx, run);
+    for (size_t i = 0; tl_ok(ctx) && i < files.count; i++) {
+        long step = tl_step_of(tl_path_name(ctx, files.items[i]));
+        if (step > last || step == sound || kept < keep_last)
+            kept += step <= last;
+        else
+            unlink(files.items[i]);
+    }
 }
 
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last)
@@ -192,18 +243,20 @@ void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_l
         return;
     tl_scope scope = tl_scope_open(ctx);
     int step = tl_json_int(description, "step", 0);
-    const char *name = tl_format(ctx, "step-%06d.safetensors", step);
-    link_last(ctx, run, name);
-    if (tl_json_int(description, "best.step", -1) == step)
-        link_last(ctx, run, "best.safetensors");
-    json_object_set_new(run->record, "step", json_integer(step));
-    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
-    tl_paths kept = tl_glob(ctx, run->folder, "step-[0-9]*[0-9].safetensors");
-    if (kept.count > 0)
-        qsort((void *)kept.items, kept.count, sizeof(char *), latest_first);
-    for (size_t i = 0, earlier = 0; tl_ok(ctx) && i < kept.count; i++)
-        if (strverscmp(tl_path_name(ctx, kept.items[i]), name) <= 0 && ++earlier > (size_t)keep_last)
-            unlink(kept.items[i]);
+    const char *last = tl_run_checkpoint(ctx, run);
+    tl_run_link(ctx, last, tl_run_path(ctx, run, tl_folder_step_file(ctx, step)));
+
+    double to_beat = tl_json_number(run->record, "abandoned_best.loss", INFINITY);
+    if (tl_json_int(description, "best.step", -1) == step &&
+        tl_json_number(description, "best.loss", INFINITY) <= to_beat) {
+        tl_run_link(ctx, last, tl_run_path(ctx, run, TL_BEST_FILE));
+        if (tl_ok(ctx))
+            json_object_del(run->record, "abandoned_best");
+    }
+
+    if (tl_ok(ctx))
+        tl_run_note_last(ctx, run, description);
+    remove_old_steps(ctx, run, description, keep_last);
     tl_scope_close(ctx, scope);
 }
 
@@ -214,17 +267,20 @@ void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descriptio
     tl_run_keep(ctx, run, description, job->recipe->train.keep_last);
 }
 
-json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status)
+json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status, int64_t step)
 {
     if (!tl_leads())
         return NULL;
     tl_status failure = ctx->status;
     const char *message = failure ? tl_recover(ctx) : NULL;
     tl_journal_flush(ctx, run->journal, true);
-    tl_plot_losses(ctx, run->folder, tl_json_int(run->record, "step", 0));
+    /* A run that was killed, and resumed with fewer steps, has rows past its end. */
+    if (tl_equal(status, "FINISHED"))
+        tl_journal_rewind(ctx, run->folder, step, tl_run_path(ctx, run, TL_ABANDONED));
+    tl_plot_losses(ctx, run->folder, step);
     set_text(run->record, "status", status);
     json_object_set_new(run->record, "end_time", json_integer(tl_now_ms()));
-    tl_json_write(ctx, in_run(ctx, run, "run.json"), run->record);
+    tl_run_write_record(ctx, run);
     if (!tl_ok(ctx) && !failure)
         failure = TL_FAILED, message = tl_recover(ctx);
     tl_recover(ctx);

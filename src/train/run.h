@@ -1,8 +1,11 @@
 /* run.h: a run's folder. docs/runs.md lists its files. All ranks make these calls, and only rank 0 writes. */
 #pragma once
+#include "base/file.h"
 #include "track/journal.h"
 #include "track/sync.h"
 #include "train/job.h"
+
+#define TL_ABANDONED "abandoned"
 
 typedef struct {
     const char *id, *folder;
@@ -31,8 +34,25 @@ void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t ste
 /* Replaces last.safetensors, then calls tl_run_keep. */
 void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state);
 /* Gives last.safetensors its other names (its step, and best if it is), and removes all but the latest few
- * steps. */
+ * steps and the last sound one. */
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last);
-/* status: MLflow's FINISHED, KILLED or FAILED. Works after an error too, and keeps that error. */
-json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status);
+/* status: MLflow's FINISHED, KILLED or FAILED. `step` is the last that was trained. Works after an error too,
+ * and keeps that error. */
+json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status, int64_t step);
+
+const char *tl_run_path(tl_ctx *ctx, const tl_run *run, const char *name);
+/* The path of last.safetensors. */
 const char *tl_run_checkpoint(tl_ctx *ctx, const tl_run *run);
+/* The "step" and "loss" of best.safetensors, or NULL. They are the description's, unless better weights have
+ * been set aside; then "abandoned" is the number of their folder. */
+json_t *tl_run_best(const tl_run *run, const json_t *description);
+
+/* For run.c and abandon.c, on rank 0. */
+
+/* The paths of the steps' checkpoints, the latest first. */
+tl_paths tl_run_step_files(tl_ctx *ctx, const tl_run *run);
+/* Gives a file a second name, in place of any file of that name. */
+void tl_run_link(tl_ctx *ctx, const char *path, const char *second_path);
+void tl_run_write_record(tl_ctx *ctx, const tl_run *run);
+/* Writes run.json with what it says of last.safetensors, which has this description. */
+void tl_run_note_last(tl_ctx *ctx, const tl_run *run, const json_t *description);

@@ -3,16 +3,20 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/account.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/together.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
+#include "train/abandon.h"
+#include "train/failure.h"
 #include "train/lineage.h"
 #include "train/loop.h"
+#include "train/stop.h"
 #include "train/validate.h"
 
 static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
 {
-    static const char *const copied[] = {"step", "finished", "loss", "validation", "best", "parent"},
+    static const char *const copied[] = {"step", "finished", "loss", "validation", "parent", "damaged_dates"},
                              *const statuses[] = {"copied", "remapped", "new", "dropped"};
     json_t *summary = tl_json_own(ctx, json_pack("{ss ss ss s{}}", "run_id", run->id, "folder", run->folder,
                                                  "checkpoint", tl_run_checkpoint(ctx, run), "tensors"));
@@ -26,13 +30,15 @@ static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *descripti
         json_object_set_new(
             tl_json_at(summary, "tensors"), statuses[i],
             json_integer((json_int_t)tl_account_count(tl_json_at(description, "tensors"), statuses[i])));
-    if (tl_json_at(description, "best"))
-        json_object_set_new(summary, "best_checkpoint", json_sprintf("%s/best.safetensors", run->folder));
-    json_object_set_new(summary, "stopped_early",
-                        json_boolean(json_is_true(tl_json_at(description, "finished")) &&
-                                     tl_json_int(description, "step", 0) <
-                                         json_integer_value(json_object_get(tl_json_at(description, "recipe"),
-                                                                            "train.steps"))));
+    json_t *best = tl_run_best(run, description);
+    if (best)
+        json_object_update_new(summary, json_pack("{sO ss}", "best", best, "best_checkpoint",
+                                                  tl_run_path(ctx, run, TL_BEST_FILE)));
+    json_object_update_new(summary,
+                           json_pack("{ss sb si}", "weights",
+                                     tl_run_path(ctx, run, tl_folder_weights_file(ctx, description)),
+                                     "stopped_early", tl_folder_stopped_early(description), "gradient_spikes",
+                                     tl_json_int(description, "gradient_spikes", 0)));
     json_object_set(summary, "mlflow_run_id", tl_json_at(sent, "mlflow_run_id"));
     json_object_set(summary, "mlflow_url", tl_json_at(sent, "url"));
     return tl_ok(ctx) ? summary : NULL;
@@ -44,6 +50,10 @@ void tl_summary_print(FILE *out, const json_t *summary)
     tl_scores_print(out, tl_json_at(summary, "validation"));
     fprintf(out, "run %s at step %d\ncheckpoint %s\n", tl_json_string(summary, "run_id", ""),
             tl_json_int(summary, "step", 0), tl_json_string(summary, "checkpoint", ""));
+    if (!json_equal(tl_json_at(summary, "weights"), tl_json_at(summary, "checkpoint")))
+        fprintf(out, "the folder stands for %s\n", tl_json_string(summary, "weights", ""));
+    if (tl_json_int(summary, "gradient_spikes", 0) > 0)
+        fprintf(out, "gradient spikes scaled down: %d\n", tl_json_int(summary, "gradient_spikes", 0));
     if (tl_json_at(summary, "mlflow_url"))
         fprintf(out, "mlflow %s\n", tl_json_string(summary, "mlflow_url", ""));
     if (!json_is_true(tl_json_at(summary, "finished")))
@@ -102,6 +112,29 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                                      tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH)));
     t->optimiser = tl_optimiser_new(ctx, job);
     t->learner->prepare(ctx, t);
+    if (job->recipe->train.patience > 0 && job->recipe->train.steps > 0 && !t->validates)
+        tl_fail_usage(ctx, "train.patience needs validation; %s",
+                      job->purpose == TL_RESUME ? "leave it out, or use tl-fork with split.validate"
+                                                : "set split.validate");
+}
+
+/* Returns what is printed beside the error, or NULL if there is no run to speak of. */
+static json_t *end_in_failure(tl_ctx *ctx, tl_training *t, bool diverged)
+{
+    tl_run *run = t->run;
+    if (t->step == 0 && t->job->purpose != TL_RESUME) {
+        tl_run_end(ctx, run, "FAILED", t->step);
+        if (tl_leads())
+            tl_remove_tree(run->folder);
+        return NULL;
+    }
+
+    tl_failure_explain(ctx, t, diverged);
+    tl_run_end(ctx, run, "FAILED", t->step);
+    return tl_json_own(ctx, json_pack("{ss ss ss si sb sb}", "run_id", run->id, "folder", run->folder,
+                                      "checkpoint", tl_run_checkpoint(ctx, run), "step",
+                                      tl_json_int(run->record, "step", 0), "finished", false, "diverged",
+                                      diverged));
 }
 
 static json_t *carry_out(tl_ctx *ctx, tl_training *t)
@@ -110,21 +143,13 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
         return NULL;
     tl_run *run = t->run;
     tl_run_start(ctx, run, t->job->recipe, t->step);
-    bool finished = tl_train_loop(ctx, t);
+    tl_ending ending = tl_train_loop(ctx, t);
+    if (!tl_ok(ctx))
+        return end_in_failure(ctx, t, ending == TL_DIVERGED);
+
     double peak = tl_team_max(ctx, (double)tl_peak_bytes(t->job->work.on)),
            halo = tl_team_max(ctx, (double)t->halo_bytes);
-    if (!tl_ok(ctx) && t->step == 0 && t->job->purpose != TL_RESUME) {
-        tl_run_end(ctx, run, "FAILED");
-        if (tl_leads())
-            tl_remove_tree(run->folder);
-        return NULL;
-    }
-    if (!tl_ok(ctx)) {
-        const char *problem = tl_recover(ctx);
-        tl_fail(ctx, "%s. The previous checkpoint is kept: %s, of step %d", problem,
-                tl_run_checkpoint(ctx, run), tl_json_int(run->record, "step", 0));
-    }
-    const json_t *sent = tl_run_end(ctx, run, !tl_ok(ctx) ? "FAILED" : finished ? "FINISHED" : "KILLED");
+    const json_t *sent = tl_run_end(ctx, run, ending == TL_FINISHED ? "FINISHED" : "KILLED", t->step);
     peak = fmax(peak, (double)tl_peak_bytes(t->job->work.on));
     json_t *summary = summarise(ctx, run, t->description, sent);
     json_object_update_new(
@@ -163,7 +188,7 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
                                                     (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validates));
     tl_account_note(ctx, account);
-    tl_catch_stop_signals();
+    tl_stop_catch_signals();
     tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
     note_plan(ctx, &t);
     return carry_out(ctx, &t);
@@ -191,6 +216,15 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_learner *learne
 {
     if (!run)
         return NULL;
+    if (step && tl_equal(step, "best") && tl_json_at(run->record, "abandoned_best")) {
+        const char *output = tl_format(ctx, "output=%s", tl_path_parent(ctx, run->folder));
+        tl_fail(ctx,
+                "the best weights are of steps that were set aside, so this run cannot continue from them; "
+                "run: tl-fork --run-id %s --step best %s",
+                run->id, tl_shell_word(ctx, output));
+        return NULL;
+    }
+
     const tl_checkpoint *checkpoint = learner->open_base(ctx, tl_find_step(ctx, run->folder, step), NULL);
     if (!checkpoint) {
         const char *problem = tl_recover(ctx);
@@ -203,10 +237,26 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_learner *learne
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 
+static void go_back(tl_ctx *ctx, tl_training *t, const tl_checkpoint *base)
+{
+    const char *folder = tl_abandon_after(ctx, t->run, base->path, (int)t->step, true);
+    if (folder)
+        tl_note(ctx, "abandoned   the checkpoints and metrics after step %lld are now in %s",
+                (long long)t->step, folder);
+    const json_t *best = tl_json_at(t->run->record, "abandoned_best");
+    if (best)
+        tl_note(ctx,
+                "            " TL_BEST_FILE
+                " stays that of step %d until a validation reaches its loss, %.5g",
+                tl_json_int(best, "step", 0), tl_json_number(best, "loss", NAN));
+}
+
 json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *folder, const char *step,
                         const json_t *settings, double started)
 {
     tl_training t = {learner, .run = tl_run_open(ctx, folder), .started = started};
+    if (t.run && !step)
+        step = tl_abandon_pending(ctx, t.run);
     const tl_checkpoint *base = open_to_resume(ctx, learner, t.run, step);
     if (!base)
         return NULL;
@@ -236,10 +286,11 @@ json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *fold
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
     tl_optimiser_swap(ctx, t.optimiser);
     t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
-    tl_catch_stop_signals();
+    tl_stop_catch_signals();
     tl_run_continue(ctx, t.run, t.job, t.description);
-    /* A kill may have come between the checkpoint and its other names. */
-    if (!step)
+    if (step)
+        go_back(ctx, &t, base);
+    else /* A kill may have come between the checkpoint and its other names. */
         tl_run_keep(ctx, t.run, t.description, recipe->train.keep_last);
     note_plan(ctx, &t);
     return carry_out(ctx, &t);

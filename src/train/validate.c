@@ -23,23 +23,20 @@ struct tl_validator {
     const tl_validator *next; /* or NULL */
 };
 
-static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *domain)
+/* At most `wanted` of them, evenly spread; all for 0. */
+static tl_samples thinned(tl_ctx *ctx, tl_samples all, size_t wanted)
 {
-    const tl_recipe *recipe = job->recipe;
-    const char *key;
-    const tl_period *period = tl_period_of(ctx, job, domain, true, &key);
-    if (!tl_ok(ctx) || !period)
-        return NULL;
-    tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
+    if (wanted == 0 || wanted >= all.count)
+        return all;
+    tl_samples few = {TL_NEW(ctx, int64_t, wanted), wanted, all.steps};
+    for (size_t i = 0; i < wanted; i++)
+        few.times[i] = all.times[i * all.count / wanted];
+    return few;
+}
 
-    tl_samples samples =
-        tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
-    size_t wanted = (size_t)recipe->train.validate_samples;
-    if (wanted > 0 && wanted < samples.count) {
-        for (size_t i = 0; i < wanted; i++)
-            samples.times[i] = samples.times[i * samples.count / wanted];
-        samples.count = wanted;
-    }
+static tl_validator *validator_on(tl_ctx *ctx, tl_job *job, const tl_domain *domain, tl_samples samples)
+{
+    tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
     tl_scope scope = tl_scope_open(ctx);
     const tl_graph *graph = domain->model->graph;
     const tl_shard *shard = &domain->model->shard;
@@ -57,6 +54,19 @@ static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *do
     return tl_ok(ctx) ? validator : NULL;
 }
 
+static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *domain)
+{
+    const tl_recipe *recipe = job->recipe;
+    const char *key;
+    const tl_period *period = tl_period_of(ctx, job, domain, true, &key);
+    if (!tl_ok(ctx) || !period)
+        return NULL;
+
+    tl_samples samples =
+        tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
+    return validator_on(ctx, job, domain, thinned(ctx, samples, (size_t)recipe->train.validate_samples));
+}
+
 tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
 {
     tl_validator *first = NULL;
@@ -66,8 +76,6 @@ tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
             validator->next = first;
         first = validator ? validator : first;
     }
-    if (!first && job->recipe->train.patience > 0)
-        tl_fail_usage(ctx, "train.patience needs validation; set split.validate");
     return first;
 }
 
@@ -217,31 +225,93 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
     return tl_ok(ctx) && round == rounds;
 }
 
-json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
+/* Returns the mean loss of the domains. sums: [domain]. */
+static double report_all(tl_ctx *ctx, const tl_validator *first, double *const *sums, tl_journal *journal,
+                         int64_t step, json_t *scores)
+{
+    size_t domains = 0;
+    double loss = 0;
+    for (const tl_validator *validator = first; validator; validator = validator->next)
+        loss += report(ctx, validator, sums[domains++], journal, step, scores);
+    loss /= (double)domains;
+    tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, step, loss);
+    return loss;
+}
+
+json_t *tl_validate(tl_ctx *ctx, const tl_validator *first, tl_journal *journal, int64_t step,
                     bool (*interrupted)(void))
 {
     tl_scope scope = tl_scope_open(ctx);
-
-    json_t *scores = tl_json_own(ctx, json_array()), *result = NULL;
+    double *sums[TL_MAX_DOMAINS];
     size_t domains = 0, forecasts = 0;
-    double loss = 0;
-    for (; validator; validator = validator->next, domains++) {
-        double *sums = TL_NEW(ctx, double, sums_of(validator));
-        if (!add_forecasts(ctx, validator, sums, interrupted))
-            break;
-        loss += report(ctx, validator, sums, journal, step, scores);
+    bool complete = true;
+    for (const tl_validator *validator = first; complete && validator; validator = validator->next) {
+        sums[domains] = TL_NEW(ctx, double, sums_of(validator));
+        complete = add_forecasts(ctx, validator, sums[domains++], interrupted);
         forecasts += validator->samples.count;
     }
-    if (!validator) {
-        loss /= (double)domains;
-        tl_journal_log(ctx, journal, TL_KEY_VALIDATION_LOSS, step, loss);
-        tl_check(ctx, isfinite(loss), "the validation loss is not finite at step %lld; lower train.lr",
-                 (long long)step);
+
+    json_t *result = NULL;
+    if (complete) {
+        json_t *scores = tl_json_own(ctx, json_array());
+        double loss = report_all(ctx, first, sums, NULL, step, scores);
+        if (isfinite(loss))
+            report_all(ctx, first, sums, journal, step, tl_json_own(ctx, json_array()));
         result = json_pack("{sI so sI sO}", "step", (json_int_t)step, "loss", tl_json_real(loss), "forecasts",
                            (json_int_t)forecasts, "scores", scores);
     }
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
+}
+
+/* Adds the domain's share of the probe. */
+static void add_probe(const tl_validator *validator, const double *sums, tl_probe_losses *probe)
+{
+    const tl_variables *variables = &validator->domain->model->spec->variables;
+    size_t n_outputs = (size_t)variables->n_outputs, size = AREAS * n_outputs;
+    int members = validator->domain->model->members.total, leads = validator->samples.steps;
+    double share = 1 / ((double)(validator->job->n_domains * n_outputs * validator->samples.count) * leads);
+
+    for (int lead = 0; lead < leads; lead++) {
+        for (int v = variables->n_forcings; v < variables->count; v++) {
+            const double *own =
+                sums + (size_t)lead * SUMS * size + AS_IN_LOSS * n_outputs + (v - variables->n_forcings);
+            double error = own[MODEL * size], variance = own[VARIANCE * size],
+                   persistence = own[PERSISTENCE * size];
+            /* The error that the mean of endless members would have, so that an ensemble which gains its
+             * spread does not look worse. A spread of over twice the error counts in its place. */
+            error -= variance / members;
+            if (error < variance / 4)
+                error = variance / 4;
+            /* A diagnostic is no input, so a model that has collapsed does not repeat it. */
+            if (v >= variables->n_inputs)
+                persistence = fmin(persistence, error);
+            probe->loss += share * variables->items[v].loss_weight * error;
+            probe->trivial += share * variables->items[v].loss_weight * persistence;
+        }
+    }
+}
+
+static bool never(void)
+{
+    return false;
+}
+
+tl_probe_losses tl_validate_probe(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
+{
+    enum { PROBED_SAMPLES = 4 };
+    tl_probe_losses probe = {0};
+    for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_samples few = thinned(ctx, samples[d], PROBED_SAMPLES);
+        few.steps = tl_rollout_at(job->recipe, 0);
+        const tl_validator *validator = validator_on(ctx, job, &job->domains[d], few);
+        double *sums = validator ? TL_NEW(ctx, double, sums_of(validator)) : NULL;
+        if (validator && add_forecasts(ctx, validator, sums, never))
+            add_probe(validator, sums, &probe);
+        tl_scope_close(ctx, scope);
+    }
+    return probe;
 }
 
 void tl_scores_print(FILE *out, const json_t *validation)

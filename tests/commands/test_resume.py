@@ -136,7 +136,7 @@ def test_the_best_checkpoint_outlives_the_last_few(small):
     result = tl.run(
         "train",
         *small,
-        "train={steps: 24, lr: 3, warmup: 24, validate_every: 1, checkpoint_every: 1, keep_last: 1}",
+        "train={steps: 24, lr: 0.1, warmup: 24, validate_every: 1, checkpoint_every: 1, keep_last: 1}",
     )
     step, _ = min(tl.curve(result["folder"], "val_multi_dataset_loss_epoch"), key=lambda row: row[1])
     assert tl.run("inspect", f"{result['folder']}/best.safetensors")["step"] == step < 24

@@ -1,0 +1,124 @@
+#include "train/update.h"
+
+#include "base/ops.h"
+#include "parallel/team.h"
+#include "track/plot.h"
+
+typedef struct {
+    double loss, norm;
+} measures;
+
+/* `factor` is a tensor of one element. */
+static void scale_gradients(tl_ctx *ctx, const tl_job *job, tl_tensor factor)
+{
+    const tl_work *gradients = &job->network->gradients;
+    tl_tensor all = tl_view(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4));
+    TL_OP("mul_.Tensor", TL_T(all), TL_T(factor));
+}
+
+/* Leaves the batch's gradients in the network, within train.clip_norm. This is the one place in a step where
+ * the host waits for a GPU: the update is queued afterwards, and runs while the next step is queued. */
+static measures take_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
+{
+    tl_work *w = &t->job->work;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_mark mark = w->used;
+    for (size_t i = 0; i < TL_NAMED_SAMPLES; i++)
+        t->batch_times[i] = INT64_MIN;
+
+    tl_tensor loss = t->learner->learn(ctx, t, domain), squares = tl_squared_gradient(w, t->job->network);
+    double limit = t->job->recipe->train.clip_norm;
+    if (limit > 0)
+        scale_gradients(
+            ctx, t->job,
+            TL_OP("clamp_max", TL_T(tl_scale(ctx, TL_OP("rsqrt", TL_T(squares)), limit)), TL_R(1)));
+
+    /* All take the norm of rank 0, since others may round otherwise. */
+    double sums[] = {tl_item(ctx, loss), tl_leads() ? sqrt(tl_item(ctx, squares)) : 0};
+    tl_team_sum(ctx, sums, TL_COUNT(sums));
+    w->used = mark;
+    tl_scope_close(ctx, scope);
+    return (measures){.loss = sums[0], .norm = sums[1]};
+}
+
+const char *tl_update_batch_times(tl_ctx *ctx, const tl_training *t)
+{
+    int batch = t->job->recipe->train.batch, named = TL_MIN(batch, TL_NAMED_SAMPLES);
+    const char *list = "";
+    for (int i = 0; i < named; i++) {
+        double time = tl_team_max(ctx, (double)t->batch_times[i]);
+        if (tl_ok(ctx))
+            list = tl_format(ctx, "%s%s%s", list, i > 0 ? ", " : "", tl_date_label((int64_t)time).text);
+    }
+    return named < batch ? tl_format(ctx, "%s and %d more", list, batch - named) : list;
+}
+
+/* Whether the rollout grows at this step, or a VAE's discriminator joins in. */
+static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
+{
+    if (recipe->nowcasts)
+        return recipe->vae.adversarial_weight > 0 && done == recipe->vae.adversarial_start;
+    return done > 0 && tl_rollout_at(recipe, done) != tl_rollout_at(recipe, done - 1);
+}
+
+static void tame_spike(tl_ctx *ctx, tl_training *t, size_t domain, double norm)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    if (loss_changes_at(recipe, t->step))
+        tl_spikes_forget(&t->spikes);
+    double clipped = recipe->train.clip_norm > 0 ? fmin(norm, recipe->train.clip_norm) : norm;
+    double factor = tl_spikes_add(&t->spikes, domain, clipped);
+    if (factor == 1)
+        return;
+
+    scale_gradients(ctx, t->job,
+                    tl_from_floats(ctx, &(float){(float)factor}, t->job->work.on.device, TL_SHAPE(1)));
+    const char *times = tl_update_batch_times(ctx, t);
+    tl_note(ctx,
+            "spike       step %lld: the gradient was %.3g times the usual size, and is scaled down to that; "
+            "its samples are of %s",
+            (long long)t->step + 1, 1 / factor, times);
+}
+
+static void log_step(tl_ctx *ctx, tl_training *t, size_t domain, tl_update update, double norm)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    tl_journal *journal = t->run->journal;
+    tl_journal_log(ctx, journal, TL_KEY_TRAIN_LOSS, t->step, update.loss);
+    if (recipe->n_domains > 1)
+        tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", recipe->domains[domain].name), t->step,
+                       update.loss);
+    tl_journal_log(ctx, journal, "lr-AdamW", t->step, update.rate);
+    tl_journal_log(ctx, journal, "gradient_norm", t->step, norm);
+    if (t->spikes.domains[domain].spikes_in_a_row > 0)
+        tl_journal_log(ctx, journal, "gradient_spikes", t->step, t->spikes.count);
+    tl_journal_log(ctx, journal, "throughput/samples_per_second", t->step,
+                   recipe->train.batch / update.seconds);
+}
+
+tl_update tl_update_weights(tl_ctx *ctx, tl_training *t)
+{
+    double began = tl_clock();
+    size_t domain = tl_take_turn(&t->turns);
+    measures batch = take_gradients(ctx, t, domain);
+    tl_update update = {.loss = batch.loss, .rate = tl_learning_rate(t->job->recipe, t->step)};
+    if (!tl_ok(ctx))
+        return update;
+    if (!isfinite(batch.loss) || !isfinite(batch.norm)) {
+        update.not_finite = isfinite(batch.loss) ? "gradient" : "loss";
+        return update;
+    }
+
+    t->torn = true;
+    tame_spike(ctx, t, domain, batch.norm);
+    tl_optimiser_step(&t->job->work, t->optimiser, update.rate, t->step + 1, domain, t->turns.taken[domain]);
+    if (!tl_ok(ctx))
+        return update;
+    t->torn = false;
+    t->step++;
+    json_object_set_new(t->description, "loss", json_real(batch.loss));
+
+    update.seconds = tl_clock() - began;
+    log_step(ctx, t, domain, update, batch.norm);
+    return update;
+}

@@ -1,0 +1,15 @@
+/* update.h: one step of training, from the next batch to new weights. */
+#pragma once
+#include "train/learner.h"
+
+typedef struct {
+    double loss, rate, seconds;
+    /* "loss" or "gradient" if that was not finite, on all ranks alike; else NULL. */
+    const char *not_finite;
+} tl_update;
+
+/* Advances t->step and logs the step. A batch that fails or is not finite changes no weight, moment or
+ * average. */
+tl_update tl_update_weights(tl_ctx *ctx, tl_training *t);
+/* The times of the latest batch's samples, for a message. All ranks call this. */
+const char *tl_update_batch_times(tl_ctx *ctx, const tl_training *t);
