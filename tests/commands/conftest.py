@@ -1,4 +1,5 @@
 import pytest
+import servers
 import tl
 
 
@@ -38,3 +39,10 @@ def odd():
         f"global={tl.ODD}/global.zarr",
         f"domains.sea.dataset={tl.ODD}/regional.zarr",
     ]
+
+
+@pytest.fixture(scope="session")
+def mlflow_server():
+    """MLflow on SQLite. The prefix moves its web pages, but not its API."""
+    with servers.mlflow("sqlite:///mlflow.db", "--static-prefix", "/pages") as server:
+        yield server

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import math
 import os
 import random
 import signal
@@ -119,6 +120,12 @@ class Server:
             "runs", []
         )
 
+    def tagged(self, tag, value):
+        """The runs of all experiments that have the tag, without deleted ones."""
+        ids = [found["experiment_id"] for found in self.post("experiments/search", max_results=1000)["experiments"]]
+        found = self.post("runs/search", experiment_ids=ids, filter=f"tags.`{tag}` = '{value}'")
+        return [self.run(run["info"]["run_id"]) for run in found.get("runs", [])]
+
     def run(self, run_id):
         run = self.get("runs/get", run_id=run_id)["run"]
         return {
@@ -138,6 +145,20 @@ class Server:
 
     def artifacts(self, run_id):
         return next(self.folder.glob(f"artifacts/*/{run_id}/artifacts"))
+
+
+def comparable(rows):
+    """Servers keep 15 digits, and may turn an infinity into the largest number."""
+    numbers = ((row, float(row["value"])) for row in rows)
+    return sorted(
+        (
+            row["key"],
+            row["step"],
+            row["timestamp"],
+            f"{math.copysign(math.inf, value) if abs(value) > 1e308 else value:.15g}",
+        )
+        for row, value in numbers
+    )
 
 
 @contextlib.contextmanager
@@ -165,12 +186,9 @@ def mlflow(store="sqlite:///mlflow.db", *options, **variables):
     ]
     environment = {**os.environ, **quiet, **variables, "PATH": f"{BIN}:{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder, service(command, port, cwd=folder, env=environment):
-        assert send(port, "GET", "/health")[0] == 200
-        server = Server(port, Path(folder))
-        send(
-            port, "GET", "/api/2.0/mlflow/experiments/get?experiment_id=0"
-        )  # the first request opens the store
-        yield server
+        # The first request opens the store.
+        assert send(port, "GET", "/api/2.0/mlflow/experiments/get?experiment_id=0")[0] in (200, 401)
+        yield Server(port, Path(folder))
 
 
 class Handler(BaseHTTPRequestHandler):

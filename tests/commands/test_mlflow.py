@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 import random
 import shutil
 import signal
@@ -16,15 +15,15 @@ import nowcasts
 import pytest
 import servers
 import tl
+from servers import comparable
 
 pytestmark = pytest.mark.xdist_group("mlflow")
 SECRET = "s3cr3t-Passw0rd"
 
 
 @pytest.fixture(scope="module")
-def server():
-    with servers.mlflow() as sqlite:
-        yield sqlite
+def server(mlflow_server):
+    return mlflow_server
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql", "postgresql-15-digits"])
@@ -45,20 +44,6 @@ def experiment():
 def offline(small, experiment):
     """A finished run that no server has seen."""
     return Path(tl.run("train", *small, f"mlflow.experiment={experiment}", build=tl.PLAIN)["folder"])
-
-
-def comparable(rows):
-    """Servers keep 15 digits, and may turn an infinity into the largest number."""
-    numbers = ((row, float(row["value"])) for row in rows)
-    return sorted(
-        (
-            row["key"],
-            row["step"],
-            row["timestamp"],
-            f"{math.copysign(math.inf, value) if abs(value) > 1e308 else value:.15g}",
-        )
-        for row, value in numbers
-    )
 
 
 def assert_arrived_once(server, experiment, folder):
