@@ -23,7 +23,7 @@ static bool *members(tl_ctx *ctx, const tl_import *import, const char *list, siz
     return member;
 }
 
-static json_t *describe_variables(tl_ctx *ctx, const tl_import *import, const tl_py *statistics)
+static json_t *describe_variables(tl_ctx *ctx, const tl_import *import)
 {
     const json_t *dataset = tl_import_setting(import, import->metadata, "dataset");
     const json_t *names = tl_json_at(dataset, "variables"),
@@ -37,15 +37,19 @@ static json_t *describe_variables(tl_ctx *ctx, const tl_import *import, const tl
                         import->norm_add->count == total,
                     "it has no normaliser for its %zu variables", total))
         return NULL;
+
+    /* A target is in the data for a loss to compare with, and the model does not give it. */
     const bool *input = members(ctx, import, "data.input.full", total),
-               *output = members(ctx, import, "data.output.full", total);
+               *target = members(ctx, import, "data.output.target", total);
+    bool *output = members(ctx, import, "data.output.full", total);
+    for (size_t i = 0; i < total; i++)
+        output[i] = output[i] && !target[i];
+
     /* The buffers are what the model used; the statistics may be those of later data. */
     const float *mul = tl_stored_floats(ctx, import->norm_mul),
                 *add = tl_stored_floats(ctx, import->norm_add);
-    if (!tl_py_get(statistics, "mean"))
-        statistics = tl_py_get(statistics, import->data);
-    const double *mean = tl_py_vector(ctx, tl_py_get(statistics, "mean"), total),
-                 *stdev = tl_py_vector(ctx, tl_py_get(statistics, "stdev"), total);
+    const double *mean = tl_py_vector(ctx, tl_py_get(import->statistics, "mean"), total),
+                 *stdev = tl_py_vector(ctx, tl_py_get(import->statistics, "stdev"), total);
     tl_variable *variables = TL_NEW(ctx, tl_variable, total);
     for (size_t i = 0; tl_ok(ctx) && i < total; i++) {
         const char *name = json_string_value(json_array_get(names, i));
@@ -61,49 +65,14 @@ static json_t *describe_variables(tl_ctx *ctx, const tl_import *import, const tl
                                                .stdev = stdev ? stdev[i] : NAN,
                                                .meaning = tl_meaning_of(json_object_get(metadata, name))};
     }
-    tl_import_imputers(ctx, import, statistics, names, variables, count);
+
+    tl_import_processing(ctx, import, variables, count);
+    tl_import_stored_variables(ctx, import, variables, count);
     tl_import_loss(ctx, import, metadata, variables, count);
+
     json_t *list = tl_json_own(ctx, json_array());
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, tl_variable_json(&variables[i]));
-    return list;
-}
-
-static void describe_bound(tl_ctx *ctx, const json_t *bound, const json_t *minima, json_t *list)
-{
-    const char *class = tl_import_class(bound);
-    json_t *names = tl_json_at(bound, "variables");
-    bool leaky = strstr(class, "Leaky");
-    if (tl_among(class, "ReluBounding LeakyReluBounding")) {
-        json_array_append_new(list, tl_bound_json(names, 0, INFINITY, leaky, NULL));
-    } else if (tl_among(class,
-                        "HardtanhBounding LeakyHardtanhBounding FractionBounding LeakyFractionBounding")) {
-        json_array_append_new(
-            list,
-            tl_bound_json(names, tl_json_number(bound, "min_val", NAN), tl_json_number(bound, "max_val", NAN),
-                          leaky, strstr(class, "Fraction") ? tl_json_string(bound, "total_var", "") : NULL));
-    } else if (tl_among(class, "NormalizedReluBounding NormalizedLeakyReluBounding") &&
-               json_array_size(minima) == json_array_size(names)) {
-        for (size_t i = 0; i < json_array_size(names); i++)
-            json_array_append_new(
-                list, tl_bound_json(tl_json_own(ctx, json_pack("[O]", json_array_get(names, i))),
-                                    json_number_value(json_array_get(minima, i)), INFINITY, leaky, NULL));
-    } else {
-        tl_fail(ctx,
-                "its model.bounding has %s, which tlkit cannot reproduce; use a model with ReLU, hard-tanh "
-                "or fraction bounds",
-                class);
-    }
-}
-
-static json_t *describe_bounds(tl_ctx *ctx, const tl_import *import)
-{
-    const json_t *bounds = tl_import_setting(import, import->config, "model.bounding");
-    json_t *list = tl_json_own(ctx, json_array());
-    tl_check(ctx, json_object_size(bounds) == 0, "its model.bounding is not a list");
-    for (size_t i = 0; i < json_array_size(bounds); i++)
-        describe_bound(ctx, json_array_get(bounds, i),
-                       json_object_get(import->minima, tl_format(ctx, "%zu", i)), list);
     return list;
 }
 
@@ -119,7 +88,7 @@ static const json_t *either(const json_t *config, const char *path, const char *
     return tl_json_at(config, path) ? tl_json_at(config, path) : tl_json_at(config, older_path);
 }
 
-static json_t *describe_model(tl_ctx *ctx, const tl_import *import, const tl_py *statistics)
+static json_t *describe_model(tl_ctx *ctx, const tl_import *import)
 {
     const json_t *config = import->config, *timestep = either(config, "task.timestep", "data.timestep");
     json_t *model = tl_json_own(
@@ -129,8 +98,8 @@ static json_t *describe_model(tl_ctx *ctx, const tl_import *import, const tl_py 
                   json_integer_value(either(config, "task.multistep_input", "training.multistep_input")),
                   "timestep_seconds",
                   json_is_string(timestep) ? (json_int_t)tl_duration_parse(json_string_value(timestep)) : 0,
-                  "latent_skip", !json_is_false(tl_json_at(config, "model.model.latent_skip")), "variables",
-                  describe_variables(ctx, import, statistics), "bounds", describe_bounds(ctx, import)));
+                  "latent_skip", tl_import_latent_skip(ctx, import), "variables",
+                  describe_variables(ctx, import), "bounds", tl_import_bounds(ctx, import)));
     for (tl_set set = 0; set < TL_SETS; set++) {
         const char *name = tl_set_names[set];
         json_t *part = json_pack("{sI}", "learned", size_of(import, tl_format(ctx, "learned.%s", name), 1));
@@ -170,8 +139,9 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
                 *holder = training ? training : root;
     if (tl_py_get(root, "_node_store_dict")) {
         checkpoint->kind = "Anemoi graph";
-        tl_import_graph(ctx, &import, root);
-        tl_import_point_weights(ctx, &import, "area_weight", NAN);
+        import.hetero_data = root;
+        tl_import_graph(ctx, &import);
+        tl_import_point_weights(ctx, &import, (tl_point_weighting){.attribute = "area_weight"});
         return;
     }
     if (!tl_require(ctx, tl_py_get(holder, "graph_data"),
@@ -182,14 +152,29 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
         training ? tl_py_json(ctx, tl_py_get(training, "metadata")) : tl_torch_metadata(ctx, import.file);
     import.config = tl_json_at(import.metadata, "config");
     tl_check(ctx, import.config, "its metadata has no config; give a checkpoint as anemoi-training wrote it");
-    tl_import_refuse_unknown(ctx, &import);
-    tl_import_graph(ctx, &import, tl_py_get(holder, "graph_data"));
+    tl_import_check_release(ctx, &import);
+    tl_import_check_settings(ctx, &import);
+
+    import.hetero_data = tl_py_get(holder, "graph_data");
+    import.graph_by_dataset = import.hetero_data->kind == TL_PY_DICT && tl_py_pairs(import.hetero_data) == 1;
+    if (import.graph_by_dataset)
+        import.hetero_data = tl_py_item(import.hetero_data, 1);
+    tl_import_graph(ctx, &import);
+    if (!tl_ok(ctx))
+        return;
+
+    import.statistics = tl_py_get(holder, "statistics");
+    if (!tl_py_get(import.statistics, "mean"))
+        import.statistics = tl_py_get(import.statistics, import.data);
+    tl_import_dataset(ctx, &import);
+    tl_import_check_modules(ctx, &import);
     tl_import_tensors(ctx, &import);
     if (!tl_ok(ctx))
         return;
+
     tl_import_recipe(ctx, &import);
-    json_t *model = describe_model(ctx, &import, tl_py_get(holder, "statistics"));
-    int truncation = tl_import_truncation(ctx, &import, holder);
+    json_t *model = describe_model(ctx, &import);
+    int truncation = tl_import_truncation(ctx, &import);
     if (truncation > 0)
         json_object_set_new(model, "truncation", json_integer(truncation));
     json_int_t step =

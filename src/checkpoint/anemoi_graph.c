@@ -250,8 +250,9 @@ static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, con
         found[TL_PROCESSOR] = NULL;
 }
 
-void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
+void tl_import_graph(tl_ctx *ctx, tl_import *import)
 {
+    const tl_py *hetero_data = import->hetero_data;
     const tl_py *nodes = tl_py_get(hetero_data, "_node_store_dict"), *stages[TL_STAGES] = {0};
     find_stages(ctx, import, tl_py_fields(tl_py_get(hetero_data, "_edge_store_dict")), stages);
     if (!tl_require(ctx, tl_py_pairs(nodes) == (tl_py_get(nodes, tl_import_coarse_name(import)) ? 3U : 2U),
@@ -280,24 +281,59 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import, const tl_py *hetero_data)
     take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
 }
 
-void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, const char *name, double share)
+/* Gives the points of the mask equal weights, as Anemoi does. Returns whether they are the region's. */
+static bool reweight(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    if (!tl_py_get(import->data_attributes, weighting.mask)) {
+        tl_import_limit(import, "cannot_train",
+                        tl_format(ctx, "its loss reweights '%s', a mask that its graph lacks", weighting.mask));
+        return false;
+    }
+    const int32_t *mask = tl_stored_integers(
+        ctx, attribute(ctx, import, import->data_attributes, weighting.mask, graph->points.count, 1));
+    if (!tl_ok(ctx))
+        return false;
+
+    double others = 0;
+    size_t masked = 0;
+    bool is_region = graph->n_regional > 0;
+    for (size_t i = 0; i < graph->points.count; i++) {
+        others += mask[i] ? 0 : graph->weights[i];
+        masked += mask[i] != 0;
+        is_region = is_region && (mask[i] != 0) == (i < graph->n_regional);
+    }
+    if (is_region)
+        return true;
+
+    for (size_t i = 0; i < graph->points.count; i++)
+        if (mask[i])
+            graph->weights[i] = (float)(weighting.share / (1 - weighting.share) * others / (double)masked);
+    return false;
+}
+
+void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
 {
     tl_graph *graph = import->checkpoint->graphs;
     if (!tl_ok(ctx))
         return;
-    if (tl_py_get(import->data_attributes, name)) {
+    if (tl_py_get(import->data_attributes, weighting.attribute)) {
         graph->weights = tl_stored_floats(
-            ctx, attribute(ctx, import, import->data_attributes, name, graph->points.count, 1));
+            ctx, attribute(ctx, import, import->data_attributes, weighting.attribute, graph->points.count, 1));
     } else {
         tl_import_limit(import, "cannot_train",
-                        tl_format(ctx, "its graph has no point weights named '%s'", name));
+                        tl_format(ctx, "its graph has no point weights named '%s'", weighting.attribute));
         graph->weights = tl_voronoi_weights(ctx, &graph->points, 0);
     }
-    tl_graph_share_loss(ctx, graph, share);
+
+    bool reweights_region = tl_ok(ctx) && weighting.mask && reweight(ctx, import, weighting);
+    tl_graph_share_loss(ctx, graph, reweights_region ? weighting.share : NAN);
     if (!tl_ok(ctx) || graph->n_regional == 0 || !import->config)
         return;
+
     double regional = 0;
     for (size_t i = 0; i < graph->n_regional; i++)
         regional += graph->weights[i];
-    set(import, "domains.region.loss_share", tl_json_real(isnan(share) ? fmin(regional, 1) : share));
+    set(import, "domains.region.loss_share",
+        tl_json_real(reweights_region ? weighting.share : fmin(regional, 1)));
 }

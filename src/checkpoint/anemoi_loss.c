@@ -1,8 +1,70 @@
 /* The weights of Anemoi's loss. What tlkit cannot reproduce of it stops training, but not forecasts. */
 #include "base/text.h"
-#include "checkpoint/anemoi.h"
+#include "checkpoint/anemoi_rules.h"
 
 enum { MAX_SCALERS = 64 };
+
+#define NODE_SCALERS "GraphNodeAttributeScaler ReweightedGraphNodeAttributeScaler"
+
+// clang-format off
+static const tl_rule loss_rules[] = {
+    {"predicted_variables target_variables", TL_OFF},
+    {"scalers scalars alpha", TL_ANY},
+    {"backend no_autocast ignore_nans check_variables_compatibility", TL_ANY},
+    {0},
+};
+/* Of a MultiscaleLossWrapper with one scale that is not smoothed. */
+static const tl_rule wrapper_rules[] = {
+    {"per_scale_loss weights loss_matrices loss_matrices_path", TL_ANY},
+    {"keep_batch_sharded autocast sparse_projector_num_chunks ignore_nans check_variables_compatibility", TL_ANY},
+    {0},
+};
+
+static const tl_rule node_rules[] = {
+    {"norm", TL_ONLY("unit-sum l1")},
+    {"inverse", TL_OFF},
+    {"nodes_name nodes_attribute_name scaling_mask_attribute_name weight_frac_of_total", TL_ANY},
+    {0},
+};
+static const tl_rule variable_rules[] = {{"norm", TL_OFF}, {"weights", TL_ANY}, {0}};
+static const tl_rule level_rules[] = {{"norm", TL_OFF}, {"group slope y_intercept", TL_ANY}, {0}};
+static const tl_rule neutral_rules[] = {
+    {"norm", TL_OFF},
+    {"multistep_output", TL_ONLY("1")},
+    {"use_processors_tendencies timestep", TL_ANY},
+    {0},
+};
+
+/* The keys of this table are classes. */
+static const tl_rule scaler_classes[] = {
+    {NODE_SCALERS, TL_ANY, node_rules},
+    {"GeneralVariableLossScaler", TL_ANY, variable_rules},
+    {"ReluVariableLevelScaler LinearVariableLevelScaler PolynomialVariableLevelScaler NoVariableLevelScaler",
+     TL_ANY, level_rules},
+    /* With one output time these are all ones, but for the NaN targets that tlkit leaves out anyway. */
+    {"NaNMaskScaler UniformTimeStepScaler NoTendencyScaler", TL_ANY, neutral_rules},
+    {0},
+};
+
+static const tl_rule group_rules[] = {{"name param is_pressure_level is_model_level is_surface_level", TL_ANY}, {0}};
+
+/* Of anemoi-training 0.3 and 0.4, which had no scalers. */
+static const tl_rule fixed_variable_rules[] = {{"default pl sfc", TL_ANY}, {0}};
+static const tl_rule fixed_level_rules[] = {{"minimum slope", TL_ANY}, {0}};
+static const tl_rule fixed_node_rules[] = {
+    {"target_nodes node_attribute scaled_attribute weight_frac_of_total", TL_ANY},
+    {0},
+};
+static const tl_rule fixed_rules[] = {
+    {"variable_loss_scaling", TL_ANY, fixed_variable_rules},
+    {"pressure_level_scaler",
+     TL_ONLY("ReluPressureLevelScaler LinearPressureLevelScaler PolynomialPressureLevelScaler NoPressureLevelScaler"),
+     fixed_level_rules},
+    {"node_loss_weights", TL_ONLY("GraphNodeAttribute ReweightedGraphNodeAttribute"), fixed_node_rules},
+    {"*", TL_ANY},
+    {0},
+};
+// clang-format on
 
 static void cannot(tl_ctx *ctx, const tl_import *import, const char *what, const char *name)
 {
@@ -30,19 +92,44 @@ static double number_named(const json_t *weights, const char *name, double other
                                                           : otherwise;
 }
 
+/* The keys are those of the nodes' name, of their attribute and of their mask. */
+static void weigh_points(tl_ctx *ctx, const tl_import *import, const json_t *settings, const char *nodes_key,
+                         const char *attribute, const char *mask_key)
+{
+    const char *nodes = tl_json_string(settings, nodes_key, import->data);
+    if (!tl_equal(nodes, import->data))
+        cannot(ctx, import, tl_format(ctx, "loss's %s", nodes_key), nodes);
+
+    tl_point_weighting weighting = {attribute, .share = tl_json_number(settings, "weight_frac_of_total", NAN)};
+    if (tl_after(tl_import_class(settings), "Reweighted")) {
+        weighting.mask = tl_json_string(settings, mask_key, "");
+        if (!(weighting.share >= 0 && weighting.share < 1)) {
+            cannot(ctx, import, "loss's weight_frac_of_total", "not from 0 to below 1");
+            weighting.mask = NULL;
+        }
+    }
+    tl_import_point_weights(ctx, import, weighting);
+}
+
 /* Before Anemoi had scalers, in early 2025. */
 static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_t *loss,
                                tl_variable *variables, size_t count)
 {
-    const json_t *training = tl_json_at(import->config, "training"),
-                 *weights = tl_json_at(training, "variable_loss_scaling");
-    const json_t *levels = tl_json_at(training, "pressure_level_scaler"),
-                 *nodes = tl_json_at(training, "node_loss_weights");
+    const json_t *training = tl_json_at(import->config, "training"), *used = tl_json_at(loss, "scalars");
+    tl_rules_check(ctx, import, "training", training, fixed_rules, TL_BEARS_ON_TRAINING);
+    for (size_t i = 0; i < json_array_size(used); i++)
+        tl_rule_check(ctx, import, "training.training_loss.scalars", json_array_get(used, i),
+                      &(tl_rule){"", TL_ONLY("variable loss_weights_mask")}, TL_BEARS_ON_TRAINING);
+    if (!tl_is_empty(tl_json_at(loss, "scalers")))
+        cannot(ctx, import, "training.scalers", "missing");
+
+    const json_t *weights = tl_json_at(training, "variable_loss_scaling"),
+                 *levels = tl_json_at(training, "pressure_level_scaler");
     if (isnan(level_factor(levels, "minimum", 0))) {
-        cannot(ctx, import, "training.pressure_level_scaler", tl_import_class(levels));
+        cannot(ctx, import, "training.pressure_level_scaler", "missing");
         levels = NULL;
     }
-    for (size_t i = 0; tl_json_has(tl_json_at(loss, "scalars"), "variable") && i < count; i++) {
+    for (size_t i = 0; tl_json_has(used, "variable") && i < count; i++) {
         const char *name = variables[i].name;
         int level;
         tl_split_level(name, &level);
@@ -52,57 +139,106 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
                                         (levels ? level_factor(levels, "minimum", level) : 1);
         variables[i].loss_weight = isnan(weight) ? tl_json_number(weights, "default", 1) : weight;
     }
-    if (!tl_among(tl_import_class(nodes), "GraphNodeAttribute ReweightedGraphNodeAttribute"))
-        cannot(ctx, import, "training.node_loss_weights",
-               *tl_import_class(nodes) ? tl_import_class(nodes) : "missing");
-    tl_import_point_weights(ctx, import, tl_json_string(nodes, "node_attribute", "area_weight"),
-                            tl_json_number(nodes, "weight_frac_of_total", NAN));
+
+    /* Up to anemoi-training 0.3.1 the model's section names the attribute. */
+    const json_t *nodes = tl_json_at(training, "node_loss_weights");
+    const char *attribute = nodes ? tl_json_string(nodes, "node_attribute", NULL)
+                                  : tl_json_string(import->config, "model.node_loss_weight", NULL);
+    if (!attribute)
+        cannot(ctx, import, "training.node_loss_weights", "missing");
+    weigh_points(ctx, import, nodes, "target_nodes", attribute ? attribute : "area_weight", "scaled_attribute");
 }
 
 tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
 {
     const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
-    tl_identity id = {name, tl_json_string(mars, "param", NULL), tl_json_int(mars, "levelist", -1)};
+    tl_identity id = {name, tl_json_string(mars, "param", NULL), tl_json_int(mars, "levelist", -1),
+                      tl_json_string(mars, "levtype", NULL)};
     if (!id.param || tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
         id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
     return id;
 }
 
-static const char *group_of(tl_ctx *ctx, const tl_import *import, tl_identity id)
+/* Whether the group asks nothing under the key, or what the variable's levtype says. Without a levtype,
+ * Anemoi's answer is neither true nor false. */
+static bool fits_levtype(const json_t *group, const char *key, const char *levtype, tl_identity id)
 {
-    const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
-    const char *name;
-    json_t *group;
-    json_object_foreach ((json_t *)groups, name, group) {
-        const json_t *params = json_is_object(group) ? tl_json_at(group, "param") : group,
-                     *on_levels = tl_json_at(group, "is_pressure_level"), *names = tl_json_at(group, "name");
-        if (json_object_size(group) > (size_t)(params != NULL) + (on_levels != NULL) + (names != NULL))
-            cannot(ctx, import, "variable group",
-                   tl_format(ctx, "%s, which selects by more than name, param and is_pressure_level", name));
-        if (!tl_equal(name, "default") && (!params || tl_json_has(params, id.param)) &&
-            (!names || tl_json_has(names, id.name)) &&
-            (!on_levels || json_is_true(on_levels) == (id.level >= 0)))
-            return name;
-    }
-    return tl_json_string(groups, "default", "");
+    const json_t *asked = tl_json_at(group, key);
+    if (!asked)
+        return true;
+    if (!id.levtype)
+        return false;
+
+    const json_t *answer = json_boolean(tl_equal(id.levtype, levtype));
+    for (size_t i = 0; i < json_array_size(asked); i++)
+        if (json_equal(json_array_get(asked, i), answer))
+            return true;
+    return json_equal(asked, answer);
 }
 
-/* NaN if the scaler is not one of variables. */
-static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t *scaler, tl_identity id)
+static bool is_in_group(const json_t *group, tl_identity id)
 {
+    const json_t *params = json_is_object(group) ? tl_json_at(group, "param") : group,
+                 *names = tl_json_at(group, "name");
+    return (!params || tl_json_has(params, id.param)) && (!names || tl_json_has(names, id.name)) &&
+           fits_levtype(group, "is_pressure_level", "pl", id) &&
+           fits_levtype(group, "is_model_level", "ml", id) &&
+           fits_levtype(group, "is_surface_level", "sfc", id);
+}
+
+/* anemoi-training 0.5 trusts any metadata, takes the last group that has a variable, and ignores the default
+ * of a GeneralVariableLossScaler. */
+typedef enum { OF_0_5, FROM_0_6 } convention;
+
+static const char *group_of(const tl_import *import, tl_identity id, convention rules)
+{
+    const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
+    const char *name, *found = NULL;
+    json_t *group;
+    json_object_foreach ((json_t *)groups, name, group)
+        if (!tl_equal(name, "default") && is_in_group(group, id) && (!found || rules == OF_0_5))
+            found = name;
+    return found ? found : tl_json_string(groups, "default", "");
+}
+
+static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t *scaler,
+                              const json_t *metadata, const char *name, convention rules)
+{
+    const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
+    tl_identity id = tl_identify(ctx, metadata, name);
+    if (rules == OF_0_5 && tl_json_string(mars, "param", NULL)) {
+        id.param = tl_json_string(mars, "param", NULL);
+        id.level = tl_json_int(mars, "levelist", -1);
+    }
+
     const json_t *weights = tl_json_at(scaler, "weights");
-    if (tl_json_at(scaler, "norm"))
-        return NAN;
     if (tl_equal(tl_import_class(scaler), "GeneralVariableLossScaler"))
-        return number_named(weights, id.param, tl_json_number(weights, "default", 1));
-    /* With one output time these are all ones, but for the NaN targets that tlkit leaves out anyway. */
-    if (tl_among(tl_import_class(scaler), "NaNMaskScaler UniformTimeStepScaler NoTendencyScaler"))
-        return 1;
+        return number_named(weights, id.param, rules == OF_0_5 ? 1 : tl_json_number(weights, "default", 1));
+
     double factor = level_factor(scaler, "y_intercept", id.level);
-    return isnan(factor) ||
-                   (id.level >= 0 && tl_equal(group_of(ctx, import, id), tl_json_string(scaler, "group", "")))
-               ? factor
-               : 1;
+    bool scaled = !isnan(factor) && id.level >= 0 &&
+                  tl_equal(group_of(import, id, rules), tl_json_string(scaler, "group", ""));
+    return scaled ? factor : 1;
+}
+
+static void scale_variables(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *scaler,
+                            const json_t *metadata, tl_variable *variables, size_t count)
+{
+    /* The section "system" came with anemoi-training 0.8. */
+    int release = tl_import_release(import, "anemoi.training");
+    bool may_be_0_5 = release == 0 && !tl_json_at(import->config, "system");
+
+    for (tl_variable *v = variables; v < variables + count; v++) {
+        tl_scope scope = tl_scope_open(ctx);
+        double old = variable_factor(ctx, import, scaler, metadata, v->name, OF_0_5),
+               new = variable_factor(ctx, import, scaler, metadata, v->name, FROM_0_6);
+        if (may_be_0_5 && old != new && v->role != TL_FORCING)
+            cannot(ctx, import, path,
+                   tl_format(ctx, "%g for %s in anemoi-training 0.5 and %g later, and it states no release",
+                             old, v->name, new));
+        v->loss_weight *= release == 5 ? old : new;
+        tl_scope_close(ctx, scope);
+    }
 }
 
 static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *loss, const json_t *metadata,
@@ -112,34 +248,34 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
                  *used = tl_json_at(loss, "scalers"), *nodes = NULL;
     if (json_array_size(used) > MAX_SCALERS)
         cannot(ctx, import, "loss", tl_format(ctx, "scaled by over %d scalers", MAX_SCALERS));
+    tl_rules_check(ctx, import, "training.variable_groups",
+                   tl_import_setting(import, import->config, "training.variable_groups"),
+                   (tl_rule[]){{"*", TL_ANY, group_rules}, {0}}, TL_BEARS_ON_TRAINING);
+
     for (size_t s = 0; s < TL_MIN(json_array_size(used), MAX_SCALERS); s++) {
-        const char *name =
-            json_is_string(json_array_get(used, s)) ? json_string_value(json_array_get(used, s)) : "?";
-        const json_t *scaler = json_object_get(all, name);
-        if (!nodes &&
-            tl_among(tl_import_class(scaler),
-                     "GraphNodeAttributeScaler ReweightedGraphNodeAttributeScaler") &&
-            tl_among(tl_json_string(scaler, "norm", "none"), "unit-sum l1") &&
-            !json_is_true(tl_json_at(scaler, "inverse"))) {
-            nodes = scaler;
+        const json_t *name = json_array_get(used, s),
+                     *scaler = json_object_get(all, json_string_value(name));
+        const char *path =
+            tl_format(ctx, "training.scalers.%s", json_is_string(name) ? json_string_value(name) : "?");
+        const char *class = tl_import_class(scaler);
+        const tl_rule *rule = tl_rule_for(scaler_classes, class);
+        bool of_nodes = tl_among(class, NODE_SCALERS);
+        if (!rule || (of_nodes && nodes)) {
+            cannot(ctx, import, path, rule ? "a second scaler of the points" : *class ? class : "missing");
             continue;
         }
-        for (size_t i = 0; i < count; i++) {
-            double factor =
-                variable_factor(ctx, import, scaler, tl_identify(ctx, metadata, variables[i].name));
-            if (isnan(factor)) {
-                cannot(ctx, import, tl_format(ctx, "loss scaler '%s'", name),
-                       tl_format(ctx, "%s with norm %s", tl_import_class(scaler),
-                                 tl_json_string(scaler, "norm", "none")));
-                break;
-            }
-            variables[i].loss_weight *= factor;
-        }
+
+        tl_rule_check(ctx, import, path, scaler, &(tl_rule){"", TL_ONLY(class), rule->inner}, TL_BEARS_ON_TRAINING);
+        if (of_nodes)
+            nodes = scaler;
+        else
+            scale_variables(ctx, import, path, scaler, metadata, variables, count);
     }
-    if (!nodes)
-        cannot(ctx, import, "loss", "not weighted by area");
-    tl_import_point_weights(ctx, import, tl_json_string(nodes, "nodes_attribute_name", "area_weight"),
-                            tl_json_number(nodes, "weight_frac_of_total", NAN));
+
+    if (!tl_json_at(nodes, "norm"))
+        cannot(ctx, import, "loss", "not weighted by areas that sum to 1");
+    weigh_points(ctx, import, nodes, "nodes_name", tl_json_string(nodes, "nodes_attribute_name", "area_weight"),
+                 "scaling_mask_attribute_name");
 }
 
 const json_t *tl_import_loss_settings(const tl_import *import)
@@ -153,6 +289,19 @@ const json_t *tl_import_loss_settings(const tl_import *import)
     return one_scale ? tl_json_at(loss, "per_scale_loss") : loss;
 }
 
+bool tl_import_masks_loss(const tl_import *import)
+{
+    const json_t *loss = tl_import_loss_settings(import);
+    const char *name;
+    json_t *scaler;
+    json_object_foreach ((json_t *)tl_import_setting(import, import->config, "training.scalers"), name,
+                         scaler)
+        if (tl_equal(tl_import_class(scaler), "NaNMaskScaler") &&
+            tl_json_has(tl_json_at(loss, "scalers"), name))
+            return true;
+    return tl_json_has(tl_json_at(loss, "scalars"), "loss_weights_mask");
+}
+
 double tl_import_alpha(const tl_import *import)
 {
     const json_t *loss = tl_import_loss_settings(import);
@@ -162,15 +311,18 @@ double tl_import_alpha(const tl_import *import)
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count)
 {
-    const json_t *loss = tl_import_loss_settings(import);
-    if (tl_import_is_ensemble(import) ? isnan(tl_import_alpha(import))
-                                      : !tl_among(tl_import_class(loss), "MSELoss WeightedMSELoss"))
-        cannot(ctx, import, "training.training_loss",
-               *tl_import_class(loss) ? tl_import_class(loss) : "missing");
-    if (json_is_true(tl_json_at(import->config, "training.loss_gradient_scaling")))
-        cannot(ctx, import, "training.loss_gradient_scaling", "on");
-    if (tl_json_at(loss, "predicted_variables") || tl_json_at(loss, "target_variables"))
-        cannot(ctx, import, "training.training_loss", "limited to predicted_variables");
+    const json_t *loss = tl_import_loss_settings(import),
+                 *outer = tl_import_setting(import, import->config, "training.training_loss");
+    const char *path = "training.training_loss",
+               *classes = tl_import_is_ensemble(import) ? "CRPS" : "MSELoss WeightedMSELoss";
+    if (tl_is_empty(loss))
+        cannot(ctx, import, path, "missing");
+    if (outer != loss) {
+        tl_rules_check(ctx, import, path, outer, wrapper_rules, TL_BEARS_ON_TRAINING);
+        path = "training.training_loss.per_scale_loss";
+    }
+    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), loss_rules}, TL_BEARS_ON_TRAINING);
+
     for (size_t i = 0; i < count; i++)
         variables[i].loss_weight = 1;
     if (tl_json_at(import->config, "training.scalers"))

@@ -1,5 +1,6 @@
 /* How Anemoi trained, as the settings that a fork inherits. */
 #include "base/date.h"
+#include "base/text.h"
 #include "checkpoint/anemoi.h"
 
 /* The number at the newer path or else at the older, or NaN. */
@@ -33,6 +34,42 @@ static void set_period(tl_ctx *ctx, const tl_import *import, const char *key, co
         json_object_set(import->recipe, key, ends);
 }
 
+static double warmup_of(const json_t *training)
+{
+    /* anemoi-training 0.4 renamed lr.warmup_t, and from then on ignored it. */
+    return tl_json_number(training, "optimization.lr_scheduler.warmup_t",
+                          number(training, "lr.warmup", "lr.warmup_t"));
+}
+
+/* The rollout grows from its start to its maximum only if it has an increment. */
+static double final_rollout(const json_t *config)
+{
+    const json_t *rollout =
+        tl_json_at(config, tl_json_at(config, "task.rollout") ? "task.rollout" : "training.rollout");
+    double start = tl_json_number(rollout, "start", 1), maximum = number(rollout, "maximum", "max");
+    return tl_json_number(rollout, "epoch_increment", 0) > 0 ? maximum : start;
+}
+
+static void set_optimiser(const tl_import *import, const json_t *training)
+{
+    const json_t *optimiser = tl_json_at(training, "optimization.optimizer");
+    if (!optimiser)
+        optimiser = tl_json_at(training, tl_json_at(training, "optimizer.kwargs") ? "optimizer.kwargs" : "optimizer");
+
+    /* The numbers of another optimiser mean other things. */
+    const json_t *betas = tl_json_at(optimiser, "betas");
+    if (!*tl_import_class(optimiser) || tl_among(tl_import_class(optimiser), "AdamW ZeroRedundancyOptimizer")) {
+        set_number(import, "train.weight_decay", tl_json_number(optimiser, "weight_decay", NAN));
+        for (size_t i = 0; json_array_size(betas) == 2 && i < 2; i++)
+            set_number(import, i ? "train.beta2" : "train.beta1", json_number_value(json_array_get(betas, i)));
+    }
+
+    double limit = tl_json_number(training, "gradient_clip.val", 0);
+    bool by_norm = tl_json_has(tl_json_at(training, "gradient_clip.algorithm"), "norm");
+    if (limit > 0)
+        set_number(import, by_norm ? "train.clip_norm" : "train.clip", limit);
+}
+
 void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
 {
     const json_t *config = import->config, *training = tl_json_at(config, "training");
@@ -56,8 +93,9 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
                     tl_json_number(training, "accum_grad_batches", 1)));
     set_number(import, "train.steps", tl_json_number(training, "max_steps", NAN));
     set_number(import, "train.min_lr", number(training, "optimization.lr_scheduler.lr_min", "lr.min"));
-    set_number(import, "train.warmup", number(training, "optimization.lr_scheduler.warmup_t", "lr.warmup_t"));
-    set_number(import, "train.rollout", number(config, "task.rollout.maximum", "training.rollout.max"));
+    set_number(import, "train.warmup", warmup_of(training));
+    set_number(import, "train.rollout", final_rollout(config));
+    set_optimiser(import, training);
     set_period(ctx, import, "split.train", "dataloader.training");
     set_period(ctx, import, "split.validate", "dataloader.validation");
 }

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MAX_TENSORS = 20000, MAX_MODULES = 100000, MAX_NESTING = 32, MAX_NAME = 1000 };
+enum { MAX_TENSORS = 20000, MAX_NAME = 1000 };
 
 typedef struct {
     const tl_stored **items;
@@ -18,7 +18,7 @@ static void add_tensors(tl_ctx *ctx, const tl_import *import, tensor_list *list,
     for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(tensors); i++) {
         const char *key = tl_py_text(tensors->items[2 * i], "?");
         bool skip = tensors->items[2 * i + 1]->kind == TL_PY_NONE;
-        for (size_t j = 0; j < MAX_NESTING; j++)
+        for (size_t j = 0; j < TL_MAX_NESTING; j++)
             skip = skip || tl_equal(key, tl_py_text(tl_py_item(left_out, j), ""));
         if (!skip && tl_require(ctx, list->count < MAX_TENSORS, "it has over %d tensors", MAX_TENSORS))
             list->items[list->count++] = tl_torch_tensor(ctx, import->file, tensors->items[2 * i + 1],
@@ -30,8 +30,8 @@ static void add_tensors(tl_ctx *ctx, const tl_import *import, tensor_list *list,
 static void add_module(tl_ctx *ctx, const tl_import *import, tensor_list *list, const char *prefix,
                        const tl_py *module, int depth)
 {
-    if (!tl_require(ctx, depth < MAX_NESTING && ++list->modules < MAX_MODULES,
-                    "its modules are nested over %d deep, or are over %d", MAX_NESTING, MAX_MODULES))
+    if (!tl_require(ctx, depth < TL_MAX_NESTING && ++list->modules < TL_MAX_MODULES,
+                    "its modules are nested over %d deep, or are over %d", TL_MAX_NESTING, TL_MAX_MODULES))
         return;
     const tl_py *temporary = tl_py_get(module, "_non_persistent_buffers_set");
     add_tensors(ctx, import, list, prefix, tl_py_get(module, "_parameters"), NULL);
@@ -119,6 +119,7 @@ static tl_entry name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *n
         if (tl_require(ctx, n->stored->count == 1 && (*version == 0 || *version == 1),
                        "its %s is newer than 1, the last that tlkit knows", n->stored->name))
             n->sorted_rows[stage] = *version == 1;
+        n->import->states_row_order = true;
         return dropped(n, "the order of the learned rows, which has been applied");
     }
     const char *rest = tl_after(name, "proc.");
@@ -155,6 +156,7 @@ static void check_coordinates(tl_ctx *ctx, const tl_stored *stored, const tl_nod
 static tl_entry name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
 {
     const tl_graph *graph = n->import->checkpoint->graphs;
+    name = skip(ctx, name, n->import->data);
     for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
         const char *nodes = set == TL_POINTS ? n->import->data : n->import->hidden;
         if (tl_equal(name, tl_format(ctx, "trainable_tensors.%s.trainable", nodes)))
@@ -197,6 +199,15 @@ static tl_entry name_in_model(tl_ctx *ctx, namer *n, const char *name)
     return kept(n, n->stored->name);
 }
 
+static bool same_values(tl_ctx *ctx, const tl_stored *a, const tl_stored *b)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const float *one = tl_stored_floats(ctx, a), *two = tl_stored_floats(ctx, b);
+    bool same = one && two && a->count == b->count && memcmp(one, two, a->count * sizeof *one) == 0;
+    tl_scope_close(ctx, scope);
+    return same;
+}
+
 /* What is not recognised keeps its name, and is refused later as a parameter that the model lacks. */
 static tl_entry name_tensor(tl_ctx *ctx, namer *n)
 {
@@ -216,17 +227,10 @@ static tl_entry name_tensor(tl_ctx *ctx, namer *n)
     if (before && tl_after(last, "_norm_") &&
         tl_require(ctx, !*slot, "it has several normalisers; tlkit runs models with one"))
         *slot = n->stored;
+    else if (tl_after(last, "_norm_") && *slot)
+        tl_check(ctx, same_values(ctx, *slot, n->stored),
+                 "its %s does not undo its normaliser; tlkit runs models with one", name);
     return dropped(n, "the normaliser, which the description keeps");
-}
-
-static bool same_values(tl_ctx *ctx, const tl_stored *a, const tl_entry *other)
-{
-    tl_scope scope = tl_scope_open(ctx);
-    const float *one = tl_stored_floats(ctx, a), *two = other ? tl_stored_floats(ctx, other->stored) : NULL;
-    bool same =
-        one && two && a->count == other->stored->count && memcmp(one, two, a->count * sizeof *one) == 0;
-    tl_scope_close(ctx, scope);
-    return same;
 }
 
 /* Mappers list one of their two norms again as layer_norm_attention. */
@@ -249,11 +253,11 @@ static const tl_entry *original_of(tl_ctx *ctx, const tl_checkpoint *checkpoint,
             tl_checkpoint_entry(checkpoint, tl_format(ctx, "%.7s.proc.layer_norm_attention_%s.%s",
                                                       entry->parameter, side ? "dest" : "src", suffix));
         if (norm && (norm->stored->where == entry->stored->where ||
-                     (!original && same_values(ctx, entry->stored, norm))))
+                     (!original && same_values(ctx, entry->stored, norm->stored))))
             original = norm;
     }
     if (suffix || original)
-        tl_check(ctx, same_values(ctx, entry->stored, original),
+        tl_check(ctx, original && same_values(ctx, entry->stored, original->stored),
                  "the tensor %s should repeat another one, but differs from it", entry->stored->name);
     return original;
 }

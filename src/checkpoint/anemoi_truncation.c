@@ -15,7 +15,7 @@ const char *tl_import_coarse_name(const tl_import *import)
 {
     const char *name =
         json_string_value(json_array_get(tl_json_at(residual_of(import), "truncation_down_edges_name"), 2));
-    return name ? name : "truncation";
+    return name ? name : tl_json_string(residual_of(import), "truncation_nodes", "truncation");
 }
 
 static const tl_stored *tensor_at(tl_ctx *ctx, const tl_import *import, const tl_py *object)
@@ -23,27 +23,38 @@ static const tl_stored *tensor_at(tl_ctx *ctx, const tl_import *import, const tl
     return tl_torch_tensor(ctx, import->file, object, "a part of the truncation");
 }
 
-static const tl_py *child(const tl_py *module, const char *name)
+/* Compressed rows are their starts, the columns, the values and the shape. Coordinates, as before July 2026,
+ * are the rows above the columns, the values and the shape. */
+static tl_edges from_matrix(tl_ctx *ctx, const tl_import *import, const tl_py *matrix, size_t sizes[2])
 {
-    return tl_py_get(tl_py_get(module, "_modules"), name);
-}
-
-/* Compressed rows: their starts, the columns, the values and the shape. */
-static tl_edges from_matrix(tl_ctx *ctx, const tl_import *import, const tl_py *parts, size_t sizes[2])
-{
-    const tl_stored *starts = tensor_at(ctx, import, tl_py_item(parts, 0)),
-                    *columns = tensor_at(ctx, import, tl_py_item(parts, 1)),
-                    *values = tensor_at(ctx, import, tl_py_item(parts, 2));
-    const tl_py *shape = tl_py_item(parts, 3);
+    const char *layout = tl_py_text(tl_py_item(tl_py_call(tl_py_item(matrix, 0), "_get_layout"), 0), "");
+    bool compressed = !tl_equal(layout, "torch.sparse_coo");
+    const tl_py *parts = tl_py_item(matrix, 1), *shape = tl_py_item(parts, 2 + compressed);
+    const tl_stored *indices = tensor_at(ctx, import, tl_py_item(parts, compressed)),
+                    *values = tensor_at(ctx, import, tl_py_item(parts, 1 + compressed));
     shape = tl_py_call(shape, "Size") ? tl_py_item(shape->args, 0) : shape;
     sizes[0] = (size_t)tl_py_int(tl_py_item(shape, 1), 0);
     sizes[1] = (size_t)tl_py_int(tl_py_item(shape, 0), 0);
-    if (!tl_require(ctx, starts->count == sizes[1] + 1 && columns->count == values->count,
-                    "its truncation is not in compressed rows"))
+    if (!tl_require(ctx,
+                    tl_among(layout, "torch.sparse_coo torch.sparse_csr") &&
+                        indices->count == (compressed ? 1 : 2) * values->count,
+                    "its truncation is neither in coordinates nor in compressed rows"))
+        return (tl_edges){0};
+
+    int32_t *index = tl_stored_integers(ctx, indices);
+    tl_edges edges = {values->count, index, index, tl_stored_floats(ctx, values)};
+    if (!tl_ok(ctx))
+        return (tl_edges){0};
+    if (!compressed) {
+        edges.source = index + edges.count;
+        return edges;
+    }
+
+    const tl_stored *starts = tensor_at(ctx, import, tl_py_item(parts, 0));
+    if (!tl_require(ctx, starts->count == sizes[1] + 1, "its truncation has not one start for each row"))
         return (tl_edges){0};
     const int32_t *start = tl_stored_integers(ctx, starts);
-    tl_edges edges = {columns->count, tl_stored_integers(ctx, columns),
-                      TL_NEW(ctx, int32_t, columns->count), tl_stored_floats(ctx, values)};
+    edges.target = TL_NEW(ctx, int32_t, edges.count);
     for (size_t e = 0, row = 0; tl_ok(ctx) && e < edges.count; e++) {
         while (row < sizes[1] && (size_t)start[row + 1] <= e)
             row++;
@@ -69,6 +80,9 @@ static tl_edges from_graph(tl_ctx *ctx, const tl_import *import, const tl_py *he
     const json_t *residual = residual_of(import);
     if (!tl_require(ctx,
                     attributes && !tl_json_at(residual, "truncation_config") &&
+                        !tl_json_at(residual, "truncation_down_file_path") &&
+                        /* Up to anemoi-models 0.14 the edges had other defaults. */
+                        tl_json_at(residual, "truncation_down_edges_name") &&
                         !tl_json_at(residual, "src_node_weight_attribute") &&
                         !json_is_true(tl_json_at(residual, "row_normalize")),
                     "it lacks the matrices of its truncation; give the inference checkpoint of the same "
@@ -90,19 +104,20 @@ static tl_edges from_graph(tl_ctx *ctx, const tl_import *import, const tl_py *he
                 : (tl_edges){0};
 }
 
-int tl_import_truncation(tl_ctx *ctx, const tl_import *import, const tl_py *holder)
+int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
 {
     if (!tl_ok(ctx) || !residual_of(import))
         return 0;
     tl_graph *graph = import->checkpoint->graphs;
-    const tl_py *hetero_data = tl_py_get(holder, "graph_data"),
-                *module = child(child(child(holder, "model"), "residual"), import->data);
+    const tl_py *hetero_data = import->hetero_data,
+                *model = tl_import_module(import, tl_torch_root(import->file), "model"),
+                *module = tl_import_module(import, model, "residual");
     for (int way = 0; way < TL_WAYS; way++) {
         const tl_py *matrix = tl_py_call(
-            tl_py_get(child(module, tl_format(ctx, "provider_%s", way_names[way])), "projection_matrix"),
+            tl_py_get(tl_import_module(import, module, tl_format(ctx, "provider_%s", way_names[way])), "projection_matrix"),
             "_rebuild_sparse_tensor");
         size_t sizes[2] = {0}; /* of the sources and of the targets */
-        tl_edges edges = matrix ? from_matrix(ctx, import, tl_py_item(matrix, 1), sizes)
+        tl_edges edges = matrix ? from_matrix(ctx, import, matrix, sizes)
                                 : from_graph(ctx, import, hetero_data, way, sizes);
         if (way == 0)
             graph->truncation.nodes = sizes[1];

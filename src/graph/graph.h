@@ -66,6 +66,9 @@ typedef struct {
     tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
     float *weights;            /* [point], of the loss; they sum to 1 */
     tl_truncation truncation;
+    /* Of an Anemoi checkpoint: the dataset operation, such as trim_edge, that left out points of the regional
+     * or the global dataset and that tlkit does not repeat. NULL if there is none. */
+    const char *region_cut_by, *globe_cut_by;
 } tl_graph;
 
 size_t tl_set_size(const tl_graph *graph, tl_set set);

@@ -40,7 +40,46 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     return keep;
 }
 
-tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+static bool has_points(tl_ctx *ctx, const tl_dataset *dataset, tl_nodes points)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_nodes all = tl_nodes_from_degrees(ctx, dataset->latitudes, dataset->longitudes, dataset->n_points);
+    const int32_t *match = tl_match_nodes(ctx, &points, &all);
+    bool has = tl_ok(ctx) && all.count > points.count;
+    for (size_t i = 0; has && i < points.count; i++)
+        has = match[i] >= 0;
+    tl_scope_close(ctx, scope);
+    return has;
+}
+
+static void refuse_uncut(tl_ctx *ctx, const tl_dataset *dataset, const char *operation, tl_nodes points)
+{
+    tl_check(ctx, !has_points(ctx, dataset, points),
+             "the checkpoint was trained on %zu of the %zu points of %s, chosen by the %s of its dataloader, "
+             "which tlkit does not apply; give a dataset that has only those points",
+             points.count, dataset->n_points, dataset->path, operation);
+}
+
+/* For a grid that is not the known graph's. If it is the data from which Anemoi cut the graph's points, a new
+ * graph would silently undo that cut. Other regions are a transfer like any other. */
+static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, bool same_cutout)
+{
+    const tl_part *region = &grid->parts[TL_REGION];
+    tl_nodes inner = slice(known->points, 0, known->n_regional),
+             outer = slice(known->points, inner.count, known->points.count - inner.count);
+    if (known->region_cut_by && inner.count > 0 && region->dataset && region->count != inner.count)
+        refuse_uncut(ctx, region->dataset, known->region_cut_by, inner);
+    if (!known->globe_cut_by || !tl_ok(ctx))
+        return;
+
+    tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, region->count);
+    bool same_region = inner.count == region->count && same_cutout && inner.count > 0 &&
+                       tl_match_is_complete(ctx, tl_match_nodes(ctx, &points, &inner), points.count, inner.count);
+    if (inner.count == 0 || same_region)
+        refuse_uncut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by, outer);
+}
+
+static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
                         const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
     tl_part region = regional ? tl_thin(ctx, regional, domain->thinning) : (tl_part){0};
@@ -53,6 +92,15 @@ tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset 
                              cutout_like(ctx, global, &region, keep, known, domain->min_distance_km), region);
     other.match = pair_off(ctx, other.grid, known);
     return other.match ? other : own;
+}
+
+tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+                        const tl_dataset *regional, const tl_graph *known, bool same_cutout)
+{
+    tl_points points = cut_out(ctx, domain, global, regional, known, same_cutout);
+    if (tl_ok(ctx) && known && !points.match)
+        check_cuts(ctx, points.grid, known, same_cutout);
+    return points;
 }
 
 void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global)
