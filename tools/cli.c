@@ -14,15 +14,19 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-enum { HELP = TL_MAX_OPTIONS, VERSION, JSON, COMPLETION, OPTIONS = TL_ALL_OPTIONS };
+enum { OVERWRITE = TL_MAX_OPTIONS, HELP, VERSION, JSON, COMPLETION, OPTIONS = TL_ALL_OPTIONS };
 
 const tl_option *tl_option_at(const tl_command *command, int index)
 {
-    static const tl_option common[OPTIONS - HELP] = {
+    static const tl_option common[OPTIONS - OVERWRITE] = {
+{"overwrite", NULL, "replace what is no earlier output of this command, unless it is an input"},
         {"help", NULL, "show this"},
         {"version", NULL, "show the version"},
         {"json", NULL, "print one JSON object"},
         {"completion", "SHELL", "print the completion script for bash, zsh or fish"}};
+    static const tl_option unused = {0};
+    if (index == OVERWRITE && !command->has_outputs)
+        return &unused;
     return index < TL_MAX_OPTIONS ? &command->options[index] : &common[index - TL_MAX_OPTIONS];
 }
 
@@ -109,6 +113,9 @@ static tl_arguments parse(tl_ctx *ctx, const tl_command *command, int argc, char
         bool follows = option->value && !joined && i + 1 < argc && !tl_after(argv[i + 1], "--");
         const char *earlier = values[index];
         values[index] = joined ? joined + 1 : follows ? argv[++i] : "";
+        /* A shell leaves the tilde of --output=~/file as it is. */
+        if (tl_after(values[index], "~/"))
+            values[index] = tl_path_absolute(ctx, NULL, values[index]);
         if (option->value ? !*values[index] : joined != NULL)
             tl_fail_usage(ctx, "--%s takes %s", option->name, option->value ? option->value : "no value");
         if (earlier && option->value && (tl_equal(option->value, "LIST") || strchr(option->value, ',')))
@@ -117,6 +124,10 @@ static tl_arguments parse(tl_ctx *ctx, const tl_command *command, int argc, char
     memcpy((void *)arguments.options, (const void *)values, sizeof arguments.options);
     if (arguments.n_words < command->least_words)
         tl_fail_usage(ctx, "usage: %s %s; --help says more", command->name, command->usage);
+
+    arguments.overwrite = tl_overwrite_new(ctx, values[OVERWRITE] != NULL);
+    for (size_t w = 0; command->has_outputs && command->has_settings && w < arguments.n_words; w++)
+        tl_overwrite_spare(ctx, arguments.overwrite, words[w]);
     return arguments;
 }
 
@@ -166,6 +177,7 @@ int tl_main(const tl_command *command, int argc, char **argv)
      * without its log. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    tl_temporary_catch_signals();
     tl_ctx context = {.log = stderr}, *ctx = &context;
     use_bundled_data(ctx);
     const char *values[OPTIONS] = {0};
@@ -190,7 +202,9 @@ int tl_main(const tl_command *command, int argc, char **argv)
         json_t *result = tl_ok(ctx) ? command->run(ctx, &arguments) : NULL;
         tl_team_settle(ctx);
         if (!tl_ok(ctx)) {
-            fprintf(stderr, "%s: %s\n", command->name, ctx->message);
+            /* One write, so that a launcher's own text cannot come in between. */
+            if (tl_leads())
+                fputs(tl_format(ctx, "%s: %s\n", command->name, ctx->message), stderr);
             json_t *message = json_string(ctx->message);
             result = result ? result : tl_json_own(ctx, json_object());
             json_object_set_new(result, "error", message ? message : json_string("see the standard error"));

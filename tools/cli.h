@@ -2,8 +2,9 @@
  */
 #pragma once
 #include "base/json.h"
+#include "data/overwrite.h"
 
-enum { TL_MAX_OPTIONS = 24, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 4 };
+enum { TL_MAX_OPTIONS = 24, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 5 };
 
 typedef struct {
     /* value: its name in the help, or NULL for a flag. If that is LIST or has a comma, repeats of the option
@@ -17,6 +18,7 @@ typedef struct {
     size_t n_words;
     const char *options[TL_MAX_OPTIONS]; /* in the order of the command's table; NULL if not given */
     const char *command;                 /* the whole line, without secrets */
+    tl_overwrite *overwrite; /* of a command with settings, its words are named as inputs already */
 } tl_arguments;
 
 typedef struct {
@@ -25,6 +27,7 @@ typedef struct {
     size_t least_words;
     bool has_settings;
     bool has_ranks; /* may run under mpirun or srun */
+    bool has_outputs; /* files that the user names, so that it takes --overwrite */
     json_t *(*run)(tl_ctx *ctx, const tl_arguments *arguments);
     void (*print)(FILE *out, const json_t *result); /* without --json */
 } tl_command;

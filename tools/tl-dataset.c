@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "cli.h"
 #include "data/create.h"
+#include "data/netcdf_seal.h"
 #include "data/simulate.h"
 #include "radar/nbody.h"
 
@@ -45,9 +46,15 @@ static json_t *simulate(tl_ctx *ctx, const tl_arguments *arguments)
                                 .octahedral = tl_whole_option(ctx, "grid", options[GRID], 2, 640, 24),
                                 .rows = tl_whole_option(ctx, "rows", options[ROWS], 3, 2000, 25),
                                 .columns = tl_whole_option(ctx, "columns", options[COLUMNS], 3, 2000, 33),
-                                .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1)};
+                                .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1), .overwrite = arguments->overwrite};
     return tl_ok(ctx) ? tl_simulate(ctx, options[OUTPUT] ? options[OUTPUT] : arguments->words[1], simulation)
                       : NULL;
+}
+
+static bool is_nbody(tl_ctx *ctx, const char *path, const void *unused)
+{
+    (void)unused;
+    return tl_netcdf_seal_content(ctx, path) == TL_NETCDF_NBODY;
 }
 
 static json_t *nbody(tl_ctx *ctx, const tl_arguments *arguments)
@@ -60,6 +67,7 @@ static json_t *nbody(tl_ctx *ctx, const tl_arguments *arguments)
                          .size = tl_whole_option(ctx, "size", options[SIZE], 16, 512, 32),
                          .bodies = tl_whole_option(ctx, "bodies", options[BODIES], 1, TL_MAX_BODIES, 3),
                          .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1)};
+    tl_overwrite_check(ctx, arguments->overwrite, options[OUTPUT], (tl_output_kind){"a simulation", is_nbody, NULL});
     return tl_ok(ctx) ? tl_nbody_write(ctx, options[OUTPUT], settings) : NULL;
 }
 
@@ -144,6 +152,10 @@ static json_t *create(tl_ctx *ctx, const tl_arguments *arguments)
     choices->forcings = options[FORCINGS] != NULL;
     creation.statistics_end = date_option(ctx, options, STATISTICS_END);
     creation.jobs = options[JOBS] ? tl_whole_option(ctx, "jobs", options[JOBS], 1, 1024, 1) : 0;
+
+    for (size_t i = 0; i < creation.n_inputs; i++)
+        tl_overwrite_spare(ctx, arguments->overwrite, creation.inputs[i]);
+    tl_overwrite_check(ctx, arguments->overwrite, creation.output, TL_DATASET_KIND);
     return tl_ok(ctx) ? tl_create_dataset(ctx, &creation) : NULL;
 }
 
@@ -216,6 +228,7 @@ static const tl_command command = {
                 [SIZE] = {"size", "PIXELS", "nbody: the side of a frame (32)"},
                 [BODIES] = {"bodies", "N", "nbody: in each run (3)"}},
     .least_words = 1,
+    .has_outputs = true,
     .run = run,
     .print = print,
 };

@@ -24,7 +24,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                      (tl_export_request){graph               ? TL_FOR_GRAPH
                                          : options[TRAINING] ? TL_FOR_TRAINING
                                                              : TL_FOR_INFERENCE,
-                                         options[OUTPUT], options[DOMAIN]});
+                                         options[OUTPUT], options[DOMAIN], arguments->overwrite});
 }
 
 static void print(FILE *out, const json_t *result)
@@ -52,6 +52,7 @@ int main(int argc, char **argv)
                     [DOMAIN] = {"domain", "NAME", "which of several domains to export"}},
         .least_words = 1,
         .has_settings = true,
+        .has_outputs = true,
         .run = run,
         .print = print,
     };

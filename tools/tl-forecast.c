@@ -1,3 +1,4 @@
+#include "checkpoint/together.h"
 #include "cli.h"
 #include "train/forecast.h"
 #include "train/runner.h"
@@ -32,9 +33,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         options[MEMBERS] ? tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 1) : 0,
         options[PERTURBATIONS],
         options[QUANTILES],
-        options[THRESHOLDS]};
+        options[THRESHOLDS], arguments->overwrite};
     const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
-    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, arguments->words[0]);
+    const tl_checkpoint *checkpoint = tl_open_together(ctx, NULL, arguments->words[0], NULL);
     if (checkpoint && options[DOMAIN])
         settings =
             tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);
@@ -76,6 +77,7 @@ int main(int argc, char **argv)
         .least_words = 1,
         .has_settings = true,
         .has_ranks = true,
+        .has_outputs = true,
         .run = run,
         .print = print,
     };

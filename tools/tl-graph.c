@@ -9,6 +9,7 @@
 #include "train/layers.h"
 #include "train/layout.h"
 #include "train/settings.h"
+#include "train/spare.h"
 
 enum { OUTPUT, DRAW, COMPARE };
 
@@ -18,21 +19,26 @@ typedef struct {
     json_t *description;
 } graph_set;
 
-/* The file's own graphs, unless there are settings. */
-static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
+/* NULL if the file's own graphs are meant, as they are without settings. */
+static tl_recipe *choose_recipe(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
 {
-    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     if (json_array_size(tl_stage_names(ctx, settings)) > 0)
         tl_fail_usage(ctx, "the recipe has stages, each with its own graph; give the settings of one");
+    if (!tl_ok(ctx) || (base && json_object_size(settings) == 0))
+        return NULL;
+    return tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
+}
+
+static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, tl_recipe *recipe)
+{
+    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     graph_set set = {base ? base->graphs : NULL, base ? base->n_graphs : 0,
                      tl_json_own(ctx, json_pack("{s{}}", "recipe"))};
     json_object_set(set.description, "cannot_rebuild",
                     base ? tl_json_at(base->description, "cannot_rebuild") : NULL);
-    if (!base || json_object_size(settings) > 0) {
-        tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
-        if (recipe)
-            tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = recipe->threads});
-        const tl_layout *layouts = recipe ? tl_layouts_new(ctx, recipe, settings, base, false) : NULL;
+    if (recipe) {
+        tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = recipe->threads});
+        const tl_layout *layouts = tl_layouts_new(ctx, recipe, settings, base, false);
         if (!layouts)
             return (graph_set){0};
         set.graphs = layouts->graph;
@@ -48,22 +54,38 @@ static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const jso
     return set;
 }
 
+static bool is_earlier(tl_ctx *ctx, const char *path, const void *unused)
+{
+    (void)unused;
+    if (tl_is_picture(path))
+        return tl_is_graph_picture(ctx, path);
+    const tl_checkpoint *before = tl_checkpoint_open_any(ctx, path);
+    return before && before->file && !before->spec;
+}
+
+static void check_outputs(tl_ctx *ctx, const tl_arguments *arguments, const tl_recipe *recipe)
+{
+    tl_overwrite_spare(ctx, arguments->overwrite, arguments->options[COMPARE]);
+    if (recipe)
+        tl_spare_recipe(ctx, arguments->overwrite, recipe);
+
+    for (int option = OUTPUT; option <= DRAW; option++) {
+        const char *path = arguments->options[option];
+        if (path)
+            tl_overwrite_check(ctx, arguments->overwrite, path,
+                               (tl_output_kind){tl_is_picture(path) ? "a picture" : "a graph", is_earlier, NULL});
+    }
+}
+
 static void write_file(tl_ctx *ctx, const char *path, graph_set set)
 {
     if (!path || !tl_ok(ctx))
         return;
     tl_make_folder(ctx, tl_path_parent(ctx, path));
-    if (tl_is_picture(path)) {
+    if (tl_is_picture(path))
         tl_graphs_draw(ctx, path, set.graphs, set.count);
-        return;
-    }
-    if (tl_ok(ctx) && tl_path_exists(path)) {
-        const tl_checkpoint *before = tl_checkpoint_open_any(ctx, path);
-        tl_recover(ctx);
-        tl_check(ctx, before && before->file && !before->spec,
-                 "%s exists and is not a graph of tlkit's; choose another name", path);
-    }
-    tl_graphs_save(ctx, path, set.description, set.graphs, set.count);
+    else
+        tl_graphs_save(ctx, path, set.description, set.graphs, set.count);
 }
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
@@ -78,7 +100,10 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     const tl_checkpoint *other = options[COMPARE] ? tl_checkpoint_open_any(ctx, options[COMPARE])
                                  : json_object_size(settings) > 0 ? base
                                                                   : NULL;
-    graph_set set = tl_ok(ctx) ? choose_graphs(ctx, base, settings) : (graph_set){0};
+    tl_recipe *recipe = choose_recipe(ctx, base, settings);
+    check_outputs(ctx, arguments, recipe);
+
+    graph_set set = tl_ok(ctx) ? choose_graphs(ctx, base, settings, recipe) : (graph_set){0};
     json_t *list = json_array(),
            *result = tl_json_own(ctx, json_pack("{so ss* ss* ss*}", "graphs", list, "output", options[OUTPUT],
                                                 "picture", options[DRAW], "compared_with",
@@ -152,6 +177,7 @@ int main(int argc, char **argv)
                     [DRAW] = {"draw", "FILE", "draw it too"},
                     [COMPARE] = {"compare", "FILE", "compare it with this checkpoint or graph"}},
         .has_settings = true,
+        .has_outputs = true,
         .run = run,
         .print = print,
     };

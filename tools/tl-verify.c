@@ -84,7 +84,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                options[BLOCK],
                                options[CASE],
                                options[PLACES],
-                               options[PERTURBATIONS]};
+                               options[PERTURBATIONS], arguments->overwrite};
     bool nowcasters = are_nowcasters(ctx, &request, options);
     const char *steps = options[SAMPLER_STEPS];
     tl_sampling sampling = tl_choose_sampling(
@@ -136,6 +136,7 @@ int main(int argc, char **argv)
         .least_words = 1,
         .has_settings = true,
         .has_ranks = true,
+        .has_outputs = true,
         .run = run,
         .print = print,
     };

@@ -3,7 +3,7 @@
 #include "base/text.h"
 
 /* Offsets in bytes: of section 1 in a GRIB2 message, and of keys in their sections. */
-enum { EDITION = 7, SECTION_1 = 16, SECTION_1_SIZE = 21, SECTION_NUMBER = 4 };
+enum { EDITION = 7, TOTAL_LENGTH = 8, SECTION_1 = 16, SECTION_1_SIZE = 21, SECTION_NUMBER = 4 };
 enum { CENTRE = 5, SUBCENTRE = 7, TABLES_VERSION = 9, PRODUCTION_STATUS = 19, GENERATING_PROCESS = 13 };
 enum { ECMWF = 98, PRODUCT_SECTION = 4, MISSING = 255 };
 
@@ -45,4 +45,16 @@ bool tl_marks_in_grib(const unsigned char *message, size_t size)
      * production status nor a model. */
     return big_endian(section + CENTRE, 2) == ECMWF && section[TABLES_VERSION] == 32 &&
            section[PRODUCTION_STATUS] == MISSING && generating_process(message, size) == MISSING;
+}
+
+bool tl_marks_in_all_grib(const unsigned char *file, size_t size)
+{
+    do {
+        size_t length = tl_marks_in_grib(file, size) ? big_endian(file + TOTAL_LENGTH, 8) : 0;
+        if (length == 0 || length > size)
+            return false;
+        file += length;
+        size -= length;
+    } while (size > 0);
+    return true;
 }

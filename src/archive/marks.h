@@ -11,3 +11,5 @@ enum { TL_MARK_SUBCENTRE = 29804 };
 bool tl_marks_in_attributes(const json_t *attributes);
 /* Whether the GRIB message, which starts at "GRIB", is a forecast of tlkit's. Reads only its headers. */
 bool tl_marks_in_grib(const unsigned char *message, size_t size);
+/* Whether the bytes are one or more such messages, and nothing else. */
+bool tl_marks_in_all_grib(const unsigned char *file, size_t size);

@@ -1,17 +1,19 @@
 #include "base/file.h"
 
+#include "base/opened.h"
 #include "base/random.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <glob.h>
 #include <libgen.h>
 #include <openssl/evp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,6 +52,27 @@ char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
     return tl_ok(ctx) ? content : NULL;
 }
 
+static void unmap(void *object)
+{
+    const tl_bytes *bytes = object;
+    munmap((void *)bytes->data, bytes->size);
+}
+
+tl_bytes tl_file_map(tl_ctx *ctx, const char *path)
+{
+    size_t size = 0;
+    FILE *stream = tl_file_open(ctx, path, &size);
+    if (!stream || size == 0)
+        return (tl_bytes){"", 0};
+    const char *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fileno(stream), 0);
+    if (!tl_require(ctx, data != MAP_FAILED, "cannot read %s: %s", path, strerror(errno)))
+        return (tl_bytes){"", 0};
+
+    tl_bytes *bytes = TL_NEW(ctx, tl_bytes, 1);
+    *bytes = (tl_bytes){data, size};
+    return *(tl_bytes *)tl_own(ctx, bytes, unmap);
+}
+
 void tl_read_numbers(const char *path, const char *label, double *numbers, int count)
 {
     FILE *stream = fopen(path, "re");
@@ -68,22 +91,25 @@ void tl_read_numbers(const char *path, const char *label, double *numbers, int c
     }
 }
 
-char *tl_file_sha256(tl_ctx *ctx, const char *path)
+enum { DIGEST = 32, DIGITS = 2 * DIGEST };
+
+char *tl_sha256(tl_ctx *ctx, tl_bytes bytes)
 {
-    enum { BLOCK = 1 << 20, DIGEST = 32 };
-    char *hex = TL_NEW(ctx, char, 2 * DIGEST + 1);
-    tl_scope scope = tl_scope_open(ctx);
-    FILE *stream = tl_file_open(ctx, path, NULL);
-    char *block = TL_NEW(ctx, char, BLOCK);
     unsigned char digest[EVP_MAX_MD_SIZE] = {0};
-    EVP_MD_CTX *state = EVP_MD_CTX_new();
-    bool good = stream && state && EVP_DigestInit_ex(state, EVP_sha256(), NULL);
-    while (good && !feof(stream))
-        good = EVP_DigestUpdate(state, block, fread(block, 1, BLOCK, stream)) && !ferror(stream);
-    tl_check(ctx, good && EVP_DigestFinal_ex(state, digest, NULL), "cannot hash %s", path);
-    EVP_MD_CTX_free(state);
+    tl_check(ctx, EVP_Digest(bytes.data, bytes.size, digest, NULL, EVP_sha256(), NULL),
+             "cannot compute a SHA-256");
+
+    char *hex = TL_NEW(ctx, char, DIGITS + 1);
     for (size_t i = 0; i < DIGEST; i++)
         snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    return hex;
+}
+
+char *tl_file_sha256(tl_ctx *ctx, const char *path)
+{
+    char *hex = TL_NEW(ctx, char, DIGITS + 1);
+    tl_scope scope = tl_scope_open(ctx);
+    memcpy(hex, tl_opened_sha256(ctx, tl_opened_new(ctx, path)), DIGITS + 1);
     tl_scope_close(ctx, scope);
     return hex;
 }
@@ -107,6 +133,12 @@ bool tl_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool tl_is_file(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
 {
     const char *home = getenv("HOME");
@@ -120,6 +152,21 @@ char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
     for (; strncmp(path, "../", 3) == 0; path += 3)
         real = dirname(real);
     return tl_format(ctx, "%s/%s", real[1] ? real : "", path);
+}
+
+char *tl_path_resolve(tl_ctx *ctx, const char *path)
+{
+    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : "."), *rest = tl_format(ctx, "%s", path);
+    for (const char *name = "."; name; name = strtok_r(NULL, "/", &rest)) {
+        char *joined = tl_format(ctx, "%s/%s", resolved, name), *real = tl_own(ctx, realpath(joined, NULL), free);
+        if (real)
+            resolved = real;
+        else if (tl_equal(name, ".."))
+            resolved = tl_path_parent(ctx, resolved);
+        else if (!tl_equal(name, "."))
+            resolved = tl_equal(resolved, "/") ? joined + 1 : joined;
+    }
+    return resolved;
 }
 
 char *tl_path_parent(tl_ctx *ctx, const char *path)
@@ -179,24 +226,11 @@ void tl_make_folder(tl_ctx *ctx, const char *path)
     }
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    remove(path);
-    return 0;
-}
-
-void tl_remove_tree(const char *path)
-{
-    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
-
 static void discard(void *object)
 {
     tl_draft *draft = object;
     if (draft->stream)
         fclose(draft->stream);
-    tl_remove_tree(draft->temporary);
 }
 
 tl_draft *tl_draft_name(tl_ctx *ctx, const char *path)
@@ -205,6 +239,7 @@ tl_draft *tl_draft_name(tl_ctx *ctx, const char *path)
     draft->path = tl_format(ctx, "%s", path);
     draft->temporary = tl_format(ctx, "%s/.%s.%.8s.part", tl_path_parent(ctx, path), tl_path_name(ctx, path),
                                  tl_random_id(ctx));
+    tl_temporary_own(ctx, draft->temporary);
     return tl_own(ctx, draft, discard);
 }
 
@@ -223,6 +258,28 @@ void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size
              draft->path, strerror(errno));
 }
 
+void tl_draft_flush(tl_ctx *ctx, tl_draft *draft)
+{
+    tl_check(ctx, fflush(draft->stream) == 0, "cannot write %s: %s", draft->path, strerror(errno));
+    if (tl_ok(ctx) && ferror(draft->stream))
+        tl_fail(ctx, "cannot write %s: %s", draft->path, tl_draft_obstacle(draft, "a write failed"));
+}
+
+const char *tl_draft_obstacle(const tl_draft *draft, const char *otherwise)
+{
+    enum { BLOCKS = 16 };
+    static const char block[1 << 12];
+    int descriptor = open(draft->temporary, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    bool written = descriptor >= 0;
+    for (int b = 0; written && b < BLOCKS; b++)
+        written = write(descriptor, block, sizeof block) >= 0;
+
+    const char *obstacle = written && fsync(descriptor) == 0 ? otherwise : strerror(errno);
+    if (descriptor >= 0)
+        close(descriptor);
+    return obstacle;
+}
+
 bool tl_path_sync(const char *path)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
@@ -234,14 +291,68 @@ bool tl_path_sync(const char *path)
     return synced;
 }
 
-void tl_draft_publish(tl_ctx *ctx, tl_draft *draft)
+static void finish(tl_ctx *ctx, tl_draft *draft)
 {
+    if (draft->stream)
+        tl_draft_flush(ctx, draft);
     bool closed = !draft->stream || fclose(draft->stream) == 0;
     draft->stream = NULL;
-    tl_check(ctx,
-             closed && tl_path_sync(draft->temporary) && rename(draft->temporary, draft->path) == 0 &&
-                 tl_path_sync(tl_path_parent(ctx, draft->path)),
-             "cannot write %s: %s", draft->path, strerror(errno));
+    tl_check(ctx, closed && tl_path_sync(draft->temporary), "cannot write %s: %s", draft->path,
+             strerror(errno));
+}
+
+/* For renames that a signal must not part. Returns the mask to restore. */
+static sigset_t block_signals(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    return before;
+}
+
+static void sync_name(tl_ctx *ctx, const tl_draft *draft)
+{
+    tl_check(ctx, tl_path_sync(tl_path_parent(ctx, draft->path)), "cannot write %s: %s", draft->path,
+             strerror(errno));
+}
+
+void tl_draft_publish_all(tl_ctx *ctx, tl_draft *const *drafts, size_t count)
+{
+    for (size_t d = 0; d < count; d++)
+        finish(ctx, drafts[d]);
+
+    sigset_t mask = block_signals();
+    for (size_t d = 0; d < count; d++)
+        tl_check(ctx, rename(drafts[d]->temporary, drafts[d]->path) == 0, "cannot write %s: %s",
+                 drafts[d]->path, strerror(errno));
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+
+    for (size_t d = 0; d < count; d++)
+        sync_name(ctx, drafts[d]);
+}
+
+void tl_draft_publish(tl_ctx *ctx, tl_draft *draft)
+{
+    tl_draft_publish_all(ctx, &draft, 1);
+}
+
+void tl_draft_publish_over(tl_ctx *ctx, tl_draft *draft)
+{
+    finish(ctx, draft);
+    if (!tl_ok(ctx))
+        return;
+    tl_scope scope = tl_scope_open(ctx);
+    const char *aside = tl_draft_name(ctx, draft->path)->temporary;
+
+    sigset_t mask = block_signals();
+    bool clear = rename(draft->path, aside) == 0 || errno == ENOENT;
+    if (!tl_require(ctx, clear && rename(draft->temporary, draft->path) == 0, "cannot write %s: %s",
+                    draft->path, strerror(errno)))
+        rename(aside, draft->path);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+
+    sync_name(ctx, draft);
+    tl_scope_close(ctx, scope);
 }
 
 void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size)

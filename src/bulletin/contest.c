@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "bulletin/choices.h"
 #include "parallel/team.h"
+#include "train/spare.h"
 
 enum { SHOWN_MEMBERS = 2 };
 
@@ -128,8 +129,10 @@ json_t *tl_verify_nowcasters(tl_ctx *ctx, const tl_verification *request, tl_sam
         return NULL;
     tl_team_compare(ctx, contest->block_of, contest->n_starts * sizeof *contest->block_of, "starts");
     tl_draft *drafts[TL_RESULTS] = {0};
+    for (int c = 0; c < contest->count; c++)
+        tl_spare_recipe(ctx, request->overwrite, contest->nowcasters[c]->recipe);
     if (tl_leads())
-        tl_open_results(ctx, request->output, drafts);
+        tl_open_results(ctx, request->output, request->overwrite, drafts);
     tl_origin example = contest->origins[contest->example * (size_t)contest->count];
     int context = contest->nowcasters[0]->context;
     tl_sheet sheet = {example,

@@ -17,23 +17,6 @@ struct tl_ensemble_file {
     uint16_t *reached; /* [threshold, lead, pixel]: by how many members */
 };
 
-static void put_attributes(tl_ctx *ctx, const tl_netcdf *netcdf, int variable, const json_t *attributes)
-{
-    const char *name;
-    const json_t *value;
-    json_object_foreach ((json_t *)attributes, name, value) {
-        size_t count = json_is_array(value) ? json_array_size(value) : 1;
-        double *numbers = TL_NEW(ctx, double, count);
-        for (size_t i = 0; i < count; i++)
-            numbers[i] = json_number_value(json_is_array(value) ? json_array_get(value, i) : value);
-        if (json_is_string(value))
-            tl_netcdf_text(ctx, netcdf, variable, name, json_string_value(value));
-        else if (json_is_number(value) || json_is_array(value))
-            TL_NC(netcdf, nc_put_att_double(netcdf->id, variable, name,
-                                            json_is_integer(value) ? NC_INT : NC_DOUBLE, count, numbers));
-    }
-}
-
 /* Without values, it has no coordinate. */
 static void add_axis(tl_ctx *ctx, tl_ensemble_file *file, int axis, tl_netcdf_variable variable, int length,
                      const double *values)
@@ -85,7 +68,7 @@ static void add_places(tl_ctx *ctx, tl_ensemble_file *file, tl_radar_places plac
             places.longitude);
     }
     if (places.mapping)
-        put_attributes(
+        tl_netcdf_attributes(
             ctx, netcdf,
             tl_netcdf_coordinate(ctx, netcdf, (tl_netcdf_variable){"crs", "", "", 0, NULL}, &(double){0}),
             places.mapping);
@@ -136,7 +119,7 @@ tl_ensemble_file *tl_ensemble_file_create(tl_ctx *ctx, const char *path, tl_orig
                                .sums = TL_NEW(ctx, double, size),
                                .reached = TL_NEW(ctx, uint16_t, (size_t)thresholds.count * size)};
     tl_radar_places places = tl_radar_locate(ctx, radar, nowcaster->coverage.pooling);
-    put_attributes(ctx, file->netcdf, NC_GLOBAL, attributes);
+    tl_netcdf_attributes(ctx, file->netcdf, NC_GLOBAL, attributes);
     add_times(ctx, file, (double)origin.time);
     add_axis(ctx, file, MEMBER, (tl_netcdf_variable){"member", "realization", "1", 1, NULL}, members,
              steps(ctx, 0, 1, members));

@@ -1,16 +1,19 @@
 #include "bulletin/issue.h"
 
-#include "base/file.h"
+#include "base/seal.h"
 #include "base/text.h"
 #include "bulletin/choices.h"
 #include "bulletin/ensemble_file.h"
 #include "bulletin/sheet.h"
+#include "data/netcdf_seal.h"
 #include "train/forecast.h"
+#include "train/spare.h"
 
 #include <fnmatch.h>
 #include <math.h>
-#include <stdlib.h>
 #include <strings.h>
+
+#define COMMAND "tl-nowcast"
 
 enum { SHOWN_MEMBERS = 3 };
 
@@ -39,24 +42,13 @@ static void take_member(tl_ctx *ctx, int member, const float *frames, void *payl
     c->writing += tl_clock() - arrived;
 }
 
-/* Without links or "..", as far as it exists. */
-static const char *resolved(tl_ctx *ctx, const char *path)
-{
-    const char *rest = "", *real;
-    for (path = tl_path_absolute(ctx, NULL, path);
-         !(real = tl_own(ctx, realpath(path, NULL), free)) && strlen(path) > 1;
-         path = tl_path_parent(ctx, path))
-        rest = tl_format(ctx, "/%s%s", tl_path_name(ctx, path), rest);
-    return tl_format(ctx, "%s%s", real ? real : "", rest);
-}
-
 /* A later run would take the nowcast for observations. */
 static void keep_apart(tl_ctx *ctx, const char *data, const char *output)
 {
-    const char *real = resolved(ctx, output);
+    const char *real = tl_path_resolve(ctx, output);
     int flags = FNM_PATHNAME | FNM_LEADING_DIR;
-    if (tl_path_exists(data) ? tl_after(real, tl_format(ctx, "%s/", resolved(ctx, data))) != NULL
-                             : fnmatch(resolved(ctx, data), real, flags) == 0 ||
+    if (tl_path_exists(data) ? tl_after(real, tl_format(ctx, "%s/", tl_path_resolve(ctx, data))) != NULL
+                             : fnmatch(tl_path_resolve(ctx, data), real, flags) == 0 ||
                                    fnmatch(data, tl_path_absolute(ctx, NULL, output), flags) == 0)
         tl_fail_usage(ctx,
                       "--output would lie among the radar files of %s, and later be read as one; choose "
@@ -64,16 +56,36 @@ static void keep_apart(tl_ctx *ctx, const char *data, const char *output)
                       data);
 }
 
-static void check_output(tl_ctx *ctx, const tl_nowcaster *nowcaster, const char *path)
+static bool is_nowcast(tl_ctx *ctx, const char *path, const void *unused)
 {
-    tl_check(ctx, tl_is_utf8(path), "%s is not valid UTF-8; choose another name", path);
-    tl_check(ctx, !tl_is_folder(path), "%s is a folder; choose another name", path);
-    tl_spare(ctx, nowcaster->path, path);
-    tl_radar_spare(ctx, nowcaster->coverage.radar, path);
+    (void)unused;
+    return tl_netcdf_seal_content(ctx, path) == TL_NETCDF_NOWCAST;
+}
+
+/* The first release's picture has no seal, and is known only by the nowcast that it came with. */
+static bool is_picture(tl_ctx *ctx, const char *path, const void *nowcast)
+{
+    tl_bytes file = tl_file_map(ctx, path);
+    return tl_seal_check(ctx, file, TL_SEAL_PNG, COMMAND) == TL_SEAL_INTACT ||
+           (tl_seal_bare_png_width(file) > 0 && is_nowcast(ctx, nowcast, NULL));
+}
+
+static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_nowcast_request *request)
+{
+    const char *paths[] = {request->output, request->picture};
+    const tl_output_kind kinds[] = {{"a nowcast", is_nowcast, NULL}, {"a picture", is_picture, request->output}};
+    tl_overwrite_spare(ctx, request->overwrite, nowcaster->path);
+    tl_spare_recipe(ctx, request->overwrite, nowcaster->recipe);
+
+    for (size_t p = 0; p < TL_COUNT(paths) && paths[p]; p++) {
+        tl_check(ctx, tl_is_utf8(paths[p]), "%s is not valid UTF-8; choose another name", paths[p]);
+        tl_overwrite_check(ctx, request->overwrite, paths[p], kinds[p]);
+    }
+    keep_apart(ctx, nowcaster->coverage.radar->path, request->output);
 }
 
 /* The picture becomes NULL if none is wanted. */
-static void name_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request *request,
+static void name_outputs(tl_ctx *ctx, tl_nowcast_request *request,
                          int64_t time)
 {
     const char *output = request->output = tl_dated_path(ctx, request->output, time, false),
@@ -88,10 +100,6 @@ static void name_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_
         request->picture = tl_dated_path(ctx, picture, time, false);
     else
         tl_fail_usage(ctx, "--picture is '%s'; end it with .png, or give none", picture);
-    check_output(ctx, nowcaster, output);
-    keep_apart(ctx, nowcaster->coverage.radar->path, output);
-    if (request->picture)
-        check_output(ctx, nowcaster, request->picture);
 }
 
 /* Sets the target, and notes in `facts` how it came about. */
@@ -148,6 +156,7 @@ static void draw(tl_ctx *ctx, tl_draft *picture, tl_sheet sheet, const tl_nowcas
     if (c->members > 1)
         tl_sheet_add(&sheet, "mean", mean);
     tl_sheet_write(ctx, picture->stream, &sheet);
+    tl_seal_add(ctx, picture, TL_SEAL_PNG, COMMAND);
     tl_draft_publish(ctx, picture);
 }
 
@@ -158,7 +167,8 @@ json_t *tl_issue_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_
     tl_origin origin = tl_choose_origin(ctx, tl_all_holdings(ctx, nowcaster), request.date, request.event);
     if (!tl_ok(ctx))
         return NULL;
-    name_outputs(ctx, nowcaster, &request, origin.time);
+    name_outputs(ctx, &request, origin.time);
+    check_outputs(ctx, nowcaster, &request);
     size_t pixels = tl_pixels(nowcaster), size = (size_t)nowcaster->frames * pixels;
     const float *context = tl_origin_read(ctx, origin, 1 - nowcaster->context, nowcaster->context);
     tl_check(ctx, !tl_is_blank(context + (size_t)(nowcaster->context - 1) * pixels, pixels),

@@ -1,6 +1,7 @@
 /* issue.h: one nowcast, from the latest frames to its file and picture. docs/nowcast-products.md describes
  * it. */
 #pragma once
+#include "data/overwrite.h"
 #include "nowcast/nowcaster.h"
 
 /* Texts are as typed, and NULL if they are not given. */
@@ -9,6 +10,7 @@ typedef struct {
     int members;
     tl_sampling sampling;
     double sigmas; /* above the anticipated intensity, where that sets the target; else NaN */
+    tl_overwrite *overwrite;
 } tl_nowcast_request;
 
 /* Of a constraint, it fills in the target that the context gives. */

@@ -192,7 +192,8 @@ void tl_sheet_write(tl_ctx *ctx, FILE *out, const tl_sheet *sheet)
         status = cairo_surface_write_to_png_stream(surface, write_bytes, out);
     cairo_destroy(p.pen);
     cairo_surface_destroy(surface);
-    tl_check(ctx, status == CAIRO_STATUS_SUCCESS, "cannot draw the picture: %s",
+    /* Whoever closes the stream tells why it could not be written. */
+    tl_check(ctx, status == CAIRO_STATUS_SUCCESS || ferror(out), "cannot draw the picture: %s",
              cairo_status_to_string(status));
     tl_scope_close(ctx, scope);
 }

@@ -156,8 +156,6 @@ struct tl_dataset_writer {
 
 tl_dataset_writer *tl_dataset_create(tl_ctx *ctx, const tl_dataset *layout)
 {
-    tl_check(ctx, !tl_path_exists(layout->path), "%s exists already; remove it, or choose another name",
-             layout->path);
     tl_dataset_writer *writer = TL_NEW(ctx, tl_dataset_writer, 1);
     *writer = (tl_dataset_writer){layout, tl_draft_name(ctx, layout->path), NULL,
                                   TL_NEW(ctx, tl_summary, layout->n_fields), 0};
@@ -173,8 +171,8 @@ void tl_dataset_append(tl_ctx *ctx, tl_dataset_writer *writer, const float *valu
         tl_summary_add(&writer->summaries[f], tl_summary_of(values + f * count, NULL, count));
 }
 
-void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer)
+void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer, bool replace)
 {
     tl_dataset_write_rest(ctx, writer->draft->temporary, writer->layout, writer->summaries, NULL);
-    tl_draft_publish(ctx, writer->draft);
+    (replace ? tl_draft_publish_over : tl_draft_publish)(ctx, writer->draft);
 }

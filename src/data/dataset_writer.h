@@ -19,4 +19,5 @@ tl_dataset_writer *tl_dataset_create(tl_ctx *ctx, const tl_dataset *layout);
 /* values: [field, point], for the next date. */
 void tl_dataset_append(tl_ctx *ctx, tl_dataset_writer *writer, const float *values);
 /* Adds the statistics, and gives the dataset its name. */
-void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer);
+/* With `replace`, in place of whatever has its name. */
+void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer, bool replace);

@@ -1,14 +1,29 @@
 #include "data/netcdf_out.h"
 
 #include "archive/marks.h"
+#include "data/netcdf_seal.h"
 
+#include <errno.h>
 #include <math.h>
 #include <string.h>
 
+void tl_netcdf_begin(void)
+{
+    tl_netcdf_lock();
+    errno = 0;
+}
+
 void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status)
 {
+    int cause = errno;
     tl_netcdf_unlock();
-    tl_check(ctx, status == NC_NOERR, "cannot write %s: %s", file->draft->path, nc_strerror(status));
+    if (status == NC_NOERR)
+        return;
+
+    /* netCDF says "Permission denied" whenever HDF5 cannot create a file, and "HDF error" of what follows. */
+    bool no_room = cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
+    tl_fail(ctx, "cannot write %s: %s", file->draft->path,
+            no_room ? strerror(cause) : tl_draft_obstacle(file->draft, nc_strerror(status)));
 }
 
 static void abandon(void *object)
@@ -27,7 +42,7 @@ tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
     tl_own(ctx, file, abandon);
     tl_make_folder(ctx, tl_path_parent(ctx, path));
     /* Absolute, so that netCDF never takes the name for an address. */
-    TL_NC(file, nc_create(tl_path_absolute(ctx, NULL, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER,
+    TL_NC(file, nc_create(tl_path_resolve(ctx, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER,
                           &file->id));
     tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
     tl_netcdf_text(ctx, file, NC_GLOBAL, "source", TL_MARK_SOURCE " " TL_VERSION);
@@ -45,6 +60,23 @@ void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char
 {
     if (*text)
         TL_NC(file, nc_put_att_text(file->id, variable, name, strlen(text), text));
+}
+
+void tl_netcdf_attributes(tl_ctx *ctx, const tl_netcdf *file, int variable, const json_t *attributes)
+{
+    const char *name;
+    const json_t *value;
+    json_object_foreach ((json_t *)attributes, name, value) {
+        size_t count = json_is_array(value) ? json_array_size(value) : 1;
+        double *numbers = TL_NEW(ctx, double, count);
+        for (size_t i = 0; i < count; i++)
+            numbers[i] = json_number_value(json_is_array(value) ? json_array_get(value, i) : value);
+        if (json_is_string(value))
+            tl_netcdf_text(ctx, file, variable, name, json_string_value(value));
+        else if (json_is_number(value) || json_is_array(value))
+            TL_NC(file, nc_put_att_double(file->id, variable, name,
+                                            json_is_integer(value) ? NC_INT : NC_DOUBLE, count, numbers));
+    }
 }
 
 static int define(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, nc_type type)
@@ -80,6 +112,7 @@ void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file)
 {
     if (!tl_ok(ctx))
         return;
+    tl_netcdf_text(ctx, file, NC_GLOBAL, TL_NETCDF_SEAL, tl_netcdf_seal(ctx, file->id));
     TL_NC(file, nc_close(file->id));
     file->id = -1;
     tl_draft_publish(ctx, file->draft);

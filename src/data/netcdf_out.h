@@ -2,6 +2,7 @@
 #pragma once
 #include "archive/netcdf_lock.h"
 #include "base/file.h"
+#include "base/json.h"
 
 #include <netcdf.h>
 
@@ -12,13 +13,16 @@ typedef struct {
 
 #define TL_EPOCH "seconds since 1970-01-01 00:00:00"
 /* Makes a call of the library, unless there has been an error. */
-#define TL_NC(file, call) (tl_ok(ctx) ? (tl_netcdf_lock(), tl_netcdf_done(ctx, file, call)) : (void)0)
+#define TL_NC(file, call) (tl_ok(ctx) ? (tl_netcdf_begin(), tl_netcdf_done(ctx, file, call)) : (void)0)
+void tl_netcdf_begin(void);
 void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status);
 
 tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path);
 int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, size_t length);
 /* An attribute, unless the text is empty. */
 void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text);
+/* Attributes that are texts, numbers or lists of numbers. */
+void tl_netcdf_attributes(tl_ctx *ctx, const tl_netcdf *file, int variable, const json_t *attributes);
 
 typedef struct {
     const char *name, *standard_name, *units; /* the last two may be "" */

@@ -188,8 +188,15 @@ json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
                      .layout = layout};
     region.layout.rows = (size_t)simulation.rows;
     region.layout.columns = (size_t)simulation.columns;
-    open_output(ctx, &globe, tl_format(ctx, "%s/global.zarr", folder), coarse_terrain);
-    open_output(ctx, &region, tl_format(ctx, "%s/region.zarr", folder), fine_terrain);
+
+    const char *global_path = tl_format(ctx, "%s/global.zarr", folder), *region_path = tl_format(ctx, "%s/region.zarr", folder);
+    tl_overwrite_check(ctx, simulation.overwrite, global_path, TL_DATASET_KIND);
+    tl_overwrite_check(ctx, simulation.overwrite, region_path, TL_DATASET_KIND);
+    if (!tl_ok(ctx))
+        return NULL;
+
+    open_output(ctx, &globe, global_path, coarse_terrain);
+    open_output(ctx, &region, region_path, fine_terrain);
     tl_note(ctx, "simulating %d days after a spin-up of %d", simulation.days, SPIN_UP_DAYS);
     tl_atmosphere *atmosphere = tl_atmosphere_new(ctx, simulation.seed, coarse_terrain);
     for (size_t d = 0; tl_ok(ctx) && d < layout.n_dates; d++) {
@@ -199,8 +206,8 @@ json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
         write_date(ctx, &globe, psi, layout.dates[d]);
         write_date(ctx, &region, psi, layout.dates[d]);
     }
-    tl_dataset_publish(ctx, globe.writer);
-    tl_dataset_publish(ctx, region.writer);
+    tl_dataset_publish(ctx, globe.writer, tl_overwrite_asked(simulation.overwrite));
+    tl_dataset_publish(ctx, region.writer, tl_overwrite_asked(simulation.overwrite));
     return tl_json_own(ctx,
                        json_pack("{ss ss ss ss sb}", "global", globe.layout.path, "region",
                                  region.layout.path, "first", tl_date_label(layout.dates[0]).text, "last",

@@ -11,6 +11,8 @@ tl_archive *tl_archive_new(tl_ctx *ctx, const char *path);
 void tl_archive_add(tl_ctx *ctx, tl_archive *archive, const char *name, tl_content content);
 /* Writes it under a temporary name, for tl_draft_publish. */
 tl_draft *tl_archive_write(tl_ctx *ctx, tl_archive *archive);
+/* Whether the file is an archive that was written here, and to which no other program has added. */
+bool tl_archive_is_ours(tl_ctx *ctx, const char *path);
 
 /* The folder of all entries that torch.load reads. */
 #define TL_TORCH_FOLDER "archive"

@@ -1,7 +1,10 @@
 #include "export/export.h"
 
+#include "base/seal.h"
 #include "base/text.h"
+#include "export/earlier.h"
 #include "export/parts.h"
+#include "train/spare.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -9,7 +12,7 @@
 enum { MAX_FILES = 4 };
 
 typedef struct {
-    tl_draft *drafts[MAX_FILES];
+    tl_draft *drafts[MAX_FILES]; /* the output itself is the last */
     size_t count;
     json_t *summary;
 } outcome;
@@ -41,7 +44,8 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     const tl_recipe *recipe =
         tl_recipe_new(ctx, request.domain ? tl_choose_domain(ctx, settings, stored, request.domain) : NULL,
                       stored, TL_OF_MODEL);
-    if (!recipe)
+    tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a graph"));
+    if (!tl_ok(ctx))
         return;
     const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
     const tl_hetero *hetero =
@@ -63,7 +67,14 @@ static void export_inference(tl_ctx *ctx, const tl_exporter *e, const char *outp
     add_file(o, "output", tl_archive_write(ctx, archive));
 }
 
-static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *output, outcome *o)
+/* The files beside a checkpoint for anemoi-training. */
+typedef struct {
+    const char *graph, *config;
+    const char *yaml; /* the config's text */
+} companions;
+
+/* Puts their paths into the exporter's config. */
+static companions name_companions(tl_ctx *ctx, const tl_exporter *e, const char *output)
 {
     const char *graph = tl_format(ctx, "%s-graph.pt", e->stem), *name = tl_format(ctx, "%s-anemoi", e->stem);
     json_t *files =
@@ -71,17 +82,34 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
                                    tl_path_absolute(ctx, NULL, output), "output", "root", name));
     if (!tl_require(ctx, files && !strstr(name, "${"),
                     "Anemoi's config cannot hold the path %s; use one in UTF-8 and without '${'", output))
-        return;
+        return (companions){0};
     json_object_update(tl_json_at(e->config, "system"), files);
+    return (companions){graph, tl_format(ctx, "%s.yaml", name), tl_export_yaml(ctx, e)};
+}
+
+static void check_model_outputs(tl_ctx *ctx, const tl_exporter *e, tl_export_request request, companions beside)
+{
+    tl_spare_recipe(ctx, request.overwrite, e->job->recipe);
+    tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a checkpoint"));
+    if (e->cutout_file)
+        tl_overwrite_check(ctx, request.overwrite, e->cutout_file, tl_earlier_archive("a cutout"));
+    if (e->training) {
+        tl_overwrite_check(ctx, request.overwrite, beside.graph, tl_earlier_archive("a graph"));
+        tl_overwrite_check(ctx, request.overwrite, beside.config, tl_earlier_config(beside.yaml));
+    }
+}
+
+static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *output, companions beside, outcome *o)
+{
     /* An object is pickled once, so the graph's file has its own. */
     add_file(o, "graph",
-             save(ctx, graph,
+             save(ctx, beside.graph,
                   tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild,
                                 e->spec->truncation)
                       ->object));
-    const char *yaml = tl_export_yaml(ctx, e);
-    tl_draft *config = tl_draft_open(ctx, tl_format(ctx, "%s.yaml", name));
-    tl_draft_write(ctx, config, yaml, strlen(yaml));
+    tl_draft *config = tl_draft_open(ctx, beside.config);
+    tl_draft_write(ctx, config, beside.yaml, strlen(beside.yaml));
+    tl_seal_add(ctx, config, TL_SEAL_YAML, TL_EXPORT_COMMAND);
     add_file(o, "config", config);
     tl_object *root = tl_export_lightning(ctx, e, tl_export_interface(ctx, e));
     size_t moments = tl_object_get(tl_object_get(root, "optimizer_states")->items[0], "state")->count / 2;
@@ -89,7 +117,7 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
     json_object_update_new(o->summary,
                            json_pack("{sI ss}", "tensors_with_moments", (json_int_t)moments, "command",
                                      tl_format(ctx, "anemoi-training train --config-path %s --config-name %s",
-                                               tl_shell_word(ctx, tl_path_parent(ctx, name)),
+                                               tl_shell_word(ctx, tl_path_parent(ctx, config->path)),
                                                tl_shell_word(ctx, tl_path_name(ctx, config->path)))));
     const tl_recipe *r = e->recipe;
     if (json_array_size(r->train.freeze) > 0 || json_object_size(r->train.lr_factors) > 0 ||
@@ -117,10 +145,6 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     if (!recipe)
         return;
     const tl_domain *domain = job->domains;
-    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
-         part++)
-        if (part->dataset)
-            tl_spare(ctx, part->dataset->path, request.output);
     tl_exporter e = {job,
                      domain,
                      job->network->spec,
@@ -141,10 +165,15 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     tl_export_config(ctx, &e);
     if (!tl_ok(ctx))
         return;
+    companions beside = e.training ? name_companions(ctx, &e, request.output) : (companions){0};
+    check_model_outputs(ctx, &e, request, beside);
+    if (!tl_ok(ctx))
+        return;
+
     if (e.cutout_file)
         add_file(o, "cutout", tl_export_cutout(ctx, &e));
     if (e.training)
-        export_training(ctx, &e, request.output, o);
+        export_training(ctx, &e, request.output, beside, o);
     else
         export_inference(ctx, &e, request.output, o);
     json_object_update_new(o->summary, json_pack("{sI sI}", "points", (json_int_t)domain->layout.grid->count,
@@ -152,14 +181,13 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
 }
 
 /* An export has less in it than the checkpoint, and never replaces one. */
-static void check_output(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *output)
+static void check_name(tl_ctx *ctx, const char *output)
 {
     if (tl_is_folder(output))
         tl_fail_usage(ctx, "--output %s is a folder; give a file, such as model.ckpt", output);
     if (tl_equal(tl_last_part(output), "safetensors"))
         tl_fail_usage(
             ctx, "--output %s is named like tlkit's own checkpoints; give a name such as model.ckpt", output);
-    tl_spare(ctx, checkpoint->path, output);
     tl_check(ctx, access(tl_path_parent(ctx, output), W_OK) == 0, "cannot write %s: %s", output,
              strerror(errno));
 }
@@ -170,15 +198,17 @@ json_t *tl_export(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *se
     static const char *const kinds[] = {"inference checkpoint", "training checkpoint", "graph"};
     if (!tl_ok(ctx))
         return NULL;
-    check_output(ctx, checkpoint, request.output);
+    check_name(ctx, request.output);
+    tl_overwrite_spare(ctx, request.overwrite, checkpoint->path);
     outcome o = {.summary = tl_json_own(ctx, json_pack("{ss}", "kind", kinds[request.kind]))};
     tl_scope scope = tl_scope_open(ctx);
     if (request.kind == TL_FOR_GRAPH)
         export_graph(ctx, checkpoint, settings, request, &o);
     else
         export_model(ctx, checkpoint, settings, request, &o);
-    for (size_t i = 0; i < o.count; i++)
-        tl_draft_publish(ctx, o.drafts[i]);
+    if (tl_ok(ctx) && !tl_overwrite_asked(request.overwrite))
+        tl_earlier_spare_base(ctx, checkpoint, o.drafts[o.count - 1]);
+    tl_draft_publish_all(ctx, o.drafts, o.count);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) ? o.summary : NULL;
 }

@@ -1,6 +1,7 @@
 /* export.h: models and graphs as files for Anemoi. docs/export.md describes them. */
 #pragma once
 #include "checkpoint/checkpoint.h"
+#include "data/overwrite.h"
 
 typedef enum { TL_FOR_INFERENCE, TL_FOR_TRAINING, TL_FOR_GRAPH } tl_export_kind;
 
@@ -8,6 +9,7 @@ typedef struct {
     tl_export_kind kind;
     const char *output;
     const char *domain; /* or NULL */
+    tl_overwrite *overwrite;
 } tl_export_request;
 
 /* No file appears until all are whole. Returns a summary. */

@@ -1,5 +1,7 @@
 /* The metadata of a checkpoint, by which anemoi-inference gathers inputs and names outputs. */
+#include "checkpoint/anemoi_dates.h"
 #include "export/parts.h"
+#include "train/ancestry.h"
 
 json_t *tl_export_indices(tl_ctx *ctx, const tl_exporter *e, tl_role among_all_but, tl_role role, bool with)
 {
@@ -94,5 +96,6 @@ json_t *tl_export_metadata(tl_ctx *ctx, const tl_exporter *e)
                                                dataset(ctx, e), "data_indices", TL_DATA, data_indices(ctx, e),
                                                "metadata_inference", "run_id", id, "dataset_names", TL_DATA,
                                                "task", "forecaster", TL_DATA, for_inference(ctx, e)));
+    json_object_set(metadata, TL_EXPORTED_DATES, tl_ancestry_dates(ctx, e->job->base));
     return metadata;
 }

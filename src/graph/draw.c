@@ -1,6 +1,6 @@
 #include "graph/draw.h"
 
-#include "base/file.h"
+#include "base/seal.h"
 #include "base/text.h"
 #include "data/nearest.h"
 #include "graph/survey.h"
@@ -10,6 +10,9 @@
 
 /* Pixels. */
 enum { SIDE = 460, GAP = 16, CAPTION = 44, PANELS = 4, MAX_DOTS = 6000 };
+enum { WIDTH = PANELS * (SIDE + GAP) + GAP };
+
+#define COMMAND "tl-graph"
 
 typedef struct {
     cairo_t *pen;
@@ -193,6 +196,24 @@ bool tl_is_picture(const char *path)
            (strcasecmp(tl_last_part(path), "png") == 0 || strcasecmp(tl_last_part(path), "svg") == 0);
 }
 
+static tl_seal_format format_of(const char *path)
+{
+    return strcasecmp(tl_last_part(path), "png") == 0 ? TL_SEAL_PNG : TL_SEAL_MARKUP;
+}
+
+/* The first release's pictures have no seal, and are known by their writer and their width. */
+bool tl_is_graph_picture(tl_ctx *ctx, const char *path)
+{
+    tl_bytes file = tl_file_map(ctx, path);
+    tl_seal_state seal = tl_seal_check(ctx, file, format_of(path), COMMAND);
+    if (seal != TL_UNSEALED)
+        return seal == TL_SEAL_INTACT;
+
+    const char *svg = tl_format(ctx, "viewBox=\"0 0 %d ", WIDTH), *glyph = "<g id=\"glyph-0-0\"";
+    return tl_seal_bare_png_width(file) == WIDTH ||
+           (memmem(file.data, file.size, svg, strlen(svg)) && memmem(file.data, file.size, glyph, strlen(glyph)));
+}
+
 static cairo_status_t write_bytes(void *stream, const unsigned char *bytes, unsigned count)
 {
     return fwrite(bytes, 1, count, stream) == count ? CAIRO_STATUS_SUCCESS : CAIRO_STATUS_WRITE_ERROR;
@@ -203,11 +224,11 @@ void tl_graphs_draw(tl_ctx *ctx, const char *path, const tl_graph *graphs, size_
     tl_draft *draft = tl_draft_open(ctx, path);
     if (!tl_ok(ctx))
         return;
-    bool png = strcasecmp(tl_last_part(path), "png") == 0;
-    int width = PANELS * (SIDE + GAP) + GAP, row = CAPTION + SIDE + GAP, height = (int)count * row;
+    bool png = format_of(path) == TL_SEAL_PNG;
+    int row = CAPTION + SIDE + GAP, height = (int)count * row;
     cairo_surface_t *surface =
-        png ? cairo_image_surface_create(CAIRO_FORMAT_RGB24, width, height)
-            : cairo_svg_surface_create_for_stream(write_bytes, draft->stream, width, height);
+        png ? cairo_image_surface_create(CAIRO_FORMAT_RGB24, WIDTH, height)
+            : cairo_svg_surface_create_for_stream(write_bytes, draft->stream, WIDTH, height);
     cairo_t *pen = cairo_create(surface);
     cairo_set_source_rgb(pen, 1, 1, 1);
     cairo_paint(pen);
@@ -225,6 +246,9 @@ void tl_graphs_draw(tl_ctx *ctx, const char *path, const tl_graph *graphs, size_
     cairo_surface_finish(surface);
     status = status ? status : cairo_surface_status(surface);
     cairo_surface_destroy(surface);
+
+    tl_draft_flush(ctx, draft);
     tl_check(ctx, !status, "cannot draw %s: %s", path, cairo_status_to_string(status));
+    tl_seal_add(ctx, draft, format_of(path), COMMAND);
     tl_draft_publish(ctx, draft);
 }

@@ -1,10 +1,12 @@
 #include "train/forecast.h"
 
-#include "base/file.h"
+#include "archive/marks.h"
 #include "base/text.h"
 #include "data/forecast_file.h"
+#include "data/netcdf_seal.h"
 #include "parallel/team.h"
 #include "train/runner.h"
+#include "train/spare.h"
 
 #include <ctype.h>
 
@@ -33,13 +35,23 @@ static bool is_grib(const char *path)
     return strncasecmp(extension, "grib", 4) == 0 || strncasecmp(extension, "grb", 3) == 0;
 }
 
-static void spare_inputs(tl_ctx *ctx, const tl_job *job, const char *path)
+static bool is_forecast(tl_ctx *ctx, const char *path, const void *unused)
 {
-    const tl_part *parts = job->domains->source.grid->parts;
-    const char *inputs[] = {job->base->path, parts[TL_GLOBE].dataset->path,
-                            parts[TL_REGION].dataset ? parts[TL_REGION].dataset->path : ""};
-    for (size_t i = 0; i < TL_COUNT(inputs); i++)
-        tl_spare(ctx, inputs[i], path);
+    (void)unused;
+    tl_bytes file = tl_file_map(ctx, path);
+    return tl_marks_in_all_grib((const unsigned char *)file.data, file.size) ||
+           tl_netcdf_seal_content(ctx, path) == TL_NETCDF_FORECAST;
+}
+
+static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request,
+                          const json_t *paths)
+{
+    tl_overwrite_spare(ctx, request->overwrite, job->base->path);
+    tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
+    tl_spare_recipe(ctx, request->overwrite, job->recipe);
+    for (size_t p = 0; p < json_array_size(paths); p++)
+        tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),
+                           (tl_output_kind){"a forecast", is_forecast, NULL});
 }
 
 static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
@@ -96,10 +108,12 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
     for (size_t s = 0; s < starts.count; s++) {
         const char *path = tl_dated_path(ctx, request->output, starts.times[s], several);
-        spare_inputs(ctx, job, path);
         tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
         json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
     }
+    if (tl_leads())
+        check_outputs(ctx, job, request, files);
+
     tl_runner runner = {job,
                         request->steps,
                         request->hold_forcings,

@@ -1,5 +1,6 @@
 /* forecast.h: forecasts from a checkpoint into files, one for each start. */
 #pragma once
+#include "data/overwrite.h"
 #include "train/job.h"
 #include "train/starts.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     bool region_only, hold_forcings;
     int members;                                        /* 0 for a single forecast */
     const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
+    tl_overwrite *overwrite;
 } tl_forecast_request;
 
 /* Returns a summary. */

@@ -2,15 +2,15 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "data/interpolate.h"
+#include "data/spline.h"
 #include "parallel/team.h"
 #include "train/runner.h"
+#include "train/spare.h"
 #include "verify/entrants.h"
 #include "verify/report.h"
 #include "verify/scores.h"
 
 #include <errno.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* Scores one checkpoint. */
@@ -19,8 +19,8 @@ typedef struct {
     const tl_example *example;
     int system;
     size_t start;
-    const tl_stencil *stencils; /* from its points to the truth's */
-    int (*outputs)[2];          /* [quantity]; -1 where it lacks one */
+    const tl_spline *spline; /* from its points to the truth's */
+    int (*outputs)[2];       /* [quantity]; -1 where it lacks one */
     float *own, *parts[2];
     tl_draft *spool; /* of an ensemble: [lead, quantity, member, point] */
 } judge;
@@ -55,13 +55,12 @@ static judge judge_new(tl_ctx *ctx, const tl_example *example, int system, const
     judge j = {example->tally,
                example,
                system,
-               .stencils = tl_stencils_new(ctx, places_of(ctx, source->grid), source->grid->count,
-                                           places_of(ctx, truth->source.grid), truth->points),
+               .spline = tl_spline_new(ctx, places_of(ctx, source->grid), source->grid->count,
+                                       places_of(ctx, truth->source.grid), truth->points),
                .outputs = tl_alloc(ctx, (size_t)truth->quantities.count, sizeof *j.outputs),
                .own = TL_NEW(ctx, float, source->grid->count),
                .parts = {TL_NEW(ctx, float, truth->points), TL_NEW(ctx, float, truth->points)}};
-    for (size_t i = 0; i < truth->points; i++)
-        j.tally->systems[system].interpolated |= j.stencils[i].count > 1;
+    j.tally->systems[system].interpolated = tl_spline_interpolates(j.spline);
     for (int q = 0; q < truth->quantities.count; q++)
         for (int part = 0; part < 2; part++)
             j.outputs[q][part] = find_output(ctx, source, truth->quantities.items[q].parts[part]);
@@ -75,10 +74,12 @@ static float *field_of(tl_ctx *ctx, const judge *j, const tl_outputs *outputs, i
     int parts = j->tally->truth->quantities.items[quantity].parts[1] ? 2 : 1;
     for (int part = 0; part < parts; part++) {
         int output = j->outputs[quantity][part];
-        if (output >= 0)
+        if (output >= 0) {
             tl_outputs_field(ctx, outputs, output, j->own);
-        for (size_t i = 0; i < points; i++)
-            j->parts[part][i] = output < 0 ? NAN : tl_interpolate(&j->stencils[i], j->own);
+            tl_spline_apply(ctx, j->spline, j->own, j->parts[part]);
+        }
+        for (size_t i = 0; output < 0 && i < points; i++)
+            j->parts[part][i] = NAN;
     }
     for (size_t i = 0; parts == 2 && i < points; i++)
         j->parts[0][i] = hypotf(j->parts[0][i], j->parts[1][i]);
@@ -190,30 +191,6 @@ static void score_baselines(tl_ctx *ctx, const tl_tally *tally)
     }
 }
 
-void tl_open_results(tl_ctx *ctx, const char *output, tl_draft *drafts[TL_RESULTS])
-{
-    bool is_page = strcasecmp(tl_last_part(output), "html") == 0;
-    const char *stem = is_page ? tl_format(ctx, "%.*s", (int)(tl_last_part(output) - output - 1), output)
-                               : tl_format(ctx, "%s/scores", output),
-               *page = is_page ? output : tl_format(ctx, "%s/report.html", output);
-    tl_check(ctx, tl_is_utf8(output), "--output is not valid UTF-8");
-    tl_make_folder(ctx, tl_path_parent(ctx, page));
-    drafts[TL_REPORT] = tl_draft_open(ctx, page);
-    drafts[TL_CSV] = tl_draft_open(ctx, tl_format(ctx, "%s.csv", stem));
-    drafts[TL_JSON] = tl_draft_open(ctx, tl_format(ctx, "%s.json", stem));
-}
-
-void tl_publish_results(tl_ctx *ctx, tl_draft *drafts[TL_RESULTS], json_t *scores)
-{
-    json_object_update_new(scores, json_pack("{ss ss ss}", "report", drafts[TL_REPORT]->path, "csv",
-                                             drafts[TL_CSV]->path, "json", drafts[TL_JSON]->path));
-    json_dumpf(scores, drafts[TL_JSON]->stream, JSON_REAL_PRECISION(15));
-    for (int f = 0; f < TL_RESULTS; f++)
-        tl_check(ctx, !ferror(drafts[f]->stream), "cannot write %s; is the disk full?", drafts[f]->path);
-    for (int f = 0; f < TL_RESULTS; f++)
-        tl_draft_publish(ctx, drafts[f]);
-}
-
 json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
 {
     tl_job *jobs[TL_MOST_CHECKPOINTS] = {0};
@@ -222,11 +199,16 @@ json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
     tl_enter_checkpoints(ctx, request, jobs, &tally);
     if (!tl_ok(ctx))
         return NULL;
+
+    tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
+    for (int c = 0; c < request->count; c++)
+        tl_spare_recipe(ctx, request->overwrite, jobs[c]->recipe);
+    if (tl_leads())
+        tl_open_results(ctx, request->output, request->overwrite, drafts);
+
     tl_tally_begin(ctx, &tally);
     const tl_example *example =
         tl_example_new(ctx, &tally, request->example, request->places, request->variables != NULL);
-    if (tl_leads())
-        tl_open_results(ctx, request->output, drafts);
     for (int c = 0; tl_ok(ctx) && c < request->count; c++)
         score_checkpoint(ctx, example, c,
                          (tl_runner){jobs[c], request->steps, false, tally.systems[c].members,

@@ -1,8 +1,7 @@
 /* verify.h: checkpoints against analyses, beside persistence and climatology. docs/verify.md has the methods.
  */
 #pragma once
-#include "base/file.h"
-#include "base/json.h"
+#include "verify/results.h"
 
 enum { TL_MOST_CHECKPOINTS = 8 };
 
@@ -14,14 +13,8 @@ typedef struct {
     int steps, members; /* of each ensemble */
     const char *output, *names, *domain, *every, *variables, *thresholds, *areas, *climate, *block, *example,
         *places, *perturbations;
+    tl_overwrite *overwrite;
 } tl_verification;
 
 /* Writes the report and the scores, and returns those. */
 json_t *tl_verify(tl_ctx *ctx, const tl_verification *request);
-
-enum { TL_REPORT, TL_CSV, TL_JSON, TL_RESULTS };
-
-/* Before any forecast, so that a folder that cannot be written shows at once. */
-void tl_open_results(tl_ctx *ctx, const char *output, tl_draft *drafts[TL_RESULTS]);
-/* Once the report and the CSV are written. The scores gain the files' paths. */
-void tl_publish_results(tl_ctx *ctx, tl_draft *drafts[TL_RESULTS], json_t *scores);

@@ -255,7 +255,7 @@ def test_nothing_is_lost_when_an_export_cannot_be_written(scratch):
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     Path("model.ckpt").write_text("earlier")
-    words = [scratch["folder"], "--output", "model.ckpt", "--training"]
+    words = [scratch["folder"], "--output", "model.ckpt", "--training", "--overwrite"]
     assert "cannot write model.ckpt" in tl.refused("export", *words, preexec_fn=small_disk)
     assert [path.name for path in Path().iterdir()] == ["model.ckpt"]
     assert Path("model.ckpt").read_text() == "earlier"

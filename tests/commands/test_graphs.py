@@ -54,7 +54,7 @@ def test_the_bases_mesh_can_stay_under_other_data(odd):
 
 def test_weights_are_not_overwritten(odd):
     shutil.copyfile(odd[0], "base.ckpt")
-    assert "exists and is not a graph" in tl.refused("graph", "base.ckpt", "--output", "base.ckpt")
+    assert "which this command reads" in tl.refused("graph", "base.ckpt", "--output", "base.ckpt", status=2)
     assert Path("base.ckpt").read_bytes() == odd[0].read_bytes()
 
 
