@@ -18,3 +18,9 @@ double tl_quantile(const float *sorted, size_t count, double level)
     size_t below = (size_t)position, above = TL_MIN(below + 1, count - 1);
     return sorted[below] + (position - (double)below) * ((double)sorted[above] - sorted[below]);
 }
+
+double tl_median(float *values, size_t count)
+{
+    tl_sort_floats(values, count);
+    return tl_quantile(values, count, 0.5);
+}

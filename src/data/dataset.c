@@ -6,6 +6,7 @@
 #include "base/words.h"
 #include "base/yaml.h"
 #include "data/direct.h"
+#include "data/stored_statistics.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -26,7 +27,7 @@ tl_meaning tl_meaning_of(const json_t *metadata)
         process++;
     return (tl_meaning){tl_json_string(metadata, "units", ""),
                         seconds_of(json_array_get(period, 1)) - seconds_of(json_array_get(period, 0)),
-                        process};
+                        process, tl_json_string(metadata, "mars.levtype", NULL)};
 }
 
 static double *read_vector(tl_ctx *ctx, const tl_dataset *dataset, const char *name, size_t length)
@@ -127,10 +128,6 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
     if (!tl_require(ctx, count <= TL_MAX_VARIABLES, "%s has %zu variables, over the limit of %d",
                     dataset->path, count, TL_MAX_VARIABLES))
         return;
-    const double *mean = read_vector(ctx, dataset, "mean", count),
-                 *stdev = read_vector(ctx, dataset, "stdev", count);
-    const double *low = read_vector(ctx, dataset, "minimum", count),
-                 *high = read_vector(ctx, dataset, "maximum", count);
     dataset->fields = TL_NEW(ctx, tl_field, count);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         const char *name = field_name(dataset->attributes, i);
@@ -142,8 +139,9 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
             tl_check(ctx, !tl_equal(name, dataset->fields[j].name),
                      "%s has two variables named %s; rename one", dataset->path, name);
         dataset->fields[i] = tl_field_named(dataset->attributes, name);
-        dataset->fields[i].statistics = (tl_statistics){mean[i], stdev[i], low[i], high[i]};
     }
+    if (tl_ok(ctx))
+        tl_stored_statistics_read(ctx, dataset);
 }
 
 static tl_dataset *open_anemoi(tl_ctx *ctx, const char *path)
@@ -258,6 +256,28 @@ void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
         tl_zarr_check(ctx, dataset->data, &slab);
 }
 
+static void rescale_range(tl_conversion to, double *mean, double *stdev, double *minimum, double *maximum)
+{
+    double one = *minimum * to.scale + to.offset, other = *maximum * to.scale + to.offset;
+    *mean = *mean * to.scale + to.offset;
+    *stdev *= fabs(to.scale);
+    *minimum = to.scale > 0 ? one : other;
+    *maximum = to.scale > 0 ? other : one;
+}
+
+void tl_field_rescale(tl_field *field, tl_conversion to)
+{
+    tl_statistics *s = &field->statistics;
+    tl_typical *t = &field->typical;
+    rescale_range(to, &s->mean, &s->stdev, &s->minimum, &s->maximum);
+    rescale_range(to, &t->mean, &t->stdev, &t->minimum, &t->maximum);
+    t->mean_spread *= fabs(to.scale);
+
+    tl_conversion before = field->converted ? field->conversion : (tl_conversion){1, 0};
+    field->conversion = (tl_conversion){before.scale * to.scale, before.offset * to.scale + to.offset};
+    field->converted = true;
+}
+
 void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const char *units,
                         tl_conversion conversion)
 {
@@ -266,13 +286,8 @@ void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const
         tl_require(ctx, !f->fed,
                    "%s would have to give %s both in %s and in %s; use models with the same units",
                    dataset->path, f->name, f->meaning.units, units)) {
-        tl_statistics s = f->statistics;
-        double scale = conversion.scale, offset = conversion.offset;
-        f->statistics = (tl_statistics){s.mean * scale + offset, s.stdev * scale, s.minimum * scale + offset,
-                                        s.maximum * scale + offset};
+        tl_field_rescale(f, conversion);
         f->meaning.units = units;
-        f->conversion = conversion;
-        f->converted = true;
     }
     f->fed = true;
 }

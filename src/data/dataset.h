@@ -15,18 +15,30 @@ typedef struct {
 
 /* What a variable's values mean. */
 typedef struct {
-    const char *units;  /* "" if unknown */
-    int64_t period;     /* of an accumulation or other processing, in seconds; 0 if none or unknown */
-    tl_process process; /* over that period */
+    const char *units;      /* "" if unknown */
+    int64_t period;         /* of an accumulation or other processing, in seconds; 0 if none or unknown */
+    tl_process process;     /* over that period */
+    const char *level_type; /* MARS's levtype, such as "pl", "ml" or "sfc"; NULL if it is not stated */
 } tl_meaning;
 
 /* From an entry of Anemoi's variables_metadata, which may be NULL. Borrows from it. */
 tl_meaning tl_meaning_of(const json_t *metadata);
 
+/* What a field is like on most dates: medians over a sample of them, which a few damaged dates do not move. */
+typedef struct {
+    size_t dates, points; /* of the sample. With no dates, the numbers are NaN */
+    bool empty;           /* it has no value on any date of the sample */
+    double mean, stdev, minimum, maximum, zeros; /* over the points of a date; the last is a share */
+    double mean_spread;                          /* how much the mean varies from date to date */
+    bool steady;                                 /* it does not */
+} tl_typical;
+
 typedef struct {
     const char *name;
     tl_meaning meaning;
     tl_statistics statistics;
+    tl_typical typical;    /* zeroed until census.h has set it */
+    const char *statement; /* what a setting says of its units, or NULL */
     bool forcing;          /* marked as computed, or as constant in time */
     bool unstated;         /* its period is unknown, and need not be the gap between dates */
     const json_t *aliases; /* the names that its files had for it; may be NULL */
@@ -76,7 +88,9 @@ size_t tl_dataset_room(const tl_dataset *dataset);
 /* Finds what is absent or truncated of a date, without reading it. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
 
-/* From now on the field and its statistics come in these units. */
+/* From now on the field and its statistics come multiplied and shifted so. */
+void tl_field_rescale(tl_field *field, tl_conversion conversion);
+/* The same, for a model that takes it in these units. */
 void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const char *units,
                         tl_conversion conversion);
 /* The field that the attributes of an Anemoi dataset describe under this name, without statistics. */

@@ -1,7 +1,10 @@
 #include "data/feed.h"
 
+#include "archive/fractions.h"
 #include "base/date.h"
 #include "base/text.h"
+#include "data/vectors.h"
+#include "data/nature.h"
 
 bool tl_has_period(const char *name, tl_meaning meaning)
 {
@@ -29,33 +32,10 @@ int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
     return field >= 0 && *dataset->fields[field].meaning.units ? field : -1;
 }
 
-/* A region's climate differs from the globe's, so only a difference that no climate makes is refused: Celsius
- * for kelvin, hPa for Pa, mm for m. A region may vary far less than the globe, as a desert's rain does, but
- * not far more. Forcings such as latitude say where a region is, and may differ by any amount. */
-static void check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
-                             tl_statistics data, tl_feed_rules rules)
+const char *tl_units_key(tl_ctx *ctx, tl_feed_rules rules, const tl_field *field)
 {
-    tl_check(ctx,
-             rules.any_statistics || !tl_equal(variable->name, "lsm") ||
-                 !(variable->mean < 1 && data.maximum > 1.5),
-             "%s has lsm up to %g, where the model has a fraction of land; convert the data, or set "
-             "data.check_statistics=false",
-             dataset->path, data.maximum);
-    if (variable->role == TL_FORCING || !(variable->stdev > 0 && data.stdev > 0) ||
-        !isfinite(data.mean + data.stdev))
-        return;
-    double shift = fabs(data.mean - variable->mean) / fmax(variable->stdev, data.stdev),
-           ratio = data.stdev / variable->stdev;
-    ratio = rules.global ? fmax(ratio, 1 / ratio) : ratio;
-    const char *facts =
-        tl_format(ctx, "%s has %s with mean %g and deviation %g, but the model has %g and %g", dataset->path,
-                  variable->name, data.mean, data.stdev, variable->mean, variable->stdev);
-    if (tl_require(ctx, rules.any_statistics || (shift < 10 && ratio < 200),
-                   "%s; convert the data to the model's units or, if they agree, set "
-                   "data.check_statistics=false",
-                   facts) &&
-        (shift > 2 || ratio > 4))
-        tl_note(ctx, "warning     %s", facts);
+    return rules.global ? tl_format(ctx, "data.units.%s", field->name)
+                        : tl_format(ctx, "domains.%s.units.%s", rules.domain ? rules.domain : "NAME", field->name);
 }
 
 static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
@@ -94,42 +74,74 @@ static double misfit(const tl_variable *variable, tl_statistics s, tl_conversion
                     hypot(variable->mean, variable->stdev)));
 }
 
-/* Checkpoints of Anemoi's seldom give units. Then they are either ECMWF's or those of the data, and the
- * model's statistics tell which. */
-static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable, int index)
+/* Checkpoints of Anemoi's seldom give units. A region then follows its globe, and the model's statistics tell
+ * those of most variables. "" if neither does. */
+static const char *units_wanted(tl_ctx *ctx, const tl_variable *variable, tl_feed_rules rules)
+{
+    if (*variable->meaning.units)
+        return variable->meaning.units;
+    int in_globe = rules.globe ? tl_field_of(rules.globe, variable) : -1;
+    if (in_globe >= 0 && rules.globe->fields[in_globe].fed && *rules.globe->fields[in_globe].meaning.units)
+        return rules.globe->fields[in_globe].meaning.units;
+    return tl_nature_of(ctx, variable).units;
+}
+
+static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                         tl_feed_rules rules, int index)
 {
     const tl_field *field = &dataset->fields[index];
-    const char *wanted = variable->meaning.units, *found = field->meaning.units,
+    const char *found = field->meaning.units, *wanted = units_wanted(ctx, variable, rules),
                *parameter = tl_parameter_of(ctx, variable->name, NULL);
-    tl_conversion to = {1, 0};
-    if (*wanted && *found) {
+    /* Otherwise the model has either these units or the data's, whichever fit its statistics better. */
+    bool height = tl_equal(parameter, "z") && !tl_equal(tl_parameter_of(ctx, field->name, NULL), "z");
+    bool certain = *variable->meaning.units || height || (*wanted && (field->statement || !rules.global));
+    wanted = *wanted ? wanted : tl_usual_units(parameter);
+
+    const tl_conversion none = {1, 0};
+    tl_conversion to = none;
+    if (*found && *wanted) {
         bool known =
             tl_units_convert(ctx, found, wanted, variable->name, &to) ||
             (variable->former_name && tl_units_convert(ctx, found, wanted, variable->former_name, &to));
-        tl_check(ctx, known, "%s has %s in %s, but the model has it in %s; convert the data", dataset->path,
-                 field->name, found, wanted);
-    } else if (*found && *tl_usual_units(parameter)) {
-        wanted = tl_usual_units(parameter);
-        bool height = tl_equal(parameter, "z") && !tl_equal(tl_parameter_of(ctx, field->name, NULL), "z");
-        if (tl_units_convert(ctx, found, wanted, variable->name, &to) && !height &&
-            !(misfit(variable, field->statistics, to) <
-              misfit(variable, field->statistics, (tl_conversion){1, 0})))
-            to = (tl_conversion){1, 0};
+        tl_check(ctx, known || !(*variable->meaning.units || field->statement),
+                 "%s has %s in %s, but the model has it in %s; convert the data or, if those are not its units, "
+                 "set %s",
+                 dataset->path, field->name, found, wanted, tl_units_key(ctx, rules, field));
+        /* A model may have been trained on fractions that were labelled as percentages. */
+        certain &= !(tl_is_percent(wanted) && tl_equal(found, TL_FRACTION_UNITS) && variable->mean < 1);
+        if (!certain && !(misfit(variable, field->statistics, to) < misfit(variable, field->statistics, none)))
+            to = none;
     }
     if (tl_converts(to))
         tl_note(ctx, "converted   %s from %s to %s, for %s", field->name, found, wanted, dataset->path);
     tl_dataset_convert(ctx, dataset, index, wanted, to);
 }
 
+/* One name may stand for two things: a model level and a pressure, or a mean and a sum. */
+static void check_meaning(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable, const tl_field *field)
+{
+    tl_meaning found = field->meaning, wanted = variable->meaning;
+    bool leveled = found.level_type && wanted.level_type && tl_among(found.level_type, "pl ml") && tl_among(wanted.level_type, "pl ml");
+    tl_check(ctx, !leveled || tl_equal(found.level_type, wanted.level_type),
+             "%s has %s on a %s level, but the model has it on a %s level; give that level, or list it under variables.drop",
+             dataset->path, field->name, *found.level_type == 'm' ? "model" : "pressure", *wanted.level_type == 'm' ? "model" : "pressure");
+
+    bool processed = found.period > 0 && wanted.period > 0 && found.process != TL_OTHER_PROCESS && wanted.process != TL_OTHER_PROCESS;
+    tl_check(ctx, !processed || found.process == wanted.process || field->statement,
+             "%s has the %s of %s, but the model has its %s; give that, or list it under variables.drop", dataset->path,
+             tl_process_names[found.process], field->name, tl_process_names[wanted.process]);
+}
+
 static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
                         tl_feed_rules rules, tl_feed *feed)
 {
     const tl_field *field = &dataset->fields[feed->field];
-    settle_units(ctx, dataset, variable, feed->field);
+    tl_check_turned(ctx, dataset, field, variable);
+    check_meaning(ctx, dataset, variable, field);
+    settle_units(ctx, dataset, variable, rules, feed->field);
     if (tl_has_period(variable->name, variable->meaning) ||
         (variable->former_name && tl_has_period(variable->former_name, variable->meaning)))
         settle_period(ctx, dataset, variable, rules, feed);
-    check_statistics(ctx, dataset, variable, tl_statistics_over(field, 1, feed->terms), rules);
 }
 
 enum { COMPUTED, SUMMED, MASKED, ABSENT, LISTS };
@@ -146,6 +158,8 @@ tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables
         if (dataset->described)
             continue;
         bool optional = rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name);
+        if (optional && feed->field >= 0 && dataset->fields[feed->field].typical.empty && !rules.global)
+            feed->field = -1;
         if (rules.inputs_only && variable->role == TL_DIAGNOSTIC) {
             feed->masked = feed->field < 0 && optional;
             feed->field = -1;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/ledger.h"
 
 #include <pthread.h>
 
@@ -10,6 +11,7 @@ typedef struct {
     void *lane;    /* of a GPU */
     int64_t time, draw;
     int lead;
+    tl_reading reading;
 } slot;
 
 struct tl_loader {
@@ -26,6 +28,8 @@ struct tl_loader {
     size_t *order;               /* of the samples in the current pass */
     tl_ctx reader;               /* the thread's; others may look once it has failed */
     pthread_t thread;
+    bool running;
+    tl_reading *record; /* of the next state that is borrowed, or NULL */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -69,7 +73,22 @@ static int64_t next_time(tl_loader *loader)
         }
     }
     loader->pass = pass;
-    return draws->samples.times[loader->order[(size_t)draw % count]];
+
+    int64_t time = draws->samples.times[loader->order[(size_t)draw % count]];
+    tl_random others = tl_random_stream(~draws->seed, (uint64_t)draw);
+    while (draws->replaces && !tl_is_sound(loader->source, time, draws->samples.steps))
+        time = draws->samples.times[tl_random_index(&others, count)];
+    return time;
+}
+
+static void read_screened(tl_loader *loader, tl_reading *reading, int n_inputs, float *state)
+{
+    tl_source_read_screened(&loader->reader, loader->source, reading, n_inputs, state, loader->room);
+    if (loader->draws.replaces)
+        return;
+    tl_ledger_check(&loader->reader, loader->source, reading);
+    if (reading->damage.flaw)
+        tl_refuse_damage(&loader->reader, loader->source, &reading->damage, NULL);
 }
 
 static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
@@ -83,11 +102,11 @@ static void fill(tl_loader *loader, slot *s, int64_t time, int64_t position)
                    : lead < loader->draws.samples.steps ? source->variables->n_forcings
                                                         : 0;
     float *state = s->lane ? loader->pinned : s->values;
+    s->reading = (tl_reading){.time = time + lead * source->timestep};
     if (lead > 0 && loader->draws.ahead)
         tl_ahead_read(&loader->reader, loader->draws.ahead, time, lead, state, loader->room);
     else
-        tl_source_read(&loader->reader, source, time + lead * source->timestep, n_inputs, state,
-                       loader->room);
+        read_screened(loader, &s->reading, n_inputs, state);
     if (lead <= 0 && loader->draws.perturber)
         tl_perturb(&loader->reader, loader->draws.perturber, loader->draws.member,
                    time + lead * source->timestep, state);
@@ -122,15 +141,37 @@ static void *read_ahead(void *payload)
     return NULL;
 }
 
-static void stop(void *object)
+void tl_loader_halt(tl_loader *loader)
 {
-    tl_loader *loader = object;
+    if (!loader->running)
+        return;
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
     pthread_join(loader->thread, NULL);
+    loader->running = false;
     tl_ctx_close(&loader->reader);
+}
+
+static void stop(void *loader)
+{
+    tl_loader_halt(loader);
+}
+
+void tl_loader_restart(tl_ctx *ctx, tl_loader *loader, int64_t first)
+{
+    const tl_draws *draws = &loader->draws;
+    int64_t all = draws->end - first,
+            own = draws->replicas > 0 ? all / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas) : all;
+    loader->total = own * loader->per_sample;
+    loader->draw = first;
+    loader->pass = -1;
+    loader->read = loader->taken = 0;
+    loader->stopping = loader->failed = false;
+    loader->reader = (tl_ctx){0};
+    loader->running = tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0,
+                                 "cannot start a thread to read data");
 }
 
 static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
@@ -147,6 +188,8 @@ static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
         tl_require(ctx, s->lead == lead, "states were asked for out of order")) {
         loader->latest = s->time;
         loader->latest_draw = s->draw;
+        if (loader->record)
+            *loader->record++ = s->reading;
     }
     return tl_float_matrix(s->values, tl_source_rows(loader->source), loader->source->variables->count);
 }
@@ -177,10 +220,6 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     if (!tl_ok(ctx))
         return NULL;
     int64_t per_sample = source->input_times + draws.last_lead + (draws.again ? draws.last_lead - 1 : 0);
-    int64_t all = draws.end - draws.first,
-            own = draws.replicas > 0
-                      ? all / draws.batch * tl_share_of(draws.batch, draws.replica, draws.replicas)
-                      : all;
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
     *loader = (tl_loader){{borrow, give_back, draw_noise},
                           source,
@@ -189,9 +228,6 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
                           TL_NEW(ctx, slot, (size_t)slots),
                           slots,
                           per_sample,
-                          .total = own * per_sample,
-                          .draw = draws.first,
-                          .pass = -1,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
@@ -203,10 +239,8 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
                       ? tl_own(ctx, loader->transfers->open_lane(), loader->transfers->close_lane)
                       : NULL;
     }
-    if (!tl_require(ctx, pthread_create(&loader->thread, NULL, read_ahead, loader) == 0,
-                    "cannot start a thread to read data"))
-        return NULL;
-    return tl_own(ctx, loader, stop);
+    tl_loader_restart(ctx, loader, draws.first);
+    return loader->running ? tl_own(ctx, loader, stop) : NULL;
 }
 
 tl_supply *tl_loader_supply(tl_loader *loader)
@@ -217,4 +251,19 @@ tl_supply *tl_loader_supply(tl_loader *loader)
 int64_t tl_loader_time(const tl_loader *loader)
 {
     return loader ? loader->latest : 0;
+}
+
+int64_t tl_loader_states(const tl_loader *loader)
+{
+    return loader->per_sample;
+}
+
+void tl_loader_record(tl_loader *loader, tl_reading *readings)
+{
+    loader->record = readings;
+}
+
+tl_samples tl_loader_samples(const tl_loader *loader)
+{
+    return loader->draws.samples;
 }

@@ -19,6 +19,9 @@ typedef struct {
     const tl_ahead *ahead;   /* if given, later leads have only forcings, and need no data */
     tl_perturber *perturber; /* if given, the inputs are those of: */
     int member;
+    /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. Damage that
+     * is new gives a state of zeros, and is for the caller to find among the readings. Else it is an error. */
+    bool replaces;
 } tl_draws;
 
 /* How many of a batch a replica gets. */
@@ -34,3 +37,13 @@ int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots);
 tl_supply *tl_loader_supply(tl_loader *loader);
 /* Of the sample whose state was borrowed last. */
 int64_t tl_loader_time(const tl_loader *loader);
+
+/* How many states a sample has. */
+int64_t tl_loader_states(const tl_loader *loader);
+/* From now on the reading of each state that is borrowed goes to the next of these; nowhere if they are NULL. */
+void tl_loader_record(tl_loader *loader, tl_reading *readings);
+/* Stops reading ahead, so that the source's ledger may change. */
+void tl_loader_halt(tl_loader *loader);
+/* Starts a halted loader again, at this draw. */
+void tl_loader_restart(tl_ctx *ctx, tl_loader *loader, int64_t first);
+tl_samples tl_loader_samples(const tl_loader *loader);

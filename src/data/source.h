@@ -1,8 +1,8 @@
 /* source.h: a model's variables on a grid, date by date. */
 #pragma once
 #include "base/date.h"
-#include "data/feed.h"
-#include "data/grid.h"
+#include "data/overlap.h"
+#include "data/screen.h"
 
 /* The points of a dataset that a state has. */
 typedef struct {
@@ -11,18 +11,38 @@ typedef struct {
     const int32_t *row;   /* in the state */
 } tl_picks;
 
+/* A NaN input makes its date missing, is an error, or becomes the variable's mean. */
+typedef enum { TL_SKIP_NAN, TL_REFUSE_NAN, TL_FILL_NAN } tl_nan_inputs;
+
+/* What becomes of bad data. */
+typedef struct {
+    tl_nan_inputs nan_inputs;
+    bool any_values;     /* only NaN and absurd values damage a date */
+    double max_damaged;  /* the share of the dates that may be */
+    double min_coverage; /* the share of a period's samples that the data has to give */
+} tl_data_policy;
+
+typedef struct tl_ledger tl_ledger;
+
 typedef struct {
     const tl_grid *grid;
     const tl_variables *variables;
     int64_t timestep;
     int input_times;
-    bool fill_inputs;               /* a NaN input becomes the variable's mean, where it would be an error */
+    tl_data_policy policy;
     bool fill_targets;              /* a variable's own fill replaces NaN in targets too */
     const tl_feed *feeds[TL_PARTS]; /* [variable] of each dataset */
     tl_picks picks[TL_PARTS];
+
+    /* For screening. */
+    const tl_limits *limits[TL_PARTS]; /* [variable] */
+    const uint32_t *keys[TL_PARTS];    /* [point of the dataset] */
+    const tl_overlap *overlap;         /* NULL unless region and globe are compared */
+    const double *distances;           /* [variable]: how far they may differ on a date; 0 for any amount */
+    tl_ledger *ledger;
 } tl_source;
 
-/* Finds the feeds that it does not have yet. */
+/* Finds the feeds that it does not have yet, and refuses data that does not fit the model or each other. */
 void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules);
 
 /* Makes a state of these points of the grid, or of all if `points` is NULL. */
@@ -49,11 +69,31 @@ bool tl_source_has(const tl_source *source, int part, int64_t time);
 /* Fails unless every dataset has the date. */
 void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time);
 
-/* state: [point, variable], normalised. The first n_inputs variables must be finite; others may be NaN. */
+/* Its first and last date and their spacing, for messages. */
+const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset);
+
+/* state: [point, variable], normalised. The first n_inputs variables must be sound; others may be NaN. */
 void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
                     void *room);
 /* The same for the points of one dataset, which has the date. What is computed is that of `clock`. */
 void tl_source_read_part(tl_ctx *ctx, const tl_source *source, int part, int64_t time, int64_t clock,
                          int n_inputs, float *state, void *room);
-/* The bytes of room that they need. */
+
+/* What reading a state has shown. The caller sets the time, and zeroes the rest. */
+typedef struct {
+    int64_t time;
+    bool made; /* screening has run */
+    uint32_t checksums[TL_PARTS];
+    tl_damage damage;    /* the first that was found */
+    double *with_values; /* if given, [part, variable] gains 1 where the field is not all NaN */
+} tl_reading;
+
+/* As tl_source_read, but screens all variables, and damage is no error: the state is then zero. Without a state,
+ * it only screens. */
+void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs, float *state,
+                             void *room);
+/* [field, point] of one dataset, in the room, with sums over the model's periods. Screens the first `screened`
+ * variables. */
+const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, int screened, tl_reading *reading, void *room);
+/* The bytes of room that they all need. */
 size_t tl_source_room(const tl_source *source);

@@ -6,6 +6,7 @@
 #include "graph/truncation.h"
 #include "kernels/place.h"
 #include "parallel/team.h"
+#include "train/datasets.h"
 #include "train/design.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
@@ -154,16 +155,14 @@ static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
                                  .variables = &spec->variables,
                                  .timestep = spec->timestep,
                                  .input_times = spec->input_times,
-                                 .fill_inputs = tl_equal(recipe->data.missing_inputs, "mean"),
+                                 .policy = tl_policy_of(recipe),
                                  .fill_targets = spec->fill_targets};
     /* What there is to say of the global dataset is said once. */
     if (index > 0)
         domain->source.feeds[TL_GLOBE] = job->domains->source.feeds[TL_GLOBE];
-    tl_source_connect(ctx, &domain->source,
-                      (tl_feed_rules){.unstated_period = recipe->data.accumulated_over,
-                                      .may_lack = domain->recipe->may_lack,
-                                      .any_statistics = !recipe->data.check_statistics,
-                                      .inputs_only = job->purpose == TL_FORECAST});
+    tl_feed_rules rules = tl_feed_rules_of(recipe, domain->recipe);
+    rules.inputs_only = job->purpose == TL_FORECAST;
+    tl_source_connect(ctx, &domain->source, rules);
     domain->model = job->network->models[index];
 }
 
@@ -183,6 +182,9 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (purpose == TL_FORECAST && recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       recipe->domains[0].name, recipe->domains[1].name);
+    /* Checkpoints record "error" from the time when that was the default, so only the command can ask for it. */
+    if (tl_equal(recipe->data.missing_inputs, "error") && !json_object_get(settings, "data.missing_inputs"))
+        recipe->data.missing_inputs = "skip";
     tl_team team = planned_ranks > 0 ? (tl_team){-1, planned_ranks, 0, 1} : tl_own_team();
     settle_shards(ctx, recipe, settings, team.size);
     tl_placement placement = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads,
@@ -203,7 +205,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
                     .ranks = team.size,
                     .rank = team.rank};
     for (size_t d = 0; d < job->n_domains; d++)
-        job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d]};
+        job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d], .validated = {INT64_MIN, INT64_MAX}};
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
     if (!job->network)
         return NULL;

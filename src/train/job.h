@@ -18,6 +18,7 @@ typedef struct {
     tl_layout layout;
     tl_source source; /* of this rank's points, once the job is divided */
     const tl_model *model;
+    tl_period validated; /* the dates of its validation, which a resumed run keeps to */
 } tl_domain;
 
 typedef struct {

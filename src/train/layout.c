@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "graph/sequence.h"
 #include "graph/survey.h"
+#include "train/datasets.h"
 #include "train/points.h"
 
 #include <stdlib.h>
@@ -202,7 +203,7 @@ static void adopt_saved(tl_ctx *ctx, const request *r, tl_graph *graph, const tl
 /* `first` is the graph of the first domain, or NULL. */
 static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_graph *first)
 {
-    const tl_dataset *regional = domain->name ? tl_dataset_open(ctx, domain->dataset) : NULL;
+    const tl_dataset *regional = domain->name ? tl_open_regional(ctx, domain) : NULL;
     if (!tl_ok(ctx))
         return (tl_layout){0};
     const tl_vec *middle = regional ? &regional->places[regional->n_points / 2] : NULL;
@@ -251,7 +252,7 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
                                      : tl_equal(recipe->model.processor, "transformer")};
     r.saved = tl_ok(ctx) && recipe->graph.file && !own_graph ? tl_checkpoint_open_any(ctx, recipe->graph.file)
                                                              : NULL;
-    r.global = tl_ok(ctx) ? tl_dataset_open(ctx, recipe->global) : NULL;
+    r.global = tl_open_global(ctx, recipe);
     tl_layout *layouts = TL_NEW(ctx, tl_layout, recipe->n_domains);
     tl_graph *graphs = TL_NEW(ctx, tl_graph, recipe->n_domains);
     for (size_t d = 0; r.global && d < recipe->n_domains; d++) {

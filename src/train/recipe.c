@@ -16,6 +16,12 @@ static const char *key_for(tl_ctx *ctx, const tl_setting *setting, const char *n
                 : setting->key;
 }
 
+/* The key of a map, which ends in a star, with the name of an entry in its place. */
+static const char *entry_key(tl_ctx *ctx, const char *key, const char *name)
+{
+    return tl_format(ctx, "%.*s%s", (int)strlen(key) - 1, key, name);
+}
+
 static bool of_domain(const tl_setting *setting)
 {
     return tl_after(setting->key, "domains.");
@@ -30,7 +36,13 @@ static const char *key_like(tl_ctx *ctx, const tl_setting *setting, const char *
     int length = (int)(of_domain(setting) ? strcspn(typed, ".") : strlen(typed));
     bool named = length > 0 && (!of_domain(setting) || typed[length] ||
                                 !tl_among(typed, "dataset thinning mesh_level margin_km loss_share"));
-    return key_for(ctx, setting, named ? tl_format(ctx, "%.*s", length, typed) : "NAME");
+    const char *key = key_for(ctx, setting, named ? tl_format(ctx, "%.*s", length, typed) : "NAME");
+    if (!of_domain(setting) || setting->kind < TL_REAL_MAP)
+        return key;
+
+    /* A domain's map has a second star, for the entry. */
+    const char *map = strchr(typed, '.'), *entry = map ? strchr(map + 1, '.') : NULL;
+    return entry_key(ctx, key, entry && entry[1] ? entry + 1 : "NAME");
 }
 
 static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
@@ -147,8 +159,8 @@ static const json_t *value_for(tl_ctx *ctx, const tl_setting *setting, const jso
         return json_object_get(settings, key) ? json_object_get(settings, key)
                                               : json_object_get(stored, stored_key);
     json_t *map = tl_json_own(ctx, json_object());
-    gather(map, stored, key_for(ctx, setting, ""));
-    gather(map, settings, key_for(ctx, setting, ""));
+    gather(map, stored, entry_key(ctx, stored_key, ""));
+    gather(map, settings, entry_key(ctx, key, ""));
     return map;
 }
 
@@ -295,7 +307,7 @@ static void add_setting(tl_ctx *ctx, json_t *flat, const tl_setting *setting, co
     if (setting->kind < TL_REAL_MAP && !json_is_null(value))
         json_object_set(flat, key_in(ctx, setting, recipe, index), value);
     json_object_foreach (value, name, item)
-        json_object_set(flat, key_for(ctx, setting, name), item);
+        json_object_set(flat, entry_key(ctx, key_in(ctx, setting, recipe, index), name), item);
 }
 
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
@@ -342,7 +354,7 @@ void tl_recipe_help(FILE *out)
         char *initial = tl_format(&ctx, "%s", setting->initial ? setting->initial : "");
         for (char *space; (space = strchr(initial, ' '));)
             *space = '|';
-        fprintf(out, "  %-29s %-13s %s\n", key_for(&ctx, setting, "NAME"), initial, setting->help);
+        fprintf(out, "  %-29s %-13s %s\n", key_like(&ctx, setting, ""), initial, setting->help);
     }
     fprintf(out, "  %-29s %-13s %s\n", "stages.NAME.KEY", "",
             "any key, for one of several runs that follow each other");

@@ -12,6 +12,8 @@ typedef struct {
     double margin_km, loss_share, min_distance_km, weight;
     const tl_period *train, *validate; /* in place of those under split */
     const json_t *may_lack;
+    const json_t *units;      /* by variable */
+    int64_t accumulated_over; /* 0 if not given */
     const char *variable; /* of radar files, like the rest */
     double zr_a, zr_b, pixel_km;
     int64_t summed_over;
@@ -68,7 +70,9 @@ typedef struct {
     tl_unet_recipe denoiser, alignment;
     struct {
         const char *missing_inputs;
-        bool check_statistics;
+        const json_t *units; /* of the global dataset, by variable */
+        bool check_statistics, check_dates;
+        double max_damaged, min_coverage;
         int64_t accumulated_over; /* 0 if not given */
     } data;
     struct {

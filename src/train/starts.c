@@ -1,6 +1,7 @@
 #include "train/starts.h"
 
 #include "base/words.h"
+#include "data/audit.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -64,6 +65,7 @@ static tl_samples span(tl_ctx *ctx, const tl_source *source, int64_t first, tl_s
     if ((int64_t)starts.count < count && starts.count > 0)
         tl_note(ctx, "warning     %lld of %lld starts lack their inputs, and are left out",
                 (long long)count - (long long)starts.count, (long long)count);
+    tl_keep_sound_samples(ctx, source, &starts, NULL);
     /* For the message on what is lacking. */
     if (starts.count == 0)
         starts.times[starts.count++] = first;

@@ -1,6 +1,7 @@
 #include "verify/truth.h"
 
 #include "base/text.h"
+#include "data/ledger.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -67,7 +68,7 @@ tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, 
         levels |= q->level > 0;
     }
     tl_truth *truth = TL_NEW(ctx, tl_truth, 1);
-    *truth = (tl_truth){{grid, variables, like->timestep, .input_times = like->input_times},
+    *truth = (tl_truth){{grid, variables, like->timestep, .input_times = like->input_times, .policy = like->policy},
                         quantities,
                         grid->count,
                         .fields = TL_NEW(ctx, float, (size_t)quantities.count * grid->count)};
@@ -100,9 +101,9 @@ static void take_column(const tl_truth *truth, const char *name, const char *oth
         field[i] = other ? hypotf(row[first], row[second]) : row[first];
 }
 
-void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time)
+/* Sets the fields from the state. */
+static void unpack(tl_truth *truth)
 {
-    tl_source_read(ctx, &truth->source, time, 0, truth->state, truth->room);
     for (int q = 0; q < truth->quantities.count; q++) {
         const tl_variable *const *parts = truth->quantities.items[q].parts;
         take_column(truth, parts[0]->name, parts[1] ? parts[1]->name : NULL,
@@ -118,6 +119,22 @@ void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time)
     /* From geopotential, in the standard atmosphere. */
     for (size_t i = 0; i < truth->points; i++)
         hpa[i] = measured ? hpa[i] / 100 : 1013.25F * powf(1 - 2.30025e-6F * hpa[i], 5.25588F);
+}
+
+void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time)
+{
+    tl_source_read(ctx, &truth->source, time, 0, truth->state, truth->room);
+    unpack(truth);
+}
+
+/* For a date that has not been screened. False if it is damaged. */
+static bool read_if_sound(tl_ctx *ctx, tl_truth *truth, int64_t time)
+{
+    tl_reading reading = {.time = time};
+    tl_source_read_screened(ctx, &truth->source, &reading, 0, truth->state, truth->room);
+    tl_ledger_enter(ctx, &truth->source, &reading, false);
+    unpack(truth);
+    return !reading.damage.flaw;
 }
 
 static int month_of(int64_t time)
@@ -175,7 +192,8 @@ static void average(tl_ctx *ctx, tl_truth *truth, const tl_normal *normal)
     double *sums = TL_NEW(ctx, double, size);
     uint8_t *terms = TL_NEW(ctx, uint8_t, size);
     for (size_t d = 0; tl_ok(ctx) && d < taken; d++) {
-        tl_truth_read(ctx, truth, dates[d * count / taken]);
+        if (!read_if_sound(ctx, truth, dates[d * count / taken]))
+            continue;
         for (size_t i = 0; i < size; i++) {
             sums[i] += isnan(truth->fields[i]) ? 0 : truth->fields[i];
             terms[i] += !isnan(truth->fields[i]);
