@@ -19,7 +19,7 @@ enum { OVERWRITE = TL_MAX_OPTIONS, HELP, VERSION, JSON, COMPLETION, OPTIONS = TL
 const tl_option *tl_option_at(const tl_command *command, int index)
 {
     static const tl_option common[OPTIONS - OVERWRITE] = {
-{"overwrite", NULL, "replace what is no earlier output of this command, unless it is an input"},
+        {"overwrite", NULL, "replace what is no earlier output of this command, unless it is an input"},
         {"help", NULL, "show this"},
         {"version", NULL, "show the version"},
         {"json", NULL, "print one JSON object"},

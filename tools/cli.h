@@ -26,7 +26,7 @@ typedef struct {
     tl_option options[TL_MAX_OPTIONS];
     size_t least_words;
     bool has_settings;
-    bool has_ranks; /* may run under mpirun or srun */
+    bool has_ranks;   /* may run under mpirun or srun */
     bool has_outputs; /* files that the user names, so that it takes --overwrite */
     json_t *(*run)(tl_ctx *ctx, const tl_arguments *arguments);
     void (*print)(FILE *out, const json_t *result); /* without --json */

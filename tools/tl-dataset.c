@@ -46,7 +46,8 @@ static json_t *simulate(tl_ctx *ctx, const tl_arguments *arguments)
                                 .octahedral = tl_whole_option(ctx, "grid", options[GRID], 2, 640, 24),
                                 .rows = tl_whole_option(ctx, "rows", options[ROWS], 3, 2000, 25),
                                 .columns = tl_whole_option(ctx, "columns", options[COLUMNS], 3, 2000, 33),
-                                .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1), .overwrite = arguments->overwrite};
+                                .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1),
+                                .overwrite = arguments->overwrite};
     return tl_ok(ctx) ? tl_simulate(ctx, options[OUTPUT] ? options[OUTPUT] : arguments->words[1], simulation)
                       : NULL;
 }
@@ -67,7 +68,8 @@ static json_t *nbody(tl_ctx *ctx, const tl_arguments *arguments)
                          .size = tl_whole_option(ctx, "size", options[SIZE], 16, 512, 32),
                          .bodies = tl_whole_option(ctx, "bodies", options[BODIES], 1, TL_MAX_BODIES, 3),
                          .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1)};
-    tl_overwrite_check(ctx, arguments->overwrite, options[OUTPUT], (tl_output_kind){"a simulation", is_nbody, NULL});
+    tl_overwrite_check(ctx, arguments->overwrite, options[OUTPUT],
+                       (tl_output_kind){"a simulation", is_nbody, NULL});
     return tl_ok(ctx) ? tl_nbody_write(ctx, options[OUTPUT], settings) : NULL;
 }
 

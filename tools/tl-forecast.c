@@ -33,7 +33,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         options[MEMBERS] ? tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 1) : 0,
         options[PERTURBATIONS],
         options[QUANTILES],
-        options[THRESHOLDS], arguments->overwrite};
+        options[THRESHOLDS],
+        arguments->overwrite};
     const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
     const tl_checkpoint *checkpoint = tl_open_together(ctx, NULL, arguments->words[0], NULL);
     if (checkpoint && options[DOMAIN])

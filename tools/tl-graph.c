@@ -29,7 +29,8 @@ static tl_recipe *choose_recipe(tl_ctx *ctx, const tl_checkpoint *base, const js
     return tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
 }
 
-static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, tl_recipe *recipe)
+static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                               tl_recipe *recipe)
 {
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     graph_set set = {base ? base->graphs : NULL, base ? base->n_graphs : 0,
@@ -72,8 +73,9 @@ static void check_outputs(tl_ctx *ctx, const tl_arguments *arguments, const tl_r
     for (int option = OUTPUT; option <= DRAW; option++) {
         const char *path = arguments->options[option];
         if (path)
-            tl_overwrite_check(ctx, arguments->overwrite, path,
-                               (tl_output_kind){tl_is_picture(path) ? "a picture" : "a graph", is_earlier, NULL});
+            tl_overwrite_check(
+                ctx, arguments->overwrite, path,
+                (tl_output_kind){tl_is_picture(path) ? "a picture" : "a graph", is_earlier, NULL});
     }
 }
 

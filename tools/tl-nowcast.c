@@ -84,7 +84,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                   options[THRESHOLDS],
                                   tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
                                   sampling_of(ctx, options),
-                                  real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100), arguments->overwrite};
+                                  real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100),
+                                  arguments->overwrite};
     json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
     if (options[INPUT]) {
         domain = domain ? domain : domain_of_input(ctx, path, settings);

@@ -84,7 +84,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                options[BLOCK],
                                options[CASE],
                                options[PLACES],
-                               options[PERTURBATIONS], arguments->overwrite};
+                               options[PERTURBATIONS],
+                               arguments->overwrite};
     bool nowcasters = are_nowcasters(ctx, &request, options);
     const char *steps = options[SAMPLER_STEPS];
     tl_sampling sampling = tl_choose_sampling(

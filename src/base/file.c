@@ -156,9 +156,11 @@ char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
 
 char *tl_path_resolve(tl_ctx *ctx, const char *path)
 {
-    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : "."), *rest = tl_format(ctx, "%s", path);
+    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : "."),
+         *rest = tl_format(ctx, "%s", path);
     for (const char *name = "."; name; name = strtok_r(NULL, "/", &rest)) {
-        char *joined = tl_format(ctx, "%s/%s", resolved, name), *real = tl_own(ctx, realpath(joined, NULL), free);
+        char *joined = tl_format(ctx, "%s/%s", resolved, name),
+             *real = tl_own(ctx, realpath(joined, NULL), free);
         if (real)
             resolved = real;
         else if (tl_equal(name, ".."))

@@ -45,7 +45,8 @@ bool tl_path_sync(const char *path);
 /* With its parents. */
 void tl_make_folder(tl_ctx *ctx, const char *path);
 
-/* A file or folder under a temporary name. Unless it has been published, it is removed with its scope, or when a signal ends the process. */
+/* A file or folder under a temporary name. Unless it has been published, it is removed with its scope, or
+ * when a signal ends the process. */
 typedef struct {
     const char *path, *temporary;
     FILE *stream;

@@ -73,7 +73,8 @@ static bool is_picture(tl_ctx *ctx, const char *path, const void *nowcast)
 static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_nowcast_request *request)
 {
     const char *paths[] = {request->output, request->picture};
-    const tl_output_kind kinds[] = {{"a nowcast", is_nowcast, NULL}, {"a picture", is_picture, request->output}};
+    const tl_output_kind kinds[] = {{"a nowcast", is_nowcast, NULL},
+                                    {"a picture", is_picture, request->output}};
     tl_overwrite_spare(ctx, request->overwrite, nowcaster->path);
     tl_spare_recipe(ctx, request->overwrite, nowcaster->recipe);
 
@@ -85,8 +86,7 @@ static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_n
 }
 
 /* The picture becomes NULL if none is wanted. */
-static void name_outputs(tl_ctx *ctx, tl_nowcast_request *request,
-                         int64_t time)
+static void name_outputs(tl_ctx *ctx, tl_nowcast_request *request, int64_t time)
 {
     const char *output = request->output = tl_dated_path(ctx, request->output, time, false),
                *picture = request->picture, *ending = tl_last_part(output);

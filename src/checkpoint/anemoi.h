@@ -20,7 +20,7 @@ typedef struct {
 
     /* Found among the tensors. */
     const tl_stored *norm_mul, *norm_add;
-    json_t *minima; /* of NormalizedReluBounding, by the bound's position */
+    json_t *minima;        /* of NormalizedReluBounding, by the bound's position */
     bool states_row_order; /* it has a trainable_layout_version, as from anemoi-models 0.16 */
 } tl_import;
 
@@ -29,7 +29,8 @@ typedef struct {
 const json_t *tl_import_setting(const tl_import *import, const json_t *root, const char *path);
 /* The value of an object that has just one, else NULL. */
 json_t *tl_import_only(const json_t *object);
-/* A child of a pickled module or, where there is one for each dataset, the dataset's. NULL if there is none. */
+/* A child of a pickled module or, where there is one for each dataset, the dataset's. NULL if there is none.
+ */
 const tl_py *tl_import_module(const tl_import *import, const tl_py *parent, const char *name);
 /* The class that a block of the config names, without its module. */
 const char *tl_import_class(const json_t *block);
@@ -67,8 +68,8 @@ json_t *tl_import_bounds(tl_ctx *ctx, const tl_import *import);
 bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
 
-/* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal weights
- * that sum to a share of the whole. */
+/* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
+ * weights that sum to a share of the whole. */
 typedef struct {
     const char *attribute, *mask; /* the mask may be NULL */
     double share;

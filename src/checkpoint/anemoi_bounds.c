@@ -28,8 +28,8 @@ static void describe_normalised(tl_ctx *ctx, const tl_import *import, const json
 
     for (size_t i = 0; tl_ok(ctx) && i < json_array_size(names); i++) {
         tl_scope scope = tl_scope_open(ctx);
-        double minimum = minima ? json_number_value(json_array_get(minima, i))
-                                : normalised_minimum(ctx, import, bound, i);
+        double minimum =
+            minima ? json_number_value(json_array_get(minima, i)) : normalised_minimum(ctx, import, bound, i);
         json_t *name = tl_json_own(ctx, json_pack("[O]", json_array_get(names, i)));
         if (tl_require(ctx, isfinite(minimum),
                        "its %s has a minimum that its statistics do not give; use a model whose normalizer "

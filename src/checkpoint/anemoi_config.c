@@ -35,9 +35,10 @@ const json_t *tl_import_stage(const tl_import *import, tl_set stage)
 {
     const json_t *model = tl_json_at(import->config, "model"),
                  *block = tl_json_at(model, tl_set_names[stage]);
-    return block ? block
-                 : tl_json_at(tl_import_only(tl_json_at(model, stage == TL_ENCODER ? "encoders" : "decoders")),
-                              "mapper");
+    return block
+               ? block
+               : tl_json_at(tl_import_only(tl_json_at(model, stage == TL_ENCODER ? "encoders" : "decoders")),
+                            "mapper");
 }
 
 bool tl_import_is_transformer(const tl_import *import)

@@ -206,7 +206,8 @@ static void read_dataset(reading *r, const char *where, const json_t *dataset, r
 
 static reading read_whole(tl_ctx *ctx, tl_import *import, const char *where, const json_t *dataset)
 {
-    reading r = {ctx, import, .former_names = tl_json_own(ctx, json_object()), .rescaled = tl_json_own(ctx, json_object())};
+    reading r = {ctx, import, .former_names = tl_json_own(ctx, json_object()),
+                 .rescaled = tl_json_own(ctx, json_object())};
     read_dataset(&r, where, dataset, (reach){.region = true, .globe = true, .all = true});
     return r;
 }

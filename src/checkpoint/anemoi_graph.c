@@ -286,8 +286,9 @@ static bool reweight(tl_ctx *ctx, const tl_import *import, tl_point_weighting we
 {
     tl_graph *graph = import->checkpoint->graphs;
     if (!tl_py_get(import->data_attributes, weighting.mask)) {
-        tl_import_limit(import, "cannot_train",
-                        tl_format(ctx, "its loss reweights '%s', a mask that its graph lacks", weighting.mask));
+        tl_import_limit(
+            import, "cannot_train",
+            tl_format(ctx, "its loss reweights '%s', a mask that its graph lacks", weighting.mask));
         return false;
     }
     const int32_t *mask = tl_stored_integers(
@@ -318,8 +319,8 @@ void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weig
     if (!tl_ok(ctx))
         return;
     if (tl_py_get(import->data_attributes, weighting.attribute)) {
-        graph->weights = tl_stored_floats(
-            ctx, attribute(ctx, import, import->data_attributes, weighting.attribute, graph->points.count, 1));
+        graph->weights = tl_stored_floats(ctx, attribute(ctx, import, import->data_attributes,
+                                                         weighting.attribute, graph->points.count, 1));
     } else {
         tl_import_limit(import, "cannot_train",
                         tl_format(ctx, "its graph has no point weights named '%s'", weighting.attribute));

@@ -100,7 +100,8 @@ static void weigh_points(tl_ctx *ctx, const tl_import *import, const json_t *set
     if (!tl_equal(nodes, import->data))
         cannot(ctx, import, tl_format(ctx, "loss's %s", nodes_key), nodes);
 
-    tl_point_weighting weighting = {attribute, .share = tl_json_number(settings, "weight_frac_of_total", NAN)};
+    tl_point_weighting weighting = {attribute,
+                                    .share = tl_json_number(settings, "weight_frac_of_total", NAN)};
     if (tl_after(tl_import_class(settings), "Reweighted")) {
         weighting.mask = tl_json_string(settings, mask_key, "");
         if (!(weighting.share >= 0 && weighting.share < 1)) {
@@ -146,7 +147,8 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
                                   : tl_json_string(import->config, "model.node_loss_weight", NULL);
     if (!attribute)
         cannot(ctx, import, "training.node_loss_weights", "missing");
-    weigh_points(ctx, import, nodes, "target_nodes", attribute ? attribute : "area_weight", "scaled_attribute");
+    weigh_points(ctx, import, nodes, "target_nodes", attribute ? attribute : "area_weight",
+                 "scaled_attribute");
 }
 
 tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
@@ -253,8 +255,7 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
                    (tl_rule[]){{"*", TL_ANY, group_rules}, {0}}, TL_BEARS_ON_TRAINING);
 
     for (size_t s = 0; s < TL_MIN(json_array_size(used), MAX_SCALERS); s++) {
-        const json_t *name = json_array_get(used, s),
-                     *scaler = json_object_get(all, json_string_value(name));
+        const json_t *name = json_array_get(used, s), *scaler = json_object_get(all, json_string_value(name));
         const char *path =
             tl_format(ctx, "training.scalers.%s", json_is_string(name) ? json_string_value(name) : "?");
         const char *class = tl_import_class(scaler);
@@ -265,7 +266,8 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
             continue;
         }
 
-        tl_rule_check(ctx, import, path, scaler, &(tl_rule){"", TL_ONLY(class), rule->inner}, TL_BEARS_ON_TRAINING);
+        tl_rule_check(ctx, import, path, scaler, &(tl_rule){"", TL_ONLY(class), rule->inner},
+                      TL_BEARS_ON_TRAINING);
         if (of_nodes)
             nodes = scaler;
         else
@@ -274,8 +276,8 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
 
     if (!tl_json_at(nodes, "norm"))
         cannot(ctx, import, "loss", "not weighted by areas that sum to 1");
-    weigh_points(ctx, import, nodes, "nodes_name", tl_json_string(nodes, "nodes_attribute_name", "area_weight"),
-                 "scaling_mask_attribute_name");
+    weigh_points(ctx, import, nodes, "nodes_name",
+                 tl_json_string(nodes, "nodes_attribute_name", "area_weight"), "scaling_mask_attribute_name");
 }
 
 const json_t *tl_import_loss_settings(const tl_import *import)
@@ -321,7 +323,8 @@ void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata
         tl_rules_check(ctx, import, path, outer, wrapper_rules, TL_BEARS_ON_TRAINING);
         path = "training.training_loss.per_scale_loss";
     }
-    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), loss_rules}, TL_BEARS_ON_TRAINING);
+    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), loss_rules},
+                  TL_BEARS_ON_TRAINING);
 
     for (size_t i = 0; i < count; i++)
         variables[i].loss_weight = 1;

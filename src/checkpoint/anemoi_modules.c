@@ -15,7 +15,7 @@
 typedef struct {
     const char *classes; /* parted by spaces, as are the next two */
     const char *names;   /* under which a parent may hold it; NULL for any */
-    const char *free;    /* patterns of attributes and buffers that the tensors show, or that change no number */
+    const char *free; /* patterns of attributes and buffers that the tensors show, or that change no number */
     const tl_rule *fixed;
 } module_kind;
 
@@ -144,8 +144,8 @@ static bool needs_block(place at)
 
 static void check_mirrored(tl_ctx *ctx, const char *path, const tl_py *attribute, const json_t *setting)
 {
-    bool is_scalar = attribute->kind == TL_PY_BOOL || attribute->kind == TL_PY_INT ||
-                     attribute->kind == TL_PY_REAL;
+    bool is_scalar =
+        attribute->kind == TL_PY_BOOL || attribute->kind == TL_PY_INT || attribute->kind == TL_PY_REAL;
     if (!is_scalar || !setting)
         return;
 
@@ -153,8 +153,9 @@ static void check_mirrored(tl_ctx *ctx, const char *path, const tl_py *attribute
     bool same = json_is_number(value) && json_is_number(setting)
                     ? json_number_value(value) == json_number_value(setting)
                     : json_equal(value, setting);
-    tl_check(ctx, same, "its %s is %s, but its config has %.100s; give the checkpoint as anemoi-training wrote it",
-             path, tl_json_text(ctx, value, 0), tl_json_text(ctx, setting, 0));
+    tl_check(ctx, same,
+             "its %s is %s, but its config has %.100s; give the checkpoint as anemoi-training wrote it", path,
+             tl_json_text(ctx, value, 0), tl_json_text(ctx, setting, 0));
 }
 
 /* Names with a leading underscore are caches and torch's own bookkeeping. */
@@ -195,8 +196,9 @@ static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t 
 
     const char *class = class_of(at.module), *shown = *at.path ? at.path : "at the top";
     const module_kind *kind = kind_of(at);
-    if (!tl_require(ctx, kind, "its module %s is %.100s, which tlkit cannot reproduce; use a model without it",
-                    shown, class))
+    if (!tl_require(ctx, kind,
+                    "its module %s is %.100s, which tlkit cannot reproduce; use a model without it", shown,
+                    class))
         return;
     tl_check(ctx, own ? tl_equal(tl_import_class(own), class) : !needs_block(at),
              "its module %s is %s, which its config lacks; give the checkpoint as anemoi-training wrote it",

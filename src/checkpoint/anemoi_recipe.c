@@ -54,14 +54,17 @@ static void set_optimiser(const tl_import *import, const json_t *training)
 {
     const json_t *optimiser = tl_json_at(training, "optimization.optimizer");
     if (!optimiser)
-        optimiser = tl_json_at(training, tl_json_at(training, "optimizer.kwargs") ? "optimizer.kwargs" : "optimizer");
+        optimiser =
+            tl_json_at(training, tl_json_at(training, "optimizer.kwargs") ? "optimizer.kwargs" : "optimizer");
 
     /* The numbers of another optimiser mean other things. */
     const json_t *betas = tl_json_at(optimiser, "betas");
-    if (!*tl_import_class(optimiser) || tl_among(tl_import_class(optimiser), "AdamW ZeroRedundancyOptimizer")) {
+    if (!*tl_import_class(optimiser) ||
+        tl_among(tl_import_class(optimiser), "AdamW ZeroRedundancyOptimizer")) {
         set_number(import, "train.weight_decay", tl_json_number(optimiser, "weight_decay", NAN));
         for (size_t i = 0; json_array_size(betas) == 2 && i < 2; i++)
-            set_number(import, i ? "train.beta2" : "train.beta1", json_number_value(json_array_get(betas, i)));
+            set_number(import, i ? "train.beta2" : "train.beta1",
+                       json_number_value(json_array_get(betas, i)));
     }
 
     double limit = tl_json_number(training, "gradient_clip.val", 0);

@@ -62,7 +62,8 @@ void tl_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, c
 {
     /* A dataset may be an address with a password. */
     const char *shown = tl_scrub(tl_format(ctx, "%s", spelling(ctx, value)));
-    refuse(ctx, import, bearing, tl_format(ctx, "its %s is %s", path, strlen(shown) > MAX_SHOWN ? "set" : shown),
+    refuse(ctx, import, bearing,
+           tl_format(ctx, "its %s is %s", path, strlen(shown) > MAX_SHOWN ? "set" : shown),
            tl_format(ctx, "with %s", instead));
 }
 
@@ -79,7 +80,7 @@ const tl_rule *tl_rule_for(const tl_rule *rules, const char *key)
 }
 
 void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *value,
-                        const tl_rule *rule, tl_bearing bearing)
+                   const tl_rule *rule, tl_bearing bearing)
 {
     if (tl_is_empty(value))
         return;
@@ -93,7 +94,7 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
     if (rule->inner && json_is_array(value)) {
         for (size_t i = 0; tl_ok(ctx) && i < json_array_size(value); i++)
             tl_rule_check(ctx, import, tl_format(ctx, "%s.%zu", path, i), json_array_get(value, i), rule,
-                        bearing);
+                          bearing);
         return;
     }
 

@@ -1,4 +1,5 @@
-/* anemoi_rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by name.
+/* anemoi_rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by
+ * name.
  */
 #pragma once
 #include "checkpoint/anemoi.h"

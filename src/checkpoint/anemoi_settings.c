@@ -6,7 +6,8 @@
 #define PLAIN_NORMS "LayerNorm AutocastLayerNorm"
 #define ENCODER "GraphTransformerForwardMapper"
 #define DECODER "GraphTransformerBackwardMapper"
-#define BOUNDINGS "ReluBounding LeakyReluBounding HardtanhBounding LeakyHardtanhBounding FractionBounding " \
+#define BOUNDINGS                                                                                            \
+    "ReluBounding LeakyReluBounding HardtanhBounding LeakyHardtanhBounding FractionBounding "                \
     "LeakyFractionBounding NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding"
 
 // clang-format off
@@ -266,9 +267,10 @@ static void check_processors(tl_ctx *ctx, const tl_import *import)
 static void check_parts_exist(tl_ctx *ctx, const tl_import *import)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        tl_check(ctx, *tl_import_class(tl_import_stage(import, stage)),
-                 "its config has no single model.%s; tlkit runs models with one encoder, processor and decoder",
-                 tl_set_names[stage]);
+        tl_check(
+            ctx, *tl_import_class(tl_import_stage(import, stage)),
+            "its config has no single model.%s; tlkit runs models with one encoder, processor and decoder",
+            tl_set_names[stage]);
     tl_check(ctx, !tl_import_is_ensemble(import) || tl_json_at(import->config, "model.noise_injector"),
              "its model.noise_injector is missing; use an ensemble with NoiseConditioning");
 }

@@ -114,7 +114,8 @@ int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
                 *module = tl_import_module(import, model, "residual");
     for (int way = 0; way < TL_WAYS; way++) {
         const tl_py *matrix = tl_py_call(
-            tl_py_get(tl_import_module(import, module, tl_format(ctx, "provider_%s", way_names[way])), "projection_matrix"),
+            tl_py_get(tl_import_module(import, module, tl_format(ctx, "provider_%s", way_names[way])),
+                      "projection_matrix"),
             "_rebuild_sparse_tensor");
         size_t sizes[2] = {0}; /* of the sources and of the targets */
         tl_edges edges = matrix ? from_matrix(ctx, import, matrix, sizes)

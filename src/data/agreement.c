@@ -6,8 +6,6 @@
 #include "data/timing.h"
 #include "data/winds.h"
 
-#include <stdlib.h>
-
 /* One variable at all probes and dates. */
 typedef struct {
     const tl_pairing *pairing;
@@ -26,27 +24,37 @@ static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_feed
     const tl_source *source = pairing->source;
     const float *regional = tl_paired(pairing, TL_REGION, v), *global = tl_paired(pairing, TL_GLOBE, v);
     size_t size = pairing->n_dates * pairing->n_probes;
-    comparison c = {pairing, v,
-                    {source->grid->parts[TL_REGION].dataset, &source->variables->items[v], &source->feeds[TL_REGION][v], rules},
-                    tl_nature_of(ctx, &source->variables->items[v]), .moments = tl_moments_of(regional, global, size)};
+    comparison c = {pairing,
+                    v,
+                    {source->grid->parts[TL_REGION].dataset, &source->variables->items[v],
+                     &source->feeds[TL_REGION][v], rules},
+                    tl_nature_of(ctx, &source->variables->items[v]),
+                    .moments = tl_moments_of(regional, global, size)};
     const tl_statistics *of = c.moments.of;
     for (int part = 0; part < TL_PARTS; part++)
         c.sizes[part] = hypot(of[part].mean, of[part].stdev);
-    c.likeness = (c.moments.covariance + of[TL_REGION].mean * of[TL_GLOBE].mean) / (c.sizes[TL_REGION] * c.sizes[TL_GLOBE]);
+    c.likeness = (c.moments.covariance + of[TL_REGION].mean * of[TL_GLOBE].mean) /
+                 (c.sizes[TL_REGION] * c.sizes[TL_GLOBE]);
     for (size_t i = 0; i < size; i++)
-        c.active += fabsf(regional[i]) > 0.1 * c.sizes[TL_REGION] && fabsf(global[i]) > 0.1 * c.sizes[TL_GLOBE];
+        c.active +=
+            fabsf(regional[i]) > 0.1 * c.sizes[TL_REGION] && fabsf(global[i]) > 0.1 * c.sizes[TL_GLOBE];
 
-    bool of_the_ground = c.suspect.dataset->fields[c.suspect.feed->field].typical.steady || tl_is_static(c.suspect.variable->name);
-    c.ample = of_the_ground ? pairing->n_probes >= 8 : pairing->n_probes >= 4 && pairing->n_dates >= 6 && size >= 48;
+    bool of_the_ground = c.suspect.dataset->fields[c.suspect.feed->field].typical.steady ||
+                         tl_is_static(c.suspect.variable->name);
+    c.ample = of_the_ground ? pairing->n_probes >= 8
+                            : pairing->n_probes >= 4 && pairing->n_dates >= 6 && size >= 48;
     return c;
 }
 
 static const char *facts_of(tl_ctx *ctx, const comparison *c)
 {
     const tl_statistics *of = c->moments.of;
-    return tl_format(ctx, "%s has %s with mean %.5g and deviation %.3g, where %s has %.5g and %.3g at the same places and dates",
-                     c->suspect.dataset->path, c->suspect.variable->name, of[TL_REGION].mean, of[TL_REGION].stdev,
-                     c->suspect.rules.globe->path, of[TL_GLOBE].mean, of[TL_GLOBE].stdev);
+    return tl_format(ctx,
+                     "%s has %s with mean %.5g and deviation %.3g, where %s has %.5g and %.3g at the same "
+                     "places and dates",
+                     c->suspect.dataset->path, c->suspect.variable->name, of[TL_REGION].mean,
+                     of[TL_REGION].stdev, c->suspect.rules.globe->path, of[TL_GLOBE].mean,
+                     of[TL_GLOBE].stdev);
 }
 
 /* Next to nothing, as the orography of a lowland or the rain of a dry week is, may differ by any factor. */
@@ -79,10 +87,11 @@ static void check_scale(tl_ctx *ctx, const comparison *c)
     /* Means of amounts are the same on any grid. Other values vary more on the finer one, and the part of
      * either that the other does not share says nothing of the scale. */
     bool amounts = c->nature.texture == TL_INTERMITTENT && of[TL_REGION].mean * of[TL_GLOBE].mean > 0;
-    double ratio = amounts ? of[TL_REGION].mean / of[TL_GLOBE].mean : c->sizes[TL_REGION] / c->sizes[TL_GLOBE];
+    double ratio =
+        amounts ? of[TL_REGION].mean / of[TL_GLOBE].mean : c->sizes[TL_REGION] / c->sizes[TL_GLOBE];
     double factor = fmax(ratio, 1 / ratio), tolerance = tolerance_of(c, ratio > 1);
-    if (getenv("TL_DEBUG")) fprintf(stderr, "DBG %-14s probes %zu dates %zu ratio %.3g tol %.3g like %.2f corr %.2f active %zu off %.3g bias %g\n", c->suspect.variable->name, c->pairing->n_probes, c->pairing->n_dates, ratio, tolerance, c->likeness, tl_correlation(c->moments), c->active, of[0].mean-of[1].mean, c->nature.bias);
-    bool wrong = factor > tolerance && (amounts || factor > 100 || factor * fabs(c->likeness) > sqrt(tolerance));
+    bool wrong =
+        factor > tolerance && (amounts || factor > 100 || factor * fabs(c->likeness) > sqrt(tolerance));
     if (!wrong)
         return;
 
@@ -101,28 +110,38 @@ static void check_sign(tl_ctx *ctx, const comparison *c)
         return;
     const tl_field *field = &c->suspect.dataset->fields[c->suspect.feed->field];
     if (c->likeness < (c->ample ? -0.5 : -0.8) && correlation < 0 && (c->ample || windy))
-        tl_fail(ctx, "%s has %s with the opposite sign to that of %s at the same places and dates; set %s=x-1, or, " TL_IF_RIGHT,
+        tl_fail(ctx,
+                "%s has %s with the opposite sign to that of %s at the same places and dates; set %s=x-1, "
+                "or, " TL_IF_RIGHT,
                 c->suspect.dataset->path, c->suspect.variable->name, c->suspect.rules.globe->path,
                 tl_units_key(ctx, c->suspect.rules, field));
-    else if (correlation < -0.7 && c->ample && c->suspect.variable->role == TL_FORCING && field->typical.steady)
-        tl_fail(ctx, "%s has %s high where %s has it low, with a correlation of %.2f. It likely has the opposite meaning, as a "
-                     "mask of the sea has; correct it, or, " TL_IF_RIGHT,
-                c->suspect.dataset->path, c->suspect.variable->name, c->suspect.rules.globe->path, correlation);
+    else if (correlation < -0.7 && c->ample && c->suspect.variable->role == TL_FORCING &&
+             field->typical.steady)
+        tl_fail(ctx,
+                "%s has %s high where %s has it low, with a correlation of %.2f. It likely has the opposite "
+                "meaning, as a "
+                "mask of the sea has; correct it, or, " TL_IF_RIGHT,
+                c->suspect.dataset->path, c->suspect.variable->name, c->suspect.rules.globe->path,
+                correlation);
 }
 
 static void check_offset(tl_ctx *ctx, const comparison *c)
 {
     const tl_statistics *of = c->moments.of;
     double offset = of[TL_REGION].mean - of[TL_GLOBE].mean,
-           scatter = sqrt(fmax(pow(of[TL_REGION].stdev, 2) + pow(of[TL_GLOBE].stdev, 2) - 2 * c->moments.covariance, 0));
+           scatter = sqrt(
+               fmax(pow(of[TL_REGION].stdev, 2) + pow(of[TL_GLOBE].stdev, 2) - 2 * c->moments.covariance, 0));
     /* An offset that is known to no nature has to stand out against the model's whole range. */
     double bias = isfinite(c->nature.bias) ? c->nature.bias : 3 * c->suspect.variable->stdev;
     bool alike = of[TL_REGION].stdev < 2 * of[TL_GLOBE].stdev && of[TL_GLOBE].stdev < 2 * of[TL_REGION].stdev;
     bool free_to_differ = c->nature.texture == TL_MODEL_BOUND || tl_after(c->suspect.variable->name, "q_");
     if (free_to_differ || !alike || !(fabs(offset) > (c->ample ? 1 : 3) * bias) || fabs(offset) < 2 * scatter)
         return;
-    tl_fail(ctx, "%s: it has an offset of %.3g, and is likely another quantity, another level or a departure from a reference; "
-                 "correct it, or, " TL_IF_RIGHT, facts_of(ctx, c), offset);
+    tl_fail(ctx,
+            "%s: it has an offset of %.3g, and is likely another quantity, another level or a departure from "
+            "a reference; "
+            "correct it, or, " TL_IF_RIGHT,
+            facts_of(ctx, c), offset);
 }
 
 /* An analysis at the start of a forecast has sums of zero, and a dataset may have been made of those. */
@@ -130,7 +149,9 @@ static void check_rain(tl_ctx *ctx, const comparison *c)
 {
     if (tl_equal(c->suspect.variable->name, "tp") && c->ample && c->sizes[TL_REGION] == 0 &&
         c->moments.of[TL_GLOBE].mean > 0.2 * c->suspect.variable->mean)
-        tl_fail(ctx, "%s: it likely holds the sums at the starts of forecasts; give sums over the model's period, or, " TL_IF_RIGHT,
+        tl_fail(ctx,
+                "%s: it likely holds the sums at the starts of forecasts; give sums over the model's period, "
+                "or, " TL_IF_RIGHT,
                 facts_of(ctx, c));
 }
 
@@ -141,8 +162,9 @@ static double usual_distance(const comparison *c)
     float distances[TL_MAX_PAIRED];
     size_t count = 0;
     for (size_t i = 0; i < pairing->n_dates * pairing->n_probes; i += pairing->n_probes) {
-        distances[count] = (float)tl_overlap_distance(pairing->source->overlap, tl_paired(pairing, TL_REGION, c->v) + i,
-                                                      tl_paired(pairing, TL_GLOBE, c->v) + i);
+        distances[count] =
+            (float)tl_overlap_distance(pairing->source->overlap, tl_paired(pairing, TL_REGION, c->v) + i,
+                                       tl_paired(pairing, TL_GLOBE, c->v) + i);
         count += !isnan(distances[count]);
     }
     if (!tl_varies_everywhere(&c->nature) || pairing->n_probes < 4 || !(c->suspect.variable->stdev > 0))
@@ -162,7 +184,8 @@ bool tl_disagrees(const tl_source *source, int v, double distance, const float *
     double mildest = INFINITY;
     for (int part = 0; part < TL_PARTS; part++) {
         const tl_typical *typical = &source->limits[TL_REGION][v].typical;
-        mildest = fmin(mildest, hypot(m.of[part].mean - (typical->dates > 0 ? typical->mean : variable->mean), m.of[part].stdev));
+        mildest = fmin(mildest, hypot(m.of[part].mean - (typical->dates > 0 ? typical->mean : variable->mean),
+                                      m.of[part].stdev));
     }
     return distance > 0.4 * fmax(mildest, 0.5 * variable->stdev);
 }
@@ -179,7 +202,8 @@ const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_feed_r
             continue;
         *end = compare(ctx, pairing, v, rules);
         distances[v] = usual_distance(end);
-        end += end->moments.count > 0 && !tl_is_vouched_for(&end->suspect.dataset->fields[end->suspect.feed->field]);
+        end += end->moments.count > 0 &&
+               !tl_is_vouched_for(&end->suspect.dataset->fields[end->suspect.feed->field]);
     }
 
     /* One fault can look like another, so those with the plainest marks come first. */

@@ -2,8 +2,10 @@
 #pragma once
 #include "data/source.h"
 
-/* Compares them on a sample of dates, and refuses a wrong scale, offset, sign, turn of the winds or time, with
- * its likely cause. Returns [variable]: the distance up to which they may differ on one date, or 0 for any. */
+/* Compares them on a sample of dates, and refuses a wrong scale, offset, sign, turn of the winds or time,
+ * with its likely cause. Returns [variable]: the distance up to which they may differ on one date, or 0 for
+ * any. */
 const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_feed_rules rules);
 /* Whether such a distance between one date's samples of a variable means that one of them is damaged. */
-bool tl_disagrees(const tl_source *source, int variable, double distance, const float *regional, const float *global);
+bool tl_disagrees(const tl_source *source, int variable, double distance, const float *regional,
+                  const float *global);

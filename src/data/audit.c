@@ -15,12 +15,14 @@ static bool is_year_or_month(tl_period period)
     return first.tm_mday == 1 && end.tm_mday == 1 && (months == 1 || (months == 12 && first.tm_mon == 0));
 }
 
-void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples, const char *key)
+void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
+                        const char *key)
 {
     if (!tl_ok(ctx))
         return;
     const int64_t open_end = (int64_t)1 << 40;
-    const tl_dataset *global = source->grid->parts[TL_GLOBE].dataset, *regional = source->grid->parts[TL_REGION].dataset;
+    const tl_dataset *global = source->grid->parts[TL_GLOBE].dataset,
+                     *regional = source->grid->parts[TL_REGION].dataset;
     int64_t before = (source->input_times - 1) * source->timestep, after = samples.steps * source->timestep;
     tl_period given = {samples.times[0] - before, samples.times[samples.count - 1] + after},
               asked = {period.first < -open_end ? given.first : period.first,
@@ -30,18 +32,23 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
     /* Data that is finer than the model's step gives more samples than it needs. */
     size_t found = 0;
     for (size_t s = 0; s < samples.count; s++)
-        found += s == 0 || (samples.times[s] - asked.first) / spacing != (samples.times[s - 1] - asked.first) / spacing;
+        found += s == 0 ||
+                 (samples.times[s] - asked.first) / spacing != (samples.times[s - 1] - asked.first) / spacing;
     double coverage = (double)found / (double)expected;
     if (coverage >= 0.9)
         return;
 
-    const char *facts = tl_format(ctx, "%s has room for %lld samples, but the data gives %zu, from %s to %s", key,
-                                  (long long)expected, found, tl_date_label(given.first).text, tl_date_label(given.last).text);
+    const char *facts = tl_format(ctx, "%s has room for %lld samples, but the data gives %zu, from %s to %s",
+                                  key, (long long)expected, found, tl_date_label(given.first).text,
+                                  tl_date_label(given.last).text);
     if (coverage >= source->policy.min_coverage || is_year_or_month(asked))
         tl_note(ctx, "warning     %s", facts);
     else
-        tl_fail(ctx, "%s (%s%s%s); give the rest of the data, ask for the dates that it has, or set data.min_coverage=0",
-                facts, tl_describe_dates(ctx, global), regional ? "; " : "", regional ? tl_describe_dates(ctx, regional) : "");
+        tl_fail(ctx,
+                "%s (%s%s%s); give the rest of the data, ask for the dates that it has, or set "
+                "data.min_coverage=0",
+                facts, tl_describe_dates(ctx, global), regional ? "; " : "",
+                regional ? tl_describe_dates(ctx, regional) : "");
 }
 
 typedef struct {
@@ -77,8 +84,9 @@ static void refuse_mostly_damaged(tl_ctx *ctx, const tl_source *source, scan s)
         return;
     for (size_t d = 0; tl_ok(ctx) && d < s.count; d++)
         if (s.readings[d].damage.flaw)
-            tl_refuse_damage(ctx, source, &s.readings[d].damage,
-                             tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.damaged, s.count));
+            tl_refuse_damage(
+                ctx, source, &s.readings[d].damage,
+                tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.damaged, s.count));
 }
 
 /* A NaN target adds no loss and no score, so a variable without values would be left out in silence. */
@@ -92,13 +100,18 @@ static void refuse_empty_variables(tl_ctx *ctx, const tl_source *source, scan s,
             /* The first date of a record has no sums. */
             if (source->feeds[p][v].field < 0 || dates + 1 >= 0.9 * (double)s.count)
                 continue;
-            bool may_be_masked = p == TL_REGION && source->grid->parts[p].dataset->fields[source->feeds[p][v].field].typical.empty;
+            bool may_be_masked =
+                p == TL_REGION &&
+                source->grid->parts[p].dataset->fields[source->feeds[p][v].field].typical.empty;
             if (dates == 0 || dates + 1 < source->policy.min_coverage * (double)s.count)
-                tl_fail(ctx, "%s has nothing but NaN in %s on %.0f of %zu dates of %s; repair it, or list it under variables.drop%s",
-                        path, name, (double)s.count - dates, s.count, key, may_be_masked ? " or domains.NAME.may_lack" : "");
+                tl_fail(ctx,
+                        "%s has nothing but NaN in %s on %.0f of %zu dates of %s; repair it, or list it "
+                        "under variables.drop%s",
+                        path, name, (double)s.count - dates, s.count, key,
+                        may_be_masked ? " or domains.NAME.may_lack" : "");
             else
-                tl_note(ctx, "warning     %s has nothing but NaN in %s on %.0f of %zu dates of %s", path, name,
-                        (double)s.count - dates, s.count, key);
+                tl_note(ctx, "warning     %s has nothing but NaN in %s on %.0f of %zu dates of %s", path,
+                        name, (double)s.count - dates, s.count, key);
         }
     }
 }

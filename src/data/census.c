@@ -25,7 +25,8 @@ static sample read_sample(tl_ctx *ctx, const tl_dataset *dataset)
     for (size_t d = 0; d < dataset->n_dates; d++)
         if (!dataset->missing[d])
             present[n_present++] = d;
-    size_t parts = TL_MIN(n_present, tl_sample_size((double)(dataset->n_fields * count), FEWEST_DATES, MOST_DATES));
+    size_t parts =
+        TL_MIN(n_present, tl_sample_size((double)(dataset->n_fields * count), FEWEST_DATES, MOST_DATES));
 
     sample s = {TL_NEW(ctx, tl_digest, dataset->n_fields * MOST_DATES), 0};
     float *fields = TL_NEW(ctx, float, dataset->n_fields * count);
@@ -67,7 +68,8 @@ static tl_typical typical_of(const tl_digest *digests, size_t n_dates, size_t n_
         columns[ZEROS][count++] = (float)d->zeros / (float)n_points;
     }
 
-    tl_typical typical = {.points = n_points, .empty = n_dates > 0 && empty == n_dates, NAN, NAN, NAN, NAN, NAN, NAN};
+    tl_typical typical = {
+        .points = n_points, .empty = n_dates > 0 && empty == n_dates, NAN, NAN, NAN, NAN, NAN, NAN};
     if (count < DATES_OF_A_MEDIAN)
         return typical;
     typical.dates = count;
@@ -77,8 +79,8 @@ static tl_typical typical_of(const tl_digest *digests, size_t n_dates, size_t n_
     typical.maximum = tl_median(columns[MAXIMA], count);
     typical.zeros = tl_median(columns[ZEROS], count);
 
-    /* Twice the median distance from the median, which is the range between the quartiles while a third of the
-     * dates may be damaged. */
+    /* Twice the median distance from the median, which is the range between the quartiles while a third of
+     * the dates may be damaged. */
     for (size_t d = 0; d < count; d++)
         columns[MEANS][d] = (float)fabs(columns[MEANS][d] - typical.mean);
     typical.mean_spread = 2 * tl_median(columns[MEANS], count);
@@ -90,8 +92,8 @@ static tl_typical typical_of(const tl_digest *digests, size_t n_dates, size_t n_
 static tl_limits own_limits(tl_ctx *ctx, const tl_field *field)
 {
     const tl_typical *typical = &field->typical;
-    tl_variable like = {field->name, .mean = typical->mean, .stdev = hypot(typical->stdev, typical->mean_spread),
-                        .meaning = field->meaning};
+    tl_variable like = {field->name, .mean = typical->mean,
+                        .stdev = hypot(typical->stdev, typical->mean_spread), .meaning = field->meaning};
     tl_limits limits = tl_limits_of(ctx, &like, field, false, typical->dates > 0);
 
     /* The typical date of a dry region tells nothing of its wet ones, not even their units. */
@@ -120,7 +122,8 @@ static void mend_statistics(tl_ctx *ctx, const tl_dataset *dataset, tl_field *fi
         tl_statistics s = d->values;
         double count = (double)(dataset->n_points - d->nans);
         if (!is_beyond(&limits, s))
-            tl_summary_add(&sound, (tl_summary){count, 0, s.mean, count * s.stdev * s.stdev, s.minimum, s.maximum});
+            tl_summary_add(&sound,
+                           (tl_summary){count, 0, s.mean, count * s.stdev * s.stdev, s.minimum, s.maximum});
     }
     tl_statistics mended = tl_summary_statistics(sound);
     if (sound.count == 0 || field->statistics.stdev < 1.25 * mended.stdev)

@@ -24,10 +24,11 @@ typedef struct {
 /* From an entry of Anemoi's variables_metadata, which may be NULL. Borrows from it. */
 tl_meaning tl_meaning_of(const json_t *metadata);
 
-/* What a field is like on most dates: medians over a sample of them, which a few damaged dates do not move. */
+/* What a field is like on most dates: medians over a sample of them, which a few damaged dates do not move.
+ */
 typedef struct {
-    size_t dates, points; /* of the sample. With no dates, the numbers are NaN */
-    bool empty;           /* it has no value on any date of the sample */
+    size_t dates, points;                        /* of the sample. With no dates, the numbers are NaN */
+    bool empty;                                  /* it has no value on any date of the sample */
     double mean, stdev, minimum, maximum, zeros; /* over the points of a date; the last is a share */
     double mean_spread;                          /* how much the mean varies from date to date */
     bool steady;                                 /* it does not */

@@ -3,8 +3,8 @@
 #include "archive/fractions.h"
 #include "base/date.h"
 #include "base/text.h"
-#include "data/vectors.h"
 #include "data/nature.h"
+#include "data/vectors.h"
 
 bool tl_has_period(const char *name, tl_meaning meaning)
 {
@@ -34,8 +34,9 @@ int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
 
 const char *tl_units_key(tl_ctx *ctx, tl_feed_rules rules, const tl_field *field)
 {
-    return rules.global ? tl_format(ctx, "data.units.%s", field->name)
-                        : tl_format(ctx, "domains.%s.units.%s", rules.domain ? rules.domain : "NAME", field->name);
+    return rules.global
+               ? tl_format(ctx, "data.units.%s", field->name)
+               : tl_format(ctx, "domains.%s.units.%s", rules.domain ? rules.domain : "NAME", field->name);
 }
 
 static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
@@ -103,13 +104,15 @@ static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variab
         bool known =
             tl_units_convert(ctx, found, wanted, variable->name, &to) ||
             (variable->former_name && tl_units_convert(ctx, found, wanted, variable->former_name, &to));
-        tl_check(ctx, known || !(*variable->meaning.units || field->statement),
-                 "%s has %s in %s, but the model has it in %s; convert the data or, if those are not its units, "
-                 "set %s",
-                 dataset->path, field->name, found, wanted, tl_units_key(ctx, rules, field));
+        tl_check(
+            ctx, known || !(*variable->meaning.units || field->statement),
+            "%s has %s in %s, but the model has it in %s; convert the data or, if those are not its units, "
+            "set %s",
+            dataset->path, field->name, found, wanted, tl_units_key(ctx, rules, field));
         /* A model may have been trained on fractions that were labelled as percentages. */
         certain &= !(tl_is_percent(wanted) && tl_equal(found, TL_FRACTION_UNITS) && variable->mean < 1);
-        if (!certain && !(misfit(variable, field->statistics, to) < misfit(variable, field->statistics, none)))
+        if (!certain &&
+            !(misfit(variable, field->statistics, to) < misfit(variable, field->statistics, none)))
             to = none;
     }
     if (tl_converts(to))
@@ -118,18 +121,23 @@ static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variab
 }
 
 /* One name may stand for two things: a model level and a pressure, or a mean and a sum. */
-static void check_meaning(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable, const tl_field *field)
+static void check_meaning(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
+                          const tl_field *field)
 {
     tl_meaning found = field->meaning, wanted = variable->meaning;
-    bool leveled = found.level_type && wanted.level_type && tl_among(found.level_type, "pl ml") && tl_among(wanted.level_type, "pl ml");
+    bool leveled = found.level_type && wanted.level_type && tl_among(found.level_type, "pl ml") &&
+                   tl_among(wanted.level_type, "pl ml");
     tl_check(ctx, !leveled || tl_equal(found.level_type, wanted.level_type),
-             "%s has %s on a %s level, but the model has it on a %s level; give that level, or list it under variables.drop",
-             dataset->path, field->name, *found.level_type == 'm' ? "model" : "pressure", *wanted.level_type == 'm' ? "model" : "pressure");
+             "%s has %s on a %s level, but the model has it on a %s level; give that level, or list it under "
+             "variables.drop",
+             dataset->path, field->name, *found.level_type == 'm' ? "model" : "pressure",
+             *wanted.level_type == 'm' ? "model" : "pressure");
 
-    bool processed = found.period > 0 && wanted.period > 0 && found.process != TL_OTHER_PROCESS && wanted.process != TL_OTHER_PROCESS;
+    bool processed = found.period > 0 && wanted.period > 0 && found.process != TL_OTHER_PROCESS &&
+                     wanted.process != TL_OTHER_PROCESS;
     tl_check(ctx, !processed || found.process == wanted.process || field->statement,
-             "%s has the %s of %s, but the model has its %s; give that, or list it under variables.drop", dataset->path,
-             tl_process_names[found.process], field->name, tl_process_names[wanted.process]);
+             "%s has the %s of %s, but the model has its %s; give that, or list it under variables.drop",
+             dataset->path, tl_process_names[found.process], field->name, tl_process_names[wanted.process]);
 }
 
 static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,

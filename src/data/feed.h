@@ -11,7 +11,8 @@ typedef struct {
     bool masked;         /* the dataset lacks it, and may */
 } tl_feed;
 
-/* At a point of the dataset, from all its `fields` of one date. NaN if the feed has neither field nor formula. */
+/* At a point of the dataset, from all its `fields` of one date. NaN if the feed has neither field nor
+ * formula. */
 static inline float tl_feed_value(const tl_dataset *dataset, const tl_feed *feed, const tl_moment *moment,
                                   const float *fields, int32_t point)
 {
@@ -27,8 +28,8 @@ typedef struct {
     int64_t unstated_period; /* of accumulations, where a dataset finer than the step does not say; or 0 */
     const json_t *may_lack;  /* names */
     bool global;
-    bool any_statistics; /* values far from the model's are no error */
-    bool inputs_only;    /* diagnostics are not read */
+    bool any_statistics;     /* values far from the model's are no error */
+    bool inputs_only;        /* diagnostics are not read */
     const char *domain;      /* the region's name, for messages */
     const tl_dataset *globe; /* of a region, once that has its feeds; else NULL */
 } tl_feed_rules;
@@ -36,8 +37,8 @@ typedef struct {
 /* The variable's field, by its name or else its former one; for a geopotential, else the height. -1 if there
  * is none. */
 int tl_field_of(const tl_dataset *dataset, const tl_variable *variable);
-/* [variable]. Checks that the values are said to mean what the model expects, has the dataset give them in the
- * model's units, and notes what is converted, computed, summed or masked. */
+/* [variable]. Checks that the values are said to mean what the model expects, has the dataset give them in
+ * the model's units, and notes what is converted, computed, summed or masked. */
 tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
                       tl_feed_rules rules);
 /* The setting that states the field's units. */

@@ -50,22 +50,24 @@ void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
     if (tl_own_team().size == 1)
         return;
     tl_scope scope = tl_scope_open(ctx);
-    double(*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
+    double (*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
     for (size_t i = 0; i < count; i++) {
         const tl_reading *r = &readings[i];
-        const double row[NUMBERS] = {(double)r->time, r->made, r->checksums[TL_REGION], r->checksums[TL_GLOBE],
-                                     r->damage.flaw,  r->damage.part,          r->damage.variable,
-                                     (double)r->damage.time, r->damage.value,  r->damage.expected};
+        const double row[NUMBERS] = {
+            (double)r->time, r->made,           r->checksums[TL_REGION], r->checksums[TL_GLOBE],
+            r->damage.flaw,  r->damage.part,    r->damage.variable,      (double)r->damage.time,
+            r->damage.value, r->damage.expected};
         memcpy(rows[i], row, sizeof row);
     }
 
     tl_team_sum(ctx, *rows, count * NUMBERS);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         const double *row = rows[i];
-        readings[i] = (tl_reading){(int64_t)row[TIME], row[MADE] > 0,
+        readings[i] = (tl_reading){(int64_t)row[TIME],
+                                   row[MADE] > 0,
                                    {(uint32_t)row[REGION], (uint32_t)row[GLOBE]},
-.damage = {(tl_flaw)row[FLAW], (int)row[PART], (int)row[VARIABLE], (int64_t)row[TERM],
-                                    row[VALUE], row[EXPECTED]}};
+                                   .damage = {(tl_flaw)row[FLAW], (int)row[PART], (int)row[VARIABLE],
+                                              (int64_t)row[TERM], row[VALUE], row[EXPECTED]}};
     }
     tl_scope_close(ctx, scope);
 }
@@ -73,7 +75,8 @@ void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
 static void refuse_other_data(tl_ctx *ctx, const tl_dataset *dataset, const char *difference, int64_t time)
 {
     tl_fail(ctx,
-            "%s is not the data that the run began with: it has %s %s; restore the data and use tl-train --resume, "
+            "%s is not the data that the run began with: it has %s %s; restore the data and use tl-train "
+            "--resume, "
             "or go on with this data in a new run, with tl-fork",
             dataset->path, difference, tl_date_label(time).text);
 }
@@ -102,21 +105,23 @@ static const char *way_to_accept(const tl_damage *damage)
 
 void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent)
 {
-    tl_fail(ctx, "%s%s; repair the data or choose other dates%s", describe(ctx, source, damage), extent ? extent : "",
-            way_to_accept(damage));
+    tl_fail(ctx, "%s%s; repair the data or choose other dates%s", describe(ctx, source, damage),
+            extent ? extent : "", way_to_accept(damage));
 }
 
 static void enter_damage(tl_ctx *ctx, const tl_source *source, entry *e, const tl_damage *damage)
 {
     if (damage->flaw == TL_HAS_NAN && source->policy.nan_inputs == TL_REFUSE_NAN) {
-        tl_fail(ctx, "%s; repair the data, or set data.missing_inputs to skip or to mean", describe(ctx, source, damage));
+        tl_fail(ctx, "%s; repair the data, or set data.missing_inputs to skip or to mean",
+                describe(ctx, source, damage));
         return;
     }
     tl_ledger *ledger = source->ledger;
     e->damage = memcpy(tl_calloc(1, sizeof *damage), damage, sizeof *damage);
     ledger->first = ledger->first ? ledger->first : e->damage;
     ledger->damaged++;
-    tl_note(ctx, "damaged     %s; the date counts as missing (%zu so far)", describe(ctx, source, damage), ledger->damaged);
+    tl_note(ctx, "damaged     %s; the date counts as missing (%zu so far)", describe(ctx, source, damage),
+            ledger->damaged);
 }
 
 void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn)
@@ -180,12 +185,13 @@ void tl_limit_damage(tl_ctx *ctx, const tl_source *source)
     bool of_all = (double)ledger->damaged > fmax(share * (double)ledger->used, ALWAYS_ALLOWED),
          of_drawn = (double)ledger->drawn_damaged > expected + 3 * sqrt(expected) + ALWAYS_ALLOWED;
     if (of_all || of_drawn)
-        tl_fail(ctx,
-                "%zu of %zu dates%s are damaged, which is over %g%%. For instance, %s; repair the data, or leave "
-                "them all out with data.max_damaged=1%s",
-                of_all ? ledger->damaged : ledger->drawn_damaged, of_all ? ledger->used : ledger->drawn,
-                of_all ? "" : " that were read", 100 * share, describe(ctx, source, ledger->first),
-                way_to_accept(ledger->first));
+        tl_fail(
+            ctx,
+            "%zu of %zu dates%s are damaged, which is over %g%%. For instance, %s; repair the data, or leave "
+            "them all out with data.max_damaged=1%s",
+            of_all ? ledger->damaged : ledger->drawn_damaged, of_all ? ledger->used : ledger->drawn,
+            of_all ? "" : " that were read", 100 * share, describe(ctx, source, ledger->first),
+            way_to_accept(ledger->first));
 }
 
 void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
@@ -194,9 +200,10 @@ void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
         if (!e->damage)
             continue;
         const char *name = source->variables->items[e->damage->variable].name;
-        json_t *item = tl_json_own(ctx, json_pack("{ss ss ss ss}", "date", tl_date_label(e->damage->time).text, "dataset",
-                                                  source->grid->parts[e->damage->part].dataset->path, "variable", name,
-                                                  "reason", tl_damage_words(ctx, e->damage, name)));
+        json_t *item =
+            tl_json_own(ctx, json_pack("{ss ss ss ss}", "date", tl_date_label(e->damage->time).text,
+                                       "dataset", source->grid->parts[e->damage->part].dataset->path,
+                                       "variable", name, "reason", tl_damage_words(ctx, e->damage, name)));
         bool listed = false;
         for (size_t i = 0; i < json_array_size(list); i++)
             listed |= json_equal(json_array_get(list, i), item) != 0;
@@ -205,8 +212,8 @@ void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
     }
 }
 
-/* The JSON is one text with a word for each date: "time:region:globe" with checksums in hexadecimal, or the time
- * alone if it is damaged. */
+/* The JSON is one text with a word for each date: "time:region:globe" with checksums in hexadecimal, or the
+ * time alone if it is damaged. */
 json_t *tl_ledger_json(const tl_source *source)
 {
     char *text = NULL;
@@ -228,7 +235,8 @@ json_t *tl_ledger_json(const tl_source *source)
     return json;
 }
 
-void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound, tl_samples *damaged)
+void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound,
+                       tl_samples *damaged)
 {
     tl_words words = tl_split(ctx, json_string_value(stored), " ");
     *sound = (tl_samples){.times = TL_NEW(ctx, int64_t, words.count)};

@@ -9,8 +9,8 @@ tl_ledger *tl_ledger_new(tl_ctx *ctx, size_t n_global_dates);
 void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count);
 /* Fails if the date was sound and now has other values. */
 void tl_ledger_check(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
-/* Checks the reading and records it. Notes damage that is new. No loader of the source may run if there is any.
- * With `drawn`, the date is one of a random sample, which tells how many more may be damaged. */
+/* Checks the reading and records it. Notes damage that is new. No loader of the source may run if there is
+ * any. With `drawn`, the date is one of a random sample, which tells how many more may be damaged. */
 void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn);
 /* Counts the samples' dates among those that are in use. Returns them, in order. */
 tl_samples tl_ledger_use(tl_ctx *ctx, const tl_source *source, tl_samples samples);
@@ -27,6 +27,7 @@ void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list);
 
 /* A new reference, for a checkpoint. */
 json_t *tl_ledger_json(const tl_source *source);
-/* Takes over the checksums of one, whose dates the data must still have. Sets the dates that were sound and those
- * that were damaged, in order. */
-void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound, tl_samples *damaged);
+/* Takes over the checksums of one, whose dates the data must still have. Sets the dates that were sound and
+ * those that were damaged, in order. */
+void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound,
+                       tl_samples *damaged);

@@ -163,7 +163,9 @@ void tl_loader_restart(tl_ctx *ctx, tl_loader *loader, int64_t first)
 {
     const tl_draws *draws = &loader->draws;
     int64_t all = draws->end - first,
-            own = draws->replicas > 0 ? all / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas) : all;
+            own = draws->replicas > 0
+                      ? all / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas)
+                      : all;
     loader->total = own * loader->per_sample;
     loader->draw = first;
     loader->pass = -1;

@@ -19,8 +19,9 @@ typedef struct {
     const tl_ahead *ahead;   /* if given, later leads have only forcings, and need no data */
     tl_perturber *perturber; /* if given, the inputs are those of: */
     int member;
-    /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. Damage that
-     * is new gives a state of zeros, and is for the caller to find among the readings. Else it is an error. */
+    /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. Damage
+     * that is new gives a state of zeros, and is for the caller to find among the readings. Else it is an
+     * error. */
     bool replaces;
 } tl_draws;
 
@@ -40,7 +41,8 @@ int64_t tl_loader_time(const tl_loader *loader);
 
 /* How many states a sample has. */
 int64_t tl_loader_states(const tl_loader *loader);
-/* From now on the reading of each state that is borrowed goes to the next of these; nowhere if they are NULL. */
+/* From now on the reading of each state that is borrowed goes to the next of these; nowhere if they are NULL.
+ */
 void tl_loader_record(tl_loader *loader, tl_reading *readings);
 /* Stops reading ahead, so that the source's ledger may change. */
 void tl_loader_halt(tl_loader *loader);

@@ -6,7 +6,8 @@
 #define ANY INFINITY
 
 /* The limits lie well beyond the records, and leave room for the ripples of spectral models and of packing.
- * Where a parameter comes in several units, it has a row for each, the one with the smallest numbers first. */
+ * Where a parameter comes in several units, it has a row for each, the one with the smallest numbers first.
+ */
 static const struct {
     const char *parameters;
     double largest_deviation; /* of a model that has these units */
@@ -30,7 +31,9 @@ static const struct {
     {"cp csf lsp lsf", 0.02, {TL_MODEL_BOUND, 300, "m", -0.005, 2, ANY}},
     {"cp csf lsp lsf", 50, {TL_MODEL_BOUND, 300, "mm", -5, 2000, ANY}},
     {"ssrd strd ssr str tisr", 0, {TL_INTERMITTENT, 1.7, "", -ANY, ANY, ANY}},
-    {"sdor slor sdfor isor anor sd rsn ro sro ssro tke blh cape cin", 0, {TL_MODEL_BOUND, 300, "", -ANY, ANY, ANY}},
+    {"sdor slor sdfor isor anor sd rsn ro sro ssro tke blh cape cin",
+     0,
+     {TL_MODEL_BOUND, 300, "", -ANY, ANY, ANY}},
     {"orog", 3000, {TL_UNKNOWN_TEXTURE, 3, "m", -1000, 10000, ANY}},
 };
 

@@ -42,8 +42,8 @@ tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
     tl_own(ctx, file, abandon);
     tl_make_folder(ctx, tl_path_parent(ctx, path));
     /* Absolute, so that netCDF never takes the name for an address. */
-    TL_NC(file, nc_create(tl_path_resolve(ctx, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER,
-                          &file->id));
+    TL_NC(file,
+          nc_create(tl_path_resolve(ctx, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER, &file->id));
     tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
     tl_netcdf_text(ctx, file, NC_GLOBAL, "source", TL_MARK_SOURCE " " TL_VERSION);
     return file;
@@ -75,7 +75,7 @@ void tl_netcdf_attributes(tl_ctx *ctx, const tl_netcdf *file, int variable, cons
             tl_netcdf_text(ctx, file, variable, name, json_string_value(value));
         else if (json_is_number(value) || json_is_array(value))
             TL_NC(file, nc_put_att_double(file->id, variable, name,
-                                            json_is_integer(value) ? NC_INT : NC_DOUBLE, count, numbers));
+                                          json_is_integer(value) ? NC_INT : NC_DOUBLE, count, numbers));
     }
 }
 

@@ -1,5 +1,5 @@
-/* netcdf_seal.h: tells a netCDF file that is as tlkit wrote it from one that a user has made of it. The seal is
- * a hash of the header: dimensions, variables and attributes. It does not cover the values. */
+/* netcdf_seal.h: tells a netCDF file that is as tlkit wrote it from one that a user has made of it. The seal
+ * is a hash of the header: dimensions, variables and attributes. It does not cover the values. */
 #pragma once
 #include "base/ctx.h"
 

@@ -76,7 +76,8 @@ const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid)
     tl_scope scope = tl_scope_open(ctx);
     const tl_dataset *globe = grid->parts[TL_GLOBE].dataset;
     double spacing = sqrt(4 * M_PI / (double)globe->n_points);
-    sample region = regional_sample(ctx, &grid->parts[TL_REGION]), coarse = global_sample(ctx, globe, region, 2 * spacing);
+    sample region = regional_sample(ctx, &grid->parts[TL_REGION]),
+           coarse = global_sample(ctx, globe, region, 2 * spacing);
 
     const tl_tree *tree = tl_tree_new(ctx, coarse.places, coarse.count);
     cell *cells = TL_NEW(ctx, cell, coarse.count);
@@ -102,16 +103,18 @@ const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid)
     for (size_t g = 0; g < coarse.count; g++)
         centred += is_centred(&cells[g], coarse.places[g], spacing);
     for (size_t g = 0; g < coarse.count; g++)
-        if (is_centred(&cells[g], coarse.places[g], spacing) && passed++ * TL_MAX_PROBES / centred >= overlap->count)
+        if (is_centred(&cells[g], coarse.places[g], spacing) &&
+            passed++ * TL_MAX_PROBES / centred >= overlap->count)
             add_probe(overlap, coarse.index[g], cells[g].near);
     if (overlap->count == 0)
-        add_probe(overlap, coarse.count > 0 ? coarse.index[closest.index] : 0, (tl_cluster){1, {closest_regional}});
+        add_probe(overlap, coarse.count > 0 ? coarse.index[closest.index] : 0,
+                  (tl_cluster){1, {closest_regional}});
     tl_scope_close(ctx, scope);
     return overlap;
 }
 
-void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed, int64_t time, const float *fields,
-                       float *values)
+void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed, int64_t time,
+                       const float *fields, float *values)
 {
     const tl_dataset *dataset = overlap->grid->parts[part].dataset;
     tl_moment moment = tl_moment_at(time);

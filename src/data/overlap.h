@@ -1,5 +1,5 @@
-/* overlap.h: places that a region and its globe both cover. A probe is a global point, with the regional points
- * around it, whose mean stands for the region on the coarser grid. */
+/* overlap.h: places that a region and its globe both cover. A probe is a global point, with the regional
+ * points around it, whose mean stands for the region on the coarser grid. */
 #pragma once
 #include "data/feed.h"
 #include "data/grid.h"
@@ -19,8 +19,9 @@ typedef struct {
 
 /* Of a grid with a region. It has at least one probe. */
 const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid);
-/* values: [probe], of one variable at one time, from all `fields` of the part's dataset. NaN if it has none. */
-void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed, int64_t time, const float *fields,
-                       float *values);
+/* values: [probe], of one variable at one time, from all `fields` of the part's dataset. NaN if it has none.
+ */
+void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed, int64_t time,
+                       const float *fields, float *values);
 /* The median of the absolute differences between two such samples; NaN if they share no value. */
 double tl_overlap_distance(const tl_overlap *overlap, const float *one, const float *other);

@@ -155,8 +155,7 @@ static void refuse_part_of_input(tl_ctx *ctx, tl_overwrite *overwrite, target to
 static void check_folders(tl_ctx *ctx, tl_overwrite *overwrite, target to)
 {
     const char *nearest = NULL;
-    for (const char *folder = tl_path_parent(ctx, to.path);;
-         folder = tl_path_parent(ctx, folder)) {
+    for (const char *folder = tl_path_parent(ctx, to.path);; folder = tl_path_parent(ctx, folder)) {
         struct stat status;
         bool exists = stat(folder, &status) == 0;
         if (exists && tl_is_zarr(folder) &&
@@ -170,7 +169,7 @@ static void check_folders(tl_ctx *ctx, tl_overwrite *overwrite, target to)
     }
 
     tl_check(ctx, nearest && access(tl_format(ctx, "%s/", nearest), W_OK | X_OK) == 0, "cannot write %s: %s",
-to.name, strerror(errno));
+             to.name, strerror(errno));
 }
 
 static bool is_earlier(const char *path, tl_output_kind kind)

@@ -7,7 +7,8 @@
 static void choose_times(tl_ctx *ctx, tl_pairing *pairing)
 {
     const tl_source *source = pairing->source;
-    const tl_dataset *globe = source->grid->parts[TL_GLOBE].dataset, *region = source->grid->parts[TL_REGION].dataset;
+    const tl_dataset *globe = source->grid->parts[TL_GLOBE].dataset,
+                     *region = source->grid->parts[TL_REGION].dataset;
     int64_t *shared = TL_NEW(ctx, int64_t, globe->n_dates);
     size_t n_shared = 0;
     for (size_t d = 0; d < globe->n_dates; d++)
@@ -82,7 +83,8 @@ static void blank_odd_dates(const tl_pairing *pairing, int v)
     float distances[TL_MAX_PAIRED], sorted[TL_MAX_PAIRED];
     size_t count = 0;
     for (size_t d = 0; d < pairing->n_dates; d++) {
-        distances[d] = (float)tl_overlap_distance(source->overlap, tl_paired(pairing, TL_REGION, v) + d * pairing->n_probes,
+        distances[d] = (float)tl_overlap_distance(source->overlap,
+                                                  tl_paired(pairing, TL_REGION, v) + d * pairing->n_probes,
                                                   tl_paired(pairing, TL_GLOBE, v) + d * pairing->n_probes);
         if (!isnan(distances[d]))
             sorted[count++] = distances[d];
@@ -98,7 +100,8 @@ static void blank_odd_dates(const tl_pairing *pairing, int v)
 
 static float *new_values(tl_ctx *ctx, const tl_pairing *pairing)
 {
-    return TL_NEW(ctx, float, (size_t)pairing->source->variables->count * pairing->n_dates * pairing->n_probes);
+    return TL_NEW(ctx, float,
+                  (size_t)pairing->source->variables->count * pairing->n_dates * pairing->n_probes);
 }
 
 const tl_pairing *tl_pairing_new(tl_ctx *ctx, const tl_source *source)
@@ -129,7 +132,8 @@ const tl_pairing *tl_pairing_lagged(tl_ctx *ctx, const tl_pairing *pairing, int 
 bool tl_is_mid_run(const tl_pairing *pairing, size_t date)
 {
     int64_t step = pairing->source->timestep;
-    return date > 0 && date + 1 < pairing->n_dates && pairing->times[date] - pairing->times[date - 1] == step &&
+    return date > 0 && date + 1 < pairing->n_dates &&
+           pairing->times[date] - pairing->times[date - 1] == step &&
            pairing->times[date + 1] - pairing->times[date] == step;
 }
 
@@ -141,7 +145,8 @@ tl_moments tl_moments_of(const float *regional, const float *global, size_t coun
         if (!isfinite(regional[i]) || !isfinite(global[i]))
             continue;
         /* Welford's updates. */
-        double region_apart = regional[i] - m.of[TL_REGION].mean, globe_apart = global[i] - m.of[TL_GLOBE].mean;
+        double region_apart = regional[i] - m.of[TL_REGION].mean,
+               globe_apart = global[i] - m.of[TL_GLOBE].mean;
         m.count++;
         m.of[TL_REGION].mean += region_apart / m.count;
         m.of[TL_GLOBE].mean += globe_apart / m.count;

@@ -57,7 +57,8 @@ static guess best_guess(tl_ctx *ctx, tl_suspect suspect, const char *model_units
     guess best = {.misfit = 0.4 * misfit_after((tl_conversion){1, 0}, found, expected)};
     try_units(suspect, NULL, (tl_conversion){1, 0}, found, expected, &best);
     for (size_t row = 0; row < TL_COUNT(other_units); row++) {
-        tl_words others = tl_split(ctx, tl_equal(model_units, other_units[row][0]) ? other_units[row][1] : NULL, " ");
+        tl_words others =
+            tl_split(ctx, tl_equal(model_units, other_units[row][0]) ? other_units[row][1] : NULL, " ");
         for (size_t i = 0; i < others.count; i++) {
             tl_conversion to;
             if (tl_units_convert(ctx, others.items[i], model_units, suspect.variable->name, &to))
@@ -79,8 +80,9 @@ static const char *explain_period(tl_ctx *ctx, tl_suspect suspect, guess g)
     if (!adds_up)
         return tl_format(ctx, "%s; give sums over %s, or set variables.drop=%s", cause, wanted.text,
                          suspect.variable->name);
-    return tl_format(ctx, "%s; if so, set domains.%s.accumulated_over=%s%s", cause, suspect.rules.domain, period.text,
-                     g.units ? tl_format(ctx, " and %s=%s", tl_units_key(ctx, suspect.rules, field), g.units) : "");
+    return tl_format(
+        ctx, "%s; if so, set domains.%s.accumulated_over=%s%s", cause, suspect.rules.domain, period.text,
+        g.units ? tl_format(ctx, " and %s=%s", tl_units_key(ctx, suspect.rules, field), g.units) : "");
 }
 
 /* The factor, rounded to a power of ten or to gravity where it is near one. */
@@ -96,10 +98,13 @@ static double round_factor(double factor)
 const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics found, tl_statistics expected)
 {
     const tl_field *field = &suspect.dataset->fields[suspect.feed->field];
-    const char *key = tl_units_key(ctx, suspect.rules, field), *units = tl_nature_of(ctx, suspect.variable).units;
+    const char *key = tl_units_key(ctx, suspect.rules, field),
+               *units = tl_nature_of(ctx, suspect.variable).units;
     if (field->statement)
-        return tl_format(ctx, "%s is '%s', which seems wrong for this data; correct it or set it to null, or, " TL_IF_RIGHT,
-                         key, field->statement);
+        return tl_format(
+            ctx,
+            "%s is '%s', which seems wrong for this data; correct it or set it to null, or, " TL_IF_RIGHT,
+            key, field->statement);
 
     /* A statement replaces what the files say, so it has to start from the stored numbers. */
     const char *label = "";
@@ -112,13 +117,15 @@ const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics foun
     if (g.period > 1)
         return tl_format(ctx, "%s%s; or, " TL_IF_RIGHT, label, explain_period(ctx, suspect, g));
     if (g.units && g.period == 0)
-        return tl_format(ctx, "%sit is likely in %s, where the model has %s; if so, set %s=%s; or, " TL_IF_RIGHT, label,
-                         g.units, units, key, g.units);
+        return tl_format(ctx,
+                         "%sit is likely in %s, where the model has %s; if so, set %s=%s; or, " TL_IF_RIGHT,
+                         label, g.units, units, key, g.units);
 
     double factor = size_of(expected) / size_of(found);
     bool geopotential = tl_equal(tl_parameter_of(ctx, suspect.variable->name, NULL), "z");
-    const char *cause = geopotential && fabs(fabs(log10(factor)) - 1) < 0.2 ? "it is likely a height in metres for a geopotential, or the reverse"
-                                                                           : "it likely has other units";
+    const char *cause = geopotential && fabs(fabs(log10(factor)) - 1) < 0.2
+                            ? "it is likely a height in metres for a geopotential, or the reverse"
+                            : "it likely has other units";
     if (g.period == 1) {
         tl_conversion to = {1, 0};
         if (g.units)
@@ -126,7 +133,8 @@ const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics foun
         factor = to.scale * (double)suspect.feed->period;
         cause = "it is likely a rate per second, where the model has a sum";
     } else {
-        factor = geopotential || fabs(fabs(log10(factor)) - 1) > 0.2 ? round_factor(factor) : pow(10, round(log10(factor)));
+        factor = geopotential || fabs(fabs(log10(factor)) - 1) > 0.2 ? round_factor(factor)
+                                                                     : pow(10, round(log10(factor)));
     }
     return tl_format(ctx, "%s%s; if so, set %s=x%.6g; or, " TL_IF_RIGHT, label, cause, key, factor);
 }
@@ -148,8 +156,8 @@ static bool is_comparable(tl_suspect suspect)
            isfinite(size_of(statistics_of(suspect)));
 }
 
-/* How many times larger or smaller than the model's the values are. Of an amount such as rain the mean counts,
- * since only that is the same on all grids. */
+/* How many times larger or smaller than the model's the values are. Of an amount such as rain the mean
+ * counts, since only that is the same on all grids. */
 static double disparity(tl_suspect suspect, const tl_nature *nature)
 {
     tl_statistics data = statistics_of(suspect);
@@ -159,8 +167,8 @@ static double disparity(tl_suspect suspect, const tl_nature *nature)
     return fmax(ratio, 1 / ratio);
 }
 
-/* The normaliser of a stretched model may have its region's statistics, which say little of the globe's. It has
- * the globe's if most variables of the right size also vary as much as they do there. */
+/* The normaliser of a stretched model may have its region's statistics, which say little of the globe's. It
+ * has the globe's if most variables of the right size also vary as much as they do there. */
 static bool has_global_statistics(tl_ctx *ctx, tl_suspect first, int count)
 {
     int witnesses = 0, alike = 0;
@@ -193,18 +201,21 @@ static void check_variable(tl_ctx *ctx, tl_suspect suspect, bool both_global)
 {
     const tl_variable *model = suspect.variable;
     tl_statistics data = statistics_of(suspect);
-    double shift = fabs(data.mean - model->mean) / fmax(model->stdev, data.stdev), ratio = data.stdev / model->stdev;
+    double shift = fabs(data.mean - model->mean) / fmax(model->stdev, data.stdev),
+           ratio = data.stdev / model->stdev;
     ratio = suspect.rules.global ? fmax(ratio, 1 / ratio) : ratio;
     bool climatic = model->role == TL_FORCING || (shift < 10 && ratio < 200);
     bool wrong = !climatic || (both_global && differs_globally(ctx, suspect));
 
-    const char *facts = tl_format(ctx, "%s has %s with mean %g and deviation %g, but the model has %g and %g",
-                                  suspect.dataset->path, model->name, data.mean, data.stdev, model->mean, model->stdev);
+    const char *facts =
+        tl_format(ctx, "%s has %s with mean %g and deviation %g, but the model has %g and %g",
+                  suspect.dataset->path, model->name, data.mean, data.stdev, model->mean, model->stdev);
     /* A variable that the globe has too has been compared with it, which tells more. */
     bool compared = suspect.rules.globe && tl_field_of(suspect.rules.globe, model) >= 0;
     if (wrong && !suspect.rules.any_statistics)
         tl_fail(ctx, "%s: %s", facts,
-                tl_explain_scale(ctx, suspect, data, (tl_statistics){.mean = model->mean, .stdev = model->stdev}));
+                tl_explain_scale(ctx, suspect, data,
+                                 (tl_statistics){.mean = model->mean, .stdev = model->stdev}));
     else if (wrong || (model->role != TL_FORCING && !compared && (shift > 2 || ratio > 4)))
         tl_note(ctx, "warning     %s", facts);
 }
@@ -214,11 +225,13 @@ void tl_check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variab
 {
     if (!tl_ok(ctx) || dataset->described)
         return;
-    bool both_global = rules.global && has_global_statistics(ctx, (tl_suspect){dataset, variables->items, feeds, rules},
-                                                             variables->count);
+    bool both_global =
+        rules.global &&
+        has_global_statistics(ctx, (tl_suspect){dataset, variables->items, feeds, rules}, variables->count);
     for (int v = 0; tl_ok(ctx) && v < variables->count; v++) {
         tl_suspect suspect = {dataset, &variables->items[v], &feeds[v], rules};
-        bool fraction = feeds[v].field >= 0 && tl_equal(suspect.variable->name, "lsm") && suspect.variable->mean < 1;
+        bool fraction =
+            feeds[v].field >= 0 && tl_equal(suspect.variable->name, "lsm") && suspect.variable->mean < 1;
         tl_check(ctx, rules.any_statistics || !fraction || !(statistics_of(suspect).maximum > 1.5),
                  "%s has lsm up to %g, where the model has a fraction of land; convert the data, or set "
                  "data.check_statistics=false",

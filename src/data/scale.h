@@ -10,8 +10,8 @@ typedef struct {
     tl_feed_rules rules;
 } tl_suspect;
 
-/* The likely cause of values that have this mean and deviation where the others are expected, and the settings
- * that mend it: the end of a message. */
+/* The likely cause of values that have this mean and deviation where the others are expected, and the
+ * settings that mend it: the end of a message. */
 const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics found, tl_statistics expected);
 /* The remedy that is left if the data is right after all. */
 #define TL_IF_RIGHT "if the data is right, set data.check_statistics=false"

@@ -28,7 +28,8 @@ static void set_statistical_limits(tl_limits *limits)
     limits->highest = limits->mean + reach(tailed ? DEVIATIONS_OF_A_TAIL : usual, limits, typical->maximum);
 }
 
-tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, bool global, bool weather)
+tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, bool global,
+                       bool weather)
 {
     tl_limits limits = {.nature = {.units = "", .lowest = -TL_ABSURD, .highest = TL_ABSURD, .bias = INFINITY},
                         .lowest = -INFINITY,
@@ -42,7 +43,8 @@ tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field 
     limits.nature = tl_nature_of(ctx, variable);
     /* What was common in the model's own data is possible, whatever the variable is called. */
     limits.nature.lowest = fmax(fmin(limits.nature.lowest, variable->mean - 6 * variable->stdev), -TL_ABSURD);
-    limits.nature.highest = fmin(fmax(limits.nature.highest, variable->mean + 6 * variable->stdev), TL_ABSURD);
+    limits.nature.highest =
+        fmin(fmax(limits.nature.highest, variable->mean + 6 * variable->stdev), TL_ABSURD);
     if (variable->stdev > 0)
         set_statistical_limits(&limits);
     if (tl_forcing_named(variable->name))
@@ -50,9 +52,9 @@ tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field 
 
     bool continuous = tl_varies_everywhere(&limits.nature);
     limits.global = global && field->typical.points >= POINTS_OF_A_GLOBE && field->typical.dates > 0;
-    limits.must_vary = field->typical.dates > 0
-                           ? field->typical.stdev > 0 && (continuous || limits.global || field->typical.steady)
-                           : continuous && variable->stdev > 0;
+    limits.must_vary = field->typical.dates > 0 ? field->typical.stdev > 0 &&
+                                                      (continuous || limits.global || field->typical.steady)
+                                                : continuous && variable->stdev > 0;
     return limits;
 }
 
@@ -62,10 +64,12 @@ static tl_damage screen_value(const tl_limits *limits, double value)
     if (isnan(value))
         return (tl_damage){.flaw = limits->refuses_nan ? TL_HAS_NAN : TL_SOUND};
     if (value < nature->lowest || value > nature->highest)
-        return (tl_damage){.flaw = TL_IMPOSSIBLE, .value = value,
+        return (tl_damage){.flaw = TL_IMPOSSIBLE,
+                           .value = value,
                            .expected = value < nature->lowest ? nature->lowest : nature->highest};
     if (value < limits->lowest || value > limits->highest)
-        return (tl_damage){.flaw = TL_OUTLYING, .value = value,
+        return (tl_damage){.flaw = TL_OUTLYING,
+                           .value = value,
                            .expected = value < limits->lowest ? limits->lowest : limits->highest};
     return (tl_damage){.flaw = TL_SOUND};
 }
@@ -84,9 +88,11 @@ static tl_damage screen_whole_field(const tl_limits *limits, const tl_digest *di
     if (!limits->global)
         return (tl_damage){.flaw = TL_SOUND};
 
-    if (fabs(s.mean - typical->mean) > fmax(0.5 * hypot(typical->stdev, limits->stdev), 10 * typical->mean_spread))
+    if (fabs(s.mean - typical->mean) >
+        fmax(0.5 * hypot(typical->stdev, limits->stdev), 10 * typical->mean_spread))
         return (tl_damage){.flaw = TL_ODD_MEAN, .value = s.mean, .expected = typical->mean};
-    if (tl_varies_everywhere(&limits->nature) && (s.stdev > 4 * typical->stdev || s.stdev < typical->stdev / 5))
+    if (tl_varies_everywhere(&limits->nature) &&
+        (s.stdev > 4 * typical->stdev || s.stdev < typical->stdev / 5))
         return (tl_damage){.flaw = TL_ODD_SPREAD, .value = s.stdev, .expected = typical->stdev};
     return (tl_damage){.flaw = TL_SOUND};
 }
@@ -116,11 +122,11 @@ const char *tl_damage_words(tl_ctx *ctx, const tl_damage *damage, const char *va
     case TL_EMPTY:
         return tl_format(ctx, "nothing but NaN in the input %s at %s", variable, date.text);
     case TL_IMPOSSIBLE:
-        return tl_format(ctx, "%s = %g at %s, which is impossible (the limit is %g)", variable, value, date.text,
-                         expected);
+        return tl_format(ctx, "%s = %g at %s, which is impossible (the limit is %g)", variable, value,
+                         date.text, expected);
     case TL_OUTLYING:
-        return tl_format(ctx, "%s = %g at %s, which is far outside its statistics (the limit is %.3g)", variable,
-                         value, date.text, expected);
+        return tl_format(ctx, "%s = %g at %s, which is far outside its statistics (the limit is %.3g)",
+                         variable, value, date.text, expected);
     case TL_CONSTANT:
         return tl_format(ctx, "%s = %g at every point at %s", variable, value, date.text);
     case TL_ZEROED:
@@ -131,7 +137,8 @@ const char *tl_damage_words(tl_ctx *ctx, const tl_damage *damage, const char *va
         return tl_format(ctx, "%s with a %s of %g at %s, and on other dates of %g", variable,
                          damage->flaw == TL_ODD_MEAN ? "mean" : "deviation", value, date.text, expected);
     default:
-        return tl_format(ctx, "%s that differs from the global dataset's by %.3g at %s, where up to %.3g is usual",
+        return tl_format(ctx,
+                         "%s that differs from the global dataset's by %.3g at %s, where up to %.3g is usual",
                          variable, value, date.text, expected);
     }
 }

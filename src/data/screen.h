@@ -38,8 +38,10 @@ typedef struct {
 
 /* By the variable's nature, the model's statistics and what is typical of the field. Without `weather`, only
  * absurd values are beyond the limits. */
-tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, bool global, bool weather);
-/* Sets the flaw and its numbers. A single value counts only at a point of the part, or anywhere if that is NULL.
+tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, bool global,
+                       bool weather);
+/* Sets the flaw and its numbers. A single value counts only at a point of the part, or anywhere if that is
+ * NULL.
  */
 tl_damage tl_screen_field(const tl_limits *limits, const tl_digest *digest, const float *field, size_t count,
                           const tl_part *part);

@@ -189,7 +189,8 @@ json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
     region.layout.rows = (size_t)simulation.rows;
     region.layout.columns = (size_t)simulation.columns;
 
-    const char *global_path = tl_format(ctx, "%s/global.zarr", folder), *region_path = tl_format(ctx, "%s/region.zarr", folder);
+    const char *global_path = tl_format(ctx, "%s/global.zarr", folder),
+               *region_path = tl_format(ctx, "%s/region.zarr", folder);
     tl_overwrite_check(ctx, simulation.overwrite, global_path, TL_DATASET_KIND);
     tl_overwrite_check(ctx, simulation.overwrite, region_path, TL_DATASET_KIND);
     if (!tl_ok(ctx))

@@ -150,8 +150,9 @@ tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period per
     }
     tl_check(ctx, samples.count > 0,
              "%s holds no %d dates in a row, %s apart, that have data (%s%s%s); choose other dates", key,
-             source->input_times + steps, tl_duration_label((double)step).text, tl_describe_dates(ctx, global),
-             regional ? "; " : "", regional ? tl_describe_dates(ctx, regional) : "");
+             source->input_times + steps, tl_duration_label((double)step).text,
+             tl_describe_dates(ctx, global), regional ? "; " : "",
+             regional ? tl_describe_dates(ctx, regional) : "");
     for (size_t d = 0; tl_ok(ctx) && d < global->n_dates; d++)
         if (used[d])
             lacking(source, &(int64_t){global->dates[d]}, ctx);

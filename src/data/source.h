@@ -88,12 +88,13 @@ typedef struct {
     double *with_values; /* if given, [part, variable] gains 1 where the field is not all NaN */
 } tl_reading;
 
-/* As tl_source_read, but screens all variables, and damage is no error: the state is then zero. Without a state,
- * it only screens. */
-void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs, float *state,
-                             void *room);
-/* [field, point] of one dataset, in the room, with sums over the model's periods. Screens the first `screened`
- * variables. */
-const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, int screened, tl_reading *reading, void *room);
+/* As tl_source_read, but screens all variables, and damage is no error: the state is then zero. Without a
+ * state, it only screens. */
+void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs,
+                             float *state, void *room);
+/* [field, point] of one dataset, in the room, with sums over the model's periods. Screens the first
+ * `screened` variables. */
+const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, int screened,
+                             tl_reading *reading, void *room);
 /* The bytes of room that they all need. */
 size_t tl_source_room(const tl_source *source);

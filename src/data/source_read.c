@@ -64,7 +64,8 @@ size_t tl_source_room(const tl_source *source)
 }
 
 /* Screens one variable of one date, which is the state's own or a term of its sum. */
-static void screen(const tl_source *source, int p, int v, int64_t time, const float *fields, tl_reading *reading)
+static void screen(const tl_source *source, int p, int v, int64_t time, const float *fields,
+                   tl_reading *reading)
 {
     const tl_part *part = &source->grid->parts[p];
     size_t count = part->dataset->n_points;
@@ -72,7 +73,8 @@ static void screen(const tl_source *source, int p, int v, int64_t time, const fl
     tl_digest digest = tl_digest_of(field, source->keys[p], count);
     reading->checksums[p] += (uint32_t)tl_random_stream(digest.checksum, (uint64_t)(time + v)).state;
     if (reading->with_values)
-        reading->with_values[p * source->variables->count + v] += time == reading->time && digest.nans < count;
+        reading->with_values[p * source->variables->count + v] +=
+            time == reading->time && digest.nans < count;
 
     tl_damage damage = tl_screen_field(&source->limits[p][v], &digest, field, count, part);
     if (damage.flaw && !reading->damage.flaw)
@@ -80,7 +82,8 @@ static void screen(const tl_source *source, int p, int v, int64_t time, const fl
 }
 
 /* Adds the earlier periods to the fields that need them. Each date is read once for each length of period. */
-static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int screened, float *fields, tl_reading *reading)
+static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int screened, float *fields,
+                        tl_reading *reading)
 {
     const tl_dataset *dataset = source->grid->parts[p].dataset;
     const tl_feed *feeds = source->feeds[p], *end = feeds + source->variables->count;
@@ -89,7 +92,8 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int screene
         for (int term = done[first - feeds] + 1; term < first->terms; term++) {
             float *earlier = fields + date_size(dataset);
             int64_t time = reading->time - term * first->period;
-            tl_dataset_read(ctx, dataset, (size_t)tl_dataset_date(dataset, time), earlier, (char *)(earlier + date_size(dataset)));
+            tl_dataset_read(ctx, dataset, (size_t)tl_dataset_date(dataset, time), earlier,
+                            (char *)(earlier + date_size(dataset)));
             for (const tl_feed *feed = first; tl_ok(ctx) && feed < end; feed++) {
                 if (feed->period != first->period || term >= feed->terms || term <= done[feed - feeds])
                     continue;
@@ -105,7 +109,8 @@ static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, int screene
     }
 }
 
-const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int p, int screened, tl_reading *reading, void *room)
+const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int p, int screened, tl_reading *reading,
+                             void *room)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_dataset *dataset = source->grid->parts[p].dataset;
@@ -178,7 +183,8 @@ void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_in
         tl_source_read_part(ctx, source, p, time, time, n_inputs, state, room);
 }
 
-/* samples: [part, variable, probe]. Only variables with a usual distance between region and globe have any. */
+/* samples: [part, variable, probe]. Only variables with a usual distance between region and globe have any.
+ */
 static float *sample_of(const tl_source *source, float *samples, int p, int v)
 {
     return samples + (size_t)(p * source->variables->count + v) * source->overlap->count;
@@ -194,19 +200,22 @@ static void compare_parts(const tl_source *source, float *samples, tl_reading *r
     for (int v = 0; v < source->variables->count && !reading->damage.flaw; v++) {
         if (!is_compared(source, v))
             continue;
-        const float *regional = sample_of(source, samples, TL_REGION, v), *global = sample_of(source, samples, TL_GLOBE, v);
+        const float *regional = sample_of(source, samples, TL_REGION, v),
+                    *global = sample_of(source, samples, TL_GLOBE, v);
         double distance = tl_overlap_distance(source->overlap, regional, global);
         if (tl_disagrees(source, v, distance, regional, global))
-            reading->damage = (tl_damage){TL_DISAGREES, TL_REGION, v, reading->time, distance, source->distances[v]};
+            reading->damage =
+                (tl_damage){TL_DISAGREES, TL_REGION, v, reading->time, distance, source->distances[v]};
     }
 }
 
-void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs, float *state,
-                             void *room)
+void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs,
+                             float *state, void *room)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t width = (size_t)source->variables->count;
-    float *samples = source->distances ? TL_NEW(ctx, float, TL_PARTS * width * source->overlap->count) : NULL;
+    float *samples =
+        source->distances ? TL_NEW(ctx, float, TL_PARTS * width * source->overlap->count) : NULL;
     tl_source_require(ctx, source, reading->time);
     reading->made = true;
     /* A shard reads a dataset without points of its own too, so that all ranks come to one verdict. */

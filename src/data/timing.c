@@ -32,7 +32,9 @@ static double match_of(tl_ctx *ctx, const tl_pairing *pairing, int v)
                                  pairing->n_dates * pairing->n_probes);
     tl_scope_close(ctx, scope);
     double least = 0.01 * fmax(pairing->source->variables->items[v].stdev, 0);
-    return m.count >= ENOUGH && m.of[TL_REGION].stdev > least && m.of[TL_GLOBE].stdev > least ? tl_correlation(m) : NAN;
+    return m.count >= ENOUGH && m.of[TL_REGION].stdev > least && m.of[TL_GLOBE].stdev > least
+               ? tl_correlation(m)
+               : NAN;
 }
 
 typedef struct {
@@ -46,8 +48,10 @@ static shift small_shift(tl_ctx *ctx, const tl_pairing *pairing, int v)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t n = pairing->n_probes, count = 0;
-    const float *regional = anomalies(ctx, pairing, TL_REGION, v), *global = anomalies(ctx, pairing, TL_GLOBE, v);
-    float *differences = TL_NEW(ctx, float, pairing->n_dates * n), *rates = TL_NEW(ctx, float, pairing->n_dates * n);
+    const float *regional = anomalies(ctx, pairing, TL_REGION, v),
+                *global = anomalies(ctx, pairing, TL_GLOBE, v);
+    float *differences = TL_NEW(ctx, float, pairing->n_dates * n),
+          *rates = TL_NEW(ctx, float, pairing->n_dates * n);
     for (size_t d = 0; d < pairing->n_dates; d++) {
         for (size_t i = d * n; tl_is_mid_run(pairing, d) && i < (d + 1) * n; i++) {
             differences[count] = regional[i] - global[i];
@@ -58,7 +62,8 @@ static shift small_shift(tl_ctx *ctx, const tl_pairing *pairing, int v)
     tl_scope_close(ctx, scope);
 
     double correlation = m.count >= ENOUGH ? tl_correlation(m) : 0;
-    return (shift){correlation != 0 ? m.covariance / pow(m.of[TL_GLOBE].stdev, 2) : 0, correlation * correlation};
+    return (shift){correlation != 0 ? m.covariance / pow(m.of[TL_GLOBE].stdev, 2) : 0,
+                   correlation * correlation};
 }
 
 /* Whether a part's field is much the same one step later, as real pressure is and noise is not. */
@@ -79,17 +84,21 @@ static void refuse_shift(tl_ctx *ctx, const tl_pairing *pairing, int v, double s
     const tl_source *source = pairing->source;
     bool summed = source->feeds[TL_REGION][v].period > 0;
     tl_fail(ctx,
-            "%s is shifted in time: it has the %s that %s has about %s %s. Its dates are likely %s; correct them, or, " TL_IF_RIGHT,
+            "%s is shifted in time: it has the %s that %s has about %s %s. Its dates are likely %s; correct "
+            "them, or, " TL_IF_RIGHT,
             source->grid->parts[TL_REGION].dataset->path, source->variables->items[v].name,
-            source->grid->parts[TL_GLOBE].dataset->path, tl_duration_label(fmax(round(fabs(seconds) / 3600), 1) * 3600).text,
+            source->grid->parts[TL_GLOBE].dataset->path,
+            tl_duration_label(fmax(round(fabs(seconds) / 3600), 1) * 3600).text,
             seconds > 0 ? "later" : "earlier",
-            summed && seconds > 0 ? "the starts of the periods, and not their ends"
-                                  : "in local time, or those of a forecast's start, and not the valid times in UTC");
+            summed && seconds > 0
+                ? "the starts of the periods, and not their ends"
+                : "in local time, or those of a forecast's start, and not the valid times in UTC");
 }
 
 static bool is_precise(const tl_source *source, int v)
 {
-    return source->limits[TL_REGION][v].nature.texture == TL_SYNOPTIC || tl_forcing_named(source->variables->items[v].name);
+    return source->limits[TL_REGION][v].nature.texture == TL_SYNOPTIC ||
+           tl_forcing_named(source->variables->items[v].name);
 }
 
 /* How many steps to either side are worth the reading. */
@@ -124,7 +133,8 @@ static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *ma
             double match = match_of(ctx, lagged, v);
             /* With few probes, some lag matches well by chance. */
             bool convincing = match > (pairing->n_probes >= 8 ? 0.55 : 0.98) && match > matches[v] + 0.02 &&
-                              1 - match < 0.55 * (1 - matches[v]) && (match > 0.9 || match > matches[v] + 0.3);
+                              1 - match < 0.55 * (1 - matches[v]) &&
+                              (match > 0.9 || match > matches[v] + 0.3);
             /* The sun is back after a day, so only weather can outbid a nearer lag. */
             double merit = match - (tl_forcing_named(source->variables->items[v].name) ? 0.5 : 0);
             if (convincing && merit > best + 0.01) {
@@ -161,8 +171,10 @@ void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
         if (weather && matches[v] < 0.5 && pairing->n_probes >= 8 && persists(ctx, pairing, TL_REGION, v) &&
             persists(ctx, pairing, TL_GLOBE, v))
             tl_fail(ctx,
-                    "%s has other weather than %s at the same places and dates: their %s has a correlation of %.2f. Its "
-                    "dates, or its latitudes and longitudes, are likely not those of its values; correct them, or, " TL_IF_RIGHT,
+                    "%s has other weather than %s at the same places and dates: their %s has a correlation "
+                    "of %.2f. Its "
+                    "dates, or its latitudes and longitudes, are likely not those of its values; correct "
+                    "them, or, " TL_IF_RIGHT,
                     source->grid->parts[TL_REGION].dataset->path, source->grid->parts[TL_GLOBE].dataset->path,
                     source->variables->items[v].name, matches[v]);
     }

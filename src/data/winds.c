@@ -7,8 +7,9 @@
 #include <complex.h>
 
 typedef struct {
-    double complex products[TL_MAX_PROBES]; /* of the regional wind and the global one's conjugate, over the dates */
-    double complex mirrored;                /* the same of all probes, with the regional u and v swapped */
+    double complex
+        products[TL_MAX_PROBES]; /* of the regional wind and the global one's conjugate, over the dates */
+    double complex mirrored;     /* the same of all probes, with the regional u and v swapped */
     double squares[TL_PARTS], count;
 } sums;
 
@@ -43,8 +44,8 @@ typedef struct {
     double degrees; /* the root of the mean squared angle */
 } turn;
 
-/* On a conic or polar map the angle between the grid and north grows in proportion to the longitude, by a factor
- * from -1 to 1, and on a rotated grid nearly so. A factor of 0 is one angle everywhere. */
+/* On a conic or polar map the angle between the grid and north grows in proportion to the longitude, by a
+ * factor from -1 to 1, and on a rotated grid nearly so. A factor of 0 is one angle everywhere. */
 static turn best_turn(const tl_pairing *pairing, const sums *s)
 {
     const tl_overlap *overlap = pairing->source->overlap;
@@ -76,20 +77,23 @@ static void check_pair(tl_ctx *ctx, const tl_pairing *pairing, int u, int v)
     turn t = best_turn(pairing, &s);
 
     const tl_source *source = pairing->source;
-    const char *region = source->grid->parts[TL_REGION].dataset->path, *globe = source->grid->parts[TL_GLOBE].dataset->path,
-               *east = source->variables->items[u].name, *north = source->variables->items[v].name;
+    const char *region = source->grid->parts[TL_REGION].dataset->path,
+               *globe = source->grid->parts[TL_GLOBE].dataset->path, *east = source->variables->items[u].name,
+               *north = source->variables->items[v].name;
     double swapped = creal(s.mirrored) / size;
     tl_check(ctx, swapped < 0.6 || 1 - swapped > 0.6 * (1 - t.match),
-             "%s has %s and %s swapped, as %s shows at the same places and dates; exchange their names, or, " TL_IF_RIGHT,
+             "%s has %s and %s swapped, as %s shows at the same places and dates; exchange their names, "
+             "or, " TL_IF_RIGHT,
              region, east, north, globe);
 
-    /* Friction turns the wind near the ground by some degrees more in one model than in another, and by more on
-     * a single day. That explains little of their difference. A half turn is a matter of signs. */
+    /* Friction turns the wind near the ground by some degrees more in one model than in another, and by more
+     * on a single day. That explains little of their difference. A half turn is a matter of signs. */
     double removed = (t.match - as_it_is) / fmax(1 - as_it_is, 1e-9);
     bool plain = pairing->n_dates >= 6 && pairing->n_probes >= 8 && t.degrees > 22 && t.match > 0.6;
     if (t.degrees < 165 && (plain || (t.degrees > 4 && removed > (pairing->n_dates >= 6 ? 0.5 : 0.8))))
         tl_fail(ctx,
-                "%s has its winds (%s and %s) turned by about %.0f degrees against those of %s at the same places and dates. "
+                "%s has its winds (%s and %s) turned by about %.0f degrees against those of %s at the same "
+                "places and dates. "
                 "They likely lie along the axes of its grid; rotate them to east and north, or, " TL_IF_RIGHT,
                 region, east, north, t.degrees, globe);
 }

@@ -14,7 +14,7 @@ enum { ENTRY_TIME = 315662400 };
 struct tl_archive {
     tl_draft *draft;
     const char *scratch; /* in a temporary folder, which also holds the file that libzip makes on the way */
-    zip_t *zip; /* NULL once it is written */
+    zip_t *zip;          /* NULL once it is written */
 };
 
 typedef struct {

@@ -28,9 +28,9 @@ static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
         const tl_variable *v = e->variables[i];
         if (!tl_equal(method_of(v), "mean-std"))
             list_under(tl_json_at(all, "normalizer.config"), method_of(v), v->name);
-        const char *imputer = !isnan(v->fill) || tl_export_masked(e, v) ? "imputer"
-                              : e->domain->source.policy.nan_inputs == TL_FILL_NAN           ? TL_GAPS
-                                                                        : NULL;
+        const char *imputer = !isnan(v->fill) || tl_export_masked(e, v)            ? "imputer"
+                              : e->domain->source.policy.nan_inputs == TL_FILL_NAN ? TL_GAPS
+                                                                                   : NULL;
         if (!imputer)
             continue;
         if (!json_object_get(all, imputer))

@@ -59,7 +59,8 @@ void tl_earlier_spare_base(tl_ctx *ctx, const tl_checkpoint *checkpoint, const t
     if (!child)
         child = run_started_from(ctx, TL_DEFAULT_OUTPUT, hash);
 
-    tl_check(ctx, !child || tl_equal(hash, tl_file_sha256(ctx, draft->temporary)),
-             "%s is the base that %s was trained from; choose another name, or give --overwrite to replace it",
-             draft->path, child);
+    tl_check(
+        ctx, !child || tl_equal(hash, tl_file_sha256(ctx, draft->temporary)),
+        "%s is the base that %s was trained from; choose another name, or give --overwrite to replace it",
+        draft->path, child);
 }

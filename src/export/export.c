@@ -87,7 +87,8 @@ static companions name_companions(tl_ctx *ctx, const tl_exporter *e, const char 
     return (companions){graph, tl_format(ctx, "%s.yaml", name), tl_export_yaml(ctx, e)};
 }
 
-static void check_model_outputs(tl_ctx *ctx, const tl_exporter *e, tl_export_request request, companions beside)
+static void check_model_outputs(tl_ctx *ctx, const tl_exporter *e, tl_export_request request,
+                                companions beside)
 {
     tl_spare_recipe(ctx, request.overwrite, e->job->recipe);
     tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a checkpoint"));
@@ -99,7 +100,8 @@ static void check_model_outputs(tl_ctx *ctx, const tl_exporter *e, tl_export_req
     }
 }
 
-static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *output, companions beside, outcome *o)
+static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *output, companions beside,
+                            outcome *o)
 {
     /* An object is pickled once, so the graph's file has its own. */
     add_file(o, "graph",

@@ -210,8 +210,8 @@ bool tl_is_graph_picture(tl_ctx *ctx, const char *path)
         return seal == TL_SEAL_INTACT;
 
     const char *svg = tl_format(ctx, "viewBox=\"0 0 %d ", WIDTH), *glyph = "<g id=\"glyph-0-0\"";
-    return tl_seal_bare_png_width(file) == WIDTH ||
-           (memmem(file.data, file.size, svg, strlen(svg)) && memmem(file.data, file.size, glyph, strlen(glyph)));
+    return tl_seal_bare_png_width(file) == WIDTH || (memmem(file.data, file.size, svg, strlen(svg)) &&
+                                                     memmem(file.data, file.size, glyph, strlen(glyph)));
 }
 
 static cairo_status_t write_bytes(void *stream, const unsigned char *bytes, unsigned count)

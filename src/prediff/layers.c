@@ -132,8 +132,9 @@ tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl
 
     x = TL_OP("convolution", TL_T(channels_second(ctx, x)),
               TL_T(factor(ctx, flow, tl_slot_tensor(flow, layer.weight))),
-              TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(stride), padded ? TL_INTS(0, padding, padding) : TL_INTS(padding), TL_INTS(1),
-              TL_B(false), TL_INTS(0), TL_I(1));
+              TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(stride),
+              padded ? TL_INTS(0, padding, padding) : TL_INTS(padding), TL_INTS(1), TL_B(false), TL_INTS(0),
+              TL_I(1));
     x = TL_OP("contiguous", TL_T(channels_last(ctx, x)));
     return tl_scope_return(ctx, scope, in_float32(ctx, flow, x));
 }

@@ -6,6 +6,7 @@
 #include "graph/survey.h"
 #include "model/rollout.h"
 #include "train/budget.h"
+#include "train/intake.h"
 #include "train/leakage.h"
 #include "train/learner.h"
 #include "train/reducer.h"
@@ -37,28 +38,6 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
 }
 
-static void choose_samples(tl_ctx *ctx, tl_training *t, size_t index)
-{
-    const tl_domain *domain = &t->job->domains[index];
-    const char *key, *other_key;
-    const tl_period *train = tl_period_of(ctx, t->job, domain, false, &key),
-                    *validate = tl_period_of(ctx, t->job, domain, true, &other_key);
-    if (t->job->recipe->train.steps == 0 && !train)
-        return;
-    tl_samples all =
-        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
-                          train ? NULL : validate, t->job->recipe->train.rollout,
-                          train      ? key
-                          : validate ? "split.train, which is all but split.validate,"
-                                     : "split.train, which is all dates,");
-    tl_samples *samples = &((state *)t->own)->samples[index];
-    *samples = (tl_samples){all.times, 0, all.steps};
-    for (size_t i = 0; i < all.count; i++)
-        if (tl_may_sample(t, index, all.times[i]))
-            samples->times[samples->count++] = all.times[i];
-    tl_record_samples(ctx, t, index, samples->times, samples->count);
-}
-
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
@@ -73,7 +52,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                                                   : "mse to train with the weighted MSE");
     const char *cannot_rebuild = NULL;
     for (size_t d = 0; d < job->n_domains; d++) {
-        choose_samples(ctx, t, d);
+        s->samples[d] = tl_training_samples(ctx, t, d);
         cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
     }
     json_object_update_new(t->description,
@@ -83,6 +62,8 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
     s->validator = tl_validator_new(ctx, job);
     t->validates = s->validator != NULL;
+    if (tl_ok(ctx))
+        tl_describe_data(ctx, t);
 }
 
 /* Whether the base has not seen some nodes or edges. */
@@ -130,6 +111,7 @@ static void rest(tl_ctx *ctx, tl_training *t)
     if (s->rollout > 0)
         tl_scope_close(ctx, s->reading);
     s->rollout = 0;
+    tl_describe_data(ctx, t);
 }
 
 /* Starts the loaders, or starts them anew if the rollout has grown. */
@@ -154,14 +136,16 @@ static void ready(tl_ctx *ctx, tl_training *t)
                           t->job->plan.reread,
                           batch,
                           t->job->replica,
-                          .replicas = t->job->replicas};
+                          .replicas = t->job->replicas,
+                          .replaces = true};
         draws.samples.steps = rollout;
         s->loaders[d] =
             tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
     }
 }
 
-static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
+/* Returns the losses of this rank's samples. */
+static tl_matrix add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 {
     const state *s = t->own;
     tl_work *w = &t->job->work;
@@ -179,8 +163,26 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     tl_reducer_finish(w, &reducer);
     t->halo_bytes = w->halo_bytes;
     t->gradient_bytes = reducer.bytes;
-    tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
-    return TL_OP("sum", TL_T(tl_view(w, losses)));
+    return losses;
+}
+
+/* A batch that meets a damaged date is drawn and learned again without it. */
+static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
+{
+    const state *s = t->own;
+    tl_work *w = &t->job->work, *gradients = &t->job->network->gradients;
+    tl_mark mark = w->used;
+    while (tl_ok(ctx)) {
+        tl_batch_readings readings = tl_watch_batch(ctx, t->job, s->loaders[domain]);
+        tl_matrix losses = add_gradients(ctx, t, domain);
+        if (tl_accept_batch(ctx, t, domain, s->loaders[domain], readings)) {
+            tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
+            return TL_OP("sum", TL_T(tl_view(w, losses)));
+        }
+        tl_clear(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4));
+        w->used = mark;
+    }
+    return (tl_tensor){0};
 }
 
 static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))

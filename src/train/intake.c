@@ -6,7 +6,9 @@
 /* What a resumed run's checkpoint has of the domain; NULL if it has nothing. */
 static const json_t *stored_record(const tl_job *job, size_t domain)
 {
-    return job->purpose == TL_RESUME ? json_array_get(tl_json_at(job->base->description, "dates_read"), domain) : NULL;
+    return job->purpose == TL_RESUME
+               ? json_array_get(tl_json_at(job->base->description, "dates_read"), domain)
+               : NULL;
 }
 
 tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
@@ -21,8 +23,9 @@ tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
     if (!train)
         key = validate ? "split.train, which is all but split.validate," : "split.train, which is all dates,";
 
-    tl_samples all = tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
-                                       train ? NULL : validate, job->recipe->train.rollout, key);
+    tl_samples all =
+        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
+                          train ? NULL : validate, job->recipe->train.rollout, key);
     tl_samples samples = {all.times, 0, all.steps};
     for (size_t i = 0; i < all.count; i++)
         if (tl_may_sample(t, index, all.times[i]))
@@ -54,7 +57,9 @@ tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
 
     /* Scores of a dataset that has grown could not be compared with the earlier ones. */
     const json_t *before = tl_json_at(stored_record(job, index), "validated");
-    tl_period period = before ? (tl_period){json_integer_value(json_array_get(before, 0)), json_integer_value(json_array_get(before, 1))} : *asked;
+    tl_period period = before ? (tl_period){json_integer_value(json_array_get(before, 0)),
+                                            json_integer_value(json_array_get(before, 1))}
+                              : *asked;
     tl_samples samples = tl_source_samples(ctx, source, period, NULL, tl_validated_steps(job->recipe), key);
     if (!tl_ok(ctx))
         return samples;
@@ -76,14 +81,16 @@ tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
 
 tl_batch_readings tl_watch_batch(tl_ctx *ctx, const tl_job *job, tl_loader *loader)
 {
-    size_t of_a_rank = (size_t)(tl_share_of(job->recipe->train.batch, 0, job->replicas) * tl_loader_states(loader));
+    size_t of_a_rank =
+        (size_t)(tl_share_of(job->recipe->train.batch, 0, job->replicas) * tl_loader_states(loader));
     tl_batch_readings readings = {.count = (size_t)job->ranks * of_a_rank};
     readings.items = TL_NEW(ctx, tl_reading, readings.count);
     tl_loader_record(loader, readings.items + (size_t)job->rank * of_a_rank);
     return readings;
 }
 
-static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples samples, const tl_damage *damage)
+static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples samples,
+                             const tl_damage *damage)
 {
     for (size_t s = 0; s < samples.count; s++)
         if (tl_is_sound(source, samples.times[s], samples.steps))
@@ -91,7 +98,8 @@ static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples sa
     tl_refuse_damage(ctx, source, damage, ", and no sample is left");
 }
 
-bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader, tl_batch_readings readings)
+bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
+                     tl_batch_readings readings)
 {
     const tl_source *source = &t->job->domains[domain].source;
     tl_loader_record(loader, NULL);
@@ -127,10 +135,15 @@ void tl_describe_data(tl_ctx *ctx, tl_training *t)
     tl_scope scope = tl_scope_open(ctx);
     json_t *records = json_array(), *damaged = json_array();
     for (const tl_domain *d = t->job->domains; d < t->job->domains + t->job->n_domains; d++) {
-        json_t *validated = d->validated.first == INT64_MIN ? NULL : json_pack("[II]", (json_int_t)d->validated.first, (json_int_t)d->validated.last);
-        json_array_append_new(records, json_pack("{so so*}", "checksums", tl_ledger_json(&d->source), "validated", validated));
+        json_t *validated =
+            d->validated.first == INT64_MIN
+                ? NULL
+                : json_pack("[II]", (json_int_t)d->validated.first, (json_int_t)d->validated.last);
+        json_array_append_new(
+            records, json_pack("{so so*}", "checksums", tl_ledger_json(&d->source), "validated", validated));
         tl_list_damage(ctx, &d->source, damaged);
     }
-    json_object_update_new(t->description, json_pack("{so so}", "dates_read", records, "damaged_dates", damaged));
+    json_object_update_new(t->description,
+                           json_pack("{so so}", "dates_read", records, "damaged_dates", damaged));
     tl_scope_close(ctx, scope);
 }

@@ -182,7 +182,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (purpose == TL_FORECAST && recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       recipe->domains[0].name, recipe->domains[1].name);
-    /* Checkpoints record "error" from the time when that was the default, so only the command can ask for it. */
+    /* Checkpoints record "error" from the time when that was the default, so only the command can ask for it.
+     */
     if (tl_equal(recipe->data.missing_inputs, "error") && !json_object_get(settings, "data.missing_inputs"))
         recipe->data.missing_inputs = "skip";
     tl_team team = planned_ranks > 0 ? (tl_team){-1, planned_ranks, 0, 1} : tl_own_team();
@@ -205,7 +206,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
                     .ranks = team.size,
                     .rank = team.rank};
     for (size_t d = 0; d < job->n_domains; d++)
-        job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .layout = layouts[d], .validated = {INT64_MIN, INT64_MAX}};
+        job->domains[d] = (tl_domain){
+            .recipe = &recipe->domains[d], .layout = layouts[d], .validated = {INT64_MIN, INT64_MAX}};
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
     if (!job->network)
         return NULL;

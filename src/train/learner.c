@@ -24,13 +24,15 @@ void tl_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t
                     count, tl_json_int(before, "count", 0)))
         return;
     double checksum = (double)crc32_z(0, (const Bytef *)times, count * sizeof *times);
-    if (!tl_require(ctx, checksum == tl_json_number(before, "checksum", checksum),
-                    "the data now gives samples at other dates than the run had, so it cannot continue exactly; "
-                    "restore the data, or use tl-fork"))
+    if (!tl_require(
+            ctx, checksum == tl_json_number(before, "checksum", checksum),
+            "the data now gives samples at other dates than the run had, so it cannot continue exactly; "
+            "restore the data, or use tl-fork"))
         return;
     tl_team_compare(ctx, times, count * sizeof *times, "samples");
     t->samples[domain] = count;
     json_array_set_new(tl_json_at(t->description, "samples"), domain,
                        json_pack("{sI sI sI sI}", "first", (json_int_t)times[0], "last",
-                                 (json_int_t)times[count - 1], "count", (json_int_t)count, "checksum", (json_int_t)checksum));
+                                 (json_int_t)times[count - 1], "count", (json_int_t)count, "checksum",
+                                 (json_int_t)checksum));
 }

@@ -73,14 +73,15 @@ static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, 
         return;
 
     tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, region->count);
-    bool same_region = inner.count == region->count && same_cutout && inner.count > 0 &&
-                       tl_match_is_complete(ctx, tl_match_nodes(ctx, &points, &inner), points.count, inner.count);
+    bool same_region =
+        inner.count == region->count && same_cutout && inner.count > 0 &&
+        tl_match_is_complete(ctx, tl_match_nodes(ctx, &points, &inner), points.count, inner.count);
     if (inner.count == 0 || same_region)
         refuse_uncut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by, outer);
 }
 
 static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
-                        const tl_dataset *regional, const tl_graph *known, bool same_cutout)
+                         const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
     tl_part region = regional ? tl_thin(ctx, regional, domain->thinning) : (tl_part){0};
     const bool *keep = regional ? tl_cutout(ctx, global, &region, &domain->min_distance_km) : NULL;

@@ -14,7 +14,7 @@ typedef struct {
     const json_t *may_lack;
     const json_t *units;      /* by variable */
     int64_t accumulated_over; /* 0 if not given */
-    const char *variable; /* of radar files, like the rest */
+    const char *variable;     /* of radar files, like the rest */
     double zr_a, zr_b, pixel_km;
     int64_t summed_over;
 } tl_domain_recipe;

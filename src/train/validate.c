@@ -7,6 +7,7 @@
 #include "model/rollout.h"
 #include "parallel/team.h"
 #include "track/plot.h"
+#include "train/intake.h"
 #include "train/schedule.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
@@ -54,24 +55,13 @@ static tl_validator *validator_on(tl_ctx *ctx, tl_job *job, const tl_domain *dom
     return tl_ok(ctx) ? validator : NULL;
 }
 
-static tl_validator *validator_for(tl_ctx *ctx, tl_job *job, const tl_domain *domain)
-{
-    const tl_recipe *recipe = job->recipe;
-    const char *key;
-    const tl_period *period = tl_period_of(ctx, job, domain, true, &key);
-    if (!tl_ok(ctx) || !period)
-        return NULL;
-
-    tl_samples samples =
-        tl_source_samples(ctx, &domain->source, *period, NULL, tl_validated_steps(recipe), key);
-    return validator_on(ctx, job, domain, thinned(ctx, samples, (size_t)recipe->train.validate_samples));
-}
-
 tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
 {
     tl_validator *first = NULL;
     for (size_t d = job->n_domains; d-- > 0;) {
-        tl_validator *validator = validator_for(ctx, job, &job->domains[d]);
+        tl_samples samples = tl_validation_samples(ctx, job, d);
+        tl_validator *validator =
+            samples.count > 0 ? validator_on(ctx, job, &job->domains[d], samples) : NULL;
         if (validator)
             validator->next = first;
         first = validator ? validator : first;

@@ -64,7 +64,8 @@ void tl_open_results(tl_ctx *ctx, const char *output, tl_overwrite *overwrite, t
     bool is_page = strcasecmp(tl_last_part(output), "html") == 0;
     const char *stem = is_page ? tl_format(ctx, "%.*s", (int)(tl_last_part(output) - output - 1), output)
                                : tl_format(ctx, "%s/scores", output);
-    const char *paths[TL_RESULTS] = {[TL_REPORT] = is_page ? output : tl_format(ctx, "%s/report.html", output),
+    const char *paths[TL_RESULTS] = {[TL_REPORT] =
+                                         is_page ? output : tl_format(ctx, "%s/report.html", output),
                                      [TL_CSV] = tl_format(ctx, "%s.csv", stem),
                                      [TL_JSON] = tl_format(ctx, "%s.json", stem)};
     const tl_output_kind kinds[TL_RESULTS] = {[TL_REPORT] = {"a report", is_report, NULL},

@@ -68,10 +68,11 @@ tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, 
         levels |= q->level > 0;
     }
     tl_truth *truth = TL_NEW(ctx, tl_truth, 1);
-    *truth = (tl_truth){{grid, variables, like->timestep, .input_times = like->input_times, .policy = like->policy},
-                        quantities,
-                        grid->count,
-                        .fields = TL_NEW(ctx, float, (size_t)quantities.count * grid->count)};
+    *truth = (tl_truth){
+        {grid, variables, like->timestep, .input_times = like->input_times, .policy = like->policy},
+        quantities,
+        grid->count,
+        .fields = TL_NEW(ctx, float, (size_t)quantities.count * grid->count)};
     if (add_static(variables, grid, "lsm", ""))
         truth->land = TL_NEW(ctx, float, grid->count);
     if (levels && (add_static(variables, grid, "sp", "Pa") || add_static(variables, grid, "z", "m2") ||

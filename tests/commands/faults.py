@@ -21,7 +21,8 @@ class Copy:
         self.dates = [str(date) for date in self.group["dates"][:].astype("M8[s]")]
         metadata = self.group.attrs.get("variables_metadata", {})
         self.group.attrs["variables_metadata"] = {
-            name: {key: value for key, value in entry.items() if key != "units"} for name, entry in metadata.items()
+            name: {key: value for key, value in entry.items() if key != "units"}
+            for name, entry in metadata.items()
         }
 
     def __getitem__(self, name):
@@ -47,4 +48,6 @@ class Copy:
         """Each date gets the values of a later one; of a time in between, if `steps` is a fraction."""
         for name in names or self.names:
             whole, part = int(np.floor(steps)), steps % 1
-            self[name] = (1 - part) * np.roll(self[name], -whole, 0) + part * np.roll(self[name], -whole - 1, 0)
+            self[name] = (1 - part) * np.roll(self[name], -whole, 0) + part * np.roll(
+                self[name], -whole - 1, 0
+            )

@@ -122,7 +122,10 @@ class Server:
 
     def tagged(self, tag, value):
         """The runs of all experiments that have the tag, without deleted ones."""
-        ids = [found["experiment_id"] for found in self.post("experiments/search", max_results=1000)["experiments"]]
+        ids = [
+            found["experiment_id"]
+            for found in self.post("experiments/search", max_results=1000)["experiments"]
+        ]
         found = self.post("runs/search", experiment_ids=ids, filter=f"tags.`{tag}` = '{value}'")
         return [self.run(run["info"]["run_id"]) for run in found.get("runs", [])]
 

@@ -103,7 +103,9 @@ def test_what_changes_no_number_passes():
         "config/dataloader/my_variables": chosen,
         f"{DATASET}/select": chosen,
         f"{DATASET}/statistics": "other.zarr",
-        f"{DATASET}/dataset": {"concat": [{"dataset": "a", "end": 2019}, {"dataset": "b", "reorder": "sort"}]},
+        f"{DATASET}/dataset": {
+            "concat": [{"dataset": "a", "end": 2019}, {"dataset": "b", "reorder": "sort"}]
+        },
         f"{SCALERS}/unused": {"_target_": "mine.Scaler", "power": 2},
         f"{VERSIONS}/anemoi.models": "0.19.3.post2",
     }

@@ -58,7 +58,9 @@ def test_the_experiments_id_counts_unless_a_name_is_given(mlflow_server, small, 
     # It is kept for a later sync, as a name is; and a resumed run may name another.
     run = tl.run("train", *small, "train.steps=1", env=env, build=tl.PLAIN)["folder"]
     assert sync(server, run)["experiment_id"] == identity
-    tl.run("train", "--resume", run, "train.steps=2", f"mlflow.experiment={other_name}", env=env, build=tl.PLAIN)
+    tl.run(
+        "train", "--resume", run, "train.steps=2", f"mlflow.experiment={other_name}", env=env, build=tl.PLAIN
+    )
     assert sync(server, run)["experiment_id"] == other
 
 

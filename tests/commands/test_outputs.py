@@ -25,7 +25,9 @@ SIMULATE = ["dataset", "simulate", "--days=1", "--grid=2", "--rows=3", "--column
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, small):
-    return Path(tl.run("train", *small, "train.steps=1", **PLAIN, cwd=tmp_path_factory.mktemp("run"))["folder"])
+    return Path(
+        tl.run("train", *small, "train.steps=1", **PLAIN, cwd=tmp_path_factory.mktemp("run"))["folder"]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +85,9 @@ def edit(path):
         Path(path).write_bytes(Path(path).read_bytes() + b"GRIB")
     else:
         text = Path(path).read_text()
-        Path(path).write_text("2".join(text.rsplit("1", 1)) if path.endswith(".csv") else text.replace("1", "2", 1))
+        Path(path).write_text(
+            "2".join(text.rsplit("1", 1)) if path.endswith(".csv") else text.replace("1", "2", 1)
+        )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -190,7 +194,9 @@ def test_an_export_that_a_run_started_from_is_kept(run, small):
     child = tl.run("warmstart", "base.ckpt", *small[:2], small[4], "train.steps=1", **PLAIN)["folder"]
     tl.run("export", run, "--output=base.ckpt", **PLAIN)
     assert "is the base that" in keeps_all("export", child, "--output=base.ckpt")
-    assert child in keeps_all("export", run, "--output=base.ckpt", "--training").replace("runs/", f"{Path.cwd()}/runs/")
+    assert child in keeps_all("export", run, "--output=base.ckpt", "--training").replace(
+        "runs/", f"{Path.cwd()}/runs/"
+    )
     tl.run("export", child, "--output=base.ckpt", "--overwrite", **PLAIN)
 
 

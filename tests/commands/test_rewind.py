@@ -67,7 +67,8 @@ def test_a_live_rewind_replaces_the_run_and_each_fork_keeps_its_true_parent(mlfl
     server, before = mlflow_server, lines(folder / "metrics.jsonl")
     old = sync(folder, server.uri, "--checkpoint")
     early, late, unsent = (
-        plain("fork", "--run-id", folder.name, "--step", step, "train.steps=0")["folder"] for step in (2, 6, 8)
+        plain("fork", "--run-id", folder.name, "--step", step, "train.steps=0")["folder"]
+        for step in (2, 6, 8)
     )
     early, late = (sync(fork, server.uri) for fork in (early, late))
     shutil.copy(folder / "last.safetensors", "old.safetensors")

@@ -51,7 +51,9 @@ SCALES = [
 
 
 @pytest.mark.parametrize(("name", "factor", "offset", "cause"), SCALES)
-def test_a_wrong_scale_is_refused_with_its_cause_and_the_remedy_works(clean_loss, name, factor, offset, cause):
+def test_a_wrong_scale_is_refused_with_its_cause_and_the_remedy_works(
+    clean_loss, name, factor, offset, cause
+):
     region = Copy(tl.shared("anemoi/data/regional.zarr"))
     region[name] = region[name].astype(float) * factor + offset
     words = stretched(region.save())
@@ -68,7 +70,9 @@ FAULTS = {
     "offset of 9": lambda d: d.__setitem__("t_850", d["t_850"] + 9.5),
     "opposite meaning": lambda d: d.__setitem__("lsm", 1 - d["lsm"]),
     "turned by about 3": lambda d: d.turn_winds(35),
-    "along the axes of its grid": lambda d: d.turn_winds(0.85 * ((d.group["longitudes"][:] + 180) % 360 - 180)),
+    "along the axes of its grid": lambda d: d.turn_winds(
+        0.85 * ((d.group["longitudes"][:] + 180) % 360 - 180)
+    ),
     "10u and 10v swapped": lambda d: d.data.__setitem__(np.s_[:, [0, 1]], d.data[:, [1, 0]]),
 }
 
@@ -132,10 +136,18 @@ def test_units_are_stated_in_a_recipe_by_name_or_by_parameter(clean_loss):
     region["t_850"] -= 273.15
     Path("units.yaml").write_text("domains:\n  x:\n    Units: {10U: knots, t: Celsius}\n")
     checkpoint, *words = stretched(region.save())
-    assert tl.run("warmstart", checkpoint, "units.yaml", *words)["loss"] == pytest.approx(clean_loss, rel=1e-4)
-    for setting, message in {"10w=knot": "does not have", "10u=xy": "a factor such as", "10u=K": "10u in K"}.items():
+    assert tl.run("warmstart", checkpoint, "units.yaml", *words)["loss"] == pytest.approx(
+        clean_loss, rel=1e-4
+    )
+    for setting, message in {
+        "10w=knot": "does not have",
+        "10u=xy": "a factor such as",
+        "10u=K": "10u in K",
+    }.items():
         status = 1 if setting.endswith("K") else 2
-        assert message in tl.refused("warmstart", checkpoint, *words, f"domains.x.units.{setting}", status=status)
+        assert message in tl.refused(
+            "warmstart", checkpoint, *words, f"domains.x.units.{setting}", status=status
+        )
 
 
 def test_the_period_of_one_dataset_is_stated_against_what_it_says(clean_loss):
@@ -148,13 +160,20 @@ def test_the_period_of_one_dataset_is_stated_against_what_it_says(clean_loss):
     region["tp"] /= 2
     words = stretched(region.save())
     assert "domains.x.accumulated_over=3h" in refused(*words)
-    assert tl.run("warmstart", *words, "domains.x.accumulated_over=3h")["loss"] == pytest.approx(clean_loss, rel=1e-4)
+    assert tl.run("warmstart", *words, "domains.x.accumulated_over=3h")["loss"] == pytest.approx(
+        clean_loss, rel=1e-4
+    )
 
 
 REAL = {
-    "era5-netcdf/era5_global_5deg.nc": ["era5-netcdf/era5_europe_2p5deg.nc", "era5-netcdf/era5_namerica_2p5deg.nc"],
+    "era5-netcdf/era5_global_5deg.nc": [
+        "era5-netcdf/era5_europe_2p5deg.nc",
+        "era5-netcdf/era5_namerica_2p5deg.nc",
+    ],
     "gfs-winds/global.nc": ["gfs-winds/europe.nc", "gfs-winds/north-america.nc"],
-    "gfs-hrrr/gfs_10m_wind_1deg_20260805_20260822.nc": ["gfs-hrrr/hrrr_10m_wind_northeast_20260805_20260822.nc"],
+    "gfs-hrrr/gfs_10m_wind_1deg_20260805_20260822.nc": [
+        "gfs-hrrr/hrrr_10m_wind_northeast_20260805_20260822.nc"
+    ],
     "era5-zarr/era5_msl_2025-2026_djf_2.5x2.5.zarr": ["era5-netcdf/era5_europe_2p5deg.nc"],
 }
 
@@ -164,7 +183,11 @@ def test_no_date_of_real_weather_raises_an_alarm(globe):
     """Validation on all dates screens them all, storms included."""
     data = tl.shared("data")
     domains = [f"domains.d{i}.dataset={data / region}" for i, region in enumerate(REAL[globe])]
-    everything = ["split={train: [null, null], validate: [null, null]}", "train.steps=0", "domains.d0.mesh_level=1"]
+    everything = [
+        "split={train: [null, null], validate: [null, null]}",
+        "train.steps=0",
+        "domains.d0.mesh_level=1",
+    ]
     result = tl.run("train", f"global={data / globe}", *domains, *TINY, *everything, build=tl.PLAIN)
     assert result["damaged_dates"] == [] and result["validation"]["forecasts"] > 10
     assert "with mean" not in result["log"]

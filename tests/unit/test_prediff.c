@@ -562,10 +562,15 @@ static void odd_state_dictionaries_are_refused_by_name(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(outputs_gradients_and_a_guided_step_are_prediffs), TEST(the_papers_networks_have_its_parameters),
-        TEST(no_sample_depends_on_its_batch_even_with_dropout), TEST(bf16_is_close_to_fp32_but_not_the_same), TEST(bf16_gives_the_convolutions_gradients_for_any_number_of_frames),
-        TEST(noise_is_normal_and_dropout_keeps_the_mean),       TEST(norms_are_exact_on_almost_even_frames),
-        TEST(sizes_that_do_not_fit_are_refused_by_setting),     TEST(state_dictionaries_show_their_shape),
+        TEST(outputs_gradients_and_a_guided_step_are_prediffs),
+        TEST(the_papers_networks_have_its_parameters),
+        TEST(no_sample_depends_on_its_batch_even_with_dropout),
+        TEST(bf16_is_close_to_fp32_but_not_the_same),
+        TEST(bf16_gives_the_convolutions_gradients_for_any_number_of_frames),
+        TEST(noise_is_normal_and_dropout_keeps_the_mean),
+        TEST(norms_are_exact_on_almost_even_frames),
+        TEST(sizes_that_do_not_fit_are_refused_by_setting),
+        TEST(state_dictionaries_show_their_shape),
         TEST(odd_state_dictionaries_are_refused_by_name),
     };
     if (getenv("TL_PREDIFF_CASES"))
