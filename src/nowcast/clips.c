@@ -52,18 +52,21 @@ tl_windows tl_windows_of(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, co
 struct tl_reel {
     const tl_recipe *recipe;
     const tl_coverage *coverage;
+    tl_frame_ledger *ledger;
     size_t slots, pixels;
     size_t *held; /* [slot]: its frame plus one */
     float *values;
 };
 
-tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage, int64_t bytes)
+tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage,
+                     tl_frame_ledger *ledger, int64_t bytes)
 {
     tl_reel *reel = TL_NEW(ctx, tl_reel, 1);
     size_t pixels = (size_t)coverage->rows * (size_t)coverage->columns,
            slots = TL_MIN(TL_MAX((size_t)bytes / (pixels * sizeof(float)), 1), coverage->radar->n_frames);
     *reel = (tl_reel){recipe,
                       coverage,
+                      ledger,
                       slots,
                       pixels,
                       TL_NEW(ctx, size_t, slots),
@@ -79,8 +82,7 @@ static const float *frame_at(tl_ctx *ctx, tl_reel *reel, const tl_event *event, 
         return NULL;
     size_t slot = (size_t)frame % reel->slots;
     if (reel->held[slot] != (size_t)frame + 1)
-        tl_radar_read(ctx, reel->coverage->radar, (size_t)frame, reel->coverage->pooling,
-                      reel->values + slot * reel->pixels);
+        tl_frame_ledger_read(ctx, reel->ledger, (size_t)frame, reel->values + slot * reel->pixels);
     reel->held[slot] = tl_ok(ctx) ? (size_t)frame + 1 : 0;
     return tl_ok(ctx) ? reel->values + slot * reel->pixels : NULL;
 }

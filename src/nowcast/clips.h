@@ -1,6 +1,6 @@
 /* clips.h: samples of a radar network: windows of frames without a gap, cropped, turned and mirrored. */
 #pragma once
-#include "nowcast/coverage.h"
+#include "nowcast/frame_ledger.h"
 
 typedef struct {
     size_t count;
@@ -14,8 +14,9 @@ tl_windows tl_windows_of(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, co
 
 typedef struct tl_reel tl_reel;
 
-/* Keeps up to `bytes` of frames. */
-tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage, int64_t bytes);
+/* Reads through the ledger, and keeps up to `bytes` of frames. */
+tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage,
+                     tl_frame_ledger *ledger, int64_t bytes);
 
 typedef struct {
     const tl_event *event;

@@ -90,6 +90,42 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     json_object_set(t->description, TL_NOWCASTER, s->model->state);
 }
 
+/* A resumed run refuses other frames than it has read, and validates on the windows that it began with, even
+ * if the data has grown. */
+static void keep_to_record(tl_ctx *ctx, const tl_training *t, size_t domain, tl_stock *stock)
+{
+    const json_t *record = json_array_get(tl_json_at(t->description, "frames_read"), domain),
+                 *validated = tl_json_at(record, "validated");
+    tl_frame_ledger_restore(ctx, stock->ledger, tl_json_at(record, "checksums"));
+    if (!validated)
+        return;
+
+    tl_windows *windows = &stock->held_out;
+    size_t count = 0;
+    for (size_t i = 0; i < windows->count; i++) {
+        windows->times[count] = windows->times[i];
+        windows->events[count] = windows->events[i];
+        count += windows->times[i] >= json_integer_value(json_array_get(validated, 0)) &&
+                 windows->times[i] <= json_integer_value(json_array_get(validated, 1));
+    }
+    windows->count = count;
+}
+
+static void record_frames(tl_training *t)
+{
+    const state *s = t->own;
+    json_t *records = json_array();
+    for (const tl_stock *stock = s->stocks; stock < s->stocks + TL_MAX_DOMAINS && stock->ledger; stock++) {
+        tl_windows held_out = stock->held_out;
+        json_t *validated = held_out.count == 0 ? NULL
+                                                : json_pack("[II]", (json_int_t)held_out.times[0],
+                                                            (json_int_t)held_out.times[held_out.count - 1]);
+        json_array_append_new(records, json_pack("{so so*}", "checksums", tl_frame_ledger_json(stock->ledger),
+                                                 "validated", validated));
+    }
+    json_object_set_new(t->description, "frames_read", records);
+}
+
 static void stock_up(tl_ctx *ctx, tl_training *t, size_t domain, tl_footprint footprint)
 {
     state *s = t->own;
@@ -97,7 +133,11 @@ static void stock_up(tl_ctx *ctx, tl_training *t, size_t domain, tl_footprint fo
     const tl_coverage *c = &s->coverages[domain];
     int length = s->part == TL_VAE ? 1 : recipe->nowcast.context + recipe->nowcast.frames;
     tl_stock *stock = &s->stocks[domain];
-    *stock = (tl_stock){c, tl_reel_new(ctx, recipe, c, footprint.frame_bytes), NULL,
+    tl_frame_ledger *ledger = tl_frame_ledger_new(ctx, c);
+    *stock = (tl_stock){c,
+                        ledger,
+                        tl_reel_new(ctx, recipe, c, ledger, footprint.frame_bytes),
+                        NULL,
                         tl_windows_of(ctx, recipe, domain, c->radar, length, false),
                         tl_windows_of(ctx, recipe, domain, c->radar, length, true)};
     if (s->part != TL_VAE)
@@ -116,6 +156,7 @@ static void stock_up(tl_ctx *ctx, tl_training *t, size_t domain, tl_footprint fo
     }
     own->count = count;
     tl_record_samples(ctx, t, domain, own->times, own->count);
+    keep_to_record(ctx, t, domain, stock);
     if (s->part >= TL_ALIGNER)
         tl_check(ctx, !isnan(tl_constraints[s->part - TL_ALIGNER].value(c->radar, 0, 0)),
                  "domains.%s does not have the %s of its frames; change nowcast.constraint", c->name,
@@ -236,7 +277,7 @@ static double adversarial_weight(tl_ctx *ctx, tl_training *t, size_t domain, tl_
 }
 
 /* Records that the part has learned something. If it is the VAE, the others no longer know its latents. */
-static void rest(tl_ctx *ctx, tl_training *t)
+static void record_learning(tl_ctx *ctx, tl_training *t)
 {
     state *s = t->own;
     int new_steps = (int)(t->step - s->counted_step);
@@ -251,6 +292,12 @@ static void rest(tl_ctx *ctx, tl_training *t)
         json_object_set_new(tl_part_state(ctx, s->model->state, part), "usable", json_false());
     if (s->part == TL_VAE)
         json_object_del(s->model->state, "latents");
+}
+
+static void rest(tl_ctx *ctx, tl_training *t)
+{
+    record_learning(ctx, t);
+    record_frames(t);
 }
 
 static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
@@ -272,6 +319,8 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
             sums[k] += tl_defined(terms[k]) ? tl_item(ctx, terms[k]) / batch : 0;
         tl_scope_close(ctx, scope);
     }
+    tl_frame_ledger_settle(ctx, s->stocks[domain].ledger);
+
     const tl_work *gradients = &t->job->network->gradients;
     t->gradient_bytes = gradients->used.kept;
     tl_start_sum(&t->job->work, (float *)gradients->block, t->gradient_bytes / 4);
@@ -307,6 +356,7 @@ static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_ou
         tl_scope_close(ctx, scope);
     }
 
+    tl_frame_ledger_settle(ctx, s->stocks[domain].ledger);
     tl_team_sum(ctx, means, MEANS);
     means[ERROR] /= (double)count;
     means[TRIVIAL] /= (double)count;

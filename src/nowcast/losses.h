@@ -5,6 +5,7 @@
 /* One network's data. */
 typedef struct {
     const tl_coverage *coverage;
+    tl_frame_ledger *ledger;
     tl_reel *reel;
     tl_latent_cache *cache; /* NULL while the VAE is trained */
     tl_windows trained_on, held_out;

@@ -14,7 +14,7 @@
 
 typedef struct {
     const tl_validator *validator; /* may be NULL */
-    tl_samples samples[TL_MAX_DOMAINS];
+    tl_samples samples[TL_MAX_DOMAINS], probed[TL_MAX_DOMAINS];
     tl_loader *loaders[TL_MAX_DOMAINS];
     tl_scope reading; /* holds the loaders */
     int rollout;      /* that the loaders read; 0 while there are none */
@@ -53,6 +53,8 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     const char *cannot_rebuild = NULL;
     for (size_t d = 0; d < job->n_domains; d++) {
         s->samples[d] = tl_training_samples(ctx, t, d);
+        if (job->recipe->train.steps > 0)
+            s->probed[d] = tl_probed_samples(ctx, job, d, s->samples[d]);
         cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
     }
     json_object_update_new(t->description,
@@ -192,7 +194,7 @@ static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
 
 static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 {
-    return tl_validate_probe(ctx, t->job, ((const state *)t->own)->samples);
+    return tl_validate_probe(ctx, t->job, ((const state *)t->own)->probed);
 }
 
 const tl_learner tl_forecast_learner = {try_dataset, open_base, begin, prepare,  load,

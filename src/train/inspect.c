@@ -94,6 +94,7 @@ json_t *tl_inspect(tl_ctx *ctx, const char *path)
     /* Long lists that only a resumed run reads. */
     json_object_del(report, "gradient_norms");
     json_object_del(report, "dates_read");
+    json_object_del(report, "frames_read");
     tl_check(ctx, report, "the path %s is not valid UTF-8; rename it", path);
     return report;
 }

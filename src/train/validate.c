@@ -1,6 +1,7 @@
 #include "train/validate.h"
 
 #include "base/ops.h"
+#include "data/ledger.h"
 #include "data/loader.h"
 #include "graph/area.h"
 #include "kernels/plain.h"
@@ -23,17 +24,6 @@ struct tl_validator {
     tl_tensor areas;          /* [area, point]: inside, outside, and the weights of the loss */
     const tl_validator *next; /* or NULL */
 };
-
-/* At most `wanted` of them, evenly spread; all for 0. */
-static tl_samples thinned(tl_ctx *ctx, tl_samples all, size_t wanted)
-{
-    if (wanted == 0 || wanted >= all.count)
-        return all;
-    tl_samples few = {TL_NEW(ctx, int64_t, wanted), wanted, all.steps};
-    for (size_t i = 0; i < wanted; i++)
-        few.times[i] = all.times[i * all.count / wanted];
-    return few;
-}
 
 static tl_validator *validator_on(tl_ctx *ctx, tl_job *job, const tl_domain *domain, tl_samples samples)
 {
@@ -254,6 +244,51 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *first, tl_journal *journal,
     return tl_json_own(ctx, result);
 }
 
+/* The first damage among the sample's dates; its flaw is TL_SOUND if there is none. The ranks share the
+ * reading. It stays out of the ledger, which counts damage as training meets it. */
+static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, int steps)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_team team = tl_own_team();
+    int count = source->input_times + steps;
+    tl_reading *readings = TL_NEW(ctx, tl_reading, (size_t)count);
+    char *room = TL_NEW(ctx, char, tl_source_room(source));
+    for (int i = team.rank; tl_ok(ctx) && i < count; i += team.size) {
+        readings[i].time = time + (i + 1 - source->input_times) * source->timestep;
+        tl_source_read_screened(ctx, source, &readings[i], 0, NULL, room);
+    }
+    tl_share_readings(ctx, readings, (size_t)count);
+
+    tl_damage damage = {0};
+    for (int i = 0; i < count && !damage.flaw; i++)
+        damage = readings[i].damage;
+    tl_scope_close(ctx, scope);
+    return damage;
+}
+
+tl_samples tl_probed_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples trained_on)
+{
+    enum { PROBED_SAMPLES = 4 };
+    const tl_source *source = &job->domains[domain].source;
+    size_t parts = TL_MIN(trained_on.count, PROBED_SAMPLES);
+    tl_samples few = {TL_NEW(ctx, int64_t, PROBED_SAMPLES), 0, tl_rollout_at(job->recipe, 0)};
+    tl_damage damage = {0};
+    for (size_t part = 0; part < parts; part++) {
+        size_t end = (part + 1) * trained_on.count / parts;
+        for (size_t i = part * trained_on.count / parts; tl_ok(ctx) && i < end; i++) {
+            damage = damage_of(ctx, source, trained_on.times[i], few.steps);
+            if (!damage.flaw) {
+                few.times[few.count++] = trained_on.times[i];
+                break;
+            }
+        }
+    }
+
+    if (few.count == 0 && damage.flaw)
+        tl_refuse_damage(ctx, source, &damage, ", and no sample is left");
+    return few;
+}
+
 /* Adds the domain's share of the probe. */
 static void add_probe(const tl_validator *validator, const double *sums, tl_probe_losses *probe)
 {
@@ -289,13 +324,10 @@ static bool never(void)
 
 tl_probe_losses tl_validate_probe(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 {
-    enum { PROBED_SAMPLES = 4 };
     tl_probe_losses probe = {0};
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_samples few = thinned(ctx, samples[d], PROBED_SAMPLES);
-        few.steps = tl_rollout_at(job->recipe, 0);
-        const tl_validator *validator = validator_on(ctx, job, &job->domains[d], few);
+        const tl_validator *validator = validator_on(ctx, job, &job->domains[d], samples[d]);
         double *sums = validator ? TL_NEW(ctx, double, sums_of(validator)) : NULL;
         if (validator && add_forecasts(ctx, validator, sums, never))
             add_probe(validator, sums, &probe);
