@@ -27,7 +27,7 @@ static const struct {
     {"select drop reorder start end frequency adjust statistics statistics_tendencies", HARMLESS},
     {"skip_missing_dates expected_access fill_missing_gaps allow_gaps_in_dates", HARMLESS},
     {"min_distance_km method", HARMLESS}, /* read with the cutout and with thinning */
-    {"name cache plot check_variables_compatibility", HARMLESS},
+    {"name cache plot axis check_variables_compatibility", HARMLESS},
     {"trim_edge area mask", CROP},
     {"max_distance_km cropping_distance neighbours", BORDER},
     {"thinning", THINNING},
@@ -36,7 +36,7 @@ static const struct {
     {"set_missing_dates fill_missing_dates extend_start extend_end shuffle trajectory", SAMPLING},
     {"interpolate_frequency interpolate_variables rolling_average complement grids ensemble", REFUSED},
     {"number numbers member members step steps step_start step_end step_frequency", REFUSED},
-    {"axis zip chain x y xy tensors synthetic", REFUSED},
+    {"zip chain x y xy tensors synthetic", REFUSED},
 };
 // clang-format on
 

@@ -42,6 +42,8 @@ static void narrow_to_any(tl_ctx *ctx, training_set *set, const json_t *members)
         training_set own = *set;
         narrow_by_config(ctx, &own, json_array_get(members, m));
         hull = (tl_period){TL_MIN(hull.first, own.period.first), TL_MAX(hull.last, own.period.last)};
+        set->loose_first |= own.loose_first;
+        set->loose_last |= own.loose_last;
     }
     if (hull.first <= hull.last)
         set->period = hull;
@@ -61,6 +63,15 @@ static void narrow_by_config(tl_ctx *ctx, training_set *set, const json_t *confi
         for (size_t m = 0; tl_among(key, "cutout join") && m < json_array_size(value); m++)
             narrow_by_config(ctx, set, json_array_get(value, m));
     }
+}
+
+bool tl_import_split(tl_ctx *ctx, const tl_import *import, const char *path, tl_period *period)
+{
+    training_set set = {.period = {INT64_MIN, INT64_MAX}};
+    narrow_by_config(ctx, &set, tl_import_setting(import, import->config, path));
+    *period = set.period;
+    return !set.loose_first && !set.loose_last && period->first <= period->last &&
+           (period->first > INT64_MIN || period->last < INT64_MAX);
 }
 
 /* The metadata describes the training set, but some releases of anemoi-datasets give it the first and last

@@ -153,11 +153,16 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
 
 tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
 {
-    const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
-    tl_identity id = {name, tl_json_string(mars, "param", NULL), tl_json_int(mars, "levelist", -1),
-                      tl_json_string(mars, "levtype", NULL)};
-    if (!id.param || tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
+    const json_t *entry = json_object_get(metadata, name), *mars = tl_json_at(entry, "mars");
+    tl_identity id = {.name = name,
+                      .param = tl_json_string(mars, "param", name),
+                      .level = tl_json_int(mars, "levelist", -1),
+                      .levtype = tl_json_string(mars, "levtype", NULL)};
+    id.stated_param = id.param;
+    if (tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
         id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
+    if (!entry)
+        id.stated_param = id.param;
     return id;
 }
 
@@ -180,9 +185,11 @@ static bool fits_levtype(const json_t *group, const char *key, const char *levty
 
 static bool is_in_group(const json_t *group, tl_identity id)
 {
-    const json_t *params = json_is_object(group) ? tl_json_at(group, "param") : group,
-                 *names = tl_json_at(group, "name");
-    return (!params || tl_json_has(params, id.param)) && (!names || tl_json_has(names, id.name)) &&
+    if (!json_is_object(group))
+        return tl_json_has(group, id.param);
+
+    const json_t *params = tl_json_at(group, "param"), *names = tl_json_at(group, "name");
+    return (!params || tl_json_has(params, id.stated_param)) && (!names || tl_json_has(names, id.name)) &&
            fits_levtype(group, "is_pressure_level", "pl", id) &&
            fits_levtype(group, "is_model_level", "ml", id) &&
            fits_levtype(group, "is_surface_level", "sfc", id);
@@ -211,6 +218,8 @@ static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t
     if (rules == OF_0_5 && tl_json_string(mars, "param", NULL)) {
         id.param = tl_json_string(mars, "param", NULL);
         id.level = tl_json_int(mars, "levelist", -1);
+    } else if (rules == OF_0_5) {
+        id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
     }
 
     const json_t *weights = tl_json_at(scaler, "weights");
@@ -241,6 +250,22 @@ static void scale_variables(tl_ctx *ctx, const tl_import *import, const char *pa
         v->loss_weight *= release == 5 ? old : new;
         tl_scope_close(ctx, scope);
     }
+}
+
+/* Anemoi builds every scaler, used or not, and one that reweights does so in the graph. The graph then lacks the
+ * weights that the loss had, unless the loss overwrites those of the same mask itself. */
+static void check_other_reweighting(tl_ctx *ctx, const tl_import *import, const json_t *all, const json_t *nodes)
+{
+    static const char attribute[] = "nodes_attribute_name", mask[] = "scaling_mask_attribute_name";
+    const char *name;
+    json_t *other;
+    json_object_foreach ((json_t *)all, name, other)
+        if (tl_after(tl_import_class(other), "Reweighted") &&
+            json_equal(tl_json_at(other, attribute), tl_json_at(nodes, attribute)) &&
+            !(tl_after(tl_import_class(nodes), "Reweighted") &&
+              json_equal(tl_json_at(other, mask), tl_json_at(nodes, mask))))
+            cannot(ctx, import, tl_format(ctx, "training.scalers.%s", name),
+                   "a scaler that has overwritten the loss's weights in the graph");
 }
 
 static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *loss, const json_t *metadata,
@@ -274,6 +299,7 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
             scale_variables(ctx, import, path, scaler, metadata, variables, count);
     }
 
+    check_other_reweighting(ctx, import, all, nodes);
     if (!tl_json_at(nodes, "norm"))
         cannot(ctx, import, "loss", "not weighted by areas that sum to 1");
     weigh_points(ctx, import, nodes, "nodes_name",

@@ -87,7 +87,7 @@ static const module_kind kinds[] = {
     {"SparseProjector", UNDER("projector"), "autocast num_chunks"},
     {"ReluBounding LeakyReluBounding", ANYWHERE, BOUND},
     {"HardtanhBounding LeakyHardtanhBounding FractionBounding LeakyFractionBounding", ANYWHERE,
-     BOUND " min_val max_val total_variable"},
+     BOUND " min_val max_val total_variable total_var"},
     {"NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding", ANYWHERE,
      BOUND " min_val normalizer norm_min_val"},
 };

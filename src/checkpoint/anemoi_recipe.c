@@ -1,7 +1,7 @@
 /* How Anemoi trained, as the settings that a fork inherits. */
 #include "base/date.h"
 #include "base/text.h"
-#include "checkpoint/anemoi.h"
+#include "checkpoint/anemoi_dates.h"
 
 /* The number at the newer path or else at the older, or NaN. */
 static double number(const json_t *config, const char *path, const char *older_path)
@@ -16,22 +16,15 @@ static void set_number(const tl_import *import, const char *key, double value)
                             value == floor(value) ? json_integer((json_int_t)value) : json_real(value));
 }
 
-/* Anemoi also takes percentages, which say nothing about other data. */
+/* A split with a percentage says nothing about other data. */
 static void set_period(tl_ctx *ctx, const tl_import *import, const char *key, const char *path)
 {
-    const json_t *split = tl_import_setting(import, import->config, path);
-    json_t *ends = tl_json_own(ctx, json_array());
-    for (int i = 0; i < 2; i++) {
-        const json_t *end = tl_json_at(split, i ? "end" : "start");
-        const char *text = !end                  ? NULL
-                           : json_is_string(end) ? json_string_value(end)
-                                                 : tl_json_text(ctx, end, 0);
-        if (text && !tl_date_parse(text, &(tl_period){0}))
-            return;
-        json_array_append_new(ends, text ? json_string(text) : json_null());
-    }
-    if (tl_json_at(split, "start") || tl_json_at(split, "end"))
-        json_object_set(import->recipe, key, ends);
+    tl_period period;
+    if (tl_import_split(ctx, import, path, &period))
+        json_object_set_new(
+            import->recipe, key,
+            json_pack("[s? s?]", period.first > INT64_MIN ? tl_date_label(period.first).text : NULL,
+                      period.last < INT64_MAX ? tl_date_label(period.last).text : NULL));
 }
 
 static double warmup_of(const json_t *training)
@@ -70,7 +63,9 @@ static void set_optimiser(const tl_import *import, const json_t *training)
     double limit = tl_json_number(training, "gradient_clip.val", 0);
     bool by_norm = tl_json_has(tl_json_at(training, "gradient_clip.algorithm"), "norm");
     if (limit > 0)
-        set_number(import, by_norm ? "train.clip_norm" : "train.clip", limit);
+        set_number(import, "train.clip", limit); /* no element exceeds the norm */
+    if (limit > 0 && by_norm)
+        set_number(import, "train.clip_norm", limit);
 }
 
 void tl_import_recipe(tl_ctx *ctx, const tl_import *import)

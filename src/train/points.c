@@ -52,32 +52,41 @@ static bool has_points(tl_ctx *ctx, const tl_dataset *dataset, tl_nodes points)
     return has;
 }
 
-static void refuse_uncut(tl_ctx *ctx, const tl_dataset *dataset, const char *operation, tl_nodes points)
+/* A new graph on the data from which Anemoi cut the points would undo that cut. Other data is a transfer. */
+static void check_cut(tl_ctx *ctx, const tl_dataset *dataset, const char *operation, tl_nodes points)
 {
-    tl_check(ctx, !has_points(ctx, dataset, points),
-             "the checkpoint was trained on %zu of the %zu points of %s, chosen by the %s of its dataloader, "
-             "which tlkit does not apply; give a dataset that has only those points",
-             points.count, dataset->n_points, dataset->path, operation);
+    if (tl_require(ctx, !has_points(ctx, dataset, points),
+                   "the checkpoint was trained on %zu of the %zu points of %s, chosen by the %s of its "
+                   "dataloader, which tlkit does not apply; give a dataset that has only those points",
+                   points.count, dataset->n_points, dataset->path, operation))
+        tl_note(ctx, "points      the checkpoint's %s does not apply to %s", operation, dataset->path);
 }
 
-/* For a grid that is not the known graph's. If it is the data from which Anemoi cut the graph's points, a new
- * graph would silently undo that cut. Other regions are a transfer like any other. */
+static bool has_region_of(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known)
+{
+    size_t count = grid->parts[TL_REGION].count;
+    if (count == 0 || count != known->n_regional)
+        return false;
+    tl_nodes ours = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, count),
+             theirs = slice(known->points, 0, count);
+    return tl_match_is_complete(ctx, tl_match_nodes(ctx, &ours, &theirs), count, count);
+}
+
+/* For a grid that is not the known graph's. */
 static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, bool same_cutout)
 {
-    const tl_part *region = &grid->parts[TL_REGION];
-    tl_nodes inner = slice(known->points, 0, known->n_regional),
-             outer = slice(known->points, inner.count, known->points.count - inner.count);
-    if (known->region_cut_by && inner.count > 0 && region->dataset && region->count != inner.count)
-        refuse_uncut(ctx, region->dataset, known->region_cut_by, inner);
-    if (!known->globe_cut_by || !tl_ok(ctx))
+    if (!known->region_cut_by && !known->globe_cut_by)
         return;
+    const tl_dataset *regional = grid->parts[TL_REGION].dataset;
+    size_t inner = known->n_regional;
+    bool same_region = has_region_of(ctx, grid, known);
 
-    tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, region->count);
-    bool same_region =
-        inner.count == region->count && same_cutout && inner.count > 0 &&
-        tl_match_is_complete(ctx, tl_match_nodes(ctx, &points, &inner), points.count, inner.count);
-    if (inner.count == 0 || same_region)
-        refuse_uncut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by, outer);
+    if (known->region_cut_by && inner > 0 && regional && !same_region)
+        check_cut(ctx, regional, known->region_cut_by, slice(known->points, 0, inner));
+    /* Another cutout keeps other global points in any case. */
+    if (known->globe_cut_by && tl_ok(ctx) && (inner == 0 || (same_region && same_cutout)))
+        check_cut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by,
+                  slice(known->points, inner, known->points.count - inner));
 }
 
 static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,

@@ -211,7 +211,7 @@ def overlay(base, public):
     """The public settings over those of a small model, which keeps its sizes and its variables."""
     for key, value in public.items():
         own = key in ("num_heads", "num_layers", "window_size", "bounding", "nodes", "multistep_input")
-        if isinstance(value, dict) and list(value.get("datasets", {})) == ["data"]:
+        if isinstance(value, dict) and isinstance(value.get("datasets", {}).get("data"), dict):
             value = {**value.pop("datasets")["data"], **value}
         if isinstance(value, dict) and isinstance(base.get(key), dict) and not own:
             overlay(base[key], value)
