@@ -19,7 +19,7 @@ bool tl_divergence_probes_at(int64_t step)
 void tl_divergence_judge(tl_health *health, int64_t step, tl_probe_losses probe, bool scheduled)
 {
     double least = fmin(health->least, probe.loss), slack = probe.unsteady ? 2 : 1;
-    bool worse = probe.loss > slack * worse_ratio * least && probe.loss > least + real_rise * probe.trivial;
+    bool worse = probe.loss > slack * worse_ratio * least + real_rise * probe.trivial;
     bool blown_up = probe.loss > slack * blow_up_ratio * least && probe.loss > ruined * probe.trivial;
     bool collapsed =
         probe.loss > skilless * probe.trivial && (health->blew_up || slack * least < skilful * probe.trivial);

@@ -194,12 +194,14 @@ static void save_new_step(tl_ctx *ctx, loop *l)
 
 static void fail_as_diverged(tl_ctx *ctx, loop *l)
 {
+    const tl_health *health = &l->health;
+    const char *earlier =
+        health->least_step < health->step
+            ? tl_format(ctx, ", and was %.3g at step %lld", health->least, (long long)health->least_step)
+            : "";
     l->ending = TL_DIVERGED;
-    tl_fail(
-        ctx,
-        "the run has diverged: its loss on a few fixed training samples is %.3g at step %lld, and was %.3g "
-        "at step %lld",
-        l->health.loss, (long long)l->health.step, l->health.least, (long long)l->health.least_step);
+    tl_fail(ctx, "the run has diverged: its loss on a few fixed training samples is %.3g at step %lld%s%s",
+            health->loss, (long long)health->step, earlier, health->blew_up ? "; it blew up on the way" : "");
 }
 
 /* Probes, validates and saves. True if training stops here. */

@@ -274,11 +274,13 @@ tl_samples tl_probed_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_s
     tl_samples few = {TL_NEW(ctx, int64_t, PROBED_SAMPLES), 0, tl_rollout_at(job->recipe, 0)};
     tl_damage damage = {0};
     for (size_t part = 0; part < parts; part++) {
-        size_t end = (part + 1) * trained_on.count / parts;
-        for (size_t i = part * trained_on.count / parts; tl_ok(ctx) && i < end; i++) {
-            damage = damage_of(ctx, source, trained_on.times[i], few.steps);
+        size_t first = part * trained_on.count / parts, count = (part + 1) * trained_on.count / parts - first;
+        /* From the middle on, since the first dates of a record are often unlike the rest. */
+        for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+            int64_t time = trained_on.times[first + (count / 2 + i) % count];
+            damage = damage_of(ctx, source, time, few.steps);
             if (!damage.flaw) {
-                few.times[few.count++] = trained_on.times[i];
+                few.times[few.count++] = time;
                 break;
             }
         }

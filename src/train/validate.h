@@ -14,7 +14,7 @@ tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job);
  */
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
                     bool (*interrupted)(void));
-/* The first sound sample in each quarter of a domain's, with the rollout that training starts with. */
+/* A sound sample from each quarter of a domain's, with the rollout that training starts with. */
 tl_samples tl_probed_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples trained_on);
 /* The squared errors of the model and of persistence on those, weighted as in the loss. samples: [domain]. */
 tl_probe_losses tl_validate_probe(tl_ctx *ctx, tl_job *job, const tl_samples *samples);

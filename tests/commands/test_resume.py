@@ -106,7 +106,7 @@ def test_killed_at_fifty_random_moments_a_run_ends_with_the_same_weights(small):
     assert not list(folder.glob(".*.safetensors.*"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_the_last_step_and_two_processes_cannot_share_a_run(small, number):
     process = tl.start("train", *small, "train.steps=1000000", "--json")
     folder = tl.wait_for(the_run)
