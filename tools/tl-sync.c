@@ -52,7 +52,7 @@ int main(int argc, char **argv)
         .options = {[URI] = {"uri", "URI", "the server; by default the run's, else MLFLOW_TRACKING_URI"},
                     [EXPERIMENT] = {"experiment", "NAME",
                                     "in place of the run's own; a run that is in another is sent anew"},
-                    [CHECKPOINT] = {"checkpoint", NULL, "upload the last checkpoint too"},
+                    [CHECKPOINT] = {"checkpoint", NULL, "upload the run's weights too"},
                     [AGAIN] = {"again", NULL, "send a run that has been deleted on the server as a new one"}},
         .least_words = 1,
         .run = run,

@@ -148,7 +148,7 @@ static bool validate(tl_ctx *ctx, loop *l)
     const char *verdict = "";
     if (gain && t->step > 0 && loss <= tl_json_number(best, "loss", INFINITY))
         verdict = ", the best so far";
-    else if (t->step > 0 && tl_json_int(best, "step", -1) == 0)
+    else if (t->step > 0 && tl_json_int(best, "step", -1) == 0 && loss >= tl_json_number(best, "loss", 0))
         verdict = ", no better than before training";
     tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss, verdict,
             on_terminal(ctx) ? "\033[K" : "");

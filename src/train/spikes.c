@@ -2,11 +2,15 @@
 
 #include <string.h>
 
-/* A spike is so many times the largest of the recent norms. A short history says less about them. */
-static const double spike_ratio = 5, early_spike_ratio = 20;
-enum { SHORT_HISTORY = 8 };
 /* More large gradients in a row than this are a new level, and start a new history. */
 enum { MOST_IN_A_ROW = 3 };
+
+/* A spike is so many times the largest of the recent norms. AdamW's first steps shake any model, and a short
+ * history says less. Clean runs have reached 36, 6.4 and 3.4. */
+static double spike_ratio(const tl_norm_history *history)
+{
+    return history->count < 3 ? 1000 : history->count < 8 ? 30 : 10;
+}
 
 static void remember(tl_norm_history *history, double norm)
 {
@@ -27,8 +31,7 @@ double tl_spikes_add(tl_spikes *spikes, size_t domain, double norm)
         mean += history->norms[i] / history->count;
     }
 
-    double ratio = history->count < SHORT_HISTORY ? early_spike_ratio : spike_ratio;
-    bool is_large = largest > 0 && norm > ratio * largest;
+    bool is_large = largest > 0 && norm > spike_ratio(history) * largest;
     if (is_large && history->spikes_in_a_row < MOST_IN_A_ROW) {
         history->spikes_in_a_row++;
         spikes->count++;

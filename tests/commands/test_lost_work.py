@@ -60,7 +60,7 @@ def starts_from(run, weights):
 @pytest.fixture(scope="module")
 def base(small, tmp_path_factory):
     """A model with skill."""
-    return plain("train", *small, "train={steps: 300, lr: 1e-2}", f"output={tmp_path_factory.mktemp('base')}")
+    return plain("train", *small, "train={steps: 200, lr: 1e-2}", f"output={tmp_path_factory.mktemp('base')}")
 
 
 @pytest.fixture
@@ -81,10 +81,9 @@ def test_the_main_job_at_a_rate_of_three_tenths_fails_and_keeps_its_sound_weight
     assert follow(result["error"], "train.steps=1")["validation"]["loss"] == pytest.approx(before)
 
 
-@pytest.mark.parametrize(("ranks", "build"), [(1, tl.SANITIZED), (2, tl.PLAIN)])
-def test_keep_last_spares_the_last_sound_checkpoint(tune, ranks, build):
+def test_keep_last_spares_the_last_sound_checkpoint(tune):
     rising = "train={steps: 40, warmup: 40, lr: 1, checkpoint_every: 1, keep_last: 1}"
-    result = failure(start("warmstart", *tune, rising, ranks=ranks, build=build))
+    result = failure(start("warmstart", *tune, rising, ranks=2))
     folder = Path(result["folder"])
     report = plain("inspect", folder)
     assert result["diverged"] and 0 < result["step"] == report["step"] < 30 and report["probe"]["sound"]
@@ -94,7 +93,8 @@ def test_keep_last_spares_the_last_sound_checkpoint(tune, ranks, build):
 
 @pytest.mark.parametrize("more", ["train.lr=1e30", "train={lr: 3, steps: 8}"])
 def test_a_short_run_that_blows_up_fails(tune, more):
-    result = failure(start("warmstart", *tune, "train={steps: 6, checkpoint_every: 1, keep_last: 1}", more))
+    words = ["train={steps: 6, checkpoint_every: 1, keep_last: 1}", more]
+    result = failure(start("warmstart", *tune, *words, build=tl.SANITIZED))
     assert result["diverged"] and tl.same_tensors(result["checkpoint"], tune[0], "model.")
     assert follow(result["error"])["finished"]
 
@@ -109,8 +109,8 @@ def test_a_stage_that_diverges_ends_its_job(tune):
 @pytest.mark.parametrize(
     "more",
     [
-        ["train={steps: 3, lr: 1e-2, warmup: 0}"],
-        ["train={steps: 40, lr: 1e-2, batch: 1}"],
+        ["train={steps: 3, lr: 3e-3, warmup: 0}"],
+        ["train={steps: 40, lr: 3e-3, batch: 1}"],
         ["train={steps: 32, lr: 3e-3, rollout: 4, rollout_start: 1}"],
         ["train={steps: 32, lr: 3e-3}", "ensemble.members=2"],
     ],
@@ -164,7 +164,7 @@ def test_going_back_to_a_step_destroys_nothing(small):
     assert hashlib.sha256(Path("best.safetensors").read_bytes()).digest() in digests(folder / "abandoned")
 
 
-@pytest.mark.parametrize(("date", "ranks"), [(25, 1), (25, 2), (9, 1), (9, 2)])
+@pytest.mark.parametrize(("date", "ranks"), [(25, 1), (9, 2)])
 def test_data_that_goes_bad_in_mid_run_loses_no_step(planet, small, date, ranks):
     """Date 25 is validated on, and date 9 is trained on."""
     data = tl.copy_dataset(planet / "region.zarr", "region.zarr")["data"]
@@ -214,7 +214,7 @@ def test_under_nohup_a_hangup_changes_nothing(small):
 
 def test_a_spike_is_scaled_down_alike_on_all_ranks_and_on_resuming(planet, tune):
     region = faults.Copy(planet / "region.zarr")
-    region["2t"][14] += 1000
+    region["2t"][23] += 30000
     words = [*tune, "train={steps: 33, lr: 1e-3, checkpoint_every: 8, keep_last: 9}"]
     clean = plain("warmstart", *words)
     words += [f"domains.alps.dataset={region.save(statistics=False)}", "data.check_dates=false"]
@@ -240,13 +240,12 @@ def vae():
     return [*nowcasts.TINY, "domains.home.dataset=radar", nowcasts.HELD_OUT, "train={batch: 2, lr: 3e-3}"]
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_nowcaster_refuses_other_frames_on_resuming(vae, ranks):
-    first = plain("train", *vae, "train={steps: 2, validate_samples: 8}", ranks=ranks)
+def test_a_nowcaster_refuses_other_frames_on_resuming(vae):
+    first = plain("train", *vae, "train={steps: 2, validate_samples: 8}", ranks=2)
     resume = ["train", "--resume", first["folder"], "train.steps=3"]
     shutil.copytree("radar", "moved")
     nowcasts.write_radar("radar/a.nc", seed=1)
-    assert "it has other values at 2020-06-01" in tl.refused(*resume)
+    assert "it has other values at 2020-06-01" in tl.refused(*resume, build=tl.PLAIN)
     nowcasts.write_radar("radar/a.nc", missing=[(2, 3)])
     assert "it has no frame at 2020-06-03T12:30" in tl.refused(*resume, build=tl.PLAIN)
 

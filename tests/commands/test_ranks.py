@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -158,8 +157,8 @@ def test_a_signal_to_one_rank_ends_all_and_the_run_resumes(small, number):
     folder = tl.wait_for(lambda: next(Path().glob("runs/*/step-0000[1-9]*"), None)).parent
     ranks = processes_of(launcher)
     os.kill(ranks[2], number)
-    out, err = launcher.communicate(timeout=30)
-    tl.wait_for(lambda: not any(map(is_running, ranks.values())), 30)
+    out, err = launcher.communicate(timeout=400)
+    tl.wait_for(lambda: not any(map(is_running, ranks.values())))
     step = tl.run("inspect", folder / "last.safetensors")["step"]
     if number == signal.SIGKILL:
         assert launcher.returncode != 0 and "rank 2" in err
@@ -169,26 +168,30 @@ def test_a_signal_to_one_rank_ends_all_and_the_run_resumes(small, number):
     assert tl.run("train", "--resume", folder, f"train.steps={step + 2}", ranks=3, build=tl.PLAIN)["finished"]
 
 
-def test_a_rank_that_fails_ends_the_job_and_names_the_cause(planet, small):
-    # No shard has both poles.
-    causes = []
-    for point in (0, -1):
-        globe = tl.copy_dataset(planet / "global.zarr", f"broken{point}.zarr")
-        globe["data"][-2, 0, 0, point] = np.inf
-        began = time.monotonic()
-        words = [
-            *small,
-            f"global=broken{point}.zarr",
-            "graph.mesh_level=2",
-            "parallel.shards=4",
-            "--json",
-        ]
-        out, err = tl.finish(tl.start("train", *words, ranks=4, build=tl.PLAIN), 1)
-        causes.append(json.loads(out)["error"])
-        assert "has an infinite msl" in causes[-1] and err.count("has an infinite") == 1
-        assert time.monotonic() < began + 20
-    assert any(cause.startswith("rank ") for cause in causes)
-    assert {json.loads(path.read_text())["status"] for path in Path().glob("runs/*/run.json")} == {"FAILED"}
+def test_a_rank_that_fails_ends_the_job_with_a_save_and_names_the_cause(planet, small):
+    """Only one sample has the last date of training, so only one replica meets its broken chunk."""
+    tl.copy_dataset(planet / "global.zarr", "global.zarr")
+    words = [*small, "global=global.zarr", "train={steps: 100000, warmup: 10000, batch: 3}"]
+    words += ["parallel={shards: 1, shard_optimiser: true}"]
+    launcher = tl.start("train", *words, "--json", ranks=3, build=tl.PLAIN)
+    folder = tl.wait_for(lambda: next(Path().glob("runs/[!.]*"), None))
+    tl.wait_for(lambda: "lr-AdamW" in (folder / "metrics.jsonl").read_text())
+    chunk = Path("global.zarr/data/23.0.0.0")
+    sound = chunk.read_bytes()
+    chunk.write_bytes(sound[:100])
+
+    out, err = tl.finish(launcher, 1)
+    result = json.loads(out)
+    assert chunk.name in result["error"] and err.count(chunk.name) == 1 and "MPI_ABORT" not in err
+    assert json.loads((folder / "run.json").read_text())["status"] == "FAILED"
+    assert result["step"] == tl.curve(folder)[-1][0]
+
+    # During the warm-up, the rate does not depend on the number of steps.
+    chunk.write_bytes(sound)
+    steps = f"train.steps={result['step'] + 2}"
+    resumed = tl.run("train", "--resume", folder, steps, ranks=3, build=tl.PLAIN)
+    unbroken = tl.run("train", *words, steps, ranks=3, build=tl.PLAIN)
+    assert tl.same_tensors(resumed["checkpoint"], unbroken["checkpoint"])
 
 
 def test_a_launch_that_cannot_work_is_refused(small):

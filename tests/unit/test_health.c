@@ -22,7 +22,7 @@ static void only_spikes_are_scaled_and_a_stored_history_judges_alike(void **stat
             size_t domain = (size_t)step % 2;
             double level = (domain ? 1000 : 1) * exp((seed % 2 ? 0.002 : -0.002) * step);
             bool spike = step > 1 && step % 7 == 0 && tl_random_index(&random, 3) == 0;
-            double norm = usual_norm(&random, level) * (spike ? 1e4 : 1);
+            double norm = usual_norm(&random, level) * (spike ? 1e5 : 1);
             planted += spike;
 
             double factor = tl_spikes_add(&spikes, domain, norm);
