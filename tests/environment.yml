@@ -18,3 +18,7 @@ dependencies:
   - flask-wtf
   - postgresql >=16
   - psycopg2
+  - pip
+  - pip:
+      - compliance-checker >=6.1,<7
+      - pyproj

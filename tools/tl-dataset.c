@@ -154,10 +154,7 @@ static json_t *create(tl_ctx *ctx, const tl_arguments *arguments)
     choices->forcings = options[FORCINGS] != NULL;
     creation.statistics_end = date_option(ctx, options, STATISTICS_END);
     creation.jobs = options[JOBS] ? tl_whole_option(ctx, "jobs", options[JOBS], 1, 1024, 1) : 0;
-
-    for (size_t i = 0; i < creation.n_inputs; i++)
-        tl_overwrite_spare(ctx, arguments->overwrite, creation.inputs[i]);
-    tl_overwrite_check(ctx, arguments->overwrite, creation.output, TL_DATASET_KIND);
+    creation.overwrite = arguments->overwrite;
     return tl_ok(ctx) ? tl_create_dataset(ctx, &creation) : NULL;
 }
 

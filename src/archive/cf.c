@@ -59,7 +59,10 @@ static tl_level level_at(const scanner *s, const tl_identity *q, const size_t *i
     tl_level level = q->level;
     for (role r = MODEL_LEVEL; r >= PRESSURE; r--) {
         const coordinate *c = &s->roles[r];
-        if (c->present && (open || c->array->rank > 0))
+        /* A name such as t_100 does not say which kind of level it has. */
+        bool named = c->present && q->level.kind == TL_PRESSURE_LEVEL && r == MODEL_LEVEL &&
+                     value_at(c, index, 0) == q->level.value;
+        if (c->present && (open || named || c->array->rank > 0))
             level = (tl_level){kinds[r], value_at(c, index, 0), NULL};
         if (c->present && c->array->rank > 0)
             break;

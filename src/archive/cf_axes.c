@@ -88,7 +88,11 @@ static void assign(scanner *s, role r, coordinate c)
 {
     bool is_valid_time = c.array && tl_equal(c.array->name, "valid_time");
     const coordinate *held = &s->roles[r];
-    if (!held->present || is_valid_time ||
+    /* Variables with different periods may each list a time of their own, for its bounds. */
+    bool has_bounds = r == VALID && c.array && held->array && c.array->rank == held->array->rank &&
+                      *tl_array_text(c.array, "bounds") && !*tl_array_text(held->array, "bounds") &&
+                      tl_among(c.array->name, tl_array_text(s->variable, "coordinates"));
+    if (!held->present || is_valid_time || has_bounds ||
         (c.array && held->array && c.array->rank > held->array->rank &&
          !tl_equal(held->array->name, "valid_time")))
         s->roles[r] = c;

@@ -126,6 +126,13 @@ bool tl_units_convert(tl_ctx *ctx, const char *from, const char *to, const char 
     return found;
 }
 
+const char *tl_units_standard(tl_ctx *ctx, const char *units)
+{
+    const char *proper = proper_units(ctx, units);
+    tl_conversion unused;
+    return is_plain(proper) && convert(ctx, proper, proper, NULL, &unused) ? proper : "";
+}
+
 typedef struct {
     int year, month, day;
     double seconds; /* since that day's midnight in UTC */

@@ -119,14 +119,6 @@ bool tl_path_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
-void tl_spare(tl_ctx *ctx, const char *input, const char *output)
-{
-    struct stat from, to;
-    if (stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_dev == to.st_dev &&
-        from.st_ino == to.st_ino)
-        tl_fail_usage(ctx, "--output would replace %s, which this command reads; choose another name", input);
-}
-
 bool tl_is_folder(const char *path)
 {
     struct stat status;

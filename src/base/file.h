@@ -22,8 +22,6 @@ char *tl_sha256(tl_ctx *ctx, tl_bytes bytes);
 bool tl_path_exists(const char *path);
 bool tl_is_folder(const char *path);
 bool tl_is_file(const char *path);
-/* Refuses an --output that is the input under any name. */
-void tl_spare(tl_ctx *ctx, const char *input, const char *output);
 /* A relative path is taken from `folder`, or from the working directory if that is NULL. Expands "~/". */
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
 /* Absolute, and without links or "..": where the path leads once its folders have been made. */

@@ -23,8 +23,13 @@ static void add_axis(tl_ctx *ctx, tl_ensemble_file *file, int axis, tl_netcdf_va
 {
     file->axes[axis] = tl_netcdf_dimension(ctx, file->netcdf, variable.name, (size_t)length);
     variable.dimensions = &file->axes[axis];
-    if (values)
-        tl_netcdf_coordinate(ctx, file->netcdf, variable, values);
+    if (!values)
+        return;
+
+    static const char *const letters[AXES] = {[TIME] = "T", [MEMBER] = "", [Y] = "Y", [X] = "X", [THRESHOLD] = ""};
+    int id = tl_netcdf_coordinate(ctx, file->netcdf, variable, values);
+    tl_netcdf_text(ctx, file->netcdf, id, "axis", letters[axis]);
+    tl_netcdf_text(ctx, file->netcdf, id, "long_name", axis == THRESHOLD ? "threshold" : "");
 }
 
 static const double *steps(tl_ctx *ctx, double first, double step, int count)
@@ -111,7 +116,7 @@ tl_ensemble_file *tl_ensemble_file_create(tl_ctx *ctx, const char *path, tl_orig
     const tl_radar *radar = nowcaster->coverage.radar;
     size_t size = (size_t)nowcaster->frames * tl_pixels(nowcaster);
     tl_ensemble_file *file = TL_NEW(ctx, tl_ensemble_file, 1);
-    *file = (tl_ensemble_file){tl_netcdf_create(ctx, path),
+    *file = (tl_ensemble_file){tl_netcdf_create(ctx, path, "Nowcast"),
                                nowcaster,
                                thresholds,
                                members,

@@ -240,7 +240,7 @@ static void write_rest(tl_ctx *ctx, const work *w, const int64_t *statistics_end
     tl_dataset_write_rest(ctx, w->folder, dataset, totals, dataset->n_dates > 1 ? totals + n : NULL);
 }
 
-static void publish(tl_ctx *ctx, const work *w, const char *output)
+static void publish(tl_ctx *ctx, const work *w, const tl_creation *creation)
 {
     /* Of jobs that were killed as they wrote. */
     static const char *const leftovers[] = {".*.part", "*/.*.part"};
@@ -249,9 +249,10 @@ static void publish(tl_ctx *ctx, const work *w, const char *output)
         for (size_t i = 0; i < found.count; i++)
             remove(found.items[i]);
     }
-    tl_draft_publish(ctx, &(tl_draft){output, w->folder, NULL});
+    tl_draft draft = {creation->output, w->folder, NULL};
+    (tl_overwrite_asked(creation->overwrite) ? tl_draft_publish_over : tl_draft_publish)(ctx, &draft);
     if (tl_ok(ctx))
-        remove(tl_format(ctx, "%s/.ledger", output));
+        remove(tl_format(ctx, "%s/.ledger", creation->output));
 }
 
 static void release_work(void *object)
@@ -327,16 +328,21 @@ static void note_plan(tl_ctx *ctx, const work *w, int jobs)
         tl_note(ctx, "resuming    after %zu dates", w->board->done);
 }
 
-json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
+static void check_paths(tl_ctx *ctx, const tl_creation *creation)
 {
-    tl_check(ctx, !tl_path_exists(creation->output), "%s exists already; remove it, or choose another name",
-             creation->output);
+    tl_scope scope = tl_scope_open(ctx);
     for (size_t i = 0; i < creation->n_inputs; i++) {
-        tl_scope scope = tl_scope_open(ctx);
         tl_check(ctx, !tl_is_anemoi_dataset(ctx, creation->inputs[i]),
                  "%s is an Anemoi dataset already; use it as it is", creation->inputs[i]);
-        tl_scope_close(ctx, scope);
+        tl_overwrite_spare(ctx, creation->overwrite, creation->inputs[i]);
     }
+    tl_overwrite_check(ctx, creation->overwrite, creation->output, TL_DATASET_KIND);
+    tl_scope_close(ctx, scope);
+}
+
+json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
+{
+    check_paths(ctx, creation);
     tl_choices choices = creation->choices;
     choices.even = true;
     tl_catalog *catalog =
@@ -357,7 +363,7 @@ json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
     if (tl_ok(ctx))
         write_rest(ctx, w, creation->statistics_end);
     if (tl_ok(ctx))
-        publish(ctx, w, creation->output);
+        publish(ctx, w, creation);
     else if (w->board->done == 0)
         tl_remove_tree(w->folder);
     return !tl_ok(ctx)

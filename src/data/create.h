@@ -1,6 +1,7 @@
 /* create.h: an Anemoi dataset from the files of an archive. */
 #pragma once
 #include "data/direct.h"
+#include "data/overwrite.h"
 
 typedef struct {
     const char *const *inputs;
@@ -10,6 +11,7 @@ typedef struct {
     int64_t accumulated_over;      /* as tl_catalog_open takes it */
     const int64_t *statistics_end; /* the last date that counts in them, or NULL */
     int jobs;                      /* 0 for as many as cores and memory allow */
+    tl_overwrite *overwrite;
 } tl_creation;
 
 /* Works in a hidden folder beside the output, and goes on from there if it was interrupted. The jobs are

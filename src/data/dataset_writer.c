@@ -31,7 +31,7 @@ json_t *tl_field_metadata(tl_ctx *ctx, const tl_field *field, const char *parame
     json_t *entry = json_pack("{s{ss ss so*} ss*}", "mars", "param", parameter, "levtype", levels, "levelist",
                               levelist, "units", *field->meaning.units ? field->meaning.units : NULL);
     int64_t period = field->meaning.period;
-    if (period > 0 || field->unstated)
+    if (period > 0 || field->unstated || field->meaning.process != TL_SUM)
         json_object_set_new(entry, "process", json_string(tl_process_names[field->meaning.process]));
     if (period > 0)
         json_object_set_new(entry, "period",

@@ -6,6 +6,8 @@
 typedef struct {
     const char *path;
     const tl_source *source;
+    const tl_variables *variables; /* the source's, from legend.h */
+    const json_t *provenance;      /* texts and numbers that say which model it comes from */
     int64_t start; /* the time of the latest input */
     int steps;
     bool region_only;

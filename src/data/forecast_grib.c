@@ -9,6 +9,7 @@ typedef struct {
     tl_grib_out *grids[TL_PARTS]; /* NULL for a part that is not written */
     float *field, *globe;
     int members;
+    const tl_variables *variables;
 } writer;
 
 static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *outputs)
@@ -17,7 +18,7 @@ static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *ou
     const tl_source *source = outputs->source;
     const tl_part *parts = source->grid->parts;
     for (int o = 0; tl_ok(ctx) && o < source->variables->n_outputs; o++) {
-        tl_grib_label label = {.variable = tl_output(source->variables, o),
+        tl_grib_label label = {.variable = tl_output(w->variables, o),
                                .start = outputs->start,
                                .lead = outputs->lead * source->timestep,
                                .step = source->timestep,
@@ -48,9 +49,10 @@ tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
     *w = (writer){{write_lead, publish},
                   .field = TL_NEW(ctx, float, grid->count),
                   .globe = TL_NEW(ctx, float, global->n_points),
-                  .members = form.members};
-    for (int o = 0; o < form.source->variables->n_outputs; o++)
-        tl_grib_out_check(ctx, tl_output(form.source->variables, o));
+                  .members = form.members,
+ .variables = form.variables};
+    for (int o = 0; o < form.variables->n_outputs; o++)
+        tl_grib_out_check(ctx, tl_output(form.variables, o));
     for (int p = region->dataset ? TL_REGION : TL_GLOBE; p < (form.region_only ? TL_GLOBE : TL_PARTS); p++) {
         tl_scope scope = tl_scope_labelled(ctx, grid->parts[p].dataset->path);
         w->grids[p] = p == TL_REGION ? tl_grib_out_new(ctx, grid->latitudes, grid->longitudes, region->count,

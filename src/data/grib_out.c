@@ -79,9 +79,11 @@ static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_grib_label label
     static const long processes[] = {
         [TL_SUM] = 1, [TL_MEAN] = 0, [TL_MAXIMUM] = 2, [TL_MINIMUM] = 3, [TL_OTHER_PROCESS] = 255};
     tl_meaning meaning = label.variable->meaning;
-    /* Checkpoints say "a sum" of any period, so a parameter that has its own process knows better. */
-    long process = own_value(message, "typeOfStatisticalProcessing",
-                             meaning.period > 0 ? processes[meaning.process] : -1);
+    /* The parameter's own process stands in only for one that is not known. */
+    long stated = meaning.period > 0 ? processes[meaning.process] : -1;
+    long process = meaning.period > 0 && meaning.process != TL_OTHER_PROCESS
+                       ? stated
+                       : own_value(message, "typeOfStatisticalProcessing", stated);
     int64_t period = process < 0 ? 0 : meaning.period > 0 ? meaning.period : label.step;
     bool ensemble = label.members > 0;
     TL_GRIB_SET("productDefinitionTemplateNumber", period ? (ensemble ? 11 : 8) : ensemble);

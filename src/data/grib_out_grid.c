@@ -18,16 +18,10 @@ static long eastwards(double longitude)
     return (millionths(fmod(longitude, 360)) + 360000000) % 360000000;
 }
 
-/* The points fix only the ratio of the spacing to the radius, so this takes the usual radius with which the
- * spacing is whole metres. `scale` is the map's where the spacing is given. */
-static void set_spacing(tl_ctx *ctx, codes_handle *message, const tl_fit *fit, double scale)
+static void set_spacing(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
 {
-    static const double radii[] = {6371229, 6367470, 6371000, 6371200, 6370000, 6378137};
-    double radius = radii[0], dx = fit->dx * scale, dy = fit->dy * scale;
-    for (size_t r = TL_COUNT(radii); r-- > 0;)
-        if (fabs(remainder(dx * radii[r], 1)) < 0.01)
-            radius = radii[r];
-    if (radius != radii[0]) {
+    double radius = tl_fit_radius(fit), dx = fit->dx * tl_fit_scale(fit), dy = fit->dy * tl_fit_scale(fit);
+    if (radius != TL_USUAL_RADIUS) {
         TL_GRIB_SET("shapeOfTheEarth", 1);
         TL_GRIB_SET("scaleFactorOfRadiusOfSphericalEarth", 0);
         TL_GRIB_SET("scaledValueOfRadiusOfSphericalEarth", radius);
@@ -41,15 +35,14 @@ static void set_map(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
     if (fit->kind == TL_FIT_MERCATOR) {
         TL_GRIB_SET("LaD", 0);
         TL_GRIB_SET("orientationOfTheGrid", 0);
-        set_spacing(ctx, message, fit, 1);
+        set_spacing(ctx, message, fit);
         return;
     }
     TL_GRIB_SET("LoV", eastwards(fit->longitude));
     TL_GRIB_SET("projectionCentreFlag", fit->latitude < 0 ? 128 : 0);
     if (fit->kind == TL_FIT_POLAR) {
-        /* Some readers take 60 degrees for granted. */
-        TL_GRIB_SET("LaD", millionths(copysign(60, fit->latitude)));
-        set_spacing(ctx, message, fit, (1 + sin(M_PI / 3)) / 2);
+        TL_GRIB_SET("LaD", millionths(copysign(TL_POLAR_PARALLEL, fit->latitude)));
+        set_spacing(ctx, message, fit);
         return;
     }
     TL_GRIB_SET("LaD", millionths(fit->latitude));
@@ -57,7 +50,7 @@ static void set_map(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
     TL_GRIB_SET("Latin2", millionths(fit->latitude));
     TL_GRIB_SET("latitudeOfSouthernPole", millionths(-90));
     TL_GRIB_SET("longitudeOfSouthernPole", 0);
-    set_spacing(ctx, message, fit, 1);
+    set_spacing(ctx, message, fit);
 }
 
 static void set_parallels(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)

@@ -2,9 +2,7 @@
 #include "data/grib_out_parts.h"
 
 #include "base/text.h"
-
-#include <ctype.h>
-#include <stdlib.h>
+#include "data/legend.h"
 
 #define RENAME "; rename it to an ECMWF short name, or write netCDF"
 
@@ -36,31 +34,34 @@ static bool set_text(tl_ctx *ctx, codes_handle *message, const char *key, const 
            tl_equal(text_of(ctx, message, key), text);
 }
 
-static bool is_pressure_level(long level)
+/* ecCodes' name for the kind of a numbered level. */
+static const char *level_kind(tl_ctx *ctx, const tl_variable *variable, const char *parameter, int level)
 {
-    return level > 0 && level <= 1100 &&
-           (level <= 3 || level == 5 || level == 7 || level == 15 || level % 10 == 0 || level % 25 == 0);
+    static const char *const kinds[][2] = {{"pl", "isobaricInhPa"}, {"ml", "hybrid"}, {"hl", "heightAboveGround"}};
+    const char *stated = variable->meaning.level_type;
+    if (tl_among(parameter, "sot vsw"))
+        return "soilLayer";
+    for (size_t k = 0; stated && k < TL_COUNT(kinds); k++)
+        if (tl_equal(stated, kinds[k][0]))
+            return kinds[k][1];
+
+    tl_check(ctx, !stated, "%s is on a level of the type %s, which GRIB2 output does not have; write netCDF",
+             variable->name, stated);
+    tl_check(ctx, tl_is_usual_pressure(level),
+             "the level of %s is no usual pressure in hPa, and neither the model nor the data says what it is; "
+             "write netCDF",
+             variable->name);
+    return "isobaricInhPa";
 }
 
-/* Takes the level off the name. */
-static void set_level(tl_ctx *ctx, codes_handle *message, char *name, const char *whole)
+static void set_level(tl_ctx *ctx, codes_handle *message, const char *kind, long level)
 {
-    char *bar = strrchr(name, '_');
-    size_t digits = bar ? strspn(bar + 1, "0123456789") : 0;
-    if (digits == 0 || digits > 8 || bar[1 + digits])
-        return;
-    long level = strtol(bar + 1, NULL, 10);
-    *bar = '\0';
-    bool soil = tl_among(name, "sot vsw");
-    /* Names do not tell model levels from pressure levels, but their numbers do. */
-    tl_check(
-        ctx, soil || is_pressure_level(level),
-        "the level of %s is no usual pressure in hPa, and GRIB2 output has no other levels; write netCDF",
-        whole);
-    tl_check(ctx, set_text(ctx, message, "typeOfLevel", soil ? "soilLayer" : "isobaricInhPa"),
-             "ecCodes has no level for %s; write netCDF", whole);
+    bool soil = tl_equal(kind, "soilLayer");
+    tl_check(ctx, set_text(ctx, message, "typeOfLevel", kind), "ecCodes has no level %s; write netCDF", kind);
     TL_GRIB_SET("scaleFactorOfFirstFixedSurface", 0);
-    TL_GRIB_SET("scaledValueOfFirstFixedSurface", soil ? TL_MAX(level - 1, 0) : level * 100);
+    TL_GRIB_SET("scaledValueOfFirstFixedSurface", soil                              ? TL_MAX(level - 1, 0)
+                                                  : tl_equal(kind, "isobaricInhPa") ? level * 100
+                                                                                    : level);
     if (soil) {
         TL_GRIB_SET("scaleFactorOfSecondFixedSurface", 0);
         TL_GRIB_SET("scaledValueOfSecondFixedSurface", level);
@@ -97,21 +98,16 @@ static bool set_shared_name(tl_ctx *ctx, codes_handle *message, const char *name
 
 tl_conversion tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
 {
-    char *name = tl_format(ctx, "%.100s", variable->name);
-    for (char *c = name; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    /* netCDF moves a leading number to the end. */
-    size_t letters = strcspn(name, "0123456789");
-    if (tl_among(name, "t2m d2m u10 v10 u100 v100 si10 fg10"))
-        name = tl_format(ctx, "%.*s%.*s", (int)strspn(name + letters, "0123456789"), name + letters,
-                         (int)letters, name);
-    size_t length = strlen(name);
-    set_level(ctx, message, name, variable->name);
-    const char *level = text_of(ctx, message, "typeOfLevel");
+    int level;
+    const char *name = tl_bare_name(ctx, tl_format(ctx, "%.100s", variable->name), variable->meaning, &level);
+    const char *kind = level < 0 ? NULL : level_kind(ctx, variable, name, level);
+    if (kind)
+        set_level(ctx, message, kind, level);
+
     bool known = set_shared_name(ctx, message, name, variable) || set_text(ctx, message, "shortName", name);
     tl_check(ctx,
              known && !tl_among(name, "unknown ~") &&
-                 (strlen(name) == length || tl_equal(level, text_of(ctx, message, "typeOfLevel"))),
+                 (!kind || tl_equal(kind, text_of(ctx, message, "typeOfLevel"))),
              "GRIB2 has no parameter for %s" RENAME, variable->name);
     tl_conversion conversion = conversion_of(ctx, message, variable, name);
     tl_check(ctx, !isnan(conversion.scale), "%s is in %s, and GRIB2's parameter of that name is in %s" RENAME,

@@ -35,7 +35,7 @@ static void abandon(void *object)
     tl_netcdf_unlock();
 }
 
-tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
+tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title)
 {
     tl_netcdf *file = TL_NEW(ctx, tl_netcdf, 1);
     *file = (tl_netcdf){tl_draft_name(ctx, path), -1};
@@ -46,6 +46,9 @@ tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path)
           nc_create(tl_path_resolve(ctx, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER, &file->id));
     tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
     tl_netcdf_text(ctx, file, NC_GLOBAL, "source", TL_MARK_SOURCE " " TL_VERSION);
+    tl_netcdf_text(ctx, file, NC_GLOBAL, "title", title);
+    /* Without the time of writing, so that the same command gives the same file. */
+    tl_netcdf_text(ctx, file, NC_GLOBAL, "history", "Written by tlkit " TL_VERSION);
     return file;
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 void tl_netcdf_begin(void);
 void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status);
 
-tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path);
+tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title);
 int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, size_t length);
 /* An attribute, unless the text is empty. */
 void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text);

@@ -2,6 +2,7 @@
 
 #include "base/order.h"
 #include "base/parallel.h"
+#include "data/netcdf_mapping.h"
 #include "shim.h"
 
 enum { MEAN, SPREAD, QUANTILE, PROBABILITY, PRODUCTS };
@@ -44,12 +45,18 @@ static void summarise(void *payload, int64_t begin, int64_t end)
     }
 }
 
-static int add_axis(tl_ctx *ctx, const tl_netcdf *file, const char *name, const char *units,
+static int add_axis(tl_ctx *ctx, const tl_netcdf *file, const char *name, const char *long_name, const char *units,
                     const double *values, int count)
 {
     int dimension = tl_netcdf_dimension(ctx, file, name, (size_t)count);
-    tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){name, "", units, 1, &dimension}, values);
+    int id = tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){name, "", units, 1, &dimension}, values);
+    tl_netcdf_text(ctx, file, id, "long_name", long_name);
     return dimension;
+}
+
+static const tl_member_field *field_of(const tl_members_file *from, const maker *k, int part)
+{
+    return &from->fields[k->quantity->parts[part] - tl_output(k->form->variables, 0)];
 }
 
 static void define(tl_ctx *ctx, const tl_members_file *from, maker *k, int of_quantiles)
@@ -60,20 +67,25 @@ static void define(tl_ctx *ctx, const tl_members_file *from, maker *k, int of_qu
                                  "quantiles of the members' %s",
                                  "share of the members with at least the threshold of %s"};
     const tl_quantity *q = k->quantity;
+    const tl_member_field *field = field_of(from, k, 0);
     for (int p = 0; p < PRODUCTS && k->layers[p] > 0; p++) {
         int dimensions[4] = {from->dimensions[0]}, rank = 1;
         if (p >= QUANTILE)
             dimensions[rank++] = p == QUANTILE
                                      ? of_quantiles
                                      : add_axis(ctx, from->file, tl_format(ctx, "%s_threshold", q->name),
-                                                q->units, q->thresholds, q->n_thresholds);
+                                                tl_format(ctx, "threshold of %s", q->name), field->units, q->thresholds, q->n_thresholds);
         for (int d = 2; d < from->rank; d++)
             dimensions[rank++] = from->dimensions[d];
         k->ids[p] = tl_netcdf_field(ctx, from->file,
                                     (tl_netcdf_variable){tl_format(ctx, "%s_%s", q->name, names[p]), "",
-                                                         p == PROBABILITY ? "1" : q->units, rank, dimensions},
-                                    from->coordinates);
+                                                         p == PROBABILITY ? "1" : field->units, rank, dimensions},
+                                    field->coordinates);
         tl_netcdf_text(ctx, from->file, k->ids[p], "long_name", tl_format(ctx, titles[p], q->name));
+        tl_netcdf_text(ctx, from->file, k->ids[p], "grid_mapping", TL_NETCDF_MAPPING);
+        /* A share is no sum over time, and the speed of a mean wind is no mean speed. */
+        if (p != PROBABILITY && !q->parts[1])
+            tl_netcdf_text(ctx, from->file, k->ids[p], "cell_methods", field->cell_methods);
     }
 }
 
@@ -81,13 +93,12 @@ static void define(tl_ctx *ctx, const tl_members_file *from, maker *k, int of_qu
 static void make_part(tl_ctx *ctx, const tl_members_file *from, maker *k, size_t step, size_t first,
                       size_t rows)
 {
-    const tl_variables *variables = k->form->source->variables;
     size_t width = from->rank > 3 ? from->shape[3] : 1;
     k->count = rows * width;
     for (int part = 0; part < 2 && k->members[part]; part++)
         TL_NC(from->file,
               nc_get_vara_float(from->file->id,
-                                from->variables[k->quantity->parts[part] - tl_output(variables, 0)],
+                                field_of(from, k, part)->id,
                                 (size_t[]){step, 0, first, 0},
                                 (size_t[]){1, (size_t)k->form->members, rows, width}, k->members[part]));
     tl_parallel_for(ctx, (int64_t)k->count, 256, summarise, k);
@@ -104,7 +115,7 @@ void tl_add_products(tl_ctx *ctx, const tl_members_file *members, const tl_forec
     size_t width = members->rank > 3 ? members->shape[3] : 1, count = (size_t)form->members,
            rows = TL_MIN(TL_MAX(VALUES_AT_ONCE / TL_MAX(count, 16) / width, 1), members->shape[2]);
     int of_quantiles =
-        add_axis(ctx, members->file, "quantile", "1", form->quantiles.numbers, form->quantiles.count);
+        add_axis(ctx, members->file, "quantile", "level of the quantile", "1", form->quantiles.numbers, form->quantiles.count);
     for (const tl_quantity *q = form->quantities.items;
          tl_ok(ctx) && q < form->quantities.items + form->quantities.count; q++) {
         tl_scope scope = tl_scope_open(ctx);

@@ -4,12 +4,17 @@
 #include "data/forecast_file.h"
 #include "data/netcdf_out.h"
 
+/* A variable of members, with the attributes that its products share. */
+typedef struct {
+    int id;
+    const char *units, *coordinates, *cell_methods;
+} tl_member_field;
+
 typedef struct {
     tl_netcdf *file;
-    int *variables;          /* [output] */
+    tl_member_field *fields;     /* [output] */
     int rank, dimensions[4]; /* time, any member, and one or two of space */
     size_t shape[4];         /* of one field */
-    const char *coordinates; /* of a product */
 } tl_members_file;
 
 /* Reads the members back a few points at a time, so that memory does not grow with their number. */

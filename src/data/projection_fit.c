@@ -218,6 +218,12 @@ static size_t first_row_size(tl_places places)
     return size;
 }
 
+/* What makes on_cone, which is true at the equator, true at the cone's tangent. */
+static double tangent_scale(double n)
+{
+    return sqrt(pow(1 + n, 1 + n) * pow(1 - n, 1 - n));
+}
+
 static void complete(tl_ctx *ctx, tl_places places, candidate c, tl_fit *fit)
 {
     *fit = c.fit;
@@ -241,9 +247,7 @@ static void complete(tl_ctx *ctx, tl_places places, candidate c, tl_fit *fit)
         if (c.table)
             corner[0] = c.table[lround(tl_gaussian_row(c.table, fit->gaussian, corner[0]))];
     }
-    /* on_cone is true at the equator. */
-    double n = sin(TL_RADIANS(fit->latitude));
-    double scale = map ? sqrt(pow(1 + n, 1 + n) * pow(1 - n, 1 - n)) : TL_DEGREES(1);
+    double scale = map ? tangent_scale(sin(TL_RADIANS(fit->latitude))) : TL_DEGREES(1);
     fit->dx = scale * fabs(fit->dx);
     fit->dy = scale * fabs(fit->dy);
     size_t middle = (places.rows - 1) / 2 * places.columns + (places.columns - 1) / 2;
@@ -280,4 +284,29 @@ bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit)
         return tl_fit_reduced(ctx, places, fit);
     complete(ctx, places, best, fit);
     return true;
+}
+
+void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double *x, double *y)
+{
+    double n = sin(TL_RADIANS(fit->latitude)), east = TL_RADIANS(remainder(longitude - fit->longitude, 360));
+    double complex at =
+        fit->kind == TL_FIT_ROTATED
+            ? TL_DEGREES(1) * on_rotated(fit, TL_RADIANS(latitude), TL_RADIANS(longitude))
+            : tangent_scale(n) * (on_cone(n, TL_RADIANS(latitude), east) - on_cone(n, TL_RADIANS(fit->latitude), 0));
+    *x = creal(at);
+    *y = cimag(at);
+}
+
+double tl_fit_scale(const tl_fit *fit)
+{
+    return fit->kind == TL_FIT_POLAR ? (1 + sin(TL_RADIANS(TL_POLAR_PARALLEL))) / 2 : 1;
+}
+
+double tl_fit_radius(const tl_fit *fit)
+{
+    static const double radii[] = {TL_USUAL_RADIUS, 6367470, 6371000, 6371200, 6370000, 6378137};
+    for (size_t r = 0; r < TL_COUNT(radii); r++)
+        if (fabs(remainder(fit->dx * tl_fit_scale(fit) * radii[r], 1)) < 0.01)
+            return radii[r];
+    return TL_USUAL_RADIUS;
 }

@@ -39,6 +39,19 @@ typedef struct {
 bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit);
 /* The same for reduced Gaussian grids only, whole or cut to an area. */
 bool tl_fit_reduced(tl_ctx *ctx, tl_places places, tl_fit *fit);
+/* Where a place lies on a fitted map, in the units of dx and from the point at the map's latitude and
+ * longitude; or its rotated longitude and latitude. */
+void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double *x, double *y);
+
+/* Files give a polar map as true at this latitude, which some readers take for granted. */
+#define TL_POLAR_PARALLEL 60.0
+/* What turns a map's dx and dy into its spacing where files give it as true. */
+double tl_fit_scale(const tl_fit *fit);
+/* The points fix only the ratio of a map's spacing to the Earth's radius. This is the usual radius, in metres,
+ * with which the spacing is whole metres; or else TL_USUAL_RADIUS. */
+double tl_fit_radius(const tl_fit *fit);
+#define TL_USUAL_RADIUS 6371229.0
+
 /* 2n latitudes, from north to south. NULL unless n is from 1 to 8000. */
 double *tl_gaussian_latitudes(tl_ctx *ctx, double n);
 /* The row, with its fraction, in such a table. */

@@ -159,9 +159,10 @@ static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
         tl_identity id = tl_identify(
             ctx, NULL,
             field && v->former_name && tl_equal(field->name, v->former_name) ? v->former_name : v->name);
+        const char *stated = v->meaning.level_type;
+        const char *levtype = id.level < 0 ? "sfc" : stated && !tl_equal(stated, "sfc") ? stated : "pl";
         json_object_set_new(entry, "mars",
-                            json_pack("{ss ss so*}", "param", id.param, "levtype",
-                                      id.level < 0 ? "sfc" : "pl", "levelist",
+                            json_pack("{ss ss so*}", "param", id.param, "levtype", levtype, "levelist",
                                       id.level < 0 ? NULL : json_integer(id.level)));
     }
 }
@@ -192,11 +193,10 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
 
 static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
 {
-    const tl_field *field = tl_export_field(e, v);
     if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
         return;
     int64_t period = v->meaning.period > 0 ? v->meaning.period : e->spec->timestep;
-    tl_process process = field ? field->meaning.process : TL_SUM;
+    tl_process process = v->meaning.process;
     if (process != TL_OTHER_PROCESS)
         json_object_set_new(entry, "process", json_string(tl_process_names[process]));
     json_object_del(entry, "period_unknown");
@@ -218,8 +218,7 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
     int count = all->count - all->n_inputs;
     const tl_feed *diagnostics = tl_feeds_new(
         ctx, dataset, &(tl_variables){all->items + all->n_inputs, count, .n_outputs = count},
-        (tl_feed_rules){e->spec->timestep, e->recipe->data.accumulated_over, .global = p == TL_GLOBE,
-                        .any_statistics = !e->recipe->data.check_statistics});
+        (tl_feed_rules){e->spec->timestep, e->recipe->data.accumulated_over, .global = p == TL_GLOBE});
     for (int v = 0; tl_ok(ctx) && v < all->count; v++)
         tl_check(ctx,
                  (v < all->n_inputs ? e->domain->source.feeds[p][v] : diagnostics[v - all->n_inputs]).terms ==

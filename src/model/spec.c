@@ -15,6 +15,18 @@ static int whole(tl_ctx *ctx, const json_t *json, const char *path, int low, int
                : low;
 }
 
+static tl_meaning parse_meaning(const json_t *json)
+{
+    tl_meaning meaning = {tl_json_string(json, "units", ""), tl_json_int(json, "period_seconds", 0), TL_SUM,
+                          tl_json_string(json, "level_type", NULL)};
+    /* A period may come without its process, which is then unknown. */
+    const json_t *process = tl_json_at(json, "process");
+    while ((process || meaning.period > 0) && meaning.process < TL_OTHER_PROCESS &&
+           !tl_json_has(process, tl_process_names[meaning.process]))
+        meaning.process++;
+    return meaning;
+}
+
 static tl_variable parse_variable(tl_ctx *ctx, const json_t *json, int position)
 {
     tl_variable v = {
@@ -28,7 +40,7 @@ static tl_variable parse_variable(tl_ctx *ctx, const json_t *json, int position)
         .fill = (float)tl_json_number(json, "fill", NAN),
         .regional = json_is_true(tl_json_at(json, "regional")),
         .loss_weight = tl_json_number(json, "loss_weight", NAN),
-        .meaning = {tl_json_string(json, "units", ""), tl_json_int(json, "period_seconds", 0), TL_SUM}};
+        .meaning = parse_meaning(json)};
     while (v.role < TL_ROLES && !tl_equal(tl_role_names[v.role], tl_json_string(json, "role", "")))
         v.role++;
     tl_check(ctx, *v.name && v.role < TL_ROLES, "variable %d of the model has no name or no role",
@@ -142,11 +154,12 @@ tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json)
 
 json_t *tl_variable_json(const tl_variable *v)
 {
+    bool processed = v->meaning.period > 0 || v->meaning.process != TL_SUM;
     return json_pack(
-        "{ss ss so so so so so ss sI ss* so* so*}", "name", v->name, "role", tl_role_names[v->role], "mul",
+        "{ss ss so so so so so ss sI ss* ss* ss* so* so*}", "name", v->name, "role", tl_role_names[v->role], "mul",
         tl_json_real(v->mul), "add", tl_json_real(v->add), "mean", tl_json_real(v->mean), "stdev",
         tl_json_real(v->stdev), "loss_weight", tl_json_real(v->loss_weight), "units", v->meaning.units,
-        "period_seconds", (json_int_t)v->meaning.period, "former_name", v->former_name, "fill",
+        "period_seconds", (json_int_t)v->meaning.period, "process", processed ? tl_process_names[v->meaning.process] : NULL, "level_type", v->meaning.level_type, "former_name", v->former_name, "fill",
         isnan(v->fill) ? NULL : tl_json_real(v->fill), "regional", v->regional ? json_true() : NULL);
 }
 

@@ -168,7 +168,7 @@ static output begin(tl_ctx *ctx, const char *path, tl_nbody settings)
 {
     size_t size = (size_t)settings.size, frames = (size_t)settings.frames,
            count = (size_t)settings.runs * frames;
-    output o = {tl_netcdf_create(ctx, path), .x = TL_NEW(ctx, double, size)};
+    output o = {tl_netcdf_create(ctx, path, "N-body simulation"), .x = TL_NEW(ctx, double, size)};
     double *y = TL_NEW(ctx, double, size), *times = TL_NEW(ctx, double, count);
     for (size_t i = 0; i < size; i++)
         y[i] = -(o.x[i] = (double)i - (double)(size - 1) / 2);

@@ -50,8 +50,6 @@ typedef struct {
 tl_radar *tl_radar_open(tl_ctx *ctx, const char *path, tl_radar_options options);
 /* Whether the path is what only this reads: KNMI's, ODIM's or SEVIR's HDF5, or the N-body simulation. */
 bool tl_is_radar(tl_ctx *ctx, const char *path);
-/* Refuses an --output that is any of its files, under any name. */
-void tl_radar_spare(tl_ctx *ctx, const tl_radar *radar, const char *output);
 /* out: [rows / pooling, columns / pooling], rounded down: means of squares of pixels, or of VIL their
  * maximum. No echo is 0. NaN where over half of a square is masked. */
 void tl_radar_read(tl_ctx *ctx, const tl_radar *radar, size_t frame, int pooling, float *out);

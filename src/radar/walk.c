@@ -78,15 +78,3 @@ bool tl_is_radar(tl_ctx *ctx, const char *path)
     tl_ctx_close(&quiet);
     return s.probed == TL_ONLY_RADAR;
 }
-
-static bool spare_file(tl_ctx *ctx, const char *file, void *output)
-{
-    tl_spare(ctx, file, output);
-    return true;
-}
-
-void tl_radar_spare(tl_ctx *ctx, const tl_radar *radar, const char *output)
-{
-    if (tl_path_exists(output))
-        tl_radar_walk(ctx, radar->path, spare_file, (void *)output);
-}

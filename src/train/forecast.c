@@ -3,6 +3,7 @@
 #include "archive/marks.h"
 #include "base/text.h"
 #include "data/forecast_file.h"
+#include "data/legend.h"
 #include "data/netcdf_seal.h"
 #include "parallel/team.h"
 #include "train/runner.h"
@@ -73,8 +74,17 @@ static void write_forecast(tl_ctx *ctx, tl_runner runner, tl_forecast_form form)
     tl_scope_close(ctx, scope);
 }
 
-static tl_forecast_form form_of(tl_ctx *ctx, const tl_source *source, const tl_forecast_request *request)
+static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job)
 {
+    const json_t *description = job->base->description;
+    return tl_json_own(ctx, json_pack("{ss si ss*}", "run_id", tl_json_string(description, "run_id", ""),
+                                      "training_step", tl_json_int(description, "step", 0), "domain",
+                                      job->domains->recipe->name));
+}
+
+static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
+{
+    const tl_source *source = &job->domains->source;
     if ((request->quantiles || request->thresholds) && (request->members < 2 || is_grib(request->output)))
         tl_fail_usage(ctx,
                       "--quantiles and --thresholds are for several --members in netCDF; leave them out");
@@ -87,14 +97,16 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_source *source, const tl_f
         if (quantiles.numbers[q] < 0 || quantiles.numbers[q] > 1 ||
             (q > 0 && quantiles.numbers[q] <= quantiles.numbers[q - 1]))
             tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
-    return (tl_forecast_form){NULL,
-                              source,
-                              0,
-                              request->steps,
-                              request->region_only,
-                              request->members,
-                              tl_quantities_new(ctx, source->variables, NULL, request->thresholds),
-                              quantiles};
+
+    const tl_variables *variables = tl_legend(ctx, source);
+    return (tl_forecast_form){.source = source,
+                              .variables = variables,
+                              .provenance = provenance_of(ctx, job),
+                              .steps = request->steps,
+                              .region_only = request->region_only,
+                              .members = request->members,
+                              .quantities = tl_quantities_new(ctx, variables, NULL, request->thresholds),
+                              .quantiles = quantiles};
 }
 
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
@@ -102,7 +114,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     if (!tl_ok(ctx))
         return NULL;
     const tl_source *source = &job->domains->source;
-    tl_forecast_form form = form_of(ctx, source, request);
+    tl_forecast_form form = form_of(ctx, job, request);
     tl_samples starts = tl_starts(ctx, source, request->starts);
     bool several = starts.count > 1 || request->starts.until;
     json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());

@@ -258,6 +258,41 @@ static void set_roles(tl_ctx *ctx, const editor *e)
     }
 }
 
+/* The variable's field in the first dataset that has one; or NULL. */
+static const tl_field *field_for(const editor *e, const tl_variable *variable)
+{
+    for (size_t d = 0; d < e->n_datasets; d++) {
+        int field = tl_field_of(e->datasets[d], variable);
+        if (field >= 0)
+            return &e->datasets[d]->fields[field];
+    }
+    return NULL;
+}
+
+/* Where a base does not say what a variable means, the data does. */
+static void complete_meaning(tl_ctx *ctx, const editor *e, json_t *json)
+{
+    tl_variable variable = {.name = tl_json_string(json, "name", ""),
+                            .former_name = tl_json_string(json, "former_name", NULL)};
+    const tl_field *field = field_for(e, &variable);
+    tl_meaning found = field ? field->meaning : (tl_meaning){0};
+    if (!tl_json_at(json, "level_type") && found.level_type)
+        json_object_set_new(json, "level_type", json_string(found.level_type));
+
+    bool has_period = tl_json_int(json, "period_seconds", 0) > 0,
+         accumulates = tl_is_accumulation(variable.name) ||
+                       (variable.former_name && tl_is_accumulation(variable.former_name)),
+         processed = found.period > 0 || found.process != TL_SUM;
+    /* A temperature or a wind without a period is that of an instant, whatever other data may hold. */
+    if (tl_json_at(json, "process") || !(processed || accumulates) ||
+        (!has_period && tl_is_state(tl_parameter_of(ctx, variable.name, NULL))))
+        return;
+    if (processed || has_period)
+        json_object_set_new(json, "process", json_string(tl_process_names[found.process]));
+    if (!has_period && !accumulates)
+        json_object_set_new(json, "period_seconds", json_integer(found.period));
+}
+
 /* Leaves out the fields that feed the model already, perhaps in another letter case. */
 static void offer(const editor *e, const tl_dataset *dataset)
 {
@@ -325,6 +360,8 @@ void tl_edit_variables(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
             add_variable(ctx, &e, text_at(first, i));
     if (e.from_scratch)
         rename_variables(ctx, &e);
+    for (size_t i = 0; i < json_array_size(e.variables); i++)
+        complete_meaning(ctx, &e, json_array_get(e.variables, i));
     set_roles(ctx, &e);
     mend_bounds(ctx, &e);
 }

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import netCDF4
 import pytest
 import tl
+import weather
 import xarray as xr
 import yaml
 
@@ -212,9 +213,7 @@ def test_a_dataset_needs_overwrite():
     assert "is a folder" in keeps_all(*SIMULATE, "--output=other", "--overwrite")
 
 
-def test_a_created_dataset_replaces_another_but_none_of_its_inputs(run):
-    import weather
-
+def test_a_created_dataset_replaces_another_but_none_of_its_inputs():
     weather.fields("msl").to_netcdf("in.nc")
     words = ["dataset", "create", "--output=made.zarr", "--overwrite"]
     tl.run(*words, "in.nc", **PLAIN)
