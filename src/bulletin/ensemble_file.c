@@ -21,7 +21,8 @@ struct tl_ensemble_file {
 static void add_axis(tl_ctx *ctx, tl_ensemble_file *file, int axis, tl_netcdf_variable variable, int length,
                      const double *values)
 {
-    file->axes[axis] = tl_netcdf_dimension(ctx, file->netcdf, variable.name, (size_t)length);
+    file->axes[axis] = axis == TIME ? tl_netcdf_records(ctx, file->netcdf, variable.name, (size_t)length)
+ : tl_netcdf_dimension(ctx, file->netcdf, variable.name, (size_t)length);
     variable.dimensions = &file->axes[axis];
     if (!values)
         return;
@@ -96,14 +97,10 @@ static void add_fields(tl_ctx *ctx, tl_ensemble_file *file, tl_radar_places plac
             tl_netcdf_field(ctx, netcdf,
                             (tl_netcdf_variable){tl_format(ctx, "%s%s", echo->name, endings[f]),
                                                  f == MEMBERS ? echo->standard_name : "",
-                                                 f == PROBABILITY ? "1" : echo->units, rank, axes},
+                                                 f == PROBABILITY ? "1" : echo->units, rank, axes}, 2,
                             places.latitude ? "forecast_reference_time forecast_period latitude longitude"
                                             : "forecast_reference_time forecast_period");
-        const size_t chunk[] = {1, 1, (size_t)coverage->rows, (size_t)coverage->columns};
-        TL_NC(netcdf, nc_def_var_chunking(netcdf->id, id, NC_CHUNKED, chunk + 4 - rank));
         TL_NC(netcdf, nc_def_var_deflate(netcdf->id, id, true, true, 1));
-        /* Each chunk is written once and whole, so a cache would only hold memory. */
-        TL_NC(netcdf, nc_set_var_chunk_cache(netcdf->id, id, 1, 1, 1));
         tl_netcdf_text(ctx, netcdf, id, "long_name", titles[f]);
         tl_netcdf_text(ctx, netcdf, id, "grid_mapping", places.mapping ? "crs" : "");
     }

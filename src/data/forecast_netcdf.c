@@ -89,7 +89,7 @@ static int64_t common_period(const tl_variables *variables)
 static void add_times(tl_ctx *ctx, writer *w, tl_forecast_form form)
 {
     w->out.shape[w->out.rank] = 1;
-    w->out.dimensions[w->out.rank++] = tl_netcdf_dimension(ctx, w->out.file, "time", (size_t)form.steps);
+    w->out.dimensions[w->out.rank++] = tl_netcdf_records(ctx, w->out.file, "time", (size_t)form.steps);
     tl_netcdf_text(ctx, w->out.file, add_time(ctx, w, "time", common_period(form.variables)), "axis", "T");
 
     double *hours = TL_NEW(ctx, double, (size_t)form.steps);
@@ -190,13 +190,13 @@ static tl_member_field add_output(tl_ctx *ctx, const writer *w, const tl_variabl
     if (period > 0 && period != common_period(w->form.variables))
         field.coordinates = tl_format(ctx, "%s %s", field.coordinates, add_period(ctx, w, period));
     if (period > 0 && *terms.method)
-        field.cell_methods = tl_format(ctx, "%s (comment: over the preceding %g hours)", field.cell_methods,
+        field.cell_methods = tl_format(ctx, "%s (over the preceding %g hours)", field.cell_methods,
                                        (double)period / 3600);
 
     field.id = tl_netcdf_field(
         ctx, file,
         (tl_netcdf_variable){variable->name, terms.standard_name, terms.units, w->out.rank, w->out.dimensions},
-        field.coordinates);
+        w->out.rank - (w->form.members > 0 ? 2 : 1), field.coordinates);
     tl_netcdf_text(ctx, file, field.id, "long_name", terms.long_name);
     tl_netcdf_text(ctx, file, field.id, "cell_methods", field.cell_methods);
     tl_netcdf_text(ctx, file, field.id, "grid_mapping", TL_NETCDF_MAPPING);

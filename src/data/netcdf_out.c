@@ -38,7 +38,7 @@ static void abandon(void *object)
 tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title)
 {
     tl_netcdf *file = TL_NEW(ctx, tl_netcdf, 1);
-    *file = (tl_netcdf){tl_draft_name(ctx, path), -1};
+    *file = (tl_netcdf){tl_draft_name(ctx, path), -1, 0};
     tl_own(ctx, file, abandon);
     tl_make_folder(ctx, tl_path_parent(ctx, path));
     /* Absolute, so that netCDF never takes the name for an address. */
@@ -57,6 +57,12 @@ int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, si
     int dimension = 0;
     TL_NC(file, nc_def_dim(file->id, name, length, &dimension));
     return dimension;
+}
+
+int tl_netcdf_records(tl_ctx *ctx, tl_netcdf *file, const char *name, size_t length)
+{
+    file->records = length;
+    return tl_netcdf_dimension(ctx, file, name, NC_UNLIMITED);
 }
 
 void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text)
@@ -93,21 +99,43 @@ static int define(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variabl
     return id;
 }
 
+static void find_shape(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, size_t *shape)
+{
+    int unlimited = -1;
+    TL_NC(file, nc_inq_unlimdim(file->id, &unlimited));
+    for (int d = 0; d < variable.rank; d++) {
+        shape[d] = file->records;
+        if (variable.dimensions[d] != unlimited)
+            TL_NC(file, nc_inq_dimlen(file->id, variable.dimensions[d], &shape[d]));
+    }
+}
+
 int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable,
                          const double *values)
 {
     int id = define(ctx, file, variable, NC_DOUBLE);
     if (strstr(variable.units, " since "))
         tl_netcdf_text(ctx, file, id, "calendar", "proleptic_gregorian");
-    TL_NC(file, nc_put_var_double(file->id, id, values));
+
+    size_t start[TL_NETCDF_RANK] = {0}, shape[TL_NETCDF_RANK] = {0};
+    find_shape(ctx, file, variable, shape);
+    TL_NC(file, nc_put_vara_double(file->id, id, start, shape, values));
     return id;
 }
 
-int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, const char *coordinates)
+int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial, const char *coordinates)
 {
     int id = define(ctx, file, variable, NC_FLOAT);
     TL_NC(file, nc_def_var_fill(file->id, id, NC_FILL, &(float){NAN}));
     tl_netcdf_text(ctx, file, id, "coordinates", coordinates);
+
+    size_t chunk[TL_NETCDF_RANK] = {0};
+    find_shape(ctx, file, variable, chunk);
+    for (int d = 0; d < variable.rank - spatial; d++)
+        chunk[d] = 1;
+    TL_NC(file, nc_def_var_chunking(file->id, id, NC_CHUNKED, chunk));
+    /* Each value is written once, so a cache would only hold memory. */
+    TL_NC(file, nc_set_var_chunk_cache(file->id, id, 1, 1, 1));
     return id;
 }
 

@@ -80,7 +80,7 @@ static void define(tl_ctx *ctx, const tl_members_file *from, maker *k, int of_qu
         k->ids[p] = tl_netcdf_field(ctx, from->file,
                                     (tl_netcdf_variable){tl_format(ctx, "%s_%s", q->name, names[p]), "",
                                                          p == PROBABILITY ? "1" : field->units, rank, dimensions},
-                                    field->coordinates);
+                                    from->rank - 2, field->coordinates);
         tl_netcdf_text(ctx, from->file, k->ids[p], "long_name", tl_format(ctx, titles[p], q->name));
         tl_netcdf_text(ctx, from->file, k->ids[p], "grid_mapping", TL_NETCDF_MAPPING);
         /* A share is no sum over time, and the speed of a mean wind is no mean speed. */

@@ -10,6 +10,8 @@ TINY = [
     "denoiser={channels: 8, depth: 1, heads: 2}",
     "alignment={channels: 8, heads: 2}",
 ]
+STORED = tl.ROOT / "tests/data/format-1/nowcaster/runs/0663065b323f8b7f0ddd55804137c31d"
+STORED_RADAR = tl.ROOT / "tests/data/format-1/radar.nc"
 HELD_OUT = "split.validate=2020-06-03"
 
 

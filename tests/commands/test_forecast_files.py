@@ -3,10 +3,10 @@
 import json
 import zipfile
 import zlib
-from pathlib import Path
 
 import conventions
 import eccodes
+import nowcasts
 import numpy as np
 import pyproj
 import pytest
@@ -136,7 +136,7 @@ def test_meanings_pass_through_an_export_and_back(model, bare):
     tl.run("export", model["checkpoint"], *bare, "--output=x.ckpt", **PLAIN)
     with zipfile.ZipFile("x.ckpt") as archive:
         text = archive.read(next(n for n in archive.namelist() if n.endswith("anemoi.json")))
-    metadata = json.loads(text)["dataset"]["variables_metadata"]
+    metadata = json.loads(text)["dataset"]["data"]["variables_metadata"]
     assert metadata["t_100"]["mars"] == VARIABLES["t_100"][1]["mars"]
     assert (metadata["skt"]["process"], metadata["mx2t"]["process"]) == ("average", "maximum")
     assert_meanings(forecast("x.ckpt", *bare))
@@ -237,8 +237,8 @@ def test_the_grid_mapping_gives_the_places(planet, small, name, projection, firs
     assert pyproj.Geod(ellps="sphere").inv(*found, longitudes, latitudes)[2].max() < 20
 
 
-def test_a_nowcast_is_cf():
-    stored = tl.ROOT / "tests/data/format-1"
-    (nowcaster,) = [r for r in stored.glob("nowcaster/runs/7c0b*")]
-    tl.run("nowcast", nowcaster, "--input", stored / "radar.nc", "--members=2", "--sampler-steps=1", "--output=n.nc", **PLAIN)
-    assert conventions.findings(Path("n.nc")) == []
+@pytest.mark.parametrize("radar", ["", "radar-smhi"])
+def test_a_nowcast_is_cf(radar):
+    source = tl.shared(f"data/{radar}") if radar else nowcasts.STORED_RADAR
+    tl.run("nowcast", nowcasts.STORED, "--input", source, "--members=2", "--sampler-steps=1", "--output=n.nc", **PLAIN)
+    assert conventions.findings("n.nc") == []

@@ -12,11 +12,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import netCDF4
+import nowcasts
 import pytest
 import tl
 import weather
 import xarray as xr
 import yaml
+from safetensors.numpy import save_file
 
 pytestmark = pytest.mark.xdist_group("outputs")
 PLAIN = {"build": tl.PLAIN}
@@ -34,9 +36,7 @@ def run(tmp_path_factory, small):
 @pytest.fixture(scope="module")
 def commands(run):
     """By name: the words of a command, and the files that it writes."""
-    stored = tl.ROOT / "tests/data/format-1"
-    nowcaster = stored / "nowcaster/runs/7c0b57cf13ae9657cb1ab5e9012cebcd"
-    nowcast = ["nowcast", nowcaster, "--input", stored / "radar.nc", "--members=1", "--sampler-steps=1"]
+    nowcast = ["nowcast", nowcasts.STORED, "--input", nowcasts.STORED_RADAR, "--members=1", "--sampler-steps=1"]
     return {
         "netcdf": (["forecast", run, "--date=latest", "--output=x.nc"], ["x.nc"]),
         "grib": (["forecast", run, "--date=latest", "--output=x.grib2"], ["x.grib2"]),
@@ -82,7 +82,9 @@ def edit(path):
         data, text = Path(path).read_bytes(), b"tEXtTitle\0mine"
         chunk = (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
         Path(path).write_bytes(data[:33] + chunk + data[33:])
-    elif path.endswith((".grib2", ".safetensors")):
+    elif path.endswith(".safetensors"):
+        save_file(tl.tensors(path), path, {"note": "checked"})
+    elif path.endswith(".grib2"):
         Path(path).write_bytes(Path(path).read_bytes() + b"GRIB")
     else:
         text = Path(path).read_text()
@@ -201,12 +203,11 @@ def test_an_export_that_a_run_started_from_is_kept(run, small):
     tl.run("export", child, "--output=base.ckpt", "--overwrite", **PLAIN)
 
 
-def test_a_dataset_needs_overwrite():
-    tl.run(*SIMULATE, "--output=.", **PLAIN)
-    shutil.rmtree("global.zarr")
+def test_a_dataset_needs_overwrite(planet):
+    tl.copy_dataset(planet / "region.zarr", "region.zarr")
     assert "region.zarr exists already" in keeps_all(*SIMULATE, "--output=.")
     Path("region.zarr/stale").touch()
-    tl.run(*SIMULATE, "--output=.", "--overwrite")
+    tl.run(*SIMULATE, "--output=.", "--overwrite", **PLAIN)
     assert sorted(os.listdir()) == ["global.zarr", "region.zarr"] and not Path("region.zarr/stale").exists()
 
     Path("other/global.zarr").mkdir(parents=True)
@@ -217,7 +218,7 @@ def test_a_created_dataset_replaces_another_but_none_of_its_inputs():
     weather.fields("msl").to_netcdf("in.nc")
     words = ["dataset", "create", "--output=made.zarr", "--overwrite"]
     tl.run(*words, "in.nc", **PLAIN)
-    assert tl.run(*words, "in.nc", "--end=2024-03-01T06")["dates"] == 2
+    assert tl.run(*words, "in.nc", "--end=2020-01-01T06")["dates"] == 2
     assert sorted(os.listdir()) == ["in.nc", "made.zarr"]
     shutil.copyfile("in.nc", "made.zarr/in.nc")
     assert "which this command reads" in keeps_all(*words, "made.zarr/in.nc", status=2)
