@@ -22,12 +22,13 @@ static void add_axis(tl_ctx *ctx, tl_ensemble_file *file, int axis, tl_netcdf_va
                      const double *values)
 {
     file->axes[axis] = axis == TIME ? tl_netcdf_records(ctx, file->netcdf, variable.name, (size_t)length)
- : tl_netcdf_dimension(ctx, file->netcdf, variable.name, (size_t)length);
+                                    : tl_netcdf_dimension(ctx, file->netcdf, variable.name, (size_t)length);
     variable.dimensions = &file->axes[axis];
     if (!values)
         return;
 
-    static const char *const letters[AXES] = {[TIME] = "T", [MEMBER] = "", [Y] = "Y", [X] = "X", [THRESHOLD] = ""};
+    static const char *const letters[AXES] = {
+        [TIME] = "T", [MEMBER] = "", [Y] = "Y", [X] = "X", [THRESHOLD] = ""};
     int id = tl_netcdf_coordinate(ctx, file->netcdf, variable, values);
     tl_netcdf_text(ctx, file->netcdf, id, "axis", letters[axis]);
     tl_netcdf_text(ctx, file->netcdf, id, "long_name", axis == THRESHOLD ? "threshold" : "");
@@ -97,7 +98,8 @@ static void add_fields(tl_ctx *ctx, tl_ensemble_file *file, tl_radar_places plac
             tl_netcdf_field(ctx, netcdf,
                             (tl_netcdf_variable){tl_format(ctx, "%s%s", echo->name, endings[f]),
                                                  f == MEMBERS ? echo->standard_name : "",
-                                                 f == PROBABILITY ? "1" : echo->units, rank, axes}, 2,
+                                                 f == PROBABILITY ? "1" : echo->units, rank, axes},
+                            2,
                             places.latitude ? "forecast_reference_time forecast_period latitude longitude"
                                             : "forecast_reference_time forecast_period");
         TL_NC(netcdf, nc_def_var_deflate(netcdf->id, id, true, true, 1));

@@ -8,7 +8,7 @@ typedef struct {
     const tl_source *source;
     const tl_variables *variables; /* the source's, from legend.h */
     const json_t *provenance;      /* texts and numbers that say which model it comes from */
-    int64_t start; /* the time of the latest input */
+    int64_t start;                 /* the time of the latest input */
     int steps;
     bool region_only;
     int members; /* 0 for a single forecast. With several, netCDF has products too, of: */

@@ -50,7 +50,7 @@ tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
                   .field = TL_NEW(ctx, float, grid->count),
                   .globe = TL_NEW(ctx, float, global->n_points),
                   .members = form.members,
- .variables = form.variables};
+                  .variables = form.variables};
     for (int o = 0; o < form.variables->n_outputs; o++)
         tl_grib_out_check(ctx, tl_output(form.variables, o));
     for (int p = region->dataset ? TL_REGION : TL_GLOBE; p < (form.region_only ? TL_GLOBE : TL_PARTS); p++) {

@@ -56,11 +56,12 @@ static int add_time(tl_ctx *ctx, const writer *w, const char *name, int64_t peri
     const tl_netcdf *file = w->out.file;
     const double *times = times_of(ctx, &w->form);
     int dimensions[] = {w->out.dimensions[0], 0};
-    int id = tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){name, "time", TL_EPOCH, 1, dimensions}, times);
+    int id =
+        tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){name, "time", TL_EPOCH, 1, dimensions}, times);
     if (period == 0)
         return id;
 
-    double(*bounds)[2] = tl_alloc(ctx, (size_t)w->form.steps, sizeof *bounds);
+    double (*bounds)[2] = tl_alloc(ctx, (size_t)w->form.steps, sizeof *bounds);
     for (int s = 0; s < w->form.steps; s++) {
         bounds[s][0] = times[s] - (double)period;
         bounds[s][1] = times[s];
@@ -190,13 +191,13 @@ static tl_member_field add_output(tl_ctx *ctx, const writer *w, const tl_variabl
     if (period > 0 && period != common_period(w->form.variables))
         field.coordinates = tl_format(ctx, "%s %s", field.coordinates, add_period(ctx, w, period));
     if (period > 0 && *terms.method)
-        field.cell_methods = tl_format(ctx, "%s (over the preceding %g hours)", field.cell_methods,
-                                       (double)period / 3600);
+        field.cell_methods =
+            tl_format(ctx, "%s (over the preceding %g hours)", field.cell_methods, (double)period / 3600);
 
-    field.id = tl_netcdf_field(
-        ctx, file,
-        (tl_netcdf_variable){variable->name, terms.standard_name, terms.units, w->out.rank, w->out.dimensions},
-        w->out.rank - (w->form.members > 0 ? 2 : 1), field.coordinates);
+    field.id = tl_netcdf_field(ctx, file,
+                               (tl_netcdf_variable){variable->name, terms.standard_name, terms.units,
+                                                    w->out.rank, w->out.dimensions},
+                               w->out.rank - (w->form.members > 0 ? 2 : 1), field.coordinates);
     tl_netcdf_text(ctx, file, field.id, "long_name", terms.long_name);
     tl_netcdf_text(ctx, file, field.id, "cell_methods", field.cell_methods);
     tl_netcdf_text(ctx, file, field.id, "grid_mapping", TL_NETCDF_MAPPING);

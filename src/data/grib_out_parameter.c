@@ -37,7 +37,8 @@ static bool set_text(tl_ctx *ctx, codes_handle *message, const char *key, const 
 /* ecCodes' name for the kind of a numbered level. */
 static const char *level_kind(tl_ctx *ctx, const tl_variable *variable, const char *parameter, int level)
 {
-    static const char *const kinds[][2] = {{"pl", "isobaricInhPa"}, {"ml", "hybrid"}, {"hl", "heightAboveGround"}};
+    static const char *const kinds[][2] = {
+        {"pl", "isobaricInhPa"}, {"ml", "hybrid"}, {"hl", "heightAboveGround"}};
     const char *stated = variable->meaning.level_type;
     if (tl_among(parameter, "sot vsw"))
         return "soilLayer";
@@ -47,10 +48,11 @@ static const char *level_kind(tl_ctx *ctx, const tl_variable *variable, const ch
 
     tl_check(ctx, !stated, "%s is on a level of the type %s, which GRIB2 output does not have; write netCDF",
              variable->name, stated);
-    tl_check(ctx, tl_is_usual_pressure(level),
-             "the level of %s is no usual pressure in hPa, and neither the model nor the data says what it is; "
-             "write netCDF",
-             variable->name);
+    tl_check(
+        ctx, tl_is_usual_pressure(level),
+        "the level of %s is no usual pressure in hPa, and neither the model nor the data says what it is; "
+        "write netCDF",
+        variable->name);
     return "isobaricInhPa";
 }
 

@@ -67,7 +67,8 @@ static const char *units_of(tl_ctx *ctx, const tl_source *source, const tl_varia
 static bool covers_period(const tl_variable *variable)
 {
     tl_process process = variable->meaning.process;
-    return (process != TL_SUM && process != TL_OTHER_PROCESS) || tl_has_period(variable->name, variable->meaning) ||
+    return (process != TL_SUM && process != TL_OTHER_PROCESS) ||
+           tl_has_period(variable->name, variable->meaning) ||
            (variable->former_name && tl_has_period(variable->former_name, variable->meaning));
 }
 

@@ -37,12 +37,13 @@ static bool lay_axes(tl_ctx *ctx, map *m, tl_places places)
 
     double tolerance = fmax(TL_SAME_PLACE, m->fit.spacing / 100);
     tolerance = m->fit.kind == TL_FIT_ROTATED ? TL_DEGREES(tolerance) : tolerance;
-    for (size_t point = 0; point < places.count; point++) {
-        project(m, places, point, middle[X], at);
-        double shift = hypot(at[Y] - m->values[Y][point / places.columns] / m->unit,
-                             at[X] - m->values[X][point % places.columns] / m->unit);
-        if (!(shift <= tolerance))
-            return false;
+    for (size_t row = 0; row < places.rows; row++) {
+        for (size_t column = 0; column < places.columns; column++) {
+            project(m, places, row * places.columns + column, middle[X], at);
+            double shift = hypot(at[Y] - m->values[Y][row] / m->unit, at[X] - m->values[X][column] / m->unit);
+            if (!(shift <= tolerance))
+                return false;
+        }
     }
     return true;
 }
@@ -87,8 +88,8 @@ static void add_axes(tl_ctx *ctx, const tl_netcdf *file, const map *m, const int
                              *const rotated[AXES] = {"grid_latitude", "grid_longitude"};
     bool angular = m->fit.kind == TL_FIT_ROTATED;
     for (int a = 0; a < AXES; a++) {
-        tl_netcdf_variable axis = {names[a], angular ? rotated[a] : projected[a], angular ? "degrees" : "m", 1,
-                                   &dimensions[a]};
+        tl_netcdf_variable axis = {names[a], angular ? rotated[a] : projected[a], angular ? "degrees" : "m",
+                                   1, &dimensions[a]};
         tl_netcdf_text(ctx, file, tl_netcdf_coordinate(ctx, file, axis, m->values[a]), "axis", axes[a]);
     }
 }

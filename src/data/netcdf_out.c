@@ -123,7 +123,8 @@ int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable 
     return id;
 }
 
-int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial, const char *coordinates)
+int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial,
+                    const char *coordinates)
 {
     int id = define(ctx, file, variable, NC_FLOAT);
     TL_NC(file, nc_def_var_fill(file->id, id, NC_FILL, &(float){NAN}));

@@ -8,7 +8,7 @@
 
 typedef struct {
     tl_draft *draft;
-    int id; /* -1 when closed */
+    int id;         /* -1 when closed */
     size_t records; /* that its unlimited dimension is to have */
 } tl_netcdf;
 
@@ -31,12 +31,14 @@ enum { TL_NETCDF_RANK = 4 };
 
 typedef struct {
     const char *name, *standard_name, *units; /* the last two may be "" */
-    int rank; /* at most TL_NETCDF_RANK */
+    int rank;                                 /* at most TL_NETCDF_RANK */
     const int *dimensions;
 } tl_netcdf_variable;
 
 int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable,
                          const double *values);
-/* float32, with NaN for missing values. All of it must be written. Its last `spatial` dimensions make a chunk. */
-int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial, const char *coordinates);
+/* float32, with NaN for missing values. All of it must be written. Its last `spatial` dimensions make a
+ * chunk. */
+int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial,
+                    const char *coordinates);
 void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file);

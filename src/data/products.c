@@ -45,8 +45,8 @@ static void summarise(void *payload, int64_t begin, int64_t end)
     }
 }
 
-static int add_axis(tl_ctx *ctx, const tl_netcdf *file, const char *name, const char *long_name, const char *units,
-                    const double *values, int count)
+static int add_axis(tl_ctx *ctx, const tl_netcdf *file, const char *name, const char *long_name,
+                    const char *units, const double *values, int count)
 {
     int dimension = tl_netcdf_dimension(ctx, file, name, (size_t)count);
     int id = tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){name, "", units, 1, &dimension}, values);
@@ -74,13 +74,15 @@ static void define(tl_ctx *ctx, const tl_members_file *from, maker *k, int of_qu
             dimensions[rank++] = p == QUANTILE
                                      ? of_quantiles
                                      : add_axis(ctx, from->file, tl_format(ctx, "%s_threshold", q->name),
-                                                tl_format(ctx, "threshold of %s", q->name), field->units, q->thresholds, q->n_thresholds);
+                                                tl_format(ctx, "threshold of %s", q->name), field->units,
+                                                q->thresholds, q->n_thresholds);
         for (int d = 2; d < from->rank; d++)
             dimensions[rank++] = from->dimensions[d];
-        k->ids[p] = tl_netcdf_field(ctx, from->file,
-                                    (tl_netcdf_variable){tl_format(ctx, "%s_%s", q->name, names[p]), "",
-                                                         p == PROBABILITY ? "1" : field->units, rank, dimensions},
-                                    from->rank - 2, field->coordinates);
+        k->ids[p] =
+            tl_netcdf_field(ctx, from->file,
+                            (tl_netcdf_variable){tl_format(ctx, "%s_%s", q->name, names[p]), "",
+                                                 p == PROBABILITY ? "1" : field->units, rank, dimensions},
+                            from->rank - 2, field->coordinates);
         tl_netcdf_text(ctx, from->file, k->ids[p], "long_name", tl_format(ctx, titles[p], q->name));
         tl_netcdf_text(ctx, from->file, k->ids[p], "grid_mapping", TL_NETCDF_MAPPING);
         /* A share is no sum over time, and the speed of a mean wind is no mean speed. */
@@ -97,9 +99,7 @@ static void make_part(tl_ctx *ctx, const tl_members_file *from, maker *k, size_t
     k->count = rows * width;
     for (int part = 0; part < 2 && k->members[part]; part++)
         TL_NC(from->file,
-              nc_get_vara_float(from->file->id,
-                                field_of(from, k, part)->id,
-                                (size_t[]){step, 0, first, 0},
+              nc_get_vara_float(from->file->id, field_of(from, k, part)->id, (size_t[]){step, 0, first, 0},
                                 (size_t[]){1, (size_t)k->form->members, rows, width}, k->members[part]));
     tl_parallel_for(ctx, (int64_t)k->count, 256, summarise, k);
     for (int p = 0; p < PRODUCTS && k->layers[p] > 0; p++) {
@@ -114,8 +114,8 @@ void tl_add_products(tl_ctx *ctx, const tl_members_file *members, const tl_forec
 {
     size_t width = members->rank > 3 ? members->shape[3] : 1, count = (size_t)form->members,
            rows = TL_MIN(TL_MAX(VALUES_AT_ONCE / TL_MAX(count, 16) / width, 1), members->shape[2]);
-    int of_quantiles =
-        add_axis(ctx, members->file, "quantile", "level of the quantile", "1", form->quantiles.numbers, form->quantiles.count);
+    int of_quantiles = add_axis(ctx, members->file, "quantile", "level of the quantile", "1",
+                                form->quantiles.numbers, form->quantiles.count);
     for (const tl_quantity *q = form->quantities.items;
          tl_ok(ctx) && q < form->quantities.items + form->quantities.count; q++) {
         tl_scope scope = tl_scope_open(ctx);

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     tl_netcdf *file;
-    tl_member_field *fields;     /* [output] */
+    tl_member_field *fields; /* [output] */
     int rank, dimensions[4]; /* time, any member, and one or two of space */
     size_t shape[4];         /* of one field */
 } tl_members_file;

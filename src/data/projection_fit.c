@@ -289,10 +289,10 @@ bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit)
 void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double *x, double *y)
 {
     double n = sin(TL_RADIANS(fit->latitude)), east = TL_RADIANS(remainder(longitude - fit->longitude, 360));
-    double complex at =
-        fit->kind == TL_FIT_ROTATED
-            ? TL_DEGREES(1) * on_rotated(fit, TL_RADIANS(latitude), TL_RADIANS(longitude))
-            : tangent_scale(n) * (on_cone(n, TL_RADIANS(latitude), east) - on_cone(n, TL_RADIANS(fit->latitude), 0));
+    double complex at = fit->kind == TL_FIT_ROTATED
+                            ? TL_DEGREES(1) * on_rotated(fit, TL_RADIANS(latitude), TL_RADIANS(longitude))
+                            : tangent_scale(n) * (on_cone(n, TL_RADIANS(latitude), east) -
+                                                  on_cone(n, TL_RADIANS(fit->latitude), 0));
     *x = creal(at);
     *y = cimag(at);
 }

@@ -47,8 +47,8 @@ void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double
 #define TL_POLAR_PARALLEL 60.0
 /* What turns a map's dx and dy into its spacing where files give it as true. */
 double tl_fit_scale(const tl_fit *fit);
-/* The points fix only the ratio of a map's spacing to the Earth's radius. This is the usual radius, in metres,
- * with which the spacing is whole metres; or else TL_USUAL_RADIUS. */
+/* The points fix only the ratio of a map's spacing to the Earth's radius. This is the usual radius, in
+ * metres, with which the spacing is whole metres; or else TL_USUAL_RADIUS. */
 double tl_fit_radius(const tl_fit *fit);
 #define TL_USUAL_RADIUS 6371229.0
 

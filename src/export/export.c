@@ -174,7 +174,7 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
 
     if (e.cutout_file)
         add_file(o, "cutout", tl_export_cutout(ctx, &e));
-    if (e.training)
+    if (beside.yaml)
         export_training(ctx, &e, request.output, beside, o);
     else
         export_inference(ctx, &e, request.output, o);

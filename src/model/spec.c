@@ -29,18 +29,17 @@ static tl_meaning parse_meaning(const json_t *json)
 
 static tl_variable parse_variable(tl_ctx *ctx, const json_t *json, int position)
 {
-    tl_variable v = {
-        .name = tl_json_string(json, "name", ""),
-        .former_name = tl_json_string(json, "former_name", NULL),
-        .position = position,
-        .mul = (float)tl_json_number(json, "mul", NAN),
-        .add = (float)tl_json_number(json, "add", NAN),
-        .mean = tl_json_number(json, "mean", NAN),
-        .stdev = tl_json_number(json, "stdev", NAN),
-        .fill = (float)tl_json_number(json, "fill", NAN),
-        .regional = json_is_true(tl_json_at(json, "regional")),
-        .loss_weight = tl_json_number(json, "loss_weight", NAN),
-        .meaning = parse_meaning(json)};
+    tl_variable v = {.name = tl_json_string(json, "name", ""),
+                     .former_name = tl_json_string(json, "former_name", NULL),
+                     .position = position,
+                     .mul = (float)tl_json_number(json, "mul", NAN),
+                     .add = (float)tl_json_number(json, "add", NAN),
+                     .mean = tl_json_number(json, "mean", NAN),
+                     .stdev = tl_json_number(json, "stdev", NAN),
+                     .fill = (float)tl_json_number(json, "fill", NAN),
+                     .regional = json_is_true(tl_json_at(json, "regional")),
+                     .loss_weight = tl_json_number(json, "loss_weight", NAN),
+                     .meaning = parse_meaning(json)};
     while (v.role < TL_ROLES && !tl_equal(tl_role_names[v.role], tl_json_string(json, "role", "")))
         v.role++;
     tl_check(ctx, *v.name && v.role < TL_ROLES, "variable %d of the model has no name or no role",
@@ -156,11 +155,13 @@ json_t *tl_variable_json(const tl_variable *v)
 {
     bool processed = v->meaning.period > 0 || v->meaning.process != TL_SUM;
     return json_pack(
-        "{ss ss so so so so so ss sI ss* ss* ss* so* so*}", "name", v->name, "role", tl_role_names[v->role], "mul",
-        tl_json_real(v->mul), "add", tl_json_real(v->add), "mean", tl_json_real(v->mean), "stdev",
+        "{ss ss so so so so so ss sI ss* ss* ss* so* so*}", "name", v->name, "role", tl_role_names[v->role],
+        "mul", tl_json_real(v->mul), "add", tl_json_real(v->add), "mean", tl_json_real(v->mean), "stdev",
         tl_json_real(v->stdev), "loss_weight", tl_json_real(v->loss_weight), "units", v->meaning.units,
-        "period_seconds", (json_int_t)v->meaning.period, "process", processed ? tl_process_names[v->meaning.process] : NULL, "level_type", v->meaning.level_type, "former_name", v->former_name, "fill",
-        isnan(v->fill) ? NULL : tl_json_real(v->fill), "regional", v->regional ? json_true() : NULL);
+        "period_seconds", (json_int_t)v->meaning.period, "process",
+        processed ? tl_process_names[v->meaning.process] : NULL, "level_type", v->meaning.level_type,
+        "former_name", v->former_name, "fill", isnan(v->fill) ? NULL : tl_json_real(v->fill), "regional",
+        v->regional ? json_true() : NULL);
 }
 
 json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const char *total)

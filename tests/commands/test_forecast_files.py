@@ -85,14 +85,21 @@ def coordinates(file, name, standard_name):
 
 def period(file, name):
     """Hours, from the bounds of the one time of the variable's that has any."""
-    (bounds,) = [file[time.bounds].values for time in coordinates(file, name, "time") if "bounds" in time.attrs]
+    (bounds,) = [
+        file[time.bounds].values for time in coordinates(file, name, "time") if "bounds" in time.attrs
+    ]
     assert (bounds[:, 1] == file.time).all()
     return set((bounds[:, 1] - bounds[:, 0]) / HOUR)
 
 
 def assert_meanings(file):
-    for name, method, hours in [("tp", "sum", 6), ("skt", "mean", 6), ("mx2t", "maximum", 6),
-                                ("2t_minimum", "minimum", 6), ("10fg", "maximum", 1)]:
+    for name, method, hours in [
+        ("tp", "sum", 6),
+        ("skt", "mean", 6),
+        ("mx2t", "maximum", 6),
+        ("2t_minimum", "minimum", 6),
+        ("10fg", "maximum", 1),
+    ]:
         assert file[name].cell_methods.startswith(f"time: {method} ") and period(file, name) == {hours}
     assert file.msl.cell_methods == "time: point"
     assert coordinates(file, "t_100", "model_level_number") == [100]
@@ -116,7 +123,15 @@ def test_netcdf_has_the_meanings_that_the_model_was_trained_on(model, bare):
 
 def test_grib_has_them_too(model, bare):
     tl.run("forecast", model["checkpoint"], *bare, START, "--region-only", "--output=f.grib2")
-    keys = ("discipline", "parameterCategory", "parameterNumber", "typeOfLevel", "level", "stepType", "stepRange")
+    keys = (
+        "discipline",
+        "parameterCategory",
+        "parameterNumber",
+        "typeOfLevel",
+        "level",
+        "stepType",
+        "stepRange",
+    )
     with eccodes.FileReader("f.grib2") as messages:
         found = [tuple(m[key] for key in keys) for m in messages]
     assert len(found) == len(VARIABLES)
@@ -153,7 +168,9 @@ def test_the_data_tells_what_a_checkpoint_does_not(model, bare):
         variable["units"] = ""
     text = json.dumps(description)
     checksums = {**json.loads(metadata["crc32"]), "tlkit": f"{zlib.crc32(text.encode()):08x}"}
-    save_file(tl.tensors(model["checkpoint"]), "old.safetensors", {"tlkit": text, "crc32": json.dumps(checksums)})
+    save_file(
+        tl.tensors(model["checkpoint"]), "old.safetensors", {"tlkit": text, "crc32": json.dumps(checksums)}
+    )
 
     file = forecast("old.safetensors")
     assert_meanings(file)
@@ -163,7 +180,9 @@ def test_the_data_tells_what_a_checkpoint_does_not(model, bare):
     file = forecast("old.safetensors", *bare)
     assert "cell_methods" not in file.mx2t.attrs and "units" not in file.mx2t.attrs
     assert not coordinates(file, "t_100", "air_pressure")
-    assert "no usual pressure" in tl.refused("forecast", "old.safetensors", *bare, START, "--output=f.grib2", **PLAIN)
+    assert "no usual pressure" in tl.refused(
+        "forecast", "old.safetensors", *bare, START, "--output=f.grib2", **PLAIN
+    )
 
 
 def test_an_ensemble_and_its_products_are_cf(small):
@@ -203,12 +222,27 @@ def test_every_standard_name_is_in_the_table_of_cf(planet, small):
 # The mapping that is expected, the one that makes the points, the first point, and the steps along x and y.
 MAPS = [
     ("lambert_conformal_conic", "lcc +lat_1=63.3 +lat_0=63.3 +lon_0=15 +R=6371000", (-9e5, 2e5), (5e4, 5e4)),
-    ("lambert_conformal_conic", "lcc +lat_1=-30 +lat_2=-60 +lat_0=-40 +lon_0=175 +R=6370000", (0, 0), (9e4, -9e4)),
+    (
+        "lambert_conformal_conic",
+        "lcc +lat_1=-30 +lat_2=-60 +lat_0=-40 +lon_0=175 +R=6370000",
+        (0, 0),
+        (9e4, -9e4),
+    ),
     ("polar_stereographic", "stere +lat_0=90 +lat_ts=60 +lon_0=-45 +R=6371229", (-3e5, -2e5), (6e4, 6e4)),
     ("polar_stereographic", "stere +lat_0=-90 +lat_ts=-71 +lon_0=100 +R=6371229", (3e5, 9e5), (6e4, 6e4)),
     ("mercator", "merc +lon_0=180 +lat_ts=20 +R=6370000", (-5e5, 2e6), (1e5, 1e5)),
-    ("rotated_latitude_longitude", "ob_tran +o_proj=longlat +o_lat_p=40 +lon_0=10 +R=6371229", (-5, -3), (1, 1)),
-    ("rotated_latitude_longitude", "ob_tran +o_proj=longlat +o_lat_p=-50 +lon_0=130 +R=6371229", (-5, 0), (1, 1)),
+    (
+        "rotated_latitude_longitude",
+        "ob_tran +o_proj=longlat +o_lat_p=40 +lon_0=10 +R=6371229",
+        (-5, -3),
+        (1, 1),
+    ),
+    (
+        "rotated_latitude_longitude",
+        "ob_tran +o_proj=longlat +o_lat_p=-50 +lon_0=130 +R=6371229",
+        (-5, 0),
+        (1, 1),
+    ),
     ("latitude_longitude", "laea +lat_0=55 +lon_0=-3 +ellps=WGS84", (-2e6, -2e6), (5e5, 5e5)),
 ]
 
@@ -240,5 +274,14 @@ def test_the_grid_mapping_gives_the_places(planet, small, name, projection, firs
 @pytest.mark.parametrize("radar", ["", "radar-smhi"])
 def test_a_nowcast_is_cf(radar):
     source = tl.shared(f"data/{radar}") if radar else nowcasts.STORED_RADAR
-    tl.run("nowcast", nowcasts.STORED, "--input", source, "--members=2", "--sampler-steps=1", "--output=n.nc", **PLAIN)
+    tl.run(
+        "nowcast",
+        nowcasts.STORED,
+        "--input",
+        source,
+        "--members=2",
+        "--sampler-steps=1",
+        "--output=n.nc",
+        **PLAIN,
+    )
     assert conventions.findings("n.nc") == []

@@ -36,7 +36,14 @@ def run(tmp_path_factory, small):
 @pytest.fixture(scope="module")
 def commands(run):
     """By name: the words of a command, and the files that it writes."""
-    nowcast = ["nowcast", nowcasts.STORED, "--input", nowcasts.STORED_RADAR, "--members=1", "--sampler-steps=1"]
+    nowcast = [
+        "nowcast",
+        nowcasts.STORED,
+        "--input",
+        nowcasts.STORED_RADAR,
+        "--members=1",
+        "--sampler-steps=1",
+    ]
     return {
         "netcdf": (["forecast", run, "--date=latest", "--output=x.nc"], ["x.nc"]),
         "grib": (["forecast", run, "--date=latest", "--output=x.grib2"], ["x.grib2"]),
