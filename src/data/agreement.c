@@ -14,9 +14,9 @@ typedef struct {
     tl_nature nature;
     tl_moments moments;
     double sizes[TL_PARTS]; /* roots of the mean squares */
-    double likeness;        /* the correlation about zero, which no scale changes */
-    size_t active;          /* pairs in which either value is not zero */
-    bool ample;             /* there are enough probes and dates for local weather to even out */
+    double likeness;
+    size_t active; /* pairs in which either value is not zero */
+    bool ample;    /* there are enough probes and dates for local weather to even out */
 } comparison;
 
 static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_feed_rules rules)
@@ -33,8 +33,7 @@ static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_feed
     const tl_statistics *of = c.moments.of;
     for (int part = 0; part < TL_PARTS; part++)
         c.sizes[part] = hypot(of[part].mean, of[part].stdev);
-    c.likeness = (c.moments.covariance + of[TL_REGION].mean * of[TL_GLOBE].mean) /
-                 (c.sizes[TL_REGION] * c.sizes[TL_GLOBE]);
+    c.likeness = tl_likeness(c.moments);
     for (size_t i = 0; i < size; i++)
         c.active +=
             fabsf(regional[i]) > 0.1 * c.sizes[TL_REGION] && fabsf(global[i]) > 0.1 * c.sizes[TL_GLOBE];
@@ -155,7 +154,8 @@ static void check_rain(tl_ctx *ctx, const comparison *c)
                 facts_of(ctx, c));
 }
 
-/* Twice that of a typical date. Without enough dates it is the bias that the nature allows. */
+/* Twice that of a typical date. Of a few dates the closest counts, or else the bias that the nature allows.
+ */
 static double usual_distance(const comparison *c)
 {
     const tl_pairing *pairing = c->pairing;
@@ -169,9 +169,12 @@ static double usual_distance(const comparison *c)
     }
     if (!tl_varies_everywhere(&c->nature) || pairing->n_probes < 4 || !(c->suspect.variable->stdev > 0))
         return 0;
-    if (count < 5)
-        return isfinite(c->nature.bias) ? c->nature.bias : 0;
-    return fmax(2 * tl_median(distances, count), 0.02 * c->suspect.variable->stdev);
+    if (count >= 5)
+        return fmax(2 * tl_median(distances, count), 0.02 * c->suspect.variable->stdev);
+    double least = count > 1 ? INFINITY : 0;
+    for (size_t d = 0; d < count; d++)
+        least = fmin(least, distances[d]);
+    return isfinite(c->nature.bias) ? fmax(c->nature.bias, 2 * least) : 0;
 }
 
 bool tl_disagrees(const tl_source *source, int v, double distance, const float *regional, const float *global)

@@ -41,7 +41,8 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
     const char *facts = tl_format(ctx, "%s has room for %lld samples, but the data gives %zu, from %s to %s",
                                   key, (long long)expected, found, tl_date_label(given.first).text,
                                   tl_date_label(given.last).text);
-    if (coverage >= source->policy.min_coverage || is_year_or_month(asked))
+    bool names_no_dates = period.first < -open_end && period.last > open_end;
+    if (coverage >= source->policy.min_coverage || names_no_dates || is_year_or_month(asked))
         tl_note(ctx, "warning     %s", facts);
     else
         tl_fail(ctx,

@@ -166,3 +166,10 @@ double tl_correlation(tl_moments m)
     double scale = m.of[TL_REGION].stdev * m.of[TL_GLOBE].stdev;
     return scale > 0 ? m.covariance / scale : 0;
 }
+
+double tl_likeness(tl_moments m)
+{
+    const tl_statistics *region = &m.of[TL_REGION], *globe = &m.of[TL_GLOBE];
+    return (m.covariance + region->mean * globe->mean) /
+           (hypot(region->mean, region->stdev) * hypot(globe->mean, globe->stdev));
+}

@@ -36,3 +36,5 @@ typedef struct {
 tl_moments tl_moments_of(const float *regional, const float *global, size_t count);
 /* 0 if either is constant. */
 double tl_correlation(tl_moments moments);
+/* The correlation about zero, which no scale changes. */
+double tl_likeness(tl_moments moments);

@@ -12,6 +12,7 @@ typedef struct {
     float *fields, *means;     /* the second: [input time] */
     int64_t *times;            /* of those */
     char *room;
+    const uint32_t *keys; /* for digests */
 } ensemble;
 
 struct tl_perturber {
@@ -36,6 +37,7 @@ static const tl_feed *feeds_of(tl_ctx *ctx, const tl_source *source, const tl_da
     }
     tl_check(ctx, found > 0, "%s has none of the model's prognostic variables; give other perturbations",
              dataset->path);
+    tl_take_census(ctx, dataset);
     return tl_feeds_new(ctx, dataset, source->variables,
                         (tl_feed_rules){source->timestep, .may_lack = names, .inputs_only = true});
 }
@@ -53,7 +55,8 @@ static ensemble *ensemble_of(tl_ctx *ctx, tl_perturber *perturber, const tl_data
                     size,
                     tl_map(ctx, bytes),
                     .times = TL_NEW(ctx, int64_t, times),
-                    .room = TL_NEW(ctx, char, tl_dataset_room(dataset))};
+                    .room = TL_NEW(ctx, char, tl_dataset_room(dataset)),
+                    .keys = tl_place_keys(ctx, dataset)};
     e->means = e->fields ? e->fields + size : NULL;
     for (size_t t = 0; t < times; t++)
         e->times[t] = INT64_MIN;
@@ -97,6 +100,29 @@ int64_t tl_perturber_bytes(const tl_perturber *perturber)
     return perturber->bytes;
 }
 
+/* One damaged member would spoil the mean, and with it every member's departure. */
+static void read_member(tl_ctx *ctx, const tl_source *source, ensemble *e, size_t member, int64_t time)
+{
+    const tl_dataset *dataset = e->dataset;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_dataset_read_member(ctx, dataset, (size_t)tl_dataset_date(dataset, time), member, e->fields, e->room);
+    for (int v = source->variables->n_forcings; tl_ok(ctx) && v < source->variables->n_inputs; v++) {
+        const tl_variable *variable = &source->variables->items[v];
+        if (e->feeds[v].field < 0 || e->feeds[v].terms > 1)
+            continue;
+        const float *field = e->fields + (size_t)e->feeds[v].field * dataset->n_points;
+        tl_limits limits = tl_limits_of(ctx, variable, &dataset->fields[e->feeds[v].field], false,
+                                        !source->policy.any_values);
+        tl_digest digest = tl_digest_of(field, e->keys, dataset->n_points);
+        tl_damage damage = tl_screen_field(&limits, &digest, field, dataset->n_points, NULL);
+        damage.time = time;
+        tl_check(ctx, !damage.flaw,
+                 "member %zu of %s has %s; repair it, choose another date, or give --perturbations none",
+                 member, dataset->path, tl_damage_words(ctx, &damage, variable->name));
+    }
+    tl_scope_close(ctx, scope);
+}
+
 /* Leaves the member's departure from the mean in the fields. */
 static void depart(tl_ctx *ctx, const tl_source *source, ensemble *e, int member, int64_t time)
 {
@@ -104,7 +130,7 @@ static void depart(tl_ctx *ctx, const tl_source *source, ensemble *e, int member
            slot = (size_t)(time / source->timestep) % (size_t)source->input_times, turn = (size_t)member - 1;
     float *mean = e->means + slot * e->size, sign = turn / e->count % 2 ? -1.0F : 1.0F;
     for (size_t m = 0; e->times[slot] != time && m < e->count; m++) {
-        tl_dataset_read_member(ctx, e->dataset, date, e->first + m, e->fields, e->room);
+        read_member(ctx, source, e, e->first + m, time);
         for (size_t i = 0; i < e->size; i++)
             mean[i] = m == 0 ? e->fields[i] : mean[i] + (e->fields[i] - mean[i]) / (float)(m + 1);
     }

@@ -53,8 +53,10 @@ static void try_units(tl_suspect suspect, const char *units, tl_conversion to, t
 static guess best_guess(tl_ctx *ctx, tl_suspect suspect, const char *model_units, tl_statistics found,
                         tl_statistics expected)
 {
-    /* A guess has to explain most of the difference. */
-    guess best = {.misfit = 0.4 * misfit_after((tl_conversion){1, 0}, found, expected)};
+    /* A guess has to explain most of the difference, and nearly as well as a plain power of ten does. */
+    double power = pow(10, round(log10(size_of(expected) / size_of(found))));
+    guess best = {.misfit = fmin(0.4 * misfit_after((tl_conversion){1, 0}, found, expected),
+                                 0.3 + misfit_after((tl_conversion){power, 0}, found, expected))};
     try_units(suspect, NULL, (tl_conversion){1, 0}, found, expected, &best);
     for (size_t row = 0; row < TL_COUNT(other_units); row++) {
         tl_words others =

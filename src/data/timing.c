@@ -50,20 +50,22 @@ static shift small_shift(tl_ctx *ctx, const tl_pairing *pairing, int v)
     size_t n = pairing->n_probes, count = 0;
     const float *regional = anomalies(ctx, pairing, TL_REGION, v),
                 *global = anomalies(ctx, pairing, TL_GLOBE, v);
-    float *differences = TL_NEW(ctx, float, pairing->n_dates * n),
-          *rates = TL_NEW(ctx, float, pairing->n_dates * n);
-    for (size_t d = 0; d < pairing->n_dates; d++) {
-        for (size_t i = d * n; tl_is_mid_run(pairing, d) && i < (d + 1) * n; i++) {
-            differences[count] = regional[i] - global[i];
-            rates[count++] = (global[i + n] - global[i - n]) / 2;
-        }
+    double products = 0, squared_differences = 0, squared_rates = 0;
+    for (size_t i = 0; i < pairing->n_dates * n; i++) {
+        double difference = regional[i] - global[i],
+               rate = tl_is_mid_run(pairing, i / n) ? (global[i + n] - global[i - n]) / 2 : NAN;
+        if (!isfinite(difference + rate))
+            continue;
+        products += difference * rate;
+        squared_differences += difference * difference;
+        squared_rates += rate * rate;
+        count++;
     }
-    tl_moments m = tl_moments_of(differences, rates, count);
     tl_scope_close(ctx, scope);
 
-    double correlation = m.count >= ENOUGH ? tl_correlation(m) : 0;
-    return (shift){correlation != 0 ? m.covariance / pow(m.of[TL_GLOBE].stdev, 2) : 0,
-                   correlation * correlation};
+    if (count < ENOUGH || products == 0)
+        return (shift){0};
+    return (shift){products / squared_rates, products * products / (squared_differences * squared_rates)};
 }
 
 /* Whether a part's field is much the same one step later, as real pressure is and noise is not. */
@@ -156,7 +158,7 @@ void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
     const tl_source *source = pairing->source;
     double *matches = TL_NEW(ctx, double, (size_t)source->variables->count);
     for (int v = 0; v < source->variables->count; v++)
-        matches[v] = match_of(ctx, pairing, v);
+        matches[v] = source->feeds[TL_REGION][v].field >= 0 ? match_of(ctx, pairing, v) : NAN;
     search_lags(ctx, pairing, matches);
 
     for (int v = 0; tl_ok(ctx) && v < source->variables->count; v++) {
@@ -164,7 +166,9 @@ void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
             continue;
         shift s = small_shift(ctx, pairing, v);
         double seconds = s.steps * (double)source->timestep;
-        if (s.explained > 0.5 && fabs(seconds) > 2400 && matches[v] > 0.5 && pairing->n_probes >= 4)
+        bool ample = pairing->n_probes >= 30 && pairing->n_dates >= 12;
+        if (s.explained > (ample ? 0.25 : 0.5) && fabs(seconds) > 2400 && matches[v] > 0.5 &&
+            pairing->n_probes >= 4)
             refuse_shift(ctx, pairing, v, seconds);
 
         bool weather = !tl_forcing_named(source->variables->items[v].name);

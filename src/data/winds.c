@@ -66,6 +66,20 @@ static turn best_turn(const tl_pairing *pairing, const sums *s)
                   TL_DEGREES(sqrt(squares / (double)overlap->count))};
 }
 
+/* The mean correlation about zero of the components, each on its own and whatever its sign or scale. */
+static double match_of_components(const tl_pairing *pairing, int u, int v)
+{
+    double match = 0;
+    for (int i = 0; i < 2; i++) {
+        int component = i == 0 ? u : v;
+        match += fabs(tl_likeness(tl_moments_of(tl_paired(pairing, TL_REGION, component),
+                                                tl_paired(pairing, TL_GLOBE, component),
+                                                pairing->n_dates * pairing->n_probes))) /
+                 2;
+    }
+    return match;
+}
+
 static void check_pair(tl_ctx *ctx, const tl_pairing *pairing, int u, int v)
 {
     sums s = sums_of(pairing, u, v);
@@ -75,12 +89,15 @@ static void check_pair(tl_ctx *ctx, const tl_pairing *pairing, int u, int v)
     for (size_t p = 0; p < pairing->n_probes; p++)
         as_it_is += creal(s.products[p]) / size;
     turn t = best_turn(pairing, &s);
+    double swapped = creal(s.mirrored) / size;
+    /* One component with a wrong sign or scale looks like a turn too, and has its own checks. */
+    if (match_of_components(pairing, u, v) > fmax(t.match, swapped))
+        return;
 
     const tl_source *source = pairing->source;
     const char *region = source->grid->parts[TL_REGION].dataset->path,
                *globe = source->grid->parts[TL_GLOBE].dataset->path, *east = source->variables->items[u].name,
                *north = source->variables->items[v].name;
-    double swapped = creal(s.mirrored) / size;
     tl_check(ctx, swapped < 0.6 || 1 - swapped > 0.6 * (1 - t.match),
              "%s has %s and %s swapped, as %s shows at the same places and dates; exchange their names, "
              "or, " TL_IF_RIGHT,

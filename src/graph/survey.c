@@ -14,6 +14,18 @@ bool *tl_unfed_points(tl_ctx *ctx, const tl_graph *graph)
     return unfed;
 }
 
+double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const bool *unfed = tl_unfed_points(ctx, graph);
+    size_t first = part == TL_REGION ? 0 : graph->n_regional,
+           end = part == TL_REGION ? graph->n_regional : graph->points.count, count = 0;
+    for (size_t i = first; i < end; i++)
+        count += unfed[i];
+    tl_scope_close(ctx, scope);
+    return count > 0 ? (double)count / (double)(end - first) : 0;
+}
+
 json_t *tl_survey(tl_ctx *ctx, const tl_graph *graph)
 {
     tl_scope scope = tl_scope_open(ctx);

@@ -83,6 +83,43 @@ static tl_graph_settings choose_settings(tl_ctx *ctx, const request *r, tl_domai
     return settings;
 }
 
+/* Raises a level that came from the base if it is too coarse for the part's data, so that the encoder sees
+ * less of that than it saw of the base's. `suited` is the level that the data would get from scratch. */
+static bool refine_level(tl_ctx *ctx, int *level, int suited, int part, const tl_graph *graph,
+                         const tl_graph *like)
+{
+    double unfed = tl_unfed_share(ctx, graph, part);
+    if (*level < 0 || *level >= suited || unfed < tl_unfed_share(ctx, like, part) + 0.1)
+        return false;
+    tl_note(ctx,
+            "mesh        level %d in place of %d over the %s, where %.0f%% of the points would feed no node",
+            *level + 1, *level, part == TL_REGION ? "region" : "globe", 100 * unfed);
+    ++*level;
+    return true;
+}
+
+/* True if it has raised a level that no setting gives. The first domain settles the globe's. */
+static bool refine_mesh(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_grid *grid,
+                        const tl_graph *graph, const tl_graph *like)
+{
+    if (!tl_ok(ctx) || !r->base || r->transformer)
+        return false;
+    int *global = &r->recipe->graph.mesh_level, suited = tl_global_level_for(r->global->n_points);
+    for (size_t d = 0; d < r->recipe->n_domains; d++)
+        if (is_given(ctx, r, &r->recipe->domains[d], "mesh_level"))
+            suited = TL_MIN(suited, r->recipe->domains[d].mesh_level);
+    if (domain == r->recipe->domains && !is_given(ctx, r, NULL, "graph.mesh_level") &&
+        refine_level(ctx, global, suited, TL_GLOBE, graph, like)) {
+        for (tl_domain_recipe *d = domain; d < domain + r->recipe->n_domains; d++)
+            d->mesh_level = d->mesh_level < 0 ? -1 : TL_MAX(d->mesh_level, *global);
+        return true;
+    }
+    return domain->name && !is_given(ctx, r, domain, "mesh_level") &&
+           refine_level(ctx, &domain->mesh_level,
+                        tl_regional_level_for(tl_spacing(ctx, &grid->parts[TL_REGION])), TL_REGION, graph,
+                        like);
+}
+
 /* `like` sets the convention of the edge features, and may be NULL. */
 static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_grid *grid,
                              const tl_graph *like)
@@ -94,9 +131,18 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
                 "anemoi-graphs as graph.file",
                 r->base->path, limit);
     tl_check_coverage(ctx, r->global);
-    tl_graph_settings settings = choose_settings(ctx, r, domain, grid);
     tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
-    return tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings, like) : NULL;
+    for (;;) {
+        tl_scope attempt = tl_scope_open(ctx);
+        tl_graph_settings settings = choose_settings(ctx, r, domain, grid);
+        tl_graph *graph =
+            tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings, like) : NULL;
+        if (!refine_mesh(ctx, r, domain, grid, graph, like)) {
+            tl_scope_merge(ctx, attempt);
+            return graph;
+        }
+        tl_scope_close(ctx, attempt);
+    }
 }
 
 static void refuse_other_points(tl_ctx *ctx, const tl_grid *grid, const tl_checkpoint *owner,
@@ -285,12 +331,9 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
             graph->mesh.count, levels,
             domain->mesh_level < 0 ? "" : tl_format(ctx, ", level %d in the region", domain->mesh_level),
             graph->edges[TL_ENCODER].count, graph->edges[TL_PROCESSOR].count, graph->edges[TL_DECODER].count);
-    const bool *unfed = tl_unfed_points(ctx, graph);
-    size_t count = 0;
-    for (size_t i = 0; i < graph->n_regional; i++)
-        count += unfed[i];
-    if (count > graph->n_regional / 2)
+    double unfed = tl_unfed_share(ctx, graph, TL_REGION);
+    if (unfed > (layout->reused ? 0.5 : 0.2))
         tl_note(ctx,
-                "warning     %zu of the regional points feed no mesh node; tl-graph suggests a mesh level",
-                count);
+                "warning     %.0f of the regional points feed no mesh node; tl-graph suggests a mesh level",
+                unfed * (double)graph->n_regional);
 }

@@ -3,7 +3,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/together.h"
+#include "data/audit.h"
+#include "data/ledger.h"
 #include "track/mlflow.h"
+#include "train/datasets.h"
 #include "train/points.h"
 #include "train/starts.h"
 
@@ -113,7 +116,7 @@ static const tl_grid *choose_grid(tl_ctx *ctx, const tl_job *reference, tl_recip
         return grid;
     if (recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains; choose one with --domain");
-    const tl_dataset *regional = tl_ok(ctx) ? tl_dataset_open(ctx, recipe->domains->dataset) : NULL;
+    const tl_dataset *regional = tl_ok(ctx) ? tl_open_regional(ctx, recipe->domains) : NULL;
     return regional
                ? tl_points_new(ctx, recipe->domains, grid->parts[TL_GLOBE].dataset, regional, NULL, false)
                      .grid
@@ -125,28 +128,53 @@ static const tl_period *validated(const tl_recipe *recipe)
     return recipe->domains->validate ? recipe->domains->validate : recipe->split.validate;
 }
 
+/* Those that every checkpoint can start from, and whose inputs and truth are sound. */
+static tl_samples usable_starts(tl_ctx *ctx, const tl_verification *request, tl_job *const *jobs,
+                                const tl_source *truth, tl_period period)
+{
+    tl_samples all = tl_source_samples(ctx, truth, period, NULL, request->steps, "split.validate"),
+               starts = {all.times, .steps = request->steps};
+    if (tl_ok(ctx))
+        tl_check_shortfall(ctx, truth, period, all, "split.validate");
+    int64_t every = tl_duration_option(ctx, "every", request->every, 1);
+    for (size_t s = 0; s < all.count; s++) {
+        bool usable = all.times[s] % every < truth->timestep;
+        for (int c = 0; c < request->count; c++)
+            usable &= tl_has_inputs(&jobs[c]->domains->source, all.times[s]);
+        if (usable)
+            starts.times[starts.count++] = all.times[s];
+    }
+    tl_check(ctx, starts.count > 0,
+             "no start of split.validate has the inputs of every checkpoint%s; choose other dates",
+             request->every ? " and suits --every" : "");
+
+    tl_keep_sound_samples(ctx, truth, &starts, "split.validate");
+    tl_limit_damage(ctx, truth);
+    tl_samples inputs = {starts.times, .count = starts.count};
+    for (int c = 0; c < request->count; c++) {
+        tl_keep_sound_samples(ctx, &jobs[c]->domains->source, &inputs, NULL);
+        tl_limit_damage(ctx, &jobs[c]->domains->source);
+    }
+    starts.count = inputs.count;
+    return starts;
+}
+
 static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *const *jobs, tl_period period,
                           tl_tally *tally)
 {
     tl_source *source = &tally->truth->source;
     for (int c = 0; c < request->count; c++)
         source->input_times = TL_MAX(source->input_times, jobs[c]->network->spec->input_times);
-    tl_samples all = tl_source_samples(ctx, source, period, NULL, request->steps, "split.validate");
-    int64_t every = tl_duration_option(ctx, "every", request->every, 1);
-    tally->starts = (tl_samples){all.times, 0, request->steps};
-    for (size_t s = 0; s < all.count; s++) {
-        bool usable = all.times[s] % every < source->timestep;
-        for (int c = 0; c < request->count; c++)
-            usable &= tl_has_inputs(&jobs[c]->domains->source, all.times[s]);
-        if (usable)
-            all.times[tally->starts.count++] = all.times[s];
-    }
-    if (!tl_require(ctx, tally->starts.count > 0,
-                    "no start of split.validate has the inputs of every checkpoint%s; choose other dates",
-                    request->every ? " and suits --every" : ""))
+    tally->starts = usable_starts(ctx, request, jobs, source, period);
+    if (!tl_ok(ctx))
         return;
-    tl_period used = {all.times[0] - (source->input_times - 1) * source->timestep,
-                      all.times[tally->starts.count - 1] + request->steps * source->timestep};
+    tally->damaged_inputs = tl_json_own(ctx, json_array());
+    for (int c = 0; c < request->count; c++)
+        tl_list_damage(ctx, &jobs[c]->domains->source, tally->damaged_inputs);
+
+    const int64_t *times = tally->starts.times;
+    tl_period used = {times[0] - (source->input_times - 1) * source->timestep,
+                      times[tally->starts.count - 1] + request->steps * source->timestep};
     tl_scored scored = {.periods = tl_sample_periods(ctx, source, tally->starts)};
     for (int c = 0; c < request->count; c++)
         tally->systems[c].leakage =
@@ -184,8 +212,7 @@ void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **
     if (!tl_ok(ctx) || !grid)
         return;
     tally->truth = tl_truth_new(ctx, grid, &reference->domains->source, quantities,
-                                (tl_feed_rules){.unstated_period = recipe->data.accumulated_over,
-                                                .any_statistics = !recipe->data.check_statistics});
+                                tl_feed_rules_of(recipe, recipe->domains));
     tally->areas = tl_areas_new(ctx, grid, recipe->domains->name, request->areas);
     const tl_period *period = validated(recipe);
     if (!period)

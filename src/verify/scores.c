@@ -1,6 +1,7 @@
 #include "verify/scores.h"
 
 #include "base/text.h"
+#include "data/ledger.h"
 
 static json_t *list_of(const double *values, int count)
 {
@@ -87,12 +88,14 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
 {
     const tl_truth *truth = tally->truth;
     json_t *all = tl_json_own(
-        ctx, json_pack("{sI ss ss si si s[ss] s[] s{} s[] s[] s[] s[]}", "starts",
+        ctx, json_pack("{sI ss ss si si s[ss] s[] s{} s[] s[] s[] s[] s[]}", "starts",
                        (json_int_t)tally->starts.count, "first", tl_date_label(tally->starts.times[0]).text,
                        "last", tl_date_label(tally->starts.times[tally->starts.count - 1]).text, "steps",
                        tally->starts.steps, "blocks", tally->bootstrap->blocks, "climate",
                        tl_date_label(truth->climate.first).text, tl_date_label(truth->climate.last).text,
-                       "models", "units", "scores", "events", "differences", "spectra"));
+                       "models", "units", "scores", "events", "differences", "spectra", "damaged_dates"));
+    json_array_extend(json_object_get(all, "damaged_dates"), tally->damaged_inputs);
+    tl_list_damage(ctx, &truth->source, json_object_get(all, "damaged_dates"));
     for (const tl_system *s = tally->systems; s < tally->systems + tally->n_checkpoints; s++)
         json_array_append_new(json_object_get(all, "models"),
                               json_pack("{ss ss si sb so}", "name", s->name, "checkpoint", s->path, "members",

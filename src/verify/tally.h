@@ -39,6 +39,7 @@ typedef struct {
     tl_truth *truth;
     tl_areas areas;
     tl_samples starts;
+    json_t *damaged_inputs; /* as tl_list_damage lists them */
     int64_t block_seconds;
     int *block_of; /* [start] */
     tl_system *systems;

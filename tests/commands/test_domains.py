@@ -37,6 +37,11 @@ def test_two_regions_together_are_as_good_as_each_alone():
 def elsewhere(planet, name, degrees, **selection):
     dataset = tl.select(planet / "region.zarr", str(name), **selection)
     dataset["longitudes"][:] += degrees
+    day = 2 * np.pi * (dataset["dates"][:].astype("M8[h]").astype(int) % 24) / 24
+    local_time = day[:, None] + np.radians(dataset["longitudes"][:])
+    for name, wave in {"cos_local_time": np.cos, "sin_local_time": np.sin}.items():
+        if name in dataset.attrs["variables"]:
+            dataset["data"][:, dataset.attrs["variables"].index(name), 0] = wave(local_time)
     return dataset
 
 

@@ -9,12 +9,7 @@ import numpy as np
 import pytest
 import tl
 import zarr
-
-
-def era5(*more):
-    base = tl.shared("era5-base")
-    data = [f"global={base}/global.zarr", f"domains.europe.dataset={base}/europe.zarr"]
-    return [base / "last.ckpt", tl.ROOT / "recipes" / "era5-europe.yaml", *data, *more]
+from faults import era5
 
 
 def msl(result):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tl
 import zarr
+from faults import Copy
 
 AIFS = tl.ROOT / "tests" / "data" / "aifs"
 DATE = "2020-01-01T12"
@@ -153,8 +154,9 @@ def test_finer_data_that_does_not_state_its_period_needs_the_users_word(odd):
     assert "from 2 samples" in tl.run("warmstart", *words, "data.accumulated_over=3h", "train.steps=1")["log"]
 
 
-def test_data_far_from_the_bases_statistics_is_reported(odd):
-    warm = tl.copy_dataset(tl.ODD / "regional.zarr", "warm.zarr")
+def test_a_region_far_from_its_globe_is_refused(odd):
     assert "warning" not in edited(*odd)["log"]
-    warm["mean"][3] += 4 * warm["stdev"][3]
-    assert "warm.zarr has 2t with mean" in edited(*odd, "domains.sea.dataset=warm.zarr")["log"]
+    warm = Copy(tl.ODD / "regional.zarr", "warm.zarr")
+    warm["2t"] += 4 * warm["2t"].std()
+    warm.save()
+    assert "warm.zarr has 2t with mean" in tl.refused("warmstart", *odd, "domains.sea.dataset=warm.zarr")

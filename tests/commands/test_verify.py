@@ -217,7 +217,7 @@ def test_a_global_model_is_scored_in_a_region_on_its_own(case, small):
     assert model["interpolated"] and model["trained_on_these_dates"] and "too good" in alone["log"]
     assert [(m["interpolated"], m["trained_on_these_dates"]) for m in case["result"]["models"]] == [
         (True, True),
-        (False, False),
+        (False, True),  # through its base
     ]
     assert alone["scores"][0]["rmse"] == pytest.approx(
         row(case, model=HOSTILE, variable="z_500", lead_hours=6)["rmse"], rel=1e-5

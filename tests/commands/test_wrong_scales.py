@@ -36,7 +36,7 @@ def clean_loss(tmp_path_factory):
 SCALES = [
     ("10u", 3600 / 1852, 0, "in knot"),
     ("10v", 3.6, 0, "in km/h"),
-    ("z", 1 / 9.80665, 0, "in m,"),
+    ("z", 1 / 9.80665, 0, "height in metres"),
     ("z_500", 1 / 98.0665, 0, "in dam"),
     ("tp", 1000, 0, "in mm"),
     ("tp", 1e-3, 0, "other units"),
@@ -99,7 +99,7 @@ def test_other_faults_of_a_region_are_named(cause):
 def test_real_weather_at_the_wrong_time_is_refused(steps, names, cause):
     europe = Copy(tl.shared("era5-base/europe.zarr"))
     europe.shift(steps, names)
-    assert cause in refused(*era5(europe=europe.save()))
+    assert cause in refused(*era5("train.steps=0", europe=europe.save()))
 
 
 @pytest.mark.parametrize("part", ["europe", "globe"])
@@ -126,7 +126,7 @@ def test_a_globe_is_compared_with_a_global_model(names, factor):
     globe = Copy(data / "global.zarr")
     for name in names:
         globe[name] *= factor
-    message = refused(data.parent / "2026-08-transformer/last.ckpt", f"global={globe.save()}")
+    message = refused(data.parent / "2026-08-transformer/inference-last.ckpt", f"global={globe.save()}")
     assert f"has {names[0]} with mean" in message
 
 
