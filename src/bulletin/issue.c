@@ -42,7 +42,7 @@ static void take_member(tl_ctx *ctx, int member, const float *frames, void *payl
     c->writing += tl_clock() - arrived;
 }
 
-/* A later run would take the nowcast for observations. */
+/* tlkit would pass over a nowcast among observations, but other readers of the archive would not. */
 static void keep_apart(tl_ctx *ctx, const char *data, const char *output)
 {
     const char *real = tl_path_resolve(ctx, output);
@@ -50,10 +50,7 @@ static void keep_apart(tl_ctx *ctx, const char *data, const char *output)
     if (tl_path_exists(data) ? tl_after(real, tl_format(ctx, "%s/", tl_path_resolve(ctx, data))) != NULL
                              : fnmatch(tl_path_resolve(ctx, data), real, flags) == 0 ||
                                    fnmatch(data, tl_path_absolute(ctx, NULL, output), flags) == 0)
-        tl_fail_usage(ctx,
-                      "--output would lie among the radar files of %s, and later be read as one; choose "
-                      "another folder",
-                      data);
+        tl_fail_usage(ctx, "--output would lie among the radar files of %s; choose another folder", data);
 }
 
 static bool is_nowcast(tl_ctx *ctx, const char *path, const void *unused)

@@ -200,15 +200,16 @@ json_t *tl_verify(tl_ctx *ctx, const tl_verification *request)
     if (!tl_ok(ctx))
         return NULL;
 
+    tl_tally_begin(ctx, &tally);
+    const tl_example *example =
+        tl_example_new(ctx, &tally, request->example, request->places, request->variables != NULL);
+
     tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
     for (int c = 0; c < request->count; c++)
         tl_spare_recipe(ctx, request->overwrite, jobs[c]->recipe);
     if (tl_leads())
         tl_open_results(ctx, request->output, request->overwrite, drafts);
 
-    tl_tally_begin(ctx, &tally);
-    const tl_example *example =
-        tl_example_new(ctx, &tally, request->example, request->places, request->variables != NULL);
     for (int c = 0; tl_ok(ctx) && c < request->count; c++)
         score_checkpoint(ctx, example, c,
                          (tl_runner){jobs[c], request->steps, false, tally.systems[c].members,

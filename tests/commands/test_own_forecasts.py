@@ -64,9 +64,10 @@ def test_a_nowcast_among_radar_files_is_passed_over():
     Path("radar").mkdir()
     shutil.copy(STORED / "radar.nc", "radar")
     before = plain("inspect", "radar", "--radar")
-    words = ["domains.home.dataset=radar", "--members=1", "--output=radar/nowcast.nc"]
+    words = ["domains.home.dataset=radar", "--members=1", "--output=nowcast.nc"]
     run = json.loads((STORED / "expected.json").read_text())["nowcaster"]
     plain("nowcast", STORED / "nowcaster/runs" / run, *words)
+    shutil.move("nowcast.nc", "radar")
 
     after = plain("inspect", "radar", "--radar")
     assert "tlkit's own nowcasts" in after.pop("log") and {**after, "log": before["log"]} == before
