@@ -108,15 +108,15 @@ def test_killed_at_fifty_random_moments_a_run_ends_with_the_same_weights(small):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_the_last_step_and_two_processes_cannot_share_a_run(small, number):
-    process = tl.start("train", *small, "train.steps=1000000", "--json")
+    build = tl.SANITIZED if number == signal.SIGTERM else tl.PLAIN
+    process = tl.start("train", *small, "train.steps=1000000", "--json", build=build)
     folder = tl.wait_for(the_run)
     tl.wait_for(lambda: steps_done(folder) >= 3)
-    assert "another process is training" in tl.refused("train", "--resume", folder.name)
+    assert "another process is training" in tl.refused("train", "--resume", folder.name, build=build)
     process.send_signal(number)
     result = json.loads(tl.finish(process)[0])
-    assert (
-        not result["finished"] and result["step"] == steps_done(folder) == tl.run("inspect", folder)["step"]
-    )
+    saved = tl.run("inspect", folder, build=tl.PLAIN)["step"]
+    assert not result["finished"] and result["step"] == steps_done(folder) == saved
 
 
 def test_the_time_limit_and_the_clock_save_too(small):
