@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "track/plot.h"
 #include "track/rewind.h"
 
 #include <errno.h>
@@ -90,7 +91,7 @@ size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *r
 struct tl_journal {
     const char *path;
     FILE *stream;
-    json_t *earlier; /* the rows that may be repeated, from "step key" to [byte offset, value] */
+    json_t *earlier; /* the rows that may be repeated, from "step key" to [byte offset, value as text] */
     int64_t length;  /* of the file when those were read */
 };
 
@@ -112,10 +113,13 @@ static const char *identity(tl_ctx *ctx, const char *key, int64_t step)
     return tl_format(ctx, "%lld %s", (long long)step, key);
 }
 
-/* To the digits that the journal keeps. */
-static const char *value_text(tl_ctx *ctx, double value)
+/* Another processor or number of ranks rounds otherwise, but gives the same rate. */
+static bool is_same_value(tl_row row, double earlier)
 {
-    return isnan(value) ? "NaN" : tl_format(ctx, "%.15g", value + 0.0);
+    double tolerance = tl_equal(row.key, TL_KEY_RATE) ? 1e-12 : 1e-4;
+    if (!isfinite(earlier))
+        return isnan(earlier) ? isnan(row.value) : row.value == earlier;
+    return fabs(row.value - earlier) <= tolerance * fabs(earlier);
 }
 
 /* Notes the rows from `step` on, and opens the file after its last whole line. */
@@ -129,8 +133,9 @@ static void attach(tl_ctx *ctx, tl_journal *journal, int64_t step)
         tl_row row;
         more = tl_journal_next(ctx, reader, &row);
         if (more && row.step >= step)
-            json_object_set_new(journal->earlier, identity(ctx, row.key, row.step),
-                                json_pack("[Is]", (json_int_t)reader->start, value_text(ctx, row.value)));
+            json_object_set_new(
+                journal->earlier, identity(ctx, row.key, row.step),
+                json_pack("[Is]", (json_int_t)reader->start, tl_format(ctx, "%a", row.value)));
         tl_scope_close(ctx, line);
     }
     journal->length = reader->end;
@@ -157,7 +162,7 @@ static bool is_repeated(tl_ctx *ctx, tl_journal *journal, tl_row row)
     if (!earlier)
         return false;
     bool of_machine = tl_after(row.key, "system/") || tl_after(row.key, "throughput/");
-    if (of_machine || tl_json_has(json_array_get(earlier, 1), value_text(ctx, row.value)))
+    if (of_machine || is_same_value(row, strtod(json_string_value(json_array_get(earlier, 1)), NULL)))
         return true;
 
     const char *into = tl_format(ctx, "%s/abandoned", tl_path_parent(ctx, journal->path));

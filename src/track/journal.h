@@ -40,8 +40,9 @@ typedef struct tl_journal tl_journal;
 /* For appending, from `step` on. A line that a crash cut short is removed. */
 tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step);
 /* The key passes through tl_mlflow_key. A resumed run repeats the steps after its checkpoint: a row that the
- * journal has already is left out. If its value differs, the run has taken another course, and the old row
- * and those after it move to the folder "abandoned". Keys under system/ and throughput/ may differ freely. */
+ * journal has already is left out. If its value differs beyond rounding, the run has taken another course,
+ * and the old row and those after it move to the folder "abandoned". Keys under system/ and throughput/ may
+ * differ freely. */
 void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t step, double value);
 /* Hands the rows to the system and, if `durable`, waits until they are on disk. */
 void tl_journal_flush(tl_ctx *ctx, tl_journal *journal, bool durable);

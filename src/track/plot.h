@@ -3,6 +3,7 @@
 #include "base/ctx.h"
 
 /* Anemoi's names, as Lightning logs them. */
+#define TL_KEY_RATE "lr-AdamW"
 #define TL_KEY_TRAIN_LOSS "train_multi_dataset_loss_step"
 #define TL_KEY_VALIDATION_LOSS "val_multi_dataset_loss_epoch"
 

@@ -12,6 +12,8 @@
 #include "train/reducer.h"
 #include "train/validate.h"
 
+#include <stdlib.h>
+
 typedef struct {
     const tl_validator *validator; /* may be NULL */
     tl_samples samples[TL_MAX_DOMAINS], probed[TL_MAX_DOMAINS];
@@ -38,6 +40,34 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
 }
 
+static tl_samples samples_at(tl_ctx *ctx, tl_samples all, const json_t *times)
+{
+    tl_samples found = {TL_NEW(ctx, int64_t, json_array_size(times)), 0, all.steps};
+    for (size_t i = 0; i < json_array_size(times); i++) {
+        int64_t time = json_integer_value(json_array_get(times, i));
+        if (all.count > 0 && bsearch(&time, all.times, all.count, sizeof time, tl_compare_times))
+            found.times[found.count++] = time;
+    }
+    return found.count > 0 ? found : all;
+}
+
+/* A resumed run keeps to its choice even if dates have been repaired, so that its losses can be compared. */
+static void choose_probe(tl_ctx *ctx, tl_training *t)
+{
+    state *s = t->own;
+    json_t *chosen = tl_json_own(ctx, json_array());
+    for (size_t d = 0; tl_ok(ctx) && d < t->job->n_domains; d++) {
+        const json_t *before = json_array_get(tl_json_at(t->description, "probed_samples"), d);
+        s->probed[d] = tl_probed_samples(ctx, t->job, d, samples_at(ctx, s->samples[d], before));
+
+        json_t *times = json_array();
+        for (size_t i = 0; i < s->probed[d].count; i++)
+            json_array_append_new(times, json_integer(s->probed[d].times[i]));
+        json_array_append_new(chosen, times);
+    }
+    json_object_set(t->description, "probed_samples", chosen);
+}
+
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
@@ -53,12 +83,12 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     const char *cannot_rebuild = NULL;
     for (size_t d = 0; d < job->n_domains; d++) {
         s->samples[d] = tl_training_samples(ctx, t, d);
-        if (job->recipe->train.steps > 0)
-            s->probed[d] = tl_probed_samples(ctx, job, d, s->samples[d]);
         cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
     }
     json_object_update_new(t->description,
                            json_pack("{ss* ss*}", "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
+    if (job->recipe->train.steps > 0)
+        choose_probe(ctx, t);
     tl_job_note(ctx, job);
     tl_leakage_of_forecasts(ctx, t, s->samples);
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);

@@ -158,6 +158,7 @@ void tl_inspect_print(FILE *out, const json_t *report, bool tensors)
     if (!tensors)
         json_object_del(shown, "tensors");
     json_object_del(shown, "samples");
+    json_object_del(shown, "probed_samples");
     json_object_del(shown, TL_BASE_DATES);
     json_object_del(shown, TL_RUN_DATES);
     print_object(&ctx, out, shown, 0);

@@ -88,7 +88,7 @@ static void log_step(tl_ctx *ctx, tl_training *t, size_t domain, tl_update updat
     if (recipe->n_domains > 1)
         tl_journal_log(ctx, journal, tl_format(ctx, "train_loss/%s", recipe->domains[domain].name), t->step,
                        update.loss);
-    tl_journal_log(ctx, journal, "lr-AdamW", t->step, update.rate);
+    tl_journal_log(ctx, journal, TL_KEY_RATE, t->step, update.rate);
     tl_journal_log(ctx, journal, "gradient_norm", t->step, norm);
     if (t->spikes.domains[domain].spikes_in_a_row > 0)
         tl_journal_log(ctx, journal, "gradient_spikes", t->step, t->spikes.count);

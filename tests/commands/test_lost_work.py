@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -184,6 +185,24 @@ def test_data_that_goes_bad_in_mid_run_loses_no_step(planet, small, date, ranks)
     steps = f"train.steps={result['step'] + 2}"
     resumed, unbroken = follow(result["error"], steps, ranks=ranks), plain("train", *words, steps, ranks=ranks)
     assert tl.same_tensors(resumed["checkpoint"], unbroken["checkpoint"])
+
+
+def test_a_run_that_meets_too_much_damage_goes_on_with_each_remedy(planet, small):
+    """The probe would like the samples of dates 3 and 9, and must not change when those are mended."""
+    data = tl.copy_dataset(planet / "region.zarr", "region.zarr")["data"]
+    for date in (3, 9, 15):
+        data[date, 0, 0, 3] = np.nan
+    words = [*small, "domains.alps.dataset=region.zarr", "train={steps: 20, validate_samples: 1}"]
+    result = failure(start("train", *words))
+    assert result["step"] == steps_done(result["folder"]) > 0
+    probed = plain("inspect", result["folder"])["probed_samples"]
+
+    named = re.findall(r"data\.\w+=\w+", result["error"])
+    assert len(named) == 2
+    for number, remedy in enumerate([*named, f"domains.alps.dataset={planet}/region.zarr"]):
+        copy = shutil.copytree(result["folder"], f"copy{number}")
+        assert plain("train", "--resume", copy, remedy)["finished"]
+        assert plain("inspect", copy)["probed_samples"] == probed
 
 
 def test_a_terminal_that_closes_saves_the_run(small):

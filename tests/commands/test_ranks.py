@@ -85,6 +85,7 @@ def test_shards_with_a_transformer_and_domains_that_lack_a_variable(planet, awkw
         words = [
             *awkward,
             "domains.east.dataset=east.zarr",
+            "data.check_statistics=false",  # its weather is that of another place
             "train.batch=1",
             "parallel.shard_optimiser=true",
             *model,

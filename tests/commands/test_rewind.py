@@ -157,10 +157,17 @@ def test_a_plain_resume_keeps_only_the_rows_that_it_repeats(mlflow_server, small
     """Another number of steps gives other rates, and so other weights."""
     put_back_to_step_two(folder)
     before, first = lines(folder / "metrics.jsonl"), sync(folder, mlflow_server.uri)
-    tl.run("train", "--resume", folder, f"train.steps={steps}")
+    plain("train", "--resume", folder, f"train.steps={steps}")
     assert course(folder) == course(plain("train", *small, SCHEDULE, f"train.steps={steps}")["folder"])
     kept = [line for path in folder.glob("**/metrics*.jsonl") for line in lines(path)]
     assert set(kept) >= set(before) and len(set(kept)) == len(kept)
 
     assert (sync(folder, mlflow_server.uri) == first) == (steps == 8)
     current_run(mlflow_server, folder)
+
+
+def test_steps_that_are_repeated_with_other_rounding_are_no_new_course(folder):
+    put_back_to_step_two(folder)
+    before = course(folder)
+    tl.run("train", "--resume", folder, "train.tile=9")
+    assert course(folder) == before and not (folder / "abandoned").exists()
