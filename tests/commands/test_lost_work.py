@@ -129,7 +129,9 @@ def test_the_base_is_validated_before_the_first_step(base, tune):
 
 def test_after_early_stopping_a_folder_stands_for_its_best_weights(small):
     rising = "train={steps: 400, lr: 0.5, warmup: 400, validate_every: 2, patience: 2, keep_last: 1}"
-    job = plain("train", *small, f"stages={{first: {{{rising.replace('=', ': ')}}}, next: {{train.steps: 0}}}}")
+    job = plain(
+        "train", *small, f"stages={{first: {{{rising.replace('=', ': ')}}}, next: {{train.steps: 0}}}}"
+    )
     folder = Path("runs", job["stages"]["first"])
     best = folder / "best.safetensors"
     step, _ = min(tl.curve(folder, VALIDATION), key=lambda row: row[1])
@@ -183,7 +185,10 @@ def test_data_that_goes_bad_in_mid_run_loses_no_step(planet, small, date, ranks)
     data[date] = sound
     # During the warm-up, the rate does not depend on the number of steps.
     steps = f"train.steps={result['step'] + 2}"
-    resumed, unbroken = follow(result["error"], steps, ranks=ranks), plain("train", *words, steps, ranks=ranks)
+    resumed, unbroken = (
+        follow(result["error"], steps, ranks=ranks),
+        plain("train", *words, steps, ranks=ranks),
+    )
     assert tl.same_tensors(resumed["checkpoint"], unbroken["checkpoint"])
 
 

@@ -160,7 +160,7 @@ def test_a_live_run_that_is_killed_and_resumed_is_one_unbroken_curve(server, exp
         f"mlflow={{uri: '{server.uri}', tags: {{team: nwp}}}}",
         f"mlflow.experiment={experiment}",
     ]
-    # During the warm-up, the rate does not depend on the number of steps, so the resumed run keeps its course.
+    # During the warm-up, the rate does not depend on the number of steps, so the run keeps its course.
     endless = "train={steps: 1000000, warmup: 100000, checkpoint_every: 0, validate_every: 0}"
     process = tl.start("train", *words, endless, build=tl.PLAIN)
     state = tl.wait_for(lambda: next(Path().glob("runs/[!.]*/mlflow.json"), None))

@@ -166,3 +166,14 @@ def test_the_credentials_file_logs_in_and_stays_secret(mlflow_server, folder, te
     assert "~/.mlflow/credentials" in refusal and result["runs"][0]["rows"] > 0
     written = [refusal, json.dumps(result), *(path.read_text() for path in folder.glob("*.json"))]
     assert not any(SECRET in content or login in content for content in written)
+
+
+def test_a_run_that_stopped_early_uploads_its_best_weights(mlflow_server, small):
+    rising = "train={steps: 400, lr: 0.5, warmup: 400, validate_every: 2, validate_samples: 2, patience: 1}"
+    parent = tl.run("train", *small, rising, "output=parent", build=tl.PLAIN)
+    assert parent["stopped_early"] and parent["best"]["step"] < parent["step"]
+    run_id = sync(mlflow_server, parent["folder"], "--checkpoint", build=tl.PLAIN)["run_id"]
+    words = ["train.steps=0", f"mlflow={{uri: '{mlflow_server.uri}', live: false}}"]
+    child = tl.run("fork", "--run-id", run_id, *words, build=tl.PLAIN)
+    assert child["parent"]["path"].startswith("runs:/")
+    assert tl.same_tensors(child["checkpoint"], parent["best_checkpoint"], "model.")

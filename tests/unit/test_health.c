@@ -66,17 +66,17 @@ static void courses_of_the_loss_get_their_verdicts(void **state)
         double losses[6];
         bool diverged, hopeless;
     } cases[] = {
-        {{9, 1.2, 1.01, 1.0}, false, false},          /* from scratch, and not yet skilful */
-        {{0.4, 0.9}, false, false},                   /* shaken by the first steps */
-        {{0.4, 0.9, 0.6, 0.35}, false, false},        /* and settled */
-        {{0.01, 0.03, 0.03}, false, false},           /* a rise that is nothing beside its skill */
-        {{0.4, 50, 3, 0.5, 0.3}, false, false},       /* blown up, and recovered */
-        {{0.4, 50}, true, false},                     /* blown up in a short run */
-        {{0.4, 0.4, 0.8}, true, false},               /* much worse */
-        {{0.7, 0.7, 0.98}, true, false},              /* fallen to persistence */
-        {{1.2, 50, 1.0}, true, false},                /* the same, without ever having had skill */
+        {{9, 1.2, 1.01, 1.0}, false, false},           /* from scratch, and not yet skilful */
+        {{0.4, 0.9}, false, false},                    /* shaken by the first steps */
+        {{0.4, 0.9, 0.6, 0.35}, false, false},         /* and settled */
+        {{0.01, 0.03, 0.03}, false, false},            /* a rise that is nothing beside its skill */
+        {{0.4, 50, 3, 0.5, 0.3}, false, false},        /* blown up, and recovered */
+        {{0.4, 50}, true, false},                      /* blown up in a short run */
+        {{0.4, 0.4, 0.8}, true, false},                /* much worse */
+        {{0.7, 0.7, 0.98}, true, false},               /* fallen to persistence */
+        {{1.2, 50, 1.0}, true, false},                 /* the same, without ever having had skill */
         {{0.4, 0.8, 0.8, 0.8, 0.8, 0.8}, true, false}, /* a falling rate may yet mend it */
-        {{0.4, 50, 1, 1, 1, 1}, true, true},          /* without skill for over 1000 steps */
+        {{0.4, 50, 1, 1, 1, 1}, true, true},           /* without skill for over 1000 steps */
     };
     for (size_t i = 0; i < TL_COUNT(cases); i++) {
         tl_health health = course(cases[i].losses);
