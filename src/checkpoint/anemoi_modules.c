@@ -40,7 +40,7 @@ static const module_kind kinds[] = {
     {"AnemoiModelInterface", ANYWHERE,
      "id config metadata graph_data statistics statistics_tendencies supporting_arrays data_indices forward "
      "multi_step n_step_input truncation_data", network},
-    {"ModuleDict ModuleList Sequential", ANYWHERE, ""},
+    {"ModuleDict ModuleList Sequential OffloadWrapper", ANYWHERE, ""},
 
     {"Processors", ANYWHERE, "inverse first_run"},
     {"InputNormalizer", ANYWHERE, PROCESSOR},

@@ -11,19 +11,22 @@
     "LeakyFractionBounding NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding"
 
 // clang-format off
+static const tl_rule no_rules[] = {{0}};
 static const tl_rule norm_rules[] = {
     {"eps", TL_ONLY("1e-05")},
-    {"bias elementwise_affine normalized_shape condition_shape", TL_ANY},
-    {"zero_init w_one_bias_zero_init autocast", TL_ANY},
+    {"bias elementwise_affine", TL_ONLY("true")},
+    {"normalized_shape condition_shape zero_init w_one_bias_zero_init autocast", TL_ANY},
     {0},
 };
-static const tl_rule linear_rules[] = {{"bias", TL_ANY}, {0}};
+/* A model without qk_norm builds none of these, so it is the tensors that refuse a bias. */
+static const tl_rule head_norm_rules[] = {{"eps", TL_ONLY("1e-05")}, {"bias elementwise_affine", TL_ANY}, {0}};
+static const tl_rule linear_rules[] = {{"bias", TL_ONLY("true")}, {0}};
 static const tl_rule gelu_rules[] = {{"approximate", TL_ONLY("none")}, {0}};
 
 /* The tensors show whether a conditional norm is where tlkit's model has one. */
 static const tl_rule kernel_rules[] = {
     {"LayerNorm", TL_ONLY(PLAIN_NORMS " ConditionalLayerNorm"), norm_rules},
-    {"QueryNorm KeyNorm", TL_ONLY(PLAIN_NORMS), norm_rules},
+    {"QueryNorm KeyNorm", TL_ONLY(PLAIN_NORMS), head_norm_rules},
     {"Linear", TL_ONLY("Linear"), linear_rules},
     {"Activation", TL_ONLY("GELU"), gelu_rules},
     {"encoder processor decoder noise_injector", TL_ANY, kernel_rules}, /* anemoi-models 0.5 and 0.6 */
@@ -63,7 +66,6 @@ static const tl_rule decoders_rules[] = {{"*", TL_ANY, decoder_rules}, {0}};
 static const tl_rule network_rules[] = {{"hidden_nodes_name latent_skip", TL_ANY}, {0}};
 static const tl_rule aggregator_rules[] = {{"gradient_checkpointing", TL_ANY}, {0}};
 static const tl_rule chunk_rules[] = {{"num_chunks", TL_ANY}, {0}};
-static const tl_rule attribute_rules[] = {{"nodes", TL_OFF}, {"edges", TL_ANY}, {0}};
 static const tl_rule bound_rules[] = {{"variables min_val max_val total_var normalizer", TL_ANY}, {0}};
 
 static const tl_rule noise_rules[] = {
@@ -104,7 +106,7 @@ static const tl_rule model_rules[] = {
     {"output_mask", TL_ONLY("NoOutputMask")},
     {"residual", TL_ONLY("SkipConnection TruncatedConnection"), residual_rules},
     {"bounding", TL_ONLY(BOUNDINGS), bound_rules},
-    {"attributes", TL_ANY, attribute_rules},
+    {"attributes", TL_ANY}, /* Hydra copies its edges into the stages, and nothing reads its nodes */
     {"sparse_projector", TL_ANY, chunk_rules},
     {"node_loss_weight", TL_ANY},
     {"num_channels trainable_parameters node_trainable_parameters edge_trainable_parameters", TL_ANY},
@@ -121,7 +123,8 @@ static const tl_rule normaliser_methods[] = {
     {0},
 };
 static const tl_rule imputer_methods[] = {
-    {"default none mean stdev minimum maximum [-.0-9]*", TL_ANY},
+    {"default", TL_ANY},
+    {"none mean stdev minimum maximum [-.0-9]*", TL_ANY, no_rules}, /* lists of variables, and not maps */
     {0},
 };
 static const tl_rule normaliser_rules[] = {{"config", TL_ANY, normaliser_methods}, {0}};
@@ -156,7 +159,6 @@ static const tl_rule task_rules[] = {
     {0},
 };
 
-static const tl_rule no_rules[] = {{0}};
 static const tl_rule training_rules[] = {
     {"model_task", TL_ONLY("GraphForecaster"), .bearing = TL_BEARS_ON_FORECASTS},
     {"multistep_output", TL_ONLY("1"), .bearing = TL_BEARS_ON_FORECASTS},
@@ -222,7 +224,7 @@ static bool holds(const json_t *json, const json_t *part)
     return json_equal(json, part);
 }
 
-/* Users keep lists and blocks under names of their own, which Hydra copies to where Anemoi reads them. This
+/* Users keep paths, lists and blocks under names of their own, which Hydra copies to where Anemoi reads them. This
  * removes those of a section that the value under `reader` has a copy of. */
 static void remove_templates(json_t *section, const char *reader, const tl_rule *rules)
 {
@@ -230,8 +232,9 @@ static void remove_templates(json_t *section, const char *reader, const tl_rule 
     json_t *value;
     void *next;
     json_object_foreach_safe (section, next, key, value) {
-        bool is_block = json_is_object(value) || json_is_array(value);
-        if (is_block && !tl_rule_for(rules, key) && holds(tl_json_at(section, reader), value))
+        /* A number or a switch may be equal by chance. */
+        bool is_distinct = json_is_object(value) || json_is_array(value) || json_is_string(value);
+        if (is_distinct && !tl_rule_for(rules, key) && holds(tl_json_at(section, reader), value))
             json_object_del(section, key);
     }
 }
@@ -275,6 +278,18 @@ static void check_parts_exist(tl_ctx *ctx, const tl_import *import)
              "its model.noise_injector is missing; use an ensemble with NoiseConditioning");
 }
 
+static void check_attention_widths(tl_ctx *ctx, const tl_import *import)
+{
+    int of_model = tl_json_int(import->config, "model.num_channels", 0);
+    for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++) {
+        const json_t *block = tl_import_stage(import, stage), *width = tl_json_at(block, "attn_channels");
+        if (width && json_number_value(width) != tl_json_int(block, "num_channels", of_model))
+            tl_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS,
+                            tl_format(ctx, "model.%s.attn_channels", tl_set_names[stage]), width,
+                            "attention as wide as its num_channels");
+    }
+}
+
 /* Before model.residual existed, these files alone truncated the residual. */
 static void check_truncation_files(tl_ctx *ctx, const tl_import *import)
 {
@@ -301,5 +316,6 @@ void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
 
     check_processors(ctx, import);
     check_parts_exist(ctx, import);
+    check_attention_widths(ctx, import);
     check_truncation_files(ctx, import);
 }

@@ -38,10 +38,13 @@ static void add_module(tl_ctx *ctx, const tl_import *import, tensor_list *list, 
     add_tensors(ctx, import, list, prefix, tl_py_get(module, "_buffers"),
                 tl_py_call(temporary, "set") ? tl_py_item(temporary->args, 0) : temporary);
     const tl_py *children = tl_py_fields(tl_py_get(module, "_modules"));
-    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(children); i++)
-        add_module(ctx, import, list,
-                   tl_format(ctx, "%s%.100s.", prefix, tl_py_text(children->items[2 * i], "?")),
+    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(children); i++) {
+        /* The wrapper of cpu_offload adds nothing to the names. */
+        const char *name = tl_py_text(children->items[2 * i], "?");
+        bool wrapped = tl_equal(name, "_checkpoint_wrapped_module");
+        add_module(ctx, import, list, wrapped ? prefix : tl_format(ctx, "%s%.100s.", prefix, name),
                    children->items[2 * i + 1], depth + 1);
+    }
 }
 
 typedef struct {

@@ -94,4 +94,5 @@ def test_a_trimmed_model_runs_on_trimmed_data_and_moves_to_another_region():
 
     tl.copy_dataset(regional, "other.zarr")["longitudes"][:] += 0.3
     words = [case.folder / TRAINING, *case.data, "domains.region.dataset=other.zarr", "train.steps=0"]
-    assert "480 of them in region" in tl.run("warmstart", *words, build=tl.PLAIN)["log"]
+    log = tl.run("warmstart", *words, build=tl.PLAIN)["log"]
+    assert "480 of them in region" in log and "trim_edge does not apply to other.zarr" in log

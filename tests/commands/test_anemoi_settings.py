@@ -15,6 +15,11 @@ DATASET = "config/dataloader/training/datasets/data/dataset_config"
 PROCESSORS = "config/data/datasets/data/processors"
 SCALERS = "config/training/scalers/datasets/data"
 VERSIONS = "provenance_training/module_versions"
+REWEIGHTING = {
+    "_target_": "anemoi.training.losses.scalers.ReweightedGraphNodeAttributeScaler",
+    "nodes_attribute_name": "area_weight",
+    "scaling_mask_attribute_name": "land",
+}
 
 
 def converted(case, checkpoint, *words):
@@ -42,6 +47,8 @@ def variables_of(description):
         ("config/model/bounding/datasets/data/0/slope", 0.1, "model.bounding.0.slope is an unknown"),
         (f"{PROCESSORS}/normalizer/config/log", ["tp"], "normalizer.config.log is an unknown"),
         (f"{PROCESSORS}/x", {"_target_": "anemoi.Clip", "config": {"default": "none"}}, "x is Clip"),
+        ("config/model/processor/layer_kernels/Linear/bias", False, "Linear.bias is false"),
+        ("config/model/processor/attn_channels", 8, "processor.attn_channels is 8"),
         ("config/task/stride", 2, "task.stride is an unknown"),
         (f"{DATASET}/smooth", 3, "dataset_config.smooth is an unknown"),
         (f"{DATASET}/dataset", {"join": ["a", {"dataset": "b", "number": 0}]}, "join.1.number is 0"),
@@ -63,6 +70,7 @@ def test_what_may_change_a_forecast_is_refused(path, value, message):
         (NEW, "config/training/training_loss/datasets/data/power", 3, "training_loss.power is an unknown"),
         (NEW, f"{SCALERS}/pressure_level/floor", 1, "pressure_level.floor is an unknown"),
         (NEW, f"{DATASET}/set_missing_dates", [3], "set_missing_dates"),
+        (NEW, f"{SCALERS}/spare", REWEIGHTING, "training.scalers.spare is a scaler that has overwritten"),
         (STRETCHED, "config/training/training_loss/scalars", ["limited_area_mask"], "limited_area_mask"),
     ],
 )
@@ -101,6 +109,11 @@ def test_what_changes_no_number_passes():
         "config/my_paths": {"root": "/data"},
         "config/model/not_set": None,
         "config/dataloader/my_variables": chosen,
+        "config/dataloader/my_statistics": "other.zarr",
+        "config/dataloader/num_workers/training": 32,
+        "config/model/processor/num_chunks": 2,
+        "config/model/processor/attn_channels": 16,
+        "config/model/processor/cpu_offload": True,
         f"{DATASET}/select": chosen,
         f"{DATASET}/statistics": "other.zarr",
         f"{DATASET}/dataset": {
@@ -187,6 +200,25 @@ def test_the_default_weight_of_a_variable_counts_from_training_0_6(release, weig
     assert variables_of(converted(case, case.edited(changes)))["msl"]["loss_weight"] == weight
 
 
+@pytest.mark.parametrize(("listed", "factor"), [({}, 0.85), ({"t_850": {}}, 1)])
+def test_a_group_by_param_passes_over_a_variable_that_is_listed_without_one(listed, factor):
+    """The factors are those of anemoi-training 0.15, on datasets with that variables_metadata."""
+    case = Case(NEW)
+    changes = {
+        "dataset/data/variables_metadata": listed,
+        "config/training/variable_groups/datasets/data": {"default": "sfc", "pl": {"param": ["t"]}},
+        f"{SCALERS}/general_variable/weights": {"t": 6},
+    }
+    variables = variables_of(converted(case, case.edited(changes)))
+    assert variables["t_850"]["loss_weight"] == pytest.approx(6 * factor)
+
+
+def test_an_offloaded_processor_is_the_same_processor():
+    case = Case(NEW)
+    # torch's wrapper holds the module as its one child. Here it goes around the processor's list of blocks.
+    case.check_forecast(repack(case.folder / INFERENCE, old=b"PLACEHOLDER"), *[])
+
+
 def test_training_0_3_1_names_the_point_weights_under_model():
     folder, case = tl.shared("anemoi/2025-02"), Case(STRETCHED)
     metadata = metadata_of(folder / INFERENCE)
@@ -265,4 +297,4 @@ def test_the_settings_of_published_models_pass(pattern, name):
     metadata["config"] = resolved(config, config)
     edited = Path(repack(case.folder / TRAINING, metadata))
     found = tl.run("inspect", edited, build=tl.PLAIN)
-    assert "unknown setting" not in json.dumps(found)
+    assert "unknown setting" not in json.dumps(found), found.get("cannot_train")
