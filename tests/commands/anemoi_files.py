@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
 
@@ -64,6 +65,22 @@ def pickled(value):
     pickler.fast = True
     pickler.dump(value)
     return stream.getvalue()[2:-1]
+
+
+def first_object(checkpoint, name):
+    """The opcodes that push the first instance of a class."""
+    with zipfile.ZipFile(checkpoint) as archive:
+        (content,) = (archive.read(entry) for entry in archive.namelist() if entry.endswith("data.pkl"))
+    first = content.rindex(pickle.GLOBAL + b"anemoi.", 0, content.index(f"\n{name}\n".encode()))
+
+    # Its state is one batch of items between a mark and SETITEMS, and BUILD follows.
+    marks, previous = 0, None
+    for opcode, _, position in pickletools.genops(content[first:]):
+        marks += (opcode.name == "MARK") - (pickletools.markobject in opcode.stack_before)
+        if marks == 0 and (previous, opcode.name) == ("SETITEMS", "BUILD"):
+            return content[first : first + position + 1]
+        previous = opcode.name
+    raise ValueError(name)
 
 
 def repack(source, metadata=None, old=b"", new=b""):

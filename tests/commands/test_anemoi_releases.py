@@ -92,7 +92,11 @@ def test_a_trimmed_model_runs_on_trimmed_data_and_moves_to_another_region():
     case.check_forecast(case.folder / INFERENCE, trimmed)
     case.check_loss("warmstart", case.folder / TRAINING, *case.data, trimmed)
 
+    converted = tl.run("warmstart", case.folder / TRAINING, *case.data, trimmed, "train.steps=0", build=tl.PLAIN)
+    words = [converted["folder"], *case.data, "train.steps=0"]
+    assert "480 of them in region" in tl.run("warmstart", *words, build=tl.PLAIN)["log"]
+
     tl.copy_dataset(regional, "other.zarr")["longitudes"][:] += 0.3
     words = [case.folder / TRAINING, *case.data, "domains.region.dataset=other.zarr", "train.steps=0"]
     log = tl.run("warmstart", *words, build=tl.PLAIN)["log"]
-    assert "480 of them in region" in log and "trim_edge does not apply to other.zarr" in log
+    assert "480 of them in region" in log and "the checkpoint's trim_edge does not apply to" in log

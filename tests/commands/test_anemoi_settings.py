@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tl
 import yaml
-from anemoi_files import INFERENCE, TRAINING, Case, as_run, metadata_of, pickled, repack
+from anemoi_files import INFERENCE, TRAINING, Case, as_run, first_object, metadata_of, pickled, repack
 
 NEW, OLD, STRETCHED = "0.19-level_group", "0.11-transformer", "0.5-stretched"
 DATASET = "config/dataloader/training/datasets/data/dataset_config"
@@ -203,7 +203,7 @@ def test_the_default_weight_of_a_variable_counts_from_training_0_6(release, weig
 @pytest.mark.parametrize(("listed", "factor"), [({}, 0.85), ({"t_850": {}}, 1)])
 def test_a_group_by_param_passes_over_a_variable_that_is_listed_without_one(listed, factor):
     """The factors are those of anemoi-training 0.15, on datasets with that variables_metadata."""
-    case = Case(NEW)
+    case = Case("0.19-rescale_forcing")
     changes = {
         "dataset/data/variables_metadata": listed,
         "config/training/variable_groups/datasets/data": {"default": "sfc", "pl": {"param": ["t"]}},
@@ -213,10 +213,13 @@ def test_a_group_by_param_passes_over_a_variable_that_is_listed_without_one(list
     assert variables["t_850"]["loss_weight"] == pytest.approx(6 * factor)
 
 
-def test_an_offloaded_processor_is_the_same_processor():
+def test_an_offloaded_block_is_the_same_block():
     case = Case(NEW)
-    # torch's wrapper holds the module as its one child. Here it goes around the processor's list of blocks.
-    case.check_forecast(repack(case.folder / INFERENCE, old=b"PLACEHOLDER"), *[])
+    block = first_object(case.folder / INFERENCE, "GraphTransformerProcessorBlock")
+    # An instance of torch's wrapper, whose state is {"_modules": {"_checkpoint_wrapped_module": block}}.
+    wrapper = b"ctorch.distributed\nOffloadWrapper\n)\x81}" + pickled("_modules") + b"}"
+    wrapped = wrapper + pickled("_checkpoint_wrapped_module") + block + b"ssb"
+    case.check_forecast(repack(case.folder / INFERENCE, old=block, new=wrapped))
 
 
 def test_training_0_3_1_names_the_point_weights_under_model():
@@ -230,6 +233,10 @@ def test_training_0_3_1_names_the_point_weights_under_model():
         for checkpoint in (folder / TRAINING, repack(folder / TRAINING, metadata))
     ]
     assert tl.curve(runs[1]["folder"])[0][1] == pytest.approx(tl.curve(runs[0]["folder"])[0][1], rel=1e-5)
+
+
+# The published folders also hold the settings of a limited area and of an ensemble, which are refused.
+OF_OTHER_MODELS = ("limited_area", "ens")
 
 
 class Lenient(yaml.SafeLoader):
@@ -270,8 +277,7 @@ def resolved(value, root):
     [
         ("aifs-single-1.0/**/*.yaml", OLD),
         ("aifs-single-1.1/**/*.yaml", OLD),
-        ("n320-gt7/**/[pgde]*.yaml", STRETCHED),
-        ("n320-gt7/**/*[ra][ae][np][dh]*.yaml", STRETCHED),
+        ("n320-gt7/*/*/*.yaml", STRETCHED),
         ("nested-eagle/1.00deg-15km/**/*.yaml", OLD),
         ("epic-eagle/global.yaml", OLD),
         ("epic-eagle/nested.yaml", OLD),
@@ -283,18 +289,22 @@ def test_the_settings_of_published_models_pass(pattern, name):
     config = metadata["config"]
     paths = sorted(tl.shared("anemoi/public-configs").glob(pattern))
     assert paths
-    for path in paths:
-        public = yaml.load(path.read_text(), Lenient)
+    for path in (path for path in paths if path.stem not in OF_OTHER_MODELS):
+        # Anemoi would not run with a value left open, nor with this misspelt class.
+        text = path.read_text().replace("total: ???", "total: 0.25")
+        public = yaml.load(text.replace("ReweightedGraphAttribute", "ReweightedGraphNodeAttribute"), Lenient)
         group = path.parent.name
         if group == "epic-eagle":
             public = public["training"]["anemoi"]
         elif group == "scalers":
             public = {"training": {"scalers": public}}
-        elif path.parent.parent.name != "n320-gt7" and group != "finetuning":
+        elif group != "finetuning":
             public = {group: {key: value for key, value in public.items() if key != "defaults"}}
         overlay(config, public)
 
     metadata["config"] = resolved(config, config)
     edited = Path(repack(case.folder / TRAINING, metadata))
     found = tl.run("inspect", edited, build=tl.PLAIN)
-    assert "unknown setting" not in json.dumps(found), found.get("cannot_train")
+    # The small transformer has no region. That is looked at last, and only the first limit is kept.
+    no_region = "its loss reweights 'cutout_mask', a mask that its graph lacks"
+    assert found.get("cannot_train") in (None, no_region) and "cannot_rebuild" not in found

@@ -76,6 +76,12 @@ static void fuzz_anemoi(tl_ctx *ctx, const char *text, size_t size)
     open_checkpoint(ctx, with_pickle("base.ckpt", text, size));
 }
 
+/* An inference checkpoint pickles its modules too. */
+static void fuzz_inference(tl_ctx *ctx, const char *text, size_t size)
+{
+    open_checkpoint(ctx, with_pickle("inference.ckpt", text, size));
+}
+
 static void fuzz_prediff(tl_ctx *ctx, const char *text, size_t size)
 {
     tl_prediff_shape shape = {.context = 2, .frames = 3, .crop = 12, .vae = {.levels = 2, .groups = 2}};
@@ -277,7 +283,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe},
                    {"text", fuzz_text},       {"description", fuzz_description},
                    {"zarr", fuzz_zarr},       {"grib", fuzz_grib},
-                   {"units", fuzz_units},     {"radar", fuzz_radar}};
+                   {"units", fuzz_units},     {"radar", fuzz_radar}, {"inference", fuzz_inference}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))
