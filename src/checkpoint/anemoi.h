@@ -42,8 +42,8 @@ typedef struct {
     const char *name, *param;
     int level;           /* or -1 */
     const char *levtype; /* such as "pl", or NULL */
-    /* What a group's key `param` is compared with. For a variable that the metadata lists without a param, that
-     * is its whole name, level and all. */
+    /* What a group's key `param` is compared with. For a variable that the metadata lists without a param,
+     * that is its whole name, level and all. */
     const char *stated_param;
 } tl_identity;
 

@@ -252,9 +252,10 @@ static void scale_variables(tl_ctx *ctx, const tl_import *import, const char *pa
     }
 }
 
-/* Anemoi builds every scaler, used or not, and one that reweights does so in the graph. The graph then lacks the
- * weights that the loss had, unless the loss overwrites those of the same mask itself. */
-static void check_other_reweighting(tl_ctx *ctx, const tl_import *import, const json_t *all, const json_t *nodes)
+/* Anemoi builds every scaler, used or not, and one that reweights does so in the graph. The graph then lacks
+ * the weights that the loss had, unless the loss overwrites those of the same mask itself. */
+static void check_other_reweighting(tl_ctx *ctx, const tl_import *import, const json_t *all,
+                                    const json_t *nodes)
 {
     static const char attribute[] = "nodes_attribute_name", mask[] = "scaling_mask_attribute_name";
     const char *name;

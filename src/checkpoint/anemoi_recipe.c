@@ -21,10 +21,10 @@ static void set_period(tl_ctx *ctx, const tl_import *import, const char *key, co
 {
     tl_period period;
     if (tl_import_split(ctx, import, path, &period))
-        json_object_set_new(
-            import->recipe, key,
-            json_pack("[s? s?]", period.first > INT64_MIN ? tl_date_label(period.first).text : NULL,
-                      period.last < INT64_MAX ? tl_date_label(period.last).text : NULL));
+        json_object_set_new(import->recipe, key,
+                            json_pack("[s? s?]",
+                                      period.first > INT64_MIN ? tl_date_label(period.first).text : NULL,
+                                      period.last < INT64_MAX ? tl_date_label(period.last).text : NULL));
 }
 
 static double warmup_of(const json_t *training)

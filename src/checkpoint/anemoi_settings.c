@@ -224,8 +224,8 @@ static bool holds(const json_t *json, const json_t *part)
     return json_equal(json, part);
 }
 
-/* Users keep paths, lists and blocks under names of their own, which Hydra copies to where Anemoi reads them. This
- * removes those of a section that the value under `reader` has a copy of. */
+/* Users keep paths, lists and blocks under names of their own, which Hydra copies to where Anemoi reads them.
+ * This removes those of a section that the value under `reader` has a copy of. */
 static void remove_templates(json_t *section, const char *reader, const tl_rule *rules)
 {
     const char *key;

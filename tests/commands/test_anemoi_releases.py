@@ -92,7 +92,9 @@ def test_a_trimmed_model_runs_on_trimmed_data_and_moves_to_another_region():
     case.check_forecast(case.folder / INFERENCE, trimmed)
     case.check_loss("warmstart", case.folder / TRAINING, *case.data, trimmed)
 
-    converted = tl.run("warmstart", case.folder / TRAINING, *case.data, trimmed, "train.steps=0", build=tl.PLAIN)
+    converted = tl.run(
+        "warmstart", case.folder / TRAINING, *case.data, trimmed, "train.steps=0", build=tl.PLAIN
+    )
     words = [converted["folder"], *case.data, "train.steps=0"]
     assert "480 of them in region" in tl.run("warmstart", *words, build=tl.PLAIN)["log"]
 

@@ -278,12 +278,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},   {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff}, {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},       {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},       {"grib", fuzz_grib},
-                   {"units", fuzz_units},     {"radar", fuzz_radar}, {"inference", fuzz_inference}};
+    } parsers[] = {{"pickle", fuzz_pickle},      {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff},    {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},    {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},          {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},          {"grib", fuzz_grib},
+                   {"units", fuzz_units},        {"radar", fuzz_radar},
+                   {"inference", fuzz_inference}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))
