@@ -238,13 +238,21 @@ def test_a_created_dataset_replaces_another_but_none_of_its_inputs():
     + [(name, signal.SIGTERM) for name in ("nbody", "simulate", "verify")],
 )
 def test_a_signal_leaves_no_part(commands, name, number):
+    held_out = [f"domains.home.dataset={nowcasts.STORED_RADAR}", "split.validate=2020-06-01"]
     words = {
         "netcdf": [*commands["netcdf"][0], "--steps=20000"],
         "grib": [*commands["grib"][0], "--steps=20000"],
         "nowcast": [*commands["nowcast"][0], "--members=1000", "--sampler-steps=999"],
         "nbody": [*commands["nbody"][0], "--runs=90000"],
         "simulate": [*SIMULATE, "--days=3000", "--output=."],
-        "verify": [*commands["verify"][0], "--members=1000"],
+        "verify": [
+            "verify",
+            nowcasts.STORED,
+            *held_out,
+            "--members=1000",
+            "--sampler-steps=999",
+            "--output=x.html",
+        ],
     }[name]
     process = tl.start(*words, **PLAIN, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     tl.wait_for(lambda: list(Path().glob(".*.part")) or process.poll() is not None)

@@ -70,6 +70,7 @@ def test_a_nowcast_among_radar_files_is_passed_over():
     shutil.move("nowcast.nc", "radar")
 
     after = plain("inspect", "radar", "--radar")
+    assert after.pop("files_passed_over") == 1
     assert "tlkit's own nowcasts" in after.pop("log") and {**after, "log": before["log"]} == before
     assert plain("inspect", "radar/nowcast.nc", "--radar")["first"] > before["last"]
     assert "name the file itself" in tl.refused("inspect", "radar/now*", "--radar", build=tl.PLAIN)

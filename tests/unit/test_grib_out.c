@@ -309,6 +309,8 @@ static void variables_get_their_parameter_level_and_units(void **state)
         tl_grib_out_check(ctx, &(tl_variable){wrong[w][0], .meaning = {.units = wrong[w][1]}});
         assert_error(wrong[w][2]);
     }
+    tl_grib_out_check(ctx, &(tl_variable){"t_300", .meaning = {.units = "K", .level_type = "pt"}});
+    assert_error("level of the type pt");
 }
 
 static void times_periods_and_members_are_labelled(void **state)
@@ -316,7 +318,10 @@ static void times_periods_and_members_are_labelled(void **state)
     (void)state;
     const tl_variable rain = {"tp", .meaning = {"m", 3L * HOUR, TL_SUM}},
                       shower = {"tp", .meaning = {.units = "m"}},
-                      mean = {"t_850", .meaning = {"K", HOUR, TL_MEAN}};
+                      mean = {"t_850", .meaning = {"K", HOUR, TL_MEAN}},
+                      gust = {"10fg", .meaning = {"m s-1", HOUR, TL_OTHER_PROCESS}},
+                      mean_gust = {"10fg", .meaning = {"m s-1", HOUR, TL_MEAN}},
+                      high = {"u_300", .meaning = {.units = "m s-1", .level_type = "hl"}};
     const struct {
         tl_grib_label label;
         const char *keys;
@@ -324,6 +329,9 @@ static void times_periods_and_members_are_labelled(void **state)
                   "stepRange=9-12,dataType=fc,dayOfEndOfOverallTimeInterval=1"},
                  {{&rain, START, HOUR, HOUR, 0, 0}, "forecastTime=-2,lengthOfTimeRange=3,validityTime=1900"},
                  {{&mean, START, HOUR, HOUR, 0, 0}, "stepType=avg,stepRange=0-1,level=850"},
+                 {{&gust, START, 6L * HOUR, 6L * HOUR, 0, 0}, "stepType=max,stepRange=5-6"},
+                 {{&mean_gust, START, HOUR, HOUR, 0, 0}, "stepType=avg"},
+                 {{&high, START, HOUR, HOUR, 0, 0}, "typeOfLevel=heightAboveGround,level=300"},
                  {{&temperature, START + 300, 900, 300, 0, 0}, "dataTime=1805,step=15m,validityTime=1820"},
                  {{&shower, START, 1200, 600, 0, 0}, "stepRange=10m-20m,validityTime=1820"},
                  {{&temperature, START, 90, 90, 0, 0}, "step=90s"},
