@@ -27,7 +27,7 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
     tl_period given = {samples.times[0] - before, samples.times[samples.count - 1] + after},
               asked = {period.first < -open_end ? given.first : period.first,
                        period.last > open_end ? given.last : period.last};
-    int64_t spacing = TL_MAX(TL_MAX(global->frequency, regional ? regional->frequency : 0), source->timestep),
+    int64_t spacing = TL_MAX(TL_MAX(global->frequency, regional ? regional->frequency : 1), source->timestep),
             expected = (asked.last - asked.first - before - after) / spacing + 1;
     /* Data that is finer than the model's step gives more samples than it needs. */
     size_t found = 0;

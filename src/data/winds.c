@@ -19,7 +19,7 @@ static sums sums_of(const tl_pairing *pairing, int u, int v)
     for (size_t i = 0; i < pairing->n_dates * pairing->n_probes; i++) {
         double complex wind[TL_PARTS];
         for (int part = 0; part < TL_PARTS; part++)
-            wind[part] = CMPLX(tl_paired(pairing, part, u)[i], tl_paired(pairing, part, v)[i]);
+            wind[part] = tl_paired(pairing, part, u)[i] + I * tl_paired(pairing, part, v)[i];
         if (!isfinite(cabs(wind[TL_REGION] + wind[TL_GLOBE])))
             continue;
         s.products[i % pairing->n_probes] += wind[TL_REGION] * conj(wind[TL_GLOBE]);

@@ -171,7 +171,7 @@ def test_other_data_is_refused_on_resuming_and_a_fork_takes_it(planet, small):
 
 def test_data_that_changes_in_mid_run_stops_it_with_a_save(planet, small):
     region = Copy(planet / "region.zarr", "region.zarr")
-    words = [*small, "domains.alps.dataset=region.zarr", "train.steps=1000000"]
+    words = [*small, "domains.alps.dataset=region.zarr", "train={steps: 1000000, time_limit: 2m}"]
     process = tl.start("train", *words, build=tl.PLAIN)
     (folder,) = tl.wait_for(lambda: [path.parent for path in Path().glob("runs/[!.]*/metrics.jsonl")])
     tl.wait_for(lambda: "train_multi" in (folder / "metrics.jsonl").read_text())

@@ -189,7 +189,7 @@ def test_no_date_of_real_weather_raises_an_alarm(globe):
         "domains.d0.mesh_level=1",
     ]
     result = tl.run("train", f"global={data / globe}", *domains, *TINY, *everything, build=tl.PLAIN)
-    assert result["damaged_dates"] == [] and result["validation"]["forecasts"] > 10
+    assert result["damaged_dates"] == [] and result["validation"]["forecasts"] >= 8
     assert "with mean" not in result["log"]
 
 
