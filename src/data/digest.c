@@ -24,13 +24,26 @@ typedef struct {
     uint32_t nans[LANES], zeros[LANES], checksum[LANES];
 } lanes;
 
-static inline void add_value(lanes *l, int lane, float value, uint32_t key, float centre)
+static inline uint32_t bits_of(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    bool absent = isnan(value);
-    uint32_t mixed = ((absent ? 0x7fc00000U : bits) ^ key) * 0x9e3779b1U;
-    float apart = absent ? 0 : value - centre;
+    return bits;
+}
+
+static inline float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* NaN is set aside by a mask, since a branch would keep the loop from becoming vectors. */
+static inline void add_value(lanes *l, int lane, float value, uint32_t key, float centre)
+{
+    uint32_t absent = isnan(value) != 0, present = absent - 1;
+    uint32_t mixed = (((bits_of(value) & present) | (bits_of(NAN) & ~present)) ^ key) * 0x9e3779b1U;
+    float apart = float_of(bits_of(value - centre) & present);
 
     l->checksum[lane] += mixed ^ mixed >> 15;
     l->sum[lane] += apart;
@@ -41,6 +54,9 @@ static inline void add_value(lanes *l, int lane, float value, uint32_t key, floa
     l->zeros[lane] += value == 0;
 }
 
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
 static lanes add_block(const float *field, const uint32_t *keys, size_t count, float centre)
 {
     lanes l = {0};
