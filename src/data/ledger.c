@@ -10,6 +10,7 @@
 typedef struct {
     uint32_t checksums[TL_PARTS];
     bool sound, used, drawn;
+    size_t serial;           /* in the order in which checksums were taken; 0 for a stored one */
     const tl_damage *damage; /* NULL unless it is known to be damaged */
 } entry;
 
@@ -17,6 +18,9 @@ struct tl_ledger {
     entry *entries; /* [date of the global dataset] */
     size_t count, used, damaged, drawn, drawn_damaged;
     const tl_damage *first;
+    /* Serials. A checksum is confirmed once a confirmed date has been read again after it. Until then it may
+     * be of data that has replaced the run's, and storing it would keep the run from resuming on its own. */
+    size_t latest, confirmed;
 };
 
 static void release(void *object)
@@ -136,7 +140,10 @@ void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *rea
     } else if (!e->damage && !e->sound) {
         memcpy(e->checksums, reading->checksums, sizeof e->checksums);
         e->sound = true;
+        e->serial = ++source->ledger->latest;
     }
+    if (!drawn || (e->sound && e->serial <= source->ledger->confirmed))
+        source->ledger->confirmed = source->ledger->latest;
     if (drawn && !e->drawn) {
         e->drawn = true;
         source->ledger->drawn++;
@@ -223,7 +230,7 @@ json_t *tl_ledger_json(const tl_source *source)
         return NULL;
     for (size_t d = 0; d < source->ledger->count; d++) {
         const entry *e = &source->ledger->entries[d];
-        if (e->sound)
+        if (e->sound && e->serial <= source->ledger->confirmed)
             fprintf(stream, "%" PRId64 ":%" PRIx32 ":%" PRIx32 " ", globe_of(source)->dates[d],
                     e->checksums[TL_REGION], e->checksums[TL_GLOBE]);
         else if (e->damage)
