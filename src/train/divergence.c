@@ -6,8 +6,8 @@
 static const double worse_ratio = 1.5, blow_up_ratio = 4;
 /* Times the trivial loss: a rise that matters, a model with skill, one without, and one that is ruined. */
 static const double real_rise = 0.1, skilful = 0.8, skilless = 0.97, ruined = 2;
-/* AdamW's first steps shake any model, so a shorter run fails only if it has blown up. */
-enum { SETTLING_STEPS = 30 };
+/* AdamW's first steps shake any model. Before so many, a collapse or a rise does not fail a run. */
+enum { STEPS_TO_REGAIN_SKILL = 10, SETTLING_STEPS = 30 };
 /* A high rate may spoil the weights for a while, and the falling cosine mend them. */
 enum { STEPS_TO_RECOVER = 1000 };
 
@@ -27,7 +27,8 @@ void tl_divergence_judge(tl_health *health, int64_t step, tl_probe_losses probe,
     health->step = step;
     health->loss = probe.loss;
     health->sound = !worse && !collapsed;
-    health->diverged = !health->sound && (step >= SETTLING_STEPS || blown_up || health->blew_up);
+    bool settled = step >= (collapsed ? STEPS_TO_REGAIN_SKILL : SETTLING_STEPS);
+    health->diverged = !health->sound && (settled || blown_up || health->blew_up);
     if (!scheduled)
         return;
 

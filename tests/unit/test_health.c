@@ -71,6 +71,7 @@ static void courses_of_the_loss_get_their_verdicts(void **state)
         {{0.4, 0.9, 0.6, 0.35}, false, false},         /* and settled */
         {{0.01, 0.03, 0.03}, false, false},            /* a rise that is nothing beside its skill */
         {{0.4, 50, 3, 0.5, 0.3}, false, false},        /* blown up, and recovered */
+        {{0.4, 1.2}, true, false},                     /* worse than persistence after a short run */
         {{0.4, 50}, true, false},                      /* blown up in a short run */
         {{0.4, 0.4, 0.8}, true, false},                /* much worse */
         {{0.7, 0.7, 0.98}, true, false},               /* fallen to persistence */
