@@ -105,6 +105,8 @@ int main(void)
              MAX_RANKS);
     tl_placement on = tl_place(ctx, (tl_wish){"cpu", "fp32", 1, false, 0, 1});
     tl_team_connect(ctx, on);
+    /* Else the first failure could find a rank still connecting, which would then leave. */
+    tl_team_settle(ctx);
     buffers *b = TL_NEW(ctx, buffers, 1);
     tl_work w = {ctx, on, .block = (char *)b};
 
