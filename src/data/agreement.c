@@ -213,9 +213,14 @@ const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_feed_r
     if (tl_ok(ctx))
         tl_check_winds(ctx, pairing);
     for (const comparison *c = all; c < end; c++)
-        check_sign(ctx, c);
+        if (!tl_forcing_named(c->suspect.variable->name))
+            check_sign(ctx, c);
     tl_check_timing(ctx, pairing);
+    /* The sun's forcings change their signs with the hour and the longitude too. */
+    bool same_weather = tl_ok(ctx) && tl_has_same_weather(ctx, pairing);
     for (const comparison *c = all; c < end; c++) {
+        if (same_weather && tl_forcing_named(c->suspect.variable->name))
+            check_sign(ctx, c);
         check_scale(ctx, c);
         check_offset(ctx, c);
         check_rain(ctx, c);

@@ -95,7 +95,10 @@ static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variab
                *parameter = tl_parameter_of(ctx, variable->name, NULL);
     /* Otherwise the model has either these units or the data's, whichever fit its statistics better. */
     bool height = tl_equal(parameter, "z") && !tl_equal(tl_parameter_of(ctx, field->name, NULL), "z");
-    bool certain = *variable->meaning.units || height || (*wanted && (field->statement || !rules.global));
+    bool certain = *variable->meaning.units || height || (*wanted && field->statement);
+    /* A dry or a flat region fits the statistics badly in any units, so it takes far more to overrule them
+     * there. */
+    double head_start = *wanted && !rules.global ? log(200) : 0;
     wanted = *wanted ? wanted : tl_usual_units(parameter);
 
     const tl_conversion none = {1, 0};
@@ -111,8 +114,8 @@ static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variab
             dataset->path, field->name, found, wanted, tl_units_key(ctx, rules, field));
         /* A model may have been trained on fractions that were labelled as percentages. */
         certain &= !(tl_is_percent(wanted) && tl_equal(found, TL_FRACTION_UNITS) && variable->mean < 1);
-        if (!certain &&
-            !(misfit(variable, field->statistics, to) < misfit(variable, field->statistics, none)))
+        if (!certain && !(misfit(variable, field->statistics, to) <
+                          head_start + misfit(variable, field->statistics, none)))
             to = none;
     }
     if (tl_converts(to))

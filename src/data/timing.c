@@ -37,6 +37,18 @@ static double match_of(tl_ctx *ctx, const tl_pairing *pairing, int v)
                : NAN;
 }
 
+bool tl_has_same_weather(tl_ctx *ctx, const tl_pairing *pairing)
+{
+    const tl_variables *variables = pairing->source->variables;
+    int alike = 0, unlike = 0;
+    for (int v = 0; v < variables->count; v++) {
+        double match = tl_forcing_named(variables->items[v].name) ? NAN : match_of(ctx, pairing, v);
+        alike += match > 0.7;
+        unlike += match <= 0.7;
+    }
+    return alike > 0 && alike >= unlike;
+}
+
 typedef struct {
     double steps;     /* by which the globe has the region's weather later */
     double explained; /* the share of the variance of their difference that this accounts for */
@@ -121,8 +133,9 @@ static int reach_of(const tl_pairing *pairing, const double *matches)
     return any || best < 0.95;
 }
 
-/* Looks for a whole number of steps at which a variable matches far better. */
-static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *matches)
+/* Looks for a whole number of steps at which a variable matches far better. The sun matches at some lag at
+ * any longitude, so it counts only beside weather that matches. */
+static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *matches, bool same_weather)
 {
     const tl_source *source = pairing->source;
     int reach = reach_of(pairing, matches), best_lag = 0, best_variable = 0;
@@ -131,14 +144,16 @@ static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *ma
         int lag = turn / 2 * (turn % 2 ? -1 : 1);
         tl_scope scope = tl_scope_open(ctx);
         const tl_pairing *lagged = tl_pairing_lagged(ctx, pairing, lag);
+        bool sun_counts = same_weather || tl_has_same_weather(ctx, lagged);
         for (int v = 0; v < source->variables->count; v++) {
-            double match = match_of(ctx, lagged, v);
+            bool of_the_sun = tl_forcing_named(source->variables->items[v].name);
+            double match = of_the_sun && !sun_counts ? NAN : match_of(ctx, lagged, v);
             /* With few probes, some lag matches well by chance. */
             bool convincing = match > (pairing->n_probes >= 8 ? 0.55 : 0.98) && match > matches[v] + 0.02 &&
                               1 - match < 0.55 * (1 - matches[v]) &&
                               (match > 0.9 || match > matches[v] + 0.3);
             /* The sun is back after a day, so only weather can outbid a nearer lag. */
-            double merit = match - (tl_forcing_named(source->variables->items[v].name) ? 0.5 : 0);
+            double merit = match - (of_the_sun ? 0.5 : 0);
             if (convincing && merit > best + 0.01) {
                 best = merit;
                 best_lag = lag;
@@ -159,11 +174,20 @@ void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
     double *matches = TL_NEW(ctx, double, (size_t)source->variables->count);
     for (int v = 0; v < source->variables->count; v++)
         matches[v] = source->feeds[TL_REGION][v].field >= 0 ? match_of(ctx, pairing, v) : NAN;
-    search_lags(ctx, pairing, matches);
+    bool same_weather = tl_has_same_weather(ctx, pairing);
+    search_lags(ctx, pairing, matches, same_weather);
 
     for (int v = 0; tl_ok(ctx) && v < source->variables->count; v++) {
         if (!is_precise(source, v) || isnan(matches[v]))
             continue;
+        bool weather = !tl_forcing_named(source->variables->items[v].name);
+        if (!weather && !same_weather) {
+            if (matches[v] < 0.5)
+                tl_note(ctx, "warning     %s has a %s that does not fit its places and dates",
+                        source->grid->parts[TL_REGION].dataset->path, source->variables->items[v].name);
+            continue;
+        }
+
         shift s = small_shift(ctx, pairing, v);
         double seconds = s.steps * (double)source->timestep;
         bool ample = pairing->n_probes >= 30 && pairing->n_dates >= 12;
@@ -171,7 +195,6 @@ void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
             pairing->n_probes >= 4)
             refuse_shift(ctx, pairing, v, seconds);
 
-        bool weather = !tl_forcing_named(source->variables->items[v].name);
         if (weather && matches[v] < 0.5 && pairing->n_probes >= 8 && persists(ctx, pairing, TL_REGION, v) &&
             persists(ctx, pairing, TL_GLOBE, v))
             tl_fail(ctx,

@@ -35,7 +35,6 @@ def test_two_regions_together_are_as_good_as_each_alone():
 
 
 def elsewhere(planet, name, degrees, **selection):
-    """The last three variables follow the sun, so a region that moves leaves them to be computed."""
     dataset = tl.select(planet / "region.zarr", str(name), **selection)
     dataset["longitudes"][:] += degrees
     return dataset
@@ -45,7 +44,7 @@ def elsewhere(planet, name, degrees, **selection):
 def pair(planet, small, tmp_path_factory):
     """The second region has fewer dates, and lacks 10u and tp."""
     path = tmp_path_factory.mktemp("pair") / "east.zarr"
-    elsewhere(planet, path, 120, dates=slice(11, None), variables=[0, 1, 2, 4, 5, *range(7, 11)])
+    elsewhere(planet, path, 120, dates=slice(11, None), variables=[0, 1, 2, 4, 5, *range(7, 14)])
     return [*small, f"domains.east={{dataset: '{path}', thinning: 2, loss_share: 0.5}}"]
 
 
@@ -97,7 +96,7 @@ def test_what_a_domain_lacks_is_masked_in_its_region(both):
 
 
 def test_a_variable_that_no_domain_has_is_an_error(planet, pair):
-    elsewhere(planet, "poor.zarr", 0, variables=[0, 1, 2, *range(4, 11)])
+    elsewhere(planet, "poor.zarr", 0, variables=[0, 1, 2, *range(4, 14)])
     assert "lacks variables that the model needs: 10u;" in tl.refused(
         "train", *pair, "domains.alps.dataset=poor.zarr"
     )
@@ -125,7 +124,7 @@ def test_a_fork_to_one_domain_forecasts_as_its_parent(both, choice):
 
 
 def test_a_fork_to_an_unseen_domain_takes_rows_from_all_that_have_them(planet, both):
-    elsewhere(planet, "west.zarr", -110, variables=slice(11))
+    elsewhere(planet, "west.zarr", -110)
     fork = tl.run("warmstart", both["checkpoint"], "domains.west.dataset=west.zarr", "train.steps=0")
     ours = tl.tensors(fork["checkpoint"])
     assert list(tl.run("inspect", fork["folder"])["graph"].values())[1] == 99

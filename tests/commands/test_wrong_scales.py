@@ -93,6 +93,7 @@ def test_other_faults_of_a_region_are_named(cause):
         (-4, ["msl", "vo_850"], "24h earlier"),
         (1 / 3, ["msl"], "2h later"),
         (1, ["vo_850"], "vo_850 that"),
+        (1, ["insolation"], "insolation that"),
         (120, ["msl", "vo_850"], "other weather"),
     ],
 )
@@ -102,6 +103,12 @@ def test_real_weather_at_the_wrong_time_is_refused(steps, names, cause):
     assert cause in refused(*era5("train.steps=0", europe=europe.save()))
 
 
+@pytest.mark.parametrize("hours", [-6, 12])
+def test_a_small_region_with_wrong_dates_is_refused(planet, small, hours):
+    tl.copy_dataset(planet / "region.zarr", "late.zarr")["dates"][:] += np.timedelta64(hours, "h")
+    assert "shifted in time" in refused(*small, "domains.alps.dataset=late.zarr", command="train")
+
+
 @pytest.mark.parametrize("part", ["europe", "globe"])
 def test_vorticity_that_is_far_too_small_is_refused_and_can_be_stated(part):
     bad = Copy(tl.shared(f"era5-base/{'global' if part == 'globe' else part}.zarr"))
@@ -109,12 +116,12 @@ def test_vorticity_that_is_far_too_small_is_refused_and_can_be_stated(part):
     words = era5("train={steps: 1, validate_samples: 1}", **{part: bad.save()})
     key = "data.units.vo_850" if part == "globe" else "domains.europe.units.vo_850"
     assert f"{key}=x100000" in refused(*words)
-    run = tl.run("warmstart", *words, f"{key}=x100000")
+    run = tl.run("warmstart", *words, f"{key}=x100000", build=tl.PLAIN)
     clean = tl.run("warmstart", *era5(words[-1]), build=tl.PLAIN)
     assert run["loss"] == pytest.approx(clean["loss"], rel=1e-4)
 
     # The run remembers what was stated, and says so where that no longer holds.
-    assert tl.forecast(run["folder"], date="2026-02-01")["vo_850"].std() > 1e-5
+    assert tl.forecast(run["folder"], date="2026-02-01", build=tl.PLAIN)["vo_850"].std() > 1e-5
     message = refused(run["folder"], *era5()[2:], "--date=2026-02-01", "--output=f.nc", command="forecast")
     assert f"{key} is 'x100000'" in message
     tl.forecast(run["folder"], *era5()[2:], f"{key}=null", date="2026-02-01", build=tl.PLAIN)
