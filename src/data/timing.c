@@ -2,6 +2,8 @@
 
 #include "data/scale.h"
 
+#include <stdlib.h>
+
 /* Fewer pairs of values than this prove nothing. */
 enum { ENOUGH = 40 };
 
@@ -144,7 +146,8 @@ static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *ma
         int lag = turn / 2 * (turn % 2 ? -1 : 1);
         tl_scope scope = tl_scope_open(ctx);
         const tl_pairing *lagged = tl_pairing_lagged(ctx, pairing, lag);
-        bool sun_counts = same_weather || tl_has_same_weather(ctx, lagged);
+        bool within_half_a_day = llabs(lag * source->timestep) <= 43200;
+        bool sun_counts = within_half_a_day && (same_weather || tl_has_same_weather(ctx, lagged));
         for (int v = 0; v < source->variables->count; v++) {
             bool of_the_sun = tl_forcing_named(source->variables->items[v].name);
             double match = of_the_sun && !sun_counts ? NAN : match_of(ctx, lagged, v);
