@@ -5,12 +5,22 @@ NO_CONDA = Install micromamba (https://mamba.readthedocs.io), mamba or conda; no
 FUZZ_SECONDS ?= 5
 PREFIX ?= $(HOME)/.local
 # A site's own MPI, in place of the environment's: make MPICC=mpicc
+# CUDA=12, 13 or none. The checkout keeps one that was given. Otherwise it takes CUDA where there is a GPU, and
+# `install` also where a driver, nvcc or Slurm is found.
+ifeq ($(origin CUDA),environment) # where a site's modules may have put a path
+override CUDA := $(filter 12 13 none,$(CUDA))
+endif
+ifneq ($(filter-out 12 13 none,$(CUDA)),)
+$(error CUDA is '$(CUDA)'; give CUDA=12, CUDA=13 or CUDA=none)
+endif
+KEPT_CUDA := $(or $(CUDA),$(shell cat .env/.cuda 2>/dev/null))
 
 ifneq ($(CONDA)$(wildcard .env/.ready),)
 TOOLCHAIN = .env/.ready
 TOOLS = $(CURDIR)/.env/bin/
 FIND = -G Ninja -DCMAKE_MAKE_PROGRAM="$(TOOLS)ninja" -DCMAKE_PREFIX_PATH="$(CURDIR)/.env"
-COMPILERS = -DCMAKE_C_COMPILER="$(TOOLS)gcc" -DCMAKE_CXX_COMPILER="$(TOOLS)g++"
+COMPILERS = -DCMAKE_C_COMPILER="$(TOOLS)gcc" -DCMAKE_CXX_COMPILER="$(TOOLS)g++" \
+  $(if $(shell ls .env/bin/nvcc 2>/dev/null),-DCMAKE_CUDA_COMPILER="$(TOOLS)nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(TOOLS)g++")
 endif
 JOBS = $(shell nproc)
 C_FILES = $(shell find src tools tests -name '*.c')
@@ -20,15 +30,22 @@ PEER_BENCHES = bench-step bench-graph bench-dataset bench-export bench-prediff
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
   bench-nbody bench-nowcast-transfer
 
-.PHONY: all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bundle clean
+.PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
 ifdef MPICC
-	"$(MPICC)" -O2 -fPIC -shared -D_GNU_SOURCE -Isrc src/parallel/mpi/mpi.c -o build/lib/libtlmpi.so
+	"$(MPICC)" -O2 -fPIC -shared -D_GNU_SOURCE -Isrc src/parallel/mpi/*.c -o build/lib/libtlmpi.so
 endif
+	@build/bin/tl-train --version
 
+# Nothing that was built or found in another environment is kept.
 configure: $(TOOLCHAIN)
+ifdef TOOLCHAIN
+	@cmp -s $(TOOLCHAIN) build/toolchain || { \
+	  test ! -e build/build.ninja || "$(TOOLS)ninja" -C build -t clean >/dev/null; \
+	  rm -rf build/CMakeCache.txt build/CMakeFiles build/lib build/fuzz && mkdir -p build && cp $(TOOLCHAIN) build/toolchain; }
+endif
 	@"$(TOOLS)cmake" -S . -B build --log-level=WARNING $(FIND) $(COMPILERS) $(CMAKE_FLAGS) \
 	  || { test -n "$(TOOLS)" || echo "$(NO_CONDA), and make will fetch what is missing."; exit 1; }
 
@@ -39,8 +56,10 @@ define create
 	touch $@
 endef
 
-.env/.ready: environment.yml
-	$(create)
+.env/.ready: always
+	@CONDA="$(CONDA)" packaging/toolchain .env $(or $(KEPT_CUDA),$(shell packaging/cuda here)) \
+	  || { test -n "$(CONDA)" || echo "$(NO_CONDA)."; exit 1; }
+	@$(if $(KEPT_CUDA),echo $(KEPT_CUDA) >.env/.cuda)
 .test/.ready: tests/environment.yml
 	$(create)
 .lint/.ready: .ci/environment.yml
@@ -61,10 +80,11 @@ build/pysteps/.ready: bench/pysteps-requirements.txt | .test/.ready
 	$(install_peer)
 
 install:
-	CONDA="$(CONDA)" MPICC="$(MPICC)" packaging/install "$(PREFIX)" $(CMAKE_FLAGS)
+	CONDA="$(CONDA)" CUDA=$(or $(CUDA),$(shell packaging/cuda cluster)) MPICC="$(MPICC)" packaging/install "$(PREFIX)" $(CMAKE_FLAGS)
 
 package: build/packer/.ready
-	build/packer/bin/rattler-build build --recipe packaging/recipe.yaml --channel conda-forge --output-dir build/channel
+	TL_CUDA=$(or $(CUDA),none) $(if $(filter-out none,$(CUDA)),CONDA_OVERRIDE_CUDA=$(CUDA).9) \
+	  build/packer/bin/rattler-build build --recipe packaging/recipe.yaml --channel conda-forge --output-dir build/channel
 	chmod a+r build/channel/*/*.conda
 
 demo: all
@@ -78,6 +98,7 @@ demo: all
 everything test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
 everything: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS)
+	@build/bin/tl-train --version
 
 test: everything .test/.ready
 	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure

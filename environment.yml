@@ -1,4 +1,5 @@
-# The compiler and libraries that tlkit builds with. `make` installs them into .env/.
+# The compiler and libraries that tlkit builds with. `make` installs them into .env/, with what
+# packaging/toolchain adds for a CUDA version.
 channels:
   - conda-forge
 dependencies:

@@ -1,4 +1,7 @@
-# The conda package, for CPUs: `make package`. Its libraries are those of environment.yml.
+# The conda package: `make package CUDA=12|13|none`. Its libraries are those of environment.yml.
+context:
+  cuda: ${{ env.get("TL_CUDA", default="none") }}
+
 package:
   name: tlkit
   version: 0.1.0
@@ -8,8 +11,9 @@ source:
 
 build:
   number: 0
+  string: ${{ "cpu" if cuda == "none" else "cuda" ~ cuda }}_h${{ hash }}_0
   script:
-    - cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_CUDA_COMPILER=NOTFOUND
+    - cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX" -DTL_CUDA=${{ "OFF" if cuda == "none" else "ON" }}
     - cmake --build build -j "$CPU_COUNT"
     - cmake --install build --strip
 
@@ -20,8 +24,21 @@ requirements:
     - sysroot_${{ target_platform }} 2.28.*
     - cmake >=3.25
     - ninja
+    - if: cuda != "none"
+      then:
+        - cuda-version ${{ cuda }}.*
+        - cuda-nvcc_${{ target_platform }}
+        - cuda-cuobjdump
   host:
-    - libtorch >=2.10,<3 cpu*
+    - if: cuda == "none"
+      then:
+        - libtorch >=2.10,<3 cpu*
+      else:
+        - libtorch >=2.10,<3 cuda*
+        - cuda-version ${{ cuda }}.*
+        - cuda-cudart-dev
+        - cuda-cudart-static
+        - nccl
     - blosc >=1.21,<2
     - cairo >=1.18,<2
     - eccodes >=2.38,<3
@@ -42,9 +59,14 @@ requirements:
     - ${{ pin_compatible('jansson') }}
     - ${{ pin_compatible('udunits2') }}
     - zlib
+    - if: cuda != "none"
+      then:
+        - libtorch * cuda*
 
 tests:
   - script:
+      - tl-train --version | grep '${{ "CPU" if cuda == "none" else "CUDA" }} build'
+      - export CUDA_VISIBLE_DEVICES=
       - tl-dataset simulate --output data --days 3 --grid 6 --rows 9 --columns 11
       - tl-train global=data/global.zarr model.channels=16 model.heads=2 model.layers=1 train.steps=2
       - tl-warmstart runs/* domains.region.dataset=data/region.zarr train.steps=2

@@ -15,6 +15,7 @@ target_compile_features(tlshim PRIVATE cxx_std_20)
 target_include_directories(tlshim PUBLIC .)
 target_include_directories(tlshim SYSTEM PRIVATE ${TORCH_INCLUDE_DIR} ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 target_link_libraries(tlshim PRIVATE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY} OpenMP::OpenMP_CXX)
+target_compile_definitions(tlshim PRIVATE TS_HAS_CUDA=$<BOOL:${TORCH_CUDA_LIBRARY}>)
 if(TORCH_CUDA_LIBRARY)
   # No symbol of it is used: loading it registers the CUDA operators.
   target_link_libraries(tlshim PRIVATE -Wl,--push-state,--no-as-needed ${TORCH_CUDA_LIBRARY} -Wl,--pop-state)

@@ -30,6 +30,11 @@ int ts_threads()
     return count;
 }
 
+bool ts_has_cuda()
+{
+    return TS_HAS_CUDA;
+}
+
 bool ts_cuda_devices(int *count)
 {
     return shim::guard([&] { *count = at::hasCUDA() ? int(at::getNumGPUs()) : 0; });
@@ -40,6 +45,10 @@ bool ts_select_cuda(int index)
     return shim::guard([&] {
         at::globalContext().lazyInitDevice(at::kCUDA);
         at::accelerator::setDeviceIndex(c10::DeviceIndex(index));
+        at::globalContext().setAllowTF32CuBLAS(false);
+        at::globalContext().setAllowTF32CuDNN(false);
+        at::globalContext().setBenchmarkCuDNN(false);
+        at::globalContext().setDeterministicCuDNN(true);
         at::globalContext().setAllowBF16ReductionCuBLAS(false);
     });
 }

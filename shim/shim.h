@@ -79,8 +79,11 @@ bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, i
 bool ts_set_threads(int count);
 int ts_threads(void);
 
+/* Whether this libtorch was built with CUDA. */
+bool ts_has_cuda(void);
 bool ts_cuda_devices(int *count);
-/* The one that TS_CUDA means on this thread. Its bfloat16 products are summed in float32 throughout. */
+/* The one that TS_CUDA means on this thread. Whatever the environment says, its float32 products do not use
+ * TF32, its bfloat16 products are summed in float32 throughout, and its convolutions are deterministic. */
 bool ts_select_cuda(int index);
 
 #ifdef __cplusplus

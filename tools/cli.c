@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "kernels/place.h"
 #include "parallel/team.h"
 #include "train/recipe.h"
 
@@ -170,6 +171,11 @@ static void leave(int status, void *unused)
     _exit(status);
 }
 
+static const char *build_name(void)
+{
+    return tl_is_cuda_build() ? "CUDA" : "CPU";
+}
+
 int tl_main(const tl_command *command, int argc, char **argv)
 {
     on_exit(leave, NULL);
@@ -187,10 +193,11 @@ int tl_main(const tl_command *command, int argc, char **argv)
         if (values[HELP])
             print_help(ctx, command);
         else if (values[JSON])
-            print_json(
-                tl_json_own(ctx, json_pack("{ss ss}", "version", TL_VERSION, "libtorch", ts_version())));
+            print_json(tl_json_own(ctx, json_pack("{ss ss ss}", "version", TL_VERSION, "libtorch",
+                                                  ts_version(), "build", build_name())));
         else
-            printf("%s (tlkit) %s, libtorch %s\n", command->name, TL_VERSION, ts_version());
+            printf("%s (tlkit) %s, libtorch %s, %s build\n", command->name, TL_VERSION, ts_version(),
+                   build_name());
     } else if (values[COMPLETION]) {
         tl_recover(ctx);
         tl_print_completion(ctx, command, values[COMPLETION]);

@@ -142,7 +142,10 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     const json_t *stored = tl_json_at(checkpoint->description, "recipe");
     if (request.domain)
         settings = tl_choose_domain(ctx, settings, stored, request.domain);
-    const tl_job *job = tl_job_new(ctx, TL_FORECAST, checkpoint, settings, 0);
+    /* Nothing is computed, and the file does not depend on the machine that writes it. */
+    json_t *on_cpu = tl_json_own(ctx, json_pack("{ss}", "device", "cpu"));
+    json_object_update_missing(on_cpu, (json_t *)settings);
+    const tl_job *job = tl_job_new(ctx, TL_FORECAST, checkpoint, on_cpu, 0);
     const tl_recipe *recipe = job ? tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN) : NULL;
     if (!recipe)
         return;

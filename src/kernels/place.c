@@ -3,8 +3,10 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "kernels/check.h"
+#include "kernels/gpus.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
@@ -37,16 +39,44 @@ static int64_t fused_weights(void)
 static const tl_transfers no_transfers;
 static const tl_kernels absent_gpu = {.name = "CUDA", .transfers = &no_transfers};
 
-static const tl_kernels *load_cuda(tl_ctx *ctx)
+#define BUILD_FOR_CUDA "build tlkit with make CUDA=12, or make install CUDA=12"
+
+/* NULL if they are missing. */
+static const tl_kernels *find_cuda(void)
 {
     void *library = dlopen("libtlcuda.so", RTLD_NOW);
-    const tl_kernels *kernels = library ? dlsym(library, "tl_kernels_cuda") : NULL;
-    return tl_require(ctx, kernels,
-                      "device: tlkit's CUDA kernels are missing (%s); run make with nvcc on the PATH, or set "
-                      "device=cpu",
-                      dlerror())
-               ? kernels
-               : &absent_gpu;
+    return library ? dlsym(library, "tl_kernels_cuda") : NULL;
+}
+
+bool tl_is_cuda_build(void)
+{
+    return ts_has_cuda() && find_cuda();
+}
+
+static const tl_kernels *load_cuda(tl_ctx *ctx)
+{
+    const tl_kernels *kernels = find_cuda();
+    tl_check(ctx, kernels,
+             "device: tlkit's CUDA kernels are missing (%s); " BUILD_FOR_CUDA ", or set device=cpu",
+             dlerror());
+    return kernels ? kernels : &absent_gpu;
+}
+
+/* A job that fell back to the CPUs would leave its GPUs idle, for days and without a word. */
+static void refuse_idle_gpus(tl_ctx *ctx, tl_wish wish)
+{
+    const char *reason = tl_equal(wish.device, "cuda") ? "cuda was asked for" : tl_sign_of_gpu(ctx);
+    if (!reason || wish.only_planned || tl_equal(wish.device, "cpu"))
+        return;
+    if (!ts_has_cuda())
+        tl_fail(ctx, "device: %s, but this tlkit is built for CPUs; " BUILD_FOR_CUDA ", or set device=cpu",
+                reason);
+    else
+        tl_fail(ctx,
+                "device: %s, but libtorch %s finds no CUDA device. See whether nvidia-smi finds one. If its "
+                "driver is older "
+                "than 580, " BUILD_FOR_CUDA "; or set device=cpu",
+                reason, ts_version());
 }
 
 tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
@@ -56,15 +86,20 @@ tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
         wish.threads = TL_MAX(1, TL_MIN(ts_threads(), (int)sysconf(_SC_NPROCESSORS_ONLN) / wish.local_size));
     if (wish.threads > 0)
         tl_check(ctx, ts_set_threads(wish.threads), "%s", ts_error());
+
+    /* cuBLAS and cuDNN would obey this before any call. */
+    unsetenv("NVIDIA_TF32_OVERRIDE");
     int gpus = 0;
     if (!tl_equal(wish.device, "cpu"))
         tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
-    ts_dtype products = tl_equal(wish.precision, "bf16") ? TS_BFLOAT16 : TS_FLOAT32;
-    if (gpus == 0 && !tl_equal(wish.device, "cuda"))
+    if (gpus == 0)
+        refuse_idle_gpus(ctx, wish);
+
+    bool on_gpu = gpus > 0 || tl_equal(wish.device, "cuda");
+    bool halved = tl_equal(wish.precision, "auto") ? on_gpu : tl_equal(wish.precision, "bf16");
+    ts_dtype products = halved ? TS_BFLOAT16 : TS_FLOAT32;
+    if (!on_gpu)
         return (tl_placement){TS_CPU, products, ts_threads(), fused_weights(), .kernels = *tl_cpu_sets()};
-    tl_check(ctx, gpus > 0 || wish.only_planned,
-             "device: libtorch %s finds no CUDA device; use device=cpu, or build on a GPU node",
-             ts_version());
     /* A launcher may show each process just its own. */
     tl_check(ctx, gpus <= 1 || gpus >= wish.local_size,
              "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);

@@ -5,13 +5,13 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "data/loader.h"
-#include "kernels/place.h"
 #include "nowcast/base.h"
 #include "nowcast/footprint.h"
 #include "nowcast/leakage.h"
 #include "nowcast/survey.h"
 #include "parallel/team.h"
 #include "track/plot.h"
+#include "train/placement.h"
 
 /* Few windows are each cropped several times, so that the loss is steady. */
 enum { FEWEST_VALIDATED = 64, PROBED_CLIPS = 16 };
@@ -65,10 +65,8 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                                                            recipe->vae.adversarial_weight > 0 &&
                                                            recipe->train.steps > 0};
     trained[s->part] = true;
-    tl_team team = tl_own_team();
-    tl_placement on = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads, false,
-                                              team.local_rank, team.local_size});
-    if (team.size > 1)
+    tl_placement on = tl_place_recipe(ctx, recipe, false);
+    if (tl_own_team().size > 1)
         tl_team_connect(ctx, on);
     s->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);
     if (tl_ok(ctx) && (recipe->train.steps > 0 || recipe->domains->name))

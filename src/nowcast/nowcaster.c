@@ -1,11 +1,11 @@
 /* Opening a nowcaster. sampler.c has the rest of nowcaster.h. */
 #include "base/text.h"
 #include "checkpoint/together.h"
-#include "kernels/place.h"
 #include "nowcast/base.h"
 #include "nowcast/coverage.h"
 #include "nowcast/model.h"
 #include "parallel/team.h"
+#include "train/placement.h"
 
 void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 {
@@ -44,9 +44,7 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     if (recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       recipe->domains[0].name, recipe->domains[1].name);
-    tl_team team = tl_own_team();
-    tl_placement on = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads, false,
-                                              team.local_rank, team.local_size});
+    tl_placement on = tl_place_recipe(ctx, recipe, false);
     tl_nowcast_model *model =
         tl_nowcast_model_new(ctx, recipe, base, settings, (bool[TL_NOWCAST_PARTS]){0}, on);
     const tl_coverage *coverage = model ? tl_coverages_open(ctx, recipe) : NULL;

@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "checkpoint/transfer.h"
 #include "graph/truncation.h"
-#include "kernels/place.h"
 #include "parallel/team.h"
 #include "train/datasets.h"
 #include "train/design.h"
+#include "train/placement.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
 {
@@ -188,8 +188,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
         recipe->data.missing_inputs = "skip";
     tl_team team = planned_ranks > 0 ? (tl_team){-1, planned_ranks, 0, 1} : tl_own_team();
     settle_shards(ctx, recipe, settings, team.size);
-    tl_placement placement = tl_place(ctx, (tl_wish){recipe->device, recipe->precision, recipe->threads,
-                                                     planned_ranks > 0, team.local_rank, team.local_size});
+    tl_placement placement = tl_place_recipe(ctx, recipe, planned_ranks > 0);
     if (team.size > 1 && planned_ranks == 0)
         tl_team_connect(ctx, placement);
     const tl_layout *layouts =

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     bool nowcasts; /* it is a nowcaster's, and not that of a model on graphs */
     const char *global, *output, *device, *precision;
+    bool device_chose_precision; /* it was "auto" */
     int threads;
     tl_domain_recipe *domains; /* a global model has one, without a name */
     size_t n_domains;

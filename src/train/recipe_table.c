@@ -160,7 +160,7 @@ const tl_setting tl_setting_table[] = {
     {MAP(mlflow.tags), TL_TEXT_MAP, TL_OF_RUN, NULL, 0, 0, "a tag of the MLflow run"},
     {KEY(output), TL_PATH, 0, TL_DEFAULT_OUTPUT, 0, 0, "the folder of run folders"},
     {KEY(device), TL_CHOICE, TL_OF_START, "auto cpu cuda", 0, 0, "auto takes a GPU if there is one"},
-    {KEY(precision), TL_CHOICE, TRAINING, "fp32 bf16", 0, 0, "of matrix products"},
+    {KEY(precision), TL_CHOICE, TRAINING, "auto fp32 bf16", 0, 0, "of matrix products; auto is bf16 on a GPU"},
     {KEY(threads), TL_INT, TL_OF_START, "0", 0, 4096, "CPU threads; 0 for libtorch's choice"},
 };
 // clang-format on

@@ -160,6 +160,16 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     return summary;
 }
 
+/* A precision that the parent's device chose is chosen anew: a base is often converted on a CPU. */
+static const json_t *settings_to_fork(tl_ctx *ctx, const json_t *settings, const tl_checkpoint *parent)
+{
+    if (!json_is_true(tl_json_at(parent->description, "device_chose_precision")))
+        return settings;
+    json_t *all = tl_json_own(ctx, json_pack("{ss}", "precision", "auto"));
+    json_object_update(all, (json_t *)settings);
+    return all;
+}
+
 json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
 {
     const tl_checkpoint *base =
@@ -167,12 +177,16 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
+    if (base && start.purpose == TL_FORK)
+        start.settings = settings_to_fork(ctx, start.settings, base);
     tl_training t = {learner, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
                      .started = start.started};
     learner->begin(ctx, &t, start.purpose, base, start.settings);
     if (!t.job)
         return NULL;
     const tl_recipe *recipe = t.job->recipe;
+    json_object_set_new(t.description, "device_chose_precision",
+                        json_boolean(recipe->device_chose_precision));
     t.run = tl_run_new(ctx, recipe, start.plan);
     prepare(ctx, &t);
     if (!tl_ok(ctx))

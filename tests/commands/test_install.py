@@ -103,5 +103,7 @@ def test_the_conda_recipe_has_the_builds_version_and_libraries(prefix):
     assert f"Version: {recipe['package']['version']}\n" in (prefix / "lib/pkgconfig/tlkit.pc").read_text()
     ours = yaml.safe_load((tl.ROOT / "environment.yml").read_text())["dependencies"]
     tools = {"gcc", "gxx", "cmake", "ninja", "patchelf", "cmocka"}
-    host = [line.removesuffix(" cpu*") for line in recipe["requirements"]["host"]]
+    variants, *common = recipe["requirements"]["host"]
+    assert variants["then"][0].removesuffix(" cpu*") == variants["else"][0].removesuffix(" cuda*")
+    host = [variants["then"][0].removesuffix(" cpu*"), *common]
     assert host == [line for line in ours if line.split()[0] not in tools]

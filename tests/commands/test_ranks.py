@@ -296,26 +296,31 @@ def test_ranks_on_two_hosts_talk_over_tcp(awkward, alone):
 def test_the_slurm_script_starts_requeues_and_resumes(small):
     """With stand-ins for srun and scontrol."""
     for name, body in {
-        "srun": f'shift 2; exec {tl.MPIRUN} -n 2 --oversubscribe "$@" $MORE',
+        "srun": f'echo "$1 $PMIX_MCA_psec" >>plugins; shift 2; exec {tl.MPIRUN} -n 2 --oversubscribe "$@" $MORE',
         "scontrol": 'echo "$@" >>requeued',
     }.items():
         Path(name).write_text(f"#!/bin/sh\n{body}\n")
         Path(name).chmod(0o755)
-    path = f"{Path.cwd()}:{tl.PLAIN}:{os.environ['PATH']}"
-    environment = {
-        "PATH": path,
-        "HOME": ".",
-        "SLURM_JOB_ID": "7",
-        "OMP_NUM_THREADS": "1",
-        **tl.MPI_ENVIRONMENT,
-    }
-    line = ["bash", tl.ROOT / "recipes/slurm.sh", "tl-train", *small]
-    subprocess.run(line, env={**environment, "MORE": "train.steps=100000 train.time_limit=1s"}, check=True)
-    (folder,) = Path("runs/7").iterdir()
-    step = json.loads((folder / "run.json").read_text())["step"]
-    subprocess.run(
-        line, env={**environment, "MORE": f"train.steps={step + 2} train.time_limit=null"}, check=True
-    )
+
+    def job(number, more, **environment):
+        environment |= {"PATH": f"{Path.cwd()}:{tl.PLAIN}:{os.environ['PATH']}", "HOME": ".", "MORE": more}
+        environment |= {
+            "SLURM_JOB_ID": number,
+            "OMP_NUM_THREADS": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            **tl.MPI_ENVIRONMENT,
+        }
+        line = ["bash", tl.ROOT / "recipes/slurm.sh", "tl-train", *small]
+        done = subprocess.run(line, env=environment, stdout=subprocess.PIPE, check=False)
+        return done.returncode, json.loads(done.stdout)
+
+    _, stopped = job("7", "train.steps=100000 train.time_limit=1s")
+    _, resumed = job("7", f"train.steps={stopped['step'] + 2} train.time_limit=null", SLURM_MPI_TYPE="pmi2")
+    assert resumed["finished"] and list(Path("runs").iterdir()) == [Path("runs", stopped["run_id"])]
+    assert Path("plugins").read_text() == "--mpi=pmix native\n--mpi=pmi2 \n"
+    assert tl.run("train", "--resume", stopped["run_id"][:4], build=tl.PLAIN)["finished"]
+
+    # Another job starts its own run, and one that fails is not requeued.
+    status, diverged = job("77", "train.steps=40 train.lr=1")
+    assert status == 1 and diverged["diverged"] and diverged["run_id"] != stopped["run_id"]
     assert Path("requeued").read_text() == "requeue 7\n"
-    assert list(Path("runs/7").iterdir()) == [folder]
-    assert json.loads((folder / "run.json").read_text())["status"] == "FINISHED"

@@ -133,7 +133,7 @@ def test_a_graph_that_is_not_the_datas(odd):
         ("train.lr=0,001", 2, "train.lr is '0,001'"),
         ("train.batch=0", 2, "train.batch is '0'; give a whole number from 1"),
         ("global=", 2, "global has no value"),
-        ("precision=fp16", 2, "one of: fp32 bf16"),
+        ("precision=fp16", 2, "one of: auto fp32 bf16"),
         ("model.channels=48", 2, "model.channels differs from the checkpoint's"),
         ("loss.weights.mls=2", 2, "loss.weights.mls names no output"),
         ("domains.sea.mesh_level=0", 2, "below graph.mesh_level"),

@@ -40,6 +40,7 @@ def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **op
     ours = {
         "HOME": os.getcwd(),
         "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
         "ASAN_OPTIONS": "exitcode=99",
         "UBSAN_OPTIONS": "exitcode=99",
     }
