@@ -102,7 +102,7 @@ everything: configure
 
 test: everything .test/.ready
 	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure
-	.test/bin/pytest -n 2 tests
+	.test/bin/pytest -n 3 tests
 
 lint: configure .lint/.ready .test/.ready
 	.lint/bin/clang-format --dry-run --Werror $(C_FILES) $(HEADERS) shim/*.cpp

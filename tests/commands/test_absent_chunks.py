@@ -1,4 +1,4 @@
-"""Zarr stores that have lost a chunk, and those whose writer left one out because it held only the fill value."""
+"""Zarr stores that have lost a chunk, and those whose writer left out one that held only the fill value."""
 
 import json
 import shutil

@@ -274,7 +274,8 @@ def test_nohup_is_respected(commands):
 def test_a_file_that_does_not_fit_is_reported_as_such(commands, name):
     """A limit on the size of files stands in for a full disk, which only root can make."""
     words = commands[name][0]
-    for size in (0, 5000):
+    # Under 1024, OpenMP leaves an empty file in /dev/shm, on which a later process with the same id crashes.
+    for size in (1024, 5000):
         message = tl.refused(
             *words, **PLAIN, preexec_fn=lambda n=size: resource.setrlimit(resource.RLIMIT_FSIZE, (n, n))
         )
