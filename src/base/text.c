@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 
 const char *tl_after(const char *text, const char *prefix)
 {
@@ -80,4 +81,10 @@ int tl_edit_distance(const char *a, const char *b)
         }
     }
     return cost[n][m];
+}
+
+const char *tl_environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }

@@ -23,3 +23,6 @@ char *tl_trim(tl_ctx *ctx, const char *text);
 const char *tl_shell_word(tl_ctx *ctx, const char *text);
 /* Edits between two words, ignoring case; a swap of neighbours counts as one. Reads 127 characters. */
 int tl_edit_distance(const char *a, const char *b);
+
+/* The value of an environment variable; NULL if it is not set, or empty. */
+const char *tl_environment(const char *name);

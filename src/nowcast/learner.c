@@ -66,7 +66,8 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                                                            recipe->train.steps > 0};
     trained[s->part] = true;
     tl_placement on = tl_place_recipe(ctx, recipe, false);
-    if (tl_own_team().size > 1)
+    tl_team team = tl_own_team();
+    if (team.size > 1)
         tl_team_connect(ctx, on);
     s->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);
     if (tl_ok(ctx) && (recipe->train.steps > 0 || recipe->domains->name))

@@ -10,12 +10,6 @@
 
 enum { MAX_REPLY = 256 << 20 };
 
-const char *tl_environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static const char *url_part(tl_ctx *ctx, CURLU *url, CURLUPart part, unsigned flags)
 {
     char *text = NULL;

@@ -53,5 +53,3 @@ tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request);
 void tl_http_pause(tl_ctx *ctx, const tl_http *http, double seconds);
 /* For a query value or, with `path`, for a relative path, which may not climb out of its folder. */
 const char *tl_http_escape(tl_ctx *ctx, const char *text, bool path);
-/* A variable of the environment; NULL if it is empty. */
-const char *tl_environment(const char *name);

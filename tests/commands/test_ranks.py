@@ -296,7 +296,8 @@ def test_ranks_on_two_hosts_talk_over_tcp(awkward, alone):
 def test_the_slurm_script_starts_requeues_and_resumes(small):
     """With stand-ins for srun and scontrol."""
     for name, body in {
-        "srun": f'echo "$1 $PMIX_MCA_psec" >>plugins; shift 2; exec {tl.MPIRUN} -n 2 --oversubscribe "$@" $MORE',
+        "srun": f'echo "$1 $PMIX_MCA_psec" >>plugins; shift 2; '
+        f'exec {tl.MPIRUN} -n 2 --oversubscribe "$@" $MORE',
         "scontrol": 'echo "$@" >>requeued',
     }.items():
         Path(name).write_text(f"#!/bin/sh\n{body}\n")
@@ -321,6 +322,6 @@ def test_the_slurm_script_starts_requeues_and_resumes(small):
     assert tl.run("train", "--resume", stopped["run_id"][:4], build=tl.PLAIN)["finished"]
 
     # Another job starts its own run, and one that fails is not requeued.
-    status, diverged = job("77", "train.steps=40 train.lr=1")
-    assert status == 1 and diverged["diverged"] and diverged["run_id"] != stopped["run_id"]
+    status, failed = job("77", "train.steps=40 train.lr=1000")
+    assert status == 1 and failed["diverged"] and failed["run_id"] != stopped["run_id"]
     assert Path("requeued").read_text() == "requeue 7\n"
