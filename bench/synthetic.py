@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
@@ -20,12 +19,28 @@ class Grid:
     shape: list[int]
 
 
-def octahedral(n: int) -> Grid:
-    """The reduced Gaussian grid O<n>, north first."""
-    rows = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(2 * n)[0]))[::-1]
-    counts = [20 + 4 * min(i, 2 * n - 1 - i) for i in range(2 * n)]
+def gaussian_latitudes(n: int) -> Array:
+    """Of a grid with n rows between a pole and the equator, in degrees and north first."""
+    latitudes: Array = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(2 * n)[0]))
+    return latitudes[::-1]
+
+
+def rings(latitudes: Array, counts: list[int]) -> Grid:
+    """With so many points on each latitude."""
     longitudes = np.concatenate([np.arange(c) * 360.0 / c for c in counts])
-    return Grid(np.repeat(rows, counts), longitudes, [sum(counts)])
+    return Grid(np.repeat(latitudes, counts), longitudes, [sum(counts)])
+
+
+def octahedral(n: int) -> Grid:
+    """The reduced Gaussian grid O<n>."""
+    return rings(gaussian_latitudes(n), [20 + 4 * min(i, 2 * n - 1 - i) for i in range(2 * n)])
+
+
+def reduced_gaussian(n: int, points: int) -> Grid:
+    """Like N<n>: its rows share the points by their lengths."""
+    latitudes = gaussian_latitudes(n)
+    lengths = np.cumsum(np.cos(np.radians(latitudes)))
+    return rings(latitudes, np.diff(np.round(points * lengths / lengths[-1]), prepend=0).astype(int).tolist())
 
 
 def rotated_box(latitude: float, longitude: float, rows: int, columns: int, step: float) -> Grid:
@@ -60,6 +75,8 @@ def waves(name: str, grid: Grid, dates: int) -> Array:
 
 def write_dataset(path: Path, grid: Grid, variables: list[str], dates: int) -> None:
     """Writes six-hourly fields from 2020-01-01."""
+    import zarr  # not above, since the bundle uses the grids on nodes without it
+
     data = np.stack([waves(name, grid, dates) for name in variables], axis=1).astype(np.float32)
     times = np.datetime64("2020-01-01T00:00:00") + np.arange(dates) * np.timedelta64(6, "h")
     root = zarr.open_group(str(path), mode="w")

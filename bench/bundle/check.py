@@ -1,198 +1,173 @@
-"""Finishes an unpacked bundle against this Python's PyTorch, then checks and times tlkit: `python check.py`.
+"""Finishes an unpacked bundle against this Python's PyTorch, then checks and times tlkit beside Anemoi.
 
-Needs g++ with C++20. With mpicc, it adds support for several ranks. Afterwards, the commands in bin/ work.
+It goes on after failures, keeps its deadline, and writes its report as it goes. See docs/bundle.md.
 """
 
-import json
-import os
-import shutil
-import statistics
+import argparse
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import torch
+import cases
+import correctness
+import finish
+import timing
+from cases import CASES, ENSEMBLE, IBERIA, N320, Case
+from node import CORES, Node, ask_driver, describe, measure_rates
+from parts import Part, Report, Supervisor, select
+from summary import summarise
 
-HERE, TORCH = Path(__file__).resolve().parent, Path(torch.__file__).parent
-GPUS = torch.cuda.device_count()
-DEVICE, PRECISION = ("cuda", "bf16") if GPUS else ("cpu", "fp32")
-# Channels, heads, layers, the global grid O<n>, and the region's rows and columns.
-CASES = {
-    "narrow": (128, 8, 8, 48, 160, 184),
-    "wide": (1024, 16, 16, 96, 485, 700) if GPUS else (1024, 16, 2, 16, 40, 50),
-}
+# The parts' limits are for a check of this length, and grow with a longer one.
+MINUTES = 9
+# The end of the time is kept for the last report and for removing the scratch folder.
+CLOSING_SECONDS = 12
+# Once these have passed, the commands work.
+BUILT = ("node", "shim", "cuda")
+# A transformer is also timed with this, which shows what exact resuming costs.
+ATOMICS = "train.deterministic=false"
 
 
-def call(*words: object, **environment: str) -> None:
-    """Runs a program in the bundle's folder."""
-    subprocess.run([str(word) for word in words], cwd=HERE, check=True, env={**os.environ, **environment})
-
-
-def build_shim(scratch: Path) -> None:
-    """The only code that depends on the version of libtorch."""
-    sources, compiler = sorted(HERE.glob("shim/*.cpp")), os.environ.get("CXX", "g++")
-    flags = [
-        "-std=c++20",
-        "-O2",
-        "-fPIC",
-        "-fopenmp",
-        "-isystem",
-        TORCH / "include",
-        "-isystem",
-        TORCH / "include/torch/csrc/api/include",
+def building(node: Node) -> list[Part]:
+    """What all the rest needs."""
+    return [
+        Part("node", partial(describe, node), 120),
+        Part("shim", partial(finish.build_shim, node), 240),
+        Part("cuda", partial(finish.build_kernels, node), 240, ("node",)),
+        Part("data/small", partial(cases.write_data, node.work / "small", "small"), 60),
+        Part("data/timed", partial(cases.write_timed_data, node), 120, ("node",)),
+        Part("wheels", partial(finish.install_wheels, node), 120),
     ]
-    with ThreadPoolExecutor() as pool:
-        list(
-            pool.map(
-                lambda source: call(compiler, *flags, "-c", source, "-o", scratch / f"{source.stem}.o"),
-                sources,
-            )
+
+
+def preparing(node: Node) -> list[Part]:
+    """What the timings need. It takes no GPU, so it runs beside the checks."""
+    parts = []
+    for case in CASES:
+        base = f"base/{case.name}"
+        parts.append(Part(base, partial(timing.make_base, node, case), 120, ("shim", "data/timed")))
+        parts.append(Part(f"export/{case.name}", partial(timing.export, node, case), 60, (base,)))
+        parts.append(Part(f"plan/{case.name}", partial(timing.plan, node, case), 60, (base,)))
+    return [*parts, Part("plan/n320-atomics", partial(timing.plan, node, N320, ATOMICS), 60, ("base/n320",))]
+
+
+def checking(node: Node) -> list[Part]:
+    """The checks that come before any timing, since a wrong program's speed is of no use."""
+    parts = [
+        Part(f"tests/{suite}", partial(correctness.run_suite, node, suite), 90, BUILT)
+        for suite in ("kernels", "parity", "prediff")
+    ]
+    parts.append(Part("sanitizer/memcheck", partial(correctness.sanitize, node, "memcheck"), 100, BUILT))
+    for case in (IBERIA, N320, ENSEMBLE):
+        trained = f"train/{case.name}"
+        parts += [
+            Part(trained, partial(correctness.train, node, case), 60, (*BUILT, "data/small")),
+            Part(f"resume/{case.name}", partial(correctness.resume, node, case.name), 40, (trained,)),
+            Part(f"forecast/{case.name}", partial(correctness.forecast, node, case), 40, (trained,)),
+        ]
+    return [
+        *parts,
+        Part("train/nowcaster", partial(correctness.train_nowcaster, node), 60, BUILT),
+        Part("resume/nowcaster", partial(correctness.resume, node, "nowcaster"), 40, ("train/nowcaster",)),
+        Part("forecast/nowcaster", partial(correctness.nowcast, node), 40, ("train/nowcaster",)),
+    ]
+
+
+def timed(node: Node, case: Case) -> list[Part]:
+    """Each has the node to itself."""
+    ours, theirs = (*BUILT, f"base/{case.name}"), ("wheels", f"export/{case.name}")
+    return [
+        Part(f"tlkit/{case.name}", partial(timing.time_tlkit, node, case), 80, ours, alone=True),
+        Part(f"anemoi/{case.name}", partial(timing.time_anemoi, node, case), 100, theirs, alone=True),
+    ]
+
+
+def late_checks(node: Node) -> list[Part]:
+    """Those that can best be spared if time runs out."""
+    parts = [
+        Part(
+            f"agreement/{case.name}",
+            partial(timing.compare_with_anemoi, node, case),
+            60,
+            (*BUILT, "wheels", f"export/{case.name}"),
         )
-    # Loading torch_cuda registers the CUDA operators. OpenMP is libtorch's own.
-    libraries = [
-        "-ltorch_cpu",
-        "-lc10",
-        *(["-ltorch_cuda"] if torch.version.cuda else []),
-        *TORCH.glob("lib/libgomp*"),
+        for case in CASES
+        if case.members == 1
     ]
-    call(
-        compiler,
-        "-shared",
-        *scratch.glob("*.o"),
-        f"-L{TORCH}/lib",
-        f"-Wl,-rpath,{TORCH}/lib,--no-as-needed",
-        *libraries,
-        "-o",
-        "lib/libtlshim.so",
+    parts.append(Part("ranks", partial(correctness.two_ranks, node), 90, (*BUILT, "data/small")))
+    for tool in ("racecheck", "synccheck"):
+        parts.append(Part(f"sanitizer/{tool}", partial(correctness.sanitize, node, tool), 120, BUILT))
+    return parts
+
+
+def all_parts(node: Node) -> list[Part]:
+    """The most valuable first."""
+    checks, late = checking(node), late_checks(node)
+    if any("Default" not in mode for mode in ask_driver("compute_mode")):
+        # Such a GPU takes one process at a time.
+        for part in checks + late:
+            part.alone = True
+
+    first, *others = [timed(node, case) for case in CASES]
+    rates = Part("rates", partial(measure_rates, node), 40, ("node",), alone=True)
+    with_atomics = partial(timing.time_tlkit, node, N320, ATOMICS)
+    timings = [*first, rates, *(part for pair in others for part in pair)]
+    timings.append(Part("tlkit/n320-atomics", with_atomics, 60, (*BUILT, "base/n320"), alone=True))
+    return [*building(node), *preparing(node), *checks, *timings, *late]
+
+
+def read_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
+    """The parser reports later mistakes too."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--report", type=Path, default=Path("tlkit-report.json"), help="(%(default)s)")
+    parser.add_argument("--minutes", type=float, default=MINUTES, help="the deadline (%(default)s)")
+    parser.add_argument(
+        "--only", nargs="+", default=["*"], metavar="PATTERN", help="parts, such as 'tlkit/*'"
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="(cuda if there is a GPU)")
+    parser.add_argument("--size", choices=list(cases.GRIDS), help="of the timed models (full on a GPU)")
+    parser.add_argument("--jobs", type=int, default=CORES, help="parts at a time (as many as cores)")
+    args = parser.parse_args()
+    if args.jobs < 1 or not 60 * args.minutes > CLOSING_SECONDS:
+        parser.error(f"give at least one job, and more than {CLOSING_SECONDS} seconds")
+    return parser, args
 
 
-def build_plugins() -> None:
-    """For the node's MPI and, if its CUDA is another than the bundle's, for that."""
-    if shutil.which("mpicc"):
-        call(
-            "mpicc",
-            "-O2",
-            "-fPIC",
-            "-shared",
-            "-D_GNU_SOURCE",
-            "-Isrc",
-            "src/parallel/mpi/mpi.c",
-            "-o",
-            "lib/libtlmpi.so",
-        )
-    major = (torch.version.cuda or "").partition(".")[0]
-    if major in ("", (HERE / "lib/cuda-version").read_text()):
-        return
-    if not shutil.which("nvcc"):
-        print(
-            f"PyTorch has CUDA {major}, and the bundle's kernels another; if they fail, put nvcc on the PATH"
-        )
-        return
-    nvcc = ["nvcc", "-O3", "-Xcompiler=-fPIC", "-Isrc", "-Ishim", "-DTL_ISA=cuda", "-D_GNU_SOURCE"]
-    targets = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
-    kernels = [*HERE.glob("src/kernels/threads/*.c"), "src/kernels/cuda/attention.c"]
-    call(*nvcc, *targets, "--threads=2", "-x", "cu", "-lib", *kernels, "-o", "lib/kernels.a")
-    call(*nvcc, "-shared", "src/kernels/cuda/runtime.c", "lib/kernels.a", "-o", "lib/libtlcuda.so")
-    for nccl in TORCH.parent.glob("nvidia/nccl"):
-        call(
-            *nvcc,
-            f"-I{nccl}/include",
-            f"-L{nccl}/lib",
-            "-shared",
-            "src/parallel/nccl/nccl.c",
-            "-l:libnccl.so.2",
-            "-o",
-            "lib/libtlnccl.so",
-        )
+def check(parser: argparse.ArgumentParser, args: argparse.Namespace, work: Path, deadline: float) -> bool:
+    """Whether all parts passed or were skipped."""
+    parts = all_parts(Node(work, args.device, args.size))
+    for pattern in args.only:
+        if not select(parts, [pattern]):
+            parser.error(f"no part matches {pattern}; there are {', '.join(part.name for part in parts)}")
+    parts = select(parts, args.only)
+    for part in parts:
+        part.limit_seconds *= max(1, args.minutes / MINUTES)
 
-
-def product_rate() -> float:
-    """Operations a second in PyTorch's large matrix products, at best."""
-    size = 8192 if GPUS else 2048
-    a = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if GPUS else torch.float32)
-    best = 0.0
-    for _ in range(5):
-        began = time.perf_counter()
-        for _ in range(10 if GPUS else 1):
-            product = a @ a
-        product[0, 0].item()
-        best = max(best, (10 if GPUS else 1) * 2 * size**3 / (time.perf_counter() - began))
-    return best
-
-
-def tl(command: str, words: list[str], folder: Path, ranks: int = 1) -> dict[str, Any]:
-    """A command's JSON."""
-    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
-    line = [*launcher, str(HERE / f"bin/tl-{command}"), *words, "--json"]
-    return dict(json.loads(subprocess.check_output(line, cwd=folder, env=environment)))
-
-
-def benchmark(name: str, folder: Path, rate: float) -> dict[str, float]:
-    """Step time, memory and the share of the product rate; and, where there can be two ranks, their loss."""
-    channels, heads, layers, grid, rows, columns = CASES[name]
-    tl(
-        "dataset",
-        ["simulate", name, "--days=2", f"--grid={grid}", f"--rows={rows}", f"--columns={columns}"],
-        folder,
-    )
-    words = [
-        f"global={name}/global.zarr",
-        f"domains.region.dataset={name}/region.zarr",
-        f"device={DEVICE}",
-        f"precision={PRECISION}",
-    ]
-    words += [
-        f"model={{channels: {channels}, heads: {heads}, layers: {layers}}}",
-        "train={steps: 6, batch: 2}",
-    ]
-    plan, run = tl("plan", words, folder), tl("train", words, folder)
-    journal = map(json.loads, Path(run["folder"], "metrics.jsonl").read_text().splitlines())
-    seconds = 2 / statistics.median(
-        [row["value"] for row in journal if row["key"].startswith("throughput")][2:]
-    )
-    result = {
-        "seconds": seconds,
-        "peak_mib": run["peak_bytes"] / 2**20,
-        "planned_mib": run["planned_bytes"] / 2**20,
-    }
-    result["share_of_product_rate"] = plan["operations"] / seconds / rate
-    for shards in (1, 2) if name == "narrow" and GPUS != 1 and (HERE / "lib/libtlmpi.so").exists() else ():
-        error = abs(tl("train", [*words, f"parallel.shards={shards}"], folder, 2)["loss"] / run["loss"] - 1)
-        if not error < (2e-2 if GPUS else 1e-4):
-            sys.exit(f"the loss of two ranks with {shards} shards differs by {error}")
-        result[f"loss_error_of_{2 // shards}x{shards}_ranks"] = error
-    return {key: float(f"{value:.4g}") for key, value in result.items()}
+    try:
+        report = Report(args.report.resolve(), parts, summarise)
+    except OSError as error:
+        parser.error(f"cannot write {args.report}: {error.strerror}; name another file with --report")
+    Supervisor(parts, report, work, args.jobs, deadline).run()
+    print("", *summarise(report.parts), f"The report is {report.path}", sep="\n", flush=True)
+    return report.status() == "passed"
 
 
 def main() -> None:
-    """Ends with one line of JSON."""
+    """Exits with status 1 unless all went well."""
     began = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch:
-        build_shim(Path(scratch))
-        build_plugins()
-        for suite in ("kernels", "parity"):
-            call(f"tests/{suite}", TL_TEST_DEVICE=DEVICE)
-        # In a process of its own, which then holds no memory of the GPU.
-        rate = float(
-            subprocess.check_output(
-                [sys.executable, "-c", "import check; print(check.product_rate())"], cwd=HERE
-            )
-        )
-        result: dict[str, Any] = {name: benchmark(name, Path(scratch), rate) for name in CASES}
-    result.update(
-        device=torch.cuda.get_device_name() if GPUS else "cpu", torch=torch.__version__, precision=PRECISION
-    )
-    print(
-        json.dumps(
-            {**result, "product_teraflops": round(rate / 1e12, 3), "seconds": round(time.monotonic() - began)}
-        )
-    )
+    parser, args = read_arguments()
+    work = Path(tempfile.mkdtemp(prefix="tlkit-check-")).resolve()
+    try:
+        passed = check(parser, args, work, began + 60 * args.minutes - CLOSING_SECONDS)
+    finally:
+        # On a slow disk, it finishes after the check.
+        with suppress(subprocess.TimeoutExpired):
+            quiet = subprocess.DEVNULL
+            subprocess.Popen(["rm", "-rf", work], stdout=quiet, stderr=quiet).wait(CLOSING_SECONDS / 2)
+    sys.exit(0 if passed else 1)
 
 
 if __name__ == "__main__":

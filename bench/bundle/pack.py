@@ -1,77 +1,172 @@
-"""Writes build/tlkit-bundle.tar.xz: all that an offline node needs but libtorch and CUDA (`make bundle`)."""
+"""Writes build/tlkit-bundle.tar.xz: all that an offline node needs but PyTorch and CUDA (`make bundle`)."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD, ENVIRONMENT = ROOT / "build", ROOT / ".env"
-FOLDER = BUILD / "tlkit-bundle"
-COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs", "tests/data", "README.md"]
-LIMIT = 50e6
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+BUILD = ROOT / "build"
+FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
+
+MOST_BYTES = 45 * 2**20
+NEWEST_GLIBC = (2, 28)
+COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs", "tests/data"]
+SUITES = ["kernels", "parity", "prediff"]
+# Small programs of the check, and the library of each.
+HELPERS = {"compress": "blosc", "dump": "netcdf"}
+# What the parity tests read of the reference data.
+REFERENCE = ["data", "2025-02", "2026-08", "2026-08-ensemble", "2026-08-transformer"]
+# The libraries that come with the node: glibc's, the shim that it builds, and those of its PyTorch.
+ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util|tlshim|nccl))\.so")
 
 
-def needed(binary: Path) -> list[str]:
-    """The libraries that a binary names."""
-    return subprocess.check_output(
-        [ENVIRONMENT / "bin/patchelf", "--print-needed", binary], text=True
-    ).split()
+def cached(name: str) -> str:
+    """A variable of the build's CMake cache."""
+    return str(re.findall(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[0])
+
+
+def environment() -> Path:
+    """The one that the build took its libraries from."""
+    return Path(cached("blosc_LIBRARY")).parents[1]
+
+
+def binutil(name: str) -> Path:
+    """The environment's, which conda names after its target; or else the system's."""
+    return next(environment().glob(f"bin/*-{name}"), Path(name))
+
+
+def headers(binary: Path) -> str:
+    """With its dynamic section, and the versions of symbols that it needs."""
+    return subprocess.check_output([binutil("objdump"), "--private-headers", binary], text=True)
+
+
+def too_new(binary: Path, glibc: tuple[int, ...]) -> list[str]:
+    """The versions that the binary needs and that glibc lacks. Those without a number, such as
+    GLIBC_ABI_DT_RELR, are recent or private."""
+    versions = re.findall(r"\bGLIBC_(\S+)", headers(binary).partition("Version References:")[2])
+    lacking = {v for v in versions if not v[0].isdigit() or tuple(map(int, v.split("."))) > glibc}
+    return [f"GLIBC_{version}" for version in sorted(lacking)]
 
 
 def add(binary: Path, to: Path) -> None:
-    """Copies a binary, and the libraries of the environment that it needs. The shim is built on the node."""
+    """Copies a binary, and the libraries of the environment that it needs."""
     shutil.copy(binary, to)
-    subprocess.run([next(ENVIRONMENT.glob("bin/*-strip")), "--strip-unneeded", to], check=True)
-    if ENVIRONMENT not in binary.parents:
-        subprocess.run(
-            [ENVIRONMENT / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", to], check=True
-        )
-    for name in needed(binary):
-        if (ENVIRONMENT / "lib" / name).exists() and not (FOLDER / "lib" / name).exists():
-            add(ENVIRONMENT / "lib" / name, FOLDER / "lib" / name)
+    subprocess.run([binutil("strip"), "--strip-unneeded", to], check=True)
+    if environment() not in binary.parents:
+        patchelf = environment() / "bin/patchelf"
+        subprocess.run([patchelf, "--force-rpath", "--set-rpath", "$ORIGIN/../lib", to], check=True)
+
+    for name in re.findall(r"^ +NEEDED +(\S+)", headers(binary), re.MULTILINE):
+        if ON_THE_NODE.match(name) or (FOLDER / "lib" / name).exists():
+            continue
+        if not (environment() / "lib" / name).exists():
+            sys.exit(f"{binary} needs {name}, which is not in {environment()}/lib")
+        add(environment() / "lib" / name, FOLDER / "lib" / name)
 
 
-def main() -> None:
-    """Fails if the archive is over 50 MB."""
+def add_programs() -> None:
+    """The commands, the tests and the check's helpers."""
+    for command in (BUILD / "bin").iterdir():
+        add(command, FOLDER / "bin" / command.name)
+    for suite in SUITES:
+        add(BUILD / f"tests/tlkit_test_{suite}", FOLDER / "tests" / suite)
+
+    for name, library in HELPERS.items():
+        flags = ["-O2", f"-I{cached(f'{library}_INCLUDE_DIR')}", f"-Wl,-rpath-link,{environment()}/lib"]
+        inputs = [str(HERE / f"{name}.c"), cached(f"{library}_LIBRARY")]
+        subprocess.run([cached("CMAKE_C_COMPILER"), *flags, *inputs, "-o", BUILD / name], check=True)
+        add(BUILD / name, FOLDER / "tests" / name)
+        (BUILD / name).unlink()
+
+
+def add_kernels() -> None:
+    """With their major version of CUDA. A node builds its own if the bundle has none, or those of another."""
+    libraries = [path for name in ("cuda", "nccl") if (path := BUILD / f"lib/libtl{name}.so").exists()]
+    for library in libraries:
+        add(library, FOLDER / "lib" / library.name)
+    compiler = "".join(path.read_text() for path in BUILD.glob("CMakeFiles/*/CMakeCUDACompiler.cmake"))
+    majors = re.findall(r'CMAKE_CUDA_COMPILER_VERSION "(\d+)', compiler)
+    (FOLDER / "lib/cuda-version").write_text(majors[0] if libraries and majors else "")
+
+
+def add_files() -> None:
+    """Sources, data and the check itself."""
+    for name in COPIED:
+        shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("format-*"))
+    for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
+        shutil.copytree(environment() / "share" / data, FOLDER / "bundled" / Path(data).name)
+    scripts = [path for path in HERE.glob("*.py") if path.name != "pack.py"]
+    for path in [*scripts, HERE / "tracer.c", ROOT / "bench/synthetic.py", ROOT / "README.md"]:
+        shutil.copy(path, FOLDER)
+
+
+def add_reference() -> None:
+    """Without it, the node skips the parity tests that read it."""
+    reference = ROOT / os.environ.get("TL_TEST_DATA", "../shared") / "anemoi"
+    for path in (path for name in REFERENCE for path in (reference / name).rglob("*") if path.is_file()):
+        copy = FOLDER / "reference/anemoi" / path.relative_to(reference)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+
+
+def add_wheels() -> None:
+    """The node's Python may be of any version, so they must hold no machine code."""
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps"]
+    subprocess.run([*pip, "-r", HERE / "requirements.txt", "--wheel-dir", FOLDER / "wheels"], check=True)
+    for wheel in FOLDER.glob("wheels/*"):
+        if not wheel.name.endswith("-none-any.whl"):
+            sys.exit(f"{wheel.name} is not pure Python")
+
+
+def fill() -> None:
+    """Makes FOLDER anew."""
     shutil.rmtree(FOLDER, ignore_errors=True)
     for name in ("bin", "lib", "tests"):
         (FOLDER / name).mkdir(parents=True)
-    for name in COPIED:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, FOLDER / name)
-    for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
-        shutil.copytree(ENVIRONMENT / "share" / data, FOLDER / "bundled" / Path(data).name)
-    shutil.copy(Path(__file__).with_name("check.py"), FOLDER)
-    for command in (BUILD / "bin").iterdir():
-        add(command, FOLDER / "bin" / command.name)
-    for suite in ("kernels", "parity"):
-        add(BUILD / f"tests/tlkit_test_{suite}", FOLDER / "tests" / suite)
-    for library in (BUILD / "lib/libtlcuda.so", BUILD / "lib/libtlnccl.so"):
-        if library.exists():
-            add(library, FOLDER / "lib" / library.name)
-    # Their runtime is linked in, and needs a driver of its major version.
-    compiler = "".join(path.read_text() for path in BUILD.glob("CMakeFiles/*/CMakeCUDACompiler.cmake"))
-    (FOLDER / "lib/cuda-version").write_text(
-        "".join(re.findall(r'CMAKE_CUDA_COMPILER_VERSION "(\d+)', compiler)[:1])
-    )
-    archive = FOLDER.with_suffix(".tar.xz")
-    subprocess.run(
-        [
-            "tar",
-            "--create",
-            "--file",
-            archive,
-            "--use-compress-program",
-            "xz --x86 --lzma2 --threads=0",
-            FOLDER.name,
-        ],
-        cwd=BUILD,
-        check=True,
-    )
+    add_programs()
+    add_kernels()
+    add_files()
+    add_reference()
+    add_wheels()
+
+
+def check_glibc(folder: Path, glibc: tuple[int, ...] = NEWEST_GLIBC) -> None:
+    """Exits unless all machine code in the folder runs on that glibc."""
+    faults = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            if file.read(4) == b"\x7fELF" and (versions := too_new(path, glibc)):
+                faults.append(f"  {path.relative_to(folder)}: {', '.join(versions)}")
+    if faults:
+        version = ".".join(map(str, glibc))
+        remedy = f"Build in an environment with sysroot_linux-64 {version}, as make does."
+        sys.exit("\n".join([f"These need a newer glibc than {version}:", *faults, remedy]))
+
+
+def compress(folder: Path, archive: Path, most_bytes: int = MOST_BYTES) -> None:
+    """Exits, and leaves no archive, if it is too large."""
+    # The commands share most of their code, and the dictionary reaches from one to the next.
+    xz = "xz --x86 --lzma2=preset=6,dict=16MiB --threads=0"
+    line = ["tar", "--create", "--sort=name", "--owner=0", "--group=0", "--use-compress-program", xz]
+    subprocess.run([*line, "--file", archive, "--directory", folder.parent, folder.name], check=True)
+    size = archive.stat().st_size
+    if size > most_bytes:
+        archive.unlink()
+        sys.exit(f"the bundle would have {size / 2**20:.1f} MiB, over the limit of {most_bytes / 2**20:g}")
+    print(f"{archive}: {size / 2**20:.1f} MiB")
+
+
+def main() -> None:
+    """A failure leaves the folder to be looked at."""
+    ARCHIVE.unlink(missing_ok=True)
+    fill()
+    check_glibc(FOLDER)
+    compress(FOLDER, ARCHIVE)
     shutil.rmtree(FOLDER)
-    print(f"{archive}: {archive.stat().st_size / 1e6:.1f} MB")
-    sys.exit(archive.stat().st_size > LIMIT)
 
 
 if __name__ == "__main__":
