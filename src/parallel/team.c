@@ -1,9 +1,11 @@
 #include "parallel/team.h"
 
+#include "base/date.h"
 #include "base/ops.h"
 #include "kernels/rows.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,11 +14,19 @@
 static const tl_world *world; /* NULL for one process */
 static const tl_nccl_library *nccl;
 static const tl_collectives *devices;
-/* Calls that NCCL has queued. A GPU on which one waits for a rank that never made it cannot be read. */
-static int64_t nccl_calls;
+/* Calls that NCCL has queued since the last reduction on the hosts, at which all had their partners. A GPU on
+ * which one waits for a rank that never made it cannot be read. */
+static struct {
+    int64_t collectives, exchanges;
+} queued;
 
 /* A rank that waits for its GPU hears no alarm, so with NCCL the others do not wait long for it. */
 enum { NCCL_MEETING_SECONDS = 20 };
+/* The deadlines of a job on GPUs. In NCCL, a rank waits for the others' data and kernels. In MPI, it also
+ * waits for what rank 0 does alone, such as saving. */
+enum { NCCL_SECONDS = 600, MPI_SECONDS = 7200 };
+/* In bytes a second. An estimate of what lies between TCP sockets and the slowest of InfiniBand and PCIe. */
+#define LEAST_GPU_BANDWIDTH 5e9
 
 /* What the launcher says: Open MPI's, MPICH's or Slurm's. */
 static long launched(void)
@@ -61,13 +71,24 @@ tl_team tl_own_team(void)
                  : (tl_team){0, 1, 0, 1};
 }
 
+typedef struct {
+    char text[300];
+} rank_name;
+
+static rank_name own_name(void)
+{
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    rank_name name;
+    snprintf(name.text, sizeof name.text, "rank %d on %s", tl_own_team().rank, host);
+    return name;
+}
+
 static void raise_alarm(tl_status status, const char *message)
 {
     tl_failure failure = {.status = (int)status};
-    char host[256] = "";
-    gethostname(host, sizeof host - 1);
     if (world->rank > 0)
-        snprintf(failure.message, sizeof failure.message, "rank %d on %s: %s", world->rank, host, message);
+        snprintf(failure.message, sizeof failure.message, "%s: %s", own_name().text, message);
     else
         snprintf(failure.message, sizeof failure.message, "%s", message);
     world->alarm(&failure);
@@ -77,16 +98,14 @@ static void raise_alarm(tl_status status, const char *message)
  * to send, or no more. */
 static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
 {
-    if (!world)
-        return false;
     if (through)
         tl_check(ctx, !through->error(), "%s", through->error());
 
-    if (!tl_ok(ctx) && !world->failure()) {
+    if (world && !tl_ok(ctx) && !world->failure()) {
         raise_alarm(ctx->status, ctx->message);
         ctx->status = (tl_status)world->failure()->status;
     }
-    if (world->failure())
+    if (world && world->failure())
         tl_report(ctx, (tl_status)world->failure()->status, "%s", world->failure()->message);
     return through && tl_ok(ctx);
 }
@@ -97,17 +116,23 @@ static const tl_collectives *hosts(void)
 }
 
 /* Before the call, and after it. */
-#define SEND(through, call)                                                                                  \
-    (in_touch(ctx, through) && ((call), nccl_calls += (through) != hosts(), in_touch(ctx, through)))
+#define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
+
+static void reduce(double *values, int count, bool largest)
+{
+    world->reduce(values, count, largest);
+    if (count > 0 && !world->failure())
+        queued.collectives = queued.exchanges = 0;
+}
 
 void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
 {
-    (void)SEND(hosts(), world->reduce(values, (int)count, false));
+    (void)SEND(hosts(), reduce(values, (int)count, false));
 }
 
 double tl_team_max(tl_ctx *ctx, double value)
 {
-    (void)SEND(hosts(), world->reduce(&value, 1, true));
+    (void)SEND(hosts(), reduce(&value, 1, true));
     return value;
 }
 
@@ -136,7 +161,7 @@ bool tl_team_regroup(tl_ctx *ctx)
     /* The error came after this rank's last call. The context still has its text. */
     if (!world->failure())
         raise_alarm(TL_FAILED, ctx->message);
-    return world->regroup(nccl_calls);
+    return world->regroup(nccl ? queued.collectives << 32 | queued.exchanges : 0);
 }
 
 void tl_team_end(tl_ctx *ctx)
@@ -181,7 +206,8 @@ void tl_start_sum(tl_work *w, float *values, int64_t count)
 {
     tl_ctx *ctx = w->ctx;
     for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
-        (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
+        (void)SEND(devices, (queued.collectives++,
+                             devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET))));
 }
 
 void tl_finish_sums(tl_work *w)
@@ -193,13 +219,13 @@ void tl_finish_sums(tl_work *w)
 void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
+    (void)(w->block && SEND(devices, (queued.exchanges++, devices->exchange(sends, count, receives, count))));
 }
 
 void tl_spread(tl_work *w, const tl_message *messages, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, devices->spread(messages, count)));
+    (void)(w->block && SEND(devices, (queued.collectives++, devices->spread(messages, count))));
 }
 
 /* Each rank has its number, plus one, in every row. */
@@ -229,6 +255,118 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
     tl_scope_close(ctx, scope);
 }
 
+/* Of a sum, until the slowest rank has it. */
+static double time_sum(tl_work *w, tl_matrix values)
+{
+    double began = tl_clock();
+    tl_start_sum(w, values.data, values.columns);
+    tl_finish_sums(w);
+    tl_item(w->ctx, tl_view(w, tl_columns(values, 0, 1)));
+    return tl_team_max(w->ctx, tl_clock() - began);
+}
+
+/* The bytes a second that each rank sends in a sum around a ring, which NCCL's own tests call the bus
+ * bandwidth. GPUs sum a whole bucket. CPUs sum less, to stay within the memory that plans allow for MPI. */
+static double measure_bandwidth(tl_ctx *ctx, tl_placement on)
+{
+    enum { MOST_ROUNDS = 8 };
+    const double enough_seconds = 0.03;
+    int64_t count = nccl ? TL_BUCKET : TL_BUCKET / 4;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_work w = {ctx, on, .peak = {.scratch = 4 * count}};
+    tl_work_begin(&w);
+    tl_matrix values = tl_scratch(&w, 1, count);
+    tl_clear(&w, values);
+
+    /* The first round may have to make connections. */
+    double fastest = time_sum(&w, values), spent = 0;
+    for (int round = 0; tl_ok(ctx) && round < MOST_ROUNDS && spent < enough_seconds; round++) {
+        double seconds = time_sum(&w, values);
+        fastest = fmin(fastest, seconds);
+        spent += seconds;
+    }
+    tl_scope_close(ctx, scope);
+    return 2.0 * (world->size - 1) / world->size * 4 * (double)count / fastest;
+}
+
+static void note_bandwidth(tl_ctx *ctx, tl_placement on)
+{
+    double bandwidth = measure_bandwidth(ctx, on);
+    if (!tl_ok(ctx))
+        return;
+    tl_note(ctx, "network     %.3g GB/s between %d ranks, in sums through %s", bandwidth / 1e9, world->size,
+            nccl ? "NCCL" : "MPI");
+    if (nccl && bandwidth < LEAST_GPU_BANDWIDTH)
+        tl_note(
+            ctx,
+            "warning     under %g GB/s, GPUs wait for the network. NCCL may be using sockets: "
+            "NCCL_DEBUG=INFO shows its choice, which your site's NCCL_* settings or network plug-in change",
+            LEAST_GPU_BANDWIDTH / 1e9);
+}
+
+/* For waits in that library. The variable of the environment may give other seconds. */
+static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
+{
+    const char *variable = tl_format(ctx, "TL_%s_DEADLINE", library), *text = getenv(variable);
+    char *end = "";
+    tl_deadline deadline = {.seconds = text && *text ? strtod(text, &end) : seconds};
+    if (*end || !(deadline.seconds >= 1))
+        tl_fail_usage(ctx, "%s is '%s'; give a number of seconds from 1 on, or inf", variable,
+                      text ? text : "");
+    snprintf(
+        deadline.line, sizeof deadline.line,
+        "tlkit: %s has waited %s in %s for a rank that is stuck or cannot be reached; resume the run or, "
+        "if such a wait is normal, set %s to more seconds\n",
+        own_name().text, tl_duration_label(deadline.seconds).text, library, variable);
+    return deadline;
+}
+
+/* A launcher may show each rank one GPU, and it may be the same one. */
+static void refuse_shared_gpus(tl_ctx *ctx, tl_placement on)
+{
+    tl_team team = tl_own_team();
+    unsigned char own[TL_UUID_BYTES];
+    nccl->identify(on.gpu, own);
+    in_touch(ctx, devices);
+
+    double (*all)[TL_UUID_BYTES] = tl_alloc(ctx, (size_t)team.size, sizeof *all);
+    for (int i = 0; i < TL_UUID_BYTES; i++)
+        all[team.rank][i] = own[i];
+    tl_team_sum(ctx, *all, (size_t)team.size * TL_UUID_BYTES);
+    for (int other = team.rank + 1; other < team.size; other++) {
+        bool same = true;
+        for (int i = 0; i < TL_UUID_BYTES; i++)
+            same &= all[other][i] == own[i];
+        tl_check(
+            ctx, !same,
+            "ranks %d and %d have the same GPU; start one rank for each GPU, and let it see its own or all "
+            "of the node's",
+            team.rank, other);
+    }
+}
+
+static void join_gpus(tl_ctx *ctx, tl_placement on)
+{
+    tl_deadline deadline = deadline_of(ctx, "NCCL", NCCL_SECONDS);
+    nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with make CUDA=12");
+    if (!nccl)
+        return;
+    devices = &nccl->device;
+    refuse_shared_gpus(ctx, on);
+
+    char id[TL_NCCL_ID_BYTES] = "";
+    if (tl_leads() && tl_ok(ctx))
+        nccl->draw_id(id);
+    in_touch(ctx, devices);
+    from_leader(ctx, id, sizeof id);
+    /* Joining would wait for a rank that has failed. */
+    if (tl_team_any(ctx, false))
+        return;
+    nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu, &deadline);
+    if (world)
+        world->limit_meetings(NCCL_MEETING_SECONDS);
+}
+
 void tl_team_connect(tl_ctx *ctx, tl_placement on)
 {
     if (devices)
@@ -236,21 +374,15 @@ void tl_team_connect(tl_ctx *ctx, tl_placement on)
     bool gpus = on.device == TS_CUDA, some = tl_team_any(ctx, gpus);
     tl_check(ctx, gpus == some,
              "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
+    tl_deadline deadline = deadline_of(ctx, "MPI", gpus ? MPI_SECONDS : INFINITY);
+    if (world && tl_ok(ctx))
+        world->limit_waits(&deadline);
+
     devices = hosts();
-    if (gpus && tl_ok(ctx) &&
-        (nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with nvcc and NCCL"))) {
-        char id[TL_NCCL_ID_BYTES] = "";
-        devices = &nccl->device;
-        if (tl_leads())
-            nccl->draw_id(id);
-        in_touch(ctx, devices);
-        from_leader(ctx, id, sizeof id);
-        /* Joining would wait for ever for a rank that has failed. */
-        if (!tl_team_any(ctx, false)) {
-            nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu);
-            world->limit_meetings(NCCL_MEETING_SECONDS);
-        }
-    }
+    if (gpus && tl_ok(ctx))
+        join_gpus(ctx, on);
     if (in_touch(ctx, devices))
         try_devices(ctx, on);
+    if (world && in_touch(ctx, devices))
+        note_bandwidth(ctx, on);
 }

@@ -45,5 +45,6 @@ void tl_start_sum(tl_work *w, float *values, int64_t count);
 void tl_finish_sums(tl_work *w);
 void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count);
 void tl_spread(tl_work *w, const tl_message *messages, int count);
-/* Joins the devices, with NCCL for GPUs, and tries each of those four. Once; later calls do nothing. */
+/* Joins the devices, with NCCL for GPUs, tries each of those four, and notes the bandwidth. From then on, a
+ * rank that waits beyond a deadline ends the job. Once; later calls do nothing. */
 void tl_team_connect(tl_ctx *ctx, tl_placement on);

@@ -31,6 +31,13 @@ typedef struct {
     char message[2400];
 } tl_failure;
 
+/* A wait that lasts so long ends the process with this line, upon which the launcher ends the others. Time in
+ * which the process is suspended does not count. */
+typedef struct {
+    double seconds;
+    char line[600];
+} tl_deadline;
+
 typedef struct {
     int rank, size, local_rank, local_size; /* local: on this node */
     tl_collectives host;
@@ -42,6 +49,8 @@ typedef struct {
     const tl_failure *(*failure)(void);
     /* If not all meet in that time, the job is aborted. At first it is half an hour. */
     void (*limit_meetings)(double seconds);
+    /* For all other waits. At first there is none. */
+    void (*limit_waits)(const tl_deadline *deadline);
     /* After a meeting. True, and calls work again, if all ranks call it with one token, which is at least 0.
      */
     bool (*regroup)(int64_t token);
@@ -54,12 +63,14 @@ typedef struct {
     const tl_world *(*start)(void);
 } tl_mpi_library;
 
-enum { TL_NCCL_ID_BYTES = 128 };
+enum { TL_NCCL_ID_BYTES = 128, TL_UUID_BYTES = 16 };
 
 /* The symbol "tl_nccl" of libtlnccl.so. Rank 0 draws the id. */
 typedef struct {
+    void (*identify)(int device, unsigned char uuid[TL_UUID_BYTES]);
     void (*draw_id)(char id[TL_NCCL_ID_BYTES]);
-    void (*join)(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device);
+    void (*join)(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device,
+                 const tl_deadline *deadline);
     void (*leave)(void);
     tl_collectives device;
 } tl_nccl_library;

@@ -265,6 +265,8 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
     use_average(ctx, l, false);
     tl_scope_close(ctx, scope);
     tl_keep_freed_memory();
+    /* The others wait here while rank 0 saves, and not in the next step, where NCCL's deadline runs. */
+    tl_team_settle(ctx);
     return stopping || !tl_ok(ctx);
 }
 

@@ -3,13 +3,42 @@
 #include "kernels/jobs.h"
 
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* The kernel that this thread has launched since it last asked for an error, or NULL. */
+static _Thread_local const char *launched;
+
+/* A fault of a running kernel shows in some later call, unless each launch waits for its kernel. */
+static bool may_be_late(cudaError_t status)
+{
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    bool fault = status == cudaErrorIllegalAddress || status == cudaErrorMisalignedAddress ||
+                 status == cudaErrorIllegalInstruction || status == cudaErrorInvalidAddressSpace ||
+                 status == cudaErrorHardwareStackError || status == cudaErrorLaunchFailure ||
+                 status == cudaErrorAssert;
+    return fault && !(blocking && strcmp(blocking, "1") == 0);
+}
 
 /* The runtime keeps each thread's latest failure until it is asked for. */
 static const char *error(void)
 {
+    static _Thread_local char message[400];
+    const char *kernel = launched;
+    launched = NULL;
     cudaError_t status = cudaGetLastError();
-    return status == cudaSuccess ? NULL : cudaGetErrorString(status);
+    if (status == cudaSuccess)
+        return NULL;
+
+    bool late = may_be_late(status);
+    snprintf(message, sizeof message, "%s%s%s%s", cudaGetErrorString(status),
+             !kernel ? ""
+             : late  ? ", before the kernel "
+                     : ", in the kernel ",
+             kernel ? kernel : "",
+             late ? "; run again with CUDA_LAUNCH_BLOCKING=1, which names the kernel at fault" : "");
+    return message;
 }
 
 static void select_gpu(int gpu)
@@ -91,6 +120,15 @@ static void upload(void *object, void *to, const void *from, int64_t bytes)
     TL_GPU_KERNELS(X)
 ALL_KERNELS(TL_KERNEL_DECLARATION)
 
+#define LAUNCHER(kernel)                                                                                     \
+    static void launch_##kernel(void *job, int64_t begin, int64_t end)                                       \
+    {                                                                                                        \
+        launched = #kernel;                                                                                  \
+        TL_VARIANT(tl_##kernel)(job, begin, end);                                                            \
+    }
+#define LAUNCHER_ENTRY(kernel) .kernel = launch_##kernel,
+ALL_KERNELS(LAUNCHER)
+
 static const tl_transfers transfers = {select_gpu, measure,    pin,     unpin,  copy,
                                        open_lane,  close_lane, release, upload, error};
-const tl_kernels tl_kernels_cuda = {.name = "CUDA", .transfers = &transfers, ALL_KERNELS(TL_KERNEL_ENTRY)};
+const tl_kernels tl_kernels_cuda = {.name = "CUDA", .transfers = &transfers, ALL_KERNELS(LAUNCHER_ENTRY)};

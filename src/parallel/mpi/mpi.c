@@ -36,6 +36,7 @@ static struct {
 } trouble;
 
 static double meeting_seconds = 1800;
+static tl_deadline patience = {.seconds = INFINITY};
 
 static void pause_for(long microseconds)
 {
@@ -181,16 +182,42 @@ static bool is_alarmed(bool in_reduction)
     return trouble.heard > 0 && !(in_reduction && trouble.collectives >= tl_ledger_collectives());
 }
 
+typedef struct {
+    double began, latest; /* by MPI_Wtime */
+    double waited;
+} stopwatch;
+
+static stopwatch start_waiting(void)
+{
+    double now = MPI_Wtime();
+    return (stopwatch){now, now, 0};
+}
+
+static void keep_waiting(stopwatch *watch)
+{
+    idle(watch->began);
+    /* A longer gap means that the process was suspended, and the others with it. */
+    double now = MPI_Wtime();
+    watch->waited += now - watch->latest < 1 ? now - watch->latest : 0;
+    watch->latest = now;
+    if (watch->waited > patience.seconds) {
+        fputs(patience.line, stderr);
+        abort_job(1);
+    }
+}
+
 static void wait_for_ledger(bool is_reduction)
 {
-    for (double began = MPI_Wtime(); trouble.state == WORKING && !tl_ledger_test(); idle(began))
+    for (stopwatch watch = start_waiting(); trouble.state == WORKING && !tl_ledger_test();
+         keep_waiting(&watch))
         if (is_alarmed(is_reduction))
             meet(false);
 }
 
 static void wait_for_sum(MPI_Request *request)
 {
-    for (double began = MPI_Wtime(); trouble.state == WORKING && !completes_within(request, 0); idle(began))
+    for (stopwatch watch = start_waiting(); trouble.state == WORKING && !completes_within(request, 0);
+         keep_waiting(&watch))
         if (is_alarmed(false))
             meet(false);
 }
@@ -259,6 +286,11 @@ static void limit_meetings(double seconds)
     meeting_seconds = seconds;
 }
 
+static void limit_waits(const tl_deadline *deadline)
+{
+    patience = *deadline;
+}
+
 /* After a meeting, each rank either leaves or offers to go on. */
 enum { LEAVING = -1 };
 
@@ -310,6 +342,7 @@ static const tl_world *start(void)
                        .alarm = raise_alarm,
                        .failure = failure,
                        .limit_meetings = limit_meetings,
+                       .limit_waits = limit_waits,
                        .regroup = regroup,
                        .end = end};
     MPI_Comm node;

@@ -5,7 +5,10 @@
  * - A call only queues its work: events order the stream against the default one, on which kernels run.
  * - One thread at a time may use a communicator: a lock keeps the watchdog out.
  * - A network error shows only in ncclCommGetAsyncError, while the host may be waiting for the GPU: the
- * watchdog polls it, and ends the process, upon which the launcher ends the others. */
+ * watchdog polls it, and ends the process, upon which the launcher ends the others.
+ * - NCCL waits for ever for a rank that is stuck: the watchdog also follows the stream's progress, and a
+ * timer ends the process if there is none. Calls to NCCL and to CUDA can block too, so the timer makes none.
+ */
 #include "parallel/transport.h"
 
 #include <nccl.h>
@@ -16,15 +19,20 @@
 #include <unistd.h>
 
 _Static_assert(sizeof(ncclUniqueId) == TL_NCCL_ID_BYTES, "NCCL's id has another size");
+_Static_assert(sizeof(cudaUUID_t) == TL_UUID_BYTES, "CUDA's UUID has another size");
+
+enum { TICK_MICROSECONDS = 100000 };
 
 static ncclComm_t communicator;
 static cudaStream_t stream;
-static cudaEvent_t event;
-static pthread_t watchdog;
+static cudaEvent_t event, milestone;
+static pthread_t watchdog, timer;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool watching;
+static atomic_bool watching, timing;
+static atomic_long ticks_without_progress;
+static tl_deadline patience;
 static char failure[1024];
-static int own_rank;
+static int own_rank, own_device;
 
 static void nccl(ncclResult_t result)
 {
@@ -106,20 +114,63 @@ static const char *error(void)
     return *failure ? failure : NULL;
 }
 
+static void check_network(void)
+{
+    ncclResult_t state = ncclSuccess;
+    pthread_mutex_lock(&lock);
+    ncclResult_t result = ncclCommGetAsyncError(communicator, &state);
+    pthread_mutex_unlock(&lock);
+    if (result != ncclSuccess || state != ncclSuccess) {
+        fprintf(stderr, "tlkit: rank %d: NCCL: %s; resume the run\n", own_rank,
+                ncclGetErrorString(result != ncclSuccess ? result : state));
+        _exit(1);
+    }
+}
+
+/* Progress is that the stream has done all that it had at the last milestone, which may be nothing. An error
+ * of CUDA is the main thread's to report. */
 static void *watch(void *unused)
 {
-    for (; watching; usleep(200000)) {
-        ncclResult_t state = ncclSuccess;
-        pthread_mutex_lock(&lock);
-        ncclResult_t result = ncclCommGetAsyncError(communicator, &state);
-        pthread_mutex_unlock(&lock);
-        if (result != ncclSuccess || state != ncclSuccess) {
-            fprintf(stderr, "tlkit: rank %d: NCCL: %s; resume the run\n", own_rank,
-                    ncclGetErrorString(result != ncclSuccess ? result : state));
+    cudaSetDevice(own_device);
+    for (; watching; usleep(TICK_MICROSECONDS)) {
+        check_network();
+        if (cudaEventQuery(milestone) != cudaErrorNotReady) {
+            ticks_without_progress = 0;
+            cudaEventRecord(milestone, stream);
+        }
+    }
+    return unused;
+}
+
+static void *count_down(void *unused)
+{
+    for (; timing; usleep(TICK_MICROSECONDS)) {
+        if ((double)ticks_without_progress++ * TICK_MICROSECONDS > patience.seconds * 1e6) {
+            fputs(patience.line, stderr);
             _exit(1);
         }
     }
     return unused;
+}
+
+static void start_thread(pthread_t *thread, atomic_bool *running, void *(*body)(void *))
+{
+    *running = !*failure;
+    if (*running && pthread_create(thread, NULL, body, NULL) != 0)
+        nccl(ncclSystemError);
+}
+
+static void stop_thread(pthread_t thread, atomic_bool *running)
+{
+    *running = false;
+    pthread_join(thread, NULL);
+}
+
+static void identify(int device, unsigned char uuid[TL_UUID_BYTES])
+{
+    struct cudaDeviceProp properties = {0};
+    cuda(cudaGetDeviceProperties(&properties, device));
+    memcpy(uuid, &properties.uuid, TL_UUID_BYTES);
 }
 
 static void draw_id(char id[TL_NCCL_ID_BYTES])
@@ -129,32 +180,41 @@ static void draw_id(char id[TL_NCCL_ID_BYTES])
     memcpy(id, &unique, sizeof unique);
 }
 
-static void join(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device)
+static void join(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device, const tl_deadline *deadline)
 {
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
     own_rank = rank;
+    own_device = device;
+    patience = *deadline;
+
     int least = 0, greatest = 0;
     cuda(cudaSetDevice(device));
     cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest));
     cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest));
     cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    cuda(cudaEventCreateWithFlags(&milestone, cudaEventDisableTiming));
+
+    start_thread(&timer, &timing, count_down);
     if (!*failure)
         nccl(ncclCommInitRank(&communicator, size, unique, rank));
-    watching = !*failure;
-    if (watching && pthread_create(&watchdog, NULL, watch, NULL) != 0)
-        nccl(ncclSystemError);
+    start_thread(&watchdog, &watching, watch);
+    /* The ranks report that failure in their own time. */
+    if (*failure)
+        timing = false;
 }
 
 /* Only after success: destroying waits for operations that a failed rank would never join. */
 static void leave(void)
 {
-    watching = false;
-    pthread_join(watchdog, NULL);
     cuda(cudaStreamSynchronize(stream));
+    stop_thread(watchdog, &watching);
     nccl(ncclCommDestroy(communicator));
+    stop_thread(timer, &timing);
+    cuda(cudaEventDestroy(milestone));
     cuda(cudaEventDestroy(event));
     cuda(cudaStreamDestroy(stream));
 }
 
-const tl_nccl_library tl_nccl = {draw_id, join, leave, {start_sum, finish_sums, exchange, spread, error}};
+const tl_nccl_library tl_nccl = {
+    identify, draw_id, join, leave, {start_sum, finish_sums, exchange, spread, error}};
