@@ -22,6 +22,8 @@ endforeach()
 set_tests_properties(tlkit_sanitized_test_parity PROPERTIES COST 2)
 set_tests_properties(tlkit_test_parity tlkit_sanitized_test_kernels PROPERTIES COST 1)
 
+add_subdirectory(gpu)
+
 # A command test starts it as several ranks.
 add_executable(fail_anywhere ranks/fail_anywhere.c)
 target_link_libraries(fail_anywhere PRIVATE tlkit_sanitized)

@@ -10,11 +10,16 @@
 
 enum { STACK = 1 << 16 };
 
+/* Where a coroutine goes on, as __builtin_setjmp stores it. */
+typedef struct {
+    void *words[5];
+} context;
+
 static struct {
     void (*body)(const void *job, thread t);
     const void *job;
     thread threads[TL_WARP];
-    ucontext_t scheduler, contexts[TL_WARP];
+    context scheduler, contexts[TL_WARP];
     int size, running;
     unsigned mask;
     int waiting[TL_WARP]; /* for an exchange over this distance, or 0 to synchronise; -1 at the end */
@@ -29,6 +34,21 @@ static void insist(bool condition, const char *problem)
     }
 }
 
+__attribute__((no_sanitize_address)) static void jump(context *to)
+{
+    __builtin_longjmp(to->words, 1);
+}
+
+/* Hidden from the compiler, which would conclude that a switch changes no memory and few registers. */
+static void (*volatile resume)(context *to) = jump;
+
+/* Unlike swapcontext, it makes no system call. */
+__attribute__((noinline, no_sanitize_address)) static void switch_context(context *from, context *to)
+{
+    if (__builtin_setjmp(from->words) == 0)
+        resume(to);
+}
+
 float exchange(unsigned mask, float value, int distance)
 {
     int lane = group.running;
@@ -36,7 +56,7 @@ float exchange(unsigned mask, float value, int distance)
     group.offered[lane] = value;
     group.waiting[lane] = distance;
     if (group.size > 1)
-        swapcontext(&group.contexts[lane], &group.scheduler);
+        switch_context(&group.contexts[lane], &group.scheduler);
     return group.received[lane];
 }
 
@@ -51,23 +71,36 @@ static void run_thread(void)
     group.waiting[group.running] = -1;
 }
 
-static void start_thread(int lane)
+/* A lane's coroutine runs one thread after another, for as long as the process lives. */
+static void run_lane(void)
+{
+    for (;;) {
+        switch_context(&group.contexts[group.running], &group.scheduler);
+        run_thread();
+    }
+}
+
+__attribute__((noinline, no_sanitize_address)) static void start_lane(int lane)
 {
     static char stacks[TL_WARP][STACK];
-    getcontext(&group.contexts[lane]);
-    group.contexts[lane].uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK};
-    group.contexts[lane].uc_link = &group.scheduler;
-    makecontext(&group.contexts[lane], run_thread, 0);
+    static ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = (stack_t){.ss_sp = stacks[lane], .ss_size = STACK};
+    makecontext(&start, run_lane, 0);
+    group.running = lane;
+    if (__builtin_setjmp(group.scheduler.words) == 0)
+        setcontext(&start);
 }
 
 static void run_group(bool backwards)
 {
-    for (int lane = 0; lane < group.size; lane++)
-        start_thread(lane);
+    static int started;
+    while (started < group.size)
+        start_lane(started++);
     do {
         for (int i = 0; i < group.size; i++) {
             group.running = backwards ? group.size - 1 - i : i;
-            swapcontext(&group.scheduler, &group.contexts[group.running]);
+            switch_context(&group.scheduler, &group.contexts[group.running]);
         }
         for (int lane = 0; lane < group.size; lane++) {
             insist(group.waiting[lane] == group.waiting[0], "the threads of a group took different paths");
