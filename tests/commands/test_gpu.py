@@ -1,6 +1,7 @@
 """The commands on the stand-in GPU (tests/gpu), with tlkit's own code for the CUDA runtime and for NCCL."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -115,7 +116,6 @@ def test_states_that_wait_on_the_host_come_back(brief):
 
 
 def test_replicas_of_shards_train_as_the_cpu_and_slow_sockets_are_noticed(brief, reference):
-    """Each has its own number of samples, and so of calls to NCCL."""
     layout = "parallel={shards: 2, shard_optimiser: true}"
     run = tl.run("train", *brief, layout, ranks=4, **gpu(NCCL_NET="Socket"))
     assert_same_training(run, reference)
@@ -123,10 +123,37 @@ def test_replicas_of_shards_train_as_the_cpu_and_slow_sockets_are_noticed(brief,
     assert "NCCL may be using sockets" in run["log"]
 
 
-def test_a_transformer_on_shards_trains_in_bf16(small):
+def test_replicas_that_have_made_different_numbers_of_calls_to_nccl_save_after_a_failure(brief):
+    """One has more samples, and so more halos. Rank 0 fails once, as it writes the metrics of step 1."""
+    source = """
+        #include <errno.h>
+        #include <stdio.h>
+        #include <stdio_ext.h>
+        #include <string.h>
+        int fflush(FILE *file) {
+            static int times;
+            int fails = file && memmem(file->_IO_write_base, __fpending(file), "lr-AdamW", 8) && !times++;
+            int result = fflush_unlocked(file);
+            return fails ? (errno = EIO, EOF) : result;
+        }"""
+    words = [*brief, "parallel.shards=2", "train.checkpoint_every=2", "split.validate=null", "--json"]
+    out, err = tl.finish(tl.start("train", *words, ranks=4, **gpu(compiled("libdisk.so", source))), 1)
+    assert "Input/output error" in json.loads(out)["error"] and "MPI_ABORT" not in err
+    assert list(Path().glob("runs/*/step-000001.safetensors"))
+
+
+def test_nccl_passes_its_trial_on_one_gpu_without_mpi():
+    """The unit test that a node with a GPU runs, and that is skipped on a CPU."""
+    variables = {"TL_TEST_DEVICE": "cuda", "CMOCKA_TEST_FILTER": "nccl_*", **gpu()["env"]}
+    program = tl.ROOT / "build/tests/tlkit_test_kernels"
+    out, _ = tl.finish(subprocess.Popen([program], env={**os.environ, **variables}, stdout=subprocess.PIPE))
+    assert b"OK ] nccl_passes_its_trial" in out
+
+
+def test_a_transformer_on_shards_trains_in_bf16_by_default(small):
     words = [*small, "model={processor: transformer, window: 9, qk_norm: true}"]
     words.append("train={steps: 2, batch: 1, tile: 30, validate_samples: 1}")
-    run = tl.run("train", *words, "precision=bf16", ranks=2, **gpu())
+    run = tl.run("train", *words, ranks=2, **gpu())
     assert run["shards"] == 2 and "bf16 on the GPU" in run["log"]
     assert_same_training(run, tl.run("train", *words, "device=cpu", **CPU), tolerance=2e-2)
 
@@ -153,7 +180,8 @@ def test_a_nowcaster_trains_and_samples_as_on_the_cpu(tmp_path):
 
     rain = []
     for device, options in [("cuda", gpu()), ("cpu", CPU)]:
-        tl.run("nowcast", ours["checkpoint"], f"device={device}", "--output=n.nc", "--members=2", **options)
+        guided = ["--members=2", "--sampler-steps=4", "--intensity=2"]
+        tl.run("nowcast", ours["checkpoint"], f"device={device}", "--output=n.nc", *guided, **options)
         with netCDF4.Dataset("n.nc") as file:
             rain.append(np.ma.filled(file["rain_rate"][...], np.nan))
     np.testing.assert_allclose(*rain, atol=1e-3 * np.nanmax(rain[1]))
