@@ -59,7 +59,7 @@ static void print_stage(FILE *out, const json_t *result)
                 tl_json_int(result, "ranks", 1),
                 tl_json_int(result, "shards", 1) * tl_json_int(result, "member_groups", 1),
                 size_at(result, "halo_bytes").text, size_at(result, "gradient_bytes").text);
-    bool fits = json_is_true(tl_json_at(result, "fits"));
+    bool fits = tl_json_number(result, "peak_bytes", 0) <= tl_json_number(result, "limit_bytes", INFINITY);
     fprintf(out, "memory      %s%s, %s%s\n", fits ? "" : "at least ", size_at(result, "peak_bytes").text,
             !tl_json_at(result, "limit_bytes") ? "with no limit; set train.memory_limit"
             : fits                             ? "which fits in "
@@ -68,6 +68,7 @@ static void print_stage(FILE *out, const json_t *result)
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         fprintf(out, "  %-12s %10s\n", tl_component_names[c],
                 size_at(tl_json_at(result, "components"), tl_component_names[c]).text);
+    tl_host_print(out, tl_json_at(result, "host"));
     const char *names[] = {"chosen", "fastest", "leanest"};
     fprintf(out, "plans           memory  operations a step\n");
     for (i = !fits; i < TL_COUNT(names); i++) {

@@ -354,6 +354,12 @@ void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record,
     tl_scope_close(ctx, scope);
 }
 
+void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record)
+{
+    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++)
+        file->used |= file->ctx && file->input == catalog->origins[record->origin].input;
+}
+
 void tl_catalog_rest(tl_catalog *catalog)
 {
     for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++) {

@@ -103,6 +103,8 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */
 void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record, double *values);
+/* Counts the record's file as read, if it is open. */
+void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record);
 /* Closes the files that were not read since the last call. */
 void tl_catalog_rest(tl_catalog *catalog);
 

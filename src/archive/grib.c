@@ -200,7 +200,7 @@ static void straighten_rows(double *values, size_t count, size_t length)
     }
 }
 
-void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values)
+static void read_values(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values)
 {
     size_t size, found = count;
     const unsigned char *message = map_message(ctx, stream, record->where, &size);
@@ -216,4 +216,15 @@ void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t co
     long length = whole(h, whole(h, "jPointsAreConsecutive", 0) ? "Nj" : "Ni", 0);
     if (length > 1 && whole(h, "alternativeRowScanning", 0))
         straighten_rows(values, count, (size_t)length);
+}
+
+/* ecCodes may have been built without locks of its own, and two threads may each read a dataset. */
+void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    tl_scope scope = tl_scope_open(ctx);
+    read_values(ctx, stream, record, count, values);
+    tl_scope_close(ctx, scope);
+    pthread_mutex_unlock(&mutex);
 }

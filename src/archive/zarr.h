@@ -49,11 +49,25 @@ typedef struct {
 } tl_zarr_buffer;
 
 size_t tl_zarr_room(const tl_zarr *array, size_t n_slots);
-/* Whether a chunk is the slab's values as floats, so that reading it as TL_F32 needs no slot. */
+/* Whether a chunk is the slab's values as floats. */
 bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab);
-/* values: of type TL_F32 or TL_F64, in C order. */
+/* values: in C order. */
 void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
-                  tl_number_type type, void *values);
+                  double *values);
+
+/* A row of a slab, which runs along the last axis, is wanted or not in stretches of so many values. */
+enum { TL_STRETCH = 1024 };
+
+static inline size_t tl_stretches(size_t length)
+{
+    return (length + TL_STRETCH - 1) / TL_STRETCH;
+}
+
+/* Reads the stretches that are `wanted` ([row, stretch], or NULL for all), and leaves the other values
+ * undefined. It opens no chunk, and decodes no block of Blosc, that has none of them. The room is that of one
+ * slot, or of none if the slab is direct. */
+void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted,
+                         char *room, float *values);
 /* Finds absent and truncated chunks of the slab, without decoding them. */
 void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
 /* The file of the slab's first absent chunk, or NULL if it has all. */

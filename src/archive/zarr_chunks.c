@@ -1,9 +1,9 @@
 /* Reading and writing the chunks of an array. Declared in zarr.h. */
 #include "archive/zarr.h"
 
+#include "archive/blosc_blocks.h"
 #include "base/file.h"
 
-#include <blosc.h>
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -46,6 +46,7 @@ typedef struct {
     FILE *stream; /* NULL if the chunk is absent */
     const char *path;
     size_t offset, size;
+    char header[BLOSC_MIN_HEADER_LENGTH];
 } extent;
 
 static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk, extent file)
@@ -63,7 +64,7 @@ static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chu
     bool absent = entry[0] == UINT64_MAX && entry[1] == UINT64_MAX;
     tl_check(ctx, read && (absent || (entry[0] <= file.size && entry[1] <= file.size - entry[0])), "%s %s",
              file.path, damaged);
-    return (extent){absent ? NULL : file.stream, file.path, entry[0], entry[1]};
+    return (extent){absent ? NULL : file.stream, file.path, .offset = entry[0], .size = entry[1]};
 }
 
 /* Also checks the chunk's length, against its header if it has one. */
@@ -80,10 +81,9 @@ static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
         return (extent){0};
     size_t trailer = array->checksummed ? CHECKSUM : 0, unpacked = array->chunk_bytes, block = 0,
            packed = array->codec == TL_NO_CODEC ? unpacked : found.size - trailer;
-    char header[BLOSC_MIN_HEADER_LENGTH] = {0};
     if (array->codec == TL_BLOSC) {
-        read_at(found.stream, found.offset, header, sizeof header);
-        blosc_cbuffer_sizes(header, &unpacked, &packed, &block);
+        read_at(found.stream, found.offset, found.header, sizeof found.header);
+        blosc_cbuffer_sizes(found.header, &unpacked, &packed, &block);
     }
     bool sound = found.size > trailer && found.size - trailer == packed && unpacked == array->chunk_bytes &&
                  found.size <= TL_MAX(stored_room(array), unpacked);
@@ -145,19 +145,115 @@ static void swap_bytes(char *values, size_t bytes, size_t size)
     }
 }
 
-/* False if the chunk is absent. */
-static bool read_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk, char *room, char *values)
+/* The next position of a box in C order. False after the last. */
+static bool advance(const tl_slab *box, int rank, size_t *at)
 {
+    for (int d = rank; d-- > 0;) {
+        if (++at[d] < box->start[d] + box->count[d])
+            return true;
+        at[d] = box->start[d];
+    }
+    return false;
+}
+
+/* What is to be read of an array. */
+typedef struct {
+    const tl_zarr *array;
+    const tl_slab *slab; /* NULL for whole chunks */
+    const bool *wanted;  /* [row, stretch] of the slab, or NULL for all */
+} selection;
+
+/* Values that follow each other along the last axis. */
+typedef struct {
+    size_t from, stride; /* among the chunk's values */
+    size_t to, count;    /* among the slab's */
+} run;
+
+typedef void run_visitor(run values, void *payload);
+
+static void visit_stretches(const selection *s, run whole, run_visitor *visit, void *payload)
+{
+    size_t length = s->slab->count[s->array->rank - 1], first = whole.to % length;
+    const bool *wanted = s->wanted + whole.to / length * tl_stretches(length);
+    for (size_t done = 0, count; done < whole.count; done += count) {
+        count = TL_MIN(TL_STRETCH - (first + done) % TL_STRETCH, whole.count - done);
+        if (wanted[(first + done) / TL_STRETCH])
+            visit((run){whole.from + done * whole.stride, whole.stride, whole.to + done, count}, payload);
+    }
+}
+
+/* Goes through what the chunk has of the selection. */
+static void visit_runs(const selection *s, const size_t *chunk, run_visitor *visit, void *payload)
+{
+    const tl_zarr *array = s->array;
+    const tl_slab *slab = s->slab;
+    tl_slab part = {.count = {1}};
+    for (int d = 0; d < array->rank; d++) {
+        part.start[d] = TL_MAX(slab->start[d], chunk[d] * array->chunks[d]);
+        part.count[d] =
+            TL_MIN(slab->start[d] + slab->count[d], (chunk[d] + 1) * array->chunks[d]) - part.start[d];
+    }
+    int last = TL_MAX(array->rank - 1, 0);
+    size_t at[TL_MAX_RANK];
+    memcpy(at, part.start, sizeof at);
+    do {
+        run row = {.stride = array->strides[last], .count = part.count[last]};
+        for (int d = 0; d < array->rank; d++) {
+            row.from += at[d] % array->chunks[d] * array->strides[d];
+            row.to = row.to * slab->count[d] + at[d] - slab->start[d];
+        }
+        if (s->wanted)
+            visit_stretches(s, row, visit, payload);
+        else
+            visit(row, payload);
+    } while (advance(&part, last, at));
+}
+
+typedef struct {
+    size_t value_size, block_size;
+    bool *wanted; /* [block] */
+} block_marks;
+
+static void mark_blocks(run values, void *payload)
+{
+    const block_marks *marks = payload;
+    size_t first = values.from * marks->value_size,
+           end = first + ((values.count - 1) * values.stride + 1) * marks->value_size;
+    for (size_t block = first / marks->block_size; block * marks->block_size < end; block++)
+        marks->wanted[block] = true;
+}
+
+/* [block] that the selection needs. NULL if it needs all, or the chunk cannot be decoded in parts. */
+static const bool *blocks_of(tl_ctx *ctx, const selection *s, const size_t *chunk,
+                             const tl_blosc_chunk *blosc)
+{
+    const tl_zarr *array = s->array;
+    size_t size = s->slab && array->codec == TL_BLOSC && !array->checksummed ? tl_blosc_block_size(blosc) : 0;
+    if (size == 0)
+        return NULL;
+    size_t count = (array->chunk_bytes + size - 1) / size;
+    block_marks marks = {tl_number_size(array->type), size, TL_NEW(ctx, bool, count)};
+    visit_runs(s, chunk, mark_blocks, &marks);
+    return memchr(marks.wanted, false, count) ? marks.wanted : NULL;
+}
+
+/* Decodes at least the selected values. False if the chunk is absent. */
+static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, char *room, char *values)
+{
+    const tl_zarr *array = s->array;
     tl_scope scope = tl_scope_open(ctx);
     extent found = find_chunk(ctx, array, chunk);
-    char *stored = stored_room(array) ? room : values;
-    if (found.stream)
-        tl_check(ctx,
-                 read_at(found.stream, found.offset, stored, found.size) &&
-                     decode(array, stored, found.size, values),
-                 "%s %s", found.path, damaged);
-    if (found.stream && array->big_endian)
-        swap_bytes(values, array->chunk_bytes, tl_number_size(array->type));
+    if (found.stream) {
+        tl_blosc_chunk blosc = {.stream = found.stream, .offset = found.offset};
+        memcpy(blosc.header, found.header, sizeof blosc.header);
+        const bool *blocks = blocks_of(ctx, s, chunk, &blosc);
+        char *stored = stored_room(array) ? room : values;
+        bool sound = blocks ? tl_blosc_read_blocks(ctx, &blosc, blocks, stored, values)
+                            : read_at(found.stream, found.offset, stored, found.size) &&
+                                  decode(array, stored, found.size, values);
+        if (tl_require(ctx, sound, "%s %s", found.path, damaged) && array->big_endian)
+            swap_bytes(values, array->chunk_bytes, tl_number_size(array->type));
+    }
     tl_scope_close(ctx, scope);
     return found.stream && tl_ok(ctx);
 }
@@ -171,24 +267,13 @@ static const char *chunk_values(tl_ctx *ctx, const tl_zarr *array, const size_t 
             return buffer->room + tl_zarr_room(array, slot);
     size_t slot = buffer->n_decoded % buffer->n_slots;
     char *values = buffer->room + tl_zarr_room(array, slot);
-    if (!read_chunk(ctx, array, chunk, buffer->room, values)) {
+    if (!read_chunk(ctx, &(selection){.array = array}, chunk, buffer->room, values)) {
         buffer->n_decoded = tl_ok(ctx) ? buffer->n_decoded : 0;
         return NULL;
     }
     memcpy(buffer->held[slot], chunk, sizeof *buffer->held);
     buffer->n_decoded++;
     return values;
-}
-
-/* The next position of a box in C order. False after the last. */
-static bool advance(const tl_slab *box, int rank, size_t *at)
-{
-    for (int d = rank; d-- > 0;) {
-        if (++at[d] < box->start[d] + box->count[d])
-            return true;
-        at[d] = box->start[d];
-    }
-    return false;
 }
 
 /* The chunks that hold the slab. */
@@ -206,45 +291,30 @@ static tl_slab chunks_of(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
     return box;
 }
 
-static void copy_run(const tl_zarr *array, const char *chunk, size_t from, size_t stride, size_t count,
-                     tl_number_type type, char *to)
+typedef struct {
+    const tl_zarr *array;
+    const char *chunk; /* its values, or NULL if it is absent */
+    tl_number_type type;
+    void *values; /* of the slab */
+} copy;
+
+static void copy_run(run values, void *payload)
 {
-    size_t size = tl_number_size(type);
-    if (chunk && type == array->type && stride == 1) {
-        memcpy(to, chunk + from * size, count * size);
+    const copy *c = payload;
+    size_t size = tl_number_size(c->type);
+    char *to = (char *)c->values + values.to * size;
+    if (c->chunk && c->type == c->array->type && values.stride == 1) {
+        memcpy(to, c->chunk + values.from * size, values.count * size);
         return;
     }
-    for (size_t i = 0; i < count; i++) {
-        double value = chunk ? tl_number_at(chunk, array->type, from + i * stride) : array->fill;
-        if (type == TL_F32)
+    for (size_t i = 0; i < values.count; i++) {
+        double value = c->chunk ? tl_number_at(c->chunk, c->array->type, values.from + i * values.stride)
+                                : c->array->fill;
+        if (c->type == TL_F32)
             ((float *)to)[i] = (float)value;
         else
             ((double *)to)[i] = value;
     }
-}
-
-/* Copies what the chunk has of the slab, in runs along the last axis. */
-static void copy_part(const tl_zarr *array, const tl_slab *slab, const size_t *chunk, const char *stored,
-                      tl_number_type type, char *values)
-{
-    tl_slab part = {.count = {1}};
-    for (int d = 0; d < array->rank; d++) {
-        part.start[d] = TL_MAX(slab->start[d], chunk[d] * array->chunks[d]);
-        part.count[d] =
-            TL_MIN(slab->start[d] + slab->count[d], (chunk[d] + 1) * array->chunks[d]) - part.start[d];
-    }
-    int last = TL_MAX(array->rank - 1, 0);
-    size_t at[TL_MAX_RANK];
-    memcpy(at, part.start, sizeof at);
-    do {
-        size_t from = 0, to = 0;
-        for (int d = 0; d < array->rank; d++) {
-            from += at[d] % array->chunks[d] * array->strides[d];
-            to = to * slab->count[d] + at[d] - slab->start[d];
-        }
-        copy_run(array, stored, from, array->strides[last], part.count[last], type,
-                 values + to * tl_number_size(type));
-    } while (advance(&part, last, at));
 }
 
 bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
@@ -258,16 +328,38 @@ bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
 }
 
 void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
-                  tl_number_type type, void *values)
+                  double *values)
 {
     tl_slab box = chunks_of(ctx, array, slab);
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
-    bool direct = type == TL_F32 && tl_zarr_is_direct(array, slab);
-    if (direct && read_chunk(ctx, array, chunk, buffer->room, values))
-        return;
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk))
-        copy_part(array, slab, chunk, direct ? NULL : chunk_values(ctx, array, chunk, buffer), type, values);
+        visit_runs(&(selection){array, slab, NULL}, chunk, copy_run,
+                   &(copy){array, chunk_values(ctx, array, chunk, buffer), TL_F64, values});
+}
+
+static void note_run(run values, void *any)
+{
+    (void)values;
+    *(bool *)any = true;
+}
+
+void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted,
+                         char *room, float *values)
+{
+    const selection s = {array, slab, wanted};
+    tl_slab box = chunks_of(ctx, array, slab);
+    size_t chunk[TL_MAX_RANK];
+    memcpy(chunk, box.start, sizeof chunk);
+    bool direct = tl_zarr_is_direct(array, slab);
+    char *decoded = direct ? (char *)values : room + tl_zarr_room(array, 0);
+    for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
+        bool any = false;
+        visit_runs(&s, chunk, note_run, &any);
+        bool present = any && read_chunk(ctx, &s, chunk, room, decoded);
+        if (any && !(present && direct))
+            visit_runs(&s, chunk, copy_run, &(copy){array, present ? decoded : NULL, TL_F32, values});
+    }
 }
 
 void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
@@ -319,7 +411,7 @@ double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array)
     tl_scope scope = tl_scope_open(ctx);
     size_t held[1][TL_MAX_RANK];
     tl_zarr_buffer buffer = {TL_NEW(ctx, char, tl_zarr_room(array, 1)), 1, 0, held};
-    tl_zarr_read(ctx, array, &(tl_slab){.count = {array->shape[0]}}, &buffer, TL_F64, values);
+    tl_zarr_read(ctx, array, &(tl_slab){.count = {array->shape[0]}}, &buffer, values);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) ? values : NULL;
 }

@@ -37,7 +37,7 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
     if (!m->buffer.room)
         m->buffer = (tl_zarr_buffer){tl_calloc(tl_zarr_room(array->zarr, n_slots), 1), n_slots, 0,
                                      tl_calloc(n_slots, sizeof *m->buffer.held)};
-    tl_zarr_read(ctx, array->zarr, slab, &m->buffer, TL_F64, values);
+    tl_zarr_read(ctx, array->zarr, slab, &m->buffer, values);
 
     const char *lost =
         array->absence == TL_ABSENT_IS_LOST ? tl_zarr_find_absent(ctx, array->zarr, slab) : NULL;

@@ -35,8 +35,7 @@ void tl_ahead_read(tl_ctx *ctx, const tl_ahead *ahead, int64_t start, int lead, 
     int64_t time = start + lead * source->timestep;
     for (int p = 0; p < TL_PARTS; p++) {
         bool has = tl_source_has(source, p, time);
-        tl_source_read_part(ctx, has ? source : &beyond, p, has ? time : start, time,
-                            source->variables->n_forcings, state, room);
+        tl_source_read_forcings(ctx, has ? source : &beyond, p, has ? time : start, time, state, room);
     }
 }
 
@@ -63,8 +62,8 @@ static void check_part(tl_ctx *ctx, const tl_ahead *ahead, int p, int64_t start,
     float *stored = TL_NEW(ctx, float, size), *made = TL_NEW(ctx, float, size);
     char *room = TL_NEW(ctx, char, tl_source_room(&source));
     int64_t time = start - (source.input_times - 1) * source.timestep;
-    tl_source_read_part(ctx, &source, p, time, time, variables->n_forcings, stored, room);
-    tl_source_read_part(ctx, &beyond, p, start, time, variables->n_forcings, made, room);
+    tl_source_read_forcings(ctx, &source, p, time, time, stored, room);
+    tl_source_read_forcings(ctx, &beyond, p, start, time, made, room);
     for (int v = 0; tl_ok(ctx) && v < variables->n_forcings; v++) {
         const char *name = variables->items[v].name;
         const tl_feed *feed = &source.feeds[p][v];

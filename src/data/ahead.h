@@ -13,5 +13,5 @@ tl_ahead *tl_ahead_new(tl_ctx *ctx, const tl_source *source);
 /* Fails if a forecast from `start` would hold a forcing that changes, unless it may `hold` any; or would
  * compute one that the data defines otherwise. */
 void tl_ahead_check(tl_ctx *ctx, const tl_ahead *ahead, int64_t start, int last_lead, bool hold);
-/* As tl_source_read. Only the forcings mean anything. */
+/* As tl_source_read. It sets only the forcings. */
 void tl_ahead_read(tl_ctx *ctx, const tl_ahead *ahead, int64_t start, int lead, float *state, void *room);

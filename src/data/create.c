@@ -86,7 +86,7 @@ static unsigned long fingerprint_of(tl_ctx *ctx, const tl_creation *creation, co
 static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *room)
 {
     for (size_t m = 0; m < dataset->n_members; m++)
-        tl_direct_read(ctx, dataset, date, m, values + m * dataset->n_points,
+        tl_direct_read(ctx, dataset, date, m, NULL, values + m * dataset->n_points,
                        dataset->n_members * dataset->n_points, room);
 }
 

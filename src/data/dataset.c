@@ -216,28 +216,51 @@ static tl_slab slab_of(const tl_dataset *dataset, size_t date, size_t member)
     return (tl_slab){{date, 0, member, 0}, {1, dataset->n_fields, 1, dataset->n_points}};
 }
 
-void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
-                            char *room)
+static void convert_units(const tl_dataset *dataset, const bool *wanted, float *fields)
+{
+    size_t count = dataset->n_points, stretches = tl_stretches(count);
+    for (size_t f = 0; f < dataset->n_fields; f++) {
+        tl_conversion to = dataset->fields[f].conversion;
+        float *field = fields + f * count;
+        for (size_t s = 0; dataset->fields[f].converted && s < stretches; s++) {
+            if (wanted && !wanted[f * stretches + s])
+                continue;
+            for (size_t i = s * TL_STRETCH; i < TL_MIN((s + 1) * TL_STRETCH, count); i++)
+                field[i] = (float)(field[i] * to.scale + to.offset);
+        }
+    }
+}
+
+static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, const bool *wanted,
+                      float *fields, char *room)
 {
     if (!tl_require(ctx, member < dataset->n_members, "%s has only %zu members", dataset->path,
                     dataset->n_members))
         return;
     tl_slab slab = slab_of(dataset, date, member);
-    size_t held[1][TL_MAX_RANK], count = dataset->n_points;
     if (dataset->direct)
-        tl_direct_read(ctx, dataset, date, member, fields, count, room);
+        tl_direct_read(ctx, dataset, date, member, wanted, fields, dataset->n_points, room);
     else
-        tl_zarr_read(ctx, dataset->data, &slab, &(tl_zarr_buffer){room, 1, 0, held}, TL_F32, fields);
-    for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
-        tl_conversion to = dataset->fields[f].conversion;
-        for (size_t i = f * count; dataset->fields[f].converted && i < (f + 1) * count; i++)
-            fields[i] = (float)(fields[i] * to.scale + to.offset);
-    }
+        tl_zarr_read_wanted(ctx, dataset->data, &slab, wanted, room, fields);
+    if (tl_ok(ctx))
+        convert_units(dataset, wanted, fields);
+}
+
+void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
+                            char *room)
+{
+    read_date(ctx, dataset, date, member, NULL, fields, room);
+}
+
+void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const bool *wanted,
+                            float *fields, char *room)
+{
+    read_date(ctx, dataset, date, 0, wanted, fields, room);
 }
 
 void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *fields, char *room)
 {
-    tl_dataset_read_member(ctx, dataset, date, 0, fields, room);
+    read_date(ctx, dataset, date, 0, NULL, fields, room);
 }
 
 size_t tl_dataset_room(const tl_dataset *dataset)

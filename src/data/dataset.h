@@ -84,7 +84,11 @@ void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float 
 /* The same of one member. The first is the default. */
 void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
                             char *room);
-/* The bytes of room that it needs. */
+/* The same of what is `wanted`, which is [field, stretch of points] as in zarr.h. Other values are undefined.
+ */
+void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const bool *wanted,
+                            float *fields, char *room);
+/* The bytes of room that they need. */
 size_t tl_dataset_room(const tl_dataset *dataset);
 /* Finds what is absent or truncated of a date, without reading it. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);

@@ -279,8 +279,8 @@ void tl_direct_estimate(tl_ctx *ctx, tl_dataset *dataset)
     tl_random random = tl_random_stream(0, 0);
     for (size_t part = 0; tl_ok(ctx) && part < parts; part++) {
         size_t first = part * n_present / parts, end = (part + 1) * n_present / parts;
-        tl_direct_read(ctx, dataset, present[first + tl_random_index(&random, end - first)], 0, fields, count,
-                       room);
+        tl_direct_read(ctx, dataset, present[first + tl_random_index(&random, end - first)], 0, NULL, fields,
+                       count, room);
         for (size_t f = 0; f < dataset->n_fields; f++)
             tl_summary_add(&summaries[f], tl_summary_of(fields + f * count, NULL, count));
     }

@@ -57,9 +57,10 @@ struct tl_direct {
 tl_dataset *tl_direct_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices);
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
 void tl_direct_estimate(tl_ctx *ctx, tl_dataset *dataset);
-/* Field f starts at fields[f * stride]. */
-void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
-                    size_t stride, char *room);
+/* Field f starts at fields[f * stride]. It is read whole if any of its stretches is `wanted`, or that is
+ * NULL. One thread reads at a time, and others wait. */
+void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, const bool *wanted,
+                    float *fields, size_t stride, char *room);
 size_t tl_direct_room(const tl_dataset *dataset);
 /* values: [point], of a field as its file has it. False if it has none for that time. */
 bool tl_direct_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time, size_t member,

@@ -1,6 +1,8 @@
 /* The values of a direct dataset. Declared in direct.h. */
 #include "data/direct.h"
 
+#include <string.h>
+
 typedef struct {
     const tl_dataset *dataset;
     tl_direct *direct;
@@ -151,13 +153,27 @@ static void read_column(tl_ctx *ctx, const reader *r, const tl_column *column, i
         values[i] = n_terms == 0 ? NAN : never_negative && r->total[i] < 0 ? 0 : (float)r->total[i];
 }
 
-void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
-                    size_t stride, char *room)
+/* The next date may want the column again, and closing its files would lose their decoded chunks. */
+static void pass_over(const reader *r, const tl_column *column, int64_t time, size_t member)
+{
+    tl_term terms[TL_MAX_TERMS];
+    size_t n_terms = column->series ? tl_column_terms(r->direct, column, time, member, terms) : 0;
+    for (size_t t = 0; t < n_terms; t++)
+        tl_catalog_keep(r->direct->catalog, terms[t].record);
+}
+
+void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, const bool *wanted,
+                    float *fields, size_t stride, char *room)
 {
     reader r = start_reading(dataset, room);
     tl_moment moment = tl_moment_at(dataset->dates[date]);
+    size_t stretches = tl_stretches(dataset->n_points);
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
         const tl_column *column = &r.direct->columns[f];
+        if (wanted && !memchr(wanted + f * stretches, true, stretches)) {
+            pass_over(&r, column, dataset->dates[date], member);
+            continue;
+        }
         tl_forcing *compute = column->series ? NULL : tl_forcing_named(column->name);
         for (size_t i = 0; compute && i < dataset->n_points; i++)
             fields[f * stride + i] = (float)compute(&moment, TL_RADIANS(dataset->latitudes[i]),

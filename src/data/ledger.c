@@ -50,17 +50,24 @@ static entry *entry_at(const tl_source *source, int64_t time)
 
 void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
 {
-    enum { TIME, MADE, REGION, GLOBE, FLAW, PART, VARIABLE, TERM, VALUE, EXPECTED, NUMBERS };
+    enum { TIME, MADE, REGION, GLOBE, FLAW, PART, VARIABLE, TERM, VALUE, EXPECTED, PASSED, NUMBERS };
     if (tl_own_team().size == 1)
         return;
     tl_scope scope = tl_scope_open(ctx);
     double (*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
     for (size_t i = 0; i < count; i++) {
         const tl_reading *r = &readings[i];
-        const double row[NUMBERS] = {
-            (double)r->time, r->made,           r->checksums[TL_REGION], r->checksums[TL_GLOBE],
-            r->damage.flaw,  r->damage.part,    r->damage.variable,      (double)r->damage.time,
-            r->damage.value, r->damage.expected};
+        const double row[NUMBERS] = {(double)r->time,
+                                     r->made,
+                                     r->checksums[TL_REGION],
+                                     r->checksums[TL_GLOBE],
+                                     r->damage.flaw,
+                                     r->damage.part,
+                                     r->damage.variable,
+                                     (double)r->damage.time,
+                                     r->damage.value,
+                                     r->damage.expected,
+                                     r->passed};
         memcpy(rows[i], row, sizeof row);
     }
 
@@ -71,7 +78,8 @@ void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
                                    row[MADE] > 0,
                                    {(uint32_t)row[REGION], (uint32_t)row[GLOBE]},
                                    .damage = {(tl_flaw)row[FLAW], (int)row[PART], (int)row[VARIABLE],
-                                              (int64_t)row[TERM], row[VALUE], row[EXPECTED]}};
+                                              (int64_t)row[TERM], row[VALUE], row[EXPECTED]},
+                                   .passed = (int)row[PASSED]};
     }
     tl_scope_close(ctx, scope);
 }
@@ -111,6 +119,13 @@ void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *dam
 {
     tl_fail(ctx, "%s%s; repair the data or choose other dates%s", describe(ctx, source, damage),
             extent ? extent : "", way_to_accept(damage));
+}
+
+void tl_require_sound(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
+{
+    tl_ledger_check(ctx, source, reading);
+    if (reading->damage.flaw)
+        tl_refuse_damage(ctx, source, &reading->damage, NULL);
 }
 
 static void enter_damage(tl_ctx *ctx, const tl_source *source, entry *e, const tl_damage *damage)

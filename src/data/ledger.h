@@ -9,6 +9,8 @@ tl_ledger *tl_ledger_new(tl_ctx *ctx, size_t n_global_dates);
 void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count);
 /* Fails if the date was sound and now has other values. */
 void tl_ledger_check(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
+/* The same, and fails if it is damaged. */
+void tl_require_sound(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
 /* Checks the reading and records it. Notes damage that is new. No loader of the source may run if there is
  * any. With `drawn`, the date is one of a random sample, which tells how many more may be damaged. */
 void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn);

@@ -1,4 +1,7 @@
-/* loader.h: states, read ahead on a thread and brought to the device. */
+/* loader.h: states, read ahead on threads and brought to the device.
+ *
+ * Each thread reads whole states, and takes the next when it is free. States, and errors, come in their
+ * order, so the number of threads changes no result. */
 #pragma once
 #include "data/ahead.h"
 #include "data/perturb.h"
@@ -19,10 +22,11 @@ typedef struct {
     const tl_ahead *ahead;   /* if given, later leads have only forcings, and need no data */
     tl_perturber *perturber; /* if given, the inputs are those of: */
     int member;
-    /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. Damage
-     * that is new gives a state of zeros, and is for the caller to find among the readings. Else it is an
-     * error. */
+    /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. */
     bool replaces;
+    /* Unless this is zeroed, the caller records the readings, and joins and judges those of all screeners. A
+     * state may then be damaged. Else damage is an error. */
+    tl_screener screener;
 } tl_draws;
 
 /* How many of a batch a replica gets. */
@@ -30,14 +34,21 @@ int64_t tl_share_of(int64_t batch, int replica, int replicas);
 
 typedef struct tl_loader tl_loader;
 
-/* Reads up to `slots` states ahead. */
+/* Holds up to `slots` states ready on the device. On a GPU, each of the source's readers has one more. */
 tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws, tl_placement on, int slots);
 /* What it takes of the device's memory. */
 int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots);
+/* What each reader takes of the host's memory, beside a GPU: a room to decode in, and a pinned state. */
+int64_t tl_reader_room_bytes(const tl_source *source);
+int64_t tl_state_bytes(const tl_source *source);
 /* NULL for NULL. */
 tl_supply *tl_loader_supply(tl_loader *loader);
 /* Of the sample whose state was borrowed last. */
 int64_t tl_loader_time(const tl_loader *loader);
+
+/* The seconds for which borrowers have waited while a state was being read. Its copy to a GPU does not count,
+ * since that waits for the kernels. */
+double tl_loader_waited(const tl_loader *loader);
 
 /* How many states a sample has. */
 int64_t tl_loader_states(const tl_loader *loader);
@@ -48,4 +59,4 @@ void tl_loader_record(tl_loader *loader, tl_reading *readings);
 void tl_loader_halt(tl_loader *loader);
 /* Starts a halted loader again, at this draw. */
 void tl_loader_restart(tl_ctx *ctx, tl_loader *loader, int64_t first);
-tl_samples tl_loader_samples(const tl_loader *loader);
+const tl_draws *tl_loader_draws(const tl_loader *loader);

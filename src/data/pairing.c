@@ -44,7 +44,7 @@ static bool read_date(tl_ctx *ctx, const tl_pairing *pairing, int part, size_t d
     int count = source->variables->count;
     tl_reading reading = {.time = time};
     const float *fields =
-        tl_source_has(source, part, time) ? tl_source_fetch(ctx, source, part, count, &reading, room) : NULL;
+        tl_source_has(source, part, time) ? tl_source_fetch(ctx, source, part, &reading, room) : NULL;
     bool readable = fields && tl_ok(ctx);
     tl_recover(ctx);
 

@@ -112,6 +112,21 @@ tl_damage tl_screen_field(const tl_limits *limits, const tl_digest *digest, cons
     return beyond ? (tl_damage){.flaw = TL_SOUND} : screen_whole_field(limits, digest, count);
 }
 
+tl_damage tl_screen_points(const tl_limits *limits, const float *field, const int32_t *index, size_t count)
+{
+    double lowest = fmax(limits->nature.lowest, limits->lowest),
+           highest = fmin(limits->nature.highest, limits->highest);
+    for (size_t i = 0; i < count; i++) {
+        double value = field[index[i]];
+        if (value >= lowest && value <= highest)
+            continue;
+        tl_damage damage = screen_value(limits, value);
+        if (damage.flaw)
+            return damage;
+    }
+    return (tl_damage){.flaw = TL_SOUND};
+}
+
 const char *tl_damage_words(tl_ctx *ctx, const tl_damage *damage, const char *variable)
 {
     tl_label date = tl_date_label(damage->time);

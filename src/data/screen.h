@@ -45,5 +45,7 @@ tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field 
  */
 tl_damage tl_screen_field(const tl_limits *limits, const tl_digest *digest, const float *field, size_t count,
                           const tl_part *part);
+/* The same for the single values at these points, and for nothing else. */
+tl_damage tl_screen_points(const tl_limits *limits, const float *field, const int32_t *index, size_t count);
 /* What the dataset has, such as "msl = 0 at 2024-03-01T06:00:00, below the possible 80000". */
 const char *tl_damage_words(tl_ctx *ctx, const tl_damage *damage, const char *variable);

@@ -61,15 +61,18 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
     int32_t *index = TL_NEW(ctx, int32_t, count), *row = TL_NEW(ctx, int32_t, count);
     size_t first = 0, picked = 0;
     for (int p = 0; p < TL_PARTS; first += source->grid->parts[p++].count) {
+        const tl_dataset *dataset = source->grid->parts[p].dataset;
+        bool *stretches = TL_NEW(ctx, bool, dataset ? tl_stretches(dataset->n_points) : 0);
         size_t before = picked;
         for (size_t i = 0; i < count; i++) {
             size_t point = points ? (size_t)points[i] : i;
             if (point < first || point >= first + source->grid->parts[p].count)
                 continue;
             index[picked] = source->grid->parts[p].index[point - first];
+            stretches[index[picked] / TL_STRETCH] = true;
             row[picked++] = (int32_t)i;
         }
-        source->picks[p] = (tl_picks){picked - before, index + before, row + before};
+        source->picks[p] = (tl_picks){picked - before, index + before, row + before, stretches};
     }
 }
 

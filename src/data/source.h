@@ -7,8 +7,9 @@
 /* The points of a dataset that a state has. */
 typedef struct {
     size_t count;
-    const int32_t *index; /* in the dataset */
-    const int32_t *row;   /* in the state */
+    const int32_t *index;  /* in the dataset */
+    const int32_t *row;    /* in the state */
+    const bool *stretches; /* [stretch of the dataset's points]: it has one of them */
 } tl_picks;
 
 /* A NaN input makes its date missing, is an error, or becomes the variable's mean. */
@@ -33,6 +34,7 @@ typedef struct {
     bool fill_targets;              /* a variable's own fill replaces NaN in targets too */
     const tl_feed *feeds[TL_PARTS]; /* [variable] of each dataset */
     tl_picks picks[TL_PARTS];
+    int readers; /* threads that may read it ahead; 0 counts as 1 */
 
     /* For screening. */
     const tl_limits *limits[TL_PARTS]; /* [variable] */
@@ -75,26 +77,38 @@ const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset);
 /* state: [point, variable], normalised. The first n_inputs variables must be sound; others may be NaN. */
 void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
                     void *room);
-/* The same for the points of one dataset, which has the date. What is computed is that of `clock`. */
-void tl_source_read_part(tl_ctx *ctx, const tl_source *source, int part, int64_t time, int64_t clock,
-                         int n_inputs, float *state, void *room);
+/* The same for only the forcings, at the points of one dataset, which has the date. What is computed is that
+ * of `clock`. */
+void tl_source_read_forcings(tl_ctx *ctx, const tl_source *source, int part, int64_t time, int64_t clock,
+                             float *state, void *room);
 
-/* What reading a state has shown. The caller sets the time, and zeroes the rest. */
+/* Ranks that read the same date share out its variables. Each screens the whole fields of its own, and of the
+ * others only the values at its points, which is all that it decodes of them. Zeroed, it is one rank alone.
+ */
+typedef struct {
+    int index, count;
+} tl_screener;
+
+/* What reading a state has shown. The caller sets the time and the screener, and zeroes the rest. */
 typedef struct {
     int64_t time;
     bool made; /* screening has run */
     uint32_t checksums[TL_PARTS];
     tl_damage damage;    /* the first that was found */
+    int passed;          /* checks before that, the skipped ones of other screeners included */
     double *with_values; /* if given, [part, variable] gains 1 where the field is not all NaN */
+    tl_screener screener;
 } tl_reading;
 
 /* As tl_source_read, but screens all variables, and damage is no error: the state is then zero. Without a
  * state, it only screens. */
 void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs,
                              float *state, void *room);
-/* [field, point] of one dataset, in the room, with sums over the model's periods. Screens the first
- * `screened` variables. */
-const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, int screened,
-                             tl_reading *reading, void *room);
+/* Adds another screener's reading of the date. With all of them, it is the reading that one rank would make.
+ */
+void tl_reading_join(tl_reading *reading, const tl_reading *other);
+/* [field, point] of one dataset, in the room, screened and with sums over the model's periods. Fields that
+ * the model does not take are undefined. */
+const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, tl_reading *reading, void *room);
 /* The bytes of room that they all need. */
 size_t tl_source_room(const tl_source *source);

@@ -22,6 +22,7 @@ typedef struct {
     int steps, scored_steps, forecast_steps; /* any may be 0 */
     tl_estimate fixed;                       /* what no plan changes */
     int64_t start_up;                        /* the peak before the first step */
+    int64_t most_offloaded;                  /* that the host of a GPU has room for */
 } planner;
 
 static int64_t size_of(const tl_work *trial)
@@ -78,6 +79,7 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         e.total += e.bytes[c];
     e.bytes[TL_SCRATCH_SPACE] += TL_MAX(p->start_up - e.total, 0);
     e.total = (int64_t)tl_team_max(w->ctx, (double)TL_MAX(e.total, p->start_up));
+    e.offloaded = plan.offload ? (int64_t)tl_team_max(w->ctx, (double)w->host_size) : 0;
     e.cost = tl_team_max(w->ctx, e.operations * (1 + 0.02 * plan.reread + 0.02 * plan.offload));
     return e;
 }
@@ -95,7 +97,7 @@ static bool consider(const planner *p, tl_budget *b, tl_plan plan)
     tl_estimate e = try_plan(p, plan);
     if (e.total < b->leanest.total)
         b->leanest = e;
-    if (e.total > b->limit)
+    if (e.total > b->limit || e.offloaded > p->most_offloaded)
         return false;
     if (!b->fits || e.cost < b->chosen.cost)
         b->chosen = e;
@@ -221,6 +223,12 @@ static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)
                                                       : "what this machine and its cgroup have free"};
 }
 
+static void set_readers(tl_job *job, int readers)
+{
+    for (size_t d = 0; d < job->n_domains; d++)
+        job->domains[d].source.readers = readers;
+}
+
 static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     const tl_recipe *recipe = job->recipe;
@@ -233,6 +241,13 @@ static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *o
             p.scored_steps = tl_validated_steps(recipe);
     count_fixed(&p, optimiser);
     tl_budget b = with_limit(ctx, job);
+    bool on_gpu = job->work.on.device == TS_CUDA;
+    tl_host_needs needs = {0};
+    if (on_gpu)
+        needs = tl_host_needs_of(ctx, job, p.fixed.bytes[TL_GRAPHS], transfer_bytes(job));
+    p.most_offloaded = on_gpu ? tl_host_spare(&needs) : INT64_MAX;
+    set_readers(job, tl_readers_wanted(job));
+
     tl_plan fastest = {spec->layers + 2, 1, TL_MAX(p.steps, 1), spec->input_times + 1, false, false};
     b.chosen = b.leanest = b.fastest = try_plan(&p, fastest);
     b.fits = b.fastest.total <= b.limit;
@@ -240,6 +255,11 @@ static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *o
         search(&p, &b, fastest);
     if (!b.fits)
         b.chosen = b.leanest;
+    if (on_gpu) {
+        b.host = tl_host_plan_of(&needs, b.chosen.offloaded, tl_readers_wanted(job));
+        b.fits &= b.host.fits;
+        set_readers(job, b.host.readers);
+    }
     return b;
 }
 
@@ -327,6 +347,8 @@ int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int fore
     if (!tl_ok(ctx))
         return 0;
     tl_budget b = tl_budget_new(ctx, job, optimiser, forecast_steps);
+    if (tl_ok(ctx) && job->work.on.device == TS_CUDA && b.chosen.total <= b.limit)
+        tl_require_host(ctx, &b.host);
     const char *parts = "";
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         if (b.chosen.bytes[c] > b.chosen.total / 50)
@@ -346,6 +368,8 @@ int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int fore
     if (b.chosen.operations > 0)
         tl_note(ctx, "memory      %s of %s: %s", tl_bytes_label(b.chosen.total).text,
                 tl_bytes_label(b.limit).text, tl_plan_text(ctx, job, &b.chosen.plan));
+    if (b.chosen.operations > 0 && ctx->log)
+        tl_host_print(ctx->log, tl_json_own(ctx, tl_host_json(&b.host)));
     tl_job_allocate(ctx, job, optimiser, &b.chosen);
     return b.chosen.total;
 }

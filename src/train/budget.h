@@ -1,6 +1,6 @@
 /* budget.h: the memory and the work of a job under a plan, and the fastest plan that fits. */
 #pragma once
-#include "train/job.h"
+#include "train/host.h"
 #include "train/optimiser.h"
 
 typedef enum {
@@ -24,13 +24,15 @@ typedef struct {
     double operations;                   /* of one sample on this rank, as a mean over the domains */
     double cost;                         /* operations, with a little more for reading twice and copying */
     double halo_bytes;                   /* that it sends, likewise */
+    int64_t offloaded;                   /* bytes of states on the host of a GPU */
 } tl_estimate;
 
 typedef struct {
-    int64_t limit;      /* INT64_MAX for a GPU that is not there */
-    const char *origin; /* of the limit, in words */
-    bool fits;
+    int64_t limit;                        /* INT64_MAX for a GPU that is not there */
+    const char *origin;                   /* of the limit, in words */
+    bool fits;                            /* on the device and, beside a GPU, on the host */
     tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
+    tl_host_plan host;                    /* beside a GPU, for the chosen plan; else zeroed */
 } tl_budget;
 
 /* Divides the job into its groups of members and its shards, by default the fewest that fit. For training,

@@ -5,6 +5,7 @@
 #include "data/loader.h"
 #include "graph/survey.h"
 #include "model/rollout.h"
+#include "parallel/team.h"
 #include "train/budget.h"
 #include "train/intake.h"
 #include "train/leakage.h"
@@ -169,7 +170,8 @@ static void ready(tl_ctx *ctx, tl_training *t)
                           batch,
                           t->job->replica,
                           .replicas = t->job->replicas,
-                          .replaces = true};
+                          .replaces = true,
+                          .screener = tl_screener_of(t->job, t->job->shards * t->job->groups)};
         draws.samples.steps = rollout;
         s->loaders[d] =
             tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
@@ -204,10 +206,13 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     const state *s = t->own;
     tl_work *w = &t->job->work, *gradients = &t->job->network->gradients;
     tl_mark mark = w->used;
+    int64_t most = tl_share_of(t->job->recipe->train.batch, 0, t->job->replicas);
+    double waited_before = tl_ok(ctx) ? tl_loader_waited(s->loaders[domain]) : 0;
     while (tl_ok(ctx)) {
-        tl_batch_readings readings = tl_watch_batch(ctx, t->job, s->loaders[domain]);
+        tl_batch_readings readings = tl_watch_samples(ctx, t->job, s->loaders[domain], most);
         tl_matrix losses = add_gradients(ctx, t, domain);
         if (tl_accept_batch(ctx, t, domain, s->loaders[domain], readings)) {
+            t->data_wait = tl_team_max(ctx, tl_loader_waited(s->loaders[domain]) - waited_before);
             tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
             return TL_OP("sum", TL_T(tl_view(w, losses)));
         }

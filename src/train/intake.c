@@ -79,14 +79,42 @@ tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
     return samples;
 }
 
-tl_batch_readings tl_watch_batch(tl_ctx *ctx, const tl_job *job, tl_loader *loader)
+tl_screener tl_screener_of(const tl_job *job, int screeners)
 {
-    size_t of_a_rank =
-        (size_t)(tl_share_of(job->recipe->train.batch, 0, job->replicas) * tl_loader_states(loader));
-    tl_batch_readings readings = {.count = (size_t)job->ranks * of_a_rank};
-    readings.items = TL_NEW(ctx, tl_reading, readings.count);
+    return (tl_screener){job->rank % screeners, screeners};
+}
+
+tl_batch_readings tl_watch_samples(tl_ctx *ctx, const tl_job *job, tl_loader *loader, int64_t samples)
+{
+    size_t of_a_rank = (size_t)(samples * tl_loader_states(loader)), count = (size_t)job->ranks * of_a_rank;
+    tl_batch_readings readings = {TL_NEW(ctx, tl_reading, count), count, of_a_rank,
+                                  tl_loader_draws(loader)->screener.count};
     tl_loader_record(loader, readings.items + (size_t)job->rank * of_a_rank);
     return readings;
+}
+
+/* Gives all ranks one whole reading of each state, in the place of its first screener's. The others become
+ * unused, like those that a rank with fewer samples leaves. */
+static void collect(tl_ctx *ctx, tl_loader *loader, tl_batch_readings readings)
+{
+    tl_loader_record(loader, NULL);
+    tl_share_readings(ctx, readings.items, readings.count);
+    for (size_t i = 0; i < readings.count; i++) {
+        size_t screener = i / readings.of_a_rank % (size_t)readings.screeners;
+        if (screener == 0)
+            continue;
+        tl_reading_join(&readings.items[i - screener * readings.of_a_rank], &readings.items[i]);
+        readings.items[i] = (tl_reading){0};
+    }
+}
+
+void tl_require_sound_samples(tl_ctx *ctx, const tl_source *source, tl_loader *loader,
+                              tl_batch_readings readings)
+{
+    collect(ctx, loader, readings);
+    for (const tl_reading *r = readings.items; tl_ok(ctx) && r < readings.items + readings.count; r++)
+        if (r->made)
+            tl_require_sound(ctx, source, r);
 }
 
 static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples samples,
@@ -102,8 +130,7 @@ bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *load
                      tl_batch_readings readings)
 {
     const tl_source *source = &t->job->domains[domain].source;
-    tl_loader_record(loader, NULL);
-    tl_share_readings(ctx, readings.items, readings.count);
+    collect(ctx, loader, readings);
 
     const tl_damage *damage = NULL;
     for (const tl_reading *r = readings.items; tl_ok(ctx) && r < readings.items + readings.count; r++) {
@@ -111,14 +138,13 @@ bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *load
             damage = &r->damage;
             tl_loader_halt(loader);
         }
-        /* A rank with a smaller share of the batch leaves some unused. */
         if (r->made)
             tl_ledger_enter(ctx, source, r, true);
     }
     tl_limit_damage(ctx, source);
 
     if (damage) {
-        require_a_sample(ctx, source, tl_loader_samples(loader), damage);
+        require_a_sample(ctx, source, tl_loader_draws(loader)->samples, damage);
         tl_loader_restart(ctx, loader, (t->turns.taken[domain] - 1) * t->job->recipe->train.batch);
         return false;
     }

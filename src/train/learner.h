@@ -23,6 +23,7 @@ typedef struct {
     json_t *description; /* of the next checkpoint */
     int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
     int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
+    double data_wait; /* seconds of the latest step, on the rank that waited longest; 0 for a nowcaster */
     tl_spikes spikes;
     int64_t batch_times[TL_NAMED_SAMPLES]; /* of the latest batch; INT64_MIN for another rank's sample */
     bool torn;                             /* an error came while the weights were being changed */

@@ -22,7 +22,8 @@ typedef struct {
     double step_seconds, probe_seconds, save_seconds; /* typical */
     double saved_at, shown_at;                        /* by tl_clock */
     double loss_sum;                                  /* since the last progress line, */
-    int losses;                                       /* over so many steps */
+    int losses;                                       /* over so many steps, */
+    double seconds_sum, wait_sum;                     /* and what those took, and waited for data */
 } loop;
 
 static bool on_terminal(const tl_ctx *ctx)
@@ -30,24 +31,33 @@ static bool on_terminal(const tl_ctx *ctx)
     return ctx->log && isatty(fileno(ctx->log));
 }
 
+/* For the progress line, if it is much. The first step has nothing read ahead. */
+static const char *wait_text(tl_ctx *ctx, const loop *l)
+{
+    double share = fmin(l->wait_sum / l->seconds_sum, 1);
+    return l->shown_at > 0 && share >= 0.1 ? tl_format(ctx, "  waits %.0f%% for data", 100 * share) : "";
+}
+
 static void show_progress(tl_ctx *ctx, loop *l, tl_update update)
 {
     l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * update.seconds : update.seconds;
     l->loss_sum += update.loss;
     l->losses++;
+    l->seconds_sum += update.seconds;
+    l->wait_sum += l->training->data_wait;
 
     int64_t step = l->training->step, steps = l->recipe->train.steps;
     bool terminal = on_terminal(ctx);
     if (!ctx->log || (step < steps && l->shown_at > 0 && tl_clock() < l->shown_at + (terminal ? 0.5 : 10)))
         return;
-    fprintf(ctx->log, "step %lld/%lld  loss %.5g  rate %.3g  %.3g s/step  %s left%s", (long long)step,
+    fprintf(ctx->log, "step %lld/%lld  loss %.5g  rate %.3g  %.3g s/step  %s left%s%s", (long long)step,
             (long long)steps, l->loss_sum / l->losses, update.rate, l->step_seconds,
-            tl_duration_label((double)(steps - step) * l->step_seconds).text,
+            tl_duration_label((double)(steps - step) * l->step_seconds).text, wait_text(ctx, l),
             !terminal      ? "\n"
             : step < steps ? "\033[K\r"
                            : "\033[K\n");
     l->shown_at = tl_clock();
-    l->loss_sum = l->losses = 0;
+    l->loss_sum = l->seconds_sum = l->wait_sum = l->losses = 0;
 }
 
 /* Probes, validations and checkpoints are of the average, if there is one. */

@@ -45,6 +45,7 @@ static json_t *judge(tl_ctx *ctx, tl_job *job)
         for (size_t d = 0; d < job->n_domains; d++)
             json_array_append_new(graphs, graph_json(&job->domains[d]));
         result = estimate_json(ctx, job, &b.chosen);
+        json_object_update_new(result, json_pack("{so*}", "host", tl_host_json(&b.host)));
         json_object_update_new(
             result,
             json_pack("{sb so* ss ss sI so so so si si si sI sO}", "fits", b.fits, "limit_bytes",

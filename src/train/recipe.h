@@ -74,6 +74,7 @@ typedef struct {
         const json_t *units; /* of the global dataset, by variable */
         bool check_statistics, check_dates;
         double max_damaged, min_coverage;
+        int threads;
         int64_t accumulated_over; /* 0 if not given */
     } data;
     struct {
@@ -90,8 +91,8 @@ typedef struct {
         int validate_every, validate_rollout, validate_samples, patience;
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
-        int64_t time_limit;   /* seconds; 0 for none */
-        int64_t memory_limit; /* bytes; 0 for what there is */
+        int64_t time_limit;                      /* seconds; 0 for none */
+        int64_t memory_limit, host_memory_limit; /* bytes; 0 for what there is */
     } train;
     struct {
         int shards, member_groups;

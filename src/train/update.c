@@ -94,6 +94,8 @@ static void log_step(tl_ctx *ctx, tl_training *t, size_t domain, tl_update updat
         tl_journal_log(ctx, journal, "gradient_spikes", t->step, t->spikes.count);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", t->step,
                    recipe->train.batch / update.seconds);
+    if (!recipe->nowcasts)
+        tl_journal_log(ctx, journal, "throughput/data_wait_seconds", t->step, t->data_wait);
 }
 
 tl_update tl_update_weights(tl_ctx *ctx, tl_training *t)

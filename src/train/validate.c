@@ -192,14 +192,20 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
                       .last_lead = samples.steps,
                       .batch = count,
                       .replica = team,
-                      .replicas = teams};
-    tl_supply *supply = tl_loader_supply(
-        tl_loader_start(ctx, &validator->domain->source, draws, job->work.on, job->plan.slots));
-    for (; round < rounds && !tl_team_any(ctx, interrupted()); round++)
+                      .replicas = teams,
+                      .screener = tl_screener_of(job, job->shards)};
+    const tl_source *source = &validator->domain->source;
+    tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
+    for (; round < rounds && !tl_team_any(ctx, interrupted()); round++) {
+        tl_scope one = tl_scope_open(ctx);
+        tl_batch_readings readings = tl_watch_samples(ctx, job, loader, 1);
         if (round < own)
-            tl_rollout_forecast(&job->work, validator->domain->model, supply,
+            tl_rollout_forecast(&job->work, validator->domain->model, tl_loader_supply(loader),
                                 (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}, 0,
                                                 job->recipe->ensemble.members});
+        tl_require_sound_samples(ctx, source, loader, readings);
+        tl_scope_close(ctx, one);
+    }
     tl_team_sum(ctx, sums, sums_of(validator));
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;

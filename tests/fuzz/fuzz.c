@@ -121,8 +121,14 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
     }
     const tl_dataset *dataset = tl_dataset_open(ctx, "input.zarr");
     if (dataset) {
-        tl_dataset_read(ctx, dataset, 0, TL_NEW(ctx, float, dataset->n_fields * dataset->n_points),
-                        TL_NEW(ctx, char, tl_dataset_room(dataset)));
+        float *fields = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
+        char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
+        /* Reading a part goes through the index of Blosc's blocks. */
+        bool *wanted = TL_NEW(ctx, bool, dataset->n_fields * tl_stretches(dataset->n_points));
+        wanted[size % (dataset->n_fields * tl_stretches(dataset->n_points))] = true;
+        tl_dataset_read_wanted(ctx, dataset, 0, wanted, fields, room);
+        tl_recover(ctx);
+        tl_dataset_read(ctx, dataset, 0, fields, room);
         tl_thin(ctx, dataset, 2);
     }
 }
