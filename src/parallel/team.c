@@ -11,14 +11,12 @@
 #include <unistd.h>
 #include <zlib.h>
 
-static const tl_world *world; /* NULL for one process */
-static const tl_nccl_library *nccl;
+static const tl_world *world;       /* NULL for one process */
+static const tl_nccl_library *nccl; /* while it has a communicator */
 static const tl_collectives *devices;
-/* Calls that NCCL has queued since the last reduction on the hosts, at which all had their partners. A GPU on
- * which one waits for a rank that never made it cannot be read. */
-static struct {
-    int64_t collectives, exchanges;
-} queued;
+/* Spreads carry updated weights, which are whole only if every rank has queued the same ones. */
+static int64_t spreads;
+static enum { UNTROUBLED, DEVICES_SOUND, DEVICES_TORN } aftermath;
 
 /* A rank that waits for its GPU hears no alarm, so with NCCL the others do not wait long for it. */
 enum { NCCL_MEETING_SECONDS = 20 };
@@ -94,6 +92,21 @@ static void raise_alarm(tl_status status, const char *message)
     world->alarm(&failure);
 }
 
+/* Once after each meeting, and before anything waits for a GPU, as freeing pinned memory does. */
+static void release_devices(void)
+{
+    if (aftermath != UNTROUBLED)
+        return;
+    bool sound = world->agree(!nccl ? 0 : nccl->device.error() ? -1 : spreads);
+    aftermath = sound ? DEVICES_SOUND : DEVICES_TORN;
+    if (!nccl)
+        return;
+    tl_deadline deadline = {.seconds = 3 * NCCL_MEETING_SECONDS};
+    snprintf(deadline.line, sizeof deadline.line, "tlkit: %s\n", world->failure()->message);
+    nccl->abandon(sound, &deadline);
+    nccl = NULL;
+}
+
 /* Passes this rank's error to the others, and takes over theirs or the transport's. False if there is nothing
  * to send, or no more. */
 static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
@@ -105,8 +118,10 @@ static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
         raise_alarm(ctx->status, ctx->message);
         ctx->status = (tl_status)world->failure()->status;
     }
-    if (world && world->failure())
+    if (world && world->failure()) {
+        release_devices();
         tl_report(ctx, (tl_status)world->failure()->status, "%s", world->failure()->message);
+    }
     return through && tl_ok(ctx);
 }
 
@@ -118,21 +133,14 @@ static const tl_collectives *hosts(void)
 /* Before the call, and after it. */
 #define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
 
-static void reduce(double *values, int count, bool largest)
-{
-    world->reduce(values, count, largest);
-    if (count > 0 && !world->failure())
-        queued.collectives = queued.exchanges = 0;
-}
-
 void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
 {
-    (void)SEND(hosts(), reduce(values, (int)count, false));
+    (void)SEND(hosts(), world->reduce(values, (int)count, false));
 }
 
 double tl_team_max(tl_ctx *ctx, double value)
 {
-    (void)SEND(hosts(), reduce(&value, 1, true));
+    (void)SEND(hosts(), world->reduce(&value, 1, true));
     return value;
 }
 
@@ -161,7 +169,11 @@ bool tl_team_regroup(tl_ctx *ctx)
     /* The error came after this rank's last call. The context still has its text. */
     if (!world->failure())
         raise_alarm(TL_FAILED, ctx->message);
-    return world->regroup(nccl ? queued.collectives << 32 | queued.exchanges : 0);
+    release_devices();
+    if (aftermath == DEVICES_TORN || !world->regroup())
+        return false;
+    aftermath = UNTROUBLED;
+    return true;
 }
 
 void tl_team_end(tl_ctx *ctx)
@@ -206,8 +218,7 @@ void tl_start_sum(tl_work *w, float *values, int64_t count)
 {
     tl_ctx *ctx = w->ctx;
     for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
-        (void)SEND(devices, (queued.collectives++,
-                             devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET))));
+        (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
 }
 
 void tl_finish_sums(tl_work *w)
@@ -219,13 +230,13 @@ void tl_finish_sums(tl_work *w)
 void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, (queued.exchanges++, devices->exchange(sends, count, receives, count))));
+    (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
 }
 
 void tl_spread(tl_work *w, const tl_message *messages, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, (queued.collectives++, devices->spread(messages, count))));
+    (void)(w->block && SEND(devices, (spreads++, devices->spread(messages, count))));
 }
 
 /* Each rank has its number, plus one, in every row. */
@@ -322,11 +333,11 @@ static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
 }
 
 /* A launcher may show each rank one GPU, and it may be the same one. */
-static void refuse_shared_gpus(tl_ctx *ctx, tl_placement on)
+static void refuse_shared_gpus(tl_ctx *ctx, const tl_nccl_library *library, tl_placement on)
 {
     tl_team team = tl_own_team();
     unsigned char own[TL_UUID_BYTES];
-    nccl->identify(on.gpu, own);
+    library->identify(on.gpu, own);
     in_touch(ctx, devices);
 
     double (*all)[TL_UUID_BYTES] = tl_alloc(ctx, (size_t)team.size, sizeof *all);
@@ -348,20 +359,21 @@ static void refuse_shared_gpus(tl_ctx *ctx, tl_placement on)
 static void join_gpus(tl_ctx *ctx, tl_placement on)
 {
     tl_deadline deadline = deadline_of(ctx, "NCCL", NCCL_SECONDS);
-    nccl = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with make CUDA=12");
-    if (!nccl)
+    const tl_nccl_library *library = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with make CUDA=12");
+    if (!library)
         return;
-    devices = &nccl->device;
-    refuse_shared_gpus(ctx, on);
+    devices = &library->device;
+    refuse_shared_gpus(ctx, library, on);
 
     char id[TL_NCCL_ID_BYTES] = "";
     if (tl_leads() && tl_ok(ctx))
-        nccl->draw_id(id);
+        library->draw_id(id);
     in_touch(ctx, devices);
     from_leader(ctx, id, sizeof id);
     /* Joining would wait for a rank that has failed. */
     if (tl_team_any(ctx, false))
         return;
+    nccl = library;
     nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu, &deadline);
     if (world)
         world->limit_meetings(NCCL_MEETING_SECONDS);

@@ -23,8 +23,8 @@ static inline bool tl_leads(void)
 void tl_team_settle(tl_ctx *ctx);
 /* After it. */
 void tl_team_end(tl_ctx *ctx);
-/* For all ranks, right after each has recovered from an error. True if the calls work again, and the device
- * can be read. What an interrupted call was to fill, such as gradients, is undefined. */
+/* For all ranks, right after each has recovered from an error. True if the device can be read, and the calls
+ * work again, except those on GPUs. What an interrupted call was to fill, such as gradients, is undefined. */
 bool tl_team_regroup(tl_ctx *ctx);
 
 /* In place. */

@@ -35,7 +35,7 @@ typedef struct {
  * which the process is suspended does not count. */
 typedef struct {
     double seconds;
-    char line[600];
+    char line[2500];
 } tl_deadline;
 
 typedef struct {
@@ -51,9 +51,10 @@ typedef struct {
     void (*limit_meetings)(double seconds);
     /* For all other waits. At first there is none. */
     void (*limit_waits)(const tl_deadline *deadline);
-    /* After a meeting. True, and calls work again, if all ranks call it with one token, which is at least 0.
-     */
-    bool (*regroup)(int64_t token);
+    /* All ranks call it right after a meeting. True if all came, and have one token, which is at least 0. */
+    bool (*agree)(int64_t token);
+    /* After that. True, and calls work again, if all ranks call it. */
+    bool (*regroup)(void);
     /* Waits for all. With an error that they have not met over, aborts the job instead. */
     void (*end)(int status);
 } tl_world;
@@ -72,5 +73,8 @@ typedef struct {
     void (*join)(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device,
                  const tl_deadline *deadline);
     void (*leave)(void);
+    /* In its place after a failure. Ends the calls that are queued, so that the GPU can be waited for and
+     * read again. The spreads are finished first if all ranks have queued them. */
+    void (*abandon)(bool finish_spreads, const tl_deadline *deadline);
     tl_collectives device;
 } tl_nccl_library;

@@ -123,23 +123,30 @@ def test_replicas_of_shards_train_as_the_cpu_and_slow_sockets_are_noticed(brief,
     assert "NCCL may be using sockets" in run["log"]
 
 
-def test_replicas_that_have_made_different_numbers_of_calls_to_nccl_save_after_a_failure(brief):
-    """One has more samples, and so more halos. Rank 0 fails once, as it writes the metrics of step 1."""
-    source = """
-        #include <errno.h>
-        #include <stdio.h>
-        #include <stdio_ext.h>
-        #include <string.h>
-        int fflush(FILE *file) {
-            static int times;
-            int fails = file && memmem(file->_IO_write_base, __fpending(file), "lr-AdamW", 8) && !times++;
-            int result = fflush_unlocked(file);
-            return fails ? (errno = EIO, EOF) : result;
-        }"""
-    words = [*brief, "parallel.shards=2", "train.checkpoint_every=2", "split.validate=null", "--json"]
-    out, err = tl.finish(tl.start("train", *words, ranks=4, **gpu(compiled("libdisk.so", source))), 1)
-    assert "Input/output error" in json.loads(out)["error"] and "MPI_ABORT" not in err
-    assert list(Path().glob("runs/*/step-000001.safetensors"))
+def test_a_rank_that_fails_leaves_no_gpu_waiting_for_its_gradients_and_all_save(planet, brief):
+    """Only one sample has the last date of training, so only one replica meets its broken chunk."""
+    tl.copy_dataset(planet / "global.zarr", "global.zarr")
+    words = [*brief, "global=global.zarr", "split.validate=null", "parallel.shard_optimiser=true"]
+    words.append("train={steps: 100000, warmup: 10000, rollout: 1, checkpoint_every: 100000}")
+    launcher = tl.start("train", *words, "--json", ranks=2, **gpu())
+    folder = tl.wait_for(lambda: next(Path().glob("runs/[!.]*"), None))
+    tl.wait_for(lambda: "lr-AdamW" in (folder / "metrics.jsonl").read_text())
+    chunk = Path("global.zarr/data/23.0.0.0")
+    sound = chunk.read_bytes()
+    chunk.write_bytes(sound[:100])
+
+    out, err = tl.finish(launcher, 1)
+    result = json.loads(out)
+    assert chunk.name in result["error"] and "MPI_ABORT" not in err
+    assert result["step"] == tl.curve(folder)[-1][0]
+
+    # During the warm-up, the rate does not depend on the number of steps.
+    chunk.write_bytes(sound)
+    unbroken = tl.run("train", *words, f"train.steps={result['step']}", "device=cpu", **CPU)
+    saved = tl.tensors(folder / "last.safetensors", "optimiser.mean")
+    for name, values in tl.tensors(unbroken["checkpoint"], "optimiser.mean").items():
+        np.testing.assert_allclose(saved.pop(name), values, rtol=0, atol=1e-3 * np.abs(values).max() + 1e-7)
+    assert not saved
 
 
 def test_nccl_passes_its_trial_on_one_gpu_without_mpi():

@@ -201,6 +201,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
     return outcome(__func__);
 }
 
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    reach(event->recorded);
+    return outcome(__func__);
+}
+
 static void *reach_and_free(void *goal)
 {
     reach(*(moment *)goal);

@@ -107,7 +107,7 @@ static void wait_for_peers(const struct ncclComm *comm, bool pending[2][MAX_RANK
 /* All at once, but those of one channel in their order. */
 static void move_all(const struct ncclComm *comm, transfer *transfers, int count)
 {
-    for (bool unfinished = true; unfinished;) {
+    for (bool unfinished = true; unfinished && !comm->closing;) {
         bool pending[2][MAX_RANKS] = {0}, moved = false;
         unfinished = false;
         for (transfer *t = transfers; t < transfers + count; t++) {
@@ -286,6 +286,16 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
     pthread_join(comm->helper, NULL);
     munmap(comm->network, sizeof(network));
     free(comm);
+    return ncclSuccess;
+}
+
+/* What is queued ends at once, with its values undefined, and still refers to the communicator. */
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    comm->closing = true;
+    sem_post(&comm->network->ranks[comm->rank].changed);
+    sem_post(&comm->network->ranks[comm->rank].needed);
+    pthread_join(comm->helper, NULL);
     return ncclSuccess;
 }
 

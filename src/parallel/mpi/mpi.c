@@ -307,12 +307,17 @@ static offers vote(int64_t offer)
     return (offers){-bounds[0], bounds[1]};
 }
 
-static bool regroup(int64_t token)
+static bool agree(int64_t token)
 {
     if (trouble.state != MET)
         return false;
     offers all = vote(token);
-    if (all.least != all.greatest)
+    return all.least == all.greatest && token >= 0;
+}
+
+static bool regroup(void)
+{
+    if (!agree(0))
         return false;
     trouble.state = WORKING;
     trouble.heard = 0;
@@ -343,6 +348,7 @@ static const tl_world *start(void)
                        .failure = failure,
                        .limit_meetings = limit_meetings,
                        .limit_waits = limit_waits,
+                       .agree = agree,
                        .regroup = regroup,
                        .end = end};
     MPI_Comm node;

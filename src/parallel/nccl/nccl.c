@@ -6,6 +6,7 @@
  * - One thread at a time may use a communicator: a lock keeps the watchdog out.
  * - A network error shows only in ncclCommGetAsyncError, while the host may be waiting for the GPU: the
  * watchdog polls it, and ends the process, upon which the launcher ends the others.
+ * - A call that a failed rank never makes holds up the GPU until the communicator is aborted: `abandon` does.
  * - NCCL waits for ever for a rank that is stuck: the watchdog also follows the stream's progress, and a
  * timer ends the process if there is none. Calls to NCCL and to CUDA can block too, so the timer makes none.
  */
@@ -25,7 +26,7 @@ enum { TICK_MICROSECONDS = 100000 };
 
 static ncclComm_t communicator;
 static cudaStream_t stream;
-static cudaEvent_t event, milestone;
+static cudaEvent_t event, milestone, spreads_done;
 static pthread_t watchdog, timer;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool watching, timing;
@@ -106,6 +107,7 @@ static void spread(const tl_message *messages, int count)
             nccl(ncclBroadcast(m->data, m->data, (size_t)m->bytes, ncclUint8, m->rank, communicator, stream));
         end_group();
     }
+    cuda(cudaEventRecord(spreads_done, stream));
     finish_sums();
 }
 
@@ -156,14 +158,16 @@ static void *count_down(void *unused)
 static void start_thread(pthread_t *thread, atomic_bool *running, void *(*body)(void *))
 {
     *running = !*failure;
-    if (*running && pthread_create(thread, NULL, body, NULL) != 0)
+    if (*running && pthread_create(thread, NULL, body, NULL) != 0) {
+        *running = false;
         nccl(ncclSystemError);
+    }
 }
 
 static void stop_thread(pthread_t thread, atomic_bool *running)
 {
-    *running = false;
-    pthread_join(thread, NULL);
+    if (atomic_exchange(running, false))
+        pthread_join(thread, NULL);
 }
 
 static void identify(int device, unsigned char uuid[TL_UUID_BYTES])
@@ -194,14 +198,12 @@ static void join(const char id[TL_NCCL_ID_BYTES], int rank, int size, int device
     cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest));
     cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     cuda(cudaEventCreateWithFlags(&milestone, cudaEventDisableTiming));
+    cuda(cudaEventCreateWithFlags(&spreads_done, cudaEventDisableTiming));
 
     start_thread(&timer, &timing, count_down);
     if (!*failure)
         nccl(ncclCommInitRank(&communicator, size, unique, rank));
     start_thread(&watchdog, &watching, watch);
-    /* The ranks report that failure in their own time. */
-    if (*failure)
-        timing = false;
 }
 
 /* Only after success: destroying waits for operations that a failed rank would never join. */
@@ -211,10 +213,29 @@ static void leave(void)
     stop_thread(watchdog, &watching);
     nccl(ncclCommDestroy(communicator));
     stop_thread(timer, &timing);
+    cuda(cudaEventDestroy(spreads_done));
     cuda(cudaEventDestroy(milestone));
     cuda(cudaEventDestroy(event));
     cuda(cudaStreamDestroy(stream));
 }
 
-const tl_nccl_library tl_nccl = {
-    identify, draw_id, join, leave, {start_sum, finish_sums, exchange, spread, error}};
+static void abandon(bool finish_spreads, const tl_deadline *deadline)
+{
+    stop_thread(timer, &timing);
+    patience = *deadline;
+    ticks_without_progress = 0;
+    *failure = '\0';
+    start_thread(&timer, &timing, count_down);
+
+    if (finish_spreads)
+        cuda(cudaEventSynchronize(spreads_done));
+    stop_thread(watchdog, &watching);
+    if (communicator)
+        nccl(ncclCommAbort(communicator));
+    cuda(cudaDeviceSynchronize());
+    stop_thread(timer, &timing);
+    snprintf(failure, sizeof failure, "NCCL was stopped after a failure");
+}
+
+const tl_nccl_library tl_nccl = {identify, draw_id, join,
+                                 leave,    abandon, {start_sum, finish_sums, exchange, spread, error}};
