@@ -35,7 +35,8 @@ static void on_fault(int number, siginfo_t *info, void *context)
         siglongjmp(*in_kernel, 1);
 
     /* x86 does not tell an address that is beyond all that could be mapped. */
-    static const char line[] = "stand-in GPU: the host touched the GPU's memory\n";
+    static const char line[] =
+        "stand-in GPU: the host touched the GPU's memory, or followed a wild pointer\n";
     bool of_gpu = info->si_code == SI_KERNEL || is_gpu_address(info->si_addr);
     void *frames[32];
     if (of_gpu && write(STDERR_FILENO, line, sizeof line - 1) > 0)

@@ -52,6 +52,8 @@ bool has_come(moment m);
 /* Does what must be done before that moment, and no more. */
 void reach(moment m);
 void finish_all_streams(void);
+/* Releases the object in the first such call, this one included, that finds all streams without work. */
+void when_idle(void (*release)(void *object), void *object);
 
 /* How many GPUs CUDA_VISIBLE_DEVICES shows. The machine has 8. */
 int visible_gpus(void);

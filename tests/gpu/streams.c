@@ -152,3 +152,29 @@ void finish_all_streams(void)
         advance((moment){s, s->queued});
     pthread_mutex_unlock(&lock);
 }
+
+void when_idle(void (*release)(void *object), void *object)
+{
+    typedef struct leftover {
+        struct leftover *next;
+        void (*release)(void *object);
+        void *object;
+    } leftover;
+    static leftover *leftovers;
+    leftover *added = allocate(sizeof *added);
+
+    pthread_mutex_lock(&lock);
+    *added = (leftover){leftovers, release, object};
+    bool idle = true;
+    for (const stream *s = newest; s; s = s->older)
+        idle &= s->done == s->queued;
+    leftovers = idle ? NULL : added;
+    pthread_mutex_unlock(&lock);
+
+    while (idle && added) {
+        leftover *next = added->next;
+        added->release(added->object);
+        free(added);
+        added = next;
+    }
+}

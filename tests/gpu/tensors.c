@@ -11,8 +11,9 @@
 #define WRAPPED(X)                                                                                           \
     X(error)                                                                                                 \
     X(empty)                                                                                                 \
-    X(borrow) X(convert) X(share) X(describe) X(free) X(live_tensors) X(call) X(record_gradients)            \
-        X(require_gradient) X(gradient) X(set_gradient) X(backward) X(differentiate)
+    X(borrow)                                                                                                \
+    X(convert) X(share) X(describe) X(free) X(live_tensors) X(call) X(record_gradients) X(require_gradient)  \
+        X(gradient) X(set_gradient) X(backward) X(differentiate)
 #define FIELD(name) __typeof__(ts_##name) *name; // NOLINT(bugprone-macro-parentheses)
 #define FIND(name) shim.name = (__typeof__(shim.name))dlsym(RTLD_NEXT, "ts_" #name);
 
@@ -155,24 +156,24 @@ bool ts_describe(const ts_tensor *tensor, ts_info *info)
     return true;
 }
 
-static void run_free(void *payload)
+static void free_handle(void *handle)
 {
-    shim.free(*(ts_tensor **)payload);
+    shim.free(handle);
 }
 
-/* Work in the default stream's queue may still use the memory. That of other streams may not. */
+/* Queued work may still use the memory, so it is freed when no stream has any. */
 void ts_free(ts_tensor *tensor)
 {
-    ts_tensor *handle = bare(tensor);
-    if (on_gpu(tensor) && !has_come(end_of(default_stream())))
-        enqueue(default_stream(), run_free, (const void *)&handle, sizeof(void *));
+    if (on_gpu(tensor))
+        when_idle(free_handle, bare(tensor));
     else
-        shim.free(handle);
+        shim.free(tensor);
 }
 
 int64_t ts_live_tensors(void)
 {
-    reach(end_of(default_stream()));
+    finish_all_streams();
+    when_idle(free_handle, NULL);
     return shim.live_tensors();
 }
 
