@@ -1,6 +1,7 @@
 // Gradients.
 #include "bridge.h"
 
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -8,6 +9,16 @@ bool ts_record_gradients(bool on)
 {
     const bool before = c10::GradMode::is_enabled();
     c10::GradMode::set_enabled(on);
+    return before;
+}
+
+bool ts_deterministic(bool on)
+{
+    at::Context &context = at::globalContext();
+    const bool before = context.deterministicAlgorithms();
+    context.setDeterministicAlgorithms(on, /* warn_only */ false);
+    // Otherwise each new tensor would be filled with NaN first.
+    context.setDeterministicFillUninitializedMemory(false);
     return before;
 }
 

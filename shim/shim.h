@@ -28,7 +28,19 @@ typedef struct {
     void *data;
 } ts_info;
 
-typedef enum { TS_NONE, TS_TENSOR, TS_TENSORS, TS_INT, TS_INTS, TS_REAL, TS_BOOL, TS_BOOLS, TS_TEXT } ts_kind;
+/* TS_UNDEFINED stands for no tensor where a schema has no question mark. */
+typedef enum {
+    TS_NONE,
+    TS_TENSOR,
+    TS_TENSORS,
+    TS_INT,
+    TS_INTS,
+    TS_REAL,
+    TS_BOOL,
+    TS_BOOLS,
+    TS_TEXT,
+    TS_UNDEFINED
+} ts_kind;
 
 typedef struct {
     ts_kind kind;
@@ -64,6 +76,9 @@ bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **re
 
 /* Returns the previous setting. */
 bool ts_record_gradients(bool on);
+/* Whether operators that have a choice give the same bits every time, in the whole process. Returns the
+ * previous setting. */
+bool ts_deterministic(bool on);
 bool ts_require_gradient(ts_tensor *leaf, bool on);
 /* *out is NULL if no gradient has reached the leaf. */
 bool ts_gradient(const ts_tensor *leaf, ts_tensor **out);

@@ -50,6 +50,8 @@ c10::IValue translate(const ts_arg &arg)
     }
     case TS_TEXT:
         return arg.as.text;
+    case TS_UNDEFINED:
+        return at::Tensor();
     case TS_NONE:
         break;
     }

@@ -41,6 +41,20 @@ static void print_remedy(FILE *out, const json_t *remedy)
             tl_json_int(remedy, "ranks", 1));
 }
 
+static void print_estimate(FILE *out, const json_t *gpus)
+{
+    const char *name;
+    json_t *gpu;
+    if (gpus)
+        fputs("time        without reading, validation and exchange between ranks\n", out);
+    json_object_foreach ((json_t *)gpus, name, gpu)
+        fprintf(out, "  %-9s %.3g s a sample, %.3g s a step, %.4g hours for the run%s\n", name,
+                tl_json_number(gpu, "sample_seconds", 0), tl_json_number(gpu, "step_seconds", 0),
+                tl_json_number(gpu, "run_hours", 0),
+                json_is_true(tl_json_at(gpu, "calibrated")) ? ""
+                                                            : " (an estimate that no GPU has calibrated)");
+}
+
 static void print_stage(FILE *out, const json_t *result)
 {
     fprintf(out, "model       %.0f parameters; %s on %s\n", tl_json_number(result, "parameters", 0),
@@ -76,6 +90,7 @@ static void print_stage(FILE *out, const json_t *result)
         fprintf(out, "  %-9s %10s  %-9.3g %s\n", names[i], size_at(plan, "peak_bytes").text,
                 tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
     }
+    print_estimate(out, tl_json_at(result, "estimate.gpus"));
     const char *heading = "the leanest plan with other settings\n";
     json_array_foreach (tl_json_at(result, "remedies"), i, item) {
         if (tl_json_number(item, "saving_bytes", 0) <= 0)
@@ -96,6 +111,12 @@ static void print(FILE *out, const json_t *result)
         fprintf(out, "stage       %s\n", name);
         print_stage(out, stage);
     }
+    if (!tl_json_at(result, "stages"))
+        return;
+    json_t *gpu;
+    json_object_foreach (tl_json_at(result, "estimate.gpus"), name, gpu)
+        fprintf(out, "all stages  an estimated %.4g hours on the %s\n", tl_json_number(gpu, "run_hours", 0),
+                name);
 }
 
 int main(int argc, char **argv)
@@ -103,9 +124,10 @@ int main(int argc, char **argv)
     static const tl_command command = {
         .name = "tl-plan",
         .usage = "[CKPT] SETTINGS",
-        .summary = "Predicts the sizes, memory and work of a training job, and what would make it fit.\n"
-                   "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. "
-                   "device=cuda needs no GPU.",
+        .summary =
+            "Predicts the sizes, memory, work and GPU time of a training job, and what would make it fit.\n"
+            "CKPT and the datasets may be descriptions, like those in checkpoints/ and datasets/. "
+            "device=cuda needs no GPU.",
         .options = {{"ranks", "N", "plan for so many processes (as many as parallel.shards, or 1)"}},
         .has_settings = true,
         .run = run,

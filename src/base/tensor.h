@@ -47,6 +47,8 @@ ts_arg tl_arg_tensors(tl_ctx *ctx, const tl_tensor *tensors, size_t count);
 #define TL_R(value) ((ts_arg){.kind = TS_REAL, .as.real = (value)})
 #define TL_B(value) ((ts_arg){.kind = TS_BOOL, .as.integer = (value)})
 #define TL_S(value) ((ts_arg){.kind = TS_TEXT, .as.text = (value)})
+#define TL_NONE ((ts_arg){.kind = TS_NONE})
+#define TL_UNDEFINED ((ts_arg){.kind = TS_UNDEFINED})
 #define TL_LIST(of, ...)                                                                                     \
     ((ts_arg){of, TL_COUNT(((int64_t[]){__VA_ARGS__})), {.integers = (int64_t[]){__VA_ARGS__}}})
 #define TL_INTS(...) TL_LIST(TS_INTS, __VA_ARGS__)

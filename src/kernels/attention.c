@@ -2,10 +2,13 @@
 
 #include "base/ops.h"
 
+#include <math.h>
+
 /* `to` = or += the transpose of `from`. */
 static void turn(tl_work *w, tl_matrix to, tl_matrix from, bool add)
 {
     tl_ctx *ctx = w->ctx;
+    tl_charge(w, (tl_cost){TL_COST_COPIES, .bytes = (2 + add) * tl_bytes_of(to)});
     if (!tl_live(w) || !tl_has(to))
         return;
     tl_scope scope = tl_scope_open(ctx);
@@ -34,7 +37,7 @@ void tl_attention_finish(tl_work *w, const tl_attention *attention)
 static tl_attention_job describe(const tl_attention *attention, const tl_tile *tile, tl_operands x)
 {
     int64_t width = x.q.columns / attention->heads;
-    return (tl_attention_job){tl_group_for(width),
+    return (tl_attention_job){tl_group_for(tl_units(width, TL_ATTENTION_LANES) * TL_LANES),
                               *tile,
                               attention->heads,
                               width,
@@ -46,12 +49,76 @@ static tl_attention_job describe(const tl_attention *attention, const tl_tile *t
                               x.out,
                               attention->fixed,
                               attention->learned.value,
-                              .edge_rows = attention->rows};
+                              .edge_rows = attention->rows,
+                              .scale = 1 / sqrtf((float)width)};
+}
+
+/* Whether it consists of whole, aligned runs, which 32 bits can count. */
+static bool is_aligned(tl_matrix m, ts_dtype type)
+{
+    return !tl_has(m) || (m.type == type && tl_is_aligned(m) && m.stride % TL_LANES == 0 &&
+                          m.rows * m.stride / TL_LANES <= UINT32_MAX);
+}
+
+/* Whether the rows have so many columns, and no gaps between them. */
+static bool is_packed(tl_matrix m, int64_t columns)
+{
+    return m.columns == columns && m.stride == columns;
+}
+
+static tl_attention_form form_of(const tl_attention_job *job)
+{
+    bool aligned = job->width % TL_LANES == 0 && is_aligned(job->q, TS_BFLOAT16) &&
+                   is_aligned(job->k, TS_BFLOAT16) && is_aligned(job->v, TS_BFLOAT16) &&
+                   is_aligned(job->out, TS_BFLOAT16) && is_aligned(job->dq, job->dq.type) &&
+                   is_aligned(job->dk, TS_FLOAT32) && is_aligned(job->dv, TS_FLOAT32) &&
+                   is_aligned(job->learned, TS_FLOAT32);
+    if (!aligned || job->heads * job->group % TL_WARP != 0 || !is_packed(job->fixed, TL_USUAL_FIXED))
+        return TL_GENERAL_FORM;
+    return !tl_has(job->learned)                       ? TL_FIXED_FORM
+           : is_packed(job->learned, TL_USUAL_LEARNED) ? TL_LEARNED_FORM
+                                                       : TL_GENERAL_FORM;
+}
+
+/* Instructions of a thread in the code for sm_90, by form: outside its loops, and in one turn of them. They
+ * are counted for heads of 64 channels; those of the general form, with its many branches, only roughly. */
+typedef struct {
+    double once[TL_FORMS], each[TL_FORMS];
+} instructions;
+static const instructions FORWARD = {{3000, 432, 827}, {480, 136, 156}},
+                          TARGETS = {{3600, 440, 1195}, {620, 150, 186}},
+                          SOURCES = {{400, 171, 171}, {220, 102, 102}},
+                          EDGE_ROWS = {{900, 230, 340}, {380, 102, 236}},
+                          FEATURES = {{190, 190, 190}, {15, 15, 15}};
+
+/* Of so many items, which make so many turns in all. The general form takes further features in further
+ * passes. */
+static double count_instructions(const tl_attention_job *job, instructions of, int64_t items, int64_t turns)
+{
+    double passes = fmax(1, (double)job->n_features / (TL_USUAL_FIXED + TL_USUAL_LEARNED));
+    return job->group * passes * ((double)items * of.once[job->form] + (double)turns * of.each[job->form]);
+}
+
+/* What passes over memory once: a row for each target or for each source, and numbers for each edge. */
+typedef struct {
+    double targets, sources, scalars, features, summary;
+} traffic;
+
+static traffic traffic_of(const tl_attention_job *job)
+{
+    double edges = (double)job->tile.n_edges;
+    return (traffic){tl_bytes_of(job->q), tl_bytes_of(tl_rows(job->k, 0, job->tile.n_sources)),
+                     4 * edges * (double)job->heads, 4 * edges * (double)(job->n_features + 1),
+                     4 * (double)(job->tile.count * job->heads * (job->n_features + 1))};
 }
 
 /* On a GPU, an item is a head of a node. */
-static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int64_t nodes)
+static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int64_t nodes, instructions of,
+                       double bytes)
 {
+    tl_charge(w, (tl_cost){TL_COST_GRAPH, bytes,
+                           .instructions = count_instructions(job, of, nodes * job->heads,
+                                                              job->tile.n_edges * job->heads)});
     tl_launch(w, kernel, job, nodes * (tl_like_gpu(w->on) ? job->heads : 1), 4 * job->q.columns);
 }
 
@@ -61,8 +128,39 @@ tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const 
     tl_attention_job job = describe(attention, tile, x);
     tl_matrix alpha = tl_take(w, tile->n_edges, job.padded_heads, TS_FLOAT32, kept);
     job.alpha = alpha.data;
-    over_nodes(w, w->on.kernels->attention_forward, &job, tile->count);
+    job.form = form_of(&job);
+    traffic t = traffic_of(&job);
+    over_nodes(w, w->on.kernels->attention_forward, &job, tile->count, FORWARD,
+               3 * t.targets + 2 * t.sources + t.scalars + t.features);
     return alpha;
+}
+
+/* A GPU leaves a summary of each target, from which two more kernels make the gradients of the learned
+ * features and of the edges' layer. Their items are single threads. */
+static void targets_on_gpu(tl_work *w, tl_attention_job job)
+{
+    const tl_kernels *kernels = w->on.kernels;
+    const tl_tile *tile = &job.tile;
+    traffic t = traffic_of(&job);
+    job.summary = tl_scratch(w, tile->count * job.heads, TL_SUMMARY_PARTS * (job.n_features + 1)).data;
+    over_nodes(w, kernels->attention_targets, &job, tile->count, TARGETS,
+               2 * (t.targets + t.sources + t.scalars + t.summary) + t.features +
+                   (tl_has(job.d_learned) ? t.targets + 2 * t.summary : 0));
+    job.group = 1;
+    if (tl_has(job.d_learned)) {
+        int64_t items = tile->n_edges * job.d_learned.columns;
+        tl_charge(w, (tl_cost){TL_COST_GRAPH, 2 * (t.scalars + t.summary + 4 * (double)items),
+                               .instructions = count_instructions(&job, FEATURES, items, items * job.heads)});
+        tl_launch(w, kernels->attention_features, &job, items, 1);
+    }
+    if (tl_has(job.d_edge_rows)) {
+        int64_t runs = job.heads * tl_units(job.width, TL_LANES), blocks = job.d_edge_rows.rows;
+        tl_charge(w, (tl_cost){TL_COST_GRAPH, 2 * (t.targets + t.summary) + tl_bytes_of(job.d_edge_rows),
+                               .instructions =
+                                   count_instructions(&job, EDGE_ROWS, blocks * runs, tile->count * runs),
+                               .waits = tile->count / blocks});
+        tl_launch(w, kernels->attention_edge_rows, &job, blocks * runs, 1);
+    }
 }
 
 void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
@@ -82,17 +180,15 @@ void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_t
     job.dv = d.v;
     job.d_learned = attention->learned.gradient;
     job.d_edge_rows = tl_scratch(w, blocks, size);
-    if (tl_like_gpu(w->on)) {
-        job.summary = tl_scratch(w, tile->count * job.heads, TL_SUMMARY_PARTS * (job.n_features + 1)).data;
-        over_nodes(w, kernels->attention_targets, &job, tile->count);
-        tl_attention_job single = job;
-        single.group = 1;
-        tl_launch(w, kernels->attention_features, &single, tile->n_edges * job.d_learned.columns, 1);
-        tl_launch(w, kernels->attention_edge_rows, &single, blocks * attention->d_rows.columns, 1);
-    } else {
+    job.form = form_of(&job);
+    if (tl_like_gpu(w->on))
+        targets_on_gpu(w, job);
+    else
         tl_launch(w, kernels->attention_targets, &job, blocks, (int64_t)4 * BLOCK * x.q.columns);
-    }
-    over_nodes(w, kernels->attention_sources, &job, tile->n_sources);
+    traffic t = traffic_of(&job);
+    over_nodes(w, kernels->attention_sources, &job, tile->n_sources, SOURCES,
+               2 * (t.targets + t.scalars) +
+                   (tile->gathered ? 2 : 4) * tl_bytes_of(tl_rows(d.k, 0, tile->n_sources)));
     tl_add_column_sums(w, tl_float_matrix(attention->d_rows.data, 1, size), job.d_edge_rows);
     w->used = mark;
 }

@@ -5,6 +5,7 @@
 #include "kernels/attention.h"
 #include "kernels/dense.h"
 #include "kernels/plain.h"
+#include "kernels/window.h"
 
 #include <math.h>
 
@@ -279,8 +280,12 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
     if (tl_live(w))
         tl_tiling_upload(ctx, &tiling, w->on);
     tl_weights all[5]; /* q, k, v, the result and its gradient */
+    /* Logits far apart make a GPU rescale its softmax. They would magnify float32's rounding beyond its
+     * limit. */
+    bool sharp = tl_storage(w->on) == TS_BFLOAT16 && b->problem.seed % 2;
     for (int i = 0; i < 5; i++)
-        all[i] = draw(b, tl_storage(w->on), i == 1 || i == 2 ? links.n_sources : rows, channels, 1.5);
+        all[i] = draw(b, tl_storage(w->on), i == 1 || i == 2 ? links.n_sources : rows, channels,
+                      i == 0 && sharp ? 8 : 1.5);
     int64_t features = b->problem.out;
     tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
     tl_attention a = {b->problem.heads,
@@ -299,6 +304,42 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
     compare(b, all[3].value, tl_add(ctx, plain, all[3].tensor));
     compare_gradients(b, plain, all[4].tensor,
                       LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
+}
+
+/* Of matrices that have two operands side by side, as in a block: q and the result, and k and v. */
+static tl_operands side_by_side(tl_matrix own, tl_matrix pairs, int64_t first, int64_t count)
+{
+    int64_t channels = own.columns / 2;
+    return (tl_operands){tl_part_of(own, first, count, 0, channels), tl_columns(pairs, 0, channels),
+                         tl_columns(pairs, channels, channels),
+                         tl_part_of(own, first, count, channels, channels)};
+}
+
+/* In three tiles, so that there are keys behind the queries, on both sides, and before them. */
+static void check_window(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t nodes = 3 * rows;
+    w->unordered = b->problem.seed % 2 == 0;
+    tl_weights own = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
+               pairs = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
+               d_own = draw(b, tl_storage(w->on), nodes, 2 * channels, 1);
+    tl_window window = {b->problem.heads, b->problem.out, 0};
+    for (; window.first < nodes; window.first += rows) {
+        tl_operands x = side_by_side(own.value, pairs.value, window.first, rows);
+        tl_window_backward(w, window, x, tl_window_forward(w, window, x, false),
+                           side_by_side(d_own.value, pairs.gradient, window.first, rows));
+    }
+    if (!tl_live(w))
+        return;
+    tl_tensor plain = tl_window_plain(
+        ctx, b->problem.heads, window.reach, tl_narrow(ctx, own.tensor, 1, 0, channels),
+        tl_narrow(ctx, pairs.tensor, 1, 0, channels), tl_narrow(ctx, pairs.tensor, 1, channels, channels));
+    compare(b, tl_columns(own.value, channels, channels), plain);
+    compare_gradients(b, plain, tl_narrow(ctx, d_own.tensor, 1, channels, channels), LEAVES(pairs));
+    compare(b, tl_columns(d_own.value, 0, channels),
+            tl_narrow(ctx, tl_gradient(ctx, own.tensor), 1, 0, channels));
 }
 
 /* A bound, then the loss, with NaN in the first column of the target. */
@@ -376,7 +417,8 @@ static const struct {
                        {"norms of heads", check_head_norm},     {"attention", check_attention},
                        {"bounds and the loss", check_loss},     {"AdamW", check_adamw},
                        {"conditional norms", check_modulation}, {"the CRPS", check_crps},
-                       {"sparse products", check_sparse},       {"noise", check_noise}};
+                       {"sparse products", check_sparse},       {"noise", check_noise},
+                       {"window attention", check_window}};
 
 double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {
@@ -400,7 +442,8 @@ double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_proble
 
 void tl_check_kernels(tl_ctx *ctx, tl_placement on)
 {
-    static const tl_problem problems[] = {{1, 70, 4, 64, 11}, {2, 40, 3, 20, 19}, {3, 9, 2, 136, 3}};
+    /* In bfloat16, each has another form of attention. */
+    static const tl_problem problems[] = {{1, 35, 8, 64, 11}, {2, 40, 3, 20, 19}, {3, 9, 2, 136, 3}};
     double limit = on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
     for (tl_checked which = 0; which < TL_CHECKS; which++) {
         for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {

@@ -7,7 +7,7 @@ typedef struct {
     int64_t rows;
     int heads;
     int64_t width; /* of a head */
-    int64_t out;   /* columns of a dense layer's result, or features of an edge */
+    int64_t out;   /* columns of a dense layer's result, features of an edge, or the reach of a window */
 } tl_problem;
 
 typedef enum {
@@ -21,6 +21,7 @@ typedef enum {
     TL_CHECK_CRPS,
     TL_CHECK_SPARSE,
     TL_CHECK_NOISE,
+    TL_CHECK_WINDOW,
     TL_CHECKS
 } tl_checked;
 

@@ -65,6 +65,9 @@ static void multiply(tl_work *w, tl_matrix out, product p)
         w->library =
             TL_MAX(w->library, tl_type_size(p.a.type) * (p.a.rows * p.a.columns + p.b.rows * p.b.columns +
                                                          out.rows * out.columns));
+    tl_charge(w, (tl_cost){TL_COST_PRODUCTS, tl_bytes_of(p.a) + tl_bytes_of(p.b) + tl_bytes_of(result),
+                           .operations = 2 * (double)(p.a.rows * p.a.columns) * (double)out.columns,
+                           .product = p.a.type == TS_BFLOAT16 ? TL_BF16_PRODUCT : TL_FP32_PRODUCT});
     if (tl_live(w)) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor a = p.turn_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
@@ -93,9 +96,10 @@ static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_
 static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
                               tl_matrix extra, tl_matrix dx)
 {
-    tl_matrix d_weight = layer->linear.weight.gradient, g = for_products(w, gradient), a = TL_NO_MATRIX,
-              statistics = a;
-    tl_add_column_sums(w, layer->linear.bias.gradient, gradient);
+    tl_matrix d_weight = layer->linear.weight.gradient, a = TL_NO_MATRIX, statistics = a;
+    bool converted = gradient.type != w->on.products;
+    tl_matrix g = converted ? tl_take(w, gradient.rows, gradient.columns, w->on.products, false) : gradient;
+    tl_assign_and_sum(w, converted ? g : TL_NO_MATRIX, layer->linear.bias.gradient, gradient);
     if (activates(layer)) {
         a = tl_take(w, x.rows, x.columns, w->on.products, false);
         statistics = tl_modulate(w, &layer->norm, layer->modulation, x, tl_has(d_weight) ? a : TL_NO_MATRIX);

@@ -6,8 +6,8 @@
 
 /* A thread takes this many columns at a time; on the CPU, attention takes this many heads. */
 enum { TL_LANES = 8 };
-/* Limits of attention on a GPU, where a head and the features of an edge are in arrays of a thread. */
-enum { TL_WARP = 32, TL_GPU_HEAD_WIDTH = TL_WARP * TL_LANES, TL_GPU_EDGE_FEATURES = 3 + 64 };
+/* In attention on a GPU, a thread takes more channels, and a head must fit a warp. */
+enum { TL_WARP = 32, TL_ATTENTION_LANES = 2 * TL_LANES, TL_GPU_HEAD_WIDTH = 256 };
 
 /* Does the items from begin to end - 1. On a GPU, the work is queued on the default stream, which is
  * libtorch's. Every job of threads/ starts with `group`: how many threads share an item, a power of two up to
@@ -30,7 +30,7 @@ typedef struct {
     tl_matrix table, d_table; /* [channel of noise, 2 width]; the gradient may be missing */
 } tl_modulation;
 
-/* An item is a run of `width` columns of a row. Without a weight, the function is GELU and not a layer norm.
+/* An item is a run of `width` columns of a row. `activate` is a layer norm; `gelu` has no weight.
  */
 typedef struct {
     int group;
@@ -41,7 +41,11 @@ typedef struct {
     tl_matrix gradient, extra;
     tl_modulation modulation;
     tl_matrix terms; /* with noise, backward writes the gradients of each row's weight and bias here */
+    bool plain;      /* it has no noise, and all its runs are whole and aligned */
 } tl_activation_job;
+
+/* Rows of float32 that a thread of column_sums waits for together. */
+enum { TL_LOADS_AT_ONCE = 4 };
 
 /* An item is TL_LANES columns of a row of out, which receives the sum of `run` rows of a. */
 typedef struct {
@@ -52,6 +56,7 @@ typedef struct {
     tl_matrix x; /* if given, a is multiplied by x, standardised in runs of `width` columns */
     int64_t width;
     const float *statistics;
+    tl_matrix copy; /* if given, and x is not, it receives a in its own type */
 } tl_sums_job;
 
 /* An item is a row of y. */
@@ -131,6 +136,16 @@ typedef struct {
 /* Parts of the summary of a target and head, each with an entry for every feature and one more. */
 enum { TL_MEAN_FEATURE, TL_LOGIT_FEATURE, TL_OF_GRADIENT, TL_OF_QUERY, TL_SUMMARY_PARTS };
 
+/* A GPU has kernels of their own for bfloat16 in aligned runs, where a node fills whole warps and the edges
+ * have Anemoi's usual features. */
+enum { TL_USUAL_FIXED = 3, TL_USUAL_LEARNED = 8 };
+typedef enum {
+    TL_GENERAL_FORM,
+    TL_FIXED_FORM,   /* the fixed features alone */
+    TL_LEARNED_FORM, /* and the learned ones */
+    TL_FORMS
+} tl_attention_form;
+
 typedef struct {
     int group;
     tl_tile tile;
@@ -141,11 +156,13 @@ typedef struct {
     tl_matrix edge_rows;      /* [n_features + 1, channel]: W transposed, then b */
     float *alpha, *d_logit;   /* [edge of the tile, padded_heads] */
 
-    tl_matrix dq, dk, dv;  /* dk and dv are added to, unless they are gathered */
-    tl_matrix d_learned;   /* added to; may be missing */
-    tl_matrix d_edge_rows; /* [block, (n_features + 1) * channel], over equal shares of the targets; may be
-                              missing */
-    float *summary;        /* on a GPU: [target, head, TL_SUMMARY_PARTS, n_features + 1] */
+    tl_matrix dq, dk, dv;   /* dk and dv are added to, unless they are gathered */
+    tl_matrix d_learned;    /* added to; may be missing */
+    tl_matrix d_edge_rows;  /* [block, (n_features + 1) * channel], over equal shares of the targets; may be
+                               missing */
+    float *summary;         /* on a GPU: [target, head, TL_SUMMARY_PARTS, n_features + 1] */
+    tl_attention_form form; /* on a GPU, like the next */
+    float scale;            /* of the logits */
 } tl_attention_job;
 
 /* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
@@ -201,7 +218,9 @@ typedef struct {
 #define TL_COMMON_KERNELS(X)                                                                                 \
     X(combine)                                                                                               \
     X(activate)                                                                                              \
-    X(activate_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse)
+    X(activate_backward)                                                                                     \
+    X(gelu) X(gelu_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw) X(crps) X(noise)     \
+        X(sparse)
 /* The CPU has its own (simd/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)

@@ -27,6 +27,12 @@ static inline tl_matrix tl_float_matrix(void *data, int64_t rows, int64_t column
     return (tl_matrix){data, rows, columns, columns, TS_FLOAT32};
 }
 
+/* Whether each row starts at a multiple of 16 bytes, as a GPU's widest loads need. No matrix does too. */
+static inline bool tl_is_aligned(tl_matrix m)
+{
+    return !tl_has(m) || ((uintptr_t)m.data | (uintptr_t)(m.stride * tl_type_size(m.type))) % 16 == 0;
+}
+
 /* A part of no matrix is no matrix. */
 static inline tl_matrix tl_part_of(tl_matrix m, int64_t row, int64_t rows, int64_t column, int64_t columns)
 {

@@ -13,6 +13,9 @@ static void launch_bound(tl_work *w, tl_kernel *kernel, const tl_bound *bound, t
                         (float)bound->low,
                         (float)bound->high,
                         bound->leaky ? 0.01F : 0};
+    /* Each number is alone in a sector of 32 bytes. */
+    tl_charge(w, (tl_cost){TL_COST_OTHER,
+                           .bytes = tl_bytes_of(before) + 2 * fmin(tl_bytes_of(y), 8 * tl_bytes_of(before))});
     tl_launch(w, kernel, &job, y.rows, (int64_t)TL_LANES * bound->count);
 }
 
@@ -31,12 +34,18 @@ void tl_bound_backward(tl_work *w, const tl_bound *bound, tl_matrix before, tl_m
 void tl_loss(tl_work *w, tl_loss_job job)
 {
     job.group = tl_group_for(job.y.columns);
+    tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = 3 * tl_bytes_of(job.y) + 2 * tl_bytes_of(job.carried)});
     tl_launch(w, w->on.kernels->loss, &job, job.y.rows, job.y.columns);
 }
 
 void tl_crps(tl_work *w, tl_crps_job job)
 {
     job.group = tl_group_for(job.gradient.columns);
+    enum { OF_PAIR = 130 }; /* instructions for a run of two members, about */
+    tl_charge(w, (tl_cost){TL_COST_OTHER,
+                           tl_bytes_of(job.y) + tl_bytes_of(job.target) + tl_bytes_of(job.gradient),
+                           .instructions = tl_row_instructions(job.target.rows, job.gradient.columns, 0,
+                                                               (double)OF_PAIR * job.count * job.members)});
     tl_launch(w, w->on.kernels->crps, &job, job.target.rows, job.y.columns * job.count * job.members);
 }
 

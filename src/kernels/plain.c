@@ -55,6 +55,30 @@ tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q
                  TL_T(TL_OP("reshape_as", TL_T(messages), TL_T(e))));
 }
 
+/* [head, node, width] */
+static tl_tensor heads_first(tl_ctx *ctx, int heads, tl_tensor x)
+{
+    return TL_OP("transpose.int", TL_T(tl_reshape(ctx, x, TL_SHAPE(tl_size(ctx, x, 0), heads, -1))), TL_I(0),
+                 TL_I(1));
+}
+
+tl_tensor tl_window_plain(tl_ctx *ctx, int heads, int64_t reach, tl_tensor q, tl_tensor k, tl_tensor v)
+{
+    ts_info info = tl_info(ctx, q);
+    int64_t nodes = info.shape[0], width = info.shape[1] / heads;
+    float *mask = TL_NEW(ctx, float, (size_t)(nodes * nodes));
+    for (int64_t i = 0; i < nodes; i++)
+        for (int64_t j = 0; j < nodes; j++)
+            mask[i * nodes + j] = j < i - reach || j > i + reach ? -INFINITY : 0;
+    tl_tensor keys = TL_OP("transpose.int", TL_T(heads_first(ctx, heads, k)), TL_I(1), TL_I(2)),
+              logits = tl_scale(ctx, TL_OP("bmm", TL_T(heads_first(ctx, heads, q)), TL_T(keys)),
+                                1 / sqrt((double)width)),
+              masked = tl_add(ctx, logits, tl_from_floats(ctx, mask, info.device, TL_SHAPE(nodes, nodes))),
+              out = TL_OP("bmm", TL_T(TL_OP("softmax.int", TL_T(masked), TL_I(2))),
+                          TL_T(heads_first(ctx, heads, v)));
+    return TL_OP("reshape_as", TL_T(TL_OP("transpose.int", TL_T(out), TL_I(0), TL_I(1))), TL_T(q));
+}
+
 tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
 {
     tl_tensor columns = tl_index_tensor(ctx, bound->columns, bound->count, tl_info(ctx, y).device);

@@ -10,6 +10,8 @@ tl_tensor tl_activate_plain(tl_ctx *ctx, tl_tensor x, tl_tensor weight, tl_tenso
 /* q, k and v: [node, C]. e: [edge, C]. Returns what attention.h adds. */
 tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v,
                              tl_tensor e);
+/* What window.h writes, for all nodes at once. */
+tl_tensor tl_window_plain(tl_ctx *ctx, int heads, int64_t reach, tl_tensor q, tl_tensor k, tl_tensor v);
 /* The columns are on the host. */
 tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y);
 /* Zero where the target is NaN, with no gradient there either. */

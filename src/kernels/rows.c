@@ -1,10 +1,41 @@
 #include "kernels/rows.h"
 
+/* Instructions in the code for sm_90: of a thread outside its loops, and of a run of TL_LANES columns. */
+typedef struct {
+    double of_thread, of_run;
+} effort;
+static const effort COMBINE = {65, 115};
+/* Forward and backward. */
+static const effort GELU[] = {{30, 200}, {50, 265}}, PLAIN_NORM[] = {{365, 175}, {325, 260}},
+                    OTHER_NORM[] = {{380, 490}, {400, 640}};
+/* Further ones of a run: for a second term, for a matrix that is not aligned, and for a channel of noise. */
+enum { ADDEND = 50, SINGLY = 60, NOISE_FORWARD = 90, NOISE_BACKWARD = 420 };
+
+static double bytes_in(tl_matrix m, int64_t rows, int64_t columns)
+{
+    return tl_bytes_of(tl_part_of(m, 0, rows, 0, TL_MIN(m.columns, columns)));
+}
+
+/* Of a run, beyond those of an aligned one. */
+static int unaligned(tl_matrix m)
+{
+    return tl_is_aligned(m) ? 0 : SINGLY;
+}
+
 void tl_combine(tl_work *w, tl_combine_job job)
 {
-    job.group = tl_group_for(job.out.columns);
-    if (tl_has(job.out))
-        tl_launch(w, w->on.kernels->combine, &job, job.out_rows ? job.a.rows : job.out.rows, job.out.columns);
+    if (!tl_has(job.out))
+        return;
+    int64_t rows = job.out_rows ? job.a.rows : job.out.rows, columns = job.out.columns;
+    double of_run = COMBINE.of_run + (tl_has(job.b) ? ADDEND : 0) + unaligned(job.out) + unaligned(job.a) +
+                    unaligned(job.b);
+    tl_charge(w, (tl_cost){TL_COST_COPIES,
+                           bytes_in(job.out, rows, columns) + bytes_in(job.a, rows, columns) +
+                               bytes_in(job.b, rows, columns),
+                           .instructions = tl_row_instructions(rows, columns, COMBINE.of_thread, of_run),
+                           .waits = tl_units(columns, (int64_t)TL_WARP * TL_LANES)});
+    job.group = tl_group_for(columns);
+    tl_launch(w, w->on.kernels->combine, &job, rows, columns);
 }
 
 void tl_assign(tl_work *w, tl_matrix out, tl_matrix a)
@@ -22,6 +53,20 @@ void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a)
     tl_combine(w, (tl_combine_job){.out = out, .a = a, .b = out});
 }
 
+static tl_cost cost_of_sums(const tl_sums_job *job)
+{
+    bool at_once =
+        !tl_has(job->x) && !tl_has(job->copy) && job->a.type == TS_FLOAT32 && tl_is_aligned(job->a);
+    effort e = {150, at_once ? 13 : tl_has(job->x) ? 166 : tl_has(job->copy) ? 83 : 50};
+    int64_t runs = tl_units(job->a.columns, TL_LANES),
+            terms = TL_MIN(job->a.rows, job->run) * tl_units(job->a.columns, job->out.columns);
+    return (tl_cost){
+        TL_COST_SUMS,
+        tl_bytes_of(job->a) + tl_bytes_of(job->x) + tl_bytes_of(job->copy) + tl_bytes_of(job->out),
+        .instructions = (double)runs * ((double)job->out.rows * e.of_thread + (double)job->a.rows * e.of_run),
+        .waits = at_once ? tl_units(terms, TL_LOADS_AT_ONCE) : terms};
+}
+
 static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
 {
     enum { RUN = 32 };
@@ -31,6 +76,7 @@ static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
         job.run = RUN;
         job.add = job.a.rows <= RUN;
         job.out = job.add ? out : tl_scratch(w, tl_units(job.a.rows, RUN), out.columns);
+        tl_charge(w, cost_of_sums(&job));
         tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_units(out.columns, TL_LANES),
                   TL_MIN(job.a.rows, RUN) * TL_LANES);
         job = (tl_sums_job){.a = job.out, .add = job.add};
@@ -41,6 +87,42 @@ static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
 void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a)
 {
     add_sums(w, out, (tl_sums_job){.a = a});
+}
+
+void tl_assign_and_sum(tl_work *w, tl_matrix out, tl_matrix sums, tl_matrix a)
+{
+    /* A CPU is faster along the rows. */
+    bool at_once = tl_has(sums) && tl_like_gpu(w->on);
+    if (!at_once)
+        tl_assign(w, out, a);
+    add_sums(w, sums, (tl_sums_job){.a = a, .copy = at_once ? out : TL_NO_MATRIX});
+}
+
+static bool is_plain(const tl_activation_job *job)
+{
+    return !tl_has(job->modulation.noise) && job->width % TL_LANES == 0 &&
+           ((uintptr_t)job->weight | (uintptr_t)job->bias) % 16 == 0 && tl_is_aligned(job->x) &&
+           tl_is_aligned(job->out) && tl_is_aligned(job->gradient) && tl_is_aligned(job->extra);
+}
+
+/* Each pass of a norm over a row but the first finds it in the cache. */
+static void launch_activation(tl_work *w, tl_activation_job *job, bool norm, bool backward)
+{
+    int64_t items = job->x.rows * (job->x.columns / job->width);
+    job->plain = is_plain(job);
+    effort e = (!norm ? GELU : job->plain ? PLAIN_NORM : OTHER_NORM)[backward];
+    e.of_run += (double)job->modulation.noise.columns * (backward ? NOISE_BACKWARD : NOISE_FORWARD);
+    tl_charge(w, (tl_cost){norm ? TL_COST_NORMS : TL_COST_GELU,
+                           tl_bytes_of(job->x) + tl_bytes_of(job->out) + tl_bytes_of(job->gradient) +
+                               tl_bytes_of(job->extra) + tl_bytes_of(job->terms),
+                           .instructions = tl_row_instructions(items, job->width, e.of_thread, e.of_run)});
+    const tl_kernels *kernels = w->on.kernels;
+    tl_kernel *forward = norm ? kernels->activate : kernels->gelu;
+    tl_launch(w,
+              !backward ? forward
+              : norm    ? kernels->activate_backward
+                        : kernels->gelu_backward,
+              job, items, job->width);
 }
 
 static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix out)
@@ -63,7 +145,7 @@ tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation
     tl_matrix statistics = tl_has(norm->weight.value) ? tl_scratch(w, items, 2) : TL_NO_MATRIX;
     job.statistics = statistics.data;
     if (tl_has(out) || tl_has(statistics))
-        tl_launch(w, w->on.kernels->activate, &job, items, job.width);
+        launch_activation(w, &job, tl_has(statistics), false);
     return statistics;
 }
 
@@ -87,7 +169,7 @@ tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation m
     for (int64_t first = 0; first < x.columns; first += job.width)
         tl_add_column_sums(w, norm->bias.gradient, tl_columns(gradient, first, job.width));
     if (tl_has(dx))
-        tl_launch(w, w->on.kernels->activate_backward, &job, x.rows * (x.columns / job.width), job.width);
+        launch_activation(w, &job, tl_has(norm->weight.value), true);
     return job.terms;
 }
 
@@ -95,5 +177,6 @@ void tl_sparse_product(tl_work *w, tl_matrix out, bool add, tl_sparse sparse, in
 {
     sparse.start += first;
     tl_sparse_job job = {tl_group_for(out.columns), add, sparse, out, a};
+    tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = (1 + add) * tl_bytes_of(out) + tl_bytes_of(a)});
     tl_launch(w, w->on.kernels->sparse, &job, out.rows, 4 * out.columns);
 }

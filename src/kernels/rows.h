@@ -26,6 +26,9 @@ void tl_clear(tl_work *w, tl_matrix out);
 void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a);
 /* out is one row. The order of the sum depends on the shape alone. */
 void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a);
+/* tl_assign to `out` and tl_add_column_sums to `sums`, for which a GPU reads `a` once. Either may be missing.
+ */
+void tl_assign_and_sum(tl_work *w, tl_matrix out, tl_matrix sums, tl_matrix a);
 
 /* A layer norm of each run of columns that is as long as its weight or, if it has no weight, GELU. `out` may
  * be missing. Returns what backward needs, as scratch. */

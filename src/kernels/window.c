@@ -1,6 +1,7 @@
 #include "kernels/window.h"
 
 #include "base/ops.h"
+#include "kernels/flash.h"
 
 #include <math.h>
 
@@ -58,19 +59,29 @@ static block attend(const tl_work *w, tl_window window, int64_t row, tl_operands
     return b;
 }
 
-/* For so many products over all pairs within reach. */
-static void account(tl_work *w, tl_window window, tl_operands x, int products)
+/* Of a block: its products, its other passes over the weights, and all its launches. */
+typedef struct {
+    int products, passes, launches;
+} effort;
+
+static void account(tl_work *w, tl_window window, tl_operands x, effort e)
 {
-    int64_t count = TL_MIN(block_size(w), x.q.rows), keys = TL_MIN(count + 2 * window.reach, x.k.rows);
+    int64_t count = TL_MIN(block_size(w), x.q.rows), keys = TL_MIN(count + 2 * window.reach, x.k.rows),
+            blocks = tl_units(x.q.rows, block_size(w));
     w->library = TL_MAX(w->library, 4 * (5 * window.heads * count * keys + 8 * (keys + count) * x.q.columns));
-    w->operations +=
-        2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
+    double weights = 4 * (double)(window.heads * x.q.rows) * (double)keys,
+           operands = 4 * (double)(blocks * (keys + count)) * (double)x.q.columns;
+    tl_charge(w, (tl_cost){TL_COST_WINDOW, e.products * (weights + operands),
+                           .operations = 2.0 * e.products * (double)x.q.rows * (double)(keys * x.q.columns),
+                           .more_launches = blocks * e.products - 1});
+    tl_charge(w, (tl_cost){TL_COST_WINDOW, e.passes * (weights + operands),
+                           .more_launches = blocks * (e.launches - e.products) - 1});
 }
 
-void tl_window_forward(tl_work *w, tl_window window, tl_operands x)
+static void forward_in_blocks(tl_work *w, tl_window window, tl_operands x)
 {
     tl_ctx *ctx = w->ctx;
-    account(w, window, x, 2);
+    account(w, window, x, (effort){.products = 2, .passes = 4, .launches = 13});
     for (int64_t row = 0; tl_live(w) && row < x.q.rows; row += block_size(w)) {
         tl_scope scope = tl_scope_open(ctx);
         block b = attend(w, window, row, x);
@@ -79,10 +90,10 @@ void tl_window_forward(tl_work *w, tl_window window, tl_operands x)
     }
 }
 
-void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_operands d)
+static void backward_in_blocks(tl_work *w, tl_window window, tl_operands x, tl_operands d)
 {
     tl_ctx *ctx = w->ctx;
-    account(w, window, x, 4);
+    account(w, window, x, (effort){.products = 5, .passes = 7, .launches = 21});
     for (int64_t row = 0; tl_live(w) && row < x.q.rows; row += block_size(w)) {
         tl_scope scope = tl_scope_open(ctx);
         block b = attend(w, window, row, x);
@@ -97,4 +108,29 @@ void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_operands
               TL_T(product(ctx, turned(ctx, b.weights), g)));
         tl_scope_close(ctx, scope);
     }
+}
+
+/* For so many products over all pairs within reach. */
+static void count_operations(tl_work *w, tl_window window, tl_operands x, int products)
+{
+    w->operations +=
+        2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
+}
+
+tl_matrix tl_window_forward(tl_work *w, tl_window window, tl_operands x, bool kept)
+{
+    count_operations(w, window, x, 2);
+    if (tl_flash_takes(w, window, x))
+        return tl_flash_forward(w, window, x, kept);
+    forward_in_blocks(w, window, x);
+    return TL_NO_MATRIX;
+}
+
+void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
+{
+    count_operations(w, window, x, 4);
+    if (tl_flash_takes(w, window, x))
+        tl_flash_backward(w, window, x, log_sums, d);
+    else
+        backward_in_blocks(w, window, x, d);
 }

@@ -1,4 +1,7 @@
-/* window.h: attention of each node to those near it in a sequence, from libtorch's operators in float32. */
+/* window.h: attention of each node to those near it in a sequence.
+ *
+ * It is libtorch's flash attention where that takes the operands (flash.h), and otherwise blocks of queries
+ * in libtorch's ordinary operators, in float32. */
 #pragma once
 #include "kernels/attention.h"
 
@@ -8,7 +11,7 @@ typedef struct {
     int64_t first; /* the row of k and v that the first row of q and out belongs to */
 } tl_window;
 
-/* Writes out. */
-void tl_window_forward(tl_work *w, tl_window window, tl_operands x);
-/* Computes the weights again. Reads d.out, writes d.q, and adds to d.k and d.v. */
-void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_operands d);
+/* Writes out. Returns what backward needs besides, which may be no matrix. */
+tl_matrix tl_window_forward(tl_work *w, tl_window window, tl_operands x, bool kept);
+/* Computes the weights again. Reads x.out and d.out, writes d.q, and adds to d.k and d.v. */
+void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d);

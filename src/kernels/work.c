@@ -35,6 +35,7 @@ void *tl_upload(tl_ctx *ctx, tl_placement on, const void *values, int64_t bytes)
 
 void tl_transfer_bytes(tl_work *w, void *to, const void *from, int64_t bytes)
 {
+    tl_charge(w, (tl_cost){TL_COST_COPIES, .host_bytes = (double)bytes});
     if (!tl_live(w))
         return;
     w->on.kernels->transfers->copy(to, from, bytes);
@@ -98,6 +99,18 @@ int tl_group_for(int64_t columns)
     while (group < TL_WARP && (int64_t)group * TL_LANES < columns)
         group *= 2;
     return group;
+}
+
+double tl_row_instructions(int64_t rows, int64_t columns, double of_thread, double of_run)
+{
+    int64_t group = tl_group_for(columns);
+    return (double)(rows * group) * (of_thread + (double)tl_units(columns, group * TL_LANES) * of_run);
+}
+
+void tl_charge(tl_work *w, tl_cost cost)
+{
+    if (!w->block && tl_like_gpu(w->on) && cost.bytes + cost.host_bytes > 0)
+        tl_bill_add(&w->bill, cost);
 }
 
 void tl_launch(tl_work *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns)

@@ -4,6 +4,7 @@
  * and runs no kernel. It goes through the same code, and so finds the size of the block exactly. */
 #pragma once
 #include "base/tensor.h"
+#include "kernels/cost.h"
 #include "kernels/jobs.h"
 
 typedef struct {
@@ -43,6 +44,8 @@ typedef struct {
     int64_t library;    /* the most bytes that libtorch's operators have needed beside the block */
     double operations;  /* in matrix products */
     int64_t halo_bytes; /* sent to other shards */
+    tl_bill bill;       /* of a GPU's launches in a trial */
+    bool unordered;     /* flash attention's backward may sum in any order, which is faster */
 } tl_work;
 
 /* Whether kernels are to run. */
@@ -77,5 +80,9 @@ tl_matrix tl_matrix_of(tl_ctx *ctx, tl_tensor tensor);
 
 /* How many threads of a GPU share so many columns. */
 int tl_group_for(int64_t columns);
+/* The instructions of a kernel whose groups walk along rows: so many for each thread, and for each run. */
+double tl_row_instructions(int64_t rows, int64_t columns, double of_thread, double of_run);
+/* Counts a launch, in a trial for a GPU. */
+void tl_charge(tl_work *w, tl_cost cost);
 /* `columns` is the size of an item, by which the CPU decides whether to wake other threads. */
 void tl_launch(tl_work *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns);

@@ -171,7 +171,7 @@ tl_trace tl_block_middle(tl_work *w, const tl_pass *pass, const tl_tile *tile, t
     t.queries = norm_heads(w, &pass->block->query_norm, half(t.own, 0), kept);
     tl_operands operands = {t.queries, keys.keys, half(keys.pairs, 1), half(t.own, 1)};
     if (has_window(pass))
-        tl_window_forward(w, window_of(pass, tile), operands);
+        t.alpha = tl_window_forward(w, window_of(pass, tile), operands, kept);
     else
         t.alpha = tl_attention_forward(w, &pass->attention, tile, operands, kept);
     t.middle = tl_take(w, x.rows, x.columns, TS_FLOAT32, kept);
@@ -210,7 +210,7 @@ tl_matrix tl_block_middle_backward(tl_work *w, const tl_pass *pass, const tl_til
                 d = {half(d_own, 0), half(d_pairs, 0), half(d_pairs, 1), half(d_own, 1)};
     tl_dense_backward(w, &pass->projection, operands.out, gradient, TL_NO_MATRIX, d.out);
     if (has_window(pass))
-        tl_window_backward(w, window_of(pass, tile), operands, d);
+        tl_window_backward(w, window_of(pass, tile), operands, trace->alpha, d);
     else
         tl_attention_backward(w, &pass->attention, tile, operands, trace->alpha, d);
     norm_heads_backward(w, &pass->block->query_norm, half(trace->own, 0), d.q);

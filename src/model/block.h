@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     tl_matrix own;     /* [target, 2 C]: q, and the result of attention */
     tl_matrix queries; /* q after any norm */
-    tl_matrix alpha, middle, hidden;
+    tl_matrix alpha;   /* the weights of the edges; of a window, the logarithms of their sums or nothing */
+    tl_matrix middle, hidden;
 } tl_trace;
 
 /* Takes scratch. A backward pass must be ended. */

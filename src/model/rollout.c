@@ -240,8 +240,8 @@ static void move_state(const rollout *r, int k, bool back)
         tl_matrix state = r->members[m].states[k];
         int64_t bytes = 4 * state.rows * state.columns, at = (k * r->count + m) * bytes;
         w->host_size = TL_MAX(w->host_size, at + bytes);
-        if (tl_live(w))
-            tl_transfer_bytes(w, back ? state.data : w->host + at, back ? w->host + at : state.data, bytes);
+        char *place = tl_live(w) ? w->host + at : NULL;
+        tl_transfer_bytes(w, back ? state.data : place, back ? place : state.data, bytes);
     }
 }
 

@@ -52,11 +52,13 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
         if (p->steps > 0) {
             w->operations = 0;
             w->halo_bytes = 0;
+            w->bill = (tl_bill){0};
             tl_rollout_gradients(w, d->model, &plan, NULL, p->steps, 1, tl_take_losses(w, d->model),
                                  (tl_listener){0});
             w->used = (tl_mark){0};
             e.operations += w->operations / (double)job->n_domains;
             e.halo_bytes += (double)w->halo_bytes / (double)job->n_domains;
+            tl_bill_merge(&e.sample, &w->bill, 1 / (double)job->n_domains);
         }
         /* A checkpoint is tried on one step. */
         int steps = TL_MAX(p->scored_steps + p->forecast_steps, p->steps > 0);
@@ -168,6 +170,7 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     const tl_network *network = job->network;
     int64_t *bytes = p->fixed.bytes;
     p->fixed.trial = job->work;
+    p->fixed.trial.unordered = !job->recipe->train.deterministic;
     for (size_t d = 0; d < network->n_models; d++)
         bytes[TL_GRAPHS] += tl_constant_bytes(network->models[d]);
     bytes[TL_WEIGHTS] = size_of(&network->values);
@@ -199,12 +202,9 @@ static void check_gpu_limits(tl_ctx *ctx, const tl_spec *spec)
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         tl_check(ctx,
                  (stage == TL_PROCESSOR && spec->transformer) ||
-                     (spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH &&
-                      TL_EDGE_FEATURES + spec->learned[stage] <= TL_GPU_EDGE_FEATURES),
-                 "on a GPU, a head has at most %d channels and an edge %d learned ones, but the %s has %d "
-                 "and %d; set device=cpu",
-                 TL_GPU_HEAD_WIDTH, TL_GPU_EDGE_FEATURES - TL_EDGE_FEATURES, tl_set_names[stage],
-                 spec->channels / spec->heads[stage], spec->learned[stage]);
+                     spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH,
+                 "on a GPU, a head has at most %d channels, but the %s has %d; set device=cpu",
+                 TL_GPU_HEAD_WIDTH, tl_set_names[stage], spec->channels / spec->heads[stage]);
 }
 
 static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)

@@ -25,6 +25,7 @@ typedef struct {
     double cost;                         /* operations, with a little more for reading twice and copying */
     double halo_bytes;                   /* that it sends, likewise */
     int64_t offloaded;                   /* bytes of states on the host of a GPU */
+    tl_bill sample;                      /* its launches on a GPU, likewise */
 } tl_estimate;
 
 typedef struct {

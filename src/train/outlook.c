@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "data/loader.h"
 #include "train/budget.h"
+#include "train/duration.h"
 #include "train/layers.h"
 #include "train/reducer.h"
 
@@ -46,6 +47,8 @@ static json_t *judge(tl_ctx *ctx, tl_job *job)
             json_array_append_new(graphs, graph_json(&job->domains[d]));
         result = estimate_json(ctx, job, &b.chosen);
         json_object_update_new(result, json_pack("{so*}", "host", tl_host_json(&b.host)));
+        if (job->work.on.device == TS_CUDA)
+            json_object_set_new(result, "estimate", tl_duration_json(job, &b.chosen));
         json_object_update_new(
             result,
             json_pack("{sb so* ss ss sI so so so si si si sI sO}", "fits", b.fits, "limit_bytes",
@@ -216,5 +219,8 @@ json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *describ
         return tl_ok(ctx) ? largest : NULL;
     json_t *result = tl_json_own(ctx, json_copy(largest));
     json_object_set(result, "stages", stages);
+    if (tl_json_at(result, "estimate"))
+        json_object_set_new(result, "estimate",
+                            tl_duration_of_stages(tl_json_at(result, "estimate"), stages));
     return result;
 }

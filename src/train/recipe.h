@@ -84,7 +84,7 @@ typedef struct {
         int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
             weight_decay, beta1, beta2, clip, clip_norm;
-        bool keep_moments;
+        bool keep_moments, deterministic;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
         double lora_scale, average;

@@ -121,6 +121,7 @@ const tl_setting tl_setting_table[] = {
     {KEY(train.memory_limit), TL_BYTES, TL_OF_START, "auto", 0, 0, "such as 20GiB; by default what the device or cgroup has"},
     {KEY(train.host_memory_limit), TL_BYTES, TL_OF_START | TL_OF_GRAPHS, "auto", 0, 0, "of a process beside a GPU; by default its share of what the node or cgroup has"},
     {KEY(train.tile), TL_INT, TL_OF_START, "auto", 1, TL_MAX_NODES, "nodes that a layer takes at once; of a nowcaster, samples"},
+    {KEY(train.deterministic), TL_BOOL, TL_OF_RUN | TL_OF_GRAPHS, "true", 0, 0, "false speeds up a transformer on a GPU, but no two runs then have the same bits"},
     {KEY(train.lr), TL_REAL, TRAINING, "1e-4", 0, 1e30, "peak learning rate"},
     {KEY(train.min_lr), TL_REAL, TRAINING, "3e-7", 0, 1e30, "rate at the end of the cosine"},
     {KEY(train.warmup), TL_INT, TRAINING, "auto", 0, 1e9, "steps of rising rate"},

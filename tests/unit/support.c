@@ -1,14 +1,27 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "flash.h"
 #include "train/settings.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <zip.h>
 
 static tl_ctx context;
 tl_ctx *ctx = &context;
 static char folder[4096];
+
+/* In front of the shim's, since the emulated GPU has its tensors on the CPU. */
+bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **results, size_t n_results)
+{
+    static operator_call *_Atomic shim;
+    if (!shim)
+        shim = (operator_call *)dlsym(RTLD_NEXT, "ts_call");
+    return is_flash(name) && flash_info(args[0]).device == TS_CPU
+               ? emulate_flash(shim, name, args, n_args, results, n_results)
+               : shim(name, args, n_args, results, n_results);
+}
 
 int open_context(void **state)
 {

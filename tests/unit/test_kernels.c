@@ -43,10 +43,11 @@ static void check_everywhere(tl_checked which, const tl_problem *problems, size_
 static void attention_equals_the_plain_version(void **state)
 {
     (void)state;
-    static const tl_problem problems[] = {{0, 1, 1, 1, 1},    {2, 150, 16, 1, 4},   {4, 90, 3, 5, 18},
-                                          {6, 200, 4, 8, 3},  {8, 30, 8, 16, 11},   {10, 9, 16, 16, 12},
-                                          {12, 7, 8, 64, 11}, {14, 12, 11, 12, 67}, {16, 5, 2, 137, 7},
-                                          {18, 3, 1, 256, 11}};
+    static const tl_problem problems[] = {{0, 1, 1, 1, 1},     {2, 150, 16, 1, 4},   {4, 90, 3, 5, 18},
+                                          {6, 200, 4, 8, 3},   {8, 30, 8, 16, 11},   {10, 9, 16, 16, 12},
+                                          {12, 7, 8, 64, 11},  {14, 12, 11, 12, 67}, {16, 5, 2, 137, 7},
+                                          {18, 3, 1, 256, 11}, {20, 6, 2, 136, 3},   {22, 70, 16, 24, 11},
+                                          {26, 9, 32, 8, 3},   {24, 4, 2, 40, 90}};
     check_everywhere(TL_CHECK_ATTENTION, problems, TL_COUNT(problems), 2, false);
 }
 
@@ -100,13 +101,37 @@ static void the_check_at_start_up_notices_any_kernel_that_fails(void **state)
         *all[k] = do_nothing;
         double worst = 0;
         for (tl_checked which = 0; which < TL_CHECKS; which++)
-            worst = fmax(worst, tl_kernel_error(ctx, on, which, (tl_problem){1, 20, 2, 4, 5}));
+            for (uint64_t seed = 1; seed <= 2 && worst <= 0.1; seed++)
+                worst = fmax(worst, tl_kernel_error(ctx, on, which, (tl_problem){seed, 20, 2, 4, 5}));
         assert_true(worst > 0.1);
         *all[k] = right;
     }
     broken.combine = do_nothing;
     tl_check_kernels(ctx, on);
     assert_error("kernels for sums of rows differ from their plain version");
+}
+
+static tl_kernel *attend_for_real;
+static tl_attention_form broken_form;
+
+static void attend_unless_broken(void *job, int64_t begin, int64_t end)
+{
+    if (((tl_attention_job *)job)->form != broken_form)
+        attend_for_real(job, begin, end);
+}
+
+static void the_check_at_start_up_covers_each_form_of_attention(void **state)
+{
+    (void)state;
+    tl_placement on = gpu_or_emulator(TS_BFLOAT16);
+    tl_kernels broken = *on.kernels;
+    attend_for_real = broken.attention_targets;
+    broken.attention_targets = attend_unless_broken;
+    on.kernels = &broken;
+    for (broken_form = 0; broken_form < TL_FORMS; broken_form++) {
+        tl_check_kernels(ctx, on);
+        assert_error("kernels for attention differ from their plain version");
+    }
 }
 
 static tl_work some_work(tl_placement on)
@@ -177,6 +202,14 @@ static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys
     }
 }
 
+static void logits_far_apart_give_the_cpus_gradients_on_a_gpu(void **state)
+{
+    (void)state;
+    tl_tensor expected = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 0}), 6, false);
+    assert_true(relative_error(attention_gradients(gpu_or_emulator(TS_FLOAT32), 6, false), expected, 1) <
+                1e-4);
+}
+
 static tl_tensor masked_attention(tl_tensor qkv, tl_window window)
 {
     tl_tensor parts[3];
@@ -217,8 +250,8 @@ static void window_attention_equals_masked_full_attention(void **state)
         for (int64_t first = 0, count; first < nodes; first += count) {
             count = TL_MIN(170, nodes - first);
             window.first = first;
-            tl_window_forward(&w, window, operands_of(qkv, out, first, count));
-            tl_window_backward(&w, window, operands_of(qkv, out, first, count),
+            tl_operands x = operands_of(qkv, out, first, count);
+            tl_window_backward(&w, window, x, tl_window_forward(&w, window, x, false),
                                operands_of(d_qkv, d_out, first, count));
         }
         tl_tensor leaf = tl_convert(ctx, tl_view(&w, qkv), TS_FLOAT32, TS_CPU);
@@ -229,6 +262,49 @@ static void window_attention_equals_masked_full_attention(void **state)
         assert_true(relative_error(tl_view(&w, out), expected, 0.1) < 1e-5);
         assert_true(relative_error(tl_view(&w, d_qkv), tl_gradient(ctx, leaf), 0.1) < 2e-5);
     }
+}
+
+/* Windows of no reach, within a tile, across tiles and beyond all nodes; and heads that it does not take. */
+static void flash_attention_equals_the_plain_version_in_any_tile(void **state)
+{
+    (void)state;
+    static const tl_problem problems[] = {{0, 1, 1, 8, 0},
+                                          {2, 1, 2, 16, 1},
+                                          {4, 20, 2, 8, 0},
+                                          {6, 50, 3, 24, 7},
+                                          {8, 20, 2, 64, 20},
+                                          {10, 20, 1, 8, 33},
+                                          {12, 9, 1, 256, TL_MAX_NODES},
+                                          {14, 9, 2, 12, 4},
+                                          {16, 5, 1, 264, 2},
+                                          {18, 6, 17, 8, 3}};
+    check_everywhere(TL_CHECK_WINDOW, problems, TL_COUNT(problems), 2, false);
+    tl_placement on = gpu_or_emulator(TS_BFLOAT16);
+    tl_random random = tl_random_stream(15, 0);
+    for (uint64_t seed = 0; seed < 40; seed++) {
+        tl_problem problem = {seed, 1 + (int64_t)tl_random_index(&random, 12), 2, 8,
+                              (int64_t)tl_random_index(&random, 30)};
+        assert_true(tl_kernel_error(ctx, on, TL_CHECK_WINDOW, problem) < 2e-2);
+    }
+}
+
+/* A trial goes through a tile in the middle, and counts the launches. */
+static tl_total window_launches(ts_dtype products, int64_t width)
+{
+    tl_work w = {ctx, gpu_or_emulator(products), .tile_rows = 4096};
+    tl_matrix own = tl_take(&w, 4096, 4 * width, products, true),
+              keys = tl_take(&w, 20000, 4 * width, products, true);
+    tl_window_forward(&w, (tl_window){4, 512, 8192}, (tl_operands){own, keys, keys, own}, false);
+    return w.bill.parts[TL_COST_WINDOW];
+}
+
+static void a_tile_is_one_call_of_flash_attention_on_the_keys_in_reach(void **state)
+{
+    (void)state;
+    tl_total flash = window_launches(TS_BFLOAT16, 64);
+    assert_true(flash.launches == 1 && flash.bytes == 2.0 * 256 * (2 * 4096 + 2 * (4096 + 2 * 512)));
+    assert_true(window_launches(TS_FLOAT32, 64).launches > 4 &&
+                window_launches(TS_BFLOAT16, 60).launches > 4);
 }
 
 static void adapters_learn_as_autograd_would_have_them(void **state)
@@ -278,9 +354,13 @@ int main(void)
         TEST(the_other_kernels_equal_their_plain_versions),
         TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),
+        TEST(the_check_at_start_up_covers_each_form_of_attention),
         TEST(attention_does_not_depend_on_the_number_of_threads),
         TEST(huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys),
         TEST(window_attention_equals_masked_full_attention),
+        TEST(logits_far_apart_give_the_cpus_gradients_on_a_gpu),
+        TEST(flash_attention_equals_the_plain_version_in_any_tile),
+        TEST(a_tile_is_one_call_of_flash_attention_on_the_keys_in_reach),
         TEST(adapters_learn_as_autograd_would_have_them),
         TEST(nccl_passes_its_trial),
     };

@@ -382,6 +382,32 @@ static tl_tensor take_gradients(fixture f)
     return tl_cat(ctx, 0, all, network->n_parameters);
 }
 
+static fixture load_flash(const char *more)
+{
+    fixture_files files = aifs;
+    files.emulated = true;
+    files.settings = tl_format(ctx, "precision=bf16 %s %s", aifs.settings, more);
+    return load(files);
+}
+
+static void flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_under_any_plan(void **state)
+{
+    (void)state;
+    fixture f = load_flash("");
+    compare_bf16(f, "loss");
+    tl_tensor gradients = take_gradients(f);
+    f.job->plan = (tl_plan){0, 2, 1, 1, true, false};
+    loss_with_gradients(f);
+    assert_true(relative_error(take_gradients(f), gradients, 0) == 0);
+    assert_false(ts_deterministic(false));
+
+    f = load_flash("train.deterministic=false");
+    loss_with_gradients(f);
+    double difference = relative_error(take_gradients(f), gradients, 0);
+    /* A real GPU may well sum so few blocks in the same order. */
+    assert_true(difference < 1e-2 && (difference > 0 || f.job->work.on.device == TS_CUDA));
+}
+
 static void no_plan_changes_a_bit(void **state)
 {
     (void)state;
@@ -505,6 +531,7 @@ int main(void)
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),
         TEST(the_cuda_kernels_give_anemois_numbers),
+        TEST(flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_under_any_plan),
         TEST(no_plan_changes_a_bit),
         TEST(frozen_parts_save_work_and_change_no_other_gradient),
         TEST(nan_targets_count_as_if_they_were_forecast_exactly),

@@ -105,6 +105,16 @@ DEVICE void crps(const tl_crps_job *job, thread t)
 }
 KERNEL(crps, tl_crps_job)
 
+/* A GPU's cosf keeps an array in memory, for angles far larger than these. */
+DEVICE float cosine_of_turn(float turn)
+{
+#ifdef __CUDACC__
+    return cospif(2 * turn);
+#else
+    return cosf(6.2831853F * turn);
+#endif
+}
+
 /* The finaliser of SplitMix64, then Box and Muller's transform. */
 DEVICE void noise(const tl_noise_job *job, thread t)
 {
@@ -116,7 +126,7 @@ DEVICE void noise(const tl_noise_job *job, thread t)
         z ^= z >> 31;
         float radius = sqrtf(-2 * logf((float)((z >> 40) + 1) * 0x1p-24F)),
               turn = (float)(z & 0xffffff) * 0x1p-24F;
-        *float_at(job->out, t.item, c) = job->deviation * radius * cosf(6.2831853F * turn);
+        *float_at(job->out, t.item, c) = job->deviation * radius * cosine_of_turn(turn);
     }
 }
 KERNEL(noise, tl_noise_job)

@@ -21,10 +21,13 @@ enum { TL_BLOCK = 128 };
 #define DEVICE static __device__ __forceinline__
 #define SELDOM static __device__ __noinline__
 #define UNROLLED _Pragma("unroll")
+#define NOT_UNROLLED _Pragma("unroll 1")
+#define count_bits __popc
 #define ALIGNMENT 16
 #define exchange __shfl_xor_sync
 #define synchronise __syncwarp
-#define KERNEL(name, type)                                                                                   \
+/* The kernel that calls `name` in each thread, and launch_name. */
+#define GRID(name, type)                                                                                     \
     static __global__ void __launch_bounds__(TL_BLOCK)                                                       \
         name##_kernel(const __grid_constant__ type job, int64_t begin, int64_t end)                          \
     {                                                                                                        \
@@ -32,15 +35,23 @@ enum { TL_BLOCK = 128 };
         if (t.item < end)                                                                                    \
             name(&job, t);                                                                                   \
     }                                                                                                        \
-    extern "C" void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end)                             \
+    static void launch_##name(void *job, int64_t begin, int64_t end)                                         \
     {                                                                                                        \
         name##_kernel<<<blocks_for(end - begin, ((type *)job)->group), TL_BLOCK>>>(*(type *)job, begin,      \
                                                                                    end);                     \
+    }
+#define KERNEL(name, type)                                                                                   \
+    GRID(name, type)                                                                                         \
+    extern "C" void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end)                             \
+    {                                                                                                        \
+        launch_##name(job, begin, end);                                                                      \
     }
 #elif defined(TL_EMULATED)
 #define DEVICE static inline
 #define SELDOM static __attribute__((noinline))
 #define UNROLLED
+#define NOT_UNROLLED
+#define count_bits __builtin_popcount
 #define ALIGNMENT 16
 float exchange(unsigned mask, float value, int distance);
 void synchronise(unsigned mask);
@@ -58,6 +69,8 @@ void emulate(void (*body)(const void *job, thread t), const void *job, int64_t b
 #define DEVICE static inline __attribute__((always_inline))
 #define SELDOM static __attribute__((noinline))
 #define UNROLLED
+#define NOT_UNROLLED
+#define count_bits __builtin_popcount
 #define ALIGNMENT 1
 #define exchange(mask, value, distance) 0.0F
 #define synchronise(mask) (void)(mask)
@@ -70,6 +83,15 @@ void emulate(void (*body)(const void *job, thread t), const void *job, int64_t b
     }
 #endif
 
+/* Single instructions of NVIDIA's. Each use has a plain version beside it, for other GPUs and for the host.
+ */
+#ifdef __CUDA_ARCH__
+#define PTX_EXP2(result, x) asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x))
+#define PTX_RECIPROCAL(result, x) asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x))
+#define PTX_TO_BF16(result, low, high)                                                                       \
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low))
+#endif
+
 static inline unsigned blocks_for(int64_t items, int group)
 {
     return (unsigned)((items * group + TL_BLOCK - 1) / TL_BLOCK);
@@ -78,7 +100,7 @@ static inline unsigned blocks_for(int64_t items, int group)
 DEVICE thread thread_at(unsigned block, unsigned index, int group, int64_t begin)
 {
     unsigned size = (unsigned)group, lane = index & (size - 1);
-    thread t = {begin + (int64_t)block * (TL_BLOCK / size) + index / size, (int)lane, group,
+    thread t = {begin + (((int64_t)block * TL_BLOCK + index) >> count_bits(size - 1)), (int)lane, group,
                 (0xffffffffU >> (TL_WARP - size)) << (index % TL_WARP - lane)};
     return t;
 }
@@ -103,6 +125,7 @@ DEVICE void group_sync(thread t)
     for (int i = 0; i < TL_LANES; i++)
 /* The columns at which this thread's runs start. */
 #define RUNS(c, t, count)                                                                                    \
+    NOT_UNROLLED                                                                                             \
     for (int64_t c = (int64_t)t.lane * TL_LANES; c < (count); c += (int64_t)t.size * TL_LANES)
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -117,6 +140,9 @@ typedef struct __attribute__((packed, aligned(ALIGNMENT), may_alias)) {
 typedef struct __attribute__((packed, aligned(ALIGNMENT), may_alias)) {
     uint32_t pairs[TL_LANES / 2];
 } bf16_packet;
+typedef struct __attribute__((packed, aligned(ALIGNMENT), may_alias)) {
+    float at[4];
+} float_quad;
 
 DEVICE uint32_t bits_of(float x)
 {
@@ -137,6 +163,17 @@ DEVICE uint32_t to_bf16(float x)
 {
     uint32_t bits = bits_of(x);
     return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+DEVICE uint32_t to_bf16_pair(float low, float high)
+{
+#ifdef PTX_TO_BF16
+    uint32_t pair;
+    PTX_TO_BF16(pair, low, high);
+    return pair;
+#else
+    return to_bf16(low) | to_bf16(high) << 16;
+#endif
 }
 
 DEVICE float element(tl_matrix m, int64_t row, int64_t column)
@@ -182,16 +219,11 @@ SELDOM void store_singly(void *at, ts_dtype type, int64_t count, run r)
     }
 }
 
-/* Zero from column `end` on. */
-DEVICE run load_until(tl_matrix m, int64_t row, int64_t column, int64_t end)
+/* A whole, aligned run. */
+DEVICE run load_packet(const void *at, ts_dtype type)
 {
-    if (column >= end)
-        return zeros();
-    const void *at = address(m, row, column);
-    if (column + TL_LANES > end || (uintptr_t)at % ALIGNMENT != 0)
-        return load_singly(at, m.type, end - column);
     run r;
-    if (m.type == TS_BFLOAT16) {
+    if (type == TS_BFLOAT16) {
         bf16_packet p = *(const bf16_packet *)at;
         EACH (i)
             r.at[i] = from_bits(i % 2 ? p.pairs[i / 2] & 0xffff0000 : p.pairs[i / 2] << 16);
@@ -203,18 +235,13 @@ DEVICE run load_until(tl_matrix m, int64_t row, int64_t column, int64_t end)
     return r;
 }
 
-DEVICE void store_until(tl_matrix m, int64_t row, int64_t column, int64_t end, run r)
+DEVICE void store_packet(void *at, ts_dtype type, run r)
 {
-    if (column >= end)
-        return;
-    void *at = address(m, row, column);
-    if (column + TL_LANES > end || (uintptr_t)at % ALIGNMENT != 0) {
-        store_singly(at, m.type, end - column, r);
-    } else if (m.type == TS_BFLOAT16) {
+    if (type == TS_BFLOAT16) {
         bf16_packet p;
         UNROLLED
         for (int i = 0; i < TL_LANES; i += 2)
-            p.pairs[i / 2] = to_bf16(r.at[i]) | to_bf16(r.at[i + 1]) << 16;
+            p.pairs[i / 2] = to_bf16_pair(r.at[i], r.at[i + 1]);
         *(bf16_packet *)at = p;
     } else {
         float_packet p;
@@ -222,6 +249,28 @@ DEVICE void store_until(tl_matrix m, int64_t row, int64_t column, int64_t end, r
             p.at[i] = r.at[i];
         *(float_packet *)at = p;
     }
+}
+
+/* Zero from column `end` on. */
+DEVICE run load_until(tl_matrix m, int64_t row, int64_t column, int64_t end)
+{
+    if (column >= end)
+        return zeros();
+    const void *at = address(m, row, column);
+    if (column + TL_LANES > end || (uintptr_t)at % ALIGNMENT != 0)
+        return load_singly(at, m.type, end - column);
+    return load_packet(at, m.type);
+}
+
+DEVICE void store_until(tl_matrix m, int64_t row, int64_t column, int64_t end, run r)
+{
+    if (column >= end)
+        return;
+    void *at = address(m, row, column);
+    if (column + TL_LANES > end || (uintptr_t)at % ALIGNMENT != 0)
+        store_singly(at, m.type, end - column, r);
+    else
+        store_packet(at, m.type, r);
 }
 
 DEVICE run load_run(tl_matrix m, int64_t row, int64_t column)
@@ -254,11 +303,26 @@ DEVICE float dot(run a, run b)
     return total(a);
 }
 
-/* e^x for x <= 0. The CPU's is that of simd/vector.h, in a form that the compiler makes vector code of. */
+/* To a unit in the last place. */
+DEVICE float reciprocal(float x)
+{
+#ifdef PTX_RECIPROCAL
+    float result;
+    PTX_RECIPROCAL(result, x);
+    return result;
+#else
+    return 1 / x;
+#endif
+}
+
+/* e^x for x up to 80. The CPU's is that of simd/vector.h, in a form that the compiler makes vector code of.
+ */
 DEVICE float decay(float x)
 {
-#ifdef __CUDACC__
-    return expf(x);
+#ifdef PTX_EXP2
+    float result;
+    PTX_EXP2(result, x * 1.44269504F);
+    return result;
 #else
     float shifted = x * 1.44269504F + 0x1.8p23F, n = shifted - 0x1.8p23F;
     float r = x - n * 0.693359375F + n * 2.12194440e-4F;
