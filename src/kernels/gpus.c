@@ -20,13 +20,17 @@ const char *tl_sign_of_gpu(tl_ctx *ctx)
 
     /* Lists of devices, in which 0 is the first, from Slurm, PBS and LSF. */
     static const char *const lists[] = {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"};
-    for (size_t i = 0; i < TL_COUNT(lists); i++)
-        if (tl_environment(lists[i]))
-            return tl_format(ctx, "this job was given GPUs (%s=%.80s)", lists[i], getenv(lists[i]));
+    for (size_t i = 0; i < TL_COUNT(lists); i++) {
+        const char *list = tl_environment(lists[i]);
+        if (list)
+            return tl_format(ctx, "this job was given GPUs (%s=%.80s)", lists[i], list);
+    }
     static const char *const counts[] = {"SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE", "SLURM_GPUS", "NGPUS"};
-    for (size_t i = 0; i < TL_COUNT(counts); i++)
-        if (tl_environment(counts[i]) && !tl_equal(getenv(counts[i]), "0"))
-            return tl_format(ctx, "this job was given GPUs (%s=%.80s)", counts[i], getenv(counts[i]));
+    for (size_t i = 0; i < TL_COUNT(counts); i++) {
+        const char *count = tl_environment(counts[i]);
+        if (count && !tl_equal(count, "0"))
+            return tl_format(ctx, "this job was given GPUs (%s=%.80s)", counts[i], count);
+    }
 
     tl_paths devices = tl_glob(ctx, "/dev", "nvidia[0-9]*");
     for (size_t i = 0; i < devices.count; i++)
