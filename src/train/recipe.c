@@ -34,7 +34,7 @@ static const char *key_like(tl_ctx *ctx, const tl_setting *setting, const char *
         if (*c == '.')
             typed += strcspn(typed, ".") + (strchr(typed, '.') != NULL);
     int length = (int)(of_domain(setting) ? strcspn(typed, ".") : strlen(typed));
-    bool named = length > 0 && (!of_domain(setting) || typed[length] ||
+    bool named = length > 0 && (!of_domain(setting) || strchr(typed, '.') ||
                                 !tl_among(typed, "dataset thinning mesh_level margin_km loss_share"));
     const char *key = key_for(ctx, setting, named ? tl_format(ctx, "%.*s", length, typed) : "NAME");
     if (!of_domain(setting) || setting->kind < TL_REAL_MAP)
