@@ -89,7 +89,7 @@ static tl_damage screen_whole_field(const tl_limits *limits, const tl_digest *di
         return (tl_damage){.flaw = TL_SOUND};
 
     if (fabs(s.mean - typical->mean) >
-        fmax(0.5 * hypot(typical->stdev, limits->stdev), 10 * typical->mean_spread))
+        fmax(0.5 * hypot(typical->stdev, fmax(limits->stdev, 0)), 10 * typical->mean_spread))
         return (tl_damage){.flaw = TL_ODD_MEAN, .value = s.mean, .expected = typical->mean};
     if (tl_varies_everywhere(&limits->nature) &&
         (s.stdev > 4 * typical->stdev || s.stdev < typical->stdev / 5))

@@ -44,7 +44,13 @@ static bool add_static(tl_variables *variables, const tl_grid *grid, const char 
     const char *units = field >= 0 ? dataset->fields[field].meaning.units : "";
     if (field < 0 || (*units && !tl_after(units, unit)))
         return false;
-    add_variable(variables, (tl_variable){name, .mean = NAN, .stdev = NAN, .meaning.units = ""});
+    /* The checks of the data take the globe's statistics for a model's. */
+    const tl_dataset *globe = grid->parts[TL_GLOBE].dataset;
+    int in_globe = tl_dataset_field(globe, name);
+    tl_statistics usual =
+        in_globe >= 0 ? globe->fields[in_globe].statistics : (tl_statistics){NAN, NAN, NAN, NAN};
+    add_variable(variables,
+                 (tl_variable){name, .mean = usual.mean, .stdev = usual.stdev, .meaning.units = ""});
     return true;
 }
 

@@ -103,6 +103,15 @@ def test_a_damaged_validation_date_is_scored_as_a_missing_one(planet, small, cle
     assert bad["scores"] == gap["scores"] and damaged(bad) == [(date, "msl")]
 
 
+def test_the_land_and_the_ground_of_a_large_globe_are_sound_in_verification(small):
+    tl.run(
+        "dataset", "simulate", "large", "--days=2", "--grid=16", "--rows=9", "--columns=11", build=tl.PLAIN
+    )
+    data = ["global=large/global.zarr", "domains.alps.dataset=large/region.zarr"]
+    run = tl.run("train", *data, *small[2:4], "train.steps=0", build=tl.PLAIN)
+    assert tl.run("verify", run["folder"], "--steps=1", build=tl.PLAIN)["damaged_dates"] == []
+
+
 def test_too_many_damaged_dates_stop_the_run_with_a_save_and_the_remedies_work(planet, small):
     setting, _ = spoil(planet, "region", "2t", [3, 9, 15, 21], 0)
     for remedy in ("data.max_damaged=1", f"domains.alps.dataset={planet}/region.zarr"):
