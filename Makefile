@@ -135,7 +135,7 @@ bench-nowcast: all build/pysteps/.ready
 	@build/pysteps/bin/python bench/nowcast.py $(BENCH_FLAGS)
 
 bundle: configure .test/.ready
-	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands tlkit_test_kernels tlkit_test_parity
+	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands tlkit_test_kernels tlkit_test_parity tlkit_test_prediff
 	.test/bin/python bench/bundle/pack.py
 
 clean:
