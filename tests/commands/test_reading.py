@@ -1,12 +1,16 @@
 """Reading ahead on several threads and ranks, the wait for data, and the memory of a GPU's host."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 import tl
 from faults import Copy
 from safetensors import safe_open
+from test_gpu import BUILT, gpu
+
+on_stand_in = pytest.mark.skipif(not (BUILT / "compiler.txt").exists(), reason="no stand-in GPU was built")
 
 
 def checksums(run):
@@ -41,6 +45,26 @@ def test_shards_come_to_the_verdicts_and_checksums_of_one_rank(spoilt):
         sharded = tl.run("train", *words, layout, "data.threads=2", ranks=ranks, build=tl.PLAIN)
         assert sharded["damaged_dates"] == one["damaged_dates"] and checksums(sharded) == checksums(one)
         assert sharded["validation"]["loss"] == pytest.approx(one["validation"]["loss"], rel=1e-3)
+
+
+@on_stand_in
+def test_threads_that_upload_to_a_gpu_change_no_bit(spoilt):
+    words, on_cpu = spoilt
+    one, five = (tl.run("train", *words, f"data.threads={n}", **gpu()) for n in (1, 5))
+    assert "with 1 reading thread " in one["log"] and "with 5 reading threads" in five["log"]
+    assert tl.same_tensors(one["checkpoint"], five["checkpoint"])
+    assert five["damaged_dates"] == on_cpu["damaged_dates"] and checksums(five) == checksums(on_cpu)
+
+
+@on_stand_in
+def test_a_host_that_is_too_small_is_refused_and_the_remedy_works(small):
+    words = [*small, "train.steps=1", "data.threads=64"]
+    message = tl.refused("train", *words, "train.host_memory_limit=100MiB", ranks=2, **gpu())
+    assert "train.host_memory_limit is 100 MiB" in message and "the 2 ranks of a node" in message
+    # What is resident differs a little from run to run.
+    limit = int(re.search(r"at least (\d+) MiB of the host's memory", message)[1]) + 30
+    log = tl.run("train", *words, f"train.host_memory_limit={limit}MiB", ranks=2, **gpu())["log"]
+    assert 1 <= int(re.search(rf"host .* of {limit} MiB, with (\d+) reading", log)[1]) < 20
 
 
 def test_each_step_logs_its_wait_for_data(spoilt):
