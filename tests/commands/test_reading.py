@@ -8,7 +8,7 @@ import pytest
 import tl
 from faults import Copy
 from safetensors import safe_open
-from test_gpu import BUILT, gpu
+from test_gpu import BUILT, compiled, gpu
 
 on_stand_in = pytest.mark.skipif(not (BUILT / "compiler.txt").exists(), reason="no stand-in GPU was built")
 
@@ -74,6 +74,30 @@ def test_each_step_logs_its_wait_for_data(spoilt):
     )
     assert list(waits) == list(range(1, 15))
     assert all(0 <= wait <= 2 / rates[step] for step, wait in waits.items())
+
+
+SLOW_DISK = """
+    #undef _GNU_SOURCE
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <stdio.h>
+    #include <string.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    FILE *fopen(const char *path, const char *mode) {
+        if (strstr(path, "region.zarr/data/") && syscall(SYS_gettid) != getpid())
+            usleep(60000);
+        FILE *(*real)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
+        return real(path, mode);
+    }"""
+
+
+@on_stand_in
+def test_a_slow_disk_shows_in_the_progress_line(small):
+    compiled("libslow.so", SLOW_DISK)
+    words = [*small[:4], "train={steps: 4, batch: 2}"]
+    run = tl.run("train", *words, build=tl.PLAIN, env={"LD_PRELOAD": "./libslow.so"})
+    assert re.search(r"step 4/4 .* waits \d+% for data", run["log"])
 
 
 def test_the_host_of_a_gpu_gets_the_threads_that_fit():
