@@ -59,7 +59,7 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
         !tl_has(job->x) && !tl_has(job->copy) && job->a.type == TS_FLOAT32 && tl_is_aligned(job->a);
     effort e = {150, at_once ? 13 : tl_has(job->x) ? 166 : tl_has(job->copy) ? 83 : 50};
     int64_t runs = tl_units(job->a.columns, TL_LANES),
-            terms = TL_MIN(job->a.rows, job->run) * tl_units(job->a.columns, job->out.columns);
+            terms = TL_MIN(job->a.rows, job->run) * (job->width > 0 ? job->a.columns / job->width : 1);
     return (tl_cost){
         TL_COST_SUMS,
         tl_bytes_of(job->a) + tl_bytes_of(job->x) + tl_bytes_of(job->copy) + tl_bytes_of(job->out),

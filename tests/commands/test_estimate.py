@@ -18,8 +18,8 @@ SMALL = [
 BYTES, INSTRUCTIONS, OPERATIONS = 2.6e12, 18e12, 680e12
 
 
-def plan(*words):
-    return tl.run("plan", "device=cuda", "precision=bf16", *words, build=tl.PLAIN)
+def plan(first, *words):
+    return tl.run("plan", first, "device=cuda", *words, build=tl.PLAIN)
 
 
 def h100(*words):
@@ -69,7 +69,7 @@ def test_the_text_says_that_it_is_an_estimate_and_adds_up_the_stages():
     result = plan(*words)
     hours = [each["estimate"]["gpus"]["A100"]["run_hours"] for each in (result, *result["stages"].values())]
     assert hours[0] == pytest.approx(hours[1] + hours[2]) and hours[2] == pytest.approx(3 * hours[1])
-    text = tl.finish(tl.start("plan", *words, "device=cuda", "precision=bf16", build=tl.PLAIN))[0]
+    text = tl.finish(tl.start("plan", *words, "device=cuda", build=tl.PLAIN))[0]
     assert text.count("an estimate that no GPU has calibrated") == 4
     assert f"an estimated {hours[0]:.4g} hours on the A100" in text
     assert "estimate" not in plan(*SMALL, "device=cpu")
