@@ -4,6 +4,8 @@
  * operator first waits for that stream, since only running it tells the shape of its result. */
 #include "standin.h"
 
+#include "../unit/flash.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +14,9 @@
     X(error)                                                                                                 \
     X(empty)                                                                                                 \
     X(borrow)                                                                                                \
-    X(convert) X(share) X(describe) X(free) X(live_tensors) X(call) X(record_gradients) X(require_gradient)  \
-        X(gradient) X(set_gradient) X(backward) X(differentiate)
+    X(convert)                                                                                               \
+    X(share) X(describe) X(free) X(live_tensors) X(call) X(record_gradients) X(require_gradient) X(gradient) \
+        X(set_gradient) X(backward) X(differentiate) X(deterministic)
 #define FIELD(name) __typeof__(ts_##name) *name; // NOLINT(bugprone-macro-parentheses)
 #define FIND(name) shim.name = (__typeof__(shim.name))dlsym(RTLD_NEXT, "ts_" #name);
 
@@ -228,6 +231,8 @@ static bool devices_agree(const invocation *call)
 
 static bool run_now(const invocation *call, ts_tensor **results, size_t n_results)
 {
+    if (call->gpus > 0 && is_flash(call->name))
+        return emulate_flash(shim.call, call->name, call->args, call->n_args, results, n_results);
     return shim.call(call->name, call->args, call->n_args, results, n_results);
 }
 
@@ -291,6 +296,12 @@ bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **re
     bool done = dispatch(&call, args, results, n_results);
     free((void *)listed);
     return done;
+}
+
+/* For flash.h, since this library is not linked with the shim. */
+bool ts_deterministic(bool on)
+{
+    return shim.deterministic(on);
 }
 
 bool ts_require_gradient(ts_tensor *leaf, bool on)
