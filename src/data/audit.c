@@ -16,7 +16,7 @@ static bool is_year_or_month(tl_period period)
 }
 
 void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
-                        const char *key)
+                        const char *key, bool only_bounds)
 {
     if (!tl_ok(ctx))
         return;
@@ -42,7 +42,7 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
                                   key, (long long)expected, found, tl_date_label(given.first).text,
                                   tl_date_label(given.last).text);
     bool names_no_dates = period.first < -open_end && period.last > open_end;
-    if (coverage >= source->policy.min_coverage || names_no_dates || is_year_or_month(asked))
+    if (coverage >= source->policy.min_coverage || only_bounds || names_no_dates || is_year_or_month(asked))
         tl_note(ctx, "warning     %s", facts);
     else
         tl_fail(ctx,

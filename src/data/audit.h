@@ -4,9 +4,10 @@
 #include "data/source.h"
 
 /* Refuses a period of which the data gives only a small part, and notes any other shortfall. `key` names it.
+ * One that `only_bounds` the dates is never refused.
  */
 void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
-                        const char *key);
+                        const char *key, bool only_bounds);
 
 /* Screens all dates of the samples, and keeps the samples that are sound. Refuses data that is mostly
  * damaged. Unless `key` is NULL, it also refuses a variable that has no value at all in the dates which that

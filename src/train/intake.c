@@ -11,6 +11,13 @@ static const json_t *stored_record(const tl_job *job, size_t domain)
                : NULL;
 }
 
+/* Whether a split comes from an Anemoi run, whose start and end are often far beyond its data. `own` is the
+ * domain's. */
+static bool is_anemois(const tl_job *job, const char *key, const tl_period *own)
+{
+    return job->purpose == TL_FORK && !job->base->file && !own && !json_object_get(job->settings, key);
+}
+
 tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 {
     const tl_job *job = t->job;
@@ -36,7 +43,8 @@ tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 
     bool is_new = job->purpose != TL_RESUME;
     if (is_new && train)
-        tl_check_shortfall(ctx, &domain->source, *train, samples, key);
+        tl_check_shortfall(ctx, &domain->source, *train, samples, key,
+                           is_anemois(job, "split.train", domain->recipe->train));
     if (stored_record(job, index)) {
         tl_ledger_use(ctx, &domain->source, samples);
         tl_audit_ledger(ctx, &domain->source, tl_json_at(stored_record(job, index), "checksums"));
@@ -67,7 +75,8 @@ tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
                                     samples.times[samples.count - 1] + samples.steps * source->timestep};
     bool is_new = job->purpose != TL_RESUME;
     if (is_new)
-        tl_check_shortfall(ctx, source, period, samples, key);
+        tl_check_shortfall(ctx, source, period, samples, key,
+                           is_anemois(job, "split.validate", domain->recipe->validate));
 
     size_t wanted = (size_t)job->recipe->train.validate_samples;
     if (wanted > 0 && wanted < samples.count) {

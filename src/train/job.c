@@ -203,7 +203,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
                     recipe->n_domains,
                     .work = {.ctx = ctx, .on = placement},
                     .ranks = team.size,
-                    .rank = team.rank};
+                    .rank = team.rank,
+                    .settings = settings};
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d] = (tl_domain){
             .recipe = &recipe->domains[d], .layout = layouts[d], .validated = {INT64_MIN, INT64_MAX}};

@@ -37,6 +37,7 @@ typedef struct {
     int forecast_members, at_once;
     int64_t perturber_bytes;
     int64_t start_up_bytes; /* the most that was resident while the job was made */
+    const json_t *settings; /* the user's; may be NULL */
 } tl_job;
 
 /* Checks the settings against the base and the data. Writes nothing. With `planned_ranks`, the job is only

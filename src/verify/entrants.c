@@ -135,7 +135,8 @@ static tl_samples usable_starts(tl_ctx *ctx, const tl_verification *request, tl_
     tl_samples all = tl_source_samples(ctx, truth, period, NULL, request->steps, "split.validate"),
                starts = {all.times, .steps = request->steps};
     if (tl_ok(ctx))
-        tl_check_shortfall(ctx, truth, period, all, "split.validate");
+        tl_check_shortfall(ctx, truth, period, all, "split.validate",
+                           !json_object_get(request->settings, "split.validate"));
     int64_t every = tl_duration_option(ctx, "every", request->every, 1);
     for (size_t s = 0; s < all.count; s++) {
         bool usable = all.times[s] % every < truth->timestep;

@@ -199,6 +199,17 @@ def test_a_split_of_which_the_data_gives_little_is_refused(small):
     assert "warning     split.train" in tl.run("train", *words, "data.min_coverage=0", build=tl.PLAIN)["log"]
 
 
+def test_the_wide_splits_of_an_anemoi_run_are_only_bounds():
+    base, data = tl.shared("anemoi/2025-02/last.ckpt"), tl.shared("anemoi/data")
+    Path("checkpoint/3f9a").mkdir(parents=True)
+    Path("checkpoint/3f9a/last.ckpt").symlink_to(base)
+    words = [f"global={data}/global.zarr", f"domains.x.dataset={data}/regional.zarr"]
+    fork = ["--run-id=3f9a", *words, "train={steps: 1, batch: 1, validate_samples: 1}"]
+    assert "has room for" in tl.run("fork", *fork, build=tl.PLAIN)["log"]
+    assert "has room for" in tl.run("verify", base, *words, "--steps=1", build=tl.PLAIN)["log"]
+    assert "has room for" in tl.refused("fork", *fork, "split.train=[2016, 2020]", build=tl.PLAIN)
+
+
 def test_a_regional_variable_without_values_is_refused_unless_it_may_be_lacking(planet, small):
     setting, _ = spoil(planet, "region", "tp", np.arange(32), np.nan)
     assert "bad.zarr has nothing but NaN in tp" in tl.refused("train", *small, setting)
