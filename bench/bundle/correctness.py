@@ -96,12 +96,12 @@ def kept_run(node: Node, name: str) -> Json:
 
 
 def train(node: Node, case: Case) -> Results:
-    """In bf16, and on a CPU too, so that it always differs from the reference."""
-    run = tl("train", *small_settings(node, case), f"device={node.device}", "precision=bf16")
+    """The reference has other tiles, so that a CPU too is not compared with itself."""
+    run = tl("train", *small_settings(node, case), *node.settings)
     keep_run(node, case.name, run)
     yield {"losses": losses(run)}
-    reference = tl("train", *small_settings(node, case), *REFERENCE)
-    yield from require_close("loss_difference", loss_difference(run, reference), "bf16")
+    reference = tl("train", *small_settings(node, case), *REFERENCE, "train.tile=4096")
+    yield from require_close("loss_difference", loss_difference(run, reference), node.facts["precision"])
 
 
 def checksums(checkpoint: Path) -> dict[str, bytes]:
