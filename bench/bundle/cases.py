@@ -57,8 +57,9 @@ def stretched(global_level: int, regional_level: int) -> list[str]:
 
 
 def transformer(mesh: str, window: int) -> list[str]:
-    """A sliding window over an octahedral mesh."""
-    return ["model.processor=transformer", f"graph.mesh={mesh}", f"model.window={window}"]
+    """A sliding window over an octahedral mesh, with the encoder of checkpoints/aifs.yaml."""
+    graph = f"graph={{mesh: {mesh}, encoder_cutoff: 0.6, encoder_neighbours: 64}}"
+    return ["model.processor=transformer", graph, f"model.window={window}"]
 
 
 IBERIA = Case("iberia", "o96", {"full": stretched(5, 10), "small": stretched(2, 5)}, region="iberia")
