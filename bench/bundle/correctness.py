@@ -19,6 +19,8 @@ SCHEDULE = f"train={{steps: {STEPS}, batch: 2, lr: 1e-3, warmup: 0, checkpoint_e
 REFERENCE = ["device=cpu", "precision=fp32"]
 # Of a relative difference from the reference. bf16 rounds each product's inputs by 0.4%.
 TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2}
+# By cmocka's word before a test's name. Any other word means that it failed.
+VERDICTS = {"RUN": "unfinished", "OK": "passed", "SKIPPED": "skipped"}
 
 
 def require_close(what: str, difference: float, precision: str, slack: float = 1) -> Results:
@@ -31,7 +33,8 @@ def require_close(what: str, difference: float, precision: str, slack: float = 1
 
 def run_suite(node: Node, suite: str, launcher: tuple[object, ...] = (), **changes: str) -> Results:
     """One of the programs in tests/unit, with each test's verdict as it comes."""
-    changes |= {"TL_TEST_DEVICE": node.device, "TL_TEST_DATA": str(BUNDLE / "reference")}
+    # The path is relative since the tests split their settings at spaces.
+    changes |= {"TL_TEST_DEVICE": node.device, "TL_TEST_DATA": "reference"}
     process = subprocess.Popen(
         logged(*launcher, BUNDLE / "tests" / suite),
         cwd=BUNDLE,
@@ -46,8 +49,8 @@ def run_suite(node: Node, suite: str, launcher: tuple[object, ...] = (), **chang
         print(line, end="", flush=True)
         if launcher and "Device not supported" in line:
             raise Skipped("compute-sanitizer does not support this device")
-        if found := re.fullmatch(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] (\w+)\n", line):
-            tests[found[2]] = {"RUN": "unfinished", "OK": "passed"}.get(found[1], found[1].lower())
+        if found := re.fullmatch(r"\[ +(\w+) +\] (\w+)\n", line):
+            tests[found[2]] = VERDICTS.get(found[1], "failed")
             yield {"tests": tests}
 
     if process.wait() != 0 or "passed" not in tests.values():

@@ -55,15 +55,6 @@ def step_table(timings: list[Timings], card: str, has_gpu: bool) -> list[str]:
     return table(rows)
 
 
-def estimated_groups(estimate: Any) -> Json:
-    """The estimate's parts, grouped as a trace can tell them apart."""
-    groups: Json = {}
-    for part, seconds in (at(estimate, "parts") or {}).items():
-        group = "norms_and_gelu" if part in ("norms", "gelu") else part
-        groups[group] = groups.get(group, 0) + seconds
-    return groups
-
-
 def kernel_table(timings: list[Timings]) -> list[str]:
     """Seconds by group of kernels: measured, estimated, and Anemoi's."""
     rows = [["seconds a step", *GROUPS, "idle"]]
@@ -73,7 +64,7 @@ def kernel_table(timings: list[Timings]) -> list[str]:
                 continue
             cells = [figure(at(trace, "groups", group, "seconds")) for group in GROUPS]
             rows.append([f"{t.name} {source}", *cells, figure(at(trace, "idle_seconds"))])
-            if source == "tlkit" and (estimated := estimated_groups(t.estimate)):
+            if source == "tlkit" and (estimated := at(t.estimate, "parts")):
                 rows.append([f"{t.name} estimate", *(figure(estimated.get(g)) for g in GROUPS), "-"])
     return table(rows)
 

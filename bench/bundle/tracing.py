@@ -13,13 +13,14 @@ from node import BUNDLE, call, cuda_tool, torch_folder
 from parts import Failed, Json
 
 # The parts of tl-plan's estimate, by the names of tlkit's, libtorch's, cuBLAS's and Anemoi's kernels. The
-# first match counts. tlkit's norms and GELU are one kernel, and transfers run beside the kernels.
+# first match counts. Transfers from and to the host run beside the kernels.
 GROUPS = {
     "transfers": r"^transfer$",
     "window_attention": r"flash|fmha",
     "graph_attention": r"^attention_|^_gt_",
     "products": r"gemm|gemv|nvjet|cutlass|cublas|splitK|xmma",
-    "norms_and_gelu": r"^activate|layer_?norm|gelu|GammaBeta",
+    "norms": r"^activate|layer_?norm|GammaBeta",
+    "gelu": r"gelu",
     "column_sums": r"^column_sums",
     "copies": r"^combine|^mem(cpy|set)$|copy|FillFunctor",
     "other": r"",

@@ -19,6 +19,7 @@ import node  # noqa: E402
 import pack  # noqa: E402
 import parts  # noqa: E402
 import summary  # noqa: E402
+import timing  # noqa: E402
 import tracing  # noqa: E402
 
 # check.py with other parts, which a test appends as PARTS.
@@ -206,8 +207,8 @@ def full_report():
 def test_the_summary_sets_the_estimate_and_anemoi_beside_the_measurement():
     lines = [" ".join(line.split()) for line in summary.summarise(full_report())]
     assert "iberia 0.8 0.75 0.01 2 2.5 30 31 60" in lines
-    assert "iberia tlkit - - - 0.5 - - - - 0.125" in lines
-    assert "iberia estimate - - - 0.4 0.375 - - - -" in lines
+    assert "iberia tlkit - - - 0.5 - - - - - 0.125" in lines
+    assert "iberia estimate - - - 0.4 0.125 0.25 - - - -" in lines
 
 
 def test_the_summary_copes_with_any_missing_results():
@@ -237,19 +238,43 @@ def tracer(tmp_path, monkeypatch):
     return tracing.Tracer(tmp_path, lambda: (tmp_path / "libcupti.so", includes))
 
 
-def toggled(tracer, times, **env):
-    process = tracer.launch(["sleep", "600"], {**os.environ, **env})
+class Training(timing.Training):
+    """A program whose steps end when they are waited for. Of those traced, one has a probe before it."""
+
+    ENDS = (100, 200, 300, 400, 1000, 2000, 9000)
+
+    def wait_for(self, steps):
+        (self.folder / "run").mkdir(exist_ok=True)
+        rows = [
+            {"key": key, "value": value, "timestamp": end}
+            for step, end in enumerate(self.ENDS[:steps], 1)
+            for key, value in {timing.THROUGHPUT: 1 / step, timing.DATA_WAIT: step / 8}.items()
+        ]
+        (self.folder / "run/metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows) + "{")
+        return super().wait_for(steps)
+
+
+def traced_step(tracer, **env):
+    training = Training(tracer.launch(["sleep", "600"], {**os.environ, **env}), Path())
     try:
-        for _ in range(times):
-            tracer.toggle()
+        training.wait_for(3)
+        return timing.trace_step(training, tracer)
     finally:
-        process.kill()
-        process.wait()
+        training.process.kill()
+        training.process.wait()
+
+
+def test_a_timing_leaves_out_the_warm_up_and_keeps_the_steps_before_a_crash():
+    results = {}
+    with subprocess.Popen(["false"]) as process, pytest.raises(parts.Failed, match="status 1 after 7 steps"):
+        for more in timing.time_steps(Training(process, Path())):
+            results |= more
+    assert results["each_step_seconds"] == pytest.approx([1, 2, 3, 4, 5, 6, 7])
+    assert results["step_seconds"] == 5 and results["data_wait_seconds"] == 5 / 8
 
 
 def test_the_tracer_gives_the_time_of_a_step_by_kernel(tracer):
-    toggled(tracer, 2)
-    step = tracing.by_kernel(tracer.spans(1, 2))
+    step = traced_step(tracer)
     assert [tuple(kernel.values()) for kernel in step["kernels"]] == [
         ("transfer", "transfers", 1, 0.9),
         ("nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNT", "products", 1, 0.3),
@@ -257,11 +282,11 @@ def test_the_tracer_gives_the_time_of_a_step_by_kernel(tracer):
         ("memcpy", "copies", 1, 0.02),
         ("memset", "copies", 1, 0.01),
     ]
-    assert step["busy_seconds"] == 0.53
+    assert [step[f"{what}_seconds"] for what in ("step", "busy", "idle")] == pytest.approx([1, 0.53, 0.47])
     assert step["groups"]["copies"] == {"launches": 2, "seconds": pytest.approx(0.03)}
 
     with pytest.raises(parts.Failed, match="CUPTI_ERROR_NOT_INITIALIZED"):
-        toggled(tracer, 1, CUPTI_REFUSES="1")
+        traced_step(tracer, CUPTI_REFUSES="1")
 
 
 def test_a_program_runs_without_a_tracer_that_cannot_be_built(tmp_path):
