@@ -115,11 +115,10 @@ DEVICE void activate_segment(const tl_activation_job *job, thread t, segment s)
         job->statistics[2 * t.item + 1] = factor;
     }
     RUNS (c, t, job->out.columns > 0 ? job->width : 0) {
-        run x = standardised(job, s, c, mean, factor), weight = affine(job, s, c, false),
-            bias = affine(job, s, c, true);
+        run x = standardised(job, s, c, mean, factor), weight = affine(job, s, c, false);
         EACH (i)
-            x.at[i] = x.at[i] * weight.at[i] + bias.at[i];
-        store_segment(job->out, s, c, x);
+            x.at[i] *= weight.at[i];
+        store_segment(job->out, s, c, plus(x, 1, affine(job, s, c, true)));
     }
 }
 NORM_KERNEL(activate)
