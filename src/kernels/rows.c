@@ -6,7 +6,7 @@ typedef struct {
 } effort;
 static const effort COMBINE = {65, 115};
 /* Forward and backward. */
-static const effort GELU[] = {{30, 200}, {50, 265}}, PLAIN_NORM[] = {{365, 175}, {325, 260}},
+static const effort GELU[] = {{30, 200}, {50, 265}}, PLAIN_NORM[] = {{365, 185}, {325, 260}},
                     OTHER_NORM[] = {{380, 490}, {400, 640}};
 /* Further ones of a run: for a second term, for a matrix that is not aligned, and for a channel of noise. */
 enum { ADDEND = 50, SINGLY = 60, NOISE_FORWARD = 90, NOISE_BACKWARD = 420 };
