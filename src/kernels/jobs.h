@@ -215,12 +215,11 @@ typedef struct {
 } tl_transfers;
 
 /* One source for every device (threads/). */
-#define TL_COMMON_KERNELS(X)                                                                                 \
-    X(combine)                                                                                               \
-    X(activate)                                                                                              \
-    X(activate_backward)                                                                                     \
-    X(gelu) X(gelu_backward) X(column_sums) X(bound) X(bound_backward) X(loss) X(adamw) X(crps) X(noise)     \
-        X(sparse)
+// clang-format off
+#define TL_COMMON_KERNELS(X) \
+    X(combine) X(activate) X(activate_backward) X(gelu) X(gelu_backward) X(column_sums) X(bound) \
+    X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse)
+// clang-format on
 /* The CPU has its own (simd/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)

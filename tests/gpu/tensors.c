@@ -10,13 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WRAPPED(X)                                                                                           \
-    X(error)                                                                                                 \
-    X(empty)                                                                                                 \
-    X(borrow)                                                                                                \
-    X(convert)                                                                                               \
-    X(share) X(describe) X(free) X(live_tensors) X(call) X(record_gradients) X(require_gradient) X(gradient) \
-        X(set_gradient) X(backward) X(differentiate) X(deterministic)
+// clang-format off
+#define WRAPPED(X) \
+    X(error) X(empty) X(borrow) X(convert) X(share) X(describe) X(free) X(live_tensors) X(call) \
+    X(record_gradients) X(require_gradient) X(gradient) X(set_gradient) X(backward) X(differentiate) \
+    X(deterministic)
+// clang-format on
 #define FIELD(name) __typeof__(ts_##name) *name; // NOLINT(bugprone-macro-parentheses)
 #define FIND(name) shim.name = (__typeof__(shim.name))dlsym(RTLD_NEXT, "ts_" #name);
 
