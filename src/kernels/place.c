@@ -69,7 +69,9 @@ static void refuse_idle_gpus(tl_ctx *ctx, tl_wish wish)
     if (!reason || wish.only_planned || tl_equal(wish.device, "cpu"))
         return;
     if (!ts_has_cuda())
-        tl_fail(ctx, "device: %s, but this tlkit is built for CPUs; " BUILD_FOR_CUDA ", or set device=cpu",
+        tl_fail(ctx,
+                "device: %s, but this tlkit is built for CPUs, and finds no CUDA device; " BUILD_FOR_CUDA
+                ", or set device=cpu",
                 reason);
     else
         tl_fail(ctx,
