@@ -25,3 +25,9 @@ void tl_network_initialise(tl_ctx *ctx, tl_network *network, uint64_t seed);
 /* The same for the one with this index, on the host. */
 float *tl_initial_values(tl_ctx *ctx, const tl_parameter *parameter, size_t index, uint64_t seed);
 size_t tl_network_size(const tl_network *network);
+
+/* The gradients of all parameters, as one row. */
+static inline tl_matrix tl_all_gradients(const tl_network *network)
+{
+    return tl_float_matrix(network->gradients.block, 1, network->gradients.used.kept / 4);
+}

@@ -2,6 +2,7 @@
 
 #include "base/date.h"
 #include "base/ops.h"
+#include "base/text.h"
 #include "kernels/rows.h"
 
 #include <dlfcn.h>
@@ -318,9 +319,9 @@ static void note_bandwidth(tl_ctx *ctx, tl_placement on)
 /* For waits in that library. The variable of the environment may give other seconds. */
 static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
 {
-    const char *variable = tl_format(ctx, "TL_%s_DEADLINE", library), *text = getenv(variable);
+    const char *variable = tl_format(ctx, "TL_%s_DEADLINE", library), *text = tl_environment(variable);
     char *end = "";
-    tl_deadline deadline = {.seconds = text && *text ? strtod(text, &end) : seconds};
+    tl_deadline deadline = {.seconds = text ? strtod(text, &end) : seconds};
     if (*end || !(deadline.seconds >= 1))
         tl_fail_usage(ctx, "%s is '%s'; give a number of seconds from 1 on, or inf", variable,
                       text ? text : "");

@@ -216,7 +216,7 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
             tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
             return TL_OP("sum", TL_T(tl_view(w, losses)));
         }
-        tl_clear(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4));
+        tl_clear(gradients, tl_all_gradients(t->job->network));
         w->used = mark;
     }
     return (tl_tensor){0};

@@ -11,8 +11,7 @@ typedef struct {
 /* `factor` is a tensor of one element. */
 static void scale_gradients(tl_ctx *ctx, const tl_job *job, tl_tensor factor)
 {
-    const tl_work *gradients = &job->network->gradients;
-    tl_tensor all = tl_view(gradients, tl_float_matrix(gradients->block, 1, gradients->used.kept / 4));
+    tl_tensor all = tl_view(&job->network->gradients, tl_all_gradients(job->network));
     TL_OP("mul_.Tensor", TL_T(all), TL_T(factor));
 }
 

@@ -1,5 +1,7 @@
 """Spoils copies of datasets in the ways in which real ones go wrong."""
 
+from pathlib import Path
+
 import numpy as np
 import tl
 
@@ -10,6 +12,16 @@ def era5(*more, **datasets):
     paths = {"globe": base / "global.zarr", "europe": base / "europe.zarr", **datasets}
     data = [f"global={paths['globe']}", f"domains.europe.dataset={paths['europe']}"]
     return [base / "last.ckpt", tl.ROOT / "recipes" / "era5-europe.yaml", *data, *more]
+
+
+def break_in_mid_run(path):
+    """Cuts a chunk short once a run has taken a step. Returns its folder, the chunk and its bytes."""
+    folder = tl.wait_for(lambda: next(Path().glob("runs/[!.]*"), None))
+    tl.wait_for(lambda: "lr-AdamW" in (folder / "metrics.jsonl").read_text())
+    chunk = Path(path)
+    sound = chunk.read_bytes()
+    chunk.write_bytes(sound[:100])
+    return folder, chunk, sound
 
 
 class Copy:

@@ -13,6 +13,7 @@ import nowcasts
 import numpy as np
 import pytest
 import tl
+from faults import break_in_mid_run
 
 BUILT = tl.ROOT / "build/tests/gpu"
 SOURCES = {"libtlcuda.so": "src/kernels/cuda/runtime.c", "libtlnccl.so": "src/parallel/nccl/nccl.c"}
@@ -129,11 +130,7 @@ def test_a_rank_that_fails_leaves_no_gpu_waiting_for_its_gradients_and_all_save(
     words = [*brief, "global=global.zarr", "split.validate=null", "parallel.shard_optimiser=true"]
     words.append("train={steps: 100000, warmup: 10000, rollout: 1, checkpoint_every: 100000}")
     launcher = tl.start("train", *words, "--json", ranks=2, **gpu())
-    folder = tl.wait_for(lambda: next(Path().glob("runs/[!.]*"), None))
-    tl.wait_for(lambda: "lr-AdamW" in (folder / "metrics.jsonl").read_text())
-    chunk = Path("global.zarr/data/23.0.0.0")
-    sound = chunk.read_bytes()
-    chunk.write_bytes(sound[:100])
+    folder, chunk, sound = break_in_mid_run("global.zarr/data/23.0.0.0")
 
     out, err = tl.finish(launcher, 1)
     result = json.loads(out)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tl
+from faults import break_in_mid_run
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
@@ -175,11 +176,7 @@ def test_a_rank_that_fails_ends_the_job_with_a_save_and_names_the_cause(planet, 
     words = [*small, "global=global.zarr", "train={steps: 100000, warmup: 10000, batch: 3}"]
     words += ["parallel={shards: 1, shard_optimiser: true}"]
     launcher = tl.start("train", *words, "--json", ranks=3, build=tl.PLAIN)
-    folder = tl.wait_for(lambda: next(Path().glob("runs/[!.]*"), None))
-    tl.wait_for(lambda: "lr-AdamW" in (folder / "metrics.jsonl").read_text())
-    chunk = Path("global.zarr/data/23.0.0.0")
-    sound = chunk.read_bytes()
-    chunk.write_bytes(sound[:100])
+    folder, chunk, sound = break_in_mid_run("global.zarr/data/23.0.0.0")
 
     out, err = tl.finish(launcher, 1)
     result = json.loads(out)
