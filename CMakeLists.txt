@@ -19,7 +19,7 @@ add_compile_options(-Wall -Wextra "$<$<BOOL:${TL_WERROR}>:-Werror$<$<COMPILE_LAN
 add_subdirectory(shim)
 
 include(dependencies.cmake)
-include(src/kernels/simd/variants.cmake)
+include(src/kernels/cpu/variants.cmake)
 target_link_libraries(dependencies INTERFACE tlshim)
 
 include(CheckLanguage)
@@ -39,7 +39,7 @@ add_subdirectory(src/parallel)
 # Where the commands look for those libraries.
 set(CMAKE_BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+list_library_sources(library_sources)
 file(GLOB commands CONFIGURE_DEPENDS tools/tl-*.c)
 
 # The library `name` and, in `folder`, its commands. Further arguments are flags for compiler and linker.

@@ -27,3 +27,10 @@ target_include_directories(dependencies INTERFACE ${CMAKE_CURRENT_LIST_DIR}/src)
 target_compile_definitions(dependencies INTERFACE _GNU_SOURCE TL_VERSION="${TL_VERSION}")
 # Lines for backtraces. Tracking the variables of unrolled kernels too would take most of the build's time.
 target_compile_options(dependencies INTERFACE $<IF:$<CONFIG:Release>,-g1,-g> -Wshadow -Wvla -Wstrict-prototypes -fno-math-errno -fno-trapping-math)
+
+# Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
+function(list_library_sources variable)
+  set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
+  file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/nowcast/*/*.c)
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()

@@ -213,7 +213,7 @@ def mixed(state: Any) -> Any:
 
 
 def same_noise(start: datetime, draws: int, leads: int) -> Any:
-    """Replaces torch.randn for so many draws of one sample, as src/data/loader.c and the kernel make it."""
+    """Replaces torch.randn for so many draws of one sample, as src/loader/loader.c and the kernel make it."""
     golden = np.uint64(0x9E3779B97F4A7C15)
     turns: Iterator[tuple[int, int]] = ((d, lead + 1) for d in range(draws) for lead in range(leads))
 

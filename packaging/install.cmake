@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS tlkit tlshim ${plugins} DESTINATION lib)
-install(DIRECTORY src/ DESTINATION include/tlkit FILES_MATCHING PATTERN *.h REGEX "src/.*/(cuda|simd|mpi|nccl)$" EXCLUDE)
+install(DIRECTORY src/ DESTINATION include/tlkit FILES_MATCHING PATTERN *.h REGEX "src/.*/(cuda|cpu|mpi|nccl)$" EXCLUDE)
 install(FILES shim/shim.h DESTINATION include/tlkit)
 install(DIRECTORY recipes datasets checkpoints docs DESTINATION share/tlkit USE_SOURCE_PERMISSIONS)
 install(FILES README.md DESTINATION share/tlkit)

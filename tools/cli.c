@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "kernels/place.h"
-#include "parallel/team.h"
-#include "train/recipe.h"
+#include "kernels/device.h"
+#include "parallel/comm.h"
+#include "recipe/recipe.h"
 
 #include <dlfcn.h>
 #include <limits.h>

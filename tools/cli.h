@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "base/json.h"
-#include "data/overwrite.h"
+#include "formats/overwrite.h"
 
 enum { TL_MAX_OPTIONS = 24, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 5 };
 

@@ -2,7 +2,7 @@
 #include "cli.h"
 
 #include "base/text.h"
-#include "train/recipe_table.h"
+#include "recipe/table.h"
 
 #include <ctype.h>
 

@@ -1,9 +1,9 @@
 #include "base/text.h"
 #include "cli.h"
-#include "data/create.h"
-#include "data/netcdf_seal.h"
-#include "data/simulate.h"
-#include "radar/nbody.h"
+#include "dataset/create.h"
+#include "formats/netcdf_seal.h"
+#include "simulate/planet.h"
+#include "simulate/nbody.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli.h"
 #include "export/export.h"
-#include "train/settings.h"
+#include "recipe/command_line.h"
 
 #include <strings.h>
 

@@ -1,8 +1,8 @@
-#include "checkpoint/together.h"
+#include "checkpoint/collective.h"
 #include "cli.h"
-#include "train/forecast.h"
-#include "train/runner.h"
-#include "train/settings.h"
+#include "forecast/forecast.h"
+#include "forecast/inference.h"
+#include "recipe/command_line.h"
 
 enum {
     DATE,

@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "start/stages.h"
-#include "train/settings.h"
+#include "train/stages.h"
+#include "recipe/command_line.h"
 
 enum { RUN_ID, STEP, SEARCH, DOMAIN };
 

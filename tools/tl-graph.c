@@ -4,12 +4,12 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "graph/draw.h"
-#include "graph/survey.h"
-#include "kernels/place.h"
-#include "train/layers.h"
-#include "train/layout.h"
-#include "train/settings.h"
-#include "train/spare.h"
+#include "graph/statistics.h"
+#include "kernels/device.h"
+#include "recipe/overrides.h"
+#include "job/domain.h"
+#include "recipe/command_line.h"
+#include "recipe/input_files.h"
 
 enum { OUTPUT, DRAW, COMPARE };
 

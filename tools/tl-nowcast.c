@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "bulletin/choices.h"
-#include "bulletin/issue.h"
+#include "nowcast/options.h"
+#include "nowcast/nowcast.h"
 #include "checkpoint/checkpoint.h"
-#include "train/runner.h"
-#include "train/settings.h"
+#include "forecast/inference.h"
+#include "recipe/command_line.h"
 
 #include <limits.h>
 #include <stdlib.h>

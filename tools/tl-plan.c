@@ -3,9 +3,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/yaml.h"
-#include "train/budget.h"
-#include "train/outlook.h"
-#include "train/settings.h"
+#include "plan/memory.h"
+#include "plan/report.h"
+#include "recipe/command_line.h"
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {

@@ -1,10 +1,10 @@
 #include "cli.h"
 
 #include "base/file.h"
-#include "bulletin/choices.h"
-#include "bulletin/contest.h"
-#include "train/runner.h"
-#include "train/settings.h"
+#include "nowcast/options.h"
+#include "nowcast/verify.h"
+#include "forecast/inference.h"
+#include "recipe/command_line.h"
 #include "verify/scores.h"
 #include "verify/verify.h"
 

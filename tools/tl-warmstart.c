@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "start/stages.h"
-#include "train/settings.h"
+#include "train/stages.h"
+#include "recipe/command_line.h"
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {

@@ -63,7 +63,7 @@ def build_kernels(node: Node) -> Results:
     command: list[object] = [nvcc, "-O3", "-Xcompiler=-fPIC", "-Isrc", "-Ishim", "-DTL_ISA=cuda"]
     command += ["-D_GNU_SOURCE", f"-arch=sm_{node.facts.get('capability', 80)}"]
     runtime = BUNDLE / "src/kernels/cuda/runtime.c"
-    sources = {*BUNDLE.glob("src/kernels/threads/*.c"), *BUNDLE.glob("src/kernels/cuda/*.c")} - {runtime}
+    sources = {*BUNDLE.glob("src/kernels/common/*.c"), *BUNDLE.glob("src/kernels/cuda/*.c")} - {runtime}
     objects = compile_all([*command, "-x", "cu"], sorted(sources), node.folder("cuda"))
     call(*command, "-shared", runtime, *objects, "-o", LIBRARIES / "libtlcuda.so")
 

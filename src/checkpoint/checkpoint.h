@@ -1,6 +1,6 @@
 /* checkpoint.h: a model in a file, whether Anemoi or tlkit wrote it. docs/formats.md describes both. */
 #pragma once
-#include "checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 #include "model/network.h"
 
 enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };

@@ -1,6 +1,6 @@
 #include "checkpoint/folder.h"
 
-#include "checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 
 const char *tl_folder_step_file(tl_ctx *ctx, int step)
 {

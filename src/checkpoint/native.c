@@ -2,7 +2,7 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "parallel/team.h"
+#include "parallel/comm.h"
 
 static const char *moment_name(tl_ctx *ctx, int moment, const char *parameter)
 {

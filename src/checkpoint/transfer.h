@@ -1,6 +1,6 @@
 /* transfer.h: from a checkpoint into a network that may have other graphs and other variables. */
 #pragma once
-#include "checkpoint/account.h"
+#include "checkpoint/transfer_report.h"
 #include "checkpoint/checkpoint.h"
 
 /* Sets every parameter by name, its columns and rows for variables by their names, and learned rows by their

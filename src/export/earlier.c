@@ -2,8 +2,8 @@
 
 #include "base/seal.h"
 #include "base/text.h"
-#include "export/archive.h"
-#include "train/recipe.h"
+#include "formats/torch_write.h"
+#include "recipe/recipe.h"
 
 static bool is_archive(tl_ctx *ctx, const char *path, const void *unused)
 {

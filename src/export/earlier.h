@@ -1,7 +1,7 @@
 /* earlier.h: how tl-export knows the files that it wrote before. */
 #pragma once
 #include "checkpoint/checkpoint.h"
-#include "data/overwrite.h"
+#include "formats/overwrite.h"
 
 #define TL_EXPORT_COMMAND "tl-export"
 

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "export/earlier.h"
 #include "export/parts.h"
-#include "train/spare.h"
+#include "recipe/input_files.h"
 
 #include <errno.h>
 #include <unistd.h>

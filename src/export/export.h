@@ -1,7 +1,7 @@
 /* export.h: models and graphs as files for Anemoi. docs/export.md describes them. */
 #pragma once
 #include "checkpoint/checkpoint.h"
-#include "data/overwrite.h"
+#include "formats/overwrite.h"
 
 typedef enum { TL_FOR_INFERENCE, TL_FOR_TRAINING, TL_FOR_GRAPH } tl_export_kind;
 

@@ -1,8 +1,8 @@
 /* hetero.h: a graph as anemoi-graphs keeps it, in PyTorch Geometric's HeteroData. */
 #pragma once
-#include "export/object.h"
+#include "formats/pickle_objects.h"
 #include "graph/graph.h"
-#include "train/recipe.h"
+#include "recipe/recipe.h"
 
 typedef struct {
     tl_graph graph;

@@ -1,7 +1,7 @@
 /* The metadata of a checkpoint, by which anemoi-inference gathers inputs and names outputs. */
-#include "checkpoint/anemoi_dates.h"
+#include "checkpoint/anemoi/dates.h"
 #include "export/parts.h"
-#include "train/ancestry.h"
+#include "runs/ancestry.h"
 
 json_t *tl_export_indices(tl_ctx *ctx, const tl_exporter *e, tl_role among_all_but, tl_role role, bool with)
 {

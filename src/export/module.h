@@ -1,6 +1,6 @@
 /* module.h: torch.nn.Module objects. PyTorch keeps members in the order in which they are added. */
 #pragma once
-#include "export/object.h"
+#include "formats/pickle_objects.h"
 
 /* `attributes` is a JSON object or NULL. */
 tl_object *tl_module(tl_ctx *ctx, const char *path, const json_t *attributes);

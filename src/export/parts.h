@@ -1,10 +1,10 @@
 /* parts.h: shared by the parts of the exporter. */
 #pragma once
 #include "checkpoint/transfer.h"
-#include "export/archive.h"
+#include "formats/torch_write.h"
 #include "export/hetero.h"
 #include "export/module.h"
-#include "train/job.h"
+#include "job/job.h"
 
 /* The one dataset of a model, whose name is also that of its nodes. */
 #define TL_DATA "data"

@@ -1,9 +1,9 @@
 /* The weights of the loss as Anemoi's scalers. Anemoi has one weight for each parameter, times factors for
  * groups of levels. */
 #include "base/text.h"
-#include "checkpoint/anemoi.h"
+#include "checkpoint/anemoi/import.h"
 #include "export/parts.h"
-#include "train/variables.h"
+#include "job/variables.h"
 
 #define SCALERS "anemoi.training.losses.scalers."
 

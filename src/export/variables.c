@@ -1,6 +1,6 @@
 /* What Anemoi must know of each variable: where its values come from, and what they mean. */
 #include "base/text.h"
-#include "checkpoint/anemoi.h"
+#include "checkpoint/anemoi/import.h"
 #include "export/parts.h"
 
 #include <ctype.h>

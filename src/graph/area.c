@@ -4,8 +4,8 @@
  * points nor rows of points on one circle. */
 #include "graph/area.h"
 
-#include "base/parallel.h"
-#include "data/nearest.h"
+#include "base/threads.h"
+#include "geo/kdtree.h"
 
 #include <stdlib.h>
 

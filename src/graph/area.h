@@ -1,6 +1,6 @@
 /* area.h: how much of the unit sphere each point stands for. */
 #pragma once
-#include "data/grid.h"
+#include "dataset/cutout.h"
 #include "graph/graph.h"
 
 /* The areas of the Voronoi cells of places `first` to count - 1; earlier entries are zero. Points at one

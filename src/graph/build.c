@@ -1,11 +1,11 @@
 #include "graph/build.h"
 
-#include "base/parallel.h"
-#include "data/nearest.h"
+#include "base/threads.h"
+#include "geo/kdtree.h"
 #include "graph/area.h"
 #include "graph/features.h"
 #include "graph/match.h"
-#include "graph/sequence.h"
+#include "graph/window_mesh.h"
 
 #include <stdlib.h>
 #include <string.h>

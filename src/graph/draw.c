@@ -2,8 +2,8 @@
 
 #include "base/seal.h"
 #include "base/text.h"
-#include "data/nearest.h"
-#include "graph/survey.h"
+#include "geo/kdtree.h"
+#include "graph/statistics.h"
 
 #include <cairo/cairo-svg.h>
 #include <strings.h>

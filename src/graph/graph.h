@@ -1,7 +1,7 @@
 /* graph.h: data points, mesh nodes, and the three sets of edges between them. */
 #pragma once
 #include "base/ctx.h"
-#include "data/sphere.h"
+#include "geo/sphere.h"
 
 enum { TL_MAX_NODES = 1 << 26, TL_MAX_EDGES = 1 << 30, TL_MAX_DEGREE = 4096, TL_MAX_LEVEL = 13 };
 enum { TL_MAX_OCTAHEDRAL = 640 };

@@ -1,6 +1,6 @@
 #include "graph/mesh.h"
 
-#include "data/nearest.h"
+#include "geo/kdtree.h"
 
 #include <stdlib.h>
 

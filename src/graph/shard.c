@@ -1,6 +1,6 @@
 #include "graph/shard.h"
 
-#include "parallel/team.h"
+#include "parallel/comm.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "graph/truncation.h"
 
-#include "data/interpolate.h"
-#include "data/nearest.h"
-#include "graph/sequence.h"
+#include "geo/interpolate.h"
+#include "geo/kdtree.h"
+#include "graph/window_mesh.h"
 
 static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_grid *grid, int octahedral,
                              size_t *count)

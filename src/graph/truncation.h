@@ -1,6 +1,6 @@
 /* truncation.h: a coarse grid for a graph's points, and the interpolations to it and back. */
 #pragma once
-#include "data/grid.h"
+#include "dataset/cutout.h"
 #include "graph/graph.h"
 
 /* The octahedral grid of this size. In a region, its nodes give way to every n-th row and column, which makes

@@ -10,7 +10,7 @@ enum { TL_LANES = 8 };
 enum { TL_WARP = 32, TL_ATTENTION_LANES = 2 * TL_LANES, TL_GPU_HEAD_WIDTH = 256 };
 
 /* Does the items from begin to end - 1. On a GPU, the work is queued on the default stream, which is
- * libtorch's. Every job of threads/ starts with `group`: how many threads share an item, a power of two up to
+ * libtorch's. Every job of common/ starts with `group`: how many threads share an item, a power of two up to
  * TL_WARP. */
 typedef void tl_kernel(void *job, int64_t begin, int64_t end);
 
@@ -214,13 +214,13 @@ typedef struct {
     const char *(*error)(void); /* the calling thread's, or NULL */
 } tl_transfers;
 
-/* One source for every device (threads/). */
+/* One source for every device (common/). */
 // clang-format off
 #define TL_COMMON_KERNELS(X) \
     X(combine) X(activate) X(activate_backward) X(gelu) X(gelu_backward) X(column_sums) X(bound) \
     X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse)
 // clang-format on
-/* The CPU has its own (simd/). */
+/* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
 #define TL_CPU_KERNELS(X) X(pack) X(dense_forward) X(dense_backward) X(dense_weights)

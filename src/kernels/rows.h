@@ -1,6 +1,6 @@
 /* rows.h: operations that pass over the rows of a matrix once. Matrices may differ in type. */
 #pragma once
-#include "kernels/work.h"
+#include "kernels/workspace.h"
 
 /* A vector is one row. Without a gradient, the weights are frozen. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* tiles.h: the edges of a graph, cut into tiles of consecutive targets. */
 #pragma once
-#include "kernels/work.h"
+#include "kernels/workspace.h"
 
 typedef struct {
     const int32_t *source, *target; /* [edge], sorted by target; NULL if there are no edges */

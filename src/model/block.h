@@ -3,7 +3,7 @@
  * Activations are [node, channel]. The residual stream and its gradient are always float32. */
 #pragma once
 #include "kernels/attention.h"
-#include "kernels/dense.h"
+#include "kernels/linear.h"
 #include "model/model.h"
 
 /* A block whose weights are ready for the products. */

@@ -1,5 +1,5 @@
 /* What kernels read of the graph and the variables. Declared in model.h. */
-#include "model/reference.h"
+#include "model/truncation.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
  * starts. The members of an ensemble pass through it together, since their loss is joint. Declared in step.h.
  */
 #include "model/embed.h"
-#include "model/reference.h"
-#include "parallel/team.h"
+#include "model/truncation.h"
+#include "parallel/comm.h"
 
 typedef struct {
     const tl_step *step;

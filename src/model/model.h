@@ -3,7 +3,7 @@
 #include "graph/shard.h"
 #include "kernels/rows.h"
 #include "kernels/tiles.h"
-#include "model/spec.h"
+#include "model/config.h"
 
 /* An axis of a parameter that has an entry for each variable. */
 typedef enum { TL_NO_VARIABLES, TL_INPUT_COLUMNS, TL_OUTPUT_ROWS } tl_variable_axis;

@@ -1,9 +1,9 @@
 /* rollout.h: feeding the model its own forecasts, and the loss along the way. In a trial, the supply is NULL.
  * All shards of a replica make these calls together, each for its own points. */
 #pragma once
-#include "data/supply.h"
+#include "loader/provider.h"
 #include "model/model.h"
-#include "model/plan.h"
+#include "model/recompute.h"
 
 /* Zeroed. */
 tl_matrix tl_take_losses(tl_work *w, const tl_model *model);

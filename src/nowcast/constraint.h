@@ -1,6 +1,6 @@
 /* constraint.h: what alignment can steer a sample towards. Each has a network of its own. */
 #pragma once
-#include "radar/radar.h"
+#include "nowcast/radar/radar.h"
 
 enum { TL_CONSTRAINTS = 2 };
 

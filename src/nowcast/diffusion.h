@@ -1,8 +1,8 @@
 /* diffusion.h: the noise schedule, and steps back along it. */
 #pragma once
-#include "nowcast/mosaic.h"
+#include "nowcast/tiles.h"
 #include "nowcast/nowcaster.h"
-#include "prediff/nets.h"
+#include "nowcast/prediff/nets.h"
 
 /* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
 double tl_signal_share(int t);

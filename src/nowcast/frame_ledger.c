@@ -1,8 +1,8 @@
 #include "nowcast/frame_ledger.h"
 
 #include "base/random.h"
-#include "base/words.h"
-#include "parallel/team.h"
+#include "base/lists.h"
+#include "parallel/comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* frame_ledger.h: the checksums of the radar frames that a run has read, by which it tells other data, in
  * mid-run and on resuming. */
 #pragma once
-#include "nowcast/coverage.h"
+#include "nowcast/domain.h"
 
 typedef struct tl_frame_ledger tl_frame_ledger;
 

@@ -3,7 +3,7 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "checkpoint/account.h"
+#include "checkpoint/transfer_report.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #include "checkpoint/checkpoint.h"
 #include "nowcast/constraint.h"
 #include "nowcast/nowcaster.h"
-#include "prediff/nets.h"
+#include "nowcast/prediff/nets.h"
 
 /* A part is a tl_net_kind, and from TL_ALIGNER on there is one for each constraint. */
 enum { TL_NOWCAST_PARTS = TL_ALIGNER + TL_CONSTRAINTS };

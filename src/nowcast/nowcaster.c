@@ -1,11 +1,11 @@
 /* Opening a nowcaster. sampler.c has the rest of nowcaster.h. */
 #include "base/text.h"
-#include "checkpoint/together.h"
-#include "nowcast/base.h"
-#include "nowcast/coverage.h"
+#include "checkpoint/collective.h"
+#include "nowcast/checkpoint.h"
+#include "nowcast/domain.h"
 #include "nowcast/model.h"
-#include "parallel/team.h"
-#include "train/placement.h"
+#include "parallel/comm.h"
+#include "job/placement.h"
 
 void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 {

@@ -1,8 +1,8 @@
 /* nowcaster.h: a trained nowcaster on one radar network. */
 #pragma once
 #include "checkpoint/checkpoint.h"
-#include "radar/radar.h"
-#include "train/recipe.h"
+#include "nowcast/radar/radar.h"
+#include "recipe/recipe.h"
 
 /* A network's frames at the size of a model's pixels. */
 typedef struct {

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/ops.h"
 #include "base/random.h"
-#include "nowcast/coverage.h"
+#include "nowcast/domain.h"
 #include "nowcast/diffusion.h"
 #include "nowcast/model.h"
 

@@ -1,7 +1,7 @@
 #include "parallel/halo.h"
 
 #include "kernels/rows.h"
-#include "parallel/team.h"
+#include "parallel/comm.h"
 
 static tl_message message_of(tl_matrix m, int64_t first, int64_t count, int rank)
 {

@@ -1,6 +1,6 @@
 /* halo.h: the rows of a matrix that a shard reads, but others own. */
 #pragma once
-#include "kernels/work.h"
+#include "kernels/workspace.h"
 
 typedef struct {
     int rank;

@@ -3,7 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "track/plot.h"
+#include "plot/loss_curve.h"
 #include "track/rewind.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* system.h: the machine's load, under the names that fill MLflow's "System metrics" tab. */
 #pragma once
-#include "kernels/place.h"
+#include "kernels/device.h"
 #include "track/journal.h"
 
 /* Start it zeroed. */

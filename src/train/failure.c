@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/folder.h"
-#include "train/abandon.h"
+#include "runs/abandon.h"
 
 /* The journal keeps its rows, which show how the run diverged. Returns the folder of the later checkpoints,
  * or NULL if there were none. */

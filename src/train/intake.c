@@ -1,7 +1,7 @@
 #include "train/intake.h"
 
-#include "data/audit.h"
-#include "data/ledger.h"
+#include "loader/audit.h"
+#include "loader/ledger.h"
 
 /* What a resumed run's checkpoint has of the domain; NULL if it has nothing. */
 static const json_t *stored_record(const tl_job *job, size_t domain)

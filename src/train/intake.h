@@ -1,8 +1,8 @@
 /* intake.h: the samples of a run on graphs, and what it finds out about its data as it reads them. All ranks
  * make these calls. */
 #pragma once
-#include "data/loader.h"
-#include "train/learner.h"
+#include "loader/loader.h"
+#include "train/task.h"
 
 /* Those of a domain's split.train. They are screened as they are drawn. A resumed run refuses other data
  * here. */

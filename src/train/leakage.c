@@ -1,7 +1,7 @@
 #include "train/leakage.h"
 
 #include "base/text.h"
-#include "train/ancestry.h"
+#include "runs/ancestry.h"
 
 enum { MOST_WARNINGS = 4 };
 

@@ -1,7 +1,7 @@
 /* leakage.h: whether weights were trained on the dates on which they are scored. */
 #pragma once
 #include "checkpoint/training_dates.h"
-#include "train/learner.h"
+#include "train/task.h"
 
 /* It is unknown if no known date of training is among those scored, but some ancestor's are not known. */
 typedef enum { TL_NO_LEAKAGE, TL_LEAKAGE, TL_LEAKAGE_UNKNOWN } tl_leakage;

@@ -1,7 +1,7 @@
 #include "train/loop.h"
 
 #include "base/memory.h"
-#include "parallel/team.h"
+#include "parallel/comm.h"
 #include "track/system.h"
 #include "train/stop.h"
 #include "train/update.h"

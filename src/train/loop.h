@@ -1,6 +1,6 @@
 /* loop.h: the training loop: when to update, probe, validate, save and stop. */
 #pragma once
-#include "train/learner.h"
+#include "train/task.h"
 
 typedef enum {
     TL_UNFINISHED, /* on a signal, before the time limit, or with an error */

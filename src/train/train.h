@@ -1,8 +1,8 @@
 /* train.h: one run, new or continued. Both return its summary: "run_id", "checkpoint", "step", "finished" and
  * more (docs/commands.md). */
 #pragma once
-#include "train/find.h"
-#include "train/learner.h"
+#include "runs/find.h"
+#include "train/task.h"
 
 typedef struct {
     tl_purpose purpose;

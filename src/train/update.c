@@ -1,8 +1,8 @@
 #include "train/update.h"
 
 #include "base/ops.h"
-#include "parallel/team.h"
-#include "track/plot.h"
+#include "parallel/comm.h"
+#include "plot/loss_curve.h"
 
 typedef struct {
     double loss, norm;

@@ -1,6 +1,6 @@
 /* update.h: one step of training, from the next batch to new weights. */
 #pragma once
-#include "train/learner.h"
+#include "train/task.h"
 
 typedef struct {
     double loss, rate, seconds;

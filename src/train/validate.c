@@ -1,15 +1,15 @@
 #include "train/validate.h"
 
 #include "base/ops.h"
-#include "data/ledger.h"
-#include "data/loader.h"
+#include "loader/ledger.h"
+#include "loader/loader.h"
 #include "graph/area.h"
-#include "kernels/plain.h"
+#include "kernels/reference.h"
 #include "model/rollout.h"
-#include "parallel/team.h"
-#include "track/plot.h"
+#include "parallel/comm.h"
+#include "plot/loss_curve.h"
 #include "train/intake.h"
-#include "train/schedule.h"
+#include "optim/schedule.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
 /* The first is of the members' mean, and the last three are of an ensemble. */

@@ -2,7 +2,7 @@
 #pragma once
 #include "track/journal.h"
 #include "train/divergence.h"
-#include "train/job.h"
+#include "job/job.h"
 
 typedef struct tl_validator tl_validator;
 

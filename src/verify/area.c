@@ -1,7 +1,7 @@
 #include "verify/area.h"
 
 #include "base/text.h"
-#include "base/words.h"
+#include "base/lists.h"
 #include "graph/area.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* area.h: the points over which a score is taken. */
 #pragma once
-#include "data/grid.h"
+#include "dataset/cutout.h"
 
 typedef struct {
     const char *name;

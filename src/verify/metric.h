@@ -1,6 +1,6 @@
-/* metric.h: scores, from the sums of sums.h. A score that is undefined is NaN. */
+/* metric.h: scores, from the sums of partial_sums.h. A score that is undefined is NaN. */
 #pragma once
-#include "verify/sums.h"
+#include "verify/partial_sums.h"
 
 typedef enum {
     TL_RMSE,

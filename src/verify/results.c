@@ -2,7 +2,7 @@
 
 #include "base/seal.h"
 #include "base/text.h"
-#include "base/words.h"
+#include "base/lists.h"
 
 #include <strings.h>
 

@@ -1,7 +1,7 @@
 /* results.h: the files that tl-verify writes: a report, and the scores as CSV and as JSON. */
 #pragma once
 #include "base/json.h"
-#include "data/overwrite.h"
+#include "formats/overwrite.h"
 
 enum { TL_REPORT, TL_CSV, TL_JSON, TL_RESULTS };
 

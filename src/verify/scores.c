@@ -1,7 +1,7 @@
 #include "verify/scores.h"
 
 #include "base/text.h"
-#include "data/ledger.h"
+#include "loader/ledger.h"
 
 static json_t *list_of(const double *values, int count)
 {

@@ -1,6 +1,6 @@
 /* scores.h: a verification's results as JSON, as CSV and as a table. docs/verify.md lists the fields. */
 #pragma once
-#include "verify/tally.h"
+#include "verify/accumulator.h"
 
 json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally);
 /* One number to a row. */

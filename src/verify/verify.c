@@ -2,11 +2,11 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "data/spline.h"
-#include "parallel/team.h"
-#include "train/runner.h"
-#include "train/spare.h"
-#include "verify/entrants.h"
+#include "geo/spline.h"
+#include "parallel/comm.h"
+#include "forecast/inference.h"
+#include "recipe/input_files.h"
+#include "verify/models.h"
 #include "verify/report.h"
 #include "verify/scores.h"
 

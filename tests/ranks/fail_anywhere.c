@@ -2,8 +2,8 @@
  * before each call of a step. All must learn the cause, regroup, and then make a whole step with right
  * values. */
 #include "base/text.h"
-#include "kernels/place.h"
-#include "parallel/team.h"
+#include "kernels/device.h"
+#include "parallel/comm.h"
 
 /* Messages of this size wait for their receiver. */
 enum { COUNT = 1 << 15, BYTES = 4 * COUNT };

@@ -2,7 +2,7 @@
  *
  * Each thread of a group is a coroutine that runs until its next exchange or synchronisation. The order of
  * the threads alternates, so that a missing synchronisation gives a wrong result. */
-#include "kernels/threads/thread.h"
+#include "kernels/common/thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>

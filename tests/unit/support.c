@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "flash.h"
-#include "train/settings.h"
+#include "recipe/command_line.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -3,11 +3,11 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "checkpoint/pickle.h"
-#include "data/harmonics.h"
+#include "formats/pickle.h"
+#include "geo/harmonics.h"
 #include "track/http.h"
 #include "track/journal.h"
-#include "train/schedule.h"
+#include "optim/schedule.h"
 
 static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
 {

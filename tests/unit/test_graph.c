@@ -1,7 +1,7 @@
 /* Thinning, cutouts, areas and graphs. */
 #include "support.h"
 
-#include "data/nearest.h"
+#include "geo/kdtree.h"
 #include "graph/area.h"
 #include "graph/build.h"
 #include "graph/features.h"

@@ -1,8 +1,8 @@
 /* GRIB2 output, read back by ecCodes. */
 #include "support.h"
 
-#include "data/grib_out.h"
-#include "data/projection_fit.h"
+#include "forecast/grib_message.h"
+#include "geo/grid_fit.h"
 
 #include <eccodes.h>
 #include <stdlib.h>

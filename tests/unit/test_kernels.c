@@ -1,11 +1,11 @@
 /* The kernels against the same equations in ordinary operators: each set of the CPU's, and those for CUDA. */
 #include "support.h"
 
-#include "kernels/check.h"
-#include "kernels/plain.h"
+#include "kernels/selftest.h"
+#include "kernels/reference.h"
 #include "kernels/window.h"
-#include "parallel/team.h"
-#include "train/adapter.h"
+#include "parallel/comm.h"
+#include "optim/lora.h"
 
 enum { MAX_PLACES = 8 };
 

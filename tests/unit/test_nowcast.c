@@ -1,7 +1,7 @@
 /* The sampler's arithmetic, on latents whose right answer is known. */
 #include "support.h"
 
-#include "nowcast/coverage.h"
+#include "nowcast/domain.h"
 #include "nowcast/diffusion.h"
 
 #include <math.h>

@@ -1,9 +1,9 @@
 /* tlkit's numbers against those that Anemoi computed. Each test prints what it measured. */
 #include "support.h"
 
-#include "data/loader.h"
+#include "loader/loader.h"
 #include "model/rollout.h"
-#include "train/budget.h"
+#include "plan/memory.h"
 
 typedef struct {
     const char *folder, *file, *settings;

@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "nowcast/diffusion.h"
-#include "prediff/layers.h"
-#include "prediff/released.h"
+#include "nowcast/prediff/layers.h"
+#include "nowcast/prediff/pretrained.h"
 
 #include <math.h>
 #include <stdlib.h>

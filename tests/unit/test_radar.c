@@ -1,10 +1,10 @@
 /* What the nowcaster asks of radar files and no command shows: pooling, places, settings and threads. */
 #include "support.h"
 
-#include "data/sphere.h"
-#include "radar/describe.h"
-#include "radar/map.h"
-#include "radar/nbody.h"
+#include "geo/sphere.h"
+#include "inspect/radar.h"
+#include "nowcast/radar/map.h"
+#include "simulate/nbody.h"
 
 #include <pthread.h>
 

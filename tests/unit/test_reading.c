@@ -2,8 +2,8 @@
 #include "support.h"
 
 #include "base/file.h"
-#include "data/dataset_writer.h"
-#include "data/loader.h"
+#include "dataset/writer.h"
+#include "loader/loader.h"
 
 #include <blosc.h>
 #include <string.h>

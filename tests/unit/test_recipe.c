@@ -3,8 +3,8 @@
 
 #include "base/file.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/pickle.h"
-#include "train/settings.h"
+#include "formats/pickle.h"
+#include "recipe/command_line.h"
 
 #include <stdlib.h>
 #include <zip.h>

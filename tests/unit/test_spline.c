@@ -1,8 +1,8 @@
 #include "support.h"
 
-#include "data/interpolate.h"
-#include "data/spline.h"
-#include "graph/sequence.h"
+#include "geo/interpolate.h"
+#include "geo/spline.h"
+#include "graph/window_mesh.h"
 
 enum { TARGETS = 1500 };
 

@@ -1,11 +1,11 @@
-/* Graph attention on a GPU, by the algebra of simd/attention.c. A group of threads takes one head of one
+/* Graph attention on a GPU, by the algebra of cpu/attention.c. A group of threads takes one head of one
  * node, TL_ATTENTION_LANES channels to a thread. Logits, weights and sums are float32, whatever the type of
  * the inputs.
  *
  * Each kernel is compiled once for each tl_attention_form. With the form a constant, its loops are unrolled,
  * its arrays are registers, and all but the general form load without a test of type or alignment.
  * kernels/attention.c has the counts of their instructions, which must follow any change here. */
-#include "kernels/threads/thread.h"
+#include "kernels/common/thread.h"
 
 /* The features that a thread holds in registers. The general form takes further ones one at a time. */
 enum { HELD = TL_USUAL_FIXED + TL_USUAL_LEARNED, PAIR = TL_ATTENTION_LANES / TL_LANES };

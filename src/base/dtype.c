@@ -1,0 +1,60 @@
+#include "base/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read in the machine's byte order");
+
+size_t tl_number_size(tl_number_type type)
+{
+    static const size_t sizes[] = {[TL_U8] = 1,   [TL_I32] = 4, [TL_I64] = 8, [TL_F16] = 2,
+                                   [TL_BF16] = 2, [TL_F32] = 4, [TL_F64] = 8, [TL_I8] = 1,
+                                   [TL_I16] = 2,  [TL_U16] = 2, [TL_U32] = 4, [TL_U64] = 8};
+    return sizes[type];
+}
+
+static double from_half(uint32_t half)
+{
+    int exponent = (int)(half >> 10 & 31);
+    double fraction = half & 1023;
+    double size = exponent == 31 ? (fraction > 0 ? NAN : INFINITY)
+                                 : ldexp(fraction + (exponent > 0 ? 1024 : 0), TL_MAX(exponent, 1) - 25);
+    return half >> 15 ? -size : size;
+}
+
+double tl_number_at(const void *array, tl_number_type type, size_t index)
+{
+    union {
+        int64_t i64;
+        uint64_t u64;
+        int16_t i16;
+        int8_t i8;
+        uint32_t u32;
+        int32_t i32;
+        float f32;
+        double f64;
+    } value = {0};
+    size_t size = tl_number_size(type);
+    memcpy(&value, (const char *)array + index * size, size);
+    switch (type) {
+    case TL_I8:
+        return value.i8;
+    case TL_I16:
+        return value.i16;
+    case TL_U64:
+        return (double)value.u64;
+    case TL_I32:
+        return value.i32;
+    case TL_F16:
+        return from_half(value.u32);
+    case TL_BF16:
+        value.u32 <<= 16;
+        return value.f32;
+    case TL_F32:
+        return value.f32;
+    case TL_F64:
+        return value.f64;
+    default:
+        return (double)value.i64;
+    }
+}

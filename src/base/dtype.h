@@ -1,0 +1,23 @@
+/* dtype.h: arrays of little-endian numbers, as files store them. */
+#pragma once
+#include "base/ctx.h"
+
+typedef enum {
+    TL_NO_NUMBER,
+    TL_U8,
+    TL_I32,
+    TL_I64,
+    TL_F16,
+    TL_BF16,
+    TL_F32,
+    TL_F64,
+    TL_I8,
+    TL_I16,
+    TL_U16,
+    TL_U32,
+    TL_U64
+} tl_number_type;
+
+size_t tl_number_size(tl_number_type type);
+/* Entry `index` of an array that need not be aligned. */
+double tl_number_at(const void *array, tl_number_type type, size_t index);

@@ -1,0 +1,340 @@
+/* Anemoi's graph, and the settings that would build it again. */
+#include "base/text.h"
+#include "checkpoint/anemoi/import.h"
+#include "graph/area.h"
+#include "graph/match.h"
+#include "graph/window_mesh.h"
+
+/* Of a NodeStorage or EdgeStorage. */
+static const tl_py *attributes_of(const tl_py *store)
+{
+    return tl_py_get(store, "_mapping");
+}
+
+/* With `width` values for each of `rows` rows, or for any number if that is 0. */
+static const tl_stored *attribute(tl_ctx *ctx, const tl_import *import, const tl_py *attributes,
+                                  const char *name, size_t rows, size_t width)
+{
+    const tl_stored *stored = tl_torch_tensor(ctx, import->file, tl_py_get(attributes, name),
+                                              tl_format(ctx, "the graph's %s", name));
+    bool fits = tl_require(ctx,
+                           stored->rank >= 1 && stored->count == (size_t)stored->shape[0] * width &&
+                               (rows == 0 || (size_t)stored->shape[0] == rows),
+                           "%s has the unexpected shape %s", stored->name,
+                           tl_shape_text(ctx, stored->shape, stored->rank));
+    return fits ? stored : NULL;
+}
+
+static tl_nodes read_nodes(tl_ctx *ctx, const tl_import *import, const tl_py *attributes)
+{
+    const tl_stored *x = attribute(ctx, import, attributes, "x", 0, 2);
+    return tl_nodes_new(ctx, tl_stored_floats(ctx, x), x ? x->count / 2 : 0);
+}
+
+static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, tl_set stage)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    const tl_stored *index =
+        tl_torch_tensor(ctx, import->file, tl_py_get(attributes, "edge_index"), "the graph's edge_index");
+    if (!tl_require(ctx, index->rank == 2 && index->shape[0] == 2 && index->count > 0,
+                    "the graph's edge_index is empty or does not have two rows"))
+        return;
+    size_t count = index->count / 2;
+    int32_t *ends = tl_stored_integers(ctx, index);
+    float *features = TL_NEW(ctx, float, count * TL_EDGE_FEATURES);
+    tl_scope scope = tl_scope_open(ctx);
+    const float *length = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_length", count, 1));
+    const float *direction = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_dirs", count, 2));
+    for (size_t e = 0; tl_ok(ctx) && e < count; e++) {
+        const float *values = memcpy(features + e * TL_EDGE_FEATURES,
+                                     (float[]){length[e], direction[2 * e], direction[2 * e + 1]},
+                                     sizeof(float[TL_EDGE_FEATURES]));
+        tl_check(ctx, isfinite(values[0] + values[1] + values[2]),
+                 "the features of %s edge %zu are not finite", tl_set_names[stage], e);
+    }
+    tl_scope_close(ctx, scope);
+    if (!tl_ok(ctx))
+        return;
+    graph->edges[stage] = (tl_edges){count, ends, ends + count, features};
+    import->checkpoint->rows[stage] = tl_edges_sort(
+        ctx, &graph->edges[stage], tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
+}
+
+static const json_t *mesh_builder(const tl_import *import)
+{
+    return tl_json_at(json_object_get(tl_json_at(import->config, "graph.nodes"), import->hidden),
+                      "node_builder");
+}
+
+static void read_region(tl_ctx *ctx, const tl_import *import)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    const char *names[] = {"cutout_mask", "cutout",
+                           tl_json_string(mesh_builder(import), "mask_attr_name", "cutout")};
+    size_t n = 0;
+    while (n < TL_COUNT(names) && !tl_py_get(import->data_attributes, names[n]))
+        n++;
+    if (n == TL_COUNT(names))
+        return;
+    const int32_t *mask = tl_stored_integers(
+        ctx, attribute(ctx, import, import->data_attributes, names[n], graph->points.count, 1));
+    for (size_t i = 0; mask && i < graph->points.count; i++)
+        if (mask[i])
+            tl_check(ctx, graph->n_regional++ == i,
+                     "the graph's %s does not mark its first points; tlkit runs a cutout of one region in "
+                     "the globe",
+                     names[n]);
+    if (graph->n_regional == graph->points.count)
+        graph->n_regional = 0;
+}
+
+/* The first object, at any depth, whose `key` exists and is not null. */
+static const json_t *find_holder(const json_t *json, const char *key)
+{
+    const json_t *found = tl_json_at(json, key) ? json : NULL;
+    const char *name;
+    json_t *child;
+    json_object_foreach ((json_t *)json, name, child)
+        found = found ? found : find_holder(child, key);
+    for (size_t i = 0; !found && i < json_array_size(json); i++)
+        found = find_holder(json_array_get(json, i), key);
+    return found;
+}
+
+static void set(const tl_import *import, const char *key, json_t *value)
+{
+    json_object_set_new(import->recipe, key, value);
+}
+
+/* Whether tlkit builds the same nodes from these settings. */
+static bool is_sequence_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings settings)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_graph built = *graph;
+    tl_sequence_build(ctx, &built, &settings, NULL);
+    bool same = tl_ok(ctx) && tl_match_is_complete(ctx, tl_match_nodes(ctx, &built.mesh, &graph->mesh),
+                                                   built.mesh.count, graph->mesh.count);
+    tl_scope_close(ctx, scope);
+    return same;
+}
+
+static void derive_sequence(tl_ctx *ctx, const tl_import *import)
+{
+    const tl_graph *graph = import->checkpoint->graphs;
+    size_t count = graph->mesh.count;
+    int n = (int)lround((sqrt(81 + (double)count) - 9) / 2),
+        level = (int)lround(log2((double)count / 10) / 2);
+    if (4 * (size_t)n * (size_t)(n + 9) == count && n <= TL_MAX_OCTAHEDRAL &&
+        is_sequence_of(ctx, graph, (tl_graph_settings){.octahedral = n}))
+        set(import, "graph.mesh", json_sprintf("o%d", n));
+    else if (level >= 0 && level <= 9 && ((size_t)10 << 2 * level) + 2 == count &&
+             is_sequence_of(ctx, graph, (tl_graph_settings){.levels = {level, level, level}}))
+        set(import, "graph.mesh_level", json_integer(level));
+    else
+        set(import, "graph.mesh", json_string("base"));
+}
+
+static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_type)
+{
+    const tl_graph *graph = import->checkpoint->graphs;
+    tl_levels levels;
+    if (graph->edges[TL_PROCESSOR].count == 0) {
+        derive_sequence(ctx, import);
+        return;
+    }
+    if (!tl_among(node_type, "TriNodes StretchedTriNodes") || !tl_mesh_levels(graph, &levels)) {
+        /* A mesh that is fine over one region would not suit another. */
+        if (graph->n_regional > 0)
+            tl_import_limit(
+                import, "cannot_rebuild",
+                tl_format(ctx, "its mesh (%s) is not an icosahedron with one-hop edges of consecutive levels",
+                          node_type));
+        else
+            set(import, "graph.mesh", json_string("base"));
+        return;
+    }
+    set(import, "graph.mesh_level", json_integer(levels.global));
+    set(import, "graph.lowest_level", json_integer(levels.lowest));
+    if (graph->n_regional > 0)
+        set(import, "domains.region.mesh_level", json_integer(levels.regional));
+}
+
+static void derive_cutout(const tl_import *import)
+{
+    const json_t *cutout = find_holder(tl_json_at(import->config, "dataloader.training"), "cutout");
+    const json_t *thinned = find_holder(json_array_get(tl_json_at(cutout, "cutout"), 0), "thinning");
+    const json_t *distance = tl_json_at(cutout, "min_distance_km"),
+                 *margin = tl_json_at(mesh_builder(import), "margin_radius_km");
+    set(import, "domains.region.thinning", json_integer(tl_json_int(thinned, "thinning", 1)));
+    if (cutout)
+        set(import, "domains.region.min_distance_km",
+            distance ? json_deep_copy(distance) : json_string("auto"));
+    if (margin)
+        set(import, "domains.region.margin_km", json_deep_copy(margin));
+}
+
+static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage, const char *edge_type)
+{
+    const tl_graph *graph = import->checkpoint->graphs;
+    const tl_edges *edges = &graph->edges[stage];
+    size_t most = 0;
+    double longest = 0;
+    for (size_t e = 0, degree = 0; e < edges->count; e++) {
+        degree = e > 0 && edges->target[e] == edges->target[e - 1] ? degree + 1 : 1;
+        most = TL_MAX(most, degree);
+        longest = fmax(longest, tl_chord(tl_sources(graph, stage)->places[edges->source[e]],
+                                         tl_targets(graph, stage)->places[edges->target[e]]));
+    }
+    if (stage == TL_ENCODER && tl_equal(edge_type, "CutOffEdges")) {
+        /* A graph that was loaded from a file leaves no settings in the config. */
+        const json_t *all = tl_json_at(import->config, "graph.edges");
+        double unit = tl_largest_spacing(ctx, &graph->mesh);
+        double reach = tl_json_number(find_holder(all, "cutoff_distance_km"), "cutoff_distance_km",
+                                      longest * TL_EARTH_KM * (1 + 1e-6)) /
+                       TL_EARTH_KM;
+        set(import, "graph.encoder_cutoff",
+            tl_json_real(tl_json_number(find_holder(all, "cutoff_factor"), "cutoff_factor", reach / unit)));
+        most = TL_MAX(most,
+                      (size_t)tl_json_int(find_holder(all, "max_num_neighbours"), "max_num_neighbours", 64));
+    } else if (!tl_equal(edge_type, "KNNEdges") || edges->count != most * tl_targets(graph, stage)->count) {
+        tl_import_limit(import, "cannot_rebuild",
+                        tl_format(ctx, "its %s has %s of a kind that tlkit does not build",
+                                  tl_set_names[stage], edge_type));
+        return;
+    }
+    set(import, tl_format(ctx, "graph.%s_neighbours", tl_set_names[stage]), json_integer((json_int_t)most));
+}
+
+/* A graph that tlkit has exported has no builders in the config, and states these settings itself. */
+static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, const char *name,
+                        const char *key)
+{
+    json_t *value = tl_py_json(ctx, tl_py_get(attributes, name));
+    if (json_is_number(value))
+        set(import, key, json_incref(value));
+}
+
+/* The stores of the encoder, any processor, and the decoder. Names the two sets of nodes. */
+static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
+{
+    const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}}, *coarse = tl_import_coarse_name(import);
+    const tl_py *kept[TL_STAGES] = {0};
+    size_t count = 0;
+    import->hidden = tl_json_string(import->config, "model.model.hidden_nodes_name",
+                                    tl_json_string(import->config, "graph.hidden", "hidden"));
+    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
+        const char *from = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 0), ""),
+                   *to = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2), "");
+        if (tl_equal(from, coarse) || tl_equal(to, coarse) || count++ >= TL_STAGES)
+            continue;
+        ends[count - 1][0] = from;
+        ends[count - 1][1] = to;
+        kept[count - 1] = tl_py_item(stores, 2 * s + 1);
+        if (tl_equal(from, to))
+            import->hidden = from;
+    }
+    count = count <= TL_STAGES ? count : 0;
+    for (size_t s = 0; s < count; s++) {
+        tl_set stage = !tl_equal(ends[s][0], import->hidden)  ? TL_ENCODER
+                       : tl_equal(ends[s][1], import->hidden) ? TL_PROCESSOR
+                                                              : TL_DECODER;
+        found[stage] = attributes_of(kept[s]);
+        if (stage == TL_ENCODER)
+            import->data = ends[s][0];
+    }
+    tl_check(ctx, found[TL_ENCODER] && found[TL_DECODER] && (found[TL_PROCESSOR] || count == 2),
+             "its graph has %zu sets of edges; tlkit runs graphs with edges from data to mesh, back, and "
+             "perhaps within the mesh",
+             tl_py_pairs(stores));
+    if (tl_import_is_transformer(import))
+        found[TL_PROCESSOR] = NULL;
+}
+
+void tl_import_graph(tl_ctx *ctx, tl_import *import)
+{
+    const tl_py *hetero_data = import->hetero_data;
+    const tl_py *nodes = tl_py_get(hetero_data, "_node_store_dict"), *stages[TL_STAGES] = {0};
+    find_stages(ctx, import, tl_py_fields(tl_py_get(hetero_data, "_edge_store_dict")), stages);
+    if (!tl_require(ctx, tl_py_pairs(nodes) == (tl_py_get(nodes, tl_import_coarse_name(import)) ? 3U : 2U),
+                    "its graph has %zu sets of nodes; tlkit runs graphs with two", tl_py_pairs(nodes)))
+        return;
+    tl_graph *graph = import->checkpoint->graphs = TL_NEW(ctx, tl_graph, 1);
+    import->checkpoint->n_graphs = 1;
+    const tl_py *mesh = attributes_of(tl_py_get(nodes, import->hidden));
+    import->data_attributes = attributes_of(tl_py_get(nodes, import->data));
+    graph->points = read_nodes(ctx, import, import->data_attributes);
+    graph->mesh = read_nodes(ctx, import, mesh);
+    read_region(ctx, import);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if (stages[stage])
+            read_edges(ctx, import, stages[stage], stage);
+    if (!tl_ok(ctx))
+        return;
+    derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
+    for (tl_set stage = TL_ENCODER; stage <= TL_DECODER; stage += 2)
+        derive_neighbours(ctx, import, stage, tl_py_text(tl_py_get(stages[stage], "edge_type"), "edges"));
+    take_stated(ctx, import, stages[TL_ENCODER], "cutoff_factor", "graph.encoder_cutoff");
+    take_stated(ctx, import, stages[TL_ENCODER], "max_num_neighbours", "graph.encoder_neighbours");
+    if (graph->n_regional == 0)
+        return;
+    derive_cutout(import);
+    take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
+}
+
+/* Gives the points of the mask equal weights, as Anemoi does. Returns whether they are the region's. */
+static bool reweight(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    if (!tl_py_get(import->data_attributes, weighting.mask)) {
+        tl_import_limit(
+            import, "cannot_train",
+            tl_format(ctx, "its loss reweights '%s', a mask that its graph lacks", weighting.mask));
+        return false;
+    }
+    const int32_t *mask = tl_stored_integers(
+        ctx, attribute(ctx, import, import->data_attributes, weighting.mask, graph->points.count, 1));
+    if (!tl_ok(ctx))
+        return false;
+
+    double others = 0;
+    size_t masked = 0;
+    bool is_region = graph->n_regional > 0;
+    for (size_t i = 0; i < graph->points.count; i++) {
+        others += mask[i] ? 0 : graph->weights[i];
+        masked += mask[i] != 0;
+        is_region = is_region && (mask[i] != 0) == (i < graph->n_regional);
+    }
+    if (is_region)
+        return true;
+
+    for (size_t i = 0; i < graph->points.count; i++)
+        if (mask[i])
+            graph->weights[i] = (float)(weighting.share / (1 - weighting.share) * others / (double)masked);
+    return false;
+}
+
+void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    if (!tl_ok(ctx))
+        return;
+    if (tl_py_get(import->data_attributes, weighting.attribute)) {
+        graph->weights = tl_stored_floats(ctx, attribute(ctx, import, import->data_attributes,
+                                                         weighting.attribute, graph->points.count, 1));
+    } else {
+        tl_import_limit(import, "cannot_train",
+                        tl_format(ctx, "its graph has no point weights named '%s'", weighting.attribute));
+        graph->weights = tl_voronoi_weights(ctx, &graph->points, 0);
+    }
+
+    bool reweights_region = tl_ok(ctx) && weighting.mask && reweight(ctx, import, weighting);
+    tl_graph_share_loss(ctx, graph, reweights_region ? weighting.share : NAN);
+    if (!tl_ok(ctx) || graph->n_regional == 0 || !import->config)
+        return;
+
+    double regional = 0;
+    for (size_t i = 0; i < graph->n_regional; i++)
+        regional += graph->weights[i];
+    set(import, "domains.region.loss_share",
+        tl_json_real(reweights_region ? weighting.share : fmin(regional, 1)));
+}

@@ -1,0 +1,103 @@
+/* import.h: shared by the parts of the importer, anemoi*.c. */
+#pragma once
+#include "checkpoint/checkpoint.h"
+#include "formats/torch_file.h"
+
+enum { TL_MAX_MODULES = 100000, TL_MAX_NESTING = 32 };
+
+typedef struct {
+    tl_checkpoint *checkpoint;
+    tl_torch_file *file;
+    const json_t *metadata, *config; /* NULL for a saved graph */
+    const char *data, *hidden; /* the names of the two sets of nodes; the first also names the dataset */
+    const tl_py *data_attributes;
+    const tl_py *hetero_data, *statistics; /* the second by name, such as "mean" */
+    bool graph_by_dataset;                 /* as anemoi-models 0.12 has it */
+    json_t *recipe;
+
+    /* Found among the dataset's operations, by the model's name of a variable. */
+    json_t *former_names, *rescaled; /* the second has "scale" and "offset" */
+
+    /* Found among the tensors. */
+    const tl_stored *norm_mul, *norm_add;
+    json_t *minima;        /* of NormalizedReluBounding, by the bound's position */
+    bool states_row_order; /* it has a trainable_layout_version, as from anemoi-models 0.16 */
+} tl_import;
+
+/* Anemoi has settings per dataset since 2026: the value under "datasets.<name>" or "<name>", else the value
+ * itself. */
+const json_t *tl_import_setting(const tl_import *import, const json_t *root, const char *path);
+/* The value of an object that has just one, else NULL. */
+json_t *tl_import_only(const json_t *object);
+/* A child of a pickled module or, where there is one for each dataset, the dataset's. NULL if there is none.
+ */
+const tl_py *tl_import_module(const tl_import *import, const tl_py *parent, const char *name);
+/* The class that a block of the config names, without its module. */
+const char *tl_import_class(const json_t *block);
+/* Records the first reason under a key of the description. */
+void tl_import_limit(const tl_import *import, const char *key, const char *reason);
+
+/* A variable as Anemoi's loss knows it. */
+typedef struct {
+    const char *name, *param;
+    int level;           /* or -1 */
+    const char *levtype; /* such as "pl", or NULL */
+    /* What a group's key `param` is compared with. For a variable that the metadata lists without a param,
+     * that is its whole name, level and all. */
+    const char *stated_param;
+} tl_identity;
+
+/* From the archive's own keys where they are consistent, else from the name. `metadata` is by variable name.
+ */
+tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
+
+/* In this order. */
+void tl_import_check_release(tl_ctx *ctx, const tl_import *import);
+void tl_import_check_settings(tl_ctx *ctx, const tl_import *import);
+void tl_import_graph(tl_ctx *ctx, tl_import *import);
+void tl_import_dataset(tl_ctx *ctx, tl_import *import);
+void tl_import_check_modules(tl_ctx *ctx, const tl_import *import);
+void tl_import_tensors(tl_ctx *ctx, tl_import *import);
+void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
+/* Gives the inputs their imputers' values, and forgets statistics that are not a variable's own. */
+void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
+/* Makes the variables those of the stored data, from before it was renamed or rescaled. */
+void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
+/* Sets the point weights, and each output's loss weight. `metadata` is by variable name. */
+void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
+                    size_t count);
+/* These return the spec's bounds, latent_skip and truncation. */
+json_t *tl_import_bounds(tl_ctx *ctx, const tl_import *import);
+bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
+int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
+
+/* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
+ * weights that sum to a share of the whole. */
+typedef struct {
+    const char *attribute, *mask; /* the mask may be NULL */
+    double share;
+} tl_point_weighting;
+
+void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting);
+
+/* N for the release 0.N of "anemoi.models" or "anemoi.training", or 0 if the file does not state it. */
+int tl_import_release(const tl_import *import, const char *package);
+/* Of a variable of the dataset; NaN if the file lacks it. */
+double tl_import_statistic(tl_ctx *ctx, const tl_import *import, const char *statistic, const char *variable);
+/* The blocks of data.processors, by name. */
+json_t *tl_import_processors(const tl_import *import);
+/* Whether the block is of a processor that tlkit lacks, but that is set to change nothing. */
+bool tl_import_is_idle(const json_t *processor);
+/* Whether the loss leaves out what an imputer has filled in. */
+bool tl_import_masks_loss(const tl_import *import);
+bool tl_import_is_transformer(const tl_import *import);
+bool tl_import_is_ensemble(const tl_import *import);
+/* The settings of the loss, out of any wrapper that changes nothing. */
+const json_t *tl_import_loss_settings(const tl_import *import);
+/* That of an ensemble's CRPS; NaN for another loss. */
+double tl_import_alpha(const tl_import *import);
+
+/* That of the nodes of a truncation, if the graph has them. */
+const char *tl_import_coarse_name(const tl_import *import);
+/* The settings of the encoder, processor or decoder. */
+const json_t *tl_import_stage(const tl_import *import, tl_set stage);

@@ -1,0 +1,250 @@
+/* The modules that an inference checkpoint pickles. Anemoi forecasts with these and not with the config, so
+ * each must be one that tlkit knows, and must agree with the config. */
+#include "base/text.h"
+#include "checkpoint/anemoi/rules.h"
+
+#include <stdlib.h>
+
+#define ANYWHERE .names = NULL
+#define UNDER(list) .names = (list)
+#define PROCESSOR "default remap normalizer method_config method_kwargs methods data_indices"
+#define BOUND "name_to_index name_to_index_stats variables data_index statistics"
+#define EDGES "edge_attr edge_index_base edge_inc edge_dim"
+#define STAGE "num_chunks layer_factory gradient_checkpointing shard_strategy"
+
+typedef struct {
+    const char *classes; /* parted by spaces, as are the next two */
+    const char *names;   /* under which a parent may hold it; NULL for any */
+    const char *free; /* patterns of attributes and buffers that the tensors show, or that change no number */
+    const tl_rule *fixed;
+} module_kind;
+
+// clang-format off
+static const tl_rule network[] = {{"n_step_output", TL_ONLY("1")}, {"condition_on_residual", TL_OFF}, {0}};
+static const tl_rule stage[] = {{"activation", TL_ONLY("GELU")}, {0}};
+static const tl_rule block[] = {{"update_src_nodes", TL_OFF}, {"act_func", TL_ONLY("<GELU>")}, {0}};
+static const tl_rule convolution[] = {
+    {"aggr", TL_ONLY("add sum")}, {"flow", TL_ONLY("source_to_target")}, {"node_dim", TL_ONLY("0")}, {"dropout", TL_OFF}, {0}};
+static const tl_rule attention[] = {
+    {"is_causal softcap use_alibi_slopes alibi_slopes use_rotary_embeddings", TL_OFF},
+    {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
+    {"attention", TL_ONLY("<flash_attn_func>")}, /* the other function of anemoi-models 0.4.0 has no window */
+    {0}};
+static const tl_rule wrapper[] = {{"use_rotary_embeddings", TL_OFF}, {0}};
+static const tl_rule norm[] = {{"eps", TL_ONLY("1e-05")}, {0}};
+static const tl_rule gelu[] = {{"approximate", TL_ONLY("none")}, {0}};
+static const tl_rule noise[] = {{"inject_noise", TL_ONLY("true")}, {0}};
+static const tl_rule skip[] = {{"step", TL_ONLY("-1")}, {0}};
+
+static const module_kind kinds[] = {
+    {"AnemoiModelInterface", ANYWHERE,
+     "id config metadata graph_data statistics statistics_tendencies supporting_arrays data_indices forward "
+     "multi_step n_step_input truncation_data", network},
+    {"ModuleDict ModuleList Sequential OffloadWrapper", ANYWHERE, ""},
+
+    {"Processors", ANYWHERE, "inverse first_run"},
+    {"InputNormalizer", ANYWHERE, PROCESSOR},
+    {"InputImputer ConstantImputer", ANYWHERE,
+     PROCESSOR " num_*_vars index_training_* index_inference_* replacement nan_locations loss_mask_training"},
+
+    {"AnemoiModelEncProcDec AnemoiEnsModelEncProcDec", UNDER("model"),
+     "data_indices statistics multi_step n_step_input latent_skip num_channels num_input_channels* "
+     "num_output_channels input_dim input_dim_latent target_dim output_dim layer_kernels* "
+     "supports_sharded_input dataset_names input_datasets target_datasets dataset2encoder dataset2decoder "
+     "encoder2datasets decoder2datasets encoder_fusing_strategy decoders_target_input truncation", network},
+    {"NamedNodesAttributes", ANYWHERE, "latlons_* num_nodes attr_ndims num_trainable_parameters"},
+    {"TrainableTensor", ANYWHERE, ""},
+    {"StaticGraphProvider NoOpGraphProvider", ANYWHERE, EDGES " perm trainable_layout_version"},
+    {"SumAggregator", UNDER("latent_aggregator"), "input_channels source_channels source_names gradient_checkpointing"},
+
+    {"GraphTransformerForwardMapper GraphTransformerBackwardMapper", ANYWHERE,
+     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst", stage},
+    {"GraphTransformerProcessor TransformerProcessor", UNDER("processor"),
+     STAGE " " EDGES " num_channels num_layers chunk_size"},
+    {"GraphTransformerProcessorChunk TransformerProcessorChunk", ANYWHERE, "num_channels num_layers"},
+    {"GraphTransformerMapperBlock GraphTransformerProcessorBlock", ANYWHERE,
+     "num_heads qk_norm out_channels_conv attn_channels num_chunks shard_strategy graph_attention_backend conv",
+     block},
+    {"GraphTransformerConv", UNDER("conv"), "out_channels decomposed_layers inspector fuse", convolution},
+    {"SumAggregation", UNDER("aggr_module"), ""},
+    {"TransformerProcessorBlock", ANYWHERE, ""},
+    {"MultiHeadSelfAttention", UNDER("attention"),
+     "num_heads qk_norm window_size embed_dim head_dim attn_channels attention_implementation", attention},
+    {"SDPAAttentionWrapper FlashAttentionWrapper", UNDER("attention"),
+     "attention mask attn_mask create_mask window_size use_flash_attn_v[34]", wrapper},
+
+    {"MLP", ANYWHERE, ""},
+    {"Linear", ANYWHERE, "in_features out_features"},
+    {"LayerNorm AutocastLayerNorm", ANYWHERE, "normalized_shape elementwise_affine", norm},
+    {"ConditionalLayerNorm", ANYWHERE, "autocast"},
+    {"GELU", UNDER("1 2 activation"), "", gelu},
+    {"Identity", UNDER("emb_nodes_src edge_pre_mlp layer_norm_mlp_src node_src_mlp"), ""},
+    {"NoiseConditioning", UNDER("noise_injector"), "noise_std noise_channels layer_factory", noise},
+
+    {"SkipConnection", ANYWHERE, "", skip},
+    {"TruncatedConnection", ANYWHERE, ""},
+    {"ProjectionGraphProvider", UNDER("provider_down provider_up"), "projection_matrix"},
+    {"SparseProjector", UNDER("projector"), "autocast num_chunks"},
+    {"ReluBounding LeakyReluBounding", ANYWHERE, BOUND},
+    {"HardtanhBounding LeakyHardtanhBounding FractionBounding LeakyFractionBounding", ANYWHERE,
+     BOUND " min_val max_val total_variable total_var"},
+    {"NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding", ANYWHERE,
+     BOUND " min_val normalizer norm_min_val"},
+};
+// clang-format on
+
+/* What the importer reads from the config, and the modules have too. */
+static const char mirrored[] = "num_heads qk_norm window_size latent_skip noise_std min_val max_val";
+
+typedef struct {
+    const tl_py *module;
+    const char *path, *name;
+    const json_t *settings; /* the block of the config that built this module or one above it, or NULL */
+    int depth;
+} place;
+
+static const char *class_of(const tl_py *module)
+{
+    return module && module->kind == TL_PY_CALL ? module->text : "no module";
+}
+
+static const module_kind *kind_of(place at)
+{
+    for (const module_kind *kind = kinds; kind < kinds + TL_COUNT(kinds); kind++)
+        if (tl_among(class_of(at.module), kind->classes))
+            return !kind->names || !*at.name || tl_among(at.name, kind->names) ? kind : NULL;
+    return NULL;
+}
+
+/* The block of the config from which Anemoi builds the module, or NULL if that is no module of its own. */
+static const json_t *block_for(const tl_import *import, place at)
+{
+    const json_t *model = tl_json_at(import->config, "model");
+    const char *class = class_of(at.module);
+    if (tl_matches_any(at.path, "*.processors.*"))
+        return json_object_get(tl_import_processors(import), at.name);
+    if (tl_matches_any(class, "*Bounding"))
+        return json_array_get(tl_import_setting(import, model, "bounding"), strtoul(at.name, NULL, 10));
+    if (tl_matches_any(class, "*Connection"))
+        return tl_import_setting(import, model, "residual");
+    if (tl_matches_any(class, "*ForwardMapper"))
+        return tl_import_stage(import, TL_ENCODER);
+    if (tl_matches_any(class, "*BackwardMapper"))
+        return tl_import_stage(import, TL_DECODER);
+    return tl_matches_any(at.path, "model model.processor model.noise_injector") ? tl_json_at(model, at.name)
+                                                                                 : NULL;
+}
+
+/* Whether the config must have a block for the module, since tlkit would otherwise leave it out. */
+static bool needs_block(place at)
+{
+    return tl_matches_any(at.path, "*.processors.*") ||
+           tl_matches_any(class_of(at.module), "*Bounding TruncatedConnection");
+}
+
+static void check_mirrored(tl_ctx *ctx, const char *path, const tl_py *attribute, const json_t *setting)
+{
+    bool is_scalar =
+        attribute->kind == TL_PY_BOOL || attribute->kind == TL_PY_INT || attribute->kind == TL_PY_REAL;
+    if (!is_scalar || !setting)
+        return;
+
+    const json_t *value = tl_py_json(ctx, attribute);
+    bool same = json_is_number(value) && json_is_number(setting)
+                    ? json_number_value(value) == json_number_value(setting)
+                    : json_equal(value, setting);
+    tl_check(ctx, same,
+             "its %s is %s, but its config has %.100s; give the checkpoint as anemoi-training wrote it", path,
+             tl_json_text(ctx, value, 0), tl_json_text(ctx, setting, 0));
+}
+
+/* Names with a leading underscore are caches and torch's own bookkeeping. */
+static void check_attributes(tl_ctx *ctx, const tl_import *import, place at, const module_kind *kind,
+                             const tl_py *attributes)
+{
+    const tl_py *fields = tl_py_fields(attributes);
+    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(fields); i++) {
+        const char *key = tl_py_text(fields->items[2 * i], "?");
+        const tl_py *value = fields->items[2 * i + 1];
+        if (*key == '_' || tl_equal(key, "training") || value->kind == TL_PY_NONE)
+            continue;
+
+        tl_scope scope = tl_scope_open(ctx);
+        const char *path = tl_format(ctx, "module %s%s%.100s", at.path, *at.path ? "." : "", key);
+        const tl_rule *rule = kind->fixed ? tl_rule_for(kind->fixed, key) : NULL;
+        if (rule)
+            tl_rule_check(ctx, import, path, tl_py_json(ctx, value), rule, TL_BEARS_ON_FORECASTS);
+        else if (!tl_matches_any(key, kind->free))
+            tl_refuse_key(ctx, import, TL_BEARS_ON_FORECASTS, path);
+        else if (tl_among(key, mirrored))
+            check_mirrored(ctx, path, value, tl_json_at(at.settings, key));
+        tl_scope_close(ctx, scope);
+    }
+}
+
+static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t *count)
+{
+    if (!tl_require(ctx, at.depth < TL_MAX_NESTING && ++*count < TL_MAX_MODULES,
+                    "its modules are nested over %d deep, or are over %d", TL_MAX_NESTING, TL_MAX_MODULES))
+        return;
+
+    /* Only models that forecast tendencies use those processors. */
+    const json_t *own = block_for(import, at);
+    if (tl_matches_any(at.path, "pre_processors_tendencies post_processors_tendencies") ||
+        tl_import_is_idle(own))
+        return;
+
+    const char *class = class_of(at.module), *shown = *at.path ? at.path : "at the top";
+    const module_kind *kind = kind_of(at);
+    if (!tl_require(ctx, kind,
+                    "its module %s is %.100s, which tlkit cannot reproduce; use a model without it", shown,
+                    class))
+        return;
+    tl_check(ctx, own ? tl_equal(tl_import_class(own), class) : !needs_block(at),
+             "its module %s is %s, which its config lacks; give the checkpoint as anemoi-training wrote it",
+             shown, class);
+    tl_check(ctx,
+             tl_py_pairs(tl_py_get(at.module, "_forward_hooks")) == 0 &&
+                 tl_py_pairs(tl_py_get(at.module, "_forward_pre_hooks")) == 0,
+             "its module %s has a forward hook, which tlkit cannot run; use a model without it", shown);
+
+    at.settings = own ? own : at.settings;
+    check_attributes(ctx, import, at, kind, at.module);
+    check_attributes(ctx, import, at, kind, tl_py_get(at.module, "_buffers"));
+
+    const tl_py *children = tl_py_fields(tl_py_get(at.module, "_modules"));
+    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(children); i++) {
+        tl_scope scope = tl_scope_open(ctx);
+        const char *name = tl_py_text(children->items[2 * i], "?");
+        place child = {children->items[2 * i + 1],
+                       tl_format(ctx, "%s%s%.100s", at.path, *at.path ? "." : "", name), name, at.settings,
+                       at.depth + 1};
+        if (child.module->kind != TL_PY_NONE)
+            check_module(ctx, import, child, count);
+        tl_scope_close(ctx, scope);
+    }
+}
+
+const tl_py *tl_import_module(const tl_import *import, const tl_py *parent, const char *name)
+{
+    const tl_py *module = tl_py_get(tl_py_get(parent, "_modules"), name),
+                *of_dataset = tl_py_get(tl_py_get(module, "_modules"), import->data);
+    return of_dataset ? of_dataset : module;
+}
+
+void tl_import_check_modules(tl_ctx *ctx, const tl_import *import)
+{
+    const tl_py *root = tl_torch_root(import->file);
+    if (!tl_ok(ctx) || tl_py_get(root, "state_dict"))
+        return;
+
+    size_t count = 0;
+    check_module(ctx, import, (place){root, .path = "", .name = ""}, &count);
+
+    const tl_py *bounds = tl_import_module(import, tl_import_module(import, root, "model"), "boundings");
+    tl_check(ctx,
+             tl_py_pairs(tl_py_get(bounds, "_modules")) ==
+                 json_array_size(tl_import_setting(import, import->config, "model.bounding")),
+             "its modules have other bounds than its model.bounding; give the checkpoint as anemoi-training "
+             "wrote it");
+}

@@ -1,0 +1,321 @@
+/* The settings of Anemoi's config that tlkit knows, from anemoi-models 0.4 to 0.19 and anemoi-training 0.3 to
+ * 0.17. The loss has its tables in loss.c, and the dataset's operations theirs in dataset.c. */
+#include "base/text.h"
+#include "checkpoint/anemoi/rules.h"
+
+#define PLAIN_NORMS "LayerNorm AutocastLayerNorm"
+#define ENCODER "GraphTransformerForwardMapper"
+#define DECODER "GraphTransformerBackwardMapper"
+#define BOUNDINGS                                                                                            \
+    "ReluBounding LeakyReluBounding HardtanhBounding LeakyHardtanhBounding FractionBounding "                \
+    "LeakyFractionBounding NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding"
+
+// clang-format off
+static const tl_rule no_rules[] = {{0}};
+static const tl_rule norm_rules[] = {
+    {"eps", TL_ONLY("1e-05")},
+    {"bias elementwise_affine", TL_ONLY("true")},
+    {"normalized_shape condition_shape zero_init w_one_bias_zero_init autocast", TL_ANY},
+    {0},
+};
+/* A model without qk_norm builds none of these, so it is the tensors that refuse a bias. */
+static const tl_rule head_norm_rules[] = {{"eps", TL_ONLY("1e-05")}, {"bias elementwise_affine", TL_ANY}, {0}};
+static const tl_rule linear_rules[] = {{"bias", TL_ONLY("true")}, {0}};
+static const tl_rule gelu_rules[] = {{"approximate", TL_ONLY("none")}, {0}};
+
+/* The tensors show whether a conditional norm is where tlkit's model has one. */
+static const tl_rule kernel_rules[] = {
+    {"LayerNorm", TL_ONLY(PLAIN_NORMS " ConditionalLayerNorm"), norm_rules},
+    {"QueryNorm KeyNorm", TL_ONLY(PLAIN_NORMS), head_norm_rules},
+    {"Linear", TL_ONLY("Linear"), linear_rules},
+    {"Activation", TL_ONLY("GELU"), gelu_rules},
+    {"encoder processor decoder noise_injector", TL_ANY, kernel_rules}, /* anemoi-models 0.5 and 0.6 */
+    {0},
+};
+
+/* Of an encoder, a processor or a decoder. */
+static const tl_rule stage_rules[] = {
+    {"activation", TL_ONLY("GELU")},
+    {"layer_kernels", TL_ANY, kernel_rules},
+    {"mlp_implementation", TL_ONLY("mlp")},
+    {"sub_graph_edge_attributes", TL_ONLY("[\"edge_length\",\"edge_dirs\"]")},
+    {"edge_pre_mlp mlp_extra_layers softcap use_alibi_slopes use_rotary_embeddings", TL_OFF},
+    {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
+    {"attention_implementation", TL_ONLY("flash_attention scaled_dot_product_attention")},
+    {"graph_attention_backend", TL_ONLY("triton pyg")},
+    {"num_heads num_layers window_size qk_norm", TL_ANY},
+    {"num_channels attn_channels mlp_hidden_ratio trainable_size", TL_ANY},
+    {"num_chunks cpu_offload gradient_checkpointing shard_strategy initialise_data_extractor_zero", TL_ANY},
+    {0},
+};
+
+static const tl_rule encoder_rules[] = {
+    {"mapper", TL_ONLY(ENCODER), stage_rules},
+    {"dataset_fusing_strategy", TL_ONLY("not_supported")},
+    {"source_datasets", TL_ANY},
+    {0},
+};
+static const tl_rule decoder_rules[] = {
+    {"mapper", TL_ONLY(DECODER), stage_rules},
+    {"target_node_features", TL_ONLY("[\"encoded_data\"]")},
+    {"target_datasets", TL_ANY},
+    {0},
+};
+static const tl_rule encoders_rules[] = {{"*", TL_ANY, encoder_rules}, {0}};
+static const tl_rule decoders_rules[] = {{"*", TL_ANY, decoder_rules}, {0}};
+static const tl_rule network_rules[] = {{"hidden_nodes_name latent_skip", TL_ANY}, {0}};
+static const tl_rule aggregator_rules[] = {{"gradient_checkpointing", TL_ANY}, {0}};
+static const tl_rule chunk_rules[] = {{"num_chunks", TL_ANY}, {0}};
+static const tl_rule bound_rules[] = {{"variables min_val max_val total_var normalizer", TL_ANY}, {0}};
+
+static const tl_rule noise_rules[] = {
+    {"layer_kernels", TL_ANY, kernel_rules},
+    {"noise_matrix noise_edges_name", TL_OFF},
+    {"noise_std noise_channels_dim noise_mlp_hidden_dim autocast", TL_ANY},
+    {"transpose_noise_matrix row_normalize_noise_matrix edge_weight_attribute", TL_ANY}, /* of a matrix */
+    {"inject_noise", TL_ONLY("true")},
+    {0},
+};
+
+/* truncation.c takes the matrices as Anemoi made them, or refuses. */
+static const tl_rule truncation_rules[] = {
+    {"truncation_up_file_path truncation_down_file_path grid node_builder num_nearest_neighbours sigma", TL_ANY},
+    {0},
+};
+static const tl_rule residual_rules[] = {
+    {"step", TL_ONLY("-1")},
+    {"truncation_config", TL_ANY, truncation_rules},
+    {"truncation_up_file_path truncation_down_file_path truncation_up_edges_name truncation_down_edges_name", TL_ANY},
+    {"data_node_name data_nodes truncation_nodes", TL_ANY},
+    {"edge_weight_attribute src_node_weight_attribute row_normalize autocast", TL_ANY},
+    {0},
+};
+
+static const tl_rule model_rules[] = {
+    {"model", TL_ONLY("AnemoiModelEncProcDec AnemoiEnsModelEncProcDec"), network_rules},
+    {"encoder", TL_ONLY(ENCODER), stage_rules},
+    {"encoders", TL_ANY, encoders_rules},
+    {"processor", TL_ONLY("GraphTransformerProcessor TransformerProcessor"), stage_rules},
+    {"decoder", TL_ONLY(DECODER), stage_rules},
+    {"decoders", TL_ANY, decoders_rules},
+    {"activation", TL_ONLY("GELU")},
+    {"layer_kernels", TL_ANY, kernel_rules},
+    {"noise_injector", TL_ONLY("NoiseConditioning"), noise_rules},
+    {"condition_on_residual", TL_OFF},
+    {"latent_aggregator", TL_ONLY("SumAggregator"), aggregator_rules},
+    {"output_mask", TL_ONLY("NoOutputMask")},
+    {"residual", TL_ONLY("SkipConnection TruncatedConnection"), residual_rules},
+    {"bounding", TL_ONLY(BOUNDINGS), bound_rules},
+    {"attributes", TL_ANY}, /* Hydra copies its edges into the stages, and nothing reads its nodes */
+    {"sparse_projector", TL_ANY, chunk_rules},
+    {"node_loss_weight", TL_ANY},
+    {"num_channels trainable_parameters node_trainable_parameters edge_trainable_parameters", TL_ANY},
+    {"keep_batch_sharded cpu_offload compile recompile_limit", TL_ANY},
+    {"latent_skip grid_skip", TL_ANY}, /* only interpolators read them here */
+    {0},
+};
+
+/* The normaliser's buffers give the effect of its methods. */
+static const tl_rule normaliser_methods[] = {
+    {"default", TL_ONLY("mean-std std min-max max none")},
+    {"mean-std std min-max max none remap", TL_ANY},
+    {"normalizer", TL_ONLY("none")},
+    {0},
+};
+static const tl_rule imputer_methods[] = {
+    {"default", TL_ANY},
+    {"none mean stdev minimum maximum [-.0-9]*", TL_ANY, no_rules}, /* lists of variables, and not maps */
+    {0},
+};
+static const tl_rule normaliser_rules[] = {{"config", TL_ANY, normaliser_methods}, {0}};
+static const tl_rule imputer_rules[] = {{"config", TL_ANY, imputer_methods}, {0}};
+static const tl_rule idle_rules[] = {{"config", TL_ANY}, {0}};
+
+static const tl_rule data_rules[] = {
+    {"remapped", TL_OFF},
+    {"target", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
+    {"forcing diagnostic processors frequency timestep", TL_ANY},
+    {"format resolution num_features", TL_ANY},
+    {"normalizer imputer remapper diagnostics", TL_ANY}, /* in Anemoi's presets, and not read */
+    {0},
+};
+
+static const tl_rule grid_rules[] = {{"nodes_name", TL_ANY}, {0}};
+static const tl_rule dataloader_rules[] = {
+    {"grid_indices", TL_ONLY("FullGrid"), grid_rules},
+    {"model_run_info trajectory_sampling", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
+    {"dataset training batch_size", TL_ANY},
+    {"validation test predict validation_rollout limit_batches", TL_ANY},
+    {"num_workers prefetch_factor pin_memory persistent_workers multiprocessing_context", TL_ANY},
+    {"read_group_size read_frequency", TL_ANY},
+    {0},
+};
+
+static const tl_rule rollout_rules[] = {{"start epoch_increment max maximum", TL_ANY}, {0}};
+static const tl_rule task_rules[] = {
+    {"multistep_output", TL_ONLY("1")},
+    {"rollout", TL_ANY, rollout_rules, TL_BEARS_ON_TRAINING},
+    {"multistep_input timestep validation_rollout", TL_ANY},
+    {0},
+};
+
+static const tl_rule training_rules[] = {
+    {"model_task", TL_ONLY("GraphForecaster"), .bearing = TL_BEARS_ON_FORECASTS},
+    {"multistep_output", TL_ONLY("1"), .bearing = TL_BEARS_ON_FORECASTS},
+    {"explicit_times target_forcing transport", TL_OFF, .bearing = TL_BEARS_ON_FORECASTS},
+    {"method training_method", TL_ONLY("SingleTraining EnsembleTraining"), no_rules},
+    {"loss_gradient_scaling", TL_OFF},
+    {"rollout", TL_ANY, rollout_rules},
+    {"multistep_input ensemble_size_per_device", TL_ANY},
+    {"training_loss scalers variable_groups variable_loss_scaling pressure_level_scaler node_loss_weights", TL_ANY},
+    {"loss_scaling", TL_ANY}, /* in the presets of anemoi-training 0.3, and not read */
+    /* How the weights were reached. A run of tlkit's has an optimiser and a schedule of its own. */
+    {"lr optimization optimizer zero_optimizer gradient_clip swa weight_averaging submodules_to_freeze", TL_ANY},
+    {"max_steps max_epochs accum_grad_batches precision", TL_ANY},
+    {"run_id fork_run_id load_weights_only transfer_learning update_ds_stats_on_ckpt_load", TL_ANY},
+    {"metrics validation_metrics scale_validation_metrics num_sanity_val_steps check_variables_compatibility", TL_ANY},
+    {"strategy deterministic preferred_blas_backend recompile_limit", TL_ANY},
+    {0},
+};
+
+/* The graph is in the file, and graph.c reads most of how it was built from the edges themselves. */
+static const tl_rule edge_builder_rules[] = {
+    {"source_mask_attr_name target_mask_attr_name", TL_OFF},
+    {"num_nearest_neighbours cutoff_factor cutoff_distance_km max_num_neighbours", TL_ANY},
+    {"x_hops scale_resolutions new_method", TL_ANY},
+    {0},
+};
+static const tl_rule edge_rules[] = {
+    {"edge_builders edge_builder", TL_ANY, edge_builder_rules},
+    {"source_name target_name attributes", TL_ANY},
+    {0},
+};
+static const tl_rule sorting_rules[] = {{"descending", TL_ANY}, {0}};
+static const tl_rule graph_rules[] = {
+    {"edges", TL_ANY, edge_rules},
+    {"post_processors", TL_ONLY("SortEdgeIndexBySourceNodes SortEdgeIndexByTargetNodes"), sorting_rules},
+    {"nodes attributes data hidden overwrite projections", TL_ANY},
+    {0},
+};
+
+/* Other sections are logging, hardware, or values that Hydra has copied into these. */
+static const tl_rule sections[] = {
+    {"model", TL_ANY, model_rules, TL_BEARS_ON_FORECASTS},
+    {"training", TL_ANY, training_rules, TL_BEARS_ON_TRAINING},
+    {"task", TL_ONLY("Forecaster"), task_rules, TL_BEARS_ON_FORECASTS},
+    {"datamodule", TL_ONLY("AnemoiDatasetsDataModule AnemoiEnsDatasetsDataModule"), no_rules, TL_BEARS_ON_FORECASTS},
+    {"data", TL_ANY, data_rules, TL_BEARS_ON_FORECASTS},
+    {"dataloader", TL_ANY, dataloader_rules, TL_BEARS_ON_FORECASTS},
+    {"graph", TL_ANY, graph_rules, TL_BEARS_ON_NEW_GRAPHS},
+    {0},
+};
+// clang-format on
+
+static bool holds(const json_t *json, const json_t *part)
+{
+    const char *key;
+    json_t *child;
+    json_object_foreach ((json_t *)json, key, child)
+        if (holds(child, part))
+            return true;
+    for (size_t i = 0; i < json_array_size(json); i++)
+        if (holds(json_array_get(json, i), part))
+            return true;
+    return json_equal(json, part);
+}
+
+/* Users keep paths, lists and blocks under names of their own, which Hydra copies to where Anemoi reads them.
+ * This removes those of a section that the value under `reader` has a copy of. */
+static void remove_templates(json_t *section, const char *reader, const tl_rule *rules)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (section, next, key, value) {
+        /* A number or a switch may be equal by chance. */
+        bool is_distinct = json_is_object(value) || json_is_array(value) || json_is_string(value);
+        if (is_distinct && !tl_rule_for(rules, key) && holds(tl_json_at(section, reader), value))
+            json_object_del(section, key);
+    }
+}
+
+bool tl_import_is_idle(const json_t *processor)
+{
+    const json_t *methods = tl_json_at(processor, "config");
+    const char *key;
+    json_t *listed;
+    json_object_foreach ((json_t *)methods, key, listed)
+        if (!tl_is_empty(listed) && !tl_equal(key, "none") && !tl_json_has(listed, "none"))
+            return false;
+    return tl_among(tl_import_class(processor),
+                    "Remapper Monomapper Multimapper Postprocessor CopyImputer DynamicInputImputer "
+                    "DynamicConstantImputer DynamicCopyImputer");
+}
+
+static void check_processors(tl_ctx *ctx, const tl_import *import)
+{
+    const char *name;
+    json_t *processor;
+    json_object_foreach (tl_import_processors(import), name, processor) {
+        tl_rule rule = {name, TL_ONLY("InputNormalizer InputImputer ConstantImputer"), imputer_rules};
+        if (tl_equal(tl_import_class(processor), "InputNormalizer"))
+            rule.inner = normaliser_rules;
+        else if (tl_import_is_idle(processor))
+            rule = (tl_rule){name, TL_ANY, idle_rules};
+        tl_rule_check(ctx, import, tl_format(ctx, "data.processors.%s", name), processor, &rule,
+                      TL_BEARS_ON_FORECASTS);
+    }
+}
+
+static void check_parts_exist(tl_ctx *ctx, const tl_import *import)
+{
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        tl_check(
+            ctx, *tl_import_class(tl_import_stage(import, stage)),
+            "its config has no single model.%s; tlkit runs models with one encoder, processor and decoder",
+            tl_set_names[stage]);
+    tl_check(ctx, !tl_import_is_ensemble(import) || tl_json_at(import->config, "model.noise_injector"),
+             "its model.noise_injector is missing; use an ensemble with NoiseConditioning");
+}
+
+static void check_attention_widths(tl_ctx *ctx, const tl_import *import)
+{
+    int of_model = tl_json_int(import->config, "model.num_channels", 0);
+    for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++) {
+        const json_t *block = tl_import_stage(import, stage), *width = tl_json_at(block, "attn_channels");
+        if (width && json_number_value(width) != tl_json_int(block, "num_channels", of_model))
+            tl_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS,
+                            tl_format(ctx, "model.%s.attn_channels", tl_set_names[stage]), width,
+                            "attention as wide as its num_channels");
+    }
+}
+
+/* Before model.residual existed, these files alone truncated the residual. */
+static void check_truncation_files(tl_ctx *ctx, const tl_import *import)
+{
+    static const char *const paths[] = {"hardware.files.truncation", "hardware.files.truncation_inv",
+                                        "system.input.truncation", "system.input.truncation_inv"};
+    for (size_t i = 0; i < TL_COUNT(paths) && !tl_json_at(import->config, "model.residual"); i++)
+        tl_rule_check(ctx, import, paths[i], tl_json_at(import->config, paths[i]), &(tl_rule){"", TL_OFF},
+                      TL_BEARS_ON_FORECASTS);
+}
+
+void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
+{
+    if (!tl_require(ctx, json_object_size(tl_json_at(import->config, "data.datasets")) <= 1,
+                    "its data.datasets has several entries; tlkit runs models of one dataset"))
+        return;
+
+    json_t *config = tl_json_own(ctx, json_deep_copy(import->config));
+    remove_templates(tl_json_at(config, "data"), "processors", data_rules);
+    remove_templates(tl_import_only(tl_json_at(config, "data.datasets")), "processors", data_rules);
+    remove_templates(tl_json_at(config, "dataloader"), "training", dataloader_rules);
+    for (const tl_rule *section = sections; section->keys; section++)
+        tl_rule_check(ctx, import, section->keys, json_object_get(config, section->keys), section,
+                      section->bearing);
+
+    check_processors(ctx, import);
+    check_parts_exist(ctx, import);
+    check_attention_widths(ctx, import);
+    check_truncation_files(ctx, import);
+}

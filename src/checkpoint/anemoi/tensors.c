@@ -1,0 +1,368 @@
+/* Anemoi's tensors, and what each is in tlkit's model. Their names have changed several times. */
+#include "base/text.h"
+#include "checkpoint/anemoi/import.h"
+
+#include <stdlib.h>
+
+enum { MAX_TENSORS = 20000, MAX_NAME = 1000 };
+
+typedef struct {
+    const tl_stored **items;
+    size_t count, modules;
+} tensor_list;
+
+static void add_tensors(tl_ctx *ctx, const tl_import *import, tensor_list *list, const char *prefix,
+                        const tl_py *tensors, const tl_py *left_out)
+{
+    tensors = tl_py_fields(tensors);
+    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(tensors); i++) {
+        const char *key = tl_py_text(tensors->items[2 * i], "?");
+        bool skip = tensors->items[2 * i + 1]->kind == TL_PY_NONE;
+        for (size_t j = 0; j < TL_MAX_NESTING; j++)
+            skip = skip || tl_equal(key, tl_py_text(tl_py_item(left_out, j), ""));
+        if (!skip && tl_require(ctx, list->count < MAX_TENSORS, "it has over %d tensors", MAX_TENSORS))
+            list->items[list->count++] = tl_torch_tensor(ctx, import->file, tensors->items[2 * i + 1],
+                                                         tl_format(ctx, "%s%.*s", prefix, MAX_NAME, key));
+    }
+}
+
+/* Lists what Module.state_dict() would. */
+static void add_module(tl_ctx *ctx, const tl_import *import, tensor_list *list, const char *prefix,
+                       const tl_py *module, int depth)
+{
+    if (!tl_require(ctx, depth < TL_MAX_NESTING && ++list->modules < TL_MAX_MODULES,
+                    "its modules are nested over %d deep, or are over %d", TL_MAX_NESTING, TL_MAX_MODULES))
+        return;
+    const tl_py *temporary = tl_py_get(module, "_non_persistent_buffers_set");
+    add_tensors(ctx, import, list, prefix, tl_py_get(module, "_parameters"), NULL);
+    add_tensors(ctx, import, list, prefix, tl_py_get(module, "_buffers"),
+                tl_py_call(temporary, "set") ? tl_py_item(temporary->args, 0) : temporary);
+    const tl_py *children = tl_py_fields(tl_py_get(module, "_modules"));
+    for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(children); i++) {
+        /* The wrapper of cpu_offload adds nothing to the names. */
+        const char *name = tl_py_text(children->items[2 * i], "?");
+        bool wrapped = tl_equal(name, "_checkpoint_wrapped_module");
+        add_module(ctx, import, list, wrapped ? prefix : tl_format(ctx, "%s%.100s.", prefix, name),
+                   children->items[2 * i + 1], depth + 1);
+    }
+}
+
+typedef struct {
+    tl_import *import;
+    int blocks_per_chunk;
+    bool norm_in_mlp; /* node_dst_mlp starts with its layer norm */
+    bool sorted_rows[TL_STAGES];
+    const tl_stored *stored; /* the one at hand */
+} namer;
+
+/* Reads "<digits>." and moves past it. -1 if that is not what comes. */
+static int take_index(const char **text)
+{
+    size_t digits = strspn(*text, "0123456789");
+    char *end;
+    long index = strtol(*text, &end, 10);
+    if (digits == 0 || digits > 4 || *end != '.')
+        return -1;
+    *text = end + 1;
+    return (int)index;
+}
+
+static const char *skip(tl_ctx *ctx, const char *text, const char *part)
+{
+    const char *rest = tl_after(text, tl_format(ctx, "%s.", part));
+    return rest ? rest : text;
+}
+
+static const char *inside_block(tl_ctx *ctx, const namer *n, const char *name)
+{
+    static const char *const renamed[][2] = {{"layer_norm_mlp.", "layer_norm_mlp_dst."},
+                                             {"attention.lin_q.", "lin_query."},
+                                             {"attention.lin_k.", "lin_key."},
+                                             {"attention.lin_v.", "lin_value."},
+                                             {"attention.", ""},
+                                             {"mlp.mlp.", "node_dst_mlp.mlp."},
+                                             {"mlp.", "node_dst_mlp.mlp."}};
+    const char *rest;
+    for (size_t i = 0; i < TL_COUNT(renamed); i++)
+        if ((rest = tl_after(name, renamed[i][0])))
+            return tl_format(ctx, "%s%s", renamed[i][1], rest);
+    rest = tl_after(name, "node_dst_mlp.");
+    int index = rest ? take_index(&rest) : -1;
+    if (index < 0)
+        return name;
+    return n->norm_in_mlp && index == 0
+               ? tl_format(ctx, "layer_norm_mlp_dst.%s", rest)
+               : tl_format(ctx, "node_dst_mlp.mlp.%d.%s", index - n->norm_in_mlp, rest);
+}
+
+static tl_entry kept(const namer *n, const char *parameter)
+{
+    return (tl_entry){.stored = n->stored, .parameter = parameter};
+}
+
+static tl_entry dropped(const namer *n, const char *reason)
+{
+    return (tl_entry){.stored = n->stored, .reason = reason};
+}
+
+static tl_entry name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *name)
+{
+    const char *stage_name = tl_set_names[stage];
+    name = skip(ctx, name, n->import->data);
+    const json_t *mappers =
+        tl_json_at(n->import->config, stage == TL_ENCODER ? "model.encoders" : "model.decoders");
+    if (stage != TL_PROCESSOR && json_object_size(mappers) == 1)
+        name = skip(ctx, name, json_object_iter_key(json_object_iter((json_t *)mappers)));
+    if (tl_equal(name, "trainable.trainable"))
+        return kept(n, tl_format(ctx, "learned.%s", stage_name));
+    if (tl_equal(name, "edge_inc"))
+        return dropped(n, "node counts, which the graph gives");
+    if (tl_equal(name, "trainable_layout_version")) {
+        const int32_t *version = tl_stored_integers(ctx, n->stored);
+        if (tl_require(ctx, n->stored->count == 1 && (*version == 0 || *version == 1),
+                       "its %s is newer than 1, the last that tlkit knows", n->stored->name))
+            n->sorted_rows[stage] = *version == 1;
+        n->import->states_row_order = true;
+        return dropped(n, "the order of the learned rows, which has been applied");
+    }
+    const char *rest = tl_after(name, "proc.");
+    if (!rest)
+        return kept(n, tl_format(ctx, "%s.%s", stage_name, name));
+    if (stage != TL_PROCESSOR)
+        return kept(n, tl_format(ctx, "%s.proc.%s", stage_name, inside_block(ctx, n, rest)));
+    int layer = take_index(&rest);
+    if (tl_after(rest, "blocks.")) {
+        rest += strlen("blocks.");
+        layer = layer * n->blocks_per_chunk + take_index(&rest);
+    }
+    return kept(n, tl_format(ctx, "processor.proc.%d.%s", layer, inside_block(ctx, n, rest)));
+}
+
+/* Anemoi's transfer learning keeps the old coordinates if a new graph has as many nodes. */
+static void check_coordinates(tl_ctx *ctx, const tl_stored *stored, const tl_nodes *nodes)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const float *values = tl_stored_floats(ctx, stored);
+    bool same = values && stored->count == 4 * nodes->count;
+    double tolerance = tl_number_size(stored->type) == 2 ? 1e-2 : 1e-5;
+    for (size_t i = 0; same && i < stored->count; i++) {
+        double angle = nodes->radians[i / 4 * 2 + i % 2];
+        same = fabs(values[i] - (i % 4 < 2 ? sin(angle) : cos(angle))) < tolerance;
+    }
+    tl_check(ctx, same,
+             "its %s are not the coordinates of its graph, so it was trained with those of another; start "
+             "from its parent",
+             stored->name);
+    tl_scope_close(ctx, scope);
+}
+
+static tl_entry name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
+{
+    const tl_graph *graph = n->import->checkpoint->graphs;
+    name = skip(ctx, name, n->import->data);
+    for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
+        const char *nodes = set == TL_POINTS ? n->import->data : n->import->hidden;
+        if (tl_equal(name, tl_format(ctx, "trainable_tensors.%s.trainable", nodes)))
+            return kept(n, tl_format(ctx, "learned.%s", tl_set_names[set]));
+        if (tl_equal(name, tl_format(ctx, "latlons_%s", nodes))) {
+            check_coordinates(ctx, n->stored, set == TL_POINTS ? &graph->points : &graph->mesh);
+            return dropped(n, "coordinates, which the graph gives");
+        }
+    }
+    return kept(n, n->stored->name);
+}
+
+static tl_entry name_in_bounds(tl_ctx *ctx, const namer *n, const char *name)
+{
+    name = skip(ctx, name, n->import->data);
+    int index = take_index(&name);
+    if (!tl_equal(name, "norm_min_val"))
+        return kept(n, n->stored->name);
+    const float *values = tl_stored_floats(ctx, n->stored);
+    json_t *list = json_array();
+    for (size_t i = 0; values && i < TL_MIN(n->stored->count, TL_MAX_VARIABLES); i++)
+        json_array_append_new(list, tl_json_real(values[i]));
+    json_object_set_new(n->import->minima, tl_format(ctx, "%d", index), list);
+    return dropped(n, "bounds, which the description keeps");
+}
+
+static tl_entry name_in_model(tl_ctx *ctx, namer *n, const char *name)
+{
+    const char *rest;
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if ((rest = tl_after(name, tl_set_names[stage])) &&
+            (*rest == '.' || tl_after(rest, "_graph_provider.")))
+            return name_in_stage(ctx, n, stage, strchr(rest, '.') + 1);
+    if ((rest = tl_after(name, "node_attributes.")))
+        return name_in_nodes(ctx, n, rest);
+    if (tl_after(name, "noise_injector."))
+        return kept(n, name);
+    if ((rest = tl_after(name, "boundings.")))
+        return name_in_bounds(ctx, n, rest);
+    return kept(n, n->stored->name);
+}
+
+static bool same_values(tl_ctx *ctx, const tl_stored *a, const tl_stored *b)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const float *one = tl_stored_floats(ctx, a), *two = tl_stored_floats(ctx, b);
+    bool same = one && two && a->count == b->count && memcmp(one, two, a->count * sizeof *one) == 0;
+    tl_scope_close(ctx, scope);
+    return same;
+}
+
+/* What is not recognised keeps its name, and is refused later as a parameter that the model lacks. */
+static tl_entry name_tensor(tl_ctx *ctx, namer *n)
+{
+    const char *name = n->stored->name, *last = tl_last_part(name), *rest;
+    if ((rest = tl_after(name, "model.model.")))
+        return name_in_model(ctx, n, rest);
+    if (tl_after(name, "loss.") || tl_after(name, "metrics."))
+        return dropped(n, "weights of the loss, which the graph and the description give");
+    if (tl_after(name, "model.pre_processors_tendencies.") ||
+        tl_after(name, "model.post_processors_tendencies."))
+        return dropped(n, "a normaliser of tendencies, which this model does not use");
+    bool before = tl_after(name, "model.pre_processors.");
+    if ((!before && !tl_after(name, "model.post_processors.")) ||
+        !tl_among(last, "_norm_mul _norm_add _input_idx _output_idx _model_output_idx"))
+        return kept(n, name);
+    const tl_stored **slot = tl_equal(last, "_norm_mul") ? &n->import->norm_mul : &n->import->norm_add;
+    if (before && tl_after(last, "_norm_") &&
+        tl_require(ctx, !*slot, "it has several normalisers; tlkit runs models with one"))
+        *slot = n->stored;
+    else if (tl_after(last, "_norm_") && *slot)
+        tl_check(ctx, same_values(ctx, *slot, n->stored),
+                 "its %s does not undo its normaliser; tlkit runs models with one", name);
+    return dropped(n, "the normaliser, which the description keeps");
+}
+
+/* Mappers list one of their two norms again as layer_norm_attention. */
+static const char *mapper_alias(const tl_entry *entry)
+{
+    const char *rest =
+        entry->parameter ? tl_after(entry->parameter, "encoder.proc.layer_norm_attention.") : NULL;
+    return rest || !entry->parameter ? rest
+                                     : tl_after(entry->parameter, "decoder.proc.layer_norm_attention.");
+}
+
+/* The entry that this one repeats, or NULL if it is no second name. */
+static const tl_entry *original_of(tl_ctx *ctx, const tl_checkpoint *checkpoint, const tl_entry *entry)
+{
+    const char *suffix = mapper_alias(entry);
+    const tl_entry *original =
+        entry->parameter && !suffix ? tl_checkpoint_entry(checkpoint, entry->parameter) : NULL;
+    for (int side = 0; suffix && side < 2; side++) {
+        const tl_entry *norm =
+            tl_checkpoint_entry(checkpoint, tl_format(ctx, "%.7s.proc.layer_norm_attention_%s.%s",
+                                                      entry->parameter, side ? "dest" : "src", suffix));
+        if (norm && (norm->stored->where == entry->stored->where ||
+                     (!original && same_values(ctx, entry->stored, norm->stored))))
+            original = norm;
+    }
+    if (suffix || original)
+        tl_check(ctx, original && same_values(ctx, entry->stored, original->stored),
+                 "the tensor %s should repeat another one, but differs from it", entry->stored->name);
+    return original;
+}
+
+/* The optimiser numbers the parameters in the order in which they first appear. Frozen ones are not in it. */
+static void add_moments(tl_ctx *ctx, const tl_import *import, tl_entry **order, size_t count)
+{
+    const tl_py *state = tl_py_fields(
+        tl_py_get(tl_py_item(tl_py_get(tl_torch_root(import->file), "optimizer_states"), 0), "state"));
+    static const char *const names[TL_MOMENTS] = {"exp_avg", "exp_avg_sq"};
+    const tl_py *first = tl_py_item(state, 1);
+    if (tl_py_pairs(state) != count || !tl_py_get(first, "step") || tl_py_pairs(first) != 1 + TL_MOMENTS ||
+        !tl_py_get(first, names[1]))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        size_t index = (size_t)tl_py_int(state->items[2 * i], -1);
+        for (int m = 0; index < count && m < TL_MOMENTS; m++)
+            order[index]->moments[m] =
+                tl_torch_tensor(ctx, import->file, tl_py_get(state->items[2 * i + 1], names[m]), names[m]);
+    }
+    const int32_t *step = tl_stored_integers(
+        ctx, tl_torch_tensor(ctx, import->file, tl_py_get(first, "step"), "the optimiser's step"));
+    if (step)
+        json_object_set_new(import->checkpoint->description, "optimiser_step", json_integer(*step));
+}
+
+static void enter_all(tl_ctx *ctx, const tl_import *import, tl_entry *named, size_t count)
+{
+    tl_checkpoint *checkpoint = import->checkpoint;
+    checkpoint->entries = TL_NEW(ctx, tl_entry, count);
+    for (size_t i = 0; i < count; i++)
+        if (named[i].parameter && !mapper_alias(&named[i]) &&
+            !tl_checkpoint_entry(checkpoint, named[i].parameter))
+            tl_checkpoint_add(checkpoint, named[i]);
+    tl_entry **order = TL_NEW(ctx, tl_entry *, count);
+    bool *ordered = TL_NEW(ctx, bool, count);
+    size_t n_ordered = 0;
+    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        const tl_entry *own = named[i].parameter ? tl_checkpoint_entry(checkpoint, named[i].parameter) : NULL;
+        const tl_entry *original =
+            own && own->stored == named[i].stored ? own : original_of(ctx, checkpoint, &named[i]);
+        if (!original || original->stored != named[i].stored)
+            tl_checkpoint_add(
+                checkpoint,
+                (tl_entry){.stored = named[i].stored,
+                           .reason = original ? "a second name of a tensor that is used" : named[i].reason});
+        size_t position = original ? (size_t)(original - checkpoint->entries) : 0;
+        if (original && !ordered[position])
+            order[n_ordered++] = &checkpoint->entries[position];
+        ordered[position] |= original != NULL;
+    }
+    if (tl_ok(ctx))
+        add_moments(ctx, import, order, n_ordered);
+}
+
+/* Transformers of 2025 and before have one matrix for queries, keys and values. It becomes three views. */
+static void split_qkv(tl_ctx *ctx, tensor_list *list)
+{
+    for (size_t i = 0, count = list->count; i < count; i++) {
+        const tl_stored *whole = list->items[i];
+        const char *end = strstr(whole->name, "qkv.weight");
+        if (!end || whole->rank != 2 || whole->shape[0] % 3 != 0 || list->count + 2 > MAX_TENSORS)
+            continue;
+        for (int part = 0; part < 3; part++) {
+            tl_stored *view = TL_NEW(ctx, tl_stored, 1);
+            *view = *whole;
+            view->name = tl_format(ctx, "%.*s%c.weight", (int)(end - whole->name), whole->name, "qkv"[part]);
+            view->shape[0] /= 3;
+            view->offset += part * view->shape[0] * view->strides[0];
+            tl_stored_check(ctx, view);
+            list->items[part == 0 ? i : list->count++] = view;
+        }
+    }
+}
+
+void tl_import_tensors(tl_ctx *ctx, tl_import *import)
+{
+    const tl_py *root = tl_torch_root(import->file);
+    tensor_list list = {.items = TL_NEW(ctx, const tl_stored *, MAX_TENSORS)};
+    if (tl_py_get(root, "state_dict"))
+        add_tensors(ctx, import, &list, "", tl_py_get(root, "state_dict"), NULL);
+    else
+        add_module(ctx, import, &list, "model.", root, 0);
+    if (!tl_ok(ctx))
+        return;
+    split_qkv(ctx, &list);
+    namer n = {.import = import};
+    for (size_t i = 0; i < list.count; i++) {
+        const char *block = strstr(list.items[i]->name, ".blocks.");
+        block = block ? block + strlen(".blocks.") : "";
+        int index = take_index(&block);
+        n.blocks_per_chunk = TL_MAX(n.blocks_per_chunk, index + 1);
+        n.norm_in_mlp |= strstr(list.items[i]->name, ".node_dst_mlp.3.") != NULL;
+    }
+    import->minima = tl_json_own(ctx, json_object());
+    tl_entry *named = TL_NEW(ctx, tl_entry, list.count);
+    for (size_t i = 0; i < list.count; i++) {
+        n.stored = list.items[i];
+        named[i] = name_tensor(ctx, &n);
+    }
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if (n.sorted_rows[stage])
+            import->checkpoint->rows[stage] = NULL;
+    enter_all(ctx, import, named, list.count);
+}

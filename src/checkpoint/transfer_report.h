@@ -1,0 +1,14 @@
+/* transfer_report.h: where each tensor came from, or why it was left out.
+ *
+ * An account is a list of objects with "name", "status" (copied, remapped, new or dropped), "detail" and
+ * perhaps "source", the name in the file. */
+#pragma once
+#include "model/network.h"
+
+void tl_account_enter(json_t *account, const char *name, const char *status, const char *detail,
+                      const char *source);
+/* The account of a network that starts from nothing. */
+json_t *tl_account_of_new(tl_ctx *ctx, const tl_network *network);
+size_t tl_account_count(const json_t *account, const char *status);
+/* A line for each remapped tensor, and one for each group of others. */
+void tl_account_note(tl_ctx *ctx, const json_t *account);

@@ -1,0 +1,19 @@
+/* create.h: an Anemoi dataset from the files of an archive. */
+#pragma once
+#include "dataset/from_files.h"
+#include "formats/overwrite.h"
+
+typedef struct {
+    const char *const *inputs;
+    size_t n_inputs;
+    const char *output;
+    tl_choices choices;
+    int64_t accumulated_over;      /* as tl_catalog_open takes it */
+    const int64_t *statistics_end; /* the last date that counts in them, or NULL */
+    int jobs;                      /* 0 for as many as cores and memory allow */
+    tl_overwrite *overwrite;
+} tl_creation;
+
+/* Works in a hidden folder beside the output, and goes on from there if it was interrupted. The jobs are
+ * processes, since netCDF decodes on one thread at a time: call it before other threads start. */
+json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation);

@@ -1,0 +1,170 @@
+#include "dataset/cutout.h"
+
+#include "geo/kdtree.h"
+
+#include <stdlib.h>
+
+enum { CORNERS = 5 };
+
+static tl_part select_points(tl_ctx *ctx, const tl_dataset *dataset, const bool *keep)
+{
+    tl_part part = {.dataset = dataset};
+    part.index = TL_NEW(ctx, int32_t, dataset->n_points);
+    part.places = TL_NEW(ctx, tl_vec, dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++) {
+        if (!keep || keep[i]) {
+            part.index[part.count] = (int32_t)i;
+            part.places[part.count++] = dataset->places[i];
+        }
+    }
+    return part;
+}
+
+tl_part tl_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
+{
+    if (!tl_require(ctx, thinning == 1 || dataset->rows > 0,
+                    "%s has no two-dimensional field_shape, so it cannot be thinned; set thinning=1",
+                    dataset->path))
+        return (tl_part){0};
+    size_t stride = (size_t)thinning;
+    bool *keep = TL_NEW(ctx, bool, dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++)
+        keep[i] = stride == 1 || (i / dataset->columns % stride == 0 && i % dataset->columns % stride == 0);
+    tl_part part = select_points(ctx, dataset, keep);
+    part.rows = (dataset->rows + stride - 1) / stride;
+    part.columns = (dataset->columns + stride - 1) / stride;
+    tl_check(ctx, part.count >= CORNERS && part.rows != 1 && part.columns != 1,
+             "%s has %zu points at thinning %d, and a region needs %d in two rows and columns; use a larger "
+             "region or less thinning",
+             dataset->path, part.count, thinning, CORNERS);
+    return part;
+}
+
+static int compare_reals(const void *a, const void *b)
+{
+    return TL_COMPARE(*(const double *)a, *(const double *)b);
+}
+
+/* The sorted distances from every stride-th place to its nearest neighbour. */
+static double *gaps(tl_ctx *ctx, const tl_vec *places, size_t count, size_t stride)
+{
+    const tl_tree *tree = tl_tree_new(ctx, places, count);
+    double *gap = TL_NEW(ctx, double, count / stride);
+    for (size_t i = 0; i < count / stride; i++) {
+        tl_neighbour found[2];
+        gap[i] = tl_nearest(tree, places[i * stride], 2, INFINITY, found) == 2 ? found[1].chord : 0;
+    }
+    qsort(gap, count / stride, sizeof *gap, compare_reals);
+    return gap;
+}
+
+double tl_spacing(tl_ctx *ctx, const tl_part *part)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    size_t stride = part->count / 1000 + 1;
+    double median = gaps(ctx, part->places, part->count, stride)[part->count / stride / 2];
+    tl_scope_close(ctx, scope);
+    return median;
+}
+
+/* Sides included. A triangle without area holds nothing. */
+static bool in_triangle(tl_vec p, tl_vec a, tl_vec b, tl_vec c)
+{
+    tl_vec ab = tl_along(b, -1, a), ac = tl_along(c, -1, a), ap = tl_along(p, -1, a);
+    double area = tl_dot(p, tl_cross(ab, ac));
+    if (tl_dot(p, a) <= 0 || fabs(area) <= 1e-6 * tl_length(ab) * tl_length(ac))
+        return false;
+    double u = tl_dot(p, tl_cross(ap, ac)) / area, v = tl_dot(p, tl_cross(ab, ap)) / area;
+    return u >= -1e-9 && v >= -1e-9 && u + v <= 1 + 1e-9;
+}
+
+static bool in_cell_around(const tl_part *region, tl_vec p, size_t corner)
+{
+    size_t width = region->columns, row = corner / width, column = corner % width;
+    for (size_t r = row > 0 ? row - 1 : 0; r <= row && r + 1 < region->rows; r++) {
+        for (size_t c = column > 0 ? column - 1 : 0; c <= column && c + 1 < width; c++) {
+            const tl_vec *at = region->places + r * width + c;
+            if (in_triangle(p, at[0], at[1], at[width + 1]) ||
+                in_triangle(p, at[0], at[width + 1], at[width]))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool in_region(const tl_part *region, tl_vec p, const tl_neighbour *near)
+{
+    const tl_vec *at = region->places;
+    for (size_t j = 0; j < CORNERS; j++)
+        if (in_triangle(p, at[near[j].index], at[near[(j + 1) % CORNERS].index],
+                        at[near[(j + 2) % CORNERS].index]) ||
+            (region->columns > 0 && in_cell_around(region, p, (size_t)near[j].index)))
+            return true;
+    return false;
+}
+
+/* The global points in the region's bounding box, widened by two degrees. */
+static tl_part points_in_box(tl_ctx *ctx, const tl_dataset *global, const tl_part *region)
+{
+    double south = INFINITY, north = -INFINITY, west = INFINITY, east = -INFINITY;
+    for (size_t i = 0; i < region->count; i++) {
+        double latitude = region->dataset->latitudes[region->index[i]],
+               longitude = region->dataset->longitudes[region->index[i]];
+        south = fmin(south, latitude - 2);
+        north = fmax(north, latitude + 2);
+        west = fmin(west, longitude - 2);
+        east = fmax(east, longitude + 2);
+    }
+    bool *inside = TL_NEW(ctx, bool, global->n_points);
+    for (size_t i = 0; i < global->n_points; i++) {
+        double latitude = global->latitudes[i];
+        inside[i] = latitude >= south && latitude <= north &&
+                    fmod(global->longitudes[i] - west + 360, 360) <= east - west;
+    }
+    return select_points(ctx, global, inside);
+}
+
+bool *tl_cutout(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    bool *keep = TL_NEW(ctx, bool, global->n_points);
+    tl_scope scope = tl_scope_open(ctx);
+    tl_part boxed = points_in_box(ctx, global, region);
+    if (isnan(*min_distance_km))
+        *min_distance_km = gaps(ctx, boxed.places, boxed.count, 1)[0] * TL_EARTH_KM;
+    double too_close = fmax(*min_distance_km / TL_EARTH_KM, TL_SAME_PLACE);
+    const tl_tree *tree = tl_tree_new(ctx, region->places, region->count);
+    for (size_t i = 0, next = 0; i < global->n_points; i++) {
+        bool in_box = next < boxed.count && (size_t)boxed.index[next] == i;
+        next += in_box;
+        /* Around a pole, a region reaches beyond its box. */
+        tl_neighbour near[CORNERS];
+        keep[i] = !(in_box || fabs(global->latitudes[i]) > 80) ||
+                  tl_nearest(tree, global->places[i], CORNERS, INFINITY, near) < CORNERS ||
+                  !((in_box && near[0].chord <= too_close) || in_region(region, global->places[i], near));
+    }
+    tl_scope_close(ctx, scope);
+    return keep;
+}
+
+tl_grid *tl_grid_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    tl_grid *grid = TL_NEW(ctx, tl_grid, 1);
+    grid->parts[TL_REGION] = region;
+    grid->parts[TL_GLOBE] = select_points(ctx, global, keep);
+    if (!tl_require(ctx, grid->parts[TL_GLOBE].count > 0,
+                    "the region covers every point of %s; is that the global dataset?", global->path))
+        return NULL;
+    grid->latitudes = TL_NEW(ctx, double, region.count + global->n_points);
+    grid->longitudes = TL_NEW(ctx, double, region.count + global->n_points);
+    for (const tl_part *part = grid->parts; part < grid->parts + TL_PARTS; part++) {
+        for (size_t i = 0; i < part->count; i++) {
+            grid->latitudes[grid->count] = part->dataset->latitudes[part->index[i]];
+            grid->longitudes[grid->count++] = part->dataset->longitudes[part->index[i]];
+        }
+    }
+    return grid;
+}

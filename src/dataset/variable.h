@@ -1,0 +1,30 @@
+/* variable.h: a variable as a model knows it. */
+#pragma once
+#include "dataset/dataset.h"
+
+/* Forcings are inputs only, and diagnostics outputs only. */
+typedef enum { TL_FORCING, TL_PROGNOSTIC, TL_DIAGNOSTIC, TL_ROLES } tl_role;
+
+typedef struct {
+    const char *name;
+    const char *former_name; /* under which datasets may have it too, or NULL */
+    tl_role role;
+    int position;   /* in the order of the weights, which is that of the first dataset that the model saw */
+    float mul, add; /* normalised = physical * mul + add */
+    double mean, stdev; /* physical, of the data behind the normaliser; NaN if unknown */
+    float fill;         /* normalised: what an imputer puts in place of NaN; NaN if there is none */
+    bool regional;      /* the global dataset may lack it */
+    double loss_weight;
+    tl_meaning meaning;
+} tl_variable;
+
+static inline float tl_normal_mean(const tl_variable *variable)
+{
+    return isnan(variable->mean) ? 0 : (float)variable->mean * variable->mul + variable->add;
+}
+
+/* Sorted by role, so that inputs and outputs are each one run of columns. */
+typedef struct {
+    tl_variable *items;
+    int count, n_forcings, n_inputs, n_outputs;
+} tl_variables;

@@ -1,0 +1,152 @@
+#include "forecast/forecast.h"
+
+#include "formats/marks.h"
+#include "base/text.h"
+#include "forecast/writer.h"
+#include "forecast/metadata.h"
+#include "formats/netcdf_seal.h"
+#include "parallel/comm.h"
+#include "forecast/inference.h"
+#include "recipe/input_files.h"
+
+#include <ctype.h>
+
+const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
+{
+    char digits[sizeof(tl_label)] = "", *to = digits;
+    tl_label date = tl_date_label(start);
+    for (const char *c = date.text; *c; c++)
+        if (isdigit((unsigned char)*c))
+            *to++ = *c;
+    int length = start % 60 ? 14 : start % 3600 ? 12 : 10;
+    const char *path = pattern, *dot = strrchr(pattern, '.');
+    if (several && !strstr(pattern, "{date}")) {
+        dot = dot && !strchr(dot, '/') ? dot : pattern + strlen(pattern);
+        return tl_format(ctx, "%.*s-%.*s%s", (int)(dot - pattern), pattern, length, digits, dot);
+    }
+    for (const char *mark; (mark = strstr(path, "{date}"));)
+        path =
+            tl_format(ctx, "%.*s%.*s%s", (int)(mark - path), path, length, digits, mark + strlen("{date}"));
+    return path;
+}
+
+static bool is_grib(const char *path)
+{
+    const char *extension = tl_last_part(path);
+    return strncasecmp(extension, "grib", 4) == 0 || strncasecmp(extension, "grb", 3) == 0;
+}
+
+static bool is_forecast(tl_ctx *ctx, const char *path, const void *unused)
+{
+    (void)unused;
+    tl_bytes file = tl_file_map(ctx, path);
+    return tl_marks_in_all_grib((const unsigned char *)file.data, file.size) ||
+           tl_netcdf_seal_content(ctx, path) == TL_NETCDF_FORECAST;
+}
+
+static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request,
+                          const json_t *paths)
+{
+    tl_overwrite_spare(ctx, request->overwrite, job->base->path);
+    tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
+    tl_spare_recipe(ctx, request->overwrite, job->recipe);
+    for (size_t p = 0; p < json_array_size(paths); p++)
+        tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),
+                           (tl_output_kind){"a forecast", is_forecast, NULL});
+}
+
+static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
+{
+    tl_forecast_file *file = payload;
+    file->write(ctx, file, outputs);
+}
+
+static void write_forecast(tl_ctx *ctx, tl_runner runner, tl_forecast_form form)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_forecast_file *file = !tl_leads()          ? NULL
+                             : is_grib(form.path) ? tl_forecast_grib(ctx, form)
+                                                  : tl_forecast_netcdf(ctx, form);
+    runner.payload = file;
+    tl_runner_forecast(ctx, &runner, form.start);
+    if (file)
+        file->publish(ctx, file);
+    tl_scope_close(ctx, scope);
+}
+
+static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job)
+{
+    const json_t *description = job->base->description;
+    return tl_json_own(ctx, json_pack("{ss si ss*}", "run_id", tl_json_string(description, "run_id", ""),
+                                      "training_step", tl_json_int(description, "step", 0), "domain",
+                                      job->domains->recipe->name));
+}
+
+static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
+{
+    const tl_source *source = &job->domains->source;
+    if ((request->quantiles || request->thresholds) && (request->members < 2 || is_grib(request->output)))
+        tl_fail_usage(ctx,
+                      "--quantiles and --thresholds are for several --members in netCDF; leave them out");
+    tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
+             "--region-only: this model has no region; leave the option out");
+    const char *levels =
+        tl_format(ctx, "quantiles=%s", request->quantiles ? request->quantiles : "0.1,0.25,0.5,0.75,0.9");
+    tl_named quantiles = *tl_named_numbers(ctx, levels, 0, "quantiles", "0.1,0.5,0.9").items;
+    for (int q = 0; q < quantiles.count; q++)
+        if (quantiles.numbers[q] < 0 || quantiles.numbers[q] > 1 ||
+            (q > 0 && quantiles.numbers[q] <= quantiles.numbers[q - 1]))
+            tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
+
+    const tl_variables *variables = tl_legend(ctx, source);
+    return (tl_forecast_form){.source = source,
+                              .variables = variables,
+                              .provenance = provenance_of(ctx, job),
+                              .steps = request->steps,
+                              .region_only = request->region_only,
+                              .members = request->members,
+                              .quantities = tl_quantities_new(ctx, variables, NULL, request->thresholds),
+                              .quantiles = quantiles};
+}
+
+json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    const tl_source *source = &job->domains->source;
+    tl_forecast_form form = form_of(ctx, job, request);
+    tl_samples starts = tl_starts(ctx, source, request->starts);
+    bool several = starts.count > 1 || request->starts.until;
+    json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
+    for (size_t s = 0; s < starts.count; s++) {
+        const char *path = tl_dated_path(ctx, request->output, starts.times[s], several);
+        tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
+        json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
+    }
+    if (tl_leads())
+        check_outputs(ctx, job, request, files);
+
+    tl_runner runner = {job,
+                        request->steps,
+                        request->hold_forcings,
+                        request->members,
+                        request->perturbations,
+                        .visit = write_lead};
+    if (request->members == 0 && job->network->spec->noise.channels > 0)
+        tl_note(ctx, "ensemble    only the control runs; --members N gives more");
+    tl_runner_begin(ctx, &runner, starts.times, starts.count);
+    for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
+        form.path = json_string_value(json_array_get(files, s));
+        form.start = starts.times[s];
+        write_forecast(ctx, runner, form);
+        if (several)
+            tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, form.path);
+    }
+    size_t points = request->region_only ? source->grid->parts[TL_REGION].count : source->grid->count;
+    return tl_ok(ctx)
+               ? tl_json_own(ctx, json_pack("{sO sO sO sO si si sI}", "output", json_array_get(files, 0),
+                                            "date", json_array_get(dates, 0), "outputs", files, "dates",
+                                            dates, "steps", request->steps, "members",
+                                            TL_MAX(request->members, 1), "points", (json_int_t)points))
+               : NULL;
+}

@@ -1,0 +1,22 @@
+/* forecast.h: forecasts from a checkpoint into files, one for each start. */
+#pragma once
+#include "formats/overwrite.h"
+#include "job/job.h"
+#include "forecast/init_times.h"
+
+typedef struct {
+    tl_start_words starts;
+    int steps;
+    /* "{date}" in it becomes the start. With several starts and no "{date}", that precedes the extension,
+     * which chooses between GRIB2 and netCDF. */
+    const char *output;
+    bool region_only, hold_forcings;
+    int members;                                        /* 0 for a single forecast */
+    const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
+    tl_overwrite *overwrite;
+} tl_forecast_request;
+
+/* Returns a summary. */
+json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request);
+/* With the start in place of "{date}". One of `several` paths without that has it before the extension. */
+const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several);

@@ -1,0 +1,28 @@
+/* inference.h: forecasts of a job, one start after another. Memory does not grow with steps, members or starts.
+ */
+#pragma once
+#include "loader/future_forcings.h"
+#include "forecast/outputs.h"
+#include "loader/perturb.h"
+#include "job/job.h"
+
+enum { TL_MOST_MEMBERS = 1000 };
+
+typedef struct {
+    tl_job *job;
+    int steps;
+    bool hold_forcings;        /* beyond the data, even those that change */
+    int members;               /* 0 counts as 1 */
+    const char *perturbations; /* a dataset, "none", or NULL for the data's own */
+                               /* On rank 0. Each member's leads come in turn. */
+    void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
+    void *payload;
+    /* Of the runner's own making. */
+    const tl_ahead *ahead;
+    tl_perturber *perturber;
+} tl_runner;
+
+/* Checks that each start has its inputs and forcings. Then places the job and loads its weights. */
+void tl_runner_begin(tl_ctx *ctx, tl_runner *runner, const int64_t *starts, size_t count);
+/* All ranks call this. */
+void tl_runner_forecast(tl_ctx *ctx, const tl_runner *runner, int64_t start);

@@ -1,0 +1,21 @@
+/* outputs.h: one lead of one member of a forecast, at all points of its grid. */
+#pragma once
+#include "loader/source.h"
+
+typedef struct {
+    const tl_source *source;
+    int64_t start; /* the time of the latest input */
+    int member, lead;
+    const float *values; /* [point, output], normalised */
+    const bool *holes;   /* likewise: where there is no forecast */
+} tl_outputs;
+
+static inline const tl_variable *tl_output(const tl_variables *variables, int output)
+{
+    return &variables->items[variables->n_forcings + output];
+}
+
+/* [point, output]: what is masked, and, as in Anemoi, what an imputer fills in at the first input time. */
+const bool *tl_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start);
+/* field: [point], in physical units and with NaN in the holes. A forecast that is not finite is an error. */
+void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float *field);

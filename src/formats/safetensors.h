@@ -1,0 +1,35 @@
+/* safetensors.h: tlkit's container: a safetensors file with a JSON description and a CRC-32 of every part. */
+#pragma once
+#include "base/json.h"
+#include "base/opened.h"
+#include "base/tensor.h"
+#include "formats/stored_tensor.h"
+
+typedef struct {
+    json_t *description;
+    tl_stored *tensors;
+    size_t count;
+    json_t *index; /* from name to position */
+    const tl_opened *opened;
+} tl_safetensors;
+
+/* Reads the whole file once, to compare the checksums. */
+const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path);
+/* Only the description, unchecked. */
+const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path);
+/* NULL if there is none. */
+const tl_stored *tl_safetensors_find(const tl_safetensors *file, const char *name);
+
+typedef struct {
+    const char *name;
+    tl_number_type type; /* TL_F32 or TL_I32 */
+    int rank;
+    int64_t shape[2];
+    const void *values; /* or NULL, and then: */
+    tl_tensor tensor;   /* or undefined, and then this rank sends it: */
+    int sender;
+} tl_to_store;
+
+/* Refuses floats that are not finite. An existing file stays until the new one is whole. */
+void tl_safetensors_write(tl_ctx *ctx, const char *path, const json_t *description,
+                          const tl_to_store *tensors, size_t count);

@@ -1,0 +1,218 @@
+#include "formats/short_names.h"
+
+#include "formats/units.h"
+#include "base/text.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+const char *const tl_process_names[] = {"accumulation", "average", "maximum", "minimum", "other"};
+
+/* Other names are those of cfgrib, the Climate Data Store, CMIP, NCEP and MET Norway, in lower case. */
+static const struct {
+    const char *name, *units, *standard_names, *other_names;
+} parameters[] = {
+    {"t", "K", "air_temperature", "ta air temperature tmp"},
+    {"u", "m s-1", "eastward_wind x_wind grid_eastward_wind", "ua uwnd ugrd u_component_of_wind"},
+    {"v", "m s-1", "northward_wind y_wind grid_northward_wind", "va vwnd vgrd v_component_of_wind"},
+    {"w", "Pa s-1", "lagrangian_tendency_of_air_pressure", "wap omega vvel vertical_velocity"},
+    {"q", "kg kg-1", "specific_humidity", "hus shum spfh"},
+    {"r", "%", "relative_humidity", "hur rhum rh"},
+    {"z", "m2 s-2", "geopotential surface_geopotential", "geopotential_at_surface"},
+    {"gh", "m", "geopotential_height", "zg hgt"},
+    {"vo", "s-1", "atmosphere_relative_vorticity", "vorticity"},
+    {"d", "s-1", "divergence_of_wind", "divergence"},
+    {"ws", "m s-1", "wind_speed", ""},
+    {"wdir", "", "wind_from_direction", "wind_direction"},
+    {"dpt", "K", "dew_point_temperature", "dewpoint_temperature"},
+    {"2t", "K", "", "t2m t2 tas"},
+    {"2d", "K", "", "d2m td2m td_2m tdps"},
+    {"2r", "%", "", "r2 rh2m hurs relhum_2m"},
+    {"2sh", "kg kg-1", "", "sh2 q2 huss qv_2m"},
+    {"10u", "m s-1", "", "u10 uas"},
+    {"10v", "m s-1", "", "v10 vas"},
+    {"100u", "m s-1", "", "u100"},
+    {"100v", "m s-1", "", "v100"},
+    {"10si", "m s-1", "", "si10 sfcwind"},
+    {"10wdir", "", "", "wdir10"},
+    {"10fg", "m s-1", "", "fg10"},
+    {"msl", "Pa", "air_pressure_at_mean_sea_level air_pressure_at_sea_level",
+     "psl slp mslp prmsl pmsl mean_sea_level_pressure"},
+    {"sp", "Pa", "surface_air_pressure", "ps psfc surface_pressure"},
+    {"skt", "K", "", "skin_temperature"},
+    {"sst", "K", "sea_surface_temperature", ""},
+    {"tp", "m", "precipitation_amount lwe_thickness_of_precipitation_amount",
+     "total_precipitation precipitation_amount_acc apcp tot_prec"},
+    {"cp", "m", "convective_precipitation_amount lwe_thickness_of_convective_precipitation_amount",
+     "acpcp convective_precipitation"},
+    {"lsp", "m", "", "large_scale_precipitation"},
+    {"sf", "m", "snowfall_amount lwe_thickness_of_snowfall_amount", "snowfall snowfall_amount_acc"},
+    {"tcc", "1", "", "clt total_cloud_cover cloud_area_fraction"},
+    {"tcw", "kg m-2", "", "total_column_water"},
+    {"tcwv", "kg m-2", "", "prw total_column_water_vapour"},
+    {"lsm", "1", "land_binary_mask land_area_fraction", "land_sea_mask sftlf fr_land"},
+    {"orog", "m", "surface_altitude", "orography hsurf"},
+};
+
+char *tl_lower(tl_ctx *ctx, const char *text)
+{
+    char *lower = tl_format(ctx, "%s", text);
+    for (char *c = lower; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return lower;
+}
+
+static const char *look_up(const char *name)
+{
+    for (size_t i = 0; i < TL_COUNT(parameters); i++)
+        if (tl_equal(name, parameters[i].name) || tl_among(name, parameters[i].other_names))
+            return parameters[i].name;
+    return tl_parameter_standard(name);
+}
+
+const char *tl_parameter_standard(const char *standard_name)
+{
+    for (size_t i = 0; i < TL_COUNT(parameters); i++)
+        if (tl_among(standard_name, parameters[i].standard_names))
+            return parameters[i].name;
+    return NULL;
+}
+
+const char *tl_usual_units(const char *parameter)
+{
+    for (size_t i = 0; i < TL_COUNT(parameters); i++)
+        if (tl_equal(parameter, parameters[i].name))
+            return parameters[i].units;
+    return "";
+}
+
+/* Of a name such as "10m_u_component_of_wind", "x_wind_10m", "t850", "t_850hpa" or "x_wind_pl". */
+static const char *with_level(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
+{
+    size_t start = strcspn(name, "0123456789"), end = start + strspn(name + start, "0123456789");
+    bool leads = start == 0 && tl_after(name + end, "m_");
+    char *stem = leads ? tl_format(ctx, "%s", name + end + 2) : tl_format(ctx, "%.*s", (int)start, name);
+    char *last = strrchr(stem, '_');
+    bool separated = last && !last[1];
+    if (separated || (last && tl_among(last, "_pl _ml")))
+        *last = '\0';
+    const char *parameter = look_up(stem), *unit = leads ? "m" : name + end;
+    if (!parameter || !tl_is_upper_air(parameter) || end - start > 4)
+        return NULL;
+    const char *digits = tl_format(ctx, "%.*s", (int)(end - start), name + start);
+    bool high = tl_equal(unit, "m") || (!*unit && (strstr(long_name, tl_format(ctx, "%s metre", digits)) ||
+                                                   strstr(long_name, tl_format(ctx, "%s m ", digits))));
+    bool usual = tl_among(digits, "50 70 100 150 200 250 300 400 500 600 700 800 850 900 925 950 975 1000");
+    if (*digits && !high && !tl_among(unit, "hpa mb") && (*unit || !(usual || separated)))
+        return NULL;
+    if (*digits)
+        *level = (tl_level){high ? TL_HEIGHT_LEVEL : TL_PRESSURE_LEVEL, strtod(digits, NULL), NULL};
+    return parameter;
+}
+
+const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
+{
+    name = tl_lower(ctx, name);
+    if (tl_among(name, "u10 v10 u100 v100") && strstr(long_name, "hPa"))
+        name = tl_format(ctx, "%shpa", name);
+    return look_up(name) ? look_up(name) : with_level(ctx, name, long_name, level);
+}
+
+static const char *name_at_height(tl_ctx *ctx, const char *parameter, double metres)
+{
+    static const char *const named[][2] = {{"t_2m", "2t"},     {"dpt_2m", "2d"},       {"r_2m", "2r"},
+                                           {"q_2m", "2sh"},    {"u_10m", "10u"},       {"v_10m", "10v"},
+                                           {"ws_10m", "10si"}, {"wdir_10m", "10wdir"}, {"u_100m", "100u"},
+                                           {"v_100m", "100v"}, {"ws_100m", "100si"},   {"u_200m", "200u"},
+                                           {"v_200m", "200v"}};
+    const char *name = tl_format(ctx, "%s_%gm", parameter, metres);
+    for (size_t i = 0; i < TL_COUNT(named); i++)
+        if (tl_equal(name, named[i][0]))
+            return named[i][1];
+    return name;
+}
+
+const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, const char **detail)
+{
+    *detail = "";
+    if (level.kind == TL_PRESSURE_LEVEL || level.kind == TL_MODEL_LEVEL) {
+        *detail = level.kind == TL_MODEL_LEVEL ? "ml" : "";
+        return tl_format(ctx, "%s_%g", parameter, level.value);
+    }
+    if (level.kind == TL_SINGLE_LEVEL ||
+        (level.kind == TL_HEIGHT_LEVEL && isdigit((unsigned char)*parameter)))
+        return parameter;
+    if (tl_is_upper_air(parameter))
+        return level.kind == TL_HEIGHT_LEVEL ? name_at_height(ctx, parameter, level.value)
+                                             : tl_format(ctx, "%s_%s", parameter, level.label);
+    *detail = level.kind == TL_HEIGHT_LEVEL ? tl_format(ctx, "%gm", level.value) : level.label;
+    return parameter;
+}
+
+const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level)
+{
+    const char *last = strrchr(name, '_');
+    size_t digits = last ? strspn(last + 1, "0123456789") : 0;
+    bool leveled = digits > 0 && digits < 6 && !last[1 + digits];
+    if (level)
+        *level = leveled ? (int)strtol(last + 1, NULL, 10) : -1;
+    return leveled ? tl_format(ctx, "%.*s", (int)(last - name), name) : name;
+}
+
+const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward)
+{
+    char *other = tl_format(ctx, "%s", name), *letter = other + strspn(other, "0123456789");
+    const char *stem = tl_format(ctx, "%.*s", (int)strcspn(letter, "_"), letter);
+    if (!tl_among(stem, "u v ugust vgust ustm vstm uflx vflx u10n v10n"))
+        return NULL;
+    *northward = *letter == 'v';
+    *letter = *northward ? 'u' : 'v';
+    return other;
+}
+
+bool tl_is_upper_air(const char *parameter)
+{
+    return tl_among(parameter, "t u v w wz q r z gh vo d pv pt ws wdir dpt pres absv tke o3 cc clwc ciwc");
+}
+
+bool tl_is_state(const char *parameter)
+{
+    return *tl_usual_units(parameter) && !tl_is_accumulation(parameter) && !tl_equal(parameter, "10fg");
+}
+
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units)
+{
+    const char *usual = tl_usual_units(tl_parameter_of(ctx, name, NULL));
+    if (tl_is_static(name) || tl_is_accumulation(name))
+        return true;
+    if (*usual)
+        return tl_equal(usual, "1");
+
+    /* Rain in mm/h is a speed too, as far as its units go. */
+    tl_conversion to;
+    bool is_speed = tl_units_convert(ctx, units, "m s-1", "", &to) && to.scale > 0.1;
+    return !is_speed && !tl_units_convert(ctx, units, "K", "", &to) &&
+           !tl_units_convert(ctx, units, "Pa", "", &to);
+}
+
+bool tl_is_precipitation(const char *name)
+{
+    return tl_among(name, "tp cp lsp sf");
+}
+
+bool tl_is_water(const char *name)
+{
+    return tl_is_precipitation(name) || tl_among(name, "ro sro ssro e pev es sd smlt csf lsf tcw tcwv pwat");
+}
+
+bool tl_is_accumulation(const char *name)
+{
+    return tl_is_precipitation(name) ||
+           tl_among(name,
+                    "ro sro ssro pev smlt csf lsf ssr ssrd str strd tisr tsr ttr fdir sshf slhf ewss nsss");
+}
+
+bool tl_is_static(const char *name)
+{
+    return tl_among(name, "lsm z orog h sdor slor sdfor isor anor slt cl dl cvl cvh tvl tvh");
+}

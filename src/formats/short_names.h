@@ -1,0 +1,52 @@
+/* short_names.h: ECMWF's short names, for what files call their variables. */
+#pragma once
+#include "base/ctx.h"
+
+/* A value over a period is made of at most TL_MAX_TERMS fields. */
+enum { TL_MAX_VARIABLES = 4096, TL_MAX_TERMS = 288 };
+
+typedef enum { TL_SUM, TL_MEAN, TL_MAXIMUM, TL_MINIMUM, TL_OTHER_PROCESS } tl_process;
+/* As Anemoi calls them. */
+extern const char *const tl_process_names[TL_OTHER_PROCESS + 1];
+
+typedef enum {
+    TL_SINGLE_LEVEL,
+    TL_PRESSURE_LEVEL,
+    TL_HEIGHT_LEVEL,
+    TL_MODEL_LEVEL,
+    TL_OTHER_LEVEL
+} tl_level_kind;
+
+typedef struct {
+    tl_level_kind kind;
+    double value;      /* in hPa, in metres above ground, or a model level's number */
+    const char *label; /* of another kind of level */
+} tl_level;
+
+char *tl_lower(tl_ctx *ctx, const char *text);
+/* The parameter that a file's name for a variable stands for, or NULL. Sets the level if the name has one, as
+ * "t850" and "x_wind_10m" do. The long name, which may be "", tells 100 m from 100 hPa. */
+const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level);
+/* The same for a CF standard name. */
+const char *tl_parameter_standard(const char *standard_name);
+/* "2t" for t at 2 m, "t_850" at 850 hPa. `detail` becomes what tells it from a namesake, or "". */
+const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, const char **detail);
+/* "t" of "t_850". `level`, which may be NULL, becomes 850, or -1 if the name has none. */
+const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level);
+/* The name of the vector's other component, or NULL if it is no component. */
+const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
+
+/* Whether the parameter exists at any level, so that its name needs one. */
+bool tl_is_upper_air(const char *parameter);
+/* Whether the parameter is known to describe an instant, as a temperature or a wind does. */
+bool tl_is_state(const char *parameter);
+/* Whether real weather can make the variable zero over a whole area, as with rain, cloud or land. */
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units);
+/* An amount of water, as a depth or as a mass per area. */
+bool tl_is_water(const char *name);
+bool tl_is_precipitation(const char *name);
+bool tl_is_accumulation(const char *name);
+/* A property of the ground. */
+bool tl_is_static(const char *name);
+/* ECMWF's units for the parameter, or "". */
+const char *tl_usual_units(const char *parameter);

@@ -1,0 +1,50 @@
+/* store.h: a netCDF file or a Zarr group, as numeric arrays with named dimensions and attributes. */
+#pragma once
+#include "formats/zarr.h"
+
+enum { TL_MAX_ARRAYS = 8192 };
+
+/* What an absent chunk of a Zarr array is taken for. */
+typedef enum {
+    TL_ABSENT_IN_LINE, /* of a coordinate: the fill value, if that lies in line with the other values */
+    TL_ABSENT_IS_FILL,
+    TL_ABSENT_IS_LOST
+} tl_absence;
+
+typedef struct {
+    const char *name;
+    int rank;
+    const char *dimensions[TL_MAX_RANK];
+    size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK]; /* chunks are 0 if it has none */
+    tl_number_type type;
+    const json_t *attributes;
+    size_t n_kept;       /* decoded chunks to keep for later reads; set it before the first */
+    const tl_zarr *zarr; /* NULL in netCDF, and if it cannot be read */
+    tl_absence absence;  /* set it before a field is read */
+} tl_array;
+
+typedef struct tl_store tl_store;
+struct tl_store {
+    const json_t *attributes;
+    tl_array *arrays; /* those that hold numbers */
+    size_t count;
+    /* The values as they are stored, in C order. */
+    void (*read)(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
+};
+
+tl_store *tl_netcdf_open(tl_ctx *ctx, const char *path);
+tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path);
+
+/* NULL if there is none. */
+const tl_array *tl_store_array(const tl_store *store, const char *name);
+/* "" if there is none. */
+const char *tl_array_text(const tl_array *array, const char *attribute);
+/* Entry `index` of a list, or a lone number as entry 0. Text that spells a number counts. */
+double tl_array_number(const tl_array *array, const char *attribute, size_t index, double otherwise);
+/* The axis with this dimension, or -1. */
+int tl_array_axis(const tl_array *array, const char *dimension);
+/* Turns stored values into those that CF has them mean, with NaN for what is missing. */
+void tl_array_unpack(const tl_array *array, double *values, size_t count);
+/* The values, unpacked. */
+void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
+double *tl_store_read_all(tl_ctx *ctx, tl_store *store, const tl_array *array);

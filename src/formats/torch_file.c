@@ -1,0 +1,176 @@
+#include "formats/torch_file.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+#include <zip.h>
+
+struct tl_torch_file {
+    zip_t *zip;
+    const tl_opened *opened;
+    const char *folder; /* of all entries */
+    const tl_py *root;
+};
+
+static void close_zip(void *zip)
+{
+    zip_discard(zip);
+}
+
+/* Torch does not compress, but a user may have packed the archive anew. */
+static uint64_t entry_size(tl_ctx *ctx, const tl_torch_file *file, zip_int64_t index, const char *name)
+{
+    zip_stat_t status = {0};
+    bool good = tl_require(ctx,
+                           index >= 0 && zip_stat_index(file->zip, (zip_uint64_t)index, 0, &status) == 0 &&
+                               status.size / 50 <= file->opened->size,
+                           "its entry %s is missing or damaged; copy the file again", name);
+    return good ? status.size : 0;
+}
+
+static void read_entry(tl_ctx *ctx, zip_t *zip, uint64_t index, void *bytes, uint64_t size)
+{
+    if (!tl_ok(ctx))
+        return;
+    zip_file_t *entry = zip_fopen_index(zip, index, 0);
+    char beyond; /* libzip compares the checksum on reaching the end */
+    tl_check(ctx,
+             entry && zip_fread(entry, bytes, size) == (zip_int64_t)size && zip_fread(entry, &beyond, 1) == 0,
+             "its entry %s is damaged (%s); copy the file again", zip_get_name(zip, index, 0),
+             entry ? zip_file_strerror(entry) : zip_strerror(zip));
+    if (entry)
+        zip_fclose(entry);
+}
+
+static zip_int64_t find_entry(tl_ctx *ctx, const tl_torch_file *file, const char *name)
+{
+    return zip_name_locate(file->zip, tl_format(ctx, "%s/%s", file->folder, name), 0);
+}
+
+/* For free(). NULL if the entry is absent. */
+static char *read_named(tl_ctx *ctx, const tl_torch_file *file, const char *name, size_t limit, size_t *size)
+{
+    zip_int64_t index = find_entry(ctx, file, name);
+    *size = index < 0 ? 0 : entry_size(ctx, file, index, name);
+    if (index < 0 ||
+        !tl_require(ctx, *size <= limit, "its entry %s is over the limit of %zu MiB", name, limit >> 20))
+        return NULL;
+    char *bytes = tl_calloc(*size + 1, 1);
+    read_entry(ctx, file->zip, (uint64_t)index, bytes, *size);
+    return bytes;
+}
+
+static const char *top_folder(tl_ctx *ctx, zip_t *zip)
+{
+    for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0); i++) {
+        const char *name = zip_get_name(zip, (zip_uint64_t)i, 0), *slash = name ? strchr(name, '/') : NULL;
+        if (slash && tl_equal(slash, "/data.pkl"))
+            return tl_format(ctx, "%.*s", (int)(slash - name), name);
+    }
+    tl_fail(ctx, "this zip archive was not written by torch.save; give an Anemoi or tlkit checkpoint");
+    return NULL;
+}
+
+/* libzip takes over the descriptor, unless it fails. */
+static zip_t *open_zip(const tl_opened *opened)
+{
+    int descriptor = dup(fileno(opened->stream));
+    zip_t *zip = descriptor >= 0 ? zip_fdopen(descriptor, 0, NULL) : NULL;
+    if (!zip && descriptor >= 0)
+        close(descriptor);
+    return zip;
+}
+
+tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
+{
+    tl_torch_file *file = TL_NEW(ctx, tl_torch_file, 1);
+    file->opened = tl_opened_new(ctx, path);
+    if (tl_ok(ctx))
+        file->zip = tl_own(ctx, open_zip(file->opened), close_zip);
+    if (!tl_require(ctx, file->zip, "the file is truncated or damaged; copy it again"))
+        return NULL;
+    file->folder = top_folder(ctx, file->zip);
+    if (!file->folder)
+        return NULL;
+    size_t size;
+    const char *order = tl_own(ctx, read_named(ctx, file, "byteorder", 1 << 20, &size), free);
+    tl_check(ctx, !order || tl_equal(order, "little"),
+             "it was saved on a big-endian machine; save it again on another");
+    char *pickle = read_named(ctx, file, "data.pkl", 1 << 30, &size);
+    file->root = tl_unpickle(ctx, pickle ? pickle : "", size);
+    free(pickle);
+    return tl_ok(ctx) ? file : NULL;
+}
+
+const tl_opened *tl_torch_opened(const tl_torch_file *file)
+{
+    return file ? file->opened : NULL;
+}
+
+const tl_py *tl_torch_root(const tl_torch_file *file)
+{
+    return file ? file->root : NULL;
+}
+
+json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file)
+{
+    static const char *const names[] = {"anemoi-metadata/anemoi.json", "anemoi-metadata/ai-models.json"};
+    for (size_t i = 0, size; i < TL_COUNT(names); i++) {
+        char *text = tl_own(ctx, read_named(ctx, file, names[i], 64 << 20, &size), free);
+        if (text)
+            return tl_json_parse(ctx, text, size, names[i]);
+    }
+    return NULL;
+}
+
+static void fetch(tl_ctx *ctx, const tl_stored *stored, void *storage)
+{
+    read_entry(ctx, stored->file, stored->where, storage, stored->storage_bytes);
+}
+
+static tl_number_type storage_type(const tl_py *class)
+{
+    static const char *const names[] = {[TL_U8] = "BoolStorage ByteStorage",
+                                        [TL_I32] = "IntStorage",
+                                        [TL_I64] = "LongStorage",
+                                        [TL_F16] = "HalfStorage",
+                                        [TL_BF16] = "BFloat16Storage",
+                                        [TL_F32] = "FloatStorage",
+                                        [TL_F64] = "DoubleStorage"};
+    for (tl_number_type type = TL_U8; class && class->kind == TL_PY_GLOBAL && type < TL_COUNT(names); type++)
+        if (tl_among(class->text, names[type]))
+            return type;
+    return TL_NO_NUMBER;
+}
+
+const tl_stored *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object, const char *name)
+{
+    if (tl_py_call(object, "_rebuild_parameter") || tl_py_call(object, "_rebuild_parameter_with_state"))
+        object = tl_py_item(object->args, 0);
+    const tl_py *args = tl_py_call(object, "_rebuild_tensor_v2");
+    const tl_py *storage = tl_py_item(args, 0), *shape = tl_py_item(args, 2), *strides = tl_py_item(args, 3);
+    if (!tl_require(ctx,
+                    storage && storage->kind == TL_PY_PERSISTENT && shape && shape->kind == TL_PY_LIST &&
+                        shape->count <= TL_STORED_RANK,
+                    "%s is missing or is not a plain tensor", name))
+        return NULL;
+    /* The id is ("storage", class, key, device, length). The device does not matter. */
+    const char *entry = tl_format(ctx, "data/%s", tl_py_text(tl_py_item(storage->args, 2), ""));
+    zip_int64_t index = find_entry(ctx, file, entry);
+    tl_stored *stored = TL_NEW(ctx, tl_stored, 1);
+    *stored = (tl_stored){.name = name,
+                          .type = storage_type(tl_py_item(storage->args, 1)),
+                          .rank = (int)shape->count,
+                          .offset = tl_py_int(tl_py_item(args, 1), -1),
+                          .fetch = fetch,
+                          .file = file->zip,
+                          .where = (uint64_t)index,
+                          .storage_bytes = entry_size(ctx, file, index, entry)};
+    for (size_t d = 0; d < shape->count; d++) {
+        stored->shape[d] = tl_py_int(tl_py_item(shape, d), -1);
+        stored->strides[d] = tl_py_int(tl_py_item(strides, d), -1);
+    }
+    tl_stored_check(ctx, stored);
+    return tl_ok(ctx) ? stored : NULL;
+}

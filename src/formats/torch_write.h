@@ -1,0 +1,20 @@
+/* torch_write.h: zip archives without compression, and torch.save's in particular. One entry at a time is in
+ * memory. */
+#pragma once
+#include "base/file.h"
+#include "formats/pickle_objects.h"
+
+typedef struct tl_archive tl_archive;
+
+tl_archive *tl_archive_new(tl_ctx *ctx, const char *path);
+/* Borrows the content. */
+void tl_archive_add(tl_ctx *ctx, tl_archive *archive, const char *name, tl_content content);
+/* Writes it under a temporary name, for tl_draft_publish. */
+tl_draft *tl_archive_write(tl_ctx *ctx, tl_archive *archive);
+/* Whether the file is an archive that was written here, and to which no other program has added. */
+bool tl_archive_is_ours(tl_ctx *ctx, const char *path);
+
+/* The folder of all entries that torch.load reads. */
+#define TL_TORCH_FOLDER "archive"
+/* Adds the object as torch.save would. */
+void tl_torch_save(tl_ctx *ctx, tl_archive *archive, tl_object *root);

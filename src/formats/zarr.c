@@ -1,0 +1,239 @@
+/* What the metadata of an array says. */
+#include "formats/zarr.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#include <blosc.h>
+#include <math.h>
+#include <stdlib.h>
+
+static bool has_file(const char *folder, const char *name)
+{
+    char path[4200];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return tl_path_exists(path);
+}
+
+bool tl_is_zarr(const char *path)
+{
+    return has_file(path, ".zgroup") || has_file(path, ".zarray") || has_file(path, "zarr.json");
+}
+
+json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path)
+{
+    json_t *attributes = NULL;
+    if (has_file(path, "zarr.json"))
+        attributes = tl_json_at(tl_json_read(ctx, tl_format(ctx, "%s/zarr.json", path)), "attributes");
+    else if (has_file(path, ".zattrs"))
+        attributes = tl_json_read(ctx, tl_format(ctx, "%s/.zattrs", path));
+    return json_is_object(attributes) ? attributes : tl_json_own(ctx, json_object());
+}
+
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path)
+{
+    const char *file = tl_format(ctx, "%s/%s", path, has_file(path, "zarr.json") ? "zarr.json" : ".zarray");
+    tl_check(ctx, tl_path_exists(file), "%s is missing; copy the whole dataset, hidden files too", file);
+    return tl_json_read(ctx, file);
+}
+
+/* As numpy spells it, without the byte order; or as format 3 does. */
+static const char *type_name(const json_t *metadata)
+{
+    const char *dtype = tl_json_string(metadata, "dtype", "");
+    return *dtype ? dtype + 1
+                  : tl_json_string(metadata, "data_type", tl_json_string(metadata, "data_type.name", "?"));
+}
+
+static double seconds_per_unit(const json_t *metadata)
+{
+    static const struct {
+        const char *spellings;
+        double seconds;
+    } units[] = {{"M8[D] D", 86400},  {"M8[h] h", 3600},   {"M8[m] m", 60},    {"M8[s] s", 1},
+                 {"M8[ms] ms", 1e-3}, {"M8[us] us", 1e-6}, {"M8[ns] ns", 1e-9}};
+    const char *unit = type_name(metadata);
+    if (tl_equal(unit, "numpy.datetime64") &&
+        tl_json_int(metadata, "data_type.configuration.scale_factor", 1) == 1)
+        unit = tl_json_string(metadata, "data_type.configuration.unit", "?");
+    for (size_t i = 0; i < TL_COUNT(units); i++)
+        if (tl_among(unit, units[i].spellings))
+            return units[i].seconds;
+    return 0;
+}
+
+tl_number_type tl_zarr_type(const json_t *metadata)
+{
+    static const char *const names[] = {
+        [TL_U8] = "u1 b1 uint8 bool", [TL_I8] = "i1 int8",     [TL_U16] = "u2 uint16", [TL_I16] = "i2 int16",
+        [TL_U32] = "u4 uint32",       [TL_I32] = "i4 int32",   [TL_U64] = "u8 uint64", [TL_I64] = "i8 int64",
+        [TL_F16] = "f2 float16",      [TL_F32] = "f4 float32", [TL_F64] = "f8 float64"};
+    for (tl_number_type type = TL_U8; type < TL_COUNT(names); type++)
+        if (names[type] && tl_among(type_name(metadata), names[type]))
+            return type;
+    return seconds_per_unit(metadata) > 0 ? TL_I64 : TL_NO_NUMBER;
+}
+
+static void read_lengths(tl_ctx *ctx, const tl_zarr *array, const json_t *list, size_t *lengths)
+{
+    for (int d = 0; d < array->rank; d++) {
+        json_int_t length = json_integer_value(json_array_get(list, (size_t)d));
+        bool valid = tl_require(ctx, length > 0 && length <= TL_MAX_LENGTH,
+                                "%s has an axis or chunk of length %lld, outside 1 to %d", array->path,
+                                (long long)length, TL_MAX_LENGTH);
+        lengths[d] = valid ? (size_t)length : 1;
+    }
+}
+
+static void set_codec(tl_ctx *ctx, tl_zarr *array, const char *name)
+{
+    tl_codec codec = tl_equal(name, "blosc")       ? TL_BLOSC
+                     : tl_among(name, "zlib gzip") ? TL_ZLIB
+                     : tl_equal(name, "zstd")      ? TL_ZSTD
+                                                   : TL_NO_CODEC;
+    tl_check(ctx, codec != TL_NO_CODEC && array->codec == TL_NO_CODEC && !array->checksummed,
+             "%s is compressed with %s; store it with one of Blosc, zstd, zlib and gzip", array->path, name);
+    array->codec = codec;
+}
+
+/* order: the axes of a chunk, slowest first. */
+static void read_format_2(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, int *order)
+{
+    read_lengths(ctx, array, tl_json_at(metadata, "chunks"), array->chunks);
+    array->big_endian = *tl_json_string(metadata, "dtype", "") == '>';
+    array->separator = tl_equal(tl_json_string(metadata, "dimension_separator", "."), "/") ? '/' : '.';
+    if (tl_json_at(metadata, "compressor"))
+        set_codec(ctx, array, tl_json_string(metadata, "compressor.id", "?"));
+    tl_check(ctx, json_array_size(tl_json_at(metadata, "filters")) == 0, "%s uses filters; store it without",
+             array->path);
+    for (int d = 0; tl_json_has(tl_json_at(metadata, "order"), "F") && d < array->rank; d++)
+        order[d] = array->rank - 1 - d;
+}
+
+/* Returns the codecs of the chunks within. */
+static const json_t *read_sharding(tl_ctx *ctx, tl_zarr *array, const json_t *sharding)
+{
+    size_t outer[TL_MAX_RANK];
+    memcpy(outer, array->chunks, sizeof outer);
+    read_lengths(ctx, array, tl_json_at(sharding, "chunk_shape"), array->chunks);
+    double count = 1;
+    for (int d = 0; d < array->rank; d++) {
+        tl_check(ctx, outer[d] % array->chunks[d] == 0, "%s has shards that hold no whole number of chunks",
+                 array->path);
+        array->shards[d] = outer[d] / array->chunks[d];
+        count *= (double)array->shards[d];
+    }
+    const json_t *index = tl_json_at(sharding, "index_codecs");
+    array->sharded = true;
+    array->index_first = tl_json_has(tl_json_at(sharding, "index_location"), "start");
+    array->index_checksummed = tl_json_has(tl_json_at(json_array_get(index, 1), "name"), "crc32c");
+    tl_check(ctx,
+             count <= TL_MAX_LENGTH && json_array_size(index) == 1U + array->index_checksummed &&
+                 !tl_json_has(tl_json_at(json_array_get(index, 0), "configuration.endian"), "big"),
+             "%s has shards with an unusual index; store it without shards", array->path);
+    return tl_json_at(sharding, "codecs");
+}
+
+static void read_transposition(tl_ctx *ctx, const tl_zarr *array, const json_t *axes, int *order)
+{
+    unsigned seen = 0;
+    for (int d = 0; d < array->rank; d++) {
+        json_int_t axis = json_integer_value(json_array_get(axes, (size_t)d));
+        order[d] = axis >= 0 && axis < array->rank ? (int)axis : 0;
+        seen |= 1U << order[d];
+    }
+    tl_check(ctx, seen + 1 == 1U << array->rank, "%s is transposed by no order of its axes", array->path);
+}
+
+static void read_format_3(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, int *order)
+{
+    read_lengths(ctx, array, tl_json_at(metadata, "chunk_grid.configuration.chunk_shape"), array->chunks);
+    array->prefixed = !tl_json_has(tl_json_at(metadata, "chunk_key_encoding.name"), "v2");
+    const char *separator =
+        tl_json_string(metadata, "chunk_key_encoding.configuration.separator", array->prefixed ? "/" : ".");
+    array->separator = *separator == '/' ? '/' : '.';
+    tl_check(ctx, json_array_size(tl_json_at(metadata, "storage_transformers")) == 0,
+             "%s uses storage transformers; store it without", array->path);
+    const json_t *codecs = tl_json_at(metadata, "codecs"), *first = json_array_get(codecs, 0);
+    if (json_array_size(codecs) == 1 && tl_json_has(tl_json_at(first, "name"), "sharding_indexed"))
+        codecs = read_sharding(ctx, array, tl_json_at(first, "configuration"));
+    for (size_t i = 0; i < json_array_size(codecs); i++) {
+        const json_t *codec = json_array_get(codecs, i);
+        const char *name = tl_json_string(codec, "name", "?");
+        if (tl_equal(name, "bytes"))
+            array->big_endian = tl_json_has(tl_json_at(codec, "configuration.endian"), "big");
+        else if (tl_equal(name, "transpose") && i == 0)
+            read_transposition(ctx, array, tl_json_at(codec, "configuration.order"), order);
+        else if (tl_equal(name, "crc32c") && !array->checksummed)
+            array->checksummed = true;
+        else
+            set_codec(ctx, array, tl_last_part(name));
+    }
+}
+
+/* A number, a truth value, a word such as "NaN", or the bits of a float in hexadecimal. */
+static double read_fill(const tl_zarr *array, const json_t *fill)
+{
+    const char *text = json_string_value(fill);
+    if (text && tl_after(text, "0x"))
+        return tl_number_at(&(uint64_t){strtoull(text, NULL, 16)}, array->type, 0);
+    return text ? strtod(text, NULL) : json_is_true(fill) ? 1 : json_number_value(fill);
+}
+
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
+{
+    tl_zarr *array = TL_NEW(ctx, tl_zarr, 1);
+    array->path = tl_format(ctx, "%s", path);
+    const json_t *shape = tl_json_at(metadata, "shape");
+    int format = tl_json_int(metadata, "zarr_format", 0), order[TL_MAX_RANK];
+    if (!tl_require(ctx,
+                    (format == 2 || format == 3) && json_is_array(shape) &&
+                        json_array_size(shape) <= TL_MAX_RANK,
+                    "%s is not an array of Zarr format 2 or 3 with at most %d dimensions", path, TL_MAX_RANK))
+        return NULL;
+    array->rank = (int)json_array_size(shape);
+    for (int d = 0; d < TL_MAX_RANK; d++) {
+        order[d] = d;
+        array->shape[d] = array->chunks[d] = array->shards[d] = 1;
+    }
+    read_lengths(ctx, array, shape, array->shape);
+    (format == 2 ? read_format_2 : read_format_3)(ctx, array, metadata, order);
+    array->type = tl_zarr_type(metadata);
+    array->seconds = seconds_per_unit(metadata);
+    tl_check(ctx, array->type, "%s has values of type '%s'; store them as numbers", path,
+             type_name(metadata));
+    size_t size = tl_number_size(array->type), count = 1;
+    for (int d = array->rank; d-- > 0;) {
+        array->strides[order[d]] = count;
+        count *= array->chunks[order[d]];
+        if (!tl_require(ctx, count * size <= BLOSC_MAX_BUFFERSIZE,
+                        "%s has chunks over 2 GiB; store it in smaller ones", path))
+            return NULL;
+    }
+    array->chunk_bytes = count * size;
+    array->has_fill = tl_json_at(metadata, "fill_value") != NULL;
+    array->fill = read_fill(array, tl_json_at(metadata, "fill_value"));
+    return tl_ok(ctx) ? array : NULL;
+}
+
+tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path)
+{
+    return tl_zarr_describe(ctx, path, tl_zarr_metadata(ctx, path));
+}
+
+tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank)
+{
+    json_t *lengths = json_array(), *chunks = json_array();
+    for (int d = 0; d < rank; d++) {
+        json_array_append_new(lengths, json_integer((json_int_t)shape[d]));
+        json_array_append_new(chunks, json_integer(d == 0 && rank > 1 ? 1 : (json_int_t)shape[d]));
+    }
+    json_t *metadata =
+        tl_json_own(ctx, json_pack("{si so so ss ss ss? sn s{ss ss si si si}}", "zarr_format", 2, "shape",
+                                   lengths, "chunks", chunks, "dtype", dtype, "order", "C", "fill_value",
+                                   rank > 1 ? "NaN" : NULL, "filters", "compressor", "id", "blosc", "cname",
+                                   "lz4", "clevel", 5, "shuffle", 1, "blocksize", 0));
+    tl_make_folder(ctx, path);
+    tl_json_write(ctx, tl_format(ctx, "%s/.zarray", path), metadata);
+    return tl_zarr_describe(ctx, path, metadata);
+}

@@ -1,0 +1,90 @@
+/* zarr.h: arrays of Zarr formats 2 and 3, in folders. */
+#pragma once
+#include "base/json.h"
+#include "base/dtype.h"
+
+enum { TL_MAX_RANK = 8, TL_MAX_LENGTH = 1 << 26 };
+
+typedef enum { TL_NO_CODEC, TL_BLOSC, TL_ZLIB, TL_ZSTD } tl_codec;
+
+typedef struct {
+    const char *path;
+    int rank;
+    size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
+    size_t strides[TL_MAX_RANK]; /* of a chunk's values */
+    size_t shards[TL_MAX_RANK];  /* how many chunks share a file along each axis */
+    size_t chunk_bytes;
+    tl_number_type type;
+    double seconds; /* per unit of an array of times, else 0 */
+    double fill;    /* of absent chunks; 0 if it has none */
+    bool has_fill;
+    tl_codec codec;
+    bool big_endian, checksummed, sharded, index_first, index_checksummed;
+    bool prefixed; /* the names of chunks start with "c" */
+    char separator;
+    bool complete; /* an absent chunk is an error; the caller may set this */
+} tl_zarr;
+
+/* Whether the folder is a group or an array. */
+bool tl_is_zarr(const char *path);
+/* Of a group or an array. An empty object if there are none. */
+json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
+/* The content of an array's .zarray or zarr.json. */
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path);
+/* TL_NO_NUMBER for text and whatever else is no number. */
+tl_number_type tl_zarr_type(const json_t *metadata);
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata);
+tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
+
+/* A part of an array. */
+typedef struct {
+    size_t start[TL_MAX_RANK], count[TL_MAX_RANK];
+} tl_slab;
+
+/* Room for one stored chunk and n_slots decoded ones, which later reads find again. */
+typedef struct {
+    char *room;
+    size_t n_slots, n_decoded;
+    size_t (*held)[TL_MAX_RANK]; /* [slot], the chunk that is there */
+} tl_zarr_buffer;
+
+size_t tl_zarr_room(const tl_zarr *array, size_t n_slots);
+/* Whether a chunk is the slab's values as floats. */
+bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab);
+/* values: in C order. */
+void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
+                  double *values);
+
+/* A row of a slab, which runs along the last axis, is wanted or not in stretches of so many values. */
+enum { TL_STRETCH = 1024 };
+
+static inline size_t tl_stretches(size_t length)
+{
+    return (length + TL_STRETCH - 1) / TL_STRETCH;
+}
+
+/* Reads the stretches that are `wanted` ([row, stretch], or NULL for all), and leaves the other values
+ * undefined. It opens no chunk, and decodes no block of Blosc, that has none of them. The room is that of one
+ * slot, or of none if the slab is direct. */
+void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted,
+                         char *room, float *values);
+/* Finds absent and truncated chunks of the slab, without decoding them. */
+void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
+/* The file of the slab's first absent chunk, or NULL if it has all. */
+const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
+/* Whether any chunk of the array is there. */
+bool tl_zarr_has_chunks(tl_ctx *ctx, const tl_zarr *array);
+/* Fails for an absent chunk, by its file. */
+void tl_zarr_refuse_absent(tl_ctx *ctx, const char *chunk);
+/* values: all those of a coordinate, as they were read. Writers leave out a chunk that holds only the fill
+ * value, such as the first of times that count from 0. This refuses any other absent chunk: one whose fill
+ * value does not lie in line with the values around it. */
+void tl_zarr_check_coordinate(tl_ctx *ctx, const tl_zarr *array, const double *values);
+/* A one-dimensional array, with the fill value for absent chunks. */
+double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array);
+/* The same of a coordinate, whose absent chunks are checked. Times come in seconds. */
+double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
+
+/* Creates an array of format 2. Entry i along the first axis is one chunk, unless there is no other axis. */
+tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank);
+void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values);

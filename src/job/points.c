@@ -1,0 +1,131 @@
+#include "job/points.h"
+
+#include "geo/kdtree.h"
+#include "graph/match.h"
+
+static tl_nodes slice(tl_nodes nodes, size_t first, size_t count)
+{
+    return (tl_nodes){count, nodes.radians + 2 * first, nodes.places + first};
+}
+
+/* For each point of the grid, the same point of the graph. NULL unless they have the same points and region.
+ */
+static const int32_t *pair_off(tl_ctx *ctx, const tl_grid *grid, const tl_graph *graph)
+{
+    if (!tl_ok(ctx) || grid->count != graph->points.count ||
+        grid->parts[TL_REGION].count != graph->n_regional)
+        return NULL;
+    tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
+    const int32_t *match = tl_match_nodes(ctx, &points, &graph->points);
+    for (size_t i = 0; i < graph->n_regional; i++)
+        if ((size_t)match[i] >= graph->n_regional)
+            return NULL;
+    return tl_match_is_complete(ctx, match, grid->count, graph->points.count) ? match : NULL;
+}
+
+/* Versions of Anemoi, and its rounding, differ on global points at the region's border. This cutout settles
+ * those as the graph has them. */
+static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, const bool *ours,
+                               const tl_graph *graph, double min_distance_km)
+{
+    tl_nodes points = tl_nodes_from_degrees(ctx, global->latitudes, global->longitudes, global->n_points);
+    tl_nodes outer = slice(graph->points, graph->n_regional, graph->points.count - graph->n_regional);
+    const int32_t *match = tl_match_nodes(ctx, &points, &outer);
+    const tl_tree *tree = tl_tree_new(ctx, region->places, region->count);
+    double border = min_distance_km / TL_EARTH_KM + 2 * tl_spacing(ctx, region);
+    bool *keep = TL_NEW(ctx, bool, global->n_points);
+    tl_neighbour nearest;
+    for (size_t i = 0; i < points.count; i++)
+        keep[i] = match[i] >= 0 || (ours[i] && tl_nearest(tree, global->places[i], 1, border, &nearest) == 0);
+    return keep;
+}
+
+static bool has_points(tl_ctx *ctx, const tl_dataset *dataset, tl_nodes points)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_nodes all = tl_nodes_from_degrees(ctx, dataset->latitudes, dataset->longitudes, dataset->n_points);
+    const int32_t *match = tl_match_nodes(ctx, &points, &all);
+    bool has = tl_ok(ctx) && all.count > points.count;
+    for (size_t i = 0; has && i < points.count; i++)
+        has = match[i] >= 0;
+    tl_scope_close(ctx, scope);
+    return has;
+}
+
+/* A new graph on the data from which Anemoi cut the points would undo that cut. Other data is a transfer. */
+static void check_cut(tl_ctx *ctx, const tl_dataset *dataset, const char *operation, tl_nodes points)
+{
+    if (tl_require(ctx, !has_points(ctx, dataset, points),
+                   "the checkpoint was trained on %zu of the %zu points of %s, chosen by the %s of its "
+                   "dataloader, which tlkit does not apply; give a dataset that has only those points",
+                   points.count, dataset->n_points, dataset->path, operation))
+        tl_note(ctx, "points      the checkpoint's %s does not apply to %s", operation, dataset->path);
+}
+
+static bool has_region_of(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known)
+{
+    size_t count = grid->parts[TL_REGION].count;
+    if (count == 0 || count != known->n_regional)
+        return false;
+    tl_nodes ours = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, count),
+             theirs = slice(known->points, 0, count);
+    return tl_match_is_complete(ctx, tl_match_nodes(ctx, &ours, &theirs), count, count);
+}
+
+/* For a grid that is not the known graph's. */
+static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, bool same_cutout)
+{
+    if (!known->region_cut_by && !known->globe_cut_by)
+        return;
+    const tl_dataset *regional = grid->parts[TL_REGION].dataset;
+    size_t inner = known->n_regional;
+    bool same_region = has_region_of(ctx, grid, known);
+
+    if (known->region_cut_by && inner > 0 && regional && !same_region)
+        check_cut(ctx, regional, known->region_cut_by, slice(known->points, 0, inner));
+    /* Another cutout keeps other global points in any case. */
+    if (known->globe_cut_by && tl_ok(ctx) && (inner == 0 || (same_region && same_cutout)))
+        check_cut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by,
+                  slice(known->points, inner, known->points.count - inner));
+}
+
+static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+                         const tl_dataset *regional, const tl_graph *known, bool same_cutout)
+{
+    tl_part region = regional ? tl_thin(ctx, regional, domain->thinning) : (tl_part){0};
+    const bool *keep = regional ? tl_cutout(ctx, global, &region, &domain->min_distance_km) : NULL;
+    tl_points own = {.grid = tl_grid_new(ctx, global, keep, region)}, other;
+    own.match = known ? pair_off(ctx, own.grid, known) : NULL;
+    if (own.match || !keep || !tl_ok(ctx) || !known || !same_cutout || region.count != known->n_regional)
+        return own;
+    other.grid = tl_grid_new(ctx, global,
+                             cutout_like(ctx, global, &region, keep, known, domain->min_distance_km), region);
+    other.match = pair_off(ctx, other.grid, known);
+    return other.match ? other : own;
+}
+
+tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+                        const tl_dataset *regional, const tl_graph *known, bool same_cutout)
+{
+    tl_points points = cut_out(ctx, domain, global, regional, known, same_cutout);
+    if (tl_ok(ctx) && known && !points.match)
+        check_cuts(ctx, points.grid, known, same_cutout);
+    return points;
+}
+
+void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_tree *tree = tl_tree_new(ctx, global->places, global->n_points);
+    double reach = fmax(0.2, 2 * sqrt(4 * M_PI / (double)global->n_points));
+    tl_neighbour nearest;
+    for (int latitude = -75; latitude <= 75; latitude += 30)
+        for (int longitude = 0; longitude < 360; longitude += 30)
+            tl_check(ctx,
+                     tl_nearest(tree, tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude)), 1, reach,
+                                &nearest) > 0,
+                     "global: %s has no point near latitude %d, longitude %d; give a dataset that covers the "
+                     "globe, and a region as domains.NAME.dataset",
+                     global->path, latitude, longitude);
+    tl_scope_close(ctx, scope);
+}

@@ -1,0 +1,18 @@
+/* points.h: the points of a domain, and whether a graph has them. */
+#pragma once
+#include "dataset/cutout.h"
+#include "graph/graph.h"
+#include "recipe/recipe.h"
+
+typedef struct {
+    const tl_grid *grid;
+    const int32_t *match; /* for each point, the same point of the known graph; NULL unless all pair off */
+} tl_points;
+
+/* Thins and cuts out, and settles min_distance_km. `regional` and `known` may be NULL. With `same_cutout`,
+ * global points at the region's border are kept or left out as in the known graph. Refuses data from which
+ * Anemoi cut the known graph's points in a way that tlkit does not. */
+tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+                        const tl_dataset *regional, const tl_graph *known, bool same_cutout);
+/* Catches a regional dataset given as the global one. */
+void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global);

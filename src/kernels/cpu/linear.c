@@ -1,0 +1,470 @@
+/* A linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the cache
+ * from its norm to its residual, and what comes next is fetched during the products. */
+#include "base/threads.h"
+#include "kernels/cpu/vector.h"
+
+#include <math.h>
+
+enum { STRIP = TL_STRIP, TILE = TL_DENSE_TILE, DEPTH = TL_DEPTH, PANEL = 2 * LANES, LINE = 16 };
+
+/* Rows of a tile are a cache line longer than they need be, so that a column is spread over the cache. */
+static int64_t stride_for(int64_t width)
+{
+    return tl_round_up(width + STRIP, PANEL) | LINE;
+}
+
+static float *own_scratch(const tl_dense_job *job)
+{
+    return job->scratch + tl_thread_index() * job->scratch_size;
+}
+
+/* Where a row of a packed matrix starts, and the distance from one panel to the next. */
+TL_INLINE float *packed_row(float *panels, int64_t depth, int64_t columns, int64_t row, int64_t *panel_stride)
+{
+    int64_t first = row / DEPTH * DEPTH;
+    *panel_stride = TL_MIN(DEPTH, depth - first) * PANEL;
+    return panels + first * tl_round_up(columns, PANEL) + (row - first) * PANEL;
+}
+
+void TL_VARIANT(tl_pack)(void *payload, int64_t begin, int64_t end)
+{
+    const tl_pack_job job = *(tl_pack_job *)payload;
+    for (int64_t first = 0, stride; first < job.depth; first += DEPTH) {
+        float *run = packed_row(job.panels, job.depth, job.columns, first, &stride);
+        for (int64_t panel = begin; panel < end; panel++) {
+            const float *from = job.from + first * job.depth_stride + panel * PANEL * job.column_stride;
+            int64_t count = TL_MIN(PANEL, job.columns - panel * PANEL);
+            for (float *to = run + panel * stride; to < run + (panel + 1) * stride;
+                 to += PANEL, from += job.depth_stride) {
+                if (count == PANEL && job.column_stride == 1)
+                    memcpy(to, from, PANEL * sizeof *to);
+                else
+                    for (int64_t c = 0; c < PANEL; c++)
+                        to[c] = c < count ? from[c * job.column_stride] : 0;
+            }
+        }
+    }
+}
+
+/* Tiles to bring into the cache, a few lines between two small products. */
+typedef struct {
+    tl_matrix left[3];
+    int64_t lines;         /* at a time */
+    const float *at, *end; /* of the row at hand, or of several that follow each other */
+} fetcher;
+
+static void fetch_later(fetcher *f, int slot, tl_matrix m, int64_t first, int64_t end)
+{
+    m.rows = first < end && tl_has(m) ? TL_MIN(TILE, end - first) : 0;
+    m.data = m.rows > 0 ? row_of(m, first) : NULL;
+    f->left[slot] = m.rows > 0 && m.stride == m.columns ? tl_float_matrix(m.data, 1, m.rows * m.columns) : m;
+    f->at = f->end;
+}
+
+TL_INLINE void fetch_lines(const float *from, int64_t count)
+{
+    for (int64_t c = 0; c < count; c += LINE)
+        __builtin_prefetch(from + c, 0, 2);
+}
+
+static bool next_row(fetcher *f)
+{
+    for (tl_matrix *m = f->left; m < f->left + TL_COUNT(f->left); m++) {
+        if (m->rows > 0) {
+            f->at = m->data;
+            f->end = f->at + m->columns;
+            m->data = --m->rows > 0 ? row_of(*m, 1) : NULL;
+            return true;
+        }
+    }
+
+    return false;
+}
+
+TL_INLINE void fetch_some(fetcher *f)
+{
+    for (int64_t left = f->lines; left > 0 && (f->at < f->end || next_row(f)); left--, f->at += LINE)
+        __builtin_prefetch(f->at, 0, 2);
+}
+
+/* The factors of a product c = a b. Strips of a and panels of b may reach into padding. */
+typedef struct {
+    const float *a, *b;
+    int64_t rows, depth, columns;
+    int64_t a_strip, a_row, a_depth, b_depth, b_panel; /* strides */
+} factors;
+
+TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, float *c, int64_t stride,
+                              bool add)
+{
+    vec sum[STRIP][2] = {0};
+    int64_t a_row = f->a_row, a_depth = f->a_depth, b_depth = f->b_depth;
+    for (int64_t i = 0; add && i < STRIP; i++)
+        for (int64_t j = 0; j < PANEL; j += LINE)
+            __builtin_prefetch(c + i * stride + j);
+#pragma GCC unroll 4
+    for (int64_t k = f->depth; k > 0; k--, a += a_depth, b += b_depth) {
+        vec left = load(b), right = load(b + LANES);
+#pragma GCC unroll 6
+        for (int64_t i = 0; i < STRIP; i++) {
+            sum[i][0] += a[i * a_row] * left;
+            sum[i][1] += a[i * a_row] * right;
+        }
+    }
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < STRIP; i++, c += stride) {
+        store(c, add ? load(c) + sum[i][0] : sum[i][0]);
+        store(c + LANES, add ? load(c + LANES) + sum[i][1] : sum[i][1]);
+    }
+}
+
+/* Without `ahead`, b is too large for the cache, and its next panel is fetched. */
+TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *ahead)
+{
+    int64_t strips = tl_units(f.rows, STRIP), share = tl_round_up(tl_units(f.b_panel, strips), LINE);
+    for (int64_t j = 0; j < f.columns; j += PANEL) {
+        const float *b = f.b + j / PANEL * f.b_panel;
+        for (int64_t i = 0; i < strips; i++) {
+            if (ahead)
+                fetch_some(ahead);
+            else
+                fetch_lines(b + f.b_panel + i * share, share);
+            multiply_strip(&f, f.a + i * f.a_strip, b, c + i * STRIP * stride + j, stride, add);
+        }
+    }
+}
+
+/* c = tile times the first `columns` of packed weights that have `width`. */
+static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth,
+                                                    float *panels, int64_t width, int64_t columns, float *c,
+                                                    int64_t stride, fetcher *ahead)
+{
+    for (int64_t first = 0, row = stride_for(depth), panel; first < depth; first += DEPTH) {
+        const float *b = packed_row(panels, depth, width, first, &panel);
+        multiply((factors){tile + first, b, rows, panel / PANEL, columns, STRIP * row, row, 1, PANEL, panel},
+                 c, stride, first > 0, ahead);
+    }
+}
+
+/* c = or += the transpose of one tile times another. */
+static __attribute__((noinline)) void add_outer(const float *g, int64_t out, const float *a, int64_t in,
+                                                int64_t rows, float *c, bool add, fetcher *ahead)
+{
+    multiply((factors){g, a, out, rows, in, STRIP, 1, stride_for(out), stride_for(in), PANEL}, c,
+             tl_round_up(in, PANEL), add, ahead);
+}
+
+/* In place. The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, within 8e-8.
+ * Short loops let the processor overlap more of their long chains than one loop would. */
+TL_INLINE void gelu(float *row, int64_t width, float *slope, bool backward)
+{
+    enum { RUN = 16 };
+    for (int64_t first = 0; first < width; first += (int64_t)RUN * LANES) {
+        vec density[RUN], t[RUN];
+        int64_t count = TL_MIN(RUN, tl_round_up(width - first, LANES) / LANES);
+        for (int64_t i = 0; i < count; i++) {
+            vec x = load(row + first + i * LANES);
+            density[i] = x * x * -0.5F;
+            t[i] = 1 / (1 + 0.2316419F * (vec)((bits)x & 0x7fffffff));
+        }
+        for (int64_t i = 0; i < count; i++)
+            density[i] = exp_negative(density[i]);
+        for (int64_t i = 0, c = first; i < count; i++, c += LANES) {
+            vec x = load(row + c), u = t[i], square = u * u, peak = density[i] * 0.398942280F;
+            vec series = (u * -0.356563782F + 0.319381530F) +
+                         square * (square * 1.330274429F + (u * -1.821255978F + 1.781477937F));
+            vec tail = peak * u * series, below = choose((bits)(x < 0), tail, 1 - tail);
+            store(row + c, x * below);
+            if (backward)
+                store(slope + c, below + x * peak);
+        }
+    }
+}
+
+/* The mean of a b, or of a if b is NULL. */
+TL_INLINE float mean_of(const float *a, const float *b, int64_t width)
+{
+    vec sums = {0};
+    int64_t c = 0;
+    for (; c + LANES <= width; c += LANES)
+        sums += b ? load(a + c) * load(b + c) : load(a + c);
+    float lanes[LANES];
+    store(lanes, sums);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    float sum = lanes[0];
+    for (; c < width; c++)
+        sum += b ? a[c] * b[c] : a[c];
+    return sum / (float)width;
+}
+
+/* Writes the row with mean 0 and variance 1, and returns the factor that gave it that variance. */
+TL_INLINE float standardise(const float *restrict x, int64_t width, float *restrict row)
+{
+    float mean = mean_of(x, NULL, width);
+    for (int64_t c = 0; c < width; c++)
+        row[c] = x[c] - mean;
+    float factor = 1 / sqrtf(mean_of(row, row, width) + TL_NORM_EPSILON);
+    for (int64_t c = 0; c < width; c++)
+        row[c] *= factor;
+    return factor;
+}
+
+/* A run of a conditional norm's weights, or of its biases if `vector` and `table` are theirs. */
+TL_INLINE vec modulated(const float *vector, const float *table, const float *noise, int64_t channels,
+                        int64_t stride)
+{
+    vec sum = load(vector);
+    for (int64_t k = 0; k < channels; k++)
+        sum += noise[k] * load(table + k * stride);
+    return sum;
+}
+
+TL_INLINE float modulated_singly(float sum, const float *table, const float *noise, int64_t channels,
+                                 int64_t stride)
+{
+    for (int64_t k = 0; k < channels; k++)
+        sum += noise[k] * table[k * stride];
+    return sum;
+}
+
+/* `channels` is a constant where that is the usual number, so that the loops over it unroll. */
+enum { USUAL_NOISE = 4 };
+
+TL_INLINE void modulate(const tl_dense_job *job, int64_t r, const float *standard, float *row,
+                        int64_t channels)
+{
+    const float *noise = row_of(job->modulation.noise, r), *table = job->modulation.table.data,
+                *weight = job->norm_weight, *bias = job->norm_bias;
+    int64_t c = 0, in = job->in;
+    for (; c + LANES <= in; c += LANES)
+        store(row + c, load(standard + c) * (1 + modulated(weight + c, table + c, noise, channels, 2 * in)) +
+                           modulated(bias + c, table + in + c, noise, channels, 2 * in));
+    for (; c < in; c++)
+        row[c] = standard[c] * (1 + modulated_singly(weight[c], table + c, noise, channels, 2 * in)) +
+                 modulated_singly(bias[c], table + in + c, noise, channels, 2 * in);
+}
+
+/* The input of the product. For backward, `kept` receives the standardised row or GELU's slope. */
+TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept, bool backward)
+{
+    const float *x = row_of(job->x, r);
+    if (!job->norm_weight) {
+        memcpy(row, x, (size_t)job->in * sizeof *x);
+        if (job->gelu)
+            gelu(row, job->in, kept, backward);
+        return 1;
+    }
+    float *standard = backward ? kept : row, factor = standardise(x, job->in, standard);
+    int64_t channels = job->modulation.noise.columns;
+    if (channels == USUAL_NOISE)
+        modulate(job, r, standard, row, USUAL_NOISE);
+    else if (channels > 0)
+        modulate(job, r, standard, row, channels);
+    if (channels > 0)
+        return factor;
+#pragma omp simd
+    for (int64_t c = 0; c < job->in; c++)
+        row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
+    return factor;
+}
+
+static int64_t first_of(const tl_dense_job *job, int64_t count, int64_t block)
+{
+    return TL_MIN(tl_round_up(count * block / job->blocks, STRIP), count);
+}
+
+static int64_t strips_in(int64_t rows, int64_t columns)
+{
+    return tl_units(rows, STRIP) * tl_units(columns, PANEL);
+}
+
+static fetcher *if_small(const tl_dense_job *job, fetcher *ahead)
+{
+    return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
+}
+
+/* to = a + b + c, where b and c may be NULL, and any may be `to`. */
+TL_INLINE void finish_row(float *to, const float *a, const float *b, const float *c, int64_t width)
+{
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES) {
+        vec sum = b ? load(a + i) + load(b + i) : load(a + i);
+        store(to + i, c ? sum + load(c + i) : sum);
+    }
+    for (; i < width; i++)
+        to[i] = a[i] + (b ? b[i] : 0) + (c ? c[i] : 0);
+}
+
+TL_INLINE const float *residual_at(const tl_dense_job *job, int64_t row)
+{
+    return tl_has(job->residual) ? row_of(job->residual, row) : NULL;
+}
+
+void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
+{
+    const tl_dense_job *job = payload;
+    int64_t in = job->in, out = job->out, last = first_of(job, job->x.rows, end);
+    int64_t in_stride = stride_for(in), out_stride = stride_for(out);
+    float *a = own_scratch(job), *product = a + TILE * in_stride;
+    fetcher ahead = {
+        .lines = TILE * (in + (tl_has(job->residual) ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = first_of(job, job->x.rows, block),
+                rows = first_of(job, job->x.rows, block + 1) - first;
+        for (int64_t r = 0; r < rows; r++)
+            activate(job, first + r, a + r * in_stride, NULL, false);
+        fetch_later(&ahead, 0, job->y, first, first + rows);
+        fetch_later(&ahead, 1, job->residual, first, first + rows);
+        fetch_later(&ahead, 2, job->x, first + rows, last);
+        if (rows > 0)
+            times_weights(a, rows, in, job->panels, out, out, product, out_stride, if_small(job, &ahead));
+        for (int64_t r = 0; r < rows; r++)
+            finish_row(row_of(job->y, first + r), product + r * out_stride, job->bias,
+                       residual_at(job, first + r), out);
+    }
+}
+
+/* sums: [1 + channels, 2, in]. Multiplies da by the row's weights. */
+TL_INLINE void through_modulation(const tl_dense_job *job, int64_t r, float *restrict da,
+                                  const float *restrict standard, float *restrict sums, int64_t channels)
+{
+    const float *noise = row_of(job->modulation.noise, r), *restrict table = job->modulation.table.data;
+    int64_t in = job->in, c = 0;
+    for (int64_t k = 0; k < channels; k++) {
+        float z = noise[k], d_noise = 0, *restrict to = sums + (k + 1) * 2 * in;
+        const float *restrict from = table + k * 2 * in;
+#pragma omp simd reduction(+ : d_noise)
+        for (int64_t i = 0; i < in; i++) {
+            float of_weight = da[i] * standard[i];
+            to[i] += z * of_weight;
+            to[in + i] += z * da[i];
+            d_noise += of_weight * from[i] + da[i] * from[in + i];
+        }
+        row_of(job->modulation.d_noise, r)[k] += d_noise;
+    }
+    for (; c + LANES <= in; c += LANES)
+        store(da + c,
+              load(da + c) * (1 + modulated(job->norm_weight + c, table + c, noise, channels, 2 * in)));
+    for (; c < in; c++)
+        da[c] *= 1 + modulated_singly(job->norm_weight[c], table + c, noise, channels, 2 * in);
+}
+
+/* In place. sums: [2, in], the gradients of the norm's weight and bias; then those of any table. */
+TL_INLINE void through_norm(const tl_dense_job *job, int64_t r, float *restrict da,
+                            const float *restrict standard, float factor, float *restrict sums)
+{
+    const float *restrict weight = job->norm_weight;
+    int64_t width = job->in, channels = job->modulation.noise.columns;
+    for (int64_t c = 0; c < width; c++) {
+        sums[c] += da[c] * standard[c];
+        sums[width + c] += da[c];
+    }
+    if (channels == USUAL_NOISE)
+        through_modulation(job, r, da, standard, sums, USUAL_NOISE);
+    else if (channels > 0)
+        through_modulation(job, r, da, standard, sums, channels);
+    for (int64_t c = 0; c < (channels > 0 ? 0 : width); c++)
+        da[c] *= weight[c];
+    float mean = mean_of(da, NULL, width), along = mean_of(da, standard, width);
+    for (int64_t c = 0; c < width; c++)
+        da[c] = factor * (da[c] - mean - along * standard[c]);
+}
+
+static void pack_activated(const tl_dense_job *job, int64_t row, const float *a)
+{
+    int64_t stride;
+    float *to = packed_row(job->activated, job->x.rows, job->in, row, &stride);
+    for (int64_t c = 0; c < job->in; c += PANEL, to += stride)
+        memcpy(to, a + c, PANEL * sizeof *a);
+}
+
+static void backward_block(const tl_dense_job *job, int64_t block)
+{
+    int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block),
+            last = first_of(job, job->x.rows, block + 1);
+    int64_t in_stride = stride_for(in), out_stride = stride_for(out),
+            partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
+    int64_t wanted = !job->panels ? 0 : job->norm_weight ? in : job->y.columns;
+    float *a = own_scratch(job), *kept = a + TILE * in_stride, *g = kept + TILE * in_stride, factor[TILE];
+    int64_t vectors = out + 2 * in * (1 + job->modulation.table.rows);
+    float *d_bias = memset(job->d_vectors + block * vectors, 0, (size_t)vectors * sizeof(float));
+    int64_t strips = (job->d_partial ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
+    fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
+    if (job->d_partial && start == last)
+        memset(job->d_partial + block * partial, 0, (size_t)partial * sizeof(float));
+    for (int64_t first = start; first < last; first += TILE) {
+        int64_t rows = TL_MIN(TILE, last - first);
+        for (int64_t r = 0; r < rows; r++) {
+            factor[r] = activate(job, first + r, a + r * in_stride, kept + r * in_stride, true);
+            if (job->activated)
+                pack_activated(job, first + r, a + r * in_stride);
+            const float *gradient = row_of(job->gradient, first + r);
+#pragma omp simd
+            for (int64_t c = 0; c < out; c++)
+                d_bias[c] += g[r * out_stride + c] = gradient[c];
+        }
+        fetch_later(&ahead, 0, job->y, first, last);
+        fetch_later(&ahead, 1, job->x, first + TILE, last);
+        fetch_later(&ahead, 2, job->gradient, first + TILE, last);
+        if (job->d_partial)
+            add_outer(g, out, a, in, rows, job->d_partial + block * partial, first > start, &ahead);
+        if (wanted == 0)
+            continue;
+        times_weights(g, rows, out, job->panels, in, wanted, a, in_stride, if_small(job, &ahead));
+        for (int64_t r = 0; r < rows; r++) {
+            float *da = a + r * in_stride, *saved = kept + r * in_stride;
+            if (job->norm_weight)
+                through_norm(job, first + r, da, saved, factor[r], d_bias + out);
+#pragma omp simd
+            for (int64_t c = 0; c < (job->gelu ? in : 0); c++)
+                da[c] *= saved[c];
+            if (tl_has(job->y))
+                finish_row(row_of(job->y, first + r), da, NULL, residual_at(job, first + r), job->y.columns);
+        }
+    }
+}
+
+void TL_VARIANT(tl_dense_backward)(void *job, int64_t begin, int64_t end)
+{
+    for (int64_t block = begin; block < end; block++)
+        backward_block(job, block);
+}
+
+/* Some rows and columns of the gradient, as [strip, row, column in the strip]. */
+static void pack_strips(tl_matrix part, float *strips)
+{
+    for (int64_t r = 0; r < part.rows; r++) {
+        const float *from = row_of(part, r);
+        fetch_lines(row_of(part, TL_MIN(r + 8, part.rows - 1)), part.columns);
+        int64_t c = 0;
+        for (; c + STRIP <= part.columns; c += STRIP)
+            memcpy(strips + c * part.rows + r * STRIP, from + c, STRIP * sizeof *from);
+        for (int64_t i = 0; c < part.columns && i < STRIP; i++)
+            strips[c * part.rows + r * STRIP + i] = c + i < part.columns ? from[c + i] : 0;
+    }
+}
+
+void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
+{
+    const tl_dense_job *job = payload;
+    int64_t rows = job->x.rows, stride = stride_for(job->in), panel;
+    float *sums = own_scratch(job), *strips = sums + TILE * stride;
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = first_of(job, job->out, block), count = first_of(job, job->out, block + 1) - first;
+        for (int64_t row = 0; count > 0 && row < rows; row += DEPTH) {
+            const float *b = packed_row(job->activated, rows, job->in, row, &panel);
+            int64_t depth = panel / PANEL;
+            pack_strips((tl_matrix){row_of(job->gradient, row) + first, depth, count, job->gradient.stride,
+                                    TS_FLOAT32},
+                        strips);
+            multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums,
+                     stride, row > 0, NULL);
+        }
+        for (int64_t r = 0; r < count; r++)
+            finish_row(row_of(job->d_weight, first + r), row_of(job->d_weight, first + r), sums + r * stride,
+                       NULL, job->in);
+    }
+}

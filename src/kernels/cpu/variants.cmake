@@ -1,0 +1,23 @@
+# Compiles this folder and common/ into the library `name`, once for each instruction set. Further arguments are flags.
+function(add_kernels name)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.c ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../common/*.c)
+  set(instruction_sets portable)
+  # As wide as AVX-512, so that the tests cover that width on any processor.
+  set(portable_flags -DTL_WIDEST=16)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND instruction_sets avx2 avx512)
+    set(avx2_flags -DTL_WIDEST=8 -mavx2 -mfma)
+    set(avx512_flags -DTL_WIDEST=16 -mavx512vl -mavx512dq -mfma)
+    # GCC takes the frames that ASan moves to the heap for aligned to 64 bytes, which they are not.
+    if(ARGN AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+      list(APPEND avx512_flags --param=asan-use-after-return=0)
+    endif()
+  endif()
+  foreach(isa ${instruction_sets})
+    add_library(${name}_${isa} OBJECT ${sources})
+    target_link_libraries(${name}_${isa} PRIVATE dependencies)
+    target_compile_definitions(${name}_${isa} PRIVATE TL_ISA=${isa})
+    target_compile_options(${name}_${isa} PRIVATE ${ARGN} ${${isa}_flags} -ffp-contract=fast -fopenmp-simd -Wno-psabi)
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_${isa}>)
+  endforeach()
+endfunction()

@@ -1,0 +1,143 @@
+#include "kernels/device.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "kernels/selftest.h"
+#include "kernels/gpus.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
+
+const tl_kernels *const *tl_cpu_sets(void)
+{
+#ifdef __x86_64__
+    static const tl_kernels *const sets[] = {&tl_kernels_avx512, &tl_kernels_avx2, &tl_kernels_portable,
+                                             NULL};
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return sets + 2;
+    return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") ? sets : sets + 1;
+#else
+    static const tl_kernels *const sets[] = {&tl_kernels_portable, NULL};
+    return sets;
+#endif
+}
+
+/* libtorch's products win without wide vectors, and for large layers on the processors that MKL is tuned for.
+ */
+static int64_t fused_weights(void)
+{
+#ifdef __x86_64__
+    if (tl_cpu_sets()[1])
+        return __builtin_cpu_is("amd") ? INT64_MAX : TL_SMALL_LAYER;
+#endif
+    return 0;
+}
+
+static const tl_transfers no_transfers;
+static const tl_kernels absent_gpu = {.name = "CUDA", .transfers = &no_transfers};
+
+#define BUILD_FOR_CUDA "build tlkit with make CUDA=12, or make install CUDA=12"
+
+/* NULL if they are missing. */
+static const tl_kernels *find_cuda(void)
+{
+    void *library = dlopen("libtlcuda.so", RTLD_NOW);
+    return library ? dlsym(library, "tl_kernels_cuda") : NULL;
+}
+
+bool tl_is_cuda_build(void)
+{
+    return ts_has_cuda() && find_cuda();
+}
+
+static const tl_kernels *load_cuda(tl_ctx *ctx)
+{
+    const tl_kernels *kernels = find_cuda();
+    tl_check(ctx, kernels,
+             "device: tlkit's CUDA kernels are missing (%s); " BUILD_FOR_CUDA ", or set device=cpu",
+             dlerror());
+    return kernels ? kernels : &absent_gpu;
+}
+
+/* A job that fell back to the CPUs would leave its GPUs idle, for days and without a word. */
+static void refuse_idle_gpus(tl_ctx *ctx, tl_wish wish)
+{
+    const char *reason = tl_equal(wish.device, "cuda") ? "cuda was asked for" : tl_sign_of_gpu(ctx);
+    if (!reason || wish.only_planned || tl_equal(wish.device, "cpu"))
+        return;
+    if (!ts_has_cuda())
+        tl_fail(ctx,
+                "device: %s, but this tlkit is built for CPUs, and finds no CUDA device; " BUILD_FOR_CUDA
+                ", or set device=cpu",
+                reason);
+    else
+        tl_fail(ctx,
+                "device: %s, but libtorch %s finds no CUDA device. See whether nvidia-smi finds one. If its "
+                "driver is older "
+                "than 580, " BUILD_FOR_CUDA "; or set device=cpu",
+                reason, ts_version());
+}
+
+tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
+{
+    tl_return_freed_memory();
+    if (wish.threads == 0 && wish.local_size > 1)
+        wish.threads = TL_MAX(1, TL_MIN(ts_threads(), (int)sysconf(_SC_NPROCESSORS_ONLN) / wish.local_size));
+    if (wish.threads > 0)
+        tl_check(ctx, ts_set_threads(wish.threads), "%s", ts_error());
+
+    /* cuBLAS and cuDNN would obey this before any call. */
+    unsetenv("NVIDIA_TF32_OVERRIDE");
+    int gpus = 0;
+    if (!tl_equal(wish.device, "cpu"))
+        tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
+    if (gpus == 0)
+        refuse_idle_gpus(ctx, wish);
+
+    bool on_gpu = gpus > 0 || tl_equal(wish.device, "cuda");
+    bool halved = tl_equal(wish.precision, "auto") ? on_gpu : tl_equal(wish.precision, "bf16");
+    ts_dtype products = halved ? TS_BFLOAT16 : TS_FLOAT32;
+    if (!on_gpu)
+        return (tl_placement){TS_CPU, products, ts_threads(), fused_weights(), .kernels = *tl_cpu_sets()};
+    /* A launcher may show each process just its own. */
+    tl_check(ctx, gpus <= 1 || gpus >= wish.local_size,
+             "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);
+    tl_placement on = {TS_CUDA,
+                       products,
+                       ts_threads(),
+                       0,
+                       gpus > 0 ? load_cuda(ctx) : &absent_gpu,
+                       gpus > 1 ? wish.local_rank : 0};
+    if (tl_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
+        on.kernels->transfers->select(on.gpu);
+        tl_check_kernels(ctx, on);
+    }
+    return on;
+}
+
+bool tl_is_present(tl_placement on)
+{
+    return on.kernels != &absent_gpu;
+}
+
+/* What libtorch holds of a GPU at this point is little. */
+int64_t tl_capacity(tl_ctx *ctx, tl_placement on)
+{
+    int64_t available = 0, total = 0;
+    if (on.device == TS_CPU)
+        return tl_available_bytes(ctx, "");
+    on.kernels->transfers->measure(&available, &total);
+    return available;
+}
+
+int64_t tl_peak_bytes(tl_placement on)
+{
+    int64_t available = 0, total = 0;
+    if (on.device == TS_CPU)
+        return tl_peak_resident_bytes();
+    on.kernels->transfers->measure(&available, &total);
+    return total - available;
+}

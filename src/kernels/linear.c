@@ -1,0 +1,230 @@
+/* Two ways: in one pass, with the CPU's own products; or in steps around libtorch's. */
+#include "kernels/linear.h"
+
+#include "base/ops.h"
+
+static bool is_fused(const tl_work *w, const tl_dense *layer)
+{
+    tl_matrix weight = layer->linear.weight.value;
+    return w->on.products == TS_FLOAT32 && weight.rows * weight.columns <= w->on.fused_weights;
+}
+
+static tl_matrix pack(tl_work *w, tl_matrix weight, bool transposed)
+{
+    int64_t panel = w->on.kernels->panel;
+    tl_pack_job job = transposed
+                          ? (tl_pack_job){weight.data, weight.columns, weight.rows, 1, weight.stride, NULL}
+                          : (tl_pack_job){weight.data, weight.rows, weight.columns, weight.stride, 1, NULL};
+    tl_matrix panels = tl_scratch(w, job.depth, tl_round_up(job.columns, panel));
+    job.panels = panels.data;
+    tl_launch(w, w->on.kernels->pack, &job, panels.columns / panel, job.depth * panel);
+    return panels;
+}
+
+static tl_matrix for_products(tl_work *w, tl_matrix m)
+{
+    if (m.type == w->on.products || !tl_has(m))
+        return m;
+    tl_matrix converted = tl_take(w, m.rows, m.columns, w->on.products, false);
+    tl_assign(w, converted, m);
+    return converted;
+}
+
+tl_dense tl_dense_prepare(tl_work *w, tl_dense layer, unsigned passes)
+{
+    tl_matrix weight = layer.linear.weight.value;
+    if (is_fused(w, &layer)) {
+        layer.forward = passes & TL_FORWARD ? pack(w, weight, true) : TL_NO_MATRIX;
+        layer.backward = passes & TL_BACKWARD ? pack(w, weight, false) : TL_NO_MATRIX;
+    } else {
+        layer.forward = layer.backward = for_products(w, weight);
+        layer.bias = for_products(w, layer.linear.bias.value);
+    }
+    return layer;
+}
+
+static bool activates(const tl_dense *layer)
+{
+    return layer->gelu || tl_has(layer->norm.weight.value);
+}
+
+typedef struct {
+    tl_matrix a, b, bias, extra;
+    bool turn_a, turn_b;
+} product;
+
+/* out = a b + bias + extra. libtorch writes the type that it reads. */
+static void multiply(tl_work *w, tl_matrix out, product p)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_mark mark = w->used;
+    bool direct = out.type == p.a.type && !tl_has(p.extra);
+    tl_matrix result = direct ? out : tl_take(w, out.rows, out.columns, p.a.type, false);
+    /* What MKL and oneDNN pack, or the copies that libtorch may make. */
+    if (w->on.device == TS_CPU)
+        w->library =
+            TL_MAX(w->library, tl_type_size(p.a.type) * (p.a.rows * p.a.columns + p.b.rows * p.b.columns +
+                                                         out.rows * out.columns));
+    tl_charge(w, (tl_cost){TL_COST_PRODUCTS, tl_bytes_of(p.a) + tl_bytes_of(p.b) + tl_bytes_of(result),
+                           .operations = 2 * (double)(p.a.rows * p.a.columns) * (double)out.columns,
+                           .product = p.a.type == TS_BFLOAT16 ? TL_BF16_PRODUCT : TL_FP32_PRODUCT});
+    if (tl_live(w)) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor a = p.turn_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
+                  b = p.turn_b ? tl_transpose(ctx, tl_view(w, p.b)) : tl_view(w, p.b);
+        if (tl_has(p.bias))
+            TL_OP("addmm.out", TL_T(tl_reshape(ctx, tl_view(w, p.bias), TL_SHAPE(-1))), TL_T(a), TL_T(b),
+                  TL_I(1), TL_I(1), TL_T(tl_view(w, result)));
+        else
+            TL_OP("mm.out", TL_T(a), TL_T(b), TL_T(tl_view(w, result)));
+        tl_scope_close(ctx, scope);
+    }
+    if (!direct)
+        tl_combine(w, (tl_combine_job){.out = out, .a = result, .b = p.extra});
+    w->used = mark;
+}
+
+static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+{
+    tl_matrix a =
+        activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
+    if (activates(layer))
+        tl_modulate(w, &layer->norm, layer->modulation, x, a);
+    multiply(w, y, (product){a, layer->forward, layer->bias, residual, .turn_b = true});
+}
+
+static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+                              tl_matrix extra, tl_matrix dx)
+{
+    tl_matrix d_weight = layer->linear.weight.gradient, a = TL_NO_MATRIX, statistics = a;
+    bool converted = gradient.type != w->on.products;
+    tl_matrix g = converted ? tl_take(w, gradient.rows, gradient.columns, w->on.products, false) : gradient;
+    tl_assign_and_sum(w, converted ? g : TL_NO_MATRIX, layer->linear.bias.gradient, gradient);
+    if (activates(layer)) {
+        a = tl_take(w, x.rows, x.columns, w->on.products, false);
+        statistics = tl_modulate(w, &layer->norm, layer->modulation, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
+    }
+    if (tl_has(d_weight))
+        multiply(w, d_weight,
+                 (product){g, tl_has(a) ? a : for_products(w, x), .extra = d_weight, .turn_a = true});
+    if (!activates(layer) && tl_has(dx)) {
+        multiply(w, dx, (product){g, tl_columns(layer->backward, 0, dx.columns), .extra = extra});
+    } else if (tl_has(dx) || tl_is_trained(&layer->norm)) {
+        multiply(w, a, (product){.a = g, .b = layer->backward});
+        tl_modulation m = layer->modulation;
+        tl_matrix terms = tl_modulate_backward(w, &layer->norm, m, x, statistics, a, extra, dx);
+        if (tl_has(m.d_table))
+            multiply(w, m.d_table, (product){m.noise, terms, .extra = m.d_table, .turn_a = true});
+    }
+}
+
+static tl_dense_job describe(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+{
+    tl_matrix weight = layer->linear.weight.value;
+    /* Three tiles with padded rows, or one and the strips of tl_dense_weights. */
+    int64_t padding = 3 * w->on.kernels->panel,
+            size = TL_DENSE_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
+    return (tl_dense_job){.in = weight.columns,
+                          .out = weight.rows,
+                          .gelu = layer->gelu,
+                          .norm_weight = layer->norm.weight.value.data,
+                          .norm_bias = layer->norm.bias.value.data,
+                          .bias = layer->linear.bias.value.data,
+                          .scratch = tl_scratch(w, w->on.threads, size).data,
+                          .scratch_size = size,
+                          .x = x,
+                          .residual = residual,
+                          .y = y,
+                          .modulation = layer->modulation};
+}
+
+/* Blocks of at most a tile, as many for each thread. */
+static int64_t blocks_of(const tl_work *w, int64_t count)
+{
+    int64_t blocks = tl_units(count, TL_DENSE_TILE);
+    return blocks > 1 ? tl_round_up(blocks, w->on.threads) : 1;
+}
+
+static void forward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+{
+    tl_dense_job job = describe(w, layer, x, residual, y);
+    job.panels = layer->forward.data;
+    job.blocks = blocks_of(w, x.rows);
+    tl_launch(w, w->on.kernels->dense_forward, &job, job.blocks, job.in * job.out);
+}
+
+static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+                           tl_matrix extra, tl_matrix dx)
+{
+    const tl_kernels *kernels = w->on.kernels;
+    tl_dense_job job = describe(w, layer, x, extra, dx);
+    tl_matrix d_weight = layer->linear.weight.gradient, partial = TL_NO_MATRIX;
+    bool small = job.in * job.out <= TL_SMALL_LAYER;
+    int64_t stride = tl_round_up(job.in, kernels->panel), height = tl_round_up(job.out, TL_STRIP);
+    job.gradient = gradient;
+    job.d_weight = d_weight;
+    job.panels = tl_has(dx) || tl_is_trained(&layer->norm) ? layer->backward.data : NULL;
+    /* A small layer's blocks each sum all weights, which would cost more than finer shares of the work save.
+     */
+    job.blocks = small ? TL_MIN(blocks_of(w, x.rows), w->on.threads) : blocks_of(w, x.rows);
+    tl_matrix vectors = tl_scratch(w, job.blocks, job.out + 2 * job.in * (1 + job.modulation.table.rows));
+    job.d_vectors = vectors.data;
+    if (tl_has(d_weight) && small)
+        job.d_partial = (partial = tl_scratch(w, job.blocks * height, stride)).data;
+    else if (tl_has(d_weight))
+        job.activated = tl_scratch(w, x.rows, stride).data;
+    tl_launch(w, kernels->dense_backward, &job, job.blocks, job.in * job.out);
+    for (int64_t block = 0; tl_has(partial) && block < job.blocks; block++)
+        tl_accumulate(w, d_weight, tl_part_of(partial, block * height, job.out, 0, job.in));
+    tl_add_column_sums(w, layer->linear.bias.gradient, tl_columns(vectors, 0, job.out));
+    tl_add_column_sums(w, layer->norm.weight.gradient, tl_columns(vectors, job.out, job.in));
+    tl_add_column_sums(w, layer->norm.bias.gradient, tl_columns(vectors, job.out + job.in, job.in));
+    tl_matrix d_table = job.modulation.d_table;
+    tl_add_column_sums(w, tl_float_matrix(d_table.data, 1, d_table.rows * d_table.columns),
+                       tl_columns(vectors, job.out + 2 * job.in, d_table.rows * d_table.columns));
+    job.blocks = blocks_of(w, job.out);
+    if (job.activated)
+        tl_launch(w, kernels->dense_weights, &job, job.blocks, job.in * job.out);
+}
+
+/* So many rows, in equal parts, keep the scratch small. */
+static int64_t rows_at_once(const tl_work *w, int64_t rows)
+{
+    return tl_units(rows, TL_MAX(tl_units(rows, w->tile_rows), 1));
+}
+
+static tl_dense for_rows(tl_dense layer, int64_t first, int64_t count)
+{
+    layer.modulation = tl_modulation_rows(layer.modulation, first, count);
+    return layer;
+}
+
+void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+{
+    tl_mark mark = w->used;
+    w->operations += 2 * (double)x.rows * (double)(x.columns * y.columns);
+    for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
+        count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
+        tl_dense part = for_rows(*layer, first, count);
+        (is_fused(w, layer) ? forward_fused : forward_in_steps)(
+            w, &part, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
+    }
+}
+
+void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra,
+                       tl_matrix dx)
+{
+    if (!tl_has(dx) && !tl_is_trained(&layer->norm) && !tl_is_trained(&layer->linear))
+        return;
+    tl_mark mark = w->used;
+    int64_t columns =
+        layer->linear.weight.gradient.columns + (tl_is_trained(&layer->norm) ? x.columns : dx.columns);
+    w->operations += 2 * (double)x.rows * (double)(gradient.columns * columns);
+    for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
+        count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
+        tl_dense part = for_rows(*layer, first, count);
+        (is_fused(w, layer) ? backward_fused : backward_in_steps)(
+            w, &part, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
+            tl_rows(dx, first, count));
+    }
+}

@@ -1,0 +1,80 @@
+#include "kernels/loss.h"
+
+#include <math.h>
+
+static void launch_bound(tl_work *w, tl_kernel *kernel, const tl_bound *bound, tl_matrix before, tl_matrix y)
+{
+    tl_bound_job job = {1,
+                        y,
+                        before.data,
+                        bound->columns,
+                        bound->count,
+                        bound->total,
+                        (float)bound->low,
+                        (float)bound->high,
+                        bound->leaky ? 0.01F : 0};
+    /* Each number is alone in a sector of 32 bytes. */
+    tl_charge(w, (tl_cost){TL_COST_OTHER,
+                           .bytes = tl_bytes_of(before) + 2 * fmin(tl_bytes_of(y), 8 * tl_bytes_of(before))});
+    tl_launch(w, kernel, &job, y.rows, (int64_t)TL_LANES * bound->count);
+}
+
+tl_matrix tl_bound_forward(tl_work *w, const tl_bound *bound, tl_matrix y)
+{
+    tl_matrix before = tl_scratch(w, y.rows, bound->count + 1);
+    launch_bound(w, w->on.kernels->bound, bound, before, y);
+    return before;
+}
+
+void tl_bound_backward(tl_work *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient)
+{
+    launch_bound(w, w->on.kernels->bound_backward, bound, before, gradient);
+}
+
+void tl_loss(tl_work *w, tl_loss_job job)
+{
+    job.group = tl_group_for(job.y.columns);
+    tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = 3 * tl_bytes_of(job.y) + 2 * tl_bytes_of(job.carried)});
+    tl_launch(w, w->on.kernels->loss, &job, job.y.rows, job.y.columns);
+}
+
+void tl_crps(tl_work *w, tl_crps_job job)
+{
+    job.group = tl_group_for(job.gradient.columns);
+    enum { OF_PAIR = 130 }; /* instructions for a run of two members, about */
+    tl_charge(w, (tl_cost){TL_COST_OTHER,
+                           tl_bytes_of(job.y) + tl_bytes_of(job.target) + tl_bytes_of(job.gradient),
+                           .instructions = tl_row_instructions(job.target.rows, job.gradient.columns, 0,
+                                                               (double)OF_PAIR * job.count * job.members)});
+    tl_launch(w, w->on.kernels->crps, &job, job.target.rows, job.y.columns * job.count * job.members);
+}
+
+void tl_noise(tl_work *w, tl_noise_job job)
+{
+    job.group = 1;
+    tl_launch(w, w->on.kernels->noise, &job, job.out.rows, 16 * job.out.columns);
+}
+
+static tl_matrix flat(tl_matrix m)
+{
+    return tl_float_matrix(m.data, 1, m.rows * m.columns);
+}
+
+void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean,
+                     tl_matrix square)
+{
+    tl_adamw_job job = {1,
+                        flat(value),
+                        flat(gradient),
+                        flat(mean),
+                        flat(square),
+                        .clip = (float)adamw->clip,
+                        .epsilon = (float)adamw->epsilon,
+                        .beta2 = (float)adamw->beta2,
+                        .share1 = (float)(1 - adamw->beta1),
+                        .share2 = (float)(1 - adamw->beta2),
+                        .keep = (float)(1 - adamw->rate * adamw->weight_decay),
+                        .size = (float)(adamw->rate / (1 - pow(adamw->beta1, (double)adamw->step))),
+                        .correction = (float)(1 / sqrt(1 - pow(adamw->beta2, (double)adamw->step)))};
+    tl_launch(w, w->on.kernels->adamw, &job, tl_units(job.value.columns, TL_LANES), TL_LANES);
+}

@@ -1,0 +1,457 @@
+#include "kernels/selftest.h"
+
+#include "base/ops.h"
+#include "base/random.h"
+#include "kernels/attention.h"
+#include "kernels/linear.h"
+#include "kernels/reference.h"
+#include "kernels/window.h"
+
+#include <math.h>
+
+typedef struct {
+    tl_work work;
+    tl_problem problem;
+    tl_random random;
+    double error;
+} bench;
+
+/* The tensor, for the plain version, has the values of the matrix, rounded to its type. Gradients start at
+ * zero. */
+static tl_weights draw(bench *b, ts_dtype type, int64_t rows, int64_t columns, double size)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    if (rows * columns == 0)
+        return (tl_weights){0};
+    tl_weights x = {.value = tl_take(w, rows, columns, type, true),
+                    .gradient = tl_take(w, rows, columns, TS_FLOAT32, true)};
+    if (!tl_live(w))
+        return x;
+    float *values = TL_NEW(ctx, float, (size_t)(rows * columns));
+    for (int64_t i = 0; i < rows * columns; i++)
+        values[i] = (float)tl_random_uniform(&b->random, -size, size);
+    tl_copy(ctx, tl_view(w, x.value), tl_from_floats(ctx, values, TS_CPU, TL_SHAPE(rows, columns)));
+    TL_OP("zero_", TL_T(tl_view(w, x.gradient)));
+    x.tensor = TL_OP("clone", TL_T(tl_cast(ctx, tl_view(w, x.value), TS_FLOAT32)));
+    tl_require_gradient(ctx, x.tensor, true);
+    return x;
+}
+
+static tl_tensor as_vector(tl_ctx *ctx, tl_weights x)
+{
+    return tl_has(x.value) ? tl_reshape(ctx, x.tensor, TL_SHAPE(-1)) : x.tensor;
+}
+
+static void compare(bench *b, tl_matrix found, tl_tensor expected)
+{
+    tl_ctx *ctx = b->work.ctx;
+    if (!tl_has(found))
+        return;
+    const float *ours = tl_read(ctx, tl_view(&b->work, found)), *theirs = tl_read(ctx, expected);
+    double difference = 0, size = 0.1;
+    for (int64_t i = 0; tl_ok(ctx) && i < found.rows * found.columns; i++) {
+        difference = isnan(ours[i] - theirs[i]) ? INFINITY : fmax(difference, fabsf(ours[i] - theirs[i]));
+        size = fmax(size, fabsf(theirs[i]));
+    }
+    b->error = fmax(b->error, difference / size);
+}
+
+/* Of the sum of result * weights. */
+static void compare_gradients(bench *b, tl_tensor result, tl_tensor weights, const tl_weights *leaves,
+                              size_t count)
+{
+    tl_ctx *ctx = b->work.ctx;
+    tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, result, weights))));
+    for (size_t i = 0; i < count; i++)
+        if (tl_has(leaves[i].gradient))
+            compare(b, leaves[i].gradient, tl_gradient(ctx, leaves[i].tensor));
+}
+#define LEAVES(...) (tl_weights[]){__VA_ARGS__}, TL_COUNT(((tl_weights[]){__VA_ARGS__}))
+
+/* Reversed rows, and reversed columns in every other turn, are added to scattered rows. */
+static void check_combine(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t count = TL_MAX(rows, channels);
+    int32_t *falling = TL_NEW(ctx, int32_t, (size_t)count),
+            *even = TL_NEW(ctx, int32_t, (size_t)rows);
+    for (int64_t i = 0; i < count; i++)
+        falling[i] = (int32_t)(count - 1 - i);
+    for (int64_t i = 0; i < rows; i++)
+        even[i] = (int32_t)(2 * i);
+    tl_weights a = draw(b, TS_FLOAT32, rows, channels, 1),
+               out = draw(b, tl_storage(w->on), 2 * rows, channels + b->problem.out, 1);
+    if (!tl_live(w))
+        return;
+    const int32_t *reversed = tl_upload(ctx, w->on, falling, 4 * count);
+    bool turned = b->problem.seed % 2;
+    tl_combine(w, (tl_combine_job){0, out.value, a.value, out.value, tl_upload(ctx, w->on, even, 4 * rows),
+                                   reversed + count - rows, turned ? reversed + count - channels : NULL});
+    tl_tensor added = TL_OP("flip", TL_T(a.tensor), turned ? TL_INTS(0, 1) : TL_INTS(0));
+    compare(b, out.value,
+            TL_OP("index_add", TL_T(out.tensor), TL_I(0),
+                  TL_T(tl_index_tensor(ctx, even, rows, w->on.device)),
+                  TL_T(TL_OP("constant_pad_nd", TL_T(added), TL_INTS(0, b->problem.out)))));
+}
+
+/* Takes 12 turns: nothing, a norm or GELU first; with and without a residual; trained and frozen. */
+static void check_dense(bench *b, int64_t rows, int64_t in)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    uint64_t seed = b->problem.seed;
+    int64_t out = b->problem.out, normed = seed % 3 == 1, residual = (int64_t)(seed % 2);
+    tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
+                      {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)},
+                      .gelu = seed % 3 == 2};
+    if (seed % 12 >= 6)
+        layer.linear.weight.gradient = TL_NO_MATRIX;
+    tl_weights x = draw(b, normed ? TS_FLOAT32 : tl_storage(w->on), rows, in, 7),
+               g = draw(b, TS_FLOAT32, rows, out, 1),
+               y = draw(b, residual ? TS_FLOAT32 : tl_storage(w->on), rows, out, 1),
+               extra = draw(b, TS_FLOAT32, rows * residual, in, 1);
+    layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
+    tl_dense_forward(w, &layer, x.value, residual ? y.value : TL_NO_MATRIX, y.value);
+    tl_assign(w, x.gradient, extra.value);
+    tl_dense_backward(w, &layer, x.value, g.value, residual ? x.gradient : TL_NO_MATRIX, x.gradient);
+    if (!tl_live(w))
+        return;
+    tl_tensor a = seed % 3 ? tl_activate_plain(ctx, x.tensor, as_vector(ctx, layer.norm.weight),
+                                               as_vector(ctx, layer.norm.bias))
+                           : x.tensor;
+    tl_tensor plain =
+        TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor), TL_T(as_vector(ctx, layer.linear.bias)));
+    compare(b, y.value, residual ? tl_add(ctx, plain, y.tensor) : plain);
+    if (residual)
+        compare_gradients(b, x.tensor, extra.tensor, NULL, 0);
+    compare_gradients(b, plain, g.tensor,
+                      LEAVES(x, layer.linear.weight, layer.linear.bias, layer.norm.weight, layer.norm.bias));
+}
+
+static void check_modulation(bench *b, int64_t rows, int64_t in)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t out = b->problem.out, channels = b->problem.seed % 2 ? 4 : 1 + (int64_t)(b->problem.seed % 7);
+    tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
+                      .norm = {draw(b, TS_FLOAT32, 1, in, 1), draw(b, TS_FLOAT32, 1, in, 1)}};
+    tl_weights x = draw(b, TS_FLOAT32, rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
+               y = draw(b, TS_FLOAT32, rows, out, 1), noise = draw(b, TS_FLOAT32, rows, channels, 1),
+               table = draw(b, TS_FLOAT32, channels, 2 * in, 0.5);
+    layer.modulation = (tl_modulation){noise.value, noise.gradient, table.value, table.gradient};
+    layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
+    tl_dense_forward(w, &layer, x.value, TL_NO_MATRIX, y.value);
+    tl_dense_backward(w, &layer, x.value, g.value, TL_NO_MATRIX, x.gradient);
+    if (!tl_live(w))
+        return;
+    tl_tensor both = tl_add(ctx, TL_OP("mm", TL_T(noise.tensor), TL_T(table.tensor)),
+                            TL_CAT(1, layer.norm.weight.tensor, layer.norm.bias.tensor)),
+              standard = TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(in)),
+              a = tl_add(ctx, tl_add(ctx, standard, tl_mul(ctx, standard, tl_narrow(ctx, both, 1, 0, in))),
+                         tl_narrow(ctx, both, 1, in, in)),
+              plain = TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor),
+                            TL_T(as_vector(ctx, layer.linear.bias)));
+    compare(b, y.value, plain);
+    compare_gradients(b, plain, g.tensor,
+                      LEAVES(x, layer.linear.weight, layer.norm.weight, layer.norm.bias, noise, table));
+}
+
+/* Of 2 to 50 members, in two groups, against the definition's first form. */
+static void check_crps(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int members = 2 + (int)(b->problem.seed % 49), half = members / 2;
+    rows = TL_MIN(rows, 5);
+    channels += 1;
+    tl_weights y = draw(b, TS_FLOAT32, members * rows, channels, 1),
+               target = draw(b, TS_FLOAT32, rows, channels, 1),
+               by_column = draw(b, TS_FLOAT32, 1, channels, 1), by_row = draw(b, TS_FLOAT32, rows, 1, 1);
+    if (tl_live(w))
+        TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
+    for (int first = 0, count = half; first < members; first += count, count = members - half)
+        tl_crps(w, (tl_crps_job){0, first, count, members, y.value,
+                                 tl_rows(y.gradient, first * rows, count * rows), target.value,
+                                 by_column.value, by_row.value.data, 0.95F, 10, by_row.gradient.data});
+    if (!tl_live(w))
+        return;
+    tl_tensor terms[2];
+    tl_crps_terms(ctx, tl_reshape(ctx, y.tensor, TL_SHAPE(members, rows, channels)), tl_view(w, target.value),
+                  terms);
+    tl_tensor plain = tl_sub(ctx, terms[0], tl_scale(ctx, terms[1], (members - 0.05) / (2 * (members - 1)))),
+              losses =
+                  tl_scale(ctx,
+                           tl_mul(ctx, TL_OP("mm", TL_T(plain), TL_T(tl_transpose(ctx, by_column.tensor))),
+                                  by_row.tensor),
+                           10);
+    compare(b, by_row.gradient, losses);
+    compare_gradients(b, losses, TL_OP("ones_like", TL_T(losses)), LEAVES(y));
+}
+
+static void check_head_norm(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_layer norm = {.weight = draw(b, TS_FLOAT32, 1, b->problem.width, 1)};
+    tl_weights x = draw(b, tl_storage(w->on), rows, channels, 3),
+               y = draw(b, tl_storage(w->on), rows, channels, 1), g = draw(b, TS_FLOAT32, rows, channels, 1);
+    tl_assign(w, x.gradient, g.value);
+    tl_activate_backward(w, &norm, x.value, tl_activate(w, &norm, x.value, y.value), x.gradient, TL_NO_MATRIX,
+                         x.gradient);
+    if (!tl_live(w))
+        return;
+    tl_tensor plain = tl_activate_plain(w->ctx, x.tensor, as_vector(w->ctx, norm.weight), (tl_tensor){0});
+    compare(b, y.value, plain);
+    compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight));
+}
+
+/* Some targets have no edges, and some sources feed none. */
+static tl_links draw_links(bench *b, int64_t targets)
+{
+    enum { DEGREE = 12 };
+    int32_t *source = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE),
+            *target = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE);
+    tl_links links = {source, target, 0, 2 * targets + 1, targets, b->problem.seed % 2};
+    for (int32_t t = 0; t < targets; t++) {
+        for (size_t degree = t == 0 ? DEGREE : tl_random_index(&b->random, DEGREE); degree > 0; degree--) {
+            source[links.n_edges] = (int32_t)tl_random_index(&b->random, (size_t)links.n_sources);
+            target[links.n_edges++] = t;
+        }
+    }
+    return links;
+}
+
+static void check_sparse(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    tl_links links = draw_links(b, rows);
+    tl_weights weights = draw(b, TS_FLOAT32, links.n_edges, 1, 1),
+               a = draw(b, TS_FLOAT32, links.n_sources, channels, 1),
+               out = draw(b, TS_FLOAT32, rows, channels, 1);
+    if (!tl_live(w))
+        return;
+    int32_t *start = TL_NEW(ctx, int32_t, (size_t)rows + 1);
+    for (int64_t e = 0; e < links.n_edges; e++)
+        for (int64_t row = links.target[e] + 1; row <= rows; row++)
+            start[row]++;
+    tl_sparse sparse = {rows, tl_upload(ctx, w->on, start, 4 * (rows + 1)),
+                        tl_upload(ctx, w->on, links.source, 4 * links.n_edges), weights.value.data};
+    bool add = b->problem.seed % 2;
+    tl_sparse_product(w, out.value, add, sparse, 0, a.value);
+    tl_tensor terms = tl_mul(
+        ctx, tl_gather(ctx, a.tensor, 0, tl_index_tensor(ctx, links.source, links.n_edges, w->on.device)),
+        weights.tensor);
+    compare(b, out.value,
+            TL_OP("index_add", TL_T(tl_scale(ctx, out.tensor, add)), TL_I(0),
+                  TL_T(tl_index_tensor(ctx, links.target, links.n_edges, w->on.device)), TL_T(terms)));
+}
+
+static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile *tile,
+                        const tl_weights all[5])
+{
+    tl_mark mark = w->used;
+    tl_matrix keys[2], d_keys[2];
+    for (int i = 0; i < 2; i++) {
+        tl_matrix whole = all[1 + i].value;
+        keys[i] = tile->gathered ? tl_take(w, tile->n_sources, whole.columns, whole.type, false) : whole;
+        d_keys[i] = tile->gathered ? tl_scratch(w, tile->n_sources, whole.columns) : all[1 + i].gradient;
+        if (tile->gathered)
+            tl_combine(w, (tl_combine_job){.out = keys[i], .a = whole, .a_rows = tile->sources});
+    }
+    tl_operands x = {tl_of_tile(all[0].value, tile), keys[0], keys[1], tl_of_tile(all[3].value, tile)};
+    tl_operands d = {tl_of_tile(all[0].gradient, tile), d_keys[0], d_keys[1], tl_of_tile(all[4].value, tile)};
+    tl_attention_backward(w, attention, tile, x, tl_attention_forward(w, attention, tile, x, false), d);
+    for (int i = 0; tile->gathered && i < 2; i++)
+        tl_combine(w, (tl_combine_job){.out = all[1 + i].gradient,
+                                       .a = d_keys[i],
+                                       .b = all[1 + i].gradient,
+                                       .out_rows = tile->sources});
+    w->used = mark;
+}
+
+static void check_attention(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    tl_links links = draw_links(b, rows);
+    tl_tiling tiling = tl_tiling_new(ctx, links, w->tile_rows);
+    if (tl_live(w))
+        tl_tiling_upload(ctx, &tiling, w->on);
+    tl_weights all[5]; /* q, k, v, the result and its gradient */
+    /* Logits far apart make a GPU rescale its softmax. They would magnify float32's rounding beyond its
+     * limit. */
+    bool sharp = tl_storage(w->on) == TS_BFLOAT16 && b->problem.seed % 2;
+    for (int i = 0; i < 5; i++)
+        all[i] = draw(b, tl_storage(w->on), i == 1 || i == 2 ? links.n_sources : rows, channels,
+                      i == 0 && sharp ? 8 : 1.5);
+    int64_t features = b->problem.out;
+    tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
+    tl_attention a = {b->problem.heads,
+                      {draw(b, TS_FLOAT32, channels, features, 0.5), draw(b, TS_FLOAT32, 1, channels, 0.5)},
+                      fixed.value,
+                      .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
+    a = tl_attention_prepare(w, a, true);
+    for (int64_t t = 0; t < tiling.count; t++)
+        attend_tile(w, &a, &tiling.tiles[t], all);
+    tl_attention_finish(w, &a);
+    if (!tl_live(w))
+        return;
+    tl_tensor e = TL_OP("linear", TL_T(TL_CAT(1, fixed.tensor, a.learned.tensor)),
+                        TL_T(a.layer.weight.tensor), TL_T(as_vector(ctx, a.layer.bias)));
+    tl_tensor plain = tl_attention_plain(ctx, links, a.heads, all[0].tensor, all[1].tensor, all[2].tensor, e);
+    compare(b, all[3].value, tl_add(ctx, plain, all[3].tensor));
+    compare_gradients(b, plain, all[4].tensor,
+                      LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
+}
+
+/* Of matrices that have two operands side by side, as in a block: q and the result, and k and v. */
+static tl_operands side_by_side(tl_matrix own, tl_matrix pairs, int64_t first, int64_t count)
+{
+    int64_t channels = own.columns / 2;
+    return (tl_operands){tl_part_of(own, first, count, 0, channels), tl_columns(pairs, 0, channels),
+                         tl_columns(pairs, channels, channels),
+                         tl_part_of(own, first, count, channels, channels)};
+}
+
+/* In three tiles, so that there are keys behind the queries, on both sides, and before them. */
+static void check_window(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t nodes = 3 * rows;
+    w->unordered = b->problem.seed % 2 == 0;
+    tl_weights own = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
+               pairs = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
+               d_own = draw(b, tl_storage(w->on), nodes, 2 * channels, 1);
+    tl_window window = {b->problem.heads, b->problem.out, 0};
+    for (; window.first < nodes; window.first += rows) {
+        tl_operands x = side_by_side(own.value, pairs.value, window.first, rows);
+        tl_window_backward(w, window, x, tl_window_forward(w, window, x, false),
+                           side_by_side(d_own.value, pairs.gradient, window.first, rows));
+    }
+    if (!tl_live(w))
+        return;
+    tl_tensor plain = tl_window_plain(
+        ctx, b->problem.heads, window.reach, tl_narrow(ctx, own.tensor, 1, 0, channels),
+        tl_narrow(ctx, pairs.tensor, 1, 0, channels), tl_narrow(ctx, pairs.tensor, 1, channels, channels));
+    compare(b, tl_columns(own.value, channels, channels), plain);
+    compare_gradients(b, plain, tl_narrow(ctx, d_own.tensor, 1, channels, channels), LEAVES(pairs));
+    compare(b, tl_columns(d_own.value, 0, channels),
+            tl_narrow(ctx, tl_gradient(ctx, own.tensor), 1, 0, channels));
+}
+
+/* A bound, then the loss, with NaN in the first column of the target. */
+static void check_loss(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    static const int32_t columns[] = {2, 0};
+    channels += 2;
+    tl_bound bound = {columns, 2, -0.3, 0.5, b->problem.seed % 2, (int)(b->problem.seed % 4) - 1},
+             placed = bound;
+    tl_weights y = draw(b, TS_FLOAT32, rows, channels, 1), target = draw(b, TS_FLOAT32, rows, channels, 1),
+               carried = draw(b, TS_FLOAT32, rows, channels - 1, 1);
+    tl_weights by_column = draw(b, TS_FLOAT32, 1, channels, 1), by_row = draw(b, TS_FLOAT32, rows, 1, 1);
+    if (tl_live(w)) {
+        placed.columns = tl_upload(ctx, w->on, columns, sizeof columns);
+        TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
+    }
+    tl_matrix before = tl_bound_forward(w, &placed, y.value);
+    tl_loss(w, (tl_loss_job){0, y.value, target.value, y.gradient, carried.value, by_column.value,
+                             by_row.value.data, 0.5F, by_row.gradient.data});
+    tl_bound_backward(w, &placed, before, y.gradient);
+    if (!tl_live(w))
+        return;
+    tl_tensor plain = tl_bound_plain(ctx, &bound, y.tensor);
+    compare(b, y.value, plain);
+    compare(b, carried.value, TL_OP("zeros_like", TL_T(carried.tensor)));
+    tl_tensor losses = TL_OP("mm", TL_T(tl_squared_error(ctx, plain, tl_view(w, target.value))),
+                             TL_T(tl_transpose(ctx, by_column.tensor)));
+    losses = tl_scale(ctx, tl_mul(ctx, losses, by_row.tensor), 0.5);
+    compare(b, by_row.gradient, losses);
+    compare_gradients(b, TL_CAT(1, tl_narrow(ctx, plain, 1, 0, channels - 1), losses),
+                      TL_CAT(1, carried.tensor, TL_OP("ones_like", TL_T(losses))), LEAVES(y));
+}
+
+static void check_noise(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_weights out = draw(b, TS_FLOAT32, rows, channels, 0);
+    tl_random random = b->random;
+    tl_noise(w, (tl_noise_job){.key = random.state + 0x9e3779b97f4a7c15, .deviation = 2, .out = out.value});
+    float *plain = TL_NEW(w->ctx, float, (size_t)(rows * channels));
+    for (int64_t i = 0; i < rows * channels; i++) {
+        uint64_t bits = tl_random_bits(&random);
+        plain[i] = (float)(2 * sqrt(-2 * log((double)((bits >> 40) + 1) / 0x1p24)) *
+                           cos(2 * M_PI * (double)(bits & 0xffffff) / 0x1p24));
+    }
+    if (tl_live(w))
+        compare(b, out.value, tl_from_floats(w->ctx, plain, TS_CPU, TL_SHAPE(rows, channels)));
+}
+
+static void check_adamw(bench *b, int64_t rows, int64_t channels)
+{
+    tl_work *w = &b->work;
+    tl_weights value = draw(b, TS_FLOAT32, rows, channels, 1), mean = draw(b, TS_FLOAT32, rows, channels, 0),
+               square = draw(b, TS_FLOAT32, rows, channels, 0);
+    for (int step = 1; step <= 3; step++) {
+        tl_adamw adamw = {0.01, 0.9, 0.95, 1e-8, 0.1, 2, step};
+        tl_weights gradient = draw(b, TS_FLOAT32, rows, channels, 4);
+        tl_adamw_update(w, &adamw, value.value, gradient.value, mean.value, square.value);
+        if (!tl_live(w))
+            continue;
+        tl_adamw_plain(w->ctx, &adamw, value.tensor, gradient.tensor, mean.tensor, square.tensor);
+        compare(b, value.value, value.tensor);
+        compare(b, mean.value, mean.tensor);
+        compare(b, square.value, square.tensor);
+        compare(b, gradient.value, tl_view(w, gradient.gradient));
+    }
+}
+
+static const struct {
+    const char *name;
+    void (*run)(bench *b, int64_t rows, int64_t channels);
+} checks[TL_CHECKS] = {{"sums of rows", check_combine},         {"dense layers", check_dense},
+                       {"norms of heads", check_head_norm},     {"attention", check_attention},
+                       {"bounds and the loss", check_loss},     {"AdamW", check_adamw},
+                       {"conditional norms", check_modulation}, {"the CRPS", check_crps},
+                       {"sparse products", check_sparse},       {"noise", check_noise},
+                       {"window attention", check_window}};
+
+double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    bench b = {.work = {ctx, on, .tile_rows = problem.rows * 2 / 3 + 1}, .problem = problem};
+    for (int live = 0; live < 2; live++) {
+        b.random = tl_random_stream(problem.seed, 0);
+
+        if (live)
+            tl_work_begin(&b.work);
+        /* NaN in either type, so that reading what was never written shows. */
+        if (tl_live(&b.work))
+            TL_OP("fill_.Scalar",
+                  TL_T(tl_borrow(ctx, b.work.block, TS_BYTE, on.device, 1, b.work.size, b.work.size)),
+                  TL_I(255));
+        checks[which].run(&b, problem.rows, problem.heads * problem.width);
+    }
+    tl_scope_close(ctx, scope);
+    return tl_ok(ctx) ? b.error : INFINITY;
+}
+
+void tl_check_kernels(tl_ctx *ctx, tl_placement on)
+{
+    /* In bfloat16, each has another form of attention. */
+    static const tl_problem problems[] = {{1, 35, 8, 64, 11}, {2, 40, 3, 20, 19}, {3, 9, 2, 136, 3}};
+    double limit = on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
+    for (tl_checked which = 0; which < TL_CHECKS; which++) {
+        for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {
+            double error = tl_kernel_error(ctx, on, which, problems[p]);
+            tl_check(ctx, error < limit,
+                     "the %s kernels for %s differ from their plain version by %.2g, so they cannot be "
+                     "trusted; set device=cpu, and report this with the GPU's name",
+                     on.kernels->name, checks[which].name, error);
+        }
+    }
+}

@@ -1,6 +1,0 @@
-/* base.h: a nowcaster in a file, whether tlkit wrote it or PreDiff's own code. */
-#pragma once
-#include "checkpoint/checkpoint.h"
-
-/* The settings say what released tensors do not show, such as the pattern of cuboids. */
-tl_checkpoint *tl_nowcast_base_open(tl_ctx *ctx, const char *path, const json_t *settings);

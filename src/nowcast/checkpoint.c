@@ -1,0 +1,106 @@
+#include "nowcast/checkpoint.h"
+
+#include "checkpoint/training_dates.h"
+#include "nowcast/model.h"
+#include "nowcast/prediff/pretrained.h"
+
+/* A file that cannot be read is for whoever opens it to explain. */
+bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
+{
+    if (!tl_ok(ctx))
+        return false;
+    tl_scope scope = tl_scope_open(ctx);
+    const json_t *description = tl_safetensors_glance(ctx, tl_checkpoint_file(ctx, path));
+    tl_recover(ctx);
+    bool nowcasts = description ? tl_json_at(description, TL_NOWCASTER) != NULL : tl_is_released(ctx, path);
+    tl_recover(ctx);
+    tl_scope_close(ctx, scope);
+    return nowcasts;
+}
+
+static void set_unet(tl_unet_recipe *recipe, const tl_unet_shape *shape)
+{
+    *recipe = (tl_unet_recipe){shape->channels, shape->depth,   shape->heads,
+                               shape->groups,   shape->pattern, recipe->dropout};
+}
+
+static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *shape)
+{
+    json_t *widths = tl_json_own(ctx, json_array());
+    for (int level = 0; level < shape->vae.levels; level++)
+        json_array_append_new(widths, json_sprintf("%d", shape->vae.widths[level]));
+    recipe->vae.widths = widths;
+    recipe->vae.blocks = shape->vae.blocks;
+    recipe->vae.latent_channels = shape->vae.latent_channels;
+    recipe->vae.groups = shape->vae.groups;
+    recipe->nowcast.context = shape->context;
+    recipe->nowcast.frames = shape->frames;
+    recipe->nowcast.crop = shape->crop;
+    set_unet(&recipe->denoiser, &shape->denoiser);
+    set_unet(&recipe->alignment, &shape->alignment);
+}
+
+static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *recipe, const tl_released *file)
+{
+    const char *part = tl_part_name(ctx, (int)file->kind);
+    json_object_set_new(tl_json_at(base->description, TL_NOWCASTER ".parts"), part,
+                        tl_learned_state(recipe, TL_VIL, 0));
+    for (size_t i = 0; i < file->count; i++)
+        tl_checkpoint_add(base, (tl_entry){file->tensors[i], .parameter = tl_format(ctx, "%s.%s", part,
+                                                                                    file->tensors[i]->name)});
+    tl_stored *buffers = TL_NEW(ctx, tl_stored, file->n_buffers);
+    for (size_t i = 0; i < file->n_buffers; i++) {
+        buffers[i].name = tl_format(ctx, "%s.%s", part, file->buffers[i]);
+        tl_checkpoint_add(base, (tl_entry){&buffers[i], .reason = "indices that follow from the shape"});
+    }
+}
+
+static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t *settings)
+{
+    /* Of SEVIR as PreDiff reduced it. */
+    const json_t *sevir = tl_json_own(ctx, json_pack("{ss si sb si si}", "nowcast.timestep", "10m",
+                                                     "nowcast.pixel_km", 3, "nowcast.normalise_latents",
+                                                     false, "denoiser.groups", 32, "alignment.groups", 32));
+    tl_recipe *wished = tl_recipe_new(ctx, settings, sevir, TL_OF_MODEL),
+              *own = tl_recipe_new(ctx, NULL, sevir, TL_OF_MODEL);
+    if (!wished || !own)
+        return NULL;
+    tl_prediff_shape *shape = TL_NEW(ctx, tl_prediff_shape, 1);
+    *shape = tl_shape_of_recipe(ctx, wished);
+    tl_released files[3];
+    size_t count = tl_ok(ctx) ? tl_released_open(ctx, path, shape, files) : 0, tensors = 0;
+    if (!tl_ok(ctx) || count == 0)
+        return NULL;
+    set_shape(ctx, own, shape);
+    for (size_t f = 0; f < count; f++)
+        tensors += files[f].count + files[f].n_buffers;
+    tl_checkpoint *base = TL_NEW(ctx, tl_checkpoint, 1);
+    *base = (tl_checkpoint){files[0].path, "PreDiff's state dictionaries",
+                            tl_json_own(ctx, json_pack("{sO s{s{}}}", "recipe", tl_recipe_json(ctx, own, 0),
+                                                       TL_NOWCASTER, "parts")),
+                            .entries = TL_NEW(ctx, tl_entry, tensors),
+                            .index = tl_json_own(ctx, json_object())};
+    json_object_set_new(base->description, TL_BASE_DATES, json_array());
+    tl_dates_add_unknown(json_object_get(base->description, TL_BASE_DATES), NULL);
+    for (size_t f = 0; f < count; f++) {
+        add_released(ctx, base, own, &files[f]);
+        if (f == 0 || files[f].kind == TL_DENOISER) {
+            base->path = files[f].path;
+            base->opened = files[f].opened;
+        }
+    }
+    return base;
+}
+
+tl_checkpoint *tl_nowcast_base_open(tl_ctx *ctx, const char *path, const json_t *settings)
+{
+    if (tl_ok(ctx) && tl_is_released(ctx, path))
+        return open_released(ctx, path, settings);
+    tl_checkpoint *base = tl_checkpoint_read(ctx, path);
+    return tl_require(ctx,
+                      json_is_object(tl_json_at(base->description, TL_NOWCASTER ".parts")) &&
+                          tl_settings_nowcast(tl_json_at(base->description, "recipe")),
+                      "%s is no nowcaster; tl-forecast runs models on graphs", path)
+               ? base
+               : NULL;
+}

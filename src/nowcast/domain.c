@@ -1,0 +1,112 @@
+#include "nowcast/domain.h"
+
+#include <math.h>
+
+/* In mm/h: where the scale turns from linear to logarithmic, and its top. */
+static const float light_rain = 0.2F, heavy_rain = 100;
+
+float tl_level_of(tl_echo echo, float value)
+{
+    if (!(value > 0))
+        return 0;
+    return echo == TL_RAIN_RATE ? log1pf(value / light_rain) / log1pf(heavy_rain / light_rain)
+           : echo == TL_VIL     ? value / 255
+                                : value;
+}
+
+float tl_value_of(tl_echo echo, float level)
+{
+    /* Rain ends at 470 mm/h. */
+    level = fminf(fmaxf(level, 0), echo == TL_RAIN_RATE ? 1.25F : 1);
+    return echo == TL_RAIN_RATE ? expm1f(level * log1pf(heavy_rain / light_rain)) * light_rain
+           : echo == TL_VIL     ? level * 255
+                                : level;
+}
+
+static bool touches(const tl_radar *radar, const tl_event *event, const tl_period *period)
+{
+    return period && radar->times[event->first] <= period->last &&
+           radar->times[event->first + event->count - 1] >= period->first;
+}
+
+bool tl_is_held_out(const tl_recipe *recipe, size_t domain, const tl_radar *radar, const tl_event *event)
+{
+    const tl_period *own = recipe->domains[domain].validate;
+    return touches(radar, event, own ? own : recipe->split.validate);
+}
+
+bool tl_is_trained_on(const tl_recipe *recipe, size_t domain, const tl_radar *radar, const tl_event *event)
+{
+    const tl_period *own = recipe->domains[domain].train, *period = own ? own : recipe->split.train;
+    return (!period || touches(radar, event, period)) && !tl_is_held_out(recipe, domain, radar, event);
+}
+
+tl_scored tl_event_dates(tl_ctx *ctx, const tl_radar *radar, const tl_event *const *events, size_t count)
+{
+    bool *chosen = TL_NEW(ctx, bool, radar->n_events);
+    for (size_t i = 0; i < count; i++)
+        chosen[events[i] - radar->events] = true;
+
+    tl_periods periods = {TL_NEW(ctx, tl_period, radar->n_events), 0};
+    for (size_t e = 0; e < radar->n_events; e++) {
+        const int64_t *times = radar->times + radar->events[e].first;
+        if (chosen[e])
+            periods.items[periods.count++] = (tl_period){times[0], times[radar->events[e].count - 1]};
+    }
+    return (tl_scored){periods, radar->echo == TL_BRIGHTNESS ? radar->path : NULL};
+}
+
+static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_coverage *c)
+{
+    const tl_radar *radar = c->radar;
+    double ratio = recipe->nowcast.pixel_km / radar->pixel_km;
+    c->pooling = (int)fmin(fmax(round(ratio), 1), TL_MIN(radar->rows, radar->columns));
+    tl_check(ctx, fabs(c->pooling / ratio - 1) <= 0.2,
+             "%s has pixels of %g km, which cannot be pooled to the model's %g km; train with "
+             "nowcast.pixel_km=%g",
+             radar->path, radar->pixel_km, recipe->nowcast.pixel_km, radar->pixel_km * c->pooling);
+    tl_check(ctx, radar->step == 0 || recipe->nowcast.timestep % radar->step == 0,
+             "%s has a frame every %s, which does not divide the model's %s; train with a nowcast.timestep "
+             "that it does divide",
+             radar->path, tl_duration_label((double)radar->step).text,
+             tl_duration_label((double)recipe->nowcast.timestep).text);
+    c->rows = radar->rows / c->pooling;
+    c->columns = radar->columns / c->pooling;
+    c->held_out = TL_NEW(ctx, const tl_event *, radar->n_events);
+    for (const tl_event *event = radar->events; event < radar->events + radar->n_events; event++)
+        if (tl_is_held_out(recipe, domain, radar, event))
+            c->held_out[c->n_held_out++] = event;
+}
+
+tl_coverage *tl_coverages_open(tl_ctx *ctx, tl_recipe *recipe)
+{
+    tl_coverage *all = TL_NEW(ctx, tl_coverage, recipe->n_domains);
+    double coarsest = 0;
+    int64_t slowest = 0;
+    for (size_t d = 0; d < recipe->n_domains; d++) {
+        const tl_domain_recipe *own = &recipe->domains[d];
+        if (!own->name)
+            tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
+        const tl_radar *radar =
+            tl_ok(ctx)
+                ? tl_radar_open(ctx, own->dataset,
+                                (tl_radar_options){own->variable, own->zr_a, own->zr_b, own->pixel_km,
+                                                   tl_format(ctx, "domains.%s", own->name), own->summed_over})
+                : NULL;
+        all[d] = (tl_coverage){own->name, .radar = radar};
+        if (!radar ||
+            !tl_require(ctx, radar->echo == all->radar->echo,
+                        "domains.%s has %s and domains.%s has %s, but a run has one quantity; train "
+                        "on them one after the other",
+                        all->name, tl_echoes[all->radar->echo].name, own->name, tl_echoes[radar->echo].name))
+            return NULL;
+        coarsest = fmax(coarsest, radar->pixel_km);
+        slowest = TL_MAX(slowest, radar->step);
+    }
+    recipe->nowcast.pixel_km = isnan(recipe->nowcast.pixel_km) ? coarsest : recipe->nowcast.pixel_km;
+    recipe->nowcast.timestep = recipe->nowcast.timestep ? recipe->nowcast.timestep : slowest;
+    tl_check(ctx, recipe->nowcast.timestep > 0, "the data has no two frames in a row; give more of it");
+    for (size_t d = 0; tl_ok(ctx) && d < recipe->n_domains; d++)
+        fit(ctx, recipe, d, &all[d]);
+    return tl_ok(ctx) ? all : NULL;
+}

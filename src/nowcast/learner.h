@@ -1,5 +1,0 @@
-/* learner.h: a run trains one part of a nowcaster, and carries the others along. */
-#pragma once
-#include "train/learner.h"
-
-extern const tl_learner tl_nowcast_learner;

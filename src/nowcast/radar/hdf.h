@@ -1,0 +1,30 @@
+/* hdf.h: attributes and arrays of an HDF5 file. The caller holds formats/netcdf_lock.h's lock. */
+#pragma once
+#include "nowcast/radar/composite.h"
+
+#include <hdf5.h>
+
+/* Negative, without an error, if it cannot be opened. */
+hid_t tl_hdf_open(tl_ctx *ctx, const char *path);
+/* Hands any identifier to the scope. */
+hid_t tl_hdf_own(tl_ctx *ctx, hid_t id);
+bool tl_hdf_has(hid_t file, const char *object);
+bool tl_hdf_has_attribute(hid_t file, const char *object, const char *name);
+/* In ASCII, without spaces around it; "" if there is none. */
+const char *tl_hdf_text(tl_ctx *ctx, hid_t file, const char *object, const char *name);
+/* Entry `index` of at most 16. Text that spells a number counts. */
+double tl_hdf_number(tl_ctx *ctx, hid_t file, const char *object, const char *name, size_t index,
+                     double otherwise);
+/* The strings of a dataset, if it has `count` of them; else NULL. */
+const char **tl_hdf_texts(tl_ctx *ctx, hid_t file, const char *dataset, size_t count);
+/* Fails unless the dataset holds numbers along `rank` axes. */
+hid_t tl_hdf_array(tl_ctx *ctx, hid_t file, const char *name, int rank, hsize_t *shape);
+void tl_hdf_check_read(tl_ctx *ctx, herr_t status);
+
+/* value = gain * stored + offset. The others are stored values, or NaN. */
+typedef struct {
+    double gain, offset, masks[2], no_echo;
+} tl_calibration;
+
+/* Makes a dataset of two axes, north first, the composite's only frame. */
+void tl_hdf_image(tl_ctx *ctx, tl_composite *c, hid_t file, const char *name, tl_calibration calibration);

@@ -1,0 +1,165 @@
+/* KNMI's HDF5 images, of its tag versions 3.4 to 3.6. Declared in composite.h. */
+#include "base/text.h"
+#include "nowcast/radar/hdf.h"
+#include "nowcast/radar/map.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+enum { MAX_IMAGES = 1024, MAX_TEXT = 128 };
+
+bool tl_knmi_formula(const char *text, double *gain, double *offset)
+{
+    char bare[MAX_TEXT] = "", *end;
+    for (size_t n = 0; *text && n + 1 < sizeof bare; text++)
+        if (*text != ' ')
+            bare[n++] = *text;
+    if (*text || strncasecmp(bare, "GEO=", 4) != 0)
+        return false;
+    *gain = strtod(bare + 4, &end);
+    *gain = end == bare + 4 ? 1 : *gain;
+    end += *end == '*' && end > bare + 4;
+    if (strncasecmp(end, "PV", 2) != 0 || (end[2] && end[2] != '+' && end[2] != '-'))
+        return false;
+    end += 2;
+    /* "PV+-32" */
+    *offset = strtod(end + (end[0] == '+' && end[1] == '-'), &end);
+    return !*end && isfinite(*gain) && isfinite(*offset);
+}
+
+bool tl_knmi_time(const char *text, int64_t *time)
+{
+    char plain[MAX_TEXT];
+    snprintf(plain, sizeof plain, "%s", text);
+    char *clock = strchr(plain, ';');
+    if (clock) {
+        *clock = ' ';
+        clock[strcspn(clock, ".")] = '\0';
+    }
+    tl_period period = {0};
+    bool parsed = tl_date_parse(plain, &period) && period.first == period.last;
+    *time = period.first;
+    return parsed;
+}
+
+/* The units stand in brackets, as in "ACCUMULATED_PRECIPITATION_[MM]". */
+static bool read_units(tl_ctx *ctx, const char *parameter, tl_composite *c)
+{
+    const char *bracket = strchr(parameter, '['), *units = bracket ? bracket + 1 : "";
+    c->units = tl_format(ctx, "%.*s", (int)strcspn(units, "]"), units);
+    return (strncasecmp(units, "mm", 2) == 0 || strncasecmp(units, "dbz", 3) == 0) &&
+           tl_radar_units(ctx, c->units, c);
+}
+
+static bool answers(const char *wanted, const char *image, const char *parameter)
+{
+    const char *slash = strchr(wanted, '/');
+    size_t length = slash && tl_equal(slash, "/image_data") ? (size_t)(slash - wanted) : strlen(wanted);
+    return strcasecmp(wanted, parameter) == 0 || (tl_equal(wanted, "image_data")) ||
+           (length == strlen(image) && strncasecmp(wanted, image, length) == 0);
+}
+
+static const char *choose_image(tl_ctx *ctx, tl_composite *c, hid_t file, const tl_radar_options *options)
+{
+    const char *chosen = NULL, *all = "";
+    int count = 0;
+    for (int i = 1; i <= MAX_IMAGES; i++) {
+        const char *image = tl_format(ctx, "image%d", i);
+        if (!tl_hdf_has(file, image))
+            break;
+        const char *parameter = tl_hdf_text(ctx, file, image, "image_geo_parameter");
+        all = tl_format(ctx, "%.600s%s%s (%.60s)", all, i > 1 ? ", " : "", image, parameter);
+        if (read_units(ctx, parameter, c) &&
+            (!options->variable || answers(options->variable, image, parameter))) {
+            chosen = image;
+            c->variable = parameter;
+            count++;
+        }
+    }
+    const char *setting = tl_radar_setting(ctx, options, "variable");
+    tl_check(ctx, count <= 1, "it has several images of precipitation; set %s to one of: %s", setting, all);
+    if (!chosen)
+        c->foreign = !*all ? "it has no image; a polar volume must be made into a composite first"
+                     : options->variable
+                         ? tl_format(ctx, "it has no precipitation named %s; set %s to one of: %s",
+                                     options->variable, setting, all)
+                         : tl_format(ctx, "none of its images is in mm, mm/h or dBZ: %s", all);
+    return chosen && read_units(ctx, c->variable, c) && tl_ok(ctx) ? chosen : NULL;
+}
+
+/* The offsets count pixels from the projection's origin to the upper left corner. */
+static void read_grid(tl_ctx *ctx, tl_composite *c, hid_t file)
+{
+    const char *group = "geographic", *units = tl_hdf_text(ctx, file, group, "geo_dim_pixel");
+    double metres = strcasecmp(units, "KM,KM") == 0 ? 1000
+                    : strcasecmp(units, "M,M") == 0 ? 1
+                                                    : NAN,
+           width = tl_hdf_number(ctx, file, group, "geo_pixel_size_x", 0, NAN) * metres,
+           height = tl_hdf_number(ctx, file, group, "geo_pixel_size_y", 0, NAN) * metres,
+           left = tl_hdf_number(ctx, file, group, "geo_column_offset", 0, NAN) * width,
+           top = tl_hdf_number(ctx, file, group, "geo_row_offset", 0, NAN) * height;
+    c->pixel_km = sqrt(fabs(width * height)) / 1000;
+    c->mapping =
+        tl_proj_mapping(ctx, tl_hdf_text(ctx, file, "geographic/map_projection", "projection_proj4_params"));
+    /* The second of the corners is the upper left one. Where it disagrees, no place can be trusted. */
+    tl_map_projection map;
+    double x = NAN, y = NAN;
+    if (tl_map_new(c->mapping, &map))
+        tl_map_project(&map, tl_hdf_number(ctx, file, group, "geo_product_corners", 3, NAN),
+                       tl_hdf_number(ctx, file, group, "geo_product_corners", 2, NAN), &x, &y);
+    if (hypot(x - left, y - top) > 2 * fabs(width))
+        c->mapping = NULL;
+    tl_composite_axes(ctx, c, left + width * c->columns / 2, top - fabs(height) * c->rows / 2, width,
+                      fabs(height));
+}
+
+static bool valid_time(tl_ctx *ctx, hid_t file, long number, int64_t *time)
+{
+    const char *image = tl_format(ctx, "image%ld", number);
+    return tl_hdf_has(file, image) &&
+           tl_knmi_time(tl_hdf_text(ctx, file, image, "image_datetime_valid"), time);
+}
+
+/* In a product of many times, such as a forecast, each image has its own, and covers the step between them.
+ */
+static void date_image(tl_ctx *ctx, tl_composite *c, hid_t file, const char *image)
+{
+    long number = strtol(image + strlen("image"), NULL, 10);
+    int64_t own, other;
+    if (!valid_time(ctx, file, number, &own))
+        return;
+
+    if (valid_time(ctx, file, number - 1, &other) && other < own)
+        c->periods[0] = own - other;
+    else if (valid_time(ctx, file, number + 1, &other) && other > own)
+        c->periods[0] = other - own;
+    else if (own != c->times[0])
+        c->periods[0] = 0;
+    c->times[0] = own;
+}
+
+void tl_knmi_open(tl_ctx *ctx, tl_composite *c, int64_t file, const tl_radar_options *options)
+{
+    c->format = "KNMI HDF5";
+    const char *image = choose_image(ctx, c, file, options);
+    if (!image)
+        return;
+    const char *group = tl_format(ctx, "%s/calibration", image),
+               *formula = tl_hdf_text(ctx, file, group, "calibration_formulas"),
+               *end = tl_hdf_text(ctx, file, "overview", "product_datetime_end");
+    tl_calibration calibration = {
+        .masks = {tl_hdf_number(ctx, file, group, "calibration_missing_data", 0, NAN),
+                  tl_hdf_number(ctx, file, group, "calibration_out_of_image", 0, NAN)}};
+    tl_check(ctx, tl_knmi_formula(formula, &calibration.gain, &calibration.offset),
+             "its calibration is '%.100s', not a formula such as GEO=0.01*PV+0.0", formula);
+    tl_hdf_image(ctx, c, file, tl_format(ctx, "%s/image_data", image), calibration);
+    if (!tl_require(ctx, tl_knmi_time(end, c->times),
+                    "its product_datetime_end is '%.100s', not a time such as 26-AUG-2010;04:00:00.000", end))
+        return;
+    int64_t start;
+    if (tl_knmi_time(tl_hdf_text(ctx, file, "overview", "product_datetime_start"), &start))
+        c->periods[0] = TL_MAX(c->times[0] - start, 0);
+    date_image(ctx, c, file, image);
+    read_grid(ctx, c, file);
+}

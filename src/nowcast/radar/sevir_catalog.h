@@ -1,0 +1,17 @@
+/* sevir_catalog.h: SEVIR's CATALOG.csv, which has the times of its events. */
+#pragma once
+#include "base/json.h"
+
+typedef struct {
+    const char *path;
+    json_t *entries; /* [id, first time], under "file/index" and under the id */
+} tl_catalogue;
+
+/* Beside the file or in one of the four folders above, in any letter case; or NULL. */
+const char *tl_catalogue_find(tl_ctx *ctx, const char *file);
+/* Cuts the text up. */
+tl_catalogue tl_catalogue_parse(tl_ctx *ctx, const char *path, char *text);
+/* The id of a row of a file, and its first time; NULL if it is not listed. `id` is the file's own, or NULL.
+ */
+const char *tl_catalogue_event(tl_ctx *ctx, const tl_catalogue *catalogue, const char *file, size_t row,
+                               const char *id, int64_t *start);

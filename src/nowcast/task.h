@@ -1,0 +1,5 @@
+/* task.h: a run trains one part of a nowcaster, and carries the others along. */
+#pragma once
+#include "train/task.h"
+
+extern const tl_learner tl_nowcast_learner;

@@ -1,0 +1,51 @@
+#include "optim/allreduce.h"
+
+#include "parallel/comm.h"
+
+/* Of the shared gradients from this depth on; they end at the depth after the last. */
+static int64_t start_of(const tl_network *network, int depth)
+{
+    int64_t end = 0;
+    for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
+        if (p->set == TL_SETS && p->depth >= depth)
+            return p->gradient_start;
+        end = p->set == TL_SETS ? p->gradient_end : end;
+    }
+    return end;
+}
+
+tl_reducer tl_reducer_new(const tl_network *network, size_t domain)
+{
+    int beyond = network->spec->layers + 3;
+    return (tl_reducer){network, domain, beyond, start_of(network, beyond), 0};
+}
+
+static void sum(tl_work *w, tl_reducer *r, int64_t start, int64_t end)
+{
+    r->bytes += end - start;
+    if (w->block)
+        tl_start_sum(w, (float *)(r->network->gradients.block + start), (end - start) / 4);
+}
+
+void tl_reducer_reach(tl_work *w, int depth, void *reducer)
+{
+    tl_reducer *r = reducer;
+    int64_t least = TL_MIN((int64_t)4 * TL_BUCKET, r->network->gradients.used.kept / 8);
+    while (r->depth > depth) {
+        int64_t start = start_of(r->network, --r->depth);
+        if (r->end - start < least && r->depth > 0)
+            continue;
+        sum(w, r, start, r->end);
+        r->end = start;
+    }
+}
+
+void tl_reducer_finish(tl_work *w, tl_reducer *r)
+{
+    tl_reducer_reach(w, 0, r);
+    for (const tl_parameter *p = r->network->parameters;
+         p < r->network->parameters + r->network->n_parameters; p++)
+        if (p->set < TL_SETS && p->domain == r->domain)
+            sum(w, r, p->gradient_start, p->gradient_end);
+    tl_finish_sums(w);
+}

@@ -1,0 +1,20 @@
+/* allreduce.h: sums the gradients over all ranks, bucket by bucket while the last backward pass goes on.
+ *
+ * Gradients lie in the order of the blocks, and backward goes from the last to the first, so all from some
+ * place to the end is final. The buckets depend on the network alone. */
+#pragma once
+#include "model/network.h"
+
+typedef struct {
+    const tl_network *network;
+    size_t domain;
+    int depth;     /* the last that is done */
+    int64_t end;   /* of the shared gradients that have not been started, in bytes */
+    int64_t bytes; /* that have */
+} tl_reducer;
+
+tl_reducer tl_reducer_new(const tl_network *network, size_t domain);
+/* The gradients of this depth and beyond are final, learned rows aside. */
+void tl_reducer_reach(tl_work *w, int depth, void *reducer);
+/* Sums the rest, with the domain's learned rows, and waits for all. */
+void tl_reducer_finish(tl_work *w, tl_reducer *reducer);

@@ -1,0 +1,58 @@
+#include "optim/lora.h"
+
+#include "base/ops.h"
+#include "base/random.h"
+
+#include <math.h>
+
+const char *const tl_adapter_names[TL_ADAPTER_TENSORS] = {"start", "down",    "down_mean", "down_square",
+                                                          "up",    "up_mean", "up_square"};
+
+tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                           uint64_t stream)
+{
+    tl_ctx *ctx = memory->ctx;
+    tl_adapter *adapter = TL_NEW(ctx, tl_adapter, 1);
+    adapter->scale = scale;
+    for (int t = 0; t < TL_ADAPTER_TENSORS; t++)
+        adapter->tensors[t] =
+            tl_take_tensor(memory, TL_SHAPE(t >= TL_DOWN && t < TL_UP ? rank : out, t >= TL_UP ? rank : in));
+    if (!tl_live(memory))
+        return adapter;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_random random = tl_random_stream(seed, stream);
+    float *values = TL_NEW(ctx, float, (size_t)(rank * in));
+    for (int64_t i = 0; i < rank * in; i++)
+        values[i] = (float)(tl_random_uniform(&random, -1, 1) / sqrt((double)in));
+    tl_copy(ctx, adapter->tensors[TL_DOWN], tl_from_floats(ctx, values, TS_CPU, TL_SHAPE(rank, in)));
+    tl_scope_close(ctx, scope);
+    return adapter;
+}
+
+static tl_tensor scaled_product(tl_ctx *ctx, const tl_adapter *adapter, tl_tensor a, tl_tensor b)
+{
+    return tl_scale(ctx, TL_OP("mm", TL_T(a), TL_T(b)), adapter->scale);
+}
+
+/* A factor is followed by its two moments. */
+static void update_factor(tl_work *w, const tl_adamw *adamw, const tl_tensor *factor, tl_tensor gradient)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_adamw_update(w, adamw, tl_matrix_of(ctx, factor[0]), tl_matrix_of(ctx, gradient),
+                    tl_matrix_of(ctx, factor[1]), tl_matrix_of(ctx, factor[2]));
+}
+
+void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,
+                       tl_tensor gradient)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_tensor *t = adapter->tensors;
+    tl_tensor d_down = scaled_product(ctx, adapter, tl_transpose(ctx, t[TL_UP]), gradient);
+    tl_tensor d_up = scaled_product(ctx, adapter, gradient, tl_transpose(ctx, t[TL_DOWN]));
+    update_factor(w, adamw, t + TL_DOWN, d_down);
+    update_factor(w, adamw, t + TL_UP, d_up);
+    TL_OP("addmm.out", TL_T(t[TL_START]), TL_T(t[TL_UP]), TL_T(t[TL_DOWN]), TL_I(1), TL_R(adapter->scale),
+          TL_T(weight));
+    tl_scope_close(ctx, scope);
+}

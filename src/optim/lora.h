@@ -1,0 +1,20 @@
+/* lora.h: low-rank adaptation (Hu et al., 2022): weight = start + scale * up * down.
+ *
+ * The factors take their gradients from the weight's, and the weight is rewritten after each update. The
+ * model and its checkpoints thus have plain, merged weights at all times. */
+#pragma once
+#include "kernels/loss.h"
+
+enum { TL_START, TL_DOWN, TL_DOWN_MEAN, TL_DOWN_SQUARE, TL_UP, TL_UP_MEAN, TL_UP_SQUARE, TL_ADAPTER_TENSORS };
+extern const char *const tl_adapter_names[TL_ADAPTER_TENSORS];
+
+typedef struct {
+    tl_tensor tensors[TL_ADAPTER_TENSORS];
+    double scale;
+} tl_adapter;
+
+/* For a weight [out, in]. `up` starts at zero. TL_START is left for the caller to fill. */
+tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                           uint64_t stream);
+void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,
+                       tl_tensor gradient);

@@ -1,0 +1,39 @@
+#include "optim/schedule.h"
+
+double tl_learning_rate(const tl_recipe *recipe, int64_t done)
+{
+    int warmup = recipe->train.warmup < 0 ? TL_MIN(recipe->train.steps / 10, 1000) : recipe->train.warmup;
+    double peak = recipe->train.lr, least = fmin(recipe->train.min_lr, peak);
+    if (done < warmup)
+        return peak * (double)done / warmup;
+    return least + (peak - least) * (1 + cos(M_PI * (double)done / recipe->train.steps)) / 2;
+}
+
+int tl_rollout_at(const tl_recipe *recipe, int64_t done)
+{
+    int first = recipe->train.rollout_start, last = recipe->train.rollout;
+    if (first < 0)
+        return last;
+    /* By default, each length gets as many steps. */
+    int64_t increases = recipe->train.rollout_every > 0
+                            ? done / recipe->train.rollout_every
+                            : done * (last - first + 1) / TL_MAX(recipe->train.steps, 1);
+    return (int)TL_MIN(first + increases, last);
+}
+
+int tl_validated_steps(const tl_recipe *recipe)
+{
+    return recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
+}
+
+size_t tl_take_turn(tl_turns *turns)
+{
+    /* Sainte-Lague's rule. */
+    size_t next = 0;
+    for (size_t d = 1; d < turns->count; d++)
+        if (((double)turns->taken[d] + 0.5) / turns->weights[d] <
+            ((double)turns->taken[next] + 0.5) / turns->weights[next])
+            next = d;
+    turns->taken[next]++;
+    return next;
+}

@@ -1,0 +1,19 @@
+/* schedule.h: what a step does. All of it follows from the recipe and the number of steps done. */
+#pragma once
+#include "checkpoint/checkpoint.h"
+#include "recipe/recipe.h"
+
+/* A straight rise from zero, then a cosine that spans all steps, the warm-up included. */
+double tl_learning_rate(const tl_recipe *recipe, int64_t done);
+int tl_rollout_at(const tl_recipe *recipe, int64_t done);
+int tl_validated_steps(const tl_recipe *recipe);
+
+/* Domains take turns, each within a batch or so of its share at all times. */
+typedef struct {
+    size_t count;
+    double weights[TL_MAX_DOMAINS];
+    int64_t taken[TL_MAX_DOMAINS];
+} tl_turns;
+
+/* The next domain, whose turn is counted. */
+size_t tl_take_turn(tl_turns *turns);

@@ -1,0 +1,401 @@
+#include "parallel/comm.h"
+
+#include "base/date.h"
+#include "base/ops.h"
+#include "base/text.h"
+#include "kernels/rows.h"
+
+#include <dlfcn.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+static const tl_world *world;       /* NULL for one process */
+static const tl_nccl_library *nccl; /* while it has a communicator */
+static const tl_collectives *devices;
+/* Spreads carry updated weights, which are whole only if every rank has queued the same ones. */
+static int64_t spreads;
+static enum { UNTROUBLED, DEVICES_SOUND, DEVICES_TORN } aftermath;
+
+/* A rank that waits for its GPU hears no alarm, so with NCCL the others do not wait long for it. */
+enum { NCCL_MEETING_SECONDS = 20 };
+/* The deadlines of a job on GPUs. In NCCL, a rank waits for the others' data and kernels. In MPI, it also
+ * waits for what rank 0 does alone, such as saving. */
+enum { NCCL_SECONDS = 600, MPI_SECONDS = 7200 };
+/* In bytes a second. An estimate of what lies between TCP sockets and the slowest of InfiniBand and PCIe. */
+#define LEAST_GPU_BANDWIDTH 5e9
+
+/* What the launcher says: Open MPI's, MPICH's or Slurm's. */
+static long launched(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < TL_COUNT(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value)
+            return strtol(value, NULL, 10);
+    }
+    return 1;
+}
+
+static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const char *remedy)
+{
+    /* The parts of MPI that it loads itself need its symbols. */
+    void *library = dlopen(file, RTLD_NOW | RTLD_GLOBAL);
+    const void *found = library ? dlsym(library, symbol) : NULL;
+    tl_check(ctx, found, "several ranks need %s (%s); %s", file, dlerror(), remedy);
+    return found;
+}
+
+void tl_team_start(tl_ctx *ctx)
+{
+    long expected = launched();
+    const tl_mpi_library *mpi =
+        expected > 1 ? load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI") : NULL;
+    if (!mpi)
+        return;
+    world = mpi->start();
+    tl_check(ctx, world->size == expected,
+             "%ld processes were launched, but MPI sees %d, so each would work alone; use the mpirun of the "
+             "MPI that tlkit was built with, or srun --mpi=pmix",
+             expected, world->size);
+    if (world->rank > 0)
+        ctx->log = NULL;
+}
+
+tl_team tl_own_team(void)
+{
+    return world ? (tl_team){world->rank, world->size, world->local_rank, world->local_size}
+                 : (tl_team){0, 1, 0, 1};
+}
+
+typedef struct {
+    char text[300];
+} rank_name;
+
+static rank_name own_name(void)
+{
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    rank_name name;
+    snprintf(name.text, sizeof name.text, "rank %d on %s", tl_own_team().rank, host);
+    return name;
+}
+
+static void raise_alarm(tl_status status, const char *message)
+{
+    tl_failure failure = {.status = (int)status};
+    if (world->rank > 0)
+        snprintf(failure.message, sizeof failure.message, "%s: %s", own_name().text, message);
+    else
+        snprintf(failure.message, sizeof failure.message, "%s", message);
+    world->alarm(&failure);
+}
+
+/* Once after each meeting, and before anything waits for a GPU, as freeing pinned memory does. */
+static void release_devices(void)
+{
+    if (aftermath != UNTROUBLED)
+        return;
+    bool sound = world->agree(!nccl ? 0 : nccl->device.error() ? -1 : spreads);
+    aftermath = sound ? DEVICES_SOUND : DEVICES_TORN;
+    if (!nccl)
+        return;
+    tl_deadline deadline = {.seconds = 3 * NCCL_MEETING_SECONDS};
+    snprintf(deadline.line, sizeof deadline.line, "tlkit: %s\n", world->failure()->message);
+    nccl->abandon(sound, &deadline);
+    nccl = NULL;
+}
+
+/* Passes this rank's error to the others, and takes over theirs or the transport's. False if there is nothing
+ * to send, or no more. */
+static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
+{
+    if (through)
+        tl_check(ctx, !through->error(), "%s", through->error());
+
+    if (world && !tl_ok(ctx) && !world->failure()) {
+        raise_alarm(ctx->status, ctx->message);
+        ctx->status = (tl_status)world->failure()->status;
+    }
+    if (world && world->failure()) {
+        release_devices();
+        tl_report(ctx, (tl_status)world->failure()->status, "%s", world->failure()->message);
+    }
+    return through && tl_ok(ctx);
+}
+
+static const tl_collectives *hosts(void)
+{
+    return world ? &world->host : NULL;
+}
+
+/* Before the call, and after it. */
+#define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
+
+void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
+{
+    (void)SEND(hosts(), world->reduce(values, (int)count, false));
+}
+
+double tl_team_max(tl_ctx *ctx, double value)
+{
+    (void)SEND(hosts(), world->reduce(&value, 1, true));
+    return value;
+}
+
+bool tl_team_any(tl_ctx *ctx, bool value)
+{
+    return tl_team_max(ctx, value) > 0 || !tl_ok(ctx);
+}
+
+void tl_team_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what)
+{
+    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0, largest = tl_team_max(ctx, own);
+    bool differ = tl_team_any(ctx, own != largest);
+    tl_check(ctx, !differ, "the ranks have different %s; give all the same settings, and the same files",
+             what);
+}
+
+void tl_team_settle(tl_ctx *ctx)
+{
+    tl_team_any(ctx, false);
+}
+
+bool tl_team_regroup(tl_ctx *ctx)
+{
+    if (!world)
+        return true;
+    /* The error came after this rank's last call. The context still has its text. */
+    if (!world->failure())
+        raise_alarm(TL_FAILED, ctx->message);
+    release_devices();
+    if (aftermath == DEVICES_TORN || !world->regroup())
+        return false;
+    aftermath = UNTROUBLED;
+    return true;
+}
+
+void tl_team_end(tl_ctx *ctx)
+{
+    if (nccl && tl_ok(ctx))
+        nccl->leave();
+    if (world)
+        world->end((int)ctx->status);
+    world = NULL;
+    nccl = NULL;
+    devices = NULL;
+}
+
+static void from_leader(tl_ctx *ctx, void *data, int64_t bytes)
+{
+    (void)SEND(hosts(), world->host.spread(&(tl_message){data, bytes, 0}, 1));
+}
+
+json_t *tl_team_share(tl_ctx *ctx, json_t *value)
+{
+    if (!in_touch(ctx, hosts()))
+        return tl_ok(ctx) ? value : NULL;
+    char *text = tl_leads() ? tl_json_text(ctx, value, 0) : NULL;
+    size_t size = (size_t)tl_team_max(ctx, text ? (double)strlen(text) : 0);
+    from_leader(ctx, text = text ? text : TL_NEW(ctx, char, size), (int64_t)size);
+    /* No rank refuses the value before all have it. */
+    tl_team_settle(ctx);
+    return tl_ok(ctx) ? tl_json_parse(ctx, text, size, "what rank 0 sent") : NULL;
+}
+
+void tl_team_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank)
+{
+    (void)SEND(hosts(), world->host.exchange(&(tl_message){(void *)data, bytes, rank}, 1, NULL, 0));
+}
+
+void tl_team_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank)
+{
+    (void)SEND(hosts(), world->host.exchange(NULL, 0, &(tl_message){data, bytes, rank}, 1));
+}
+
+void tl_start_sum(tl_work *w, float *values, int64_t count)
+{
+    tl_ctx *ctx = w->ctx;
+    for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
+        (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
+}
+
+void tl_finish_sums(tl_work *w)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, devices->finish_sums()));
+}
+
+void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
+}
+
+void tl_spread(tl_work *w, const tl_message *messages, int count)
+{
+    tl_ctx *ctx = w->ctx;
+    (void)(w->block && SEND(devices, (spreads++, devices->spread(messages, count))));
+}
+
+/* Each rank has its number, plus one, in every row. */
+static void try_devices(tl_ctx *ctx, tl_placement on)
+{
+    enum { SUMMED, SENT, RECEIVED, SPREAD, ROWS, COUNT = 1 << 12 };
+    tl_scope scope = tl_scope_open(ctx);
+    tl_team team = tl_own_team();
+    tl_work w = {ctx, on, .peak = {.scratch = (int64_t)4 * ROWS * COUNT}};
+    tl_work_begin(&w);
+    tl_matrix m = tl_scratch(&w, ROWS, COUNT);
+    TL_OP("fill_.Scalar", TL_T(tl_view(&w, m)), TL_R(team.rank + 1));
+    int next = (team.rank + 1) % team.size, previous = (team.rank + team.size - 1) % team.size;
+    const int64_t bytes = (int64_t)4 * COUNT;
+    tl_clear(&w, tl_rows(m, RECEIVED, 1));
+    tl_start_sum(&w, m.data, COUNT);
+    tl_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next},
+                &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
+    tl_finish_sums(&w);
+    tl_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, team.size - 1}, 1);
+    const double expected[ROWS] = {team.size * (team.size + 1) / 2.0, team.rank + 1, previous + 1, team.size};
+    const float *found = tl_read(ctx, tl_view(&w, m));
+    for (int i = 0; found && i < ROWS * COUNT; i++)
+        tl_check(ctx, found[i] == (float)expected[i / COUNT],
+                 "%s gave wrong values in a trial, so it cannot be trusted; check its installation",
+                 nccl ? "NCCL" : "MPI");
+    tl_scope_close(ctx, scope);
+}
+
+/* Of a sum, until the slowest rank has it. */
+static double time_sum(tl_work *w, tl_matrix values)
+{
+    double began = tl_clock();
+    tl_start_sum(w, values.data, values.columns);
+    tl_finish_sums(w);
+    tl_item(w->ctx, tl_view(w, tl_columns(values, 0, 1)));
+    return tl_team_max(w->ctx, tl_clock() - began);
+}
+
+/* The bytes a second that each rank sends in a sum around a ring, which NCCL's own tests call the bus
+ * bandwidth. GPUs sum a whole bucket. CPUs sum less, to stay within the memory that plans allow for MPI. */
+static double measure_bandwidth(tl_ctx *ctx, tl_placement on)
+{
+    enum { MOST_ROUNDS = 8 };
+    const double enough_seconds = 0.03;
+    int64_t count = nccl ? TL_BUCKET : TL_BUCKET / 4;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_work w = {ctx, on, .peak = {.scratch = 4 * count}};
+    tl_work_begin(&w);
+    tl_matrix values = tl_scratch(&w, 1, count);
+    tl_clear(&w, values);
+
+    /* The first round may have to make connections. */
+    double fastest = time_sum(&w, values), spent = 0;
+    for (int round = 0; tl_ok(ctx) && round < MOST_ROUNDS && spent < enough_seconds; round++) {
+        double seconds = time_sum(&w, values);
+        fastest = fmin(fastest, seconds);
+        spent += seconds;
+    }
+    tl_scope_close(ctx, scope);
+    return 2.0 * (world->size - 1) / world->size * 4 * (double)count / fastest;
+}
+
+static void note_bandwidth(tl_ctx *ctx, tl_placement on)
+{
+    double bandwidth = measure_bandwidth(ctx, on);
+    if (!tl_ok(ctx))
+        return;
+    tl_note(ctx, "network     %.3g GB/s between %d ranks, in sums through %s", bandwidth / 1e9, world->size,
+            nccl ? "NCCL" : "MPI");
+    if (nccl && bandwidth < LEAST_GPU_BANDWIDTH)
+        tl_note(
+            ctx,
+            "warning     under %g GB/s, GPUs wait for the network. NCCL may be using sockets: "
+            "NCCL_DEBUG=INFO shows its choice, which your site's NCCL_* settings or network plug-in change",
+            LEAST_GPU_BANDWIDTH / 1e9);
+}
+
+/* For waits in that library. The variable of the environment may give other seconds. */
+static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
+{
+    const char *variable = tl_format(ctx, "TL_%s_DEADLINE", library), *text = tl_environment(variable);
+    char *end = "";
+    tl_deadline deadline = {.seconds = text ? strtod(text, &end) : seconds};
+    if (*end || !(deadline.seconds >= 1))
+        tl_fail_usage(ctx, "%s is '%s'; give a number of seconds from 1 on, or inf", variable,
+                      text ? text : "");
+    snprintf(
+        deadline.line, sizeof deadline.line,
+        "tlkit: %s has waited %s in %s for a rank that is stuck or cannot be reached; resume the run or, "
+        "if such a wait is normal, set %s to more seconds\n",
+        own_name().text, tl_duration_label(deadline.seconds).text, library, variable);
+    return deadline;
+}
+
+/* A launcher may show each rank one GPU, and it may be the same one. */
+static void refuse_shared_gpus(tl_ctx *ctx, const tl_nccl_library *library, tl_placement on)
+{
+    tl_team team = tl_own_team();
+    unsigned char own[TL_UUID_BYTES];
+    library->identify(on.gpu, own);
+    in_touch(ctx, devices);
+
+    double (*all)[TL_UUID_BYTES] = tl_alloc(ctx, (size_t)team.size, sizeof *all);
+    for (int i = 0; i < TL_UUID_BYTES; i++)
+        all[team.rank][i] = own[i];
+    tl_team_sum(ctx, *all, (size_t)team.size * TL_UUID_BYTES);
+    for (int other = team.rank + 1; other < team.size; other++) {
+        bool same = true;
+        for (int i = 0; i < TL_UUID_BYTES; i++)
+            same &= all[other][i] == own[i];
+        tl_check(
+            ctx, !same,
+            "ranks %d and %d have the same GPU; start one rank for each GPU, and let it see its own or all "
+            "of the node's",
+            team.rank, other);
+    }
+}
+
+static void join_gpus(tl_ctx *ctx, tl_placement on)
+{
+    tl_deadline deadline = deadline_of(ctx, "NCCL", NCCL_SECONDS);
+    const tl_nccl_library *library = load(ctx, "libtlnccl.so", "tl_nccl", "build tlkit with make CUDA=12");
+    if (!library)
+        return;
+    devices = &library->device;
+    refuse_shared_gpus(ctx, library, on);
+
+    char id[TL_NCCL_ID_BYTES] = "";
+    if (tl_leads() && tl_ok(ctx))
+        library->draw_id(id);
+    in_touch(ctx, devices);
+    from_leader(ctx, id, sizeof id);
+    /* Joining would wait for a rank that has failed. */
+    if (tl_team_any(ctx, false))
+        return;
+    nccl = library;
+    nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu, &deadline);
+    if (world)
+        world->limit_meetings(NCCL_MEETING_SECONDS);
+}
+
+void tl_team_connect(tl_ctx *ctx, tl_placement on)
+{
+    if (devices)
+        return;
+    bool gpus = on.device == TS_CUDA, some = tl_team_any(ctx, gpus);
+    tl_check(ctx, gpus == some,
+             "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
+    tl_deadline deadline = deadline_of(ctx, "MPI", gpus ? MPI_SECONDS : INFINITY);
+    if (world && tl_ok(ctx))
+        world->limit_waits(&deadline);
+
+    devices = hosts();
+    if (gpus && tl_ok(ctx))
+        join_gpus(ctx, on);
+    if (in_touch(ctx, devices))
+        try_devices(ctx, on);
+    if (world && in_touch(ctx, devices))
+        note_bandwidth(ctx, on);
+}

@@ -1,0 +1,9 @@
+#include "recipe/input_files.h"
+
+void tl_spare_recipe(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe)
+{
+    tl_overwrite_spare(ctx, overwrite, recipe->global);
+    tl_overwrite_spare(ctx, overwrite, recipe->graph.file);
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        tl_overwrite_spare(ctx, overwrite, recipe->domains[d].dataset);
+}

@@ -1,0 +1,7 @@
+/* input_files.h: the files of a recipe that no output may replace. */
+#pragma once
+#include "formats/overwrite.h"
+#include "recipe/recipe.h"
+
+/* Names its datasets and its saved graph as inputs. */
+void tl_spare_recipe(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe);

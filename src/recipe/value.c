@@ -1,0 +1,220 @@
+/* One setting, from and to JSON. A user's values are strings; stored ones may be numbers. */
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/lists.h"
+#include "recipe/table.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* An open end of a period. */
+static const int64_t forever = INT64_MAX / 4;
+
+static const char *text_of(tl_ctx *ctx, const json_t *value)
+{
+    return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
+}
+
+/* "a,b" as the list [a, b]. */
+static const json_t *list_of(tl_ctx *ctx, const char *text)
+{
+    json_t *list = tl_json_own(ctx, json_array());
+    tl_words words = tl_split(ctx, text, ",");
+    for (size_t i = 0; i < words.count; i++)
+        json_array_append_new(list, json_string_nocheck(words.items[i]));
+    return list;
+}
+
+static const char *lower_case(tl_ctx *ctx, const char *text)
+{
+    char *lower = tl_format(ctx, "%s", text);
+    for (char *c = lower; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return lower;
+}
+
+/* NaN for "auto". A negative lower limit marks a setting that is not negative, but may be "auto". */
+static double parse_number(tl_ctx *ctx, const tl_setting *setting, const char *key, const char *text)
+{
+    bool may_be_auto = setting->low < 0 || (setting->initial && tl_equal(setting->initial, "auto"));
+    if (may_be_auto && tl_equal(lower_case(ctx, text), "auto"))
+        return NAN;
+    char *digits = tl_format(ctx, "%s", text), *end = digits;
+    for (const char *c = text; *c; c++)
+        if (*c != '_')
+            *end++ = *c;
+    *end = '\0';
+    double low = fmax(setting->low, 0), value = strtod(digits, &end);
+    if (end == digits || *end || !(value >= low && value <= setting->high) ||
+        (setting->kind == TL_INT && value != floor(value)))
+        tl_fail_usage(ctx, "%s is '%s'; give a %s from %.10g to %.10g%s", key, text,
+                      setting->kind == TL_INT ? "whole number" : "number", low, setting->high,
+                      may_be_auto ? ", or auto" : "");
+    return tl_ok(ctx) ? value : 0;
+}
+
+static const char *parse_choice(tl_ctx *ctx, const char *key, const char *text, const char *choices)
+{
+    const char *choice = lower_case(ctx, text);
+    if (!tl_among(choice, choices))
+        tl_fail_usage(ctx, "%s is '%s'; give one of: %s", key, text, choices);
+    return choice;
+}
+
+static const tl_period *parse_period(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    tl_period *period = TL_NEW(ctx, tl_period, 1), ends[2] = {{-forever, 0}, {0, forever}};
+    const char *text = json_string_value(value);
+    if (text && strchr(text, ',') && !tl_date_parse(text, period))
+        value = list_of(ctx, text);
+    if (json_is_array(value) && json_array_size(value) != 2)
+        tl_fail_usage(ctx, "%s needs a first and a last date, such as [2021-09-01,2023-12-31]", key);
+    for (size_t i = 0; i < 2; i++) {
+        const json_t *end = json_is_array(value) ? json_array_get(value, i) : value;
+        if (end && !json_is_null(end) && !tl_date_parse(text_of(ctx, end), &ends[i]))
+            tl_fail_usage(
+                ctx,
+                "%s has '%s', which is no date with the year first; write it like [2021-09-01,2023-12-31T18]",
+                key, text_of(ctx, end));
+    }
+    *period = (tl_period){ends[0].first, ends[1].last};
+    tl_check(ctx, period->first <= period->last, "%s ends before it starts; swap the dates", key);
+    return period;
+}
+
+static const json_t *parse_names(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    tl_json_text(ctx, value, 0); /* fails unless it is UTF-8 */
+    if (json_is_string(value))
+        return tl_json_has(value, "auto") ? NULL : list_of(ctx, json_string_value(value));
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!json_is_string(json_array_get(value, i)))
+            tl_fail_usage(ctx, "%s has an empty entry; give a list of names, such as [tp,cp]", key);
+    return value;
+}
+
+static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value)
+{
+    json_t *map = tl_json_own(ctx, json_object()), *item;
+    const char *name;
+    json_object_foreach ((json_t *)value, name, item) {
+        const char *text = text_of(ctx, item),
+                   *full = tl_format(ctx, "%.*s%s", (int)strlen(key) - 1, key, name);
+        if (!json_is_null(item))
+            json_object_set_new(map, name,
+                                setting->kind == TL_TEXT_MAP
+                                    ? json_string(text)
+                                    : json_real(parse_number(ctx, setting, full, tl_trim(ctx, text))));
+    }
+    return map;
+}
+
+static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
+                         void *field)
+{
+    const char *text = text_of(ctx, value);
+    if (setting->kind != TL_TEXT && setting->kind != TL_PATH)
+        text = tl_trim(ctx, text);
+    double number;
+    if (json_is_array(value))
+        tl_fail_usage(ctx, "%s takes one value, not a list", key);
+    tl_json_text(ctx, value, 0); /* fails unless it is UTF-8 */
+    switch (setting->kind) {
+    case TL_INT:
+        number = parse_number(ctx, setting, key, text);
+        *(int *)field = isnan(number) ? -1 : (int)number;
+        break;
+    case TL_REAL:
+        *(double *)field = parse_number(ctx, setting, key, text);
+        break;
+    case TL_BOOL:
+        *(bool *)field =
+            tl_among(parse_choice(ctx, key, text, "true false yes no on off 1 0"), "true yes on 1");
+        break;
+    case TL_CHOICE:
+        *(const char **)field = parse_choice(ctx, key, text, setting->initial);
+        break;
+    case TL_DURATION:
+        *(int64_t *)field = tl_duration_parse(text);
+        if (*(int64_t *)field <= 0)
+            tl_fail_usage(ctx, "%s is '%s'; give a duration such as 6h, 90m, 30s or 11:30:00", key, text);
+        break;
+    case TL_BYTES:
+        *(int64_t *)field = tl_bytes_parse(text);
+        if (*(int64_t *)field == 0 && !tl_equal(lower_case(ctx, text), "auto"))
+            tl_fail_usage(ctx,
+                          "%s is '%s'; give a size with its unit, such as 20GiB, 40GB or 512MiB; or auto",
+                          key, text);
+        break;
+    default:
+        *(const char **)field = text;
+    }
+}
+
+void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
+                      void *holder)
+{
+    void *field = (char *)holder + setting->offset;
+    if (!value || json_is_null(value))
+        value = setting->initial
+                    ? tl_json_own(ctx, json_stringn(setting->initial, strcspn(setting->initial, " ")))
+                    : NULL;
+    if (!value)
+        return;
+    if (setting->kind == TL_PERIOD)
+        *(const tl_period **)field = parse_period(ctx, key, value);
+    else if (setting->kind == TL_NAMES)
+        *(const json_t **)field = parse_names(ctx, key, value);
+    else if (setting->kind >= TL_REAL_MAP)
+        *(const json_t **)field = parse_map(ctx, setting, key, value);
+    else
+        parse_scalar(ctx, setting, key, value, field);
+}
+
+static json_t *date_json(int64_t time)
+{
+    return llabs(time) == forever ? json_null() : json_string(tl_date_label(time).text);
+}
+
+static json_t *duration_json(int64_t seconds)
+{
+    bool hours = seconds % 3600 == 0;
+    return seconds == 0
+               ? json_null()
+               : json_sprintf("%lld%c", (long long)(hours ? seconds / 3600 : seconds), hours ? 'h' : 's');
+}
+
+static json_t *bytes_json(int64_t bytes)
+{
+    bool whole = bytes % (1 << 20) == 0;
+    return bytes == 0 ? json_string("auto")
+                      : json_sprintf("%lld%s", (long long)(whole ? bytes >> 20 : bytes), whole ? "MiB" : "B");
+}
+
+json_t *tl_setting_json(const tl_setting *setting, const void *holder)
+{
+    const void *field = (const char *)holder + setting->offset;
+    switch (setting->kind) {
+    case TL_INT:
+        return *(const int *)field < 0 ? json_string("auto") : json_integer(*(const int *)field);
+    case TL_REAL:
+        return isnan(*(const double *)field) ? json_string("auto") : json_real(*(const double *)field);
+    case TL_BOOL:
+        return json_boolean(*(const bool *)field);
+    case TL_DURATION:
+        return duration_json(*(const int64_t *)field);
+    case TL_BYTES:
+        return bytes_json(*(const int64_t *)field);
+    default:
+        break;
+    }
+    const void *pointer = *(const void *const *)field;
+    if (!pointer)
+        return json_null();
+    if (setting->kind == TL_PERIOD)
+        return json_pack("[oo]", date_json(((const tl_period *)pointer)->first),
+                         date_json(((const tl_period *)pointer)->last));
+    return setting->kind == TL_NAMES || setting->kind >= TL_REAL_MAP ? json_deep_copy(pointer)
+                                                                     : json_string(pointer);
+}

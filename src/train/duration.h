@@ -1,8 +1,0 @@
-/* duration.h: how long a planned job would take on each known GPU. docs/memory.md lists the fields. */
-#pragma once
-#include "train/budget.h"
-
-/* A new reference, for a job on a GPU under the estimate's plan. */
-json_t *tl_duration_json(const tl_job *job, const tl_estimate *estimate);
-/* That of the first argument, as a new reference, but with the hours of all the stages' results. */
-json_t *tl_duration_of_stages(const json_t *duration, const json_t *stages);

@@ -1,8 +1,0 @@
-/* placement.h: the device and the precision that a recipe asks for. */
-#pragma once
-#include "kernels/place.h"
-#include "train/recipe.h"
-
-/* For this process, as one of its team. With `only_planned`, a GPU need not be present. Settles a precision
- * of "auto" in the recipe. */
-tl_placement tl_place_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned);

@@ -1,7 +1,0 @@
-/* spare.h: the files of a recipe that no output may replace. */
-#pragma once
-#include "data/overwrite.h"
-#include "train/recipe.h"
-
-/* Names its datasets and its saved graph as inputs. */
-void tl_spare_recipe(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe);
