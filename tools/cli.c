@@ -205,25 +205,25 @@ int tl_main(const tl_command *command, int argc, char **argv)
             fprintf(stderr, "%s: %s\n", command->name, ctx->message);
     } else {
         if (command->has_ranks)
-            tl_team_start(ctx);
+            tl_comm_start(ctx);
         json_t *result = tl_ok(ctx) ? command->run(ctx, &arguments) : NULL;
-        tl_team_settle(ctx);
+        tl_comm_settle(ctx);
         if (!tl_ok(ctx)) {
             /* One write, so that a launcher's own text cannot come in between. */
-            if (tl_leads())
+            if (tl_comm_is_root())
                 fputs(tl_format(ctx, "%s: %s\n", command->name, ctx->message), stderr);
             json_t *message = json_string(ctx->message);
             result = result ? result : tl_json_own(ctx, json_object());
             json_object_set_new(result, "error", message ? message : json_string("see the standard error"));
         }
-        if (values[JSON] && tl_leads())
+        if (values[JSON] && tl_comm_is_root())
             print_json(result);
-        else if (tl_ok(ctx) && tl_leads())
+        else if (tl_ok(ctx) && tl_comm_is_root())
             command->print(stdout, result);
     }
     tl_status status = ctx->status;
     bool printed = fflush(stdout) == 0;
     tl_ctx_close(ctx);
-    tl_team_end(ctx);
+    tl_comm_end(ctx);
     return (int)(!printed && status == TL_OK ? TL_FAILED : status);
 }

@@ -2,8 +2,8 @@
 #include "cli.h"
 #include "dataset/create.h"
 #include "formats/netcdf_seal.h"
-#include "simulate/planet.h"
 #include "simulate/nbody.h"
+#include "simulate/planet.h"
 
 #include <limits.h>
 

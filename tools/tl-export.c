@@ -14,9 +14,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         tl_fail_usage(ctx, "--output is missing; --help says more");
         return NULL;
     }
-    const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
+    const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     const tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, arguments->words[0]);
-    bool graph = (checkpoint && !checkpoint->spec) || strcasecmp(tl_last_part(options[OUTPUT]), "pt") == 0;
+    bool graph = (checkpoint && !checkpoint->config) || strcasecmp(tl_last_part(options[OUTPUT]), "pt") == 0;
     if (graph && options[TRAINING])
         tl_fail_usage(
             ctx, "--training is for a model, and an output such as model.ckpt; leave it out for a graph");

@@ -35,8 +35,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         options[QUANTILES],
         options[THRESHOLDS],
         arguments->overwrite};
-    const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
-    const tl_checkpoint *checkpoint = tl_open_together(ctx, NULL, arguments->words[0], NULL);
+    const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open_collective(ctx, NULL, arguments->words[0], NULL);
     if (checkpoint && options[DOMAIN])
         settings =
             tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);

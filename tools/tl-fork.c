@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "train/stages.h"
 #include "recipe/command_line.h"
+#include "train/stages.h"
 
 enum { RUN_ID, STEP, SEARCH, DOMAIN };
 
@@ -12,7 +12,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     tl_step_option(ctx, query.step); /* refuses anything but a step */
     if (!query.id)
         tl_fail_usage(ctx, "--run-id is missing; to start from a file, use tl-warmstart");
-    const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
+    const json_t *settings = tl_command_line_settings(ctx, arguments->words, arguments->n_words);
     return tl_ok(ctx) ? tl_fork(ctx, query, arguments->options[DOMAIN], settings, arguments->command) : NULL;
 }
 

@@ -5,11 +5,11 @@
 #include "base/text.h"
 #include "graph/draw.h"
 #include "graph/statistics.h"
-#include "kernels/device.h"
-#include "recipe/overrides.h"
 #include "job/domain.h"
+#include "kernels/device.h"
 #include "recipe/command_line.h"
 #include "recipe/input_files.h"
+#include "recipe/overrides.h"
 
 enum { OUTPUT, DRAW, COMPARE };
 
@@ -38,7 +38,7 @@ static graph_set choose_graphs(tl_ctx *ctx, const tl_checkpoint *base, const jso
     json_object_set(set.description, "cannot_rebuild",
                     base ? tl_json_at(base->description, "cannot_rebuild") : NULL);
     if (recipe) {
-        tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = recipe->threads});
+        tl_device_place(ctx, (tl_device_request){"cpu", "fp32", .threads = recipe->threads});
         const tl_layout *layouts = tl_layouts_new(ctx, recipe, settings, base, false);
         if (!layouts)
             return (graph_set){0};
@@ -61,14 +61,14 @@ static bool is_earlier(tl_ctx *ctx, const char *path, const void *unused)
     if (tl_is_picture(path))
         return tl_is_graph_picture(ctx, path);
     const tl_checkpoint *before = tl_checkpoint_open_any(ctx, path);
-    return before && before->file && !before->spec;
+    return before && before->file && !before->config;
 }
 
 static void check_outputs(tl_ctx *ctx, const tl_arguments *arguments, const tl_recipe *recipe)
 {
     tl_overwrite_spare(ctx, arguments->overwrite, arguments->options[COMPARE]);
     if (recipe)
-        tl_spare_recipe(ctx, arguments->overwrite, recipe);
+        tl_recipe_protect_inputs(ctx, arguments->overwrite, recipe);
 
     for (int option = OUTPUT; option <= DRAW; option++) {
         const char *path = arguments->options[option];
@@ -97,7 +97,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (options[DRAW] && !tl_is_picture(options[DRAW]))
         tl_fail_usage(ctx, "--draw is '%s'; give a name that ends in .png or .svg", options[DRAW]);
     const json_t *settings =
-        tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
+        tl_command_line_settings(ctx, arguments->words + has_base, arguments->n_words - has_base);
     const tl_checkpoint *base = has_base ? tl_checkpoint_open_any(ctx, arguments->words[0]) : NULL;
     const tl_checkpoint *other = options[COMPARE] ? tl_checkpoint_open_any(ctx, options[COMPARE])
                                  : json_object_size(settings) > 0 ? base
@@ -112,7 +112,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                                 other ? other->path : NULL));
     for (size_t g = 0; g < set.count; g++) {
         const tl_graph *graph = &set.graphs[g];
-        json_t *survey = tl_survey(ctx, graph);
+        json_t *survey = tl_graph_statistics(ctx, graph);
         if (other)
             json_object_set(
                 survey, "comparison",

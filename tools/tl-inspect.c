@@ -1,7 +1,7 @@
 #include "base/date.h"
 #include "cli.h"
-#include "inspect/radar.h"
 #include "inspect/inspect.h"
+#include "inspect/radar.h"
 
 #include <limits.h>
 #include <math.h>

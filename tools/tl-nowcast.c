@@ -2,10 +2,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "nowcast/options.h"
-#include "nowcast/nowcast.h"
 #include "checkpoint/checkpoint.h"
 #include "forecast/inference.h"
+#include "nowcast/nowcast.h"
+#include "nowcast/options.h"
 #include "recipe/command_line.h"
 
 #include <limits.h>
@@ -86,14 +86,14 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                   sampling_of(ctx, options),
                                   real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100),
                                   arguments->overwrite};
-    json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
+    json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     if (options[INPUT]) {
         domain = domain ? domain : domain_of_input(ctx, path, settings);
         json_object_set_new_nocheck(settings, tl_format(ctx, "domains.%s.dataset", domain),
                                     json_string_nocheck(tl_path_absolute(ctx, NULL, options[INPUT])));
     }
     const tl_nowcaster *nowcaster = tl_ok(ctx) ? tl_nowcaster_open(ctx, path, settings, domain) : NULL;
-    return tl_ok(ctx) ? tl_issue_nowcast(ctx, nowcaster, request) : NULL;
+    return tl_ok(ctx) ? tl_nowcast(ctx, nowcaster, request) : NULL;
 }
 
 static void print(FILE *out, const json_t *result)

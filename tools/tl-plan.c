@@ -15,9 +15,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     const json_t *described = tl_is_yaml(first) && !strchr(first, '=') ? tl_described_base(ctx, first) : NULL;
     size_t has_base = described || tl_names_a_base(first);
     const json_t *settings =
-        tl_settings_read(ctx, arguments->words + has_base, arguments->n_words - has_base);
-    return tl_outlook(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described,
-                      settings, ranks);
+        tl_command_line_settings(ctx, arguments->words + has_base, arguments->n_words - has_base);
+    return tl_plan_report(ctx, has_base && !described ? tl_checkpoint_open(ctx, first) : NULL, described,
+                          settings, ranks);
 }
 
 static tl_label size_at(const json_t *json, const char *path)

@@ -1,6 +1,6 @@
 #include "cli.h"
-#include "train/stages.h"
 #include "recipe/command_line.h"
+#include "train/stages.h"
 
 enum { RESUME, STEP };
 
@@ -10,7 +10,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                       .step = tl_step_option(ctx, arguments->options[STEP])};
     if (query.step && !query.id)
         tl_fail_usage(ctx, "--step goes with --resume; for the length of a run, set train.steps");
-    const json_t *settings = tl_settings_read(ctx, arguments->words, arguments->n_words);
+    const json_t *settings = tl_command_line_settings(ctx, arguments->words, arguments->n_words);
     return query.id ? tl_resume(ctx, query, settings) : tl_train(ctx, settings, arguments->command);
 }
 

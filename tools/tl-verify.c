@@ -1,9 +1,9 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "forecast/inference.h"
 #include "nowcast/options.h"
 #include "nowcast/verify.h"
-#include "forecast/inference.h"
 #include "recipe/command_line.h"
 #include "verify/scores.h"
 #include "verify/verify.h"
@@ -68,24 +68,25 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         count++;
     if (count < 1 || count > TL_MOST_CHECKPOINTS)
         tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings", TL_MOST_CHECKPOINTS);
-    tl_verification request = {arguments->words,
-                               (int)count,
-                               tl_settings_read(ctx, arguments->words + count, arguments->n_words - count),
-                               tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4),
-                               tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
-                               options[OUTPUT] ? options[OUTPUT] : "verification",
-                               options[NAMES],
-                               options[DOMAIN],
-                               options[EVERY],
-                               options[VARIABLES],
-                               options[THRESHOLDS],
-                               options[AREAS],
-                               options[CLIMATE],
-                               options[BLOCK],
-                               options[CASE],
-                               options[PLACES],
-                               options[PERTURBATIONS],
-                               arguments->overwrite};
+    tl_verification request = {
+        arguments->words,
+        (int)count,
+        tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count),
+        tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4),
+        tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
+        options[OUTPUT] ? options[OUTPUT] : "verification",
+        options[NAMES],
+        options[DOMAIN],
+        options[EVERY],
+        options[VARIABLES],
+        options[THRESHOLDS],
+        options[AREAS],
+        options[CLIMATE],
+        options[BLOCK],
+        options[CASE],
+        options[PLACES],
+        options[PERTURBATIONS],
+        arguments->overwrite};
     bool nowcasters = are_nowcasters(ctx, &request, options);
     const char *steps = options[SAMPLER_STEPS];
     tl_sampling sampling = tl_choose_sampling(

@@ -1,10 +1,10 @@
 #include "cli.h"
-#include "train/stages.h"
 #include "recipe/command_line.h"
+#include "train/stages.h"
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    const json_t *settings = tl_settings_read(ctx, arguments->words + 1, arguments->n_words - 1);
+    const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     return tl_warm_start(ctx, arguments->words[0], arguments->options[0], settings, arguments->command);
 }
 

@@ -5,7 +5,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read in the machine's byte order");
 
-size_t tl_number_size(tl_number_type type)
+size_t tl_dtype_size(tl_dtype type)
 {
     static const size_t sizes[] = {[TL_U8] = 1,   [TL_I32] = 4, [TL_I64] = 8, [TL_F16] = 2,
                                    [TL_BF16] = 2, [TL_F32] = 4, [TL_F64] = 8, [TL_I8] = 1,
@@ -22,7 +22,7 @@ static double from_half(uint32_t half)
     return half >> 15 ? -size : size;
 }
 
-double tl_number_at(const void *array, tl_number_type type, size_t index)
+double tl_dtype_read(const void *array, tl_dtype type, size_t index)
 {
     union {
         int64_t i64;
@@ -34,7 +34,7 @@ double tl_number_at(const void *array, tl_number_type type, size_t index)
         float f32;
         double f64;
     } value = {0};
-    size_t size = tl_number_size(type);
+    size_t size = tl_dtype_size(type);
     memcpy(&value, (const char *)array + index * size, size);
     switch (type) {
     case TL_I8:

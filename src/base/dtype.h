@@ -16,8 +16,8 @@ typedef enum {
     TL_U16,
     TL_U32,
     TL_U64
-} tl_number_type;
+} tl_dtype;
 
-size_t tl_number_size(tl_number_type type);
+size_t tl_dtype_size(tl_dtype type);
 /* Entry `index` of an array that need not be aligned. */
-double tl_number_at(const void *array, tl_number_type type, size_t index);
+double tl_dtype_read(const void *array, tl_dtype type, size_t index);

@@ -1,10 +1,10 @@
 /* The index, and the files that are open. */
 #include "catalog/scan.h"
 
-#include "catalog/fractions.h"
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "catalog/fractions.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -2,9 +2,9 @@
  * cfgrib. Declared in scan.h. */
 #include "catalog/cf.h"
 
-#include "formats/marks.h"
-#include "catalog/wrf.h"
 #include "base/text.h"
+#include "catalog/wrf.h"
+#include "formats/marks.h"
 
 #include <math.h>
 
@@ -116,7 +116,7 @@ static void index_of(const tl_array *variable, const tl_origin *origin, size_t w
 static void keep_chunks(scanner *s)
 {
     const tl_array *variable = s->variable;
-    double count = 1, bytes = (double)tl_number_size(variable->type);
+    double count = 1, bytes = (double)tl_dtype_size(variable->type);
     bool shared = false;
     for (int d = 0; d < variable->rank && variable->chunks[d]; d++) {
         shared |= !in_space(&s->origin, d) && variable->chunks[d] > 1;

@@ -1,10 +1,10 @@
 /* When a CF field is valid, and the period that it covers. Declared in cf.h. */
-#include "catalog/cf.h"
-#include "formats/marks.h"
-#include "catalog/wrf.h"
 #include "base/date.h"
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
+#include "catalog/cf.h"
+#include "catalog/wrf.h"
+#include "formats/marks.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Where the values of a CF variable lie. Declared in scan.h. */
-#include "catalog/scan.h"
 #include "base/text.h"
+#include "catalog/scan.h"
 
 #include <math.h>
 #include <strings.h>

@@ -1,7 +1,7 @@
 #include "catalog/fractions.h"
 
-#include "catalog/scan.h"
 #include "base/text.h"
+#include "catalog/scan.h"
 
 #include <math.h>
 

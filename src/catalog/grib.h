@@ -1,7 +1,7 @@
 /* grib.h: the keys of a GRIB message, for the files that scan it. */
 #pragma once
-#include "catalog/scan.h"
 #include "base/text.h"
+#include "catalog/scan.h"
 
 #include <eccodes.h>
 

@@ -1,6 +1,6 @@
 /* When a GRIB field is valid, and the period that it covers. Declared in grib.h. */
-#include "catalog/grib.h"
 #include "base/date.h"
+#include "catalog/grib.h"
 
 #include <math.h>
 

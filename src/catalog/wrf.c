@@ -1,8 +1,8 @@
 #include "catalog/wrf.h"
 
-#include "formats/short_names.h"
 #include "base/date.h"
 #include "base/text.h"
+#include "formats/short_names.h"
 
 #include <math.h>
 

@@ -18,7 +18,7 @@ void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_entry entry)
     checkpoint->entries[checkpoint->n_entries++] = entry;
 }
 
-static void check_shape(tl_ctx *ctx, const tl_stored *stored, const tl_parameter *parameter)
+static void check_shape(tl_ctx *ctx, const tl_stored_tensor *stored, const tl_parameter *parameter)
 {
     if (stored && (stored->rank != parameter->rank ||
                    memcmp(stored->shape, parameter->shape, (size_t)stored->rank * sizeof(int64_t)) != 0))
@@ -31,13 +31,14 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 {
     tl_scope scope = tl_scope_open(ctx);
     for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
-        tl_check(ctx, (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) == checkpoint->spec->transformer,
+        tl_check(ctx,
+                 (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) == checkpoint->config->transformer,
                  "its processor and the edges of its mesh do not fit together");
     for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
-        tl_check(ctx, (checkpoint->graphs[g].truncation.nodes > 0) == (checkpoint->spec->truncation > 0),
+        tl_check(ctx, (checkpoint->graphs[g].truncation.nodes > 0) == (checkpoint->config->truncation > 0),
                  "its model and its graph disagree about truncation");
     const tl_network *model =
-        tl_network_declare(ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs);
+        tl_network_declare(ctx, checkpoint->config, checkpoint->graphs, checkpoint->n_graphs);
     bool *used = TL_NEW(ctx, bool, checkpoint->n_entries);
     const char *absent = NULL;
     for (size_t p = 0; model && tl_ok(ctx) && p < model->n_parameters; p++) {
@@ -89,7 +90,7 @@ tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
     else
         tl_fail(ctx, "%s; give Anemoi's .ckpt or tlkit's .safetensors file",
                 length > 0 ? "this is not a checkpoint" : "the file is empty");
-    if (checkpoint->spec)
+    if (checkpoint->config)
         check_tensors(ctx, checkpoint);
     tl_scope_merge(ctx, scope);
     return tl_ok(ctx) ? checkpoint : NULL;
@@ -107,7 +108,7 @@ tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path)
 {
     tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, path);
-    return tl_require(ctx, checkpoint->spec,
+    return tl_require(ctx, checkpoint->config,
                       "%s is a graph and has no weights; give a checkpoint, and this file as graph.file",
                       path)
                ? checkpoint

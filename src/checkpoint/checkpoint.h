@@ -10,10 +10,10 @@ enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
 
 /* A tensor of the file. */
 typedef struct {
-    const tl_stored *stored;
+    const tl_stored_tensor *stored;
     const char *parameter; /* the model's name for it, or NULL, and then: */
     const char *reason;
-    const tl_stored *moments[TL_MOMENTS]; /* AdamW's mean and square; NULL if the file has none */
+    const tl_stored_tensor *moments[TL_MOMENTS]; /* AdamW's mean and square; NULL if the file has none */
 } tl_entry;
 
 typedef struct {
@@ -21,8 +21,8 @@ typedef struct {
     /* "model", "recipe" (by dotted key), "run_id", "step" and more. "cannot_train" and "cannot_rebuild", if
      * present, name what tlkit cannot reproduce of the loss and of the way that the graph was made. */
     json_t *description;
-    const tl_spec *spec; /* NULL for a saved graph */
-    tl_graph *graphs;    /* one for each domain */
+    const tl_model_config *config; /* NULL for a saved graph */
+    tl_graph *graphs;              /* one for each domain */
     size_t n_graphs;
     /* For each edge of an Anemoi graph, its row in the learned tensor; NULL if they are in order. */
     const int32_t *rows[TL_SETS];

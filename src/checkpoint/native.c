@@ -19,7 +19,7 @@ static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, const char *edg
     return graph_name(ctx, graph, tl_format(ctx, "%s.%s", edges, part));
 }
 
-static tl_to_store host_array(const char *name, tl_number_type type, size_t rows, int64_t columns,
+static tl_to_store host_array(const char *name, tl_dtype type, size_t rows, int64_t columns,
                               const void *values)
 {
     return (tl_to_store){name, type, columns > 1 ? 2 : 1, {(int64_t)rows, columns}, .values = values};
@@ -82,8 +82,8 @@ static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_sta
 {
     for (size_t i = 0; state.moments && state.owners && i < TL_MOMENTS * network->n_parameters; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        if (state.owners[i / TL_MOMENTS] == tl_own_team().rank)
-            tl_team_send(ctx, tl_read(ctx, state.moments[i]),
+        if (state.owners[i / TL_MOMENTS] == tl_comm_own().rank)
+            tl_comm_send(ctx, tl_read(ctx, state.moments[i]),
                          4 * (int64_t)tl_parameter_size(&network->parameters[i / TL_MOMENTS]), 0);
         tl_scope_close(ctx, scope);
     }
@@ -92,9 +92,9 @@ static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_sta
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
                         tl_training_state state)
 {
-    if (!tl_leads())
+    if (!tl_comm_is_root())
         send_moments(ctx, network, state);
-    if (!tl_ok(ctx) || !tl_leads())
+    if (!tl_ok(ctx) || !tl_comm_is_root())
         return;
     tl_scope scope = tl_scope_open(ctx);
     const tl_parameter *parameters = network->parameters;
@@ -118,16 +118,16 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
     }
     for (size_t i = 0; i < state.n_others; i++)
         tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
-    if (network->spec)
-        json_object_set(description, "model", (json_t *)network->spec->json);
+    if (network->config)
+        json_object_set(description, "model", (json_t *)network->config->json);
     write_with_graphs(ctx, path, description, tensors, count, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }
 
 /* `count` is that of its elements, or 0 for any. */
-static const tl_stored *need(tl_ctx *ctx, const tl_safetensors *file, const char *name, size_t count)
+static const tl_stored_tensor *need(tl_ctx *ctx, const tl_safetensors *file, const char *name, size_t count)
 {
-    const tl_stored *stored = tl_safetensors_find(file, name);
+    const tl_stored_tensor *stored = tl_safetensors_find(file, name);
     return tl_require(ctx, stored && (count == 0 || stored->count == count),
                       "the tensor %s is missing or has the wrong size", name)
                ? stored
@@ -149,14 +149,14 @@ void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_trai
 
 static tl_nodes read_nodes(tl_ctx *ctx, const tl_safetensors *file, const char *name)
 {
-    const tl_stored *stored = need(ctx, file, name, 0);
+    const tl_stored_tensor *stored = need(ctx, file, name, 0);
     return tl_nodes_new(ctx, tl_stored_floats(ctx, stored), stored ? stored->count / 2 : 0);
 }
 
 static tl_edges read_edges(tl_ctx *ctx, const tl_safetensors *file, const tl_graph *graph, const char *name,
                            size_t features, size_t n_sources, size_t n_targets)
 {
-    const tl_stored *source = need(ctx, file, edge_name(ctx, graph, name, "source"), 0);
+    const tl_stored_tensor *source = need(ctx, file, edge_name(ctx, graph, name, "source"), 0);
     tl_edges edges = {source ? source->count : 0, .source = tl_stored_integers(ctx, source)};
     edges.target =
         tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, name, "target"), edges.count));
@@ -221,9 +221,9 @@ void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
         tl_check(ctx, (count > 1) == (checkpoint->graphs[g].domain != NULL),
                  "its graphs are not named as they should be");
     }
-    checkpoint->spec = model ? tl_spec_parse(ctx, model) : NULL;
+    checkpoint->config = model ? tl_model_config_parse(ctx, model) : NULL;
     checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
-    for (const tl_stored *stored = file->tensors; stored < file->tensors + file->count; stored++) {
+    for (const tl_stored_tensor *stored = file->tensors; stored < file->tensors + file->count; stored++) {
         tl_entry entry = {.stored = stored, .parameter = tl_after(stored->name, "model.")};
         for (int m = 0; entry.parameter && m < TL_MOMENTS; m++)
             entry.moments[m] = tl_safetensors_find(file, moment_name(ctx, m, entry.parameter));

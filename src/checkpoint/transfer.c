@@ -6,7 +6,7 @@
 
 struct tl_mover {
     const tl_checkpoint *base;
-    const tl_spec *spec;
+    const tl_model_config *config;
     const tl_graph *graph; /* the one at hand */
     size_t origin;
     tl_match *matches;         /* [base graph]; those of other domains only where they are needed */
@@ -17,13 +17,13 @@ struct tl_mover {
 
 static bool gains_noise(const tl_mover *m)
 {
-    return m->spec->noise.channels > 0 && m->base->spec->noise.channels == 0;
+    return m->config->noise.channels > 0 && m->base->config->noise.channels == 0;
 }
 
 /* NULL after an error, and if the file lacks that moment. */
 static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
 {
-    const tl_stored *stored = which == TL_WEIGHTS ? entry->stored : entry->moments[which];
+    const tl_stored_tensor *stored = which == TL_WEIGHTS ? entry->stored : entry->moments[which];
     const float *values = stored ? tl_stored_floats(ctx, stored) : NULL;
     int finite = 1;
     for (size_t i = 0; values && i < stored->count; i++)
@@ -84,11 +84,11 @@ static const char *move_variables(tl_ctx *ctx, const tl_mover *m, const tl_param
                                   const float *values, float *moved)
 {
     bool inputs = parameter->axis == TL_INPUT_COLUMNS, changed = false;
-    const tl_variables *now = &m->spec->variables, *then = &m->base->spec->variables;
+    const tl_variables *now = &m->config->variables, *then = &m->base->config->variables;
     const tl_variable *run = now->items + (inputs ? 0 : now->n_forcings),
                       *known = then->items + (inputs ? 0 : then->n_forcings);
     int count = inputs ? now->n_inputs : now->n_outputs, n_known = inputs ? then->n_inputs : then->n_outputs,
-        times = inputs ? m->spec->input_times : 1, kept = 0;
+        times = inputs ? m->config->input_times : 1, kept = 0;
     const int64_t *to = tl_weight_order(ctx, run, count, times),
                   *from = tl_weight_order(ctx, known, n_known, times);
     int64_t rows = parameter->shape[0], width = parameter->shape[1], fields = (int64_t)times * count,
@@ -139,10 +139,11 @@ static const float *start_anew(tl_ctx *ctx, const tl_mover *m, const tl_paramete
     if (which != TL_WEIGHTS)
         return NULL;
     if (account)
-        tl_account_enter(account, parameter->name, "new",
-                         parameter->group == TL_NOISE_GAIN ? "zeros, so that the noise has no effect yet"
-                                                           : "the embedding of the noise",
-                         NULL);
+        tl_transfer_report_add(account, parameter->name, "new",
+                               parameter->group == TL_NOISE_GAIN
+                                   ? "zeros, so that the noise has no effect yet"
+                                   : "the embedding of the noise",
+                               NULL);
     return tl_initial_values(ctx, parameter, (size_t)(parameter - m->first), m->seed);
 }
 
@@ -176,8 +177,8 @@ const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *paramet
         change = move_variables(ctx, m, parameter, which, values, moved);
     }
     if (account && which == TL_WEIGHTS)
-        tl_account_enter(account, parameter->name, change ? status : "copied", change ? change : "unchanged",
-                         entry->stored->name);
+        tl_transfer_report_add(account, parameter->name, change ? status : "copied",
+                               change ? change : "unchanged", entry->stored->name);
     return moved ? moved : values;
 }
 
@@ -209,7 +210,7 @@ tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *m
 {
     tl_mover *m = TL_NEW(ctx, tl_mover, 1);
     *m = (tl_mover){base,
-                    model->spec,
+                    model->config,
                     model->graph,
                     origin,
                     .used = TL_NEW(ctx, bool, base->n_entries),
@@ -225,7 +226,7 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
     if (!tl_ok(ctx))
         return account;
     tl_scope scope = tl_scope_labelled(ctx, base->path);
-    tl_mover m = {base, network->spec, .used = TL_NEW(ctx, bool, base->n_entries),
+    tl_mover m = {base, network->config, .used = TL_NEW(ctx, bool, base->n_entries),
                   .first = network->parameters, .seed = seed};
     bool has_moments = false;
     for (size_t e = 0; e < base->n_entries; e++)
@@ -251,14 +252,14 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
     }
     for (const tl_entry *entry = base->entries; entry < base->entries + base->n_entries; entry++)
         if (!m.used[entry - base->entries])
-            tl_account_enter(account, entry->stored->name, "dropped",
-                             entry->parameter ? "learned rows of a domain that this run does not have"
-                                              : entry->reason,
-                             NULL);
+            tl_transfer_report_add(account, entry->stored->name, "dropped",
+                                   entry->parameter ? "learned rows of a domain that this run does not have"
+                                                    : entry->reason,
+                                   NULL);
     if (has_moments)
-        tl_account_enter(account, "optimiser", moments ? "copied" : "dropped",
-                         moments ? "the optimiser's moments" : "the optimiser's moments, which start anew",
-                         NULL);
+        tl_transfer_report_add(
+            account, "optimiser", moments ? "copied" : "dropped",
+            moments ? "the optimiser's moments" : "the optimiser's moments, which start anew", NULL);
     tl_scope_close(ctx, scope);
     return account;
 }

@@ -1,7 +1,7 @@
 /* transfer.h: from a checkpoint into a network that may have other graphs and other variables. */
 #pragma once
-#include "checkpoint/transfer_report.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/transfer_report.h"
 
 /* Sets every parameter by name, its columns and rows for variables by their names, and learned rows by their
  * place on the sphere. origins: [graph], the base's graph that each is nearest to. If `moments` is given, as

@@ -5,10 +5,10 @@
 #pragma once
 #include "model/network.h"
 
-void tl_account_enter(json_t *account, const char *name, const char *status, const char *detail,
-                      const char *source);
+void tl_transfer_report_add(json_t *account, const char *name, const char *status, const char *detail,
+                            const char *source);
 /* The account of a network that starts from nothing. */
-json_t *tl_account_of_new(tl_ctx *ctx, const tl_network *network);
-size_t tl_account_count(const json_t *account, const char *status);
+json_t *tl_transfer_report_of_new(tl_ctx *ctx, const tl_network *network);
+size_t tl_transfer_report_count(const json_t *account, const char *status);
 /* A line for each remapped tensor, and one for each group of others. */
-void tl_account_note(tl_ctx *ctx, const json_t *account);
+void tl_transfer_report_note(tl_ctx *ctx, const json_t *account);

@@ -11,7 +11,7 @@ typedef struct {
     const tl_pairing *pairing;
     int v;
     tl_suspect suspect;
-    tl_nature nature;
+    tl_plausible nature;
     tl_moments moments;
     double sizes[TL_PARTS]; /* roots of the mean squares */
     double likeness;
@@ -19,7 +19,7 @@ typedef struct {
     bool ample;    /* there are enough probes and dates for local weather to even out */
 } comparison;
 
-static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_feed_rules rules)
+static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_variable_map_rules rules)
 {
     const tl_source *source = pairing->source;
     const float *regional = tl_paired(pairing, TL_REGION, v), *global = tl_paired(pairing, TL_GLOBE, v);
@@ -28,7 +28,7 @@ static comparison compare(tl_ctx *ctx, const tl_pairing *pairing, int v, tl_feed
                     v,
                     {source->grid->parts[TL_REGION].dataset, &source->variables->items[v],
                      &source->feeds[TL_REGION][v], rules},
-                    tl_nature_of(ctx, &source->variables->items[v]),
+                    tl_plausible_for(ctx, &source->variables->items[v]),
                     .moments = tl_moments_of(regional, global, size)};
     const tl_statistics *of = c.moments.of;
     for (int part = 0; part < TL_PARTS; part++)
@@ -193,7 +193,7 @@ bool tl_disagrees(const tl_source *source, int v, double distance, const float *
     return distance > 0.4 * fmax(mildest, 0.5 * variable->stdev);
 }
 
-const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_feed_rules rules)
+const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_variable_map_rules rules)
 {
     int count = source->variables->count;
     double *distances = TL_NEW(ctx, double, (size_t)count);

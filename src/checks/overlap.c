@@ -69,7 +69,7 @@ static void add_probe(tl_overlap *overlap, int32_t global_point, tl_cluster regi
     overlap->probes[TL_REGION][overlap->count++] = regional;
 }
 
-const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid)
+const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_cutout *grid)
 {
     tl_overlap *overlap = TL_NEW(ctx, tl_overlap, 1);
     overlap->grid = grid;
@@ -79,13 +79,13 @@ const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid)
     sample region = regional_sample(ctx, &grid->parts[TL_REGION]),
            coarse = global_sample(ctx, globe, region, 2 * spacing);
 
-    const tl_tree *tree = tl_tree_new(ctx, coarse.places, coarse.count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, coarse.places, coarse.count);
     cell *cells = TL_NEW(ctx, cell, coarse.count);
     tl_neighbour closest = {.chord = INFINITY};
     int32_t closest_regional = 0;
     for (size_t i = 0; i < region.count; i++) {
         tl_neighbour found;
-        if (tl_nearest(tree, region.places[i], 1, INFINITY, &found) == 0)
+        if (tl_kdtree_nearest(tree, region.places[i], 1, INFINITY, &found) == 0)
             continue;
         cell *c = &cells[found.index];
         if (found.chord < 0.45 * spacing && c->near.count < TL_PROBE_POINTS) {
@@ -113,7 +113,7 @@ const tl_overlap *tl_overlap_new(tl_ctx *ctx, const tl_grid *grid)
     return overlap;
 }
 
-void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed, int64_t time,
+void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_variable_map *feed, int64_t time,
                        const float *fields, float *values)
 {
     const tl_dataset *dataset = overlap->grid->parts[part].dataset;
@@ -122,7 +122,7 @@ void tl_overlap_sample(const tl_overlap *overlap, int part, const tl_feed *feed,
         const tl_cluster *probe = &overlap->probes[part][p];
         double sum = 0;
         for (int i = 0; i < probe->count; i++)
-            sum += tl_feed_value(dataset, feed, &moment, fields, probe->index[i]);
+            sum += tl_variable_map_value(dataset, feed, &moment, fields, probe->index[i]);
         values[p] = (float)(sum / probe->count);
     }
 }

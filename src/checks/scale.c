@@ -1,8 +1,8 @@
 #include "checks/scale.h"
 
 #include "base/date.h"
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "dataset/plausible.h"
 
 /* Units that data comes in, by those of the model. */
@@ -101,7 +101,7 @@ const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics foun
 {
     const tl_field *field = &suspect.dataset->fields[suspect.feed->field];
     const char *key = tl_units_key(ctx, suspect.rules, field),
-               *units = tl_nature_of(ctx, suspect.variable).units;
+               *units = tl_plausible_for(ctx, suspect.variable).units;
     if (field->statement)
         return tl_format(
             ctx,
@@ -160,7 +160,7 @@ static bool is_comparable(tl_suspect suspect)
 
 /* How many times larger or smaller than the model's the values are. Of an amount such as rain the mean
  * counts, since only that is the same on all grids. */
-static double disparity(tl_suspect suspect, const tl_nature *nature)
+static double disparity(tl_suspect suspect, const tl_plausible *nature)
 {
     tl_statistics data = statistics_of(suspect);
     const tl_variable *model = suspect.variable;
@@ -176,7 +176,7 @@ static bool has_global_statistics(tl_ctx *ctx, tl_suspect first, int count)
     int witnesses = 0, alike = 0;
     for (int v = 0; v < count; v++) {
         tl_suspect suspect = {first.dataset, first.variable + v, first.feed + v, first.rules};
-        tl_nature nature = tl_nature_of(ctx, suspect.variable);
+        tl_plausible nature = tl_plausible_for(ctx, suspect.variable);
         if (!is_comparable(suspect) || disparity(suspect, &nature) > nature.factor)
             continue;
         witnesses++;
@@ -189,7 +189,7 @@ static bool has_global_statistics(tl_ctx *ctx, tl_suspect first, int count)
 static bool differs_globally(tl_ctx *ctx, tl_suspect suspect)
 {
     int level;
-    tl_nature nature = tl_nature_of(ctx, suspect.variable);
+    tl_plausible nature = tl_plausible_for(ctx, suspect.variable);
     const char *parameter = tl_parameter_of(ctx, suspect.variable->name, &level);
     /* The stratosphere has strong seasons, and gradients grow as the grid gets finer. */
     double leeway = tl_among(parameter, "vo d w") ? 10 : level >= 0 && level < 150 ? 2 : 1;
@@ -223,7 +223,7 @@ static void check_variable(tl_ctx *ctx, tl_suspect suspect, bool both_global)
 }
 
 void tl_check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
-                         const tl_feed *feeds, tl_feed_rules rules)
+                         const tl_variable_map *feeds, tl_variable_map_rules rules)
 {
     if (!tl_ok(ctx) || dataset->described)
         return;

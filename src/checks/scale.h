@@ -6,8 +6,8 @@
 typedef struct {
     const tl_dataset *dataset;
     const tl_variable *variable;
-    const tl_feed *feed;
-    tl_feed_rules rules;
+    const tl_variable_map *feed;
+    tl_variable_map_rules rules;
 } tl_suspect;
 
 /* The likely cause of values that have this mean and deviation where the others are expected, and the
@@ -17,6 +17,6 @@ const char *tl_explain_scale(tl_ctx *ctx, tl_suspect suspect, tl_statistics foun
 #define TL_IF_RIGHT "if the data is right, set data.check_statistics=false"
 /* Compares the dataset's statistics with the model's. */
 void tl_check_statistics(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
-                         const tl_feed *feeds, tl_feed_rules rules);
+                         const tl_variable_map *feeds, tl_variable_map_rules rules);
 /* Whether a setting gives the factor to the model's units, so that the user answers for the scale. */
 bool tl_is_vouched_for(const tl_field *field);

@@ -40,7 +40,7 @@ tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field 
         return limits;
 
     limits.typical = field->typical;
-    limits.nature = tl_nature_of(ctx, variable);
+    limits.nature = tl_plausible_for(ctx, variable);
     /* What was common in the model's own data is possible, whatever the variable is called. */
     limits.nature.lowest = fmax(fmin(limits.nature.lowest, variable->mean - 6 * variable->stdev), -TL_ABSURD);
     limits.nature.highest =
@@ -60,7 +60,7 @@ tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field 
 
 static tl_damage screen_value(const tl_limits *limits, double value)
 {
-    const tl_nature *nature = &limits->nature;
+    const tl_plausible *nature = &limits->nature;
     if (isnan(value))
         return (tl_damage){.flaw = limits->refuses_nan ? TL_HAS_NAN : TL_SOUND};
     if (value < nature->lowest || value > nature->highest)

@@ -26,7 +26,7 @@ typedef struct {
 
 /* What one variable of one dataset is held to. */
 typedef struct {
-    tl_nature nature;
+    tl_plausible nature;
     double lowest, highest; /* by statistics */
     double mean, stdev;     /* of the model */
     tl_typical typical;

@@ -117,15 +117,15 @@ static void mend_statistics(tl_ctx *ctx, const tl_dataset *dataset, tl_field *fi
     if (!is_beyond(&limits, field->statistics))
         return;
 
-    tl_summary sound = {0};
+    tl_running_statistics sound = {0};
     for (const tl_digest *d = digests; d < digests + n_dates; d++) {
         tl_statistics s = d->values;
         double count = (double)(dataset->n_points - d->nans);
         if (!is_beyond(&limits, s))
-            tl_summary_add(&sound,
-                           (tl_summary){count, 0, s.mean, count * s.stdev * s.stdev, s.minimum, s.maximum});
+            tl_statistics_add(&sound, (tl_running_statistics){count, 0, s.mean, count * s.stdev * s.stdev,
+                                                              s.minimum, s.maximum});
     }
-    tl_statistics mended = tl_summary_statistics(sound);
+    tl_statistics mended = tl_statistics_finish(sound);
     if (sound.count == 0 || field->statistics.stdev < 1.25 * mended.stdev)
         return;
     tl_note(ctx, "statistics  of %s in %s include values from %g to %g, so those of its sound dates are used",
@@ -133,7 +133,7 @@ static void mend_statistics(tl_ctx *ctx, const tl_dataset *dataset, tl_field *fi
     field->statistics = mended;
 }
 
-void tl_take_census(tl_ctx *ctx, const tl_dataset *dataset)
+void tl_typical_measure(tl_ctx *ctx, const tl_dataset *dataset)
 {
     if (!tl_ok(ctx) || dataset->described)
         return;

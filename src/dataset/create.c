@@ -26,8 +26,9 @@ typedef struct {
 
 /* A date's row of the ledger is written once its chunk is on disk, so it also says that the date is done. */
 typedef struct {
-    uint64_t checksum;      /* of the rest, and of all that the dataset is made from */
-    tl_summary summaries[]; /* [field] of the values, then [field] of their changes since the date before */
+    uint64_t checksum; /* of the rest, and of all that the dataset is made from */
+    tl_running_statistics
+        summaries[]; /* [field] of the values, then [field] of their changes since the date before */
 } row;
 
 typedef struct {
@@ -41,7 +42,7 @@ typedef struct {
 
 static size_t row_bytes(const work *w)
 {
-    return sizeof(row) + 2 * w->dataset->n_fields * sizeof(tl_summary);
+    return sizeof(row) + 2 * w->dataset->n_fields * sizeof(tl_running_statistics);
 }
 
 static uint64_t checksum_of(const work *w, const row *r)
@@ -86,8 +87,8 @@ static unsigned long fingerprint_of(tl_ctx *ctx, const tl_creation *creation, co
 static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *room)
 {
     for (size_t m = 0; m < dataset->n_members; m++)
-        tl_direct_read(ctx, dataset, date, m, NULL, values + m * dataset->n_points,
-                       dataset->n_members * dataset->n_points, room);
+        tl_from_files_read(ctx, dataset, date, m, NULL, values + m * dataset->n_points,
+                           dataset->n_members * dataset->n_points, room);
 }
 
 static void write_date(tl_ctx *ctx, const work *w, size_t date, const float *values, const float *earlier,
@@ -96,9 +97,10 @@ static void write_date(tl_ctx *ctx, const work *w, size_t date, const float *val
     const tl_dataset *dataset = w->dataset;
     size_t count = dataset->n_members * dataset->n_points;
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
-        r->summaries[f] = tl_summary_of(values + f * count, NULL, count);
+        r->summaries[f] = tl_statistics_of(values + f * count, NULL, count);
         r->summaries[dataset->n_fields + f] =
-            earlier ? tl_summary_of(values + f * count, earlier + f * count, count) : (tl_summary){0};
+            earlier ? tl_statistics_of(values + f * count, earlier + f * count, count)
+                    : (tl_running_statistics){0};
         tl_check(ctx, isfinite(r->summaries[f].minimum + r->summaries[f].maximum),
                  "the files have an infinite %s at %s; repair it, or leave out the date",
                  dataset->fields[f].name, tl_date_label(dataset->dates[date]).text);
@@ -116,7 +118,7 @@ static void run_job(const work *w, size_t run)
     const tl_dataset *dataset = w->dataset;
     float *values = (float *)TL_NEW(ctx, char, w->data->chunk_bytes),
           *earlier = (float *)TL_NEW(ctx, char, w->data->chunk_bytes);
-    char *room = TL_NEW(ctx, char, tl_direct_room(dataset));
+    char *room = TL_NEW(ctx, char, tl_from_files_room(dataset));
     row *r = tl_alloc(ctx, row_bytes(w), 1);
     size_t held = SIZE_MAX;
     for (size_t first; tl_ok(ctx) && (first = atomic_fetch_add(&w->board->next, run)) < dataset->n_dates;) {
@@ -145,7 +147,7 @@ static int default_jobs(tl_ctx *ctx, const work *w)
 {
     cpu_set_t cores;
     int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_direct_room(w->dataset)) + (64 << 20),
+    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_from_files_room(w->dataset)) + (64 << 20),
             fit = (tl_available_bytes(ctx, "") - tl_resident_bytes()) / each;
     return (int)TL_MAX(TL_MIN(count, fit), 1);
 }
@@ -223,14 +225,15 @@ static void write_rest(tl_ctx *ctx, const work *w, const int64_t *statistics_end
     size_t n = dataset->n_fields, last = 0;
     row *r = tl_alloc(ctx, row_bytes(w), 1);
     mark_empty_dates(w, r, TL_NEW(ctx, bool, n));
-    tl_summary *totals = TL_NEW(ctx, tl_summary, 2 * n);
+    tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, 2 * n);
     for (size_t d = 0; d < dataset->n_dates; d++) {
         if (dataset->missing[d] ||
             !tl_require(ctx, read_row(w, d, r), "%s has changed; run the command again", w->folder))
             continue;
         bool counts = !statistics_end || dataset->dates[d] <= *statistics_end;
         for (size_t f = 0; f < (d > 0 && !dataset->missing[d - 1] ? 2 * n : n); f++)
-            tl_summary_add(&totals[f], counts ? r->summaries[f] : (tl_summary){.nans = r->summaries[f].nans});
+            tl_statistics_add(&totals[f], counts ? r->summaries[f]
+                                                 : (tl_running_statistics){.nans = r->summaries[f].nans});
         last = counts ? d : last;
     }
     json_object_update_new((json_t *)dataset->attributes,
@@ -347,8 +350,8 @@ json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
     choices.even = true;
     tl_catalog *catalog =
         tl_catalog_open(ctx, creation->inputs, creation->n_inputs, creation->accumulated_over);
-    tl_dataset *dataset =
-        tl_direct_new(ctx, catalog, creation->n_inputs == 1 ? creation->inputs[0] : "the files", &choices);
+    tl_dataset *dataset = tl_from_files_new(
+        ctx, catalog, creation->n_inputs == 1 ? creation->inputs[0] : "the files", &choices);
     if (!tl_require(ctx, !creation->statistics_end || *creation->statistics_end >= dataset->dates[0],
                     "--statistics-end is before the first date, %s", tl_date_label(dataset->dates[0]).text))
         return NULL;

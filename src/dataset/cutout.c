@@ -20,7 +20,7 @@ static tl_part select_points(tl_ctx *ctx, const tl_dataset *dataset, const bool 
     return part;
 }
 
-tl_part tl_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
+tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
 {
     if (!tl_require(ctx, thinning == 1 || dataset->rows > 0,
                     "%s has no two-dimensional field_shape, so it cannot be thinned; set thinning=1",
@@ -48,11 +48,11 @@ static int compare_reals(const void *a, const void *b)
 /* The sorted distances from every stride-th place to its nearest neighbour. */
 static double *gaps(tl_ctx *ctx, const tl_vec *places, size_t count, size_t stride)
 {
-    const tl_tree *tree = tl_tree_new(ctx, places, count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, places, count);
     double *gap = TL_NEW(ctx, double, count / stride);
     for (size_t i = 0; i < count / stride; i++) {
         tl_neighbour found[2];
-        gap[i] = tl_nearest(tree, places[i * stride], 2, INFINITY, found) == 2 ? found[1].chord : 0;
+        gap[i] = tl_kdtree_nearest(tree, places[i * stride], 2, INFINITY, found) == 2 ? found[1].chord : 0;
     }
     qsort(gap, count / stride, sizeof *gap, compare_reals);
     return gap;
@@ -124,7 +124,7 @@ static tl_part points_in_box(tl_ctx *ctx, const tl_dataset *global, const tl_par
     return select_points(ctx, global, inside);
 }
 
-bool *tl_cutout(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km)
+bool *tl_cutout_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -134,25 +134,25 @@ bool *tl_cutout(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, do
     if (isnan(*min_distance_km))
         *min_distance_km = gaps(ctx, boxed.places, boxed.count, 1)[0] * TL_EARTH_KM;
     double too_close = fmax(*min_distance_km / TL_EARTH_KM, TL_SAME_PLACE);
-    const tl_tree *tree = tl_tree_new(ctx, region->places, region->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
     for (size_t i = 0, next = 0; i < global->n_points; i++) {
         bool in_box = next < boxed.count && (size_t)boxed.index[next] == i;
         next += in_box;
         /* Around a pole, a region reaches beyond its box. */
         tl_neighbour near[CORNERS];
         keep[i] = !(in_box || fabs(global->latitudes[i]) > 80) ||
-                  tl_nearest(tree, global->places[i], CORNERS, INFINITY, near) < CORNERS ||
+                  tl_kdtree_nearest(tree, global->places[i], CORNERS, INFINITY, near) < CORNERS ||
                   !((in_box && near[0].chord <= too_close) || in_region(region, global->places[i], near));
     }
     tl_scope_close(ctx, scope);
     return keep;
 }
 
-tl_grid *tl_grid_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region)
+tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region)
 {
     if (!tl_ok(ctx))
         return NULL;
-    tl_grid *grid = TL_NEW(ctx, tl_grid, 1);
+    tl_cutout *grid = TL_NEW(ctx, tl_cutout, 1);
     grid->parts[TL_REGION] = region;
     grid->parts[TL_GLOBE] = select_points(ctx, global, keep);
     if (!tl_require(ctx, grid->parts[TL_GLOBE].count > 0,

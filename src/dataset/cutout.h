@@ -12,14 +12,14 @@ typedef struct {
 } tl_part;
 
 /* Rows and columns 0, thinning, 2 thinning and so on. */
-tl_part tl_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning);
+tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning);
 /* The typical distance between neighbours, as a chord. */
 double tl_spacing(tl_ctx *ctx, const tl_part *part);
 
 /* Which global points lie outside the region, and over min_distance_km from it. This is Anemoi's cutout,
  * which tests triangles of the five nearest regional points, plus a test of the grid's own cells, which those
  * triangles can miss. A distance of NaN is replaced by the global grid's smallest spacing near the region. */
-bool *tl_cutout(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km);
+bool *tl_cutout_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km);
 
 enum { TL_REGION, TL_GLOBE, TL_PARTS };
 
@@ -27,7 +27,7 @@ typedef struct {
     tl_part parts[TL_PARTS]; /* the region of a global model has no dataset and no points */
     size_t count;
     double *latitudes, *longitudes; /* degrees */
-} tl_grid;
+} tl_cutout;
 
 /* keep: [global point], or NULL for all. */
-tl_grid *tl_grid_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region);
+tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region);

@@ -2,8 +2,8 @@
 
 #include "base/date.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "base/yaml.h"
 #include "dataset/from_files.h"
 #include "dataset/stored_statistics.h"
@@ -183,8 +183,8 @@ tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *path)
         return tl_dataset_describe(ctx, path, tl_yaml_read(ctx, path));
     if (tl_is_anemoi_dataset(ctx, path))
         return open_anemoi(ctx, path);
-    tl_dataset *dataset = tl_direct_new(ctx, tl_catalog_open(ctx, &path, 1, 0), path, &(tl_choices){0});
-    tl_direct_estimate(ctx, dataset);
+    tl_dataset *dataset = tl_from_files_new(ctx, tl_catalog_open(ctx, &path, 1, 0), path, &(tl_choices){0});
+    tl_from_files_estimate(ctx, dataset);
     return tl_ok(ctx) ? dataset : NULL;
 }
 
@@ -239,7 +239,7 @@ static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_
         return;
     tl_slab slab = slab_of(dataset, date, member);
     if (dataset->direct)
-        tl_direct_read(ctx, dataset, date, member, wanted, fields, dataset->n_points, room);
+        tl_from_files_read(ctx, dataset, date, member, wanted, fields, dataset->n_points, room);
     else
         tl_zarr_read_wanted(ctx, dataset->data, &slab, wanted, room, fields);
     if (tl_ok(ctx))
@@ -266,7 +266,7 @@ void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float 
 size_t tl_dataset_room(const tl_dataset *dataset)
 {
     if (dataset->direct)
-        return tl_direct_room(dataset);
+        return tl_from_files_room(dataset);
     tl_slab slab = slab_of(dataset, 0, 0);
     return tl_zarr_room(dataset->data, !tl_zarr_is_direct(dataset->data, &slab));
 }

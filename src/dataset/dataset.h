@@ -48,7 +48,7 @@ typedef struct {
     tl_conversion conversion;
 } tl_field;
 
-typedef struct tl_direct tl_direct;
+typedef struct tl_from_files tl_from_files;
 
 typedef struct {
     const char *path;
@@ -62,7 +62,7 @@ typedef struct {
     bool *missing;       /* [date] */
     int64_t frequency;   /* the smallest gap between dates; 0 if there is one date */
     const tl_zarr *data; /* [date, field, member, point]; or else */
-    tl_direct *direct;
+    tl_from_files *direct;
     bool lacks_forcings; /* it holds none of those that can be computed, and not by its maker's choice */
     bool described;      /* it has no dates and no values, and its points are only near the real ones */
 } tl_dataset;
@@ -84,7 +84,8 @@ void tl_dataset_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float 
 /* The same of one member. The first is the default. */
 void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, float *fields,
                             char *room);
-/* The same of what is `wanted`, which is [field, stretch of points] as in formats/zarr.h. Other values are undefined.
+/* The same of what is `wanted`, which is [field, stretch of points] as in formats/zarr.h. Other values are
+ * undefined.
  */
 void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const bool *wanted,
                             float *fields, char *room);

@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "dataset/writer.h"
 #include "dataset/wind_axes.h"
+#include "dataset/writer.h"
 
 #include <stdlib.h>
 
@@ -56,7 +56,7 @@ static bool is_chosen(const tl_catalog *catalog, const tl_field_series *series, 
 }
 
 /* A new name for a parameter keeps the levels. */
-static const char *name_of(tl_ctx *ctx, const tl_direct *direct, const tl_field_series *series)
+static const char *name_of(tl_ctx *ctx, const tl_from_files *direct, const tl_field_series *series)
 {
     const char *old, *level = series->name + strlen(tl_parameter_of(ctx, series->name, NULL));
     json_t *name;
@@ -78,7 +78,7 @@ static size_t count_times(const tl_field_series *series)
 
 /* Whether the column is a vector's component: by its name in the files, by what they say of it, or by its new
  * name. Sets its direction, and the other component if the files have it. */
-static bool find_other_component(tl_ctx *ctx, const tl_direct *direct, tl_column *column)
+static bool find_other_component(tl_ctx *ctx, const tl_from_files *direct, tl_column *column)
 {
     const tl_field_series *all = direct->catalog->series, *end = all + direct->catalog->n_series;
     const tl_identity *q = &column->series->identity;
@@ -104,7 +104,7 @@ static bool find_other_component(tl_ctx *ctx, const tl_direct *direct, tl_column
     return by_new_name;
 }
 
-static tl_column column_of(tl_ctx *ctx, const tl_direct *direct, const tl_field_series *series,
+static tl_column column_of(tl_ctx *ctx, const tl_from_files *direct, const tl_field_series *series,
                            size_t most_times)
 {
     const tl_catalog *catalog = direct->catalog;
@@ -135,7 +135,7 @@ static int compare_columns(const void *a, const void *b)
 /* By name, so that the order of the files makes no difference. */
 static void choose_columns(tl_ctx *ctx, tl_dataset *dataset)
 {
-    tl_direct *direct = dataset->direct;
+    tl_from_files *direct = dataset->direct;
     const tl_catalog *catalog = direct->catalog;
     const json_t *names = direct->choices.variables;
     const tl_field_series *end = catalog->series + catalog->n_series;
@@ -169,7 +169,7 @@ static void choose_columns(tl_ctx *ctx, tl_dataset *dataset)
 
 static void find_members(tl_ctx *ctx, tl_dataset *dataset)
 {
-    tl_direct *direct = dataset->direct;
+    tl_from_files *direct = dataset->direct;
     bool *seen = TL_NEW(ctx, bool, UINT16_MAX + 1);
     for (const tl_column *c = direct->columns; c < direct->columns + dataset->n_fields; c++)
         for (size_t i = 0; c->series && c->only_member < 0 && i < c->series->count; i++)
@@ -183,7 +183,7 @@ static void find_members(tl_ctx *ctx, tl_dataset *dataset)
 }
 
 /* Whether the column could be a wind along the axes of a map, under a name that does not show it. */
-static bool may_be_unturned(tl_ctx *ctx, const tl_direct *direct, const tl_column *column)
+static bool may_be_unturned(tl_ctx *ctx, const tl_from_files *direct, const tl_column *column)
 {
     const tl_field_series *series = column->series;
     if (!series || column->is_component || direct->choices.grid_winds ||
@@ -236,22 +236,22 @@ static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
     }
 }
 
-tl_dataset *tl_direct_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices)
+tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices)
 {
     if (!tl_ok(ctx))
         return NULL;
     tl_scope scope = tl_scope_labelled(ctx, path);
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
-    *dataset = (tl_dataset){.path = tl_format(ctx, "%s", path), .direct = TL_NEW(ctx, tl_direct, 1)};
-    *dataset->direct = (tl_direct){catalog, *choices, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *dataset = (tl_dataset){.path = tl_format(ctx, "%s", path), .direct = TL_NEW(ctx, tl_from_files, 1)};
+    *dataset->direct = (tl_from_files){catalog, *choices, .mutex = PTHREAD_MUTEX_INITIALIZER};
     tl_check(ctx, !catalog->stray_forecasts || choices->any_forecasts,
              "it holds only tlkit's own forecasts, such as %s, which are no analyses; give the analyses or, "
              "to use "
              "a forecast on purpose, name its file",
              catalog->inputs->name);
     check_names(ctx, catalog, choices);
-    void (*const steps[])(tl_ctx *, tl_dataset *) = {choose_columns, find_members, tl_direct_place,
-                                                     tl_direct_date, describe_fields};
+    void (*const steps[])(tl_ctx *, tl_dataset *) = {choose_columns, find_members, tl_from_files_place,
+                                                     tl_from_files_date, describe_fields};
     for (size_t i = 0; tl_ok(ctx) && i < TL_COUNT(steps); i++)
         steps[i](ctx, dataset);
     tl_check(ctx, (double)dataset->n_fields * (double)dataset->n_points <= TL_MAX_DATE_VALUES,
@@ -261,7 +261,7 @@ tl_dataset *tl_direct_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, co
 }
 
 /* One date is drawn from each of several equal parts, since an even stride could meet one hour of the day. */
-void tl_direct_estimate(tl_ctx *ctx, tl_dataset *dataset)
+void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
 {
     enum { VALUES = 1 << 26, FEWEST = 12, MOST = 512 };
     if (!tl_ok(ctx))
@@ -274,18 +274,18 @@ void tl_direct_estimate(tl_ctx *ctx, tl_dataset *dataset)
     size_t affordable = VALUES / (dataset->n_fields * count),
            parts = TL_MIN(n_present, TL_MIN(TL_MAX(affordable, FEWEST), MOST));
     float *fields = TL_NEW(ctx, float, dataset->n_fields * count);
-    char *room = TL_NEW(ctx, char, tl_direct_room(dataset));
-    tl_summary *summaries = TL_NEW(ctx, tl_summary, dataset->n_fields);
+    char *room = TL_NEW(ctx, char, tl_from_files_room(dataset));
+    tl_running_statistics *summaries = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
     tl_random random = tl_random_stream(0, 0);
     for (size_t part = 0; tl_ok(ctx) && part < parts; part++) {
         size_t first = part * n_present / parts, end = (part + 1) * n_present / parts;
-        tl_direct_read(ctx, dataset, present[first + tl_random_index(&random, end - first)], 0, NULL, fields,
-                       count, room);
+        tl_from_files_read(ctx, dataset, present[first + tl_random_index(&random, end - first)], 0, NULL,
+                           fields, count, room);
         for (size_t f = 0; f < dataset->n_fields; f++)
-            tl_summary_add(&summaries[f], tl_summary_of(fields + f * count, NULL, count));
+            tl_statistics_add(&summaries[f], tl_statistics_of(fields + f * count, NULL, count));
     }
     for (size_t f = 0; f < dataset->n_fields; f++)
-        dataset->fields[f].statistics = tl_summary_statistics(summaries[f]);
+        dataset->fields[f].statistics = tl_statistics_finish(summaries[f]);
     tl_catalog_rest(dataset->direct->catalog);
     tl_scope_close(ctx, scope);
 }

@@ -1,8 +1,8 @@
-/* from_files.h: an archive as a dataset, with one grid, one list of dates, winds towards east and north, and sums
- * over the time between dates. */
+/* from_files.h: an archive as a dataset, with one grid, one list of dates, winds towards east and north, and
+ * sums over the time between dates. */
 #pragma once
-#include "catalog/catalog.h"
 #include "base/date.h"
+#include "catalog/catalog.h"
 #include "dataset/dataset.h"
 #include "dataset/forcings.h"
 
@@ -43,7 +43,7 @@ typedef struct {
     bool upright;
 } tl_placing;
 
-struct tl_direct {
+struct tl_from_files {
     tl_catalog *catalog;
     tl_choices choices;
     tl_column *columns;   /* [field] */
@@ -54,20 +54,20 @@ struct tl_direct {
 };
 
 /* Without statistics. NULL after an error. */
-tl_dataset *tl_direct_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices);
+tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices);
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
-void tl_direct_estimate(tl_ctx *ctx, tl_dataset *dataset);
+void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset);
 /* Field f starts at fields[f * stride]. It is read whole if any of its stretches is `wanted`, or that is
  * NULL. One thread reads at a time, and others wait. */
-void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, const bool *wanted,
-                    float *fields, size_t stride, char *room);
-size_t tl_direct_room(const tl_dataset *dataset);
+void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member,
+                        const bool *wanted, float *fields, size_t stride, char *room);
+size_t tl_from_files_room(const tl_dataset *dataset);
 /* values: [point], of a field as its file has it. False if it has none for that time. */
-bool tl_direct_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time, size_t member,
-                           float *values, char *room);
+bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
+                               size_t member, float *values, char *room);
 
-/* The steps of tl_direct_new, and what they share. */
-void tl_direct_place(tl_ctx *ctx, tl_dataset *dataset);
-void tl_direct_date(tl_ctx *ctx, tl_dataset *dataset);
-size_t tl_column_terms(const tl_direct *direct, const tl_column *column, int64_t time, size_t member,
+/* The steps of tl_from_files_new, and what they share. */
+void tl_from_files_place(tl_ctx *ctx, tl_dataset *dataset);
+void tl_from_files_date(tl_ctx *ctx, tl_dataset *dataset);
+size_t tl_column_terms(const tl_from_files *direct, const tl_column *column, int64_t time, size_t member,
                        tl_term terms[TL_MAX_TERMS]);

@@ -3,7 +3,7 @@
 
 enum { MAX_DATES = 1 << 22, SPARSEST = 1000 };
 
-size_t tl_column_terms(const tl_direct *direct, const tl_column *column, int64_t time, size_t member,
+size_t tl_column_terms(const tl_from_files *direct, const tl_column *column, int64_t time, size_t member,
                        tl_term terms[TL_MAX_TERMS])
 {
     int number = column->only_member >= 0 ? column->only_member : direct->members[member];
@@ -182,7 +182,7 @@ static void trim(tl_dataset *dataset)
     dataset->frequency = dataset->n_dates > 1 ? dataset->frequency : 0;
 }
 
-void tl_direct_date(tl_ctx *ctx, tl_dataset *dataset)
+void tl_from_files_date(tl_ctx *ctx, tl_dataset *dataset)
 {
     list_dates(ctx, dataset);
     tl_check(ctx, dataset->n_dates > 0,

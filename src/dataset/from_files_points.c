@@ -1,4 +1,5 @@
-/* The points of a direct dataset, in an order that does not depend on the file's. Declared in from_files.h. */
+/* The points of a direct dataset, in an order that does not depend on the file's. Declared in from_files.h.
+ */
 #include "dataset/from_files.h"
 #include "geo/kdtree.h"
 
@@ -189,10 +190,10 @@ static void count_uses(const tl_catalog *catalog, const tl_column *column, const
 }
 
 /* The distance from a place to the next that is not the same. */
-static double gap_at(const tl_tree *tree, tl_vec place)
+static double gap_at(const tl_kdtree *tree, tl_vec place)
 {
     tl_neighbour found[3];
-    size_t count = tl_nearest(tree, place, TL_COUNT(found), INFINITY, found);
+    size_t count = tl_kdtree_nearest(tree, place, TL_COUNT(found), INFINITY, found);
     return found[count - 1].chord;
 }
 
@@ -204,7 +205,7 @@ static size_t find_nearest(tl_ctx *ctx, const tl_dataset *dataset, const tl_latt
     tl_vec *places = TL_NEW(ctx, tl_vec, o.count);
     for (size_t i = 0; i < o.count; i++)
         places[i] = place_at(lattice, (size_t)o.index[i]);
-    const tl_tree *tree = tl_tree_new(ctx, places, o.count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, places, o.count);
     double gap = gap_at(tree, places[o.count / 2]);
     /* GRIB 1 rounds to a thousandth of a degree. */
     double same = fmax(TL_SAME_PLACE, fmin(gap / 20, TL_RADIANS(0.002)));
@@ -212,8 +213,8 @@ static size_t find_nearest(tl_ctx *ctx, const tl_dataset *dataset, const tl_latt
     for (size_t i = 0; i < dataset->n_points; i++) {
         /* Of the points at a pole, the one in the same position has the same longitude. */
         tl_neighbour found = {i < o.count ? tl_chord(places[i], dataset->places[i]) : INFINITY, (int32_t)i};
-        bool near =
-            found.chord <= same || tl_nearest(tree, dataset->places[i], 1, 1.5 * gap + same, &found) == 1;
+        bool near = found.chord <= same ||
+                    tl_kdtree_nearest(tree, dataset->places[i], 1, 1.5 * gap + same, &found) == 1;
         index[i] = near ? o.index[found.index] : -1;
         others += !near || found.chord > same;
     }
@@ -255,9 +256,9 @@ static void match_points(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattic
     o->index = index;
 }
 
-void tl_direct_place(tl_ctx *ctx, tl_dataset *dataset)
+void tl_from_files_place(tl_ctx *ctx, tl_dataset *dataset)
 {
-    tl_direct *direct = dataset->direct;
+    tl_from_files *direct = dataset->direct;
     const tl_catalog *catalog = direct->catalog;
     usage *uses = TL_NEW(ctx, usage, catalog->n_lattices);
     for (const tl_column *c = direct->columns; c < direct->columns + dataset->n_fields; c++) {

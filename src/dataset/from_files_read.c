@@ -5,7 +5,7 @@
 
 typedef struct {
     const tl_dataset *dataset;
-    tl_direct *direct;
+    tl_from_files *direct;
     double *stored;                      /* [point of a lattice] */
     double *total, *term, *other, *twin; /* [point] */
 } reader;
@@ -17,7 +17,7 @@ static size_t scratch_size(const tl_dataset *dataset)
 
 /* The chunks that libraries keep are not in the room, but a plan of memory has to count them. Pages that
  * nothing touches cost nothing. */
-size_t tl_direct_room(const tl_dataset *dataset)
+size_t tl_from_files_room(const tl_dataset *dataset)
 {
     return (scratch_size(dataset) + 1) * sizeof(double) + dataset->direct->catalog->kept_bytes;
 }
@@ -162,8 +162,8 @@ static void pass_over(const reader *r, const tl_column *column, int64_t time, si
         tl_catalog_keep(r->direct->catalog, terms[t].record);
 }
 
-void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member, const bool *wanted,
-                    float *fields, size_t stride, char *room)
+void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member,
+                        const bool *wanted, float *fields, size_t stride, char *room)
 {
     reader r = start_reading(dataset, room);
     tl_moment moment = tl_moment_at(dataset->dates[date]);
@@ -184,8 +184,8 @@ void tl_direct_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t 
     stop_reading(&r);
 }
 
-bool tl_direct_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time, size_t member,
-                           float *values, char *room)
+bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
+                               size_t member, float *values, char *room)
 {
     reader r = start_reading(dataset, room);
     tl_column column = r.direct->columns[field];

@@ -11,7 +11,7 @@
 static const struct {
     const char *parameters;
     double largest_deviation; /* of a model that has these units */
-    tl_nature nature;
+    tl_plausible nature;
 } known[] = {
     {"msl", 1e4, {TL_SYNOPTIC, 1.5, "Pa", 80000, 115000, 400}},
     {"sp", 3e4, {TL_SYNOPTIC, 1.5, "Pa", 20000, 120000, 6000}},
@@ -38,38 +38,38 @@ static const struct {
 };
 
 /* Of the ground, or of a pressure level, which lies near its height in the standard atmosphere. */
-static tl_nature geopotential(int level_hpa)
+static tl_plausible geopotential(int level_hpa)
 {
     if (level_hpa <= 0)
-        return (tl_nature){TL_UNKNOWN_TEXTURE, 3, "m2 s-2", -1e4, 1e5, ANY};
+        return (tl_plausible){TL_UNKNOWN_TEXTURE, 3, "m2 s-2", -1e4, 1e5, ANY};
     double standard = 70000 * log(1013.0 / level_hpa), reach = 18000 + 0.15 * fabs(standard);
-    return (tl_nature){TL_SYNOPTIC, 1.5, "m2 s-2", standard - reach, standard + reach, 1000};
+    return (tl_plausible){TL_SYNOPTIC, 1.5, "m2 s-2", standard - reach, standard + reach, 1000};
 }
 
-static bool fits(const tl_nature *nature, double largest_deviation, const tl_variable *variable)
+static bool fits(const tl_plausible *nature, double largest_deviation, const tl_variable *variable)
 {
     return variable->mean > nature->lowest && variable->mean < nature->highest &&
            variable->stdev <= largest_deviation;
 }
 
-static tl_nature without_units(tl_nature nature)
+static tl_plausible without_units(tl_plausible nature)
 {
-    return (tl_nature){nature.texture, nature.factor, "", -ANY, ANY, ANY};
+    return (tl_plausible){nature.texture, nature.factor, "", -ANY, ANY, ANY};
 }
 
-tl_nature tl_nature_of(tl_ctx *ctx, const tl_variable *variable)
+tl_plausible tl_plausible_for(tl_ctx *ctx, const tl_variable *variable)
 {
     int level;
     const char *parameter = tl_parameter_of(ctx, variable->name, &level);
     if (tl_equal(parameter, "z")) {
         /* Metres fit the limits of the ground too, but vary less than this. */
         bool may_be_metres = level <= 0 && variable->stdev < 1500;
-        tl_nature nature = geopotential(level);
+        tl_plausible nature = geopotential(level);
         return fits(&nature, 3e4, variable) && !may_be_metres ? nature : without_units(nature);
     }
 
     bool summed = tl_has_period(variable->name, variable->meaning) && variable->meaning.process == TL_SUM;
-    tl_nature otherwise = {summed ? TL_INTERMITTENT : TL_UNKNOWN_TEXTURE, .factor = 5};
+    tl_plausible otherwise = {summed ? TL_INTERMITTENT : TL_UNKNOWN_TEXTURE, .factor = 5};
     for (size_t i = 0; i < TL_COUNT(known); i++) {
         if (!tl_among(parameter, known[i].parameters))
             continue;

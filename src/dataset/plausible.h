@@ -1,5 +1,5 @@
-/* plausible.h: what is known of a variable by its name: the values that it can have, and how closely two sound
- * analyses of the same weather agree on it. */
+/* plausible.h: what is known of a variable by its name: the values that it can have, and how closely two
+ * sound analyses of the same weather agree on it. */
 #pragma once
 #include "dataset/variable.h"
 
@@ -22,11 +22,11 @@ typedef struct {
     const char *units;
     double lowest, highest;
     double bias; /* two analyses differ in their mean by less than this */
-} tl_nature;
+} tl_plausible;
 
-tl_nature tl_nature_of(tl_ctx *ctx, const tl_variable *variable);
+tl_plausible tl_plausible_for(tl_ctx *ctx, const tl_variable *variable);
 
-static inline bool tl_varies_everywhere(const tl_nature *nature)
+static inline bool tl_varies_everywhere(const tl_plausible *nature)
 {
     return nature->texture == TL_SYNOPTIC || nature->texture == TL_CONTINUOUS;
 }

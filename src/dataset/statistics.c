@@ -1,6 +1,6 @@
 #include "dataset/statistics.h"
 
-tl_summary tl_summary_of(const float *values, const float *earlier, size_t count)
+tl_running_statistics tl_statistics_of(const float *values, const float *earlier, size_t count)
 {
     /* Sums are taken about the first value, so that a large mean does not drown the deviations. */
     double centre = NAN, sum = 0, squares = 0, low = INFINITY, high = -INFINITY;
@@ -17,13 +17,13 @@ tl_summary tl_summary_of(const float *values, const float *earlier, size_t count
     }
     double n = (double)found;
     return found == 0
-               ? (tl_summary){.nans = (double)count}
-               : (tl_summary){
+               ? (tl_running_statistics){.nans = (double)count}
+               : (tl_running_statistics){
                      n,   (double)(count - found), centre + sum / n, fmax(squares - sum * sum / n, 0), low,
                      high};
 }
 
-void tl_summary_add(tl_summary *total, tl_summary part)
+void tl_statistics_add(tl_running_statistics *total, tl_running_statistics part)
 {
     total->nans += part.nans;
     if (part.count == 0)
@@ -36,7 +36,7 @@ void tl_summary_add(tl_summary *total, tl_summary part)
     total->count = count;
 }
 
-tl_statistics tl_summary_statistics(tl_summary summary)
+tl_statistics tl_statistics_finish(tl_running_statistics summary)
 {
     return summary.count > 0 ? (tl_statistics){summary.mean, sqrt(summary.squares / summary.count),
                                                summary.minimum, summary.maximum}

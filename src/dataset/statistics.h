@@ -7,10 +7,10 @@ typedef struct {
     double count, nans;
     double mean, squares; /* of the deviations from it */
     double minimum, maximum;
-} tl_summary;
+} tl_running_statistics;
 
 /* Of the values or, unless `earlier` is NULL, of their changes since then. */
-tl_summary tl_summary_of(const float *values, const float *earlier, size_t count);
-void tl_summary_add(tl_summary *total, tl_summary part);
+tl_running_statistics tl_statistics_of(const float *values, const float *earlier, size_t count);
+void tl_statistics_add(tl_running_statistics *total, tl_running_statistics part);
 /* NaN without values. */
-tl_statistics tl_summary_statistics(tl_summary summary);
+tl_statistics tl_statistics_finish(tl_running_statistics summary);

@@ -1,8 +1,8 @@
 #include "dataset/variable_map.h"
 
-#include "catalog/fractions.h"
 #include "base/date.h"
 #include "base/text.h"
+#include "catalog/fractions.h"
 #include "dataset/plausible.h"
 #include "dataset/wind_axes.h"
 
@@ -32,7 +32,7 @@ int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
     return field >= 0 && *dataset->fields[field].meaning.units ? field : -1;
 }
 
-const char *tl_units_key(tl_ctx *ctx, tl_feed_rules rules, const tl_field *field)
+const char *tl_units_key(tl_ctx *ctx, tl_variable_map_rules rules, const tl_field *field)
 {
     return rules.global
                ? tl_format(ctx, "data.units.%s", field->name)
@@ -40,7 +40,7 @@ const char *tl_units_key(tl_ctx *ctx, tl_feed_rules rules, const tl_field *field
 }
 
 static void settle_period(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
-                          tl_feed_rules rules, tl_feed *feed)
+                          tl_variable_map_rules rules, tl_variable_map *feed)
 {
     const tl_field *field = &dataset->fields[feed->field];
     int64_t wanted = variable->meaning.period > 0 ? variable->meaning.period : rules.timestep;
@@ -77,18 +77,18 @@ static double misfit(const tl_variable *variable, tl_statistics s, tl_conversion
 
 /* Checkpoints of Anemoi's seldom give units. A region then follows its globe, and the model's statistics tell
  * those of most variables. "" if neither does. */
-static const char *units_wanted(tl_ctx *ctx, const tl_variable *variable, tl_feed_rules rules)
+static const char *units_wanted(tl_ctx *ctx, const tl_variable *variable, tl_variable_map_rules rules)
 {
     if (*variable->meaning.units)
         return variable->meaning.units;
     int in_globe = rules.globe ? tl_field_of(rules.globe, variable) : -1;
     if (in_globe >= 0 && rules.globe->fields[in_globe].fed && *rules.globe->fields[in_globe].meaning.units)
         return rules.globe->fields[in_globe].meaning.units;
-    return tl_nature_of(ctx, variable).units;
+    return tl_plausible_for(ctx, variable).units;
 }
 
 static void settle_units(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
-                         tl_feed_rules rules, int index)
+                         tl_variable_map_rules rules, int index)
 {
     const tl_field *field = &dataset->fields[index];
     const char *found = field->meaning.units, *wanted = units_wanted(ctx, variable, rules),
@@ -144,10 +144,10 @@ static void check_meaning(tl_ctx *ctx, const tl_dataset *dataset, const tl_varia
 }
 
 static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
-                        tl_feed_rules rules, tl_feed *feed)
+                        tl_variable_map_rules rules, tl_variable_map *feed)
 {
     const tl_field *field = &dataset->fields[feed->field];
-    tl_check_turned(ctx, dataset, field, variable);
+    tl_wind_axes_check(ctx, dataset, field, variable);
     check_meaning(ctx, dataset, variable, field);
     settle_units(ctx, dataset, variable, rules, feed->field);
     if (tl_has_period(variable->name, variable->meaning) ||
@@ -157,15 +157,15 @@ static void check_field(tl_ctx *ctx, const tl_dataset *dataset, const tl_variabl
 
 enum { COMPUTED, SUMMED, MASKED, ABSENT, LISTS };
 
-tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
-                      tl_feed_rules rules)
+tl_variable_map *tl_variable_maps_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
+                                      tl_variable_map_rules rules)
 {
-    tl_feed *feeds = TL_NEW(ctx, tl_feed, (size_t)variables->count);
+    tl_variable_map *feeds = TL_NEW(ctx, tl_variable_map, (size_t)variables->count);
     char lists[LISTS][400] = {""};
     for (int v = 0; tl_ok(ctx) && v < variables->count; v++) {
         const tl_variable *variable = &variables->items[v];
-        tl_feed *feed = &feeds[v];
-        *feed = (tl_feed){.field = tl_field_of(dataset, variable), .terms = 1};
+        tl_variable_map *feed = &feeds[v];
+        *feed = (tl_variable_map){.field = tl_field_of(dataset, variable), .terms = 1};
         if (dataset->described)
             continue;
         bool optional = rules.global ? variable->regional : tl_json_has(rules.may_lack, variable->name);

@@ -9,12 +9,12 @@ typedef struct {
     int64_t period;      /* between them */
     tl_forcing *compute; /* in place of a field, or NULL */
     bool masked;         /* the dataset lacks it, and may */
-} tl_feed;
+} tl_variable_map;
 
 /* At a point of the dataset, from all its `fields` of one date. NaN if the feed has neither field nor
  * formula. */
-static inline float tl_feed_value(const tl_dataset *dataset, const tl_feed *feed, const tl_moment *moment,
-                                  const float *fields, int32_t point)
+static inline float tl_variable_map_value(const tl_dataset *dataset, const tl_variable_map *feed,
+                                          const tl_moment *moment, const float *fields, int32_t point)
 {
     if (feed->field >= 0)
         return fields[(size_t)feed->field * dataset->n_points + (size_t)point];
@@ -32,17 +32,17 @@ typedef struct {
     bool inputs_only;        /* diagnostics are not read */
     const char *domain;      /* the region's name, for messages */
     const tl_dataset *globe; /* of a region, once that has its feeds; else NULL */
-} tl_feed_rules;
+} tl_variable_map_rules;
 
 /* The variable's field, by its name or else its former one; for a geopotential, else the height. -1 if there
  * is none. */
 int tl_field_of(const tl_dataset *dataset, const tl_variable *variable);
 /* [variable]. Checks that the values are said to mean what the model expects, has the dataset give them in
  * the model's units, and notes what is converted, computed, summed or masked. */
-tl_feed *tl_feeds_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
-                      tl_feed_rules rules);
+tl_variable_map *tl_variable_maps_new(tl_ctx *ctx, const tl_dataset *dataset, const tl_variables *variables,
+                                      tl_variable_map_rules rules);
 /* The setting that states the field's units. */
-const char *tl_units_key(tl_ctx *ctx, tl_feed_rules rules, const tl_field *field);
+const char *tl_units_key(tl_ctx *ctx, tl_variable_map_rules rules, const tl_field *field);
 /* Whether the variable is an accumulation, or a mean or an extreme over a period. */
 bool tl_has_period(const char *name, tl_meaning meaning);
 /* The statistics of the field once it covers `period`; a sum's deviation is an upper bound. */

@@ -1,7 +1,7 @@
 #include "dataset/wind_axes.h"
 
-void tl_check_turned(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field,
-                     const tl_variable *variable)
+void tl_wind_axes_check(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field,
+                        const tl_variable *variable)
 {
     const json_t *metadata =
         json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), field->name);

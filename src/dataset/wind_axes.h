@@ -7,5 +7,5 @@
 #define TL_UNTURNED_KEY "along_grid_if_vector"
 
 /* Fails if the variable is a vector's component, under either of its names, and the field is such a one. */
-void tl_check_turned(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field,
-                     const tl_variable *variable);
+void tl_wind_axes_check(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field,
+                        const tl_variable *variable);

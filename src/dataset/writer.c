@@ -53,15 +53,15 @@ static void write_vector(tl_ctx *ctx, const char *folder, const char *name, cons
                         values);
 }
 
-static void write_statistics(tl_ctx *ctx, const char *folder, const char *prefix, const tl_summary *summaries,
-                             size_t count)
+static void write_statistics(tl_ctx *ctx, const char *folder, const char *prefix,
+                             const tl_running_statistics *summaries, size_t count)
 {
     static const char *const names[] = {"mean", "stdev", "minimum", "maximum", "count", "sums", "squares"};
     double *values = TL_NEW(ctx, double, count);
     for (size_t n = 0; n < TL_COUNT(names); n++) {
         for (size_t i = 0; i < count; i++) {
-            tl_summary t = summaries[i];
-            tl_statistics s = tl_summary_statistics(t);
+            tl_running_statistics t = summaries[i];
+            tl_statistics s = tl_statistics_finish(t);
             values[i] = (double[]){s.mean,
                                    s.stdev,
                                    s.minimum,
@@ -78,7 +78,7 @@ static void write_statistics(tl_ctx *ctx, const char *folder, const char *prefix
     write_vector(ctx, folder, tl_format(ctx, "%shas_nans", prefix), "|b1", has_nans, count);
 }
 
-static void describe_fields(tl_ctx *ctx, const tl_dataset *layout, const tl_summary *values,
+static void describe_fields(tl_ctx *ctx, const tl_dataset *layout, const tl_running_statistics *values,
                             json_t *attributes)
 {
     json_t *names = json_array(), *metadata = json_object(), *constants = json_array(),
@@ -100,7 +100,7 @@ static void describe_fields(tl_ctx *ctx, const tl_dataset *layout, const tl_summ
                                      "allow_nans", json_array_size(with_nans) > 0));
 }
 
-static json_t *attributes_of(tl_ctx *ctx, const tl_dataset *layout, const tl_summary *values)
+static json_t *attributes_of(tl_ctx *ctx, const tl_dataset *layout, const tl_running_statistics *values)
 {
     json_t *missing = json_array(), *shape = layout->rows
                                                  ? json_pack("[ii]", (int)layout->rows, (int)layout->columns)
@@ -131,7 +131,7 @@ tl_zarr *tl_dataset_write_data(tl_ctx *ctx, const char *folder, const tl_dataset
 }
 
 void tl_dataset_write_rest(tl_ctx *ctx, const char *folder, const tl_dataset *layout,
-                           const tl_summary *values, const tl_summary *changes)
+                           const tl_running_statistics *values, const tl_running_statistics *changes)
 {
     write_vector(ctx, folder, "dates", "<M8[s]", layout->dates, layout->n_dates);
     write_vector(ctx, folder, "latitudes", "<f8", layout->latitudes, layout->n_points);
@@ -150,7 +150,7 @@ struct tl_dataset_writer {
     const tl_dataset *layout;
     tl_draft *draft;
     tl_zarr *data;
-    tl_summary *summaries;
+    tl_running_statistics *summaries;
     size_t n_written;
 };
 
@@ -158,7 +158,7 @@ tl_dataset_writer *tl_dataset_create(tl_ctx *ctx, const tl_dataset *layout)
 {
     tl_dataset_writer *writer = TL_NEW(ctx, tl_dataset_writer, 1);
     *writer = (tl_dataset_writer){layout, tl_draft_name(ctx, layout->path), NULL,
-                                  TL_NEW(ctx, tl_summary, layout->n_fields), 0};
+                                  TL_NEW(ctx, tl_running_statistics, layout->n_fields), 0};
     writer->data = tl_dataset_write_data(ctx, writer->draft->temporary, layout);
     return writer;
 }
@@ -168,7 +168,7 @@ void tl_dataset_append(tl_ctx *ctx, tl_dataset_writer *writer, const float *valu
     tl_zarr_write_chunk(ctx, writer->data, writer->n_written++, values);
     size_t count = writer->layout->n_points;
     for (size_t f = 0; f < writer->layout->n_fields; f++)
-        tl_summary_add(&writer->summaries[f], tl_summary_of(values + f * count, NULL, count));
+        tl_statistics_add(&writer->summaries[f], tl_statistics_of(values + f * count, NULL, count));
 }
 
 void tl_dataset_publish(tl_ctx *ctx, tl_dataset_writer *writer, bool replace)

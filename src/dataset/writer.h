@@ -11,7 +11,7 @@ tl_zarr *tl_dataset_write_data(tl_ctx *ctx, const char *folder, const tl_dataset
 /* All else. `values` and `changes` have a summary for each field; the second, of the changes from date to
  * date, may be NULL. What the layout's attributes lack is made from its other members. */
 void tl_dataset_write_rest(tl_ctx *ctx, const char *folder, const tl_dataset *layout,
-                           const tl_summary *values, const tl_summary *changes);
+                           const tl_running_statistics *values, const tl_running_statistics *changes);
 
 /* Writes a dataset of one member under a temporary name, date by date. */
 typedef struct tl_dataset_writer tl_dataset_writer;

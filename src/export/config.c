@@ -47,9 +47,9 @@ static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
 
 static json_t *bounding(tl_ctx *ctx, const tl_exporter *e, const tl_bound *bound)
 {
-    const tl_variable *outputs = e->spec->variables.items + e->spec->variables.n_forcings;
+    const tl_variable *outputs = e->config->variables.items + e->config->variables.n_forcings;
     bool relu = isinf(bound->high), shifted = relu && bound->low != 0;
-    json_t *config =
+    json_t *anemoi_config =
         tl_template(ctx, "{'_target_': 'anemoi.models.layers.bounding.%s%s%sBounding', 'variables': []}",
                     shifted ? "Normalized" : "", bound->leaky ? "Leaky" : "",
                     relu               ? "Relu"
@@ -58,60 +58,60 @@ static json_t *bounding(tl_ctx *ctx, const tl_exporter *e, const tl_bound *bound
     if (!tl_require(ctx, isfinite(bound->low) && (!relu || bound->total < 0),
                     "Anemoi has no bounding like that of %s, which has an open end",
                     bound->count > 0 ? outputs[bound->columns[0]].name : "this model"))
-        return config;
+        return anemoi_config;
     json_t *minima = tl_json_own(ctx, json_array());
     for (int i = 0; i < bound->count; i++) {
         const tl_variable *v = &outputs[bound->columns[i]];
-        list_under(config, "variables", v->name);
+        list_under(anemoi_config, "variables", v->name);
         json_array_append_new(minima, json_real((bound->low - v->add) / v->mul));
         if (shifted)
-            list_under(config, "normalizer", v->add != 0 ? "mean-std" : "std");
+            list_under(anemoi_config, "normalizer", v->add != 0 ? "mean-std" : "std");
     }
     if (shifted)
-        json_object_set(config, "min_val", minima);
+        json_object_set(anemoi_config, "min_val", minima);
     if (!relu)
-        json_object_update_new(config,
+        json_object_update_new(anemoi_config,
                                json_pack("{sf sf ss*}", "min_val", bound->low, "max_val", bound->high,
                                          "total_var", bound->total < 0 ? NULL : outputs[bound->total].name));
-    return config;
+    return anemoi_config;
 }
 
-static json_t *stage_config(tl_ctx *ctx, const tl_spec *spec, tl_set stage)
+static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set stage)
 {
     static const char *const classes[] = {"mapper.GraphTransformerForwardMapper",
                                           "processor.GraphTransformerProcessor",
                                           "mapper.GraphTransformerBackwardMapper"};
-    bool window = stage == TL_PROCESSOR && spec->transformer;
-    json_t *config =
+    bool window = stage == TL_PROCESSOR && config->transformer;
+    json_t *anemoi_config =
         tl_template(ctx,
                     "{'_target_': 'anemoi.models.layers.%s', 'num_channels': %d, 'num_heads': %d, "
                     "'mlp_hidden_ratio': %.17g, "
                     "'qk_norm': %s, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
-                    window ? "processor.TransformerProcessor" : classes[stage], spec->channels,
-                    spec->heads[stage], (double)spec->hidden[stage] / spec->channels,
-                    spec->qk_norm[stage] ? "true" : "false", stage == TL_PROCESSOR ? spec->layers : 4);
+                    window ? "processor.TransformerProcessor" : classes[stage], config->channels,
+                    config->heads[stage], (double)config->hidden[stage] / config->channels,
+                    config->qk_norm[stage] ? "true" : "false", stage == TL_PROCESSOR ? config->layers : 4);
     if (window)
         json_object_update(
-            config,
+            anemoi_config,
             tl_template(ctx,
                         "{'window_size': %s, 'attention_implementation': 'scaled_dot_product_attention', "
                         "'dropout_p': 0.0, 'softcap': 0.0, 'use_alibi_slopes': false}",
-                        spec->window < TL_MAX_NODES ? tl_format(ctx, "%d", spec->window) : "null"));
+                        config->window < TL_MAX_NODES ? tl_format(ctx, "%d", config->window) : "null"));
     else
         json_object_update(
-            config,
+            anemoi_config,
             tl_template(ctx,
                         "{'trainable_size': %d, 'sub_graph_edge_attributes': ['edge_length', 'edge_dirs'], "
                         "'shard_strategy': 'edges', 'graph_attention_backend': 'triton'}",
-                        spec->learned[stage]));
+                        config->learned[stage]));
     if (stage == TL_PROCESSOR)
-        json_object_set_new(config, "num_layers", json_integer(spec->layers));
+        json_object_set_new(anemoi_config, "num_layers", json_integer(config->layers));
     if (stage == TL_DECODER)
-        json_object_set_new(config, "initialise_data_extractor_zero", json_false());
-    return config;
+        json_object_set_new(anemoi_config, "initialise_data_extractor_zero", json_false());
+    return anemoi_config;
 }
 
-static void add_noise(tl_ctx *ctx, const tl_spec *spec, json_t *model)
+static void add_noise(tl_ctx *ctx, const tl_model_config *config, json_t *model)
 {
     json_object_set_new(tl_json_at(model, "model"), "_target_",
                         json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
@@ -122,19 +122,19 @@ static void add_noise(tl_ctx *ctx, const tl_spec *spec, json_t *model)
             "{'condition_on_residual': false, 'noise_injector': {'_target_': "
             "'anemoi.models.layers.ensemble.NoiseConditioning', "
             "'noise_std': %.17g, 'noise_channels_dim': %d, 'noise_mlp_hidden_dim': %d, 'layer_kernels': {}}}",
-            spec->noise.deviation, spec->noise.channels, spec->noise.hidden));
+            config->noise.deviation, config->noise.channels, config->noise.hidden));
     json_object_set(
         tl_json_at(model, "processor.layer_kernels"), "LayerNorm",
         tl_template(
             ctx,
             "{'_target_': 'anemoi.models.layers.normalization.ConditionalLayerNorm', 'normalized_shape': %d, "
             "'condition_shape': %d, 'zero_init': true, 'autocast': false}",
-            spec->channels, spec->noise.channels));
+            config->channels, config->noise.channels));
 }
 
 static json_t *model_config(tl_ctx *ctx, const tl_exporter *e)
 {
-    const tl_spec *spec = e->spec;
+    const tl_model_config *config = e->config;
     json_t *model = tl_template(
         ctx,
         "{'model': {'_target_': 'anemoi.models.models.AnemoiModelEncProcDec', 'hidden_nodes_name': 'hidden', "
@@ -149,21 +149,21 @@ static json_t *model_config(tl_ctx *ctx, const tl_exporter *e)
         "'step': -1}}}, "
         "'output_mask': {'datasets': {'data': {'_target_': 'anemoi.training.utils.masks.NoOutputMask'}}}, "
         "'bounding': {'datasets': {'data': []}}, 'compile': []}",
-        spec->latent_skip ? "true" : "false", spec->channels, spec->learned[TL_POINTS],
-        spec->learned[TL_MESH]);
-    json_object_set(tl_json_at(model, "encoders.0"), "mapper", stage_config(ctx, spec, TL_ENCODER));
-    json_object_set(model, "processor", stage_config(ctx, spec, TL_PROCESSOR));
-    json_object_set(tl_json_at(model, "decoders.0"), "mapper", stage_config(ctx, spec, TL_DECODER));
-    if (spec->noise.channels > 0)
-        add_noise(ctx, spec, model);
-    if (spec->truncation > 0)
+        config->latent_skip ? "true" : "false", config->channels, config->learned[TL_POINTS],
+        config->learned[TL_MESH]);
+    json_object_set(tl_json_at(model, "encoders.0"), "mapper", stage_config(ctx, config, TL_ENCODER));
+    json_object_set(model, "processor", stage_config(ctx, config, TL_PROCESSOR));
+    json_object_set(tl_json_at(model, "decoders.0"), "mapper", stage_config(ctx, config, TL_DECODER));
+    if (config->noise.channels > 0)
+        add_noise(ctx, config, model);
+    if (config->truncation > 0)
         json_object_set(tl_json_at(model, "residual.datasets"), TL_DATA,
                         tl_template(ctx, "{'_target_': 'anemoi.models.layers.residual.TruncatedConnection', "
                                          "'edge_weight_attribute': '" TL_COARSE_WEIGHT "', "
                                          "'truncation_down_edges_name': ['data', 'to', '" TL_COARSE
                                          "'], 'truncation_up_edges_name': ['" TL_COARSE "', 'to', 'data']}"));
-    for (int b = 0; b < spec->n_bounds; b++)
-        json_array_append(tl_json_at(model, "bounding.datasets.data"), bounding(ctx, e, &spec->bounds[b]));
+    for (int b = 0; b < config->n_bounds; b++)
+        json_array_append(tl_json_at(model, "bounding.datasets.data"), bounding(ctx, e, &config->bounds[b]));
     return model;
 }
 
@@ -175,17 +175,17 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
     for (const tl_part *part = e->domain->layout.grid->parts; part < e->domain->layout.grid->parts + TL_PARTS;
          part++)
         frequency = part->dataset ? TL_MAX(frequency, part->dataset->frequency) : frequency;
-    e->config = tl_template(
+    e->anemoi_config = tl_template(
         ctx,
         "{'data': {'format': 'zarr', 'frequency': '%s', 'datasets': {}}, 'graph': {'overwrite': false}, "
         "'task': {'_target_': 'anemoi.training.tasks.Forecaster', 'multistep_input': %d, 'multistep_output': "
         "1, 'timestep': '%s', "
         "'rollout': {'start': %d, 'epoch_increment': 0, 'maximum': %d}, 'validation_rollout': null}}",
-        tl_export_duration(ctx, frequency > 0 ? frequency : e->spec->timestep), e->spec->input_times,
-        tl_export_duration(ctx, e->spec->timestep), e->recipe->train.rollout, e->recipe->train.rollout);
-    json_object_set_new(tl_json_at(e->config, "data.datasets"), TL_DATA,
+        tl_export_duration(ctx, frequency > 0 ? frequency : e->config->timestep), e->config->input_times,
+        tl_export_duration(ctx, e->config->timestep), e->recipe->train.rollout, e->recipe->train.rollout);
+    json_object_set_new(tl_json_at(e->anemoi_config, "data.datasets"), TL_DATA,
                         json_pack("{sO sO sO}", "forcing", tl_export_names(ctx, e, TL_FORCING), "diagnostic",
                                   tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors", processors(ctx, e)));
-    json_object_set(e->config, "model", model_config(ctx, e));
+    json_object_set(e->anemoi_config, "model", model_config(ctx, e));
     tl_export_training_config(ctx, e);
 }

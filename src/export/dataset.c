@@ -53,7 +53,7 @@ static bool anemoi_cuts_alike(tl_ctx *ctx, const tl_exporter *e, double min_dist
     const tl_part *globe = part_of(e, TL_GLOBE);
     tl_part scattered = *part_of(e, TL_REGION);
     scattered.rows = scattered.columns = 0;
-    const bool *keep = tl_cutout(ctx, globe->dataset, &scattered, &min_distance_km);
+    const bool *keep = tl_cutout_mask(ctx, globe->dataset, &scattered, &min_distance_km);
     bool alike = keep && memcmp(keep, mask_of(ctx, globe), globe->dataset->n_points) == 0;
     tl_scope_close(ctx, scope);
     return alike;
@@ -101,11 +101,11 @@ static coordinates coordinates_of(tl_ctx *ctx, const tl_part *part, int axis)
     return c;
 }
 
-static void add_array(tl_ctx *ctx, tl_archive *archive, json_t *paths, const char *name, bool mask,
+static void add_array(tl_ctx *ctx, tl_torch_writer *archive, json_t *paths, const char *name, bool mask,
                       const void *values, size_t count)
 {
     const char *path = tl_format(ctx, TL_TORCH_FOLDER "/anemoi-metadata/" TL_DATA "/%s.numpy", name);
-    tl_archive_add(ctx, archive, path, (tl_content){count * (mask ? 1 : sizeof(double)), NULL, values});
+    tl_torch_writer_add(ctx, archive, path, (tl_content){count * (mask ? 1 : sizeof(double)), NULL, values});
     json_object_set_new(paths, name,
                         json_pack("{ss s[I] ss}", "path", path, "shape", (json_int_t)count, "dtype",
                                   mask ? "bool" : "float64"));
@@ -116,7 +116,7 @@ static const bool *all_true(tl_ctx *ctx, size_t count)
     return memset(TL_NEW(ctx, bool, count), true, count);
 }
 
-json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_archive *archive)
+json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *archive)
 {
     json_t *paths = tl_json_own(ctx, json_object());
     const tl_part *region = part_of(e, TL_REGION), *globe = part_of(e, TL_GLOBE);
@@ -172,8 +172,8 @@ static const char *grid_hash(tl_ctx *ctx, const tl_part *part, bool whole)
 }
 
 /* In NumPy's format 1.0, with a header of fixed size. */
-static void add_npy(tl_ctx *ctx, tl_archive *archive, const char *name, const char *type, const char *shape,
-                    const void *values, size_t size)
+static void add_npy(tl_ctx *ctx, tl_torch_writer *archive, const char *name, const char *type,
+                    const char *shape, const void *values, size_t size)
 {
     enum { HEADER = 128, START = 10 };
     char *bytes = TL_NEW(ctx, char, HEADER + size + 1);
@@ -181,7 +181,7 @@ static void add_npy(tl_ctx *ctx, tl_archive *archive, const char *name, const ch
     snprintf(bytes + START, HEADER - START + 1, "%-*s\n", HEADER - START - 1,
              tl_format(ctx, "{'descr': '%s', 'fortran_order': False, 'shape': (%s)}", type, shape));
     memcpy(bytes + HEADER, values, size);
-    tl_archive_add(ctx, archive, name, (tl_content){HEADER + size, NULL, bytes});
+    tl_torch_writer_add(ctx, archive, name, (tl_content){HEADER + size, NULL, bytes});
 }
 
 tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e)
@@ -200,10 +200,10 @@ tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e)
     uint32_t *wide = TL_NEW(ctx, uint32_t, length);
     for (size_t i = 0; i < length; i++)
         wide[i] = (unsigned char)text[i];
-    tl_archive *archive = tl_archive_new(ctx, e->cutout_file);
+    tl_torch_writer *archive = tl_torch_writer_new(ctx, e->cutout_file);
     add_npy(ctx, archive, "lam_0.npy", "|b1", tl_format(ctx, "%zu,", region->count),
             all_true(ctx, region->count), region->count);
     add_npy(ctx, archive, "global.npy", "|b1", tl_format(ctx, "%zu,", points), mask_of(ctx, globe), points);
     add_npy(ctx, archive, "metadata.npy", tl_format(ctx, "<U%zu", length), "", wide, length * sizeof *wide);
-    return tl_archive_write(ctx, archive);
+    return tl_torch_writer_write(ctx, archive);
 }

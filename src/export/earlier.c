@@ -8,7 +8,7 @@
 static bool is_archive(tl_ctx *ctx, const char *path, const void *unused)
 {
     (void)unused;
-    return tl_archive_is_ours(ctx, path);
+    return tl_torch_writer_is_ours(ctx, path);
 }
 
 tl_output_kind tl_earlier_archive(const char *what)

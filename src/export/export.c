@@ -25,9 +25,9 @@ static void add_file(outcome *o, const char *key, tl_draft *draft)
 
 static tl_draft *save(tl_ctx *ctx, const char *path, tl_object *root)
 {
-    tl_archive *archive = tl_archive_new(ctx, path);
+    tl_torch_writer *archive = tl_torch_writer_new(ctx, path);
     tl_torch_save(ctx, archive, root);
-    return tl_archive_write(ctx, archive);
+    return tl_torch_writer_write(ctx, archive);
 }
 
 static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
@@ -50,26 +50,26 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
     const tl_hetero *hetero =
         tl_hetero_new(ctx, graph, recipe, tl_json_at(checkpoint->description, "cannot_rebuild"),
-                      checkpoint->spec ? checkpoint->spec->truncation : 0);
+                      checkpoint->config ? checkpoint->config->truncation : 0);
     add_file(o, "output", save(ctx, request.output, hetero->object));
     json_object_set_new(o->summary, "points", json_integer((json_int_t)graph->points.count));
 }
 
 static void export_inference(tl_ctx *ctx, const tl_exporter *e, const char *output, outcome *o)
 {
-    tl_archive *archive = tl_archive_new(ctx, output);
+    tl_torch_writer *archive = tl_torch_writer_new(ctx, output);
     tl_torch_save(ctx, archive, tl_export_interface(ctx, e));
     json_t *metadata = tl_export_metadata(ctx, e);
     json_object_set(metadata, "supporting_arrays_paths", tl_export_arrays(ctx, e, archive));
     const char *text = tl_json_text(ctx, metadata, 0);
-    tl_archive_add(ctx, archive, TL_TORCH_FOLDER "/anemoi-metadata/anemoi.json",
-                   (tl_content){strlen(text), NULL, text});
-    add_file(o, "output", tl_archive_write(ctx, archive));
+    tl_torch_writer_add(ctx, archive, TL_TORCH_FOLDER "/anemoi-metadata/anemoi.json",
+                        (tl_content){strlen(text), NULL, text});
+    add_file(o, "output", tl_torch_writer_write(ctx, archive));
 }
 
 /* The files beside a checkpoint for anemoi-training. */
 typedef struct {
-    const char *graph, *config;
+    const char *graph, *anemoi_config;
     const char *yaml; /* the config's text */
 } companions;
 
@@ -83,20 +83,20 @@ static companions name_companions(tl_ctx *ctx, const tl_exporter *e, const char 
     if (!tl_require(ctx, files && !strstr(name, "${"),
                     "Anemoi's config cannot hold the path %s; use one in UTF-8 and without '${'", output))
         return (companions){0};
-    json_object_update(tl_json_at(e->config, "system"), files);
+    json_object_update(tl_json_at(e->anemoi_config, "system"), files);
     return (companions){graph, tl_format(ctx, "%s.yaml", name), tl_export_yaml(ctx, e)};
 }
 
 static void check_model_outputs(tl_ctx *ctx, const tl_exporter *e, tl_export_request request,
                                 companions beside)
 {
-    tl_spare_recipe(ctx, request.overwrite, e->job->recipe);
+    tl_recipe_protect_inputs(ctx, request.overwrite, e->job->recipe);
     tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a checkpoint"));
     if (e->cutout_file)
         tl_overwrite_check(ctx, request.overwrite, e->cutout_file, tl_earlier_archive("a cutout"));
     if (e->training) {
         tl_overwrite_check(ctx, request.overwrite, beside.graph, tl_earlier_archive("a graph"));
-        tl_overwrite_check(ctx, request.overwrite, beside.config, tl_earlier_config(beside.yaml));
+        tl_overwrite_check(ctx, request.overwrite, beside.anemoi_config, tl_earlier_config(beside.yaml));
     }
 }
 
@@ -107,20 +107,20 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
     add_file(o, "graph",
              save(ctx, beside.graph,
                   tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild,
-                                e->spec->truncation)
+                                e->config->truncation)
                       ->object));
-    tl_draft *config = tl_draft_open(ctx, beside.config);
-    tl_draft_write(ctx, config, beside.yaml, strlen(beside.yaml));
-    tl_seal_add(ctx, config, TL_SEAL_YAML, TL_EXPORT_COMMAND);
-    add_file(o, "config", config);
+    tl_draft *anemoi_config = tl_draft_open(ctx, beside.anemoi_config);
+    tl_draft_write(ctx, anemoi_config, beside.yaml, strlen(beside.yaml));
+    tl_seal_add(ctx, anemoi_config, TL_SEAL_YAML, TL_EXPORT_COMMAND);
+    add_file(o, "config", anemoi_config);
     tl_object *root = tl_export_lightning(ctx, e, tl_export_interface(ctx, e));
     size_t moments = tl_object_get(tl_object_get(root, "optimizer_states")->items[0], "state")->count / 2;
     add_file(o, "output", save(ctx, output, root));
     json_object_update_new(o->summary,
                            json_pack("{sI ss}", "tensors_with_moments", (json_int_t)moments, "command",
                                      tl_format(ctx, "anemoi-training train --config-path %s --config-name %s",
-                                               tl_shell_word(ctx, tl_path_parent(ctx, config->path)),
-                                               tl_shell_word(ctx, tl_path_name(ctx, config->path)))));
+                                               tl_shell_word(ctx, tl_path_parent(ctx, anemoi_config->path)),
+                                               tl_shell_word(ctx, tl_path_name(ctx, anemoi_config->path)))));
     const tl_recipe *r = e->recipe;
     if (json_array_size(r->train.freeze) > 0 || json_object_size(r->train.lr_factors) > 0 ||
         r->train.lora_rank > 0 || r->train.average > 0)
@@ -152,7 +152,7 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     const tl_domain *domain = job->domains;
     tl_exporter e = {job,
                      domain,
-                     job->network->spec,
+                     job->network->config,
                      recipe,
                      request.kind == TL_FOR_TRAINING,
                      stem_of(ctx, request.output),
@@ -160,7 +160,7 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
                                          ? NULL
                                          : tl_json_string(checkpoint->description, "cannot_train", NULL),
                      .hetero = tl_hetero_new(ctx, domain->layout.graph, job->recipe,
-                                             domain->layout.cannot_rebuild, job->network->spec->truncation),
+                                             domain->layout.cannot_rebuild, job->network->config->truncation),
                      .mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin)};
     tl_check(ctx, !e.training || !e.cannot_train,
              "%s: %s, which tlkit cannot write; set loss.function=%s to go on with that loss",

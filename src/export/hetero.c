@@ -96,7 +96,7 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
     }
     const struct {
         const char *name;
-        tl_number_type type;
+        tl_dtype type;
         const void *values;
     } arrays[] = {{"area_weight", TL_F32, all},
                   {"cutout_mask", TL_U8, inside},

@@ -18,9 +18,9 @@ static tl_object *float_tensor(tl_ctx *ctx, const float *values, size_t count)
     return tl_object_tensor(ctx, TL_F32, 1, (int64_t)count, 1, (tl_content){.payload = values});
 }
 
-static tl_object *omegaconf(tl_ctx *ctx, const json_t *config)
+static tl_object *omegaconf(tl_ctx *ctx, const json_t *anemoi_config)
 {
-    return TL_PY_RESULT("omegaconf.dictconfig.DictConfig", tl_object_of(ctx, config));
+    return TL_PY_RESULT("omegaconf.dictconfig.DictConfig", tl_object_of(ctx, anemoi_config));
 }
 
 /* The model keeps no extremes, so these are the data's. */
@@ -64,11 +64,12 @@ static void add_processors(tl_ctx *ctx, const tl_exporter *e, tl_object *interfa
 {
     tl_object *all = TL_LITERAL("{}");
     const char *name;
-    json_t *config;
-    json_object_foreach (tl_json_at(e->config, "data.datasets.data.processors"), name, config)
+    json_t *anemoi_config;
+    json_object_foreach (tl_json_at(e->anemoi_config, "data.datasets.data.processors"), name, anemoi_config)
         tl_object_set(ctx, all, name,
-                      TL_PY_RESULT(tl_json_string(config, "_target_", ""),
-                                   tl_object_of(ctx, tl_json_at(config, "config")), indices, statistics));
+                      TL_PY_RESULT(tl_json_string(anemoi_config, "_target_", ""),
+                                   tl_object_of(ctx, tl_json_at(anemoi_config, "config")), indices,
+                                   statistics));
     set_normaliser(ctx, e, tl_object_get(all, "normalizer"));
     for (int inverse = 0; inverse < 2; inverse++) {
         tl_object *chain =
@@ -102,21 +103,23 @@ static tl_object *boundings(tl_ctx *ctx, const tl_exporter *e)
     json_t *outputs = tl_export_places(ctx, e, TL_FORCING);
     tl_object *list = tl_module(ctx, "torch.nn.ModuleList", NULL),
               *name_to_index = tl_object_of(ctx, outputs);
-    for (int b = 0; b < e->spec->n_bounds; b++) {
-        json_t *config = tl_json_own(
-            ctx, json_copy(json_array_get(tl_json_at(e->config, "model.bounding.datasets.data"), (size_t)b)));
-        const json_t *names = tl_json_at(config, "variables");
-        tl_object *module = tl_module(ctx, tl_json_string(config, "_target_", ""), config);
+    for (int b = 0; b < e->config->n_bounds; b++) {
+        json_t *anemoi_config =
+            tl_json_own(ctx, json_copy(json_array_get(
+                                 tl_json_at(e->anemoi_config, "model.bounding.datasets.data"), (size_t)b)));
+        const json_t *names = tl_json_at(anemoi_config, "variables");
+        tl_object *module = tl_module(ctx, tl_json_string(anemoi_config, "_target_", ""), anemoi_config);
         tl_object_set(ctx, module, "name_to_index", name_to_index);
         tl_object_set(ctx, module, "data_index", places_of(ctx, outputs, names));
-        if (tl_json_at(config, "total_var"))
+        if (tl_json_at(anemoi_config, "total_var"))
             tl_object_set(
                 ctx, module, "total_variable",
-                places_of(ctx, outputs, tl_json_own(ctx, json_pack("[O]", tl_json_at(config, "total_var")))));
-        if (tl_json_at(config, "normalizer")) {
+                places_of(ctx, outputs,
+                          tl_json_own(ctx, json_pack("[O]", tl_json_at(anemoi_config, "total_var")))));
+        if (tl_json_at(anemoi_config, "normalizer")) {
             float *minima = TL_NEW(ctx, float, json_array_size(names));
             for (size_t i = 0; i < json_array_size(names); i++)
-                minima[i] = (float)e->spec->bounds[b].low;
+                minima[i] = (float)e->config->bounds[b].low;
             tl_module_buffer(ctx, module, "norm_min_val", float_tensor(ctx, minima, json_array_size(names)),
                              true);
         }
@@ -132,9 +135,9 @@ tl_object *tl_export_interface(tl_ctx *ctx, const tl_exporter *e)
                   tl_template(ctx,
                               "{'config': null, 'metadata': null, 'n_step_input': %d, 'n_step_output': 1, "
                               "'statistics_tendencies': null, 'supporting_arrays': {}}",
-                              e->spec->input_times));
+                              e->config->input_times));
     tl_object *indices = TL_PY_RESULT("anemoi.models.data_indices.collection.IndexCollection",
-                                      omegaconf(ctx, tl_json_at(e->config, "data.datasets.data")),
+                                      omegaconf(ctx, tl_json_at(e->anemoi_config, "data.datasets.data")),
                                       tl_object_of(ctx, tl_export_places(ctx, e, TL_ROLES)));
     tl_object *statistics = statistics_of(ctx, e), *model = tl_export_model(ctx, e);
     tl_module_add(ctx, model, "boundings", boundings(ctx, e));
@@ -158,13 +161,15 @@ static tl_object *adamw(tl_ctx *ctx, const tl_exporter *e, const tl_object *para
 {
     const tl_recipe *recipe = e->recipe;
     tl_object *optimiser = TL_LITERAL("{'state': {}}"), *state = tl_object_get(optimiser, "state");
-    tl_object *group = TL_LITERAL(
-        "{'lr': %.17e, 'initial_lr': %.17e, 'eps': 1e-8, 'weight_decay': %.17e, 'amsgrad': false, "
-        "'maximize': false, "
-        "'foreach': null, 'capturable': false, 'differentiable': false, 'fused': null, "
-        "'decoupled_weight_decay': true, 'params': []}",
-        tl_json_int(e->config, "training.optimization.lr_scheduler.warmup_t", 0) > 0 ? 0 : recipe->train.lr,
-        recipe->train.lr, recipe->train.weight_decay);
+    tl_object *group =
+        TL_LITERAL("{'lr': %.17e, 'initial_lr': %.17e, 'eps': 1e-8, 'weight_decay': %.17e, 'amsgrad': false, "
+                   "'maximize': false, "
+                   "'foreach': null, 'capturable': false, 'differentiable': false, 'fused': null, "
+                   "'decoupled_weight_decay': true, 'params': []}",
+                   tl_json_int(e->anemoi_config, "training.optimization.lr_scheduler.warmup_t", 0) > 0
+                       ? 0
+                       : recipe->train.lr,
+                   recipe->train.lr, recipe->train.weight_decay);
     tl_object_set(
         ctx, group, "betas",
         TL_PY_TUPLE(TL_LITERAL("%.17e", recipe->train.beta1), TL_LITERAL("%.17e", recipe->train.beta2)));
@@ -226,7 +231,7 @@ tl_object *tl_export_lightning(tl_ctx *ctx, const tl_exporter *e, tl_object *int
     tl_module_list(ctx, interface, "model", tl_object_get(root, "state_dict"), parameters);
     tl_object_set(ctx, root, "optimizer_states", TL_OBJECT(TL_ARRAY, NULL, adamw(ctx, e, parameters)));
     tl_object_set(ctx, root, "migrations", migrations(ctx));
-    tl_object_set(ctx, hyper, "config", omegaconf(ctx, e->config));
+    tl_object_set(ctx, hyper, "config", omegaconf(ctx, e->anemoi_config));
     tl_object_set(ctx, hyper, "metadata", tl_object_of(ctx, tl_export_metadata(ctx, e)));
     for (size_t i = 0; i < TL_COUNT(shared); i++)
         tl_object_set(ctx, hyper, shared[i], tl_object_get(interface, shared[i]));

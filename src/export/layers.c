@@ -23,7 +23,7 @@ static const void *make_weights(tl_ctx *ctx, const void *payload)
     const tl_parameter *p = w->parameter;
     const float *values = tl_move(ctx, w->e->mover, p, w->which, NULL);
     if (!values || p->group != TL_EDGE_LAYER || p->rank < 2 ||
-        !w->e->hetero->turned[tl_stage_at(w->e->spec, p->depth)])
+        !w->e->hetero->turned[tl_stage_at(w->e->config, p->depth)])
         return values;
     float *turned =
         memcpy(TL_NEW(ctx, float, tl_parameter_size(p)), values, tl_parameter_size(p) * sizeof *values);
@@ -90,12 +90,12 @@ static tl_object *norm_of_class(tl_ctx *ctx, const builder *b, const char *class
 /* What Anemoi's layer kernel "LayerNorm" makes. */
 static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
 {
-    if (b->e->spec->noise.channels == 0 || !tl_after(prefix, "processor."))
+    if (b->e->config->noise.channels == 0 || !tl_after(prefix, "processor."))
         return norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, name);
     tl_object *module =
         tl_module(ctx, LAYERS "normalization.ConditionalLayerNorm", tl_template(ctx, "{'autocast': false}"));
     tl_module_add(ctx, module, "norm",
-                  TL_PY_RESULT("torch.nn.LayerNorm", TL_LITERAL("%d", b->e->spec->channels),
+                  TL_PY_RESULT("torch.nn.LayerNorm", TL_LITERAL("%d", b->e->config->channels),
                                TL_LITERAL("1e-5"), TL_LITERAL("false")));
     tl_module_add(ctx, module, "scale", linear(ctx, b, prefix, tl_format(ctx, "%s.scale", name)));
     tl_module_add(ctx, module, "bias", linear(ctx, b, prefix, tl_format(ctx, "%s.bias", name)));
@@ -105,8 +105,8 @@ static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, 
 static void add_head_norms(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix, tl_set stage)
 {
     static const char *const names[] = {"q_norm", "k_norm"};
-    tl_object_set(ctx, module, "qk_norm", tl_object_of(ctx, json_boolean(b->e->spec->qk_norm[stage])));
-    for (size_t i = 0; b->e->spec->qk_norm[stage] && i < TL_COUNT(names); i++)
+    tl_object_set(ctx, module, "qk_norm", tl_object_of(ctx, json_boolean(b->e->config->qk_norm[stage])));
+    for (size_t i = 0; b->e->config->qk_norm[stage] && i < TL_COUNT(names); i++)
         tl_module_add(ctx, module, names[i],
                       norm_of_class(ctx, b, LAYERS "normalization.AutocastLayerNorm", prefix, names[i]));
 }
@@ -136,9 +136,9 @@ static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix,
 {
     static const char *const linears[] = {"lin_key",  "lin_query", "lin_value",
                                           "lin_self", "lin_edge",  "projection"};
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     bool mapper = stage != TL_PROCESSOR;
-    int head = spec->channels / spec->heads[stage];
+    int head = config->channels / config->heads[stage];
     tl_object *block = tl_module(
         ctx,
         mapper ? LAYERS "block.GraphTransformerMapperBlock" : LAYERS "block.GraphTransformerProcessorBlock",
@@ -147,7 +147,7 @@ static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix,
             "{'update_src_nodes': false, 'attn_channels': %d, 'out_channels_conv': %d, 'num_heads': %d, "
             "'graph_attention_backend': 'pyg', '_attention_backend_applied': false, 'shard_strategy': "
             "'edges'%s}",
-            spec->channels, head, spec->heads[stage],
+            config->channels, head, config->heads[stage],
             mapper ? ""
                    : ", '_cached_halo_info': null, '_cached_halo_cache_specs': null, '_cached_partition': "
                      "null"));
@@ -177,7 +177,7 @@ static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix
 {
     static const char *const linears[][2] = {
         {"lin_q", "lin_query"}, {"lin_k", "lin_key"}, {"lin_v", "lin_value"}, {"projection", "projection"}};
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     tl_object *block = tl_module(ctx, LAYERS "block.TransformerProcessorBlock", NULL);
     tl_module_add(ctx, block, "layer_norm_attention", block_norm(ctx, b, prefix, "layer_norm_attention"));
     tl_module_add(ctx, block, "layer_norm_mlp", block_norm(ctx, b, prefix, "layer_norm_mlp_dst"));
@@ -191,10 +191,10 @@ static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix
                                             "'_attention_backend_applied': false, "
                                             "'softcap': null, 'use_alibi_slopes': false, 'alibi_slopes': "
                                             "null, 'use_rotary_embeddings': false}",
-                                            spec->channels, spec->heads[TL_PROCESSOR],
-                                            spec->channels / spec->heads[TL_PROCESSOR])));
+                                            config->channels, config->heads[TL_PROCESSOR],
+                                            config->channels / config->heads[TL_PROCESSOR])));
     tl_object_set(ctx, attention, "window_size",
-                  tl_object_of(ctx, tl_json_at(b->e->config, "model.processor.window_size")));
+                  tl_object_of(ctx, tl_json_at(b->e->anemoi_config, "model.processor.window_size")));
     tl_module_add(ctx, attention, "attention", TL_PY_RESULT(LAYERS "attention.SDPAAttentionWrapper", NULL));
     for (size_t i = 0; i < TL_COUNT(linears); i++)
         tl_module_add(ctx, attention, linears[i][0], linear(ctx, b, prefix, linears[i][1]));
@@ -203,33 +203,33 @@ static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix
     return block;
 }
 
-static int node_width(const tl_spec *spec, tl_set set)
+static int node_width(const tl_model_config *config, tl_set set)
 {
-    return TL_NODE_FEATURES + spec->learned[set];
+    return TL_NODE_FEATURES + config->learned[set];
 }
 
-static int input_width(const tl_spec *spec)
+static int input_width(const tl_model_config *config)
 {
-    return spec->input_times * spec->variables.n_inputs + node_width(spec, TL_POINTS) +
-           (spec->noise.channels > 0);
+    return config->input_times * config->variables.n_inputs + node_width(config, TL_POINTS) +
+           (config->noise.channels > 0);
 }
 
 static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
 {
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     const char *name = tl_set_names[stage];
     bool encoder = stage == TL_ENCODER;
-    const json_t *config = tl_json_at(b->e->config, tl_format(ctx, "model.%ss.0.mapper", name));
+    const json_t *anemoi_config = tl_json_at(b->e->anemoi_config, tl_format(ctx, "model.%ss.0.mapper", name));
     tl_object *module = tl_module(
-        ctx, tl_json_string(config, "_target_", ""),
+        ctx, tl_json_string(anemoi_config, "_target_", ""),
         tl_template(
             ctx,
             "{'in_channels_src': %d, 'in_channels_dst': %d, 'hidden_dim': %d, 'out_channels_dst': %s, "
             "'gradient_checkpointing': true, 'num_chunks': %d, 'shard_strategy': 'edges'}",
-            encoder ? input_width(spec) : spec->channels,
-            encoder ? node_width(spec, TL_MESH) : input_width(spec), spec->channels,
-            encoder ? "null" : tl_format(ctx, "%d", spec->variables.n_outputs),
-            tl_json_int(config, "num_chunks", 1)));
+            encoder ? input_width(config) : config->channels,
+            encoder ? node_width(config, TL_MESH) : input_width(config), config->channels,
+            encoder ? "null" : tl_format(ctx, "%d", config->variables.n_outputs),
+            tl_json_int(anemoi_config, "num_chunks", 1)));
     tl_module_add(ctx, module, "proc", graph_block(ctx, b, tl_format(ctx, "%s.proc", name), stage));
     tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
     tl_module_add(ctx, module, "emb_nodes_src",
@@ -246,19 +246,19 @@ static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
 
 static tl_object *processor(tl_ctx *ctx, const builder *b)
 {
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     tl_object *module = tl_module(
-        ctx, tl_json_string(b->e->config, "model.processor._target_", ""),
+        ctx, tl_json_string(b->e->anemoi_config, "model.processor._target_", ""),
         tl_template(ctx,
                     "{'num_layers': %d, 'num_chunks': %d, 'chunk_size': 1, 'num_channels': %d, "
                     "'gradient_checkpointing': true, '_has_dropout': false, 'shard_strategy': 'edges'}",
-                    spec->layers, spec->layers, spec->channels));
+                    config->layers, config->layers, config->channels));
     tl_object *blocks = tl_module_add(ctx, module, "proc", tl_module(ctx, "torch.nn.ModuleList", NULL));
-    for (int layer = 0; layer < spec->layers; layer++) {
+    for (int layer = 0; layer < config->layers; layer++) {
         const char *prefix = tl_format(ctx, "processor.proc.%d", layer);
         tl_module_append(ctx, blocks,
-                         spec->transformer ? window_block(ctx, b, prefix)
-                                           : graph_block(ctx, b, prefix, TL_PROCESSOR));
+                         config->transformer ? window_block(ctx, b, prefix)
+                                             : graph_block(ctx, b, prefix, TL_PROCESSOR));
     }
     return module;
 }
@@ -292,7 +292,7 @@ static tl_object *edge_provider(tl_ctx *ctx, const builder *b, tl_set stage)
     sizes[1] = (int64_t)tl_targets(graph, stage)->count;
     tl_object *module =
         tl_module(ctx, LAYERS "graph_provider.StaticGraphProvider",
-                  tl_template(ctx, "{'_edge_dim': %d}", TL_EDGE_FEATURES + b->e->spec->learned[stage]));
+                  tl_template(ctx, "{'_edge_dim': %d}", TL_EDGE_FEATURES + b->e->config->learned[stage]));
     tl_module_buffer(ctx, module, "perm",
                      tl_object_tensor(ctx, TL_I64, 1, count, 1, (tl_content){0, make_order, edges}), false);
     tl_module_buffer(
@@ -321,7 +321,7 @@ static const void *make_coordinates(tl_ctx *ctx, const void *payload)
 
 static tl_object *node_attributes(tl_ctx *ctx, const builder *b)
 {
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     const tl_graph *graph = &b->e->hetero->graph;
     tl_object *module =
         tl_module(ctx, LAYERS "graph.NamedNodesAttributes",
@@ -329,8 +329,8 @@ static tl_object *node_attributes(tl_ctx *ctx, const builder *b)
                               "{'num_trainable_parameters': {'data': %d, 'hidden': %d}, 'num_nodes': "
                               "{'data': %zu, 'hidden': %zu}, "
                               "'attr_ndims': {'data': %d, 'hidden': %d}}",
-                              spec->learned[TL_POINTS], spec->learned[TL_MESH], graph->points.count,
-                              graph->mesh.count, node_width(spec, TL_POINTS), node_width(spec, TL_MESH)));
+                              config->learned[TL_POINTS], config->learned[TL_MESH], graph->points.count,
+                              graph->mesh.count, node_width(config, TL_POINTS), node_width(config, TL_MESH)));
     tl_object *rows = tl_module_add(ctx, module, "trainable_tensors", tl_module_dict(ctx, NULL, NULL));
     for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
         const tl_nodes *nodes = set == TL_POINTS ? &graph->points : &graph->mesh;
@@ -344,13 +344,14 @@ static tl_object *node_attributes(tl_ctx *ctx, const builder *b)
     return module;
 }
 
-static tl_object *aggregator(tl_ctx *ctx, const tl_spec *spec)
+static tl_object *aggregator(tl_ctx *ctx, const tl_model_config *config)
 {
-    tl_object *module = tl_module(ctx, LAYERS "aggregator.SumAggregator",
-                                  tl_template(ctx,
-                                              "{'input_channels': %d, 'source_channels': {'data': %d}, "
-                                              "'_hidden_dim': %d, 'gradient_checkpointing': false}",
-                                              node_width(spec, TL_MESH), spec->channels, spec->channels));
+    tl_object *module =
+        tl_module(ctx, LAYERS "aggregator.SumAggregator",
+                  tl_template(ctx,
+                              "{'input_channels': %d, 'source_channels': {'data': %d}, "
+                              "'_hidden_dim': %d, 'gradient_checkpointing': false}",
+                              node_width(config, TL_MESH), config->channels, config->channels));
     tl_object_set(ctx, module, "source_names", TL_PY_TUPLE(tl_object_text(ctx, TL_DATA)));
     return module;
 }
@@ -358,10 +359,10 @@ static tl_object *aggregator(tl_ctx *ctx, const tl_spec *spec)
 /* Which dataset goes to which encoder and decoder, and the sizes there. */
 static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
 {
-    const tl_spec *spec = e->spec;
-    const tl_variables *v = &spec->variables;
+    const tl_model_config *config = e->config;
+    const tl_variables *v = &config->variables;
     tl_object *model = tl_module(
-        ctx, tl_json_string(e->config, "model.model._target_", ""),
+        ctx, tl_json_string(e->anemoi_config, "model.model._target_", ""),
         tl_template(ctx,
                     "{'n_step_input': %d, 'n_step_output': 1, 'dataset_names': ['data'], "
                     "'_graph_name_hidden': 'hidden', 'latent_skip': %s, "
@@ -374,9 +375,9 @@ static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
                     "'num_input_channels_forcings': {'data': %d}, 'num_input_channels_decoding_forcings': "
                     "{}, 'input_dim': {'data': %d}, "
                     "'input_dim_latent': %d, 'target_dim': {'data': %d}, 'output_dim': {'data': %d}}",
-                    spec->input_times, spec->latent_skip ? "true" : "false", v->n_inputs, v->n_outputs,
-                    v->n_inputs - v->n_forcings, v->n_forcings, input_width(spec), node_width(spec, TL_MESH),
-                    input_width(spec), v->n_outputs));
+                    config->input_times, config->latent_skip ? "true" : "false", v->n_inputs, v->n_outputs,
+                    v->n_inputs - v->n_forcings, v->n_forcings, input_width(config),
+                    node_width(config, TL_MESH), input_width(config), v->n_outputs));
     const struct {
         const char *name;
         tl_role among_all_but, role;
@@ -400,7 +401,7 @@ static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
 
 static tl_object *residual(tl_ctx *ctx, const tl_exporter *e)
 {
-    if (e->spec->truncation == 0)
+    if (e->config->truncation == 0)
         return TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL);
     return TL_PY_RESULT(LAYERS "residual.TruncatedConnection", e->hetero->object, tl_object_of(ctx, NULL),
                         tl_object_text(ctx, TL_COARSE_WEIGHT), tl_object_of(ctx, NULL),
@@ -409,12 +410,12 @@ static tl_object *residual(tl_ctx *ctx, const tl_exporter *e)
 
 static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
 {
-    const tl_spec *spec = b->e->spec;
+    const tl_model_config *config = b->e->config;
     tl_object *injector = tl_module(ctx, LAYERS "ensemble.NoiseConditioning",
                                     tl_template(ctx,
                                                 "{'noise_std': %.17g, 'noise_channels': %d, "
                                                 "'noise_graph_provider': null, '_sparse_projector': null}",
-                                                spec->noise.deviation, spec->noise.channels));
+                                                config->noise.deviation, config->noise.channels));
     tl_module_add(ctx, injector, "noise_mlp", mlp(ctx, b, "noise_injector", "noise_mlp"));
     tl_module_add(ctx, model, "noise_injector", injector);
     tl_object_set(ctx, model, "condition_on_residual", TL_LITERAL("false"));
@@ -430,13 +431,13 @@ tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
     tl_module_add(ctx, model, "encoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_ENCODER)));
     tl_module_add(ctx, model, "encoder", mapper(ctx, &b, TL_ENCODER));
-    tl_module_add(ctx, model, "latent_aggregator", aggregator(ctx, e->spec));
+    tl_module_add(ctx, model, "latent_aggregator", aggregator(ctx, e->config));
     tl_module_add(ctx, model, "processor_graph_provider", edge_provider(ctx, &b, TL_PROCESSOR));
     tl_module_add(ctx, model, "processor", processor(ctx, &b));
     tl_module_add(ctx, model, "decoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_DECODER)));
     tl_module_add(ctx, model, "decoder", mapper(ctx, &b, TL_DECODER));
-    if (e->spec->noise.channels > 0)
+    if (e->config->noise.channels > 0)
         add_noise(ctx, &b, model);
     tl_module_add(ctx, model, "residual", tl_module_dict(ctx, TL_DATA, residual(ctx, e)));
     tl_check(ctx, json_object_size(b.unplaced) == 0, "Anemoi's model has no place for the tensor %s",

@@ -40,13 +40,13 @@ static json_t *data_indices(tl_ctx *ctx, const tl_exporter *e)
 
 static json_t *for_inference(tl_ctx *ctx, const tl_exporter *e)
 {
-    int times = e->spec->input_times;
+    int times = e->config->input_times;
     json_t *section = tl_template(ctx,
                                   "{'variable_types': {'target': []}, 'timesteps': {'timestep': '%s', "
                                   "'input_relative_date_indices': [], "
                                   "'output_relative_date_indices': [%d]}, 'shapes': {'input_timesteps': %d, "
                                   "'ensemble': 1, 'grid': null}}",
-                                  tl_export_duration(ctx, e->spec->timestep), times, times);
+                                  tl_export_duration(ctx, e->config->timestep), times, times);
     for (int t = 0; t < times; t++)
         json_array_append_new(tl_json_at(section, "timesteps.input_relative_date_indices"), json_integer(t));
     for (tl_role role = 0; role < TL_ROLES; role++)
@@ -60,7 +60,7 @@ static json_t *for_inference(tl_ctx *ctx, const tl_exporter *e)
 
 static json_t *dataset(tl_ctx *ctx, const tl_exporter *e)
 {
-    const tl_grid *grid = e->domain->layout.grid;
+    const tl_cutout *grid = e->domain->layout.grid;
     const tl_dataset *first = grid->parts[grid->parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE].dataset;
     json_t *section = tl_template(
         ctx,
@@ -75,7 +75,7 @@ static json_t *dataset(tl_ctx *ctx, const tl_exporter *e)
     }
     json_object_update(tl_json_at(section, "data_request"), tl_json_at(first->attributes, "data_request"));
     json_array_append(tl_json_at(section, "arguments.args"), e->dataset);
-    json_object_set(section, "frequency", tl_json_at(e->config, "data.frequency"));
+    json_object_set(section, "frequency", tl_json_at(e->anemoi_config, "data.frequency"));
     json_object_set(section, "variables_metadata", e->variables_metadata);
     return section;
 }
@@ -92,7 +92,7 @@ json_t *tl_export_metadata(tl_ctx *ctx, const tl_exporter *e)
                     "'0.19.0'}, 'distribution_names': {}, 'git_versions': {}}}",
                     tl_json_int(description, "step", 0));
     json_object_update_new(metadata, json_pack("{ss ss sO s{sO} s{so} s{ss s[s] ss sO}}", "run_id", id,
-                                               "uuid", id, "config", e->config, "dataset", TL_DATA,
+                                               "uuid", id, "config", e->anemoi_config, "dataset", TL_DATA,
                                                dataset(ctx, e), "data_indices", TL_DATA, data_indices(ctx, e),
                                                "metadata_inference", "run_id", id, "dataset_names", TL_DATA,
                                                "task", "forecaster", TL_DATA, for_inference(ctx, e)));

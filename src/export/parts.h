@@ -1,9 +1,9 @@
 /* parts.h: shared by the parts of the exporter. */
 #pragma once
 #include "checkpoint/transfer.h"
-#include "formats/torch_write.h"
 #include "export/hetero.h"
 #include "export/module.h"
+#include "formats/torch_write.h"
 #include "job/job.h"
 
 /* The one dataset of a model, whose name is also that of its nodes. */
@@ -12,7 +12,7 @@
 typedef struct {
     const tl_job *job;
     const tl_domain *domain;
-    const tl_spec *spec;
+    const tl_model_config *config;
     const tl_recipe *recipe; /* with the run's settings for training */
     bool training;
     const char *stem; /* the output's absolute path without its extension, which other files start with */
@@ -25,7 +25,7 @@ typedef struct {
     json_t *variables_metadata; /* by name */
     json_t *dataset;            /* the arguments of open_dataset */
     const char *cutout_file;    /* where these expect the cutout's masks, or NULL */
-    json_t *config;
+    json_t *anemoi_config;
 } tl_exporter;
 
 /* In this order. */
@@ -49,7 +49,7 @@ const char *tl_export_duration(tl_ctx *ctx, int64_t seconds);
 /* dataset.c */
 
 /* Adds coordinates and masks to an inference checkpoint. Returns where they are, for its metadata. */
-json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_archive *archive);
+json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *archive);
 /* Writes e->cutout_file. */
 tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
 

@@ -90,7 +90,7 @@ void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
              "'node_weights': {'_target_': '" SCALERS
              "GraphNodeAttributeScaler', 'nodes_attribute_name': 'area_weight', 'norm': 'unit-sum'}, "
              "'time_steps': {'_target_': '" SCALERS "UniformTimeStepScaler'}}");
-    if (!e->spec->fill_targets || !tl_json_at(e->config, "data.datasets.data.processors.imputer"))
+    if (!e->config->fill_targets || !tl_json_at(e->anemoi_config, "data.datasets.data.processors.imputer"))
         json_object_set(scalers, "nan_mask_weights",
                         tl_template(ctx, "{'_target_': '" SCALERS "NaNMaskScaler'}"));
     output *outputs = TL_NEW(ctx, output, e->count), *end = outputs;
@@ -117,7 +117,7 @@ void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
     json_t *loss = tl_template(
                ctx, "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': [], 'ignore_nans': true}"),
            *scaler;
-    if (e->spec->noise.channels > 0)
+    if (e->config->noise.channels > 0)
         json_object_update(loss,
                            tl_template(ctx, "{'_target_': 'anemoi.training.losses.CRPS', 'alpha': %.17e}",
                                        e->recipe->ensemble.alpha));

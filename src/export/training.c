@@ -12,7 +12,7 @@ static tl_period overlap(tl_period a, const tl_period *b)
 static json_t *split(const tl_exporter *e, const tl_period *period)
 {
     return json_pack("{s{s{s{sO sO} ss? ss?}}}", "datasets", TL_DATA, "dataset_config", "dataset", e->dataset,
-                     "frequency", tl_json_at(e->config, "data.frequency"), "start",
+                     "frequency", tl_json_at(e->anemoi_config, "data.frequency"), "start",
                      period ? tl_date_label(period->first).text : NULL, "end",
                      period ? tl_date_label(period->last).text : NULL);
 }
@@ -40,7 +40,7 @@ static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)
     /* Each worker takes an equal share of the samples. */
     int workers =
         trains ? (int)TL_MIN(
-                     1 + (train.last - train.first) / e->spec->timestep / 100 / e->recipe->train.batch, 8)
+                     1 + (train.last - train.first) / e->config->timestep / 100 / e->recipe->train.batch, 8)
                : 1;
     json_t *section = tl_template(ctx,
                                   "{'prefetch_factor': 2, 'pin_memory': true, 'read_group_size': "
@@ -118,7 +118,7 @@ static json_t *training(tl_ctx *ctx, const tl_exporter *e)
         r->train.weight_decay, r->train.min_lr, warmup, r->train.clip);
     json_object_set_new(tl_json_at(section, "check_variables_compatibility"), "ignore_processing_period",
                         unstated_periods(e));
-    if (e->spec->noise.channels > 0)
+    if (e->config->noise.channels > 0)
         add_members(ctx, e, section);
     tl_export_loss(ctx, e, section);
     return section;
@@ -126,10 +126,10 @@ static json_t *training(tl_ctx *ctx, const tl_exporter *e)
 
 void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e)
 {
-    json_object_set(e->config, "dataloader", dataloader(ctx, e));
-    json_object_set(e->config, "training", training(ctx, e));
+    json_object_set(e->anemoi_config, "dataloader", dataloader(ctx, e));
+    json_object_set(e->anemoi_config, "training", training(ctx, e));
     json_object_set(
-        e->config, "system",
+        e->anemoi_config, "system",
         tl_template(ctx, "{'hardware': {'accelerator': 'auto', 'num_nodes': 1, "
                          "'num_gpus_per_node': 1, 'num_gpus_per_model': 1, 'num_gpus_per_ensemble': 1}}"));
 }
@@ -174,13 +174,14 @@ const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e)
           "config_validation: true\n"
           "diagnostics:\n  plot: {callbacks: []}\n  log: {mlflow: {enabled: false, tracking_uri: null}}",
           out);
-    json_t *config = tl_json_own(ctx, json_deep_copy(e->config)), *loader = tl_json_at(config, "dataloader");
+    json_t *anemoi_config = tl_json_own(ctx, json_deep_copy(e->anemoi_config)),
+           *loader = tl_json_at(anemoi_config, "dataloader");
     json_object_set(loader, "dataset", e->dataset);
     static const char *const splits[] = {"training", "validation", "test"};
     for (size_t i = 0; i < TL_COUNT(splits); i++)
         json_object_set_new(tl_json_at(json_object_get(loader, splits[i]), "datasets.data.dataset_config"),
                             "dataset", json_string("${dataloader.dataset}"));
-    put_value(ctx, out, config, 0);
+    put_value(ctx, out, anemoi_config, 0);
     fclose(out);
     return tl_own(ctx, text, free);
 }

@@ -29,7 +29,7 @@ bool tl_export_masked(const tl_exporter *e, const tl_variable *variable)
     bool masked = false;
     for (int p = 0; p < TL_PARTS; p++)
         masked |= e->domain->source.feeds[p] &&
-                  e->domain->source.feeds[p][variable - e->spec->variables.items].masked;
+                  e->domain->source.feeds[p][variable - e->config->variables.items].masked;
     return masked;
 }
 
@@ -83,7 +83,7 @@ static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *
         end--;
     while (first < end && dataset->missing[first])
         first++;
-    if (!tl_ok(ctx) || end == 0 || e->spec->variables.n_forcings == 0)
+    if (!tl_ok(ctx) || end == 0 || e->config->variables.n_forcings == 0)
         return;
     tl_scope scope = tl_scope_open(ctx);
     char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
@@ -195,7 +195,7 @@ static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
 {
     if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
         return;
-    int64_t period = v->meaning.period > 0 ? v->meaning.period : e->spec->timestep;
+    int64_t period = v->meaning.period > 0 ? v->meaning.period : e->config->timestep;
     tl_process process = v->meaning.process;
     if (process != TL_OTHER_PROCESS)
         json_object_set_new(entry, "process", json_string(tl_process_names[process]));
@@ -209,16 +209,17 @@ static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
 static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
 {
     const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
-    const tl_variables *all = &e->spec->variables;
+    const tl_variables *all = &e->config->variables;
     for (const tl_variable *v = all->items; v < all->items + all->count; v++)
         tl_check(ctx, field_in(e, p, v),
                  "%s lacks %s, which anemoi-training neither computes nor masks; add it to the dataset, or "
                  "list it under variables.drop",
                  dataset->path, v->name);
     int count = all->count - all->n_inputs;
-    const tl_feed *diagnostics = tl_feeds_new(
+    const tl_variable_map *diagnostics = tl_variable_maps_new(
         ctx, dataset, &(tl_variables){all->items + all->n_inputs, count, .n_outputs = count},
-        (tl_feed_rules){e->spec->timestep, e->recipe->data.accumulated_over, .global = p == TL_GLOBE});
+        (tl_variable_map_rules){e->config->timestep, e->recipe->data.accumulated_over,
+                                .global = p == TL_GLOBE});
     for (int v = 0; tl_ok(ctx) && v < all->count; v++)
         tl_check(ctx,
                  (v < all->n_inputs ? e->domain->source.feeds[p][v] : diagnostics[v - all->n_inputs]).terms ==
@@ -230,7 +231,7 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
 
 void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
 {
-    const tl_variables *all = &e->spec->variables;
+    const tl_variables *all = &e->config->variables;
     e->count = (size_t)all->count;
     e->variables = TL_NEW(ctx, const tl_variable *, e->count);
     const int64_t *places = tl_weight_order(ctx, all->items, all->count, 1);

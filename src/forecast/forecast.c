@@ -1,12 +1,12 @@
 #include "forecast/forecast.h"
 
-#include "formats/marks.h"
 #include "base/text.h"
-#include "forecast/writer.h"
+#include "forecast/inference.h"
 #include "forecast/metadata.h"
+#include "forecast/writer.h"
+#include "formats/marks.h"
 #include "formats/netcdf_seal.h"
 #include "parallel/comm.h"
-#include "forecast/inference.h"
 #include "recipe/input_files.h"
 
 #include <ctype.h>
@@ -49,7 +49,7 @@ static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_requ
 {
     tl_overwrite_spare(ctx, request->overwrite, job->base->path);
     tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
-    tl_spare_recipe(ctx, request->overwrite, job->recipe);
+    tl_recipe_protect_inputs(ctx, request->overwrite, job->recipe);
     for (size_t p = 0; p < json_array_size(paths); p++)
         tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),
                            (tl_output_kind){"a forecast", is_forecast, NULL});
@@ -61,14 +61,14 @@ static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
     file->write(ctx, file, outputs);
 }
 
-static void write_forecast(tl_ctx *ctx, tl_runner runner, tl_forecast_form form)
+static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form form)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_forecast_file *file = !tl_leads()          ? NULL
+    tl_forecast_file *file = !tl_comm_is_root()   ? NULL
                              : is_grib(form.path) ? tl_forecast_grib(ctx, form)
                                                   : tl_forecast_netcdf(ctx, form);
-    runner.payload = file;
-    tl_runner_forecast(ctx, &runner, form.start);
+    inference.payload = file;
+    tl_inference_forecast(ctx, &inference, form.start);
     if (file)
         file->publish(ctx, file);
     tl_scope_close(ctx, scope);
@@ -98,7 +98,7 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecas
             (q > 0 && quantiles.numbers[q] <= quantiles.numbers[q - 1]))
             tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
 
-    const tl_variables *variables = tl_legend(ctx, source);
+    const tl_variables *variables = tl_forecast_metadata(ctx, source);
     return (tl_forecast_form){.source = source,
                               .variables = variables,
                               .provenance = provenance_of(ctx, job),
@@ -115,7 +115,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
         return NULL;
     const tl_source *source = &job->domains->source;
     tl_forecast_form form = form_of(ctx, job, request);
-    tl_samples starts = tl_starts(ctx, source, request->starts);
+    tl_samples starts = tl_init_times(ctx, source, request->starts);
     bool several = starts.count > 1 || request->starts.until;
     json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
     for (size_t s = 0; s < starts.count; s++) {
@@ -123,22 +123,22 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
         tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
         json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
     }
-    if (tl_leads())
+    if (tl_comm_is_root())
         check_outputs(ctx, job, request, files);
 
-    tl_runner runner = {job,
-                        request->steps,
-                        request->hold_forcings,
-                        request->members,
-                        request->perturbations,
-                        .visit = write_lead};
-    if (request->members == 0 && job->network->spec->noise.channels > 0)
+    tl_inference inference = {job,
+                              request->steps,
+                              request->hold_forcings,
+                              request->members,
+                              request->perturbations,
+                              .visit = write_lead};
+    if (request->members == 0 && job->network->config->noise.channels > 0)
         tl_note(ctx, "ensemble    only the control runs; --members N gives more");
-    tl_runner_begin(ctx, &runner, starts.times, starts.count);
+    tl_inference_begin(ctx, &inference, starts.times, starts.count);
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
         form.path = json_string_value(json_array_get(files, s));
         form.start = starts.times[s];
-        write_forecast(ctx, runner, form);
+        write_forecast(ctx, inference, form);
         if (several)
             tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, form.path);
     }

@@ -1,11 +1,11 @@
 /* forecast.h: forecasts from a checkpoint into files, one for each start. */
 #pragma once
+#include "forecast/init_times.h"
 #include "formats/overwrite.h"
 #include "job/job.h"
-#include "forecast/init_times.h"
 
 typedef struct {
-    tl_start_words starts;
+    tl_init_time_options starts;
     int steps;
     /* "{date}" in it becomes the start. With several starts and no "{date}", that precedes the extension,
      * which chooses between GRIB2 and netCDF. */

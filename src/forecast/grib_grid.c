@@ -18,9 +18,10 @@ static long eastwards(double longitude)
     return (millionths(fmod(longitude, 360)) + 360000000) % 360000000;
 }
 
-static void set_spacing(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
+static void set_spacing(tl_ctx *ctx, codes_handle *message, const tl_grid_fit *fit)
 {
-    double radius = tl_fit_radius(fit), dx = fit->dx * tl_fit_scale(fit), dy = fit->dy * tl_fit_scale(fit);
+    double radius = tl_grid_fit_radius(fit), dx = fit->dx * tl_grid_fit_scale(fit),
+           dy = fit->dy * tl_grid_fit_scale(fit);
     if (radius != TL_USUAL_RADIUS) {
         TL_GRIB_SET("shapeOfTheEarth", 1);
         TL_GRIB_SET("scaleFactorOfRadiusOfSphericalEarth", 0);
@@ -30,7 +31,7 @@ static void set_spacing(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
     TL_GRIB_SET(fit->kind == TL_FIT_MERCATOR ? "Dj" : "Dy", lround(dy * radius * 1000));
 }
 
-static void set_map(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
+static void set_map(tl_ctx *ctx, codes_handle *message, const tl_grid_fit *fit)
 {
     if (fit->kind == TL_FIT_MERCATOR) {
         TL_GRIB_SET("LaD", 0);
@@ -53,7 +54,7 @@ static void set_map(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
     set_spacing(ctx, message, fit);
 }
 
-static void set_parallels(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
+static void set_parallels(tl_ctx *ctx, codes_handle *message, const tl_grid_fit *fit)
 {
     if (fit->gaussian)
         TL_GRIB_SET("N", fit->gaussian);
@@ -73,12 +74,12 @@ static void set_parallels(tl_ctx *ctx, codes_handle *message, const tl_fit *fit)
     TL_GRIB_SET("interpretationOfNumberOfPoints", 1);
     if (!tl_ok(ctx))
         return;
-    tl_grib_out_status(ctx, "Ni", codes_set_missing(message, "Ni"));
-    tl_grib_out_status(ctx, "iDirectionIncrement", codes_set_missing(message, "iDirectionIncrement"));
-    tl_grib_out_status(ctx, "pl", codes_set_long_array(message, "pl", fit->row_sizes, fit->rows));
+    tl_grib_writer_status(ctx, "Ni", codes_set_missing(message, "Ni"));
+    tl_grib_writer_status(ctx, "iDirectionIncrement", codes_set_missing(message, "iDirectionIncrement"));
+    tl_grib_writer_status(ctx, "pl", codes_set_long_array(message, "pl", fit->row_sizes, fit->rows));
 }
 
-static void set_grid(tl_ctx *ctx, const tl_grib_out *grid, const tl_fit *fit)
+static void set_grid(tl_ctx *ctx, const tl_grib_writer *grid, const tl_grid_fit *fit)
 {
     static const long templates[] = {[TL_FIT_REGULAR] = 0, [TL_FIT_GAUSSIAN] = 40, [TL_FIT_MERCATOR] = 10,
                                      [TL_FIT_POLAR] = 20,  [TL_FIT_LAMBERT] = 30,  [TL_FIT_ROTATED] = 1,
@@ -103,15 +104,15 @@ static void set_grid(tl_ctx *ctx, const tl_grib_out *grid, const tl_fit *fit)
     TL_GRIB_SET("scanningMode", map || fit->last[0] > fit->first[0] ? 64 : 0);
     TL_GRIB_SET("numberOfDataPoints", grid->count);
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, "values",
-                           codes_set_double_array(message, "values", grid->values, grid->count));
+        tl_grib_writer_status(ctx, "values",
+                              codes_set_double_array(message, "values", grid->values, grid->count));
 }
 
 /* The largest distance between a point and where ecCodes reads it. */
-static double largest_shift(tl_ctx *ctx, const tl_grib_out *grid, tl_places places)
+static double largest_shift(tl_ctx *ctx, const tl_grib_writer *grid, tl_places places)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const codes_handle *reread = tl_grib_out_message(ctx, grid->blank);
+    const codes_handle *reread = tl_grib_writer_message(ctx, grid->blank);
     double *latitudes = TL_NEW(ctx, double, grid->count),
            *longitudes = TL_NEW(ctx, double, grid->count);
     double largest =
@@ -127,15 +128,16 @@ static double largest_shift(tl_ctx *ctx, const tl_grib_out *grid, tl_places plac
     return largest;
 }
 
-tl_grib_out *tl_grib_out_new(tl_ctx *ctx, const double *latitudes, const double *longitudes, size_t count,
-                             size_t rows, size_t columns)
+tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
+                                   size_t count, size_t rows, size_t columns)
 {
     tl_places places = {latitudes, longitudes, count, rows, columns};
-    tl_fit fit;
-    if (!tl_require(ctx, tl_fit_grid(ctx, places, &fit), NO_GRID USE_NETCDF, count))
+    tl_grid_fit fit;
+    if (!tl_require(ctx, tl_grid_fit_find(ctx, places, &fit), NO_GRID USE_NETCDF, count))
         return NULL;
-    tl_grib_out *grid = TL_NEW(ctx, tl_grib_out, 1);
-    *grid = (tl_grib_out){tl_grib_out_message(ctx, NULL), count, fit.order, TL_NEW(ctx, double, count)};
+    tl_grib_writer *grid = TL_NEW(ctx, tl_grib_writer, 1);
+    *grid =
+        (tl_grib_writer){tl_grib_writer_message(ctx, NULL), count, fit.order, TL_NEW(ctx, double, count)};
     set_grid(ctx, grid, &fit);
     double shift = largest_shift(ctx, grid, places);
     tl_check(ctx, isfinite(shift), NO_GRID USE_NETCDF, count);

@@ -18,18 +18,18 @@ static void ignore(const codes_context *context, int level, const char *text)
     (void)context, (void)level, (void)text;
 }
 
-void tl_grib_out_status(tl_ctx *ctx, const char *key, int status)
+void tl_grib_writer_status(tl_ctx *ctx, const char *key, int status)
 {
     tl_check(ctx, status == 0, "ecCodes failed on %s: %s", key, codes_get_error_message(status));
 }
 
-void tl_grib_out_set(tl_ctx *ctx, codes_handle *message, const char *key, long value)
+void tl_grib_writer_set(tl_ctx *ctx, codes_handle *message, const char *key, long value)
 {
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, key, codes_set_long(message, key, value));
+        tl_grib_writer_status(ctx, key, codes_set_long(message, key, value));
 }
 
-codes_handle *tl_grib_out_message(tl_ctx *ctx, const codes_handle *other)
+codes_handle *tl_grib_writer_message(tl_ctx *ctx, const codes_handle *other)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -49,10 +49,10 @@ codes_handle *tl_grib_out_message(tl_ctx *ctx, const codes_handle *other)
     return message;
 }
 
-void tl_grib_out_check(tl_ctx *ctx, const tl_variable *variable)
+void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_grib_out_parameter(ctx, tl_grib_out_message(ctx, NULL), variable);
+    tl_grib_writer_parameter(ctx, tl_grib_writer_message(ctx, NULL), variable);
     tl_scope_close(ctx, scope);
 }
 
@@ -111,14 +111,14 @@ static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_grib_label label
     set_date(ctx, message, "OfEndOfOverallTimeInterval", label.start + label.lead);
 }
 
-void tl_grib_out_write(tl_ctx *ctx, tl_grib_out *grid, tl_draft *file, tl_grib_label label,
-                       const float *values)
+void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *grid, tl_draft *file, tl_grib_label label,
+                          const float *values)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    codes_handle *message = tl_grib_out_message(ctx, grid->blank);
-    tl_conversion units = tl_grib_out_parameter(ctx, message, label.variable);
+    codes_handle *message = tl_grib_writer_message(ctx, grid->blank);
+    tl_conversion units = tl_grib_writer_parameter(ctx, message, label.variable);
     set_forecast(ctx, message, label);
     bool holes = false, infinite = false;
     for (size_t p = 0; p < grid->count; p++) {
@@ -129,16 +129,16 @@ void tl_grib_out_write(tl_ctx *ctx, tl_grib_out *grid, tl_draft *file, tl_grib_l
     }
     tl_check(ctx, !infinite, "GRIB2 cannot hold the infinite values of %s", label.variable->name);
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, "missingValue", codes_set_double(message, "missingValue", MISSING));
+        tl_grib_writer_status(ctx, "missingValue", codes_set_double(message, "missingValue", MISSING));
     TL_GRIB_SET("bitmapPresent", holes);
     TL_GRIB_SET("bitsPerValue", 24);
     const void *bytes = NULL;
     size_t size = 0;
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, label.variable->name,
-                           codes_set_double_array(message, "values", grid->values, grid->count));
+        tl_grib_writer_status(ctx, label.variable->name,
+                              codes_set_double_array(message, "values", grid->values, grid->count));
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, label.variable->name, codes_get_message(message, &bytes, &size));
+        tl_grib_writer_status(ctx, label.variable->name, codes_get_message(message, &bytes, &size));
     tl_draft_write(ctx, file, bytes, size);
     tl_scope_close(ctx, scope);
 }

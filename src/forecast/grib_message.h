@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "dataset/variable.h"
 
-typedef struct tl_grib_out tl_grib_out;
+typedef struct tl_grib_writer tl_grib_writer;
 
 typedef struct {
     const tl_variable *variable;
@@ -13,10 +13,10 @@ typedef struct {
 
 /* Recognises the grid from its points, in degrees; rows and columns are 0 unless they form a row-major grid.
  * Fails unless ecCodes gives each point back to within 13 m or a hundredth of their spacing. */
-tl_grib_out *tl_grib_out_new(tl_ctx *ctx, const double *latitudes, const double *longitudes, size_t count,
-                             size_t rows, size_t columns);
+tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
+                                   size_t count, size_t rows, size_t columns);
 /* Fails if GRIB has no parameter, level or units for the variable. */
-void tl_grib_out_check(tl_ctx *ctx, const tl_variable *variable);
+void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable);
 /* Appends one message. `values` are in the variable's units and the order of the points; NaN is missing. */
-void tl_grib_out_write(tl_ctx *ctx, tl_grib_out *grid, tl_draft *file, tl_grib_label label,
-                       const float *values);
+void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *grid, tl_draft *file, tl_grib_label label,
+                          const float *values);

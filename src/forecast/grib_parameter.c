@@ -23,7 +23,7 @@ static char *text_of(tl_ctx *ctx, const codes_handle *message, const char *key)
     size_t size = 256;
     char *text = TL_NEW(ctx, char, size);
     if (tl_ok(ctx))
-        tl_grib_out_status(ctx, key, codes_get_string(message, key, text, &size));
+        tl_grib_writer_status(ctx, key, codes_get_string(message, key, text, &size));
     return text;
 }
 
@@ -98,7 +98,7 @@ static bool set_shared_name(tl_ctx *ctx, codes_handle *message, const char *name
     return false;
 }
 
-tl_conversion tl_grib_out_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
+tl_conversion tl_grib_writer_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
 {
     int level;
     const char *name = tl_bare_name(ctx, tl_format(ctx, "%.100s", variable->name), variable->meaning, &level);

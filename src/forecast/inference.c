@@ -1,76 +1,78 @@
 #include "forecast/inference.h"
 
 #include "base/memory.h"
+#include "job/points.h"
 #include "loader/loader.h"
 #include "model/rollout.h"
 #include "parallel/comm.h"
 #include "plan/memory.h"
-#include "job/points.h"
 
 #include <strings.h>
 
-static int last_lead(const tl_runner *runner)
+static int last_lead(const tl_inference *inference)
 {
-    return tl_last_lead(runner->job->domains->model, (tl_forecaster){.steps = runner->steps});
+    return tl_last_lead(inference->job->domains->model, (tl_forecaster){.steps = inference->steps});
 }
 
 /* Members without perturbations share the encoder's work in the first step, so many at a time. */
 enum { AT_ONCE = 4 };
 
-static void choose_members(tl_ctx *ctx, tl_runner *runner)
+static void choose_members(tl_ctx *ctx, tl_inference *inference)
 {
-    tl_job *job = runner->job;
-    const char *path = runner->perturbations;
-    job->forecast_members = TL_MAX(runner->members, 1);
-    if (runner->members > 1 && !(path && strcasecmp(path, "none") == 0)) {
+    tl_job *job = inference->job;
+    const char *path = inference->perturbations;
+    job->forecast_members = TL_MAX(inference->members, 1);
+    if (inference->members > 1 && !(path && strcasecmp(path, "none") == 0)) {
         const tl_dataset *given = path ? tl_dataset_open(ctx, path) : NULL;
         if (given)
             tl_check_coverage(ctx, given);
-        runner->perturber = tl_perturber_new(ctx, &job->domains->source, given);
+        inference->perturber = tl_perturber_new(ctx, &job->domains->source, given);
     }
-    tl_check(ctx, runner->members < 2 || runner->perturber || job->network->spec->noise.channels > 0,
+    tl_check(ctx, inference->members < 2 || inference->perturber || job->network->config->noise.channels > 0,
              "the model is deterministic and the inputs are not perturbed, so all members would be the same; "
              "train it with "
              "ensemble.members=4, or give --perturbations");
-    job->at_once = runner->perturber ? 1 : TL_MIN((int)tl_units(job->forecast_members, job->ranks), AT_ONCE);
-    job->perturber_bytes = runner->perturber ? tl_perturber_bytes(runner->perturber) : 0;
+    job->at_once =
+        inference->perturber ? 1 : TL_MIN((int)tl_units(job->forecast_members, job->ranks), AT_ONCE);
+    job->perturber_bytes = inference->perturber ? tl_perturber_bytes(inference->perturber) : 0;
 }
 
-void tl_runner_begin(tl_ctx *ctx, tl_runner *runner, const int64_t *starts, size_t count)
+void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *starts, size_t count)
 {
     if (!tl_ok(ctx))
         return;
-    const tl_source *source = &runner->job->domains->source;
-    runner->ahead = tl_ahead_new(ctx, source);
-    choose_members(ctx, runner);
+    const tl_source *source = &inference->job->domains->source;
+    inference->ahead = tl_future_forcings_new(ctx, source);
+    choose_members(ctx, inference);
     for (size_t s = 0; tl_ok(ctx) && s < count; s++) {
         for (int lead = 1 - source->input_times; lead <= 0; lead++) {
             tl_source_require(ctx, source, starts[s] + lead * source->timestep);
-            if (runner->perturber)
-                tl_perturber_require(ctx, runner->perturber, starts[s] + lead * source->timestep);
+            if (inference->perturber)
+                tl_perturber_require(ctx, inference->perturber, starts[s] + lead * source->timestep);
         }
-        tl_ahead_check(ctx, runner->ahead, starts[s], last_lead(runner), runner->hold_forcings);
+        tl_future_forcings_check(ctx, inference->ahead, starts[s], last_lead(inference),
+                                 inference->hold_forcings);
     }
-    tl_job_place(ctx, runner->job, NULL, runner->steps);
+    tl_job_place(ctx, inference->job, NULL, inference->steps);
     if (tl_ok(ctx))
-        tl_job_load(ctx, runner->job, NULL);
+        tl_job_load(ctx, inference->job, NULL);
     tl_keep_freed_memory();
 }
 
 typedef struct {
-    const tl_runner *runner;
+    const tl_inference *inference;
     int first; /* member of this round, in which each group of ranks has the next few */
     tl_outputs outputs;
 } visitor;
 
-static void gather(tl_work *w, tl_lead lead, void *payload)
+static void gather(tl_workspace *w, tl_lead lead, void *payload)
 {
     visitor *v = payload;
-    const tl_job *job = v->runner->job;
+    const tl_job *job = v->inference->job;
     const tl_model *model = job->domains->model;
     int64_t rows = lead.forecast.rows / lead.members;
-    int count =
-        tl_leads() ? TL_MIN(job->groups * job->at_once, job->forecast_members - v->first) : lead.members;
+    int count = tl_comm_is_root() ? TL_MIN(job->groups * job->at_once, job->forecast_members - v->first)
+                                  : lead.members;
     v->outputs.lead = lead.lead;
     for (int m = 0; m < count; m++) {
         tl_scope scope = tl_scope_open(w->ctx);
@@ -79,8 +81,8 @@ static void gather(tl_work *w, tl_lead lead, void *payload)
         v->outputs.member = v->first + m;
         v->outputs.values = tl_shard_gather(w->ctx, &model->shard, m / job->at_once * job->shards,
                                             model->graph->points.count, own, (size_t)lead.forecast.columns);
-        if (tl_leads() && tl_ok(w->ctx))
-            v->runner->visit(w->ctx, &v->outputs, v->runner->payload);
+        if (tl_comm_is_root() && tl_ok(w->ctx))
+            v->inference->visit(w->ctx, &v->outputs, v->inference->payload);
         tl_scope_close(w->ctx, scope);
     }
 }
@@ -89,7 +91,7 @@ static void gather(tl_work *w, tl_lead lead, void *payload)
 static tl_model with_holes_held(tl_ctx *ctx, const tl_job *job, const bool *holes)
 {
     tl_model model = *job->domains->model;
-    const tl_variables *variables = &model.spec->variables;
+    const tl_variables *variables = &model.config->variables;
     const int32_t *index = model.shard.index[TL_POINTS];
     model.held = TL_NEW(ctx, tl_held, (size_t)variables->n_inputs);
     model.n_held = 0;
@@ -108,29 +110,29 @@ static tl_model with_holes_held(tl_ctx *ctx, const tl_job *job, const bool *hole
     return model;
 }
 
-void tl_runner_forecast(tl_ctx *ctx, const tl_runner *runner, int64_t start)
+void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t start)
 {
     if (!tl_ok(ctx))
         return;
-    tl_job *job = runner->job;
+    tl_job *job = inference->job;
     const tl_source *source = &job->domains->source;
     tl_scope scope = tl_scope_open(ctx);
-    visitor v = {runner, .outputs = {source, start, .holes = tl_find_holes(ctx, source, start)}};
+    visitor v = {inference, .outputs = {source, start, .holes = tl_find_holes(ctx, source, start)}};
     tl_model model = with_holes_held(ctx, job, v.outputs.holes);
     int offset = job->rank / job->shards * job->at_once;
     for (; tl_ok(ctx) && v.first + offset < job->forecast_members; v.first += job->groups * job->at_once) {
         tl_scope round = tl_scope_open(ctx);
         int first = v.first + offset;
-        tl_draws draws = {{&start, 1, runner->steps},
+        tl_draws draws = {{&start, 1, inference->steps},
                           .end = 1,
                           .seed = (uint64_t)job->recipe->train.seed,
-                          .last_lead = last_lead(runner),
-                          .ahead = runner->ahead,
-                          .perturber = runner->perturber,
+                          .last_lead = last_lead(inference),
+                          .ahead = inference->ahead,
+                          .perturber = inference->perturber,
                           .member = first};
         tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
         tl_rollout_forecast(&job->work, &model, tl_loader_supply(loader),
-                            (tl_forecaster){runner->steps, false, gather, &v, first,
+                            (tl_forecaster){inference->steps, false, gather, &v, first,
                                             TL_MIN(job->at_once, job->forecast_members - first)});
         tl_scope_close(ctx, round);
     }

@@ -1,10 +1,11 @@
-/* inference.h: forecasts of a job, one start after another. Memory does not grow with steps, members or starts.
+/* inference.h: forecasts of a job, one start after another. Memory does not grow with steps, members or
+ * starts.
  */
 #pragma once
-#include "loader/future_forcings.h"
 #include "forecast/outputs.h"
-#include "loader/perturb.h"
 #include "job/job.h"
+#include "loader/future_forcings.h"
+#include "loader/perturb.h"
 
 enum { TL_MOST_MEMBERS = 1000 };
 
@@ -18,11 +19,11 @@ typedef struct {
     void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
     void *payload;
     /* Of the runner's own making. */
-    const tl_ahead *ahead;
+    const tl_future_forcings *ahead;
     tl_perturber *perturber;
-} tl_runner;
+} tl_inference;
 
 /* Checks that each start has its inputs and forcings. Then places the job and loads its weights. */
-void tl_runner_begin(tl_ctx *ctx, tl_runner *runner, const int64_t *starts, size_t count);
+void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *starts, size_t count);
 /* All ranks call this. */
-void tl_runner_forecast(tl_ctx *ctx, const tl_runner *runner, int64_t start);
+void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t start);

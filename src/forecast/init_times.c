@@ -48,7 +48,7 @@ static int64_t one_start(tl_ctx *ctx, const tl_source *source, const char *text)
     return 0;
 }
 
-static tl_samples span(tl_ctx *ctx, const tl_source *source, int64_t first, tl_start_words words)
+static tl_samples span(tl_ctx *ctx, const tl_source *source, int64_t first, tl_init_time_options words)
 {
     int64_t last = strcasecmp(words.until, "latest") == 0 ? one_start(ctx, source, words.until)
                                                           : tl_date_option(ctx, "until", words.until).last,
@@ -72,7 +72,7 @@ static tl_samples span(tl_ctx *ctx, const tl_source *source, int64_t first, tl_s
     return starts;
 }
 
-tl_samples tl_starts(tl_ctx *ctx, const tl_source *source, tl_start_words words)
+tl_samples tl_init_times(tl_ctx *ctx, const tl_source *source, tl_init_time_options words)
 {
     tl_words dates = tl_split(ctx, words.dates, ",");
     if (dates.count == 0 || (words.until ? dates.count > 1 : words.every != NULL))

@@ -8,10 +8,10 @@ enum { TL_MAX_STARTS = 100000 };
  * has its inputs. With `until` it is one date, and those after it that lack their inputs are left out. */
 typedef struct {
     const char *dates, *until, *every;
-} tl_start_words;
+} tl_init_time_options;
 
 /* Rising, and each once. */
-tl_samples tl_starts(tl_ctx *ctx, const tl_source *source, tl_start_words words);
+tl_samples tl_init_times(tl_ctx *ctx, const tl_source *source, tl_init_time_options words);
 /* Seconds; `otherwise` if the text is NULL. */
 int64_t tl_duration_option(tl_ctx *ctx, const char *name, const char *text, int64_t otherwise);
 /* A year, month, day or time. */

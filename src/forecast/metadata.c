@@ -50,7 +50,7 @@ static const char *units_of(tl_ctx *ctx, const tl_source *source, const tl_varia
     if (field && field->fed)
         return field->meaning.units;
 
-    const char *evident = tl_nature_of(ctx, variable).units;
+    const char *evident = tl_plausible_for(ctx, variable).units;
     if (!field)
         return evident;
     tl_conversion to;
@@ -91,7 +91,7 @@ static void infer_pressure_levels(tl_ctx *ctx, tl_variables *all)
             v->meaning.level_type = "pl";
 }
 
-const tl_variables *tl_legend(tl_ctx *ctx, const tl_source *source)
+const tl_variables *tl_forecast_metadata(tl_ctx *ctx, const tl_source *source)
 {
     tl_variables *all = TL_NEW(ctx, tl_variables, 1);
     *all = *source->variables;

@@ -121,7 +121,7 @@ static void add_members(tl_ctx *ctx, tl_members_file *out, int members)
 
 static void add_places(tl_ctx *ctx, writer *w, tl_forecast_form form)
 {
-    const tl_grid *grid = form.source->grid;
+    const tl_cutout *grid = form.source->grid;
     const tl_part *region = &grid->parts[TL_REGION];
     int rank = form.region_only && region->rows ? 2 : 1;
     const int *dimensions = w->out.dimensions + w->out.rank;

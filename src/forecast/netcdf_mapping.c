@@ -5,15 +5,15 @@
 enum { Y, X, AXES };
 
 typedef struct {
-    tl_fit fit;
-    double unit;          /* of tl_fit_project, in metres or degrees */
+    tl_grid_fit fit;
+    double unit;          /* of tl_grid_fit_project, in metres or degrees */
     double *values[AXES]; /* in the latter */
 } map;
 
 /* A rotated longitude has no jump near `near`. */
 static void project(const map *m, tl_places places, size_t point, double near, double at[AXES])
 {
-    tl_fit_project(&m->fit, places.latitudes[point], places.longitudes[point], &at[X], &at[Y]);
+    tl_grid_fit_project(&m->fit, places.latitudes[point], places.longitudes[point], &at[X], &at[Y]);
     if (m->fit.kind == TL_FIT_ROTATED)
         at[X] = near + remainder(at[X] - near, 360);
 }
@@ -51,9 +51,9 @@ static bool lay_axes(tl_ctx *ctx, map *m, tl_places places)
 /* The attributes of a fitted grid, which also sets the map's unit; or NULL if it is no map. */
 static json_t *describe(map *m, tl_places places)
 {
-    tl_fit *fit = &m->fit;
-    double radius = tl_fit_radius(fit), longitude = remainder(fit->longitude, 360);
-    m->unit = radius * tl_fit_scale(fit);
+    tl_grid_fit *fit = &m->fit;
+    double radius = tl_grid_fit_radius(fit), longitude = remainder(fit->longitude, 360);
+    m->unit = radius * tl_grid_fit_scale(fit);
     switch (fit->kind) {
     case TL_FIT_LAMBERT:
         return json_pack("{ss sf sf sf sf sf sf}", "grid_mapping_name", "lambert_conformal_conic",
@@ -98,7 +98,7 @@ void tl_netcdf_add_mapping(tl_ctx *ctx, const tl_netcdf *file, tl_places places,
 {
     tl_scope scope = tl_scope_open(ctx);
     map m = {0};
-    bool fitted = places.rows > 1 && places.columns > 1 && tl_fit_grid(ctx, places, &m.fit);
+    bool fitted = places.rows > 1 && places.columns > 1 && tl_grid_fit_find(ctx, places, &m.fit);
     const json_t *attributes = fitted ? tl_json_own(ctx, describe(&m, places)) : NULL;
     if (attributes && lay_axes(ctx, &m, places))
         add_axes(ctx, file, &m, dimensions);

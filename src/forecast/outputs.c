@@ -18,7 +18,8 @@ const bool *tl_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
         tl_source_read(ctx, &raw, start - (source->input_times - 1) * source->timestep, 0, state,
                        TL_NEW(ctx, char, tl_source_room(source)));
     for (size_t i = 0; i < count; i++) {
-        const tl_feed *feeds = source->feeds[i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE];
+        const tl_variable_map *feeds =
+            source->feeds[i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE];
         for (size_t o = 0, v = (size_t)variables->n_forcings; o < outputs; o++, v++)
             holes[i * outputs + o] =
                 feeds[v].masked || (state && variables->items[v].role == TL_PROGNOSTIC &&

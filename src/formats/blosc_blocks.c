@@ -42,7 +42,7 @@ static bool load(const tl_blosc_chunk *chunk, size_t first, size_t end, char *st
 
 static size_t start_of(const char *stored, size_t block)
 {
-    return (size_t)tl_number_at(stored + INDEX, TL_U32, block);
+    return (size_t)tl_dtype_read(stored + INDEX, TL_U32, block);
 }
 
 static int by_size(const void *one, const void *other)

@@ -1,7 +1,7 @@
 /* The root group of a netCDF file. Declared in store.h. */
+#include "base/file.h"
 #include "formats/netcdf_lock.h"
 #include "formats/store.h"
-#include "base/file.h"
 
 #include <math.h>
 #include <netcdf.h>
@@ -32,12 +32,12 @@ static void release(void *object)
     tl_netcdf_unlock();
 }
 
-static tl_number_type number_type(nc_type type)
+static tl_dtype number_type(nc_type type)
 {
-    static const tl_number_type types[] = {[NC_BYTE] = TL_I8,    [NC_UBYTE] = TL_U8,   [NC_SHORT] = TL_I16,
-                                           [NC_USHORT] = TL_U16, [NC_INT] = TL_I32,    [NC_UINT] = TL_U32,
-                                           [NC_INT64] = TL_I64,  [NC_UINT64] = TL_U64, [NC_FLOAT] = TL_F32,
-                                           [NC_DOUBLE] = TL_F64};
+    static const tl_dtype types[] = {[NC_BYTE] = TL_I8,    [NC_UBYTE] = TL_U8,   [NC_SHORT] = TL_I16,
+                                     [NC_USHORT] = TL_U16, [NC_INT] = TL_I32,    [NC_UINT] = TL_U32,
+                                     [NC_INT64] = TL_I64,  [NC_UINT64] = TL_U64, [NC_FLOAT] = TL_F32,
+                                     [NC_DOUBLE] = TL_F64};
     return type > 0 && type < (nc_type)TL_COUNT(types) ? types[type] : TL_NO_NUMBER;
 }
 
@@ -69,7 +69,7 @@ static json_t *read_attribute(tl_ctx *ctx, file *f, int variable, const char *na
     size_t length = 0;
     NC(nc_inq_att(f->id, variable, name, &type, &length));
     f->least_bytes +=
-        12 + padded(strlen(name)) + padded(length * TL_MAX(tl_number_size(number_type(type)), 1));
+        12 + padded(strlen(name)) + padded(length * TL_MAX(tl_dtype_size(number_type(type)), 1));
     if (type == NC_CHAR && length <= MAX_TEXT) {
         char *text = TL_NEW(ctx, char, length + 1);
         NC(nc_get_att_text(f->id, variable, name, text));
@@ -126,7 +126,7 @@ static void add_array(tl_ctx *ctx, file *f, int variable)
         array.dimensions[d] = tl_format(ctx, "%s", name);
         count *= (double)array.shape[d];
     }
-    f->least_bytes += count * (double)TL_MAX(tl_number_size(array.type), 1);
+    f->least_bytes += count * (double)TL_MAX(tl_dtype_size(array.type), 1);
     NC(nc_inq_var_chunking(f->id, variable, &storage, array.chunks));
     if (storage != NC_CHUNKED)
         memset(array.chunks, 0, sizeof array.chunks);
@@ -143,7 +143,7 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
                       double *values)
 {
     file *f = (file *)store;
-    size_t index = (size_t)(array - store->arrays), bytes = tl_number_size(array->type) * array->n_kept;
+    size_t index = (size_t)(array - store->arrays), bytes = tl_dtype_size(array->type) * array->n_kept;
     for (int d = 0; d < array->rank; d++)
         bytes *= array->chunks[d];
     tl_netcdf_lock();

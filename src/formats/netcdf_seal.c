@@ -1,10 +1,10 @@
 #include "formats/netcdf_seal.h"
 
+#include "base/file.h"
+#include "base/text.h"
 #include "formats/marks.h"
 #include "formats/netcdf_lock.h"
 #include "formats/store.h"
-#include "base/file.h"
-#include "base/text.h"
 
 #include <netcdf.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* netcdf_write.h: writing a CF netCDF file, which appears when it is published. */
 #pragma once
-#include "formats/netcdf_lock.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "formats/netcdf_lock.h"
 
 #include <netcdf.h>
 

@@ -115,14 +115,14 @@ static tl_object *integer(tl_ctx *ctx, int64_t value)
     return tl_object_of(ctx, tl_json_own(ctx, json_integer(value)));
 }
 
-tl_object *tl_object_tensor(tl_ctx *ctx, tl_number_type type, int rank, int64_t rows, int64_t columns,
+tl_object *tl_object_tensor(tl_ctx *ctx, tl_dtype type, int rank, int64_t rows, int64_t columns,
                             tl_content content)
 {
     tl_object *storage = tl_object_new(ctx, TL_STORAGE, NULL, NULL), *shape = TL_PY_TUPLE(NULL),
               *strides = TL_PY_TUPLE(NULL);
     storage->type = type;
     storage->content = content;
-    storage->content.size = (size_t)(rows * columns) * tl_number_size(type);
+    storage->content.size = (size_t)(rows * columns) * tl_dtype_size(type);
     for (int d = 0; d < rank; d++) {
         tl_object_append(ctx, shape, integer(ctx, d == 0 ? rows : columns));
         tl_object_append(ctx, strides, integer(ctx, d == 0 ? columns : 1));

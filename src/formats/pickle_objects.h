@@ -1,8 +1,8 @@
-/* pickle_objects.h: Python objects, built to be pickled once. They may be shared, and may have cycles through a
- * state. */
+/* pickle_objects.h: Python objects, built to be pickled once. They may be shared, and may have cycles through
+ * a state. */
 #pragma once
-#include "base/json.h"
 #include "base/dtype.h"
+#include "base/json.h"
 
 /* Bytes that are made when they are written, in a scope of their own. */
 typedef struct {
@@ -31,8 +31,8 @@ struct tl_object {
     tl_object **items, *state;
     size_t count, room;
     tl_content content;
-    tl_number_type type; /* of a storage; TL_U8 stands for bool */
-    uint32_t memo;       /* one more than its place in the pickle's memo, once it is written */
+    tl_dtype type; /* of a storage; TL_U8 stands for bool */
+    uint32_t memo; /* one more than its place in the pickle's memo, once it is written */
 };
 
 /* JSON from a format in which single quotes stand for double ones. Users' text is no argument for it. */
@@ -62,7 +62,7 @@ tl_object *tl_object_get(const tl_object *object, const char *key);
 tl_object *tl_object_pair(tl_ctx *ctx, const char *key, tl_object *value);
 
 /* A torch.Tensor of rank 0 to 2, in C order. The content's size is set here. */
-tl_object *tl_object_tensor(tl_ctx *ctx, tl_number_type type, int rank, int64_t rows, int64_t columns,
+tl_object *tl_object_tensor(tl_ctx *ctx, tl_dtype type, int rank, int64_t rows, int64_t columns,
                             tl_content content);
 /* A NumPy vector. Borrows the values. */
 tl_object *tl_object_vector(tl_ctx *ctx, const double *values, size_t count);

@@ -97,7 +97,7 @@ double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count)
     const tl_py *state = tl_py_call(object, "_reconstruct") ? object->state : NULL,
                 *stored = tl_py_item(state, 4);
     const char *dtype = tl_py_text(tl_py_item(tl_py_call(tl_py_item(state, 2), "dtype"), 0), "");
-    tl_number_type type = tl_equal(dtype, "f8") ? TL_F64 : TL_F32;
+    tl_dtype type = tl_equal(dtype, "f8") ? TL_F64 : TL_F32;
     /* Protocol 2 has no bytes, so they come as text with one code point each. */
     if (tl_py_call(stored, "encode"))
         stored = tl_py_item(stored->args, 0);
@@ -111,8 +111,8 @@ double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count)
         bytes[size++] = pair ? (unsigned char)(text[i] << 6 | (text[i + 1] & 63)) : text[i];
         i += pair;
     }
-    double *values = size == count * tl_number_size(type) ? TL_NEW(ctx, double, count) : NULL;
+    double *values = size == count * tl_dtype_size(type) ? TL_NEW(ctx, double, count) : NULL;
     for (size_t i = 0; values && i < count; i++)
-        values[i] = tl_number_at(bytes, type, i);
+        values[i] = tl_dtype_read(bytes, type, i);
     return values;
 }

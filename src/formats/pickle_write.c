@@ -6,7 +6,7 @@
 
 typedef struct {
     tl_ctx *ctx;
-    tl_archive *archive;
+    tl_torch_writer *archive;
     FILE *out;
     uint32_t memos, storages;
 } pickler;
@@ -68,13 +68,14 @@ static void put_storage(pickler *p, const tl_object *storage)
                                           [TL_I64] = "torch.LongStorage",
                                           [TL_F32] = "torch.FloatStorage"};
     const char *key = tl_format(p->ctx, "%u", p->storages++);
-    tl_archive_add(p->ctx, p->archive, tl_format(p->ctx, TL_TORCH_FOLDER "/data/%s", key), storage->content);
+    tl_torch_writer_add(p->ctx, p->archive, tl_format(p->ctx, TL_TORCH_FOLDER "/data/%s", key),
+                        storage->content);
     fputc('(', p->out);
     put_text(p, "storage");
     put_name(p, classes[storage->type]);
     put_text(p, key);
     put_text(p, "cpu");
-    put_integer(p, (int64_t)(storage->content.size / tl_number_size(storage->type)));
+    put_integer(p, (int64_t)(storage->content.size / tl_dtype_size(storage->type)));
     fputs("tQ", p->out);
 }
 
@@ -127,7 +128,7 @@ static void put(pickler *p, tl_object *object)
     }
 }
 
-void tl_torch_save(tl_ctx *ctx, tl_archive *archive, tl_object *root)
+void tl_torch_save(tl_ctx *ctx, tl_torch_writer *archive, tl_object *root)
 {
     if (!tl_ok(ctx))
         return;
@@ -141,8 +142,8 @@ void tl_torch_save(tl_ctx *ctx, tl_archive *archive, tl_object *root)
     fputc('.', p.out);
     if (fclose(p.out) != 0)
         abort();
-    tl_archive_add(ctx, archive, TL_TORCH_FOLDER "/data.pkl",
-                   (tl_content){size, NULL, tl_own(ctx, bytes, free)});
-    tl_archive_add(ctx, archive, TL_TORCH_FOLDER "/byteorder", (tl_content){6, NULL, "little"});
-    tl_archive_add(ctx, archive, TL_TORCH_FOLDER "/version", (tl_content){2, NULL, "3\n"});
+    tl_torch_writer_add(ctx, archive, TL_TORCH_FOLDER "/data.pkl",
+                        (tl_content){size, NULL, tl_own(ctx, bytes, free)});
+    tl_torch_writer_add(ctx, archive, TL_TORCH_FOLDER "/byteorder", (tl_content){6, NULL, "little"});
+    tl_torch_writer_add(ctx, archive, TL_TORCH_FOLDER "/version", (tl_content){2, NULL, "3\n"});
 }

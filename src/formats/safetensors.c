@@ -30,26 +30,26 @@ static void read_at(tl_ctx *ctx, FILE *stream, uint64_t offset, void *bytes, siz
              "the file is truncated or unreadable; copy it again");
 }
 
-static void fetch(tl_ctx *ctx, const tl_stored *stored, void *storage)
+static void fetch(tl_ctx *ctx, const tl_stored_tensor *stored, void *storage)
 {
     read_at(ctx, stored->file, stored->where, storage, stored->storage_bytes);
 }
 
-static tl_stored parse_tensor(tl_ctx *ctx, const char *name, const json_t *entry, FILE *stream,
-                              uint64_t start, uint64_t file_size)
+static tl_stored_tensor parse_tensor(tl_ctx *ctx, const char *name, const json_t *entry, FILE *stream,
+                                     uint64_t start, uint64_t file_size)
 {
     const json_t *shape = tl_json_at(entry, "shape"), *range = tl_json_at(entry, "data_offsets");
     uint64_t begin = (uint64_t)json_integer_value(json_array_get(range, 0)),
              end = (uint64_t)json_integer_value(json_array_get(range, 1));
     const char *dtype = tl_json_string(entry, "dtype", "");
-    tl_stored stored = {.name = name,
-                        .type = tl_equal(dtype, "F32")   ? TL_F32
-                                : tl_equal(dtype, "I32") ? TL_I32
-                                                         : TL_NO_NUMBER,
-                        .fetch = fetch,
-                        .file = stream,
-                        .where = start + begin,
-                        .storage_bytes = end - begin};
+    tl_stored_tensor stored = {.name = name,
+                               .type = tl_equal(dtype, "F32")   ? TL_F32
+                                       : tl_equal(dtype, "I32") ? TL_I32
+                                                                : TL_NO_NUMBER,
+                               .fetch = fetch,
+                               .file = stream,
+                               .where = start + begin,
+                               .storage_bytes = end - begin};
     if (!tl_require(ctx, begin <= end && end <= file_size - start && json_array_size(shape) <= 2,
                     "the file is truncated at the tensor %s; copy it again", name))
         return stored;
@@ -68,7 +68,7 @@ static void compare_crc(tl_ctx *ctx, const json_t *checksums, const char *name, 
              "the file is corrupted: the checksum of '%s' is wrong; use another copy", name);
 }
 
-static void verify(tl_ctx *ctx, const tl_stored *stored, const json_t *checksums)
+static void verify(tl_ctx *ctx, const tl_stored_tensor *stored, const json_t *checksums)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t block = TL_MIN(stored->storage_bytes, 1 << 20);
@@ -124,12 +124,12 @@ const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
     compare_crc(ctx, checksums, description_key, crc_of(ctx, description, strlen(description)));
     tl_safetensors *file = TL_NEW(ctx, tl_safetensors, 1);
     *file = (tl_safetensors){parse_text(ctx, description, "its description"),
-                             TL_NEW(ctx, tl_stored, json_object_size(header)), 0,
+                             TL_NEW(ctx, tl_stored_tensor, json_object_size(header)), 0,
                              tl_json_own(ctx, json_object()), opened};
     json_object_foreach (header, name, entry) {
         if (entry == metadata)
             continue;
-        tl_stored *stored = &file->tensors[file->count];
+        tl_stored_tensor *stored = &file->tensors[file->count];
         *stored = parse_tensor(ctx, name, entry, stream, sizeof length + length, size);
         total += stored->storage_bytes;
         if (!tl_require(ctx, total <= size, "the file is corrupted: its tensors overlap; use another copy"))
@@ -140,7 +140,7 @@ const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
     return tl_ok(ctx) ? file : NULL;
 }
 
-const tl_stored *tl_safetensors_find(const tl_safetensors *file, const char *name)
+const tl_stored_tensor *tl_safetensors_find(const tl_safetensors *file, const char *name)
 {
     const json_t *position = json_object_get(file->index, name);
     return position ? &file->tensors[json_integer_value(position)] : NULL;
@@ -168,7 +168,7 @@ static void write_tensor(tl_ctx *ctx, tl_draft *draft, const tl_to_store *tensor
     tl_scope scope = tl_scope_open(ctx);
     float *received = tensor->sender > 0 ? TL_NEW(ctx, float, count_of(tensor)) : NULL;
     if (received)
-        tl_team_receive(ctx, received, 4 * (int64_t)count_of(tensor), tensor->sender);
+        tl_comm_receive(ctx, received, 4 * (int64_t)count_of(tensor), tensor->sender);
     const void *values = received ? received : tensor->values ? tensor->values : tl_read(ctx, tensor->tensor);
     size_t count = values ? count_of(tensor) : 0;
     int finite = 1;

@@ -7,7 +7,7 @@
 
 typedef struct {
     json_t *description;
-    tl_stored *tensors;
+    tl_stored_tensor *tensors;
     size_t count;
     json_t *index; /* from name to position */
     const tl_opened *opened;
@@ -18,11 +18,11 @@ const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path);
 /* Only the description, unchecked. */
 const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path);
 /* NULL if there is none. */
-const tl_stored *tl_safetensors_find(const tl_safetensors *file, const char *name);
+const tl_stored_tensor *tl_safetensors_find(const tl_safetensors *file, const char *name);
 
 typedef struct {
     const char *name;
-    tl_number_type type; /* TL_F32 or TL_I32 */
+    tl_dtype type; /* TL_F32 or TL_I32 */
     int rank;
     int64_t shape[2];
     const void *values; /* or NULL, and then: */

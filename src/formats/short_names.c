@@ -1,7 +1,7 @@
 #include "formats/short_names.h"
 
-#include "formats/units.h"
 #include "base/text.h"
+#include "formats/units.h"
 
 #include <ctype.h>
 #include <stdlib.h>

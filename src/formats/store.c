@@ -44,7 +44,7 @@ void tl_array_unpack(const tl_array *array, double *values, size_t count)
         tl_array_number(array, "missing_value", 1, NAN), tl_array_number(array, "missing_value", 2, NAN)};
     bool is_unsigned = strcasecmp(tl_array_text(array, "_Unsigned"), "true") == 0 &&
                        (array->type == TL_I8 || array->type == TL_I16 || array->type == TL_I32);
-    double wrap = is_unsigned ? ldexp(1, 8 * (int)tl_number_size(array->type)) : 0,
+    double wrap = is_unsigned ? ldexp(1, 8 * (int)tl_dtype_size(array->type)) : 0,
            scale = tl_array_number(array, "scale_factor", 0, 1),
            offset = tl_array_number(array, "add_offset", 0, 0);
     for (size_t m = 0; m < TL_COUNT(marks); m++)

@@ -16,7 +16,7 @@ typedef struct {
     int rank;
     const char *dimensions[TL_MAX_RANK];
     size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK]; /* chunks are 0 if it has none */
-    tl_number_type type;
+    tl_dtype type;
     const json_t *attributes;
     size_t n_kept;       /* decoded chunks to keep for later reads; set it before the first */
     const tl_zarr *zarr; /* NULL in netCDF, and if it cannot be read */

@@ -2,13 +2,13 @@
 
 #include <math.h>
 
-void tl_stored_check(tl_ctx *ctx, tl_stored *stored)
+void tl_stored_check(tl_ctx *ctx, tl_stored_tensor *stored)
 {
     if (!tl_require(ctx, stored->type != TL_NO_NUMBER, "the tensor %s has a type that tlkit does not read",
                     stored->name))
         return;
     /* Doubles are exact for any size that a file can have, and cannot overflow here. */
-    uint64_t elements = stored->storage_bytes / tl_number_size(stored->type);
+    uint64_t elements = stored->storage_bytes / tl_dtype_size(stored->type);
     double count = 1, last = (double)stored->offset;
     bool valid = stored->offset >= 0;
     for (int d = 0; d < stored->rank; d++) {
@@ -22,7 +22,7 @@ void tl_stored_check(tl_ctx *ctx, tl_stored *stored)
 }
 
 /* Where element `index` in C order lies in the storage. */
-static size_t locate(const tl_stored *stored, size_t index)
+static size_t locate(const tl_stored_tensor *stored, size_t index)
 {
     size_t at = (size_t)stored->offset;
     for (int d = stored->rank - 1; d >= 0; d--) {
@@ -32,27 +32,27 @@ static size_t locate(const tl_stored *stored, size_t index)
     return at;
 }
 
-static bool is_whole_storage(const tl_stored *stored)
+static bool is_whole_storage(const tl_stored_tensor *stored)
 {
     size_t stride = 1;
     for (int d = stored->rank - 1; d >= 0; stride *= (size_t)stored->shape[d--])
         if (stored->shape[d] > 1 && (size_t)stored->strides[d] != stride)
             return false;
-    return stored->storage_bytes == stored->count * tl_number_size(stored->type);
+    return stored->storage_bytes == stored->count * tl_dtype_size(stored->type);
 }
 
 /* `type` is TL_F32 or TL_I32. */
-static void *read_as(tl_ctx *ctx, const tl_stored *stored, tl_number_type type)
+static void *read_as(tl_ctx *ctx, const tl_stored_tensor *stored, tl_dtype type)
 {
     if (!tl_ok(ctx))
         return NULL;
-    void *values = tl_alloc(ctx, stored->count, tl_number_size(type));
+    void *values = tl_alloc(ctx, stored->count, tl_dtype_size(type));
     tl_scope scope = tl_scope_open(ctx);
     bool direct = stored->type == type && is_whole_storage(stored);
     void *storage = direct ? values : tl_alloc(ctx, stored->storage_bytes, 1);
     stored->fetch(ctx, stored, storage);
     for (size_t i = 0; !direct && tl_ok(ctx) && i < stored->count; i++) {
-        double value = tl_number_at(storage, stored->type, locate(stored, i));
+        double value = tl_dtype_read(storage, stored->type, locate(stored, i));
         if (type == TL_F32)
             ((float *)values)[i] = (float)value;
         else
@@ -62,12 +62,12 @@ static void *read_as(tl_ctx *ctx, const tl_stored *stored, tl_number_type type)
     return tl_ok(ctx) ? values : NULL;
 }
 
-float *tl_stored_floats(tl_ctx *ctx, const tl_stored *stored)
+float *tl_stored_floats(tl_ctx *ctx, const tl_stored_tensor *stored)
 {
     return read_as(ctx, stored, TL_F32);
 }
 
-int32_t *tl_stored_integers(tl_ctx *ctx, const tl_stored *stored)
+int32_t *tl_stored_integers(tl_ctx *ctx, const tl_stored_tensor *stored)
 {
     return read_as(ctx, stored, TL_I32);
 }

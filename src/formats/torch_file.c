@@ -124,12 +124,12 @@ json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file)
     return NULL;
 }
 
-static void fetch(tl_ctx *ctx, const tl_stored *stored, void *storage)
+static void fetch(tl_ctx *ctx, const tl_stored_tensor *stored, void *storage)
 {
     read_entry(ctx, stored->file, stored->where, storage, stored->storage_bytes);
 }
 
-static tl_number_type storage_type(const tl_py *class)
+static tl_dtype storage_type(const tl_py *class)
 {
     static const char *const names[] = {[TL_U8] = "BoolStorage ByteStorage",
                                         [TL_I32] = "IntStorage",
@@ -138,13 +138,14 @@ static tl_number_type storage_type(const tl_py *class)
                                         [TL_BF16] = "BFloat16Storage",
                                         [TL_F32] = "FloatStorage",
                                         [TL_F64] = "DoubleStorage"};
-    for (tl_number_type type = TL_U8; class && class->kind == TL_PY_GLOBAL && type < TL_COUNT(names); type++)
+    for (tl_dtype type = TL_U8; class && class->kind == TL_PY_GLOBAL && type < TL_COUNT(names); type++)
         if (tl_among(class->text, names[type]))
             return type;
     return TL_NO_NUMBER;
 }
 
-const tl_stored *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object, const char *name)
+const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object,
+                                        const char *name)
 {
     if (tl_py_call(object, "_rebuild_parameter") || tl_py_call(object, "_rebuild_parameter_with_state"))
         object = tl_py_item(object->args, 0);
@@ -158,15 +159,15 @@ const tl_stored *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *
     /* The id is ("storage", class, key, device, length). The device does not matter. */
     const char *entry = tl_format(ctx, "data/%s", tl_py_text(tl_py_item(storage->args, 2), ""));
     zip_int64_t index = find_entry(ctx, file, entry);
-    tl_stored *stored = TL_NEW(ctx, tl_stored, 1);
-    *stored = (tl_stored){.name = name,
-                          .type = storage_type(tl_py_item(storage->args, 1)),
-                          .rank = (int)shape->count,
-                          .offset = tl_py_int(tl_py_item(args, 1), -1),
-                          .fetch = fetch,
-                          .file = file->zip,
-                          .where = (uint64_t)index,
-                          .storage_bytes = entry_size(ctx, file, index, entry)};
+    tl_stored_tensor *stored = TL_NEW(ctx, tl_stored_tensor, 1);
+    *stored = (tl_stored_tensor){.name = name,
+                                 .type = storage_type(tl_py_item(storage->args, 1)),
+                                 .rank = (int)shape->count,
+                                 .offset = tl_py_int(tl_py_item(args, 1), -1),
+                                 .fetch = fetch,
+                                 .file = file->zip,
+                                 .where = (uint64_t)index,
+                                 .storage_bytes = entry_size(ctx, file, index, entry)};
     for (size_t d = 0; d < shape->count; d++) {
         stored->shape[d] = tl_py_int(tl_py_item(shape, d), -1);
         stored->strides[d] = tl_py_int(tl_py_item(strides, d), -1);

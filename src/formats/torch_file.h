@@ -13,4 +13,5 @@ const tl_py *tl_torch_root(const tl_torch_file *file);
 /* The JSON that Anemoi adds to the archive, or NULL. */
 json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file);
 /* A pickled tensor or parameter; anything else is an error. `name` is borrowed. */
-const tl_stored *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object, const char *name);
+const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object,
+                                        const char *name);

@@ -11,7 +11,7 @@
  * entries as tlkit's, since torch and numpy give theirs no date, or 1 January. */
 enum { ENTRY_TIME = 315662400 };
 
-struct tl_archive {
+struct tl_torch_writer {
     tl_draft *draft;
     const char *scratch; /* in a temporary folder, which also holds the file that libzip makes on the way */
     zip_t *zip;          /* NULL once it is written */
@@ -27,14 +27,14 @@ typedef struct {
 
 static void discard(void *object)
 {
-    tl_archive *archive = object;
+    tl_torch_writer *archive = object;
     if (archive->zip)
         zip_discard(archive->zip);
 }
 
-tl_archive *tl_archive_new(tl_ctx *ctx, const char *path)
+tl_torch_writer *tl_torch_writer_new(tl_ctx *ctx, const char *path)
 {
-    tl_archive *archive = TL_NEW(ctx, tl_archive, 1);
+    tl_torch_writer *archive = TL_NEW(ctx, tl_torch_writer, 1);
     archive->draft = tl_draft_name(ctx, path);
     const char *folder = tl_draft_name(ctx, path)->temporary;
     archive->scratch = tl_format(ctx, "%s/archive", folder);
@@ -78,7 +78,7 @@ static zip_int64_t serve(void *payload, void *data, zip_uint64_t length, zip_sou
     }
 }
 
-void tl_archive_add(tl_ctx *ctx, tl_archive *archive, const char *name, tl_content content)
+void tl_torch_writer_add(tl_ctx *ctx, tl_torch_writer *archive, const char *name, tl_content content)
 {
     if (!tl_ok(ctx))
         return;
@@ -93,7 +93,7 @@ void tl_archive_add(tl_ctx *ctx, tl_archive *archive, const char *name, tl_conte
              "cannot write %s: %s", archive->draft->path, zip_strerror(archive->zip));
 }
 
-tl_draft *tl_archive_write(tl_ctx *ctx, tl_archive *archive)
+tl_draft *tl_torch_writer_write(tl_ctx *ctx, tl_torch_writer *archive)
 {
     if (tl_require(ctx, zip_close(archive->zip) == 0, "cannot write %s: %s", archive->draft->path,
                    zip_strerror(archive->zip)))
@@ -112,9 +112,9 @@ static bool has_our_time(zip_t *zip, zip_uint64_t index)
            labs(timegm(&local) - ENTRY_TIME) <= 14L * 3600;
 }
 
-bool tl_archive_is_ours(tl_ctx *ctx, const char *path)
+bool tl_torch_writer_is_ours(tl_ctx *ctx, const char *path)
 {
-    tl_archive *archive = tl_own(ctx, TL_NEW(ctx, tl_archive, 1), discard);
+    tl_torch_writer *archive = tl_own(ctx, TL_NEW(ctx, tl_torch_writer, 1), discard);
     archive->zip = zip_open(path, ZIP_RDONLY, NULL);
     zip_int64_t count = archive->zip ? zip_get_num_entries(archive->zip, 0) : 0;
     for (zip_int64_t i = 0; i < count; i++)

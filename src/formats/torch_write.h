@@ -4,17 +4,17 @@
 #include "base/file.h"
 #include "formats/pickle_objects.h"
 
-typedef struct tl_archive tl_archive;
+typedef struct tl_torch_writer tl_torch_writer;
 
-tl_archive *tl_archive_new(tl_ctx *ctx, const char *path);
+tl_torch_writer *tl_torch_writer_new(tl_ctx *ctx, const char *path);
 /* Borrows the content. */
-void tl_archive_add(tl_ctx *ctx, tl_archive *archive, const char *name, tl_content content);
+void tl_torch_writer_add(tl_ctx *ctx, tl_torch_writer *archive, const char *name, tl_content content);
 /* Writes it under a temporary name, for tl_draft_publish. */
-tl_draft *tl_archive_write(tl_ctx *ctx, tl_archive *archive);
+tl_draft *tl_torch_writer_write(tl_ctx *ctx, tl_torch_writer *archive);
 /* Whether the file is an archive that was written here, and to which no other program has added. */
-bool tl_archive_is_ours(tl_ctx *ctx, const char *path);
+bool tl_torch_writer_is_ours(tl_ctx *ctx, const char *path);
 
 /* The folder of all entries that torch.load reads. */
 #define TL_TORCH_FOLDER "archive"
 /* Adds the object as torch.save would. */
-void tl_torch_save(tl_ctx *ctx, tl_archive *archive, tl_object *root);
+void tl_torch_save(tl_ctx *ctx, tl_torch_writer *archive, tl_object *root);

@@ -1,7 +1,7 @@
 #include "formats/units.h"
 
-#include "formats/short_names.h"
 #include "base/text.h"
+#include "formats/short_names.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -62,13 +62,13 @@ static double seconds_per_unit(const json_t *metadata)
     return 0;
 }
 
-tl_number_type tl_zarr_type(const json_t *metadata)
+tl_dtype tl_zarr_type(const json_t *metadata)
 {
     static const char *const names[] = {
         [TL_U8] = "u1 b1 uint8 bool", [TL_I8] = "i1 int8",     [TL_U16] = "u2 uint16", [TL_I16] = "i2 int16",
         [TL_U32] = "u4 uint32",       [TL_I32] = "i4 int32",   [TL_U64] = "u8 uint64", [TL_I64] = "i8 int64",
         [TL_F16] = "f2 float16",      [TL_F32] = "f4 float32", [TL_F64] = "f8 float64"};
-    for (tl_number_type type = TL_U8; type < TL_COUNT(names); type++)
+    for (tl_dtype type = TL_U8; type < TL_COUNT(names); type++)
         if (names[type] && tl_among(type_name(metadata), names[type]))
             return type;
     return seconds_per_unit(metadata) > 0 ? TL_I64 : TL_NO_NUMBER;
@@ -176,7 +176,7 @@ static double read_fill(const tl_zarr *array, const json_t *fill)
 {
     const char *text = json_string_value(fill);
     if (text && tl_after(text, "0x"))
-        return tl_number_at(&(uint64_t){strtoull(text, NULL, 16)}, array->type, 0);
+        return tl_dtype_read(&(uint64_t){strtoull(text, NULL, 16)}, array->type, 0);
     return text ? strtod(text, NULL) : json_is_true(fill) ? 1 : json_number_value(fill);
 }
 
@@ -202,7 +202,7 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
     array->seconds = seconds_per_unit(metadata);
     tl_check(ctx, array->type, "%s has values of type '%s'; store them as numbers", path,
              type_name(metadata));
-    size_t size = tl_number_size(array->type), count = 1;
+    size_t size = tl_dtype_size(array->type), count = 1;
     for (int d = array->rank; d-- > 0;) {
         array->strides[order[d]] = count;
         count *= array->chunks[order[d]];

@@ -1,7 +1,7 @@
 /* zarr.h: arrays of Zarr formats 2 and 3, in folders. */
 #pragma once
-#include "base/json.h"
 #include "base/dtype.h"
+#include "base/json.h"
 
 enum { TL_MAX_RANK = 8, TL_MAX_LENGTH = 1 << 26 };
 
@@ -14,7 +14,7 @@ typedef struct {
     size_t strides[TL_MAX_RANK]; /* of a chunk's values */
     size_t shards[TL_MAX_RANK];  /* how many chunks share a file along each axis */
     size_t chunk_bytes;
-    tl_number_type type;
+    tl_dtype type;
     double seconds; /* per unit of an array of times, else 0 */
     double fill;    /* of absent chunks; 0 if it has none */
     bool has_fill;
@@ -32,7 +32,7 @@ json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
 /* The content of an array's .zarray or zarr.json. */
 const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path);
 /* TL_NO_NUMBER for text and whatever else is no number. */
-tl_number_type tl_zarr_type(const json_t *metadata);
+tl_dtype tl_zarr_type(const json_t *metadata);
 tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata);
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
 

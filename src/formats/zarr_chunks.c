@@ -1,8 +1,8 @@
 /* Reading and writing the chunks of an array. Declared in zarr.h. */
 #include "formats/zarr.h"
 
-#include "formats/blosc_blocks.h"
 #include "base/file.h"
+#include "formats/blosc_blocks.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -118,7 +118,7 @@ static bool decode(const tl_zarr *array, const char *stored, size_t size, char *
     size_t expected = array->chunk_bytes, unpacked = 0;
     if (array->checksummed) {
         size -= CHECKSUM;
-        if (tl_number_at(stored + size, TL_U32, 0) != crc32c(stored, size))
+        if (tl_dtype_read(stored + size, TL_U32, 0) != crc32c(stored, size))
             return false;
     }
     switch (array->codec) {
@@ -232,7 +232,7 @@ static const bool *blocks_of(tl_ctx *ctx, const selection *s, const size_t *chun
     if (size == 0)
         return NULL;
     size_t count = (array->chunk_bytes + size - 1) / size;
-    block_marks marks = {tl_number_size(array->type), size, TL_NEW(ctx, bool, count)};
+    block_marks marks = {tl_dtype_size(array->type), size, TL_NEW(ctx, bool, count)};
     visit_runs(s, chunk, mark_blocks, &marks);
     return memchr(marks.wanted, false, count) ? marks.wanted : NULL;
 }
@@ -252,7 +252,7 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
                             : read_at(found.stream, found.offset, stored, found.size) &&
                                   decode(array, stored, found.size, values);
         if (tl_require(ctx, sound, "%s %s", found.path, damaged) && array->big_endian)
-            swap_bytes(values, array->chunk_bytes, tl_number_size(array->type));
+            swap_bytes(values, array->chunk_bytes, tl_dtype_size(array->type));
     }
     tl_scope_close(ctx, scope);
     return found.stream && tl_ok(ctx);
@@ -294,21 +294,21 @@ static tl_slab chunks_of(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
 typedef struct {
     const tl_zarr *array;
     const char *chunk; /* its values, or NULL if it is absent */
-    tl_number_type type;
+    tl_dtype type;
     void *values; /* of the slab */
 } copy;
 
 static void copy_run(run values, void *payload)
 {
     const copy *c = payload;
-    size_t size = tl_number_size(c->type);
+    size_t size = tl_dtype_size(c->type);
     char *to = (char *)c->values + values.to * size;
     if (c->chunk && c->type == c->array->type && values.stride == 1) {
         memcpy(to, c->chunk + values.from * size, values.count * size);
         return;
     }
     for (size_t i = 0; i < values.count; i++) {
-        double value = c->chunk ? tl_number_at(c->chunk, c->array->type, values.from + i * values.stride)
+        double value = c->chunk ? tl_dtype_read(c->chunk, c->array->type, values.from + i * values.stride)
                                 : c->array->fill;
         if (c->type == TL_F32)
             ((float *)to)[i] = (float)value;
@@ -423,7 +423,7 @@ void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const 
     tl_scope scope = tl_scope_open(ctx);
     size_t size = array->chunk_bytes, room = size + BLOSC_MAX_OVERHEAD;
     char *packed = TL_NEW(ctx, char, room);
-    int length = blosc_compress_ctx(5, BLOSC_SHUFFLE, tl_number_size(array->type), size, values, packed, room,
+    int length = blosc_compress_ctx(5, BLOSC_SHUFFLE, tl_dtype_size(array->type), size, values, packed, room,
                                     "lz4", 0, 1);
     if (tl_require(ctx, length > 0, "cannot compress a chunk of %s", array->path))
         tl_file_write(ctx, chunk_path(ctx, array, (size_t[TL_MAX_RANK]){index}), packed, (size_t)length);

@@ -55,7 +55,7 @@ static void settle_attributes(json_t *attributes, const json_t *metadata, const 
     unsigned char bytes[12];
     if (strlen(coded) == 12 && coded[11] == '=' &&
         EVP_DecodeBlock(bytes, (const unsigned char *)coded, 12) > 0)
-        json_object_set_new(attributes, "_FillValue", json_sprintf("%.17g", tl_number_at(bytes, TL_F64, 0)));
+        json_object_set_new(attributes, "_FillValue", json_sprintf("%.17g", tl_dtype_read(bytes, TL_F64, 0)));
     if (zarr->seconds > 0)
         json_object_update_new(attributes, json_pack("{ss sf}", "units", "seconds since 1970-01-01",
                                                      "scale_factor", zarr->seconds));

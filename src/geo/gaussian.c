@@ -49,7 +49,7 @@ static long arrange_row(point *row, size_t count, double centre)
     return size >= 2 && size <= MAX_ROW ? lround(size) : 0;
 }
 
-static bool arrange_rows(point *points, size_t count, double centre, tl_fit *fit, bool *whole)
+static bool arrange_rows(point *points, size_t count, double centre, tl_grid_fit *fit, bool *whole)
 {
     *whole = true;
     fit->rows = 0;
@@ -71,10 +71,10 @@ static bool arrange_rows(point *points, size_t count, double centre, tl_fit *fit
     return fit->rows > 1;
 }
 
-bool tl_fit_reduced(tl_ctx *ctx, tl_places places, tl_fit *fit)
+bool tl_gaussian_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit)
 {
-    *fit = (tl_fit){TL_FIT_REDUCED, .order = TL_NEW(ctx, size_t, places.count),
-                    .row_sizes = TL_NEW(ctx, long, 2 * (size_t)MAX_GAUSSIAN)};
+    *fit = (tl_grid_fit){TL_FIT_REDUCED, .order = TL_NEW(ctx, size_t, places.count),
+                         .row_sizes = TL_NEW(ctx, long, 2 * (size_t)MAX_GAUSSIAN)};
     tl_scope scope = tl_scope_open(ctx);
     point *points = TL_NEW(ctx, point, places.count);
     tl_vec sum = {0};

@@ -14,7 +14,7 @@ typedef struct {
 } sample;
 
 typedef struct {
-    tl_fit fit;
+    tl_grid_fit fit;
     const double *table; /* of Gaussian latitudes */
     bool transposed;     /* the list's rows run along y */
     double error;        /* the largest, in cells */
@@ -51,7 +51,7 @@ static double complex on_cone(double n, double latitude, double east)
     return fabs(n) < 1e-9 ? mercator : (cexp(I * n * mercator) - 1) / (I * n);
 }
 
-static double complex on_rotated(const tl_fit *fit, double latitude, double longitude)
+static double complex on_rotated(const tl_grid_fit *fit, double latitude, double longitude)
 {
     tl_vec p = tl_unit(latitude, longitude - TL_RADIANS(fit->longitude));
     double tilt = TL_RADIANS(90 + fit->latitude);
@@ -150,7 +150,7 @@ static double straightest_cone(const sample *all)
 
 /* Turns the cone until the lattice lies along its axes, by the least that does. A polar grid's rows become x.
  */
-static candidate cone(const sample *all, tl_fit_kind kind, double n)
+static candidate cone(const sample *all, tl_grid_fit_kind kind, double n)
 {
     double middle = all->longitudes[SAMPLES / 2];
     double complex along = 0;
@@ -224,7 +224,7 @@ static double tangent_scale(double n)
     return sqrt(pow(1 + n, 1 + n) * pow(1 - n, 1 - n));
 }
 
-static void complete(tl_ctx *ctx, tl_places places, candidate c, tl_fit *fit)
+static void complete(tl_ctx *ctx, tl_places places, candidate c, tl_grid_fit *fit)
 {
     *fit = c.fit;
     bool map = fit->kind == TL_FIT_MERCATOR || fit->kind == TL_FIT_POLAR || fit->kind == TL_FIT_LAMBERT;
@@ -255,7 +255,7 @@ static void complete(tl_ctx *ctx, tl_places places, candidate c, tl_fit *fit)
                         tl_chord(place_of(places, middle), place_of(places, middle + places.columns)));
 }
 
-bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit)
+bool tl_grid_fit_find(tl_ctx *ctx, tl_places places, tl_grid_fit *fit)
 {
     if (places.count < 4)
         return false;
@@ -264,7 +264,7 @@ bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit)
         places.rows = places.count / places.columns;
     }
     if (places.rows < 2 || places.rows * places.columns != places.count)
-        return tl_fit_reduced(ctx, places, fit);
+        return tl_gaussian_fit_reduced(ctx, places, fit);
     sample all = sample_of(places);
     candidate regular = measure(&all, (candidate){.fit = {.kind = TL_FIT_REGULAR}});
     /* The simplest come first. */
@@ -281,12 +281,12 @@ bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit)
         if (!as_good(best, candidates[c]))
             best = candidates[c];
     if (!(best.error < 0.1))
-        return tl_fit_reduced(ctx, places, fit);
+        return tl_gaussian_fit_reduced(ctx, places, fit);
     complete(ctx, places, best, fit);
     return true;
 }
 
-void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double *x, double *y)
+void tl_grid_fit_project(const tl_grid_fit *fit, double latitude, double longitude, double *x, double *y)
 {
     double n = sin(TL_RADIANS(fit->latitude)), east = TL_RADIANS(remainder(longitude - fit->longitude, 360));
     double complex at = fit->kind == TL_FIT_ROTATED
@@ -297,16 +297,16 @@ void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double
     *y = cimag(at);
 }
 
-double tl_fit_scale(const tl_fit *fit)
+double tl_grid_fit_scale(const tl_grid_fit *fit)
 {
     return fit->kind == TL_FIT_POLAR ? (1 + sin(TL_RADIANS(TL_POLAR_PARALLEL))) / 2 : 1;
 }
 
-double tl_fit_radius(const tl_fit *fit)
+double tl_grid_fit_radius(const tl_grid_fit *fit)
 {
     static const double radii[] = {TL_USUAL_RADIUS, 6367470, 6371000, 6371200, 6370000, 6378137};
     for (size_t r = 0; r < TL_COUNT(radii); r++)
-        if (fabs(remainder(fit->dx * tl_fit_scale(fit) * radii[r], 1)) < 0.01)
+        if (fabs(remainder(fit->dx * tl_grid_fit_scale(fit) * radii[r], 1)) < 0.01)
             return radii[r];
     return TL_USUAL_RADIUS;
 }

@@ -10,7 +10,7 @@ typedef enum {
     TL_FIT_LAMBERT,
     TL_FIT_ROTATED,
     TL_FIT_REDUCED /* Gaussian */
-} tl_fit_kind;
+} tl_grid_fit_kind;
 
 typedef struct {
     const double *latitudes, *longitudes; /* degrees */
@@ -20,7 +20,7 @@ typedef struct {
 /* Angles are in degrees. The grid's rows run along x, or eastwards. On a map they follow each other along y;
  * Gaussian rows run from north to south, and other parallels keep their order. */
 typedef struct {
-    tl_fit_kind kind;
+    tl_grid_fit_kind kind;
     /* The pole of a polar grid or a cone's tangent, with the meridian along y; a rotated grid's south pole.
      */
     double latitude, longitude;
@@ -32,24 +32,24 @@ typedef struct {
     double dx, dy;
     double first[2], last[2]; /* latitude and longitude; rotated, if the grid is */
     double spacing;           /* between two points in the middle, in radii */
-} tl_fit;
+} tl_grid_fit;
 
 /* The grid that suits a sample of the points best, which the caller still has to check against them all.
  * False if none is near. Maps are of a sphere. */
-bool tl_fit_grid(tl_ctx *ctx, tl_places places, tl_fit *fit);
+bool tl_grid_fit_find(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
 /* The same for reduced Gaussian grids only, whole or cut to an area. */
-bool tl_fit_reduced(tl_ctx *ctx, tl_places places, tl_fit *fit);
+bool tl_gaussian_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
 /* Where a place lies on a fitted map, in the units of dx and from the point at the map's latitude and
  * longitude; or its rotated longitude and latitude. */
-void tl_fit_project(const tl_fit *fit, double latitude, double longitude, double *x, double *y);
+void tl_grid_fit_project(const tl_grid_fit *fit, double latitude, double longitude, double *x, double *y);
 
 /* Files give a polar map as true at this latitude, which some readers take for granted. */
 #define TL_POLAR_PARALLEL 60.0
 /* What turns a map's dx and dy into its spacing where files give it as true. */
-double tl_fit_scale(const tl_fit *fit);
+double tl_grid_fit_scale(const tl_grid_fit *fit);
 /* The points fix only the ratio of a map's spacing to the Earth's radius. This is the usual radius, in
  * metres, with which the spacing is whole metres; or else TL_USUAL_RADIUS. */
-double tl_fit_radius(const tl_fit *fit);
+double tl_grid_fit_radius(const tl_grid_fit *fit);
 #define TL_USUAL_RADIUS 6371229.0
 
 /* 2n latitudes, from north to south. NULL unless n is from 1 to 8000. */

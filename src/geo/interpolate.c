@@ -4,7 +4,7 @@
 #include "geo/kdtree.h"
 
 typedef struct {
-    const tl_tree *tree;
+    const tl_kdtree *tree;
     const tl_vec *from, *to;
     tl_stencil *stencils;
 } job;
@@ -12,7 +12,7 @@ typedef struct {
 static tl_stencil fit(const job *j, tl_vec place)
 {
     tl_neighbour near[TL_STENCIL];
-    tl_stencil s = {.count = (int)tl_nearest(j->tree, place, TL_STENCIL, INFINITY, near)};
+    tl_stencil s = {.count = (int)tl_kdtree_nearest(j->tree, place, TL_STENCIL, INFINITY, near)};
     if (near[0].chord < TL_SAME_PLACE)
         return (tl_stencil){{near[0].index}, {1}, 1};
     tl_vec east = tl_normalise(tl_cross(fabs(place.z) < 0.5 ? (tl_vec){0, 0, 1} : (tl_vec){1, 0, 0}, place)),
@@ -54,7 +54,7 @@ tl_stencil *tl_stencils_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, cons
     tl_stencil *stencils = TL_NEW(ctx, tl_stencil, n_to);
     tl_scope scope = tl_scope_open(ctx);
     tl_parallel_for(ctx, (int64_t)n_to, 1024, fit_some,
-                    &(job){tl_tree_new(ctx, from, n_from), from, to, stencils});
+                    &(job){tl_kdtree_new(ctx, from, n_from), from, to, stencils});
     tl_scope_close(ctx, scope);
     return stencils;
 }

@@ -12,7 +12,7 @@ typedef struct {
 } box;
 
 /* Node n has the children 2n and 2n + 1, which halve its range of entries. */
-struct tl_tree {
+struct tl_kdtree {
     entry *entries;
     box *boxes;
     size_t count;
@@ -41,7 +41,7 @@ static void select_median(entry *entries, ptrdiff_t low, ptrdiff_t high, ptrdiff
     }
 }
 
-static void build(tl_tree *tree, size_t node, size_t begin, size_t end)
+static void build(tl_kdtree *tree, size_t node, size_t begin, size_t end)
 {
     box bounds = {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
     for (size_t i = begin; i < end; i++) {
@@ -63,13 +63,13 @@ static void build(tl_tree *tree, size_t node, size_t begin, size_t end)
     build(tree, 2 * node + 1, middle, end);
 }
 
-tl_tree *tl_tree_new(tl_ctx *ctx, const tl_vec *places, size_t count)
+tl_kdtree *tl_kdtree_new(tl_ctx *ctx, const tl_vec *places, size_t count)
 {
     size_t leaves = 1;
     while (leaves * LEAF < count)
         leaves *= 2;
-    tl_tree *tree = TL_NEW(ctx, tl_tree, 1);
-    *tree = (tl_tree){TL_NEW(ctx, entry, count), TL_NEW(ctx, box, 2 * leaves), count};
+    tl_kdtree *tree = TL_NEW(ctx, tl_kdtree, 1);
+    *tree = (tl_kdtree){TL_NEW(ctx, entry, count), TL_NEW(ctx, box, 2 * leaves), count};
     for (size_t i = 0; i < count; i++)
         tree->entries[i] = (entry){{places[i].x, places[i].y, places[i].z}, (int32_t)i};
     build(tree, 1, 0, count);
@@ -78,7 +78,7 @@ tl_tree *tl_tree_new(tl_ctx *ctx, const tl_vec *places, size_t count)
 
 /* Distances are squared while a search runs. */
 typedef struct {
-    const tl_tree *tree;
+    const tl_kdtree *tree;
     double at[3], limit;
     size_t k; /* 0 to collect everything within the limit */
     tl_neighbours found;
@@ -131,7 +131,7 @@ static void visit(search *s, size_t node, size_t begin, size_t end)
     }
 }
 
-static tl_neighbours run(const tl_tree *tree, tl_vec place, size_t k, double reach, tl_neighbours found)
+static tl_neighbours run(const tl_kdtree *tree, tl_vec place, size_t k, double reach, tl_neighbours found)
 {
     search s = {tree, {place.x, place.y, place.z}, nextafter(reach * reach, INFINITY), k, found};
     s.found.count = 0;
@@ -141,12 +141,12 @@ static tl_neighbours run(const tl_tree *tree, tl_vec place, size_t k, double rea
     return s.found;
 }
 
-size_t tl_nearest(const tl_tree *tree, tl_vec place, size_t k, double reach, tl_neighbour *found)
+size_t tl_kdtree_nearest(const tl_kdtree *tree, tl_vec place, size_t k, double reach, tl_neighbour *found)
 {
     return k > 0 ? run(tree, place, k, reach, (tl_neighbours){.items = found}).count : 0;
 }
 
-void tl_within(const tl_tree *tree, tl_vec place, double reach, tl_neighbours *found)
+void tl_kdtree_within(const tl_kdtree *tree, tl_vec place, double reach, tl_neighbours *found)
 {
     *found = run(tree, place, 0, reach, *found);
 }

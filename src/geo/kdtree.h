@@ -3,7 +3,7 @@
 #include "base/ctx.h"
 #include "geo/sphere.h"
 
-typedef struct tl_tree tl_tree;
+typedef struct tl_kdtree tl_kdtree;
 
 typedef struct {
     double chord;
@@ -11,9 +11,9 @@ typedef struct {
 } tl_neighbour;
 
 /* Copies the places. */
-tl_tree *tl_tree_new(tl_ctx *ctx, const tl_vec *places, size_t count);
+tl_kdtree *tl_kdtree_new(tl_ctx *ctx, const tl_vec *places, size_t count);
 /* Up to k places within `reach`, nearest first. Returns how many there are. */
-size_t tl_nearest(const tl_tree *tree, tl_vec place, size_t k, double reach, tl_neighbour *found);
+size_t tl_kdtree_nearest(const tl_kdtree *tree, tl_vec place, size_t k, double reach, tl_neighbour *found);
 
 /* Start it zeroed, and free() its items. */
 typedef struct {
@@ -22,4 +22,4 @@ typedef struct {
 } tl_neighbours;
 
 /* All places within `reach`, in no order. */
-void tl_within(const tl_tree *tree, tl_vec place, double reach, tl_neighbours *found);
+void tl_kdtree_within(const tl_kdtree *tree, tl_vec place, double reach, tl_neighbours *found);

@@ -118,7 +118,7 @@ static stencil stencil_of(const tl_surround *around)
 
 typedef struct {
     tl_spline *spline;
-    const tl_tree *tree;
+    const tl_kdtree *tree;
 } fitting;
 
 static void find_same_places(void *payload, int64_t begin, int64_t end)
@@ -129,7 +129,7 @@ static void find_same_places(void *payload, int64_t begin, int64_t end)
         /* On its own grid, each of a pole's repeated points keeps its own value. */
         tl_neighbour near = {.index = (int32_t)i};
         bool in_step = (size_t)i < spline->n_from && tl_chord(spline->from[i], spline->to[i]) < TL_SAME_PLACE;
-        bool found = in_step || tl_nearest(f->tree, spline->to[i], 1, TL_SAME_PLACE, &near) > 0;
+        bool found = in_step || tl_kdtree_nearest(f->tree, spline->to[i], 1, TL_SAME_PLACE, &near) > 0;
         spline->same[i] = found ? near.index : -1;
     }
 }
@@ -157,7 +157,7 @@ const tl_spline *tl_spline_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, c
                           .stencils = TL_NEW(ctx, stencil, n_to)};
 
     tl_scope scope = tl_scope_open(ctx);
-    fitting f = {spline, tl_tree_new(ctx, from, n_from)};
+    fitting f = {spline, tl_kdtree_new(ctx, from, n_from)};
     tl_parallel_for(ctx, (int64_t)n_to, GRAIN, find_same_places, &f);
     for (size_t i = 0; i < n_to; i++)
         if (spline->same[i] < 0)

@@ -51,7 +51,7 @@ static bool is_surrounded(const tl_surround *around, double radius)
 
 /* Adds the first `wanted` places that lie ahead on a ray, which is probed in growing steps from `start` on.
  * The steps grow slowly enough not to pass over either of a grid's next two rows. */
-static void follow_ray(tl_surround *around, const tl_tree *tree, const tl_vec *places, int direction,
+static void follow_ray(tl_surround *around, const tl_kdtree *tree, const tl_vec *places, int direction,
                        double start, int wanted)
 {
     const double growth = 1.5, least_cosine = 0.5;
@@ -60,7 +60,7 @@ static void follow_ray(tl_surround *around, const tl_tree *tree, const tl_vec *p
     double distance = start, passed = 0;
     while (wanted > 0 && distance < farthest) {
         tl_neighbour near;
-        tl_nearest(tree, tl_normalise(tl_along(around->centre, distance, ahead)), 1, INFINITY, &near);
+        tl_kdtree_nearest(tree, tl_normalise(tl_along(around->centre, distance, ahead)), 1, INFINITY, &near);
         double progress = tl_dot(places[near.index], ahead);
         bool in_cone = progress > least_cosine * tl_chord(places[near.index], around->centre);
         if (in_cone && progress > 1.25 * passed) {
@@ -72,10 +72,10 @@ static void follow_ray(tl_surround *around, const tl_tree *tree, const tl_vec *p
     }
 }
 
-tl_surround tl_surround_find(const tl_tree *tree, const tl_vec *places, tl_vec centre)
+tl_surround tl_surround_find(const tl_kdtree *tree, const tl_vec *places, tl_vec centre)
 {
     tl_neighbour near[NEAREST];
-    size_t count = tl_nearest(tree, centre, NEAREST, INFINITY, near);
+    size_t count = tl_kdtree_nearest(tree, centre, NEAREST, INFINITY, near);
     tl_surround around = tl_surround_at(centre);
     for (size_t n = 0; n < count; n++)
         tl_surround_add(&around, places, near[n].index);

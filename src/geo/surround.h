@@ -19,4 +19,4 @@ tl_surround tl_surround_at(tl_vec centre);
 /* Appends places[index], unless it is too close to another neighbour to say anything new. */
 void tl_surround_add(tl_surround *around, const tl_vec *places, int32_t index);
 /* `tree` is that of the places, none of which is at the centre. */
-tl_surround tl_surround_find(const tl_tree *tree, const tl_vec *places, tl_vec centre);
+tl_surround tl_surround_find(const tl_kdtree *tree, const tl_vec *places, tl_vec centre);

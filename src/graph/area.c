@@ -62,7 +62,7 @@ static double area_of(const polygon *cell, tl_vec point)
 }
 
 typedef struct {
-    const tl_tree *tree;
+    const tl_kdtree *tree;
     const tl_vec *places;
     double *areas;
     size_t first;
@@ -75,13 +75,15 @@ static void cut_cell(const job *j, polygon *cell, tl_vec point)
 {
     tl_neighbour near[9];
     start_cell(cell, point);
-    for (size_t n = 0, count = tl_nearest(j->tree, point, TL_COUNT(near), INFINITY, near); n < count; n++)
+    for (size_t n = 0, count = tl_kdtree_nearest(j->tree, point, TL_COUNT(near), INFINITY, near); n < count;
+         n++)
         if (near[n].chord > twin_distance)
             clip(cell, point, j->places[near[n].index]);
     for (size_t i = 0; i < cell->count;) {
         tl_vec place = tl_normalise(tl_along(point, 1, cell->corners[i].offset));
         double reach = fmax(tl_chord(place, point) - twin_distance, 0);
-        if (!cell->corners[i].confirmed && reach > 0 && tl_nearest(j->tree, place, 1, reach, near) > 0) {
+        if (!cell->corners[i].confirmed && reach > 0 &&
+            tl_kdtree_nearest(j->tree, place, 1, reach, near) > 0) {
             clip(cell, point, j->places[near[0].index]);
             i = 0;
         } else {
@@ -103,7 +105,7 @@ static void measure(void *payload, int64_t begin, int64_t end)
             point = (tl_vec){0, 0, copysign(1, point.z)};
         if (i == start || fabs(point.z) < 1 || tl_chord(point, j->places[i - 1]) >= twin_distance / 2) {
             cut_cell(j, &cell, point);
-            tl_within(j->tree, point, twin_distance, &twins);
+            tl_kdtree_within(j->tree, point, twin_distance, &twins);
             area = area_of(&cell, point) / (double)twins.count;
         }
         j->areas[i] = area;
@@ -117,7 +119,7 @@ double *tl_voronoi_areas(tl_ctx *ctx, const tl_vec *places, size_t count, size_t
 {
     double *areas = TL_NEW(ctx, double, count);
     tl_scope scope = tl_scope_open(ctx);
-    job j = {tl_tree_new(ctx, places, count), places, areas, first};
+    job j = {tl_kdtree_new(ctx, places, count), places, areas, first};
     tl_parallel_for(ctx, (int64_t)(count - first), 1024, measure, &j);
     tl_scope_close(ctx, scope);
     return areas;
@@ -142,7 +144,7 @@ static tl_vec step_along(const tl_vec *place, size_t position, size_t length, si
                     tl_along(place[ahead * stride], -1, *(place - back * stride)));
 }
 
-double *tl_grid_areas(tl_ctx *ctx, const tl_grid *grid)
+double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid)
 {
     double *areas = TL_NEW(ctx, double, grid->count);
     tl_scope scope = tl_scope_open(ctx);

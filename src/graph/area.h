@@ -9,4 +9,4 @@ double *tl_voronoi_areas(tl_ctx *ctx, const tl_vec *places, size_t count, size_t
 /* The same as loss weights, still to be scaled. */
 float *tl_voronoi_weights(tl_ctx *ctx, const tl_nodes *points, size_t first);
 /* For scores: each point's cell in its own dataset, unaffected by the border between region and globe. */
-double *tl_grid_areas(tl_ctx *ctx, const tl_grid *grid);
+double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid);

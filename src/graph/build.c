@@ -13,18 +13,18 @@
 double tl_largest_spacing(tl_ctx *ctx, const tl_nodes *nodes)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const tl_tree *tree = tl_tree_new(ctx, nodes->places, nodes->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, nodes->places, nodes->count);
     double largest = 0;
     tl_neighbour near[2];
     for (size_t i = 0; i < nodes->count; i++)
-        if (tl_nearest(tree, nodes->places[i], 2, INFINITY, near) == 2)
+        if (tl_kdtree_nearest(tree, nodes->places[i], 2, INFINITY, near) == 2)
             largest = fmax(largest, near[1].chord);
     tl_scope_close(ctx, scope);
     return largest;
 }
 
 typedef struct {
-    const tl_tree *tree;
+    const tl_kdtree *tree;
     const tl_nodes *sources, *targets;
     size_t k;
     double reach;
@@ -75,10 +75,10 @@ static void choose_neighbours(void *payload, int64_t begin, int64_t end)
     found.items = tl_grow(NULL, &found.capacity, job->k + 1, sizeof(tl_neighbour));
     for (int64_t t = begin; t < end; t++) {
         tl_vec place = job->targets->places[t];
-        found.count = tl_nearest(job->tree, place, job->k + 1, job->reach, found.items);
+        found.count = tl_kdtree_nearest(job->tree, place, job->k + 1, job->reach, found.items);
         if (found.count > job->k && found.items[job->k].chord <= found.items[job->k - 1].chord + tie) {
             ranking r = {job, (int32_t)t, found.items[job->k - 1].chord};
-            tl_within(job->tree, place, r.last + tie, &found);
+            tl_kdtree_within(job->tree, place, r.last + tie, &found);
             qsort_r(found.items, found.count, sizeof(tl_neighbour), compare_neighbours, &r);
         }
         for (size_t n = 0; n < job->k; n++)
@@ -105,7 +105,7 @@ static void link_nearest(tl_ctx *ctx, tl_graph *graph, tl_set stage, int k, doub
     tl_edges *edges = &graph->edges[stage];
     *edges = (tl_edges){0, TL_NEW(ctx, int32_t, room), TL_NEW(ctx, int32_t, room), NULL};
     tl_scope scope = tl_scope_open(ctx);
-    job.tree = tl_tree_new(ctx, job.sources->places, job.sources->count);
+    job.tree = tl_kdtree_new(ctx, job.sources->places, job.sources->count);
     job.chosen = edges->source;
     tl_parallel_for(ctx, (int64_t)job.targets->count, 1024, choose_neighbours, &job);
     tl_scope_close(ctx, scope);
@@ -166,7 +166,7 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
     tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
     *graph = (tl_graph){.points = points, .n_regional = n_regional};
     if (settings->transformer) {
-        tl_sequence_build(ctx, graph, settings, base);
+        tl_window_mesh_build(ctx, graph, settings, base);
     } else if (settings->base_mesh) {
         graph->mesh = base->mesh;
         graph->edges[TL_PROCESSOR] = base->edges[TL_PROCESSOR];

@@ -17,7 +17,7 @@ enum { WIDTH = PANELS * (SIDE + GAP) + GAP };
 typedef struct {
     cairo_t *pen;
     const tl_graph *graph;
-    const tl_tree *points;
+    const tl_kdtree *points;
     const bool *unfed;
     double *shortest;   /* [mesh node], its shortest edge */
     double least, most; /* of the weights above zero */
@@ -65,7 +65,7 @@ static void paint_cells(const painter *p, const view *v, bool weights)
             tl_vec place =
                 tl_along(tl_along(tl_along((tl_vec){0}, sqrt(fmax(up, 0)), v->centre), east, v->east), north,
                          v->north);
-            if (up >= 0 && tl_nearest(p->points, place, 1, INFINITY, &near))
+            if (up >= 0 && tl_kdtree_nearest(p->points, place, 1, INFINITY, &near))
                 colour = weights ? weight_colour(p, p->graph->weights[near.index])
                          : (size_t)near.index < p->graph->n_regional ? 0xffe9b8
                                                                      : 0xe6eff6;
@@ -144,7 +144,7 @@ static painter painter_for(tl_ctx *ctx, cairo_t *pen, const tl_graph *graph)
 {
     painter p = {pen,
                  graph,
-                 tl_tree_new(ctx, graph->points.places, graph->points.count),
+                 tl_kdtree_new(ctx, graph->points.places, graph->points.count),
                  tl_unfed_points(ctx, graph),
                  TL_NEW(ctx, double, graph->mesh.count),
                  INFINITY,
@@ -176,7 +176,7 @@ static void draw_row(tl_ctx *ctx, cairo_t *pen, const tl_graph *graph)
     /* A few hundred points around the first one, which is a corner of the region. */
     tl_vec corner = graph->n_regional > 0 ? places[0] : centre;
     tl_neighbour near[150];
-    double close = near[tl_nearest(p.points, corner, TL_COUNT(near), INFINITY, near) - 1].chord;
+    double close = near[tl_kdtree_nearest(p.points, corner, TL_COUNT(near), INFINITY, near) - 1].chord;
     draw_panel(&p, view_of(centre, 1), false, graph->domain ? graph->domain : "Globe",
                tl_format(ctx, "%zu points, %zu of them regional; %zu mesh nodes", graph->points.count,
                          graph->n_regional, graph->mesh.count));

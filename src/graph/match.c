@@ -9,11 +9,11 @@ int32_t *tl_match_nodes(tl_ctx *ctx, const tl_nodes *nodes, const tl_nodes *base
 {
     int32_t *match = TL_NEW(ctx, int32_t, nodes->count);
     tl_scope scope = tl_scope_open(ctx);
-    const tl_tree *tree = tl_tree_new(ctx, base->places, base->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, base->places, base->count);
     bool *taken = TL_NEW(ctx, bool, base->count);
     tl_neighbours found = {0};
     for (size_t i = 0; i < nodes->count; i++) {
-        tl_within(tree, nodes->places[i], TL_SAME_PLACE, &found);
+        tl_kdtree_within(tree, nodes->places[i], TL_SAME_PLACE, &found);
         match[i] = -1;
         double best = INFINITY;
         for (size_t f = 0; f < found.count; f++) {
@@ -70,10 +70,10 @@ tl_match tl_match_graphs(tl_ctx *ctx, const tl_graph *graph, const tl_graph *bas
     return match;
 }
 
-static void interpolate(const tl_tree *tree, tl_vec place, size_t width, const float *base_rows, float *row)
+static void interpolate(const tl_kdtree *tree, tl_vec place, size_t width, const float *base_rows, float *row)
 {
     tl_neighbour near[4];
-    size_t count = tl_nearest(tree, place, TL_COUNT(near), INFINITY, near);
+    size_t count = tl_kdtree_nearest(tree, place, TL_COUNT(near), INFINITY, near);
     double total = 0;
     for (size_t n = 0; n < count; n++)
         total += 1 / (near[n].chord * near[n].chord);
@@ -89,7 +89,7 @@ size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, c
     tl_scope scope = tl_scope_open(ctx);
     const tl_nodes *nodes = set == TL_POINTS ? &graph->points : &graph->mesh,
                    *known = set == TL_POINTS ? &base->points : &base->mesh;
-    const tl_tree *tree = NULL;
+    const tl_kdtree *tree = NULL;
     size_t copied = 0;
     for (size_t i = 0; i < tl_set_size(graph, set); i++) {
         int32_t same = match->in_base[set][i];
@@ -98,7 +98,7 @@ size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, c
             memcpy(row, base_rows + (size_t)same * width, width * sizeof *rows);
             copied++;
         } else if (set >= TL_STAGES) {
-            tree = tree ? tree : tl_tree_new(ctx, known->places, known->count);
+            tree = tree ? tree : tl_kdtree_new(ctx, known->places, known->count);
             interpolate(tree, nodes->places[i], width, base_rows, row);
         }
     }

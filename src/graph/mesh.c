@@ -28,7 +28,7 @@ typedef struct {
     face *faces; /* of the current level */
     link *links;
     size_t n_vertices, n_faces, n_links, vertex_room, link_room;
-    const tl_tree *region;
+    const tl_kdtree *region;
     double margin; /* a chord */
 } builder;
 
@@ -38,7 +38,7 @@ static int32_t add_vertex(builder *b, tl_vec direction, bool everywhere)
     tl_neighbour nearest;
     b->vertices = tl_grow(b->vertices, &b->vertex_room, b->n_vertices + 1, sizeof(vertex));
     b->vertices[b->n_vertices] =
-        (vertex){place, everywhere || tl_nearest(b->region, place, 1, b->margin, &nearest) > 0};
+        (vertex){place, everywhere || tl_kdtree_nearest(b->region, place, 1, b->margin, &nearest) > 0};
     return (int32_t)b->n_vertices++;
 }
 
@@ -78,8 +78,8 @@ static bool near_region(const builder *b, face f)
     tl_vec p = b->vertices[f.corner[0]].place, q = b->vertices[f.corner[1]].place,
            r = b->vertices[f.corner[2]].place;
     tl_neighbour nearest;
-    return tl_nearest(b->region, p, 1, b->margin + 1.001 * fmax(tl_chord(p, q), tl_chord(p, r)), &nearest) >
-           0;
+    return tl_kdtree_nearest(b->region, p, 1, b->margin + 1.001 * fmax(tl_chord(p, q), tl_chord(p, r)),
+                             &nearest) > 0;
 }
 
 static void subdivide(builder *b, bool everywhere)
@@ -166,7 +166,7 @@ void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin
     /* Two faces a node. The largest published meshes have 0.3 million nodes. */
     const size_t max_faces = 12 << 20;
     tl_scope scope = tl_scope_open(ctx);
-    builder b = {.region = tl_tree_new(ctx, graph->points.places, graph->n_regional),
+    builder b = {.region = tl_kdtree_new(ctx, graph->points.places, graph->n_regional),
                  .margin = tl_margin_chord(margin_km)};
     add_icosahedron(&b);
     for (int level = 0; tl_ok(ctx) && level <= levels.regional; level++) {

@@ -194,9 +194,9 @@ const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank,
                              const float *own, size_t width)
 {
     int64_t row_bytes = (int64_t)(width * sizeof *own);
-    if (!tl_leads())
-        tl_team_send(ctx, own, tl_own_points(shard) * row_bytes, 0);
-    if (!tl_leads() || (shard->partition.count == 1 && first_rank == 0) || !tl_ok(ctx))
+    if (!tl_comm_is_root())
+        tl_comm_send(ctx, own, tl_own_points(shard) * row_bytes, 0);
+    if (!tl_comm_is_root() || (shard->partition.count == 1 && first_rank == 0) || !tl_ok(ctx))
         return own;
     float *all = TL_NEW(ctx, float, n_points * width);
     for (int from = 0; from < shard->partition.count; from++) {
@@ -204,7 +204,7 @@ const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank,
         size_t count = count_owned(shard->partition.points, n_points, from);
         float *received = first_rank + from > 0 ? TL_NEW(ctx, float, count * width) : NULL;
         if (received)
-            tl_team_receive(ctx, received, (int64_t)count * row_bytes, first_rank + from);
+            tl_comm_receive(ctx, received, (int64_t)count * row_bytes, first_rank + from);
         for (size_t i = 0, row = 0; i < n_points; i++)
             if (shard->partition.points[i] == from)
                 memcpy(all + i * width, (received ? received : own) + width * row++, (size_t)row_bytes);

@@ -26,7 +26,7 @@ double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
     return count > 0 ? (double)count / (double)(end - first) : 0;
 }
 
-json_t *tl_survey(tl_ctx *ctx, const tl_graph *graph)
+json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
 {
     tl_scope scope = tl_scope_open(ctx);
     const bool *unfed = tl_unfed_points(ctx, graph);

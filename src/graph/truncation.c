@@ -4,7 +4,7 @@
 #include "geo/kdtree.h"
 #include "graph/window_mesh.h"
 
-static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_grid *grid, int octahedral,
+static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral,
                              size_t *count)
 {
     const tl_part *region = &grid->parts[TL_REGION];
@@ -15,7 +15,7 @@ static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_grid *
              "ensemble.truncation has %zu points, and the global data only %zu; choose a coarser grid",
              globe.count, known);
     tl_vec *places = TL_NEW(ctx, tl_vec, globe.count + region->count);
-    const tl_tree *points = tl_tree_new(ctx, graph->points.places, graph->points.count);
+    const tl_kdtree *points = tl_kdtree_new(ctx, graph->points.places, graph->points.count);
     *count = 0;
     for (size_t i = 0, width = region->columns; i < region->count; i++)
         if (width ? i / width % stride == stride / 2 && i % width % stride == stride / 2
@@ -23,7 +23,7 @@ static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_grid *
             places[(*count)++] = graph->points.places[i];
     for (size_t i = 0; i < globe.count; i++) {
         tl_neighbour near;
-        tl_nearest(points, globe.places[i], 1, INFINITY, &near);
+        tl_kdtree_nearest(points, globe.places[i], 1, INFINITY, &near);
         if ((size_t)near.index >= graph->n_regional)
             places[(*count)++] = globe.places[i];
     }
@@ -48,20 +48,20 @@ static tl_edges way_down(tl_ctx *ctx, const tl_nodes *points, const tl_vec *coar
 {
     tl_edges edges = room_for(ctx, points->count + count);
     int32_t *members = TL_NEW(ctx, int32_t, count);
-    const tl_tree *tree = tl_tree_new(ctx, points->places, points->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, points->places, points->count);
     for (size_t i = 0; i < points->count; i++)
         members[up[i].index[0]]++;
     for (size_t i = 0; i < points->count; i++)
         add_edge(&edges, (int32_t)i, up[i].index[0], 1.0F / (float)members[up[i].index[0]]);
     for (size_t node = 0; node < count; node++) {
         tl_neighbour near;
-        if (members[node] == 0 && tl_nearest(tree, coarse[node], 1, INFINITY, &near) > 0)
+        if (members[node] == 0 && tl_kdtree_nearest(tree, coarse[node], 1, INFINITY, &near) > 0)
             add_edge(&edges, near.index, (int32_t)node, 1);
     }
     return tl_weights_renumbered(ctx, &edges, NULL, NULL, count);
 }
 
-tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_grid *grid, int octahedral)
+tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral)
 {
     tl_truncation truncation = {0};
     const tl_vec *coarse = coarse_places(ctx, graph, grid, octahedral, &truncation.nodes);

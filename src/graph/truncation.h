@@ -6,4 +6,4 @@
 /* The octahedral grid of this size. In a region, its nodes give way to every n-th row and column, which makes
  * the region as much coarser as the globe. A node is the mean of the points that are nearest to it, and a
  * point lies on a plane through its nearest nodes. */
-tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_grid *grid, int octahedral);
+tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral);

@@ -38,14 +38,14 @@ static tl_nodes icosahedral_nodes(tl_ctx *ctx, const tl_graph *graph, int global
 static tl_nodes refine(tl_ctx *ctx, const tl_graph *graph, tl_nodes coarse, int level, double margin_km)
 {
     tl_nodes both[] = {coarse, icosahedral_nodes(ctx, graph, 0, level, margin_km)};
-    const tl_tree *region = tl_tree_new(ctx, graph->points.places, graph->n_regional);
+    const tl_kdtree *region = tl_kdtree_new(ctx, graph->points.places, graph->n_regional);
     double margin = tl_margin_chord(margin_km);
     float *radians = TL_NEW(ctx, float, 2 * (both[0].count + both[1].count));
     size_t count = 0;
     tl_neighbour nearest;
     for (size_t fine = 0; fine < 2; fine++) {
         for (size_t n = 0; n < both[fine].count; n++) {
-            if (tl_nearest(region, both[fine].places[n], 1, margin, &nearest) != fine)
+            if (tl_kdtree_nearest(region, both[fine].places[n], 1, margin, &nearest) != fine)
                 continue;
             radians[2 * count] = both[fine].radians[2 * n];
             radians[2 * count++ + 1] = both[fine].radians[2 * n + 1];
@@ -88,7 +88,8 @@ static tl_nodes put_in_order(tl_ctx *ctx, tl_nodes mesh, const tl_nodes *base, b
     return tl_nodes_new(ctx, radians, mesh.count);
 }
 
-void tl_sequence_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings, const tl_graph *base)
+void tl_window_mesh_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings,
+                          const tl_graph *base)
 {
     tl_levels levels = settings->levels;
     tl_nodes mesh = settings->base_mesh && base ? base->mesh

@@ -5,7 +5,8 @@
 /* Sets the graph's mesh: the base's, a Gaussian grid or an icosahedron, with an icosahedron's nodes over the
  * region if the regional level is above the global one. Nodes run from north to south, and those that the
  * base has keep its order. `base` may be NULL. */
-void tl_sequence_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings, const tl_graph *base);
+void tl_window_mesh_build(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings,
+                          const tl_graph *base);
 tl_nodes tl_octahedral_nodes(tl_ctx *ctx, int n);
 /* Of a name such as "o96"; 0 if it is none, or is over the limit. */
 int tl_octahedral_size(const char *name);

@@ -2,8 +2,8 @@
 #include "inspect/inspect.h"
 
 #include "base/text.h"
-#include "dataset/from_files.h"
 #include "dataset/cutout.h"
+#include "dataset/from_files.h"
 
 #include <strings.h>
 
@@ -27,7 +27,7 @@ static json_t *describe_field(const tl_field *f)
 /* NaN for very few points. */
 static double spacing_km(tl_ctx *ctx, const tl_dataset *dataset)
 {
-    tl_part all = dataset->n_points >= 5 ? tl_thin(ctx, dataset, 1) : (tl_part){0};
+    tl_part all = dataset->n_points >= 5 ? tl_cutout_thin(ctx, dataset, 1) : (tl_part){0};
     return all.count ? round(tl_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN;
 }
 
@@ -81,10 +81,10 @@ json_t *tl_inspect_data(tl_ctx *ctx, const char *path)
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
     if (!catalog)
         return NULL;
-    tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &(tl_choices){.any_forecasts = true});
+    tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_choices){.any_forecasts = true});
     if (!dataset)
         return describe_files(ctx, catalog, path, tl_recover(ctx));
-    tl_direct_estimate(ctx, dataset);
+    tl_from_files_estimate(ctx, dataset);
     return tl_ok(ctx) ? describe_dataset(ctx, dataset) : NULL;
 }
 
@@ -201,7 +201,7 @@ static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe p
     char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
     require_date(ctx, dataset, dataset->fields, time,
                  tl_ok(ctx) &&
-                     tl_direct_read_stored(ctx, dataset, 0, time, (size_t)probe.member, values, room));
+                     tl_from_files_read_stored(ctx, dataset, 0, time, (size_t)probe.member, values, room));
     if (!tl_ok(ctx))
         return NULL;
     json_t *report =
@@ -256,7 +256,7 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
     for (int lattice = 0; lattice < (int)catalog->n_lattices; lattice++) {
         tl_scope scope = tl_scope_open(ctx);
         catalog->series = on_lattice(ctx, catalog, lattice);
-        const tl_dataset *dataset = tl_direct_new(ctx, catalog, path, choices);
+        const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, choices);
         json_t *found = dataset ? value_in_files(ctx, dataset, probe) : NULL;
         if (found && tl_ok(ctx)) {
             double km = tl_json_number(found, "distance_km", 0);
@@ -286,7 +286,7 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
     const tl_field_series *series = catalog ? find_series(ctx, catalog, path, probe.variable) : NULL;
     tl_choices choices = {.variables = series ? tl_json_own(ctx, json_pack("[s]", series->name)) : NULL,
                           .any_forecasts = true};
-    const tl_dataset *dataset = tl_direct_new(ctx, catalog, path, &choices);
+    const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &choices);
     if (dataset || !series || catalog->n_lattices < 2)
         return dataset ? value_in_files(ctx, dataset, probe) : NULL;
     tl_recover(ctx);

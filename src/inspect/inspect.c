@@ -1,13 +1,13 @@
 #include "inspect/inspect.h"
 
-#include "catalog/catalog.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "catalog/catalog.h"
 #include "checkpoint/transfer_report.h"
 #include "graph/features.h"
-#include "track/sync.h"
 #include "runs/ancestry.h"
 #include "runs/find.h"
+#include "track/sync.h"
 #include "train/validate.h"
 
 static json_t *describe_graph(const tl_graph *graph)
@@ -47,10 +47,10 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
         values += entry->stored->count;
         tl_scope_close(ctx, scope);
     }
-    if (checkpoint->spec && tl_ok(ctx))
+    if (checkpoint->config && tl_ok(ctx))
         json_object_set_new(report, "parameters",
                             json_integer((json_int_t)tl_network_size(tl_network_declare(
-                                ctx, checkpoint->spec, checkpoint->graphs, checkpoint->n_graphs))));
+                                ctx, checkpoint->config, checkpoint->graphs, checkpoint->n_graphs))));
     if (checkpoint->n_graphs == 0) {
         json_object_set_new(report, "parameters", json_integer((json_int_t)values));
         json_object_update_missing(report, checkpoint->description);
@@ -163,6 +163,6 @@ void tl_inspect_print(FILE *out, const json_t *report, bool tensors)
     json_object_del(shown, TL_RUN_DATES);
     print_object(&ctx, out, shown, 0);
     if (!tensors && tl_json_at(report, "tensors"))
-        tl_account_note(&ctx, tl_json_at(report, "tensors"));
+        tl_transfer_report_note(&ctx, tl_json_at(report, "tensors"));
     tl_ctx_close(&ctx);
 }

@@ -1,7 +1,7 @@
 #include "inspect/radar.h"
 
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "geo/sphere.h"
 #include "nowcast/radar/files.h"
 

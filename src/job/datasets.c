@@ -16,12 +16,12 @@ const tl_dataset *tl_open_regional(tl_ctx *ctx, const tl_domain_recipe *domain)
                                   (tl_statement){key, domain->units, domain->accumulated_over});
 }
 
-tl_feed_rules tl_feed_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain)
+tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain)
 {
-    return (tl_feed_rules){.unstated_period = recipe->data.accumulated_over,
-                           .may_lack = domain->may_lack,
-                           .any_statistics = !recipe->data.check_statistics,
-                           .domain = domain->name};
+    return (tl_variable_map_rules){.unstated_period = recipe->data.accumulated_over,
+                                   .may_lack = domain->may_lack,
+                                   .any_statistics = !recipe->data.check_statistics,
+                                   .domain = domain->name};
 }
 
 tl_data_policy tl_policy_of(const tl_recipe *recipe)

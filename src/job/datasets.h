@@ -7,5 +7,5 @@
 const tl_dataset *tl_open_global(tl_ctx *ctx, const tl_recipe *recipe);
 const tl_dataset *tl_open_regional(tl_ctx *ctx, const tl_domain_recipe *domain);
 
-tl_feed_rules tl_feed_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain);
+tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain);
 tl_data_policy tl_policy_of(const tl_recipe *recipe);

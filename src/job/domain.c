@@ -1,8 +1,8 @@
 #include "job/domain.h"
 
 #include "base/text.h"
-#include "graph/window_mesh.h"
 #include "graph/statistics.h"
+#include "graph/window_mesh.h"
 #include "job/datasets.h"
 #include "job/points.h"
 
@@ -46,7 +46,7 @@ static tl_graph_settings choose_mesh(tl_ctx *ctx, const request *r, const tl_dom
 }
 
 static tl_graph_settings choose_settings(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
-                                         const tl_grid *grid)
+                                         const tl_cutout *grid)
 {
     tl_recipe *recipe = r->recipe;
     tl_graph_settings settings = choose_mesh(ctx, r, domain);
@@ -99,7 +99,7 @@ static bool refine_level(tl_ctx *ctx, int *level, int suited, int part, const tl
 }
 
 /* True if it has raised a level that no setting gives. The first domain settles the globe's. */
-static bool refine_mesh(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_grid *grid,
+static bool refine_mesh(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_cutout *grid,
                         const tl_graph *graph, const tl_graph *like)
 {
     if (!tl_ok(ctx) || !r->base || r->transformer)
@@ -121,7 +121,7 @@ static bool refine_mesh(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
 }
 
 /* `like` sets the convention of the edge features, and may be NULL. */
-static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_grid *grid,
+static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_cutout *grid,
                              const tl_graph *like)
 {
     const char *limit = r->base ? tl_json_string(r->base->description, "cannot_rebuild", NULL) : NULL;
@@ -145,7 +145,7 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
     }
 }
 
-static void refuse_other_points(tl_ctx *ctx, const tl_grid *grid, const tl_checkpoint *owner,
+static void refuse_other_points(tl_ctx *ctx, const tl_cutout *grid, const tl_checkpoint *owner,
                                 const tl_graph *graph, const char *otherwise)
 {
     bool same_size = graph->points.count == grid->count && graph->n_regional == grid->parts[TL_REGION].count;

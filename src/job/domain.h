@@ -5,7 +5,7 @@
 #include "recipe/recipe.h"
 
 typedef struct {
-    const tl_grid *grid;
+    const tl_cutout *grid;
     tl_graph *graph;            /* those of all domains are one array */
     size_t origin;              /* the base's graph of the same name, else the nearest */
     bool reused;                /* it is that graph, perhaps with its points in another order */

@@ -4,17 +4,17 @@
 #include "base/text.h"
 #include "checkpoint/transfer.h"
 #include "graph/truncation.h"
-#include "parallel/comm.h"
 #include "job/datasets.h"
 #include "job/model_config.h"
 #include "job/placement.h"
+#include "parallel/comm.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
 {
     return domain->layout.grid->parts[TL_REGION].dataset;
 }
 
-static const tl_spec *design(tl_ctx *ctx, const tl_job *job, const json_t *settings)
+static const tl_model_config *design(tl_ctx *ctx, const tl_job *job, const json_t *settings)
 {
     const tl_dataset **datasets = TL_NEW(ctx, const tl_dataset *, job->n_domains + 1);
     size_t count = 1;
@@ -22,8 +22,8 @@ static const tl_spec *design(tl_ctx *ctx, const tl_job *job, const json_t *setti
     for (size_t d = 0; d < job->n_domains; d++)
         if (region_of(&job->domains[d]))
             datasets[count++] = region_of(&job->domains[d]);
-    return tl_design(ctx, job->recipe, settings, job->base ? job->base->spec : NULL, datasets,
-                     job->purpose == TL_RESUME ? 0 : count);
+    return tl_model_config_design(ctx, job->recipe, settings, job->base ? job->base->config : NULL, datasets,
+                                  job->purpose == TL_RESUME ? 0 : count);
 }
 
 /* A domain may lack what another one has. */
@@ -79,10 +79,10 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
             return;
         tl_partition partition = tl_partition_new(ctx, graph, shards);
         for (const tl_edges *edges = graph->edges; edges < graph->edges + TL_STAGES; edges++)
-            tl_team_compare(ctx, edges->source, edges->count * sizeof(int32_t), "graphs");
-        tl_team_compare(ctx, partition.mesh, graph->mesh.count * sizeof(int32_t), "shards");
-        tl_team_compare(ctx, partition.points, graph->points.count * sizeof(int32_t), "shards");
-        tl_shard shard = tl_shard_new(ctx, graph, partition, job->rank, model->spec->window);
+            tl_comm_compare(ctx, edges->source, edges->count * sizeof(int32_t), "graphs");
+        tl_comm_compare(ctx, partition.mesh, graph->mesh.count * sizeof(int32_t), "shards");
+        tl_comm_compare(ctx, partition.points, graph->points.count * sizeof(int32_t), "shards");
+        tl_shard shard = tl_shard_new(ctx, graph, partition, job->rank, model->config->window);
         tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
                          (size_t)shard.sizes[TL_POINTS]);
         tl_model_prepare(ctx, model, shard, members, job->work.on.products, job->work.tile_rows);
@@ -110,14 +110,14 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
         return recipe->train.tile;
     return on.device == TS_CUDA
                ? (1 << 25) / channels
-               : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_DENSE_TILE);
+               : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_LINEAR_TILE);
 }
 
 /* A base's own interpolations stay as long as its graph does. */
 static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
 {
-    int size = job->network->spec->truncation;
-    if (!job->base || !layout->reused || job->base->spec->truncation != size)
+    int size = job->network->config->truncation;
+    if (!job->base || !layout->reused || job->base->config->truncation != size)
         layout->graph->truncation =
             size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
 }
@@ -134,7 +134,7 @@ static void settle_loss(tl_ctx *ctx, const tl_job *job, const json_t *settings)
     if (given && chosen && !tl_equal(recipe->loss.function, fitting))
         tl_fail_usage(ctx, "loss.function is %s, but with ensemble.members=%d the loss is %s; change either",
                       recipe->loss.function, recipe->ensemble.members, fitting);
-    if (job->network->spec->noise.channels > 0 && recipe->ensemble.members == 1 &&
+    if (job->network->config->noise.channels > 0 && recipe->ensemble.members == 1 &&
         !tl_equal(recipe->loss.function, "mse"))
         tl_fail_usage(ctx, "ensemble.members is 1, and the CRPS needs two; raise it, or set "
                            "loss.function=mse, which trains the spread away");
@@ -144,23 +144,23 @@ static void settle_loss(tl_ctx *ctx, const tl_job *job, const json_t *settings)
 static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
 {
     const tl_recipe *recipe = job->recipe;
-    const tl_spec *spec = job->network->spec;
+    const tl_model_config *config = job->network->config;
     tl_domain *domain = &job->domains[index];
-    recipe->domains[index].may_lack = may_lack(ctx, job, domain, &spec->variables);
+    recipe->domains[index].may_lack = may_lack(ctx, job, domain, &config->variables);
     for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
          part++)
         tl_check(ctx, !part->dataset || !part->dataset->described || tl_only_planned(job),
                  "%s only describes a dataset, for tl-plan; give the dataset itself", part->dataset->path);
     domain->source = (tl_source){.grid = domain->layout.grid,
-                                 .variables = &spec->variables,
-                                 .timestep = spec->timestep,
-                                 .input_times = spec->input_times,
+                                 .variables = &config->variables,
+                                 .timestep = config->timestep,
+                                 .input_times = config->input_times,
                                  .policy = tl_policy_of(recipe),
-                                 .fill_targets = spec->fill_targets};
+                                 .fill_targets = config->fill_targets};
     /* What there is to say of the global dataset is said once. */
     if (index > 0)
         domain->source.feeds[TL_GLOBE] = job->domains->source.feeds[TL_GLOBE];
-    tl_feed_rules rules = tl_feed_rules_of(recipe, domain->recipe);
+    tl_variable_map_rules rules = tl_variable_map_rules_of(recipe, domain->recipe);
     rules.inputs_only = job->purpose == TL_FORECAST;
     tl_source_connect(ctx, &domain->source, rules);
     domain->model = job->network->models[index];
@@ -186,11 +186,11 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
      */
     if (tl_equal(recipe->data.missing_inputs, "error") && !json_object_get(settings, "data.missing_inputs"))
         recipe->data.missing_inputs = "skip";
-    tl_team team = planned_ranks > 0 ? (tl_team){-1, planned_ranks, 0, 1} : tl_own_team();
-    settle_shards(ctx, recipe, settings, team.size);
+    tl_comm comm = planned_ranks > 0 ? (tl_comm){-1, planned_ranks, 0, 1} : tl_comm_own();
+    settle_shards(ctx, recipe, settings, comm.size);
     tl_placement placement = tl_place_recipe(ctx, recipe, planned_ranks > 0);
-    if (team.size > 1 && planned_ranks == 0)
-        tl_team_connect(ctx, placement);
+    if (comm.size > 1 && planned_ranks == 0)
+        tl_comm_connect(ctx, placement);
     const tl_layout *layouts =
         tl_layouts_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
     if (!layouts)
@@ -202,8 +202,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
                     TL_NEW(ctx, tl_domain, recipe->n_domains),
                     recipe->n_domains,
                     .work = {.ctx = ctx, .on = placement},
-                    .ranks = team.size,
-                    .rank = team.rank,
+                    .ranks = comm.size,
+                    .rank = comm.rank,
                     .settings = settings};
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d] = (tl_domain){
@@ -211,7 +211,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
     if (!job->network)
         return NULL;
-    job->work.tile_rows = tile_rows(recipe, placement, job->network->spec->channels);
+    job->work.tile_rows = tile_rows(recipe, placement, job->network->config->channels);
     settle_loss(ctx, job, settings);
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         truncate_graph(ctx, job, &layouts[d]);
@@ -247,21 +247,22 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
 {
     if (!tl_ok(ctx))
         return;
-    const tl_spec *spec = job->network->spec;
+    const tl_model_config *config = job->network->config;
     if (job->base)
         tl_note(ctx, "base        %s (%s, step %d)", job->base->path, job->base->kind,
                 tl_json_int(job->base->description, "step", 0));
     tl_note(
         ctx,
         "model       %zu parameters: %d channels, %d layers, %d inputs, %d outputs, steps of %s; %s on %s",
-        tl_network_size(job->network), spec->channels, spec->layers, spec->variables.n_inputs,
-        spec->variables.n_outputs, tl_duration_label((double)spec->timestep).text, job->recipe->precision,
+        tl_network_size(job->network), config->channels, config->layers, config->variables.n_inputs,
+        config->variables.n_outputs, tl_duration_label((double)config->timestep).text, job->recipe->precision,
         job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
     if (job->recipe->ensemble.members > 1)
         tl_note(ctx, "ensemble    %d members on the CRPS with alpha %g; %s", job->recipe->ensemble.members,
                 job->recipe->ensemble.alpha,
-                spec->truncation ? tl_format(ctx, "the reference field is truncated to O%d", spec->truncation)
-                                 : "no truncation");
+                config->truncation
+                    ? tl_format(ctx, "the reference field is truncated to O%d", config->truncation)
+                    : "no truncation");
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

@@ -1,8 +1,8 @@
 /* job.h: a network on its data, ready to train or to forecast. */
 #pragma once
+#include "job/domain.h"
 #include "loader/source.h"
 #include "model/recompute.h"
-#include "job/domain.h"
 
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 
@@ -28,7 +28,7 @@ typedef struct {
     tl_domain *domains; /* a nowcaster has none of these */
     size_t n_domains;
     tl_network *network; /* declared; plan/memory.h places it */
-    tl_work work;
+    tl_workspace work;
     tl_plan plan;
     int ranks, rank; /* -1 for the most burdened one of a job that is only planned */
     /* A replica has `groups` groups of members, each on `shards` consecutive ranks. */

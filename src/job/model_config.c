@@ -5,7 +5,7 @@
 #include "job/variables.h"
 
 /* Parses the description, after giving it the recipe's loss weights. */
-static const tl_spec *with_loss_weights(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
+static const tl_model_config *with_loss_weights(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
 {
     const json_t *variables = tl_json_at(model, "variables"), *weights = recipe->loss.weights;
     json_t *unused = tl_json_own(ctx, json_deep_copy(weights));
@@ -26,7 +26,7 @@ static const tl_spec *with_loss_weights(tl_ctx *ctx, const tl_recipe *recipe, js
     if (json_object_size(unused) > 0)
         tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
                       json_object_iter_key(json_object_iter(unused)));
-    return tl_spec_parse(ctx, model);
+    return tl_model_config_parse(ctx, model);
 }
 
 static json_t *describe_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *global)
@@ -48,7 +48,8 @@ static json_t *describe_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_datas
     return model;
 }
 
-static void check_shape(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings, const tl_spec *base)
+static void check_shape(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                        const tl_model_config *base)
 {
     const struct {
         const char *key;
@@ -93,8 +94,9 @@ static void edit_ensemble(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
                       TL_MAX_OCTAHEDRAL);
 }
 
-const tl_spec *tl_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings, const tl_spec *base,
-                         const tl_dataset *const *datasets, size_t count)
+const tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                                              const tl_model_config *base, const tl_dataset *const *datasets,
+                                              size_t count)
 {
     if (base)
         check_shape(ctx, recipe, settings, base);

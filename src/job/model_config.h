@@ -5,5 +5,6 @@
 
 /* The base's model with the recipe's variables and loss weights, or a new one if `base` is NULL. `settings`
  * are the user's own. The global dataset comes first; with a count of 0, the variables stay as they are. */
-const tl_spec *tl_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings, const tl_spec *base,
-                         const tl_dataset *const *datasets, size_t count);
+const tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                                              const tl_model_config *base, const tl_dataset *const *datasets,
+                                              size_t count);

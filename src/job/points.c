@@ -10,7 +10,7 @@ static tl_nodes slice(tl_nodes nodes, size_t first, size_t count)
 
 /* For each point of the grid, the same point of the graph. NULL unless they have the same points and region.
  */
-static const int32_t *pair_off(tl_ctx *ctx, const tl_grid *grid, const tl_graph *graph)
+static const int32_t *pair_off(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph)
 {
     if (!tl_ok(ctx) || grid->count != graph->points.count ||
         grid->parts[TL_REGION].count != graph->n_regional)
@@ -31,12 +31,13 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     tl_nodes points = tl_nodes_from_degrees(ctx, global->latitudes, global->longitudes, global->n_points);
     tl_nodes outer = slice(graph->points, graph->n_regional, graph->points.count - graph->n_regional);
     const int32_t *match = tl_match_nodes(ctx, &points, &outer);
-    const tl_tree *tree = tl_tree_new(ctx, region->places, region->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
     double border = min_distance_km / TL_EARTH_KM + 2 * tl_spacing(ctx, region);
     bool *keep = TL_NEW(ctx, bool, global->n_points);
     tl_neighbour nearest;
     for (size_t i = 0; i < points.count; i++)
-        keep[i] = match[i] >= 0 || (ours[i] && tl_nearest(tree, global->places[i], 1, border, &nearest) == 0);
+        keep[i] = match[i] >= 0 ||
+                  (ours[i] && tl_kdtree_nearest(tree, global->places[i], 1, border, &nearest) == 0);
     return keep;
 }
 
@@ -62,7 +63,7 @@ static void check_cut(tl_ctx *ctx, const tl_dataset *dataset, const char *operat
         tl_note(ctx, "points      the checkpoint's %s does not apply to %s", operation, dataset->path);
 }
 
-static bool has_region_of(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known)
+static bool has_region_of(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *known)
 {
     size_t count = grid->parts[TL_REGION].count;
     if (count == 0 || count != known->n_regional)
@@ -73,7 +74,7 @@ static bool has_region_of(tl_ctx *ctx, const tl_grid *grid, const tl_graph *know
 }
 
 /* For a grid that is not the known graph's. */
-static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, bool same_cutout)
+static void check_cuts(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *known, bool same_cutout)
 {
     if (!known->region_cut_by && !known->globe_cut_by)
         return;
@@ -92,14 +93,14 @@ static void check_cuts(tl_ctx *ctx, const tl_grid *grid, const tl_graph *known, 
 static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
                          const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
-    tl_part region = regional ? tl_thin(ctx, regional, domain->thinning) : (tl_part){0};
-    const bool *keep = regional ? tl_cutout(ctx, global, &region, &domain->min_distance_km) : NULL;
-    tl_points own = {.grid = tl_grid_new(ctx, global, keep, region)}, other;
+    tl_part region = regional ? tl_cutout_thin(ctx, regional, domain->thinning) : (tl_part){0};
+    const bool *keep = regional ? tl_cutout_mask(ctx, global, &region, &domain->min_distance_km) : NULL;
+    tl_points own = {.grid = tl_cutout_new(ctx, global, keep, region)}, other;
     own.match = known ? pair_off(ctx, own.grid, known) : NULL;
     if (own.match || !keep || !tl_ok(ctx) || !known || !same_cutout || region.count != known->n_regional)
         return own;
-    other.grid = tl_grid_new(ctx, global,
-                             cutout_like(ctx, global, &region, keep, known, domain->min_distance_km), region);
+    other.grid = tl_cutout_new(
+        ctx, global, cutout_like(ctx, global, &region, keep, known, domain->min_distance_km), region);
     other.match = pair_off(ctx, other.grid, known);
     return other.match ? other : own;
 }
@@ -116,14 +117,14 @@ tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset 
 void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const tl_tree *tree = tl_tree_new(ctx, global->places, global->n_points);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, global->places, global->n_points);
     double reach = fmax(0.2, 2 * sqrt(4 * M_PI / (double)global->n_points));
     tl_neighbour nearest;
     for (int latitude = -75; latitude <= 75; latitude += 30)
         for (int longitude = 0; longitude < 360; longitude += 30)
             tl_check(ctx,
-                     tl_nearest(tree, tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude)), 1, reach,
-                                &nearest) > 0,
+                     tl_kdtree_nearest(tree, tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude)), 1, reach,
+                                       &nearest) > 0,
                      "global: %s has no point near latitude %d, longitude %d; give a dataset that covers the "
                      "globe, and a region as domains.NAME.dataset",
                      global->path, latitude, longitude);

@@ -5,7 +5,7 @@
 #include "recipe/recipe.h"
 
 typedef struct {
-    const tl_grid *grid;
+    const tl_cutout *grid;
     const int32_t *match; /* for each point, the same point of the known graph; NULL unless all pair off */
 } tl_points;
 

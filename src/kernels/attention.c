@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* `to` = or += the transpose of `from`. */
-static void turn(tl_work *w, tl_matrix to, tl_matrix from, bool add)
+static void turn(tl_workspace *w, tl_matrix to, tl_matrix from, bool add)
 {
     tl_ctx *ctx = w->ctx;
     tl_charge(w, (tl_cost){TL_COST_COPIES, .bytes = (2 + add) * tl_bytes_of(to)});
@@ -16,7 +16,7 @@ static void turn(tl_work *w, tl_matrix to, tl_matrix from, bool add)
     tl_scope_close(ctx, scope);
 }
 
-tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backward)
+tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool backward)
 {
     tl_matrix weight = attention.layer.weight.value;
     attention.rows = tl_scratch(w, weight.columns + 1, weight.rows);
@@ -27,7 +27,7 @@ tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backw
     return attention;
 }
 
-void tl_attention_finish(tl_work *w, const tl_attention *attention)
+void tl_attention_finish(tl_workspace *w, const tl_attention *attention)
 {
     int64_t features = attention->rows.rows - 1;
     turn(w, attention->layer.weight.gradient, tl_rows(attention->d_rows, 0, features), true);
@@ -113,8 +113,8 @@ static traffic traffic_of(const tl_attention_job *job)
 }
 
 /* On a GPU, an item is a head of a node. */
-static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int64_t nodes, instructions of,
-                       double bytes)
+static void over_nodes(tl_workspace *w, tl_kernel *kernel, tl_attention_job *job, int64_t nodes,
+                       instructions of, double bytes)
 {
     tl_charge(w, (tl_cost){TL_COST_GRAPH, bytes,
                            .instructions = count_instructions(job, of, nodes * job->heads,
@@ -122,8 +122,8 @@ static void over_nodes(tl_work *w, tl_kernel *kernel, tl_attention_job *job, int
     tl_launch(w, kernel, job, nodes * (tl_like_gpu(w->on) ? job->heads : 1), 4 * job->q.columns);
 }
 
-tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
-                               bool kept)
+tl_matrix tl_attention_forward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile,
+                               tl_operands x, bool kept)
 {
     tl_attention_job job = describe(attention, tile, x);
     tl_matrix alpha = tl_take(w, tile->n_edges, job.padded_heads, TS_FLOAT32, kept);
@@ -137,7 +137,7 @@ tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const 
 
 /* A GPU leaves a summary of each target, from which two more kernels make the gradients of the learned
  * features and of the edges' layer. Their items are single threads. */
-static void targets_on_gpu(tl_work *w, tl_attention_job job)
+static void targets_on_gpu(tl_workspace *w, tl_attention_job job)
 {
     const tl_kernels *kernels = w->on.kernels;
     const tl_tile *tile = &job.tile;
@@ -163,7 +163,7 @@ static void targets_on_gpu(tl_work *w, tl_attention_job job)
     }
 }
 
-void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+void tl_attention_backward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
                            tl_matrix alpha, tl_operands d)
 {
     /* Each block of so many targets has sums of its own. */

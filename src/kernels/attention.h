@@ -20,12 +20,12 @@ typedef struct {
 } tl_operands;
 
 /* Takes scratch. If `backward`, tl_attention_finish must follow the last tile. */
-tl_attention tl_attention_prepare(tl_work *w, tl_attention attention, bool backward);
+tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool backward);
 /* Returns the weights of the edges. */
-tl_matrix tl_attention_forward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
-                               bool kept);
+tl_matrix tl_attention_forward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile,
+                               tl_operands x, bool kept);
 /* Reads d.out, writes d.q, and adds to the float32 d.k and d.v, or writes them if the tile is gathered. */
-void tl_attention_backward(tl_work *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
+void tl_attention_backward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
                            tl_matrix alpha, tl_operands d);
 /* Adds to the gradients of the layer. */
-void tl_attention_finish(tl_work *w, const tl_attention *attention);
+void tl_attention_finish(tl_workspace *w, const tl_attention *attention);

@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "kernels/selftest.h"
 #include "kernels/gpus.h"
+#include "kernels/selftest.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -63,7 +63,7 @@ static const tl_kernels *load_cuda(tl_ctx *ctx)
 }
 
 /* A job that fell back to the CPUs would leave its GPUs idle, for days and without a word. */
-static void refuse_idle_gpus(tl_ctx *ctx, tl_wish wish)
+static void refuse_idle_gpus(tl_ctx *ctx, tl_device_request wish)
 {
     const char *reason = tl_equal(wish.device, "cuda") ? "cuda was asked for" : tl_sign_of_gpu(ctx);
     if (!reason || wish.only_planned || tl_equal(wish.device, "cpu"))
@@ -81,7 +81,7 @@ static void refuse_idle_gpus(tl_ctx *ctx, tl_wish wish)
                 reason, ts_version());
 }
 
-tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
+tl_placement tl_device_place(tl_ctx *ctx, tl_device_request wish)
 {
     tl_return_freed_memory();
     if (wish.threads == 0 && wish.local_size > 1)
@@ -111,20 +111,20 @@ tl_placement tl_place(tl_ctx *ctx, tl_wish wish)
                        0,
                        gpus > 0 ? load_cuda(ctx) : &absent_gpu,
                        gpus > 1 ? wish.local_rank : 0};
-    if (tl_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
+    if (tl_device_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
         on.kernels->transfers->select(on.gpu);
-        tl_check_kernels(ctx, on);
+        tl_selftest_kernels(ctx, on);
     }
     return on;
 }
 
-bool tl_is_present(tl_placement on)
+bool tl_device_is_present(tl_placement on)
 {
     return on.kernels != &absent_gpu;
 }
 
 /* What libtorch holds of a GPU at this point is little. */
-int64_t tl_capacity(tl_ctx *ctx, tl_placement on)
+int64_t tl_device_capacity(tl_ctx *ctx, tl_placement on)
 {
     int64_t available = 0, total = 0;
     if (on.device == TS_CPU)
@@ -133,7 +133,7 @@ int64_t tl_capacity(tl_ctx *ctx, tl_placement on)
     return available;
 }
 
-int64_t tl_peak_bytes(tl_placement on)
+int64_t tl_device_peak_bytes(tl_placement on)
 {
     int64_t available = 0, total = 0;
     if (on.device == TS_CPU)

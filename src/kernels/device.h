@@ -8,19 +8,19 @@ typedef struct {
     int threads;                /* 0 for libtorch's choice, within this process's share of the node */
     bool only_planned;          /* "cuda" need not be present */
     int local_rank, local_size; /* among the processes of the node, or both 0 */
-} tl_wish;
+} tl_device_request;
 
 /* On a GPU, each kernel is first compared with its plain version. "auto" fails where there is a GPU that it
  * cannot use. */
-tl_placement tl_place(tl_ctx *ctx, tl_wish wish);
+tl_placement tl_device_place(tl_ctx *ctx, tl_device_request wish);
 /* Whether it could use a GPU, given one and a driver. */
 bool tl_is_cuda_build(void);
 /* The sets that this processor runs, fastest first, and then NULL. */
 const tl_kernels *const *tl_cpu_sets(void);
 
 /* Whether the device is one that is present. */
-bool tl_is_present(tl_placement on);
+bool tl_device_is_present(tl_placement on);
 /* What the process could use of the device in all. */
-int64_t tl_capacity(tl_ctx *ctx, tl_placement on);
+int64_t tl_device_capacity(tl_ctx *ctx, tl_placement on);
 /* The most that the process has had resident; of a GPU, what is in use now, which grows only. */
-int64_t tl_peak_bytes(tl_placement on);
+int64_t tl_device_peak_bytes(tl_placement on);

@@ -17,7 +17,7 @@ typedef struct {
     int64_t left, right;
 } span;
 
-bool tl_flash_takes(const tl_work *w, tl_window window, tl_operands x)
+bool tl_flash_takes(const tl_workspace *w, tl_window window, tl_operands x)
 {
     int64_t width = x.q.columns / window.heads;
     return tl_like_gpu(w->on) && x.q.type == TS_BFLOAT16 && width % 8 == 0 && width <= WIDEST_HEAD;
@@ -32,7 +32,7 @@ static span span_of(tl_window window, tl_operands x)
     return (span){first, end + after - first, reach + after, reach - after};
 }
 
-static ts_arg by_head(const tl_work *w, tl_window window, tl_matrix m)
+static ts_arg by_head(const tl_workspace *w, tl_window window, tl_matrix m)
 {
     tl_ctx *ctx = w->ctx;
     return TL_T(
@@ -41,7 +41,8 @@ static ts_arg by_head(const tl_work *w, tl_window window, tl_matrix m)
 
 /* A result of the operators, for our kernels. Those are queued before its memory can be used again. In a
  * trial it is only a shape. */
-static tl_matrix result_of(const tl_work *w, tl_tensor result, int64_t rows, int64_t columns, ts_dtype type)
+static tl_matrix result_of(const tl_workspace *w, tl_tensor result, int64_t rows, int64_t columns,
+                           ts_dtype type)
 {
     tl_matrix m = {NULL, rows, columns, columns, type};
     if (!tl_live(w))
@@ -62,7 +63,7 @@ static double operations_of(span keys, tl_matrix q, int products)
     return 2.0 * products * (double)q.rows * (double)(touched * q.columns);
 }
 
-tl_matrix tl_flash_forward(tl_work *w, tl_window window, tl_operands x, bool kept)
+tl_matrix tl_flash_forward(tl_workspace *w, tl_window window, tl_operands x, bool kept)
 {
     tl_ctx *ctx = w->ctx;
     span keys = span_of(window, x);
@@ -87,7 +88,7 @@ tl_matrix tl_flash_forward(tl_work *w, tl_window window, tl_operands x, bool kep
 
 /* Before its products, the operator makes the result and its gradient contiguous and multiplies them. It sums
  * dq in float32, with padded heads, and rounds it afterwards. */
-static void account_backward(tl_work *w, tl_window window, span keys, tl_matrix q)
+static void account_backward(tl_workspace *w, tl_window window, span keys, tl_matrix q)
 {
     int64_t width = q.columns / window.heads,
             sums = 4 * tl_round_up(q.rows, BLOCK) * window.heads * tl_round_up(width, width <= 128 ? 32 : 64),
@@ -101,7 +102,7 @@ static void account_backward(tl_work *w, tl_window window, span keys, tl_matrix 
                            .ordered_blocks = tl_units(keys.count, BLOCK), .ordered_bytes = (double)sums});
 }
 
-static void backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
+static void backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
 {
     tl_ctx *ctx = w->ctx;
     span keys = span_of(window, x);
@@ -132,7 +133,7 @@ static void backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_
 /* The deterministic backward starts the same number of blocks for each head, enough for all multiprocessors.
  * Unless the heads divide those, a few blocks are left over and double the time. The A100 has 108 and the
  * H100 132, so each call gets a divisor of 12. */
-static int64_t heads_at_once(const tl_work *w, int64_t left)
+static int64_t heads_at_once(const tl_workspace *w, int64_t left)
 {
     int64_t heads = left;
     while (!w->unordered && 12 % heads != 0)
@@ -146,7 +147,7 @@ static tl_operands some_columns(tl_operands x, int64_t first, int64_t count)
                          tl_columns(x.v, first, count), tl_columns(x.out, first, count)};
 }
 
-void tl_flash_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
+void tl_flash_backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
 {
     int64_t width = x.q.columns / window.heads;
     tl_window some = window;

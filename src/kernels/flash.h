@@ -3,6 +3,6 @@
 #include "kernels/window.h"
 
 /* It takes bfloat16, and heads of up to 256 channels in multiples of 8. */
-bool tl_flash_takes(const tl_work *w, tl_window window, tl_operands x);
-tl_matrix tl_flash_forward(tl_work *w, tl_window window, tl_operands x, bool kept);
-void tl_flash_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d);
+bool tl_flash_takes(const tl_workspace *w, tl_window window, tl_operands x);
+tl_matrix tl_flash_forward(tl_workspace *w, tl_window window, tl_operands x, bool kept);
+void tl_flash_backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d);

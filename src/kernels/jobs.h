@@ -167,7 +167,7 @@ typedef struct {
 
 /* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
  * panel that does. */
-enum { TL_STRIP = 6, TL_DENSE_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_DENSE_TILE };
+enum { TL_STRIP = 6, TL_LINEAR_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_LINEAR_TILE };
 /* Weights that stay in the cache. */
 enum { TL_SMALL_LAYER = 1 << 18 };
 
@@ -187,7 +187,7 @@ typedef struct {
     float *d_partial; /* a small layer's: [block, out up to a whole strip, in up to a whole panel] */
     float *activated; /* a large layer's input to the product, packed, from which a second kernel makes: */
     tl_matrix d_weight;
-} tl_dense_job;
+} tl_linear_job;
 
 /* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the
  * panel]. */
@@ -223,7 +223,7 @@ typedef struct {
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
-#define TL_CPU_KERNELS(X) X(pack) X(dense_forward) X(dense_backward) X(dense_weights)
+#define TL_CPU_KERNELS(X) X(pack) X(linear_forward) X(linear_backward) X(linear_weights)
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
 typedef struct {

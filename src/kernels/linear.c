@@ -3,13 +3,13 @@
 
 #include "base/ops.h"
 
-static bool is_fused(const tl_work *w, const tl_dense *layer)
+static bool is_fused(const tl_workspace *w, const tl_linear *layer)
 {
     tl_matrix weight = layer->linear.weight.value;
     return w->on.products == TS_FLOAT32 && weight.rows * weight.columns <= w->on.fused_weights;
 }
 
-static tl_matrix pack(tl_work *w, tl_matrix weight, bool transposed)
+static tl_matrix pack(tl_workspace *w, tl_matrix weight, bool transposed)
 {
     int64_t panel = w->on.kernels->panel;
     tl_pack_job job = transposed
@@ -21,7 +21,7 @@ static tl_matrix pack(tl_work *w, tl_matrix weight, bool transposed)
     return panels;
 }
 
-static tl_matrix for_products(tl_work *w, tl_matrix m)
+static tl_matrix for_products(tl_workspace *w, tl_matrix m)
 {
     if (m.type == w->on.products || !tl_has(m))
         return m;
@@ -30,7 +30,7 @@ static tl_matrix for_products(tl_work *w, tl_matrix m)
     return converted;
 }
 
-tl_dense tl_dense_prepare(tl_work *w, tl_dense layer, unsigned passes)
+tl_linear tl_linear_prepare(tl_workspace *w, tl_linear layer, unsigned passes)
 {
     tl_matrix weight = layer.linear.weight.value;
     if (is_fused(w, &layer)) {
@@ -43,7 +43,7 @@ tl_dense tl_dense_prepare(tl_work *w, tl_dense layer, unsigned passes)
     return layer;
 }
 
-static bool activates(const tl_dense *layer)
+static bool activates(const tl_linear *layer)
 {
     return layer->gelu || tl_has(layer->norm.weight.value);
 }
@@ -54,7 +54,7 @@ typedef struct {
 } product;
 
 /* out = a b + bias + extra. libtorch writes the type that it reads. */
-static void multiply(tl_work *w, tl_matrix out, product p)
+static void multiply(tl_workspace *w, tl_matrix out, product p)
 {
     tl_ctx *ctx = w->ctx;
     tl_mark mark = w->used;
@@ -84,7 +84,8 @@ static void multiply(tl_work *w, tl_matrix out, product p)
     w->used = mark;
 }
 
-static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+static void forward_in_steps(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual,
+                             tl_matrix y)
 {
     tl_matrix a =
         activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
@@ -93,7 +94,7 @@ static void forward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_
     multiply(w, y, (product){a, layer->forward, layer->bias, residual, .turn_b = true});
 }
 
-static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+static void backward_in_steps(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
                               tl_matrix extra, tl_matrix dx)
 {
     tl_matrix d_weight = layer->linear.weight.gradient, a = TL_NO_MATRIX, statistics = a;
@@ -118,46 +119,49 @@ static void backward_in_steps(tl_work *w, const tl_dense *layer, tl_matrix x, tl
     }
 }
 
-static tl_dense_job describe(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+static tl_linear_job describe(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual,
+                              tl_matrix y)
 {
     tl_matrix weight = layer->linear.weight.value;
-    /* Three tiles with padded rows, or one and the strips of tl_dense_weights. */
+    /* Three tiles with padded rows, or one and the strips of linear_weights. */
     int64_t padding = 3 * w->on.kernels->panel,
-            size = TL_DENSE_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
-    return (tl_dense_job){.in = weight.columns,
-                          .out = weight.rows,
-                          .gelu = layer->gelu,
-                          .norm_weight = layer->norm.weight.value.data,
-                          .norm_bias = layer->norm.bias.value.data,
-                          .bias = layer->linear.bias.value.data,
-                          .scratch = tl_scratch(w, w->on.threads, size).data,
-                          .scratch_size = size,
-                          .x = x,
-                          .residual = residual,
-                          .y = y,
-                          .modulation = layer->modulation};
+            size =
+                TL_LINEAR_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
+    return (tl_linear_job){.in = weight.columns,
+                           .out = weight.rows,
+                           .gelu = layer->gelu,
+                           .norm_weight = layer->norm.weight.value.data,
+                           .norm_bias = layer->norm.bias.value.data,
+                           .bias = layer->linear.bias.value.data,
+                           .scratch = tl_scratch(w, w->on.threads, size).data,
+                           .scratch_size = size,
+                           .x = x,
+                           .residual = residual,
+                           .y = y,
+                           .modulation = layer->modulation};
 }
 
 /* Blocks of at most a tile, as many for each thread. */
-static int64_t blocks_of(const tl_work *w, int64_t count)
+static int64_t blocks_of(const tl_workspace *w, int64_t count)
 {
-    int64_t blocks = tl_units(count, TL_DENSE_TILE);
+    int64_t blocks = tl_units(count, TL_LINEAR_TILE);
     return blocks > 1 ? tl_round_up(blocks, w->on.threads) : 1;
 }
 
-static void forward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+static void forward_fused(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual,
+                          tl_matrix y)
 {
-    tl_dense_job job = describe(w, layer, x, residual, y);
+    tl_linear_job job = describe(w, layer, x, residual, y);
     job.panels = layer->forward.data;
     job.blocks = blocks_of(w, x.rows);
-    tl_launch(w, w->on.kernels->dense_forward, &job, job.blocks, job.in * job.out);
+    tl_launch(w, w->on.kernels->linear_forward, &job, job.blocks, job.in * job.out);
 }
 
-static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient,
+static void backward_fused(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
                            tl_matrix extra, tl_matrix dx)
 {
     const tl_kernels *kernels = w->on.kernels;
-    tl_dense_job job = describe(w, layer, x, extra, dx);
+    tl_linear_job job = describe(w, layer, x, extra, dx);
     tl_matrix d_weight = layer->linear.weight.gradient, partial = TL_NO_MATRIX;
     bool small = job.in * job.out <= TL_SMALL_LAYER;
     int64_t stride = tl_round_up(job.in, kernels->panel), height = tl_round_up(job.out, TL_STRIP);
@@ -173,7 +177,7 @@ static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_ma
         job.d_partial = (partial = tl_scratch(w, job.blocks * height, stride)).data;
     else if (tl_has(d_weight))
         job.activated = tl_scratch(w, x.rows, stride).data;
-    tl_launch(w, kernels->dense_backward, &job, job.blocks, job.in * job.out);
+    tl_launch(w, kernels->linear_backward, &job, job.blocks, job.in * job.out);
     for (int64_t block = 0; tl_has(partial) && block < job.blocks; block++)
         tl_accumulate(w, d_weight, tl_part_of(partial, block * height, job.out, 0, job.in));
     tl_add_column_sums(w, layer->linear.bias.gradient, tl_columns(vectors, 0, job.out));
@@ -184,35 +188,35 @@ static void backward_fused(tl_work *w, const tl_dense *layer, tl_matrix x, tl_ma
                        tl_columns(vectors, job.out + 2 * job.in, d_table.rows * d_table.columns));
     job.blocks = blocks_of(w, job.out);
     if (job.activated)
-        tl_launch(w, kernels->dense_weights, &job, job.blocks, job.in * job.out);
+        tl_launch(w, kernels->linear_weights, &job, job.blocks, job.in * job.out);
 }
 
 /* So many rows, in equal parts, keep the scratch small. */
-static int64_t rows_at_once(const tl_work *w, int64_t rows)
+static int64_t rows_at_once(const tl_workspace *w, int64_t rows)
 {
     return tl_units(rows, TL_MAX(tl_units(rows, w->tile_rows), 1));
 }
 
-static tl_dense for_rows(tl_dense layer, int64_t first, int64_t count)
+static tl_linear for_rows(tl_linear layer, int64_t first, int64_t count)
 {
     layer.modulation = tl_modulation_rows(layer.modulation, first, count);
     return layer;
 }
 
-void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
+void tl_linear_forward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual, tl_matrix y)
 {
     tl_mark mark = w->used;
     w->operations += 2 * (double)x.rows * (double)(x.columns * y.columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
-        tl_dense part = for_rows(*layer, first, count);
+        tl_linear part = for_rows(*layer, first, count);
         (is_fused(w, layer) ? forward_fused : forward_in_steps)(
             w, &part, tl_rows(x, first, count), tl_rows(residual, first, count), tl_rows(y, first, count));
     }
 }
 
-void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra,
-                       tl_matrix dx)
+void tl_linear_backward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
+                        tl_matrix extra, tl_matrix dx)
 {
     if (!tl_has(dx) && !tl_is_trained(&layer->norm) && !tl_is_trained(&layer->linear))
         return;
@@ -222,7 +226,7 @@ void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix
     w->operations += 2 * (double)x.rows * (double)(gradient.columns * columns);
     for (int64_t first = 0, count; first < x.rows; first += count, w->used = mark) {
         count = TL_MIN(rows_at_once(w, x.rows), x.rows - first);
-        tl_dense part = for_rows(*layer, first, count);
+        tl_linear part = for_rows(*layer, first, count);
         (is_fused(w, layer) ? backward_fused : backward_in_steps)(
             w, &part, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
             tl_rows(dx, first, count));

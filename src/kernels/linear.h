@@ -8,16 +8,16 @@ typedef struct {
     bool gelu;                         /* or it passes through GELU first */
     tl_matrix forward, backward, bias; /* the weights as the products read them */
     tl_modulation modulation; /* of the norm; its noise has the rows of x, and its backward needs dx */
-} tl_dense;
+} tl_linear;
 
 enum { TL_FORWARD = 1, TL_BACKWARD = 2 };
 
 /* Packs or converts the weights for these passes, into scratch. */
-tl_dense tl_dense_prepare(tl_work *w, tl_dense layer, unsigned passes);
+tl_linear tl_linear_prepare(tl_workspace *w, tl_linear layer, unsigned passes);
 /* y = layer(x) + residual. The residual may be missing, or y itself. */
-void tl_dense_forward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix residual, tl_matrix y);
+void tl_linear_forward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual, tl_matrix y);
 /* Adds to the gradients of the weights, and repeats the norm or the GELU. dx = the gradient of x + extra.
  * Both may be missing, and dx may be `extra`. If nothing precedes the product, dx may have only the first
  * columns. */
-void tl_dense_backward(tl_work *w, const tl_dense *layer, tl_matrix x, tl_matrix gradient, tl_matrix extra,
-                       tl_matrix dx);
+void tl_linear_backward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
+                        tl_matrix extra, tl_matrix dx);

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-static void launch_bound(tl_work *w, tl_kernel *kernel, const tl_bound *bound, tl_matrix before, tl_matrix y)
+static void launch_bound(tl_workspace *w, tl_kernel *kernel, const tl_bound *bound, tl_matrix before,
+                         tl_matrix y)
 {
     tl_bound_job job = {1,
                         y,
@@ -19,26 +20,26 @@ static void launch_bound(tl_work *w, tl_kernel *kernel, const tl_bound *bound, t
     tl_launch(w, kernel, &job, y.rows, (int64_t)TL_LANES * bound->count);
 }
 
-tl_matrix tl_bound_forward(tl_work *w, const tl_bound *bound, tl_matrix y)
+tl_matrix tl_bound_forward(tl_workspace *w, const tl_bound *bound, tl_matrix y)
 {
     tl_matrix before = tl_scratch(w, y.rows, bound->count + 1);
     launch_bound(w, w->on.kernels->bound, bound, before, y);
     return before;
 }
 
-void tl_bound_backward(tl_work *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient)
+void tl_bound_backward(tl_workspace *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient)
 {
     launch_bound(w, w->on.kernels->bound_backward, bound, before, gradient);
 }
 
-void tl_loss(tl_work *w, tl_loss_job job)
+void tl_loss(tl_workspace *w, tl_loss_job job)
 {
     job.group = tl_group_for(job.y.columns);
     tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = 3 * tl_bytes_of(job.y) + 2 * tl_bytes_of(job.carried)});
     tl_launch(w, w->on.kernels->loss, &job, job.y.rows, job.y.columns);
 }
 
-void tl_crps(tl_work *w, tl_crps_job job)
+void tl_crps(tl_workspace *w, tl_crps_job job)
 {
     job.group = tl_group_for(job.gradient.columns);
     enum { OF_PAIR = 130 }; /* instructions for a run of two members, about */
@@ -49,7 +50,7 @@ void tl_crps(tl_work *w, tl_crps_job job)
     tl_launch(w, w->on.kernels->crps, &job, job.target.rows, job.y.columns * job.count * job.members);
 }
 
-void tl_noise(tl_work *w, tl_noise_job job)
+void tl_noise(tl_workspace *w, tl_noise_job job)
 {
     job.group = 1;
     tl_launch(w, w->on.kernels->noise, &job, job.out.rows, 16 * job.out.columns);
@@ -60,8 +61,8 @@ static tl_matrix flat(tl_matrix m)
     return tl_float_matrix(m.data, 1, m.rows * m.columns);
 }
 
-void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean,
-                     tl_matrix square)
+void tl_adamw_update(tl_workspace *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient,
+                     tl_matrix mean, tl_matrix square)
 {
     tl_adamw_job job = {1,
                         flat(value),

@@ -12,13 +12,13 @@ typedef struct {
 } tl_bound;
 
 /* In place. The columns must be on the device. Returns what backward needs, as scratch. */
-tl_matrix tl_bound_forward(tl_work *w, const tl_bound *bound, tl_matrix y);
+tl_matrix tl_bound_forward(tl_workspace *w, const tl_bound *bound, tl_matrix y);
 /* In place. */
-void tl_bound_backward(tl_work *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient);
+void tl_bound_backward(tl_workspace *w, const tl_bound *bound, tl_matrix before, tl_matrix gradient);
 /* A NaN target adds no loss and no gradient. The job's `group` is chosen for it. */
-void tl_loss(tl_work *w, tl_loss_job job);
-void tl_crps(tl_work *w, tl_crps_job job);
-void tl_noise(tl_work *w, tl_noise_job job);
+void tl_loss(tl_workspace *w, tl_loss_job job);
+void tl_crps(tl_workspace *w, tl_crps_job job);
+void tl_noise(tl_workspace *w, tl_noise_job job);
 
 /* As PyTorch defines it (Loshchilov and Hutter, 2019). */
 typedef struct {
@@ -28,5 +28,5 @@ typedef struct {
 } tl_adamw;
 
 /* Updates the parameter and its two moments in place, and zeroes the gradient. All are contiguous. */
-void tl_adamw_update(tl_work *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient, tl_matrix mean,
-                     tl_matrix square);
+void tl_adamw_update(tl_workspace *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient,
+                     tl_matrix mean, tl_matrix square);

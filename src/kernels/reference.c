@@ -12,7 +12,7 @@ tl_tensor tl_index_tensor(tl_ctx *ctx, const int32_t *values, int64_t count, ts_
     return tl_from_integers(ctx, wide, device, count);
 }
 
-tl_tensor tl_activate_plain(tl_ctx *ctx, tl_tensor x, tl_tensor weight, tl_tensor bias)
+tl_tensor tl_reference_activate(tl_ctx *ctx, tl_tensor x, tl_tensor weight, tl_tensor bias)
 {
     if (!tl_defined(weight))
         return TL_OP("gelu", TL_T(x));
@@ -35,8 +35,8 @@ static tl_tensor softmax_by_target(tl_ctx *ctx, tl_tensor target, int64_t n_targ
     return TL_OP("div.Tensor", TL_T(weights), TL_T(tl_gather(ctx, total, 0, target)));
 }
 
-tl_tensor tl_attention_plain(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k, tl_tensor v,
-                             tl_tensor e)
+tl_tensor tl_reference_attention(tl_ctx *ctx, tl_links links, int heads, tl_tensor q, tl_tensor k,
+                                 tl_tensor v, tl_tensor e)
 {
     ts_info info = tl_info(ctx, q);
     int64_t width = info.shape[1] / heads;
@@ -62,7 +62,7 @@ static tl_tensor heads_first(tl_ctx *ctx, int heads, tl_tensor x)
                  TL_I(1));
 }
 
-tl_tensor tl_window_plain(tl_ctx *ctx, int heads, int64_t reach, tl_tensor q, tl_tensor k, tl_tensor v)
+tl_tensor tl_reference_window(tl_ctx *ctx, int heads, int64_t reach, tl_tensor q, tl_tensor k, tl_tensor v)
 {
     ts_info info = tl_info(ctx, q);
     int64_t nodes = info.shape[0], width = info.shape[1] / heads;
@@ -79,7 +79,7 @@ tl_tensor tl_window_plain(tl_ctx *ctx, int heads, int64_t reach, tl_tensor q, tl
     return TL_OP("reshape_as", TL_T(TL_OP("transpose.int", TL_T(out), TL_I(0), TL_I(1))), TL_T(q));
 }
 
-tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
+tl_tensor tl_reference_bound(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
 {
     tl_tensor columns = tl_index_tensor(ctx, bound->columns, bound->count, tl_info(ctx, y).device);
     tl_tensor unbounded = tl_gather(ctx, y, 1, columns);
@@ -91,7 +91,7 @@ tl_tensor tl_bound_plain(tl_ctx *ctx, const tl_bound *bound, tl_tensor y)
     return TL_OP("index_copy", TL_T(y), TL_I(1), TL_T(columns), TL_T(x));
 }
 
-tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
+tl_tensor tl_reference_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor error = TL_OP("masked_fill_.Scalar", TL_T(tl_sub(ctx, forecast, target)),
@@ -99,7 +99,7 @@ tl_tensor tl_squared_error(tl_ctx *ctx, tl_tensor forecast, tl_tensor target)
     return tl_scope_return(ctx, scope, TL_OP("square", TL_T(error)));
 }
 
-void tl_crps_terms(tl_ctx *ctx, tl_tensor members, tl_tensor target, tl_tensor terms[2])
+void tl_reference_crps_terms(tl_ctx *ctx, tl_tensor members, tl_tensor target, tl_tensor terms[2])
 {
     int64_t count = tl_size(ctx, members, 0);
     tl_tensor present = TL_OP("isfinite", TL_T(target)), gaps = TL_OP("zeros_like", TL_T(target));
@@ -113,8 +113,8 @@ void tl_crps_terms(tl_ctx *ctx, tl_tensor members, tl_tensor target, tl_tensor t
     terms[1] = tl_mul(ctx, tl_scale(ctx, gaps, 1 / (double)(count * count)), present);
 }
 
-void tl_adamw_plain(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient, tl_tensor mean,
-                    tl_tensor square)
+void tl_reference_adamw(tl_ctx *ctx, const tl_adamw *adamw, tl_tensor value, tl_tensor gradient,
+                        tl_tensor mean, tl_tensor square)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);

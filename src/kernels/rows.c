@@ -22,7 +22,7 @@ static int unaligned(tl_matrix m)
     return tl_is_aligned(m) ? 0 : SINGLY;
 }
 
-void tl_combine(tl_work *w, tl_combine_job job)
+void tl_combine(tl_workspace *w, tl_combine_job job)
 {
     if (!tl_has(job.out))
         return;
@@ -38,17 +38,17 @@ void tl_combine(tl_work *w, tl_combine_job job)
     tl_launch(w, w->on.kernels->combine, &job, rows, columns);
 }
 
-void tl_assign(tl_work *w, tl_matrix out, tl_matrix a)
+void tl_assign(tl_workspace *w, tl_matrix out, tl_matrix a)
 {
     tl_combine(w, (tl_combine_job){.out = out, .a = a});
 }
 
-void tl_clear(tl_work *w, tl_matrix out)
+void tl_clear(tl_workspace *w, tl_matrix out)
 {
     tl_combine(w, (tl_combine_job){.out = out});
 }
 
-void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a)
+void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a)
 {
     tl_combine(w, (tl_combine_job){.out = out, .a = a, .b = out});
 }
@@ -67,7 +67,7 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
         .waits = at_once ? tl_units(terms, TL_LOADS_AT_ONCE) : terms};
 }
 
-static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
+static void add_sums(tl_workspace *w, tl_matrix out, tl_sums_job job)
 {
     enum { RUN = 32 };
     tl_mark mark = w->used;
@@ -84,12 +84,12 @@ static void add_sums(tl_work *w, tl_matrix out, tl_sums_job job)
     w->used = mark;
 }
 
-void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a)
+void tl_add_column_sums(tl_workspace *w, tl_matrix out, tl_matrix a)
 {
     add_sums(w, out, (tl_sums_job){.a = a});
 }
 
-void tl_assign_and_sum(tl_work *w, tl_matrix out, tl_matrix sums, tl_matrix a)
+void tl_assign_and_sum(tl_workspace *w, tl_matrix out, tl_matrix sums, tl_matrix a)
 {
     /* A CPU is faster along the rows. */
     bool at_once = tl_has(sums) && tl_like_gpu(w->on);
@@ -106,7 +106,7 @@ static bool is_plain(const tl_activation_job *job)
 }
 
 /* Each pass of a norm over a row but the first finds it in the cache. */
-static void launch_activation(tl_work *w, tl_activation_job *job, bool norm, bool backward)
+static void launch_activation(tl_workspace *w, tl_activation_job *job, bool norm, bool backward)
 {
     int64_t items = job->x.rows * (job->x.columns / job->width);
     job->plain = is_plain(job);
@@ -132,12 +132,13 @@ static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix o
                                norm->bias.value.data, .x = x, .out = out};
 }
 
-tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out)
+tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix out)
 {
     return tl_modulate(w, norm, (tl_modulation){0}, x, out);
 }
 
-tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x, tl_matrix out)
+tl_matrix tl_modulate(tl_workspace *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+                      tl_matrix out)
 {
     tl_activation_job job = describe(norm, x, out);
     job.modulation = modulation;
@@ -149,13 +150,13 @@ tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation
     return statistics;
 }
 
-void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
+void tl_activate_backward(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
                           tl_matrix gradient, tl_matrix extra, tl_matrix dx)
 {
     tl_modulate_backward(w, norm, (tl_modulation){0}, x, statistics, gradient, extra, dx);
 }
 
-tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+tl_matrix tl_modulate_backward(tl_workspace *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
                                tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx)
 {
     tl_activation_job job = describe(norm, x, dx);
@@ -173,7 +174,7 @@ tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation m
     return job.terms;
 }
 
-void tl_sparse_product(tl_work *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a)
+void tl_sparse_product(tl_workspace *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a)
 {
     sparse.start += first;
     tl_sparse_job job = {tl_group_for(out.columns), add, sparse, out, a};

@@ -19,28 +19,29 @@ static inline bool tl_is_trained(const tl_layer *layer)
 }
 
 /* These do nothing if `out` is missing. The job's `group` is chosen for it. */
-void tl_combine(tl_work *w, tl_combine_job job);
+void tl_combine(tl_workspace *w, tl_combine_job job);
 /* Columns that `a` lacks become zero. */
-void tl_assign(tl_work *w, tl_matrix out, tl_matrix a);
-void tl_clear(tl_work *w, tl_matrix out);
-void tl_accumulate(tl_work *w, tl_matrix out, tl_matrix a);
+void tl_assign(tl_workspace *w, tl_matrix out, tl_matrix a);
+void tl_clear(tl_workspace *w, tl_matrix out);
+void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a);
 /* out is one row. The order of the sum depends on the shape alone. */
-void tl_add_column_sums(tl_work *w, tl_matrix out, tl_matrix a);
+void tl_add_column_sums(tl_workspace *w, tl_matrix out, tl_matrix a);
 /* tl_assign to `out` and tl_add_column_sums to `sums`, for which a GPU reads `a` once. Either may be missing.
  */
-void tl_assign_and_sum(tl_work *w, tl_matrix out, tl_matrix sums, tl_matrix a);
+void tl_assign_and_sum(tl_workspace *w, tl_matrix out, tl_matrix sums, tl_matrix a);
 
 /* A layer norm of each run of columns that is as long as its weight or, if it has no weight, GELU. `out` may
  * be missing. Returns what backward needs, as scratch. */
-tl_matrix tl_activate(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix out);
+tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix out);
 /* Adds to the norm's gradients. dx = the gradient of x + extra; both may be missing, and dx may be `gradient`
  * or `extra`. */
-void tl_activate_backward(tl_work *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
+void tl_activate_backward(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,
                           tl_matrix gradient, tl_matrix extra, tl_matrix dx);
 
 /* The same two for a conditional norm. Backward needs dx, and returns the job's terms, as scratch. */
-tl_matrix tl_modulate(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x, tl_matrix out);
-tl_matrix tl_modulate_backward(tl_work *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+tl_matrix tl_modulate(tl_workspace *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
+                      tl_matrix out);
+tl_matrix tl_modulate_backward(tl_workspace *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
                                tl_matrix statistics, tl_matrix gradient, tl_matrix extra, tl_matrix dx);
 
 static inline tl_modulation tl_modulation_rows(tl_modulation m, int64_t first, int64_t count)
@@ -50,4 +51,5 @@ static inline tl_modulation tl_modulation_rows(tl_modulation m, int64_t first, i
 }
 
 /* out = or += a's product with the rows of the matrix from `first` on. */
-void tl_sparse_product(tl_work *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a);
+void tl_sparse_product(tl_workspace *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first,
+                       tl_matrix a);

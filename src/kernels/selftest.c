@@ -10,7 +10,7 @@
 #include <math.h>
 
 typedef struct {
-    tl_work work;
+    tl_workspace work;
     tl_problem problem;
     tl_random random;
     double error;
@@ -20,7 +20,7 @@ typedef struct {
  * zero. */
 static tl_weights draw(bench *b, ts_dtype type, int64_t rows, int64_t columns, double size)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     if (rows * columns == 0)
         return (tl_weights){0};
@@ -72,7 +72,7 @@ static void compare_gradients(bench *b, tl_tensor result, tl_tensor weights, con
 /* Reversed rows, and reversed columns in every other turn, are added to scattered rows. */
 static void check_combine(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t count = TL_MAX(rows, channels);
     int32_t *falling = TL_NEW(ctx, int32_t, (size_t)count),
@@ -99,27 +99,27 @@ static void check_combine(bench *b, int64_t rows, int64_t channels)
 /* Takes 12 turns: nothing, a norm or GELU first; with and without a residual; trained and frozen. */
 static void check_dense(bench *b, int64_t rows, int64_t in)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     uint64_t seed = b->problem.seed;
     int64_t out = b->problem.out, normed = seed % 3 == 1, residual = (int64_t)(seed % 2);
-    tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
-                      {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)},
-                      .gelu = seed % 3 == 2};
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
+                       {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)},
+                       .gelu = seed % 3 == 2};
     if (seed % 12 >= 6)
         layer.linear.weight.gradient = TL_NO_MATRIX;
     tl_weights x = draw(b, normed ? TS_FLOAT32 : tl_storage(w->on), rows, in, 7),
                g = draw(b, TS_FLOAT32, rows, out, 1),
                y = draw(b, residual ? TS_FLOAT32 : tl_storage(w->on), rows, out, 1),
                extra = draw(b, TS_FLOAT32, rows * residual, in, 1);
-    layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
-    tl_dense_forward(w, &layer, x.value, residual ? y.value : TL_NO_MATRIX, y.value);
+    layer = tl_linear_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
+    tl_linear_forward(w, &layer, x.value, residual ? y.value : TL_NO_MATRIX, y.value);
     tl_assign(w, x.gradient, extra.value);
-    tl_dense_backward(w, &layer, x.value, g.value, residual ? x.gradient : TL_NO_MATRIX, x.gradient);
+    tl_linear_backward(w, &layer, x.value, g.value, residual ? x.gradient : TL_NO_MATRIX, x.gradient);
     if (!tl_live(w))
         return;
-    tl_tensor a = seed % 3 ? tl_activate_plain(ctx, x.tensor, as_vector(ctx, layer.norm.weight),
-                                               as_vector(ctx, layer.norm.bias))
+    tl_tensor a = seed % 3 ? tl_reference_activate(ctx, x.tensor, as_vector(ctx, layer.norm.weight),
+                                                   as_vector(ctx, layer.norm.bias))
                            : x.tensor;
     tl_tensor plain =
         TL_OP("linear", TL_T(a), TL_T(layer.linear.weight.tensor), TL_T(as_vector(ctx, layer.linear.bias)));
@@ -132,18 +132,18 @@ static void check_dense(bench *b, int64_t rows, int64_t in)
 
 static void check_modulation(bench *b, int64_t rows, int64_t in)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t out = b->problem.out, channels = b->problem.seed % 2 ? 4 : 1 + (int64_t)(b->problem.seed % 7);
-    tl_dense layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
-                      .norm = {draw(b, TS_FLOAT32, 1, in, 1), draw(b, TS_FLOAT32, 1, in, 1)}};
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
+                       .norm = {draw(b, TS_FLOAT32, 1, in, 1), draw(b, TS_FLOAT32, 1, in, 1)}};
     tl_weights x = draw(b, TS_FLOAT32, rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
                y = draw(b, TS_FLOAT32, rows, out, 1), noise = draw(b, TS_FLOAT32, rows, channels, 1),
                table = draw(b, TS_FLOAT32, channels, 2 * in, 0.5);
     layer.modulation = (tl_modulation){noise.value, noise.gradient, table.value, table.gradient};
-    layer = tl_dense_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
-    tl_dense_forward(w, &layer, x.value, TL_NO_MATRIX, y.value);
-    tl_dense_backward(w, &layer, x.value, g.value, TL_NO_MATRIX, x.gradient);
+    layer = tl_linear_prepare(w, layer, TL_FORWARD | TL_BACKWARD);
+    tl_linear_forward(w, &layer, x.value, TL_NO_MATRIX, y.value);
+    tl_linear_backward(w, &layer, x.value, g.value, TL_NO_MATRIX, x.gradient);
     if (!tl_live(w))
         return;
     tl_tensor both = tl_add(ctx, TL_OP("mm", TL_T(noise.tensor), TL_T(table.tensor)),
@@ -161,7 +161,7 @@ static void check_modulation(bench *b, int64_t rows, int64_t in)
 /* Of 2 to 50 members, in two groups, against the definition's first form. */
 static void check_crps(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int members = 2 + (int)(b->problem.seed % 49), half = members / 2;
     rows = TL_MIN(rows, 5);
@@ -178,8 +178,8 @@ static void check_crps(bench *b, int64_t rows, int64_t channels)
     if (!tl_live(w))
         return;
     tl_tensor terms[2];
-    tl_crps_terms(ctx, tl_reshape(ctx, y.tensor, TL_SHAPE(members, rows, channels)), tl_view(w, target.value),
-                  terms);
+    tl_reference_crps_terms(ctx, tl_reshape(ctx, y.tensor, TL_SHAPE(members, rows, channels)),
+                            tl_view(w, target.value), terms);
     tl_tensor plain = tl_sub(ctx, terms[0], tl_scale(ctx, terms[1], (members - 0.05) / (2 * (members - 1)))),
               losses =
                   tl_scale(ctx,
@@ -192,7 +192,7 @@ static void check_crps(bench *b, int64_t rows, int64_t channels)
 
 static void check_head_norm(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_layer norm = {.weight = draw(b, TS_FLOAT32, 1, b->problem.width, 1)};
     tl_weights x = draw(b, tl_storage(w->on), rows, channels, 3),
                y = draw(b, tl_storage(w->on), rows, channels, 1), g = draw(b, TS_FLOAT32, rows, channels, 1);
@@ -201,7 +201,7 @@ static void check_head_norm(bench *b, int64_t rows, int64_t channels)
                          x.gradient);
     if (!tl_live(w))
         return;
-    tl_tensor plain = tl_activate_plain(w->ctx, x.tensor, as_vector(w->ctx, norm.weight), (tl_tensor){0});
+    tl_tensor plain = tl_reference_activate(w->ctx, x.tensor, as_vector(w->ctx, norm.weight), (tl_tensor){0});
     compare(b, y.value, plain);
     compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight));
 }
@@ -224,7 +224,7 @@ static tl_links draw_links(bench *b, int64_t targets)
 
 static void check_sparse(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     tl_links links = draw_links(b, rows);
     tl_weights weights = draw(b, TS_FLOAT32, links.n_edges, 1, 1),
@@ -248,7 +248,7 @@ static void check_sparse(bench *b, int64_t rows, int64_t channels)
                   TL_T(tl_index_tensor(ctx, links.target, links.n_edges, w->on.device)), TL_T(terms)));
 }
 
-static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile *tile,
+static void attend_tile(tl_workspace *w, const tl_attention *attention, const tl_tile *tile,
                         const tl_weights all[5])
 {
     tl_mark mark = w->used;
@@ -273,7 +273,7 @@ static void attend_tile(tl_work *w, const tl_attention *attention, const tl_tile
 
 static void check_attention(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     tl_links links = draw_links(b, rows);
     tl_tiling tiling = tl_tiling_new(ctx, links, w->tile_rows);
@@ -300,7 +300,8 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
         return;
     tl_tensor e = TL_OP("linear", TL_T(TL_CAT(1, fixed.tensor, a.learned.tensor)),
                         TL_T(a.layer.weight.tensor), TL_T(as_vector(ctx, a.layer.bias)));
-    tl_tensor plain = tl_attention_plain(ctx, links, a.heads, all[0].tensor, all[1].tensor, all[2].tensor, e);
+    tl_tensor plain =
+        tl_reference_attention(ctx, links, a.heads, all[0].tensor, all[1].tensor, all[2].tensor, e);
     compare(b, all[3].value, tl_add(ctx, plain, all[3].tensor));
     compare_gradients(b, plain, all[4].tensor,
                       LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
@@ -318,7 +319,7 @@ static tl_operands side_by_side(tl_matrix own, tl_matrix pairs, int64_t first, i
 /* In three tiles, so that there are keys behind the queries, on both sides, and before them. */
 static void check_window(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t nodes = 3 * rows;
     w->unordered = b->problem.seed % 2 == 0;
@@ -333,7 +334,7 @@ static void check_window(bench *b, int64_t rows, int64_t channels)
     }
     if (!tl_live(w))
         return;
-    tl_tensor plain = tl_window_plain(
+    tl_tensor plain = tl_reference_window(
         ctx, b->problem.heads, window.reach, tl_narrow(ctx, own.tensor, 1, 0, channels),
         tl_narrow(ctx, pairs.tensor, 1, 0, channels), tl_narrow(ctx, pairs.tensor, 1, channels, channels));
     compare(b, tl_columns(own.value, channels, channels), plain);
@@ -345,7 +346,7 @@ static void check_window(bench *b, int64_t rows, int64_t channels)
 /* A bound, then the loss, with NaN in the first column of the target. */
 static void check_loss(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     static const int32_t columns[] = {2, 0};
     channels += 2;
@@ -364,10 +365,10 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
     tl_bound_backward(w, &placed, before, y.gradient);
     if (!tl_live(w))
         return;
-    tl_tensor plain = tl_bound_plain(ctx, &bound, y.tensor);
+    tl_tensor plain = tl_reference_bound(ctx, &bound, y.tensor);
     compare(b, y.value, plain);
     compare(b, carried.value, TL_OP("zeros_like", TL_T(carried.tensor)));
-    tl_tensor losses = TL_OP("mm", TL_T(tl_squared_error(ctx, plain, tl_view(w, target.value))),
+    tl_tensor losses = TL_OP("mm", TL_T(tl_reference_squared_error(ctx, plain, tl_view(w, target.value))),
                              TL_T(tl_transpose(ctx, by_column.tensor)));
     losses = tl_scale(ctx, tl_mul(ctx, losses, by_row.tensor), 0.5);
     compare(b, by_row.gradient, losses);
@@ -377,7 +378,7 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
 
 static void check_noise(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_weights out = draw(b, TS_FLOAT32, rows, channels, 0);
     tl_random random = b->random;
     tl_noise(w, (tl_noise_job){.key = random.state + 0x9e3779b97f4a7c15, .deviation = 2, .out = out.value});
@@ -393,7 +394,7 @@ static void check_noise(bench *b, int64_t rows, int64_t channels)
 
 static void check_adamw(bench *b, int64_t rows, int64_t channels)
 {
-    tl_work *w = &b->work;
+    tl_workspace *w = &b->work;
     tl_weights value = draw(b, TS_FLOAT32, rows, channels, 1), mean = draw(b, TS_FLOAT32, rows, channels, 0),
                square = draw(b, TS_FLOAT32, rows, channels, 0);
     for (int step = 1; step <= 3; step++) {
@@ -402,7 +403,7 @@ static void check_adamw(bench *b, int64_t rows, int64_t channels)
         tl_adamw_update(w, &adamw, value.value, gradient.value, mean.value, square.value);
         if (!tl_live(w))
             continue;
-        tl_adamw_plain(w->ctx, &adamw, value.tensor, gradient.tensor, mean.tensor, square.tensor);
+        tl_reference_adamw(w->ctx, &adamw, value.tensor, gradient.tensor, mean.tensor, square.tensor);
         compare(b, value.value, value.tensor);
         compare(b, mean.value, mean.tensor);
         compare(b, square.value, square.tensor);
@@ -420,7 +421,7 @@ static const struct {
                        {"sparse products", check_sparse},       {"noise", check_noise},
                        {"window attention", check_window}};
 
-double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
+double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {
     tl_scope scope = tl_scope_open(ctx);
     bench b = {.work = {ctx, on, .tile_rows = problem.rows * 2 / 3 + 1}, .problem = problem};
@@ -428,7 +429,7 @@ double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_proble
         b.random = tl_random_stream(problem.seed, 0);
 
         if (live)
-            tl_work_begin(&b.work);
+            tl_workspace_begin(&b.work);
         /* NaN in either type, so that reading what was never written shows. */
         if (tl_live(&b.work))
             TL_OP("fill_.Scalar",
@@ -440,14 +441,14 @@ double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_proble
     return tl_ok(ctx) ? b.error : INFINITY;
 }
 
-void tl_check_kernels(tl_ctx *ctx, tl_placement on)
+void tl_selftest_kernels(tl_ctx *ctx, tl_placement on)
 {
     /* In bfloat16, each has another form of attention. */
     static const tl_problem problems[] = {{1, 35, 8, 64, 11}, {2, 40, 3, 20, 19}, {3, 9, 2, 136, 3}};
     double limit = on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
     for (tl_checked which = 0; which < TL_CHECKS; which++) {
         for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {
-            double error = tl_kernel_error(ctx, on, which, problems[p]);
+            double error = tl_selftest_error(ctx, on, which, problems[p]);
             tl_check(ctx, error < limit,
                      "the %s kernels for %s differ from their plain version by %.2g, so they cannot be "
                      "trusted; set device=cpu, and report this with the GPU's name",

@@ -27,6 +27,6 @@ typedef enum {
 
 /* The largest error of the results and the gradients, each relative to its largest value. Infinite for NaN.
  */
-double tl_kernel_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem);
+double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem);
 /* Fails, naming the kernel, unless each is right on a few small problems. */
-void tl_check_kernels(tl_ctx *ctx, tl_placement on);
+void tl_selftest_kernels(tl_ctx *ctx, tl_placement on);

@@ -14,12 +14,12 @@ typedef struct {
 } block;
 
 /* A GPU needs larger ones to be busy. */
-static int64_t block_size(const tl_work *w)
+static int64_t block_size(const tl_workspace *w)
 {
     return tl_like_gpu(w->on) ? 1024 : 128;
 }
 
-static tl_tensor heads_of(const tl_work *w, int64_t heads, tl_matrix m, int64_t first, int64_t count)
+static tl_tensor heads_of(const tl_workspace *w, int64_t heads, tl_matrix m, int64_t first, int64_t count)
 {
     tl_ctx *ctx = w->ctx;
     tl_tensor x = TL_OP("view", TL_T(tl_view(w, tl_rows(m, first, count))), TL_INTS(count, heads, -1));
@@ -37,7 +37,7 @@ static tl_tensor turned(tl_ctx *ctx, tl_tensor x)
 }
 
 /* The queries from row `row` of the tile on. */
-static block attend(const tl_work *w, tl_window window, int64_t row, tl_operands x)
+static block attend(const tl_workspace *w, tl_window window, int64_t row, tl_operands x)
 {
     tl_ctx *ctx = w->ctx;
     int64_t node = window.first + row;
@@ -64,7 +64,7 @@ typedef struct {
     int products, passes, launches;
 } effort;
 
-static void account(tl_work *w, tl_window window, tl_operands x, effort e)
+static void account(tl_workspace *w, tl_window window, tl_operands x, effort e)
 {
     int64_t count = TL_MIN(block_size(w), x.q.rows), keys = TL_MIN(count + 2 * window.reach, x.k.rows),
             blocks = tl_units(x.q.rows, block_size(w));
@@ -78,7 +78,7 @@ static void account(tl_work *w, tl_window window, tl_operands x, effort e)
                            .more_launches = blocks * (e.launches - e.products) - 1});
 }
 
-static void forward_in_blocks(tl_work *w, tl_window window, tl_operands x)
+static void forward_in_blocks(tl_workspace *w, tl_window window, tl_operands x)
 {
     tl_ctx *ctx = w->ctx;
     account(w, window, x, (effort){.products = 2, .passes = 4, .launches = 13});
@@ -90,7 +90,7 @@ static void forward_in_blocks(tl_work *w, tl_window window, tl_operands x)
     }
 }
 
-static void backward_in_blocks(tl_work *w, tl_window window, tl_operands x, tl_operands d)
+static void backward_in_blocks(tl_workspace *w, tl_window window, tl_operands x, tl_operands d)
 {
     tl_ctx *ctx = w->ctx;
     account(w, window, x, (effort){.products = 5, .passes = 7, .launches = 21});
@@ -111,13 +111,13 @@ static void backward_in_blocks(tl_work *w, tl_window window, tl_operands x, tl_o
 }
 
 /* For so many products over all pairs within reach. */
-static void count_operations(tl_work *w, tl_window window, tl_operands x, int products)
+static void count_operations(tl_workspace *w, tl_window window, tl_operands x, int products)
 {
     w->operations +=
         2.0 * products * (double)x.q.rows * (double)(TL_MIN(2 * window.reach + 1, x.k.rows) * x.q.columns);
 }
 
-tl_matrix tl_window_forward(tl_work *w, tl_window window, tl_operands x, bool kept)
+tl_matrix tl_window_forward(tl_workspace *w, tl_window window, tl_operands x, bool kept)
 {
     count_operations(w, window, x, 2);
     if (tl_flash_takes(w, window, x))
@@ -126,7 +126,7 @@ tl_matrix tl_window_forward(tl_work *w, tl_window window, tl_operands x, bool ke
     return TL_NO_MATRIX;
 }
 
-void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
+void tl_window_backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
 {
     count_operations(w, window, x, 4);
     if (tl_flash_takes(w, window, x))

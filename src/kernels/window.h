@@ -12,6 +12,6 @@ typedef struct {
 } tl_window;
 
 /* Writes out. Returns what backward needs besides, which may be no matrix. */
-tl_matrix tl_window_forward(tl_work *w, tl_window window, tl_operands x, bool kept);
+tl_matrix tl_window_forward(tl_workspace *w, tl_window window, tl_operands x, bool kept);
 /* Computes the weights again. Reads x.out and d.out, writes d.q, and adds to d.k and d.v. */
-void tl_window_backward(tl_work *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d);
+void tl_window_backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d);

@@ -33,7 +33,7 @@ void *tl_upload(tl_ctx *ctx, tl_placement on, const void *values, int64_t bytes)
     return tl_info(ctx, tl_convert(ctx, host, TS_BYTE, on.device)).data;
 }
 
-void tl_transfer_bytes(tl_work *w, void *to, const void *from, int64_t bytes)
+void tl_transfer_bytes(tl_workspace *w, void *to, const void *from, int64_t bytes)
 {
     tl_charge(w, (tl_cost){TL_COST_COPIES, .host_bytes = (double)bytes});
     if (!tl_live(w))
@@ -42,7 +42,7 @@ void tl_transfer_bytes(tl_work *w, void *to, const void *from, int64_t bytes)
     check_gpu(w->ctx, w->on);
 }
 
-void tl_work_begin(tl_work *w)
+void tl_workspace_begin(tl_workspace *w)
 {
     w->size = w->peak.kept + w->peak.scratch;
     w->used = (tl_mark){0};
@@ -50,7 +50,7 @@ void tl_work_begin(tl_work *w)
     w->host = w->host_size > 0 ? tl_pin(w->ctx, w->on, w->host_size) : NULL;
 }
 
-tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool kept)
+tl_matrix tl_take(tl_workspace *w, int64_t rows, int64_t columns, ts_dtype type, bool kept)
 {
 
     int64_t bytes = tl_round_up(rows * columns * tl_type_size(type), TL_ALIGNMENT);
@@ -64,17 +64,17 @@ tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool
     return m;
 }
 
-tl_matrix tl_scratch(tl_work *w, int64_t rows, int64_t columns)
+tl_matrix tl_scratch(tl_workspace *w, int64_t rows, int64_t columns)
 {
     return tl_take(w, rows, columns, TS_FLOAT32, false);
 }
 
-tl_tensor tl_view(const tl_work *w, tl_matrix m)
+tl_tensor tl_view(const tl_workspace *w, tl_matrix m)
 {
     return tl_borrow(w->ctx, m.data, m.type, w->on.device, m.rows, m.columns, m.stride);
 }
 
-tl_tensor tl_take_tensor(tl_work *w, tl_shape shape)
+tl_tensor tl_take_tensor(tl_workspace *w, tl_shape shape)
 {
     tl_ctx *ctx = w->ctx;
     tl_matrix m =
@@ -107,13 +107,13 @@ double tl_row_instructions(int64_t rows, int64_t columns, double of_thread, doub
     return (double)(rows * group) * (of_thread + (double)tl_units(columns, group * TL_LANES) * of_run);
 }
 
-void tl_charge(tl_work *w, tl_cost cost)
+void tl_charge(tl_workspace *w, tl_cost cost)
 {
     if (!w->block && tl_like_gpu(w->on) && cost.bytes + cost.host_bytes > 0)
         tl_bill_add(&w->bill, cost);
 }
 
-void tl_launch(tl_work *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns)
+void tl_launch(tl_workspace *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns)
 {
     if (!tl_live(w) || items == 0)
         return;

@@ -46,10 +46,10 @@ typedef struct {
     int64_t halo_bytes; /* sent to other shards */
     tl_bill bill;       /* of a GPU's launches in a trial */
     bool unordered;     /* flash attention's backward may sum in any order, which is faster */
-} tl_work;
+} tl_workspace;
 
 /* Whether kernels are to run. */
-static inline bool tl_live(const tl_work *w)
+static inline bool tl_live(const tl_workspace *w)
 {
     return w->block && tl_ok(w->ctx);
 }
@@ -61,20 +61,20 @@ void *tl_pin(tl_ctx *ctx, tl_placement on, int64_t bytes);
 /* Constants for kernels. The CPU borrows them. */
 void *tl_upload(tl_ctx *ctx, tl_placement on, const void *values, int64_t bytes);
 /* Between the device and pinned memory, in the order of the kernels. */
-void tl_transfer_bytes(tl_work *w, void *to, const void *from, int64_t bytes);
+void tl_transfer_bytes(tl_workspace *w, void *to, const void *from, int64_t bytes);
 /* Ends the trial: reserves what it needed at most. */
-void tl_work_begin(tl_work *w);
+void tl_workspace_begin(tl_workspace *w);
 
 /* In bytes, as cuBLAS likes it. */
 enum { TL_ALIGNMENT = 256 };
 /* With any content. Assigning an earlier value to w->used, or to one of its members, gives it back. */
-tl_matrix tl_take(tl_work *w, int64_t rows, int64_t columns, ts_dtype type, bool kept);
+tl_matrix tl_take(tl_workspace *w, int64_t rows, int64_t columns, ts_dtype type, bool kept);
 /* float32 */
-tl_matrix tl_scratch(tl_work *w, int64_t rows, int64_t columns);
+tl_matrix tl_scratch(tl_workspace *w, int64_t rows, int64_t columns);
 /* For libtorch's operators. */
-tl_tensor tl_view(const tl_work *w, tl_matrix m);
+tl_tensor tl_view(const tl_workspace *w, tl_matrix m);
 /* Kept, zeroed float32 of rank 1 or 2. The tensor is undefined in a trial. */
-tl_tensor tl_take_tensor(tl_work *w, tl_shape shape);
+tl_tensor tl_take_tensor(tl_workspace *w, tl_shape shape);
 /* Of a contiguous float32 tensor; a vector is one row. */
 tl_matrix tl_matrix_of(tl_ctx *ctx, tl_tensor tensor);
 
@@ -83,6 +83,6 @@ int tl_group_for(int64_t columns);
 /* The instructions of a kernel whose groups walk along rows: so many for each thread, and for each run. */
 double tl_row_instructions(int64_t rows, int64_t columns, double of_thread, double of_run);
 /* Counts a launch, in a trial for a GPU. */
-void tl_charge(tl_work *w, tl_cost cost);
+void tl_charge(tl_workspace *w, tl_cost cost);
 /* `columns` is the size of an item, by which the CPU decides whether to wake other threads. */
-void tl_launch(tl_work *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns);
+void tl_launch(tl_workspace *w, tl_kernel *kernel, void *job, int64_t items, int64_t columns);

@@ -62,17 +62,17 @@ static scan scan_dates(tl_ctx *ctx, const tl_source *source, tl_samples dates)
 {
     size_t columns = TL_PARTS * (size_t)source->variables->count;
     scan s = {TL_NEW(ctx, tl_reading, dates.count), dates.count, 0, TL_NEW(ctx, double, columns)};
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     tl_scope scope = tl_scope_open(ctx);
     char *room = TL_NEW(ctx, char, tl_source_room(source));
-    for (size_t d = (size_t)team.rank; tl_ok(ctx) && d < dates.count; d += (size_t)team.size) {
+    for (size_t d = (size_t)comm.rank; tl_ok(ctx) && d < dates.count; d += (size_t)comm.size) {
         s.readings[d] = (tl_reading){dates.times[d], .with_values = s.with_values};
         tl_source_read_screened(ctx, source, &s.readings[d], 0, NULL, room);
     }
     tl_scope_close(ctx, scope);
 
     tl_share_readings(ctx, s.readings, s.count);
-    tl_team_sum(ctx, s.with_values, columns);
+    tl_comm_sum(ctx, s.with_values, columns);
     s.count = tl_ok(ctx) ? s.count : 0;
     for (size_t d = 0; d < s.count; d++)
         s.damaged += s.readings[d].damage.flaw != TL_SOUND;

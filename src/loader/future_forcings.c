@@ -2,34 +2,35 @@
 
 #include <string.h>
 
-tl_ahead *tl_ahead_new(tl_ctx *ctx, const tl_source *source)
+tl_future_forcings *tl_future_forcings_new(tl_ctx *ctx, const tl_source *source)
 {
-    tl_ahead *ahead = TL_NEW(ctx, tl_ahead, 1);
+    tl_future_forcings *ahead = TL_NEW(ctx, tl_future_forcings, 1);
     const tl_variables *variables = source->variables;
     ahead->source = source;
     for (int p = 0; p < TL_PARTS; p++) {
         if (!source->feeds[p])
             continue;
-        tl_feed *feeds = TL_NEW(ctx, tl_feed, (size_t)variables->count);
+        tl_variable_map *feeds = TL_NEW(ctx, tl_variable_map, (size_t)variables->count);
         for (int v = 0; v < variables->count; v++) {
             tl_forcing *compute =
                 v < variables->n_forcings ? tl_forcing_named(variables->items[v].name) : NULL;
             feeds[v] = source->feeds[p][v];
             if (compute)
-                feeds[v] = (tl_feed){.field = -1, .terms = 1, .compute = compute};
+                feeds[v] = (tl_variable_map){.field = -1, .terms = 1, .compute = compute};
         }
         ahead->computing[p] = feeds;
     }
     return ahead;
 }
 
-static tl_source computing(const tl_ahead *ahead, tl_source source)
+static tl_source computing(const tl_future_forcings *ahead, tl_source source)
 {
     memcpy((void *)source.feeds, (const void *)ahead->computing, sizeof source.feeds);
     return source;
 }
 
-void tl_ahead_read(tl_ctx *ctx, const tl_ahead *ahead, int64_t start, int lead, float *state, void *room)
+void tl_future_forcings_read(tl_ctx *ctx, const tl_future_forcings *ahead, int64_t start, int lead,
+                             float *state, void *room)
 {
     const tl_source *source = ahead->source, beyond = computing(ahead, *source);
     int64_t time = start + lead * source->timestep;
@@ -51,7 +52,7 @@ static double largest_difference(const tl_source *source, int p, int v, const fl
 }
 
 /* Does for each earlier input what a later step would do, and compares that with the data. */
-static void check_part(tl_ctx *ctx, const tl_ahead *ahead, int p, int64_t start, bool hold)
+static void check_part(tl_ctx *ctx, const tl_future_forcings *ahead, int p, int64_t start, bool hold)
 {
     tl_source source = *ahead->source;
     tl_source_select(ctx, &source, NULL, source.grid->count);
@@ -66,7 +67,7 @@ static void check_part(tl_ctx *ctx, const tl_ahead *ahead, int p, int64_t start,
     tl_source_read_forcings(ctx, &beyond, p, start, time, made, room);
     for (int v = 0; tl_ok(ctx) && v < variables->n_forcings; v++) {
         const char *name = variables->items[v].name;
-        const tl_feed *feed = &source.feeds[p][v];
+        const tl_variable_map *feed = &source.feeds[p][v];
         double difference = largest_difference(&source, p, v, stored, made);
         if (beyond.feeds[p][v].compute)
             tl_check(ctx, difference < 0.02,
@@ -81,7 +82,8 @@ static void check_part(tl_ctx *ctx, const tl_ahead *ahead, int p, int64_t start,
     }
 }
 
-void tl_ahead_check(tl_ctx *ctx, const tl_ahead *ahead, int64_t start, int last_lead, bool hold)
+void tl_future_forcings_check(tl_ctx *ctx, const tl_future_forcings *ahead, int64_t start, int last_lead,
+                              bool hold)
 {
     const tl_source *source = ahead->source;
     for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {

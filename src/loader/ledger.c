@@ -51,7 +51,7 @@ static entry *entry_at(const tl_source *source, int64_t time)
 void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
 {
     enum { TIME, MADE, REGION, GLOBE, FLAW, PART, VARIABLE, TERM, VALUE, EXPECTED, PASSED, NUMBERS };
-    if (tl_own_team().size == 1)
+    if (tl_comm_own().size == 1)
         return;
     tl_scope scope = tl_scope_open(ctx);
     double (*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
@@ -71,7 +71,7 @@ void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
         memcpy(rows[i], row, sizeof row);
     }
 
-    tl_team_sum(ctx, *rows, count * NUMBERS);
+    tl_comm_sum(ctx, *rows, count * NUMBERS);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         const double *row = rows[i];
         readings[i] = (tl_reading){(int64_t)row[TIME],

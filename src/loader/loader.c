@@ -30,7 +30,7 @@ typedef struct {
 } reader;
 
 struct tl_loader {
-    tl_supply supply;
+    tl_provider provider;
     const tl_source *source;
     tl_draws draws;
     const tl_transfers *transfers;
@@ -158,7 +158,7 @@ static void read_state(reader *r, ticket *t, float *state)
                                                     : 0;
     t->reading = (tl_reading){.time = t->time + t->lead * source->timestep, .screener = draws->screener};
     if (t->lead > 0 && draws->ahead) {
-        tl_ahead_read(&r->ctx, draws->ahead, t->time, t->lead, state, r->room);
+        tl_future_forcings_read(&r->ctx, draws->ahead, t->time, t->lead, state, r->room);
     } else {
         tl_source_read_screened(&r->ctx, source, &t->reading, n_inputs, state, r->room);
         if (draws->screener.count == 0)
@@ -264,9 +264,9 @@ static bool await_state(tl_ctx *ctx, tl_loader *loader)
     return tl_ok(ctx);
 }
 
-static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
+static tl_matrix borrow(tl_ctx *ctx, tl_provider *provider, int lead)
 {
-    tl_loader *loader = (tl_loader *)supply;
+    tl_loader *loader = (tl_loader *)provider;
     const slot *s = slot_of(loader, loader->taken);
     double asked_at = tl_clock();
     if (tl_require(ctx, loader->taken < loader->total, "no samples are left") && await_state(ctx, loader) &&
@@ -280,9 +280,9 @@ static tl_matrix borrow(tl_ctx *ctx, tl_supply *supply, int lead)
     return tl_float_matrix(s->values, tl_source_rows(loader->source), loader->source->variables->count);
 }
 
-static void give_back(tl_supply *supply)
+static void give_back(tl_provider *provider)
 {
-    tl_loader *loader = (tl_loader *)supply;
+    tl_loader *loader = (tl_loader *)provider;
     if (loader->transfers)
         loader->transfers->release(slot_of(loader, loader->taken)->lane);
     pthread_mutex_lock(&loader->lock);
@@ -291,9 +291,9 @@ static void give_back(tl_supply *supply)
     pthread_mutex_unlock(&loader->lock);
 }
 
-static void draw_noise(tl_work *w, tl_supply *supply, int lead, int member, tl_noise_job job)
+static void draw_noise(tl_workspace *w, tl_provider *provider, int lead, int member, tl_noise_job job)
 {
-    const tl_loader *loader = (tl_loader *)supply;
+    const tl_loader *loader = (tl_loader *)provider;
     const int64_t parts[] = {loader->latest, loader->latest_draw, lead, member};
     job.key = loader->draws.seed;
     for (size_t i = 0; i < TL_COUNT(parts); i++)
@@ -336,9 +336,9 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     return tl_ok(ctx) ? loader : NULL;
 }
 
-tl_supply *tl_loader_supply(tl_loader *loader)
+tl_provider *tl_loader_supply(tl_loader *loader)
 {
-    return loader ? &loader->supply : NULL;
+    return loader ? &loader->provider : NULL;
 }
 
 int64_t tl_loader_time(const tl_loader *loader)

@@ -19,8 +19,8 @@ typedef struct {
     /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
     int64_t batch;
     int replica, replicas;
-    const tl_ahead *ahead;   /* if given, later leads have only forcings, and need no data */
-    tl_perturber *perturber; /* if given, the inputs are those of: */
+    const tl_future_forcings *ahead; /* if given, later leads have only forcings, and need no data */
+    tl_perturber *perturber;         /* if given, the inputs are those of: */
     int member;
     /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. */
     bool replaces;
@@ -42,7 +42,7 @@ int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots);
 int64_t tl_reader_room_bytes(const tl_source *source);
 int64_t tl_state_bytes(const tl_source *source);
 /* NULL for NULL. */
-tl_supply *tl_loader_supply(tl_loader *loader);
+tl_provider *tl_loader_supply(tl_loader *loader);
 /* Of the sample whose state was borrowed last. */
 int64_t tl_loader_time(const tl_loader *loader);
 

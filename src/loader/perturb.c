@@ -7,7 +7,7 @@
 
 typedef struct {
     const tl_dataset *dataset;
-    const tl_feed *feeds;
+    const tl_variable_map *feeds;
     size_t first, count, size; /* of its members; and the values of one */
     float *fields, *means;     /* the second: [input time] */
     int64_t *times;            /* of those */
@@ -23,7 +23,7 @@ struct tl_perturber {
 };
 
 /* What the dataset lacks is not perturbed. */
-static const tl_feed *feeds_of(tl_ctx *ctx, const tl_source *source, const tl_dataset *dataset)
+static const tl_variable_map *feeds_of(tl_ctx *ctx, const tl_source *source, const tl_dataset *dataset)
 {
     for (int p = 0; p < TL_PARTS; p++)
         if (source->grid->parts[p].dataset == dataset)
@@ -37,9 +37,10 @@ static const tl_feed *feeds_of(tl_ctx *ctx, const tl_source *source, const tl_da
     }
     tl_check(ctx, found > 0, "%s has none of the model's prognostic variables; give other perturbations",
              dataset->path);
-    tl_take_census(ctx, dataset);
-    return tl_feeds_new(ctx, dataset, source->variables,
-                        (tl_feed_rules){source->timestep, .may_lack = names, .inputs_only = true});
+    tl_typical_measure(ctx, dataset);
+    return tl_variable_maps_new(
+        ctx, dataset, source->variables,
+        (tl_variable_map_rules){source->timestep, .may_lack = names, .inputs_only = true});
 }
 
 static ensemble *ensemble_of(tl_ctx *ctx, tl_perturber *perturber, const tl_dataset *dataset)

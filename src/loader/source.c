@@ -1,8 +1,8 @@
 #include "loader/source.h"
 
 #include "checks/agreement.h"
-#include "loader/ledger.h"
 #include "checks/scale.h"
+#include "loader/ledger.h"
 
 static const tl_limits *limits_of(tl_ctx *ctx, const tl_source *source, int p)
 {
@@ -21,12 +21,12 @@ static const tl_limits *limits_of(tl_ctx *ctx, const tl_source *source, int p)
     return limits;
 }
 
-static void connect_part(tl_ctx *ctx, tl_source *source, int p, tl_feed_rules rules)
+static void connect_part(tl_ctx *ctx, tl_source *source, int p, tl_variable_map_rules rules)
 {
     const tl_dataset *dataset = source->grid->parts[p].dataset;
     bool is_new = !source->feeds[p];
     if (is_new)
-        source->feeds[p] = tl_feeds_new(ctx, dataset, source->variables, rules);
+        source->feeds[p] = tl_variable_maps_new(ctx, dataset, source->variables, rules);
     if (!tl_ok(ctx) || dataset->described)
         return;
     source->limits[p] = limits_of(ctx, source, p);
@@ -41,7 +41,7 @@ static void connect_part(tl_ctx *ctx, tl_source *source, int p, tl_feed_rules ru
         tl_check_statistics(ctx, dataset, source->variables, source->feeds[p], rules);
 }
 
-void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules)
+void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
 {
     if (!tl_ok(ctx))
         return;
@@ -81,9 +81,9 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
 static bool part_lacks(const tl_source *source, int p, int64_t *time, tl_ctx *checker)
 {
     const tl_dataset *dataset = source->grid->parts[p].dataset;
-    tl_feed done = {0};
+    tl_variable_map done = {0};
     for (int v = 0; dataset && v < source->variables->count; v++) {
-        tl_feed feed = source->feeds[p][v];
+        tl_variable_map feed = source->feeds[p][v];
         bool repeats = feed.terms == done.terms && feed.period == done.period;
         for (int term = v > 0; !repeats && term < feed.terms; term++) {
             ptrdiff_t index = tl_dataset_date(dataset, *time - term * feed.period);

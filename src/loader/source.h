@@ -26,13 +26,13 @@ typedef struct {
 typedef struct tl_ledger tl_ledger;
 
 typedef struct {
-    const tl_grid *grid;
+    const tl_cutout *grid;
     const tl_variables *variables;
     int64_t timestep;
     int input_times;
     tl_data_policy policy;
-    bool fill_targets;              /* a variable's own fill replaces NaN in targets too */
-    const tl_feed *feeds[TL_PARTS]; /* [variable] of each dataset */
+    bool fill_targets;                      /* a variable's own fill replaces NaN in targets too */
+    const tl_variable_map *feeds[TL_PARTS]; /* [variable] of each dataset */
     tl_picks picks[TL_PARTS];
     int readers; /* threads that may read it ahead; 0 counts as 1 */
 
@@ -45,7 +45,7 @@ typedef struct {
 } tl_source;
 
 /* Finds the feeds that it does not have yet, and refuses data that does not fit the model or each other. */
-void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_feed_rules rules);
+void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules);
 
 /* Makes a state of these points of the grid, or of all if `points` is NULL. */
 void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, size_t count);

@@ -166,7 +166,7 @@ static void add_term(const tl_dataset *dataset, int field, int term, const float
 static void add_earlier(tl_ctx *ctx, const tl_source *source, int p, needs need, tl_reading *reading,
                         void *room)
 {
-    const tl_feed *feeds = source->feeds[p];
+    const tl_variable_map *feeds = source->feeds[p];
     int count = TL_MAX(need.screened, need.taken), *done = TL_NEW(ctx, int, (size_t)count);
     bool *chosen = TL_NEW(ctx, bool, (size_t)source->variables->count);
     for (int first = 0; first < count; first++) {
@@ -210,7 +210,7 @@ static bool fill_column(const tl_source *source, int p, size_t v, const tl_momen
 {
     const tl_picks *picks = &source->picks[p];
     const tl_dataset *dataset = source->grid->parts[p].dataset;
-    tl_feed feed = source->feeds[p][v];
+    tl_variable_map feed = source->feeds[p][v];
     float mul = source->variables->items[v].mul, add = source->variables->items[v].add;
     size_t width = (size_t)source->variables->count;
     bool finite = true;
@@ -219,7 +219,7 @@ static bool fill_column(const tl_source *source, int p, size_t v, const tl_momen
          i += CACHE_LINE / sizeof *fields)
         __builtin_prefetch(fields + (size_t)feed.field * dataset->n_points + picks->index[i]);
     for (size_t i = first; i < end; i++) {
-        float value = tl_feed_value(dataset, &feed, moment, fields, picks->index[i]) * mul + add;
+        float value = tl_variable_map_value(dataset, &feed, moment, fields, picks->index[i]) * mul + add;
         column[(size_t)picks->row[i] * width] = value;
         finite &= fabsf(value) <= FLT_MAX;
     }

@@ -66,6 +66,6 @@ const tl_dataset *tl_dataset_open_stated(tl_ctx *ctx, const char *path, tl_state
     for (tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
         if (statement.period > 0 && (field->unstated || tl_has_period(field->name, field->meaning)))
             field->meaning.period = statement.period;
-    tl_take_census(ctx, dataset);
+    tl_typical_measure(ctx, dataset);
     return tl_ok(ctx) ? dataset : NULL;
 }

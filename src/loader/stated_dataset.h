@@ -1,4 +1,5 @@
-/* stated_dataset.h: a dataset as a model takes it: with what the settings state of it, and with its census. */
+/* stated_dataset.h: a dataset as a model takes it: with what the settings state of it, and with its census.
+ */
 #pragma once
 #include "dataset/dataset.h"
 

@@ -12,7 +12,7 @@ typedef struct {
     const tl_block *block;
     tl_set stage;
     unsigned passes;
-    tl_dense sources, own, projection, expand, contract;
+    tl_linear sources, own, projection, expand, contract;
     tl_attention attention;
 } tl_pass;
 
@@ -30,32 +30,32 @@ typedef struct {
 } tl_trace;
 
 /* Takes scratch. A backward pass must be ended. */
-tl_pass tl_pass_begin(tl_work *w, const tl_model *model, int depth, unsigned passes);
+tl_pass tl_pass_begin(tl_workspace *w, const tl_model *model, int depth, unsigned passes);
 /* Makes the norms of a processor's block conditional, unless the noise is missing. Takes scratch. */
-void tl_pass_condition(tl_work *w, tl_pass *pass, tl_matrix noise, tl_matrix d_noise);
-void tl_pass_end(tl_work *w, const tl_pass *pass);
+void tl_pass_condition(tl_workspace *w, tl_pass *pass, tl_matrix noise, tl_matrix d_noise);
+void tl_pass_end(tl_workspace *w, const tl_pass *pass);
 
-tl_keys tl_block_keys(tl_work *w, const tl_pass *pass, tl_matrix sources, bool kept);
+tl_keys tl_block_keys(tl_workspace *w, const tl_pass *pass, tl_matrix sources, bool kept);
 /* The first product of the targets, which members with the same x can share. x has the tile's rows. */
-tl_matrix tl_block_own(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, bool kept);
+tl_matrix tl_block_own(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, bool kept);
 /* All between that and the last product. Changes `own`. */
-tl_trace tl_block_middle(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_matrix own,
-                         tl_keys keys, bool kept);
+tl_trace tl_block_middle(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x,
+                         tl_matrix own, tl_keys keys, bool kept);
 /* Both. */
-tl_trace tl_block_trace(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+tl_trace tl_block_trace(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
                         bool kept);
 /* y may be x. */
-void tl_block_result(tl_work *w, const tl_pass *pass, const tl_trace *trace, tl_matrix y);
+void tl_block_result(tl_workspace *w, const tl_pass *pass, const tl_trace *trace, tl_matrix y);
 
 /* Turns the gradient of the result into that of x, in place, and sums that of the pairs. */
-void tl_block_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
+void tl_block_backward(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_keys keys,
                        const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs);
 /* The same in two parts. The first leaves out what reaches x through `own`, whose gradient it returns, as
  * scratch. */
-tl_matrix tl_block_middle_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_keys keys,
+tl_matrix tl_block_middle_backward(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_keys keys,
                                    const tl_trace *trace, tl_matrix gradient, tl_matrix d_pairs);
-void tl_block_own_backward(tl_work *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x, tl_matrix d_own,
-                           tl_matrix gradient);
+void tl_block_own_backward(tl_workspace *w, const tl_pass *pass, const tl_tile *tile, tl_matrix x,
+                           tl_matrix d_own, tl_matrix gradient);
 /* After the last tile. d_sources = their gradient + extra; both may be missing. */
-void tl_keys_backward(tl_work *w, const tl_pass *pass, tl_matrix sources, tl_keys keys, tl_matrix d_pairs,
-                      tl_matrix extra, tl_matrix d_sources);
+void tl_keys_backward(tl_workspace *w, const tl_pass *pass, tl_matrix sources, tl_keys keys,
+                      tl_matrix d_pairs, tl_matrix extra, tl_matrix d_sources);

@@ -107,48 +107,49 @@ static tl_bound parse_bound(tl_ctx *ctx, const tl_variables *variables, const js
     return bound;
 }
 
-tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json)
+tl_model_config *tl_model_config_parse(tl_ctx *ctx, const json_t *json)
 {
-    tl_spec *spec = TL_NEW(ctx, tl_spec, 1);
-    spec->json = json;
-    spec->channels = whole(ctx, json, "channels", 1, 16384);
-    spec->layers = whole(ctx, json, "layers", 1, 256);
-    spec->input_times = whole(ctx, json, "input_times", 1, 16);
-    spec->timestep = whole(ctx, json, "timestep_seconds", 1, 366 * 86400);
-    spec->latent_skip = json_is_true(tl_json_at(json, "latent_skip"));
-    spec->fill_targets = json_is_true(tl_json_at(json, "fill_targets"));
-    spec->transformer = tl_json_at(json, "processor.window") != NULL;
-    spec->window = spec->transformer ? whole(ctx, json, "processor.window", 0, TL_MAX_NODES) : 0;
+    tl_model_config *config = TL_NEW(ctx, tl_model_config, 1);
+    config->json = json;
+    config->channels = whole(ctx, json, "channels", 1, 16384);
+    config->layers = whole(ctx, json, "layers", 1, 256);
+    config->input_times = whole(ctx, json, "input_times", 1, 16);
+    config->timestep = whole(ctx, json, "timestep_seconds", 1, 366 * 86400);
+    config->latent_skip = json_is_true(tl_json_at(json, "latent_skip"));
+    config->fill_targets = json_is_true(tl_json_at(json, "fill_targets"));
+    config->transformer = tl_json_at(json, "processor.window") != NULL;
+    config->window = config->transformer ? whole(ctx, json, "processor.window", 0, TL_MAX_NODES) : 0;
     for (tl_set set = 0; set < TL_SETS; set++)
-        spec->learned[set] = whole(ctx, json, tl_format(ctx, "%s.learned", tl_set_names[set]), 0, 1024);
+        config->learned[set] = whole(ctx, json, tl_format(ctx, "%s.learned", tl_set_names[set]), 0, 1024);
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        spec->qk_norm[stage] =
+        config->qk_norm[stage] =
             json_is_true(tl_json_at(json, tl_format(ctx, "%s.qk_norm", tl_set_names[stage])));
-        spec->heads[stage] = whole(ctx, json, tl_format(ctx, "%s.heads", tl_set_names[stage]), 1, 16384);
-        spec->hidden[stage] = whole(ctx, json, tl_format(ctx, "%s.hidden", tl_set_names[stage]), 1, 1 << 18);
-        tl_check(ctx, spec->channels % spec->heads[stage] == 0,
-                 "model.channels (%d) must be a multiple of model.heads (%d)", spec->channels,
-                 spec->heads[stage]);
+        config->heads[stage] = whole(ctx, json, tl_format(ctx, "%s.heads", tl_set_names[stage]), 1, 16384);
+        config->hidden[stage] =
+            whole(ctx, json, tl_format(ctx, "%s.hidden", tl_set_names[stage]), 1, 1 << 18);
+        tl_check(ctx, config->channels % config->heads[stage] == 0,
+                 "model.channels (%d) must be a multiple of model.heads (%d)", config->channels,
+                 config->heads[stage]);
     }
-    tl_check(ctx, !spec->transformer || spec->learned[TL_PROCESSOR] == 0,
+    tl_check(ctx, !config->transformer || config->learned[TL_PROCESSOR] == 0,
              "a transformer has no edges to learn values for");
     if (tl_json_at(json, "noise")) {
-        spec->noise.channels = whole(ctx, json, "noise.channels", 1, 256);
-        spec->noise.hidden = whole(ctx, json, "noise.hidden", 1, 16384);
-        spec->noise.deviation = tl_json_number(json, "noise.deviation", NAN);
-        tl_check(ctx, spec->noise.deviation > 0, "the model's noise.deviation must be positive");
+        config->noise.channels = whole(ctx, json, "noise.channels", 1, 256);
+        config->noise.hidden = whole(ctx, json, "noise.hidden", 1, 16384);
+        config->noise.deviation = tl_json_number(json, "noise.deviation", NAN);
+        tl_check(ctx, config->noise.deviation > 0, "the model's noise.deviation must be positive");
     }
-    spec->truncation =
+    config->truncation =
         tl_json_at(json, "truncation") ? whole(ctx, json, "truncation", 1, TL_MAX_OCTAHEDRAL) : 0;
-    spec->variables = parse_variables(ctx, tl_json_at(json, "variables"));
+    config->variables = parse_variables(ctx, tl_json_at(json, "variables"));
     const json_t *bounds = tl_json_at(json, "bounds");
     if (!tl_require(ctx, json_array_size(bounds) <= TL_MAX_VARIABLES, "the model has over %d bounds",
                     TL_MAX_VARIABLES))
         return NULL;
-    spec->bounds = TL_NEW(ctx, tl_bound, json_array_size(bounds));
+    config->bounds = TL_NEW(ctx, tl_bound, json_array_size(bounds));
     for (size_t i = 0; i < json_array_size(bounds); i++)
-        spec->bounds[spec->n_bounds++] = parse_bound(ctx, &spec->variables, json_array_get(bounds, i));
-    return tl_ok(ctx) ? spec : NULL;
+        config->bounds[config->n_bounds++] = parse_bound(ctx, &config->variables, json_array_get(bounds, i));
+    return tl_ok(ctx) ? config : NULL;
 }
 
 json_t *tl_variable_json(const tl_variable *v)

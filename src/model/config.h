@@ -25,12 +25,12 @@ typedef struct {
     tl_bound *bounds; /* on the outputs in normalised units, applied in order */
     int n_bounds;
     const json_t *json; /* the same, as a checkpoint stores it; docs/formats.md lists the fields */
-} tl_spec;
+} tl_model_config;
 
 extern const char *const tl_role_names[TL_ROLES];
 
 /* Checks everything. Borrows the JSON. */
-tl_spec *tl_spec_parse(tl_ctx *ctx, const json_t *json);
+tl_model_config *tl_model_config_parse(tl_ctx *ctx, const json_t *json);
 /* An entry of the list "variables", as a new reference. */
 json_t *tl_variable_json(const tl_variable *variable);
 /* An entry of the list "bounds", as a new reference. `total` may be NULL. */

@@ -36,11 +36,11 @@ void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, tl_members m
 {
     model->shard = shard;
     model->members = members;
-    if (model->spec->truncation > 0)
-        tl_reference_prepare(ctx, model);
+    if (model->config->truncation > 0)
+        tl_truncation_prepare(ctx, model);
     memcpy((void *)model->index, (const void *)shard.index, sizeof shard.index);
     const tl_graph *graph = model->graph;
-    const tl_variables *variables = &model->spec->variables;
+    const tl_variables *variables = &model->config->variables;
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         const tl_edges *edges = &shard.edges[stage];
         tl_links links = {edges->source,
@@ -63,14 +63,14 @@ void tl_model_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, tl_members m
     for (int i = 0; i < variables->n_outputs; i++)
         weights[i] = (float)(outputs[i].loss_weight / variables->n_outputs);
     model->output_weights = tl_float_matrix(weights, 1, variables->n_outputs);
-    model->bounds = TL_NEW(ctx, tl_bound, (size_t)model->spec->n_bounds);
-    for (int b = 0; b < model->spec->n_bounds; b++)
-        model->bounds[b] = model->spec->bounds[b];
+    model->bounds = TL_NEW(ctx, tl_bound, (size_t)model->config->n_bounds);
+    for (int b = 0; b < model->config->n_bounds; b++)
+        model->bounds[b] = model->config->bounds[b];
 }
 
 int64_t tl_constant_bytes(const tl_model *model)
 {
-    int64_t bytes = 4 * model->point_weights.rows + tl_reference_bytes(model);
+    int64_t bytes = 4 * model->point_weights.rows + tl_truncation_bytes(model);
     for (tl_set set = 0; set < TL_SETS; set++)
         bytes +=
             4 * model->fixed[set].rows * (model->fixed[set].columns + (model->shard.index[set] != NULL)) +
@@ -100,11 +100,11 @@ void tl_model_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
         halo->sent = tl_upload(ctx, on, halo->sent, 4 * halo->n_sent);
         tl_tiling_upload(ctx, &model->tilings[stage], on);
     }
-    tl_reference_upload(ctx, model, on);
+    tl_truncation_upload(ctx, model, on);
     upload(ctx, on, &model->point_weights);
     upload(ctx, on, &model->output_weights);
-    upload_order(ctx, on, &model->inputs, model->spec->variables.n_inputs);
-    upload_order(ctx, on, &model->outputs, model->spec->variables.n_outputs);
-    for (tl_bound *bound = model->bounds; bound < model->bounds + model->spec->n_bounds; bound++)
+    upload_order(ctx, on, &model->inputs, model->config->variables.n_inputs);
+    upload_order(ctx, on, &model->outputs, model->config->variables.n_outputs);
+    for (tl_bound *bound = model->bounds; bound < model->bounds + model->config->n_bounds; bound++)
         bound->columns = tl_upload(ctx, on, bound->columns, (int64_t)4 * bound->count);
 }

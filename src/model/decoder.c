@@ -23,13 +23,14 @@ typedef struct {
     bool alike; /* the members have the same inputs */
     bool keep;
     tl_pass pass;
-    tl_dense output; /* with its rows in our order, and padded */
+    tl_linear output; /* with its rows in our order, and padded */
 } decoder;
 
-static tl_dense output_begin(tl_work *w, const tl_model *model, unsigned passes)
+static tl_linear output_begin(tl_workspace *w, const tl_model *model, unsigned passes)
 {
-    int64_t count = model->spec->variables.n_outputs, padded = tl_round_up(count, TL_LANES);
-    tl_layer ours = {.weight = tl_stand_in(w, &model->output.weight, padded, model->spec->channels, passes)};
+    int64_t count = model->config->variables.n_outputs, padded = tl_round_up(count, TL_LANES);
+    tl_layer ours = {.weight =
+                         tl_stand_in(w, &model->output.weight, padded, model->config->channels, passes)};
     ours.bias = tl_stand_in(w, &model->output.bias, 1, padded, passes);
     tl_combine(w, (tl_combine_job){.out = tl_rows(ours.weight.value, 0, count),
                                    .a = model->output.weight.value,
@@ -37,10 +38,10 @@ static tl_dense output_begin(tl_work *w, const tl_model *model, unsigned passes)
     tl_combine(w, (tl_combine_job){.out = ours.bias.value,
                                    .a = model->output.bias.value,
                                    .a_columns = model->outputs.place});
-    return tl_dense_prepare(w, (tl_dense){ours, .norm = model->output_norm}, passes | TL_FORWARD);
+    return tl_linear_prepare(w, (tl_linear){ours, .norm = model->output_norm}, passes | TL_FORWARD);
 }
 
-static void output_end(tl_work *w, const tl_model *model, const tl_layer *ours)
+static void output_end(tl_workspace *w, const tl_model *model, const tl_layer *ours)
 {
     tl_matrix weight = model->output.weight.gradient, bias = model->output.bias.gradient;
     tl_combine(
@@ -53,9 +54,9 @@ static void output_end(tl_work *w, const tl_model *model, const tl_layer *ours)
 }
 
 /* Up to the block's result, unless that is kept. */
-static void run_members(tl_work *w, const decoder *d, const tl_tile *tile, int64_t index)
+static void run_members(tl_workspace *w, const decoder *d, const tl_tile *tile, int64_t index)
 {
-    int depth = d->model->spec->layers + 1;
+    int depth = d->model->config->layers + 1;
     tl_matrix own = TL_NO_MATRIX;
     for (member *m = d->members; m < d->members + d->count; m++) {
         const tl_saved *saved = &m->step->saved[depth];
@@ -79,30 +80,30 @@ static void run_members(tl_work *w, const decoder *d, const tl_tile *tile, int64
 
 static tl_matrix latest_of(const tl_step *step, const tl_matrix *states)
 {
-    return states[step->model->spec->input_times - 1];
+    return states[step->model->config->input_times - 1];
 }
 
 /* The model gives the change of the prognostic values, and the diagnostic ones themselves. */
-static void forecast_tile(tl_work *w, const decoder *d, const member *m, const tl_tile *tile,
+static void forecast_tile(tl_workspace *w, const decoder *d, const member *m, const tl_tile *tile,
                           tl_matrix padded)
 {
     const tl_model *model = d->model;
     tl_matrix latest = tl_prognostics(model, tl_of_tile(latest_of(m->step, m->step->inputs), tile)),
-              y = tl_columns(padded, 0, model->spec->variables.n_outputs),
+              y = tl_columns(padded, 0, model->config->variables.n_outputs),
               prognostic = tl_columns(y, 0, latest.columns);
-    tl_dense_forward(w, &d->output, m->record->result, TL_NO_MATRIX, padded);
+    tl_linear_forward(w, &d->output, m->record->result, TL_NO_MATRIX, padded);
     if (tl_has(m->coarse))
         tl_sparse_product(w, prognostic, true, model->reference.ways[TL_TO_POINTS], tile->first, m->coarse);
     else
         tl_accumulate(w, prognostic, latest);
-    for (int b = 0; b < model->spec->n_bounds; b++)
+    for (int b = 0; b < model->config->n_bounds; b++)
         m->unbounded[b] = tl_bound_forward(w, &model->bounds[b], y);
     tl_assign(w, tl_of_tile(m->outcome->forecast, tile), y);
     tl_assign(w, tl_of_tile(m->outcome->next, tile), prognostic);
 }
 
 /* Gives each group of ranks the members of the others. */
-static void share_members(tl_work *w, const tl_members *own, tl_matrix all)
+static void share_members(tl_workspace *w, const tl_members *own, tl_matrix all)
 {
     int groups = own->total / own->count, peers = 0;
     tl_scope scope = tl_scope_open(w->ctx);
@@ -118,13 +119,14 @@ static void share_members(tl_work *w, const tl_members *own, tl_matrix all)
         w->halo_bytes += bytes;
     }
     if (peers > 0)
-        tl_exchange(w, sends, receives, peers);
+        tl_comm_exchange(w, sends, receives, peers);
     tl_scope_close(w->ctx, scope);
 }
 
 /* Returns the gradient of each member's forecast. `all` has room for the members of other ranks around `own`.
  */
-static tl_matrix judge_tile(tl_work *w, const decoder *d, const tl_tile *tile, tl_matrix all, tl_matrix own)
+static tl_matrix judge_tile(tl_workspace *w, const decoder *d, const tl_tile *tile, tl_matrix all,
+                            tl_matrix own)
 {
     const tl_model *model = d->model;
     const tl_members *members = &model->members;
@@ -152,7 +154,7 @@ static tl_matrix judge_tile(tl_work *w, const decoder *d, const tl_tile *tile, t
             tl_loss(w, (tl_loss_job){0, y, target, y, carried, model->output_weights, weights,
                                      (float)outcome->scale, losses});
         }
-        for (int b = model->spec->n_bounds; b-- > 0;)
+        for (int b = model->config->n_bounds; b-- > 0;)
             tl_bound_backward(w, &model->bounds[b], m->unbounded[b], y);
         tl_accumulate(w, d_latest, tl_columns(y, 0, d_latest.columns));
     }
@@ -160,17 +162,17 @@ static tl_matrix judge_tile(tl_work *w, const decoder *d, const tl_tile *tile, t
 }
 
 /* What members share gets the sum of their gradients, once. */
-static void members_backward(tl_work *w, const decoder *d, const tl_tile *tile, tl_matrix of_forecasts)
+static void members_backward(tl_workspace *w, const decoder *d, const tl_tile *tile, tl_matrix of_forecasts)
 {
-    int depth = d->model->spec->layers + 1;
+    int depth = d->model->config->layers + 1;
     tl_matrix sum = TL_NO_MATRIX, own_sum = TL_NO_MATRIX;
     tl_mark mark = w->used;
     for (int i = 0; i < d->count; i++, w->used = mark) {
         const member *m = &d->members[i];
         const tl_record *r = m->record;
         tl_matrix gradient = tl_has(m->d_pairs) ? tl_scratch(w, tile->count, r->x.columns) : TL_NO_MATRIX;
-        tl_dense_backward(w, &d->output, r->result, tl_of_member(of_forecasts, i, d->count), TL_NO_MATRIX,
-                          gradient);
+        tl_linear_backward(w, &d->output, r->result, tl_of_member(of_forecasts, i, d->count), TL_NO_MATRIX,
+                           gradient);
         if (!tl_has(gradient))
             continue;
         tl_matrix d_own = tl_block_middle_backward(w, &d->pass, tile, m->step->saved[depth].keys, &r->trace,
@@ -190,7 +192,7 @@ static void members_backward(tl_work *w, const decoder *d, const tl_tile *tile, 
     }
 }
 
-static void decode_tile(tl_work *w, const decoder *d, const tl_tile *tile, int64_t index)
+static void decode_tile(tl_workspace *w, const decoder *d, const tl_tile *tile, int64_t index)
 {
     const tl_members *members = &d->model->members;
     bool judged = tl_has(d->members->outcome->target);
@@ -204,12 +206,12 @@ static void decode_tile(tl_work *w, const decoder *d, const tl_tile *tile, int64
         members_backward(w, d, tile, judge_tile(w, d, tile, all, own));
 }
 
-static void begin_member(tl_work *w, const decoder *d, member *m, bool backward)
+static void begin_member(tl_workspace *w, const decoder *d, member *m, bool backward)
 {
     const tl_step *step = m->step;
-    int depth = d->model->spec->layers + 1;
+    int depth = d->model->config->layers + 1;
     tl_saved *saved = &step->saved[depth];
-    m->unbounded = TL_NEW(w->ctx, tl_matrix, (size_t)d->model->spec->n_bounds);
+    m->unbounded = TL_NEW(w->ctx, tl_matrix, (size_t)d->model->config->n_bounds);
     m->points = m == d->members
                     ? tl_embedding_begin(w, step, &d->model->embed_targets, TL_POINTS, d->pass.passes)
                     : d->members->points;
@@ -218,7 +220,7 @@ static void begin_member(tl_work *w, const decoder *d, member *m, bool backward)
         saved->keys = tl_block_keys(w, &d->pass, saved->input, d->keep);
     if (backward && step->lowest <= depth)
         tl_clear(w, m->d_pairs = tl_scratch(w, saved->keys.pairs.rows, saved->keys.pairs.columns));
-    if (d->model->spec->truncation == 0)
+    if (d->model->config->truncation == 0)
         return;
     m->coarse = d->alike && m > d->members
                     ? d->members->coarse
@@ -228,11 +230,12 @@ static void begin_member(tl_work *w, const decoder *d, member *m, bool backward)
                                                 latest_of(step, step->d_inputs).columns));
 }
 
-void tl_decode(tl_work *w, const tl_step *steps, const tl_outcome *outcomes, int count, tl_matrix gradient)
+void tl_decode(tl_workspace *w, const tl_step *steps, const tl_outcome *outcomes, int count,
+               tl_matrix gradient)
 {
     const tl_model *model = steps->model;
     const tl_tiling *tiling = &model->tilings[TL_DECODER];
-    int depth = model->spec->layers + 1;
+    int depth = model->config->layers + 1;
     int64_t before = w->used.scratch;
     bool backward = tl_has(outcomes->target);
     decoder d = {model, TL_NEW(w->ctx, member, (size_t)count), count, .alike = !steps->later};

@@ -7,11 +7,11 @@ enum { LEARNED, FIXED, STATES };
 
 static int64_t start_of(const tl_embedding *e, int part)
 {
-    const tl_spec *spec = e->step->model->spec;
+    const tl_model_config *config = e->step->model->config;
     return part == LEARNED
                ? 0
-               : tl_round_up(spec->learned[e->set], TL_LANES) + (part > FIXED ? 2 * TL_NODE_FEATURES : 0) +
-                     TL_MAX(part - STATES, 0) * tl_round_up(spec->variables.n_inputs, TL_LANES);
+               : tl_round_up(config->learned[e->set], TL_LANES) + (part > FIXED ? 2 * TL_NODE_FEATURES : 0) +
+                     TL_MAX(part - STATES, 0) * tl_round_up(config->variables.n_inputs, TL_LANES);
 }
 
 static int time_of(const tl_embedding *e, int part)
@@ -20,15 +20,15 @@ static int time_of(const tl_embedding *e, int part)
 }
 
 /* Weights from Anemoi's order to ours, or gradients back. */
-static void rearrange(tl_work *w, const tl_embedding *e, tl_matrix ours, tl_matrix theirs, bool back)
+static void rearrange(tl_workspace *w, const tl_embedding *e, tl_matrix ours, tl_matrix theirs, bool back)
 {
     const tl_model *model = e->step->model;
-    int64_t inputs = model->spec->variables.n_inputs, fixed = e->times * inputs;
+    int64_t inputs = model->config->variables.n_inputs, fixed = e->times * inputs;
     for (int part = LEARNED; tl_has(ours) && part < STATES + e->times; part++) {
         int64_t from = part == LEARNED ? fixed + TL_NODE_FEATURES
                        : part == FIXED ? fixed
                                        : time_of(e, part) * inputs;
-        int64_t count = part == LEARNED ? model->spec->learned[e->set]
+        int64_t count = part == LEARNED ? model->config->learned[e->set]
                         : part == FIXED ? TL_NODE_FEATURES
                                         : inputs;
         for (int copy = 0; copy < (part == FIXED ? 2 : 1); copy++) {
@@ -41,7 +41,8 @@ static void rearrange(tl_work *w, const tl_embedding *e, tl_matrix ours, tl_matr
     }
 }
 
-tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int64_t columns, unsigned passes)
+tl_weights tl_stand_in(tl_workspace *w, const tl_weights *weights, int64_t rows, int64_t columns,
+                       unsigned passes)
 {
     tl_weights copy = {.value = tl_scratch(w, rows, columns)};
     copy.gradient =
@@ -54,7 +55,7 @@ tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int6
 /* The flag is 1 after the first step, so that its weights then add to the bias. */
 static bool is_flagged(const tl_embedding *e)
 {
-    return e->set == TL_POINTS && e->step->later && e->step->model->spec->noise.channels > 0;
+    return e->set == TL_POINTS && e->step->later && e->step->model->config->noise.channels > 0;
 }
 
 static tl_matrix upright(tl_matrix vector)
@@ -67,10 +68,10 @@ static tl_matrix last_column(tl_matrix m)
     return tl_columns(m, m.columns - 1, 1);
 }
 
-tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set,
+tl_embedding tl_embedding_begin(tl_workspace *w, const tl_step *step, const tl_layer *layer, tl_set set,
                                 unsigned passes)
 {
-    tl_embedding e = {step, layer, set, .times = set == TL_POINTS ? step->model->spec->input_times : 0};
+    tl_embedding e = {step, layer, set, .times = set == TL_POINTS ? step->model->config->input_times : 0};
     tl_layer ours = {
         tl_stand_in(w, &layer->weight, layer->weight.value.rows, start_of(&e, STATES + e.times), passes),
         layer->bias};
@@ -82,11 +83,11 @@ tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer 
                                        .a = last_column(layer->weight.value),
                                        .b = upright(layer->bias.value)});
     }
-    e.dense = tl_dense_prepare(w, (tl_dense){.linear = ours}, passes);
+    e.dense = tl_linear_prepare(w, (tl_linear){.linear = ours}, passes);
     return e;
 }
 
-void tl_embedding_end(tl_work *w, const tl_embedding *e)
+void tl_embedding_end(tl_workspace *w, const tl_embedding *e)
 {
     rearrange(w, e, e->dense.linear.weight.gradient, e->layer->weight.gradient, true);
     tl_matrix d_bias = e->dense.linear.bias.gradient;
@@ -101,7 +102,7 @@ static tl_matrix among(tl_matrix all, tl_some rows)
     return rows.index ? all : tl_rows(all, rows.first, rows.count);
 }
 
-tl_matrix tl_embedding_input(tl_work *w, const tl_embedding *e, tl_some rows)
+tl_matrix tl_embedding_input(tl_workspace *w, const tl_embedding *e, tl_some rows)
 {
     const tl_model *model = e->step->model;
     tl_matrix input = tl_take(w, rows.count, start_of(e, STATES + e->times), tl_storage(w->on), false);
@@ -117,10 +118,10 @@ tl_matrix tl_embedding_input(tl_work *w, const tl_embedding *e, tl_some rows)
     return input;
 }
 
-tl_matrix tl_embed(tl_work *w, const tl_embedding *e, tl_matrix input, bool kept)
+tl_matrix tl_embed(tl_workspace *w, const tl_embedding *e, tl_matrix input, bool kept)
 {
     tl_matrix x = tl_take(w, input.rows, e->layer->weight.value.rows, TS_FLOAT32, kept);
-    tl_dense_forward(w, &e->dense, input, TL_NO_MATRIX, x);
+    tl_linear_forward(w, &e->dense, input, TL_NO_MATRIX, x);
     return x;
 }
 
@@ -131,17 +132,19 @@ static tl_matrix gradient_of(const tl_embedding *e, int part)
                            : e->step->d_inputs[time_of(e, part)];
 }
 
-void tl_embed_backward(tl_work *w, const tl_embedding *e, tl_some rows, tl_matrix input, tl_matrix gradient)
+void tl_embed_backward(tl_workspace *w, const tl_embedding *e, tl_some rows, tl_matrix input,
+                       tl_matrix gradient)
 {
     tl_mark mark = w->used;
     int parts = STATES + e->times;
     while (parts > 0 && !tl_has(gradient_of(e, parts - 1)))
         parts--;
     tl_matrix d_input = tl_take(w, rows.count, start_of(e, parts), tl_storage(w->on), false);
-    tl_dense_backward(w, &e->dense, input, gradient, TL_NO_MATRIX, d_input);
+    tl_linear_backward(w, &e->dense, input, gradient, TL_NO_MATRIX, d_input);
     for (int part = LEARNED; part < parts; part++) {
         tl_matrix to = among(gradient_of(e, part), rows);
-        int64_t first = start_of(e, part) + (part >= STATES ? e->step->model->spec->variables.n_forcings : 0);
+        int64_t first =
+            start_of(e, part) + (part >= STATES ? e->step->model->config->variables.n_forcings : 0);
         tl_combine(
             w, (tl_combine_job){
                    .out = to, .a = tl_columns(d_input, first, to.columns), .b = to, .out_rows = rows.index});

@@ -13,19 +13,20 @@ typedef struct {
     const tl_layer *layer;
     tl_set set;
     int times;
-    tl_dense dense; /* the layer, with its columns in our order and padded */
+    tl_linear dense; /* the layer, with its columns in our order and padded */
 } tl_embedding;
 
 /* Takes scratch. A backward pass must be ended. */
-tl_embedding tl_embedding_begin(tl_work *w, const tl_step *step, const tl_layer *layer, tl_set set,
+tl_embedding tl_embedding_begin(tl_workspace *w, const tl_step *step, const tl_layer *layer, tl_set set,
                                 unsigned passes);
-void tl_embedding_end(tl_work *w, const tl_embedding *embedding);
+void tl_embedding_end(tl_workspace *w, const tl_embedding *embedding);
 /* Gathers the layer's input, as scratch. */
-tl_matrix tl_embedding_input(tl_work *w, const tl_embedding *embedding, tl_some rows);
-tl_matrix tl_embed(tl_work *w, const tl_embedding *embedding, tl_matrix input, bool kept);
+tl_matrix tl_embedding_input(tl_workspace *w, const tl_embedding *embedding, tl_some rows);
+tl_matrix tl_embed(tl_workspace *w, const tl_embedding *embedding, tl_matrix input, bool kept);
 /* Adds to the gradients of learned rows and of the step's inputs too. */
-void tl_embed_backward(tl_work *w, const tl_embedding *embedding, tl_some rows, tl_matrix input,
+void tl_embed_backward(tl_workspace *w, const tl_embedding *embedding, tl_some rows, tl_matrix input,
                        tl_matrix gradient);
 
 /* Zeroed scratch for weights and, in a backward pass of trained ones, their gradient. */
-tl_weights tl_stand_in(tl_work *w, const tl_weights *weights, int64_t rows, int64_t columns, unsigned passes);
+tl_weights tl_stand_in(tl_workspace *w, const tl_weights *weights, int64_t rows, int64_t columns,
+                       unsigned passes);

@@ -6,7 +6,7 @@ typedef struct {
     tl_embedding points, mesh;
 } encoder;
 
-static void encode_tile(tl_work *w, const encoder *e, const tl_tile *tile, tl_record *r, bool keep,
+static void encode_tile(tl_workspace *w, const encoder *e, const tl_tile *tile, tl_record *r, bool keep,
                         tl_matrix y, tl_matrix gradient)
 {
     tl_some sources = {0, tile->n_sources, tile->sources}, targets = {tile->first, tile->count, NULL};
@@ -30,7 +30,7 @@ static void encode_tile(tl_work *w, const encoder *e, const tl_tile *tile, tl_re
     tl_embed_backward(w, &e->points, sources, of_sources, d_sources);
 }
 
-void tl_encode(tl_work *w, const tl_step *step, tl_matrix y, tl_matrix gradient)
+void tl_encode(tl_workspace *w, const tl_step *step, tl_matrix y, tl_matrix gradient)
 {
     const tl_model *model = step->model;
     const tl_tiling *tiling = &model->tilings[TL_ENCODER];

@@ -49,9 +49,9 @@ typedef struct {
 enum { TL_NODE_FEATURES = 4 };
 
 /* Depth 0 is the encoder, and the decoder follows the processor's layers. The output layer is one deeper. */
-static inline tl_set tl_stage_at(const tl_spec *spec, int depth)
+static inline tl_set tl_stage_at(const tl_model_config *config, int depth)
 {
-    return depth == 0 ? TL_ENCODER : depth <= spec->layers ? TL_PROCESSOR : TL_DECODER;
+    return depth == 0 ? TL_ENCODER : depth <= config->layers ? TL_PROCESSOR : TL_DECODER;
 }
 
 /* Weights keep Anemoi's order of variables. */
@@ -77,10 +77,10 @@ typedef struct {
 typedef struct {
     tl_sparse ways[TL_WAYS], back[TL_WAYS];
     int64_t entries[TL_WAYS];
-} tl_reference;
+} tl_truncation_matrices;
 
 typedef struct {
-    const tl_spec *spec;
+    const tl_model_config *config;
     const tl_graph *graph;
     tl_parameter *parameters;
     size_t n_parameters;
@@ -101,18 +101,18 @@ typedef struct {
     tl_held *held;
     size_t n_held;
     tl_members members;
-    tl_reference reference;
+    tl_truncation_matrices reference;
 } tl_model;
 
 /* Of a matrix of inputs. */
 static inline tl_matrix tl_prognostics(const tl_model *model, tl_matrix inputs)
 {
-    const tl_variables *variables = &model->spec->variables;
+    const tl_variables *variables = &model->config->variables;
     return tl_columns(inputs, variables->n_forcings, variables->n_inputs - variables->n_forcings);
 }
 
 /* Names and shapes only: takes no memory for values. */
-tl_model *tl_model_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graph);
+tl_model *tl_model_declare(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graph);
 /* For each of `times` copies of a run of variables, its place when the run is in the order of the weights. */
 int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times);
 

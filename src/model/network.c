@@ -8,14 +8,15 @@ const char *tl_graph_prefix(tl_ctx *ctx, const tl_graph *graph)
     return graph->domain ? tl_format(ctx, "domains.%s.", graph->domain) : "";
 }
 
-tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graphs, size_t count)
+tl_network *tl_network_declare(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graphs,
+                               size_t count)
 {
     if (!tl_ok(ctx) || count == 0)
         return NULL;
     tl_network *network = TL_NEW(ctx, tl_network, 1);
-    *network = (tl_network){spec, graphs, TL_NEW(ctx, tl_model *, count), .n_models = count};
+    *network = (tl_network){config, graphs, TL_NEW(ctx, tl_model *, count), .n_models = count};
     for (size_t d = 0; d < count; d++) {
-        const tl_model *model = network->models[d] = tl_model_declare(ctx, spec, &graphs[d]);
+        const tl_model *model = network->models[d] = tl_model_declare(ctx, config, &graphs[d]);
         if (d == 0)
             network->parameters = TL_NEW(ctx, tl_parameter, model->n_parameters + count * TL_SETS);
         for (const tl_parameter *p = model->parameters; p < model->parameters + model->n_parameters; p++) {
@@ -72,7 +73,7 @@ static void arrange(tl_ctx *ctx, tl_network *network)
     }
     for (size_t d = 0; d < network->n_models; d++) {
         tl_model *model = network->models[d];
-        model->lowest_trained = model->spec->layers + 2;
+        model->lowest_trained = model->config->layers + 2;
         for (size_t p = 0; p < model->n_parameters; p++) {
             const tl_parameter *own = &model->parameters[p];
             if (own->set == TL_SETS)
@@ -85,14 +86,14 @@ static void arrange(tl_ctx *ctx, tl_network *network)
 
 void tl_network_lay_out(tl_ctx *ctx, tl_network *network, tl_placement on)
 {
-    network->values = network->gradients = (tl_work){.ctx = ctx, .on = on};
+    network->values = network->gradients = (tl_workspace){.ctx = ctx, .on = on};
     arrange(ctx, network);
 }
 
 void tl_network_place(tl_ctx *ctx, tl_network *network)
 {
-    tl_work_begin(&network->values);
-    tl_work_begin(&network->gradients);
+    tl_workspace_begin(&network->values);
+    tl_workspace_begin(&network->gradients);
     arrange(ctx, network);
     for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++)
         tl_model_upload(ctx, network->models[d], network->values.on);

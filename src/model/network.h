@@ -3,19 +3,20 @@
 #include "model/model.h"
 
 typedef struct {
-    const tl_spec *spec; /* NULL for a nowcaster, which has parameters and no graphs */
+    const tl_model_config *config; /* NULL for a nowcaster, which has parameters and no graphs */
     const tl_graph *graphs;
     tl_model **models; /* [graph]; each has learned rows of its own, and all share the other parameters */
     size_t n_models;
     tl_parameter *parameters; /* each once */
     size_t n_parameters;
-    tl_work values, gradients; /* their memory, in the order of the parameters */
+    tl_workspace values, gradients; /* their memory, in the order of the parameters */
 } tl_network;
 
 /* What precedes the names of a graph's tensors: "domains.<name>." where there are several, else nothing. */
 const char *tl_graph_prefix(tl_ctx *ctx, const tl_graph *graph);
 /* Names and shapes only: takes no memory for values. */
-tl_network *tl_network_declare(tl_ctx *ctx, const tl_spec *spec, const tl_graph *graphs, size_t count);
+tl_network *tl_network_declare(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graphs,
+                               size_t count);
 /* Gives shapes to the parameters and to the gradients of the trained ones, which is enough for trials. */
 void tl_network_lay_out(tl_ctx *ctx, tl_network *network, tl_placement on);
 /* Then allocates them, without values and with zero gradients, and moves the graphs to the device. */

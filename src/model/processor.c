@@ -1,13 +1,13 @@
 /* The layers on the mesh. Declared in step.h. */
 #include "model/step.h"
 
-tl_pass tl_enter(tl_work *w, const tl_step *steps, int count, int depth, bool backward, bool *keep)
+tl_pass tl_enter(tl_workspace *w, const tl_step *steps, int count, int depth, bool backward, bool *keep)
 {
     const tl_step *step = steps;
-    const tl_spec *spec = step->model->spec;
-    tl_set stage = tl_stage_at(spec, depth);
+    const tl_model_config *config = step->model->config;
+    tl_set stage = tl_stage_at(config, depth);
     tl_saved *saved = &step->saved[depth];
-    int rank = stage == TL_DECODER ? depth : spec->layers - depth;
+    int rank = stage == TL_DECODER ? depth : config->layers - depth;
     *keep = !backward && step->plan && rank < step->plan->kept_blocks &&
             (depth >= step->lowest || stage == TL_DECODER);
     for (int m = 0; *keep && m < count; m++)
@@ -19,7 +19,7 @@ tl_pass tl_enter(tl_work *w, const tl_step *steps, int count, int depth, bool ba
 }
 
 /* One of y, which may be x, and its gradient is given. */
-static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, tl_matrix y,
+static void run_layer(tl_workspace *w, const tl_step *step, int depth, tl_matrix x, tl_matrix y,
                       tl_matrix gradient)
 {
     const tl_tiling *tiling = &step->model->tilings[TL_PROCESSOR];
@@ -49,65 +49,66 @@ static void run_layer(tl_work *w, const tl_step *step, int depth, tl_matrix x, t
     w->used.scratch = before;
 }
 
-static tl_matrix like(tl_work *w, tl_matrix x)
+static tl_matrix like(tl_workspace *w, tl_matrix x)
 {
     return tl_take(w, x.rows, x.columns, TS_FLOAT32, true);
 }
 
 /* Forward or, with its gradient, backward. */
-static void embed_noise(tl_work *w, const tl_step *step)
+static void embed_noise(tl_workspace *w, const tl_step *step)
 {
     const tl_model *model = step->model;
     bool backward = tl_has(step->d_noise);
     unsigned passes = backward ? TL_FORWARD | TL_BACKWARD : TL_FORWARD;
     tl_mark mark = w->used;
-    tl_dense expand = tl_dense_prepare(w, (tl_dense){.linear = model->noise_expand}, passes),
-             contract = tl_dense_prepare(w, (tl_dense){model->noise_contract, .gelu = true}, passes);
-    tl_matrix hidden = tl_scratch(w, step->white.rows, model->spec->noise.hidden),
+    tl_linear expand = tl_linear_prepare(w, (tl_linear){.linear = model->noise_expand}, passes),
+              contract = tl_linear_prepare(w, (tl_linear){model->noise_contract, .gelu = true}, passes);
+    tl_matrix hidden = tl_scratch(w, step->white.rows, model->config->noise.hidden),
               raw = tl_scratch(w, step->white.rows, step->white.columns);
-    tl_dense_forward(w, &expand, step->white, TL_NO_MATRIX, hidden);
-    tl_dense_forward(w, &contract, hidden, TL_NO_MATRIX, raw);
+    tl_linear_forward(w, &expand, step->white, TL_NO_MATRIX, hidden);
+    tl_linear_forward(w, &contract, hidden, TL_NO_MATRIX, raw);
     tl_matrix statistics = tl_activate(w, &model->noise_norm, raw, backward ? TL_NO_MATRIX : step->noise);
     if (backward) {
         tl_matrix d_hidden = tl_scratch(w, hidden.rows, hidden.columns);
         tl_activate_backward(w, &model->noise_norm, raw, statistics, step->d_noise, TL_NO_MATRIX,
                              step->d_noise);
-        tl_dense_backward(w, &contract, hidden, step->d_noise, TL_NO_MATRIX, d_hidden);
-        tl_dense_backward(w, &expand, step->white, d_hidden, TL_NO_MATRIX, TL_NO_MATRIX);
+        tl_linear_backward(w, &contract, hidden, step->d_noise, TL_NO_MATRIX, d_hidden);
+        tl_linear_backward(w, &expand, step->white, d_hidden, TL_NO_MATRIX, TL_NO_MATRIX);
     }
     w->used = mark;
 }
 
-void tl_run_layers(tl_work *w, tl_step *step, tl_matrix encoded)
+void tl_run_layers(tl_workspace *w, tl_step *step, tl_matrix encoded)
 {
-    const tl_spec *spec = step->model->spec;
+    const tl_model_config *config = step->model->config;
     int first = TL_MAX(step->lowest, 1);
     tl_matrix x = encoded;
     step->noise = like(w, step->white);
     if (tl_has(step->white))
         embed_noise(w, step);
-    for (int depth = 1; depth <= spec->layers; depth++) {
+    for (int depth = 1; depth <= config->layers; depth++) {
         bool needed = step->plan && depth >= first && (depth - first) % step->plan->span == 0;
-        tl_matrix y = needed || (depth == 1 && (spec->latent_skip || tl_has(step->white))) ? like(w, x) : x;
+        tl_matrix y = needed || (depth == 1 && (config->latent_skip || tl_has(step->white))) ? like(w, x) : x;
         step->saved[depth].input = needed ? x : TL_NO_MATRIX;
         run_layer(w, step, depth, x, y, TL_NO_MATRIX);
         x = y;
     }
-    if (spec->latent_skip)
+    if (config->latent_skip)
         tl_accumulate(w, x, encoded);
-    step->saved[spec->layers + 1].input = x;
+    step->saved[config->layers + 1].input = x;
 }
 
-void tl_layers_backward(tl_work *w, tl_step *step, tl_matrix gradient)
+void tl_layers_backward(tl_workspace *w, tl_step *step, tl_matrix gradient)
 {
-    const tl_spec *spec = step->model->spec;
+    const tl_model_config *config = step->model->config;
     tl_saved *saved = step->saved;
     /* The decoder is done with its input. */
-    tl_matrix skipped = spec->latent_skip && step->lowest == 0 ? saved[spec->layers + 1].input : TL_NO_MATRIX;
+    tl_matrix skipped =
+        config->latent_skip && step->lowest == 0 ? saved[config->layers + 1].input : TL_NO_MATRIX;
     tl_assign(w, skipped, gradient);
     int64_t before = w->used.scratch;
     tl_clear(w, step->d_noise = tl_scratch(w, step->white.rows, step->white.columns));
-    for (int last = spec->layers, first; last >= TL_MAX(step->lowest, 1); last = first - 1) {
+    for (int last = config->layers, first; last >= TL_MAX(step->lowest, 1); last = first - 1) {
         tl_mark mark = w->used;
         for (first = last; !tl_has(saved[first].input);)
             first--;

@@ -1,5 +1,5 @@
-/* recompute.h: what training keeps for backward, and what it computes or reads again. No plan changes a bit of the
- * result. */
+/* recompute.h: what training keeps for backward, and what it computes or reads again. No plan changes a bit
+ * of the result. */
 #pragma once
 #include "kernels/workspace.h"
 
@@ -14,11 +14,11 @@ typedef struct {
 
 /* Hears in backward that the gradients of a depth and beyond are final, learned rows aside. May be zero. */
 typedef struct {
-    void (*reached)(tl_work *w, int depth, void *payload);
+    void (*reached)(tl_workspace *w, int depth, void *payload);
     void *payload;
 } tl_listener;
 
-static inline void tl_report_depth(tl_work *w, tl_listener listener, int depth)
+static inline void tl_report_depth(tl_workspace *w, tl_listener listener, int depth)
 {
     if (listener.reached)
         listener.reached(w, depth, listener.payload);

@@ -9,15 +9,15 @@ typedef struct {
 } member;
 
 typedef struct {
-    tl_work *w;
+    tl_workspace *w;
     const tl_model *model;
-    tl_supply *supply;
+    tl_provider *provider;
     int times, first_member, count;
     member *members;
 } rollout;
 
 /* A shard works on copies of its learned rows. */
-static tl_model with_own_rows(tl_work *w, const tl_model *model, bool backward)
+static tl_model with_own_rows(tl_workspace *w, const tl_model *model, bool backward)
 {
     tl_model own = *model;
     for (tl_set set = 0; set < TL_SETS && model->index[set]; set++) {
@@ -31,7 +31,7 @@ static tl_model with_own_rows(tl_work *w, const tl_model *model, bool backward)
     return own;
 }
 
-static void hand_in_gradients(tl_work *w, const tl_model *model, const tl_model *own)
+static void hand_in_gradients(tl_workspace *w, const tl_model *model, const tl_model *own)
 {
     for (tl_set set = 0; set < TL_SETS && model->index[set]; set++) {
         tl_matrix all = model->learned[set].gradient;
@@ -63,21 +63,21 @@ static tl_matrix *take_states(const rollout *r, int first, int count, int ring, 
 
 static tl_matrix borrow(const rollout *r, int lead)
 {
-    if (!r->supply)
-        return tl_float_matrix(NULL, halo_of(r)->rows, r->model->spec->variables.count);
-    return r->supply->borrow(r->w->ctx, r->supply, lead);
+    if (!r->provider)
+        return tl_float_matrix(NULL, halo_of(r)->rows, r->model->config->variables.count);
+    return r->provider->borrow(r->w->ctx, r->provider, lead);
 }
 
 static void give_back(const rollout *r)
 {
-    if (r->supply && tl_ok(r->w->ctx))
-        r->supply->give_back(r->supply);
+    if (r->provider && tl_ok(r->w->ctx))
+        r->provider->give_back(r->provider);
 }
 
 static tl_matrix outputs_of(const rollout *r, tl_matrix state)
 {
-    return tl_columns(tl_own_rows(halo_of(r), state), r->model->spec->variables.n_forcings,
-                      r->model->spec->variables.n_outputs);
+    return tl_columns(tl_own_rows(halo_of(r), state), r->model->config->variables.n_forcings,
+                      r->model->config->variables.n_outputs);
 }
 
 /* `start` receives the outputs at lead 0, and may be missing. */
@@ -102,7 +102,7 @@ static tl_matrix held_part(tl_matrix prognostics, const tl_held *held)
 /* Gives state k, whose prognostic values are forecast, its forcings and what is held. */
 static void complete(const rollout *r, int k, tl_matrix data)
 {
-    int64_t forcings = r->model->spec->variables.n_forcings;
+    int64_t forcings = r->model->config->variables.n_forcings;
     for (const member *m = r->members; m < r->members + r->count; m++) {
         tl_assign(r->w, tl_columns(m->states[k], 0, forcings), tl_columns(data, 0, forcings));
         for (const tl_held *h = r->model->held; h < r->model->held + r->model->n_held; h++)
@@ -124,17 +124,17 @@ static tl_step begin_member(const rollout *r, int s, int index, const tl_plan *p
                     plan ? r->members[index].d_states + s : NULL,
                     plan,
                     s > 0 ? 0 : model->lowest_trained,
-                    TL_NEW(r->w->ctx, tl_saved, (size_t)model->spec->layers + 2),
+                    TL_NEW(r->w->ctx, tl_saved, (size_t)model->config->layers + 2),
                     .later = s > 0};
     if (s > 0 || index == 0)
-        tl_encode(r->w, &step, *encoded = tl_take(r->w, nodes, model->spec->channels, TS_FLOAT32, true),
+        tl_encode(r->w, &step, *encoded = tl_take(r->w, nodes, model->config->channels, TS_FLOAT32, true),
                   TL_NO_MATRIX);
-    step.white = tl_take(r->w, nodes, model->spec->noise.channels, TS_FLOAT32, true);
+    step.white = tl_take(r->w, nodes, model->config->noise.channels, TS_FLOAT32, true);
     if (tl_has(step.white) && tl_live(r->w))
-        r->supply->draw(r->w, r->supply, s + 1, r->first_member + index,
-                        (tl_noise_job){.nodes = model->index[TL_MESH],
-                                       .deviation = (float)model->spec->noise.deviation,
-                                       .out = step.white});
+        r->provider->draw(r->w, r->provider, s + 1, r->first_member + index,
+                          (tl_noise_job){.nodes = model->index[TL_MESH],
+                                         .deviation = (float)model->config->noise.deviation,
+                                         .out = step.white});
     return step;
 }
 
@@ -180,7 +180,7 @@ static void run_step(const rollout *r, int s, tl_matrix forecasts)
 /* With the target borrowed, if `outcome` lacks it. */
 static void step_backward(const rollout *r, tl_step *steps, int s, tl_outcome outcome)
 {
-    tl_work *w = r->w;
+    tl_workspace *w = r->w;
     const tl_model *model = r->model;
     bool borrows = !tl_has(outcome.target);
     if (borrows)
@@ -196,8 +196,8 @@ static void step_backward(const rollout *r, tl_step *steps, int s, tl_outcome ou
             tl_clear(w, held_part(outcome.carried, h));
         outcomes[m] = outcome;
     }
-    tl_matrix gradients = steps->lowest <= model->spec->layers
-                              ? tl_scratch(w, r->count * model->shard.sizes[TL_MESH], model->spec->channels)
+    tl_matrix gradients = steps->lowest <= model->config->layers
+                              ? tl_scratch(w, r->count * model->shard.sizes[TL_MESH], model->config->channels)
                               : TL_NO_MATRIX;
     tl_decode(w, steps, outcomes, r->count, gradients);
     if (borrows)
@@ -221,8 +221,8 @@ static int states_on_device(const tl_plan *plan, int times, int steps)
 
 int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int steps)
 {
-    const tl_variables *v = &model->spec->variables;
-    int times = model->spec->input_times;
+    const tl_variables *v = &model->config->variables;
+    int times = model->config->input_times;
     int members = model->members.count, states = states_on_device(plan, times, steps);
     int64_t columns =
         (int64_t)(members * states - (states == times + steps - 1 ? (members - 1) * times : 0)) *
@@ -235,7 +235,7 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
 /* To its place on the host, or back. */
 static void move_state(const rollout *r, int k, bool back)
 {
-    tl_work *w = r->w;
+    tl_workspace *w = r->w;
     for (int m = 0; m < r->count; m++) {
         tl_matrix state = r->members[m].states[k];
         int64_t bytes = 4 * state.rows * state.columns, at = (k * r->count + m) * bytes;
@@ -248,7 +248,7 @@ static void move_state(const rollout *r, int k, bool back)
 /* Members share their inputs, unless later states take the place of those. */
 static void take_members(rollout *r, int count, int ring, bool backward)
 {
-    const tl_variables *variables = &r->model->spec->variables;
+    const tl_variables *variables = &r->model->config->variables;
     r->members = TL_NEW(r->w->ctx, member, (size_t)r->count);
     for (member *m = r->members; m < r->members + r->count; m++) {
         int shared = m > r->members && ring >= count ? r->times : 0;
@@ -265,22 +265,22 @@ static void take_members(rollout *r, int count, int ring, bool backward)
     }
 }
 
-tl_matrix tl_take_losses(tl_work *w, const tl_model *model)
+tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model)
 {
     tl_matrix losses = tl_take(w, tl_own_points(&model->shard), 1, TS_FLOAT32, true);
     tl_clear(w, tl_float_matrix(losses.data, 1, losses.rows));
     return losses;
 }
 
-void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan, tl_supply *supply,
+void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan *plan, tl_provider *provider,
                           int steps, double scale, tl_matrix losses, tl_listener listener)
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_mark start = w->used;
-    const tl_variables *variables = &model->spec->variables;
+    const tl_variables *variables = &model->config->variables;
     tl_model own = with_own_rows(w, model, true);
     rollout r = {
-        w, &own, supply, model->spec->input_times, model->members.first, .count = model->members.count};
+        w, &own, provider, model->config->input_times, model->members.first, .count = model->members.count};
     int count = r.times + steps - 1, ring = states_on_device(plan, r.times, steps),
         first_kept = steps - plan->kept_steps;
     take_members(&r, count, ring, true);
@@ -324,21 +324,22 @@ void tl_rollout_gradients(tl_work *w, const tl_model *model, const tl_plan *plan
 
 int tl_last_lead(const tl_model *model, tl_forecaster forecaster)
 {
-    return forecaster.scored                       ? forecaster.steps
-           : model->spec->variables.n_forcings > 0 ? forecaster.steps - 1
-                                                   : 0;
+    return forecaster.scored                         ? forecaster.steps
+           : model->config->variables.n_forcings > 0 ? forecaster.steps - 1
+                                                     : 0;
 }
 
-void tl_rollout_forecast(tl_work *w, const tl_model *model, tl_supply *supply, tl_forecaster forecaster)
+void tl_rollout_forecast(tl_workspace *w, const tl_model *model, tl_provider *provider,
+                         tl_forecaster forecaster)
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_mark start = w->used;
-    const tl_variables *variables = &model->spec->variables;
+    const tl_variables *variables = &model->config->variables;
     tl_model own = with_own_rows(w, model, false);
     rollout r = {w,
                  &own,
-                 supply,
-                 model->spec->input_times,
+                 provider,
+                 model->config->input_times,
                  forecaster.first_member,
                  .count = TL_MAX(forecaster.members, 1)};
     take_members(&r, r.times + forecaster.steps - 1, r.times + 1, false);

@@ -46,17 +46,18 @@ typedef struct {
 
 /* Starts a pass through a block, for the steps of `count` members. A forward one says whether to keep it, and
  * makes room for that. */
-tl_pass tl_enter(tl_work *w, const tl_step *steps, int count, int depth, bool backward, bool *keep);
+tl_pass tl_enter(tl_workspace *w, const tl_step *steps, int count, int depth, bool backward, bool *keep);
 
 /* One of y and its gradient is given, as [mesh node, C]. The gradient is overwritten. */
-void tl_encode(tl_work *w, const tl_step *step, tl_matrix y, tl_matrix gradient);
+void tl_encode(tl_workspace *w, const tl_step *step, tl_matrix y, tl_matrix gradient);
 /* Leaves the decoder's input in step->saved. An ensemble model leaves `encoded` as it is. */
-void tl_run_layers(tl_work *w, tl_step *step, tl_matrix encoded);
+void tl_run_layers(tl_workspace *w, tl_step *step, tl_matrix encoded);
 /* Turns the gradient of the decoder's input into that of the encoder's result, in place. */
-void tl_layers_backward(tl_work *w, tl_step *step, tl_matrix gradient);
+void tl_layers_backward(tl_workspace *w, tl_step *step, tl_matrix gradient);
 /* For `count` members at once; with a target, for all of the model's. Those of a first step have the same
  * inputs. `gradient` receives that of the decoder's input, [member x mesh node, C], and may be missing. */
-void tl_decode(tl_work *w, const tl_step *steps, const tl_outcome *outcomes, int count, tl_matrix gradient);
+void tl_decode(tl_workspace *w, const tl_step *steps, const tl_outcome *outcomes, int count,
+               tl_matrix gradient);
 
 /* The rows of one of `count` members. */
 static inline tl_matrix tl_of_member(tl_matrix all, int member, int count)

@@ -12,7 +12,7 @@ static tl_sparse by_rows(tl_ctx *ctx, tl_edges edges, size_t rows)
     return (tl_sparse){(int64_t)rows, start, edges.source, edges.features};
 }
 
-void tl_reference_prepare(tl_ctx *ctx, tl_model *model)
+void tl_truncation_prepare(tl_ctx *ctx, tl_model *model)
 {
     const tl_truncation *all = &model->graph->truncation;
     const int32_t *index = model->shard.index[TL_POINTS];
@@ -33,16 +33,16 @@ void tl_reference_prepare(tl_ctx *ctx, tl_model *model)
     }
 }
 
-int64_t tl_reference_bytes(const tl_model *model)
+int64_t tl_truncation_bytes(const tl_model *model)
 {
-    const tl_reference *r = &model->reference;
+    const tl_truncation_matrices *r = &model->reference;
     return 16 * (r->entries[TL_TO_COARSE] + r->entries[TL_TO_POINTS]) +
            8 * (r->ways[TL_TO_COARSE].rows + r->ways[TL_TO_POINTS].rows);
 }
 
-void tl_reference_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
+void tl_truncation_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
 {
-    for (int i = 0; model->spec->truncation > 0 && i < 2 * TL_WAYS; i++) {
+    for (int i = 0; model->config->truncation > 0 && i < 2 * TL_WAYS; i++) {
         tl_sparse *s = &(i < TL_WAYS ? model->reference.ways : model->reference.back)[i % TL_WAYS];
         int64_t bytes = 4 * model->reference.entries[i % TL_WAYS];
         *s = (tl_sparse){s->rows, tl_upload(ctx, on, s->start, 4 * (s->rows + 1)),
@@ -51,9 +51,9 @@ void tl_reference_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
 }
 
 /* Each shard has the part of its own points. In turn, it sends that to one shard and adds another's. */
-static tl_matrix to_coarse(tl_work *w, const tl_shard *shard, tl_sparse sparse, tl_matrix of_points)
+static tl_matrix to_coarse(tl_workspace *w, const tl_shard *shard, tl_sparse sparse, tl_matrix of_points)
 {
-    int count = shard->partition.count, own = TL_MAX(tl_own_team().rank - shard->first_rank, 0);
+    int count = shard->partition.count, own = TL_MAX(tl_comm_own().rank - shard->first_rank, 0);
     tl_matrix sum = tl_scratch(w, sparse.rows, of_points.columns);
     tl_sparse_product(w, sum, false, sparse, 0, of_points);
     if (count == 1)
@@ -63,20 +63,21 @@ static tl_matrix to_coarse(tl_work *w, const tl_shard *shard, tl_sparse sparse, 
     int64_t bytes = 4 * sum.rows * sum.columns;
     tl_assign(w, ours, sum);
     for (int turn = 1; turn < count; turn++, w->halo_bytes += bytes) {
-        tl_exchange(w, &(tl_message){ours.data, bytes, shard->first_rank + (own + turn) % count},
-                    &(tl_message){theirs.data, bytes, shard->first_rank + (own + count - turn) % count}, 1);
+        tl_comm_exchange(w, &(tl_message){ours.data, bytes, shard->first_rank + (own + turn) % count},
+                         &(tl_message){theirs.data, bytes, shard->first_rank + (own + count - turn) % count},
+                         1);
         tl_accumulate(w, sum, theirs);
     }
     w->used = mark;
     return sum;
 }
 
-tl_matrix tl_truncate(tl_work *w, const tl_model *model, tl_matrix state)
+tl_matrix tl_truncate(tl_workspace *w, const tl_model *model, tl_matrix state)
 {
     return to_coarse(w, &model->shard, model->reference.ways[TL_TO_COARSE], state);
 }
 
-void tl_truncate_backward(tl_work *w, const tl_model *model, tl_matrix d_reference, tl_matrix d_state)
+void tl_truncate_backward(tl_workspace *w, const tl_model *model, tl_matrix d_reference, tl_matrix d_state)
 {
     tl_mark mark = w->used;
     tl_sparse_product(w, tl_rows(d_state, 0, d_reference.rows), true, model->reference.back[TL_TO_COARSE], 0,

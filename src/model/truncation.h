@@ -4,11 +4,11 @@
 #include "model/model.h"
 
 /* Parts of tl_model_prepare, tl_constant_bytes and tl_model_upload. */
-void tl_reference_prepare(tl_ctx *ctx, tl_model *model);
-int64_t tl_reference_bytes(const tl_model *model);
-void tl_reference_upload(tl_ctx *ctx, tl_model *model, tl_placement on);
+void tl_truncation_prepare(tl_ctx *ctx, tl_model *model);
+int64_t tl_truncation_bytes(const tl_model *model);
+void tl_truncation_upload(tl_ctx *ctx, tl_model *model, tl_placement on);
 
 /* The state at all coarse nodes, as scratch; the way up is the caller's. All shards call these together. */
-tl_matrix tl_truncate(tl_work *w, const tl_model *model, tl_matrix state);
+tl_matrix tl_truncate(tl_workspace *w, const tl_model *model, tl_matrix state);
 /* From the gradient of the reference field, adds to that of the state. */
-void tl_truncate_backward(tl_work *w, const tl_model *model, tl_matrix d_reference, tl_matrix d_state);
+void tl_truncate_backward(tl_workspace *w, const tl_model *model, tl_matrix d_reference, tl_matrix d_state);

@@ -12,7 +12,7 @@ bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
     tl_scope scope = tl_scope_open(ctx);
     const json_t *description = tl_safetensors_glance(ctx, tl_checkpoint_file(ctx, path));
     tl_recover(ctx);
-    bool nowcasts = description ? tl_json_at(description, TL_NOWCASTER) != NULL : tl_is_released(ctx, path);
+    bool nowcasts = description ? tl_json_at(description, TL_NOWCASTER) != NULL : tl_is_pretrained(ctx, path);
     tl_recover(ctx);
     tl_scope_close(ctx, scope);
     return nowcasts;
@@ -40,7 +40,7 @@ static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *sh
     set_unet(&recipe->alignment, &shape->alignment);
 }
 
-static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *recipe, const tl_released *file)
+static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *recipe, const tl_pretrained *file)
 {
     const char *part = tl_part_name(ctx, (int)file->kind);
     json_object_set_new(tl_json_at(base->description, TL_NOWCASTER ".parts"), part,
@@ -48,7 +48,7 @@ static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *reci
     for (size_t i = 0; i < file->count; i++)
         tl_checkpoint_add(base, (tl_entry){file->tensors[i], .parameter = tl_format(ctx, "%s.%s", part,
                                                                                     file->tensors[i]->name)});
-    tl_stored *buffers = TL_NEW(ctx, tl_stored, file->n_buffers);
+    tl_stored_tensor *buffers = TL_NEW(ctx, tl_stored_tensor, file->n_buffers);
     for (size_t i = 0; i < file->n_buffers; i++) {
         buffers[i].name = tl_format(ctx, "%s.%s", part, file->buffers[i]);
         tl_checkpoint_add(base, (tl_entry){&buffers[i], .reason = "indices that follow from the shape"});
@@ -67,8 +67,8 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
         return NULL;
     tl_prediff_shape *shape = TL_NEW(ctx, tl_prediff_shape, 1);
     *shape = tl_shape_of_recipe(ctx, wished);
-    tl_released files[3];
-    size_t count = tl_ok(ctx) ? tl_released_open(ctx, path, shape, files) : 0, tensors = 0;
+    tl_pretrained files[3];
+    size_t count = tl_ok(ctx) ? tl_pretrained_open(ctx, path, shape, files) : 0, tensors = 0;
     if (!tl_ok(ctx) || count == 0)
         return NULL;
     set_shape(ctx, own, shape);
@@ -92,9 +92,9 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
     return base;
 }
 
-tl_checkpoint *tl_nowcast_base_open(tl_ctx *ctx, const char *path, const json_t *settings)
+tl_checkpoint *tl_nowcast_checkpoint_open(tl_ctx *ctx, const char *path, const json_t *settings)
 {
-    if (tl_ok(ctx) && tl_is_released(ctx, path))
+    if (tl_ok(ctx) && tl_is_pretrained(ctx, path))
         return open_released(ctx, path, settings);
     tl_checkpoint *base = tl_checkpoint_read(ctx, path);
     return tl_require(ctx,

@@ -3,4 +3,4 @@
 #include "checkpoint/checkpoint.h"
 
 /* The settings say what released tensors do not show, such as the pattern of cuboids. */
-tl_checkpoint *tl_nowcast_base_open(tl_ctx *ctx, const char *path, const json_t *settings);
+tl_checkpoint *tl_nowcast_checkpoint_open(tl_ctx *ctx, const char *path, const json_t *settings);

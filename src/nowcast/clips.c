@@ -51,14 +51,14 @@ tl_windows tl_windows_of(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, co
 /* Frame f lies in slot f modulo their number. */
 struct tl_reel {
     const tl_recipe *recipe;
-    const tl_coverage *coverage;
+    const tl_nowcast_domain *coverage;
     tl_frame_ledger *ledger;
     size_t slots, pixels;
     size_t *held; /* [slot]: its frame plus one */
     float *values;
 };
 
-tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage,
+tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_nowcast_domain *coverage,
                      tl_frame_ledger *ledger, int64_t bytes)
 {
     tl_reel *reel = TL_NEW(ctx, tl_reel, 1);

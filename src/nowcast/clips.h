@@ -15,7 +15,7 @@ tl_windows tl_windows_of(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, co
 typedef struct tl_reel tl_reel;
 
 /* Reads through the ledger, and keeps up to `bytes` of frames. */
-tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_coverage *coverage,
+tl_reel *tl_reel_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_nowcast_domain *coverage,
                      tl_frame_ledger *ledger, int64_t bytes);
 
 typedef struct {

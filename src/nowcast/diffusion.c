@@ -51,7 +51,7 @@ static int tiles_of(const tl_diffusion *d)
 
 tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int tile, double share)
 {
-    return d->mosaic ? TL_OP("add.Tensor", TL_T(tl_mosaic_cut(ctx, d->mosaic, latents, tile)),
+    return d->mosaic ? TL_OP("add.Tensor", TL_T(tl_nowcast_tiles_cut(ctx, d->mosaic, latents, tile)),
                              TL_T(tl_select(ctx, d->offsets, tile)), TL_R(sqrt(share)))
                      : latents;
 }
@@ -83,7 +83,7 @@ static void put_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b, tl_ten
     for (int i = 0, tiles = tiles_of(d); i < b->count; i++) {
         tl_tensor member = tl_select(ctx, field, (b->first + i) / tiles), own = tl_select(ctx, values, i);
         if (d->mosaic)
-            tl_mosaic_blend(ctx, d->mosaic, member, (b->first + i) % tiles, own);
+            tl_nowcast_tiles_blend(ctx, d->mosaic, member, (b->first + i) % tiles, own);
         else
             tl_copy(ctx, member, own);
     }

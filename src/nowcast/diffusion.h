@@ -1,8 +1,8 @@
 /* diffusion.h: the noise schedule, and steps back along it. */
 #pragma once
-#include "nowcast/tiles.h"
 #include "nowcast/nowcaster.h"
 #include "nowcast/prediff/nets.h"
+#include "nowcast/tiles.h"
 
 /* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
 double tl_signal_share(int t);
@@ -20,7 +20,7 @@ typedef struct {
     int at_once;       /* tiles that pass through a network together; 0 for one */
 
     /* Of a composite. NULL and undefined if the latents are one tile without a mask. */
-    const tl_mosaic *mosaic;
+    const tl_nowcast_tiles *mosaic;
     tl_tensor offsets; /* [tile, side, side, channel]: a tile's own latents less those that tiles share */
     tl_tensor seen, unseen; /* [row, column, 1]: 1, or 0 where all is masked; and what stands there */
 

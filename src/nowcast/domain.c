@@ -56,7 +56,7 @@ tl_scored tl_event_dates(tl_ctx *ctx, const tl_radar *radar, const tl_event *con
     return (tl_scored){periods, radar->echo == TL_BRIGHTNESS ? radar->path : NULL};
 }
 
-static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_coverage *c)
+static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_nowcast_domain *c)
 {
     const tl_radar *radar = c->radar;
     double ratio = recipe->nowcast.pixel_km / radar->pixel_km;
@@ -78,9 +78,9 @@ static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_coverage
             c->held_out[c->n_held_out++] = event;
 }
 
-tl_coverage *tl_coverages_open(tl_ctx *ctx, tl_recipe *recipe)
+tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
 {
-    tl_coverage *all = TL_NEW(ctx, tl_coverage, recipe->n_domains);
+    tl_nowcast_domain *all = TL_NEW(ctx, tl_nowcast_domain, recipe->n_domains);
     double coarsest = 0;
     int64_t slowest = 0;
     for (size_t d = 0; d < recipe->n_domains; d++) {
@@ -93,7 +93,7 @@ tl_coverage *tl_coverages_open(tl_ctx *ctx, tl_recipe *recipe)
                                 (tl_radar_options){own->variable, own->zr_a, own->zr_b, own->pixel_km,
                                                    tl_format(ctx, "domains.%s", own->name), own->summed_over})
                 : NULL;
-        all[d] = (tl_coverage){own->name, .radar = radar};
+        all[d] = (tl_nowcast_domain){own->name, .radar = radar};
         if (!radar ||
             !tl_require(ctx, radar->echo == all->radar->echo,
                         "domains.%s has %s and domains.%s has %s, but a run has one quantity; train "

@@ -4,7 +4,7 @@
 #include "nowcast/nowcaster.h"
 
 /* [domain]. Settles nowcast.pixel_km and nowcast.timestep if they are open. */
-tl_coverage *tl_coverages_open(tl_ctx *ctx, tl_recipe *recipe);
+tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe);
 /* Whether the event touches the dates to validate on; or else those to train on. */
 bool tl_is_held_out(const tl_recipe *recipe, size_t domain, const tl_radar *radar, const tl_event *event);
 bool tl_is_trained_on(const tl_recipe *recipe, size_t domain, const tl_radar *radar, const tl_event *event);

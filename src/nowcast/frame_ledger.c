@@ -1,7 +1,7 @@
 #include "nowcast/frame_ledger.h"
 
-#include "base/random.h"
 #include "base/lists.h"
+#include "base/random.h"
 #include "parallel/comm.h"
 
 #include <inttypes.h>
@@ -21,7 +21,7 @@ typedef struct {
 } frame_name;
 
 struct tl_frame_ledger {
-    const tl_coverage *coverage;
+    const tl_nowcast_domain *coverage;
     frame_name *names;   /* of all frames, in order */
     uint32_t *checksums; /* [frame] */
     size_t *position;    /* [frame]: in `known`, plus one; 0 if it has not been read */
@@ -35,7 +35,7 @@ static int compare_names(const void *one, const void *other)
     return a->time != b->time ? TL_COMPARE(a->time, b->time) : TL_COMPARE(a->twin, b->twin);
 }
 
-tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_coverage *coverage)
+tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *coverage)
 {
     size_t count = coverage->radar->n_frames;
     frame_name *names = TL_NEW(ctx, frame_name, count);
@@ -94,22 +94,22 @@ static void read_again(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame)
 static void share_new_checksums(tl_ctx *ctx, tl_frame_ledger *ledger)
 {
     enum { FRAME_PLUS_ONE, CHECKSUM, NUMBERS };
-    tl_team team = tl_own_team();
-    size_t own = ledger->n_known - ledger->n_settled, most = (size_t)tl_team_max(ctx, (double)own);
-    if (team.size == 1 || most == 0 || !tl_ok(ctx))
+    tl_comm comm = tl_comm_own();
+    size_t own = ledger->n_known - ledger->n_settled, most = (size_t)tl_comm_max(ctx, (double)own);
+    if (comm.size == 1 || most == 0 || !tl_ok(ctx))
         return;
 
     tl_scope scope = tl_scope_open(ctx);
-    size_t count = most * (size_t)team.size;
+    size_t count = most * (size_t)comm.size;
     double (*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
     for (size_t i = 0; i < own; i++) {
         size_t frame = ledger->known[ledger->n_settled + i];
-        double *row = rows[(size_t)team.rank * most + i];
+        double *row = rows[(size_t)comm.rank * most + i];
         row[FRAME_PLUS_ONE] = (double)frame + 1;
         row[CHECKSUM] = ledger->checksums[frame];
     }
 
-    tl_team_sum(ctx, *rows, count * NUMBERS);
+    tl_comm_sum(ctx, *rows, count * NUMBERS);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         size_t number = (size_t)rows[i][FRAME_PLUS_ONE];
         tl_check(ctx, number <= ledger->coverage->radar->n_frames,
@@ -124,7 +124,7 @@ static void share_new_checksums(tl_ctx *ctx, tl_frame_ledger *ledger)
 void tl_frame_ledger_settle(tl_ctx *ctx, tl_frame_ledger *ledger)
 {
     if (ledger->n_known > ledger->n_settled && ledger->n_settled > 0) {
-        tl_random random = tl_random_stream(ledger->n_known, (uint64_t)tl_own_team().rank);
+        tl_random random = tl_random_stream(ledger->n_known, (uint64_t)tl_comm_own().rank);
         read_again(ctx, ledger, ledger->known[tl_random_index(&random, ledger->n_settled)]);
     }
     share_new_checksums(ctx, ledger);

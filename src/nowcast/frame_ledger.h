@@ -5,7 +5,7 @@
 
 typedef struct tl_frame_ledger tl_frame_ledger;
 
-tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_coverage *coverage);
+tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *coverage);
 
 /* As tl_radar_read, with the coverage's pooling. Fails if the frame had other values before. */
 void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out);

@@ -57,7 +57,7 @@ bool tl_origin_has(tl_origin origin, int leads)
 
 float *tl_origin_read(tl_ctx *ctx, tl_origin origin, int first, int count)
 {
-    const tl_coverage *coverage = &origin.holdings.nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &origin.holdings.nowcaster->coverage;
     size_t pixels = tl_pixels(origin.holdings.nowcaster);
     float *frames = TL_NEW(ctx, float, (size_t)count * pixels), *to = frames;
     for (int step = first; step < first + count; step++, to += pixels) {

@@ -26,7 +26,7 @@ static double intensity_of(tl_ctx *ctx, const tl_nowcast_model *model, const tl_
     return sum / (double)pixels;
 }
 
-json_t *tl_survey_latents(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
+json_t *tl_latent_statistics_measure(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
 {
     int64_t channels = model->shape.vae.latent_channels, cells = 0;
     double *sums = TL_NEW(ctx, double, (size_t)channels),
@@ -55,7 +55,7 @@ json_t *tl_survey_latents(tl_ctx *ctx, const tl_nowcast_model *model, const tl_s
     return survey;
 }
 
-json_t *tl_survey_intensity(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
+json_t *tl_latent_statistics_intensity(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks)
 {
     double now[INTENSITY_CLIPS] = {0}, later[INTENSITY_CLIPS] = {0}, sums[2] = {0}, squares[2] = {0};
     for (int number = 0; tl_ok(ctx) && number < INTENSITY_CLIPS; number++) {

@@ -16,7 +16,7 @@ typedef struct {
 /* An entry has, for each frame of a group, its cells and then its intensity. */
 struct tl_latent_cache {
     const tl_nowcast_model *model;
-    const tl_coverage *coverage;
+    const tl_nowcast_domain *coverage;
     tl_reel *reel;
     size_t frame_floats, used, capacity;
     uint32_t *table; /* [2 capacity]: an entry plus one */
@@ -24,8 +24,8 @@ struct tl_latent_cache {
     float *entries; /* [capacity + 1]; the last is for what is not kept */
 };
 
-tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model, const tl_coverage *coverage,
-                                     tl_reel *reel, int64_t bytes)
+tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
+                                     const tl_nowcast_domain *coverage, tl_reel *reel, int64_t bytes)
 {
     size_t side = (size_t)tl_latent_side(&model->shape),
            floats = side * side * (2 * (size_t)model->shape.vae.latent_channels + 1) + 1,

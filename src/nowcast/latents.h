@@ -8,8 +8,8 @@
 typedef struct tl_latent_cache tl_latent_cache;
 
 /* Once `bytes` are full, other clips are encoded each time. */
-tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model, const tl_coverage *coverage,
-                                     tl_reel *reel, int64_t bytes);
+tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
+                                     const tl_nowcast_domain *coverage, tl_reel *reel, int64_t bytes);
 
 /* Of the context and the frames that follow it. */
 typedef struct {

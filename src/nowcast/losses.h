@@ -4,7 +4,7 @@
 
 /* One network's data. */
 typedef struct {
-    const tl_coverage *coverage;
+    const tl_nowcast_domain *coverage;
     tl_frame_ledger *ledger;
     tl_reel *reel;
     tl_latent_cache *cache; /* NULL while the VAE is trained */

@@ -25,14 +25,14 @@ static int64_t sample_bytes(const tl_prediff_shape *shape, int part)
            (TENSORS_OF_STACK + (unet->dropout > 0 ? TENSORS_OF_DROPOUT : 0));
 }
 
-tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int part,
-                             const tl_optimiser *optimiser)
+tl_nowcast_memory tl_nowcast_memory_of(tl_ctx *ctx, const tl_nowcast_model *model, int part,
+                                       const tl_optimiser *optimiser)
 {
     const tl_recipe *recipe = model->recipe;
     bool on_host = model->on.device == TS_CPU;
-    int64_t sharers = TL_MAX(tl_own_team().local_size, 1), host = tl_available_bytes(ctx, "") / sharers,
-            limit = on_host ? host : tl_capacity(ctx, model->on), given = recipe->train.memory_limit;
-    limit = (int64_t)-tl_team_max(ctx, -(double)(given > 0 ? TL_MIN(given, limit) : limit));
+    int64_t sharers = TL_MAX(tl_comm_own().local_size, 1), host = tl_available_bytes(ctx, "") / sharers,
+            limit = on_host ? host : tl_device_capacity(ctx, model->on), given = recipe->train.memory_limit;
+    limit = (int64_t)-tl_comm_max(ctx, -(double)(given > 0 ? TL_MIN(given, limit) : limit));
     int64_t fixed = (on_host ? tl_resident_bytes() + HOST_ALLOWANCE : GPU_ALLOWANCE) +
                     model->network.values.peak.kept + model->network.gradients.peak.kept +
                     optimiser->memory.peak.kept,
@@ -43,10 +43,10 @@ tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int par
     if (part != TL_VAE)
         fixed += 16LL * recipe->nowcast.crop * recipe->nowcast.crop * model->shape.vae.widths[0] *
                  TENSORS_OF_RESIDUAL_BLOCK;
-    fixed = (int64_t)tl_team_max(ctx, (double)fixed);
+    fixed = (int64_t)tl_comm_max(ctx, (double)fixed);
     int64_t at_once =
         recipe->train.tile > 0 ? recipe->train.tile : TL_MAX(TL_MIN(ample, limit - fixed) / each, 1);
-    at_once = TL_MIN(at_once, tl_units(recipe->train.batch, tl_own_team().size));
+    at_once = TL_MIN(at_once, tl_units(recipe->train.batch, tl_comm_own().size));
     int64_t planned = fixed + at_once * each;
     tl_check(
         ctx, planned <= limit,
@@ -55,5 +55,5 @@ tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int par
         limit == given ? "train.memory_limit" : "what is free", tl_bytes_label(limit).text,
         at_once > 1 ? "lower train.tile" : "train a smaller model, or on smaller crops");
     int64_t spare = TL_MAX(on_host ? limit - planned : host / 2, 0) / (int64_t)recipe->n_domains;
-    return (tl_footprint){(int)at_once, planned, spare / 4, spare / 2};
+    return (tl_nowcast_memory){(int)at_once, planned, spare / 4, spare / 2};
 }

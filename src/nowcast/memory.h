@@ -7,8 +7,8 @@ typedef struct {
     int at_once;
     int64_t planned_bytes;
     int64_t frame_bytes, latent_bytes; /* of the host, that each domain may keep */
-} tl_footprint;
+} tl_nowcast_memory;
 
 /* For a network that is laid out. Refuses a job that does not fit. */
-tl_footprint tl_footprint_of(tl_ctx *ctx, const tl_nowcast_model *model, int part,
-                             const tl_optimiser *optimiser);
+tl_nowcast_memory tl_nowcast_memory_of(tl_ctx *ctx, const tl_nowcast_model *model, int part,
+                                       const tl_optimiser *optimiser);

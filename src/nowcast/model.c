@@ -171,7 +171,7 @@ static void fill(tl_ctx *ctx, const tl_parameter *p, tl_tensor to, const float *
     tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){p->shape, p->rank}));
 }
 
-static void copy_stored(tl_ctx *ctx, const tl_parameter *p, tl_tensor to, const tl_stored *stored)
+static void copy_stored(tl_ctx *ctx, const tl_parameter *p, tl_tensor to, const tl_stored_tensor *stored)
 {
     if (!tl_require(
             ctx, stored->rank > 0 && stored->shape[0] == p->shape[0] && stored->count == tl_parameter_size(p),
@@ -215,14 +215,14 @@ static void account_for_rest(tl_ctx *ctx, const tl_checkpoint *base, const bool 
     for (const tl_entry *entry = base->entries; entry < base->entries + base->n_entries; entry++) {
         has_moments |= entry->moments[0] != NULL;
         if (!entry->parameter)
-            tl_account_enter(account, entry->stored->name, "dropped", entry->reason, NULL);
+            tl_transfer_report_add(account, entry->stored->name, "dropped", entry->reason, NULL);
         else
             tl_check(ctx, used[entry - base->entries],
                      "tlkit's model has no place for the tensor %s, and will not drop it",
                      entry->stored->name);
     }
     if (has_moments)
-        tl_account_enter(
+        tl_transfer_report_add(
             account, "optimiser", kept_moments ? "copied" : "dropped",
             kept_moments ? "the optimiser's moments" : "the optimiser's moments, which start anew", NULL);
 }
@@ -253,8 +253,8 @@ json_t *tl_nowcast_model_load(tl_ctx *ctx, tl_nowcast_model *model, const tl_che
             if (has && tl_defined(moments[index * TL_MOMENTS + m]))
                 copy_stored(ctx, p, moments[index * TL_MOMENTS + m], entry->moments[m]);
         }
-        tl_account_enter(account, p->name, entry ? "copied" : "new",
-                         tl_format(ctx, "of the %.*s", (int)strcspn(p->name, "."), p->name), NULL);
+        tl_transfer_report_add(account, p->name, entry ? "copied" : "new",
+                               tl_format(ctx, "of the %.*s", (int)strcspn(p->name, "."), p->name), NULL);
         tl_scope_close(ctx, scope);
     }
     if (base)

@@ -61,7 +61,7 @@ static void add_times(tl_ctx *ctx, tl_ensemble_file *file, double start)
 static void add_places(tl_ctx *ctx, tl_ensemble_file *file, tl_radar_places places)
 {
     const tl_netcdf *netcdf = file->netcdf;
-    const tl_coverage *coverage = &file->nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &file->nowcaster->coverage;
     add_axis(ctx, file, Y, (tl_netcdf_variable){"y", "projection_y_coordinate", "m", 1, NULL}, coverage->rows,
              places.y);
     add_axis(ctx, file, X, (tl_netcdf_variable){"x", "projection_x_coordinate", "m", 1, NULL},
@@ -87,7 +87,7 @@ static void add_fields(tl_ctx *ctx, tl_ensemble_file *file, tl_radar_places plac
                              *const titles[FIELDS] = {"members of the nowcast", "mean of the members",
                                                       "share of the members with at least the threshold"};
     const tl_netcdf *netcdf = file->netcdf;
-    const tl_coverage *coverage = &file->nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &file->nowcaster->coverage;
     const tl_echo_terms *echo = &tl_echoes[coverage->radar->echo];
     for (int f = 0; f < FIELDS; f++) {
         int axes[4] = {file->axes[TIME], file->axes[f == MEMBERS ? MEMBER : THRESHOLD]},
@@ -139,7 +139,7 @@ tl_ensemble_file *tl_ensemble_file_create(tl_ctx *ctx, const char *path, tl_orig
 /* All leads of one member or threshold, or of the mean. */
 static void put(tl_ctx *ctx, const tl_ensemble_file *file, int field, int layer, const float *values)
 {
-    const tl_coverage *coverage = &file->nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &file->nowcaster->coverage;
     size_t leads = (size_t)file->nowcaster->frames, rows = (size_t)coverage->rows,
            columns = (size_t)coverage->columns;
     const size_t start[4] = {0, (size_t)layer},

@@ -2,11 +2,11 @@
 
 #include "base/seal.h"
 #include "base/text.h"
-#include "nowcast/options.h"
-#include "nowcast/netcdf.h"
-#include "nowcast/panels.h"
-#include "formats/netcdf_seal.h"
 #include "forecast/forecast.h"
+#include "formats/netcdf_seal.h"
+#include "nowcast/netcdf.h"
+#include "nowcast/options.h"
+#include "nowcast/panels.h"
 #include "recipe/input_files.h"
 
 #include <fnmatch.h>
@@ -73,7 +73,7 @@ static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_n
     const tl_output_kind kinds[] = {{"a nowcast", is_nowcast, NULL},
                                     {"a picture", is_picture, request->output}};
     tl_overwrite_spare(ctx, request->overwrite, nowcaster->path);
-    tl_spare_recipe(ctx, request->overwrite, nowcaster->recipe);
+    tl_recipe_protect_inputs(ctx, request->overwrite, nowcaster->recipe);
 
     for (size_t p = 0; p < TL_COUNT(paths) && paths[p]; p++) {
         tl_check(ctx, tl_is_utf8(paths[p]), "%s is not valid UTF-8; choose another name", paths[p]);
@@ -128,7 +128,7 @@ static void aim(tl_ctx *ctx, tl_origin origin, const float *context, tl_nowcast_
 static json_t *facts_of(tl_ctx *ctx, tl_origin origin, const tl_sampling *sampling)
 {
     const tl_nowcaster *nowcaster = origin.holdings.nowcaster;
-    const tl_coverage *coverage = &nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &nowcaster->coverage;
     json_t *facts = tl_json_own(
         ctx, json_pack("{ss ss* ss* ss si sI so}", "domain", coverage->name, "event", tl_origin_event(origin),
                        "run_id", nowcaster->run_id, "sampler", tl_sampler_name(sampling), "sampler_steps",
@@ -138,7 +138,7 @@ static json_t *facts_of(tl_ctx *ctx, tl_origin origin, const tl_sampling *sampli
     return facts;
 }
 
-static void draw(tl_ctx *ctx, tl_draft *picture, tl_sheet sheet, const tl_nowcast_request *request,
+static void draw(tl_ctx *ctx, tl_draft *picture, tl_panels sheet, const tl_nowcast_request *request,
                  const collector *c, const float *mean)
 {
     const tl_sampling *sampling = &request->sampling;
@@ -147,17 +147,17 @@ static void draw(tl_ctx *ctx, tl_draft *picture, tl_sheet sheet, const tl_nowcas
                              sampling->constraint ? tl_format(ctx, ", guided to an %s of %.3g",
                                                               sampling->constraint, sampling->target)
                                                   : "");
-    tl_sheet_add(&sheet, "truth", tl_origin_read(ctx, sheet.origin, 1, sheet.leads));
+    tl_panels_add(&sheet, "truth", tl_origin_read(ctx, sheet.origin, 1, sheet.leads));
     for (int m = 0; m < TL_MIN(c->members, SHOWN_MEMBERS); m++)
-        tl_sheet_add(&sheet, tl_format(ctx, "member %d", m), c->shown + (size_t)m * c->size);
+        tl_panels_add(&sheet, tl_format(ctx, "member %d", m), c->shown + (size_t)m * c->size);
     if (c->members > 1)
-        tl_sheet_add(&sheet, "mean", mean);
-    tl_sheet_write(ctx, picture->stream, &sheet);
+        tl_panels_add(&sheet, "mean", mean);
+    tl_panels_write(ctx, picture->stream, &sheet);
     tl_seal_add(ctx, picture, TL_SEAL_PNG, COMMAND);
     tl_draft_publish(ctx, picture);
 }
 
-json_t *tl_issue_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request)
+json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request)
 {
     tl_echo echo = nowcaster->coverage.radar->echo;
     tl_named thresholds = tl_choose_thresholds(ctx, echo, request.thresholds);
@@ -189,7 +189,7 @@ json_t *tl_issue_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_
     const float *mean = tl_ensemble_file_publish(ctx, c.file);
     /* Only now is the truth read. */
     if (picture && tl_ok(ctx))
-        draw(ctx, picture, (tl_sheet){origin, .context = context, .leads = nowcaster->frames}, &request, &c,
+        draw(ctx, picture, (tl_panels){origin, .context = context, .leads = nowcaster->frames}, &request, &c,
              mean);
     json_t *result = tl_json_own(
         ctx, json_pack("{ss ss? ss si si si si ss ss sf sO}", "output", request.output, "picture",

@@ -14,4 +14,4 @@ typedef struct {
 } tl_nowcast_request;
 
 /* Of a constraint, it fills in the target that the context gives. */
-json_t *tl_issue_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request);
+json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request);

@@ -1,11 +1,11 @@
 /* Opening a nowcaster. sampler.c has the rest of nowcaster.h. */
 #include "base/text.h"
 #include "checkpoint/collective.h"
+#include "job/placement.h"
 #include "nowcast/checkpoint.h"
 #include "nowcast/domain.h"
 #include "nowcast/model.h"
 #include "parallel/comm.h"
-#include "job/placement.h"
 
 void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 {
@@ -33,7 +33,8 @@ void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
 {
-    const tl_checkpoint *base = tl_open_together(ctx, tl_nowcast_base_open, path, settings);
+    const tl_checkpoint *base =
+        tl_checkpoint_open_collective(ctx, tl_nowcast_checkpoint_open, path, settings);
     if (!base)
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
@@ -47,7 +48,7 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     tl_placement on = tl_place_recipe(ctx, recipe, false);
     tl_nowcast_model *model =
         tl_nowcast_model_new(ctx, recipe, base, settings, (bool[TL_NOWCAST_PARTS]){0}, on);
-    const tl_coverage *coverage = model ? tl_coverages_open(ctx, recipe) : NULL;
+    const tl_nowcast_domain *coverage = model ? tl_nowcast_domains_open(ctx, recipe) : NULL;
     if (!coverage)
         return NULL;
     tl_nowcaster *nowcaster = TL_NEW(ctx, tl_nowcaster, 1);

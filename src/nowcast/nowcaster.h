@@ -11,7 +11,7 @@ typedef struct {
     int pooling, rows, columns;
     const tl_event **held_out; /* the events of the dates to validate on */
     size_t n_held_out;
-} tl_coverage;
+} tl_nowcast_domain;
 
 typedef struct tl_nowcast_model tl_nowcast_model;
 
@@ -20,7 +20,7 @@ typedef struct {
     const tl_recipe *recipe;
     int context, frames, crop; /* frames that go in and come out, and the side of a tile in pixels */
     int64_t timestep;
-    tl_coverage coverage;
+    tl_nowcast_domain coverage;
     const tl_nowcast_model *model;
     const tl_checkpoint *checkpoint;
 } tl_nowcaster;
@@ -36,7 +36,7 @@ double tl_mean_intensity(const float *frame, size_t pixels);
 
 /* Whether the path is a nowcaster's checkpoint or run, or PreDiff's released weights. Reads only headers. */
 bool tl_is_nowcaster(tl_ctx *ctx, const char *path);
-/* `settings` are those of tl_settings_read. `domain` chooses among several, and may be NULL. */
+/* `settings` are those of tl_command_line_settings. `domain` chooses among several, and may be NULL. */
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain);
 
 enum { TL_DIFFUSION_STEPS = 1000, TL_DEFAULT_STRIDES = 25 };

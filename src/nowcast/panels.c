@@ -17,7 +17,7 @@ static const uint32_t colours[LEVELS + 1] = {0xffffff, 0xd3ecf5, 0x9ccbe8, 0x5a9
                                              0x2fa36b, 0xf0d32e, 0xf08a24, 0xd12b2b, 0x8a1a86};
 
 typedef struct {
-    const tl_sheet *sheet;
+    const tl_panels *sheet;
     const tl_nowcaster *nowcaster;
     cairo_t *pen;
     int top, left, rows, columns; /* what is shown of a frame */
@@ -25,7 +25,7 @@ typedef struct {
     uint32_t *pixels;
 } painter;
 
-void tl_sheet_add(tl_sheet *sheet, const char *name, const float *frames)
+void tl_panels_add(tl_panels *sheet, const char *name, const float *frames)
 {
     if (sheet->n_strips < TL_MOST_STRIPS &&
         !tl_is_blank(frames, (size_t)sheet->leads * tl_pixels(sheet->origin.holdings.nowcaster)))
@@ -62,7 +62,7 @@ static void outline(cairo_t *pen, double x, double y, double width, double heigh
 
 static void choose_view(painter *p)
 {
-    const tl_coverage *coverage = &p->nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &p->nowcaster->coverage;
     const float *value = p->sheet->context;
     int top = coverage->rows, left = coverage->columns, bottom = 0, right = 0;
     for (int f = 0; f < p->nowcaster->context; f++)
@@ -139,7 +139,7 @@ static int draw_strip(tl_ctx *ctx, const painter *p, tl_strip strip, int first, 
 
 static void draw_head(tl_ctx *ctx, const painter *p, int width)
 {
-    const tl_coverage *coverage = &p->nowcaster->coverage;
+    const tl_nowcast_domain *coverage = &p->nowcaster->coverage;
     const char *event = tl_origin_event(p->sheet->origin);
     int left = MARGIN + NAMES, room = width - left - MARGIN, y = HEAD - 32;
     put_text(p->pen,
@@ -168,7 +168,7 @@ static cairo_status_t write_bytes(void *out, const unsigned char *bytes, unsigne
     return fwrite(bytes, 1, count, out) == count ? CAIRO_STATUS_SUCCESS : CAIRO_STATUS_WRITE_ERROR;
 }
 
-void tl_sheet_write(tl_ctx *ctx, FILE *out, const tl_sheet *sheet)
+void tl_panels_write(tl_ctx *ctx, FILE *out, const tl_panels *sheet)
 {
     if (!tl_ok(ctx))
         return;

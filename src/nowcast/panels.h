@@ -16,9 +16,9 @@ typedef struct {
     int leads;
     tl_strip strips[TL_MOST_STRIPS];
     int n_strips;
-} tl_sheet;
+} tl_panels;
 
 /* Unless all of it is masked. The frames are not copied. */
-void tl_sheet_add(tl_sheet *sheet, const char *name, const float *frames);
+void tl_panels_add(tl_panels *sheet, const char *name, const float *frames);
 /* As PNG. A masked border is cut off. */
-void tl_sheet_write(tl_ctx *ctx, FILE *out, const tl_sheet *sheet);
+void tl_panels_write(tl_ctx *ctx, FILE *out, const tl_panels *sheet);

@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "base/ops.h"
 #include "base/random.h"
-#include "nowcast/domain.h"
 #include "nowcast/diffusion.h"
+#include "nowcast/domain.h"
 #include "nowcast/model.h"
 
 #include <string.h>
@@ -16,7 +16,7 @@ typedef struct {
     const tl_nowcaster *nowcaster;
     const tl_sampling *sampling;
     const float *last; /* of the context */
-    tl_mosaic cells, pixels;
+    tl_nowcast_tiles cells, pixels;
     tl_diffusion diffusion;
     double to_aligner; /* from the target's units */
 } sampler;
@@ -48,7 +48,7 @@ tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const 
 static void lay_tiles(tl_ctx *ctx, sampler *s)
 {
     const tl_nowcast_model *model = s->nowcaster->model;
-    const tl_coverage *c = &s->nowcaster->coverage;
+    const tl_nowcast_domain *c = &s->nowcaster->coverage;
     int side = tl_latent_side(&model->shape), factor = model->shape.crop / side,
         rows = TL_MAX((int)tl_units(c->rows, factor), side),
         columns = TL_MAX((int)tl_units(c->columns, factor), side);
@@ -59,17 +59,17 @@ static void lay_tiles(tl_ctx *ctx, sampler *s)
         wanted[cell] |= !isnan(s->last[i]);
         seen[cell] = wanted[cell];
     }
-    s->cells = tl_mosaic_new(ctx, rows, columns, side, wanted, model->on.device);
+    s->cells = tl_nowcast_tiles_new(ctx, rows, columns, side, wanted, model->on.device);
     tl_check(ctx, s->cells.count > 0,
              "the last frame of the context is masked everywhere; choose another date");
-    s->pixels = tl_mosaic_finer(ctx, &s->cells, factor);
+    s->pixels = tl_nowcast_tiles_finer(ctx, &s->cells, factor);
     s->diffusion.seen = tl_from_floats(ctx, seen, model->on.device, TL_SHAPE(rows, columns, 1));
 }
 
 /* out: [crop, crop], NaN where it is masked. */
 static void cut_tile(const sampler *s, const float *frame, int tile, float *out)
 {
-    const tl_coverage *c = &s->nowcaster->coverage;
+    const tl_nowcast_domain *c = &s->nowcaster->coverage;
     tl_corner corner = s->pixels.corners[tile];
     for (int row = corner.row; row < corner.row + s->pixels.side; row++)
         for (int column = corner.column; column < corner.column + s->pixels.side; column++)
@@ -109,10 +109,10 @@ static void encode_context(tl_ctx *ctx, sampler *s, const float *context)
     for (int tile = 0; tile < s->cells.count; tile++) {
         tiles[tile] = encode_tile(ctx, s, context, tile);
         lasts[tile] = tl_narrow(ctx, tiles[tile], 0, model->shape.context - 1, 1);
-        tl_mosaic_blend(ctx, &s->cells, shared, tile, lasts[tile]);
+        tl_nowcast_tiles_blend(ctx, &s->cells, shared, tile, lasts[tile]);
     }
     for (int tile = 0; tile < s->cells.count; tile++)
-        lasts[tile] = tl_sub(ctx, lasts[tile], tl_mosaic_cut(ctx, &s->cells, shared, tile));
+        lasts[tile] = tl_sub(ctx, lasts[tile], tl_nowcast_tiles_cut(ctx, &s->cells, shared, tile));
     s->diffusion.context = tl_stacked(ctx, tiles, count);
     s->diffusion.offsets = tl_cat(ctx, 0, lasts, count);
     s->diffusion.unseen = tl_sub(ctx, shared, tl_mul(ctx, shared, s->diffusion.seen));
@@ -158,17 +158,17 @@ static void aim(tl_ctx *ctx, sampler *s)
 static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
 {
     const tl_nowcast_model *model = s->nowcaster->model;
-    const tl_coverage *c = &s->nowcaster->coverage;
+    const tl_nowcast_domain *c = &s->nowcaster->coverage;
     tl_tensor field =
         tl_zeros(ctx, model->on.device, TL_SHAPE(model->shape.frames, s->pixels.rows, s->pixels.columns, 1));
     for (int tile = 0; tile < s->cells.count; tile++) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor own =
             tl_restore_latents(ctx, model, tl_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
-        tl_mosaic_blend(ctx, &s->pixels, field, tile,
-                        TL_OP("unsqueeze",
-                              TL_T(tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own)),
-                              TL_I(3)));
+        tl_nowcast_tiles_blend(ctx, &s->pixels, field, tile,
+                               TL_OP("unsqueeze",
+                                     TL_T(tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own)),
+                                     TL_I(3)));
         tl_scope_close(ctx, scope);
     }
     const float *levels =

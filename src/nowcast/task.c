@@ -4,14 +4,14 @@
 #include "base/memory.h"
 #include "base/ops.h"
 #include "base/text.h"
+#include "job/placement.h"
 #include "loader/loader.h"
 #include "nowcast/checkpoint.h"
-#include "nowcast/memory.h"
-#include "nowcast/leakage.h"
 #include "nowcast/latent_statistics.h"
+#include "nowcast/leakage.h"
+#include "nowcast/memory.h"
 #include "parallel/comm.h"
 #include "plot/loss_curve.h"
-#include "job/placement.h"
 
 /* Few windows are each cropped several times, so that the loss is steady. */
 enum { FEWEST_VALIDATED = 64, PROBED_CLIPS = 16 };
@@ -19,7 +19,7 @@ enum { FEWEST_VALIDATED = 64, PROBED_CLIPS = 16 };
 typedef struct {
     tl_nowcast_model *model;
     int part, at_once;
-    tl_coverage *coverages; /* NULL for a run that only imports */
+    tl_nowcast_domain *coverages; /* NULL for a run that only imports */
     tl_stock stocks[TL_MAX_DOMAINS];
     int64_t counted_step; /* up to which the part's state counts the run's steps */
 } state;
@@ -66,12 +66,12 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                                                            recipe->train.steps > 0};
     trained[s->part] = true;
     tl_placement on = tl_place_recipe(ctx, recipe, false);
-    tl_team team = tl_own_team();
-    if (team.size > 1)
-        tl_team_connect(ctx, on);
+    tl_comm comm = tl_comm_own();
+    if (comm.size > 1)
+        tl_comm_connect(ctx, on);
     s->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);
     if (tl_ok(ctx) && (recipe->train.steps > 0 || recipe->domains->name))
-        s->coverages = tl_coverages_open(ctx, recipe);
+        s->coverages = tl_nowcast_domains_open(ctx, recipe);
     if (!tl_ok(ctx))
         return;
     t->job = TL_NEW(ctx, tl_job, 1);
@@ -80,12 +80,12 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                        recipe,
                        .network = &s->model->network,
                        .work = {.ctx = ctx, .on = on},
-                       .ranks = team.size,
-                       .rank = team.rank,
+                       .ranks = comm.size,
+                       .rank = comm.rank,
                        .shards = 1,
                        .groups = 1,
-                       .replica = team.rank,
-                       .replicas = team.size};
+                       .replica = comm.rank,
+                       .replicas = comm.size};
     json_object_set(t->description, TL_NOWCASTER, s->model->state);
 }
 
@@ -125,11 +125,11 @@ static void record_frames(tl_training *t)
     json_object_set_new(t->description, "frames_read", records);
 }
 
-static void stock_up(tl_ctx *ctx, tl_training *t, size_t domain, tl_footprint footprint)
+static void stock_up(tl_ctx *ctx, tl_training *t, size_t domain, tl_nowcast_memory footprint)
 {
     state *s = t->own;
     const tl_recipe *recipe = t->job->recipe;
-    const tl_coverage *c = &s->coverages[domain];
+    const tl_nowcast_domain *c = &s->coverages[domain];
     int length = s->part == TL_VAE ? 1 : recipe->nowcast.context + recipe->nowcast.frames;
     tl_stock *stock = &s->stocks[domain];
     tl_frame_ledger *ledger = tl_frame_ledger_new(ctx, c);
@@ -192,7 +192,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
             tl_note(ctx, "model       %s: %zu parameters", tl_part_name(ctx, part),
                     tl_part_size(s->model->nets[part]));
     tl_network_lay_out(ctx, job->network, job->work.on);
-    tl_footprint footprint = tl_footprint_of(ctx, s->model, s->part, t->optimiser);
+    tl_nowcast_memory footprint = tl_nowcast_memory_of(ctx, s->model, s->part, t->optimiser);
     s->at_once = footprint.at_once;
     t->planned_bytes = footprint.planned_bytes;
     for (size_t d = 0; tl_ok(ctx) && recipe->train.steps > 0 && d < recipe->n_domains; d++)
@@ -207,14 +207,14 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     tl_optimiser_place(ctx, t->optimiser);
     /* Kernels run only in a work that has a block. */
     tl_scratch(&job->work, 1, 1);
-    tl_work_begin(&job->work);
+    tl_workspace_begin(&job->work);
     tl_nowcast_model_bind(ctx, s->model);
 }
 
 /* Rank 0's, since others may round otherwise. */
 static void keep_survey(tl_ctx *ctx, json_t *holder, const char *key, json_t *survey)
 {
-    json_object_set(holder, key, tl_team_share(ctx, tl_json_own(ctx, survey)));
+    json_object_set(holder, key, tl_comm_share(ctx, tl_json_own(ctx, survey)));
 }
 
 static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
@@ -225,10 +225,10 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     if (s->part == TL_VAE || model->recipe->train.steps == 0 || !tl_ok(ctx))
         return account;
     if (model->recipe->nowcast.normalise_latents && !tl_json_at(model->state, "latents"))
-        keep_survey(ctx, model->state, "latents", tl_survey_latents(ctx, model, s->stocks));
+        keep_survey(ctx, model->state, "latents", tl_latent_statistics_measure(ctx, model, s->stocks));
     tl_nowcast_model_scale(ctx, model);
     if (s->part == TL_ALIGNER && t->step == 0)
-        keep_survey(ctx, model->state, "anticipation", tl_survey_intensity(ctx, model, s->stocks));
+        keep_survey(ctx, model->state, "anticipation", tl_latent_statistics_intensity(ctx, model, s->stocks));
     return account;
 }
 
@@ -271,7 +271,7 @@ static double adversarial_weight(tl_ctx *ctx, tl_training *t, size_t domain, tl_
     double *sums = TL_NEW(ctx, double, 2 * size);
     for (int64_t done = 0; tl_ok(ctx) && done < own; done += s->at_once)
         tl_add_last_gradients(ctx, lesson_of(ctx, t, domain, false, rule, done, own), sums);
-    tl_team_sum(ctx, sums, 2 * size);
+    tl_comm_sum(ctx, sums, 2 * size);
     return tl_adversarial_weight(s->model, sums, size, recipe->train.batch);
 }
 
@@ -320,11 +320,11 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     }
     tl_frame_ledger_settle(ctx, s->stocks[domain].ledger);
 
-    const tl_work *gradients = &t->job->network->gradients;
+    const tl_workspace *gradients = &t->job->network->gradients;
     t->gradient_bytes = gradients->used.kept;
-    tl_start_sum(&t->job->work, (float *)gradients->block, t->gradient_bytes / 4);
-    tl_finish_sums(&t->job->work);
-    tl_team_sum(ctx, sums, TL_COUNT(sums));
+    tl_comm_start_sum(&t->job->work, (float *)gradients->block, t->gradient_bytes / 4);
+    tl_comm_finish_sums(&t->job->work);
+    tl_comm_sum(ctx, sums, TL_COUNT(sums));
     for (size_t k = 0; s->part == TL_VAE && k < (isnan(weight) ? 1 : TL_COUNT(keys)); k++)
         tl_journal_log(ctx, t->run->journal, keys[k], t->step + 1, sums[k]);
     if (!isnan(weight))
@@ -343,7 +343,7 @@ static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_ou
     int64_t own = tl_share_of(count, t->job->rank, t->job->ranks);
     means[ERROR] = means[TRIVIAL] = 0;
     for (int64_t done = 0; done < tl_units(count, t->job->ranks); done += s->at_once) {
-        if (tl_team_any(ctx, interrupted && interrupted()))
+        if (tl_comm_any(ctx, interrupted && interrupted()))
             return false;
         if (done >= own)
             continue;
@@ -356,7 +356,7 @@ static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_ou
     }
 
     tl_frame_ledger_settle(ctx, s->stocks[domain].ledger);
-    tl_team_sum(ctx, means, MEANS);
+    tl_comm_sum(ctx, means, MEANS);
     means[ERROR] /= (double)count;
     means[TRIVIAL] /= (double)count;
     return tl_ok(ctx);
@@ -405,5 +405,5 @@ static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
     return result;
 }
 
-const tl_learner tl_nowcast_learner = {
-    try_dataset, tl_nowcast_base_open, begin, prepare, load, NULL, learn, rest, validate, probe};
+const tl_task tl_nowcast_task = {
+    try_dataset, tl_nowcast_checkpoint_open, begin, prepare, load, NULL, learn, rest, validate, probe};

@@ -2,4 +2,4 @@
 #pragma once
 #include "train/task.h"
 
-extern const tl_learner tl_nowcast_learner;
+extern const tl_task tl_nowcast_task;

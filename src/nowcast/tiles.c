@@ -8,7 +8,7 @@ static float fade(int at, int side)
     return inside * inside;
 }
 
-static void weigh(tl_ctx *ctx, tl_mosaic *m, ts_device device)
+static void weigh(tl_ctx *ctx, tl_nowcast_tiles *m, ts_device device)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t cells = (size_t)m->side * (size_t)m->side;
@@ -42,11 +42,12 @@ static int start_of(int index, int length, int side)
     return gaps > 0 ? index * (length - side) / gaps : 0;
 }
 
-tl_mosaic tl_mosaic_new(tl_ctx *ctx, int rows, int columns, int side, const bool *wanted, ts_device device)
+tl_nowcast_tiles tl_nowcast_tiles_new(tl_ctx *ctx, int rows, int columns, int side, const bool *wanted,
+                                      ts_device device)
 {
     int down = tiles_along(rows, side), across = tiles_along(columns, side);
     tl_corner *corners = TL_NEW(ctx, tl_corner, (size_t)down * (size_t)across);
-    tl_mosaic mosaic = {rows, columns, side, .corners = corners};
+    tl_nowcast_tiles mosaic = {rows, columns, side, .corners = corners};
     for (int tile = 0; tile < down * across; tile++) {
         tl_corner corner = {start_of(tile / across, rows, side), start_of(tile % across, columns, side)};
         bool any = false;
@@ -59,28 +60,29 @@ tl_mosaic tl_mosaic_new(tl_ctx *ctx, int rows, int columns, int side, const bool
     return mosaic;
 }
 
-tl_mosaic tl_mosaic_finer(tl_ctx *ctx, const tl_mosaic *mosaic, int factor)
+tl_nowcast_tiles tl_nowcast_tiles_finer(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, int factor)
 {
     tl_corner *corners = TL_NEW(ctx, tl_corner, (size_t)mosaic->count);
     for (int tile = 0; tile < mosaic->count; tile++)
         corners[tile] =
             (tl_corner){mosaic->corners[tile].row * factor, mosaic->corners[tile].column * factor};
-    tl_mosaic finer = {mosaic->rows * factor, mosaic->columns * factor, mosaic->side * factor, mosaic->count,
-                       .corners = corners};
+    tl_nowcast_tiles finer = {mosaic->rows * factor, mosaic->columns * factor, mosaic->side * factor,
+                              mosaic->count, .corners = corners};
     weigh(ctx, &finer, tl_info(ctx, mosaic->weights).device);
     return finer;
 }
 
-tl_tensor tl_mosaic_cut(tl_ctx *ctx, const tl_mosaic *mosaic, tl_tensor field, int tile)
+tl_tensor tl_nowcast_tiles_cut(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile)
 {
     tl_corner corner = mosaic->corners[tile];
     return tl_narrow(ctx, tl_narrow(ctx, field, 1, corner.row, mosaic->side), 2, corner.column, mosaic->side);
 }
 
-void tl_mosaic_blend(tl_ctx *ctx, const tl_mosaic *mosaic, tl_tensor field, int tile, tl_tensor values)
+void tl_nowcast_tiles_blend(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile,
+                            tl_tensor values)
 {
     tl_scope scope = tl_scope_open(ctx);
-    TL_OP("addcmul_", TL_T(tl_mosaic_cut(ctx, mosaic, field, tile)), TL_T(values),
+    TL_OP("addcmul_", TL_T(tl_nowcast_tiles_cut(ctx, mosaic, field, tile)), TL_T(values),
           TL_T(tl_narrow(ctx, mosaic->weights, 0, tile, 1)));
     tl_scope_close(ctx, scope);
 }

@@ -11,13 +11,15 @@ typedef struct {
     int rows, columns, side, count;
     const tl_corner *corners;
     tl_tensor weights; /* [tile, side, side, 1]; they fade towards a tile's edge, and add up to 1 */
-} tl_mosaic;
+} tl_nowcast_tiles;
 
 /* Neighbours share at least a quarter of a side. Tiles with no cell that is `wanted` are left out. */
-tl_mosaic tl_mosaic_new(tl_ctx *ctx, int rows, int columns, int side, const bool *wanted, ts_device device);
+tl_nowcast_tiles tl_nowcast_tiles_new(tl_ctx *ctx, int rows, int columns, int side, const bool *wanted,
+                                      ts_device device);
 /* The same tiles, where a cell is `factor` x `factor` pixels. */
-tl_mosaic tl_mosaic_finer(tl_ctx *ctx, const tl_mosaic *mosaic, int factor);
+tl_nowcast_tiles tl_nowcast_tiles_finer(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, int factor);
 /* A view. */
-tl_tensor tl_mosaic_cut(tl_ctx *ctx, const tl_mosaic *mosaic, tl_tensor field, int tile);
+tl_tensor tl_nowcast_tiles_cut(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile);
 /* Adds the tile's share to the field. */
-void tl_mosaic_blend(tl_ctx *ctx, const tl_mosaic *mosaic, tl_tensor field, int tile, tl_tensor values);
+void tl_nowcast_tiles_blend(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile,
+                            tl_tensor values);

@@ -1,7 +1,7 @@
 #include "nowcast/verify.h"
 
-#include "base/threads.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "nowcast/options.h"
 #include "parallel/comm.h"
 #include "recipe/input_files.h"
@@ -32,7 +32,7 @@ static void score_leads(void *payload, int64_t begin, int64_t end)
 {
     const judge *j = payload;
     const tl_contest *contest = j->contest;
-    const tl_coverage *coverage = &contest->nowcasters[0]->coverage;
+    const tl_nowcast_domain *coverage = &contest->nowcasters[0]->coverage;
     for (int64_t lead = begin; lead < end; lead++) {
         size_t at = (size_t)lead * j->pixels;
         tl_frame_case c = {coverage->rows, coverage->columns, 1, j->latest, 0, j->latest, j->truth + at};
@@ -65,14 +65,14 @@ static void sample(tl_ctx *ctx, judge *j, tl_origin origin)
     tl_scope_close(ctx, scope);
 }
 
-static void show(tl_ctx *ctx, const judge *j, tl_sheet *sheet, const char *what, const float *frames)
+static void show(tl_ctx *ctx, const judge *j, tl_panels *sheet, const char *what, const float *frames)
 {
-    tl_sheet_add(sheet, tl_format(ctx, "%s: %s", j->contest->systems[j->system].name, what),
-                 memcpy(TL_NEW(ctx, float, j->size), frames, j->size * sizeof *frames));
+    tl_panels_add(sheet, tl_format(ctx, "%s: %s", j->contest->systems[j->system].name, what),
+                  memcpy(TL_NEW(ctx, float, j->size), frames, j->size * sizeof *frames));
 }
 
 /* `sheet` is NULL but for the example. */
-static void score_start(tl_ctx *ctx, judge *j, size_t start, tl_sheet *sheet)
+static void score_start(tl_ctx *ctx, judge *j, size_t start, tl_panels *sheet)
 {
     const tl_contest *contest = j->contest;
     const tl_origin *origins = contest->origins + start * (size_t)contest->count;
@@ -83,7 +83,7 @@ static void score_start(tl_ctx *ctx, judge *j, size_t start, tl_sheet *sheet)
     for (size_t i = 0; i < j->size; i++)
         truth[i] = isnan(j->latest[i % j->pixels]) ? NAN : truth[i];
     if (sheet)
-        tl_sheet_add(sheet, "truth", truth);
+        tl_panels_add(sheet, "truth", truth);
     if (tl_is_blank(truth, j->size))
         return;
     for (j->system = 0; tl_ok(ctx) && j->system <= contest->count; j->system++) {
@@ -100,14 +100,14 @@ static void score_start(tl_ctx *ctx, judge *j, size_t start, tl_sheet *sheet)
 }
 
 /* The ranks take turns, in such a way that rank 0 has the example. */
-static void score_starts(tl_ctx *ctx, const tl_contest *contest, tl_sheet *sheet)
+static void score_starts(tl_ctx *ctx, const tl_contest *contest, tl_panels *sheet)
 {
     size_t pixels = tl_pixels(contest->nowcasters[0]), size = (size_t)contest->leads * pixels,
-           ranks = (size_t)tl_own_team().size;
+           ranks = (size_t)tl_comm_own().size;
     judge j = {contest, pixels, size, TL_NEW(ctx, float, (size_t)contest->members * size),
                .mean = TL_NEW(ctx, float, size)};
     double began = tl_clock(), noted = began;
-    for (size_t s = (contest->example + (size_t)tl_own_team().rank) % ranks;
+    for (size_t s = (contest->example + (size_t)tl_comm_own().rank) % ranks;
          tl_ok(ctx) && s < contest->n_starts; s += ranks) {
         tl_scope scope = tl_scope_open(ctx);
         score_start(ctx, &j, s, s == contest->example ? sheet : NULL);
@@ -118,7 +118,7 @@ static void score_starts(tl_ctx *ctx, const tl_contest *contest, tl_sheet *sheet
         tl_note(ctx, "verified    %zu/%zu starts in %s", TL_MIN(s + ranks, contest->n_starts),
                 contest->n_starts, tl_duration_label(noted - began).text);
     }
-    tl_team_sum(ctx, contest->sums,
+    tl_comm_sum(ctx, contest->sums,
                 (size_t)(tl_contest_sums(contest, contest->blocks, 0, 1) - contest->sums));
 }
 
@@ -127,17 +127,17 @@ json_t *tl_verify_nowcasters(tl_ctx *ctx, const tl_verification *request, tl_sam
     const tl_contest *contest = tl_contest_new(ctx, request, sampling);
     if (!contest)
         return NULL;
-    tl_team_compare(ctx, contest->block_of, contest->n_starts * sizeof *contest->block_of, "starts");
+    tl_comm_compare(ctx, contest->block_of, contest->n_starts * sizeof *contest->block_of, "starts");
     tl_draft *drafts[TL_RESULTS] = {0};
     for (int c = 0; c < contest->count; c++)
-        tl_spare_recipe(ctx, request->overwrite, contest->nowcasters[c]->recipe);
-    if (tl_leads())
+        tl_recipe_protect_inputs(ctx, request->overwrite, contest->nowcasters[c]->recipe);
+    if (tl_comm_is_root())
         tl_open_results(ctx, request->output, request->overwrite, drafts);
     tl_origin example = contest->origins[contest->example * (size_t)contest->count];
     int context = contest->nowcasters[0]->context;
-    tl_sheet sheet = {example,
-                      tl_format(ctx, "%s sampler with %d steps", tl_sampler_name(&sampling), sampling.steps),
-                      tl_origin_read(ctx, example, 1 - context, context), .leads = contest->leads};
+    tl_panels sheet = {example,
+                       tl_format(ctx, "%s sampler with %d steps", tl_sampler_name(&sampling), sampling.steps),
+                       tl_origin_read(ctx, example, 1 - context, context), .leads = contest->leads};
     score_starts(ctx, contest, &sheet);
     json_t *scores = tl_ok(ctx) && drafts[TL_REPORT] ? tl_contest_json(ctx, contest) : NULL;
     if (!scores)

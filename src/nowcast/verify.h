@@ -42,4 +42,4 @@ void tl_say_averaged(FILE *out, const json_t *scores);
 void tl_contest_table(FILE *out, const json_t *scores);
 /* One page, which needs no other file. */
 void tl_contest_report(tl_ctx *ctx, FILE *out, const tl_contest *contest, const json_t *scores,
-                       const tl_sheet *example);
+                       const tl_panels *example);

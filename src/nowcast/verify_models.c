@@ -3,14 +3,14 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "nowcast/options.h"
-#include "nowcast/domain.h"
 #include "forecast/init_times.h"
+#include "nowcast/domain.h"
+#include "nowcast/options.h"
 #include "verify/models.h"
 
 static void check_alike(tl_ctx *ctx, const tl_nowcaster *one, const tl_nowcaster *first)
 {
-    const tl_coverage *own = &one->coverage, *other = &first->coverage;
+    const tl_nowcast_domain *own = &one->coverage, *other = &first->coverage;
     tl_check(ctx, tl_equal(own->radar->path, other->radar->path),
              "its data is %s, but that of %s is %s; give domains.%s.dataset and split.validate for both",
              own->radar->path, first->path, other->radar->path, other->name);
@@ -67,7 +67,7 @@ static bool suits_all(const tl_contest *contest, size_t frame, tl_origin *at)
 /* Counts them and, if there is room for them, keeps them. */
 static void find_starts(tl_contest *contest, int64_t every)
 {
-    const tl_coverage *coverage = &contest->nowcasters[0]->coverage;
+    const tl_nowcast_domain *coverage = &contest->nowcasters[0]->coverage;
     tl_origin at[TL_MOST_CHECKPOINTS] = {0};
     contest->n_starts = 0;
     for (size_t e = 0; e < coverage->n_held_out; e++) {

@@ -50,7 +50,7 @@ static const char *key_of(tl_ctx *ctx, column c, bool of_mean)
 static tl_series series_of(tl_ctx *ctx, const page *p, int system, bool of_mean, const double *y)
 {
     tl_series series = tl_series_of(
-        &(tl_tally){.systems = p->contest->systems, .n_checkpoints = p->contest->count}, system, y);
+        &(tl_accumulator){.systems = p->contest->systems, .n_checkpoints = p->contest->count}, system, y);
     return of_mean ? (tl_series){tl_format(ctx, "%s: mean", series.name), series.colour, TL_DOTS, y} : series;
 }
 
@@ -64,7 +64,7 @@ static void write_summary(tl_ctx *ctx, const page *p)
 {
     const tl_contest *contest = p->contest;
     const tl_nowcaster *first = contest->nowcasters[0];
-    const tl_coverage *coverage = &first->coverage;
+    const tl_nowcast_domain *coverage = &first->coverage;
     double km = tl_json_number(p->scores, "pixel_km", NAN);
     fprintf(p->out,
             "<p>%zu nowcasts of the %s to +%g min, started from %.16s to %.16s UTC, against <code>%s</code> "
@@ -183,13 +183,13 @@ static void write_curves(tl_ctx *ctx, const page *p)
     fputs("</section>", p->out);
 }
 
-static void write_example(tl_ctx *ctx, FILE *out, const tl_sheet *example)
+static void write_example(tl_ctx *ctx, FILE *out, const tl_panels *example)
 {
     char *bytes = NULL;
     size_t size = 0;
     FILE *png = open_memstream(&bytes, &size);
     if (png)
-        tl_sheet_write(ctx, png, example);
+        tl_panels_write(ctx, png, example);
     bool drawn = png && fclose(png) == 0;
     tl_check(ctx, drawn, "cannot draw the picture");
     unsigned char *text = TL_NEW(ctx, unsigned char, size / 3 * 4 + 5);
@@ -202,7 +202,7 @@ static void write_example(tl_ctx *ctx, FILE *out, const tl_sheet *example)
 }
 
 void tl_contest_report(tl_ctx *ctx, FILE *out, const tl_contest *contest, const json_t *scores,
-                       const tl_sheet *example)
+                       const tl_panels *example)
 {
     tl_scope scope = tl_scope_open(ctx);
     const page p = {out, contest, scores};

@@ -14,22 +14,22 @@ static int64_t start_of(const tl_network *network, int depth)
     return end;
 }
 
-tl_reducer tl_reducer_new(const tl_network *network, size_t domain)
+tl_allreduce tl_allreduce_new(const tl_network *network, size_t domain)
 {
-    int beyond = network->spec->layers + 3;
-    return (tl_reducer){network, domain, beyond, start_of(network, beyond), 0};
+    int beyond = network->config->layers + 3;
+    return (tl_allreduce){network, domain, beyond, start_of(network, beyond), 0};
 }
 
-static void sum(tl_work *w, tl_reducer *r, int64_t start, int64_t end)
+static void sum(tl_workspace *w, tl_allreduce *r, int64_t start, int64_t end)
 {
     r->bytes += end - start;
     if (w->block)
-        tl_start_sum(w, (float *)(r->network->gradients.block + start), (end - start) / 4);
+        tl_comm_start_sum(w, (float *)(r->network->gradients.block + start), (end - start) / 4);
 }
 
-void tl_reducer_reach(tl_work *w, int depth, void *reducer)
+void tl_allreduce_reach(tl_workspace *w, int depth, void *allreduce)
 {
-    tl_reducer *r = reducer;
+    tl_allreduce *r = allreduce;
     int64_t least = TL_MIN((int64_t)4 * TL_BUCKET, r->network->gradients.used.kept / 8);
     while (r->depth > depth) {
         int64_t start = start_of(r->network, --r->depth);
@@ -40,12 +40,12 @@ void tl_reducer_reach(tl_work *w, int depth, void *reducer)
     }
 }
 
-void tl_reducer_finish(tl_work *w, tl_reducer *r)
+void tl_allreduce_finish(tl_workspace *w, tl_allreduce *r)
 {
-    tl_reducer_reach(w, 0, r);
+    tl_allreduce_reach(w, 0, r);
     for (const tl_parameter *p = r->network->parameters;
          p < r->network->parameters + r->network->n_parameters; p++)
         if (p->set < TL_SETS && p->domain == r->domain)
             sum(w, r, p->gradient_start, p->gradient_end);
-    tl_finish_sums(w);
+    tl_comm_finish_sums(w);
 }

@@ -11,10 +11,10 @@ typedef struct {
     int depth;     /* the last that is done */
     int64_t end;   /* of the shared gradients that have not been started, in bytes */
     int64_t bytes; /* that have */
-} tl_reducer;
+} tl_allreduce;
 
-tl_reducer tl_reducer_new(const tl_network *network, size_t domain);
+tl_allreduce tl_allreduce_new(const tl_network *network, size_t domain);
 /* The gradients of this depth and beyond are final, learned rows aside. */
-void tl_reducer_reach(tl_work *w, int depth, void *reducer);
+void tl_allreduce_reach(tl_workspace *w, int depth, void *allreduce);
 /* Sums the rest, with the domain's learned rows, and waits for all. */
-void tl_reducer_finish(tl_work *w, tl_reducer *reducer);
+void tl_allreduce_finish(tl_workspace *w, tl_allreduce *allreduce);

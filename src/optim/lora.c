@@ -8,11 +8,11 @@
 const char *const tl_adapter_names[TL_ADAPTER_TENSORS] = {"start", "down",    "down_mean", "down_square",
                                                           "up",    "up_mean", "up_square"};
 
-tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
-                           uint64_t stream)
+tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                     uint64_t stream)
 {
     tl_ctx *ctx = memory->ctx;
-    tl_adapter *adapter = TL_NEW(ctx, tl_adapter, 1);
+    tl_lora *adapter = TL_NEW(ctx, tl_lora, 1);
     adapter->scale = scale;
     for (int t = 0; t < TL_ADAPTER_TENSORS; t++)
         adapter->tensors[t] =
@@ -29,21 +29,21 @@ tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, d
     return adapter;
 }
 
-static tl_tensor scaled_product(tl_ctx *ctx, const tl_adapter *adapter, tl_tensor a, tl_tensor b)
+static tl_tensor scaled_product(tl_ctx *ctx, const tl_lora *adapter, tl_tensor a, tl_tensor b)
 {
     return tl_scale(ctx, TL_OP("mm", TL_T(a), TL_T(b)), adapter->scale);
 }
 
 /* A factor is followed by its two moments. */
-static void update_factor(tl_work *w, const tl_adamw *adamw, const tl_tensor *factor, tl_tensor gradient)
+static void update_factor(tl_workspace *w, const tl_adamw *adamw, const tl_tensor *factor, tl_tensor gradient)
 {
     tl_ctx *ctx = w->ctx;
     tl_adamw_update(w, adamw, tl_matrix_of(ctx, factor[0]), tl_matrix_of(ctx, gradient),
                     tl_matrix_of(ctx, factor[1]), tl_matrix_of(ctx, factor[2]));
 }
 
-void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,
-                       tl_tensor gradient)
+void tl_lora_update(tl_workspace *w, const tl_lora *adapter, const tl_adamw *adamw, tl_tensor weight,
+                    tl_tensor gradient)
 {
     tl_ctx *ctx = w->ctx;
     tl_scope scope = tl_scope_open(ctx);

@@ -11,10 +11,10 @@ extern const char *const tl_adapter_names[TL_ADAPTER_TENSORS];
 typedef struct {
     tl_tensor tensors[TL_ADAPTER_TENSORS];
     double scale;
-} tl_adapter;
+} tl_lora;
 
 /* For a weight [out, in]. `up` starts at zero. TL_START is left for the caller to fill. */
-tl_adapter *tl_adapter_new(tl_work *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
-                           uint64_t stream);
-void tl_adapter_update(tl_work *w, const tl_adapter *adapter, const tl_adamw *adamw, tl_tensor weight,
-                       tl_tensor gradient);
+tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
+                     uint64_t stream);
+void tl_lora_update(tl_workspace *w, const tl_lora *adapter, const tl_adamw *adamw, tl_tensor weight,
+                    tl_tensor gradient);

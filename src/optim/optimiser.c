@@ -99,9 +99,9 @@ static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
             continue;
         tl_shape shape = {parameter->shape, parameter->rank};
         if (is_adapted(recipe, parameter))
-            treatment->adapter = tl_adapter_new(&optimiser->memory, parameter->shape[0], parameter->shape[1],
-                                                recipe->train.lora_rank, recipe->train.lora_scale,
-                                                (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
+            treatment->adapter = tl_lora_new(&optimiser->memory, parameter->shape[0], parameter->shape[1],
+                                             recipe->train.lora_rank, recipe->train.lora_scale,
+                                             (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
         for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
             *next++ = (tl_named_tensor){
                 tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name),
@@ -157,7 +157,7 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
 
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser)
 {
-    tl_work_begin(&optimiser->memory);
+    tl_workspace_begin(&optimiser->memory);
     take_state(ctx, optimiser);
 }
 
@@ -175,7 +175,7 @@ void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
     tl_scope_close(ctx, scope);
 }
 
-tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network)
+tl_tensor tl_squared_gradient(const tl_workspace *w, const tl_network *network)
 {
     tl_ctx *ctx = w->ctx;
     tl_scope scope = tl_scope_open(ctx);
@@ -190,7 +190,7 @@ tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network)
     return tl_scope_return(ctx, scope, tl_sum(ctx, tl_stacked(ctx, squares, count), 0));
 }
 
-static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)
+static void update(tl_workspace *w, const tl_optimiser *optimiser, size_t p, double rate, int64_t step)
 {
     tl_ctx *ctx = w->ctx;
     const tl_recipe *recipe = optimiser->recipe;
@@ -208,7 +208,7 @@ static void update(tl_work *w, const tl_optimiser *optimiser, size_t p, double r
                       .step = step + (treatment->adapter ? 0 : optimiser->inherited)};
     const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
     if (treatment->adapter)
-        tl_adapter_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
+        tl_lora_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
     /* Another rank may have the moments; and a frozen tensor has a gradient if it shares a product. */
     if (tl_defined(moments[0]))
         tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]),
@@ -222,7 +222,7 @@ static bool takes_part(const tl_parameter *parameter, size_t domain)
     return parameter->set == TL_SETS || parameter->domain == domain;
 }
 
-static void spread_updates(tl_work *w, const tl_optimiser *optimiser, size_t domain)
+static void spread_updates(tl_workspace *w, const tl_optimiser *optimiser, size_t domain)
 {
     const tl_network *network = optimiser->network;
     tl_message *messages = TL_NEW(w->ctx, tl_message, network->n_parameters);
@@ -232,11 +232,11 @@ static void spread_updates(tl_work *w, const tl_optimiser *optimiser, size_t dom
             messages[count++] = (tl_message){network->parameters[p].weights->value.data,
                                              4 * (int64_t)tl_parameter_size(&network->parameters[p]),
                                              optimiser->state.owners[p]};
-    tl_spread(w, messages, count);
+    tl_comm_spread(w, messages, count);
 }
 
-void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain,
-                       int64_t turn)
+void tl_optimiser_step(tl_workspace *w, const tl_optimiser *optimiser, double rate, int64_t step,
+                       size_t domain, int64_t turn)
 {
     tl_ctx *ctx = w->ctx;
     const tl_parameter *parameters = optimiser->network->parameters;

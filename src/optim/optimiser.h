@@ -1,13 +1,13 @@
 /* optimiser.h: AdamW over a network, with frozen tensors, rates by group, adapters and a moving average. */
 #pragma once
 
-#include "optim/lora.h"
 #include "job/job.h"
+#include "optim/lora.h"
 
 typedef struct {
-    double factor;       /* on the rate; NaN for that of its group, and 0 if frozen */
-    tl_adapter *adapter; /* or NULL */
-    tl_tensor average;   /* or undefined */
+    double factor;     /* on the rate; NaN for that of its group, and 0 if frozen */
+    tl_lora *adapter;  /* or NULL */
+    tl_tensor average; /* or undefined */
 } tl_treatment;
 
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
     int64_t inherited; /* updates that the moments saw before this run */
     double group_factors[TL_GROUPS];
     int rank;
-    tl_work memory; /* of the state */
+    tl_workspace memory; /* of the state */
 } tl_optimiser;
 
 /* Marks the parameters that are trained, and counts the memory of its state. */
@@ -28,10 +28,10 @@ void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 /* Once the weights have their values: starts the adapters and the average from them. */
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The sum of the squared gradients, on the device. */
-tl_tensor tl_squared_gradient(const tl_work *w, const tl_network *network);
+tl_tensor tl_squared_gradient(const tl_workspace *w, const tl_network *network);
 /* Updates the shared weights and the domain's learned rows, and clears their gradients. `step` counts this
  * run's updates from 1, and `turn` those of the domain. */
-void tl_optimiser_step(tl_work *w, const tl_optimiser *optimiser, double rate, int64_t step, size_t domain,
-                       int64_t turn);
+void tl_optimiser_step(tl_workspace *w, const tl_optimiser *optimiser, double rate, int64_t step,
+                       size_t domain, int64_t turn);
 /* Exchanges the weights and their average, if there is one. Scores and checkpoints are of the average. */
 void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser);

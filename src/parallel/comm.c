@@ -48,7 +48,7 @@ static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const
     return found;
 }
 
-void tl_team_start(tl_ctx *ctx)
+void tl_comm_start(tl_ctx *ctx)
 {
     long expected = launched();
     const tl_mpi_library *mpi =
@@ -64,10 +64,10 @@ void tl_team_start(tl_ctx *ctx)
         ctx->log = NULL;
 }
 
-tl_team tl_own_team(void)
+tl_comm tl_comm_own(void)
 {
-    return world ? (tl_team){world->rank, world->size, world->local_rank, world->local_size}
-                 : (tl_team){0, 1, 0, 1};
+    return world ? (tl_comm){world->rank, world->size, world->local_rank, world->local_size}
+                 : (tl_comm){0, 1, 0, 1};
 }
 
 typedef struct {
@@ -79,7 +79,7 @@ static rank_name own_name(void)
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     rank_name name;
-    snprintf(name.text, sizeof name.text, "rank %d on %s", tl_own_team().rank, host);
+    snprintf(name.text, sizeof name.text, "rank %d on %s", tl_comm_own().rank, host);
     return name;
 }
 
@@ -134,36 +134,36 @@ static const tl_collectives *hosts(void)
 /* Before the call, and after it. */
 #define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
 
-void tl_team_sum(tl_ctx *ctx, double *values, size_t count)
+void tl_comm_sum(tl_ctx *ctx, double *values, size_t count)
 {
     (void)SEND(hosts(), world->reduce(values, (int)count, false));
 }
 
-double tl_team_max(tl_ctx *ctx, double value)
+double tl_comm_max(tl_ctx *ctx, double value)
 {
     (void)SEND(hosts(), world->reduce(&value, 1, true));
     return value;
 }
 
-bool tl_team_any(tl_ctx *ctx, bool value)
+bool tl_comm_any(tl_ctx *ctx, bool value)
 {
-    return tl_team_max(ctx, value) > 0 || !tl_ok(ctx);
+    return tl_comm_max(ctx, value) > 0 || !tl_ok(ctx);
 }
 
-void tl_team_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what)
+void tl_comm_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what)
 {
-    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0, largest = tl_team_max(ctx, own);
-    bool differ = tl_team_any(ctx, own != largest);
+    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0, largest = tl_comm_max(ctx, own);
+    bool differ = tl_comm_any(ctx, own != largest);
     tl_check(ctx, !differ, "the ranks have different %s; give all the same settings, and the same files",
              what);
 }
 
-void tl_team_settle(tl_ctx *ctx)
+void tl_comm_settle(tl_ctx *ctx)
 {
-    tl_team_any(ctx, false);
+    tl_comm_any(ctx, false);
 }
 
-bool tl_team_regroup(tl_ctx *ctx)
+bool tl_comm_regroup(tl_ctx *ctx)
 {
     if (!world)
         return true;
@@ -177,7 +177,7 @@ bool tl_team_regroup(tl_ctx *ctx)
     return true;
 }
 
-void tl_team_end(tl_ctx *ctx)
+void tl_comm_end(tl_ctx *ctx)
 {
     if (nccl && tl_ok(ctx))
         nccl->leave();
@@ -193,48 +193,48 @@ static void from_leader(tl_ctx *ctx, void *data, int64_t bytes)
     (void)SEND(hosts(), world->host.spread(&(tl_message){data, bytes, 0}, 1));
 }
 
-json_t *tl_team_share(tl_ctx *ctx, json_t *value)
+json_t *tl_comm_share(tl_ctx *ctx, json_t *value)
 {
     if (!in_touch(ctx, hosts()))
         return tl_ok(ctx) ? value : NULL;
-    char *text = tl_leads() ? tl_json_text(ctx, value, 0) : NULL;
-    size_t size = (size_t)tl_team_max(ctx, text ? (double)strlen(text) : 0);
+    char *text = tl_comm_is_root() ? tl_json_text(ctx, value, 0) : NULL;
+    size_t size = (size_t)tl_comm_max(ctx, text ? (double)strlen(text) : 0);
     from_leader(ctx, text = text ? text : TL_NEW(ctx, char, size), (int64_t)size);
     /* No rank refuses the value before all have it. */
-    tl_team_settle(ctx);
+    tl_comm_settle(ctx);
     return tl_ok(ctx) ? tl_json_parse(ctx, text, size, "what rank 0 sent") : NULL;
 }
 
-void tl_team_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank)
+void tl_comm_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank)
 {
     (void)SEND(hosts(), world->host.exchange(&(tl_message){(void *)data, bytes, rank}, 1, NULL, 0));
 }
 
-void tl_team_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank)
+void tl_comm_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank)
 {
     (void)SEND(hosts(), world->host.exchange(NULL, 0, &(tl_message){data, bytes, rank}, 1));
 }
 
-void tl_start_sum(tl_work *w, float *values, int64_t count)
+void tl_comm_start_sum(tl_workspace *w, float *values, int64_t count)
 {
     tl_ctx *ctx = w->ctx;
     for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
         (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
 }
 
-void tl_finish_sums(tl_work *w)
+void tl_comm_finish_sums(tl_workspace *w)
 {
     tl_ctx *ctx = w->ctx;
     (void)(w->block && SEND(devices, devices->finish_sums()));
 }
 
-void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count)
+void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message *receives, int count)
 {
     tl_ctx *ctx = w->ctx;
     (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
 }
 
-void tl_spread(tl_work *w, const tl_message *messages, int count)
+void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count)
 {
     tl_ctx *ctx = w->ctx;
     (void)(w->block && SEND(devices, (spreads++, devices->spread(messages, count))));
@@ -245,20 +245,20 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
 {
     enum { SUMMED, SENT, RECEIVED, SPREAD, ROWS, COUNT = 1 << 12 };
     tl_scope scope = tl_scope_open(ctx);
-    tl_team team = tl_own_team();
-    tl_work w = {ctx, on, .peak = {.scratch = (int64_t)4 * ROWS * COUNT}};
-    tl_work_begin(&w);
+    tl_comm comm = tl_comm_own();
+    tl_workspace w = {ctx, on, .peak = {.scratch = (int64_t)4 * ROWS * COUNT}};
+    tl_workspace_begin(&w);
     tl_matrix m = tl_scratch(&w, ROWS, COUNT);
-    TL_OP("fill_.Scalar", TL_T(tl_view(&w, m)), TL_R(team.rank + 1));
-    int next = (team.rank + 1) % team.size, previous = (team.rank + team.size - 1) % team.size;
+    TL_OP("fill_.Scalar", TL_T(tl_view(&w, m)), TL_R(comm.rank + 1));
+    int next = (comm.rank + 1) % comm.size, previous = (comm.rank + comm.size - 1) % comm.size;
     const int64_t bytes = (int64_t)4 * COUNT;
     tl_clear(&w, tl_rows(m, RECEIVED, 1));
-    tl_start_sum(&w, m.data, COUNT);
-    tl_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next},
-                &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
-    tl_finish_sums(&w);
-    tl_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, team.size - 1}, 1);
-    const double expected[ROWS] = {team.size * (team.size + 1) / 2.0, team.rank + 1, previous + 1, team.size};
+    tl_comm_start_sum(&w, m.data, COUNT);
+    tl_comm_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next},
+                     &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
+    tl_comm_finish_sums(&w);
+    tl_comm_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, comm.size - 1}, 1);
+    const double expected[ROWS] = {comm.size * (comm.size + 1) / 2.0, comm.rank + 1, previous + 1, comm.size};
     const float *found = tl_read(ctx, tl_view(&w, m));
     for (int i = 0; found && i < ROWS * COUNT; i++)
         tl_check(ctx, found[i] == (float)expected[i / COUNT],
@@ -268,13 +268,13 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
 }
 
 /* Of a sum, until the slowest rank has it. */
-static double time_sum(tl_work *w, tl_matrix values)
+static double time_sum(tl_workspace *w, tl_matrix values)
 {
     double began = tl_clock();
-    tl_start_sum(w, values.data, values.columns);
-    tl_finish_sums(w);
+    tl_comm_start_sum(w, values.data, values.columns);
+    tl_comm_finish_sums(w);
     tl_item(w->ctx, tl_view(w, tl_columns(values, 0, 1)));
-    return tl_team_max(w->ctx, tl_clock() - began);
+    return tl_comm_max(w->ctx, tl_clock() - began);
 }
 
 /* The bytes a second that each rank sends in a sum around a ring, which NCCL's own tests call the bus
@@ -285,8 +285,8 @@ static double measure_bandwidth(tl_ctx *ctx, tl_placement on)
     const double enough_seconds = 0.03;
     int64_t count = nccl ? TL_BUCKET : TL_BUCKET / 4;
     tl_scope scope = tl_scope_open(ctx);
-    tl_work w = {ctx, on, .peak = {.scratch = 4 * count}};
-    tl_work_begin(&w);
+    tl_workspace w = {ctx, on, .peak = {.scratch = 4 * count}};
+    tl_workspace_begin(&w);
     tl_matrix values = tl_scratch(&w, 1, count);
     tl_clear(&w, values);
 
@@ -336,16 +336,16 @@ static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
 /* A launcher may show each rank one GPU, and it may be the same one. */
 static void refuse_shared_gpus(tl_ctx *ctx, const tl_nccl_library *library, tl_placement on)
 {
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     unsigned char own[TL_UUID_BYTES];
     library->identify(on.gpu, own);
     in_touch(ctx, devices);
 
-    double (*all)[TL_UUID_BYTES] = tl_alloc(ctx, (size_t)team.size, sizeof *all);
+    double (*all)[TL_UUID_BYTES] = tl_alloc(ctx, (size_t)comm.size, sizeof *all);
     for (int i = 0; i < TL_UUID_BYTES; i++)
-        all[team.rank][i] = own[i];
-    tl_team_sum(ctx, *all, (size_t)team.size * TL_UUID_BYTES);
-    for (int other = team.rank + 1; other < team.size; other++) {
+        all[comm.rank][i] = own[i];
+    tl_comm_sum(ctx, *all, (size_t)comm.size * TL_UUID_BYTES);
+    for (int other = comm.rank + 1; other < comm.size; other++) {
         bool same = true;
         for (int i = 0; i < TL_UUID_BYTES; i++)
             same &= all[other][i] == own[i];
@@ -353,7 +353,7 @@ static void refuse_shared_gpus(tl_ctx *ctx, const tl_nccl_library *library, tl_p
             ctx, !same,
             "ranks %d and %d have the same GPU; start one rank for each GPU, and let it see its own or all "
             "of the node's",
-            team.rank, other);
+            comm.rank, other);
     }
 }
 
@@ -367,24 +367,24 @@ static void join_gpus(tl_ctx *ctx, tl_placement on)
     refuse_shared_gpus(ctx, library, on);
 
     char id[TL_NCCL_ID_BYTES] = "";
-    if (tl_leads() && tl_ok(ctx))
+    if (tl_comm_is_root() && tl_ok(ctx))
         library->draw_id(id);
     in_touch(ctx, devices);
     from_leader(ctx, id, sizeof id);
     /* Joining would wait for a rank that has failed. */
-    if (tl_team_any(ctx, false))
+    if (tl_comm_any(ctx, false))
         return;
     nccl = library;
-    nccl->join(id, tl_own_team().rank, tl_own_team().size, on.gpu, &deadline);
+    nccl->join(id, tl_comm_own().rank, tl_comm_own().size, on.gpu, &deadline);
     if (world)
         world->limit_meetings(NCCL_MEETING_SECONDS);
 }
 
-void tl_team_connect(tl_ctx *ctx, tl_placement on)
+void tl_comm_connect(tl_ctx *ctx, tl_placement on)
 {
     if (devices)
         return;
-    bool gpus = on.device == TS_CUDA, some = tl_team_any(ctx, gpus);
+    bool gpus = on.device == TS_CUDA, some = tl_comm_any(ctx, gpus);
     tl_check(ctx, gpus == some,
              "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
     tl_deadline deadline = deadline_of(ctx, "MPI", gpus ? MPI_SECONDS : INFINITY);

@@ -10,41 +10,41 @@
 
 typedef struct {
     int rank, size, local_rank, local_size; /* local: on this node */
-} tl_team;
+} tl_comm;
 
 /* Starts MPI if mpirun or srun has started several processes. Only rank 0 keeps its log. */
-void tl_team_start(tl_ctx *ctx);
-tl_team tl_own_team(void);
-static inline bool tl_leads(void)
+void tl_comm_start(tl_ctx *ctx);
+tl_comm tl_comm_own(void);
+static inline bool tl_comm_is_root(void)
 {
-    return tl_own_team().rank == 0;
+    return tl_comm_own().rank == 0;
 }
 /* Before the result is printed: waits for all, so that any rank's error is rank 0's. */
-void tl_team_settle(tl_ctx *ctx);
+void tl_comm_settle(tl_ctx *ctx);
 /* After it. */
-void tl_team_end(tl_ctx *ctx);
+void tl_comm_end(tl_ctx *ctx);
 /* For all ranks, right after each has recovered from an error. True if the device can be read, and the calls
  * work again, except those on GPUs. What an interrupted call was to fill, such as gradients, is undefined. */
-bool tl_team_regroup(tl_ctx *ctx);
+bool tl_comm_regroup(tl_ctx *ctx);
 
 /* In place. */
-void tl_team_sum(tl_ctx *ctx, double *values, size_t count);
-double tl_team_max(tl_ctx *ctx, double value);
+void tl_comm_sum(tl_ctx *ctx, double *values, size_t count);
+double tl_comm_max(tl_ctx *ctx, double value);
 /* True after an error too. */
-bool tl_team_any(tl_ctx *ctx, bool value);
+bool tl_comm_any(tl_ctx *ctx, bool value);
 /* Fails unless all ranks have the same bytes. `what` they are is for the message. */
-void tl_team_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what);
+void tl_comm_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what);
 /* Rank 0's list or object; the others' may be NULL. NULL after an error. */
-json_t *tl_team_share(tl_ctx *ctx, json_t *value);
+json_t *tl_comm_share(tl_ctx *ctx, json_t *value);
 /* Of the host's memory, between two ranks only. */
-void tl_team_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank);
-void tl_team_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank);
+void tl_comm_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank);
+void tl_comm_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank);
 
 /* On the device's memory, as in transport.h. They do nothing in a trial. */
-void tl_start_sum(tl_work *w, float *values, int64_t count);
-void tl_finish_sums(tl_work *w);
-void tl_exchange(tl_work *w, const tl_message *sends, const tl_message *receives, int count);
-void tl_spread(tl_work *w, const tl_message *messages, int count);
+void tl_comm_start_sum(tl_workspace *w, float *values, int64_t count);
+void tl_comm_finish_sums(tl_workspace *w);
+void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message *receives, int count);
+void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count);
 /* Joins the devices, with NCCL for GPUs, tries each of those four, and notes the bandwidth. From then on, a
  * rank that waits beyond a deadline ends the job. Once; later calls do nothing. */
-void tl_team_connect(tl_ctx *ctx, tl_placement on);
+void tl_comm_connect(tl_ctx *ctx, tl_placement on);

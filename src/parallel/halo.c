@@ -9,7 +9,7 @@ static tl_message message_of(tl_matrix m, int64_t first, int64_t count, int rank
 }
 
 /* `packed` has a row for each of ours that a peer reads. */
-static void swap(tl_work *w, const tl_halo *halo, tl_matrix m, tl_matrix packed, bool outwards)
+static void swap(tl_workspace *w, const tl_halo *halo, tl_matrix m, tl_matrix packed, bool outwards)
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_message *ours = TL_NEW(w->ctx, tl_message, (size_t)halo->n_peers),
@@ -20,11 +20,11 @@ static void swap(tl_work *w, const tl_halo *halo, tl_matrix m, tl_matrix packed,
         theirs[p] = message_of(m, peer->first, peer->count, peer->rank);
         w->halo_bytes += (outwards ? ours : theirs)[p].bytes;
     }
-    tl_exchange(w, outwards ? ours : theirs, outwards ? theirs : ours, halo->n_peers);
+    tl_comm_exchange(w, outwards ? ours : theirs, outwards ? theirs : ours, halo->n_peers);
     tl_scope_close(w->ctx, scope);
 }
 
-void tl_halo_fill(tl_work *w, const tl_halo *halo, tl_matrix m)
+void tl_halo_fill(tl_workspace *w, const tl_halo *halo, tl_matrix m)
 {
     if (halo->n_peers == 0)
         return;
@@ -35,7 +35,7 @@ void tl_halo_fill(tl_work *w, const tl_halo *halo, tl_matrix m)
     w->used = mark;
 }
 
-void tl_halo_collect(tl_work *w, const tl_halo *halo, tl_matrix m)
+void tl_halo_collect(tl_workspace *w, const tl_halo *halo, tl_matrix m)
 {
     if (halo->n_peers == 0)
         return;

@@ -23,6 +23,6 @@ static inline tl_matrix tl_own_rows(const tl_halo *halo, tl_matrix m)
 }
 
 /* Both take a contiguous matrix. This brings in the peers' rows. */
-void tl_halo_fill(tl_work *w, const tl_halo *halo, tl_matrix m);
+void tl_halo_fill(tl_workspace *w, const tl_halo *halo, tl_matrix m);
 /* Its gradient: adds the peers' copies of our rows to ours, in the order of their ranks. */
-void tl_halo_collect(tl_work *w, const tl_halo *halo, tl_matrix m);
+void tl_halo_collect(tl_workspace *w, const tl_halo *halo, tl_matrix m);

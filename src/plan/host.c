@@ -1,8 +1,8 @@
 #include "plan/host.h"
 
 #include "base/memory.h"
-#include "loader/loader.h"
 #include "kernels/device.h"
+#include "loader/loader.h"
 #include "parallel/comm.h"
 
 #include <sched.h>
@@ -21,7 +21,7 @@ enum { RUN_ALLOWANCE = 256 << 20, CUDA_ALLOWANCE = 1 << 30 };
 
 static int ranks_of_a_node(const tl_job *job)
 {
-    return tl_only_planned(job) ? TL_MIN(job->ranks, PLANNED_GPUS) : TL_MAX(tl_own_team().local_size, 1);
+    return tl_only_planned(job) ? TL_MIN(job->ranks, PLANNED_GPUS) : TL_MAX(tl_comm_own().local_size, 1);
 }
 
 /* A launcher may have bound the process to its share already. */
@@ -53,16 +53,16 @@ int tl_readers_wanted(const tl_job *job)
     if (job->purpose == TL_FORECAST || reads_files(job))
         return FEWEST_READERS;
     /* One core queues the kernels. */
-    int spare = tl_is_present(job->work.on) ? own_cores(job) - 1 : MOST_READERS;
+    int spare = tl_device_is_present(job->work.on) ? own_cores(job) - 1 : MOST_READERS;
     return TL_MIN(TL_MAX(spare, FEWEST_READERS), MOST_READERS);
 }
 
 static void find_limit(tl_ctx *ctx, const tl_job *job, tl_host_needs *needs)
 {
     int64_t given = job->recipe->train.host_memory_limit, there = INT64_MAX;
-    if (tl_is_present(job->work.on))
+    if (tl_device_is_present(job->work.on))
         there =
-            (int64_t)-tl_team_max(ctx, -0.97 * (double)tl_available_bytes(ctx, "") / ranks_of_a_node(job));
+            (int64_t)-tl_comm_max(ctx, -0.97 * (double)tl_available_bytes(ctx, "") / ranks_of_a_node(job));
     bool counts = given > 0 && (given <= there || tl_only_planned(job));
     needs->limit = counts ? given : there;
     needs->origin =
@@ -78,13 +78,14 @@ static int64_t forecast_bytes(const tl_job *job)
 
 static void take_largest(tl_ctx *ctx, int64_t *bytes)
 {
-    *bytes = (int64_t)tl_team_max(ctx, (double)*bytes);
+    *bytes = (int64_t)tl_comm_max(ctx, (double)*bytes);
 }
 
 tl_host_needs tl_host_needs_of(tl_ctx *ctx, const tl_job *job, int64_t graphs, int64_t checkpoints)
 {
     tl_return_freed_memory();
-    int64_t absent = tl_is_present(job->work.on) ? 0 : (int64_t)CUDA_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
+    int64_t absent =
+        tl_device_is_present(job->work.on) ? 0 : (int64_t)CUDA_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
     tl_host_needs needs = {
         {[TL_HOST_PROGRAM] = TL_MAX(tl_resident_bytes() - graphs, 0) + absent + RUN_ALLOWANCE,
          [TL_HOST_GRAPHS] = graphs,
@@ -92,7 +93,7 @@ tl_host_needs tl_host_needs_of(tl_ctx *ctx, const tl_job *job, int64_t graphs, i
          [TL_HOST_CHECKPOINTS] = checkpoints,
          [TL_HOST_FORECASTS] = forecast_bytes(job)},
         .start_up = job->start_up_bytes + absent,
-        .ranks = (int)tl_team_max(ctx, ranks_of_a_node(job))};
+        .ranks = (int)tl_comm_max(ctx, ranks_of_a_node(job))};
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
         needs.of_a_reader[TL_HOST_READING] += tl_reader_room_bytes(&d->source);
         needs.of_a_reader[TL_HOST_PINNED] += tl_state_bytes(&d->source);

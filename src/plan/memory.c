@@ -1,11 +1,11 @@
 #include "plan/memory.h"
 
 #include "base/memory.h"
-#include "loader/loader.h"
 #include "kernels/device.h"
+#include "loader/loader.h"
 #include "model/rollout.h"
-#include "parallel/comm.h"
 #include "optim/schedule.h"
+#include "parallel/comm.h"
 
 const char *const tl_component_names[TL_COMPONENTS] = {
     "program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
@@ -25,7 +25,7 @@ typedef struct {
     int64_t most_offloaded;                  /* that the host of a GPU has room for */
 } planner;
 
-static int64_t size_of(const tl_work *trial)
+static int64_t size_of(const tl_workspace *trial)
 {
     return trial->peak.kept + trial->peak.scratch;
 }
@@ -33,7 +33,7 @@ static int64_t size_of(const tl_work *trial)
 /* The terms of a tile's scores; or a forecast's holes and, from shards, its values. */
 static int64_t output_bytes(const planner *p, const tl_model *model)
 {
-    int64_t points = (int64_t)model->graph->points.count, variables = model->spec->variables.count;
+    int64_t points = (int64_t)model->graph->points.count, variables = model->config->variables.count;
     if (p->scored_steps > 0)
         return 24 * variables * p->job->recipe->ensemble.members * TL_MIN(p->job->work.tile_rows, points) +
                12 * points;
@@ -44,7 +44,7 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
 {
     const tl_job *job = p->job;
     tl_estimate e = p->fixed;
-    tl_work *w = &e.trial;
+    tl_workspace *w = &e.trial;
     e.plan = plan;
     int64_t outputs = 0;
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
@@ -80,9 +80,9 @@ static tl_estimate try_plan(const planner *p, tl_plan plan)
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         e.total += e.bytes[c];
     e.bytes[TL_SCRATCH_SPACE] += TL_MAX(p->start_up - e.total, 0);
-    e.total = (int64_t)tl_team_max(w->ctx, (double)TL_MAX(e.total, p->start_up));
-    e.offloaded = plan.offload ? (int64_t)tl_team_max(w->ctx, (double)w->host_size) : 0;
-    e.cost = tl_team_max(w->ctx, e.operations * (1 + 0.02 * plan.reread + 0.02 * plan.offload));
+    e.total = (int64_t)tl_comm_max(w->ctx, (double)TL_MAX(e.total, p->start_up));
+    e.offloaded = plan.offload ? (int64_t)tl_comm_max(w->ctx, (double)w->host_size) : 0;
+    e.cost = tl_comm_max(w->ctx, e.operations * (1 + 0.02 * plan.reread + 0.02 * plan.offload));
     return e;
 }
 
@@ -94,7 +94,7 @@ static tl_plan at_rung(tl_plan plan, int rung)
     return plan;
 }
 
-static bool consider(const planner *p, tl_budget *b, tl_plan plan)
+static bool consider(const planner *p, tl_memory_plan *b, tl_plan plan)
 {
     tl_estimate e = try_plan(p, plan);
     if (e.total < b->leanest.total)
@@ -107,9 +107,9 @@ static bool consider(const planner *p, tl_budget *b, tl_plan plan)
 }
 
 /* Memory rises with the rung, and work falls. */
-static void search_rungs(const planner *p, tl_budget *b, tl_plan plan)
+static void search_rungs(const planner *p, tl_memory_plan *b, tl_plan plan)
 {
-    int layers = p->job->network->spec->layers;
+    int layers = p->job->network->config->layers;
     for (int low = 1, high = layers + 2; low <= high;) {
         int rung = (low + high) / 2;
         if (consider(p, b, at_rung(plan, rung)))
@@ -121,7 +121,7 @@ static void search_rungs(const planner *p, tl_budget *b, tl_plan plan)
         consider(p, b, at_rung(plan, 1 - span));
 }
 
-static void search(const planner *p, tl_budget *b, tl_plan fastest)
+static void search(const planner *p, tl_memory_plan *b, tl_plan fastest)
 {
     for (int thrift = 0; thrift < (tl_like_gpu(p->job->work.on) && p->steps > 2 ? 3 : 2); thrift++) {
         tl_plan plan = fastest;
@@ -197,30 +197,30 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
                                                   bytes[TL_OPTIMISER] + transfer_bytes(job));
 }
 
-static void check_gpu_limits(tl_ctx *ctx, const tl_spec *spec)
+static void check_gpu_limits(tl_ctx *ctx, const tl_model_config *config)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         tl_check(ctx,
-                 (stage == TL_PROCESSOR && spec->transformer) ||
-                     spec->channels / spec->heads[stage] <= TL_GPU_HEAD_WIDTH,
+                 (stage == TL_PROCESSOR && config->transformer) ||
+                     config->channels / config->heads[stage] <= TL_GPU_HEAD_WIDTH,
                  "on a GPU, a head has at most %d channels, but the %s has %d; set device=cpu",
-                 TL_GPU_HEAD_WIDTH, tl_set_names[stage], spec->channels / spec->heads[stage]);
+                 TL_GPU_HEAD_WIDTH, tl_set_names[stage], config->channels / config->heads[stage]);
 }
 
-static tl_budget with_limit(tl_ctx *ctx, const tl_job *job)
+static tl_memory_plan with_limit(tl_ctx *ctx, const tl_job *job)
 {
     tl_placement on = job->work.on;
     int64_t given = job->recipe->train.memory_limit,
-            there = tl_is_present(on) ? tl_capacity(ctx, on) / 100 * 97 : INT64_MAX;
-    if (tl_own_team().size > 1)
+            there = tl_device_is_present(on) ? tl_device_capacity(ctx, on) / 100 * 97 : INT64_MAX;
+    if (tl_comm_own().size > 1)
         there =
-            (int64_t)-tl_team_max(ctx, -(double)there / (on.device == TS_CPU ? tl_own_team().local_size : 1));
+            (int64_t)-tl_comm_max(ctx, -(double)there / (on.device == TS_CPU ? tl_comm_own().local_size : 1));
     /* A plan may be made for another machine. */
     if (given > 0 && (given <= there || tl_only_planned(job)))
-        return (tl_budget){.limit = given, .origin = "train.memory_limit"};
-    return (tl_budget){.limit = there,
-                       .origin = on.device == TS_CUDA ? "what is free on the GPU"
-                                                      : "what this machine and its cgroup have free"};
+        return (tl_memory_plan){.limit = given, .origin = "train.memory_limit"};
+    return (tl_memory_plan){.limit = there,
+                            .origin = on.device == TS_CUDA ? "what is free on the GPU"
+                                                           : "what this machine and its cgroup have free"};
 }
 
 static void set_readers(tl_job *job, int readers)
@@ -229,10 +229,11 @@ static void set_readers(tl_job *job, int readers)
         job->domains[d].source.readers = readers;
 }
 
-static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
+static tl_memory_plan budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser,
+                                      int forecast_steps)
 {
     const tl_recipe *recipe = job->recipe;
-    const tl_spec *spec = job->network->spec;
+    const tl_model_config *config = job->network->config;
 
     planner p = {job, optimiser && recipe->train.steps > 0 ? recipe->train.rollout : 0,
                  .forecast_steps = forecast_steps};
@@ -240,7 +241,7 @@ static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *o
         if (tl_period_of(ctx, job, &job->domains[d], true, &(const char *){NULL}))
             p.scored_steps = tl_validated_steps(recipe);
     count_fixed(&p, optimiser);
-    tl_budget b = with_limit(ctx, job);
+    tl_memory_plan b = with_limit(ctx, job);
     bool on_gpu = job->work.on.device == TS_CUDA;
     tl_host_needs needs = {0};
     if (on_gpu)
@@ -248,7 +249,7 @@ static tl_budget budget_of_shard(tl_ctx *ctx, tl_job *job, const tl_optimiser *o
     p.most_offloaded = on_gpu ? tl_host_spare(&needs) : INT64_MAX;
     set_readers(job, tl_readers_wanted(job));
 
-    tl_plan fastest = {spec->layers + 2, 1, TL_MAX(p.steps, 1), spec->input_times + 1, false, false};
+    tl_plan fastest = {config->layers + 2, 1, TL_MAX(p.steps, 1), config->input_times + 1, false, false};
     b.chosen = b.leanest = b.fastest = try_plan(&p, fastest);
     b.fits = b.fastest.total <= b.limit;
     if (!b.fits || tl_only_planned(job))
@@ -274,20 +275,20 @@ static size_t list_divisions(tl_ctx *ctx, const tl_job *job, bool training, divi
     const tl_recipe *recipe = job->recipe;
     int least = training ? (int)tl_units(job->ranks, recipe->train.batch) : job->ranks;
     size_t count = 0;
-    for (int team = 1; team <= job->ranks; team++) {
-        for (int groups = team; job->ranks % team == 0 && groups > 0; groups--) {
+    for (int comm = 1; comm <= job->ranks; comm++) {
+        for (int groups = comm; job->ranks % comm == 0 && groups > 0; groups--) {
             bool useful = training
                               ? recipe->ensemble.members % groups == 0
                               : (groups - 1) * TL_MAX(job->at_once, 1) < TL_MAX(job->forecast_members, 1);
-            if (team % groups != 0 || !useful ||
-                (training && recipe->parallel.shards > 0 && team / groups != recipe->parallel.shards) ||
+            if (comm % groups != 0 || !useful ||
+                (training && recipe->parallel.shards > 0 && comm / groups != recipe->parallel.shards) ||
                 (recipe->parallel.member_groups > 0 && job->ranks > 1 &&
                  groups != recipe->parallel.member_groups))
                 continue;
             if (count > 0 && list[count - 1].shards * list[count - 1].groups < least)
                 count = 0;
-            if (count == 0 || !training || list[count - 1].shards * list[count - 1].groups < team)
-                list[count++] = (division){team / groups, groups};
+            if (count == 0 || !training || list[count - 1].shards * list[count - 1].groups < comm)
+                list[count++] = (division){comm / groups, groups};
         }
     }
     if (count == 0 || (!training && list->shards * list->groups < job->ranks))
@@ -298,27 +299,28 @@ static size_t list_divisions(tl_ctx *ctx, const tl_job *job, bool training, divi
     return tl_ok(ctx) ? count : 0;
 }
 
-tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
+tl_memory_plan tl_memory_plan_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     if (tl_like_gpu(job->work.on))
-        check_gpu_limits(ctx, job->network->spec);
+        check_gpu_limits(ctx, job->network->config);
     tl_network_lay_out(ctx, job->network, job->work.on);
     division *list = TL_NEW(ctx, division, (size_t)job->ranks);
     for (size_t d = 0, count = list_divisions(ctx, job, optimiser != NULL, list); d < count; d++) {
         tl_scope scope = tl_scope_open(ctx);
         tl_job_divide(ctx, job, list[d].shards, list[d].groups);
-        tl_budget b = tl_ok(ctx) ? budget_of_shard(ctx, job, optimiser, forecast_steps) : (tl_budget){0};
+        tl_memory_plan b =
+            tl_ok(ctx) ? budget_of_shard(ctx, job, optimiser, forecast_steps) : (tl_memory_plan){0};
         if (b.fits || d + 1 == count || !tl_ok(ctx))
             return b;
         tl_scope_close(ctx, scope);
     }
-    return (tl_budget){0};
+    return (tl_memory_plan){0};
 }
 
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan)
 {
     int steps = job->recipe->train.rollout,
-        blocks = job->network->spec->layers + (plan->kept_steps > 1 ? 2 : 1);
+        blocks = job->network->config->layers + (plan->kept_steps > 1 ? 2 : 1);
     const char *text = plan->kept_blocks >= blocks ? "keeps all blocks"
                        : plan->span == 1
                            ? tl_format(ctx, "recomputes %d of %d blocks", blocks - plan->kept_blocks, blocks)
@@ -339,14 +341,14 @@ void tl_job_allocate(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, const tl
     tl_network_place(ctx, job->network);
     if (optimiser)
         tl_optimiser_place(ctx, optimiser);
-    tl_work_begin(&job->work);
+    tl_workspace_begin(&job->work);
 }
 
 int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps)
 {
     if (!tl_ok(ctx))
         return 0;
-    tl_budget b = tl_budget_new(ctx, job, optimiser, forecast_steps);
+    tl_memory_plan b = tl_memory_plan_new(ctx, job, optimiser, forecast_steps);
     if (tl_ok(ctx) && job->work.on.device == TS_CUDA && b.chosen.total <= b.limit)
         tl_require_host(ctx, &b.host);
     const char *parts = "";

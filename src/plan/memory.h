@@ -1,7 +1,7 @@
 /* memory.h: the memory and the work of a job under a plan, and the fastest plan that fits. */
 #pragma once
-#include "plan/host.h"
 #include "optim/optimiser.h"
+#include "plan/host.h"
 
 typedef enum {
     TL_PROGRAM,
@@ -19,7 +19,7 @@ extern const char *const tl_component_names[TL_COMPONENTS];
 
 typedef struct {
     tl_plan plan;
-    tl_work trial;
+    tl_workspace trial;
     int64_t bytes[TL_COMPONENTS], total; /* at the peak */
     double operations;                   /* of one sample on this rank, as a mean over the domains */
     double cost;                         /* operations, with a little more for reading twice and copying */
@@ -34,12 +34,13 @@ typedef struct {
     bool fits;                            /* on the device and, beside a GPU, on the host */
     tl_estimate chosen, fastest, leanest; /* the leanest is chosen if none fits */
     tl_host_plan host;                    /* beside a GPU, for the chosen plan; else zeroed */
-} tl_budget;
+} tl_memory_plan;
 
 /* Divides the job into its groups of members and its shards, by default the fewest that fit. For training,
  * with the optimiser; else for a forecast of so many steps. On the CPU, it counts what is resident. All ranks
  * get one plan, and the largest total. */
-tl_budget tl_budget_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
+tl_memory_plan tl_memory_plan_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser,
+                                  int forecast_steps);
 /* In words. */
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);
 /* Allocates the weights, any optimiser's state and the memory of the estimate's plan. */

@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "loader/loader.h"
-#include "plan/memory.h"
-#include "plan/duration.h"
-#include "recipe/overrides.h"
 #include "optim/allreduce.h"
+#include "plan/duration.h"
+#include "plan/memory.h"
+#include "recipe/overrides.h"
 
 static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *e)
 {
@@ -37,11 +37,11 @@ static json_t *judge(tl_ctx *ctx, tl_job *job)
     if (!job)
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
-    tl_budget b = tl_budget_new(ctx, job, tl_optimiser_new(ctx, job), 0);
+    tl_memory_plan b = tl_memory_plan_new(ctx, job, tl_optimiser_new(ctx, job), 0);
     json_t *result = NULL;
     if (tl_ok(ctx)) {
-        tl_reducer reducer = tl_reducer_new(job->network, 0);
-        tl_reducer_finish(&job->work, &reducer);
+        tl_allreduce allreduce = tl_allreduce_new(job->network, 0);
+        tl_allreduce_finish(&job->work, &allreduce);
         json_t *graphs = json_array();
         for (size_t d = 0; d < job->n_domains; d++)
             json_array_append_new(graphs, graph_json(&job->domains[d]));
@@ -57,7 +57,7 @@ static json_t *judge(tl_ctx *ctx, tl_job *job)
                       "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs, "fastest",
                       estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
                       "ranks", job->ranks, "shards", job->shards, "member_groups", job->groups,
-                      "gradient_bytes", (json_int_t)(job->ranks > 1 ? reducer.bytes : 0), "recipe",
+                      "gradient_bytes", (json_int_t)(job->ranks > 1 ? allreduce.bytes : 0), "recipe",
                       tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0)));
     }
     tl_scope_close(ctx, scope);
@@ -110,8 +110,8 @@ static void offer_layouts(tl_ctx *ctx, question q, tl_job *job)
         job->work.on.products = TS_FLOAT32;
     }
     while (more && (recipe->parallel.shards = shards *= 2) <= MOST_SHARDS) {
-        int team = shards * TL_MAX(recipe->parallel.member_groups, 1);
-        job->ranks = q.ranks % team == 0 ? q.ranks : team;
+        int comm = shards * TL_MAX(recipe->parallel.member_groups, 1);
+        job->ranks = q.ranks % comm == 0 ? q.ranks : comm;
         for (int share = shared_out; more && share <= 1; share++) {
             recipe->parallel.shard_optimiser = share;
             more = offer(ctx, q,
@@ -190,8 +190,8 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
     return whole;
 }
 
-json_t *tl_outlook(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described, const json_t *settings,
-                   int ranks)
+json_t *tl_plan_report(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described,
+                       const json_t *settings, int ranks)
 {
     const json_t *names = tl_stage_names(ctx, settings), *before = described;
     json_t *stages = tl_json_own(ctx, json_object()), *largest = NULL;

@@ -48,7 +48,7 @@ static void draw_axes(FILE *out, int64_t last_step, double low, double high)
             TOP + HEIGHT + 40);
 }
 
-void tl_plot_losses(tl_ctx *ctx, const char *folder, int64_t last_step)
+void tl_loss_curve_write(tl_ctx *ctx, const char *folder, int64_t last_step)
 {
     bin bins[CURVES][BINS] = {0};
     read_bins(ctx, tl_format(ctx, "%s/metrics.jsonl", folder), last_step, bins);

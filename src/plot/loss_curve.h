@@ -8,4 +8,4 @@
 #define TL_KEY_VALIDATION_LOSS "val_multi_dataset_loss_epoch"
 
 /* Writes loss.svg from the folder's metrics.jsonl, for steps up to `last_step`. */
-void tl_plot_losses(tl_ctx *ctx, const char *folder, int64_t last_step);
+void tl_loss_curve_write(tl_ctx *ctx, const char *folder, int64_t last_step);

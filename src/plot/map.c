@@ -121,7 +121,7 @@ static bool is_in_cell(const tl_part *region, tl_neighbour near, tl_vec place, d
     return inside;
 }
 
-tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_grid *grid, const float *land)
+tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_cutout *grid, const float *land)
 {
     bool regional = grid->parts[TL_REGION].count > 0;
     const tl_part *part = &grid->parts[regional ? TL_REGION : TL_GLOBE];
@@ -131,11 +131,11 @@ tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_grid *grid, const float *land)
     view.point = TL_NEW(ctx, int32_t, (size_t)view.width * (size_t)view.height);
     view.ink = TL_NEW(ctx, uint8_t, (size_t)view.width * (size_t)view.height);
     tl_scope scope = tl_scope_open(ctx);
-    const tl_tree *tree = tl_tree_new(ctx, part->places, part->count);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, part->places, part->count);
     for (int i = 0; i < view.width * view.height; i++) {
         tl_vec place = place_of(&p, i % view.width, i / view.width);
         tl_neighbour near;
-        tl_nearest(tree, place, 1, INFINITY, &near);
+        tl_kdtree_nearest(tree, place, 1, INFINITY, &near);
         view.point[i] = !regional || is_in_cell(part, near, place, spacing) ? near.index : -1;
     }
     tl_scope_close(ctx, scope);

@@ -11,7 +11,7 @@ typedef struct {
 } tl_map_view;
 
 /* `land` is a land-sea mask, or NULL. */
-tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_grid *grid, const float *land);
+tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_cutout *grid, const float *land);
 
 typedef enum { TL_PLAIN_COLOURS, TL_SIGNED_COLOURS, TL_AMOUNT_COLOURS } tl_palette;
 

@@ -21,9 +21,9 @@ static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *fo
             value = tl_json_own(ctx,
                                 json_string_nocheck(tl_path_absolute(ctx, folder, json_string_value(value))));
         if (staged)
-            tl_layer_override(ctx, settings, key, value);
+            tl_overrides_apply(ctx, settings, key, value);
         else
-            tl_layer_set(ctx, settings, key, value);
+            tl_overrides_set(ctx, settings, key, value);
     }
 }
 
@@ -69,7 +69,7 @@ static void add_override(tl_ctx *ctx, json_t *settings, const char *word)
     overlay(ctx, settings, layer, NULL);
 }
 
-json_t *tl_settings_read(tl_ctx *ctx, const char *const *words, size_t count)
+json_t *tl_command_line_settings(tl_ctx *ctx, const char *const *words, size_t count)
 {
     json_t *settings = tl_json_own(ctx, json_object());
     const char *file = NULL;

@@ -1,6 +1,6 @@
 #include "recipe/input_files.h"
 
-void tl_spare_recipe(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe)
+void tl_recipe_protect_inputs(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe)
 {
     tl_overwrite_spare(ctx, overwrite, recipe->global);
     tl_overwrite_spare(ctx, overwrite, recipe->graph.file);

@@ -4,4 +4,4 @@
 #include "recipe/recipe.h"
 
 /* Names its datasets and its saved graph as inputs. */
-void tl_spare_recipe(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe);
+void tl_recipe_protect_inputs(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe);

@@ -22,7 +22,7 @@ static const char *stage_of(tl_ctx *ctx, const char *key)
     return name ? tl_format(ctx, "stages.%.*s", (int)strcspn(name, "."), name) : NULL;
 }
 
-void tl_layer_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
+void tl_overrides_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
 {
     const char *stage = stage_of(ctx, key);
     if (stage)
@@ -34,7 +34,7 @@ void tl_layer_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
         json_object_set_nocheck(settings, key, value);
 }
 
-void tl_layer_override(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
+void tl_overrides_apply(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
 {
     const json_t *names = tl_stage_names(ctx, settings);
     const char *stage = stage_of(ctx, key), *domain = tl_after(key, "domains.");
@@ -53,12 +53,12 @@ void tl_layer_override(tl_ctx *ctx, json_t *settings, const char *key, json_t *v
         if (!domain) {
             remove_under(settings, own);
         } else if (tl_json_has(tl_domain_names(ctx, tl_stage_settings(ctx, settings, name)), domain)) {
-            tl_layer_set(ctx, settings, own, value);
+            tl_overrides_set(ctx, settings, own, value);
             placed = true;
         }
     }
     if (!placed)
-        tl_layer_set(ctx, settings, key, value);
+        tl_overrides_set(ctx, settings, key, value);
 }
 
 json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings)
@@ -84,6 +84,6 @@ json_t *tl_stage_settings(tl_ctx *ctx, const json_t *settings, const char *stage
             json_object_set_nocheck(own, key, value);
     json_object_foreach ((json_t *)settings, key, value)
         if (tl_after(key, prefix))
-            tl_layer_set(ctx, own, tl_after(key, prefix), value);
+            tl_overrides_set(ctx, own, tl_after(key, prefix), value);
     return own;
 }

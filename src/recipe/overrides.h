@@ -5,10 +5,10 @@
 #include "base/json.h"
 
 /* Removes what lies at or under the key, and sets it. Null thus clears a group. */
-void tl_layer_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
+void tl_overrides_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
 /* The same for a recipe that has stages. A plain key wins over those of the stages, but a domain's key
  * reaches only the stages that have that domain, if any has. A stage set to null is removed. */
-void tl_layer_override(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
+void tl_overrides_apply(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
 
 json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings);
 /* The plain settings under those of the stage. Plain edits of the variables are made once, by the first. */

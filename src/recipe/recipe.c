@@ -2,8 +2,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "track/journal.h"
 #include "recipe/table.h"
+#include "track/journal.h"
 
 #include <limits.h>
 #include <strings.h>

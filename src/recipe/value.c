@@ -1,7 +1,7 @@
 /* One setting, from and to JSON. A user's values are strings; stored ones may be numbers. */
+#include "base/lists.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "base/lists.h"
 #include "recipe/table.h"
 
 #include <ctype.h>

@@ -51,7 +51,7 @@ static void keep_in(tl_ctx *ctx, const char *folder, const char *path)
 
 const char *tl_abandon_after(tl_ctx *ctx, tl_run *run, const char *checkpoint, int step, bool rows)
 {
-    if (!tl_ok(ctx) || !tl_leads())
+    if (!tl_ok(ctx) || !tl_comm_is_root())
         return NULL;
     const char *last = tl_run_checkpoint(ctx, run),
                *own = tl_run_path(ctx, run, tl_folder_step_file(ctx, step));

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "nowcast/radar/radar.h"
-#include "runs/find.h"
 #include "recipe/recipe.h"
+#include "runs/find.h"
 
 /* Files that name each other as their parent would otherwise be followed for ever. */
 enum { MOST_GENERATIONS = 1000 };

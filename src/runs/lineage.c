@@ -7,13 +7,15 @@ json_t *tl_lineage_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_found
 {
     const json_t *description = base->description;
     const char *id = tl_json_string(description, "run_id", "");
-    json_t *parent = json_pack(
-        "{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
-        found->mlflow_run_id, "path", found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path),
-        "sha256",
-        tl_leads() ? tl_opened_sha256(ctx, base->opened ? base->opened : tl_opened_new(ctx, base->path)) : "",
-        "step", tl_json_int(description, "step", 0), "parent",
-        json_deep_copy(tl_json_at(description, "parent")));
+    json_t *parent =
+        json_pack("{ss* ss* ss ss si so*}", "run_id", tl_is_run_id(id) ? id : NULL, "mlflow_run_id",
+                  found->mlflow_run_id, "path",
+                  found->origin ? found->origin : tl_path_absolute(ctx, NULL, base->path), "sha256",
+                  tl_comm_is_root()
+                      ? tl_opened_sha256(ctx, base->opened ? base->opened : tl_opened_new(ctx, base->path))
+                      : "",
+                  "step", tl_json_int(description, "step", 0), "parent",
+                  json_deep_copy(tl_json_at(description, "parent")));
     json_t *oldest = parent;
     for (int generation = 1; generation < 32; generation++)
         oldest = tl_json_at(oldest, "parent");

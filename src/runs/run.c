@@ -6,10 +6,10 @@
 #include "base/yaml.h"
 #include "checkpoint/folder.h"
 #include "parallel/comm.h"
-#include "track/experiment.h"
 #include "plot/loss_curve.h"
-#include "runs/find.h"
 #include "recipe/command_line.h"
+#include "runs/find.h"
+#include "track/experiment.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -43,7 +43,7 @@ tl_run *tl_run_new(tl_ctx *ctx, const tl_recipe *recipe, const json_t *plan)
     tl_run *run = TL_NEW(ctx, tl_run, 1);
     run->plan = plan;
     run->id = tl_json_string(
-        plan ? plan : tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss}", "run_id", tl_random_id(ctx)))),
+        plan ? plan : tl_comm_share(ctx, tl_json_own(ctx, json_pack("{ss}", "run_id", tl_random_id(ctx)))),
         "run_id", "");
     run->folder = tl_format(ctx, "%s/%s", recipe->output, run->id);
     return run;
@@ -59,10 +59,10 @@ tl_run *tl_run_open(tl_ctx *ctx, const char *folder)
 {
     tl_run *run = TL_NEW(ctx, tl_run, 1);
     run->folder = tl_path_absolute(ctx, NULL, folder);
-    if (tl_run_record(ctx, folder) && tl_leads())
+    if (tl_run_record(ctx, folder) && tl_comm_is_root())
         lock(ctx, run);
     /* The others read nothing that another process may still change. */
-    tl_team_settle(ctx);
+    tl_comm_settle(ctx);
     run->record = tl_run_record(ctx, folder);
     run->id = tl_json_string(run->record, "run_id", "");
     return tl_ok(ctx) ? run : NULL;
@@ -107,15 +107,15 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
 static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, const json_t *description,
                             const char *command)
 {
-    const tl_spec *spec = job->network->spec;
+    const tl_model_config *config = job->network->config;
     json_t *parent = tl_json_at(description, "parent");
     json_t *params = json_pack("{ss sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
                                (json_int_t)tl_network_size(job->network));
-    if (spec)
+    if (config)
         json_object_update_new(
-            params, json_pack("{si si si sI sI}", "config.model.num_channels", spec->channels,
-                              "config.model.processor.num_layers", spec->layers,
-                              "config.model.processor.num_heads", spec->heads[TL_PROCESSOR],
+            params, json_pack("{si si si sI sI}", "config.model.num_channels", config->channels,
+                              "config.model.processor.num_layers", config->layers,
+                              "config.model.processor.num_heads", config->heads[TL_PROCESSOR],
                               "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
                               "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count));
     else /* By this, a run is known as a nowcaster's however many settings it has. */
@@ -142,9 +142,9 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
 void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
                    const char *command)
 {
-    if (!tl_leads())
+    if (!tl_comm_is_root())
         tl_run_save(ctx, run, job, description, state);
-    if (!tl_ok(ctx) || !tl_leads())
+    if (!tl_ok(ctx) || !tl_comm_is_root())
         return;
     tl_draft *draft = tl_draft_name(ctx, run->folder);
     run->folder = draft->temporary;
@@ -161,7 +161,7 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descript
 
 void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *description)
 {
-    if (!tl_leads())
+    if (!tl_comm_is_root())
         return;
     tl_paths leftovers = tl_glob(ctx, run->folder, ".*.safetensors.*.part");
     for (size_t i = 0; i < leftovers.count; i++)
@@ -172,7 +172,7 @@ void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *
 
 void tl_run_start(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, int64_t step)
 {
-    if (!tl_leads())
+    if (!tl_comm_is_root())
         return;
     run->journal = tl_journal_open(ctx, tl_run_path(ctx, run, "metrics.jsonl"), step);
     if (run->uri && recipe->mlflow.live)
@@ -239,7 +239,7 @@ static void remove_old_steps(tl_ctx *ctx, const tl_run *run, const json_t *descr
 
 void tl_run_keep(tl_ctx *ctx, tl_run *run, const json_t *description, int keep_last)
 {
-    if (!tl_ok(ctx) || !tl_leads())
+    if (!tl_ok(ctx) || !tl_comm_is_root())
         return;
     tl_scope scope = tl_scope_open(ctx);
     int step = tl_json_int(description, "step", 0);
@@ -269,7 +269,7 @@ void tl_run_save(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descriptio
 
 json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status, int64_t step)
 {
-    if (!tl_leads())
+    if (!tl_comm_is_root())
         return NULL;
     tl_status failure = ctx->status;
     const char *message = failure ? tl_recover(ctx) : NULL;
@@ -277,7 +277,7 @@ json_t *tl_run_end(tl_ctx *ctx, tl_run *run, const char *status, int64_t step)
     /* A run that was killed, and resumed with fewer steps, has rows past its end. */
     if (tl_equal(status, "FINISHED"))
         tl_journal_rewind(ctx, run->folder, step, tl_run_path(ctx, run, TL_ABANDONED));
-    tl_plot_losses(ctx, run->folder, step);
+    tl_loss_curve_write(ctx, run->folder, step);
     set_text(run->record, "status", status);
     json_object_set_new(run->record, "end_time", json_integer(tl_now_ms()));
     tl_run_write_record(ctx, run);

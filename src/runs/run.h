@@ -1,9 +1,9 @@
 /* run.h: a run's folder. docs/runs.md lists its files. All ranks make these calls, and only rank 0 writes. */
 #pragma once
 #include "base/file.h"
+#include "job/job.h"
 #include "track/journal.h"
 #include "track/sync.h"
-#include "job/job.h"
 
 #define TL_ABANDONED "abandoned"
 

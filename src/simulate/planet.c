@@ -4,9 +4,9 @@
 
 #include "base/date.h"
 #include "base/file.h"
-#include "simulate/atmosphere.h"
-#include "dataset/writer.h"
 #include "dataset/forcings.h"
+#include "dataset/writer.h"
+#include "simulate/atmosphere.h"
 
 enum {
     MSL,

@@ -34,7 +34,7 @@ void tl_monitor_log(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal, int64
     log_value(ctx, journal, step, "system_memory_usage_percentage", 100 * (memory - available) / memory);
     log_value(ctx, journal, step, "process_peak_memory_megabytes", (double)tl_peak_resident_bytes() / 1e6);
     if (on.device == TS_CUDA)
-        log_value(ctx, journal, step, "gpu_0_memory_usage_megabytes", (double)tl_peak_bytes(on) / 1e6);
+        log_value(ctx, journal, step, "gpu_0_memory_usage_megabytes", (double)tl_device_peak_bytes(on) / 1e6);
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0)
         return;

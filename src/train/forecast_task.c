@@ -2,15 +2,15 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/transfer_report.h"
-#include "loader/loader.h"
 #include "graph/statistics.h"
+#include "loader/loader.h"
 #include "model/rollout.h"
+#include "optim/allreduce.h"
 #include "parallel/comm.h"
 #include "plan/memory.h"
 #include "train/intake.h"
 #include "train/leakage.h"
 #include "train/task.h"
-#include "optim/allreduce.h"
 #include "train/validate.h"
 
 #include <stdlib.h>
@@ -129,10 +129,11 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     const tl_job *job = t->job;
     if (!job->base)
         tl_network_initialise(ctx, job->network, (uint64_t)job->recipe->train.seed);
-    json_t *account = job->base ? tl_job_load(ctx, job, moments) : tl_account_of_new(ctx, job->network);
+    json_t *account =
+        job->base ? tl_job_load(ctx, job, moments) : tl_transfer_report_of_new(ctx, job->network);
     if (job->purpose != TL_RESUME)
         json_object_set_new(t->description, "new_graph", json_boolean(has_new_graph(ctx, job)));
-    if (job->base && job->base->spec->noise.channels < job->network->spec->noise.channels)
+    if (job->base && job->base->config->noise.channels < job->network->config->noise.channels)
         json_object_set_new(t->description, "new_noise", json_true());
     choose_group_factors(t);
     return account;
@@ -182,21 +183,22 @@ static void ready(tl_ctx *ctx, tl_training *t)
 static tl_matrix add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 {
     const state *s = t->own;
-    tl_work *w = &t->job->work;
+    tl_workspace *w = &t->job->work;
     const tl_model *model = t->job->domains[domain].model;
     tl_matrix losses = tl_take_losses(w, model);
-    tl_reducer reducer = tl_reducer_new(t->job->network, domain);
+    tl_allreduce allreduce = tl_allreduce_new(t->job->network, domain);
     int batch = t->job->recipe->train.batch;
     w->halo_bytes = 0;
     for (int sample = t->job->replica; tl_ok(ctx) && sample < batch; sample += t->job->replicas) {
         bool last = sample + t->job->replicas >= batch;
         tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(s->loaders[domain]), s->rollout,
-                             1.0 / batch, losses, (tl_listener){last ? tl_reducer_reach : NULL, &reducer});
+                             1.0 / batch, losses,
+                             (tl_listener){last ? tl_allreduce_reach : NULL, &allreduce});
         tl_name_sample(t, sample, tl_loader_time(s->loaders[domain]));
     }
-    tl_reducer_finish(w, &reducer);
+    tl_allreduce_finish(w, &allreduce);
     t->halo_bytes = w->halo_bytes;
-    t->gradient_bytes = reducer.bytes;
+    t->gradient_bytes = allreduce.bytes;
     return losses;
 }
 
@@ -204,7 +206,7 @@ static tl_matrix add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
 {
     const state *s = t->own;
-    tl_work *w = &t->job->work, *gradients = &t->job->network->gradients;
+    tl_workspace *w = &t->job->work, *gradients = &t->job->network->gradients;
     tl_mark mark = w->used;
     int64_t most = tl_share_of(t->job->recipe->train.batch, 0, t->job->replicas);
     double waited_before = tl_ok(ctx) ? tl_loader_waited(s->loaders[domain]) : 0;
@@ -212,7 +214,7 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
         tl_batch_readings readings = tl_watch_samples(ctx, t->job, s->loaders[domain], most);
         tl_matrix losses = add_gradients(ctx, t, domain);
         if (tl_accept_batch(ctx, t, domain, s->loaders[domain], readings)) {
-            t->data_wait = tl_team_max(ctx, tl_loader_waited(s->loaders[domain]) - waited_before);
+            t->data_wait = tl_comm_max(ctx, tl_loader_waited(s->loaders[domain]) - waited_before);
             tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
             return TL_OP("sum", TL_T(tl_view(w, losses)));
         }
@@ -232,5 +234,5 @@ static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
     return tl_validate_probe(ctx, t->job, ((const state *)t->own)->probed);
 }
 
-const tl_learner tl_forecast_learner = {try_dataset, open_base, begin, prepare,  load,
-                                        ready,       learn,     rest,  validate, probe};
+const tl_task tl_forecast_task = {try_dataset, open_base, begin, prepare,  load,
+                                  ready,       learn,     rest,  validate, probe};

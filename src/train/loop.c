@@ -121,7 +121,7 @@ static void probe(tl_ctx *ctx, loop *l)
     tl_training *t = l->training;
     double began = tl_clock();
     tl_scope scope = tl_scope_open(ctx);
-    tl_probe_losses result = t->learner->probe(ctx, t);
+    tl_probe_losses result = t->task->probe(ctx, t);
     tl_scope_close(ctx, scope);
 
     if (require_finite(ctx, l, result.loss, "loss"))
@@ -140,7 +140,7 @@ static bool validate(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
     tl_keep_freed_memory();
-    json_t *result = t->learner->validate(ctx, t, tl_stop_requested);
+    json_t *result = t->task->validate(ctx, t, tl_stop_requested);
     tl_return_freed_memory();
     double loss = tl_json_number(result, "loss", NAN);
     if (!result || !require_finite(ctx, l, loss, "validation loss"))
@@ -179,7 +179,7 @@ static void save(tl_ctx *ctx, loop *l)
         return;
     tl_training *t = l->training;
     double began = tl_clock();
-    t->learner->rest(ctx, t);
+    t->task->rest(ctx, t);
     l->saved_step = t->step;
     if (l->health.step == t->step && l->health.sound)
         l->sound_step = t->step;
@@ -220,7 +220,7 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
     tl_training *t = l->training;
     probe(ctx, l);
     bool gain = false;
-    if (validation_is_due(l) && !tl_team_any(ctx, tl_stop_requested())) {
+    if (validation_is_due(l) && !tl_comm_any(ctx, tl_stop_requested())) {
         save_new_step(ctx, l);
         gain = validate(ctx, l);
     }
@@ -237,7 +237,7 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
         l->ending = TL_FINISHED;
 
     /* A validation without a gain needs no second save: a resumed run repeats it. */
-    bool stopping = tl_team_any(ctx, finished || tl_stop_requested());
+    bool stopping = tl_comm_any(ctx, finished || tl_stop_requested());
     bool was_finished = t->step == l->first_step && json_is_true(tl_json_at(t->description, "finished"));
     if ((stopping || gain) && !(finished && was_finished))
         save(ctx, l);
@@ -256,9 +256,9 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
                    2 * (l->step_seconds + l->probe_seconds + l->save_seconds));
 
     /* Ranks have their own clocks and signals. */
-    bool overdue = tl_team_any(ctx, recipe->train.checkpoint_minutes > 0 &&
+    bool overdue = tl_comm_any(ctx, recipe->train.checkpoint_minutes > 0 &&
                                         tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
-    bool must_stop = tl_team_any(ctx, tl_stop_requested());
+    bool must_stop = tl_comm_any(ctx, tl_stop_requested());
     bool save_is_due = t->step > l->first_step && (overdue || every(t->step, recipe->train.checkpoint_every));
     bool at_end = t->step == recipe->train.steps || tl_has_stalled(recipe, t->description);
     bool probe_is_due = lacks_probe(l) && probe_is_scheduled(l);
@@ -267,7 +267,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
 
     /* Validation has its own loader, in the memory of those that rest. Copies of whole tensors would leave
      * holes in the heap. */
-    t->learner->rest(ctx, t);
+    t->task->rest(ctx, t);
     tl_return_freed_memory();
     tl_scope scope = tl_scope_open(ctx);
     use_average(ctx, l, true);
@@ -276,7 +276,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
     tl_scope_close(ctx, scope);
     tl_keep_freed_memory();
     /* The others wait here while rank 0 saves, and not in the next step, where NCCL's deadline runs. */
-    tl_team_settle(ctx);
+    tl_comm_settle(ctx);
     return stopping || !tl_ok(ctx);
 }
 
@@ -284,7 +284,7 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
 static void fail_as_not_finite(tl_ctx *ctx, loop *l, const char *what)
 {
     tl_training *t = l->training;
-    t->learner->rest(ctx, t);
+    t->task->rest(ctx, t);
     const char *times = tl_update_batch_times(ctx, t);
     use_average(ctx, l, true);
     probe(ctx, l);
@@ -299,8 +299,8 @@ static void fail_as_not_finite(tl_ctx *ctx, loop *l, const char *what)
 static void take_step(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
-    if (t->learner->ready)
-        t->learner->ready(ctx, t);
+    if (t->task->ready)
+        t->task->ready(ctx, t);
 
     tl_scope scope = tl_scope_open(ctx);
     tl_update update = tl_update_weights(ctx, t);
@@ -324,16 +324,16 @@ static void save_after_failure(tl_ctx *ctx, loop *l)
     /* Resting may close the scope that owns the message. */
     char message[sizeof ctx->message];
     snprintf(message, sizeof message, "%s", tl_recover(ctx));
-    t->learner->rest(ctx, t);
+    t->task->rest(ctx, t);
 
-    if (tl_team_regroup(ctx)) {
-        bool behind = (double)t->step < tl_team_max(ctx, (double)t->step);
+    if (tl_comm_regroup(ctx)) {
+        bool behind = (double)t->step < tl_comm_max(ctx, (double)t->step);
         bool needless = l->ending == TL_DIVERGED || l->saved_step == t->step;
-        if (!tl_team_any(ctx, t->torn || behind || needless)) {
+        if (!tl_comm_any(ctx, t->torn || behind || needless)) {
             use_average(ctx, l, true);
             save(ctx, l);
         }
-        tl_team_settle(ctx);
+        tl_comm_settle(ctx);
     }
 
     const char *second = tl_ok(ctx) ? NULL : tl_recover(ctx);
@@ -353,7 +353,7 @@ static void replay_turns(tl_training *t)
 
 static void note_stop(tl_ctx *ctx, const loop *l)
 {
-    bool signalled = tl_team_any(ctx, tl_stop_signalled());
+    bool signalled = tl_comm_any(ctx, tl_stop_signalled());
     long long step = l->training->step;
     if (l->ending != TL_FINISHED)
         tl_note(ctx, "stopped     at step %lld, %s", step,

@@ -5,31 +5,31 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "nowcast/task.h"
 #include "nowcast/nowcaster.h"
+#include "nowcast/task.h"
 #include "parallel/comm.h"
 #include "recipe/overrides.h"
 #include "train/stop.h"
 
 /* The base decides; without one, the settings do. */
-static const tl_learner *learner_for(tl_ctx *ctx, const tl_start *start)
+static const tl_task *learner_for(tl_ctx *ctx, const tl_start *start)
 {
     return (start->found.path ? tl_is_nowcaster(ctx, start->found.path)
                               : tl_settings_nowcast(start->settings))
-               ? &tl_nowcast_learner
-               : &tl_forecast_learner;
+               ? &tl_nowcast_task
+               : &tl_forecast_task;
 }
 
 static json_t *continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
                             double started)
 {
     bool nowcasts = json_object_get(tl_json_at(tl_run_record(ctx, folder), "params"), "config.nowcast.part");
-    return tl_continue_run(ctx, nowcasts ? &tl_nowcast_learner : &tl_forecast_learner, folder, step, settings,
+    return tl_continue_run(ctx, nowcasts ? &tl_nowcast_task : &tl_forecast_task, folder, step, settings,
                            started);
 }
 
 /* What can be checked without the weights, so that a late stage does not fail days from now. */
-static void check_stage(tl_ctx *ctx, const tl_learner *learner, const json_t *settings, const char *stage)
+static void check_stage(tl_ctx *ctx, const tl_task *task, const json_t *settings, const char *stage)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
     json_t *own = tl_stage_settings(ctx, settings, stage), *value;
@@ -38,7 +38,7 @@ static void check_stage(tl_ctx *ctx, const tl_learner *learner, const json_t *se
         bool dataset =
             tl_equal(key, "global") || (tl_after(key, "domains.") && tl_equal(tl_last_part(key), "dataset"));
         if (dataset && json_is_string(value))
-            learner->try_dataset(ctx, json_string_value(value));
+            task->try_dataset(ctx, json_string_value(value));
     }
     /* Parses every value. */
     tl_recipe_change(ctx, own, NULL, 0, NULL);
@@ -95,7 +95,7 @@ static json_t *go_on(tl_ctx *ctx, tl_start start, const json_t *runs, const char
          tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && (next = next_stage(runs, stage));
          stage = next) {
         /* This also waits for rank 0's checkpoint. */
-        if (tl_team_any(ctx, tl_stop_requested())) {
+        if (tl_comm_any(ctx, tl_stop_requested())) {
             json_object_set_new(summary, "finished", json_false());
             break;
         }
@@ -117,7 +117,7 @@ static json_t *start_job(tl_ctx *ctx, tl_start start)
         tl_check(ctx, json_object_set_new(runs, stage, json_string(tl_random_id(ctx))) == 0,
                  "the name of a stage is not UTF-8; change it");
     }
-    runs = tl_team_share(ctx, runs);
+    runs = tl_comm_share(ctx, runs);
     if (!tl_ok(ctx) || json_object_size(runs) == 0)
         return tl_ok(ctx) ? tl_start_run(ctx, learner_for(ctx, &start), start) : NULL;
     const char *first = json_string_value(json_array_get(names, 0));
@@ -147,10 +147,10 @@ json_t *tl_fork(tl_ctx *ctx, tl_query query, const char *domain, const json_t *s
     double started = tl_clock();
     query.output = output_of(settings);
     query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
-    tl_found found = tl_leads() ? tl_find_parent(ctx, query) : (tl_found){0};
-    if (tl_own_team().size > 1)
+    tl_found found = tl_comm_is_root() ? tl_find_parent(ctx, query) : (tl_found){0};
+    if (tl_comm_own().size > 1)
         found.path = tl_json_string(
-            tl_team_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
+            tl_comm_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
     return start_job(ctx, (tl_start){TL_FORK, found, settings, domain, command, NULL, started});
 }
 

@@ -3,8 +3,8 @@
 #pragma once
 #include "train/train.h"
 
-/* `settings` are those of tl_settings_read. `command` is recorded with the run, and must hold no secret.
- * `domain` may be NULL. */
+/* `settings` are those of tl_command_line_settings. `command` is recorded with the run, and must hold no
+ * secret. `domain` may be NULL. */
 json_t *tl_train(tl_ctx *ctx, const json_t *settings, const char *command);
 json_t *tl_warm_start(tl_ctx *ctx, const char *path, const char *domain, const json_t *settings,
                       const char *command);

@@ -29,7 +29,7 @@ void tl_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t
             "the data now gives samples at other dates than the run had, so it cannot continue exactly; "
             "restore the data, or use tl-fork"))
         return;
-    tl_team_compare(ctx, times, count * sizeof *times, "samples");
+    tl_comm_compare(ctx, times, count * sizeof *times, "samples");
     t->samples[domain] = count;
     json_array_set_new(tl_json_at(t->description, "samples"), domain,
                        json_pack("{sI sI sI sI}", "first", (json_int_t)times[0], "last",

@@ -1,18 +1,18 @@
 /* task.h: a run in progress, and what differs between the kinds of model that the one loop trains. */
 #pragma once
-#include "train/divergence.h"
 #include "optim/optimiser.h"
-#include "runs/run.h"
 #include "optim/schedule.h"
+#include "runs/run.h"
+#include "train/divergence.h"
 #include "train/spikes.h"
 
 /* Messages name so many samples of a batch. */
 enum { TL_NAMED_SAMPLES = 16 };
 
-typedef struct tl_learner tl_learner;
+typedef struct tl_task tl_task;
 
 typedef struct {
-    const tl_learner *learner;
+    const tl_task *task;
     void *own; /* the learner's */
     tl_job *job;
     tl_run *run;
@@ -31,7 +31,7 @@ typedef struct {
 } tl_training;
 
 /* In the order in which a run calls them. All ranks do. */
-struct tl_learner {
+struct tl_task {
     /* A first look, so that a late stage does not fail days from now. */
     void (*try_dataset)(tl_ctx *ctx, const char *path);
     tl_checkpoint *(*open_base)(tl_ctx *ctx, const char *path, const json_t *settings);
@@ -68,7 +68,7 @@ static inline void tl_name_sample(tl_training *t, int64_t index, int64_t time)
 }
 
 /* Deterministic models and ensembles on graphs. */
-extern const tl_learner tl_forecast_learner;
+extern const tl_task tl_forecast_task;
 
 /* A resumed run keeps to the samples that it began with, even if its datasets have grown. */
 bool tl_may_sample(const tl_training *t, size_t domain, int64_t time);

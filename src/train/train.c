@@ -2,14 +2,14 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "checkpoint/transfer_report.h"
-#include "checkpoint/folder.h"
 #include "checkpoint/collective.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/transfer_report.h"
 #include "kernels/device.h"
 #include "parallel/comm.h"
 #include "runs/abandon.h"
-#include "train/failure.h"
 #include "runs/lineage.h"
+#include "train/failure.h"
 #include "train/loop.h"
 #include "train/stop.h"
 #include "train/validate.h"
@@ -27,9 +27,9 @@ static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *descripti
                     json_object_get(description, "trained_on_validation_dates"));
     json_object_set(summary, "validation_overlaps", tl_json_at(description, "validation_overlaps"));
     for (size_t i = 0; i < TL_COUNT(statuses); i++)
-        json_object_set_new(
-            tl_json_at(summary, "tensors"), statuses[i],
-            json_integer((json_int_t)tl_account_count(tl_json_at(description, "tensors"), statuses[i])));
+        json_object_set_new(tl_json_at(summary, "tensors"), statuses[i],
+                            json_integer((json_int_t)tl_transfer_report_count(
+                                tl_json_at(description, "tensors"), statuses[i])));
     json_t *best = tl_run_best(run, description);
     if (best)
         json_object_update_new(summary, json_pack("{sO ss}", "best", best, "best_checkpoint",
@@ -111,7 +111,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                            json_pack("{so ss sO}", "samples", samples, "run_id", t->run->id, "recipe",
                                      tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH)));
     t->optimiser = tl_optimiser_new(ctx, job);
-    t->learner->prepare(ctx, t);
+    t->task->prepare(ctx, t);
     if (job->recipe->train.patience > 0 && job->recipe->train.steps > 0 && !t->validates)
         tl_fail_usage(ctx, "train.patience needs validation; %s",
                       job->purpose == TL_RESUME ? "leave it out, or use tl-fork with split.validate"
@@ -124,7 +124,7 @@ static json_t *end_in_failure(tl_ctx *ctx, tl_training *t, bool diverged)
     tl_run *run = t->run;
     if (t->step == 0 && t->job->purpose != TL_RESUME) {
         tl_run_end(ctx, run, "FAILED", t->step);
-        if (tl_leads())
+        if (tl_comm_is_root())
             tl_remove_tree(run->folder);
         return NULL;
     }
@@ -147,10 +147,10 @@ static json_t *carry_out(tl_ctx *ctx, tl_training *t)
     if (!tl_ok(ctx))
         return end_in_failure(ctx, t, ending == TL_DIVERGED);
 
-    double peak = tl_team_max(ctx, (double)tl_peak_bytes(t->job->work.on)),
-           halo = tl_team_max(ctx, (double)t->halo_bytes);
+    double peak = tl_comm_max(ctx, (double)tl_device_peak_bytes(t->job->work.on)),
+           halo = tl_comm_max(ctx, (double)t->halo_bytes);
     const json_t *sent = tl_run_end(ctx, run, ending == TL_FINISHED ? "FINISHED" : "KILLED", t->step);
-    peak = fmax(peak, (double)tl_peak_bytes(t->job->work.on));
+    peak = fmax(peak, (double)tl_device_peak_bytes(t->job->work.on));
     json_t *summary = summarise(ctx, run, t->description, sent);
     json_object_update_new(
         summary, json_pack("{sI sI si si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",
@@ -170,18 +170,20 @@ static const json_t *settings_to_fork(tl_ctx *ctx, const json_t *settings, const
     return all;
 }
 
-json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
+json_t *tl_start_run(tl_ctx *ctx, const tl_task *task, tl_start start)
 {
     const tl_checkpoint *base =
-        start.found.path ? tl_open_together(ctx, learner->open_base, start.found.path, start.settings) : NULL;
+        start.found.path
+            ? tl_checkpoint_open_collective(ctx, task->open_base, start.found.path, start.settings)
+            : NULL;
     if (base && start.domain)
         start.settings =
             tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
     if (base && start.purpose == TL_FORK)
         start.settings = settings_to_fork(ctx, start.settings, base);
-    tl_training t = {learner, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
+    tl_training t = {task, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
                      .started = start.started};
-    learner->begin(ctx, &t, start.purpose, base, start.settings);
+    task->begin(ctx, &t, start.purpose, base, start.settings);
     if (!t.job)
         return NULL;
     const tl_recipe *recipe = t.job->recipe;
@@ -191,7 +193,7 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
     prepare(ctx, &t);
     if (!tl_ok(ctx))
         return NULL;
-    json_t *account = learner->load(ctx, &t, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
+    json_t *account = task->load(ctx, &t, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
     if (base) {
         t.optimiser->inherited =
             recipe->train.keep_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
@@ -201,7 +203,7 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_learner *learner, tl_start start)
     json_object_update_new(t.description, json_pack("{sO sI sb}", "tensors", account, "optimiser_step",
                                                     (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validates));
-    tl_account_note(ctx, account);
+    tl_transfer_report_note(ctx, account);
     tl_stop_catch_signals();
     tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
     note_plan(ctx, &t);
@@ -225,7 +227,7 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
     return kept;
 }
 
-static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_learner *learner, const tl_run *run,
+static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_task *task, const tl_run *run,
                                            const char *step)
 {
     if (!run)
@@ -239,7 +241,7 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_learner *learne
         return NULL;
     }
 
-    const tl_checkpoint *checkpoint = learner->open_base(ctx, tl_find_step(ctx, run->folder, step), NULL);
+    const tl_checkpoint *checkpoint = task->open_base(ctx, tl_find_step(ctx, run->folder, step), NULL);
     if (!checkpoint) {
         const char *problem = tl_recover(ctx);
         tl_fail(ctx, "%s. With --step, the run can continue from another of its steps: %s", problem,
@@ -265,13 +267,13 @@ static void go_back(tl_ctx *ctx, tl_training *t, const tl_checkpoint *base)
                 tl_json_int(best, "step", 0), tl_json_number(best, "loss", NAN));
 }
 
-json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *folder, const char *step,
+json_t *tl_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, const char *step,
                         const json_t *settings, double started)
 {
-    tl_training t = {learner, .run = tl_run_open(ctx, folder), .started = started};
+    tl_training t = {task, .run = tl_run_open(ctx, folder), .started = started};
     if (t.run && !step)
         step = tl_abandon_pending(ctx, t.run);
-    const tl_checkpoint *base = open_to_resume(ctx, learner, t.run, step);
+    const tl_checkpoint *base = open_to_resume(ctx, task, t.run, step);
     if (!base)
         return NULL;
     const json_t *stored = tl_json_at(base->description, "recipe");
@@ -283,19 +285,19 @@ json_t *tl_continue_run(tl_ctx *ctx, const tl_learner *learner, const char *fold
     t.step = tl_json_int(t.description, "step", 0);
     bool finished = (t.step == recipe->train.steps || tl_has_stalled(recipe, t.description)) &&
                     json_is_true(tl_json_at(t.description, "finished")) && !step;
-    if (!tl_team_any(ctx, !finished || !tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED"))) {
+    if (!tl_comm_any(ctx, !finished || !tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED"))) {
         tl_note(ctx, "run %s has finished already", t.run->id);
         return summarise(ctx, t.run, t.description, NULL);
     }
     json_object_set_new(t.description, "finished", json_boolean(finished));
-    learner->begin(ctx, &t, TL_RESUME, base, settings);
+    task->begin(ctx, &t, TL_RESUME, base, settings);
     if (!t.job)
         return NULL;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
     prepare(ctx, &t);
     if (!tl_ok(ctx))
         return NULL;
-    learner->load(ctx, &t, t.optimiser->state.moments);
+    task->load(ctx, &t, t.optimiser->state.moments);
     tl_optimiser_begin(ctx, t.optimiser);
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
     tl_optimiser_swap(ctx, t.optimiser);

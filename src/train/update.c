@@ -19,13 +19,13 @@ static void scale_gradients(tl_ctx *ctx, const tl_job *job, tl_tensor factor)
  * the host waits for a GPU: the update is queued afterwards, and runs while the next step is queued. */
 static measures take_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 {
-    tl_work *w = &t->job->work;
+    tl_workspace *w = &t->job->work;
     tl_scope scope = tl_scope_open(ctx);
     tl_mark mark = w->used;
     for (size_t i = 0; i < TL_NAMED_SAMPLES; i++)
         t->batch_times[i] = INT64_MIN;
 
-    tl_tensor loss = t->learner->learn(ctx, t, domain), squares = tl_squared_gradient(w, t->job->network);
+    tl_tensor loss = t->task->learn(ctx, t, domain), squares = tl_squared_gradient(w, t->job->network);
     double limit = t->job->recipe->train.clip_norm;
     if (limit > 0)
         scale_gradients(
@@ -33,8 +33,8 @@ static measures take_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
             TL_OP("clamp_max", TL_T(tl_scale(ctx, TL_OP("rsqrt", TL_T(squares)), limit)), TL_R(1)));
 
     /* All take the norm of rank 0, since others may round otherwise. */
-    double sums[] = {tl_item(ctx, loss), tl_leads() ? sqrt(tl_item(ctx, squares)) : 0};
-    tl_team_sum(ctx, sums, TL_COUNT(sums));
+    double sums[] = {tl_item(ctx, loss), tl_comm_is_root() ? sqrt(tl_item(ctx, squares)) : 0};
+    tl_comm_sum(ctx, sums, TL_COUNT(sums));
     w->used = mark;
     tl_scope_close(ctx, scope);
     return (measures){.loss = sums[0], .norm = sums[1]};
@@ -45,7 +45,7 @@ const char *tl_update_batch_times(tl_ctx *ctx, const tl_training *t)
     int batch = t->job->recipe->train.batch, named = TL_MIN(batch, TL_NAMED_SAMPLES);
     const char *list = "";
     for (int i = 0; i < named; i++) {
-        double time = tl_team_max(ctx, (double)t->batch_times[i]);
+        double time = tl_comm_max(ctx, (double)t->batch_times[i]);
         if (tl_ok(ctx))
             list = tl_format(ctx, "%s%s%s", list, i > 0 ? ", " : "", tl_date_label((int64_t)time).text);
     }

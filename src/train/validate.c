@@ -1,15 +1,15 @@
 #include "train/validate.h"
 
 #include "base/ops.h"
-#include "loader/ledger.h"
-#include "loader/loader.h"
 #include "graph/area.h"
 #include "kernels/reference.h"
+#include "loader/ledger.h"
+#include "loader/loader.h"
 #include "model/rollout.h"
+#include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "plot/loss_curve.h"
 #include "train/intake.h"
-#include "optim/schedule.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
 /* The first is of the members' mean, and the last three are of an ensemble. */
@@ -62,12 +62,12 @@ tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
 typedef struct {
     const tl_validator *validator;
     double *sums; /* [lead, SUMS, AREAS, output] */
-} tally;
+} accumulator;
 
-static void add_lead(tl_work *w, tl_lead lead, void *payload)
+static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
 {
     tl_ctx *ctx = w->ctx;
-    const tally *t = payload;
+    const accumulator *t = payload;
     size_t size = (size_t)SUMS * AREAS * (size_t)lead.forecast.columns;
     double *sums = t->sums + (size_t)(lead.lead - 1) * size;
     int used = lead.members > 1 ? SUMS : ERRORS;
@@ -81,11 +81,12 @@ static void add_lead(tl_work *w, tl_lead lead, void *payload)
                       tl_reshape(ctx, tl_view(w, lead.forecast), TL_SHAPE(lead.members, lead.truth.rows, -1)),
                       1, first, count),
                   mean = tl_scale(ctx, tl_sum(ctx, members, 0), 1.0 / lead.members);
-        tl_tensor terms[SUMS] = {tl_squared_error(ctx, mean, target),
-                                 tl_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
-                                 tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
+        tl_tensor terms[SUMS] = {
+            tl_reference_squared_error(ctx, mean, target),
+            tl_reference_squared_error(ctx, tl_view(w, tl_rows(lead.start, first, count)), target),
+            tl_cast(ctx, TL_OP("isfinite", TL_T(target)), TS_FLOAT32)};
         if (lead.members > 1) {
-            tl_crps_terms(ctx, members, target, terms + ERRORS);
+            tl_reference_crps_terms(ctx, members, target, terms + ERRORS);
             tl_tensor apart = tl_sub(ctx, members, mean);
             terms[VARIANCE] = tl_mul(
                 ctx, tl_scale(ctx, tl_sum(ctx, tl_mul(ctx, apart, apart), 0), 1.0 / (lead.members - 1)),
@@ -120,15 +121,15 @@ static double crps_of(const double *sums, size_t size, int members, double alpha
 static double report(tl_ctx *ctx, const tl_validator *validator, const double *sums, tl_journal *journal,
                      int64_t step, json_t *scores)
 {
-    const tl_spec *spec = validator->domain->model->spec;
+    const tl_model_config *config = validator->domain->model->config;
     const char *domain = validator->domain->recipe->name;
-    size_t n_outputs = (size_t)spec->variables.n_outputs, size = AREAS * n_outputs;
+    size_t n_outputs = (size_t)config->variables.n_outputs, size = AREAS * n_outputs;
     tl_members members = validator->domain->model->members;
     double loss = 0;
     for (int lead = 1; lead <= validator->samples.steps; lead++, sums += SUMS * size) {
         for (size_t i = domain ? 0 : n_outputs; i < size; i++) {
             const tl_variable *variable =
-                &spec->variables.items[(size_t)spec->variables.n_forcings + i % n_outputs];
+                &config->variables.items[(size_t)config->variables.n_forcings + i % n_outputs];
             double unit = 1 / (sums[PRESENT * size + i] * variable->mul * variable->mul),
                    mse = sums[MODEL * size + i] * unit;
             bool inside = i / n_outputs == INSIDE;
@@ -150,7 +151,7 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
                                   : domain ? "outside"
                                            : "global",
                                   "variable", variable->name, "lead_hours",
-                                  (double)(lead * spec->timestep) / 3600, "rmse", tl_json_real(sqrt(mse)),
+                                  (double)(lead * config->timestep) / 3600, "rmse", tl_json_real(sqrt(mse)),
                                   "persistence", tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
             const double more[] = {crps_of(sums + i, size, members.total, 1) * unit * fabsf(variable->mul),
                                    sqrt(sums[VARIANCE * size + i] * unit)};
@@ -173,7 +174,7 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
 static size_t sums_of(const tl_validator *validator)
 {
     return (size_t)validator->samples.steps * SUMS * AREAS *
-           (size_t)validator->domain->model->spec->variables.n_outputs;
+           (size_t)validator->domain->model->config->variables.n_outputs;
 }
 
 /* False if it was interrupted. */
@@ -183,30 +184,31 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
     tl_job *job = validator->job;
     tl_samples samples = validator->samples;
     /* Each group of members takes whole forecasts. */
-    int team = TL_MAX(job->rank, 0) / job->shards, teams = job->ranks / job->shards;
-    int64_t count = (int64_t)samples.count, own = tl_share_of(count, team, teams), round = 0,
+    int comm = TL_MAX(job->rank, 0) / job->shards, teams = job->ranks / job->shards;
+    int64_t count = (int64_t)samples.count, own = tl_share_of(count, comm, teams), round = 0,
             rounds = tl_units(count, teams);
     tl_draws draws = {samples,
                       .end = count,
                       .seed = (uint64_t)job->recipe->train.seed,
                       .last_lead = samples.steps,
                       .batch = count,
-                      .replica = team,
+                      .replica = comm,
                       .replicas = teams,
                       .screener = tl_screener_of(job, job->shards)};
     const tl_source *source = &validator->domain->source;
     tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
-    for (; round < rounds && !tl_team_any(ctx, interrupted()); round++) {
+    for (; round < rounds && !tl_comm_any(ctx, interrupted()); round++) {
         tl_scope one = tl_scope_open(ctx);
         tl_batch_readings readings = tl_watch_samples(ctx, job, loader, 1);
         if (round < own)
             tl_rollout_forecast(&job->work, validator->domain->model, tl_loader_supply(loader),
-                                (tl_forecaster){samples.steps, true, add_lead, &(tally){validator, sums}, 0,
+                                (tl_forecaster){samples.steps, true, add_lead,
+                                                &(accumulator){validator, sums}, 0,
                                                 job->recipe->ensemble.members});
         tl_require_sound_samples(ctx, source, loader, readings);
         tl_scope_close(ctx, one);
     }
-    tl_team_sum(ctx, sums, sums_of(validator));
+    tl_comm_sum(ctx, sums, sums_of(validator));
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;
 }
@@ -255,11 +257,11 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *first, tl_journal *journal,
 static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, int steps)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     int count = source->input_times + steps;
     tl_reading *readings = TL_NEW(ctx, tl_reading, (size_t)count);
     char *room = TL_NEW(ctx, char, tl_source_room(source));
-    for (int i = team.rank; tl_ok(ctx) && i < count; i += team.size) {
+    for (int i = comm.rank; tl_ok(ctx) && i < count; i += comm.size) {
         readings[i].time = time + (i + 1 - source->input_times) * source->timestep;
         tl_source_read_screened(ctx, source, &readings[i], 0, NULL, room);
     }
@@ -300,7 +302,7 @@ tl_samples tl_probed_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_s
 /* Adds the domain's share of the probe. */
 static void add_probe(const tl_validator *validator, const double *sums, tl_probe_losses *probe)
 {
-    const tl_variables *variables = &validator->domain->model->spec->variables;
+    const tl_variables *variables = &validator->domain->model->config->variables;
     size_t n_outputs = (size_t)variables->n_outputs, size = AREAS * n_outputs;
     int members = validator->domain->model->members.total, leads = validator->samples.steps;
     double share = 1 / ((double)(validator->job->n_domains * n_outputs * validator->samples.count) * leads);

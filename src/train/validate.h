@@ -1,8 +1,8 @@
 /* validate.h: scores of each variable and lead time, inside and outside the region, beside persistence. */
 #pragma once
+#include "job/job.h"
 #include "track/journal.h"
 #include "train/divergence.h"
-#include "job/job.h"
 
 typedef struct tl_validator tl_validator;
 

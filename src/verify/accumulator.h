@@ -1,10 +1,10 @@
 /* accumulator.h: all that is summed over the forecasts of a verification, and the scores that follow. */
 #pragma once
 #include "train/leakage.h"
+#include "verify/analysis.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
 #include "verify/spectra.h"
-#include "verify/analysis.h"
 
 /* Checkpoints come first, then these two. */
 enum { TL_PERSISTENCE, TL_CLIMATOLOGY, TL_BASELINES };
@@ -36,7 +36,7 @@ typedef struct {
 } tl_gap;
 
 typedef struct {
-    tl_truth *truth;
+    tl_analysis *truth;
     tl_areas areas;
     tl_samples starts;
     json_t *damaged_inputs; /* as tl_list_damage lists them */
@@ -44,20 +44,21 @@ typedef struct {
     int *block_of; /* [start] */
     tl_system *systems;
     int n_checkpoints;
-    /* What tl_tally_begin adds. */
+    /* What tl_accumulator_begin adds. */
     const tl_bootstrap *bootstrap;
     size_t *offsets; /* [quantity + 1], of their sums */
     tl_spectra spectra[2];
     int n_spectra, spectrum_leads[TL_SPECTRUM_LEADS], n_spectrum_leads;
-    tl_gap **gaps; /* [lead, area, quantity]: [1 + threshold, checkpoint, system, metric]; tl_tally_end's */
-} tl_tally;
+    tl_gap *
+        *gaps; /* [lead, area, quantity]: [1 + threshold, checkpoint, system, metric]; tl_accumulator_end's */
+} tl_accumulator;
 
 /* A block has at least `block_seconds`, and more if there would be too many. */
-void tl_tally_begin(tl_ctx *ctx, tl_tally *tally);
+void tl_accumulator_begin(tl_ctx *ctx, tl_accumulator *accumulator);
 /* Takes the values, the climate and the size from the case, and the rest from the truth, which has been read.
  * Completes the case, in the current scope. */
-void tl_tally_add(tl_ctx *ctx, const tl_tally *tally, int system, size_t start, int lead, int quantity,
-                  tl_case *c);
+void tl_accumulator_add(tl_ctx *ctx, const tl_accumulator *accumulator, int system, size_t start, int lead,
+                        int quantity, tl_case *c);
 
 /* What a score is of. */
 typedef struct {
@@ -65,28 +66,28 @@ typedef struct {
     int threshold; /* -1 for the values themselves */
 } tl_cell;
 
-static inline double tl_lead_hours(const tl_tally *tally, int lead)
+static inline double tl_lead_hours(const tl_accumulator *accumulator, int lead)
 {
-    return (double)(lead * tally->truth->source.timestep) / 3600;
+    return (double)(lead * accumulator->truth->source.timestep) / 3600;
 }
 
 /* Whether the metric means anything here. */
-bool tl_applies(const tl_tally *tally, tl_cell cell, tl_metric metric);
-double tl_score(const tl_tally *tally, int system, tl_cell cell, tl_metric metric);
+bool tl_applies(const tl_accumulator *accumulator, tl_cell cell, tl_metric metric);
+double tl_score(const tl_accumulator *accumulator, int system, tl_cell cell, tl_metric metric);
 /* [members + 1], summing to 1; or NULL. */
-double *tl_rank_shares(tl_ctx *ctx, const tl_tally *tally, int system, tl_cell cell);
+double *tl_rank_shares(tl_ctx *ctx, const tl_accumulator *accumulator, int system, tl_cell cell);
 /* [bin], as a mean over the forecasts; or NULL. */
-double *tl_mean_power(tl_ctx *ctx, const tl_tally *tally, const tl_spectra *spectra, int system,
+double *tl_mean_power(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_spectra *spectra, int system,
                       int which_lead, int quantity, tl_spectrum_kind kind);
 
 /* Each checkpoint is compared with the first one and with the baselines. */
-static inline bool tl_is_compared(const tl_tally *tally, int system, int against)
+static inline bool tl_is_compared(const tl_accumulator *accumulator, int system, int against)
 {
-    return system < tally->n_checkpoints && against != system &&
-           (against == 0 || against >= tally->n_checkpoints);
+    return system < accumulator->n_checkpoints && against != system &&
+           (against == 0 || against >= accumulator->n_checkpoints);
 }
 
 /* Resamples the sums, after the last case. */
-void tl_tally_end(tl_ctx *ctx, tl_tally *tally);
+void tl_accumulator_end(tl_ctx *ctx, tl_accumulator *accumulator);
 /* NaN unless the pair is compared and the metric has a sense. */
-tl_gap tl_gap_of(const tl_tally *tally, int system, int against, tl_cell cell, tl_metric metric);
+tl_gap tl_gap_of(const tl_accumulator *accumulator, int system, int against, tl_cell cell, tl_metric metric);

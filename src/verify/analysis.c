@@ -37,7 +37,7 @@ static void add_variable(tl_variables *variables, tl_variable variable)
 }
 
 /* If the dataset of the first points has it, in those units or in none. */
-static bool add_static(tl_variables *variables, const tl_grid *grid, const char *name, const char *unit)
+static bool add_static(tl_variables *variables, const tl_cutout *grid, const char *name, const char *unit)
 {
     const tl_dataset *dataset = grid->parts[grid->parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE].dataset;
     int field = tl_dataset_field(dataset, name);
@@ -56,13 +56,13 @@ static bool add_static(tl_variables *variables, const tl_grid *grid, const char 
 
 static void free_normals(void *object)
 {
-    const tl_truth *truth = object;
+    const tl_analysis *truth = object;
     for (size_t n = 0; n < truth->n_normals; n++)
         free(truth->normals[n].fields);
 }
 
-tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, tl_quantities quantities,
-                       tl_feed_rules rules)
+tl_analysis *tl_analysis_new(tl_ctx *ctx, const tl_cutout *grid, const tl_source *like,
+                             tl_quantities quantities, tl_variable_map_rules rules)
 {
     tl_variables *variables = TL_NEW(ctx, tl_variables, 1);
     variables->items = TL_NEW(ctx, tl_variable, 2 * (size_t)quantities.count + 2);
@@ -73,8 +73,8 @@ tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, 
             add_variable(variables, *q->parts[part]);
         levels |= q->level > 0;
     }
-    tl_truth *truth = TL_NEW(ctx, tl_truth, 1);
-    *truth = (tl_truth){
+    tl_analysis *truth = TL_NEW(ctx, tl_analysis, 1);
+    *truth = (tl_analysis){
         {grid, variables, like->timestep, .input_times = like->input_times, .policy = like->policy},
         quantities,
         grid->count,
@@ -99,7 +99,7 @@ tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, 
     return tl_own(ctx, truth, free_normals);
 }
 
-static void take_column(const tl_truth *truth, const char *name, const char *other, float *field)
+static void take_column(const tl_analysis *truth, const char *name, const char *other, float *field)
 {
     const tl_variables *variables = truth->source.variables;
     int first = column_of(variables, name), second = other ? column_of(variables, other) : first;
@@ -109,7 +109,7 @@ static void take_column(const tl_truth *truth, const char *name, const char *oth
 }
 
 /* Sets the fields from the state. */
-static void unpack(tl_truth *truth)
+static void unpack(tl_analysis *truth)
 {
     for (int q = 0; q < truth->quantities.count; q++) {
         const tl_variable *const *parts = truth->quantities.items[q].parts;
@@ -128,14 +128,14 @@ static void unpack(tl_truth *truth)
         hpa[i] = measured ? hpa[i] / 100 : 1013.25F * powf(1 - 2.30025e-6F * hpa[i], 5.25588F);
 }
 
-void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time)
+void tl_analysis_read(tl_ctx *ctx, tl_analysis *truth, int64_t time)
 {
     tl_source_read(ctx, &truth->source, time, 0, truth->state, truth->room);
     unpack(truth);
 }
 
 /* For a date that has not been screened. False if it is damaged. */
-static bool read_if_sound(tl_ctx *ctx, tl_truth *truth, int64_t time)
+static bool read_if_sound(tl_ctx *ctx, tl_analysis *truth, int64_t time)
 {
     tl_reading reading = {.time = time};
     tl_source_read_screened(ctx, &truth->source, &reading, 0, truth->state, truth->room);
@@ -157,7 +157,7 @@ static int64_t time_of_day(int64_t time)
 }
 
 /* `dates` may be NULL. A negative time of day stands for any. */
-static size_t find_dates(const tl_truth *truth, int month, int64_t of_day, int64_t *dates)
+static size_t find_dates(const tl_analysis *truth, int month, int64_t of_day, int64_t *dates)
 {
     const tl_dataset *global = truth->source.grid->parts[TL_GLOBE].dataset;
     size_t count = 0;
@@ -174,7 +174,7 @@ static size_t find_dates(const tl_truth *truth, int month, int64_t of_day, int64
     return count;
 }
 
-void tl_choose_climate(tl_ctx *ctx, tl_truth *truth, const tl_period *climate, tl_period verified)
+void tl_choose_climate(tl_ctx *ctx, tl_analysis *truth, const tl_period *climate, tl_period verified)
 {
     const tl_period none = {0, -1};
     const tl_dataset *global = truth->source.grid->parts[TL_GLOBE].dataset;
@@ -190,7 +190,7 @@ void tl_choose_climate(tl_ctx *ctx, tl_truth *truth, const tl_period *climate, t
     tl_scope_close(ctx, scope);
 }
 
-static void average(tl_ctx *ctx, tl_truth *truth, const tl_normal *normal)
+static void average(tl_ctx *ctx, tl_analysis *truth, const tl_normal *normal)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t size = (size_t)truth->quantities.count * truth->points;
@@ -211,7 +211,7 @@ static void average(tl_ctx *ctx, tl_truth *truth, const tl_normal *normal)
     tl_scope_close(ctx, scope);
 }
 
-static tl_normal *find_normal(const tl_truth *truth, int month, int64_t of_day)
+static tl_normal *find_normal(const tl_analysis *truth, int month, int64_t of_day)
 {
     for (tl_normal *n = truth->normals; n < truth->normals + truth->n_normals; n++)
         if (n->used && n->month == month && n->of_day == of_day)
@@ -219,7 +219,7 @@ static tl_normal *find_normal(const tl_truth *truth, int month, int64_t of_day)
     return NULL;
 }
 
-const float *tl_climatology(tl_ctx *ctx, tl_truth *truth, int64_t time)
+const float *tl_climatology(tl_ctx *ctx, tl_analysis *truth, int64_t time)
 {
     int month = month_of(time);
     int64_t of_day = time_of_day(time);

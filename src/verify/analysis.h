@@ -20,15 +20,15 @@ typedef struct {
     tl_normal *normals;
     size_t n_normals;
     uint64_t uses;
-} tl_truth;
+} tl_analysis;
 
 /* `like` gives the step and the number of inputs. What a dataset lacks is NaN. */
-tl_truth *tl_truth_new(tl_ctx *ctx, const tl_grid *grid, const tl_source *like, tl_quantities quantities,
-                       tl_feed_rules rules);
-void tl_truth_read(tl_ctx *ctx, tl_truth *truth, int64_t time);
+tl_analysis *tl_analysis_new(tl_ctx *ctx, const tl_cutout *grid, const tl_source *like,
+                             tl_quantities quantities, tl_variable_map_rules rules);
+void tl_analysis_read(tl_ctx *ctx, tl_analysis *truth, int64_t time);
 
 /* `climate` may be NULL, for all dates outside the verified period. */
-void tl_choose_climate(tl_ctx *ctx, tl_truth *truth, const tl_period *climate, tl_period verified);
+void tl_choose_climate(tl_ctx *ctx, tl_analysis *truth, const tl_period *climate, tl_period verified);
 /* [quantity, point]: the mean at this time of day, over the dates of its calendar month if there are 28, else
  * over all; of at most 100, evenly spread. Overwrites truth->fields, and holds until the next call. */
-const float *tl_climatology(tl_ctx *ctx, tl_truth *truth, int64_t time);
+const float *tl_climatology(tl_ctx *ctx, tl_analysis *truth, int64_t time);

@@ -1,7 +1,7 @@
 #include "verify/area.h"
 
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "graph/area.h"
 
 typedef struct {
@@ -9,7 +9,7 @@ typedef struct {
     double north, west, south, east;
 } bounds;
 
-static void add_area(tl_ctx *ctx, tl_areas *areas, const tl_grid *grid, const double *weights,
+static void add_area(tl_ctx *ctx, tl_areas *areas, const tl_cutout *grid, const double *weights,
                      const char *name, bounds b)
 {
     const double slack = 1e-6;
@@ -28,7 +28,7 @@ static void add_area(tl_ctx *ctx, tl_areas *areas, const tl_grid *grid, const do
     areas->items[areas->count++] = (tl_area){name, index, count, .weights = weights};
 }
 
-tl_areas tl_areas_new(tl_ctx *ctx, const tl_grid *grid, const char *region, const char *boxes)
+tl_areas tl_areas_new(tl_ctx *ctx, const tl_cutout *grid, const char *region, const char *boxes)
 {
     tl_named_list given =
         tl_named_numbers(ctx, boxes, 4, "areas", "alps=48/5/43/17, for north, west, south and east");

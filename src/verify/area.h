@@ -17,4 +17,4 @@ typedef struct {
 
 /* The region under its name and "outside"; or "global" and three zones. Then the `boxes`, as typed, or NULL.
  */
-tl_areas tl_areas_new(tl_ctx *ctx, const tl_grid *grid, const char *region, const char *boxes);
+tl_areas tl_areas_new(tl_ctx *ctx, const tl_cutout *grid, const char *region, const char *boxes);

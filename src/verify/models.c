@@ -3,12 +3,12 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "checkpoint/collective.h"
+#include "forecast/init_times.h"
+#include "job/datasets.h"
+#include "job/points.h"
 #include "loader/audit.h"
 #include "loader/ledger.h"
 #include "track/mlflow.h"
-#include "job/datasets.h"
-#include "job/points.h"
-#include "forecast/init_times.h"
 
 static const json_t *stored_of(const tl_checkpoint *checkpoint)
 {
@@ -78,7 +78,7 @@ static void open_jobs(tl_ctx *ctx, const tl_verification *request, tl_job **jobs
     const tl_checkpoint *checkpoints[TL_MOST_CHECKPOINTS] = {0};
     json_t *global = NULL;
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
-        checkpoints[c] = tl_open_together(ctx, NULL, request->paths[c], NULL);
+        checkpoints[c] = tl_checkpoint_open_collective(ctx, NULL, request->paths[c], NULL);
         json_t *path = checkpoints[c] ? json_object_get(stored_of(checkpoints[c]), "global") : NULL;
         global = !global && json_is_string(path) && tl_path_exists(json_string_value(path)) ? path : global;
     }
@@ -89,7 +89,7 @@ static void open_jobs(tl_ctx *ctx, const tl_verification *request, tl_job **jobs
         if (settings && global && !json_object_get(settings, "global") && !(own && tl_path_exists(own)))
             json_object_set(settings, "global", global);
         jobs[c] = tl_job_new(ctx, TL_FORECAST, checkpoints[c], settings, 0);
-        tl_check(ctx, jobs[c]->network->spec->timestep == jobs[0]->network->spec->timestep,
+        tl_check(ctx, jobs[c]->network->config->timestep == jobs[0]->network->config->timestep,
                  "its step is not that of %s; verify them apart", request->paths[0]);
         tl_scope_merge(ctx, scope);
     }
@@ -101,17 +101,17 @@ static const tl_job *choose_reference(tl_job *const *jobs, int count)
     const tl_job *best = jobs[0];
     for (int c = 1; c < count; c++) {
         int order = TL_COMPARE(jobs[c]->network->graphs->n_regional, best->network->graphs->n_regional);
-        if (order > 0 || (order == 0 && jobs[c]->network->spec->variables.n_outputs >
-                                            best->network->spec->variables.n_outputs))
+        if (order > 0 || (order == 0 && jobs[c]->network->config->variables.n_outputs >
+                                            best->network->config->variables.n_outputs))
             best = jobs[c];
     }
     return best;
 }
 
 /* Global models alone may be scored in a region too. */
-static const tl_grid *choose_grid(tl_ctx *ctx, const tl_job *reference, tl_recipe *recipe)
+static const tl_cutout *choose_grid(tl_ctx *ctx, const tl_job *reference, tl_recipe *recipe)
 {
-    const tl_grid *grid = reference->domains->layout.grid;
+    const tl_cutout *grid = reference->domains->layout.grid;
     if (grid->parts[TL_REGION].dataset || !recipe->domains->name)
         return grid;
     if (recipe->n_domains > 1)
@@ -161,25 +161,25 @@ static tl_samples usable_starts(tl_ctx *ctx, const tl_verification *request, tl_
 }
 
 static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *const *jobs, tl_period period,
-                          tl_tally *tally)
+                          tl_accumulator *accumulator)
 {
-    tl_source *source = &tally->truth->source;
+    tl_source *source = &accumulator->truth->source;
     for (int c = 0; c < request->count; c++)
-        source->input_times = TL_MAX(source->input_times, jobs[c]->network->spec->input_times);
-    tally->starts = usable_starts(ctx, request, jobs, source, period);
+        source->input_times = TL_MAX(source->input_times, jobs[c]->network->config->input_times);
+    accumulator->starts = usable_starts(ctx, request, jobs, source, period);
     if (!tl_ok(ctx))
         return;
-    tally->damaged_inputs = tl_json_own(ctx, json_array());
+    accumulator->damaged_inputs = tl_json_own(ctx, json_array());
     for (int c = 0; c < request->count; c++)
-        tl_list_damage(ctx, &jobs[c]->domains->source, tally->damaged_inputs);
+        tl_list_damage(ctx, &jobs[c]->domains->source, accumulator->damaged_inputs);
 
-    const int64_t *times = tally->starts.times;
+    const int64_t *times = accumulator->starts.times;
     tl_period used = {times[0] - (source->input_times - 1) * source->timestep,
-                      times[tally->starts.count - 1] + request->steps * source->timestep};
-    tl_scored scored = {.periods = tl_sample_periods(ctx, source, tally->starts)};
+                      times[accumulator->starts.count - 1] + request->steps * source->timestep};
+    tl_scored scored = {.periods = tl_sample_periods(ctx, source, accumulator->starts)};
     for (int c = 0; c < request->count; c++)
-        tally->systems[c].leakage =
-            tl_leakage_of_checkpoint(ctx, jobs[c]->base, tally->systems[c].name, scored);
+        accumulator->systems[c].leakage =
+            tl_leakage_of_checkpoint(ctx, jobs[c]->base, accumulator->systems[c].name, scored);
     tl_words ends = tl_split(ctx, request->climate, ",[]");
     if (request->climate && (ends.count < 1 || ends.count > 2))
         tl_fail_usage(ctx, "--climate is '%s'; give its first and last date, like 2021,2023-06",
@@ -188,36 +188,37 @@ static void choose_starts(tl_ctx *ctx, const tl_verification *request, tl_job *c
                             ? (tl_period){tl_date_option(ctx, "climate", ends.items[0]).first,
                                           tl_date_option(ctx, "climate", ends.items[ends.count - 1]).last}
                             : used;
-    tl_choose_climate(ctx, tally->truth, request->climate ? &climate : NULL, used);
-    tally->block_seconds = tl_duration_option(ctx, "block", request->block,
-                                              TL_MAX((int64_t)2 * 86400, request->steps * source->timestep));
+    tl_choose_climate(ctx, accumulator->truth, request->climate ? &climate : NULL, used);
+    accumulator->block_seconds = tl_duration_option(
+        ctx, "block", request->block, TL_MAX((int64_t)2 * 86400, request->steps * source->timestep));
 }
 
-void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs, tl_tally *tally)
+void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs,
+                          tl_accumulator *accumulator)
 {
-    tally->systems = tl_name_systems(ctx, request);
-    tally->n_checkpoints = request->count;
+    accumulator->systems = tl_name_systems(ctx, request);
+    accumulator->n_checkpoints = request->count;
     open_jobs(ctx, request, jobs);
     if (!tl_ok(ctx))
         return;
     for (int c = 0; c < request->count; c++)
-        tally->systems[c].members = jobs[c]->network->spec->noise.channels > 0 ? request->members : 1;
+        accumulator->systems[c].members = jobs[c]->network->config->noise.channels > 0 ? request->members : 1;
     const tl_job *reference = choose_reference(jobs, request->count);
     const tl_checkpoint *base = reference->base;
     tl_recipe *recipe =
         tl_recipe_new(ctx, settings_for(ctx, request, base, is_regional(base) || !request->domain),
                       stored_of(base), TL_OF_MODEL | TL_OF_RUN);
-    const tl_grid *grid = recipe ? choose_grid(ctx, reference, recipe) : NULL;
+    const tl_cutout *grid = recipe ? choose_grid(ctx, reference, recipe) : NULL;
     tl_quantities quantities =
-        tl_quantities_new(ctx, &base->spec->variables, request->variables, request->thresholds);
+        tl_quantities_new(ctx, &base->config->variables, request->variables, request->thresholds);
     if (!tl_ok(ctx) || !grid)
         return;
-    tally->truth = tl_truth_new(ctx, grid, &reference->domains->source, quantities,
-                                tl_feed_rules_of(recipe, recipe->domains));
-    tally->areas = tl_areas_new(ctx, grid, recipe->domains->name, request->areas);
+    accumulator->truth = tl_analysis_new(ctx, grid, &reference->domains->source, quantities,
+                                         tl_variable_map_rules_of(recipe, recipe->domains));
+    accumulator->areas = tl_areas_new(ctx, grid, recipe->domains->name, request->areas);
     const tl_period *period = validated(recipe);
     if (!period)
         tl_note(ctx, "warning     split.validate is not set, so all dates count, those of training too");
-    if (tally->truth)
-        choose_starts(ctx, request, jobs, period ? *period : (tl_period){INT64_MIN, INT64_MAX}, tally);
+    if (accumulator->truth)
+        choose_starts(ctx, request, jobs, period ? *period : (tl_period){INT64_MIN, INT64_MAX}, accumulator);
 }

@@ -5,7 +5,8 @@
 #include "verify/accumulator.h"
 #include "verify/verify.h"
 
-/* Opens a job for each checkpoint, and fills the tally up to what tl_tally_begin adds. */
-void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs, tl_tally *tally);
+/* Opens a job for each checkpoint, and fills the tally up to what tl_accumulator_begin adds. */
+void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs,
+                          tl_accumulator *accumulator);
 /* The checkpoints, each with a name of its own, and then the baselines. */
 tl_system *tl_name_systems(tl_ctx *ctx, const tl_verification *request);

@@ -1,5 +1,5 @@
-/* partial_sums.h: the sums behind the scores. They add up over forecasts, and are weighted by area. A point counts
- * where both the forecast and the truth are finite. */
+/* partial_sums.h: the sums behind the scores. They add up over forecasts, and are weighted by area. A point
+ * counts where both the forecast and the truth are finite. */
 #pragma once
 #include "verify/area.h"
 

@@ -39,12 +39,12 @@ void tl_page_begin(tl_ctx *ctx, FILE *out, const char *subject)
             tl_html(ctx, subject), style, tl_html(ctx, subject));
 }
 
-tl_series tl_series_of(const tl_tally *tally, int system, const double *y)
+tl_series tl_series_of(const tl_accumulator *accumulator, int system, const double *y)
 {
     static const char *const colours[] = {"#1f68b3", "#d9620d", "#1b8a5a", "#b0397f",
                                           "#7a55c7", "#a38500", "#0f9db0", "#8a4b2d"};
-    int baseline = system - tally->n_checkpoints;
-    return (tl_series){tally->systems[system].name,
+    int baseline = system - accumulator->n_checkpoints;
+    return (tl_series){accumulator->systems[system].name,
                        baseline < 0 ? colours[(size_t)system % TL_COUNT(colours)] : "#6b7480",
                        baseline < 0                 ? TL_LINE
                        : baseline == TL_PERSISTENCE ? TL_DASHES
@@ -52,49 +52,50 @@ tl_series tl_series_of(const tl_tally *tally, int system, const double *y)
                        y};
 }
 
-tl_chart tl_lead_chart(tl_ctx *ctx, const tl_tally *tally, const char *title, double mark)
+tl_chart tl_lead_chart(tl_ctx *ctx, const tl_accumulator *accumulator, const char *title, double mark)
 {
-    double *hours = TL_NEW(ctx, double, (size_t)tally->starts.steps);
-    for (int lead = 1; lead <= tally->starts.steps; lead++)
-        hours[lead - 1] = tl_lead_hours(tally, lead);
-    return (tl_chart){title, "lead, hours", hours, tally->starts.steps, .mark = mark};
+    double *hours = TL_NEW(ctx, double, (size_t)accumulator->starts.steps);
+    for (int lead = 1; lead <= accumulator->starts.steps; lead++)
+        hours[lead - 1] = tl_lead_hours(accumulator, lead);
+    return (tl_chart){title, "lead, hours", hours, accumulator->starts.steps, .mark = mark};
 }
 
-const char *tl_quantity_title(tl_ctx *ctx, const tl_tally *tally, int quantity)
+const char *tl_quantity_title(tl_ctx *ctx, const tl_accumulator *accumulator, int quantity)
 {
-    const tl_quantity *q = &tally->truth->quantities.items[quantity];
+    const tl_quantity *q = &accumulator->truth->quantities.items[quantity];
     return *q->units ? tl_format(ctx, "%s (%s)", q->name, q->units) : q->name;
 }
 
-tl_metric tl_headline(const tl_tally *tally)
+tl_metric tl_headline(const tl_accumulator *accumulator)
 {
-    return tl_applies(tally, (tl_cell){0, 0, 1, -1}, TL_FAIR_CRPS) ? TL_FAIR_CRPS : TL_RMSE;
+    return tl_applies(accumulator, (tl_cell){0, 0, 1, -1}, TL_FAIR_CRPS) ? TL_FAIR_CRPS : TL_RMSE;
 }
 
-static void write_summary(tl_ctx *ctx, FILE *out, const tl_tally *tally)
+static void write_summary(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator)
 {
-    const tl_truth *truth = tally->truth;
-    fprintf(out, "<p>%zu forecasts to +%g h, started from %.16s to %.16s UTC, against", tally->starts.count,
-            tl_lead_hours(tally, tally->starts.steps), tl_date_label(tally->starts.times[0]).text,
-            tl_date_label(tally->starts.times[tally->starts.count - 1]).text);
+    const tl_analysis *truth = accumulator->truth;
+    fprintf(out, "<p>%zu forecasts to +%g h, started from %.16s to %.16s UTC, against",
+            accumulator->starts.count, tl_lead_hours(accumulator, accumulator->starts.steps),
+            tl_date_label(accumulator->starts.times[0]).text,
+            tl_date_label(accumulator->starts.times[accumulator->starts.count - 1]).text);
     for (const tl_part *part = truth->source.grid->parts; part < truth->source.grid->parts + TL_PARTS; part++)
         if (part->dataset)
             fprintf(out, " <code>%s</code> (%zu points)%s",
                     tl_html(ctx, tl_path_name(ctx, part->dataset->path)), part->count,
                     part == truth->source.grid->parts ? " and" : ".");
     fputs("</p><ul>", out);
-    for (int s = 0; s < tally->n_checkpoints; s++) {
-        const tl_system *system = &tally->systems[s];
+    for (int s = 0; s < accumulator->n_checkpoints; s++) {
+        const tl_system *system = &accumulator->systems[s];
         fputs("<li>", out);
-        tl_legend_entry(ctx, out, tl_series_of(tally, s, NULL));
+        tl_legend_entry(ctx, out, tl_series_of(accumulator, s, NULL));
         fprintf(out, "<code>%s</code>%s%s%s</li>", tl_html(ctx, system->path),
                 system->members > 1 ? tl_format(ctx, ", %d members", system->members) : "",
                 system->interpolated ? ", interpolated from its own points" : "",
                 tl_leakage_html(system->leakage));
     }
     bool apart = truth->left_out.first <= truth->left_out.last ||
-                 truth->climate.last < tally->starts.times[0] ||
-                 truth->climate.first > tally->starts.times[tally->starts.count - 1];
+                 truth->climate.last < accumulator->starts.times[0] ||
+                 truth->climate.first > accumulator->starts.times[accumulator->starts.count - 1];
     fprintf(out,
             "</ul><p class=\"note\">Scores are weighted by area. Persistence keeps the analysis of the "
             "start. Climatology is the "
@@ -103,27 +104,27 @@ static void write_summary(tl_ctx *ctx, FILE *out, const tl_tally *tally)
             apart ? ", without the verified dates" : ", which includes the verified dates and flatters it");
 }
 
-void tl_report_write(tl_ctx *ctx, FILE *out, const tl_example *example)
+void tl_report_write(tl_ctx *ctx, FILE *out, const tl_case_study *example)
 {
-    const tl_tally *tally = example->tally;
+    const tl_accumulator *accumulator = example->accumulator;
     tl_scope scope = tl_scope_open(ctx);
-    tl_page_begin(ctx, out, tally->areas.items->name);
+    tl_page_begin(ctx, out, accumulator->areas.items->name);
     fprintf(out,
             "<nav><a href=\"#scorecard\">Scorecard</a><a href=\"#maps\">Maps</a>%s<a href=\"#curves\">Curves "
             "and spectra</a></nav>\n",
             example->n_places > 0 ? "<a href=\"#meteograms\">Meteograms</a>" : "");
-    write_summary(ctx, out, tally);
-    tl_write_scorecard(ctx, out, tally);
+    write_summary(ctx, out, accumulator);
+    tl_write_scorecard(ctx, out, accumulator);
     tl_write_maps(ctx, out, example);
     tl_write_meteograms(ctx, out, example);
     fputs("<section><h2 id=\"curves\">Curves and spectra</h2><p class=\"legend\">", out);
-    for (int s = 0; s < tally->n_checkpoints + TL_BASELINES; s++)
-        tl_legend_entry(ctx, out, tl_series_of(tally, s, NULL));
+    for (int s = 0; s < accumulator->n_checkpoints + TL_BASELINES; s++)
+        tl_legend_entry(ctx, out, tl_series_of(accumulator, s, NULL));
     fputs("</p>\n", out);
-    for (int q = 0; q < tally->truth->quantities.count; q++) {
+    for (int q = 0; q < accumulator->truth->quantities.count; q++) {
         fprintf(out, "<details%s><summary>%s</summary>", q == example->quantities[0] ? " open" : "",
-                tl_html(ctx, tl_quantity_title(ctx, tally, q)));
-        tl_write_curves(ctx, out, tally, q);
+                tl_html(ctx, tl_quantity_title(ctx, accumulator, q)));
+        tl_write_curves(ctx, out, accumulator, q);
         fputs("</details>\n", out);
     }
     fputs("</section><p class=\"note\">tlkit " TL_VERSION "</p></body></html>\n", out);

@@ -1,8 +1,8 @@
 #include "verify/results.h"
 
+#include "base/lists.h"
 #include "base/seal.h"
 #include "base/text.h"
-#include "base/lists.h"
 
 #include <strings.h>
 

@@ -12,37 +12,39 @@ static json_t *list_of(const double *values, int count)
 }
 
 /* Appended to the named list. */
-static json_t *add_row(const tl_tally *tally, json_t *all, const char *list, int system, tl_cell cell)
+static json_t *add_row(const tl_accumulator *accumulator, json_t *all, const char *list, int system,
+                       tl_cell cell)
 {
-    const tl_quantity *quantity = &tally->truth->quantities.items[cell.quantity];
-    json_t *row = json_pack("{ss ss ss sf}", "model", tally->systems[system].name, "area",
-                            tally->areas.items[cell.area].name, "variable", quantity->name, "lead_hours",
-                            tl_lead_hours(tally, cell.lead));
+    const tl_quantity *quantity = &accumulator->truth->quantities.items[cell.quantity];
+    json_t *row = json_pack("{ss ss ss sf}", "model", accumulator->systems[system].name, "area",
+                            accumulator->areas.items[cell.area].name, "variable", quantity->name,
+                            "lead_hours", tl_lead_hours(accumulator, cell.lead));
     if (cell.threshold >= 0)
         json_object_set_new(row, "threshold", json_real(quantity->thresholds[cell.threshold]));
     json_array_append_new(json_object_get(all, list), row);
     return row;
 }
 
-static void add_cell(tl_ctx *ctx, const tl_tally *tally, json_t *all, tl_cell cell)
+static void add_cell(tl_ctx *ctx, const tl_accumulator *accumulator, json_t *all, tl_cell cell)
 {
     tl_scope scope = tl_scope_open(ctx);
-    int count = tally->n_checkpoints + TL_BASELINES;
+    int count = accumulator->n_checkpoints + TL_BASELINES;
     for (int s = 0; s < count; s++) {
-        json_t *row = add_row(tally, all, cell.threshold < 0 ? "scores" : "events", s, cell);
+        json_t *row = add_row(accumulator, all, cell.threshold < 0 ? "scores" : "events", s, cell);
         for (tl_metric m = 0; m < TL_METRICS; m++)
-            if (tl_applies(tally, cell, m))
-                json_object_set_new(row, tl_metric_names[m].key, tl_json_real(tl_score(tally, s, cell, m)));
-        const double *ranks = cell.threshold < 0 ? tl_rank_shares(ctx, tally, s, cell) : NULL;
+            if (tl_applies(accumulator, cell, m))
+                json_object_set_new(row, tl_metric_names[m].key,
+                                    tl_json_real(tl_score(accumulator, s, cell, m)));
+        const double *ranks = cell.threshold < 0 ? tl_rank_shares(ctx, accumulator, s, cell) : NULL;
         if (ranks)
-            json_object_set_new(row, "ranks", list_of(ranks, tally->systems[s].members + 1));
-        for (int i = 0; s < tally->n_checkpoints && i < count * TL_METRICS; i++) {
-            tl_gap gap = tl_gap_of(tally, s, i / TL_METRICS, cell, i % TL_METRICS);
+            json_object_set_new(row, "ranks", list_of(ranks, accumulator->systems[s].members + 1));
+        for (int i = 0; s < accumulator->n_checkpoints && i < count * TL_METRICS; i++) {
+            tl_gap gap = tl_gap_of(accumulator, s, i / TL_METRICS, cell, i % TL_METRICS);
             if (isnan(gap.difference))
                 continue;
-            json_object_update_new(add_row(tally, all, "differences", s, cell),
+            json_object_update_new(add_row(accumulator, all, "differences", s, cell),
                                    json_pack("{ss ss sf so so}", "against",
-                                             tally->systems[i / TL_METRICS].name, "metric",
+                                             accumulator->systems[i / TL_METRICS].name, "metric",
                                              tl_metric_names[i % TL_METRICS].key, "difference",
                                              gap.difference, "low", tl_json_real(gap.difference - gap.half),
                                              "high", tl_json_real(gap.difference + gap.half)));
@@ -59,20 +61,20 @@ static double shorter_half(const double *power, int bins)
     return sum;
 }
 
-static void add_spectra(tl_ctx *ctx, const tl_tally *tally, json_t *all, const tl_spectra *spectra,
-                        int system)
+static void add_spectra(tl_ctx *ctx, const tl_accumulator *accumulator, json_t *all,
+                        const tl_spectra *spectra, int system)
 {
     static const char *const keys[TL_SPECTRA] = {"analysis", "power", "power_of_mean"};
     int bins = spectra->meter.bins;
-    for (int i = 0; i < tally->truth->quantities.count * tally->n_spectrum_leads; i++) {
+    for (int i = 0; i < accumulator->truth->quantities.count * accumulator->n_spectrum_leads; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        int quantity = i / tally->n_spectrum_leads, which = i % tally->n_spectrum_leads;
+        int quantity = i / accumulator->n_spectrum_leads, which = i % accumulator->n_spectrum_leads;
         const double *power[TL_SPECTRA];
         for (tl_spectrum_kind kind = 0; kind < TL_SPECTRA; kind++)
-            power[kind] = tl_mean_power(ctx, tally, spectra, system, which, quantity, kind);
+            power[kind] = tl_mean_power(ctx, accumulator, spectra, system, which, quantity, kind);
         if (power[TL_OF_TRUTH] && power[TL_OF_MEMBERS]) {
-            json_t *row = add_row(tally, all, "spectra", system,
-                                  (tl_cell){spectra->area, quantity, tally->spectrum_leads[which], -1});
+            json_t *row = add_row(accumulator, all, "spectra", system,
+                                  (tl_cell){spectra->area, quantity, accumulator->spectrum_leads[which], -1});
             json_object_set_new(row, "small_scale_variance",
                                 tl_json_real(shorter_half(power[TL_OF_MEMBERS], bins) /
                                              shorter_half(power[TL_OF_TRUTH], bins)));
@@ -84,19 +86,21 @@ static void add_spectra(tl_ctx *ctx, const tl_tally *tally, json_t *all, const t
     }
 }
 
-json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
+json_t *tl_scores_json(tl_ctx *ctx, const tl_accumulator *accumulator)
 {
-    const tl_truth *truth = tally->truth;
+    const tl_analysis *truth = accumulator->truth;
     json_t *all = tl_json_own(
         ctx, json_pack("{sI ss ss si si s[ss] s[] s{} s[] s[] s[] s[] s[]}", "starts",
-                       (json_int_t)tally->starts.count, "first", tl_date_label(tally->starts.times[0]).text,
-                       "last", tl_date_label(tally->starts.times[tally->starts.count - 1]).text, "steps",
-                       tally->starts.steps, "blocks", tally->bootstrap->blocks, "climate",
+                       (json_int_t)accumulator->starts.count, "first",
+                       tl_date_label(accumulator->starts.times[0]).text, "last",
+                       tl_date_label(accumulator->starts.times[accumulator->starts.count - 1]).text, "steps",
+                       accumulator->starts.steps, "blocks", accumulator->bootstrap->blocks, "climate",
                        tl_date_label(truth->climate.first).text, tl_date_label(truth->climate.last).text,
                        "models", "units", "scores", "events", "differences", "spectra", "damaged_dates"));
-    json_array_extend(json_object_get(all, "damaged_dates"), tally->damaged_inputs);
+    json_array_extend(json_object_get(all, "damaged_dates"), accumulator->damaged_inputs);
     tl_list_damage(ctx, &truth->source, json_object_get(all, "damaged_dates"));
-    for (const tl_system *s = tally->systems; s < tally->systems + tally->n_checkpoints; s++)
+    for (const tl_system *s = accumulator->systems; s < accumulator->systems + accumulator->n_checkpoints;
+         s++)
         json_array_append_new(json_object_get(all, "models"),
                               json_pack("{ss ss si sb so}", "name", s->name, "checkpoint", s->path, "members",
                                         s->members, "interpolated", s->interpolated, "trained_on_these_dates",
@@ -104,14 +108,15 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally)
     for (const tl_quantity *q = truth->quantities.items;
          q < truth->quantities.items + truth->quantities.count; q++)
         json_object_set_new(json_object_get(all, "units"), q->name, json_string(q->units));
-    for (tl_cell cell = {0}; cell.area < tally->areas.count; cell.area++)
+    for (tl_cell cell = {0}; cell.area < accumulator->areas.count; cell.area++)
         for (cell.quantity = 0; cell.quantity < truth->quantities.count; cell.quantity++)
             for (cell.threshold = -1; cell.threshold < truth->quantities.items[cell.quantity].n_thresholds;
                  cell.threshold++)
-                for (cell.lead = 1; cell.lead <= tally->starts.steps; cell.lead++)
-                    add_cell(ctx, tally, all, cell);
-    for (int i = 0; i < tally->n_spectra * tally->n_checkpoints; i++)
-        add_spectra(ctx, tally, all, &tally->spectra[i / tally->n_checkpoints], i % tally->n_checkpoints);
+                for (cell.lead = 1; cell.lead <= accumulator->starts.steps; cell.lead++)
+                    add_cell(ctx, accumulator, all, cell);
+    for (int i = 0; i < accumulator->n_spectra * accumulator->n_checkpoints; i++)
+        add_spectra(ctx, accumulator, all, &accumulator->spectra[i / accumulator->n_checkpoints],
+                    i % accumulator->n_checkpoints);
     return all;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "verify/accumulator.h"
 
-json_t *tl_scores_json(tl_ctx *ctx, const tl_tally *tally);
+json_t *tl_scores_json(tl_ctx *ctx, const tl_accumulator *accumulator);
 /* One number to a row. */
 void tl_scores_csv(FILE *out, const json_t *scores);
 /* The first and the last lead in the first area. */

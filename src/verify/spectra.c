@@ -43,13 +43,13 @@ tl_spectrometer tl_regional_spectrometer(tl_ctx *ctx, const tl_part *region)
 
 static int compare_places(const void *a, const void *b, void *payload)
 {
-    const tl_grid *grid = payload;
+    const tl_cutout *grid = payload;
     int32_t i = *(const int32_t *)a, j = *(const int32_t *)b;
     int order = TL_COMPARE(lround(1e3 * grid->latitudes[i]), lround(1e3 * grid->latitudes[j]));
     return order ? order : TL_COMPARE(grid->longitudes[i], grid->longitudes[j]);
 }
 
-static bool is_circle(const tl_grid *grid, const int32_t *points, size_t count)
+static bool is_circle(const tl_cutout *grid, const int32_t *points, size_t count)
 {
     double spacing = 360 / (double)count;
     bool even = count >= 8;
@@ -59,7 +59,7 @@ static bool is_circle(const tl_grid *grid, const int32_t *points, size_t count)
     return even;
 }
 
-tl_spectrometer tl_zonal_spectrometer(tl_ctx *ctx, const tl_grid *grid)
+tl_spectrometer tl_zonal_spectrometer(tl_ctx *ctx, const tl_cutout *grid)
 {
     tl_spectrometer meter = {.points = TL_NEW(ctx, int32_t, grid->count),
                              .ring_start = TL_NEW(ctx, int32_t, grid->count / 8 + 1)};

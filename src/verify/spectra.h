@@ -19,7 +19,7 @@ typedef struct {
 /* By the discrete cosine transform (Denis et al., 2002), of a region in rows. */
 tl_spectrometer tl_regional_spectrometer(tl_ctx *ctx, const tl_part *region);
 /* By Fourier transforms around the whole circles of latitude from 30 to 60 degrees, north and south. */
-tl_spectrometer tl_zonal_spectrometer(tl_ctx *ctx, const tl_grid *grid);
+tl_spectrometer tl_zonal_spectrometer(tl_ctx *ctx, const tl_cutout *grid);
 /* Whether all its points are finite. */
 bool tl_can_measure(const tl_spectrometer *meter, const float *field);
 /* Adds `factor` times the variance in each bin. */

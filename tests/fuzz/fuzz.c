@@ -1,28 +1,28 @@
 /* Each parser that tlkit has, for libFuzzer. TL_FUZZ names the one to run. Bad input may give an error, and
  * nothing else. */
-#include "catalog/scan.h"
 #include "base/date.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/yaml.h"
-#include "nowcast/options.h"
-#include "formats/pickle.h"
+#include "catalog/scan.h"
 #include "checkpoint/transfer.h"
 #include "dataset/from_files.h"
-#include "loader/source.h"
+#include "formats/pickle.h"
 #include "graph/features.h"
+#include "loader/source.h"
+#include "nowcast/options.h"
 #include "nowcast/prediff/pretrained.h"
-#include "nowcast/radar/sevir_catalog.h"
 #include "nowcast/radar/map.h"
+#include "nowcast/radar/sevir_catalog.h"
+#include "recipe/command_line.h"
+#include "recipe/overrides.h"
+#include "recipe/recipe.h"
+#include "runs/find.h"
 #include "track/credentials.h"
 #include "track/http.h"
 #include "track/journal.h"
 #include "track/rewind.h"
-#include "runs/find.h"
-#include "recipe/overrides.h"
-#include "recipe/recipe.h"
-#include "recipe/command_line.h"
 
 #include <stdlib.h>
 #include <zip.h>
@@ -85,8 +85,8 @@ static void fuzz_inference(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_prediff(tl_ctx *ctx, const char *text, size_t size)
 {
     tl_prediff_shape shape = {.context = 2, .frames = 3, .crop = 12, .vae = {.levels = 2, .groups = 2}};
-    tl_released files[3];
-    for (size_t f = tl_released_open(ctx, with_pickle("prediff.pt", text, size), &shape, files); f-- > 0;)
+    tl_pretrained files[3];
+    for (size_t f = tl_pretrained_open(ctx, with_pickle("prediff.pt", text, size), &shape, files); f-- > 0;)
         for (size_t i = 0; i < files[f].count; i++)
             tl_stored_floats(ctx, files[f].tensors[i]);
 }
@@ -129,7 +129,7 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
         tl_dataset_read_wanted(ctx, dataset, 0, wanted, fields, room);
         tl_recover(ctx);
         tl_dataset_read(ctx, dataset, 0, fields, room);
-        tl_thin(ctx, dataset, 2);
+        tl_cutout_thin(ctx, dataset, 2);
     }
 }
 
@@ -171,7 +171,7 @@ static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
     tl_catalog *catalog = tl_catalog_open(ctx, &(const char *){"group.zarr"}, 1, (int64_t)(size % 3) - 2);
     tl_choices choices = {
         .frequency = size % 5 ? 0 : 21600, .duplicates = size % 2 ? TL_LAST_DUPLICATE : 0, .nearest = true};
-    tl_direct_estimate(ctx, tl_direct_new(ctx, catalog, "group.zarr", &choices));
+    tl_from_files_estimate(ctx, tl_from_files_new(ctx, catalog, "group.zarr", &choices));
 }
 
 /* The rest of a message is ecCodes' to read. */
@@ -216,8 +216,8 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
         tl_map_project(&map, 50, 5, &a, &b);
         tl_map_place(&map, a, b, &a, &b);
     }
-    tl_catalogue catalogue = tl_catalogue_parse(ctx, "CATALOG.csv", tl_format(ctx, "%s", text));
-    const char *id = tl_catalogue_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
+    tl_sevir_catalog catalogue = tl_sevir_catalog_parse(ctx, "CATALOG.csv", tl_format(ctx, "%s", text));
+    const char *id = tl_sevir_catalog_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
     if (id && !*id)
         abort();
     tl_named thresholds = tl_choose_thresholds(ctx, (tl_echo)(size % TL_ECHOES), text);
@@ -229,7 +229,7 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
 {
     const char *path = write_file("input.yaml", text, size);
-    const json_t *settings = tl_settings_read(ctx, &path, 1), *stages = tl_stage_names(ctx, settings);
+    const json_t *settings = tl_command_line_settings(ctx, &path, 1), *stages = tl_stage_names(ctx, settings);
     if (json_array_size(stages) > 0)
         settings = tl_stage_settings(
             ctx, settings, json_string_value(json_array_get(stages, size % json_array_size(stages))));
@@ -240,7 +240,7 @@ static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
     }
     tl_recover(ctx);
     if (strchr(text, '=') && !strchr(text, '/'))
-        tl_recipe_new(ctx, tl_settings_read(ctx, &text, 1), NULL, 0);
+        tl_recipe_new(ctx, tl_command_line_settings(ctx, &text, 1), NULL, 0);
 }
 
 /* Large grids would only be slow. */

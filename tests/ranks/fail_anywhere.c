@@ -18,67 +18,67 @@ typedef struct {
 
 static void fill(buffers *b, int round)
 {
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     memset(b, 0, sizeof *b);
-    b->loss = team.rank + round;
+    b->loss = comm.rank + round;
     for (int i = 0; i < COUNT; i++)
-        b->sums[0][i] = b->sums[1][i] = b->sums[2][i] = b->own[i] = b->spread[team.rank][i] = (float)b->loss;
+        b->sums[0][i] = b->sums[1][i] = b->sums[2][i] = b->own[i] = b->spread[comm.rank][i] = (float)b->loss;
 }
 
-static void make_call(tl_work *w, buffers *b, int call, int round)
+static void make_call(tl_workspace *w, buffers *b, int call, int round)
 {
     tl_ctx *ctx = w->ctx;
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     tl_message messages[MAX_RANKS];
-    for (int rank = 0; rank < team.size; rank++)
+    for (int rank = 0; rank < comm.size; rank++)
         messages[rank] = (tl_message){b->spread[rank], BYTES, rank};
 
     if (call == SUM_A || call == SUM_B || call == SUM_C)
-        tl_start_sum(w, b->sums[call == SUM_A ? 0 : call - SUM_B + 1], COUNT);
+        tl_comm_start_sum(w, b->sums[call == SUM_A ? 0 : call - SUM_B + 1], COUNT);
     if (call == HALO)
-        tl_exchange(w, &(tl_message){b->own, BYTES, (team.rank + 1) % team.size},
-                    &(tl_message){b->halo, BYTES, (team.rank + team.size - 1) % team.size}, 1);
+        tl_comm_exchange(w, &(tl_message){b->own, BYTES, (comm.rank + 1) % comm.size},
+                         &(tl_message){b->halo, BYTES, (comm.rank + comm.size - 1) % comm.size}, 1);
     if (call == FINISH)
-        tl_finish_sums(w);
+        tl_comm_finish_sums(w);
     if (call == SPREAD)
-        tl_spread(w, messages, team.size);
-    if (call == GATHER && !tl_leads())
-        tl_team_send(ctx, b->own, BYTES, 0);
-    for (int rank = 1; call == GATHER && tl_leads() && rank < team.size; rank++)
-        tl_team_receive(ctx, b->gathered[rank], BYTES, rank);
+        tl_comm_spread(w, messages, comm.size);
+    if (call == GATHER && !tl_comm_is_root())
+        tl_comm_send(ctx, b->own, BYTES, 0);
+    for (int rank = 1; call == GATHER && tl_comm_is_root() && rank < comm.size; rank++)
+        tl_comm_receive(ctx, b->gathered[rank], BYTES, rank);
     if (call == LOSS)
-        tl_team_sum(ctx, &b->loss, 1);
+        tl_comm_sum(ctx, &b->loss, 1);
     if (call == SHARE)
-        b->shared = tl_json_int(tl_team_share(ctx, tl_json_own(ctx, json_pack("{si}", "n", round))), "n", -1);
+        b->shared = tl_json_int(tl_comm_share(ctx, tl_json_own(ctx, json_pack("{si}", "n", round))), "n", -1);
     if (call == END)
-        tl_team_settle(ctx);
+        tl_comm_settle(ctx);
 }
 
 static bool is_right(const buffers *b, int round)
 {
-    tl_team team = tl_own_team();
-    int total = team.size * round + team.size * (team.size - 1) / 2;
-    int previous = (team.rank + team.size - 1) % team.size;
+    tl_comm comm = tl_comm_own();
+    int total = comm.size * round + comm.size * (comm.size - 1) / 2;
+    int previous = (comm.rank + comm.size - 1) % comm.size;
     bool right = b->loss == total && b->shared == round && b->halo[COUNT - 1] == (float)(previous + round);
     for (int i = 0; i < SUMS; i++)
         right &= b->sums[i][COUNT - 1] == (float)total;
-    for (int rank = 0; rank < team.size; rank++) {
+    for (int rank = 0; rank < comm.size; rank++) {
         right &= b->spread[rank][COUNT - 1] == (float)(rank + round);
-        right &= !tl_leads() || rank == 0 || b->gathered[rank][COUNT - 1] == (float)(rank + round);
+        right &= !tl_comm_is_root() || rank == 0 || b->gathered[rank][COUNT - 1] == (float)(rank + round);
     }
     return right;
 }
 
 /* `culprit` is a rank, or the number of ranks for all of them. */
-static void try_failure(tl_work *w, buffers *b, int culprit, int fatal_call, int round)
+static void try_failure(tl_workspace *w, buffers *b, int culprit, int fatal_call, int round)
 {
     tl_ctx *ctx = w->ctx;
-    tl_team team = tl_own_team();
+    tl_comm comm = tl_comm_own();
     const char *cause = tl_format(ctx, "the failure of round %d.", round);
     bool passed_loss = false;
     fill(b, -round);
     for (int call = 0; call < CALLS; call++) {
-        if (call == fatal_call && (culprit == team.rank || culprit == team.size))
+        if (call == fatal_call && (culprit == comm.rank || culprit == comm.size))
             tl_fail(ctx, "%s", cause);
         make_call(w, b, call, round);
         passed_loss |= call == LOSS && tl_ok(ctx);
@@ -86,7 +86,7 @@ static void try_failure(tl_work *w, buffers *b, int culprit, int fatal_call, int
 
     bool failed = !tl_ok(ctx);
     const char *message = tl_recover(ctx);
-    bool regrouped = tl_team_regroup(ctx);
+    bool regrouped = tl_comm_regroup(ctx);
     tl_check(ctx, failed && strstr(message, cause), "round %d ended with '%s'", round, message);
     tl_check(ctx, passed_loss == (fatal_call > LOSS), "round %d stopped at the wrong sum", round);
     tl_check(ctx, regrouped, "round %d did not regroup", round);
@@ -100,26 +100,26 @@ static void try_failure(tl_work *w, buffers *b, int culprit, int fatal_call, int
 int main(void)
 {
     tl_ctx context = {0}, *ctx = &context;
-    tl_team_start(ctx);
-    tl_check(ctx, tl_own_team().size > 1 && tl_own_team().size <= MAX_RANKS, "needs 2 to %d ranks",
+    tl_comm_start(ctx);
+    tl_check(ctx, tl_comm_own().size > 1 && tl_comm_own().size <= MAX_RANKS, "needs 2 to %d ranks",
              MAX_RANKS);
-    tl_placement on = tl_place(ctx, (tl_wish){"cpu", "fp32", 1, false, 0, 1});
-    tl_team_connect(ctx, on);
+    tl_placement on = tl_device_place(ctx, (tl_device_request){"cpu", "fp32", 1, false, 0, 1});
+    tl_comm_connect(ctx, on);
     /* Else the first failure could find a rank still connecting, which would then leave. */
-    tl_team_settle(ctx);
+    tl_comm_settle(ctx);
     buffers *b = TL_NEW(ctx, buffers, 1);
-    tl_work w = {ctx, on, .block = (char *)b};
+    tl_workspace w = {ctx, on, .block = (char *)b};
 
     int rounds = 0;
-    for (int culprit = 0; culprit <= tl_own_team().size; culprit++)
+    for (int culprit = 0; culprit <= tl_comm_own().size; culprit++)
         for (int call = 0; call < CALLS && tl_ok(ctx); call++)
             try_failure(&w, b, culprit, call, ++rounds);
 
-    tl_team_settle(ctx);
-    if (tl_leads())
+    tl_comm_settle(ctx);
+    if (tl_comm_is_root())
         puts(tl_ok(ctx) ? tl_format(ctx, "%d rounds", rounds) : ctx->message);
     fflush(stdout);
     tl_ctx_close(ctx);
-    tl_team_end(ctx);
+    tl_comm_end(ctx);
     return (int)ctx->status;
 }

@@ -68,7 +68,7 @@ const char *device_name(void)
 
 tl_placement test_placement(void)
 {
-    return tl_place(ctx, (tl_wish){device_name(), .precision = "fp32"});
+    return tl_device_place(ctx, (tl_device_request){device_name(), .precision = "fp32"});
 }
 
 tl_placement gpu_or_emulator(ts_dtype products)
@@ -114,13 +114,13 @@ array read_npz(const char *path, const char *name)
         assert_non_null(strstr(header, "'fortran_order': False"));
         static const char *const types[] = {
             [TL_U8] = "|b1", [TL_I32] = "<i4", [TL_I64] = "<i8", [TL_F32] = "<f4", [TL_F64] = "<f8"};
-        tl_number_type type = TL_U8;
+        tl_dtype type = TL_U8;
         while (type < TL_F64 && !(types[type] && strstr(header, types[type])))
             type++;
-        result.count = (status.size - start) / tl_number_size(type);
+        result.count = (status.size - start) / tl_dtype_size(type);
         result.values = TL_NEW(ctx, double, result.count);
         for (size_t i = 0; i < result.count; i++)
-            result.values[i] = tl_number_at(bytes + start, type, i);
+            result.values[i] = tl_dtype_read(bytes + start, type, i);
     }
     zip_discard(zip);
     return result;
@@ -185,7 +185,7 @@ tl_job *open_job(tl_purpose purpose, const char *checkpoint, const char *setting
     for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         words[count++] = word;
     tl_job *job = tl_job_new(ctx, purpose, checkpoint ? tl_checkpoint_open(ctx, checkpoint) : NULL,
-                             tl_settings_read(ctx, words, count), 0);
+                             tl_command_line_settings(ctx, words, count), 0);
     assert_ok();
     return job;
 }

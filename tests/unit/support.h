@@ -3,8 +3,8 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "kernels/device.h"
 #include "job/job.h"
+#include "kernels/device.h"
 
 #include <cmocka.h>
 

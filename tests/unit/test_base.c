@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "formats/pickle.h"
 #include "geo/harmonics.h"
+#include "optim/schedule.h"
 #include "track/http.h"
 #include "track/journal.h"
-#include "optim/schedule.h"
 
 static void an_exception_of_libtorch_becomes_an_error_that_sticks(void **state)
 {
@@ -107,8 +107,8 @@ static void half_precision_is_decoded(void **state)
     const uint16_t halves[] = {0x3c00, 0xc500, 0x0001, 0x7bff, 0x7c00, 0xbfc0};
     const double expected[] = {1, -5, 0x1p-24, 65504, INFINITY};
     for (size_t i = 0; i < TL_COUNT(expected); i++)
-        assert_true(tl_number_at(halves, TL_F16, i) == expected[i]);
-    assert_true(tl_number_at(halves, TL_BF16, 5) == -1.5);
+        assert_true(tl_dtype_read(halves, TL_F16, i) == expected[i]);
+    assert_true(tl_dtype_read(halves, TL_BF16, 5) == -1.5);
 }
 
 static void a_draft_that_fails_leaves_the_old_file_alone(void **state)

@@ -77,14 +77,14 @@ static void the_tree_finds_what_a_full_search_finds(void **state)
 {
     (void)state;
     const tl_dataset *globe = regular_globe(18);
-    const tl_tree *tree = tl_tree_new(ctx, globe->places, globe->n_points);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, globe->places, globe->n_points);
     tl_random random = tl_random_stream(1, 0);
     for (int trial = 0; trial < 300; trial++) {
         double latitude = tl_random_uniform(&random, -M_PI / 2, M_PI / 2);
         tl_vec place = tl_unit(latitude, tl_random_uniform(&random, 0, 7));
         tl_neighbour near[40];
         size_t k = 1 + tl_random_index(&random, TL_COUNT(near)), nearer = 0, as_near = 0;
-        assert_int_equal(tl_nearest(tree, place, k, INFINITY, near), k);
+        assert_int_equal(tl_kdtree_nearest(tree, place, k, INFINITY, near), k);
         for (size_t i = 0; i < globe->n_points; i++) {
             nearer += tl_chord(place, globe->places[i]) < near[k - 1].chord - 1e-12;
             as_near += tl_chord(place, globe->places[i]) < near[k - 1].chord + 1e-12;
@@ -98,14 +98,14 @@ static void thinning_equals_explicit_strides(void **state)
     (void)state;
     const tl_dataset *region = rotated_box(50, 5, 0.3, 0.01, 13, 17).dataset;
     for (int thinning = 2; thinning <= 7; thinning++) {
-        tl_part part = tl_thin(ctx, region, thinning);
+        tl_part part = tl_cutout_thin(ctx, region, thinning);
         size_t count = 0;
         for (int row = 0; row < 13; row += thinning)
             for (int column = 0; column < 17; column += thinning)
                 assert_int_equal(part.index[count++], row * 17 + column);
         assert_true(part.count == count && part.rows * part.columns == count);
     }
-    tl_thin(ctx, rotated_box(50, 5, 0, 0.01, 1, 3).dataset, 1);
+    tl_cutout_thin(ctx, rotated_box(50, 5, 0, 0.01, 1, 3).dataset, 1);
     assert_error("has 3 points");
 }
 
@@ -118,8 +118,9 @@ static void cutouts_equal_anemois(void **state)
         double distance = i % 2 ? NAN : 0;
         const char *name = tl_format(ctx, "thin%d_%s", 1 + i / 2, i % 2 ? "default" : "min0"),
                    *path = shared("anemoi/data/cutout.npz");
-        tl_part region = tl_thin(ctx, regional, 1 + i / 2);
-        const tl_grid *grid = tl_grid_new(ctx, global, tl_cutout(ctx, global, &region, &distance), region);
+        tl_part region = tl_cutout_thin(ctx, regional, 1 + i / 2);
+        const tl_cutout *grid =
+            tl_cutout_new(ctx, global, tl_cutout_mask(ctx, global, &region, &distance), region);
         array latitudes = read_npz(path, tl_format(ctx, "%s/latitudes", name)),
               longitudes = read_npz(path, tl_format(ctx, "%s/longitudes", name));
         assert_int_equal(grid->count, latitudes.count);
@@ -136,8 +137,8 @@ static void a_cutout_removes_just_the_global_points_inside(void **state)
                          rotated_box(-90, 0, 1, 0.05, 8, 8),
                          rotated_box(61, 1, -0.4, 0.5 / TL_EARTH_KM, 500, 400)};
     for (size_t b = 0; b < TL_COUNT(boxes); b++) {
-        tl_part region = tl_thin(ctx, boxes[b].dataset, 1);
-        const bool *keep = tl_cutout(ctx, globe, &region, &(double){0});
+        tl_part region = tl_cutout_thin(ctx, boxes[b].dataset, 1);
+        const bool *keep = tl_cutout_mask(ctx, globe, &region, &(double){0});
         size_t removed = 0;
         for (size_t i = 0; i < globe->n_points; i++) {
             assert_int_equal(keep[i], distance_in_box(boxes[b], globe->places[i]) > 1);
@@ -150,9 +151,9 @@ static void a_cutout_removes_just_the_global_points_inside(void **state)
 static tl_graph *build_on(const tl_dataset *globe, const tl_dataset *regional, tl_graph_settings settings,
                           const tl_graph *base)
 {
-    tl_part region = regional ? tl_thin(ctx, regional, 1) : (tl_part){0};
-    const tl_grid *grid =
-        tl_grid_new(ctx, globe, regional ? tl_cutout(ctx, globe, &region, &(double){0}) : NULL, region);
+    tl_part region = regional ? tl_cutout_thin(ctx, regional, 1) : (tl_part){0};
+    const tl_cutout *grid = tl_cutout_new(
+        ctx, globe, regional ? tl_cutout_mask(ctx, globe, &region, &(double){0}) : NULL, region);
     tl_graph *graph =
         tl_graph_build(ctx, tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count),
                        region.count, &settings, base);

@@ -25,10 +25,10 @@ static codes_handle *first_message(const char *path)
     return tl_own(ctx, message, delete_message);
 }
 
-static codes_handle *written(tl_grib_out *grid, tl_grib_label label, const float *values)
+static codes_handle *written(tl_grib_writer *grid, tl_grib_label label, const float *values)
 {
     tl_draft *file = tl_draft_open(ctx, temporary("out.grib2"));
-    tl_grib_out_write(ctx, grid, file, label, values);
+    tl_grib_writer_write(ctx, grid, file, label, values);
     tl_draft_publish(ctx, file);
     assert_ok();
     return first_message(temporary("out.grib2"));
@@ -88,8 +88,8 @@ static void assert_round_trip(field given, const char *keys)
         indices[i] = (float)i;
         given.longitudes[i] = fmod(given.longitudes[i] + 720, 360);
     }
-    tl_grib_out *grid =
-        tl_grib_out_new(ctx, given.latitudes, given.longitudes, given.count, given.rows, given.columns);
+    tl_grib_writer *grid =
+        tl_grib_writer_new(ctx, given.latitudes, given.longitudes, given.count, given.rows, given.columns);
     if (!tl_ok(ctx))
         fail_msg("%s, %zu by %zu: %s", keys, given.rows, given.columns, ctx->message);
     codes_handle *message = written(grid, (tl_grib_label){&temperature, START, HOUR, HOUR, 0, 0}, indices);
@@ -236,7 +236,7 @@ static void other_points_are_refused(void **state)
     (void)state;
     field all = made("GRIB2", "");
     all.latitudes[35] += 0.1;
-    assert_null(tl_grib_out_new(ctx, all.latitudes, all.longitudes, all.count, all.rows, all.columns));
+    assert_null(tl_grib_writer_new(ctx, all.latitudes, all.longitudes, all.count, all.rows, all.columns));
     assert_error("would move a point by 11.1 km); write netCDF");
     tl_random random = tl_random_stream(2, 0);
     for (size_t count = 1; count < 100; count++) {
@@ -245,15 +245,15 @@ static void other_points_are_refused(void **state)
             all.latitudes[i] = count % 3 ? 15.0 * (double)tl_random_index(&random, 13) - 90 : 0;
             all.longitudes[i] = count % 9 ? 15.0 * (double)tl_random_index(&random, 24) : 0;
         }
-        assert_null(tl_grib_out_new(ctx, all.latitudes, all.longitudes, count, count % 5 ? 0 : 5,
-                                    count % 5 ? 0 : count / 5));
+        assert_null(tl_grib_writer_new(ctx, all.latitudes, all.longitudes, count, count % 5 ? 0 : 5,
+                                       count % 5 ? 0 : count / 5));
         assert_error("write netCDF");
     }
 }
 
-static tl_grib_out *small_grid(void)
+static tl_grib_writer *small_grid(void)
 {
-    return tl_grib_out_new(ctx, (double[]){51, 51, 50, 50}, (double[]){1, 2, 1, 2}, 4, 2, 2);
+    return tl_grib_writer_new(ctx, (double[]){51, 51, 50, 50}, (double[]){1, 2, 1, 2}, 4, 2, 2);
 }
 
 static void variables_get_their_parameter_level_and_units(void **state)
@@ -287,10 +287,10 @@ static void variables_get_their_parameter_level_and_units(void **state)
                  {"tcc", "%", 30, 2, "paramId=228164"},
                  {"10fg", "m s-1", 1, 2, "paramId=49,stepType=max,stepRange=6-12"},
                  {"ssrd", "J m-2", 1, 2, "paramId=169,stepType=accum"}};
-    tl_grib_out *grid = small_grid();
+    tl_grib_writer *grid = small_grid();
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_variable variable = {cases[c].name, .stdev = cases[c].stdev, .meaning = {.units = cases[c].units}};
-        tl_grib_out_check(ctx, &variable);
+        tl_grib_writer_check(ctx, &variable);
         codes_handle *message = written(grid, (tl_grib_label){&variable, START, 12L * HOUR, 6L * HOUR, 0, 0},
                                         (float[]){0, 1, 2, 3});
         assert_keys(message, cases[c].keys);
@@ -306,10 +306,10 @@ static void variables_get_their_parameter_level_and_units(void **state)
                                            {"vo_850", "s", "is in s**-1"},
                                            {"", "", "no parameter"}};
     for (size_t w = 0; w < TL_COUNT(wrong); w++) {
-        tl_grib_out_check(ctx, &(tl_variable){wrong[w][0], .meaning = {.units = wrong[w][1]}});
+        tl_grib_writer_check(ctx, &(tl_variable){wrong[w][0], .meaning = {.units = wrong[w][1]}});
         assert_error(wrong[w][2]);
     }
-    tl_grib_out_check(ctx, &(tl_variable){"t_300", .meaning = {.units = "K", .level_type = "pt"}});
+    tl_grib_writer_check(ctx, &(tl_variable){"t_300", .meaning = {.units = "K", .level_type = "pt"}});
     assert_error("level of the type pt");
 }
 
@@ -339,7 +339,7 @@ static void times_periods_and_members_are_labelled(void **state)
                   "step=1000,dataType=cf,number=0,numberOfForecastsInEnsemble=8,paramId=167"},
                  {{&rain, START, 3L * HOUR, HOUR, 7, 8},
                   "dataType=pf,number=7,stepRange=0-3,paramId=228,productDefinitionTemplateNumber=11"}};
-    tl_grib_out *grid = small_grid();
+    tl_grib_writer *grid = small_grid();
     for (size_t c = 0; c < TL_COUNT(cases); c++)
         assert_keys(written(grid, cases[c].label, (float[]){0, 1, 2, 3}), cases[c].keys);
 }
@@ -347,7 +347,7 @@ static void times_periods_and_members_are_labelled(void **state)
 static void nan_becomes_a_bitmap_and_nothing_else_does(void **state)
 {
     (void)state;
-    tl_grib_out *grid = small_grid();
+    tl_grib_writer *grid = small_grid();
     tl_grib_label label = {&temperature, START, HOUR, HOUR, 0, 0};
     codes_handle *message = written(grid, label, (float[]){9999, NAN, -0.25F, 9998.5F});
     assert_keys(message, "numberOfMissing=1");
@@ -355,8 +355,8 @@ static void nan_becomes_a_bitmap_and_nothing_else_does(void **state)
     assert_memory_equal(decoded(message).values, ((double[]){9999, 7, -0.25, 9998.5}), 4 * sizeof(double));
     assert_keys(written(grid, label, (float[]){NAN, NAN, NAN, NAN}), "numberOfMissing=4");
     assert_keys(written(grid, label, (float[]){5, 5, 5, 5}), "numberOfMissing=0,min=5,max=5");
-    tl_grib_out_write(ctx, grid, tl_draft_open(ctx, temporary("other.grib2")), label,
-                      (float[]){1, INFINITY, 2, 3});
+    tl_grib_writer_write(ctx, grid, tl_draft_open(ctx, temporary("other.grib2")), label,
+                         (float[]){1, INFINITY, 2, 3});
     assert_error("infinite values of 2t");
 }
 

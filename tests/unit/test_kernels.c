@@ -1,11 +1,11 @@
 /* The kernels against the same equations in ordinary operators: each set of the CPU's, and those for CUDA. */
 #include "support.h"
 
-#include "kernels/selftest.h"
 #include "kernels/reference.h"
+#include "kernels/selftest.h"
 #include "kernels/window.h"
-#include "parallel/comm.h"
 #include "optim/lora.h"
+#include "parallel/comm.h"
 
 enum { MAX_PLACES = 8 };
 
@@ -30,7 +30,7 @@ static void check_everywhere(tl_checked which, const tl_problem *problems, size_
             for (uint64_t turn = 0; turn < turns; turn++) {
                 tl_problem problem = problems[p];
                 problem.seed += turn;
-                double error = tl_kernel_error(ctx, places[i], which, problem);
+                double error = tl_selftest_error(ctx, places[i], which, problem);
                 assert_ok();
                 if (!(error < (places[i].products == TS_BFLOAT16 ? 2e-2 : 2e-5)))
                     fail_msg("%s (place %zu): problem %zu, turn %d is off by %g", places[i].kernels->name, i,
@@ -90,7 +90,7 @@ static void the_check_at_start_up_notices_any_kernel_that_fails(void **state)
 {
     (void)state;
     tl_placement on = gpu_or_emulator(TS_BFLOAT16);
-    tl_check_kernels(ctx, on);
+    tl_selftest_kernels(ctx, on);
     assert_ok();
     tl_kernels broken = *on.kernels;
     on.kernels = &broken;
@@ -102,12 +102,12 @@ static void the_check_at_start_up_notices_any_kernel_that_fails(void **state)
         double worst = 0;
         for (tl_checked which = 0; which < TL_CHECKS; which++)
             for (uint64_t seed = 1; seed <= 2 && worst <= 0.1; seed++)
-                worst = fmax(worst, tl_kernel_error(ctx, on, which, (tl_problem){seed, 20, 2, 4, 5}));
+                worst = fmax(worst, tl_selftest_error(ctx, on, which, (tl_problem){seed, 20, 2, 4, 5}));
         assert_true(worst > 0.1);
         *all[k] = right;
     }
     broken.combine = do_nothing;
-    tl_check_kernels(ctx, on);
+    tl_selftest_kernels(ctx, on);
     assert_error("kernels for sums of rows differ from their plain version");
 }
 
@@ -129,20 +129,20 @@ static void the_check_at_start_up_covers_each_form_of_attention(void **state)
     broken.attention_targets = attend_unless_broken;
     on.kernels = &broken;
     for (broken_form = 0; broken_form < TL_FORMS; broken_form++) {
-        tl_check_kernels(ctx, on);
+        tl_selftest_kernels(ctx, on);
         assert_error("kernels for attention differ from their plain version");
     }
 }
 
-static tl_work some_work(tl_placement on)
+static tl_workspace some_work(tl_placement on)
 {
-    tl_work w = {ctx, on, .tile_rows = 100, .peak = {.scratch = 8 << 20}};
-    tl_work_begin(&w);
+    tl_workspace w = {ctx, on, .tile_rows = 100, .peak = {.scratch = 8 << 20}};
+    tl_workspace_begin(&w);
     return w;
 }
 
-static tl_matrix random_matrix(tl_work *w, tl_random *random, int64_t rows, int64_t columns, ts_dtype type,
-                               double size)
+static tl_matrix random_matrix(tl_workspace *w, tl_random *random, int64_t rows, int64_t columns,
+                               ts_dtype type, double size)
 {
     tl_matrix m = tl_take(w, rows, columns, type, true);
     tl_copy(ctx, tl_view(w, m),
@@ -155,7 +155,7 @@ static tl_matrix random_matrix(tl_work *w, tl_random *random, int64_t rows, int6
 static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
 {
     enum { NODES = 200, EDGES = 6 * NODES, C = 32 };
-    tl_work w = some_work(on);
+    tl_workspace w = some_work(on);
     tl_random random = tl_random_stream(5, 0);
     int32_t *source = TL_NEW(ctx, int32_t, EDGES), *target = TL_NEW(ctx, int32_t, EDGES);
     for (int32_t e = 0; e < EDGES; e++) {
@@ -184,8 +184,10 @@ static void attention_does_not_depend_on_the_number_of_threads(void **state)
 {
     (void)state;
     int before = ts_threads();
-    tl_tensor one = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 1}), 1, false);
-    tl_tensor three = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 3}), 1, false);
+    tl_tensor one =
+        attention_gradients(tl_device_place(ctx, (tl_device_request){"cpu", "fp32", .threads = 1}), 1, false);
+    tl_tensor three =
+        attention_gradients(tl_device_place(ctx, (tl_device_request){"cpu", "fp32", .threads = 3}), 1, false);
     ts_set_threads(before);
     assert_true(relative_error(one, three, 1) == 0);
     assert_true(relative_error(one, TL_OP("zeros_like", TL_T(one)), 1) > 0.1);
@@ -194,7 +196,7 @@ static void attention_does_not_depend_on_the_number_of_threads(void **state)
 static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys(void **state)
 {
     (void)state;
-    const tl_placement places[] = {tl_place(ctx, (tl_wish){"cpu", "bf16", .threads = 0}),
+    const tl_placement places[] = {tl_device_place(ctx, (tl_device_request){"cpu", "bf16", .threads = 0}),
                                    gpu_or_emulator(TS_BFLOAT16)};
     for (size_t i = 0; i < TL_COUNT(places); i++) {
         tl_tensor gradients = attention_gradients(places[i], 300, true);
@@ -205,7 +207,8 @@ static void huge_logits_with_equal_messages_give_no_gradient_to_queries_and_keys
 static void logits_far_apart_give_the_cpus_gradients_on_a_gpu(void **state)
 {
     (void)state;
-    tl_tensor expected = attention_gradients(tl_place(ctx, (tl_wish){"cpu", "fp32", .threads = 0}), 6, false);
+    tl_tensor expected =
+        attention_gradients(tl_device_place(ctx, (tl_device_request){"cpu", "fp32", .threads = 0}), 6, false);
     assert_true(relative_error(attention_gradients(gpu_or_emulator(TS_FLOAT32), 6, false), expected, 1) <
                 1e-4);
 }
@@ -239,7 +242,7 @@ static void window_attention_equals_masked_full_attention(void **state)
     static const int64_t cases[][3] = {{1, 1, 0},     {50, 2, 0},   {128, 4, 1},
                                        {129, 1, 128}, {401, 2, 37}, {300, 4, TL_MAX_NODES}};
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
-        tl_work w = some_work(test_placement());
+        tl_workspace w = some_work(test_placement());
         int64_t nodes = cases[c][0];
         tl_window window = {cases[c][1], cases[c][2], 0};
         tl_random random = tl_random_stream(c, 2);
@@ -284,14 +287,14 @@ static void flash_attention_equals_the_plain_version_in_any_tile(void **state)
     for (uint64_t seed = 0; seed < 40; seed++) {
         tl_problem problem = {seed, 1 + (int64_t)tl_random_index(&random, 12), 2, 8,
                               (int64_t)tl_random_index(&random, 30)};
-        assert_true(tl_kernel_error(ctx, on, TL_CHECK_WINDOW, problem) < 2e-2);
+        assert_true(tl_selftest_error(ctx, on, TL_CHECK_WINDOW, problem) < 2e-2);
     }
 }
 
 /* A trial goes through a tile in the middle, and counts the launches. */
 static tl_total window_launches(ts_dtype products, int64_t width)
 {
-    tl_work w = {ctx, gpu_or_emulator(products), .tile_rows = 4096};
+    tl_workspace w = {ctx, gpu_or_emulator(products), .tile_rows = 4096};
     tl_matrix own = tl_take(&w, 4096, 4 * width, products, true),
               keys = tl_take(&w, 20000, 4 * width, products, true);
     tl_window_forward(&w, (tl_window){4, 512, 8192}, (tl_operands){own, keys, keys, own}, false);
@@ -310,11 +313,11 @@ static void a_tile_is_one_call_of_flash_attention_on_the_keys_in_reach(void **st
 static void adapters_learn_as_autograd_would_have_them(void **state)
 {
     (void)state;
-    tl_work w = some_work(test_placement());
+    tl_workspace w = some_work(test_placement());
     tl_random random = tl_random_stream(4, 0);
     tl_tensor weight = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
     tl_tensor target = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
-    const tl_adapter *adapter = tl_adapter_new(&w, 9, 14, 3, 2, 1, 1);
+    const tl_lora *adapter = tl_lora_new(&w, 9, 14, 3, 2, 1, 1);
     tl_copy(ctx, adapter->tensors[TL_START], weight);
     tl_tensor t[TL_ADAPTER_TENSORS], merged = {0};
     for (int i = 0; i < TL_ADAPTER_TENSORS; i++)
@@ -325,12 +328,12 @@ static void adapters_learn_as_autograd_would_have_them(void **state)
         tl_adamw adamw = {0.05, 0.9, 0.95, 1e-2, 0.1, 32, step};
         merged = tl_add(ctx, t[TL_START], tl_scale(ctx, TL_OP("mm", TL_T(t[TL_UP]), TL_T(t[TL_DOWN])), 2));
         assert_true(relative_error(weight, merged, 1) < 1e-5);
-        tl_backward(ctx, TL_OP("sum", TL_T(tl_squared_error(ctx, merged, target))));
+        tl_backward(ctx, TL_OP("sum", TL_T(tl_reference_squared_error(ctx, merged, target))));
         for (int i = TL_DOWN; i <= TL_UP; i += TL_UP - TL_DOWN) {
-            tl_adamw_plain(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
+            tl_reference_adamw(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
             TL_OP("zero_", TL_T(tl_gradient(ctx, t[i])));
         }
-        tl_adapter_update(&w, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
+        tl_lora_update(&w, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
     }
     assert_true(relative_error(merged, t[TL_START], 1) > 0.05);
 }
@@ -341,9 +344,9 @@ static void nccl_passes_its_trial(void **state)
     (void)state;
     if (test_placement().device != TS_CUDA)
         skip();
-    tl_team_connect(ctx, test_placement());
+    tl_comm_connect(ctx, test_placement());
     assert_ok();
-    tl_team_end(ctx);
+    tl_comm_end(ctx);
 }
 
 int main(void)

@@ -1,8 +1,8 @@
 /* The sampler's arithmetic, on latents whose right answer is known. */
 #include "support.h"
 
-#include "nowcast/domain.h"
 #include "nowcast/diffusion.h"
+#include "nowcast/domain.h"
 
 #include <math.h>
 
@@ -70,12 +70,12 @@ static void tiles_add_up_to_the_field_wherever_it_is_wanted(void **state)
         bool *wanted = TL_NEW(ctx, bool, (size_t)rows * (size_t)columns);
         for (int i = 0; i < rows * columns; i++)
             wanted[i] = i == 0 || tl_random_index(&random, 30) == 0;
-        tl_mosaic mosaic = tl_mosaic_new(ctx, rows, columns, side, wanted, TS_CPU);
+        tl_nowcast_tiles mosaic = tl_nowcast_tiles_new(ctx, rows, columns, side, wanted, TS_CPU);
         tl_tensor field =
                       TL_OP("detach", TL_T(random_leaf(&random, TS_CPU, TL_SHAPE(1, rows, columns, 1), 1))),
                   sum = TL_OP("zeros_like", TL_T(field));
         for (int tile = 0; tile < mosaic.count; tile++)
-            tl_mosaic_blend(ctx, &mosaic, sum, tile, tl_mosaic_cut(ctx, &mosaic, field, tile));
+            tl_nowcast_tiles_blend(ctx, &mosaic, sum, tile, tl_nowcast_tiles_cut(ctx, &mosaic, field, tile));
         const float *off = tl_read(ctx, tl_sub(ctx, sum, field));
         assert_ok();
         for (int i = 0; i < rows * columns; i++)

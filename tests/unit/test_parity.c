@@ -30,7 +30,7 @@ static fixture load(fixture_files files)
                  tl_optimiser_new(ctx, job),
                  tl_format(ctx, "%s/expected.npz", files.folder),
                  {TL_NEW(ctx, int64_t, 2), (size_t)files.samples, files.steps}};
-    tl_estimate estimate = tl_budget_new(ctx, job, f.optimiser, 0).fastest;
+    tl_estimate estimate = tl_memory_plan_new(ctx, job, f.optimiser, 0).fastest;
     estimate.trial.peak.scratch += 16 << 20;
     estimate.trial.host_size = files.emulated ? 1 << 20 : 0;
     tl_job_allocate(ctx, job, f.optimiser, &estimate);
@@ -72,9 +72,9 @@ static const fixture_files
 static array stored_noise;
 static int stored_members;
 
-static void draw_stored(tl_work *w, tl_supply *supply, int lead, int member, tl_noise_job job)
+static void draw_stored(tl_workspace *w, tl_provider *provider, int lead, int member, tl_noise_job job)
 {
-    (void)supply;
+    (void)provider;
     size_t size = (size_t)(job.out.rows * job.out.columns),
            first = (size_t)((lead - 1) * stored_members + member) * size;
     assert_true(first + size <= stored_noise.count);
@@ -85,19 +85,19 @@ static void draw_stored(tl_work *w, tl_supply *supply, int lead, int member, tl_
             tl_from_floats(ctx, values, TS_CPU, TL_SHAPE(job.out.rows, job.out.columns)));
 }
 
-static tl_supply *supply_for(fixture f, bool again)
+static tl_provider *supply_for(fixture f, bool again)
 {
     tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps,
                       .again = again};
-    tl_supply *supply = tl_loader_supply(
+    tl_provider *provider = tl_loader_supply(
         tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
     stored_noise = read_npz(f.expected, "noise");
     stored_members = f.job->recipe->ensemble.members;
-    if (supply && stored_noise.count >=
-                      (size_t)(f.samples.steps * stored_members * f.job->network->spec->noise.channels) *
-                          f.job->network->graphs->mesh.count)
-        supply->draw = draw_stored;
-    return supply;
+    if (provider && stored_noise.count >=
+                        (size_t)(f.samples.steps * stored_members * f.job->network->config->noise.channels) *
+                            f.job->network->graphs->mesh.count)
+        provider->draw = draw_stored;
+    return provider;
 }
 
 typedef struct {
@@ -107,7 +107,7 @@ typedef struct {
     double error;
 } comparison;
 
-static void compare_lead(tl_work *w, tl_lead lead, void *payload)
+static void compare_lead(tl_workspace *w, tl_lead lead, void *payload)
 {
     comparison *c = payload;
     size_t size = (size_t)(lead.forecast.rows * lead.forecast.columns);
@@ -126,25 +126,25 @@ static void compare_lead(tl_work *w, tl_lead lead, void *payload)
 static double forecast_error(fixture f)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_supply *supply = supply_for(f, false);
+    tl_provider *provider = supply_for(f, false);
     comparison c = {f, read_npz(f.expected, "rollout_norm"), 0, NAN};
     for (; c.sample < f.samples.count; c.sample++)
         tl_rollout_forecast(
-            &f.job->work, f.job->domains->model, supply,
+            &f.job->work, f.job->domains->model, provider,
             (tl_forecaster){f.samples.steps, true, compare_lead, &c, 0, f.job->recipe->ensemble.members});
     tl_scope_close(ctx, scope);
     return c.error;
 }
 
 /* Adds to the gradients. The supply may be NULL. */
-static double loss_from(fixture f, tl_supply *supply)
+static double loss_from(fixture f, tl_provider *provider)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_work *w = &f.job->work;
-    supply = supply ? supply : supply_for(f, f.job->plan.reread);
+    tl_workspace *w = &f.job->work;
+    provider = provider ? provider : supply_for(f, f.job->plan.reread);
     tl_matrix losses = tl_take_losses(w, f.job->domains->model);
     for (size_t s = 0; s < f.samples.count; s++)
-        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, supply, f.samples.steps,
+        tl_rollout_gradients(w, f.job->domains->model, &f.job->plan, provider, f.samples.steps,
                              1 / (double)f.samples.count, losses, (tl_listener){0});
     double value = tl_item(ctx, TL_OP("sum", TL_T(tl_view(w, losses))));
     w->used = (tl_mark){0};
@@ -168,7 +168,7 @@ static tl_tensor gradient_of(fixture f, const tl_parameter *p)
 static array expected_for(fixture f, const char *group, const tl_parameter *parameter)
 {
     const tl_checkpoint *base = f.job->base;
-    const tl_stored *own = tl_checkpoint_entry(base, parameter->name)->stored;
+    const tl_stored_tensor *own = tl_checkpoint_entry(base, parameter->name)->stored;
     array found = {0};
     for (size_t e = 0; found.count == 0 && e < base->n_entries; e++)
         if (base->entries[e].stored->where == own->where)
@@ -195,7 +195,7 @@ static double gradient_error(fixture f)
         array expected = expected_for(f, "grad", p);
         double difference =
             largest_difference(tl_read(ctx, gradient_of(f, p)), expected.values, expected.count);
-        if (is_key_bias(p) && !f.job->network->spec->qk_norm[tl_stage_at(f.job->network->spec, p->depth)])
+        if (is_key_bias(p) && !f.job->network->config->qk_norm[tl_stage_at(f.job->network->config, p->depth)])
             assert_true(difference < 1e-6);
         else
             error = fmax(error, difference / largest_size(expected));
@@ -466,14 +466,14 @@ static void frozen_parts_save_work_and_change_no_other_gradient(void **state)
 
 /* Replaces the targets of some points at lead 1. */
 typedef struct {
-    tl_supply supply, *data;
-    tl_work *work;
+    tl_provider provider, *data;
+    tl_workspace *work;
     tl_tensor values;
 } tampering;
 
-static tl_matrix borrow_tampered(tl_ctx *context, tl_supply *supply, int lead)
+static tl_matrix borrow_tampered(tl_ctx *context, tl_provider *provider, int lead)
 {
-    const tampering *t = (tampering *)supply;
+    const tampering *t = (tampering *)provider;
     tl_matrix data = t->data->borrow(context, t->data, lead);
     int64_t outputs = tl_size(ctx, t->values, 1);
     if (lead == 1)
@@ -482,13 +482,13 @@ static tl_matrix borrow_tampered(tl_ctx *context, tl_supply *supply, int lead)
     return data;
 }
 
-static void give_back_tampered(tl_supply *supply)
+static void give_back_tampered(tl_provider *provider)
 {
-    tl_supply *data = ((tampering *)supply)->data;
+    tl_provider *data = ((tampering *)provider)->data;
     data->give_back(data);
 }
 
-static void keep_forecast(tl_work *w, tl_lead lead, void *tensor)
+static void keep_forecast(tl_workspace *w, tl_lead lead, void *tensor)
 {
     tl_copy(ctx, *(tl_tensor *)tensor, tl_view(w, lead.forecast));
 }
@@ -501,7 +501,7 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
     const tl_model *model = f.job->domains->model;
     tl_tensor values =
         tl_zeros(ctx, f.job->work.on.device,
-                 TL_SHAPE((int64_t)model->graph->points.count, model->spec->variables.n_outputs));
+                 TL_SHAPE((int64_t)model->graph->points.count, model->config->variables.n_outputs));
     tl_rollout_forecast(&f.job->work, model, supply_for(f, false),
                         (tl_forecaster){1, true, keep_forecast, .payload = &values});
     double losses[2];
@@ -511,7 +511,7 @@ static void nan_targets_count_as_if_they_were_forecast_exactly(void **state)
                        supply_for(f, false),
                        &f.job->work,
                        i ? tl_scale(ctx, values, NAN) : values};
-        losses[i] = loss_from(f, &t.supply);
+        losses[i] = loss_from(f, &t.provider);
         gradients[i] = take_gradients(f);
     }
     assert_true(losses[0] == losses[1] && losses[0] < 0.99 * loss_with_gradients(f));

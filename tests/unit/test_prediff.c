@@ -51,7 +51,7 @@ static int64_t count_of(const tl_slot *slot)
 }
 
 /* `file` may be NULL. */
-static tl_net *new_net(tl_net_kind kind, const tl_prediff_shape *shape, const tl_released *file)
+static tl_net *new_net(tl_net_kind kind, const tl_prediff_shape *shape, const tl_pretrained *file)
 {
     tl_net *net = tl_net_declare(ctx, kind, shape);
     assert_ok();
@@ -232,7 +232,7 @@ static tl_prediff_shape shape_of(const json_t *s)
     return shape;
 }
 
-static void compare_function(const recorded_case *c, function f, const tl_released *file)
+static void compare_function(const recorded_case *c, function f, const tl_pretrained *file)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_net *net = new_net(kind_of[f], &c->shape, file);
@@ -248,7 +248,7 @@ static void compare_function(const recorded_case *c, function f, const tl_releas
     tl_scope_close(ctx, scope);
 }
 
-static void compare_step(const recorded_case *c, const tl_released *const *files)
+static void compare_step(const recorded_case *c, const tl_pretrained *const *files)
 {
     tl_diffusion diffusion = {.denoiser = new_net(TL_DENOISER, &c->shape, files[TL_DENOISER]),
                               .pass = {test_placement(), NULL},
@@ -267,12 +267,12 @@ static void compare_case(const char *folder, const json_t *settings)
     static const char *const needs[] = {"groups", "discriminator_channels", "denoiser", "alignment"};
     tl_scope scope = tl_scope_open(ctx);
     recorded_case c = {folder, settings, shape_of(settings), tl_json_int(settings, "samples", 0)};
-    tl_released opened[3];
-    const tl_released *files[4] = {0};
+    tl_pretrained opened[3];
+    const tl_pretrained *files[4] = {0};
     if (tl_json_at(settings, "imported")) {
         c.shape = (tl_prediff_shape){.vae = {.groups = c.shape.vae.groups,
                                              .discriminator_channels = c.shape.vae.discriminator_channels}};
-        size_t count = tl_released_open(ctx, folder, &c.shape, opened);
+        size_t count = tl_pretrained_open(ctx, folder, &c.shape, opened);
         assert_ok();
         assert_int_equal(count, 3);
         for (size_t i = 0; i < count; i++)
@@ -487,8 +487,8 @@ static void state_dictionaries_show_their_shape(void **state)
     (void)state;
     tl_prediff_shape s = paper;
     s.vae.groups = 2;
-    tl_released files[3];
-    size_t count = tl_released_open(ctx, FIXTURES, &s, files);
+    tl_pretrained files[3];
+    size_t count = tl_pretrained_open(ctx, FIXTURES, &s, files);
     assert_ok();
     assert_int_equal(count, 3);
     assert_string_equal(tl_format(ctx,
@@ -498,17 +498,17 @@ static void state_dictionaries_show_their_shape(void **state)
                                   s.denoiser.heads, s.denoiser.pattern, s.alignment.channels,
                                   s.alignment.depth, s.alignment.heads, s.alignment.pattern),
                         "2+3 of 12; 2 levels 2 4, 2 blocks, 3; 4 2 2 axial; 2 1 1 video_swin_2x2");
-    for (const tl_released *file = files; file < files + count; file++) {
-        assert_true(tl_is_released(ctx, file->path));
+    for (const tl_pretrained *file = files; file < files + count; file++) {
+        assert_true(tl_is_pretrained(ctx, file->path));
         assert_non_null(strstr(file->path, kinds[file->kind]));
         assert_int_equal(file->n_buffers, file->kind == TL_DENOISER ? 24 : file->kind == TL_ALIGNER ? 4 : 0);
         for (size_t i = 0; i < file->count; i++) /* each counts from the length of its name */
             assert_true(tl_stored_floats(ctx, file->tensors[i])[0] == (float)strlen(file->tensors[i]->name));
     }
-    assert_true(tl_is_released(ctx, FIXTURES));
-    assert_false(tl_is_released(ctx, "tests/data/odd"));
-    assert_false(tl_is_released(ctx, "tests/data/odd/last.ckpt"));
-    assert_false(tl_is_released(ctx, FIXTURES "/cases.json"));
+    assert_true(tl_is_pretrained(ctx, FIXTURES));
+    assert_false(tl_is_pretrained(ctx, "tests/data/odd"));
+    assert_false(tl_is_pretrained(ctx, "tests/data/odd/last.ckpt"));
+    assert_false(tl_is_pretrained(ctx, FIXTURES "/cases.json"));
 }
 
 /* A copy of the denoiser's file, in whose pickle two texts of one length have changed places. */
@@ -537,8 +537,8 @@ static void refuse_file(const char *path, int context, const char *message)
 {
     tl_prediff_shape shape = tiny;
     shape.context = context;
-    tl_released files[3];
-    assert_int_equal(tl_released_open(ctx, path, &shape, files), 0);
+    tl_pretrained files[3];
+    assert_int_equal(tl_pretrained_open(ctx, path, &shape, files), 0);
     assert_error(message);
 }
 

@@ -39,8 +39,8 @@ static char *reverse_blocks(const char *packed)
     char *turned = memcpy(TL_NEW(ctx, char, size), packed, size);
     uint32_t end = (uint32_t)size, at = 0;
     for (size_t b = packed[2] & BLOSC_MEMCPYED ? 0 : (unpacked + block - 1) / block; b-- > 0;) {
-        uint32_t start = (uint32_t)tl_number_at(packed + 16, TL_U32, b);
-        at = at ? at : (uint32_t)tl_number_at(packed + 16, TL_U32, 0);
+        uint32_t start = (uint32_t)tl_dtype_read(packed + 16, TL_U32, b);
+        at = at ? at : (uint32_t)tl_dtype_read(packed + 16, TL_U32, 0);
         memcpy(turned + at, packed + start, end - start);
         memcpy(turned + 16 + 4 * b, &at, 4);
         at += end - start;
@@ -152,7 +152,7 @@ static void other_blocks_are_not_decoded_and_a_bad_index_is_refused(void **state
 
     size_t size;
     char *content = tl_file_read(ctx, name, 1 << 20, &size);
-    const uint32_t starts[] = {0, 20, (uint32_t)tl_number_at(content + 16, TL_U32, 2), (uint32_t)size,
+    const uint32_t starts[] = {0, 20, (uint32_t)tl_dtype_read(content + 16, TL_U32, 2), (uint32_t)size,
                                UINT32_MAX};
     for (size_t i = 0; i < TL_COUNT(starts); i++) {
         memcpy(content + 20, &starts[i], 4);
@@ -350,18 +350,18 @@ static int compare_states(planet p, tl_placement on, int slots)
     for (size_t s = 0; s < TL_COUNT(times); s++)
         times[s] = time_of(p, s + 1);
     tl_draws draws = {{times, TL_COUNT(times), 1}, .end = TL_COUNT(times), .last_lead = 1};
-    tl_supply *supply = tl_loader_supply(tl_loader_start(ctx, p.source, draws, on, slots));
+    tl_provider *provider = tl_loader_supply(tl_loader_start(ctx, p.source, draws, on, slots));
     size_t bytes = (size_t)tl_state_bytes(p.source);
     float *expected = tl_alloc(ctx, bytes, 1);
-    tl_work work = {.ctx = ctx, .on = on};
+    tl_workspace work = {.ctx = ctx, .on = on};
     int count = 0;
     for (; count < 3 * (int)TL_COUNT(times); count++) {
-        tl_matrix found = supply->borrow(ctx, supply, count % 3 - 1);
+        tl_matrix found = provider->borrow(ctx, provider, count % 3 - 1);
         if (!tl_ok(ctx))
             break;
         tl_source_read(ctx, p.source, time_of(p, (size_t)count / 3 + (size_t)count % 3), 0, expected, p.room);
         assert_memory_equal(tl_read(ctx, tl_view(&work, found)), expected, bytes);
-        supply->give_back(supply);
+        provider->give_back(provider);
     }
     tl_scope_close(ctx, scope);
     return count;

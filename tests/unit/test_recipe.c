@@ -24,7 +24,7 @@ static const char *meaning(const char *text, size_t size, const char *word)
 {
     const char *words[] = {temporary("recipe.yaml"), word};
     tl_file_write(ctx, words[0], text, size);
-    const tl_recipe *recipe = tl_recipe_new(ctx, tl_settings_read(ctx, words, word ? 2 : 1), NULL, 0);
+    const tl_recipe *recipe = tl_recipe_new(ctx, tl_command_line_settings(ctx, words, word ? 2 : 1), NULL, 0);
     return tl_ok(ctx) ? tl_json_text(ctx, tl_recipe_json(ctx, recipe, 0), 0) : "";
 }
 

@@ -1,7 +1,7 @@
 #include "support.h"
 
-#include "nowcast/skill.h"
 #include "geo/interpolate.h"
+#include "nowcast/skill.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
 

@@ -12,11 +12,11 @@ static const tl_py *attributes_of(const tl_py *store)
 }
 
 /* With `width` values for each of `rows` rows, or for any number if that is 0. */
-static const tl_stored *attribute(tl_ctx *ctx, const tl_import *import, const tl_py *attributes,
-                                  const char *name, size_t rows, size_t width)
+static const tl_stored_tensor *attribute(tl_ctx *ctx, const tl_import *import, const tl_py *attributes,
+                                         const char *name, size_t rows, size_t width)
 {
-    const tl_stored *stored = tl_torch_tensor(ctx, import->file, tl_py_get(attributes, name),
-                                              tl_format(ctx, "the graph's %s", name));
+    const tl_stored_tensor *stored = tl_torch_tensor(ctx, import->file, tl_py_get(attributes, name),
+                                                     tl_format(ctx, "the graph's %s", name));
     bool fits = tl_require(ctx,
                            stored->rank >= 1 && stored->count == (size_t)stored->shape[0] * width &&
                                (rows == 0 || (size_t)stored->shape[0] == rows),
@@ -27,14 +27,14 @@ static const tl_stored *attribute(tl_ctx *ctx, const tl_import *import, const tl
 
 static tl_nodes read_nodes(tl_ctx *ctx, const tl_import *import, const tl_py *attributes)
 {
-    const tl_stored *x = attribute(ctx, import, attributes, "x", 0, 2);
+    const tl_stored_tensor *x = attribute(ctx, import, attributes, "x", 0, 2);
     return tl_nodes_new(ctx, tl_stored_floats(ctx, x), x ? x->count / 2 : 0);
 }
 
 static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, tl_set stage)
 {
     tl_graph *graph = import->checkpoint->graphs;
-    const tl_stored *index =
+    const tl_stored_tensor *index =
         tl_torch_tensor(ctx, import->file, tl_py_get(attributes, "edge_index"), "the graph's edge_index");
     if (!tl_require(ctx, index->rank == 2 && index->shape[0] == 2 && index->count > 0,
                     "the graph's edge_index is empty or does not have two rows"))
@@ -111,7 +111,7 @@ static bool is_sequence_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_graph built = *graph;
-    tl_sequence_build(ctx, &built, &settings, NULL);
+    tl_window_mesh_build(ctx, &built, &settings, NULL);
     bool same = tl_ok(ctx) && tl_match_is_complete(ctx, tl_match_nodes(ctx, &built.mesh, &graph->mesh),
                                                    built.mesh.count, graph->mesh.count);
     tl_scope_close(ctx, scope);

@@ -183,5 +183,5 @@ void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
                            json_pack("{sO ss sI}", "model", model, "run_id",
                                      tl_json_string(import.metadata, "run_id", ""), "step", step));
     tl_import_dates(ctx, &import);
-    checkpoint->spec = tl_spec_parse(ctx, model);
+    checkpoint->config = tl_model_config_parse(ctx, model);
 }

@@ -19,7 +19,7 @@ typedef struct {
     json_t *former_names, *rescaled; /* the second has "scale" and "offset" */
 
     /* Found among the tensors. */
-    const tl_stored *norm_mul, *norm_add;
+    const tl_stored_tensor *norm_mul, *norm_add;
     json_t *minima;        /* of NormalizedReluBounding, by the bound's position */
     bool states_row_order; /* it has a trainable_layout_version, as from anemoi-models 0.16 */
 } tl_import;

@@ -7,7 +7,7 @@
 enum { MAX_TENSORS = 20000, MAX_NAME = 1000 };
 
 typedef struct {
-    const tl_stored **items;
+    const tl_stored_tensor **items;
     size_t count, modules;
 } tensor_list;
 
@@ -52,7 +52,7 @@ typedef struct {
     int blocks_per_chunk;
     bool norm_in_mlp; /* node_dst_mlp starts with its layer norm */
     bool sorted_rows[TL_STAGES];
-    const tl_stored *stored; /* the one at hand */
+    const tl_stored_tensor *stored; /* the one at hand */
 } namer;
 
 /* Reads "<digits>." and moves past it. -1 if that is not what comes. */
@@ -139,12 +139,12 @@ static tl_entry name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *n
 }
 
 /* Anemoi's transfer learning keeps the old coordinates if a new graph has as many nodes. */
-static void check_coordinates(tl_ctx *ctx, const tl_stored *stored, const tl_nodes *nodes)
+static void check_coordinates(tl_ctx *ctx, const tl_stored_tensor *stored, const tl_nodes *nodes)
 {
     tl_scope scope = tl_scope_open(ctx);
     const float *values = tl_stored_floats(ctx, stored);
     bool same = values && stored->count == 4 * nodes->count;
-    double tolerance = tl_number_size(stored->type) == 2 ? 1e-2 : 1e-5;
+    double tolerance = tl_dtype_size(stored->type) == 2 ? 1e-2 : 1e-5;
     for (size_t i = 0; same && i < stored->count; i++) {
         double angle = nodes->radians[i / 4 * 2 + i % 2];
         same = fabs(values[i] - (i % 4 < 2 ? sin(angle) : cos(angle))) < tolerance;
@@ -202,7 +202,7 @@ static tl_entry name_in_model(tl_ctx *ctx, namer *n, const char *name)
     return kept(n, n->stored->name);
 }
 
-static bool same_values(tl_ctx *ctx, const tl_stored *a, const tl_stored *b)
+static bool same_values(tl_ctx *ctx, const tl_stored_tensor *a, const tl_stored_tensor *b)
 {
     tl_scope scope = tl_scope_open(ctx);
     const float *one = tl_stored_floats(ctx, a), *two = tl_stored_floats(ctx, b);
@@ -226,7 +226,7 @@ static tl_entry name_tensor(tl_ctx *ctx, namer *n)
     if ((!before && !tl_after(name, "model.post_processors.")) ||
         !tl_among(last, "_norm_mul _norm_add _input_idx _output_idx _model_output_idx"))
         return kept(n, name);
-    const tl_stored **slot = tl_equal(last, "_norm_mul") ? &n->import->norm_mul : &n->import->norm_add;
+    const tl_stored_tensor **slot = tl_equal(last, "_norm_mul") ? &n->import->norm_mul : &n->import->norm_add;
     if (before && tl_after(last, "_norm_") &&
         tl_require(ctx, !*slot, "it has several normalisers; tlkit runs models with one"))
         *slot = n->stored;
@@ -320,12 +320,12 @@ static void enter_all(tl_ctx *ctx, const tl_import *import, tl_entry *named, siz
 static void split_qkv(tl_ctx *ctx, tensor_list *list)
 {
     for (size_t i = 0, count = list->count; i < count; i++) {
-        const tl_stored *whole = list->items[i];
+        const tl_stored_tensor *whole = list->items[i];
         const char *end = strstr(whole->name, "qkv.weight");
         if (!end || whole->rank != 2 || whole->shape[0] % 3 != 0 || list->count + 2 > MAX_TENSORS)
             continue;
         for (int part = 0; part < 3; part++) {
-            tl_stored *view = TL_NEW(ctx, tl_stored, 1);
+            tl_stored_tensor *view = TL_NEW(ctx, tl_stored_tensor, 1);
             *view = *whole;
             view->name = tl_format(ctx, "%.*s%c.weight", (int)(end - whole->name), whole->name, "qkv"[part]);
             view->shape[0] /= 3;
@@ -339,7 +339,7 @@ static void split_qkv(tl_ctx *ctx, tensor_list *list)
 void tl_import_tensors(tl_ctx *ctx, tl_import *import)
 {
     const tl_py *root = tl_torch_root(import->file);
-    tensor_list list = {.items = TL_NEW(ctx, const tl_stored *, MAX_TENSORS)};
+    tensor_list list = {.items = TL_NEW(ctx, const tl_stored_tensor *, MAX_TENSORS)};
     if (tl_py_get(root, "state_dict"))
         add_tensors(ctx, import, &list, "", tl_py_get(root, "state_dict"), NULL);
     else

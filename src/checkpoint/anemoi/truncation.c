@@ -18,7 +18,7 @@ const char *tl_import_coarse_name(const tl_import *import)
     return name ? name : tl_json_string(residual_of(import), "truncation_nodes", "truncation");
 }
 
-static const tl_stored *tensor_at(tl_ctx *ctx, const tl_import *import, const tl_py *object)
+static const tl_stored_tensor *tensor_at(tl_ctx *ctx, const tl_import *import, const tl_py *object)
 {
     return tl_torch_tensor(ctx, import->file, object, "a part of the truncation");
 }
@@ -30,8 +30,8 @@ static tl_edges from_matrix(tl_ctx *ctx, const tl_import *import, const tl_py *m
     const char *layout = tl_py_text(tl_py_item(tl_py_call(tl_py_item(matrix, 0), "_get_layout"), 0), "");
     bool compressed = !tl_equal(layout, "torch.sparse_coo");
     const tl_py *parts = tl_py_item(matrix, 1), *shape = tl_py_item(parts, 2 + compressed);
-    const tl_stored *indices = tensor_at(ctx, import, tl_py_item(parts, compressed)),
-                    *values = tensor_at(ctx, import, tl_py_item(parts, 1 + compressed));
+    const tl_stored_tensor *indices = tensor_at(ctx, import, tl_py_item(parts, compressed)),
+                           *values = tensor_at(ctx, import, tl_py_item(parts, 1 + compressed));
     shape = tl_py_call(shape, "Size") ? tl_py_item(shape->args, 0) : shape;
     sizes[0] = (size_t)tl_py_int(tl_py_item(shape, 1), 0);
     sizes[1] = (size_t)tl_py_int(tl_py_item(shape, 0), 0);
@@ -50,7 +50,7 @@ static tl_edges from_matrix(tl_ctx *ctx, const tl_import *import, const tl_py *m
         return edges;
     }
 
-    const tl_stored *starts = tensor_at(ctx, import, tl_py_item(parts, 0));
+    const tl_stored_tensor *starts = tensor_at(ctx, import, tl_py_item(parts, 0));
     if (!tl_require(ctx, starts->count == sizes[1] + 1, "its truncation has not one start for each row"))
         return (tl_edges){0};
     const int32_t *start = tl_stored_integers(ctx, starts);
@@ -88,12 +88,13 @@ static tl_edges from_graph(tl_ctx *ctx, const tl_import *import, const tl_py *he
                     "it lacks the matrices of its truncation; give the inference checkpoint of the same "
                     "step, which has them"))
         return (tl_edges){0};
-    const tl_stored *index = tensor_at(ctx, import, tl_py_get(attributes, "edge_index")),
-                    *weights =
-                        tensor_at(ctx, import,
-                                  tl_py_get(attributes, tl_json_string(residual, "edge_weight_attribute",
-                                                                       "gauss_weight"))),
-                    *coarse = tensor_at(ctx, import, tl_py_get(attributes_of(hetero_data, ends[1]), "x"));
+    const tl_stored_tensor *index = tensor_at(ctx, import, tl_py_get(attributes, "edge_index")),
+                           *weights = tensor_at(
+                               ctx, import,
+                               tl_py_get(attributes,
+                                         tl_json_string(residual, "edge_weight_attribute", "gauss_weight"))),
+                           *coarse =
+                               tensor_at(ctx, import, tl_py_get(attributes_of(hetero_data, ends[1]), "x"));
     if (!tl_require(ctx, index->count == 2 * weights->count,
                     "its truncation has not one weight for each edge"))
         return (tl_edges){0};

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { STRIP = TL_STRIP, TILE = TL_DENSE_TILE, DEPTH = TL_DEPTH, PANEL = 2 * LANES, LINE = 16 };
+enum { STRIP = TL_STRIP, TILE = TL_LINEAR_TILE, DEPTH = TL_DEPTH, PANEL = 2 * LANES, LINE = 16 };
 
 /* Rows of a tile are a cache line longer than they need be, so that a column is spread over the cache. */
 static int64_t stride_for(int64_t width)
@@ -13,7 +13,7 @@ static int64_t stride_for(int64_t width)
     return tl_round_up(width + STRIP, PANEL) | LINE;
 }
 
-static float *own_scratch(const tl_dense_job *job)
+static float *own_scratch(const tl_linear_job *job)
 {
     return job->scratch + tl_thread_index() * job->scratch_size;
 }
@@ -233,7 +233,7 @@ TL_INLINE float modulated_singly(float sum, const float *table, const float *noi
 /* `channels` is a constant where that is the usual number, so that the loops over it unroll. */
 enum { USUAL_NOISE = 4 };
 
-TL_INLINE void modulate(const tl_dense_job *job, int64_t r, const float *standard, float *row,
+TL_INLINE void modulate(const tl_linear_job *job, int64_t r, const float *standard, float *row,
                         int64_t channels)
 {
     const float *noise = row_of(job->modulation.noise, r), *table = job->modulation.table.data,
@@ -248,7 +248,7 @@ TL_INLINE void modulate(const tl_dense_job *job, int64_t r, const float *standar
 }
 
 /* The input of the product. For backward, `kept` receives the standardised row or GELU's slope. */
-TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *kept, bool backward)
+TL_INLINE float activate(const tl_linear_job *job, int64_t r, float *row, float *kept, bool backward)
 {
     const float *x = row_of(job->x, r);
     if (!job->norm_weight) {
@@ -271,7 +271,7 @@ TL_INLINE float activate(const tl_dense_job *job, int64_t r, float *row, float *
     return factor;
 }
 
-static int64_t first_of(const tl_dense_job *job, int64_t count, int64_t block)
+static int64_t first_of(const tl_linear_job *job, int64_t count, int64_t block)
 {
     return TL_MIN(tl_round_up(count * block / job->blocks, STRIP), count);
 }
@@ -281,7 +281,7 @@ static int64_t strips_in(int64_t rows, int64_t columns)
     return tl_units(rows, STRIP) * tl_units(columns, PANEL);
 }
 
-static fetcher *if_small(const tl_dense_job *job, fetcher *ahead)
+static fetcher *if_small(const tl_linear_job *job, fetcher *ahead)
 {
     return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
 }
@@ -298,14 +298,14 @@ TL_INLINE void finish_row(float *to, const float *a, const float *b, const float
         to[i] = a[i] + (b ? b[i] : 0) + (c ? c[i] : 0);
 }
 
-TL_INLINE const float *residual_at(const tl_dense_job *job, int64_t row)
+TL_INLINE const float *residual_at(const tl_linear_job *job, int64_t row)
 {
     return tl_has(job->residual) ? row_of(job->residual, row) : NULL;
 }
 
-void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
+void TL_VARIANT(tl_linear_forward)(void *payload, int64_t begin, int64_t end)
 {
-    const tl_dense_job *job = payload;
+    const tl_linear_job *job = payload;
     int64_t in = job->in, out = job->out, last = first_of(job, job->x.rows, end);
     int64_t in_stride = stride_for(in), out_stride = stride_for(out);
     float *a = own_scratch(job), *product = a + TILE * in_stride;
@@ -328,7 +328,7 @@ void TL_VARIANT(tl_dense_forward)(void *payload, int64_t begin, int64_t end)
 }
 
 /* sums: [1 + channels, 2, in]. Multiplies da by the row's weights. */
-TL_INLINE void through_modulation(const tl_dense_job *job, int64_t r, float *restrict da,
+TL_INLINE void through_modulation(const tl_linear_job *job, int64_t r, float *restrict da,
                                   const float *restrict standard, float *restrict sums, int64_t channels)
 {
     const float *noise = row_of(job->modulation.noise, r), *restrict table = job->modulation.table.data;
@@ -353,7 +353,7 @@ TL_INLINE void through_modulation(const tl_dense_job *job, int64_t r, float *res
 }
 
 /* In place. sums: [2, in], the gradients of the norm's weight and bias; then those of any table. */
-TL_INLINE void through_norm(const tl_dense_job *job, int64_t r, float *restrict da,
+TL_INLINE void through_norm(const tl_linear_job *job, int64_t r, float *restrict da,
                             const float *restrict standard, float factor, float *restrict sums)
 {
     const float *restrict weight = job->norm_weight;
@@ -373,7 +373,7 @@ TL_INLINE void through_norm(const tl_dense_job *job, int64_t r, float *restrict 
         da[c] = factor * (da[c] - mean - along * standard[c]);
 }
 
-static void pack_activated(const tl_dense_job *job, int64_t row, const float *a)
+static void pack_activated(const tl_linear_job *job, int64_t row, const float *a)
 {
     int64_t stride;
     float *to = packed_row(job->activated, job->x.rows, job->in, row, &stride);
@@ -381,7 +381,7 @@ static void pack_activated(const tl_dense_job *job, int64_t row, const float *a)
         memcpy(to, a + c, PANEL * sizeof *a);
 }
 
-static void backward_block(const tl_dense_job *job, int64_t block)
+static void backward_block(const tl_linear_job *job, int64_t block)
 {
     int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block),
             last = first_of(job, job->x.rows, block + 1);
@@ -427,7 +427,7 @@ static void backward_block(const tl_dense_job *job, int64_t block)
     }
 }
 
-void TL_VARIANT(tl_dense_backward)(void *job, int64_t begin, int64_t end)
+void TL_VARIANT(tl_linear_backward)(void *job, int64_t begin, int64_t end)
 {
     for (int64_t block = begin; block < end; block++)
         backward_block(job, block);
@@ -447,9 +447,9 @@ static void pack_strips(tl_matrix part, float *strips)
     }
 }
 
-void TL_VARIANT(tl_dense_weights)(void *payload, int64_t begin, int64_t end)
+void TL_VARIANT(tl_linear_weights)(void *payload, int64_t begin, int64_t end)
 {
-    const tl_dense_job *job = payload;
+    const tl_linear_job *job = payload;
     int64_t rows = job->x.rows, stride = stride_for(job->in), panel;
     float *sums = own_scratch(job), *strips = sums + TILE * stride;
     for (int64_t block = begin; block < end; block++) {

@@ -21,13 +21,13 @@ static tl_paths files_of(tl_ctx *ctx, const char *path)
 static bool holds_network(const char *file)
 {
     tl_ctx trial = {0};
-    tl_dictionary dictionary;
-    bool found = tl_dictionary_open(&trial, file, &dictionary);
+    tl_state_dict dictionary;
+    bool found = tl_state_dict_open(&trial, file, &dictionary);
     tl_ctx_close(&trial);
     return found;
 }
 
-bool tl_is_released(tl_ctx *ctx, const char *path)
+bool tl_is_pretrained(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_paths paths = files_of(ctx, path);
@@ -45,7 +45,7 @@ static bool is_named_as_weights(const char *path)
 }
 
 /* `found` is by kind. In a folder, other files are passed over, unless they are damaged weights. */
-static void find_files(tl_ctx *ctx, const char *path, tl_dictionary *found)
+static void find_files(tl_ctx *ctx, const char *path, tl_state_dict *found)
 {
     bool folder = tl_is_folder(path), any = false;
     tl_paths paths = files_of(ctx, path);
@@ -54,8 +54,8 @@ static void find_files(tl_ctx *ctx, const char *path, tl_dictionary *found)
         if (folder && !is_named_as_weights(file) && !holds_network(file))
             continue;
         tl_scope scope = tl_scope_labelled(ctx, file);
-        tl_dictionary d;
-        if (tl_dictionary_open(ctx, file, &d)) {
+        tl_state_dict d;
+        if (tl_state_dict_open(ctx, file, &d)) {
             tl_check(ctx, !found[d.kind].path, "%s holds a %s too; keep one of them in the folder",
                      found[d.kind].path, kind_names[d.kind]);
             found[d.kind] = d;
@@ -68,17 +68,17 @@ static void find_files(tl_ctx *ctx, const char *path, tl_dictionary *found)
 
 /* The VAE's levels turn the side of latents into the crop, and the alignment network's frames split the
  * denoiser's, so the order matters. */
-static void find_shape(tl_ctx *ctx, const tl_dictionary *found, tl_prediff_shape *shape)
+static void find_shape(tl_ctx *ctx, const tl_state_dict *found, tl_prediff_shape *shape)
 {
     static const tl_net_kind order[] = {TL_VAE, TL_ALIGNER, TL_DENOISER};
-    const tl_dictionary *earlier = NULL;
+    const tl_state_dict *earlier = NULL;
     for (size_t i = 0; tl_ok(ctx) && i < TL_COUNT(order); i++) {
-        const tl_dictionary *d = &found[order[i]];
+        const tl_state_dict *d = &found[order[i]];
         if (!d->path)
             continue;
         tl_scope scope = tl_scope_labelled(ctx, d->path);
         tl_prediff_shape before = *shape;
-        tl_dictionary_shape(ctx, d, shape);
+        tl_state_dict_shape(ctx, d, shape);
         if (earlier) {
             tl_check(ctx, shape->vae.latent_channels == before.vae.latent_channels,
                      "its latents have %d channels, but those of %s have %d", shape->vae.latent_channels,
@@ -96,7 +96,7 @@ static void find_shape(tl_ctx *ctx, const tl_dictionary *found, tl_prediff_shape
     }
 }
 
-static void check_tensor(tl_ctx *ctx, const tl_stored *stored, const tl_slot *slot)
+static void check_tensor(tl_ctx *ctx, const tl_stored_tensor *stored, const tl_slot *slot)
 {
     if (!stored)
         return;
@@ -112,17 +112,17 @@ static void check_tensor(tl_ctx *ctx, const tl_stored *stored, const tl_slot *sl
 }
 
 /* Takes each name that it knows out of the dictionary's index. */
-static tl_released take_tensors(tl_ctx *ctx, const tl_dictionary *d, const tl_net *net)
+static tl_pretrained take_tensors(tl_ctx *ctx, const tl_state_dict *d, const tl_net *net)
 {
-    tl_released file = {.path = d->path,
-                        .opened = tl_torch_opened(d->file),
-                        .kind = d->kind,
-                        .tensors = TL_NEW(ctx, const tl_stored *, net->n_slots),
-                        .count = net->n_slots,
-                        .buffers = TL_NEW(ctx, const char *, net->n_slots)};
+    tl_pretrained file = {.path = d->path,
+                          .opened = tl_torch_opened(d->file),
+                          .kind = d->kind,
+                          .tensors = TL_NEW(ctx, const tl_stored_tensor *, net->n_slots),
+                          .count = net->n_slots,
+                          .buffers = TL_NEW(ctx, const char *, net->n_slots)};
     for (size_t i = 0; i < net->n_slots; i++) {
         const char *name = net->slots[i].name, *table = strstr(name, "bias_table");
-        file.tensors[i] = tl_dictionary_tensor(ctx, d, name);
+        file.tensors[i] = tl_state_dict_tensor(ctx, d, name);
         check_tensor(ctx, file.tensors[i], &net->slots[i]);
         json_object_del(d->index, name);
         const char *buffer = table ? tl_format(ctx, "%.*sindex", (int)(table - name), name) : NULL;
@@ -134,13 +134,13 @@ static tl_released take_tensors(tl_ctx *ctx, const tl_dictionary *d, const tl_ne
     return file;
 }
 
-size_t tl_released_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape, tl_released *files)
+size_t tl_pretrained_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape, tl_pretrained *files)
 {
-    tl_dictionary found[TL_COUNT(kind_names)] = {0};
+    tl_state_dict found[TL_COUNT(kind_names)] = {0};
     find_files(ctx, path, found);
     find_shape(ctx, found, shape);
     size_t count = 0;
-    for (const tl_dictionary *d = found; d < found + TL_COUNT(found); d++) {
+    for (const tl_state_dict *d = found; d < found + TL_COUNT(found); d++) {
         if (!d->path)
             continue;
         tl_scope scope = tl_scope_labelled(ctx, d->path);

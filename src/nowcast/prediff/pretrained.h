@@ -8,17 +8,17 @@ typedef struct {
     const char *path;
     const tl_opened *opened;
     tl_net_kind kind;
-    const tl_stored **tensors; /* the parameters, under the names of their slots */
+    const tl_stored_tensor **tensors; /* the parameters, under the names of their slots */
     size_t count;
     const char **buffers; /* names of tensors that follow from the shape, and are left out */
     size_t n_buffers;
-} tl_released;
+} tl_pretrained;
 
 /* Whether the file, or one in the folder, is a state dictionary of one of the three networks. */
-bool tl_is_released(tl_ctx *ctx, const char *path);
+bool tl_is_pretrained(tl_ctx *ctx, const char *path);
 /* A file, or a folder that has at most one of each kind. `files` has room for three. Sets what the tensors
  * show of the shape, keeps the rest, and checks every tensor against the network of that shape.
  *
  * No tensor shows vae.groups or the dropout. Only the alignment network shows how the denoiser's frames
  * divide into context and forecast; without it, the given two must have the right sum. */
-size_t tl_released_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape, tl_released *files);
+size_t tl_pretrained_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape, tl_pretrained *files);

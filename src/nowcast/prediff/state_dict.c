@@ -14,7 +14,7 @@ static const char *prefix_of(tl_ctx *ctx, const tl_py *fields, const char *mark)
     return NULL;
 }
 
-bool tl_dictionary_open(tl_ctx *ctx, const char *path, tl_dictionary *d)
+bool tl_state_dict_open(tl_ctx *ctx, const char *path, tl_state_dict *d)
 {
     static const struct {
         tl_net_kind kind;
@@ -22,7 +22,7 @@ bool tl_dictionary_open(tl_ctx *ctx, const char *path, tl_dictionary *d)
     } marks[] = {{TL_DENOISER, "up_self_blocks."},
                  {TL_ALIGNER, "down_self_blocks."},
                  {TL_VAE, "encoder.down_blocks."}};
-    *d = (tl_dictionary){.path = path, .file = tl_torch_open(ctx, path)};
+    *d = (tl_state_dict){.path = path, .file = tl_torch_open(ctx, path)};
     const tl_py *root = tl_torch_root(d->file), *wrapped = tl_py_get(root, "state_dict");
     d->fields = tl_py_fields(wrapped ? wrapped : root);
     const char *prefix = NULL;
@@ -42,7 +42,7 @@ bool tl_dictionary_open(tl_ctx *ctx, const char *path, tl_dictionary *d)
     return true;
 }
 
-const tl_stored *tl_dictionary_tensor(tl_ctx *ctx, const tl_dictionary *d, const char *name)
+const tl_stored_tensor *tl_state_dict_tensor(tl_ctx *ctx, const tl_state_dict *d, const char *name)
 {
     const json_t *place = json_object_get(d->index, name);
     if (!tl_require(ctx, place, "the tensor %s is missing", name))
@@ -50,9 +50,9 @@ const tl_stored *tl_dictionary_tensor(tl_ctx *ctx, const tl_dictionary *d, const
     return tl_torch_tensor(ctx, d->file, tl_py_item(d->fields, (size_t)json_integer_value(place)), name);
 }
 
-static int size_of(tl_ctx *ctx, const tl_dictionary *d, const char *name, int axis)
+static int size_of(tl_ctx *ctx, const tl_state_dict *d, const char *name, int axis)
 {
-    const tl_stored *stored = tl_dictionary_tensor(ctx, d, name);
+    const tl_stored_tensor *stored = tl_state_dict_tensor(ctx, d, name);
     if (!stored ||
         !tl_require(ctx, axis < stored->rank && stored->shape[axis] > 0 && stored->shape[axis] < 1 << 24,
                     "the tensor %s cannot have the shape %s", name,
@@ -61,7 +61,7 @@ static int size_of(tl_ctx *ctx, const tl_dictionary *d, const char *name, int ax
     return (int)stored->shape[axis];
 }
 
-static bool has_part(const tl_dictionary *d, const char *part)
+static bool has_part(const tl_state_dict *d, const char *part)
 {
     for (void *at = json_object_iter(d->index); at; at = json_object_iter_next(d->index, at))
         if (tl_after(json_object_iter_key(at), part))
@@ -70,7 +70,7 @@ static bool has_part(const tl_dictionary *d, const char *part)
 }
 
 /* How many of list.0, list.1 and so on there are. */
-static int length_of(tl_ctx *ctx, const tl_dictionary *d, const char *list, int most)
+static int length_of(tl_ctx *ctx, const tl_state_dict *d, const char *list, int most)
 {
     int length = 0;
     while (length < most && has_part(d, tl_format(ctx, "%s.%d.", list, length)))
@@ -78,7 +78,7 @@ static int length_of(tl_ctx *ctx, const tl_dictionary *d, const char *list, int 
     return length;
 }
 
-static void vae_shape(tl_ctx *ctx, const tl_dictionary *d, tl_vae_shape *vae)
+static void vae_shape(tl_ctx *ctx, const tl_state_dict *d, tl_vae_shape *vae)
 {
     vae->levels = TL_MAX(length_of(ctx, d, "encoder.down_blocks", TL_MOST_VAE_LEVELS), 1);
     memset(vae->widths, 0, sizeof vae->widths);
@@ -90,7 +90,7 @@ static void vae_shape(tl_ctx *ctx, const tl_dictionary *d, tl_vae_shape *vae)
 }
 
 /* 0 if the first stack of that level has no such tensor. */
-static int rows_of(tl_ctx *ctx, const tl_dictionary *d, int level, int layer, const char *what)
+static int rows_of(tl_ctx *ctx, const tl_state_dict *d, int level, int layer, const char *what)
 {
     const char *name =
         tl_format(ctx, "down_self_blocks.%d.0.attn_l.%d.relative_position_%s", level, layer, what);
@@ -98,7 +98,7 @@ static int rows_of(tl_ctx *ctx, const tl_dictionary *d, int level, int layer, co
 }
 
 /* How many tensors of positions speak against the pattern. */
-static int misfits(tl_ctx *ctx, const tl_dictionary *d, const char *name, int frames, int side)
+static int misfits(tl_ctx *ctx, const tl_state_dict *d, const char *name, int frames, int side)
 {
     tl_scope scope = tl_scope_open(ctx);
     int count = 0;
@@ -117,7 +117,7 @@ static int misfits(tl_ctx *ctx, const tl_dictionary *d, const char *name, int fr
 }
 
 /* The given pattern, unless one that the released code knows fits better. */
-static const char *best_pattern(tl_ctx *ctx, const tl_dictionary *d, const char *given, int frames, int side)
+static const char *best_pattern(tl_ctx *ctx, const tl_state_dict *d, const char *given, int frames, int side)
 {
     const char *names[4 + 6 * 6 + 3] = {given ? given : "axial", "axial", "full", "divided_st"};
     size_t count = 4, best = 0;
@@ -134,7 +134,7 @@ static const char *best_pattern(tl_ctx *ctx, const tl_dictionary *d, const char 
     return names[best];
 }
 
-static void unet_shape(tl_ctx *ctx, const tl_dictionary *d, tl_prediff_shape *shape)
+static void unet_shape(tl_ctx *ctx, const tl_state_dict *d, tl_prediff_shape *shape)
 {
     bool denoiser = d->kind == TL_DENOISER;
     tl_unet_shape *unet = denoiser ? &shape->denoiser : &shape->alignment;
@@ -154,7 +154,7 @@ static void unet_shape(tl_ctx *ctx, const tl_dictionary *d, tl_prediff_shape *sh
         unet->pattern = best_pattern(ctx, d, unet->pattern, frames, side);
 }
 
-void tl_dictionary_shape(tl_ctx *ctx, const tl_dictionary *d, tl_prediff_shape *shape)
+void tl_state_dict_shape(tl_ctx *ctx, const tl_state_dict *d, tl_prediff_shape *shape)
 {
     if (d->kind == TL_VAE)
         vae_shape(ctx, d, &shape->vae);

@@ -9,13 +9,13 @@ typedef struct {
     tl_torch_file *file;
     const tl_py *fields;
     json_t *index; /* from the name, without a prefix that all share, to the place of its value in `fields` */
-} tl_dictionary;
+} tl_state_dict;
 
 /* False if the file holds none of the three networks. One that Lightning saved may hold the VAE beside the
  * network that it trained; only the latter counts. */
-bool tl_dictionary_open(tl_ctx *ctx, const char *path, tl_dictionary *dictionary);
+bool tl_state_dict_open(tl_ctx *ctx, const char *path, tl_state_dict *dictionary);
 /* NULL, and an error, if there is none. `name` is borrowed. */
-const tl_stored *tl_dictionary_tensor(tl_ctx *ctx, const tl_dictionary *dictionary, const char *name);
+const tl_stored_tensor *tl_state_dict_tensor(tl_ctx *ctx, const tl_state_dict *dictionary, const char *name);
 /* Sets what the tensors show of the shape. Of the denoiser's frames, those that are not `frames` become the
  * context. */
-void tl_dictionary_shape(tl_ctx *ctx, const tl_dictionary *dictionary, tl_prediff_shape *shape);
+void tl_state_dict_shape(tl_ctx *ctx, const tl_state_dict *dictionary, tl_prediff_shape *shape);

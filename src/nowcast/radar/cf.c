@@ -1,8 +1,8 @@
 /* Radar composites in CF netCDF: the variable, its times and its values. Declared in composite.h. */
+#include "base/text.h"
 #include "formats/marks.h"
 #include "formats/short_names.h"
 #include "formats/units.h"
-#include "base/text.h"
 #include "nowcast/radar/composite.h"
 
 #include <math.h>
@@ -176,7 +176,7 @@ static void keep_chunks(tl_composite *c)
     tl_array *variable = cf->variable;
     if (cf->time_axis < 0 || variable->chunks[cf->time_axis] <= 1)
         return;
-    double bytes = (double)tl_number_size(variable->type), count = 1;
+    double bytes = (double)tl_dtype_size(variable->type), count = 1;
     for (int d = 0; d < variable->rank; d++) {
         bytes *= (double)variable->chunks[d];
         count *= d == cf->time_axis ? 1 : ceil((double)variable->shape[d] / (double)variable->chunks[d]);
@@ -195,7 +195,7 @@ static void read_packing(tl_composite *c)
     bool whole = v->type != TL_F32 && v->type != TL_F64, packed = gain != 1 || offset != 0;
     /* CF wants the range in packed values, and many files give it unpacked. Only a range that takes up much
      * of the type is surely the first. */
-    bool trusted = !packed || (whole && gain > 0 && high >= ldexp(0.45, 8 * (int)tl_number_size(v->type)));
+    bool trusted = !packed || (whole && gain > 0 && high >= ldexp(0.45, 8 * (int)tl_dtype_size(v->type)));
     c->tolerance = whole ? 0.501 * fabs(gain) : 0;
     cf->valid[0] = trusted ? low * gain + offset - c->tolerance : -INFINITY;
     cf->valid[1] = trusted ? high * gain + offset + c->tolerance : INFINITY;

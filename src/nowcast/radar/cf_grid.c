@@ -1,7 +1,7 @@
 /* Where the pixels of a CF composite lie. Declared in composite.h. */
-#include "formats/short_names.h"
-#include "catalog/scan.h"
 #include "base/text.h"
+#include "catalog/scan.h"
+#include "formats/short_names.h"
 #include "nowcast/radar/map.h"
 
 #include <math.h>

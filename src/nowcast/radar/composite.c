@@ -1,10 +1,10 @@
 /* Telling a file's format by its content, and what the readers of the formats share. */
 #include "nowcast/radar/composite.h"
 
-#include "formats/short_names.h"
-#include "formats/units.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/short_names.h"
+#include "formats/units.h"
 #include "nowcast/radar/files.h"
 #include "nowcast/radar/hdf.h"
 

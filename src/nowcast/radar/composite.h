@@ -54,8 +54,8 @@ static inline size_t tl_composite_pixels(const tl_composite *c)
     return (size_t)c->rows * (size_t)c->columns;
 }
 
-/* NULL after an error. Hold formats/netcdf_lock.h's lock for this, and while reading from the result. Unless it
- * takes nowcasts, tlkit's own are foreign. */
+/* NULL after an error. Hold formats/netcdf_lock.h's lock for this, and while reading from the result. Unless
+ * it takes nowcasts, tlkit's own are foreign. */
 tl_composite *tl_composite_open(tl_ctx *ctx, const char *path, const tl_radar_options *options,
                                 bool takes_nowcasts);
 

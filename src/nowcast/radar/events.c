@@ -1,6 +1,6 @@
 /* Putting frames in the order of time, and dividing them into events. Declared in files.h. */
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "nowcast/radar/files.h"
 
 #include <math.h>

@@ -45,7 +45,8 @@ void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path);
 /* Sorts them, drops copies, and sets the radar's times, step and events. */
 void tl_radar_order(tl_ctx *ctx, tl_radar *radar);
 
-/* Valid until the next call, and for as long as the caller holds formats/netcdf_lock.h's lock. NULL after an error.
+/* Valid until the next call, and for as long as the caller holds formats/netcdf_lock.h's lock. NULL after an
+ * error.
  */
 tl_composite *tl_radar_file(tl_ctx *ctx, tl_radar_files *files, uint32_t file);
 /* out: [rows, columns] from the north-west; as the echo, or else in the file's own units. */

@@ -1,7 +1,7 @@
 #include "nowcast/radar/hdf.h"
 
-#include "formats/netcdf_lock.h"
 #include "base/text.h"
+#include "formats/netcdf_lock.h"
 
 #include <math.h>
 #include <stdlib.h>

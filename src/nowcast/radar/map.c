@@ -2,8 +2,8 @@
  * and 24. */
 #include "nowcast/radar/map.h"
 
-#include "catalog/scan.h"
 #include "base/text.h"
+#include "catalog/scan.h"
 #include "geo/sphere.h"
 
 /* Snyder's q, which grows as the area between the equator and the parallel. */

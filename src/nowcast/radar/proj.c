@@ -1,9 +1,9 @@
 /* PROJ strings, as CF's grid mappings. Declared in map.h. */
 #include "nowcast/radar/map.h"
 
-#include "formats/short_names.h"
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
+#include "formats/short_names.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "nowcast/radar/radar.h"
 
-#include "formats/netcdf_lock.h"
 #include "base/lists.h"
+#include "formats/netcdf_lock.h"
 #include "nowcast/radar/files.h"
 #include "nowcast/radar/map.h"
 

@@ -1,11 +1,11 @@
 /* Listing the frames of radar files, which must be of one grid and one quantity. Declared in files.h. */
-#include "formats/netcdf_lock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/netcdf_lock.h"
 #include "geo/sphere.h"
-#include "nowcast/radar/sevir_catalog.h"
 #include "nowcast/radar/files.h"
 #include "nowcast/radar/map.h"
+#include "nowcast/radar/sevir_catalog.h"
 
 enum { MAX_FILES = 1 << 22, MAX_CATALOGUE = 1 << 28, DAY = 86400, NOTE_SECONDS = 20 };
 /* 1900-01-01. No radar is that old, so nobody takes these times for real ones. */
@@ -22,7 +22,7 @@ typedef struct {
     anchor anchor;
     int64_t period;
     tl_ctx listing; /* owns the catalogue */
-    tl_catalogue catalogue;
+    tl_sevir_catalog catalogue;
     int64_t n_undated;
     double noted;
 } scan;
@@ -105,11 +105,11 @@ static void add_frames(tl_radar_files *files, const tl_composite *c, size_t firs
 
 static bool find_catalogue(tl_ctx *ctx, scan *s, const char *file)
 {
-    const char *path = tl_catalogue_find(ctx, tl_path_absolute(ctx, NULL, file));
+    const char *path = tl_sevir_catalog_find(ctx, tl_path_absolute(ctx, NULL, file));
     if (path && !(s->catalogue.path && tl_equal(path, s->catalogue.path))) {
         tl_ctx_close(&s->listing);
         char *text = tl_file_read(ctx, path, MAX_CATALOGUE, &(size_t){0});
-        s->catalogue = text ? tl_catalogue_parse(&s->listing, path, text) : (tl_catalogue){0};
+        s->catalogue = text ? tl_sevir_catalog_parse(&s->listing, path, text) : (tl_sevir_catalog){0};
         tl_check(ctx, tl_ok(&s->listing), "%s", s->listing.message);
         s->files->catalogue = tl_format(&s->files->own, "%s", path);
     }
@@ -126,7 +126,7 @@ static void add_events(tl_ctx *ctx, scan *s, const tl_composite *c)
         const char *id = c->ids && *c->ids[row] ? c->ids[row] : NULL;
         int64_t start = listed ? 0 : undated_start + DAY * s->n_undated++;
         if (listed)
-            id = tl_catalogue_event(ctx, &s->catalogue, c->path, row, id, &start);
+            id = tl_sevir_catalog_event(ctx, &s->catalogue, c->path, row, id, &start);
         else if (!id)
             id = tl_format(ctx, "%s", tl_date_label(start).text);
         if (id)

@@ -1,10 +1,10 @@
 #include "nowcast/radar/sevir_catalog.h"
 
-#include "formats/short_names.h"
 #include "base/date.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "base/lists.h"
+#include "base/text.h"
+#include "formats/short_names.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -15,7 +15,7 @@ enum { LEVELS = 5, USUAL_OFFSET = -120, MAX_SHIFT = 10, MAX_ID = 64 };
 static const char *const headings[COLUMNS] = {"id",       "file_name", "file_index",
                                               "time_utc", "img_type",  "minute_offsets"};
 
-const char *tl_catalogue_find(tl_ctx *ctx, const char *file)
+const char *tl_sevir_catalog_find(tl_ctx *ctx, const char *file)
 {
     for (int level = 0; level < LEVELS; level++) {
         file = tl_path_parent(ctx, file);
@@ -52,7 +52,7 @@ static const char *row_key(tl_ctx *ctx, const char *file, size_t row)
 }
 
 /* The offsets of some events repeat or jump, so only the first counts, and only if it is near the usual. */
-static void add_row(tl_ctx *ctx, tl_catalogue *catalogue, const char *const *fields, size_t line)
+static void add_row(tl_ctx *ctx, tl_sevir_catalog *catalogue, const char *const *fields, size_t line)
 {
     char *end;
     tl_period time;
@@ -71,9 +71,9 @@ static void add_row(tl_ctx *ctx, tl_catalogue *catalogue, const char *const *fie
     json_object_set_new_nocheck(catalogue->entries, row_key(ctx, fields[FILE_NAME], (size_t)row), entry);
 }
 
-tl_catalogue tl_catalogue_parse(tl_ctx *ctx, const char *path, char *text)
+tl_sevir_catalog tl_sevir_catalog_parse(tl_ctx *ctx, const char *path, char *text)
 {
-    tl_catalogue catalogue = {tl_format(ctx, "%s", path), tl_json_own(ctx, json_object())};
+    tl_sevir_catalog catalogue = {tl_format(ctx, "%s", path), tl_json_own(ctx, json_object())};
     tl_scope labelled = tl_scope_labelled(ctx, path);
     text += tl_after(text, "\xef\xbb\xbf") ? 3 : 0;
     char separator = text[strcspn(text, ",;\n")] == ';' ? ';' : ',';
@@ -104,8 +104,8 @@ tl_catalogue tl_catalogue_parse(tl_ctx *ctx, const char *path, char *text)
     return catalogue;
 }
 
-const char *tl_catalogue_event(tl_ctx *ctx, const tl_catalogue *catalogue, const char *file, size_t row,
-                               const char *id, int64_t *start)
+const char *tl_sevir_catalog_event(tl_ctx *ctx, const tl_sevir_catalog *catalogue, const char *file,
+                                   size_t row, const char *id, int64_t *start)
 {
     const json_t *entry = json_object_get(catalogue->entries, row_key(ctx, file, row));
     /* The file may be a selection from one of SEVIR's. */

@@ -1,8 +1,8 @@
 /* Finding radar files. Declared in files.h and radar.h. */
-#include "formats/short_names.h"
-#include "formats/netcdf_lock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/netcdf_lock.h"
+#include "formats/short_names.h"
 #include "nowcast/radar/files.h"
 
 #include <glob.h>
