@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "job/points.h"
 #include "loader/loader.h"
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 #include "parallel/comm.h"
 #include "plan/memory.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "job/domain.h"
 #include "loader/source.h"
-#include "model/recompute.h"
+#include "tape/recompute.h"
 
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 

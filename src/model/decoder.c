@@ -1,7 +1,7 @@
 /* The loss is a sum over points, so a tile goes from its embedding to its loss and back before the next one
  * starts. The members of an ensemble pass through it together, since their loss is joint. Declared in step.h.
  */
-#include "model/embed.h"
+#include "tape/embed.h"
 #include "model/truncation.h"
 #include "parallel/comm.h"
 

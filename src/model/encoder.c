@@ -1,5 +1,5 @@
 /* Each tile of mesh nodes embeds just the points that feed it. Declared in step.h. */
-#include "model/embed.h"
+#include "tape/embed.h"
 
 typedef struct {
     tl_pass pass;

@@ -4,7 +4,7 @@
  * by tile, to the same bits. No matrix has a row of channels for every point. */
 #pragma once
 #include "model/block.h"
-#include "model/recompute.h"
+#include "tape/recompute.h"
 
 /* What forward has kept of a tile. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "kernels/device.h"
 #include "loader/loader.h"
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 

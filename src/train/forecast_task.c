@@ -4,7 +4,7 @@
 #include "checkpoint/transfer_report.h"
 #include "graph/statistics.h"
 #include "loader/loader.h"
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 #include "optim/allreduce.h"
 #include "parallel/comm.h"
 #include "plan/memory.h"

@@ -5,7 +5,7 @@
 #include "kernels/reference.h"
 #include "loader/ledger.h"
 #include "loader/loader.h"
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "plot/loss_curve.h"

@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "loader/loader.h"
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 #include "plan/memory.h"
 
 typedef struct {

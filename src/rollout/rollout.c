@@ -1,6 +1,6 @@
 /* State k has lead k + 1 - input_times. Step s reads the states from s on, and gives state s + input_times.
  */
-#include "model/rollout.h"
+#include "rollout/rollout.h"
 
 #include "model/step.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "loader/provider.h"
 #include "model/model.h"
-#include "model/recompute.h"
+#include "tape/recompute.h"
 
 /* Zeroed. */
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model);

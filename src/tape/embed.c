@@ -1,7 +1,7 @@
 /* Anemoi's columns are the states, oldest first, then the fixed features, then the learned ones, and in an
  * ensemble the step flag. Ours start with what most often needs a gradient: learned, fixed, then the states,
  * latest first. */
-#include "model/embed.h"
+#include "tape/embed.h"
 
 enum { LEARNED, FIXED, STATES };
 
