@@ -121,3 +121,12 @@ char *tl_format(tl_ctx *ctx, const char *format, ...)
     va_end(args);
     return tl_own(ctx, or_exit(length < 0 ? NULL : text), free);
 }
+
+void *tl_make_room(tl_ctx *ctx, void *items, size_t *capacity, size_t count, size_t size)
+{
+    if (items && count < *capacity)
+        return items;
+    *capacity = 2 * count + 16;
+    void *longer = tl_alloc(ctx, *capacity, size);
+    return items ? memcpy(longer, items, count * size) : longer;
+}

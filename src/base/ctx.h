@@ -88,6 +88,10 @@ void *tl_alloc(tl_ctx *ctx, size_t count, size_t size) __attribute__((returns_no
 char *tl_format(tl_ctx *ctx, const char *format, ...) TL_PRINTF(2) __attribute__((returns_nonnull));
 #define TL_NEW(ctx, type, count) ((type *)tl_alloc(ctx, count, sizeof(type)))
 
+/* Room for one more item after the `count` that a list has. A full list is copied to a longer one. */
+void *tl_make_room(tl_ctx *ctx, void *items, size_t *capacity, size_t count, size_t size)
+    __attribute__((returns_nonnull));
+
 /* Memory outside any scope, for free(). tl_grow makes room for `count` items. */
 void *tl_calloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *tl_grow(void *items, size_t *capacity, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -32,7 +32,8 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
     tl_scope scope = tl_scope_open(ctx);
     for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
         tl_check(ctx,
-                 (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) == checkpoint->config->transformer,
+                 (checkpoint->graphs[g].edges[TL_PROCESSOR].count == 0) ==
+                     !checkpoint->config->blocks[TL_PROCESSOR].kind->has_edges,
                  "its processor and the edges of its mesh do not fit together");
     for (size_t g = 0; tl_ok(ctx) && g < checkpoint->n_graphs; g++)
         tl_check(ctx, (checkpoint->graphs[g].truncation.nodes > 0) == (checkpoint->config->truncation > 0),

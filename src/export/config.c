@@ -81,22 +81,24 @@ static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set s
     static const char *const classes[] = {"mapper.GraphTransformerForwardMapper",
                                           "processor.GraphTransformerProcessor",
                                           "mapper.GraphTransformerBackwardMapper"};
-    bool window = stage == TL_PROCESSOR && config->transformer;
-    json_t *anemoi_config =
-        tl_template(ctx,
-                    "{'_target_': 'anemoi.models.layers.%s', 'num_channels': %d, 'num_heads': %d, "
-                    "'mlp_hidden_ratio': %.17g, "
-                    "'qk_norm': %s, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
-                    window ? "processor.TransformerProcessor" : classes[stage], config->channels,
-                    config->heads[stage], (double)config->hidden[stage] / config->channels,
-                    config->qk_norm[stage] ? "true" : "false", stage == TL_PROCESSOR ? config->layers : 4);
+    bool window = stage == TL_PROCESSOR && !config->blocks[TL_PROCESSOR].kind->has_edges;
+    json_t *anemoi_config = tl_template(
+        ctx,
+        "{'_target_': 'anemoi.models.layers.%s', 'num_channels': %d, 'num_heads': %d, "
+        "'mlp_hidden_ratio': %.17g, "
+        "'qk_norm': %s, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
+        window ? "processor.TransformerProcessor" : classes[stage], config->channels,
+        config->blocks[stage].heads, (double)config->blocks[stage].hidden / config->channels,
+        config->blocks[stage].query_norm ? "true" : "false", stage == TL_PROCESSOR ? config->layers : 4);
     if (window)
         json_object_update(
             anemoi_config,
             tl_template(ctx,
                         "{'window_size': %s, 'attention_implementation': 'scaled_dot_product_attention', "
                         "'dropout_p': 0.0, 'softcap': 0.0, 'use_alibi_slopes': false}",
-                        config->window < TL_MAX_NODES ? tl_format(ctx, "%d", config->window) : "null"));
+                        config->blocks[TL_PROCESSOR].window < TL_MAX_NODES
+                            ? tl_format(ctx, "%d", config->blocks[TL_PROCESSOR].window)
+                            : "null"));
     else
         json_object_update(
             anemoi_config,

@@ -105,8 +105,9 @@ static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, 
 static void add_head_norms(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix, tl_set stage)
 {
     static const char *const names[] = {"q_norm", "k_norm"};
-    tl_object_set(ctx, module, "qk_norm", tl_object_of(ctx, json_boolean(b->e->config->qk_norm[stage])));
-    for (size_t i = 0; b->e->config->qk_norm[stage] && i < TL_COUNT(names); i++)
+    tl_object_set(ctx, module, "qk_norm",
+                  tl_object_of(ctx, json_boolean(b->e->config->blocks[stage].query_norm)));
+    for (size_t i = 0; b->e->config->blocks[stage].query_norm && i < TL_COUNT(names); i++)
         tl_module_add(ctx, module, names[i],
                       norm_of_class(ctx, b, LAYERS "normalization.AutocastLayerNorm", prefix, names[i]));
 }
@@ -138,7 +139,7 @@ static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix,
                                           "lin_self", "lin_edge",  "projection"};
     const tl_model_config *config = b->e->config;
     bool mapper = stage != TL_PROCESSOR;
-    int head = config->channels / config->heads[stage];
+    int head = config->channels / config->blocks[stage].heads;
     tl_object *block = tl_module(
         ctx,
         mapper ? LAYERS "block.GraphTransformerMapperBlock" : LAYERS "block.GraphTransformerProcessorBlock",
@@ -147,7 +148,7 @@ static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix,
             "{'update_src_nodes': false, 'attn_channels': %d, 'out_channels_conv': %d, 'num_heads': %d, "
             "'graph_attention_backend': 'pyg', '_attention_backend_applied': false, 'shard_strategy': "
             "'edges'%s}",
-            config->channels, head, config->heads[stage],
+            config->channels, head, config->blocks[stage].heads,
             mapper ? ""
                    : ", '_cached_halo_info': null, '_cached_halo_cache_specs': null, '_cached_partition': "
                      "null"));
@@ -191,8 +192,8 @@ static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix
                                             "'_attention_backend_applied': false, "
                                             "'softcap': null, 'use_alibi_slopes': false, 'alibi_slopes': "
                                             "null, 'use_rotary_embeddings': false}",
-                                            config->channels, config->heads[TL_PROCESSOR],
-                                            config->channels / config->heads[TL_PROCESSOR])));
+                                            config->channels, config->blocks[TL_PROCESSOR].heads,
+                                            config->channels / config->blocks[TL_PROCESSOR].heads)));
     tl_object_set(ctx, attention, "window_size",
                   tl_object_of(ctx, tl_json_at(b->e->anemoi_config, "model.processor.window_size")));
     tl_module_add(ctx, attention, "attention", TL_PY_RESULT(LAYERS "attention.SDPAAttentionWrapper", NULL));
@@ -257,8 +258,9 @@ static tl_object *processor(tl_ctx *ctx, const builder *b)
     for (int layer = 0; layer < config->layers; layer++) {
         const char *prefix = tl_format(ctx, "processor.proc.%d", layer);
         tl_module_append(ctx, blocks,
-                         config->transformer ? window_block(ctx, b, prefix)
-                                             : graph_block(ctx, b, prefix, TL_PROCESSOR));
+                         !config->blocks[TL_PROCESSOR].kind->has_edges
+                             ? window_block(ctx, b, prefix)
+                             : graph_block(ctx, b, prefix, TL_PROCESSOR));
     }
     return module;
 }

@@ -3,9 +3,9 @@
 #include "base/memory.h"
 #include "job/points.h"
 #include "loader/loader.h"
-#include "rollout/rollout.h"
 #include "parallel/comm.h"
 #include "plan/memory.h"
+#include "rollout/forecast.h"
 
 #include <strings.h>
 

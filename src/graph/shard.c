@@ -212,3 +212,9 @@ const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank,
     }
     return all;
 }
+
+tl_ranks tl_shard_ranks(const tl_shard *shard)
+{
+    int own = TL_MAX(tl_comm_own().rank - shard->first_rank, 0);
+    return (tl_ranks){.first = shard->first_rank, .stride = 1, .count = shard->partition.count, .own = own};
+}

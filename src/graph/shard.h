@@ -2,6 +2,7 @@
 #pragma once
 #include "graph/partition.h"
 #include "parallel/halo.h"
+#include "parallel/ranks.h"
 
 typedef struct {
     tl_partition partition;
@@ -23,6 +24,9 @@ static inline int64_t tl_own_points(const tl_shard *shard)
 {
     return shard->halos[TL_ENCODER].n_own;
 }
+
+/* The ranks that have the shards of this copy of the graph. */
+tl_ranks tl_shard_ranks(const tl_shard *shard);
 
 /* Rows of `width` floats for the shard's edges or nodes, from those of the whole graph, which may be
  * returned. */

@@ -7,6 +7,7 @@
 #include "job/datasets.h"
 #include "job/model_config.h"
 #include "job/placement.h"
+#include "model/constants.h"
 #include "parallel/comm.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
@@ -65,8 +66,13 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
 {
     int rank = TL_MAX(job->rank, 0), group = rank / shards % groups, total = job->recipe->ensemble.members,
         count = TL_MAX(total / groups, 1);
-    tl_members members = {group * count,         count,  total,
-                          rank - group * shards, shards, (float)job->recipe->ensemble.alpha};
+    tl_members members = {
+        .first = group * count,
+        .count = count,
+        .total = total,
+        .groups = {.first = rank - group * shards, .stride = shards, .count = total / count, .own = group}};
+    const char *loss = tl_equal(job->recipe->loss.function, "auto") ? (total > 1 ? "crps" : "mse")
+                                                                    : job->recipe->loss.function;
     job->shards = shards;
     job->groups = groups;
     job->replicas = job->ranks / shards / groups;
@@ -82,10 +88,13 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
             tl_comm_compare(ctx, edges->source, edges->count * sizeof(int32_t), "graphs");
         tl_comm_compare(ctx, partition.mesh, graph->mesh.count * sizeof(int32_t), "shards");
         tl_comm_compare(ctx, partition.points, graph->points.count * sizeof(int32_t), "shards");
-        tl_shard shard = tl_shard_new(ctx, graph, partition, job->rank, model->config->window);
+        tl_shard shard =
+            tl_shard_new(ctx, graph, partition, job->rank, model->config->blocks[TL_PROCESSOR].window);
         tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
                          (size_t)shard.sizes[TL_POINTS]);
-        tl_model_prepare(ctx, model, shard, members, job->work.on.products, job->work.tile_rows);
+        model->members = members;
+        model->loss = (tl_loss_config){tl_kind_named(&tl_loss_kinds, loss), job->recipe->ensemble.alpha};
+        tl_constants_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
         hold_inputs(ctx, &job->domains[d].source, model);
     }
 }

@@ -56,15 +56,17 @@ static void check_shape(tl_ctx *ctx, const tl_recipe *recipe, const json_t *sett
         bool same;
     } checks[] = {
         {"model.channels", recipe->model.channels == base->channels},
-        {"model.heads", recipe->model.heads == base->heads[TL_PROCESSOR]},
+        {"model.heads", recipe->model.heads == base->blocks[TL_PROCESSOR].heads},
         {"model.layers", recipe->model.layers == base->layers},
-        {"model.mlp_ratio", recipe->model.mlp_ratio * base->channels == base->hidden[TL_PROCESSOR]},
+        {"model.mlp_ratio", recipe->model.mlp_ratio * base->channels == base->blocks[TL_PROCESSOR].hidden},
         {"model.learned_channels", recipe->model.learned_channels == base->learned[TL_MESH]},
         {"model.input_times", recipe->model.input_times == base->input_times},
         {"model.timestep", recipe->model.timestep == base->timestep},
-        {"model.processor", tl_equal(recipe->model.processor, "transformer") == base->transformer},
-        {"model.window", !base->transformer || recipe->model.window == base->window},
-        {"model.qk_norm", recipe->model.qk_norm == base->qk_norm[TL_PROCESSOR]},
+        {"model.processor",
+         tl_equal(recipe->model.processor, "transformer") == !base->blocks[TL_PROCESSOR].kind->has_edges},
+        {"model.window", base->blocks[TL_PROCESSOR].kind->has_edges ||
+                             recipe->model.window == base->blocks[TL_PROCESSOR].window},
+        {"model.qk_norm", recipe->model.qk_norm == (base->blocks[TL_PROCESSOR].query_norm != NULL)},
     };
     for (size_t i = 0; i < TL_COUNT(checks); i++) {
         const json_t *given = json_object_get(settings, checks[i].key);

@@ -1,26 +1,12 @@
 #include "kernels/attention.h"
 
-#include "base/ops.h"
-
 #include <math.h>
-
-/* `to` = or += the transpose of `from`. */
-static void turn(tl_workspace *w, tl_matrix to, tl_matrix from, bool add)
-{
-    tl_ctx *ctx = w->ctx;
-    tl_charge(w, (tl_cost){TL_COST_COPIES, .bytes = (2 + add) * tl_bytes_of(to)});
-    if (!tl_live(w) || !tl_has(to))
-        return;
-    tl_scope scope = tl_scope_open(ctx);
-    TL_OP(add ? "add_.Tensor" : "copy_", TL_T(tl_view(w, to)), TL_T(tl_transpose(ctx, tl_view(w, from))));
-    tl_scope_close(ctx, scope);
-}
 
 tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool backward)
 {
     tl_matrix weight = attention.layer.weight.value;
     attention.rows = tl_scratch(w, weight.columns + 1, weight.rows);
-    turn(w, tl_rows(attention.rows, 0, weight.columns), weight, false);
+    tl_assign_transposed(w, tl_rows(attention.rows, 0, weight.columns), weight);
     tl_assign(w, tl_rows(attention.rows, weight.columns, 1), attention.layer.bias.value);
     if (backward && tl_is_trained(&attention.layer))
         tl_clear(w, attention.d_rows = tl_scratch(w, weight.columns + 1, weight.rows));
@@ -30,7 +16,7 @@ tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool 
 void tl_attention_finish(tl_workspace *w, const tl_attention *attention)
 {
     int64_t features = attention->rows.rows - 1;
-    turn(w, attention->layer.weight.gradient, tl_rows(attention->d_rows, 0, features), true);
+    tl_accumulate_transposed(w, attention->layer.weight.gradient, tl_rows(attention->d_rows, 0, features));
     tl_accumulate(w, attention->layer.bias.gradient, tl_rows(attention->d_rows, features, 1));
 }
 

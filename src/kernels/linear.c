@@ -30,6 +30,17 @@ static tl_matrix for_products(tl_workspace *w, tl_matrix m)
     return converted;
 }
 
+tl_weights tl_stand_in(tl_workspace *w, const tl_weights *weights, int64_t rows, int64_t columns,
+                       unsigned passes)
+{
+    tl_weights copy = {.value = tl_scratch(w, rows, columns)};
+    if (passes & TL_BACKWARD && tl_has(weights->gradient))
+        copy.gradient = tl_scratch(w, rows, columns);
+    tl_clear(w, copy.value);
+    tl_clear(w, copy.gradient);
+    return copy;
+}
+
 tl_linear tl_linear_prepare(tl_workspace *w, tl_linear layer, unsigned passes)
 {
     tl_matrix weight = layer.linear.weight.value;

@@ -12,6 +12,10 @@ typedef struct {
 
 enum { TL_FORWARD = 1, TL_BACKWARD = 2 };
 
+/* Zeroed scratch that stands in for weights in another layout. It has a gradient if they have one and the
+ * passes include TL_BACKWARD. */
+tl_weights tl_stand_in(tl_workspace *w, const tl_weights *weights, int64_t rows, int64_t columns,
+                       unsigned passes);
 /* Packs or converts the weights for these passes, into scratch. */
 tl_linear tl_linear_prepare(tl_workspace *w, tl_linear layer, unsigned passes);
 /* y = layer(x) + residual. The residual may be missing, or y itself. */

@@ -2,6 +2,7 @@
  * are what the kernels are checked against. All tensors are float32, and none is changed in place unless that
  * is said. */
 #pragma once
+#include "kernels/bound.h"
 #include "kernels/loss.h"
 #include "kernels/tiles.h"
 

@@ -1,5 +1,7 @@
 #include "kernels/rows.h"
 
+#include "base/ops.h"
+
 /* Instructions in the code for sm_90: of a thread outside its loops, and of a run of TL_LANES columns. */
 typedef struct {
     double of_thread, of_run;
@@ -51,6 +53,28 @@ void tl_clear(tl_workspace *w, tl_matrix out)
 void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a)
 {
     tl_combine(w, (tl_combine_job){.out = out, .a = a, .b = out});
+}
+
+static void combine_transposed(tl_workspace *w, tl_matrix out, tl_matrix a, bool add)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_charge(w, (tl_cost){TL_COST_COPIES, .bytes = (2 + add) * tl_bytes_of(out)});
+    if (!tl_live(w) || !tl_has(out))
+        return;
+
+    tl_scope scope = tl_scope_open(ctx);
+    TL_OP(add ? "add_.Tensor" : "copy_", TL_T(tl_view(w, out)), TL_T(tl_transpose(ctx, tl_view(w, a))));
+    tl_scope_close(ctx, scope);
+}
+
+void tl_assign_transposed(tl_workspace *w, tl_matrix out, tl_matrix a)
+{
+    combine_transposed(w, out, a, false);
+}
+
+void tl_accumulate_transposed(tl_workspace *w, tl_matrix out, tl_matrix a)
+{
+    combine_transposed(w, out, a, true);
 }
 
 static tl_cost cost_of_sums(const tl_sums_job *job)

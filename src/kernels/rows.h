@@ -24,6 +24,8 @@ void tl_combine(tl_workspace *w, tl_combine_job job);
 void tl_assign(tl_workspace *w, tl_matrix out, tl_matrix a);
 void tl_clear(tl_workspace *w, tl_matrix out);
 void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a);
+void tl_assign_transposed(tl_workspace *w, tl_matrix out, tl_matrix a);
+void tl_accumulate_transposed(tl_workspace *w, tl_matrix out, tl_matrix a);
 /* out is one row. The order of the sum depends on the shape alone. */
 void tl_add_column_sums(tl_workspace *w, tl_matrix out, tl_matrix a);
 /* tl_assign to `out` and tl_add_column_sums to `sums`, for which a GPU reads `a` once. Either may be missing.

@@ -359,7 +359,7 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
         placed.columns = tl_upload(ctx, w->on, columns, sizeof columns);
         TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
     }
-    tl_matrix before = tl_bound_forward(w, &placed, y.value);
+    tl_matrix before = tl_bound_forward(w, &placed, y.value, false);
     tl_loss(w, (tl_loss_job){0, y.value, target.value, y.gradient, carried.value, by_column.value,
                              by_row.value.data, 0.5F, by_row.gradient.data});
     tl_bound_backward(w, &placed, before, y.gradient);

@@ -107,38 +107,54 @@ static tl_bound parse_bound(tl_ctx *ctx, const tl_variables *variables, const js
     return bound;
 }
 
+static tl_block_config parse_block(tl_ctx *ctx, const tl_model_config *config, tl_set stage)
+{
+    const json_t *json = config->json;
+    const char *name = tl_set_names[stage];
+    bool has_window = stage == TL_PROCESSOR && tl_json_at(json, "processor.window");
+    const tl_norm_kind *layer_norm = tl_kind_named(&tl_norm_kinds, "layer_norm");
+    tl_block_config block = {.kind = tl_kind_named(&tl_block_kinds, has_window ? "transformer" : "graph"),
+                             .channels = config->channels,
+                             .edge_features = TL_EDGE_FEATURES + config->learned[stage],
+                             .noise_channels = stage == TL_PROCESSOR ? config->noise.channels : 0,
+                             .is_mapper = stage != TL_PROCESSOR,
+                             .mlp = tl_kind_named(&tl_mlp_kinds, "mlp"),
+                             .activation = tl_kind_named(&tl_activation_kinds, "gelu"),
+                             .norm = layer_norm};
+    if (has_window)
+        block.window = whole(ctx, json, "processor.window", 0, TL_MAX_NODES);
+    if (json_is_true(tl_json_at(json, tl_format(ctx, "%s.qk_norm", name))))
+        block.query_norm = block.key_norm = layer_norm;
+    block.heads = whole(ctx, json, tl_format(ctx, "%s.heads", name), 1, 16384);
+    block.hidden = whole(ctx, json, tl_format(ctx, "%s.hidden", name), 1, 1 << 18);
+
+    tl_check(ctx, block.channels % block.heads == 0,
+             "model.channels (%d) must be a multiple of model.heads (%d)", block.channels, block.heads);
+    tl_check(ctx, !has_window || config->learned[stage] == 0,
+             "a transformer has no edges to learn values for");
+    return block;
+}
+
 tl_model_config *tl_model_config_parse(tl_ctx *ctx, const json_t *json)
 {
     tl_model_config *config = TL_NEW(ctx, tl_model_config, 1);
     config->json = json;
     config->channels = whole(ctx, json, "channels", 1, 16384);
     config->layers = whole(ctx, json, "layers", 1, 256);
-    config->input_times = whole(ctx, json, "input_times", 1, 16);
+    config->input_times = whole(ctx, json, "input_times", 1, TL_MAX_INPUT_TIMES);
     config->timestep = whole(ctx, json, "timestep_seconds", 1, 366 * 86400);
     config->latent_skip = json_is_true(tl_json_at(json, "latent_skip"));
     config->fill_targets = json_is_true(tl_json_at(json, "fill_targets"));
-    config->transformer = tl_json_at(json, "processor.window") != NULL;
-    config->window = config->transformer ? whole(ctx, json, "processor.window", 0, TL_MAX_NODES) : 0;
     for (tl_set set = 0; set < TL_SETS; set++)
         config->learned[set] = whole(ctx, json, tl_format(ctx, "%s.learned", tl_set_names[set]), 0, 1024);
-    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        config->qk_norm[stage] =
-            json_is_true(tl_json_at(json, tl_format(ctx, "%s.qk_norm", tl_set_names[stage])));
-        config->heads[stage] = whole(ctx, json, tl_format(ctx, "%s.heads", tl_set_names[stage]), 1, 16384);
-        config->hidden[stage] =
-            whole(ctx, json, tl_format(ctx, "%s.hidden", tl_set_names[stage]), 1, 1 << 18);
-        tl_check(ctx, config->channels % config->heads[stage] == 0,
-                 "model.channels (%d) must be a multiple of model.heads (%d)", config->channels,
-                 config->heads[stage]);
-    }
-    tl_check(ctx, !config->transformer || config->learned[TL_PROCESSOR] == 0,
-             "a transformer has no edges to learn values for");
     if (tl_json_at(json, "noise")) {
         config->noise.channels = whole(ctx, json, "noise.channels", 1, 256);
         config->noise.hidden = whole(ctx, json, "noise.hidden", 1, 16384);
         config->noise.deviation = tl_json_number(json, "noise.deviation", NAN);
         tl_check(ctx, config->noise.deviation > 0, "the model's noise.deviation must be positive");
     }
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        config->blocks[stage] = parse_block(ctx, config, stage);
     config->truncation =
         tl_json_at(json, "truncation") ? whole(ctx, json, "truncation", 1, TL_MAX_OCTAHEDRAL) : 0;
     config->variables = parse_variables(ctx, tl_json_at(json, "variables"));

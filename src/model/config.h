@@ -2,18 +2,17 @@
 #pragma once
 #include "forecast/quantity.h"
 #include "graph/graph.h"
-#include "kernels/loss.h"
+#include "model/kinds.h"
+
+enum { TL_MAX_INPUT_TIMES = 16 };
 
 typedef struct {
     int channels, layers, input_times;
-    int64_t timestep;        /* seconds */
-    bool latent_skip;        /* the encoder's output is added to the processor's */
-    bool transformer;        /* the processor attends within a window of the mesh's order, not along edges */
-    int window;              /* how far to either side */
-    bool fill_targets;       /* the loss is taken against an imputer's values too */
-    bool qk_norm[TL_STAGES]; /* queries and keys are normalised within each head */
-    int heads[TL_STAGES], hidden[TL_STAGES]; /* hidden: the width of the MLP */
-    int learned[TL_SETS];                    /* channels per edge or node; may be 0 */
+    int64_t timestep;  /* seconds */
+    bool latent_skip;  /* the encoder's output is added to the processor's */
+    bool fill_targets; /* the loss is taken against an imputer's values too */
+    tl_block_config blocks[TL_STAGES];
+    int learned[TL_SETS]; /* channels per edge or node; may be 0 */
     /* Of an ensemble model, which also has the step flag. Without channels, the model is deterministic. */
     struct {
         int channels, hidden;

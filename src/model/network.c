@@ -2,6 +2,7 @@
 
 #include "base/ops.h"
 #include "base/random.h"
+#include "model/constants.h"
 
 const char *tl_graph_prefix(tl_ctx *ctx, const tl_graph *graph)
 {
@@ -32,15 +33,42 @@ tl_network *tl_network_declare(tl_ctx *ctx, const tl_model_config *config, const
     return network;
 }
 
-/* The parameter that lies right behind this one, or NULL. */
+/* The joined parameter that lies right behind this one, or NULL. It is the next of the same rank, since a
+ * layer's bias comes between the weights of a pair. */
 static tl_parameter *partner_of(const tl_network *network, tl_parameter *p)
 {
-    tl_parameter *next =
-        p + (p + 1 < network->parameters + network->n_parameters && p[1].rank != p->rank ? 2 : 1);
-    return p->fan_in > 0 && !p->joined && next < network->parameters + network->n_parameters &&
-                   next->joined && next->rank == p->rank
-               ? next
-               : NULL;
+    const tl_parameter *end = network->parameters + network->n_parameters;
+    tl_parameter *next = p + 1;
+    if (next < end && next->rank != p->rank)
+        next++;
+    bool is_partner = p->fan_in > 0 && next < end && next->joined && next->rank == p->rank;
+    return is_partner ? next : NULL;
+}
+
+/* Gives memory to one parameter, or to a joined pair. A pair has gradients if either of them is trained. */
+static void place_together(tl_ctx *ctx, tl_network *network, tl_parameter *const *parameters, int64_t count)
+{
+    const tl_parameter *first = parameters[0];
+    int64_t rows = first->rank > 1 ? first->shape[0] : 1, columns = first->shape[first->rank - 1];
+    bool trained = first->trained || parameters[count - 1]->trained;
+    int64_t start = network->gradients.used.kept;
+    tl_matrix values = tl_take(&network->values, count * rows, columns, TS_FLOAT32, true),
+              gradients = tl_take(&network->gradients, count * rows, trained ? columns : 0, TS_FLOAT32, true);
+    int64_t end = network->gradients.used.kept;
+
+    /* The padding is zeroed too, since it is summed over the ranks. */
+    tl_clear(&network->gradients,
+             tl_float_matrix(gradients.data, (end - start) / TL_ALIGNMENT, TL_ALIGNMENT / 4));
+    for (int64_t i = 0; i < count; i++) {
+        tl_parameter *p = parameters[i];
+        p->gradient_start = start;
+        p->gradient_end = end;
+        *p->weights = (tl_weights){.value = tl_rows(values, i * rows, rows),
+                                   .gradient = tl_rows(gradients, i * rows, rows)};
+        if (tl_live(&network->values))
+            p->weights->tensor =
+                tl_reshape(ctx, tl_view(&network->values, p->weights->value), (tl_shape){p->shape, p->rank});
+    }
 }
 
 static void arrange(tl_ctx *ctx, tl_network *network)
@@ -48,39 +76,16 @@ static void arrange(tl_ctx *ctx, tl_network *network)
     for (tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
         if (p->joined)
             continue;
-        tl_parameter *both[] = {p, partner_of(network, p)};
-        int64_t start = network->gradients.used.kept;
-        int64_t count = both[1] ? 2 : 1, rows = p->rank > 1 ? p->shape[0] : 1,
-                columns = p->shape[p->rank - 1];
-        bool trained = p->trained || (both[1] && both[1]->trained);
-        tl_matrix values = tl_take(&network->values, count * rows, columns, TS_FLOAT32, true),
-                  gradients =
-                      tl_take(&network->gradients, count * rows, trained ? columns : 0, TS_FLOAT32, true);
-        /* The padding too, which is summed over the ranks. */
-        tl_clear(&network->gradients,
-                 tl_float_matrix(gradients.data, (network->gradients.used.kept - start) / TL_ALIGNMENT,
-                                 TL_ALIGNMENT / 4));
-        for (int64_t i = 0; i < count; i++) {
-            both[i]->gradient_start = start;
-            both[i]->gradient_end = network->gradients.used.kept;
-            tl_weights *weights = both[i]->weights;
-            *weights = (tl_weights){.value = tl_rows(values, i * rows, rows),
-                                    .gradient = tl_rows(gradients, i * rows, rows)};
-            if (tl_live(&network->values))
-                weights->tensor =
-                    tl_reshape(ctx, tl_view(&network->values, weights->value), (tl_shape){p->shape, p->rank});
-        }
+        tl_parameter *pair[] = {p, partner_of(network, p)};
+        place_together(ctx, network, pair, pair[1] ? 2 : 1);
     }
-    for (size_t d = 0; d < network->n_models; d++) {
-        tl_model *model = network->models[d];
-        model->lowest_trained = model->config->layers + 2;
-        for (size_t p = 0; p < model->n_parameters; p++) {
-            const tl_parameter *own = &model->parameters[p];
-            if (own->set == TL_SETS)
-                *own->weights = *network->models[0]->parameters[p].weights;
-            if (tl_has(own->weights->gradient))
-                model->lowest_trained = TL_MIN(model->lowest_trained, own->depth);
-        }
+
+    /* The models of further domains get the weights of the first, apart from their learned rows. */
+    for (size_t d = 1; d < network->n_models; d++) {
+        const tl_model *model = network->models[d];
+        for (size_t p = 0; p < model->n_parameters; p++)
+            if (model->parameters[p].set == TL_SETS)
+                *model->parameters[p].weights = *network->models[0]->parameters[p].weights;
     }
 }
 
@@ -96,7 +101,7 @@ void tl_network_place(tl_ctx *ctx, tl_network *network)
     tl_workspace_begin(&network->gradients);
     arrange(ctx, network);
     for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++)
-        tl_model_upload(ctx, network->models[d], network->values.on);
+        tl_constants_upload(ctx, network->models[d], network->values.on);
 }
 
 float *tl_initial_values(tl_ctx *ctx, const tl_parameter *parameter, size_t index, uint64_t seed)

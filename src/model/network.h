@@ -3,7 +3,7 @@
 #include "model/model.h"
 
 typedef struct {
-    const tl_model_config *config; /* NULL for a nowcaster, which has parameters and no graphs */
+    const tl_model_config *config; /* NULL for a network that has parameters and no graphs */
     const tl_graph *graphs;
     tl_model **models; /* [graph]; each has learned rows of its own, and all share the other parameters */
     size_t n_models;

@@ -1,7 +1,6 @@
 #include "model/truncation.h"
 
-#include "parallel/comm.h"
-
+/* The edges are sorted by target, which is the row. */
 static tl_sparse by_rows(tl_ctx *ctx, tl_edges edges, size_t rows)
 {
     int32_t *start = TL_NEW(ctx, int32_t, rows + 1);
@@ -12,75 +11,64 @@ static tl_sparse by_rows(tl_ctx *ctx, tl_edges edges, size_t rows)
     return (tl_sparse){(int64_t)rows, start, edges.source, edges.features};
 }
 
-void tl_truncation_prepare(tl_ctx *ctx, tl_model *model)
+static tl_sparse transposed(tl_ctx *ctx, tl_edges edges, size_t rows)
 {
-    const tl_truncation *all = &model->graph->truncation;
-    const int32_t *index = model->shard.index[TL_POINTS];
-    size_t sizes[] = {(size_t)tl_own_points(&model->shard), all->nodes};
-    int32_t *row = index ? TL_NEW(ctx, int32_t, model->graph->points.count) : NULL;
-    for (size_t i = 0; row && i < model->graph->points.count; i++)
-        row[i] = -1;
-    for (size_t i = 0; row && i < sizes[0]; i++)
-        row[index[i]] = (int32_t)i;
-    for (int way = 0; way < TL_WAYS; way++) {
-        tl_edges own = tl_weights_renumbered(ctx, &all->ways[way], way == TL_TO_COARSE ? row : NULL,
-                                             way == TL_TO_POINTS ? row : NULL, sizes[1 - way]),
-                 turned = {own.count, own.target, own.source, own.features};
-        model->reference.ways[way] = by_rows(ctx, own, sizes[1 - way]);
-        model->reference.back[way] =
-            by_rows(ctx, tl_weights_renumbered(ctx, &turned, NULL, NULL, sizes[way]), sizes[way]);
-        model->reference.entries[way] = (int64_t)own.count;
-    }
+    tl_edges reversed = {
+        .count = edges.count, .source = edges.target, .target = edges.source, .features = edges.features};
+    return by_rows(ctx, tl_weights_renumbered(ctx, &reversed, NULL, NULL, rows), rows);
 }
 
+/* For each point of the graph, its row in the shard, or -1. NULL if the shard is the whole graph. */
+static const int32_t *rows_of_points(tl_ctx *ctx, const tl_model *model)
+{
+    const int32_t *index = model->shard.index[TL_POINTS];
+    if (!index)
+        return NULL;
+
+    int32_t *rows = TL_NEW(ctx, int32_t, model->graph->points.count);
+    for (size_t point = 0; point < model->graph->points.count; point++)
+        rows[point] = -1;
+    for (int32_t row = 0; row < tl_own_points(&model->shard); row++)
+        rows[index[row]] = row;
+    return rows;
+}
+
+void tl_truncation_prepare(tl_ctx *ctx, tl_model *model)
+{
+    const tl_truncation *whole = &model->graph->truncation;
+    const int32_t *rows = rows_of_points(ctx, model);
+    size_t points = (size_t)tl_own_points(&model->shard), coarse = whole->nodes;
+    tl_edges down = tl_weights_renumbered(ctx, &whole->ways[TL_TO_COARSE], rows, NULL, coarse),
+             up = tl_weights_renumbered(ctx, &whole->ways[TL_TO_POINTS], NULL, rows, points);
+
+    model->truncation = (tl_round_trip){.down = by_rows(ctx, down, coarse),
+                                        .up = by_rows(ctx, up, points),
+                                        .down_transposed = transposed(ctx, down, points),
+                                        .up_transposed = transposed(ctx, up, coarse),
+                                        .shards = tl_shard_ranks(&model->shard)};
+    model->truncation_entries[TL_TO_COARSE] = (int64_t)down.count;
+    model->truncation_entries[TL_TO_POINTS] = (int64_t)up.count;
+}
+
+/* Each of the four matrices has a column and a weight for each entry, and a start for each row. */
 int64_t tl_truncation_bytes(const tl_model *model)
 {
-    const tl_truncation_matrices *r = &model->reference;
-    return 16 * (r->entries[TL_TO_COARSE] + r->entries[TL_TO_POINTS]) +
-           8 * (r->ways[TL_TO_COARSE].rows + r->ways[TL_TO_POINTS].rows);
+    return 16 * (model->truncation_entries[TL_TO_COARSE] + model->truncation_entries[TL_TO_POINTS]) +
+           8 * (model->truncation.down.rows + model->truncation.up.rows);
+}
+
+static void upload(tl_ctx *ctx, tl_placement on, tl_sparse *matrix, int64_t entries)
+{
+    matrix->start = tl_upload(ctx, on, matrix->start, 4 * (matrix->rows + 1));
+    matrix->column = tl_upload(ctx, on, matrix->column, 4 * entries);
+    matrix->weight = tl_upload(ctx, on, matrix->weight, 4 * entries);
 }
 
 void tl_truncation_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
 {
-    for (int i = 0; model->config->truncation > 0 && i < 2 * TL_WAYS; i++) {
-        tl_sparse *s = &(i < TL_WAYS ? model->reference.ways : model->reference.back)[i % TL_WAYS];
-        int64_t bytes = 4 * model->reference.entries[i % TL_WAYS];
-        *s = (tl_sparse){s->rows, tl_upload(ctx, on, s->start, 4 * (s->rows + 1)),
-                         tl_upload(ctx, on, s->column, bytes), tl_upload(ctx, on, s->weight, bytes)};
-    }
-}
-
-/* Each shard has the part of its own points. In turn, it sends that to one shard and adds another's. */
-static tl_matrix to_coarse(tl_workspace *w, const tl_shard *shard, tl_sparse sparse, tl_matrix of_points)
-{
-    int count = shard->partition.count, own = TL_MAX(tl_comm_own().rank - shard->first_rank, 0);
-    tl_matrix sum = tl_scratch(w, sparse.rows, of_points.columns);
-    tl_sparse_product(w, sum, false, sparse, 0, of_points);
-    if (count == 1)
-        return sum;
-    tl_mark mark = w->used;
-    tl_matrix ours = tl_scratch(w, sum.rows, sum.columns), theirs = tl_scratch(w, sum.rows, sum.columns);
-    int64_t bytes = 4 * sum.rows * sum.columns;
-    tl_assign(w, ours, sum);
-    for (int turn = 1; turn < count; turn++, w->halo_bytes += bytes) {
-        tl_comm_exchange(w, &(tl_message){ours.data, bytes, shard->first_rank + (own + turn) % count},
-                         &(tl_message){theirs.data, bytes, shard->first_rank + (own + count - turn) % count},
-                         1);
-        tl_accumulate(w, sum, theirs);
-    }
-    w->used = mark;
-    return sum;
-}
-
-tl_matrix tl_truncate(tl_workspace *w, const tl_model *model, tl_matrix state)
-{
-    return to_coarse(w, &model->shard, model->reference.ways[TL_TO_COARSE], state);
-}
-
-void tl_truncate_backward(tl_workspace *w, const tl_model *model, tl_matrix d_reference, tl_matrix d_state)
-{
-    tl_mark mark = w->used;
-    tl_sparse_product(w, tl_rows(d_state, 0, d_reference.rows), true, model->reference.back[TL_TO_COARSE], 0,
-                      to_coarse(w, &model->shard, model->reference.back[TL_TO_POINTS], d_reference));
-    w->used = mark;
+    tl_round_trip *trip = &model->truncation;
+    upload(ctx, on, &trip->down, model->truncation_entries[TL_TO_COARSE]);
+    upload(ctx, on, &trip->down_transposed, model->truncation_entries[TL_TO_COARSE]);
+    upload(ctx, on, &trip->up, model->truncation_entries[TL_TO_POINTS]);
+    upload(ctx, on, &trip->up_transposed, model->truncation_entries[TL_TO_POINTS]);
 }

@@ -3,9 +3,11 @@
 #include "base/memory.h"
 #include "kernels/device.h"
 #include "loader/loader.h"
-#include "rollout/rollout.h"
+#include "model/constants.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
+#include "rollout/forecast.h"
+#include "rollout/gradients.h"
 
 const char *const tl_component_names[TL_COMPONENTS] = {
     "program", "graphs", "weights", "gradients", "optimiser", "reading", "states", "activations", "scratch"};
@@ -172,7 +174,7 @@ static void count_fixed(planner *p, const tl_optimiser *optimiser)
     p->fixed.trial = job->work;
     p->fixed.trial.unordered = !job->recipe->train.deterministic;
     for (size_t d = 0; d < network->n_models; d++)
-        bytes[TL_GRAPHS] += tl_constant_bytes(network->models[d]);
+        bytes[TL_GRAPHS] += tl_constants_bytes(network->models[d]);
     bytes[TL_WEIGHTS] = size_of(&network->values);
     bytes[TL_GRADIENTS] = size_of(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? size_of(&optimiser->memory) : 0;
@@ -201,10 +203,10 @@ static void check_gpu_limits(tl_ctx *ctx, const tl_model_config *config)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         tl_check(ctx,
-                 (stage == TL_PROCESSOR && config->transformer) ||
-                     config->channels / config->heads[stage] <= TL_GPU_HEAD_WIDTH,
+                 (stage == TL_PROCESSOR && !config->blocks[TL_PROCESSOR].kind->has_edges) ||
+                     config->channels / config->blocks[stage].heads <= TL_GPU_HEAD_WIDTH,
                  "on a GPU, a head has at most %d channels, but the %s has %d; set device=cpu",
-                 TL_GPU_HEAD_WIDTH, tl_set_names[stage], config->channels / config->heads[stage]);
+                 TL_GPU_HEAD_WIDTH, tl_set_names[stage], config->channels / config->blocks[stage].heads);
 }
 
 static tl_memory_plan with_limit(tl_ctx *ctx, const tl_job *job)

@@ -115,7 +115,7 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
         json_object_update_new(
             params, json_pack("{si si si sI sI}", "config.model.num_channels", config->channels,
                               "config.model.processor.num_layers", config->layers,
-                              "config.model.processor.num_heads", config->heads[TL_PROCESSOR],
+                              "config.model.processor.num_heads", config->blocks[TL_PROCESSOR].heads,
                               "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
                               "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count));
     else /* By this, a run is known as a nowcaster's however many settings it has. */

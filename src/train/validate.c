@@ -5,10 +5,10 @@
 #include "kernels/reference.h"
 #include "loader/ledger.h"
 #include "loader/loader.h"
-#include "rollout/rollout.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "plot/loss_curve.h"
+#include "rollout/forecast.h"
 #include "train/intake.h"
 
 enum { INSIDE, OUTSIDE, AS_IN_LOSS, AREAS };
@@ -59,9 +59,16 @@ tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
     return first;
 }
 
+static size_t sums_of(const tl_validator *validator)
+{
+    return (size_t)validator->samples.steps * SUMS * AREAS *
+               (size_t)validator->domain->model->config->variables.n_outputs +
+           1;
+}
+
 typedef struct {
     const tl_validator *validator;
-    double *sums; /* [lead, SUMS, AREAS, output] */
+    double *sums; /* [lead, SUMS, AREAS, output], and then the loss */
 } accumulator;
 
 static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
@@ -71,6 +78,7 @@ static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
     size_t size = (size_t)SUMS * AREAS * (size_t)lead.forecast.columns;
     double *sums = t->sums + (size_t)(lead.lead - 1) * size;
     int used = lead.members > 1 ? SUMS : ERRORS;
+    t->sums[sums_of(t->validator) - 1] += lead.loss;
     for (int64_t first = 0; first < lead.truth.rows; first += w->tile_rows) {
         tl_scope scope = tl_scope_open(ctx);
         int64_t count = TL_MIN(w->tile_rows, lead.truth.rows - first);
@@ -111,10 +119,10 @@ static void log_score(tl_ctx *ctx, tl_journal *journal, int64_t step, const char
                    step, value);
 }
 
-/* `sums` has a stride of `size`. With an alpha of 1 it is the fair one. */
-static double crps_of(const double *sums, size_t size, int members, double alpha)
+/* `sums` has a stride of `size`. */
+static double fair_crps(const double *sums, size_t size, int members)
 {
-    return sums[ERRORS * size] - sums[GAPS * size] * (members - 1 + alpha) / (2 * (members - 1));
+    return sums[ERRORS * size] - sums[GAPS * size] * members / (2 * (members - 1));
 }
 
 /* Appends to `scores`, and returns the loss. */
@@ -125,7 +133,8 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
     const char *domain = validator->domain->recipe->name;
     size_t n_outputs = (size_t)config->variables.n_outputs, size = AREAS * n_outputs;
     tl_members members = validator->domain->model->members;
-    double loss = 0;
+    double loss =
+        sums[sums_of(validator) - 1] / ((double)validator->samples.count * validator->samples.steps);
     for (int lead = 1; lead <= validator->samples.steps; lead++, sums += SUMS * size) {
         for (size_t i = domain ? 0 : n_outputs; i < size; i++) {
             const tl_variable *variable =
@@ -136,9 +145,6 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
             if (sums[PRESENT * size + i] == 0)
                 continue;
             if (i / n_outputs == AS_IN_LOSS) {
-                loss += variable->loss_weight * (members.total > 1
-                                                     ? crps_of(sums + i, size, members.total, members.alpha)
-                                                     : sums[MODEL * size + i]);
                 log_score(ctx, journal, step, validator->among_several ? domain : "data", "mse",
                           variable->name, lead, mse);
                 continue;
@@ -153,7 +159,7 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
                                   "variable", variable->name, "lead_hours",
                                   (double)(lead * config->timestep) / 3600, "rmse", tl_json_real(sqrt(mse)),
                                   "persistence", tl_json_real(sqrt(sums[PERSISTENCE * size + i] * unit))));
-            const double more[] = {crps_of(sums + i, size, members.total, 1) * unit * fabsf(variable->mul),
+            const double more[] = {fair_crps(sums + i, size, members.total) * unit * fabsf(variable->mul),
                                    sqrt(sums[VARIANCE * size + i] * unit)};
             for (size_t k = 0; members.total > 1 && k < TL_COUNT(more); k++) {
                 const char *key = k ? "spread" : "crps";
@@ -165,16 +171,10 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
             }
         }
     }
-    loss /= (double)(n_outputs * validator->samples.count) * validator->samples.steps;
+
     if (validator->among_several)
         tl_journal_log(ctx, journal, tl_format(ctx, "val_loss/%s", domain), step, loss);
     return loss;
-}
-
-static size_t sums_of(const tl_validator *validator)
-{
-    return (size_t)validator->samples.steps * SUMS * AREAS *
-           (size_t)validator->domain->model->config->variables.n_outputs;
 }
 
 /* False if it was interrupted. */

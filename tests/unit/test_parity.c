@@ -2,8 +2,9 @@
 #include "support.h"
 
 #include "loader/loader.h"
-#include "rollout/rollout.h"
 #include "plan/memory.h"
+#include "rollout/forecast.h"
+#include "rollout/gradients.h"
 
 typedef struct {
     const char *folder, *file, *settings;
@@ -195,7 +196,8 @@ static double gradient_error(fixture f)
         array expected = expected_for(f, "grad", p);
         double difference =
             largest_difference(tl_read(ctx, gradient_of(f, p)), expected.values, expected.count);
-        if (is_key_bias(p) && !f.job->network->config->qk_norm[tl_stage_at(f.job->network->config, p->depth)])
+        if (is_key_bias(p) &&
+            !f.job->network->config->blocks[tl_stage_at(f.job->network->config, p->depth)].key_norm)
             assert_true(difference < 1e-6);
         else
             error = fmax(error, difference / largest_size(expected));

@@ -1,0 +1,53 @@
+#include "model/block_parts.h"
+
+/* Anemoi's ConditionalLayerNorm has two linear layers of the noise, named scale and bias. Their biases play
+ * the parts of an ordinary norm's weight, less one, and of its bias. All four start as zeros. */
+static void declare_conditional(tl_namespace own, tl_norm *norm, const tl_block_config *config)
+{
+    tl_parameter gain = {.shape = {config->channels, config->noise_channels}, .group = TL_NOISE_GAIN},
+                 offset = {.shape = {config->channels}};
+    norm->conditional = true;
+    tl_parameter_declare(own, "scale.weight", gain)->weights = &norm->scale;
+    tl_parameter_declare(own, "scale.bias", offset)->weights = &norm->affine.weight;
+    tl_parameter_declare(own, "bias.weight", gain)->weights = &norm->shift;
+    tl_parameter_declare(own, "bias.bias", offset)->weights = &norm->affine.bias;
+}
+
+void tl_norm_declare(tl_namespace in, const char *name, tl_norm *norm, const tl_block_config *config)
+{
+    norm->kind = config->norm;
+    if (config->noise_channels > 0)
+        declare_conditional(tl_namespace_child(in, name), norm, config);
+    else
+        tl_parameter_declare_norm(in, name, &norm->affine, config->channels, config->norm->has_bias);
+}
+
+void tl_norm_declare_for_heads(tl_namespace in, tl_norm *of_queries, tl_norm *of_keys,
+                               const tl_block_config *config)
+{
+    int width = config->channels / config->heads;
+    of_queries->kind = config->query_norm;
+    of_keys->kind = config->key_norm;
+    if (of_queries->kind)
+        tl_parameter_declare_norm(in, "q_norm", &of_queries->affine, width, false);
+    if (of_keys->kind)
+        tl_parameter_declare_norm(in, "k_norm", &of_keys->affine, width, false);
+}
+
+tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise)
+{
+    if (norm->conditional)
+        return tl_op_conditional_layer_norm(&norm->affine, &norm->scale, &norm->shift, x, noise);
+    return norm->kind ? norm->kind->apply(&norm->affine, x) : x;
+}
+
+tl_mlp tl_mlp_declare(tl_namespace in, const char *name, const tl_block_config *config)
+{
+    tl_mlp_shape shape = {config->channels, config->hidden, config->activation, .adaptable = true};
+    return (tl_mlp){config->mlp, config->mlp->declare(tl_namespace_child(in, name), shape)};
+}
+
+tl_value tl_mlp_apply(const tl_mlp *mlp, tl_value x)
+{
+    return mlp->kind->apply(mlp->weights, x);
+}

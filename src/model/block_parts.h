@@ -1,0 +1,26 @@
+/* block_parts.h: the norms and the MLP of a block, of whichever kinds its config names. */
+#pragma once
+#include "model/kinds.h"
+
+typedef struct {
+    const tl_norm_kind *kind; /* NULL stands for no norm */
+    tl_layer affine;
+    bool conditional;
+    tl_weights scale, shift; /* of a conditional norm: [channel, channel of noise] */
+} tl_norm;
+
+typedef struct {
+    const tl_mlp_kind *kind;
+    const void *weights;
+} tl_mlp;
+
+/* A norm of whole rows. It is a conditional layer norm if the block has noise. */
+void tl_norm_declare(tl_namespace in, const char *name, tl_norm *norm, const tl_block_config *config);
+/* The norms of queries and of keys within each head, if the block has them. They have no bias. */
+void tl_norm_declare_for_heads(tl_namespace in, tl_norm *of_queries, tl_norm *of_keys,
+                               const tl_block_config *config);
+/* Only a conditional norm reads the noise. */
+tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise);
+
+tl_mlp tl_mlp_declare(tl_namespace in, const char *name, const tl_block_config *config);
+tl_value tl_mlp_apply(const tl_mlp *mlp, tl_value x);

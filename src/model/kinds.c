@@ -1,0 +1,45 @@
+/* The tables of kinds. A row names the struct that the kind's own file defines. */
+#include "model/kinds.h"
+
+#include "base/text.h"
+
+// clang-format off
+#define BLOCKS(X, type) \
+    X(type, tl_graph_transformer) \
+    X(type, tl_transformer)
+
+#define MLPS(X, type) \
+    X(type, tl_plain_mlp)
+
+#define ACTIVATIONS(X, type) \
+    X(type, tl_gelu)
+
+#define NORMS(X, type) \
+    X(type, tl_layer_norm)
+
+#define LOSSES(X, type) \
+    X(type, tl_mse_loss) \
+    X(type, tl_crps_loss) \
+    X(type, tl_rmse_loss)
+
+#define DECLARATION(type, row) extern const type row;
+#define ADDRESS(type, row) &(row).kind,
+#define TABLE(table, type, ROWS) \
+    ROWS(DECLARATION, type) \
+    static const tl_kind *const table##_rows[] = {ROWS(ADDRESS, type)}; \
+    const tl_kind_table table = {table##_rows, TL_COUNT(table##_rows)};
+
+TABLE(tl_block_kinds, tl_block_kind, BLOCKS)
+TABLE(tl_mlp_kinds, tl_mlp_kind, MLPS)
+TABLE(tl_activation_kinds, tl_activation_kind, ACTIVATIONS)
+TABLE(tl_norm_kinds, tl_norm_kind, NORMS)
+TABLE(tl_loss_kinds, tl_loss_kind, LOSSES)
+// clang-format on
+
+const void *tl_kind_named(const tl_kind_table *table, const char *name)
+{
+    for (size_t i = 0; i < table->count; i++)
+        if (tl_equal(table->rows[i]->name, name))
+            return table->rows[i];
+    return NULL;
+}

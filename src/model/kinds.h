@@ -1,0 +1,115 @@
+/* kinds.h: the kinds of block, MLP, activation, norm and loss that a model can have.
+ *
+ * A kind is one file of layers/ or losses/, and one row of a table in kinds.c. docs/extending.md shows how to
+ * add one. Each struct starts with a tl_kind, so that one function can search any table. */
+#pragma once
+#include "model/parameters.h"
+#include "tape/op.h"
+
+typedef struct {
+    const char *name;         /* in recipes and in the descriptions of checkpoints */
+    const char *anemoi_class; /* with its module, as a config's _target_ has it; may be NULL */
+} tl_kind;
+
+typedef struct {
+    const tl_kind *const *rows; /* the first is the default */
+    size_t count;
+} tl_kind_table;
+
+extern const tl_kind_table tl_block_kinds, tl_mlp_kinds, tl_activation_kinds, tl_norm_kinds, tl_loss_kinds;
+
+/* The row, as a pointer to the table's own type, or NULL. */
+const void *tl_kind_named(const tl_kind_table *table, const char *name);
+
+typedef struct {
+    tl_kind kind;
+    tl_value (*apply)(tl_value x);
+} tl_activation_kind;
+
+typedef struct {
+    tl_kind kind;
+    bool has_bias;
+    /* Normalises each run of columns that is as long as the weight: a whole row, or one head. */
+    tl_value (*apply)(const tl_layer *norm, tl_value x);
+} tl_norm_kind;
+
+typedef struct {
+    int64_t width, hidden;
+    const tl_activation_kind *activation;
+    bool adaptable; /* by LoRA */
+} tl_mlp_shape;
+
+/* `weights` is what `declare` has returned. */
+typedef struct {
+    tl_kind kind;
+    const void *(*declare)(tl_namespace in, tl_mlp_shape shape);
+    tl_value (*apply)(const void *weights, tl_value x);
+} tl_mlp_kind;
+
+typedef struct tl_block_kind tl_block_kind;
+
+/* The block of the encoder or the decoder, or each layer of the processor. */
+typedef struct {
+    const tl_block_kind *kind;
+    int channels, heads;
+    int hidden;         /* the width of the MLP */
+    int edge_features;  /* fixed and learned ones */
+    int window;         /* how far to either side a node attends, if the block has no edges */
+    int noise_channels; /* if positive, the block's norms are conditional layer norms */
+    bool is_mapper;     /* its sources are other nodes than its targets */
+    const tl_mlp_kind *mlp;
+    const tl_activation_kind *activation;
+    const tl_norm_kind *norm;
+    const tl_norm_kind *query_norm, *key_norm; /* within each head; NULL for none */
+} tl_block_config;
+
+typedef struct {
+    tl_value sources, targets;
+    tl_value noise;           /* whole; NULL unless the norms are conditional */
+    tl_matrix edge_features;  /* [edge, feature]: the fixed ones */
+    tl_weights learned_edges; /* may be missing */
+} tl_block_inputs;
+
+struct tl_block_kind {
+    tl_kind kind; /* its class is that of the processor */
+    /* Anemoi's classes for it as a mapper; NULL if it cannot be one. */
+    const char *anemoi_encoder, *anemoi_decoder;
+    bool has_edges; /* otherwise it attends within a window of the nodes' order */
+    const void *(*declare)(tl_namespace in, const tl_block_config *config);
+    /* Returns the new value of the targets. `weights` is what `declare` has returned. */
+    tl_value (*apply)(const void *weights, tl_block_inputs in);
+};
+
+/* What a loss on whole fields sees: all points of the graph, in its order. */
+typedef struct {
+    tl_tensor errors;  /* [member, point, output]: forecast - target, or 0 where the target is NaN */
+    tl_tensor target;  /* [point, output], with 0 for NaN */
+    tl_tensor weights; /* [point, output]: those of the points times those of the variables */
+} tl_loss_fields;
+
+/* What a loss's own kernel gets of one tile. */
+typedef struct {
+    tl_matrix forecasts;        /* [member x row, output and padding], of all members */
+    int first, count, members;  /* this rank has `count` of the members, from `first` on */
+    tl_matrix target;           /* [row, output]; may have NaN */
+    tl_matrix variable_weights; /* [1, output] */
+    const float *point_weights; /* [row] */
+    float scale;
+    float *losses; /* [row]: these members' share of the scaled loss is added */
+    /* Of a single member: further terms of the gradient, [row, prognostic], which the kernel adds and then
+     * zeroes. It may be missing. */
+    tl_matrix carried;
+} tl_loss_tile;
+
+/* A loss has `terms` or `of_fields`, which autograd differentiates. `parameter` is the loss's one setting. */
+typedef struct {
+    tl_kind kind;
+    bool of_ensemble; /* it needs two members or more; other losses take one */
+    /* The loss of each point and output, from errors as in tl_loss_fields. It is 0 for errors of 0. The
+     * weighted sum of these is the loss. */
+    tl_tensor (*terms)(tl_ctx *ctx, tl_tensor errors, double parameter);
+    /* The loss itself, if it is no sum over points. Training then passes through the decoder twice. */
+    tl_tensor (*of_fields)(tl_ctx *ctx, tl_loss_fields fields, double parameter);
+    /* May be NULL. A kernel for `terms` in training. Returns the gradient of this rank's forecasts. */
+    tl_matrix (*fused)(tl_workspace *w, const tl_loss_tile *tile, double parameter);
+} tl_loss_kind;

@@ -1,0 +1,28 @@
+/* The mean squared error: e^2. */
+#include "base/ops.h"
+#include "kernels/loss.h"
+#include "model/kinds.h"
+
+static tl_tensor terms(tl_ctx *ctx, tl_tensor errors, double parameter)
+{
+    (void)parameter;
+    return TL_OP("square", TL_T(errors));
+}
+
+static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double parameter)
+{
+    (void)parameter;
+    tl_matrix y = tl_columns(tile->forecasts, 0, tile->target.columns);
+    tl_loss(w, (tl_loss_job){.y = y,
+                             .target = tile->target,
+                             .gradient = y,
+                             .carried = tile->carried,
+                             .column_weights = tile->variable_weights,
+                             .row_weights = tile->point_weights,
+                             .scale = tile->scale,
+                             .losses = tile->losses});
+    return tile->forecasts;
+}
+
+const tl_loss_kind tl_mse_loss = {
+    .kind = {"mse", "anemoi.training.losses.MSELoss"}, .terms = terms, .fused = fused};

@@ -1,0 +1,109 @@
+/* The model's parameters, in the order of their depths. That order also seeds their initial values. */
+#include "model/model.h"
+
+static void declare_learned_rows(tl_namespace root, tl_model *model)
+{
+    const tl_model_config *config = model->config;
+    tl_namespace in = tl_namespace_child(root, "learned");
+    for (tl_set set = 0; set < TL_SETS; set++) {
+        if (config->learned[set] == 0)
+            continue;
+        in.depth = set == TL_DECODER ? config->layers + 1 : set == TL_PROCESSOR;
+        tl_parameter rows = {.shape = {(int64_t)tl_set_size(model->graph, set), config->learned[set]},
+                             .weights = &model->learned[set],
+                             .group = TL_LEARNED};
+        tl_parameter_declare(in, tl_set_names[set], rows)->set = set;
+    }
+}
+
+static void declare_block(tl_namespace in, tl_model *model)
+{
+    const tl_block_config *config = &model->config->blocks[tl_stage_at(model->config, in.depth)];
+    model->blocks[in.depth] = (tl_block){config->kind, config->kind->declare(in, config)};
+}
+
+/* A point has its states, its fixed and learned features and, in an ensemble model, the step flag. */
+static tl_linear_shape point_embedding(const tl_model_config *config)
+{
+    int inputs = config->input_times * config->variables.n_inputs + TL_NODE_FEATURES +
+                 config->learned[TL_POINTS] + (config->noise.channels > 0);
+    return (tl_linear_shape){config->channels, inputs, .axis = TL_INPUT_COLUMNS};
+}
+
+static void declare_encoder(tl_namespace root, tl_model *model)
+{
+    const tl_model_config *config = model->config;
+    tl_namespace in = tl_namespace_child(root, "encoder");
+    tl_linear_shape of_mesh = {.out = config->channels, .in = TL_NODE_FEATURES + config->learned[TL_MESH]};
+    tl_parameter_declare_linear(in, "emb_nodes_src", &model->embed_sources, point_embedding(config));
+    tl_parameter_declare_linear(in, "emb_nodes_dst", &model->embed_mesh, of_mesh);
+    declare_block(tl_namespace_child(in, "proc"), model);
+}
+
+static void declare_noise(tl_namespace root, tl_model *model)
+{
+    const tl_model_config *config = model->config;
+    tl_namespace in = tl_namespace_child(root, "noise_injector.noise_mlp");
+    in.depth = 1;
+    const tl_mlp_kind *mlp = tl_kind_named(&tl_mlp_kinds, "mlp");
+    tl_mlp_shape shape = {.width = config->noise.channels,
+                          .hidden = config->noise.hidden,
+                          .activation = tl_kind_named(&tl_activation_kinds, "gelu")};
+    model->noise_mlp = (tl_mlp){mlp, mlp->declare(in, shape)};
+    tl_parameter_declare_norm(in, "layer_norm", &model->noise_norm, config->noise.channels, true);
+}
+
+static void declare_processor(tl_namespace root, tl_model *model)
+{
+    for (int layer = 0; layer < model->config->layers; layer++) {
+        tl_namespace in = tl_namespace_child(root, tl_format(root.ctx, "processor.proc.%d", layer));
+        in.depth = layer + 1;
+        declare_block(in, model);
+    }
+}
+
+static void declare_decoder(tl_namespace root, tl_model *model)
+{
+    const tl_model_config *config = model->config;
+    tl_namespace in = tl_namespace_child(root, "decoder");
+    in.depth = config->layers + 1;
+    tl_parameter_declare_linear(in, "emb_nodes_dst", &model->embed_targets, point_embedding(config));
+    declare_block(tl_namespace_child(in, "proc"), model);
+
+    in.depth++;
+    tl_linear_shape output = {config->variables.n_outputs, config->channels, .axis = TL_OUTPUT_ROWS};
+    tl_parameter_declare_norm(in, "node_data_extractor.0", &model->output_norm, config->channels, true);
+    tl_parameter_declare_linear(in, "node_data_extractor.1", &model->output, output);
+}
+
+tl_model *tl_model_declare(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graph)
+{
+    tl_model *model = TL_NEW(ctx, tl_model, 1);
+    model->config = config;
+    model->graph = graph;
+    model->blocks = TL_NEW(ctx, tl_block, (size_t)config->layers + 2);
+
+    tl_parameter_list list = {0};
+    tl_namespace root = {.ctx = ctx, .list = &list, .prefix = ""};
+    declare_learned_rows(root, model);
+    declare_encoder(root, model);
+    if (config->noise.channels > 0)
+        declare_noise(root, model);
+    declare_processor(root, model);
+    declare_decoder(root, model);
+
+    model->parameters = list.items;
+    model->n_parameters = list.count;
+    return model;
+}
+
+int64_t *tl_weight_order(tl_ctx *ctx, const tl_variable *run, int count, int times)
+{
+    int64_t *places = TL_NEW(ctx, int64_t, (size_t)count * (size_t)times);
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < count; j++)
+            places[i] += run[j].position < run[i].position;
+    for (int i = count; i < count * times; i++)
+        places[i] = places[i - count] + count;
+    return places;
+}

@@ -1,0 +1,19 @@
+/* loss.h: applies the model's kind of loss to the forecasts of one step. All ranks of a replica make these
+ * calls together. */
+#pragma once
+#include "model/model.h"
+#include "tape/replay.h"
+
+typedef struct {
+    tl_matrix target; /* [own point, output]; a NaN adds no loss and no gradient */
+    double scale;
+    tl_matrix losses; /* [own point, 1]: this rank's share of the scaled loss is added */
+    /* [member]: further terms of the gradient, [point, prognostic], which are zeroed. They may be missing. */
+    const tl_matrix *carried;
+} tl_loss_step;
+
+/* Takes the head of a step's tape forward into the loss, and back. Takes scratch. */
+void tl_loss_backward(tl_workspace *w, const tl_model *model, tl_tape *tape, const tl_plan *plan,
+                      tl_loss_step step);
+/* This shard's share of the loss of forecasts [member x own point, output]. NaN in a trial. */
+double tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts, tl_matrix target);

@@ -1,0 +1,15 @@
+/* fusion.h: what the linear layers need to know of the operations that they take in. */
+#pragma once
+#include "tape/node.h"
+
+/* The settings of a layer norm or, if it has no weight, of a GELU. */
+typedef struct {
+    tl_layer norm;
+    const tl_weights *scale, *shift; /* [width, channel of noise]; NULL unless the norm is conditional */
+} tl_activation;
+
+/* The settings, if a linear layer can take this node in; otherwise NULL. The node's inputs are x and any
+ * noise. */
+const tl_activation *tl_fusion_activation(tl_value node);
+/* A node for linear + residual, if `linear` is a linear layer that can take the sum in; otherwise NULL. */
+tl_value tl_fusion_add(tl_value linear, tl_value residual);

@@ -1,0 +1,93 @@
+/* op.h: the operations that a model's equations are written in. Each records itself on the tape of its
+ * inputs, and brings its own backward. They borrow the weights that they are given.
+ *
+ * A linear layer takes in a layer norm or a GELU before it, and a sum after it, and runs them in one pass. */
+#pragma once
+#include "kernels/attention.h"
+#include "kernels/bound.h"
+#include "parallel/ranks.h"
+#include "tape/tape.h"
+
+typedef struct {
+    tl_value first, second;
+} tl_pair;
+
+/* An order of the variables that differs between the weights and the data. The lists are on the device. */
+typedef struct {
+    const int32_t *place;    /* for each variable of the data, its column or row of the weights */
+    const int32_t *variable; /* for each place in the weights, the variable of the data */
+} tl_order;
+
+/* W x + b. */
+tl_value tl_op_linear(const tl_layer *layer, tl_value x);
+/* Two layers of one input, in one product. The second must have been declared as joined to the first, and
+ * both results must be used. If x is the sources of a stage, the results have the rows of the halo too. */
+tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x);
+/* W x + b, with a column for each variable in the order of the data, and then zeros up to a multiple of
+ * TL_LANES. */
+tl_value tl_op_linear_to_variables(const tl_layer *layer, tl_order order, tl_value x);
+
+/* One of the whole values whose columns make up the input of an embedding. */
+typedef struct {
+    tl_value value;        /* NULL is left out */
+    int64_t weight_column; /* the first of its columns in the layer's weight */
+    const tl_order *order; /* NULL if its columns have the order of the weight's */
+    int copies;            /* if over 1, it has so many runs of columns, which all meet the same weights */
+} tl_embedding_part;
+
+typedef struct {
+    const tl_layer *layer;
+    /* Those that most often have gradients should come first, since backward stops at the last that has. */
+    const tl_embedding_part *parts;
+    int n_parts;
+    bool of_sources; /* otherwise it embeds the tile's targets */
+    bool flag;       /* the last input column is 1, and not 0; it belongs to no part */
+} tl_embedding;
+
+/* W [parts] + b, in float32. Sources are those that the tile gathers. */
+tl_value tl_op_embed(tl_embedding embedding);
+
+/* Exact, by the error function. */
+tl_value tl_op_gelu(tl_value x);
+/* Normalises each run of columns that is as long as the weight. The bias may be missing. */
+tl_value tl_op_layer_norm(const tl_layer *norm, tl_value x);
+/* (1 + weight + scale noise) standardised(x) + bias + shift noise, where `noise` is whole. Only linear layers
+ * can read the result. */
+tl_value tl_op_conditional_layer_norm(const tl_layer *norm, const tl_weights *scale, const tl_weights *shift,
+                                      tl_value x, tl_value noise);
+
+/* self + attention over the stage's edges, as kernels/attention.h defines it. */
+tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self);
+/* Attention of each target to the sources within `reach` of it, in the order of the nodes. */
+tl_value tl_op_window_attention(int heads, int reach, tl_value q, tl_value k, tl_value v);
+
+/* a + b, in float32. Whole values can be added too, between stages. */
+tl_value tl_op_add(tl_value a, tl_value b);
+/* Adds b to as many of the first columns of a as it has. */
+tl_value tl_op_add_to_first_columns(tl_value a, tl_value b);
+/* Clamps some columns. */
+tl_value tl_op_bound(const tl_bound *bound, tl_value x);
+
+/* Two interpolations, from a shard's own points to a coarse grid and back, and their transposes. */
+typedef struct {
+    tl_sparse down, up, down_transposed, up_transposed;
+    tl_ranks shards; /* each has a part of the points, and all have the whole coarse grid */
+} tl_round_trip;
+
+/* Adds up (down b) to the first columns of a. `b` is whole, and has the shard's own points first. */
+tl_value tl_op_add_round_trip(tl_value a, const tl_round_trip *trip, tl_value b);
+
+/* Any formula in libtorch's operators that treats each row on its own. The inputs are float32 [row, column],
+ * and the weights are [out, in], or [1, width] for a vector. It must not change them. */
+typedef tl_tensor tl_formula(tl_ctx *ctx, const tl_tensor *inputs, const tl_tensor *weights);
+
+enum { TL_FORMULA_OPERANDS = 4 };
+
+typedef struct {
+    tl_value inputs[TL_FORMULA_OPERANDS];           /* all have the same rows; the list ends at a NULL */
+    const tl_weights *weights[TL_FORMULA_OPERANDS]; /* this list too */
+    int64_t columns;                                /* of the result; 0 stands for those of the first input */
+} tl_formula_operands;
+
+/* Backward runs the formula again, and autograd differentiates it. */
+tl_value tl_op_formula(tl_formula *formula, tl_formula_operands operands);

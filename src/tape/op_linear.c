@@ -1,0 +1,207 @@
+/* Linear layers, with the norm or GELU before them and the sum after them. Declared in op.h and fusion.h. */
+#include "kernels/linear.h"
+#include "tape/fusion.h"
+#include "tape/op.h"
+#include "tape/slots.h"
+
+enum { X, NOISE, RESIDUAL };
+
+typedef struct {
+    tl_layer weights;
+    const tl_activation *activation; /* may be NULL */
+    const tl_halo *halo;             /* NULL unless the result gets the rows of other shards */
+    tl_order order;                  /* of the result's columns; NULL lists keep that of the weights */
+    tl_linear prepared;
+} settings;
+
+/* A copy of the layer whose rows have the order of the data, and are padded with zeros. */
+static tl_layer reordered(tl_workspace *w, const settings *s, int64_t padded, unsigned passes)
+{
+    const tl_weights *weight = &s->weights.weight, *bias = &s->weights.bias;
+    tl_layer copy;
+    copy.weight = tl_stand_in(w, weight, padded, weight->value.columns, passes);
+    copy.bias = tl_stand_in(w, bias, 1, padded, passes);
+
+    tl_combine(w, (tl_combine_job){.out = tl_rows(copy.weight.value, 0, weight->value.rows),
+                                   .a = weight->value,
+                                   .a_rows = s->order.place});
+    tl_combine(w, (tl_combine_job){.out = copy.bias.value, .a = bias->value, .a_columns = s->order.place});
+    return copy;
+}
+
+static void add_reordered_gradients(tl_workspace *w, const settings *s)
+{
+    const tl_layer *copy = &s->prepared.linear;
+    tl_matrix weight = s->weights.weight.gradient, bias = s->weights.bias.gradient;
+    tl_combine(w, (tl_combine_job){
+                      .out = weight, .a = copy->weight.gradient, .b = weight, .a_rows = s->order.variable});
+    tl_combine(w, (tl_combine_job){.out = bias,
+                                   .a = tl_columns(copy->bias.gradient, 0, bias.columns),
+                                   .b = bias,
+                                   .a_columns = s->order.variable});
+}
+
+static tl_matrix half(tl_matrix m, int which)
+{
+    return tl_columns(m, which * m.columns / 2, m.columns / 2);
+}
+
+/* The kernels read a conditional norm's scale and shift transposed, side by side in one table. */
+static tl_modulation tabulate(tl_workspace *w, const tl_activation *norm, unsigned passes)
+{
+    tl_matrix scale = norm->scale->value;
+    tl_modulation modulation = {.table = tl_scratch(w, scale.columns, 2 * scale.rows)};
+    tl_assign_transposed(w, half(modulation.table, 0), scale);
+    tl_assign_transposed(w, half(modulation.table, 1), norm->shift->value);
+
+    if (passes & TL_BACKWARD && (tl_has(norm->scale->gradient) || tl_has(norm->shift->gradient))) {
+        modulation.d_table = tl_scratch(w, scale.columns, 2 * scale.rows);
+        tl_clear(w, modulation.d_table);
+    }
+    return modulation;
+}
+
+static void prepare(tl_workspace *w, tl_value node, unsigned passes)
+{
+    settings *s = node->settings;
+    tl_linear layer = {.linear = s->order.place ? reordered(w, s, node->columns, passes) : s->weights};
+    if (s->activation) {
+        layer.norm = s->activation->norm;
+        layer.gelu = !tl_has(layer.norm.weight.value);
+    }
+    if (node->inputs[NOISE])
+        layer.modulation = tabulate(w, s->activation, passes);
+    s->prepared = tl_linear_prepare(w, layer, passes);
+}
+
+static void finish(tl_workspace *w, tl_value node)
+{
+    const settings *s = node->settings;
+    if (s->order.place)
+        add_reordered_gradients(w, s);
+
+    tl_matrix d_table = s->prepared.modulation.d_table;
+    if (tl_has(d_table)) {
+        tl_accumulate_transposed(w, s->activation->scale->gradient, half(d_table, 0));
+        tl_accumulate_transposed(w, s->activation->shift->gradient, half(d_table, 1));
+    }
+}
+
+static void forward(const tl_replay *at, tl_value node)
+{
+    const settings *s = node->settings;
+    tl_linear layer = s->prepared;
+    layer.modulation.noise = tl_slot_data(at, node->inputs[NOISE]);
+    tl_matrix x = tl_slot_data(at, node->inputs[X]), residual = tl_slot_data(at, node->inputs[RESIDUAL]);
+
+    tl_matrix y = tl_slot_new_data(at, node, s->halo ? s->halo->rows : x.rows);
+    tl_linear_forward(at->w, &layer, x, residual, s->halo ? tl_own_rows(s->halo, y) : y);
+    if (s->halo)
+        tl_halo_fill(at->w, s->halo, y);
+}
+
+static void backward(const tl_replay *at, tl_value node)
+{
+    const settings *s = node->settings;
+    tl_value x = node->inputs[X], noise = node->inputs[NOISE];
+    tl_matrix gradient = tl_slot_gradient(at, node);
+    if (s->halo) {
+        tl_halo_collect(at->w, s->halo, gradient);
+        gradient = tl_own_rows(s->halo, gradient);
+    }
+
+    /* The kernels of a conditional norm always give the gradients of x and of the noise. */
+    tl_linear layer = s->prepared;
+    if (noise) {
+        layer.modulation.noise = tl_slot_data(at, noise);
+        layer.modulation.d_noise = tl_slot_gradient_to_add(at, noise);
+    }
+    tl_gradient_sum dx = noise ? tl_slot_begin_term(at, x) : tl_slot_term_if_needed(at, x);
+    tl_linear_backward(at->w, &layer, tl_slot_data(at, x), gradient, dx.earlier, dx.out);
+    tl_slot_pass_gradient(at, node, node->inputs[RESIDUAL]);
+}
+
+static const tl_operation operation = {prepare, forward, backward, .finish = finish};
+
+static tl_value record(settings given, int64_t columns, tl_value x)
+{
+    settings *s = TL_NEW(x->tape->ctx, settings, 1);
+    *s = given;
+    s->activation = tl_fusion_activation(x);
+    tl_value input = s->activation ? x->inputs[0] : x, noise = s->activation ? x->inputs[1] : NULL;
+    return tl_node_record(
+        (struct tl_node){&operation, s, TL_INPUTS(input, noise, NULL), .columns = columns,
+                         .trained = tl_is_trained(&s->weights) || (s->activation && x->trained)});
+}
+
+tl_value tl_op_linear(const tl_layer *layer, tl_value x)
+{
+    return record((settings){.weights = *layer}, layer->weight.value.rows, x);
+}
+
+tl_value tl_op_linear_to_variables(const tl_layer *layer, tl_order order, tl_value x)
+{
+    tl_value y =
+        record((settings){*layer, .order = order}, tl_round_up(layer->weight.value.rows, TL_LANES), x);
+    y->float32 = true;
+    return y;
+}
+
+tl_value tl_fusion_add(tl_value linear, tl_value residual)
+{
+    if (linear->operation != &operation || linear->inputs[RESIDUAL])
+        return NULL;
+
+    settings *s = TL_NEW(linear->tape->ctx, settings, 1);
+    *s = *(const settings *)linear->settings;
+    return tl_node_record(
+        (struct tl_node){&operation, s, TL_INPUTS(linear->inputs[X], linear->inputs[NOISE], residual),
+                         .columns = linear->columns, .float32 = true, .trained = linear->trained});
+}
+
+static void half_forward(const tl_replay *at, tl_value node)
+{
+    tl_matrix both = tl_slot_data(at, node->inputs[0]);
+    node->results[at->member].data = tl_columns(both, node->home_column, node->columns);
+}
+
+static void half_backward(const tl_replay *at, tl_value node)
+{
+    tl_check(at->w->ctx, node->inputs[0]->readers == 2, "the model uses only one of a pair of layers");
+    tl_slot_pass_gradient(at, node, node->inputs[0]);
+}
+
+static const tl_operation half_operation = {
+    .forward = half_forward, .backward = half_backward, .is_view = true, .stateless = true};
+
+static tl_value half_of(tl_value both, int which)
+{
+    int64_t columns = both->columns / 2;
+    return tl_node_record((struct tl_node){&half_operation, TL_INPUTS(both), .columns = columns, .home = both,
+                                           .home_column = which * columns});
+}
+
+/* The weights of two layers that lie one behind the other in memory, as those of one layer. */
+static tl_layer joined(const tl_layer *first, const tl_layer *second)
+{
+    tl_layer both = *first;
+    both.weight.value.rows += second->weight.value.rows;
+    both.weight.gradient.rows += second->weight.gradient.rows;
+    both.bias.value.columns += second->bias.value.columns;
+    both.bias.gradient.columns += second->bias.gradient.columns;
+    return both;
+}
+
+tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x)
+{
+    tl_matrix weight = first->weight.value;
+    tl_check(x->tape->ctx, tl_rows(weight, weight.rows, 0).data == second->weight.value.data,
+             "the model takes two layers for a pair that were not declared as joined");
+
+    const tl_halo *halo = x->side == TL_SOURCES ? x->tape->last->plan.halo : NULL;
+    tl_value both = record((settings){joined(first, second), .halo = halo}, 2 * weight.rows, x);
+    tl_pair pair;
+    pair.first = half_of(both, 0);
+    pair.second = half_of(both, 1);
+    return pair;
+}

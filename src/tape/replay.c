@@ -1,0 +1,203 @@
+#include "tape/replay.h"
+
+#include "tape/stage.h"
+
+/* In the order that tl_plan gives. */
+static bool keeps_tiles(const tl_tape *tape, const tl_stage *stage, const tl_plan *plan)
+{
+    if (!plan || !stage->plan.tiling || !stage->output->needs_gradient)
+        return false;
+    int layers = tape->last->plan.depth - 1;
+    int rank = stage == tape->last ? layers + 1 : layers - stage->plan.depth;
+    return rank < plan->kept_blocks;
+}
+
+/* Whether the stage's backward reads the stream. */
+static bool rereads_stream(const tl_stage *stage)
+{
+    return stage->plan.stream && stage->needs_values && stage->output->needs_gradient;
+}
+
+static bool can_overwrite_stream(const tl_stage *stage)
+{
+    tl_value stream = stage->plan.stream;
+    return stage->overwrites_stream && stream->producer && stream->readers == 1 &&
+           stream->shared == stage->output->shared && stream->columns == stage->output->columns;
+}
+
+/* A stream that is overwritten has no data afterwards, which tells backward to compute it again. */
+static void run_stage(tl_workspace *w, tl_stage *stage, int member, bool keep_tiles, bool keep_stream)
+{
+    tl_value output = stage->output;
+    if (!keep_stream && can_overwrite_stream(stage)) {
+        tl_matrix *stream = &stage->plan.stream->results[member].data;
+        output->results[member].data = *stream;
+        tl_stage_forward(w, stage, (tl_stage_pass){member, 1, .keep = keep_tiles});
+        *stream = TL_NO_MATRIX;
+    } else {
+        output->results[member].data = tl_take(w, output->rows, output->columns, TS_FLOAT32, true);
+        tl_stage_forward(w, stage, (tl_stage_pass){member, 1, .keep = keep_tiles});
+    }
+}
+
+/* The stages that all members share, or those of one member. `plan` is NULL if no backward follows. */
+static void run_body(tl_workspace *w, const tl_tape *tape, bool shared, int member, const tl_plan *plan)
+{
+    int layers_so_far = 0;
+    for (tl_stage *stage = tape->first; stage != tape->last; stage = stage->next) {
+        if (stage->output->shared != shared)
+            continue;
+
+        bool keep_stream = false;
+        if (plan && rereads_stream(stage))
+            keep_stream = layers_so_far++ % plan->span == 0;
+        run_stage(w, stage, member, keeps_tiles(tape, stage, plan), keep_stream);
+        for (int m = 1; shared && m < tape->members; m++)
+            stage->output->results[m] = stage->output->results[0];
+    }
+}
+
+void tl_replay_forecast(tl_workspace *w, tl_tape *tape, const tl_sink *sink)
+{
+    tl_mark start = w->used;
+    run_body(w, tape, true, 0, NULL);
+
+    tl_mark after_shared = w->used;
+    for (int m = 0; m < tape->members; m++) {
+        run_body(w, tape, false, m, NULL);
+        tl_stage_forward(w, tape->last, (tl_stage_pass){m, 1, .sink = sink});
+        w->used = after_shared;
+    }
+    w->used = start;
+}
+
+void tl_replay_body(tl_workspace *w, tl_tape *tape, const tl_plan *plan)
+{
+    run_body(w, tape, true, 0, plan);
+    for (int m = 0; m < tape->members; m++)
+        run_body(w, tape, false, m, plan);
+
+    for (tl_stage *stage = tape->first; stage != tape->last; stage = stage->next)
+        stage->kept = keeps_tiles(tape, stage, plan);
+}
+
+void tl_replay_head(tl_workspace *w, tl_tape *tape, const tl_plan *plan, const tl_sink *sink)
+{
+    bool keep = keeps_tiles(tape, tape->last, plan);
+    tl_stage_forward(w, tape->last, (tl_stage_pass){0, tape->members, keep, sink});
+    tape->last->kept = keep;
+}
+
+/* Gives memory to the gradients of the whole values that the stage reads, other than its stream. `spare` is a
+ * matrix that nothing needs any more, and may be missing. */
+static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int member, tl_matrix spare)
+{
+    for (size_t i = 0; i < stage->nodes.count; i++) {
+        tl_value view = stage->nodes.items[i], whole = view->inputs[0];
+        if (!tl_node_views_whole(view) || whole == stage->plan.stream || !whole->needs_gradient ||
+            tl_has(whole->gradients[member].matrix))
+            continue;
+
+        if (spare.rows == whole->rows && spare.columns == whole->columns) {
+            whole->gradients[member].matrix = spare;
+            spare = TL_NO_MATRIX;
+        } else {
+            whole->gradients[member].matrix = tl_scratch(w, whole->rows, whole->columns);
+        }
+    }
+}
+
+void tl_replay_head_backward(tl_workspace *w, tl_tape *tape, const tl_sink *sink)
+{
+    for (int m = 0; m < tape->members; m++)
+        make_room_for_gradients(w, tape->last, m, TL_NO_MATRIX);
+    tl_stage_backward(w, tape->last, (tl_stage_pass){0, tape->members, .sink = sink});
+}
+
+/* The gradient of the output turns into that of the stream in place. What the stream had from other stages,
+ * as through a skip connection, is added afterwards. */
+static void stage_backward(tl_workspace *w, tl_stage *stage, int member)
+{
+    tl_value stream = stage->plan.stream;
+    tl_gradient_slot earlier = {0};
+    if (stream && stream->needs_gradient) {
+        earlier = stream->gradients[member];
+        stream->gradients[member] = (tl_gradient_slot){.matrix = stage->output->gradients[member].matrix};
+    }
+
+    tl_stage_backward(w, stage, (tl_stage_pass){member, .count = 1});
+    if (earlier.written)
+        tl_accumulate(w, stream->gradients[member].matrix, earlier.matrix);
+}
+
+/* The first stage of the run that ends with `last`, in which only the first has its stream still. */
+static tl_stage *start_of_run(tl_stage *last, int member)
+{
+    tl_stage *first = last;
+    if (!rereads_stream(last))
+        return first;
+    while (first->plan.stream && !tl_has(first->plan.stream->results[member].data))
+        first = first->plan.stream->producer;
+    return first;
+}
+
+/* Computes the streams within a run of stages again, and takes the run back. Returns its first stage. */
+static tl_stage *run_backward(tl_workspace *w, tl_stage *last, int member, tl_listener listener)
+{
+    tl_stage *first = start_of_run(last, member);
+    tl_value output = last->output;
+    make_room_for_gradients(w, last, member, output->shared ? TL_NO_MATRIX : output->results[member].data);
+    for (const tl_stage *stage = first; stage != last; stage = stage->next)
+        make_room_for_gradients(w, stage, member, TL_NO_MATRIX);
+
+    tl_mark mark = w->used;
+    for (tl_stage *stage = first; stage != last; stage = stage->next)
+        run_stage(w, stage, member, false, true);
+    for (tl_stage *stage = last; stage != first->previous; stage = stage->previous) {
+        if (listener.reached)
+            listener.reached(w, stage->plan.depth + 1, listener.payload);
+        stage_backward(w, stage, member);
+    }
+    w->used = mark;
+    return first;
+}
+
+static void body_backward(tl_workspace *w, const tl_tape *tape, bool shared, int member, tl_listener listener)
+{
+    for (tl_stage *stage = tape->last->previous; stage; stage = stage->previous)
+        if (stage->output->shared == shared && stage->output->needs_gradient)
+            stage = run_backward(w, stage, member, listener);
+}
+
+/* Adds what has reached the outputs of shared stages from this member to the gradients of the first member.
+ */
+static void hand_to_first_member(tl_workspace *w, const tl_tape *tape, int member)
+{
+    for (const tl_stage *stage = tape->first; stage != tape->last; stage = stage->next) {
+        const tl_gradient_slot *gradients = stage->output->gradients;
+        if (stage->output->shared && gradients[member].written)
+            tl_accumulate(w, gradients[0].matrix, gradients[member].matrix);
+    }
+}
+
+static bool shares_stages(const tl_tape *tape)
+{
+    for (const tl_stage *stage = tape->first; stage != tape->last; stage = stage->next)
+        if (stage->output->shared && stage->output->needs_gradient)
+            return true;
+    return false;
+}
+
+void tl_replay_body_backward(tl_workspace *w, tl_tape *tape, tl_listener listener)
+{
+    for (int m = 0; m < tape->members; m++) {
+        int64_t scratch = w->used.scratch;
+        /* The members share their weights, so no gradient is final before the last has passed. */
+        body_backward(w, tape, false, m, m == tape->members - 1 ? listener : (tl_listener){0});
+        if (m > 0)
+            hand_to_first_member(w, tape, m);
+        if (m > 0 || !shares_stages(tape))
+            w->used.scratch = scratch;
+    }
+    body_backward(w, tape, true, 0, listener);
+}
