@@ -109,6 +109,7 @@ lint: configure .lint/.ready .test/.ready
 	.lint/bin/ruff check .
 	.lint/bin/ruff format --check .
 	.lint/bin/mypy --python-executable .test/bin/python
+	.test/bin/python .ci/layers.py
 	.test/bin/python .ci/tidy.py build/compile_commands.json
 
 format: .lint/.ready
