@@ -23,10 +23,12 @@ require(zstd zstd.h)
 target_link_options(dependencies INTERFACE -Wl,--as-needed)
 find_package(Threads REQUIRED)
 target_link_libraries(dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m)
-target_include_directories(dependencies INTERFACE ${CMAKE_CURRENT_LIST_DIR}/src)
+target_include_directories(dependencies INTERFACE ${CMAKE_CURRENT_LIST_DIR}/src ${CMAKE_CURRENT_LIST_DIR}/include)
 target_compile_definitions(dependencies INTERFACE _GNU_SOURCE TL_VERSION="${TL_VERSION}")
 # Lines for backtraces. Tracking the variables of unrolled kernels too would take most of the build's time.
 target_compile_options(dependencies INTERFACE $<IF:$<CONFIG:Release>,-g1,-g> -Wshadow -Wvla -Wstrict-prototypes -fno-math-errno -fno-trapping-math)
+# The same objects make the commands and libtlkit.so. That exports only the public API, so calls may still be inlined.
+target_compile_options(dependencies INTERFACE -fPIC -fno-semantic-interposition)
 
 # Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
 function(list_library_sources variable)
