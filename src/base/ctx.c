@@ -1,7 +1,5 @@
 #include "base/ctx.h"
 
-#include "base/text.h"
-
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +32,19 @@ void tl_ctx_close(tl_ctx *ctx)
     free(ctx->resources);
     ctx->resources = NULL;
     ctx->capacity = 0;
+}
+
+char *tl_scrub(char *text)
+{
+    for (char *at = text; (at = strstr(at, "://"));) {
+        at += strlen("://");
+        const char *host = memrchr(at, '@', strcspn(at, " "));
+        if (host)
+            memmove(at, host + 1, strlen(host + 1) + 1);
+        char *query = at + strcspn(at, "?# "), *end = query + strcspn(query, " '\"");
+        memmove(query, end, strlen(end) + 1);
+    }
+    return text;
 }
 
 void tl_report(tl_ctx *ctx, tl_status status, const char *format, ...)

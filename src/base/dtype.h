@@ -18,6 +18,7 @@ typedef enum {
     TL_U64
 } tl_dtype;
 
+/* The bytes of one number; 0 for TL_NO_NUMBER. */
 size_t tl_dtype_size(tl_dtype type);
-/* Entry `index` of an array that need not be aligned. */
+/* Returns entry `index` of an array that need not be aligned. */
 double tl_dtype_read(const void *array, tl_dtype type, size_t index);

@@ -7,7 +7,8 @@ typedef struct {
     size_t count;
 } tl_words;
 
-/* At any of the separators, without the spaces around a word and without empty words. NULL has no words. */
+/* Splits the text at any of the separators, drops the spaces around each word, and leaves out empty words. A
+ * text that is NULL has no words. */
 tl_words tl_split(tl_ctx *ctx, const char *text, const char *separators);
 
 enum { TL_MAX_NUMBERS = 16, TL_MAX_NAMES = 64 };
@@ -23,13 +24,14 @@ typedef struct {
     int count;
 } tl_named_list;
 
-/* "a=1,2,b=3/4": a word with "=" starts an entry, and commas, slashes and semicolons all separate. An entry
- * has `numbers` of them or, if that is 0, any. `option` and the `example` of its value are for messages. */
+/* Reads a list such as "a=1,2,b=3/4". A word with "=" starts an entry, and commas, slashes and semicolons all
+ * separate numbers. Each entry must have `numbers` numbers, or at least one if `numbers` is 0. The message
+ * for a bad list names the `option` and shows the `example` of its value. */
 tl_named_list tl_named_numbers(tl_ctx *ctx, const char *text, int numbers, const char *option,
                                const char *example);
 bool tl_is_utf8(const char *text);
 
-/* For qsort and bsearch. */
+/* Compares two int64_t, for qsort and bsearch. */
 static inline int tl_compare_times(const void *a, const void *b)
 {
     return TL_COMPARE(*(const int64_t *)a, *(const int64_t *)b);

@@ -2,20 +2,24 @@
 #pragma once
 #include "base/date.h"
 
-/* Large blocks go back to the system when they are freed, and leave no holes in the heap. */
+/* Makes malloc return large blocks to the system when they are freed, so that they leave no holes in the
+ * heap. */
 void tl_return_freed_memory(void);
-/* For steps, in which libtorch frees and allocates the same blocks of a few megabytes again and again. */
+/* Makes malloc keep freed blocks. This suits training steps, in which libtorch frees and allocates the same
+ * blocks of a few megabytes again and again. */
 void tl_keep_freed_memory(void);
-/* Zeroed pages of their own, which count as resident once they are touched. NULL after an error. */
+/* Maps zeroed pages outside the heap, which count as resident once they are touched. Returns NULL after an
+ * error. */
 void *tl_map(tl_ctx *ctx, int64_t bytes);
 
 int64_t tl_resident_bytes(void);
 int64_t tl_peak_resident_bytes(void);
-/* What the process may grow to: the least of its cgroups' limits and what the machine has left. `root`
- * precedes /proc and /sys, and is "" for this machine. */
+/* Returns what the process may grow to: the least of its cgroups' limits and what the machine has left.
+ * `root` precedes /proc and /sys, and is "" for this machine. */
 int64_t tl_available_bytes(tl_ctx *ctx, const char *root);
 
-/* "20GiB", "1.5 GB", "512mib", or "20G" as Slurm means it, in powers of 1024. 0 if it is none of them. */
+/* Reads a size such as "20GiB", "1.5 GB" or "512mib". A bare prefix, as in "20G", is a power of 1024, as in
+ * Slurm. Returns 0 if the text is no size. */
 int64_t tl_bytes_parse(const char *text);
-/* "412 MiB", "19.3 GiB" */
+/* Formats a size as "412 MiB" or "19.3 GiB". */
 tl_label tl_bytes_label(int64_t bytes);

@@ -2,9 +2,10 @@
 #pragma once
 #include "base/ctx.h"
 
-/* None or all may be NaN. */
+/* Sorts in rising order. Either none of the values may be NaN, or all. */
 void tl_sort_floats(float *values, size_t count);
-/* Linear between neighbours, from the least at 0 to the most at 1, as NumPy's default is. */
+/* Level 0 gives the least value and level 1 the greatest. In between it interpolates linearly, as NumPy does
+ * by default. */
 double tl_quantile(const float *sorted, size_t count, double level);
-/* Sorts the values, of which there is at least one. */
+/* Sorts the values in place. There must be at least one. */
 double tl_median(float *values, size_t count);

@@ -9,10 +9,10 @@ typedef struct {
 /* Streams of one seed are independent of each other. */
 tl_random tl_random_stream(uint64_t seed, uint64_t stream);
 uint64_t tl_random_bits(tl_random *random);
-/* In [low, high). */
+/* Returns a number in [low, high). */
 double tl_random_uniform(tl_random *random, double low, double high);
-/* In [0, count). */
+/* Returns a whole number in [0, count). */
 size_t tl_random_index(tl_random *random, size_t count);
 
-/* 32 hexadecimal digits from the operating system. */
+/* Returns 32 hexadecimal digits, which come from the operating system and from no seed. */
 char *tl_random_id(tl_ctx *ctx);

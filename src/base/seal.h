@@ -12,9 +12,10 @@ typedef enum {
 
 typedef enum { TL_UNSEALED, TL_SEAL_BROKEN, TL_SEAL_INTACT } tl_seal_state;
 
-/* The draft holds a whole file of that format. */
+/* Appends the seal to a draft that holds a whole file of that format. */
 void tl_seal_add(tl_ctx *ctx, tl_draft *draft, tl_seal_format format, const char *command);
 /* The seal of another command counts as broken. */
 tl_seal_state tl_seal_check(tl_ctx *ctx, tl_bytes file, tl_seal_format format, const char *command);
-/* The width of a PNG file that has nothing but what cairo writes, and so no seal; else 0. */
+/* Returns the width of a PNG file that holds only the chunks that cairo writes, and so no seal. Returns 0 for
+ * any other file. */
 int tl_seal_bare_png_width(tl_bytes file);

@@ -3,7 +3,7 @@
 #include "base/ctx.h"
 #include "shim.h"
 
-/* Zero is "no tensor". Using a handle after its scope has closed is a reported error. */
+/* A zeroed handle is the undefined tensor. Using a handle after its scope has closed is a reported error. */
 typedef struct {
     size_t slot;
     uint64_t generation;
@@ -21,10 +21,11 @@ typedef struct {
 #define TL_SHAPE(...) ((tl_shape){(int64_t[]){__VA_ARGS__}, TL_COUNT(((int64_t[]){__VA_ARGS__}))})
 
 tl_tensor tl_empty(tl_ctx *ctx, ts_dtype dtype, ts_device device, tl_shape shape);
-/* A matrix on memory that the caller keeps alive. */
+/* A matrix on memory that the caller keeps alive. `stride` is the number of entries from one row to the next.
+ */
 tl_tensor tl_borrow(tl_ctx *ctx, void *data, ts_dtype dtype, ts_device device, int64_t rows, int64_t columns,
                     int64_t stride);
-/* Copies values of type float or int64_t. */
+/* These copy values from the host into a new tensor of float32 or of int64. */
 tl_tensor tl_from_floats(tl_ctx *ctx, const float *values, ts_device device, tl_shape shape);
 tl_tensor tl_from_integers(tl_ctx *ctx, const int64_t *values, ts_device device, int64_t count);
 tl_tensor tl_convert(tl_ctx *ctx, tl_tensor tensor, ts_dtype dtype, ts_device device);
@@ -33,13 +34,14 @@ ts_info tl_info(tl_ctx *ctx, tl_tensor tensor);
 float *tl_floats(tl_ctx *ctx, tl_tensor tensor);
 /* The values of any tensor, copied to the CPU if need be. */
 const float *tl_read(tl_ctx *ctx, tl_tensor tensor);
-/* NaN after an error. */
+/* The value of a tensor with one entry; NaN after an error. */
 double tl_item(tl_ctx *ctx, tl_tensor scalar);
 
 /* Closes the scope; only the given tensor survives, under the returned handle. */
 tl_tensor tl_scope_return(tl_ctx *ctx, tl_scope scope, tl_tensor result);
 
-/* Operator arguments. An undefined tensor is passed as None. */
+/* The arguments of operators: TL_T is a tensor, TL_I an integer, TL_R a real, TL_B a boolean and TL_S a
+ * string. An undefined tensor is passed as None. */
 ts_arg tl_arg_tensor(tl_ctx *ctx, tl_tensor tensor);
 ts_arg tl_arg_tensors(tl_ctx *ctx, const tl_tensor *tensors, size_t count);
 #define TL_T(tensor) tl_arg_tensor(ctx, tensor)
@@ -66,9 +68,10 @@ void tl_no_gradients(tl_ctx *ctx);
 void tl_require_gradient(tl_ctx *ctx, tl_tensor leaf, bool on);
 /* Undefined if no gradient has reached the leaf. */
 tl_tensor tl_gradient(tl_ctx *ctx, tl_tensor leaf);
-/* Adds to the gradients of the leaves. */
+/* Differentiates the scalar by autograd, and adds the result to the gradients of the leaves. */
 void tl_backward(tl_ctx *ctx, tl_tensor scalar);
-/* From now on, they are added to this tensor in place. */
+/* Has tl_backward add the leaf's gradients to the given tensor, in place. */
 void tl_set_gradient(tl_ctx *ctx, tl_tensor leaf, tl_tensor gradient);
-/* The gradient with respect to one tensor. It adds to no leaf's, and backward may follow. */
+/* Returns the scalar's gradient with respect to one tensor. It changes no leaf's gradient, and tl_backward
+ * may still follow. */
 tl_tensor tl_differentiate(tl_ctx *ctx, tl_tensor scalar, tl_tensor input);

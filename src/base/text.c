@@ -27,25 +27,20 @@ bool tl_among(const char *word, const char *list)
     return false;
 }
 
-char *tl_scrub(char *text)
-{
-    for (char *at = text; (at = strstr(at, "://"));) {
-        at += strlen("://");
-        const char *host = memrchr(at, '@', strcspn(at, " "));
-        if (host)
-            memmove(at, host + 1, strlen(host + 1) + 1);
-        char *query = at + strcspn(at, "?# "), *end = query + strcspn(query, " '\"");
-        memmove(query, end, strlen(end) + 1);
-    }
-    return text;
-}
-
 char *tl_trim(tl_ctx *ctx, const char *text)
 {
     char *copy = tl_format(ctx, "%s", text + strspn(text, " \t\r\n"));
     for (size_t n = strlen(copy); n > 0 && strchr(" \t\r\n", copy[n - 1]);)
         copy[--n] = '\0';
     return copy;
+}
+
+char *tl_lower(tl_ctx *ctx, const char *text)
+{
+    char *lower = tl_format(ctx, "%s", text);
+    for (char *c = lower; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return lower;
 }
 
 const char *tl_shell_word(tl_ctx *ctx, const char *text)

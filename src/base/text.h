@@ -15,13 +15,14 @@ const char *tl_after(const char *text, const char *prefix);
 const char *tl_last_part(const char *dotted);
 /* Whether the word is one of a list separated by spaces. */
 bool tl_among(const char *word, const char *list);
-/* Removes "user:password@" and any query from the addresses in the text, in place. Returns it. */
-char *tl_scrub(char *text);
+/* A copy in lower case. */
+char *tl_lower(tl_ctx *ctx, const char *text);
 /* A copy without the white space around it. */
 char *tl_trim(tl_ctx *ctx, const char *text);
-/* The text as one word of a shell command. */
+/* Quotes the text, where that is needed to make it one word of a shell command. */
 const char *tl_shell_word(tl_ctx *ctx, const char *text);
-/* Edits between two words, ignoring case; a swap of neighbours counts as one. Reads 127 characters. */
+/* Counts the edits between two words, ignoring case. A swap of neighbours counts as one edit. Only the first
+ * 127 characters of each word count. */
 int tl_edit_distance(const char *a, const char *b);
 
 /* The value of an environment variable; NULL if it is not set, or empty. */

@@ -2,12 +2,14 @@
 #pragma once
 #include "base/json.h"
 
-/* Adds a document, under `prefix` unless that is empty. A key may appear once. */
+/* Adds the keys of a document to `settings`, under `prefix` unless that is empty. A key may appear only once.
+ */
 void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size);
 json_t *tl_yaml_read(tl_ctx *ctx, const char *path);
-/* A value without quotes, as a new reference. */
+/* Returns a new reference to what a value without quotes stands for: null for YAML's and Python's spellings
+ * of it, and otherwise the string. */
 json_t *tl_yaml_plain(const char *text);
-/* By its name. */
+/* Whether the name ends in .yaml or .yml. */
 bool tl_is_yaml(const char *path);
-/* Nested again. */
+/* Writes flat settings as nested YAML. */
 char *tl_yaml_text(tl_ctx *ctx, const json_t *settings);

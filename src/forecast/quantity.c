@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "forecast/outputs.h"
+#include "formats/short_names.h"
 
 #include <stdlib.h>
 
@@ -119,12 +120,4 @@ tl_quantities tl_quantities_new(tl_ctx *ctx, const tl_variables *variables, cons
         taken[q] = true;
     }
     return some;
-}
-
-int tl_split_level(const char *name, int *level)
-{
-    const char *bar = strrchr(name, '_');
-    size_t digits = bar ? strspn(bar + 1, "0123456789") : 0;
-    *level = digits > 0 && digits < 9 && !bar[1 + digits] ? (int)strtol(bar + 1, NULL, 10) : -1;
-    return (int)(*level < 0 ? strlen(name) : (size_t)(bar - name));
 }

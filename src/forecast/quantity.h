@@ -24,6 +24,3 @@ tl_quantities tl_quantities_new(tl_ctx *ctx, const tl_variables *variables, cons
                                 const char *thresholds);
 /* The output that is the same as another model's variable, by their names or former names; or -1. */
 int tl_same_output(const tl_variables *variables, const tl_variable *other);
-/* The length of the parameter in a name: 1 for "t_850", whose level is then 850. Without a level, that is -1.
- */
-int tl_split_level(const char *name, int *level);

@@ -1,7 +1,7 @@
 /* safetensors.h: tlkit's container: a safetensors file with a JSON description and a CRC-32 of every part. */
 #pragma once
+#include "base/file.h"
 #include "base/json.h"
-#include "base/opened.h"
 #include "base/tensor.h"
 #include "formats/stored_tensor.h"
 

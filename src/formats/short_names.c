@@ -1,7 +1,6 @@
 #include "formats/short_names.h"
 
 #include "base/text.h"
-#include "formats/units.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -53,14 +52,6 @@ static const struct {
     {"lsm", "1", "land_binary_mask land_area_fraction", "land_sea_mask sftlf fr_land"},
     {"orog", "m", "surface_altitude", "orography hsurf"},
 };
-
-char *tl_lower(tl_ctx *ctx, const char *text)
-{
-    char *lower = tl_format(ctx, "%s", text);
-    for (char *c = lower; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    return lower;
-}
 
 static const char *look_up(const char *name)
 {
@@ -149,6 +140,14 @@ const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, co
     return parameter;
 }
 
+int tl_split_level(const char *name, int *level)
+{
+    const char *bar = strrchr(name, '_');
+    size_t digits = bar ? strspn(bar + 1, "0123456789") : 0;
+    *level = digits > 0 && digits < 9 && !bar[1 + digits] ? (int)strtol(bar + 1, NULL, 10) : -1;
+    return (int)(*level < 0 ? strlen(name) : (size_t)(bar - name));
+}
+
 const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level)
 {
     const char *last = strrchr(name, '_');
@@ -178,21 +177,6 @@ bool tl_is_upper_air(const char *parameter)
 bool tl_is_state(const char *parameter)
 {
     return *tl_usual_units(parameter) && !tl_is_accumulation(parameter) && !tl_equal(parameter, "10fg");
-}
-
-bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units)
-{
-    const char *usual = tl_usual_units(tl_parameter_of(ctx, name, NULL));
-    if (tl_is_static(name) || tl_is_accumulation(name))
-        return true;
-    if (*usual)
-        return tl_equal(usual, "1");
-
-    /* Rain in mm/h is a speed too, as far as its units go. */
-    tl_conversion to;
-    bool is_speed = tl_units_convert(ctx, units, "m s-1", "", &to) && to.scale > 0.1;
-    return !is_speed && !tl_units_convert(ctx, units, "K", "", &to) &&
-           !tl_units_convert(ctx, units, "Pa", "", &to);
 }
 
 bool tl_is_precipitation(const char *name)

@@ -1,6 +1,6 @@
 /* short_names.h: ECMWF's short names, for what files call their variables. */
 #pragma once
-#include "base/ctx.h"
+#include "base/text.h"
 
 /* A value over a period is made of at most TL_MAX_TERMS fields. */
 enum { TL_MAX_VARIABLES = 4096, TL_MAX_TERMS = 288 };
@@ -23,7 +23,6 @@ typedef struct {
     const char *label; /* of another kind of level */
 } tl_level;
 
-char *tl_lower(tl_ctx *ctx, const char *text);
 /* The parameter that a file's name for a variable stands for, or NULL. Sets the level if the name has one, as
  * "t850" and "x_wind_10m" do. The long name, which may be "", tells 100 m from 100 hPa. */
 const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level);
@@ -33,6 +32,9 @@ const char *tl_parameter_standard(const char *standard_name);
 const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, const char **detail);
 /* "t" of "t_850". `level`, which may be NULL, becomes 850, or -1 if the name has none. */
 const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level);
+/* Returns the length of the parameter in a name, which is 1 for "t_850". `level` becomes 850, or -1 if the
+ * name has none. */
+int tl_split_level(const char *name, int *level);
 /* The name of the vector's other component, or NULL if it is no component. */
 const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
 
@@ -40,8 +42,6 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
 bool tl_is_upper_air(const char *parameter);
 /* Whether the parameter is known to describe an instant, as a temperature or a wind does. */
 bool tl_is_state(const char *parameter);
-/* Whether real weather can make the variable zero over a whole area, as with rain, cloud or land. */
-bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units);
 /* An amount of water, as a depth or as a mass per area. */
 bool tl_is_water(const char *name);
 bool tl_is_precipitation(const char *name);

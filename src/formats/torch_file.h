@@ -1,6 +1,6 @@
 /* torch_file.h: what torch.save writes: a zip archive with a pickle, and an entry for each storage. */
 #pragma once
-#include "base/opened.h"
+#include "base/file.h"
 #include "formats/pickle.h"
 #include "formats/stored_tensor.h"
 

@@ -133,6 +133,21 @@ const char *tl_units_standard(tl_ctx *ctx, const char *units)
     return is_plain(proper) && convert(ctx, proper, proper, NULL, &unused) ? proper : "";
 }
 
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units)
+{
+    const char *usual = tl_usual_units(tl_parameter_of(ctx, name, NULL));
+    if (tl_is_static(name) || tl_is_accumulation(name))
+        return true;
+    if (*usual)
+        return tl_equal(usual, "1");
+
+    /* Rain in mm/h is a speed too, as far as its units go. */
+    tl_conversion to;
+    bool is_speed = tl_units_convert(ctx, units, "m s-1", "", &to) && to.scale > 0.1;
+    return !is_speed && !tl_units_convert(ctx, units, "K", "", &to) &&
+           !tl_units_convert(ctx, units, "Pa", "", &to);
+}
+
 typedef struct {
     int year, month, day;
     double seconds; /* since that day's midnight in UTC */

@@ -20,5 +20,8 @@ bool tl_units_convert(tl_ctx *ctx, const char *from, const char *to, const char 
 /* The units as UDUNITS-2 spells them, which is mostly as they are; or "" if it does not know them. */
 const char *tl_units_standard(tl_ctx *ctx, const char *units);
 
+/* Whether real weather can make the variable zero over a whole area, as with rain, cloud or land. */
+bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units);
+
 /* Turns values in units such as "hours since 1900-01-01" into whole seconds since 1970. */
 void tl_times_decode(tl_ctx *ctx, const char *units, const char *calendar, double *values, size_t count);

@@ -1,6 +1,8 @@
 /* config.h: what a model is, apart from its graph and its weights. */
 #pragma once
-#include "forecast/quantity.h"
+#include "base/lists.h"
+#include "dataset/variable.h"
+#include "formats/short_names.h"
 #include "graph/graph.h"
 #include "model/kinds.h"
 

@@ -1,7 +1,7 @@
 /* delivery.h: one pass of tl_sync, shared by its parts. */
 #pragma once
-#include "track/journal.h"
-#include "track/sync.h"
+#include "track/journal_reader.h"
+#include "track/mlflow.h"
 
 typedef struct {
     tl_mlflow *server;
@@ -23,12 +23,3 @@ tl_reply tl_delivery_post_once(tl_ctx *ctx, const tl_delivery *delivery, const c
                                const json_t *body);
 /* Gives an unsettled request until `seconds` after it was sent to reach the server. */
 void tl_delivery_settle(tl_ctx *ctx, const tl_delivery *delivery, double seconds);
-/* Sets run and run_id, and the state's "run_id", "experiment_id" and "artifact_uri". Finds or creates the
- * server's run, or replaces one that has abandoned rows or lies in another experiment than is asked for. */
-void tl_delivery_choose_run(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options);
-/* Deletes the empty runs that late requests have created. */
-void tl_delivery_remove_twins(tl_ctx *ctx, const tl_delivery *delivery);
-/* Sets the tags that name other runs by their ids on the server: parent, forks, and runs that it replaces. */
-void tl_deliver_links(tl_ctx *ctx, const tl_delivery *delivery);
-/* Sends the journal's new rows, and returns how many. */
-size_t tl_deliver_rows(tl_ctx *ctx, const tl_delivery *delivery);

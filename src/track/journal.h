@@ -1,33 +1,7 @@
 /* journal.h: metrics.jsonl, which has a line for each value and each key and step once. */
 #pragma once
-#include "base/json.h"
+#include "track/journal_reader.h"
 #include "track/keys.h"
-
-typedef struct {
-    const char *key;
-    int64_t step, timestamp; /* milliseconds since 1970 */
-    double value;
-} tl_row;
-
-/* A new reference. NaN and the infinities become the strings that MLflow uses. */
-json_t *tl_row_json(tl_row row);
-/* Borrows the key. False if it is no row. */
-bool tl_row_parse(const json_t *json, tl_row *row);
-
-/* Reads the version of a journal that it opened, even if a rewind replaces that meanwhile. */
-typedef struct {
-    const char *path;
-    FILE *stream;       /* NULL if there is no such file, which counts as empty */
-    int64_t start, end; /* byte offsets of the last line read */
-    char line[4096];
-} tl_journal_reader;
-
-tl_journal_reader *tl_journal_reader_open(tl_ctx *ctx, const char *path, int64_t offset);
-void tl_journal_seek(tl_ctx *ctx, tl_journal_reader *reader, int64_t offset);
-/* False if no whole line is left. */
-bool tl_journal_next(tl_ctx *ctx, tl_journal_reader *reader, tl_row *row);
-/* Reads up to `limit` rows from *offset on, and moves it past them. */
-size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *rows, size_t limit);
 
 /* Moves the rows after `step` from the journal of a run's folder to a file in the folder `into`. Does nothing
  * if there are none, and a crash leaves all or none of it done. The next sync replaces the run on any server

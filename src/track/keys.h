@@ -2,6 +2,11 @@
 #pragma once
 #include "base/ctx.h"
 
+/* Anemoi's names, as Lightning logs them. */
+#define TL_KEY_RATE "lr-AdamW"
+#define TL_KEY_TRAIN_LOSS "train_multi_dataset_loss_step"
+#define TL_KEY_VALIDATION_LOSS "val_multi_dataset_loss_epoch"
+
 /* A name that MLflow accepts is returned as it is. In any other, each character that it refuses becomes an
  * underscore, and a dash and the CRC-32 of the name follow, so that different names stay different. */
 const char *tl_mlflow_key(tl_ctx *ctx, const char *name);

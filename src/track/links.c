@@ -1,6 +1,4 @@
-/* Tags that name other runs by their ids on the server. Whichever of two runs arrives second sets them.
- * Declared in delivery.h. */
-#include "track/delivery.h"
+#include "track/links.h"
 
 static const char *id_of(const json_t *run)
 {
@@ -81,7 +79,7 @@ static void link_former_runs(tl_ctx *ctx, const tl_delivery *delivery, const jso
     }
 }
 
-void tl_deliver_links(tl_ctx *ctx, const tl_delivery *delivery)
+void tl_links_deliver(tl_ctx *ctx, const tl_delivery *delivery)
 {
     const char *own_id = tl_json_string(delivery->record, "run_id", "");
     const json_t *former_runs = tl_mlflow_tagged(ctx, delivery->server, NULL, TL_TAG_FORMER, own_id);

@@ -98,8 +98,3 @@ void tl_rewind(tl_ctx *ctx, const char *path, tl_cut cut, const char *into)
         move_rows(ctx, reader, cut, into);
     tl_scope_close(ctx, scope);
 }
-
-void tl_journal_rewind(tl_ctx *ctx, const char *folder, int64_t step, const char *into)
-{
-    tl_rewind(ctx, tl_format(ctx, "%s/metrics.jsonl", folder), (tl_cut){step + 1, 0, INT64_MAX}, into);
-}

@@ -5,7 +5,7 @@
  * replaces the journal. It counts only once that row is gone, so neither a crash nor a reader in between
  * finds a list and a journal that disagree. */
 #pragma once
-#include "track/journal.h"
+#include "track/journal_reader.h"
 
 /* The rows of `first_step` or later that start in a range of bytes. */
 typedef struct {

@@ -1,10 +1,7 @@
-/* Sending the journal, each row once.
- *
- * The server has every row before the byte offset "sent", and none from "doubtful" on. A row in between is
- * sent only if the server's history of its key lacks its step. No error is ever taken to mean "already
- * there": a clash of one row makes the server drop the whole batch. */
+#include "track/rows.h"
+
 #include "base/file.h"
-#include "track/delivery.h"
+#include "track/keys.h"
 
 enum { BATCH = 1000 };
 
@@ -96,7 +93,7 @@ static size_t deliver_batch(tl_ctx *ctx, const tl_delivery *delivery, json_t *hi
     return count;
 }
 
-size_t tl_deliver_rows(tl_ctx *ctx, const tl_delivery *delivery)
+size_t tl_rows_deliver(tl_ctx *ctx, const tl_delivery *delivery)
 {
     json_t *histories = tl_json_own(ctx, json_object());
     size_t total = 0;

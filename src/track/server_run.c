@@ -1,10 +1,7 @@
-/* Which run on the server stands for a run folder. Declared in delivery.h.
- *
- * MLflow can neither delete a metric nor move a run. So a run that has abandoned rows, or is wanted in
- * another experiment, is retired: it loses the tag by which we find it, and a new run takes its place. */
+#include "track/server_run.h"
+
 #include "base/date.h"
 #include "base/text.h"
-#include "track/delivery.h"
 #include "track/experiment.h"
 
 #include <math.h>
@@ -93,7 +90,7 @@ static const json_t *find_or_create(tl_ctx *ctx, const tl_delivery *delivery)
     return run;
 }
 
-void tl_delivery_remove_twins(tl_ctx *ctx, const tl_delivery *delivery)
+void tl_server_run_remove_twins(tl_ctx *ctx, const tl_delivery *delivery)
 {
     const json_t *runs = tl_json_int(delivery->state, "attempts", 0) > 1 ? find_own(ctx, delivery) : NULL;
     for (size_t i = 0; i < json_array_size(runs); i++) {
@@ -239,19 +236,19 @@ static const json_t *take_new_run(tl_ctx *ctx, const tl_delivery *delivery, cons
     return NULL;
 }
 
-void tl_delivery_choose_run(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options)
+void tl_server_run_choose(tl_ctx *ctx, tl_delivery *delivery, const char *experiment, bool again)
 {
     const char *known = tl_json_string(delivery->state, "run_id", NULL);
     const json_t *run = known ? tl_mlflow_run(ctx, delivery->server, known) : NULL;
     bool lost = known && !run;
     bool placed = !lost && tl_json_at(delivery->state, "experiment_id");
-    const char *experiment_id = choose_experiment(ctx, delivery, options.experiment, placed);
+    const char *experiment_id = choose_experiment(ctx, delivery, experiment, placed);
     bool moves = !tl_json_has(tl_json_at(delivery->state, "experiment_id"), experiment_id);
     if (lost && tl_ok(ctx))
         tl_note(ctx, "mlflow      %s has no run %s any more, so it is sent anew", address_of(delivery),
                 known);
 
-    bool kept = run && keep_or_retire(ctx, delivery, run, moves, options.again);
+    bool kept = run && keep_or_retire(ctx, delivery, run, moves, again);
     /* Another copy of the folder may have moved it. */
     const char *successor = tl_mlflow_value(run, "tags", TL_TAG_REPLACED_BY);
     const json_t *next = successor && !moves ? tl_mlflow_run(ctx, delivery->server, successor) : NULL;

@@ -1,40 +1,18 @@
+#include "track/sync.h"
+
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "track/delivery.h"
+#include "track/links.h"
 #include "track/rewind.h"
+#include "track/rows.h"
+#include "track/server_run.h"
 
-#include <math.h>
 #include <sys/stat.h>
 
 static const char *in_folder(tl_ctx *ctx, const tl_delivery *delivery, const char *name)
 {
     return tl_format(ctx, "%s/%s", delivery->folder, name);
-}
-
-void tl_delivery_note(tl_ctx *ctx, const tl_delivery *delivery, const char *key, json_t *value)
-{
-    if (!tl_json_own(ctx, value))
-        json_object_del(delivery->state, key);
-    else if (tl_ok(ctx))
-        json_object_set(delivery->state, key, value);
-    tl_json_write(ctx, in_folder(ctx, delivery, "mlflow.json"), delivery->states);
-}
-
-tl_reply tl_delivery_post_once(tl_ctx *ctx, const tl_delivery *delivery, const char *endpoint,
-                               const json_t *body)
-{
-    tl_delivery_note(ctx, delivery, "unsettled", json_integer(tl_now_ms()));
-    tl_reply reply = tl_mlflow_try(ctx, delivery->server,
-                                   (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body});
-    tl_delivery_note(ctx, delivery, "unsettled", reply.in_flight ? json_integer(tl_now_ms()) : NULL);
-    return reply;
-}
-
-void tl_delivery_settle(tl_ctx *ctx, const tl_delivery *delivery, double seconds)
-{
-    double passed = ((double)tl_now_ms() - tl_json_number(delivery->state, "unsettled", 0)) / 1000;
-    tl_http_pause(ctx, delivery->server->http, fmin(seconds - passed, seconds));
 }
 
 json_t *tl_run_record(tl_ctx *ctx, const char *folder)
@@ -139,18 +117,18 @@ static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options option
 {
     delivery->journal = tl_journal_reader_open(ctx, in_folder(ctx, delivery, "metrics.jsonl"), 0);
     delivery->rewinds = tl_rewinds(ctx, delivery->journal);
-    tl_delivery_choose_run(ctx, delivery, options);
+    tl_server_run_choose(ctx, delivery, options.experiment, options.again);
     if (!tl_ok(ctx))
         return 0;
 
-    size_t rows = tl_deliver_rows(ctx, delivery);
+    size_t rows = tl_rows_deliver(ctx, delivery);
     deliver_pairs(ctx, delivery, "tags");
     deliver_pairs(ctx, delivery, "params");
     if (!tl_json_at(delivery->state, "linked"))
-        tl_deliver_links(ctx, delivery);
+        tl_links_deliver(ctx, delivery);
     deliver_status(ctx, delivery);
     if (!options.running)
-        tl_delivery_remove_twins(ctx, delivery);
+        tl_server_run_remove_twins(ctx, delivery);
 
     const char *store = tl_json_string(delivery->state, "artifact_uri", "");
     bool checkpoint = !options.running &&

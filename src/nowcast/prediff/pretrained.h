@@ -1,6 +1,6 @@
 /* pretrained.h: the state dictionaries of the released PreDiff models. */
 #pragma once
-#include "base/opened.h"
+#include "base/file.h"
 #include "formats/stored_tensor.h"
 #include "nowcast/prediff/nets.h"
 

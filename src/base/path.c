@@ -1,0 +1,108 @@
+#include "base/path.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool tl_path_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool tl_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool tl_is_file(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
+{
+    const char *home = getenv("HOME");
+    if (home && strncmp(path, "~/", 2) == 0)
+        return tl_format(ctx, "%s%s", home, path + 1);
+    if (path[0] == '/')
+        return tl_format(ctx, "%s", path);
+    char *real = tl_own(ctx, realpath(folder ? folder : ".", NULL), free);
+    if (!tl_require(ctx, real, "cannot find the folder of %s: %s", path, strerror(errno)))
+        return tl_format(ctx, "%s", path);
+    for (; strncmp(path, "../", 3) == 0; path += 3)
+        real = dirname(real);
+    return tl_format(ctx, "%s/%s", real[1] ? real : "", path);
+}
+
+char *tl_path_resolve(tl_ctx *ctx, const char *path)
+{
+    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : "."),
+         *rest = tl_format(ctx, "%s", path);
+    for (const char *name = "."; name; name = strtok_r(NULL, "/", &rest)) {
+        char *joined = tl_format(ctx, "%s/%s", resolved, name),
+             *real = tl_own(ctx, realpath(joined, NULL), free);
+        if (real)
+            resolved = real;
+        else if (tl_equal(name, ".."))
+            resolved = tl_path_parent(ctx, resolved);
+        else if (!tl_equal(name, "."))
+            resolved = tl_equal(resolved, "/") ? joined + 1 : joined;
+    }
+    return resolved;
+}
+
+char *tl_path_parent(tl_ctx *ctx, const char *path)
+{
+    return dirname(tl_format(ctx, "%s", path));
+}
+
+char *tl_path_name(tl_ctx *ctx, const char *path)
+{
+    return basename(tl_format(ctx, "%s", path));
+}
+
+static void release_glob(void *found)
+{
+    globfree(found);
+}
+
+tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern)
+{
+    char *escaped = TL_NEW(ctx, char, 2 * strlen(folder) + 1), *to = escaped;
+    for (const char *c = folder; *c; *to++ = *c++)
+        if (strchr("*?[\\", *c))
+            *to++ = '\\';
+    glob_t *found = tl_own(ctx, TL_NEW(ctx, glob_t, 1), release_glob);
+    glob(tl_format(ctx, "%s/%s", escaped, pattern), 0, NULL, found);
+    return (tl_paths){found->gl_pathv, found->gl_pathc};
+}
+
+void tl_make_folder(tl_ctx *ctx, const char *path)
+{
+    char *prefix = tl_format(ctx, "%s/", path);
+    for (char *end = strchr(prefix + 1, '/'); end; end = strchr(end + 1, '/')) {
+        *end = '\0';
+        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_is_folder(prefix), "cannot create the folder %s: %s",
+                 prefix, strerror(errno));
+        *end = '/';
+    }
+}
+
+bool tl_path_sync(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    /* EINVAL: the file system has nothing to sync, as some network ones say of folders. */
+    bool synced = fsync(descriptor) == 0 || errno == EINVAL;
+    close(descriptor);
+    return synced;
+}
