@@ -291,13 +291,19 @@ static void give_back(tl_provider *provider)
     pthread_mutex_unlock(&loader->lock);
 }
 
+uint64_t tl_loader_noise_key(uint64_t seed, int64_t time, int64_t draw, int lead, int member)
+{
+    const int64_t parts[] = {time, draw, lead, member};
+    uint64_t key = seed;
+    for (size_t i = 0; i < TL_COUNT(parts); i++)
+        key = tl_random_stream(key, (uint64_t)parts[i]).state;
+    return key;
+}
+
 static void draw_noise(tl_workspace *w, tl_provider *provider, int lead, int member, tl_noise_job job)
 {
     const tl_loader *loader = (tl_loader *)provider;
-    const int64_t parts[] = {loader->latest, loader->latest_draw, lead, member};
-    job.key = loader->draws.seed;
-    for (size_t i = 0; i < TL_COUNT(parts); i++)
-        job.key = tl_random_stream(job.key, (uint64_t)parts[i]).state;
+    job.key = tl_loader_noise_key(loader->draws.seed, loader->latest, loader->latest_draw, lead, member);
     tl_noise(w, job);
 }
 

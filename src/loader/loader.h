@@ -32,6 +32,9 @@ typedef struct {
 /* How many of a batch a replica gets. */
 int64_t tl_share_of(int64_t batch, int replica, int replicas);
 
+/* The key of the white noise of a member's step to a lead, in the sample of this time and draw. */
+uint64_t tl_loader_noise_key(uint64_t seed, int64_t time, int64_t draw, int lead, int member);
+
 typedef struct tl_loader tl_loader;
 
 /* Holds up to `slots` states ready on the device. On a GPU, each of the source's readers has one more. */

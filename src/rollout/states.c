@@ -23,7 +23,7 @@ tl_rollout tl_rollout_begin(tl_workspace *w, const tl_model *model, tl_provider 
                     model->config->input_times,
                     first_member,
                     members,
-                    TL_NEW(w->ctx, tl_member_states, (size_t)members)};
+                    .members = TL_NEW(w->ctx, tl_member_states, (size_t)members)};
     take_own_learned_rows(w, &r.model, backward);
     return r;
 }
@@ -117,7 +117,7 @@ static tl_matrix draw_noise(const tl_rollout *r, int step, int member)
     tl_noise_job job = {
         .nodes = model->index[TL_MESH], .deviation = (float)model->config->noise.deviation, .out = noise};
     if (tl_has(noise) && tl_live(r->w))
-        r->provider->draw(r->w, r->provider, step + 1, r->first_member + member, job);
+        r->provider->draw(r->w, r->provider, r->steps_before + step + 1, r->first_member + member, job);
     return noise;
 }
 
@@ -130,7 +130,8 @@ tl_tape *tl_rollout_record_step(const tl_rollout *r, int step)
                                         .d_states = own->d_states ? own->d_states + step : NULL,
                                         .white_noise = draw_noise(r, step, m)};
     }
-    return tl_step_record(r->w->ctx, &r->model, (tl_step_inputs){members, r->count, .is_first = step == 0});
+    bool is_first = r->steps_before + step == 0;
+    return tl_step_record(r->w->ctx, &r->model, (tl_step_inputs){members, r->count, is_first});
 }
 
 typedef struct {

@@ -20,6 +20,7 @@ typedef struct {
     int times;               /* that a step reads */
     int first_member, count; /* those of this rank */
     tl_member_states *members;
+    int steps_before; /* that a forecast has made before what is now step 0; see tl_stepper_feed */
 } tl_rollout;
 
 /* Takes memory for a shard's learned rows and, if `backward`, for their gradients. */
