@@ -49,6 +49,7 @@ requirements:
     - libzip >=1.10,<2
     - openmpi >=5,<6
     - openssl >=3,<4
+    - proj >=9,<10
     - udunits2 >=2.2,<3
     - yaml >=0.2.5,<0.3
     - zlib >=1.3,<2
