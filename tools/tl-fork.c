@@ -1,3 +1,4 @@
+#include "api/tasks.h"
 #include "cli.h"
 #include "recipe/command_line.h"
 #include "train/stages.h"
@@ -13,7 +14,11 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (!query.id)
         tl_fail_usage(ctx, "--run-id is missing; to start from a file, use tl-warmstart");
     const json_t *settings = tl_command_line_settings(ctx, arguments->words, arguments->n_words);
-    return tl_ok(ctx) ? tl_fork(ctx, query, arguments->options[DOMAIN], settings, arguments->command) : NULL;
+    tl_train_options options = {.settings = settings,
+                                .domain = arguments->options[DOMAIN],
+                                .command = arguments->command,
+                                .catches_signals = true};
+    return tl_ok(ctx) ? tl_fork(ctx, tl_tasks, query, options) : NULL;
 }
 
 int main(int argc, char **argv)

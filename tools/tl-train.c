@@ -1,3 +1,4 @@
+#include "api/tasks.h"
 #include "cli.h"
 #include "recipe/command_line.h"
 #include "train/stages.h"
@@ -11,7 +12,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (query.step && !query.id)
         tl_fail_usage(ctx, "--step goes with --resume; for the length of a run, set train.steps");
     const json_t *settings = tl_command_line_settings(ctx, arguments->words, arguments->n_words);
-    return query.id ? tl_resume(ctx, query, settings) : tl_train(ctx, settings, arguments->command);
+    tl_train_options options = {.settings = settings, .command = arguments->command, .catches_signals = true};
+    return query.id ? tl_resume(ctx, tl_tasks, query, options) : tl_train(ctx, tl_tasks, options);
 }
 
 int main(int argc, char **argv)

@@ -1,3 +1,4 @@
+#include "api/tasks.h"
 #include "cli.h"
 #include "recipe/command_line.h"
 #include "train/stages.h"
@@ -5,7 +6,11 @@
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
-    return tl_warm_start(ctx, arguments->words[0], arguments->options[0], settings, arguments->command);
+    tl_train_options options = {.settings = settings,
+                                .domain = arguments->options[0],
+                                .command = arguments->command,
+                                .catches_signals = true};
+    return tl_warm_start(ctx, tl_tasks, arguments->words[0], options);
 }
 
 int main(int argc, char **argv)

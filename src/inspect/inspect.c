@@ -5,6 +5,7 @@
 #include "catalog/catalog.h"
 #include "checkpoint/transfer_report.h"
 #include "graph/features.h"
+#include "nowcast/ancestry.h"
 #include "runs/ancestry.h"
 #include "runs/find.h"
 #include "track/sync.h"
@@ -37,7 +38,9 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
         tl_json_own(ctx, json_pack("{ss ss ss}", "kind", checkpoint->kind, "path", checkpoint->path, "sha256",
                                    tl_opened_sha256(ctx, checkpoint->opened)));
     if (checkpoint->n_entries > 0)
-        json_object_set(report, "training_dates", tl_ancestry_dates(ctx, checkpoint));
+        json_object_set(report, "training_dates",
+                        checkpoint->config ? tl_ancestry_dates(ctx, checkpoint)
+                                           : tl_nowcast_training_dates(ctx, checkpoint));
     size_t values = 0;
     for (const tl_entry *entry = checkpoint->entries; entry < checkpoint->entries + checkpoint->n_entries;
          entry++) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "job/placement.h"
 #include "loader/loader.h"
+#include "nowcast/ancestry.h"
 #include "nowcast/checkpoint.h"
 #include "nowcast/latent_statistics.h"
 #include "nowcast/leakage.h"
@@ -23,6 +24,24 @@ typedef struct {
     tl_stock stocks[TL_MAX_DOMAINS];
     int64_t counted_step; /* up to which the part's state counts the run's steps */
 } state;
+
+#define PART_PARAM "config.nowcast.part"
+
+static json_t *model_params(const tl_job *job)
+{
+    return json_pack("{ss}", PART_PARAM, job->recipe->nowcast.part);
+}
+
+static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    return tl_format(ctx, "the %s alone", recipe->nowcast.part);
+}
+
+/* The VAE's discriminator joins in. */
+static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
+{
+    return recipe->vae.adversarial_weight > 0 && done == recipe->vae.adversarial_start;
+}
 
 static void try_dataset(tl_ctx *ctx, const char *path)
 {
@@ -336,14 +355,14 @@ enum { ERROR, TRIVIAL, MEANS };
 
 /* Over `count` clips that are the same every time. False if it was interrupted, which may be NULL. */
 static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_out, int64_t count,
-                        bool (*interrupted)(void), double means[MEANS])
+                        const tl_stop *stop, double means[MEANS])
 {
     const state *s = t->own;
     const tl_pick_rule rule = {.batch = count, .validation = true};
     int64_t own = tl_share_of(count, t->job->rank, t->job->ranks);
     means[ERROR] = means[TRIVIAL] = 0;
     for (int64_t done = 0; done < tl_units(count, t->job->ranks); done += s->at_once) {
-        if (tl_comm_any(ctx, interrupted && interrupted()))
+        if (tl_comm_any(ctx, tl_stop_requested(stop)))
             return false;
         if (done >= own)
             continue;
@@ -362,7 +381,7 @@ static bool mean_errors(tl_ctx *ctx, tl_training *t, size_t domain, bool held_ou
     return tl_ok(ctx);
 }
 
-static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
+static json_t *validate(tl_ctx *ctx, tl_training *t)
 {
     const state *s = t->own;
     const tl_recipe *recipe = t->job->recipe;
@@ -373,7 +392,7 @@ static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
         count = recipe->train.validate_samples > 0 ? TL_MIN(count, recipe->train.validate_samples) : count;
         if (s->stocks[d].held_out.count == 0)
             continue;
-        if (!mean_errors(ctx, t, d, true, count, interrupted, means[d]))
+        if (!mean_errors(ctx, t, d, true, count, t->stop, means[d]))
             return NULL;
         sum += means[d][ERROR];
         samples += count;
@@ -406,4 +425,20 @@ static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 }
 
 const tl_task tl_nowcast_task = {
-    try_dataset, tl_nowcast_checkpoint_open, begin, prepare, load, NULL, learn, rest, validate, probe};
+    .telling_param = PART_PARAM,
+    .read_span = tl_nowcast_span,
+    .owns_base = tl_is_nowcaster,
+    .owns_settings = tl_settings_nowcast,
+    .open_base = tl_nowcast_checkpoint_open,
+    .model_params = model_params,
+    .objective = objective,
+    .loss_changes_at = loss_changes_at,
+    .try_dataset = try_dataset,
+    .begin = begin,
+    .prepare = prepare,
+    .load = load,
+    .learn = learn,
+    .rest = rest,
+    .validate = validate,
+    .probe = probe,
+};

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "forecast/init_times.h"
+#include "nowcast/ancestry.h"
 #include "nowcast/domain.h"
 #include "nowcast/options.h"
 #include "verify/models.h"
@@ -107,9 +108,8 @@ static tl_leakage leakage_of(tl_ctx *ctx, const tl_contest *contest, int system)
     }
 
     const tl_nowcaster *nowcaster = contest->nowcasters[system];
-    return tl_leakage_of_checkpoint(
-        ctx, nowcaster->checkpoint, contest->systems[system].name,
-        tl_event_dates(ctx, nowcaster->coverage.radar, events, contest->n_starts));
+    return tl_leakage_of_nowcaster(ctx, nowcaster->checkpoint, contest->systems[system].name,
+                                   tl_event_dates(ctx, nowcaster->coverage.radar, events, contest->n_starts));
 }
 
 static size_t choose_example(tl_ctx *ctx, const tl_contest *contest, const char *text)

@@ -23,6 +23,21 @@ static bool matches(const char *pattern, const tl_parameter *parameter)
     return false;
 }
 
+/* The first words of the tensors' names, such as "encoder, processor, decoder, learned". */
+static const char *name_starts(tl_ctx *ctx, const tl_network *network)
+{
+    json_t *seen = tl_json_own(ctx, json_object());
+    const char *list = "";
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        const char *name = network->parameters[p].name;
+        const char *start = tl_format(ctx, "%.*s", (int)strcspn(name, "."), name);
+        if (!json_object_get(seen, start))
+            list = tl_format(ctx, "%s%s%s", list, *list ? ", " : "", start);
+        json_object_set_new_nocheck(seen, start, json_true());
+    }
+    return list;
+}
+
 /* Gives the factor to what matches, unless a longer pattern has given another. */
 static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char *key, const char *pattern,
                           double factor, size_t length, size_t *lengths)
@@ -40,9 +55,7 @@ static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char
         tl_fail_usage(ctx,
                       "%s has '%s', which matches no tensor; names start with %s, and 'tl-inspect RUN "
                       "--tensors' lists them",
-                      key, pattern,
-                      optimiser->recipe->nowcasts ? "vae, denoiser or alignment"
-                                                  : "encoder, processor.proc.0, decoder or learned");
+                      key, pattern, name_starts(ctx, optimiser->network));
 }
 
 static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)

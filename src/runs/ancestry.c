@@ -2,8 +2,6 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "nowcast/radar/radar.h"
-#include "recipe/recipe.h"
 #include "runs/find.h"
 
 /* Files that name each other as their parent would otherwise be followed for ever. */
@@ -15,53 +13,53 @@ typedef struct {
     bool trained; /* its run had taken a step */
 } generation;
 
-/* From the first to the last date of a domain's samples. A forecast's sample has the time of its latest
- * input, and a nowcaster's that of its first frame. */
-static tl_period sampled_period(const json_t *description, const tl_recipe *recipe, const json_t *samples)
+tl_period tl_ancestry_widen(const tl_sample_span *span, double before, double after)
 {
-    double before = 0, after = 0;
-    if (!recipe->nowcasts) {
-        double timestep = tl_json_number(description, "model.timestep_seconds", 0);
-        before = (tl_json_int(description, "model.input_times", 1) - 1) * timestep;
-        after = recipe->train.rollout * timestep;
-    } else if (!tl_equal(recipe->nowcast.part, "vae")) {
-        after = (recipe->nowcast.context + recipe->nowcast.frames - 1) * (double)recipe->nowcast.timestep;
-    }
-
-    double first = tl_json_number(samples, "first", NAN) - before;
-    double last = tl_json_number(samples, "last", NAN) + after;
-    bool sound = fabs(first) < 1e12 && fabs(last) < 1e12;
-    return sound ? (tl_period){(int64_t)first, (int64_t)last} : (tl_period){1, 0};
+    double first = span->first - before, last = span->last + after;
+    bool plausible = fabs(first) < 1e12 && fabs(last) < 1e12;
+    return plausible ? (tl_period){(int64_t)first, (int64_t)last} : (tl_period){.first = 1, .last = 0};
 }
 
-/* The rows of a run whose checkpoint has only the times of its first and last samples, and its recipe. */
-static json_t *dates_from_samples(tl_ctx *ctx, const json_t *description)
+/* A sample has the time of its latest input. */
+void tl_ancestry_forecast_span(const tl_sample_span *span, json_t *rows)
+{
+    const tl_recipe *recipe = span->recipe;
+    const tl_domain_recipe *domain = &recipe->domains[span->domain];
+    double timestep = tl_json_number(span->description, "model.timestep_seconds", 0);
+    int input_times = tl_json_int(span->description, "model.input_times", 1);
+    tl_period period =
+        tl_ancestry_widen(span, (input_times - 1) * timestep, recipe->train.rollout * timestep);
+    tl_trainer trainer = {.run_id = tl_json_string(span->description, "run_id", NULL),
+                          .domain = domain->name};
+
+    /* Without a period to train on, a run takes all dates but those that it validates on. */
+    const tl_period *validated = domain->validate ? domain->validate : recipe->split.validate;
+    if (!validated || domain->train || recipe->split.train) {
+        tl_dates_add(rows, trainer, period);
+        return;
+    }
+    if (validated->first > period.first)
+        tl_dates_add(rows, trainer, (tl_period){period.first, TL_MIN(period.last, validated->first - 1)});
+    if (validated->last < period.last)
+        tl_dates_add(rows, trainer, (tl_period){TL_MAX(period.first, validated->last + 1), period.last});
+}
+
+/* The rows of a run whose checkpoint does not list them. */
+static json_t *dates_from_samples(tl_ctx *ctx, const json_t *description, tl_span_reader *read_span)
 {
     json_t *rows = tl_json_own(ctx, json_array());
     const json_t *samples = tl_json_at(description, "samples");
-    const tl_recipe *recipe =
-        samples ? tl_recipe_new(ctx, NULL, tl_json_at(description, "recipe"), ~0U) : NULL;
-    bool simulated = tl_json_has(tl_json_at(description, TL_NOWCASTER ".parts.vae.quantity"),
-                                 tl_echoes[TL_BRIGHTNESS].name);
+    if (!samples)
+        return rows;
 
+    const tl_recipe *recipe = tl_recipe_new(ctx, NULL, tl_json_at(description, "recipe"), ~0U);
     for (size_t d = 0; recipe && d < recipe->n_domains; d++) {
-        const tl_domain_recipe *domain = &recipe->domains[d];
-        const tl_period *validated = domain->validate ? domain->validate : recipe->split.validate;
-        tl_period period = sampled_period(description, recipe, json_array_get(samples, d));
-        tl_trainer trainer = {.run_id = tl_json_string(description, "run_id", NULL), .domain = domain->name};
-        if (recipe->nowcasts) {
-            trainer.part = recipe->nowcast.part;
-            trainer.simulation = simulated ? domain->dataset : NULL;
-            trainer.held_out = validated;
-        }
-
-        bool has_hole = !recipe->nowcasts && validated && !domain->train && !recipe->split.train;
-        if (has_hole && validated->first > period.first)
-            tl_dates_add(rows, trainer, (tl_period){period.first, TL_MIN(period.last, validated->first - 1)});
-        if (has_hole && validated->last < period.last)
-            tl_dates_add(rows, trainer, (tl_period){TL_MAX(period.first, validated->last + 1), period.last});
-        if (!has_hole)
-            tl_dates_add(rows, trainer, period);
+        tl_sample_span span = {.description = description,
+                               .recipe = recipe,
+                               .domain = d,
+                               .first = tl_json_number(json_array_get(samples, d), "first", NAN),
+                               .last = tl_json_number(json_array_get(samples, d), "last", NAN)};
+        read_span(&span, rows);
     }
     return rows;
 }
@@ -116,13 +114,13 @@ static bool step_back(tl_ctx *ctx, generation *g, json_t *rows)
     return false;
 }
 
-static json_t *dates_of_lineage(tl_ctx *ctx, generation g)
+static json_t *dates_of_lineage(tl_ctx *ctx, generation g, tl_span_reader *read_span)
 {
     json_t *rows = tl_json_own(ctx, json_array());
     for (int count = 0; tl_ok(ctx) && count < MOST_GENERATIONS; count++) {
         const json_t *own = tl_json_at(g.description, TL_RUN_DATES);
         if (g.trained)
-            tl_dates_merge(rows, own ? own : dates_from_samples(ctx, g.description));
+            tl_dates_merge(rows, own ? own : dates_from_samples(ctx, g.description, read_span));
         tl_dates_merge(rows, tl_json_at(g.description, TL_BASE_DATES));
         if (!step_back(ctx, &g, rows))
             return rows;
@@ -131,13 +129,21 @@ static json_t *dates_of_lineage(tl_ctx *ctx, generation g)
     return rows;
 }
 
-json_t *tl_ancestry_dates(tl_ctx *ctx, const tl_checkpoint *checkpoint)
+json_t *tl_ancestry_all_dates(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_span_reader *read_span)
 {
-    bool trained = tl_json_int(checkpoint->description, "step", 0) > 0;
-    return dates_of_lineage(ctx, (generation){checkpoint->description, checkpoint->path, trained});
+    generation own = {.description = checkpoint->description,
+                      .path = checkpoint->path,
+                      .trained = tl_json_int(checkpoint->description, "step", 0) > 0};
+    return dates_of_lineage(ctx, own, read_span);
 }
 
-json_t *tl_ancestry_base_dates(tl_ctx *ctx, const tl_checkpoint *checkpoint)
+json_t *tl_ancestry_base_dates(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_span_reader *read_span)
 {
-    return dates_of_lineage(ctx, (generation){checkpoint->description, checkpoint->path, false});
+    generation own = {.description = checkpoint->description, .path = checkpoint->path, .trained = false};
+    return dates_of_lineage(ctx, own, read_span);
+}
+
+json_t *tl_ancestry_dates(tl_ctx *ctx, const tl_checkpoint *checkpoint)
+{
+    return tl_ancestry_all_dates(ctx, checkpoint, tl_ancestry_forecast_span);
 }

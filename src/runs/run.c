@@ -105,21 +105,12 @@ static void record_settings(tl_ctx *ctx, const tl_run *run, const tl_recipe *rec
 
 /* Tags and params have Anemoi's names where Anemoi has them. */
 static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, const json_t *description,
-                            const char *command)
+                            json_t *model_params, const char *command)
 {
-    const tl_model_config *config = job->network->config;
     json_t *parent = tl_json_at(description, "parent");
     json_t *params = json_pack("{ss sI}", "metadata.run_id", run->id, "metadata.model.trainable_parameters",
                                (json_int_t)tl_network_size(job->network));
-    if (config)
-        json_object_update_new(
-            params, json_pack("{si si si sI sI}", "config.model.num_channels", config->channels,
-                              "config.model.processor.num_layers", config->layers,
-                              "config.model.processor.num_heads", config->blocks[TL_PROCESSOR].heads,
-                              "metadata.graph.points", (json_int_t)job->network->graphs->points.count,
-                              "metadata.graph.mesh_nodes", (json_int_t)job->network->graphs->mesh.count));
-    else /* By this, a run is known as a nowcaster's however many settings it has. */
-        set_text(params, "config.nowcast.part", job->recipe->nowcast.part);
+    json_object_update(params, model_params);
     json_t *tags = json_pack("{ss ss ss}", "projectName", "Anemoi", "tlkit.version", TL_VERSION,
                              "mlflow.source.type", "LOCAL");
     set_text(tags, "command", command);
@@ -140,7 +131,7 @@ static json_t *first_record(tl_ctx *ctx, const tl_run *run, const tl_job *job, c
 }
 
 void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
-                   const char *command)
+                   json_t *model_params, const char *command)
 {
     if (!tl_comm_is_root())
         tl_run_save(ctx, run, job, description, state);
@@ -148,7 +139,7 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *descript
         return;
     tl_draft *draft = tl_draft_name(ctx, run->folder);
     run->folder = draft->temporary;
-    run->record = first_record(ctx, run, job, description, command);
+    run->record = first_record(ctx, run, job, description, model_params, command);
     tl_make_folder(ctx, run->folder);
     lock(ctx, run);
     tl_json_write(ctx, tl_run_path(ctx, run, "tensors.json"), tl_json_at(description, "tensors"));

@@ -25,7 +25,7 @@ tl_run *tl_run_open(tl_ctx *ctx, const char *folder);
 void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe);
 /* Makes the folder appear, whole and locked, with the checkpoint of step 0. */
 void tl_run_create(tl_ctx *ctx, tl_run *run, const tl_job *job, json_t *description, tl_training_state state,
-                   const char *command);
+                   json_t *model_params, const char *command);
 /* Records the settings that a resumed run has changed, and clears away what a kill left half written. */
 void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_job *job, const json_t *description);
 /* Opens the journal, and starts sending it. */

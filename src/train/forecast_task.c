@@ -1,7 +1,10 @@
-/* How models on graphs learn. Declared in task.h. */
+#include "train/forecast_task.h"
+
 #include "base/ops.h"
 #include "base/text.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"
+#include "formats/torch_file.h"
 #include "graph/statistics.h"
 #include "loader/loader.h"
 #include "optim/allreduce.h"
@@ -10,7 +13,6 @@
 #include "rollout/gradients.h"
 #include "train/intake.h"
 #include "train/leakage.h"
-#include "train/task.h"
 #include "train/validate.h"
 
 #include <stdlib.h>
@@ -22,6 +24,51 @@ typedef struct {
     tl_scope reading; /* holds the loaders */
     int rollout;      /* that the loaders read; 0 while there are none */
 } state;
+
+/* Anemoi's training checkpoints have their graph among the hyperparameters, and the others at the top. */
+static bool is_anemoi_checkpoint(const char *file)
+{
+    tl_ctx quiet = {0};
+    const tl_torch_file *archive = tl_torch_open(&quiet, file);
+    const tl_py *root = tl_ok(&quiet) ? tl_torch_root(archive) : NULL;
+    bool found =
+        tl_py_get(root, "graph_data") || tl_py_get(tl_py_get(root, "hyper_parameters"), "graph_data");
+    tl_ctx_close(&quiet);
+    return found;
+}
+
+static bool owns_base(tl_ctx *ctx, const char *path)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const char *file = tl_checkpoint_file(ctx, path);
+    const json_t *description = tl_folder_glance(ctx, file);
+    bool owned = description ? tl_json_at(description, "model") != NULL : is_anemoi_checkpoint(file);
+    tl_scope_close(ctx, scope);
+    return owned;
+}
+
+/* They have Anemoi's names where Anemoi has them. */
+static json_t *model_params(const tl_job *job)
+{
+    const tl_model_config *config = job->network->config;
+    const tl_graph *graph = job->network->graphs;
+    return json_pack("{si si si sI sI}", "config.model.num_channels", config->channels,
+                     "config.model.processor.num_layers", config->layers, "config.model.processor.num_heads",
+                     config->blocks[TL_PROCESSOR].heads, "metadata.graph.points",
+                     (json_int_t)graph->points.count, "metadata.graph.mesh_nodes",
+                     (json_int_t)graph->mesh.count);
+}
+
+static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    return tl_format(ctx, "rollout %d", recipe->train.rollout);
+}
+
+/* The rollout grows. */
+static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
+{
+    return done > 0 && tl_rollout_at(recipe, done) != tl_rollout_at(recipe, done - 1);
+}
 
 static void try_dataset(tl_ctx *ctx, const char *path)
 {
@@ -224,9 +271,9 @@ static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
     return (tl_tensor){0};
 }
 
-static json_t *validate(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void))
+static json_t *validate(tl_ctx *ctx, tl_training *t)
 {
-    return tl_validate(ctx, ((const state *)t->own)->validator, t->run->journal, t->step, interrupted);
+    return tl_validate(ctx, ((const state *)t->own)->validator, t->run->journal, t->step, t->stop);
 }
 
 static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
@@ -234,5 +281,22 @@ static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
     return tl_validate_probe(ctx, t->job, ((const state *)t->own)->probed);
 }
 
-const tl_task tl_forecast_task = {try_dataset, open_base, begin, prepare,  load,
-                                  ready,       learn,     rest,  validate, probe};
+const tl_task tl_forecast_task = {
+    .telling_param = "metadata.graph.points",
+    .reads_ahead = true,
+    .read_span = tl_ancestry_forecast_span,
+    .owns_base = owns_base,
+    .open_base = open_base,
+    .model_params = model_params,
+    .objective = objective,
+    .loss_changes_at = loss_changes_at,
+    .try_dataset = try_dataset,
+    .begin = begin,
+    .prepare = prepare,
+    .load = load,
+    .ready = ready,
+    .learn = learn,
+    .rest = rest,
+    .validate = validate,
+    .probe = probe,
+};

@@ -36,7 +36,8 @@ static tl_leakage judge(const json_t *trained, const json_t *overlaps)
     return tl_dates_unknown(trained) ? TL_LEAKAGE_UNKNOWN : TL_NO_LEAKAGE;
 }
 
-/* Such as "the vae of run 3f9a on knmi". `own_id` is that of a run in progress, or empty. */
+/* Such as "run 3f9a on domain alps", after the part of the model if the row names one. `own_id` is that of a
+ * run in progress, or empty. */
 static const char *trainer_of(tl_ctx *ctx, const json_t *row, const char *own_id)
 {
     const char *id = tl_json_string(row, "run_id", ""), *part = tl_json_string(row, "part", NULL),
@@ -55,11 +56,9 @@ static const char *describe_overlap(tl_ctx *ctx, const json_t *row, const char *
                      tl_json_string(row, "last", ""), trainer_of(ctx, row, own_id));
 }
 
-tl_leakage tl_leakage_of_checkpoint(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *name,
-                                    tl_scored scored)
+tl_leakage tl_leakage_of_dates(tl_ctx *ctx, const json_t *trained, const char *name, tl_scored scored)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const json_t *trained = tl_ancestry_dates(ctx, checkpoint);
     const json_t *overlaps = tl_dates_overlaps(ctx, trained, scored);
     tl_leakage leakage = judge(trained, overlaps);
 
@@ -71,6 +70,12 @@ tl_leakage tl_leakage_of_checkpoint(tl_ctx *ctx, const tl_checkpoint *checkpoint
                 trainer_of(ctx, tl_dates_unknown(trained), ""));
     tl_scope_close(ctx, scope);
     return leakage;
+}
+
+tl_leakage tl_leakage_of_checkpoint(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *name,
+                                    tl_scored scored)
+{
+    return tl_leakage_of_dates(ctx, tl_ancestry_dates(ctx, checkpoint), name, scored);
 }
 
 static void warn_of_overlaps(tl_ctx *ctx, const json_t *overlaps, const char *own_id)
@@ -87,12 +92,14 @@ static void warn_of_overlaps(tl_ctx *ctx, const json_t *overlaps, const char *ow
                 count - MOST_WARNINGS);
 }
 
-static json_t *dates_of_base(tl_ctx *ctx, const tl_job *job)
+static json_t *dates_of_base(tl_ctx *ctx, const tl_training *t)
 {
+    const tl_job *job = t->job;
     if (!job->base)
         return tl_json_own(ctx, json_array());
-    return job->purpose == TL_RESUME ? tl_ancestry_base_dates(ctx, job->base)
-                                     : tl_ancestry_dates(ctx, job->base);
+    if (job->purpose == TL_RESUME)
+        return tl_ancestry_base_dates(ctx, job->base, t->task->read_span);
+    return tl_ancestry_all_dates(ctx, job->base, t->task->read_span);
 }
 
 void tl_leakage_of_run(tl_ctx *ctx, tl_training *t, json_t *own, const tl_scored *validated)
@@ -100,7 +107,7 @@ void tl_leakage_of_run(tl_ctx *ctx, tl_training *t, json_t *own, const tl_scored
     if (!tl_ok(ctx))
         return;
     const tl_recipe *recipe = t->job->recipe;
-    json_t *inherited = dates_of_base(ctx, t->job);
+    json_t *inherited = dates_of_base(ctx, t);
     json_t *trained = tl_json_own(ctx, json_copy(inherited));
     if (recipe->train.steps > 0)
         json_array_extend(trained, own);

@@ -14,7 +14,10 @@ const char *tl_leakage_html(tl_leakage leakage);
 /* All dates of the samples, which may be many: a period for each. */
 tl_periods tl_sample_periods(tl_ctx *ctx, const tl_source *source, tl_samples samples);
 
-/* Judges the checkpoint's whole lineage, and logs what it finds under the checkpoint's name. */
+/* Compares the rows of runs/ancestry.h with the scored dates, and logs what it finds under the model's name.
+ */
+tl_leakage tl_leakage_of_dates(tl_ctx *ctx, const json_t *trained, const char *name, tl_scored scored);
+/* The same for the whole lineage of a forecast model. */
 tl_leakage tl_leakage_of_checkpoint(tl_ctx *ctx, const tl_checkpoint *checkpoint, const char *name,
                                     tl_scored scored);
 

@@ -60,6 +60,23 @@ static void show_progress(tl_ctx *ctx, loop *l, tl_update update)
     l->loss_sum = l->seconds_sum = l->wait_sum = l->losses = 0;
 }
 
+static void tell_caller(tl_training *t, tl_progress_event event)
+{
+    if (!t->options.on_progress || !tl_comm_is_root())
+        return;
+    const tl_recipe *recipe = t->job->recipe;
+    tl_run_progress progress = {.event = event,
+                                .run_id = t->run->id,
+                                .stage = tl_json_string(t->run->record, "plan.stage", NULL),
+                                .step = t->step,
+                                .steps = recipe->train.steps,
+                                .loss = tl_json_number(t->description, "loss", NAN),
+                                .rate = t->step > 0 ? tl_learning_rate(recipe, t->step - 1) : NAN,
+                                .validation_loss = tl_json_number(t->description, "validation.loss", NAN)};
+    if (t->options.on_progress(&progress, t->options.payload))
+        t->stop->asked = true;
+}
+
 /* Probes, validations and checkpoints are of the average, if there is one. */
 static void use_average(tl_ctx *ctx, loop *l, bool wanted)
 {
@@ -140,7 +157,7 @@ static bool validate(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
     tl_keep_freed_memory();
-    json_t *result = t->task->validate(ctx, t, tl_stop_requested);
+    json_t *result = t->task->validate(ctx, t);
     tl_return_freed_memory();
     double loss = tl_json_number(result, "loss", NAN);
     if (!result || !require_finite(ctx, l, loss, "validation loss"))
@@ -162,6 +179,7 @@ static bool validate(tl_ctx *ctx, loop *l)
         verdict = ", no better than before training";
     tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss, verdict,
             on_terminal(ctx) ? "\033[K" : "");
+    tell_caller(t, TL_AFTER_VALIDATION);
     return gain;
 }
 
@@ -220,7 +238,7 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
     tl_training *t = l->training;
     probe(ctx, l);
     bool gain = false;
-    if (validation_is_due(l) && !tl_comm_any(ctx, tl_stop_requested())) {
+    if (validation_is_due(l) && !tl_comm_any(ctx, tl_stop_requested(t->stop))) {
         save_new_step(ctx, l);
         gain = validate(ctx, l);
     }
@@ -237,7 +255,7 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
         l->ending = TL_FINISHED;
 
     /* A validation without a gain needs no second save: a resumed run repeats it. */
-    bool stopping = tl_comm_any(ctx, finished || tl_stop_requested());
+    bool stopping = tl_comm_any(ctx, finished || tl_stop_requested(t->stop));
     bool was_finished = t->step == l->first_step && json_is_true(tl_json_at(t->description, "finished"));
     if ((stopping || gain) && !(finished && was_finished))
         save(ctx, l);
@@ -252,13 +270,13 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
     tl_training *t = l->training;
     const tl_recipe *recipe = l->recipe;
     if (recipe->train.time_limit > 0)
-        tl_stop_at(t->started + (double)recipe->train.time_limit -
-                   2 * (l->step_seconds + l->probe_seconds + l->save_seconds));
+        t->stop->deadline = t->stop->started + (double)recipe->train.time_limit -
+                            2 * (l->step_seconds + l->probe_seconds + l->save_seconds);
 
     /* Ranks have their own clocks and signals. */
     bool overdue = tl_comm_any(ctx, recipe->train.checkpoint_minutes > 0 &&
                                         tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
-    bool must_stop = tl_comm_any(ctx, tl_stop_requested());
+    bool must_stop = tl_comm_any(ctx, tl_stop_requested(t->stop));
     bool save_is_due = t->step > l->first_step && (overdue || every(t->step, recipe->train.checkpoint_every));
     bool at_end = t->step == recipe->train.steps || tl_has_stalled(recipe, t->description);
     bool probe_is_due = lacks_probe(l) && probe_is_scheduled(l);
@@ -309,6 +327,7 @@ static void take_step(tl_ctx *ctx, loop *l)
             tl_monitor_log(ctx, &l->monitor, t->run->journal, t->step, t->run->folder, t->job->work.on);
         tl_journal_flush(ctx, t->run->journal, false);
         show_progress(ctx, l, update);
+        tell_caller(t, TL_AFTER_UPDATE);
     }
     tl_scope_close(ctx, scope);
 
@@ -353,11 +372,16 @@ static void replay_turns(tl_training *t)
 
 static void note_stop(tl_ctx *ctx, const loop *l)
 {
-    bool signalled = tl_comm_any(ctx, tl_stop_signalled());
+    const tl_stop *stop = l->training->stop;
+    const char *reason = "before the time limit";
+    if (tl_comm_any(ctx, tl_stop_signalled(stop)))
+        reason = "on a signal";
+    else if (stop->asked)
+        reason = "as the caller asked";
+
     long long step = l->training->step;
     if (l->ending != TL_FINISHED)
-        tl_note(ctx, "stopped     at step %lld, %s", step,
-                signalled ? "on a signal" : "before the time limit");
+        tl_note(ctx, "stopped     at step %lld, %s", step, reason);
     else if (tl_has_stalled(l->recipe, l->training->description))
         tl_note(
             ctx,
@@ -380,7 +404,7 @@ tl_ending tl_train_loop(tl_ctx *ctx, tl_training *t)
               .saved_at = tl_clock()};
     tl_spikes_load(&t->spikes, t->description);
     replay_turns(t);
-    tl_stop_at(INFINITY);
+    t->stop->deadline = INFINITY;
     tl_keep_freed_memory();
 
     while (tl_ok(ctx) && !pause_between_steps(ctx, &l))

@@ -5,136 +5,158 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "nowcast/nowcaster.h"
-#include "nowcast/task.h"
 #include "parallel/comm.h"
 #include "recipe/overrides.h"
-#include "train/stop.h"
 
 /* The base decides; without one, the settings do. */
-static const tl_task *learner_for(tl_ctx *ctx, const tl_start *start)
+static const tl_task *task_to_start(tl_ctx *ctx, const tl_task *const *tasks, const tl_start *start)
 {
-    return (start->found.path ? tl_is_nowcaster(ctx, start->found.path)
-                              : tl_settings_nowcast(start->settings))
-               ? &tl_nowcast_task
-               : &tl_forecast_task;
+    const char *base = start->found.path;
+    for (const tl_task *const *task = tasks; tl_ok(ctx) && *task; task++) {
+        if (base && (*task)->owns_base(ctx, base))
+            return *task;
+        if (!base && (*task)->owns_settings && (*task)->owns_settings(start->options.settings))
+            return *task;
+    }
+    return tasks[0];
 }
 
-static json_t *continue_run(tl_ctx *ctx, const char *folder, const char *step, const json_t *settings,
-                            double started)
+/* The run's record decides, since its last checkpoint may be the one that cannot be read. */
+static const tl_task *task_to_resume(tl_ctx *ctx, const tl_task *const *tasks, const char *folder)
 {
-    bool nowcasts = json_object_get(tl_json_at(tl_run_record(ctx, folder), "params"), "config.nowcast.part");
-    return tl_continue_run(ctx, nowcasts ? &tl_nowcast_task : &tl_forecast_task, folder, step, settings,
-                           started);
+    const json_t *params = tl_json_at(tl_run_record(ctx, folder), "params");
+    for (const tl_task *const *task = tasks; *task; task++)
+        if (json_object_get(params, (*task)->telling_param))
+            return *task;
+    return tasks[0];
 }
 
-/* What can be checked without the weights, so that a late stage does not fail days from now. */
+/* Checks what needs no weights, so that a late stage does not fail days from now. */
 static void check_stage(tl_ctx *ctx, const tl_task *task, const json_t *settings, const char *stage)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
-    json_t *own = tl_stage_settings(ctx, settings, stage), *value;
+    json_t *own = tl_stage_settings(ctx, settings, stage);
+
     const char *key;
+    json_t *value;
     json_object_foreach (own, key, value) {
-        bool dataset =
+        bool names_dataset =
             tl_equal(key, "global") || (tl_after(key, "domains.") && tl_equal(tl_last_part(key), "dataset"));
-        if (dataset && json_is_string(value))
+        if (names_dataset && json_is_string(value))
             task->try_dataset(ctx, json_string_value(value));
     }
-    /* Parses every value. */
+
+    /* This parses every value. */
     tl_recipe_change(ctx, own, NULL, 0, NULL);
     tl_scope_close(ctx, scope);
 }
 
+/* The plan is written to disk, so its server's address has no password. */
 static json_t *plan_for(tl_ctx *ctx, const json_t *settings, const json_t *runs, const char *stage)
 {
-    json_t *kept = json_object(), *value;
+    json_t *kept = json_object();
     const char *key;
-    json_object_foreach ((json_t *)settings, key, value)
-        json_object_set_new(kept, key,
-                            strstr(key, "mlflow.uri") && json_is_string(value)
-                                ? json_string(tl_address_parse(ctx, json_string_value(value)).address)
-                                : json_incref(value));
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        if (strstr(key, "mlflow.uri") && json_is_string(value))
+            json_object_set_new(kept, key,
+                                json_string(tl_address_parse(ctx, json_string_value(value)).address));
+        else
+            json_object_set(kept, key, value);
+    }
+
     return tl_json_own(ctx, json_pack("{ss sO? sO so}", "stage", stage, "run_id",
                                       json_object_get(runs, stage), "runs", runs, "settings", kept));
 }
 
-/* NULL after the last. */
+/* NULL after the last stage. */
 static const char *next_stage(const json_t *runs, const char *stage)
 {
     void *next = json_object_iter_next((json_t *)runs, json_object_iter_at((json_t *)runs, stage));
     return next ? json_object_iter_key(next) : NULL;
 }
 
-/* Closes the scope, and with it the run's model and lock. */
-static json_t *leave(tl_ctx *ctx, tl_scope scope, json_t *summary)
+/* Closes the scope, which holds the run's model and lock, and keeps the summary. */
+static json_t *close_run(tl_ctx *ctx, tl_scope scope, json_t *summary)
 {
     json_incref(summary);
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, summary);
 }
 
-static json_t *start_stage(tl_ctx *ctx, tl_start start, const json_t *runs, const char *stage,
-                           const char *output)
+/* `output` takes the place of the stage's own setting, unless it is NULL. */
+static json_t *start_stage(tl_ctx *ctx, const tl_task *const *tasks, tl_start start, const json_t *runs,
+                           const char *stage, const char *output)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
     tl_note(ctx, "stage       %s", stage);
-    start.plan = plan_for(ctx, start.settings, runs, stage);
-    json_t *settings = tl_stage_settings(ctx, start.settings, stage);
+
+    json_t *settings = tl_stage_settings(ctx, start.options.settings, stage);
     if (output)
         json_object_set_new_nocheck(settings, "output", json_string_nocheck(output));
-    start.settings = settings;
-    return leave(ctx, scope, tl_start_run(ctx, learner_for(ctx, &start), start));
+    start.plan = plan_for(ctx, start.options.settings, runs, stage);
+    start.options.settings = settings;
+
+    return close_run(ctx, scope, tl_start_run(ctx, task_to_start(ctx, tasks, &start), start));
 }
 
-/* Runs the stages after the one that the summary is of. */
-static json_t *go_on(tl_ctx *ctx, tl_start start, const json_t *runs, const char *stage, json_t *summary)
+/* `summary` is that of `stage`. Returns the summary of the last stage that ran. */
+static json_t *run_later_stages(tl_ctx *ctx, const tl_task *const *tasks, tl_start start, const json_t *runs,
+                                const char *stage, json_t *summary)
 {
     start.purpose = TL_WARM_START;
-    start.domain = NULL;
-    for (const char *next;
-         tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && (next = next_stage(runs, stage));
-         stage = next) {
+    start.options.domain = NULL;
+    while (tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && next_stage(runs, stage)) {
         /* This also waits for rank 0's checkpoint. */
-        if (tl_comm_any(ctx, tl_stop_requested())) {
+        if (tl_comm_any(ctx, tl_stop_requested(start.stop))) {
             json_object_set_new(summary, "finished", json_false());
             break;
         }
+
+        stage = next_stage(runs, stage);
         start.found = (tl_found){.path = tl_json_string(summary, "weights", "")};
-        summary =
-            start_stage(ctx, start, runs, next, tl_path_parent(ctx, tl_json_string(summary, "folder", "")));
+        const char *output = tl_path_parent(ctx, tl_json_string(summary, "folder", ""));
+        summary = start_stage(ctx, tasks, start, runs, stage, output);
     }
+
     json_object_update_new(summary, json_pack("{ss sO}", "stage", stage, "stages", runs));
     return summary;
 }
 
-static json_t *start_job(tl_ctx *ctx, tl_start start)
+static json_t *start_job(tl_ctx *ctx, const tl_task *const *tasks, tl_start start)
 {
-    const json_t *names = tl_stage_names(ctx, start.settings);
+    const tl_task *task = task_to_start(ctx, tasks, &start);
+    const json_t *names = tl_stage_names(ctx, start.options.settings);
     json_t *runs = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
-        check_stage(ctx, learner_for(ctx, &start), start.settings, stage);
-        tl_check(ctx, json_object_set_new(runs, stage, json_string(tl_random_id(ctx))) == 0,
-                 "the name of a stage is not UTF-8; change it");
+        check_stage(ctx, task, start.options.settings, stage);
+        int refused = json_object_set_new(runs, stage, json_string(tl_random_id(ctx)));
+        tl_check(ctx, !refused, "the name of a stage is not UTF-8; change it");
     }
+
     runs = tl_comm_share(ctx, runs);
-    if (!tl_ok(ctx) || json_object_size(runs) == 0)
-        return tl_ok(ctx) ? tl_start_run(ctx, learner_for(ctx, &start), start) : NULL;
+    if (!tl_ok(ctx))
+        return NULL;
+    if (json_object_size(runs) == 0)
+        return tl_start_run(ctx, task, start);
+
     const char *first = json_string_value(json_array_get(names, 0));
-    return go_on(ctx, start, runs, first, start_stage(ctx, start, runs, first, NULL));
+    json_t *summary = start_stage(ctx, tasks, start, runs, first, NULL);
+    return run_later_stages(ctx, tasks, start, runs, first, summary);
 }
 
-json_t *tl_train(tl_ctx *ctx, const json_t *settings, const char *command)
+json_t *tl_train(tl_ctx *ctx, const tl_task *const *tasks, tl_train_options options)
 {
-    return start_job(ctx,
-                     (tl_start){TL_SCRATCH, .settings = settings, .command = command, .started = tl_clock()});
+    tl_stop stop = tl_stop_new(options.catches_signals);
+    return start_job(ctx, tasks, (tl_start){.purpose = TL_SCRATCH, .options = options, .stop = &stop});
 }
 
-json_t *tl_warm_start(tl_ctx *ctx, const char *path, const char *domain, const json_t *settings,
-                      const char *command)
+json_t *tl_warm_start(tl_ctx *ctx, const tl_task *const *tasks, const char *path, tl_train_options options)
 {
-    return start_job(ctx,
-                     (tl_start){TL_WARM_START, {.path = path}, settings, domain, command, NULL, tl_clock()});
+    tl_stop stop = tl_stop_new(options.catches_signals);
+    tl_start start = {.purpose = TL_WARM_START, .found = {.path = path}, .options = options, .stop = &stop};
+    return start_job(ctx, tasks, start);
 }
 
 static const char *output_of(const json_t *settings)
@@ -142,65 +164,95 @@ static const char *output_of(const json_t *settings)
     return tl_json_string(settings, "output", TL_DEFAULT_OUTPUT);
 }
 
-json_t *tl_fork(tl_ctx *ctx, tl_query query, const char *domain, const json_t *settings, const char *command)
+json_t *tl_fork(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
 {
-    double started = tl_clock();
-    query.output = output_of(settings);
-    query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
-    tl_found found = tl_comm_is_root() ? tl_find_parent(ctx, query) : (tl_found){0};
-    if (tl_comm_own().size > 1)
-        found.path = tl_json_string(
-            tl_comm_share(ctx, tl_json_own(ctx, json_pack("{ss*}", "path", found.path))), "path", NULL);
-    return start_job(ctx, (tl_start){TL_FORK, found, settings, domain, command, NULL, started});
+    tl_stop stop = tl_stop_new(options.catches_signals);
+    tl_start start = {.purpose = TL_FORK, .options = options, .stop = &stop};
+    query.output = output_of(options.settings);
+    query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(options.settings, "mlflow.uri")));
+
+    /* Rank 0 looks for the parent, and may download it. */
+    if (tl_comm_is_root())
+        start.found = tl_find_parent(ctx, query);
+    if (tl_comm_own().size > 1) {
+        json_t *message = tl_json_own(ctx, json_pack("{ss*}", "path", start.found.path));
+        start.found.path = tl_json_string(tl_comm_share(ctx, message), "path", NULL);
+    }
+    return start_job(ctx, tasks, start);
 }
 
 /* What is given on resuming holds for later stages too, unless they have their own. It adds no domain to
  * them. */
 static json_t *later_settings(tl_ctx *ctx, const json_t *stored, const json_t *given)
 {
-    json_t *merged = tl_json_own(ctx, json_deep_copy(stored)), *value;
+    json_t *merged = tl_json_own(ctx, json_deep_copy(stored));
     const char *key;
+    json_t *value;
     json_object_foreach ((json_t *)given, key, value)
         if (!tl_after(key, "domains.") || json_object_get(stored, key))
             json_object_set_nocheck(merged, key, value);
     return merged;
 }
 
-json_t *tl_resume(tl_ctx *ctx, tl_query query, const json_t *settings)
+static void refuse_new_stages(tl_ctx *ctx, const json_t *runs, const json_t *settings)
 {
-    double started = tl_clock();
-    query.output = output_of(settings);
-    const char *folder = tl_find_run(ctx, query);
-    const json_t *record = folder ? tl_run_record(ctx, folder) : NULL,
-                 *runs = tl_json_at(record, "plan.runs");
-    const json_t *named = tl_stage_names(ctx, settings);
-    for (size_t i = 0; i < json_array_size(named); i++)
-        if (!json_object_get(runs, json_string_value(json_array_get(named, i))))
-            tl_fail_usage(ctx, "the run has no stage %s; leave it out, or start it with tl-fork",
-                          json_string_value(json_array_get(named, i)));
-    if (!tl_ok(ctx) || !runs)
-        return tl_ok(ctx) ? continue_run(ctx, folder, query.step, settings, started) : NULL;
-    const char *stage = tl_json_string(record, "plan.stage", ""),
-               *output = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, folder));
-    for (const char *later = stage; (later = next_stage(runs, later));) {
-        const char *id = json_string_value(json_object_get(runs, later)),
-                   *path = tl_format(ctx, "%s/%s", output, id ? id : "");
-        if (!tl_require(ctx, id && tl_is_run_id(id), "%s/run.json has no valid id for stage %s", folder,
-                        later) ||
-            !tl_path_exists(path))
-            continue;
-        if (query.step)
-            tl_fail_usage(ctx, "stage %s has started from this run already; use tl-fork --step", later);
-        folder = path;
-        stage = later;
+    const json_t *names = tl_stage_names(ctx, settings);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *stage = json_string_value(json_array_get(names, i));
+        if (!json_object_get(runs, stage))
+            tl_fail_usage(ctx, "the run has no stage %s; leave it out, or start it with tl-fork", stage);
     }
-    record = tl_run_record(ctx, folder);
+}
+
+typedef struct {
+    const char *name, *folder;
+} started_stage;
+
+/* The last stage of the run's job that has a folder. If that is not the run's own, `step` must be NULL. */
+static started_stage latest_stage(tl_ctx *ctx, const char *folder, const json_t *record, const char *step)
+{
+    const json_t *runs = tl_json_at(record, "plan.runs");
+    const char *output = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, folder));
+    started_stage latest = {.name = tl_json_string(record, "plan.stage", ""), .folder = folder};
+
+    for (const char *later = next_stage(runs, latest.name); later; later = next_stage(runs, later)) {
+        const char *id = json_string_value(json_object_get(runs, later));
+        if (!tl_require(ctx, id && tl_is_run_id(id), "%s/run.json has no valid id for stage %s",
+                        latest.folder, later))
+            break;
+        const char *path = tl_format(ctx, "%s/%s", output, id);
+        if (!tl_path_exists(path))
+            continue;
+        if (step)
+            tl_fail_usage(ctx, "stage %s has started from this run already; use tl-fork --step", later);
+        latest = (started_stage){.name = later, .folder = path};
+    }
+    return latest;
+}
+
+json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
+{
+    tl_stop stop = tl_stop_new(options.catches_signals);
+    tl_start start = {.purpose = TL_RESUME, .options = options, .stop = &stop};
+    query.output = output_of(options.settings);
+    const char *folder = tl_find_run(ctx, query);
+    const json_t *record = folder ? tl_run_record(ctx, folder) : NULL;
+    const json_t *runs = tl_json_at(record, "plan.runs");
+    refuse_new_stages(ctx, runs, options.settings);
+    if (!tl_ok(ctx))
+        return NULL;
+    if (!runs)
+        return tl_continue_run(ctx, task_to_resume(ctx, tasks, folder), folder, query.step, start);
+
+    started_stage stage = latest_stage(ctx, folder, record, query.step);
+    record = tl_run_record(ctx, stage.folder);
     tl_scope scope = tl_scope_open(ctx);
-    tl_note(ctx, "stage       %s", stage);
-    json_t *summary = leave(
-        ctx, scope, continue_run(ctx, folder, query.step, tl_stage_settings(ctx, settings, stage), started));
-    tl_start start = {.settings = later_settings(ctx, tl_json_at(record, "plan.settings"), settings),
-                      .command = tl_json_string(record, "tags.command", ""),
-                      .started = started};
-    return go_on(ctx, start, runs, stage, summary);
+    tl_note(ctx, "stage       %s", stage.name);
+    start.options.settings = tl_stage_settings(ctx, options.settings, stage.name);
+    const tl_task *task = task_to_resume(ctx, tasks, stage.folder);
+    json_t *summary = close_run(ctx, scope, tl_continue_run(ctx, task, stage.folder, query.step, start));
+
+    start.options.settings = later_settings(ctx, tl_json_at(record, "plan.settings"), options.settings);
+    start.options.command = tl_json_string(record, "tags.command", "");
+    return run_later_stages(ctx, tasks, start, runs, stage.name, summary);
 }

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 
 static atomic_bool signalled;
-static double stop_time = INFINITY;
 /* What SIGINT did before training, and what a second one does. */
 static struct sigaction interrupt;
 
@@ -18,11 +17,16 @@ static void on_signal(int number)
         sigaction(SIGINT, &interrupt, NULL);
 }
 
-void tl_stop_catch_signals(void)
+tl_stop tl_stop_new(bool catches_signals)
+{
+    return (tl_stop){.catches_signals = catches_signals, .started = tl_clock(), .deadline = INFINITY};
+}
+
+void tl_stop_catch_signals(const tl_stop *stop)
 {
     /* Each stage of a job calls this. */
     static bool caught;
-    if (caught)
+    if (caught || !stop->catches_signals)
         return;
     caught = true;
 
@@ -37,17 +41,12 @@ void tl_stop_catch_signals(void)
         sigaction(SIGHUP, &action, NULL);
 }
 
-void tl_stop_at(double time)
+bool tl_stop_signalled(const tl_stop *stop)
 {
-    stop_time = time;
+    return stop->catches_signals && signalled;
 }
 
-bool tl_stop_signalled(void)
+bool tl_stop_requested(const tl_stop *stop)
 {
-    return signalled;
-}
-
-bool tl_stop_requested(void)
-{
-    return signalled || tl_clock() >= stop_time;
+    return stop && (stop->asked || tl_stop_signalled(stop) || tl_clock() >= stop->deadline);
 }

@@ -2,9 +2,12 @@
 #pragma once
 #include "optim/optimiser.h"
 #include "optim/schedule.h"
+#include "runs/ancestry.h"
 #include "runs/run.h"
 #include "train/divergence.h"
+#include "train/options.h"
 #include "train/spikes.h"
+#include "train/stop.h"
 
 /* Messages name so many samples of a batch. */
 enum { TL_NAMED_SAMPLES = 16 };
@@ -23,15 +26,25 @@ typedef struct {
     json_t *description; /* of the next checkpoint */
     int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
     int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
-    double data_wait; /* seconds of the latest step, on the rank that waited longest; 0 for a nowcaster */
+    double data_wait; /* seconds of the latest step, on the rank that waited longest*/
     tl_spikes spikes;
     int64_t batch_times[TL_NAMED_SAMPLES]; /* of the latest batch; INT64_MIN for another rank's sample */
     bool torn;                             /* an error came while the weights were being changed */
-    double started;                        /* by tl_clock, when the process did */
+    tl_train_options options;
+    tl_stop *stop;
 } tl_training;
 
 /* In the order in which a run calls them. All ranks do. */
 struct tl_task {
+    const char *telling_param; /* one of `model_params`, by which a run's record is known as this task's */
+    bool reads_ahead;          /* whether `learn` measures data_wait */
+    tl_span_reader *read_span;
+    bool (*owns_base)(tl_ctx *ctx, const char *path);
+    bool (*owns_settings)(const json_t *settings);
+    json_t *(*model_params)(const tl_job *job);
+    const char *(*objective)(tl_ctx *ctx, const tl_recipe *recipe);
+    bool (*loss_changes_at)(const tl_recipe *recipe, int64_t done);
+
     /* A first look, so that a late stage does not fail days from now. */
     void (*try_dataset)(tl_ctx *ctx, const char *path);
     tl_checkpoint *(*open_base)(tl_ctx *ctx, const char *path, const json_t *settings);
@@ -54,7 +67,7 @@ struct tl_task {
 
     /* Returns "step", "loss" and more, and logs them. A loss that is not finite is null, and is not logged.
      * NULL if `interrupted` became true on the way. */
-    json_t *(*validate)(tl_ctx *ctx, tl_training *t, bool (*interrupted)(void));
+    json_t *(*validate)(tl_ctx *ctx, tl_training *t);
     /* The losses of a few training samples, the same at every step, on all ranks and for any number of them.
      */
     tl_probe_losses (*probe)(tl_ctx *ctx, tl_training *t);
@@ -66,9 +79,6 @@ static inline void tl_name_sample(tl_training *t, int64_t index, int64_t time)
     if (index < TL_NAMED_SAMPLES)
         t->batch_times[index] = time;
 }
-
-/* Deterministic models and ensembles on graphs. */
-extern const tl_task tl_forecast_task;
 
 /* A resumed run keeps to the samples that it began with, even if its datasets have grown. */
 bool tl_may_sample(const tl_training *t, size_t domain, int64_t time);

@@ -71,10 +71,7 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
     const double *factors = t->optimiser->group_factors;
     if (t->samples[0] > 0)
         tl_note(ctx, "training    %d steps of %d from %s samples, %s, rate %g", recipe->train.steps,
-                recipe->train.batch, samples,
-                recipe->nowcasts ? tl_format(ctx, "the %s alone", recipe->nowcast.part)
-                                 : tl_format(ctx, "rollout %d", recipe->train.rollout),
-                recipe->train.lr);
+                recipe->train.batch, samples, t->task->objective(ctx, recipe), recipe->train.lr);
     if (t->samples[0] > 0 &&
         (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1))
         tl_note(ctx, "            times %g on learned rows, %g on edge layers, %g on queries and keys",
@@ -174,16 +171,16 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_task *task, tl_start start)
 {
     const tl_checkpoint *base =
         start.found.path
-            ? tl_checkpoint_open_collective(ctx, task->open_base, start.found.path, start.settings)
+            ? tl_checkpoint_open_collective(ctx, task->open_base, start.found.path, start.options.settings)
             : NULL;
-    if (base && start.domain)
-        start.settings =
-            tl_choose_domain(ctx, start.settings, tl_json_at(base->description, "recipe"), start.domain);
+    if (base && start.options.domain)
+        start.options.settings = tl_choose_domain(
+            ctx, start.options.settings, tl_json_at(base->description, "recipe"), start.options.domain);
     if (base && start.purpose == TL_FORK)
-        start.settings = settings_to_fork(ctx, start.settings, base);
+        start.options.settings = settings_to_fork(ctx, start.options.settings, base);
     tl_training t = {task, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
-                     .started = start.started};
-    task->begin(ctx, &t, start.purpose, base, start.settings);
+                     .options = start.options, .stop = start.stop};
+    task->begin(ctx, &t, start.purpose, base, start.options.settings);
     if (!t.job)
         return NULL;
     const tl_recipe *recipe = t.job->recipe;
@@ -204,8 +201,9 @@ json_t *tl_start_run(tl_ctx *ctx, const tl_task *task, tl_start start)
                                                     (json_int_t)t.optimiser->inherited, "finished",
                                                     recipe->train.steps == 0 && !t.validates));
     tl_transfer_report_note(ctx, account);
-    tl_stop_catch_signals();
-    tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t), start.command);
+    tl_stop_catch_signals(t.stop);
+    tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t),
+                  tl_json_own(ctx, task->model_params(t.job)), start.options.command);
     note_plan(ctx, &t);
     return carry_out(ctx, &t);
 }
@@ -268,9 +266,10 @@ static void go_back(tl_ctx *ctx, tl_training *t, const tl_checkpoint *base)
 }
 
 json_t *tl_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, const char *step,
-                        const json_t *settings, double started)
+                        tl_start start)
 {
-    tl_training t = {task, .run = tl_run_open(ctx, folder), .started = started};
+    const json_t *settings = start.options.settings;
+    tl_training t = {task, .run = tl_run_open(ctx, folder), .options = start.options, .stop = start.stop};
     if (t.run && !step)
         step = tl_abandon_pending(ctx, t.run);
     const tl_checkpoint *base = open_to_resume(ctx, task, t.run, step);
@@ -302,7 +301,7 @@ json_t *tl_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, co
     tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
     tl_optimiser_swap(ctx, t.optimiser);
     t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
-    tl_stop_catch_signals();
+    tl_stop_catch_signals(t.stop);
     tl_run_continue(ctx, t.run, t.job, t.description);
     if (step)
         go_back(ctx, &t, base);

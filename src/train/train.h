@@ -6,17 +6,15 @@
 
 typedef struct {
     tl_purpose purpose;
-    tl_found found;         /* the base; no path from scratch */
-    const json_t *settings; /* of tl_command_line_settings */
-    const char *domain;     /* the only one of the base's to keep, or NULL */
-    const char *command;    /* recorded with the run; must hold no secret */
-    const json_t *plan;     /* as for tl_run_new */
-    double started;         /* by tl_clock; train.time_limit counts from it */
+    tl_found found; /* the base; no path from scratch */
+    tl_train_options options;
+    const json_t *plan; /* as for tl_run_new */
+    tl_stop *stop;
 } tl_start;
 
 json_t *tl_start_run(tl_ctx *ctx, const tl_task *task, tl_start start);
 /* `step` is NULL for the last. */
 json_t *tl_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, const char *step,
-                        const json_t *settings, double started);
+                        tl_start start);
 /* The summary, for people. */
 void tl_summary_print(FILE *out, const json_t *summary);

@@ -52,18 +52,10 @@ const char *tl_update_batch_times(tl_ctx *ctx, const tl_training *t)
     return named < batch ? tl_format(ctx, "%s and %d more", list, batch - named) : list;
 }
 
-/* Whether the rollout grows at this step, or a VAE's discriminator joins in. */
-static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
-{
-    if (recipe->nowcasts)
-        return recipe->vae.adversarial_weight > 0 && done == recipe->vae.adversarial_start;
-    return done > 0 && tl_rollout_at(recipe, done) != tl_rollout_at(recipe, done - 1);
-}
-
 static void tame_spike(tl_ctx *ctx, tl_training *t, size_t domain, double norm)
 {
     const tl_recipe *recipe = t->job->recipe;
-    if (loss_changes_at(recipe, t->step))
+    if (t->task->loss_changes_at(recipe, t->step))
         tl_spikes_forget(&t->spikes);
     double clipped = recipe->train.clip_norm > 0 ? fmin(norm, recipe->train.clip_norm) : norm;
     double factor = tl_spikes_add(&t->spikes, domain, clipped);
@@ -93,7 +85,7 @@ static void log_step(tl_ctx *ctx, tl_training *t, size_t domain, tl_update updat
         tl_journal_log(ctx, journal, "gradient_spikes", t->step, t->spikes.count);
     tl_journal_log(ctx, journal, "throughput/samples_per_second", t->step,
                    recipe->train.batch / update.seconds);
-    if (!recipe->nowcasts)
+    if (t->task->reads_ahead)
         tl_journal_log(ctx, journal, "throughput/data_wait_seconds", t->step, t->data_wait);
 }
 

@@ -178,7 +178,7 @@ static double report(tl_ctx *ctx, const tl_validator *validator, const double *s
 }
 
 /* False if it was interrupted. */
-static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *sums, bool (*interrupted)(void))
+static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *sums, const tl_stop *stop)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_job *job = validator->job;
@@ -197,7 +197,7 @@ static bool add_forecasts(tl_ctx *ctx, const tl_validator *validator, double *su
                       .screener = tl_screener_of(job, job->shards)};
     const tl_source *source = &validator->domain->source;
     tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
-    for (; round < rounds && !tl_comm_any(ctx, interrupted()); round++) {
+    for (; round < rounds && !tl_comm_any(ctx, tl_stop_requested(stop)); round++) {
         tl_scope one = tl_scope_open(ctx);
         tl_batch_readings readings = tl_watch_samples(ctx, job, loader, 1);
         if (round < own)
@@ -227,7 +227,7 @@ static double report_all(tl_ctx *ctx, const tl_validator *first, double *const *
 }
 
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *first, tl_journal *journal, int64_t step,
-                    bool (*interrupted)(void))
+                    const tl_stop *stop)
 {
     tl_scope scope = tl_scope_open(ctx);
     double *sums[TL_MAX_DOMAINS];
@@ -235,7 +235,7 @@ json_t *tl_validate(tl_ctx *ctx, const tl_validator *first, tl_journal *journal,
     bool complete = true;
     for (const tl_validator *validator = first; complete && validator; validator = validator->next) {
         sums[domains] = TL_NEW(ctx, double, sums_of(validator));
-        complete = add_forecasts(ctx, validator, sums[domains++], interrupted);
+        complete = add_forecasts(ctx, validator, sums[domains++], stop);
         forecasts += validator->samples.count;
     }
 
@@ -327,11 +327,6 @@ static void add_probe(const tl_validator *validator, const double *sums, tl_prob
     }
 }
 
-static bool never(void)
-{
-    return false;
-}
-
 tl_probe_losses tl_validate_probe(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 {
     tl_probe_losses probe = {0};
@@ -339,7 +334,7 @@ tl_probe_losses tl_validate_probe(tl_ctx *ctx, tl_job *job, const tl_samples *sa
         tl_scope scope = tl_scope_open(ctx);
         const tl_validator *validator = validator_on(ctx, job, &job->domains[d], samples[d]);
         double *sums = validator ? TL_NEW(ctx, double, sums_of(validator)) : NULL;
-        if (validator && add_forecasts(ctx, validator, sums, never))
+        if (validator && add_forecasts(ctx, validator, sums, NULL))
             add_probe(validator, sums, &probe);
         tl_scope_close(ctx, scope);
     }

@@ -3,6 +3,7 @@
 #include "job/job.h"
 #include "track/journal.h"
 #include "train/divergence.h"
+#include "train/stop.h"
 
 typedef struct tl_validator tl_validator;
 
@@ -13,7 +14,7 @@ tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job);
  * `interrupted` became true on the way. A loss that is not finite is null, and then nothing is logged.
  */
 json_t *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal, int64_t step,
-                    bool (*interrupted)(void));
+                    const tl_stop *stop);
 /* A sound sample from each quarter of a domain's, with the rollout that training starts with. */
 tl_samples tl_probed_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples trained_on);
 /* The squared errors of the model and of persistence on those, weighted as in the loss. samples: [domain]. */
