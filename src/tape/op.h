@@ -79,7 +79,8 @@ tl_value tl_op_add_round_trip(tl_value a, const tl_round_trip *trip, tl_value b)
 
 /* Any formula in libtorch's operators that treats each row on its own. The inputs are float32 [row, column],
  * and the weights are [out, in], or [1, width] for a vector. It must not change them. */
-typedef tl_tensor tl_formula(tl_ctx *ctx, const tl_tensor *inputs, const tl_tensor *weights);
+typedef tl_tensor tl_formula(tl_ctx *ctx, const tl_tensor *inputs, const tl_tensor *weights,
+                             double parameter);
 
 enum { TL_FORMULA_OPERANDS = 4 };
 
@@ -87,6 +88,7 @@ typedef struct {
     tl_value inputs[TL_FORMULA_OPERANDS];           /* all have the same rows; the list ends at a NULL */
     const tl_weights *weights[TL_FORMULA_OPERANDS]; /* this list too */
     int64_t columns;                                /* of the result; 0 stands for those of the first input */
+    double parameter;                               /* passed on to the formula */
 } tl_formula_operands;
 
 /* Backward runs the formula again, and autograd differentiates it. */

@@ -11,6 +11,7 @@ typedef struct {
     tl_formula *formula;
     const tl_weights *weights[TL_FORMULA_OPERANDS];
     int n_weights;
+    double parameter;
 } settings;
 
 /* The formula's operands for some rows, and its result. */
@@ -40,7 +41,7 @@ static evaluation evaluate(const tl_replay *at, tl_value node, run_of_rows rows,
     for (int i = 0; i < s->n_weights; i++)
         e.weights[i] =
             tl_autograd_leaf(at->w, s->weights[i]->value, backward && tl_has(s->weights[i]->gradient));
-    e.result = s->formula(at->w->ctx, e.inputs, e.weights);
+    e.result = s->formula(at->w->ctx, e.inputs, e.weights, s->parameter);
     return e;
 }
 
@@ -100,6 +101,7 @@ tl_value tl_op_formula(tl_formula *formula, tl_formula_operands operands)
 {
     settings *s = TL_NEW(operands.inputs[0]->tape->ctx, settings, 1);
     s->formula = formula;
+    s->parameter = operands.parameter;
     bool trained = false;
     for (; s->n_weights < TL_FORMULA_OPERANDS && operands.weights[s->n_weights]; s->n_weights++) {
         s->weights[s->n_weights] = operands.weights[s->n_weights];
