@@ -16,6 +16,7 @@ typedef struct {
     bool regional;      /* the global dataset may lack it */
     double loss_weight;
     tl_meaning meaning;
+    bool process_is_stated; /* otherwise meaning.process is a guess, which the data may replace */
 } tl_variable;
 
 static inline float tl_normal_mean(const tl_variable *variable)
