@@ -7,55 +7,93 @@
 struct tl_mover {
     const tl_checkpoint *base;
     const tl_model_config *config;
-    const tl_graph *graph; /* the one at hand */
-    size_t origin;
+    const tl_graph *graph;     /* the one at hand */
+    size_t origin;             /* the base's graph that is nearest to it */
     tl_match *matches;         /* [base graph]; those of other domains only where they are needed */
     bool *used;                /* [entry] */
     const tl_parameter *first; /* of those that may be asked for */
     uint64_t seed;
 };
 
+/* A tensor's new values, and what the report says of them. */
+typedef struct {
+    const float *values;
+    const char *status, *detail;
+} outcome;
+
+static outcome unchanged(const float *values)
+{
+    return (outcome){values, "copied", "unchanged"};
+}
+
 static bool gains_noise(const tl_mover *m)
 {
     return m->config->noise.channels > 0 && m->base->config->noise.channels == 0;
 }
 
+static const tl_stored_tensor *stored_part(const tl_entry *entry, int which)
+{
+    return which == TL_WEIGHTS ? entry->stored : entry->moments[which];
+}
+
 /* NULL after an error, and if the file lacks that moment. */
 static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
 {
-    const tl_stored_tensor *stored = which == TL_WEIGHTS ? entry->stored : entry->moments[which];
+    const tl_stored_tensor *stored = stored_part(entry, which);
     const float *values = stored ? tl_stored_floats(ctx, stored) : NULL;
+
     int finite = 1;
     for (size_t i = 0; values && i < stored->count; i++)
         finite &= isfinite(values[i]) != 0;
-    return tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
-                      entry->stored->name)
-               ? values
-               : NULL;
+    if (!tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
+                    entry->stored->name))
+        return NULL;
+    return values;
+}
+
+/* Does nothing if there are no values. */
+static void upload(tl_ctx *ctx, const tl_parameter *parameter, const float *values, tl_tensor to)
+{
+    if (values)
+        tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
 }
 
 static const tl_entry *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, size_t graph, tl_set set)
 {
-    return tl_checkpoint_entry(
-        base, tl_format(ctx, "%slearned.%s", tl_graph_prefix(ctx, &base->graphs[graph]), tl_set_names[set]));
+    const char *prefix = tl_graph_prefix(ctx, &base->graphs[graph]);
+    return tl_checkpoint_entry(base, tl_format(ctx, "%slearned.%s", prefix, tl_set_names[set]));
 }
 
-/* The origin gives what it can, other domains what only they have. Returns the number of rows copied. */
-static size_t move_rows(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                        const float *values, float *moved)
+/* Anemoi may keep the learned rows of edges in another order than the graph's. */
+static const float *in_graph_order(tl_ctx *ctx, const tl_mover *m, tl_set set, size_t width,
+                                   const float *values)
+{
+    const int32_t *rows = m->base->rows[set];
+    if (!rows)
+        return values;
+
+    size_t count = tl_set_size(&m->base->graphs[m->origin], set);
+    float *ordered = TL_NEW(ctx, float, count * width);
+    for (size_t r = 0; r < count; r++)
+        memcpy(ordered + r * width, values + (size_t)rows[r] * width, width * sizeof *values);
+    return ordered;
+}
+
+/* The origin gives the rows that it can, and other domains those that only they have. */
+static outcome move_rows(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
+                         const float *values)
 {
     const tl_checkpoint *base = m->base;
+    const tl_match *match = &m->matches[m->origin];
     tl_set set = parameter->set;
-    size_t width = (size_t)parameter->shape[1], count = (size_t)parameter->shape[0],
-           known = tl_set_size(&base->graphs[m->origin], set);
-    float *ordered = base->rows[set] ? TL_NEW(ctx, float, known * width) : NULL;
-    for (size_t r = 0; ordered && r < known; r++)
-        memcpy(ordered + r * width, values + (size_t)base->rows[set][r] * width, width * sizeof *values);
-    size_t copied = tl_remap_rows(ctx, m->graph, &base->graphs[m->origin], &m->matches[m->origin], set, width,
-                                  ordered ? ordered : values, moved);
+    size_t count = (size_t)parameter->shape[0], width = (size_t)parameter->shape[1];
+    float *moved = TL_NEW(ctx, float, count * width);
+    size_t copied = tl_remap_rows(ctx, m->graph, &base->graphs[m->origin], match, set, width,
+                                  in_graph_order(ctx, m, set, width, values), moved);
+
     bool *done = TL_NEW(ctx, bool, count);
     for (size_t r = 0; r < count; r++)
-        done[r] = m->matches[m->origin].in_base[set][r] >= 0;
+        done[r] = match->in_base[set][r] >= 0;
     for (size_t g = 0; copied < count && g < base->n_graphs; g++) {
         const tl_entry *other = learned_entry(ctx, base, g, set);
         const float *rows = g != m->origin ? read_entry(ctx, other, which) : NULL;
@@ -63,56 +101,123 @@ static size_t move_rows(tl_ctx *ctx, const tl_mover *m, const tl_parameter *para
         m->used[other - base->entries] |= more > 0;
         copied += more;
     }
-    return copied;
+
+    size_t known = tl_set_size(&base->graphs[m->origin], set);
+    if (copied == count && count == known)
+        return unchanged(moved);
+    bool of_edges = set < TL_STAGES;
+    return (outcome){moved, copied == 0 && of_edges ? "new" : "remapped",
+                     tl_format(ctx, "%s: %zu rows copied of the base's %zu, %zu %s", parameter->name, copied,
+                               known, count - copied, of_edges ? "new edges at zero" : "interpolated")};
 }
 
-/* The place in the run of the variable that this one was, or -1. An output whose role changes starts anew,
- * since a prognostic one is a change and a diagnostic one a value. */
-static int origin_of(const tl_variable *variable, const tl_variable *run, int count, bool same_role)
+/* The inputs or the outputs of a model. */
+typedef struct {
+    const tl_variable *items;
+    int count;
+    const int64_t *places; /* [time, variable]: the column or row of the weights */
+} variable_run;
+
+static variable_run run_of(tl_ctx *ctx, const tl_model_config *config, tl_variable_axis axis)
+{
+    const tl_variables *all = &config->variables;
+    if (axis == TL_INPUT_COLUMNS)
+        return (variable_run){all->items, all->n_inputs,
+                              tl_weight_order(ctx, all->items, all->n_inputs, config->input_times)};
+
+    const tl_variable *outputs = all->items + all->n_forcings;
+    return (variable_run){outputs, all->n_outputs, tl_weight_order(ctx, outputs, all->n_outputs, 1)};
+}
+
+/* The variable of the base's run that this one was, or -1. */
+static int origin_of(const tl_variable *variable, variable_run known)
 {
     const char *names[] = {variable->name, variable->former_name};
     for (size_t n = 0; n < TL_COUNT(names) && names[n]; n++)
-        for (int i = 0; i < count; i++)
-            if (tl_equal(run[i].name, names[n]))
-                return !same_role || run[i].role == variable->role ? i : -1;
+        for (int i = 0; i < known.count; i++)
+            if (tl_equal(known.items[i].name, names[n]))
+                return i;
     return -1;
 }
 
-/* New inputs have no effect yet. New outputs persist or, if diagnostic, are their mean. Returns NULL if
- * nothing has moved, else what has. */
-static const char *move_variables(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                                  const float *values, float *moved)
+typedef struct {
+    variable_run run, known; /* of the model, and of the base */
+    int *origins;            /* [variable of the run]: that of the base, or -1 */
+    int kept;
+    bool changed;
+} variable_match;
+
+/* An output whose role changes starts anew, since a prognostic one is a change and a diagnostic one a value.
+ */
+static variable_match match_variables(tl_ctx *ctx, const tl_mover *m, tl_variable_axis axis)
 {
-    bool inputs = parameter->axis == TL_INPUT_COLUMNS, changed = false;
-    const tl_variables *now = &m->config->variables, *then = &m->base->config->variables;
-    const tl_variable *run = now->items + (inputs ? 0 : now->n_forcings),
-                      *known = then->items + (inputs ? 0 : then->n_forcings);
-    int count = inputs ? now->n_inputs : now->n_outputs, n_known = inputs ? then->n_inputs : then->n_outputs,
-        times = inputs ? m->config->input_times : 1, kept = 0;
-    const int64_t *to = tl_weight_order(ctx, run, count, times),
-                  *from = tl_weight_order(ctx, known, n_known, times);
-    int64_t rows = parameter->shape[0], width = parameter->shape[1], fields = (int64_t)times * count,
-            rest = width - fields - (inputs && gains_noise(m)), known_width = (int64_t)times * n_known + rest;
-    for (int i = 0; i < count; i++) {
-        int origin = origin_of(&run[i], known, n_known, !inputs);
-        kept += origin >= 0;
-        changed |= origin < 0 || to[i] != from[origin];
-        if (!inputs && origin >= 0)
-            memcpy(moved + to[i] * width, values + from[origin] * width, (size_t)width * sizeof *values);
-        else if (!inputs && which == TL_WEIGHTS && parameter->rank == 1 && run[i].role == TL_DIAGNOSTIC)
-            moved[to[i]] = tl_normal_mean(&run[i]);
-        for (int64_t r = 0; inputs && origin >= 0 && r < rows; r++)
-            for (int t = 0; t < times; t++)
-                moved[r * width + to[t * count + i]] = values[r * known_width + from[t * n_known + origin]];
+    variable_match match = {.run = run_of(ctx, m->config, axis), .known = run_of(ctx, m->base->config, axis)};
+    match.origins = TL_NEW(ctx, int, (size_t)match.run.count);
+    for (int i = 0; i < match.run.count; i++) {
+        int origin = origin_of(&match.run.items[i], match.known);
+        if (origin >= 0 && axis == TL_OUTPUT_ROWS &&
+            match.known.items[origin].role != match.run.items[i].role)
+            origin = -1;
+        match.origins[i] = origin;
+        match.kept += origin >= 0;
+        match.changed |= origin < 0 || match.run.places[i] != match.known.places[origin];
     }
-    for (int64_t r = 0; inputs && r < rows; r++)
-        memcpy(moved + r * width + fields, values + (r + 1) * known_width - rest,
-               (size_t)rest * sizeof *values);
-    if (inputs && gains_noise(m) && !changed && kept == n_known)
-        return "a column of zeros for the step flag";
-    return changed || kept < n_known ? tl_format(ctx, "%s: %d variables kept, %d new, %d dropped",
-                                                 parameter->name, kept, count - kept, n_known - kept)
-                                     : NULL;
+    match.changed |= match.kept < match.known.count;
+    return match;
+}
+
+static outcome with_variables_moved(tl_ctx *ctx, const tl_parameter *parameter, const variable_match *match,
+                                    const float *moved)
+{
+    if (!match->changed)
+        return unchanged(moved);
+    return (outcome){moved, "remapped",
+                     tl_format(ctx, "%s: %d variables kept, %d new, %d dropped", parameter->name, match->kept,
+                               match->run.count - match->kept, match->known.count - match->kept)};
+}
+
+/* The columns of new inputs are zero, so that they have no effect yet. The features follow the states. */
+static outcome move_inputs(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, const float *values)
+{
+    variable_match match = match_variables(ctx, m, TL_INPUT_COLUMNS);
+    int times = m->config->input_times, count = match.run.count, n_known = match.known.count;
+    int64_t width = parameter->shape[1], states = (int64_t)times * count,
+            known_states = (int64_t)times * n_known, features = width - states - gains_noise(m);
+
+    float *moved = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    for (int64_t r = 0; r < parameter->shape[0]; r++) {
+        const float *from = values + r * (known_states + features);
+        float *to = moved + r * width;
+        for (int t = 0; t < times; t++)
+            for (int i = 0; i < count; i++)
+                if (match.origins[i] >= 0)
+                    to[match.run.places[t * count + i]] =
+                        from[match.known.places[t * n_known + match.origins[i]]];
+        memcpy(to + states, from + known_states, (size_t)features * sizeof *values);
+    }
+
+    if (gains_noise(m) && !match.changed)
+        return (outcome){moved, "remapped", "a column of zeros for the step flag"};
+    return with_variables_moved(ctx, parameter, &match, moved);
+}
+
+/* A new prognostic output persists, and a new diagnostic one is its mean. */
+static outcome move_outputs(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
+                            const float *values)
+{
+    variable_match match = match_variables(ctx, m, TL_OUTPUT_ROWS);
+    int64_t width = parameter->shape[1];
+    bool is_bias = which == TL_WEIGHTS && parameter->rank == 1;
+
+    float *moved = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    for (int i = 0; i < match.run.count; i++) {
+        float *to = moved + match.run.places[i] * width;
+        if (match.origins[i] >= 0)
+            memcpy(to, values + match.known.places[match.origins[i]] * width, (size_t)width * sizeof *values);
+        else if (is_bias && match.run.items[i].role == TL_DIAGNOSTIC)
+            *to = tl_normal_mean(&match.run.items[i]);
+    }
+    return with_variables_moved(ctx, parameter, &match, moved);
 }
 
 static bool ends_with(const char *name, const char *end)
@@ -120,11 +225,21 @@ static bool ends_with(const char *name, const char *end)
     return strlen(name) >= strlen(end) && tl_equal(name + strlen(name) - strlen(end), end);
 }
 
+/* A conditional norm multiplies by one plus its scale. */
+static outcome into_conditional_norm(tl_ctx *ctx, const tl_parameter *parameter, const float *weights)
+{
+    float *moved = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    for (size_t i = 0; i < tl_parameter_size(parameter); i++)
+        moved[i] = weights[i] - 1;
+    return (outcome){moved, "remapped", "a norm's weights less one, in a conditional norm"};
+}
+
 const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
 {
     const char *name = parameter->name;
     if (parameter->set < TL_SETS)
         return learned_entry(ctx, m->base, m->origin, parameter->set);
+
     /* The constant parts of a conditional norm are the ordinary norm's weight and bias. */
     if (gains_noise(m) && ends_with(name, ".scale.bias"))
         name = tl_format(ctx, "%.*s.weight", (int)(strlen(name) - strlen(".scale.bias")), name);
@@ -133,75 +248,52 @@ const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *m, const tl_paramete
     return tl_checkpoint_entry(m->base, name);
 }
 
-static const float *start_anew(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                               json_t *account)
+/* Only the parameters of the noise can be new. */
+static outcome start_anew(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
 {
-    if (which != TL_WEIGHTS)
-        return NULL;
-    if (account)
-        tl_transfer_report_add(account, parameter->name, "new",
-                               parameter->group == TL_NOISE_GAIN
-                                   ? "zeros, so that the noise has no effect yet"
-                                   : "the embedding of the noise",
-                               NULL);
-    return tl_initial_values(ctx, parameter, (size_t)(parameter - m->first), m->seed);
+    const float *values = tl_initial_values(ctx, parameter, (size_t)(parameter - m->first), m->seed);
+    if (parameter->group == TL_NOISE_GAIN)
+        return (outcome){values, "new", "zeros, so that the noise has no effect yet"};
+    return (outcome){values, "new", "the embedding of the noise"};
 }
 
-const float *tl_move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                     json_t *account)
+static outcome move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which)
 {
-    bool learned = parameter->set < TL_SETS, edges = parameter->set < TL_STAGES;
     const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
     if (!entry)
-        return start_anew(ctx, m, parameter, which, account);
+        return which == TL_WEIGHTS ? start_anew(ctx, m, parameter) : unchanged(NULL);
+
     m->used[entry - m->base->entries] = true;
     const float *values = read_entry(ctx, entry, which);
-    bool shifted = which == TL_WEIGHTS && gains_noise(m) && ends_with(parameter->name, ".scale.bias");
-    float *moved = values && (learned || parameter->axis || shifted)
-                       ? TL_NEW(ctx, float, tl_parameter_size(parameter))
-                       : NULL;
-    const char *status = "remapped", *change = NULL;
-    if (moved && learned) {
-        size_t copied = move_rows(ctx, m, parameter, which, values, moved),
-               rows = (size_t)parameter->shape[0];
-        status = copied == 0 && edges ? "new" : status;
-        if (copied < rows || rows != (size_t)entry->stored->shape[0])
-            change = tl_format(ctx, "%s: %zu rows copied of the base's %lld, %zu %s", parameter->name, copied,
-                               (long long)entry->stored->shape[0], rows - copied,
-                               edges ? "new edges at zero" : "interpolated");
-    } else if (moved && shifted) {
-        for (size_t i = 0; i < tl_parameter_size(parameter); i++)
-            moved[i] = values[i] - 1;
-        change = "a norm's weights less one, in a conditional norm";
-    } else if (moved) {
-        change = move_variables(ctx, m, parameter, which, values, moved);
-    }
-    if (account && which == TL_WEIGHTS)
-        tl_transfer_report_add(account, parameter->name, change ? status : "copied",
-                               change ? change : "unchanged", entry->stored->name);
-    return moved ? moved : values;
+    if (!values)
+        return unchanged(NULL);
+
+    if (parameter->set < TL_SETS)
+        return move_rows(ctx, m, parameter, which, values);
+    if (parameter->axis == TL_INPUT_COLUMNS)
+        return move_inputs(ctx, m, parameter, values);
+    if (parameter->axis == TL_OUTPUT_ROWS)
+        return move_outputs(ctx, m, parameter, which, values);
+    if (which == TL_WEIGHTS && gains_noise(m) && ends_with(parameter->name, ".scale.bias"))
+        return into_conditional_norm(ctx, parameter, values);
+    return unchanged(values);
 }
 
-static void move_tensor(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                        tl_tensor to, json_t *account)
+const float *tl_mover_values(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    const float *values = tl_move(ctx, m, parameter, which, account);
-    if (values)
-        tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
-    tl_scope_close(ctx, scope);
+    return move(ctx, m, parameter, which).values;
 }
 
 static void match_graphs(tl_ctx *ctx, tl_mover *m)
 {
     m->matches = TL_NEW(ctx, tl_match, m->base->n_graphs);
-    const tl_match *own = &m->matches[m->origin];
     m->matches[m->origin] = tl_match_graphs(ctx, m->graph, &m->base->graphs[m->origin]);
-    bool whole = true;
+
+    bool origin_has_all = true;
     for (tl_set set = 0; set < TL_SETS; set++)
         for (size_t i = 0; i < tl_set_size(m->graph, set); i++)
-            whole &= own->in_base[set][i] >= 0;
-    for (size_t g = 0; !whole && g < m->base->n_graphs; g++)
+            origin_has_all &= m->matches[m->origin].in_base[set][i] >= 0;
+    for (size_t g = 0; !origin_has_all && g < m->base->n_graphs; g++)
         if (g != m->origin)
             m->matches[g] = tl_match_graphs(ctx, m->graph, &m->base->graphs[g]);
 }
@@ -209,57 +301,159 @@ static void match_graphs(tl_ctx *ctx, tl_mover *m)
 tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model, size_t origin)
 {
     tl_mover *m = TL_NEW(ctx, tl_mover, 1);
-    *m = (tl_mover){base,
-                    model->config,
-                    model->graph,
-                    origin,
+    *m = (tl_mover){.base = base,
+                    .config = model->config,
+                    .graph = model->graph,
+                    .origin = origin,
                     .used = TL_NEW(ctx, bool, base->n_entries),
                     .first = model->parameters};
     match_graphs(ctx, m);
     return m;
 }
 
+static bool has_moments(const tl_checkpoint *base)
+{
+    for (size_t e = 0; e < base->n_entries; e++)
+        if (base->entries[e].moments[0])
+            return true;
+    return false;
+}
+
+/* Reports the base's tensors that were not used, and what became of its moments. */
+static void report_rest(const tl_checkpoint *base, const bool *used, const tl_tensor *moments, json_t *report)
+{
+    for (size_t e = 0; e < base->n_entries; e++) {
+        const tl_entry *entry = &base->entries[e];
+        const char *reason =
+            entry->parameter ? "learned rows of a domain that this run does not have" : entry->reason;
+        if (!used[e])
+            tl_transfer_report_add(report, entry->stored->name, "dropped", reason, NULL);
+    }
+
+    if (has_moments(base) && moments)
+        tl_transfer_report_add(report, "optimiser", "copied", "the optimiser's moments", NULL);
+    else if (has_moments(base))
+        tl_transfer_report_add(report, "optimiser", "dropped", "the optimiser's moments, which start anew",
+                               NULL);
+}
+
+/* `moments` are the parameter's own, or NULL. */
+static void move_parameter(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter,
+                           const tl_tensor *moments, json_t *report)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
+    outcome weights = move(ctx, m, parameter, TL_WEIGHTS);
+    upload(ctx, parameter, weights.values, parameter->weights->tensor);
+    tl_transfer_report_add(report, parameter->name, weights.status, weights.detail,
+                           entry ? entry->stored->name : NULL);
+    tl_scope_close(ctx, scope);
+
+    for (int moment = 0; moments && tl_ok(ctx) && moment < TL_MOMENTS; moment++) {
+        scope = tl_scope_open(ctx);
+        if (tl_defined(moments[moment]))
+            upload(ctx, parameter, tl_mover_values(ctx, m, parameter, moment), moments[moment]);
+        tl_scope_close(ctx, scope);
+    }
+}
+
 json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
                     const tl_tensor *moments, uint64_t seed)
 {
-    json_t *account = tl_json_own(ctx, json_array());
+    json_t *report = tl_json_own(ctx, json_array());
     if (!tl_ok(ctx))
-        return account;
+        return report;
+
     tl_scope scope = tl_scope_labelled(ctx, base->path);
-    tl_mover m = {base, network->config, .used = TL_NEW(ctx, bool, base->n_entries),
-                  .first = network->parameters, .seed = seed};
-    bool has_moments = false;
-    for (size_t e = 0; e < base->n_entries; e++)
-        has_moments |= base->entries[e].moments[0] != NULL;
-    tl_check(ctx, has_moments || !moments || base->file,
+    tl_check(ctx, has_moments(base) || !moments || base->file,
              "it has no AdamW moments; use a training checkpoint, or start the optimiser anew");
+    tl_mover m = {.base = base,
+                  .config = network->config,
+                  .used = TL_NEW(ctx, bool, base->n_entries),
+                  .first = network->parameters,
+                  .seed = seed};
+
     for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++) {
         tl_scope domain = tl_scope_open(ctx);
         m.graph = &network->graphs[d];
         m.origin = origins[d];
         match_graphs(ctx, &m);
-        for (size_t p = 0; p < network->n_parameters; p++) {
-            const tl_parameter *parameter = &network->parameters[p];
-            for (int which = TL_WEIGHTS;
-                 tl_ok(ctx) && parameter->domain == d && which < (moments ? TL_MOMENTS : 0); which++) {
-                tl_tensor to = which == TL_WEIGHTS ? parameter->weights->tensor
-                                                   : moments[p * TL_MOMENTS + (size_t)which];
-                if (tl_defined(to))
-                    move_tensor(ctx, &m, parameter, which, to, account);
-            }
-        }
+        for (size_t p = 0; tl_ok(ctx) && p < network->n_parameters; p++)
+            if (network->parameters[p].domain == d)
+                move_parameter(ctx, &m, &network->parameters[p], moments ? moments + p * TL_MOMENTS : NULL,
+                               report);
         tl_scope_close(ctx, domain);
     }
-    for (const tl_entry *entry = base->entries; entry < base->entries + base->n_entries; entry++)
-        if (!m.used[entry - base->entries])
-            tl_transfer_report_add(account, entry->stored->name, "dropped",
-                                   entry->parameter ? "learned rows of a domain that this run does not have"
-                                                    : entry->reason,
-                                   NULL);
-    if (has_moments)
-        tl_transfer_report_add(
-            account, "optimiser", moments ? "copied" : "dropped",
-            moments ? "the optimiser's moments" : "the optimiser's moments, which start anew", NULL);
+
+    report_rest(base, m.used, moments, report);
     tl_scope_close(ctx, scope);
-    return account;
+    return report;
+}
+
+/* A parameter is the matrix of the stored tensor's first axis by all others. */
+static void copy_as_it_is(tl_ctx *ctx, const tl_parameter *parameter, const tl_entry *entry, int which,
+                          tl_tensor to)
+{
+    const tl_stored_tensor *stored = stored_part(entry, which);
+    bool fits = stored->rank > 0 && stored->shape[0] == parameter->shape[0] &&
+                stored->count == tl_parameter_size(parameter);
+    if (tl_require(ctx, fits, "the tensor %s has the shape %s, but the model needs %s", stored->name,
+                   tl_shape_text(ctx, stored->shape, stored->rank),
+                   tl_shape_text(ctx, parameter->shape, parameter->rank)))
+        upload(ctx, parameter, read_entry(ctx, entry, which), to);
+}
+
+/* `entry` may be NULL. A checkpoint of tlkit's from before the first update has no moments, and needs none.
+ */
+static void copy_moments(tl_ctx *ctx, const tl_checkpoint *base, const tl_parameter *parameter,
+                         const tl_entry *entry, const tl_tensor *moments)
+{
+    bool never_updated = base->file && tl_json_int(base->description, "optimiser_step", 0) == 0;
+    for (int moment = 0; moment < TL_MOMENTS; moment++) {
+        if (!tl_defined(moments[moment]))
+            continue;
+        if (entry && entry->moments[moment])
+            copy_as_it_is(ctx, parameter, entry, moment, moments[moment]);
+        else
+            tl_check(ctx, never_updated, "it has no AdamW moments for %s; start the optimiser anew",
+                     parameter->name);
+    }
+}
+
+json_t *tl_transfer_by_name(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network,
+                            tl_named_transfer transfer)
+{
+    json_t *report = tl_json_own(ctx, json_array());
+    tl_scope whole = base ? tl_scope_labelled(ctx, base->path) : tl_scope_open(ctx);
+    bool *used = TL_NEW(ctx, bool, base ? base->n_entries : 0);
+
+    for (size_t p = 0; tl_ok(ctx) && p < network->n_parameters; p++) {
+        tl_scope scope = tl_scope_open(ctx);
+        const tl_parameter *parameter = &network->parameters[p];
+        const char *name = parameter->name;
+        const tl_entry *entry = base ? tl_checkpoint_entry(base, name) : NULL;
+        if (entry) {
+            used[entry - base->entries] = true;
+            copy_as_it_is(ctx, parameter, entry, TL_WEIGHTS, parameter->weights->tensor);
+        } else {
+            const float *values = transfer.initial_values(ctx, p, transfer.payload);
+            tl_check(ctx, values, "the file has no tensor for %s, which its model needs", name);
+            upload(ctx, parameter, values, parameter->weights->tensor);
+        }
+
+        if (base && transfer.moments)
+            copy_moments(ctx, base, parameter, entry, transfer.moments + p * TL_MOMENTS);
+        tl_transfer_report_add(report, name, entry ? "copied" : "new",
+                               tl_format(ctx, "of the %.*s", (int)strcspn(name, "."), name), NULL);
+        tl_scope_close(ctx, scope);
+    }
+
+    for (size_t e = 0; base && e < base->n_entries; e++)
+        tl_check(ctx, used[e] || !base->entries[e].parameter,
+                 "tlkit's model has no place for the tensor %s, and will not drop it",
+                 base->entries[e].stored->name);
+    if (base)
+        report_rest(base, used, transfer.moments, report);
+    tl_scope_close(ctx, whole);
+    return report;
 }

@@ -21,7 +21,7 @@ static const void *make_weights(tl_ctx *ctx, const void *payload)
 {
     const weights *w = payload;
     const tl_parameter *p = w->parameter;
-    const float *values = tl_move(ctx, w->e->mover, p, w->which, NULL);
+    const float *values = tl_mover_values(ctx, w->e->mover, p, w->which);
     if (!values || p->group != TL_EDGE_LAYER || p->rank < 2 ||
         !w->e->hetero->turned[tl_stage_at(w->e->config, p->depth)])
         return values;
