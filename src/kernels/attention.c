@@ -8,8 +8,10 @@ tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool 
     attention.rows = tl_scratch(w, weight.columns + 1, weight.rows);
     tl_assign_transposed(w, tl_rows(attention.rows, 0, weight.columns), weight);
     tl_assign(w, tl_rows(attention.rows, weight.columns, 1), attention.layer.bias.value);
-    if (backward && tl_is_trained(&attention.layer))
-        tl_clear(w, attention.d_rows = tl_scratch(w, weight.columns + 1, weight.rows));
+    if (backward && tl_is_trained(&attention.layer)) {
+        attention.d_rows = tl_scratch(w, weight.columns + 1, weight.rows);
+        tl_clear(w, attention.d_rows);
+    }
     return attention;
 }
 
@@ -23,18 +25,18 @@ void tl_attention_finish(tl_workspace *w, const tl_attention *attention)
 static tl_attention_job describe(const tl_attention *attention, const tl_tile *tile, tl_operands x)
 {
     int64_t width = x.q.columns / attention->heads;
-    return (tl_attention_job){tl_group_for(tl_units(width, TL_ATTENTION_LANES) * TL_LANES),
-                              *tile,
-                              attention->heads,
-                              width,
-                              tl_round_up(attention->heads, TL_LANES),
-                              attention->rows.rows - 1,
-                              x.q,
-                              x.k,
-                              x.v,
-                              x.out,
-                              attention->fixed,
-                              attention->learned.value,
+    return (tl_attention_job){.group = tl_group_for(tl_units(width, TL_ATTENTION_LANES) * TL_LANES),
+                              .tile = *tile,
+                              .heads = attention->heads,
+                              .width = width,
+                              .padded_heads = tl_round_up(attention->heads, TL_LANES),
+                              .n_features = attention->rows.rows - 1,
+                              .q = x.q,
+                              .k = x.k,
+                              .v = x.v,
+                              .out = x.out,
+                              .fixed = attention->fixed,
+                              .learned = attention->learned.value,
                               .edge_rows = attention->rows,
                               .scale = 1 / sqrtf((float)width)};
 }
@@ -61,9 +63,9 @@ static tl_attention_form form_of(const tl_attention_job *job)
                    is_aligned(job->learned, TS_FLOAT32);
     if (!aligned || job->heads * job->group % TL_WARP != 0 || !is_packed(job->fixed, TL_USUAL_FIXED))
         return TL_GENERAL_FORM;
-    return !tl_has(job->learned)                       ? TL_FIXED_FORM
-           : is_packed(job->learned, TL_USUAL_LEARNED) ? TL_LEARNED_FORM
-                                                       : TL_GENERAL_FORM;
+    if (!tl_has(job->learned))
+        return TL_FIXED_FORM;
+    return is_packed(job->learned, TL_USUAL_LEARNED) ? TL_LEARNED_FORM : TL_GENERAL_FORM;
 }
 
 /* Instructions of a thread in the code for sm_90, by form: outside its loops, and in one turn of them. They
@@ -71,14 +73,16 @@ static tl_attention_form form_of(const tl_attention_job *job)
 typedef struct {
     double once[TL_FORMS], each[TL_FORMS];
 } instructions;
-static const instructions FORWARD = {{3000, 432, 827}, {480, 136, 156}},
-                          TARGETS = {{3600, 440, 1195}, {620, 150, 186}},
-                          SOURCES = {{400, 171, 171}, {220, 102, 102}},
-                          EDGE_ROWS = {{900, 230, 340}, {380, 102, 236}},
-                          FEATURES = {{190, 190, 190}, {15, 15, 15}};
+#define BY_FORM(general, fixed, learned)                                                                     \
+    {[TL_GENERAL_FORM] = (general), [TL_FIXED_FORM] = (fixed), [TL_LEARNED_FORM] = (learned)}
+static const instructions FORWARD = {.once = BY_FORM(3000, 432, 827), .each = BY_FORM(480, 136, 156)},
+                          TARGETS = {.once = BY_FORM(3600, 440, 1195), .each = BY_FORM(620, 150, 186)},
+                          SOURCES = {.once = BY_FORM(400, 171, 171), .each = BY_FORM(220, 102, 102)},
+                          EDGE_ROWS = {.once = BY_FORM(900, 230, 340), .each = BY_FORM(380, 102, 236)},
+                          FEATURES = {.once = BY_FORM(190, 190, 190), .each = BY_FORM(15, 15, 15)};
 
-/* Of so many items, which make so many turns in all. The general form takes further features in further
- * passes. */
+/* The instructions of a launch whose items make `turns` turns of their loops in all. The general form takes
+ * further features in further passes. */
 static double count_instructions(const tl_attention_job *job, instructions of, int64_t items, int64_t turns)
 {
     double passes = fmax(1, (double)job->n_features / (TL_USUAL_FIXED + TL_USUAL_LEARNED));
@@ -93,9 +97,11 @@ typedef struct {
 static traffic traffic_of(const tl_attention_job *job)
 {
     double edges = (double)job->tile.n_edges;
-    return (traffic){tl_bytes_of(job->q), tl_bytes_of(tl_rows(job->k, 0, job->tile.n_sources)),
-                     4 * edges * (double)job->heads, 4 * edges * (double)(job->n_features + 1),
-                     4 * (double)(job->tile.count * job->heads * (job->n_features + 1))};
+    return (traffic){.targets = tl_bytes_of(job->q),
+                     .sources = tl_bytes_of(tl_rows(job->k, 0, job->tile.n_sources)),
+                     .scalars = 4 * edges * (double)job->heads,
+                     .features = 4 * edges * (double)(job->n_features + 1),
+                     .summary = 4 * (double)(job->tile.count * job->heads * (job->n_features + 1))};
 }
 
 /* On a GPU, an item is a head of a node. */
@@ -167,6 +173,8 @@ void tl_attention_backward(tl_workspace *w, const tl_attention *attention, const
     job.d_learned = attention->learned.gradient;
     job.d_edge_rows = tl_scratch(w, blocks, size);
     job.form = form_of(&job);
+
+    /* First by target, which gives dq and each edge's d_logit; then by source, which gives dk and dv. */
     if (tl_like_gpu(w->on))
         targets_on_gpu(w, job);
     else

@@ -19,6 +19,13 @@ typedef struct {
     tl_matrix q, k, v, out;
 } tl_operands;
 
+/* Attention within a window of the nodes' order, which window.h computes. */
+typedef struct {
+    int64_t heads;
+    int64_t reach; /* node i attends to the nodes j with |i - j| <= reach */
+    int64_t first; /* the row of k and v that the first row of q and out belongs to */
+} tl_window;
+
 /* Takes scratch. If `backward`, tl_attention_finish must follow the last tile. */
 tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool backward);
 /* Returns the weights of the edges. */

@@ -5,16 +5,17 @@
 static void launch_bound(tl_workspace *w, tl_kernel *kernel, const tl_bound *bound, tl_matrix before,
                          tl_matrix y)
 {
-    tl_bound_job job = {1,
-                        y,
-                        before.data,
-                        bound->columns,
-                        bound->count,
-                        bound->total,
-                        (float)bound->low,
-                        (float)bound->high,
-                        bound->leaky ? 0.01F : 0};
-    /* Each number is alone in a sector of 32 bytes. */
+    tl_bound_job job = {.group = 1,
+                        .y = y,
+                        .before = before.data,
+                        .columns = bound->columns,
+                        .count = bound->count,
+                        .total = bound->total,
+                        .low = (float)bound->low,
+                        .high = (float)bound->high,
+                        .leak = bound->leaky ? 0.01F : 0};
+
+    /* A GPU reads and writes a whole sector of 32 bytes for each bounded number. */
     tl_charge(w, (tl_cost){TL_COST_OTHER,
                            .bytes = tl_bytes_of(before) + 2 * fmin(tl_bytes_of(y), 8 * tl_bytes_of(before))});
     tl_launch(w, kernel, &job, y.rows, (int64_t)TL_LANES * bound->count);

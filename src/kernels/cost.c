@@ -4,13 +4,30 @@
 
 #include <math.h>
 
-const char *const tl_cost_names[TL_COST_PARTS] = {"products", "window_attention", "graph_attention", "norms",
-                                                  "gelu",     "column_sums",      "copies",          "other"};
+const char *const tl_cost_names[TL_COST_PARTS] = {[TL_COST_PRODUCTS] = "products",
+                                                  [TL_COST_WINDOW] = "window_attention",
+                                                  [TL_COST_GRAPH] = "graph_attention",
+                                                  [TL_COST_NORMS] = "norms",
+                                                  [TL_COST_GELU] = "gelu",
+                                                  [TL_COST_SUMS] = "column_sums",
+                                                  [TL_COST_COPIES] = "copies",
+                                                  [TL_COST_OTHER] = "other"};
 
 /* The SXM cards of 80 GB, at the same shares of their peaks: 78% for memory, 60% for instructions and 69% for
  * products. Flash attention is version 2, which does not use the H100's own instructions. */
-const tl_gpu tl_gpus[TL_GPUS] = {{"A100", false, 108, 1.58e12, 11.7e12, {13.4e12, 215e12, 150e12}, 25e9},
-                                 {"H100", false, 132, 2.6e12, 18e12, {46e12, 680e12, 280e12}, 50e9}};
+const tl_gpu tl_gpus[TL_GPUS] = {
+    {.name = "A100",
+     .multiprocessors = 108,
+     .bytes = 1.58e12,
+     .instructions = 11.7e12,
+     .operations = {[TL_FP32_PRODUCT] = 13.4e12, [TL_BF16_PRODUCT] = 215e12, [TL_FLASH_PRODUCT] = 150e12},
+     .host_bytes = 25e9},
+    {.name = "H100",
+     .multiprocessors = 132,
+     .bytes = 2.6e12,
+     .instructions = 18e12,
+     .operations = {[TL_FP32_PRODUCT] = 46e12, [TL_BF16_PRODUCT] = 680e12, [TL_FLASH_PRODUCT] = 280e12},
+     .host_bytes = 50e9}};
 
 /* In seconds: filling and draining the GPU for a kernel; a trip to memory; and the host's time to queue one.
  */

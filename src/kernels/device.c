@@ -63,10 +63,10 @@ static const tl_kernels *load_cuda(tl_ctx *ctx)
 }
 
 /* A job that fell back to the CPUs would leave its GPUs idle, for days and without a word. */
-static void refuse_idle_gpus(tl_ctx *ctx, tl_device_request wish)
+static void refuse_idle_gpus(tl_ctx *ctx, tl_device_request request)
 {
-    const char *reason = tl_equal(wish.device, "cuda") ? "cuda was asked for" : tl_sign_of_gpu(ctx);
-    if (!reason || wish.only_planned || tl_equal(wish.device, "cpu"))
+    const char *reason = tl_equal(request.device, "cuda") ? "cuda was asked for" : tl_sign_of_gpu(ctx);
+    if (!reason || request.only_planned || tl_equal(request.device, "cpu"))
         return;
     if (!ts_has_cuda())
         tl_fail(ctx,
@@ -81,41 +81,57 @@ static void refuse_idle_gpus(tl_ctx *ctx, tl_device_request wish)
                 reason, ts_version());
 }
 
-tl_placement tl_device_place(tl_ctx *ctx, tl_device_request wish)
+/* Ranks that share a node share its cores. */
+static void set_threads(tl_ctx *ctx, tl_device_request request)
 {
-    tl_return_freed_memory();
-    if (wish.threads == 0 && wish.local_size > 1)
-        wish.threads = TL_MAX(1, TL_MIN(ts_threads(), (int)sysconf(_SC_NPROCESSORS_ONLN) / wish.local_size));
-    if (wish.threads > 0)
-        tl_check(ctx, ts_set_threads(wish.threads), "%s", ts_error());
+    int threads = request.threads;
+    if (threads == 0 && request.local_size > 1)
+        threads = TL_MAX(1, TL_MIN(ts_threads(), (int)sysconf(_SC_NPROCESSORS_ONLN) / request.local_size));
+    if (threads > 0)
+        tl_check(ctx, ts_set_threads(threads), "%s", ts_error());
+}
 
-    /* cuBLAS and cuDNN would obey this before any call. */
-    unsetenv("NVIDIA_TF32_OVERRIDE");
-    int gpus = 0;
-    if (!tl_equal(wish.device, "cpu"))
-        tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
-    if (gpus == 0)
-        refuse_idle_gpus(ctx, wish);
+/* Without a GPU, the placement serves for planning only. A launcher may show each rank just its own GPU. */
+static tl_placement place_on_gpu(tl_ctx *ctx, tl_device_request request, int gpus, ts_dtype products)
+{
+    tl_check(ctx, gpus <= 1 || gpus >= request.local_size,
+             "%d ranks on one node have %d GPUs; start one rank for each", request.local_size, gpus);
+    tl_placement on = {.device = TS_CUDA,
+                       .products = products,
+                       .threads = ts_threads(),
+                       .kernels = gpus > 0 ? load_cuda(ctx) : &absent_gpu,
+                       .gpu = gpus > 1 ? request.local_rank : 0};
 
-    bool on_gpu = gpus > 0 || tl_equal(wish.device, "cuda");
-    bool halved = tl_equal(wish.precision, "auto") ? on_gpu : tl_equal(wish.precision, "bf16");
-    ts_dtype products = halved ? TS_BFLOAT16 : TS_FLOAT32;
-    if (!on_gpu)
-        return (tl_placement){TS_CPU, products, ts_threads(), fused_weights(), .kernels = *tl_cpu_sets()};
-    /* A launcher may show each process just its own. */
-    tl_check(ctx, gpus <= 1 || gpus >= wish.local_size,
-             "%d ranks on one node have %d GPUs; start one rank for each", wish.local_size, gpus);
-    tl_placement on = {TS_CUDA,
-                       products,
-                       ts_threads(),
-                       0,
-                       gpus > 0 ? load_cuda(ctx) : &absent_gpu,
-                       gpus > 1 ? wish.local_rank : 0};
     if (tl_device_is_present(on) && tl_require(ctx, ts_select_cuda(on.gpu), "%s", ts_error())) {
         on.kernels->transfers->select(on.gpu);
         tl_selftest_kernels(ctx, on);
     }
     return on;
+}
+
+tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request)
+{
+    tl_return_freed_memory();
+    set_threads(ctx, request);
+
+    /* cuBLAS and cuDNN would obey this variable over any setting of ours. */
+    unsetenv("NVIDIA_TF32_OVERRIDE");
+    int gpus = 0;
+    if (!tl_equal(request.device, "cpu"))
+        tl_check(ctx, ts_cuda_devices(&gpus), "%s", ts_error());
+    if (gpus == 0)
+        refuse_idle_gpus(ctx, request);
+
+    bool on_gpu = gpus > 0 || tl_equal(request.device, "cuda");
+    bool bf16 = tl_equal(request.precision, "auto") ? on_gpu : tl_equal(request.precision, "bf16");
+    ts_dtype products = bf16 ? TS_BFLOAT16 : TS_FLOAT32;
+    if (on_gpu)
+        return place_on_gpu(ctx, request, gpus, products);
+    return (tl_placement){.device = TS_CPU,
+                          .products = products,
+                          .threads = ts_threads(),
+                          .fused_weights = fused_weights(),
+                          .kernels = *tl_cpu_sets()};
 }
 
 bool tl_device_is_present(tl_placement on)

@@ -12,15 +12,16 @@ typedef struct {
 
 /* On a GPU, each kernel is first compared with its plain version. "auto" fails where there is a GPU that it
  * cannot use. */
-tl_placement tl_device_place(tl_ctx *ctx, tl_device_request wish);
-/* Whether it could use a GPU, given one and a driver. */
+tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request);
+/* Whether this build could use a GPU, given one and a driver. */
 bool tl_is_cuda_build(void);
-/* The sets that this processor runs, fastest first, and then NULL. */
+/* The kernels of each instruction set that this processor has, fastest first, and then NULL. */
 const tl_kernels *const *tl_cpu_sets(void);
 
-/* Whether the device is one that is present. */
+/* False for a GPU that is only planned for. */
 bool tl_device_is_present(tl_placement on);
 /* What the process could use of the device in all. */
 int64_t tl_device_capacity(tl_ctx *ctx, tl_placement on);
-/* The most that the process has had resident; of a GPU, what is in use now, which grows only. */
+/* On a CPU, the most that the process has had resident. On a GPU it is what is in use now, since nothing is
+ * given back. */
 int64_t tl_device_peak_bytes(tl_placement on);

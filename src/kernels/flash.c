@@ -29,7 +29,8 @@ static span span_of(tl_window window, tl_operands x)
 {
     int64_t reach = TL_MIN(window.reach, x.k.rows), end = window.first + x.q.rows,
             first = TL_MAX(window.first - reach, 0), after = TL_MIN(reach, x.k.rows - end);
-    return (span){first, end + after - first, reach + after, reach - after};
+    return (span){
+        .first = first, .count = end + after - first, .left = reach + after, .right = reach - after};
 }
 
 static ts_arg by_head(const tl_workspace *w, tl_window window, tl_matrix m)

@@ -1,6 +1,6 @@
 /* flash.h: window attention by libtorch's flash attention, which only GPUs have. For window.c. */
 #pragma once
-#include "kernels/window.h"
+#include "kernels/attention.h"
 
 /* It takes bfloat16, and heads of up to 256 channels in multiples of 8. */
 bool tl_flash_takes(const tl_workspace *w, tl_window window, tl_operands x);

@@ -119,7 +119,11 @@ typedef struct {
 typedef struct {
     int group;
     tl_matrix value, gradient, mean, square;
-    float clip, epsilon, beta2, share1, share2, keep, size, correction;
+    float clip, epsilon, beta2;
+    float share1, share2; /* 1 - beta1 and 1 - beta2 */
+    float keep;           /* what weight decay leaves of a value */
+    float size;           /* the rate, over the bias correction of the mean */
+    float correction;     /* the bias correction of the root of the square */
 } tl_adamw_job;
 
 /* Consecutive targets, and their edges. Edges and targets have their numbers in the whole graph. */

@@ -34,11 +34,11 @@ static tl_matrix flat(tl_matrix m)
 void tl_adamw_update(tl_workspace *w, const tl_adamw *adamw, tl_matrix value, tl_matrix gradient,
                      tl_matrix mean, tl_matrix square)
 {
-    tl_adamw_job job = {1,
-                        flat(value),
-                        flat(gradient),
-                        flat(mean),
-                        flat(square),
+    tl_adamw_job job = {.group = 1,
+                        .value = flat(value),
+                        .gradient = flat(gradient),
+                        .mean = flat(mean),
+                        .square = flat(square),
                         .clip = (float)adamw->clip,
                         .epsilon = (float)adamw->epsilon,
                         .beta2 = (float)adamw->beta2,

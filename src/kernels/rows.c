@@ -6,11 +6,16 @@
 typedef struct {
     double of_thread, of_run;
 } effort;
-static const effort COMBINE = {65, 115};
-/* Forward and backward. */
-static const effort GELU[] = {{30, 200}, {50, 265}}, PLAIN_NORM[] = {{365, 185}, {325, 260}},
-                    OTHER_NORM[] = {{380, 490}, {400, 640}};
-/* Further ones of a run: for a second term, for a matrix that is not aligned, and for a channel of noise. */
+static const effort COMBINE = {.of_thread = 65, .of_run = 115};
+
+typedef struct {
+    effort forward, backward;
+} efforts;
+static const efforts GELU = {.forward = {30, 200}, .backward = {50, 265}},
+                     PLAIN_NORM = {.forward = {365, 185}, .backward = {325, 260}},
+                     OTHER_NORM = {.forward = {380, 490}, .backward = {400, 640}};
+/* Further instructions of a run: for a second term, for a matrix that is not aligned, and for a channel of
+ * noise. */
 enum { ADDEND = 50, SINGLY = 60, NOISE_FORWARD = 90, NOISE_BACKWARD = 420 };
 
 static double bytes_in(tl_matrix m, int64_t rows, int64_t columns)
@@ -18,7 +23,7 @@ static double bytes_in(tl_matrix m, int64_t rows, int64_t columns)
     return tl_bytes_of(tl_part_of(m, 0, rows, 0, TL_MIN(m.columns, columns)));
 }
 
-/* Of a run, beyond those of an aligned one. */
+/* The instructions that a run of this matrix takes beyond those of an aligned one. */
 static int unaligned(tl_matrix m)
 {
     return tl_is_aligned(m) ? 0 : SINGLY;
@@ -81,7 +86,14 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
 {
     bool at_once =
         !tl_has(job->x) && !tl_has(job->copy) && job->a.type == TS_FLOAT32 && tl_is_aligned(job->a);
-    effort e = {150, at_once ? 13 : tl_has(job->x) ? 166 : tl_has(job->copy) ? 83 : 50};
+    effort e = {.of_thread = 150, .of_run = 50};
+    if (at_once)
+        e.of_run = 13;
+    else if (tl_has(job->x))
+        e.of_run = 166;
+    else if (tl_has(job->copy))
+        e.of_run = 83;
+
     int64_t runs = tl_units(job->a.columns, TL_LANES),
             terms = TL_MIN(job->a.rows, job->run) * (job->width > 0 ? job->a.columns / job->width : 1);
     return (tl_cost){
@@ -91,6 +103,7 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
         .waits = at_once ? tl_units(terms, TL_LOADS_AT_ONCE) : terms};
 }
 
+/* A tree of sums: each launch adds runs of 32 rows, until one run is left, which is added to `out`. */
 static void add_sums(tl_workspace *w, tl_matrix out, tl_sums_job job)
 {
     enum { RUN = 32 };
@@ -129,31 +142,41 @@ static bool is_plain(const tl_activation_job *job)
            tl_is_aligned(job->out) && tl_is_aligned(job->gradient) && tl_is_aligned(job->extra);
 }
 
-/* Each pass of a norm over a row but the first finds it in the cache. */
+static tl_kernel *activation_kernel(const tl_kernels *kernels, bool norm, bool backward)
+{
+    if (norm)
+        return backward ? kernels->activate_backward : kernels->activate;
+    return backward ? kernels->gelu_backward : kernels->gelu;
+}
+
+/* A norm passes over a row several times, but its bytes count once, since the row is then in the cache. */
 static void launch_activation(tl_workspace *w, tl_activation_job *job, bool norm, bool backward)
 {
     int64_t items = job->x.rows * (job->x.columns / job->width);
     job->plain = is_plain(job);
-    effort e = (!norm ? GELU : job->plain ? PLAIN_NORM : OTHER_NORM)[backward];
+
+    efforts both = GELU;
+    if (norm)
+        both = job->plain ? PLAIN_NORM : OTHER_NORM;
+    effort e = backward ? both.backward : both.forward;
     e.of_run += (double)job->modulation.noise.columns * (backward ? NOISE_BACKWARD : NOISE_FORWARD);
     tl_charge(w, (tl_cost){norm ? TL_COST_NORMS : TL_COST_GELU,
                            tl_bytes_of(job->x) + tl_bytes_of(job->out) + tl_bytes_of(job->gradient) +
                                tl_bytes_of(job->extra) + tl_bytes_of(job->terms),
                            .instructions = tl_row_instructions(items, job->width, e.of_thread, e.of_run)});
-    const tl_kernels *kernels = w->on.kernels;
-    tl_kernel *forward = norm ? kernels->activate : kernels->gelu;
-    tl_launch(w,
-              !backward ? forward
-              : norm    ? kernels->activate_backward
-                        : kernels->gelu_backward,
-              job, items, job->width);
+
+    tl_launch(w, activation_kernel(w->on.kernels, norm, backward), job, items, job->width);
 }
 
 static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix out)
 {
     int64_t width = tl_has(norm->weight.value) ? norm->weight.value.columns : x.columns;
-    return (tl_activation_job){tl_group_for(width),   width,  norm->weight.value.data,
-                               norm->bias.value.data, .x = x, .out = out};
+    return (tl_activation_job){.group = tl_group_for(width),
+                               .width = width,
+                               .weight = norm->weight.value.data,
+                               .bias = norm->bias.value.data,
+                               .x = x,
+                               .out = out};
 }
 
 tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix out)
@@ -189,6 +212,7 @@ tl_matrix tl_modulate_backward(tl_workspace *w, const tl_layer *norm, tl_modulat
     job.statistics = statistics.data;
     job.gradient = gradient;
     job.extra = extra;
+
     add_sums(w, norm->weight.gradient,
              (tl_sums_job){.a = gradient, .x = x, .width = job.width, .statistics = statistics.data});
     for (int64_t first = 0; first < x.columns; first += job.width)
@@ -201,7 +225,8 @@ tl_matrix tl_modulate_backward(tl_workspace *w, const tl_layer *norm, tl_modulat
 void tl_sparse_product(tl_workspace *w, tl_matrix out, bool add, tl_sparse sparse, int64_t first, tl_matrix a)
 {
     sparse.start += first;
-    tl_sparse_job job = {tl_group_for(out.columns), add, sparse, out, a};
+    tl_sparse_job job = {
+        .group = tl_group_for(out.columns), .add = add, .sparse = sparse, .out = out, .a = a};
     tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = (1 + add) * tl_bytes_of(out) + tl_bytes_of(a)});
     tl_launch(w, w->on.kernels->sparse, &job, out.rows, 4 * out.columns);
 }

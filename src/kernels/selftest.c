@@ -1,3 +1,5 @@
+/* Each check runs twice: as a trial that sizes the workspace, and then live. Only the second time does it
+ * compare with the plain version. The seed takes turns among an operation's options. */
 #include "kernels/selftest.h"
 
 #include "base/ops.h"
@@ -85,11 +87,16 @@ static void check_combine(bench *b, int64_t rows, int64_t channels)
                out = draw(b, tl_storage(w->on), 2 * rows, channels + b->problem.out, 1);
     if (!tl_live(w))
         return;
+
     const int32_t *reversed = tl_upload(ctx, w->on, falling, 4 * count);
-    bool turned = b->problem.seed % 2;
-    tl_combine(w, (tl_combine_job){0, out.value, a.value, out.value, tl_upload(ctx, w->on, even, 4 * rows),
-                                   reversed + count - rows, turned ? reversed + count - channels : NULL});
-    tl_tensor added = TL_OP("flip", TL_T(a.tensor), turned ? TL_INTS(0, 1) : TL_INTS(0));
+    bool flips_columns = b->problem.seed % 2;
+    tl_combine(w, (tl_combine_job){.out = out.value,
+                                   .a = a.value,
+                                   .b = out.value,
+                                   .out_rows = tl_upload(ctx, w->on, even, 4 * rows),
+                                   .a_rows = reversed + count - rows,
+                                   .a_columns = flips_columns ? reversed + count - channels : NULL});
+    tl_tensor added = TL_OP("flip", TL_T(a.tensor), flips_columns ? TL_INTS(0, 1) : TL_INTS(0));
     compare(b, out.value,
             TL_OP("index_add", TL_T(out.tensor), TL_I(0),
                   TL_T(tl_index_tensor(ctx, even, rows, w->on.device)),
@@ -97,7 +104,7 @@ static void check_combine(bench *b, int64_t rows, int64_t channels)
 }
 
 /* Takes 12 turns: nothing, a norm or GELU first; with and without a residual; trained and frozen. */
-static void check_dense(bench *b, int64_t rows, int64_t in)
+static void check_linear(bench *b, int64_t rows, int64_t in)
 {
     tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
@@ -118,6 +125,7 @@ static void check_dense(bench *b, int64_t rows, int64_t in)
     tl_linear_backward(w, &layer, x.value, g.value, residual ? x.gradient : TL_NO_MATRIX, x.gradient);
     if (!tl_live(w))
         return;
+
     tl_tensor a = seed % 3 ? tl_reference_activate(ctx, x.tensor, as_vector(ctx, layer.norm.weight),
                                                    as_vector(ctx, layer.norm.bias))
                            : x.tensor;
@@ -146,6 +154,7 @@ static void check_modulation(bench *b, int64_t rows, int64_t in)
     tl_linear_backward(w, &layer, x.value, g.value, TL_NO_MATRIX, x.gradient);
     if (!tl_live(w))
         return;
+
     tl_tensor both = tl_add(ctx, TL_OP("mm", TL_T(noise.tensor), TL_T(table.tensor)),
                             TL_CAT(1, layer.norm.weight.tensor, layer.norm.bias.tensor)),
               standard = TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(in)),
@@ -171,12 +180,23 @@ static void check_crps(bench *b, int64_t rows, int64_t channels)
                by_column = draw(b, TS_FLOAT32, 1, channels, 1), by_row = draw(b, TS_FLOAT32, rows, 1, 1);
     if (tl_live(w))
         TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
-    for (int first = 0, count = half; first < members; first += count, count = members - half)
-        tl_crps(w, (tl_crps_job){0, first, count, members, y.value,
-                                 tl_rows(y.gradient, first * rows, count * rows), target.value,
-                                 by_column.value, by_row.value.data, 0.95F, 10, by_row.gradient.data});
+    for (int group = 0; group < 2; group++) {
+        int first = group * half, count = group == 0 ? half : members - half;
+        tl_crps(w, (tl_crps_job){.first = first,
+                                 .count = count,
+                                 .members = members,
+                                 .y = y.value,
+                                 .gradient = tl_rows(y.gradient, first * rows, count * rows),
+                                 .target = target.value,
+                                 .column_weights = by_column.value,
+                                 .row_weights = by_row.value.data,
+                                 .alpha = 0.95F,
+                                 .scale = 10,
+                                 .losses = by_row.gradient.data});
+    }
     if (!tl_live(w))
         return;
+
     tl_tensor terms[2];
     tl_reference_crps_terms(ctx, tl_reshape(ctx, y.tensor, TL_SHAPE(members, rows, channels)),
                             tl_view(w, target.value), terms);
@@ -201,6 +221,7 @@ static void check_head_norm(bench *b, int64_t rows, int64_t channels)
                          x.gradient);
     if (!tl_live(w))
         return;
+
     tl_tensor plain = tl_reference_activate(w->ctx, x.tensor, as_vector(w->ctx, norm.weight), (tl_tensor){0});
     compare(b, y.value, plain);
     compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight));
@@ -212,7 +233,8 @@ static tl_links draw_links(bench *b, int64_t targets)
     enum { DEGREE = 12 };
     int32_t *source = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE),
             *target = TL_NEW(b->work.ctx, int32_t, (size_t)targets * DEGREE);
-    tl_links links = {source, target, 0, 2 * targets + 1, targets, b->problem.seed % 2};
+    tl_links links = {source, target, .n_sources = 2 * targets + 1, .n_targets = targets,
+                      .gathered = b->problem.seed % 2};
     for (int32_t t = 0; t < targets; t++) {
         for (size_t degree = t == 0 ? DEGREE : tl_random_index(&b->random, DEGREE); degree > 0; degree--) {
             source[links.n_edges] = (int32_t)tl_random_index(&b->random, (size_t)links.n_sources);
@@ -232,6 +254,7 @@ static void check_sparse(bench *b, int64_t rows, int64_t channels)
                out = draw(b, TS_FLOAT32, rows, channels, 1);
     if (!tl_live(w))
         return;
+
     int32_t *start = TL_NEW(ctx, int32_t, (size_t)rows + 1);
     for (int64_t e = 0; e < links.n_edges; e++)
         for (int64_t row = links.target[e] + 1; row <= rows; row++)
@@ -248,25 +271,29 @@ static void check_sparse(bench *b, int64_t rows, int64_t channels)
                   TL_T(tl_index_tensor(ctx, links.target, links.n_edges, w->on.device)), TL_T(terms)));
 }
 
+/* The matrices of a check of attention. */
+enum { Q, K, V, OUT, D_OUT, OPERANDS };
+
 static void attend_tile(tl_workspace *w, const tl_attention *attention, const tl_tile *tile,
-                        const tl_weights all[5])
+                        const tl_weights all[OPERANDS])
 {
     tl_mark mark = w->used;
     tl_matrix keys[2], d_keys[2];
     for (int i = 0; i < 2; i++) {
-        tl_matrix whole = all[1 + i].value;
+        tl_matrix whole = all[K + i].value;
         keys[i] = tile->gathered ? tl_take(w, tile->n_sources, whole.columns, whole.type, false) : whole;
-        d_keys[i] = tile->gathered ? tl_scratch(w, tile->n_sources, whole.columns) : all[1 + i].gradient;
+        d_keys[i] = tile->gathered ? tl_scratch(w, tile->n_sources, whole.columns) : all[K + i].gradient;
         if (tile->gathered)
             tl_combine(w, (tl_combine_job){.out = keys[i], .a = whole, .a_rows = tile->sources});
     }
-    tl_operands x = {tl_of_tile(all[0].value, tile), keys[0], keys[1], tl_of_tile(all[3].value, tile)};
-    tl_operands d = {tl_of_tile(all[0].gradient, tile), d_keys[0], d_keys[1], tl_of_tile(all[4].value, tile)};
+    tl_operands x = {tl_of_tile(all[Q].value, tile), keys[0], keys[1], tl_of_tile(all[OUT].value, tile)};
+    tl_operands d = {tl_of_tile(all[Q].gradient, tile), d_keys[0], d_keys[1],
+                     tl_of_tile(all[D_OUT].value, tile)};
     tl_attention_backward(w, attention, tile, x, tl_attention_forward(w, attention, tile, x, false), d);
     for (int i = 0; tile->gathered && i < 2; i++)
-        tl_combine(w, (tl_combine_job){.out = all[1 + i].gradient,
+        tl_combine(w, (tl_combine_job){.out = all[K + i].gradient,
                                        .a = d_keys[i],
-                                       .b = all[1 + i].gradient,
+                                       .b = all[K + i].gradient,
                                        .out_rows = tile->sources});
     w->used = mark;
 }
@@ -279,13 +306,13 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
     tl_tiling tiling = tl_tiling_new(ctx, links, w->tile_rows);
     if (tl_live(w))
         tl_tiling_upload(ctx, &tiling, w->on);
-    tl_weights all[5]; /* q, k, v, the result and its gradient */
+    tl_weights all[OPERANDS];
     /* Logits far apart make a GPU rescale its softmax. They would magnify float32's rounding beyond its
      * limit. */
     bool sharp = tl_storage(w->on) == TS_BFLOAT16 && b->problem.seed % 2;
-    for (int i = 0; i < 5; i++)
-        all[i] = draw(b, tl_storage(w->on), i == 1 || i == 2 ? links.n_sources : rows, channels,
-                      i == 0 && sharp ? 8 : 1.5);
+    for (int i = 0; i < OPERANDS; i++)
+        all[i] = draw(b, tl_storage(w->on), i == K || i == V ? links.n_sources : rows, channels,
+                      i == Q && sharp ? 8 : 1.5);
     int64_t features = b->problem.out;
     tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
     tl_attention a = {b->problem.heads,
@@ -298,13 +325,14 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
     tl_attention_finish(w, &a);
     if (!tl_live(w))
         return;
+
     tl_tensor e = TL_OP("linear", TL_T(TL_CAT(1, fixed.tensor, a.learned.tensor)),
                         TL_T(a.layer.weight.tensor), TL_T(as_vector(ctx, a.layer.bias)));
     tl_tensor plain =
-        tl_reference_attention(ctx, links, a.heads, all[0].tensor, all[1].tensor, all[2].tensor, e);
-    compare(b, all[3].value, tl_add(ctx, plain, all[3].tensor));
-    compare_gradients(b, plain, all[4].tensor,
-                      LEAVES(all[0], all[1], all[2], a.learned, a.layer.weight, a.layer.bias));
+        tl_reference_attention(ctx, links, a.heads, all[Q].tensor, all[K].tensor, all[V].tensor, e);
+    compare(b, all[OUT].value, tl_add(ctx, plain, all[OUT].tensor));
+    compare_gradients(b, plain, all[D_OUT].tensor,
+                      LEAVES(all[Q], all[K], all[V], a.learned, a.layer.weight, a.layer.bias));
 }
 
 /* Of matrices that have two operands side by side, as in a block: q and the result, and k and v. */
@@ -334,6 +362,7 @@ static void check_window(bench *b, int64_t rows, int64_t channels)
     }
     if (!tl_live(w))
         return;
+
     tl_tensor plain = tl_reference_window(
         ctx, b->problem.heads, window.reach, tl_narrow(ctx, own.tensor, 1, 0, channels),
         tl_narrow(ctx, pairs.tensor, 1, 0, channels), tl_narrow(ctx, pairs.tensor, 1, channels, channels));
@@ -350,7 +379,12 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
     tl_ctx *ctx = w->ctx;
     static const int32_t columns[] = {2, 0};
     channels += 2;
-    tl_bound bound = {columns, 2, -0.3, 0.5, b->problem.seed % 2, (int)(b->problem.seed % 4) - 1},
+    tl_bound bound = {.columns = columns,
+                      .count = 2,
+                      .low = -0.3,
+                      .high = 0.5,
+                      .leaky = b->problem.seed % 2,
+                      .total = (int)(b->problem.seed % 4) - 1},
              placed = bound;
     tl_weights y = draw(b, TS_FLOAT32, rows, channels, 1), target = draw(b, TS_FLOAT32, rows, channels, 1),
                carried = draw(b, TS_FLOAT32, rows, channels - 1, 1);
@@ -360,11 +394,18 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
         TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
     }
     tl_matrix before = tl_bound_forward(w, &placed, y.value, false);
-    tl_loss(w, (tl_loss_job){0, y.value, target.value, y.gradient, carried.value, by_column.value,
-                             by_row.value.data, 0.5F, by_row.gradient.data});
+    tl_loss(w, (tl_loss_job){.y = y.value,
+                             .target = target.value,
+                             .gradient = y.gradient,
+                             .carried = carried.value,
+                             .column_weights = by_column.value,
+                             .row_weights = by_row.value.data,
+                             .scale = 0.5F,
+                             .losses = by_row.gradient.data});
     tl_bound_backward(w, &placed, before, y.gradient);
     if (!tl_live(w))
         return;
+
     tl_tensor plain = tl_reference_bound(ctx, &bound, y.tensor);
     compare(b, y.value, plain);
     compare(b, carried.value, TL_OP("zeros_like", TL_T(carried.tensor)));
@@ -398,7 +439,13 @@ static void check_adamw(bench *b, int64_t rows, int64_t channels)
     tl_weights value = draw(b, TS_FLOAT32, rows, channels, 1), mean = draw(b, TS_FLOAT32, rows, channels, 0),
                square = draw(b, TS_FLOAT32, rows, channels, 0);
     for (int step = 1; step <= 3; step++) {
-        tl_adamw adamw = {0.01, 0.9, 0.95, 1e-8, 0.1, 2, step};
+        tl_adamw adamw = {.rate = 0.01,
+                          .beta1 = 0.9,
+                          .beta2 = 0.95,
+                          .epsilon = 1e-8,
+                          .weight_decay = 0.1,
+                          .clip = 2,
+                          .step = step};
         tl_weights gradient = draw(b, TS_FLOAT32, rows, channels, 4);
         tl_adamw_update(w, &adamw, value.value, gradient.value, mean.value, square.value);
         if (!tl_live(w))
@@ -414,12 +461,17 @@ static void check_adamw(bench *b, int64_t rows, int64_t channels)
 static const struct {
     const char *name;
     void (*run)(bench *b, int64_t rows, int64_t channels);
-} checks[TL_CHECKS] = {{"sums of rows", check_combine},         {"dense layers", check_dense},
-                       {"norms of heads", check_head_norm},     {"attention", check_attention},
-                       {"bounds and the loss", check_loss},     {"AdamW", check_adamw},
-                       {"conditional norms", check_modulation}, {"the CRPS", check_crps},
-                       {"sparse products", check_sparse},       {"noise", check_noise},
-                       {"window attention", check_window}};
+} checks[TL_CHECKS] = {[TL_CHECK_COMBINE] = {"sums of rows", check_combine},
+                       [TL_CHECK_LINEAR] = {"linear layers", check_linear},
+                       [TL_CHECK_HEAD_NORM] = {"norms of heads", check_head_norm},
+                       [TL_CHECK_ATTENTION] = {"attention", check_attention},
+                       [TL_CHECK_LOSS] = {"bounds and the loss", check_loss},
+                       [TL_CHECK_ADAMW] = {"AdamW", check_adamw},
+                       [TL_CHECK_MODULATION] = {"conditional norms", check_modulation},
+                       [TL_CHECK_CRPS] = {"the CRPS", check_crps},
+                       [TL_CHECK_SPARSE] = {"sparse products", check_sparse},
+                       [TL_CHECK_NOISE] = {"noise", check_noise},
+                       [TL_CHECK_WINDOW] = {"window attention", check_window}};
 
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {
@@ -444,7 +496,9 @@ double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_prob
 void tl_selftest_kernels(tl_ctx *ctx, tl_placement on)
 {
     /* In bfloat16, each has another form of attention. */
-    static const tl_problem problems[] = {{1, 35, 8, 64, 11}, {2, 40, 3, 20, 19}, {3, 9, 2, 136, 3}};
+    static const tl_problem problems[] = {{.seed = 1, .rows = 35, .heads = 8, .width = 64, .out = 11},
+                                          {.seed = 2, .rows = 40, .heads = 3, .width = 20, .out = 19},
+                                          {.seed = 3, .rows = 9, .heads = 2, .width = 136, .out = 3}};
     double limit = on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
     for (tl_checked which = 0; which < TL_CHECKS; which++) {
         for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {

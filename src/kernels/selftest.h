@@ -7,12 +7,12 @@ typedef struct {
     int64_t rows;
     int heads;
     int64_t width; /* of a head */
-    int64_t out;   /* columns of a dense layer's result, features of an edge, or the reach of a window */
+    int64_t out;   /* columns of a linear layer's result, features of an edge, or the reach of a window */
 } tl_problem;
 
 typedef enum {
     TL_CHECK_COMBINE,
-    TL_CHECK_DENSE,
+    TL_CHECK_LINEAR,
     TL_CHECK_HEAD_NORM,
     TL_CHECK_ATTENTION,
     TL_CHECK_LOSS,

@@ -14,28 +14,37 @@ static int rising(const void *a, const void *b)
     return TL_COMPARE(*(const int32_t *)a, *(const int32_t *)b);
 }
 
-/* Takes targets while there is room, and lists their sources. */
+/* Gives the tile the targets before `end`, as long as it has no more than `room` sources, and lists those. */
 static void take_targets(cutter *c, tl_tile *tile, int64_t end, int64_t room)
 {
     const int32_t *start = c->target_start;
-    for (int64_t t = tile->first; t < end; t++, tile->count++) {
+    for (int64_t t = tile->first; t < end; t++) {
         if (tile->count > 0 && tile->n_sources + start[t + 1] - start[t] > room)
             break;
         tile->max_degree = TL_MAX(tile->max_degree, start[t + 1] - start[t]);
-        for (int64_t e = start[t]; e < start[t + 1]; e++)
-            if (c->degree[c->links.source[e]]++ == 0)
-                c->lists[tile->n_sources++] = c->links.source[e];
+        for (int64_t e = start[t]; e < start[t + 1]; e++) {
+            int32_t source = c->links.source[e];
+            if (c->degree[source] == 0)
+                c->lists[tile->n_sources++] = source;
+            c->degree[source]++;
+        }
+        tile->count++;
     }
+
     tile->first_edge = start[tile->first];
     tile->n_edges = start[tile->first + tile->count] - tile->first_edge;
 }
 
+/* Sorts the tile's edges by source, with a counting sort. Meanwhile, `degree` holds each source's place in
+ * the tile. */
 static void index_sources(cutter *c, tl_tile *tile)
 {
     int32_t *sources = c->lists, *start = sources + tile->n_sources;
     qsort(sources, (size_t)tile->n_sources, sizeof *sources, rising);
-    /* Entry i + 1 counts from the start of source i up to its end. */
-    int32_t next = start[0] = (int32_t)tile->first_edge;
+
+    /* Entry i + 1 begins as the start of source i, and reaches its end as the edges are dealt out. */
+    int32_t next = (int32_t)tile->first_edge;
+    start[0] = next;
     for (int32_t i = 0; i < tile->n_sources; i++) {
         start[i + 1] = next;
         next += c->degree[sources[i]];
@@ -48,6 +57,7 @@ static void index_sources(cutter *c, tl_tile *tile)
         if (tile->gathered)
             c->local[e] = i;
     }
+
     for (int64_t i = 0; i < tile->n_sources; i++)
         c->degree[sources[i]] = 0;
     tile->sources = sources;
@@ -64,12 +74,15 @@ tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows)
                 .degree = tl_calloc((size_t)links.n_sources, sizeof(int32_t))};
     c.local = c.by_source + edges;
     c.lists = c.local + (links.gathered ? edges : 0);
+
     for (int64_t e = 0; e < edges; e++)
         c.target_start[links.target[e] + 1]++;
     for (int64_t t = 0; t < targets; t++)
         c.target_start[t + 1] += c.target_start[t];
+
     size_t room = 0;
-    for (int64_t first = 0; first < targets; first += tiling.tiles[tiling.count++].count) {
+    int64_t first = 0;
+    while (first < targets) {
         tiling.tiles = tl_grow(tiling.tiles, &room, (size_t)tiling.count + 1, sizeof(tl_tile));
         tl_tile *tile = &tiling.tiles[tiling.count];
         *tile = (tl_tile){first,
@@ -78,11 +91,15 @@ tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows)
                           .target = links.target,
                           .target_start = c.target_start + first,
                           .by_source = c.by_source};
+        /* The targets that are left are shared evenly among as few tiles as can take them. */
         int64_t left = targets - first;
         take_targets(&c, tile, first + tl_units(left, tl_units(left, rows)),
                      links.gathered ? 2 * rows : INT64_MAX);
         index_sources(&c, tile);
+        first += tile->count;
+        tiling.count++;
     }
+
     free(c.degree);
     tl_own(ctx, tiling.tiles, free);
     tiling.n_indices = c.lists - tiling.indices;

@@ -13,7 +13,7 @@ typedef struct {
     double scale;
 } block;
 
-/* A GPU needs larger ones to be busy. */
+/* The queries of a block. A GPU needs more of them to be busy. */
 static int64_t block_size(const tl_workspace *w)
 {
     return tl_like_gpu(w->on) ? 1024 : 128;
@@ -31,7 +31,7 @@ static tl_tensor product(tl_ctx *ctx, tl_tensor a, tl_tensor b)
     return TL_OP("bmm", TL_T(a), TL_T(b));
 }
 
-static tl_tensor turned(tl_ctx *ctx, tl_tensor x)
+static tl_tensor transposed(tl_ctx *ctx, tl_tensor x)
 {
     return TL_OP("transpose.int", TL_T(x), TL_I(1), TL_I(2));
 }
@@ -53,7 +53,7 @@ static block attend(const tl_workspace *w, tl_window window, int64_t row, tl_ope
     TL_OP("fill_.Scalar", TL_T(band), TL_R(1));
     TL_OP("tril_", TL_T(band), TL_I(node - b.first_key + window.reach));
     TL_OP("triu_", TL_T(band), TL_I(node - b.first_key - window.reach));
-    tl_tensor logits = product(ctx, tl_scale(ctx, b.q, b.scale), turned(ctx, b.k));
+    tl_tensor logits = product(ctx, tl_scale(ctx, b.q, b.scale), transposed(ctx, b.k));
     TL_OP("add_.Tensor", TL_T(logits), TL_T(TL_OP("log_", TL_T(band))));
     b.weights = TL_OP("softmax.int", TL_T(logits), TL_I(2));
     return b;
@@ -98,14 +98,14 @@ static void backward_in_blocks(tl_workspace *w, tl_window window, tl_operands x,
         tl_scope scope = tl_scope_open(ctx);
         block b = attend(w, window, row, x);
         tl_tensor g = tl_cast(ctx, heads_of(w, b.heads, d.out, row, b.count), TS_FLOAT32);
-        tl_tensor d_logits = TL_OP("_softmax_backward_data", TL_T(product(ctx, g, turned(ctx, b.v))),
+        tl_tensor d_logits = TL_OP("_softmax_backward_data", TL_T(product(ctx, g, transposed(ctx, b.v))),
                                    TL_T(b.weights), TL_I(2), TL_I(TS_FLOAT32));
         tl_copy(ctx, heads_of(w, b.heads, d.q, row, b.count),
                 tl_scale(ctx, product(ctx, d_logits, b.k), b.scale));
         TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.k, b.first_key, b.keys)),
-              TL_T(product(ctx, turned(ctx, d_logits), b.q)), TL_R(b.scale));
+              TL_T(product(ctx, transposed(ctx, d_logits), b.q)), TL_R(b.scale));
         TL_OP("add_.Tensor", TL_T(heads_of(w, b.heads, d.v, b.first_key, b.keys)),
-              TL_T(product(ctx, turned(ctx, b.weights), g)));
+              TL_T(product(ctx, transposed(ctx, b.weights), g)));
         tl_scope_close(ctx, scope);
     }
 }

@@ -5,12 +5,6 @@
 #pragma once
 #include "kernels/attention.h"
 
-typedef struct {
-    int64_t heads;
-    int64_t reach; /* node i attends to the nodes j with |i - j| <= reach */
-    int64_t first; /* the row of k and v that the first row of q and out belongs to */
-} tl_window;
-
 /* Writes out. Returns what backward needs besides, which may be no matrix. */
 tl_matrix tl_window_forward(tl_workspace *w, tl_window window, tl_operands x, bool kept);
 /* Computes the weights again. Reads x.out and d.out, writes d.q, and adds to d.k and d.v. */

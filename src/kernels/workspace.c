@@ -52,14 +52,17 @@ void tl_workspace_begin(tl_workspace *w)
 
 tl_matrix tl_take(tl_workspace *w, int64_t rows, int64_t columns, ts_dtype type, bool kept)
 {
-
     int64_t bytes = tl_round_up(rows * columns * tl_type_size(type), TL_ALIGNMENT);
-    *(kept ? &w->used.kept : &w->used.scratch) += bytes;
-    if (w->used.kept + w->used.scratch > w->peak.kept + w->peak.scratch)
+    if (kept)
+        w->used.kept += bytes;
+    else
+        w->used.scratch += bytes;
+    int64_t in_use = w->used.kept + w->used.scratch;
+    if (in_use > w->peak.kept + w->peak.scratch)
         w->peak = w->used;
-    tl_matrix m = {NULL, rows, columns, columns, type};
-    if (w->block && tl_require(w->ctx, w->used.kept + w->used.scratch <= w->size,
-                               "a step needs more memory than its plan has"))
+
+    tl_matrix m = {.rows = rows, .columns = columns, .stride = columns, .type = type};
+    if (w->block && tl_require(w->ctx, in_use <= w->size, "a step needs more memory than its plan has"))
         m.data = w->block + (kept ? w->used.kept - bytes : w->size - w->used.scratch);
     return m;
 }

@@ -13,7 +13,7 @@ typedef struct {
     int threads;               /* of the CPU */
     int64_t fused_weights;     /* layers up to this size use the kernels' own products in float32, and others
                                   libtorch's */
-    const tl_kernels *kernels; /* of a GPU that is only planned for: none but `transfers` */
+    const tl_kernels *kernels; /* a GPU that is only planned for has no kernels, and empty transfers */
     int gpu;                   /* among those of the node */
 } tl_placement;
 
@@ -65,13 +65,14 @@ void tl_transfer_bytes(tl_workspace *w, void *to, const void *from, int64_t byte
 /* Ends the trial: reserves what it needed at most. */
 void tl_workspace_begin(tl_workspace *w);
 
-/* In bytes, as cuBLAS likes it. */
+/* Matrices start at multiples of so many bytes, which cuBLAS's fastest kernels need. */
 enum { TL_ALIGNMENT = 256 };
-/* With any content. Assigning an earlier value to w->used, or to one of its members, gives it back. */
+/* A matrix with any content, from the stack of what is kept or from that of scratch. Assigning an earlier
+ * value to w->used, or to one of its members, gives it back. */
 tl_matrix tl_take(tl_workspace *w, int64_t rows, int64_t columns, ts_dtype type, bool kept);
-/* float32 */
+/* Takes float32 from the stack of scratch. */
 tl_matrix tl_scratch(tl_workspace *w, int64_t rows, int64_t columns);
-/* For libtorch's operators. */
+/* The matrix as a tensor for libtorch's operators, on the same memory. */
 tl_tensor tl_view(const tl_workspace *w, tl_matrix m);
 /* Kept, zeroed float32 of rank 1 or 2. The tensor is undefined in a trial. */
 tl_tensor tl_take_tensor(tl_workspace *w, tl_shape shape);

@@ -1,6 +1,6 @@
 /* node.h: what a tape consists of, for its operations and for the code that replays it. */
 #pragma once
-#include "tape/tape.h"
+#include "tape/value.h"
 
 typedef struct tl_stage tl_stage;
 
@@ -101,12 +101,12 @@ struct tl_tape {
     bool in_stage;
 };
 
-/* Appends an operation to the open stage. Copies the list of inputs. Unless `node.side` is given, it is that
- * of the first input. */
-tl_value tl_node_record(struct tl_node node);
+/* A node that belongs to no stage: a whole value. */
+tl_value tl_node_new(tl_tape *tape, struct tl_node fields);
+/* Appends an operation to the open stage. Copies the list of inputs. Unless `fields.side` is given, it is
+ * that of the first input. */
+tl_value tl_node_record(struct tl_node fields);
 #define TL_INPUTS(...) .inputs = (tl_value[]){__VA_ARGS__}, .n_inputs = TL_COUNT(((tl_value[]){__VA_ARGS__}))
-/* The rows of a whole value that go with those of `like`. */
-tl_value tl_node_rows_like(tl_value whole, tl_value like);
 
 /* Whether it is the result of tl_tape_targets or tl_tape_sources. */
 static inline bool tl_node_views_whole(tl_value node)

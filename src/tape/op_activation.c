@@ -50,7 +50,7 @@ tl_value tl_op_layer_norm(const tl_layer *norm, tl_value x)
 tl_value tl_op_conditional_layer_norm(const tl_layer *norm, const tl_weights *scale, const tl_weights *shift,
                                       tl_value x, tl_value noise)
 {
-    return record((tl_activation){*norm, scale, shift}, x, tl_node_rows_like(noise, x));
+    return record((tl_activation){*norm, scale, shift}, x, tl_tape_rows_like(noise, x));
 }
 
 const tl_activation *tl_fusion_activation(tl_value node)
@@ -58,7 +58,8 @@ const tl_activation *tl_fusion_activation(tl_value node)
     if (node->operation != &operation)
         return NULL;
     const tl_activation *activation = node->settings;
-    bool of_whole_rows =
-        !tl_has(activation->norm.weight.value) || activation->norm.weight.value.columns == node->columns;
-    return of_whole_rows ? activation : NULL;
+    const tl_layer *norm = &activation->norm;
+    bool is_gelu = !tl_has(norm->weight.value),
+         is_usual_norm = norm->weight.value.columns == node->columns && tl_has(norm->bias.value);
+    return is_gelu || is_usual_norm ? activation : NULL;
 }

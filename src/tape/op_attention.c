@@ -32,6 +32,8 @@ static tl_value record(struct tl_node fields)
 {
     tl_value node = tl_node_record(fields);
     for (int source = K; source <= V; source++) {
+        tl_check(node->tape->ctx, !tl_node_views_whole(node->inputs[source]),
+                 "the model attends to a whole value that has passed through no layer");
         node->inputs[source]->summed = true;
         node->inputs[source]->read_by_tiles = node->needs_gradient;
     }

@@ -21,8 +21,7 @@ static bool rereads_stream(const tl_stage *stage)
 static bool can_overwrite_stream(const tl_stage *stage)
 {
     tl_value stream = stage->plan.stream;
-    return stage->overwrites_stream && stream->producer && stream->readers == 1 &&
-           stream->shared == stage->output->shared && stream->columns == stage->output->columns;
+    return stage->overwrites_stream && stream->readers == 1 && stream->shared == stage->output->shared;
 }
 
 /* A stream that is overwritten has no data afterwards, which tells backward to compute it again. */
@@ -130,6 +129,12 @@ static void stage_backward(tl_workspace *w, tl_stage *stage, int member)
         tl_accumulate(w, stream->gradients[member].matrix, earlier.matrix);
 }
 
+/* Whether the stage is part of the shared backward pass, or of each member's own. */
+static bool goes_back(const tl_stage *stage, bool shared)
+{
+    return stage->output->shared == shared && stage->output->needs_gradient;
+}
+
 /* The first stage of the run that ends with `last`, in which only the first has its stream still. */
 static tl_stage *start_of_run(tl_stage *last, int member)
 {
@@ -152,8 +157,11 @@ static tl_stage *run_backward(tl_workspace *w, tl_stage *last, int member, tl_li
 
     tl_mark mark = w->used;
     for (tl_stage *stage = first; stage != last; stage = stage->next)
-        run_stage(w, stage, member, false, true);
+        if (!tl_has(stage->output->results[member].data))
+            run_stage(w, stage, member, false, true);
     for (tl_stage *stage = last; stage != first->previous; stage = stage->previous) {
+        if (!goes_back(stage, output->shared))
+            continue;
         if (listener.reached)
             listener.reached(w, stage->plan.depth + 1, listener.payload);
         stage_backward(w, stage, member);
@@ -165,7 +173,7 @@ static tl_stage *run_backward(tl_workspace *w, tl_stage *last, int member, tl_li
 static void body_backward(tl_workspace *w, const tl_tape *tape, bool shared, int member, tl_listener listener)
 {
     for (tl_stage *stage = tape->last->previous; stage; stage = stage->previous)
-        if (stage->output->shared == shared && stage->output->needs_gradient)
+        if (goes_back(stage, shared))
             stage = run_backward(w, stage, member, listener);
 }
 
@@ -183,7 +191,7 @@ static void hand_to_first_member(tl_workspace *w, const tl_tape *tape, int membe
 static bool shares_stages(const tl_tape *tape)
 {
     for (const tl_stage *stage = tape->first; stage != tape->last; stage = stage->next)
-        if (stage->output->shared && stage->output->needs_gradient)
+        if (goes_back(stage, true))
             return true;
     return false;
 }

@@ -51,16 +51,16 @@ static void attention_equals_the_plain_version(void **state)
     check_everywhere(TL_CHECK_ATTENTION, problems, TL_COUNT(problems), 2, false);
 }
 
-static void dense_layers_equal_their_steps_one_by_one(void **state)
+static void linear_layers_equal_their_steps_one_by_one(void **state)
 {
     (void)state;
     static const tl_problem small[] = {
         {0, 1, 1, 3, 1}, {12, 7, 1, 5, 3}, {24, 40, 1, 16, 40}, {36, 5, 1, 300, 9}};
-    check_everywhere(TL_CHECK_DENSE, small, TL_COUNT(small), 12, false);
+    check_everywhere(TL_CHECK_LINEAR, small, TL_COUNT(small), 12, false);
     check_everywhere(TL_CHECK_MODULATION, small, TL_COUNT(small), 4, false);
     /* Several tiles, and weights beyond the cache with several runs of depth. */
     static const tl_problem large[] = {{0, 1100, 1, 64, 72}, {3, 450, 1, 301, 875}};
-    check_everywhere(TL_CHECK_DENSE, large, TL_COUNT(large), 3, true);
+    check_everywhere(TL_CHECK_LINEAR, large, TL_COUNT(large), 3, true);
     check_everywhere(TL_CHECK_MODULATION, large, TL_COUNT(large), 2, true);
 }
 
@@ -353,7 +353,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(attention_equals_the_plain_version),
-        TEST(dense_layers_equal_their_steps_one_by_one),
+        TEST(linear_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
         TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),

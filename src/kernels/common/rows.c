@@ -88,14 +88,12 @@ DEVICE run standardised(const tl_activation_job *job, segment s, int64_t c, floa
     }                                                                                                        \
     KERNEL(name, tl_activation_job)
 
-/* The normal distribution and its density. The tail is formula 26.2.17 of Abramowitz and Stegun. */
+/* P(X <= x) for a standard normal X, and its density at x. */
 DEVICE float normal_below(float x, float *density)
 {
-    float u = reciprocal(1 + 0.2316419F * fabsf(x));
-    *density = 0.398942280F * decay(-0.5F * x * x);
-    float tail =
-        *density * u *
-        (0.319381530F + u * (-0.356563782F + u * (1.781477937F + u * (-1.821255978F + u * 1.330274429F))));
+    float u = reciprocal(TL_TAIL_DENOMINATOR(fabsf(x)));
+    *density = TL_NORMAL_PEAK * decay(-0.5F * x * x);
+    float tail = TL_NORMAL_TAIL(*density, u);
     return x < 0 ? tail : 1 - tail;
 }
 

@@ -5,6 +5,7 @@
  * the tests run whole groups on the host. No kernel uses atomics, and offsets have 64 bits. */
 #pragma once
 #include "kernels/jobs.h"
+#include "kernels/series.h"
 
 #include <math.h>
 #include <string.h>
@@ -321,15 +322,10 @@ DEVICE float decay(float x)
 {
 #ifdef PTX_EXP2
     float result;
-    PTX_EXP2(result, x * 1.44269504F);
+    PTX_EXP2(result, x * TL_LOG2_E);
     return result;
 #else
-    float shifted = x * 1.44269504F + 0x1.8p23F, n = shifted - 0x1.8p23F;
-    float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-    float series =
-        1 +
-        r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 +
-                                                  r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)))))));
-    return x < -60 ? 0 : series * from_bits((bits_of(shifted) + 127) << 23);
+    float shifted = x * TL_LOG2_E + TL_ROUNDER, n = shifted - TL_ROUNDER, r = TL_EXP_REMAINDER(x, n);
+    return x < TL_EXP_CUTOFF ? 0 : TL_EXP_SERIES(r) * from_bits((bits_of(shifted) + 127) << 23);
 #endif
 }

@@ -87,11 +87,13 @@ TL_INLINE void fetch_some(fetcher *f)
         __builtin_prefetch(f->at, 0, 2);
 }
 
-/* The factors of a product c = a b. Strips of a and panels of b may reach into padding. */
+/* The factors of a product c = a b. A strip is STRIP rows of a, and a panel is PANEL columns of b. Both may
+ * reach into padding. */
 typedef struct {
     const float *a, *b;
     int64_t rows, depth, columns;
-    int64_t a_strip, a_row, a_depth, b_depth, b_panel; /* strides */
+    int64_t a_strip, a_row, a_depth, b_depth,
+        b_panel; /* strides, in floats, to the next strip, row, step of depth or panel */
 } factors;
 
 TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, float *c, int64_t stride,
@@ -118,7 +120,8 @@ TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, 
     }
 }
 
-/* Without `ahead`, b is too large for the cache, and its next panel is fetched. */
+/* Prefetches between the strips: the rows that `ahead` lists or, if that is NULL because b is too large for
+ * the cache, the next panel of b. */
 TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *ahead)
 {
     int64_t strips = tl_units(f.rows, STRIP), share = tl_round_up(tl_units(f.b_panel, strips), LINE);
@@ -141,7 +144,16 @@ static __attribute__((noinline)) void times_weights(const float *tile, int64_t r
 {
     for (int64_t first = 0, row = stride_for(depth), panel; first < depth; first += DEPTH) {
         const float *b = packed_row(panels, depth, width, first, &panel);
-        multiply((factors){tile + first, b, rows, panel / PANEL, columns, STRIP * row, row, 1, PANEL, panel},
+        multiply((factors){.a = tile + first,
+                           .b = b,
+                           .rows = rows,
+                           .depth = panel / PANEL,
+                           .columns = columns,
+                           .a_strip = STRIP * row,
+                           .a_row = row,
+                           .a_depth = 1,
+                           .b_depth = PANEL,
+                           .b_panel = panel},
                  c, stride, first > 0, ahead);
     }
 }
@@ -150,12 +162,21 @@ static __attribute__((noinline)) void times_weights(const float *tile, int64_t r
 static __attribute__((noinline)) void add_outer(const float *g, int64_t out, const float *a, int64_t in,
                                                 int64_t rows, float *c, bool add, fetcher *ahead)
 {
-    multiply((factors){g, a, out, rows, in, STRIP, 1, stride_for(out), stride_for(in), PANEL}, c,
-             tl_round_up(in, PANEL), add, ahead);
+    multiply((factors){.a = g,
+                       .b = a,
+                       .rows = out,
+                       .depth = rows,
+                       .columns = in,
+                       .a_strip = STRIP,
+                       .a_row = 1,
+                       .a_depth = stride_for(out),
+                       .b_depth = stride_for(in),
+                       .b_panel = PANEL},
+             c, tl_round_up(in, PANEL), add, ahead);
 }
 
-/* In place. The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, within 8e-8.
- * Short loops let the processor overlap more of their long chains than one loop would. */
+/* In place. For backward, `slope` receives the derivative. Three short loops let the processor overlap more
+ * of their long chains than one loop would. */
 TL_INLINE void gelu(float *row, int64_t width, float *slope, bool backward)
 {
     enum { RUN = 16 };
@@ -165,15 +186,13 @@ TL_INLINE void gelu(float *row, int64_t width, float *slope, bool backward)
         for (int64_t i = 0; i < count; i++) {
             vec x = load(row + first + i * LANES);
             density[i] = x * x * -0.5F;
-            t[i] = 1 / (1 + 0.2316419F * (vec)((bits)x & 0x7fffffff));
+            t[i] = 1 / TL_TAIL_DENOMINATOR((vec)((bits)x & 0x7fffffff));
         }
         for (int64_t i = 0; i < count; i++)
             density[i] = exp_negative(density[i]);
         for (int64_t i = 0, c = first; i < count; i++, c += LANES) {
-            vec x = load(row + c), u = t[i], square = u * u, peak = density[i] * 0.398942280F;
-            vec series = (u * -0.356563782F + 0.319381530F) +
-                         square * (square * 1.330274429F + (u * -1.821255978F + 1.781477937F));
-            vec tail = peak * u * series, below = choose((bits)(x < 0), tail, 1 - tail);
+            vec x = load(row + c), peak = density[i] * TL_NORMAL_PEAK;
+            vec tail = TL_NORMAL_TAIL(peak, t[i]), below = choose((bits)(x < 0), tail, 1 - tail);
             store(row + c, x * below);
             if (backward)
                 store(slope + c, below + x * peak);
@@ -257,20 +276,23 @@ TL_INLINE float activate(const tl_linear_job *job, int64_t r, float *row, float 
             gelu(row, job->in, kept, backward);
         return 1;
     }
-    float *standard = backward ? kept : row, factor = standardise(x, job->in, standard);
+
+    float *standard = backward ? kept : row;
+    float factor = standardise(x, job->in, standard);
     int64_t channels = job->modulation.noise.columns;
-    if (channels == USUAL_NOISE)
+    if (channels == USUAL_NOISE) {
         modulate(job, r, standard, row, USUAL_NOISE);
-    else if (channels > 0)
+    } else if (channels > 0) {
         modulate(job, r, standard, row, channels);
-    if (channels > 0)
-        return factor;
+    } else {
 #pragma omp simd
-    for (int64_t c = 0; c < job->in; c++)
-        row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
+        for (int64_t c = 0; c < job->in; c++)
+            row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
+    }
     return factor;
 }
 
+/* Where a block's share of `count` rows starts. Shares are whole strips. */
 static int64_t first_of(const tl_linear_job *job, int64_t count, int64_t block)
 {
     return TL_MIN(tl_round_up(count * block / job->blocks, STRIP), count);
@@ -281,6 +303,7 @@ static int64_t strips_in(int64_t rows, int64_t columns)
     return tl_units(rows, STRIP) * tl_units(columns, PANEL);
 }
 
+/* Rows are prefetched only if the weights stay in the cache without help. */
 static fetcher *if_small(const tl_linear_job *job, fetcher *ahead)
 {
     return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
@@ -366,8 +389,10 @@ TL_INLINE void through_norm(const tl_linear_job *job, int64_t r, float *restrict
         through_modulation(job, r, da, standard, sums, USUAL_NOISE);
     else if (channels > 0)
         through_modulation(job, r, da, standard, sums, channels);
-    for (int64_t c = 0; c < (channels > 0 ? 0 : width); c++)
-        da[c] *= weight[c];
+    else
+        for (int64_t c = 0; c < width; c++)
+            da[c] *= weight[c];
+
     float mean = mean_of(da, NULL, width), along = mean_of(da, standard, width);
     for (int64_t c = 0; c < width; c++)
         da[c] = factor * (da[c] - mean - along * standard[c]);
@@ -381,48 +406,95 @@ static void pack_activated(const tl_linear_job *job, int64_t row, const float *a
         memcpy(to, a + c, PANEL * sizeof *a);
 }
 
+/* A tile's rows in a thread's scratch, each with the stride that stride_for gives. */
+typedef struct {
+    float *a;           /* the input of the product, and later its gradient */
+    float *kept;        /* the standardised input of a norm, or the slope of GELU */
+    float *gradient;    /* of the result */
+    float factor[TILE]; /* that standardised each row */
+} backward_tile;
+
+/* Repeats what comes before the product, copies the gradient, and adds that to the bias's. */
+TL_INLINE void load_tile(const tl_linear_job *job, backward_tile *t, int64_t first, int64_t rows,
+                         float *d_bias)
+{
+    int64_t out = job->out, in_stride = stride_for(job->in), out_stride = stride_for(out);
+    for (int64_t r = 0; r < rows; r++) {
+        t->factor[r] = activate(job, first + r, t->a + r * in_stride, t->kept + r * in_stride, true);
+        if (job->activated)
+            pack_activated(job, first + r, t->a + r * in_stride);
+
+        const float *gradient = row_of(job->gradient, first + r);
+        float *copy = t->gradient + r * out_stride;
+#pragma omp simd
+        for (int64_t c = 0; c < out; c++) {
+            float term = gradient[c];
+            copy[c] = term;
+            d_bias[c] += term;
+        }
+    }
+}
+
+/* Takes the gradient of the product's input back through any norm or GELU, and writes that of x. */
+TL_INLINE void store_tile(const tl_linear_job *job, const backward_tile *t, int64_t first, int64_t rows,
+                          float *d_norm)
+{
+    int64_t in = job->in, in_stride = stride_for(in);
+    for (int64_t r = 0; r < rows; r++) {
+        float *da = t->a + r * in_stride, *kept = t->kept + r * in_stride;
+        if (job->norm_weight)
+            through_norm(job, first + r, da, kept, t->factor[r], d_norm);
+        if (job->gelu) {
+#pragma omp simd
+            for (int64_t c = 0; c < in; c++)
+                da[c] *= kept[c];
+        }
+        if (tl_has(job->y))
+            finish_row(row_of(job->y, first + r), da, NULL, residual_at(job, first + r), job->y.columns);
+    }
+}
+
+/* How many columns of the gradient of the product's input are needed. A norm needs them all. */
+static int64_t columns_wanted(const tl_linear_job *job)
+{
+    if (!job->panels)
+        return 0;
+    return job->norm_weight ? job->in : job->y.columns;
+}
+
 static void backward_block(const tl_linear_job *job, int64_t block)
 {
-    int64_t in = job->in, out = job->out, start = first_of(job, job->x.rows, block),
-            last = first_of(job, job->x.rows, block + 1);
-    int64_t in_stride = stride_for(in), out_stride = stride_for(out),
+    int64_t in = job->in, out = job->out, in_stride = stride_for(in), wanted = columns_wanted(job);
+    int64_t start = first_of(job, job->x.rows, block), last = first_of(job, job->x.rows, block + 1);
+    backward_tile t;
+    t.a = own_scratch(job);
+    t.kept = t.a + TILE * in_stride;
+    t.gradient = t.kept + TILE * in_stride;
+
+    /* The block's own sums: of the vectors always, and of a small layer's weights. */
+    int64_t vectors = out + 2 * in * (1 + job->modulation.table.rows),
             partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
-    int64_t wanted = !job->panels ? 0 : job->norm_weight ? in : job->y.columns;
-    float *a = own_scratch(job), *kept = a + TILE * in_stride, *g = kept + TILE * in_stride, factor[TILE];
-    int64_t vectors = out + 2 * in * (1 + job->modulation.table.rows);
-    float *d_bias = memset(job->d_vectors + block * vectors, 0, (size_t)vectors * sizeof(float));
-    int64_t strips = (job->d_partial ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
+    float *d_vectors = job->d_vectors + block * vectors,
+          *d_weight = job->d_partial ? job->d_partial + block * partial : NULL;
+    memset(d_vectors, 0, (size_t)vectors * sizeof(float));
+    if (d_weight && start == last)
+        memset(d_weight, 0, (size_t)partial * sizeof(float));
+
+    int64_t strips = (d_weight ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
     fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
-    if (job->d_partial && start == last)
-        memset(job->d_partial + block * partial, 0, (size_t)partial * sizeof(float));
     for (int64_t first = start; first < last; first += TILE) {
         int64_t rows = TL_MIN(TILE, last - first);
-        for (int64_t r = 0; r < rows; r++) {
-            factor[r] = activate(job, first + r, a + r * in_stride, kept + r * in_stride, true);
-            if (job->activated)
-                pack_activated(job, first + r, a + r * in_stride);
-            const float *gradient = row_of(job->gradient, first + r);
-#pragma omp simd
-            for (int64_t c = 0; c < out; c++)
-                d_bias[c] += g[r * out_stride + c] = gradient[c];
-        }
+        load_tile(job, &t, first, rows, d_vectors);
         fetch_later(&ahead, 0, job->y, first, last);
         fetch_later(&ahead, 1, job->x, first + TILE, last);
         fetch_later(&ahead, 2, job->gradient, first + TILE, last);
-        if (job->d_partial)
-            add_outer(g, out, a, in, rows, job->d_partial + block * partial, first > start, &ahead);
-        if (wanted == 0)
-            continue;
-        times_weights(g, rows, out, job->panels, in, wanted, a, in_stride, if_small(job, &ahead));
-        for (int64_t r = 0; r < rows; r++) {
-            float *da = a + r * in_stride, *saved = kept + r * in_stride;
-            if (job->norm_weight)
-                through_norm(job, first + r, da, saved, factor[r], d_bias + out);
-#pragma omp simd
-            for (int64_t c = 0; c < (job->gelu ? in : 0); c++)
-                da[c] *= saved[c];
-            if (tl_has(job->y))
-                finish_row(row_of(job->y, first + r), da, NULL, residual_at(job, first + r), job->y.columns);
+
+        if (d_weight)
+            add_outer(t.gradient, out, t.a, in, rows, d_weight, first > start, &ahead);
+        if (wanted > 0) {
+            times_weights(t.gradient, rows, out, job->panels, in, wanted, t.a, in_stride,
+                          if_small(job, &ahead));
+            store_tile(job, &t, first, rows, d_vectors + out);
         }
     }
 }
@@ -460,8 +532,17 @@ void TL_VARIANT(tl_linear_weights)(void *payload, int64_t begin, int64_t end)
             pack_strips((tl_matrix){row_of(job->gradient, row) + first, depth, count, job->gradient.stride,
                                     TS_FLOAT32},
                         strips);
-            multiply((factors){strips, b, count, depth, job->in, STRIP * depth, 1, STRIP, PANEL, panel}, sums,
-                     stride, row > 0, NULL);
+            multiply((factors){.a = strips,
+                               .b = b,
+                               .rows = count,
+                               .depth = depth,
+                               .columns = job->in,
+                               .a_strip = STRIP * depth,
+                               .a_row = 1,
+                               .a_depth = STRIP,
+                               .b_depth = PANEL,
+                               .b_panel = panel},
+                     sums, stride, row > 0, NULL);
         }
         for (int64_t r = 0; r < count; r++)
             finish_row(row_of(job->d_weight, first + r), row_of(job->d_weight, first + r), sums + r * stride,

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/ctx.h"
 #include "kernels/jobs.h"
+#include "kernels/series.h"
 
 #include <string.h>
 
@@ -49,16 +50,10 @@ TL_INLINE vec larger(vec a, vec b)
     return choose((bits)(a < b), b, a);
 }
 
-/* e^x for x <= 0, as 2^n e^r with |r| <= ln 2 / 2 and a Taylor series. Gives zero below e^-60, so that later
- * products do not become subnormal, which is slow. */
+/* e^x for x <= 0. */
 TL_INLINE vec exp_negative(vec x)
 {
-    const float round_to_integer = 0x1.8p23F; /* leaves n in the low bits of the sum */
-    vec shifted = x * 1.44269504F + round_to_integer;
-    vec n = shifted - round_to_integer;
-    vec r = x - n * 0.693359375F + n * 2.12194440e-4F;
-    vec series = r * (1.0F / 5040) + 1.0F / 720;
-    series = ((series * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6;
-    series = ((series * r + 0.5F) * r + 1) * r + 1;
-    return choose((bits)(x < -60), splat(0), series * (vec)(((bits)shifted + 127) << 23));
+    vec shifted = x * TL_LOG2_E + TL_ROUNDER, n = shifted - TL_ROUNDER, r = TL_EXP_REMAINDER(x, n);
+    vec power_of_two = (vec)(((bits)shifted + 127) << 23);
+    return choose((bits)(x < TL_EXP_CUTOFF), splat(0), TL_EXP_SERIES(r) * power_of_two);
 }

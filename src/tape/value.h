@@ -1,0 +1,17 @@
+/* value.h: the types in which a tape is recorded. tape.h has the functions. */
+#pragma once
+#include "kernels/rows.h"
+#include "kernels/tiles.h"
+#include "parallel/halo.h"
+
+typedef struct tl_tape tl_tape;
+/* A matrix that the tape will compute, [row, column]. NULL is no value. */
+typedef struct tl_node *tl_value;
+
+/* What a stage runs over. */
+typedef struct {
+    const tl_tiling *tiling; /* NULL makes one tile of all rows */
+    const tl_halo *halo;     /* the sources that other shards own; NULL if there are none to fetch */
+    int depth;               /* as the parameters have it: 0 for the encoder, and 1 for the first layer */
+    tl_value stream;         /* the whole value that the result replaces, if any; it lends its memory */
+} tl_stage_plan;
