@@ -108,6 +108,7 @@ static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int 
 
 void tl_replay_head_backward(tl_workspace *w, tl_tape *tape, const tl_sink *sink)
 {
+    tl_check(w->ctx, !tape->last->plan.stream, "the last stage of the model has a stream");
     for (int m = 0; m < tape->members; m++)
         make_room_for_gradients(w, tape->last, m, TL_NO_MATRIX);
     tl_stage_backward(w, tape->last, (tl_stage_pass){0, tape->members, .sink = sink});

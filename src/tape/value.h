@@ -13,5 +13,5 @@ typedef struct {
     const tl_tiling *tiling; /* NULL makes one tile of all rows */
     const tl_halo *halo;     /* the sources that other shards own; NULL if there are none to fetch */
     int depth;               /* as the parameters have it: 0 for the encoder, and 1 for the first layer */
-    tl_value stream;         /* the whole value that the result replaces, if any; it lends its memory */
+    tl_value stream; /* the whole value that the result replaces, and takes the memory of; NULL in a head */
 } tl_stage_plan;

@@ -435,6 +435,36 @@ static void no_plan_changes_a_bit(void **state)
     }
 }
 
+static const tl_loss_kind *pointwise;
+
+static tl_tensor sum_of_terms(tl_ctx *context, tl_loss_fields fields, double parameter)
+{
+    return TL_OP("sum",
+                 TL_T(tl_mul(context, pointwise->terms(context, fields.errors, parameter), fields.weights)));
+}
+
+static void a_loss_is_the_same_by_its_kernel_by_autograd_and_on_whole_fields(void **state)
+{
+    (void)state;
+    const fixture_files all[] = {odd, aifs, ens};
+    for (size_t i = 0; i < TL_COUNT(all); i++) {
+        fixture f = load(all[i]);
+        tl_model *model = f.job->domains->model;
+        double loss = loss_with_gradients(f);
+        tl_tensor gradients = take_gradients(f);
+
+        pointwise = model->loss.kind;
+        const tl_loss_kind others[] = {{.terms = pointwise->terms}, {.of_fields = sum_of_terms}};
+        const tl_plan plans[] = {f.job->plan, {.span = 2, .kept_steps = 1, .slots = 1, .reread = true}};
+        for (size_t k = 0; k < TL_COUNT(others) * TL_COUNT(plans); k++) {
+            model->loss.kind = &others[k % 2];
+            f.job->plan = plans[k / 2];
+            assert_double_equal(loss_with_gradients(f) / loss, 1, 1e-5);
+            assert_true(relative_error(take_gradients(f), gradients, 0) < 1e-5);
+        }
+    }
+}
+
 static void frozen_parts_save_work_and_change_no_other_gradient(void **state)
 {
     (void)state;
@@ -535,6 +565,7 @@ int main(void)
         TEST(the_cuda_kernels_give_anemois_numbers),
         TEST(flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_under_any_plan),
         TEST(no_plan_changes_a_bit),
+        TEST(a_loss_is_the_same_by_its_kernel_by_autograd_and_on_whole_fields),
         TEST(frozen_parts_save_work_and_change_no_other_gradient),
         TEST(nan_targets_count_as_if_they_were_forecast_exactly),
     };

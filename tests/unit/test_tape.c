@@ -103,9 +103,10 @@ static twin random_operation(program *p, twin a, twin b)
 
 /* Each operation reads the value before it, and any earlier one. So every value counts, and some several
  * times. */
-static twin random_stage(program *p, int depth, twin stream, twin other)
+static twin random_stage(program *p, int depth, bool is_head, twin stream, twin other)
 {
-    tl_tape_begin_stage(p->tape, (tl_stage_plan){&p->tiling, .depth = depth, .stream = stream.value});
+    tl_tape_begin_stage(p->tape,
+                        (tl_stage_plan){&p->tiling, .depth = depth, .stream = is_head ? NULL : stream.value});
     twin values[MOST_VALUES] = {other, stream};
     values[0].value = tl_tape_targets(other.value);
     values[1].value = tl_tape_targets(stream.value);
@@ -144,7 +145,7 @@ static tl_tensor record(program *p)
     for (int depth = 0; depth < stages; depth++, count++) {
         twin stream = wholes[count - 1], other = wholes[pick(p, count)];
         if (depth == 0 || depth == stages - 1 || pick(p, 4) > 0) {
-            wholes[count] = random_stage(p, depth, stream, other);
+            wholes[count] = random_stage(p, depth, depth == stages - 1, stream, other);
             continue;
         }
         wholes[count].value = tl_op_add(stream.value, other.value);
