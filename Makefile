@@ -23,8 +23,7 @@ COMPILERS = -DCMAKE_C_COMPILER="$(TOOLS)gcc" -DCMAKE_CXX_COMPILER="$(TOOLS)g++" 
   $(if $(shell ls .env/bin/nvcc 2>/dev/null),-DCMAKE_CUDA_COMPILER="$(TOOLS)nvcc" -DCMAKE_CUDA_HOST_COMPILER="$(TOOLS)g++")
 endif
 JOBS = $(shell nproc)
-C_FILES = $(shell find src tools tests -name '*.c')
-HEADERS = $(shell find src tools tests shim -name '*.h')
+C_FILES = $(shell find $(wildcard include shim src tools tests bench) -name '*.[ch]' -o -name '*.cpp')
 
 PEER_BENCHES = bench-step bench-graph bench-dataset bench-export bench-prediff
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
@@ -102,10 +101,10 @@ everything: configure
 
 test: everything .test/.ready
 	"$(TOOLS)ctest" --test-dir build -j $(JOBS) --output-on-failure
-	.test/bin/pytest -n 3 tests
+	.test/bin/pytest -n 3 --durations 20 tests
 
 lint: configure .lint/.ready .test/.ready
-	.lint/bin/clang-format --dry-run --Werror $(C_FILES) $(HEADERS) shim/*.cpp
+	.lint/bin/clang-format --dry-run --Werror $(C_FILES)
 	.lint/bin/ruff check .
 	.lint/bin/ruff format --check .
 	.lint/bin/mypy --python-executable .test/bin/python
@@ -113,7 +112,7 @@ lint: configure .lint/.ready .test/.ready
 	.test/bin/python .ci/tidy.py build/compile_commands.json
 
 format: .lint/.ready
-	.lint/bin/clang-format -i $(C_FILES) $(HEADERS) shim/*.cpp
+	.lint/bin/clang-format -i $(C_FILES)
 	.lint/bin/ruff format .
 
 fuzzers: all .lint/.ready

@@ -1,4 +1,4 @@
-"""Checks that each folder of src/ includes only those before it, and that no headers include each other in a circle."""
+"""Checks that each folder of src/ includes only those before it, and that no includes form a circle."""
 
 import graphlib
 import re
@@ -18,11 +18,11 @@ def module_of(path: str) -> str:
     return path.rsplit(".", 1)[0]
 
 
-def includes() -> dict[str, set[str]]:
+def includes(source: Path) -> dict[str, set[str]]:
     """For each module, the other modules of src/ that it includes."""
     found: dict[str, set[str]] = {}
-    for file in sorted(SOURCE.rglob("*.[ch]")):
-        module = module_of(str(file.relative_to(SOURCE)))
+    for file in sorted(source.rglob("*.[ch]")):
+        module = module_of(str(file.relative_to(source)))
         headers = re.findall(r'^#include "(\w+/[\w/]+\.h)"', file.read_text(), re.MULTILINE)
         found.setdefault(module, set()).update({module_of(header) for header in headers} - {module})
     return found
@@ -55,8 +55,10 @@ def circles(graph: dict[str, set[str]]) -> list[str]:
 
 
 def main() -> None:
-    graph = includes()
-    unlisted = {module.split("/")[0] for module in graph} - set(FOLDERS)
+    """Takes the path of another tree than src/, for the tests."""
+    graph = includes(Path(sys.argv[1]) if len(sys.argv) > 1 else SOURCE)
+    modules = set(graph).union(*graph.values())
+    unlisted = {module.split("/")[0] for module in modules} - set(FOLDERS)
     faults = [f"src/{folder} is not listed in {Path(__file__).name}" for folder in sorted(unlisted)]
     faults = faults or upward_includes(graph) + circles(graph)
     print("\n".join(faults) or f"layers: {len(graph)} modules are in order")

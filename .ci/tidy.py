@@ -22,6 +22,11 @@ def tidy(database: str, file: str) -> bool:
     return done.returncode == 0
 
 
+def cost(file: str) -> tuple[bool, int]:
+    """Orders files by their likely time, so that no slow one is left to run alone at the end."""
+    return file.endswith(".cpp"), Path(file).stat().st_size
+
+
 def main() -> None:
     """Takes the path of compile_commands.json."""
     entries = reversed(json.loads(Path(sys.argv[1]).read_text()))
@@ -29,7 +34,7 @@ def main() -> None:
     commands = {entry["file"]: entry for entry in entries if "nvcc" not in entry["command"].split()[0]}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))
-        clean = list(pool.map(lambda file: tidy(folder, file), sorted(commands)))
+        clean = list(pool.map(lambda file: tidy(folder, file), sorted(commands, key=cost, reverse=True)))
     print(f"clang-tidy: {sum(clean)} of {len(clean)} files are clean")
     sys.exit(0 if all(clean) else 1)
 

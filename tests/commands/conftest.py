@@ -1,6 +1,28 @@
+import os
+
 import pytest
 import servers
 import tl
+
+
+def pytest_configure():
+    """Refuses a wrong TL_TEST_DATA before any test, and makes it absolute, since tests change the folder."""
+    folder = tl.reference_folder()
+    if os.environ.get("TL_TEST_DATA"):
+        os.environ["TL_TEST_DATA"] = str(folder)
+
+
+def uses_a_fixture_of_its_module(test):
+    definitions = test._fixtureinfo.name2fixturedefs.values()
+    return any(overrides[-1].scope == "module" for overrides in definitions)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """Gives the tests that share a module's fixture to one worker, so that it is made only once."""
+    for test in items:
+        if uses_a_fixture_of_its_module(test) and not test.get_closest_marker("xdist_group"):
+            test.add_marker(pytest.mark.xdist_group(test.path.stem))
 
 
 @pytest.fixture(autouse=True)

@@ -25,11 +25,26 @@ MPI_ENVIRONMENT = {
 ODD = ROOT / "tests" / "data" / "odd"
 
 
+def reference_folder():
+    """The folder of the reference data, or None if TL_TEST_DATA is not set and ../shared lacks the data."""
+    named = os.environ.get("TL_TEST_DATA")
+    folder = (ROOT / (named or "../shared")).resolve()
+    if (folder / "anemoi").is_dir():
+        return folder
+    if named:
+        fault = "has no folder anemoi" if folder.is_dir() else "is no folder"
+        raise pytest.UsageError(f"TL_TEST_DATA is '{named}', which {fault}; name the reference data")
+    return None
+
+
 def shared(path):
-    root = (ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve()
-    if not root.is_dir():
+    """A path in the reference data. Skips the test without any such data, and fails it without the path."""
+    folder = reference_folder()
+    if not folder:
         pytest.skip("no reference data: set TL_TEST_DATA")
-    return root / path
+    if not (folder / path).exists():
+        pytest.fail(f"the reference data lacks {folder / path}")
+    return folder / path
 
 
 def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **options):

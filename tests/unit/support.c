@@ -5,6 +5,7 @@
 #include "recipe/command_line.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <zip.h>
 
@@ -12,20 +13,39 @@ static tl_ctx context;
 tl_ctx *ctx = &context;
 static char folder[4096];
 
-/* In front of the shim's, since the emulated GPU has its tensors on the CPU. */
+/* Takes the place of the shim's ts_call. The emulated GPU keeps its tensors on the CPU, where libtorch has no
+ * flash attention, so those operators are emulated too. */
 bool ts_call(const char *name, const ts_arg *args, size_t n_args, ts_tensor **results, size_t n_results)
 {
     static operator_call *_Atomic shim;
     if (!shim)
         shim = (operator_call *)dlsym(RTLD_NEXT, "ts_call");
-    return is_flash(name) && flash_info(args[0]).device == TS_CPU
-               ? emulate_flash(shim, name, args, n_args, results, n_results)
-               : shim(name, args, n_args, results, n_results);
+
+    if (is_flash(name) && flash_info(args[0]).device == TS_CPU)
+        return emulate_flash(shim, name, args, n_args, results, n_results);
+    return shim(name, args, n_args, results, n_results);
+}
+
+/* The folder of the reference data, or NULL if TL_TEST_DATA is not set and ../shared lacks the data. */
+static const char *reference_folder(void)
+{
+    const char *named = tl_environment("TL_TEST_DATA");
+    const char *root = named ? named : "../shared";
+    char anemoi[PATH_MAX];
+    snprintf(anemoi, sizeof anemoi, "%s/anemoi", root);
+    if (tl_is_folder(anemoi))
+        return root;
+
+    if (named)
+        fail_msg("TL_TEST_DATA is '%s', which %s; name the reference data", named,
+                 tl_is_folder(named) ? "has no folder anemoi" : "is no folder");
+    return NULL;
 }
 
 int open_context(void **state)
 {
     (void)state;
+    reference_folder(); /* A wrong TL_TEST_DATA fails every test, also those that read no data. */
     context = (tl_ctx){0};
     folder[0] = '\0';
     return 0;
@@ -81,10 +101,14 @@ tl_placement gpu_or_emulator(ts_dtype products)
 
 const char *shared(const char *path)
 {
-    const char *root = setting("TL_TEST_DATA", "../shared");
-    if (!tl_is_folder(root))
+    const char *root = reference_folder();
+    if (!root)
         skip();
-    return tl_format(ctx, "%s/%s", root, path);
+
+    const char *found = tl_format(ctx, "%s/%s", root, path);
+    if (!tl_path_exists(found))
+        fail_msg("the reference data lacks %s", found);
+    return found;
 }
 
 const char *temporary(const char *name)
@@ -96,10 +120,32 @@ const char *temporary(const char *name)
     return tl_format(ctx, "%s/%s", folder, name);
 }
 
+static array parse_npy(const char *bytes, size_t size)
+{
+    enum { HEADER_LENGTH_AT = 8, HEADER_AT = 10 };
+    size_t header_length = (unsigned char)bytes[HEADER_LENGTH_AT];
+    const char *header = tl_format(ctx, "%.*s", (int)header_length, bytes + HEADER_AT);
+    assert_non_null(strstr(header, "'fortran_order': False"));
+
+    static const char *const types[] = {
+        [TL_U8] = "|b1", [TL_I32] = "<i4", [TL_I64] = "<i8", [TL_F32] = "<f4", [TL_F64] = "<f8"};
+    tl_dtype type = TL_U8;
+    while (type < TL_F64 && !(types[type] && strstr(header, types[type])))
+        type++;
+
+    size_t start = HEADER_AT + header_length;
+    array result = {.count = (size - start) / tl_dtype_size(type)};
+    result.values = TL_NEW(ctx, double, result.count);
+    for (size_t i = 0; i < result.count; i++)
+        result.values[i] = tl_dtype_read(bytes + start, type, i);
+    return result;
+}
+
 array read_npz(const char *path, const char *name)
 {
     zip_t *zip = zip_open(path, ZIP_RDONLY, NULL);
     assert_non_null(zip);
+
     zip_stat_t status;
     array result = {0};
     if (zip_stat(zip, tl_format(ctx, "%s.npy", name), 0, &status) == 0) {
@@ -109,18 +155,7 @@ array read_npz(const char *path, const char *name)
             abort();
         assert_int_equal(zip_fread(entry, bytes, status.size), status.size);
         zip_fclose(entry);
-        size_t start = 10 + (size_t)(unsigned char)bytes[8];
-        const char *header = tl_format(ctx, "%.*s", (int)start - 10, bytes + 10);
-        assert_non_null(strstr(header, "'fortran_order': False"));
-        static const char *const types[] = {
-            [TL_U8] = "|b1", [TL_I32] = "<i4", [TL_I64] = "<i8", [TL_F32] = "<f4", [TL_F64] = "<f8"};
-        tl_dtype type = TL_U8;
-        while (type < TL_F64 && !(types[type] && strstr(header, types[type])))
-            type++;
-        result.count = (status.size - start) / tl_dtype_size(type);
-        result.values = TL_NEW(ctx, double, result.count);
-        for (size_t i = 0; i < result.count; i++)
-            result.values[i] = tl_dtype_read(bytes + start, type, i);
+        result = parse_npy(bytes, status.size);
     }
     zip_discard(zip);
     return result;

@@ -21,9 +21,10 @@ void assert_error(const char *text);
 /* TL_TEST_DEVICE, or "cpu". */
 const char *device_name(void);
 tl_placement test_placement(void);
-/* The GPU if that is the device, else the source of its kernels on the host. */
+/* The GPU if that is the tests' device. Otherwise the CPU, with the GPU's kernels run by the emulator. */
 tl_placement gpu_or_emulator(ts_dtype products);
-/* A path under TL_TEST_DATA. Skips the test if it is absent. */
+/* A path in the reference data, which TL_TEST_DATA names, or else ../shared. Skips the test if TL_TEST_DATA
+ * is not set and there is no such data. Fails it if the data lacks the path. */
 const char *shared(const char *path);
 /* A path in a folder that is removed after the test. */
 const char *temporary(const char *name);

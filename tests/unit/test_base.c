@@ -193,6 +193,13 @@ static void harmonics_give_back_a_field_and_its_slopes(void **state)
     }
 }
 
+/* tests/commands/test_ci.py runs this with and without the data. */
+static void the_reference_data_is_found(void **state)
+{
+    (void)state;
+    assert_true(tl_is_folder(shared("anemoi/data")));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -207,6 +214,7 @@ int main(void)
         TEST(secrets_are_taken_out_of_addresses),
         TEST(the_rate_follows_anemois_schedule),
         TEST(harmonics_give_back_a_field_and_its_slopes),
+        TEST(the_reference_data_is_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
