@@ -34,7 +34,8 @@ def require_close(what: str, difference: float, precision: str, slack: float = 1
 def run_suite(node: Node, suite: str, launcher: tuple[object, ...] = (), **changes: str) -> Results:
     """One of the programs in tests/unit, with each test's verdict as it comes."""
     # The path is relative since the tests split their settings at spaces.
-    changes |= {"TL_TEST_DEVICE": node.device, "TL_TEST_DATA": "reference"}
+    reference = "reference" if (BUNDLE / "reference").is_dir() else ""
+    changes |= {"TL_TEST_DEVICE": node.device, "TL_TEST_DATA": reference}
     process = subprocess.Popen(
         logged(*launcher, BUNDLE / "tests" / suite),
         cwd=BUNDLE,

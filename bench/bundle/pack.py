@@ -106,7 +106,10 @@ def add_files() -> None:
 
 def add_reference() -> None:
     """Without it, the node skips the parity tests that read it."""
-    reference = ROOT / os.environ.get("TL_TEST_DATA", "../shared") / "anemoi"
+    named = os.environ.get("TL_TEST_DATA")
+    reference = ROOT / (named or "../shared") / "anemoi"
+    if named and not reference.is_dir():
+        sys.exit(f"TL_TEST_DATA is '{named}', which has no folder anemoi; name the reference data")
     for path in (path for name in REFERENCE for path in (reference / name).rglob("*") if path.is_file()):
         copy = FOLDER / "reference/anemoi" / path.relative_to(reference)
         copy.parent.mkdir(parents=True, exist_ok=True)
