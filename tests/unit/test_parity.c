@@ -449,7 +449,7 @@ static void a_loss_is_the_same_by_its_kernel_by_autograd_and_on_whole_fields(voi
     const fixture_files all[] = {odd, aifs, ens};
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         fixture f = load(all[i]);
-        tl_model *model = f.job->domains->model;
+        tl_model *model = f.job->network->models[0];
         double loss = loss_with_gradients(f);
         tl_tensor gradients = take_gradients(f);
 

@@ -1,8 +1,9 @@
 /* Fused graph attention.
  *
- * The edge term is linear in the features, so q . e = (W^T q) . f + q . b and sum(alpha e) = W sum(alpha f) +
- * b. The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. q
- * . b is the same for all edges of a target and drops out of the softmax.
+ * The edge term is linear in the features f, so
+ *     q . e = (W^T q) . f + q . b    and    sum(alpha e) = W sum(alpha f) + b.
+ * The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. The
+ * term q . b is the same for all edges of a target, and drops out of the softmax.
  *
  * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
 #define LANES TL_LANES
@@ -129,6 +130,7 @@ TL_INLINE fan_in find_edges(const tl_attention_job *job, scratch s, head_group g
                     (first - job->tile.first_edge) * job->padded_heads + g.first, s.features};
 }
 
+/* Copies the fixed and the learned features of a target's edges side by side: [edge, feature]. */
 TL_INLINE void join_features(const tl_attention_job *job, int64_t target, float *to)
 {
     for (int64_t e = job->tile.target_start[target]; e < job->tile.target_start[target + 1]; e++) {
@@ -185,6 +187,8 @@ TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g
 
     list_rows(job, g, in, job->k, s.rows);
     dot_edges(job, g, in, q, s.rows, s.weights, s.of_query);
+
+    /* The softmax of the logits. */
     vec top = splat(-INFINITY), total = splat(0);
     for (int64_t e = 0; e < in.degree; e++)
         top = larger(top, s.weights[e]);
@@ -198,6 +202,7 @@ TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g
         store(alpha + e * job->padded_heads, s.weights[e]);
     }
 
+    /* The weighted sum of the values, of the rows of W^T, and of b. */
     weigh_features(job, in, alpha, s.weights + in.degree);
     s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
     list_rows(job, g, in, job->v, s.rows);
@@ -233,6 +238,7 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
     const float *alpha = job->alpha + in.scalars;
     float *d_logit = job->d_logit + in.scalars;
 
+    /* The gradient of each weight, and through the softmax that of each logit. */
     list_rows(job, g, in, job->v, s.rows);
     dot_edges(job, g, in, gradient, s.rows, s.weights, s.of_gradient);
     vec expected = splat(0);
@@ -244,11 +250,13 @@ TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_grou
         store(d_logit + e * job->padded_heads, s.weights[e]);
     }
 
+    /* The gradient of q. */
     vec *logit_feature = s.weights + in.degree;
     weigh_features(job, in, d_logit, logit_feature);
     list_rows(job, g, in, job->k, s.rows);
     combine(g, row_of(job->dq, target) + g.column, false, s.rows, s.weights, in.degree + job->n_features);
 
+    /* Those of W and b, and of the learned features. */
     if (d_edge_rows) {
         weigh_features(job, in, alpha, s.mean_feature);
         s.mean_feature[job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
@@ -294,7 +302,7 @@ TL_INLINE void fetch_row(tl_matrix m, int64_t row)
         __builtin_prefetch(row_of(m, row) + c);
 }
 
-/* Rows of narrow models are too short for the processor to see them coming. */
+/* Prefetches a node's rows. Those of narrow models are too short for the processor's own prefetcher. */
 TL_INLINE void fetch_node(const tl_attention_job *job, pass which, int64_t node)
 {
     const tl_tile *tile = &job->tile;
@@ -358,9 +366,13 @@ void TL_VARIANT(tl_attention_targets)(void *payload, int64_t begin, int64_t end)
 {
     const tl_attention_job *job = payload;
     tl_matrix sums = job->d_edge_rows;
-    for (int64_t block = begin, n = job->tile.count; block < end; block++)
-        run(job, TARGETS, block * n / sums.rows, (block + 1) * n / sums.rows,
-            tl_has(sums) ? memset(row_of(sums, block), 0, (size_t)sums.columns * sizeof(float)) : NULL);
+    int64_t targets = job->tile.count;
+    for (int64_t block = begin; block < end; block++) {
+        float *own_sums = tl_has(sums) ? row_of(sums, block) : NULL;
+        if (own_sums)
+            memset(own_sums, 0, (size_t)sums.columns * sizeof(float));
+        run(job, TARGETS, block * targets / sums.rows, (block + 1) * targets / sums.rows, own_sums);
+    }
 }
 
 /* An item is a source of the tile. */

@@ -76,17 +76,26 @@ typedef struct {
 
 DEVICE int count_features(const tl_attention_job *job, tl_attention_form form)
 {
-    return form == TL_FIXED_FORM ? TL_USUAL_FIXED : form == TL_LEARNED_FORM ? HELD : (int)job->n_features;
+    if (form == TL_GENERAL_FORM)
+        return (int)job->n_features;
+    return form == TL_FIXED_FORM ? TL_USUAL_FIXED : HELD;
 }
 
 DEVICE share share_of(const tl_attention_job *job, thread t, tl_attention_form form)
 {
     int64_t node = t.item / job->heads;
     int32_t head = (int32_t)(t.item - node * job->heads), first = head * (int32_t)job->width;
-    share s = {t, form, count_features(job, form), (int32_t)node, head, {0, 0}, first + (int32_t)job->width,
-               0, 0};
-    BOTH(r)
-    s.column[r] = first + (r * t.size + t.lane) * TL_LANES;
+    share s = {.t = t,
+               .form = form,
+               .n_features = count_features(job, form),
+               .node = (int32_t)node,
+               .head = head,
+               .column = {0, 0},
+               .end = first + (int32_t)job->width,
+               .first_edge = 0,
+               .end_edge = 0};
+    BOTH (r)
+        s.column[r] = first + (r * t.size + t.lane) * TL_LANES;
     return s;
 }
 
@@ -120,8 +129,7 @@ DEVICE char *packet_at(tl_matrix m, ts_dtype type, int32_t row, int32_t column)
 DEVICE channels load_share(share s, tl_matrix m, ts_dtype type, int32_t row)
 {
     channels x;
-    BOTH(r)
-    {
+    BOTH (r) {
         int32_t column = s.column[r] < s.end ? s.column[r] : s.end - TL_LANES;
         x.at[r] = s.form == TL_GENERAL_FORM ? load_until(m, row, s.column[r], s.end)
                                             : load_packet(packet_at(m, type, row, column), type);
@@ -133,17 +141,17 @@ DEVICE channels load_share(share s, tl_matrix m, ts_dtype type, int32_t row)
 DEVICE channels load_factor(share s, tl_matrix m)
 {
     channels x;
-    BOTH(r)
-    x.at[r] = s.form == TL_GENERAL_FORM ? load_until(m, s.node, s.column[r], s.end)
-              : s.column[r] < s.end ? load_packet(packet_at(m, TS_BFLOAT16, s.node, s.column[r]), TS_BFLOAT16)
-                                    : zeros();
+    BOTH (r)
+        x.at[r] = s.form == TL_GENERAL_FORM ? load_until(m, s.node, s.column[r], s.end)
+                  : s.column[r] < s.end
+                      ? load_packet(packet_at(m, TS_BFLOAT16, s.node, s.column[r]), TS_BFLOAT16)
+                      : zeros();
     return x;
 }
 
 DEVICE void store_share(share s, tl_matrix m, ts_dtype type, int32_t row, channels x)
 {
-    BOTH(r)
-    {
+    BOTH (r) {
         if (s.form == TL_GENERAL_FORM)
             store_until(m, row, s.column[r], s.end, x.at[r]);
         else if (s.column[r] < s.end)
@@ -160,25 +168,25 @@ DEVICE channels no_channels(void)
 /* a + factor b */
 DEVICE channels add_channels(channels a, float factor, channels b)
 {
-    BOTH(r)
-    a.at[r] = plus(a.at[r], factor, b.at[r]);
+    BOTH (r)
+        a.at[r] = plus(a.at[r], factor, b.at[r]);
     return a;
 }
 
 DEVICE channels scale_channels(channels a, float factor)
 {
-    BOTH(r)
-    EACH (i)
-        a.at[r].at[i] *= factor;
+    BOTH (r)
+        EACH (i)
+            a.at[r].at[i] *= factor;
     return a;
 }
 
 /* sum + a . b, of this thread's channels. */
 DEVICE float add_inner(float sum, channels a, channels b)
 {
-    BOTH(r)
-    EACH (i)
-        sum += a.at[r].at[i] * b.at[r].at[i];
+    BOTH (r)
+        EACH (i)
+            sum += a.at[r].at[i] * b.at[r].at[i];
     return sum;
 }
 
@@ -234,17 +242,17 @@ DEVICE features load_features(const tl_attention_job *job, share s, walk w)
 {
     features x = {{0}};
     run learned = s.form == TL_LEARNED_FORM ? load_packet(w.learned, TS_FLOAT32) : zeros();
-    HELD_FEATURES(f, s)
-    x.at[f] = s.form == TL_GENERAL_FORM ? feature(job, w.edge, f)
-              : f < TL_USUAL_FIXED      ? w.fixed[f]
-                                        : learned.at[(f + TL_LANES - TL_USUAL_FIXED) % TL_LANES];
+    HELD_FEATURES (f, s)
+        x.at[f] = s.form == TL_GENERAL_FORM ? feature(job, w.edge, f)
+                  : f < TL_USUAL_FIXED      ? w.fixed[f]
+                                            : learned.at[(f + TL_LANES - TL_USUAL_FIXED) % TL_LANES];
     return x;
 }
 
 DEVICE features add_features(share s, features a, float factor, features b)
 {
-    HELD_FEATURES(f, s)
-    a.at[f] += factor * b.at[f];
+    HELD_FEATURES (f, s)
+        a.at[f] += factor * b.at[f];
     return a;
 }
 
@@ -258,11 +266,9 @@ DEVICE channels edge_row(const tl_attention_job *job, share s, int f)
  * edges' scalars, where inner_of_edge finds it. */
 DEVICE features project(const tl_attention_job *job, share s, channels x, float *scalars)
 {
-    FURTHER_FEATURES(f, s)
-    {
+    FURTHER_FEATURES (f, s) {
         float factor = head_sum(s, add_inner(0, x, edge_row(job, s, f)));
-        OWN_EDGES(e, s)
-        {
+        OWN_EDGES (e, s) {
             float *scalar = scalar_at(job, scalars, e, s.head);
             *scalar = (f > HELD ? *scalar : 0) + factor * feature(job, e, f);
         }
@@ -270,8 +276,8 @@ DEVICE features project(const tl_attention_job *job, share s, channels x, float 
     if (s.n_features > HELD)
         group_sync(s.t);
     features projected = {{0}};
-    HELD_FEATURES(f, s)
-    projected.at[f] = add_inner(0, x, edge_row(job, s, f));
+    HELD_FEATURES (f, s)
+        projected.at[f] = add_inner(0, x, edge_row(job, s, f));
     return projected;
 }
 
@@ -280,8 +286,8 @@ DEVICE float inner_of_edge(share s, channels x, channels row, features projected
                            float *scalar)
 {
     float sum = add_inner(s.n_features > HELD && s.t.lane == 0 ? *scalar : 0, x, row);
-    HELD_FEATURES(f, s)
-    sum += projected.at[f] * of_edge.at[f];
+    HELD_FEATURES (f, s)
+        sum += projected.at[f] * of_edge.at[f];
     sum = head_sum(s, sum);
     if (s.t.lane == 0)
         *scalar = sum;
@@ -292,8 +298,8 @@ DEVICE float inner_of_edge(share s, channels x, channels row, features projected
 DEVICE float weighted_feature(const tl_attention_job *job, share s, float *scalars, int f)
 {
     float sum = 0;
-    OWN_EDGES(e, s)
-    sum += *scalar_at(job, scalars, e, s.head) * feature(job, e, f);
+    OWN_EDGES (e, s)
+        sum += *scalar_at(job, scalars, e, s.head) * feature(job, e, f);
     return head_sum(s, sum);
 }
 
@@ -309,6 +315,7 @@ DEVICE void attention_forward_in(const tl_attention_job *job, thread t, tl_atten
     channels q = load_factor(s, job->q), sum = no_channels();
     features projected = project(job, s, q, job->alpha), mean = {{0}};
     float top = 0, weights = 0;
+
     NOT_UNROLLED
     for (walk w = begin_walk(job, s, false), next; w.edge < s.end_edge; w = next) {
         channels k = load_share(s, job->k, TS_BFLOAT16, w.source),
@@ -321,8 +328,8 @@ DEVICE void attention_forward_in(const tl_attention_job *job, thread t, tl_atten
             float fade = decay((top - logit) * job->scale);
             weights *= fade;
             sum = scale_channels(sum, fade);
-            HELD_FEATURES(f, s)
-            mean.at[f] *= fade;
+            HELD_FEATURES (f, s)
+                mean.at[f] *= fade;
             top = logit;
         }
         float weight = decay((logit - top) * job->scale);
@@ -330,19 +337,21 @@ DEVICE void attention_forward_in(const tl_attention_job *job, thread t, tl_atten
         sum = add_channels(sum, weight, v);
         mean = add_features(s, mean, weight, of_edge);
     }
+
+    /* The logits become weights, which backward reads. */
     group_sync(t);
     float share_of_one = reciprocal(weights);
-    OWN_EDGES(e, s)
-    {
+    OWN_EDGES (e, s) {
         float *alpha = scalar_at(job, job->alpha, e, s.head);
         *alpha = decay((*alpha - top) * job->scale) * share_of_one;
     }
-    HELD_FEATURES(f, s)
-    sum = add_channels(sum, mean.at[f], edge_row(job, s, f));
+
+    HELD_FEATURES (f, s)
+        sum = add_channels(sum, mean.at[f], edge_row(job, s, f));
     channels out =
         add_channels(load_share(s, job->out, TS_BFLOAT16, s.node), 1, edge_row(job, s, s.n_features));
-    FURTHER_FEATURES(f, s)
-    out = add_channels(out, weighted_feature(job, s, job->alpha, f), edge_row(job, s, f));
+    FURTHER_FEATURES (f, s)
+        out = add_channels(out, weighted_feature(job, s, job->alpha, f), edge_row(job, s, f));
     store_share(s, job->out, TS_BFLOAT16, s.node, add_channels(out, share_of_one, sum));
 }
 IN_EACH_FORM(attention_forward)
@@ -352,36 +361,39 @@ DEVICE float *summary_of(const tl_attention_job *job, int n_features, int64_t no
     return job->summary + ((node * job->heads + head) * TL_SUMMARY_PARTS + part) * (n_features + 1);
 }
 
-DEVICE void enter(const tl_attention_job *job, share s, int part, int f, float value)
+/* A target's summary has what the two kernels after attention_targets need of it. One thread of a group
+ * writes. */
+DEVICE void summarise(const tl_attention_job *job, share s, int part, int f, float value)
 {
     if (s.t.lane == 0)
         summary_of(job, s.n_features, s.node, s.head, part)[f] = value;
 }
 
 /* The held features from `first` on. */
-DEVICE void enter_held(const tl_attention_job *job, share s, int part, int first, features x)
+DEVICE void summarise_held(const tl_attention_job *job, share s, int part, int first, features x)
 {
     if (s.t.lane != 0)
         return;
     float *summary = summary_of(job, s.n_features, s.node, s.head, part);
-    HELD_FEATURES(f, s)
-    if (f >= first)
-        summary[f] = x.at[f];
+    HELD_FEATURES (f, s)
+        if (f >= first)
+            summary[f] = x.at[f];
 }
 
-/* Enters W^T x in the summary, for the learned features, given this thread's part for the held ones. */
-DEVICE void enter_projection(const tl_attention_job *job, share s, int part, channels x, features projected)
+/* Writes W^T x to the summary, for the learned features, given this thread's part for the held ones. */
+DEVICE void summarise_projection(const tl_attention_job *job, share s, int part, channels x,
+                                 features projected)
 {
     int first = s.form == TL_GENERAL_FORM ? (int)job->fixed.columns : TL_USUAL_FIXED;
     NOT_UNROLLED
     for (int distance = s.t.size / 2; distance > 0; distance /= 2) {
-        HELD_FEATURES(f, s)
-        if (f >= first)
-            projected.at[f] += exchange(s.t.mask, projected.at[f], distance);
+        HELD_FEATURES (f, s)
+            if (f >= first)
+                projected.at[f] += exchange(s.t.mask, projected.at[f], distance);
     }
-    enter_held(job, s, part, first, projected);
-    FURTHER_FEATURES(f, s)
-    enter(job, s, part, f, head_sum(s, add_inner(0, x, edge_row(job, s, f))));
+    summarise_held(job, s, part, first, projected);
+    FURTHER_FEATURES (f, s)
+        summarise(job, s, part, f, head_sum(s, add_inner(0, x, edge_row(job, s, f))));
 }
 
 /* Leaves the gradient of each logit in d_logit, where the whole group can read it. */
@@ -399,25 +411,26 @@ DEVICE void differentiate_logits(const tl_attention_job *job, share s)
         expected += alpha * inner_of_edge(s, gradient, v, projected, of_edge, w.d_logit);
         mean = add_features(s, mean, alpha, of_edge);
     }
+
     group_sync(s.t);
-    OWN_EDGES(e, s)
-    {
+    OWN_EDGES (e, s) {
         float *d = scalar_at(job, job->d_logit, e, s.head);
         *d = *scalar_at(job, job->alpha, e, s.head) * (*d - expected) * job->scale;
     }
     group_sync(s.t);
-    enter_held(job, s, TL_MEAN_FEATURE, 0, mean);
-    FURTHER_FEATURES(f, s)
-    enter(job, s, TL_MEAN_FEATURE, f, weighted_feature(job, s, job->alpha, f));
-    enter(job, s, TL_MEAN_FEATURE, s.n_features, s.first_edge < s.end_edge ? 1.0F : 0.0F);
+    summarise_held(job, s, TL_MEAN_FEATURE, 0, mean);
+    FURTHER_FEATURES (f, s)
+        summarise(job, s, TL_MEAN_FEATURE, f, weighted_feature(job, s, job->alpha, f));
+    summarise(job, s, TL_MEAN_FEATURE, s.n_features, s.first_edge < s.end_edge ? 1.0F : 0.0F);
     if (s.form != TL_FIXED_FORM && job->d_learned.columns > 0)
-        enter_projection(job, s, TL_OF_GRADIENT, gradient, projected);
+        summarise_projection(job, s, TL_OF_GRADIENT, gradient, projected);
 }
 
 DEVICE void attention_targets_in(const tl_attention_job *job, thread t, tl_attention_form form)
 {
     share s = share_of_target(job, t, form);
     differentiate_logits(job, s);
+
     channels dq = no_channels();
     features sums = {{0}};
     NOT_UNROLLED
@@ -425,26 +438,25 @@ DEVICE void attention_targets_in(const tl_attention_job *job, thread t, tl_atten
         dq = add_channels(dq, *w.d_logit, load_share(s, job->k, TS_BFLOAT16, w.source));
         sums = add_features(s, sums, *w.d_logit, load_features(job, s, w));
     }
+
     /* Each row of W is loaded once, for dq and for W^T q. */
     channels q = load_factor(s, job->q);
     features projected = {{0}};
-    HELD_FEATURES(f, s)
-    {
+    HELD_FEATURES (f, s) {
         channels row = edge_row(job, s, f);
         dq = add_channels(dq, sums.at[f], row);
         projected.at[f] = add_inner(0, q, row);
     }
-    enter_held(job, s, TL_LOGIT_FEATURE, 0, sums);
-    FURTHER_FEATURES(f, s)
-    {
+    summarise_held(job, s, TL_LOGIT_FEATURE, 0, sums);
+    FURTHER_FEATURES (f, s) {
         float sum = weighted_feature(job, s, job->d_logit, f);
         dq = add_channels(dq, sum, edge_row(job, s, f));
-        enter(job, s, TL_LOGIT_FEATURE, f, sum);
+        summarise(job, s, TL_LOGIT_FEATURE, f, sum);
     }
-    enter(job, s, TL_LOGIT_FEATURE, s.n_features, 0); /* the softmax cancels the bias */
+    summarise(job, s, TL_LOGIT_FEATURE, s.n_features, 0); /* the softmax cancels the bias */
     store_share(s, job->dq, job->dq.type, s.node, dq);
     if (s.form != TL_FIXED_FORM && job->d_learned.columns > 0)
-        enter_projection(job, s, TL_OF_QUERY, q, projected);
+        summarise_projection(job, s, TL_OF_QUERY, q, projected);
 }
 IN_EACH_FORM(attention_targets)
 
