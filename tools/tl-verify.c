@@ -6,7 +6,7 @@
 #include "nowcast/verify.h"
 #include "recipe/command_line.h"
 #include "verify/scores.h"
-#include "verify/verify.h"
+#include "verify/forecast/verify.h"
 
 #include <limits.h>
 

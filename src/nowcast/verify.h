@@ -3,7 +3,7 @@
 #include "nowcast/panels.h"
 #include "nowcast/skill.h"
 #include "verify/accumulator.h"
-#include "verify/verify.h"
+#include "verify/forecast/verify.h"
 
 /* Of the request it uses what is not about forecasts alone. Writes the report and the scores, and returns
  * those.

@@ -7,7 +7,7 @@
 #include "nowcast/ancestry.h"
 #include "nowcast/domain.h"
 #include "nowcast/options.h"
-#include "verify/models.h"
+#include "verify/forecast/models.h"
 
 static void check_alike(tl_ctx *ctx, const tl_nowcaster *one, const tl_nowcaster *first)
 {

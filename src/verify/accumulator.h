@@ -1,10 +1,10 @@
 /* accumulator.h: all that is summed over the forecasts of a verification, and the scores that follow. */
 #pragma once
 #include "train/leakage.h"
-#include "verify/analysis.h"
+#include "verify/forecast/analysis.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
-#include "verify/spectra.h"
+#include "verify/forecast/spectrometer.h"
 
 /* Checkpoints come first, then these two. */
 enum { TL_PERSISTENCE, TL_CLIMATOLOGY, TL_BASELINES };

@@ -1,7 +1,7 @@
 /* report.h: a verification as one page, which needs no other file, no network and no script. */
 #pragma once
 #include "plot/chart.h"
-#include "verify/case_study.h"
+#include "verify/forecast/case_study.h"
 
 void tl_report_write(tl_ctx *ctx, FILE *out, const tl_case_study *example);
 

@@ -1,4 +1,4 @@
-#include "verify/verify.h"
+#include "verify/forecast/verify.h"
 
 #include "base/file.h"
 #include "base/text.h"
@@ -6,7 +6,7 @@
 #include "geo/spline.h"
 #include "parallel/comm.h"
 #include "recipe/input_files.h"
-#include "verify/models.h"
+#include "verify/forecast/models.h"
 #include "verify/report.h"
 #include "verify/scores.h"
 

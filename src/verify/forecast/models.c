@@ -1,4 +1,4 @@
-#include "verify/models.h"
+#include "verify/forecast/models.h"
 
 #include "base/file.h"
 #include "base/text.h"

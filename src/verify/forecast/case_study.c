@@ -1,4 +1,4 @@
-#include "verify/case_study.h"
+#include "verify/forecast/case_study.h"
 
 #include "base/text.h"
 #include "forecast/init_times.h"

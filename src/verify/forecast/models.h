@@ -3,7 +3,7 @@
 #pragma once
 #include "job/job.h"
 #include "verify/accumulator.h"
-#include "verify/verify.h"
+#include "verify/forecast/verify.h"
 
 /* Opens a job for each checkpoint, and fills the tally up to what tl_accumulator_begin adds. */
 void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs,

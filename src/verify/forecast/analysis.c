@@ -1,4 +1,4 @@
-#include "verify/analysis.h"
+#include "verify/forecast/analysis.h"
 
 #include "base/text.h"
 #include "loader/ledger.h"

@@ -1,4 +1,4 @@
-#include "verify/spectra.h"
+#include "verify/forecast/spectrometer.h"
 
 #include "base/ops.h"
 
