@@ -47,7 +47,7 @@ def steps_nowcast(context: Any, members: int) -> Any:
 
 
 def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict[str, float], list[str]]:
-    """The CRPS in mm/h over the whole composite, and the starts."""
+    """The plain CRPS in mm/h over the whole composite, and the starts."""
     words = [
         checkpoint,
         "--domain=fmi",
@@ -69,9 +69,9 @@ def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict
         sys.exit("pySTEPS was not scored on the pixels that tl-verify scored")
     for row in result["scores"]:
         lead = f"+{row['lead_minutes']:g} min" if row["lead_minutes"] else "all"
-        scores = "  ".join(f"{key} {row[key]:.4f}" for key in ("crps", "bias", "csi_1"))
+        scores = "  ".join(f"{key} {row[key]:.4f}" for key in ("plain_crps", "bias", "csi_1"))
         print(f"{row['model']:12} {lead:8} {scores}", flush=True)
-    figures = {key: result[key] for key in ("crps", "persistence_crps")}
+    figures = {"crps": result["plain_crps"], "persistence_crps": result["persistence_crps"]}
     others = {"pysteps_crps": peer, "no_rain_crps": dry}
     return figures | {key: float(np.concatenate(parts).mean()) for key, parts in others.items()}, starts
 

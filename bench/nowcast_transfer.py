@@ -41,7 +41,7 @@ def main() -> None:
     print(
         json.dumps(
             {
-                f"{row['model']}_crps": round(row["crps"], 4)
+                f"{row['model']}_crps": round(row["plain_crps"], 4)
                 for row in result["scores"]
                 if not row["lead_minutes"]
             }

@@ -29,43 +29,53 @@ enum {
     PICTURE
 };
 
-/* NaN if the text is NULL. */
+/* NaN if the option is not given. */
 static double real_option(tl_ctx *ctx, const char *name, const char *text, double low, double high)
 {
-    char *end = "";
-    double value = text ? strtod(text, &end) : NAN;
-    if (text && (*end || !(value >= low && value <= high)))
+    if (!text)
+        return NAN;
+
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (*end || !(value >= low && value <= high))
         tl_fail_usage(ctx, "--%s is '%.100s'; give a number from %g to %g", name, text, low, high);
     return value;
 }
 
 static tl_sampling sampling_of(tl_ctx *ctx, const char *const *options)
 {
-    const char *steps = options[SAMPLER_STEPS];
-    tl_sampling sampling = tl_choose_sampling(
-        ctx, options[SAMPLER],
-        steps ? tl_whole_option(ctx, "sampler-steps", steps, 1, TL_DIFFUSION_STEPS - 1, 1) : 0,
-        tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1));
-    int targets = !!options[INTENSITY] + !!options[SIGMAS] + !!options[CONSERVE_ENERGY];
-    if (targets > 1 || (options[STRENGTH] && targets == 0))
-        tl_fail_usage(ctx, "%sgive %sone of --intensity, --intensity-sigmas and --conserve-energy",
-                      targets ? "" : "--strength needs a target; ", targets ? "only " : "");
-    sampling.constraint = options[CONSERVE_ENERGY] ? "energy" : targets ? "intensity" : NULL;
+    int steps = 0;
+    if (options[SAMPLER_STEPS])
+        steps = tl_whole_option(ctx, "sampler-steps", options[SAMPLER_STEPS], 1, TL_DIFFUSION_STEPS - 1, 1);
+    int seed = tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1);
+    tl_sampling sampling = tl_choose_sampling(ctx, options[SAMPLER], steps, seed);
+
+    const char *choices = "--intensity, --intensity-sigmas and --conserve-energy";
+    int targets =
+        (options[INTENSITY] != NULL) + (options[SIGMAS] != NULL) + (options[CONSERVE_ENERGY] != NULL);
+    if (targets > 1)
+        tl_fail_usage(ctx, "give only one of %s", choices);
+    if (targets == 0 && options[STRENGTH])
+        tl_fail_usage(ctx, "--strength needs a target; give one of %s", choices);
+
+    if (targets > 0)
+        sampling.constraint = options[CONSERVE_ENERGY] ? "energy" : "intensity";
     sampling.target = real_option(ctx, "intensity", options[INTENSITY], 0, 1000);
     sampling.strength = real_option(ctx, "strength", options[STRENGTH], 0, 1e9);
     return sampling;
 }
 
-/* The only one that the settings name, else the checkpoint's only one, whose settings then hold for --input.
- */
+/* The domain that --input is of, without --domain. It is the only one that the settings name, or else the
+ * checkpoint's only one, whose settings then hold for the input. Failing both, it is "radar". */
 static const char *domain_of_input(tl_ctx *ctx, const char *path, const json_t *settings)
 {
     const json_t *names = tl_domain_names(ctx, settings);
     if (json_array_size(names) > 1)
         tl_fail_usage(ctx, "the settings have several domains; say with --domain which one --input is of");
+
     if (tl_ok(ctx) && json_array_size(names) == 0) {
         const json_t *description = tl_safetensors_glance(ctx, tl_checkpoint_file(ctx, path));
-        /* PreDiff's released weights have none, and tl_nowcaster_open reports other faults. */
+        /* PreDiff's released weights have no description, and tl_nowcaster_open reports any other fault. */
         tl_recover(ctx);
         names = tl_domain_names(ctx, tl_json_at(description, "recipe"));
     }
@@ -74,25 +84,32 @@ static const char *domain_of_input(tl_ctx *ctx, const char *path, const json_t *
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    const char *const *options = arguments->options, *path = arguments->words[0], *domain = options[DOMAIN];
+    const char *const *options = arguments->options;
     if (!options[OUTPUT])
         tl_fail_usage(ctx, "--output is missing; --help says more");
-    tl_nowcast_request request = {options[OUTPUT],
-                                  options[PICTURE],
-                                  options[DATE],
-                                  options[EVENT],
-                                  options[THRESHOLDS],
-                                  tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
-                                  sampling_of(ctx, options),
-                                  real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100),
-                                  arguments->overwrite};
+
+    tl_nowcast_request request = {.output = options[OUTPUT],
+                                  .picture = options[PICTURE],
+                                  .date = options[DATE],
+                                  .event = options[EVENT],
+                                  .thresholds = options[THRESHOLDS],
+                                  .overwrite = arguments->overwrite};
+    request.members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10);
+    request.sampling = sampling_of(ctx, options);
+    request.sigmas = real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100);
+
+    const char *path = arguments->words[0], *domain = options[DOMAIN];
     json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     if (options[INPUT]) {
-        domain = domain ? domain : domain_of_input(ctx, path, settings);
+        if (!domain)
+            domain = domain_of_input(ctx, path, settings);
         json_object_set_new_nocheck(settings, tl_format(ctx, "domains.%s.dataset", domain),
                                     json_string_nocheck(tl_path_absolute(ctx, NULL, options[INPUT])));
     }
-    const tl_nowcaster *nowcaster = tl_ok(ctx) ? tl_nowcaster_open(ctx, path, settings, domain) : NULL;
+    if (!tl_ok(ctx))
+        return NULL;
+
+    const tl_nowcaster *nowcaster = tl_nowcaster_open(ctx, path, settings, domain);
     return tl_ok(ctx) ? tl_nowcast(ctx, nowcaster, request) : NULL;
 }
 
@@ -102,6 +119,7 @@ static void print(FILE *out, const json_t *result)
     double mean = 0;
     for (size_t m = 0; m < json_array_size(intensities); m++)
         mean += json_number_value(json_array_get(intensities, m)) / (double)json_array_size(intensities);
+
     fprintf(out, "wrote %s: %d members of %d frames from %s, sampled in %.1f s\nmean intensity %.4g",
             tl_json_string(result, "output", ""), tl_json_int(result, "members", 0),
             tl_json_int(result, "steps", 0), tl_json_string(result, "date", ""),
@@ -120,23 +138,32 @@ int main(int argc, char **argv)
         .name = "tl-nowcast",
         .usage = "CKPT SETTINGS --output FILE.nc",
         .summary = "Makes an ensemble nowcast from the latest radar frames, into CF netCDF and a picture.",
-        .options = {[OUTPUT] = {"output", "FILE", "FILE.nc; {date} in it stands for the start"},
-                    [INPUT] = {"input", "PATH",
-                               "radar files: one, a folder or a pattern (the checkpoint's own)"},
-                    [DOMAIN] = {"domain", "NAME", "which of several radar networks"},
-                    [DATE] = {"date", "T", "the time of the latest frame to use, in UTC (latest)"},
-                    [EVENT] = {"event", "NAME", "which of SEVIR's or the N-body simulation's events"},
-                    [MEMBERS] = {"members", "N", "of the ensemble (10)"},
-                    [SAMPLER] = {"sampler", "NAME", "strided, or ancestral with 1000 steps (strided)"},
-                    [SAMPLER_STEPS] = {"sampler-steps", "N", "of the strided sampler (25)"},
-                    [SEED] = {"seed", "N", "of the members' noise (1)"},
-                    [THRESHOLDS] = {"thresholds", "LIST", "of probabilities (for rain 0.1,1,5,10 mm/h)"},
-                    [INTENSITY] = {"intensity", "X", "guide each member to this mean, in the data's units"},
-                    [SIGMAS] = {"intensity-sigmas", "N", "or to the anticipated mean plus N deviations"},
-                    [CONSERVE_ENERGY] = {"conserve-energy", NULL,
-                                         "or to the energy of the N-body simulation's latest frame"},
-                    [STRENGTH] = {"strength", "X", "of that guidance (nowcast.guidance)"},
-                    [PICTURE] = {"picture", "FILE", "FILE.png, or none (beside the output)"}},
+        .options =
+            {[OUTPUT] = {"output", "FILE",
+                         "write the nowcast to this .nc file; {date} in the name becomes the start"},
+             [INPUT] = {"input", "PATH",
+                        "read radar from this file, folder or pattern (default the checkpoint's dataset)"},
+             [DOMAIN] = {"domain", "NAME", "use this radar network, if there are several"},
+             [DATE] = {"date", "T", "start from the frame at this time, in UTC (default latest)"},
+             [EVENT] = {"event", "NAME", "start in this event of SEVIR or of the N-body simulation"},
+             [MEMBERS] = {"members", "N", "make so many members (default 10)"},
+             [SAMPLER] = {"sampler", "NAME",
+                          "sample with strided, or with ancestral in 1000 steps (default strided)"},
+             [SAMPLER_STEPS] = {"sampler-steps", "N", "give the strided sampler so many steps (default 25)"},
+             [SEED] = {"seed", "N", "seed the members' noise (default 1)"},
+             [THRESHOLDS] =
+                 {"thresholds", "LIST",
+                  "write the probabilities of reaching these values (default for rain 0.1,1,5,10 mm/h)"},
+             [INTENSITY] = {"intensity", "X",
+                            "guide each member to this mean intensity, in the data's units"},
+             [SIGMAS] = {"intensity-sigmas", "N",
+                         "guide each member to the anticipated intensity plus N standard deviations"},
+             [CONSERVE_ENERGY] = {"conserve-energy", NULL,
+                                  "guide each member to the energy of the N-body simulation's latest frame"},
+             [STRENGTH] = {"strength", "X", "guide with this strength (default nowcast.guidance)"},
+             [PICTURE] =
+                 {"picture", "FILE",
+                  "write the picture to this .png file, or none (default the output's name with .png)"}},
         .least_words = 1,
         .has_settings = true,
         .has_outputs = true,

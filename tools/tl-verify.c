@@ -5,8 +5,8 @@
 #include "nowcast/options.h"
 #include "nowcast/verify.h"
 #include "recipe/command_line.h"
-#include "verify/scores.h"
 #include "verify/forecast/verify.h"
+#include "verify/terminal.h"
 
 #include <limits.h>
 
@@ -30,34 +30,58 @@ enum {
     SEED
 };
 
-/* Refuses a mixture, and the options of the other kind. */
-static bool are_nowcasters(tl_ctx *ctx, const tl_verification *request, const char *const *options)
+/* The names of the options that only one kind of checkpoint takes. */
+static const char *const only_for_nowcasters[TL_MAX_OPTIONS] = {
+    [SAMPLER] = "sampler", [SAMPLER_STEPS] = "sampler-steps", [SEED] = "seed"};
+static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {[STEPS] = "steps",
+                                                               [VARIABLES] = "variables",
+                                                               [AREAS] = "areas",
+                                                               [CLIMATE] = "climate",
+                                                               [BLOCK] = "block",
+                                                               [PLACES] = "places",
+                                                               [PERTURBATIONS] = "perturbations"};
+
+/* It fails if only some of the checkpoints are nowcasters. */
+static bool are_nowcasters(tl_ctx *ctx, const tl_verify_request *request)
 {
-    static const char *const only[][TL_MAX_OPTIONS] = {
-        {[SAMPLER] = "sampler", [SAMPLER_STEPS] = "sampler-steps", [SEED] = "seed"},
-        {[STEPS] = "steps",
-         [VARIABLES] = "variables",
-         [AREAS] = "areas",
-         [CLIMATE] = "climate",
-         [BLOCK] = "block",
-         [PLACES] = "places",
-         [PERTURBATIONS] = "perturbations"}};
-    const char *of_kind[2] = {0};
+    const char *nowcaster = NULL, *other = NULL;
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
-        tl_check(ctx, tl_path_exists(request->paths[c]),
-                 "cannot open %s: No such file or directory; check the path", request->paths[c]);
-        of_kind[tl_is_nowcaster(ctx, request->paths[c])] = request->paths[c];
+        const char *path = request->paths[c];
+        tl_check(ctx, tl_path_exists(path), "cannot open %s: No such file or directory; check the path",
+                 path);
+        if (tl_is_nowcaster(ctx, path))
+            nowcaster = path;
+        else
+            other = path;
     }
-    if (of_kind[false] && of_kind[true])
-        tl_fail_usage(ctx, "%s is a nowcaster, but %s is not; verify them apart", of_kind[true],
-                      of_kind[false]);
-    bool nowcasters = of_kind[true] != NULL;
+
+    if (nowcaster && other)
+        tl_fail_usage(ctx, "%s is a nowcaster, but %s is not; verify them apart", nowcaster, other);
+    return nowcaster != NULL;
+}
+
+static json_t *verify_forecasts(tl_ctx *ctx, const tl_verify_request *request, const char *const *options)
+{
     for (int i = 0; i < TL_MAX_OPTIONS; i++)
-        if (options[i] && only[nowcasters][i])
-            tl_fail_usage(ctx, "--%s is %s nowcasters, and %s is %s; leave it out", only[nowcasters][i],
-                          nowcasters ? "not for" : "only for", request->paths[0],
-                          nowcasters ? "one" : "none");
-    return nowcasters;
+        if (options[i] && only_for_nowcasters[i])
+            tl_fail_usage(ctx, "--%s is only for nowcasters, and %s is none; leave it out",
+                          only_for_nowcasters[i], request->paths[0]);
+    return tl_ok(ctx) ? tl_verify_forecasts(ctx, request) : NULL;
+}
+
+static json_t *verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, const char *const *options)
+{
+    for (int i = 0; i < TL_MAX_OPTIONS; i++)
+        if (options[i] && not_for_nowcasters[i])
+            tl_fail_usage(ctx, "--%s is not for nowcasters, and %s is one; leave it out",
+                          not_for_nowcasters[i], request->paths[0]);
+
+    int steps = 0;
+    if (options[SAMPLER_STEPS])
+        steps = tl_whole_option(ctx, "sampler-steps", options[SAMPLER_STEPS], 1, TL_DIFFUSION_STEPS - 1, 1);
+    int seed = tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1);
+    tl_sampling sampling = tl_choose_sampling(ctx, options[SAMPLER], steps, seed);
+    return tl_ok(ctx) ? tl_verify_nowcasts(ctx, request, sampling) : NULL;
 }
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
@@ -68,39 +92,35 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         count++;
     if (count < 1 || count > TL_MOST_CHECKPOINTS)
         tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings", TL_MOST_CHECKPOINTS);
-    tl_verification request = {
-        arguments->words,
-        (int)count,
-        tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count),
-        tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4),
-        tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10),
-        options[OUTPUT] ? options[OUTPUT] : "verification",
-        options[NAMES],
-        options[DOMAIN],
-        options[EVERY],
-        options[VARIABLES],
-        options[THRESHOLDS],
-        options[AREAS],
-        options[CLIMATE],
-        options[BLOCK],
-        options[CASE],
-        options[PLACES],
-        options[PERTURBATIONS],
-        arguments->overwrite};
-    bool nowcasters = are_nowcasters(ctx, &request, options);
-    const char *steps = options[SAMPLER_STEPS];
-    tl_sampling sampling = tl_choose_sampling(
-        ctx, options[SAMPLER],
-        steps ? tl_whole_option(ctx, "sampler-steps", steps, 1, TL_DIFFUSION_STEPS - 1, 1) : 0,
-        tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1));
-    if (!tl_ok(ctx))
-        return NULL;
-    return nowcasters ? tl_verify_nowcasters(ctx, &request, sampling) : tl_verify(ctx, &request);
+
+    tl_verify_request request = {.paths = arguments->words,
+                                 .count = (int)count,
+                                 .output = options[OUTPUT] ? options[OUTPUT] : "verification",
+                                 .names = options[NAMES],
+                                 .domain = options[DOMAIN],
+                                 .every = options[EVERY],
+                                 .thresholds = options[THRESHOLDS],
+                                 .shown_start = options[CASE],
+                                 .overwrite = arguments->overwrite,
+                                 .variables = options[VARIABLES],
+                                 .areas = options[AREAS],
+                                 .climate = options[CLIMATE],
+                                 .block = options[BLOCK],
+                                 .places = options[PLACES],
+                                 .perturbations = options[PERTURBATIONS]};
+    request.settings = tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count);
+    request.steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4);
+    request.members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10);
+
+    if (are_nowcasters(ctx, &request))
+        return verify_nowcasts(ctx, &request, options);
+    return verify_forecasts(ctx, &request, options);
 }
 
 static void print(FILE *out, const json_t *result)
 {
-    (tl_json_at(result, "sampler") ? tl_contest_table : tl_scores_table)(out, result);
+    bool of_nowcasts = tl_json_at(result, "sampler") != NULL;
+    tl_terminal_print_scores(out, of_nowcasts ? &tl_nowcast_scoring : &tl_forecast_scoring, result);
     fprintf(out, "scores %s, %s\nreport %s\n", tl_json_string(result, "csv", ""),
             tl_json_string(result, "json", ""), tl_json_string(result, "report", ""));
 }
@@ -113,28 +133,35 @@ int main(int argc, char **argv)
         .summary = "Scores forecast models or nowcasters over split.validate, beside persistence, and writes "
                    "a report.",
         .options =
-            {[STEPS] = {"steps", "N", "how many steps of each forecast (4)"},
+            {[STEPS] = {"steps", "N", "forecast so many steps ahead (default 4; not for nowcasters)"},
              [OUTPUT] = {"output", "FOLDER",
-                         "for report.html, scores.csv and scores.json (verification); or NAME.html"},
-             [NAMES] = {"names", "A,B", "of the checkpoints in the results"},
-             [DOMAIN] = {"domain", "NAME", "which of several domains to score"},
-             [EVERY] = {"every", "DURATION", "start only so often, such as 12h"},
-             [VARIABLES] = {"variables", "A,B", "score only these; 10si is the wind's speed"},
+                         "write the report and the scores here, or as NAME.html (default verification)"},
+             [NAMES] = {"names", "A,B", "call the checkpoints by these names in the results"},
+             [DOMAIN] = {"domain", "NAME", "score this domain, if there are several"},
+             [EVERY] = {"every", "DURATION", "start only at multiples of this, such as 12h"},
+             [VARIABLES] = {"variables", "A,B",
+                            "score only these variables; 10si is the wind speed (not for nowcasters)"},
              [THRESHOLDS] = {"thresholds", "LIST",
-                             "of events, in the variable's units: tp=0.001,0.01,2t=273.15; for radar 1,5"},
-             [AREAS] = {"areas", "LIST", "more areas, by north, west, south and east: alps=48/5/43/17"},
-             [CLIMATE] = {"climate", "FIRST,LAST", "the dates of the climatology (all others)"},
-             [BLOCK] = {"block", "DURATION",
-                        "of the starts that are resampled together (2d, or the last lead)"},
-             [CASE] = {"case", "T", "the start that maps and meteograms show (the middle one)"},
-             [PLACES] = {"places", "LIST", "of meteograms: Madrid=40.4,-3.7,Oslo=59.9,10.7"},
-             [MEMBERS] = {"members", "N", "of each checkpoint that is an ensemble (10)"},
+                             "count events from these values on: tp=0.001,0.01,2t=273.15, or for radar 1,5"},
+             [AREAS] = {"areas", "LIST",
+                        "also score these boxes, as name=north/west/south/east (not for nowcasters)"},
+             [CLIMATE] = {"climate", "FIRST,LAST",
+                          "make the climatology of these dates (default all others; not for nowcasters)"},
+             [BLOCK] =
+                 {"block", "DURATION",
+                  "resample starts in blocks this long (default 2d or the last lead; not for nowcasters)"},
+             [CASE] = {"case", "T", "show this start in the report's pictures (default the middle one)"},
+             [PLACES] = {"places", "LIST",
+                         "draw meteograms at these places: Madrid=40.4,-3.7 (not for nowcasters)"},
+             [MEMBERS] = {"members", "N", "run so many members of each ensemble or nowcaster (default 10)"},
              [PERTURBATIONS] = {"perturbations", "DATASET",
-                                "whose members perturb their inputs (the data's own), or none"},
+                                "perturb an ensemble's inputs with this dataset's members, or none (default "
+                                "the data's own)"},
              [SAMPLER] = {"sampler", "NAME",
-                          "of nowcasters: strided, or ancestral with 1000 steps (strided)"},
-             [SAMPLER_STEPS] = {"sampler-steps", "N", "of the strided sampler (25)"},
-             [SEED] = {"seed", "N", "of nowcasters' noise, as in tl-nowcast (1)"}},
+                          "sample nowcasts with strided, or with ancestral in 1000 steps (default strided)"},
+             [SAMPLER_STEPS] = {"sampler-steps", "N",
+                                "give a nowcaster's strided sampler so many steps (default 25)"},
+             [SEED] = {"seed", "N", "seed the noise of a nowcaster's members, as in tl-nowcast (default 1)"}},
         .least_words = 1,
         .has_settings = true,
         .has_ranks = true,

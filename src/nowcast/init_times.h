@@ -2,36 +2,36 @@
 #pragma once
 #include "nowcast/nowcaster.h"
 
-/* The events whose frames may be used, by their first time. */
+/* The events of a nowcaster's radar whose frames may be used, in the order of their first times. */
 typedef struct {
     const tl_nowcaster *nowcaster;
     const tl_event *const *events;
     size_t count;
-} tl_holdings;
+} tl_event_set;
 
-tl_holdings tl_all_holdings(tl_ctx *ctx, const tl_nowcaster *nowcaster);
-tl_holdings tl_held_out_holdings(const tl_nowcaster *nowcaster);
+tl_event_set tl_event_set_all(tl_ctx *ctx, const tl_nowcaster *nowcaster);
+tl_event_set tl_event_set_held_out(const tl_nowcaster *nowcaster);
 
-/* The latest frame of a context. Steps count from it: the context ends with step 0, and leads begin at 1. */
+/* A nowcast starts at the latest frame of its context. Steps count from there, so the context ends with step
+ * 0, and the leads begin with step 1. */
 typedef struct {
-    tl_holdings holdings;
-    size_t event; /* of the holdings */
+    tl_event_set set;
+    size_t event; /* an index into the set */
     int64_t time;
-} tl_origin;
+} tl_init_time;
 
-/* Whether each event is a place of its own, as SEVIR's and the simulation's are, so that no window leaves it.
- */
-bool tl_events_stand_apart(const tl_radar *radar);
-/* As typed, or NULL for the latest frame and for any event. Fails unless the whole context is there. */
-tl_origin tl_choose_origin(tl_ctx *ctx, tl_holdings holdings, const char *date, const char *event);
-/* Whether the holdings have the context and so many leads. */
-bool tl_origin_has(tl_origin origin, int leads);
+/* `date` and `event` are the options as typed, or NULL for the latest frame and for any event. It fails
+ * unless the whole context is there. */
+tl_init_time tl_init_time_choose(tl_ctx *ctx, tl_event_set set, const char *date, const char *event);
+/* Whether the set has the frames of the context, and those of so many leads. */
+bool tl_init_time_has_frames(tl_init_time start, int leads);
 /* [count, rows, columns], from the step `first` on. A frame that is not there is NaN. */
-float *tl_origin_read(tl_ctx *ctx, tl_origin origin, int first, int count);
-/* Different for each origin, and the same in all holdings that have it. */
-uint64_t tl_origin_seed(tl_origin origin, uint64_t seed);
-/* The name of its event where those stand apart, else NULL. */
-const char *tl_origin_event(tl_origin origin);
+float *tl_init_time_read(tl_ctx *ctx, tl_init_time start, int first, int count);
+/* [context, rows, columns] */
+float *tl_init_time_read_context(tl_ctx *ctx, tl_init_time start);
+/* A seed that differs from start to start, and is the same in every set that has the start. */
+uint64_t tl_init_time_seed(tl_init_time start, uint64_t seed);
+/* The name of the start's event if each event is a place of its own, as in SEVIR; otherwise NULL. */
+const char *tl_init_time_event(tl_init_time start);
 
-/* Whether every pixel is masked. */
-bool tl_is_blank(const float *values, size_t count);
+bool tl_is_all_masked(const float *values, size_t count);

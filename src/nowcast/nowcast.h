@@ -4,14 +4,15 @@
 #include "formats/overwrite.h"
 #include "nowcast/nowcaster.h"
 
-/* Texts are as typed, and NULL if they are not given. */
+/* The texts are the options as they were typed, and NULL where they were not given. */
 typedef struct {
     const char *output, *picture, *date, *event, *thresholds;
     int members;
-    tl_sampling sampling;
-    double sigmas; /* above the anticipated intensity, where that sets the target; else NaN */
+    tl_sampling sampling; /* a target that follows from the context is filled in later */
+    /* Unless this is NaN, the target is the anticipated intensity plus so many standard deviations. */
+    double sigmas;
     tl_overwrite *overwrite;
 } tl_nowcast_request;
 
-/* Of a constraint, it fills in the target that the context gives. */
+/* Returns what tl-nowcast --json prints, or NULL after an error. */
 json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request);

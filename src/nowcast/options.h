@@ -1,13 +1,17 @@
-/* options.h: the options that tl-nowcast and tl-verify share. The texts are as typed, or NULL. */
+/* options.h: the options that tl-nowcast and tl-verify share. Their texts are as typed, or NULL if not given.
+ */
 #pragma once
 #include "base/lists.h"
 #include "nowcast/nowcaster.h"
 
-/* Without alignment. `steps` is 0 if it is not given. */
+/* Sampling without guidance. `steps` is 0 if --sampler-steps is not given. */
 tl_sampling tl_choose_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed);
 /* "strided" or "ancestral" */
 const char *tl_sampler_name(const tl_sampling *sampling);
-/* Rising, each once, and in the quantity's units. */
+/* The thresholds are in the quantity's units. They rise, and each stands once. */
 tl_named tl_choose_thresholds(tl_ctx *ctx, tl_echo echo, const char *text);
-/* For people: "rain rate (mm/h)" */
+/* The quantity's name for people, such as "rain rate (mm/h)". */
 const char *tl_echo_title(tl_echo echo);
+/* The JSON fields that say how a nowcaster was sampled, and where: domain, sampler, sampler_steps, seed and
+ * pixel_km. */
+json_t *tl_sampling_json(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling);

@@ -1,24 +1,25 @@
 /* panels.h: one picture of a nowcast, with a row of frames for each of context, truth, members and mean. */
 #pragma once
 #include "nowcast/init_times.h"
+#include "plot/picture.h"
 
-enum { TL_MOST_STRIPS = 32 };
+enum { TL_MOST_PANEL_ROWS = 32 };
 
 typedef struct {
     const char *name;
     const float *frames; /* [lead, rows, columns] */
-} tl_strip;
+} tl_panel_row;
 
 typedef struct {
-    tl_origin origin;
-    const char *remark; /* under the title */
-    const float *context;
+    tl_init_time start;
+    const char *remark;   /* a line under the title */
+    const float *context; /* [context, rows, columns] */
     int leads;
-    tl_strip strips[TL_MOST_STRIPS];
-    int n_strips;
+    tl_panel_row rows[TL_MOST_PANEL_ROWS]; /* those below the context */
+    int n_rows;
 } tl_panels;
 
-/* Unless all of it is masked. The frames are not copied. */
-void tl_panels_add(tl_panels *sheet, const char *name, const float *frames);
-/* As PNG. A masked border is cut off. */
-void tl_panels_write(tl_ctx *ctx, FILE *out, const tl_panels *sheet);
+/* Adds a row, unless all of it is masked. The frames are not copied. */
+void tl_panels_add(tl_panels *panels, const char *name, const float *frames);
+/* A border that is masked throughout the context is cut off. */
+tl_picture tl_panels_draw(tl_ctx *ctx, const tl_panels *panels);

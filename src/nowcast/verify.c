@@ -1,149 +1,312 @@
 #include "nowcast/verify.h"
 
 #include "base/text.h"
-#include "base/threads.h"
 #include "nowcast/options.h"
+#include "nowcast/panels.h"
+#include "nowcast/verify_starts.h"
 #include "parallel/comm.h"
+#include "plot/chart.h"
 #include "recipe/input_files.h"
+#include "verify/progress.h"
+#include "verify/results.h"
+
+static const tl_metric metrics[] = {TL_METRIC_CRPS,
+                                    TL_METRIC_FAIR_CRPS,
+                                    TL_METRIC_PLAIN_CRPS,
+                                    TL_METRIC_BIAS,
+                                    TL_METRIC_SIGNED_BIAS,
+                                    TL_METRIC_MSE,
+                                    TL_METRIC_MSE_OF_MEAN,
+                                    TL_METRIC_MAE,
+                                    TL_METRIC_MAE_OF_MEMBERS,
+                                    TL_METRIC_MAE_OF_MEAN,
+                                    TL_METRIC_FREQUENCY,
+                                    TL_METRIC_CSI_1,
+                                    TL_METRIC_CSI_1_OF_MEAN,
+                                    TL_METRIC_CSI_4,
+                                    TL_METRIC_CSI_4_OF_MEAN,
+                                    TL_METRIC_CSI_16,
+                                    TL_METRIC_CSI_16_OF_MEAN,
+                                    TL_METRIC_FSS_1,
+                                    TL_METRIC_FSS_1_OF_MEMBERS,
+                                    TL_METRIC_FSS_1_OF_MEAN,
+                                    TL_METRIC_FSS_3,
+                                    TL_METRIC_FSS_3_OF_MEMBERS,
+                                    TL_METRIC_FSS_3_OF_MEAN,
+                                    TL_METRIC_FSS_9,
+                                    TL_METRIC_FSS_9_OF_MEMBERS,
+                                    TL_METRIC_FSS_9_OF_MEAN,
+                                    TL_METRIC_FSS_27,
+                                    TL_METRIC_FSS_27_OF_MEMBERS,
+                                    TL_METRIC_FSS_27_OF_MEAN,
+                                    TL_NO_METRIC};
+
+static const char *const csv_keys[] = {"model", "against", "lead_minutes", "threshold", NULL};
+
+static const tl_metric table_columns[] = {
+    TL_METRIC_CRPS,  TL_METRIC_MSE,    TL_METRIC_MAE_OF_MEMBERS,   TL_METRIC_CSI_1,
+    TL_METRIC_CSI_4, TL_METRIC_CSI_16, TL_METRIC_FSS_9_OF_MEMBERS, TL_NO_METRIC};
+
+static const tl_curve value_curves[] = {{TL_METRIC_CRPS, .mark = 0},
+                                        {TL_METRIC_PLAIN_CRPS, .mark = 0},
+                                        {TL_METRIC_MSE, .mark = 0},
+                                        {TL_METRIC_MAE_OF_MEMBERS, .mark = 0},
+                                        {.metric = TL_NO_METRIC}};
+
+static const tl_curve event_curves[] = {{TL_METRIC_CSI_1, .mark = 0},
+                                        {TL_METRIC_CSI_4, .mark = 0},
+                                        {TL_METRIC_CSI_16, .mark = 0},
+                                        {TL_METRIC_FSS_3_OF_MEMBERS, .mark = 0},
+                                        {TL_METRIC_FSS_9_OF_MEMBERS, .mark = 0},
+                                        {TL_METRIC_FSS_27_OF_MEMBERS, .mark = 0},
+                                        {.metric = TL_NO_METRIC}};
+
+const tl_scoring tl_nowcast_scoring = {
+    .metrics = metrics,
+    .lists_every_metric = true,
+    .summarises = true,
+    .lead_unit = {.key = "lead_minutes", .name = "minutes", .symbol = "min", .seconds = 60},
+    .truth_name = "radar",
+    .csv_keys = csv_keys,
+    .table_columns = table_columns,
+    .value_curves = value_curves,
+    .event_curves = event_curves,
+};
 
 enum { SHOWN_MEMBERS = 2 };
 
-/* Scores one start after another. */
 typedef struct {
-    const tl_contest *contest;
-    size_t pixels, size;   /* of a frame, and of all leads */
-    float *members, *mean; /* [member, lead, pixel] and [lead, pixel] */
-    const float *truth;    /* [lead, pixel], masked wherever the latest frame is too */
-    int block, system;
-    const float *latest; /* which is persistence */
-} judge;
+    tl_accumulator accumulator;
+    tl_verify_starts shared;
+    tl_sampling sampling;
+    size_t pixels; /* of a frame */
+    int members;
+    size_t shown_start;
+    tl_panels panels; /* of the start that the report shows */
+
+    /* These are of the start that is being scored. */
+    size_t start;
+    const float *latest; /* [pixel]: the last frame of the context, which is the forecast of persistence */
+    const float *truth;  /* [lead, pixel], masked also where the latest frame is */
+    float *ensemble;     /* [lead, member, pixel] */
+    float *mean;         /* [lead, pixel] */
+} verification;
+
+/* The member's frame in the ensemble. `lead` counts from 0. */
+static float *frame_of(const verification *v, int lead, int member)
+{
+    return v->ensemble + ((size_t)lead * (size_t)v->members + (size_t)member) * v->pixels;
+}
 
 static void take_member(tl_ctx *ctx, int member, const float *frames, void *payload)
 {
-    const judge *j = payload;
-    bool finite = true;
-    for (size_t i = 0; i < j->size; i++)
-        finite &= isfinite(frames[i]) || isnan(j->truth[i]);
-    tl_check(ctx, finite, "member %d is not finite; have the weights diverged?", member);
-    memcpy(j->members + (size_t)member * j->size, frames, j->size * sizeof *frames);
+    const verification *v = payload;
+    bool is_finite = true;
+    for (size_t i = 0; i < (size_t)v->accumulator.leads * v->pixels; i++)
+        is_finite &= isfinite(frames[i]) || isnan(v->truth[i]);
+    tl_check(ctx, is_finite, "member %d is not finite; have the weights diverged?", member);
+
+    for (int lead = 0; lead < v->accumulator.leads; lead++)
+        memcpy(frame_of(v, lead, member), frames + (size_t)lead * v->pixels, v->pixels * sizeof *frames);
 }
 
-static void score_leads(void *payload, int64_t begin, int64_t end)
+/* Fills the ensemble with the members that tl-nowcast would make. */
+static void sample(tl_ctx *ctx, verification *v, int model)
 {
-    const judge *j = payload;
-    const tl_contest *contest = j->contest;
-    const tl_nowcast_domain *coverage = &contest->nowcasters[0]->coverage;
-    for (int64_t lead = begin; lead < end; lead++) {
-        size_t at = (size_t)lead * j->pixels;
-        tl_frame_case c = {coverage->rows, coverage->columns, 1, j->latest, 0, j->latest, j->truth + at};
-        if (j->system < contest->count) {
-            c = (tl_frame_case){c.rows,  c.columns,    contest->members, j->members + at,
-                                j->size, j->mean + at, c.truth};
-            for (size_t i = at; i < at + j->pixels; i++) {
-                double sum = 0;
-                for (size_t m = 0; m < (size_t)c.members; m++)
-                    sum += j->members[m * j->size + i];
-                j->mean[i] = (float)(sum / c.members);
-            }
-        }
-        tl_skill_add(&c, &contest->thresholds, tl_contest_sums(contest, j->block, j->system, (int)lead + 1));
-    }
-}
-
-static void sample(tl_ctx *ctx, judge *j, tl_origin origin)
-{
-    const tl_nowcaster *nowcaster = origin.holdings.nowcaster;
+    const tl_nowcaster *nowcaster = v->shared.nowcasters[model];
+    tl_init_time start = tl_verify_starts_get(&v->shared, v->start, model);
     tl_scope scope = tl_scope_labelled(ctx, nowcaster->path);
-    const float *context = tl_origin_read(ctx, origin, 1 - nowcaster->context, nowcaster->context),
-                *latest = context + (size_t)(nowcaster->context - 1) * j->pixels;
-    tl_check(ctx, memcmp((const char *)latest, (const char *)j->latest, j->pixels * sizeof *latest) == 0,
+
+    const float *context = tl_init_time_read_context(ctx, start);
+    const float *latest = context + (size_t)(nowcaster->context - 1) * v->pixels;
+    /* Bytes are compared, so that masked pixels are equal too. */
+    tl_check(ctx, memcmp((const char *)latest, (const char *)v->latest, v->pixels * sizeof *latest) == 0,
              "it reads the data otherwise than %s does; give both the same settings of domains.%s",
-             j->contest->nowcasters[0]->path, nowcaster->coverage.name);
-    tl_sampling sampling = j->contest->sampling;
-    sampling.seed = tl_origin_seed(origin, sampling.seed);
-    tl_nowcast_members(ctx, nowcaster, &sampling, context, 0, j->contest->members, take_member, j);
+             v->shared.nowcasters[0]->path, nowcaster->coverage.name);
+
+    tl_sampling sampling = v->sampling;
+    sampling.seed = tl_init_time_seed(start, sampling.seed);
+    tl_nowcast_members(ctx, nowcaster, &sampling, context, 0, v->members, take_member, v);
     tl_scope_close(ctx, scope);
 }
 
-static void show(tl_ctx *ctx, const judge *j, tl_panels *sheet, const char *what, const float *frames)
+/* values: [member, pixel]. `lead` counts from 0. It leaves the members' mean in v->mean. */
+static void score_frame(tl_ctx *ctx, const verification *v, int system, int lead, const float *values)
 {
-    tl_panels_add(sheet, tl_format(ctx, "%s: %s", j->contest->systems[j->system].name, what),
-                  memcpy(TL_NEW(ctx, float, j->size), frames, j->size * sizeof *frames));
+    size_t offset = (size_t)lead * v->pixels;
+    tl_case c = {.points = v->pixels,
+                 .members = v->accumulator.systems.items[system].members,
+                 .values = values,
+                 .truth = v->truth + offset};
+
+    tl_scope scope = tl_scope_open(ctx);
+    tl_accumulator_add(ctx, &v->accumulator,
+                       (tl_case_id){.system = system, .start = v->start, .lead = lead + 1}, &c);
+    memcpy(v->mean + offset, c.mean, v->pixels * sizeof *v->mean);
+    tl_scope_close(ctx, scope);
 }
 
-/* `sheet` is NULL but for the example. */
-static void score_start(tl_ctx *ctx, judge *j, size_t start, tl_panels *sheet)
+/* Adds copies of the first members, and of the mean, to the panels. */
+static void show_model(tl_ctx *ctx, verification *v, int model)
 {
-    const tl_contest *contest = j->contest;
-    const tl_origin *origins = contest->origins + start * (size_t)contest->count;
-    float *truth = tl_origin_read(ctx, *origins, 1, contest->leads);
-    j->latest = tl_origin_read(ctx, *origins, 0, 1);
-    j->truth = truth;
-    j->block = contest->block_of[start];
-    for (size_t i = 0; i < j->size; i++)
-        truth[i] = isnan(j->latest[i % j->pixels]) ? NAN : truth[i];
-    if (sheet)
-        tl_panels_add(sheet, "truth", truth);
-    if (tl_is_blank(truth, j->size))
+    const char *name = v->accumulator.systems.items[model].name;
+    size_t size = (size_t)v->accumulator.leads * v->pixels;
+    for (int m = 0; m < TL_MIN(v->members, SHOWN_MEMBERS); m++) {
+        float *frames = TL_NEW(ctx, float, size);
+        for (int lead = 0; lead < v->accumulator.leads; lead++)
+            memcpy(frames + (size_t)lead * v->pixels, frame_of(v, lead, m), v->pixels * sizeof *frames);
+        tl_panels_add(&v->panels, tl_format(ctx, "%s: member %d", name, m), frames);
+    }
+
+    if (v->members > 1) {
+        float *mean = TL_NEW(ctx, float, size);
+        memcpy(mean, v->mean, size * sizeof *mean);
+        tl_panels_add(&v->panels, tl_format(ctx, "%s: mean", name), mean);
+    }
+}
+
+static void score_start(tl_ctx *ctx, verification *v)
+{
+    int leads = v->accumulator.leads;
+    size_t size = (size_t)leads * v->pixels;
+    bool is_shown = v->start == v->shown_start;
+
+    tl_init_time start = tl_verify_starts_get(&v->shared, v->start, 0);
+    float *truth = tl_init_time_read(ctx, start, 1, leads);
+    v->latest = tl_init_time_read(ctx, start, 0, 1);
+    for (size_t i = 0; i < size; i++)
+        if (isnan(v->latest[i % v->pixels]))
+            truth[i] = NAN;
+    v->truth = truth;
+    if (tl_is_all_masked(truth, size))
         return;
-    for (j->system = 0; tl_ok(ctx) && j->system <= contest->count; j->system++) {
-        if (j->system < contest->count)
-            sample(ctx, j, origins[j->system]);
-        tl_parallel_for(ctx, contest->leads, 1, score_leads, j);
-        if (!sheet || j->system == contest->count)
-            continue;
-        for (int m = 0; m < TL_MIN(contest->members, SHOWN_MEMBERS); m++)
-            show(ctx, j, sheet, tl_format(ctx, "member %d", m), j->members + (size_t)m * j->size);
-        if (contest->members > 1)
-            show(ctx, j, sheet, "mean", j->mean);
+    if (is_shown)
+        tl_panels_add(&v->panels, "truth", truth);
+
+    for (int model = 0; tl_ok(ctx) && model < v->shared.count; model++) {
+        sample(ctx, v, model);
+        for (int lead = 0; tl_ok(ctx) && lead < leads; lead++)
+            score_frame(ctx, v, model, lead, frame_of(v, lead, 0));
+        if (is_shown)
+            show_model(ctx, v, model);
     }
+
+    int persistence = tl_systems_baseline(&v->accumulator.systems, TL_PERSISTENCE);
+    for (int lead = 0; tl_ok(ctx) && lead < leads; lead++)
+        score_frame(ctx, v, persistence, lead, v->latest);
 }
 
-/* The ranks take turns, in such a way that rank 0 has the example. */
-static void score_starts(tl_ctx *ctx, const tl_contest *contest, tl_panels *sheet)
+/* The ranks take turns, in such a way that rank 0 has the start that is shown. */
+static void score_starts(tl_ctx *ctx, verification *v)
 {
-    size_t pixels = tl_pixels(contest->nowcasters[0]), size = (size_t)contest->leads * pixels,
-           ranks = (size_t)tl_comm_own().size;
-    judge j = {contest, pixels, size, TL_NEW(ctx, float, (size_t)contest->members * size),
-               .mean = TL_NEW(ctx, float, size)};
-    double began = tl_clock(), noted = began;
-    for (size_t s = (contest->example + (size_t)tl_comm_own().rank) % ranks;
-         tl_ok(ctx) && s < contest->n_starts; s += ranks) {
+    size_t n_starts = v->accumulator.n_starts, size = (size_t)v->accumulator.leads * v->pixels;
+    v->ensemble = TL_NEW(ctx, float, (size_t)v->members * size);
+    v->mean = TL_NEW(ctx, float, size);
+
+    size_t ranks = (size_t)tl_comm_own().size;
+    size_t first = (v->shown_start + (size_t)tl_comm_own().rank) % ranks;
+    tl_start_progress progress = tl_start_progress_begin("", n_starts);
+    for (v->start = first; tl_ok(ctx) && v->start < n_starts; v->start += ranks) {
         tl_scope scope = tl_scope_open(ctx);
-        score_start(ctx, &j, s, s == contest->example ? sheet : NULL);
-        (s == contest->example ? tl_scope_merge : tl_scope_close)(ctx, scope);
-        if (s + ranks < contest->n_starts && tl_clock() < noted + 10)
-            continue;
-        noted = tl_clock();
-        tl_note(ctx, "verified    %zu/%zu starts in %s", TL_MIN(s + ranks, contest->n_starts),
-                contest->n_starts, tl_duration_label(noted - began).text);
+        score_start(ctx, v);
+        /* The panels keep the frames of the start that is shown. */
+        if (v->start == v->shown_start)
+            tl_scope_merge(ctx, scope);
+        else
+            tl_scope_close(ctx, scope);
+        tl_start_progress_note(ctx, &progress, TL_MIN(v->start + ranks, n_starts));
     }
-    tl_comm_sum(ctx, contest->sums,
-                (size_t)(tl_contest_sums(contest, contest->blocks, 0, 1) - contest->sums));
+    tl_comm_sum(ctx, v->accumulator.sums, v->accumulator.n_sums);
 }
 
-json_t *tl_verify_nowcasters(tl_ctx *ctx, const tl_verification *request, tl_sampling sampling)
+static json_t *cases_json(tl_ctx *ctx, const verification *v)
 {
-    const tl_contest *contest = tl_contest_new(ctx, request, sampling);
-    if (!contest)
+    json_t *cases = json_array();
+    for (size_t s = 0; s < v->accumulator.n_starts; s++) {
+        tl_init_time start = tl_verify_starts_get(&v->shared, s, 0);
+        json_t *row =
+            json_pack("{ss ss*}", "date", tl_date_label(start.time).text, "event", tl_init_time_event(start));
+        tl_check(ctx, row, "the name of an event is not valid UTF-8");
+        json_array_append_new(cases, row);
+    }
+    return cases;
+}
+
+/* The fields of the JSON that only nowcasts have. */
+static json_t *own_fields(tl_ctx *ctx, const verification *v)
+{
+    const tl_accumulator *accumulator = &v->accumulator;
+    const tl_cell overall = {.lead = TL_ALL_LEADS, .threshold = TL_NO_THRESHOLD};
+    int persistence = tl_systems_baseline(&accumulator->systems, TL_PERSISTENCE);
+    double crps = tl_accumulator_score(accumulator, 0, overall, TL_METRIC_CRPS);
+    double plain_crps = tl_accumulator_score(accumulator, 0, overall, TL_METRIC_PLAIN_CRPS);
+    double persistence_crps = tl_accumulator_score(accumulator, persistence, overall, TL_METRIC_CRPS);
+
+    json_t *fields = tl_sampling_json(ctx, v->shared.nowcasters[0], &v->sampling);
+    json_object_set_new(fields, "variable", json_string(accumulator->quantities.items->name));
+    json_object_set_new(fields, "cases", cases_json(ctx, v));
+    json_object_set_new(fields, "crps", tl_json_real(crps));
+    json_object_set_new(fields, "plain_crps", tl_json_real(plain_crps));
+    json_object_set_new(fields, "persistence_crps", tl_json_real(persistence_crps));
+    tl_check(ctx, !isnan(crps), "every pixel of every start is masked; give other dates");
+    return fields;
+}
+
+static void write_panels(tl_ctx *ctx, FILE *out, const void *payload)
+{
+    const tl_panels *panels = payload;
+    fprintf(out,
+            "<img style=\"max-width:100%%\" alt=\"Context, truth, members and mean from %s\" src=\"%s\">\n",
+            tl_date_label(panels->start.time).text, tl_picture_data_url(ctx, tl_panels_draw(ctx, panels)));
+}
+
+static tl_report_content report_content(tl_ctx *ctx, const verification *v)
+{
+    const tl_nowcast_domain *domain = &v->shared.nowcasters[0]->coverage;
+    double km = domain->radar->pixel_km * domain->pooling;
+    const char *truth =
+        tl_format(ctx, "the %s of <code>%s</code> (%d × %d pixels%s)", tl_echo_title(domain->radar->echo),
+                  tl_html(ctx, tl_path_name(ctx, domain->radar->path)), domain->rows, domain->columns,
+                  isfinite(km) ? tl_format(ctx, " of %.3g km", km) : "");
+    return (tl_report_content){.forecasts = "nowcasts",
+                               .truth = truth,
+                               .methods = "Persistence keeps the latest frame. Masked pixels count nowhere. "
+                                          "The MSE, MAE, CSI and FSS are those "
+                                          "of single members, unless a row or a curve is that of their mean.",
+                               .sections = {{.id = "case", .title = "One case", .write = write_panels}},
+                               .curves_title = "Curves",
+                               .payload = &v->panels};
+}
+
+json_t *tl_verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, tl_sampling sampling)
+{
+    verification v = {
+        .accumulator.scoring = &tl_nowcast_scoring, .sampling = sampling, .members = request->members};
+    tl_accumulator *accumulator = &v.accumulator;
+    v.shared = tl_verify_starts_open(ctx, request, accumulator);
+    if (!tl_ok(ctx))
         return NULL;
-    tl_comm_compare(ctx, contest->block_of, contest->n_starts * sizeof *contest->block_of, "starts");
-    tl_draft *drafts[TL_RESULTS] = {0};
-    for (int c = 0; c < contest->count; c++)
-        tl_recipe_protect_inputs(ctx, request->overwrite, contest->nowcasters[c]->recipe);
-    if (tl_comm_is_root())
-        tl_open_results(ctx, request->output, request->overwrite, drafts);
-    tl_origin example = contest->origins[contest->example * (size_t)contest->count];
-    int context = contest->nowcasters[0]->context;
-    tl_panels sheet = {example,
-                       tl_format(ctx, "%s sampler with %d steps", tl_sampler_name(&sampling), sampling.steps),
-                       tl_origin_read(ctx, example, 1 - context, context), .leads = contest->leads};
-    score_starts(ctx, contest, &sheet);
-    json_t *scores = tl_ok(ctx) && drafts[TL_REPORT] ? tl_contest_json(ctx, contest) : NULL;
-    if (!scores)
+    v.pixels = tl_pixels(v.shared.nowcasters[0]);
+    v.shown_start = tl_request_shown_start(ctx, request, accumulator->starts, accumulator->n_starts);
+    tl_accumulator_begin(ctx, accumulator);
+    if (!tl_ok(ctx))
         return NULL;
-    tl_contest_csv(drafts[TL_CSV]->stream, scores);
-    tl_contest_report(ctx, drafts[TL_REPORT]->stream, contest, scores, &sheet);
-    tl_publish_results(ctx, drafts, scores);
-    return tl_ok(ctx) ? scores : NULL;
+    tl_comm_compare(ctx, accumulator->blocks.of_start, accumulator->n_starts * sizeof(int), "starts");
+
+    for (int c = 0; c < request->count; c++)
+        tl_recipe_protect_inputs(ctx, request->overwrite, v.shared.nowcasters[c]->recipe);
+    tl_results results = tl_results_open(ctx, request);
+
+    tl_init_time shown = tl_verify_starts_get(&v.shared, v.shown_start, 0);
+    v.panels = (tl_panels){
+        .start = shown,
+        .remark = tl_format(ctx, "%s sampler with %d steps", tl_sampler_name(&sampling), sampling.steps),
+        .context = tl_init_time_read_context(ctx, shown),
+        .leads = accumulator->leads};
+    score_starts(ctx, &v);
+    if (!tl_ok(ctx) || !results.report)
+        return NULL;
+
+    tl_report_content content = report_content(ctx, &v);
+    return tl_results_write(ctx, results, accumulator, own_fields(ctx, &v), &content);
 }

@@ -1,26 +1,22 @@
-/* map.h: fields as pictures within a page. */
+/* map.h: a field as a coloured map within a page. */
 #pragma once
-#include "dataset/cutout.h"
+#include "plot/map_view.h"
 
-/* A region, seen from above its middle with north up; else the globe. */
-typedef struct {
-    int width, height;
-    int32_t *point;     /* [pixel], or -1 */
-    uint8_t *ink;       /* [pixel]: how dark coasts and the graticule make it */
-    const char *labels; /* SVG */
-} tl_map_view;
-
-/* `land` is a land-sea mask, or NULL. */
-tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_cutout *grid, const float *land);
-
+/* The palettes are for any values, for values on both sides of zero, and for amounts from zero up. */
 typedef enum { TL_PLAIN_COLOURS, TL_SIGNED_COLOURS, TL_AMOUNT_COLOURS } tl_palette;
 
 typedef struct {
     tl_palette palette;
-    double low, high;
-} tl_colours;
+    double low, high; /* the values of its first and its last colour */
+} tl_map_colours;
 
-/* Widens the range to nearly all of the field that is in view. Start with low above high. */
-void tl_colours_cover(tl_ctx *ctx, tl_colours *colours, const tl_map_view *view, const float *field);
-void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field, tl_colours colours,
+/* Its range is empty. */
+tl_map_colours tl_map_colours_new(tl_palette palette);
+/* Widens the range to hold the field where it is in view, but for its lowest and highest half per cent. */
+void tl_map_colours_cover(tl_ctx *ctx, tl_map_colours *colours, const tl_map_view *view, const float *field);
+
+/* The rules that a page with maps needs in its style sheet, after those of the charts. */
+extern const char tl_map_css[];
+/* Writes a figure with a colour bar, or nothing if the range of the colours is empty. */
+void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field, tl_map_colours colours,
                   const char *title);

@@ -1,13 +1,15 @@
 /* area.h: the points over which a score is taken. */
 #pragma once
-#include "dataset/cutout.h"
+#include "base/ctx.h"
 
 typedef struct {
     const char *name;
-    const int32_t *index;
+    const int32_t *index; /* [count]: the area's points among those of a case */
     size_t count;
-    const double *weights; /* [point of the grid] */
-    size_t rows, columns;  /* unless these are 0, it is the grid's first points, in so many rows */
+    const double *weights; /* [point of a case] */
+    /* If the area is a rectangle, it is the first rows * columns points of a case, row by row. Otherwise both
+     * are 0, and the area has no scores of neighbourhoods. */
+    size_t rows, columns;
 } tl_area;
 
 typedef struct {
@@ -15,6 +17,5 @@ typedef struct {
     int count;
 } tl_areas;
 
-/* The region under its name and "outside"; or "global" and three zones. Then the `boxes`, as typed, or NULL.
- */
-tl_areas tl_areas_new(tl_ctx *ctx, const tl_cutout *grid, const char *region, const char *boxes);
+/* All points of an image, with equal weights. */
+tl_area tl_area_of_image(tl_ctx *ctx, const char *name, size_t rows, size_t columns);

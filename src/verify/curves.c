@@ -1,142 +1,151 @@
-/* Declared in report.h. */
-#include "verify/report.h"
+#include "verify/curves.h"
 
+#include "verify/figures.h"
+
+/* [lead] */
 static double *over_leads(tl_ctx *ctx, const tl_accumulator *accumulator, int system, tl_cell cell,
                           tl_metric metric)
 {
-    double *y = TL_NEW(ctx, double, (size_t)accumulator->starts.steps);
-    for (cell.lead = 1; cell.lead <= accumulator->starts.steps; cell.lead++)
-        y[cell.lead - 1] = tl_score(accumulator, system, cell, metric);
+    double *y = TL_NEW(ctx, double, (size_t)accumulator->leads);
+    for (cell.lead = 1; cell.lead <= accumulator->leads; cell.lead++)
+        y[cell.lead - 1] = tl_accumulator_score(accumulator, system, cell, metric);
     return y;
 }
 
-static void write_metric(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell,
-                         tl_metric metric, double mark)
+static void write_curve(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell,
+                        tl_curve curve)
 {
-    if (!tl_applies(accumulator, cell, metric))
-        return;
-    tl_chart chart = tl_lead_chart(ctx, accumulator, tl_metric_names[metric].title, mark);
-    for (int s = 0; s < accumulator->n_checkpoints + (metric == TL_TINY ? 0 : TL_BASELINES); s++)
-        tl_chart_add(&chart, tl_series_of(accumulator, s, over_leads(ctx, accumulator, s, cell, metric)));
-    if (metric == TL_TINY)
-        tl_chart_add(&chart, (tl_series){"analysis", "#111", TL_LINE,
-                                         over_leads(ctx, accumulator, 0, cell, TL_TINY_OBSERVED)});
-    chart.legend = metric == TL_TINY;
-    tl_chart_write(ctx, out, &chart);
-}
+    const tl_metric_row *row = &tl_metrics[curve.metric];
+    const tl_systems *systems = &accumulator->systems;
+    tl_chart chart = tl_figures_lead_chart(ctx, accumulator, row->title, curve.mark);
 
-static void write_difference(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell)
-{
-    int against = accumulator->n_checkpoints > 1 ? 0 : 1 + TL_PERSISTENCE;
-    tl_metric metric = tl_headline(accumulator);
-    tl_chart chart = tl_lead_chart(
-        ctx, accumulator,
-        tl_format(ctx, "%s minus %s", tl_metric_names[metric].title, accumulator->systems[against].name), 0);
-    chart.x_title = "lead, hours; bars are 95% intervals";
-    for (int s = against == 0; s < accumulator->n_checkpoints; s++) {
-        double *middle = TL_NEW(ctx, double, (size_t)chart.count),
-               *ends = TL_NEW(ctx, double, 2 * (size_t)chart.count);
-        for (size_t i = 0; i < (size_t)chart.count; i++) {
-            cell.lead = (int)i + 1;
-            tl_gap gap = tl_gap_of(accumulator, s, against, cell, metric);
-            middle[i] = gap.difference;
-            ends[2 * i] = gap.difference - gap.half;
-            ends[2 * i + 1] = gap.difference + gap.half;
+    /* A property of the forecasts is shown beside that of the truth, in place of the baselines. */
+    bool shows_truth = row->observed != TL_NO_METRIC;
+    int shown = shows_truth ? systems->n_models : systems->count;
+    for (int s = 0; s < shown; s++) {
+        const double *scores = over_leads(ctx, accumulator, s, cell, curve.metric);
+        tl_chart_add(&chart, tl_figures_system(accumulator, s, scores));
+        if (row->of_mean != TL_NO_METRIC && systems->items[s].members > 1) {
+            const double *of_mean = over_leads(ctx, accumulator, s, cell, row->of_mean);
+            tl_chart_add(&chart, tl_figures_mean(ctx, accumulator, s, of_mean));
         }
-        tl_chart_add(&chart, (tl_series){NULL, tl_series_of(accumulator, s, NULL).colour, TL_BAND, ends});
-        tl_chart_add(&chart, tl_series_of(accumulator, s, middle));
+    }
+    if (shows_truth) {
+        tl_chart_add(&chart,
+                     tl_figures_truth(accumulator, over_leads(ctx, accumulator, 0, cell, row->observed)));
+        chart.legend = true;
     }
     tl_chart_write(ctx, out, &chart);
 }
 
-static void write_ranks(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, int system, tl_cell cell)
+static void write_curves(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell,
+                         const tl_curve *list)
 {
-    int count = accumulator->systems[system].members + 1;
-    double *ranks = TL_NEW(ctx, double, (size_t)count);
-    for (int r = 0; r < count; r++)
-        ranks[r] = r;
-    tl_chart chart = {tl_format(ctx, "Rank histogram of %s, +%g h", accumulator->systems[system].name,
-                                tl_lead_hours(accumulator, cell.lead)),
-                      "members below the analysis", ranks, count, .mark = 1.0 / count};
-    tl_chart_add(&chart, (tl_series){NULL, tl_series_of(accumulator, system, NULL).colour, TL_BARS,
-                                     tl_rank_shares(ctx, accumulator, system, cell)});
-    tl_chart_write(ctx, out, &chart);
+    for (const tl_curve *curve = list; curve->metric != TL_NO_METRIC; curve++)
+        if (tl_accumulator_has(accumulator, cell, curve->metric))
+            write_curve(ctx, out, accumulator, cell, *curve);
 }
 
-static void write_spectrum(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
-                           const tl_spectra *spectra, int which, int quantity)
+/* The headline score of each model minus that of the first; or of a single model minus persistence. */
+static void write_difference(tl_ctx *ctx, FILE *out, const tl_curves *curves, tl_cell cell)
 {
-    tl_chart chart = {tl_format(ctx, "%s at +%g h",
-                                spectra->meter.rows ? "Variance spectrum" : "Zonal spectrum, 30° to 60°,",
-                                tl_lead_hours(accumulator, accumulator->spectrum_leads[which])),
-                      "wavelength, km",
-                      spectra->meter.wavelengths,
-                      spectra->meter.bins,
-                      .logarithmic = true,
-                      .legend = true,
-                      .mark = NAN};
-    for (int s = 0; s < accumulator->n_checkpoints; s++) {
-        if (chart.n_series == 0)
-            tl_chart_add(&chart, (tl_series){"analysis", "#111", TL_LINE,
-                                             tl_mean_power(ctx, accumulator, spectra, s, which, quantity,
-                                                           TL_OF_TRUTH)});
-        tl_series own = tl_series_of(
-            accumulator, s, tl_mean_power(ctx, accumulator, spectra, s, which, quantity, TL_OF_MEMBERS));
-        tl_chart_add(&chart, own);
-        tl_chart_add(&chart,
-                     (tl_series){"its mean", own.colour, TL_DASHES,
-                                 tl_mean_power(ctx, accumulator, spectra, s, which, quantity, TL_OF_MEAN)});
+    const tl_accumulator *accumulator = curves->accumulator;
+    const tl_systems *systems = &accumulator->systems;
+    int against = systems->n_models > 1 ? 0 : tl_systems_baseline(systems, TL_PERSISTENCE);
+    tl_metric metric = tl_figures_headline(accumulator);
+    const char *title = tl_format(ctx, "%s minus %s", tl_metrics[metric].title, systems->items[against].name);
+    tl_chart chart = tl_figures_lead_chart(ctx, accumulator, title, 0);
+    chart.x_title = tl_format(ctx, "%s; bars are 95%% intervals", chart.x_title);
+
+    size_t leads = (size_t)accumulator->leads;
+    for (int s = 0; s < systems->n_models; s++) {
+        if (s == against)
+            continue;
+
+        double *values = TL_NEW(ctx, double, leads), *intervals = TL_NEW(ctx, double, 2 * leads);
+        for (size_t i = 0; i < leads; i++) {
+            cell.lead = (int)i + 1;
+            tl_difference difference = tl_differences_get(curves->differences, s, against, cell, metric);
+            values[i] = difference.value;
+            intervals[2 * i] = difference.value - difference.half_interval;
+            intervals[2 * i + 1] = difference.value + difference.half_interval;
+        }
+
+        tl_series line = tl_figures_system(accumulator, s, values);
+        tl_chart_add(&chart, (tl_series){.colour = line.colour, .style = TL_BAND, .y = intervals});
+        tl_chart_add(&chart, line);
     }
     tl_chart_write(ctx, out, &chart);
 }
 
 static void write_events(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell)
 {
-    double frequency = tl_score(accumulator, accumulator->n_checkpoints + TL_PERSISTENCE, cell, TL_FREQUENCY);
-    fprintf(out, "<h4>%s: at least %g, which %.2g%% of the analysis reaches</h4><div class=\"row\">",
+    int persistence = tl_systems_baseline(&accumulator->systems, TL_PERSISTENCE);
+    tl_cell overall = cell;
+    overall.lead = TL_ALL_LEADS;
+    double frequency = tl_accumulator_score(accumulator, persistence, overall, TL_METRIC_FREQUENCY);
+
+    fprintf(out, "<h4>%s: at least %g, which %.2g%% of the %s reaches</h4><div class=\"row\">",
             tl_html(ctx, accumulator->areas.items[cell.area].name),
-            accumulator->truth->quantities.items[cell.quantity].thresholds[cell.threshold],
-            isnan(frequency) ? 0 : 100 * frequency);
-    if (frequency > 0) {
-        write_metric(ctx, out, accumulator, cell, TL_ETS, 0);
-        write_metric(ctx, out, accumulator, cell, TL_FREQUENCY_BIAS, 1);
-        write_metric(ctx, out, accumulator, cell, TL_BRIER_SCORE, NAN);
-        write_metric(ctx, out, accumulator, cell, TL_FSS_3, NAN);
-        write_metric(ctx, out, accumulator, cell, TL_FSS_9, NAN);
-    }
+            accumulator->quantities.items[cell.quantity].thresholds[cell.threshold],
+            isnan(frequency) ? 0 : 100 * frequency, accumulator->scoring->truth_name);
+    if (frequency > 0)
+        write_curves(ctx, out, accumulator, cell, accumulator->scoring->event_curves);
     fputs("</div>\n", out);
 }
 
-static void write_area(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, tl_cell cell)
+/* Only the first area has charts of events. */
+static void write_area(tl_ctx *ctx, FILE *out, const tl_curves *curves, int area, int quantity)
 {
-    static const struct {
-        tl_metric metric;
-        double mark;
-    } shown[] = {{TL_RMSE, NAN},       {TL_BIAS, 0}, {TL_ACC, NAN},        {TL_FAIR_CRPS, NAN},
-                 {TL_SPREAD_RATIO, 1}, {TL_TINY, 0}, {TL_BURIED_RMSE, NAN}};
-    fprintf(out, "<h4>%s</h4><div class=\"row\">", tl_html(ctx, accumulator->areas.items[cell.area].name));
-    write_difference(ctx, out, accumulator, cell);
-    for (size_t i = 0; i < TL_COUNT(shown); i++)
-        write_metric(ctx, out, accumulator, cell, shown[i].metric, shown[i].mark);
-    for (int which = 0; which < accumulator->n_spectrum_leads; which++) {
-        cell.lead = accumulator->spectrum_leads[which];
-        for (int s = 0; cell.area == 0 && s < accumulator->n_checkpoints; s++)
-            write_ranks(ctx, out, accumulator, s, cell);
-        for (const tl_spectra *s = accumulator->spectra; s < accumulator->spectra + accumulator->n_spectra;
-             s++)
-            if (s->area == cell.area)
-                write_spectrum(ctx, out, accumulator, s, which, cell.quantity);
-    }
-    fputs("</div>\n", out);
-}
-
-void tl_write_curves(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, int quantity)
-{
+    const tl_accumulator *accumulator = curves->accumulator;
+    tl_cell cell = {.area = area, .quantity = quantity, .lead = 1, .threshold = TL_NO_THRESHOLD};
     tl_scope scope = tl_scope_open(ctx);
-    for (int area = 0; area < accumulator->areas.count; area++) {
-        write_area(ctx, out, accumulator, (tl_cell){area, quantity, 1, -1});
-        for (int t = 0; area == 0 && t < accumulator->truth->quantities.items[quantity].n_thresholds; t++)
-            write_events(ctx, out, accumulator, (tl_cell){area, quantity, 1, t});
-    }
+
+    fprintf(out, "<h4>%s</h4><div class=\"row\">", tl_html(ctx, accumulator->areas.items[area].name));
+    write_difference(ctx, out, curves, cell);
+    write_curves(ctx, out, accumulator, cell, accumulator->scoring->value_curves);
+    if (curves->write_more)
+        curves->write_more(ctx, out, area, quantity, curves->payload);
+    fputs("</div>\n", out);
+
+    int thresholds = area == 0 ? accumulator->quantities.items[quantity].n_thresholds : 0;
+    for (cell.threshold = 0; cell.threshold < thresholds; cell.threshold++)
+        write_events(ctx, out, accumulator, cell);
     tl_scope_close(ctx, scope);
+}
+
+static bool shows_means(const tl_curve *list)
+{
+    for (const tl_curve *curve = list; curve->metric != TL_NO_METRIC; curve++)
+        if (tl_metrics[curve->metric].of_mean != TL_NO_METRIC)
+            return true;
+    return false;
+}
+
+static void write_legend(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator)
+{
+    const tl_scoring *scoring = accumulator->scoring;
+    bool with_means = shows_means(scoring->value_curves) || shows_means(scoring->event_curves);
+
+    fputs("<p class=\"legend\">", out);
+    for (int s = 0; s < accumulator->systems.count; s++) {
+        tl_chart_write_key(ctx, out, tl_figures_system(accumulator, s, NULL));
+        if (with_means && accumulator->systems.items[s].members > 1)
+            tl_chart_write_key(ctx, out, tl_figures_mean(ctx, accumulator, s, NULL));
+    }
+    fputs("</p>\n", out);
+}
+
+void tl_curves_write(tl_ctx *ctx, FILE *out, const tl_curves *curves)
+{
+    const tl_accumulator *accumulator = curves->accumulator;
+    write_legend(ctx, out, accumulator);
+
+    for (int q = 0; q < accumulator->quantities.count; q++) {
+        fprintf(out, "<details%s><summary>%s</summary>", q == curves->open_quantity ? " open" : "",
+                tl_html(ctx, tl_figures_quantity(ctx, accumulator, q)));
+        for (int area = 0; area < accumulator->areas.count; area++)
+            write_area(ctx, out, curves, area, q);
+        fputs("</details>\n", out);
+    }
 }

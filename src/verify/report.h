@@ -1,22 +1,29 @@
-/* report.h: a verification as one page, which needs no other file, no network and no script. */
+/* report.h: a verification as one HTML page, which needs no other file, no network and no script. */
 #pragma once
-#include "plot/chart.h"
-#include "verify/forecast/case_study.h"
+#include "verify/differences.h"
 
-void tl_report_write(tl_ctx *ctx, FILE *out, const tl_case_study *example);
+enum { TL_MOST_SECTIONS = 4 };
 
-/* Its parts. */
-void tl_write_scorecard(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator);
-void tl_write_curves(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator, int quantity);
-void tl_write_maps(tl_ctx *ctx, FILE *out, const tl_case_study *example);
-void tl_write_meteograms(tl_ctx *ctx, FILE *out, const tl_case_study *example);
+typedef struct {
+    const char *id, *title;
+    void (*write)(tl_ctx *ctx, FILE *out, const void *payload);
+} tl_report_section;
 
-/* What they share. */
-void tl_page_begin(tl_ctx *ctx, FILE *out, const char *subject);
-tl_series tl_series_of(const tl_accumulator *accumulator, int system, const double *y);
-/* Without series, over the leads. */
-tl_chart tl_lead_chart(tl_ctx *ctx, const tl_accumulator *accumulator, const char *title, double mark);
-/* "2t (K)" */
-const char *tl_quantity_title(tl_ctx *ctx, const tl_accumulator *accumulator, int quantity);
-/* The fair CRPS if there is an ensemble, else the RMSE. */
-tl_metric tl_headline(const tl_accumulator *accumulator);
+/* What is particular to one kind of verification. The texts are HTML. */
+typedef struct {
+    const char *forecasts; /* what was verified, in the plural: "forecasts" */
+    const char *truth;     /* what they were verified against */
+    const char *methods;   /* a few sentences on the weights and the baselines */
+    /* They come between the scorecard and the curves. Unused ones have no title. */
+    tl_report_section sections[TL_MOST_SECTIONS];
+
+    const char *curves_title;
+    int open_quantity; /* the one whose curves are unfolded at first */
+    /* If this is not NULL, it adds charts to the curves of each area and quantity. */
+    void (*write_more_curves)(tl_ctx *ctx, FILE *out, int area, int quantity, const void *payload);
+
+    const void *payload; /* for all of these functions */
+} tl_report_content;
+
+void tl_report_write(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
+                     const tl_differences *differences, const tl_report_content *content);

@@ -3,6 +3,9 @@
 #include "base/lists.h"
 #include "base/seal.h"
 #include "base/text.h"
+#include "parallel/comm.h"
+#include "verify/csv.h"
+#include "verify/scores.h"
 
 #include <strings.h>
 
@@ -51,46 +54,70 @@ static bool is_json(tl_ctx *ctx, const char *path, const void *unused)
 
 static bool is_csv(tl_ctx *ctx, const char *path, const void *json_path)
 {
-    tl_bytes file = tl_file_map(ctx, path),
-             json = tl_is_file(json_path) ? tl_file_map(ctx, json_path) : (tl_bytes){"", 0};
+    tl_bytes file = tl_file_map(ctx, path);
+    tl_bytes json = tl_is_file(json_path) ? tl_file_map(ctx, json_path) : (tl_bytes){"", 0};
     if (has_text(json, "\"" CSV_HASH "\""))
         return has_text(json, tl_sha256(ctx, file));
+
+    /* Without a hash, the file is known by the head of either kind of verification. */
     return starts_with(file, "model,against,area,variable,lead_hours,threshold,metric,value,low,high\n") ||
            starts_with(file, "model,against,lead_minutes,threshold,metric,value,low,high\n");
 }
 
-void tl_open_results(tl_ctx *ctx, const char *output, tl_overwrite *overwrite, tl_draft *drafts[TL_RESULTS])
+tl_results tl_results_open(tl_ctx *ctx, const tl_verify_request *request)
 {
-    bool is_page = strcasecmp(tl_last_part(output), "html") == 0;
-    const char *stem = is_page ? tl_format(ctx, "%.*s", (int)(tl_last_part(output) - output - 1), output)
-                               : tl_format(ctx, "%s/scores", output);
-    const char *paths[TL_RESULTS] = {[TL_REPORT] =
-                                         is_page ? output : tl_format(ctx, "%s/report.html", output),
-                                     [TL_CSV] = tl_format(ctx, "%s.csv", stem),
-                                     [TL_JSON] = tl_format(ctx, "%s.json", stem)};
-    const tl_output_kind kinds[TL_RESULTS] = {[TL_REPORT] = {"a report", is_report, NULL},
-                                              [TL_CSV] = {"a table of scores", is_csv, paths[TL_JSON]},
-                                              [TL_JSON] = {"a list of scores", is_json, NULL}};
-    tl_check(ctx, tl_is_utf8(output), "--output is not valid UTF-8");
-    for (int f = 0; f < TL_RESULTS; f++)
-        tl_overwrite_check(ctx, overwrite, paths[f], kinds[f]);
+    if (!tl_comm_is_root())
+        return (tl_results){0};
 
-    tl_make_folder(ctx, tl_path_parent(ctx, paths[TL_REPORT]));
-    for (int f = 0; f < TL_RESULTS; f++)
-        drafts[f] = tl_draft_open(ctx, paths[f]);
+    /* The output is a folder, or the report itself, beside which the other files appear. */
+    const char *output = request->output, *ending = tl_last_part(output);
+    const char *report = tl_format(ctx, "%s/report.html", output);
+    const char *stem = tl_format(ctx, "%s/scores", output);
+    if (ending != output && strcasecmp(ending, "html") == 0) {
+        report = output;
+        stem = tl_format(ctx, "%.*s", (int)(ending - output - 1), output);
+    }
+    const char *csv = tl_format(ctx, "%s.csv", stem);
+    const char *json = tl_format(ctx, "%s.json", stem);
+
+    tl_check(ctx, tl_is_utf8(output), "--output is not valid UTF-8");
+    tl_overwrite_check(ctx, request->overwrite, report, (tl_output_kind){"a report", is_report, NULL});
+    tl_overwrite_check(ctx, request->overwrite, csv, (tl_output_kind){"a table of scores", is_csv, json});
+    tl_overwrite_check(ctx, request->overwrite, json, (tl_output_kind){"a list of scores", is_json, NULL});
+
+    tl_make_folder(ctx, tl_path_parent(ctx, report));
+    tl_results results;
+    results.report = tl_draft_open(ctx, report);
+    results.csv = tl_draft_open(ctx, csv);
+    results.json = tl_draft_open(ctx, json);
+    return results;
 }
 
-void tl_publish_results(tl_ctx *ctx, tl_draft *drafts[TL_RESULTS], json_t *scores)
+json_t *tl_results_write(tl_ctx *ctx, tl_results results, tl_accumulator *accumulator, json_t *fields,
+                         const tl_report_content *content)
 {
-    tl_seal_add(ctx, drafts[TL_REPORT], TL_SEAL_MARKUP, COMMAND);
-    tl_draft_flush(ctx, drafts[TL_CSV]);
+    tl_accumulator_end(ctx, accumulator);
     if (!tl_ok(ctx))
-        return;
+        return NULL;
+    const tl_differences *differences = tl_differences_new(ctx, accumulator);
+    json_t *scores = tl_scores_json(ctx, accumulator, differences);
+    json_object_update(scores, fields);
 
-    json_object_update_new(scores, json_pack("{ss ss ss ss}", "report", drafts[TL_REPORT]->path, "csv",
-                                             drafts[TL_CSV]->path, "json", drafts[TL_JSON]->path, CSV_HASH,
-                                             tl_file_sha256(ctx, drafts[TL_CSV]->temporary)));
-    json_dumpf(scores, drafts[TL_JSON]->stream, JSON_REAL_PRECISION(15));
-    tl_seal_add(ctx, drafts[TL_JSON], TL_SEAL_JSON, COMMAND);
-    tl_draft_publish_all(ctx, drafts, TL_RESULTS);
+    tl_csv_write_scores(results.csv->stream, accumulator->scoring, scores);
+    tl_report_write(ctx, results.report->stream, accumulator, differences, content);
+    tl_seal_add(ctx, results.report, TL_SEAL_MARKUP, COMMAND);
+    tl_draft_flush(ctx, results.csv);
+    if (!tl_ok(ctx))
+        return NULL;
+
+    json_object_set_new(scores, "report", json_string(results.report->path));
+    json_object_set_new(scores, "csv", json_string(results.csv->path));
+    json_object_set_new(scores, "json", json_string(results.json->path));
+    json_object_set_new(scores, CSV_HASH, json_string(tl_file_sha256(ctx, results.csv->temporary)));
+    json_dumpf(scores, results.json->stream, JSON_REAL_PRECISION(15));
+    tl_seal_add(ctx, results.json, TL_SEAL_JSON, COMMAND);
+
+    tl_draft *drafts[] = {results.report, results.csv, results.json};
+    tl_draft_publish_all(ctx, drafts, TL_COUNT(drafts));
+    return tl_ok(ctx) ? scores : NULL;
 }

@@ -1,15 +1,10 @@
-/* scores.h: a verification's results as JSON, as CSV and as a table. docs/verify.md lists the fields. */
+/* scores.h: the scores of a verification as JSON. docs/verify.md lists the fields. */
 #pragma once
-#include "verify/accumulator.h"
+#include "verify/differences.h"
 
-json_t *tl_scores_json(tl_ctx *ctx, const tl_accumulator *accumulator);
-/* One number to a row. */
-void tl_scores_csv(FILE *out, const json_t *scores);
-/* The first and the last lead in the first area. */
-void tl_scores_table(FILE *out, const json_t *scores);
-
-/* The row's entries under the keys, which end with NULL; then the metric, its value and its interval. */
-void tl_csv_row(FILE *out, const char *const *keys, const json_t *row, const char *metric,
-                const json_t *value);
-/* The row's text under the key, padded to the width. */
-void tl_table_name(FILE *out, const json_t *row, const char *key, int width);
+/* The fields that every verification has. The caller adds its own. */
+json_t *tl_scores_json(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_differences *differences);
+/* Appends a row that names the system and the cell to the list, and returns that row. */
+json_t *tl_scores_add_row(const tl_accumulator *accumulator, json_t *list, int system, tl_cell cell);
+/* A new reference to a list, in which a number that is not finite is null. */
+json_t *tl_scores_list(const double *values, int count);

@@ -236,6 +236,11 @@ def of_events(forecast, truth, threshold):
     return found
 
 
+def key_of(name, ending):
+    """The MSE and the CSI in pools are those of the members without any ending."""
+    return name if ending == "_of_members" and name.startswith(("mse", "csi")) else name + ending
+
+
 @pytest.mark.parametrize(("model", "minutes"), [(HOSTILE, None), (HOSTILE, 20), ("persistence", None)])
 def test_scores_agree_with_the_scores_package(verified, model, minutes):
     leads = {"lead": [minutes // 10 - 1]} if minutes else {}
@@ -247,18 +252,20 @@ def test_scores_agree_with_the_scores_package(verified, model, minutes):
     )
     fair = "fair" if members.sizes["member"] > 1 else "ecdf"
     expected = {
-        "crps": scores.probability.crps_for_ensemble(members, truth, "member", method="ecdf"),
+        "plain_crps": scores.probability.crps_for_ensemble(members, truth, "member", method="ecdf"),
+        "crps": scores.probability.crps_for_ensemble(members, truth, "member", method=fair),
         "fair_crps": scores.probability.crps_for_ensemble(members, truth, "member", method=fair),
         "bias": (mean - truth).mean(),
+        "mae": scores.continuous.mae(mean, truth),
     }
-    for ending, forecast in (("", members), ("_of_mean", mean)):
-        expected["mse" + ending] = scores.continuous.mse(forecast, truth)
-        expected["mae" + ending] = scores.continuous.mae(forecast, truth)
+    for ending, forecast in (("_of_members", members), ("_of_mean", mean)):
+        expected[key_of("mse", ending)] = scores.continuous.mse(forecast, truth)
+        expected[key_of("mae", ending)] = scores.continuous.mae(forecast, truth)
         each = [of_events(forecast, truth, np.float32(threshold)) for threshold in THRESHOLDS]
-        for key in each[0]:
-            values = [float(found[key]) for found in each]
-            assert [event[key + ending] for event in events[:3]] == pytest.approx(values, abs=1e-6), key
-            expected[key + ending] = np.mean(values)
+        for name in each[0]:
+            key, values = key_of(name, ending), [float(found[name]) for found in each]
+            assert [event[key] for event in events[:3]] == pytest.approx(values, abs=1e-6), key
+            expected[key] = np.mean(values)
     assert {key: row[key] for key in expected} == pytest.approx(
         {k: float(v) for k, v in expected.items()}, rel=1e-5, abs=1e-6
     )
@@ -267,13 +274,34 @@ def test_scores_agree_with_the_scores_package(verified, model, minutes):
     assert 0 < events[0]["csi_1"] < 1 and events[3]["csi_1"] is None
 
 
+def test_keys_mean_what_they_mean_for_forecasts(verified):
+    """The FSS takes the members' mean fractions in windows without gaps, and the bias is compared by size."""
+    result, truth = verified["result"], verified["truth"]
+    threshold = np.float32(THRESHOLDS[1])
+    forecast, observed = (
+        (field >= threshold).where(truth.notnull()).rolling(y=3, x=3).sum()
+        for field in (verified[HOSTILE], truth)
+    )
+    forecast = forecast.mean("member")
+    expected = 1 - ((forecast - observed) ** 2).sum() / (forecast**2 + observed**2).sum()
+    overall = [r for r in result["events"] if (r["model"], r["lead_minutes"]) == (HOSTILE, None)]
+    assert overall[1]["fss_3"] == pytest.approx(float(expected), abs=1e-6)
+
+    bias = {r["model"]: r["bias"] for r in result["scores"] if r["lead_minutes"] is None}
+    differences = {d["metric"]: d["difference"] for d in result["differences"] if d["model"] == HOSTILE}
+    assert differences["bias"] == pytest.approx(abs(bias[HOSTILE]) - abs(bias["persistence"]))
+    assert differences["signed_bias"] == pytest.approx(bias[HOSTILE] - bias["persistence"])
+    assert differences["crps"] == pytest.approx(result["crps"] - result["persistence_crps"])
+    assert result["units"] == {"rain_rate": "mm h-1"}
+
+
 def test_differences_have_intervals_from_whole_events(verified):
     result = verified["result"]
     assert result["blocks"] == 4
-    gaps = {(d["model"], d["against"]): d for d in result["differences"] if d["metric"] == "crps"}
+    gaps = {(d["model"], d["against"]): d for d in result["differences"] if d["metric"] == "plain_crps"}
     assert list(gaps) == [(HOSTILE, "persistence"), ("later", HOSTILE), ("later", "persistence")]
     gap = gaps[HOSTILE, "persistence"]
-    assert gap["difference"] == pytest.approx(result["crps"] - result["persistence_crps"])
+    assert gap["difference"] == pytest.approx(result["plain_crps"] - result["persistence_crps"])
     one, other = (
         scores.probability.crps_for_ensemble(
             verified[m], verified["truth"], "member", preserve_dims=["start"]
@@ -289,6 +317,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else(case, verified):
     result, folder = verified["result"], case["folder"]
     page = Page(folder / result["report"])
     assert f"{HOSTILE}: mean" in page.text and f"{result['crps']:.4g}" in page.text
+    assert f"later against {HOSTILE}" in page.text
     assert not page.tags & {"script", "link", "iframe"} and "nan" not in page.text.split()
     (picture,) = [address for address in page.addresses if not address.startswith("#")]
     assert base64.b64decode(picture.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")

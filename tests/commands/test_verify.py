@@ -226,6 +226,18 @@ def test_a_global_model_is_scored_in_a_region_on_its_own(case, small):
     assert sorted(path.name for path in Path("a").iterdir()) == ["b.csv", "b.html", "b.json"]
 
 
+def test_a_folder_may_be_named_html_and_a_case_may_be_a_day(case):
+    words = [case["tuned"], PERIOD, "--steps=1", "--variables=2t", "--output=html", "--case=2001-01-05"]
+    table, _ = tl.finish(tl.start("verify", *words, build=tl.PLAIN))
+    assert "RMSE" in table and "+6 h" in table and "CRPS" not in table
+    assert sorted(path.name for path in Path("html").iterdir()) == [
+        "report.html",
+        "scores.csv",
+        "scores.json",
+    ]
+    assert "from 2001-01-05T06:00 UTC" in Page(Path("html/report.html")).text
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()

@@ -1,7 +1,6 @@
 #include "support.h"
 
 #include "geo/interpolate.h"
-#include "nowcast/skill.h"
 #include "verify/bootstrap.h"
 #include "verify/metric.h"
 
@@ -23,9 +22,10 @@ static void intervals_cover_the_truth_19_times_in_20(void **state)
                 total[s] += i < 0 ? 0 : error;
             }
             for (int r = 0; r < TL_RESAMPLES; r++)
-                tl_resample(bootstrap, r, sums, 1, 1, &resampled[s][r]);
+                tl_bootstrap_resample(bootstrap, r, sums, 1, &resampled[s][r]);
         }
-        covered += fabs(total[0] - total[1]) < tl_half_interval(bootstrap, resampled[0], resampled[1]);
+        covered +=
+            fabs(total[0] - total[1]) < tl_bootstrap_half_interval(bootstrap, resampled[0], resampled[1]);
     }
     assert_int_in_range(covered, 89 * TRIALS / 100, 97 * TRIALS / 100);
 }
@@ -57,72 +57,115 @@ static void gaps_count_nowhere_and_weaknesses_are_measured(void **state)
 {
     (void)state;
     const float values[] = {0.05F, 9, 1, NAN, 0, 0.05F, 1, 1, NAN, 0}, truth[] = {0, 1, NAN, 2, 0.05F};
-    tl_case c = {5, 2, values, truth, .tiny = 0.1F, .buried = (bool[]){false, true, true, true, false}};
+    tl_case c = {.points = 5,
+                 .members = 2,
+                 .values = values,
+                 .truth = truth,
+                 .tiny = 0.1F,
+                 .underground = (bool[]){false, true, true, true, false}};
     tl_area area = {"", (int32_t[]){0, 1, 2, 3, 4}, 5, .weights = (double[]){2, 1, 7, 7, 1}};
-    double sums[TL_SUMS] = {0}, ranks[3] = {0};
-    tl_summarise(ctx, &c);
-    tl_add_sums(&c, &area, sums);
-    tl_add_ranks(&c, &area, ranks);
-    assert_float_equal(tl_metric_of(TL_MAE, sums, 2), (2 * 0.05 + 4 + 0.05) / 4, 1e-6);
-    assert_float_equal(tl_metric_of(TL_FAIR_CRPS, sums, 2), (2 * 0.05 + 0 + 0.05) / 4, 1e-6);
-    assert_float_equal(tl_metric_of(TL_TINY, sums, 2), 0.5, 1e-6);
-    assert_float_equal(tl_metric_of(TL_TINY_OBSERVED, sums, 2), 0.25, 1e-6);
-    assert_float_equal(tl_metric_of(TL_BURIED_RMSE, sums, 2), 4, 1e-6);
-    assert_float_equal(tl_metric_of(TL_RUNAWAYS, sums, 2), 0.5, 1e-6);
+    double sums[TL_VALUE_SUMS] = {0}, ranks[3] = {0};
+    tl_case_summarise(ctx, &c);
+    tl_partial_sums_add_values(&c, &area, sums);
+    tl_partial_sums_add_ranks(&c, &area, ranks);
+    assert_float_equal(tl_metric_score(TL_METRIC_MAE, sums, 2), (2 * 0.05 + 4 + 0.05) / 4, 1e-6);
+    assert_float_equal(tl_metric_score(TL_METRIC_CRPS, sums, 2), (2 * 0.05 + 0 + 0.05) / 4, 1e-6);
+    assert_float_equal(tl_metric_score(TL_METRIC_TINY, sums, 2), 0.5, 1e-6);
+    assert_float_equal(tl_metric_score(TL_METRIC_TINY_OBSERVED, sums, 2), 0.25, 1e-6);
+    assert_float_equal(tl_metric_score(TL_METRIC_UNDERGROUND_RMSE, sums, 2), 4, 1e-6);
+    assert_float_equal(tl_metric_score(TL_METRIC_RUNAWAYS, sums, 2), 0.5, 1e-6);
     assert_true(ranks[0] == 2.5 && ranks[1] == 0.5 && ranks[2] == 1);
 }
 
-static double skill_named(const char *key, const double *sums)
+/* An image of a few members, with ties and masks. Its events are values of at least 3. */
+enum { MOST_ACROSS = 11, MOST_MEMBERS = 5, THRESHOLD = 3 };
+
+static tl_case random_image(tl_random *random, size_t points)
 {
-    const tl_skill *skill = tl_skills;
-    while (!tl_equal(skill->key, key))
-        skill++;
-    return tl_skill_of(skill, sums, 0, 1);
+    int members = 1 + (int)tl_random_index(random, MOST_MEMBERS);
+    float *values = TL_NEW(ctx, float, (size_t)members * points), *truth = TL_NEW(ctx, float, points);
+    for (size_t i = 0; i < (size_t)members * points; i++)
+        values[i] = floorf((float)tl_random_uniform(random, 0, 3.2));
+    for (size_t i = 0; i < points; i++)
+        truth[i] = tl_random_index(random, 4) ? floorf((float)tl_random_uniform(random, 0, 3.2)) : NAN;
+    truth[0] = THRESHOLD;
+
+    tl_case c = {.points = points, .members = members, .values = values, .truth = truth};
+    tl_case_summarise(ctx, &c);
+    return c;
 }
 
-/* Frames of any shape, down to one pixel, with ties and masks. */
-static void nowcast_scores_follow_their_definitions(void **state)
+static void check_errors_of_members(const tl_case *c, const tl_area *area)
+{
+    double count = 0, absolute = 0, squared = 0, distances = 0;
+    for (int m = 0; m < c->members; m++) {
+        for (size_t i = 0; i < c->points; i++) {
+            if (isnan(c->truth[i]))
+                continue;
+            double own = tl_case_member(c, m)[i];
+            count++;
+            absolute += fabs(own - c->truth[i]);
+            squared += pow(own - c->truth[i], 2);
+            for (int other = 0; other < c->members; other++)
+                distances += fabs(own - tl_case_member(c, other)[i]);
+        }
+    }
+
+    double sums[TL_VALUE_SUMS] = {0};
+    tl_partial_sums_add_values(c, area, sums);
+    double plain = (absolute - distances / (2.0 * c->members)) / count;
+    double fair = (absolute - distances / (2.0 * TL_MAX(c->members - 1, 1))) / count;
+    assert_true(fabs(tl_metric_score(TL_METRIC_PLAIN_CRPS, sums, c->members) - plain) < 1e-9);
+    assert_true(fabs(tl_metric_score(TL_METRIC_CRPS, sums, c->members) - fair) < 1e-9);
+    assert_true(fabs(tl_metric_score(TL_METRIC_MAE_OF_MEMBERS, sums, c->members) - absolute / count) < 1e-9);
+    assert_true(fabs(tl_metric_score(TL_METRIC_MSE, sums, c->members) - squared / count) < 1e-6);
+}
+
+static void check_pools_of_four(const tl_case *c, const tl_area *area)
+{
+    enum { POOLS_ACROSS = 3, POOLS = POOLS_ACROSS * POOLS_ACROSS };
+    double both = 0, either = 0;
+    for (int m = 0; m < c->members; m++) {
+        bool forecast[POOLS] = {0}, observed[POOLS] = {0};
+        for (size_t i = 0; i < c->points; i++) {
+            size_t pool = i / area->columns / 4 * POOLS_ACROSS + i % area->columns / 4;
+            forecast[pool] |= !isnan(c->truth[i]) && tl_case_member(c, m)[i] >= THRESHOLD;
+            observed[pool] |= c->truth[i] >= THRESHOLD;
+        }
+        for (int pool = 0; pool < POOLS; pool++) {
+            both += forecast[pool] && observed[pool];
+            either += forecast[pool] || observed[pool];
+        }
+    }
+
+    double sums[TL_THRESHOLD_SUMS] = {0};
+    tl_neighbourhood_add_fields(c, area, THRESHOLD, sums + TL_AT_MEMBERS, sums + TL_AT_MEAN);
+    assert_true(fabs(tl_metric_score(TL_METRIC_CSI_4, sums, c->members) - both / either) < 1e-9);
+    assert_true(isnan(tl_metric_score(TL_METRIC_FSS_27_OF_MEMBERS, sums, c->members)));
+}
+
+/* Images of any shape, down to one pixel. */
+static void scores_of_images_follow_their_definitions(void **state)
 {
     (void)state;
-    enum { SIDE = 11, PIXELS = SIDE * SIDE, MEMBERS = 5 };
-    const tl_named thresholds = {"", {3}, 1};
     tl_random random = tl_random_stream(9, 0);
     for (int trial = 0; trial < 300; trial++) {
-        float values[MEMBERS * PIXELS], truth[PIXELS];
-        tl_frame_case c = {.values = values, .stride = PIXELS, .mean = values, .truth = truth};
-        c.rows = 1 + (int)tl_random_index(&random, SIDE);
-        c.columns = 1 + (int)tl_random_index(&random, SIDE);
-        c.members = 1 + (int)tl_random_index(&random, MEMBERS);
-        for (int i = 0; i < MEMBERS * PIXELS; i++)
-            values[i] = floorf((float)tl_random_uniform(&random, 0, 3.2));
-        for (int i = 0; i < PIXELS; i++)
-            truth[i] = tl_random_index(&random, 4) ? floorf((float)tl_random_uniform(&random, 0, 3.2)) : NAN;
-        truth[0] = 3;
-        double *sums = TL_NEW(ctx, double, tl_skill_sums(&thresholds)), crps = 0, count = 0, both = 0,
-               either = 0;
-        tl_skill_add(&c, &thresholds, sums);
-        for (int m = 0; m < c.members; m++) {
-            bool said[9] = {0}, seen[9] = {0};
-            for (int i = 0; i < c.rows * c.columns; i++) {
-                if (isnan(truth[i]))
-                    continue;
-                float own = values[m * PIXELS + i];
-                count++;
-                crps += fabsf(own - truth[i]);
-                for (int other = 0; other < c.members; other++)
-                    crps -= fabsf(own - values[other * PIXELS + i]) / (2.0 * c.members);
-                int square = i / c.columns / 4 * 3 + i % c.columns / 4;
-                said[square] |= own >= 3;
-                seen[square] |= truth[i] >= 3;
-            }
-            for (int square = 0; square < 9; square++) {
-                both += said[square] && seen[square];
-                either += said[square] || seen[square];
-            }
-        }
-        assert_true(fabs(skill_named("crps", sums) - crps / count) < 1e-9);
-        assert_true(fabs(skill_named("csi_4", sums) - both / either) < 1e-9);
-        assert_true(isnan(skill_named("fss_27", sums)));
+        size_t rows = 1 + tl_random_index(&random, MOST_ACROSS);
+        size_t columns = 1 + tl_random_index(&random, MOST_ACROSS);
+        tl_area area = tl_area_of_image(ctx, "", rows, columns);
+        tl_case c = random_image(&random, area.count);
+        check_errors_of_members(&c, &area);
+        check_pools_of_four(&c, &area);
+    }
+}
+
+static void every_metric_has_a_key_of_its_own(void **state)
+{
+    (void)state;
+    for (int metric = TL_NO_METRIC + 1; metric < TL_METRICS; metric++) {
+        assert_true(tl_metrics[metric].key && tl_metrics[metric].title && tl_metrics[metric].formula);
+        for (int other = TL_NO_METRIC + 1; other < metric; other++)
+            assert_string_not_equal(tl_metrics[metric].key, tl_metrics[other].key);
     }
 }
 
@@ -130,6 +173,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(intervals_cover_the_truth_19_times_in_20), TEST(interpolation_keeps_slopes_and_its_own_points),
-        TEST(gaps_count_nowhere_and_weaknesses_are_measured), TEST(nowcast_scores_follow_their_definitions)};
+        TEST(gaps_count_nowhere_and_weaknesses_are_measured), TEST(scores_of_images_follow_their_definitions),
+        TEST(every_metric_has_a_key_of_its_own)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,150 +1,195 @@
-/* The maps and meteograms of the example. Declared in report.h. */
-#include "verify/report.h"
+#include "verify/forecast/case_plots.h"
 
 #include "base/quantile.h"
 #include "plot/map.h"
+#include "verify/figures.h"
 
 #include <string.h>
 
-static void write_shown(tl_ctx *ctx, FILE *out, const tl_case_study *example, const tl_map_view *view,
-                        int shown)
+enum { UNFOLDED_QUANTITIES = 2, NARROW_LEADS = 12 };
+
+static tl_label start_label(const tl_case_study *study)
 {
-    const tl_accumulator *accumulator = example->accumulator;
-    size_t points = accumulator->truth->points;
-    int count = accumulator->n_checkpoints, quantity = example->quantities[shown];
-    tl_colours values = {accumulator->truth->quantities.items[quantity].millimetre > 0 ? TL_AMOUNT_COLOURS
-                                                                                       : TL_PLAIN_COLOURS,
-                         INFINITY, -INFINITY},
-               of_errors = {TL_SIGNED_COLOURS, INFINITY, -INFINITY},
-               of_spread = {TL_AMOUNT_COLOURS, INFINITY, -INFINITY};
-    const float *truth = tl_case_study_field(example, count, shown, false);
-    float *errors = TL_NEW(ctx, float, (size_t)count * points);
-    tl_colours_cover(ctx, &values, view, truth);
-    for (int s = 0; s < count; s++) {
-        const float *forecast = tl_case_study_field(example, s, shown, false);
-        for (size_t i = 0; i < points; i++)
-            errors[(size_t)s * points + i] = forecast[i] - truth[i];
-        tl_colours_cover(ctx, &values, view, forecast);
-        tl_colours_cover(ctx, &of_errors, view, errors + (size_t)s * points);
-        tl_colours_cover(ctx, &of_spread, view, tl_case_study_field(example, s, shown, true));
-    }
-    fprintf(out, "<details%s><summary>%s</summary>", shown < 2 ? " open" : "",
-            tl_html(ctx, tl_quantity_title(ctx, accumulator, quantity)));
-    for (int s = 0; s < count; s++) {
-        const char *name = accumulator->systems[s].name;
-        bool ensemble = accumulator->systems[s].members > 1;
-        fputs("<div class=\"row\">", out);
-        tl_map_write(ctx, out, view, tl_case_study_field(example, s, shown, false), values,
-                     tl_format(ctx, "%s: %s", name, ensemble ? "mean" : "forecast"));
-        tl_map_write(ctx, out, view, truth, values, "Analysis");
-        tl_map_write(ctx, out, view, errors + (size_t)s * points, of_errors,
-                     tl_format(ctx, "%s: error", name));
-        if (ensemble)
-            tl_map_write(ctx, out, view, tl_case_study_field(example, s, shown, true), of_spread,
-                         tl_format(ctx, "%s: spread", name));
-        fputs("</div>", out);
-    }
-    fputs("</details>\n", out);
+    return tl_date_label(study->accumulator->starts[study->start]);
 }
 
-void tl_write_maps(tl_ctx *ctx, FILE *out, const tl_case_study *example)
+/* A row of maps for each model. All rows share their scales of colours. */
+static void write_map_rows(tl_ctx *ctx, FILE *out, const tl_case_study *study, const tl_map_view *view,
+                           const tl_shown_quantity *shown)
 {
-    const tl_accumulator *accumulator = example->accumulator;
+    const tl_systems *systems = &study->accumulator->systems;
+    size_t points = study->analysis->points;
+    const float *truth = shown->analysis.mean;
+    bool is_precipitation = study->accumulator->quantities.items[shown->quantity].millimetre > 0;
+
+    tl_map_colours of_values = tl_map_colours_new(is_precipitation ? TL_AMOUNT_COLOURS : TL_PLAIN_COLOURS);
+    tl_map_colours of_errors = tl_map_colours_new(TL_SIGNED_COLOURS);
+    tl_map_colours of_spread = tl_map_colours_new(TL_AMOUNT_COLOURS);
+    float *errors = TL_NEW(ctx, float, (size_t)systems->n_models * points);
+    tl_map_colours_cover(ctx, &of_values, view, truth);
+    for (int m = 0; m < systems->n_models; m++) {
+        float *error = errors + (size_t)m * points;
+        for (size_t i = 0; i < points; i++)
+            error[i] = shown->models[m].mean[i] - truth[i];
+        tl_map_colours_cover(ctx, &of_values, view, shown->models[m].mean);
+        tl_map_colours_cover(ctx, &of_errors, view, error);
+        tl_map_colours_cover(ctx, &of_spread, view, shown->models[m].spread);
+    }
+
+    for (int m = 0; m < systems->n_models; m++) {
+        const tl_shown_forecast *model = &shown->models[m];
+        const char *name = systems->items[m].name;
+        fputs("<div class=\"row\">", out);
+        tl_map_write(ctx, out, view, model->mean, of_values,
+                     tl_format(ctx, "%s: %s", name, model->members > 1 ? "mean" : "forecast"));
+        tl_map_write(ctx, out, view, truth, of_values, "Analysis");
+        tl_map_write(ctx, out, view, errors + (size_t)m * points, of_errors,
+                     tl_format(ctx, "%s: error", name));
+        if (model->members > 1)
+            tl_map_write(ctx, out, view, model->spread, of_spread, tl_format(ctx, "%s: spread", name));
+        fputs("</div>", out);
+    }
+}
+
+void tl_case_plots_write_maps(tl_ctx *ctx, FILE *out, const tl_case_study *study)
+{
+    const tl_accumulator *accumulator = study->accumulator;
+    const tl_analysis *analysis = study->analysis;
     fprintf(out,
-            "<h2 id=\"maps\">Maps</h2><p class=\"note\">+%g h from %.16s UTC. The error is forecast minus "
-            "analysis. Grey has no data.%s</p>\n",
-            tl_lead_hours(accumulator, accumulator->starts.steps),
-            tl_date_label(accumulator->starts.times[example->start]).text,
-            accumulator->truth->land ? " Coasts are those of the data's land-sea mask." : "");
-    tl_map_view view = tl_map_view_new(ctx, accumulator->truth->source.grid, accumulator->truth->land);
-    for (int shown = 0; shown < example->count; shown++) {
+            "<p class=\"note\">%s from %.16s UTC. The error is forecast minus analysis. Grey has no "
+            "data.%s</p>\n",
+            tl_figures_lead(ctx, accumulator, accumulator->leads), start_label(study).text,
+            analysis->land ? " Coasts are those of the data's land-sea mask." : "");
+
+    tl_map_view view = tl_map_view_new(ctx, analysis->source.grid, analysis->land);
+    for (int i = 0; i < study->n_shown; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        write_shown(ctx, out, example, &view, shown);
+        fprintf(out, "<details%s><summary>%s</summary>", i < UNFOLDED_QUANTITIES ? " open" : "",
+                tl_html(ctx, tl_figures_quantity(ctx, accumulator, study->shown[i].quantity)));
+        write_map_rows(ctx, out, study, &view, &study->shown[i]);
+        fputs("</details>\n", out);
         tl_scope_close(ctx, scope);
     }
 }
 
-/* The first member at each lead. */
-static double *line_of(tl_ctx *ctx, const float *series, size_t steps, size_t members)
+/* One quantity at one place. */
+typedef struct {
+    const tl_case_study *study;
+    const tl_shown_quantity *shown;
+    int place;
+} meteogram;
+
+/* [lead] */
+static double *first_member(tl_ctx *ctx, const meteogram *m, const tl_shown_forecast *forecast)
 {
-    double *y = TL_NEW(ctx, double, steps);
-    for (size_t lead = 0; lead < steps; lead++)
-        y[lead] = series[lead * members];
+    size_t leads = (size_t)m->study->accumulator->leads;
+    const float *series = tl_case_study_series(m->study, forecast, m->place);
+    double *y = TL_NEW(ctx, double, leads);
+    for (size_t lead = 0; lead < leads; lead++)
+        y[lead] = series[lead * (size_t)forecast->members];
     return y;
 }
 
-static double *boxes_of(tl_ctx *ctx, const float *series, size_t steps, size_t members)
+/* [lead, TL_BOX_VALUES] */
+static double *quantiles(tl_ctx *ctx, const meteogram *m, const tl_shown_forecast *forecast)
 {
     static const double levels[TL_BOX_VALUES] = {0, 0.1, 0.25, 0.5, 0.75, 0.9, 1};
-    double *y = TL_NEW(ctx, double, steps * TL_BOX_VALUES);
+    size_t leads = (size_t)m->study->accumulator->leads, members = (size_t)forecast->members;
+    const float *series = tl_case_study_series(m->study, forecast, m->place);
+
+    double *y = TL_NEW(ctx, double, leads * TL_BOX_VALUES);
     float *sorted = TL_NEW(ctx, float, members);
-    for (size_t lead = 0; lead < steps; lead++) {
-        tl_sort_floats(memcpy(sorted, series + lead * members, members * sizeof *sorted), members);
+    for (size_t lead = 0; lead < leads; lead++) {
+        memcpy(sorted, series + lead * members, members * sizeof *sorted);
+        tl_sort_floats(sorted, members);
         for (size_t i = 0; i < TL_BOX_VALUES; i++)
             y[lead * TL_BOX_VALUES + i] = tl_quantile(sorted, members, levels[i]);
     }
     return y;
 }
 
-/* With the boxes of one ensemble, or of none if that is -1. */
-static void write_meteogram(tl_ctx *ctx, FILE *out, const tl_case_study *example, int shown, int place,
-                            int ensemble)
+static tl_chart empty_chart(tl_ctx *ctx, const meteogram *m)
 {
-    const tl_accumulator *accumulator = example->accumulator;
-    size_t steps = (size_t)accumulator->starts.steps,
-           members = ensemble < 0 ? 0 : (size_t)accumulator->systems[ensemble].members;
-    tl_chart chart =
-        tl_lead_chart(ctx, accumulator, tl_quantity_title(ctx, accumulator, example->quantities[shown]), NAN);
+    const tl_accumulator *accumulator = m->study->accumulator;
+    tl_chart chart = tl_figures_lead_chart(ctx, accumulator,
+                                           tl_figures_quantity(ctx, accumulator, m->shown->quantity), NAN);
     chart.legend = true;
-    chart.wide = steps > 12;
-    if (ensemble >= 0) {
-        tl_series boxes = tl_series_of(
-            accumulator, ensemble,
-            boxes_of(ctx, tl_case_study_series(example, ensemble, shown, place), steps, members));
-        boxes.style = TL_BOXES;
-        boxes.colour = "#8696a7"; /* which every line shows against */
-        tl_chart_add(&chart, boxes);
-    }
-    for (int s = 0; s < accumulator->n_checkpoints; s++)
-        if (accumulator->systems[s].members == 1)
-            tl_chart_add(
-                &chart, tl_series_of(accumulator, s,
-                                     line_of(ctx, tl_case_study_series(example, s, shown, place), steps, 1)));
-    tl_chart_add(
-        &chart,
-        (tl_series){
-            "analysis", "#111", TL_DASHES,
-            line_of(ctx, tl_case_study_series(example, accumulator->n_checkpoints, shown, place), steps, 1)});
-    if (ensemble >= 0)
-        tl_chart_add(&chart, (tl_series){"control", "#d1001c", TL_LINE,
-                                         line_of(ctx, tl_case_study_series(example, ensemble, shown, place),
-                                                 steps, members)});
+    chart.wide = accumulator->leads > NARROW_LEADS;
+    return chart;
+}
+
+/* Adds the models that are no ensembles, and the analysis. */
+static void add_lines(tl_ctx *ctx, const meteogram *m, tl_chart *chart)
+{
+    const tl_accumulator *accumulator = m->study->accumulator;
+    for (int s = 0; s < accumulator->systems.n_models; s++)
+        if (m->shown->models[s].members == 1)
+            tl_chart_add(chart,
+                         tl_figures_system(accumulator, s, first_member(ctx, m, &m->shown->models[s])));
+
+    tl_series analysis = tl_figures_truth(accumulator, first_member(ctx, m, &m->shown->analysis));
+    analysis.style = TL_DASHES;
+    tl_chart_add(chart, analysis);
+}
+
+static void write_lines(tl_ctx *ctx, FILE *out, const meteogram *m)
+{
+    tl_chart chart = empty_chart(ctx, m);
+    add_lines(ctx, m, &chart);
     tl_chart_write(ctx, out, &chart);
 }
 
-void tl_write_meteograms(tl_ctx *ctx, FILE *out, const tl_case_study *example)
+static void write_ensemble(tl_ctx *ctx, FILE *out, const meteogram *m, int model)
 {
-    const tl_accumulator *accumulator = example->accumulator;
-    const tl_cutout *grid = accumulator->truth->source.grid;
-    bool ensembles = tl_headline(accumulator) == TL_FAIR_CRPS;
-    if (example->n_places > 0)
-        fprintf(out,
-                "<h2 id=\"meteograms\">Meteograms</h2><p class=\"note\">From %.16s UTC, at the nearest "
-                "point.%s</p>\n",
-                tl_date_label(accumulator->starts.times[example->start]).text,
-                ensembles ? " The wide box holds half of the members, the narrow one 80%, and the whisker "
-                            "all; the white line is the median."
-                          : "");
-    for (int p = 0; p < example->n_places; p++) {
-        size_t point = example->places[p].point;
+    const tl_shown_forecast *ensemble = &m->shown->models[model];
+    tl_chart chart = empty_chart(ctx, m);
+
+    /* The boxes are grey, so that every line shows against them. */
+    tl_chart_add(&chart, (tl_series){.name = m->study->accumulator->systems.items[model].name,
+                                     .colour = "#8696a7",
+                                     .style = TL_BOXES,
+                                     .y = quantiles(ctx, m, ensemble)});
+    add_lines(ctx, m, &chart);
+    tl_chart_add(&chart, (tl_series){.name = "control",
+                                     .colour = "#d1001c",
+                                     .style = TL_LINE,
+                                     .y = first_member(ctx, m, ensemble)});
+    tl_chart_write(ctx, out, &chart);
+}
+
+/* For each quantity, a chart for each ensemble; or a single chart if there is none. */
+static void write_place(tl_ctx *ctx, FILE *out, const tl_case_study *study, int place)
+{
+    const tl_systems *systems = &study->accumulator->systems;
+    const tl_cutout *grid = study->analysis->source.grid;
+    size_t point = study->places[place].point;
+    fprintf(out, "<h4>%s (%.2f, %.2f)</h4><div class=\"row\">", tl_html(ctx, study->places[place].name),
+            grid->latitudes[point], remainder(grid->longitudes[point], 360));
+
+    for (int i = 0; i < study->n_shown; i++) {
+        const meteogram m = {.study = study, .shown = &study->shown[i], .place = place};
+        if (!tl_systems_have_ensemble(systems))
+            write_lines(ctx, out, &m);
+        for (int s = 0; s < systems->n_models; s++)
+            if (systems->items[s].members > 1)
+                write_ensemble(ctx, out, &m, s);
+    }
+    fputs("</div>\n", out);
+}
+
+void tl_case_plots_write_meteograms(tl_ctx *ctx, FILE *out, const tl_case_study *study)
+{
+    fprintf(out, "<p class=\"note\">From %.16s UTC, at the nearest point.", start_label(study).text);
+    if (tl_systems_have_ensemble(&study->accumulator->systems))
+        fputs(" The wide box holds half of the members, the narrow one 80%, and the whisker all; the white "
+              "line "
+              "is the median.",
+              out);
+    fputs("</p>\n", out);
+
+    for (int p = 0; p < study->n_places; p++) {
         tl_scope scope = tl_scope_open(ctx);
-        fprintf(out, "<h4>%s (%.2f, %.2f)</h4><div class=\"row\">", tl_html(ctx, example->places[p].name),
-                grid->latitudes[point], remainder(grid->longitudes[point], 360));
-        for (int shown = 0; shown < example->count; shown++)
-            for (int s = -1; s < accumulator->n_checkpoints; s++)
-                if (s < 0 ? !ensembles : accumulator->systems[s].members > 1)
-                    write_meteogram(ctx, out, example, shown, p, s);
-        fputs("</div>\n", out);
+        write_place(ctx, out, study, p);
         tl_scope_close(ctx, scope);
     }
 }

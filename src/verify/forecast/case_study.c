@@ -1,115 +1,120 @@
 #include "verify/forecast/case_study.h"
 
 #include "base/text.h"
-#include "forecast/init_times.h"
-
-static size_t members_of(const tl_case_study *example, int system)
-{
-    return system < example->accumulator->n_checkpoints
-               ? (size_t)example->accumulator->systems[system].members
-               : 1;
-}
 
 static size_t nearest_point(const tl_cutout *grid, tl_vec place)
 {
-    size_t nearest = 0, point = 0;
-    double best = -2;
+    size_t nearest = 0, first = 0;
+    double best = -INFINITY;
     for (const tl_part *part = grid->parts; part < grid->parts + TL_PARTS; part++) {
-        for (size_t i = 0; i < part->count; i++, point++) {
+        for (size_t i = 0; i < part->count; i++) {
             double closeness = tl_dot(place, part->places[i]);
-            nearest = closeness > best ? point : nearest;
-            best = fmax(closeness, best);
+            if (closeness > best) {
+                best = closeness;
+                nearest = first + i;
+            }
         }
+        first += part->count;
     }
     return nearest;
 }
 
-static void find_places(tl_ctx *ctx, tl_case_study *example, const char *text)
+static void find_places(tl_ctx *ctx, tl_case_study *study, const char *text)
 {
     tl_named_list given = tl_named_numbers(ctx, text, 2, "places", "Madrid=40.4,-3.7,Oslo=59.9,10.7");
-    example->places = TL_NEW(ctx, tl_place_shown, (size_t)given.count);
-    for (const tl_named *place = given.items; place < given.items + given.count; place++) {
-        if (fabs(place->numbers[0]) > 90)
-            tl_fail_usage(ctx, "--places: %s has the latitude %g; give latitude, then longitude", place->name,
-                          place->numbers[0]);
-        tl_vec at = tl_unit(TL_RADIANS(place->numbers[0]), TL_RADIANS(place->numbers[1]));
-        example->places[example->n_places++] =
-            (tl_place_shown){place->name, nearest_point(example->accumulator->truth->source.grid, at)};
+    study->places = TL_NEW(ctx, tl_shown_place, (size_t)given.count);
+    study->n_places = given.count;
+
+    for (int p = 0; p < given.count; p++) {
+        const char *name = given.items[p].name;
+        double latitude = given.items[p].numbers[0], longitude = given.items[p].numbers[1];
+        if (fabs(latitude) > 90)
+            tl_fail_usage(ctx, "--places: %s has the latitude %g; give latitude, then longitude", name,
+                          latitude);
+
+        tl_vec place = tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude));
+        study->places[p] =
+            (tl_shown_place){.name = name, .point = nearest_point(study->analysis->source.grid, place)};
     }
 }
 
-static size_t find_start(tl_ctx *ctx, tl_samples starts, const char *date)
+/* The order in which quantities are shown, unless the user chose them. */
+typedef enum { FAMILIAR, AT_SURFACE, ON_LEVEL, PRIORITIES } priority;
+
+static priority priority_of(const tl_quantity *quantity)
 {
-    if (!date)
-        return starts.count / 2;
-    int64_t time = tl_date_option(ctx, "case", date).first;
-    for (size_t s = 0; s < starts.count; s++)
-        if (starts.times[s] == time)
-            return s;
-    tl_fail_usage(ctx, "--case is none of the starts, which run from %s to %s",
-                  tl_date_label(starts.times[0]).text, tl_date_label(starts.times[starts.count - 1]).text);
-    return 0;
+    if (tl_among(quantity->name, "2t 10si tp msl z_500 t_850"))
+        return FAMILIAR;
+    return quantity->level < 0 ? AT_SURFACE : ON_LEVEL;
 }
 
-static int interest_in(const tl_quantity *quantity)
+static tl_shown_forecast shown_forecast_new(tl_ctx *ctx, const tl_case_study *study, int members)
 {
-    return tl_among(quantity->name, "2t 10si tp msl z_500 t_850") ? 2 : quantity->level < 0;
+    size_t in_series = (size_t)study->n_places * (size_t)study->accumulator->leads * (size_t)members;
+    return (tl_shown_forecast){.members = members,
+                               .mean = TL_NEW(ctx, float, study->analysis->points),
+                               .spread = TL_NEW(ctx, float, study->analysis->points),
+                               .series = TL_NEW(ctx, float, in_series)};
 }
 
-tl_case_study *tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, const char *date,
-                                 const char *places, bool chosen)
+static void show_quantity(tl_ctx *ctx, tl_case_study *study, int quantity)
 {
-    tl_case_study *example = TL_NEW(ctx, tl_case_study, 1);
-    size_t systems = (size_t)accumulator->n_checkpoints + 1;
-    *example = (tl_case_study){accumulator, find_start(ctx, accumulator->starts, date),
-                               .fields = TL_NEW(ctx, float *, systems),
-                               .series = TL_NEW(ctx, float *, systems)};
-    find_places(ctx, example, places);
-    tl_quantities all = accumulator->truth->quantities;
-    for (int interest = 2; interest >= 0; interest--)
-        for (int q = 0; q < all.count && example->count < TL_MOST_SHOWN; q++)
-            if (interest == (chosen ? 0 : interest_in(&all.items[q])))
-                example->quantities[example->count++] = q;
-    for (size_t s = 0; s < systems; s++) {
-        example->fields[s] = TL_NEW(ctx, float, (size_t)example->count * 2 * accumulator->truth->points);
-        example->series[s] = TL_NEW(ctx, float,
-                                    (size_t)(example->count * example->n_places) *
-                                        (size_t)accumulator->starts.steps * members_of(example, (int)s));
-    }
-    return example;
+    const tl_systems *systems = &study->accumulator->systems;
+    tl_shown_quantity *shown = &study->shown[study->n_shown++];
+    shown->quantity = quantity;
+    shown->analysis = shown_forecast_new(ctx, study, 1);
+    shown->models = TL_NEW(ctx, tl_shown_forecast, (size_t)systems->n_models);
+    for (int m = 0; m < systems->n_models; m++)
+        shown->models[m] = shown_forecast_new(ctx, study, systems->items[m].members);
 }
 
-float *tl_case_study_field(const tl_case_study *example, int system, int shown, bool spread)
+tl_case_study tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_analysis *analysis,
+                                const tl_verify_request *request)
 {
-    return example->fields[system] + (size_t)(2 * shown + spread) * example->accumulator->truth->points;
-}
+    tl_case_study study = {.accumulator = accumulator, .analysis = analysis};
+    study.start = tl_request_shown_start(ctx, request, accumulator->starts, accumulator->n_starts);
+    find_places(ctx, &study, request->places);
 
-float *tl_case_study_series(const tl_case_study *example, int system, int shown, int place)
-{
-    return example->series[system] + (size_t)(shown * example->n_places + place) *
-                                         (size_t)example->accumulator->starts.steps *
-                                         members_of(example, system);
-}
-
-void tl_case_study_add(const tl_case_study *example, int system, size_t start, int lead, int quantity,
-                       const tl_case *c)
-{
-    int analysis = example->accumulator->n_checkpoints;
-    for (int shown = 0; start == example->start && shown < example->count; shown++) {
-        if (example->quantities[shown] != quantity)
-            continue;
-        for (int p = 0; p < example->n_places; p++) {
-            size_t point = example->places[p].point;
-            tl_case_study_series(example, analysis, shown, p)[lead - 1] = c->truth[point];
-            for (int m = 0; m < c->members; m++)
-                tl_case_study_series(example, system, shown, p)[(lead - 1) * c->members + m] =
-                    c->values[(size_t)m * c->points + point];
+    tl_quantities all = accumulator->quantities;
+    for (priority wanted = FAMILIAR; wanted < PRIORITIES; wanted++) {
+        for (int q = 0; q < all.count && study.n_shown < TL_MOST_SHOWN; q++) {
+            priority own = request->variables ? FAMILIAR : priority_of(&all.items[q]);
+            if (own == wanted)
+                show_quantity(ctx, &study, q);
         }
-        if (lead < example->accumulator->starts.steps)
-            continue;
-        memcpy(tl_case_study_field(example, analysis, shown, false), c->truth, c->points * sizeof(float));
-        memcpy(tl_case_study_field(example, system, shown, false), c->mean, c->points * sizeof(float));
-        for (size_t i = 0; c->variance && i < c->points; i++)
-            tl_case_study_field(example, system, shown, true)[i] = sqrtf(c->variance[i]);
     }
+    return study;
+}
+
+float *tl_case_study_series(const tl_case_study *study, const tl_shown_forecast *forecast, int place)
+{
+    return forecast->series + (size_t)place * (size_t)study->accumulator->leads * (size_t)forecast->members;
+}
+
+static void keep(const tl_case_study *study, const tl_shown_quantity *shown, tl_case_id id, const tl_case *c)
+{
+    const tl_shown_forecast *model = &shown->models[id.system];
+    for (int p = 0; p < study->n_places; p++) {
+        size_t point = study->places[p].point;
+        tl_case_study_series(study, &shown->analysis, p)[id.lead - 1] = c->truth[point];
+        for (int m = 0; m < c->members; m++)
+            tl_case_study_series(study, model, p)[(id.lead - 1) * c->members + m] =
+                tl_case_member(c, m)[point];
+    }
+    if (id.lead < study->accumulator->leads)
+        return;
+
+    memcpy(shown->analysis.mean, c->truth, c->points * sizeof(float));
+    memcpy(model->mean, c->mean, c->points * sizeof(float));
+    for (size_t i = 0; c->variance && i < c->points; i++)
+        model->spread[i] = (float)sqrt(c->variance[i]);
+}
+
+void tl_case_study_add(const tl_case_study *study, tl_case_id id, const tl_case *c)
+{
+    if (id.start != study->start)
+        return;
+    for (const tl_shown_quantity *shown = study->shown; shown < study->shown + study->n_shown; shown++)
+        if (shown->quantity == id.quantity)
+            keep(study, shown, id, c);
 }

@@ -1,34 +1,43 @@
-/* case_study.h: what the report shows of one start: fields at the last lead, and members at some places. */
+/* case_study.h: what the report shows of one start: the fields at the last lead, and the members at a few
+ * places. */
 #pragma once
 #include "verify/accumulator.h"
+#include "verify/forecast/analysis.h"
 
 enum { TL_MOST_SHOWN = 8 };
 
 typedef struct {
     const char *name;
-    size_t point;
-} tl_place_shown;
+    size_t point; /* the nearest one of the grid */
+} tl_shown_place;
+
+/* What is kept of one quantity, from one model or from the analysis. */
+typedef struct {
+    int members;
+    float *mean, *spread; /* [point], at the last lead */
+    float *series;        /* [place, lead, member] */
+} tl_shown_forecast;
+
+typedef struct {
+    int quantity;
+    tl_shown_forecast analysis;
+    tl_shown_forecast *models;
+} tl_shown_quantity;
 
 typedef struct {
     const tl_accumulator *accumulator;
+    const tl_analysis *analysis;
     size_t start;
-    int quantities[TL_MOST_SHOWN], count;
-    tl_place_shown *places;
+    tl_shown_quantity shown[TL_MOST_SHOWN];
+    int n_shown;
+    tl_shown_place *places;
     int n_places;
-    /* For each checkpoint, and then for the analysis: */
-    float **fields; /* [shown, mean and spread, point] */
-    float **series; /* [shown, place, lead, member] */
 } tl_case_study;
 
-/* `date` and `places` are as typed, or NULL; by default it is the middle start. Surface fields are shown
- * first, unless the quantities were `chosen`. */
-tl_case_study *tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, const char *date,
-                                 const char *places, bool chosen);
-/* Keeps what it shows of a complete case of a checkpoint. */
-void tl_case_study_add(const tl_case_study *example, int system, size_t start, int lead, int quantity,
-                       const tl_case *c);
-
-/* Of a checkpoint or, with their number, of the analysis. */
-float *tl_case_study_field(const tl_case_study *example, int system, int shown, bool spread);
-/* [lead, member] */
-float *tl_case_study_series(const tl_case_study *example, int system, int shown, int place);
+/* Takes the start and the places from the request. By default the start is the middle one. */
+tl_case_study tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_analysis *analysis,
+                                const tl_verify_request *request);
+/* Keeps what is shown of a model's summarised case. */
+void tl_case_study_add(const tl_case_study *study, tl_case_id id, const tl_case *c);
+/* [lead, member] at the place. */
+float *tl_case_study_series(const tl_case_study *study, const tl_shown_forecast *forecast, int place);

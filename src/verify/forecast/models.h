@@ -3,10 +3,16 @@
 #pragma once
 #include "job/job.h"
 #include "verify/accumulator.h"
-#include "verify/forecast/verify.h"
+#include "verify/forecast/climatology.h"
 
-/* Opens a job for each checkpoint, and fills the tally up to what tl_accumulator_begin adds. */
-void tl_enter_checkpoints(tl_ctx *ctx, const tl_verification *request, tl_job **jobs,
-                          tl_accumulator *accumulator);
-/* The checkpoints, each with a name of its own, and then the baselines. */
-tl_system *tl_name_systems(tl_ctx *ctx, const tl_verification *request);
+typedef struct {
+    tl_job *jobs[TL_MOST_CHECKPOINTS];
+    tl_analysis *analysis; /* on the points of the checkpoint with the finest region */
+    tl_climatology *climatology;
+    json_t *damaged_dates; /* among the checkpoints' inputs, as tl_list_damage lists them */
+} tl_verified_models;
+
+/* Opens the checkpoints and their data. It also sets all that the accumulator needs before it begins, but for
+ * its scoring. */
+tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request *request,
+                                           tl_accumulator *accumulator);

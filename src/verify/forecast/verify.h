@@ -1,20 +1,11 @@
-/* verify.h: checkpoints against analyses, beside persistence and climatology. docs/verify.md has the methods.
- */
+/* verify.h: forecast models against analyses, beside persistence and climatology. docs/verify.md has the
+ * methods. */
 #pragma once
-#include "verify/results.h"
+#include "verify/request.h"
+#include "verify/scoring.h"
 
-enum { TL_MOST_CHECKPOINTS = 8 };
+extern const tl_scoring tl_forecast_scoring;
 
-/* The options are as typed, and NULL if they are not given. */
-typedef struct {
-    const char *const *paths;
-    int count;
-    const json_t *settings;
-    int steps, members; /* of each ensemble */
-    const char *output, *names, *domain, *every, *variables, *thresholds, *areas, *climate, *block, *example,
-        *places, *perturbations;
-    tl_overwrite *overwrite;
-} tl_verification;
-
-/* Writes the report and the scores, and returns those. */
-json_t *tl_verify(tl_ctx *ctx, const tl_verification *request);
+/* Writes the report and the scores, and returns the scores. All ranks call this, and all but rank 0 get NULL.
+ */
+json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request);

@@ -1,0 +1,16 @@
+/* sections.h: what the report says and shows only of forecasts against analyses. */
+#pragma once
+#include "verify/forecast/case_study.h"
+#include "verify/forecast/climatology.h"
+#include "verify/forecast/spectra.h"
+#include "verify/report.h"
+
+/* What is gathered from the models' cases beside the scores. */
+typedef struct {
+    tl_case_study study;
+    tl_spectra spectra;
+} tl_diagnostics;
+
+/* The content refers to the diagnostics. */
+tl_report_content tl_sections_of_forecasts(tl_ctx *ctx, const tl_diagnostics *diagnostics,
+                                           const tl_climatology *climatology);

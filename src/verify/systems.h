@@ -1,0 +1,38 @@
+/* systems.h: the forecasting systems that a verification compares: the user's models, and baselines. */
+#pragma once
+#include "train/leakage.h"
+#include "verify/request.h"
+
+typedef struct {
+    const char *name;
+    const char *path; /* NULL for a baseline */
+    int members;
+    bool interpolated; /* from its own points to those of the truth */
+    tl_leakage leakage;
+} tl_system;
+
+typedef enum { TL_PERSISTENCE, TL_CLIMATOLOGY, TL_BASELINES } tl_baseline;
+
+/* The models come first, and then the baselines. */
+typedef struct {
+    tl_system *items;
+    int count, n_models;
+} tl_systems;
+
+/* The request's checkpoints, each with a name of its own and one member, and the first `baselines` baselines.
+ */
+tl_systems tl_systems_new(tl_ctx *ctx, const tl_verify_request *request, int baselines);
+bool tl_systems_have_ensemble(const tl_systems *systems);
+
+/* The baseline's place among the systems. */
+static inline int tl_systems_baseline(const tl_systems *systems, tl_baseline baseline)
+{
+    return systems->n_models + (int)baseline;
+}
+
+/* Each model is compared with the first model and with the baselines. */
+static inline bool tl_systems_are_compared(const tl_systems *systems, int system, int against)
+{
+    bool is_reference = against == 0 || against >= systems->n_models;
+    return system < systems->n_models && against != system && is_reference;
+}
