@@ -215,20 +215,25 @@ static ticks powers_of_ten(double low, double high)
     return t;
 }
 
-static ticks ticks_of(const axis *a, double least_step)
+static ticks y_ticks(const axis *y)
 {
-    double low = fmin(a->low, a->high), high = fmax(a->low, a->high);
-    if (!a->logarithmic)
-        return even_ticks(low, high, least_step);
+    if (!y->logarithmic)
+        return even_ticks(y->low, y->high, 0);
     /* Less than a decade may hold no power of ten at all. */
-    if (high - low < 1)
-        return even_ticks(pow(10, low), pow(10, high), 0);
-    return powers_of_ten(low, high);
+    if (y->high - y->low < 1)
+        return even_ticks(pow(10, y->low), pow(10, y->high), 0);
+    return powers_of_ten(y->low, y->high);
+}
+
+/* A logarithmic x falls to the right. Any other counts steps or hours, and has its ticks at whole numbers. */
+static ticks x_ticks(const axis *x)
+{
+    return x->logarithmic ? powers_of_ten(x->high, x->low) : even_ticks(x->low, x->high, 1);
 }
 
 static void write_y_axis(const frame *f)
 {
-    ticks t = ticks_of(&f->y, 0);
+    ticks t = y_ticks(&f->y);
     for (int i = 0; i < t.count; i++) {
         if (!is_in_view(&f->y, t.values[i]))
             continue;
@@ -260,7 +265,7 @@ static void write_x_axis(tl_ctx *ctx, const frame *f, const tl_chart *chart)
             if ((before_first + i) % stride == 0)
                 write_x_label(f, chart->x[i]);
     } else {
-        ticks t = ticks_of(&f->x, 1);
+        ticks t = x_ticks(&f->x);
         for (int i = 0; i < t.count; i++)
             write_x_label(f, t.values[i]);
     }
@@ -368,11 +373,13 @@ static void write_plot(tl_ctx *ctx, const frame *f, const tl_chart *chart)
 
 void tl_chart_write_key(tl_ctx *ctx, FILE *out, tl_series series)
 {
-    static const char *const borders[] = {[TL_LINE] = "3px solid",  [TL_DASHES] = "3px dashed",
-                                          [TL_DOTS] = "3px dotted", [TL_BAND] = "9px solid",
-                                          [TL_BARS] = "9px solid",  [TL_BOXES] = "9px solid"};
-    fprintf(out, "<span class=\"key\"><i style=\"border-top:%s %s\"></i>%s</span> ", borders[series.style],
-            series.colour, tl_html(ctx, series.name));
+    const char *border = is_line(series.style) ? "3px solid" : "9px solid";
+    if (series.style == TL_DASHES)
+        border = "3px dashed";
+    if (series.style == TL_DOTS)
+        border = "3px dotted";
+    fprintf(out, "<span class=\"key\"><i style=\"border-top:%s %s\"></i>%s</span> ", border, series.colour,
+            tl_html(ctx, series.name));
 }
 
 void tl_chart_write(tl_ctx *ctx, FILE *out, const tl_chart *chart)

@@ -53,7 +53,8 @@ static json_t *own_global_dataset(const tl_checkpoint *checkpoint)
     return json_is_string(path) && tl_path_exists(json_string_value(path)) ? path : NULL;
 }
 
-static void open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jobs)
+/* Returns whether all of them opened. */
+static bool open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jobs)
 {
     /* A base's path to its data is seldom one of this machine, so it may borrow that of its fine-tune. */
     const tl_checkpoint *checkpoints[TL_MOST_CHECKPOINTS] = {0};
@@ -64,7 +65,10 @@ static void open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jo
             borrowed_global = own_global_dataset(checkpoints[c]);
     }
 
-    for (int c = 0; tl_ok(ctx) && c < request->count && checkpoints[c]; c++) {
+    for (int c = 0; c < request->count; c++) {
+        if (!tl_ok(ctx) || !checkpoints[c])
+            return false;
+
         tl_scope scope = tl_scope_labelled(ctx, request->paths[c]);
         json_t *settings = settings_for(ctx, request, checkpoints[c], is_regional(checkpoints[c]));
         bool lacks_global = !json_object_get(settings, "global") && !own_global_dataset(checkpoints[c]);
@@ -76,6 +80,7 @@ static void open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jo
                  "its step is not that of %s; verify them apart", request->paths[0]);
         tl_scope_merge(ctx, scope);
     }
+    return tl_ok(ctx);
 }
 
 /* The job whose points and variables are scored: that with the most regional points, and of those the one
@@ -202,8 +207,8 @@ tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request 
 {
     tl_verified_models models = {0};
     accumulator->systems = tl_systems_new(ctx, request, TL_BASELINES);
-    open_jobs(ctx, request, models.jobs);
-    if (!tl_ok(ctx))
+    bool opened = open_jobs(ctx, request, models.jobs);
+    if (!opened)
         return models;
     for (int c = 0; c < request->count; c++)
         if (models.jobs[c]->network->config->noise.channels > 0)
