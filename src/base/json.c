@@ -130,3 +130,16 @@ json_t *tl_json_real(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();
 }
+
+void tl_json_put(json_t *root, const char *path, json_t *value)
+{
+    size_t length = strcspn(path, ".");
+    if (!path[length]) {
+        json_object_set_new(root, path, value);
+        return;
+    }
+
+    if (!json_is_object(json_object_getn(root, path, length)))
+        json_object_setn_new(root, path, length, json_object());
+    tl_json_put(json_object_getn(root, path, length), path + length + 1, value);
+}

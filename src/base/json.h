@@ -28,3 +28,5 @@ int tl_json_int(const json_t *root, const char *path, int otherwise);
 bool tl_json_has(const json_t *list, const char *text);
 /* Returns a new reference to the number, or to null if the number is not finite. */
 json_t *tl_json_real(double value);
+/* Stores a new reference at a dotted path, and makes the objects on the way that are missing. */
+void tl_json_put(json_t *root, const char *path, json_t *value);
