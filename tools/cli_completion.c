@@ -21,16 +21,17 @@ static const char *actions(tl_ctx *ctx, const tl_command *command)
 static const char *settings(tl_ctx *ctx, const tl_command *command, bool values)
 {
     const char *all = "";
-    for (size_t s = 0; command->has_settings && s < tl_setting_count; s++) {
-        const tl_setting *setting = &tl_setting_table[s];
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; command->has_settings && setting < table.end; setting++) {
         int length = (int)strlen(setting->key);
         bool map = setting->key[length - 1] == '*';
         if (!values)
             all = tl_format(ctx, "%s %.*s%s", all, length - map, setting->key, map ? "" : "=");
-        char *rest = tl_format(ctx, "%s",
-                               setting->kind == TL_BOOL     ? "true false"
-                               : setting->kind == TL_CHOICE ? setting->initial
-                                                            : "");
+        char *rest =
+            tl_format(ctx, "%s",
+                      setting->kind == TL_BOOL                                           ? "true false"
+                      : setting->kind == TL_CHOICE || setting->kind == TL_BOOL_OR_CHOICE ? setting->initial
+                                                                                         : "");
         for (const char *value; values && (value = strsep(&rest, " ")) && *value;)
             all = tl_format(ctx, "%s %s=%s", all, setting->key, value);
     }

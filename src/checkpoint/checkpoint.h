@@ -3,7 +3,10 @@
 #include "formats/safetensors.h"
 #include "model/network.h"
 
-enum { TL_FORMAT_VERSION = 1, TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
+/* A file states TL_FORMAT_VERSION unless readers of that version would misread its model. It then states the
+ * latest one. */
+enum { TL_FORMAT_VERSION = 1, TL_LATEST_FORMAT_VERSION = 2 };
+enum { TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
 
 /* The entry of its description by which a nowcaster is known. It has no spec and no graphs. */
 #define TL_NOWCASTER "nowcaster"

@@ -2,6 +2,7 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "model/description.h"
 #include "parallel/comm.h"
 
 static const char *moment_name(tl_ctx *ctx, int moment, const char *parameter)
@@ -65,7 +66,9 @@ static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description
         for (int way = 0; way < TL_WAYS; way++)
             next = list_edges(ctx, next, g, way_names[way], &g->truncation.ways[way], 1);
     }
-    json_object_update_new(description, json_pack("{si ss so}", "format_version", TL_FORMAT_VERSION,
+    bool is_plain = tl_model_description_fits_format_1(tl_json_at(description, "model"));
+    json_object_update_new(description, json_pack("{si ss so}", "format_version",
+                                                  is_plain ? TL_FORMAT_VERSION : TL_LATEST_FORMAT_VERSION,
                                                   "tlkit_version", TL_VERSION, "graphs", list));
     tl_safetensors_write(ctx, path, description, tensors, (size_t)(next - tensors));
 }
@@ -119,7 +122,7 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
     for (size_t i = 0; i < state.n_others; i++)
         tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
     if (network->config)
-        json_object_set(description, "model", (json_t *)network->config->json);
+        json_object_set(description, "model", tl_model_description_new(ctx, network->config));
     write_with_graphs(ctx, path, description, tensors, count, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }
@@ -199,9 +202,10 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     const tl_safetensors *file = tl_safetensors_open(ctx, checkpoint->path);
-    if (!tl_require(ctx, tl_json_int(file->description, "format_version", 0) == TL_FORMAT_VERSION,
-                    "it has format version %d, and this tlkit reads %d; upgrade tlkit",
-                    tl_json_int(file->description, "format_version", 0), TL_FORMAT_VERSION))
+    int version = tl_json_int(file->description, "format_version", 0);
+    if (!tl_require(ctx, version >= TL_FORMAT_VERSION && version <= TL_LATEST_FORMAT_VERSION,
+                    "it has format version %d, and this tlkit reads %d to %d; upgrade tlkit", version,
+                    TL_FORMAT_VERSION, TL_LATEST_FORMAT_VERSION))
         return;
     const json_t *model = tl_json_at(file->description, "model"),
                  *graphs = tl_json_at(file->description, "graphs");
@@ -221,7 +225,7 @@ void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
         tl_check(ctx, (count > 1) == (checkpoint->graphs[g].domain != NULL),
                  "its graphs are not named as they should be");
     }
-    checkpoint->config = model ? tl_model_config_parse(ctx, model) : NULL;
+    checkpoint->config = model ? tl_model_description_parse(ctx, model) : NULL;
     checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
     for (const tl_stored_tensor *stored = file->tensors; stored < file->tensors + file->count; stored++) {
         tl_entry entry = {.stored = stored, .parameter = tl_after(stored->name, "model.")};

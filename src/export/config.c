@@ -1,7 +1,9 @@
 /* The model and its data as sections of anemoi-training's config, from which Anemoi builds the same modules.
  */
 #include "base/text.h"
+#include "checkpoint/anemoi/bounds.h"
 #include "export/parts.h"
+#include "model/options.h"
 
 static void list_under(json_t *object, const char *key, const char *name)
 {
@@ -15,7 +17,17 @@ static const char *method_of(const tl_variable *v)
 {
     if (v->add != 0)
         return "mean-std";
-    return v->mul == 1 ? "none" : fabs(v->mul * v->stdev - 1) < 1e-4 ? "std" : "max";
+    if (v->mul == 1)
+        return "none";
+    return fabs(v->mul * v->stdev - 1) < 1e-4 ? "std" : "max";
+}
+
+/* The name of the processor that fills the variable's NaN, or NULL if none does. */
+static const char *imputer_of(const tl_exporter *e, const tl_variable *v)
+{
+    if (!isnan(v->fill) || tl_export_masked(e, v))
+        return "imputer";
+    return e->domain->source.policy.nan_inputs == TL_FILL_NAN ? TL_GAPS : NULL;
 }
 
 /* Imputers follow the normaliser, so their values are normalised ones. */
@@ -28,9 +40,8 @@ static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
         const tl_variable *v = e->variables[i];
         if (!tl_equal(method_of(v), "mean-std"))
             list_under(tl_json_at(all, "normalizer.config"), method_of(v), v->name);
-        const char *imputer = !isnan(v->fill) || tl_export_masked(e, v)            ? "imputer"
-                              : e->domain->source.policy.nan_inputs == TL_FILL_NAN ? TL_GAPS
-                                                                                   : NULL;
+
+        const char *imputer = imputer_of(e, v);
         if (!imputer)
             continue;
         if (!json_object_get(all, imputer))
@@ -38,93 +49,83 @@ static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
                             tl_template(ctx,
                                         "{'_target_': 'anemoi.models.preprocessing.imputer.ConstantImputer', "
                                         "'config': {'default': 'none'}}"));
+
         /* Adding zero leaves no negative zero, which Python would take for the same key. */
-        list_under(tl_json_at(json_object_get(all, imputer), "config"),
-                   tl_number_key(ctx, (isnan(v->fill) ? tl_normal_mean(v) : v->fill) + 0.0F), v->name);
+        float fill = (isnan(v->fill) ? tl_normal_mean(v) : v->fill) + 0.0F;
+        list_under(tl_json_at(json_object_get(all, imputer), "config"), tl_number_key(ctx, fill), v->name);
     }
     return all;
 }
 
-static json_t *bounding(tl_ctx *ctx, const tl_exporter *e, const tl_bound *bound)
+/* Anemoi takes each variable's minimum in physical units. */
+static void add_minima(const tl_model_config *config, const tl_bound *bound, json_t *settings)
 {
-    const tl_variable *outputs = e->config->variables.items + e->config->variables.n_forcings;
-    bool relu = isinf(bound->high), shifted = relu && bound->low != 0;
-    json_t *anemoi_config =
-        tl_template(ctx, "{'_target_': 'anemoi.models.layers.bounding.%s%s%sBounding', 'variables': []}",
-                    shifted ? "Normalized" : "", bound->leaky ? "Leaky" : "",
-                    relu               ? "Relu"
-                    : bound->total < 0 ? "Hardtanh"
-                                       : "Fraction");
-    if (!tl_require(ctx, isfinite(bound->low) && (!relu || bound->total < 0),
-                    "Anemoi has no bounding like that of %s, which has an open end",
-                    bound->count > 0 ? outputs[bound->columns[0]].name : "this model"))
-        return anemoi_config;
-    json_t *minima = tl_json_own(ctx, json_array());
+    const tl_variable *outputs = config->variables.items + config->variables.n_forcings;
+    json_t *minima = json_array();
     for (int i = 0; i < bound->count; i++) {
         const tl_variable *v = &outputs[bound->columns[i]];
-        list_under(anemoi_config, "variables", v->name);
         json_array_append_new(minima, json_real((bound->low - v->add) / v->mul));
-        if (shifted)
-            list_under(anemoi_config, "normalizer", v->add != 0 ? "mean-std" : "std");
+        list_under(settings, "normalizer", v->add != 0 ? "mean-std" : "std");
     }
-    if (shifted)
-        json_object_set(anemoi_config, "min_val", minima);
-    if (!relu)
-        json_object_update_new(anemoi_config,
-                               json_pack("{sf sf ss*}", "min_val", bound->low, "max_val", bound->high,
-                                         "total_var", bound->total < 0 ? NULL : outputs[bound->total].name));
-    return anemoi_config;
+    json_object_set_new(settings, "min_val", minima);
 }
 
+static json_t *boundings(tl_ctx *ctx, const tl_model_config *config)
+{
+    json_t *list = tl_json_own(ctx, json_array());
+    tl_named_bounds bounds = tl_model_config_bounds(ctx, config);
+    for (size_t b = 0; b < bounds.count; b++) {
+        const tl_named_bound *bound = &bounds.items[b];
+        const tl_bounding *bounding = tl_bounds_like(bound);
+        if (!tl_require(ctx, bounding, "Anemoi has no bounding like that of %s, which has an open end",
+                        bound->count > 0 ? bound->names[0] : "this model"))
+            break;
+
+        json_t *settings = tl_template(
+            ctx, "{'_target_': 'anemoi.models.layers.bounding.%s', 'variables': []}", bounding->class);
+        for (size_t i = 0; i < bound->count; i++)
+            list_under(settings, "variables", bound->names[i]);
+        if (bounding->form == TL_ABOVE_MINIMUM)
+            add_minima(config, &config->bounds[b], settings);
+        else if (bounding->form != TL_ABOVE_ZERO)
+            json_object_update_new(settings, json_pack("{sf sf ss*}", "min_val", bound->low, "max_val",
+                                                       bound->high, "total_var", bound->total));
+        json_array_append(list, settings);
+    }
+    return list;
+}
+
+/* Without the keys that the table of options has. */
 static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set stage)
 {
-    static const char *const classes[] = {"mapper.GraphTransformerForwardMapper",
-                                          "processor.GraphTransformerProcessor",
-                                          "mapper.GraphTransformerBackwardMapper"};
-    bool window = stage == TL_PROCESSOR && !config->blocks[TL_PROCESSOR].kind->has_edges;
-    json_t *anemoi_config = tl_template(
+    const tl_block_kind *kind = config->blocks[stage].kind;
+    json_t *settings = tl_template(
         ctx,
-        "{'_target_': 'anemoi.models.layers.%s', 'num_channels': %d, 'num_heads': %d, "
-        "'mlp_hidden_ratio': %.17g, "
-        "'qk_norm': %s, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
-        window ? "processor.TransformerProcessor" : classes[stage], config->channels,
-        config->blocks[stage].heads, (double)config->blocks[stage].hidden / config->channels,
-        config->blocks[stage].query_norm ? "true" : "false", stage == TL_PROCESSOR ? config->layers : 4);
-    if (window)
+        "{'_target_': '%s', 'num_channels': %d, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
+        tl_block_kind_class(kind, stage), config->channels, stage == TL_PROCESSOR ? config->layers : 4);
+
+    if (kind->has_edges)
         json_object_update(
-            anemoi_config,
-            tl_template(ctx,
-                        "{'window_size': %s, 'attention_implementation': 'scaled_dot_product_attention', "
-                        "'dropout_p': 0.0, 'softcap': 0.0, 'use_alibi_slopes': false}",
-                        config->blocks[TL_PROCESSOR].window < TL_MAX_NODES
-                            ? tl_format(ctx, "%d", config->blocks[TL_PROCESSOR].window)
-                            : "null"));
-    else
-        json_object_update(
-            anemoi_config,
+            settings,
             tl_template(ctx,
                         "{'trainable_size': %d, 'sub_graph_edge_attributes': ['edge_length', 'edge_dirs'], "
                         "'shard_strategy': 'edges', 'graph_attention_backend': 'triton'}",
                         config->learned[stage]));
-    if (stage == TL_PROCESSOR)
-        json_object_set_new(anemoi_config, "num_layers", json_integer(config->layers));
+    else
+        json_object_update(settings,
+                           tl_template(ctx, "{'attention_implementation': 'scaled_dot_product_attention', "
+                                            "'dropout_p': 0.0, 'softcap': 0.0, 'use_alibi_slopes': false}"));
     if (stage == TL_DECODER)
-        json_object_set_new(anemoi_config, "initialise_data_extractor_zero", json_false());
-    return anemoi_config;
+        json_object_set_new(settings, "initialise_data_extractor_zero", json_false());
+    return settings;
 }
 
 static void add_noise(tl_ctx *ctx, const tl_model_config *config, json_t *model)
 {
-    json_object_set_new(tl_json_at(model, "model"), "_target_",
-                        json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
+    tl_json_put(model, "model._target_", json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
     json_object_update(
-        model,
-        tl_template(
-            ctx,
-            "{'condition_on_residual': false, 'noise_injector': {'_target_': "
-            "'anemoi.models.layers.ensemble.NoiseConditioning', "
-            "'noise_std': %.17g, 'noise_channels_dim': %d, 'noise_mlp_hidden_dim': %d, 'layer_kernels': {}}}",
-            config->noise.deviation, config->noise.channels, config->noise.hidden));
+        model, tl_template(ctx, "{'condition_on_residual': false, 'noise_injector': {'_target_': "
+                                "'anemoi.models.layers.ensemble.NoiseConditioning', 'layer_kernels': {}}}"));
     json_object_set(
         tl_json_at(model, "processor.layer_kernels"), "LayerNorm",
         tl_template(
@@ -134,60 +135,141 @@ static void add_noise(tl_ctx *ctx, const tl_model_config *config, json_t *model)
             config->channels, config->noise.channels));
 }
 
-static json_t *model_config(tl_ctx *ctx, const tl_exporter *e)
+static json_t *residual_config(tl_ctx *ctx, const tl_model_config *config)
 {
-    const tl_model_config *config = e->config;
+    if (config->truncation == 0)
+        return tl_template(ctx, "{'_target_': 'anemoi.models.layers.residual.SkipConnection', 'step': -1}");
+    return tl_template(ctx, "{'_target_': 'anemoi.models.layers.residual.TruncatedConnection', "
+                            "'edge_weight_attribute': '" TL_COARSE_WEIGHT "', "
+                            "'truncation_down_edges_name': ['data', 'to', '" TL_COARSE "'], "
+                            "'truncation_up_edges_name': ['" TL_COARSE "', 'to', 'data']}");
+}
+
+const char *tl_export_stage_path(tl_set stage)
+{
+    static const char *const paths[TL_STAGES] = {[TL_ENCODER] = "model.encoders.0.mapper",
+                                                 [TL_PROCESSOR] = "model.processor",
+                                                 [TL_DECODER] = "model.decoders.0.mapper"};
+    return paths[stage];
+}
+
+static void add_model(tl_ctx *ctx, const tl_model_config *config, json_t *root)
+{
     json_t *model = tl_template(
         ctx,
-        "{'model': {'_target_': 'anemoi.models.models.AnemoiModelEncProcDec', 'hidden_nodes_name': 'hidden', "
-        "'latent_skip': %s}, "
-        "'num_channels': %d, 'keep_batch_sharded': true, 'node_trainable_parameters': {'data': %d, 'hidden': "
-        "%d}, "
+        "{'model': {'_target_': 'anemoi.models.models.AnemoiModelEncProcDec', 'hidden_nodes_name': "
+        "'hidden'}, "
+        "'keep_batch_sharded': true, 'node_trainable_parameters': {'data': %d, 'hidden': %d}, "
         "'encoders': {'0': {'source_datasets': ['data'], 'dataset_fusing_strategy': 'not_supported'}}, "
-        "'latent_aggregator': {'_target_': 'anemoi.models.layers.aggregator.SumAggregator'}, 'processor': "
-        "null, "
+        "'latent_aggregator': {'_target_': 'anemoi.models.layers.aggregator.SumAggregator'}, "
+        "'processor': null, "
         "'decoders': {'0': {'target_datasets': ['data'], 'target_node_features': ['encoded_data']}}, "
-        "'residual': {'datasets': {'data': {'_target_': 'anemoi.models.layers.residual.SkipConnection', "
-        "'step': -1}}}, "
         "'output_mask': {'datasets': {'data': {'_target_': 'anemoi.training.utils.masks.NoOutputMask'}}}, "
-        "'bounding': {'datasets': {'data': []}}, 'compile': []}",
-        config->latent_skip ? "true" : "false", config->channels, config->learned[TL_POINTS],
-        config->learned[TL_MESH]);
-    json_object_set(tl_json_at(model, "encoders.0"), "mapper", stage_config(ctx, config, TL_ENCODER));
-    json_object_set(model, "processor", stage_config(ctx, config, TL_PROCESSOR));
-    json_object_set(tl_json_at(model, "decoders.0"), "mapper", stage_config(ctx, config, TL_DECODER));
+        "'compile': []}",
+        config->learned[TL_POINTS], config->learned[TL_MESH]);
+    json_object_set(root, "model", model);
+
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        tl_json_put(root, tl_export_stage_path(stage), json_incref(stage_config(ctx, config, stage)));
+    tl_json_put(model, "residual.datasets." TL_DATA, json_incref(residual_config(ctx, config)));
+    tl_json_put(model, "bounding.datasets." TL_DATA, json_incref(boundings(ctx, config)));
     if (config->noise.channels > 0)
         add_noise(ctx, config, model);
-    if (config->truncation > 0)
-        json_object_set(tl_json_at(model, "residual.datasets"), TL_DATA,
-                        tl_template(ctx, "{'_target_': 'anemoi.models.layers.residual.TruncatedConnection', "
-                                         "'edge_weight_attribute': '" TL_COARSE_WEIGHT "', "
-                                         "'truncation_down_edges_name': ['data', 'to', '" TL_COARSE
-                                         "'], 'truncation_up_edges_name': ['" TL_COARSE "', 'to', 'data']}"));
-    for (int b = 0; b < config->n_bounds; b++)
-        json_array_append(tl_json_at(model, "bounding.datasets.data"), bounding(ctx, e, &config->bounds[b]));
-    return model;
+}
+
+/* A new reference. */
+static json_t *option_json(tl_ctx *ctx, const tl_model_config *config, tl_model_slot slot)
+{
+    const tl_model_option *option = slot.option;
+    tl_model_value value = tl_model_slot_get(config, slot);
+    if (option->kinds)
+        return json_string(tl_model_slot_anemoi_name(slot, value.kind));
+    if (option->type == TL_OPTION_SWITCH)
+        return json_boolean(value.number != 0);
+    if (option->type == TL_OPTION_DURATION)
+        return json_string(tl_export_duration(ctx, (int64_t)value.number));
+    if (option->per_channel)
+        return json_real(value.number / config->channels);
+    if (option->type == TL_OPTION_NUMBER)
+        return json_real(value.number);
+
+    /* Anemoi has no number for a limit that is off. */
+    bool is_unlimited = value.number == option->high && value.number == option->anemoi.absent;
+    return is_unlimited ? json_null() : json_integer((json_int_t)value.number);
+}
+
+/* A table's first row is Anemoi's default too, and needs no mention. */
+static bool needs_mention(const tl_model_config *config, tl_model_slot slot)
+{
+    const tl_kind *kind = tl_model_slot_get(config, slot).kind;
+    if (slot.option->kinds)
+        return kind && kind != slot.option->kinds->rows[0];
+    return slot.option->always_stored || tl_model_slot_is_set(config, slot);
+}
+
+static void add_options(tl_ctx *ctx, const tl_model_config *config, json_t *root)
+{
+    tl_model_slots slots = tl_model_options_slots(ctx);
+    for (size_t i = 0; i < slots.count; i++) {
+        tl_model_slot slot = slots.items[i];
+        const tl_model_option *option = slot.option;
+        if (!option->anemoi.key || !tl_model_slot_applies(config, slot))
+            continue;
+
+        json_t *block = slot.set < TL_STAGES ? tl_json_at(root, tl_export_stage_path(slot.set)) : root;
+        if (option->anemoi.on_key)
+            tl_json_put(block, option->anemoi.on_key, json_boolean(tl_model_slot_is_set(config, slot)));
+        if (!needs_mention(config, slot))
+            continue;
+        tl_json_put(block, option->anemoi.key, option_json(ctx, config, slot));
+        if (option->anemoi.twin_key)
+            tl_json_put(block, option->anemoi.twin_key, option_json(ctx, config, slot));
+    }
+}
+
+/* A copy in which each norm that takes an eps has one, since PyTorch's default may depend on the precision.
+ */
+static tl_model_config with_stated_eps(tl_model_config config)
+{
+    for (tl_block_config *block = config.blocks; block < config.blocks + TL_STAGES; block++) {
+        if (block->norm->takes_eps)
+            block->norm_eps = tl_norm_kind_eps(block->norm, block->norm_eps);
+        if (block->qk_norm && block->qk_norm->takes_eps)
+            block->qk_norm_eps = tl_norm_kind_eps(block->qk_norm, block->qk_norm_eps);
+    }
+    return config;
+}
+
+/* That of the coarser dataset, or the model's step if none states one. */
+static int64_t data_frequency(const tl_exporter *e)
+{
+    int64_t frequency = 0;
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
+        if (dataset)
+            frequency = TL_MAX(frequency, dataset->frequency);
+    }
+    return frequency > 0 ? frequency : e->config->timestep;
 }
 
 void tl_export_config(tl_ctx *ctx, tl_exporter *e)
 {
     if (!tl_ok(ctx))
         return;
-    int64_t frequency = 0;
-    for (const tl_part *part = e->domain->layout.grid->parts; part < e->domain->layout.grid->parts + TL_PARTS;
-         part++)
-        frequency = part->dataset ? TL_MAX(frequency, part->dataset->frequency) : frequency;
-    e->anemoi_config = tl_template(
+
+    json_t *root = tl_template(
         ctx,
         "{'data': {'format': 'zarr', 'frequency': '%s', 'datasets': {}}, 'graph': {'overwrite': false}, "
-        "'task': {'_target_': 'anemoi.training.tasks.Forecaster', 'multistep_input': %d, 'multistep_output': "
-        "1, 'timestep': '%s', "
+        "'task': {'_target_': 'anemoi.training.tasks.Forecaster', 'multistep_output': 1, "
         "'rollout': {'start': %d, 'epoch_increment': 0, 'maximum': %d}, 'validation_rollout': null}}",
-        tl_export_duration(ctx, frequency > 0 ? frequency : e->config->timestep), e->config->input_times,
-        tl_export_duration(ctx, e->config->timestep), e->recipe->train.rollout, e->recipe->train.rollout);
-    json_object_set_new(tl_json_at(e->anemoi_config, "data.datasets"), TL_DATA,
+        tl_export_duration(ctx, data_frequency(e)), e->recipe->train.rollout, e->recipe->train.rollout);
+    json_object_set_new(tl_json_at(root, "data.datasets"), TL_DATA,
                         json_pack("{sO sO sO}", "forcing", tl_export_names(ctx, e, TL_FORCING), "diagnostic",
                                   tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors", processors(ctx, e)));
-    json_object_set(e->anemoi_config, "model", model_config(ctx, e));
+
+    tl_model_config config = with_stated_eps(*e->config);
+    add_model(ctx, &config, root);
+    add_options(ctx, &config, root);
+    e->anemoi_config = root;
     tl_export_training_config(ctx, e);
 }

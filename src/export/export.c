@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "export/earlier.h"
 #include "export/parts.h"
+#include "job/loss.h"
 #include "recipe/input_files.h"
 
 #include <errno.h>
@@ -136,35 +137,57 @@ static const char *stem_of(tl_ctx *ctx, const char *output)
     return stem;
 }
 
-static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
-                         tl_export_request request, outcome *o)
+/* Anemoi trains a model with noise only as an ensemble. */
+static void choose_loss(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings, tl_exporter *e)
+{
+    e->loss = tl_job_loss_choose(e->recipe, checkpoint->config, e->config->noise.channels > 0);
+    if (e->training)
+        tl_job_loss_check_given(ctx, e->recipe, settings, e->loss);
+
+    if (tl_equal(e->recipe->loss.function, "auto"))
+        e->cannot_train = tl_json_string(checkpoint->description, "cannot_train", NULL);
+    tl_check(ctx, !e->training || !e->cannot_train,
+             "%s: %s, which tlkit cannot write; set loss.function=%s to go on with that loss",
+             checkpoint->path, e->cannot_train, e->loss.kind->kind.name);
+}
+
+/* Its job is NULL after an error. */
+static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
+                                tl_export_request request)
 {
     const json_t *stored = tl_json_at(checkpoint->description, "recipe");
     if (request.domain)
         settings = tl_choose_domain(ctx, settings, stored, request.domain);
+
     /* Nothing is computed, and the file does not depend on the machine that writes it. */
     json_t *on_cpu = tl_json_own(ctx, json_pack("{ss}", "device", "cpu"));
     json_object_update_missing(on_cpu, (json_t *)settings);
     const tl_job *job = tl_job_new(ctx, TL_FORECAST, checkpoint, on_cpu, 0);
     const tl_recipe *recipe = job ? tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN) : NULL;
     if (!recipe)
-        return;
+        return (tl_exporter){0};
+
     const tl_domain *domain = job->domains;
-    tl_exporter e = {job,
-                     domain,
-                     job->network->config,
-                     recipe,
-                     request.kind == TL_FOR_TRAINING,
-                     stem_of(ctx, request.output),
-                     .cannot_train = !tl_equal(recipe->loss.function, "auto")
-                                         ? NULL
-                                         : tl_json_string(checkpoint->description, "cannot_train", NULL),
-                     .hetero = tl_hetero_new(ctx, domain->layout.graph, job->recipe,
-                                             domain->layout.cannot_rebuild, job->network->config->truncation),
-                     .mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin)};
-    tl_check(ctx, !e.training || !e.cannot_train,
-             "%s: %s, which tlkit cannot write; set loss.function=%s to go on with that loss",
-             checkpoint->path, e.cannot_train, recipe->ensemble.members > 1 ? "crps" : "mse");
+    tl_exporter e = {.job = job,
+                     .domain = domain,
+                     .config = job->network->config,
+                     .recipe = recipe,
+                     .training = request.kind == TL_FOR_TRAINING,
+                     .stem = stem_of(ctx, request.output)};
+    e.hetero = tl_hetero_new(ctx, domain->layout.graph, job->recipe, domain->layout.cannot_rebuild,
+                             e.config->truncation);
+    e.mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin);
+    choose_loss(ctx, checkpoint, settings, &e);
+    return e;
+}
+
+static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
+                         tl_export_request request, outcome *o)
+{
+    tl_exporter e = new_exporter(ctx, checkpoint, settings, request);
+    if (!e.job)
+        return;
+
     tl_export_variables(ctx, &e);
     tl_export_dataset(ctx, &e);
     tl_export_config(ctx, &e);
@@ -181,8 +204,9 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
         export_training(ctx, &e, request.output, beside, o);
     else
         export_inference(ctx, &e, request.output, o);
-    json_object_update_new(o->summary, json_pack("{sI sI}", "points", (json_int_t)domain->layout.grid->count,
-                                                 "parameters", (json_int_t)tl_network_size(job->network)));
+    json_object_update_new(o->summary,
+                           json_pack("{sI sI}", "points", (json_int_t)e.domain->layout.grid->count,
+                                     "parameters", (json_int_t)tl_network_size(e.job->network)));
 }
 
 /* An export has less in it than the checkpoint, and never replaces one. */

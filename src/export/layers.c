@@ -57,59 +57,90 @@ static const tl_parameter *place(tl_ctx *ctx, const builder *b, tl_object *modul
     return parameter;
 }
 
-/* Returns the shape of its weight. */
-static const int64_t *place_layer(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix,
-                                  const char *name)
+/* Returns the weight's shape. */
+static const int64_t *place_weight(tl_ctx *ctx, const builder *b, tl_object *module, const char *layer)
 {
     static const int64_t none[2];
-    const char *layer = tl_format(ctx, "%s.%s", prefix, name);
     const tl_parameter *weight = place(ctx, b, module, "weight", layer, "weight");
-    place(ctx, b, module, "bias", layer, "bias");
-    return tl_require(ctx, weight, "Anemoi's model needs %s, which this one lacks", layer) ? weight->shape
-                                                                                           : none;
+    if (!tl_require(ctx, weight, "Anemoi's model needs %s, which this one lacks", layer))
+        return none;
+    return weight->shape;
+}
+
+static const char *joined(tl_ctx *ctx, const char *prefix, const char *name)
+{
+    return tl_format(ctx, "%s.%s", prefix, name);
 }
 
 static tl_object *linear(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
 {
-    tl_object *module = tl_module(ctx, "torch.nn.Linear", NULL);
-    const int64_t *shape = place_layer(ctx, b, module, prefix, name);
+    const char *layer = joined(ctx, prefix, name);
+    tl_object *module = tl_module(ctx, TL_TORCH_LINEAR, NULL);
+    const int64_t *shape = place_weight(ctx, b, module, layer);
+    place(ctx, b, module, "bias", layer, "bias");
     tl_object_set(ctx, module, "in_features", TL_LITERAL("%d", (int)shape[1]));
     tl_object_set(ctx, module, "out_features", TL_LITERAL("%d", (int)shape[0]));
     return module;
 }
 
-static tl_object *norm_of_class(tl_ctx *ctx, const builder *b, const char *class, const char *prefix,
-                                const char *name)
+typedef struct {
+    const char *class;
+    double eps;
+    bool has_bias_member; /* a LayerNorm has one even if it is None */
+} norm_settings;
+
+static norm_settings settings_of(const tl_norm_kind *kind, double eps)
 {
-    tl_object *module = tl_module(ctx, class, tl_template(ctx, "{'eps': 1e-5, 'elementwise_affine': true}"));
-    const int64_t *shape = place_layer(ctx, b, module, prefix, name);
+    return (norm_settings){kind->kind.anemoi_class, tl_norm_kind_eps(kind, eps), kind->has_bias};
+}
+
+static norm_settings layer_norm(void)
+{
+    return settings_of(tl_kind_named(&tl_norm_kinds, "layer_norm"), 0);
+}
+
+static tl_object *norm(tl_ctx *ctx, const builder *b, norm_settings settings, const char *layer)
+{
+    tl_object *module = tl_module(
+        ctx, settings.class, tl_template(ctx, "{'eps': %.17e, 'elementwise_affine': true}", settings.eps));
+    const int64_t *shape = place_weight(ctx, b, module, layer);
+    if (settings.has_bias_member)
+        place(ctx, b, module, "bias", layer, "bias");
     tl_object_set(ctx, module, "normalized_shape", TL_PY_TUPLE(TL_LITERAL("%d", (int)shape[0])));
     return module;
 }
 
 /* What Anemoi's layer kernel "LayerNorm" makes. */
-static tl_object *block_norm(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
+static tl_object *block_norm(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix,
+                             const char *name)
 {
-    if (b->e->config->noise.channels == 0 || !tl_after(prefix, "processor."))
-        return norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, name);
+    const char *layer = joined(ctx, prefix, name);
+    if (config->noise_channels == 0)
+        return norm(ctx, b, settings_of(config->norm, config->norm_eps), layer);
+
     tl_object *module =
         tl_module(ctx, LAYERS "normalization.ConditionalLayerNorm", tl_template(ctx, "{'autocast': false}"));
     tl_module_add(ctx, module, "norm",
-                  TL_PY_RESULT("torch.nn.LayerNorm", TL_LITERAL("%d", b->e->config->channels),
-                               TL_LITERAL("1e-5"), TL_LITERAL("false")));
-    tl_module_add(ctx, module, "scale", linear(ctx, b, prefix, tl_format(ctx, "%s.scale", name)));
-    tl_module_add(ctx, module, "bias", linear(ctx, b, prefix, tl_format(ctx, "%s.bias", name)));
+                  TL_PY_RESULT("torch.nn.LayerNorm", TL_LITERAL("%d", config->channels), TL_LITERAL("1e-5"),
+                               TL_LITERAL("false")));
+    tl_module_add(ctx, module, "scale", linear(ctx, b, layer, "scale"));
+    tl_module_add(ctx, module, "bias", linear(ctx, b, layer, "bias"));
     return module;
 }
 
-static void add_head_norms(tl_ctx *ctx, const builder *b, tl_object *module, const char *prefix, tl_set stage)
+static void add_head_norms(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix,
+                           tl_object *module)
 {
-    static const char *const names[] = {"q_norm", "k_norm"};
-    tl_object_set(ctx, module, "qk_norm",
-                  tl_object_of(ctx, json_boolean(b->e->config->blocks[stage].query_norm)));
-    for (size_t i = 0; b->e->config->blocks[stage].query_norm && i < TL_COUNT(names); i++)
-        tl_module_add(ctx, module, names[i],
-                      norm_of_class(ctx, b, LAYERS "normalization.AutocastLayerNorm", prefix, names[i]));
+    tl_object_set(ctx, module, "qk_norm", tl_object_of(ctx, json_boolean(config->qk_norm)));
+    if (!config->qk_norm)
+        return;
+
+    /* Anemoi's default for these is a layer norm that keeps the type of its input. */
+    norm_settings settings = settings_of(config->qk_norm, config->qk_norm_eps);
+    if (tl_equal(settings.class, layer_norm().class))
+        settings.class = LAYERS "normalization.AutocastLayerNorm";
+    tl_module_add(ctx, module, "q_norm", norm(ctx, b, settings, joined(ctx, prefix, "q_norm")));
+    tl_module_add(ctx, module, "k_norm", norm(ctx, b, settings, joined(ctx, prefix, "k_norm")));
 }
 
 static tl_object *identity(tl_ctx *ctx)
@@ -117,91 +148,131 @@ static tl_object *identity(tl_ctx *ctx)
     return TL_PY_RESULT("torch.nn.Identity", NULL);
 }
 
-static tl_object *mlp(tl_ctx *ctx, const builder *b, const char *prefix, const char *name)
+/* An activation is made by its constructor, and a module that only holds others without it. */
+static tl_object *part_of_mlp(tl_ctx *ctx, const builder *b, const tl_anemoi_module *part,
+                              const tl_activation_kind *activation, const char *prefix)
 {
-    const char *inner = tl_format(ctx, "%s.%s.mlp", prefix, name);
-    bool normed = tl_equal(name, "noise_mlp");
-    tl_object *module =
-        tl_module(ctx, LAYERS "mlp.MLP", normed ? NULL : tl_template(ctx, "{'layer_norm': null}"));
-    tl_object *layers = tl_module_add(ctx, module, "mlp", tl_module(ctx, "torch.nn.Sequential", NULL));
-    tl_module_append(ctx, layers, linear(ctx, b, inner, "0"));
-    tl_module_append(ctx, layers, TL_PY_RESULT("torch.nn.GELU", NULL));
-    tl_module_append(ctx, layers, linear(ctx, b, inner, "2"));
-    if (normed)
-        tl_module_add(ctx, module, "layer_norm",
-                      norm_of_class(ctx, b, "torch.nn.LayerNorm", prefix, "noise_mlp.layer_norm"));
+    const char *class = part->class ? part->class : activation->kind.anemoi_class;
+    if (tl_equal(class, TL_TORCH_LINEAR))
+        return linear(ctx, b, prefix, part->path);
+
+    bool has_children = part[1].path && tl_after(part[1].path, joined(ctx, part->path, ""));
+    return has_children ? tl_module(ctx, class, NULL) : TL_PY_RESULT(class, NULL);
+}
+
+/* Anemoi's MLP, whose member layer_norm is left to the caller. */
+static tl_object *mlp(tl_ctx *ctx, const builder *b, const tl_mlp_kind *kind,
+                      const tl_activation_kind *activation, const char *prefix)
+{
+    tl_object *module = tl_module(ctx, LAYERS "mlp.MLP", NULL);
+    tl_module_add(ctx, module, "mlp", tl_module(ctx, "torch.nn.Sequential", NULL));
+    for (const tl_anemoi_module *part = kind->anemoi_modules; part->path; part++)
+        tl_module_add_at(ctx, module, part->path, part_of_mlp(ctx, b, part, activation, prefix));
     return module;
 }
 
-static tl_object *graph_block(tl_ctx *ctx, const builder *b, const char *prefix, tl_set stage)
+static tl_object *block_mlp(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix)
+{
+    tl_object *module = mlp(ctx, b, config->mlp, config->activation, joined(ctx, prefix, "node_dst_mlp"));
+    tl_object_set(ctx, module, "layer_norm", tl_object_of(ctx, NULL));
+    return module;
+}
+
+static tl_object *graph_block(tl_ctx *ctx, const builder *b, const tl_block_config *config,
+                              const char *prefix)
 {
     static const char *const linears[] = {"lin_key",  "lin_query", "lin_value",
                                           "lin_self", "lin_edge",  "projection"};
-    const tl_model_config *config = b->e->config;
-    bool mapper = stage != TL_PROCESSOR;
-    int head = config->channels / config->blocks[stage].heads;
-    tl_object *block = tl_module(
+    int head = config->channels / config->heads;
+    json_t *attributes = tl_template(
         ctx,
-        mapper ? LAYERS "block.GraphTransformerMapperBlock" : LAYERS "block.GraphTransformerProcessorBlock",
-        tl_template(
-            ctx,
-            "{'update_src_nodes': false, 'attn_channels': %d, 'out_channels_conv': %d, 'num_heads': %d, "
-            "'graph_attention_backend': 'pyg', '_attention_backend_applied': false, 'shard_strategy': "
-            "'edges'%s}",
-            config->channels, head, config->blocks[stage].heads,
-            mapper ? ""
-                   : ", '_cached_halo_info': null, '_cached_halo_cache_specs': null, '_cached_partition': "
-                     "null"));
+        "{'update_src_nodes': false, 'attn_channels': %d, 'out_channels_conv': %d, 'num_heads': %d, "
+        "'graph_attention_backend': 'pyg', '_attention_backend_applied': false, 'shard_strategy': 'edges'}",
+        config->channels, head, config->heads);
+    if (!config->is_mapper)
+        json_object_update(attributes,
+                           tl_template(ctx, "{'_cached_halo_info': null, '_cached_halo_cache_specs': null, "
+                                            "'_cached_partition': null}"));
+    const char *class = config->is_mapper ? LAYERS "block.GraphTransformerMapperBlock"
+                                          : LAYERS "block.GraphTransformerProcessorBlock";
+    tl_object *block = tl_module(ctx, class, attributes);
+
     for (size_t i = 0; i < TL_COUNT(linears); i++)
         tl_module_add(ctx, block, linears[i], linear(ctx, b, prefix, linears[i]));
-    add_head_norms(ctx, b, block, prefix, stage);
-    tl_object *norm = tl_module_add(
-        ctx, block, "layer_norm_attention",
-        block_norm(ctx, b, prefix, mapper ? "layer_norm_attention_dest" : "layer_norm_attention"));
-    tl_module_add(ctx, block, "layer_norm_mlp_dst", block_norm(ctx, b, prefix, "layer_norm_mlp_dst"));
-    tl_module_add(ctx, block, "node_dst_mlp", mlp(ctx, b, prefix, "node_dst_mlp"));
+    add_head_norms(ctx, b, config, prefix, block);
+    tl_object *target_norm = block_norm(
+        ctx, b, config, prefix, config->is_mapper ? "layer_norm_attention_dest" : "layer_norm_attention");
+    tl_module_add(ctx, block, "layer_norm_attention", target_norm);
+    tl_module_add(ctx, block, "layer_norm_mlp_dst", block_norm(ctx, b, config, prefix, "layer_norm_mlp_dst"));
+    tl_module_add(ctx, block, "node_dst_mlp", block_mlp(ctx, b, config, prefix));
     tl_module_add(ctx, block, "edge_pre_mlp", identity(ctx));
-    /* No child, since Anemoi may put Triton's function in its place. */
+
+    /* This is no child, since Anemoi may put Triton's function in its place. */
     tl_object_set(ctx, block, "conv",
                   TL_PY_RESULT(LAYERS "conv.GraphTransformerConv", TL_LITERAL("%d", head)));
-    if (mapper) {
+
+    if (config->is_mapper) {
         tl_module_add(ctx, block, "layer_norm_attention_src",
-                      block_norm(ctx, b, prefix, "layer_norm_attention_src"));
-        tl_module_add(ctx, block, "layer_norm_attention_dest", norm);
+                      block_norm(ctx, b, config, prefix, "layer_norm_attention_src"));
+        tl_module_add(ctx, block, "layer_norm_attention_dest", target_norm);
         tl_module_add(ctx, block, "layer_norm_mlp_src", identity(ctx));
         tl_module_add(ctx, block, "node_src_mlp", identity(ctx));
     }
     return block;
 }
 
-static tl_object *window_block(tl_ctx *ctx, const builder *b, const char *prefix)
+static tl_object *window_attention(tl_ctx *ctx, const builder *b, const tl_block_config *config,
+                                   const char *prefix)
 {
-    static const char *const linears[][2] = {
+    static const struct {
+        const char *theirs, *ours;
+    } linears[] = {
         {"lin_q", "lin_query"}, {"lin_k", "lin_key"}, {"lin_v", "lin_value"}, {"projection", "projection"}};
-    const tl_model_config *config = b->e->config;
-    tl_object *block = tl_module(ctx, LAYERS "block.TransformerProcessorBlock", NULL);
-    tl_module_add(ctx, block, "layer_norm_attention", block_norm(ctx, b, prefix, "layer_norm_attention"));
-    tl_module_add(ctx, block, "layer_norm_mlp", block_norm(ctx, b, prefix, "layer_norm_mlp_dst"));
-    tl_object *attention =
-        tl_module_add(ctx, block, "attention",
-                      tl_module(ctx, LAYERS "attention.MultiHeadSelfAttention",
-                                tl_template(ctx,
-                                            "{'attn_channels': %d, 'num_heads': %d, 'head_dim': %d, "
-                                            "'dropout_p': 0.0, 'is_causal': false, "
-                                            "'attention_implementation': 'scaled_dot_product_attention', "
-                                            "'_attention_backend_applied': false, "
-                                            "'softcap': null, 'use_alibi_slopes': false, 'alibi_slopes': "
-                                            "null, 'use_rotary_embeddings': false}",
-                                            config->channels, config->blocks[TL_PROCESSOR].heads,
-                                            config->channels / config->blocks[TL_PROCESSOR].heads)));
+    json_t *attributes = tl_template(
+        ctx,
+        "{'attn_channels': %d, 'num_heads': %d, 'head_dim': %d, 'dropout_p': 0.0, 'is_causal': false, "
+        "'attention_implementation': 'scaled_dot_product_attention', '_attention_backend_applied': false, "
+        "'softcap': null, 'use_alibi_slopes': false, 'alibi_slopes': null, 'use_rotary_embeddings': false}",
+        config->channels, config->heads, config->channels / config->heads);
+    tl_object *attention = tl_module(ctx, LAYERS "attention.MultiHeadSelfAttention", attributes);
     tl_object_set(ctx, attention, "window_size",
                   tl_object_of(ctx, tl_json_at(b->e->anemoi_config, "model.processor.window_size")));
+
     tl_module_add(ctx, attention, "attention", TL_PY_RESULT(LAYERS "attention.SDPAAttentionWrapper", NULL));
     for (size_t i = 0; i < TL_COUNT(linears); i++)
-        tl_module_add(ctx, attention, linears[i][0], linear(ctx, b, prefix, linears[i][1]));
-    add_head_norms(ctx, b, attention, prefix, TL_PROCESSOR);
-    tl_module_add(ctx, block, "mlp", mlp(ctx, b, prefix, "node_dst_mlp"));
+        tl_module_add(ctx, attention, linears[i].theirs, linear(ctx, b, prefix, linears[i].ours));
+    add_head_norms(ctx, b, config, prefix, attention);
+    return attention;
+}
+
+static tl_object *window_block(tl_ctx *ctx, const builder *b, const tl_block_config *config,
+                               const char *prefix)
+{
+    tl_object *block = tl_module(ctx, LAYERS "block.TransformerProcessorBlock", NULL);
+    tl_module_add(ctx, block, "layer_norm_attention",
+                  block_norm(ctx, b, config, prefix, "layer_norm_attention"));
+    tl_module_add(ctx, block, "layer_norm_mlp", block_norm(ctx, b, config, prefix, "layer_norm_mlp_dst"));
+    tl_module_add(ctx, block, "attention", window_attention(ctx, b, config, prefix));
+    tl_module_add(ctx, block, "mlp", block_mlp(ctx, b, config, prefix));
     return block;
+}
+
+/* A row for each kind of block that can be exported. */
+static const struct {
+    const char *kind;
+    tl_object *(*build)(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix);
+} block_builders[] = {{"graph", graph_block}, {"transformer", window_block}};
+
+static tl_object *block_of(tl_ctx *ctx, const builder *b, tl_set stage, const char *prefix)
+{
+    const tl_block_config *config = &b->e->config->blocks[stage];
+    for (size_t i = 0; i < TL_COUNT(block_builders); i++)
+        if (tl_equal(block_builders[i].kind, config->kind->kind.name))
+            return block_builders[i].build(ctx, b, config, prefix);
+
+    tl_fail(ctx, "the model's %s is a %s, which tlkit cannot export", tl_set_names[stage],
+            config->kind->kind.name);
+    return identity(ctx);
 }
 
 static int node_width(const tl_model_config *config, tl_set set)
@@ -220,7 +291,7 @@ static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
     const tl_model_config *config = b->e->config;
     const char *name = tl_set_names[stage];
     bool encoder = stage == TL_ENCODER;
-    const json_t *anemoi_config = tl_json_at(b->e->anemoi_config, tl_format(ctx, "model.%ss.0.mapper", name));
+    const json_t *anemoi_config = tl_json_at(b->e->anemoi_config, tl_export_stage_path(stage));
     tl_object *module = tl_module(
         ctx, tl_json_string(anemoi_config, "_target_", ""),
         tl_template(
@@ -231,15 +302,14 @@ static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
             encoder ? node_width(config, TL_MESH) : input_width(config), config->channels,
             encoder ? "null" : tl_format(ctx, "%d", config->variables.n_outputs),
             tl_json_int(anemoi_config, "num_chunks", 1)));
-    tl_module_add(ctx, module, "proc", graph_block(ctx, b, tl_format(ctx, "%s.proc", name), stage));
+    tl_module_add(ctx, module, "proc", block_of(ctx, b, stage, joined(ctx, name, "proc")));
     tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
     tl_module_add(ctx, module, "emb_nodes_src",
                   encoder ? linear(ctx, b, name, "emb_nodes_src") : identity(ctx));
     if (!encoder) {
         tl_object *output =
             tl_module_add(ctx, module, "node_data_extractor", tl_module(ctx, "torch.nn.Sequential", NULL));
-        tl_module_append(ctx, output,
-                         norm_of_class(ctx, b, "torch.nn.LayerNorm", name, "node_data_extractor.0"));
+        tl_module_append(ctx, output, norm(ctx, b, layer_norm(), joined(ctx, name, "node_data_extractor.0")));
         tl_module_append(ctx, output, linear(ctx, b, name, "node_data_extractor.1"));
     }
     return tl_module_dict(ctx, "0", module);
@@ -257,10 +327,7 @@ static tl_object *processor(tl_ctx *ctx, const builder *b)
     tl_object *blocks = tl_module_add(ctx, module, "proc", tl_module(ctx, "torch.nn.ModuleList", NULL));
     for (int layer = 0; layer < config->layers; layer++) {
         const char *prefix = tl_format(ctx, "processor.proc.%d", layer);
-        tl_module_append(ctx, blocks,
-                         !config->blocks[TL_PROCESSOR].kind->has_edges
-                             ? window_block(ctx, b, prefix)
-                             : graph_block(ctx, b, prefix, TL_PROCESSOR));
+        tl_module_append(ctx, blocks, block_of(ctx, b, TL_PROCESSOR, prefix));
     }
     return module;
 }
@@ -418,7 +485,12 @@ static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
                                                 "{'noise_std': %.17g, 'noise_channels': %d, "
                                                 "'noise_graph_provider': null, '_sparse_projector': null}",
                                                 config->noise.deviation, config->noise.channels));
-    tl_module_add(ctx, injector, "noise_mlp", mlp(ctx, b, "noise_injector", "noise_mlp"));
+
+    static const char prefix[] = "noise_injector.noise_mlp";
+    tl_object *mixer =
+        mlp(ctx, b, b->model->noise_mlp.kind, tl_kind_named(&tl_activation_kinds, "gelu"), prefix);
+    tl_module_add(ctx, mixer, "layer_norm", norm(ctx, b, layer_norm(), joined(ctx, prefix, "layer_norm")));
+    tl_module_add(ctx, injector, "noise_mlp", mixer);
     tl_module_add(ctx, model, "noise_injector", injector);
     tl_object_set(ctx, model, "condition_on_residual", TL_LITERAL("false"));
 }

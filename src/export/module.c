@@ -1,5 +1,7 @@
 #include "export/module.h"
 
+#include <string.h>
+
 tl_object *tl_module(tl_ctx *ctx, const char *path, const json_t *attributes)
 {
     static const char *const hooks[] = {"_backward_pre_hooks",
@@ -34,6 +36,20 @@ static tl_object *members(tl_ctx *ctx, tl_object *module, const char *kind)
 tl_object *tl_module_add(tl_ctx *ctx, tl_object *module, const char *name, tl_object *child)
 {
     return tl_object_set(ctx, members(ctx, module, "_modules"), name, child);
+}
+
+void tl_module_add_at(tl_ctx *ctx, tl_object *module, const char *path, tl_object *child)
+{
+    size_t length = strcspn(path, ".");
+    if (!path[length]) {
+        tl_module_add(ctx, module, path, child);
+        return;
+    }
+
+    tl_object *parent =
+        tl_object_get(members(ctx, module, "_modules"), tl_format(ctx, "%.*s", (int)length, path));
+    if (tl_require(ctx, parent, "the module %s is listed before the one that holds it", path))
+        tl_module_add_at(ctx, parent, path + length + 1, child);
 }
 
 void tl_module_append(tl_ctx *ctx, tl_object *module, tl_object *child)

@@ -6,6 +6,8 @@
 tl_object *tl_module(tl_ctx *ctx, const char *path, const json_t *attributes);
 /* Returns the child. */
 tl_object *tl_module_add(tl_ctx *ctx, tl_object *module, const char *name, tl_object *child);
+/* The same at a dotted path, whose other parts name modules that are there already. */
+void tl_module_add_at(tl_ctx *ctx, tl_object *module, const char *path, tl_object *child);
 /* Under the next number, as in a ModuleList. */
 void tl_module_append(tl_ctx *ctx, tl_object *module, tl_object *child);
 /* A ModuleDict with one child, or with none if that is NULL. */

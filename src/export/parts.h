@@ -16,7 +16,9 @@ typedef struct {
     const tl_recipe *recipe; /* with the run's settings for training */
     bool training;
     const char *stem; /* the output's absolute path without its extension, which other files start with */
-    const char *cannot_train;
+    tl_loss_config loss;
+    const char
+        *cannot_train; /* what tlkit lacks of the base's loss, unless the recipe replaces that; or NULL */
     const tl_variable **variables; /* in Anemoi's order, which is that of the weights */
     size_t count;
     const tl_hetero *hetero;
@@ -57,6 +59,8 @@ tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
 
 /* The processor that stands for data.missing_inputs=mean. */
 #define TL_GAPS "gaps"
+/* The dotted path of a stage's block in the config. */
+const char *tl_export_stage_path(tl_set stage);
 /* Adds the sections that only anemoi-training needs. */
 void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e);
 /* Adds the loss to the section "training". */

@@ -22,8 +22,9 @@ static bool is_near(double a, double b)
 static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double factor, const char *name)
 {
     char *group = tl_format(ctx, "times_%.9g", factor);
-    for (char *dot = group; (dot = strchr(dot, '.'));)
+    for (char *dot = strchr(group, '.'); dot; dot = strchr(dot, '.'))
         *dot = '_';
+
     if (!json_object_get(groups, group)) {
         json_object_set(groups, group, tl_template(ctx, "{'name': []}"));
         json_object_set(
@@ -36,7 +37,8 @@ static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double fa
     json_array_append_new(json_object_get(json_object_get(groups, group), "name"), json_string(name));
 }
 
-/* Of all outputs with the first one's parameter. Returns NULL, or the one whose weight cannot be stated. */
+/* States the weights of all outputs that have the first one's parameter. Returns the name of one whose weight
+ * cannot be stated, or NULL. */
 static const char *weigh_parameter(tl_ctx *ctx, const output *first, const output *end, json_t *groups,
                                    json_t *scalers)
 {
@@ -49,7 +51,10 @@ static const char *weigh_parameter(tl_ctx *ctx, const output *first, const outpu
         largest = fmax(largest, o->weight);
         surface = o->id.level < 0 ? o->weight : surface;
     }
-    double weight = by_level ? usual : isnan(surface) ? largest : surface;
+
+    double weight = isnan(surface) ? largest : surface;
+    if (by_level)
+        weight = usual;
     json_object_set_new(tl_json_at(scalers, "general_variable.weights"), first->id.param, json_real(weight));
     if (by_level)
         json_array_append_new(json_object_get(groups, "pl"), json_string(first->id.param));
@@ -79,9 +84,8 @@ static bool has_named_groups(const json_t *groups)
     return json_object_size(groups) > 2;
 }
 
-void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
+static json_t *usual_scalers(tl_ctx *ctx, const tl_exporter *e)
 {
-    json_t *groups = tl_template(ctx, "{'default': 'sfc', 'pl': []}");
     json_t *scalers = tl_template(
         ctx, "{'general_variable': {'_target_': '" SCALERS
              "GeneralVariableLossScaler', 'weights': {'default': 1.0}}, "
@@ -93,40 +97,65 @@ void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
     if (!e->config->fill_targets || !tl_json_at(e->anemoi_config, "data.datasets.data.processors.imputer"))
         json_object_set(scalers, "nan_mask_weights",
                         tl_template(ctx, "{'_target_': '" SCALERS "NaNMaskScaler'}"));
+    return scalers;
+}
+
+/* Returns whether Anemoi's scalers can state every output's weight. An export for training fails otherwise.
+ */
+static bool weigh_outputs(tl_ctx *ctx, const tl_exporter *e, json_t *groups, json_t *scalers)
+{
     output *outputs = TL_NEW(ctx, output, e->count), *end = outputs;
     for (size_t i = 0; i < e->count; i++)
         if (e->variables[i]->role != TL_FORCING)
             *end++ = output_of(ctx, e, e->variables[i]);
-    const char *odd = NULL;
+
+    const char *unstated = NULL;
     json_t *done = tl_json_own(ctx, json_object());
-    for (const output *o = outputs; !odd && o < end; o++) {
+    for (const output *o = outputs; !unstated && o < end; o++) {
         if (!json_object_get(done, o->id.param))
-            odd = weigh_parameter(ctx, o, end, groups, scalers);
+            unstated = weigh_parameter(ctx, o, end, groups, scalers);
         json_object_set_new(done, o->id.param, json_true());
     }
-    tl_check(ctx, !e->training || !odd,
+
+    tl_check(ctx, !e->training || !unstated,
              "Anemoi cannot give %s another loss weight than its parameter has at the surface; set both "
              "under loss.weights",
-             odd);
+             unstated);
     for (const output *o = outputs; e->training && has_named_groups(groups) && o < end; o++)
         tl_check(ctx, o->listed,
                  "Anemoi can weigh levels one by one only if variables_metadata lists every output, and the "
-                 "dataset's lacks %s; "
-                 "add it there, or give whole parameters under loss.weights",
+                 "dataset's lacks %s; add it there, or give whole parameters under loss.weights",
                  o->id.name);
-    json_t *loss = tl_template(
-               ctx, "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': [], 'ignore_nans': true}"),
-           *scaler;
-    if (e->config->noise.channels > 0)
-        json_object_update(loss,
-                           tl_template(ctx, "{'_target_': 'anemoi.training.losses.CRPS', 'alpha': %.17e}",
-                                       e->recipe->ensemble.alpha));
+    return !unstated;
+}
+
+static json_t *loss_config(tl_ctx *ctx, tl_loss_config loss, const json_t *scalers)
+{
+    json_t *settings = tl_template(ctx, "{'_target_': '%s', 'scalers': [], 'ignore_nans': true}",
+                                   loss.kind->kind.anemoi_class);
+    if (loss.kind->parameter.key)
+        json_object_set_new(settings, tl_last_part(loss.kind->parameter.key), json_real(loss.parameter));
+
     const char *name;
-    json_object_foreach (scalers, name, scaler)
-        json_array_append_new(json_object_get(loss, "scalers"), json_string(name));
-    json_object_update_new(training, json_pack("{s{s{sO}} s{s{sO}}}", "variable_groups", "datasets", TL_DATA,
-                                               groups, "scalers", "datasets", TL_DATA, scalers));
+    json_t *scaler;
+    json_object_foreach ((json_t *)scalers, name, scaler)
+        json_array_append_new(json_object_get(settings, "scalers"), json_string(name));
+    return settings;
+}
+
+void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
+{
+    json_t *groups = tl_template(ctx, "{'default': 'sfc', 'pl': []}"), *scalers = usual_scalers(ctx, e);
+    bool has_weights = weigh_outputs(ctx, e, groups, scalers);
+    tl_json_put(training, "variable_groups.datasets." TL_DATA, json_incref(groups));
+    tl_json_put(training, "scalers.datasets." TL_DATA, json_incref(scalers));
+
+    const tl_kind *function = &e->loss.kind->kind;
+    tl_check(ctx, !e->training || function->anemoi_class,
+             "Anemoi lacks the loss %s; choose another with loss.function", function->name);
+
     /* An inference checkpoint rather states no loss than a wrong one. */
-    if (!odd && !e->cannot_train)
-        json_object_set_new(training, "training_loss", json_pack("{s{sO}}", "datasets", TL_DATA, loss));
+    if (has_weights && function->anemoi_class && !e->cannot_train)
+        tl_json_put(training, "training_loss.datasets." TL_DATA,
+                    json_incref(loss_config(ctx, e->loss, scalers)));
 }

@@ -17,41 +17,69 @@ static json_t *split(const tl_exporter *e, const tl_period *period)
                      period ? tl_date_label(period->last).text : NULL);
 }
 
-static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)
+/* A period is empty unless its first date is before its last. */
+typedef struct {
+    tl_period train, validate;
+} splits;
+
+static bool has_dates(tl_period period)
+{
+    return period.first < period.last;
+}
+
+static splits splits_of(const tl_exporter *e)
 {
     tl_period all = {INT64_MIN, INT64_MAX};
-    for (const tl_part *part = e->domain->layout.grid->parts; part < e->domain->layout.grid->parts + TL_PARTS;
-         part++)
-        if (part->dataset)
-            all = overlap(
-                all, &(tl_period){part->dataset->dates[0], part->dataset->dates[part->dataset->n_dates - 1]});
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
+        if (dataset)
+            all = overlap(all, &(tl_period){dataset->dates[0], dataset->dates[dataset->n_dates - 1]});
+    }
+
     const tl_domain_recipe *domain = e->recipe->domains;
     const tl_period *given = domain->train ? domain->train : e->recipe->split.train,
                     *held_out = domain->validate ? domain->validate : e->recipe->split.validate;
-    tl_period train = overlap(all, given), validate = overlap(all, held_out);
-    bool validates = held_out && validate.first < validate.last;
+    splits found = {.train = overlap(all, given),
+                    .validate = held_out ? overlap(all, held_out) : (tl_period){0}};
+    if (given || !has_dates(found.validate))
+        return found;
+
     /* Anemoi's period has no hole, so it is the longer side of the validation's. */
-    if (validates && !given && validate.first - all.first >= all.last - validate.last)
-        train.last = validate.first - 1;
-    else if (validates && !given)
-        train.first = validate.last + 1;
-    bool trains = train.first < train.last;
+    if (found.validate.first - all.first >= all.last - found.validate.last)
+        found.train.last = found.validate.first - 1;
+    else
+        found.train.first = found.validate.last + 1;
+    return found;
+}
+
+/* Anemoi takes a loss on whole fields over all samples of a device at once, and tlkit over each. The two
+ * agree if Anemoi takes one sample at a time, and accumulates the gradients. */
+static int samples_at_once(const tl_exporter *e)
+{
+    return e->loss.kind->of_fields ? 1 : e->recipe->train.batch;
+}
+
+static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)
+{
+    enum { BATCHES_PER_WORKER = 100, MAX_WORKERS = 8 };
+    splits periods = splits_of(e);
+    bool trains = has_dates(periods.train), validates = has_dates(periods.validate);
     tl_check(ctx, trains || !e->training, "the datasets have no dates to train on; set split.train");
+
     /* Each worker takes an equal share of the samples. */
-    int workers =
-        trains ? (int)TL_MIN(
-                     1 + (train.last - train.first) / e->config->timestep / 100 / e->recipe->train.batch, 8)
-               : 1;
+    int64_t samples = trains ? (periods.train.last - periods.train.first) / e->config->timestep : 0;
+    int workers = (int)TL_MIN(1 + samples / BATCHES_PER_WORKER / e->recipe->train.batch, MAX_WORKERS);
+
     json_t *section = tl_template(ctx,
                                   "{'prefetch_factor': 2, 'pin_memory': true, 'read_group_size': "
                                   "'${system.hardware.num_gpus_per_model}', "
                                   "'num_workers': {'training': %d, 'validation': 1, 'test': 1}, "
                                   "'batch_size': {'training': %d, 'validation': 1, 'test': 1}, "
                                   "'limit_batches': {'training': null, 'validation': %s, 'test': null}}",
-                                  workers, e->recipe->train.batch, validates ? "null" : "0");
-    json_object_update_new(section,
-                           json_pack("{so so so}", "training", split(e, trains ? &train : NULL), "validation",
-                                     split(e, validates ? &validate : NULL), "test", split(e, NULL)));
+                                  workers, samples_at_once(e), validates ? "null" : "0");
+    json_object_set_new(section, "training", split(e, trains ? &periods.train : NULL));
+    json_object_set_new(section, "validation", split(e, validates ? &periods.validate : NULL));
+    json_object_set_new(section, "test", split(e, NULL));
     return section;
 }
 
@@ -85,39 +113,47 @@ static void add_members(tl_ctx *ctx, const tl_exporter *e, json_t *section)
                                      "'scalers': ['node_weights', 'time_steps'], 'ignore_nans': true}}"));
 }
 
+static json_t *optimisation(tl_ctx *ctx, const tl_recipe *r, int steps)
+{
+    bool has_own_warmup = r->train.steps > 0 && r->train.warmup >= 0;
+    int warmup = has_own_warmup ? r->train.warmup : TL_MIN(steps / 10, 1000);
+    return tl_template(
+        ctx,
+        "{'lr': %.17e, "
+        "'optimizer': {'_target_': 'torch.optim.AdamW', 'betas': [%.17e, %.17e], 'weight_decay': %.17e}, "
+        "'lr_scheduler': {'_target_': 'timm.scheduler.CosineLRScheduler', 'lr_min': %.17e, "
+        "'t_initial': '${training.max_steps}', 'warmup_t': %d, 't_in_epochs': false}, "
+        "'pl_lr_scheduler': {'interval': 'step'}}",
+        r->train.lr, r->train.beta1, r->train.beta2, r->train.weight_decay, r->train.min_lr, warmup);
+}
+
 static json_t *training(tl_ctx *ctx, const tl_exporter *e)
 {
     const tl_recipe *r = e->recipe;
     /* A run that only transfers has no schedule. */
-    int steps = r->train.steps > 0 ? r->train.steps : 1000,
-        warmup = r->train.steps > 0 && r->train.warmup >= 0 ? r->train.warmup : TL_MIN(steps / 10, 1000);
+    int steps = r->train.steps > 0 ? r->train.steps : 1000;
     /* anemoi-inference takes this precision too, and tl-forecast does not inherit a run's. */
-    const char *precision = (e->training ? r : e->job->recipe)->precision;
+    const char *precision = e->training ? r->precision : e->job->recipe->precision;
+
     json_t *section = tl_template(
         ctx,
         "{'run_id': null, 'fork_run_id': null, 'load_weights_only': false, 'transfer_learning': false, "
         "'update_ds_stats_on_ckpt_load': {'states': false, 'tendencies': true}, "
-        "'check_variables_compatibility': {}, "
-        "'precision': '%s', 'max_steps': %d, 'max_epochs': null, 'accum_grad_batches': 1, "
-        "'optimization': {'lr': %.17e, 'optimizer': {'_target_': 'torch.optim.AdamW', 'betas': [%.17e, "
-        "%.17e], 'weight_decay': %.17e}, "
-        "'lr_scheduler': {'_target_': 'timm.scheduler.CosineLRScheduler', 'lr_min': %.17e, 't_initial': "
-        "'${training.max_steps}', "
-        "'warmup_t': %d, 't_in_epochs': false}, 'pl_lr_scheduler': {'interval': 'step'}}, "
-        "'gradient_clip': {'val': %.17e, 'algorithm': 'value'}, 'submodules_to_freeze': [], 'deterministic': "
-        "false, 'num_sanity_val_steps': 0, "
-        "'loss_gradient_scaling': false, 'method': {'_target_': "
-        "'anemoi.training.train.methods.SingleTraining'}, "
+        "'precision': '%s', 'max_steps': %d, 'max_epochs': null, 'accum_grad_batches': %d, "
+        "'gradient_clip': {'val': %.17e, 'algorithm': 'value'}, 'submodules_to_freeze': [], "
+        "'deterministic': false, 'num_sanity_val_steps': 0, 'loss_gradient_scaling': false, "
+        "'method': {'_target_': 'anemoi.training.train.methods.SingleTraining'}, "
         "'strategy': {'_target_': 'anemoi.training.distributed.strategy.DDPGroupStrategy', "
-        "'num_gpus_per_model': '${system.hardware.num_gpus_per_model}', 'read_group_size': "
-        "'${dataloader.read_group_size}'}, "
+        "'num_gpus_per_model': '${system.hardware.num_gpus_per_model}', "
+        "'read_group_size': '${dataloader.read_group_size}'}, "
         "'metrics': {'datasets': {'data': []}}, 'validation_metrics': {'datasets': {'data': {'mse': "
         "{'_target_': 'anemoi.training.losses.MSELoss', 'scalers': ['node_weights', 'time_steps'], "
         "'ignore_nans': true}}}}}",
-        tl_equal(precision, "bf16") ? "bf16-mixed" : "32", steps, r->train.lr, r->train.beta1, r->train.beta2,
-        r->train.weight_decay, r->train.min_lr, warmup, r->train.clip);
-    json_object_set_new(tl_json_at(section, "check_variables_compatibility"), "ignore_processing_period",
-                        unstated_periods(e));
+        tl_equal(precision, "bf16") ? "bf16-mixed" : "32", steps, r->train.batch / samples_at_once(e),
+        r->train.clip);
+    json_object_set(section, "optimization", optimisation(ctx, r, steps));
+    tl_json_put(section, "check_variables_compatibility.ignore_processing_period", unstated_periods(e));
+
     if (e->config->noise.channels > 0)
         add_members(ctx, e, section);
     tl_export_loss(ctx, e, section);
@@ -134,7 +170,7 @@ void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e)
                          "'num_gpus_per_node': 1, 'num_gpus_per_model': 1, 'num_gpus_per_ensemble': 1}}"));
 }
 
-/* Without quotes, only what YAML 1.1 reads as the same text, and keys that stand for numbers. */
+/* A key goes without quotes only if YAML 1.1 reads it as the same text, or if it stands for a number. */
 static const char *key_text(tl_ctx *ctx, const char *key)
 {
     bool word = strlen(key) > 1 && strspn(key, "abcdefghijklmnopqrstuvwxyz_") == strlen(key) &&
@@ -174,12 +210,14 @@ const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e)
           "config_validation: true\n"
           "diagnostics:\n  plot: {callbacks: []}\n  log: {mlflow: {enabled: false, tracking_uri: null}}",
           out);
+
+    /* The dataset stands once, and the splits refer to it. */
     json_t *anemoi_config = tl_json_own(ctx, json_deep_copy(e->anemoi_config)),
            *loader = tl_json_at(anemoi_config, "dataloader");
     json_object_set(loader, "dataset", e->dataset);
-    static const char *const splits[] = {"training", "validation", "test"};
-    for (size_t i = 0; i < TL_COUNT(splits); i++)
-        json_object_set_new(tl_json_at(json_object_get(loader, splits[i]), "datasets.data.dataset_config"),
+    static const char *const sections[] = {"training", "validation", "test"};
+    for (size_t i = 0; i < TL_COUNT(sections); i++)
+        json_object_set_new(tl_json_at(json_object_get(loader, sections[i]), "datasets.data.dataset_config"),
                             "dataset", json_string("${dataloader.dataset}"));
     put_value(ctx, out, anemoi_config, 0);
     fclose(out);

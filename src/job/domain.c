@@ -4,6 +4,7 @@
 #include "graph/statistics.h"
 #include "graph/window_mesh.h"
 #include "job/datasets.h"
+#include "job/model_config.h"
 #include "job/points.h"
 
 #include <stdlib.h>
@@ -295,7 +296,7 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
         tl_fail_usage(ctx, "global is not set; give the global dataset as global=PATH");
     request r = {recipe, settings, base, .own_graph = own_graph,
                  .transformer = base ? base->graphs->edges[TL_PROCESSOR].count == 0
-                                     : tl_equal(recipe->model.processor, "transformer")};
+                                     : !tl_model_config_processor(ctx, recipe)->has_edges};
     r.saved = tl_ok(ctx) && recipe->graph.file && !own_graph ? tl_checkpoint_open_any(ctx, recipe->graph.file)
                                                              : NULL;
     r.global = tl_open_global(ctx, recipe);

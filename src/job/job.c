@@ -5,6 +5,7 @@
 #include "checkpoint/transfer.h"
 #include "graph/truncation.h"
 #include "job/datasets.h"
+#include "job/loss.h"
 #include "job/model_config.h"
 #include "job/placement.h"
 #include "model/constants.h"
@@ -23,8 +24,17 @@ static const tl_model_config *design(tl_ctx *ctx, const tl_job *job, const json_
     for (size_t d = 0; d < job->n_domains; d++)
         if (region_of(&job->domains[d]))
             datasets[count++] = region_of(&job->domains[d]);
-    return tl_model_config_design(ctx, job->recipe, settings, job->base ? job->base->config : NULL, datasets,
-                                  job->purpose == TL_RESUME ? 0 : count);
+    tl_model_config *config =
+        tl_model_config_design(ctx, job->recipe, settings, job->base ? job->base->config : NULL, datasets,
+                               job->purpose == TL_RESUME ? 0 : count);
+    if (!config)
+        return NULL;
+
+    tl_loss_config loss = tl_job_loss_choose(job->recipe, config, job->recipe->ensemble.members > 1);
+    if (job->purpose != TL_FORECAST)
+        tl_job_loss_settle(ctx, job->recipe, settings, config, loss);
+    config->loss = loss;
+    return config;
 }
 
 /* A domain may lack what another one has. */
@@ -71,8 +81,6 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
         .count = count,
         .total = total,
         .groups = {.first = rank - group * shards, .stride = shards, .count = total / count, .own = group}};
-    const char *loss = tl_equal(job->recipe->loss.function, "auto") ? (total > 1 ? "crps" : "mse")
-                                                                    : job->recipe->loss.function;
     job->shards = shards;
     job->groups = groups;
     job->replicas = job->ranks / shards / groups;
@@ -93,7 +101,7 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
         tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
                          (size_t)shard.sizes[TL_POINTS]);
         model->members = members;
-        model->loss = (tl_loss_config){tl_kind_named(&tl_loss_kinds, loss), job->recipe->ensemble.alpha};
+        model->loss = model->config->loss;
         tl_constants_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
         hold_inputs(ctx, &job->domains[d].source, model);
     }
@@ -129,25 +137,6 @@ static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layo
     if (!job->base || !layout->reused || job->base->config->truncation != size)
         layout->graph->truncation =
             size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
-}
-
-/* A run that had to replace its base's loss passes that on, but must not make an ensemble learn the mean. */
-static void settle_loss(tl_ctx *ctx, const tl_job *job, const json_t *settings)
-{
-    tl_recipe *recipe = job->recipe;
-    const char *fitting = recipe->ensemble.members > 1 ? "crps" : "mse";
-    bool given = json_object_get(settings, "loss.function"),
-         chosen = !tl_equal(recipe->loss.function, "auto");
-    if (job->purpose == TL_FORECAST)
-        return;
-    if (given && chosen && !tl_equal(recipe->loss.function, fitting))
-        tl_fail_usage(ctx, "loss.function is %s, but with ensemble.members=%d the loss is %s; change either",
-                      recipe->loss.function, recipe->ensemble.members, fitting);
-    if (job->network->config->noise.channels > 0 && recipe->ensemble.members == 1 &&
-        !tl_equal(recipe->loss.function, "mse"))
-        tl_fail_usage(ctx, "ensemble.members is 1, and the CRPS needs two; raise it, or set "
-                           "loss.function=mse, which trains the spread away");
-    recipe->loss.function = chosen ? fitting : recipe->loss.function;
 }
 
 static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
@@ -221,7 +210,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (!job->network)
         return NULL;
     job->work.tile_rows = tile_rows(recipe, placement, job->network->config->channels);
-    settle_loss(ctx, job, settings);
+
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         truncate_graph(ctx, job, &layouts[d]);
         connect(ctx, job, d);
@@ -268,10 +257,11 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
         job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
     if (job->recipe->ensemble.members > 1)
         tl_note(ctx, "ensemble    %d members on the CRPS with alpha %g; %s", job->recipe->ensemble.members,
-                job->recipe->ensemble.alpha,
+                config->loss.parameter,
                 config->truncation
                     ? tl_format(ctx, "the reference field is truncated to O%d", config->truncation)
                     : "no truncation");
+    tl_job_loss_note(ctx, config->loss);
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

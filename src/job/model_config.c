@@ -3,109 +3,145 @@
 #include "base/text.h"
 #include "graph/window_mesh.h"
 #include "job/variables.h"
+#include "model/options.h"
+#include "recipe/table.h"
 
-/* Parses the description, after giving it the recipe's loss weights. */
-static const tl_model_config *with_loss_weights(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
+#include <strings.h>
+
+static bool recipe_sets(tl_model_slot slot)
 {
-    const json_t *variables = tl_json_at(model, "variables"), *weights = recipe->loss.weights;
-    json_t *unused = tl_json_own(ctx, json_deep_copy(weights));
-    for (size_t i = 0; i < json_array_size(variables); i++) {
-        json_t *variable = json_array_get(variables, i);
-        const char *name = tl_json_string(variable, "name", "");
-        int level;
-        const char *parameter = tl_format(ctx, "%.*s", tl_split_level(name, &level), name);
-        const json_t *own = json_object_get(weights, name), *shared = json_object_get(weights, parameter);
-        if (tl_json_has(tl_json_at(variable, "role"), tl_role_names[TL_FORCING]) || (!own && !shared))
+    const tl_model_option *option = slot.option;
+    return option->recipe.key && (!option->recipe.processor_only || slot.set == TL_PROCESSOR);
+}
+
+/* The recipe's value, for a model that has its channels already. */
+static tl_model_value value_for(const tl_recipe *recipe, const tl_model_config *config, tl_model_slot slot)
+{
+    tl_model_value value = tl_setting_model_value(recipe, slot.option);
+    if (slot.option->per_channel)
+        value.number *= config->channels;
+    return value;
+}
+
+/* Without variables, and perhaps without its time step. */
+static tl_model_config *from_recipe(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    tl_model_config *config = tl_model_options_unset(ctx);
+    tl_model_slots slots = tl_model_options_slots(ctx);
+    for (size_t i = 0; i < slots.count; i++)
+        if (recipe_sets(slots.items[i]))
+            tl_model_slot_put(config, slots.items[i], value_for(recipe, config, slots.items[i]));
+
+    config->latent_skip = true;
+    if (!config->blocks[TL_PROCESSOR].kind->has_edges)
+        config->learned[TL_PROCESSOR] = 0;
+    return config;
+}
+
+const tl_block_kind *tl_model_config_processor(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    return from_recipe(ctx, recipe)->blocks[TL_PROCESSOR].kind;
+}
+
+/* A base's stages may differ, and a recipe has one value for all. It is held against the mesh's value if
+ * there is one, else against the processor's. */
+static bool stands_for_all(tl_model_slot slot)
+{
+    bool mesh_has_one = slot.option->sets & 1U << TL_MESH;
+    return slot.set == TL_SETS || slot.set == (mesh_has_one ? TL_MESH : TL_PROCESSOR);
+}
+
+static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                               const tl_model_config *base)
+{
+    tl_model_slots slots = tl_model_options_slots(ctx);
+    for (size_t i = 0; i < slots.count; i++) {
+        tl_model_slot slot = slots.items[i];
+        if (!recipe_sets(slot) || !stands_for_all(slot) || !tl_model_slot_applies(base, slot))
             continue;
-        json_object_set_new(
-            variable, "loss_weight",
-            json_real(own ? json_number_value(own) : json_number_value(shared) * tl_level_weight(level)));
-        json_object_del(unused, name);
-        json_object_del(unused, parameter);
-    }
-    if (json_object_size(unused) > 0)
-        tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
-                      json_object_iter_key(json_object_iter(unused)));
-    return tl_model_config_parse(ctx, model);
-}
 
-static json_t *describe_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *global)
-{
-    json_t *model = tl_json_own(
-        ctx, json_pack("{si si si sI sb s[] s[]}", "channels", recipe->model.channels, "layers",
-                       recipe->model.layers, "input_times", recipe->model.input_times, "timestep_seconds",
-                       (json_int_t)(recipe->model.timestep ? recipe->model.timestep : global->frequency),
-                       "latent_skip", true, "variables", "bounds"));
-    for (tl_set set = 0; set < TL_SETS; set++)
-        json_object_set_new(model, tl_set_names[set],
-                            json_pack(set < TL_STAGES ? "{si si si}" : "{si}", "learned",
-                                      recipe->model.learned_channels, "heads", recipe->model.heads, "hidden",
-                                      recipe->model.mlp_ratio * recipe->model.channels));
-    json_t *processor = tl_json_at(model, "processor");
-    json_object_set_new(processor, "qk_norm", json_boolean(recipe->model.qk_norm));
-    if (tl_equal(recipe->model.processor, "transformer"))
-        json_object_update_new(processor, json_pack("{si si}", "window", recipe->model.window, "learned", 0));
-    return model;
-}
-
-static void check_shape(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
-                        const tl_model_config *base)
-{
-    const struct {
-        const char *key;
-        bool same;
-    } checks[] = {
-        {"model.channels", recipe->model.channels == base->channels},
-        {"model.heads", recipe->model.heads == base->blocks[TL_PROCESSOR].heads},
-        {"model.layers", recipe->model.layers == base->layers},
-        {"model.mlp_ratio", recipe->model.mlp_ratio * base->channels == base->blocks[TL_PROCESSOR].hidden},
-        {"model.learned_channels", recipe->model.learned_channels == base->learned[TL_MESH]},
-        {"model.input_times", recipe->model.input_times == base->input_times},
-        {"model.timestep", recipe->model.timestep == base->timestep},
-        {"model.processor",
-         tl_equal(recipe->model.processor, "transformer") == !base->blocks[TL_PROCESSOR].kind->has_edges},
-        {"model.window", base->blocks[TL_PROCESSOR].kind->has_edges ||
-                             recipe->model.window == base->blocks[TL_PROCESSOR].window},
-        {"model.qk_norm", recipe->model.qk_norm == (base->blocks[TL_PROCESSOR].query_norm != NULL)},
-    };
-    for (size_t i = 0; i < TL_COUNT(checks); i++) {
-        const json_t *given = json_object_get(settings, checks[i].key);
-        if (given && !json_is_null(given) && !checks[i].same)
+        const json_t *given = json_object_get(settings, slot.option->recipe.key);
+        tl_model_value asked = value_for(recipe, base, slot), own = tl_model_slot_get(base, slot);
+        if (given && !json_is_null(given) && (asked.number != own.number || asked.kind != own.kind))
             tl_fail_usage(ctx,
                           "%s differs from the checkpoint's, whose weights fix it; leave it out, or train "
                           "from scratch with tl-train",
-                          checks[i].key);
+                          slot.option->recipe.key);
     }
 }
 
-/* As AIFS ENS has it. */
-static void edit_ensemble(tl_ctx *ctx, const tl_recipe *recipe, json_t *model)
+/* A new ensemble gets the noise of AIFS ENS. */
+static void add_noise(const tl_recipe *recipe, tl_model_config *config)
 {
-    if (recipe->ensemble.members > 1 && !tl_json_at(model, "noise"))
-        json_object_set_new(model, "noise",
-                            json_pack("{si si sf}", "channels", 4, "hidden", 32, "deviation", 1.0));
-    const char *grid = recipe->ensemble.truncation;
-    int size = grid ? tl_octahedral_size(grid) : 0;
-    if (size > 0)
-        json_object_set_new(model, "truncation", json_integer(size));
-    else if (grid && (strcasecmp(grid, "off") == 0 || strcasecmp(grid, "false") == 0 ||
-                      strcasecmp(grid, "none") == 0))
-        json_object_del(model, "truncation");
-    else if (grid)
+    if (recipe->ensemble.members == 1 || config->noise.channels > 0)
+        return;
+    config->noise.channels = 4;
+    config->noise.hidden = 32;
+    config->noise.deviation = 1;
+}
+
+static void set_truncation(tl_ctx *ctx, const char *grid, tl_model_config *config)
+{
+    bool is_off =
+        strcasecmp(grid, "off") == 0 || strcasecmp(grid, "false") == 0 || strcasecmp(grid, "none") == 0;
+    config->truncation = is_off ? 0 : tl_octahedral_size(grid);
+    if (!is_off && config->truncation <= 0)
         tl_fail_usage(ctx, "ensemble.truncation is '%s'; give off, or a grid from o1 to o%d", grid,
                       TL_MAX_OCTAHEDRAL);
 }
 
-const tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
-                                              const tl_model_config *base, const tl_dataset *const *datasets,
-                                              size_t count)
+/* `weights` are by the name of an output, or of a parameter that stands for its levels. */
+static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *variables)
+{
+    json_t *unused = tl_json_own(ctx, json_deep_copy(weights));
+    for (int i = variables->n_forcings; i < variables->count; i++) {
+        tl_variable *v = &variables->items[i];
+        int level;
+        int length = tl_split_level(v->name, &level);
+        const char *parameter = tl_format(ctx, "%.*s", length, v->name);
+
+        const json_t *own = json_object_get(weights, v->name), *shared = json_object_get(weights, parameter);
+        if (own)
+            v->loss_weight = json_number_value(own);
+        else if (shared)
+            v->loss_weight = json_number_value(shared) * tl_level_weight(level);
+        json_object_del(unused, v->name);
+        json_object_del(unused, parameter);
+    }
+
+    if (json_object_size(unused) > 0)
+        tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
+                      json_object_iter_key(json_object_iter(unused)));
+}
+
+/* It shares no variable and no bound with the base. */
+static tl_model_config *copy_of(tl_ctx *ctx, const tl_model_config *base)
+{
+    tl_model_config *config = TL_NEW(ctx, tl_model_config, 1);
+    *config = *base;
+    tl_model_config_set_variables(ctx, config, tl_model_config_variables(ctx, base),
+                                  (size_t)base->variables.count, tl_model_config_bounds(ctx, base));
+    return config;
+}
+
+tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                                        const tl_model_config *base, const tl_dataset *const *datasets,
+                                        size_t count)
 {
     if (base)
-        check_shape(ctx, recipe, settings, base);
-    json_t *model =
-        base ? tl_json_own(ctx, json_deep_copy(base->json)) : describe_new(ctx, recipe, datasets[0]);
-    edit_ensemble(ctx, recipe, model);
+        check_against_base(ctx, recipe, settings, base);
+    tl_model_config *config = base ? copy_of(ctx, base) : from_recipe(ctx, recipe);
+    if (config->timestep == 0)
+        config->timestep = datasets[0]->frequency;
+
+    add_noise(recipe, config);
+    if (recipe->ensemble.truncation)
+        set_truncation(ctx, recipe->ensemble.truncation, config);
     if (count > 0)
-        tl_edit_variables(ctx, recipe, datasets, count, model);
-    return tl_ok(ctx) ? with_loss_weights(ctx, recipe, model) : NULL;
+        tl_variables_edit(ctx, recipe, datasets, count, config);
+    if (tl_ok(ctx))
+        set_loss_weights(ctx, recipe->loss.weights, &config->variables);
+
+    tl_model_options_settle(ctx, config);
+    return tl_ok(ctx) ? config : NULL;
 }

@@ -4,7 +4,10 @@
 #include "recipe/recipe.h"
 
 /* The base's model with the recipe's variables and loss weights, or a new one if `base` is NULL. `settings`
- * are the user's own. The global dataset comes first; with a count of 0, the variables stay as they are. */
-const tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
-                                              const tl_model_config *base, const tl_dataset *const *datasets,
-                                              size_t count);
+ * are the user's own. The global dataset comes first; with a count of 0, the variables stay as they are. The
+ * loss is still the base's: job/loss.h chooses it. */
+tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
+                                        const tl_model_config *base, const tl_dataset *const *datasets,
+                                        size_t count);
+/* The kind of processor that the recipe gives a new model. */
+const tl_block_kind *tl_model_config_processor(tl_ctx *ctx, const tl_recipe *recipe);

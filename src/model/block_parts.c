@@ -13,9 +13,15 @@ static void declare_conditional(tl_namespace own, tl_norm *norm, const tl_block_
     tl_parameter_declare(own, "bias.bias", offset)->weights = &norm->affine.bias;
 }
 
+static void set_kind(tl_norm *norm, const tl_norm_kind *kind, double eps)
+{
+    norm->kind = kind;
+    norm->eps = tl_norm_kind_eps(kind, eps);
+}
+
 void tl_norm_declare(tl_namespace in, const char *name, tl_norm *norm, const tl_block_config *config)
 {
-    norm->kind = config->norm;
+    set_kind(norm, config->norm, config->norm_eps);
     if (config->noise_channels > 0)
         declare_conditional(tl_namespace_child(in, name), norm, config);
     else
@@ -25,20 +31,21 @@ void tl_norm_declare(tl_namespace in, const char *name, tl_norm *norm, const tl_
 void tl_norm_declare_for_heads(tl_namespace in, tl_norm *of_queries, tl_norm *of_keys,
                                const tl_block_config *config)
 {
+    if (!config->qk_norm)
+        return;
+
     int width = config->channels / config->heads;
-    of_queries->kind = config->query_norm;
-    of_keys->kind = config->key_norm;
-    if (of_queries->kind)
-        tl_parameter_declare_norm(in, "q_norm", &of_queries->affine, width, false);
-    if (of_keys->kind)
-        tl_parameter_declare_norm(in, "k_norm", &of_keys->affine, width, false);
+    set_kind(of_queries, config->qk_norm, config->qk_norm_eps);
+    set_kind(of_keys, config->qk_norm, config->qk_norm_eps);
+    tl_parameter_declare_norm(in, "q_norm", &of_queries->affine, width, false);
+    tl_parameter_declare_norm(in, "k_norm", &of_keys->affine, width, false);
 }
 
 tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise)
 {
     if (norm->conditional)
         return tl_op_conditional_layer_norm(&norm->affine, &norm->scale, &norm->shift, x, noise);
-    return norm->kind ? norm->kind->apply(&norm->affine, x) : x;
+    return norm->kind ? norm->kind->apply(&norm->affine, norm->eps, x) : x;
 }
 
 tl_mlp tl_mlp_declare(tl_namespace in, const char *name, const tl_block_config *config)

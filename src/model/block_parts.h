@@ -5,6 +5,7 @@
 typedef struct {
     const tl_norm_kind *kind; /* NULL stands for no norm */
     tl_layer affine;
+    double eps;
     bool conditional;
     tl_weights scale, shift; /* of a conditional norm: [channel, channel of noise] */
 } tl_norm;

@@ -1,12 +1,17 @@
-/* config.h: what a model is, apart from its graph and its weights. */
+/* config.h: what a model is, apart from its graph and its weights. options.h has the table of its options,
+ * and description.h its form in a file. */
 #pragma once
-#include "base/lists.h"
 #include "dataset/variable.h"
-#include "formats/short_names.h"
 #include "graph/graph.h"
 #include "model/kinds.h"
 
 enum { TL_MAX_INPUT_TIMES = 16 };
+
+/* The loss that training minimises and validation reports. */
+typedef struct {
+    const tl_loss_kind *kind;
+    double parameter; /* a recipe gives it, so it is 0 in the config of a checkpoint */
+} tl_loss_config;
 
 typedef struct {
     int channels, layers, input_times;
@@ -25,14 +30,31 @@ typedef struct {
     tl_variables variables;
     tl_bound *bounds; /* on the outputs in normalised units, applied in order */
     int n_bounds;
-    const json_t *json; /* the same, as a checkpoint stores it; docs/formats.md lists the fields */
+    tl_loss_config loss;
 } tl_model_config;
 
 extern const char *const tl_role_names[TL_ROLES];
 
-/* Checks everything. Borrows the JSON. */
-tl_model_config *tl_model_config_parse(tl_ctx *ctx, const json_t *json);
-/* An entry of the list "variables", as a new reference. */
-json_t *tl_variable_json(const tl_variable *variable);
-/* An entry of the list "bounds", as a new reference. `total` may be NULL. */
-json_t *tl_bound_json(json_t *names, double low, double high, bool leaky, const char *total);
+/* A bound that names its outputs, and so stays valid while the variables change. */
+typedef struct {
+    const char **names;
+    size_t count;
+    double low, high; /* may be infinite */
+    bool leaky;
+    const char *total; /* if not NULL, the result is a fraction of this output */
+} tl_named_bound;
+
+typedef struct {
+    tl_named_bound *items;
+    size_t count, capacity;
+} tl_named_bounds;
+
+void tl_named_bounds_add(tl_ctx *ctx, tl_named_bounds *bounds, tl_named_bound bound);
+
+/* Checks the variables, which are in the order of the weights, and the bounds, and gives the model copies of
+ * both. Borrows the variables' texts. */
+void tl_model_config_set_variables(tl_ctx *ctx, tl_model_config *config, const tl_variable *variables,
+                                   size_t count, tl_named_bounds bounds);
+/* Copies of what that function was given. */
+tl_variable *tl_model_config_variables(tl_ctx *ctx, const tl_model_config *config);
+tl_named_bounds tl_model_config_bounds(tl_ctx *ctx, const tl_model_config *config);

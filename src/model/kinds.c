@@ -27,6 +27,7 @@
 #define TABLE(table, type, ROWS) \
     ROWS(DECLARATION, type) \
     static const tl_kind *const table##_rows[] = {ROWS(ADDRESS, type)}; \
+    _Static_assert(TL_COUNT(table##_rows) <= TL_MAX_KINDS, "a recipe has room for every kind"); \
     const tl_kind_table table = {table##_rows, TL_COUNT(table##_rows)};
 
 TABLE(tl_block_kinds, tl_block_kind, BLOCKS)
@@ -42,4 +43,27 @@ const void *tl_kind_named(const tl_kind_table *table, const char *name)
         if (tl_equal(table->rows[i]->name, name))
             return table->rows[i];
     return NULL;
+}
+
+const char *tl_kind_names(tl_ctx *ctx, const tl_kind_table *table)
+{
+    const char *names = table->rows[0]->name;
+    for (size_t i = 1; i < table->count; i++)
+        names = tl_format(ctx, "%s %s", names, table->rows[i]->name);
+    return names;
+}
+
+const char *tl_block_kind_class(const tl_block_kind *kind, tl_set stage)
+{
+    if (stage == TL_PROCESSOR)
+        return kind->kind.anemoi_class;
+    return stage == TL_ENCODER ? kind->anemoi_encoder : kind->anemoi_decoder;
+}
+
+const tl_loss_kind *tl_loss_kind_default(bool of_ensemble)
+{
+    const tl_kind *const *row = tl_loss_kinds.rows;
+    while (((const tl_loss_kind *)*row)->of_ensemble != of_ensemble)
+        row++;
+    return (const tl_loss_kind *)*row;
 }

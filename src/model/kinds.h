@@ -6,9 +6,16 @@
 #include "model/parameters.h"
 #include "tape/op.h"
 
+enum { TL_MAX_KINDS = 32 };
+
+/* Lists in a text are parted by spaces. All but the name may be NULL. */
 typedef struct {
     const char *name;         /* in recipes and in the descriptions of checkpoints */
-    const char *anemoi_class; /* with its module, as a config's _target_ has it; may be NULL */
+    const char *anemoi_class; /* with its module, as a config's _target_ has it; else Anemoi uses the name */
+    const char *anemoi_aliases; /* other classes that import takes for it, without their modules */
+    /* The arguments and attributes of the class that import admits: "inplace" with any value, and
+     * "approximate=none" with only that one. */
+    const char *anemoi_arguments;
 } tl_kind;
 
 typedef struct {
@@ -20,6 +27,8 @@ extern const tl_kind_table tl_block_kinds, tl_mlp_kinds, tl_activation_kinds, tl
 
 /* The row, as a pointer to the table's own type, or NULL. */
 const void *tl_kind_named(const tl_kind_table *table, const char *name);
+/* The names of all rows, parted by spaces. */
+const char *tl_kind_names(tl_ctx *ctx, const tl_kind_table *table);
 
 typedef struct {
     tl_kind kind;
@@ -29,9 +38,17 @@ typedef struct {
 typedef struct {
     tl_kind kind;
     bool has_bias;
+    double eps;     /* what is added under the root, unless a model states another value */
+    bool takes_eps; /* otherwise `apply` knows only that one */
     /* Normalises each run of columns that is as long as the weight: a whole row, or one head. */
-    tl_value (*apply)(const tl_layer *norm, tl_value x);
+    tl_value (*apply)(const tl_layer *norm, double eps, tl_value x);
 } tl_norm_kind;
+
+/* `stated` is a block's eps, which may be 0 for the kind's own. */
+static inline double tl_norm_kind_eps(const tl_norm_kind *kind, double stated)
+{
+    return stated != 0 ? stated : kind->eps;
+}
 
 typedef struct {
     int64_t width, hidden;
@@ -39,9 +56,22 @@ typedef struct {
     bool adaptable; /* by LoRA */
 } tl_mlp_shape;
 
+#define TL_TORCH_LINEAR "torch.nn.Linear"
+
+/* One of the modules within Anemoi's MLP. The weights of a linear one are declared under its path. */
+typedef struct {
+    const char *path;      /* such as "mlp.0" */
+    const char *class;     /* with its module; NULL stands for the block's activation */
+    const char *arguments; /* as tl_kind has them */
+} tl_anemoi_module;
+
 /* `weights` is what `declare` has returned. */
 typedef struct {
     tl_kind kind;
+    bool has_own_activation; /* so that the block's has no effect */
+    /* In the order in which Anemoi makes them, and ending with an empty one. The first linear one gives the
+     * hidden width. */
+    const tl_anemoi_module *anemoi_modules;
     const void *(*declare)(tl_namespace in, tl_mlp_shape shape);
     tl_value (*apply)(const void *weights, tl_value x);
 } tl_mlp_kind;
@@ -60,7 +90,8 @@ typedef struct {
     const tl_mlp_kind *mlp;
     const tl_activation_kind *activation;
     const tl_norm_kind *norm;
-    const tl_norm_kind *query_norm, *key_norm; /* within each head; NULL for none */
+    const tl_norm_kind *qk_norm;  /* of queries and keys, within each head; NULL for none */
+    double norm_eps, qk_norm_eps; /* 0 stands for the kind's own */
 } tl_block_config;
 
 typedef struct {
@@ -79,6 +110,9 @@ struct tl_block_kind {
     /* Returns the new value of the targets. `weights` is what `declare` has returned. */
     tl_value (*apply)(const void *weights, tl_block_inputs in);
 };
+
+/* Anemoi's class for the block in a stage, with its module. NULL if it cannot be in that stage. */
+const char *tl_block_kind_class(const tl_block_kind *kind, tl_set stage);
 
 /* What a loss on whole fields sees: all points of the graph, in its order. */
 typedef struct {
@@ -101,10 +135,19 @@ typedef struct {
     tl_matrix carried;
 } tl_loss_tile;
 
-/* A loss has `terms` or `of_fields`, which autograd differentiates. `parameter` is the loss's one setting. */
+/* A loss's one setting. */
+typedef struct {
+    const char
+        *key; /* in recipes, under loss or ensemble; its last part is Anemoi's argument. NULL for none */
+    double initial, low, high;
+    const char *help;
+} tl_loss_parameter;
+
+/* A loss has `terms` or `of_fields`, which autograd differentiates. */
 typedef struct {
     tl_kind kind;
     bool of_ensemble; /* it needs two members or more; other losses take one */
+    tl_loss_parameter parameter;
     /* The loss of each point and output, from errors as in tl_loss_fields. It is 0 for errors of 0. The
      * weighted sum of these is the loss. */
     tl_tensor (*terms)(tl_ctx *ctx, tl_tensor errors, double parameter);
@@ -113,3 +156,6 @@ typedef struct {
     /* May be NULL. A kernel for `terms` in training. Returns the gradient of this rank's forecasts. */
     tl_matrix (*fused)(tl_workspace *w, const tl_loss_tile *tile, double parameter);
 } tl_loss_kind;
+
+/* The first row for ensembles, or the first for single forecasts. */
+const tl_loss_kind *tl_loss_kind_default(bool of_ensemble);

@@ -28,12 +28,6 @@ typedef struct {
     tl_ranks groups; /* the ranks that have this shard of each group of members */
 } tl_members;
 
-/* The loss that training minimises and validation reports. */
-typedef struct {
-    const tl_loss_kind *kind;
-    double parameter;
-} tl_loss_config;
-
 typedef struct {
     const tl_block_kind *kind;
     const void *weights;

@@ -50,15 +50,13 @@ static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, 
     const char *nearest = NULL;
     int least = INT_MAX;
     size_t length = strlen(typed);
-    for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
-         setting++) {
+    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
         const char *key = key_like(ctx, setting, typed);
         *is_path = setting->kind == TL_PATH;
         if (strncasecmp(key, typed, length) == 0 && (!key[length] || (may_be_group && key[length] == '.')))
             return tl_format(ctx, "%.*s", (int)length, key);
     }
-    for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
-         setting++) {
+    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
         const char *key = key_like(ctx, setting, typed), *last = tl_last_part(setting->key);
         /* The right word in the wrong group is a near miss, and so is one that starts or ends like the right
          * one. */
@@ -194,8 +192,7 @@ static tl_recipe *layer(tl_ctx *ctx, const json_t *settings, const json_t *store
     recipe->n_domains = TL_MAX(json_array_size(names), 1);
     recipe->domains = TL_NEW(ctx, tl_domain_recipe, recipe->n_domains);
     const json_t *stored_names = tl_domain_names(ctx, stored);
-    for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
-         setting++) {
+    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
         for (size_t d = 0; d < holders(setting, recipe); d++) {
             const char *name = recipe->domains[d].name = name_at(names, d);
             const char *key = key_in(ctx, setting, recipe, d), *stored_key = key;
@@ -274,7 +271,7 @@ static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *s
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)settings, key, value)
-        for (const tl_setting *s = tl_setting_table; s < tl_setting_table + tl_setting_count; s++)
+        for (const tl_setting *s = tl_setting_table().first; s < tl_setting_table().end; s++)
             if ((s->properties & foreign_to(recipe)) && !json_is_null(value) &&
                 tl_equal(key_like(ctx, s, key), key))
                 tl_fail_usage(ctx, "%s is a setting of %s, and this is %s; leave it out", key,
@@ -314,9 +311,9 @@ json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
 {
     json_t *flat = tl_json_own(ctx, json_object());
     omit |= foreign_to(recipe);
-    const tl_setting *end = tl_setting_table + tl_setting_count;
+    const tl_setting *end = tl_setting_table().end;
     /* A domain's keys stand together. */
-    for (const tl_setting *first = tl_setting_table, *next; first < end; first = next) {
+    for (const tl_setting *first = tl_setting_table().first, *next; first < end; first = next) {
         for (next = first + 1; next < end && of_domain(first) && of_domain(next);)
             next++;
         for (size_t d = 0; d < holders(first, recipe) && (!of_domain(first) || recipe->domains[d].name); d++)
@@ -337,8 +334,8 @@ const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *
     for (size_t d = 0; !domain && (property & TL_FIXED) && d < json_array_size(names); d++)
         if (!before->domains[d].dataset || !after->domains[d].dataset)
             return tl_format(ctx, "domains.%s", name_at(names, d));
-    for (const tl_setting *setting = tl_setting_table;
-         tl_ok(ctx) && setting < tl_setting_table + tl_setting_count; setting++)
+    for (const tl_setting *setting = tl_setting_table().first; tl_ok(ctx) && setting < tl_setting_table().end;
+         setting++)
         for (size_t d = 0; (setting->properties & property) && d < holders(setting, before); d++)
             if (!json_equal(tl_json_own(ctx, tl_setting_json(setting, holder(setting, before, d))),
                             tl_json_own(ctx, tl_setting_json(setting, holder(setting, after, d)))))
@@ -349,8 +346,7 @@ const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *
 void tl_recipe_help(FILE *out)
 {
     tl_ctx ctx = {0};
-    for (const tl_setting *setting = tl_setting_table; setting < tl_setting_table + tl_setting_count;
-         setting++) {
+    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
         char *initial = tl_format(&ctx, "%s", setting->initial ? setting->initial : "");
         for (char *space; (space = strchr(initial, ' '));)
             *space = '|';

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/date.h"
 #include "base/json.h"
+#include "model/options.h"
 
 #define TL_DEFAULT_OUTPUT "runs"
 
@@ -25,6 +26,14 @@ typedef struct {
     double dropout;
 } tl_unet_recipe;
 
+typedef union {
+    int count;
+    double number;
+    int64_t duration; /* 0 if not given */
+    bool on;
+    const char *choice;
+} tl_model_setting;
+
 typedef struct {
     bool nowcasts; /* it is a nowcaster's, and not that of a model on graphs */
     const char *global, *output, *device, *precision;
@@ -37,22 +46,17 @@ typedef struct {
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
         double encoder_cutoff;
     } graph;
-    struct {
-        int channels, heads, layers, mlp_ratio, learned_channels, input_times, window;
-        const char *processor;
-        bool qk_norm;
-        int64_t timestep; /* 0 for that of the data */
-    } model;
+    tl_model_setting model[TL_MAX_MODEL_OPTIONS]; /* by row of tl_model_options; table.h reads them */
     struct {
         const json_t *set, *add, *drop, *rename, *forcing, *prognostic, *diagnostic;
     } variables;
     struct {
         const char *function;
-        const json_t *weights; /* by name */
+        double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
+        const json_t *weights;           /* by name */
     } loss;
     struct {
         int members;
-        double alpha;
         const char *truncation;
     } ensemble;
     struct {

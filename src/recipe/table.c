@@ -1,10 +1,15 @@
 #include "recipe/table.h"
 
+#include "base/text.h"
 #include "graph/graph.h"
+
+#include <pthread.h>
 
 #define KEY(field) #field, offsetof(tl_recipe, field)
 #define DOMAIN(field) "domains.*." #field, offsetof(tl_domain_recipe, field)
 #define MAP(field) #field ".*", offsetof(tl_recipe, field)
+/* Stands for the options of the model and the parameters of the losses whose keys are in this group. */
+#define FROM_TABLES(group) .key = #group "."
 
 enum {
     DATA = TL_OF_MODEL | TL_FIXED,
@@ -26,7 +31,7 @@ enum {
 };
 
 // clang-format off
-const tl_setting tl_setting_table[] = {
+static const tl_setting listed[] = {
     {KEY(global), TL_PATH, TL_OF_MODEL | TL_OF_GRAPHS, NULL, 0, 0, "the global dataset"},
     {DOMAIN(dataset), TL_PATH, TL_OF_MODEL, NULL, 0, 0, "the regional dataset, or a network's radar files"},
     {DOMAIN(thinning), TL_INT, GRIDS, "1", 1, 1000, "keep every n-th row and column"},
@@ -52,16 +57,7 @@ const tl_setting tl_setting_table[] = {
     {KEY(graph.encoder_neighbours), TL_INT, GRAPH, "12", 1, TL_MAX_DEGREE, "points that feed a mesh node"},
     {KEY(graph.encoder_cutoff), TL_REAL, GRAPH, "0", 0, 1000, "their reach in mesh spacings; 0 for any"},
     {KEY(graph.decoder_neighbours), TL_INT, GRAPH, "3", 1, TL_MAX_DEGREE, "mesh nodes that feed a point"},
-    {KEY(model.channels), TL_INT, SCRATCH, "512", 1, 16384, "width (from scratch only, like all under model)"},
-    {KEY(model.heads), TL_INT, SCRATCH, "16", 1, 16384, "attention heads"},
-    {KEY(model.layers), TL_INT, SCRATCH, "16", 1, 256, "processor layers"},
-    {KEY(model.mlp_ratio), TL_INT, SCRATCH, "4", 1, 16, "hidden width of an MLP over the channels"},
-    {KEY(model.learned_channels), TL_INT, SCRATCH, "8", 0, 1024, "learned values per node and edge"},
-    {KEY(model.input_times), TL_INT, SCRATCH, "2", 1, 16, "states that a step starts from"},
-    {KEY(model.processor), TL_CHOICE, SCRATCH, "graph transformer", 0, 0, "attention along edges, or in a sliding window"},
-    {KEY(model.window), TL_INT, SCRATCH, "512", 0, TL_MAX_NODES, "nodes to either side that a transformer attends to"},
-    {KEY(model.qk_norm), TL_BOOL, SCRATCH, "false", 0, 0, "normalise the processor's queries and keys"},
-    {KEY(model.timestep), TL_DURATION, SCRATCH, NULL, 0, 0, "such as 6h; by default the data's frequency"},
+    {FROM_TABLES(model)},
     {KEY(variables.set), TL_NAMES, EDIT, NULL, 0, 0, "exactly these, such as [MLPP-47, tcc]"},
     {KEY(variables.add), TL_NAMES, EDIT, NULL, 0, 0, "names or patterns such as w_*"},
     {KEY(variables.drop), TL_NAMES, EDIT, NULL, 0, 0, "names or patterns such as *_600"},
@@ -69,10 +65,11 @@ const tl_setting tl_setting_table[] = {
     {KEY(variables.forcing), TL_NAMES, EDIT, "auto", 0, 0, "inputs that are not forecast"},
     {KEY(variables.prognostic), TL_NAMES, EDIT, "auto", 0, 0, "inputs that are forecast"},
     {KEY(variables.diagnostic), TL_NAMES, EDIT, "auto", 0, 0, "outputs that are not inputs"},
-    {KEY(loss.function), TL_CHOICE, FORECASTS, "auto mse crps", 0, 0, "mse, or for an ensemble crps, replaces a loss that tlkit lacks"},
+    {KEY(loss.function), TL_CHOICE, FORECASTS, "auto", 0, 0, "auto is the base's own loss, else mse, or crps for an ensemble"},
+    {FROM_TABLES(loss)},
     {MAP(loss.weights), TL_REAL_MAP, FORECASTS, NULL, 0, 1e9, "weight of a variable, or of a parameter's levels"},
     {KEY(ensemble.members), TL_INT, GRIDS, "1", 1, 64, "of a training sample; over 1 makes the model an ensemble, trained on the CRPS"},
-    {KEY(ensemble.alpha), TL_REAL, GRIDS, "0.95", 0, 1, "how fair the CRPS is"},
+    {FROM_TABLES(ensemble)},
     {KEY(ensemble.truncation), TL_TEXT, EDIT, NULL, 0, 0, "the grid of the reference field, such as o32, or off"},
     {KEY(nowcast.part), TL_CHOICE, NOWCASTS, "auto vae denoiser alignment", 0, 0, "what a nowcaster's run trains; auto is the vae from scratch, else the denoiser"},
     {KEY(nowcast.constraint), TL_CHOICE, NOWCASTS, "intensity energy", 0, 0, "what the alignment network learns"},
@@ -168,4 +165,113 @@ const tl_setting tl_setting_table[] = {
 };
 // clang-format on
 
-const size_t tl_setting_count = TL_COUNT(tl_setting_table);
+static tl_setting setting_of_option(tl_ctx *ctx, size_t index)
+{
+    static const tl_setting_kind kinds[] = {
+        [TL_OPTION_COUNT] = TL_INT,         [TL_OPTION_NUMBER] = TL_REAL,
+        [TL_OPTION_DURATION] = TL_DURATION, [TL_OPTION_SWITCH] = TL_BOOL,
+        [TL_OPTION_KIND] = TL_CHOICE,       [TL_OPTION_KIND_OR_OFF] = TL_BOOL_OR_CHOICE};
+    const tl_model_option *option = &tl_model_options[index];
+    tl_setting setting = {.key = option->recipe.key,
+                          .offset = offsetof(tl_recipe, model) + index * sizeof(tl_model_setting),
+                          .kind = kinds[option->type],
+                          .properties = SCRATCH,
+                          .low = option->low,
+                          .high = option->high,
+                          .help = option->recipe.help};
+
+    if (option->type == TL_OPTION_KIND)
+        setting.initial = tl_kind_names(ctx, option->kinds);
+    else if (option->type == TL_OPTION_KIND_OR_OFF)
+        setting.initial = tl_format(ctx, "false true %s", tl_kind_names(ctx, option->kinds));
+    else if (option->type == TL_OPTION_SWITCH)
+        setting.initial = option->recipe.initial != 0 ? "true" : "false";
+    else if (option->type != TL_OPTION_DURATION)
+        setting.initial = tl_format(ctx, "%.10g", option->recipe.initial);
+    return setting;
+}
+
+static const tl_loss_kind *loss_at(size_t index)
+{
+    return (const tl_loss_kind *)tl_loss_kinds.rows[index];
+}
+
+/* A loss's parameter belongs to the weights, as the loss itself does. */
+static tl_setting setting_of_loss(tl_ctx *ctx, size_t index)
+{
+    const tl_loss_parameter *parameter = &loss_at(index)->parameter;
+    return (tl_setting){.key = parameter->key,
+                        .offset = offsetof(tl_recipe, loss.parameters) + index * sizeof(double),
+                        .kind = TL_REAL,
+                        .properties = GRIDS,
+                        .initial = tl_format(ctx, "%.10g", parameter->initial),
+                        .low = parameter->low,
+                        .high = parameter->high,
+                        .help = parameter->help};
+}
+
+/* Made once, and kept until the process ends. */
+static struct {
+    tl_ctx texts;
+    tl_setting rows[TL_COUNT(listed) + TL_MAX_MODEL_OPTIONS + TL_MAX_KINDS];
+    size_t count;
+} table;
+
+static void add_group(const char *prefix)
+{
+    for (size_t i = 0; i < tl_model_option_count; i++)
+        if (tl_model_options[i].recipe.key && tl_after(tl_model_options[i].recipe.key, prefix))
+            table.rows[table.count++] = setting_of_option(&table.texts, i);
+    for (size_t i = 0; i < tl_loss_kinds.count; i++)
+        if (loss_at(i)->parameter.key && tl_after(loss_at(i)->parameter.key, prefix))
+            table.rows[table.count++] = setting_of_loss(&table.texts, i);
+}
+
+static void make_table(void)
+{
+    for (size_t i = 0; i < TL_COUNT(listed); i++) {
+        tl_setting row = listed[i];
+        if (tl_equal(row.key, "loss.function"))
+            row.initial = tl_format(&table.texts, "auto %s", tl_kind_names(&table.texts, &tl_loss_kinds));
+
+        bool is_group = row.key[strlen(row.key) - 1] == '.';
+        if (is_group)
+            add_group(row.key);
+        else
+            table.rows[table.count++] = row;
+    }
+}
+
+tl_setting_range tl_setting_table(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_table);
+    return (tl_setting_range){table.rows, table.rows + table.count};
+}
+
+tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_option *option)
+{
+    tl_model_setting given = recipe->model[option - tl_model_options];
+    switch (option->type) {
+    case TL_OPTION_COUNT:
+        return (tl_model_value){.number = given.count};
+    case TL_OPTION_NUMBER:
+        return (tl_model_value){.number = given.number};
+    case TL_OPTION_DURATION:
+        return (tl_model_value){.number = (double)given.duration};
+    case TL_OPTION_SWITCH:
+        return (tl_model_value){.number = given.on};
+    default:
+        if (tl_equal(given.choice, "true"))
+            return (tl_model_value){.kind = option->kinds->rows[0]};
+        return (tl_model_value){.kind = tl_kind_named(option->kinds, given.choice)};
+    }
+}
+
+double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss)
+{
+    size_t index = 0;
+    while (loss_at(index) != loss)
+        index++;
+    return recipe->loss.parameters[index];
+}

@@ -9,6 +9,7 @@ typedef enum {
     TL_TEXT,
     TL_PATH,
     TL_CHOICE,
+    TL_BOOL_OR_CHOICE, /* a choice whose first two are false and true, in any of their spellings */
     TL_NAMES,
     TL_DURATION,
     TL_BYTES,
@@ -28,8 +29,16 @@ typedef struct {
     const char *help;
 } tl_setting;
 
-extern const tl_setting tl_setting_table[];
-extern const size_t tl_setting_count;
+typedef struct {
+    const tl_setting *first, *end;
+} tl_setting_range;
+
+/* All settings. Those of the model and of the losses are made from the tables in src/model. */
+tl_setting_range tl_setting_table(void);
+/* What the recipe has for an option with a key. One that counts per channel is still the multiple. */
+tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_option *option);
+/* 0 for a loss that has no parameter. */
+double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss);
 
 /* Stores the value, or the default if that is NULL or null. `key` is for messages. */
 void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,

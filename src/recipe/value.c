@@ -62,6 +62,13 @@ static const char *parse_choice(tl_ctx *ctx, const char *key, const char *text, 
     return choice;
 }
 
+static const char *parse_bool_or_choice(tl_ctx *ctx, const char *key, const char *text, const char *choices)
+{
+    if (tl_among(lower_case(ctx, text), "yes on 1"))
+        return "true";
+    return tl_among(lower_case(ctx, text), "no off 0") ? "false" : parse_choice(ctx, key, text, choices);
+}
+
 static const tl_period *parse_period(tl_ctx *ctx, const char *key, const json_t *value)
 {
     tl_period *period = TL_NEW(ctx, tl_period, 1), ends[2] = {{-forever, 0}, {0, forever}};
@@ -134,6 +141,9 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
         break;
     case TL_CHOICE:
         *(const char **)field = parse_choice(ctx, key, text, setting->initial);
+        break;
+    case TL_BOOL_OR_CHOICE:
+        *(const char **)field = parse_bool_or_choice(ctx, key, text, setting->initial);
         break;
     case TL_DURATION:
         *(int64_t *)field = tl_duration_parse(text);
@@ -212,6 +222,8 @@ json_t *tl_setting_json(const tl_setting *setting, const void *holder)
     const void *pointer = *(const void *const *)field;
     if (!pointer)
         return json_null();
+    if (setting->kind == TL_BOOL_OR_CHOICE && tl_among(pointer, "false true"))
+        return json_boolean(tl_equal(pointer, "true"));
     if (setting->kind == TL_PERIOD)
         return json_pack("[oo]", date_json(((const tl_period *)pointer)->first),
                          date_json(((const tl_period *)pointer)->last));

@@ -197,7 +197,7 @@ static double gradient_error(fixture f)
         double difference =
             largest_difference(tl_read(ctx, gradient_of(f, p)), expected.values, expected.count);
         if (is_key_bias(p) &&
-            !f.job->network->config->blocks[tl_stage_at(f.job->network->config, p->depth)].key_norm)
+            !f.job->network->config->blocks[tl_stage_at(f.job->network->config, p->depth)].qk_norm)
             assert_true(difference < 1e-6);
         else
             error = fmax(error, difference / largest_size(expected));

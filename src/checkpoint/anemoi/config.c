@@ -41,11 +41,6 @@ const json_t *tl_import_stage(const tl_import *import, tl_set stage)
                             "mapper");
 }
 
-bool tl_import_is_transformer(const tl_import *import)
-{
-    return tl_equal(tl_import_class(tl_import_stage(import, TL_PROCESSOR)), "TransformerProcessor");
-}
-
 bool tl_import_is_ensemble(const tl_import *import)
 {
     return tl_equal(tl_import_class(tl_json_at(import->config, "model.model")), "AnemoiEnsModelEncProcDec");

@@ -246,7 +246,7 @@ static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, con
              "its graph has %zu sets of edges; tlkit runs graphs with edges from data to mesh, back, and "
              "perhaps within the mesh",
              tl_py_pairs(stores));
-    if (tl_import_is_transformer(import))
+    if (import->model && !import->model->blocks[TL_PROCESSOR].kind->has_edges)
         found[TL_PROCESSOR] = NULL;
 }
 

@@ -1,4 +1,4 @@
-/* import.h: shared by the parts of the importer, anemoi*.c. */
+/* import.h: what the parts of the importer share. read.c calls them in turn. */
 #pragma once
 #include "checkpoint/checkpoint.h"
 #include "formats/torch_file.h"
@@ -14,6 +14,7 @@ typedef struct {
     const tl_py *hetero_data, *statistics; /* the second by name, such as "mean" */
     bool graph_by_dataset;                 /* as anemoi-models 0.12 has it */
     json_t *recipe;
+    tl_model_config *model; /* NULL for a saved graph */
 
     /* Found among the dataset's operations, by the model's name of a variable. */
     json_t *former_names, *rescaled; /* the second has "scale" and "offset" */
@@ -51,9 +52,11 @@ typedef struct {
  */
 tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
 
-/* In this order. */
+/* The steps of an import, in their order. Each has a file of its own. */
 void tl_import_check_release(tl_ctx *ctx, const tl_import *import);
 void tl_import_check_settings(tl_ctx *ctx, const tl_import *import);
+/* Makes import->model, with the options that the config states. */
+void tl_import_options(tl_ctx *ctx, tl_import *import);
 void tl_import_graph(tl_ctx *ctx, tl_import *import);
 void tl_import_dataset(tl_ctx *ctx, tl_import *import);
 void tl_import_check_modules(tl_ctx *ctx, const tl_import *import);
@@ -63,12 +66,17 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
 void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
 /* Makes the variables those of the stored data, from before it was renamed or rescaled. */
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
-/* Sets the point weights, and each output's loss weight. `metadata` is by variable name. */
+/* Sets the model's loss, the point weights, and each output's loss weight. `metadata` is by variable name. */
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count);
-/* These return the spec's bounds, latent_skip and truncation. */
-json_t *tl_import_bounds(tl_ctx *ctx, const tl_import *import);
+/* Completes the options of import->model by the tensors, and checks them. */
+void tl_import_derived_options(tl_ctx *ctx, const tl_import *import);
+
+/* Removes from a copy of the config the plain keys that the table of options has. */
+void tl_import_remove_options(tl_ctx *ctx, json_t *config);
+/* Whether the encoder's output is added to the processor's, which depends on the release. */
 bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
+/* Reads a truncation into the graph. Returns the size of the octahedral grid nearest to it, or 0 for none. */
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
 
 /* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
@@ -90,14 +98,10 @@ json_t *tl_import_processors(const tl_import *import);
 bool tl_import_is_idle(const json_t *processor);
 /* Whether the loss leaves out what an imputer has filled in. */
 bool tl_import_masks_loss(const tl_import *import);
-bool tl_import_is_transformer(const tl_import *import);
-bool tl_import_is_ensemble(const tl_import *import);
-/* The settings of the loss, out of any wrapper that changes nothing. */
-const json_t *tl_import_loss_settings(const tl_import *import);
-/* That of an ensemble's CRPS; NaN for another loss. */
-double tl_import_alpha(const tl_import *import);
 
-/* That of the nodes of a truncation, if the graph has them. */
+bool tl_import_is_ensemble(const tl_import *import);
+
+/* The name that the coarse nodes of a truncation have, if the graph has any. */
 const char *tl_import_coarse_name(const tl_import *import);
 /* The settings of the encoder, processor or decoder. */
 const json_t *tl_import_stage(const tl_import *import, tl_set stage);

@@ -1,6 +1,6 @@
-/* The weights of Anemoi's loss. What tlkit cannot reproduce of it stops training, but not forecasts. */
+/* Anemoi's loss and its weights. What tlkit cannot reproduce of it stops training, but not forecasts. */
 #include "base/text.h"
-#include "checkpoint/anemoi/rules.h"
+#include "checkpoint/anemoi/kinds.h"
 
 enum { MAX_SCALERS = 64 };
 
@@ -9,7 +9,7 @@ enum { MAX_SCALERS = 64 };
 // clang-format off
 static const tl_rule loss_rules[] = {
     {"predicted_variables target_variables", TL_OFF},
-    {"scalers scalars alpha", TL_ANY},
+    {"scalers scalars", TL_ANY},
     {"backend no_autocast ignore_nans check_variables_compatibility", TL_ANY},
     {0},
 };
@@ -307,7 +307,8 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
                  tl_json_string(nodes, "nodes_attribute_name", "area_weight"), "scaling_mask_attribute_name");
 }
 
-const json_t *tl_import_loss_settings(const tl_import *import)
+/* The settings of the loss, out of any wrapper that changes nothing. */
+static const json_t *loss_settings(const tl_import *import)
 {
     const json_t *loss = tl_import_setting(import, import->config, "training.training_loss"),
                  *weights = tl_json_at(loss, "weights");
@@ -320,7 +321,7 @@ const json_t *tl_import_loss_settings(const tl_import *import)
 
 bool tl_import_masks_loss(const tl_import *import)
 {
-    const json_t *loss = tl_import_loss_settings(import);
+    const json_t *loss = loss_settings(import);
     const char *name;
     json_t *scaler;
     json_object_foreach ((json_t *)tl_import_setting(import, import->config, "training.scalers"), name,
@@ -331,27 +332,75 @@ bool tl_import_masks_loss(const tl_import *import)
     return tl_json_has(tl_json_at(loss, "scalars"), "loss_weights_mask");
 }
 
-double tl_import_alpha(const tl_import *import)
+/* Returns the kind, or NULL if tlkit lacks it for this model. */
+static const tl_loss_kind *check_function(tl_ctx *ctx, const tl_import *import, const char *path,
+                                          const json_t *loss)
 {
-    const json_t *loss = tl_import_loss_settings(import);
-    return tl_equal(tl_import_class(loss), "CRPS") ? tl_json_number(loss, "alpha", 0.95) : NAN;
+    const tl_loss_kind *found = NULL;
+    const char *classes = "";
+    for (size_t i = 0; i < tl_loss_kinds.count; i++) {
+        const tl_loss_kind *kind = (const tl_loss_kind *)tl_loss_kinds.rows[i];
+        if (kind->of_ensemble != tl_import_is_ensemble(import))
+            continue;
+        classes = tl_import_add_classes(ctx, classes, &kind->kind);
+        if (tl_import_is_kind(&kind->kind, tl_rule_spelling(ctx, loss)))
+            found = kind;
+    }
+
+    const tl_rule *rules =
+        tl_import_argument_rules(ctx, found ? found->kind.anemoi_arguments : NULL, loss_rules);
+    if (found && found->parameter.key)
+        rules = tl_import_argument_rules(ctx, tl_last_part(found->parameter.key), rules);
+    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), rules}, TL_BEARS_ON_TRAINING);
+    return found;
+}
+
+/* The parameter goes into the recipe, from which every run inherits it. */
+static void read_parameter(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *loss,
+                           const tl_loss_parameter *parameter)
+{
+    const char *argument = tl_last_part(parameter->key);
+    double value = tl_json_at(loss, argument) ? tl_json_number(loss, argument, NAN) : parameter->initial;
+    if (value >= parameter->low && value <= parameter->high)
+        json_object_set_new(import->recipe, parameter->key, json_real(value));
+    else
+        cannot(ctx, import, tl_format(ctx, "%s.%s", path, argument),
+               tl_format(ctx, "not a number from %g to %g", parameter->low, parameter->high));
+}
+
+static void read_function(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *loss)
+{
+    import->model->loss.kind = tl_loss_kind_default(tl_import_is_ensemble(import));
+    if (tl_is_empty(loss)) {
+        cannot(ctx, import, "training.training_loss", "missing");
+        return;
+    }
+
+    const tl_loss_kind *kind = check_function(ctx, import, path, loss);
+    if (!kind)
+        return;
+    import->model->loss.kind = kind;
+    if (kind->parameter.key)
+        read_parameter(ctx, import, path, loss, &kind->parameter);
+
+    /* Anemoi takes a loss on whole fields over all samples of a device at once, and tlkit over each. */
+    if (kind->of_fields && tl_json_number(import->config, "dataloader.batch_size.training", NAN) != 1)
+        cannot(ctx, import, path,
+               tl_format(ctx, "%s over a batch of several samples (dataloader.batch_size.training)",
+                         tl_import_class(loss)));
 }
 
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count)
 {
-    const json_t *loss = tl_import_loss_settings(import),
+    const json_t *loss = loss_settings(import),
                  *outer = tl_import_setting(import, import->config, "training.training_loss");
-    const char *path = "training.training_loss",
-               *classes = tl_import_is_ensemble(import) ? "CRPS" : "MSELoss WeightedMSELoss";
-    if (tl_is_empty(loss))
-        cannot(ctx, import, path, "missing");
+    const char *path = "training.training_loss";
     if (outer != loss) {
         tl_rules_check(ctx, import, path, outer, wrapper_rules, TL_BEARS_ON_TRAINING);
         path = "training.training_loss.per_scale_loss";
     }
-    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), loss_rules},
-                  TL_BEARS_ON_TRAINING);
+    read_function(ctx, import, path, loss);
 
     for (size_t i = 0; i < count; i++)
         variables[i].loss_weight = 1;

@@ -1,7 +1,9 @@
 /* The modules that an inference checkpoint pickles. Anemoi forecasts with these and not with the config, so
- * each must be one that tlkit knows, and must agree with the config. */
+ * each must be one that tlkit knows, and must agree with the config. Norms, activations and the
+ * parts of an MLP come from model/kinds.h, and boundings from bounds.h. */
 #include "base/text.h"
-#include "checkpoint/anemoi/rules.h"
+#include "checkpoint/anemoi/bounds.h"
+#include "checkpoint/anemoi/kinds.h"
 
 #include <stdlib.h>
 
@@ -21,7 +23,7 @@ typedef struct {
 
 // clang-format off
 static const tl_rule network[] = {{"n_step_output", TL_ONLY("1")}, {"condition_on_residual", TL_OFF}, {0}};
-static const tl_rule stage[] = {{"activation", TL_ONLY("GELU")}, {0}};
+static const tl_rule mapper[] = {{"activation", TL_ONLY("GELU")}, {0}};
 static const tl_rule block[] = {{"update_src_nodes", TL_OFF}, {"act_func", TL_ONLY("<GELU>")}, {0}};
 static const tl_rule convolution[] = {
     {"aggr", TL_ONLY("add sum")}, {"flow", TL_ONLY("source_to_target")}, {"node_dim", TL_ONLY("0")}, {"dropout", TL_OFF}, {0}};
@@ -31,8 +33,6 @@ static const tl_rule attention[] = {
     {"attention", TL_ONLY("<flash_attn_func>")}, /* the other function of anemoi-models 0.4.0 has no window */
     {0}};
 static const tl_rule wrapper[] = {{"use_rotary_embeddings", TL_OFF}, {0}};
-static const tl_rule norm[] = {{"eps", TL_ONLY("1e-05")}, {0}};
-static const tl_rule gelu[] = {{"approximate", TL_ONLY("none")}, {0}};
 static const tl_rule noise[] = {{"inject_noise", TL_ONLY("true")}, {0}};
 static const tl_rule skip[] = {{"step", TL_ONLY("-1")}, {0}};
 
@@ -58,7 +58,7 @@ static const module_kind kinds[] = {
     {"SumAggregator", UNDER("latent_aggregator"), "input_channels source_channels source_names gradient_checkpointing"},
 
     {"GraphTransformerForwardMapper GraphTransformerBackwardMapper", ANYWHERE,
-     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst", stage},
+     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst", mapper},
     {"GraphTransformerProcessor TransformerProcessor", UNDER("processor"),
      STAGE " " EDGES " num_channels num_layers chunk_size"},
     {"GraphTransformerProcessorChunk TransformerProcessorChunk", ANYWHERE, "num_channels num_layers"},
@@ -75,9 +75,7 @@ static const module_kind kinds[] = {
 
     {"MLP", ANYWHERE, ""},
     {"Linear", ANYWHERE, "in_features out_features"},
-    {"LayerNorm AutocastLayerNorm", ANYWHERE, "normalized_shape elementwise_affine", norm},
     {"ConditionalLayerNorm", ANYWHERE, "autocast"},
-    {"GELU", UNDER("1 2 activation"), "", gelu},
     {"Identity", UNDER("emb_nodes_src edge_pre_mlp layer_norm_mlp_src node_src_mlp"), ""},
     {"NoiseConditioning", UNDER("noise_injector"), "noise_std noise_channels layer_factory", noise},
 
@@ -85,11 +83,13 @@ static const module_kind kinds[] = {
     {"TruncatedConnection", ANYWHERE, ""},
     {"ProjectionGraphProvider", UNDER("provider_down provider_up"), "projection_matrix"},
     {"SparseProjector", UNDER("projector"), "autocast num_chunks"},
-    {"ReluBounding LeakyReluBounding", ANYWHERE, BOUND},
-    {"HardtanhBounding LeakyHardtanhBounding FractionBounding LeakyFractionBounding", ANYWHERE,
-     BOUND " min_val max_val total_variable total_var"},
-    {"NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding", ANYWHERE,
-     BOUND " min_val normalizer norm_min_val"},
+};
+
+static const char *const bounding_attributes[] = {
+    [TL_ABOVE_ZERO] = BOUND,
+    [TL_ABOVE_MINIMUM] = BOUND " min_val normalizer norm_min_val",
+    [TL_IN_INTERVAL] = BOUND " min_val max_val total_variable total_var",
+    [TL_FRACTION] = BOUND " min_val max_val total_variable total_var",
 };
 // clang-format on
 
@@ -100,6 +100,7 @@ typedef struct {
     const tl_py *module;
     const char *path, *name;
     const json_t *settings; /* the block of the config that built this module or one above it, or NULL */
+    const tl_block_config *block; /* of the stage that the module belongs to, or NULL */
     int depth;
 } place;
 
@@ -108,12 +109,92 @@ static const char *class_of(const tl_py *module)
     return module && module->kind == TL_PY_CALL ? module->text : "no module";
 }
 
-static const module_kind *kind_of(place at)
+/* The norm that tlkit's model has in this place, and its eps. The kind is NULL if the model has none. */
+typedef struct {
+    const tl_norm_kind *kind;
+    double eps;
+} expected_norm;
+
+static expected_norm norm_at(place at)
 {
-    for (const module_kind *kind = kinds; kind < kinds + TL_COUNT(kinds); kind++)
-        if (tl_among(class_of(at.module), kind->classes))
-            return !kind->names || !*at.name || tl_among(at.name, kind->names) ? kind : NULL;
+    /* The output's norm, the noise's, and that within a conditional norm are always layer norms. */
+    if (!at.block || tl_matches_any(at.path, "*.node_data_extractor.* *.norm"))
+        return (expected_norm){.kind = tl_kind_named(&tl_norm_kinds, "layer_norm")};
+    if (tl_among(at.name, "q_norm k_norm"))
+        return (expected_norm){at.block->qk_norm, at.block->qk_norm_eps};
+    return (expected_norm){at.block->norm, at.block->norm_eps};
+}
+
+static void check_agreement(tl_ctx *ctx, place at, bool agrees)
+{
+    tl_check(ctx, agrees,
+             "its module %s is %s, which its config lacks; give the checkpoint as anemoi-training wrote it",
+             *at.path ? at.path : "at the top", class_of(at.module));
+}
+
+static void check_norm(tl_ctx *ctx, place at, const tl_norm_kind *norm)
+{
+    expected_norm expected = norm_at(at);
+    check_agreement(ctx, at, norm == expected.kind);
+    if (!norm->takes_eps)
+        return;
+
+    const tl_py *attribute = tl_py_get(at.module, "eps");
+    const json_t *stated = attribute ? tl_py_json(ctx, attribute) : NULL;
+    double own = json_is_number(stated) ? json_number_value(stated) : norm->eps,
+           configured = tl_norm_kind_eps(norm, expected.eps);
+    tl_check(
+        ctx, (float)own == (float)configured,
+        "its module %s.eps is %g, but its config has %g; give the checkpoint as anemoi-training wrote it",
+        at.path, own, configured);
+}
+
+/* The entry of the block's kind of MLP that has the module's class in its place, or NULL. */
+static const tl_anemoi_module *part_of_mlp(tl_ctx *ctx, place at)
+{
+    for (const tl_anemoi_module *part = at.block ? at.block->mlp->anemoi_modules : NULL; part && part->path;
+         part++)
+        if (part->class && tl_equal(tl_last_part(part->class), class_of(at.module)) &&
+            tl_matches_any(at.path, tl_format(ctx, "*.%s", part->path)))
+            return part;
     return NULL;
+}
+
+/* What tlkit knows of the module. It has no classes if the module is unknown, or in the wrong place. */
+static module_kind kind_of(tl_ctx *ctx, place at)
+{
+    const char *class = class_of(at.module);
+    for (const module_kind *kind = kinds; kind < kinds + TL_COUNT(kinds); kind++) {
+        bool in_place = !kind->names || !*at.name || tl_among(at.name, kind->names);
+        if (tl_among(class, kind->classes))
+            return in_place ? *kind : (module_kind){0};
+    }
+
+    const tl_bounding *bounding = tl_bounds_named(class);
+    if (bounding)
+        return (module_kind){class, .free = bounding_attributes[bounding->form]};
+
+    const tl_anemoi_module *part = part_of_mlp(ctx, at);
+    if (part)
+        return (module_kind){class, .free = "",
+                             .fixed = tl_import_argument_rules(ctx, part->arguments, NULL)};
+
+    const tl_norm_kind *norm = tl_import_kind(&tl_norm_kinds, class);
+    if (norm) {
+        check_norm(ctx, at, norm);
+        return (module_kind){class, .free = "normalized_shape elementwise_affine",
+                             .fixed = tl_import_argument_rules(ctx, norm->kind.anemoi_arguments, NULL)};
+    }
+
+    const tl_kind *activation = tl_import_kind(&tl_activation_kinds, class);
+    if (activation && tl_among(at.name, "1 2 activation")) {
+        /* The noise's MLP always has a GELU. */
+        const void *expected = at.block ? at.block->activation : tl_kind_named(&tl_activation_kinds, "gelu");
+        check_agreement(ctx, at, activation == expected);
+        return (module_kind){class, .free = "",
+                             .fixed = tl_import_argument_rules(ctx, activation->anemoi_arguments, NULL)};
+    }
+    return (module_kind){0};
 }
 
 /* The block of the config from which Anemoi builds the module, or NULL if that is no module of its own. */
@@ -195,30 +276,34 @@ static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t 
         return;
 
     const char *class = class_of(at.module), *shown = *at.path ? at.path : "at the top";
-    const module_kind *kind = kind_of(at);
-    if (!tl_require(ctx, kind,
+    module_kind kind = kind_of(ctx, at);
+    if (!tl_require(ctx, kind.classes,
                     "its module %s is %.100s, which tlkit cannot reproduce; use a model without it", shown,
                     class))
         return;
-    tl_check(ctx, own ? tl_equal(tl_import_class(own), class) : !needs_block(at),
-             "its module %s is %s, which its config lacks; give the checkpoint as anemoi-training wrote it",
-             shown, class);
+    check_agreement(ctx, at, own ? tl_equal(tl_import_class(own), class) : !needs_block(at));
     tl_check(ctx,
              tl_py_pairs(tl_py_get(at.module, "_forward_hooks")) == 0 &&
                  tl_py_pairs(tl_py_get(at.module, "_forward_pre_hooks")) == 0,
              "its module %s has a forward hook, which tlkit cannot run; use a model without it", shown);
 
     at.settings = own ? own : at.settings;
-    check_attributes(ctx, import, at, kind, at.module);
-    check_attributes(ctx, import, at, kind, tl_py_get(at.module, "_buffers"));
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if (own == tl_import_stage(import, stage))
+            at.block = &import->model->blocks[stage];
+    check_attributes(ctx, import, at, &kind, at.module);
+    check_attributes(ctx, import, at, &kind, tl_py_get(at.module, "_buffers"));
 
     const tl_py *children = tl_py_fields(tl_py_get(at.module, "_modules"));
     for (size_t i = 0; tl_ok(ctx) && i < tl_py_pairs(children); i++) {
         tl_scope scope = tl_scope_open(ctx);
         const char *name = tl_py_text(children->items[2 * i], "?");
-        place child = {children->items[2 * i + 1],
-                       tl_format(ctx, "%s%s%.100s", at.path, *at.path ? "." : "", name), name, at.settings,
-                       at.depth + 1};
+        place child = {.module = children->items[2 * i + 1],
+                       .path = tl_format(ctx, "%s%s%.100s", at.path, *at.path ? "." : "", name),
+                       .name = name,
+                       .settings = at.settings,
+                       .block = at.block,
+                       .depth = at.depth + 1};
         if (child.module->kind != TL_PY_NONE)
             check_module(ctx, import, child, count);
         tl_scope_close(ctx, scope);

@@ -83,7 +83,6 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
     if (tl_import_is_ensemble(import)) {
         double members = tl_json_number(training, "ensemble_size_per_device", NAN) * together / shards;
         set_number(import, "ensemble.members", members >= 2 && members <= 64 ? floor(members) : 4);
-        set_number(import, "ensemble.alpha", tl_import_alpha(import));
     }
     set_number(import, "train.lr", replicas * number(training, "optimization.lr", "lr.rate"));
     set_number(import, "train.batch",

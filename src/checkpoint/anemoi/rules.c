@@ -31,9 +31,12 @@ bool tl_is_off(const json_t *value)
            (json_is_number(value) && json_number_value(value) == 0);
 }
 
-/* The value as a rule lists it. A block stands for its class. Only the classes of Anemoi and torch lose their
- * module, since another package's class of the same name may do anything. */
-static const char *spelling(tl_ctx *ctx, const json_t *value)
+const char *tl_rule_add_word(tl_ctx *ctx, const char *list, const char *word)
+{
+    return *list ? tl_format(ctx, "%s %s", list, word) : word;
+}
+
+const char *tl_rule_spelling(tl_ctx *ctx, const json_t *value)
 {
     if (tl_json_at(value, "_target_"))
         value = tl_json_at(value, "_target_");
@@ -61,7 +64,7 @@ void tl_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, c
                      const json_t *value, const char *instead)
 {
     /* A dataset may be an address with a password. */
-    const char *shown = tl_scrub(tl_format(ctx, "%s", spelling(ctx, value)));
+    const char *shown = tl_scrub(tl_format(ctx, "%s", tl_rule_spelling(ctx, value)));
     refuse(ctx, import, bearing,
            tl_format(ctx, "its %s is %s", path, strlen(shown) > MAX_SHOWN ? "set" : shown),
            tl_format(ctx, "with %s", instead));
@@ -91,6 +94,11 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
         tl_rule_check(ctx, import, path, tl_import_only(tl_json_at(value, "datasets")), rule, bearing);
         return;
     }
+    if (rule->make) {
+        tl_rule made = rule->make(ctx, tl_last_part(path), value);
+        tl_rule_check(ctx, import, path, value, &made, bearing);
+        return;
+    }
     if (rule->inner && json_is_array(value)) {
         for (size_t i = 0; tl_ok(ctx) && i < json_array_size(value); i++)
             tl_rule_check(ctx, import, tl_format(ctx, "%s.%zu", path, i), json_array_get(value, i), rule,
@@ -100,7 +108,7 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
 
     if (rule->values && !*rule->values && !tl_is_off(value))
         tl_refuse_value(ctx, import, bearing, path, value, "that setting off");
-    else if (rule->values && *rule->values && !tl_among(spelling(ctx, value), rule->values))
+    else if (rule->values && *rule->values && !tl_among(tl_rule_spelling(ctx, value), rule->values))
         tl_refuse_value(ctx, import, bearing, path, value, tl_format(ctx, "one of: %s", rule->values));
     else if (rule->inner)
         tl_rules_check(ctx, import, path, value, rule->inner, bearing);

@@ -1,6 +1,4 @@
-/* rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by
- * name.
- */
+/* rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by name. */
 #pragma once
 #include "checkpoint/anemoi/import.h"
 
@@ -18,13 +16,25 @@ typedef enum {
 #define TL_OFF .values = ""
 #define TL_ONLY(list) .values = (list)
 
+typedef struct tl_rule tl_rule;
+
+/* Makes the rule for a value, where that depends on the tables of kinds or on the value's class. */
+typedef tl_rule tl_rule_maker(tl_ctx *ctx, const char *key, const json_t *value);
+
 /* A table ends with an empty rule. Null, [] and {} pass under every key. */
-typedef struct tl_rule {
-    const char *keys;            /* shell patterns, parted by spaces */
-    const char *values;          /* classes, words, numbers or compact JSON, parted by spaces */
-    const struct tl_rule *inner; /* for the keys of the value, or of each of its items */
+struct tl_rule {
+    const char *keys;     /* shell patterns, parted by spaces */
+    const char *values;   /* classes, words, numbers or compact JSON, parted by spaces */
+    const tl_rule *inner; /* for the keys of the value, or of each of its items */
     tl_bearing bearing;
-} tl_rule;
+    tl_rule_maker *make; /* if not NULL, it gives `values` and `inner` */
+};
+
+/* Appends to a list that spaces part. */
+const char *tl_rule_add_word(tl_ctx *ctx, const char *list, const char *word);
+/* The value as a rule lists it. A block stands for its class. Only the classes of Anemoi and torch lose their
+ * module, since another package's class of the same name may do anything. */
+const char *tl_rule_spelling(tl_ctx *ctx, const json_t *value);
 
 /* Whether the word fits one of the shell patterns, which spaces part. */
 bool tl_matches_any(const char *word, const char *patterns);

@@ -1,35 +1,34 @@
 /* The settings of Anemoi's config that tlkit knows, from anemoi-models 0.4 to 0.19 and anemoi-training 0.3 to
- * 0.17. The loss has its tables in loss.c, and the dataset's operations theirs in dataset.c. */
+ * 0.17. The loss has its tables in loss.c, and the dataset's operations theirs in dataset.c. The keys of
+ * model/options.h and the classes of model/kinds.h pass without being listed here. */
 #include "base/text.h"
-#include "checkpoint/anemoi/rules.h"
+#include "checkpoint/anemoi/bounds.h"
+#include "checkpoint/anemoi/kinds.h"
 
-#define PLAIN_NORMS "LayerNorm AutocastLayerNorm"
-#define ENCODER "GraphTransformerForwardMapper"
-#define DECODER "GraphTransformerBackwardMapper"
-#define BOUNDINGS                                                                                            \
-    "ReluBounding LeakyReluBounding HardtanhBounding LeakyHardtanhBounding FractionBounding "                \
-    "LeakyFractionBounding NormalizedReluBounding NormalizedLeakyReluBounding LeakyNormalizedReluBounding"
+static tl_rule_maker any_kernel, default_kernel, processor_rule, encoder_rule, decoder_rule, bounding_rule;
 
 // clang-format off
 static const tl_rule no_rules[] = {{0}};
 static const tl_rule norm_rules[] = {
-    {"eps", TL_ONLY("1e-05")},
     {"bias elementwise_affine", TL_ONLY("true")},
     {"normalized_shape condition_shape zero_init w_one_bias_zero_init autocast", TL_ANY},
     {0},
 };
 /* A model without qk_norm builds none of these, so it is the tensors that refuse a bias. */
-static const tl_rule head_norm_rules[] = {{"eps", TL_ONLY("1e-05")}, {"bias elementwise_affine", TL_ANY}, {0}};
+static const tl_rule head_norm_rules[] = {{"bias elementwise_affine", TL_ANY}, {0}};
 static const tl_rule linear_rules[] = {{"bias", TL_ONLY("true")}, {0}};
-static const tl_rule gelu_rules[] = {{"approximate", TL_ONLY("none")}, {0}};
 
 /* The tensors show whether a conditional norm is where tlkit's model has one. */
 static const tl_rule kernel_rules[] = {
-    {"LayerNorm", TL_ONLY(PLAIN_NORMS " ConditionalLayerNorm"), norm_rules},
-    {"QueryNorm KeyNorm", TL_ONLY(PLAIN_NORMS), head_norm_rules},
+    {"LayerNorm QueryNorm KeyNorm Activation", .make = any_kernel},
     {"Linear", TL_ONLY("Linear"), linear_rules},
-    {"Activation", TL_ONLY("GELU"), gelu_rules},
-    {"encoder processor decoder noise_injector", TL_ANY, kernel_rules}, /* anemoi-models 0.5 and 0.6 */
+    {0},
+};
+/* For the kernels that tlkit does not read: those of the noise, and those that stand outside the stages. */
+static const tl_rule default_kernel_rules[] = {
+    {"LayerNorm QueryNorm KeyNorm Activation", .make = default_kernel},
+    {"Linear", TL_ONLY("Linear"), linear_rules},
+    {"encoder processor decoder noise_injector", TL_ANY, default_kernel_rules}, /* anemoi-models 0.5 and 0.6 */
     {0},
 };
 
@@ -37,41 +36,39 @@ static const tl_rule kernel_rules[] = {
 static const tl_rule stage_rules[] = {
     {"activation", TL_ONLY("GELU")},
     {"layer_kernels", TL_ANY, kernel_rules},
-    {"mlp_implementation", TL_ONLY("mlp")},
     {"sub_graph_edge_attributes", TL_ONLY("[\"edge_length\",\"edge_dirs\"]")},
     {"edge_pre_mlp mlp_extra_layers softcap use_alibi_slopes use_rotary_embeddings", TL_OFF},
     {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
     {"attention_implementation", TL_ONLY("flash_attention scaled_dot_product_attention")},
     {"graph_attention_backend", TL_ONLY("triton pyg")},
-    {"num_heads num_layers window_size qk_norm", TL_ANY},
-    {"num_channels attn_channels mlp_hidden_ratio trainable_size", TL_ANY},
+    {"num_layers window_size num_channels attn_channels trainable_size", TL_ANY},
     {"num_chunks cpu_offload gradient_checkpointing shard_strategy initialise_data_extractor_zero", TL_ANY},
     {0},
 };
 
 static const tl_rule encoder_rules[] = {
-    {"mapper", TL_ONLY(ENCODER), stage_rules},
+    {"mapper", .make = encoder_rule},
     {"dataset_fusing_strategy", TL_ONLY("not_supported")},
     {"source_datasets", TL_ANY},
     {0},
 };
 static const tl_rule decoder_rules[] = {
-    {"mapper", TL_ONLY(DECODER), stage_rules},
+    {"mapper", .make = decoder_rule},
     {"target_node_features", TL_ONLY("[\"encoded_data\"]")},
     {"target_datasets", TL_ANY},
     {0},
 };
 static const tl_rule encoders_rules[] = {{"*", TL_ANY, encoder_rules}, {0}};
 static const tl_rule decoders_rules[] = {{"*", TL_ANY, decoder_rules}, {0}};
-static const tl_rule network_rules[] = {{"hidden_nodes_name latent_skip", TL_ANY}, {0}};
+static const tl_rule network_rules[] = {{"hidden_nodes_name", TL_ANY}, {0}};
 static const tl_rule aggregator_rules[] = {{"gradient_checkpointing", TL_ANY}, {0}};
 static const tl_rule chunk_rules[] = {{"num_chunks", TL_ANY}, {0}};
 static const tl_rule bound_rules[] = {{"variables min_val max_val total_var normalizer", TL_ANY}, {0}};
 
 static const tl_rule noise_rules[] = {
-    {"layer_kernels", TL_ANY, kernel_rules},
+    {"layer_kernels", TL_ANY, default_kernel_rules},
     {"noise_matrix noise_edges_name", TL_OFF},
-    {"noise_std noise_channels_dim noise_mlp_hidden_dim autocast", TL_ANY},
+    {"autocast", TL_ANY},
     {"transpose_noise_matrix row_normalize_noise_matrix edge_weight_attribute", TL_ANY}, /* of a matrix */
     {"inject_noise", TL_ONLY("true")},
     {0},
@@ -93,23 +90,23 @@ static const tl_rule residual_rules[] = {
 
 static const tl_rule model_rules[] = {
     {"model", TL_ONLY("AnemoiModelEncProcDec AnemoiEnsModelEncProcDec"), network_rules},
-    {"encoder", TL_ONLY(ENCODER), stage_rules},
+    {"encoder", .make = encoder_rule},
     {"encoders", TL_ANY, encoders_rules},
-    {"processor", TL_ONLY("GraphTransformerProcessor TransformerProcessor"), stage_rules},
-    {"decoder", TL_ONLY(DECODER), stage_rules},
+    {"processor", .make = processor_rule},
+    {"decoder", .make = decoder_rule},
     {"decoders", TL_ANY, decoders_rules},
     {"activation", TL_ONLY("GELU")},
-    {"layer_kernels", TL_ANY, kernel_rules},
+    {"layer_kernels", TL_ANY, default_kernel_rules},
     {"noise_injector", TL_ONLY("NoiseConditioning"), noise_rules},
     {"condition_on_residual", TL_OFF},
     {"latent_aggregator", TL_ONLY("SumAggregator"), aggregator_rules},
     {"output_mask", TL_ONLY("NoOutputMask")},
     {"residual", TL_ONLY("SkipConnection TruncatedConnection"), residual_rules},
-    {"bounding", TL_ONLY(BOUNDINGS), bound_rules},
+    {"bounding", .make = bounding_rule},
     {"attributes", TL_ANY}, /* Hydra copies its edges into the stages, and nothing reads its nodes */
     {"sparse_projector", TL_ANY, chunk_rules},
     {"node_loss_weight", TL_ANY},
-    {"num_channels trainable_parameters node_trainable_parameters edge_trainable_parameters", TL_ANY},
+    {"trainable_parameters node_trainable_parameters edge_trainable_parameters", TL_ANY},
     {"keep_batch_sharded cpu_offload compile recompile_limit", TL_ANY},
     {"latent_skip grid_skip", TL_ANY}, /* only interpolators read them here */
     {0},
@@ -155,7 +152,7 @@ static const tl_rule rollout_rules[] = {{"start epoch_increment max maximum", TL
 static const tl_rule task_rules[] = {
     {"multistep_output", TL_ONLY("1")},
     {"rollout", TL_ANY, rollout_rules, TL_BEARS_ON_TRAINING},
-    {"multistep_input timestep validation_rollout", TL_ANY},
+    {"validation_rollout", TL_ANY},
     {0},
 };
 
@@ -166,7 +163,7 @@ static const tl_rule training_rules[] = {
     {"method training_method", TL_ONLY("SingleTraining EnsembleTraining"), no_rules},
     {"loss_gradient_scaling", TL_OFF},
     {"rollout", TL_ANY, rollout_rules},
-    {"multistep_input ensemble_size_per_device", TL_ANY},
+    {"ensemble_size_per_device", TL_ANY},
     {"training_loss scalers variable_groups variable_loss_scaling pressure_level_scaler node_loss_weights", TL_ANY},
     {"loss_scaling", TL_ANY}, /* in the presets of anemoi-training 0.3, and not read */
     /* How the weights were reached. A run of tlkit's has an optimiser and a schedule of its own. */
@@ -211,6 +208,68 @@ static const tl_rule sections[] = {
 };
 // clang-format on
 
+/* The first `count` rows of the kernel's table are allowed. */
+static tl_rule kernel_rule(tl_ctx *ctx, const char *key, const json_t *value, size_t count)
+{
+    bool is_activation = tl_equal(key, "Activation");
+    const tl_kind_table *table = is_activation ? &tl_activation_kinds : &tl_norm_kinds;
+    const char *classes = "";
+    for (size_t i = 0; i < TL_MIN(count, table->count); i++)
+        classes = tl_import_add_classes(ctx, classes, table->rows[i]);
+
+    const tl_rule *common = NULL;
+    if (!is_activation)
+        common = tl_equal(key, "LayerNorm") ? norm_rules : head_norm_rules;
+    const tl_kind *kind = tl_import_kind(table, tl_import_class(value));
+    return (tl_rule){key, TL_ONLY(classes),
+                     tl_import_argument_rules(ctx, kind ? kind->anemoi_arguments : NULL, common)};
+}
+
+static tl_rule any_kernel(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    return kernel_rule(ctx, key, value, TL_MAX_KINDS);
+}
+
+static tl_rule default_kernel(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    return kernel_rule(ctx, key, value, 1);
+}
+
+static tl_rule stage_rule(tl_ctx *ctx, const char *key, tl_set stage)
+{
+    const char *classes = "";
+    for (size_t i = 0; i < tl_block_kinds.count; i++) {
+        const char *class = tl_block_kind_class((const tl_block_kind *)tl_block_kinds.rows[i], stage);
+        if (class)
+            classes = tl_rule_add_word(ctx, classes, tl_last_part(class));
+    }
+    return (tl_rule){key, TL_ONLY(classes), stage_rules};
+}
+
+static tl_rule encoder_rule(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    (void)value;
+    return stage_rule(ctx, key, TL_ENCODER);
+}
+
+static tl_rule processor_rule(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    (void)value;
+    return stage_rule(ctx, key, TL_PROCESSOR);
+}
+
+static tl_rule decoder_rule(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    (void)value;
+    return stage_rule(ctx, key, TL_DECODER);
+}
+
+static tl_rule bounding_rule(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    (void)value;
+    return (tl_rule){key, TL_ONLY(tl_bounds_classes(ctx)), bound_rules};
+}
+
 static bool holds(const json_t *json, const json_t *part)
 {
     const char *key;
@@ -237,6 +296,19 @@ static void remove_templates(json_t *section, const char *reader, const tl_rule 
         if (is_distinct && !tl_rule_for(rules, key) && holds(tl_json_at(section, reader), value))
             json_object_del(section, key);
     }
+}
+
+/* Where every stage has its own layer_kernels, those of the model are a template that Hydra has copied. Early
+ * releases read them, and then tlkit knows only the default kernels. */
+static void remove_kernel_template(const tl_import *import, json_t *config)
+{
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        if (!tl_json_at(tl_import_stage(import, stage), "layer_kernels"))
+            return;
+
+    static const char *const kernels[] = {"LayerNorm", "QueryNorm", "KeyNorm", "Activation"};
+    for (size_t i = 0; i < TL_COUNT(kernels); i++)
+        json_object_del(tl_json_at(config, "model.layer_kernels"), kernels[i]);
 }
 
 bool tl_import_is_idle(const json_t *processor)
@@ -310,6 +382,8 @@ void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
     remove_templates(tl_json_at(config, "data"), "processors", data_rules);
     remove_templates(tl_import_only(tl_json_at(config, "data.datasets")), "processors", data_rules);
     remove_templates(tl_json_at(config, "dataloader"), "training", dataloader_rules);
+    remove_kernel_template(import, config);
+    tl_import_remove_options(ctx, config);
     for (const tl_rule *section = sections; section->keys; section++)
         tl_rule_check(ctx, import, section->keys, json_object_get(config, section->keys), section,
                       section->bearing);

@@ -65,7 +65,7 @@ static const void *declare(tl_namespace in, const tl_block_config *config)
 }
 
 const tl_block_kind tl_graph_transformer = {
-    .kind = {"graph", "anemoi.models.layers.processor.GraphTransformerProcessor"},
+    .kind = {"graph", .anemoi_class = "anemoi.models.layers.processor.GraphTransformerProcessor"},
     .anemoi_encoder = "anemoi.models.layers.mapper.GraphTransformerForwardMapper",
     .anemoi_decoder = "anemoi.models.layers.mapper.GraphTransformerBackwardMapper",
     .has_edges = true,

@@ -1,5 +1,15 @@
 /* The layer norm (Ba et al., 2016): y = weight (x - mean(x)) / sqrt(variance(x) + 1e-5) + bias. */
 #include "model/kinds.h"
 
-const tl_norm_kind tl_layer_norm = {
-    .kind = {"layer_norm", "torch.nn.LayerNorm"}, .has_bias = true, .apply = tl_op_layer_norm};
+static tl_value apply(const tl_layer *norm, double eps, tl_value x)
+{
+    (void)eps;
+    return tl_op_layer_norm(norm, x);
+}
+
+const tl_norm_kind tl_layer_norm = {.kind = {"layer_norm", .anemoi_class = "torch.nn.LayerNorm",
+                                             .anemoi_aliases = "AutocastLayerNorm ConditionalLayerNorm",
+                                             .anemoi_arguments = "eps=1e-05"},
+                                    .has_bias = true,
+                                    .eps = 1e-5,
+                                    .apply = apply};

@@ -24,4 +24,8 @@ static const void *declare(tl_namespace in, tl_mlp_shape shape)
     return m;
 }
 
-const tl_mlp_kind tl_plain_mlp = {.kind = {.name = "mlp"}, .declare = declare, .apply = apply};
+static const tl_anemoi_module modules[] = {
+    {"mlp.0", .class = TL_TORCH_LINEAR}, {"mlp.1", .class = NULL}, {"mlp.2", .class = TL_TORCH_LINEAR}, {0}};
+
+const tl_mlp_kind tl_plain_mlp = {
+    .kind = {.name = "mlp"}, .anemoi_modules = modules, .declare = declare, .apply = apply};

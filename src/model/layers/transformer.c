@@ -54,6 +54,6 @@ static const void *declare(tl_namespace in, const tl_block_config *config)
 }
 
 const tl_block_kind tl_transformer = {
-    .kind = {"transformer", "anemoi.models.layers.processor.TransformerProcessor"},
+    .kind = {"transformer", .anemoi_class = "anemoi.models.layers.processor.TransformerProcessor"},
     .declare = declare,
     .apply = apply};

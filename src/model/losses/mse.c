@@ -25,4 +25,6 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double paramet
 }
 
 const tl_loss_kind tl_mse_loss = {
-    .kind = {"mse", "anemoi.training.losses.MSELoss"}, .terms = terms, .fused = fused};
+    .kind = {"mse", .anemoi_class = "anemoi.training.losses.MSELoss", .anemoi_aliases = "WeightedMSELoss"},
+    .terms = terms,
+    .fused = fused};

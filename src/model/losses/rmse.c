@@ -10,5 +10,5 @@ static tl_tensor of_fields(tl_ctx *ctx, tl_loss_fields fields, double parameter)
     return TL_OP("linalg_vector_norm", TL_T(tl_cast(ctx, weighted, TS_FLOAT64)));
 }
 
-const tl_loss_kind tl_rmse_loss = {.kind = {"rmse", "anemoi.training.losses.RMSELoss"},
+const tl_loss_kind tl_rmse_loss = {.kind = {"rmse", .anemoi_class = "anemoi.training.losses.RMSELoss"},
                                    .of_fields = of_fields};
