@@ -12,7 +12,8 @@
     X(type, tl_plain_mlp)
 
 #define ACTIVATIONS(X, type) \
-    X(type, tl_gelu)
+    X(type, tl_gelu) \
+    X(type, tl_silu_activation)
 
 #define NORMS(X, type) \
     X(type, tl_layer_norm)
