@@ -9,7 +9,11 @@
     X(type, tl_transformer)
 
 #define MLPS(X, type) \
-    X(type, tl_plain_mlp)
+    X(type, tl_plain_mlp) \
+    X(type, tl_swiglu) \
+    X(type, tl_geglu) \
+    X(type, tl_reglu) \
+    X(type, tl_glu)
 
 #define ACTIVATIONS(X, type) \
     X(type, tl_gelu) \
