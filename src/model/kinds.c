@@ -20,7 +20,8 @@
     X(type, tl_silu_activation)
 
 #define NORMS(X, type) \
-    X(type, tl_layer_norm)
+    X(type, tl_layer_norm) \
+    X(type, tl_rms_norm)
 
 #define LOSSES(X, type) \
     X(type, tl_mse_loss) \
