@@ -27,7 +27,8 @@
     X(type, tl_mse_loss) \
     X(type, tl_crps_loss) \
     X(type, tl_rmse_loss) \
-    X(type, tl_huber_loss)
+    X(type, tl_huber_loss) \
+    X(type, tl_mae_loss)
 
 #define DECLARATION(type, row) extern const type row;
 #define ADDRESS(type, row) &(row).kind,
