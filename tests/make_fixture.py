@@ -1,4 +1,4 @@
-"""Rewrites odd, aifs and ens in tests/data with Anemoi from PyPI (`make fixtures`).
+"""Rewrites odd, aifs, ens, gated and silu in tests/data with Anemoi from PyPI (`make fixtures`).
 
 In odd, everything that can differ from Anemoi's defaults does: three input times, unequal head counts and
 learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, and
@@ -9,6 +9,10 @@ imputers before and after the normaliser. Its data has forcings computed by eart
 
 ens is built like AIFS ENS: a transformer with noise, whose reference field is truncated by two matrices from
 files. It runs on the data of odd.
+
+gated and silu have the layers and losses that are not Anemoi's defaults, and run on the global data of odd. gated
+is a graph transformer with three kinds of gated MLP, RMS norms and Huber's loss; its rmse.npz has the numbers of
+the same weights under the RMSE. silu is a transformer with SiLU, the fourth gated MLP and the MAE.
 """
 
 import os
@@ -29,6 +33,7 @@ import peer
 import synthetic
 import zarr
 from anemoi.graphs.nodes.builders import from_reduced_gaussian
+from anemoi.training.losses import RMSELoss
 from earthkit.data import from_source
 
 VARIABLES = ["tp", "t_850", "lsm", "2t", "cp", "q_100", "insolation", "tcc"]
@@ -259,10 +264,78 @@ def ens():
     np.savez_compressed(data / "ens" / "expected.npz", **numbers, noise=2 * torch.stack(draws).numpy())
 
 
+RMS_NORM = {"_target_": "torch.nn.RMSNorm"}
+ENCODER, PROCESSOR, DECODER = "model.encoders.0.mapper", "model.processor", "model.decoders.0.mapper"
+
+
+def layers(stage, mlp="mlp", norm=None, qk_norm=None, activation="GELU"):
+    kernels = {"Activation": {"_target_": f"torch.nn.{activation}"}}
+    if norm:
+        kernels["LayerNorm"] = norm
+    if qk_norm:
+        kernels |= {"QueryNorm": qk_norm, "KeyNorm": qk_norm}
+    return {
+        f"{stage}.mlp_implementation": mlp,
+        f"{stage}.mlp_hidden_ratio": 1.5,
+        f"{stage}.num_heads": 2,
+        f"{stage}.qk_norm": bool(qk_norm),
+        f"{stage}.layer_kernels": kernels,
+    }
+
+
+def train_on_globe(name, settings, choices):
+    """Returns the trainer and the fixture's folder."""
+    data = Path(__file__).resolve().parent / "data"
+    shutil.copytree(data / "odd" / "global.zarr", "global.zarr")
+    shape = {key: value for key, value in AIFS.items() if "bounding" not in key and "processors" not in key}
+    shape = {key: value for key, value in shape.items() if not key.startswith("graph.")}
+    if "model=transformer" not in choices:
+        shape = {key: value for key, value in shape.items() if "window" not in key and "attention" not in key}
+    trainer = peer.trainer(shape | settings, ["lsm", "insolation"], choices)
+    trainer.callbacks.append(Perturb())
+    trainer.train()
+
+    (data / name).mkdir(exist_ok=True)
+    shutil.copy(next(Path("anemoi").rglob("inference-last.ckpt")), data / name)
+    np.savez_compressed(data / name / "expected.npz", **expected_numbers(trainer))
+    return trainer, data / name
+
+
+def gated():
+    settings = {
+        "graph.nodes.hidden.node_builder.resolution": 1,
+        "model.processor.graph_attention_backend": "pyg",
+        **layers(ENCODER, "reglu", norm={**RMS_NORM, "eps": 0.05}, qk_norm=RMS_NORM),
+        **layers(PROCESSOR, "swiglu", norm=RMS_NORM, qk_norm={**RMS_NORM, "eps": 0.1}),
+        **layers(DECODER, "glu", norm=RMS_NORM),
+        "training.training_loss.datasets.data._target_": "anemoi.training.losses.HuberLoss",
+        "training.training_loss.datasets.data.delta": 0.7,
+    }
+    trainer, folder = train_on_globe("gated", settings, ["model=graphtransformer", "graph=multi_scale"])
+    trainer.model.loss["data"].loss.__class__ = RMSELoss
+    numbers = expected_numbers(trainer)
+    np.savez_compressed(folder / "rmse.npz", **numbers)
+
+
+def silu():
+    from_reduced_gaussian.grids = octahedral
+    settings = {
+        "config_validation": False,
+        "graph.nodes.hidden.node_builder.grid": "o4",
+        "graph.edges.0.edge_builders.0.cutoff_factor": 1.2,
+        "model.processor.window_size": 20,
+        **layers(ENCODER, "geglu"),
+        **layers(PROCESSOR, activation="SiLU", norm=RMS_NORM, qk_norm=RMS_NORM),
+        **layers(DECODER, activation="SiLU"),
+        "training.training_loss.datasets.data._target_": "anemoi.training.losses.MAELoss",
+    }
+    train_on_globe("silu", settings, ["model=transformer", "graph=encoder_decoder_only"])
+
+
 def main():
     # The provenance record lists the paths of the machine that wrote the file.
     anemoi.training.train.train.gather_provenance_info = dict
-    for make in (odd, aifs, ens):
+    for make in (odd, aifs, ens, gated, silu):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             if len(sys.argv) == 1 or make.__name__ in sys.argv:

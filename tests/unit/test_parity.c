@@ -69,6 +69,18 @@ static const fixture_files
     ens = {"tests/data/ens", "inference-last.ckpt", "global=tests/data/odd/global.zarr", .samples = 1,
            .steps = 2};
 
+/* These have the layers and the losses that are formulas. */
+static const fixture_files gated = {"tests/data/gated", "inference-last.ckpt",
+                                    "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2},
+                           silu = {"tests/data/silu", "inference-last.ckpt",
+                                   "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2};
+
+static fixture_files with_settings(fixture_files files, const char *more)
+{
+    files.settings = tl_format(ctx, "%s %s", files.settings, more);
+    return files;
+}
+
 /* [lead, member, mesh node, channel], of one sample. */
 static array stored_noise;
 static int stored_members;
@@ -291,6 +303,30 @@ static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
     assert_string_equal(f.job->recipe->graph.mesh, "o16");
 }
 
+static void gated_mlps_rms_norms_and_hubers_loss_are_anemois(void **state)
+{
+    (void)state;
+    compare("gated", load(gated), "loss");
+}
+
+static void silu_and_the_mae_are_anemois(void **state)
+{
+    (void)state;
+    compare("silu", load(silu), "loss");
+}
+
+static void the_rmse_of_one_sample_is_anemois(void **state)
+{
+    (void)state;
+    for (int emulated = 0; emulated < 2; emulated++) {
+        fixture_files files = with_settings(gated, "loss.function=rmse");
+        files.emulated = emulated;
+        fixture f = load(files);
+        f.expected = "tests/data/gated/rmse.npz";
+        compare("rmse", f, "loss");
+    }
+}
+
 /* Three steps on one batch. Returns the largest relative error of the four losses. */
 static double take_three_steps(fixture f, bool with_moments, const char *key)
 {
@@ -363,13 +399,15 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
 static void the_cuda_kernels_give_anemois_numbers(void **state)
 {
     (void)state;
-    fixture_files both[] = {odd, aifs, ens};
+    fixture_files both[] = {odd, aifs, ens, gated, silu};
     for (size_t i = 0; i < TL_COUNT(both); i++) {
         both[i].emulated = true;
         compare(both[i].folder, load(both[i]), "loss");
     }
     both[0].settings = tl_format(ctx, "precision=bf16 %s", odd.settings);
     compare_bf16(load(both[0]), "loss");
+    compare_bf16(load(with_settings(both[3], "precision=bf16")), "loss");
+    compare_bf16(load(with_settings(gated, "precision=bf16")), "loss");
 }
 
 /* In one row; and zeroes them. */
@@ -413,8 +451,9 @@ static void flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_u
 static void no_plan_changes_a_bit(void **state)
 {
     (void)state;
-    fixture_files all[] = {odd, aifs, ens, odd, ens};
-    all[3].emulated = all[4].emulated = true;
+    fixture_files all[] = {
+        odd, aifs, ens, odd, ens, gated, gated, silu, with_settings(gated, "loss.function=rmse")};
+    all[3].emulated = all[4].emulated = all[5].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         all[i].steps = 3;
         fixture f = load(all[i]);
@@ -560,6 +599,9 @@ int main(void)
         TEST(the_ensemble_is_anemois),
         TEST(a_transformer_with_noise_and_truncation_is_anemois),
         TEST(query_norms_imputers_and_a_gaussian_mesh_are_anemois),
+        TEST(gated_mlps_rms_norms_and_hubers_loss_are_anemois),
+        TEST(silu_and_the_mae_are_anemois),
+        TEST(the_rmse_of_one_sample_is_anemois),
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),
         TEST(the_cuda_kernels_give_anemois_numbers),
