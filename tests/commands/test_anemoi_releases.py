@@ -12,8 +12,10 @@ AGREE = [
     "0.12-gt",
     "0.12-transformer",
     "0.19-level_group",
+    "0.19-qkrms",
     "0.19-rescale_forcing",
     "0.19-reweight_outside",
+    "0.19-silu",
 ]
 # These forecast from the inference checkpoint, and do not train from the other.
 FORECAST_ONLY = {
@@ -37,9 +39,7 @@ REFUSED = {
     "0.19-gnn": "GNNForwardMapper",
     "0.19-gnn_processor": "GNNProcessor",
     "0.19-lam_rollout": "output_mask",
-    "0.19-qkrms": "RMSNorm",
     "0.19-rename": "rename.10v",
-    "0.19-silu": "SiLU",
     "0.19-trim_edge": "trim_edge",
 }
 CASES = [*AGREE, *FORECAST_ONLY, *REFUSED]

@@ -98,10 +98,10 @@ def test_what_tlkit_cannot_reproduce_is_refused_by_name(odd, old, new, message):
 
 
 def test_another_loss_stops_training_only_until_the_user_replaces_it(odd):
-    words = [repack("mae.ckpt", b"losses.MSELoss", b"losses.MAELoss"), *odd[1:]]
-    assert "MAELoss" in tl.refused("warmstart", *words)
+    words = [repack("other.ckpt", b"losses.MSELoss", b"losses.OwnLoss"), *odd[1:]]
+    assert "OwnLoss" in tl.refused("warmstart", *words)
     converted = tl.run("warmstart", *words, "train.steps=0")["checkpoint"]
-    assert "MAELoss" in tl.refused("warmstart", converted)
+    assert "OwnLoss" in tl.refused("warmstart", converted)
     assert tl.run("warmstart", converted, "loss.function=mse", "train.steps=1")["finished"]
 
 
