@@ -36,13 +36,15 @@ void tl_ctx_close(tl_ctx *ctx)
 
 char *tl_scrub(char *text)
 {
-    for (char *at = text; (at = strstr(at, "://"));) {
+    for (char *at = strstr(text, "://"); at; at = strstr(at, "://")) {
         at += strlen("://");
-        const char *host = memrchr(at, '@', strcspn(at, " "));
-        if (host)
-            memmove(at, host + 1, strlen(host + 1) + 1);
-        char *query = at + strcspn(at, "?# "), *end = query + strcspn(query, " '\"");
-        memmove(query, end, strlen(end) + 1);
+        const char *login_end = memrchr(at, '@', strcspn(at, " "));
+        if (login_end)
+            memmove(at, login_end + 1, strlen(login_end + 1) + 1);
+
+        char *query = at + strcspn(at, "?# ");
+        const char *query_end = query + strcspn(query, " '\"");
+        memmove(query, query_end, strlen(query_end) + 1);
     }
     return text;
 }
@@ -52,12 +54,14 @@ void tl_report(tl_ctx *ctx, tl_status status, const char *format, ...)
     if (!tl_ok(ctx))
         return;
     ctx->status = status;
+
     size_t length = strlen(ctx->labels);
     memcpy(ctx->message, ctx->labels, length);
     va_list args;
     va_start(args, format);
     vsnprintf(ctx->message + length, sizeof ctx->message - length, format, args);
     va_end(args);
+
     /* Messages quote names from files, which must not add lines or drive the terminal. */
     for (char *c = tl_scrub(ctx->message); *c; c++)
         if ((unsigned char)*c < ' ')
@@ -67,9 +71,13 @@ void tl_report(tl_ctx *ctx, tl_status status, const char *format, ...)
 char *tl_recover(tl_ctx *ctx)
 {
     ctx->status = TL_OK;
-    size_t labels = strlen(ctx->labels);
-    return tl_format(ctx, "%s",
-                     ctx->message + (strncmp(ctx->message, ctx->labels, labels) == 0 ? labels : 0));
+
+    /* The labels of scopes that are still open would come twice if the caller reported the message again. */
+    const char *message = ctx->message;
+    size_t length = strlen(ctx->labels);
+    if (strncmp(message, ctx->labels, length) == 0)
+        message += length;
+    return tl_format(ctx, "%s", message);
 }
 
 void tl_note(tl_ctx *ctx, const char *format, ...)
@@ -85,7 +93,7 @@ void tl_note(tl_ctx *ctx, const char *format, ...)
 
 tl_scope tl_scope_open(tl_ctx *ctx)
 {
-    return (tl_scope){ctx->n_resources, strlen(ctx->labels)};
+    return (tl_scope){.first_resource = ctx->n_resources, .label_length = strlen(ctx->labels)};
 }
 
 tl_scope tl_scope_labelled(tl_ctx *ctx, const char *label)
@@ -113,7 +121,8 @@ void *tl_own(tl_ctx *ctx, void *object, void (*release)(void *object))
 {
     if (object) {
         ctx->resources = tl_grow(ctx->resources, &ctx->capacity, ctx->n_resources + 1, sizeof(tl_resource));
-        ctx->resources[ctx->n_resources++] = (tl_resource){object, release, ++ctx->generation};
+        ctx->generation++;
+        ctx->resources[ctx->n_resources++] = (tl_resource){object, release, ctx->generation};
     }
     return object;
 }
@@ -137,7 +146,10 @@ void *tl_make_room(tl_ctx *ctx, void *items, size_t *capacity, size_t count, siz
 {
     if (items && count < *capacity)
         return items;
+
     *capacity = 2 * count + 16;
     void *longer = tl_alloc(ctx, *capacity, size);
-    return items ? memcpy(longer, items, count * size) : longer;
+    if (items)
+        memcpy(longer, items, count * size);
+    return longer;
 }

@@ -63,6 +63,7 @@ const char *tl_draft_obstacle(const tl_draft *draft, const char *otherwise)
     return obstacle;
 }
 
+/* Closes the draft and waits until it is on disk. */
 static void finish(tl_ctx *ctx, tl_draft *draft)
 {
     if (draft->stream)
@@ -73,7 +74,8 @@ static void finish(tl_ctx *ctx, tl_draft *draft)
              strerror(errno));
 }
 
-/* For renames that a signal must not part. Returns the mask to restore. */
+/* Blocks all signals, so that none comes between renames that belong together. Returns the mask to restore.
+ */
 static sigset_t block_signals(void)
 {
     sigset_t all, before;
@@ -82,6 +84,7 @@ static sigset_t block_signals(void)
     return before;
 }
 
+/* A new name is on disk only once its folder is. */
 static void sync_name(tl_ctx *ctx, const tl_draft *draft)
 {
     tl_check(ctx, tl_path_sync(tl_path_parent(ctx, draft->path)), "cannot write %s: %s", draft->path,
@@ -113,13 +116,15 @@ void tl_draft_publish_over(tl_ctx *ctx, tl_draft *draft)
     finish(ctx, draft);
     if (!tl_ok(ctx))
         return;
+
+    /* The old version moves to another temporary name, and is removed with this scope. */
     tl_scope scope = tl_scope_open(ctx);
     const char *aside = tl_draft_name(ctx, draft->path)->temporary;
 
     sigset_t mask = block_signals();
-    bool clear = rename(draft->path, aside) == 0 || errno == ENOENT;
-    if (!tl_require(ctx, clear && rename(draft->temporary, draft->path) == 0, "cannot write %s: %s",
-                    draft->path, strerror(errno)))
+    bool vacated = rename(draft->path, aside) == 0 || errno == ENOENT;
+    bool published = vacated && rename(draft->temporary, draft->path) == 0;
+    if (!tl_require(ctx, published, "cannot write %s: %s", draft->path, strerror(errno)))
         rename(aside, draft->path);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 

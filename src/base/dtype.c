@@ -13,12 +13,19 @@ size_t tl_dtype_size(tl_dtype type)
     return sizes[type];
 }
 
+/* IEEE 754's binary16 has a sign bit, 5 bits of exponent with a bias of 15, and 10 bits of fraction. */
 static double from_half(uint32_t half)
 {
     int exponent = (int)(half >> 10 & 31);
     double fraction = half & 1023;
-    double size = exponent == 31 ? (fraction > 0 ? NAN : INFINITY)
-                                 : ldexp(fraction + (exponent > 0 ? 1024 : 0), TL_MAX(exponent, 1) - 25);
+
+    double size;
+    if (exponent == 31)
+        size = fraction > 0 ? NAN : INFINITY;
+    else if (exponent == 0)
+        size = ldexp(fraction, -24);
+    else
+        size = ldexp(1024 + fraction, exponent - 25);
     return half >> 15 ? -size : size;
 }
 
@@ -36,6 +43,7 @@ double tl_dtype_read(const void *array, tl_dtype type, size_t index)
     } value = {0};
     size_t size = tl_dtype_size(type);
     memcpy(&value, (const char *)array + index * size, size);
+
     switch (type) {
     case TL_I8:
         return value.i8;
@@ -54,7 +62,7 @@ double tl_dtype_read(const void *array, tl_dtype type, size_t index)
         return value.f32;
     case TL_F64:
         return value.f64;
-    default:
+    default: /* int64, and the narrow unsigned types, whose upper bytes are zero here */
         return (double)value.i64;
     }
 }

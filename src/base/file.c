@@ -23,6 +23,7 @@ FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size)
                     strerror(errno)) ||
         !tl_require(ctx, S_ISREG(status.st_mode), "%s is not a file; check the path", path))
         return NULL;
+
     FILE *stream = tl_own(ctx, fopen(path, "rbe"), close_stream);
     tl_check(ctx, stream, "cannot open %s: %s; check its permissions", path, strerror(errno));
     if (size)
@@ -42,6 +43,7 @@ char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
         tl_check(ctx, fread(content, 1, *size, stream) == *size, "cannot read %s: %s", path, strerror(errno));
     }
     tl_scope_close(ctx, scope);
+
     tl_own(ctx, content, free);
     return tl_ok(ctx) ? content : NULL;
 }
@@ -58,13 +60,15 @@ tl_bytes tl_file_map(tl_ctx *ctx, const char *path)
     FILE *stream = tl_file_open(ctx, path, &size);
     if (!stream || size == 0)
         return (tl_bytes){"", 0};
+
     const char *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fileno(stream), 0);
     if (!tl_require(ctx, data != MAP_FAILED, "cannot read %s: %s", path, strerror(errno)))
         return (tl_bytes){"", 0};
 
     tl_bytes *bytes = TL_NEW(ctx, tl_bytes, 1);
     *bytes = (tl_bytes){data, size};
-    return *(tl_bytes *)tl_own(ctx, bytes, unmap);
+    tl_own(ctx, bytes, unmap);
+    return *bytes;
 }
 
 void tl_read_numbers(const char *path, const char *label, double *numbers, int count)
@@ -72,15 +76,18 @@ void tl_read_numbers(const char *path, const char *label, double *numbers, int c
     FILE *stream = fopen(path, "re");
     if (!stream)
         return;
+
     char line[512];
     const char *at = NULL;
     while (!at && fgets(line, sizeof line, stream))
         at = tl_after(line, label);
     fclose(stream);
+
     for (int i = 0; at && i < count; i++) {
         char *end;
         double number = strtod(at, &end);
-        numbers[i] = end > at ? number : numbers[i];
+        if (end > at)
+            numbers[i] = number;
         at = end;
     }
 }
@@ -92,11 +99,15 @@ static void close_descriptor(void *descriptor)
 
 bool tl_file_lock(tl_ctx *ctx, const char *path)
 {
+    if (!tl_ok(ctx))
+        return false;
+
     int *descriptor = TL_NEW(ctx, int, 1);
-    if (!tl_require(ctx, (*descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) >= 0,
-                    "cannot write %s: %s", path, strerror(errno)))
+    *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (!tl_require(ctx, *descriptor >= 0, "cannot write %s: %s", path, strerror(errno)))
         return false;
     tl_own(ctx, descriptor, close_descriptor);
+
     if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0)
         return true;
     tl_check(ctx, errno == EWOULDBLOCK,
@@ -145,6 +156,12 @@ static void check_unchanged(tl_ctx *ctx, const tl_opened *file)
 
 enum { DIGEST = 32, DIGITS = 2 * DIGEST };
 
+static void write_digits(char hex[DIGITS + 1], const unsigned char *digest)
+{
+    for (size_t i = 0; i < DIGEST; i++)
+        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+}
+
 char *tl_sha256(tl_ctx *ctx, tl_bytes bytes)
 {
     unsigned char digest[EVP_MAX_MD_SIZE] = {0};
@@ -152,24 +169,14 @@ char *tl_sha256(tl_ctx *ctx, tl_bytes bytes)
              "cannot compute a SHA-256");
 
     char *hex = TL_NEW(ctx, char, DIGITS + 1);
-    for (size_t i = 0; i < DIGEST; i++)
-        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
-    return hex;
-}
-
-char *tl_file_sha256(tl_ctx *ctx, const char *path)
-{
-    char *hex = TL_NEW(ctx, char, DIGITS + 1);
-    tl_scope scope = tl_scope_open(ctx);
-    memcpy(hex, tl_opened_sha256(ctx, tl_opened_new(ctx, path)), DIGITS + 1);
-    tl_scope_close(ctx, scope);
+    write_digits(hex, digest);
     return hex;
 }
 
 char *tl_opened_sha256(tl_ctx *ctx, const tl_opened *file)
 {
     enum { BLOCK = 1 << 20 };
-    char *hex = TL_NEW(ctx, char, 2 * DIGEST + 1);
+    char *hex = TL_NEW(ctx, char, DIGITS + 1);
     if (!tl_ok(ctx))
         return hex;
 
@@ -183,12 +190,21 @@ char *tl_opened_sha256(tl_ctx *ctx, const tl_opened *file)
         good = size > 0 && EVP_DigestUpdate(state, block, (size_t)size);
         done += (size_t)size;
     }
+
     check_unchanged(ctx, file);
     tl_check(ctx, good && EVP_DigestFinal_ex(state, digest, NULL), "cannot hash %s", file->path);
     EVP_MD_CTX_free(state);
     tl_scope_close(ctx, scope);
 
-    for (size_t i = 0; i < DIGEST; i++)
-        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    write_digits(hex, digest);
+    return hex;
+}
+
+char *tl_file_sha256(tl_ctx *ctx, const char *path)
+{
+    char *hex = TL_NEW(ctx, char, DIGITS + 1);
+    tl_scope scope = tl_scope_open(ctx);
+    memcpy(hex, tl_opened_sha256(ctx, tl_opened_new(ctx, path)), DIGITS + 1);
+    tl_scope_close(ctx, scope);
     return hex;
 }

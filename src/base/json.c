@@ -17,8 +17,9 @@ json_t *tl_json_own(tl_ctx *ctx, json_t *value)
     return tl_own(ctx, value, release_json);
 }
 
-/* The length of the bare word for a number that is not finite, if the text starts with one. */
-static size_t non_finite(const char *text, size_t size)
+/* If the text starts with one of Python's words for a number that is not finite, returns its length; else 0.
+ */
+static size_t non_finite_length(const char *text, size_t size)
 {
     static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
     for (size_t w = 0; w < TL_COUNT(words); w++)
@@ -30,27 +31,48 @@ static size_t non_finite(const char *text, size_t size)
 /* jansson takes over 100 bytes for a value that the text may spell in three. */
 enum { MAX_VALUES = 4000000 };
 
-json_t *tl_json_load(const char *text, size_t size, json_error_t *error)
+typedef struct {
+    char *text; /* for free() */
+    size_t size, n_values;
+} strict_json;
+
+/* Drops a byte order mark, puts the words for numbers that are not finite in quotes, and counts the values.
+ */
+static strict_json make_strict(const char *text, size_t size)
 {
-    char *strict = tl_calloc(2 * size, 1), *to = strict;
+    strict_json strict = {.text = tl_calloc(2 * size, 1)};
+    bool has_byte_order_mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0;
     bool quoted = false, escaped = false;
-    size_t values = 0;
-    for (size_t i = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < size;) {
-        size_t word = quoted ? 0 : non_finite(text + i, size - i);
+
+    for (size_t i = has_byte_order_mark ? 3 : 0; i < size;) {
+        size_t word = quoted ? 0 : non_finite_length(text + i, size - i);
         if (word > 0) {
-            to += snprintf(to, word + 3, "\"%.*s\"", (int)word, text + i);
+            snprintf(strict.text + strict.size, word + 3, "\"%.*s\"", (int)word, text + i);
+            strict.size += word + 2;
             i += word;
             continue;
         }
-        quoted ^= text[i] == '"' && !escaped;
-        escaped = quoted && !escaped && text[i] == '\\';
-        values += !quoted && (text[i] == ',' || text[i] == '[' || text[i] == '{');
-        *to++ = text[i++];
+
+        char c = text[i++];
+        if (c == '"' && !escaped)
+            quoted = !quoted;
+        escaped = quoted && !escaped && c == '\\';
+        if (!quoted && (c == ',' || c == '[' || c == '{'))
+            strict.n_values++;
+        strict.text[strict.size++] = c;
     }
-    json_t *value = values <= MAX_VALUES ? json_loadb(strict, (size_t)(to - strict), 0, error) : NULL;
-    if (values > MAX_VALUES && error)
+    return strict;
+}
+
+json_t *tl_json_load(const char *text, size_t size, json_error_t *error)
+{
+    strict_json strict = make_strict(text, size);
+    json_t *value = NULL;
+    if (strict.n_values <= MAX_VALUES)
+        value = json_loadb(strict.text, strict.size, 0, error);
+    else if (error)
         *error = (json_error_t){.line = 1, .text = "it has over the limit of 4 million values"};
-    free(strict);
+    free(strict.text);
     return value;
 }
 

@@ -5,27 +5,66 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Takes the spaces off both ends, in place. */
+static char *strip_spaces(char *word)
+{
+    word += strspn(word, " ");
+    size_t length = strlen(word);
+    while (length > 0 && word[length - 1] == ' ')
+        length--;
+    word[length] = '\0';
+    return word;
+}
+
 tl_words tl_split(tl_ctx *ctx, const char *text, const char *separators)
 {
     char *rest = tl_format(ctx, "%s", text ? text : "");
-    tl_words words = {TL_NEW(ctx, char *, strlen(rest) / 2 + 1), 0};
-    for (char *word; (word = strsep(&rest, separators));) {
-        word += strspn(word, " ");
-        for (char *end = word + strlen(word); end > word && end[-1] == ' ';)
-            *--end = '\0';
+    tl_words words = {.items = TL_NEW(ctx, char *, strlen(rest) / 2 + 1)};
+    while (rest) {
+        char *word = strip_spaces(strsep(&rest, separators));
         if (*word)
             words.items[words.count++] = word;
     }
     return words;
 }
 
-static bool add_number(tl_named *entry, const char *word)
+static bool add_entry(tl_named_list *list, const char *name)
+{
+    if (!*name || list->count == TL_MAX_NAMES || !tl_is_utf8(name))
+        return false;
+    list->items[list->count++].name = name;
+    return true;
+}
+
+/* Adds a number to the last entry. */
+static bool add_number(tl_named_list *list, const char *word)
 {
     char *end = NULL;
     double number = strtod(word, &end);
-    if (!entry || entry->count == TL_MAX_NUMBERS || end == word || *end || !isfinite(number))
+    if (list->count == 0 || end == word || *end || !isfinite(number))
+        return false;
+
+    tl_named *entry = &list->items[list->count - 1];
+    if (entry->count == TL_MAX_NUMBERS)
         return false;
     entry->numbers[entry->count++] = number;
+    return true;
+}
+
+/* A word is "name=1/2", which starts an entry, or "1/2", which goes on with the last one. */
+static bool add_word(tl_ctx *ctx, tl_named_list *list, char *word)
+{
+    char *equals = strrchr(word, '=');
+    if (equals) {
+        *equals = '\0';
+        if (!add_entry(list, strip_spaces(word)))
+            return false;
+    }
+
+    tl_words numbers = tl_split(ctx, equals ? equals + 1 : word, "/");
+    for (size_t i = 0; i < numbers.count; i++)
+        if (!add_number(list, numbers.items[i]))
+            return false;
     return true;
 }
 
@@ -33,31 +72,19 @@ tl_named_list tl_named_numbers(tl_ctx *ctx, const char *text, int numbers, const
                                const char *example)
 {
     tl_words words = tl_split(ctx, text, ",;");
-    tl_named_list list = {TL_NEW(ctx, tl_named, TL_MAX_NAMES), 0};
-    tl_named *entry = NULL;
+    tl_named_list list = {.items = TL_NEW(ctx, tl_named, TL_MAX_NAMES)};
     bool good = true;
-    for (size_t w = 0; good && w < words.count; w++) {
-        char *values = words.items[w], *equals = strrchr(values, '=');
-        if (equals) {
-            *equals = '\0';
-            tl_words name = tl_split(ctx, values, "");
-            good = name.count == 1 && list.count < TL_MAX_NAMES && tl_is_utf8(name.items[0]);
-            entry = good ? &list.items[list.count++] : NULL;
-            if (entry)
-                entry->name = name.items[0];
-            values = equals + 1;
-        }
-        tl_words parts = tl_split(ctx, values, "/");
-        for (size_t i = 0; good && i < parts.count; i++)
-            good = add_number(entry, parts.items[i]);
-    }
+    for (size_t w = 0; good && w < words.count; w++)
+        good = add_word(ctx, &list, words.items[w]);
     for (int i = 0; good && i < list.count; i++)
         good = numbers > 0 ? list.items[i].count == numbers : list.items[i].count > 0;
-    if (!good)
+
+    if (!good) {
         tl_fail_usage(ctx,
                       "--%s is '%.200s'; write it like %s, with at most %d names and %d numbers for each",
                       option, text, example, TL_MAX_NAMES, numbers > 0 ? numbers : TL_MAX_NUMBERS);
-    list.count = good ? list.count : 0;
+        list.count = 0;
+    }
     return list;
 }
 

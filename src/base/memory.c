@@ -11,6 +11,9 @@
 #include <strings.h>
 #include <sys/mman.h>
 
+/* Far more than any machine has, and far from overflowing an int64_t. */
+static const double most_bytes = 0x1p60;
+
 void tl_return_freed_memory(void)
 {
     mallopt(M_MMAP_THRESHOLD, 1 << 17);
@@ -38,18 +41,20 @@ void *tl_map(tl_ctx *ctx, int64_t bytes)
 {
     if (!tl_ok(ctx))
         return NULL;
+
     mapping *m = TL_NEW(ctx, mapping, 1);
     m->size = (size_t)TL_MAX(bytes, 1);
     m->start = mmap(NULL, m->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!tl_require(ctx, m->start != MAP_FAILED, "cannot reserve %s: %s; lower train.memory_limit",
                     tl_bytes_label(bytes).text, strerror(errno)))
         return NULL;
+
     madvise(m->start, m->size, MADV_HUGEPAGE);
     tl_own(ctx, m, unmap);
     return m->start;
 }
 
-/* Infinity if there is none. */
+/* The number after the label in a file of /proc or /sys, or infinity if there is none. */
 static double number_in(const char *path, const char *label)
 {
     double value = INFINITY;
@@ -74,19 +79,22 @@ int64_t tl_peak_resident_bytes(void)
     return own_bytes("VmHWM:");
 }
 
-/* A line of /proc/self/cgroup is "id:controllers:path", with no controllers in version 2. */
+/* Returns the least memory limit of a cgroup and those above it. The line, from /proc/self/cgroup, is
+ * "id:controllers:path", and names no controllers in version 2 of cgroups. */
 static double cgroup_limit(tl_ctx *ctx, const char *root, char *line)
 {
     strsep(&line, ":");
     const char *controllers = strsep(&line, ":");
+    char *group = line;
+    if (!group || (*controllers && !strstr(controllers, "memory")))
+        return INFINITY;
+
+    const char *file = *controllers ? "memory.limit_in_bytes" : "memory.max";
     double least = INFINITY;
-    if (!line || (*controllers && !strstr(controllers, "memory")))
-        return least;
-    for (char *end = line + strcspn(line, "\n"); end; end = strrchr(line, '/')) {
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
         *end = '\0';
-        least = fmin(least, number_in(tl_format(ctx, "%s/sys/fs/cgroup/%s%s/memory.%s", root, controllers,
-                                                line, *controllers ? "limit_in_bytes" : "max"),
-                                      ""));
+        const char *path = tl_format(ctx, "%s/sys/fs/cgroup/%s%s/%s", root, controllers, group, file);
+        least = fmin(least, number_in(path, ""));
     }
     return least;
 }
@@ -94,30 +102,45 @@ static double cgroup_limit(tl_ctx *ctx, const char *root, char *line)
 int64_t tl_available_bytes(tl_ctx *ctx, const char *root)
 {
     tl_scope scope = tl_scope_open(ctx);
-    double least = 1024 * (number_in(tl_format(ctx, "%s/proc/meminfo", root), "MemAvailable:") +
-                           number_in(tl_format(ctx, "%s/proc/self/status", root), "RssAnon:"));
-    FILE *file = fopen(tl_format(ctx, "%s/proc/self/cgroup", root), "re");
-    for (char line[4096]; file && fgets(line, sizeof line, file);)
-        least = fmin(least, cgroup_limit(ctx, root, line));
-    if (file)
-        fclose(file);
+    double free_kibibytes = number_in(tl_format(ctx, "%s/proc/meminfo", root), "MemAvailable:");
+    double own_kibibytes = number_in(tl_format(ctx, "%s/proc/self/status", root), "RssAnon:");
+    double least = 1024 * (free_kibibytes + own_kibibytes);
+
+    FILE *groups = fopen(tl_format(ctx, "%s/proc/self/cgroup", root), "re");
+    if (groups) {
+        char line[4096];
+        while (fgets(line, sizeof line, groups))
+            least = fmin(least, cgroup_limit(ctx, root, line));
+        fclose(groups);
+    }
+
     tl_scope_close(ctx, scope);
-    return (int64_t)fmin(least, 0x1p60);
+    return (int64_t)fmin(least, most_bytes);
+}
+
+/* The bytes of a unit such as "B", "GB", "GiB" or "G", in any case; 0 if it is none. */
+static double unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "kmgt";
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    if (!prefix)
+        return strcasecmp(unit, "b") == 0 ? 1 : 0;
+
+    double power = (double)(prefix - prefixes) + 1;
+    const char *rest = unit + 1;
+    if (strcasecmp(rest, "b") == 0)
+        return pow(1000, power);
+    if (!*rest || strcasecmp(rest, "i") == 0 || strcasecmp(rest, "ib") == 0)
+        return pow(1024, power);
+    return 0;
 }
 
 int64_t tl_bytes_parse(const char *text)
 {
-    static const char prefixes[] = "kmgt";
     char *unit;
-    double value = strtod(text, &unit);
-    unit += strspn(unit, " ");
-    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
-    const char *rest = prefix ? unit + 1 : unit;
-    bool decimal = strcasecmp(rest, "b") == 0;
-    if (!decimal && !(prefix && (!*rest || strcasecmp(rest, "i") == 0 || strcasecmp(rest, "ib") == 0)))
-        return 0;
-    value *= prefix ? pow(decimal ? 1000 : 1024, (double)(prefix - prefixes) + 1) : 1;
-    return value >= 1 && value <= 0x1p60 ? (int64_t)value : 0;
+    double number = strtod(text, &unit);
+    double bytes = number * unit_bytes(unit + strspn(unit, " "));
+    return bytes >= 1 && bytes <= most_bytes ? (int64_t)bytes : 0;
 }
 
 tl_label tl_bytes_label(int64_t bytes)

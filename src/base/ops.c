@@ -80,8 +80,11 @@ tl_tensor tl_cat(tl_ctx *ctx, int dim, const tl_tensor *parts, size_t count)
     for (size_t i = 0; i < count; i++)
         if (tl_defined(parts[i]))
             defined[n++] = parts[i];
-    return tl_scope_return(ctx, scope,
-                           n <= 1 ? defined[0] : TL_OP("cat", tl_arg_tensors(ctx, defined, n), TL_I(dim)));
+
+    tl_tensor joined = defined[0];
+    if (n > 1)
+        joined = TL_OP("cat", tl_arg_tensors(ctx, defined, n), TL_I(dim));
+    return tl_scope_return(ctx, scope, joined);
 }
 
 void tl_copy(tl_ctx *ctx, tl_tensor to, tl_tensor from)

@@ -30,25 +30,31 @@ bool tl_is_file(const char *path)
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
 {
     const char *home = getenv("HOME");
-    if (home && strncmp(path, "~/", 2) == 0)
+    if (home && tl_after(path, "~/"))
         return tl_format(ctx, "%s%s", home, path + 1);
     if (path[0] == '/')
         return tl_format(ctx, "%s", path);
+
     char *real = tl_own(ctx, realpath(folder ? folder : ".", NULL), free);
     if (!tl_require(ctx, real, "cannot find the folder of %s: %s", path, strerror(errno)))
         return tl_format(ctx, "%s", path);
-    for (; strncmp(path, "../", 3) == 0; path += 3)
+
+    while (tl_after(path, "../")) {
         real = dirname(real);
-    return tl_format(ctx, "%s/%s", real[1] ? real : "", path);
+        path += strlen("../");
+    }
+    return tl_format(ctx, "%s/%s", tl_equal(real, "/") ? "" : real, path);
 }
 
 char *tl_path_resolve(tl_ctx *ctx, const char *path)
 {
-    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : "."),
-         *rest = tl_format(ctx, "%s", path);
+    char *resolved = tl_path_absolute(ctx, NULL, path[0] == '/' ? "/" : ".");
+    char *rest = tl_format(ctx, "%s", path);
+
+    /* The first round resolves the starting folder itself. */
     for (const char *name = "."; name; name = strtok_r(NULL, "/", &rest)) {
-        char *joined = tl_format(ctx, "%s/%s", resolved, name),
-             *real = tl_own(ctx, realpath(joined, NULL), free);
+        char *joined = tl_format(ctx, "%s/%s", resolved, name);
+        char *real = tl_own(ctx, realpath(joined, NULL), free);
         if (real)
             resolved = real;
         else if (tl_equal(name, ".."))
@@ -77,9 +83,12 @@ static void release_glob(void *found)
 tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern)
 {
     char *escaped = TL_NEW(ctx, char, 2 * strlen(folder) + 1), *to = escaped;
-    for (const char *c = folder; *c; *to++ = *c++)
+    for (const char *c = folder; *c; c++) {
         if (strchr("*?[\\", *c))
             *to++ = '\\';
+        *to++ = *c;
+    }
+
     glob_t *found = tl_own(ctx, TL_NEW(ctx, glob_t, 1), release_glob);
     glob(tl_format(ctx, "%s/%s", escaped, pattern), 0, NULL, found);
     return (tl_paths){found->gl_pathv, found->gl_pathc};
@@ -101,6 +110,7 @@ bool tl_path_sync(const char *path)
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
+
     /* EINVAL: the file system has nothing to sync, as some network ones say of folders. */
     bool synced = fsync(descriptor) == 0 || errno == EINVAL;
     close(descriptor);

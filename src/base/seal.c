@@ -13,12 +13,13 @@ enum { PNG_END_SIZE = sizeof PNG_END - 1 };
 static const struct {
     const char *before, *after;
     size_t replaced; /* the bytes at the end of a file that the seal takes the place of */
-} formats[] = {[TL_SEAL_MARKUP] = {"<!-- ", " -->\n", 0},
-               [TL_SEAL_YAML] = {"# ", "\n", 0},
-               [TL_SEAL_JSON] = {", \"seal\": \"", "\"}", 1},
-               [TL_SEAL_PNG] = {"", "", PNG_END_SIZE}};
+} formats[] = {[TL_SEAL_MARKUP] = {.before = "<!-- ", .after = " -->\n"},
+               [TL_SEAL_YAML] = {.before = "# ", .after = "\n"},
+               [TL_SEAL_JSON] = {.before = ", \"seal\": \"", .after = "\"}", .replaced = 1},
+               [TL_SEAL_PNG] = {.before = "", .after = "", .replaced = PNG_END_SIZE}};
 
-/* A text chunk, which is its length, its type, a keyword, a NUL, the text and a CRC; then the last chunk. */
+/* Returns a text chunk followed by the chunk that ends a PNG file. A text chunk is its length, its type, a
+ * keyword, a NUL, the text, and a CRC of all but the length. */
 static tl_bytes png_ending(tl_ctx *ctx, const char *text)
 {
     size_t checked = sizeof PNG_TEXT + strlen(text), size = 4 + checked + 4 + PNG_END_SIZE;

@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* An entry's owner, where that is no process. */
+/* The owner of an entry that is unused, and of one whose path is being written. */
 enum { FREE = 0, FILLING = -1 };
 enum { MAX_DEPTH = 64, LISTING_BYTES = 2048 };
 
@@ -23,7 +23,7 @@ typedef struct entry {
 
 static _Atomic(entry *) entries;
 
-/* With system calls only, since readdir and nftw allocate memory. */
+/* It uses only system calls, since readdir and nftw allocate memory. */
 static void remove_at(int parent, const char *name, int depth)
 {
     if (unlinkat(parent, name, 0) == 0 || depth > MAX_DEPTH)
@@ -33,7 +33,10 @@ static void remove_at(int parent, const char *name, int depth)
         return;
 
     alignas(struct dirent64) char listing[LISTING_BYTES];
-    for (long size; (size = syscall(SYS_getdents64, folder, listing, sizeof listing)) > 0;) {
+    for (;;) {
+        long size = syscall(SYS_getdents64, folder, listing, sizeof listing);
+        if (size <= 0)
+            break;
         for (const char *at = listing; at < listing + size; at += ((const struct dirent64 *)at)->d_reclen) {
             const char *child = at + offsetof(struct dirent64, d_name);
             if (strcmp(child, ".") != 0 && strcmp(child, "..") != 0)
@@ -73,9 +76,10 @@ static void release(void *object)
 
 void tl_temporary_own(tl_ctx *ctx, const char *path)
 {
-    /* Nothing can be created under a longer one. */
+    /* The system creates nothing under so long a path. */
     if (strlen(path) >= PATH_MAX)
         return;
+
     entry *e = take_entry();
     memcpy(e->path, path, strlen(path) + 1);
     e->owner = getpid();
@@ -94,7 +98,7 @@ void tl_temporary_end(int signal_number)
     signal(signal_number, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     raise(signal_number);
-    /* The first process of a container survives that. */
+    /* The first process of a container survives a signal that has no handler. */
     _exit(128 + signal_number);
 }
 

@@ -8,24 +8,28 @@ static void release_tensor(void *tensor)
     ts_free(tensor);
 }
 
+/* Hands a tensor of the shim's to the current scope. NULL gives the undefined handle. */
 static tl_tensor adopt(tl_ctx *ctx, ts_tensor *raw)
 {
     if (!tl_own(ctx, raw, release_tensor))
         return (tl_tensor){0};
-    return (tl_tensor){ctx->n_resources - 1, ctx->generation};
+    return (tl_tensor){.slot = ctx->n_resources - 1, .generation = ctx->generation};
 }
 
-/* NULL for an undefined handle and after an error. */
+/* Returns the tensor behind a handle. That is NULL for an undefined handle, and after an error. */
 static ts_tensor *optional(tl_ctx *ctx, tl_tensor tensor)
 {
-    if (!tl_defined(tensor) || !tl_require(ctx,
-                                           tensor.slot < ctx->n_resources &&
-                                               ctx->resources[tensor.slot].generation == tensor.generation,
-                                           "a tensor was used after its scope had closed"))
+    if (!tl_defined(tensor))
+        return NULL;
+
+    bool alive =
+        tensor.slot < ctx->n_resources && ctx->resources[tensor.slot].generation == tensor.generation;
+    if (!tl_require(ctx, alive, "a tensor was used after its scope had closed"))
         return NULL;
     return ctx->resources[tensor.slot].object;
 }
 
+/* Like optional, but an undefined handle is an error. */
 static ts_tensor *resolve(tl_ctx *ctx, tl_tensor tensor)
 {
     return tl_require(ctx, tl_defined(tensor), "a tensor is missing") ? optional(ctx, tensor) : NULL;
@@ -142,6 +146,7 @@ tl_tensor tl_call(tl_ctx *ctx, const char *name, const ts_arg *args, size_t n_ar
         results = &first;
         n_results = 1;
     }
+
     ts_tensor *raw[TS_MAX_TENSORS] = {0};
     tl_check(ctx, ts_call(name, args, n_args, raw, n_results), "%s: %s", name, ts_error());
     for (size_t i = 0; i < n_results; i++)

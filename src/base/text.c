@@ -29,9 +29,12 @@ bool tl_among(const char *word, const char *list)
 
 char *tl_trim(tl_ctx *ctx, const char *text)
 {
-    char *copy = tl_format(ctx, "%s", text + strspn(text, " \t\r\n"));
-    for (size_t n = strlen(copy); n > 0 && strchr(" \t\r\n", copy[n - 1]);)
-        copy[--n] = '\0';
+    static const char white[] = " \t\r\n";
+    char *copy = tl_format(ctx, "%s", text + strspn(text, white));
+    size_t length = strlen(copy);
+    while (length > 0 && strchr(white, copy[length - 1]))
+        length--;
+    copy[length] = '\0';
     return copy;
 }
 
@@ -43,15 +46,27 @@ char *tl_lower(tl_ctx *ctx, const char *text)
     return lower;
 }
 
+static bool needs_quotes(const char *text)
+{
+    for (const char *c = text; *c; c++)
+        if (!isalnum((unsigned char)*c) && !strchr("_-+=.,:/@%", *c))
+            return true;
+    return *text == '\0';
+}
+
 const char *tl_shell_word(tl_ctx *ctx, const char *text)
 {
-    bool plain = *text != '\0';
-    char *quoted = TL_NEW(ctx, char, 4 * strlen(text) + 1), *to = quoted;
+    if (!needs_quotes(text))
+        return text;
+
+    char *escaped = TL_NEW(ctx, char, 4 * strlen(text) + 1), *to = escaped;
     for (const char *c = text; *c; c++) {
-        plain = plain && (isalnum((unsigned char)*c) || strchr("_-+=.,:/@%", *c));
-        to = *c == '\'' ? stpcpy(to, "'\\''") : mempcpy(to, c, 1);
+        if (*c == '\'')
+            to = stpcpy(to, "'\\''");
+        else
+            *to++ = *c;
     }
-    return plain ? text : tl_format(ctx, "'%s'", quoted);
+    return tl_format(ctx, "'%s'", escaped);
 }
 
 static bool same_letter(char a, char b)
@@ -63,14 +78,20 @@ int tl_edit_distance(const char *a, const char *b)
 {
     enum { LONGEST = 127 };
     size_t n = strnlen(a, LONGEST), m = strnlen(b, LONGEST);
+
+    /* cost[i][j] is the distance between the first i letters of a and the first j of b. */
     unsigned char cost[LONGEST + 1][LONGEST + 1] = {0};
     for (size_t i = 0; i <= n; i++) {
         for (size_t j = 0; j <= m; j++) {
             int best = (int)(i + j);
-            if (i > 0 && j > 0)
-                best = TL_MIN(TL_MIN(cost[i - 1][j], cost[i][j - 1]) + 1,
-                              cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
-            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]))
+            if (i > 0 && j > 0) {
+                int inserted_or_deleted = TL_MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+                int replaced = cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]);
+                best = TL_MIN(inserted_or_deleted, replaced);
+            }
+            bool swapped =
+                i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]);
+            if (swapped)
                 best = TL_MIN(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = (unsigned char)best;
         }

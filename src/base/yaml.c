@@ -7,7 +7,7 @@
 #include <strings.h>
 #include <yaml.h>
 
-enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_VALUES = 20000, MAX_TEXT = 4096 };
+enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_VALUES = 20000, MAX_TEXT = 4096, MAX_ANCHORS = 1000 };
 
 typedef struct {
     yaml_document_t document;
@@ -15,13 +15,56 @@ typedef struct {
     size_t n_values;
 } reader;
 
-/* Text that was copied from a page brings things that an editor does not show, or that are no YAML. */
+/* The remedy for a syntax error. Text that was copied from a page brings no-break spaces or Markdown's
+ * fences. */
 static const char *advice(const char *text, size_t size)
 {
     if (memmem(text, size, "\xc2\xa0", 2))
         return "replace its no-break spaces with plain ones";
-    return memmem(text, size, "```", 3) ? "remove the lines with ```"
-                                        : "check the brackets, and indent with spaces";
+    if (memmem(text, size, "```", 3))
+        return "remove the lines with ```";
+    return "check the brackets, and indent with spaces";
+}
+
+static void report_syntax(tl_ctx *ctx, const yaml_parser_t *parser, const char *text, size_t size)
+{
+    if (parser->error == YAML_READER_ERROR)
+        tl_fail_usage(ctx, "byte %zu: %s; save the recipe as UTF-8 text", parser->problem_offset + 1,
+                      parser->problem);
+    else
+        tl_fail_usage(ctx, "line %zu: %s; %s", parser->problem_mark.line + 1, parser->problem,
+                      advice(text, size));
+}
+
+typedef struct {
+    int depth, documents, anchors; /* aliases count as anchors too */
+} structure;
+
+static void count_event(structure *seen, const yaml_event_t *event)
+{
+    switch (event->type) {
+    case YAML_MAPPING_START_EVENT:
+        seen->documents += seen->depth == 0;
+        seen->anchors += event->data.mapping_start.anchor != NULL;
+        seen->depth++;
+        break;
+    case YAML_SEQUENCE_START_EVENT:
+        seen->anchors += event->data.sequence_start.anchor != NULL;
+        seen->depth++;
+        break;
+    case YAML_MAPPING_END_EVENT:
+    case YAML_SEQUENCE_END_EVENT:
+        seen->depth--;
+        break;
+    case YAML_SCALAR_EVENT:
+        seen->anchors += event->data.scalar.anchor != NULL;
+        break;
+    case YAML_ALIAS_EVENT:
+        seen->anchors++;
+        break;
+    default:
+        break;
+    }
 }
 
 /* The loader's time grows with the square of the depth and of the anchors, so those are counted first. */
@@ -30,29 +73,22 @@ static void check_structure(tl_ctx *ctx, const char *text, size_t size)
     yaml_parser_t parser;
     yaml_parser_initialize(&parser);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
-    int depth = 0, documents = 0, anchors = 0;
-    for (yaml_event_type_t type = YAML_NO_EVENT; tl_ok(ctx) && type != YAML_STREAM_END_EVENT;) {
+
+    structure seen = {0};
+    bool ended = false;
+    while (tl_ok(ctx) && !ended) {
         yaml_event_t event;
         if (!yaml_parser_parse(&parser, &event)) {
-            if (parser.error == YAML_READER_ERROR)
-                tl_fail_usage(ctx, "byte %zu: %s; save the recipe as UTF-8 text", parser.problem_offset + 1,
-                              parser.problem);
-            else
-                tl_fail_usage(ctx, "line %zu: %s; %s", parser.problem_mark.line + 1, parser.problem,
-                              advice(text, size));
+            report_syntax(ctx, &parser, text, size);
             break;
         }
-        type = event.type;
-        depth += (type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT) -
-                 (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
-        documents += depth == 1 && type == YAML_MAPPING_START_EVENT;
-        anchors += type == YAML_ALIAS_EVENT || (type == YAML_SCALAR_EVENT && event.data.scalar.anchor) ||
-                   (type == YAML_SEQUENCE_START_EVENT && event.data.sequence_start.anchor) ||
-                   (type == YAML_MAPPING_START_EVENT && event.data.mapping_start.anchor);
-        if (depth > MAX_DEPTH || anchors > 1000 || documents > 1)
+
+        count_event(&seen, &event);
+        if (seen.depth > MAX_DEPTH || seen.anchors > MAX_ANCHORS || seen.documents > 1)
             tl_fail_usage(
-                ctx, "line %zu: a recipe is one document, nested at most %d deep, with at most 1000 aliases",
-                event.start_mark.line + 1, MAX_DEPTH);
+                ctx, "line %zu: a recipe is one document, nested at most %d deep, with at most %d aliases",
+                event.start_mark.line + 1, MAX_DEPTH, MAX_ANCHORS);
+        ended = event.type == YAML_STREAM_END_EVENT;
         yaml_event_delete(&event);
     }
     yaml_parser_delete(&parser);
@@ -63,14 +99,21 @@ json_t *tl_yaml_plain(const char *text)
     return !*text || tl_among(text, "~ null Null NULL None") ? json_null() : json_string_nocheck(text);
 }
 
+static const yaml_node_t *node_at(reader *r, int index)
+{
+    return yaml_document_get_node(&r->document, index);
+}
+
 static const char *scalar_text(tl_ctx *ctx, reader *r, const yaml_node_t *node)
 {
-    if (node->type != YAML_SCALAR_NODE || node->data.scalar.length > MAX_TEXT || ++r->n_values > MAX_VALUES)
+    r->n_values++;
+    if (node->type != YAML_SCALAR_NODE || node->data.scalar.length > MAX_TEXT || r->n_values > MAX_VALUES)
         tl_fail_usage(ctx, "line %zu: expected a single value here (the limits are %d values of %d bytes)",
                       node->start_mark.line + 1, MAX_VALUES, MAX_TEXT);
     return tl_ok(ctx) ? (const char *)node->data.scalar.value : "";
 }
 
+/* Returns a new reference to the value of a scalar, of a list of scalars, or of an empty mapping. */
 static json_t *leaf_value(tl_ctx *ctx, reader *r, const yaml_node_t *node)
 {
     if (node->type == YAML_MAPPING_NODE)
@@ -79,49 +122,84 @@ static json_t *leaf_value(tl_ctx *ctx, reader *r, const yaml_node_t *node)
         const char *text = scalar_text(ctx, r, node);
         return node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE ? tl_yaml_plain(text) : json_string(text);
     }
+
     json_t *list = json_array();
     for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
          item++)
-        json_array_append_new(
-            list, tl_yaml_plain(scalar_text(ctx, r, yaml_document_get_node(&r->document, *item))));
+        json_array_append_new(list, tl_yaml_plain(scalar_text(ctx, r, node_at(r, *item))));
     return list;
 }
 
-/* What a merge key ("<<") brings in gives way to what is there. */
-static void flatten(tl_ctx *ctx, reader *r, const char *key, const yaml_node_t *node, int depth, bool merged)
+/* Where a node stands in the document. */
+typedef struct {
+    const char *key; /* dotted; "" for the whole document */
+    int depth;
+    bool merged; /* a merge key ("<<") brought it in, so it gives way to a value that is set already */
+} place;
+
+static place within(place outer, const char *key)
 {
-    if (depth > MAX_DEPTH || ++r->n_values > MAX_VALUES)
+    return (place){.key = key, .depth = outer.depth + 1, .merged = outer.merged};
+}
+
+static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node);
+
+static void set_leaf(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
+{
+    json_t *value = tl_json_own(ctx, leaf_value(ctx, r, node));
+    size_t line = node->start_mark.line + 1;
+    if (!*at.key) {
+        if (!json_is_null(value))
+            tl_fail_usage(ctx, "line %zu: expected 'key: value' lines", line);
+    } else if (!json_object_get(r->settings, at.key)) {
+        json_object_set_nocheck(r->settings, at.key, value);
+    } else if (!at.merged) {
+        tl_fail_usage(ctx, "line %zu: %s is set twice; remove one", line, at.key);
+    }
+}
+
+/* The entries of a list of stages are named by their numbers, from 1 on. */
+static void flatten_stages(tl_ctx *ctx, reader *r, place at, const yaml_node_t *list)
+{
+    const yaml_node_item_t *first = list->data.sequence.items.start;
+    for (const yaml_node_item_t *item = first; item < list->data.sequence.items.top; item++)
+        flatten(ctx, r, within(at, tl_format(ctx, "stages.%td", item - first + 1)), node_at(r, *item));
+}
+
+/* The mapping's own keys come first, so that they win over those that it merges in. */
+static void flatten_mapping(tl_ctx *ctx, reader *r, place at, const yaml_node_t *mapping)
+{
+    const yaml_node_pair_t *first = mapping->data.mapping.pairs.start, *end = mapping->data.mapping.pairs.top;
+    for (const yaml_node_pair_t *pair = first; tl_ok(ctx) && pair < end; pair++) {
+        const char *name = scalar_text(ctx, r, node_at(r, pair->key));
+        if (tl_equal(name, "<<"))
+            continue;
+        const char *key = tl_format(ctx, "%.*s%s%s", MAX_TEXT, at.key, *at.key ? "." : "", name);
+        flatten(ctx, r, within(at, key), node_at(r, pair->value));
+    }
+
+    place merged = {.key = at.key, .depth = at.depth + 1, .merged = true};
+    for (const yaml_node_pair_t *pair = first; tl_ok(ctx) && pair < end; pair++)
+        if (tl_equal(scalar_text(ctx, r, node_at(r, pair->key)), "<<"))
+            flatten(ctx, r, merged, node_at(r, pair->value));
+}
+
+static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
+{
+    r->n_values++;
+    if (at.depth > MAX_DEPTH || r->n_values > MAX_VALUES)
         tl_fail_usage(ctx, "line %zu: its aliases repeat too much, or refer to themselves",
                       node->start_mark.line + 1);
     if (!tl_ok(ctx))
         return;
-    if (node->type == YAML_SEQUENCE_NODE && strcasecmp(key, "stages") == 0) {
-        const yaml_node_item_t *first = node->data.sequence.items.start;
-        for (const yaml_node_item_t *item = first; item < node->data.sequence.items.top; item++)
-            flatten(ctx, r, tl_format(ctx, "stages.%td", item - first + 1),
-                    yaml_document_get_node(&r->document, *item), depth + 1, merged);
-        return;
-    }
-    if (node->type != YAML_MAPPING_NODE || node->data.mapping.pairs.start == node->data.mapping.pairs.top) {
-        json_t *value = tl_json_own(ctx, leaf_value(ctx, r, node));
-        bool present = json_object_get(r->settings, key);
-        if (*key ? present && !merged : !json_is_null(value))
-            tl_fail_usage(ctx, "line %zu: %s%s", node->start_mark.line + 1, key,
-                          *key ? " is set twice; remove one" : "expected 'key: value' lines");
-        else if (*key && !present)
-            json_object_set_nocheck(r->settings, key, value);
-        return;
-    }
-    for (int merges = 0; merges < 2; merges++) {
-        for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-             tl_ok(ctx) && pair < node->data.mapping.pairs.top; pair++) {
-            const char *name = scalar_text(ctx, r, yaml_document_get_node(&r->document, pair->key));
-            if (tl_equal(name, "<<") == merges)
-                flatten(ctx, r,
-                        merges ? key : tl_format(ctx, "%.*s%s%s", MAX_TEXT, key, *key ? "." : "", name),
-                        yaml_document_get_node(&r->document, pair->value), depth + 1, merged || merges);
-        }
-    }
+
+    if (node->type == YAML_SEQUENCE_NODE && strcasecmp(at.key, "stages") == 0)
+        flatten_stages(ctx, r, at, node);
+    else if (node->type == YAML_MAPPING_NODE &&
+             node->data.mapping.pairs.start != node->data.mapping.pairs.top)
+        flatten_mapping(ctx, r, at, node);
+    else
+        set_leaf(ctx, r, at, node);
 }
 
 void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size)
@@ -129,13 +207,16 @@ void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *
     check_structure(ctx, text, size);
     if (!tl_ok(ctx))
         return;
+
     reader r = {.settings = settings};
     yaml_parser_t parser;
     yaml_parser_initialize(&parser);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
+
     if (yaml_parser_load(&parser, &r.document)) {
-        if (yaml_document_get_root_node(&r.document))
-            flatten(ctx, &r, prefix, yaml_document_get_root_node(&r.document), 0, false);
+        const yaml_node_t *root = yaml_document_get_root_node(&r.document);
+        if (root)
+            flatten(ctx, &r, (place){.key = prefix}, root);
         yaml_document_delete(&r.document);
     } else {
         tl_fail_usage(ctx, "line %zu: %s", parser.problem_mark.line + 1, parser.problem);
@@ -147,6 +228,7 @@ json_t *tl_yaml_read(tl_ctx *ctx, const char *path)
 {
     size_t size;
     const char *text = tl_file_read(ctx, path, MAX_BYTES, &size);
+
     tl_scope scope = tl_scope_labelled(ctx, path);
     json_t *flat = tl_json_own(ctx, json_object());
     if (text && tl_require(ctx, size > 0, "the file is empty; save it again, or leave it out"))
@@ -168,14 +250,35 @@ static const char *yaml_key(tl_ctx *ctx, const char *key, size_t length)
     return plain ? text : tl_json_text(ctx, tl_json_own(ctx, json_string(text)), 0);
 }
 
-/* YAML 1.1 readers take 1e-4 for a string unless it has a point. */
+/* A real has 15 digits, unless it needs more to be read back exactly. */
 static const char *yaml_value(tl_ctx *ctx, const json_t *value)
 {
     const char *text = tl_json_text(ctx, value, JSON_REAL_PRECISION(15));
-    if (json_is_real(value) && strtod(text, NULL) != json_real_value(value))
+    if (!json_is_real(value))
+        return text;
+    if (strtod(text, NULL) != json_real_value(value))
         text = tl_json_text(ctx, value, 0);
-    const char *exponent = json_is_real(value) && !strchr(text, '.') ? strchr(text, 'e') : NULL;
-    return exponent ? tl_format(ctx, "%.*s.0%s", (int)(exponent - text), text, exponent) : text;
+
+    /* Readers of YAML 1.1 take 1e-4 for a string, and 1.0e-4 for a number. */
+    const char *exponent = strchr(text, 'e');
+    if (exponent && !strchr(text, '.'))
+        return tl_format(ctx, "%.*s.0%s", (int)(exponent - text), text, exponent);
+    return text;
+}
+
+/* Writes one setting, after the headings of those of its sections that the previous key was not in. */
+static void write_setting(tl_ctx *ctx, FILE *out, const char *key, const json_t *value, const char *previous)
+{
+    int indent = 0;
+    const char *part = key;
+    for (const char *dot = strchr(part, '.'); dot; dot = strchr(part, '.')) {
+        bool is_new_section = strncmp(key, previous, (size_t)(dot + 1 - key)) != 0;
+        if (is_new_section)
+            fprintf(out, "%*s%s:\n", indent, "", yaml_key(ctx, part, (size_t)(dot - part)));
+        part = dot + 1;
+        indent += 2;
+    }
+    fprintf(out, "%*s%s: %s\n", indent, "", yaml_key(ctx, part, strlen(part)), yaml_value(ctx, value));
 }
 
 char *tl_yaml_text(tl_ctx *ctx, const json_t *settings)
@@ -185,17 +288,14 @@ char *tl_yaml_text(tl_ctx *ctx, const json_t *settings)
     FILE *out = open_memstream(&text, &size);
     if (!out)
         abort(); /* out of memory */
+
     const char *key, *previous = "";
     json_t *value;
     json_object_foreach ((json_t *)settings, key, value) {
-        int indent = 0;
-        const char *part = key;
-        for (const char *dot; (dot = strchr(part, '.')); part = dot + 1, indent += 2)
-            if (strncmp(key, previous, (size_t)(dot + 1 - key)) != 0)
-                fprintf(out, "%*s%s:\n", indent, "", yaml_key(ctx, part, (size_t)(dot - part)));
-        fprintf(out, "%*s%s: %s\n", indent, "", yaml_key(ctx, part, strlen(part)), yaml_value(ctx, value));
+        write_setting(ctx, out, key, value, previous);
         previous = key;
     }
+
     fclose(out);
     return tl_own(ctx, text, free);
 }
