@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Places in the header, and a flag that no format uses yet. */
+/* Offsets of two bytes in the header; the offset of the index and the bytes of its entries; and a flag that
+ * no version of Blosc's format uses yet. */
 enum { FLAGS = 2, ITEM_SIZE = 3, INDEX = BLOSC_MIN_HEADER_LENGTH, INDEX_ENTRY = 4, RESERVED_FLAG = 8 };
 
 typedef struct {
@@ -29,13 +30,15 @@ size_t tl_blosc_block_size(const tl_blosc_chunk *chunk)
     return indexed && whole_items && s.block < s.unpacked ? s.block : 0;
 }
 
-/* Bytes first to end - 1 of the compressed chunk, to the same place in `stored`. */
+/* Reads the bytes [first, end) of the compressed chunk to the same place in `stored`. */
 static bool load(const tl_blosc_chunk *chunk, size_t first, size_t end, char *stored)
 {
-    for (ssize_t size = 0; first < end; first += (size_t)size) {
-        size = pread(fileno(chunk->stream), stored + first, end - first, (off_t)(chunk->offset + first));
+    while (first < end) {
+        ssize_t size =
+            pread(fileno(chunk->stream), stored + first, end - first, (off_t)(chunk->offset + first));
         if (size <= 0)
             return false;
+        first += (size_t)size;
     }
     return true;
 }
@@ -79,16 +82,19 @@ bool tl_blosc_read_blocks(tl_ctx *ctx, const tl_blosc_chunk *chunk, const bool *
     const size_t *bounds = read_index(ctx, chunk, count, stored);
     bool sound = bounds != NULL;
 
-    /* Each call of Blosc allocates, so it gets a run of blocks. */
+    /* Each call of Blosc allocates, so neighbouring blocks, from `first` to `b`, are decoded in one call. */
     for (size_t b = 0, first = 0; sound && b < count; b++) {
         if (!wanted[b]) {
             first = b + 1;
             continue;
         }
+
         const size_t *own = bsearch(&(size_t){start_of(stored, b)}, bounds, count, sizeof *bounds, by_size);
         sound = own && load(chunk, own[0], own[1], stored);
-        if (!sound || (b + 1 < count && wanted[b + 1]))
+        bool next_is_wanted = b + 1 < count && wanted[b + 1];
+        if (!sound || next_is_wanted)
             continue;
+
         size_t start = first * s.block, bytes = TL_MIN((b + 1) * s.block, s.unpacked) - start;
         sound =
             blosc_getitem(stored, (int)(start / s.item), (int)(bytes / s.item), values + start) == (int)bytes;

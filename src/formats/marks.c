@@ -5,7 +5,7 @@
 /* Offsets in bytes: of section 1 in a GRIB2 message, and of keys in their sections. */
 enum { EDITION = 7, TOTAL_LENGTH = 8, SECTION_1 = 16, SECTION_1_SIZE = 21, SECTION_NUMBER = 4 };
 enum { CENTRE = 5, SUBCENTRE = 7, TABLES_VERSION = 9, PRODUCTION_STATUS = 19, GENERATING_PROCESS = 13 };
-enum { ECMWF = 98, PRODUCT_SECTION = 4, MISSING = 255 };
+enum { ECMWF = 98, PRODUCT_SECTION = 4, MISSING = 255, FIRST_RELEASE_TABLES = 32 };
 
 bool tl_marks_in_attributes(const json_t *attributes)
 {
@@ -43,7 +43,7 @@ bool tl_marks_in_grib(const unsigned char *message, size_t size)
 
     /* The first release set no subCentre. Its messages name ECMWF but, unlike ECMWF's own, neither a
      * production status nor a model. */
-    return big_endian(section + CENTRE, 2) == ECMWF && section[TABLES_VERSION] == 32 &&
+    return big_endian(section + CENTRE, 2) == ECMWF && section[TABLES_VERSION] == FIRST_RELEASE_TABLES &&
            section[PRODUCTION_STATUS] == MISSING && generating_process(message, size) == MISSING;
 }
 

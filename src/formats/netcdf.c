@@ -13,9 +13,19 @@ enum { MAX_TEXT = 1 << 16, MAX_NUMBERS = 16 };
 typedef struct {
     tl_store store;
     int id, *variables; /* [array] */
-    bool *prepared;     /* [array] */
-    double least_bytes; /* of a file in the classic format with this content */
+    bool *prepared;     /* [array], whether its chunk cache has been set */
+    double least_bytes; /* that a file in the classic format needs for what has been seen of this one */
 } file;
+
+/* In the classic format, the bytes of the header's start and those of each entry, apart from names and
+ * values. */
+enum {
+    HEADER_BYTES = 32,
+    DIMENSION_BYTES = 8,
+    ATTRIBUTE_BYTES = 12,
+    VARIABLE_BYTES = 28,
+    BYTES_PER_AXIS = 4
+};
 
 #define NC(call) (tl_ok(ctx) ? check(ctx, call) : (void)0)
 
@@ -46,30 +56,40 @@ static double padded(size_t bytes)
     return (double)tl_round_up((int64_t)bytes, 4);
 }
 
-/* Without trailing spaces. What is not UTF-8 is taken for Latin-1. */
+static json_t *latin1_json(tl_ctx *ctx, const char *text, size_t length)
+{
+    unsigned char *utf8 = TL_NEW(ctx, unsigned char, 2 * length + 1), *to = utf8;
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)text[i];
+        if (c < 0x80) {
+            *to++ = c;
+        } else {
+            *to++ = 0xc0 | c >> 6;
+            *to++ = 0x80 | (c & 0x3f);
+        }
+    }
+    return json_string((char *)utf8);
+}
+
+/* Drops trailing spaces, and takes a text that is not UTF-8 for Latin-1. */
 static json_t *text_json(tl_ctx *ctx, const char *text)
 {
     size_t length = strnlen(text, MAX_TEXT);
     while (length > 0 && text[length - 1] == ' ')
         length--;
     json_t *json = json_stringn(text, length);
-    unsigned char *wide = TL_NEW(ctx, unsigned char, json ? 0 : 2 * length + 1), *to = wide;
-    for (size_t i = 0; !json && i < length; i++) {
-        unsigned char c = (unsigned char)text[i];
-        if (c >= 128)
-            *to++ = 0xc0 | c >> 6;
-        *to++ = c & (c >= 128 ? 0xbf : 0xff);
-    }
-    return json ? json : json_string((char *)wide);
+    return json ? json : latin1_json(ctx, text, length);
 }
 
+/* Returns a new reference to a text or to a list of numbers, or NULL for any other attribute. */
 static json_t *read_attribute(tl_ctx *ctx, file *f, int variable, const char *name)
 {
     nc_type type = NC_NAT;
     size_t length = 0;
     NC(nc_inq_att(f->id, variable, name, &type, &length));
     f->least_bytes +=
-        12 + padded(strlen(name)) + padded(length * TL_MAX(tl_dtype_size(number_type(type)), 1));
+        ATTRIBUTE_BYTES + padded(strlen(name)) + padded(length * TL_MAX(tl_dtype_size(number_type(type)), 1));
+
     if (type == NC_CHAR && length <= MAX_TEXT) {
         char *text = TL_NEW(ctx, char, length + 1);
         NC(nc_get_att_text(f->id, variable, name, text));
@@ -84,6 +104,7 @@ static json_t *read_attribute(tl_ctx *ctx, file *f, int variable, const char *na
     }
     if (!number_type(type) || length > MAX_NUMBERS)
         return NULL;
+
     double numbers[MAX_NUMBERS] = {0};
     NC(nc_get_att_double(f->id, variable, name, numbers));
     json_t *list = json_array();
@@ -116,9 +137,14 @@ static void add_array(tl_ctx *ctx, file *f, int variable)
     NC(nc_inq_var(f->id, variable, name, &type, &rank, NULL, NULL));
     if (rank > TL_MAX_RANK)
         return;
+
     json_t *attributes = read_attributes(ctx, f, variable);
-    tl_array array = {tl_format(ctx, "%s", name), rank, .type = number_type(type), .attributes = attributes};
-    f->least_bytes += 28 + padded(strlen(name)) + 4 * rank;
+    tl_array array = {.name = tl_format(ctx, "%s", name),
+                      .rank = rank,
+                      .type = number_type(type),
+                      .attributes = attributes};
+    f->least_bytes += VARIABLE_BYTES + padded(strlen(name)) + BYTES_PER_AXIS * rank;
+
     NC(nc_inq_vardimid(f->id, variable, dimensions));
     double count = 1;
     for (int d = 0; d < rank; d++) {
@@ -127,12 +153,15 @@ static void add_array(tl_ctx *ctx, file *f, int variable)
         count *= (double)array.shape[d];
     }
     f->least_bytes += count * (double)TL_MAX(tl_dtype_size(array.type), 1);
+
     NC(nc_inq_var_chunking(f->id, variable, &storage, array.chunks));
     if (storage != NC_CHUNKED)
         memset(array.chunks, 0, sizeof array.chunks);
-    /* What was never written. */
+
+    /* Values that were never written have the library's default fill value. */
     if ((type == NC_FLOAT || type == NC_DOUBLE) && !tl_json_at(attributes, "_FillValue"))
         json_object_set_new(attributes, "_FillValue", json_real(NC_FILL_DOUBLE));
+
     if (array.type && count > 0) {
         f->variables[f->store.count] = variable;
         f->store.arrays[f->store.count++] = array;
@@ -143,12 +172,14 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
                       double *values)
 {
     file *f = (file *)store;
-    size_t index = (size_t)(array - store->arrays), bytes = tl_dtype_size(array->type) * array->n_kept;
+    size_t index = (size_t)(array - store->arrays);
+    size_t cache_bytes = tl_dtype_size(array->type) * array->n_kept;
     for (int d = 0; d < array->rank; d++)
-        bytes *= array->chunks[d];
+        cache_bytes *= array->chunks[d];
+
     tl_netcdf_lock();
     if (!f->prepared[index] && array->rank > 0 && array->chunks[0] > 0)
-        NC(nc_set_var_chunk_cache(f->id, f->variables[index], bytes, 16 * array->n_kept + 1, 0));
+        NC(nc_set_var_chunk_cache(f->id, f->variables[index], cache_bytes, 16 * array->n_kept + 1, 0));
     f->prepared[index] = true;
     NC(nc_get_vara_double(f->id, f->variables[index], slab->start, slab->count, values));
     tl_netcdf_unlock();
@@ -161,11 +192,13 @@ static void check_length(tl_ctx *ctx, file *f, const char *path, int n_dimension
     NC(nc_inq_format_extended(f->id, &format, &mode));
     if (format != NC_FORMATX_NC3)
         return;
+
     for (int d = 0; d < n_dimensions; d++) {
         char name[NC_MAX_NAME + 1] = "";
         NC(nc_inq_dimname(f->id, d, name));
-        f->least_bytes += 8 + padded(strlen(name));
+        f->least_bytes += DIMENSION_BYTES + padded(strlen(name));
     }
+
     tl_scope scope = tl_scope_open(ctx);
     size_t size = 0;
     tl_file_open(ctx, path, &size);
@@ -178,16 +211,18 @@ static void check_length(tl_ctx *ctx, file *f, const char *path, int n_dimension
 tl_store *tl_netcdf_open(tl_ctx *ctx, const char *path)
 {
     file *f = TL_NEW(ctx, file, 1);
-    *f = (file){.store.read = read_slab, .least_bytes = 32};
+    *f = (file){.store.read = read_slab, .least_bytes = HEADER_BYTES};
     int count = 0, n_dimensions = 0;
     tl_netcdf_lock();
-    /* Without "://" or anything else that netCDF could take for an address. */
+
+    /* A real path has no "://", nor anything else that netCDF could take for a URL. */
     const char *real = tl_own(ctx, realpath(path, NULL), free);
     if (tl_require(ctx, real, "cannot open it; check the path"))
         NC(nc_open(real, NC_NOWRITE, &f->id));
     if (tl_ok(ctx))
         tl_own(ctx, f, release);
     NC(nc_inq(f->id, &n_dimensions, &count, NULL, NULL));
+
     if (tl_require(ctx, count <= TL_MAX_ARRAYS, "it has over %d variables", TL_MAX_ARRAYS)) {
         f->store.attributes = read_attributes(ctx, f, NC_GLOBAL);
         f->store.arrays = TL_NEW(ctx, tl_array, (size_t)count);

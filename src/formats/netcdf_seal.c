@@ -18,7 +18,7 @@ typedef struct {
     size_t size, capacity;
 } header;
 
-/* Room for so many more bytes, or NULL after an error. */
+/* Makes the header longer by `size` bytes, and returns them. Returns NULL after an error. */
 static void *extend(tl_ctx *ctx, header *h, double size)
 {
     if (!tl_require(ctx, (double)h->size + size <= MAX_HEADER_BYTES, "a netCDF header has over 64 MiB"))
@@ -52,7 +52,7 @@ static void add_attributes(tl_ctx *ctx, header *h, int id, int variable)
             continue;
 
         add_entry(ctx, h, name, (size_t)type);
-        /* Later types hold pointers, and tlkit writes none. */
+        /* NC_STRING and the types after it hold pointers, and tlkit writes none of them. */
         void *room = type < NC_STRING ? extend(ctx, h, (double)length * (double)size) : NULL;
         if (room)
             NC(nc_get_att(id, variable, name, room));
@@ -109,7 +109,8 @@ tl_netcdf_content tl_netcdf_seal_content(tl_ctx *ctx, const char *path)
 
     /* The first release wrote no seal. It wrote no history either, which CDO and NCO add. */
     const char *seal = tl_json_string(attributes, TL_NETCDF_SEAL, NULL);
-    if (seal ? !has_seal(ctx, path, seal) : tl_json_at(attributes, "history") != NULL)
+    bool unchanged = seal ? has_seal(ctx, path, seal) : !tl_json_at(attributes, "history");
+    if (!unchanged)
         return TL_NETCDF_OTHER;
 
     if (!tl_marks_in_attributes(attributes))

@@ -3,12 +3,13 @@
 #pragma once
 #include "base/ctx.h"
 
-/* The global attribute that holds it. */
+/* The global attribute that holds the seal. */
 #define TL_NETCDF_SEAL "header_sha256"
 
 typedef enum { TL_NETCDF_OTHER, TL_NETCDF_FORECAST, TL_NETCDF_NOWCAST, TL_NETCDF_NBODY } tl_netcdf_content;
 
-/* Of an open file, without its seal. Headers of over 64 MiB are refused. */
+/* Computes the seal of an open file, leaving out the seal that it has. Refuses a header of over 64 MiB. */
 const char *tl_netcdf_seal(tl_ctx *ctx, int id);
-/* TL_NETCDF_OTHER for a file that is not tlkit's, or whose header has been changed. */
+/* Says what tlkit wrote into the file. Returns TL_NETCDF_OTHER for a file that is not tlkit's, or whose
+ * header has been changed. */
 tl_netcdf_content tl_netcdf_seal_content(tl_ctx *ctx, const char *path);

@@ -38,16 +38,18 @@ static void abandon(void *object)
 tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title)
 {
     tl_netcdf *file = TL_NEW(ctx, tl_netcdf, 1);
-    *file = (tl_netcdf){tl_draft_name(ctx, path), -1, 0};
+    *file = (tl_netcdf){.draft = tl_draft_name(ctx, path), .id = -1};
     tl_own(ctx, file, abandon);
     tl_make_folder(ctx, tl_path_parent(ctx, path));
-    /* Absolute, so that netCDF never takes the name for an address. */
+
+    /* The path is absolute, so that netCDF never takes it for a URL. */
     TL_NC(file,
           nc_create(tl_path_resolve(ctx, file->draft->temporary), NC_NETCDF4 | NC_NOCLOBBER, &file->id));
+
     tl_netcdf_text(ctx, file, NC_GLOBAL, "Conventions", "CF-1.8");
     tl_netcdf_text(ctx, file, NC_GLOBAL, "source", TL_MARK_SOURCE " " TL_VERSION);
     tl_netcdf_text(ctx, file, NC_GLOBAL, "title", title);
-    /* Without the time of writing, so that the same command gives the same file. */
+    /* The history leaves out the time of writing, so that the same command gives the same file. */
     tl_netcdf_text(ctx, file, NC_GLOBAL, "history", "Written by tlkit " TL_VERSION);
     return file;
 }
@@ -71,20 +73,28 @@ void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char
         TL_NC(file, nc_put_att_text(file->id, variable, name, strlen(text), text));
 }
 
+/* A lone integer is stored as an int. Any other number, and a list of numbers, is stored as doubles. */
+static void put_numbers(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name,
+                        const json_t *value)
+{
+    size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    double *numbers = TL_NEW(ctx, double, count);
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = json_number_value(json_is_array(value) ? json_array_get(value, i) : value);
+
+    nc_type type = json_is_integer(value) ? NC_INT : NC_DOUBLE;
+    TL_NC(file, nc_put_att_double(file->id, variable, name, type, count, numbers));
+}
+
 void tl_netcdf_attributes(tl_ctx *ctx, const tl_netcdf *file, int variable, const json_t *attributes)
 {
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)attributes, name, value) {
-        size_t count = json_is_array(value) ? json_array_size(value) : 1;
-        double *numbers = TL_NEW(ctx, double, count);
-        for (size_t i = 0; i < count; i++)
-            numbers[i] = json_number_value(json_is_array(value) ? json_array_get(value, i) : value);
         if (json_is_string(value))
             tl_netcdf_text(ctx, file, variable, name, json_string_value(value));
         else if (json_is_number(value) || json_is_array(value))
-            TL_NC(file, nc_put_att_double(file->id, variable, name,
-                                          json_is_integer(value) ? NC_INT : NC_DOUBLE, count, numbers));
+            put_numbers(ctx, file, variable, name, value);
     }
 }
 

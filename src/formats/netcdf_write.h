@@ -9,7 +9,7 @@
 typedef struct {
     tl_draft *draft;
     int id;         /* -1 when closed */
-    size_t records; /* that its unlimited dimension is to have */
+    size_t records; /* the length that its unlimited dimension will have */
 } tl_netcdf;
 
 #define TL_EPOCH "seconds since 1970-01-01 00:00:00"
@@ -20,11 +20,11 @@ void tl_netcdf_done(tl_ctx *ctx, const tl_netcdf *file, int status);
 
 tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title);
 int tl_netcdf_dimension(tl_ctx *ctx, const tl_netcdf *file, const char *name, size_t length);
-/* The file's one unlimited dimension, along which tools such as ncrcat join files. */
+/* Defines the file's one unlimited dimension, along which tools such as ncrcat join files. */
 int tl_netcdf_records(tl_ctx *ctx, tl_netcdf *file, const char *name, size_t length);
-/* An attribute, unless the text is empty. */
+/* Sets an attribute, unless the text is empty. */
 void tl_netcdf_text(tl_ctx *ctx, const tl_netcdf *file, int variable, const char *name, const char *text);
-/* Attributes that are texts, numbers or lists of numbers. */
+/* Sets an attribute for each of the object's texts, numbers and lists of numbers. */
 void tl_netcdf_attributes(tl_ctx *ctx, const tl_netcdf *file, int variable, const json_t *attributes);
 
 enum { TL_NETCDF_RANK = 4 };
@@ -35,10 +35,11 @@ typedef struct {
     const int *dimensions;
 } tl_netcdf_variable;
 
+/* Defines a variable of doubles, writes all its values, and returns its id. */
 int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable,
                          const double *values);
-/* float32, with NaN for missing values. All of it must be written. Its last `spatial` dimensions make a
- * chunk. */
+/* Defines a float32 variable with NaN for missing values, and returns its id. The caller must write all of
+ * it. Its last `spatial` dimensions make a chunk. */
 int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial,
                     const char *coordinates);
 void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file);

@@ -22,9 +22,12 @@ typedef struct {
     size_t count, capacity;
 } identities;
 
+/* How the user named an input. */
+typedef enum { BY_PATH, BY_PATTERN } naming;
+
 typedef struct {
     char *path;
-    bool named; /* by its own path, and not by a pattern */
+    naming named;
 } input;
 
 /* An output, as the user wrote it and without links or ".." among its folders. */
@@ -60,12 +63,14 @@ bool tl_overwrite_asked(const tl_overwrite *overwrite)
     return overwrite->asked;
 }
 
-static void add_input(tl_overwrite *overwrite, const char *path, bool named)
+static void add_input(tl_overwrite *overwrite, const char *path, naming named)
 {
-    char *copy = memcpy(tl_calloc(strlen(path) + 1, 1), path, strlen(path) + 1);
+    char *copy = tl_calloc(strlen(path) + 1, 1);
+    memcpy(copy, path, strlen(path) + 1);
+
     overwrite->inputs =
         tl_grow(overwrite->inputs, &overwrite->capacity, overwrite->n_inputs + 1, sizeof(input));
-    overwrite->inputs[overwrite->n_inputs++] = (input){copy, named};
+    overwrite->inputs[overwrite->n_inputs++] = (input){.path = copy, .named = named};
 }
 
 void tl_overwrite_spare(tl_ctx *ctx, tl_overwrite *overwrite, const char *path)
@@ -76,31 +81,34 @@ void tl_overwrite_spare(tl_ctx *ctx, tl_overwrite *overwrite, const char *path)
         glob_t found = {0};
         glob(path, GLOB_TILDE, NULL, &found);
         for (size_t i = 0; i < found.gl_pathc; i++)
-            add_input(overwrite, found.gl_pathv[i], false);
+            add_input(overwrite, found.gl_pathv[i], BY_PATTERN);
         globfree(&found);
         return;
     }
 
-    add_input(overwrite, path, true);
+    add_input(overwrite, path, BY_PATH);
     const char *folder = tl_path_parent(ctx, tl_path_resolve(ctx, path));
     bool of_run = tl_path_exists(tl_format(ctx, "%s/run.json", folder)) &&
                   tl_path_exists(tl_format(ctx, "%s/metrics.jsonl", folder));
     if (of_run)
-        add_input(overwrite, folder, true);
+        add_input(overwrite, folder, BY_PATH);
 }
 
-/* The path and all below it. `links` is FTS_LOGICAL to follow them, else FTS_PHYSICAL. */
+/* Lists the path and all below it as parts of input `index`. `links` is FTS_LOGICAL to follow them, else
+ * FTS_PHYSICAL. */
 static void list_tree(identities *list, const char *path, int links, size_t index)
 {
     FTS *tree = fts_open((char *[]){(char *)path, NULL}, links | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-    for (const FTSENT *entry; tree && (entry = fts_read(tree));) {
+    if (!tree)
+        return;
+
+    for (const FTSENT *entry = fts_read(tree); entry; entry = fts_read(tree)) {
         if (entry->fts_info != FTS_F && entry->fts_info != FTS_D)
             continue;
         list->items = tl_grow(list->items, &list->capacity, list->count + 1, sizeof(identity));
         list->items[list->count++] = (identity){entry->fts_statp->st_dev, entry->fts_statp->st_ino, index};
     }
-    if (tree)
-        fts_close(tree);
+    fts_close(tree);
 }
 
 static int compare_identities(const void *one, const void *other)
@@ -130,7 +138,7 @@ static void refuse_named_input(tl_ctx *ctx, const tl_overwrite *overwrite, targe
     if (stat(to.path, &output) != 0)
         return;
     for (const input *in = overwrite->inputs; in < overwrite->inputs + overwrite->n_inputs; in++)
-        if (in->named && stat(in->path, &status) == 0 && status.st_dev == output.st_dev &&
+        if (in->named == BY_PATH && stat(in->path, &status) == 0 && status.st_dev == output.st_dev &&
             status.st_ino == output.st_ino)
             tl_fail_usage(ctx, "writing %s would replace %s, which this command reads; choose another name",
                           to.name, in->path);
@@ -151,7 +159,8 @@ static void refuse_part_of_input(tl_ctx *ctx, tl_overwrite *overwrite, target to
     free(replaced.items);
 }
 
-/* In a Zarr store even a new file may change the data, as a chunk that was absent. */
+/* Checks that the nearest existing folder can be written to, and that no folder above the output is an input
+ * in Zarr. In a Zarr store even a new file may change the data, as a chunk that was absent. */
 static void check_folders(tl_ctx *ctx, tl_overwrite *overwrite, target to)
 {
     const char *nearest = NULL;
@@ -180,7 +189,7 @@ static bool is_earlier(const char *path, tl_output_kind kind)
     return earlier;
 }
 
-/* Why the path is no earlier output, as the end of a sentence; or NULL if it is one. */
+/* Returns why the path is no earlier output, as the end of a sentence; or NULL if it is one. */
 static const char *reason_to_keep(tl_ctx *ctx, const char *path, const struct stat *status,
                                   tl_output_kind kind)
 {
@@ -211,8 +220,9 @@ void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, 
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    target to = {path, tl_format(ctx, "%s/%s", tl_path_resolve(ctx, tl_path_parent(ctx, path)),
-                                 tl_path_name(ctx, path))};
+    target to = {.name = path,
+                 .path = tl_format(ctx, "%s/%s", tl_path_resolve(ctx, tl_path_parent(ctx, path)),
+                                   tl_path_name(ctx, path))};
     refuse_named_input(ctx, overwrite, to);
     check_folders(ctx, overwrite, to);
 

@@ -1,5 +1,7 @@
-/* The pickle machine, for the binary protocols 2 to 5 (Python's pickletools lists the opcodes). */
+/* The stack machine that reads a pickle, for the binary protocols 2 to 5. */
 #include "formats/pickle.h"
+
+#include "formats/pickle_opcodes.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -17,20 +19,22 @@ typedef struct {
     tl_ctx *ctx;
     const unsigned char *at, *end;
     block **heap;
-    size_t n_objects; /* in quarters: a further reference to an object counts as one */
+    size_t n_quarters; /* counts an object as four, and each further reference to it as one */
     tl_py **stack, **memo;
-    size_t *marks;
+    size_t *marks; /* the depths of the stack at which open groups of objects start */
     size_t depth, stack_room, n_memo, memo_room, n_marks, mark_room;
-    tl_py *nothing; /* stands in after an error */
+    tl_py *nothing; /* is returned in place of an object after an error */
 } machine;
 
 static void free_heap(void *heap)
 {
-    for (block *b = *(block **)heap, *previous; b; b = previous) {
+    block *b = *(block **)heap;
+    while (b) {
+        block *previous = b->previous;
         for (size_t i = 0; i < b->count; i++)
             free((void *)b->objects[i].items);
-        previous = b->previous;
         free(b);
+        b = previous;
     }
 }
 
@@ -41,7 +45,8 @@ static bool expect(machine *m, bool condition)
 
 static void push(machine *m, tl_py *object)
 {
-    tl_check(m->ctx, ++m->n_objects <= 4 * (size_t)MAX_OBJECTS, "its pickle has over %d million objects",
+    m->n_quarters++;
+    tl_check(m->ctx, m->n_quarters <= 4 * (size_t)MAX_OBJECTS, "its pickle has over %d million objects",
              MAX_OBJECTS / 1000000);
     m->stack = (tl_py **)tl_grow((void *)m->stack, &m->stack_room, m->depth + 1, sizeof(tl_py *));
     m->stack[m->depth++] = object;
@@ -54,7 +59,8 @@ static tl_py *push_new(machine *m, tl_py value)
         next->previous = *m->heap;
         *m->heap = next;
     }
-    m->n_objects += 3;
+
+    m->n_quarters += 3;
     tl_py *object = &(*m->heap)->objects[(*m->heap)->count++];
     *object = value;
     push(m, object);
@@ -85,23 +91,42 @@ static size_t unmark(machine *m)
     return count;
 }
 
-/* Moves the top `count` objects into the one below them or, if `fresh`, into a new list. */
-static void collect(machine *m, size_t count, bool keyed, bool fresh)
+/* Moves the objects of the stack from `first` on into the container. */
+static void move_into(machine *m, tl_py *into, size_t first, size_t count)
 {
-    if (!expect(m, above_mark(m) >= count + !fresh && (!keyed || count % 2 == 0)))
-        return;
-    size_t first = m->depth - count;
-    tl_py *into = fresh ? push_new(m, (tl_py){.kind = TL_PY_LIST}) : m->stack[first - 1];
-    if (!expect(m, into->kind == (keyed ? TL_PY_DICT : TL_PY_LIST) ||
-                       (into->kind == TL_PY_CALL && (into->count == 0 || into->keyed == keyed))))
-        return;
-    into->keyed = keyed;
     into->items = (tl_py **)tl_grow((void *)into->items, &into->room, into->count + count, sizeof(tl_py *));
     for (size_t i = 0; i < count; i++)
         into->items[into->count++] = m->stack[first + i];
     m->depth = first;
-    if (fresh)
-        push(m, into);
+}
+
+/* Replaces the top `count` objects by a list of them. */
+static void make_tuple(machine *m, size_t count)
+{
+    if (!expect(m, above_mark(m) >= count))
+        return;
+
+    size_t first = m->depth - count;
+    tl_py *tuple = push_new(m, (tl_py){.kind = TL_PY_LIST});
+    move_into(m, tuple, first, count);
+    push(m, tuple);
+}
+
+/* Moves the top `count` objects into the one below them. That is of the given kind, a list or a dictionary,
+ * or it is the result of a call, such as an OrderedDict, which takes items of one kind. */
+static void add_items(machine *m, size_t count, tl_py_kind kind)
+{
+    bool keyed = kind == TL_PY_DICT;
+    if (!expect(m, above_mark(m) > count && (!keyed || count % 2 == 0)))
+        return;
+
+    size_t first = m->depth - count;
+    tl_py *into = m->stack[first - 1];
+    bool is_fitting_call = into->kind == TL_PY_CALL && (into->count == 0 || into->keyed == keyed);
+    if (!expect(m, into->kind == kind || is_fitting_call))
+        return;
+    into->keyed = keyed;
+    move_into(m, into, first, count);
 }
 
 static const unsigned char *take(machine *m, uint64_t size)
@@ -121,15 +146,33 @@ static uint64_t take_unsigned(machine *m, size_t size)
     return value;
 }
 
-static void push_integer(machine *m, size_t size, bool is_signed)
+/* Reads the length that follows an opcode of a text, of bytes or of a long integer. */
+static uint64_t take_length(machine *m, int opcode)
 {
-    if (size > 8) { /* such as the state of a random generator */
+    if (opcode == PICKLE_LONG1 || opcode == PICKLE_SHORT_BINUNICODE || opcode == PICKLE_SHORT_BINBYTES)
+        return take_unsigned(m, 1);
+    if (opcode == PICKLE_LONG4 || opcode == PICKLE_BINUNICODE || opcode == PICKLE_BINBYTES)
+        return take_unsigned(m, 4);
+    return take_unsigned(m, 8);
+}
+
+static void push_unsigned(machine *m, size_t size)
+{
+    push_new(m, (tl_py){.kind = TL_PY_INT, .integer = (int64_t)take_unsigned(m, size)});
+}
+
+/* An integer of over 8 bytes, such as the state of a random generator, becomes None. */
+static void push_signed(machine *m, size_t size)
+{
+    if (size > 8) {
         take(m, size);
         push_new(m, (tl_py){.kind = TL_PY_NONE});
         return;
     }
+
     uint64_t value = take_unsigned(m, size);
-    if (is_signed && size > 0 && size < 8 && value >> (8 * size - 1))
+    bool needs_sign = size > 0 && size < 8 && value >> (8 * size - 1);
+    if (needs_sign)
         value |= ~(uint64_t)0 << 8 * size;
     push_new(m, (tl_py){.kind = TL_PY_INT, .integer = (int64_t)value});
 }
@@ -137,10 +180,12 @@ static void push_integer(machine *m, size_t size, bool is_signed)
 static void push_text(machine *m, tl_py_kind kind, uint64_t size)
 {
     const unsigned char *bytes = take(m, size);
-    if (bytes)
-        push_new(
-            m,
-            (tl_py){.kind = kind, .count = size, .text = memcpy(tl_alloc(m->ctx, size + 1, 1), bytes, size)});
+    if (!bytes)
+        return;
+
+    char *text = tl_alloc(m->ctx, size + 1, 1);
+    memcpy(text, bytes, size);
+    push_new(m, (tl_py){.kind = kind, .count = size, .text = text});
 }
 
 static void push_line(machine *m)
@@ -151,6 +196,7 @@ static void push_line(machine *m)
     take(m, 1);
 }
 
+/* Replaces a module's name and a name within it by the global. The module does not matter. */
 static void make_global(machine *m)
 {
     const char *name = tl_py_text(pop(m), NULL);
@@ -161,7 +207,8 @@ static void make_global(machine *m)
 
 static void make_call(machine *m)
 {
-    tl_py *args = pop(m), *callable = pop(m);
+    tl_py *args = pop(m);
+    const tl_py *callable = pop(m);
     push_new(m, (tl_py){.kind = TL_PY_CALL,
                         .text = callable->kind == TL_PY_GLOBAL ? callable->text : "?",
                         .args = args});
@@ -175,7 +222,8 @@ static void remember(machine *m, uint64_t index)
         return;
     m->memo = (tl_py **)tl_grow((void *)m->memo, &m->memo_room, index + 1, sizeof(tl_py *));
     m->memo[index] = object;
-    m->n_memo += index == m->n_memo;
+    if (index == m->n_memo)
+        m->n_memo++;
 }
 
 static void recall(machine *m, uint64_t index)
@@ -184,42 +232,43 @@ static void recall(machine *m, uint64_t index)
         push(m, m->memo[index]);
 }
 
+/* Each run_ function carries out the opcodes of one kind, and returns false for any other. */
 static bool run_value(machine *m, int opcode)
 {
     switch (opcode) {
-    case 'N':
+    case PICKLE_NONE:
         push_new(m, (tl_py){.kind = TL_PY_NONE});
         break;
-    case 0x88: /* NEWTRUE */
-    case 0x89:
-        push_new(m, (tl_py){.kind = TL_PY_BOOL, .integer = opcode == 0x88});
+    case PICKLE_NEWTRUE:
+    case PICKLE_NEWFALSE:
+        push_new(m, (tl_py){.kind = TL_PY_BOOL, .integer = opcode == PICKLE_NEWTRUE});
         break;
-    case 'K':
-        push_integer(m, 1, false);
+    case PICKLE_BININT1:
+        push_unsigned(m, 1);
         break;
-    case 'M':
-        push_integer(m, 2, false);
+    case PICKLE_BININT2:
+        push_unsigned(m, 2);
         break;
-    case 'J':
-        push_integer(m, 4, true);
+    case PICKLE_BININT:
+        push_signed(m, 4);
         break;
-    case 0x8a: /* LONG1 */
-    case 0x8b:
-        push_integer(m, take_unsigned(m, opcode == 0x8a ? 1 : 4), true);
+    case PICKLE_LONG1:
+    case PICKLE_LONG4:
+        push_signed(m, take_length(m, opcode));
         break;
-    case 'G': /* big-endian; `integer` and `real` share their bits */
+    case PICKLE_BINFLOAT: /* big-endian; `integer` and `real` share their bits */
         push_new(m, (tl_py){.kind = TL_PY_REAL, .integer = (int64_t)be64toh(take_unsigned(m, 8))});
         break;
-    case 0x8c: /* SHORT_BINUNICODE */
-    case 'X':
-    case 0x8d:
-        push_text(m, TL_PY_TEXT, take_unsigned(m, opcode == 'X' ? 4 : opcode == 0x8c ? 1 : 8));
+    case PICKLE_SHORT_BINUNICODE:
+    case PICKLE_BINUNICODE:
+    case PICKLE_BINUNICODE8:
+        push_text(m, TL_PY_TEXT, take_length(m, opcode));
         break;
-    case 'C': /* SHORT_BINBYTES */
-    case 'B':
-    case 0x8e:
-    case 0x96:
-        push_text(m, TL_PY_BYTES, take_unsigned(m, opcode == 'C' ? 1 : opcode == 'B' ? 4 : 8));
+    case PICKLE_SHORT_BINBYTES:
+    case PICKLE_BINBYTES:
+    case PICKLE_BINBYTES8:
+    case PICKLE_BYTEARRAY8:
+        push_text(m, TL_PY_BYTES, take_length(m, opcode));
         break;
     default:
         return false;
@@ -230,35 +279,35 @@ static bool run_value(machine *m, int opcode)
 static bool run_container(machine *m, int opcode)
 {
     switch (opcode) {
-    case ')':
-    case ']':
-    case 0x8f: /* EMPTY_SET */
+    case PICKLE_EMPTY_TUPLE:
+    case PICKLE_EMPTY_LIST:
+    case PICKLE_EMPTY_SET:
         push_new(m, (tl_py){.kind = TL_PY_LIST});
         break;
-    case '}':
+    case PICKLE_EMPTY_DICT:
         push_new(m, (tl_py){.kind = TL_PY_DICT, .keyed = true});
         break;
-    case 0x85: /* TUPLE1 to TUPLE3 */
-    case 0x86:
-    case 0x87:
-        collect(m, (size_t)opcode - 0x84, false, true);
+    case PICKLE_TUPLE1:
+    case PICKLE_TUPLE2:
+    case PICKLE_TUPLE3:
+        make_tuple(m, (size_t)opcode - PICKLE_TUPLE1 + 1);
         break;
-    case 't':
-    case 0x91: /* FROZENSET */
-        collect(m, unmark(m), false, true);
+    case PICKLE_TUPLE:
+    case PICKLE_FROZENSET:
+        make_tuple(m, unmark(m));
         break;
-    case 'a':
-        collect(m, 1, false, false);
+    case PICKLE_APPEND:
+        add_items(m, 1, TL_PY_LIST);
         break;
-    case 'e':
-    case 0x90: /* ADDITEMS */
-        collect(m, unmark(m), false, false);
+    case PICKLE_APPENDS:
+    case PICKLE_ADDITEMS:
+        add_items(m, unmark(m), TL_PY_LIST);
         break;
-    case 's':
-        collect(m, 2, true, false);
+    case PICKLE_SETITEM:
+        add_items(m, 2, TL_PY_DICT);
         break;
-    case 'u':
-        collect(m, unmark(m), true, false);
+    case PICKLE_SETITEMS:
+        add_items(m, unmark(m), TL_PY_DICT);
         break;
     default:
         return false;
@@ -270,27 +319,27 @@ static bool run_instance(machine *m, int opcode)
 {
     tl_py *popped;
     switch (opcode) {
-    case 'c':
+    case PICKLE_GLOBAL:
         push_line(m);
         push_line(m);
         make_global(m);
         break;
-    case 0x93: /* STACK_GLOBAL */
+    case PICKLE_STACK_GLOBAL:
         make_global(m);
         break;
-    case 0x92: /* NEWOBJ_EX */
+    case PICKLE_NEWOBJ_EX:
         pop(m);
         make_call(m);
         break;
-    case 'R':
-    case 0x81: /* NEWOBJ */
+    case PICKLE_REDUCE:
+    case PICKLE_NEWOBJ:
         make_call(m);
         break;
-    case 'b':
+    case PICKLE_BUILD:
         popped = pop(m);
         top(m)->state = popped;
         break;
-    case 'Q':
+    case PICKLE_BINPERSID:
         popped = pop(m);
         push_new(m, (tl_py){.kind = TL_PY_PERSISTENT, .args = popped});
         break;
@@ -304,33 +353,33 @@ static bool run_control(machine *m, int opcode)
 {
     size_t count;
     switch (opcode) {
-    case 0x80: /* PROTO */
-    case 0x95: /* FRAME */
-        take(m, opcode == 0x80 ? 1 : 8);
+    case PICKLE_PROTO:
+    case PICKLE_FRAME:
+        take(m, opcode == PICKLE_PROTO ? 1 : 8);
         break;
-    case '(':
+    case PICKLE_MARK:
         if (expect(m, m->n_marks < MAX_OBJECTS)) {
             m->marks = tl_grow(m->marks, &m->mark_room, m->n_marks + 1, sizeof(size_t));
             m->marks[m->n_marks++] = m->depth;
         }
         break;
-    case '0':
+    case PICKLE_POP:
         pop(m);
         break;
-    case '1': /* POP_MARK */
+    case PICKLE_POP_MARK:
         count = unmark(m);
         m->depth -= count;
         break;
-    case 'q':
-    case 'r':
-        remember(m, take_unsigned(m, opcode == 'q' ? 1 : 4));
+    case PICKLE_BINPUT:
+    case PICKLE_LONG_BINPUT:
+        remember(m, take_unsigned(m, opcode == PICKLE_BINPUT ? 1 : 4));
         break;
-    case 0x94: /* MEMOIZE */
+    case PICKLE_MEMOIZE:
         remember(m, m->n_memo);
         break;
-    case 'h':
-    case 'j':
-        recall(m, take_unsigned(m, opcode == 'h' ? 1 : 4));
+    case PICKLE_BINGET:
+    case PICKLE_LONG_BINGET:
+        recall(m, take_unsigned(m, opcode == PICKLE_BINGET ? 1 : 4));
         break;
     default:
         return false;
@@ -342,15 +391,22 @@ const tl_py *tl_unpickle(tl_ctx *ctx, const void *bytes, size_t size)
 {
     if (!tl_ok(ctx))
         return NULL;
+
     machine m = {.ctx = ctx,
                  .at = bytes,
                  .end = (const unsigned char *)bytes + size,
                  .nothing = TL_NEW(ctx, tl_py, 1)};
     m.heap = (block **)tl_own(ctx, (void *)TL_NEW(ctx, block *, 1), free_heap);
-    for (int opcode; (opcode = (int)take_unsigned(&m, 1)) != '.' && tl_ok(ctx);)
-        if (!run_control(&m, opcode) && !run_value(&m, opcode) && !run_container(&m, opcode) &&
-            !run_instance(&m, opcode))
-            tl_fail(ctx, "its pickle has the unknown opcode 0x%02x; copy the file again", opcode);
+
+    for (;;) {
+        int opcode = (int)take_unsigned(&m, 1);
+        if (opcode == PICKLE_STOP || !tl_ok(ctx))
+            break;
+        bool known = run_control(&m, opcode) || run_value(&m, opcode) || run_container(&m, opcode) ||
+                     run_instance(&m, opcode);
+        tl_check(ctx, known, "its pickle has the unknown opcode 0x%02x; copy the file again", opcode);
+    }
+
     const tl_py *root = top(&m);
     free((void *)m.stack);
     free((void *)m.memo);

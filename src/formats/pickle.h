@@ -1,6 +1,7 @@
 /* pickle.h: a Python pickle, read as data. Nothing in it is imported or called.
  *
- * The objects form a graph that may have cycles. Getters accept NULL. */
+ * The objects form a graph that may have cycles. The getters accept NULL, and return NULL or `otherwise` for
+ * an object of another kind. */
 #pragma once
 #include "base/json.h"
 
@@ -35,14 +36,17 @@ const tl_py *tl_unpickle(tl_ctx *ctx, const void *bytes, size_t size);
 
 /* The object that holds the keys and values of a dictionary, or the attributes of an instance. */
 const tl_py *tl_py_fields(const tl_py *object);
+/* The number of its keys or attributes. */
 size_t tl_py_pairs(const tl_py *object);
+/* Returns NULL for a key that is absent or None. */
 const tl_py *tl_py_get(const tl_py *object, const char *key);
 const tl_py *tl_py_item(const tl_py *object, size_t index);
 const char *tl_py_text(const tl_py *object, const char *otherwise);
 int64_t tl_py_int(const tl_py *object, int64_t otherwise);
 /* The arguments, if the object is the result of calling something of that name. */
 const tl_py *tl_py_call(const tl_py *object, const char *name);
-/* Plain values, lists and dictionaries. Any other object becomes its class name in angle brackets. */
+/* Converts plain values, lists and dictionaries. Any other object becomes its class name in angle brackets.
+ */
 json_t *tl_py_json(tl_ctx *ctx, const tl_py *object);
 /* A NumPy vector of `count` floats, or NULL if it is anything else. */
 double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count);

@@ -13,12 +13,12 @@ typedef struct {
 
 typedef enum {
     TL_SCALAR, /* None, a truth value, a number or text */
-    TL_RAW,
+    TL_RAW,    /* bytes */
     TL_TUPLE,
-    TL_ARRAY,
+    TL_ARRAY,    /* a list */
     TL_DICT,     /* keys and values alternate */
     TL_NAME,     /* a class or function */
-    TL_CALL,     /* its result; the items are the arguments */
+    TL_CALL,     /* the result of a call; the items are the arguments */
     TL_INSTANCE, /* made without its constructor */
     TL_STORAGE,  /* of a tensor */
 } tl_object_kind;
@@ -35,13 +35,15 @@ struct tl_object {
     uint32_t memo; /* one more than its place in the pickle's memo, once it is written */
 };
 
-/* JSON from a format in which single quotes stand for double ones. Users' text is no argument for it. */
+/* Parses JSON from a printf format in which single quotes stand for double ones. Arguments are not escaped,
+ * so they must not hold a user's text. */
 json_t *tl_template(tl_ctx *ctx, const char *format, ...) TL_PRINTF(2);
-/* JSON has no keys that are numbers, as an imputer's are. A key in this form stands for one. */
+/* A Python dictionary may have numbers as keys, as an imputer's has, but JSON may not. tl_object_of turns a
+ * key in this form into a number. */
 const char *tl_number_key(tl_ctx *ctx, float value);
 bool tl_is_number_key(const char *key);
 
-/* NULL is None. Borrows scalars. */
+/* Converts JSON, whose scalars it borrows. NULL becomes None. */
 tl_object *tl_object_of(tl_ctx *ctx, const json_t *json);
 #define TL_LITERAL(...) tl_object_of(ctx, tl_template(ctx, __VA_ARGS__))
 tl_object *tl_object_text(tl_ctx *ctx, const char *text);
@@ -50,15 +52,15 @@ tl_object *tl_object_new(tl_ctx *ctx, tl_object_kind kind, const char *path, tl_
 #define TL_OBJECT(kind, path, ...) tl_object_new(ctx, kind, path, (tl_object *[]){__VA_ARGS__, NULL})
 #define TL_PY_TUPLE(...) TL_OBJECT(TL_TUPLE, NULL, __VA_ARGS__)
 #define TL_PY_RESULT(path, ...) TL_OBJECT(TL_CALL, path, __VA_ARGS__)
-/* With these attributes, which are a JSON object or NULL. */
+/* An instance of the class at `path`. Its attributes are a JSON object, or NULL for none. */
 tl_object *tl_instance(tl_ctx *ctx, const char *path, const json_t *attributes);
 
 void tl_object_append(tl_ctx *ctx, tl_object *list, tl_object *item);
 /* Adds a new key to a dictionary, or a new attribute to anything else. Returns the value. */
 tl_object *tl_object_set(tl_ctx *ctx, tl_object *object, const char *key, tl_object *value);
-/* NULL if there is none. */
+/* Returns the value of a key or attribute, or NULL if there is none. */
 tl_object *tl_object_get(const tl_object *object, const char *key);
-/* {key: value} */
+/* The dictionary {key: value}. */
 tl_object *tl_object_pair(tl_ctx *ctx, const char *key, tl_object *value);
 
 /* A torch.Tensor of rank 0 to 2, in C order. The content's size is set here. */

@@ -48,31 +48,49 @@ const tl_py *tl_py_call(const tl_py *object, const char *name)
 
 enum { MAX_DEPTH = 100, ITEM_COST = 64 };
 
-/* An object that is referred to twice is converted twice, so the result has a budget, roughly in bytes. */
-static json_t *convert(tl_ctx *ctx, const tl_py *object, int depth, int64_t *budget)
+static json_t *convert(tl_ctx *ctx, const tl_py *object, int depth, int64_t *bytes_left);
+
+static json_t *convert_list(tl_ctx *ctx, const tl_py *list, int depth, int64_t *bytes_left)
 {
-    bool named = object->kind == TL_PY_TEXT || object->kind == TL_PY_CALL || object->kind == TL_PY_GLOBAL;
-    *budget -= ITEM_COST + (named ? (int64_t)strlen(object->text) : 0);
-    if (!tl_require(ctx, depth < MAX_DEPTH && *budget > 0,
+    json_t *result = json_array();
+    for (size_t i = 0; tl_ok(ctx) && i < list->count; i++) {
+        json_t *item = convert(ctx, list->items[i], depth + 1, bytes_left);
+        json_array_append_new(result, item ? item : json_null());
+    }
+    return result;
+}
+
+/* A key that is no string is written as a number. */
+static json_t *convert_dictionary(tl_ctx *ctx, const tl_py *dictionary, int depth, int64_t *bytes_left)
+{
+    json_t *result = json_object();
+    for (size_t i = 0; tl_ok(ctx) && i < dictionary->count; i += 2) {
+        json_t *key = convert(ctx, dictionary->items[i], depth + 1, bytes_left);
+        json_t *value = convert(ctx, dictionary->items[i + 1], depth + 1, bytes_left);
+
+        char number[32];
+        snprintf(number, sizeof number, "%.17g", json_number_value(key));
+        json_object_set_new(result, json_is_string(key) ? json_string_value(key) : number, value);
+        json_decref(key);
+    }
+    return result;
+}
+
+/* An object that is referred to twice is converted twice, so a small pickle could fill the memory.
+ * `bytes_left` is roughly how much larger the result may still grow. */
+static json_t *convert(tl_ctx *ctx, const tl_py *object, int depth, int64_t *bytes_left)
+{
+    bool has_text = object->kind == TL_PY_TEXT || object->kind == TL_PY_CALL || object->kind == TL_PY_GLOBAL;
+    *bytes_left -= ITEM_COST + (has_text ? (int64_t)strlen(object->text) : 0);
+    if (!tl_require(ctx, depth < MAX_DEPTH && *bytes_left > 0,
                     "its metadata is nested over %d deep or is over 128 MiB", MAX_DEPTH))
         return NULL;
-    if (object->keyed || object->kind == TL_PY_LIST) {
-        json_t *result = object->keyed ? json_object() : json_array();
-        for (size_t i = 0; tl_ok(ctx) && i < object->count; i++) {
-            json_t *item = convert(ctx, object->items[i], depth + 1, budget);
-            if (!object->keyed) {
-                json_array_append_new(result, item ? item : json_null());
-                continue;
-            }
-            char number[32];
-            snprintf(number, sizeof number, "%.17g", json_number_value(item));
-            json_object_set_new(result, json_is_string(item) ? json_string_value(item) : number,
-                                convert(ctx, object->items[++i], depth + 1, budget));
-            json_decref(item);
-        }
-        return result;
-    }
+
+    if (object->keyed)
+        return convert_dictionary(ctx, object, depth, bytes_left);
     switch (object->kind) {
+    case TL_PY_LIST:
+        return convert_list(ctx, object, depth, bytes_left);
     case TL_PY_BOOL:
         return json_boolean(object->integer);
     case TL_PY_INT:
@@ -82,37 +100,56 @@ static json_t *convert(tl_ctx *ctx, const tl_py *object, int depth, int64_t *bud
     case TL_PY_TEXT:
         return json_string(object->text);
     default:
-        return named ? json_sprintf("<%s>", object->text) : json_null();
+        return has_text ? json_sprintf("<%s>", object->text) : json_null();
     }
 }
 
 json_t *tl_py_json(tl_ctx *ctx, const tl_py *object)
 {
-    int64_t budget = 128 << 20;
-    return object ? tl_json_own(ctx, convert(ctx, object, 0, &budget)) : NULL;
+    int64_t bytes_left = 128 << 20;
+    return object ? tl_json_own(ctx, convert(ctx, object, 0, &bytes_left)) : NULL;
+}
+
+/* Returns the bytes of a NumPy array's data, or NULL. Protocol 2 has no bytes, so there they come as a text
+ * with one code point for each, in UTF-8. */
+static const unsigned char *array_bytes(tl_ctx *ctx, const tl_py *data, size_t *size)
+{
+    if (tl_py_call(data, "encode"))
+        data = tl_py_item(data->args, 0);
+    if (!data || (data->kind != TL_PY_TEXT && data->kind != TL_PY_BYTES))
+        return NULL;
+
+    const unsigned char *text = (const unsigned char *)data->text;
+    unsigned char *bytes = TL_NEW(ctx, unsigned char, data->count);
+    *size = 0;
+    for (size_t i = 0; i < data->count; i++) {
+        unsigned char byte = text[i];
+        if (data->kind == TL_PY_TEXT && byte >= 0x80) {
+            i++;
+            byte = (unsigned char)(byte << 6 | (text[i] & 63));
+        }
+        bytes[(*size)++] = byte;
+    }
+    return bytes;
 }
 
 double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count)
 {
-    const tl_py *state = tl_py_call(object, "_reconstruct") ? object->state : NULL,
-                *stored = tl_py_item(state, 4);
-    const char *dtype = tl_py_text(tl_py_item(tl_py_call(tl_py_item(state, 2), "dtype"), 0), "");
-    tl_dtype type = tl_equal(dtype, "f8") ? TL_F64 : TL_F32;
-    /* Protocol 2 has no bytes, so they come as text with one code point each. */
-    if (tl_py_call(stored, "encode"))
-        stored = tl_py_item(stored->args, 0);
-    if (!tl_among(dtype, "f4 f8") || !stored || (stored->kind != TL_PY_TEXT && stored->kind != TL_PY_BYTES))
+    /* The state of an array is (version, shape, dtype, is in Fortran's order, data). */
+    enum { DTYPE = 2, DATA = 4 };
+    const tl_py *state = tl_py_call(object, "_reconstruct") ? object->state : NULL;
+    const char *dtype = tl_py_text(tl_py_item(tl_py_call(tl_py_item(state, DTYPE), "dtype"), 0), "");
+    if (!tl_among(dtype, "f4 f8"))
         return NULL;
-    unsigned char *bytes = TL_NEW(ctx, unsigned char, stored->count);
-    const unsigned char *text = (const unsigned char *)stored->text;
+
+    tl_dtype type = tl_equal(dtype, "f8") ? TL_F64 : TL_F32;
     size_t size = 0;
-    for (size_t i = 0; i < stored->count; i++) {
-        bool pair = stored->kind == TL_PY_TEXT && text[i] >= 0x80;
-        bytes[size++] = pair ? (unsigned char)(text[i] << 6 | (text[i + 1] & 63)) : text[i];
-        i += pair;
-    }
-    double *values = size == count * tl_dtype_size(type) ? TL_NEW(ctx, double, count) : NULL;
-    for (size_t i = 0; values && i < count; i++)
+    const unsigned char *bytes = array_bytes(ctx, tl_py_item(state, DATA), &size);
+    if (!bytes || size != count * tl_dtype_size(type))
+        return NULL;
+
+    double *values = TL_NEW(ctx, double, count);
+    for (size_t i = 0; i < count; i++)
         values[i] = tl_dtype_read(bytes, type, i);
     return values;
 }

@@ -15,19 +15,20 @@ typedef struct {
 
 /* Reads the whole file once, to compare the checksums. */
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path);
-/* Only the description, unchecked. */
+/* Reads only the description, and compares no checksum. */
 const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path);
-/* NULL if there is none. */
+/* Returns NULL if the file has no tensor of that name. */
 const tl_stored_tensor *tl_safetensors_find(const tl_safetensors *file, const char *name);
 
+/* A tensor to write. Its values come from one of the last three members. */
 typedef struct {
     const char *name;
     tl_dtype type; /* TL_F32 or TL_I32 */
     int rank;
     int64_t shape[2];
-    const void *values; /* or NULL, and then: */
-    tl_tensor tensor;   /* or undefined, and then this rank sends it: */
-    int sender;
+    const void *values; /* on the host */
+    tl_tensor tensor;   /* on any device; read if `values` is NULL */
+    int sender;         /* if above 0, the rank that sends the values with tl_comm_send */
 } tl_to_store;
 
 /* Refuses floats that are not finite. An existing file stays until the new one is whole. */

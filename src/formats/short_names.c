@@ -5,7 +5,11 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-const char *const tl_process_names[] = {"accumulation", "average", "maximum", "minimum", "other"};
+const char *const tl_process_names[] = {[TL_SUM] = "accumulation",
+                                        [TL_MEAN] = "average",
+                                        [TL_MAXIMUM] = "maximum",
+                                        [TL_MINIMUM] = "minimum",
+                                        [TL_OTHER_PROCESS] = "other"};
 
 /* Other names are those of cfgrib, the Climate Data Store, CMIP, NCEP and MET Norway, in lower case. */
 static const struct {
@@ -77,27 +81,62 @@ const char *tl_usual_units(const char *parameter)
     return "";
 }
 
-/* Of a name such as "10m_u_component_of_wind", "x_wind_10m", "t850", "t_850hpa" or "x_wind_pl". */
-static const char *with_level(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
+/* The parts of a name such as "10m_u_component_of_wind", "x_wind_10m", "t850", "t_850hpa" or "x_wind_pl". */
+typedef struct {
+    const char *stem, *digits, *unit; /* the last two may be "" */
+    bool separated;                   /* an underscore ends the stem */
+} name_parts;
+
+static name_parts split_name(tl_ctx *ctx, const char *name)
 {
-    size_t start = strcspn(name, "0123456789"), end = start + strspn(name + start, "0123456789");
-    bool leads = start == 0 && tl_after(name + end, "m_");
-    char *stem = leads ? tl_format(ctx, "%s", name + end + 2) : tl_format(ctx, "%.*s", (int)start, name);
+    size_t start = strcspn(name, "0123456789"), length = strspn(name + start, "0123456789");
+    const char *rest = name + start + length;
+    const char *after_height = start == 0 ? tl_after(rest, "m_") : NULL;
+
+    char *stem = after_height ? tl_format(ctx, "%s", after_height) : tl_format(ctx, "%.*s", (int)start, name);
     char *last = strrchr(stem, '_');
     bool separated = last && !last[1];
     if (separated || (last && tl_among(last, "_pl _ml")))
         *last = '\0';
-    const char *parameter = look_up(stem), *unit = leads ? "m" : name + end;
-    if (!parameter || !tl_is_upper_air(parameter) || end - start > 4)
+
+    return (name_parts){.stem = stem,
+                        .digits = tl_format(ctx, "%.*s", (int)length, name + start),
+                        .unit = after_height ? "m" : rest,
+                        .separated = separated};
+}
+
+static bool names_a_height(tl_ctx *ctx, name_parts parts, const char *long_name)
+{
+    if (*parts.unit)
+        return tl_equal(parts.unit, "m");
+    return strstr(long_name, tl_format(ctx, "%s metre", parts.digits)) ||
+           strstr(long_name, tl_format(ctx, "%s m ", parts.digits));
+}
+
+/* Without a unit, digits are a pressure only after an underscore, or if they are a usual level. */
+static bool names_a_pressure(name_parts parts)
+{
+    if (*parts.unit)
+        return tl_among(parts.unit, "hpa mb");
+    return parts.separated ||
+           tl_among(parts.digits, "50 70 100 150 200 250 300 400 500 600 700 800 850 900 925 950 975 1000");
+}
+
+/* Returns the upper-air parameter of a name that has a level or a kind of level in it, or NULL. */
+static const char *with_level(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
+{
+    name_parts parts = split_name(ctx, name);
+    const char *parameter = look_up(parts.stem);
+    if (!parameter || !tl_is_upper_air(parameter) || strlen(parts.digits) > 4)
         return NULL;
-    const char *digits = tl_format(ctx, "%.*s", (int)(end - start), name + start);
-    bool high = tl_equal(unit, "m") || (!*unit && (strstr(long_name, tl_format(ctx, "%s metre", digits)) ||
-                                                   strstr(long_name, tl_format(ctx, "%s m ", digits))));
-    bool usual = tl_among(digits, "50 70 100 150 200 250 300 400 500 600 700 800 850 900 925 950 975 1000");
-    if (*digits && !high && !tl_among(unit, "hpa mb") && (*unit || !(usual || separated)))
+    if (!*parts.digits)
+        return parameter;
+
+    bool is_height = names_a_height(ctx, parts, long_name);
+    if (!is_height && !names_a_pressure(parts))
         return NULL;
-    if (*digits)
-        *level = (tl_level){high ? TL_HEIGHT_LEVEL : TL_PRESSURE_LEVEL, strtod(digits, NULL), NULL};
+    *level = (tl_level){.kind = is_height ? TL_HEIGHT_LEVEL : TL_PRESSURE_LEVEL,
+                        .value = strtod(parts.digits, NULL)};
     return parameter;
 }
 
@@ -106,7 +145,9 @@ const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_n
     name = tl_lower(ctx, name);
     if (tl_among(name, "u10 v10 u100 v100") && strstr(long_name, "hPa"))
         name = tl_format(ctx, "%shpa", name);
-    return look_up(name) ? look_up(name) : with_level(ctx, name, long_name, level);
+
+    const char *parameter = look_up(name);
+    return parameter ? parameter : with_level(ctx, name, long_name, level);
 }
 
 static const char *name_at_height(tl_ctx *ctx, const char *parameter, double metres)
@@ -130,9 +171,11 @@ const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, co
         *detail = level.kind == TL_MODEL_LEVEL ? "ml" : "";
         return tl_format(ctx, "%s_%g", parameter, level.value);
     }
+
     if (level.kind == TL_SINGLE_LEVEL ||
         (level.kind == TL_HEIGHT_LEVEL && isdigit((unsigned char)*parameter)))
         return parameter;
+
     if (tl_is_upper_air(parameter))
         return level.kind == TL_HEIGHT_LEVEL ? name_at_height(ctx, parameter, level.value)
                                              : tl_format(ctx, "%s_%s", parameter, level.label);
@@ -140,22 +183,32 @@ const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, co
     return parameter;
 }
 
+/* Returns the length of the name without its level, which is a number of at most `max_digits` after the last
+ * underscore. `level` becomes that number, or -1 if there is none. */
+static int length_before_level(const char *name, size_t max_digits, int *level)
+{
+    const char *last = strrchr(name, '_');
+    size_t digits = last ? strspn(last + 1, "0123456789") : 0;
+    if (digits == 0 || digits > max_digits || last[1 + digits]) {
+        *level = -1;
+        return (int)strlen(name);
+    }
+    *level = (int)strtol(last + 1, NULL, 10);
+    return (int)(last - name);
+}
+
 int tl_split_level(const char *name, int *level)
 {
-    const char *bar = strrchr(name, '_');
-    size_t digits = bar ? strspn(bar + 1, "0123456789") : 0;
-    *level = digits > 0 && digits < 9 && !bar[1 + digits] ? (int)strtol(bar + 1, NULL, 10) : -1;
-    return (int)(*level < 0 ? strlen(name) : (size_t)(bar - name));
+    return length_before_level(name, 8, level);
 }
 
 const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level)
 {
-    const char *last = strrchr(name, '_');
-    size_t digits = last ? strspn(last + 1, "0123456789") : 0;
-    bool leveled = digits > 0 && digits < 6 && !last[1 + digits];
+    int found;
+    int length = length_before_level(name, 5, &found);
     if (level)
-        *level = leveled ? (int)strtol(last + 1, NULL, 10) : -1;
-    return leveled ? tl_format(ctx, "%.*s", (int)(last - name), name) : name;
+        *level = found;
+    return found < 0 ? name : tl_format(ctx, "%.*s", length, name);
 }
 
 const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward)
@@ -164,6 +217,7 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward)
     const char *stem = tl_format(ctx, "%.*s", (int)strcspn(letter, "_"), letter);
     if (!tl_among(stem, "u v ugust vgust ustm vstm uflx vflx u10n v10n"))
         return NULL;
+
     *northward = *letter == 'v';
     *letter = *northward ? 'u' : 'v';
     return other;

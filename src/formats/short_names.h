@@ -6,7 +6,7 @@
 enum { TL_MAX_VARIABLES = 4096, TL_MAX_TERMS = 288 };
 
 typedef enum { TL_SUM, TL_MEAN, TL_MAXIMUM, TL_MINIMUM, TL_OTHER_PROCESS } tl_process;
-/* As Anemoi calls them. */
+/* Anemoi's names for these ways of making one value of a period. */
 extern const char *const tl_process_names[TL_OTHER_PROCESS + 1];
 
 typedef enum {
@@ -26,11 +26,12 @@ typedef struct {
 /* The parameter that a file's name for a variable stands for, or NULL. Sets the level if the name has one, as
  * "t850" and "x_wind_10m" do. The long name, which may be "", tells 100 m from 100 hPa. */
 const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level);
-/* The same for a CF standard name. */
+/* The parameter that a CF standard name stands for, or NULL. */
 const char *tl_parameter_standard(const char *standard_name);
-/* "2t" for t at 2 m, "t_850" at 850 hPa. `detail` becomes what tells it from a namesake, or "". */
+/* Names a parameter at a level: t is "2t" at 2 m, and "t_850" at 850 hPa. If other levels could give the same
+ * name, `detail` becomes a word that tells them apart, such as "ml" or "80m"; otherwise it becomes "". */
 const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, const char **detail);
-/* "t" of "t_850". `level`, which may be NULL, becomes 850, or -1 if the name has none. */
+/* Returns the "t" of "t_850". `level`, which may be NULL, becomes 850, or -1 if the name has none. */
 const char *tl_parameter_of(tl_ctx *ctx, const char *name, int *level);
 /* Returns the length of the parameter in a name, which is 1 for "t_850". `level` becomes 850, or -1 if the
  * name has none. */
@@ -42,11 +43,11 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
 bool tl_is_upper_air(const char *parameter);
 /* Whether the parameter is known to describe an instant, as a temperature or a wind does. */
 bool tl_is_state(const char *parameter);
-/* An amount of water, as a depth or as a mass per area. */
+/* Whether it is an amount of water, as a depth or as a mass per area. */
 bool tl_is_water(const char *name);
 bool tl_is_precipitation(const char *name);
 bool tl_is_accumulation(const char *name);
-/* A property of the ground. */
+/* Whether it is a property of the ground, which does not change with time. */
 bool tl_is_static(const char *name);
 /* ECMWF's units for the parameter, or "". */
 const char *tl_usual_units(const char *parameter);

@@ -28,23 +28,23 @@ struct tl_store {
     const json_t *attributes;
     tl_array *arrays; /* those that hold numbers */
     size_t count;
-    /* The values as they are stored, in C order. */
+    /* Reads the values as they are stored, in C order. */
     void (*read)(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
 };
 
 tl_store *tl_netcdf_open(tl_ctx *ctx, const char *path);
 tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path);
 
-/* NULL if there is none. */
+/* Returns NULL if the store has no array of that name. */
 const tl_array *tl_store_array(const tl_store *store, const char *name);
-/* "" if there is none. */
+/* Returns "" if the array has no such attribute, or if that is no text. */
 const char *tl_array_text(const tl_array *array, const char *attribute);
 /* Entry `index` of a list, or a lone number as entry 0. Text that spells a number counts. */
 double tl_array_number(const tl_array *array, const char *attribute, size_t index, double otherwise);
 /* The axis with this dimension, or -1. */
 int tl_array_axis(const tl_array *array, const char *dimension);
-/* Turns stored values into those that CF has them mean, with NaN for what is missing. */
+/* Applies CF's scale, offset and _Unsigned in place, and turns missing values into NaN. */
 void tl_array_unpack(const tl_array *array, double *values, size_t count);
-/* The values, unpacked. */
+/* These read a slab, or the whole array, in C order, and unpack its values. */
 void tl_store_read(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
 double *tl_store_read_all(tl_ctx *ctx, tl_store *store, const tl_array *array);

@@ -7,6 +7,7 @@ void tl_stored_check(tl_ctx *ctx, tl_stored_tensor *stored)
     if (!tl_require(ctx, stored->type != TL_NO_NUMBER, "the tensor %s has a type that tlkit does not read",
                     stored->name))
         return;
+
     /* Doubles are exact for any size that a file can have, and cannot overflow here. */
     uint64_t elements = stored->storage_bytes / tl_dtype_size(stored->type);
     double count = 1, last = (double)stored->offset;
@@ -16,8 +17,10 @@ void tl_stored_check(tl_ctx *ctx, tl_stored_tensor *stored)
         count *= (double)stored->shape[d];
         last += ((double)stored->shape[d] - 1) * (double)stored->strides[d];
     }
-    if (tl_require(ctx, valid && count <= (double)elements && (count == 0 || last < (double)elements),
-                   "the tensor %s does not fit its storage; copy the file again", stored->name))
+
+    bool fits = count <= (double)elements && (count == 0 || last < (double)elements);
+    if (tl_require(ctx, valid && fits, "the tensor %s does not fit its storage; copy the file again",
+                   stored->name))
         stored->count = (size_t)count;
 }
 
@@ -32,12 +35,15 @@ static size_t locate(const tl_stored_tensor *stored, size_t index)
     return at;
 }
 
+/* Whether the storage holds just this tensor, in C order. */
 static bool is_whole_storage(const tl_stored_tensor *stored)
 {
     size_t stride = 1;
-    for (int d = stored->rank - 1; d >= 0; stride *= (size_t)stored->shape[d--])
+    for (int d = stored->rank - 1; d >= 0; d--) {
         if (stored->shape[d] > 1 && (size_t)stored->strides[d] != stride)
             return false;
+        stride *= (size_t)stored->shape[d];
+    }
     return stored->storage_bytes == stored->count * tl_dtype_size(stored->type);
 }
 
@@ -46,11 +52,13 @@ static void *read_as(tl_ctx *ctx, const tl_stored_tensor *stored, tl_dtype type)
 {
     if (!tl_ok(ctx))
         return NULL;
+
     void *values = tl_alloc(ctx, stored->count, tl_dtype_size(type));
     tl_scope scope = tl_scope_open(ctx);
     bool direct = stored->type == type && is_whole_storage(stored);
     void *storage = direct ? values : tl_alloc(ctx, stored->storage_bytes, 1);
     stored->fetch(ctx, stored, storage);
+
     for (size_t i = 0; !direct && tl_ok(ctx) && i < stored->count; i++) {
         double value = tl_dtype_read(storage, stored->type, locate(stored, i));
         if (type == TL_F32)

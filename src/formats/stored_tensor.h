@@ -20,9 +20,9 @@ struct tl_stored_tensor {
 
 /* Sets the count, after checking that every element lies in the storage. */
 void tl_stored_check(tl_ctx *ctx, tl_stored_tensor *stored);
-/* In C order, converted. `stored` may be NULL after an error. */
+/* Reads the values in C order, as floats. `stored` may be NULL after an error. */
 float *tl_stored_floats(tl_ctx *ctx, const tl_stored_tensor *stored);
-/* What is no int32 becomes -1. */
+/* Reads them as integers. A value that does not fit an int32 becomes -1. */
 int32_t *tl_stored_integers(tl_ctx *ctx, const tl_stored_tensor *stored);
-/* Such as "[64, 11]". */
+/* Formats a shape as "[64, 11]". */
 const char *tl_shape_text(tl_ctx *ctx, const int64_t *shape, int rank);

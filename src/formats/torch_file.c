@@ -18,13 +18,15 @@ static void close_zip(void *zip)
     zip_discard(zip);
 }
 
-/* Torch does not compress, but a user may have packed the archive anew. */
+/* Torch does not compress, but a user may have packed the archive anew. So an entry may be larger than the
+ * file, though not by more than a sound one would be. */
 static uint64_t entry_size(tl_ctx *ctx, const tl_torch_file *file, zip_int64_t index, const char *name)
 {
+    enum { MAX_COMPRESSION = 50 };
     zip_stat_t status = {0};
     bool good = tl_require(ctx,
                            index >= 0 && zip_stat_index(file->zip, (zip_uint64_t)index, 0, &status) == 0 &&
-                               status.size / 50 <= file->opened->size,
+                               status.size / MAX_COMPRESSION <= file->opened->size,
                            "its entry %s is missing or damaged; copy the file again", name);
     return good ? status.size : 0;
 }
@@ -33,6 +35,7 @@ static void read_entry(tl_ctx *ctx, zip_t *zip, uint64_t index, void *bytes, uin
 {
     if (!tl_ok(ctx))
         return;
+
     zip_file_t *entry = zip_fopen_index(zip, index, 0);
     char beyond; /* libzip compares the checksum on reaching the end */
     tl_check(ctx,
@@ -48,7 +51,7 @@ static zip_int64_t find_entry(tl_ctx *ctx, const tl_torch_file *file, const char
     return zip_name_locate(file->zip, tl_format(ctx, "%s/%s", file->folder, name), 0);
 }
 
-/* For free(). NULL if the entry is absent. */
+/* Returns the content of an entry, which the caller frees, or NULL if the entry is absent. */
 static char *read_named(tl_ctx *ctx, const tl_torch_file *file, const char *name, size_t limit, size_t *size)
 {
     zip_int64_t index = find_entry(ctx, file, name);
@@ -56,6 +59,7 @@ static char *read_named(tl_ctx *ctx, const tl_torch_file *file, const char *name
     if (index < 0 ||
         !tl_require(ctx, *size <= limit, "its entry %s is over the limit of %zu MiB", name, limit >> 20))
         return NULL;
+
     char *bytes = tl_calloc(*size + 1, 1);
     read_entry(ctx, file->zip, (uint64_t)index, bytes, *size);
     return bytes;
@@ -90,13 +94,16 @@ tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
         file->zip = tl_own(ctx, open_zip(file->opened), close_zip);
     if (!tl_require(ctx, file->zip, "the file is truncated or damaged; copy it again"))
         return NULL;
+
     file->folder = top_folder(ctx, file->zip);
     if (!file->folder)
         return NULL;
+
     size_t size;
     const char *order = tl_own(ctx, read_named(ctx, file, "byteorder", 1 << 20, &size), free);
     tl_check(ctx, !order || tl_equal(order, "little"),
              "it was saved on a big-endian machine; save it again on another");
+
     char *pickle = read_named(ctx, file, "data.pkl", 1 << 30, &size);
     file->root = tl_unpickle(ctx, pickle ? pickle : "", size);
     free(pickle);
@@ -116,7 +123,8 @@ const tl_py *tl_torch_root(const tl_torch_file *file)
 json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file)
 {
     static const char *const names[] = {"anemoi-metadata/anemoi.json", "anemoi-metadata/ai-models.json"};
-    for (size_t i = 0, size; i < TL_COUNT(names); i++) {
+    for (size_t i = 0; i < TL_COUNT(names); i++) {
+        size_t size;
         char *text = tl_own(ctx, read_named(ctx, file, names[i], 64 << 20, &size), free);
         if (text)
             return tl_json_parse(ctx, text, size, names[i]);
@@ -138,7 +146,9 @@ static tl_dtype storage_type(const tl_py *class)
                                         [TL_BF16] = "BFloat16Storage",
                                         [TL_F32] = "FloatStorage",
                                         [TL_F64] = "DoubleStorage"};
-    for (tl_dtype type = TL_U8; class && class->kind == TL_PY_GLOBAL && type < TL_COUNT(names); type++)
+    if (!class || class->kind != TL_PY_GLOBAL)
+        return TL_NO_NUMBER;
+    for (tl_dtype type = TL_U8; type < TL_COUNT(names); type++)
         if (tl_among(class->text, names[type]))
             return type;
     return TL_NO_NUMBER;
@@ -149,13 +159,15 @@ const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const 
 {
     if (tl_py_call(object, "_rebuild_parameter") || tl_py_call(object, "_rebuild_parameter_with_state"))
         object = tl_py_item(object->args, 0);
+
+    /* The arguments start with the storage, the offset, the shape and the strides. */
     const tl_py *args = tl_py_call(object, "_rebuild_tensor_v2");
     const tl_py *storage = tl_py_item(args, 0), *shape = tl_py_item(args, 2), *strides = tl_py_item(args, 3);
-    if (!tl_require(ctx,
-                    storage && storage->kind == TL_PY_PERSISTENT && shape && shape->kind == TL_PY_LIST &&
-                        shape->count <= TL_STORED_RANK,
-                    "%s is missing or is not a plain tensor", name))
+    bool is_plain = storage && storage->kind == TL_PY_PERSISTENT && shape && shape->kind == TL_PY_LIST &&
+                    shape->count <= TL_STORED_RANK;
+    if (!tl_require(ctx, is_plain, "%s is missing or is not a plain tensor", name))
         return NULL;
+
     /* The id is ("storage", class, key, device, length). The device does not matter. */
     const char *entry = tl_format(ctx, "data/%s", tl_py_text(tl_py_item(storage->args, 2), ""));
     zip_int64_t index = find_entry(ctx, file, entry);
@@ -172,6 +184,7 @@ const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const 
         stored->shape[d] = tl_py_int(tl_py_item(shape, d), -1);
         stored->strides[d] = tl_py_int(tl_py_item(strides, d), -1);
     }
+
     tl_stored_check(ctx, stored);
     return tl_ok(ctx) ? stored : NULL;
 }

@@ -7,11 +7,11 @@
 typedef struct tl_torch_file tl_torch_file;
 
 tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path);
-/* What all of it is read from. `file` may be NULL, and then this is. */
+/* The open file and the unpickled object. Both return NULL if `file` is NULL. */
 const tl_opened *tl_torch_opened(const tl_torch_file *file);
 const tl_py *tl_torch_root(const tl_torch_file *file);
 /* The JSON that Anemoi adds to the archive, or NULL. */
 json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file);
-/* A pickled tensor or parameter; anything else is an error. `name` is borrowed. */
+/* Describes a pickled tensor or parameter; anything else is an error. `name` is borrowed. */
 const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const tl_py *object,
                                         const char *name);

@@ -38,12 +38,15 @@ tl_torch_writer *tl_torch_writer_new(tl_ctx *ctx, const char *path)
     archive->draft = tl_draft_name(ctx, path);
     const char *folder = tl_draft_name(ctx, path)->temporary;
     archive->scratch = tl_format(ctx, "%s/archive", folder);
+
     if (tl_require(ctx, mkdir(folder, 0777) == 0, "cannot write %s: %s", path, strerror(errno)))
         archive->zip = zip_open(archive->scratch, ZIP_CREATE | ZIP_EXCL, NULL);
     tl_check(ctx, archive->zip, "cannot write %s", path);
     return tl_own(ctx, archive, discard);
 }
 
+/* libzip's source of an entry. It makes the bytes when libzip opens the entry, and frees them when it closes
+ * it. */
 static zip_int64_t serve(void *payload, void *data, zip_uint64_t length, zip_source_cmd_t command)
 {
     entry *e = payload;
@@ -64,8 +67,8 @@ static zip_int64_t serve(void *payload, void *data, zip_uint64_t length, zip_sou
         return 0;
     case ZIP_SOURCE_STAT:
         zip_stat_init(data);
-        *(zip_stat_t *)data =
-            (zip_stat_t){ZIP_STAT_SIZE | ZIP_STAT_MTIME, .size = e->content.size, .mtime = ENTRY_TIME};
+        *(zip_stat_t *)data = (zip_stat_t){
+            .valid = ZIP_STAT_SIZE | ZIP_STAT_MTIME, .size = e->content.size, .mtime = ENTRY_TIME};
         return sizeof(zip_stat_t);
     case ZIP_SOURCE_ERROR:
         memcpy(data, (int[]){ZIP_ER_READ, 0}, sizeof(int[2]));
@@ -82,8 +85,10 @@ void tl_torch_writer_add(tl_ctx *ctx, tl_torch_writer *archive, const char *name
 {
     if (!tl_ok(ctx))
         return;
+
     entry *e = TL_NEW(ctx, entry, 1);
     *e = (entry){.ctx = ctx, .content = content};
+
     zip_source_t *source = zip_source_function(archive->zip, serve, e);
     zip_int64_t index = source ? zip_file_add(archive->zip, name, source, ZIP_FL_ENC_UTF_8) : -1;
     if (index < 0)

@@ -7,9 +7,9 @@
 typedef struct tl_torch_writer tl_torch_writer;
 
 tl_torch_writer *tl_torch_writer_new(tl_ctx *ctx, const char *path);
-/* Borrows the content. */
+/* Adds an entry. Its content is borrowed until the archive is written. */
 void tl_torch_writer_add(tl_ctx *ctx, tl_torch_writer *archive, const char *name, tl_content content);
-/* Writes it under a temporary name, for tl_draft_publish. */
+/* Writes the archive under a temporary name. The caller publishes the draft. */
 tl_draft *tl_torch_writer_write(tl_ctx *ctx, tl_torch_writer *archive);
 /* Whether the file is an archive that was written here, and to which no other program has added. */
 bool tl_torch_writer_is_ours(tl_ctx *ctx, const char *path);

@@ -12,12 +12,13 @@ static inline bool tl_converts(tl_conversion conversion)
     return conversion.scale != 1 || conversion.offset != 0;
 }
 
-/* False if the units are unknown or measure different things. With the variable's short name, which may be
+/* Finds the conversion between two units. Returns false if they are unknown or measure different things. With
+ * the variable's short name, which may be
  * "", a depth of water also converts to its mass per area, and a height to its geopotential. */
 bool tl_units_convert(tl_ctx *ctx, const char *from, const char *to, const char *name,
                       tl_conversion *conversion);
 
-/* The units as UDUNITS-2 spells them, which is mostly as they are; or "" if it does not know them. */
+/* Returns the units as UDUNITS-2 spells them, which is mostly as they are, or "" if it does not know them. */
 const char *tl_units_standard(tl_ctx *ctx, const char *units);
 
 /* Whether real weather can make the variable zero over a whole area, as with rain, cloud or land. */

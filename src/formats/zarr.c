@@ -37,12 +37,13 @@ const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path)
     return tl_json_read(ctx, file);
 }
 
-/* As numpy spells it, without the byte order; or as format 3 does. */
+/* The name of the values' type: NumPy's without the byte order in format 2, and Zarr's own in format 3. */
 static const char *type_name(const json_t *metadata)
 {
     const char *dtype = tl_json_string(metadata, "dtype", "");
-    return *dtype ? dtype + 1
-                  : tl_json_string(metadata, "data_type", tl_json_string(metadata, "data_type.name", "?"));
+    if (*dtype)
+        return dtype + 1;
+    return tl_json_string(metadata, "data_type", tl_json_string(metadata, "data_type.name", "?"));
 }
 
 static double seconds_per_unit(const json_t *metadata)
@@ -85,32 +86,43 @@ static void read_lengths(tl_ctx *ctx, const tl_zarr *array, const json_t *list, 
     }
 }
 
+static tl_codec codec_named(const char *name)
+{
+    static const char *const names[] = {[TL_BLOSC] = "blosc", [TL_ZLIB] = "zlib gzip", [TL_ZSTD] = "zstd"};
+    for (tl_codec codec = TL_BLOSC; codec < TL_COUNT(names); codec++)
+        if (tl_among(name, names[codec]))
+            return codec;
+    return TL_NO_CODEC;
+}
+
+/* An array may have one codec, which comes before any checksum. */
 static void set_codec(tl_ctx *ctx, tl_zarr *array, const char *name)
 {
-    tl_codec codec = tl_equal(name, "blosc")       ? TL_BLOSC
-                     : tl_among(name, "zlib gzip") ? TL_ZLIB
-                     : tl_equal(name, "zstd")      ? TL_ZSTD
-                                                   : TL_NO_CODEC;
+    tl_codec codec = codec_named(name);
     tl_check(ctx, codec != TL_NO_CODEC && array->codec == TL_NO_CODEC && !array->checksummed,
              "%s is compressed with %s; store it with one of Blosc, zstd, zlib and gzip", array->path, name);
     array->codec = codec;
 }
 
-/* order: the axes of a chunk, slowest first. */
+/* `order` lists the axes of a chunk from the slowest to the fastest. It comes in as C order, and is changed
+ * if the array has another. */
 static void read_format_2(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, int *order)
 {
     read_lengths(ctx, array, tl_json_at(metadata, "chunks"), array->chunks);
     array->big_endian = *tl_json_string(metadata, "dtype", "") == '>';
     array->separator = tl_equal(tl_json_string(metadata, "dimension_separator", "."), "/") ? '/' : '.';
+
     if (tl_json_at(metadata, "compressor"))
         set_codec(ctx, array, tl_json_string(metadata, "compressor.id", "?"));
     tl_check(ctx, json_array_size(tl_json_at(metadata, "filters")) == 0, "%s uses filters; store it without",
              array->path);
-    for (int d = 0; tl_json_has(tl_json_at(metadata, "order"), "F") && d < array->rank; d++)
-        order[d] = array->rank - 1 - d;
+
+    if (tl_json_has(tl_json_at(metadata, "order"), "F"))
+        for (int d = 0; d < array->rank; d++)
+            order[d] = array->rank - 1 - d;
 }
 
-/* Returns the codecs of the chunks within. */
+/* Makes the chunks within a shard the array's chunks, and returns their codecs. */
 static const json_t *read_sharding(tl_ctx *ctx, tl_zarr *array, const json_t *sharding)
 {
     size_t outer[TL_MAX_RANK];
@@ -123,6 +135,7 @@ static const json_t *read_sharding(tl_ctx *ctx, tl_zarr *array, const json_t *sh
         array->shards[d] = outer[d] / array->chunks[d];
         count *= (double)array->shards[d];
     }
+
     const json_t *index = tl_json_at(sharding, "index_codecs");
     array->sharded = true;
     array->index_first = tl_json_has(tl_json_at(sharding, "index_location"), "start");
@@ -154,9 +167,11 @@ static void read_format_3(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, i
     array->separator = *separator == '/' ? '/' : '.';
     tl_check(ctx, json_array_size(tl_json_at(metadata, "storage_transformers")) == 0,
              "%s uses storage transformers; store it without", array->path);
+
     const json_t *codecs = tl_json_at(metadata, "codecs"), *first = json_array_get(codecs, 0);
     if (json_array_size(codecs) == 1 && tl_json_has(tl_json_at(first, "name"), "sharding_indexed"))
         codecs = read_sharding(ctx, array, tl_json_at(first, "configuration"));
+
     for (size_t i = 0; i < json_array_size(codecs); i++) {
         const json_t *codec = json_array_get(codecs, i);
         const char *name = tl_json_string(codec, "name", "?");
@@ -177,63 +192,64 @@ static double read_fill(const tl_zarr *array, const json_t *fill)
     const char *text = json_string_value(fill);
     if (text && tl_after(text, "0x"))
         return tl_dtype_read(&(uint64_t){strtoull(text, NULL, 16)}, array->type, 0);
-    return text ? strtod(text, NULL) : json_is_true(fill) ? 1 : json_number_value(fill);
+    if (text)
+        return strtod(text, NULL);
+    return json_is_true(fill) ? 1 : json_number_value(fill);
+}
+
+/* Sets the strides and the bytes of a chunk whose axes are in that order. */
+static void lay_out_chunk(tl_ctx *ctx, tl_zarr *array, const int *order)
+{
+    size_t size = tl_dtype_size(array->type), count = 1;
+    for (int d = array->rank - 1; d >= 0; d--) {
+        array->strides[order[d]] = count;
+        count *= array->chunks[order[d]];
+        if (!tl_require(ctx, count * size <= BLOSC_MAX_BUFFERSIZE,
+                        "%s has chunks over 2 GiB; store it in smaller ones", array->path))
+            return;
+    }
+    array->chunk_bytes = count * size;
 }
 
 tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
 {
+    const json_t *shape = tl_json_at(metadata, "shape");
+    int format = tl_json_int(metadata, "zarr_format", 0);
+    bool is_array =
+        (format == 2 || format == 3) && json_is_array(shape) && json_array_size(shape) <= TL_MAX_RANK;
+    if (!tl_require(ctx, is_array, "%s is not an array of Zarr format 2 or 3 with at most %d dimensions",
+                    path, TL_MAX_RANK))
+        return NULL;
+
     tl_zarr *array = TL_NEW(ctx, tl_zarr, 1);
     array->path = tl_format(ctx, "%s", path);
-    const json_t *shape = tl_json_at(metadata, "shape");
-    int format = tl_json_int(metadata, "zarr_format", 0), order[TL_MAX_RANK];
-    if (!tl_require(ctx,
-                    (format == 2 || format == 3) && json_is_array(shape) &&
-                        json_array_size(shape) <= TL_MAX_RANK,
-                    "%s is not an array of Zarr format 2 or 3 with at most %d dimensions", path, TL_MAX_RANK))
-        return NULL;
     array->rank = (int)json_array_size(shape);
+    int order[TL_MAX_RANK];
     for (int d = 0; d < TL_MAX_RANK; d++) {
         order[d] = d;
         array->shape[d] = array->chunks[d] = array->shards[d] = 1;
     }
+
     read_lengths(ctx, array, shape, array->shape);
-    (format == 2 ? read_format_2 : read_format_3)(ctx, array, metadata, order);
+    if (format == 2)
+        read_format_2(ctx, array, metadata, order);
+    else
+        read_format_3(ctx, array, metadata, order);
+
     array->type = tl_zarr_type(metadata);
     array->seconds = seconds_per_unit(metadata);
     tl_check(ctx, array->type, "%s has values of type '%s'; store them as numbers", path,
              type_name(metadata));
-    size_t size = tl_dtype_size(array->type), count = 1;
-    for (int d = array->rank; d-- > 0;) {
-        array->strides[order[d]] = count;
-        count *= array->chunks[order[d]];
-        if (!tl_require(ctx, count * size <= BLOSC_MAX_BUFFERSIZE,
-                        "%s has chunks over 2 GiB; store it in smaller ones", path))
-            return NULL;
-    }
-    array->chunk_bytes = count * size;
+    lay_out_chunk(ctx, array, order);
+    if (!tl_ok(ctx))
+        return NULL;
+
     array->has_fill = tl_json_at(metadata, "fill_value") != NULL;
     array->fill = read_fill(array, tl_json_at(metadata, "fill_value"));
-    return tl_ok(ctx) ? array : NULL;
+    return array;
 }
 
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path)
 {
     return tl_zarr_describe(ctx, path, tl_zarr_metadata(ctx, path));
-}
-
-tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank)
-{
-    json_t *lengths = json_array(), *chunks = json_array();
-    for (int d = 0; d < rank; d++) {
-        json_array_append_new(lengths, json_integer((json_int_t)shape[d]));
-        json_array_append_new(chunks, json_integer(d == 0 && rank > 1 ? 1 : (json_int_t)shape[d]));
-    }
-    json_t *metadata =
-        tl_json_own(ctx, json_pack("{si so so ss ss ss? sn s{ss ss si si si}}", "zarr_format", 2, "shape",
-                                   lengths, "chunks", chunks, "dtype", dtype, "order", "C", "fill_value",
-                                   rank > 1 ? "NaN" : NULL, "filters", "compressor", "id", "blosc", "cname",
-                                   "lz4", "clevel", 5, "shuffle", 1, "blocksize", 0));
-    tl_make_folder(ctx, path);
-    tl_json_write(ctx, tl_format(ctx, "%s/.zarray", path), metadata);
-    return tl_zarr_describe(ctx, path, metadata);
 }

@@ -27,11 +27,11 @@ typedef struct {
 
 /* Whether the folder is a group or an array. */
 bool tl_is_zarr(const char *path);
-/* Of a group or an array. An empty object if there are none. */
+/* Returns the attributes of a group or an array, which are an empty object if it has none. */
 json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
 /* The content of an array's .zarray or zarr.json. */
 const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path);
-/* TL_NO_NUMBER for text and whatever else is no number. */
+/* Returns TL_NO_NUMBER for text and whatever else is no number. */
 tl_dtype tl_zarr_type(const json_t *metadata);
 tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata);
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
@@ -48,14 +48,17 @@ typedef struct {
     size_t (*held)[TL_MAX_RANK]; /* [slot], the chunk that is there */
 } tl_zarr_buffer;
 
+/* The bytes of such room. */
 size_t tl_zarr_room(const tl_zarr *array, size_t n_slots);
-/* Whether a chunk is the slab's values as floats. */
+/* Whether the slab is exactly one chunk of float32 in C order, which can be decoded straight into its place.
+ */
 bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab);
-/* values: in C order. */
+/* Reads a slab in C order, with the fill value for absent chunks. */
 void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
                   double *values);
 
-/* A row of a slab, which runs along the last axis, is wanted or not in stretches of so many values. */
+/* A slab's rows run along its last axis. A reader may ask for only some stretches of a row, each of this many
+ * values. */
 enum { TL_STRETCH = 1024 };
 
 static inline size_t tl_stretches(size_t length)
@@ -74,15 +77,15 @@ void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
 const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
 /* Whether any chunk of the array is there. */
 bool tl_zarr_has_chunks(tl_ctx *ctx, const tl_zarr *array);
-/* Fails for an absent chunk, by its file. */
+/* Fails with a message that names the file of an absent chunk. */
 void tl_zarr_refuse_absent(tl_ctx *ctx, const char *chunk);
-/* values: all those of a coordinate, as they were read. Writers leave out a chunk that holds only the fill
+/* Takes all the values of a coordinate, as they were read. Writers leave out a chunk that holds only the fill
  * value, such as the first of times that count from 0. This refuses any other absent chunk: one whose fill
  * value does not lie in line with the values around it. */
 void tl_zarr_check_coordinate(tl_ctx *ctx, const tl_zarr *array, const double *values);
-/* A one-dimensional array, with the fill value for absent chunks. */
+/* Reads a one-dimensional array, with the fill value for absent chunks. */
 double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array);
-/* The same of a coordinate, whose absent chunks are checked. Times come in seconds. */
+/* Reads a one-dimensional coordinate, and checks its absent chunks. Times come in seconds. */
 double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
 
 /* Creates an array of format 2. Entry i along the first axis is one chunk, unless there is no other axis. */

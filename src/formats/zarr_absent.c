@@ -57,11 +57,12 @@ void tl_zarr_check_coordinate(tl_ctx *ctx, const tl_zarr *array, const double *v
 
     /* The absent values are all in the one run of fill values that a coordinate can have. */
     size_t first = 0, count = 0;
-    for (size_t i = length; i-- > 0;) {
-        if (values[i] == array->fill) {
+    for (size_t i = 0; i < length; i++) {
+        if (values[i] != array->fill)
+            continue;
+        if (count == 0)
             first = i;
-            count++;
-        }
+        count++;
     }
     if (count == 0 || long_axes > 1 || !lies_in_line(values, length, first, count))
         tl_zarr_refuse_absent(ctx, absent);

@@ -12,10 +12,16 @@ enum { MAX_CHUNKS = 1 << 20, CHECKSUM = 4, INDEX_ENTRY = 16 };
 
 static const char damaged[] = "is truncated or damaged; copy the dataset again";
 
-/* chunk: its position among the chunks. */
+/* `chunk` is the chunk's index along each axis. The result is the file that holds it, which may be a shard.
+ */
 static char *chunk_path(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
 {
-    char name[24 * TL_MAX_RANK], *end = stpcpy(name, array->prefixed ? "c" : array->rank ? "" : "0");
+    char name[24 * TL_MAX_RANK] = "", *end = name;
+    if (array->prefixed)
+        end = stpcpy(name, "c");
+    else if (array->rank == 0)
+        end = stpcpy(name, "0");
+
     for (int d = 0; d < array->rank; d++) {
         if (end > name)
             *end++ = array->separator;
@@ -24,12 +30,13 @@ static char *chunk_path(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
     return tl_format(ctx, "%s/%s", array->path, name);
 }
 
-/* No codec makes more of a chunk. */
+/* The most bytes that any codec makes of a chunk; 0 if a chunk is stored as it is, and so needs no room of
+ * its own. */
 static size_t stored_room(const tl_zarr *array)
 {
-    return array->codec != TL_NO_CODEC || array->checksummed
-               ? array->chunk_bytes + array->chunk_bytes / 128 + 1024
-               : 0;
+    if (array->codec == TL_NO_CODEC && !array->checksummed)
+        return 0;
+    return array->chunk_bytes + array->chunk_bytes / 128 + 1024;
 }
 
 size_t tl_zarr_room(const tl_zarr *array, size_t n_slots)
@@ -42,6 +49,7 @@ static bool read_at(FILE *stream, size_t offset, void *bytes, size_t size)
     return fseeko(stream, (off_t)offset, SEEK_SET) == 0 && fread(bytes, 1, size, stream) == size;
 }
 
+/* Where a stored chunk lies in its file. */
 typedef struct {
     FILE *stream; /* NULL if the chunk is absent */
     const char *path;
@@ -49,6 +57,7 @@ typedef struct {
     char header[BLOSC_MIN_HEADER_LENGTH];
 } extent;
 
+/* A shard's index has an offset and a size for each of its chunks, which are all ones for an absent chunk. */
 static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk, extent file)
 {
     size_t count = 1, position = 0;
@@ -56,18 +65,23 @@ static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chu
         count *= array->shards[d];
         position = position * array->shards[d] + chunk[d] % array->shards[d];
     }
-    size_t index = count * INDEX_ENTRY + (array->index_checksummed ? CHECKSUM : 0);
-    uint64_t entry[2] = {0};
-    bool read = index <= file.size &&
-                read_at(file.stream, (array->index_first ? 0 : file.size - index) + position * INDEX_ENTRY,
-                        entry, sizeof entry);
-    bool absent = entry[0] == UINT64_MAX && entry[1] == UINT64_MAX;
-    tl_check(ctx, read && (absent || (entry[0] <= file.size && entry[1] <= file.size - entry[0])), "%s %s",
-             file.path, damaged);
-    return (extent){absent ? NULL : file.stream, file.path, .offset = entry[0], .size = entry[1]};
+
+    size_t index_size = count * INDEX_ENTRY + (array->index_checksummed ? CHECKSUM : 0);
+    size_t index_start = array->index_first ? 0 : file.size - index_size;
+    struct {
+        uint64_t offset, size;
+    } entry = {0};
+    bool read = index_size <= file.size &&
+                read_at(file.stream, index_start + position * INDEX_ENTRY, &entry, sizeof entry);
+
+    bool absent = entry.offset == UINT64_MAX && entry.size == UINT64_MAX;
+    bool within = entry.offset <= file.size && entry.size <= file.size - entry.offset;
+    tl_check(ctx, read && (absent || within), "%s %s", file.path, damaged);
+    return (extent){
+        .stream = absent ? NULL : file.stream, .path = file.path, .offset = entry.offset, .size = entry.size};
 }
 
-/* Also checks the chunk's length, against its header if it has one. */
+/* Opens a chunk's file, and checks the chunk's length, against its header if it has one. */
 static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
 {
     extent found = {.path = chunk_path(ctx, array, chunk)};
@@ -79,12 +93,15 @@ static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
              "%s is missing; copy the dataset again, or list the date under missing_dates", found.path);
     if (!found.stream || !tl_ok(ctx))
         return (extent){0};
-    size_t trailer = array->checksummed ? CHECKSUM : 0, unpacked = array->chunk_bytes, block = 0,
-           packed = array->codec == TL_NO_CODEC ? unpacked : found.size - trailer;
+
+    size_t trailer = array->checksummed ? CHECKSUM : 0;
+    size_t unpacked = array->chunk_bytes, block = 0;
+    size_t packed = array->codec == TL_NO_CODEC ? unpacked : found.size - trailer;
     if (array->codec == TL_BLOSC) {
         read_at(found.stream, found.offset, found.header, sizeof found.header);
         blosc_cbuffer_sizes(found.header, &unpacked, &packed, &block);
     }
+
     bool sound = found.size > trailer && found.size - trailer == packed && unpacked == array->chunk_bytes &&
                  found.size <= TL_MAX(stored_room(array), unpacked);
     return tl_require(ctx, sound, "%s %s", found.path, damaged) ? found : (extent){0};
@@ -98,6 +115,7 @@ static uint32_t crc32c(const char *bytes, size_t size)
         for (int bit = 0; bit < 8; bit++)
             table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0x82f63b78 : 0);
     }
+
     for (size_t i = 0; i < size; i++)
         crc = crc >> 8 ^ table[(crc ^ (unsigned char)bytes[i]) & 255];
     return ~crc;
@@ -107,7 +125,7 @@ static bool inflate_all(const char *stored, size_t size, void *values, size_t ex
 {
     z_stream z = {
         .next_in = (Bytef *)stored, .avail_in = (uInt)size, .next_out = values, .avail_out = (uInt)expected};
-    /* 32: with the header of zlib or of gzip. */
+    /* Adding 32 lets it take the header of zlib or that of gzip. */
     bool whole = inflateInit2(&z, MAX_WBITS + 32) == Z_OK && inflate(&z, Z_FINISH) == Z_STREAM_END;
     inflateEnd(&z);
     return whole && z.avail_out == 0;
@@ -121,6 +139,7 @@ static bool decode(const tl_zarr *array, const char *stored, size_t size, char *
         if (tl_dtype_read(stored + size, TL_U32, 0) != crc32c(stored, size))
             return false;
     }
+
     switch (array->codec) {
     case TL_BLOSC:
         return blosc_cbuffer_validate(stored, size, &unpacked) == 0 &&
@@ -130,7 +149,9 @@ static bool decode(const tl_zarr *array, const char *stored, size_t size, char *
     case TL_ZSTD:
         return ZSTD_decompress(values, expected, stored, size) == expected;
     default:
-        return stored == values || memcpy(values, stored, expected);
+        if (stored != values)
+            memcpy(values, stored, expected);
+        return true;
     }
 }
 
@@ -145,11 +166,12 @@ static void swap_bytes(char *values, size_t bytes, size_t size)
     }
 }
 
-/* The next position of a box in C order. False after the last. */
+/* Moves `at` to the next position of a box in C order. Returns false after the last. */
 static bool advance(const tl_slab *box, int rank, size_t *at)
 {
-    for (int d = rank; d-- > 0;) {
-        if (++at[d] < box->start[d] + box->count[d])
+    for (int d = rank - 1; d >= 0; d--) {
+        at[d]++;
+        if (at[d] < box->start[d] + box->count[d])
             return true;
         at[d] = box->start[d];
     }
@@ -165,12 +187,13 @@ typedef struct {
 
 /* Values that follow each other along the last axis. */
 typedef struct {
-    size_t from, stride; /* among the chunk's values */
-    size_t to, count;    /* among the slab's */
+    size_t from, stride; /* the index of the first in the chunk, and the step there */
+    size_t to, count;    /* the index of the first in the slab, where the step is 1, and how many there are */
 } run;
 
 typedef void run_visitor(run values, void *payload);
 
+/* Visits the parts of a run that lie in wanted stretches. */
 static void visit_stretches(const selection *s, run whole, run_visitor *visit, void *payload)
 {
     size_t length = s->slab->count[s->array->rank - 1], first = whole.to % length;
@@ -178,11 +201,15 @@ static void visit_stretches(const selection *s, run whole, run_visitor *visit, v
     for (size_t done = 0, count; done < whole.count; done += count) {
         count = TL_MIN(TL_STRETCH - (first + done) % TL_STRETCH, whole.count - done);
         if (wanted[(first + done) / TL_STRETCH])
-            visit((run){whole.from + done * whole.stride, whole.stride, whole.to + done, count}, payload);
+            visit((run){.from = whole.from + done * whole.stride,
+                        .stride = whole.stride,
+                        .to = whole.to + done,
+                        .count = count},
+                  payload);
     }
 }
 
-/* Goes through what the chunk has of the selection. */
+/* Calls `visit` for each run of selected values that the chunk holds. */
 static void visit_runs(const selection *s, const size_t *chunk, run_visitor *visit, void *payload)
 {
     const tl_zarr *array = s->array;
@@ -193,6 +220,7 @@ static void visit_runs(const selection *s, const size_t *chunk, run_visitor *vis
         part.count[d] =
             TL_MIN(slab->start[d] + slab->count[d], (chunk[d] + 1) * array->chunks[d]) - part.start[d];
     }
+
     int last = TL_MAX(array->rank - 1, 0);
     size_t at[TL_MAX_RANK];
     memcpy(at, part.start, sizeof at);
@@ -223,16 +251,21 @@ static void mark_blocks(run values, void *payload)
         marks->wanted[block] = true;
 }
 
-/* [block] that the selection needs. NULL if it needs all, or the chunk cannot be decoded in parts. */
+/* Returns, for each block of Blosc, whether the selection needs it. Returns NULL if it needs all, or the
+ * chunk cannot be decoded in parts. */
 static const bool *blocks_of(tl_ctx *ctx, const selection *s, const size_t *chunk,
                              const tl_blosc_chunk *blosc)
 {
     const tl_zarr *array = s->array;
-    size_t size = s->slab && array->codec == TL_BLOSC && !array->checksummed ? tl_blosc_block_size(blosc) : 0;
+    if (!s->slab || array->codec != TL_BLOSC || array->checksummed)
+        return NULL;
+    size_t size = tl_blosc_block_size(blosc);
     if (size == 0)
         return NULL;
+
     size_t count = (array->chunk_bytes + size - 1) / size;
-    block_marks marks = {tl_dtype_size(array->type), size, TL_NEW(ctx, bool, count)};
+    block_marks marks = {
+        .value_size = tl_dtype_size(array->type), .block_size = size, .wanted = TL_NEW(ctx, bool, count)};
     visit_runs(s, chunk, mark_blocks, &marks);
     return memchr(marks.wanted, false, count) ? marks.wanted : NULL;
 }
@@ -248,9 +281,13 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
         memcpy(blosc.header, found.header, sizeof blosc.header);
         const bool *blocks = blocks_of(ctx, s, chunk, &blosc);
         char *stored = stored_room(array) ? room : values;
-        bool sound = blocks ? tl_blosc_read_blocks(ctx, &blosc, blocks, stored, values)
-                            : read_at(found.stream, found.offset, stored, found.size) &&
-                                  decode(array, stored, found.size, values);
+
+        bool sound;
+        if (blocks)
+            sound = tl_blosc_read_blocks(ctx, &blosc, blocks, stored, values);
+        else
+            sound = read_at(found.stream, found.offset, stored, found.size) &&
+                    decode(array, stored, found.size, values);
         if (tl_require(ctx, sound, "%s %s", found.path, damaged) && array->big_endian)
             swap_bytes(values, array->chunk_bytes, tl_dtype_size(array->type));
     }
@@ -258,25 +295,29 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
     return found.stream && tl_ok(ctx);
 }
 
-/* NULL if it is absent. The slot that was filled first is the next to be used. */
+/* Returns a chunk's decoded values from the buffer, or NULL if the chunk is absent. A chunk that is not in
+ * the buffer yet takes the slot that was filled first. */
 static const char *chunk_values(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk,
                                 tl_zarr_buffer *buffer)
 {
     for (size_t slot = 0; slot < TL_MIN(buffer->n_decoded, buffer->n_slots); slot++)
         if (memcmp(buffer->held[slot], chunk, sizeof *buffer->held) == 0)
             return buffer->room + tl_zarr_room(array, slot);
+
     size_t slot = buffer->n_decoded % buffer->n_slots;
     char *values = buffer->room + tl_zarr_room(array, slot);
     if (!read_chunk(ctx, &(selection){.array = array}, chunk, buffer->room, values)) {
-        buffer->n_decoded = tl_ok(ctx) ? buffer->n_decoded : 0;
+        if (!tl_ok(ctx)) /* the slot may be half overwritten */
+            buffer->n_decoded = 0;
         return NULL;
     }
+
     memcpy(buffer->held[slot], chunk, sizeof *buffer->held);
     buffer->n_decoded++;
     return values;
 }
 
-/* The chunks that hold the slab. */
+/* Returns the box of the chunks that hold the slab. */
 static tl_slab chunks_of(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
 {
     tl_slab box = {0};
@@ -298,6 +339,7 @@ typedef struct {
     void *values; /* of the slab */
 } copy;
 
+/* Copies a run from the chunk to the slab, or fills it if the chunk is absent. */
 static void copy_run(run values, void *payload)
 {
     const copy *c = payload;
@@ -321,9 +363,11 @@ bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
 {
     bool direct = array->type == TL_F32;
     size_t stride = 1;
-    for (int d = array->rank; d-- > 0; stride *= array->chunks[d])
-        direct &= slab->count[d] == array->chunks[d] && slab->start[d] % array->chunks[d] == 0 &&
-                  array->strides[d] == stride;
+    for (int d = array->rank - 1; d >= 0; d--) {
+        bool is_one_chunk = slab->count[d] == array->chunks[d] && slab->start[d] % array->chunks[d] == 0;
+        direct &= is_one_chunk && array->strides[d] == stride;
+        stride *= array->chunks[d];
+    }
     return direct;
 }
 
@@ -333,9 +377,11 @@ void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zar
     tl_slab box = chunks_of(ctx, array, slab);
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
-    for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk))
-        visit_runs(&(selection){array, slab, NULL}, chunk, copy_run,
-                   &(copy){array, chunk_values(ctx, array, chunk, buffer), TL_F64, values});
+    for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
+        const char *decoded = chunk_values(ctx, array, chunk, buffer);
+        visit_runs(&(selection){.array = array, .slab = slab}, chunk, copy_run,
+                   &(copy){.array = array, .chunk = decoded, .type = TL_F64, .values = values});
+    }
 }
 
 static void note_run(run values, void *any)
@@ -351,14 +397,20 @@ void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab,
     tl_slab box = chunks_of(ctx, array, slab);
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
+
     bool direct = tl_zarr_is_direct(array, slab);
     char *decoded = direct ? (char *)values : room + tl_zarr_room(array, 0);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         bool any = false;
         visit_runs(&s, chunk, note_run, &any);
-        bool present = any && read_chunk(ctx, &s, chunk, room, decoded);
-        if (any && !(present && direct))
-            visit_runs(&s, chunk, copy_run, &(copy){array, present ? decoded : NULL, TL_F32, values});
+        if (!any)
+            continue;
+
+        bool present = read_chunk(ctx, &s, chunk, room, decoded);
+        if (!present || !direct)
+            visit_runs(
+                &s, chunk, copy_run,
+                &(copy){.array = array, .chunk = present ? decoded : NULL, .type = TL_F32, .values = values});
     }
 }
 
@@ -374,8 +426,11 @@ void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
     }
 }
 
-/* The file of the first chunk of the slab that is there or, without `present`, that is not; or NULL. */
-static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, bool present)
+typedef enum { ABSENT, PRESENT } presence;
+
+/* Returns the file of the first chunk of the slab that is present, or of the first that is absent; or NULL.
+ */
+static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, presence sought)
 {
     tl_slab box = chunks_of(ctx, array, slab);
     size_t chunk[TL_MAX_RANK];
@@ -385,7 +440,7 @@ static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab 
         bool found = array->sharded ? find_chunk(ctx, array, chunk).stream != NULL
                                     : tl_path_exists(chunk_path(ctx, array, chunk));
         tl_scope_close(ctx, scope);
-        if (found == present && tl_ok(ctx))
+        if (found == (sought == PRESENT) && tl_ok(ctx))
             return chunk_path(ctx, array, chunk);
     }
     return NULL;
@@ -393,38 +448,65 @@ static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab 
 
 const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
 {
-    return first_chunk(ctx, array, slab, false);
+    return first_chunk(ctx, array, slab, ABSENT);
 }
 
 bool tl_zarr_has_chunks(tl_ctx *ctx, const tl_zarr *array)
 {
     tl_slab all = {0};
     memcpy(all.count, array->shape, sizeof all.count);
-    return first_chunk(ctx, array, &all, true);
+    return first_chunk(ctx, array, &all, PRESENT) != NULL;
 }
 
 double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array)
 {
     if (!tl_require(ctx, array->rank == 1, "%s must have one dimension", array->path))
         return NULL;
+
     double *values = TL_NEW(ctx, double, array->shape[0]);
     tl_scope scope = tl_scope_open(ctx);
     size_t held[1][TL_MAX_RANK];
-    tl_zarr_buffer buffer = {TL_NEW(ctx, char, tl_zarr_room(array, 1)), 1, 0, held};
+    tl_zarr_buffer buffer = {
+        .room = TL_NEW(ctx, char, tl_zarr_room(array, 1)), .n_slots = 1, .held = held};
     tl_zarr_read(ctx, array, &(tl_slab){.count = {array->shape[0]}}, &buffer, values);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) ? values : NULL;
+}
+
+/* The arrays that tlkit writes are compressed by Blosc, with these settings and a shuffle of bytes. */
+static const char compressor[] = "lz4";
+enum { COMPRESSION_LEVEL = 5, AUTOMATIC_BLOCK_SIZE = 0 };
+
+tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank)
+{
+    json_t *lengths = json_array(), *chunks = json_array();
+    for (int d = 0; d < rank; d++) {
+        json_array_append_new(lengths, json_integer((json_int_t)shape[d]));
+        json_array_append_new(chunks, json_integer(d == 0 && rank > 1 ? 1 : (json_int_t)shape[d]));
+    }
+
+    json_t *codec = json_pack("{ss ss si si si}", "id", "blosc", "cname", compressor, "clevel",
+                              COMPRESSION_LEVEL, "shuffle", BLOSC_SHUFFLE, "blocksize", AUTOMATIC_BLOCK_SIZE);
+    json_t *metadata =
+        tl_json_own(ctx, json_pack("{si so so ss ss ss? sn so}", "zarr_format", 2, "shape", lengths, "chunks",
+                                   chunks, "dtype", dtype, "order", "C", "fill_value",
+                                   rank > 1 ? "NaN" : NULL, "filters", "compressor", codec));
+
+    tl_make_folder(ctx, path);
+    tl_json_write(ctx, tl_format(ctx, "%s/.zarray", path), metadata);
+    return tl_zarr_describe(ctx, path, metadata);
 }
 
 void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values)
 {
     if (!tl_ok(ctx))
         return;
+
     tl_scope scope = tl_scope_open(ctx);
     size_t size = array->chunk_bytes, room = size + BLOSC_MAX_OVERHEAD;
     char *packed = TL_NEW(ctx, char, room);
-    int length = blosc_compress_ctx(5, BLOSC_SHUFFLE, tl_dtype_size(array->type), size, values, packed, room,
-                                    "lz4", 0, 1);
+    int length = blosc_compress_ctx(COMPRESSION_LEVEL, BLOSC_SHUFFLE, tl_dtype_size(array->type), size,
+                                    values, packed, room, compressor, AUTOMATIC_BLOCK_SIZE, 1);
     if (tl_require(ctx, length > 0, "cannot compress a chunk of %s", array->path))
         tl_file_write(ctx, chunk_path(ctx, array, (size_t[TL_MAX_RANK]){index}), packed, (size_t)length);
     tl_scope_close(ctx, scope);

@@ -33,10 +33,12 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
     member *m = &((group *)store)->members[array - store->arrays];
     if (!tl_require(ctx, array->zarr, "%s", m->problem))
         return;
+
     size_t n_slots = TL_MAX(array->n_kept, 1);
     if (!m->buffer.room)
-        m->buffer = (tl_zarr_buffer){tl_calloc(tl_zarr_room(array->zarr, n_slots), 1), n_slots, 0,
-                                     tl_calloc(n_slots, sizeof *m->buffer.held)};
+        m->buffer = (tl_zarr_buffer){.room = tl_calloc(tl_zarr_room(array->zarr, n_slots), 1),
+                                     .n_slots = n_slots,
+                                     .held = tl_calloc(n_slots, sizeof *m->buffer.held)};
     tl_zarr_read(ctx, array->zarr, slab, &m->buffer, values);
 
     const char *lost =
@@ -47,8 +49,8 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
         tl_zarr_check_coordinate(ctx, array->zarr, values);
 }
 
-/* In format 2 the fill value marks what is missing. In format 3 an attribute does, and a float's is a
- * double in Base64. */
+/* Gives the array the attributes that it would have in a netCDF file. In format 2 the fill value marks what
+ * is missing. In format 3 an attribute does, and a float's is a double in Base64. */
 static void settle_attributes(json_t *attributes, const json_t *metadata, const tl_zarr *zarr)
 {
     const char *coded = tl_json_string(attributes, "_FillValue", "");
@@ -56,6 +58,7 @@ static void settle_attributes(json_t *attributes, const json_t *metadata, const 
     if (strlen(coded) == 12 && coded[11] == '=' &&
         EVP_DecodeBlock(bytes, (const unsigned char *)coded, 12) > 0)
         json_object_set_new(attributes, "_FillValue", json_sprintf("%.17g", tl_dtype_read(bytes, TL_F64, 0)));
+
     if (zarr->seconds > 0)
         json_object_update_new(attributes, json_pack("{ss sf}", "units", "seconds since 1970-01-01",
                                                      "scale_factor", zarr->seconds));
@@ -72,28 +75,44 @@ static bool may_repeat(const tl_array *array)
                     "step forecast_period lead_time leadtime forecast_reference_time number realization");
 }
 
+/* Sets the array's rank, shape and dimensions. Returns false after an error, and for an array that is left
+ * out because it is empty or has too many axes. */
+static bool read_axes(tl_ctx *ctx, const char *path, const json_t *shape, const json_t *names,
+                      tl_array *array)
+{
+    size_t rank = json_array_size(shape);
+    if (rank > TL_MAX_RANK ||
+        !tl_require(ctx, json_array_size(names) == rank,
+                    "%s does not name its dimensions; write it with xarray, and copy hidden files too", path))
+        return false;
+
+    array->rank = (int)rank;
+    for (size_t d = 0; d < rank; d++) {
+        json_int_t length = json_integer_value(json_array_get(shape, d));
+        const char *name = json_string_value(json_array_get(names, d));
+        if (length == 0 ||
+            !tl_require(ctx, name && length > 0 && length <= TL_MAX_LENGTH,
+                        "%s has an axis without a name, or of a length outside 1 to %d", path, TL_MAX_LENGTH))
+            return false;
+        array->dimensions[d] = name;
+        array->shape[d] = (size_t)length;
+    }
+    return true;
+}
+
 static void add_array(tl_ctx *ctx, group *g, const char *path)
 {
     const json_t *metadata = tl_zarr_metadata(ctx, path), *shape = tl_json_at(metadata, "shape");
     json_t *attributes = tl_zarr_attributes(ctx, path);
     const json_t *names = tl_json_at(metadata, "dimension_names");
-    names = names ? names : tl_json_at(attributes, "_ARRAY_DIMENSIONS");
+    if (!names)
+        names = tl_json_at(attributes, "_ARRAY_DIMENSIONS");
+
     tl_array array = {
         .name = tl_path_name(ctx, path), .type = tl_zarr_type(metadata), .attributes = attributes};
-    if (!array.type || json_array_size(shape) > TL_MAX_RANK ||
-        !tl_require(ctx, json_array_size(names) == json_array_size(shape),
-                    "%s does not name its dimensions; write it with xarray, and copy hidden files too", path))
+    if (!array.type || !read_axes(ctx, path, shape, names, &array))
         return;
-    for (; array.rank < (int)json_array_size(shape); array.rank++) {
-        json_int_t length = json_integer_value(json_array_get(shape, (size_t)array.rank));
-        const char *name = json_string_value(json_array_get(names, (size_t)array.rank));
-        if (length == 0 ||
-            !tl_require(ctx, name && length > 0 && length <= TL_MAX_LENGTH,
-                        "%s has an axis without a name, or of a length outside 1 to %d", path, TL_MAX_LENGTH))
-            return;
-        array.dimensions[array.rank] = name;
-        array.shape[array.rank] = (size_t)length;
-    }
+
     member *m = &g->members[g->store.count];
     array.zarr = tl_zarr_describe(ctx, path, metadata);
     if (array.zarr) {
@@ -111,10 +130,14 @@ tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path)
     tl_paths entries = tl_glob(ctx, path, "*");
     if (!tl_require(ctx, entries.count <= TL_MAX_ARRAYS, "it has over %d arrays", TL_MAX_ARRAYS))
         return NULL;
+
     group *g = TL_NEW(ctx, group, 1);
-    *g = (group){{tl_zarr_attributes(ctx, path), TL_NEW(ctx, tl_array, entries.count), 0, read_slab},
-                 TL_NEW(ctx, member, entries.count)};
+    *g = (group){.store = {.attributes = tl_zarr_attributes(ctx, path),
+                           .arrays = TL_NEW(ctx, tl_array, entries.count),
+                           .read = read_slab},
+                 .members = TL_NEW(ctx, member, entries.count)};
     tl_own(ctx, g, release);
+
     for (size_t i = 0; tl_ok(ctx) && i < entries.count; i++)
         if (tl_is_zarr(entries.items[i]) && !tl_path_exists(tl_format(ctx, "%s/.zgroup", entries.items[i])))
             add_array(ctx, g, entries.items[i]);
