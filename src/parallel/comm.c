@@ -12,11 +12,12 @@
 #include <unistd.h>
 #include <zlib.h>
 
-static const tl_world *world;       /* NULL for one process */
-static const tl_nccl_library *nccl; /* while it has a communicator */
-static const tl_collectives *devices;
+static const tl_world *world;         /* NULL for one process */
+static const tl_nccl_library *nccl;   /* while it has a communicator */
+static const tl_collectives *devices; /* for the device's memory: NCCL's or MPI's, once connected */
 /* Spreads carry updated weights, which are whole only if every rank has queued the same ones. */
 static int64_t spreads;
+/* After a failure, whether the weights on all devices are whole (SOUND) or may be half updated (TORN). */
 static enum { UNTROUBLED, DEVICES_SOUND, DEVICES_TORN } aftermath;
 
 /* A rank that waits for its GPU hears no alarm, so with NCCL the others do not wait long for it. */
@@ -27,7 +28,7 @@ enum { NCCL_SECONDS = 600, MPI_SECONDS = 7200 };
 /* In bytes a second. An estimate of what lies between TCP sockets and the slowest of InfiniBand and PCIe. */
 #define LEAST_GPU_BANDWIDTH 5e9
 
-/* What the launcher says: Open MPI's, MPICH's or Slurm's. */
+/* The number of processes that Open MPI's, MPICH's or Slurm's launcher says it has started. */
 static long launched(void)
 {
     static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
@@ -51,10 +52,12 @@ static const void *load(tl_ctx *ctx, const char *file, const char *symbol, const
 void tl_comm_start(tl_ctx *ctx)
 {
     long expected = launched();
-    const tl_mpi_library *mpi =
-        expected > 1 ? load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI") : NULL;
+    if (expected <= 1)
+        return;
+    const tl_mpi_library *mpi = load(ctx, "libtlmpi.so", "tl_mpi", "build tlkit with MPI");
     if (!mpi)
         return;
+
     world = mpi->start();
     tl_check(ctx, world->size == expected,
              "%ld processes were launched, but MPI sees %d, so each would work alone; use the mpirun of the "
@@ -66,8 +69,12 @@ void tl_comm_start(tl_ctx *ctx)
 
 tl_comm tl_comm_own(void)
 {
-    return world ? (tl_comm){world->rank, world->size, world->local_rank, world->local_size}
-                 : (tl_comm){0, 1, 0, 1};
+    if (!world)
+        return (tl_comm){.size = 1, .local_size = 1};
+    return (tl_comm){.rank = world->rank,
+                     .size = world->size,
+                     .local_rank = world->local_rank,
+                     .local_size = world->local_size};
 }
 
 typedef struct {
@@ -93,23 +100,33 @@ static void raise_alarm(tl_status status, const char *message)
     world->alarm(&failure);
 }
 
-/* Once after each meeting, and before anything waits for a GPU, as freeing pinned memory does. */
+/* What the ranks must agree on for their weights to be whole. A negative token agrees with none. */
+static int64_t soundness_token(void)
+{
+    if (!nccl)
+        return 0;
+    return nccl->device.error() ? -1 : spreads;
+}
+
+/* Ends what NCCL still has queued. This must happen once after each meeting, and before anything waits for a
+ * GPU, as freeing pinned memory does. */
 static void release_devices(void)
 {
     if (aftermath != UNTROUBLED)
         return;
-    bool sound = world->agree(!nccl ? 0 : nccl->device.error() ? -1 : spreads);
+    bool sound = world->agree(soundness_token());
     aftermath = sound ? DEVICES_SOUND : DEVICES_TORN;
     if (!nccl)
         return;
+
     tl_deadline deadline = {.seconds = 3 * NCCL_MEETING_SECONDS};
     snprintf(deadline.line, sizeof deadline.line, "tlkit: %s\n", world->failure()->message);
     nccl->abandon(sound, &deadline);
     nccl = NULL;
 }
 
-/* Passes this rank's error to the others, and takes over theirs or the transport's. False if there is nothing
- * to send, or no more. */
+/* Passes this rank's error to the others, and takes over theirs or the transport's. Returns whether
+ * a call through that transport can be made, which is false for one process and after an error. */
 static bool in_touch(tl_ctx *ctx, const tl_collectives *through)
 {
     if (through)
@@ -131,17 +148,23 @@ static const tl_collectives *hosts(void)
     return world ? &world->host : NULL;
 }
 
-/* Before the call, and after it. */
-#define SEND(through, call) (in_touch(ctx, through) && ((call), in_touch(ctx, through)))
+/* Makes a call of a transport, and exchanges errors before and after it. */
+#define SEND(through, call)                                                                                  \
+    do {                                                                                                     \
+        if (in_touch(ctx, through)) {                                                                        \
+            call;                                                                                            \
+            in_touch(ctx, through);                                                                          \
+        }                                                                                                    \
+    } while (0)
 
 void tl_comm_sum(tl_ctx *ctx, double *values, size_t count)
 {
-    (void)SEND(hosts(), world->reduce(values, (int)count, false));
+    SEND(hosts(), world->reduce(values, (int)count, false));
 }
 
 double tl_comm_max(tl_ctx *ctx, double value)
 {
-    (void)SEND(hosts(), world->reduce(&value, 1, true));
+    SEND(hosts(), world->reduce(&value, 1, true));
     return value;
 }
 
@@ -152,7 +175,8 @@ bool tl_comm_any(tl_ctx *ctx, bool value)
 
 void tl_comm_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what)
 {
-    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0, largest = tl_comm_max(ctx, own);
+    double own = world && tl_ok(ctx) ? (double)crc32_z(0, bytes, size) : 0;
+    double largest = tl_comm_max(ctx, own);
     bool differ = tl_comm_any(ctx, own != largest);
     tl_check(ctx, !differ, "the ranks have different %s; give all the same settings, and the same files",
              what);
@@ -171,6 +195,7 @@ bool tl_comm_regroup(tl_ctx *ctx)
     if (!world->failure())
         raise_alarm(TL_FAILED, ctx->message);
     release_devices();
+
     if (aftermath == DEVICES_TORN || !world->regroup())
         return false;
     aftermath = UNTROUBLED;
@@ -188,18 +213,22 @@ void tl_comm_end(tl_ctx *ctx)
     devices = NULL;
 }
 
-static void from_leader(tl_ctx *ctx, void *data, int64_t bytes)
+static void from_root(tl_ctx *ctx, void *data, int64_t bytes)
 {
-    (void)SEND(hosts(), world->host.spread(&(tl_message){data, bytes, 0}, 1));
+    SEND(hosts(), world->host.spread(&(tl_message){data, bytes, 0}, 1));
 }
 
 json_t *tl_comm_share(tl_ctx *ctx, json_t *value)
 {
     if (!in_touch(ctx, hosts()))
         return tl_ok(ctx) ? value : NULL;
+
     char *text = tl_comm_is_root() ? tl_json_text(ctx, value, 0) : NULL;
     size_t size = (size_t)tl_comm_max(ctx, text ? (double)strlen(text) : 0);
-    from_leader(ctx, text = text ? text : TL_NEW(ctx, char, size), (int64_t)size);
+    if (!text)
+        text = TL_NEW(ctx, char, size);
+    from_root(ctx, text, (int64_t)size);
+
     /* No rank refuses the value before all have it. */
     tl_comm_settle(ctx);
     return tl_ok(ctx) ? tl_json_parse(ctx, text, size, "what rank 0 sent") : NULL;
@@ -207,40 +236,48 @@ json_t *tl_comm_share(tl_ctx *ctx, json_t *value)
 
 void tl_comm_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank)
 {
-    (void)SEND(hosts(), world->host.exchange(&(tl_message){(void *)data, bytes, rank}, 1, NULL, 0));
+    SEND(hosts(), world->host.exchange(&(tl_message){(void *)data, bytes, rank}, 1, NULL, 0));
 }
 
 void tl_comm_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank)
 {
-    (void)SEND(hosts(), world->host.exchange(NULL, 0, &(tl_message){data, bytes, rank}, 1));
+    SEND(hosts(), world->host.exchange(NULL, 0, &(tl_message){data, bytes, rank}, 1));
 }
 
 void tl_comm_start_sum(tl_workspace *w, float *values, int64_t count)
 {
     tl_ctx *ctx = w->ctx;
     for (int64_t done = 0; w->block && done < count; done += TL_BUCKET)
-        (void)SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
+        SEND(devices, devices->start_sum(values + done, TL_MIN(count - done, TL_BUCKET)));
 }
 
 void tl_comm_finish_sums(tl_workspace *w)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, devices->finish_sums()));
+    if (w->block)
+        SEND(devices, devices->finish_sums());
 }
 
 void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message *receives, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, devices->exchange(sends, count, receives, count)));
+    if (w->block)
+        SEND(devices, devices->exchange(sends, count, receives, count));
 }
 
 void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count)
 {
     tl_ctx *ctx = w->ctx;
-    (void)(w->block && SEND(devices, (spreads++, devices->spread(messages, count))));
+    if (!w->block || !in_touch(ctx, devices))
+        return;
+
+    spreads++;
+    devices->spread(messages, count);
+    in_touch(ctx, devices);
 }
 
-/* Each rank has its number, plus one, in every row. */
+/* Tries a sum, an exchange around the ring and a spread, each on a row of its own. Every row starts out
+ * filled with the rank's number plus one. */
 static void try_devices(tl_ctx *ctx, tl_placement on)
 {
     enum { SUMMED, SENT, RECEIVED, SPREAD, ROWS, COUNT = 1 << 12 };
@@ -250,6 +287,7 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
     tl_workspace_begin(&w);
     tl_matrix m = tl_scratch(&w, ROWS, COUNT);
     TL_OP("fill_.Scalar", TL_T(tl_view(&w, m)), TL_R(comm.rank + 1));
+
     int next = (comm.rank + 1) % comm.size, previous = (comm.rank + comm.size - 1) % comm.size;
     const int64_t bytes = (int64_t)4 * COUNT;
     tl_clear(&w, tl_rows(m, RECEIVED, 1));
@@ -258,7 +296,11 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
                      &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
     tl_comm_finish_sums(&w);
     tl_comm_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, comm.size - 1}, 1);
-    const double expected[ROWS] = {comm.size * (comm.size + 1) / 2.0, comm.rank + 1, previous + 1, comm.size};
+
+    const double expected[ROWS] = {[SUMMED] = comm.size * (comm.size + 1) / 2.0,
+                                   [SENT] = comm.rank + 1,
+                                   [RECEIVED] = previous + 1,
+                                   [SPREAD] = comm.size};
     const float *found = tl_read(ctx, tl_view(&w, m));
     for (int i = 0; found && i < ROWS * COUNT; i++)
         tl_check(ctx, found[i] == (float)expected[i / COUNT],
@@ -267,7 +309,7 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
     tl_scope_close(ctx, scope);
 }
 
-/* Of a sum, until the slowest rank has it. */
+/* Returns the seconds until the slowest rank has the sum. */
 static double time_sum(tl_workspace *w, tl_matrix values)
 {
     double began = tl_clock();
@@ -316,7 +358,7 @@ static void note_bandwidth(tl_ctx *ctx, tl_placement on)
             LEAST_GPU_BANDWIDTH / 1e9);
 }
 
-/* For waits in that library. The variable of the environment may give other seconds. */
+/* The deadline for waits in "MPI" or "NCCL". TL_<library>_DEADLINE overrides the default `seconds`. */
 static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
 {
     const char *variable = tl_format(ctx, "TL_%s_DEADLINE", library), *text = tl_environment(variable);
@@ -325,6 +367,7 @@ static tl_deadline deadline_of(tl_ctx *ctx, const char *library, double seconds)
     if (*end || !(deadline.seconds >= 1))
         tl_fail_usage(ctx, "%s is '%s'; give a number of seconds from 1 on, or inf", variable,
                       text ? text : "");
+
     snprintf(
         deadline.line, sizeof deadline.line,
         "tlkit: %s has waited %s in %s for a rank that is stuck or cannot be reached; resume the run or, "
@@ -345,6 +388,7 @@ static void refuse_shared_gpus(tl_ctx *ctx, const tl_nccl_library *library, tl_p
     for (int i = 0; i < TL_UUID_BYTES; i++)
         all[comm.rank][i] = own[i];
     tl_comm_sum(ctx, *all, (size_t)comm.size * TL_UUID_BYTES);
+
     for (int other = comm.rank + 1; other < comm.size; other++) {
         bool same = true;
         for (int i = 0; i < TL_UUID_BYTES; i++)
@@ -370,10 +414,11 @@ static void join_gpus(tl_ctx *ctx, tl_placement on)
     if (tl_comm_is_root() && tl_ok(ctx))
         library->draw_id(id);
     in_touch(ctx, devices);
-    from_leader(ctx, id, sizeof id);
+    from_root(ctx, id, sizeof id);
     /* Joining would wait for a rank that has failed. */
     if (tl_comm_any(ctx, false))
         return;
+
     nccl = library;
     nccl->join(id, tl_comm_own().rank, tl_comm_own().size, on.gpu, &deadline);
     if (world)
@@ -384,9 +429,12 @@ void tl_comm_connect(tl_ctx *ctx, tl_placement on)
 {
     if (devices)
         return;
-    bool gpus = on.device == TS_CUDA, some = tl_comm_any(ctx, gpus);
+
+    bool gpus = on.device == TS_CUDA;
+    bool some = tl_comm_any(ctx, gpus);
     tl_check(ctx, gpus == some,
              "device: other ranks have a GPU, but this one finds none; check the node, or set device=cpu");
+
     tl_deadline deadline = deadline_of(ctx, "MPI", gpus ? MPI_SECONDS : INFINITY);
     if (world && tl_ok(ctx))
         world->limit_waits(&deadline);

@@ -19,32 +19,34 @@ static inline bool tl_comm_is_root(void)
 {
     return tl_comm_own().rank == 0;
 }
-/* Before the result is printed: waits for all, so that any rank's error is rank 0's. */
+/* Waits for all ranks, so that any rank's error becomes rank 0's too. Call it before printing a result. */
 void tl_comm_settle(tl_ctx *ctx);
-/* After it. */
+/* Leaves NCCL and MPI. Call it last, after the result or the error has been printed. */
 void tl_comm_end(tl_ctx *ctx);
-/* For all ranks, right after each has recovered from an error. True if the device can be read, and the calls
- * work again, except those on GPUs. What an interrupted call was to fill, such as gradients, is undefined. */
+/* All ranks call this right after they have recovered from an error. Returns true if the device can be read,
+ * and the calls work again, except those on GPUs. What an interrupted call was to fill, such as gradients, is
+ * undefined. */
 bool tl_comm_regroup(tl_ctx *ctx);
 
-/* In place. */
+/* Replaces each value by its sum over all ranks. */
 void tl_comm_sum(tl_ctx *ctx, double *values, size_t count);
 double tl_comm_max(tl_ctx *ctx, double value);
-/* True after an error too. */
+/* Whether the value is true on any rank. It also returns true after an error. */
 bool tl_comm_any(tl_ctx *ctx, bool value);
-/* Fails unless all ranks have the same bytes. `what` they are is for the message. */
+/* Fails unless all ranks have the same bytes. `what` names them in the message. */
 void tl_comm_compare(tl_ctx *ctx, const void *bytes, size_t size, const char *what);
-/* Rank 0's list or object; the others' may be NULL. NULL after an error. */
+/* Returns rank 0's list or object on every rank, or NULL after an error. The other ranks may pass NULL. */
 json_t *tl_comm_share(tl_ctx *ctx, json_t *value);
-/* Of the host's memory, between two ranks only. */
+/* These pass bytes in the host's memory between two ranks. Only those two make the calls. */
 void tl_comm_send(tl_ctx *ctx, const void *data, int64_t bytes, int rank);
 void tl_comm_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank);
 
-/* On the device's memory, as in transport.h. They do nothing in a trial. */
+/* These work on the device's memory, as transport.h describes. They do nothing in the trial run that sizes a
+ * workspace. */
 void tl_comm_start_sum(tl_workspace *w, float *values, int64_t count);
 void tl_comm_finish_sums(tl_workspace *w);
 void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message *receives, int count);
 void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count);
 /* Joins the devices, with NCCL for GPUs, tries each of those four, and notes the bandwidth. From then on, a
- * rank that waits beyond a deadline ends the job. Once; later calls do nothing. */
+ * rank that waits beyond a deadline ends the job. Later calls do nothing. */
 void tl_comm_connect(tl_ctx *ctx, tl_placement on);

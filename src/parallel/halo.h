@@ -4,8 +4,8 @@
 
 typedef struct {
     int rank;
-    int64_t first, count;       /* its rows here */
-    int64_t first_sent, n_sent; /* in the list of ours that it reads */
+    int64_t first, count;       /* of the peer's rows in our matrix */
+    int64_t first_sent, n_sent; /* the part of tl_halo.sent that the peer reads */
 } tl_peer;
 
 /* A matrix has the shard's own rows in one run, and those of each peer in another. */
@@ -13,7 +13,7 @@ typedef struct {
     int64_t rows, first_own, n_own;
     tl_peer *peers;
     int n_peers;
-    const int32_t *sent; /* rows; on the device */
+    const int32_t *sent; /* the indices of our rows that peers read; on the device */
     int64_t n_sent;
 } tl_halo;
 
@@ -22,7 +22,8 @@ static inline tl_matrix tl_own_rows(const tl_halo *halo, tl_matrix m)
     return tl_rows(m, halo->first_own, halo->n_own);
 }
 
-/* Both take a contiguous matrix. This brings in the peers' rows. */
+/* Fills the peers' rows of a contiguous matrix with the peers' values. */
 void tl_halo_fill(tl_workspace *w, const tl_halo *halo, tl_matrix m);
-/* Its gradient: adds the peers' copies of our rows to ours, in the order of their ranks. */
+/* The backward pass of tl_halo_fill. Adds the peers' copies of our rows to ours, in the order of their ranks.
+ */
 void tl_halo_collect(tl_workspace *w, const tl_halo *halo, tl_matrix m);

@@ -9,7 +9,7 @@ typedef struct {
     int own; /* this rank's place among them */
 } tl_ranks;
 
-/* Leaves each with the sum of all their matrices. */
+/* Leaves each rank with the sum of all their matrices. */
 void tl_ranks_sum(tl_workspace *w, tl_ranks ranks, tl_matrix m);
-/* The matrix has an equal run of rows for each. Gives every one the runs of the others. */
+/* The matrix has an equal run of rows for each rank. Gives every rank the runs of the others. */
 void tl_ranks_gather(tl_workspace *w, tl_ranks ranks, tl_matrix m);

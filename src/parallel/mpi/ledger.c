@@ -97,14 +97,17 @@ void tl_ledger_trim(void)
     ledger.recent.count = 0;
 }
 
+/* Learns from the furthest rank which collectives this one has not started, and joins them with zeros. */
 static void join_missed_collectives(MPI_Comm control, int furthest)
 {
     int rank;
     MPI_Comm_rank(control, &rank);
+
     int64_t started = ledger.collectives;
     MPI_Bcast(&started, 1, MPI_INT64_T, furthest, control);
     int count = ledger.recent.count;
     MPI_Bcast(&count, 1, MPI_INT, furthest, control);
+
     tl_operation *recent = tl_mpi_calloc(count, sizeof(tl_operation));
     for (int i = 0; rank == furthest && i < count; i++)
         recent[i] = ledger.recent.items[i].operation;
@@ -135,6 +138,7 @@ static void cancel_receives(void)
     }
 }
 
+/* Receives and drops each message that a peer has sent and this rank has not asked for. */
 static void discard_messages(MPI_Comm control)
 {
     int64_t *sent_to_us = tl_mpi_calloc(ledger.ranks, sizeof(int64_t));

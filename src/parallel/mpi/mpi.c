@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* MPI counts in ints. */
+/* MPI counts in ints, so a longer message goes in pieces of this many bytes. */
 enum { PIECE = 1 << 30 };
 enum { ALARM_TAG };
 
@@ -105,8 +105,8 @@ static void receive_alarm(void)
     note_alarm(&alarm, status.MPI_SOURCE);
 }
 
-/* Rank 0 goes on to report the failure. A rank that has failed itself does so if rank 0 has not ended the job
- * in twice the time again. */
+/* If some rank does not come, rank 0 gives up first and reports the failure. A rank that has failed itself
+ * waits three times as long, and then reports it in rank 0's place. */
 static bool all_arrive(MPI_Request *roll_call, bool has_failed)
 {
     if (world.rank == 0)
@@ -121,6 +121,7 @@ static bool all_arrive(MPI_Request *roll_call, bool has_failed)
     return false;
 }
 
+/* Waits for all ranks, hears every alarm, and brings the operations that are under way to an end. */
 static void meet(bool has_failed)
 {
     typedef struct {
@@ -131,6 +132,7 @@ static void meet(bool has_failed)
     static MPI_Request roll_call;
     if (!answers)
         answers = tl_mpi_calloc(world.size, sizeof(answer));
+
     answers[world.rank] = (answer){has_failed, tl_ledger_collectives()};
     MPI_Iallgather(MPI_IN_PLACE, 2, MPI_INT64_T, answers, 2, MPI_INT64_T, control, &roll_call);
     trouble.state = all_arrive(&roll_call, has_failed) ? MET : SCATTERED;
@@ -190,7 +192,7 @@ typedef struct {
 static stopwatch start_waiting(void)
 {
     double now = MPI_Wtime();
-    return (stopwatch){now, now, 0};
+    return (stopwatch){.began = now, .latest = now};
 }
 
 static void keep_waiting(stopwatch *watch)
@@ -198,7 +200,8 @@ static void keep_waiting(stopwatch *watch)
     idle(watch->began);
     /* A longer gap means that the process was suspended, and the others with it. */
     double now = MPI_Wtime();
-    watch->waited += now - watch->latest < 1 ? now - watch->latest : 0;
+    if (now - watch->latest < 1)
+        watch->waited += now - watch->latest;
     watch->latest = now;
     if (watch->waited > patience.seconds) {
         fputs(patience.line, stderr);
@@ -208,18 +211,22 @@ static void keep_waiting(stopwatch *watch)
 
 static void wait_for_ledger(bool is_reduction)
 {
-    for (stopwatch watch = start_waiting(); trouble.state == WORKING && !tl_ledger_test();
-         keep_waiting(&watch))
+    stopwatch watch = start_waiting();
+    while (trouble.state == WORKING && !tl_ledger_test()) {
         if (is_alarmed(is_reduction))
             meet(false);
+        keep_waiting(&watch);
+    }
 }
 
 static void wait_for_sum(MPI_Request *request)
 {
-    for (stopwatch watch = start_waiting(); trouble.state == WORKING && !completes_within(request, 0);
-         keep_waiting(&watch))
+    stopwatch watch = start_waiting();
+    while (trouble.state == WORKING && !completes_within(request, 0)) {
         if (is_alarmed(false))
             meet(false);
+        keep_waiting(&watch);
+    }
 }
 
 static void start_sum(float *values, int64_t count)
@@ -228,7 +235,7 @@ static void start_sum(float *values, int64_t count)
     next_sum = (next_sum + 1) % TL_SUMS_IN_FLIGHT;
     wait_for_sum(request);
     if (trouble.state == WORKING)
-        tl_ledger_post((tl_operation){TL_SUM_FLOATS, (int)count, 0}, values, request);
+        tl_ledger_post((tl_operation){.action = TL_SUM_FLOATS, .count = (int)count}, values, request);
 }
 
 static void finish_sums(void)
@@ -265,7 +272,8 @@ static void reduce(double *values, int count, bool largest)
     /* Over no values, MPI waits for no other rank. */
     if (trouble.state != WORKING || count == 0)
         return;
-    tl_ledger_post((tl_operation){largest ? TL_MAX_DOUBLES : TL_SUM_DOUBLES, count, 0}, values, NULL);
+    tl_ledger_post((tl_operation){.action = largest ? TL_MAX_DOUBLES : TL_SUM_DOUBLES, .count = count},
+                   values, NULL);
     wait_for_ledger(true);
     if (trouble.state == WORKING)
         tl_ledger_trim();
@@ -298,13 +306,14 @@ typedef struct {
     int64_t least, greatest;
 } offers;
 
+/* One maximum gives both bounds, since the least offer is the negative of the greatest negated one. */
 static offers vote(int64_t offer)
 {
     int64_t bounds[2] = {-offer, offer};
     MPI_Request request;
     MPI_Iallreduce(MPI_IN_PLACE, bounds, 2, MPI_INT64_T, MPI_MAX, control, &request);
     completes_within(&request, INFINITY);
-    return (offers){-bounds[0], bounds[1]};
+    return (offers){.least = -bounds[0], .greatest = bounds[1]};
 }
 
 static bool agree(int64_t token)
@@ -342,7 +351,11 @@ static const tl_world *start(void)
 {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
-    world = (tl_world){.host = {start_sum, finish_sums, exchange, spread, no_error},
+    world = (tl_world){.host = {.start_sum = start_sum,
+                                .finish_sums = finish_sums,
+                                .exchange = exchange,
+                                .spread = spread,
+                                .error = no_error},
                        .reduce = reduce,
                        .alarm = raise_alarm,
                        .failure = failure,
@@ -351,6 +364,7 @@ static const tl_world *start(void)
                        .agree = agree,
                        .regroup = regroup,
                        .end = end};
+
     MPI_Comm node;
     MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world.size);

@@ -47,7 +47,8 @@ static void cuda(cudaError_t result)
         snprintf(failure, sizeof failure, "CUDA: %s", cudaGetErrorString(result));
 }
 
-/* A wait is for the event as it was last recorded, so one event serves all. */
+/* Makes the later stream wait for all that the earlier one has so far. A wait is for the event as it was last
+ * recorded, so one event serves all. */
 static void order(cudaStream_t earlier, cudaStream_t later)
 {
     cuda(cudaEventRecord(event, earlier));
@@ -134,23 +135,26 @@ static void check_network(void)
 static void *watch(void *unused)
 {
     cudaSetDevice(own_device);
-    for (; watching; usleep(TICK_MICROSECONDS)) {
+    while (watching) {
         check_network();
         if (cudaEventQuery(milestone) != cudaErrorNotReady) {
             ticks_without_progress = 0;
             cudaEventRecord(milestone, stream);
         }
+        usleep(TICK_MICROSECONDS);
     }
     return unused;
 }
 
 static void *count_down(void *unused)
 {
-    for (; timing; usleep(TICK_MICROSECONDS)) {
-        if ((double)ticks_without_progress++ * TICK_MICROSECONDS > patience.seconds * 1e6) {
+    while (timing) {
+        long ticks = atomic_fetch_add(&ticks_without_progress, 1);
+        if ((double)ticks * TICK_MICROSECONDS > patience.seconds * 1e6) {
             fputs(patience.line, stderr);
             _exit(1);
         }
+        usleep(TICK_MICROSECONDS);
     }
     return unused;
 }
@@ -237,5 +241,13 @@ static void abandon(bool finish_spreads, const tl_deadline *deadline)
     snprintf(failure, sizeof failure, "NCCL was stopped after a failure");
 }
 
-const tl_nccl_library tl_nccl = {identify, draw_id, join,
-                                 leave,    abandon, {start_sum, finish_sums, exchange, spread, error}};
+const tl_nccl_library tl_nccl = {.identify = identify,
+                                 .draw_id = draw_id,
+                                 .join = join,
+                                 .leave = leave,
+                                 .abandon = abandon,
+                                 .device = {.start_sum = start_sum,
+                                            .finish_sums = finish_sums,
+                                            .exchange = exchange,
+                                            .spread = spread,
+                                            .error = error}};
