@@ -74,8 +74,7 @@ static void finish(tl_ctx *ctx, tl_draft *draft)
              strerror(errno));
 }
 
-/* Blocks all signals, so that none comes between renames that belong together. Returns the mask to restore.
- */
+/* Keeps signals from coming between renames that belong together. Returns the mask to restore. */
 static sigset_t block_signals(void)
 {
     sigset_t all, before;

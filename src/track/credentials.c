@@ -10,8 +10,11 @@
 static const char *unescape(char *value)
 {
     char *to = value;
-    for (const char *from = value; *from; from += tl_after(from, "%%") ? 2 : 1)
+    for (const char *from = value; *from; from++) {
+        if (tl_after(from, "%%"))
+            from++;
         *to++ = *from;
+    }
     *to = '\0';
     return *value ? value : NULL;
 }

@@ -7,7 +7,7 @@ typedef struct {
     const char *user, *password;
 } tl_credentials;
 
-/* A file that is absent or not ours to read has none. At most 1 MiB. */
+/* Gives no credentials if the file is absent or not ours to read. Refuses a file of over 1 MiB. */
 tl_credentials tl_credentials_read(tl_ctx *ctx);
-/* From the text of such a file, in the dialect of Python's configparser. */
+/* Reads the text of such a file, in the dialect of Python's configparser. */
 tl_credentials tl_credentials_parse(tl_ctx *ctx, const char *text);

@@ -6,7 +6,8 @@
 
 void tl_delivery_note(tl_ctx *ctx, const tl_delivery *delivery, const char *key, json_t *value)
 {
-    if (!tl_json_own(ctx, value))
+    tl_json_own(ctx, value);
+    if (!value)
         json_object_del(delivery->state, key);
     else if (tl_ok(ctx))
         json_object_set(delivery->state, key, value);

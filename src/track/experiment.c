@@ -4,7 +4,8 @@
 
 static tl_experiment of_environment(void)
 {
-    return (tl_experiment){tl_environment("MLFLOW_EXPERIMENT_NAME"), tl_environment("MLFLOW_EXPERIMENT_ID")};
+    return (tl_experiment){.name = tl_environment("MLFLOW_EXPERIMENT_NAME"),
+                           .id = tl_environment("MLFLOW_EXPERIMENT_ID")};
 }
 
 void tl_experiment_record(json_t *record, const char *name)
@@ -29,20 +30,25 @@ tl_experiment tl_experiment_recorded(const json_t *record)
 static const json_t *find_or_create(tl_ctx *ctx, tl_mlflow *server, const char *name)
 {
     tl_request find = {.path = tl_format(ctx, TL_API "experiments/get-by-name?experiment_name=%s",
-                                         tl_http_escape(ctx, name, false))};
+                                         tl_http_escape(ctx, name))};
     tl_request create = {.path = TL_API "experiments/create",
                          .body = tl_json_own(ctx, json_pack("{ss}", "name", name))};
-    const json_t *found;
-    for (tl_failures failures = {0};
-         !(found = tl_json_at(tl_mlflow_call(ctx, server, find, true), "experiment")) && tl_ok(ctx);) {
-        /* Whoever creates it, the next look finds it. */
+
+    for (tl_failures failures = {0};;) {
+        const json_t *found = tl_json_at(tl_mlflow_call(ctx, server, find, TL_MAY_BE_ABSENT), "experiment");
+        if (found || !tl_ok(ctx))
+            return found;
+
+        /* Whether this request creates it or another client's does, the next round finds it. */
         tl_reply reply = tl_mlflow_try(ctx, server, create);
-        reply.transient |=
-            !reply.problem || tl_json_has(tl_json_at(reply.json, "error_code"), "RESOURCE_ALREADY_EXISTS");
-        reply.problem = reply.problem ? reply.problem : "it does not show the experiment that it created";
+        if (tl_json_has(tl_json_at(reply.json, "error_code"), "RESOURCE_ALREADY_EXISTS"))
+            reply.transient = true;
+        if (!reply.problem) {
+            reply.problem = "it does not show the experiment that it created";
+            reply.transient = true;
+        }
         tl_mlflow_back_off(ctx, server, &failures, reply);
     }
-    return found;
 }
 
 static const json_t *find_by_id(tl_ctx *ctx, tl_mlflow *server, tl_experiment choice)
@@ -50,9 +56,9 @@ static const json_t *find_by_id(tl_ctx *ctx, tl_mlflow *server, tl_experiment ch
     static const char remedy[] = "name the experiment with mlflow.experiment, or with tl-sync --experiment";
     const char *address = server->http->where.address;
     const char *path =
-        tl_format(ctx, TL_API "experiments/get?experiment_id=%s", tl_http_escape(ctx, choice.id, false));
+        tl_format(ctx, TL_API "experiments/get?experiment_id=%s", tl_http_escape(ctx, choice.id));
     const json_t *found =
-        tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, true), "experiment");
+        tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, TL_MAY_BE_ABSENT), "experiment");
 
     const char *name = tl_json_string(found, "name", "");
     tl_check(ctx, found, "MLFLOW_EXPERIMENT_ID is %s, but %s has no such experiment; %s", choice.id, address,
@@ -67,8 +73,9 @@ const char *tl_experiment_find(tl_ctx *ctx, tl_mlflow *server, tl_experiment cho
 {
     if (!choice.name && !choice.id)
         choice = of_environment();
-    const json_t *found = choice.id ? find_by_id(ctx, server, choice)
-                                    : find_or_create(ctx, server, choice.name ? choice.name : "tlkit");
+
+    const char *name = choice.name ? choice.name : "tlkit";
+    const json_t *found = choice.id ? find_by_id(ctx, server, choice) : find_or_create(ctx, server, name);
     tl_check(ctx, !tl_json_has(tl_json_at(found, "lifecycle_stage"), "deleted"),
              "the experiment '%s' has been deleted on %s; restore it, or name another",
              tl_json_string(found, "name", ""), server->http->where.address);

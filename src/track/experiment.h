@@ -10,7 +10,8 @@ typedef struct {
 /* Writes a run's choice into its record. `name` is the recipe's, else MLFLOW_EXPERIMENT_NAME, else NULL.
  * MLFLOW_EXPERIMENT_ID counts unless the recipe names another. */
 void tl_experiment_record(json_t *record, const char *name);
-/* That choice. */
+/* Reads that choice from a run's record. */
 tl_experiment tl_experiment_recorded(const json_t *record);
-/* Its id. An empty choice falls to the environment, and then to "tlkit". A name is created if need be. */
+/* Returns the experiment's id on the server. An empty choice gives way to the environment, and then to
+ * "tlkit". An experiment that is chosen by name is created if the server lacks it. */
 const char *tl_experiment_find(tl_ctx *ctx, tl_mlflow *server, tl_experiment choice);

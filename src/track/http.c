@@ -17,33 +17,47 @@ static const char *url_part(tl_ctx *ctx, CURLU *url, CURLUPart part, unsigned fl
     return tl_own(ctx, text, curl_free);
 }
 
+/* A copy of the text without any of those characters at its end. */
+static const char *without_trailing(tl_ctx *ctx, const char *text, const char *characters)
+{
+    size_t length = strlen(text);
+    while (length > 0 && strchr(characters, text[length - 1]))
+        length--;
+    return tl_format(ctx, "%.*s", (int)length, text);
+}
+
+/* Parses the text into `url`, and returns whether it is the address of a web server. */
+static bool parse_web_address(tl_ctx *ctx, CURLU *url, const char *text)
+{
+    if (curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK)
+        return false;
+    const char *scheme = url_part(ctx, url, CURLUPART_SCHEME, 0);
+    if (!scheme || !tl_among(scheme, "http https"))
+        return false;
+
+    /* An @ after the host means that a password had a character that ended it early. */
+    const char *authority = text + strlen(scheme) + strspn(text + strlen(scheme), ":/");
+    return !strchr(authority + strcspn(authority, "/?#"), '@');
+}
+
 tl_address tl_address_parse(tl_ctx *ctx, const char *text)
 {
     CURLU *url = curl_url();
-    text += strspn(text, " \t");
-    size_t length = strlen(text);
-    while (length > 0 && strchr(" \t\r\n", text[length - 1]))
-        length--;
-    const char *trimmed = tl_format(ctx, "%.*s", (int)length, text);
-    const char *scheme = curl_url_set(url, CURLUPART_URL, trimmed, 0) == CURLUE_OK
-                             ? url_part(ctx, url, CURLUPART_SCHEME, 0)
-                             : NULL;
-    /* An @ after the host means that a password had a character that ended it early. */
-    const char *authority = scheme ? trimmed + strlen(scheme) + strspn(trimmed + strlen(scheme), ":/") : "";
-    if (!scheme || !tl_among(scheme, "http https") || strchr(authority + strcspn(authority, "/?#"), '@'))
+    if (!parse_web_address(ctx, url, without_trailing(ctx, text + strspn(text, " \t"), " \t\r\n")))
         tl_fail_usage(ctx, "the MLflow address must start with http:// or https:// and name a server; give a "
                            "password as MLFLOW_TRACKING_PASSWORD");
-    tl_address parsed = {"", url_part(ctx, url, CURLUPART_USER, CURLU_URLDECODE),
-                         url_part(ctx, url, CURLUPART_PASSWORD, CURLU_URLDECODE)};
+    tl_address parsed = {.address = "",
+                         .user = url_part(ctx, url, CURLUPART_USER, CURLU_URLDECODE),
+                         .password = url_part(ctx, url, CURLUPART_PASSWORD, CURLU_URLDECODE)};
+
     static const CURLUPart removed[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY,
                                         CURLUPART_FRAGMENT};
     for (size_t i = 0; i < TL_COUNT(removed); i++)
         curl_url_set(url, removed[i], NULL, 0);
     const char *bare = tl_ok(ctx) ? url_part(ctx, url, CURLUPART_URL, 0) : NULL;
-    for (length = bare ? strlen(bare) : 0; length > 0 && bare[length - 1] == '/';)
-        length--;
     if (bare)
-        parsed.address = tl_format(ctx, "%.*s", (int)length, bare);
+        parsed.address = without_trailing(ctx, bare, "/");
+
     curl_url_cleanup(url);
     return parsed;
 }
@@ -51,7 +65,8 @@ tl_address tl_address_parse(tl_ctx *ctx, const char *text)
 tl_http *tl_http_new(tl_ctx *ctx, tl_address where, tl_patience *patience)
 {
     tl_http *http = TL_NEW(ctx, tl_http, 1);
-    *http = (tl_http){where, NULL, patience, tl_own(ctx, curl_easy_init(), curl_easy_cleanup)};
+    *http = (tl_http){
+        .where = where, .patience = patience, .curl = tl_own(ctx, curl_easy_init(), curl_easy_cleanup)};
     tl_check(ctx, http->curl, "cannot start libcurl");
     return http;
 }
@@ -90,12 +105,13 @@ static void set_login(const tl_http *http)
 static void set_connection(tl_ctx *ctx, tl_http *http, const tl_request *request)
 {
     CURL *curl = http->curl;
-    const char *authority = tl_environment("MLFLOW_TRACKING_SERVER_CERT_PATH"),
-               *timeout = tl_environment("MLFLOW_HTTP_REQUEST_TIMEOUT");
+    const char *timeout = tl_environment("MLFLOW_HTTP_REQUEST_TIMEOUT");
     long seconds = lround(fmin(fmax(timeout ? strtod(timeout, NULL) : 30, 1), 86400));
+
     curl_easy_setopt(curl, CURLOPT_URL, tl_format(ctx, "%s%s", http->where.address, request->path));
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tlkit/" TL_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+
     curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* do not wait for a name server that hangs */
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, TL_MIN(seconds, 10));
     /* Some servers take a second for each 4 MB of an upload, after they have received it. */
@@ -104,10 +120,13 @@ static void set_connection(tl_ctx *ctx, tl_http *http, const tl_request *request
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE,
                      (curl_off_t)(request->download ? request->size + (1 << 20) : MAX_REPLY));
+
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, http);
+
     curl_easy_setopt(curl, CURLOPT_SSLCERT, tl_environment("MLFLOW_TRACKING_CLIENT_CERT_PATH"));
+    const char *authority = tl_environment("MLFLOW_TRACKING_SERVER_CERT_PATH");
     if (authority)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authority);
     if (!request->anonymous)
@@ -119,18 +138,27 @@ static void free_headers(void *headers)
     curl_slist_free_all(headers);
 }
 
+static const char *content_type_of(const tl_request *request)
+{
+    if (request->content_type)
+        return request->content_type;
+    return request->upload ? "application/octet-stream" : "application/json";
+}
+
+static void set_headers(tl_ctx *ctx, const tl_http *http, const tl_request *request)
+{
+
+    const char *workspace = tl_environment("MLFLOW_WORKSPACE");
+    struct curl_slist *headers = curl_slist_append(
+        curl_slist_append(NULL, "Expect:"), tl_format(ctx, "Content-Type: %s", content_type_of(request)));
+    if (workspace)
+        headers = curl_slist_append(headers,
+                                    tl_format(ctx, "X-MLFLOW-WORKSPACE: %s", tl_http_escape(ctx, workspace)));
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, tl_own(ctx, headers, free_headers));
+}
+
 static void set_content(tl_ctx *ctx, const tl_http *http, const tl_request *request)
 {
-    const char *type = request->content_type ? request->content_type
-                       : request->upload     ? "application/octet-stream"
-                                             : "application/json";
-    const char *workspace = tl_environment("MLFLOW_WORKSPACE");
-    struct curl_slist *headers =
-        curl_slist_append(curl_slist_append(NULL, "Expect:"), tl_format(ctx, "Content-Type: %s", type));
-    if (workspace)
-        headers = curl_slist_append(
-            headers, tl_format(ctx, "X-MLFLOW-WORKSPACE: %s", tl_http_escape(ctx, workspace, false)));
-    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, tl_own(ctx, headers, free_headers));
     if (request->body) {
         /* Resent values must compare equal on a PostgreSQL that prints 15 digits. */
         curl_easy_setopt(http->curl, CURLOPT_POSTFIELDS,
@@ -141,35 +169,74 @@ static void set_content(tl_ctx *ctx, const tl_http *http, const tl_request *requ
         curl_easy_setopt(http->curl, CURLOPT_READDATA, request->upload);
         curl_easy_setopt(http->curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->size);
     }
+
     /* On a connection that it reuses, libcurl repeats a request whose reply is lost, and does not tell. */
     curl_easy_setopt(http->curl, CURLOPT_FRESH_CONNECT, (long)(request->body || request->upload));
 }
 
-/* The server's words are quoted only where they cannot be about the login. */
+static const char *login_remedy(const tl_http *http)
+{
+    if (http->where.user && http->bearer)
+        return "a password, such as that in ~/.mlflow/credentials, is sent in place of "
+               "MLFLOW_TRACKING_TOKEN; correct or remove it";
+    return "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD (or the same in ~/.mlflow/credentials) "
+           "or "
+           "MLFLOW_TRACKING_TOKEN, or run 'anemoi-training mlflow login'";
+}
+
+static bool shows_secret(const tl_http *http, const char *words)
+{
+    return (http->where.password && strstr(words, http->where.password)) ||
+           (http->bearer && strstr(words, http->bearer)) || strstr(words, "Basic ");
+}
+
+/* Says why a request failed. The server's words are quoted only where they cannot be about the login. */
 static const char *describe(tl_ctx *ctx, const tl_http *http, CURLcode code, const tl_reply *reply)
 {
     if (code == CURLE_PEER_FAILED_VERIFICATION)
         return "its certificate cannot be verified; set MLFLOW_TRACKING_SERVER_CERT_PATH to that of its "
                "authority";
+    if (code == CURLE_ABORTED_BY_CALLBACK)
+        return "no answer in time";
     if (code != CURLE_OK)
-        return code == CURLE_ABORTED_BY_CALLBACK ? "no answer in time" : curl_easy_strerror(code);
+        return curl_easy_strerror(code);
+
     if (reply->status == 401 || reply->status == 403)
-        return tl_format(ctx, "HTTP %ld; %s%s", reply->status,
-                         http->where.user && http->bearer
-                             ? "a password, such as that in ~/.mlflow/credentials, is sent in place of "
-                               "MLFLOW_TRACKING_TOKEN; correct or remove it"
-                             : "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD (or the same in "
-                               "~/.mlflow/credentials) or "
-                               "MLFLOW_TRACKING_TOKEN, or run 'anemoi-training mlflow login'",
+        return tl_format(ctx, "HTTP %ld; %s%s", reply->status, login_remedy(http),
                          reply->status == 403 ? ", and check the server's --allowed-hosts" : "");
     if (reply->status / 100 == 3)
         return tl_format(ctx, "HTTP %ld, a redirect; give the address that it leads to, or log in",
                          reply->status);
+
     const char *words = tl_json_string(reply->json, "message", "");
-    if ((http->where.password && strstr(words, http->where.password)) ||
-        (http->bearer && strstr(words, http->bearer)) || strstr(words, "Basic "))
-        words = "";
-    return tl_format(ctx, "HTTP %ld %.300s", reply->status, words);
+    return tl_format(ctx, "HTTP %ld %.300s", reply->status, shows_secret(http, words) ? "" : words);
+}
+
+/* Whether another attempt may succeed. */
+static bool is_transient(CURLcode code, long status)
+{
+    if (code == CURLE_OK)
+        return status == 408 || status == 429 || (status >= 500 && status != 501);
+    return code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CERTPROBLEM &&
+           code != CURLE_SSL_CACERT_BADFILE && code != CURLE_WRITE_ERROR && code != CURLE_FILESIZE_EXCEEDED;
+}
+
+/* The outcome of the request that libcurl has just made. */
+static tl_reply read_reply(tl_ctx *ctx, const tl_http *http, CURLcode code, json_t *json)
+{
+    tl_reply reply = {.json = json};
+    curl_off_t retry_after = 0, sent = 0;
+    if (code == CURLE_OK)
+        curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &reply.status);
+    curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &retry_after);
+    curl_easy_getinfo(http->curl, CURLINFO_SIZE_UPLOAD_T, &sent);
+
+    bool gave_up = code == CURLE_OPERATION_TIMEDOUT || code == CURLE_ABORTED_BY_CALLBACK;
+    reply.in_flight = reply.status == 504 || (sent > 0 && gave_up);
+    reply.retry_after = (double)retry_after;
+    reply.transient = is_transient(code, reply.status);
+    reply.problem = reply.status == 200 ? NULL : describe(ctx, http, code, &reply);
+    return reply;
 }
 
 tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request)
@@ -179,47 +246,42 @@ tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request)
     FILE *memory = tl_ok(ctx) ? open_memstream(&text, &size) : NULL;
     if (!memory)
         return (tl_reply){.problem = "not sent"};
+
     curl_easy_reset(http->curl);
     set_connection(ctx, http, &request);
+    set_headers(ctx, http, &request);
     set_content(ctx, http, &request);
     curl_easy_setopt(http->curl, CURLOPT_WRITEDATA, request.download ? request.download : memory);
     CURLcode code = curl_easy_perform(http->curl);
     fclose(memory);
-    tl_reply reply = {.json = tl_json_own(ctx, tl_json_load(tl_own(ctx, text, free), size, NULL))};
-    curl_off_t retry_after = 0, sent = 0;
-    if (code == CURLE_OK)
-        curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &reply.status);
-    curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &retry_after);
-    curl_easy_getinfo(http->curl, CURLINFO_SIZE_UPLOAD_T, &sent);
-    reply.retry_after = (double)retry_after;
-    reply.in_flight = reply.status == 504 ||
-                      (sent > 0 && (code == CURLE_OPERATION_TIMEDOUT || code == CURLE_ABORTED_BY_CALLBACK));
-    bool lasting = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CERTPROBLEM ||
-                   code == CURLE_SSL_CACERT_BADFILE || code == CURLE_WRITE_ERROR ||
-                   code == CURLE_FILESIZE_EXCEEDED;
-    reply.transient = code != CURLE_OK ? !lasting
-                                       : reply.status == 408 || reply.status == 429 ||
-                                             (reply.status >= 500 && reply.status != 501);
-    reply.problem = reply.status == 200 ? NULL : describe(ctx, http, code, &reply);
+    tl_own(ctx, text, free);
+
+    tl_reply reply = read_reply(ctx, http, code, tl_json_own(ctx, tl_json_load(text, size, NULL)));
     /* A proxy's login page also comes with a 200, and must not pass for the receipt of rows. */
     if (!reply.problem && !json_is_object(reply.json) && !request.download)
         reply = (tl_reply){.problem = "its reply is not JSON; is this an MLflow server?", .transient = true};
+
     tl_patience *patience = http->patience;
     if (!reply.problem && patience && patience->deadline > 0)
         patience->deadline = fmin(tl_clock() + patience->grace, patience->limit);
     return reply;
 }
 
-const char *tl_http_escape(tl_ctx *ctx, const char *text, bool path)
+const char *tl_http_escape(tl_ctx *ctx, const char *text)
 {
-    tl_check(ctx, !path || !strstr(tl_format(ctx, "/%s/", text), "/../"),
-             "the server names the path %s, which leads out of its folder", text);
+    return tl_format(ctx, "%s", (char *)tl_own(ctx, curl_easy_escape(NULL, text, 0), curl_free));
+}
+
+const char *tl_http_escape_path(tl_ctx *ctx, const char *path)
+{
+    tl_check(ctx, !strstr(tl_format(ctx, "/%s/", path), "/../"),
+             "the server names the path %s, which leads out of its folder", path);
+
     const char *escaped = "";
-    for (size_t length; *text; text += length + (text[length] != '\0')) {
-        length = path ? strcspn(text, "/") : strlen(text);
-        if (length > 0)
-            escaped = tl_format(ctx, "%s%s%s", escaped, *escaped ? "/" : "",
-                                (char *)tl_own(ctx, curl_easy_escape(NULL, text, (int)length), curl_free));
+    for (char *rest = tl_format(ctx, "%s", path); rest;) {
+        const char *name = strsep(&rest, "/");
+        if (*name)
+            escaped = tl_format(ctx, "%s%s%s", escaped, *escaped ? "/" : "", tl_http_escape(ctx, name));
     }
     return escaped;
 }

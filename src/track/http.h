@@ -7,8 +7,8 @@
 /* Lets another thread end requests and pauses. Times are those of tl_clock; 0 is never. */
 typedef struct {
     _Atomic double deadline;
-    _Atomic double grace,
-        limit; /* each good reply moves a deadline to `grace` seconds later, up to `limit` */
+    /* Each good reply moves a deadline to `grace` seconds after it, but not past `limit`. */
+    _Atomic double grace, limit;
 } tl_patience;
 
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
     const char *user, *password; /* from the address, or NULL */
 } tl_address;
 
-/* Messages do not repeat the text. */
+/* Its error message does not repeat the text, which may hold a password. */
 tl_address tl_address_parse(tl_ctx *ctx, const char *text);
 
 typedef struct {
@@ -35,7 +35,7 @@ typedef struct {
     FILE *upload;             /* makes it a PUT of `size` bytes */
     FILE *download;           /* takes the reply, of at most `size` bytes */
     int64_t size;
-    bool anonymous;
+    bool anonymous; /* sends no login */
 } tl_request;
 
 typedef struct {
@@ -47,9 +47,11 @@ typedef struct {
     double retry_after;  /* seconds */
 } tl_reply;
 
-/* One attempt. A failure is in the reply, not in the context. */
+/* Makes one attempt. A failure is in the reply, not in the context. */
 tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request);
-/* Fails if patience runs out meanwhile. */
+/* Waits for so many seconds. Fails if the patience's deadline passes meanwhile. */
 void tl_http_pause(tl_ctx *ctx, const tl_http *http, double seconds);
-/* For a query value or, with `path`, for a relative path, which may not climb out of its folder. */
-const char *tl_http_escape(tl_ctx *ctx, const char *text, bool path);
+/* Escapes a value of a query. */
+const char *tl_http_escape(tl_ctx *ctx, const char *text);
+/* Escapes each part of a relative path. Fails if the path climbs out of its folder. */
+const char *tl_http_escape_path(tl_ctx *ctx, const char *path);

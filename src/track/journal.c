@@ -35,7 +35,8 @@ static const char *identity(tl_ctx *ctx, const char *key, int64_t step)
     return tl_format(ctx, "%lld %s", (long long)step, key);
 }
 
-/* Another processor or number of ranks rounds otherwise, but gives the same rate. */
+/* Another processor, or another number of ranks, rounds a metric differently, but gives the same learning
+ * rate. */
 static bool is_same_value(tl_row row, double earlier)
 {
     double tolerance = tl_equal(row.key, TL_KEY_RATE) ? 1e-12 : 1e-4;
@@ -44,7 +45,7 @@ static bool is_same_value(tl_row row, double earlier)
     return fabs(row.value - earlier) <= tolerance * fabs(earlier);
 }
 
-/* Notes the rows from `step` on, and opens the file after its last whole line. */
+/* Remembers the rows from `step` on, and opens the file for appending after its last whole line. */
 static void attach(tl_ctx *ctx, tl_journal *journal, int64_t step)
 {
     tl_scope scope = tl_scope_open(ctx);
@@ -77,18 +78,22 @@ tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step)
     return tl_ok(ctx) ? journal : NULL;
 }
 
-/* Whether the journal has the row from an earlier attempt. One with another value makes way. */
+/* Whether the journal has the row from an earlier attempt. If that attempt gave another value, its rows from
+ * there on are moved out of the journal, and the result is false. */
 static bool is_repeated(tl_ctx *ctx, tl_journal *journal, tl_row row)
 {
     const json_t *earlier = json_object_get(journal->earlier, identity(ctx, row.key, row.step));
     if (!earlier)
         return false;
+
     bool of_machine = tl_after(row.key, "system/") || tl_after(row.key, "throughput/");
     if (of_machine || is_same_value(row, strtod(json_string_value(json_array_get(earlier, 1)), NULL)))
         return true;
 
     const char *into = tl_format(ctx, "%s/abandoned", tl_path_parent(ctx, journal->path));
-    tl_cut cut = {row.step, json_integer_value(json_array_get(earlier, 0)), journal->length};
+    tl_cut cut = {.first_step = row.step,
+                  .from = json_integer_value(json_array_get(earlier, 0)),
+                  .until = journal->length};
     tl_note(ctx,
             "journal     %s at step %lld differs from the earlier attempt's, whose later rows move to %s",
             row.key, (long long)row.step, into);
@@ -103,7 +108,7 @@ void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t s
     if (!tl_ok(ctx) || !journal)
         return;
     tl_scope scope = tl_scope_open(ctx);
-    tl_row row = {tl_mlflow_key(ctx, key), step, tl_now_ms(), value};
+    tl_row row = {.key = tl_mlflow_key(ctx, key), .step = step, .timestamp = tl_now_ms(), .value = value};
     if (!is_repeated(ctx, journal, row)) {
         const char *text = tl_json_text(ctx, tl_json_own(ctx, tl_row_json(row)), JSON_REAL_PRECISION(15));
         check_written(ctx, journal, journal->stream && fprintf(journal->stream, "%s\n", text) > 0);
@@ -121,5 +126,6 @@ void tl_journal_flush(tl_ctx *ctx, tl_journal *journal, bool durable)
 
 void tl_journal_rewind(tl_ctx *ctx, const char *folder, int64_t step, const char *into)
 {
-    tl_rewind(ctx, tl_format(ctx, "%s/metrics.jsonl", folder), (tl_cut){step + 1, 0, INT64_MAX}, into);
+    tl_rewind(ctx, tl_format(ctx, "%s/metrics.jsonl", folder),
+              (tl_cut){.first_step = step + 1, .until = INT64_MAX}, into);
 }

@@ -8,10 +8,10 @@
  * that has such rows. A tl_journal that was opened before must take no more rows. */
 void tl_journal_rewind(tl_ctx *ctx, const char *folder, int64_t step, const char *into);
 
-/* NULL takes no rows. */
+/* A journal that is open for writing. NULL stands for one that drops all rows. */
 typedef struct tl_journal tl_journal;
 
-/* For appending, from `step` on. A line that a crash cut short is removed. */
+/* Opens it for appending rows from `step` on. A line that a crash cut short is removed. */
 tl_journal *tl_journal_open(tl_ctx *ctx, const char *path, int64_t step);
 /* The key passes through tl_mlflow_key. A resumed run repeats the steps after its checkpoint: a row that the
  * journal has already is left out. If its value differs beyond rounding, the run has taken another course,

@@ -8,26 +8,43 @@
 #include <string.h>
 #include <sys/stat.h>
 
+static json_t *value_json(double value)
+{
+    if (isnan(value))
+        return json_string("NaN");
+    if (isinf(value))
+        return json_string(value > 0 ? "Infinity" : "-Infinity");
+    return json_real(value);
+}
+
 json_t *tl_row_json(tl_row row)
 {
-    json_t *value = isfinite(row.value) ? json_real(row.value)
-                                        : json_string(isnan(row.value) ? "NaN"
-                                                      : row.value > 0  ? "Infinity"
-                                                                       : "-Infinity");
-    return json_pack("{ss sI so sI}", "key", row.key, "step", (json_int_t)row.step, "value", value,
-                     "timestamp", (json_int_t)row.timestamp);
+    return json_pack("{ss sI so sI}", "key", row.key, "step", (json_int_t)row.step, "value",
+                     value_json(row.value), "timestamp", (json_int_t)row.timestamp);
+}
+
+/* A value is a number, or a string that spells one, such as "NaN". */
+static bool parse_value(const json_t *json, double *value)
+{
+    if (!json_is_string(json)) {
+        *value = json_number_value(json);
+        return json_is_number(json);
+    }
+
+    char *end;
+    *value = strtod(json_string_value(json), &end);
+    return json_string_length(json) > 0 && !*end;
 }
 
 bool tl_row_parse(const json_t *json, tl_row *row)
 {
-    const json_t *value = tl_json_at(json, "value"), *step = tl_json_at(json, "step"),
-                 *timestamp = tl_json_at(json, "timestamp");
-    char *end = "";
-    *row =
-        (tl_row){tl_json_string(json, "key", ""), json_integer_value(step), json_integer_value(timestamp),
-                 json_is_string(value) ? strtod(json_string_value(value), &end) : json_number_value(value)};
-    return *row->key && json_is_integer(step) && json_is_integer(timestamp) && row->timestamp >= 0 && !*end &&
-           (json_is_number(value) || json_string_length(value) > 0);
+    const json_t *step = tl_json_at(json, "step"), *timestamp = tl_json_at(json, "timestamp");
+    *row = (tl_row){.key = tl_json_string(json, "key", ""),
+                    .step = json_integer_value(step),
+                    .timestamp = json_integer_value(timestamp)};
+    bool has_value = parse_value(tl_json_at(json, "value"), &row->value);
+    return has_value && *row->key && json_is_integer(step) && json_is_integer(timestamp) &&
+           row->timestamp >= 0;
 }
 
 tl_journal_reader *tl_journal_reader_open(tl_ctx *ctx, const char *path, int64_t offset)
@@ -57,12 +74,15 @@ bool tl_journal_next(tl_ctx *ctx, tl_journal_reader *reader, tl_row *row)
     if (!tl_ok(ctx) || !reader->stream)
         return false;
 
+    /* A last line without its line break is still being written, or was cut short by a crash. */
     while (fgets(line, sizeof reader->line, reader->stream) && !feof(reader->stream)) {
         reader->start = reader->end;
         reader->end = ftello(reader->stream);
         size_t length = strlen(line);
-        if (length > 0 && strspn(line, " \t\r\n") == length)
+        bool is_blank = length > 0 && strspn(line, " \t\r\n") == length;
+        if (is_blank)
             continue;
+
         bool whole = length > 0 && line[length - 1] == '\n';
         const json_t *json = whole ? tl_json_own(ctx, tl_json_load(line, length, NULL)) : NULL;
         return tl_require(

@@ -8,9 +8,9 @@ typedef struct {
     double value;
 } tl_row;
 
-/* A new reference. NaN and the infinities become the strings that MLflow uses. */
+/* Returns a new reference. NaN and the infinities become the strings that MLflow uses. */
 json_t *tl_row_json(tl_row row);
-/* Borrows the key. False if it is no row. */
+/* Returns false if the JSON is no row. The row borrows the JSON's key. */
 bool tl_row_parse(const json_t *json, tl_row *row);
 
 /* Reads the version of a journal that it opened, even if a rewind replaces that meanwhile. */
@@ -23,7 +23,7 @@ typedef struct {
 
 tl_journal_reader *tl_journal_reader_open(tl_ctx *ctx, const char *path, int64_t offset);
 void tl_journal_seek(tl_ctx *ctx, tl_journal_reader *reader, int64_t offset);
-/* False if no whole line is left. */
+/* Reads the next row. Returns false if no whole line is left. */
 bool tl_journal_next(tl_ctx *ctx, tl_journal_reader *reader, tl_row *row);
 /* Reads up to `limit` rows from *offset on, and moves it past them. */
 size_t tl_journal_read(tl_ctx *ctx, const char *path, int64_t *offset, tl_row *rows, size_t limit);

@@ -61,8 +61,10 @@ const char *tl_mlflow_key(tl_ctx *ctx, const char *name)
     char *key = TL_NEW(ctx, char, strlen(name) + 1), *end = key;
     for (const char *at = name; *at; at += character_length(at)) {
         size_t length = character_length(at);
-        bool accepted = is_accepted(name, at, length);
-        end = accepted ? mempcpy(end, at, length) : mempcpy(end, "_", 1);
+        if (is_accepted(name, at, length))
+            end = mempcpy(end, at, length);
+        else
+            *end++ = '_';
     }
     if (*key && tl_equal(key, name) && strlen(key) <= MAX_KEY_BYTES)
         return key;

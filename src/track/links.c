@@ -52,7 +52,7 @@ static void offer_tag(tl_ctx *ctx, tl_mlflow *server, const json_t *run, const c
         .path = TL_API "runs/set-tag",
         .body = tl_json_own(ctx, json_pack("{ss ss ss}", "run_id", id_of(run), "key", key, "value", value))};
     if (tl_mlflow_try(ctx, server, request).transient)
-        tl_mlflow_call(ctx, server, request, true);
+        tl_mlflow_call(ctx, server, request, TL_MAY_BE_ABSENT);
 }
 
 static void link_forks(tl_ctx *ctx, const tl_delivery *delivery, const char *own_id,

@@ -12,9 +12,11 @@ const char *tl_choose_uri(tl_ctx *ctx, const char *given)
     const char *inherited = tl_environment("MLFLOW_TRACKING_URI");
     if (!inherited || !tl_ok(ctx))
         return given;
+
     const char *address = tl_address_parse(ctx, inherited).address;
     if (tl_ok(ctx))
         return !given || tl_equal(given, address) ? inherited : given;
+
     const char *problem = tl_recover(ctx);
     if (!given)
         tl_note(ctx, "mlflow      MLFLOW_TRACKING_URI is not used: %s", problem);
@@ -35,6 +37,8 @@ tl_reply tl_mlflow_try(tl_ctx *ctx, tl_mlflow *server, tl_request request)
     tl_reply reply = tl_login_renew(ctx, server->login);
     if (!reply.problem)
         reply = tl_http_send(ctx, server->http, request);
+
+    /* The server may end a token early, so the next attempt fetches a new one. */
     if (had_token && reply.status == 401) {
         server->login->renew_at = 0;
         reply.transient = true;
@@ -42,29 +46,43 @@ tl_reply tl_mlflow_try(tl_ctx *ctx, tl_mlflow *server, tl_request request)
     return reply;
 }
 
+static bool is_worth_retrying(const tl_failures *failures, tl_reply reply)
+{
+    enum { DEFAULT_RETRIES = 14, MOST_SECONDS = 90 };
+    const char *setting = tl_environment("MLFLOW_HTTP_REQUEST_MAX_RETRIES");
+    long retries = setting ? strtol(setting, NULL, 10) : DEFAULT_RETRIES;
+    return reply.transient && failures->count <= retries && tl_clock() - failures->since < MOST_SECONDS;
+}
+
 void tl_mlflow_back_off(tl_ctx *ctx, const tl_mlflow *server, tl_failures *failures, tl_reply reply)
 {
-    const char *retries = tl_environment("MLFLOW_HTTP_REQUEST_MAX_RETRIES");
-    if (failures->count++ == 0)
+    if (failures->count == 0)
         failures->since = tl_clock();
-    bool again = reply.transient && failures->count <= (retries ? strtol(retries, NULL, 10) : 14) &&
-                 tl_clock() - failures->since < 90;
-    if (!tl_require(ctx, again, "%s: %s", server->http->where.address, reply.problem))
+    failures->count++;
+    if (!tl_require(ctx, is_worth_retrying(failures, reply), "%s: %s", server->http->where.address,
+                    reply.problem))
         return;
-    tl_http_pause(ctx, server->http,
-                  fmax(fmin(ldexp(0.01, failures->count), 2), fmin(reply.retry_after, 30)));
+
+    /* The pause doubles from 20 ms to 2 s. A server may ask for a longer one, of up to 30 s. */
+    double own = fmin(ldexp(0.01, failures->count), 2), asked = fmin(reply.retry_after, 30);
+    tl_http_pause(ctx, server->http, fmax(own, asked));
+
+    /* If time ran out during the pause, the last reply says more about the cause. */
     if (!tl_ok(ctx)) {
         tl_recover(ctx);
         tl_fail(ctx, "%s: %s", server->http->where.address, reply.problem);
     }
 }
 
-json_t *tl_mlflow_call(tl_ctx *ctx, tl_mlflow *server, tl_request request, bool may_be_absent)
+json_t *tl_mlflow_call(tl_ctx *ctx, tl_mlflow *server, tl_request request, tl_mlflow_absence absence)
 {
     for (tl_failures failures = {0}; tl_ok(ctx);) {
         tl_reply reply = tl_mlflow_try(ctx, server, request);
-        if (!reply.problem || (may_be_absent && reply.status == 404))
-            return reply.problem ? NULL : reply.json;
+        if (!reply.problem)
+            return reply.json;
+        if (absence == TL_MAY_BE_ABSENT && reply.status == 404)
+            return NULL;
+
         /* An earlier attempt that arrives late makes this one clash, once. */
         reply.transient |= reply.status == 400 && failures.count < 2;
         tl_mlflow_back_off(ctx, server, &failures, reply);
@@ -76,22 +94,27 @@ json_t *tl_mlflow_post(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, jso
 {
     tl_check(ctx, tl_json_own(ctx, body), "a name for MLflow is not valid UTF-8");
     return tl_mlflow_call(ctx, server,
-                          (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body}, false);
+                          (tl_request){.path = tl_format(ctx, TL_API "%s", endpoint), .body = body},
+                          TL_MUST_EXIST);
 }
 
 json_t *tl_mlflow_run(tl_ctx *ctx, tl_mlflow *server, const char *run_id)
 {
-    const char *path = tl_format(ctx, TL_API "runs/get?run_id=%s", tl_http_escape(ctx, run_id, false));
-    return tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, true), "run");
+    const char *path = tl_format(ctx, TL_API "runs/get?run_id=%s", tl_http_escape(ctx, run_id));
+    return tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, TL_MAY_BE_ABSENT), "run");
 }
 
-/* The entries under `key` of all pages. Takes over the body. */
+/* Returns the entries under `key` of all pages of a search. Takes over the reference to the body. */
 static json_t *all_pages(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, json_t *body, const char *key)
 {
+    enum { PAGE_ENTRIES = 1000, MOST_PAGES = 100 };
     json_t *all = tl_json_own(ctx, json_array());
-    json_object_set_new(tl_json_own(ctx, body), "max_results", json_integer(1000));
-    for (int page = 0;
-         tl_require(ctx, page < 100, "%s lists over 100,000 %s", server->http->where.address, key); page++) {
+    tl_json_own(ctx, body);
+    json_object_set_new(body, "max_results", json_integer(PAGE_ENTRIES));
+
+    for (int page = 0;; page++) {
+        if (!tl_require(ctx, page < MOST_PAGES, "%s lists over 100,000 %s", server->http->where.address, key))
+            break;
         const json_t *reply = tl_mlflow_post(ctx, server, endpoint, json_incref(body));
         json_array_extend(all, tl_json_at(reply, key));
         if (!*tl_json_string(reply, "next_page_token", ""))
@@ -101,13 +124,19 @@ static json_t *all_pages(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, j
     return all;
 }
 
-json_t *tl_mlflow_search(tl_ctx *ctx, tl_mlflow *server, const char *experiment_id, const char *filter)
+/* Returns a new reference. */
+static json_t *all_experiment_ids(tl_ctx *ctx, tl_mlflow *server)
 {
-    json_t *ids = experiment_id ? json_pack("[s]", experiment_id) : json_array();
-    const json_t *experiments =
-        experiment_id ? NULL : all_pages(ctx, server, "experiments/search", json_object(), "experiments");
+    const json_t *experiments = all_pages(ctx, server, "experiments/search", json_object(), "experiments");
+    json_t *ids = json_array();
     for (size_t i = 0; i < json_array_size(experiments); i++)
         json_array_append(ids, tl_json_at(json_array_get(experiments, i), "experiment_id"));
+    return ids;
+}
+
+json_t *tl_mlflow_search(tl_ctx *ctx, tl_mlflow *server, const char *experiment_id, const char *filter)
+{
+    json_t *ids = experiment_id ? json_pack("[s]", experiment_id) : all_experiment_ids(ctx, server);
     return all_pages(ctx, server, "runs/search",
                      json_pack("{so ss s[s]}", "experiment_ids", ids, "filter", filter, "order_by",
                                "attributes.start_time ASC"),
@@ -135,7 +164,7 @@ int64_t tl_mlflow_integer(const json_t *run, const char *tag, int64_t otherwise)
     return text ? strtoll(text, NULL, 10) : otherwise;
 }
 
-/* From an object to MLflow's list of keys and values. Values are cut to `longest` bytes. */
+/* Converts an object to MLflow's list of keys and values. Values are cut to `longest` bytes. */
 static json_t *list_pairs(tl_ctx *ctx, const json_t *object, size_t longest)
 {
     json_t *pairs = tl_json_own(ctx, json_array()), *value;

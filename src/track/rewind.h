@@ -12,10 +12,11 @@ typedef struct {
     int64_t first_step, from, until;
 } tl_cut;
 
-/* Moves them to <into>/metrics-<number of the rewind>.jsonl. Does nothing if there are none. */
+/* Moves the rows of the cut to <into>/metrics-<number of the rewind>.jsonl. Does nothing if there are none.
+ */
 void tl_rewind(tl_ctx *ctx, const char *path, tl_cut cut, const char *into);
 
-/* The rewinds that led to the reader's version of the journal, oldest first. Each has a "time" in
+/* Returns the rewinds that led to the reader's version of the journal, oldest first. Each has a "time" in
  * milliseconds since 1970, the last "step" that kept all its rows, and the "offset" up to which no byte
  * changed. Moves the reader. */
 json_t *tl_rewinds(tl_ctx *ctx, tl_journal_reader *reader);

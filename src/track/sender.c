@@ -6,8 +6,10 @@
 #include <pthread.h>
 #include <unistd.h>
 
-/* Seconds: between passes; and, once training has ended, without a reply and in all. */
-static const double interval = 10, grace = 4, limit = 15;
+/* The seconds between two passes. */
+static const double interval = 10;
+/* Once training has ended, the seconds that the last pass may go without a reply, and may take in all. */
+static const double grace = 4, limit = 15;
 
 struct tl_sender {
     const char *uri, *folder;
@@ -20,6 +22,7 @@ struct tl_sender {
     char problem[sizeof((tl_ctx){0}).message];
 };
 
+/* Sends what is new. The log shows only changes: the first success, and the start and end of each failure. */
 static void make_pass(tl_sender *sender, tl_mlflow *server, bool last)
 {
     tl_ctx *ctx = &sender->own;
@@ -28,9 +31,11 @@ static void make_pass(tl_sender *sender, tl_mlflow *server, bool last)
         tl_sync(ctx, server, sender->folder, (tl_sync_options){.running = !last || sender->hurry});
     if (tl_ok(ctx) && !last && (!sender->result || *sender->problem))
         tl_note(ctx, "mlflow      %s", tl_json_string(result, "url", ""));
+
     const char *problem = tl_ok(ctx) ? "" : tl_recover(ctx);
     if (*problem && !*sender->problem && !sender->finishing)
         tl_note(ctx, "mlflow      %s; training goes on, and sending is tried again", problem);
+
     snprintf(sender->problem, sizeof sender->problem, "%s", problem);
     json_decref(sender->result);
     sender->result = json_incref(result);
@@ -42,16 +47,21 @@ static void *send_often(void *payload)
     tl_sender *sender = payload;
     pthread_setname_np(pthread_self(), "tl-mlflow");
     tl_mlflow *server = tl_mlflow_new(&sender->own, sender->uri, &sender->patience);
+
     for (bool last = false; !last;) {
         last = sender->finishing;
         make_pass(sender, server, last);
-        last |= *sender->problem && sender->finishing && tl_clock() > sender->patience.deadline;
+        bool out_of_time = *sender->problem && sender->finishing && tl_clock() > sender->patience.deadline;
+        if (out_of_time)
+            break;
+
         for (double next = tl_clock() + interval; !sender->finishing && tl_clock() < next;)
             usleep(20000);
     }
     return NULL;
 }
 
+/* Has the thread make its last pass, with so many seconds for each reply, and waits for it. */
 static void join(tl_sender *sender, double seconds)
 {
     if (sender->joined)
@@ -59,6 +69,7 @@ static void join(tl_sender *sender, double seconds)
     sender->patience.grace = seconds;
     sender->patience.limit = tl_clock() + (seconds > 0 ? limit : 0);
     sender->patience.deadline = tl_clock() + seconds;
+
     sender->finishing = true;
     pthread_join(sender->thread, NULL);
     sender->joined = true;
@@ -79,10 +90,10 @@ tl_sender *tl_sender_start(tl_ctx *ctx, const char *uri, const char *folder)
     sender->uri = uri;
     sender->folder = folder;
     sender->own.log = ctx->log;
-    return tl_require(ctx, pthread_create(&sender->thread, NULL, send_often, sender) == 0,
-                      "cannot start a thread for MLflow")
-               ? tl_own(ctx, sender, release)
-               : NULL;
+    if (!tl_require(ctx, pthread_create(&sender->thread, NULL, send_often, sender) == 0,
+                    "cannot start a thread for MLflow"))
+        return NULL;
+    return tl_own(ctx, sender, release);
 }
 
 json_t *tl_sender_finish(tl_ctx *ctx, tl_sender *sender, bool hurry)

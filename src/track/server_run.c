@@ -32,7 +32,8 @@ static json_t *find_own(tl_ctx *ctx, const tl_delivery *delivery)
                             TL_TAG_RUN, own_id(delivery));
 }
 
-/* Also waits for a run that an unanswered request may still create. */
+/* Searches for the run, and waits for one that an unanswered request may still create. Returns NULL if there
+ * is none. */
 static const json_t *find_existing(tl_ctx *ctx, const tl_delivery *delivery)
 {
     const json_t *run = json_array_get(find_own(ctx, delivery), 0);
@@ -46,7 +47,7 @@ static const json_t *find_existing(tl_ctx *ctx, const tl_delivery *delivery)
     return run;
 }
 
-/* One attempt. NULL, after a pause, if it failed. */
+/* Makes one attempt to create the run. If that fails, it pauses and returns NULL. */
 static const json_t *create(tl_ctx *ctx, const tl_delivery *delivery, tl_failures *failures)
 {
     json_t *tags = json_pack("[{ss ss}]", "key", TL_TAG_RUN, "value", own_id(delivery));
@@ -70,8 +71,8 @@ static const json_t *create(tl_ctx *ctx, const tl_delivery *delivery, tl_failure
     return tl_json_at(reply.json, "run");
 }
 
-/* In the state's experiment. The server chooses ids, so a second request makes a second run. Each carries our
- * id as a tag, and is sent only when a search for that finds nothing. */
+/* Finds or creates the run in the state's experiment. The server chooses ids, so a second request makes a
+ * second run. Each carries our id as a tag, and is sent only when a search for that finds nothing. */
 static const json_t *find_or_create(tl_ctx *ctx, const tl_delivery *delivery)
 {
     const json_t *run = NULL;
@@ -101,7 +102,7 @@ void tl_server_run_remove_twins(tl_ctx *ctx, const tl_delivery *delivery)
             tl_mlflow_call(ctx, delivery->server,
                            (tl_request){.path = TL_API "runs/delete",
                                         .body = tl_json_own(ctx, json_pack("{ss}", "run_id", id))},
-                           true);
+                           TL_MAY_BE_ABSENT);
     }
 }
 
@@ -147,7 +148,8 @@ static unseen_rewinds rewinds_since(const tl_delivery *delivery, const json_t *r
     return unseen;
 }
 
-/* May be repeated after a kill. Until the last request, a search still finds the run and leads here again. */
+/* Marks a run as replaced. This may be repeated after a kill: until the last request, a search still finds
+ * the run and leads here again. */
 static void retire(tl_ctx *ctx, const tl_delivery *delivery, const json_t *run, unseen_rewinds unseen)
 {
     const char *id = tl_json_string(run, "info.run_id", "");
@@ -171,20 +173,25 @@ static void retire(tl_ctx *ctx, const tl_delivery *delivery, const json_t *run, 
                              end_time > 0 ? end_time : (json_int_t)tl_now_ms()));
 
     const json_t *body = tl_json_own(ctx, json_pack("{ss ss}", "run_id", id, "key", TL_TAG_RUN));
-    tl_mlflow_call(ctx, delivery->server, (tl_request){.path = TL_API "runs/delete-tag", .body = body}, true);
+    tl_mlflow_call(ctx, delivery->server, (tl_request){.path = TL_API "runs/delete-tag", .body = body},
+                   TL_MAY_BE_ABSENT);
     if (tl_ok(ctx))
         tl_note(ctx, "mlflow      run %s is marked as %s, and a new one takes its place", id, reason);
 }
 
+typedef struct {
+    bool moves; /* the run is wanted in another experiment */
+    bool again; /* a deleted run is to be sent as a new one */
+} wishes;
+
 /* Whether the run can take the journal's rows. If not, it is retired, or the pass fails. */
-static bool keep_or_retire(tl_ctx *ctx, const tl_delivery *delivery, const json_t *run, bool moves,
-                           bool again)
+static bool keep_or_retire(tl_ctx *ctx, const tl_delivery *delivery, const json_t *run, wishes wanted)
 {
     const char *id = tl_json_string(run, "info.run_id", "");
     if (tl_json_has(tl_json_at(run, "info.lifecycle_stage"), "deleted")) {
-        if (!moves) /* Its whole experiment may have been deleted, which has another remedy. */
+        if (!wanted.moves) /* Its whole experiment may have been deleted, which has another remedy. */
             tl_experiment_find(ctx, delivery->server, (tl_experiment){.id = experiment_of(run)});
-        tl_check(ctx, again || moves,
+        tl_check(ctx, wanted.again || wanted.moves,
                  "its run %s has been deleted on %s; restore it there, or send it as a new one with tl-sync "
                  "--again",
                  id, address_of(delivery));
@@ -194,12 +201,13 @@ static bool keep_or_retire(tl_ctx *ctx, const tl_delivery *delivery, const json_
     int64_t seen = tl_mlflow_integer(run, TL_TAG_REWINDS, 0),
             made = (int64_t)json_array_size(delivery->rewinds);
     bool abandoned = tl_mlflow_value(run, "tags", TL_TAG_ABANDONED_STEP) != NULL;
-    tl_check(ctx, abandoned ? seen < made : seen <= made,
+    bool knows_all_rewinds = abandoned ? seen < made : seen <= made;
+    tl_check(ctx, knows_all_rewinds,
              "%s has a later course of this run, which was rewound in another copy of %s; send that copy",
              address_of(delivery), delivery->folder);
 
     unseen_rewinds unseen = rewinds_since(delivery, run);
-    if (unseen.spoils || moves || tl_mlflow_value(run, "tags", TL_TAG_FORMER)) {
+    if (unseen.spoils || wanted.moves || tl_mlflow_value(run, "tags", TL_TAG_FORMER)) {
         retire(ctx, delivery, run, unseen);
         return false;
     }
@@ -227,12 +235,11 @@ static const json_t *take_new_run(tl_ctx *ctx, const tl_delivery *delivery, cons
     enum { MAX_RETIRED = 100 };
     for (int retired = 0; tl_ok(ctx) && retired < MAX_RETIRED; retired++) {
         const json_t *run = find_or_create(ctx, delivery);
-        if (keep_or_retire(ctx, delivery, run, false, false))
+        if (keep_or_retire(ctx, delivery, run, (wishes){0}))
             return run;
         start_anew(ctx, delivery, experiment_id);
     }
-    tl_check(ctx, false, "%s goes on listing runs whose tag " TL_TAG_RUN " was removed",
-             address_of(delivery));
+    tl_fail(ctx, "%s goes on listing runs whose tag " TL_TAG_RUN " was removed", address_of(delivery));
     return NULL;
 }
 
@@ -248,7 +255,7 @@ void tl_server_run_choose(tl_ctx *ctx, tl_delivery *delivery, const char *experi
         tl_note(ctx, "mlflow      %s has no run %s any more, so it is sent anew", address_of(delivery),
                 known);
 
-    bool kept = run && keep_or_retire(ctx, delivery, run, moves, again);
+    bool kept = run && keep_or_retire(ctx, delivery, run, (wishes){.moves = moves, .again = again});
     /* Another copy of the folder may have moved it. */
     const char *successor = tl_mlflow_value(run, "tags", TL_TAG_REPLACED_BY);
     const json_t *next = successor && !moves ? tl_mlflow_run(ctx, delivery->server, successor) : NULL;

@@ -52,9 +52,10 @@ static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
         const char *path = in_folder(ctx, delivery, names[i]);
         struct stat status;
         /* A link in a folder from someone else must not send one of our files. */
-        json_t *hash = lstat(path, &status) == 0 && S_ISREG(status.st_mode)
-                           ? tl_json_own(ctx, json_string(tl_file_sha256(ctx, path)))
-                           : NULL;
+        if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
+            continue;
+
+        json_t *hash = tl_json_own(ctx, json_string(tl_file_sha256(ctx, path)));
         if (has_changed(delivery, names[i], hash)) {
             upload(ctx, delivery, names[i], path);
             tl_delivery_note(ctx, delivery, names[i], json_incref(hash));
@@ -62,8 +63,8 @@ static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
     }
 }
 
-/* The weights that the folder stands for. Each step has a name of its own, since a broken upload spoils the
- * file that it replaces. The tags come last. */
+/* Uploads the weights that the folder stands for. Each step has a name of its own, since a broken upload
+ * spoils the file that it replaces. The tags come last, so that they name only a whole file. */
 static void deliver_checkpoint(tl_ctx *ctx, const tl_delivery *delivery)
 {
     const json_t *record = delivery->record;
@@ -76,9 +77,11 @@ static void deliver_checkpoint(tl_ctx *ctx, const tl_delivery *delivery)
                     "%s is missing, so it was not uploaded", path))
         return;
 
+    /* The upload gets 15 s, and a second for each 2 MB. */
     tl_patience *patience = delivery->server->http->patience;
     if (patience)
         patience->deadline = patience->limit = tl_clock() + 15 + (double)status.st_size / 2e6;
+
     const char *hash = tl_file_sha256(ctx, path), *hash_tag = tl_format(ctx, TL_TAG_CHECKPOINT "%s", name);
     const char *uploaded = tl_mlflow_value(delivery->run, "tags", hash_tag);
     if (!uploaded || !tl_equal(uploaded, hash))
@@ -98,14 +101,26 @@ static void deliver_status(tl_ctx *ctx, const tl_delivery *delivery)
         tl_delivery_note(ctx, delivery, "update", json_incref(update));
 }
 
+/* Waits until no other process is sending the folder. */
+static void lock_folder(tl_ctx *ctx, const tl_delivery *delivery)
+{
+    enum { TRIES_A_SECOND = 4, MOST_TRIES = 60 * TRIES_A_SECOND };
+    const char *path = in_folder(ctx, delivery, ".sync.lock");
+    for (int tries = 0; tl_ok(ctx); tries++) {
+        if (tl_file_lock(ctx, path))
+            return;
+        if (tl_require(ctx, tries < MOST_TRIES,
+                       "another process has been sending %s for a minute; try again later", delivery->folder))
+            tl_http_pause(ctx, delivery->server->http, 1.0 / TRIES_A_SECOND);
+    }
+}
+
 static void open_state(tl_ctx *ctx, tl_delivery *delivery)
 {
-    const char *path = in_folder(ctx, delivery, "mlflow.json"),
-               *address = delivery->server->http->where.address;
-    for (int tries = 0; !tl_file_lock(ctx, in_folder(ctx, delivery, ".sync.lock")) && tl_ok(ctx); tries++)
-        if (tl_require(ctx, tries < 240, "another process has been sending %s for a minute; try again later",
-                       delivery->folder))
-            tl_http_pause(ctx, delivery->server->http, 0.25);
+    lock_folder(ctx, delivery);
+
+    const char *path = in_folder(ctx, delivery, "mlflow.json");
+    const char *address = delivery->server->http->where.address;
     delivery->states = tl_path_exists(path) ? tl_json_read(ctx, path) : tl_json_own(ctx, json_object());
     if (!json_is_object(json_object_get(delivery->states, address)))
         json_object_set_new(delivery->states, address, json_object());
@@ -113,6 +128,26 @@ static void open_state(tl_ctx *ctx, tl_delivery *delivery)
     tl_check(ctx, delivery->state, "%s is damaged; remove it, and nothing will be sent twice", path);
 }
 
+static void deliver_artifacts(tl_ctx *ctx, const tl_delivery *delivery, tl_sync_options options)
+{
+    const char *store = tl_json_string(delivery->state, "artifact_uri", "");
+    bool checkpoint = !options.running &&
+                      (options.checkpoint || json_is_true(tl_json_at(delivery->record, "log_checkpoints")));
+
+    if (tl_mlflow_serves(store))
+        deliver_files(ctx, delivery);
+    else if (!options.running)
+        tl_note(ctx,
+                "mlflow      no artifacts were sent: the server keeps them at %s, and runs without "
+                "--serve-artifacts",
+                store);
+
+    if (checkpoint && tl_require(ctx, tl_mlflow_serves(store),
+                                 "the checkpoint was not uploaded; start the server with --serve-artifacts"))
+        deliver_checkpoint(ctx, delivery);
+}
+
+/* Returns the number of rows that it sent. */
 static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options)
 {
     delivery->journal = tl_journal_reader_open(ctx, in_folder(ctx, delivery, "metrics.jsonl"), 0);
@@ -130,20 +165,19 @@ static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options option
     if (!options.running)
         tl_server_run_remove_twins(ctx, delivery);
 
-    const char *store = tl_json_string(delivery->state, "artifact_uri", "");
-    bool checkpoint = !options.running &&
-                      (options.checkpoint || json_is_true(tl_json_at(delivery->record, "log_checkpoints")));
-    if (tl_mlflow_serves(store))
-        deliver_files(ctx, delivery);
-    else if (!options.running)
-        tl_note(ctx,
-                "mlflow      no artifacts were sent: the server keeps them at %s, and runs without "
-                "--serve-artifacts",
-                store);
-    if (checkpoint && tl_require(ctx, tl_mlflow_serves(store),
-                                 "the checkpoint was not uploaded; start the server with --serve-artifacts"))
-        deliver_checkpoint(ctx, delivery);
+    deliver_artifacts(ctx, delivery, options);
     return rows;
+}
+
+/* Returns a new reference. */
+static json_t *result_json(tl_ctx *ctx, const tl_delivery *delivery, size_t rows)
+{
+    const char *experiment = tl_http_escape(ctx, tl_json_string(delivery->state, "experiment_id", ""));
+    const char *url = tl_format(ctx, "%s/#/experiments/%s/runs/%s", delivery->server->http->where.address,
+                                experiment, delivery->run_id);
+    return json_pack("{ss sO ss ss sI}", "folder", delivery->folder, "run_id",
+                     tl_json_at(delivery->record, "run_id"), "mlflow_run_id", delivery->run_id, "url", url,
+                     "rows", (json_int_t)rows);
 }
 
 json_t *tl_sync(tl_ctx *ctx, tl_mlflow *server, const char *folder, tl_sync_options options)
@@ -152,20 +186,13 @@ json_t *tl_sync(tl_ctx *ctx, tl_mlflow *server, const char *folder, tl_sync_opti
     tl_delivery delivery = {.server = server, .folder = folder};
     if (tl_run_record(ctx, folder))
         open_state(ctx, &delivery);
+
     /* Read under the lock and before the journal, so that a run is finished on the server only with all its
      * rows. */
     delivery.record = tl_run_record(ctx, folder);
     size_t rows = tl_ok(ctx) ? deliver(ctx, &delivery, options) : 0;
-    json_t *result = NULL;
-    if (tl_ok(ctx)) {
-        const char *experiment =
-            tl_http_escape(ctx, tl_json_string(delivery.state, "experiment_id", ""), false);
-        result = json_pack("{ss sO ss ss sI}", "folder", folder, "run_id",
-                           tl_json_at(delivery.record, "run_id"), "mlflow_run_id", delivery.run_id, "url",
-                           tl_format(ctx, "%s/#/experiments/%s/runs/%s", server->http->where.address,
-                                     experiment, delivery.run_id),
-                           "rows", (json_int_t)rows);
-    }
+
+    json_t *result = tl_ok(ctx) ? result_json(ctx, &delivery, rows) : NULL;
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, result);
 }

@@ -17,9 +17,9 @@ json_t *tl_sync(tl_ctx *ctx, tl_mlflow *server, const char *folder, tl_sync_opti
 /* The run's description, run.json. */
 json_t *tl_run_record(tl_ctx *ctx, const char *folder);
 
-/* The same on a thread, every few seconds. Nothing that happens there reaches the caller. */
+/* Runs tl_sync on a thread of its own, every few seconds. No error or delay there reaches the caller. */
 typedef struct tl_sender tl_sender;
 tl_sender *tl_sender_start(tl_ctx *ctx, const char *uri, const char *folder);
-/* Lets it make a last pass for a bounded time, and says what to run if that did not finish. Returns tl_sync's
- * result or NULL. `hurry` allows no extra time for a checkpoint. */
+/* Lets the thread make a last pass for a bounded time, and says what to run if that did not finish. Returns
+ * tl_sync's result or NULL. `hurry` allows no extra time for a checkpoint. */
 json_t *tl_sender_finish(tl_ctx *ctx, tl_sender *sender, bool hurry);

@@ -160,8 +160,8 @@ static void secrets_are_taken_out_of_addresses(void **state)
         tl_address_parse(ctx, wrong[i]);
         assert_error("must start with http");
     }
-    assert_string_equal(tl_http_escape(ctx, "a b/c&d", true), "a%20b/c%26d");
-    tl_http_escape(ctx, "a/../../b", true);
+    assert_string_equal(tl_http_escape_path(ctx, "a b/c&d"), "a%20b/c%26d");
+    tl_http_escape_path(ctx, "a/../../b");
     assert_error("leads out of its folder");
 }
 
