@@ -2,11 +2,13 @@
 
 #include <math.h>
 
+/* The coefficient in the recurrence of the normalised associated Legendre functions. */
 static double ratio(int m, int n)
 {
     return sqrt((double)(n * n - m * m) / (4 * n * n - 1));
 }
 
+/* Fills the ring's Legendre functions and their slopes. */
 static void tabulate(tl_ring *ring)
 {
     double mu = sin(ring->latitude), cosine = cos(ring->latitude), diagonal = 1;
@@ -22,12 +24,15 @@ static void tabulate(tl_ring *ring)
     }
 }
 
+/* Adds the tables to rings whose places are set. */
 static tl_rings complete(tl_ctx *ctx, tl_ring *rings, size_t n_rings)
 {
-    tl_rings all = {rings, n_rings, 0, NULL};
+    tl_rings all = {.rings = rings, .n_rings = n_rings};
     for (size_t r = 0; r < n_rings; r++)
         all.n_points += rings[r].count;
-    double complex *turn = all.turn = TL_NEW(ctx, double complex, all.n_points);
+
+    all.turn = TL_NEW(ctx, double complex, all.n_points);
+    double complex *turn = all.turn;
     for (tl_ring *ring = rings; ring < rings + n_rings; ring++) {
         tabulate(ring);
         for (size_t i = 0; i < ring->count; i++)
@@ -53,6 +58,7 @@ tl_rings tl_gaussian_rings(tl_ctx *ctx, int n, size_t count)
             slope = degree * (x * p - before) / (x * x - 1);
             x -= p / slope;
         }
+
         rings[r].count = count ? count : 20 + 4 * (size_t)TL_MIN(r, degree - 1 - r);
         rings[r].latitude = asin(x);
         rings[r].weight = 1 / ((1 - x * x) * slope * slope);
@@ -88,9 +94,13 @@ void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_deriva
             for (int n = m; n < TL_WAVES; n++)
                 waves[m] += spectrum->at[m][n] *
                             (derivative == TL_NORTHWARD ? ring->slope[m][n] : ring->legendre[m][n]);
-            waves[m] *=
-                (m > 0 ? 2 : 1) * (derivative == TL_EASTWARD ? I * (double)m / cos(ring->latitude) : 1);
+
+            /* A wave above 0 also stands for its conjugate at -m. */
+            double complex eastward = derivative == TL_EASTWARD ? I * (double)m / cos(ring->latitude) : 1;
+            waves[m] *= (m > 0 ? 2 : 1) * eastward;
         }
+
+        /* The Fourier series along the ring, by Horner's rule. */
         for (size_t i = 0; i < ring->count; i++, turn++) {
             double complex sum = 0;
             for (int m = TL_WAVES - 1; m >= 0; m--)

@@ -13,10 +13,12 @@ typedef struct {
 
 /* Evenly spaced points on one latitude. */
 typedef struct {
-    double latitude, weight; /* radians; of Gaussian quadrature, where the rings have it */
-    double first_longitude, spacing;
+    double latitude, first_longitude, spacing; /* radians */
+    double weight;                             /* in Gaussian quadrature; 0 on other rings */
+
     size_t count;
-    double legendre[TL_WAVES][TL_WAVES + 1], slope[TL_WAVES][TL_WAVES]; /* slope: by latitude */
+    double legendre[TL_WAVES][TL_WAVES + 1]; /* [m][n]: the associated Legendre functions */
+    double slope[TL_WAVES][TL_WAVES];        /* their derivatives by latitude */
 } tl_ring;
 
 typedef struct {
@@ -32,7 +34,9 @@ tl_rings tl_box_rings(tl_ctx *ctx, double north, double west, double spacing, si
 
 /* The field, or its derivative by distance on the unit sphere. */
 typedef enum { TL_VALUE, TL_EASTWARD, TL_NORTHWARD } tl_derivative;
+
+/* values: [point], ring by ring. */
 void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_derivative derivative,
                    double *values);
-/* Needs Gaussian rings. */
+/* The spectrum of values: [point]. The rings must be Gaussian. */
 void tl_analyse(const tl_rings *rings, const double *values, tl_spectrum *spectrum);

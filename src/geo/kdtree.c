@@ -22,8 +22,10 @@ struct tl_kdtree {
 static void select_median(entry *entries, ptrdiff_t low, ptrdiff_t high, ptrdiff_t middle, int axis)
 {
     while (low < high) {
+        /* The pivot is the median of three entries. */
         double a = entries[low].at[axis], b = entries[low + (high - low) / 3].at[axis];
         double pivot = fmax(fmin(a, b), fmin(fmax(a, b), entries[middle].at[axis]));
+
         ptrdiff_t i = low, j = high;
         while (i <= j) {
             while (entries[i].at[axis] < pivot)
@@ -36,8 +38,11 @@ static void select_median(entry *entries, ptrdiff_t low, ptrdiff_t high, ptrdiff
                 entries[j--] = swapped;
             }
         }
-        low = j < middle ? i : low;
-        high = middle < i ? j : high;
+
+        if (j < middle)
+            low = i;
+        if (middle < i)
+            high = j;
     }
 }
 
@@ -53,10 +58,12 @@ static void build(tl_kdtree *tree, size_t node, size_t begin, size_t end)
     tree->boxes[node] = bounds;
     if (end - begin <= LEAF)
         return;
+
     int widest = 0;
     for (int a = 1; a < 3; a++)
         if (bounds.high[a] - bounds.low[a] > bounds.high[widest] - bounds.low[widest])
             widest = a;
+
     size_t middle = (begin + end) / 2;
     select_median(tree->entries, (ptrdiff_t)begin, (ptrdiff_t)end - 1, (ptrdiff_t)middle, widest);
     build(tree, 2 * node, begin, middle);
@@ -68,8 +75,10 @@ tl_kdtree *tl_kdtree_new(tl_ctx *ctx, const tl_vec *places, size_t count)
     size_t leaves = 1;
     while (leaves * LEAF < count)
         leaves *= 2;
+
     tl_kdtree *tree = TL_NEW(ctx, tl_kdtree, 1);
-    *tree = (tl_kdtree){TL_NEW(ctx, entry, count), TL_NEW(ctx, box, 2 * leaves), count};
+    *tree = (tl_kdtree){
+        .entries = TL_NEW(ctx, entry, count), .boxes = TL_NEW(ctx, box, 2 * leaves), .count = count};
     for (size_t i = 0; i < count; i++)
         tree->entries[i] = (entry){{places[i].x, places[i].y, places[i].z}, (int32_t)i};
     build(tree, 1, 0, count);
@@ -79,11 +88,14 @@ tl_kdtree *tl_kdtree_new(tl_ctx *ctx, const tl_vec *places, size_t count)
 /* Distances are squared while a search runs. */
 typedef struct {
     const tl_kdtree *tree;
-    double at[3], limit;
+    double at[3];
+    double limit; /* only what is nearer can still be found */
+
     size_t k; /* 0 to collect everything within the limit */
     tl_neighbours found;
 } search;
 
+/* The squared distance to the box between two corners. */
 static double distance_to(const search *s, const double *low, const double *high)
 {
     double sum = 0;
@@ -102,7 +114,11 @@ static void consider(search *s, tl_neighbour next)
         found->items[found->count++] = next;
         return;
     }
-    size_t i = found->count < s->k ? found->count++ : s->k - 1;
+
+    /* The list stays sorted. Once it is full, its farthest entry drops out. */
+    if (found->count < s->k)
+        found->count++;
+    size_t i = found->count - 1;
     for (; i > 0 && found->items[i - 1].chord > next.chord; i--)
         found->items[i] = found->items[i - 1];
     found->items[i] = next;
@@ -120,10 +136,13 @@ static void visit(search *s, size_t node, size_t begin, size_t end)
         }
         return;
     }
+
+    /* The nearer child comes first, since it may lower the limit for the other. */
     const box *child = &s->tree->boxes[2 * node];
     double gap[2] = {distance_to(s, child[0].low, child[0].high),
                      distance_to(s, child[1].low, child[1].high)};
-    size_t cuts[3] = {begin, (begin + end) / 2, end}, nearer = gap[1] < gap[0];
+    size_t cuts[3] = {begin, (begin + end) / 2, end};
+    size_t nearer = gap[1] < gap[0];
     for (size_t turn = 0; turn < 2; turn++) {
         size_t side = nearer ^ turn;
         if (gap[side] < s->limit)
@@ -133,7 +152,11 @@ static void visit(search *s, size_t node, size_t begin, size_t end)
 
 static tl_neighbours run(const tl_kdtree *tree, tl_vec place, size_t k, double reach, tl_neighbours found)
 {
-    search s = {tree, {place.x, place.y, place.z}, nextafter(reach * reach, INFINITY), k, found};
+    search s = {.tree = tree,
+                .at = {place.x, place.y, place.z},
+                .limit = nextafter(reach * reach, INFINITY),
+                .k = k,
+                .found = found};
     s.found.count = 0;
     visit(&s, 1, 0, tree->count);
     for (size_t i = 0; i < s.found.count; i++)

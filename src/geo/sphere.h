@@ -12,7 +12,7 @@ typedef struct {
     double x, y, z;
 } tl_vec;
 
-/* In radians. */
+/* The unit vector of a place. The angles are in radians. */
 static inline tl_vec tl_unit(double latitude, double longitude)
 {
     return (tl_vec){cos(latitude) * cos(longitude), cos(latitude) * sin(longitude), sin(latitude)};
