@@ -1,22 +1,21 @@
-/* The index, and the files that are open. */
-#include "catalog/scan.h"
+#include "catalog/catalog.h"
 
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "catalog/cf.h"
 #include "catalog/fractions.h"
+#include "catalog/grib.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
-enum { MAX_RECORDS = 1 << 27, MAX_LATTICES = 64, MAX_OPEN = 256 };
-enum { INPUTS, LATTICES, ORIGINS, SERIES };
+enum { MAX_OPEN = 256, NOTE_SECONDS = 5 };
 
 struct tl_open_file {
     tl_ctx *ctx; /* owns what is open; NULL in a free slot */
     tl_open_input opened;
     int input;
-    bool used;
+    bool used; /* since the last tl_catalog_rest */
 };
 
 static void close_file(tl_open_file *file)
@@ -27,231 +26,176 @@ static void close_file(tl_open_file *file)
     file->ctx = NULL;
 }
 
-static void release(void *object)
+/* The slot that has the input open, or else the first free one. Where all are taken, the last one serves. */
+static tl_open_file *slot_for(tl_catalog *catalog, int input)
 {
-    tl_catalog *catalog = object;
-    for (size_t i = 0; i < MAX_OPEN; i++)
-        close_file(&catalog->open[i]);
-    for (size_t s = 0; s < catalog->n_series; s++)
-        free(catalog->series[s].records);
-    free(catalog->inputs);
-    free(catalog->lattices);
-    free(catalog->origins);
-    free(catalog->series);
-    tl_ctx_close(&catalog->own);
+    tl_open_file *vacant = NULL;
+    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++) {
+        if (file->ctx && file->input == input)
+            return file;
+        if (!file->ctx && !vacant)
+            vacant = file;
+    }
+    return vacant ? vacant : &catalog->open[MAX_OPEN - 1];
 }
 
-static const char *keep_text(tl_catalog *catalog, const char *text)
+static tl_open_file *open_file(tl_ctx *ctx, tl_catalog *catalog, int input)
 {
-    return text ? tl_format(&catalog->own, "%s", text) : NULL;
+    tl_open_file *slot = slot_for(catalog, input);
+    if (slot->ctx && slot->input == input)
+        return slot;
+
+    close_file(slot);
+    *slot = (tl_open_file){.ctx = tl_calloc(1, sizeof(tl_ctx)), .input = input};
+    slot->opened = tl_files_open(slot->ctx, &catalog->inputs[input]);
+    /* An open file needs no name, and without one it cannot be left behind. */
+    if (slot->opened.temporary)
+        remove(slot->opened.temporary);
+
+    if (tl_require(ctx, tl_ok(slot->ctx), "%s", slot->ctx->message))
+        return slot;
+    close_file(slot);
+    return NULL;
 }
 
-static double *keep_numbers(tl_catalog *catalog, const double *numbers, size_t count)
+void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record, double *values)
 {
-    return numbers ? memcpy(TL_NEW(&catalog->own, double, count), numbers, count * sizeof *numbers)
-                   : NULL;
+    const tl_origin *origin = &catalog->origins[record->origin];
+    size_t count = catalog->lattices[origin->lattice].count;
+    tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[origin->input].name);
+
+    tl_open_file *file = tl_ok(ctx) ? open_file(ctx, catalog, origin->input) : NULL;
+    if (file) {
+        file->used = true;
+        if (file->opened.store)
+            tl_cf_read(ctx, file->opened.store, origin, record->where, values);
+        else
+            tl_grib_read(ctx, file->opened.stream, record, count, values);
+    }
+
+    for (size_t i = 0; tl_converts(origin->conversion) && i < count; i++)
+        values[i] = values[i] * origin->conversion.scale + origin->conversion.offset;
+    tl_scope_close(ctx, scope);
 }
 
-static bool same_lattice(const tl_lattice *a, const tl_lattice *b)
+void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record)
 {
-    size_t bytes = a->count * sizeof(double);
-    if (a->count != b->count || a->rows != b->rows || a->x_is_slow != b->x_is_slow ||
-        a->x_falls != b->x_falls)
-        return false;
-    if (!a->latitudes || !b->latitudes)
-        return a->latitudes == b->latitudes;
-    return memcmp(a->latitudes, b->latitudes, bytes) == 0 && memcmp(a->longitudes, b->longitudes, bytes) == 0;
+    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++)
+        if (file->ctx && file->input == catalog->origins[record->origin].input)
+            file->used = true;
 }
 
-int tl_add_lattice(tl_ctx *ctx, tl_catalog *catalog, const tl_lattice *lattice)
+void tl_catalog_rest(tl_catalog *catalog)
 {
-    for (size_t i = 0; tl_ok(ctx) && i < catalog->n_lattices; i++)
-        if (same_lattice(&catalog->lattices[i], lattice))
-            return (int)i;
-    if (!tl_require(ctx, catalog->n_lattices < MAX_LATTICES,
-                    "the files have over %d grids; give those of one", MAX_LATTICES))
-        return -1;
-    catalog->lattices =
-        tl_grow(catalog->lattices, &catalog->capacities[LATTICES], catalog->n_lattices + 1, sizeof *lattice);
-    tl_lattice *kept = &catalog->lattices[catalog->n_lattices];
-    *kept = *lattice;
-    kept->latitudes = keep_numbers(catalog, lattice->latitudes, lattice->count);
-    kept->longitudes = keep_numbers(catalog, lattice->longitudes, lattice->count);
-    kept->problem = keep_text(catalog, lattice->problem);
-    return (int)catalog->n_lattices++;
-}
-
-static void add_alias(tl_field_series *series, const char *alias)
-{
-    if (alias && *alias && !tl_equal(alias, series->name) && !tl_json_has(series->aliases, alias))
-        json_array_append_new(series->aliases, json_string(alias));
-}
-
-static int new_series(tl_catalog *catalog, const tl_identity *identity, const char *name, const char *detail)
-{
-    catalog->series = tl_grow(catalog->series, &catalog->capacities[SERIES], catalog->n_series + 1,
-                              sizeof(tl_field_series));
-    tl_field_series *series = &catalog->series[catalog->n_series];
-    *series = (tl_field_series){keep_text(catalog, name), keep_text(catalog, detail), *identity,
-                                .aliases = tl_json_own(&catalog->own, json_array())};
-    series->identity.parameter = keep_text(catalog, identity->parameter);
-    series->identity.units = keep_text(catalog, identity->units);
-    series->identity.vector = series->identity.problem = NULL;
-    series->identity.originals[0] = series->identity.originals[1] = series->identity.level.label = NULL;
-    return (int)catalog->n_series++;
-}
-
-/* Adds what this field says of its series to what the earlier ones did. */
-static void merge_identity(tl_catalog *catalog, tl_identity *known, const tl_identity *q)
-{
-    known->unstated |= q->unstated;
-    if (q->problem && !known->problem)
-        known->problem = keep_text(catalog, q->problem);
-
-    /* The two components also share their level and their process. */
-    if (q->vector && !known->vector) {
-        known->vector =
-            tl_format(&catalog->own, "%s/%d/%g/%s/%d", q->vector, (int)q->level.kind, q->level.value,
-                      q->level.label ? q->level.label : "", q->processed ? (int)q->process : -1);
-        known->along_y = q->along_y;
+    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++) {
+        if (!file->used)
+            close_file(file);
+        file->used = false;
     }
 }
 
-int tl_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity)
+/* Whether the field is labelled as a percentage. */
+static bool is_labelled(const tl_catalog *catalog, const tl_listing *record)
+{
+    return catalog->origins[record->origin].percent_of >= 0;
+}
+
+/* The highest stored value among some of the fields that are labelled as percentages. What cannot be read is
+ * for the reading of its date to report. */
+static double sampled_maximum(tl_ctx *ctx, tl_catalog *catalog, const tl_field_series *series,
+                              size_t n_labelled)
+{
+    enum { MOST_FIELDS = 32 };
+    size_t n_samples = TL_MIN(n_labelled, MOST_FIELDS), sampled = 0, seen = 0;
+    double maximum = NAN;
+    for (size_t r = 0; r < series->count && !(maximum > TL_HIGHEST_FRACTION); r++) {
+        const tl_listing *record = &series->records[r];
+        if (!is_labelled(catalog, record))
+            continue;
+        bool is_due = seen >= sampled * n_labelled / n_samples;
+        seen++;
+        if (!is_due)
+            continue;
+        sampled++;
+
+        tl_scope scope = tl_scope_open(ctx);
+        const tl_origin *origin = &catalog->origins[record->origin];
+        size_t count = catalog->lattices[origin->lattice].count;
+        double *values = TL_NEW(ctx, double, count);
+        tl_catalog_read(ctx, catalog, record, values);
+        for (size_t i = 0; tl_ok(ctx) && i < count; i++)
+            maximum = fmax(maximum, values[i] / origin->conversion.scale);
+        tl_recover(ctx);
+        tl_scope_close(ctx, scope);
+        tl_catalog_rest(catalog);
+    }
+    return maximum;
+}
+
+static size_t count_labelled(const tl_catalog *catalog, const tl_field_series *series)
+{
+    size_t count = 0;
+    for (size_t r = 0; r < series->count; r++)
+        count += is_labelled(catalog, &series->records[r]);
+    return count;
+}
+
+/* A series that also has fields in other units keeps its own, and the fractions are converted to them. */
+static void relabel(tl_catalog *catalog, tl_field_series *series)
+{
+    if (count_labelled(catalog, series) == series->count) {
+        series->identity.units = TL_FRACTION_UNITS;
+        return;
+    }
+    for (size_t r = 0; r < series->count; r++) {
+        tl_origin *origin = &catalog->origins[series->records[r].origin];
+        if (origin->percent_of >= 0)
+            origin->conversion.scale *= 100;
+        origin->percent_of = -1;
+    }
+}
+
+/* Gives the right units to series that are labelled as percentages and hold fractions. */
+static void settle_percentages(tl_ctx *ctx, tl_catalog *catalog)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const char *detail, *name = tl_short_name(ctx, identity->parameter, identity->level, &detail);
-    /* The highest temperature of an hour is no temperature of an instant, even where there is none. */
-    bool other_quantity =
-        identity->processed && identity->process > TL_MEAN && tl_is_state(identity->parameter);
-    if (other_quantity)
-        name = tl_format(ctx, "%s_%s", name, tl_process_names[identity->process]);
-    else if (identity->processed && !(identity->process == TL_SUM && tl_is_accumulation(name)))
-        detail = tl_format(ctx, "%s%s%s", detail, *detail ? "_" : "", tl_process_names[identity->process]);
-    const char *key = tl_format(ctx, "%s/%s", name, detail);
-    const json_t *known = json_object_get(catalog->keys, key);
-    int index = known ? (int)json_integer_value(known) : -1;
-    if (!known && tl_require(ctx, catalog->n_series < TL_MAX_VARIABLES, "there are over %d variables",
-                             TL_MAX_VARIABLES)) {
-        index = new_series(catalog, identity, name, detail);
-        tl_check(ctx, json_object_set_new(catalog->keys, key, json_integer(index)) == 0,
-                 "the name of a variable is not valid UTF-8; rename it");
-    }
-    bool numbered = identity->level.kind == TL_PRESSURE_LEVEL || identity->level.kind == TL_MODEL_LEVEL;
-    for (size_t i = 0; index >= 0 && i < TL_COUNT(identity->originals) && identity->originals[i]; i++) {
-        const char *original = identity->originals[i];
-        add_alias(&catalog->series[index], original);
-        if (numbered && !strpbrk(original, "0123456789"))
-            add_alias(&catalog->series[index], tl_format(ctx, "%s_%g", original, identity->level.value));
-    }
-    if (index >= 0)
-        merge_identity(catalog, &catalog->series[index].identity, identity);
-    tl_scope_close(ctx, scope);
-    return tl_ok(ctx) ? index : -1;
-}
-
-int tl_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series, const char *units)
-{
-    if (!tl_ok(ctx))
-        return -1;
-    tl_field_series *s = &catalog->series[series];
-    origin.conversion = (tl_conversion){1, 0};
-    origin.percent_of = tl_is_percent(units) ? series : -1;
-    if (*units && !*s->identity.units)
-        s->identity.units = keep_text(catalog, units);
-    if (*units && !tl_equal(units, s->identity.units) &&
-        !tl_require(ctx, tl_units_convert(ctx, units, s->identity.units, s->name, &origin.conversion),
-                    "it has %s in %s, and an earlier file has it in %s; leave out one of them", s->name,
-                    units, s->identity.units))
-        return -1;
-    for (size_t i = catalog->n_origins; i > 0 && catalog->origins[i - 1].input == origin.input; i--) {
-        const tl_origin *o = &catalog->origins[i - 1];
-        if (o->array == origin.array && o->lattice == origin.lattice && o->along_grid == origin.along_grid &&
-            o->percent_of == origin.percent_of && o->absence == origin.absence &&
-            o->conversion.scale == origin.conversion.scale &&
-            o->conversion.offset == origin.conversion.offset)
-            return (int)i - 1;
-    }
-    catalog->origins =
-        tl_grow(catalog->origins, &catalog->capacities[ORIGINS], catalog->n_origins + 1, sizeof origin);
-    catalog->origins[catalog->n_origins] = origin;
-    return (int)catalog->n_origins++;
-}
-
-void tl_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_listing record)
-{
-    if (!tl_require(ctx, catalog->n_records++ < MAX_RECORDS, "there are over %d fields; give fewer files",
-                    MAX_RECORDS))
-        return;
-    tl_field_series *s = &catalog->series[series];
-    s->records = tl_grow(s->records, &s->capacity, s->count + 1, sizeof record);
-    s->records[s->count++] = record;
-}
-
-int32_t tl_assumed_span(int64_t accumulated_over, const tl_listing *record)
-{
-    enum { DAY = 86400 };
-    if (record->time == TL_TIMELESS)
-        return 0;
-    if (accumulated_over == TL_SINCE_START)
-        return record->lead;
-    if (accumulated_over == TL_SINCE_MIDNIGHT)
-        return (int32_t)(((record->time - 1) % DAY + DAY) % DAY + 1);
-    return (int32_t)accumulated_over;
-}
-
-bool tl_passes_over_forecast(tl_catalog *catalog)
-{
-    catalog->met_forecast = true;
-    return !catalog->takes_forecasts;
-}
-
-static int compare_records(const void *one, const void *other)
-{
-    const tl_listing *a = one, *b = other;
-    int64_t keys[][2] = {{a->time, b->time},   {a->member, b->member}, {a->lead, b->lead},
-                         {a->span, b->span},   {a->rank, b->rank},     {a->origin, b->origin},
-                         {a->where, b->where}, {a->part, b->part}};
-    for (size_t i = 0; i < TL_COUNT(keys); i++)
-        if (keys[i][0] != keys[i][1])
-            return TL_COMPARE(keys[i][0], keys[i][1]);
-    return 0;
-}
-
-/* Drops series without records, and gives namesakes their details. */
-static void finish(tl_ctx *ctx, tl_catalog *catalog)
-{
-    json_t *uses = tl_json_own(ctx, json_object());
-    size_t kept = 0;
-    for (tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
-        if (s->count == 0)
+    tl_percentage *variables = TL_NEW(ctx, tl_percentage, catalog->n_series);
+    size_t *indices = TL_NEW(ctx, size_t, catalog->n_series), count = 0;
+    for (size_t s = 0; s < catalog->n_series; s++) {
+        const tl_field_series *series = &catalog->series[s];
+        size_t n_labelled = count_labelled(catalog, series);
+        if (n_labelled == 0)
             continue;
-        qsort(s->records, s->count, sizeof *s->records, compare_records);
-        json_object_set_new(uses, s->name, json_boolean(json_object_get(uses, s->name)));
-        catalog->series[kept++] = *s;
+        indices[count] = s;
+        variables[count++] = (tl_percentage){.name = series->name,
+                                             .maximum = sampled_maximum(ctx, catalog, series, n_labelled)};
     }
-    catalog->n_series = kept;
-    for (tl_field_series *s = catalog->series; s < catalog->series + kept; s++) {
-        const char *name = s->name;
-        if (*s->detail && json_is_true(json_object_get(uses, name)))
-            s->name = tl_format(&catalog->own, "%s_%s", name, s->detail);
-        add_alias(s, name);
-    }
+    tl_catalog_rest(catalog);
+
+    const char *first = catalog->inputs[0].name;
+    tl_find_fractions(ctx, catalog->n_inputs > 1 ? tl_format(ctx, "%s and others", first) : first, variables,
+                      count);
+    for (size_t i = 0; i < count; i++)
+        if (variables[i].is_fraction)
+            relabel(catalog, &catalog->series[indices[i]]);
+    tl_scope_close(ctx, scope);
 }
 
-/* Whether the file gave any field. */
+/* Returns whether the file gave any field. */
 static bool scan_input(tl_ctx *ctx, tl_catalog *catalog, int input)
 {
     tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[input].name);
     size_t before = catalog->n_records;
     catalog->met_forecast = false;
-    tl_open_input file = tl_input_open(ctx, &catalog->inputs[input]);
+
+    tl_open_input file = tl_files_open(ctx, &catalog->inputs[input]);
     if (tl_ok(ctx) && file.store)
         tl_cf_scan(ctx, catalog, input, file.store);
     else if (tl_ok(ctx))
         tl_grib_scan(ctx, catalog, input, file);
 
-    tl_check(ctx, catalog->n_records > before || (catalog->met_forecast && !catalog->takes_forecasts),
+    bool passed_over = catalog->met_forecast && !catalog->takes_forecasts;
+    tl_check(ctx, catalog->n_records > before || passed_over,
              "it has no field with dates and places that can be read; give variables with latitudes and "
              "longitudes, as the CF conventions have them");
     tl_scope_close(ctx, scope);
@@ -265,6 +209,7 @@ static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog)
     const char *first_forecast = NULL;
     double noted = tl_clock();
     for (size_t i = 0; tl_ok(ctx) && i < catalog->n_inputs; i++) {
+        /* An input is scanned in the place that it will keep, since its origins hold that index. */
         tl_input input = catalog->inputs[i], displaced = catalog->inputs[kept];
         catalog->inputs[kept] = input;
         if (scan_input(ctx, catalog, (int)kept))
@@ -272,9 +217,10 @@ static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog)
         else
             catalog->inputs[kept] = displaced;
 
-        if (catalog->met_forecast && n_forecasts++ == 0)
+        n_forecasts += catalog->met_forecast;
+        if (catalog->met_forecast && !first_forecast)
             first_forecast = input.name;
-        if (tl_clock() > noted + 5) {
+        if (tl_clock() > noted + NOTE_SECONDS) {
             tl_note(ctx, "indexed     %zu of %zu files", i + 1, catalog->n_inputs);
             noted = tl_clock();
         }
@@ -289,6 +235,25 @@ static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog)
                 n_forecasts, first_forecast);
 }
 
+static void add_input(tl_ctx *ctx, tl_input input, void *catalog)
+{
+    tl_index_add_input(ctx, catalog, input);
+}
+
+/* Whether the path is a pattern or a plain folder, which may match more than the user had in mind. */
+static bool names_many(const char *path)
+{
+    return !tl_path_exists(path) || (tl_is_folder(path) && !tl_is_zarr(path));
+}
+
+static void release(void *object)
+{
+    tl_catalog *catalog = object;
+    for (size_t i = 0; i < MAX_OPEN; i++)
+        close_file(&catalog->open[i]);
+    tl_index_release(catalog);
+}
+
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)
 {
     tl_catalog *catalog = TL_NEW(ctx, tl_catalog, 1);
@@ -296,81 +261,24 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
     catalog->keys = tl_json_own(&catalog->own, json_object());
     catalog->accumulated_over = accumulated_over;
     tl_own(ctx, catalog, release);
+
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
-        tl_add_inputs(ctx, catalog, paths[i]);
+        tl_files_find_inputs(ctx, paths[i], add_input, catalog);
     size_t n_found = catalog->n_inputs;
     scan_inputs(ctx, catalog);
 
+    /* All inputs were tlkit's own forecasts, so they are read after all. */
     if (tl_ok(ctx) && catalog->n_inputs == 0) {
         catalog->n_inputs = n_found;
         catalog->takes_forecasts = true;
         for (size_t i = 0; i < count; i++)
-            catalog->stray_forecasts |=
-                !tl_path_exists(paths[i]) || (tl_is_folder(paths[i]) && !tl_is_zarr(paths[i]));
+            catalog->stray_forecasts |= names_many(paths[i]);
         scan_inputs(ctx, catalog);
     }
 
     if (tl_ok(ctx) && catalog->series) {
-        finish(ctx, catalog);
-        tl_settle_percentages(ctx, catalog);
+        tl_index_finish(ctx, catalog);
+        settle_percentages(ctx, catalog);
     }
     return tl_ok(ctx) ? catalog : NULL;
-}
-
-/* Where all slots are taken, the last one serves whatever else is read. */
-static tl_open_file *open_file(tl_ctx *ctx, tl_catalog *catalog, int input)
-{
-    tl_open_file *slot = &catalog->open[MAX_OPEN - 1];
-    for (tl_open_file *file = catalog->open + MAX_OPEN; file-- > catalog->open;) {
-        if (file->ctx && file->input == input)
-            return file;
-        slot = file->ctx ? slot : file;
-    }
-    close_file(slot);
-    *slot = (tl_open_file){tl_calloc(1, sizeof(tl_ctx)), .input = input};
-    slot->opened = tl_input_open(slot->ctx, &catalog->inputs[input]);
-    if (slot->opened.temporary)
-        remove(slot->opened.temporary);
-    if (tl_require(ctx, tl_ok(slot->ctx), "%s", slot->ctx->message))
-        return slot;
-    close_file(slot);
-    return NULL;
-}
-
-void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record, double *values)
-{
-    const tl_origin *origin = &catalog->origins[record->origin];
-    size_t count = catalog->lattices[origin->lattice].count;
-    tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[origin->input].name);
-    tl_open_file *file = tl_ok(ctx) ? open_file(ctx, catalog, origin->input) : NULL;
-    if (file && file->opened.store)
-        tl_cf_read(ctx, file->opened.store, origin, record->where, values);
-    else if (file)
-        tl_grib_read(ctx, file->opened.stream, record, count, values);
-    if (file)
-        file->used = true;
-    for (size_t i = 0; tl_converts(origin->conversion) && i < count; i++)
-        values[i] = values[i] * origin->conversion.scale + origin->conversion.offset;
-    tl_scope_close(ctx, scope);
-}
-
-void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record)
-{
-    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++)
-        file->used |= file->ctx && file->input == catalog->origins[record->origin].input;
-}
-
-void tl_catalog_rest(tl_catalog *catalog)
-{
-    for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++) {
-        if (!file->used)
-            close_file(file);
-        file->used = false;
-    }
-}
-
-bool tl_series_answers(const tl_field_series *series, const char *name)
-{
-    return strcasecmp(series->name, name) == 0 || tl_json_has(series->aliases, name) ||
-           strcasecmp(series->identity.parameter, name) == 0;
 }

@@ -1,14 +1,32 @@
-/* The fields of a store that follows the CF conventions, or the habits of the Climate Data Store and of
- * cfgrib. Declared in scan.h. */
 #include "catalog/cf.h"
 
 #include "base/text.h"
+#include "catalog/cf_period.h"
+#include "catalog/cf_space.h"
 #include "catalog/wrf.h"
 #include "formats/marks.h"
 
 #include <math.h>
 
-enum { MAX_KEPT_BYTES = 256 << 20, MAX_KEPT = 4096 };
+enum { MAX_KEPT_BYTES = 256 << 20, MAX_KEPT_CHUNKS = 4096 };
+
+typedef struct {
+    tl_catalog *catalog;
+    tl_store *store;
+    const double **decoded; /* [array]: the values of the coordinates that have been read */
+    int *owners;            /* [series]: 1 + the index of the array of this file that gave it, or 0 */
+    size_t kept_bytes;
+
+    /* Variables that follow each other mostly share their lattice. */
+    tl_cf_space last_space;
+    const char *last_slow; /* the name of the first dimension in space */
+
+    /* Of the variable that is being scanned. */
+    const tl_array *variable;
+    tl_origin origin;
+    tl_cf_axes axes;
+    tl_cf_period period;
+} scanner;
 
 /* 'x' or 'y' if the variable calls itself a vector's component along that axis of the grid; else 0. */
 static char grid_axis(const tl_array *variable)
@@ -25,23 +43,25 @@ static char grid_axis(const tl_array *variable)
 }
 
 /* The names of two components differ only in u and v, or in x and y. */
-static void find_component(tl_ctx *ctx, const tl_array *variable, tl_identity *q)
+static void find_component(tl_ctx *ctx, const tl_array *variable, tl_identity *identity)
 {
     if (!grid_axis(variable))
         return;
     char *shared = tl_lower(ctx, variable->name);
-    for (char *letter = shared; (letter = strpbrk(letter, "uvxy"));)
-        *letter = '?';
-    q->vector = shared;
-    q->along_y = grid_axis(variable) == 'y';
+    for (char *letter = shared; *letter; letter++)
+        if (strchr("uvxy", *letter))
+            *letter = '?';
+    identity->vector = shared;
+    identity->along_y = grid_axis(variable) == 'y';
 }
 
-/* By its attributes, where its name says nothing. */
+/* The parameter of a variable whose name is not known, by its attributes. */
 static const char *described_parameter(tl_ctx *ctx, const scanner *s)
 {
     const char *grib = tl_array_text(s->variable, "GRIB_shortName"),
                *standard = tl_parameter_standard(tl_array_text(s->variable, "standard_name"));
-    bool leveled = s->roles[PRESSURE].present || s->roles[HEIGHT].present || s->roles[MODEL_LEVEL].present;
+    bool leveled = s->axes.roles[TL_CF_PRESSURE].present || s->axes.roles[TL_CF_HEIGHT].present ||
+                   s->axes.roles[TL_CF_MODEL_LEVEL].present;
     if (*grib && !tl_among(grib, "unknown ~"))
         return grib;
     if (standard && (leveled || !tl_is_upper_air(standard) || grid_axis(s->variable)))
@@ -49,64 +69,95 @@ static const char *described_parameter(tl_ctx *ctx, const scanner *s)
     return tl_format(ctx, "%s", s->variable->name);
 }
 
-/* xarray gives a scalar coordinate to all variables of a file, whichever it came with. */
-static tl_level level_at(const scanner *s, const tl_identity *q, const size_t *index)
+/* The level of the field at `index`. xarray gives a scalar coordinate to all variables of a file, whichever
+ * it came with, so one counts only for a variable that needs a level. */
+static tl_level level_at(const scanner *s, const tl_identity *identity, const size_t *index)
 {
-    static const tl_level_kind kinds[] = {
-        [PRESSURE] = TL_PRESSURE_LEVEL, [HEIGHT] = TL_HEIGHT_LEVEL, [MODEL_LEVEL] = TL_MODEL_LEVEL};
-    bool open = q->level.kind == TL_SINGLE_LEVEL && tl_is_upper_air(q->parameter) &&
-                !tl_equal(tl_array_text(s->variable, "GRIB_typeOfLevel"), "surface");
-    tl_level level = q->level;
-    for (role r = MODEL_LEVEL; r >= PRESSURE; r--) {
-        const coordinate *c = &s->roles[r];
+    static const tl_level_kind kinds[] = {[TL_CF_PRESSURE] = TL_PRESSURE_LEVEL,
+                                          [TL_CF_HEIGHT] = TL_HEIGHT_LEVEL,
+                                          [TL_CF_MODEL_LEVEL] = TL_MODEL_LEVEL};
+    bool needs_level = identity->level.kind == TL_SINGLE_LEVEL && tl_is_upper_air(identity->parameter) &&
+                       !tl_equal(tl_array_text(s->variable, "GRIB_typeOfLevel"), "surface");
+
+    tl_level level = identity->level;
+    for (tl_cf_role r = TL_CF_MODEL_LEVEL; r >= TL_CF_PRESSURE; r--) {
+        const tl_cf_coordinate *coordinate = &s->axes.roles[r];
+        if (!coordinate->present)
+            continue;
+        tl_level stated = {.kind = kinds[r], .value = tl_cf_axes_value(coordinate, index, 0)};
+        if (coordinate->array->rank > 0)
+            return stated;
+
         /* A name such as t_100 does not say which kind of level it has. */
-        bool named = c->present && q->level.kind == TL_PRESSURE_LEVEL && r == MODEL_LEVEL &&
-                     value_at(c, index, 0) == q->level.value;
-        if (c->present && (open || named || c->array->rank > 0))
-            level = (tl_level){kinds[r], value_at(c, index, 0), NULL};
-        if (c->present && c->array->rank > 0)
-            break;
+        bool is_in_name = identity->level.kind == TL_PRESSURE_LEVEL && r == TL_CF_MODEL_LEVEL &&
+                          stated.value == identity->level.value;
+        if (needs_level || is_in_name)
+            level = stated;
     }
     return level;
 }
 
-/* Two variables of a file are never one series: the later keeps its own name. */
-static int series_at(tl_ctx *ctx, scanner *s, tl_identity q, const size_t *index)
+/* What the axes without a role add to a name, such as "_depth2". */
+static const char *suffix_at(tl_ctx *ctx, const scanner *s, const size_t *index)
+{
+    const char *suffix = "";
+    for (int d = 0; d < s->variable->rank; d++)
+        if (s->axes.others[d].present)
+            suffix = tl_format(ctx, "%s_%s%g", suffix, s->variable->dimensions[d],
+                               tl_cf_axes_value(&s->axes.others[d], index, 0));
+    return suffix;
+}
+
+/* Whether another variable of this file has given the series that the identity leads to. */
+static bool is_taken(tl_ctx *ctx, scanner *s, const tl_identity *identity)
+{
+    /* Without names and vectors, so that it adds nothing to a series that is another's. */
+    tl_identity bare = {.parameter = identity->parameter,
+                        .units = identity->units,
+                        .level = identity->level,
+                        .processed = identity->processed,
+                        .process = identity->process};
+    int series = tl_index_add_series(ctx, s->catalog, &bare);
+    return series >= 0 && s->owners[series] && s->owners[series] != 1 + s->origin.array;
+}
+
+/* The series of the field at `index`. Two variables of a file are never one series: the later keeps its own
+ * name. */
+static int series_at(tl_ctx *ctx, scanner *s, tl_identity identity, const size_t *index)
 {
     tl_scope scope = tl_scope_open(ctx);
-    q.level = level_at(s, &q, index);
-    const char *suffix = "", *own = s->variable->name;
-    for (int d = 0; d < s->variable->rank; d++)
-        if (s->others[d].present)
-            suffix = tl_format(ctx, "%s_%s%g", suffix, s->variable->dimensions[d],
-                               value_at(&s->others[d], index, 0));
-    /* NCEP's name for both. */
-    if (tl_equal(q.parameter, "gh") && q.level.kind == TL_SINGLE_LEVEL &&
-        tl_equal(tl_array_text(s->variable, "level_desc"), "Surface"))
-        q.parameter = "orog";
-    q.parameter = tl_format(ctx, "%s%s", q.parameter, suffix);
-    q.vector = q.vector ? tl_format(ctx, "%s%s", q.vector, suffix) : NULL;
+    identity.level = level_at(s, &identity, index);
+    identity.originals[0] = s->variable->name;
 
-    /* Only to see whose it is, so this adds nothing to a series that is another's. */
-    tl_identity probe = {q.parameter, q.units, .level = q.level, .processed = q.processed,
-                         .process = q.process};
-    int series = tl_add_series(ctx, s->catalog, &probe), owner = 1 + s->origin.array;
-    if (series >= 0 && s->owners[series] && s->owners[series] != owner) {
-        q.parameter = tl_format(ctx, "%s%s", own, suffix);
-        q.level.kind =
-            q.level.kind == TL_PRESSURE_LEVEL && !s->roles[PRESSURE].present ? TL_SINGLE_LEVEL : q.level.kind;
+    /* NCEP calls the orography a geopotential height at the surface. */
+    if (tl_equal(identity.parameter, "gh") && identity.level.kind == TL_SINGLE_LEVEL &&
+        tl_equal(tl_array_text(s->variable, "level_desc"), "Surface"))
+        identity.parameter = "orog";
+
+    const char *suffix = suffix_at(ctx, s, index);
+    identity.parameter = tl_format(ctx, "%s%s", identity.parameter, suffix);
+    if (identity.vector)
+        identity.vector = tl_format(ctx, "%s%s", identity.vector, suffix);
+
+    if (is_taken(ctx, s, &identity)) {
+        identity.parameter = tl_format(ctx, "%s%s", s->variable->name, suffix);
+        /* A level that came from the name is still in it. */
+        if (identity.level.kind == TL_PRESSURE_LEVEL && !s->axes.roles[TL_CF_PRESSURE].present)
+            identity.level.kind = TL_SINGLE_LEVEL;
     }
-    q.originals[0] = own;
-    if ((series = tl_add_series(ctx, s->catalog, &q)) >= 0)
-        s->owners[series] = owner;
+
+    int series = tl_index_add_series(ctx, s->catalog, &identity);
+    if (series >= 0)
+        s->owners[series] = 1 + s->origin.array;
     tl_scope_close(ctx, scope);
     return series;
 }
 
+/* Sets index[axis] for the field with the flat index `where`. The axes in space get 0. */
 static void index_of(const tl_array *variable, const tl_origin *origin, size_t where, size_t *index)
 {
-    for (int d = variable->rank; d-- > 0;) {
-        size_t length = in_space(origin, d) ? 1 : variable->shape[d];
+    for (int d = variable->rank - 1; d >= 0; d--) {
+        size_t length = tl_cf_axes_in_space(origin->axes, d) ? 1 : variable->shape[d];
         index[d] = where % length;
         where /= length;
     }
@@ -116,17 +167,18 @@ static void index_of(const tl_array *variable, const tl_origin *origin, size_t w
 static void keep_chunks(scanner *s)
 {
     const tl_array *variable = s->variable;
-    double count = 1, bytes = (double)tl_dtype_size(variable->type);
+    double per_date = 1, chunk_bytes = (double)tl_dtype_size(variable->type);
     bool shared = false;
     for (int d = 0; d < variable->rank && variable->chunks[d]; d++) {
-        shared |= !in_space(&s->origin, d) && variable->chunks[d] > 1;
-        bytes *= (double)variable->chunks[d];
-        if (!varies_along(s, VALID, STEP, d))
-            count *= ceil((double)variable->shape[d] / (double)variable->chunks[d]);
+        shared |= !tl_cf_axes_in_space(s->origin.axes, d) && variable->chunks[d] > 1;
+        chunk_bytes *= (double)variable->chunks[d];
+        if (!tl_cf_axes_vary(&s->axes, TL_CF_VALID_TIME, TL_CF_STEP, d))
+            per_date *= ceil((double)variable->shape[d] / (double)variable->chunks[d]);
     }
-    s->origin.n_kept =
-        shared ? (size_t)fmax(fmin(fmin(count, MAX_KEPT), floor(MAX_KEPT_BYTES / bytes)), 1) : 0;
-    s->kept_bytes += (size_t)fmin((double)s->origin.n_kept * bytes, 0x1p40);
+
+    double affordable = fmin(MAX_KEPT_CHUNKS, floor(MAX_KEPT_BYTES / chunk_bytes));
+    s->origin.n_kept = shared ? (size_t)fmax(fmin(per_date, affordable), 1) : 0;
+    s->kept_bytes += (size_t)fmin((double)s->origin.n_kept * chunk_bytes, 0x1p40);
 }
 
 static tl_slab slab_at(const tl_array *variable, const tl_origin *origin, size_t where)
@@ -134,7 +186,7 @@ static tl_slab slab_at(const tl_array *variable, const tl_origin *origin, size_t
     tl_slab slab = {0};
     index_of(variable, origin, where, slab.start);
     for (int d = 0; d < variable->rank; d++)
-        slab.count[d] = in_space(origin, d) ? variable->shape[d] : 1;
+        slab.count[d] = tl_cf_axes_in_space(origin->axes, d) ? variable->shape[d] : 1;
     return slab;
 }
 
@@ -164,29 +216,29 @@ typedef struct {
     const char *first; /* the file of such a chunk */
     /* The latest field that was looked for, which answers for the next ones in the same chunks. */
     size_t chunk[TL_MAX_RANK];
-    bool known, lost;
+    bool known, is_lost;
 } losses;
 
-static bool is_lost(tl_ctx *ctx, const scanner *s, size_t where, losses *l)
+static bool is_lost(tl_ctx *ctx, const scanner *s, size_t where, losses *lost)
 {
     const tl_array *variable = s->variable;
     tl_slab slab = slab_at(variable, &s->origin, where);
     for (int d = 0; d < variable->rank; d++) {
-        l->known &= l->chunk[d] == slab.start[d] / variable->chunks[d];
-        l->chunk[d] = slab.start[d] / variable->chunks[d];
+        lost->known &= lost->chunk[d] == slab.start[d] / variable->chunks[d];
+        lost->chunk[d] = slab.start[d] / variable->chunks[d];
     }
 
-    if (!l->known) {
+    if (!lost->known) {
         tl_scope scope = tl_scope_open(ctx);
         const char *absent = tl_zarr_find_absent(ctx, variable->zarr, &slab);
-        l->known = true;
-        l->lost = absent;
-        if (absent && !l->first)
-            l->first = tl_format(&s->catalog->own, "%s", absent);
+        lost->known = true;
+        lost->is_lost = absent;
+        if (absent && !lost->first)
+            lost->first = tl_format(&s->catalog->own, "%s", absent);
         tl_scope_close(ctx, scope);
     }
-    l->count += l->lost;
-    return l->lost;
+    lost->count += lost->is_lost;
+    return lost->is_lost;
 }
 
 /* Whether any of the present variable's `count` fields has all its chunks. */
@@ -199,50 +251,85 @@ static bool has_whole_field(tl_ctx *ctx, const scanner *s, size_t count)
     return false;
 }
 
-static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *q)
+/* The fields of a variable that share a name: those of one level, and of one entry of each other axis. */
+typedef struct {
+    bool known;
+    int series, origin;
+    bool may_be_lost; /* a field in an absent chunk is left out */
+} field_group;
+
+/* The number of the present variable's fields. It is a double, since the product could overflow. */
+static double count_fields(const scanner *s)
 {
-    const tl_array *variable = s->variable;
-    coordinate naming = {0}; /* counts the levels, and whatever else gives a field another name */
-    double count = 1, n_names = 1;
-    for (int d = 0; d < variable->rank; d++) {
-        count *= in_space(&s->origin, d) ? 1 : (double)variable->shape[d];
-        if (s->others[d].present || varies_along(s, PRESSURE, MODEL_LEVEL, d)) {
-            naming.strides[d] = (size_t)fmin(n_names, TL_MAX_VARIABLES);
-            n_names *= (double)variable->shape[d];
+    double count = 1;
+    for (int d = 0; d < s->variable->rank; d++)
+        if (!tl_cf_axes_in_space(s->origin.axes, d))
+            count *= (double)s->variable->shape[d];
+    return count;
+}
+
+/* Returns the number of groups, and gives `numbering` the strides that lead from a field to its group. */
+static double count_groups(const scanner *s, tl_cf_coordinate *numbering)
+{
+    double count = 1;
+    for (int d = 0; d < s->variable->rank; d++) {
+        if (s->axes.others[d].present || tl_cf_axes_vary(&s->axes, TL_CF_PRESSURE, TL_CF_MODEL_LEVEL, d)) {
+            numbering->strides[d] = (size_t)fmin(count, TL_MAX_VARIABLES);
+            count *= (double)s->variable->shape[d];
         }
     }
-    if (!tl_require(ctx, count <= TL_MAX_LENGTH && n_names <= TL_MAX_VARIABLES,
+    return count;
+}
+
+/* Enters the group of the field at `index` into the catalog. */
+static field_group add_group(tl_ctx *ctx, scanner *s, const tl_identity *identity, const size_t *index)
+{
+    field_group group = {.known = true, .series = series_at(ctx, s, *identity, index)};
+    s->origin.absence = absence_of(ctx, s, group.series);
+
+    /* A variable without dates, or without a whole field, keeps all its fields, and reading them fails. */
+    bool dated = s->axes.roles[TL_CF_VALID_TIME].present || s->axes.roles[TL_CF_REFERENCE_TIME].present;
+    group.may_be_lost =
+        s->origin.absence == TL_ABSENT_IS_LOST && dated && has_whole_field(ctx, s, (size_t)count_fields(s));
+    group.origin = tl_index_add_origin(ctx, s->catalog, s->origin, group.series, identity->units);
+    return group;
+}
+
+static void set_member_and_version(tl_ctx *ctx, const scanner *s, const size_t *index, tl_listing *record)
+{
+    double member = tl_cf_axes_value(&s->axes.roles[TL_CF_MEMBER], index, 0);
+    if (tl_require(ctx, member >= 0 && member <= UINT16_MAX, "%s has a member numbered %g", s->variable->name,
+                   member))
+        record->member = (uint16_t)member;
+    record->rank =
+        (uint8_t)fmin(fmax(tl_cf_axes_value(&s->axes.roles[TL_CF_VERSION], index, 0), 0), UINT8_MAX);
+}
+
+static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *identity)
+{
+    const tl_array *variable = s->variable;
+    tl_cf_coordinate numbering = {0};
+    double n_fields = count_fields(s), n_groups = count_groups(s, &numbering);
+    if (!tl_require(ctx, n_fields <= TL_MAX_LENGTH && n_groups <= TL_MAX_VARIABLES,
                     "%s has over %d fields, or over %d levels", variable->name, TL_MAX_LENGTH,
                     TL_MAX_VARIABLES))
         return;
-    struct {
-        int series, origin;
-        bool known, may_be_lost;
-    } *named = tl_alloc(ctx, (size_t)n_names, sizeof *named);
+
+    field_group *groups = TL_NEW(ctx, field_group, (size_t)n_groups);
     losses lost = {0};
-    bool dated = s->roles[VALID].present || s->roles[REFERENCE].present;
-    for (size_t where = 0; tl_ok(ctx) && where < (size_t)count; where++) {
+    for (size_t where = 0; tl_ok(ctx) && where < (size_t)n_fields; where++) {
         size_t index[TL_MAX_RANK] = {0};
         index_of(variable, &s->origin, where, index);
-        size_t n = position(&naming, index);
-        if (!named[n].known) {
-            named[n].series = series_at(ctx, s, *q, index);
-            s->origin.absence = absence_of(ctx, s, named[n].series);
-            /* A variable without dates, or without a whole field, keeps them all: reading them fails. */
-            named[n].may_be_lost =
-                s->origin.absence == TL_ABSENT_IS_LOST && dated && has_whole_field(ctx, s, (size_t)count);
-            named[n].origin = tl_add_origin(ctx, s->catalog, s->origin, named[n].series, q->units);
-            named[n].known = true;
-        }
-        double member = value_at(&s->roles[MEMBER], index, 0),
-               version = value_at(&s->roles[VERSION], index, 0);
-        tl_listing record = {
-            .where = (int64_t)where, .origin = named[n].origin, .rank = (uint8_t)fmin(fmax(version, 0), 255)};
-        if (tl_require(ctx, member >= 0 && member <= UINT16_MAX, "%s has a member numbered %g",
-                       variable->name, member))
-            record.member = (uint16_t)member;
-        if (tl_cf_date(s, q, index, &record) && !(named[n].may_be_lost && is_lost(ctx, s, where, &lost)))
-            tl_add_record(ctx, s->catalog, named[n].series, record);
+        field_group *group = &groups[tl_cf_axes_position(&numbering, index)];
+        if (!group->known)
+            *group = add_group(ctx, s, identity, index);
+
+        tl_listing record = {.where = (int64_t)where, .origin = group->origin};
+        set_member_and_version(ctx, s, index, &record);
+        if (!tl_cf_period_date(&s->axes, s->period, identity, index, &record))
+            continue;
+        if (!group->may_be_lost || !is_lost(ctx, s, where, &lost))
+            tl_index_add_record(ctx, s->catalog, group->series, record);
     }
 
     if (lost.count > 0)
@@ -255,13 +342,15 @@ static void find_lattice(tl_ctx *ctx, scanner *s, const tl_cf_space *space)
 {
     const char *slow = space->axes[0] >= 0 ? s->variable->dimensions[space->axes[0]] : "";
     const tl_cf_space *last = &s->last_space;
-    if (space->north != last->north || space->east != last->east || space->mapping != last->mapping ||
-        !tl_equal(slow, s->last_slow)) {
+    bool same = space->north == last->north && space->east == last->east && space->mapping == last->mapping &&
+                tl_equal(slow, s->last_slow);
+    if (!same) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_lattice lattice = tl_cf_lattice(ctx, s->store, s->variable, space);
-        s->origin.lattice = tl_add_lattice(ctx, s->catalog, &lattice);
+        tl_lattice lattice = tl_cf_space_lattice(ctx, s->store, s->variable, space);
+        s->origin.lattice = tl_index_add_lattice(ctx, s->catalog, &lattice);
         tl_scope_close(ctx, scope);
     }
+
     s->last_space = *space;
     s->last_slow = slow;
     memcpy(s->origin.axes, space->axes, sizeof space->axes);
@@ -271,23 +360,26 @@ static void find_lattice(tl_ctx *ctx, scanner *s, const tl_cf_space *space)
 static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, const char *parameter,
                           tl_level level)
 {
-    tl_cf_space space = tl_cf_find_space(s->store, variable);
+    tl_cf_space space = tl_cf_space_find(s->store, variable);
     if (!space.north)
         return;
+
     s->variable = variable;
     s->origin.array = (int)(variable - s->store->arrays);
     s->origin.along_grid = grid_axis(variable) ||
                            tl_array_number(variable, "GRIB_uvRelativeToGrid", 0, 0) == 1 ||
                            (tl_is_wrf(s->store, variable) && tl_wrf_along_grid(ctx, variable));
     find_lattice(ctx, s, &space);
-    tl_cf_find_coordinates(ctx, s);
+    s->axes = tl_cf_axes_read(ctx, s->store, variable, space.axes, s->decoded);
     keep_chunks(s);
+
     const char *units = tl_array_text(variable, "units");
-    tl_identity q = {parameter ? parameter : described_parameter(ctx, s),
-                     tl_equal(units, "unknown") ? "" : units, .level = level};
-    find_component(ctx, variable, &q);
-    tl_cf_find_period(ctx, s, &q);
-    add_records(ctx, s, &q);
+    tl_identity identity = {.parameter = parameter ? parameter : described_parameter(ctx, s),
+                            .units = tl_equal(units, "unknown") ? "" : units,
+                            .level = level};
+    find_component(ctx, variable, &identity);
+    s->period = tl_cf_period_find(ctx, s->store, &s->axes, s->catalog->accumulated_over, &identity);
+    add_records(ctx, s, &identity);
 }
 
 /* Coordinates and bounds are no fields. */
@@ -311,30 +403,40 @@ static const char *without_number(tl_ctx *ctx, const tl_store *store, const tl_a
     return numbered ? stem : array->name;
 }
 
+/* Variables are scanned in this order, since the first that leads to a short name gets it. */
+typedef enum { HAS_SHORT_NAME, HAS_KNOWN_NAME, HAS_OTHER_NAME, NAME_KINDS } name_kind;
+
+static void scan_variables(tl_ctx *ctx, scanner *s, name_kind wanted)
+{
+    const tl_store *store = s->store;
+    for (const tl_array *array = store->arrays; tl_ok(ctx) && array < store->arrays + store->count; array++) {
+        tl_level level = {0};
+        const char *parameter = tl_parameter_named(ctx, without_number(ctx, store, array),
+                                                   tl_array_text(array, "long_name"), &level);
+
+        name_kind kind = HAS_OTHER_NAME;
+        const char *detail;
+        if (parameter)
+            kind = tl_equal(tl_short_name(ctx, parameter, level, &detail), array->name) ? HAS_SHORT_NAME
+                                                                                        : HAS_KNOWN_NAME;
+        if (kind == wanted && !describes_another(store, array))
+            scan_variable(ctx, s, array, parameter, level);
+    }
+}
+
 void tl_cf_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_store *store)
 {
-    if (tl_marks_in_attributes(store->attributes) && tl_passes_over_forecast(catalog))
+    if (tl_marks_in_attributes(store->attributes) && tl_index_passes_over_forecast(catalog))
         return;
 
-    scanner s = {catalog,
-                 store,
-                 TL_NEW(ctx, const double *, store->count),
-                 TL_NEW(ctx, int, TL_MAX_VARIABLES),
+    scanner s = {.catalog = catalog,
+                 .store = store,
+                 .decoded = TL_NEW(ctx, const double *, store->count),
+                 .owners = TL_NEW(ctx, int, TL_MAX_VARIABLES),
                  .last_slow = "",
                  .origin.input = input};
-    /* Who has a short name already comes first, and then who has a name that stands for one. */
-    for (int turn = 0; turn < 3; turn++) {
-        for (const tl_array *array = store->arrays; tl_ok(ctx) && array < store->arrays + store->count;
-             array++) {
-            tl_level level = {0};
-            const char *detail, *parameter = tl_parameter_named(ctx, without_number(ctx, store, array),
-                                                                tl_array_text(array, "long_name"), &level);
-            int own_turn =
-                !parameter ? 2 : !tl_equal(tl_short_name(ctx, parameter, level, &detail), array->name);
-            if (turn == own_turn && !describes_another(store, array))
-                scan_variable(ctx, &s, array, parameter, level);
-        }
-    }
+    for (name_kind kind = 0; kind < NAME_KINDS; kind++)
+        scan_variables(ctx, &s, kind);
     catalog->kept_bytes = TL_MAX(catalog->kept_bytes, s.kept_bytes);
 }
 
@@ -343,6 +445,7 @@ void tl_cf_read(tl_ctx *ctx, tl_store *store, const tl_origin *origin, int64_t w
     if (!tl_require(ctx, (size_t)origin->array < store->count,
                     "it has changed since it was first read; start again"))
         return;
+
     tl_array *variable = &store->arrays[origin->array];
     tl_slab slab = slab_at(variable, origin, (size_t)where);
     variable->absence = origin->absence;

@@ -1,75 +1,141 @@
-/* Where the values of a CF variable lie. Declared in scan.h. */
+#include "catalog/cf_space.h"
+
 #include "base/text.h"
-#include "catalog/scan.h"
+#include "formats/units.h"
+#include "geo/projection.h"
+#include "geo/sphere.h"
 
-#include <math.h>
-#include <strings.h>
+#include <ctype.h>
 
-enum { NORTH, EAST };
-
-static bool is_geographic(const tl_array *array, int direction)
+static bool is_geographic(const tl_array *array, tl_direction direction)
 {
-    static const char *const standard[] = {"latitude", "longitude"};
-    static const char *const names[] = {"lat latitude Latitude LAT LATITUDE nav_lat lats latitudes",
-                                        "lon longitude Longitude LON LONGITUDE nav_lon lons longitudes"};
-    static const char *const units[] = {"degrees_north degree_north degrees_N degree_N degreesN degreeN",
-                                        "degrees_east degree_east degrees_E degree_E degreesE degreeE"};
-    const char *name = tl_array_text(array, "standard_name");
-    if (tl_after(name, "grid_") || tl_among(array->name, "rlat rlon"))
+    static const char *const standard_names[] = {[TL_NORTH] = "latitude", [TL_EAST] = "longitude"};
+    static const char *const names[] = {
+        [TL_NORTH] = "lat latitude Latitude LAT LATITUDE nav_lat lats latitudes",
+        [TL_EAST] = "lon longitude Longitude LON LONGITUDE nav_lon lons longitudes"};
+    static const char *const units[] = {
+        [TL_NORTH] = "degrees_north degree_north degrees_N degree_N degreesN degreeN",
+        [TL_EAST] = "degrees_east degree_east degrees_E degree_E degreesE degreeE"};
+
+    const char *standard_name = tl_array_text(array, "standard_name");
+    if (tl_after(standard_name, "grid_") || tl_among(array->name, "rlat rlon"))
         return false;
-    return tl_equal(name, standard[direction]) || tl_among(tl_array_text(array, "units"), units[direction]) ||
-           (!*name && tl_among(array->name, names[direction]));
+    return tl_equal(standard_name, standard_names[direction]) ||
+           tl_among(tl_array_text(array, "units"), units[direction]) ||
+           (!*standard_name && tl_among(array->name, names[direction]));
 }
 
-static bool is_projected(const tl_array *array, int direction)
+static bool is_map_axis(const tl_array *array, tl_direction direction)
 {
-    static const char *const standard[] = {"projection_y_coordinate grid_latitude",
-                                           "projection_x_coordinate grid_longitude"};
-    static const char *const names[] = {"y rlat", "x rlon"};
-    return array->rank == 1 && (tl_among(tl_array_text(array, "standard_name"), standard[direction]) ||
+    static const char *const standard_names[] = {[TL_NORTH] = "projection_y_coordinate grid_latitude",
+                                                 [TL_EAST] = "projection_x_coordinate grid_longitude"};
+    static const char *const names[] = {[TL_NORTH] = "y rlat", [TL_EAST] = "x rlon"};
+    static const char *const letters[] = {[TL_NORTH] = "Y", [TL_EAST] = "X"};
+
+    return array->rank == 1 && (tl_among(tl_array_text(array, "standard_name"), standard_names[direction]) ||
                                 tl_among(array->name, names[direction]) ||
-                                tl_equal(tl_array_text(array, "axis"), direction == EAST ? "X" : "Y"));
+                                tl_equal(tl_array_text(array, "axis"), letters[direction]));
 }
 
-/* Of several, one that the variable names as its coordinate, or else the first. */
-static const tl_array *find_coordinate(const tl_store *store, const tl_array *variable, int direction,
-                                       bool (*is_one)(const tl_array *, int))
+bool tl_cf_space_is_axis_name(const char *dimension, tl_direction direction)
+{
+    static const char *const names[] = {[TL_NORTH] = "y yc ny northing lat latitude row rows",
+                                        [TL_EAST] = "x xc nx easting lon longitude col cols column columns"};
+    char lower[16] = "";
+    for (size_t i = 0; dimension[i] && i + 1 < sizeof lower; i++)
+        lower[i] = (char)tolower((unsigned char)dimension[i]);
+    return tl_among(lower, names[direction]);
+}
+
+static bool is_named_like_map_axis(const tl_array *array, tl_direction direction)
+{
+    return array->rank == 1 && tl_equal(array->name, array->dimensions[0]) &&
+           tl_cf_space_is_axis_name(array->name, direction);
+}
+
+/* Whether the array has at most two axes, and the variable has them all. */
+static bool lies_along(const tl_array *array, const tl_array *variable)
+{
+    for (int d = 0; d < array->rank; d++) {
+        int axis = tl_array_axis(variable, array->dimensions[d]);
+        if (axis < 0 || variable->shape[axis] != array->shape[d])
+            return false;
+    }
+    return array != variable && array->rank <= 2;
+}
+
+/* Of several that pass the test, it takes one that the variable lists as its coordinate, or else the first.
+ */
+static const tl_array *find_coordinate(const tl_store *store, const tl_array *variable,
+                                       tl_direction direction, bool (*test)(const tl_array *, tl_direction))
 {
     const tl_array *found = NULL;
     for (const tl_array *array = store->arrays; array < store->arrays + store->count; array++) {
-        bool fits = array != variable && array->rank <= 2;
-        for (int d = 0; fits && d < array->rank; d++) {
-            int axis = tl_array_axis(variable, array->dimensions[d]);
-            fits = axis >= 0 && variable->shape[axis] == array->shape[d];
-        }
-        if (fits && is_one(array, direction) &&
-            (!found || tl_among(array->name, tl_array_text(variable, "coordinates"))))
+        if (!lies_along(array, variable) || !test(array, direction))
+            continue;
+        if (!found || tl_among(array->name, tl_array_text(variable, "coordinates")))
             found = array;
     }
     return found;
 }
 
-const tl_array *tl_cf_map_axis(const tl_store *store, const tl_array *variable, bool east)
+const tl_array *tl_cf_space_map_axis(const tl_store *store, const tl_array *variable, tl_direction direction)
 {
-    return find_coordinate(store, variable, east ? EAST : NORTH, is_projected);
+    const tl_array *found = find_coordinate(store, variable, direction, is_map_axis);
+    return found ? found : find_coordinate(store, variable, direction, is_named_like_map_axis);
 }
 
-tl_cf_space tl_cf_find_space(const tl_store *store, const tl_array *variable)
+/* The attribute holds a name, or CF's longer form "crs: x y". */
+static const tl_array *find_mapping(const tl_store *store, const tl_array *variable)
 {
-    tl_cf_space space = {find_coordinate(store, variable, NORTH, is_geographic),
-                         find_coordinate(store, variable, EAST, is_geographic), .axes = {-1, -1}};
-    if (!space.north || !space.east) {
-        space.north = find_coordinate(store, variable, NORTH, is_projected);
-        space.east = find_coordinate(store, variable, EAST, is_projected);
-        space.mapping = tl_store_array(store, tl_array_text(variable, "grid_mapping"));
-        space.projected = true;
+    const char *attribute = tl_array_text(variable, "grid_mapping");
+    const tl_array *whole = tl_store_array(store, attribute);
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(attribute, ": "), attribute);
+    return whole ? whole : tl_store_array(store, name);
+}
+
+/* The PROJ string of the variable that holds the mapping or, if there is none, of the file. "" without one.
+ */
+static const char *find_proj_string(const tl_store *store, const tl_array *mapping)
+{
+    static const char *const names[] = {"proj4", "proj4_params", "proj4string", "projection"};
+    for (size_t i = 0; i < TL_COUNT(names); i++) {
+        const char *text = tl_json_string(mapping ? mapping->attributes : store->attributes, names[i], "");
+        if (strchr(text, '='))
+            return text;
     }
-    if (!space.north || !space.east || is_geographic(variable, NORTH) || is_geographic(variable, EAST))
+    return "";
+}
+
+/* Axes with names such as "row" count only where a mapping shows that they are a map's. */
+static tl_cf_space find_map(const tl_store *store, const tl_array *variable)
+{
+    tl_cf_space space = {.projected = true, .mapping = find_mapping(store, variable), .axes = {-1, -1}};
+    if (space.mapping || *find_proj_string(store, NULL)) {
+        space.north = tl_cf_space_map_axis(store, variable, TL_NORTH);
+        space.east = tl_cf_space_map_axis(store, variable, TL_EAST);
+    } else {
+        space.north = find_coordinate(store, variable, TL_NORTH, is_map_axis);
+        space.east = find_coordinate(store, variable, TL_EAST, is_map_axis);
+    }
+    return space;
+}
+
+tl_cf_space tl_cf_space_find(const tl_store *store, const tl_array *variable)
+{
+    tl_cf_space space = {.north = find_coordinate(store, variable, TL_NORTH, is_geographic),
+                         .east = find_coordinate(store, variable, TL_EAST, is_geographic),
+                         .axes = {-1, -1}};
+    if (!space.north || !space.east)
+        space = find_map(store, variable);
+    if (!space.north || !space.east || is_geographic(variable, TL_NORTH) || is_geographic(variable, TL_EAST))
         return (tl_cf_space){0};
+
     int count = 0;
     for (int d = 0; d < variable->rank; d++) {
-        if (tl_array_axis(space.north, variable->dimensions[d]) < 0 &&
-            tl_array_axis(space.east, variable->dimensions[d]) < 0)
+        const char *dimension = variable->dimensions[d];
+        if (tl_array_axis(space.north, dimension) < 0 && tl_array_axis(space.east, dimension) < 0)
             continue;
         if (count == 2)
             return (tl_cf_space){0};
@@ -78,124 +144,138 @@ tl_cf_space tl_cf_find_space(const tl_store *store, const tl_array *variable)
     return space;
 }
 
-/* The coordinate at each point, in degrees or metres. */
+tl_axis_units tl_cf_space_units(tl_ctx *ctx, const tl_array *coordinate)
+{
+    const char *units = tl_lower(ctx, tl_array_text(coordinate, "units"));
+    const char *standard_name = tl_array_text(coordinate, "standard_name");
+    bool rotated = tl_after(standard_name, "grid_") || tl_among(coordinate->name, "rlat rlon");
+
+    if (tl_after(units, "rad"))
+        return (tl_axis_units){TL_AXIS_ANGLE, TL_DEGREES(1)};
+    if (tl_after(units, "deg") || (!*units && rotated))
+        return (tl_axis_units){TL_AXIS_ANGLE, 1};
+    if (!*units)
+        return (tl_axis_units){tl_after(standard_name, "projection_") ? TL_AXIS_LENGTH : TL_AXIS_UNSTATED, 1};
+
+    tl_conversion to_metres;
+    if (tl_units_convert(ctx, units, "m", "", &to_metres))
+        return (tl_axis_units){TL_AXIS_LENGTH, to_metres.scale};
+    return (tl_axis_units){TL_AXIS_OTHER, NAN};
+}
+
+tl_grid_mapping tl_cf_space_mapping(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                                    double metres)
+{
+    const tl_array *holder = find_mapping(store, variable);
+    if (!holder || !*tl_array_text(holder, "grid_mapping_name"))
+        return tl_proj_string_parse(ctx, find_proj_string(store, holder));
+
+    json_t *attributes = tl_json_own(ctx, json_object()), *value;
+    const char *key;
+    json_object_foreach ((json_t *)holder->attributes, key, value) {
+        /* These describe the file's own array, or repeat the mapping in the file's own units. */
+        bool stale = *key == '_' || tl_among(key, "coordinates GeoTransform") ||
+                     (metres != 1 && tl_among(key, "crs_wkt spatial_ref"));
+        if (tl_after(key, "false_"))
+            json_object_set_new(attributes, key, json_real(tl_array_number(holder, key, 0, 0) * metres));
+        else if (!stale)
+            json_object_set(attributes, key, json_array_size(value) == 1 ? json_array_get(value, 0) : value);
+    }
+    return (tl_grid_mapping){.attributes = attributes};
+}
+
+/* The coordinate at each of the `count` points, in degrees or metres. */
 static double *spread(tl_ctx *ctx, tl_store *store, const tl_array *variable, const tl_cf_space *space,
                       const tl_array *coordinate, size_t count)
 {
-    double *values = TL_NEW(ctx, double, count);
-    const double *own = tl_store_read_all(ctx, store, coordinate);
-    size_t strides[2] = {0}, columns = space->axes[1] >= 0 ? variable->shape[space->axes[1]] : 1;
+    size_t strides[2] = {0}; /* of the coordinate, along the variable's two axes in space */
     for (int i = 0; i < 2 && space->axes[i] >= 0; i++) {
         int axis = tl_array_axis(coordinate, variable->dimensions[space->axes[i]]);
-        strides[i] = axis < 0 ? 0 : axis + 1 < coordinate->rank ? coordinate->shape[1] : 1;
+        if (axis >= 0)
+            strides[i] = axis + 1 < coordinate->rank ? coordinate->shape[1] : 1;
     }
-    const char *units = tl_array_text(coordinate, "units");
-    tl_conversion to = {tl_after(units, "rad") ? 180 / M_PI : 1, 0};
-    if (space->projected && *units && !tl_after(units, "deg") && !tl_units_convert(ctx, units, "m", "", &to))
-        to.scale = NAN;
-    for (size_t i = 0; own && i < count; i++)
-        values[i] = own[i / columns * strides[0] + i % columns * strides[1]] * to.scale;
+
+    /* Latitudes and longitudes are degrees unless they say that they are radians. */
+    tl_axis_units units = tl_cf_space_units(ctx, coordinate);
+    double scale = space->projected || units.kind == TL_AXIS_ANGLE ? units.scale : 1;
+
+    double *values = TL_NEW(ctx, double, count);
+    const double *stored = tl_store_read_all(ctx, store, coordinate);
+    size_t columns = space->axes[1] >= 0 ? variable->shape[space->axes[1]] : 1;
+    for (size_t i = 0; stored && i < count; i++)
+        values[i] = stored[i / columns * strides[0] + i % columns * strides[1]] * scale;
     return values;
 }
 
-static double mapping_number(const tl_array *mapping, const char *name, double otherwise)
+/* Turns the y and x that the lattice holds into latitudes and longitudes, or else sets its problem. */
+static void unproject(tl_ctx *ctx, const tl_store *store, const tl_array *variable, const tl_cf_space *space,
+                      tl_lattice *lattice)
 {
-    return tl_array_number(mapping, name, 0, otherwise);
-}
-
-void tl_cf_figure(const tl_array *mapping, double *major, double *minor)
-{
-    double given = mapping_number(mapping, "semi_major_axis", mapping_number(mapping, "earth_radius", NAN)),
-           inverse = mapping_number(mapping, "inverse_flattening", isnan(given) ? 298.257223563 : 0);
-    *major = isnan(given) ? 6378137 : given;
-    *minor = mapping_number(mapping, "semi_minor_axis", inverse > 0 ? *major * (1 - 1 / inverse) : *major);
-}
-
-tl_cone tl_cf_cone(const tl_array *mapping, bool polar)
-{
-    double major, minor, first = mapping_number(mapping, "standard_parallel", NAN);
-    tl_cf_figure(mapping, &major, &minor);
-    if (!polar)
-        return tl_cone_new(major, minor,
-                           (double[]){first, tl_array_number(mapping, "standard_parallel", 1, first)},
-                           mapping_number(mapping, "longitude_of_central_meridian", NAN), NAN);
-    double pole = mapping_number(mapping, "latitude_of_projection_origin", NAN),
-           meridian = mapping_number(mapping, "straight_vertical_longitude_from_pole",
-                                     mapping_number(mapping, "longitude_of_projection_origin", NAN));
-    tl_cone cone = tl_cone_new(major, minor, (double[]){pole, pole}, meridian, first);
-    cone.radius *= isnan(first) ? mapping_number(mapping, "scale_factor_at_projection_origin", 1) : 1;
-    return cone;
-}
-
-/* The lattice holds y and x. False if the mapping is of no known kind. */
-static bool unproject(tl_ctx *ctx, const tl_cf_space *space, tl_lattice *lattice)
-{
-    const tl_array *mapping = space->mapping;
-    const char *kind = mapping ? tl_array_text(mapping, "grid_mapping_name") : "";
-    double *y = lattice->latitudes, *x = lattice->longitudes;
-    if (tl_equal(kind, "rotated_latitude_longitude")) {
-        double latitude = mapping_number(mapping, "grid_north_pole_latitude", NAN),
-               longitude = mapping_number(mapping, "grid_north_pole_longitude", NAN),
-               turn = mapping_number(mapping, "north_pole_grid_longitude", 0);
-        for (size_t i = 0; i < lattice->count; i++) {
-            x[i] -= turn;
-            tl_unrotate(latitude, longitude, &y[i], &x[i]);
-        }
-        return true;
+    tl_axis_units units = tl_cf_space_units(ctx, space->east);
+    tl_grid_mapping mapping =
+        tl_cf_space_mapping(ctx, store, variable, units.kind == TL_AXIS_LENGTH ? units.scale : 1);
+    tl_projection *projection = tl_projection_from_cf(ctx, mapping.attributes);
+    if (!projection) {
+        lattice->problem =
+            tl_format(ctx,
+                      "%s lies on the axes %s and %s, with no grid_mapping that is complete and "
+                      "%s%s%s; add variables with its latitudes and longitudes",
+                      variable->name, space->north->name, space->east->name, TL_PROJECTION_CHOICES,
+                      mapping.refusal ? ": " : "", mapping.refusal ? mapping.refusal : "");
+        return;
     }
-    if (!tl_among(kind, "lambert_conformal_conic polar_stereographic"))
-        return tl_equal(kind, "latitude_longitude");
-    tl_cone cone = tl_cf_cone(mapping, *kind == 'p');
-    double east, north;
-    tl_conversion unit; /* of the false easting and northing */
-    tl_units_convert(ctx, tl_array_text(space->east, "units"), "m", "", &unit);
-    tl_cone_project(&cone, mapping_number(mapping, "latitude_of_projection_origin", NAN), cone.meridian,
-                    &east, &north);
-    east -= mapping_number(mapping, "false_easting", 0) * unit.scale;
-    north -= mapping_number(mapping, "false_northing", 0) * unit.scale;
-    for (size_t i = 0; i < lattice->count; i++)
-        tl_cone_place(&cone, x[i] + east, y[i] + north, &y[i], &x[i]);
-    return true;
+
+    for (size_t i = 0; i < lattice->count; i++) {
+        tl_xy point = {.x = lattice->longitudes[i], .y = lattice->latitudes[i]};
+        tl_lat_lon place = tl_projection_inverse(projection, point);
+        lattice->latitudes[i] = place.latitude;
+        lattice->longitudes[i] = place.longitude;
+    }
 }
 
 /* Without a coordinate that says otherwise, x is the later axis and rises along it. */
 static void find_x(tl_ctx *ctx, tl_store *store, const tl_array *variable, const tl_cf_space *space,
                    tl_lattice *lattice)
 {
-    const tl_array *x = find_coordinate(store, variable, EAST, is_projected);
+    const tl_array *x =
+        space->projected ? space->east : find_coordinate(store, variable, TL_EAST, is_map_axis);
     const char *slow = variable->dimensions[space->axes[0]];
-    lattice->x_is_slow =
-        x ? tl_equal(x->dimensions[0], slow) : tl_among(slow, "x rlon west_east west_east_stag");
-    const double *values = x && x->shape[0] > 1 ? tl_store_read_all(ctx, store, x) : NULL;
+    if (!x) {
+        lattice->x_is_slow = tl_among(slow, "x rlon west_east west_east_stag");
+        return;
+    }
+
+    lattice->x_is_slow = tl_equal(x->dimensions[0], slow);
+    const double *values = x->shape[0] > 1 ? tl_store_read_all(ctx, store, x) : NULL;
     lattice->x_falls = values && values[1] < values[0];
 }
 
-tl_lattice tl_cf_lattice(tl_ctx *ctx, tl_store *store, const tl_array *variable, const tl_cf_space *space)
+tl_lattice tl_cf_space_lattice(tl_ctx *ctx, tl_store *store, const tl_array *variable,
+                               const tl_cf_space *space)
 {
-    size_t rows = space->axes[0] >= 0 ? variable->shape[space->axes[0]] : 1,
-           columns = space->axes[1] >= 0 ? variable->shape[space->axes[1]] : 1;
+    size_t rows = space->axes[0] >= 0 ? variable->shape[space->axes[0]] : 1;
+    size_t columns = space->axes[1] >= 0 ? variable->shape[space->axes[1]] : 1;
     if (!tl_require(ctx, (double)rows * (double)columns <= TL_MAX_LENGTH, "%s has over %d points",
                     variable->name, TL_MAX_LENGTH))
         return (tl_lattice){0};
+
     tl_lattice lattice = {.count = rows * columns};
     if (rows > 1 && columns > 1) {
         lattice.rows = rows;
         lattice.columns = columns;
         find_x(ctx, store, variable, space, &lattice);
     }
+
     lattice.latitudes = spread(ctx, store, variable, space, space->north, lattice.count);
     lattice.longitudes = spread(ctx, store, variable, space, space->east, lattice.count);
-    if (space->projected && !unproject(ctx, space, &lattice))
-        lattice.problem =
-            tl_format(ctx,
-                      "%s lies on the axes %s and %s, with no grid_mapping that is Lambert conformal, polar "
-                      "stereographic or a rotated pole; add variables with its latitudes and longitudes",
-                      variable->name, space->north->name, space->east->name);
-    for (size_t i = 0; !lattice.problem && i < lattice.count; i++)
-        if (!(fabs(lattice.latitudes[i]) <= 90.0001 && fabs(lattice.longitudes[i]) <= 720))
-            lattice.problem = tl_format(
-                ctx, "point %zu of %s lies at latitude %g, longitude %g; give each point a place in degrees",
-                i, variable->name, lattice.latitudes[i], lattice.longitudes[i]);
+    if (space->projected)
+        unproject(ctx, store, variable, space, &lattice);
+
+    size_t wrong = lattice.problem ? lattice.count : tl_lattice_first_misplaced(&lattice);
+    if (wrong < lattice.count)
+        lattice.problem = tl_format(
+            ctx, "point %zu of %s lies at latitude %g, longitude %g; give each point a place in degrees",
+            wrong, variable->name, lattice.latitudes[wrong], lattice.longitudes[wrong]);
     if (lattice.problem)
         lattice.latitudes = lattice.longitudes = NULL;
     return lattice;

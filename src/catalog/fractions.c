@@ -1,12 +1,10 @@
 #include "catalog/fractions.h"
 
 #include "base/text.h"
-#include "catalog/scan.h"
+#include "formats/short_names.h"
 
 #include <math.h>
 
-/* No fraction is higher, not even a humidity over ice. */
-static const double highest_fraction = 2;
 /* A cover that is a fraction reaches 1 somewhere, and packing or interpolation take it little further. */
 static const double full_cover[] = {0.95, 1.1};
 
@@ -32,14 +30,15 @@ static const char *family_of(tl_ctx *ctx, const char *name)
 /* Whether no real field stays below 2%. The stratosphere's humidity does, and so does a clear sky's cloud. */
 static bool is_never_small(tl_ctx *ctx, const char *name)
 {
-    enum { LOWEST_HPA = 400 };
+    enum { TOP_OF_MOIST_AIR_HPA = 400 };
     int level;
     tl_parameter_of(ctx, name, &level);
     if (tl_equal(family_of(ctx, name), "humidity"))
-        return level >= LOWEST_HPA || tl_among(name, "r 2r r_1.5m");
+        return level >= TOP_OF_MOIST_AIR_HPA || tl_among(name, "r 2r r_1.5m");
     return tl_among(name, "al fal alb albedo");
 }
 
+/* What the variables of a family show together. */
 static scale scale_of_family(tl_ctx *ctx, const char *family, const tl_percentage *variables, size_t count)
 {
     scale found = UNKNOWN;
@@ -47,7 +46,7 @@ static scale scale_of_family(tl_ctx *ctx, const char *family, const tl_percentag
         tl_scope scope = tl_scope_open(ctx);
         bool belongs = tl_equal(family_of(ctx, v->name), family), never_small = is_never_small(ctx, v->name);
         tl_scope_close(ctx, scope);
-        if (belongs && v->maximum > highest_fraction)
+        if (belongs && v->maximum > TL_HIGHEST_FRACTION)
             return PERCENTAGE;
 
         bool saturates = v->maximum >= full_cover[0] && v->maximum <= full_cover[1];
@@ -62,14 +61,15 @@ void tl_find_fractions(tl_ctx *ctx, const char *path, tl_percentage *variables, 
     tl_scope scope = tl_scope_open(ctx);
     const char *fractions = "", *doubtful = "";
     for (tl_percentage *v = variables; v < variables + count; v++) {
-        if (v->maximum > highest_fraction)
+        if (v->maximum > TL_HIGHEST_FRACTION)
             continue;
-        const char *kind = family_of(ctx, v->name);
-        scale family = scale_of_family(ctx, kind, variables, count);
-        v->is_fraction = family == FRACTION || (v->maximum > 0 && is_never_small(ctx, v->name));
+        const char *family = family_of(ctx, v->name);
+        scale shown = scale_of_family(ctx, family, variables, count);
+        v->is_fraction = shown == FRACTION || (v->maximum > 0 && is_never_small(ctx, v->name));
+
         if (v->is_fraction)
             fractions = tl_format(ctx, "%.400s%s%s", fractions, *fractions ? ", " : "", v->name);
-        else if (family == UNKNOWN && v->maximum > 0 && tl_among(kind, "humidity cloud"))
+        else if (shown == UNKNOWN && v->maximum > 0 && tl_among(family, "humidity cloud"))
             doubtful = tl_format(ctx, "%.400s%s%s", doubtful, *doubtful ? ", " : "", v->name);
     }
 
@@ -78,88 +78,6 @@ void tl_find_fractions(tl_ctx *ctx, const char *path, tl_percentage *variables, 
                 path);
     if (*doubtful)
         tl_note(ctx, "warning     %s has %s below %g%% throughout; if they are fractions, state their units",
-                path, doubtful, highest_fraction);
-    tl_scope_close(ctx, scope);
-}
-
-static bool is_labelled(const tl_catalog *catalog, const tl_listing *record)
-{
-    return catalog->origins[record->origin].percent_of >= 0;
-}
-
-/* The highest stored value among some of the fields that are labelled as percentages. What cannot be read is
- * for the reading of its date to report. */
-static double sampled_maximum(tl_ctx *ctx, tl_catalog *catalog, const tl_field_series *series,
-                              size_t n_labelled)
-{
-    enum { MOST_FIELDS = 32 };
-    size_t parts = TL_MIN(n_labelled, MOST_FIELDS), part = 0, seen = 0;
-    double maximum = NAN;
-    for (size_t r = 0; r < series->count && !(maximum > highest_fraction); r++) {
-        const tl_listing *record = &series->records[r];
-        if (!is_labelled(catalog, record) || seen++ < part * n_labelled / parts)
-            continue;
-        part++;
-
-        tl_scope scope = tl_scope_open(ctx);
-        const tl_origin *origin = &catalog->origins[record->origin];
-        size_t count = catalog->lattices[origin->lattice].count;
-        double *values = TL_NEW(ctx, double, count);
-        tl_catalog_read(ctx, catalog, record, values);
-        for (size_t i = 0; tl_ok(ctx) && i < count; i++)
-            maximum = fmax(maximum, values[i] / origin->conversion.scale);
-        tl_recover(ctx);
-        tl_scope_close(ctx, scope);
-        tl_catalog_rest(catalog);
-    }
-    return maximum;
-}
-
-static size_t count_labelled(const tl_catalog *catalog, const tl_field_series *series)
-{
-    size_t count = 0;
-    for (size_t r = 0; r < series->count; r++)
-        count += is_labelled(catalog, &series->records[r]);
-    return count;
-}
-
-/* A series that also has fields in other units keeps its own, and the fractions are converted to them. */
-static void relabel(tl_catalog *catalog, tl_field_series *series)
-{
-    if (count_labelled(catalog, series) == series->count) {
-        series->identity.units = TL_FRACTION_UNITS;
-        return;
-    }
-    for (size_t r = 0; r < series->count; r++) {
-        tl_origin *origin = &catalog->origins[series->records[r].origin];
-        origin->conversion.scale *= origin->percent_of >= 0 ? 100 : 1;
-        origin->percent_of = -1;
-    }
-}
-
-void tl_settle_percentages(tl_ctx *ctx, tl_catalog *catalog)
-{
-    if (!tl_ok(ctx))
-        return;
-    tl_scope scope = tl_scope_open(ctx);
-    tl_percentage *variables = TL_NEW(ctx, tl_percentage, catalog->n_series);
-    size_t *indices = TL_NEW(ctx, size_t, catalog->n_series), count = 0;
-    for (size_t s = 0; s < catalog->n_series; s++) {
-        const tl_field_series *series = &catalog->series[s];
-        size_t n_labelled = count_labelled(catalog, series);
-        if (n_labelled == 0)
-            continue;
-        indices[count] = s;
-        variables[count++] =
-            (tl_percentage){series->name, .maximum = sampled_maximum(ctx, catalog, series, n_labelled)};
-    }
-    tl_catalog_rest(catalog);
-
-    const char *first = catalog->inputs[0].name;
-    tl_find_fractions(ctx, catalog->n_inputs > 1 ? tl_format(ctx, "%s and others", first) : first, variables,
-                      count);
-    for (size_t i = 0; i < count; i++)
-        if (variables[i].is_fraction)
-            relabel(catalog, &catalog->series[indices[i]]);
+                path, doubtful, TL_HIGHEST_FRACTION);
     tl_scope_close(ctx, scope);
 }

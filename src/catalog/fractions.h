@@ -4,6 +4,8 @@
 #include "base/ctx.h"
 
 #define TL_FRACTION_UNITS "(0 - 1)"
+/* No fraction is higher, not even a humidity over ice. */
+#define TL_HIGHEST_FRACTION 2.0
 
 /* A variable that is labelled as a percentage. */
 typedef struct {

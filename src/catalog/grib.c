@@ -1,6 +1,9 @@
-/* The fields of a GRIB file, by ecCodes. Declared in scan.h. */
 #include "catalog/grib.h"
 
+#include "catalog/grib_grid.h"
+#include "catalog/grib_keys.h"
+#include "catalog/grib_parts.h"
+#include "catalog/grib_period.h"
 #include "formats/marks.h"
 
 #include <errno.h>
@@ -12,15 +15,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The key uvRelativeToGrid is that bit, but polar stereographic grids do not have it. */
-enum { MAX_PARTS = 256, ALONG_GRID = 8 };
+enum { MAX_PARTS = 256, HEAD_BYTES = 16 };
+/* The bit of resolutionAndComponentFlags that the key uvRelativeToGrid gives. Polar stereographic grids do
+ * not have that key. */
+enum { ALONG_GRID = 8 };
 
 static void ignore_log(const codes_context *context, int level, const char *message)
 {
     (void)context, (void)level, (void)message;
 }
 
-/* ecCodes cannot go on after one, and would abort. */
+/* ecCodes cannot go on after a failed assertion, and would abort. */
 static void exit_on_assertion(const char *message)
 {
     fprintf(stderr, "tlkit: a GRIB file is damaged, or of a kind that ecCodes cannot read (%s)\n", message);
@@ -43,81 +48,112 @@ static void unmap(void *object)
     munmap(((mapping *)object)->start, ((mapping *)object)->size);
 }
 
-/* Mapped, so that indexing reads only the pages with headers. The length in a large message of GRIB 1 is
- * rounded, so ecCodes finds where that one ends. */
+/* The length that a message's first bytes state: in 3 bytes in GRIB 1, and in 8 in GRIB 2. */
+static size_t stated_size(const unsigned char head[HEAD_BYTES])
+{
+    bool first_edition = head[7] == 1;
+    int begin = first_edition ? 4 : 8, end = first_edition ? 7 : 16;
+    size_t size = 0;
+    for (int i = begin; i < end; i++)
+        size = size << 8 | head[i];
+    return size;
+}
+
+/* The length in a large message of GRIB 1 is rounded, so ecCodes has to find where it ends. */
+static const unsigned char *read_large_message(tl_ctx *ctx, FILE *stream, int64_t offset, size_t *size)
+{
+    int error = 0;
+    off_t found = 0;
+    void *message = NULL;
+    if (fseeko(stream, offset, SEEK_SET) == 0)
+        message = wmo_read_grib_from_file_malloc(stream, 0, size, &found, &error);
+    check_status(ctx, message ? error : CODES_IO_PROBLEM);
+    return tl_own(ctx, message, free);
+}
+
+/* The message at `offset` and its size. It is mapped, so that indexing reads only the pages with headers. */
 static const unsigned char *map_message(tl_ctx *ctx, FILE *stream, int64_t offset, size_t *size)
 {
-    unsigned char head[16] = {0};
+    unsigned char head[HEAD_BYTES] = {0};
     struct stat status = {0};
-    bool read = fstat(fileno(stream), &status) == 0 &&
-                pread(fileno(stream), head, sizeof head, offset) == sizeof head;
-    *size = 0;
-    for (int i = head[7] == 1 ? 4 : 8; i < (head[7] == 1 ? 7 : 16); i++)
-        *size = *size << 8 | head[i];
-    if (read && head[7] == 1 && head[4] >= 128) {
-        int error = 0;
-        off_t found = 0;
-        void *message = fseeko(stream, offset, SEEK_SET) == 0
-                            ? wmo_read_grib_from_file_malloc(stream, 0, size, &found, &error)
-                            : NULL;
-        check(ctx, message ? error : CODES_IO_PROBLEM);
-        return tl_own(ctx, message, free);
-    }
-    if (!tl_require(ctx, read && *size >= sizeof head && *size <= (size_t)(status.st_size - offset),
+    bool has_head = fstat(fileno(stream), &status) == 0 &&
+                    pread(fileno(stream), head, sizeof head, offset) == sizeof head;
+    *size = stated_size(head);
+    if (has_head && head[7] == 1 && head[4] >= 128)
+        return read_large_message(ctx, stream, offset, size);
+    if (!tl_require(ctx, has_head && *size >= sizeof head && *size <= (size_t)(status.st_size - offset),
                     "it is truncated; copy it again"))
         return NULL;
+
+    /* A mapping starts at a page. */
     size_t before = (size_t)(offset % sysconf(_SC_PAGESIZE));
     mapping *m = TL_NEW(ctx, mapping, 1);
-    *m = (mapping){mmap(NULL, before + *size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(stream),
-                        offset - (off_t)before),
-                   before + *size};
+    m->size = before + *size;
+    m->start =
+        mmap(NULL, m->size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(stream), offset - (off_t)before);
     if (!tl_require(ctx, m->start != MAP_FAILED, "cannot read it: %s", strerror(errno)))
         return NULL;
     tl_own(ctx, m, unmap);
     return (const unsigned char *)m->start + before;
 }
 
-/* NULL past the last part. */
+/* One field of a message. NULL past the last one, and after an error. */
 static codes_handle *open_part(tl_ctx *ctx, const unsigned char *message, size_t size, int part)
 {
-    message = tl_ok(ctx) ? tl_grib_part(ctx, message, &size, part) : NULL;
+    const unsigned char *field = tl_ok(ctx) ? tl_grib_part(ctx, message, &size, part) : NULL;
+    if (!field && part > 0)
+        return NULL;
+
     codes_handle *h =
-        message ? tl_own(ctx, codes_handle_new_from_message(NULL, message, size), delete_handle) : NULL;
-    check(ctx, h || (!message && part > 0) ? 0 : CODES_DECODING_ERROR);
+        field ? tl_own(ctx, codes_handle_new_from_message(NULL, field, size), delete_handle) : NULL;
+    check_status(ctx, h ? 0 : CODES_DECODING_ERROR);
     return h;
+}
+
+/* The name of a level of another kind than pressure, height and model levels, such as "depthBelowLand0.1". */
+static const char *level_label(tl_ctx *ctx, const codes_handle *h, const char *type)
+{
+    bool first_edition = key_long(h, "edition", 2) == 1;
+    if (!*type)
+        type =
+            tl_format(ctx, "level%ld",
+                      key_long(h, first_edition ? "indicatorOfTypeOfLevel" : "typeOfFirstFixedSurface", 0));
+
+    /* Depths of a few centimetres would round to the same level. */
+    double exact = NAN;
+    if (!first_edition)
+        exact = key_double(h, "scaledValueOfFirstFixedSurface", NAN) /
+                pow(10, key_double(h, "scaleFactorOfFirstFixedSurface", 0));
+    if (exact != floor(exact) && exact > 0 && exact < 10)
+        return tl_format(ctx, "%s%g", type, exact);
+
+    double level = key_double(h, "level", 0), top = key_double(h, "topLevel", level),
+           bottom = key_double(h, "bottomLevel", level);
+    if (top != bottom)
+        return tl_format(ctx, "%s%g-%g", type, top, bottom);
+    return level != 0 ? tl_format(ctx, "%s%g", type, level) : type;
 }
 
 static tl_level read_level(tl_ctx *ctx, const codes_handle *h)
 {
-    const char *type = text(ctx, h, "typeOfLevel");
-    double level = real(h, "level", 0), top = real(h, "topLevel", level),
-           bottom = real(h, "bottomLevel", level);
-    if (tl_among(type, "isobaricInhPa isobaricInPa"))
-        return (tl_level){TL_PRESSURE_LEVEL, tl_equal(type, "isobaricInPa") ? level / 100 : level, NULL};
-    if (tl_among(type, "hybrid heightAboveGround") && level > 0)
-        return (tl_level){tl_equal(type, "hybrid") ? TL_MODEL_LEVEL : TL_HEIGHT_LEVEL, level, NULL};
+    const char *type = key_text(ctx, h, "typeOfLevel");
+    double level = key_double(h, "level", 0);
+    if (tl_equal(type, "isobaricInhPa"))
+        return (tl_level){.kind = TL_PRESSURE_LEVEL, .value = level};
+    if (tl_equal(type, "isobaricInPa"))
+        return (tl_level){.kind = TL_PRESSURE_LEVEL, .value = level / 100};
+    if (tl_equal(type, "hybrid") && level > 0)
+        return (tl_level){.kind = TL_MODEL_LEVEL, .value = level};
+    if (tl_equal(type, "heightAboveGround") && level > 0)
+        return (tl_level){.kind = TL_HEIGHT_LEVEL, .value = level};
     if (tl_among(type, "surface meanSea heightAboveGround"))
-        return (tl_level){0};
-    bool old = whole(h, "edition", 2) == 1;
-    const char *label =
-        *type ? type
-              : tl_format(ctx, "level%ld",
-                          whole(h, old ? "indicatorOfTypeOfLevel" : "typeOfFirstFixedSurface", 0));
-    /* Depths of a few centimetres round to the same level. */
-    double scaled = old ? NAN
-                        : real(h, "scaledValueOfFirstFixedSurface", NAN) /
-                              pow(10, real(h, "scaleFactorOfFirstFixedSurface", 0));
-    if (scaled != floor(scaled) && scaled > 0 && scaled < 10)
-        label = tl_format(ctx, "%s%g", label, scaled);
-    else if (top != bottom)
-        label = tl_format(ctx, "%s%g-%g", label, top, bottom);
-    else if (level != 0)
-        label = tl_format(ctx, "%s%g", label, level);
-    return (tl_level){TL_OTHER_LEVEL, 0, label};
+        return (tl_level){.kind = TL_SINGLE_LEVEL};
+    return (tl_level){.kind = TL_OTHER_LEVEL, .label = level_label(ctx, h, type)};
 }
 
-/* By the parameter's numbers, since each centre has names of its own, and ecCodes has none for some. */
-static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *q)
+/* A vector's components are known by their numbers, since each centre has names of its own, and ecCodes has
+ * none for some. */
+static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *identity)
 {
     /* Along x and along y: wind, its shear, currents, drift of ice, flux of momentum, gusts, and others. */
     static const char *const vectors[][2] = {
@@ -130,65 +166,103 @@ static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *q)
         wmo_parameter(h) >= 0 ? tl_format(ctx, "%ld", wmo_parameter(h)) : parameter_code(ctx, h);
     for (size_t i = 0; i < TL_COUNT(vectors); i++) {
         if (tl_equal(code, vectors[i][0]) || tl_equal(code, vectors[i][1])) {
-            q->vector = vectors[i][0];
-            q->along_y = tl_equal(code, vectors[i][1]);
+            identity->vector = vectors[i][0];
+            identity->along_y = tl_equal(code, vectors[i][1]);
         }
     }
 }
 
 static tl_identity read_identity(tl_ctx *ctx, const codes_handle *h)
 {
-    const char *name = text(ctx, h, "shortName"), *type = text(ctx, h, "typeOfLevel");
+    const char *name = key_text(ctx, h, "shortName"), *type = key_text(ctx, h, "typeOfLevel");
     if (!*name)
         name = tl_format(ctx, "param%s", parameter_code(ctx, h));
-    tl_identity q = {
-        name, text(ctx, h, "units"), {name, text(ctx, h, "cfVarName")}, .level = read_level(ctx, h)};
-    find_component(ctx, h, &q);
+    tl_identity identity = {.parameter = name,
+                            .units = key_text(ctx, h, "units"),
+                            .originals = {name, key_text(ctx, h, "cfVarName")},
+                            .level = read_level(ctx, h)};
+    find_component(ctx, h, &identity);
 
-    bool pressure = tl_equal(name, "pres") && q.level.kind == TL_SINGLE_LEVEL;
-    if (tl_equal(name, "prmsl") || pressure)
-        q.parameter = !pressure || tl_equal(type, "meanSea") ? "msl" : "sp";
+    /* NCEP's names become ECMWF's. */
+    if (tl_equal(name, "pres") && identity.level.kind == TL_SINGLE_LEVEL)
+        identity.parameter = tl_equal(type, "meanSea") ? "msl" : "sp";
+    if (tl_equal(name, "prmsl"))
+        identity.parameter = "msl";
     if (tl_equal(name, "acpcp"))
-        q.parameter = "cp";
-    return q;
+        identity.parameter = "cp";
+    return identity;
 }
 
+/* The index of the message's lattice in the catalog. Each grid is placed only once. */
+static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
+{
+    /* No name of a series starts with a slash. */
+    const char *key =
+        tl_format(ctx, "/%s %ld", key_text(ctx, h, "md5GridSection"), key_long(h, "gridDefinition", 0));
+    const json_t *known = json_object_get(catalog->keys, key);
+    if (known)
+        return (int)json_integer_value(known);
+
+    tl_lattice lattice = tl_grib_grid_read(ctx, h);
+    int index = tl_index_add_lattice(ctx, catalog, &lattice);
+    json_object_set_new(catalog->keys, key, json_integer(index));
+    return index;
+}
+
+/* `record` says where the field lies in the file. */
 static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h, tl_listing record)
 {
-    tl_identity q = read_identity(ctx, h);
-    tl_grib_date(ctx, h, catalog->accumulated_over, &q, &record);
-    record.member = (uint16_t)whole(h, "number", 0);
-    record.rank = tl_equal(text(ctx, h, "expver"), "0005") ? 5 : 0;
-    int series = tl_add_series(ctx, catalog, &q);
-    bool upright = tl_among(text(ctx, h, "gridType"), "regular_ll regular_gg reduced_ll reduced_gg mercator");
-    tl_origin origin = {input, tl_grib_lattice(ctx, catalog, h),
-                        .along_grid = !upright && (whole(h, "resolutionAndComponentFlags", 0) & ALONG_GRID)};
-    record.origin = tl_add_origin(ctx, catalog, origin, series, q.units);
-    tl_add_record(ctx, catalog, series, record);
+    tl_identity identity = read_identity(ctx, h);
+    tl_grib_period_date(ctx, h, catalog->accumulated_over, &identity, &record);
+    record.member = (uint16_t)key_long(h, "number", 0);
+    /* Version 5 is ERA5's preliminary data, which the final data replace. */
+    record.rank = tl_equal(key_text(ctx, h, "expver"), "0005") ? 5 : 0;
+    int series = tl_index_add_series(ctx, catalog, &identity);
+
+    bool y_is_north =
+        tl_among(key_text(ctx, h, "gridType"), "regular_ll regular_gg reduced_ll reduced_gg mercator");
+    tl_origin origin = {.input = input,
+                        .lattice = find_lattice(ctx, catalog, h),
+                        .along_grid =
+                            !y_is_north && (key_long(h, "resolutionAndComponentFlags", 0) & ALONG_GRID)};
+    record.origin = tl_index_add_origin(ctx, catalog, origin, series, identity.units);
+    tl_index_add_record(ctx, catalog, series, record);
+}
+
+static void scan_message(tl_ctx *ctx, tl_catalog *catalog, int input, FILE *stream, int64_t offset)
+{
+    size_t size;
+    const unsigned char *message = map_message(ctx, stream, offset, &size);
+    if (message && tl_marks_in_grib(message, size) && tl_index_passes_over_forecast(catalog))
+        return;
+
+    for (int part = 0; tl_ok(ctx); part++) {
+        const codes_handle *h = open_part(ctx, message, size, part);
+        if (!h || !tl_require(ctx, part < MAX_PARTS, "a message has over %d fields; split it with grib_copy",
+                              MAX_PARTS))
+            return;
+        add_field(ctx, catalog, input, h, (tl_listing){.where = offset, .part = (uint8_t)part});
+    }
 }
 
 void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_open_input file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
+
     off_t *offsets = NULL;
-    int count = 0;
-    check(ctx, codes_extract_offsets_malloc(NULL, file.path, PRODUCT_GRIB, &offsets, &count, 1));
+    int count = 0, strict = 1;
+    check_status(ctx, codes_extract_offsets_malloc(NULL, file.path, PRODUCT_GRIB, &offsets, &count, strict));
     tl_own(ctx, offsets, free);
+
     for (int i = 0; tl_ok(ctx) && i < count; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        size_t size;
-        const unsigned char *message = map_message(ctx, file.stream, offsets[i], &size);
-        bool passed_over = message && tl_marks_in_grib(message, size) && tl_passes_over_forecast(catalog);
-        const codes_handle *h;
-        for (int part = 0; !passed_over && (h = open_part(ctx, message, size, part)); part++)
-            if (tl_require(ctx, part < MAX_PARTS, "a message has over %d fields; split it with grib_copy",
-                           MAX_PARTS))
-                add_field(ctx, catalog, input, h, (tl_listing){.where = offsets[i], .part = (uint8_t)part});
+        scan_message(ctx, catalog, input, file.stream, offsets[i]);
         tl_scope_close(ctx, scope);
     }
 }
 
+/* Reverses every second row of `length` values, so that all run the same way. */
 static void straighten_rows(double *values, size_t count, size_t length)
 {
     for (size_t first = length; first + length <= count; first += 2 * length) {
@@ -207,14 +281,16 @@ static void read_values(tl_ctx *ctx, FILE *stream, const tl_listing *record, siz
     codes_handle *h = open_part(ctx, message, size, record->part);
     if (!tl_require(ctx, h, "it has changed since it was first read; start again"))
         return;
-    /* The default, 9999, is a value that fields have. */
-    check(ctx, codes_set_double(h, "missingValue", FLT_MAX));
-    check(ctx, codes_get_double_array(h, "values", values, &found));
-    check(ctx, found == count ? 0 : CODES_WRONG_GRID);
+
+    /* The default for missing values, 9999, is a value that real fields have. */
+    check_status(ctx, codes_set_double(h, "missingValue", FLT_MAX));
+    check_status(ctx, codes_get_double_array(h, "values", values, &found));
+    check_status(ctx, found == count ? 0 : CODES_WRONG_GRID);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
         values[i] = values[i] == FLT_MAX ? NAN : values[i];
-    long length = whole(h, whole(h, "jPointsAreConsecutive", 0) ? "Nj" : "Ni", 0);
-    if (length > 1 && whole(h, "alternativeRowScanning", 0))
+
+    long length = key_long(h, key_long(h, "jPointsAreConsecutive", 0) ? "Nj" : "Ni", 0);
+    if (length > 1 && key_long(h, "alternativeRowScanning", 0))
         straighten_rows(values, count, (size_t)length);
 }
 

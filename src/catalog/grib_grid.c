@@ -1,5 +1,8 @@
-/* The places of a GRIB field's points. Declared in grib.h. */
-#include "catalog/grib.h"
+#include "catalog/grib_grid.h"
+
+#include "catalog/grib_keys.h"
+#include "formats/zarr.h"
+#include "geo/projection.h"
 #include "geo/sphere.h"
 
 #include <math.h>
@@ -7,54 +10,84 @@
 /* A header may say so by its flag, or by the latitude at which the map is true. */
 static bool is_about_south_pole(const codes_handle *h)
 {
-    return whole(h, "southPoleOnProjectionPlane", 0) || real(h, "LaDInDegrees", 0) < 0;
+    return key_long(h, "southPoleOnProjectionPlane", 0) || key_double(h, "LaDInDegrees", 0) < 0;
 }
 
-/* ecCodes takes the first point of these maps for the south-western corner, whichever way the scan goes. It
- * also draws a southern polar map about the north pole, unless its true latitude is negative, which in GRIB 1
- * it cannot be. */
-static void place_on_cone(const codes_handle *h, bool polar, size_t ni, tl_lattice *lattice)
+/* Of a Lambert conformal or polar stereographic grid. */
+static tl_projection_parameters projection_of(const codes_handle *h, const char *type)
 {
-    bool oblate = whole(h, "earthIsOblate", 0);
-    double major = real(h, oblate ? "earthMajorAxisInMetres" : "radius", NAN),
-           minor = oblate ? real(h, "earthMinorAxisInMetres", NAN) : major,
-           pole = is_about_south_pole(h) ? -90 : 90, x, y;
-    double parallels[] = {polar ? pole : real(h, "Latin1InDegrees", NAN),
-                          polar ? pole : real(h, "Latin2InDegrees", NAN)};
-    tl_cone cone = tl_cone_new(major, minor, parallels,
-                               real(h, polar ? "orientationOfTheGridInDegrees" : "LoVInDegrees", NAN),
-                               polar ? real(h, "LaDInDegrees", NAN) : NAN);
-    tl_cone_project(&cone, real(h, "latitudeOfFirstGridPointInDegrees", NAN),
-                    real(h, "longitudeOfFirstGridPointInDegrees", NAN), &x, &y);
-    double dx = real(h, "DxInMetres", NAN) * (lattice->x_falls ? -1 : 1),
-           dy = real(h, "DyInMetres", NAN) * (whole(h, "jScansPositively", 1) ? 1 : -1);
-    for (size_t i = 0; i < lattice->count; i++) {
-        size_t row = i / ni;
-        tl_cone_place(&cone, x + dx * (double)(i % ni), y + dy * (double)row, &lattice->latitudes[i],
-                      &lattice->longitudes[i]);
+    tl_projection_parameters p = {.scale = 1};
+    bool oblate = key_long(h, "earthIsOblate", 0);
+    p.major = key_double(h, oblate ? "earthMajorAxisInMetres" : "radius", NAN);
+    p.minor = oblate ? key_double(h, "earthMinorAxisInMetres", NAN) : p.major;
+
+    if (tl_equal(type, "polar_stereographic")) {
+        p.kind = TL_POLAR_STEREOGRAPHIC;
+        p.parallels[0] = key_double(h, "LaDInDegrees", NAN);
+        p.origin.latitude = is_about_south_pole(h) ? -90 : 90;
+        p.origin.longitude = key_double(h, "orientationOfTheGridInDegrees", NAN);
+    } else {
+        p.kind = TL_LAMBERT_CONFORMAL;
+        p.parallels[0] = key_double(h, "Latin1InDegrees", NAN);
+        p.parallels[1] = key_double(h, "Latin2InDegrees", NAN);
+        p.origin.latitude = p.parallels[0];
+        p.origin.longitude = key_double(h, "LoVInDegrees", NAN);
     }
+    return p;
 }
 
-/* As if i were the faster axis, and all rows ran the same way. */
-static bool place_points(tl_ctx *ctx, const codes_handle *h, const char *type, size_t ni, tl_lattice *lattice)
+static bool place_by_projection(tl_ctx *ctx, const codes_handle *h, const char *type, tl_lattice *lattice)
 {
-    bool usual_scan = !lattice->x_falls && whole(h, "jScansPositively", 1);
-    bool southern = tl_equal(type, "polar_stereographic") && is_about_south_pole(h);
-    if ((!usual_scan || southern) && ni > 0 && tl_among(type, "lambert polar_stereographic")) {
-        place_on_cone(h, *type == 'p', ni, lattice);
-        return true;
-    }
-    if (!usual_scan && !strstr(type, "_ll") && !strstr(type, "_gg") && ni > 0)
+    tl_projection *projection = tl_projection_new(ctx, projection_of(h, type));
+    if (!projection)
         return false;
+
+    tl_lat_lon corner = {.latitude = key_double(h, "latitudeOfFirstGridPointInDegrees", NAN),
+                         .longitude = key_double(h, "longitudeOfFirstGridPointInDegrees", NAN)};
+    tl_xy first = tl_projection_forward(projection, corner);
+    double dx = key_double(h, "DxInMetres", NAN) * (lattice->x_falls ? -1 : 1);
+    double dy = key_double(h, "DyInMetres", NAN) * (key_long(h, "jScansPositively", 1) ? 1 : -1);
+
+    for (size_t i = 0; i < lattice->count; i++) {
+        size_t row = i / lattice->columns, column = i % lattice->columns;
+        tl_xy point = {first.x + dx * (double)column, first.y + dy * (double)row};
+        tl_lat_lon place = tl_projection_inverse(projection, point);
+        lattice->latitudes[i] = place.latitude;
+        lattice->longitudes[i] = place.longitude;
+    }
+    return true;
+}
+
+static bool place_by_eccodes(tl_ctx *ctx, const codes_handle *h, tl_lattice *lattice)
+{
     codes_handle *plain = tl_own(ctx, codes_handle_clone(h), delete_handle);
+    if (!plain)
+        return false;
+
     static const char *const flags[] = {"jPointsAreConsecutive", "alternativeRowScanning"};
-    for (size_t i = 0; plain && i < TL_COUNT(flags); i++)
-        if (whole(plain, flags[i], 0))
-            check(ctx, codes_set_long(plain, flags[i], 0));
+    for (size_t i = 0; i < TL_COUNT(flags); i++)
+        if (key_long(plain, flags[i], 0))
+            check_status(ctx, codes_set_long(plain, flags[i], 0));
+
     size_t n_latitudes = lattice->count, n_longitudes = lattice->count;
-    return plain && codes_get_double_array(plain, "latitudes", lattice->latitudes, &n_latitudes) == 0 &&
+    return codes_get_double_array(plain, "latitudes", lattice->latitudes, &n_latitudes) == 0 &&
            codes_get_double_array(plain, "longitudes", lattice->longitudes, &n_longitudes) == 0 &&
            n_latitudes == lattice->count && n_longitudes == lattice->count;
+}
+
+/* Places the points as if i were the faster axis, and all rows ran the same way. Returns false if it cannot.
+ *
+ * ecCodes takes the first point of a map for its south-western corner, whichever way the scan goes. It also
+ * draws a southern polar map about the north pole, unless its true latitude is negative, which in GRIB 1 it
+ * cannot be. Those maps are projected here. */
+static bool place_points(tl_ctx *ctx, const codes_handle *h, const char *type, tl_lattice *lattice)
+{
+    bool is_map = lattice->columns > 0 && !strstr(type, "_ll") && !strstr(type, "_gg");
+    bool usual_scan = !lattice->x_falls && key_long(h, "jScansPositively", 1);
+    bool southern = tl_equal(type, "polar_stereographic") && is_about_south_pole(h);
+    if (!is_map || (usual_scan && !southern))
+        return place_by_eccodes(ctx, h, lattice);
+    return tl_among(type, "lambert polar_stereographic") && place_by_projection(ctx, h, type, lattice);
 }
 
 static double *transposed(tl_ctx *ctx, const double *values, size_t rows, size_t columns)
@@ -65,6 +98,16 @@ static double *transposed(tl_ctx *ctx, const double *values, size_t rows, size_t
     return result;
 }
 
+/* For a field whose values run along j first. */
+static void transpose(tl_ctx *ctx, tl_lattice *lattice)
+{
+    size_t rows = lattice->rows, columns = lattice->columns;
+    lattice->latitudes = transposed(ctx, lattice->latitudes, rows, columns);
+    lattice->longitudes = transposed(ctx, lattice->longitudes, rows, columns);
+    lattice->rows = columns;
+    lattice->columns = rows;
+}
+
 /* What ecCodes would pass over as it places the points, or NULL. */
 static const char *ignored_feature(const codes_handle *h, const char *type)
 {
@@ -72,7 +115,7 @@ static const char *ignored_feature(const codes_handle *h, const char *type)
         return "its stretching";
     if (tl_equal(type, "rotated_gg"))
         return "its rotated pole";
-    if (strstr(type, "rotated") && real(h, "angleOfRotationInDegrees", 0) != 0)
+    if (strstr(type, "rotated") && key_double(h, "angleOfRotationInDegrees", 0) != 0)
         return "its angle of rotation";
     return NULL;
 }
@@ -87,19 +130,19 @@ static bool misses_extent(double extent, long count, double step)
 /* Of a grid of latitudes and longitudes, whose header gives both its corners and its steps. */
 static const char *contradicted_corner(const codes_handle *h)
 {
-    double height = fabs(real(h, "latitudeOfLastGridPointInDegrees", NAN) -
-                         real(h, "latitudeOfFirstGridPointInDegrees", NAN));
-    if (whole(h, "jDirectionIncrementGiven", 0) &&
-        misses_extent(height, whole(h, "Nj", 0), real(h, "jDirectionIncrementInDegrees", 0)))
+    double height = fabs(key_double(h, "latitudeOfLastGridPointInDegrees", NAN) -
+                         key_double(h, "latitudeOfFirstGridPointInDegrees", NAN));
+    if (key_long(h, "jDirectionIncrementGiven", 0) &&
+        misses_extent(height, key_long(h, "Nj", 0), key_double(h, "jDirectionIncrementInDegrees", 0)))
         return "its rows and their step do not lead from its first latitude to its last";
 
-    double width = real(h, "longitudeOfLastGridPointInDegrees", NAN) -
-                   real(h, "longitudeOfFirstGridPointInDegrees", NAN);
-    double step = real(h, "iDirectionIncrementInDegrees", 0);
-    long columns = whole(h, "Ni", 0);
-    width *= whole(h, "iScansNegatively", 0) ? -1 : 1;
+    double width = key_double(h, "longitudeOfLastGridPointInDegrees", NAN) -
+                   key_double(h, "longitudeOfFirstGridPointInDegrees", NAN);
+    double step = key_double(h, "iDirectionIncrementInDegrees", 0);
+    long columns = key_long(h, "Ni", 0);
+    width *= key_long(h, "iScansNegatively", 0) ? -1 : 1;
     width += 360 * round(((double)(columns - 1) * step - width) / 360);
-    if (whole(h, "iDirectionIncrementGiven", 0) && misses_extent(width, columns, step))
+    if (key_long(h, "iDirectionIncrementGiven", 0) && misses_extent(width, columns, step))
         return "its columns and their step do not lead from its first longitude to its last";
     return NULL;
 }
@@ -107,11 +150,11 @@ static const char *contradicted_corner(const codes_handle *h)
 /* How the header disagrees with itself, or NULL. */
 static const char *contradiction(tl_ctx *ctx, const codes_handle *h, const char *type)
 {
-    long ni = whole(h, "Ni", 0), nj = whole(h, "Nj", 0), count = whole(h, "numberOfDataPoints", 0);
+    long ni = key_long(h, "Ni", 0), nj = key_long(h, "Nj", 0), count = key_long(h, "numberOfDataPoints", 0);
     if (ni > 0 && nj > 0 && count > 0 && (double)ni * (double)nj != (double)count)
         return tl_format(ctx, "it has %ld by %ld points, but %ld in all", ni, nj, count);
 
-    double latitude = real(h, "latitudeOfFirstGridPointInDegrees", 0);
+    double latitude = key_double(h, "latitudeOfFirstGridPointInDegrees", 0);
     if (fabs(latitude) > 90.001)
         return tl_format(ctx, "its first point lies at latitude %g", latitude);
 
@@ -125,7 +168,7 @@ static const double most_distortion = 3;
 /* How the places of a map, row by row, disagree with the spacing that its header gives; or NULL. */
 static const char *contradicted_spacing(tl_ctx *ctx, const codes_handle *h, const tl_lattice *lattice)
 {
-    double stated_km = real(h, "DxInMetres", NAN) / 1000;
+    double stated_km = key_double(h, "DxInMetres", NAN) / 1000;
     if (lattice->rows == 0 || isnan(stated_km))
         return NULL;
 
@@ -143,7 +186,7 @@ static const char *contradicted_spacing(tl_ctx *ctx, const codes_handle *h, cons
 
 static tl_lattice inconsistent(tl_ctx *ctx, size_t count, const char *type, const char *how)
 {
-    return (tl_lattice){count,
+    return (tl_lattice){.count = count,
                         .problem = tl_format(ctx,
                                              "the header of its grid, of type '%s', is inconsistent: %s; "
                                              "mend the header, or have the file written again",
@@ -155,66 +198,46 @@ static tl_lattice unplaced(tl_ctx *ctx, size_t count, const char *type, const ch
 {
     const char *why = feature ? tl_format(ctx, ", since it does not follow %s", feature) : "";
     return (tl_lattice){
-        count, .problem = tl_format(
-                   ctx,
-                   "ecCodes cannot place the points of its grid, of type '%s'%s; interpolate it to a "
-                   "regular, Gaussian or Lambert grid, or to rotated latitudes and longitudes",
-                   type, why)};
+        .count = count,
+        .problem =
+            tl_format(ctx,
+                      "ecCodes cannot place the points of its grid, of type '%s'%s; interpolate it to a "
+                      "regular, Gaussian or Lambert grid, or to rotated latitudes and longitudes",
+                      type, why)};
 }
 
-static tl_lattice read_lattice(tl_ctx *ctx, const codes_handle *h)
+tl_lattice tl_grib_grid_read(tl_ctx *ctx, const codes_handle *h)
 {
-    size_t count = 0, ni = (size_t)whole(h, "Ni", 0), nj = (size_t)whole(h, "Nj", 0);
-    check(ctx, codes_get_size(h, "values", &count));
+    size_t count = 0;
+    check_status(ctx, codes_get_size(h, "values", &count));
     if (!tl_require(ctx, count > 0 && count <= TL_MAX_LENGTH, "a field has %zu points, outside 1 to %d",
                     count, TL_MAX_LENGTH))
         return (tl_lattice){0};
 
-    const char *type = text(ctx, h, "gridType"), *fault = contradiction(ctx, h, type);
+    const char *type = key_text(ctx, h, "gridType"), *fault = contradiction(ctx, h, type);
     if (fault)
         return inconsistent(ctx, count, type, fault);
     if (ignored_feature(h, type))
         return unplaced(ctx, count, type, ignored_feature(h, type));
 
-    ni = ni > 1 && nj > 1 && ni * nj == count ? ni : 0;
-    tl_lattice lattice = {count,
-                          ni ? nj : 0,
-                          ni,
-                          TL_NEW(ctx, double, count),
-                          TL_NEW(ctx, double, count),
-                          .x_is_slow = ni && whole(h, "jPointsAreConsecutive", 0),
-                          .x_falls = whole(h, "iScansNegatively", 0)};
-    bool placed = place_points(ctx, h, type, ni, &lattice);
-    for (size_t i = 0; placed && i < count; i++)
-        placed = fabs(lattice.latitudes[i]) <= 90.0001 && fabs(lattice.longitudes[i]) <= 720;
-    if (!placed)
+    tl_lattice lattice = {.count = count,
+                          .latitudes = TL_NEW(ctx, double, count),
+                          .longitudes = TL_NEW(ctx, double, count),
+                          .x_falls = key_long(h, "iScansNegatively", 0)};
+    size_t ni = (size_t)key_long(h, "Ni", 0), nj = (size_t)key_long(h, "Nj", 0);
+    if (ni > 1 && nj > 1 && ni * nj == count) {
+        lattice.rows = nj;
+        lattice.columns = ni;
+        lattice.x_is_slow = key_long(h, "jPointsAreConsecutive", 0);
+    }
+
+    if (!place_points(ctx, h, type, &lattice) || tl_lattice_first_misplaced(&lattice) < count)
         return unplaced(ctx, count, type, NULL);
     fault = contradicted_spacing(ctx, h, &lattice);
     if (fault)
         return inconsistent(ctx, count, type, fault);
 
     if (lattice.x_is_slow)
-        lattice = (tl_lattice){count,
-                               ni,
-                               nj,
-                               transposed(ctx, lattice.latitudes, nj, ni),
-                               transposed(ctx, lattice.longitudes, nj, ni),
-                               NULL,
-                               true,
-                               lattice.x_falls};
+        transpose(ctx, &lattice);
     return lattice;
-}
-
-int tl_grib_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
-{
-    /* No name of a series starts with a slash. */
-    const char *key =
-        tl_format(ctx, "/%s %ld", text(ctx, h, "md5GridSection"), whole(h, "gridDefinition", 0));
-    const json_t *known = json_object_get(catalog->keys, key);
-    if (known)
-        return (int)json_integer_value(known);
-    tl_lattice lattice = read_lattice(ctx, h);
-    int index = tl_add_lattice(ctx, catalog, &lattice);
-    json_object_set_new(catalog->keys, key, json_integer(index));
-    return index;
 }

@@ -1,128 +1,141 @@
-/* When a GRIB field is valid, and the period that it covers. Declared in grib.h. */
+#include "catalog/grib_period.h"
+
 #include "base/date.h"
-#include "catalog/grib.h"
+#include "catalog/grib_keys.h"
 
 #include <math.h>
 
 /* Time range indicators of GRIB 1, from WMO's table 5. The last is COSMO's, for its nudged analyses. */
 enum { WITHIN_RANGE = 2, MEAN_BEFORE = 6, MEAN_AROUND = 7, NUDGED = 13 };
 
-/* TL_TIMELESS if it is no date. */
+/* `date` and `time` name two keys. Returns TL_TIMELESS if they hold no date. */
 static int64_t read_time(tl_ctx *ctx, const codes_handle *h, const char *date, const char *time)
 {
     tl_period period;
-    long day = whole(h, date, 0);
+    long day = key_long(h, date, 0);
     bool valid = day >= 10000101 && day < 30000101 &&
-                 tl_date_parse(tl_format(ctx, "%ld%04ld", day, whole(h, time, 0)), &period);
+                 tl_date_parse(tl_format(ctx, "%ld%04ld", day, key_long(h, time, 0)), &period);
     return valid ? period.first : TL_TIMELESS;
 }
 
-static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_identity *q)
+static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
 {
     /* Evaporation, precipitation and snowfall of each kind, runoff, and COSMO's rain. */
-    return tl_is_accumulation(q->parameter) ||
+    return tl_is_accumulation(identity->parameter) ||
            tl_among(tl_format(ctx, "%ld", wmo_parameter(h)), "57 61 62 63 78 79 90") ||
            tl_among(parameter_code(ctx, h), "102.201 113.201 0.1.8 0.1.9 0.1.10");
 }
 
 /* GRIB 1 has no code for an extreme, and some of its time ranges name no process at all. */
-static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const tl_identity *q)
+static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
 {
     enum { HIGHEST_TEMPERATURE = 15, LOWEST_TEMPERATURE = 16 };
-    if (tl_after(q->parameter, "mn2t") || wmo_parameter(h) == LOWEST_TEMPERATURE)
+    if (tl_after(identity->parameter, "mn2t") || wmo_parameter(h) == LOWEST_TEMPERATURE)
         return TL_MINIMUM;
     /* The numbers are those of the gusts of COSMO and of HARMONIE. */
-    if (tl_after(q->parameter, "mx2t") || tl_after(q->parameter, "10fg") ||
+    if (tl_after(identity->parameter, "mx2t") || tl_after(identity->parameter, "10fg") ||
         wmo_parameter(h) == HIGHEST_TEMPERATURE || tl_among(parameter_code(ctx, h), "187.201 228.253"))
         return TL_MAXIMUM;
-    return is_amount(ctx, h, q) ? TL_SUM : TL_OTHER_PROCESS;
+    return is_amount(ctx, h, identity) ? TL_SUM : TL_OTHER_PROCESS;
 }
 
-static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, const tl_identity *q)
+static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
 {
     static const struct {
         const char *step_type;
         tl_process process;
     } known[] = {{"accum", TL_SUM}, {"avg", TL_MEAN}, {"max", TL_MAXIMUM}, {"min", TL_MINIMUM}};
-    const char *step_type = text(ctx, h, "stepType");
-    tl_process own = process_of_parameter(ctx, h, q);
+    const char *step_type = key_text(ctx, h, "stepType");
+    tl_process implied = process_of_parameter(ctx, h, identity);
 
     /* ecCodes calls whatever is valid within a range a sum, unless it is ECMWF's. */
-    bool within_range = whole(h, "edition", 2) == 1 && whole(h, "timeRangeIndicator", 0) == WITHIN_RANGE;
-    if (own == TL_MAXIMUM || own == TL_MINIMUM || (within_range && tl_equal(step_type, "accum")))
-        return own;
+    bool within_range =
+        key_long(h, "edition", 2) == 1 && key_long(h, "timeRangeIndicator", 0) == WITHIN_RANGE;
+    if (implied == TL_MAXIMUM || implied == TL_MINIMUM || (within_range && tl_equal(step_type, "accum")))
+        return implied;
     for (size_t i = 0; i < TL_COUNT(known); i++)
         if (tl_equal(step_type, known[i].step_type))
             return known[i].process;
     return TL_OTHER_PROCESS;
 }
 
-/* Of WMO's table 4 of GRIB 1. 0 for months and longer. */
+/* The unit of GRIB 1's time ranges, by WMO's table 4. It is 0 for months and longer. */
 static int64_t seconds_per_unit(const codes_handle *h)
 {
     static const int seconds[] = {[0] = 60,     [1] = 3600, [2] = 86400, [10] = 10800, [11] = 21600,
                                   [12] = 43200, [13] = 900, [14] = 1800, [254] = 1};
-    long unit = whole(h, "unitOfTimeRange", -1);
+    long unit = key_long(h, "unitOfTimeRange", -1);
     return unit >= 0 && unit < (long)TL_COUNT(seconds) ? seconds[unit] : 0;
 }
 
 /* For the time ranges of GRIB 1 that reach back from the reference time, which ecCodes cannot date. */
-static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *q,
+static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *identity,
                           tl_listing *record)
 {
-    long range = whole(h, "timeRangeIndicator", 0);
-    int64_t p1 = whole(h, "P1", 0) * seconds_per_unit(h), p2 = whole(h, "P2", 0) * seconds_per_unit(h);
-    int64_t span = range == NUDGED ? p2 - p1 : range == MEAN_BEFORE ? p1 - p2 : p1 + p2;
-    record->time = range == NUDGED ? start : range == MEAN_BEFORE ? start - p2 : start + p2;
+    long range = key_long(h, "timeRangeIndicator", 0);
+    int64_t p1 = key_long(h, "P1", 0) * seconds_per_unit(h), p2 = key_long(h, "P2", 0) * seconds_per_unit(h);
+
+    int64_t span;
+    if (range == NUDGED) {
+        record->time = start;
+        span = p2 - p1;
+    } else if (range == MEAN_BEFORE) {
+        record->time = start - p2;
+        span = p1 - p2;
+    } else {
+        record->time = start + p2;
+        span = p1 + p2;
+    }
     record->span = (int32_t)TL_MAX(span, 0);
 
-    q->processed = range != NUDGED || span > 0;
-    if (q->processed)
-        q->process = range == NUDGED ? process_of_parameter(ctx, h, q) : TL_MEAN;
+    identity->processed = range != NUDGED || span > 0;
+    if (identity->processed)
+        identity->process = range == NUDGED ? process_of_parameter(ctx, h, identity) : TL_MEAN;
 }
 
-static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *q,
+static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *identity,
                           tl_listing *record)
 {
-    q->processed = !tl_equal(text(ctx, h, "stepType"), "instant");
-    if (q->processed)
-        q->process = process_of_steps(ctx, h, q);
+    identity->processed = !tl_equal(key_text(ctx, h, "stepType"), "instant");
+    if (identity->processed)
+        identity->process = process_of_steps(ctx, h, identity);
 
     record->time = start == TL_TIMELESS ? start : read_time(ctx, h, "validityDate", "validityTime");
     if (record->time > start && record->time - start < INT32_MAX)
         record->lead = (int32_t)(record->time - start);
 
     /* The steps are in one unit, whichever that is. */
-    double first = real(h, "startStep", 0), last = real(h, "endStep", 0);
-    if (q->processed && first >= 0 && last > first)
+    double first = key_double(h, "startStep", 0), last = key_double(h, "endStep", 0);
+    if (identity->processed && first >= 0 && last > first)
         record->span = (int32_t)lround(record->lead * (last - first) / last);
 }
 
 /* An amount that is given as an instant is a sum all the same. ECMWF's count from the forecast's start; those
  * of other centres may or may not. */
-static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *q,
+static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *identity,
                        tl_listing *record)
 {
-    bool as_instant = !q->processed && is_amount(ctx, h, q), ecmwf = tl_equal(text(ctx, h, "centre"), "ecmf");
-    q->processed |= as_instant;
+    bool as_instant = !identity->processed && is_amount(ctx, h, identity);
+    bool ecmwf = tl_equal(key_text(ctx, h, "centre"), "ecmf");
+    identity->processed |= as_instant;
     if (as_instant && ecmwf)
         record->span = record->lead;
-    if (!q->processed || q->process != TL_SUM || record->span > 0)
+    if (!identity->processed || identity->process != TL_SUM || record->span > 0)
         return;
 
     /* The empty sum at a forecast's start covers no period, whichever is assumed of the others. */
-    bool empty = as_instant ? ecmwf && tl_equal(text(ctx, h, "dataType"), "fc")
-                            : real(h, "startStep", 0) == 0 && real(h, "endStep", 0) == 0;
+    bool empty = as_instant ? ecmwf && tl_equal(key_text(ctx, h, "dataType"), "fc")
+                            : key_double(h, "startStep", 0) == 0 && key_double(h, "endStep", 0) == 0;
     if (!empty)
-        record->span = tl_assumed_span(accumulated_over, record);
-    q->unstated = record->span == 0;
+        record->span = tl_series_assumed_span(accumulated_over, record);
+    identity->unstated = record->span == 0;
 }
 
-void tl_grib_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *identity,
-                  tl_listing *record)
+void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *identity,
+                         tl_listing *record)
 {
     int64_t start = read_time(ctx, h, "dataDate", "dataTime");
-    long range = whole(h, "edition", 2) == 1 ? whole(h, "timeRangeIndicator", 0) : -1;
+    long range = key_long(h, "edition", 2) == 1 ? key_long(h, "timeRangeIndicator", 0) : -1;
     if (start != TL_TIMELESS && (range == MEAN_BEFORE || range == MEAN_AROUND || range == NUDGED))
         date_by_range(ctx, h, start, identity, record);
     else

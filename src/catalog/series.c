@@ -1,13 +1,46 @@
-/* Which records make up a value over a period. Declared in catalog.h. */
-#include "catalog/catalog.h"
+#include "catalog/series.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+void tl_series_add_alias(tl_field_series *series, const char *alias)
+{
+    if (alias && *alias && !tl_equal(alias, series->name) && !tl_json_has(series->aliases, alias))
+        json_array_append_new(series->aliases, json_string(alias));
+}
+
+static int compare_records(const void *one, const void *other)
+{
+    const tl_listing *a = one, *b = other;
+    int64_t keys[][2] = {{a->time, b->time},   {a->member, b->member}, {a->lead, b->lead},
+                         {a->span, b->span},   {a->rank, b->rank},     {a->origin, b->origin},
+                         {a->where, b->where}, {a->part, b->part}};
+    for (size_t i = 0; i < TL_COUNT(keys); i++)
+        if (keys[i][0] != keys[i][1])
+            return TL_COMPARE(keys[i][0], keys[i][1]);
+    return 0;
+}
+
+void tl_series_sort(tl_field_series *series)
+{
+    qsort(series->records, series->count, sizeof *series->records, compare_records);
+}
+
+bool tl_series_answers(const tl_field_series *series, const char *name)
+{
+    return strcasecmp(series->name, name) == 0 || tl_json_has(series->aliases, name) ||
+           strcasecmp(series->identity.parameter, name) == 0;
+}
 
 size_t tl_series_find(const tl_field_series *series, int64_t time, int member)
 {
     size_t low = 0, high = series->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        const tl_listing *r = &series->records[middle];
-        if (r->time < time || (r->time == time && r->member < member))
+        const tl_listing *record = &series->records[middle];
+        if (record->time < time || (record->time == time && record->member < member))
             low = middle + 1;
         else
             high = middle;
@@ -15,58 +48,84 @@ size_t tl_series_find(const tl_field_series *series, int64_t time, int member)
     return low;
 }
 
+int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_listing *record)
+{
+    enum { DAY = 86400 };
+    if (record->time == TL_TIMELESS)
+        return 0;
+    if (accumulated_over == TL_SINCE_START)
+        return record->lead;
+    /* The sum at midnight is that of the whole day before. */
+    if (accumulated_over == TL_SINCE_MIDNIGHT)
+        return (int32_t)(((record->time - 1) % DAY + DAY) % DAY + 1);
+    return (int32_t)accumulated_over;
+}
+
 typedef struct {
     const tl_field_series *series;
     int member;
     int64_t period, least_lead;
     tl_term *terms;
-    int tries; /* left, since the ways of tiling a period can be very many */
+    int tries_left; /* since the ways of tiling a period can be very many */
 } search;
 
-/* The record at this index, if it is one of that time. */
-static const tl_listing *record_at(const search *s, size_t index, int64_t time)
+typedef struct {
+    const tl_listing *begin, *end;
+} record_range;
+
+/* The searched member's records of one time, by rising lead. */
+static record_range records_at(const search *s, int64_t time)
 {
-    const tl_listing *r = index < s->series->count ? &s->series->records[index] : NULL;
-    return r && r->time == time && r->member == s->member ? r : NULL;
+    const tl_listing *records = s->series->records;
+    return (record_range){records + tl_series_find(s->series, time, s->member),
+                          records + tl_series_find(s->series, time, s->member + 1)};
 }
 
-/* The record of the same forecast whose period has the same start, and ends `by` seconds before. */
-static const tl_listing *shorter(const search *s, const tl_listing *whole, int64_t by)
+/* The record of the same forecast whose period has the same start, and ends `by` seconds earlier; or NULL. */
+static const tl_listing *find_shorter(const search *s, const tl_listing *whole, int64_t by)
 {
-    const tl_listing *r;
-    for (size_t i = tl_series_find(s->series, whole->time - by, s->member);
-         (r = record_at(s, i, whole->time - by)); i++)
+    record_range earlier = records_at(s, whole->time - by);
+    for (const tl_listing *r = earlier.begin; r < earlier.end; r++)
         if (r->span == whole->span - by && (whole->lead == 0 || r->lead == whole->lead - by))
             return r;
     return NULL;
 }
 
-static tl_term term(const search *s, const tl_listing *r, double sign)
+/* A mean counts by its share of the period. */
+static tl_term term_of(const search *s, const tl_listing *record, double sign)
 {
-    return (tl_term){r, s->series->identity.process == TL_MEAN ? sign * r->span / (double)s->period : sign};
+    bool is_mean = s->series->identity.process == TL_MEAN;
+    return (tl_term){.record = record, .weight = is_mean ? sign * record->span / (double)s->period : sign};
 }
 
-/* Adds terms for the `left` seconds before `time`. Returns the number of all terms, or 0. */
+/* Appends terms for the `left` seconds before `time` to the `count` that there are. Returns the number of all
+ * terms, or 0 if those seconds cannot be covered. */
 static size_t cover(search *s, int64_t time, int64_t left, size_t count)
 {
-    tl_process process = s->series->identity.process;
-    size_t first = tl_series_find(s->series, time, s->member);
-    const tl_listing *r;
-    for (size_t i = first; count < TL_MAX_TERMS && (r = record_at(s, i, time)); i++) {
+    record_range found = records_at(s, time);
+    for (const tl_listing *r = found.begin; count < TL_MAX_TERMS && r < found.end; r++) {
         if (r->span == left && r->lead >= s->least_lead) {
-            s->terms[count] = term(s, r, 1);
+            s->terms[count] = term_of(s, r, 1);
             return count + 1;
         }
     }
-    for (size_t i = first; count + 2 <= TL_MAX_TERMS && (r = record_at(s, i, time)) && s->tries-- > 0; i++) {
+
+    tl_process process = s->series->identity.process;
+    for (const tl_listing *r = found.begin; count + 2 <= TL_MAX_TERMS && r < found.end && s->tries_left > 0;
+         r++) {
+        s->tries_left--;
         if (r->span == 0 || r->lead < s->least_lead || process == TL_OTHER_PROCESS)
             continue;
-        s->terms[count] = term(s, r, 1);
-        const tl_listing *before = r->span > left && process <= TL_MEAN ? shorter(s, r, left) : NULL;
-        if (before) {
-            s->terms[count + 1] = term(s, before, -1);
+        s->terms[count] = term_of(s, r, 1);
+
+        /* A sum or a mean that is too long loses its first part. */
+        const tl_listing *first_part = r->span > left && process <= TL_MEAN ? find_shorter(s, r, left) : NULL;
+        if (first_part) {
+            s->terms[count + 1] = term_of(s, first_part, -1);
             return count + 2;
         }
+
+        /* One that is too short is joined by earlier ones. */
         size_t all = r->span < left ? cover(s, time - r->span, left - r->span, count + 1) : 0;
         if (all > 0)
             return all;
@@ -77,13 +136,19 @@ static size_t cover(search *s, int64_t time, int64_t left, size_t count)
 size_t tl_series_terms(const tl_field_series *series, int64_t time, int member, int64_t period,
                        int64_t least_lead, tl_term terms[TL_MAX_TERMS])
 {
-    search s = {series, member, period, least_lead, terms, 16 * TL_MAX_TERMS};
+    search s = {.series = series,
+                .member = member,
+                .period = period,
+                .least_lead = least_lead,
+                .terms = terms,
+                .tries_left = 16 * TL_MAX_TERMS};
     if (period > 0)
         return cover(&s, time, period, 0);
-    const tl_listing *r;
-    for (size_t i = tl_series_find(series, time, member); (r = record_at(&s, i, time)); i++) {
+
+    record_range found = records_at(&s, time);
+    for (const tl_listing *r = found.begin; r < found.end; r++) {
         if (r->lead >= least_lead) {
-            terms[0] = (tl_term){r, 1};
+            terms[0] = (tl_term){.record = r, .weight = 1};
             return 1;
         }
     }

@@ -2,7 +2,6 @@
 
 #include "base/date.h"
 #include "base/text.h"
-#include "formats/short_names.h"
 
 #include <math.h>
 

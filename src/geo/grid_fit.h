@@ -21,17 +21,17 @@ typedef struct {
  * Gaussian rows run from north to south, and other parallels keep their order. */
 typedef struct {
     tl_grid_fit_kind kind;
-    /* The pole of a polar grid or a cone's tangent, with the meridian along y; a rotated grid's south pole.
-     */
+    /* Of a polar or Lambert map: the latitude at which it touches the Earth, and the meridian that lies along
+     * y. Of a rotated grid: its south pole. */
     double latitude, longitude;
-    long gaussian; /* rows between a pole and the equator */
+    long gaussian; /* the number of rows between a pole and the equator */
     size_t rows, columns;
     size_t *order;   /* [the grid's point]: its index in the list */
-    long *row_sizes; /* of a reduced grid: the points of each row's whole circle */
-    /* In degrees, or on a map in radii: true at its tangent, its pole or the equator. */
+    long *row_sizes; /* [row] of a reduced grid: the number of points that its whole circle has */
+    /* In degrees or, on a map, in Earth radii where the map touches the Earth. */
     double dx, dy;
-    double first[2], last[2]; /* latitude and longitude; rotated, if the grid is */
-    double spacing;           /* between two points in the middle, in radii */
+    double first[2], last[2]; /* the latitude and longitude of these points; rotated ones, if the grid is */
+    double spacing;           /* between two points in the middle, in Earth radii */
 } tl_grid_fit;
 
 /* The grid that suits a sample of the points best, which the caller still has to check against them all.
@@ -39,13 +39,10 @@ typedef struct {
 bool tl_grid_fit_find(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
 /* The same for reduced Gaussian grids only, whole or cut to an area. */
 bool tl_gaussian_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
-/* Where a place lies on a fitted map, in the units of dx and from the point at the map's latitude and
- * longitude; or its rotated longitude and latitude. */
-void tl_grid_fit_project(const tl_grid_fit *fit, double latitude, double longitude, double *x, double *y);
 
 /* Files give a polar map as true at this latitude, which some readers take for granted. */
 #define TL_POLAR_PARALLEL 60.0
-/* What turns a map's dx and dy into its spacing where files give it as true. */
+/* The factor from a map's dx and dy to its spacing at the latitude at which files give it as true. */
 double tl_grid_fit_scale(const tl_grid_fit *fit);
 /* The points fix only the ratio of a map's spacing to the Earth's radius. This is the usual radius, in
  * metres, with which the spacing is whole metres; or else TL_USUAL_RADIUS. */

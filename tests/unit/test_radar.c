@@ -1,9 +1,11 @@
 /* What the nowcaster asks of radar files and no command shows: pooling, places, settings and threads. */
 #include "support.h"
 
+#include "geo/proj_string.h"
+#include "geo/projection.h"
 #include "geo/sphere.h"
 #include "inspect/radar.h"
-#include "nowcast/radar/map.h"
+
 #include "simulate/nbody.h"
 
 #include <pthread.h>
@@ -104,18 +106,18 @@ static void projections_lead_back_to_their_places(void **state)
                                         "lcc +lat_1=-30 +lat_2=-40 +lat_0=-35", "merc +lat_ts=20"};
     tl_random random = tl_random_stream(1, 0);
     for (size_t i = 0; i < 200; i++) {
-        double latitude = tl_random_uniform(&random, -75, -15),
-               longitude = tl_random_uniform(&random, 130, 210), x, y;
-        tl_map_projection map;
-        assert_true(tl_map_new(tl_proj_mapping(ctx, tl_format(ctx, "+proj=%s +lon_0=170 +x_0=5e5 +ellps=%s",
-                                                              kinds[i % 5], i % 2 ? "sphere" : "bessel")),
-                               &map));
-        tl_map_project(&map, latitude, longitude, &x, &y);
-        tl_map_place(&map, x, y, &y, &x);
-        assert_true(fabs(y - latitude) + fabs(x - longitude) < 1e-8);
+        tl_lat_lon place = {.latitude = tl_random_uniform(&random, -75, -15)};
+        place.longitude = tl_random_uniform(&random, 130, 210);
+        const char *text = tl_format(ctx, "+proj=%s +lon_0=170 +x_0=5e5 +ellps=%s", kinds[i % 5],
+                                     i % 2 ? "sphere" : "bessel");
+        tl_projection *projection = tl_projection_from_cf(ctx, tl_proj_string_parse(ctx, text).attributes);
+        assert_non_null(projection);
+
+        tl_lat_lon back = tl_projection_inverse(projection, tl_projection_forward(projection, place));
+        assert_true(fabs(back.latitude - place.latitude) + fabs(back.longitude - place.longitude) < 1e-8);
     }
-    assert_null(tl_proj_mapping(ctx, "+proj=stere +lat_0=56 +lon_0=10.5"));
-    assert_null(tl_proj_mapping(ctx, "+proj=laea +lat_0=55 +pm=paris"));
+    assert_null(tl_proj_string_parse(ctx, "+proj=stere +lat_0=56 +lon_0=10.5").attributes);
+    assert_null(tl_proj_string_parse(ctx, "+proj=laea +lat_0=55 +pm=paris").attributes);
 }
 
 int main(void)

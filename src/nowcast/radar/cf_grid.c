@@ -1,190 +1,199 @@
-/* Where the pixels of a CF composite lie. Declared in composite.h. */
+#include "nowcast/radar/cf_grid.h"
+
 #include "base/text.h"
-#include "catalog/scan.h"
-#include "formats/short_names.h"
-#include "nowcast/radar/map.h"
+#include "catalog/cf_space.h"
 
-#include <math.h>
+enum { SLOW, FAST };
 
-static const char *dimension(const tl_cf_radar *cf, int axis)
+static const char *dimension(const tl_radar_cf_grid *grid, int axis)
 {
-    return cf->variable->dimensions[cf->axes[axis]];
+    return grid->variable->dimensions[grid->axes[axis]];
 }
 
-/* 0 or 1 for a coordinate along the slow or the fast axis; else -1. */
-static int axis_of(const tl_cf_radar *cf, const tl_array *array)
+static size_t length(const tl_radar_cf_grid *grid, int axis)
 {
-    for (int axis = 0; array && array->rank == 1 && axis < 2; axis++)
-        if (tl_equal(array->dimensions[0], dimension(cf, axis)))
+    return grid->variable->shape[grid->axes[axis]];
+}
+
+/* SLOW or FAST for a coordinate along one of those axes; else -1. */
+static int axis_of(const tl_radar_cf_grid *grid, const tl_array *array)
+{
+    for (int axis = SLOW; array && array->rank == 1 && axis <= FAST; axis++)
+        if (tl_equal(array->dimensions[0], dimension(grid, axis)))
             return axis;
     return -1;
 }
 
-static bool is_named(tl_ctx *ctx, const char *name, bool east)
+static bool set_shape(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c, bool x_is_slow)
 {
-    return tl_among(tl_lower(ctx, name), east ? "x xc nx easting lon longitude col cols column columns"
-                                              : "y yc ny northing lat latitude row rows");
-}
-
-static const tl_array *map_axis(tl_ctx *ctx, const tl_cf_radar *cf, bool east)
-{
-    const tl_array *found = tl_cf_map_axis(cf->store, cf->variable, east);
-    for (int axis = 0; !found && axis < 2; axis++)
-        if (is_named(ctx, dimension(cf, axis), east))
-            found = tl_store_array(cf->store, dimension(cf, axis));
-    return axis_of(cf, found) >= 0 ? found : NULL;
-}
-
-/* NaN if it is no length. */
-static double metres_of(tl_ctx *ctx, const tl_array *axis)
-{
-    const char *units = tl_lower(ctx, tl_array_text(axis, "units"));
-    tl_conversion to;
-    if (!*units)
-        return tl_after(tl_array_text(axis, "standard_name"), "projection_") ? 1 : NAN;
-    return tl_units_convert(ctx, units, "m", "", &to) ? to.scale : NAN;
-}
-
-/* x comes out rising and y falling. `reversed` says whether the file has it the other way. */
-static double *read_axis(tl_ctx *ctx, const tl_cf_radar *cf, const tl_array *array, double scale, bool east,
-                         bool wraps, bool *reversed)
-{
-    double *values = tl_store_read_all(ctx, cf->store, array);
-    size_t count = values ? array->shape[0] : 0;
-    for (size_t i = 1; wraps && i < count; i++)
-        values[i] = values[i - 1] + remainder(values[i] - values[i - 1], 360);
-    bool rises = count > 1 && values[1] > values[0];
-    for (size_t i = 1; i < count; i++)
-        tl_check(ctx,
-                 isfinite(values[i] - values[i - 1]) &&
-                     (rises ? values[i] > values[i - 1] : values[i] < values[i - 1]),
-                 "%s neither rises nor falls throughout; sort the file by it", array->name);
-    *reversed = rises != east;
-    double *ordered = TL_NEW(ctx, double, count);
-    for (size_t i = 0; i < count; i++)
-        ordered[i] = scale * values[*reversed ? count - 1 - i : i];
-    return ordered;
-}
-
-/* With numbers in place of lists of one, and lengths in metres. */
-static const json_t *read_mapping(tl_ctx *ctx, const tl_cf_radar *cf, double metres)
-{
-    const char *named = tl_array_text(cf->variable, "grid_mapping"), *key;
-    const tl_array *array =
-        tl_store_array(cf->store, tl_format(ctx, "%.*s", (int)strcspn(named, ": "), named));
-    if (!array || !*tl_array_text(array, "grid_mapping_name")) {
-        static const char *const names[] = {"proj4", "proj4_params", "proj4string", "projection"};
-        const json_t *mapping = NULL;
-        for (size_t i = 0; !mapping && i < TL_COUNT(names); i++)
-            mapping = tl_proj_mapping(
-                ctx, tl_json_string(array ? array->attributes : cf->store->attributes, names[i], ""));
-        return mapping;
-    }
-    json_t *mapping = tl_json_own(ctx, json_object()), *value;
-    json_object_foreach ((json_t *)array->attributes, key, value) {
-        if (tl_after(key, "false_"))
-            json_object_set_new(mapping, key, json_real(tl_array_number(array, key, 0, 0) * metres));
-        else if (*key != '_' && (metres == 1 || !tl_among(key, "crs_wkt spatial_ref")) &&
-                 !tl_among(key, "coordinates GeoTransform"))
-            json_object_set(mapping, key, json_array_size(value) == 1 ? json_array_get(value, 0) : value);
-    }
-    return mapping;
-}
-
-static bool set_shape(tl_ctx *ctx, tl_composite *c, bool x_is_slow)
-{
-    const tl_cf_radar *cf = c->state;
     c->x_is_slow = x_is_slow;
-    return tl_composite_shape(ctx, c, cf->variable->shape[cf->axes[x_is_slow]],
-                              cf->variable->shape[cf->axes[!x_is_slow]]);
+    return tl_composite_set_shape(ctx, c, length(grid, x_is_slow ? FAST : SLOW),
+                                  length(grid, x_is_slow ? SLOW : FAST));
 }
 
-/* `metres` is NaN for axes that only give the order of the pixels, and 1 for degrees. */
-static void use_axes(tl_ctx *ctx, tl_composite *c, const tl_array *y, const tl_array *x, double metres)
+typedef struct {
+    double *values; /* x rising or y falling, in metres or degrees; NaN if they only give an order */
+    bool reversed;  /* the file has them the other way */
+} axis_values;
+
+/* Axes without units may be the numbers of the pixels. */
+static double scale_of(tl_ctx *ctx, const tl_composite *c, const tl_array *array)
 {
-    const tl_cf_radar *cf = c->state;
-    if (!set_shape(ctx, c, axis_of(cf, x) == 0))
-        return;
-    double *east = read_axis(ctx, cf, x, metres, true, c->angular, &c->x_falls),
-           *north = read_axis(ctx, cf, y, c->angular ? 1 : metres_of(ctx, y), false, false, &c->y_rises);
-    if (!tl_ok(ctx) || isnan(east[0] + north[0]))
-        return;
-    c->x = east;
-    c->y = north;
-    c->mapping = c->mapping ? c->mapping : read_mapping(ctx, cf, metres);
-    c->pixel_km = c->angular || tl_json_has(tl_json_at(c->mapping, "grid_mapping_name"), "mercator")
-                      ? tl_ground_pixel_km(c)
-                      : sqrt((east[c->columns - 1] - east[0]) / (c->columns - 1) *
-                             (north[0] - north[c->rows - 1]) / (c->rows - 1)) /
-                            1000;
+    tl_axis_units units = tl_cf_space_units(ctx, array);
+    if (c->angular)
+        return units.kind == TL_AXIS_ANGLE ? units.scale : 1;
+    return units.kind == TL_AXIS_LENGTH ? units.scale : NAN;
 }
 
-/* A block of the places, from a pixel on, in the order of the variable's axes. */
-static void read_block(tl_ctx *ctx, const tl_cf_radar *cf, const tl_array *array, const size_t start[2],
-                       const size_t count[2], double *values)
+static axis_values read_axis(tl_ctx *ctx, const tl_radar_cf_grid *grid, const tl_composite *c,
+                             const tl_array *array, tl_direction direction)
 {
-    bool turned = !tl_equal(array->dimensions[0], dimension(cf, 0));
+    double *stored = tl_store_read_all(ctx, grid->store, array);
+    size_t count = stored ? array->shape[0] : 0;
+    double scale = scale_of(ctx, c, array);
+
+    /* Longitudes may cross the date line. */
+    for (size_t i = 1; c->angular && direction == TL_EAST && i < count; i++)
+        stored[i] = stored[i - 1] + remainder(stored[i] - stored[i - 1], 360 / scale);
+
+    bool rises = count > 1 && stored[1] > stored[0];
+    for (size_t i = 1; i < count; i++) {
+        double step = stored[i] - stored[i - 1];
+        tl_check(ctx, isfinite(step) && (rises ? step > 0 : step < 0),
+                 "%s neither rises nor falls throughout; sort the file by it", array->name);
+    }
+
+    axis_values axis = {.values = TL_NEW(ctx, double, count),
+                        .reversed = rises != (direction == TL_EAST)};
+    for (size_t i = 0; i < count; i++)
+        axis.values[i] = scale * stored[axis.reversed ? count - 1 - i : i];
+    return axis;
+}
+
+/* Sets the shape and the order of the pixels and, if the axes are lengths or angles, x and y. */
+static void read_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c, const tl_array *y,
+                      const tl_array *x)
+{
+    if (!set_shape(ctx, grid, c, axis_of(grid, x) == SLOW))
+        return;
+
+    axis_values east = read_axis(ctx, grid, c, x, TL_EAST), north = read_axis(ctx, grid, c, y, TL_NORTH);
+    c->x_falls = east.reversed;
+    c->y_rises = north.reversed;
+    if (tl_ok(ctx) && !isnan(east.values[0] + north.values[0])) {
+        c->x = east.values;
+        c->y = north.values;
+    }
+}
+
+static void use_geographic_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c,
+                                const tl_cf_space *space)
+{
+    c->angular = true;
+    c->projection = tl_projection_new(ctx, (tl_projection_parameters){.kind = TL_GEOGRAPHIC});
+    read_axes(ctx, grid, c, space->north, space->east);
+    tl_composite_measure_pixel(c);
+}
+
+static void use_map_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c, const tl_array *y,
+                         const tl_array *x)
+{
+    tl_axis_units units = tl_cf_space_units(ctx, x);
+    c->angular = units.kind == TL_AXIS_ANGLE;
+    read_axes(ctx, grid, c, y, x);
+    if (!c->x)
+        return;
+
+    tl_composite_set_mapping(
+        ctx, c, tl_cf_space_mapping(ctx, grid->store, grid->variable, c->angular ? 1 : units.scale));
+    double width = (c->x[c->columns - 1] - c->x[0]) / (c->columns - 1);
+    double height = (c->y[0] - c->y[c->rows - 1]) / (c->rows - 1);
+    c->pixel_km = sqrt(width * height) / 1000;
+    tl_composite_measure_pixel(c);
+}
+
+/* A block of the latitudes or longitudes in degrees. `start`, `count` and the values are in the order of the
+ * variable's axes, whichever order the array has. */
+static void read_block(tl_ctx *ctx, const tl_radar_cf_grid *grid, const tl_array *array,
+                       const size_t start[2], const size_t count[2], double *values)
+{
     tl_scope scope = tl_scope_open(ctx);
-    double *stored = TL_NEW(ctx, double, count[0] * count[1]);
-    tl_slab slab = {.start = {start[turned], start[!turned]}, .count = {count[turned], count[!turned]}};
-    tl_store_read(ctx, cf->store, array, &slab, stored);
-    for (size_t i = 0; i < count[0] * count[1]; i++)
-        values[i] = stored[turned ? i % count[1] * count[0] + i / count[1] : i];
+    bool transposed = !tl_equal(array->dimensions[0], dimension(grid, SLOW));
+    int first = transposed ? FAST : SLOW, second = transposed ? SLOW : FAST;
+    tl_slab slab = {.start = {start[first], start[second]}, .count = {count[first], count[second]}};
+    double *stored = TL_NEW(ctx, double, count[SLOW] * count[FAST]);
+    tl_store_read(ctx, grid->store, array, &slab, stored);
+
+    tl_axis_units units = tl_cf_space_units(ctx, array);
+    double scale = units.kind == TL_AXIS_ANGLE ? units.scale : 1;
+    for (size_t i = 0; i < count[SLOW] * count[FAST]; i++)
+        values[i] = scale * stored[transposed ? i % count[FAST] * count[SLOW] + i / count[FAST] : i];
     tl_scope_close(ctx, scope);
 }
 
-static void read_places(tl_ctx *ctx, tl_composite *c, double *latitude, double *longitude)
+void tl_radar_cf_grid_places(tl_ctx *ctx, const tl_radar_cf_grid *grid, double *latitude, double *longitude)
 {
-    const tl_cf_radar *cf = c->state;
-    size_t all[2] = {cf->variable->shape[cf->axes[0]], cf->variable->shape[cf->axes[1]]};
-    read_block(ctx, cf, cf->north, (size_t[2]){0}, all, latitude);
-    read_block(ctx, cf, cf->east, (size_t[2]){0}, all, longitude);
+    size_t start[2] = {0}, all[2] = {length(grid, SLOW), length(grid, FAST)};
+    read_block(ctx, grid, grid->north, start, all, latitude);
+    read_block(ctx, grid, grid->east, start, all, longitude);
 }
 
-/* The four pixels in the middle tell which way the grid lies. */
-static void use_places(tl_ctx *ctx, tl_composite *c)
+static tl_lat_lon read_place(tl_ctx *ctx, const tl_radar_cf_grid *grid, size_t slow, size_t fast)
 {
-    const tl_cf_radar *cf = c->state;
-    size_t shape[2] = {cf->variable->shape[cf->axes[0]], cf->variable->shape[cf->axes[1]]},
-           middle[2] = {shape[0] / 2 - 1, shape[1] / 2 - 1};
-    double latitude[4], longitude[4];
-    read_block(ctx, cf, cf->north, middle, (size_t[]){2, 2}, latitude);
-    read_block(ctx, cf, cf->east, middle, (size_t[]){2, 2}, longitude);
-    bool x_is_slow = fabs(latitude[1] - latitude[0]) > fabs(latitude[2] - latitude[0]);
-    if (!set_shape(ctx, c, x_is_slow))
+    size_t start[2] = {slow, fast}, one[2] = {1, 1};
+    tl_lat_lon place;
+    read_block(ctx, grid, grid->north, start, one, &place.latitude);
+    read_block(ctx, grid, grid->east, start, one, &place.longitude);
+    return place;
+}
+
+/* The pixel in the middle and its next neighbours tell which way the grid lies. */
+static void use_places(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c)
+{
+    size_t start[2] = {length(grid, SLOW) / 2 - 1, length(grid, FAST) / 2 - 1}, square[2] = {2, 2};
+    double latitudes[4], longitudes[4];
+    read_block(ctx, grid, grid->north, start, square, latitudes);
+    read_block(ctx, grid, grid->east, start, square, longitudes);
+    tl_lat_lon middle = {latitudes[0], longitudes[0]};
+    tl_lat_lon next[2] = {[FAST] = {latitudes[1], longitudes[1]}, [SLOW] = {latitudes[2], longitudes[2]}};
+
+    bool x_is_slow =
+        fabs(next[FAST].latitude - middle.latitude) > fabs(next[SLOW].latitude - middle.latitude);
+    if (!set_shape(ctx, grid, c, x_is_slow))
         return;
-    c->y_rises = latitude[x_is_slow ? 1 : 2] > latitude[0];
-    c->x_falls = remainder(longitude[x_is_slow ? 2 : 1] - longitude[0], 360) < 0;
-    c->pixel_km = tl_pixel_km(latitude, longitude);
-    size_t first = tl_stored_at(c, 0, 0), corner[2] = {first / shape[1], first % shape[1]};
-    read_block(ctx, cf, cf->north, corner, (size_t[]){1, 1}, &c->corner[0]);
-    read_block(ctx, cf, cf->east, corner, (size_t[]){1, 1}, &c->corner[1]);
+    tl_lat_lon along_x = next[x_is_slow ? SLOW : FAST], along_y = next[x_is_slow ? FAST : SLOW];
+    c->y_rises = along_y.latitude > middle.latitude;
+    c->x_falls = remainder(along_x.longitude - middle.longitude, 360) < 0;
+    c->pixel_km = tl_composite_pixel_km(middle, along_x, along_y);
+
+    size_t corner = tl_composite_index(c, 0, 0);
+    c->corner = read_place(ctx, grid, corner / length(grid, FAST), corner % length(grid, FAST));
 }
 
-void tl_cf_radar_grid(tl_ctx *ctx, tl_composite *c)
+void tl_radar_cf_grid_read(tl_ctx *ctx, tl_radar_cf_grid *grid, tl_composite *c)
 {
-    tl_cf_radar *cf = c->state;
-    tl_cf_space space = tl_cf_find_space(cf->store, cf->variable);
-    bool geographic =
-        space.north && !space.projected && space.axes[0] == cf->axes[0] && space.axes[1] == cf->axes[1];
-    const tl_array *y = map_axis(ctx, cf, false), *x = map_axis(ctx, cf, true);
-    bool has_axes = x && y && axis_of(cf, x) != axis_of(cf, y);
-    double metres = has_axes ? metres_of(ctx, x) : NAN;
+    tl_cf_space space = tl_cf_space_find(grid->store, grid->variable);
+    bool geographic = space.north && !space.projected && space.axes[SLOW] == grid->axes[SLOW] &&
+                      space.axes[FAST] == grid->axes[FAST];
     if (geographic && space.north->rank == 2 && space.east->rank == 2) {
-        cf->north = space.north;
-        cf->east = space.east;
-        c->read_places = read_places;
+        grid->north = space.north;
+        grid->east = space.east;
     }
-    if (geographic && space.north->rank == 1 && space.east->rank == 1 && isnan(metres)) {
-        c->angular = true;
-        c->mapping = tl_proj_mapping(ctx, "+proj=longlat");
-        use_axes(ctx, c, space.north, space.east, 1);
-    } else if (c->read_places && isnan(metres)) {
-        use_places(ctx, c);
-    } else if (has_axes) {
-        c->angular = tl_after(tl_array_text(x, "units"), "deg");
-        use_axes(ctx, c, y, x, c->angular ? 1 : metres);
-    } else {
-        set_shape(ctx, c, is_named(ctx, dimension(cf, 0), true) || is_named(ctx, dimension(cf, 1), false));
-    }
+
+    const tl_array *y = tl_cf_space_map_axis(grid->store, grid->variable, TL_NORTH);
+    const tl_array *x = tl_cf_space_map_axis(grid->store, grid->variable, TL_EAST);
+    bool has_axes = axis_of(grid, x) >= 0 && axis_of(grid, y) >= 0 && axis_of(grid, x) != axis_of(grid, y);
+    bool has_lengths = has_axes && tl_cf_space_units(ctx, x).kind == TL_AXIS_LENGTH;
+
+    /* Lengths on a map say most, then latitudes and longitudes, then any axes, and last their names. */
+    if (!has_lengths && geographic && space.north->rank == 1 && space.east->rank == 1)
+        use_geographic_axes(ctx, grid, c, &space);
+    else if (!has_lengths && grid->north)
+        use_places(ctx, grid, c);
+    else if (has_axes)
+        use_map_axes(ctx, grid, c, y, x);
+    else
+        set_shape(ctx, grid, c,
+                  tl_cf_space_is_axis_name(dimension(grid, SLOW), TL_EAST) ||
+                      tl_cf_space_is_axis_name(dimension(grid, FAST), TL_NORTH));
 }

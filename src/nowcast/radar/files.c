@@ -1,156 +1,211 @@
-/* Reading frames, as the echo. Declared in files.h and radar.h. */
-#include "formats/netcdf_lock.h"
 #include "nowcast/radar/files.h"
+
+#include "formats/netcdf_lock.h"
 #include "nowcast/radar/hdf.h"
+#include "nowcast/radar/reader.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_KEPT = 1 << 30, MAX_SHIFT = 30 };
+enum { MAX_KEPT_BYTES = 1 << 30 };
+/* The seconds by which a frame's time may have been rounded since its file was listed. */
+enum { MAX_SHIFT = 30 };
 
 /* Scales of reflectivity start at -32 or -31.5 dBZ, and that stands for no echo. Numbers such as -999 are
  * masks that a file has not declared, as is negative rain. */
 static const double silent_dbz = -30, masked_dbz = -900, masked_rain = -1e-3;
 
-static void close_file(tl_open_file *slot)
+static void close_slot(tl_composite_slot *slot)
 {
     tl_ctx_close(&slot->ctx);
-    *slot = (tl_open_file){0};
+    *slot = (tl_composite_slot){0};
+}
+
+static void release(void *object)
+{
+    tl_radar_files *files = object;
+    for (size_t i = 0; i < TL_MAX_OPEN_COMPOSITES; i++)
+        close_slot(&files->open[i]);
+    tl_ctx_close(&files->own);
+    free(files->paths);
+    free(files->frames);
+}
+
+tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options)
+{
+    tl_radar_files *files = tl_own(ctx, TL_NEW(ctx, tl_radar_files, 1), release);
+    bool has_variable = options.variable && *options.variable;
+    files->options = options;
+    files->options.variable = has_variable ? tl_format(ctx, "%s", options.variable) : NULL;
+    files->options.key = options.key ? tl_format(ctx, "%s", options.key) : NULL;
+    return files;
 }
 
 /* Closes the files that were read longest ago, until the others keep little enough. */
-static void make_room(tl_radar_files *files, const tl_open_file *needed)
+static void make_room(tl_radar_files *files, const tl_composite_slot *needed)
 {
     for (;;) {
-        tl_open_file *oldest = NULL;
+        tl_composite_slot *oldest = NULL;
         size_t bytes = 0;
-        for (tl_open_file *slot = files->open; slot < files->open + TL_OPEN_FILES; slot++) {
-            bytes += slot->composite ? slot->composite->kept_bytes : 0;
-            if (slot->composite && slot != needed && (!oldest || slot->used < oldest->used))
+        for (tl_composite_slot *slot = files->open; slot < files->open + TL_MAX_OPEN_COMPOSITES; slot++) {
+            if (!slot->composite)
+                continue;
+            bytes += slot->composite->kept_bytes;
+            if (slot != needed && (!oldest || slot->used < oldest->used))
                 oldest = slot;
         }
-        if (bytes <= MAX_KEPT || !oldest)
+        if (bytes <= MAX_KEPT_BYTES || !oldest)
             return;
-        close_file(oldest);
+        close_slot(oldest);
     }
 }
 
-tl_composite *tl_radar_file(tl_ctx *ctx, tl_radar_files *files, uint32_t file)
+/* The slot that has the file open, or else an emptied one: a free slot, or that which was used longest ago.
+ */
+static tl_composite_slot *slot_for(tl_radar_files *files, uint32_t file)
 {
-    tl_open_file *slot = files->open;
-    for (tl_open_file *other = files->open; other < files->open + TL_OPEN_FILES; other++) {
-        if (other->composite && other->file == file) {
-            other->used = ++files->clock;
-            return tl_ok(ctx) ? other->composite : NULL;
-        }
+    tl_composite_slot *oldest = files->open;
+    for (tl_composite_slot *slot = files->open; slot < files->open + TL_MAX_OPEN_COMPOSITES; slot++) {
+        if (slot->composite && slot->file == file)
+            return slot;
         /* A file of one frame is seldom wanted twice in a row. */
-        if (other->composite && other->composite->n_frames == 1)
-            close_file(other);
-        slot = other->used < slot->used ? other : slot;
+        if (slot->composite && slot->composite->n_frames == 1)
+            close_slot(slot);
+        if (slot->used < oldest->used)
+            oldest = slot;
     }
-    close_file(slot);
-    tl_composite *c =
-        tl_ok(ctx) ? tl_composite_open(&slot->ctx, files->paths[file], &files->options, true) : NULL;
-    if (!tl_require(ctx, c, "%s", slot->ctx.message) ||
-        !tl_require(ctx,
-                    !c->foreign && c->rows == files->first.rows && c->columns == files->first.columns &&
-                        c->measure == files->first.measure,
-                    "%s has changed since it was first read; start again", files->paths[file])) {
-        close_file(slot);
-        return NULL;
+    close_slot(oldest);
+    return oldest;
+}
+
+static void fill_slot(tl_ctx *ctx, tl_radar_files *files, tl_composite_slot *slot, uint32_t file)
+{
+    const char *path = files->paths[file];
+    tl_composite *c = tl_radar_reader_open(&slot->ctx, path, &files->options, TL_NOWCASTS_TOO);
+    tl_check(ctx, c, "%s", slot->ctx.message);
+
+    const tl_composite *first = &files->first;
+    bool unchanged = c && !c->foreign && c->rows == first->rows && c->columns == first->columns &&
+                     c->measure == first->measure;
+    if (!tl_require(ctx, unchanged, "%s has changed since it was first read; start again", path)) {
+        close_slot(slot);
+        return;
     }
+
     slot->composite = c;
     slot->file = file;
-    slot->used = ++files->clock;
     make_room(files, slot);
-    return c;
 }
 
-void tl_radar_relation(const tl_radar_options *options, const tl_composite *c, double *a, double *b)
+tl_composite *tl_radar_files_open(tl_ctx *ctx, tl_radar_files *files, uint32_t file)
 {
-    *a = options->zr_a > 0 ? options->zr_a : c->zr_a > 0 ? c->zr_a : 200;
-    *b = options->zr_b > 0 ? options->zr_b : c->zr_b > 0 ? c->zr_b : 1.6;
+    if (!tl_ok(ctx))
+        return NULL;
+
+    tl_composite_slot *slot = slot_for(files, file);
+    if (!slot->composite)
+        fill_slot(ctx, files, slot, file);
+    if (slot->composite)
+        slot->used = ++files->clock;
+    return slot->composite;
 }
 
-static float echo_of(const tl_composite *c, double value, double scale, double a, double b)
+static double first_positive(double option, double own, double usual)
+{
+    if (option > 0)
+        return option;
+    return own > 0 ? own : usual;
+}
+
+tl_zr_relation tl_radar_files_relation(const tl_radar_files *files, const tl_composite *c)
+{
+    return (tl_zr_relation){.a = first_positive(files->options.zr_a, c->zr_a, 200),
+                            .b = first_positive(files->options.zr_b, c->zr_b, 1.6)};
+}
+
+/* Z, in mm^6 m^-3. */
+static double from_decibels(double dbz)
+{
+    if (dbz == -INFINITY)
+        return 0;
+    if (dbz <= masked_dbz)
+        return NAN;
+    return dbz <= silent_dbz ? 0 : pow(10, dbz / 10);
+}
+
+static double from_linear(double value, double scale)
+{
+    if (value < masked_rain)
+        return NAN;
+    return value <= 0 ? 0 : value * scale;
+}
+
+static float echo_of(const tl_composite *c, double value, double scale, tl_zr_relation zr)
 {
     if (value == c->no_echo || fabs(value - c->no_echo) <= c->tolerance)
         return 0;
-    double echo = value < masked_rain ? NAN : value <= 0 ? 0 : value * scale;
-    if (c->measure == TL_DECIBELS)
-        echo = value == -INFINITY    ? 0
-               : value <= masked_dbz ? NAN
-               : value <= silent_dbz ? 0
-                                     : pow(10, value / 10);
+
+    double echo = c->measure == TL_DECIBELS ? from_decibels(value) : from_linear(value, scale);
     if (c->measure == TL_DECIBELS || c->measure == TL_FACTOR)
-        echo = pow(echo / a, 1 / b);
+        echo = pow(echo / zr.a, 1 / zr.b);
     return echo < 1e30 ? (float)echo : NAN;
 }
 
-static void convert(const tl_composite *c, const tl_radar_options *options, const tl_frame *frame,
-                    const double *values, bool as_echo, float *out)
+/* values: [pixel] in the file's order. out: [rows, columns] from the north-west. */
+static void arrange(const tl_composite *c, const double *values, float *out)
 {
-    double scale = c->scale * (c->measure == TL_AMOUNT ? 3600.0 / frame->period : 1), a, b, last = NAN;
-    tl_radar_relation(options, c, &a, &b);
-    float echo = NAN;
+    for (int row = 0; row < c->rows; row++)
+        for (int column = 0; column < c->columns; column++)
+            *out++ = (float)values[tl_composite_index(c, row, column)];
+}
+
+/* The same, and converted to the echo. `period` is that of an accumulation, in seconds. */
+static void arrange_as_echo(const tl_composite *c, tl_zr_relation zr, int32_t period, const double *values,
+                            float *out)
+{
+    double scale = c->scale * (c->measure == TL_AMOUNT ? 3600.0 / period : 1);
+
+    /* Most pixels are like the one before, so the last conversion is kept. */
+    double last_value = NAN;
+    float last_echo = NAN;
     for (int row = 0; row < c->rows; row++) {
         for (int column = 0; column < c->columns; column++) {
-            double value = values[tl_stored_at(c, row, column)];
-            /* Most pixels are like the one before. */
-            if (as_echo && value != last && !isnan(value))
-                echo = echo_of(c, last = value, scale, a, b);
-            *out++ = as_echo && !isnan(value) ? echo : (float)value;
+            double value = values[tl_composite_index(c, row, column)];
+            if (value != last_value && !isnan(value)) {
+                last_value = value;
+                last_echo = echo_of(c, value, scale, zr);
+            }
+            *out++ = isnan(value) ? NAN : last_echo;
         }
     }
 }
 
-void tl_frame_read(tl_ctx *ctx, tl_radar_files *files, const tl_frame *frame, bool as_echo, float *out)
+static bool still_has(const tl_composite *c, const tl_frame *frame)
+{
+    return frame->index < c->n_frames &&
+           (c->event_frames || llabs(c->times[frame->index] - frame->time) <= MAX_SHIFT);
+}
+
+void tl_radar_files_read(tl_ctx *ctx, tl_radar_files *files, const tl_frame *frame, tl_frame_units units,
+                         float *out)
 {
     tl_netcdf_lock();
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    tl_composite *c = tl_radar_file(ctx, files, frame->file), copy = {0};
+    tl_hdf_silence();
+    tl_composite *c = tl_radar_files_open(ctx, files, frame->file);
     tl_scope scope = tl_scope_labelled(ctx, files->paths[frame->file]);
     double *values = TL_NEW(ctx, double, c ? tl_composite_pixels(c) : 0);
-    if (c && tl_require(ctx,
-                        frame->index < c->n_frames &&
-                            (c->event_frames || llabs(c->times[frame->index] - frame->time) <= MAX_SHIFT),
-                        "it has changed since it was first read; start again")) {
+
+    /* Once the lock is gone, another thread may close the file. So the conversion works from a copy. */
+    tl_composite copy = {0};
+    if (c && tl_require(ctx, still_has(c, frame), "it has changed since it was first read; start again")) {
         c->read(ctx, c, frame->index, values);
         copy = *c;
     }
     tl_netcdf_unlock();
-    if (tl_ok(ctx))
-        convert(&copy, &files->options, frame, values, as_echo, out);
-    tl_scope_close(ctx, scope);
-}
 
-static float pool(const float *corner, size_t stride, int pooling, bool maximum)
-{
-    double total = 0;
-    int seen = 0;
-    for (int row = 0; row < pooling; row++) {
-        for (const float *value = corner + (size_t)row * stride, *end = value + pooling; value < end;
-             value++) {
-            if (!isnan(*value)) {
-                total = maximum ? TL_MAX(total, *value) : total + *value;
-                seen++;
-            }
-        }
-    }
-    return 2 * (int64_t)seen < (int64_t)pooling * pooling ? NAN : (float)(maximum ? total : total / seen);
-}
-
-void tl_radar_read(tl_ctx *ctx, const tl_radar *radar, size_t frame, int pooling, float *out)
-{
-    if (!tl_require(ctx, frame < radar->n_frames && pooling >= 1, "%s has no frame %zu pooled by %d",
-                    radar->path, frame, pooling))
-        return;
-    tl_scope scope = tl_scope_open(ctx);
-    size_t stride = (size_t)radar->columns;
-    float *full = pooling == 1 ? out : TL_NEW(ctx, float, (size_t)radar->rows * stride);
-    tl_frame_read(ctx, radar->files, &radar->files->frames[frame], true, full);
-    for (int row = 0; pooling > 1 && tl_ok(ctx) && row + pooling <= radar->rows; row += pooling)
-        for (int column = 0; column + pooling <= radar->columns; column += pooling)
-            *out++ = pool(full + (size_t)row * stride + column, stride, pooling, radar->echo == TL_VIL);
+    if (tl_ok(ctx) && units == TL_AS_ECHO)
+        arrange_as_echo(&copy, tl_radar_files_relation(files, &copy), frame->period, values, out);
+    else if (tl_ok(ctx))
+        arrange(&copy, values, out);
     tl_scope_close(ctx, scope);
 }

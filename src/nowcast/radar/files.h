@@ -1,55 +1,63 @@
-/* files.h: the files of a radar network, and where each frame lies in them. */
+/* files.h: the files of a radar network, where each frame lies in them, and reading a frame. */
 #pragma once
 #include "nowcast/radar/composite.h"
+#include "nowcast/radar/options.h"
 
-enum { TL_OPEN_FILES = 16 };
+enum { TL_MAX_OPEN_COMPOSITES = 16 };
 
 typedef struct {
     int64_t time;
-    uint32_t file, index;
+    uint32_t file;  /* its index among the paths */
+    uint32_t index; /* of the frame in that file */
     int32_t period; /* of an accumulation, in seconds */
-    float energy;
-    const char *id; /* of SEVIR's event */
+    float energy;   /* of the N-body simulation */
+    const char *id; /* of SEVIR's event; else NULL */
 } tl_frame;
 
 typedef struct {
-    tl_ctx ctx; /* owns the composite */
-    tl_composite *composite;
+    tl_ctx ctx;              /* owns the composite */
+    tl_composite *composite; /* NULL in a free slot */
     uint32_t file;
-    uint64_t used;
-} tl_open_file;
+    uint64_t used; /* the clock when it was last asked for */
+} tl_composite_slot;
 
+typedef struct tl_radar_files tl_radar_files;
 struct tl_radar_files {
     tl_ctx own; /* for what outlasts the scan of a file */
     tl_radar_options options;
     const char **paths;
     tl_frame *frames;
-    size_t n_paths, n_frames, capacities[2];
-    size_t n_passed_over, n_duplicates, n_unlisted;
-    const char *passed_over; /* the first such file, and why */
-    const char *catalogue;   /* SEVIR's */
-    tl_composite first;      /* a copy without its arrays, for comparing the others with */
-    tl_open_file open[TL_OPEN_FILES];
-    uint64_t clock;
+    size_t n_paths, n_frames, path_capacity, frame_capacity;
+    tl_composite
+        first; /* the first file's description without its arrays, to which the others must conform */
+
+    size_t n_passed_over;    /* files that are no composites */
+    const char *passed_over; /* the first of those, and why */
+    size_t n_duplicates;     /* frames that were found twice */
+    const char *catalogue;   /* the path of SEVIR's, or NULL */
+    size_t n_unlisted;       /* events that it does not list */
+
+    tl_composite_slot open[TL_MAX_OPEN_COMPOSITES];
+    uint64_t clock; /* counts the requests for a file */
 };
 
-typedef enum { TL_NO_DATA, TL_SOME_DATA, TL_ONLY_RADAR } tl_probed;
-/* Hold formats/netcdf_lock.h's lock. */
-tl_probed tl_composite_probe(tl_ctx *ctx, const char *path);
+/* An empty list, with a copy of the options. */
+tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options);
 
-/* Visits the files under a path, in the order of their names, until `visit` returns false. */
-void tl_radar_walk(tl_ctx *ctx, const char *path, bool (*visit)(tl_ctx *ctx, const char *file, void *payload),
-                   void *payload);
-/* Lists the frames of all files, in the order that they are found in. */
-void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path);
-/* Sorts them, drops copies, and sets the radar's times, step and events. */
-void tl_radar_order(tl_ctx *ctx, tl_radar *radar);
+/* The open file. It is valid until the next call, and for as long as the caller holds the lock of
+ * formats/netcdf_lock.h. NULL after an error. */
+tl_composite *tl_radar_files_open(tl_ctx *ctx, tl_radar_files *files, uint32_t file);
 
-/* Valid until the next call, and for as long as the caller holds formats/netcdf_lock.h's lock. NULL after an
- * error.
- */
-tl_composite *tl_radar_file(tl_ctx *ctx, tl_radar_files *files, uint32_t file);
-/* out: [rows, columns] from the north-west; as the echo, or else in the file's own units. */
-void tl_frame_read(tl_ctx *ctx, tl_radar_files *files, const tl_frame *frame, bool as_echo, float *out);
-/* The a and b of Z = a R^b for a file. */
-void tl_radar_relation(const tl_radar_options *options, const tl_composite *c, double *a, double *b);
+typedef enum { TL_AS_ECHO, TL_IN_FILE_UNITS } tl_frame_units;
+
+/* out: [rows, columns] from the north-west, with NaN where it is masked. Any thread may call it. */
+void tl_radar_files_read(tl_ctx *ctx, tl_radar_files *files, const tl_frame *frame, tl_frame_units units,
+                         float *out);
+
+/* Z = a R^b, for the reflectivity factor Z in mm^6 m^-3 and the rain rate R in mm/h. */
+typedef struct {
+    double a, b;
+} tl_zr_relation;
+
+/* That of the options, or else the composite's own, or else Marshall and Palmer's. */
+tl_zr_relation tl_radar_files_relation(const tl_radar_files *files, const tl_composite *c);

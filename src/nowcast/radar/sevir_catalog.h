@@ -7,9 +7,10 @@ typedef struct {
     json_t *entries; /* [id, first time], under "file/index" and under the id */
 } tl_sevir_catalog;
 
-/* Beside the file or in one of the four folders above, in any letter case; or NULL. */
+/* The path of the catalogue: beside the file or in one of the four folders above, in any letter case; or
+ * NULL. */
 const char *tl_sevir_catalog_find(tl_ctx *ctx, const char *file);
-/* Cuts the text up. */
+/* Overwrites the text. `path` is for messages. */
 tl_sevir_catalog tl_sevir_catalog_parse(tl_ctx *ctx, const char *path, char *text);
 /* The id of a row of a file, and its first time; NULL if it is not listed. `id` is the file's own, or NULL.
  */

@@ -1,0 +1,7 @@
+/* scan.h: listing the frames of radar files, which must be of one grid and one quantity. */
+#pragma once
+#include "nowcast/radar/files.h"
+
+/* Adds the frames of all composites under the path, in the order in which they are found. Fails if there are
+ * none. */
+void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path);
