@@ -37,19 +37,9 @@ static json_t *as_radar(tl_ctx *ctx, const char *path, tl_probe probe, const cha
 /* netCDF files whose grid no dataset can have may be radar composites. */
 static json_t *as_any(tl_ctx *ctx, const char *path, tl_probe probe, const char *const *options)
 {
-    json_t *report = options[AT] ? tl_inspect_value(ctx, path, probe) : tl_inspect(ctx, path);
-    const char *problem = tl_ok(ctx) ? tl_json_string(report, "no_dataset", "") : ctx->message;
-    if (!strstr(problem, "no grid_mapping"))
-        return report;
-    tl_ctx attempt = {.log = ctx->log};
-    json_t *radar = json_incref(as_radar(&attempt, path, probe, options));
-    tl_ctx_close(&attempt);
-    if (!radar)
-        return report;
-    if (tl_ok(ctx))
-        json_object_set_new(radar, "no_dataset", json_string(problem));
-    tl_recover(ctx);
-    return tl_json_own(ctx, radar);
+    if (options[AT])
+        return tl_inspect_value(ctx, path, probe);
+    return tl_radar_describe_instead(ctx, path, tl_inspect(ctx, path));
 }
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)

@@ -1,19 +1,24 @@
 #include "forecast/netcdf_mapping.h"
 
+#include "geo/projection.h"
 #include "geo/sphere.h"
 
 enum { Y, X, AXES };
 
 typedef struct {
     tl_grid_fit fit;
-    double unit;          /* of tl_grid_fit_project, in metres or degrees */
-    double *values[AXES]; /* in the latter */
+    double unit; /* the metres in one of the fit's radii; 1 for a rotated grid, which is in degrees */
+    tl_projection *projection; /* of the attributes that the file gets */
+    double *values[AXES];      /* in metres or degrees */
 } map;
 
 /* A rotated longitude has no jump near `near`. */
 static void project(const map *m, tl_places places, size_t point, double near, double at[AXES])
 {
-    tl_grid_fit_project(&m->fit, places.latitudes[point], places.longitudes[point], &at[X], &at[Y]);
+    tl_lat_lon place = {places.latitudes[point], places.longitudes[point]};
+    tl_xy projected = tl_projection_forward(m->projection, place);
+    at[X] = projected.x;
+    at[Y] = projected.y;
     if (m->fit.kind == TL_FIT_ROTATED)
         at[X] = near + remainder(at[X] - near, 360);
 }
@@ -32,15 +37,15 @@ static bool lay_axes(tl_ctx *ctx, map *m, tl_places places)
         steps[a] = (last[a] - first[a]) / (double)(lengths[a] - 1);
         m->values[a] = TL_NEW(ctx, double, lengths[a]);
         for (size_t i = 0; i < lengths[a]; i++)
-            m->values[a][i] = (first[a] + (double)i * steps[a]) * m->unit;
+            m->values[a][i] = first[a] + (double)i * steps[a];
     }
 
     double tolerance = fmax(TL_SAME_PLACE, m->fit.spacing / 100);
-    tolerance = m->fit.kind == TL_FIT_ROTATED ? TL_DEGREES(tolerance) : tolerance;
+    tolerance = m->fit.kind == TL_FIT_ROTATED ? TL_DEGREES(tolerance) : tolerance * m->unit;
     for (size_t row = 0; row < places.rows; row++) {
         for (size_t column = 0; column < places.columns; column++) {
             project(m, places, row * places.columns + column, middle[X], at);
-            double shift = hypot(at[Y] - m->values[Y][row] / m->unit, at[X] - m->values[X][column] / m->unit);
+            double shift = hypot(at[Y] - m->values[Y][row], at[X] - m->values[X][column]);
             if (!(shift <= tolerance))
                 return false;
         }
@@ -100,7 +105,8 @@ void tl_netcdf_add_mapping(tl_ctx *ctx, const tl_netcdf *file, tl_places places,
     map m = {0};
     bool fitted = places.rows > 1 && places.columns > 1 && tl_grid_fit_find(ctx, places, &m.fit);
     const json_t *attributes = fitted ? tl_json_own(ctx, describe(&m, places)) : NULL;
-    if (attributes && lay_axes(ctx, &m, places))
+    m.projection = tl_projection_from_cf(ctx, attributes);
+    if (m.projection && lay_axes(ctx, &m, places))
         add_axes(ctx, file, &m, dimensions);
     else
         attributes = tl_json_own(ctx, json_pack("{ss}", "grid_mapping_name", "latitude_longitude"));

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/yaml.h"
-#include "catalog/scan.h"
+#include "catalog/grib_parts.h"
 #include "checkpoint/transfer.h"
 #include "dataset/from_files.h"
 #include "formats/pickle.h"
@@ -13,7 +13,7 @@
 #include "loader/source.h"
 #include "nowcast/options.h"
 #include "nowcast/prediff/pretrained.h"
-#include "nowcast/radar/map.h"
+#include "nowcast/radar/knmi.h"
 #include "nowcast/radar/sevir_catalog.h"
 #include "recipe/command_line.h"
 #include "recipe/overrides.h"
@@ -210,12 +210,10 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
     if (tl_knmi_formula(text, &a, &b) && !(isfinite(a) && isfinite(b)))
         abort();
     tl_knmi_time(text, &time);
-    tl_radar_units(ctx, text, &(tl_composite){0});
-    tl_map_projection map;
-    if (tl_map_new(tl_proj_mapping(ctx, text), &map)) {
-        tl_map_project(&map, 50, 5, &a, &b);
-        tl_map_place(&map, a, b, &a, &b);
-    }
+    tl_composite_set_units(ctx, &(tl_composite){0}, text);
+    tl_projection *projection = tl_projection_from_cf(ctx, tl_proj_string_parse(ctx, text).attributes);
+    if (projection)
+        tl_projection_inverse(projection, tl_projection_forward(projection, (tl_lat_lon){50, 5}));
     tl_sevir_catalog catalogue = tl_sevir_catalog_parse(ctx, "CATALOG.csv", tl_format(ctx, "%s", text));
     const char *id = tl_sevir_catalog_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
     if (id && !*id)
