@@ -60,9 +60,10 @@ def on_map(name, as_string=False, **options):
 
 def assert_both_place(path, north, east):
     made = Made(path, build=tl.PLAIN)
-    # A dataset's map runs from the south.
-    np.testing.assert_allclose(made.latitudes, north[::-1].ravel(), atol=1e-8, rtol=0)
-    np.testing.assert_allclose((made.longitudes - east[::-1].ravel() + 180) % 360, 180, atol=1e-8, rtol=0)
+    # A dataset's map runs from the south, unless its rows are parallels.
+    rows = slice(None, None, 1 if np.ptp(north[0]) == 0 else -1)
+    np.testing.assert_allclose(made.latitudes, north[rows].ravel(), atol=1e-8, rtol=0)
+    np.testing.assert_allclose((made.longitudes - east[rows].ravel() + 180) % 360, 180, atol=1e-8, rtol=0)
 
     found = inspect(path, "--radar", f"--date={START}", f"--at={north[1, 5]},{east[1, 5]}")
     assert (found["row"], found["column"], found["value"]) == (1, 5, pytest.approx(RAIN[0, 1, 5]))
@@ -122,7 +123,7 @@ def test_the_null_grid_of_web_maps_is_no_file():
 def test_times_in_single_precision(minutes, since, step):
     """Half minutes are kept where the precision tells them apart. After 21 years it is 42 seconds."""
     data = on_map("lambert", minutes=minutes)[0]
-    days = (data.time - pd.Timestamp(since)) / np.timedelta64(1, "D")
+    days = (data.time - np.datetime64(since)) / np.timedelta64(1, "D")
     data.assign_coords(time=("time", days.values.astype("f4"), {"units": f"days since {since}"})).to_netcdf(
         "in.nc"
     )
@@ -132,7 +133,7 @@ def test_times_in_single_precision(minutes, since, step):
 
 
 def test_a_time_for_each_field_counts_before_a_lone_one():
-    on_map("lambert")[0].assign_coords(valid_time=START - pd.Timedelta("1D")).to_netcdf("in.nc")
+    on_map("lambert")[0].assign_coords(valid_time=np.datetime64("2021-07-03", "ns")).to_netcdf("in.nc")
     assert inspect("in.nc", "--radar")["frames"] == inspect("in.nc")["dates"] == 3
 
 
