@@ -2,11 +2,11 @@
 #pragma once
 #include "optim/optimiser.h"
 #include "optim/schedule.h"
+#include "optim/spikes.h"
 #include "runs/ancestry.h"
+#include "runs/divergence.h"
 #include "runs/run.h"
-#include "train/divergence.h"
 #include "train/options.h"
-#include "train/spikes.h"
 #include "train/stop.h"
 
 /* Messages name so many samples of a batch. */

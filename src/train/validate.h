@@ -1,8 +1,8 @@
 /* validate.h: scores of each variable and lead time, inside and outside the region, beside persistence. */
 #pragma once
 #include "job/job.h"
+#include "runs/divergence.h"
 #include "track/journal.h"
-#include "train/divergence.h"
 #include "train/stop.h"
 
 typedef struct tl_validator tl_validator;

@@ -1,8 +1,8 @@
 /* The rules by which a gradient is a spike, and a run has diverged. */
 #include "support.h"
 
-#include "train/divergence.h"
-#include "train/spikes.h"
+#include "optim/spikes.h"
+#include "runs/divergence.h"
 
 /* Within a factor of two of the level. */
 static double usual_norm(tl_random *random, double level)

@@ -1,4 +1,4 @@
-#include "train/spikes.h"
+#include "optim/spikes.h"
 
 #include <string.h>
 

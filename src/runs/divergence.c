@@ -1,4 +1,4 @@
-#include "train/divergence.h"
+#include "runs/divergence.h"
 
 #include <math.h>
 
