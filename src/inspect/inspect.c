@@ -9,7 +9,6 @@
 #include "runs/ancestry.h"
 #include "runs/find.h"
 #include "track/sync.h"
-#include "train/validate.h"
 
 static json_t *describe_graph(const tl_graph *graph)
 {

@@ -1,7 +1,7 @@
 #include "nowcast/ancestry.h"
 
 #include "base/text.h"
-#include "nowcast/radar/radar.h"
+#include "nowcast/parts.h"
 
 /* A sample has the time of its first frame. The VAE's samples are single frames. */
 void tl_nowcast_span(const tl_sample_span *span, json_t *rows)

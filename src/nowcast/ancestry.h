@@ -1,7 +1,7 @@
 /* ancestry.h: the dates that a nowcaster was trained on, and whether it is scored on any of them. */
 #pragma once
 #include "runs/ancestry.h"
-#include "train/leakage.h"
+#include "runs/leakage.h"
 
 /* The tl_span_reader of nowcasters. */
 void tl_nowcast_span(const tl_sample_span *span, json_t *rows);

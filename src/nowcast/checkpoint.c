@@ -18,10 +18,15 @@ bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
     return nowcasts;
 }
 
+/* No tensor shows the dropout. */
 static void set_unet(tl_unet_recipe *recipe, const tl_unet_shape *shape)
 {
-    *recipe = (tl_unet_recipe){shape->channels, shape->depth,   shape->heads,
-                               shape->groups,   shape->pattern, recipe->dropout};
+    *recipe = (tl_unet_recipe){.channels = shape->channels,
+                               .depth = shape->depth,
+                               .heads = shape->heads,
+                               .groups = shape->groups,
+                               .pattern = shape->pattern,
+                               .dropout = recipe->dropout};
 }
 
 static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *shape)
@@ -33,6 +38,7 @@ static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *sh
     recipe->vae.blocks = shape->vae.blocks;
     recipe->vae.latent_channels = shape->vae.latent_channels;
     recipe->vae.groups = shape->vae.groups;
+
     recipe->nowcast.context = shape->context;
     recipe->nowcast.frames = shape->frames;
     recipe->nowcast.crop = shape->crop;
@@ -40,67 +46,94 @@ static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *sh
     set_unet(&recipe->alignment, &shape->alignment);
 }
 
-static void add_released(tl_ctx *ctx, tl_checkpoint *base, const tl_recipe *recipe, const tl_pretrained *file)
+static void add_tensors(tl_ctx *ctx, tl_checkpoint *base, const tl_pretrained *file)
 {
     const char *part = tl_part_name(ctx, (int)file->kind);
-    json_object_set_new(tl_json_at(base->description, TL_NOWCASTER ".parts"), part,
-                        tl_learned_state(recipe, TL_VIL, 0));
-    for (size_t i = 0; i < file->count; i++)
-        tl_checkpoint_add(base, (tl_entry){file->tensors[i], .parameter = tl_format(ctx, "%s.%s", part,
-                                                                                    file->tensors[i]->name)});
+    for (size_t i = 0; i < file->count; i++) {
+        const char *name = tl_format(ctx, "%s.%s", part, file->tensors[i]->name);
+        tl_checkpoint_add(base, (tl_entry){.stored = file->tensors[i], .parameter = name});
+    }
+
     tl_stored_tensor *buffers = TL_NEW(ctx, tl_stored_tensor, file->n_buffers);
     for (size_t i = 0; i < file->n_buffers; i++) {
         buffers[i].name = tl_format(ctx, "%s.%s", part, file->buffers[i]);
-        tl_checkpoint_add(base, (tl_entry){&buffers[i], .reason = "indices that follow from the shape"});
+        tl_checkpoint_add(base,
+                          (tl_entry){.stored = &buffers[i], .reason = "indices that follow from the shape"});
     }
+}
+
+/* The released networks have learned SEVIR's VIL, on dates that are not known. */
+static json_t *describe_released(tl_ctx *ctx, const tl_recipe *recipe, const tl_pretrained *files,
+                                 size_t count)
+{
+    tl_parts parts = tl_parts_load(ctx, NULL);
+    for (size_t f = 0; f < count; f++)
+        parts.items[files[f].kind] = tl_part_learned(recipe, TL_VIL, 0);
+    json_t *dates = json_array();
+    tl_dates_add_unknown(dates, NULL);
+
+    json_t *description = tl_json_own(
+        ctx, json_pack("{sO so}", "recipe", tl_recipe_json(ctx, recipe, 0), TL_BASE_DATES, dates));
+    tl_parts_store(ctx, &parts, description);
+    return description;
+}
+
+/* The checkpoint has the path of the denoiser's file, or else of the first. */
+static tl_checkpoint *join_files(tl_ctx *ctx, const tl_recipe *recipe, const tl_pretrained *files,
+                                 size_t count)
+{
+    const tl_pretrained *main_file = &files[0];
+    size_t tensors = 0;
+    for (size_t f = 0; f < count; f++) {
+        tensors += files[f].count + files[f].n_buffers;
+        if (files[f].kind == TL_DENOISER)
+            main_file = &files[f];
+    }
+
+    tl_checkpoint *base = TL_NEW(ctx, tl_checkpoint, 1);
+    *base = (tl_checkpoint){.path = main_file->path,
+                            .kind = "PreDiff's state dictionaries",
+                            .description = describe_released(ctx, recipe, files, count),
+                            .entries = TL_NEW(ctx, tl_entry, tensors),
+                            .index = tl_json_own(ctx, json_object()),
+                            .opened = main_file->opened};
+    for (size_t f = 0; f < count; f++)
+        add_tensors(ctx, base, &files[f]);
+    return base;
 }
 
 static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t *settings)
 {
-    /* Of SEVIR as PreDiff reduced it. */
+    /* These settings describe SEVIR as PreDiff reduced it, and PreDiff's norms. */
     const json_t *sevir = tl_json_own(ctx, json_pack("{ss si sb si si}", "nowcast.timestep", "10m",
                                                      "nowcast.pixel_km", 3, "nowcast.normalise_latents",
                                                      false, "denoiser.groups", 32, "alignment.groups", 32));
-    tl_recipe *wished = tl_recipe_new(ctx, settings, sevir, TL_OF_MODEL),
-              *own = tl_recipe_new(ctx, NULL, sevir, TL_OF_MODEL);
-    if (!wished || !own)
+    const tl_recipe *wished = tl_recipe_new(ctx, settings, sevir, TL_OF_MODEL);
+    tl_recipe *recipe = tl_recipe_new(ctx, NULL, sevir, TL_OF_MODEL);
+    if (!wished || !recipe)
         return NULL;
+
     tl_prediff_shape *shape = TL_NEW(ctx, tl_prediff_shape, 1);
-    *shape = tl_shape_of_recipe(ctx, wished);
+    *shape = tl_nowcast_model_shape(ctx, wished);
     tl_pretrained files[3];
-    size_t count = tl_ok(ctx) ? tl_pretrained_open(ctx, path, shape, files) : 0, tensors = 0;
+    size_t count = tl_ok(ctx) ? tl_pretrained_open(ctx, path, shape, files) : 0;
     if (!tl_ok(ctx) || count == 0)
         return NULL;
-    set_shape(ctx, own, shape);
-    for (size_t f = 0; f < count; f++)
-        tensors += files[f].count + files[f].n_buffers;
-    tl_checkpoint *base = TL_NEW(ctx, tl_checkpoint, 1);
-    *base = (tl_checkpoint){files[0].path, "PreDiff's state dictionaries",
-                            tl_json_own(ctx, json_pack("{sO s{s{}}}", "recipe", tl_recipe_json(ctx, own, 0),
-                                                       TL_NOWCASTER, "parts")),
-                            .entries = TL_NEW(ctx, tl_entry, tensors),
-                            .index = tl_json_own(ctx, json_object())};
-    json_object_set_new(base->description, TL_BASE_DATES, json_array());
-    tl_dates_add_unknown(json_object_get(base->description, TL_BASE_DATES), NULL);
-    for (size_t f = 0; f < count; f++) {
-        add_released(ctx, base, own, &files[f]);
-        if (f == 0 || files[f].kind == TL_DENOISER) {
-            base->path = files[f].path;
-            base->opened = files[f].opened;
-        }
-    }
-    return base;
+
+    set_shape(ctx, recipe, shape);
+    return join_files(ctx, recipe, files, count);
 }
 
 tl_checkpoint *tl_nowcast_checkpoint_open(tl_ctx *ctx, const char *path, const json_t *settings)
 {
     if (tl_ok(ctx) && tl_is_pretrained(ctx, path))
         return open_released(ctx, path, settings);
+
     tl_checkpoint *base = tl_checkpoint_read(ctx, path);
-    return tl_require(ctx,
-                      json_is_object(tl_json_at(base->description, TL_NOWCASTER ".parts")) &&
-                          tl_settings_nowcast(tl_json_at(base->description, "recipe")),
-                      "%s is no nowcaster; tl-forecast runs models on graphs", path)
-               ? base
-               : NULL;
+    if (!base)
+        return NULL;
+    bool is_nowcaster = json_is_object(tl_json_at(base->description, TL_NOWCASTER ".parts")) &&
+                        tl_settings_nowcast(tl_json_at(base->description, "recipe"));
+    tl_check(ctx, is_nowcaster, "%s is no nowcaster; tl-forecast runs models on graphs", path);
+    return tl_ok(ctx) ? base : NULL;
 }

@@ -17,8 +17,14 @@ static double energy_of(const tl_radar *radar, size_t frame, double intensity)
 }
 
 const tl_constraint tl_constraints[TL_CONSTRAINTS] = {
-    {"intensity", false, true, intensity_of, {[TL_RAIN_RATE] = 1, [TL_VIL] = 255, [TL_BRIGHTNESS] = 0.1}},
-    {"energy", true, false, energy_of, {1, 1, 1}},
+    [TL_INTENSITY] = {.name = "intensity",
+                      .of_area = true,
+                      .value = intensity_of,
+                      .units = {[TL_RAIN_RATE] = 1, [TL_VIL] = 255, [TL_BRIGHTNESS] = 0.1}},
+    [TL_ENERGY] = {.name = "energy",
+                   .each_frame = true,
+                   .value = energy_of,
+                   .units = {[TL_RAIN_RATE] = 1, [TL_VIL] = 1, [TL_BRIGHTNESS] = 1}},
 };
 
 int tl_constraint_named(const char *name)

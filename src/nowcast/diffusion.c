@@ -19,7 +19,7 @@ double tl_signal_share(int t)
     return share;
 }
 
-/* Of the noise that a step from one share of signal to another adds. */
+/* The standard deviation of the noise that a step from one share of signal to another adds. */
 static double deviation_of(double from, double to)
 {
     return sqrt((1 - from / to) * (1 - to) / (1 - from));
@@ -46,14 +46,15 @@ static tl_tensor mix(tl_ctx *ctx, double a, tl_tensor x, double b, tl_tensor y)
 
 static int tiles_of(const tl_diffusion *d)
 {
-    return d->mosaic ? d->mosaic->count : 1;
+    return d->tiling ? d->tiling->count : 1;
 }
 
 tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int tile, double share)
 {
-    return d->mosaic ? TL_OP("add.Tensor", TL_T(tl_nowcast_tiles_cut(ctx, d->mosaic, latents, tile)),
-                             TL_T(tl_select(ctx, d->offsets, tile)), TL_R(sqrt(share)))
-                     : latents;
+    if (!d->tiling)
+        return latents;
+    tl_tensor shared = tl_nowcast_tiles_cut(ctx, d->tiling, latents, tile);
+    return TL_OP("add.Tensor", TL_T(shared), TL_T(tl_select(ctx, d->offsets, tile)), TL_R(sqrt(share)));
 }
 
 /* Tiles that pass through a network together. They are numbered through all members. */
@@ -64,9 +65,11 @@ typedef struct {
 
 static batch take_batch(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int first, int t)
 {
-    int tiles = tiles_of(d),
-        count = TL_MIN(TL_MAX(d->at_once, 1), (int)tl_size(ctx, latents, 0) * tiles - first);
-    batch b = {first, TL_MAX(count, 0), .steps = TL_NEW(ctx, int, (size_t)TL_MAX(count, 0))};
+    int tiles = tiles_of(d);
+    int left = TL_MAX((int)tl_size(ctx, latents, 0) * tiles - first, 0);
+    batch b = {.first = first, .count = TL_MIN(TL_MAX(d->at_once, 1), left)};
+    b.steps = TL_NEW(ctx, int, (size_t)b.count);
+
     tl_tensor *parts = TL_NEW(ctx, tl_tensor, (size_t)b.count);
     double share = tl_signal_share(t);
     for (int i = 0; i < b.count; i++) {
@@ -78,15 +81,35 @@ static batch take_batch(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, i
     return b;
 }
 
+/* Blends the batch's values into the fields of their members. */
 static void put_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b, tl_tensor values, tl_tensor field)
 {
-    for (int i = 0, tiles = tiles_of(d); i < b->count; i++) {
+    int tiles = tiles_of(d);
+    for (int i = 0; i < b->count; i++) {
         tl_tensor member = tl_select(ctx, field, (b->first + i) / tiles), own = tl_select(ctx, values, i);
-        if (d->mosaic)
-            tl_nowcast_tiles_blend(ctx, d->mosaic, member, (b->first + i) % tiles, own);
+        if (d->tiling)
+            tl_nowcast_tiles_blend(ctx, d->tiling, member, (b->first + i) % tiles, own);
         else
             tl_copy(ctx, member, own);
     }
+}
+
+/* The denoiser's estimate of the batch's clean latents, without the offsets of its tiles. */
+static tl_tensor clean_of_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b, int t)
+{
+    int64_t *tiles = TL_NEW(ctx, int64_t, (size_t)b->count);
+    for (int i = 0; i < b->count; i++)
+        tiles[i] = (b->first + i) % tiles_of(d);
+    tl_tensor which = tl_from_integers(ctx, tiles, d->pass.on.device, b->count);
+    tl_tensor given =
+        tl_denoise(ctx, d->denoiser, d->pass, b->noisy, tl_gather(ctx, d->context, 0, which), b->steps);
+
+    double share = tl_signal_share(t), signal = sqrt(share), noise = sqrt(1 - share);
+    tl_tensor clean = d->velocity ? mix(ctx, signal, b->noisy, -noise, given)
+                                  : mix(ctx, 1 / signal, b->noisy, -noise / signal, given);
+    if (!d->tiling)
+        return clean;
+    return tl_sub(ctx, clean, TL_OP("unsqueeze", TL_T(tl_gather(ctx, d->offsets, 0, which)), TL_I(1)));
 }
 
 tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int t)
@@ -94,27 +117,52 @@ tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latent
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
     tl_tensor clean = TL_OP("zeros_like", TL_T(latents));
-    double share = tl_signal_share(t), signal = sqrt(share), noise = sqrt(1 - share);
     int total = (int)tl_size(ctx, latents, 0) * tiles_of(d);
     for (int first = 0; tl_ok(ctx) && first < total; first += TL_MAX(d->at_once, 1)) {
         tl_scope inner = tl_scope_open(ctx);
         batch b = take_batch(ctx, d, latents, first, t);
-        int64_t *tiles = TL_NEW(ctx, int64_t, (size_t)b.count);
-        for (int i = 0; i < b.count; i++)
-            tiles[i] = (first + i) % tiles_of(d);
-        tl_tensor which = tl_from_integers(ctx, tiles, d->pass.on.device, b.count),
-                  out = tl_denoise(ctx, d->denoiser, d->pass, b.noisy, tl_gather(ctx, d->context, 0, which),
-                                   b.steps),
-                  own = d->velocity ? mix(ctx, signal, b.noisy, -noise, out)
-                                    : mix(ctx, 1 / signal, b.noisy, -noise / signal, out);
-        if (d->mosaic)
-            own = tl_sub(ctx, own, TL_OP("unsqueeze", TL_T(tl_gather(ctx, d->offsets, 0, which)), TL_I(1)));
-        put_batch(ctx, d, &b, own, clean);
+        put_batch(ctx, d, &b, clean_of_batch(ctx, d, &b, t), clean);
         tl_scope_close(ctx, inner);
     }
-    if (d->mosaic)
+
+    if (d->tiling)
         clean = TL_OP("addcmul", TL_T(d->unseen), TL_T(clean), TL_T(d->seen));
     return tl_scope_return(ctx, scope, clean);
+}
+
+/* By how much each tile of the batch misses the target: the root mean square over its frames if each is to
+ * meet it, and else their mean, which has a sign. */
+static tl_tensor miss_of_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b)
+{
+    tl_tensor off =
+        TL_OP("sub.Scalar", TL_T(tl_align(ctx, d->aligner, d->pass, b->noisy, b->steps)), TL_R(d->target));
+    if (!d->each_frame)
+        return TL_OP("mean.dim", TL_T(off), TL_INTS(1));
+    tl_tensor norm = TL_OP("linalg_vector_norm", TL_T(off), TL_I(2), TL_INTS(1));
+    return tl_scale(ctx, norm, 1 / sqrt((double)tl_size(ctx, off, 1)));
+}
+
+/* How the members miss the target. */
+typedef struct {
+    tl_tensor slopes; /* the gradient of the miss, in the shape of the latents */
+    double *misses;   /* [member], summed over its tiles */
+    double *squares;  /* [member]: the sum of the squared gradients of its tiles */
+} misses;
+
+static void add_misses(tl_ctx *ctx, const tl_diffusion *d, const batch *b, const misses *all)
+{
+    tl_require_gradient(ctx, b->noisy, true);
+    tl_tensor miss = miss_of_batch(ctx, d, b);
+    tl_tensor slope = tl_differentiate(ctx, tl_sum(ctx, miss, 0), b->noisy);
+    put_batch(ctx, d, b, slope, all->slopes);
+
+    tl_tensor squared = tl_reshape(ctx, tl_mul(ctx, slope, slope), TL_SHAPE(b->count, -1));
+    const float *own = tl_read(ctx, miss), *square = tl_read(ctx, tl_sum(ctx, squared, 1));
+    for (int i = 0; tl_ok(ctx) && i < b->count; i++) {
+        int member = (b->first + i) / tiles_of(d);
+        all->misses[member] += own[i] - (d->corrections ? d->corrections[member] : 0);
+        all->squares[member] += square[i];
+    }
 }
 
 /* What to subtract from each member: `reach` times the gradient of its distance from the target. If `capped`,
@@ -123,39 +171,25 @@ static tl_tensor guidance(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents,
                           bool capped)
 {
     tl_scope scope = tl_scope_open(ctx);
-    int members = (int)tl_size(ctx, latents, 0), tiles = tiles_of(d);
-    tl_tensor slopes = TL_OP("zeros_like", TL_T(latents));
-    double *misses = TL_NEW(ctx, double, (size_t)members),
-           *squares = TL_NEW(ctx, double, (size_t)members);
-    for (int first = 0; tl_ok(ctx) && first < members * tiles; first += TL_MAX(d->at_once, 1)) {
+    int members = (int)tl_size(ctx, latents, 0);
+    misses all = {.slopes = TL_OP("zeros_like", TL_T(latents)),
+                  .misses = TL_NEW(ctx, double, (size_t)members),
+                  .squares = TL_NEW(ctx, double, (size_t)members)};
+    for (int first = 0; tl_ok(ctx) && first < members * tiles_of(d); first += TL_MAX(d->at_once, 1)) {
         tl_scope inner = tl_scope_open(ctx);
         batch b = take_batch(ctx, d, latents, first, t);
-        tl_require_gradient(ctx, b.noisy, true);
-        tl_tensor off = TL_OP("sub.Scalar", TL_T(tl_align(ctx, d->aligner, d->pass, b.noisy, b.steps)),
-                              TL_R(d->target)),
-                  miss = d->each_frame
-                             ? tl_scale(ctx, TL_OP("linalg_vector_norm", TL_T(off), TL_I(2), TL_INTS(1)),
-                                        1 / sqrt((double)tl_size(ctx, off, 1)))
-                             : TL_OP("mean.dim", TL_T(off), TL_INTS(1)),
-                  slope = tl_differentiate(ctx, tl_sum(ctx, miss, 0), b.noisy);
-        put_batch(ctx, d, &b, slope, slopes);
-        const float *own = tl_read(ctx, miss),
-                    *square = tl_read(
-                        ctx,
-                        tl_sum(ctx, tl_reshape(ctx, tl_mul(ctx, slope, slope), TL_SHAPE(b.count, -1)), 1));
-        for (int i = 0; tl_ok(ctx) && i < b.count; i++) {
-            misses[(first + i) / tiles] +=
-                own[i] - (d->corrections ? d->corrections[(first + i) / tiles] : 0);
-            squares[(first + i) / tiles] += square[i];
-        }
+        add_misses(ctx, d, &b, &all);
         tl_scope_close(ctx, inner);
     }
+
     float *factors = TL_NEW(ctx, float, (size_t)members);
-    for (int m = 0; m < members; m++)
-        factors[m] = (float)copysign(capped ? fmin(reach, fabs(misses[m]) / squares[m]) : reach, misses[m]);
-    tl_tensor shift =
-        tl_mul(ctx, slopes, tl_from_floats(ctx, factors, d->pass.on.device, TL_SHAPE(members, 1, 1, 1, 1)));
-    return tl_scope_return(ctx, scope, d->mosaic ? tl_mul(ctx, shift, d->seen) : shift);
+    for (int m = 0; m < members; m++) {
+        double size = capped ? fmin(reach, fabs(all.misses[m]) / all.squares[m]) : reach;
+        factors[m] = (float)copysign(size, all.misses[m]);
+    }
+    tl_tensor shift = tl_mul(ctx, all.slopes,
+                             tl_from_floats(ctx, factors, d->pass.on.device, TL_SHAPE(members, 1, 1, 1, 1)));
+    return tl_scope_return(ctx, scope, d->tiling ? tl_mul(ctx, shift, d->seen) : shift);
 }
 
 /* The ancestral steps between the two would shift by so many gradients in all. */
@@ -175,7 +209,9 @@ tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, 
 {
     tl_scope scope = tl_scope_open(ctx);
     double before = tl_signal_share(from), after = tl_signal_share(to);
-    tl_tensor clean = tl_estimate_clean(ctx, d, latents, from), aim = clean;
+    tl_tensor clean = tl_estimate_clean(ctx, d, latents, from);
+
+    tl_tensor aim = clean;
     if (memory && to >= 0) {
         double length = log(after / (1 - after) * (1 - before) / before) / 2;
         if (memory->length > 0)
@@ -184,6 +220,7 @@ tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, 
         tl_copy(ctx, memory->clean, clean);
         memory->length = length;
     }
+
     tl_tensor next =
         mix(ctx, kept_of(before, after), latents, sqrt(after) * (1 - before / after) / (1 - before), aim);
     if (d->aligner && from > 0)

@@ -1,8 +1,10 @@
 /* diffusion.h: the noise schedule, and steps back along it. */
 #pragma once
-#include "nowcast/nowcaster.h"
 #include "nowcast/prediff/nets.h"
 #include "nowcast/tiles.h"
+
+/* The steps of the schedule, and the strides in which a sampler passes through them by default. */
+enum { TL_DIFFUSION_STEPS = 1000, TL_DEFAULT_STRIDES = 25 };
 
 /* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
 double tl_signal_share(int t);
@@ -19,18 +21,19 @@ typedef struct {
     tl_tensor context; /* [tile, frame, side, side, channel] */
     int at_once;       /* tiles that pass through a network together; 0 for one */
 
-    /* Of a composite. NULL and undefined if the latents are one tile without a mask. */
-    const tl_nowcast_tiles *mosaic;
+    /* These describe a composite. They are NULL and undefined if the latents are one tile without a mask. */
+    const tl_nowcast_tiles *tiling;
     tl_tensor offsets; /* [tile, side, side, channel]: a tile's own latents less those that tiles share */
-    tl_tensor seen, unseen; /* [row, column, 1]: 1, or 0 where all is masked; and what stands there */
+    tl_tensor seen;    /* [row, column, 1]: 1, or 0 where all pixels of the cell are masked */
+    tl_tensor unseen;  /* [1, row, column, channel]: the latents that such cells keep, and 0 elsewhere */
 
     const tl_net *aligner; /* or NULL */
-    bool each_frame;       /* is to meet the target, and not only their mean */
+    bool each_frame;       /* every frame is to meet the target, and not only their mean */
     double target, strength;
     double *corrections; /* [member], added to the target of a mean; or NULL */
 } tl_diffusion;
 
-/* What a strided step keeps for the next, which it makes one of second order. */
+/* What a strided step keeps, so that the next one is of second order. */
 typedef struct {
     tl_tensor clean; /* of the latents' shape */
     double length;   /* in the logarithm of signal over noise; 0 before the first */
@@ -42,6 +45,6 @@ tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tenso
  * ancestral step. `noise` is standard normal. Each member is guided on its own. */
 tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int from, int to,
                          tl_tensor noise, tl_stride_memory *memory);
-/* Of one member, as the tile's networks know them, at a step with this share of signal. */
+/* One member's latents on a tile, with the tile's offset, at a step with this share of signal. */
 tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int tile,
                              double share);

@@ -4,23 +4,25 @@
 
 /* In mm/h: where the scale turns from linear to logarithmic, and its top. */
 static const float light_rain = 0.2F, heavy_rain = 100;
+/* SEVIR stores VIL in bytes. */
+static const float most_vil = 255;
 
 float tl_level_of(tl_echo echo, float value)
 {
     if (!(value > 0))
         return 0;
-    return echo == TL_RAIN_RATE ? log1pf(value / light_rain) / log1pf(heavy_rain / light_rain)
-           : echo == TL_VIL     ? value / 255
-                                : value;
+    if (echo == TL_RAIN_RATE)
+        return log1pf(value / light_rain) / log1pf(heavy_rain / light_rain);
+    return echo == TL_VIL ? value / most_vil : value;
 }
 
 float tl_value_of(tl_echo echo, float level)
 {
     /* Rain ends at 470 mm/h. */
     level = fminf(fmaxf(level, 0), echo == TL_RAIN_RATE ? 1.25F : 1);
-    return echo == TL_RAIN_RATE ? expm1f(level * log1pf(heavy_rain / light_rain)) * light_rain
-           : echo == TL_VIL     ? level * 255
-                                : level;
+    if (echo == TL_RAIN_RATE)
+        return expm1f(level * log1pf(heavy_rain / light_rain)) * light_rain;
+    return echo == TL_VIL ? level * most_vil : level;
 }
 
 static bool touches(const tl_radar *radar, const tl_event *event, const tl_period *period)
@@ -56,26 +58,39 @@ tl_scored tl_event_dates(tl_ctx *ctx, const tl_radar *radar, const tl_event *con
     return (tl_scored){periods, radar->echo == TL_BRIGHTNESS ? radar->path : NULL};
 }
 
-static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t domain, tl_nowcast_domain *c)
+/* Pools the domain to the pixels of the model, and lists the events that it holds out. */
+static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t index, tl_nowcast_domain *domain)
 {
-    const tl_radar *radar = c->radar;
+    const tl_radar *radar = domain->radar;
     double ratio = recipe->nowcast.pixel_km / radar->pixel_km;
-    c->pooling = (int)fmin(fmax(round(ratio), 1), TL_MIN(radar->rows, radar->columns));
-    tl_check(ctx, fabs(c->pooling / ratio - 1) <= 0.2,
+    domain->pooling = (int)fmin(fmax(round(ratio), 1), TL_MIN(radar->rows, radar->columns));
+    tl_check(ctx, fabs(domain->pooling / ratio - 1) <= 0.2,
              "%s has pixels of %g km, which cannot be pooled to the model's %g km; train with "
              "nowcast.pixel_km=%g",
-             radar->path, radar->pixel_km, recipe->nowcast.pixel_km, radar->pixel_km * c->pooling);
+             radar->path, radar->pixel_km, recipe->nowcast.pixel_km, radar->pixel_km * domain->pooling);
     tl_check(ctx, radar->step == 0 || recipe->nowcast.timestep % radar->step == 0,
              "%s has a frame every %s, which does not divide the model's %s; train with a nowcast.timestep "
              "that it does divide",
              radar->path, tl_duration_label((double)radar->step).text,
              tl_duration_label((double)recipe->nowcast.timestep).text);
-    c->rows = radar->rows / c->pooling;
-    c->columns = radar->columns / c->pooling;
-    c->held_out = TL_NEW(ctx, const tl_event *, radar->n_events);
+
+    domain->rows = radar->rows / domain->pooling;
+    domain->columns = radar->columns / domain->pooling;
+    domain->held_out = TL_NEW(ctx, const tl_event *, radar->n_events);
     for (const tl_event *event = radar->events; event < radar->events + radar->n_events; event++)
-        if (tl_is_held_out(recipe, domain, radar, event))
-            c->held_out[c->n_held_out++] = event;
+        if (tl_is_held_out(recipe, index, radar, event))
+            domain->held_out[domain->n_held_out++] = event;
+}
+
+static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain)
+{
+    if (!domain->name)
+        tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
+    if (!tl_ok(ctx))
+        return NULL;
+    return tl_radar_open(ctx, domain->dataset,
+                         (tl_radar_options){domain->variable, domain->zr_a, domain->zr_b, domain->pixel_km,
+                                            tl_format(ctx, "domains.%s", domain->name), domain->summed_over});
 }
 
 tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
@@ -85,15 +100,8 @@ tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
     int64_t slowest = 0;
     for (size_t d = 0; d < recipe->n_domains; d++) {
         const tl_domain_recipe *own = &recipe->domains[d];
-        if (!own->name)
-            tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
-        const tl_radar *radar =
-            tl_ok(ctx)
-                ? tl_radar_open(ctx, own->dataset,
-                                (tl_radar_options){own->variable, own->zr_a, own->zr_b, own->pixel_km,
-                                                   tl_format(ctx, "domains.%s", own->name), own->summed_over})
-                : NULL;
-        all[d] = (tl_nowcast_domain){own->name, .radar = radar};
+        const tl_radar *radar = open_radar(ctx, own);
+        all[d] = (tl_nowcast_domain){.name = own->name, .radar = radar};
         if (!radar ||
             !tl_require(ctx, radar->echo == all->radar->echo,
                         "domains.%s has %s and domains.%s has %s, but a run has one quantity; train "
@@ -103,8 +111,11 @@ tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
         coarsest = fmax(coarsest, radar->pixel_km);
         slowest = TL_MAX(slowest, radar->step);
     }
-    recipe->nowcast.pixel_km = isnan(recipe->nowcast.pixel_km) ? coarsest : recipe->nowcast.pixel_km;
-    recipe->nowcast.timestep = recipe->nowcast.timestep ? recipe->nowcast.timestep : slowest;
+
+    if (isnan(recipe->nowcast.pixel_km))
+        recipe->nowcast.pixel_km = coarsest;
+    if (recipe->nowcast.timestep == 0)
+        recipe->nowcast.timestep = slowest;
     tl_check(ctx, recipe->nowcast.timestep > 0, "the data has no two frames in a row; give more of it");
     for (size_t d = 0; tl_ok(ctx) && d < recipe->n_domains; d++)
         fit(ctx, recipe, d, &all[d]);

@@ -16,17 +16,18 @@ enum { AUDITED_PIXELS = 1 << 24, FEWEST_AUDITED = 8 };
 /* A name of a frame that holds when the data grows. */
 typedef struct {
     int64_t time;
-    size_t twin; /* SEVIR has frames of several places at one time */
+    size_t twin; /* counts the frames of that time, since SEVIR has several places at one time */
     size_t frame;
 } frame_name;
 
 struct tl_frame_ledger {
-    const tl_nowcast_domain *coverage;
+    const tl_nowcast_domain *domain;
     frame_name *names;   /* of all frames, in order */
     uint32_t *checksums; /* [frame] */
     size_t *position;    /* [frame]: in `known`, plus one; 0 if it has not been read */
     size_t *known;       /* frames, as they were first read */
-    size_t n_known, n_settled;
+    size_t n_known;
+    size_t n_settled; /* the first so many of those are known to all ranks */
 };
 
 static int compare_names(const void *one, const void *other)
@@ -35,18 +36,20 @@ static int compare_names(const void *one, const void *other)
     return a->time != b->time ? TL_COMPARE(a->time, b->time) : TL_COMPARE(a->twin, b->twin);
 }
 
-tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *coverage)
+tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *domain)
 {
-    size_t count = coverage->radar->n_frames;
+    size_t count = domain->radar->n_frames;
     frame_name *names = TL_NEW(ctx, frame_name, count);
     for (size_t f = 0; f < count; f++)
-        names[f] = (frame_name){coverage->radar->times[f], f, f};
+        names[f] = (frame_name){.time = domain->radar->times[f], .twin = f, .frame = f};
     qsort(names, count, sizeof *names, compare_names);
     for (size_t i = 0; i < count; i++)
         names[i].twin = i > 0 && names[i].time == names[i - 1].time ? names[i - 1].twin + 1 : 0;
 
     tl_frame_ledger *ledger = TL_NEW(ctx, tl_frame_ledger, 1);
-    *ledger = (tl_frame_ledger){coverage, names, .checksums = TL_NEW(ctx, uint32_t, count),
+    *ledger = (tl_frame_ledger){.domain = domain,
+                                .names = names,
+                                .checksums = TL_NEW(ctx, uint32_t, count),
                                 .position = TL_NEW(ctx, size_t, count),
                                 .known = TL_NEW(ctx, size_t, count)};
     return ledger;
@@ -54,7 +57,7 @@ tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *cover
 
 static size_t pixels_of(const tl_frame_ledger *ledger)
 {
-    return (size_t)ledger->coverage->rows * (size_t)ledger->coverage->columns;
+    return (size_t)ledger->domain->rows * (size_t)ledger->domain->columns;
 }
 
 static void refuse_other_data(tl_ctx *ctx, const tl_frame_ledger *ledger, const char *difference,
@@ -63,7 +66,7 @@ static void refuse_other_data(tl_ctx *ctx, const tl_frame_ledger *ledger, const 
     tl_fail(ctx,
             "%s is not the data that the run began with: it has %s %s; restore the data and use tl-train "
             "--resume, or go on with this data in a new run, with tl-fork",
-            ledger->coverage->radar->path, difference, tl_date_label(time).text);
+            ledger->domain->radar->path, difference, tl_date_label(time).text);
 }
 
 static void enter(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, uint32_t checksum)
@@ -73,13 +76,13 @@ static void enter(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, uint32_t c
         ledger->known[ledger->n_known++] = frame;
         ledger->position[frame] = ledger->n_known;
     } else if (ledger->checksums[frame] != checksum) {
-        refuse_other_data(ctx, ledger, "other values at", ledger->coverage->radar->times[frame]);
+        refuse_other_data(ctx, ledger, "other values at", ledger->domain->radar->times[frame]);
     }
 }
 
 void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out)
 {
-    tl_radar_read(ctx, ledger->coverage->radar, frame, ledger->coverage->pooling, out);
+    tl_radar_read(ctx, ledger->domain->radar, frame, ledger->domain->pooling, out);
     if (tl_ok(ctx))
         enter(ctx, ledger, frame, (uint32_t)crc32_z(0, (const Bytef *)out, pixels_of(ledger) * sizeof *out));
 }
@@ -112,9 +115,9 @@ static void share_new_checksums(tl_ctx *ctx, tl_frame_ledger *ledger)
     tl_comm_sum(ctx, *rows, count * NUMBERS);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         size_t number = (size_t)rows[i][FRAME_PLUS_ONE];
-        tl_check(ctx, number <= ledger->coverage->radar->n_frames,
+        tl_check(ctx, number <= ledger->domain->radar->n_frames,
                  "the ranks find different frames in %s; give all the same files",
-                 ledger->coverage->radar->path);
+                 ledger->domain->radar->path);
         if (number > 0 && tl_ok(ctx))
             enter(ctx, ledger, number - 1, (uint32_t)rows[i][CHECKSUM]);
     }
@@ -140,12 +143,15 @@ json_t *tl_frame_ledger_json(const tl_frame_ledger *ledger)
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return NULL;
-    for (size_t i = 0; i < ledger->coverage->radar->n_frames; i++) {
+    for (size_t i = 0; i < ledger->domain->radar->n_frames; i++) {
         frame_name name = ledger->names[i];
         size_t position = ledger->position[name.frame];
-        if (position > 0 && position <= ledger->n_settled && settled++ % stride == 0)
+        if (position == 0 || position > ledger->n_settled)
+            continue;
+        if (settled % stride == 0)
             fprintf(stream, "%" PRId64 ":%zu:%" PRIx32 " ", name.time, name.twin,
                     ledger->checksums[name.frame]);
+        settled++;
     }
     fclose(stream);
 
@@ -162,7 +168,7 @@ static void enter_word(tl_ctx *ctx, tl_frame_ledger *ledger, const char *word)
     uint32_t checksum = (uint32_t)strtoul(rest + (*rest != '\0'), NULL, 16);
 
     const frame_name *found =
-        bsearch(&wanted, ledger->names, ledger->coverage->radar->n_frames, sizeof wanted, compare_names);
+        bsearch(&wanted, ledger->names, ledger->domain->radar->n_frames, sizeof wanted, compare_names);
     if (found)
         enter(ctx, ledger, found->frame, checksum);
     else
@@ -178,7 +184,7 @@ void tl_frame_ledger_restore(tl_ctx *ctx, tl_frame_ledger *ledger, const json_t 
     tl_scope_close(ctx, scope);
     ledger->n_settled = ledger->n_known;
 
-    const tl_radar *radar = ledger->coverage->radar;
+    const tl_radar *radar = ledger->domain->radar;
     size_t affordable = AUDITED_PIXELS / ((size_t)radar->rows * (size_t)radar->columns);
     size_t count = TL_MIN(ledger->n_known, TL_MAX(affordable, FEWEST_AUDITED));
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)

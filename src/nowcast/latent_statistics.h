@@ -1,9 +1,11 @@
 /* latent_statistics.h: what a nowcaster measures on its training data, before a part learns from the latents.
- */
+ * All ranks make these calls, and all get the numbers of rank 0, since others may round otherwise. `samples`
+ * has an entry for each domain. */
 #pragma once
-#include "nowcast/losses.h"
+#include "nowcast/samples.h"
 
-/* New references. {"mean", "deviation"} of each channel; and {"ratio", "spread"}: the mean intensity to come,
- * and its standard deviation, over that of the last frame of the context. */
-json_t *tl_latent_statistics_measure(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks);
-json_t *tl_latent_statistics_intensity(tl_ctx *ctx, const tl_nowcast_model *model, const tl_stock *stocks);
+/* Each channel has its own mean, and all have one deviation. */
+tl_latent_statistics tl_latent_statistics_measure(tl_ctx *ctx, const tl_nowcast_model *model,
+                                                  const tl_nowcast_samples *samples);
+tl_intensity_change tl_latent_statistics_intensity(tl_ctx *ctx, const tl_nowcast_model *model,
+                                                   const tl_nowcast_samples *samples);

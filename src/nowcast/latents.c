@@ -9,40 +9,58 @@
 /* Frames are always encoded in the same groups, since libtorch rounds by the size of a batch. */
 enum { GROUP = 4 };
 
+/* What a group of frames is looked up by. It has no padding, so its bytes can be compared. */
 typedef struct {
     int64_t event, time, row, column, symmetry;
-} label;
+} group_key;
 
-/* An entry has, for each frame of a group, its cells and then its intensity. */
+/* An entry holds the frames of one group. A frame is its latent cells, and then its mean intensity. A cell is
+ * the means of its channels, their log-variances, and the share of its pixels that are not masked. */
 struct tl_latent_cache {
     const tl_nowcast_model *model;
-    const tl_nowcast_domain *coverage;
-    tl_reel *reel;
-    size_t frame_floats, used, capacity;
-    uint32_t *table; /* [2 capacity]: an entry plus one */
-    label *labels;
-    float *entries; /* [capacity + 1]; the last is for what is not kept */
+    const tl_nowcast_domain *domain;
+    tl_frame_cache *frames;
+    size_t cell_floats, frame_floats;
+    size_t used, capacity; /* entries */
+    uint32_t *table;       /* [2 capacity]: an entry plus one, or 0; a hash table with linear probing */
+    group_key *keys;       /* [capacity] */
+    float *entries;        /* [capacity + 1]; the last is for a group that is not kept */
 };
 
 tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
-                                     const tl_nowcast_domain *coverage, tl_reel *reel, int64_t bytes)
+                                     const tl_nowcast_domain *domain, tl_frame_cache *frames, int64_t bytes)
 {
-    size_t side = (size_t)tl_latent_side(&model->shape),
-           floats = side * side * (2 * (size_t)model->shape.vae.latent_channels + 1) + 1,
-           entry = GROUP * floats * sizeof(float),
-           most = TL_MIN(coverage->radar->n_frames * (size_t)tl_clip_variants(reel), (size_t)1 << 26),
-           capacity = TL_MIN(TL_MAX((size_t)bytes / (entry + sizeof(label)), 1), most);
     tl_latent_cache *cache = TL_NEW(ctx, tl_latent_cache, 1);
-    *cache = (tl_latent_cache){model,
-                               coverage,
-                               reel,
-                               floats,
-                               0,
-                               capacity,
-                               TL_NEW(ctx, uint32_t, 2 * capacity),
-                               TL_NEW(ctx, label, capacity),
-                               tl_map(ctx, (int64_t)((capacity + 1) * entry))};
+    *cache = (tl_latent_cache){.model = model, .domain = domain, .frames = frames};
+    size_t side = (size_t)tl_latent_side(&model->shape);
+    cache->cell_floats = 2 * (size_t)model->shape.vae.latent_channels + 1;
+    cache->frame_floats = side * side * cache->cell_floats + 1;
+
+    size_t entry_bytes = GROUP * cache->frame_floats * sizeof(float);
+    size_t affordable = TL_MAX((size_t)bytes / (entry_bytes + sizeof(group_key)), 1);
+    size_t possible = TL_MIN(domain->radar->n_frames * (size_t)tl_clip_variants(frames), (size_t)1 << 26);
+    cache->capacity = TL_MIN(affordable, possible);
+
+    cache->table = TL_NEW(ctx, uint32_t, 2 * cache->capacity);
+    cache->keys = TL_NEW(ctx, group_key, cache->capacity);
+    cache->entries = tl_map(ctx, (int64_t)((cache->capacity + 1) * entry_bytes));
     return cache;
+}
+
+/* Sets what a frame of an entry has beside the latents. values: [crop, crop] in the data's units. */
+static void describe_pixels(const tl_latent_cache *cache, const float *values, float *frame)
+{
+    size_t crop = (size_t)cache->model->shape.crop, side = (size_t)tl_latent_side(&cache->model->shape);
+    size_t factor = crop / side;
+    memset(frame, 0, cache->frame_floats * sizeof *frame);
+    for (size_t row = 0; row < crop; row++) {
+        for (size_t column = 0; column < crop; column++) {
+            float *cell = frame + (row / factor * side + column / factor) * cache->cell_floats;
+            if (!isnan(values[row * crop + column]))
+                cell[cache->cell_floats - 1] += 1.0F / (float)(factor * factor);
+        }
+    }
+    frame[cache->frame_floats - 1] = (float)tl_crop_mean(values, crop * crop);
 }
 
 static void encode_group(tl_ctx *ctx, const tl_latent_cache *cache, const tl_clip *clip, int64_t time,
@@ -51,75 +69,92 @@ static void encode_group(tl_ctx *ctx, const tl_latent_cache *cache, const tl_cli
     const tl_nowcast_model *model = cache->model;
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
-    size_t crop = (size_t)model->shape.crop, side = (size_t)tl_latent_side(&model->shape),
-           factor = crop / side, moments = 2 * (size_t)model->shape.vae.latent_channels;
-    float *frames = TL_NEW(ctx, float, GROUP * crop * crop);
-    memset(entry, 0, GROUP * cache->frame_floats * sizeof(float));
+    int64_t crop = model->shape.crop;
+    size_t pixels = (size_t)(crop * crop);
+
+    float *values = TL_NEW(ctx, float, GROUP * pixels);
     for (size_t f = 0; f < GROUP; f++) {
-        float *frame = frames + f * crop * crop, *own = entry + f * cache->frame_floats;
-        tl_clip_read(ctx, cache->reel, clip, time + (int64_t)f * model->recipe->nowcast.timestep, frame);
-        double sum = 0;
-        for (size_t row = 0; row < crop; row++) {
-            for (size_t column = 0; column < crop; column++, frame++) {
-                if (!isnan(*frame)) {
-                    sum += *frame;
-                    own[(row / factor * side + column / factor) * (moments + 1) + moments] +=
-                        1.0F / (float)(factor * factor);
-                }
-                *frame = tl_level_of(cache->coverage->radar->echo, *frame);
-            }
-        }
-        own[cache->frame_floats - 1] = (float)(sum / (double)(crop * crop));
+        tl_clip_read(ctx, cache->frames, clip, time + (int64_t)f * model->recipe->nowcast.timestep,
+                     values + f * pixels);
+        describe_pixels(cache, values + f * pixels, entry + f * cache->frame_floats);
     }
+    tl_crop_to_levels(cache->domain, values, GROUP * pixels);
+
+    tl_tensor levels = tl_from_floats(ctx, values, model->on.device, TL_SHAPE(GROUP, crop, crop));
     const float *encoded =
-        tl_read(ctx, tl_vae_encode(ctx, model->nets[TL_VAE], (tl_pass){model->on, NULL},
-                                   tl_from_floats(ctx, frames, model->on.device,
-                                                  TL_SHAPE(GROUP, (int64_t)crop, (int64_t)crop))));
-    for (size_t cell = 0; encoded && cell < GROUP * side * side; cell++)
-        memcpy(entry + cell / (side * side) * cache->frame_floats + cell % (side * side) * (moments + 1),
-               encoded + cell * moments, moments * sizeof(float));
+        tl_read(ctx, tl_vae_encode(ctx, model->nets[TL_VAE], (tl_pass){.on = model->on}, levels));
+    size_t cells = cache->frame_floats / cache->cell_floats, moments = cache->cell_floats - 1;
+    for (size_t f = 0; encoded && f < GROUP; f++)
+        for (size_t cell = 0; cell < cells; cell++)
+            memcpy(entry + f * cache->frame_floats + cell * cache->cell_floats,
+                   encoded + (f * cells + cell) * moments, moments * sizeof(float));
     tl_scope_close(ctx, scope);
 }
 
+/* The entry of the clip's group that starts at this time. It is valid until the next call. */
 static const float *group_at(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clip, int64_t time)
 {
-    label wanted = {(int64_t)clip->event->first, time, clip->row, clip->column, clip->symmetry};
+    group_key key = {.event = (int64_t)clip->event->first,
+                     .time = time,
+                     .row = clip->crop.row,
+                     .column = clip->crop.column,
+                     .symmetry = clip->crop.symmetry};
     tl_random hash =
-        tl_random_stream((uint64_t)time ^ (uint64_t)wanted.event << 32,
-                         (uint64_t)clip->row << 32 | (uint64_t)clip->column << 3 | (uint64_t)clip->symmetry);
-    size_t at = tl_random_index(&hash, 2 * cache->capacity), floats = GROUP * cache->frame_floats;
-    for (; cache->table[at]; at = (at + 1) % (2 * cache->capacity))
-        if (memcmp(&cache->labels[cache->table[at] - 1], &wanted, sizeof wanted) == 0)
-            return cache->entries + (cache->table[at] - 1) * floats;
-    float *entry = cache->entries + cache->used * floats;
+        tl_random_stream((uint64_t)time ^ (uint64_t)key.event << 32,
+                         (uint64_t)key.row << 32 | (uint64_t)key.column << 3 | (uint64_t)key.symmetry);
+    size_t entry_floats = GROUP * cache->frame_floats;
+
+    size_t at = tl_random_index(&hash, 2 * cache->capacity);
+    while (cache->table[at]) {
+        size_t index = cache->table[at] - 1;
+        if (memcmp(&cache->keys[index], &key, sizeof key) == 0)
+            return cache->entries + index * entry_floats;
+        at = (at + 1) % (2 * cache->capacity);
+    }
+
+    float *entry = cache->entries + cache->used * entry_floats;
     encode_group(ctx, cache, clip, time, entry);
     if (cache->used < cache->capacity && tl_ok(ctx)) {
-        cache->labels[cache->used++] = wanted;
+        cache->keys[cache->used++] = key;
         cache->table[at] = (uint32_t)cache->used;
     }
     return entry;
 }
 
+/* cells: [frame, cell, float of a cell]. intensities: [frame]. */
+static void copy_clip(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clip, size_t length, float *cells,
+                      float *intensities)
+{
+    int64_t timestep = cache->model->recipe->nowcast.timestep;
+    size_t floats = cache->frame_floats - 1;
+    const float *group = NULL;
+    for (size_t f = 0; tl_ok(ctx) && f < length; f++) {
+        /* A frame's place in its group follows from its time alone. */
+        size_t within = (size_t)(((uint64_t)(clip->time / timestep) + f) % GROUP);
+        if (!group || within == 0)
+            group = group_at(ctx, cache, clip, clip->time + ((int64_t)f - (int64_t)within) * timestep);
+
+        const float *frame = group + within * cache->frame_floats;
+        memcpy(cells + f * floats, frame, floats * sizeof(float));
+        intensities[f] = frame[floats];
+    }
+}
+
 tl_encoded tl_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count)
 {
     const tl_prediff_shape *shape = &cache->model->shape;
-    int64_t step = cache->model->recipe->nowcast.timestep, side = tl_latent_side(shape),
-            channels = shape->vae.latent_channels;
-    size_t length = (size_t)shape->context + (size_t)shape->frames, cells = cache->frame_floats - 1;
-    float *values = TL_NEW(ctx, float, (size_t)count * length * cells),
-          *intensities = TL_NEW(ctx, float, (size_t)count * length);
-    const float *group = NULL;
-    for (size_t i = 0; tl_ok(ctx) && i < (size_t)count * length; i++) {
-        const tl_clip *clip = &clips[i / length];
-        int64_t within = (int64_t)(((uint64_t)(clip->time / step) + i % length) % GROUP);
-        if (!group || within == 0 || i % length == 0)
-            group = group_at(ctx, cache, clip, clip->time + ((int64_t)(i % length) - within) * step);
-        const float *frame = group + (size_t)within * cache->frame_floats;
-        memcpy(values + i * cells, frame, cells * sizeof(float));
-        intensities[i] = frame[cells];
-    }
-    tl_tensor all = tl_from_floats(ctx, values, cache->model->on.device,
+    size_t length = (size_t)shape->context + (size_t)shape->frames;
+    size_t clip_floats = length * (cache->frame_floats - 1);
+    float *cells = TL_NEW(ctx, float, (size_t)count * clip_floats);
+    float *intensities = TL_NEW(ctx, float, (size_t)count * length);
+    for (size_t i = 0; i < (size_t)count; i++)
+        copy_clip(ctx, cache, &clips[i], length, cells + i * clip_floats, intensities + i * length);
+
+    int64_t side = tl_latent_side(shape), channels = shape->vae.latent_channels;
+    tl_tensor all = tl_from_floats(ctx, cells, cache->model->on.device,
                                    TL_SHAPE(count, (int64_t)length, side, side, 2 * channels + 1));
-    return (tl_encoded){tl_narrow(ctx, all, 4, 0, channels), tl_narrow(ctx, all, 4, channels, channels),
-                        tl_narrow(ctx, all, 4, 2 * channels, 1), intensities};
+    return (tl_encoded){.mean = tl_narrow(ctx, all, 4, 0, channels),
+                        .log_variance = tl_narrow(ctx, all, 4, channels, channels),
+                        .seen = tl_narrow(ctx, all, 4, 2 * channels, 1),
+                        .intensities = intensities};
 }

@@ -9,9 +9,9 @@ typedef struct tl_latent_cache tl_latent_cache;
 
 /* Once `bytes` are full, other clips are encoded each time. */
 tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
-                                     const tl_nowcast_domain *coverage, tl_reel *reel, int64_t bytes);
+                                     const tl_nowcast_domain *domain, tl_frame_cache *frames, int64_t bytes);
 
-/* Of the context and the frames that follow it. */
+/* The frames of a clip are those of its context and those that follow it. */
 typedef struct {
     tl_tensor mean, log_variance; /* [clip, frame, side, side, channel] */
     tl_tensor seen;               /* [clip, frame, side, side, 1]: the share of pixels that are not masked */

@@ -6,7 +6,7 @@
 typedef struct {
     int at_once;
     int64_t planned_bytes;
-    int64_t frame_bytes, latent_bytes; /* of the host, that each domain may keep */
+    int64_t frame_bytes, latent_bytes; /* of the host's memory, for the two caches of each domain */
 } tl_nowcast_memory;
 
 /* For a network that is laid out. Refuses a job that does not fit. */

@@ -3,91 +3,81 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "checkpoint/transfer_report.h"
+#include "checkpoint/transfer.h"
+#include "nowcast/diffusion.h"
 
 #include <stdlib.h>
 
-const char *tl_part_name(tl_ctx *ctx, int part)
+/* PreDiff's 32 groups, or fewer in a narrow net. A norm whose groups are single channels would take the
+ * step's embedding out again. */
+static int default_groups(int channels)
 {
-    static const char *const names[] = {"vae", "discriminator", "denoiser"};
-    return part < TL_ALIGNER ? names[part]
-                             : tl_format(ctx, "alignment.%s", tl_constraints[part - TL_ALIGNER].name);
-}
-
-json_t *tl_part_state(tl_ctx *ctx, const json_t *state, int part)
-{
-    return json_object_get(tl_json_at(state, "parts"), tl_part_name(ctx, part));
-}
-
-bool tl_part_is_usable(tl_ctx *ctx, const json_t *state, int part)
-{
-    return json_is_true(tl_json_at(tl_part_state(ctx, state, part), "usable"));
-}
-
-json_t *tl_learned_state(const tl_recipe *recipe, tl_echo echo, json_int_t steps)
-{
-    return json_pack("{sI sb ss sI sf}", "steps", steps, "usable", true, "quantity", tl_echoes[echo].name,
-                     "timestep_seconds", (json_int_t)recipe->nowcast.timestep, "pixel_km",
-                     recipe->nowcast.pixel_km);
-}
-
-size_t tl_part_size(const tl_net *net)
-{
-    size_t size = 0;
-    for (const tl_slot *slot = net->slots; slot < net->slots + net->n_slots; slot++) {
-        size_t own = 1;
-        for (int axis = 0; axis < slot->rank; axis++)
-            own *= (size_t)slot->shape[axis];
-        size += own;
-    }
-    return size;
-}
-
-/* A norm whose groups are single channels would take the step's embedding out again. */
-static tl_unet_shape unet_of(const tl_unet_recipe *recipe)
-{
-    int groups = TL_MAX(TL_MIN(recipe->channels / 4, 32), 1);
-    while (recipe->channels % groups != 0)
+    int groups = TL_MAX(TL_MIN(channels / 4, 32), 1);
+    while (channels % groups != 0)
         groups--;
-    return (tl_unet_shape){recipe->channels, recipe->depth,   recipe->heads,
-                           recipe->pattern,  recipe->dropout, recipe->groups > 0 ? recipe->groups : groups};
+    return groups;
 }
 
-tl_prediff_shape tl_shape_of_recipe(tl_ctx *ctx, const tl_recipe *r)
+static tl_unet_shape unet_shape(const tl_unet_recipe *recipe)
 {
-    size_t levels = json_array_size(r->vae.widths);
-    bool sound = levels > 0 && levels <= TL_MOST_VAE_LEVELS;
-    tl_prediff_shape shape = {r->nowcast.context,
-                              r->nowcast.frames,
-                              r->nowcast.crop,
-                              {{0},
-                               sound ? (int)levels : 1,
-                               r->vae.blocks,
-                               r->vae.latent_channels,
-                               r->vae.groups,
-                               r->vae.discriminator_channels},
-                              unet_of(&r->denoiser),
-                              unet_of(&r->alignment)};
-    for (size_t level = 0; sound && level < levels; level++) {
+    return (tl_unet_shape){.channels = recipe->channels,
+                           .depth = recipe->depth,
+                           .heads = recipe->heads,
+                           .pattern = recipe->pattern,
+                           .dropout = recipe->dropout,
+                           .groups = recipe->groups > 0 ? recipe->groups : default_groups(recipe->channels)};
+}
+
+/* Returns whether the list is valid. */
+static bool parse_widths(const json_t *widths, tl_vae_shape *vae)
+{
+    size_t levels = json_array_size(widths);
+    if (levels == 0 || levels > TL_MOST_VAE_LEVELS)
+        return false;
+
+    vae->levels = (int)levels;
+    for (size_t level = 0; level < levels; level++) {
         char *end;
-        long width = strtol(json_string_value(json_array_get(r->vae.widths, level)), &end, 10);
-        sound = !*end && width > 0 && width <= 4096;
-        shape.vae.widths[level] = (int)width;
+        long width = strtol(json_string_value(json_array_get(widths, level)), &end, 10);
+        if (*end || width <= 0 || width > 4096)
+            return false;
+        vae->widths[level] = (int)width;
     }
-    if (!sound)
+    return true;
+}
+
+tl_prediff_shape tl_nowcast_model_shape(tl_ctx *ctx, const tl_recipe *recipe)
+{
+    tl_prediff_shape shape = {.context = recipe->nowcast.context,
+                              .frames = recipe->nowcast.frames,
+                              .crop = recipe->nowcast.crop,
+                              .vae = {.levels = 1,
+                                      .blocks = recipe->vae.blocks,
+                                      .latent_channels = recipe->vae.latent_channels,
+                                      .groups = recipe->vae.groups,
+                                      .discriminator_channels = recipe->vae.discriminator_channels},
+                              .denoiser = unet_shape(&recipe->denoiser),
+                              .alignment = unet_shape(&recipe->alignment)};
+    if (!parse_widths(recipe->vae.widths, &shape.vae))
         tl_fail_usage(
             ctx, "vae.widths is not a list of 1 to %d whole numbers up to 4096, such as [128,256,512,512]",
             TL_MOST_VAE_LEVELS);
     return shape;
 }
 
-static void keep_shape(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, int part)
+static tl_net_kind kind_of(int part)
 {
+    return (tl_net_kind)TL_MIN(part, TL_ALIGNER);
+}
+
+static void refuse_other_shape(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, int part)
+{
+    static const unsigned shaping[] = {[TL_VAE] = TL_SHAPES_VAE,
+                                       [TL_DISCRIMINATOR] = TL_SHAPES_VAE,
+                                       [TL_DENOISER] = TL_SHAPES_DENOISER,
+                                       [TL_ALIGNER] = TL_SHAPES_ALIGNER};
     const char *change = tl_recipe_change(ctx, settings, tl_json_at(base->description, "recipe"),
-                                          part >= TL_ALIGNER    ? TL_SHAPES_ALIGNER
-                                          : part == TL_DENOISER ? TL_SHAPES_DENOISER
-                                                                : TL_SHAPES_VAE,
-                                          NULL);
+                                          shaping[kind_of(part)], NULL);
     if (change)
         tl_fail_usage(ctx,
                       "%s differs from that of the %s in %s, whose weights depend on it; leave it out, or "
@@ -95,57 +85,69 @@ static void keep_shape(tl_ctx *ctx, const tl_checkpoint *base, const json_t *set
                       change, tl_part_name(ctx, part), base->path);
 }
 
-/* A parameter is stored as the matrix of its first axis by all others. */
-static void list_slot(tl_ctx *ctx, tl_nowcast_model *model, int part, tl_slot *slot, bool trained)
+static void list_parameter(tl_ctx *ctx, tl_nowcast_model *model, int part, tl_net_parameter *view,
+                           bool trained)
 {
+    int64_t rows = view->shape[0];
+    bool is_block_matrix =
+        view->rank == 2 && strstr(view->name, "self_blocks") && !strstr(view->name, "position");
+
     size_t index = model->network.n_parameters++;
-    tl_parameter *p = &model->network.parameters[index];
-    *p = (tl_parameter){tl_format(ctx, "%s.%s", tl_part_name(ctx, part), slot->name),
-                        TL_MIN(slot->rank, 2),
-                        {slot->shape[0], 1},
-                        .set = TL_SETS,
-                        .weights = TL_NEW(ctx, tl_weights, 1),
-                        .adaptable = slot->rank == 2 && strstr(slot->name, "self_blocks") &&
-                                     !strstr(slot->name, "position"),
-                        .fixed = !trained};
-    for (int axis = 1; axis < slot->rank; axis++)
-        p->shape[1] *= slot->shape[axis];
-    model->slots[index] = slot;
+    model->views[index] = view;
+    model->network.parameters[index] =
+        (tl_parameter){.name = tl_format(ctx, "%s.%s", tl_part_name(ctx, part), view->name),
+                       .rank = TL_MIN(view->rank, 2),
+                       .shape = {rows, tl_net_parameter_size(view) / rows},
+                       .set = TL_SETS,
+                       .weights = TL_NEW(ctx, tl_weights, 1),
+                       .adaptable = is_block_matrix,
+                       .fixed = !trained};
+}
+
+static void list_parameters(tl_ctx *ctx, tl_nowcast_model *model, const bool *trained)
+{
+    size_t most = TL_NOWCAST_PARTS;
+    for (int part = 0; part < TL_NOWCAST_PARTS; part++)
+        most += model->nets[part] ? model->nets[part]->n_parameters : 0;
+    model->network.parameters = TL_NEW(ctx, tl_parameter, most);
+    model->views = TL_NEW(ctx, tl_net_parameter *, most);
+
+    for (int part = 0; part < TL_NOWCAST_PARTS; part++) {
+        tl_net *net = model->nets[part];
+        if (!net)
+            continue;
+        for (size_t p = 0; p < net->n_parameters; p++)
+            list_parameter(ctx, model, part, &net->parameters[p], trained[part]);
+        if (model->log_variances[part].name)
+            list_parameter(ctx, model, part, &model->log_variances[part], trained[part]);
+    }
 }
 
 tl_nowcast_model *tl_nowcast_model_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_checkpoint *base,
                                        const json_t *settings, const bool *trained, tl_placement on)
 {
     tl_nowcast_model *model = TL_NEW(ctx, tl_nowcast_model, 1);
-    const json_t *before = base ? tl_json_at(base->description, TL_NOWCASTER) : NULL;
     *model = (tl_nowcast_model){
-        recipe, tl_shape_of_recipe(ctx, recipe), on,
-        .log_variances = {[TL_VAE] = {"log_variance", 1, .shape = {1}},
-                          [TL_DENOISER] = {"log_variance", 1, .shape = {TL_DIFFUSION_STEPS}}},
-        .state = tl_json_own(ctx, before ? json_deep_copy(before) : json_pack("{s{}}", "parts"))};
-    size_t count = 0;
+        .recipe = recipe,
+        .shape = tl_nowcast_model_shape(ctx, recipe),
+        .on = on,
+        .parts = tl_parts_load(ctx, base ? base->description : NULL),
+        .log_variances = {
+            [TL_VAE] = {.name = "log_variance", .rank = 1, .shape = {1}},
+            [TL_DENOISER] = {.name = "log_variance", .rank = 1, .shape = {TL_DIFFUSION_STEPS}}}};
+
     for (int part = 0; tl_ok(ctx) && part < TL_NOWCAST_PARTS; part++) {
-        if (base && tl_part_state(ctx, before, part))
-            keep_shape(ctx, base, settings, part);
-        else if (trained[part])
-            json_object_set_new(tl_json_at(model->state, "parts"), tl_part_name(ctx, part),
-                                json_pack("{si sb}", "steps", 0, "usable", false));
-        else
-            continue;
-        model->nets[part] =
-            tl_ok(ctx) ? tl_net_declare(ctx, (tl_net_kind)TL_MIN(part, TL_ALIGNER), &model->shape) : NULL;
-        count += model->nets[part] ? model->nets[part]->n_slots + 1 : 0;
+        bool *present = &model->parts.items[part].present;
+        if (base && *present)
+            refuse_other_shape(ctx, base, settings, part);
+        *present |= trained[part];
+        if (*present && tl_ok(ctx))
+            model->nets[part] = tl_net_declare(ctx, kind_of(part), &model->shape);
     }
     if (!tl_ok(ctx))
         return NULL;
-    model->network.parameters = TL_NEW(ctx, tl_parameter, count);
-    model->slots = TL_NEW(ctx, tl_slot *, count);
-    for (int part = 0; part < TL_NOWCAST_PARTS; part++) {
-        for (size_t s = 0; model->nets[part] && s < model->nets[part]->n_slots; s++)
-            list_slot(ctx, model, part, &model->nets[part]->slots[s], trained[part]);
-        if (model->nets[part] && model->log_variances[part].name)
-            list_slot(ctx, model, part, &model->log_variances[part], trained[part]);
-    }
+
+    list_parameters(ctx, model, trained);
     return model;
 }
 
@@ -153,148 +155,93 @@ void tl_nowcast_model_bind(tl_ctx *ctx, tl_nowcast_model *model)
 {
     const tl_network *network = &model->network;
     for (size_t p = 0; tl_ok(ctx) && p < network->n_parameters; p++) {
-        tl_slot *slot = model->slots[p];
+        tl_net_parameter *view = model->views[p];
         const tl_weights *weights = network->parameters[p].weights;
-        tl_shape shape = {slot->shape, slot->rank};
-        slot->tensor =
+        tl_shape shape = {view->shape, view->rank};
+        view->tensor =
             TL_OP("detach", TL_T(tl_reshape(ctx, tl_view(&network->values, weights->value), shape)));
         if (!network->parameters[p].trained)
             continue;
-        tl_require_gradient(ctx, slot->tensor, true);
-        tl_set_gradient(ctx, slot->tensor,
+
+        tl_require_gradient(ctx, view->tensor, true);
+        tl_set_gradient(ctx, view->tensor,
                         tl_reshape(ctx, tl_view(&network->gradients, weights->gradient), shape));
     }
 }
 
-static void fill(tl_ctx *ctx, const tl_parameter *p, tl_tensor to, const float *values)
+typedef struct {
+    const tl_nowcast_model *model;
+    tl_parts of_base;
+    bool base_is_released; /* it is PreDiff's own files, which keep the variances of the losses elsewhere */
+} loading;
+
+static bool may_be_new(tl_ctx *ctx, const loading *l, const char *name)
 {
-    tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){p->shape, p->rank}));
+    if (l->base_is_released && tl_equal(tl_last_part(name), "log_variance"))
+        return true;
+    for (int part = 0; part < TL_NOWCAST_PARTS; part++)
+        if (l->of_base.items[part].present && tl_after(name, tl_part_name(ctx, part)))
+            return false;
+    return true;
 }
 
-static void copy_stored(tl_ctx *ctx, const tl_parameter *p, tl_tensor to, const tl_stored_tensor *stored)
+/* They are uniform, with the mean and the standard deviation that the net has declared. */
+static const float *initial_values(tl_ctx *ctx, size_t index, const void *payload)
 {
-    if (!tl_require(
-            ctx, stored->rank > 0 && stored->shape[0] == p->shape[0] && stored->count == tl_parameter_size(p),
-            "the tensor %s has the shape %s, but the model needs %s", stored->name,
-            tl_shape_text(ctx, stored->shape, stored->rank), tl_shape_text(ctx, p->shape, p->rank)))
-        return;
-    const float *values = tl_stored_floats(ctx, stored);
-    int finite = 1;
-    for (size_t i = 0; values && i < stored->count; i++)
-        finite &= isfinite(values[i]) != 0;
-    if (tl_require(ctx, finite, "the tensor %s is not finite; start from an earlier checkpoint",
-                   stored->name))
-        fill(ctx, p, to, values);
+    const loading *l = payload;
+    const tl_parameter *parameter = &l->model->network.parameters[index];
+    const tl_net_parameter *view = l->model->views[index];
+    if (!may_be_new(ctx, l, parameter->name))
+        return NULL;
+
+    tl_random random = tl_random_stream((uint64_t)l->model->recipe->train.seed, ~(uint64_t)index);
+    float *values = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    double limit = sqrt(3) * view->deviation;
+    for (size_t i = 0; i < tl_parameter_size(parameter); i++)
+        values[i] = view->start + (float)tl_random_uniform(&random, -limit, limit);
+    return values;
 }
 
-static void start_anew(tl_ctx *ctx, const tl_nowcast_model *model, size_t index)
-{
-    const tl_parameter *p = &model->network.parameters[index];
-    tl_random random = tl_random_stream((uint64_t)model->recipe->train.seed, ~(uint64_t)index);
-    float *values = TL_NEW(ctx, float, tl_parameter_size(p));
-    double limit = sqrt(3) * model->slots[index]->deviation;
-    for (size_t i = 0; i < tl_parameter_size(p); i++)
-        values[i] = model->slots[index]->start + (float)tl_random_uniform(&random, -limit, limit);
-    fill(ctx, p, p->weights->tensor, values);
-}
-
-/* The released files keep the variances of the losses elsewhere. */
-static bool may_be_new(tl_ctx *ctx, const tl_checkpoint *base, const char *name)
-{
-    bool had = false;
-    for (int part = 0; base && part < TL_NOWCAST_PARTS; part++)
-        had |= tl_after(name, tl_part_name(ctx, part)) &&
-               tl_part_state(ctx, tl_json_at(base->description, TL_NOWCASTER), part);
-    return !had || (!base->file && tl_equal(tl_last_part(name), "log_variance"));
-}
-
-static void account_for_rest(tl_ctx *ctx, const tl_checkpoint *base, const bool *used, bool kept_moments,
-                             json_t *account)
-{
-    bool has_moments = false;
-    for (const tl_entry *entry = base->entries; entry < base->entries + base->n_entries; entry++) {
-        has_moments |= entry->moments[0] != NULL;
-        if (!entry->parameter)
-            tl_transfer_report_add(account, entry->stored->name, "dropped", entry->reason, NULL);
-        else
-            tl_check(ctx, used[entry - base->entries],
-                     "tlkit's model has no place for the tensor %s, and will not drop it",
-                     entry->stored->name);
-    }
-    if (has_moments)
-        tl_transfer_report_add(
-            account, "optimiser", kept_moments ? "copied" : "dropped",
-            kept_moments ? "the optimiser's moments" : "the optimiser's moments, which start anew", NULL);
-}
-
-json_t *tl_nowcast_model_load(tl_ctx *ctx, tl_nowcast_model *model, const tl_checkpoint *base,
+json_t *tl_nowcast_model_load(tl_ctx *ctx, const tl_nowcast_model *model, const tl_checkpoint *base,
                               const tl_tensor *moments)
 {
-    json_t *account = tl_json_own(ctx, json_array());
-    tl_scope whole = base ? tl_scope_labelled(ctx, base->path) : tl_scope_open(ctx);
-    bool *used = TL_NEW(ctx, bool, base ? base->n_entries : 0);
-    for (size_t index = 0; tl_ok(ctx) && index < model->network.n_parameters; index++) {
-        tl_scope scope = tl_scope_open(ctx);
-        const tl_parameter *p = &model->network.parameters[index];
-        const tl_entry *entry = base ? tl_checkpoint_entry(base, p->name) : NULL;
-        if (entry) {
-            used[entry - base->entries] = true;
-            copy_stored(ctx, p, p->weights->tensor, entry->stored);
-        } else if (tl_require(ctx, may_be_new(ctx, base, p->name),
-                              "the file has no tensor for %s, which its model needs", p->name)) {
-            start_anew(ctx, model, index);
-        }
-        for (size_t m = 0; moments && base && m < TL_MOMENTS; m++) {
-            bool has = entry && entry->moments[m];
-            tl_check(ctx,
-                     has || !tl_defined(moments[index * TL_MOMENTS + m]) ||
-                         (base->file && tl_json_int(base->description, "optimiser_step", 0) == 0),
-                     "it has no AdamW moments for %s; start the optimiser anew", p->name);
-            if (has && tl_defined(moments[index * TL_MOMENTS + m]))
-                copy_stored(ctx, p, moments[index * TL_MOMENTS + m], entry->moments[m]);
-        }
-        tl_transfer_report_add(account, p->name, entry ? "copied" : "new",
-                               tl_format(ctx, "of the %.*s", (int)strcspn(p->name, "."), p->name), NULL);
-        tl_scope_close(ctx, scope);
-    }
-    if (base)
-        account_for_rest(ctx, base, used, moments != NULL, account);
-    tl_scope_close(ctx, whole);
-    return account;
+    loading payload = {.model = model,
+                       .of_base = tl_parts_load(ctx, base ? base->description : NULL),
+                       .base_is_released = base && !base->file};
+    tl_named_transfer transfer = {.moments = moments, .initial_values = initial_values, .payload = &payload};
+    return tl_transfer_by_name(ctx, base, &model->network, transfer);
 }
 
-static tl_tensor statistic(tl_ctx *ctx, const tl_nowcast_model *model, const char *path, bool positive)
-{
-    const json_t *list = tl_json_at(model->state, path);
-    size_t count = (size_t)model->shape.vae.latent_channels;
-    float *values = TL_NEW(ctx, float, count);
-    for (size_t c = 0; c < count; c++) {
-        values[c] = (float)json_number_value(json_array_get(list, c));
-        tl_check(ctx, json_array_size(list) == count && (!positive || values[c] > 0),
-                 "the statistics of the latents are damaged");
-    }
-    return tl_from_floats(ctx, values, model->on.device, TL_SHAPE((int64_t)count));
-}
-
-void tl_nowcast_model_scale(tl_ctx *ctx, tl_nowcast_model *model)
+void tl_nowcast_model_place_statistics(tl_ctx *ctx, tl_nowcast_model *model)
 {
     if (!model->recipe->nowcast.normalise_latents)
         return;
-    model->latent_mean = statistic(ctx, model, "latents.mean", false);
-    model->latent_deviation = statistic(ctx, model, "latents.deviation", true);
+    const tl_latent_statistics *statistics = &model->parts.latents;
+    size_t channels = (size_t)model->shape.vae.latent_channels;
+    float *mean = TL_NEW(ctx, float, channels), *deviation = TL_NEW(ctx, float, channels);
+
+    bool sound = statistics->channels == channels;
+    for (size_t c = 0; sound && c < channels; c++) {
+        mean[c] = (float)statistics->mean[c];
+        deviation[c] = (float)statistics->deviation[c];
+        sound = isfinite(statistics->deviation[c]) && deviation[c] > 0;
+    }
+    tl_check(ctx, sound, "the statistics of the latents are damaged");
+
+    model->latent_mean = tl_from_floats(ctx, mean, model->on.device, TL_SHAPE((int64_t)channels));
+    model->latent_deviation = tl_from_floats(ctx, deviation, model->on.device, TL_SHAPE((int64_t)channels));
 }
 
-tl_tensor tl_normalise_latents(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents)
+tl_tensor tl_nowcast_model_normalise(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents)
 {
-    return tl_defined(model->latent_mean)
-               ? TL_OP("div.Tensor", TL_T(tl_sub(ctx, latents, model->latent_mean)),
-                       TL_T(model->latent_deviation))
-               : latents;
+    if (!tl_defined(model->latent_mean))
+        return latents;
+    return TL_OP("div.Tensor", TL_T(tl_sub(ctx, latents, model->latent_mean)), TL_T(model->latent_deviation));
 }
 
-tl_tensor tl_restore_latents(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents)
+tl_tensor tl_nowcast_model_denormalise(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents)
 {
-    return tl_defined(model->latent_mean)
-               ? TL_OP("addcmul", TL_T(model->latent_mean), TL_T(latents), TL_T(model->latent_deviation))
-               : latents;
+    if (!tl_defined(model->latent_mean))
+        return latents;
+    return TL_OP("addcmul", TL_T(model->latent_mean), TL_T(latents), TL_T(model->latent_deviation));
 }

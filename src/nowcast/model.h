@@ -1,48 +1,40 @@
 /* model.h: the parts of a nowcaster as one list of parameters, which is trained and saved like any other. */
 #pragma once
 #include "checkpoint/checkpoint.h"
-#include "nowcast/constraint.h"
-#include "nowcast/nowcaster.h"
+#include "nowcast/parts.h"
 #include "nowcast/prediff/nets.h"
 
-/* A part is a tl_net_kind, and from TL_ALIGNER on there is one for each constraint. */
-enum { TL_NOWCAST_PARTS = TL_ALIGNER + TL_CONSTRAINTS };
-
-struct tl_nowcast_model {
+typedef struct {
     const tl_recipe *recipe;
     tl_prediff_shape shape;
     tl_placement on;
-    tl_net *nets[TL_NOWCAST_PARTS];          /* NULL if it has no such part */
-    tl_slot log_variances[TL_NOWCAST_PARTS]; /* of the losses of the VAE and the denoiser */
+    tl_parts parts;
+    tl_net *nets[TL_NOWCAST_PARTS];                   /* NULL for a part that is not present */
+    tl_net_parameter log_variances[TL_NOWCAST_PARTS]; /* of the losses of the VAE and the denoiser */
+
+    /* The list holds each parameter as the matrix of its first axis by all others. The formulas of the nets
+     * read the same memory through views, which have all the axes. */
     tl_network network;
-    tl_slot **slots; /* [parameter] */
-    json_t *state;   /* the checkpoint's field "nowcaster" (docs/formats.md) */
-    tl_tensor latent_mean, latent_deviation;
-};
+    tl_net_parameter **views; /* [parameter] */
 
-/* What its tensors' names start with: "vae", "alignment.intensity". */
-const char *tl_part_name(tl_ctx *ctx, int part);
-/* Its entry in a state, or NULL. */
-json_t *tl_part_state(tl_ctx *ctx, const json_t *state, int part);
-bool tl_part_is_usable(tl_ctx *ctx, const json_t *state, int part);
-/* A new reference: the entry of a part that has learned this. */
-json_t *tl_learned_state(const tl_recipe *recipe, tl_echo echo, json_int_t steps);
-/* Fails, with the remedy, unless the part is usable on the nowcaster's data. */
-void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part);
-size_t tl_part_size(const tl_net *net);
-tl_prediff_shape tl_shape_of_recipe(tl_ctx *ctx, const tl_recipe *recipe);
+    tl_tensor latent_mean, latent_deviation; /* [channel]; undefined unless latents are normalised */
+} tl_nowcast_model;
 
-/* Declares the parts that the base has, which may be NULL, and those that are `trained`; the others are
- * fixed. Refuses settings that would change the shape of the base's. */
+tl_prediff_shape tl_nowcast_model_shape(tl_ctx *ctx, const tl_recipe *recipe);
+
+/* Declares the parts that the base has, and those that are `trained`, which has an entry for each part. All
+ * others are fixed. Refuses settings that would change the shape of the base's parts. The base may be NULL.
+ */
 tl_nowcast_model *tl_nowcast_model_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_checkpoint *base,
                                        const json_t *settings, const bool *trained, tl_placement on);
-/* After tl_network_place: hands the parameters to the networks, whose backward adds to their gradients. */
+/* After tl_network_place: hands the parameters to the nets, whose backward pass adds to their gradients. */
 void tl_nowcast_model_bind(tl_ctx *ctx, tl_nowcast_model *model);
-/* Copies what the base has, and starts the rest from the seed. Returns the account. */
-json_t *tl_nowcast_model_load(tl_ctx *ctx, tl_nowcast_model *model, const tl_checkpoint *base,
+/* Copies what the base has, and starts the rest from the seed. Returns the transfer report. */
+json_t *tl_nowcast_model_load(tl_ctx *ctx, const tl_nowcast_model *model, const tl_checkpoint *base,
                               const tl_tensor *moments);
-/* Brings the state's statistics of latents to the device. */
-void tl_nowcast_model_scale(tl_ctx *ctx, tl_nowcast_model *model);
-/* Between the VAE's latents and those of the diffusion. */
-tl_tensor tl_normalise_latents(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents);
-tl_tensor tl_restore_latents(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents);
+/* Brings the statistics of the latents to the device, if the recipe normalises them. */
+void tl_nowcast_model_place_statistics(tl_ctx *ctx, tl_nowcast_model *model);
+
+/* From the VAE's latents to those of the diffusion, and back. */
+tl_tensor tl_nowcast_model_normalise(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents);
+tl_tensor tl_nowcast_model_denormalise(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor latents);

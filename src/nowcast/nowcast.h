@@ -2,7 +2,7 @@
  * it. */
 #pragma once
 #include "formats/overwrite.h"
-#include "nowcast/nowcaster.h"
+#include "nowcast/sampler.h"
 
 /* The texts are the options as they were typed, and NULL where they were not given. */
 typedef struct {

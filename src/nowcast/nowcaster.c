@@ -1,34 +1,54 @@
-/* Opening a nowcaster. sampler.c has the rest of nowcaster.h. */
+#include "nowcast/nowcaster.h"
+
 #include "base/text.h"
 #include "checkpoint/collective.h"
 #include "job/placement.h"
-#include "nowcast/checkpoint.h"
-#include "nowcast/domain.h"
-#include "nowcast/model.h"
-#include "parallel/comm.h"
+
+/* The settings that train the part. */
+static const char *settings_for(tl_ctx *ctx, int part)
+{
+    if (part < TL_ALIGNER)
+        return tl_format(ctx, "nowcast.part=%s", tl_part_name(ctx, part));
+    return tl_format(ctx, "nowcast.part=alignment nowcast.constraint=%s",
+                     tl_constraints[part - TL_ALIGNER].name);
+}
 
 void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 {
-    const json_t *own = tl_part_state(ctx, nowcaster->model->state, part);
-    const char *name = tl_part_name(ctx, part), *data = tl_echoes[nowcaster->coverage.radar->echo].name,
-               *quantity = tl_json_string(own, "quantity", NULL),
-               *setting = part < TL_ALIGNER ? tl_format(ctx, "nowcast.part=%s", name)
-                                            : tl_format(ctx, "nowcast.part=alignment nowcast.constraint=%s",
-                                                        tl_last_part(name));
-    tl_check(ctx, quantity, "%s has no trained %s; tl-warmstart it with %s", nowcaster->path, name, setting);
-    tl_check(ctx, tl_part_is_usable(ctx, nowcaster->model->state, part),
+    const tl_part_state *learned = &nowcaster->model->parts.items[part];
+    const char *name = tl_part_name(ctx, part), *settings = settings_for(ctx, part);
+    if (!tl_require(ctx, learned->quantity, "%s has no trained %s; tl-warmstart it with %s", nowcaster->path,
+                    name, settings))
+        return;
+    tl_check(ctx, learned->usable,
              "the VAE of %s has changed since its %s was trained; tl-warmstart it with %s", nowcaster->path,
-             name, setting);
-    tl_check(ctx, part == TL_VAE || tl_json_has(tl_json_at(own, "quantity"), data),
+             name, settings);
+
+    /* The VAE serves any quantity, pixel size and time step. */
+    if (part == TL_VAE)
+        return;
+    const char *quantity = tl_echoes[nowcaster->coverage.radar->echo].name;
+    tl_check(ctx, tl_equal(learned->quantity, quantity),
              "the %s of %s learned %s, and the data is %s; tl-warmstart it on this data with %s", name,
-             nowcaster->path, quantity, data, setting);
-    double km = nowcaster->recipe->nowcast.pixel_km, seconds = (double)nowcaster->timestep,
-           own_km = tl_json_number(own, "pixel_km", km),
-           own_seconds = tl_json_number(own, "timestep_seconds", seconds);
-    tl_check(ctx, part == TL_VAE || (own_km == km && own_seconds == seconds),
+             nowcaster->path, learned->quantity, quantity, settings);
+
+    double km = nowcaster->recipe->nowcast.pixel_km;
+    double learned_km = isnan(learned->pixel_km) ? km : learned->pixel_km;
+    int64_t learned_timestep = learned->timestep > 0 ? learned->timestep : nowcaster->timestep;
+    tl_check(ctx, learned_km == km && learned_timestep == nowcaster->timestep,
              "the %s of %s learned nowcast.pixel_km=%g and nowcast.timestep=%s; set those, or tl-warmstart "
              "it with %s",
-             name, nowcaster->path, own_km, tl_duration_label(own_seconds).text, setting);
+             name, nowcaster->path, learned_km, tl_duration_label((double)learned_timestep).text, settings);
+}
+
+static tl_recipe *recipe_of_one_domain(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
+{
+    tl_recipe *recipe =
+        tl_recipe_new(ctx, settings, tl_json_at(base->description, "recipe"), TL_OF_MODEL | TL_OF_RUN);
+    if (recipe && recipe->n_domains > 1)
+        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
+                      recipe->domains[0].name, recipe->domains[1].name);
+    return tl_ok(ctx) ? recipe : NULL;
 }
 
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
@@ -37,37 +57,37 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
         tl_checkpoint_open_collective(ctx, tl_nowcast_checkpoint_open, path, settings);
     if (!base)
         return NULL;
-    const json_t *stored = tl_json_at(base->description, "recipe");
-    settings = domain ? tl_choose_domain(ctx, settings, stored, domain) : settings;
-    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN);
+    if (domain)
+        settings = tl_choose_domain(ctx, settings, tl_json_at(base->description, "recipe"), domain);
+    tl_recipe *recipe = recipe_of_one_domain(ctx, base, settings);
     if (!recipe)
         return NULL;
-    if (recipe->n_domains > 1)
-        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
-                      recipe->domains[0].name, recipe->domains[1].name);
+
+    const bool none_trained[TL_NOWCAST_PARTS] = {0};
     tl_placement on = tl_place_recipe(ctx, recipe, false);
-    tl_nowcast_model *model =
-        tl_nowcast_model_new(ctx, recipe, base, settings, (bool[TL_NOWCAST_PARTS]){0}, on);
-    const tl_nowcast_domain *coverage = model ? tl_nowcast_domains_open(ctx, recipe) : NULL;
-    if (!coverage)
+    tl_nowcast_model *model = tl_nowcast_model_new(ctx, recipe, base, settings, none_trained, on);
+    const tl_nowcast_domain *domains = model ? tl_nowcast_domains_open(ctx, recipe) : NULL;
+    if (!domains)
         return NULL;
+
     tl_nowcaster *nowcaster = TL_NEW(ctx, tl_nowcaster, 1);
-    *nowcaster = (tl_nowcaster){base->path,
-                                tl_json_string(base->description, "run_id", ""),
-                                recipe,
-                                recipe->nowcast.context,
-                                recipe->nowcast.frames,
-                                recipe->nowcast.crop,
-                                recipe->nowcast.timestep,
-                                *coverage,
-                                model,
-                                base};
+    *nowcaster = (tl_nowcaster){.path = base->path,
+                                .run_id = tl_json_string(base->description, "run_id", ""),
+                                .recipe = recipe,
+                                .context = recipe->nowcast.context,
+                                .frames = recipe->nowcast.frames,
+                                .crop = recipe->nowcast.crop,
+                                .timestep = recipe->nowcast.timestep,
+                                .coverage = domains[0],
+                                .model = model,
+                                .checkpoint = base};
     tl_require_part(ctx, nowcaster, TL_VAE);
     tl_require_part(ctx, nowcaster, TL_DENOISER);
+
     tl_network_lay_out(ctx, &model->network, on);
     tl_network_place(ctx, &model->network);
     tl_nowcast_model_bind(ctx, model);
     tl_nowcast_model_load(ctx, model, base, NULL);
-    tl_nowcast_model_scale(ctx, model);
+    tl_nowcast_model_place_statistics(ctx, model);
     return tl_ok(ctx) ? nowcaster : NULL;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "base/lists.h"
-#include "nowcast/nowcaster.h"
+#include "nowcast/sampler.h"
 
 /* Sampling without guidance. `steps` is 0 if --sampler-steps is not given. */
 tl_sampling tl_choose_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed);

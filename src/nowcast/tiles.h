@@ -17,9 +17,9 @@ typedef struct {
 tl_nowcast_tiles tl_nowcast_tiles_new(tl_ctx *ctx, int rows, int columns, int side, const bool *wanted,
                                       ts_device device);
 /* The same tiles, where a cell is `factor` x `factor` pixels. */
-tl_nowcast_tiles tl_nowcast_tiles_finer(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, int factor);
-/* A view. */
-tl_tensor tl_nowcast_tiles_cut(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile);
+tl_nowcast_tiles tl_nowcast_tiles_finer(tl_ctx *ctx, const tl_nowcast_tiles *tiling, int factor);
+/* A view of the tile's part of the field. */
+tl_tensor tl_nowcast_tiles_cut(tl_ctx *ctx, const tl_nowcast_tiles *tiling, tl_tensor field, int tile);
 /* Adds the tile's share to the field. */
-void tl_nowcast_tiles_blend(tl_ctx *ctx, const tl_nowcast_tiles *mosaic, tl_tensor field, int tile,
+void tl_nowcast_tiles_blend(tl_ctx *ctx, const tl_nowcast_tiles *tiling, tl_tensor field, int tile,
                             tl_tensor values);

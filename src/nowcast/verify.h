@@ -1,7 +1,7 @@
 /* verify.h: nowcasters against radar, beside persistence. This only supplies the cases; src/verify scores
  * them and writes the results. docs/verify.md has the methods. */
 #pragma once
-#include "nowcast/nowcaster.h"
+#include "nowcast/sampler.h"
 #include "verify/request.h"
 #include "verify/scoring.h"
 

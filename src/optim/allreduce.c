@@ -2,22 +2,26 @@
 
 #include "parallel/comm.h"
 
-/* Of the shared gradients from this depth on; they end at the depth after the last. */
+/* The byte at which the shared gradients of this depth start. Beyond the last depth, it is where they all
+ * end. */
 static int64_t start_of(const tl_network *network, int depth)
 {
     int64_t end = 0;
     for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
-        if (p->set == TL_SETS && p->depth >= depth)
+        if (p->set != TL_SETS)
+            continue;
+        if (p->depth >= depth)
             return p->gradient_start;
-        end = p->set == TL_SETS ? p->gradient_end : end;
+        end = p->gradient_end;
     }
     return end;
 }
 
 tl_allreduce tl_allreduce_new(const tl_network *network, size_t domain)
 {
-    int beyond = network->config->layers + 3;
-    return (tl_allreduce){network, domain, beyond, start_of(network, beyond), 0};
+    int beyond_last = network->config->layers + 3;
+    return (tl_allreduce){
+        .network = network, .domain = domain, .depth = beyond_last, .end = start_of(network, beyond_last)};
 }
 
 static void sum(tl_workspace *w, tl_allreduce *r, int64_t start, int64_t end)
@@ -30,10 +34,11 @@ static void sum(tl_workspace *w, tl_allreduce *r, int64_t start, int64_t end)
 void tl_allreduce_reach(tl_workspace *w, int depth, void *allreduce)
 {
     tl_allreduce *r = allreduce;
-    int64_t least = TL_MIN((int64_t)4 * TL_BUCKET, r->network->gradients.used.kept / 8);
+    int64_t least_bucket_bytes = TL_MIN((int64_t)4 * TL_BUCKET, r->network->gradients.used.kept / 8);
     while (r->depth > depth) {
-        int64_t start = start_of(r->network, --r->depth);
-        if (r->end - start < least && r->depth > 0)
+        r->depth--;
+        int64_t start = start_of(r->network, r->depth);
+        if (r->end - start < least_bucket_bytes && r->depth > 0)
             continue;
         sum(w, r, start, r->end);
         r->end = start;

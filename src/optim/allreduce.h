@@ -1,16 +1,16 @@
 /* allreduce.h: sums the gradients over all ranks, bucket by bucket while the last backward pass goes on.
  *
- * Gradients lie in the order of the blocks, and backward goes from the last to the first, so all from some
- * place to the end is final. The buckets depend on the network alone. */
+ * Gradients lie in the order of the blocks, and backward goes from the last to the first, so everything from
+ * some place to the end is final. The buckets depend on the network alone. */
 #pragma once
 #include "model/network.h"
 
 typedef struct {
     const tl_network *network;
     size_t domain;
-    int depth;     /* the last that is done */
-    int64_t end;   /* of the shared gradients that have not been started, in bytes */
-    int64_t bytes; /* that have */
+    int depth;     /* the gradients from this depth on are final */
+    int64_t end;   /* the byte up to which no sum of shared gradients has been started */
+    int64_t bytes; /* of all sums that have been started */
 } tl_allreduce;
 
 tl_allreduce tl_allreduce_new(const tl_network *network, size_t domain);

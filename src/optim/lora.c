@@ -5,8 +5,13 @@
 
 #include <math.h>
 
-const char *const tl_adapter_names[TL_ADAPTER_TENSORS] = {"start", "down",    "down_mean", "down_square",
-                                                          "up",    "up_mean", "up_square"};
+const char *const tl_lora_names[TL_LORA_TENSORS] = {[TL_START] = "start",
+                                                    [TL_DOWN] = "down",
+                                                    [TL_DOWN_MEAN] = "down_mean",
+                                                    [TL_DOWN_SQUARE] = "down_square",
+                                                    [TL_UP] = "up",
+                                                    [TL_UP_MEAN] = "up_mean",
+                                                    [TL_UP_SQUARE] = "up_square"};
 
 tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
                      uint64_t stream)
@@ -14,11 +19,14 @@ tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, do
     tl_ctx *ctx = memory->ctx;
     tl_lora *adapter = TL_NEW(ctx, tl_lora, 1);
     adapter->scale = scale;
-    for (int t = 0; t < TL_ADAPTER_TENSORS; t++)
-        adapter->tensors[t] =
-            tl_take_tensor(memory, TL_SHAPE(t >= TL_DOWN && t < TL_UP ? rank : out, t >= TL_UP ? rank : in));
+    adapter->tensors[TL_START] = tl_take_tensor(memory, TL_SHAPE(out, in));
+    for (int t = TL_DOWN; t <= TL_DOWN_SQUARE; t++)
+        adapter->tensors[t] = tl_take_tensor(memory, TL_SHAPE(rank, in));
+    for (int t = TL_UP; t <= TL_UP_SQUARE; t++)
+        adapter->tensors[t] = tl_take_tensor(memory, TL_SHAPE(out, rank));
     if (!tl_live(memory))
         return adapter;
+
     tl_scope scope = tl_scope_open(ctx);
     tl_random random = tl_random_stream(seed, stream);
     float *values = TL_NEW(ctx, float, (size_t)(rank * in));
@@ -50,6 +58,7 @@ void tl_lora_update(tl_workspace *w, const tl_lora *adapter, const tl_adamw *ada
     const tl_tensor *t = adapter->tensors;
     tl_tensor d_down = scaled_product(ctx, adapter, tl_transpose(ctx, t[TL_UP]), gradient);
     tl_tensor d_up = scaled_product(ctx, adapter, gradient, tl_transpose(ctx, t[TL_DOWN]));
+
     update_factor(w, adamw, t + TL_DOWN, d_down);
     update_factor(w, adamw, t + TL_UP, d_up);
     TL_OP("addmm.out", TL_T(t[TL_START]), TL_T(t[TL_UP]), TL_T(t[TL_DOWN]), TL_I(1), TL_R(adapter->scale),

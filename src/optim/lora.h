@@ -5,16 +5,18 @@
 #pragma once
 #include "kernels/loss.h"
 
-enum { TL_START, TL_DOWN, TL_DOWN_MEAN, TL_DOWN_SQUARE, TL_UP, TL_UP_MEAN, TL_UP_SQUARE, TL_ADAPTER_TENSORS };
-extern const char *const tl_adapter_names[TL_ADAPTER_TENSORS];
+/* The tensors of an adapter. Each factor is followed by AdamW's two moments of it. */
+enum { TL_START, TL_DOWN, TL_DOWN_MEAN, TL_DOWN_SQUARE, TL_UP, TL_UP_MEAN, TL_UP_SQUARE, TL_LORA_TENSORS };
+extern const char *const tl_lora_names[TL_LORA_TENSORS];
 
 typedef struct {
-    tl_tensor tensors[TL_ADAPTER_TENSORS];
+    tl_tensor tensors[TL_LORA_TENSORS];
     double scale;
 } tl_lora;
 
 /* For a weight [out, in]. `up` starts at zero. TL_START is left for the caller to fill. */
 tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
                      uint64_t stream);
+/* Updates the factors from the weight's gradient, and rewrites the weight. */
 void tl_lora_update(tl_workspace *w, const tl_lora *adapter, const tl_adamw *adamw, tl_tensor weight,
                     tl_tensor gradient);

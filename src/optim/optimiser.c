@@ -6,21 +6,38 @@
 
 #include <fnmatch.h>
 
-/* A pattern matches a name or a start of it that ends at a dot; learned rows also without their domain. */
+/* Whether the pattern matches the name, or a start of it that ends before a dot. */
+static bool matches_start(const char *pattern, const char *name)
+{
+    char start[512];
+    snprintf(start, sizeof start, "%s", name);
+    while (fnmatch(pattern, start, FNM_CASEFOLD) != 0) {
+        char *dot = strrchr(start, '.');
+        if (!dot)
+            return false;
+        *dot = '\0';
+    }
+    return true;
+}
+
+static bool is_learned_rows(const tl_parameter *parameter)
+{
+    return parameter->set < TL_SETS;
+}
+
+/* Learned rows, such as domains.alps.learned.mesh, also match without their domain. */
 static bool matches(const char *pattern, const tl_parameter *parameter)
 {
-    char name[512];
-    const char *starts[] = {
-        parameter->name, parameter->set < TL_SETS ? strrchr(parameter->name, '.') - strlen("learned") : NULL};
-    for (size_t s = 0; s < TL_COUNT(starts) && starts[s]; s++) {
-        snprintf(name, sizeof name, "%s", starts[s]);
-        for (char *end = name + strlen(name); end; end = strrchr(name, '.')) {
-            *end = '\0';
-            if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
-                return true;
-        }
-    }
-    return false;
+    if (matches_start(pattern, parameter->name))
+        return true;
+    return is_learned_rows(parameter) &&
+           matches_start(pattern, strrchr(parameter->name, '.') - strlen("learned"));
+}
+
+/* Whether a batch of the domain updates the parameter. */
+static bool takes_part(const tl_parameter *parameter, size_t domain)
+{
+    return !is_learned_rows(parameter) || parameter->domain == domain;
 }
 
 /* The first words of the tensors' names, such as "encoder, processor, decoder, learned". */
@@ -38,7 +55,8 @@ static const char *name_starts(tl_ctx *ctx, const tl_network *network)
     return list;
 }
 
-/* Gives the factor to what matches, unless a longer pattern has given another. */
+/* Gives the factor to what matches, unless a longer pattern has given another. `lengths` has, for each
+ * parameter, the length of the pattern that it has its factor from. */
 static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char *key, const char *pattern,
                           double factor, size_t length, size_t *lengths)
 {
@@ -58,32 +76,40 @@ static void apply_pattern(tl_ctx *ctx, const tl_optimiser *optimiser, const char
                       key, pattern, name_starts(ctx, optimiser->network));
 }
 
+static bool trains_anything(const tl_optimiser *optimiser, size_t domain)
+{
+    for (size_t p = 0; p < optimiser->network->n_parameters; p++)
+        if (optimiser->treatments[p].factor != 0 && takes_part(&optimiser->network->parameters[p], domain))
+            return true;
+    return false;
+}
+
 static void choose_factors(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     const tl_network *network = optimiser->network;
-    const json_t *frozen = optimiser->recipe->train.freeze;
-    size_t *lengths = TL_NEW(ctx, size_t, network->n_parameters), trained = 0;
     for (size_t p = 0; p < network->n_parameters; p++)
         optimiser->treatments[p].factor = NAN;
+
+    size_t *lengths = TL_NEW(ctx, size_t, network->n_parameters);
     const char *pattern;
     json_t *factor;
     json_object_foreach ((json_t *)optimiser->recipe->train.lr_factors, pattern, factor)
         apply_pattern(ctx, optimiser, "train.lr_factors", pattern, json_number_value(factor), strlen(pattern),
                       lengths);
+
+    /* Freezing wins over a factor of any pattern. */
+    const json_t *frozen = optimiser->recipe->train.freeze;
     for (size_t i = 0; i < json_array_size(frozen); i++)
         apply_pattern(ctx, optimiser, "train.freeze", json_string_value(json_array_get(frozen, i)), 0,
                       SIZE_MAX, lengths);
     for (size_t p = 0; p < network->n_parameters; p++)
         if (network->parameters[p].fixed)
             optimiser->treatments[p].factor = 0;
-    for (size_t d = 0; d < TL_MAX(network->n_models, 1); d++, trained = 0) {
-        for (size_t p = 0; p < network->n_parameters; p++)
-            trained += optimiser->treatments[p].factor != 0 &&
-                       (network->parameters[p].set == TL_SETS || network->parameters[p].domain == d);
-        if (trained == 0)
+
+    for (size_t d = 0; d < TL_MAX(network->n_models, 1); d++)
+        if (!trains_anything(optimiser, d))
             tl_fail_usage(ctx, "train.freeze leaves nothing to train%s; freeze less",
                           network->n_models > 1 ? " in one of the domains" : "");
-    }
 }
 
 /* A run that only transfers needs no more memory than its weights. */
@@ -97,73 +123,107 @@ static bool is_adapted(const tl_recipe *recipe, const tl_parameter *parameter)
     return recipe->train.lora_rank > 0 && parameter->adaptable;
 }
 
-static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
+/* Takes the state of the parameter with this index. Its adapter and its average are appended to `others`, and
+ * their number is returned. */
+static size_t take_parameter_state(tl_ctx *ctx, tl_optimiser *optimiser, size_t p, tl_tensor *moments,
+                                   tl_named_tensor *others)
 {
     const tl_recipe *recipe = optimiser->recipe;
-    size_t count = optimiser->network->n_parameters;
-    tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
-    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_ADAPTER_TENSORS) * count),
-                    *next = others;
+    const tl_parameter *parameter = &optimiser->network->parameters[p];
+    tl_treatment *treatment = &optimiser->treatments[p];
+    tl_shape shape = {parameter->shape, parameter->rank};
     const int *owners = optimiser->state.owners;
-    for (size_t p = 0; tl_ok(ctx) && !is_idle(recipe) && p < count; p++) {
-        const tl_parameter *parameter = &optimiser->network->parameters[p];
-        tl_treatment *treatment = &optimiser->treatments[p];
-        if (treatment->factor == 0)
-            continue;
-        tl_shape shape = {parameter->shape, parameter->rank};
-        if (is_adapted(recipe, parameter))
-            treatment->adapter = tl_lora_new(&optimiser->memory, parameter->shape[0], parameter->shape[1],
-                                             recipe->train.lora_rank, recipe->train.lora_scale,
-                                             (uint64_t)recipe->train.seed, ~(uint64_t)(count + p));
-        for (size_t t = 0; treatment->adapter && t < TL_ADAPTER_TENSORS; t++)
-            *next++ = (tl_named_tensor){
-                tl_format(ctx, "optimiser.lora_%s.%s", tl_adapter_names[t], parameter->name),
-                treatment->adapter->tensors[t]};
-        for (size_t m = 0; !treatment->adapter && (!owners || owners[p] == optimiser->rank) && m < TL_MOMENTS;
-             m++)
-            moments[p * TL_MOMENTS + m] = tl_take_tensor(&optimiser->memory, shape);
-        /* It is saved while the two are exchanged. */
-        if (recipe->train.average > 0)
-            *next++ = (tl_named_tensor){tl_format(ctx, "optimiser.latest.%s", parameter->name),
-                                        treatment->average = tl_take_tensor(&optimiser->memory, shape)};
+    size_t count = 0;
+
+    if (is_adapted(recipe, parameter)) {
+        /* The streams of the initial weights come before those of the adapters. */
+        uint64_t stream = ~(uint64_t)(optimiser->network->n_parameters + p);
+        treatment->adapter =
+            tl_lora_new(&optimiser->memory, parameter->shape[0], parameter->shape[1], recipe->train.lora_rank,
+                        recipe->train.lora_scale, (uint64_t)recipe->train.seed, stream);
+        for (size_t t = 0; t < TL_LORA_TENSORS; t++)
+            others[count++] = (tl_named_tensor){
+                .name = tl_format(ctx, "optimiser.lora_%s.%s", tl_lora_names[t], parameter->name),
+                .tensor = treatment->adapter->tensors[t]};
+    } else if (!owners || owners[p] == optimiser->rank) {
+        for (size_t m = 0; m < TL_MOMENTS; m++)
+            moments[m] = tl_take_tensor(&optimiser->memory, shape);
     }
-    optimiser->state = (tl_training_state){moments, others, (size_t)(next - others), owners};
+
+    /* A checkpoint is saved while the weights and their average have changed places, hence the name. */
+    if (recipe->train.average > 0) {
+        treatment->average = tl_take_tensor(&optimiser->memory, shape);
+        others[count++] = (tl_named_tensor){.name = tl_format(ctx, "optimiser.latest.%s", parameter->name),
+                                            .tensor = treatment->average};
+    }
+    return count;
 }
 
-/* Deals each tensor that has moments to the rank with the least so far. A plan is for the rank with most. */
-static void share_out(tl_ctx *ctx, tl_optimiser *optimiser, int ranks)
+/* Until the optimiser's memory is placed, this only counts it. */
+static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
+{
+    size_t count = optimiser->network->n_parameters, n_others = 0;
+    tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
+    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_LORA_TENSORS) * count);
+    for (size_t p = 0; tl_ok(ctx) && !is_idle(optimiser->recipe) && p < count; p++)
+        if (optimiser->treatments[p].factor != 0)
+            n_others += take_parameter_state(ctx, optimiser, p, moments + p * TL_MOMENTS, others + n_others);
+
+    optimiser->state.moments = moments;
+    optimiser->state.others = others;
+    optimiser->state.n_others = n_others;
+}
+
+static int least_loaded(const size_t *loads, int ranks)
+{
+    int least = 0;
+    for (int rank = 1; rank < ranks; rank++)
+        if (loads[rank] < loads[least])
+            least = rank;
+    return least;
+}
+
+/* Deals each tensor that has moments to the rank that has least so far. A job that is only planned has no
+ * rank, and stands for the one that gets most. */
+static void shard_moments(tl_ctx *ctx, tl_optimiser *optimiser, int ranks)
 {
     const tl_network *network = optimiser->network;
-    int *owners = TL_NEW(ctx, int, network->n_parameters), most = 0;
+    int *owners = TL_NEW(ctx, int, network->n_parameters);
     size_t *loads = TL_NEW(ctx, size_t, (size_t)ranks);
+    int most_loaded = 0;
     for (size_t p = 0; p < network->n_parameters; p++) {
         owners[p] = -1;
         if (optimiser->treatments[p].factor == 0 || is_adapted(optimiser->recipe, &network->parameters[p]))
             continue;
-        for (int rank = owners[p] = 0; rank < ranks; rank++)
-            owners[p] = loads[rank] < loads[owners[p]] ? rank : owners[p];
+        owners[p] = least_loaded(loads, ranks);
         loads[owners[p]] += tl_parameter_size(&network->parameters[p]);
-        most = loads[owners[p]] > loads[most] ? owners[p] : most;
+        if (loads[owners[p]] > loads[most_loaded])
+            most_loaded = owners[p];
     }
+
     optimiser->state.owners = owners;
-    optimiser->rank = optimiser->rank < 0 ? most : optimiser->rank;
+    if (optimiser->rank < 0)
+        optimiser->rank = most_loaded;
 }
 
 tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
 {
     tl_network *network = job->network;
     tl_optimiser *optimiser = TL_NEW(ctx, tl_optimiser, 1);
-    *optimiser = (tl_optimiser){network,
-                                job->recipe,
-                                TL_NEW(ctx, tl_treatment, network->n_parameters),
-                                .group_factors = {1, 1, 1, 1, 1},
+    *optimiser = (tl_optimiser){.network = network,
+                                .recipe = job->recipe,
+                                .treatments = TL_NEW(ctx, tl_treatment, network->n_parameters),
                                 .rank = job->rank,
                                 .memory = {.ctx = ctx, .on = job->work.on}};
+    for (tl_group group = 0; group < TL_GROUPS; group++)
+        optimiser->group_factors[group] = 1;
+
     choose_factors(ctx, optimiser);
     for (size_t p = 0; p < network->n_parameters; p++)
         network->parameters[p].trained = job->recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
+
     if (job->recipe->parallel.shard_optimiser && job->ranks > 1 && !is_idle(job->recipe))
-        share_out(ctx, optimiser, job->ranks);
+        shard_moments(ctx, optimiser, job->ranks);
     take_state(ctx, optimiser);
     return optimiser;
 }
@@ -208,21 +268,23 @@ static void update(tl_workspace *w, const tl_optimiser *optimiser, size_t p, dou
     tl_ctx *ctx = w->ctx;
     const tl_recipe *recipe = optimiser->recipe;
     const tl_treatment *treatment = &optimiser->treatments[p];
-    const tl_weights *weights = optimiser->network->parameters[p].weights;
-    tl_tensor weight = weights->tensor;
-    tl_adamw adamw = {.rate = rate * (isnan(treatment->factor)
-                                          ? optimiser->group_factors[optimiser->network->parameters[p].group]
-                                          : treatment->factor),
+    const tl_parameter *parameter = &optimiser->network->parameters[p];
+    const tl_weights *weights = parameter->weights;
+    double factor = isnan(treatment->factor) ? optimiser->group_factors[parameter->group] : treatment->factor;
+    tl_adamw adamw = {.rate = rate * factor,
                       .beta1 = recipe->train.beta1,
                       .beta2 = recipe->train.beta2,
                       .epsilon = 1e-8,
                       .weight_decay = recipe->train.weight_decay,
                       .clip = recipe->train.clip,
                       .step = step + (treatment->adapter ? 0 : optimiser->inherited)};
+
     const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
     if (treatment->adapter)
-        tl_lora_update(w, treatment->adapter, &adamw, weight, tl_view(w, weights->gradient));
-    /* Another rank may have the moments; and a frozen tensor has a gradient if it shares a product. */
+        tl_lora_update(w, treatment->adapter, &adamw, weights->tensor, tl_view(w, weights->gradient));
+    /* AdamW clears the gradient that it has used. One without moments here must be cleared too: it belongs to
+     * an adapter or to another rank, or is that of a frozen tensor which shares a product with a trained one.
+     */
     if (tl_defined(moments[0]))
         tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]),
                         tl_matrix_of(ctx, moments[1]));
@@ -230,11 +292,7 @@ static void update(tl_workspace *w, const tl_optimiser *optimiser, size_t p, dou
         tl_clear(w, weights->gradient);
 }
 
-static bool takes_part(const tl_parameter *parameter, size_t domain)
-{
-    return parameter->set == TL_SETS || parameter->domain == domain;
-}
-
+/* Each rank sends the others the weights that it has updated. */
 static void spread_updates(tl_workspace *w, const tl_optimiser *optimiser, size_t domain)
 {
     const tl_network *network = optimiser->network;
@@ -248,31 +306,41 @@ static void spread_updates(tl_workspace *w, const tl_optimiser *optimiser, size_
     tl_comm_spread(w, messages, count);
 }
 
+/* The average is a plain mean at first, so that the starting weights do not linger in it. */
+static void update_average(tl_ctx *ctx, const tl_optimiser *optimiser, size_t p, int64_t updates)
+{
+    double share = fmax(1 - optimiser->recipe->train.average, 1 / (double)updates);
+    TL_OP("lerp_.Scalar", TL_T(optimiser->treatments[p].average),
+          TL_T(optimiser->network->parameters[p].weights->tensor), TL_R(share));
+}
+
 void tl_optimiser_step(tl_workspace *w, const tl_optimiser *optimiser, double rate, int64_t step,
                        size_t domain, int64_t turn)
 {
     tl_ctx *ctx = w->ctx;
     const tl_parameter *parameters = optimiser->network->parameters;
+    for (size_t p = 0; tl_ok(ctx) && p < optimiser->network->n_parameters; p++) {
+        if (!takes_part(&parameters[p], domain))
+            continue;
+        tl_scope scope = tl_scope_open(ctx);
+        update(w, optimiser, p, rate, is_learned_rows(&parameters[p]) ? turn : step);
+        tl_scope_close(ctx, scope);
+    }
+
     tl_scope scope = tl_scope_open(ctx);
-    for (size_t p = 0; tl_ok(ctx) && p < optimiser->network->n_parameters; p++, tl_scope_close(ctx, scope))
-        if (takes_part(&parameters[p], domain))
-            update(w, optimiser, p, rate, parameters[p].set < TL_SETS ? turn : step);
     if (optimiser->state.owners)
         spread_updates(w, optimiser, domain);
-    /* A plain mean at first, so that the starting weights do not linger. */
     for (size_t p = 0; p < optimiser->network->n_parameters; p++)
         if (tl_defined(optimiser->treatments[p].average) && takes_part(&parameters[p], domain))
-            TL_OP("lerp_.Scalar", TL_T(optimiser->treatments[p].average), TL_T(parameters[p].weights->tensor),
-                  TL_R(fmax(1 - optimiser->recipe->train.average,
-                            1 / (double)(parameters[p].set < TL_SETS ? turn : step))));
+            update_average(ctx, optimiser, p, is_learned_rows(&parameters[p]) ? turn : step);
     tl_scope_close(ctx, scope);
 }
 
 void tl_optimiser_swap(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
-        tl_tensor average = optimiser->treatments[p].average,
-                  weight = optimiser->network->parameters[p].weights->tensor;
+        tl_tensor average = optimiser->treatments[p].average;
+        tl_tensor weight = optimiser->network->parameters[p].weights->tensor;
         if (!tl_defined(average))
             continue;
         tl_scope scope = tl_scope_open(ctx);

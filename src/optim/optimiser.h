@@ -4,6 +4,7 @@
 #include "job/job.h"
 #include "optim/lora.h"
 
+/* How one parameter is trained. */
 typedef struct {
     double factor;     /* on the rate; NaN for that of its group, and 0 if frozen */
     tl_lora *adapter;  /* or NULL */
@@ -15,15 +16,15 @@ typedef struct {
     const tl_recipe *recipe;
     tl_treatment *treatments; /* [parameter] */
     tl_training_state state;
-    int64_t inherited; /* updates that the moments saw before this run */
-    double group_factors[TL_GROUPS];
+    int64_t inherited;               /* updates that the moments saw before this run */
+    double group_factors[TL_GROUPS]; /* on the rate */
     int rank;
     tl_workspace memory; /* of the state */
 } tl_optimiser;
 
 /* Marks the parameters that are trained, and counts the memory of its state. */
 tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job);
-/* Allocates that, with zero moments. */
+/* Allocates that state, with moments of zero. */
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 /* Once the weights have their values: starts the adapters and the average from them. */
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);

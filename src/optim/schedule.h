@@ -3,9 +3,11 @@
 #include "checkpoint/checkpoint.h"
 #include "recipe/recipe.h"
 
-/* A straight rise from zero, then a cosine that spans all steps, the warm-up included. */
+/* The rate is a straight rise from zero, then a cosine that spans all steps, the warm-up included. */
 double tl_learning_rate(const tl_recipe *recipe, int64_t done);
+/* The steps of a training sample, after so many updates. */
 int tl_rollout_at(const tl_recipe *recipe, int64_t done);
+/* The steps of a forecast in a validation. */
 int tl_validated_steps(const tl_recipe *recipe);
 
 /* Domains take turns, each within a batch or so of its share at all times. */

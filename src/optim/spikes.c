@@ -5,11 +5,15 @@
 /* More large gradients in a row than this are a new level, and start a new history. */
 enum { MOST_IN_A_ROW = 3 };
 
-/* A spike is so many times the largest of the recent norms. AdamW's first steps shake any model, and a short
- * history says less. Clean runs have reached 36, 6.4 and 3.4. */
+/* A spike is this many times the largest of the recent norms. AdamW's first steps shake any model, and a
+ * short history says less. In the three cases below, clean runs have reached ratios of 36, 6.4 and 3.4. */
 static double spike_ratio(const tl_norm_history *history)
 {
-    return history->count < 3 ? 1000 : history->count < 8 ? 30 : 10;
+    if (history->count < 3)
+        return 1000;
+    if (history->count < 8)
+        return 30;
+    return 10;
 }
 
 static void remember(tl_norm_history *history, double norm)
@@ -47,30 +51,4 @@ double tl_spikes_add(tl_spikes *spikes, size_t domain, double norm)
 void tl_spikes_forget(tl_spikes *spikes)
 {
     memset(spikes->domains, 0, sizeof spikes->domains);
-}
-
-void tl_spikes_store(const tl_spikes *spikes, size_t n_domains, json_t *description)
-{
-    json_t *histories = json_array();
-    for (const tl_norm_history *history = spikes->domains; history < spikes->domains + n_domains; history++) {
-        json_t *norms = json_array();
-        for (int i = 0; i < history->count; i++)
-            json_array_append_new(norms, json_real(history->norms[i]));
-        json_array_append_new(
-            histories, json_pack("{so si}", "norms", norms, "spikes_in_a_row", history->spikes_in_a_row));
-    }
-    json_object_update_new(
-        description, json_pack("{si so}", "gradient_spikes", spikes->count, "gradient_norms", histories));
-}
-
-void tl_spikes_load(tl_spikes *spikes, const json_t *description)
-{
-    *spikes = (tl_spikes){.count = tl_json_int(description, "gradient_spikes", 0)};
-    for (size_t d = 0; d < TL_MAX_DOMAINS; d++) {
-        const json_t *stored = json_array_get(tl_json_at(description, "gradient_norms"), d),
-                     *norms = tl_json_at(stored, "norms");
-        for (size_t i = 0; i < json_array_size(norms); i++)
-            remember(&spikes->domains[d], json_number_value(json_array_get(norms, i)));
-        spikes->domains[d].spikes_in_a_row = tl_json_int(stored, "spikes_in_a_row", 0);
-    }
 }

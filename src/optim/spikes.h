@@ -2,7 +2,6 @@
  * second moments and all but stop learning for hundreds of steps. The verdict follows from the norms alone.
  */
 #pragma once
-#include "base/json.h"
 #include "checkpoint/checkpoint.h"
 
 enum { TL_RECENT_NORMS = 32 };
@@ -23,7 +22,3 @@ typedef struct {
 double tl_spikes_add(tl_spikes *spikes, size_t domain, double norm);
 /* For when the loss changes its terms, so that earlier norms say nothing of the next. */
 void tl_spikes_forget(tl_spikes *spikes);
-
-/* To and from a checkpoint's description. One that has no history starts a new one. */
-void tl_spikes_store(const tl_spikes *spikes, size_t n_domains, json_t *description);
-void tl_spikes_load(tl_spikes *spikes, const json_t *description);

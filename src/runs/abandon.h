@@ -7,7 +7,10 @@
 
 /* The step that an earlier process did not finish going back to, or NULL. */
 const char *tl_abandon_pending(tl_ctx *ctx, const tl_run *run);
-/* Makes `checkpoint`, which is of `step`, the last. The journal loses its later rows too if `rows`, and must
- * then not be open. Returns the folder of what was set aside, or NULL if there was nothing. Rank 0 does this.
- */
-const char *tl_abandon_after(tl_ctx *ctx, tl_run *run, const char *checkpoint, int step, bool rows);
+
+/* What is set aside. To set metrics aside, the journal must not be open. */
+typedef enum { TL_CHECKPOINTS_ONLY, TL_CHECKPOINTS_AND_METRICS } tl_abandoned;
+
+/* Makes `checkpoint`, which is of `step`, the last. Returns the folder of what was set aside, or NULL if
+ * there was nothing. Only rank 0 acts. */
+const char *tl_abandon_after(tl_ctx *ctx, tl_run *run, const char *checkpoint, int step, tl_abandoned what);

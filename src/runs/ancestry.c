@@ -81,8 +81,9 @@ static bool read_ancestor(tl_ctx *ctx, const char *path, const json_t *link, gen
     const char *id = tl_json_string(link, "run_id", NULL);
     bool found = tl_ok(&quiet) && (!id || tl_json_has(tl_json_at(description, "run_id"), id));
     if (found)
-        *g = (generation){tl_json_own(ctx, json_deep_copy(description)), tl_format(ctx, "%s", path),
-                          tl_json_int(link, "step", 1) > 0};
+        *g = (generation){.description = tl_json_own(ctx, json_deep_copy(description)),
+                          .path = tl_format(ctx, "%s", path),
+                          .trained = tl_json_int(link, "step", 1) > 0};
     tl_ctx_close(&quiet);
     return found;
 }

@@ -3,7 +3,7 @@
  * rollout, and unlike the validation loss it does not rise when a model overfits. docs/runs.md has the rules.
  */
 #pragma once
-#include "base/json.h"
+#include "base/ctx.h"
 
 typedef struct {
     double loss;
@@ -12,14 +12,14 @@ typedef struct {
 } tl_probe_losses;
 
 typedef struct {
-    int64_t step; /* of the latest probe; -1 before the first */
-    double loss;  /* of the latest probe */
-    bool sound;
+    int64_t step;  /* of the latest probe; -1 before the first */
+    double loss;   /* of the latest probe */
+    bool sound;    /* the loss has neither grown nor collapsed */
     bool diverged; /* the run fails if it ends here */
     bool hopeless; /* it fails at once */
 
     /* These follow from scheduled probes alone, so that no signal or clock has a say in them. */
-    double least;
+    double least; /* the least loss so far */
     int64_t least_step;
     int64_t unsound_since; /* -1 while the weights are sound */
     bool blew_up;          /* at any time */
@@ -29,7 +29,3 @@ typedef struct {
 bool tl_divergence_probes_at(int64_t step);
 /* Judges the weights of a step by their probe, whose loss is finite. */
 void tl_divergence_judge(tl_health *health, int64_t step, tl_probe_losses probe, bool scheduled);
-
-/* To and from a checkpoint's description. One that has no probe is taken to be sound. */
-void tl_divergence_store(const tl_health *health, json_t *description);
-tl_health tl_divergence_load(const json_t *description);

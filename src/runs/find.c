@@ -11,43 +11,54 @@
 #include <strings.h>
 
 /* Params of an Anemoi run that may name the folder of its checkpoints. */
-static const char *const indirections[] = {"metadata.server2server_run_id", "metadata.offline_run_id",
-                                           "metadata.run_id", "config.training.run_id"};
+static const char *const folder_params[] = {"metadata.server2server_run_id", "metadata.offline_run_id",
+                                            "metadata.run_id", "config.training.run_id"};
 
+/* tlkit's files are named like step-000100.safetensors, and Anemoi's like
+ * anemoi-by_epoch-epoch_001-step_000100.ckpt. */
 long tl_step_of(const char *name)
 {
-    const char *at = tl_after(name, "step-") ? name : strstr(name, "-step_");
-    at = at ? at + strcspn(at, "0123456789") : "";
-    return isdigit((unsigned char)*at) ? strtol(at, NULL, 10) : -1;
+    const char *mark = tl_after(name, "step-") ? name : strstr(name, "-step_");
+    if (!mark)
+        return -1;
+    const char *digits = mark + strcspn(mark, "0123456789");
+    return isdigit((unsigned char)*digits) ? strtol(digits, NULL, 10) : -1;
 }
 
 double tl_checkpoint_rank(const char *name, const char *step)
 {
     if (!tl_among(tl_last_part(name), "safetensors ckpt") || *name == '.')
         return 0;
-    const char *rest = tl_after(name, "inference-"), *plain = rest ? rest : name;
-    double whole = rest ? 0.25 : 0.5;
+
+    /* Of two files of one step, Anemoi's training checkpoint comes before its inference checkpoint. */
+    const char *of_inference = tl_after(name, "inference-");
+    const char *plain = of_inference ? of_inference : name;
+    double rank_of_kind = of_inference ? 0.25 : 0.5;
+    long own_step = tl_step_of(plain);
+
+    if (step && tl_equal(step, "best"))
+        return tl_after(plain, "best.") ? rank_of_kind : 0;
     if (step && !tl_equal(step, "last"))
-        return (tl_equal(step, "best") ? tl_after(plain, "best.") != NULL
-                                       : tl_step_of(plain) == strtol(step, NULL, 10))
-                   ? whole
-                   : 0;
-    return tl_after(plain, "last.") ? 1e12 + whole
-           : tl_step_of(plain) >= 0 ? (double)TL_MIN(tl_step_of(plain), INT_MAX) + whole
-                                    : 0;
+        return own_step == strtol(step, NULL, 10) ? rank_of_kind : 0;
+    if (tl_after(plain, "last."))
+        return 1e12 + rank_of_kind;
+    return own_step >= 0 ? (double)TL_MIN(own_step, INT_MAX) + rank_of_kind : 0;
 }
 
-static const char *best_file(tl_ctx *ctx, const char *folder, const char *step)
+/* The folder's checkpoint with the highest rank for the step, or NULL. */
+static const char *file_of_step(tl_ctx *ctx, const char *folder, const char *step)
 {
     tl_paths files = tl_glob(ctx, folder, "*");
-    const char *best = NULL;
-    double top = 0;
+    const char *chosen = NULL;
+    double highest = 0;
     for (size_t i = 0; i < files.count; i++) {
         double rank = tl_checkpoint_rank(tl_path_name(ctx, files.items[i]), step);
-        best = rank > top ? files.items[i] : best;
-        top = TL_MAX(rank, top);
+        if (rank > highest) {
+            chosen = files.items[i];
+            highest = rank;
+        }
     }
-    return best;
+    return chosen;
 }
 
 const char *tl_kept_steps(tl_ctx *ctx, const char *folder)
@@ -64,17 +75,17 @@ const char *tl_kept_steps(tl_ctx *ctx, const char *folder)
 
 const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step)
 {
-    const char *path = best_file(ctx, folder, step);
+    const char *path = file_of_step(ctx, folder, step);
     tl_check(ctx, path, "%s has no checkpoint of step %s; it has the steps: %s", folder, step ? step : "last",
              tl_kept_steps(ctx, folder));
     return path ? path : folder;
 }
 
 typedef struct {
-    const char *roots[3];
+    const char *roots[3]; /* the folders that are searched */
     size_t n_roots;
-    json_t *hits; /* from the name of a folder to its path */
-    const char *exact;
+    json_t *hits;      /* from the name of a folder that matches to its path */
+    const char *exact; /* the first folder whose id matched in full, or NULL */
 } search;
 
 static search search_new(tl_ctx *ctx, tl_query query)
@@ -90,11 +101,16 @@ static search search_new(tl_ctx *ctx, tl_query query)
     return s;
 }
 
-/* `name` is one of the names of the run in the folder. */
-static void consider(tl_ctx *ctx, search *s, const char *folder, const char *name, const char *id, bool whole)
+typedef enum { START_OF_ID, WHOLE_ID } id_match;
+
+/* `name` is one of the ids of the run in the folder. */
+static void consider(tl_ctx *ctx, search *s, const char *folder, const char *name, const char *id,
+                     id_match match)
 {
-    if (strncasecmp(name, id, strlen(id) + whole) != 0 || !best_file(ctx, folder, NULL))
+    bool matches = match == WHOLE_ID ? strcasecmp(name, id) == 0 : strncasecmp(name, id, strlen(id)) == 0;
+    if (!matches || !file_of_step(ctx, folder, NULL))
         return;
+
     if (!s->exact && strlen(name) == strlen(id))
         s->exact = folder;
     if (!json_object_get(s->hits, tl_path_name(ctx, folder)))
@@ -107,45 +123,68 @@ static json_t *peek(tl_ctx *ctx, const char *folder, const char *name)
     return tl_json_own(ctx, json_load_file(tl_format(ctx, "%s/%s", folder, name), 0, NULL));
 }
 
-static void look_in_folders(tl_ctx *ctx, search *s, const char *id, bool whole)
+/* A run is known by the name of its folder, by the id in its run.json, and by its id on each server. */
+static void look_in_run(tl_ctx *ctx, search *s, const char *folder, const char *id, id_match match)
 {
-    for (size_t r = 0; r < 2 * s->n_roots; r++) {
-        tl_paths folders = tl_glob(ctx, s->roots[r / 2], r % 2 ? "checkpoint/*/" : "*/");
-        for (size_t i = 0; i < folders.count; i++) {
-            const char *folder = tl_format(ctx, "%.*s", (int)strlen(folders.items[i]) - 1, folders.items[i]),
-                       *address;
-            consider(ctx, s, folder, tl_path_name(ctx, folder), id, whole);
-            consider(ctx, s, folder, tl_json_string(peek(ctx, folder, "run.json"), "run_id", ""), id, whole);
-            json_t *states = peek(ctx, folder, "mlflow.json"), *state;
-            json_object_foreach (states, address, state)
-                consider(ctx, s, folder, tl_json_string(state, "run_id", ""), id, whole);
+    consider(ctx, s, folder, tl_path_name(ctx, folder), id, match);
+    consider(ctx, s, folder, tl_json_string(peek(ctx, folder, "run.json"), "run_id", ""), id, match);
+
+    json_t *servers = peek(ctx, folder, "mlflow.json");
+    const char *address;
+    json_t *on_server;
+    json_object_foreach (servers, address, on_server)
+        consider(ctx, s, folder, tl_json_string(on_server, "run_id", ""), id, match);
+}
+
+static void look_in_folders(tl_ctx *ctx, search *s, const char *id, id_match match)
+{
+    /* The runs of tlkit, and then those of Anemoi. */
+    static const char *const patterns[] = {"*/", "checkpoint/*/"};
+    for (size_t r = 0; r < s->n_roots; r++) {
+        for (size_t p = 0; p < TL_COUNT(patterns); p++) {
+            tl_paths folders = tl_glob(ctx, s->roots[r], patterns[p]);
+            for (size_t i = 0; i < folders.count; i++) {
+                int without_slash = (int)strlen(folders.items[i]) - 1;
+                look_in_run(ctx, s, tl_format(ctx, "%.*s", without_slash, folders.items[i]), id, match);
+            }
         }
     }
 }
 
+/* Looks for another id of the same run, which may be NULL. */
 static void follow(tl_ctx *ctx, search *s, const char *id)
 {
     if (id && tl_is_run_id(id) && !s->exact)
-        look_in_folders(ctx, s, id, true);
+        look_in_folders(ctx, s, id, WHOLE_ID);
+}
+
+/* `store` is the path of MLflow's file store from the root. */
+static void look_in_store(tl_ctx *ctx, search *s, const char *root, const char *store, const char *id)
+{
+    tl_paths runs = tl_glob(ctx, root, tl_format(ctx, "%s/*/%s*/params", store, id));
+    tl_check(ctx, runs.count <= 1, "'%s' starts the ids of %zu runs in %s; give more of it", id, runs.count,
+             root);
+    if (runs.count != 1)
+        return;
+
+    for (size_t i = 0; i < TL_COUNT(folder_params); i++) {
+        const char *path = tl_format(ctx, "%s/%s", runs.items[0], folder_params[i]);
+        size_t size;
+        if (tl_path_exists(path))
+            follow(ctx, s, tl_file_read(ctx, path, 1 << 16, &size));
+    }
 }
 
 /* Anemoi logs offline to a file store beside its checkpoints. */
 static void look_in_offline_logs(tl_ctx *ctx, search *s, const char *id)
 {
-    for (size_t r = 0; r < 2 * s->n_roots; r++) {
-        tl_paths runs = tl_glob(ctx, s->roots[r / 2],
-                                tl_format(ctx, "%slogs/mlflow/*/%s*/params", r % 2 ? "../" : "", id));
-        tl_check(ctx, runs.count <= 1, "'%s' starts the ids of %zu runs in %s; give more of it", id,
-                 runs.count, s->roots[r / 2]);
-        for (size_t i = 0, size; runs.count == 1 && i < TL_COUNT(indirections); i++) {
-            const char *path = tl_format(ctx, "%s/%s", runs.items[0], indirections[i]);
-            if (tl_path_exists(path))
-                follow(ctx, s, tl_file_read(ctx, path, 1 << 16, &size));
-        }
+    for (size_t r = 0; r < s->n_roots; r++) {
+        look_in_store(ctx, s, s->roots[r], "logs/mlflow", id);
+        look_in_store(ctx, s, s->roots[r], "../logs/mlflow", id);
     }
 }
 
-/* NULL if there is none. */
+/* The folder that the search has found, or NULL. Several are an error, unless one matched in full. */
 static const char *only_hit(tl_ctx *ctx, const search *s, const char *id)
 {
     void *first = json_object_iter(s->hits), *second = first ? json_object_iter_next(s->hits, first) : NULL;
@@ -170,9 +209,10 @@ const char *tl_find_run(tl_ctx *ctx, tl_query query)
 {
     if (tl_path_exists(tl_format(ctx, "%s/run.json", query.id)))
         return query.id;
+
     search s = search_new(ctx, query);
     if (tl_ok(ctx))
-        look_in_folders(ctx, &s, query.id, false);
+        look_in_folders(ctx, &s, query.id, START_OF_ID);
     const char *folder = only_hit(ctx, &s, query.id);
     tl_check(ctx, folder,
              "there is no run %s in %s; give output=FOLDER, or the run's folder in place of its id", query.id,
@@ -203,14 +243,16 @@ static const char *ask_server(tl_ctx *ctx, search *s, tl_query query, tl_found *
 
     follow(ctx, s, tl_mlflow_value(run, "tags", TL_TAG_RUN));
     follow(ctx, s, tl_json_string(run, "info.run_id", NULL));
-    for (size_t i = 0; i < TL_COUNT(indirections); i++)
-        follow(ctx, s, tl_mlflow_value(run, "params", indirections[i]));
+    for (size_t i = 0; i < TL_COUNT(folder_params); i++)
+        follow(ctx, s, tl_mlflow_value(run, "params", folder_params[i]));
     /* A resumed Anemoi run is a child that writes to its parent's folder. */
     if (tl_mlflow_value(run, "tags", "resumedRun"))
         follow(ctx, s, tl_mlflow_value(run, "tags", "mlflow.parentRunId"));
-    if (!s->exact || !best_file(ctx, s->exact, query.step))
+
+    if (!s->exact || !file_of_step(ctx, s->exact, query.step))
         *found = tl_download_checkpoint(ctx, server, run, query);
     found->mlflow_run_id = tl_json_string(run, "info.run_id", NULL);
+
     if (tl_mlflow_value(run, "tags", "dry_run"))
         return tl_format(ctx, "on %s it is a dry run, which has not trained", address);
     return tl_format(ctx, "%s has the run, but no %s among its artifacts (tl-sync --checkpoint uploads one)",
@@ -229,13 +271,15 @@ tl_found tl_find_parent(tl_ctx *ctx, tl_query query)
     tl_found found = {0};
     search s = search_new(ctx, query);
     if (tl_ok(ctx))
-        look_in_folders(ctx, &s, query.id, false);
+        look_in_folders(ctx, &s, query.id, START_OF_ID);
     if (tl_ok(ctx) && !only_hit(ctx, &s, query.id))
         look_in_offline_logs(ctx, &s, query.id);
-    const char *folder = only_hit(ctx, &s, query.id),
-               *server = "no server is set (mlflow.uri or MLFLOW_TRACKING_URI)";
-    if (query.uri && tl_ok(ctx) && (!folder || !best_file(ctx, folder, query.step)))
+
+    const char *folder = only_hit(ctx, &s, query.id);
+    const char *server = "no server is set (mlflow.uri or MLFLOW_TRACKING_URI)";
+    if (query.uri && tl_ok(ctx) && (!folder || !file_of_step(ctx, folder, query.step)))
         server = ask_server(ctx, &s, query, &found);
+
     folder = only_hit(ctx, &s, query.id);
     if (!found.path && folder)
         found.path = weights_in(ctx, folder, query.step);

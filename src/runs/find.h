@@ -22,7 +22,7 @@ tl_found tl_find_parent(tl_ctx *ctx, tl_query query);
 const char *tl_find_run(tl_ctx *ctx, tl_query query);
 /* A checkpoint in the folder of a run of tlkit or Anemoi; without a step, the last. */
 const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step);
-/* Such as "100, 200". */
+/* The steps that the folder has checkpoints of, such as "100, 200". */
 const char *tl_kept_steps(tl_ctx *ctx, const char *folder);
 
 /* For find.c and find_remote.c. */

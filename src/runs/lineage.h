@@ -3,6 +3,6 @@
 #include "checkpoint/checkpoint.h"
 #include "runs/find.h"
 
-/* A new reference to the `parent` of a run that starts from the base. The base's own parent is nested in it,
+/* The `parent` of a run that starts from the base. The base's own parent is nested in it,
  * up to a limit. */
 json_t *tl_lineage_parent(tl_ctx *ctx, const tl_checkpoint *base, const tl_found *found);

@@ -12,19 +12,22 @@
 #include "parallel/comm.h"
 #include "plan/memory.h"
 #include "rollout/gradients.h"
+#include "train/forecast_state.h"
 #include "train/intake.h"
 #include "train/leakage.h"
+#include "train/probe.h"
 #include "train/validate.h"
 
 #include <stdlib.h>
 
 typedef struct {
+    tl_forecast_state stored;
     const tl_validator *validator; /* may be NULL */
-    tl_samples samples[TL_MAX_DOMAINS], probed[TL_MAX_DOMAINS];
+    tl_samples samples[TL_MAX_DOMAINS];
     tl_loader *loaders[TL_MAX_DOMAINS];
     tl_scope reading; /* holds the loaders */
     int rollout;      /* that the loaders read; 0 while there are none */
-} state;
+} forecast_run;
 
 /* Anemoi's training checkpoints have their graph among the hyperparameters, and the others at the top. */
 static bool is_anemoi_checkpoint(const char *file)
@@ -48,7 +51,7 @@ static bool owns_base(tl_ctx *ctx, const char *path)
     return owned;
 }
 
-/* They have Anemoi's names where Anemoi has them. */
+/* The params have Anemoi's names where Anemoi has them. */
 static json_t *model_params(const tl_job *job)
 {
     const tl_model_config *config = job->network->config;
@@ -65,7 +68,7 @@ static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
     return tl_format(ctx, "rollout %d", recipe->train.rollout);
 }
 
-/* The rollout grows. */
+/* The loss gains a term whenever the rollout grows. */
 static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
 {
     return done > 0 && tl_rollout_at(recipe, done) != tl_rollout_at(recipe, done - 1);
@@ -85,219 +88,265 @@ static tl_checkpoint *open_base(tl_ctx *ctx, const char *path, const json_t *set
 static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
                   const json_t *settings)
 {
-    t->own = TL_NEW(ctx, state, 1);
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
+    if (!t->job)
+        return;
+    forecast_run *own = TL_NEW(ctx, forecast_run, 1);
+    own->stored = tl_forecast_state_load(ctx, t->job);
+    t->task_state = own;
 }
 
-static tl_samples samples_at(tl_ctx *ctx, tl_samples all, const json_t *times)
+/* A resumed run keeps to the samples that it has probed, even if other dates have been repaired since, so
+ * that its losses can be compared. If it has none of those left, all samples are candidates. */
+static tl_samples probe_candidates(tl_ctx *ctx, tl_samples all, tl_samples probed)
 {
-    tl_samples found = {TL_NEW(ctx, int64_t, json_array_size(times)), 0, all.steps};
-    for (size_t i = 0; i < json_array_size(times); i++) {
-        int64_t time = json_integer_value(json_array_get(times, i));
-        if (all.count > 0 && bsearch(&time, all.times, all.count, sizeof time, tl_compare_times))
-            found.times[found.count++] = time;
-    }
+    tl_samples found = {.times = TL_NEW(ctx, int64_t, probed.count), .steps = all.steps};
+    for (size_t i = 0; all.count > 0 && i < probed.count; i++)
+        if (bsearch(&probed.times[i], all.times, all.count, sizeof *all.times, tl_compare_times))
+            found.times[found.count++] = probed.times[i];
     return found.count > 0 ? found : all;
 }
 
-/* A resumed run keeps to its choice even if dates have been repaired, so that its losses can be compared. */
-static void choose_probe(tl_ctx *ctx, tl_training *t)
+/* An imported model may have been trained with a loss that tlkit lacks. The recipe must then choose another.
+ */
+static void check_loss_of_base(tl_ctx *ctx, const tl_job *job, tl_forecast_state *stored)
 {
-    state *s = t->own;
-    json_t *chosen = tl_json_own(ctx, json_array());
-    for (size_t d = 0; tl_ok(ctx) && d < t->job->n_domains; d++) {
-        const json_t *before = json_array_get(tl_json_at(t->description, "probed_samples"), d);
-        s->probed[d] = tl_probed_samples(ctx, t->job, d, samples_at(ctx, s->samples[d], before));
-
-        json_t *times = json_array();
-        for (size_t i = 0; i < s->probed[d].count; i++)
-            json_array_append_new(times, json_integer(s->probed[d].times[i]));
-        json_array_append_new(chosen, times);
-    }
-    json_object_set(t->description, "probed_samples", chosen);
+    if (!job->base || !tl_equal(job->recipe->loss.function, "auto"))
+        return;
+    stored->cannot_train = tl_json_string(job->base->description, "cannot_train", NULL);
+    if (stored->cannot_train && job->recipe->train.steps > 0)
+        tl_fail(ctx, "%s: %s, which tlkit cannot reproduce; set loss.function=%s in its place",
+                job->base->path, stored->cannot_train,
+                job->recipe->ensemble.members > 1 ? "crps to train with the almost fair CRPS"
+                                                  : "mse to train with the weighted MSE");
 }
 
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
-    state *s = t->own;
-    const char *limit = job->base && tl_equal(job->recipe->loss.function, "auto")
-                            ? tl_json_string(job->base->description, "cannot_train", NULL)
-                            : NULL;
-    if (limit && job->recipe->train.steps > 0)
-        tl_fail(ctx, "%s: %s, which tlkit cannot reproduce; set loss.function=%s in its place",
-                job->base->path, limit,
-                job->recipe->ensemble.members > 1 ? "crps to train with the almost fair CRPS"
-                                                  : "mse to train with the weighted MSE");
-    const char *cannot_rebuild = NULL;
-    for (size_t d = 0; d < job->n_domains; d++) {
-        s->samples[d] = tl_training_samples(ctx, t, d);
-        cannot_rebuild = cannot_rebuild ? cannot_rebuild : job->domains[d].layout.cannot_rebuild;
-    }
-    json_object_update_new(t->description,
-                           json_pack("{ss* ss*}", "cannot_train", limit, "cannot_rebuild", cannot_rebuild));
-    if (job->recipe->train.steps > 0)
-        choose_probe(ctx, t);
+    forecast_run *own = t->task_state;
+    tl_forecast_state *stored = &own->stored;
+    check_loss_of_base(ctx, job, stored);
+    for (size_t d = 0; d < job->n_domains && !stored->cannot_rebuild; d++)
+        stored->cannot_rebuild = job->domains[d].layout.cannot_rebuild;
+
+    for (size_t d = 0; d < job->n_domains; d++)
+        own->samples[d] = tl_intake_training_samples(ctx, t, d);
+    for (size_t d = 0; tl_ok(ctx) && job->recipe->train.steps > 0 && d < job->n_domains; d++)
+        stored->probed[d] =
+            tl_probe_choose(ctx, job, d, probe_candidates(ctx, own->samples[d], stored->probed[d]));
     tl_job_note(ctx, job);
-    tl_leakage_of_forecasts(ctx, t, s->samples);
+    t->state->dates = tl_leakage_of_forecasts(ctx, job, t->run->id, own->samples);
+
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
-    s->validator = tl_validator_new(ctx, job);
-    t->validates = s->validator != NULL;
+    own->validator = tl_validator_new(ctx, job);
+    t->validates = own->validator != NULL;
+
+    t->state->damaged_dates = tl_json_own(ctx, json_array());
     if (tl_ok(ctx))
-        tl_describe_data(ctx, t);
+        tl_intake_list_damage(ctx, t);
 }
 
-/* Whether the base has not seen some nodes or edges. */
+/* Whether there are nodes or edges that the base has not seen. */
 static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
 {
-    bool changed = false;
-    for (const tl_domain *d = job->domains; job->base && d < job->domains + job->n_domains; d++)
-        changed |=
-            !d->layout.reused &&
-            !json_is_true(tl_json_at(
-                tl_compare_graphs(ctx, d->layout.graph, &job->base->graphs[d->layout.origin]), "same"));
-    return changed;
+    for (size_t d = 0; d < job->n_domains; d++) {
+        const tl_layout *layout = &job->domains[d].layout;
+        if (layout->reused)
+            continue;
+        const json_t *comparison = tl_compare_graphs(ctx, layout->graph, &job->base->graphs[layout->origin]);
+        if (!json_is_true(tl_json_at(comparison, "same")))
+            return true;
+    }
+    return false;
 }
 
-/* docs/results.md has the experiments behind the factors for a new graph. */
-static void choose_group_factors(const tl_training *t)
+/* The recipe's factors on the rate hold where it gives them. docs/results.md has the experiments behind the
+ * others. */
+static void choose_group_factors(const tl_recipe *recipe, const tl_forecast_state *stored,
+                                 double factors[TL_GROUPS])
 {
-    static const double when_new[TL_GROUPS] = {1, 7, 10, 3, 10};
-    const tl_recipe *recipe = t->job->recipe;
-    const double given[TL_GROUPS] = {1, recipe->train.learned_lr_factor, recipe->train.edge_lr_factor,
-                                     recipe->train.attention_lr_factor, recipe->train.noise_lr_factor};
-    for (tl_group g = 0; g < TL_GROUPS; g++) {
-        bool fresh = json_is_true(tl_json_at(t->description, g == TL_NOISE_GAIN ? "new_noise" : "new_graph"));
-        t->optimiser->group_factors[g] = !isnan(given[g]) ? given[g] : fresh ? when_new[g] : 1;
+    static const double lr_factor_when_new[TL_GROUPS] = {
+        [TL_ORDINARY] = 1, [TL_LEARNED] = 7, [TL_EDGE_LAYER] = 10, [TL_ATTENTION] = 3, [TL_NOISE_GAIN] = 10};
+    const double given[TL_GROUPS] = {[TL_ORDINARY] = 1,
+                                     [TL_LEARNED] = recipe->train.learned_lr_factor,
+                                     [TL_EDGE_LAYER] = recipe->train.edge_lr_factor,
+                                     [TL_ATTENTION] = recipe->train.attention_lr_factor,
+                                     [TL_NOISE_GAIN] = recipe->train.noise_lr_factor};
+
+    for (tl_group group = 0; group < TL_GROUPS; group++) {
+        bool is_new = group == TL_NOISE_GAIN ? stored->new_noise : stored->new_graph;
+        if (!isnan(given[group]))
+            factors[group] = given[group];
+        else
+            factors[group] = is_new ? lr_factor_when_new[group] : 1;
     }
 }
 
 static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
 {
     const tl_job *job = t->job;
-    if (!job->base)
+    forecast_run *own = t->task_state;
+    json_t *report;
+    if (job->base) {
+        report = tl_job_load(ctx, job, moments);
+    } else {
         tl_network_initialise(ctx, job->network, (uint64_t)job->recipe->train.seed);
-    json_t *account =
-        job->base ? tl_job_load(ctx, job, moments) : tl_transfer_report_of_new(ctx, job->network);
-    if (job->purpose != TL_RESUME)
-        json_object_set_new(t->description, "new_graph", json_boolean(has_new_graph(ctx, job)));
-    if (job->base && job->base->config->noise.channels < job->network->config->noise.channels)
-        json_object_set_new(t->description, "new_noise", json_true());
-    choose_group_factors(t);
-    return account;
-}
-
-static void rest(tl_ctx *ctx, tl_training *t)
-{
-    state *s = t->own;
-    if (s->rollout > 0)
-        tl_scope_close(ctx, s->reading);
-    s->rollout = 0;
-    tl_describe_data(ctx, t);
-}
-
-/* Starts the loaders, or starts them anew if the rollout has grown. */
-static void ready(tl_ctx *ctx, tl_training *t)
-{
-    state *s = t->own;
-    const tl_recipe *recipe = t->job->recipe;
-    int rollout = tl_rollout_at(recipe, t->step);
-    if (rollout == s->rollout)
-        return;
-    rest(ctx, t);
-    s->reading = tl_scope_open(ctx);
-    s->rollout = rollout;
-    int64_t batch = recipe->train.batch, left = recipe->train.steps - t->step;
-    for (size_t d = 0; d < t->job->n_domains; d++) {
-        tl_draws draws = {s->samples[d],
-                          t->turns.taken[d] * batch,
-                          (t->turns.taken[d] + left) * batch,
-                          true,
-                          (uint64_t)recipe->train.seed + ((uint64_t)d << 32),
-                          rollout,
-                          t->job->plan.reread,
-                          batch,
-                          t->job->replica,
-                          .replicas = t->job->replicas,
-                          .replaces = true,
-                          .screener = tl_screener_of(t->job, t->job->shards * t->job->groups)};
-        draws.samples.steps = rollout;
-        s->loaders[d] =
-            tl_loader_start(ctx, &t->job->domains[d].source, draws, t->job->work.on, t->job->plan.slots);
+        report = tl_transfer_report_of_new(ctx, job->network);
     }
+
+    if (job->base && job->purpose != TL_RESUME) {
+        own->stored.new_graph = has_new_graph(ctx, job);
+        own->stored.new_noise = job->base->config->noise.channels < job->network->config->noise.channels;
+    }
+    choose_group_factors(job->recipe, &own->stored, t->optimiser->group_factors);
+    return report;
 }
 
-/* Returns the losses of this rank's samples. */
-static tl_matrix add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
+static void stop_loaders(tl_ctx *ctx, forecast_run *own)
 {
-    const state *s = t->own;
-    tl_workspace *w = &t->job->work;
-    const tl_model *model = t->job->domains[domain].model;
+    if (own->rollout > 0)
+        tl_scope_close(ctx, own->reading);
+    own->rollout = 0;
+}
+
+static void pause_reading(tl_ctx *ctx, tl_training *t)
+{
+    stop_loaders(ctx, t->task_state);
+    tl_intake_list_damage(ctx, t);
+}
+
+/* The domain's draws, from its next batch on and for as many batches as the run has steps left. */
+static tl_draws remaining_draws(const tl_training *t, size_t domain)
+{
+    const forecast_run *own = t->task_state;
+    const tl_job *job = t->job;
+    int64_t batch = job->recipe->train.batch, taken = t->turns.taken[domain];
+    int64_t steps_left = job->recipe->train.steps - t->state->step;
+
+    tl_samples samples = own->samples[domain];
+    samples.steps = own->rollout;
+    return (tl_draws){.samples = samples,
+                      .first = taken * batch,
+                      .end = (taken + steps_left) * batch,
+                      .shuffled = true,
+                      .seed = (uint64_t)job->recipe->train.seed + ((uint64_t)domain << 32),
+                      .last_lead = own->rollout,
+                      .again = job->plan.reread,
+                      .batch = batch,
+                      .replica = job->replica,
+                      .replicas = job->replicas,
+                      .replaces = true,
+                      .screener = tl_intake_screener(job, job->shards * job->groups)};
+}
+
+/* Starts the loaders if none run, and starts them anew if the rollout has grown. */
+static void start_loaders(tl_ctx *ctx, tl_training *t)
+{
+    forecast_run *own = t->task_state;
+    const tl_job *job = t->job;
+    int rollout = tl_rollout_at(job->recipe, t->state->step);
+    if (rollout == own->rollout)
+        return;
+
+    stop_loaders(ctx, own);
+    own->reading = tl_scope_open(ctx);
+    own->rollout = rollout;
+    for (size_t d = 0; d < job->n_domains; d++)
+        own->loaders[d] = tl_loader_start(ctx, &job->domains[d].source, remaining_draws(t, d), job->work.on,
+                                          job->plan.slots);
+}
+
+/* Runs this rank's samples of the batch forward and backward, and returns their losses. During the last
+ * sample, the ranks sum the gradients as they become final. */
+static tl_matrix run_batch(tl_ctx *ctx, tl_training *t, size_t domain)
+{
+    const forecast_run *own = t->task_state;
+    tl_job *job = t->job;
+    tl_workspace *w = &job->work;
+    const tl_model *model = job->domains[domain].model;
+    tl_loader *loader = own->loaders[domain];
+    int batch = job->recipe->train.batch;
+
     tl_matrix losses = tl_take_losses(w, model);
-    tl_allreduce allreduce = tl_allreduce_new(t->job->network, domain);
-    int batch = t->job->recipe->train.batch;
+    tl_allreduce allreduce = tl_allreduce_new(job->network, domain);
     w->halo_bytes = 0;
-    for (int sample = t->job->replica; tl_ok(ctx) && sample < batch; sample += t->job->replicas) {
-        bool last = sample + t->job->replicas >= batch;
-        tl_rollout_gradients(w, model, &t->job->plan, tl_loader_supply(s->loaders[domain]), s->rollout,
-                             1.0 / batch, losses,
-                             (tl_listener){last ? tl_allreduce_reach : NULL, &allreduce});
-        tl_name_sample(t, sample, tl_loader_time(s->loaders[domain]));
+    for (int sample = job->replica; tl_ok(ctx) && sample < batch; sample += job->replicas) {
+        bool is_last = sample + job->replicas >= batch;
+        tl_listener listener = {is_last ? tl_allreduce_reach : NULL, &allreduce};
+        tl_rollout_gradients(w, model, &job->plan, tl_loader_supply(loader), own->rollout, 1.0 / batch,
+                             losses, listener);
+        tl_task_name_sample(t, sample, tl_loader_time(loader));
     }
     tl_allreduce_finish(w, &allreduce);
+
     t->halo_bytes = w->halo_bytes;
     t->gradient_bytes = allreduce.bytes;
     return losses;
 }
 
-/* A batch that meets a damaged date is drawn and learned again without it. */
-static tl_tensor learn(tl_ctx *ctx, tl_training *t, size_t domain)
+/* A batch that meets a damaged date is drawn and run again without it. */
+static tl_tensor add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 {
-    const state *s = t->own;
-    tl_workspace *w = &t->job->work, *gradients = &t->job->network->gradients;
-    tl_mark mark = w->used;
-    int64_t most = tl_share_of(t->job->recipe->train.batch, 0, t->job->replicas);
-    double waited_before = tl_ok(ctx) ? tl_loader_waited(s->loaders[domain]) : 0;
+    if (!tl_ok(ctx))
+        return (tl_tensor){0};
+    const forecast_run *own = t->task_state;
+    tl_job *job = t->job;
+    tl_loader *loader = own->loaders[domain];
+    tl_mark mark = job->work.used;
+    int64_t most_samples = tl_share_of(job->recipe->train.batch, 0, job->replicas);
+    double waited_before = tl_loader_waited(loader);
+
     while (tl_ok(ctx)) {
-        tl_batch_readings readings = tl_watch_samples(ctx, t->job, s->loaders[domain], most);
-        tl_matrix losses = add_gradients(ctx, t, domain);
-        if (tl_accept_batch(ctx, t, domain, s->loaders[domain], readings)) {
-            t->data_wait = tl_comm_max(ctx, tl_loader_waited(s->loaders[domain]) - waited_before);
-            tl_journal_log(ctx, t->run->journal, "rollout", t->step + 1, s->rollout);
-            return TL_OP("sum", TL_T(tl_view(w, losses)));
+        tl_batch_readings readings = tl_intake_watch(ctx, job, loader, most_samples);
+        tl_matrix losses = run_batch(ctx, t, domain);
+        if (tl_intake_accept_batch(ctx, t, domain, loader, readings)) {
+            t->data_wait = tl_comm_max(ctx, tl_loader_waited(loader) - waited_before);
+            tl_journal_log(ctx, t->run->journal, "rollout", t->state->step + 1, own->rollout);
+            return TL_OP("sum", TL_T(tl_view(&job->work, losses)));
         }
-        tl_clear(gradients, tl_all_gradients(t->job->network));
-        w->used = mark;
+
+        tl_clear(&job->network->gradients, tl_all_gradients(job->network));
+        job->work.used = mark;
     }
     return (tl_tensor){0};
 }
 
-static json_t *validate(tl_ctx *ctx, tl_training *t)
-{
-    return tl_validate(ctx, ((const state *)t->own)->validator, t->run->journal, t->step, t->stop);
-}
-
 static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 {
-    return tl_validate_probe(ctx, t->job, ((const state *)t->own)->probed);
+    const forecast_run *own = t->task_state;
+    return tl_probe_measure(ctx, t->job, own->stored.probed);
+}
+
+static const tl_validation *validate(tl_ctx *ctx, tl_training *t)
+{
+    const forecast_run *own = t->task_state;
+    return tl_validate(ctx, own->validator, t->run->journal, t->state->step, t->stop);
+}
+
+static void store(tl_ctx *ctx, const tl_training *t, json_t *fields)
+{
+    (void)ctx;
+    const forecast_run *own = t->task_state;
+    tl_forecast_state_store(&own->stored, t->job, fields);
 }
 
 const tl_task tl_forecast_task = {
-    .telling_param = "metadata.graph.points",
-    .reads_ahead = true,
-    .read_span = tl_ancestry_forecast_span,
     .owns_base = owns_base,
-    .open_base = open_base,
+    .telling_param = "metadata.graph.points",
     .model_params = model_params,
     .objective = objective,
     .loss_changes_at = loss_changes_at,
+    .reads_ahead = true,
     .try_dataset = try_dataset,
+    .open_base = open_base,
     .begin = begin,
     .prepare = prepare,
     .load = load,
-    .ready = ready,
-    .learn = learn,
-    .rest = rest,
-    .validate = validate,
+    .before_step = start_loaders,
+    .add_gradients = add_gradients,
+    .pause = pause_reading,
     .probe = probe,
+    .validate = validate,
+    .store = store,
 };

@@ -2,59 +2,74 @@
 
 #include "loader/audit.h"
 #include "loader/ledger.h"
-
-/* What a resumed run's checkpoint has of the domain; NULL if it has nothing. */
-static const json_t *stored_record(const tl_job *job, size_t domain)
-{
-    return job->purpose == TL_RESUME
-               ? json_array_get(tl_json_at(job->base->description, "dates_read"), domain)
-               : NULL;
-}
+#include "train/forecast_state.h"
 
 /* Whether a split comes from an Anemoi run, whose start and end are often far beyond its data. `own` is the
- * domain's. */
-static bool is_anemois(const tl_job *job, const char *key, const tl_period *own)
+ * domain's own period, or NULL. */
+static bool comes_from_anemoi(const tl_job *job, const char *key, const tl_period *own)
 {
     return job->purpose == TL_FORK && !job->base->file && !own && !json_object_get(job->settings, key);
 }
 
-tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
+/* The times of the samples in `train`. Without that period, they are all but those in `validate`, which may
+ * be NULL too. */
+static tl_samples samples_to_train_on(tl_ctx *ctx, const tl_job *job, const tl_source *source,
+                                      const tl_period *train, const tl_period *validate, const char *key)
+{
+    int rollout = job->recipe->train.rollout;
+    if (train)
+        return tl_source_samples(ctx, source, *train, NULL, rollout, key);
+    return tl_source_samples(ctx, source, (tl_period){INT64_MIN, INT64_MAX}, validate, rollout,
+                             validate ? "split.train, which is all but split.validate,"
+                                      : "split.train, which is all dates,");
+}
+
+tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 {
     const tl_job *job = t->job;
     const tl_domain *domain = &job->domains[index];
-    const char *key, *other_key;
-    const tl_period *train = tl_period_of(ctx, job, domain, false, &key),
-                    *validate = tl_period_of(ctx, job, domain, true, &other_key);
+    const char *key, *validate_key;
+    const tl_period *train = tl_period_of(ctx, job, domain, false, &key);
+    const tl_period *validate = tl_period_of(ctx, job, domain, true, &validate_key);
     if (job->recipe->train.steps == 0 && !train)
         return (tl_samples){0};
-    if (!train)
-        key = validate ? "split.train, which is all but split.validate," : "split.train, which is all dates,";
 
-    tl_samples all =
-        tl_source_samples(ctx, &domain->source, train ? *train : (tl_period){INT64_MIN, INT64_MAX},
-                          train ? NULL : validate, job->recipe->train.rollout, key);
-    tl_samples samples = {all.times, 0, all.steps};
+    tl_samples all = samples_to_train_on(ctx, job, &domain->source, train, validate, key);
+    tl_samples samples = {.times = all.times, .steps = all.steps};
+    tl_period allowed = tl_task_sampled_period(t, index);
     for (size_t i = 0; i < all.count; i++)
-        if (tl_may_sample(t, index, all.times[i]))
+        if (all.times[i] >= allowed.first && all.times[i] <= allowed.last)
             samples.times[samples.count++] = all.times[i];
-    tl_record_samples(ctx, t, index, samples.times, samples.count);
+    tl_task_record_samples(ctx, t, index, samples.times, samples.count);
     if (!tl_ok(ctx))
         return samples;
 
     bool is_new = job->purpose != TL_RESUME;
     if (is_new && train)
         tl_check_shortfall(ctx, &domain->source, *train, samples, key,
-                           is_anemois(job, "split.train", domain->recipe->train));
-    if (stored_record(job, index)) {
+                           comes_from_anemoi(job, "split.train", domain->recipe->train));
+
+    tl_dates_read before = tl_forecast_state_dates_read(ctx, job, index);
+    if (before.stored) {
         tl_ledger_use(ctx, &domain->source, samples);
-        tl_audit_ledger(ctx, &domain->source, tl_json_at(stored_record(job, index), "checksums"));
+        tl_audit_ledger(ctx, &domain->source, before.checksums);
     } else {
         tl_audit_samples(ctx, &domain->source, samples, is_new ? "split.train" : NULL);
     }
     return samples;
 }
 
-tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
+/* Keeps at most `wanted` samples, evenly spread. 0 keeps all. */
+static void thin_out(tl_samples *samples, size_t wanted)
+{
+    if (wanted == 0 || wanted >= samples->count)
+        return;
+    for (size_t i = 0; i < wanted; i++)
+        samples->times[i] = samples->times[i * samples->count / wanted];
+    samples->count = wanted;
+}
+
+tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
 {
     tl_domain *domain = &job->domains[index];
     const tl_source *source = &domain->source;
@@ -63,42 +78,37 @@ tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
     if (!tl_ok(ctx) || !asked)
         return (tl_samples){0};
 
-    /* Scores of a dataset that has grown could not be compared with the earlier ones. */
-    const json_t *before = tl_json_at(stored_record(job, index), "validated");
-    tl_period period = before ? (tl_period){json_integer_value(json_array_get(before, 0)),
-                                            json_integer_value(json_array_get(before, 1))}
-                              : *asked;
+    /* A resumed run keeps to its dates, since scores of a dataset that has grown could not be compared. */
+    const tl_period *before = tl_forecast_state_dates_read(ctx, job, index).validated;
+    tl_period period = before ? *before : *asked;
     tl_samples samples = tl_source_samples(ctx, source, period, NULL, tl_validated_steps(job->recipe), key);
     if (!tl_ok(ctx))
         return samples;
-    domain->validated = (tl_period){samples.times[0] - (source->input_times - 1) * source->timestep,
-                                    samples.times[samples.count - 1] + samples.steps * source->timestep};
+    domain->validated.first = samples.times[0] - (source->input_times - 1) * source->timestep;
+    domain->validated.last = samples.times[samples.count - 1] + samples.steps * source->timestep;
+
     bool is_new = job->purpose != TL_RESUME;
     if (is_new)
         tl_check_shortfall(ctx, source, period, samples, key,
-                           is_anemois(job, "split.validate", domain->recipe->validate));
-
-    size_t wanted = (size_t)job->recipe->train.validate_samples;
-    if (wanted > 0 && wanted < samples.count) {
-        for (size_t i = 0; i < wanted; i++)
-            samples.times[i] = samples.times[i * samples.count / wanted];
-        samples.count = wanted;
-    }
+                           comes_from_anemoi(job, "split.validate", domain->recipe->validate));
+    thin_out(&samples, (size_t)job->recipe->train.validate_samples);
     tl_keep_sound_samples(ctx, source, &samples, is_new ? "split.validate" : NULL);
     return samples;
 }
 
-tl_screener tl_screener_of(const tl_job *job, int screeners)
+tl_screener tl_intake_screener(const tl_job *job, int screeners)
 {
     return (tl_screener){job->rank % screeners, screeners};
 }
 
-tl_batch_readings tl_watch_samples(tl_ctx *ctx, const tl_job *job, tl_loader *loader, int64_t samples)
+tl_batch_readings tl_intake_watch(tl_ctx *ctx, const tl_job *job, tl_loader *loader, int64_t samples)
 {
-    size_t of_a_rank = (size_t)(samples * tl_loader_states(loader)), count = (size_t)job->ranks * of_a_rank;
-    tl_batch_readings readings = {TL_NEW(ctx, tl_reading, count), count, of_a_rank,
-                                  tl_loader_draws(loader)->screener.count};
-    tl_loader_record(loader, readings.items + (size_t)job->rank * of_a_rank);
+    size_t per_rank = (size_t)(samples * tl_loader_states(loader)), count = (size_t)job->ranks * per_rank;
+    tl_batch_readings readings = {.items = TL_NEW(ctx, tl_reading, count),
+                                  .count = count,
+                                  .per_rank = per_rank,
+                                  .screeners = tl_loader_draws(loader)->screener.count};
+    tl_loader_record(loader, readings.items + (size_t)job->rank * per_rank);
     return readings;
 }
 
@@ -109,16 +119,16 @@ static void collect(tl_ctx *ctx, tl_loader *loader, tl_batch_readings readings)
     tl_loader_record(loader, NULL);
     tl_share_readings(ctx, readings.items, readings.count);
     for (size_t i = 0; i < readings.count; i++) {
-        size_t screener = i / readings.of_a_rank % (size_t)readings.screeners;
+        size_t screener = i / readings.per_rank % (size_t)readings.screeners;
         if (screener == 0)
             continue;
-        tl_reading_join(&readings.items[i - screener * readings.of_a_rank], &readings.items[i]);
+        tl_reading_join(&readings.items[i - screener * readings.per_rank], &readings.items[i]);
         readings.items[i] = (tl_reading){0};
     }
 }
 
-void tl_require_sound_samples(tl_ctx *ctx, const tl_source *source, tl_loader *loader,
-                              tl_batch_readings readings)
+void tl_intake_require_sound(tl_ctx *ctx, const tl_source *source, tl_loader *loader,
+                             tl_batch_readings readings)
 {
     collect(ctx, loader, readings);
     for (const tl_reading *r = readings.items; tl_ok(ctx) && r < readings.items + readings.count; r++)
@@ -135,8 +145,8 @@ static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples sa
     tl_refuse_damage(ctx, source, damage, ", and no sample is left");
 }
 
-bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
-                     tl_batch_readings readings)
+bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
+                            tl_batch_readings readings)
 {
     const tl_source *source = &t->job->domains[domain].source;
     collect(ctx, loader, readings);
@@ -157,28 +167,20 @@ bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *load
         tl_loader_restart(ctx, loader, (t->turns.taken[domain] - 1) * t->job->recipe->train.batch);
         return false;
     }
+
     size_t damaged = 0;
     for (size_t d = 0; d < t->job->n_domains; d++)
         damaged += tl_damaged_count(&t->job->domains[d].source);
     if (damaged > 0)
-        tl_journal_log(ctx, t->run->journal, "data/damaged_dates", t->step + 1, (double)damaged);
+        tl_journal_log(ctx, t->run->journal, "data/damaged_dates", t->state->step + 1, (double)damaged);
     return true;
 }
 
-void tl_describe_data(tl_ctx *ctx, tl_training *t)
+void tl_intake_list_damage(tl_ctx *ctx, tl_training *t)
 {
     tl_scope scope = tl_scope_open(ctx);
-    json_t *records = json_array(), *damaged = json_array();
-    for (const tl_domain *d = t->job->domains; d < t->job->domains + t->job->n_domains; d++) {
-        json_t *validated =
-            d->validated.first == INT64_MIN
-                ? NULL
-                : json_pack("[II]", (json_int_t)d->validated.first, (json_int_t)d->validated.last);
-        json_array_append_new(
-            records, json_pack("{so so*}", "checksums", tl_ledger_json(&d->source), "validated", validated));
-        tl_list_damage(ctx, &d->source, damaged);
-    }
-    json_object_update_new(t->description,
-                           json_pack("{so so}", "dates_read", records, "damaged_dates", damaged));
+    json_array_clear(t->state->damaged_dates);
+    for (size_t d = 0; d < t->job->n_domains; d++)
+        tl_list_damage(ctx, &t->job->domains[d].source, t->state->damaged_dates);
     tl_scope_close(ctx, scope);
 }

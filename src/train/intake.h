@@ -1,34 +1,34 @@
-/* intake.h: the samples of a run on graphs, and what it finds out about its data as it reads them. All ranks
- * make these calls. */
+/* intake.h: the samples of a forecast model's run, and what the run finds out about its data as it reads
+ * them. All ranks make these calls. */
 #pragma once
 #include "loader/loader.h"
 #include "train/task.h"
 
-/* Those of a domain's split.train. They are screened as they are drawn. A resumed run refuses other data
- * here. */
-tl_samples tl_training_samples(tl_ctx *ctx, tl_training *t, size_t domain);
-/* The sound ones of its split.validate; none if that is not set. Call it after the former. */
-tl_samples tl_validation_samples(tl_ctx *ctx, const tl_job *job, size_t domain);
+/* The samples of a domain's split.train. They are screened only as they are drawn. A resumed run refuses
+ * other data here. */
+tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t domain);
+/* The sound samples of its split.validate, or none if that is not set. Call it after the former. */
+tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t domain);
 
-/* The readings of a few samples, of all ranks. */
+/* What all ranks have found while they read the states of a few samples. */
 typedef struct {
     tl_reading *items; /* [rank, state] */
-    size_t count, of_a_rank;
-    int screeners; /* so many consecutive ranks read the same samples */
+    size_t count, per_rank;
+    int screeners; /* this many consecutive ranks read the same samples */
 } tl_batch_readings;
 
-/* This rank, among so many consecutive ones that read the same samples. */
-tl_screener tl_screener_of(const tl_job *job, int screeners);
-/* Has the loader record those of its next samples, of which no rank has more than so many. */
-tl_batch_readings tl_watch_samples(tl_ctx *ctx, const tl_job *job, tl_loader *loader, int64_t samples);
-/* Fails if any of them is damaged, or the data has changed. */
-void tl_require_sound_samples(tl_ctx *ctx, const tl_source *source, tl_loader *loader,
-                              tl_batch_readings readings);
-/* Or enters them in the domain's ledger. If the batch has met new damage, this starts the loader again at the
- * batch's first draw, and returns false. Fails if the data has changed, or too much of it is damaged. */
-bool tl_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
-                     tl_batch_readings readings);
+/* This rank's place among so many consecutive ranks that read the same samples. */
+tl_screener tl_intake_screener(const tl_job *job, int screeners);
+/* Has the loader record the readings of its next samples. No rank takes more than `samples` of them. */
+tl_batch_readings tl_intake_watch(tl_ctx *ctx, const tl_job *job, tl_loader *loader, int64_t samples);
+/* Ends the recording. Fails if a sample is damaged, or if the data has changed. */
+void tl_intake_require_sound(tl_ctx *ctx, const tl_source *source, tl_loader *loader,
+                             tl_batch_readings readings);
+/* Ends the recording, and enters the readings in the domain's ledger. If the batch has met new damage, this
+ * starts the loader again at the batch's first draw, and returns false. Fails if the data has changed, or too
+ * much of it is damaged. */
+bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
+                            tl_batch_readings readings);
 
-/* Puts the ledgers and the damaged dates into the description of the next checkpoint. No rank waits for
- * another. */
-void tl_describe_data(tl_ctx *ctx, tl_training *t);
+/* Brings the state's list of damaged dates up to date. No rank waits for another. */
+void tl_intake_list_damage(tl_ctx *ctx, tl_training *t);

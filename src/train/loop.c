@@ -3,62 +3,22 @@
 #include "base/memory.h"
 #include "parallel/comm.h"
 #include "track/system.h"
-#include "train/stop.h"
-#include "train/update.h"
-
-#include <unistd.h>
+#include "train/progress_line.h"
 
 typedef struct {
     tl_training *training;
+    tl_run_state *state;
     const tl_recipe *recipe;
     tl_ending ending;
-    tl_health health;
     bool averaged;      /* the weights have changed places with their average */
-    int64_t first_step; /* of this process */
+    int64_t first_step; /* at which this loop began */
     int64_t saved_step; /* of the latest save that was tried */
-    int64_t sound_step; /* of the latest checkpoint that a probe found sound */
 
     tl_monitor monitor;
-    double step_seconds, probe_seconds, save_seconds; /* typical */
-    double saved_at, shown_at;                        /* by tl_clock */
-    double loss_sum;                                  /* since the last progress line, */
-    int losses;                                       /* over so many steps, */
-    double seconds_sum, wait_sum;                     /* and what those took, and waited for data */
+    tl_progress_line line;
+    double probe_seconds, save_seconds; /* that the latest of each took */
+    double saved_at;                    /* by tl_clock */
 } loop;
-
-static bool on_terminal(const tl_ctx *ctx)
-{
-    return ctx->log && isatty(fileno(ctx->log));
-}
-
-/* For the progress line, if it is much. The first step has nothing read ahead. */
-static const char *wait_text(tl_ctx *ctx, const loop *l)
-{
-    double share = fmin(l->wait_sum / l->seconds_sum, 1);
-    return l->shown_at > 0 && share >= 0.1 ? tl_format(ctx, "  waits %.0f%% for data", 100 * share) : "";
-}
-
-static void show_progress(tl_ctx *ctx, loop *l, tl_update update)
-{
-    l->step_seconds = l->step_seconds > 0 ? 0.8 * l->step_seconds + 0.2 * update.seconds : update.seconds;
-    l->loss_sum += update.loss;
-    l->losses++;
-    l->seconds_sum += update.seconds;
-    l->wait_sum += l->training->data_wait;
-
-    int64_t step = l->training->step, steps = l->recipe->train.steps;
-    bool terminal = on_terminal(ctx);
-    if (!ctx->log || (step < steps && l->shown_at > 0 && tl_clock() < l->shown_at + (terminal ? 0.5 : 10)))
-        return;
-    fprintf(ctx->log, "step %lld/%lld  loss %.5g  rate %.3g  %.3g s/step  %s left%s%s", (long long)step,
-            (long long)steps, l->loss_sum / l->losses, update.rate, l->step_seconds,
-            tl_duration_label((double)(steps - step) * l->step_seconds).text, wait_text(ctx, l),
-            !terminal      ? "\n"
-            : step < steps ? "\033[K\r"
-                           : "\033[K\n");
-    l->shown_at = tl_clock();
-    l->loss_sum = l->seconds_sum = l->wait_sum = l->losses = 0;
-}
 
 static void tell_caller(tl_training *t, tl_progress_event event)
 {
@@ -67,12 +27,13 @@ static void tell_caller(tl_training *t, tl_progress_event event)
     const tl_recipe *recipe = t->job->recipe;
     tl_run_progress progress = {.event = event,
                                 .run_id = t->run->id,
-                                .stage = tl_json_string(t->run->record, "plan.stage", NULL),
-                                .step = t->step,
+                                .stage = t->run->stage,
+                                .step = t->state->step,
                                 .steps = recipe->train.steps,
-                                .loss = tl_json_number(t->description, "loss", NAN),
-                                .rate = t->step > 0 ? tl_learning_rate(recipe, t->step - 1) : NAN,
-                                .validation_loss = tl_json_number(t->description, "validation.loss", NAN)};
+                                .loss = t->state->loss,
+                                .rate =
+                                    t->state->step > 0 ? tl_learning_rate(recipe, t->state->step - 1) : NAN,
+                                .validation_loss = t->state->validation.loss};
     if (t->options.on_progress(&progress, t->options.payload))
         t->stop->asked = true;
 }
@@ -87,47 +48,52 @@ static void use_average(tl_ctx *ctx, loop *l, bool wanted)
     l->training->torn |= !tl_ok(ctx);
 }
 
-static bool every(int64_t step, int interval)
+static bool is_multiple(int64_t step, int interval)
 {
     return interval > 0 && step % interval == 0;
 }
 
+/* Whether there is no more training to do. The last validation may still be due. */
+static bool is_at_end(const loop *l)
+{
+    return l->state->step == l->recipe->train.steps || tl_run_state_has_stalled(l->state, l->recipe);
+}
+
 static bool validation_is_scheduled(const loop *l)
 {
-    const tl_training *t = l->training;
-    return t->validates &&
-           (t->step == l->recipe->train.steps || every(t->step, l->recipe->train.validate_every));
+    int64_t step = l->state->step;
+    return l->training->validates &&
+           (step == l->recipe->train.steps || is_multiple(step, l->recipe->train.validate_every));
 }
 
 static bool validation_is_due(const loop *l)
 {
-    const tl_training *t = l->training;
-    return validation_is_scheduled(l) && tl_json_int(t->description, "validation.step", -1) != t->step;
+    return validation_is_scheduled(l) && l->state->validation.step != l->state->step;
 }
 
 static bool probe_is_scheduled(const loop *l)
 {
-    int64_t step = l->training->step;
-    return l->health.step < 0 || tl_divergence_probes_at(step) || step == l->recipe->train.steps ||
-           validation_is_scheduled(l) || every(step, l->recipe->train.checkpoint_every);
+    int64_t step = l->state->step;
+    return l->state->health.step < 0 || tl_divergence_probes_at(step) || step == l->recipe->train.steps ||
+           validation_is_scheduled(l) || is_multiple(step, l->recipe->train.checkpoint_every);
 }
 
-/* A run of no steps may have no samples. */
+/* A run of no steps takes no probe, since it may have no samples. */
 static bool lacks_probe(const loop *l)
 {
-    return l->recipe->train.steps > 0 && l->health.step != l->training->step;
+    return l->recipe->train.steps > 0 && l->state->health.step != l->state->step;
 }
 
-/* `loss` names it in the message. */
+/* `loss` is what the message calls the value. */
 static bool require_finite(tl_ctx *ctx, loop *l, double value, const char *loss)
 {
     if (!tl_ok(ctx) || isfinite(value))
         return tl_ok(ctx);
     l->ending = TL_DIVERGED;
-    if (l->training->step == 0)
+    if (l->state->step == 0)
         tl_fail(ctx, "the %s is not finite before any training; check the base and the data", loss);
     else
-        tl_fail(ctx, "the %s is not finite after step %lld", loss, (long long)l->training->step);
+        tl_fail(ctx, "the %s is not finite after step %lld", loss, (long long)l->state->step);
     return false;
 }
 
@@ -142,53 +108,45 @@ static void probe(tl_ctx *ctx, loop *l)
     tl_scope_close(ctx, scope);
 
     if (require_finite(ctx, l, result.loss, "loss"))
-        tl_divergence_judge(&l->health, t->step, result, probe_is_scheduled(l));
+        tl_divergence_judge(&l->state->health, t->state->step, result, probe_is_scheduled(l));
     l->probe_seconds = tl_clock() - began;
 }
 
-bool tl_has_stalled(const tl_recipe *recipe, const json_t *description)
+static void note_validation(tl_ctx *ctx, const loop *l, bool is_gain)
 {
-    return recipe->train.patience > 0 &&
-           tl_json_int(description, "validations_without_gain", 0) >= recipe->train.patience;
+    int64_t step = l->state->step;
+    double loss = l->state->validation.loss;
+    tl_best best = tl_run_best(l->training->run, l->state);
+
+    const char *verdict = "";
+    if (step > 0 && is_gain && loss <= best.loss)
+        verdict = ", the best so far";
+    else if (step > 0 && best.step == 0 && loss >= best.loss)
+        verdict = ", no better than before training";
+    tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)step, loss, verdict,
+            tl_progress_line_eraser(ctx));
 }
 
-/* True if the run has gained since its best validation. */
+/* Returns whether the run has gained since its best validation. */
 static bool validate(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
+    tl_run_state *state = l->state;
     tl_keep_freed_memory();
-    json_t *result = t->task->validate(ctx, t);
+    const tl_validation *result = t->task->validate(ctx, t);
     tl_return_freed_memory();
-    double loss = tl_json_number(result, "loss", NAN);
-    if (!result || !require_finite(ctx, l, loss, "validation loss"))
+    if (!result || !require_finite(ctx, l, result->loss, "validation loss"))
         return false;
 
-    bool gain = !l->health.diverged && loss < tl_json_number(t->description, "best.loss", INFINITY);
-    int without_gain = gain ? 0 : tl_json_int(t->description, "validations_without_gain", 0) + 1;
-    json_object_update_new(
-        t->description, json_pack("{sO si}", "validation", result, "validations_without_gain", without_gain));
-    if (gain)
-        json_object_set_new(t->description, "best",
-                            json_pack("{sI sf}", "step", (json_int_t)t->step, "loss", loss));
+    bool is_gain = !state->health.diverged && result->loss < state->best.loss;
+    tl_run_state_set_validation(state, result);
+    state->validations_without_gain = is_gain ? 0 : state->validations_without_gain + 1;
+    if (is_gain)
+        state->best = (tl_best){.step = state->step, .loss = result->loss};
 
-    const json_t *best = tl_run_best(t->run, t->description);
-    const char *verdict = "";
-    if (gain && t->step > 0 && loss <= tl_json_number(best, "loss", INFINITY))
-        verdict = ", the best so far";
-    else if (t->step > 0 && tl_json_int(best, "step", -1) == 0 && loss >= tl_json_number(best, "loss", 0))
-        verdict = ", no better than before training";
-    tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)t->step, loss, verdict,
-            on_terminal(ctx) ? "\033[K" : "");
+    note_validation(ctx, l, is_gain);
     tell_caller(t, TL_AFTER_VALIDATION);
-    return gain;
-}
-
-tl_training_state tl_state_to_save(const tl_training *t)
-{
-    tl_training_state state = t->optimiser->state;
-    return t->step > 0 ? state
-                       : (tl_training_state){.moments = t->optimiser->inherited > 0 ? state.moments : NULL,
-                                             .owners = state.owners};
+    return is_gain;
 }
 
 static void save(tl_ctx *ctx, loop *l)
@@ -196,19 +154,19 @@ static void save(tl_ctx *ctx, loop *l)
     if (!tl_ok(ctx))
         return;
     tl_training *t = l->training;
+    tl_run_state *state = l->state;
     double began = tl_clock();
-    t->task->rest(ctx, t);
-    l->saved_step = t->step;
-    if (l->health.step == t->step && l->health.sound)
-        l->sound_step = t->step;
+    t->task->pause(ctx, t);
 
-    json_object_update_new(t->description,
-                           json_pack("{sI sI sI sb}", "step", (json_int_t)t->step, "optimiser_step",
-                                     (json_int_t)t->optimiser->inherited + t->step, "sound_step",
-                                     (json_int_t)l->sound_step, "finished", l->ending == TL_FINISHED));
-    tl_divergence_store(&l->health, t->description);
-    tl_spikes_store(&t->spikes, l->recipe->n_domains, t->description);
-    tl_run_save(ctx, t->run, t->job, t->description, tl_state_to_save(t));
+    l->saved_step = state->step;
+    state->optimiser_step = t->optimiser->inherited + state->step;
+    state->finished = l->ending == TL_FINISHED;
+    if (state->health.step == state->step && state->health.sound)
+        state->sound_step = state->step;
+
+    tl_scope scope = tl_scope_open(ctx);
+    tl_run_save(ctx, t->run, tl_task_snapshot(ctx, t));
+    tl_scope_close(ctx, scope);
 
     l->saved_at = tl_clock();
     l->save_seconds = l->saved_at - began;
@@ -216,24 +174,24 @@ static void save(tl_ctx *ctx, loop *l)
 
 static void save_new_step(tl_ctx *ctx, loop *l)
 {
-    if (l->saved_step != l->training->step)
+    if (l->saved_step != l->state->step)
         save(ctx, l);
 }
 
 static void fail_as_diverged(tl_ctx *ctx, loop *l)
 {
-    const tl_health *health = &l->health;
-    const char *earlier =
-        health->least_step < health->step
-            ? tl_format(ctx, ", and was %.3g at step %lld", health->least, (long long)health->least_step)
-            : "";
+    const tl_health *health = &l->state->health;
+    const char *earlier = "";
+    if (health->least_step < health->step)
+        earlier = tl_format(ctx, ", and was %.3g at step %lld", health->least, (long long)health->least_step);
+
     l->ending = TL_DIVERGED;
     tl_fail(ctx, "the run has diverged: its loss on a few fixed training samples is %.3g at step %lld%s%s",
             health->loss, (long long)health->step, earlier, health->blew_up ? "; it blew up on the way" : "");
 }
 
 /* Probes, validates and saves. True if training stops here. */
-static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
+static bool check_and_save(tl_ctx *ctx, loop *l, bool save_is_due)
 {
     tl_training *t = l->training;
     probe(ctx, l);
@@ -245,9 +203,8 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
     if (!tl_ok(ctx))
         return true;
 
-    bool at_end = t->step == l->recipe->train.steps || tl_has_stalled(l->recipe, t->description);
-    bool finished = at_end && !validation_is_due(l);
-    if (l->health.hopeless || (finished && l->health.diverged)) {
+    bool finished = is_at_end(l) && !validation_is_due(l);
+    if (l->state->health.hopeless || (finished && l->state->health.diverged)) {
         fail_as_diverged(ctx, l);
         return true;
     }
@@ -256,7 +213,7 @@ static bool take_stock(tl_ctx *ctx, loop *l, bool save_is_due)
 
     /* A validation without a gain needs no second save: a resumed run repeats it. */
     bool stopping = tl_comm_any(ctx, finished || tl_stop_requested(t->stop));
-    bool was_finished = t->step == l->first_step && json_is_true(tl_json_at(t->description, "finished"));
+    bool was_finished = t->state->step == l->first_step && l->state->finished;
     if ((stopping || gain) && !(finished && was_finished))
         save(ctx, l);
     else if (save_is_due)
@@ -269,30 +226,33 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
     const tl_recipe *recipe = l->recipe;
-    if (recipe->train.time_limit > 0)
-        t->stop->deadline = t->stop->started + (double)recipe->train.time_limit -
-                            2 * (l->step_seconds + l->probe_seconds + l->save_seconds);
+    if (recipe->train.time_limit > 0) {
+        /* The reserve is twice the time for one more step, a probe and a save. */
+        double reserve = 2 * (l->line.step_seconds + l->probe_seconds + l->save_seconds);
+        t->stop->deadline = t->stop->started + (double)recipe->train.time_limit - reserve;
+    }
 
     /* Ranks have their own clocks and signals. */
     bool overdue = tl_comm_any(ctx, recipe->train.checkpoint_minutes > 0 &&
                                         tl_clock() - l->saved_at >= 60 * recipe->train.checkpoint_minutes);
     bool must_stop = tl_comm_any(ctx, tl_stop_requested(t->stop));
-    bool save_is_due = t->step > l->first_step && (overdue || every(t->step, recipe->train.checkpoint_every));
-    bool at_end = t->step == recipe->train.steps || tl_has_stalled(recipe, t->description);
+    bool save_is_due = t->state->step > l->first_step &&
+                       (overdue || is_multiple(t->state->step, recipe->train.checkpoint_every));
     bool probe_is_due = lacks_probe(l) && probe_is_scheduled(l);
-    if (!save_is_due && !probe_is_due && !validation_is_due(l) && !at_end && !must_stop)
+    if (!save_is_due && !probe_is_due && !validation_is_due(l) && !is_at_end(l) && !must_stop)
         return false;
 
-    /* Validation has its own loader, in the memory of those that rest. Copies of whole tensors would leave
-     * holes in the heap. */
-    t->task->rest(ctx, t);
+    /* Validation has its own loader, which takes the memory of those that the pause closes. Freed memory goes
+     * back to the system meanwhile, since copies of whole tensors would leave holes in the heap. */
+    t->task->pause(ctx, t);
     tl_return_freed_memory();
     tl_scope scope = tl_scope_open(ctx);
     use_average(ctx, l, true);
-    bool stopping = take_stock(ctx, l, save_is_due);
+    bool stopping = check_and_save(ctx, l, save_is_due);
     use_average(ctx, l, false);
     tl_scope_close(ctx, scope);
     tl_keep_freed_memory();
+
     /* The others wait here while rank 0 saves, and not in the next step, where NCCL's deadline runs. */
     tl_comm_settle(ctx);
     return stopping || !tl_ok(ctx);
@@ -302,31 +262,32 @@ static bool pause_between_steps(tl_ctx *ctx, loop *l)
 static void fail_as_not_finite(tl_ctx *ctx, loop *l, const char *what)
 {
     tl_training *t = l->training;
-    t->task->rest(ctx, t);
+    t->task->pause(ctx, t);
     const char *times = tl_update_batch_times(ctx, t);
     use_average(ctx, l, true);
     probe(ctx, l);
-    if (!l->health.diverged)
+    if (!l->state->health.diverged)
         save_new_step(ctx, l);
 
     l->ending = TL_DIVERGED;
-    tl_fail(ctx, "the %s is not finite at step %lld, whose samples are of %s", what, (long long)t->step + 1,
-            times);
+    tl_fail(ctx, "the %s is not finite at step %lld, whose samples are of %s", what,
+            (long long)t->state->step + 1, times);
 }
 
 static void take_step(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
-    if (t->task->ready)
-        t->task->ready(ctx, t);
+    if (t->task->before_step)
+        t->task->before_step(ctx, t);
 
     tl_scope scope = tl_scope_open(ctx);
     tl_update update = tl_update_weights(ctx, t);
     if (tl_ok(ctx) && !update.not_finite) {
         if (t->run->journal)
-            tl_monitor_log(ctx, &l->monitor, t->run->journal, t->step, t->run->folder, t->job->work.on);
+            tl_monitor_log(ctx, &l->monitor, t->run->journal, t->state->step, t->run->folder,
+                           t->job->work.on);
         tl_journal_flush(ctx, t->run->journal, false);
-        show_progress(ctx, l, update);
+        tl_progress_line_add(ctx, &l->line, t, update);
         tell_caller(t, TL_AFTER_UPDATE);
     }
     tl_scope_close(ctx, scope);
@@ -335,19 +296,20 @@ static void take_step(tl_ctx *ctx, loop *l)
         fail_as_not_finite(ctx, l, update.not_finite);
 }
 
-/* Keeps the error. It reads no data, which may be the cause, and so it saves without a probe. */
+/* Saves the latest step if all ranks have it whole, and keeps the error. The data may be the cause, so this
+ * reads none, and saves without a probe. */
 static void save_after_failure(tl_ctx *ctx, loop *l)
 {
     tl_training *t = l->training;
     tl_status status = ctx->status;
-    /* Resting may close the scope that owns the message. */
+    /* The pause may close the scope that owns the message. */
     char message[sizeof ctx->message];
     snprintf(message, sizeof message, "%s", tl_recover(ctx));
-    t->task->rest(ctx, t);
+    t->task->pause(ctx, t);
 
     if (tl_comm_regroup(ctx)) {
-        bool behind = (double)t->step < tl_comm_max(ctx, (double)t->step);
-        bool needless = l->ending == TL_DIVERGED || l->saved_step == t->step;
+        bool behind = (double)t->state->step < tl_comm_max(ctx, (double)t->state->step);
+        bool needless = l->ending == TL_DIVERGED || l->saved_step == t->state->step;
         if (!tl_comm_any(ctx, t->torn || behind || needless)) {
             use_average(ctx, l, true);
             save(ctx, l);
@@ -359,14 +321,15 @@ static void save_after_failure(tl_ctx *ctx, loop *l)
     tl_report(ctx, status, "%s%s%s", message, second ? ". Saving failed too: " : "", second ? second : "");
 }
 
+/* Brings the turns of the domains to where they were at the run's step. */
 static void replay_turns(tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
     t->turns = (tl_turns){.count = recipe->n_domains};
     for (size_t d = 0; d < t->turns.count; d++)
         t->turns.weights[d] =
-            isnan(recipe->domains[d].weight) ? (double)t->samples[d] : recipe->domains[d].weight;
-    for (int64_t step = 0; step < t->step; step++)
+            isnan(recipe->domains[d].weight) ? (double)t->state->samples[d].count : recipe->domains[d].weight;
+    for (int64_t step = 0; step < t->state->step; step++)
         tl_take_turn(&t->turns);
 }
 
@@ -379,10 +342,10 @@ static void note_stop(tl_ctx *ctx, const loop *l)
     else if (stop->asked)
         reason = "as the caller asked";
 
-    long long step = l->training->step;
+    long long step = l->state->step;
     if (l->ending != TL_FINISHED)
         tl_note(ctx, "stopped     at step %lld, %s", step, reason);
-    else if (tl_has_stalled(l->recipe, l->training->description))
+    else if (tl_run_state_has_stalled(l->state, l->recipe))
         tl_note(
             ctx,
             "stopped     at step %lld, since validation has not improved; the run's folder stands for its "
@@ -390,19 +353,18 @@ static void note_stop(tl_ctx *ctx, const loop *l)
             step);
 }
 
-tl_ending tl_train_loop(tl_ctx *ctx, tl_training *t)
+tl_ending tl_loop_run(tl_ctx *ctx, tl_training *t)
 {
-    const double bytes_per_parameter = 12, assumed_bytes_per_second = 1e8; /* until a save has been timed */
-    loop l = {t,
-              t->job->recipe,
-              .health = tl_divergence_load(t->description),
-              .first_step = t->step,
-              .saved_step = t->step,
-              .sound_step = tl_json_int(t->description, "sound_step", (int)t->step),
+    /* These stand in until a save has been timed. */
+    const double bytes_per_parameter = 12, assumed_bytes_per_second = 1e8;
+    loop l = {.training = t,
+              .state = t->state,
+              .recipe = t->job->recipe,
+              .first_step = t->state->step,
+              .saved_step = t->state->step,
               .save_seconds =
                   (double)tl_network_size(t->job->network) * bytes_per_parameter / assumed_bytes_per_second,
               .saved_at = tl_clock()};
-    tl_spikes_load(&t->spikes, t->description);
     replay_turns(t);
     t->stop->deadline = INFINITY;
     tl_keep_freed_memory();

@@ -76,17 +76,10 @@ static const char *next_stage(const json_t *runs, const char *stage)
     return next ? json_object_iter_key(next) : NULL;
 }
 
-/* Closes the scope, which holds the run's model and lock, and keeps the summary. */
-static json_t *close_run(tl_ctx *ctx, tl_scope scope, json_t *summary)
-{
-    json_incref(summary);
-    tl_scope_close(ctx, scope);
-    return tl_json_own(ctx, summary);
-}
-
-/* `output` takes the place of the stage's own setting, unless it is NULL. */
-static json_t *start_stage(tl_ctx *ctx, const tl_task *const *tasks, tl_start start, const json_t *runs,
-                           const char *stage, const char *output)
+/* `output` takes the place of the stage's own setting, unless it is NULL. The scope holds the run's model and
+ * its lock. */
+static void start_stage(tl_ctx *ctx, const tl_task *const *tasks, tl_start start, const json_t *runs,
+                        const char *stage, const char *output)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
     tl_note(ctx, "stage       %s", stage);
@@ -97,30 +90,42 @@ static json_t *start_stage(tl_ctx *ctx, const tl_task *const *tasks, tl_start st
     start.plan = plan_for(ctx, start.options.settings, runs, stage);
     start.options.settings = settings;
 
-    return close_run(ctx, scope, tl_start_run(ctx, task_to_start(ctx, tasks, &start), start));
+    tl_train_new_run(ctx, task_to_start(ctx, tasks, &start), start);
+    tl_scope_close(ctx, scope);
 }
 
-/* `summary` is that of `stage`. Returns the summary of the last stage that ran. */
+/* The start's summary is that of `stage`. Returns the JSON of the last stage that ran. */
 static json_t *run_later_stages(tl_ctx *ctx, const tl_task *const *tasks, tl_start start, const json_t *runs,
-                                const char *stage, json_t *summary)
+                                const char *stage)
 {
+    tl_summary *summary = start.summary;
     start.purpose = TL_WARM_START;
     start.options.domain = NULL;
-    while (tl_ok(ctx) && json_is_true(tl_json_at(summary, "finished")) && next_stage(runs, stage)) {
+    while (tl_ok(ctx) && summary->finished && next_stage(runs, stage)) {
         /* This also waits for rank 0's checkpoint. */
         if (tl_comm_any(ctx, tl_stop_requested(start.stop))) {
-            json_object_set_new(summary, "finished", json_false());
+            summary->finished = false;
             break;
         }
 
         stage = next_stage(runs, stage);
-        start.found = (tl_found){.path = tl_json_string(summary, "weights", "")};
-        const char *output = tl_path_parent(ctx, tl_json_string(summary, "folder", ""));
-        summary = start_stage(ctx, tasks, start, runs, stage, output);
+        start.found = (tl_found){.path = tl_format(ctx, "%s", summary->weights)};
+        const char *output = tl_format(ctx, "%s", tl_path_parent(ctx, summary->folder));
+        tl_summary_clear(summary);
+        start_stage(ctx, tasks, start, runs, stage, output);
     }
 
-    json_object_update_new(summary, json_pack("{ss sO}", "stage", stage, "stages", runs));
-    return summary;
+    json_t *json = tl_summary_json(ctx, summary);
+    json_object_update_new(json, json_pack("{ss sO}", "stage", stage, "stages", runs));
+    return json;
+}
+
+/* Starts the job's clock too. */
+static tl_start new_start(tl_ctx *ctx, tl_purpose purpose, tl_train_options options)
+{
+    tl_stop *stop = TL_NEW(ctx, tl_stop, 1);
+    *stop = tl_stop_new(options.catches_signals);
+    return (tl_start){.purpose = purpose, .options = options, .stop = stop, .summary = tl_summary_new(ctx)};
 }
 
 static json_t *start_job(tl_ctx *ctx, const tl_task *const *tasks, tl_start start)
@@ -138,24 +143,25 @@ static json_t *start_job(tl_ctx *ctx, const tl_task *const *tasks, tl_start star
     runs = tl_comm_share(ctx, runs);
     if (!tl_ok(ctx))
         return NULL;
-    if (json_object_size(runs) == 0)
-        return tl_start_run(ctx, task, start);
+    if (json_object_size(runs) == 0) {
+        tl_train_new_run(ctx, task, start);
+        return tl_summary_json(ctx, start.summary);
+    }
 
     const char *first = json_string_value(json_array_get(names, 0));
-    json_t *summary = start_stage(ctx, tasks, start, runs, first, NULL);
-    return run_later_stages(ctx, tasks, start, runs, first, summary);
+    start_stage(ctx, tasks, start, runs, first, NULL);
+    return run_later_stages(ctx, tasks, start, runs, first);
 }
 
 json_t *tl_train(tl_ctx *ctx, const tl_task *const *tasks, tl_train_options options)
 {
-    tl_stop stop = tl_stop_new(options.catches_signals);
-    return start_job(ctx, tasks, (tl_start){.purpose = TL_SCRATCH, .options = options, .stop = &stop});
+    return start_job(ctx, tasks, new_start(ctx, TL_SCRATCH, options));
 }
 
 json_t *tl_warm_start(tl_ctx *ctx, const tl_task *const *tasks, const char *path, tl_train_options options)
 {
-    tl_stop stop = tl_stop_new(options.catches_signals);
-    tl_start start = {.purpose = TL_WARM_START, .found = {.path = path}, .options = options, .stop = &stop};
+    tl_start start = new_start(ctx, TL_WARM_START, options);
+    start.found.path = path;
     return start_job(ctx, tasks, start);
 }
 
@@ -166,8 +172,7 @@ static const char *output_of(const json_t *settings)
 
 json_t *tl_fork(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
 {
-    tl_stop stop = tl_stop_new(options.catches_signals);
-    tl_start start = {.purpose = TL_FORK, .options = options, .stop = &stop};
+    tl_start start = new_start(ctx, TL_FORK, options);
     query.output = output_of(options.settings);
     query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(options.settings, "mlflow.uri")));
 
@@ -232,8 +237,7 @@ static started_stage latest_stage(tl_ctx *ctx, const char *folder, const json_t 
 
 json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
 {
-    tl_stop stop = tl_stop_new(options.catches_signals);
-    tl_start start = {.purpose = TL_RESUME, .options = options, .stop = &stop};
+    tl_start start = new_start(ctx, TL_RESUME, options);
     query.output = output_of(options.settings);
     const char *folder = tl_find_run(ctx, query);
     const json_t *record = folder ? tl_run_record(ctx, folder) : NULL;
@@ -241,8 +245,10 @@ json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_t
     refuse_new_stages(ctx, runs, options.settings);
     if (!tl_ok(ctx))
         return NULL;
-    if (!runs)
-        return tl_continue_run(ctx, task_to_resume(ctx, tasks, folder), folder, query.step, start);
+    if (!runs) {
+        tl_train_continue_run(ctx, task_to_resume(ctx, tasks, folder), folder, query.step, start);
+        return tl_summary_json(ctx, start.summary);
+    }
 
     started_stage stage = latest_stage(ctx, folder, record, query.step);
     record = tl_run_record(ctx, stage.folder);
@@ -250,9 +256,10 @@ json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_t
     tl_note(ctx, "stage       %s", stage.name);
     start.options.settings = tl_stage_settings(ctx, options.settings, stage.name);
     const tl_task *task = task_to_resume(ctx, tasks, stage.folder);
-    json_t *summary = close_run(ctx, scope, tl_continue_run(ctx, task, stage.folder, query.step, start));
+    tl_train_continue_run(ctx, task, stage.folder, query.step, start);
+    tl_scope_close(ctx, scope);
 
     start.options.settings = later_settings(ctx, tl_json_at(record, "plan.settings"), options.settings);
     start.options.command = tl_json_string(record, "tags.command", "");
-    return run_later_stages(ctx, tasks, start, runs, stage.name, summary);
+    return run_later_stages(ctx, tasks, start, runs, stage.name);
 }

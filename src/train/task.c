@@ -4,35 +4,45 @@
 
 #include <zlib.h>
 
-static const json_t *record_of(const tl_training *t, size_t domain)
+tl_period tl_task_sampled_period(const tl_training *t, size_t domain)
 {
-    return json_array_get(tl_json_at(t->description, "samples"), domain);
+    const tl_sample_record *record = &t->state->samples[domain];
+    return (tl_period){record->first, record->last};
 }
 
-bool tl_may_sample(const tl_training *t, size_t domain, int64_t time)
+void tl_task_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t *times, size_t count)
 {
-    return (double)time >= tl_json_number(record_of(t, domain), "first", -INFINITY) &&
-           (double)time <= tl_json_number(record_of(t, domain), "last", INFINITY);
-}
-
-void tl_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t *times, size_t count)
-{
-    const json_t *before = record_of(t, domain);
-    if (!tl_require(ctx, count > 0 && (double)count == tl_json_number(before, "count", (double)count),
-                    "the data now gives %zu samples where the run had %d, so it cannot continue exactly; "
+    tl_sample_record *record = &t->state->samples[domain];
+    if (!tl_require(ctx, count > 0 && (record->count == 0 || count == record->count),
+                    "the data now gives %zu samples where the run had %zu, so it cannot continue exactly; "
                     "restore the data, or use tl-fork",
-                    count, tl_json_int(before, "count", 0)))
+                    count, record->count))
         return;
-    double checksum = (double)crc32_z(0, (const Bytef *)times, count * sizeof *times);
+
+    int64_t checksum = (int64_t)crc32_z(0, (const Bytef *)times, count * sizeof *times);
     if (!tl_require(
-            ctx, checksum == tl_json_number(before, "checksum", checksum),
+            ctx, record->checksum < 0 || checksum == record->checksum,
             "the data now gives samples at other dates than the run had, so it cannot continue exactly; "
             "restore the data, or use tl-fork"))
         return;
+
     tl_comm_compare(ctx, times, count * sizeof *times, "samples");
-    t->samples[domain] = count;
-    json_array_set_new(tl_json_at(t->description, "samples"), domain,
-                       json_pack("{sI sI sI sI}", "first", (json_int_t)times[0], "last",
-                                 (json_int_t)times[count - 1], "count", (json_int_t)count, "checksum",
-                                 (json_int_t)checksum));
+    *record =
+        (tl_sample_record){.count = count, .first = times[0], .last = times[count - 1], .checksum = checksum};
+}
+
+tl_snapshot tl_task_snapshot(tl_ctx *ctx, const tl_training *t)
+{
+    tl_snapshot snapshot = {.job = t->job,
+                            .state = t->state,
+                            .task_fields = tl_json_own(ctx, json_object()),
+                            .optimiser = t->optimiser->state};
+    t->task->store(ctx, t, snapshot.task_fields);
+
+    if (t->state->step == 0) {
+        snapshot.optimiser.n_others = 0;
+        if (t->optimiser->inherited <= 0)
+            snapshot.optimiser.moments = NULL;
+    }
+    return snapshot;
 }

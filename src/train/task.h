@@ -2,85 +2,103 @@
 #pragma once
 #include "optim/optimiser.h"
 #include "optim/schedule.h"
-#include "optim/spikes.h"
-#include "runs/ancestry.h"
-#include "runs/divergence.h"
 #include "runs/run.h"
 #include "train/options.h"
 #include "train/stop.h"
 
-/* Messages name so many samples of a batch. */
+/* A message about a batch names at most this many of its samples. */
 enum { TL_NAMED_SAMPLES = 16 };
 
 typedef struct tl_task tl_task;
 
 typedef struct {
     const tl_task *task;
-    void *own; /* the learner's */
-    tl_job *job;
-    tl_run *run;
-    tl_optimiser *optimiser;
-    bool validates;
-    size_t samples[TL_MAX_DOMAINS]; /* how many each domain has */
-    tl_turns turns;
-    json_t *description; /* of the next checkpoint */
-    int64_t step;        /* updates done; samples, rate and validations follow from it and the recipe */
-    int64_t planned_bytes, halo_bytes, gradient_bytes; /* the last two of the latest step */
-    double data_wait; /* seconds of the latest step, on the rank that waited longest*/
-    tl_spikes spikes;
-    int64_t batch_times[TL_NAMED_SAMPLES]; /* of the latest batch; INT64_MIN for another rank's sample */
-    bool torn;                             /* an error came while the weights were being changed */
+    void *task_state; /* what only the task knows */
     tl_train_options options;
     tl_stop *stop;
+
+    tl_job *job;
+    tl_run *run;
+    tl_run_state *state;
+    tl_optimiser *optimiser;
+    tl_turns turns;
+    bool validates;
+    int64_t planned_bytes;
+
+    /* These are of the latest step. */
+    int64_t halo_bytes, gradient_bytes;    /* that were exchanged with other ranks */
+    double data_wait;                      /* seconds, on the rank that waited longest */
+    int64_t batch_times[TL_NAMED_SAMPLES]; /* of the samples; INT64_MIN for another rank's */
+    bool torn;                             /* an error came while the weights were being changed */
 } tl_training;
 
-/* In the order in which a run calls them. All ranks do. */
+/* One kind of model. All ranks call the functions. */
 struct tl_task {
-    const char *telling_param; /* one of `model_params`, by which a run's record is known as this task's */
-    bool reads_ahead;          /* whether `learn` measures data_wait */
-    tl_span_reader *read_span;
-    bool (*owns_base)(tl_ctx *ctx, const char *path);
-    bool (*owns_settings)(const json_t *settings);
-    json_t *(*model_params)(const tl_job *job);
-    const char *(*objective)(tl_ctx *ctx, const tl_recipe *recipe);
-    bool (*loss_changes_at)(const tl_recipe *recipe, int64_t done);
+    /* By these, train/stages.h chooses among the tasks. */
 
-    /* A first look, so that a late stage does not fail days from now. */
+    /* Whether the checkpoint, or the run's folder, is of this kind. It raises no error. */
+    bool (*owns_base)(tl_ctx *ctx, const char *path);
+    /* Whether settings without a base describe this kind. NULL for the task that takes what none claims. */
+    bool (*owns_settings)(const json_t *settings);
+    /* A key of `model_params` that no other kind has, by which a run's record is known. */
+    const char *telling_param;
+
+    /* These describe the kind. */
+
+    /* A new reference to the params by which MLflow shows the model. */
+    json_t *(*model_params)(const tl_job *job);
+    /* What the run trains, in a few words for the log, such as "rollout 4". */
+    const char *(*objective)(tl_ctx *ctx, const tl_recipe *recipe);
+    /* Whether the loss gains or loses terms after so many updates, so that earlier gradients are no guide. */
+    bool (*loss_changes_at)(const tl_recipe *recipe, int64_t done);
+    /* Whether samples are read while the device computes, and `add_gradients` sets t->data_wait. */
+    bool reads_ahead;
+
+    /* A run starts with these, in this order. */
+
+    /* Takes a first look at a stage's dataset, so that a late stage does not fail days from now. */
     void (*try_dataset)(tl_ctx *ctx, const char *path);
     tl_checkpoint *(*open_base)(tl_ctx *ctx, const char *path, const json_t *settings);
-    /* Sets t->job, whose network is declared, and t->own. */
+    /* Sets t->job, whose network is declared, and t->task_state. For a resumed run, the base's description
+     * has what `store` wrote. */
     void (*begin)(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
                   const json_t *settings);
-    /* Chooses the samples, and places the network and the optimiser. Writes nothing. */
+    /* Chooses the samples, and places the network and the optimiser. It writes no file. */
     void (*prepare)(tl_ctx *ctx, tl_training *t);
-    /* Gives the weights their values, and any `moments` those of the base. Returns the account. */
+    /* Gives the weights their values, and any `moments` those of the base. Returns the transfer report. */
     json_t *(*load)(tl_ctx *ctx, tl_training *t, const tl_tensor *moments);
 
-    /* Before each step, outside its scope. What it opens lasts until `rest`. May be NULL. */
-    void (*ready)(tl_ctx *ctx, tl_training *t);
-    /* Adds the gradients of the domain's next batch, summed over the ranks. Returns this rank's share of the
-     * loss, on the device. The step may still be dropped, so this leaves the description as it is. */
-    tl_tensor (*learn)(tl_ctx *ctx, tl_training *t, size_t domain);
-    /* Before anything is probed, validated or saved: brings the description up to date. Calls no other rank.
-     */
-    void (*rest)(tl_ctx *ctx, tl_training *t);
+    /* The loop calls these. */
 
-    /* Returns "step", "loss" and more, and logs them. A loss that is not finite is null, and is not logged.
-     * NULL if `interrupted` became true on the way. */
-    json_t *(*validate)(tl_ctx *ctx, tl_training *t);
-    /* The losses of a few training samples, the same at every step, on all ranks and for any number of them.
+    /* Comes before each step, outside the step's scope. What it opens lasts until `pause`. May be NULL. */
+    void (*before_step)(tl_ctx *ctx, tl_training *t);
+    /* Adds the gradients of the domain's next batch, summed over the ranks. Returns this rank's share of the
+     * loss, on the device. The step may still be dropped, so this changes nothing that a checkpoint stores.
      */
+    tl_tensor (*add_gradients)(tl_ctx *ctx, tl_training *t, size_t domain);
+    /* Comes before anything is probed, validated or saved, and brings the task's state up to date. It waits
+     * for no other rank. */
+    void (*pause)(tl_ctx *ctx, tl_training *t);
+    /* The losses of a few training samples, which are the same at every step and for any number of ranks. */
     tl_probe_losses (*probe)(tl_ctx *ctx, tl_training *t);
+    /* Logs the result too, unless its loss is not finite. NULL if t->stop cut it short. */
+    const tl_validation *(*validate)(tl_ctx *ctx, tl_training *t);
+    /* Sets the task's own fields of a checkpoint's description. It waits for no other rank. */
+    void (*store)(tl_ctx *ctx, const tl_training *t, json_t *fields);
 };
 
-/* For `learn`: records the time of the batch's sample with this index. */
-static inline void tl_name_sample(tl_training *t, int64_t index, int64_t time)
+/* For `add_gradients`: records the time of the batch's sample with this index. */
+static inline void tl_task_name_sample(tl_training *t, int64_t index, int64_t time)
 {
     if (index < TL_NAMED_SAMPLES)
         t->batch_times[index] = time;
 }
 
-/* A resumed run keeps to the samples that it began with, even if its datasets have grown. */
-bool tl_may_sample(const tl_training *t, size_t domain, int64_t time);
+/* The times that the domain's samples may have. A resumed run keeps to those that it began with, even if its
+ * datasets have grown. */
+tl_period tl_task_sampled_period(const tl_training *t, size_t domain);
 /* Records the domain's samples, whose times are in order, or checks them against the record. */
-void tl_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t *times, size_t count);
+void tl_task_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t *times, size_t count);
+/* What a checkpoint of the run would hold. It leaves out optimiser state that still has its initial values.
+ */
+tl_snapshot tl_task_snapshot(tl_ctx *ctx, const tl_training *t);

@@ -11,211 +11,186 @@
 #include "runs/lineage.h"
 #include "train/failure.h"
 #include "train/loop.h"
-#include "train/stop.h"
-#include "train/validate.h"
 
-static json_t *summarise(tl_ctx *ctx, const tl_run *run, const json_t *description, const json_t *sent)
-{
-    static const char *const copied[] = {"step", "finished", "loss", "validation", "parent", "damaged_dates"},
-                             *const statuses[] = {"copied", "remapped", "new", "dropped"};
-    json_t *summary = tl_json_own(ctx, json_pack("{ss ss ss s{}}", "run_id", run->id, "folder", run->folder,
-                                                 "checkpoint", tl_run_checkpoint(ctx, run), "tensors"));
-    for (size_t i = 0; i < TL_COUNT(copied); i++)
-        json_object_set(summary, copied[i], tl_json_at(description, copied[i]));
-    /* Null says that it is not known. */
-    json_object_set(summary, "trained_on_validation_dates",
-                    json_object_get(description, "trained_on_validation_dates"));
-    json_object_set(summary, "validation_overlaps", tl_json_at(description, "validation_overlaps"));
-    for (size_t i = 0; i < TL_COUNT(statuses); i++)
-        json_object_set_new(tl_json_at(summary, "tensors"), statuses[i],
-                            json_integer((json_int_t)tl_transfer_report_count(
-                                tl_json_at(description, "tensors"), statuses[i])));
-    json_t *best = tl_run_best(run, description);
-    if (best)
-        json_object_update_new(summary, json_pack("{sO ss}", "best", best, "best_checkpoint",
-                                                  tl_run_path(ctx, run, TL_BEST_FILE)));
-    json_object_update_new(summary,
-                           json_pack("{ss sb si}", "weights",
-                                     tl_run_path(ctx, run, tl_folder_weights_file(ctx, description)),
-                                     "stopped_early", tl_folder_stopped_early(description), "gradient_spikes",
-                                     tl_json_int(description, "gradient_spikes", 0)));
-    json_object_set(summary, "mlflow_run_id", tl_json_at(sent, "mlflow_run_id"));
-    json_object_set(summary, "mlflow_url", tl_json_at(sent, "url"));
-    return tl_ok(ctx) ? summary : NULL;
-}
-
-void tl_summary_print(FILE *out, const json_t *summary)
-{
-    tl_ctx ctx = {0};
-    tl_scores_print(out, tl_json_at(summary, "validation"));
-    fprintf(out, "run %s at step %d\ncheckpoint %s\n", tl_json_string(summary, "run_id", ""),
-            tl_json_int(summary, "step", 0), tl_json_string(summary, "checkpoint", ""));
-    if (!json_equal(tl_json_at(summary, "weights"), tl_json_at(summary, "checkpoint")))
-        fprintf(out, "the folder stands for %s\n", tl_json_string(summary, "weights", ""));
-    if (tl_json_int(summary, "gradient_spikes", 0) > 0)
-        fprintf(out, "gradient spikes scaled down: %d\n", tl_json_int(summary, "gradient_spikes", 0));
-    if (tl_json_at(summary, "mlflow_url"))
-        fprintf(out, "mlflow %s\n", tl_json_string(summary, "mlflow_url", ""));
-    if (!json_is_true(tl_json_at(summary, "finished")))
-        fprintf(out, "not finished; continue with: tl-train --resume %s\n",
-                tl_shell_word(&ctx, tl_json_string(summary, "folder", "")));
-    tl_ctx_close(&ctx);
-}
-
-static void note_plan(tl_ctx *ctx, const tl_training *t)
+static void note_schedule(tl_ctx *ctx, const tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
     const char *samples = "";
     for (size_t d = 0; d < recipe->n_domains; d++)
-        samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->samples[d]);
+        samples = tl_format(ctx, "%s%s%zu", samples, d > 0 ? " + " : "", t->state->samples[d].count);
+    tl_note(ctx, "training    %d steps of %d from %s samples, %s, rate %g", recipe->train.steps,
+            recipe->train.batch, samples, t->task->objective(ctx, recipe), recipe->train.lr);
+
     const double *factors = t->optimiser->group_factors;
-    if (t->samples[0] > 0)
-        tl_note(ctx, "training    %d steps of %d from %s samples, %s, rate %g", recipe->train.steps,
-                recipe->train.batch, samples, t->task->objective(ctx, recipe), recipe->train.lr);
-    if (t->samples[0] > 0 &&
-        (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1))
+    if (factors[TL_LEARNED] != 1 || factors[TL_EDGE_LAYER] != 1 || factors[TL_ATTENTION] != 1)
         tl_note(ctx, "            times %g on learned rows, %g on edge layers, %g on queries and keys",
                 factors[TL_LEARNED], factors[TL_EDGE_LAYER], factors[TL_ATTENTION]);
-    if (t->samples[0] > 0 && factors[TL_NOISE_GAIN] != 1)
+    if (factors[TL_NOISE_GAIN] != 1)
         tl_note(ctx, "            times %g on the weights that let noise in", factors[TL_NOISE_GAIN]);
+}
+
+static void note_plan(tl_ctx *ctx, const tl_training *t)
+{
+    if (t->state->samples[0].count > 0)
+        note_schedule(ctx, t);
+
+    const tl_network *network = t->job->network;
     size_t frozen = 0, adapted = 0;
-    for (size_t p = 0; p < t->job->network->n_parameters; p++) {
-        frozen += t->optimiser->treatments[p].factor == 0 && !t->job->network->parameters[p].fixed;
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        frozen += t->optimiser->treatments[p].factor == 0 && !network->parameters[p].fixed;
         adapted += t->optimiser->treatments[p].adapter != NULL;
     }
     if (frozen + adapted > 0)
         tl_note(ctx, "            of %zu tensors, %zu are frozen and %zu have adapters",
-                t->job->network->n_parameters, frozen, adapted);
+                network->n_parameters, frozen, adapted);
     tl_note(ctx, "run         %s", t->run->folder);
 }
 
-/* All that is checked before anything is written. */
+/* Makes every check that can be made before anything is written. */
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
-    if (t->step > job->recipe->train.steps)
-        tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it",
-                      job->recipe->train.steps, (long long)t->step);
-    tl_run_choose_server(ctx, t->run, job->recipe);
-    json_t *samples = json_array();
-    for (size_t d = 0; d < job->recipe->n_domains; d++) {
-        json_t *before = json_array_get(tl_json_at(t->description, "samples"), d);
-        json_array_append(samples, before ? before : json_null());
-    }
-    bool from_scratch =
-        job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !tl_json_at(t->description, "parent"));
-    json_object_update_new(t->description,
-                           json_pack("{so ss sO}", "samples", samples, "run_id", t->run->id, "recipe",
-                                     tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH)));
+    tl_recipe *recipe = job->recipe;
+    tl_run_state *state = t->state;
+    if (state->step > recipe->train.steps)
+        tl_fail_usage(ctx, "train.steps is %d, but the run is at step %lld; raise it", recipe->train.steps,
+                      (long long)state->step);
+    tl_run_choose_server(ctx, t->run, recipe);
+
+    bool from_scratch = job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !state->parent);
+    state->run_id = t->run->id;
+    state->n_domains = recipe->n_domains;
+    state->recipe = tl_recipe_json(ctx, recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
+
     t->optimiser = tl_optimiser_new(ctx, job);
     t->task->prepare(ctx, t);
-    if (job->recipe->train.patience > 0 && job->recipe->train.steps > 0 && !t->validates)
+    if (recipe->train.patience > 0 && recipe->train.steps > 0 && !t->validates)
         tl_fail_usage(ctx, "train.patience needs validation; %s",
                       job->purpose == TL_RESUME ? "leave it out, or use tl-fork with split.validate"
                                                 : "set split.validate");
 }
 
-/* Returns what is printed beside the error, or NULL if there is no run to speak of. */
-static json_t *end_in_failure(tl_ctx *ctx, tl_training *t, bool diverged)
+/* A new run that fails before its first step leaves no folder and no summary. */
+static void end_in_failure(tl_ctx *ctx, tl_training *t, bool diverged, tl_summary *summary)
 {
     tl_run *run = t->run;
-    if (t->step == 0 && t->job->purpose != TL_RESUME) {
-        tl_run_end(ctx, run, "FAILED", t->step);
+    if (t->state->step == 0 && t->job->purpose != TL_RESUME) {
+        tl_run_end(ctx, run, TL_RUN_FAILED, 0);
         if (tl_comm_is_root())
             tl_remove_tree(run->folder);
-        return NULL;
+        return;
     }
 
     tl_failure_explain(ctx, t, diverged);
-    tl_run_end(ctx, run, "FAILED", t->step);
-    return tl_json_own(ctx, json_pack("{ss ss ss si sb sb}", "run_id", run->id, "folder", run->folder,
-                                      "checkpoint", tl_run_checkpoint(ctx, run), "step",
-                                      tl_json_int(run->record, "step", 0), "finished", false, "diverged",
-                                      diverged));
+    tl_run_end(ctx, run, TL_RUN_FAILED, t->state->step);
+    tl_summary_of_failure(summary, run, diverged);
 }
 
-static json_t *carry_out(tl_ctx *ctx, tl_training *t)
+static void end_well(tl_ctx *ctx, tl_training *t, tl_run_status status, tl_summary *summary)
 {
+    const tl_job *job = t->job;
+    int64_t peak = (int64_t)tl_comm_max(ctx, (double)tl_device_peak_bytes(job->work.on));
+    int64_t halo = (int64_t)tl_comm_max(ctx, (double)t->halo_bytes);
+    const json_t *sent = tl_run_end(ctx, t->run, status, t->state->step);
     if (!tl_ok(ctx))
-        return NULL;
-    tl_run *run = t->run;
-    tl_run_start(ctx, run, t->job->recipe, t->step);
-    tl_ending ending = tl_train_loop(ctx, t);
-    if (!tl_ok(ctx))
-        return end_in_failure(ctx, t, ending == TL_DIVERGED);
+        return;
 
-    double peak = tl_comm_max(ctx, (double)tl_device_peak_bytes(t->job->work.on)),
-           halo = tl_comm_max(ctx, (double)t->halo_bytes);
-    const json_t *sent = tl_run_end(ctx, run, ending == TL_FINISHED ? "FINISHED" : "KILLED", t->step);
-    peak = fmax(peak, (double)tl_device_peak_bytes(t->job->work.on));
-    json_t *summary = summarise(ctx, run, t->description, sent);
-    json_object_update_new(
-        summary, json_pack("{sI sI si si si sI sI}", "peak_bytes", (json_int_t)peak, "planned_bytes",
-                           (json_int_t)t->planned_bytes, "ranks", t->job->ranks, "shards", t->job->shards,
-                           "member_groups", t->job->groups, "halo_bytes", (json_int_t)halo, "gradient_bytes",
-                           (json_int_t)(t->job->ranks > 1 ? t->gradient_bytes : 0)));
-    return summary;
+    tl_summary_of_run(summary, t->run, t->state, sent);
+    summary->used.ranks = job->ranks;
+    summary->used.shards = job->shards;
+    summary->used.member_groups = job->groups;
+    /* Sending the run may have raised this rank's peak. */
+    int64_t own_peak = tl_device_peak_bytes(job->work.on);
+    summary->used.peak_bytes = TL_MAX(peak, own_peak);
+    summary->used.planned_bytes = t->planned_bytes;
+    summary->used.halo_bytes = halo;
+    summary->used.gradient_bytes = job->ranks > 1 ? t->gradient_bytes : 0;
 }
 
-/* A precision that the parent's device chose is chosen anew: a base is often converted on a CPU. */
-static const json_t *settings_to_fork(tl_ctx *ctx, const json_t *settings, const tl_checkpoint *parent)
+static void run_to_end(tl_ctx *ctx, tl_training *t, tl_summary *summary)
 {
-    if (!json_is_true(tl_json_at(parent->description, "device_chose_precision")))
+    note_plan(ctx, t);
+    if (!tl_ok(ctx))
+        return;
+
+    tl_run_start(ctx, t->run, t->job->recipe, t->state->step);
+    tl_ending ending = tl_loop_run(ctx, t);
+    if (tl_ok(ctx))
+        end_well(ctx, t, ending == TL_FINISHED ? TL_RUN_FINISHED : TL_RUN_KILLED, summary);
+    else
+        end_in_failure(ctx, t, ending == TL_DIVERGED, summary);
+}
+
+static const json_t *settings_on_base(tl_ctx *ctx, const tl_start *start, const tl_checkpoint *base)
+{
+    const json_t *settings = start->options.settings;
+    const tl_run_state *of_base = tl_run_state_load(ctx, base->description);
+    if (start->options.domain)
+        settings = tl_choose_domain(ctx, settings, of_base->recipe, start->options.domain);
+    if (start->purpose != TL_FORK || !of_base->device_chose_precision)
         return settings;
-    json_t *all = tl_json_own(ctx, json_pack("{ss}", "precision", "auto"));
-    json_object_update(all, (json_t *)settings);
-    return all;
+
+    /* A precision that the parent's device chose is chosen anew, since a base is often converted on a CPU. */
+    json_t *with_precision = tl_json_own(ctx, json_pack("{ss}", "precision", "auto"));
+    json_object_update(with_precision, (json_t *)settings);
+    return with_precision;
 }
 
-json_t *tl_start_run(tl_ctx *ctx, const tl_task *task, tl_start start)
+/* Gives the weights and the optimiser of a new run their first values. */
+static void load_first_values(tl_ctx *ctx, tl_training *t, const tl_found *found)
 {
-    const tl_checkpoint *base =
-        start.found.path
-            ? tl_checkpoint_open_collective(ctx, task->open_base, start.found.path, start.options.settings)
-            : NULL;
-    if (base && start.options.domain)
-        start.options.settings = tl_choose_domain(
-            ctx, start.options.settings, tl_json_at(base->description, "recipe"), start.options.domain);
-    if (base && start.purpose == TL_FORK)
-        start.options.settings = settings_to_fork(ctx, start.options.settings, base);
-    tl_training t = {task, .description = tl_json_own(ctx, json_pack("{si}", "step", 0)),
-                     .options = start.options, .stop = start.stop};
-    task->begin(ctx, &t, start.purpose, base, start.options.settings);
+    const tl_checkpoint *base = t->job->base;
+    const tl_recipe *recipe = t->job->recipe;
+    tl_run_state *state = t->state;
+    state->tensors = t->task->load(ctx, t, recipe->train.keep_moments ? t->optimiser->state.moments : NULL);
+    if (base && recipe->train.keep_moments)
+        t->optimiser->inherited = tl_run_state_load(ctx, base->description)->optimiser_step;
+    if (base)
+        state->parent = tl_lineage_parent(ctx, base, found);
+    tl_optimiser_begin(ctx, t->optimiser);
+
+    state->optimiser_step = t->optimiser->inherited;
+    state->finished = recipe->train.steps == 0 && !t->validates;
+    tl_transfer_report_note(ctx, state->tensors);
+}
+
+void tl_train_new_run(tl_ctx *ctx, const tl_task *task, tl_start start)
+{
+    const tl_checkpoint *base = NULL;
+    if (start.found.path)
+        base = tl_checkpoint_open_collective(ctx, task->open_base, start.found.path, start.options.settings);
+    const json_t *settings = base ? settings_on_base(ctx, &start, base) : start.options.settings;
+
+    tl_training t = {
+        .task = task, .options = start.options, .stop = start.stop, .state = tl_run_state_new(ctx)};
+    task->begin(ctx, &t, start.purpose, base, settings);
     if (!t.job)
-        return NULL;
-    const tl_recipe *recipe = t.job->recipe;
-    json_object_set_new(t.description, "device_chose_precision",
-                        json_boolean(recipe->device_chose_precision));
-    t.run = tl_run_new(ctx, recipe, start.plan);
+        return;
+    t.state->device_chose_precision = t.job->recipe->device_chose_precision;
+    t.run = tl_run_new(ctx, t.job->recipe, start.plan);
     prepare(ctx, &t);
     if (!tl_ok(ctx))
-        return NULL;
-    json_t *account = task->load(ctx, &t, recipe->train.keep_moments ? t.optimiser->state.moments : NULL);
-    if (base) {
-        t.optimiser->inherited =
-            recipe->train.keep_moments ? tl_json_int(base->description, "optimiser_step", 0) : 0;
-        json_object_set_new(t.description, "parent", tl_lineage_parent(ctx, base, &start.found));
-    }
-    tl_optimiser_begin(ctx, t.optimiser);
-    json_object_update_new(t.description, json_pack("{sO sI sb}", "tensors", account, "optimiser_step",
-                                                    (json_int_t)t.optimiser->inherited, "finished",
-                                                    recipe->train.steps == 0 && !t.validates));
-    tl_transfer_report_note(ctx, account);
+        return;
+    load_first_values(ctx, &t, &start.found);
+
     tl_stop_catch_signals(t.stop);
-    tl_run_create(ctx, t.run, t.job, t.description, tl_state_to_save(&t),
-                  tl_json_own(ctx, task->model_params(t.job)), start.options.command);
-    note_plan(ctx, &t);
-    return carry_out(ctx, &t);
+    json_t *model_params = tl_json_own(ctx, task->model_params(t.job));
+    tl_run_create(ctx, t.run, tl_task_snapshot(ctx, &t), model_params, start.options.command);
+    run_to_end(ctx, &t, start.summary);
 }
 
-/* The settings that a run started with may be given again: its "auto" has been settled. */
+/* The settings that a run started with may be given again. Their "auto" has been settled since. */
 static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const json_t *stored)
 {
-    json_t *kept = tl_json_own(ctx, json_object()), *value;
+    json_t *kept = tl_json_own(ctx, json_object());
     const char *key;
-    json_object_foreach ((json_t *)settings, key, value)
-        if (!json_is_string(value) || !tl_json_has(value, "auto") || tl_equal(key, "device"))
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        bool settled = json_is_string(value) && tl_json_has(value, "auto") && !tl_equal(key, "device");
+        if (!settled)
             json_object_set(kept, key, value);
+    }
+
     const char *change = tl_recipe_change(ctx, kept, stored, TL_FIXED, NULL);
     if (change)
         tl_fail_usage(ctx,
@@ -228,9 +203,7 @@ static json_t *settings_to_resume(tl_ctx *ctx, const json_t *settings, const jso
 static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_task *task, const tl_run *run,
                                            const char *step)
 {
-    if (!run)
-        return NULL;
-    if (step && tl_equal(step, "best") && tl_json_at(run->record, "abandoned_best")) {
+    if (step && tl_equal(step, "best") && run->abandoned_best.step >= 0) {
         const char *output = tl_format(ctx, "output=%s", tl_path_parent(ctx, run->folder));
         tl_fail(ctx,
                 "the best weights are of steps that were set aside, so this run cannot continue from them; "
@@ -251,62 +224,76 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_task *task, con
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 
-static void go_back(tl_ctx *ctx, tl_training *t, const tl_checkpoint *base)
+/* Gives the weights and the optimiser the values that they had when the base was saved. */
+static void restore_values(tl_ctx *ctx, tl_training *t)
 {
-    const char *folder = tl_abandon_after(ctx, t->run, base->path, (int)t->step, true);
-    if (folder)
-        tl_note(ctx, "abandoned   the checkpoints and metrics after step %lld are now in %s",
-                (long long)t->step, folder);
-    const json_t *best = tl_json_at(t->run->record, "abandoned_best");
-    if (best)
-        tl_note(ctx,
-                "            " TL_BEST_FILE
-                " stays that of step %d until a validation reaches its loss, %.5g",
-                tl_json_int(best, "step", 0), tl_json_number(best, "loss", NAN));
+    t->task->load(ctx, t, t->optimiser->state.moments);
+    tl_optimiser_begin(ctx, t->optimiser);
+    /* At step 0, adapters and averages are as tl_optimiser_begin leaves them, and are not stored. */
+    if (t->state->step > 0)
+        tl_checkpoint_restore(ctx, t->job->base, t->optimiser->state);
+    /* A checkpoint has the average in the place of the weights. */
+    tl_optimiser_swap(ctx, t->optimiser);
+    t->optimiser->inherited = t->state->optimiser_step - t->state->step;
 }
 
-json_t *tl_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, const char *step,
-                        tl_start start)
+static void go_back_to_base(tl_ctx *ctx, tl_training *t)
 {
-    const json_t *settings = start.options.settings;
-    tl_training t = {task, .run = tl_run_open(ctx, folder), .options = start.options, .stop = start.stop};
-    if (t.run && !step)
+    int step = (int)t->state->step;
+    const char *folder = tl_abandon_after(ctx, t->run, t->job->base->path, step, TL_CHECKPOINTS_AND_METRICS);
+    if (folder)
+        tl_note(ctx, "abandoned   the checkpoints and metrics after step %d are now in %s", step, folder);
+
+    tl_best best = t->run->abandoned_best;
+    if (best.step >= 0)
+        tl_note(ctx,
+                "            " TL_BEST_FILE
+                " stays that of step %lld until a validation reaches its loss, %.5g",
+                (long long)best.step, best.loss);
+}
+
+void tl_train_continue_run(tl_ctx *ctx, const tl_task *task, const char *folder, const char *step,
+                           tl_start start)
+{
+    tl_training t = {
+        .task = task, .options = start.options, .stop = start.stop, .run = tl_run_open(ctx, folder)};
+    if (!t.run)
+        return;
+    if (!step)
         step = tl_abandon_pending(ctx, t.run);
     const tl_checkpoint *base = open_to_resume(ctx, task, t.run, step);
     if (!base)
-        return NULL;
-    const json_t *stored = tl_json_at(base->description, "recipe");
-    settings = settings_to_resume(ctx, settings, stored);
-    const tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, ~0U);
+        return;
+
+    t.state = tl_run_state_load(ctx, base->description);
+    const json_t *settings = settings_to_resume(ctx, start.options.settings, t.state->recipe);
+    const tl_recipe *recipe = tl_recipe_new(ctx, settings, t.state->recipe, ~0U);
     if (!recipe)
-        return NULL;
-    t.description = tl_json_own(ctx, json_deep_copy(base->description));
-    t.step = tl_json_int(t.description, "step", 0);
-    bool finished = (t.step == recipe->train.steps || tl_has_stalled(recipe, t.description)) &&
-                    json_is_true(tl_json_at(t.description, "finished")) && !step;
-    if (!tl_comm_any(ctx, !finished || !tl_json_has(tl_json_at(t.run->record, "status"), "FINISHED"))) {
+        return;
+
+    /* More steps or more patience, or going back, give a finished run more to do. */
+    bool at_end = t.state->step == recipe->train.steps || tl_run_state_has_stalled(t.state, recipe);
+    t.state->finished = t.state->finished && at_end && !step;
+    if (!tl_comm_any(ctx, !t.state->finished || !tl_run_has_finished(t.run))) {
         tl_note(ctx, "run %s has finished already", t.run->id);
-        return summarise(ctx, t.run, t.description, NULL);
+        tl_summary_of_run(start.summary, t.run, t.state, NULL);
+        return;
     }
-    json_object_set_new(t.description, "finished", json_boolean(finished));
+
     task->begin(ctx, &t, TL_RESUME, base, settings);
     if (!t.job)
-        return NULL;
+        return;
     t.job->recipe->output = tl_path_parent(ctx, t.run->folder);
     prepare(ctx, &t);
     if (!tl_ok(ctx))
-        return NULL;
-    task->load(ctx, &t, t.optimiser->state.moments);
-    tl_optimiser_begin(ctx, t.optimiser);
-    tl_checkpoint_restore(ctx, base, tl_state_to_save(&t));
-    tl_optimiser_swap(ctx, t.optimiser);
-    t.optimiser->inherited = tl_json_int(t.description, "optimiser_step", 0) - t.step;
+        return;
+    restore_values(ctx, &t);
+
     tl_stop_catch_signals(t.stop);
-    tl_run_continue(ctx, t.run, t.job, t.description);
+    tl_run_continue(ctx, t.run, t.job->recipe, t.state);
     if (step)
-        go_back(ctx, &t, base);
+        go_back_to_base(ctx, &t);
     else /* A kill may have come between the checkpoint and its other names. */
-        tl_run_keep(ctx, t.run, t.description, recipe->train.keep_last);
-    note_plan(ctx, &t);
-    return carry_out(ctx, &t);
+        tl_run_keep(ctx, t.run, t.state, recipe->train.keep_last);
+    run_to_end(ctx, &t, start.summary);
 }

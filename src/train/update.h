@@ -8,7 +8,7 @@ typedef struct {
     const char *not_finite;
 } tl_update;
 
-/* Advances t->step and logs the step. A batch that fails or is not finite changes no weight, moment or
+/* Advances t->state->step and logs the step. A batch that fails or is not finite changes no weight, moment or
  * average. */
 tl_update tl_update_weights(tl_ctx *ctx, tl_training *t);
 /* The times of the latest batch's samples, for a message. All ranks call this. */

@@ -1,6 +1,6 @@
 /* systems.h: the forecasting systems that a verification compares: the user's models, and baselines. */
 #pragma once
-#include "train/leakage.h"
+#include "runs/leakage.h"
 #include "verify/request.h"
 
 typedef struct {

@@ -1,8 +1,7 @@
 /* The rules by which a gradient is a spike, and a run has diverged. */
 #include "support.h"
 
-#include "optim/spikes.h"
-#include "runs/divergence.h"
+#include "runs/state.h"
 
 /* Within a factor of two of the level. */
 static double usual_norm(tl_random *random, double level)
@@ -15,7 +14,10 @@ static void only_spikes_are_scaled_and_a_stored_history_judges_alike(void **stat
     (void)state;
     for (uint64_t seed = 0; seed < 20; seed++) {
         tl_random random = tl_random_stream(seed, 0);
-        tl_spikes spikes = {0}, resumed = {0};
+        tl_scope scope = tl_scope_open(ctx);
+        tl_spikes spikes = {0};
+        tl_run_state *resumed = tl_run_state_new(ctx);
+        resumed->n_domains = 2;
         int planted = 0;
         for (int step = 0; step < 300; step++) {
             /* Domains have levels of their own, which drift. */
@@ -27,13 +29,12 @@ static void only_spikes_are_scaled_and_a_stored_history_judges_alike(void **stat
 
             double factor = tl_spikes_add(&spikes, domain, norm);
             assert_true(spike ? fabs(log2(factor * norm / level)) < 1.2 : factor == 1);
-            assert_true(tl_spikes_add(&resumed, domain, norm) == factor);
+            assert_true(tl_spikes_add(&resumed->spikes, domain, norm) == factor);
 
-            json_t *description = tl_json_own(ctx, json_object());
-            tl_spikes_store(&resumed, 2, description);
-            tl_spikes_load(&resumed, description);
+            resumed = tl_run_state_load(ctx, tl_run_state_json(ctx, resumed));
         }
-        assert_int_equal(resumed.count, planted);
+        assert_int_equal(resumed->spikes.count, planted);
+        tl_scope_close(ctx, scope);
     }
 }
 
@@ -49,14 +50,12 @@ static void a_lasting_rise_of_the_gradient_becomes_the_usual_size(void **state)
 static tl_health course(const double losses[6])
 {
     static const int steps[] = {0, 16, 64, 256, 1000, 2000};
-    json_t *description = tl_json_own(ctx, json_object());
-    tl_health health = {0};
+    tl_run_state *run = tl_run_state_new(ctx);
     for (size_t i = 0; i < TL_COUNT(steps) && losses[i] > 0; i++) {
-        health = tl_divergence_load(description);
-        tl_divergence_judge(&health, steps[i], (tl_probe_losses){.loss = losses[i], .trivial = 1}, true);
-        tl_divergence_store(&health, description);
+        run = tl_run_state_load(ctx, tl_run_state_json(ctx, run));
+        tl_divergence_judge(&run->health, steps[i], (tl_probe_losses){.loss = losses[i], .trivial = 1}, true);
     }
-    return health;
+    return run->health;
 }
 
 static void courses_of_the_loss_get_their_verdicts(void **state)

@@ -7,7 +7,11 @@
 #include <math.h>
 
 static const tl_prediff_shape shape = {
-    1, 1, 8, {{4, 4}, 2, 1, 64, 2, 4}, {4, 1, 1, "axial", 0, 32}, {4, 1, 1, "axial", 0, 32}};
+    .context = 1,
+    .frames = 1,
+    .crop = 8,
+    .vae = {.widths = {4, 4}, .levels = 2, .latent_channels = 64},
+    .denoiser = {.channels = 4, .depth = 1, .heads = 1, .pattern = "axial", .groups = 32}};
 
 /* A velocity of zero is the best estimate for standard normal latents. */
 static tl_diffusion diffusion_of_normals(void)
@@ -15,10 +19,14 @@ static tl_diffusion diffusion_of_normals(void)
     tl_net *net = tl_net_declare(ctx, TL_DENOISER, &shape);
     tl_placement on = test_placement();
     assert_ok();
-    for (tl_slot *slot = net->slots; slot < net->slots + net->n_slots; slot++)
-        slot->tensor = tl_zeros(ctx, on.device, (tl_shape){slot->shape, slot->rank});
-    return (tl_diffusion){
-        net, {on, NULL}, true, tl_zeros(ctx, on.device, TL_SHAPE(1, 1, 4, 4, 64)), .at_once = 16};
+    for (tl_net_parameter *parameter = net->parameters; parameter < net->parameters + net->n_parameters;
+         parameter++)
+        parameter->tensor = tl_zeros(ctx, on.device, (tl_shape){parameter->shape, parameter->rank});
+    return (tl_diffusion){.denoiser = net,
+                          .pass = {.on = on},
+                          .velocity = true,
+                          .context = tl_zeros(ctx, on.device, TL_SHAPE(1, 1, 4, 4, 64)),
+                          .at_once = 16};
 }
 
 static void the_default_strides_keep_the_spread(void **state)
@@ -31,12 +39,12 @@ static void the_default_strides_keep_the_spread(void **state)
     tl_shape size = TL_SHAPE(TL_COUNT(keys), 1, 4, 4, 64);
     double deviations[2];
     for (int order = 0; order < 2; order++) {
-        tl_tensor latents = tl_normal(ctx, diffusion.pass.on, keys, TL_DIFFUSION_STEPS, size);
+        tl_tensor latents = tl_keyed_normal(ctx, diffusion.pass.on, keys, TL_DIFFUSION_STEPS, size);
         tl_stride_memory memory = {tl_zeros(ctx, diffusion.pass.on.device, size), 0};
         for (int stride = TL_DIFFUSION_STEPS / TL_DEFAULT_STRIDES, t = TL_DIFFUSION_STEPS - 1; t > 0;
              t -= stride)
             latents = tl_guided_step(ctx, &diffusion, latents, t, t - stride,
-                                     tl_normal(ctx, diffusion.pass.on, keys, (uint64_t)t, size),
+                                     tl_keyed_normal(ctx, diffusion.pass.on, keys, (uint64_t)t, size),
                                      order ? &memory : NULL);
         deviations[order] = tl_item(ctx, TL_OP("std", TL_T(latents)));
     }
@@ -70,12 +78,12 @@ static void tiles_add_up_to_the_field_wherever_it_is_wanted(void **state)
         bool *wanted = TL_NEW(ctx, bool, (size_t)rows * (size_t)columns);
         for (int i = 0; i < rows * columns; i++)
             wanted[i] = i == 0 || tl_random_index(&random, 30) == 0;
-        tl_nowcast_tiles mosaic = tl_nowcast_tiles_new(ctx, rows, columns, side, wanted, TS_CPU);
+        tl_nowcast_tiles tiling = tl_nowcast_tiles_new(ctx, rows, columns, side, wanted, TS_CPU);
         tl_tensor field =
                       TL_OP("detach", TL_T(random_leaf(&random, TS_CPU, TL_SHAPE(1, rows, columns, 1), 1))),
                   sum = TL_OP("zeros_like", TL_T(field));
-        for (int tile = 0; tile < mosaic.count; tile++)
-            tl_nowcast_tiles_blend(ctx, &mosaic, sum, tile, tl_nowcast_tiles_cut(ctx, &mosaic, field, tile));
+        for (int tile = 0; tile < tiling.count; tile++)
+            tl_nowcast_tiles_blend(ctx, &tiling, sum, tile, tl_nowcast_tiles_cut(ctx, &tiling, field, tile));
         const float *off = tl_read(ctx, tl_sub(ctx, sum, field));
         assert_ok();
         for (int i = 0; i < rows * columns; i++)

@@ -42,11 +42,11 @@ static tl_tensor formula_like(const char *name, tl_tensor x)
     return formula(name, (tl_shape){info.shape, info.rank}, 1, 0);
 }
 
-static int64_t count_of(const tl_slot *slot)
+static int64_t count_of(const tl_net_parameter *parameter)
 {
     int64_t count = 1;
-    for (int d = 0; d < slot->rank; d++)
-        count *= slot->shape[d];
+    for (int d = 0; d < parameter->rank; d++)
+        count *= parameter->shape[d];
     return count;
 }
 
@@ -55,21 +55,22 @@ static tl_net *new_net(tl_net_kind kind, const tl_prediff_shape *shape, const tl
 {
     tl_net *net = tl_net_declare(ctx, kind, shape);
     assert_ok();
-    for (size_t i = 0; i < net->n_slots; i++) {
-        tl_slot *slot = &net->slots[i];
-        tl_shape sizes = {slot->shape, slot->rank};
+    for (size_t i = 0; i < net->n_parameters; i++) {
+        tl_net_parameter *parameter = &net->parameters[i];
+        tl_shape sizes = {parameter->shape, parameter->rank};
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor values;
         if (file)
             values = tl_from_floats(ctx, tl_stored_floats(ctx, file->tensors[i]), TS_CPU, sizes);
-        else if (slot->rank > 1)
-            values = formula(slot->name, sizes,
-                             (float)sqrt(3.0 * (double)slot->shape[0] / (double)count_of(slot)), 0);
+        else if (parameter->rank > 1)
+            values = formula(parameter->name, sizes,
+                             (float)sqrt(3.0 * (double)parameter->shape[0] / (double)count_of(parameter)), 0);
         else
-            values = formula(slot->name, sizes, 0.25F, tl_equal(tl_last_part(slot->name), "weight"));
+            values =
+                formula(parameter->name, sizes, 0.25F, tl_equal(tl_last_part(parameter->name), "weight"));
         values = tl_convert(ctx, values, TS_FLOAT32, tl_equal(device_name(), "cuda") ? TS_CUDA : TS_CPU);
-        slot->tensor = tl_scope_return(ctx, scope, values);
-        tl_require_gradient(ctx, slot->tensor, true);
+        parameter->tensor = tl_scope_return(ctx, scope, values);
+        tl_require_gradient(ctx, parameter->tensor, true);
     }
     return net;
 }
@@ -148,15 +149,15 @@ static void compare(const recorded_case *c, const char *name, tl_tensor found)
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const tl_slot *)a)->name, ((const tl_slot *)b)->name);
+    return strcmp(((const tl_net_parameter *)a)->name, ((const tl_net_parameter *)b)->name);
 }
 
-static tl_slot *sorted_slots(const tl_net *net)
+static tl_net_parameter *sorted_parameters(const tl_net *net)
 {
-    tl_slot *slots =
-        memcpy(TL_NEW(ctx, tl_slot, net->n_slots), net->slots, net->n_slots * sizeof *slots);
-    qsort(slots, net->n_slots, sizeof *slots, by_name);
-    return slots;
+    tl_net_parameter *parameters = memcpy(TL_NEW(ctx, tl_net_parameter, net->n_parameters),
+                                          net->parameters, net->n_parameters * sizeof *parameters);
+    qsort(parameters, net->n_parameters, sizeof *parameters, by_name);
+    return parameters;
 }
 
 /* Each projection is judged by its own gradient's length. Some gradients are zero but for rounding, so a
@@ -164,13 +165,14 @@ static tl_slot *sorted_slots(const tl_net *net)
 static void compare_parameters(const recorded_case *c, const char *name, const tl_net *net)
 {
     array expected = recorded(c, name);
-    const tl_slot *slots = sorted_slots(net);
-    double *errors = TL_NEW(ctx, double, net->n_slots), *lengths = TL_NEW(ctx, double, net->n_slots);
+    const tl_net_parameter *parameters = sorted_parameters(net);
+    double *errors = TL_NEW(ctx, double, net->n_parameters),
+           *lengths = TL_NEW(ctx, double, net->n_parameters);
     double longest = 0, worst = 0;
     size_t n = 0;
-    for (size_t i = 0; i < net->n_slots; i++) {
+    for (size_t i = 0; i < net->n_parameters; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_tensor gradient = tl_gradient(ctx, slots[i].tensor);
+        tl_tensor gradient = tl_gradient(ctx, parameters[i].tensor);
         if (tl_defined(gradient)) {
             assert_true(n < expected.count);
             tl_tensor wide = tl_cast(ctx, gradient, TS_FLOAT64);
@@ -188,17 +190,18 @@ static void compare_parameters(const recorded_case *c, const char *name, const t
     report(c, name, worst);
 }
 
-/* One draw of the public code lies within five standard errors of what the slots say. */
+/* One draw of the public code lies within five standard errors of what the parameters say. */
 static void compare_starts(const recorded_case *c, const tl_net *net)
 {
     array drawn = recorded(c, tl_format(ctx, "%s.starts", kinds[net->kind]));
-    assert_int_equal(drawn.count, 2 * net->n_slots);
-    const tl_slot *slots = sorted_slots(net);
-    for (size_t i = 0; i < net->n_slots; i++) {
-        double allowed = 5 * slots[i].deviation / sqrt((double)count_of(&slots[i]));
-        if (fabs(drawn.values[2 * i] - slots[i].start) > allowed ||
-            fabs(drawn.values[2 * i + 1] - slots[i].deviation) > allowed)
-            fail_msg("%s starts at %g +- %g", slots[i].name, drawn.values[2 * i], drawn.values[2 * i + 1]);
+    assert_int_equal(drawn.count, 2 * net->n_parameters);
+    const tl_net_parameter *parameters = sorted_parameters(net);
+    for (size_t i = 0; i < net->n_parameters; i++) {
+        double allowed = 5 * parameters[i].deviation / sqrt((double)count_of(&parameters[i]));
+        if (fabs(drawn.values[2 * i] - parameters[i].start) > allowed ||
+            fabs(drawn.values[2 * i + 1] - parameters[i].deviation) > allowed)
+            fail_msg("%s starts at %g +- %g", parameters[i].name, drawn.values[2 * i],
+                     drawn.values[2 * i + 1]);
     }
 }
 
@@ -304,8 +307,8 @@ static void the_papers_networks_have_its_parameters(void **state)
     for (tl_net_kind kind = TL_VAE; kind <= TL_ALIGNER; kind++) {
         const tl_net *net = tl_net_declare(ctx, kind, &paper);
         int64_t count = 0;
-        for (size_t i = 0; i < net->n_slots; i++)
-            count += count_of(&net->slots[i]);
+        for (size_t i = 0; i < net->n_parameters; i++)
+            count += count_of(&net->parameters[i]);
         if (kind != TL_DISCRIMINATOR)
             assert_int_equal(count, counts[kind]);
     }
@@ -358,13 +361,13 @@ static tl_tensor *results_in(ts_dtype products, function f, const tl_prediff_sha
     tl_tensor y = apply(f, net, pass, x, 0);
     tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, y, formula_like("direction", y)))));
 
-    tl_tensor *results = TL_NEW(ctx, tl_tensor, net->n_slots + 2);
+    tl_tensor *results = TL_NEW(ctx, tl_tensor, net->n_parameters + 2);
     results[0] = y;
     results[1] = tl_gradient(ctx, x);
     *count = 2;
-    for (size_t i = 0; i < net->n_slots; i++)
-        if (net->slots[i].rank > 2 && tl_defined(tl_gradient(ctx, net->slots[i].tensor)))
-            results[(*count)++] = tl_gradient(ctx, net->slots[i].tensor);
+    for (size_t i = 0; i < net->n_parameters; i++)
+        if (net->parameters[i].rank > 2 && tl_defined(tl_gradient(ctx, net->parameters[i].tensor)))
+            results[(*count)++] = tl_gradient(ctx, net->parameters[i].tensor);
     return results;
 }
 
@@ -416,13 +419,13 @@ static void noise_is_normal_and_dropout_keeps_the_mean(void **state)
     (void)state;
     static const uint64_t keys[] = {1, 2};
     tl_placement on = test_placement();
-    tl_tensor a = tl_normal(ctx, on, keys, 0, TL_SHAPE(2, 100, 200));
-    tl_tensor b = tl_normal(ctx, on, keys, 1, TL_SHAPE(2, 100, 200));
+    tl_tensor a = tl_keyed_normal(ctx, on, keys, 0, TL_SHAPE(2, 100, 200));
+    tl_tensor b = tl_keyed_normal(ctx, on, keys, 1, TL_SHAPE(2, 100, 200));
     tl_tensor second = tl_narrow(ctx, a, 0, 1, 1);
     assert_true(fabs(mean_of(a)) < 0.02 && fabs(mean_of(tl_mul(ctx, a, a)) - 1) < 0.03);
     assert_true(fabs(mean_of(tl_mul(ctx, a, b))) < 0.02);
     assert_true(fabs(mean_of(tl_mul(ctx, tl_narrow(ctx, a, 0, 0, 1), second))) < 0.03);
-    tl_tensor alone = tl_normal(ctx, gpu_or_emulator(TS_FLOAT32), keys + 1, 0, TL_SHAPE(1, 100, 200));
+    tl_tensor alone = tl_keyed_normal(ctx, gpu_or_emulator(TS_FLOAT32), keys + 1, 0, TL_SHAPE(1, 100, 200));
     assert_true(relative_error(alone, second, 0) < 1e-5);
 
     tl_flow flow = {.net = tl_net_declare(ctx, TL_DENOISER, &tiny), .pass = {on, keys}, .dropout = 0.1};
@@ -436,8 +439,8 @@ static void norms_are_exact_on_almost_even_frames(void **state)
     (void)state;
     tl_net net = {0};
     tl_affine norm = tl_declare_norm(ctx, &net, "", "norm", 8);
-    tl_tensor weight = net.slots[0].tensor = formula("weight", TL_SHAPE(8), 0.25F, 1);
-    tl_tensor bias = net.slots[1].tensor = formula("bias", TL_SHAPE(8), 0.25F, 0);
+    tl_tensor weight = net.parameters[0].tensor = formula("weight", TL_SHAPE(8), 0.25F, 1);
+    tl_tensor bias = net.parameters[1].tensor = formula("bias", TL_SHAPE(8), 0.25F, 0);
     tl_tensor x = formula("x", TL_SHAPE(1, 128, 128, 8), 0.01F, 0.7F);
     tl_flow flow = {.net = &net, .pass = {test_placement(), NULL}};
     tl_tensor exact =

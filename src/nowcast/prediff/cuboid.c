@@ -6,7 +6,7 @@ typedef struct {
     tl_cuboids cuboids;
     int64_t counts[3]; /* of cuboids, along each axis */
     int64_t channels, heads;
-    size_t table;
+    size_t table; /* the parameter with a bias for each offset between two cells */
     tl_affine norm, qkv, project, mlp_norm, expand, contract;
     ts_tensor *masks[TS_CUDA + 1]; /* of shifted cuboids: made at the first use, whose scope they outlive */
 } layer;
@@ -27,23 +27,26 @@ tl_stack *tl_declare_stack(tl_ctx *ctx, tl_net *net, const char *name, const tl_
                            int channels, int heads)
 {
     tl_stack *stack = TL_NEW(ctx, tl_stack, 1);
-    *stack = (tl_stack){TL_NEW(ctx, layer, (size_t)pattern->count), pattern->count};
+    *stack = (tl_stack){.layers = TL_NEW(ctx, layer, (size_t)pattern->count), .count = pattern->count};
     int64_t c = channels;
     for (int i = 0; i < pattern->count; i++) {
         layer *l = tl_own(ctx, &stack->layers[i], free_masks);
         *l = (layer){.cuboids = pattern->layers[i], .channels = c, .heads = heads};
         for (int a = 0; a < 3; a++)
             l->counts[a] = tl_units(l->cuboids.volume[a], l->cuboids.size[a]);
+
         const char *attention = tl_format(ctx, "%s.attn_l.%d", name, i);
-        l->table = tl_declare_slot(ctx, net, tl_format(ctx, "%s.relative_position_bias_table", attention),
-                                   TL_SHAPE(tl_cuboid_offsets(&l->cuboids), heads), 0, 0.02);
+        l->table =
+            tl_declare_parameter(ctx, net, tl_format(ctx, "%s.relative_position_bias_table", attention),
+                                 TL_SHAPE(tl_cuboid_offsets(&l->cuboids), heads), 0, 0.02);
         l->norm = tl_declare_norm(ctx, net, attention, "norm", c);
-        l->qkv = tl_declare_product(ctx, net, attention, "qkv", TL_START_UNBIASED, TL_SHAPE(3 * c, c));
-        l->project = tl_declare_product(ctx, net, attention, "proj", TL_START_ZERO, TL_SHAPE(c, c));
+        l->qkv = tl_declare_product(ctx, net, attention, "qkv", TL_INIT_UNBIASED, TL_SHAPE(3 * c, c));
+        l->project = tl_declare_product(ctx, net, attention, "proj", TL_INIT_ZERO, TL_SHAPE(c, c));
+
         const char *mlp = tl_format(ctx, "%s.ffn_l.%d", name, i);
         l->mlp_norm = tl_declare_norm(ctx, net, mlp, "layer_norm", c);
-        l->expand = tl_declare_product(ctx, net, mlp, "ffn_1", TL_START_UNIT, TL_SHAPE(4 * c, c));
-        l->contract = tl_declare_product(ctx, net, mlp, "ffn_2", TL_START_ZERO, TL_SHAPE(c, 4 * c));
+        l->expand = tl_declare_product(ctx, net, mlp, "ffn_1", TL_INIT_UNIT, TL_SHAPE(4 * c, c));
+        l->contract = tl_declare_product(ctx, net, mlp, "ffn_2", TL_INIT_ZERO, TL_SHAPE(c, 4 * c));
     }
     return stack;
 }
@@ -112,7 +115,7 @@ static tl_tensor join(tl_ctx *ctx, const layer *l, tl_tensor x)
 static tl_tensor position_bias(tl_ctx *ctx, const tl_flow *flow, const layer *l)
 {
     const int64_t t = l->cuboids.size[0], h = l->cuboids.size[1], w = l->cuboids.size[2];
-    tl_tensor bias = tl_transpose(ctx, tl_slot_tensor(flow, l->table));
+    tl_tensor bias = tl_transpose(ctx, tl_flow_parameter(flow, l->table));
     bias = tl_reshape(ctx, bias, TL_SHAPE(l->heads, 2 * t - 1, 2 * h - 1, 2 * w - 1));
     for (int a = 0; a < 3; a++)
         bias = TL_OP("unfold", TL_T(bias), TL_I(a + 1), TL_I(l->cuboids.size[a]), TL_I(1));
@@ -154,16 +157,19 @@ static tl_tensor shift_mask(tl_ctx *ctx, layer *l, ts_device device)
 static tl_tensor attend(tl_ctx *ctx, tl_flow *flow, layer *l, tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor h = roll(ctx, l, pad(ctx, l, tl_flow_layer_norm(ctx, flow, l->norm, x), 1), -1), qkv[3];
+    tl_tensor h = roll(ctx, l, pad(ctx, l, tl_flow_layer_norm(ctx, flow, l->norm, x), 1), -1);
+
+    tl_tensor qkv[3];
     for (int i = 0; i < 3; i++) {
         tl_scope part = tl_scope_open(ctx);
         tl_tensor weight =
-            tl_narrow(ctx, tl_slot_tensor(flow, l->qkv.weight), 0, i * l->channels, l->channels);
+            tl_narrow(ctx, tl_flow_parameter(flow, l->qkv.weight), 0, i * l->channels, l->channels);
         if (i == 0)
             weight = tl_scale(ctx, weight, sqrt((double)l->heads / (double)l->channels));
         qkv[i] =
             tl_scope_return(ctx, part, cut(ctx, l, tl_flow_product(ctx, flow, h, weight, (tl_tensor){0})));
     }
+
     tl_tensor bias = position_bias(ctx, flow, l);
     if (is_shifted(l))
         bias = tl_add(ctx, bias, shift_mask(ctx, l, flow->pass.on.device));

@@ -1,4 +1,5 @@
-/* A PatchGAN (Isola et al., 2017). Each norm takes one whole sample, where the original takes the batch. */
+#include "nowcast/prediff/discriminator.h"
+
 #include "nowcast/prediff/layers.h"
 
 enum { MOST_HALVINGS = 3 };
@@ -8,29 +9,32 @@ typedef struct {
     tl_affine convs[MOST_HALVINGS + 2], norms[MOST_HALVINGS + 1]; /* the first convolution has no norm */
 } patch_gan;
 
-static tl_affine declare_conv(tl_ctx *ctx, tl_net *net, int index, int in, int out, tl_start start)
+/* `index` is the layer's place in the released nn.Sequential, which counts norms and activations too. */
+static tl_affine declare_conv(tl_ctx *ctx, tl_net *net, int index, int in, int out, tl_initialiser start)
 {
     tl_affine conv =
         tl_declare_product(ctx, net, "main", tl_format(ctx, "%d", index), start, TL_SHAPE(out, in, 4, 4));
-    net->slots[conv.weight].deviation = 0.02F;
+    net->parameters[conv.weight].deviation = 0.02F;
     return conv;
 }
 
-void *tl_declare_discriminator(tl_ctx *ctx, tl_net *net)
+void tl_discriminator_declare(tl_ctx *ctx, tl_net *net)
 {
     patch_gan *gan = TL_NEW(ctx, patch_gan, 1);
     gan->halvings = MOST_HALVINGS;
     while (net->shape->crop >> gan->halvings < 3) /* the last two convolutions take off a cell each */
         gan->halvings--;
+
     int width = net->shape->vae.discriminator_channels;
-    gan->convs[0] = declare_conv(ctx, net, 0, 1, width, TL_START_PLAIN);
-    for (int i = 1; i <= gan->halvings; i++, width *= 2) {
-        gan->convs[i] = declare_conv(ctx, net, 3 * i - 1, width, 2 * width, TL_START_UNBIASED);
+    gan->convs[0] = declare_conv(ctx, net, 0, 1, width, TL_INIT_PLAIN);
+    for (int i = 1; i <= gan->halvings; i++) {
+        gan->convs[i] = declare_conv(ctx, net, 3 * i - 1, width, 2 * width, TL_INIT_UNBIASED);
         gan->norms[i] = tl_declare_norm(ctx, net, "main", tl_format(ctx, "%d", 3 * i), 2 * (int64_t)width);
-        net->slots[gan->norms[i].weight].deviation = 0.02F;
+        net->parameters[gan->norms[i].weight].deviation = 0.02F;
+        width *= 2;
     }
-    gan->convs[gan->halvings + 1] = declare_conv(ctx, net, 3 * gan->halvings + 2, width, 1, TL_START_PLAIN);
-    return gan;
+    gan->convs[gan->halvings + 1] = declare_conv(ctx, net, 3 * gan->halvings + 2, width, 1, TL_INIT_PLAIN);
+    net->layers = gan;
 }
 
 tl_tensor tl_discriminate(tl_ctx *ctx, const tl_net *discriminator, tl_pass pass, tl_tensor frames)
@@ -42,6 +46,7 @@ tl_tensor tl_discriminate(tl_ctx *ctx, const tl_net *discriminator, tl_pass pass
     tl_scope scope = tl_scope_open(ctx);
     tl_samples_in(ctx, "the frames", frames,
                   TL_SHAPE(discriminator->shape->crop, discriminator->shape->crop));
+
     tl_tensor x = TL_OP("unsqueeze", TL_T(frames), TL_I(3));
     for (int i = 0; i <= gan->halvings; i++) {
         x = tl_flow_convolve(ctx, &flow, gan->convs[i], x, i < gan->halvings ? 2 : 1, 1);

@@ -1,50 +1,53 @@
 #include "nowcast/prediff/layers.h"
 
 #include "formats/stored_tensor.h"
+#include "nowcast/prediff/noise.h"
 
 #include <math.h>
 #include <string.h>
 
-size_t tl_declare_slot(tl_ctx *ctx, tl_net *net, const char *name, tl_shape shape, double start,
-                       double deviation)
+size_t tl_declare_parameter(tl_ctx *ctx, tl_net *net, const char *name, tl_shape shape, double start,
+                            double deviation)
 {
-    size_t n = net->n_slots++;
-    if ((n & (n - 1)) == 0) { /* full at each power of two */
-        tl_slot *slots = TL_NEW(ctx, tl_slot, 2 * n + 1);
-        net->slots = n ? memcpy(slots, net->slots, n * sizeof *slots) : slots;
-    }
-    net->slots[n] =
-        (tl_slot){.name = name, .rank = shape.rank, .start = (float)start, .deviation = (float)deviation};
-    memcpy(net->slots[n].shape, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes);
+    net->parameters =
+        tl_make_room(ctx, net->parameters, &net->capacity, net->n_parameters, sizeof *net->parameters);
+    size_t n = net->n_parameters++;
+    net->parameters[n] = (tl_net_parameter){
+        .name = name, .rank = shape.rank, .start = (float)start, .deviation = (float)deviation};
+    memcpy(net->parameters[n].shape, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes);
     return n;
 }
 
-static const char *slot_name(tl_ctx *ctx, const char *prefix, const char *name, const char *part)
+static const char *parameter_name(tl_ctx *ctx, const char *prefix, const char *name, const char *part)
 {
     return tl_format(ctx, "%s%s%s.%s", prefix, *prefix ? "." : "", name, part);
 }
 
-tl_affine tl_declare_product(tl_ctx *ctx, tl_net *net, const char *prefix, const char *name, tl_start start,
-                             tl_shape shape)
+tl_affine tl_declare_product(tl_ctx *ctx, tl_net *net, const char *prefix, const char *name,
+                             tl_initialiser start, tl_shape shape)
 {
     double inputs = 1;
     for (int d = 1; d < shape.rank; d++)
         inputs *= (double)shape.sizes[d];
-    double deviation = start == TL_START_ZERO ? 0 : 1 / sqrt(start == TL_START_PLAIN ? 3 * inputs : inputs);
-    tl_affine layer = {tl_declare_slot(ctx, net, slot_name(ctx, prefix, name, "weight"), shape, 0, deviation),
-                       start != TL_START_UNBIASED};
+    double deviation = 1 / sqrt(start == TL_INIT_PLAIN ? 3 * inputs : inputs);
+    double of_weight = start == TL_INIT_ZERO ? 0 : deviation;
+    double of_bias = start == TL_INIT_PLAIN ? deviation : 0;
+
+    tl_affine layer = {.biased = start != TL_INIT_UNBIASED};
+    layer.weight =
+        tl_declare_parameter(ctx, net, parameter_name(ctx, prefix, name, "weight"), shape, 0, of_weight);
     if (layer.biased)
-        tl_declare_slot(ctx, net, slot_name(ctx, prefix, name, "bias"), TL_SHAPE(shape.sizes[0]), 0,
-                        start == TL_START_PLAIN ? deviation : 0);
+        tl_declare_parameter(ctx, net, parameter_name(ctx, prefix, name, "bias"), TL_SHAPE(shape.sizes[0]), 0,
+                             of_bias);
     return layer;
 }
 
 tl_affine tl_declare_norm(tl_ctx *ctx, tl_net *net, const char *prefix, const char *name, int64_t channels)
 {
     size_t weight =
-        tl_declare_slot(ctx, net, slot_name(ctx, prefix, name, "weight"), TL_SHAPE(channels), 1, 0);
-    tl_declare_slot(ctx, net, slot_name(ctx, prefix, name, "bias"), TL_SHAPE(channels), 0, 0);
-    return (tl_affine){weight, true};
+        tl_declare_parameter(ctx, net, parameter_name(ctx, prefix, name, "weight"), TL_SHAPE(channels), 1, 0);
+    tl_declare_parameter(ctx, net, parameter_name(ctx, prefix, name, "bias"), TL_SHAPE(channels), 0, 0);
+    return (tl_affine){.weight = weight, .biased = true};
 }
 
 tl_tensor tl_silu(tl_ctx *ctx, tl_tensor x)
@@ -54,10 +57,10 @@ tl_tensor tl_silu(tl_ctx *ctx, tl_tensor x)
 
 static tl_tensor bias_of(const tl_flow *flow, tl_affine layer)
 {
-    return layer.biased ? tl_slot_tensor(flow, layer.weight + 1) : (tl_tensor){0};
+    return layer.biased ? tl_flow_parameter(flow, layer.weight + 1) : (tl_tensor){0};
 }
 
-/* In the type of products. */
+/* x in the type in which products are computed. It may be undefined. */
 static tl_tensor factor(tl_ctx *ctx, const tl_flow *flow, tl_tensor x)
 {
     return tl_defined(x) ? tl_convert(ctx, x, flow->pass.on.products, flow->pass.on.device) : x;
@@ -94,7 +97,9 @@ tl_tensor tl_flow_product(tl_ctx *ctx, const tl_flow *flow, tl_tensor x, tl_tens
     bias = factor(ctx, flow, bias);
     ts_info info = tl_info(ctx, x);
     int64_t in = tl_size(ctx, weight, 1), out = tl_size(ctx, weight, 0);
-    if (info.device == TS_CPU && info.count * out >= 1 << 22 && info.count % (16 * in) == 0) {
+
+    bool as_convolution = info.device == TS_CPU && info.count * out >= 1 << 22 && info.count % (16 * in) == 0;
+    if (as_convolution) {
         x = channels_second(ctx, tl_reshape(ctx, x, TL_SHAPE(16, 1, -1, in)));
         x = TL_OP("conv2d", TL_T(x), TL_T(tl_reshape(ctx, weight, TL_SHAPE(out, in, 1, 1))), TL_T(bias));
         info.shape[info.rank - 1] = out;
@@ -108,14 +113,14 @@ tl_tensor tl_flow_product(tl_ctx *ctx, const tl_flow *flow, tl_tensor x, tl_tens
 tl_tensor tl_flow_linear(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor weight = TL_OP("flatten.using_ints", TL_T(tl_slot_tensor(flow, layer.weight)), TL_I(1));
+    tl_tensor weight = TL_OP("flatten.using_ints", TL_T(tl_flow_parameter(flow, layer.weight)), TL_I(1));
     return tl_scope_return(ctx, scope, tl_flow_product(ctx, flow, x, weight, bias_of(flow, layer)));
 }
 
 /* In bf16, oneDNN's kernels for AVX-512 go wrong where a volume has fewer frames than the weight: with two
  * frames the weight's gradient is garbage, finite or not, and with one frame of one channel so is the result.
  * They are right if the padding along the frames is part of their input. */
-static bool must_pad_frames(tl_ctx *ctx, const tl_flow *flow, const tl_slot *weight, tl_tensor x)
+static bool must_pad_frames(tl_ctx *ctx, const tl_flow *flow, const tl_net_parameter *weight, tl_tensor x)
 {
     bool over_volume = weight->rank == 5;
     return over_volume && flow->pass.on.products == TS_BFLOAT16 && tl_size(ctx, x, 1) < weight->shape[2];
@@ -126,12 +131,12 @@ tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl
 {
     tl_scope scope = tl_scope_open(ctx);
     x = factor(ctx, flow, x);
-    bool padded = must_pad_frames(ctx, flow, &flow->net->slots[layer.weight], x);
+    bool padded = must_pad_frames(ctx, flow, &flow->net->parameters[layer.weight], x);
     if (padded)
         x = TL_OP("constant_pad_nd", TL_T(x), TL_INTS(0, 0, 0, 0, 0, 0, padding, padding));
 
     x = TL_OP("convolution", TL_T(channels_second(ctx, x)),
-              TL_T(factor(ctx, flow, tl_slot_tensor(flow, layer.weight))),
+              TL_T(factor(ctx, flow, tl_flow_parameter(flow, layer.weight))),
               TL_T(factor(ctx, flow, bias_of(flow, layer))), TL_INTS(stride),
               padded ? TL_INTS(0, padding, padding) : TL_INTS(padding), TL_INTS(1), TL_B(false), TL_INTS(0),
               TL_I(1));
@@ -148,7 +153,8 @@ tl_tensor tl_flow_enlarge(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_
         x = TL_OP("upsample_nearest2d", TL_T(channels_second(ctx, x)), TL_INTS(side, side));
         return tl_scope_return(ctx, scope, tl_flow_convolve(ctx, flow, layer, channels_last(ctx, x), 1, 1));
     }
-    tl_tensor kernel = TL_OP("flip", TL_T(tl_slot_tensor(flow, layer.weight)), TL_INTS(2, 3));
+
+    tl_tensor kernel = TL_OP("flip", TL_T(tl_flow_parameter(flow, layer.weight)), TL_INTS(2, 3));
     kernel = tl_scale(ctx, TL_OP("avg_pool2d", TL_T(kernel), TL_INTS(2, 2), TL_INTS(1, 1), TL_INTS(1, 1)), 4);
     x = TL_OP("conv_transpose2d.input", TL_T(channels_second(ctx, factor(ctx, flow, x))),
               TL_T(factor(ctx, flow, TL_PERMUTE(kernel, 1, 0, 2, 3))),
@@ -158,8 +164,8 @@ tl_tensor tl_flow_enlarge(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_
 
 tl_tensor tl_flow_layer_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x)
 {
-    return TL_OP("layer_norm", TL_T(x), TL_INTS(flow->net->slots[layer.weight].shape[0]),
-                 TL_T(tl_slot_tensor(flow, layer.weight)), TL_T(bias_of(flow, layer)), TL_R(1e-5));
+    return TL_OP("layer_norm", TL_T(x), TL_INTS(flow->net->parameters[layer.weight].shape[0]),
+                 TL_T(tl_flow_parameter(flow, layer.weight)), TL_T(bias_of(flow, layer)), TL_R(1e-5));
 }
 
 /* [n, cell, channel] to [n, 1, channel]: `times` the mean of each channel's group. */
@@ -184,7 +190,7 @@ tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, 
     h = tl_add(ctx, h, group_mean(ctx, h, groups, -1));
     tl_tensor variance = group_mean(ctx, tl_mul(ctx, h, h), groups, 1);
     tl_tensor scale = TL_OP("rsqrt", TL_T(TL_OP("add.Scalar", TL_T(variance), TL_R(epsilon))));
-    scale = tl_mul(ctx, scale, tl_slot_tensor(flow, layer.weight));
+    scale = tl_mul(ctx, scale, tl_flow_parameter(flow, layer.weight));
     h = TL_OP("addcmul", TL_T(bias_of(flow, layer)), TL_T(h), TL_T(scale));
     return tl_scope_return(ctx, scope, TL_OP("reshape_as", TL_T(h), TL_T(x)));
 }
@@ -206,7 +212,7 @@ tl_tensor tl_flow_dropout(tl_ctx *ctx, tl_flow *flow, tl_tensor x)
     ts_info info = tl_info(ctx, x);
     uint64_t stream = (((uint64_t)flow->net->kind + 1) << 32) + flow->draws++;
     tl_tensor noise =
-        tl_normal(ctx, flow->pass.on, flow->pass.keys, stream, (tl_shape){info.shape, info.rank});
+        tl_keyed_normal(ctx, flow->pass.on, flow->pass.keys, stream, (tl_shape){info.shape, info.rank});
     tl_tensor kept = TL_OP("gt.Scalar", TL_T(noise), TL_R(normal_quantile(flow->dropout)));
     return tl_scope_return(ctx, scope, tl_scale(ctx, tl_mul(ctx, x, kept), 1 / (1 - flow->dropout)));
 }
@@ -223,6 +229,7 @@ tl_tensor tl_flow_attend(tl_ctx *ctx, tl_flow *flow, tl_tensor q, tl_tensor k, t
     tl_tensor scores = multiply(ctx, flow, k, TL_OP("mT", TL_T(q)));
     if (tl_defined(bias))
         scores = tl_add(ctx, scores, bias);
+
     /* A CPU's softmax is slow along short rows. With the keys outermost it works across many rows at once. */
     int axis = keys.device == TS_CPU && keys.shape[TL_MAX(keys.rank - 2, 0)] < 64 ? 0 : -1;
     tl_tensor shares = TL_OP("softmax.int", TL_T(move_axis(ctx, scores, -2, axis)), TL_I(axis));
@@ -235,8 +242,7 @@ int64_t tl_samples_in(tl_ctx *ctx, const char *what, tl_tensor x, tl_shape rest)
     ts_info info = tl_info(ctx, x);
     bool fits = info.rank == rest.rank + 1 && info.shape[0] > 0 &&
                 memcmp(info.shape + 1, rest.sizes, (size_t)rest.rank * sizeof *rest.sizes) == 0;
-    return tl_require(ctx, fits, "%s have the shape %s, where samples of %s were expected", what,
-                      tl_shape_text(ctx, info.shape, info.rank), tl_shape_text(ctx, rest.sizes, rest.rank))
-               ? info.shape[0]
-               : 0;
+    tl_check(ctx, fits, "%s have the shape %s, where samples of %s were expected", what,
+             tl_shape_text(ctx, info.shape, info.rank), tl_shape_text(ctx, rest.sizes, rest.rank));
+    return tl_ok(ctx) ? info.shape[0] : 0;
 }

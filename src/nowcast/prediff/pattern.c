@@ -4,16 +4,22 @@
 
 #include <stdlib.h>
 
-/* Whether the name has the form, in which each # stands for a number from 1 to 9999. */
+/* Whether the name has the form, in which each # stands for a number from 1 to 9999. Sets those numbers. */
 static bool matches(const char *name, const char *form, int *numbers)
 {
     for (; *form; form++) {
+        if (*form != '#') {
+            if (*name != *form)
+                return false;
+            name++;
+            continue;
+        }
+
         size_t digits = strspn(name, "0123456789");
-        if (*form == '#' ? digits < 1 || digits > 4 || *name == '0' : *name != *form)
+        if (digits < 1 || digits > 4 || *name == '0')
             return false;
-        if (*form == '#')
-            *numbers++ = (int)strtol(name, NULL, 10);
-        name += *form == '#' ? digits : 1;
+        *numbers++ = (int)strtol(name, NULL, 10);
+        name += digits;
     }
     return *name == '\0';
 }
@@ -57,6 +63,7 @@ tl_pattern tl_pattern_named(const char *name, int frames, int side)
         add(&p, 1, 1, part)->dilated = true;
         add(&p, 1, 1, part);
     }
+
     for (int i = 0; i < p.count; i++)
         memcpy(p.layers[i].volume, (int[]){frames, side, side}, sizeof p.layers[i].volume);
     return p;

@@ -96,19 +96,21 @@ static void find_shape(tl_ctx *ctx, const tl_state_dict *found, tl_prediff_shape
     }
 }
 
-static void check_tensor(tl_ctx *ctx, const tl_stored_tensor *stored, const tl_slot *slot)
+static void check_tensor(tl_ctx *ctx, const tl_stored_tensor *stored, const tl_net_parameter *parameter)
 {
     if (!stored)
         return;
-    tl_check(ctx,
-             stored->rank == slot->rank &&
-                 memcmp(stored->shape, slot->shape, (size_t)slot->rank * sizeof *slot->shape) == 0,
-             "the tensor %s has the shape %s, where the others call for %s", slot->name,
-             tl_shape_text(ctx, stored->shape, stored->rank), tl_shape_text(ctx, slot->shape, slot->rank));
+    tl_check(
+        ctx,
+        stored->rank == parameter->rank &&
+            memcmp(stored->shape, parameter->shape, (size_t)parameter->rank * sizeof *parameter->shape) == 0,
+        "the tensor %s has the shape %s, where the others call for %s", parameter->name,
+        tl_shape_text(ctx, stored->shape, stored->rank),
+        tl_shape_text(ctx, parameter->shape, parameter->rank));
     tl_check(ctx,
              stored->type == TL_F32 || stored->type == TL_F16 || stored->type == TL_BF16 ||
                  stored->type == TL_F64,
-             "the tensor %s holds whole numbers, and not weights", slot->name);
+             "the tensor %s holds whole numbers, and not weights", parameter->name);
 }
 
 /* Takes each name that it knows out of the dictionary's index. */
@@ -117,14 +119,16 @@ static tl_pretrained take_tensors(tl_ctx *ctx, const tl_state_dict *d, const tl_
     tl_pretrained file = {.path = d->path,
                           .opened = tl_torch_opened(d->file),
                           .kind = d->kind,
-                          .tensors = TL_NEW(ctx, const tl_stored_tensor *, net->n_slots),
-                          .count = net->n_slots,
-                          .buffers = TL_NEW(ctx, const char *, net->n_slots)};
-    for (size_t i = 0; i < net->n_slots; i++) {
-        const char *name = net->slots[i].name, *table = strstr(name, "bias_table");
+                          .tensors = TL_NEW(ctx, const tl_stored_tensor *, net->n_parameters),
+                          .count = net->n_parameters,
+                          .buffers = TL_NEW(ctx, const char *, net->n_parameters)};
+    for (size_t i = 0; i < net->n_parameters; i++) {
+        const char *name = net->parameters[i].name, *table = strstr(name, "bias_table");
         file.tensors[i] = tl_state_dict_tensor(ctx, d, name);
-        check_tensor(ctx, file.tensors[i], &net->slots[i]);
+        check_tensor(ctx, file.tensors[i], &net->parameters[i]);
         json_object_del(d->index, name);
+
+        /* The released code stores an index beside each table of position biases. */
         const char *buffer = table ? tl_format(ctx, "%.*sindex", (int)(table - name), name) : NULL;
         if (buffer && json_object_del(d->index, buffer) == 0)
             file.buffers[file.n_buffers++] = buffer;
@@ -139,6 +143,7 @@ size_t tl_pretrained_open(tl_ctx *ctx, const char *path, tl_prediff_shape *shape
     tl_state_dict found[TL_COUNT(kind_names)] = {0};
     find_files(ctx, path, found);
     find_shape(ctx, found, shape);
+
     size_t count = 0;
     for (const tl_state_dict *d = found; d < found + TL_COUNT(found); d++) {
         if (!d->path)

@@ -8,7 +8,7 @@ typedef struct {
     const char *path;
     const tl_opened *opened;
     tl_net_kind kind;
-    const tl_stored_tensor **tensors; /* the parameters, under the names of their slots */
+    const tl_stored_tensor **tensors; /* the parameters, under the names of their parameters */
     size_t count;
     const char **buffers; /* names of tensors that follow from the shape, and are left out */
     size_t n_buffers;

@@ -22,9 +22,11 @@ bool tl_state_dict_open(tl_ctx *ctx, const char *path, tl_state_dict *d)
     } marks[] = {{TL_DENOISER, "up_self_blocks."},
                  {TL_ALIGNER, "down_self_blocks."},
                  {TL_VAE, "encoder.down_blocks."}};
+
     *d = (tl_state_dict){.path = path, .file = tl_torch_open(ctx, path)};
     const tl_py *root = tl_torch_root(d->file), *wrapped = tl_py_get(root, "state_dict");
     d->fields = tl_py_fields(wrapped ? wrapped : root);
+
     const char *prefix = NULL;
     for (size_t m = 0; !prefix && m < TL_COUNT(marks); m++) {
         prefix = prefix_of(ctx, d->fields, marks[m].mark);
@@ -32,6 +34,7 @@ bool tl_state_dict_open(tl_ctx *ctx, const char *path, tl_state_dict *d)
     }
     if (!prefix)
         return false;
+
     d->index = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < tl_py_pairs(d->fields); i++) {
         const char *name = tl_after(tl_py_text(d->fields->items[2 * i], ""), prefix);
@@ -89,7 +92,7 @@ static void vae_shape(tl_ctx *ctx, const tl_state_dict *d, tl_vae_shape *vae)
     vae->latent_channels = size_of(ctx, d, "post_quant_conv.weight", 0);
 }
 
-/* 0 if the first stack of that level has no such tensor. */
+/* The rows of a tensor of positions in the level's first stack, or 0 if it has no such tensor. */
 static int rows_of(tl_ctx *ctx, const tl_state_dict *d, int level, int layer, const char *what)
 {
     const char *name =
@@ -107,8 +110,8 @@ static int misfits(tl_ctx *ctx, const tl_state_dict *d, const char *name, int fr
         for (int i = 0; i < (int)TL_COUNT(pattern.layers); i++) {
             const tl_cuboids *c = &pattern.layers[i];
             int cells = rows_of(ctx, d, level, i, "index");
-            count +=
-                rows_of(ctx, d, level, i, "bias_table") != (i < pattern.count ? tl_cuboid_offsets(c) : 0);
+            int64_t offsets = i < pattern.count ? tl_cuboid_offsets(c) : 0;
+            count += rows_of(ctx, d, level, i, "bias_table") != offsets;
             count += cells > 0 && cells != tl_cuboid_cells(c);
         }
     }
@@ -128,6 +131,7 @@ static const char *best_pattern(tl_ctx *ctx, const tl_state_dict *d, const char 
         if (m >= 2 && m <= 8)
             names[count++] = tl_format(ctx, "axial_space_dilate_%d", m);
     }
+
     for (size_t i = 1; i < count; i++)
         if (misfits(ctx, d, names[i], frames, side) < misfits(ctx, d, names[best], frames, side))
             best = i;
@@ -144,6 +148,7 @@ static void unet_shape(tl_ctx *ctx, const tl_state_dict *d, tl_prediff_shape *sh
     unet->heads = size_of(ctx, d, "down_self_blocks.0.0.attn_l.0.relative_position_bias_table", 1);
     unet->depth = length_of(ctx, d, "down_self_blocks.0", 100);
     shape->vae.latent_channels = size_of(ctx, d, "first_proj.in_layers.0.weight", 0) - denoiser;
+
     if (denoiser)
         shape->context = frames - shape->frames;
     else

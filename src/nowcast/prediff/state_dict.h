@@ -1,7 +1,7 @@
 /* state_dict.h: one network's tensors in a file of torch.save, by name. */
 #pragma once
 #include "formats/torch_file.h"
-#include "nowcast/prediff/nets.h"
+#include "nowcast/prediff/shape.h"
 
 typedef struct {
     const char *path;

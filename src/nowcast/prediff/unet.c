@@ -1,11 +1,12 @@
-/* The Earthformer-UNet, and the alignment network, which is its way down followed by a pooling. */
+#include "nowcast/prediff/unet.h"
+
 #include "nowcast/prediff/cuboid.h"
 
 #include <math.h>
 
 typedef struct {
     int in, out;
-    bool timed; /* all but the first */
+    bool timed; /* it takes the embedding of the diffusion step, as all but the net's first do */
     tl_affine norm1, conv1, time, norm2, conv2, skip;
 } residual;
 
@@ -19,7 +20,7 @@ typedef struct {
     tl_unet_shape shape;
     int frames, side; /* of the first level */
     residual first;
-    size_t positions[3];
+    size_t positions[3]; /* the embeddings of frames, rows and columns */
     tl_affine time[2], merge_norm, merge;
     level down[2], up[2];
     tl_affine enlarge, last;
@@ -32,18 +33,19 @@ static residual declare_residual(tl_ctx *ctx, tl_net *net, const char *name, int
 {
     residual r = {.in = in, .out = out, .timed = time_channels > 0};
     r.norm1 = tl_declare_norm(ctx, net, name, "in_layers.0", in);
-    r.conv1 = tl_declare_product(ctx, net, name, "in_layers.2", TL_START_PLAIN, TL_SHAPE(out, in, 3, 3, 3));
+    r.conv1 = tl_declare_product(ctx, net, name, "in_layers.2", TL_INIT_PLAIN, TL_SHAPE(out, in, 3, 3, 3));
     if (r.timed)
         r.time =
-            tl_declare_product(ctx, net, name, "emb_layers.1", TL_START_UNIT, TL_SHAPE(out, time_channels));
+            tl_declare_product(ctx, net, name, "emb_layers.1", TL_INIT_UNIT, TL_SHAPE(out, time_channels));
     r.norm2 = tl_declare_norm(ctx, net, name, "out_layers.0", out);
-    r.conv2 = tl_declare_product(ctx, net, name, "out_layers.3", TL_START_ZERO, TL_SHAPE(out, out, 3, 3, 3));
+    r.conv2 = tl_declare_product(ctx, net, name, "out_layers.3", TL_INIT_ZERO, TL_SHAPE(out, out, 3, 3, 3));
     if (in != out)
         r.skip =
-            tl_declare_product(ctx, net, name, "skip_connection", TL_START_PLAIN, TL_SHAPE(out, in, 1, 1, 1));
+            tl_declare_product(ctx, net, name, "skip_connection", TL_INIT_PLAIN, TL_SHAPE(out, in, 1, 1, 1));
     return r;
 }
 
+/* The second level has half the side, rounded up. */
 static int side_at(const unet *u, int index)
 {
     return (u->side + index) >> index;
@@ -61,16 +63,17 @@ static level declare_level(tl_ctx *ctx, tl_net *net, const unet *u, const char *
         tl_check(ctx, tl_cuboid_cells(&pattern.layers[i]) <= TL_MOST_CELLS,
                  "%s.pattern '%s' gives cuboids over the limit of %d cells; choose smaller ones", section,
                  u->shape.pattern, TL_MOST_CELLS);
-    level l = {declare_residual(ctx, net, tl_format(ctx, "%s_time_embed_blocks.%d", way, index), channels,
-                                channels, 4 * u->shape.channels),
-               TL_NEW(ctx, tl_stack *, (size_t)u->shape.depth)};
+
+    const char *name = tl_format(ctx, "%s_time_embed_blocks.%d", way, index);
+    level l = {.block = declare_residual(ctx, net, name, channels, channels, 4 * u->shape.channels),
+               .stacks = TL_NEW(ctx, tl_stack *, (size_t)u->shape.depth)};
     for (int i = 0; i < u->shape.depth; i++)
         l.stacks[i] = tl_declare_stack(ctx, net, tl_format(ctx, "%s_self_blocks.%d.%d", way, index, i),
                                        &pattern, channels, u->shape.heads);
     return l;
 }
 
-void *tl_declare_unet(tl_ctx *ctx, tl_net *net)
+void tl_unet_declare(tl_ctx *ctx, tl_net *net)
 {
     bool denoiser = net->kind == TL_DENOISER;
     unet *u = TL_NEW(ctx, unet, 1);
@@ -82,38 +85,40 @@ void *tl_declare_unet(tl_ctx *ctx, tl_net *net)
 
     u->first = declare_residual(ctx, net, "first_proj", latent + denoiser, u->shape.channels, 0);
     for (int a = 0; a < 3; a++)
-        u->positions[a] = tl_declare_slot(ctx, net, tl_format(ctx, "pos_embed.%c_embed.weight", "THW"[a]),
-                                          TL_SHAPE(a == 0 ? u->frames : u->side, c), 0, 0.02);
-    u->time[0] = tl_declare_product(ctx, net, "time_embed", "layer.0", TL_START_PLAIN, TL_SHAPE(4 * c, c));
-    u->time[1] =
-        tl_declare_product(ctx, net, "time_embed", "layer.2", TL_START_PLAIN, TL_SHAPE(4 * c, 4 * c));
+        u->positions[a] =
+            tl_declare_parameter(ctx, net, tl_format(ctx, "pos_embed.%c_embed.weight", "THW"[a]),
+                                 TL_SHAPE(a == 0 ? u->frames : u->side, c), 0, 0.02);
+    u->time[0] = tl_declare_product(ctx, net, "time_embed", "layer.0", TL_INIT_PLAIN, TL_SHAPE(4 * c, c));
+    u->time[1] = tl_declare_product(ctx, net, "time_embed", "layer.2", TL_INIT_PLAIN, TL_SHAPE(4 * c, 4 * c));
+
     u->down[0] = declare_level(ctx, net, u, "down", 0);
     u->merge_norm = tl_declare_norm(ctx, net, "downsample_layers.0", "norm", 4 * c);
-    u->merge = tl_declare_product(ctx, net, "downsample_layers.0", "reduction", TL_START_UNBIASED,
+    u->merge = tl_declare_product(ctx, net, "downsample_layers.0", "reduction", TL_INIT_UNBIASED,
                                   TL_SHAPE(2 * c, 4 * c));
     u->down[1] = declare_level(ctx, net, u, "down", 1);
+
     if (denoiser) {
         u->up[1] = declare_level(ctx, net, u, "up", 1);
-        u->enlarge = tl_declare_product(ctx, net, "upsample_layers.0", "conv", TL_START_PLAIN,
+        u->enlarge = tl_declare_product(ctx, net, "upsample_layers.0", "conv", TL_INIT_PLAIN,
                                         TL_SHAPE(c, 2 * c, 3, 3));
         u->up[0] = declare_level(ctx, net, u, "up", 0);
-        u->last = tl_declare_product(ctx, net, "", "final_proj", TL_START_ZERO, TL_SHAPE(latent, c));
+        u->last = tl_declare_product(ctx, net, "", "final_proj", TL_INIT_ZERO, TL_SHAPE(latent, c));
     } else {
         u->pool_norm = tl_declare_norm(ctx, net, "out", "0", 2 * c);
-        u->pool_positions = tl_declare_slot(ctx, net, "out.2.positional_embedding",
-                                            TL_SHAPE(2 * c, cells + 1), 0, 1 / sqrt(2 * (double)c));
+        u->pool_positions = tl_declare_parameter(ctx, net, "out.2.positional_embedding",
+                                                 TL_SHAPE(2 * c, cells + 1), 0, 1 / sqrt(2 * (double)c));
         u->pool_qkv =
-            tl_declare_product(ctx, net, "out.2", "qkv_proj", TL_START_PLAIN, TL_SHAPE(6 * c, 2 * c, 1));
-        u->last = tl_declare_product(ctx, net, "out.2", "c_proj", TL_START_PLAIN, TL_SHAPE(1, 2 * c, 1));
+            tl_declare_product(ctx, net, "out.2", "qkv_proj", TL_INIT_PLAIN, TL_SHAPE(6 * c, 2 * c, 1));
+        u->last = tl_declare_product(ctx, net, "out.2", "c_proj", TL_INIT_PLAIN, TL_SHAPE(1, 2 * c, 1));
     }
-    return u;
+    net->layers = u;
 }
 
 static tl_tensor norm_and_silu(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
-    int64_t channels = flow->net->slots[norm.weight].shape[0],
-            groups = ((const unet *)flow->net->layers)->shape.groups;
+    int64_t channels = flow->net->parameters[norm.weight].shape[0];
+    int64_t groups = ((const unet *)flow->net->layers)->shape.groups;
     x = tl_flow_group_norm(ctx, flow, norm, x, channels % groups == 0 ? groups : channels, 1e-5);
     return tl_scope_return(ctx, scope, tl_silu(ctx, x));
 }
@@ -157,6 +162,7 @@ static tl_tensor embed_time(tl_ctx *ctx, const tl_flow *flow, const int *steps, 
             waves[i * channels + half + c] = sinf((float)steps[i] * frequency);
         }
     }
+
     tl_tensor time = tl_from_floats(ctx, waves, flow->pass.on.device, TL_SHAPE(n, 1, 1, 1, channels));
     for (int i = 0; i < 2; i++)
         time = tl_silu(ctx, tl_flow_linear(ctx, flow, u->time[i], time));
@@ -168,9 +174,9 @@ static tl_tensor embed(tl_ctx *ctx, tl_flow *flow, tl_tensor x)
     const unet *u = flow->net->layers;
     tl_scope scope = tl_scope_open(ctx);
     int64_t c = u->shape.channels;
-    tl_tensor frame = tl_reshape(ctx, tl_slot_tensor(flow, u->positions[0]), TL_SHAPE(-1, 1, 1, c));
-    tl_tensor row = tl_reshape(ctx, tl_slot_tensor(flow, u->positions[1]), TL_SHAPE(-1, 1, c));
-    tl_tensor place = tl_add(ctx, tl_add(ctx, frame, row), tl_slot_tensor(flow, u->positions[2]));
+    tl_tensor frame = tl_reshape(ctx, tl_flow_parameter(flow, u->positions[0]), TL_SHAPE(-1, 1, 1, c));
+    tl_tensor row = tl_reshape(ctx, tl_flow_parameter(flow, u->positions[1]), TL_SHAPE(-1, 1, c));
+    tl_tensor place = tl_add(ctx, tl_add(ctx, frame, row), tl_flow_parameter(flow, u->positions[2]));
     x = run_residual(ctx, flow, &u->first, x, (tl_tensor){0});
     return tl_scope_return(ctx, scope, tl_add(ctx, x, place));
 }
@@ -215,14 +221,17 @@ tl_tensor tl_denoise(tl_ctx *ctx, const tl_net *denoiser, tl_pass pass, tl_tenso
     tl_scope scope = tl_scope_open(ctx);
     samples_in(ctx, denoiser, "the latents of the context", context, shape->context);
     int64_t n = samples_in(ctx, denoiser, "the noisy latents", noisy, shape->frames);
+
     tl_tensor time = embed_time(ctx, &flow, steps, n);
-    tl_tensor fine =
-        run_level(ctx, &flow, &u->down[0], embed(ctx, &flow, join_frames(ctx, context, noisy)), time);
-    tl_tensor x = run_level(ctx, &flow, &u->down[1], merge_patches(ctx, &flow, fine), time);
+    tl_tensor x = embed(ctx, &flow, join_frames(ctx, context, noisy));
+    tl_tensor fine = run_level(ctx, &flow, &u->down[0], x, time);
+    x = run_level(ctx, &flow, &u->down[1], merge_patches(ctx, &flow, fine), time);
+
     x = run_level(ctx, &flow, &u->up[1], x, time);
     x = tl_flow_enlarge(ctx, &flow, u->enlarge, TL_OP("flatten.using_ints", TL_T(x), TL_I(0), TL_I(1)),
                         u->side);
     x = run_level(ctx, &flow, &u->up[0], tl_add(ctx, fine, TL_OP("reshape_as", TL_T(x), TL_T(fine))), time);
+
     x = TL_OP("contiguous", TL_T(tl_narrow(ctx, x, 1, shape->context, shape->frames)));
     return tl_scope_return(ctx, scope, tl_flow_linear(ctx, &flow, u->last, x));
 }
@@ -235,7 +244,8 @@ static tl_tensor pool(tl_ctx *ctx, tl_flow *flow, tl_tensor x)
     int64_t frames = tl_size(ctx, x, 0), heads = u->shape.heads, each = 2 * (u->shape.channels / heads);
     x = TL_OP("flatten.using_ints", TL_T(norm_and_silu(ctx, flow, u->pool_norm, x)), TL_I(1), TL_I(2));
     x = TL_CAT(1, TL_OP("mean.dim", TL_T(x), TL_INTS(1), TL_B(true)), x);
-    x = tl_add(ctx, x, tl_transpose(ctx, tl_slot_tensor(flow, u->pool_positions)));
+    x = tl_add(ctx, x, tl_transpose(ctx, tl_flow_parameter(flow, u->pool_positions)));
+
     x = tl_reshape(ctx, tl_flow_linear(ctx, flow, u->pool_qkv, x), TL_SHAPE(frames, -1, 3 * heads, each));
     x = TL_PERMUTE(x, 0, 2, 1, 3);
     tl_tensor q =
@@ -254,9 +264,11 @@ tl_tensor tl_align(tl_ctx *ctx, const tl_net *aligner, tl_pass pass, tl_tensor n
     tl_flow flow = {.net = aligner, .pass = pass, .dropout = u->shape.dropout};
     tl_scope scope = tl_scope_open(ctx);
     int64_t n = samples_in(ctx, aligner, "the noisy latents", noisy, u->frames);
+
     tl_tensor time = embed_time(ctx, &flow, steps, n);
     tl_tensor x = run_level(ctx, &flow, &u->down[0], embed(ctx, &flow, noisy), time);
     x = run_level(ctx, &flow, &u->down[1], merge_patches(ctx, &flow, x), time);
+
     flow.dropout = 0;
     x = pool(ctx, &flow, TL_OP("flatten.using_ints", TL_T(x), TL_I(0), TL_I(1)));
     return tl_scope_return(ctx, scope, tl_reshape(ctx, x, TL_SHAPE(n, u->frames)));

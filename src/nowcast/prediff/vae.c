@@ -1,4 +1,5 @@
-/* The autoencoder of single frames. */
+#include "nowcast/prediff/vae.h"
+
 #include "nowcast/prediff/layers.h"
 
 #include <math.h>
@@ -22,7 +23,7 @@ typedef struct {
 /* The encoder or the decoder. */
 typedef struct {
     tl_affine first, norm, last;
-    tl_affine latent; /* beside the latents */
+    tl_affine latent; /* the 1 x 1 convolution that is next to the latents */
     level levels[TL_MOST_VAE_LEVELS];
     middle middle;
 } half;
@@ -34,7 +35,7 @@ typedef struct {
 static tl_affine declare_conv(tl_ctx *ctx, tl_net *net, const char *prefix, const char *name, int in, int out,
                               int side)
 {
-    return tl_declare_product(ctx, net, prefix, name, TL_START_PLAIN, TL_SHAPE(out, in, side, side));
+    return tl_declare_product(ctx, net, prefix, name, TL_INIT_PLAIN, TL_SHAPE(out, in, side, side));
 }
 
 static residual declare_residual(tl_ctx *ctx, tl_net *net, const char *prefix, int index, int in, int out)
@@ -68,18 +69,19 @@ static middle declare_middle(tl_ctx *ctx, tl_net *net, const char *name, int wid
     middle m;
     m.before = declare_residual(ctx, net, name, 0, width, width);
     m.norm = tl_declare_norm(ctx, net, attention, "group_norm", width);
-    m.query = tl_declare_product(ctx, net, attention, "query", TL_START_PLAIN, TL_SHAPE(width, width));
-    m.key = tl_declare_product(ctx, net, attention, "key", TL_START_PLAIN, TL_SHAPE(width, width));
-    m.value = tl_declare_product(ctx, net, attention, "value", TL_START_PLAIN, TL_SHAPE(width, width));
-    m.project = tl_declare_product(ctx, net, attention, "proj_attn", TL_START_PLAIN, TL_SHAPE(width, width));
+    m.query = tl_declare_product(ctx, net, attention, "query", TL_INIT_PLAIN, TL_SHAPE(width, width));
+    m.key = tl_declare_product(ctx, net, attention, "key", TL_INIT_PLAIN, TL_SHAPE(width, width));
+    m.value = tl_declare_product(ctx, net, attention, "value", TL_INIT_PLAIN, TL_SHAPE(width, width));
+    m.project = tl_declare_product(ctx, net, attention, "proj_attn", TL_INIT_PLAIN, TL_SHAPE(width, width));
     m.after = declare_residual(ctx, net, name, 1, width, width);
     return m;
 }
 
-void *tl_declare_vae(tl_ctx *ctx, tl_net *net)
+void tl_vae_declare(tl_ctx *ctx, tl_net *net)
 {
     const tl_vae_shape *shape = &net->shape->vae;
-    const int *widths = shape->widths, last = TL_MAX(shape->levels - 1, 0), latent = shape->latent_channels;
+    const int *widths = shape->widths;
+    int last = TL_MAX(shape->levels - 1, 0), latent = shape->latent_channels;
     autoencoder *vae = TL_NEW(ctx, autoencoder, 1);
 
     half *h = &vae->encoder;
@@ -103,7 +105,7 @@ void *tl_declare_vae(tl_ctx *ctx, tl_net *net)
                                      i < last ? "upsamplers.0.conv" : NULL);
     h->norm = tl_declare_norm(ctx, net, "decoder", "conv_norm_out", widths[0]);
     h->last = declare_conv(ctx, net, "decoder", "conv_out", widths[0], 1, 3);
-    return vae;
+    net->layers = vae;
 }
 
 static tl_tensor normalise(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_tensor x)
@@ -142,8 +144,9 @@ static tl_tensor run_middle(tl_ctx *ctx, tl_flow *flow, const middle *m, tl_tens
 {
     tl_scope scope = tl_scope_open(ctx);
     x = run_residual(ctx, flow, &m->before, x);
+
     tl_tensor cells = TL_OP("flatten.using_ints", TL_T(normalise(ctx, flow, m->norm, x)), TL_I(1), TL_I(2));
-    double scale = 1 / sqrt((double)flow->net->slots[m->norm.weight].shape[0]);
+    double scale = 1 / sqrt((double)flow->net->parameters[m->norm.weight].shape[0]);
     tl_tensor q = tl_scale(ctx, tl_flow_linear(ctx, flow, m->query, cells), scale);
     tl_tensor k = tl_flow_linear(ctx, flow, m->key, cells);
     tl_tensor v = tl_flow_linear(ctx, flow, m->value, cells);
@@ -161,6 +164,7 @@ tl_tensor tl_vae_encode(tl_ctx *ctx, const tl_net *vae, tl_pass pass, tl_tensor 
     tl_flow flow = {.net = vae, .pass = pass};
     tl_scope scope = tl_scope_open(ctx);
     tl_samples_in(ctx, "the frames", frames, TL_SHAPE(vae->shape->crop, vae->shape->crop));
+
     tl_tensor x = tl_flow_convolve(ctx, &flow, h->first, TL_OP("unsqueeze", TL_T(frames), TL_I(3)), 1, 1);
     for (int i = 0; i < shape->levels; i++) {
         x = run_blocks(ctx, &flow, &h->levels[i], x);
@@ -170,8 +174,10 @@ tl_tensor tl_vae_encode(tl_ctx *ctx, const tl_net *vae, tl_pass pass, tl_tensor 
         }
         x = tl_scope_return(ctx, scope, x);
     }
+
     x = norm_and_convolve(ctx, &flow, h->norm, h->last, run_middle(ctx, &flow, &h->middle, x));
     x = tl_flow_linear(ctx, &flow, h->latent, x);
+
     int latent = shape->latent_channels;
     tl_tensor mean = tl_narrow(ctx, x, 3, 0, latent);
     tl_tensor log_variance = TL_OP("clamp", TL_T(tl_narrow(ctx, x, 3, latent, latent)), TL_R(-30), TL_R(20));
@@ -188,6 +194,7 @@ tl_tensor tl_vae_decode(tl_ctx *ctx, const tl_net *vae, tl_pass pass, tl_tensor 
     tl_flow flow = {.net = vae, .pass = pass};
     tl_scope scope = tl_scope_open(ctx);
     tl_samples_in(ctx, "the latents", latents, TL_SHAPE(side, side, shape->latent_channels));
+
     tl_tensor x =
         tl_flow_convolve(ctx, &flow, h->first, tl_flow_linear(ctx, &flow, h->latent, latents), 1, 1);
     x = run_middle(ctx, &flow, &h->middle, x);
@@ -197,11 +204,12 @@ tl_tensor tl_vae_decode(tl_ctx *ctx, const tl_net *vae, tl_pass pass, tl_tensor 
             x = tl_flow_enlarge(ctx, &flow, h->levels[i].resample, x, side << (i + 1));
         x = tl_scope_return(ctx, scope, x);
     }
+
     x = norm_and_convolve(ctx, &flow, h->norm, h->last, x);
     return tl_scope_return(ctx, scope, TL_OP("squeeze.dim", TL_T(x), TL_I(3)));
 }
 
-const tl_slot *tl_vae_last_layer(const tl_net *vae)
+const tl_net_parameter *tl_vae_last_layer(const tl_net *vae)
 {
-    return &vae->slots[((const autoencoder *)vae->layers)->decoder.last.weight];
+    return &vae->parameters[((const autoencoder *)vae->layers)->decoder.last.weight];
 }

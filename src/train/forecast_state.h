@@ -1,0 +1,26 @@
+/* forecast_state.h: what the run of a forecast model stores beside runs/state.h. */
+#pragma once
+#include "job/job.h"
+
+typedef struct {
+    /* Whether the run began on nodes or edges that its base had not seen, or by adding noise to it. Some
+     * groups of parameters then learn faster. */
+    bool new_graph, new_noise;
+    /* What tlkit cannot reproduce of an imported loss, and of the way that a graph was made; or NULL. */
+    const char *cannot_train, *cannot_rebuild;
+    tl_samples probed[TL_MAX_DOMAINS]; /* a count of 0 until they are chosen */
+} tl_forecast_state;
+
+/* What a checkpoint has of the dates of one domain. */
+typedef struct {
+    bool stored;
+    const json_t *checksums;    /* of loader/ledger.h */
+    const tl_period *validated; /* the dates of its validation, or NULL */
+} tl_dates_read;
+
+/* The state in the job's base if the job resumes that run, and else that of a new run. */
+tl_forecast_state tl_forecast_state_load(tl_ctx *ctx, const tl_job *job);
+/* Nothing is stored unless the job resumes its base's run. */
+tl_dates_read tl_forecast_state_dates_read(tl_ctx *ctx, const tl_job *job, size_t domain);
+/* Sets the fields of both, the latter from the ledgers of the job's domains. */
+void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, json_t *fields);

@@ -1,0 +1,10 @@
+/* probe.h: the few fixed training samples by which a forecast model's divergence is judged. */
+#pragma once
+#include "job/job.h"
+#include "runs/divergence.h"
+
+/* A sound sample from each quarter of the candidates, with the rollout that training starts with. */
+tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples candidates);
+/* The squared errors of the model and of persistence, weighted as in the loss. `samples` has an entry for
+ * each domain. */
+tl_probe_losses tl_probe_measure(tl_ctx *ctx, tl_job *job, const tl_samples *samples);
