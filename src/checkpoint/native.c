@@ -202,6 +202,9 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
 void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     const tl_safetensors *file = tl_safetensors_open(ctx, checkpoint->path);
+    if (!file)
+        return;
+
     int version = tl_json_int(file->description, "format_version", 0);
     if (!tl_require(ctx, version >= TL_FORMAT_VERSION && version <= TL_LATEST_FORMAT_VERSION,
                     "it has format version %d, and this tlkit reads %d to %d; upgrade tlkit", version,
