@@ -41,15 +41,19 @@ class Case:
         return metadata_of(self.folder / INFERENCE)
 
     def edited(self, changes, source=TRAINING):
-        """A copy whose metadata has other values at some paths, which slashes part."""
-        metadata = self.metadata()
-        for path, value in changes.items():
-            *parents, key = path.split("/")
-            block = metadata
-            for parent in parents:
-                block = block[int(parent)] if isinstance(block, list) else block.setdefault(parent, {})
-            block[key] = value
-        return repack(self.folder / source, metadata)
+        return edited(self.folder / source, changes)
+
+
+def edited(checkpoint, changes):
+    """A copy whose metadata has other values at some paths, which slashes part."""
+    metadata = metadata_of(checkpoint.with_name(INFERENCE))
+    for path, value in changes.items():
+        *parents, key = path.split("/")
+        block = metadata
+        for parent in parents:
+            block = block[int(parent)] if isinstance(block, list) else block.setdefault(parent, {})
+        block[key] = value
+    return repack(checkpoint, metadata)
 
 
 def metadata_of(inference_checkpoint):

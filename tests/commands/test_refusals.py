@@ -82,7 +82,7 @@ def test_damage_anywhere_in_our_own_checkpoint_is_detected(small):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"torch.nn.GELU", b"torch.nn.SiLU", "Activation is SiLU"),
+        (b"torch.nn.GELU", b"torch.nn.Mish", "Activation is Mish"),
         (b"SkipConnection", b"TruncatedSkips", "model.residual is TruncatedSkips"),
         (b"HardtanhBounding", b"SoftplusBounding", "SoftplusBounding"),
         (b"normalizer.InputNormalizer", b"imputer.ConstantImputerOne", "ConstantImputerOne"),
