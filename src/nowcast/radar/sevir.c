@@ -54,10 +54,12 @@ static vil_array *open_array(tl_ctx *ctx, tl_composite *c, hid_t file)
              "vil holds fractions; store SEVIR's own values of 0 to 255");
 
     size_t frames = vil->shape[FRAME];
-    tl_check(ctx, frames > 1 && FULL_GAPS % (frames - 1) == 0,
-             "vil's last axis has %zu entries; store it as [event, y, x, time], with the 49 frames of "
-             "4 hours or every second one of them",
-             frames);
+    if (!tl_require(ctx, frames > 1 && FULL_GAPS % (frames - 1) == 0,
+                    "vil's last axis has %zu entries; store it as [event, y, x, time], with the 49 frames of "
+                    "4 hours or every second one of them",
+                    frames))
+        return NULL;
+
     tl_composite_set_shape(ctx, c, vil->shape[ROW], vil->shape[COLUMN]);
     tl_check(ctx, tl_composite_pixels(c) * frames <= MAX_EVENT_VALUES, "an event has over %d values",
              MAX_EVENT_VALUES);
