@@ -1,12 +1,15 @@
 /* command_line.h: what a user typed, as one flat JSON object from dotted keys to strings, lists of strings,
- * or null. */
+ * or null. Relative paths among the values become absolute. */
 #pragma once
 #include "base/json.h"
 
-/* words: an optional recipe file, then key=value overrides. Relative paths among the values become absolute.
- */
+/* The settings of a recipe file, which may be NULL, under those of overrides that are each "key=value". */
+json_t *tl_command_line_read(tl_ctx *ctx, const char *file, const char *const *overrides, size_t count);
+/* The same of a command's words, among which one may be a recipe file. */
 json_t *tl_command_line_settings(tl_ctx *ctx, const char *const *words, size_t count);
 /* The settings of a file like those in checkpoints/. NULL if it lacks the key "checkpoint". */
 json_t *tl_described_base(tl_ctx *ctx, const char *path);
 /* Whether a first word is neither a recipe nor key=value. */
 bool tl_names_a_base(const char *word);
+/* The command followed by the words, quoted for a shell and without passwords, for a run's record. */
+const char *tl_command_line_text(tl_ctx *ctx, const char *command, const char *const *words, size_t count);

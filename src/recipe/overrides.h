@@ -11,5 +11,6 @@ void tl_overrides_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *va
 void tl_overrides_apply(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
 
 json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings);
-/* The plain settings under those of the stage. Plain edits of the variables are made once, by the first. */
+/* The stage's own settings over the plain ones. Only the first stage gets the plain edits of the variables.
+ */
 json_t *tl_stage_settings(tl_ctx *ctx, const json_t *settings, const char *stage);

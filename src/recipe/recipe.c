@@ -1,133 +1,11 @@
-/* Keys, and the layers that their values come from. */
+#include "recipe/recipe.h"
+
 #include "base/file.h"
-#include "base/text.h"
-#include "checkpoint/checkpoint.h"
-#include "recipe/table.h"
+#include "recipe/keys.h"
+#include "recipe/value.h"
 #include "track/journal.h"
 
-#include <limits.h>
-#include <strings.h>
-
-/* The setting's key with `name` in place of its star. */
-static const char *key_for(tl_ctx *ctx, const tl_setting *setting, const char *name)
-{
-    const char *star = strchr(setting->key, '*');
-    return star ? tl_format(ctx, "%.*s%s%s", (int)(star - setting->key), setting->key, name, star + 1)
-                : setting->key;
-}
-
-/* The key of a map, which ends in a star, with the name of an entry in its place. */
-static const char *entry_key(tl_ctx *ctx, const char *key, const char *name)
-{
-    return tl_format(ctx, "%.*s%s", (int)strlen(key) - 1, key, name);
-}
-
-static bool of_domain(const tl_setting *setting)
-{
-    return tl_after(setting->key, "domains.");
-}
-
-/* The setting's key, with what stands in the place of its star in the typed one. */
-static const char *key_like(tl_ctx *ctx, const tl_setting *setting, const char *typed)
-{
-    for (const char *c = setting->key; *c && *c != '*'; c++)
-        if (*c == '.')
-            typed += strcspn(typed, ".") + (strchr(typed, '.') != NULL);
-    int length = (int)(of_domain(setting) ? strcspn(typed, ".") : strlen(typed));
-    bool named = length > 0 && (!of_domain(setting) || strchr(typed, '.') ||
-                                !tl_among(typed, "dataset thinning mesh_level margin_km loss_share"));
-    const char *key = key_for(ctx, setting, named ? tl_format(ctx, "%.*s", length, typed) : "NAME");
-    if (!of_domain(setting) || setting->kind < TL_REAL_MAP)
-        return key;
-
-    /* A domain's map has a second star, for the entry. */
-    const char *map = strchr(typed, '.'), *entry = map ? strchr(map + 1, '.') : NULL;
-    return entry_key(ctx, key, entry && entry[1] ? entry + 1 : "NAME");
-}
-
-static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
-{
-    const char *nearest = NULL;
-    int least = INT_MAX;
-    size_t length = strlen(typed);
-    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
-        const char *key = key_like(ctx, setting, typed);
-        *is_path = setting->kind == TL_PATH;
-        if (strncasecmp(key, typed, length) == 0 && (!key[length] || (may_be_group && key[length] == '.')))
-            return tl_format(ctx, "%.*s", (int)length, key);
-    }
-    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
-        const char *key = key_like(ctx, setting, typed), *last = tl_last_part(setting->key);
-        /* The right word in the wrong group is a near miss, and so is one that starts or ends like the right
-         * one. */
-        int distance = 2 * tl_edit_distance(typed, key);
-        if (strcasecmp(tl_last_part(typed), last) == 0 ||
-            (strncasecmp(typed, key, TL_MIN(length, strlen(key))) == 0 && length > 2))
-            distance = TL_MIN(distance, 3);
-        if (distance < least) {
-            least = distance;
-            nearest = key;
-        }
-    }
-    tl_fail_usage(ctx, "unknown key '%.200s'; did you mean '%.200s'? --help lists all keys", typed, nearest);
-    return NULL;
-}
-
-const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
-{
-    size_t length = strlen("stages");
-    if (strncasecmp(typed, "stages", length) != 0 || (typed[length] && typed[length] != '.'))
-        return plain_key(ctx, typed, may_be_group, is_path);
-    const char *name = typed + length, *rest = *name ? strchr(name + 1, '.') : NULL;
-    *is_path = false;
-    if (!rest && may_be_group)
-        return tl_format(ctx, "stages%s", name);
-    const char *key = rest ? plain_key(ctx, rest + 1, may_be_group, is_path) : NULL;
-    if (!key || tl_equal(key, "output"))
-        tl_fail_usage(ctx, "'%.200s' is not stages.NAME.KEY with a key other than output", typed);
-    return tl_ok(ctx) && key ? tl_format(ctx, "stages%.*s.%s", (int)(rest - name), name, key) : NULL;
-}
-
-json_t *tl_domain_names(tl_ctx *ctx, const json_t *settings)
-{
-    json_t *names = tl_json_own(ctx, json_array()), *value;
-    const char *key;
-    json_object_foreach ((json_t *)settings, key, value) {
-        const char *rest = tl_after(key, "domains.");
-        const char *name =
-            rest && strchr(rest, '.') ? tl_format(ctx, "%.*s", (int)strcspn(rest, "."), rest) : NULL;
-        if (name && !tl_json_has(names, name) &&
-            tl_require(ctx, json_array_size(names) < TL_MAX_DOMAINS, "domains has over %d entries",
-                       TL_MAX_DOMAINS))
-            json_array_append_new(names, json_string_nocheck(name));
-    }
-    return names;
-}
-
-json_t *tl_settings_of_domain(tl_ctx *ctx, const json_t *settings, const char *name)
-{
-    json_t *kept = tl_json_own(ctx, json_object()), *value;
-    const char *key, *prefix = tl_format(ctx, "domains.%s.", name ? name : "");
-    json_object_foreach ((json_t *)settings, key, value)
-        if (!name || !tl_after(key, "domains.") || tl_after(key, prefix))
-            json_object_set_nocheck(kept, key, value);
-    return kept;
-}
-
-static const char *dataset_key(tl_ctx *ctx, const char *name)
-{
-    return tl_format(ctx, "domains.%s.dataset", name);
-}
-
-json_t *tl_choose_domain(tl_ctx *ctx, const json_t *settings, const json_t *stored, const char *name)
-{
-    json_t *chosen = tl_settings_of_domain(ctx, settings, name);
-    const char *key = dataset_key(ctx, name);
-    if (!json_object_get(chosen, key) && json_object_set(chosen, key, json_object_get(stored, key)) != 0)
-        tl_fail_usage(ctx, "--domain %s: the checkpoint has the domains %s; choose one, or give %s", name,
-                      tl_json_text(ctx, tl_domain_names(ctx, stored), 0), key);
-    return chosen;
-}
+#include <math.h>
 
 /* Whether the key or a group that holds it is set to null. */
 static bool is_cleared(const json_t *settings, const char *key)
@@ -138,27 +16,30 @@ static bool is_cleared(const json_t *settings, const char *key)
     return false;
 }
 
-/* Adds the entries whose keys start with the prefix. */
-static void gather(json_t *map, const json_t *layer, const char *prefix)
+/* Adds the entries that the settings have for a map with this key. */
+static void gather(tl_ctx *ctx, json_t *map, const json_t *settings, const char *map_key)
 {
-    const char *key;
+    const char *key, *prefix = tl_key_of_entry(ctx, map_key, "");
     json_t *value;
-    json_object_foreach ((json_t *)layer, key, value)
+    json_object_foreach ((json_t *)settings, key, value)
         if (tl_after(key, prefix))
             json_object_set_nocheck(map, key + strlen(prefix), value);
 }
 
+/* The user's value, else the stored one, else NULL. Of a map, the user's entries over the stored ones. */
 static const json_t *value_for(tl_ctx *ctx, const tl_setting *setting, const json_t *settings,
                                const char *key, const json_t *stored, const char *stored_key)
 {
     if (is_cleared(settings, key))
         stored = NULL;
-    if (setting->kind < TL_REAL_MAP)
-        return json_object_get(settings, key) ? json_object_get(settings, key)
-                                              : json_object_get(stored, stored_key);
+    if (!tl_setting_is_map(setting)) {
+        const json_t *given = json_object_get(settings, key);
+        return given ? given : json_object_get(stored, stored_key);
+    }
+
     json_t *map = tl_json_own(ctx, json_object());
-    gather(map, stored, entry_key(ctx, stored_key, ""));
-    gather(map, settings, entry_key(ctx, key, ""));
+    gather(ctx, map, stored, stored_key);
+    gather(ctx, map, settings, key);
     return map;
 }
 
@@ -167,96 +48,144 @@ static const char *name_at(const json_t *names, size_t index)
     return json_string_value(json_array_get(names, index));
 }
 
-/* How many holders have the setting, and one of them. */
-static size_t holders(const tl_setting *setting, const tl_recipe *recipe)
+/* A domain's setting is held by each domain, and any other by the recipe itself. */
+static size_t count_holders(const tl_setting *setting, const tl_recipe *recipe)
 {
-    return of_domain(setting) ? recipe->n_domains : 1;
+    return tl_setting_is_of_domain(setting) ? recipe->n_domains : 1;
 }
 
 static void *holder(const tl_setting *setting, const tl_recipe *recipe, size_t index)
 {
-    return of_domain(setting) ? (void *)&recipe->domains[index] : (void *)recipe;
+    return tl_setting_is_of_domain(setting) ? (void *)&recipe->domains[index] : (void *)recipe;
 }
 
+/* The setting's key for that holder. */
 static const char *key_in(tl_ctx *ctx, const tl_setting *setting, const tl_recipe *recipe, size_t index)
 {
-    return of_domain(setting) && recipe->domains[index].name
-               ? key_for(ctx, setting, recipe->domains[index].name)
-               : setting->key;
+    const char *domain = tl_setting_is_of_domain(setting) ? recipe->domains[index].name : NULL;
+    return domain ? tl_key_with_name(ctx, setting, domain) : setting->key;
 }
 
-static tl_recipe *layer(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit,
-                        const json_t *names)
+static json_t *json_in(tl_ctx *ctx, const tl_setting *setting, const tl_recipe *recipe, size_t index)
+{
+    return tl_json_own(ctx, tl_setting_json(setting, holder(setting, recipe, index)));
+}
+
+/* Whether the value of a base's only domain holds for a domain of any name. */
+static bool carries_over(const tl_setting *setting)
+{
+    return tl_setting_is_of_domain(setting) && setting->kind != TL_PATH &&
+           !(setting->properties & TL_OF_PLACE);
+}
+
+/* A recipe with the domains of these names, whose values are parsed but not yet checked against each other.
+ */
+static tl_recipe *parse_layers(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit,
+                               const json_t *names)
 {
     tl_recipe *recipe = TL_NEW(ctx, tl_recipe, 1);
     recipe->n_domains = TL_MAX(json_array_size(names), 1);
     recipe->domains = TL_NEW(ctx, tl_domain_recipe, recipe->n_domains);
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        recipe->domains[d].name = name_at(names, d);
+
     const json_t *stored_names = tl_domain_names(ctx, stored);
-    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
-        for (size_t d = 0; d < holders(setting, recipe); d++) {
-            const char *name = recipe->domains[d].name = name_at(names, d);
+    const char *only_stored = json_array_size(stored_names) == 1 ? name_at(stored_names, 0) : NULL;
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; setting < table.end; setting++) {
+        const json_t *inherited = setting->properties & inherit ? stored : NULL;
+        for (size_t d = 0; d < count_holders(setting, recipe); d++) {
             const char *key = key_in(ctx, setting, recipe, d), *stored_key = key;
-            if (of_domain(setting) && name && json_array_size(stored_names) == 1 &&
-                setting->kind != TL_PATH && !(setting->properties & TL_OF_PLACE))
-                stored_key = key_for(ctx, setting, name_at(stored_names, 0));
-            const json_t *inherited = setting->properties & inherit ? stored : NULL;
-            tl_setting_parse(ctx, setting, key, value_for(ctx, setting, settings, key, inherited, stored_key),
-                             holder(setting, recipe, d));
+            if (only_stored && recipe->domains[d].name && carries_over(setting))
+                stored_key = tl_key_with_name(ctx, setting, only_stored);
+            const json_t *value = value_for(ctx, setting, settings, key, inherited, stored_key);
+            tl_setting_parse(ctx, setting, key, value, holder(setting, recipe, d));
         }
     }
     return recipe;
 }
 
-/* With `keep`, the stored domains stay whatever the user gives. */
-static json_t *choose_domains(tl_ctx *ctx, const json_t *settings, const json_t *stored, bool keep)
+/* The stored domains that have a dataset which `clearing` does not set to null, and then the user's other
+ * domains. */
+static json_t *join_domains(tl_ctx *ctx, const json_t *settings, const json_t *stored, const json_t *clearing)
 {
-    json_t *given = tl_domain_names(ctx, settings), *before = tl_domain_names(ctx, stored),
-           *names = tl_json_own(ctx, json_array());
-    for (size_t i = 0; !keep && i < json_array_size(given); i++)
-        if (json_is_string(json_object_get(settings, dataset_key(ctx, name_at(given, i)))))
-            return given;
+    json_t *names = tl_json_own(ctx, json_array());
+    const json_t *given = tl_domain_names(ctx, settings), *before = tl_domain_names(ctx, stored);
     for (size_t i = 0; i < json_array_size(before); i++) {
-        const char *key = dataset_key(ctx, name_at(before, i));
-        if (json_object_get(stored, key) && (keep || !is_cleared(settings, key)))
+        const char *key = tl_domain_dataset_key(ctx, name_at(before, i));
+        if (json_object_get(stored, key) && !is_cleared(clearing, key))
             json_array_append(names, json_array_get(before, i));
     }
+
     for (size_t i = 0; i < json_array_size(given); i++)
         if (!tl_json_has(names, name_at(given, i)))
             json_array_append(names, json_array_get(given, i));
     return names;
 }
 
-static void check_domains(tl_ctx *ctx, const tl_recipe *recipe, const json_t *stored)
+/* The domains of a run that goes on: the stored ones stay, whatever the user gives. */
+static json_t *lasting_domains(tl_ctx *ctx, const json_t *settings, const json_t *stored)
+{
+    return join_domains(ctx, settings, stored, NULL);
+}
+
+/* The domains of a new run: only the user's, if any of those has a dataset. */
+static json_t *new_domains(tl_ctx *ctx, const json_t *settings, const json_t *stored)
+{
+    json_t *given = tl_domain_names(ctx, settings);
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (json_is_string(json_object_get(settings, tl_domain_dataset_key(ctx, name_at(given, i)))))
+            return given;
+    return join_domains(ctx, settings, stored, settings);
+}
+
+static void refuse_missing_dataset(tl_ctx *ctx, const char *domain, const json_t *stored)
 {
     const json_t *before = tl_domain_names(ctx, stored);
-    for (const tl_domain_recipe *d = recipe->domains; d < recipe->domains + recipe->n_domains && d->name;
-         d++) {
+    const char *otherwise = "";
+    if (json_array_size(before) > 0)
+        otherwise =
+            tl_format(ctx, ", or name one of the checkpoint's domains: %s", tl_json_text(ctx, before, 0));
+    tl_fail_usage(ctx, "domains.%s.dataset is not set; give the regional dataset%s", domain, otherwise);
+}
+
+static void check_domains(tl_ctx *ctx, const tl_recipe *recipe, const json_t *stored)
+{
+    const tl_domain_recipe *first = recipe->domains;
+    for (const tl_domain_recipe *d = first; d < first + recipe->n_domains && d->name; d++) {
         if (!d->dataset)
-            tl_fail_usage(ctx, "domains.%s.dataset is not set; give the regional dataset%s%s", d->name,
-                          json_array_size(before) ? ", or name one of the checkpoint's domains: " : "",
-                          json_array_size(before) ? tl_json_text(ctx, before, 0) : "");
-        if (isnan(d->weight) != isnan(recipe->domains->weight))
+            refuse_missing_dataset(ctx, d->name, stored);
+
+        const tl_domain_recipe *without = isnan(d->weight) ? d : first, *with = isnan(d->weight) ? first : d;
+        if (isnan(without->weight) && !isnan(with->weight))
             tl_fail_usage(ctx, "domains.%s.weight is not set, but that of %s is; give all or none",
-                          isnan(d->weight) ? d->name : recipe->domains->name,
-                          isnan(d->weight) ? recipe->domains->name : d->name);
-        for (const tl_domain_recipe *other = recipe->domains; other < d; other++)
+                          without->name, with->name);
+
+        for (const tl_domain_recipe *other = first; other < d; other++)
             if (tl_equal(tl_mlflow_key(ctx, d->name), tl_mlflow_key(ctx, other->name)))
                 tl_fail_usage(ctx, "the domains %s and %s would have the same metrics; rename one",
                               other->name, d->name);
     }
 }
 
+/* The key without any "stages.NAME." before it. */
+static const char *without_stage(const char *key)
+{
+    const char *stage = tl_after(key, "stages.");
+    if (!stage)
+        return key;
+    return strchr(stage, '.') ? strchr(stage, '.') + 1 : "";
+}
+
 bool tl_settings_nowcast(const json_t *settings)
 {
+    static const char *const groups[] = {"nowcast.", "vae.", "denoiser.", "alignment."};
     const char *key;
     json_t *value;
-    json_object_foreach ((json_t *)settings, key, value) {
-        const char *staged = tl_after(key, "stages."), *own = staged ? staged + strcspn(staged, ".") : key;
-        own += *own == '.';
-        if (!json_is_null(value) && (tl_after(own, "nowcast.") || tl_after(own, "vae.") ||
-                                     tl_after(own, "denoiser.") || tl_after(own, "alignment.")))
-            return true;
-    }
+    json_object_foreach ((json_t *)settings, key, value)
+        for (size_t g = 0; g < TL_COUNT(groups); g++)
+            if (!json_is_null(value) && tl_after(without_stage(key), groups[g]))
+                return true;
     return false;
 }
 
@@ -268,58 +197,84 @@ static unsigned foreign_to(const tl_recipe *recipe)
 
 static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
 {
+    tl_setting_range table = tl_setting_table();
     const char *key;
     json_t *value;
-    json_object_foreach ((json_t *)settings, key, value)
-        for (const tl_setting *s = tl_setting_table().first; s < tl_setting_table().end; s++)
-            if ((s->properties & foreign_to(recipe)) && !json_is_null(value) &&
-                tl_equal(key_like(ctx, s, key), key))
+    json_object_foreach ((json_t *)settings, key, value) {
+        for (const tl_setting *setting = table.first; setting < table.end; setting++) {
+            bool is_foreign = setting->properties & foreign_to(recipe);
+            if (is_foreign && !json_is_null(value) && tl_key_is_of(ctx, setting, key))
                 tl_fail_usage(ctx, "%s is a setting of %s, and this is %s; leave it out", key,
                               recipe->nowcasts ? "models on graphs" : "nowcasters",
                               recipe->nowcasts ? "a nowcaster" : "a model on a graph");
+        }
+    }
+}
+
+static void check_rollout(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
+{
+    if (recipe->train.rollout_start > recipe->train.rollout)
+        tl_fail_usage(ctx, "train.rollout_start is above train.rollout; lower it");
+
+    /* A fork may clear the start and inherit the rest. */
+    bool gives_pace = recipe->train.rollout_every > 0 && json_object_get(settings, "train.rollout_every");
+    if (gives_pace && recipe->train.rollout_start < 0)
+        tl_fail_usage(ctx, "train.rollout_every has no effect without train.rollout_start; set that too");
 }
 
 tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stored, unsigned inherit)
 {
-    tl_recipe *recipe =
-        layer(ctx, settings, stored, inherit, choose_domains(ctx, settings, stored, inherit & TL_OF_START));
+    bool resumes = inherit & TL_OF_START;
+    const json_t *names =
+        resumes ? lasting_domains(ctx, settings, stored) : new_domains(ctx, settings, stored);
+    tl_recipe *recipe = parse_layers(ctx, settings, stored, inherit, names);
     recipe->output = tl_path_absolute(ctx, NULL, recipe->output);
     recipe->nowcasts = tl_settings_nowcast(stored ? stored : settings);
+
     refuse_foreign(ctx, recipe, settings);
     check_domains(ctx, recipe, stored);
-    if (recipe->train.rollout_start > recipe->train.rollout)
-        tl_fail_usage(ctx, "train.rollout_start is above train.rollout; lower it");
-    /* A fork may clear the start and inherit the rest. */
-    if (recipe->train.rollout_every > 0 && recipe->train.rollout_start < 0 &&
-        json_object_get(settings, "train.rollout_every"))
-        tl_fail_usage(ctx, "train.rollout_every has no effect without train.rollout_start; set that too");
+    check_rollout(ctx, recipe, settings);
     return tl_ok(ctx) ? recipe : NULL;
 }
 
 static void add_setting(tl_ctx *ctx, json_t *flat, const tl_setting *setting, const tl_recipe *recipe,
                         size_t index)
 {
-    json_t *value = tl_json_own(ctx, tl_setting_json(setting, holder(setting, recipe, index))), *item;
-    const char *name;
-    if (setting->kind < TL_REAL_MAP && !json_is_null(value))
-        json_object_set(flat, key_in(ctx, setting, recipe, index), value);
-    json_object_foreach (value, name, item)
-        json_object_set(flat, entry_key(ctx, key_in(ctx, setting, recipe, index), name), item);
+    json_t *value = json_in(ctx, setting, recipe, index), *entry;
+    const char *key = key_in(ctx, setting, recipe, index), *name;
+    if (tl_setting_is_map(setting)) {
+        json_object_foreach (value, name, entry)
+            json_object_set(flat, tl_key_of_entry(ctx, key, name), entry);
+    } else if (!json_is_null(value)) {
+        json_object_set(flat, key, value);
+    }
+}
+
+/* All keys of one domain, and then those of the next. */
+static void add_domains(tl_ctx *ctx, json_t *flat, const tl_recipe *recipe, unsigned omit)
+{
+    tl_setting_range table = tl_setting_table();
+    for (size_t d = 0; d < recipe->n_domains && recipe->domains[d].name; d++)
+        for (const tl_setting *setting = table.first; setting < table.end; setting++)
+            if (tl_setting_is_of_domain(setting) && !(setting->properties & omit))
+                add_setting(ctx, flat, setting, recipe, d);
 }
 
 json_t *tl_recipe_json(tl_ctx *ctx, const tl_recipe *recipe, unsigned omit)
 {
     json_t *flat = tl_json_own(ctx, json_object());
     omit |= foreign_to(recipe);
-    const tl_setting *end = tl_setting_table().end;
-    /* A domain's keys stand together. */
-    for (const tl_setting *first = tl_setting_table().first, *next; first < end; first = next) {
-        for (next = first + 1; next < end && of_domain(first) && of_domain(next);)
-            next++;
-        for (size_t d = 0; d < holders(first, recipe) && (!of_domain(first) || recipe->domains[d].name); d++)
-            for (const tl_setting *setting = first; setting < next; setting++)
-                if (!(setting->properties & omit))
-                    add_setting(ctx, flat, setting, recipe, d);
+
+    bool has_domains = false;
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; setting < table.end; setting++) {
+        if (!tl_setting_is_of_domain(setting)) {
+            if (!(setting->properties & omit))
+                add_setting(ctx, flat, setting, recipe, 0);
+        } else if (!has_domains) {
+            add_domains(ctx, flat, recipe, omit);
+            has_domains = true;
+        }
     }
     return flat;
 }
@@ -328,31 +283,23 @@ const char *tl_recipe_change(tl_ctx *ctx, const json_t *settings, const json_t *
                              const char *domain)
 {
     const json_t *names =
-        domain ? tl_json_own(ctx, json_pack("[s]", domain)) : choose_domains(ctx, settings, stored, true);
-    const tl_recipe *before = layer(ctx, NULL, stored, ~0U, names),
-                    *after = layer(ctx, settings, stored, ~0U, names);
-    for (size_t d = 0; !domain && (property & TL_FIXED) && d < json_array_size(names); d++)
-        if (!before->domains[d].dataset || !after->domains[d].dataset)
-            return tl_format(ctx, "domains.%s", name_at(names, d));
-    for (const tl_setting *setting = tl_setting_table().first; tl_ok(ctx) && setting < tl_setting_table().end;
-         setting++)
-        for (size_t d = 0; (setting->properties & property) && d < holders(setting, before); d++)
-            if (!json_equal(tl_json_own(ctx, tl_setting_json(setting, holder(setting, before, d))),
-                            tl_json_own(ctx, tl_setting_json(setting, holder(setting, after, d)))))
-                return key_in(ctx, setting, before, d);
-    return NULL;
-}
+        domain ? tl_json_own(ctx, json_pack("[s]", domain)) : lasting_domains(ctx, settings, stored);
+    const tl_recipe *before = parse_layers(ctx, NULL, stored, ~0U, names);
+    const tl_recipe *after = parse_layers(ctx, settings, stored, ~0U, names);
 
-void tl_recipe_help(FILE *out)
-{
-    tl_ctx ctx = {0};
-    for (const tl_setting *setting = tl_setting_table().first; setting < tl_setting_table().end; setting++) {
-        char *initial = tl_format(&ctx, "%s", setting->initial ? setting->initial : "");
-        for (char *space; (space = strchr(initial, ' '));)
-            *space = '|';
-        fprintf(out, "  %-29s %-13s %s\n", key_like(&ctx, setting, ""), initial, setting->help);
+    /* Adding or removing a domain changes what is fixed. */
+    if (!domain && (property & TL_FIXED))
+        for (size_t d = 0; d < json_array_size(names); d++)
+            if (!before->domains[d].dataset || !after->domains[d].dataset)
+                return tl_format(ctx, "domains.%s", name_at(names, d));
+
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; tl_ok(ctx) && setting < table.end; setting++) {
+        if (!(setting->properties & property))
+            continue;
+        for (size_t d = 0; d < count_holders(setting, before); d++)
+            if (!json_equal(json_in(ctx, setting, before, d), json_in(ctx, setting, after, d)))
+                return key_in(ctx, setting, before, d);
     }
-    fprintf(out, "  %-29s %-13s %s\n", "stages.NAME.KEY", "",
-            "any key, for one of several runs that follow each other");
-    tl_ctx_close(&ctx);
+    return NULL;
 }

@@ -1,6 +1,7 @@
-/* table.h: every setting, for recipe.c and value.c. */
+/* table.h: every setting, with its type, its default and its help. */
 #pragma once
-#include "recipe/recipe.h"
+#include "base/text.h"
+#include "recipe/settings.h"
 
 typedef enum {
     TL_INT,
@@ -23,10 +24,12 @@ typedef struct {
     size_t offset;   /* in the holder: a tl_domain_recipe for a domain's key, else the tl_recipe */
     tl_setting_kind kind;
     unsigned properties;
-    const char
-        *initial; /* as a user would type it; NULL for unset. Of a choice: all of them, the default first */
-    double low, high;
-    const char *help;
+    /* As a user would type it; NULL for unset. Of a choice: all of them, with spaces between, and the default
+     * first. */
+    const char *initial;
+    double low, high; /* of a number. A negative `low` stands for 0, and admits "auto" though that is not the
+                         default */
+    const char *help; /* it stands alone, since --help may show it without its neighbours */
 } tl_setting;
 
 typedef struct {
@@ -40,8 +43,12 @@ tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_op
 /* 0 for a loss that has no parameter. */
 double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss);
 
-/* Stores the value, or the default if that is NULL or null. `key` is for messages. */
-void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
-                      void *holder);
-/* A new reference, which tl_setting_parse reads back. */
-json_t *tl_setting_json(const tl_setting *setting, const void *holder);
+static inline bool tl_setting_is_of_domain(const tl_setting *setting)
+{
+    return tl_after(setting->key, "domains.") != NULL;
+}
+
+static inline bool tl_setting_is_map(const tl_setting *setting)
+{
+    return setting->kind == TL_REAL_MAP || setting->kind == TL_TEXT_MAP;
+}

@@ -1,8 +1,8 @@
-/* One setting, from and to JSON. A user's values are strings; stored ones may be numbers. */
+#include "recipe/value.h"
+
 #include "base/lists.h"
 #include "base/memory.h"
-#include "base/text.h"
-#include "recipe/table.h"
+#include "recipe/keys.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -14,6 +14,11 @@ static const int64_t forever = INT64_MAX / 4;
 static const char *text_of(tl_ctx *ctx, const json_t *value)
 {
     return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
+}
+
+static void require_utf8(tl_ctx *ctx, const json_t *value)
+{
+    tl_json_text(ctx, value, 0);
 }
 
 /* "a,b" as the list [a, b]. */
@@ -34,20 +39,31 @@ static const char *lower_case(tl_ctx *ctx, const char *text)
     return lower;
 }
 
-/* NaN for "auto". A negative lower limit marks a setting that is not negative, but may be "auto". */
+/* YAML allows numbers such as 5_000. */
+static const char *without_underscores(tl_ctx *ctx, const char *text)
+{
+    char *digits = TL_NEW(ctx, char, strlen(text) + 1);
+    size_t length = 0;
+    for (const char *c = text; *c; c++)
+        if (*c != '_')
+            digits[length++] = *c;
+    return digits;
+}
+
+/* NaN for "auto". */
 static double parse_number(tl_ctx *ctx, const tl_setting *setting, const char *key, const char *text)
 {
     bool may_be_auto = setting->low < 0 || (setting->initial && tl_equal(setting->initial, "auto"));
     if (may_be_auto && tl_equal(lower_case(ctx, text), "auto"))
         return NAN;
-    char *digits = tl_format(ctx, "%s", text), *end = digits;
-    for (const char *c = text; *c; c++)
-        if (*c != '_')
-            *end++ = *c;
-    *end = '\0';
-    double low = fmax(setting->low, 0), value = strtod(digits, &end);
-    if (end == digits || *end || !(value >= low && value <= setting->high) ||
-        (setting->kind == TL_INT && value != floor(value)))
+
+    const char *digits = without_underscores(ctx, text);
+    char *end;
+    double value = strtod(digits, &end), low = fmax(setting->low, 0);
+    bool is_number = end != digits && *end == '\0';
+    bool is_allowed =
+        value >= low && value <= setting->high && (setting->kind != TL_INT || value == floor(value));
+    if (!is_number || !is_allowed)
         tl_fail_usage(ctx, "%s is '%s'; give a %s from %.10g to %.10g%s", key, text,
                       setting->kind == TL_INT ? "whole number" : "number", low, setting->high,
                       may_be_auto ? ", or auto" : "");
@@ -69,30 +85,39 @@ static const char *parse_bool_or_choice(tl_ctx *ctx, const char *key, const char
     return tl_among(lower_case(ctx, text), "no off 0") ? "false" : parse_choice(ctx, key, text, choices);
 }
 
+/* The year, month, day or time at one end of a period. Null leaves that end open. */
+static tl_period parse_end(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    tl_period date = {.first = -forever, .last = forever};
+    if (value && !json_is_null(value) && !tl_date_parse(text_of(ctx, value), &date))
+        tl_fail_usage(
+            ctx,
+            "%s has '%s', which is no date with the year first; write it like [2021-09-01,2023-12-31T18]",
+            key, text_of(ctx, value));
+    return date;
+}
+
+/* A list of two dates, with or without brackets, or one date that stands for both. */
 static const tl_period *parse_period(tl_ctx *ctx, const char *key, const json_t *value)
 {
-    tl_period *period = TL_NEW(ctx, tl_period, 1), ends[2] = {{-forever, 0}, {0, forever}};
+    tl_period *period = TL_NEW(ctx, tl_period, 1);
     const char *text = json_string_value(value);
+    /* One date may have a comma too, as in "March 1, 2024". */
     if (text && strchr(text, ',') && !tl_date_parse(text, period))
         value = list_of(ctx, text);
-    if (json_is_array(value) && json_array_size(value) != 2)
+
+    bool is_list = json_is_array(value);
+    if (is_list && json_array_size(value) != 2)
         tl_fail_usage(ctx, "%s needs a first and a last date, such as [2021-09-01,2023-12-31]", key);
-    for (size_t i = 0; i < 2; i++) {
-        const json_t *end = json_is_array(value) ? json_array_get(value, i) : value;
-        if (end && !json_is_null(end) && !tl_date_parse(text_of(ctx, end), &ends[i]))
-            tl_fail_usage(
-                ctx,
-                "%s has '%s', which is no date with the year first; write it like [2021-09-01,2023-12-31T18]",
-                key, text_of(ctx, end));
-    }
-    *period = (tl_period){ends[0].first, ends[1].last};
+    period->first = parse_end(ctx, key, is_list ? json_array_get(value, 0) : value).first;
+    period->last = parse_end(ctx, key, is_list ? json_array_get(value, 1) : value).last;
     tl_check(ctx, period->first <= period->last, "%s ends before it starts; swap the dates", key);
     return period;
 }
 
 static const json_t *parse_names(tl_ctx *ctx, const char *key, const json_t *value)
 {
-    tl_json_text(ctx, value, 0); /* fails unless it is UTF-8 */
+    require_utf8(ctx, value);
     if (json_is_string(value))
         return tl_json_has(value, "auto") ? NULL : list_of(ctx, json_string_value(value));
     for (size_t i = 0; i < json_array_size(value); i++)
@@ -106,13 +131,15 @@ static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const cha
     json_t *map = tl_json_own(ctx, json_object()), *item;
     const char *name;
     json_object_foreach ((json_t *)value, name, item) {
-        const char *text = text_of(ctx, item),
-                   *full = tl_format(ctx, "%.*s%s", (int)strlen(key) - 1, key, name);
-        if (!json_is_null(item))
-            json_object_set_new(map, name,
-                                setting->kind == TL_TEXT_MAP
-                                    ? json_string(text)
-                                    : json_real(parse_number(ctx, setting, full, tl_trim(ctx, text))));
+        if (json_is_null(item))
+            continue;
+        const char *text = text_of(ctx, item);
+        if (setting->kind == TL_TEXT_MAP) {
+            json_object_set_new(map, name, json_string(text));
+        } else {
+            double number = parse_number(ctx, setting, tl_key_of_entry(ctx, key, name), tl_trim(ctx, text));
+            json_object_set_new(map, name, json_real(number));
+        }
     }
     return map;
 }
@@ -123,10 +150,11 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
     const char *text = text_of(ctx, value);
     if (setting->kind != TL_TEXT && setting->kind != TL_PATH)
         text = tl_trim(ctx, text);
-    double number;
     if (json_is_array(value))
         tl_fail_usage(ctx, "%s takes one value, not a list", key);
-    tl_json_text(ctx, value, 0); /* fails unless it is UTF-8 */
+    require_utf8(ctx, value);
+
+    double number;
     switch (setting->kind) {
     case TL_INT:
         number = parse_number(ctx, setting, key, text);
@@ -165,18 +193,18 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
 void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
                       void *holder)
 {
+    if (!value || json_is_null(value)) {
+        if (!setting->initial)
+            return;
+        value = tl_json_own(ctx, json_stringn(setting->initial, strcspn(setting->initial, " ")));
+    }
+
     void *field = (char *)holder + setting->offset;
-    if (!value || json_is_null(value))
-        value = setting->initial
-                    ? tl_json_own(ctx, json_stringn(setting->initial, strcspn(setting->initial, " ")))
-                    : NULL;
-    if (!value)
-        return;
     if (setting->kind == TL_PERIOD)
         *(const tl_period **)field = parse_period(ctx, key, value);
     else if (setting->kind == TL_NAMES)
         *(const json_t **)field = parse_names(ctx, key, value);
-    else if (setting->kind >= TL_REAL_MAP)
+    else if (tl_setting_is_map(setting))
         *(const json_t **)field = parse_map(ctx, setting, key, value);
     else
         parse_scalar(ctx, setting, key, value, field);
@@ -187,19 +215,18 @@ static json_t *date_json(int64_t time)
     return llabs(time) == forever ? json_null() : json_string(tl_date_label(time).text);
 }
 
-static json_t *duration_json(int64_t seconds)
+static json_t *duration_json(long long seconds)
 {
-    bool hours = seconds % 3600 == 0;
-    return seconds == 0
-               ? json_null()
-               : json_sprintf("%lld%c", (long long)(hours ? seconds / 3600 : seconds), hours ? 'h' : 's');
+    if (seconds == 0)
+        return json_null();
+    return seconds % 3600 == 0 ? json_sprintf("%lldh", seconds / 3600) : json_sprintf("%llds", seconds);
 }
 
-static json_t *bytes_json(int64_t bytes)
+static json_t *bytes_json(long long bytes)
 {
-    bool whole = bytes % (1 << 20) == 0;
-    return bytes == 0 ? json_string("auto")
-                      : json_sprintf("%lld%s", (long long)(whole ? bytes >> 20 : bytes), whole ? "MiB" : "B");
+    if (bytes == 0)
+        return json_string("auto");
+    return bytes % (1 << 20) == 0 ? json_sprintf("%lldMiB", bytes >> 20) : json_sprintf("%lldB", bytes);
 }
 
 json_t *tl_setting_json(const tl_setting *setting, const void *holder)
@@ -219,6 +246,8 @@ json_t *tl_setting_json(const tl_setting *setting, const void *holder)
     default:
         break;
     }
+
+    /* The other kinds are pointers, which are NULL if the setting is not set. */
     const void *pointer = *(const void *const *)field;
     if (!pointer)
         return json_null();
@@ -227,6 +256,6 @@ json_t *tl_setting_json(const tl_setting *setting, const void *holder)
     if (setting->kind == TL_PERIOD)
         return json_pack("[oo]", date_json(((const tl_period *)pointer)->first),
                          date_json(((const tl_period *)pointer)->last));
-    return setting->kind == TL_NAMES || setting->kind >= TL_REAL_MAP ? json_deep_copy(pointer)
-                                                                     : json_string(pointer);
+    return setting->kind == TL_NAMES || tl_setting_is_map(setting) ? json_deep_copy(pointer)
+                                                                   : json_string(pointer);
 }

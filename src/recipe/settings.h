@@ -1,0 +1,128 @@
+/* settings.h: the settings of a run, typed and complete. docs/recipe.md explains each. */
+#pragma once
+#include "base/date.h"
+#include "base/json.h"
+#include "model/options.h"
+
+#define TL_DEFAULT_OUTPUT "runs"
+
+/* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
+typedef struct {
+    const char *name, *dataset;
+    int thinning, mesh_level;
+    double margin_km, loss_share, min_distance_km, weight;
+    const tl_period *train, *validate; /* in place of those under split */
+    const json_t *may_lack;
+    const json_t *units;      /* by variable */
+    int64_t accumulated_over; /* 0 if not given */
+    /* The rest say how to read radar files. */
+    const char *variable;
+    double zr_a, zr_b, pixel_km;
+    int64_t summed_over;
+} tl_domain_recipe;
+
+typedef struct {
+    int channels, depth, heads, groups;
+    const char *pattern;
+    double dropout;
+} tl_unet_recipe;
+
+typedef union {
+    int count;
+    double number;
+    int64_t duration; /* 0 if not given */
+    bool on;
+    const char *choice;
+} tl_model_setting;
+
+typedef struct {
+    bool nowcasts; /* it is a nowcaster's, and not that of a model on graphs */
+    const char *global, *output, *device, *precision;
+    bool device_chose_precision; /* it was "auto" */
+    int threads;
+    tl_domain_recipe *domains; /* a global model has one, without a name */
+    size_t n_domains;
+    struct {
+        const char *file, *mesh;
+        int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
+        double encoder_cutoff;
+    } graph;
+    tl_model_setting model[TL_MAX_MODEL_OPTIONS]; /* by row of tl_model_options; table.h reads them */
+    struct {
+        const json_t *set, *add, *drop, *rename, *forcing, *prognostic, *diagnostic;
+    } variables;
+    struct {
+        const char *function;
+        double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
+        const json_t *weights;           /* by name */
+    } loss;
+    struct {
+        int members;
+        const char *truncation;
+    } ensemble;
+    struct {
+        const char *part, *constraint, *predicts;
+        int context, frames, crop;
+        int64_t timestep; /* 0 for that of the data */
+        double pixel_km, guidance;
+        bool augment, normalise_latents;
+    } nowcast;
+    struct {
+        const json_t *widths;
+        int blocks, latent_channels, groups, discriminator_channels, adversarial_start;
+        const char *loss;
+        double kl_weight, adversarial_weight;
+    } vae;
+    tl_unet_recipe denoiser, alignment;
+    struct {
+        const char *missing_inputs;
+        const json_t *units; /* of the global dataset, by variable */
+        bool check_statistics, check_dates;
+        double max_damaged, min_coverage;
+        int threads;
+        int64_t accumulated_over; /* 0 if not given */
+    } data;
+    struct {
+        const tl_period *train, *validate;
+    } split;
+    struct {
+        int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
+        double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
+            weight_decay, beta1, beta2, clip, clip_norm;
+        bool keep_moments, deterministic;
+        const json_t *freeze, *lr_factors; /* a list and a map of patterns */
+        int lora_rank;
+        double lora_scale, average;
+        int validate_every, validate_rollout, validate_samples, patience;
+        int checkpoint_every, keep_last;
+        double checkpoint_minutes;
+        int64_t time_limit;                      /* seconds; 0 for none */
+        int64_t memory_limit, host_memory_limit; /* bytes; 0 for what there is */
+    } train;
+    struct {
+        int shards, member_groups;
+        bool shard_optimiser;
+    } parallel;
+    struct {
+        const char *uri, *experiment, *run_name;
+        bool live, log_checkpoints;
+        const json_t *tags; /* by name */
+    } mlflow;
+} tl_recipe;
+
+/* The properties that a setting may have. */
+enum {
+    TL_OF_MODEL = 1,      /* belongs to the weights: every command takes it from a checkpoint */
+    TL_OF_RUN = 2,        /* a fork takes it too */
+    TL_OF_START = 4,      /* only a resumed run takes it */
+    TL_FIXED = 8,         /* cannot change when a run is resumed */
+    TL_SHAPES_GRAPH = 16, /* another value needs another graph */
+    TL_FROM_SCRATCH = 32, /* has no meaning once there are weights */
+    TL_OF_PLACE = 64,     /* of a domain, and says nothing about one of another name */
+    TL_OF_GRAPHS = 128,   /* means nothing to a nowcaster */
+    TL_OF_NOWCASTS = 256, /* means nothing to a model on graphs */
+    /* Cannot change once that part of a nowcaster has weights. */
+    TL_SHAPES_VAE = 512,
+    TL_SHAPES_DENOISER = 1024,
+    TL_SHAPES_ALIGNER = 2048,
+};
