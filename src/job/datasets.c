@@ -6,14 +6,15 @@
 const tl_dataset *tl_open_global(tl_ctx *ctx, const tl_recipe *recipe)
 {
     return tl_dataset_open_stated(ctx, recipe->global,
-                                  (tl_statement){"data.units", .units = recipe->data.units});
+                                  (tl_statement){.key = "data.units", .units = recipe->data.units});
 }
 
 const tl_dataset *tl_open_regional(tl_ctx *ctx, const tl_domain_recipe *domain)
 {
     const char *key = tl_format(ctx, "domains.%s.units", domain->name);
-    return tl_dataset_open_stated(ctx, domain->dataset,
-                                  (tl_statement){key, domain->units, domain->accumulated_over});
+    return tl_dataset_open_stated(
+        ctx, domain->dataset,
+        (tl_statement){.key = key, .units = domain->units, .period = domain->accumulated_over});
 }
 
 tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain)
@@ -26,10 +27,13 @@ tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl
 
 tl_data_policy tl_policy_of(const tl_recipe *recipe)
 {
-    const char *missing = recipe->data.missing_inputs;
-    tl_nan_inputs nan_inputs = tl_equal(missing, "mean")    ? TL_FILL_NAN
-                               : tl_equal(missing, "error") ? TL_REFUSE_NAN
-                                                            : TL_SKIP_NAN;
-    return (tl_data_policy){nan_inputs, !recipe->data.check_dates, recipe->data.max_damaged,
-                            recipe->data.min_coverage};
+    tl_data_policy policy = {.nan_inputs = TL_SKIP_NAN,
+                             .any_values = !recipe->data.check_dates,
+                             .max_damaged = recipe->data.max_damaged,
+                             .min_coverage = recipe->data.min_coverage};
+    if (tl_equal(recipe->data.missing_inputs, "mean"))
+        policy.nan_inputs = TL_FILL_NAN;
+    if (tl_equal(recipe->data.missing_inputs, "error"))
+        policy.nan_inputs = TL_REFUSE_NAN;
+    return policy;
 }

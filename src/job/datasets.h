@@ -1,4 +1,4 @@
-/* datasets.h: what a recipe says of its data, in the terms of src/data. */
+/* datasets.h: what a recipe says of its data, in the terms of src/dataset and src/loader. */
 #pragma once
 #include "loader/source.h"
 #include "recipe/recipe.h"

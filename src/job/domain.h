@@ -7,13 +7,13 @@
 typedef struct {
     const tl_cutout *grid;
     tl_graph *graph;            /* those of all domains are one array */
-    size_t origin;              /* the base's graph of the same name, else the nearest */
+    size_t origin;              /* the index of the base's graph of the same name, else of the nearest */
     bool reused;                /* it is that graph, perhaps with its points in another order */
-    const char *cannot_rebuild; /* as in a checkpoint; or NULL */
+    const char *cannot_rebuild; /* why tlkit could not build such a graph itself, or NULL */
 } tl_layout;
 
-/* [domain]. Replaces the recipe's "auto" settings with what it chose. `settings` are the user's own; `base`
- * may be NULL. With `own_graph`, anything but the base's graph is an error. */
+/* Returns one for each domain. Replaces the recipe's "auto" settings with what it chose. `settings` are the
+ * user's own; `base` may be NULL. With `own_graph`, anything but the base's graph is an error. */
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
                           bool own_graph);
 /* A few lines on the points and on the graph. */

@@ -8,7 +8,7 @@
 #include "job/loss.h"
 #include "job/model_config.h"
 #include "job/placement.h"
-#include "model/constants.h"
+#include "job/points.h"
 #include "parallel/comm.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
@@ -16,7 +16,8 @@ static const tl_dataset *region_of(const tl_domain *domain)
     return domain->layout.grid->parts[TL_REGION].dataset;
 }
 
-static const tl_model_config *design(tl_ctx *ctx, const tl_job *job, const json_t *settings)
+/* The model that the recipe makes of the base and the data, with its loss. */
+static const tl_model_config *design_model(tl_ctx *ctx, const tl_job *job, const json_t *settings)
 {
     const tl_dataset **datasets = TL_NEW(ctx, const tl_dataset *, job->n_domains + 1);
     size_t count = 1;
@@ -37,77 +38,32 @@ static const tl_model_config *design(tl_ctx *ctx, const tl_job *job, const json_
     return config;
 }
 
-/* A domain may lack what another one has. */
+static bool any_region_has(const tl_job *job, const tl_variable *variable)
+{
+    for (size_t d = 0; d < job->n_domains; d++)
+        if (tl_field_of(region_of(&job->domains[d]), variable) >= 0)
+            return true;
+    return false;
+}
+
+/* The names under the domain's may_lack, and those of the variables that it lacks and another domain has.
+ * NULL if there are none. */
 static const json_t *may_lack(tl_ctx *ctx, const tl_job *job, const tl_domain *domain,
                               const tl_variables *variables)
 {
     json_t *names = tl_json_own(ctx, json_array());
     json_array_extend(names, (json_t *)domain->recipe->may_lack);
-    for (const tl_variable *v = variables->items;
-         job->n_domains > 1 && v < variables->items + variables->count; v++) {
-        bool elsewhere = false;
-        for (size_t d = 0; d < job->n_domains; d++)
-            elsewhere |= tl_field_of(region_of(&job->domains[d]), v) >= 0;
-        if (elsewhere && tl_field_of(region_of(domain), v) < 0 && !tl_forcing_named(v->name) &&
-            !tl_json_has(names, v->name))
-            json_array_append_new(names, json_string(v->name));
+    for (int v = 0; job->n_domains > 1 && v < variables->count; v++) {
+        const tl_variable *variable = &variables->items[v];
+        bool lacks = tl_field_of(region_of(domain), variable) < 0 && !tl_forcing_named(variable->name);
+        if (lacks && any_region_has(job, variable) && !tl_json_has(names, variable->name))
+            json_array_append_new(names, json_string(variable->name));
     }
     return json_array_size(names) > 0 ? names : NULL;
 }
 
-/* Where the data lacks a prognostic variable, its forecast is never trained, and must not become an input. */
-static void hold_inputs(tl_ctx *ctx, const tl_source *source, tl_model *model)
-{
-    const tl_variables *variables = source->variables;
-    model->held = TL_NEW(ctx, tl_held, (size_t)TL_PARTS * (size_t)variables->n_inputs);
-    model->n_held = 0;
-    int64_t first = 0, count = 0;
-    for (int p = 0; p < TL_PARTS; p++, first += count) {
-        for (count = 0; (size_t)count < source->picks[p].count &&
-                        source->picks[p].row[count] < tl_own_points(&model->shard);)
-            count++;
-        for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++)
-            if (source->feeds[p][v].masked)
-                model->held[model->n_held++] = (tl_held){first, count, v - variables->n_forcings, NULL};
-    }
-}
-
-void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
-{
-    int rank = TL_MAX(job->rank, 0), group = rank / shards % groups, total = job->recipe->ensemble.members,
-        count = TL_MAX(total / groups, 1);
-    tl_members members = {
-        .first = group * count,
-        .count = count,
-        .total = total,
-        .groups = {.first = rank - group * shards, .stride = shards, .count = total / count, .own = group}};
-    job->shards = shards;
-    job->groups = groups;
-    job->replicas = job->ranks / shards / groups;
-    job->replica = rank / shards / groups;
-    for (size_t d = 0; d < job->n_domains; d++) {
-        tl_model *model = job->network->models[d];
-        const tl_graph *graph = model->graph;
-        if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, graph->points.count),
-                        "%d shards are more than the graph has nodes; use fewer ranks", shards))
-            return;
-        tl_partition partition = tl_partition_new(ctx, graph, shards);
-        for (const tl_edges *edges = graph->edges; edges < graph->edges + TL_STAGES; edges++)
-            tl_comm_compare(ctx, edges->source, edges->count * sizeof(int32_t), "graphs");
-        tl_comm_compare(ctx, partition.mesh, graph->mesh.count * sizeof(int32_t), "shards");
-        tl_comm_compare(ctx, partition.points, graph->points.count * sizeof(int32_t), "shards");
-        tl_shard shard =
-            tl_shard_new(ctx, graph, partition, job->rank, model->config->blocks[TL_PROCESSOR].window);
-        tl_source_select(ctx, &job->domains[d].source, shard.index[TL_POINTS],
-                         (size_t)shard.sizes[TL_POINTS]);
-        model->members = members;
-        model->loss = model->config->loss;
-        tl_constants_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
-        hold_inputs(ctx, &job->domains[d].source, model);
-    }
-}
-
-/* A recipe that is meant for more ranks runs on fewer too, and a run on another number than it began with. */
+/* Fits parallel.shards to the ranks. A recipe that is meant for more ranks runs on fewer too, and a run may
+ * resume on another number than it began with. */
 static void settle_shards(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, int ranks)
 {
     int shards = recipe->parallel.shards;
@@ -125,98 +81,184 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
 {
     if (recipe->train.tile > 0)
         return recipe->train.tile;
-    return on.device == TS_CUDA
-               ? (1 << 25) / channels
-               : TL_MAX((1 << 19) / channels, (int64_t)TL_MAX(on.threads, 6) * 2 * TL_LINEAR_TILE);
+    if (on.device == TS_CUDA)
+        return (1 << 25) / channels;
+    int64_t fit_in_cache = (1 << 19) / channels;
+    int64_t fill_the_threads = (int64_t)TL_MAX(on.threads, 6) * 2 * TL_LINEAR_TILE;
+    return TL_MAX(fit_in_cache, fill_the_threads);
 }
 
 /* A base's own interpolations stay as long as its graph does. */
 static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
 {
     int size = job->network->config->truncation;
-    if (!job->base || !layout->reused || job->base->config->truncation != size)
-        layout->graph->truncation =
-            size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
+    if (job->base && layout->reused && job->base->config->truncation == size)
+        return;
+    layout->graph->truncation =
+        size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
 }
 
-static void connect(tl_ctx *ctx, const tl_job *job, size_t index)
+/* Gives the domain its model, and a source that is not yet connected to any dataset. */
+static void attach_model(const tl_job *job, size_t index)
 {
-    const tl_recipe *recipe = job->recipe;
     const tl_model_config *config = job->network->config;
     tl_domain *domain = &job->domains[index];
-    recipe->domains[index].may_lack = may_lack(ctx, job, domain, &config->variables);
-    for (const tl_part *part = domain->layout.grid->parts; part < domain->layout.grid->parts + TL_PARTS;
-         part++)
-        tl_check(ctx, !part->dataset || !part->dataset->described || tl_only_planned(job),
-                 "%s only describes a dataset, for tl-plan; give the dataset itself", part->dataset->path);
+    domain->model = job->network->models[index];
     domain->source = (tl_source){.grid = domain->layout.grid,
                                  .variables = &config->variables,
                                  .timestep = config->timestep,
                                  .input_times = config->input_times,
-                                 .policy = tl_policy_of(recipe),
+                                 .policy = tl_policy_of(job->recipe),
                                  .fill_targets = config->fill_targets};
-    /* What there is to say of the global dataset is said once. */
+}
+
+static void connect_datasets(tl_ctx *ctx, const tl_job *job, size_t index)
+{
+    tl_domain *domain = &job->domains[index];
+    job->recipe->domains[index].may_lack = may_lack(ctx, job, domain, domain->source.variables);
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_dataset *dataset = domain->layout.grid->parts[p].dataset;
+        tl_check(ctx, !dataset || !dataset->described || tl_only_planned(job),
+                 "%s only describes a dataset, for tl-plan; give the dataset itself", dataset->path);
+    }
+
+    /* The global dataset is connected once, so that its notes appear once. */
     if (index > 0)
         domain->source.feeds[TL_GLOBE] = job->domains->source.feeds[TL_GLOBE];
-    tl_variable_map_rules rules = tl_variable_map_rules_of(recipe, domain->recipe);
+    tl_variable_map_rules rules = tl_variable_map_rules_of(job->recipe, domain->recipe);
     rules.inputs_only = job->purpose == TL_FORECAST;
     tl_source_connect(ctx, &domain->source, rules);
-    domain->model = job->network->models[index];
+}
+
+/* NULL after an error. */
+static tl_recipe *settle_recipe(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base,
+                                const json_t *settings)
+{
+    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
+    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_inherited(purpose));
+    if (!recipe)
+        return NULL;
+    tl_check(ctx, !recipe->nowcasts,
+             "these settings are a nowcaster's, and this needs a model on a graph; tl-train trains "
+             "a nowcaster, and first prints the memory that it needs");
+    if (purpose == TL_FORECAST && recipe->n_domains > 1)
+        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
+                      recipe->domains[0].name, recipe->domains[1].name);
+
+    /* Older checkpoints record "error" as their default, so it counts only if the user's own settings have
+     * it. */
+    if (tl_equal(recipe->data.missing_inputs, "error") && !json_object_get(settings, "data.missing_inputs"))
+        recipe->data.missing_inputs = "skip";
+    return tl_ok(ctx) ? recipe : NULL;
+}
+
+/* A job that has its recipe, its ranks and its device, but no graphs and no network yet. NULL after an error.
+ */
+static tl_job *begin_job(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
+                         int planned_ranks)
+{
+    tl_recipe *recipe = tl_ok(ctx) ? settle_recipe(ctx, purpose, base, settings) : NULL;
+    if (!recipe)
+        return NULL;
+
+    bool only_planned = planned_ranks > 0;
+    tl_comm comm = only_planned ? (tl_comm){.rank = -1, .size = planned_ranks} : tl_comm_own();
+    settle_shards(ctx, recipe, settings, comm.size);
+    tl_placement placement = tl_place_recipe(ctx, recipe, only_planned);
+    if (comm.size > 1 && !only_planned)
+        tl_comm_connect(ctx, placement);
+
+    tl_job *job = TL_NEW(ctx, tl_job, 1);
+    *job = (tl_job){.purpose = purpose,
+                    .base = base,
+                    .recipe = recipe,
+                    .settings = settings,
+                    .domains = TL_NEW(ctx, tl_domain, recipe->n_domains),
+                    .n_domains = recipe->n_domains,
+                    .work = {.ctx = ctx, .on = placement},
+                    .ranks = comm.size,
+                    .rank = comm.rank};
+    for (size_t d = 0; d < job->n_domains; d++)
+        job->domains[d] = (tl_domain){.recipe = &recipe->domains[d], .validated = {INT64_MIN, INT64_MAX}};
+    return tl_ok(ctx) ? job : NULL;
+}
+
+/* On the graphs of the domains' layouts. */
+static void declare_network(tl_ctx *ctx, tl_job *job, const tl_model_config *config)
+{
+    job->network = tl_network_declare(ctx, config, job->domains->layout.graph, job->n_domains);
+    if (!job->network)
+        return;
+    job->work.tile_rows = tile_rows(job->recipe, job->work.on, config->channels);
+    for (size_t d = 0; d < job->n_domains; d++)
+        attach_model(job, d);
 }
 
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
                    int planned_ranks)
 {
-    if (!tl_ok(ctx))
-        return NULL;
     int64_t peak_before = tl_peak_resident_bytes();
-    tl_recipe *recipe = tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL,
-                                      tl_inherited(purpose));
-    if (!recipe ||
-        !tl_require(ctx, !recipe->nowcasts,
-                    "these settings are a nowcaster's, and this needs a model on a graph; tl-train trains "
-                    "a nowcaster, and first prints the memory that it needs"))
+    tl_job *job = begin_job(ctx, purpose, base, settings, planned_ranks);
+    if (!job)
         return NULL;
-    if (purpose == TL_FORECAST && recipe->n_domains > 1)
-        tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
-                      recipe->domains[0].name, recipe->domains[1].name);
-    /* Checkpoints record "error" from the time when that was the default, so only the command can ask for it.
-     */
-    if (tl_equal(recipe->data.missing_inputs, "error") && !json_object_get(settings, "data.missing_inputs"))
-        recipe->data.missing_inputs = "skip";
-    tl_comm comm = planned_ranks > 0 ? (tl_comm){-1, planned_ranks, 0, 1} : tl_comm_own();
-    settle_shards(ctx, recipe, settings, comm.size);
-    tl_placement placement = tl_place_recipe(ctx, recipe, planned_ranks > 0);
-    if (comm.size > 1 && planned_ranks == 0)
-        tl_comm_connect(ctx, placement);
-    const tl_layout *layouts =
-        tl_layouts_new(ctx, recipe, settings, base, purpose == TL_RESUME || purpose == TL_FORECAST);
+
+    bool keeps_graph = purpose == TL_RESUME || purpose == TL_FORECAST;
+    const tl_layout *layouts = tl_layouts_new(ctx, job->recipe, settings, base, keeps_graph);
     if (!layouts)
         return NULL;
-    tl_job *job = TL_NEW(ctx, tl_job, 1);
-    *job = (tl_job){purpose,
-                    base,
-                    recipe,
-                    TL_NEW(ctx, tl_domain, recipe->n_domains),
-                    recipe->n_domains,
-                    .work = {.ctx = ctx, .on = placement},
-                    .ranks = comm.size,
-                    .rank = comm.rank,
-                    .settings = settings};
     for (size_t d = 0; d < job->n_domains; d++)
-        job->domains[d] = (tl_domain){
-            .recipe = &recipe->domains[d], .layout = layouts[d], .validated = {INT64_MIN, INT64_MAX}};
-    job->network = tl_network_declare(ctx, design(ctx, job, settings), layouts->graph, job->n_domains);
-    if (!job->network)
-        return NULL;
-    job->work.tile_rows = tile_rows(recipe, placement, job->network->config->channels);
+        job->domains[d].layout = layouts[d];
 
+    declare_network(ctx, job, design_model(ctx, job, settings));
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         truncate_graph(ctx, job, &layouts[d]);
-        connect(ctx, job, d);
+        connect_datasets(ctx, job, d);
     }
-    /* An earlier job of this process may have had more. */
+
+    /* A peak that has not risen is that of an earlier job of this process. */
     job->start_up_bytes = tl_peak_resident_bytes() > peak_before ? tl_peak_resident_bytes() : 0;
+    return tl_ok(ctx) ? job : NULL;
+}
+
+static const json_t *with_domain(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                                 const char *domain)
+{
+    if (!tl_ok(ctx) || !domain)
+        return settings;
+    return tl_choose_domain(ctx, settings, tl_json_at(base->description, "recipe"), domain);
+}
+
+tl_job *tl_job_for_forecast(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                            const char *domain)
+{
+    return tl_job_new(ctx, TL_FORECAST, base, with_domain(ctx, base, settings, domain), 0);
+}
+
+tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                            const char *domain)
+{
+    static const char effective[] = "device precision threads data.missing_inputs train.seed train.tile "
+                                    "train.memory_limit train.host_memory_limit";
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value)
+        if (!tl_among(key, effective))
+            tl_fail_usage(ctx, "%s has no effect on a forecast without datasets; give only these: %s", key,
+                          effective);
+
+    tl_job *job = begin_job(ctx, TL_FORECAST, base, with_domain(ctx, base, settings, domain), 0);
+    if (!job)
+        return NULL;
+
+    /* The job has one graph, so that needs no name. */
+    size_t origin = tl_nearest_graph(base, job->recipe->domains->name, NULL);
+    tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
+    *graph = base->graphs[origin];
+    graph->domain = NULL;
+    job->domains->layout =
+        (tl_layout){.grid = tl_points_of_graph(ctx, graph), .graph = graph, .origin = origin, .reused = true};
+
+    declare_network(ctx, job, base->config);
     return tl_ok(ctx) ? job : NULL;
 }
 
@@ -231,14 +273,19 @@ json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments)
 const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
                               const char **key)
 {
+    const char *use = validation ? "validate" : "train";
+    const char *own_key =
+        tl_format(ctx, "domains.%s.%s", domain->recipe->name ? domain->recipe->name : "", use);
     const tl_period *own = validation ? domain->recipe->validate : domain->recipe->train;
-    const char *word = validation ? "validate" : "train",
-               *own_key =
-                   tl_format(ctx, "domains.%s.%s", domain->recipe->name ? domain->recipe->name : "", word);
-    *key = own                  ? own_key
-           : job->n_domains > 1 ? tl_format(ctx, "split.%s, in whose place %s may be set,", word, own_key)
-                                : tl_format(ctx, "split.%s", word);
-    return own ? own : validation ? job->recipe->split.validate : job->recipe->split.train;
+    if (own) {
+        *key = own_key;
+        return own;
+    }
+
+    *key = tl_format(ctx, "split.%s", use);
+    if (job->n_domains > 1)
+        *key = tl_format(ctx, "%s, in whose place %s may be set,", *key, own_key);
+    return validation ? job->recipe->split.validate : job->recipe->split.train;
 }
 
 void tl_job_note(tl_ctx *ctx, const tl_job *job)
@@ -249,19 +296,24 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
     if (job->base)
         tl_note(ctx, "base        %s (%s, step %d)", job->base->path, job->base->kind,
                 tl_json_int(job->base->description, "step", 0));
+
+    const char *device =
+        job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads());
     tl_note(
         ctx,
         "model       %zu parameters: %d channels, %d layers, %d inputs, %d outputs, steps of %s; %s on %s",
         tl_network_size(job->network), config->channels, config->layers, config->variables.n_inputs,
         config->variables.n_outputs, tl_duration_label((double)config->timestep).text, job->recipe->precision,
-        job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
+        device);
+
+    const char *truncation = "no truncation";
+    if (config->truncation)
+        truncation = tl_format(ctx, "the reference field is truncated to O%d", config->truncation);
     if (job->recipe->ensemble.members > 1)
         tl_note(ctx, "ensemble    %d members on the CRPS with alpha %g; %s", job->recipe->ensemble.members,
-                config->loss.parameter,
-                config->truncation
-                    ? tl_format(ctx, "the reference field is truncated to O%d", config->truncation)
-                    : "no truncation");
+                config->loss.parameter, truncation);
     tl_job_loss_note(ctx, config->loss);
+
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);
 }

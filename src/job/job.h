@@ -6,11 +6,12 @@
 
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 
-/* The properties of the settings that come from the base. */
+/* A job takes from its base the settings that have any of these properties. */
 static inline unsigned tl_inherited(tl_purpose purpose)
 {
-    return TL_OF_MODEL | (purpose == TL_FORK || purpose == TL_RESUME ? TL_OF_RUN : 0) |
-           (purpose == TL_RESUME ? TL_OF_START : 0);
+    if (purpose == TL_RESUME)
+        return TL_OF_MODEL | TL_OF_RUN | TL_OF_START;
+    return purpose == TL_FORK ? TL_OF_MODEL | TL_OF_RUN : TL_OF_MODEL;
 }
 
 typedef struct {
@@ -25,25 +26,36 @@ typedef struct {
     tl_purpose purpose;
     const tl_checkpoint *base; /* NULL from scratch */
     tl_recipe *recipe;
-    tl_domain *domains; /* a nowcaster has none of these */
+    const json_t *settings; /* the user's own; may be NULL */
+    tl_domain *domains;     /* only a model on graphs has these */
     size_t n_domains;
-    tl_network *network; /* declared; plan/memory.h places it */
+    tl_network *network;    /* declared; plan/memory.h places it */
+    int64_t start_up_bytes; /* the most that was resident while the job was made */
     tl_workspace work;
     tl_plan plan;
-    int ranks, rank; /* -1 for the most burdened one of a job that is only planned */
+
+    int ranks, rank; /* the rank is -1 in a job that is only planned, and stands for the most burdened one */
     /* A replica has `groups` groups of members, each on `shards` consecutive ranks. */
     int shards, groups, replica, replicas;
-    /* Of a forecast: all members, and those that start from the same inputs together. */
-    int forecast_members, at_once;
+
+    /* forecast/inference.h sets these for the memory plan. */
+    int forecast_members;
+    int at_once;            /* how many members start from the same inputs together */
+    bool keeps_all_members; /* their states exist at the same time, and not one round after another */
     int64_t perturber_bytes;
-    int64_t start_up_bytes; /* the most that was resident while the job was made */
-    const json_t *settings; /* the user's; may be NULL */
 } tl_job;
 
 /* Checks the settings against the base and the data. Writes nothing. With `planned_ranks`, the job is only
  * planned, for so many: it may have descriptions in place of datasets, and a GPU that is not there. */
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
                    int planned_ranks);
+/* The same for a forecast. `domain` chooses one of the base's domains, and may be NULL if it has only one. */
+tl_job *tl_job_for_forecast(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                            const char *domain);
+/* The same on the base's own points, without opening a dataset. Its source has the points and the variables,
+ * and nothing to read. Settings of the data or the model are refused. */
+tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
+                            const char *domain);
 /* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
 void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups);
 
@@ -52,10 +64,12 @@ static inline bool tl_only_planned(const tl_job *job)
     return job->rank < 0;
 }
 
-/* tl_transfer from the base. */
+/* Gives the placed network the base's weights, and returns tl_transfer's account of them. `moments` may be
+ * NULL. */
 json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments);
 /* A few lines on the model, the data and the graphs. */
 void tl_job_note(tl_ctx *ctx, const tl_job *job);
-/* The domain's own period, else the recipe's, with the key that gave it. NULL if there is none. */
+/* The period of training or of validation: the domain's own, else the recipe's, else NULL. Sets `key` to the
+ * setting, for messages. */
 const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
                               const char **key);

@@ -6,9 +6,14 @@
 tl_placement tl_place_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned)
 {
     tl_comm comm = only_planned ? (tl_comm){.local_size = 1} : tl_comm_own();
-    tl_placement on =
-        tl_device_place(ctx, (tl_device_request){recipe->device, recipe->precision, recipe->threads,
-                                                 only_planned, comm.local_rank, comm.local_size});
+    tl_device_request request = {.device = recipe->device,
+                                 .precision = recipe->precision,
+                                 .threads = recipe->threads,
+                                 .only_planned = only_planned,
+                                 .local_rank = comm.local_rank,
+                                 .local_size = comm.local_size};
+    tl_placement on = tl_device_place(ctx, request);
+
     recipe->device_chose_precision = tl_equal(recipe->precision, "auto");
     recipe->precision = on.products == TS_BFLOAT16 ? "bf16" : "fp32";
     return on;

@@ -2,14 +2,15 @@
 
 #include "optim/schedule.h"
 
-/* The gradient's norm reads a number for each trained one, and AdamW reads and writes four. */
+/* For each trained value, the gradient's norm reads one float, and AdamW reads four and writes four. */
 static tl_bill update_of(const tl_network *network)
 {
     tl_bill bill = {0};
     for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++)
         if (p->trained)
-            tl_bill_add(&bill, (tl_cost){TL_COST_OTHER, .bytes = 4 * 9 * (double)tl_parameter_size(p),
-                                         .more_launches = 2});
+            tl_bill_add(&bill,
+                        (tl_cost){TL_COST_OTHER, .bytes = 9 * sizeof(float) * (double)tl_parameter_size(p),
+                                  .more_launches = 2});
     return bill;
 }
 
@@ -28,13 +29,15 @@ static json_t *gpu_json(const tl_job *job, const tl_bill *sample, int gpu)
     json_t *parts = json_object();
     for (tl_cost_part part = 0; part < TL_COST_PARTS; part++)
         json_object_set_new(parts, tl_cost_names[part], json_real(sample->parts[part].seconds[gpu]));
+
     tl_bill update = update_of(job->network);
-    double one = tl_bill_seconds(sample, gpu), updating = tl_bill_seconds(&update, gpu),
-           samples = one * (double)tl_units(recipe->train.batch, job->replicas);
-    return json_pack("{sb sf sf sf so}", "calibrated", tl_gpus[gpu].calibrated, "sample_seconds", one,
-                     "step_seconds", samples + updating, "run_hours",
-                     recipe->train.steps * (samples * rollout_share(recipe) + updating) / 3600, "parts",
-                     parts);
+    double sample_seconds = tl_bill_seconds(sample, gpu);
+    double update_seconds = tl_bill_seconds(&update, gpu);
+    double batch_seconds = sample_seconds * (double)tl_units(recipe->train.batch, job->replicas);
+    double run_hours = recipe->train.steps * (batch_seconds * rollout_share(recipe) + update_seconds) / 3600;
+    return json_pack("{sb sf sf sf so}", "calibrated", tl_gpus[gpu].calibrated, "sample_seconds",
+                     sample_seconds, "step_seconds", batch_seconds + update_seconds, "run_hours", run_hours,
+                     "parts", parts);
 }
 
 json_t *tl_duration_json(const tl_job *job, const tl_estimate *estimate)

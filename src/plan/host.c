@@ -8,16 +8,19 @@
 #include <sched.h>
 #include <unistd.h>
 
-static const char *const names[TL_HOST_COMPONENTS] = {"program", "graphs",      "reading",
-                                                      "pinned",  "checkpoints", "forecasts"};
+static const char *const component_names[TL_HOST_COMPONENTS] = {
+    [TL_HOST_PROGRAM] = "program", [TL_HOST_GRAPHS] = "graphs",           [TL_HOST_READING] = "reading",
+    [TL_HOST_PINNED] = "pinned",   [TL_HOST_CHECKPOINTS] = "checkpoints", [TL_HOST_FORECASTS] = "forecasts"};
 
 /* Two readers let one decode while the other waits for the disk. */
 enum { FEWEST_READERS = 2, MOST_READERS = 8 };
 /* A node that is only planned for has so many ranks, and enough cores. */
 enum { PLANNED_GPUS = 4 };
-/* Estimates: what a process that has its GPU has yet to touch, such as cuBLAS's code; and what one that is
- * only planned lacks of CUDA's libraries, and as much again of NCCL and MPI. */
-enum { RUN_ALLOWANCE = 256 << 20, CUDA_ALLOWANCE = 1 << 30 };
+/* An estimate of what a process that has its GPU has yet to touch, such as cuBLAS's code. */
+enum { RUN_ALLOWANCE = 256 << 20 };
+/* An estimate of CUDA's libraries, which a process without a GPU has not loaded. NCCL and MPI take as much
+ * again. */
+enum { CUDA_ALLOWANCE = 1 << 30 };
 
 static int ranks_of_a_node(const tl_job *job)
 {
@@ -59,21 +62,27 @@ int tl_readers_wanted(const tl_job *job)
 
 static void find_limit(tl_ctx *ctx, const tl_job *job, tl_host_needs *needs)
 {
-    int64_t given = job->recipe->train.host_memory_limit, there = INT64_MAX;
-    if (tl_device_is_present(job->work.on))
-        there =
-            (int64_t)-tl_comm_max(ctx, -0.97 * (double)tl_available_bytes(ctx, "") / ranks_of_a_node(job));
-    bool counts = given > 0 && (given <= there || tl_only_planned(job));
-    needs->limit = counts ? given : there;
+    int64_t available = INT64_MAX;
+    if (tl_device_is_present(job->work.on)) {
+        double own_share = 0.97 * (double)tl_available_bytes(ctx, "") / ranks_of_a_node(job);
+        available = (int64_t)-tl_comm_max(ctx, -own_share); /* the smallest of any rank */
+    }
+
+    int64_t given = job->recipe->train.host_memory_limit;
+    bool takes_given = given > 0 && (given <= available || tl_only_planned(job));
+    needs->limit = takes_given ? given : available;
     needs->origin =
-        counts ? "train.host_memory_limit" : "its share of what the node and its cgroup have free";
+        takes_given ? "train.host_memory_limit" : "its share of what the node and its cgroup have free";
 }
 
 /* Rank 0 holds a step's outputs as they come from the GPU, as they are gathered, and their holes. */
 static int64_t forecast_bytes(const tl_job *job)
 {
     const tl_source *source = &job->domains->source;
-    return job->purpose == TL_FORECAST ? 13 * (int64_t)source->grid->count * source->variables->n_outputs : 0;
+    int64_t of_a_value = 3 * sizeof(float) + sizeof(bool);
+    if (job->purpose != TL_FORECAST)
+        return 0;
+    return of_a_value * (int64_t)source->grid->count * source->variables->n_outputs;
 }
 
 static void take_largest(tl_ctx *ctx, int64_t *bytes)
@@ -84,14 +93,16 @@ static void take_largest(tl_ctx *ctx, int64_t *bytes)
 tl_host_needs tl_host_needs_of(tl_ctx *ctx, const tl_job *job, int64_t graphs, int64_t checkpoints)
 {
     tl_return_freed_memory();
-    int64_t absent =
-        tl_device_is_present(job->work.on) ? 0 : (int64_t)CUDA_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
+    int64_t absent = 0;
+    if (!tl_device_is_present(job->work.on))
+        absent = (int64_t)CUDA_ALLOWANCE * (job->ranks > 1 ? 2 : 1);
+
     tl_host_needs needs = {
-        {[TL_HOST_PROGRAM] = TL_MAX(tl_resident_bytes() - graphs, 0) + absent + RUN_ALLOWANCE,
-         [TL_HOST_GRAPHS] = graphs,
-         [TL_HOST_READING] = job->perturber_bytes,
-         [TL_HOST_CHECKPOINTS] = checkpoints,
-         [TL_HOST_FORECASTS] = forecast_bytes(job)},
+        .fixed = {[TL_HOST_PROGRAM] = TL_MAX(tl_resident_bytes() - graphs, 0) + absent + RUN_ALLOWANCE,
+                  [TL_HOST_GRAPHS] = graphs,
+                  [TL_HOST_READING] = job->perturber_bytes,
+                  [TL_HOST_CHECKPOINTS] = checkpoints,
+                  [TL_HOST_FORECASTS] = forecast_bytes(job)},
         .start_up = job->start_up_bytes + absent,
         .ranks = (int)tl_comm_max(ctx, ranks_of_a_node(job))};
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
@@ -126,7 +137,8 @@ tl_host_plan tl_host_plan_of(const tl_host_needs *needs, int64_t offloaded, int 
     while (readers > 1 && bytes_with(needs, readers) + offloaded > needs->limit)
         readers--;
     int64_t in_steps = bytes_with(needs, readers) + offloaded;
-    tl_host_plan plan = {*needs, readers, .total = TL_MAX(in_steps, needs->start_up)};
+
+    tl_host_plan plan = {.needs = *needs, .readers = readers, .total = TL_MAX(in_steps, needs->start_up)};
     for (tl_host_component c = 0; c < TL_HOST_COMPONENTS; c++)
         plan.bytes[c] = needs->fixed[c] + readers * needs->of_a_reader[c];
     plan.bytes[TL_HOST_PINNED] += offloaded;
@@ -136,19 +148,30 @@ tl_host_plan tl_host_plan_of(const tl_host_needs *needs, int64_t offloaded, int 
     return plan;
 }
 
-void tl_require_host(tl_ctx *ctx, const tl_host_plan *plan)
+const char *tl_largest_parts(tl_ctx *ctx, const char *const *names, const int64_t *bytes, int count,
+                             int64_t total)
 {
     const char *parts = "";
-    for (tl_host_component c = 0; c < TL_HOST_COMPONENTS; c++)
-        if (plan->bytes[c] > plan->total / 50)
+    for (int c = 0; c < count; c++)
+        if (bytes[c] > total / 50)
             parts = tl_format(ctx, "%s%s%s %s", parts, *parts ? ", " : "", names[c],
-                              tl_bytes_label(plan->bytes[c]).text);
-    tl_check(
-        ctx, plan->fits, "a rank needs at least %s of the host's memory (%s), but %s is %s; raise that%s",
-        tl_bytes_label(plan->total).text, parts, plan->needs.origin, tl_bytes_label(plan->needs.limit).text,
-        plan->needs.ranks > 1 ? tl_format(ctx, ", so that the %d ranks of a node have %s", plan->needs.ranks,
-                                          tl_bytes_label(plan->needs.ranks * plan->total).text)
-                              : "");
+                              tl_bytes_label(bytes[c]).text);
+    return parts;
+}
+
+void tl_require_host(tl_ctx *ctx, const tl_host_plan *plan)
+{
+    if (plan->fits)
+        return;
+    const tl_host_needs *needs = &plan->needs;
+    const char *of_the_node = "";
+    if (needs->ranks > 1)
+        of_the_node = tl_format(ctx, ", so that the %d ranks of a node have %s", needs->ranks,
+                                tl_bytes_label(needs->ranks * plan->total).text);
+    tl_fail(ctx, "a rank needs at least %s of the host's memory (%s), but %s is %s; raise that%s",
+            tl_bytes_label(plan->total).text,
+            tl_largest_parts(ctx, component_names, plan->bytes, TL_HOST_COMPONENTS, plan->total),
+            needs->origin, tl_bytes_label(needs->limit).text, of_the_node);
 }
 
 json_t *tl_host_json(const tl_host_plan *plan)
@@ -157,7 +180,8 @@ json_t *tl_host_json(const tl_host_plan *plan)
         return NULL;
     json_t *components = json_object();
     for (tl_host_component c = 0; c < TL_HOST_COMPONENTS; c++)
-        json_object_set_new(components, names[c], json_integer(plan->bytes[c]));
+        json_object_set_new(components, component_names[c], json_integer(plan->bytes[c]));
+
     return json_pack("{sb sI so* so si si sI}", "fits", plan->fits, "peak_bytes", (json_int_t)plan->total,
                      "limit_bytes", plan->needs.limit < INT64_MAX ? json_integer(plan->needs.limit) : NULL,
                      "components", components, "reading_threads", plan->readers, "node_ranks",
@@ -184,9 +208,10 @@ void tl_host_print(FILE *out, const json_t *host)
 
     const char *separator = " (";
     for (tl_host_component c = 0; c < TL_HOST_COMPONENTS; c++) {
-        if (tl_json_number(tl_json_at(host, "components"), names[c], 0) < 1 << 20)
+        int64_t bytes = (int64_t)tl_json_number(tl_json_at(host, "components"), component_names[c], 0);
+        if (bytes < 1 << 20)
             continue;
-        fprintf(out, "%s%s %s", separator, names[c], size_at(tl_json_at(host, "components"), names[c]).text);
+        fprintf(out, "%s%s %s", separator, component_names[c], tl_bytes_label(bytes).text);
         separator = ", ";
     }
     fputs(ranks > 1 ? " each)\n" : ")\n", out);

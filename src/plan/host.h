@@ -2,7 +2,7 @@
 #pragma once
 #include "job/job.h"
 
-/* For each domain, if the memory allows it. */
+/* How many threads should read ahead for each domain, if the memory allows it. */
 int tl_readers_wanted(const tl_job *job);
 
 typedef enum {
@@ -15,7 +15,7 @@ typedef enum {
     TL_HOST_COMPONENTS
 } tl_host_component;
 
-/* Bytes of one rank. Each is the largest of any. */
+/* What one rank needs, in bytes. Each number is the largest that any rank has. */
 typedef struct {
     int64_t fixed[TL_HOST_COMPONENTS], of_a_reader[TL_HOST_COMPONENTS];
     int64_t start_up;   /* the peak before the plan */
@@ -27,7 +27,7 @@ typedef struct {
 /* Of a job that is divided. `graphs` is part of what is resident, and `checkpoints` is what loading or saving
  * one takes. All ranks call this, and get the same. */
 tl_host_needs tl_host_needs_of(tl_ctx *ctx, const tl_job *job, int64_t graphs, int64_t checkpoints);
-/* What the limit leaves beside one reader, or 0. */
+/* The bytes that the limit leaves for offloaded states if there is one reader; at least 0. */
 int64_t tl_host_spare(const tl_host_needs *needs);
 
 typedef struct {
@@ -44,5 +44,10 @@ tl_host_plan tl_host_plan_of(const tl_host_needs *needs, int64_t offloaded, int 
 void tl_require_host(tl_ctx *ctx, const tl_host_plan *plan);
 /* A new reference; NULL for a zeroed plan. */
 json_t *tl_host_json(const tl_host_plan *plan);
-/* A line on that JSON; nothing for NULL. */
+/* Prints that JSON as one line, and nothing for NULL. */
 void tl_host_print(FILE *out, const json_t *host);
+
+/* For a message: the parts that are over a fiftieth of the total, such as "weights 2.1 GiB, states 310 MiB".
+ */
+const char *tl_largest_parts(tl_ctx *ctx, const char *const *names, const int64_t *bytes, int count,
+                             int64_t total);

@@ -7,174 +7,219 @@
 #include "plan/memory.h"
 #include "recipe/overrides.h"
 
-static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *e)
+static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *estimate)
 {
     json_t *components = json_object();
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
-        json_object_set_new(components, tl_component_names[c], json_integer(e->bytes[c]));
-    return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)e->total, "components", components,
-                     "operations", e->operations * job->shards * job->groups * job->recipe->train.batch,
-                     "halo_bytes",
-                     e->halo_bytes * (double)tl_share_of(job->recipe->train.batch, 0, job->replicas), "plan",
-                     tl_plan_text(ctx, job, &e->plan));
+        json_object_set_new(components, tl_component_names[c], json_integer(estimate->bytes[c]));
+
+    /* The operations are those of a step on all ranks, and the halos those of a step on the busiest one. */
+    int batch = job->recipe->train.batch;
+    double operations = estimate->operations * job->shards * job->groups * batch;
+    double halo_bytes = estimate->halo_bytes * (double)tl_share_of(batch, 0, job->replicas);
+    return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)estimate->total, "components", components,
+                     "operations", operations, "halo_bytes", halo_bytes, "plan",
+                     tl_plan_text(ctx, job, &estimate->plan));
 }
 
 static json_t *graph_json(const tl_domain *domain)
 {
+    static const char *const edge_keys[TL_STAGES] = {
+        [TL_ENCODER] = "encoder_edges", [TL_PROCESSOR] = "processor_edges", [TL_DECODER] = "decoder_edges"};
     const tl_graph *graph = domain->layout.graph;
     json_t *sizes = json_pack("{ss* sI sI sI}", "domain", domain->recipe->name, "points",
                               (json_int_t)graph->points.count, "regional_points",
                               (json_int_t)graph->n_regional, "mesh_nodes", (json_int_t)graph->mesh.count);
-    static const char *const keys[TL_STAGES] = {"encoder_edges", "processor_edges", "decoder_edges"};
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        json_object_set_new(sizes, keys[stage], json_integer((json_int_t)graph->edges[stage].count));
+        json_object_set_new(sizes, edge_keys[stage], json_integer((json_int_t)graph->edges[stage].count));
     return sizes;
 }
 
-/* The job can be judged again with other ranks, shards or products. "recipe" has its settled settings. */
-static json_t *judge(tl_ctx *ctx, tl_job *job)
+/* What a rank sums with the others in a step. */
+static int64_t gradient_bytes(tl_job *job)
+{
+    tl_allreduce allreduce = tl_allreduce_new(job->network, 0);
+    tl_allreduce_finish(&job->work, &allreduce);
+    return job->ranks > 1 ? allreduce.bytes : 0;
+}
+
+/* A new reference. Beside the documented fields, "recipe" has the settings as the job has settled them. */
+static json_t *report_json(tl_ctx *ctx, tl_job *job, const tl_memory_plan *plan)
+{
+    bool on_gpu = job->work.on.device == TS_CUDA;
+    json_t *report = estimate_json(ctx, job, &plan->chosen);
+    if (on_gpu) {
+        json_object_set_new(report, "host", tl_host_json(&plan->host));
+        json_object_set_new(report, "estimate", tl_duration_json(job, &plan->chosen));
+    }
+    json_object_set_new(report, "fits", json_boolean(plan->fits));
+    if (plan->limit < INT64_MAX)
+        json_object_set_new(report, "limit_bytes", json_integer(plan->limit));
+
+    json_t *graphs = json_array();
+    for (size_t d = 0; d < job->n_domains; d++)
+        json_array_append_new(graphs, graph_json(&job->domains[d]));
+    json_object_set_new(report, "device", json_string(on_gpu ? "cuda" : "cpu"));
+    json_object_set_new(report, "precision", json_string(job->recipe->precision));
+    json_object_set_new(report, "parameters", json_integer((json_int_t)tl_network_size(job->network)));
+    json_object_set_new(report, "graphs", graphs);
+
+    json_object_set_new(report, "fastest", estimate_json(ctx, job, &plan->fastest));
+    json_object_set_new(report, "leanest", estimate_json(ctx, job, &plan->leanest));
+    json_object_set_new(report, "ranks", json_integer(job->ranks));
+    json_object_set_new(report, "shards", json_integer(job->shards));
+    json_object_set_new(report, "member_groups", json_integer(job->groups));
+    json_object_set_new(report, "gradient_bytes", json_integer(gradient_bytes(job)));
+    json_object_set(report, "recipe", tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0));
+    return report;
+}
+
+/* The job can be planned again afterwards, with other ranks, shards or precision. NULL after an error. */
+static json_t *plan_job(tl_ctx *ctx, tl_job *job)
 {
     if (!job)
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
-    tl_memory_plan b = tl_memory_plan_new(ctx, job, tl_optimiser_new(ctx, job), 0);
-    json_t *result = NULL;
-    if (tl_ok(ctx)) {
-        tl_allreduce allreduce = tl_allreduce_new(job->network, 0);
-        tl_allreduce_finish(&job->work, &allreduce);
-        json_t *graphs = json_array();
-        for (size_t d = 0; d < job->n_domains; d++)
-            json_array_append_new(graphs, graph_json(&job->domains[d]));
-        result = estimate_json(ctx, job, &b.chosen);
-        json_object_update_new(result, json_pack("{so*}", "host", tl_host_json(&b.host)));
-        if (job->work.on.device == TS_CUDA)
-            json_object_set_new(result, "estimate", tl_duration_json(job, &b.chosen));
-        json_object_update_new(
-            result,
-            json_pack("{sb so* ss ss sI so so so si si si sI sO}", "fits", b.fits, "limit_bytes",
-                      b.limit < INT64_MAX ? json_integer(b.limit) : NULL, "device",
-                      job->work.on.device == TS_CUDA ? "cuda" : "cpu", "precision", job->recipe->precision,
-                      "parameters", (json_int_t)tl_network_size(job->network), "graphs", graphs, "fastest",
-                      estimate_json(ctx, job, &b.fastest), "leanest", estimate_json(ctx, job, &b.leanest),
-                      "ranks", job->ranks, "shards", job->shards, "member_groups", job->groups,
-                      "gradient_bytes", (json_int_t)(job->ranks > 1 ? allreduce.bytes : 0), "recipe",
-                      tl_recipe_json(ctx, job->recipe, job->base ? TL_FROM_SCRATCH : 0)));
-    }
+    tl_memory_plan plan = tl_memory_plan_new(ctx, job, tl_optimiser_new(ctx, job), 0);
+    json_t *report = tl_ok(ctx) ? report_json(ctx, job, &plan) : NULL;
     tl_scope_close(ctx, scope);
-    return tl_json_own(ctx, result);
+    return tl_json_own(ctx, report);
 }
 
-static json_int_t least_bytes(const json_t *result)
+static json_int_t leanest_bytes(const json_t *report)
 {
-    return json_integer_value(tl_json_at(result, "leanest.peak_bytes"));
+    return json_integer_value(tl_json_at(report, "leanest.peak_bytes"));
 }
 
+/* One run that is being planned. */
 typedef struct {
     const tl_checkpoint *base;
     const json_t *settings;
     int ranks;
-    json_t *result;
-} question;
+    json_t *report;
+} planned_run;
 
-static tl_job *job_for(tl_ctx *ctx, question q, const json_t *settings)
+static tl_job *job_for(tl_ctx *ctx, const planned_run *run, const json_t *settings)
 {
-    return tl_job_new(ctx, q.base ? TL_WARM_START : TL_SCRATCH, q.base, settings, q.ranks);
+    return tl_job_new(ctx, run->base ? TL_WARM_START : TL_SCRATCH, run->base, settings, run->ranks);
 }
 
-/* Adds the job as a remedy, unless it cannot have these changes. True if it is worth going further. */
-static bool offer(tl_ctx *ctx, question q, json_t *changes, tl_job *job)
+/* Adds a job with changed settings to the remedies, unless it is refused. True if it was planned and does not
+ * fit yet, so that a larger change is worth trying. */
+static bool add_remedy(tl_ctx *ctx, const planned_run *run, json_t *changes, tl_job *job)
 {
-    const json_t *other = judge(ctx, job);
+    const json_t *other = plan_job(ctx, job);
     if (!tl_ok(ctx)) {
         tl_recover(ctx);
         return false;
     }
-    json_array_append_new(tl_json_at(q.result, "remedies"),
+
+    json_t *fits = tl_json_at(other, "fits");
+    json_int_t saving = leanest_bytes(run->report) - leanest_bytes(other);
+    json_array_append_new(tl_json_at(run->report, "remedies"),
                           json_pack("{sO sO sI sI sO}", "settings", changes, "ranks",
-                                    tl_json_at(other, "ranks"), "leanest_bytes", least_bytes(other),
-                                    "saving_bytes", least_bytes(q.result) - least_bytes(other), "fits",
-                                    tl_json_at(other, "fits")));
-    return !json_is_true(tl_json_at(other, "fits"));
+                                    tl_json_at(other, "ranks"), "leanest_bytes", leanest_bytes(other),
+                                    "saving_bytes", saving, "fits", fits));
+    return !json_is_true(fits);
 }
 
-/* These keep the graph. A whole optimiser comes first, since it sends less. */
-static void offer_layouts(tl_ctx *ctx, question q, tl_job *job)
+static void try_bf16(tl_ctx *ctx, const planned_run *run, tl_job *job)
+{
+    if (job->work.on.device != TS_CUDA || job->work.on.products != TS_FLOAT32)
+        return;
+    job->work.on.products = TS_BFLOAT16;
+    add_remedy(ctx, run, tl_json_own(ctx, json_pack("{ss}", "precision", "bf16")), job);
+    job->work.on.products = TS_FLOAT32;
+}
+
+/* Returns what add_remedy does. */
+static bool try_shards(tl_ctx *ctx, const planned_run *run, tl_job *job, int shards, bool shard_optimiser)
+{
+    tl_recipe *recipe = job->recipe;
+    int ranks_of_a_sample = shards * TL_MAX(recipe->parallel.member_groups, 1);
+    job->ranks = run->ranks % ranks_of_a_sample == 0 ? run->ranks : ranks_of_a_sample;
+    recipe->parallel.shards = shards;
+    recipe->parallel.shard_optimiser = shard_optimiser;
+
+    json_t *changes = tl_json_own(ctx, json_pack("{si}", "parallel.shards", shards));
+    if (shard_optimiser)
+        json_object_set_new(changes, "parallel.shard_optimiser", json_true());
+    return add_remedy(ctx, run, changes, job);
+}
+
+/* Doubles the shards until the job fits. Each number is first tried with a whole optimiser, which sends less.
+ */
+static void try_more_shards(tl_ctx *ctx, const planned_run *run, tl_job *job, int chosen_shards)
 {
     enum { MOST_SHARDS = 64 };
-    tl_recipe *recipe = job->recipe;
-    bool more = true, shared_out = recipe->parallel.shard_optimiser;
-    int shards = job->shards;
-    if (job->work.on.device == TS_CUDA && job->work.on.products == TS_FLOAT32) {
-        job->work.on.products = TS_BFLOAT16;
-        offer(ctx, q, tl_json_own(ctx, json_pack("{ss}", "precision", "bf16")), job);
-        job->work.on.products = TS_FLOAT32;
-    }
-    while (more && (recipe->parallel.shards = shards *= 2) <= MOST_SHARDS) {
-        int comm = shards * TL_MAX(recipe->parallel.member_groups, 1);
-        job->ranks = q.ranks % comm == 0 ? q.ranks : comm;
-        for (int share = shared_out; more && share <= 1; share++) {
-            recipe->parallel.shard_optimiser = share;
-            more = offer(ctx, q,
-                         tl_json_own(ctx, json_pack("{si so*}", "parallel.shards", shards,
-                                                    "parallel.shard_optimiser", share ? json_true() : NULL)),
-                         job);
-        }
+    bool may_keep_whole = !job->recipe->parallel.shard_optimiser;
+    for (int shards = 2 * chosen_shards; shards <= MOST_SHARDS; shards *= 2) {
+        if (may_keep_whole && !try_shards(ctx, run, job, shards, false))
+            return;
+        if (!try_shards(ctx, run, job, shards, true))
+            return;
     }
 }
 
-/* Holds nothing of the job afterwards, whose memory would count as the next one's. */
-static json_t *answer(tl_ctx *ctx, question q)
+/* Sets the run's report, with the remedies that keep its graph. Nothing of the job is held afterwards, since
+ * its memory would count as the next job's. */
+static void plan_on_own_graph(tl_ctx *ctx, planned_run *run)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_job *job = job_for(ctx, q, q.settings);
-    q.result = json_incref(judge(ctx, job));
-    if (q.result) {
-        json_object_set_new(q.result, "remedies", json_array());
-        offer_layouts(ctx, q, job);
+    tl_job *job = job_for(ctx, run, run->settings);
+    run->report = json_incref(plan_job(ctx, job));
+    if (run->report) {
+        int chosen_shards = job->shards;
+        json_object_set_new(run->report, "remedies", json_array());
+        try_bf16(ctx, run, job);
+        try_more_shards(ctx, run, job, chosen_shards);
     }
     tl_scope_close(ctx, scope);
-    return tl_json_own(ctx, q.result);
+    tl_json_own(ctx, run->report);
 }
 
-static bool offer_graph(tl_ctx *ctx, question q, json_t *changes)
+/* Returns what add_remedy does. */
+static bool try_graph(tl_ctx *ctx, const planned_run *run, json_t *changes)
 {
     if (!tl_ok(ctx) || json_object_size(changes) == 0)
         return false;
     tl_scope scope = tl_scope_open(ctx);
-    json_t *settings = tl_json_own(ctx, json_deep_copy(q.settings));
+    json_t *settings = tl_json_own(ctx, json_deep_copy(run->settings));
     json_object_update(settings, changes);
+
     FILE *log = ctx->log;
     ctx->log = NULL;
-    bool more = offer(ctx, q, changes, job_for(ctx, q, settings));
+    bool goes_on = add_remedy(ctx, run, changes, job_for(ctx, run, settings));
     ctx->log = log;
     tl_scope_close(ctx, scope);
-    return more;
+    return goes_on;
 }
 
-/* Each setting that ends so, moved by `change`. The regional mesh goes before the global one. */
-static json_t *moved(tl_ctx *ctx, const json_t *recipe, const char *last_part, int change)
+/* Settings that add `change` to that setting of each domain or, if no domain has it, to that of the globe. */
+static json_t *shifted(tl_ctx *ctx, const json_t *recipe, const char *last_part, int change)
 {
     json_t *changes = tl_json_own(ctx, json_object()), *value;
     const char *key;
-    json_object_foreach ((json_t *)recipe, key, value)
-        if (tl_equal(tl_last_part(key), last_part) && json_is_integer(value) &&
-            (tl_after(key, "domains.") || json_object_size(changes) == 0))
+    json_object_foreach ((json_t *)recipe, key, value) {
+        if (!tl_equal(tl_last_part(key), last_part) || !json_is_integer(value))
+            continue;
+        if (tl_after(key, "domains.") || json_object_size(changes) == 0)
             json_object_set_new(changes, key, json_integer(json_integer_value(value) + change));
+    }
     return changes;
 }
 
-static void offer_graphs(tl_ctx *ctx, question q)
+/* Moves a setting of the graph by `direction` at a time, until the job fits. */
+static void try_coarser_graphs(tl_ctx *ctx, const planned_run *run, const char *last_part, int direction)
 {
     enum { TRIES = 3 };
-    const json_t *recipe = tl_json_at(q.result, "recipe");
-    for (int i = 1; i <= TRIES && offer_graph(ctx, q, moved(ctx, recipe, "thinning", i));)
-        i++;
-    for (int i = 1; i <= TRIES && offer_graph(ctx, q, moved(ctx, recipe, "mesh_level", -i));)
-        i++;
+    for (int i = 1; i <= TRIES; i++)
+        if (!try_graph(ctx, run, shifted(ctx, tl_json_at(run->report, "recipe"), last_part, i * direction)))
+            return;
 }
 
-/* The settings as a warm start from `before` would complete them, with the model's shape and variables too.
- */
+/* The settings as a warm start would complete them from `before`, which are those of a base that does not
+ * exist yet, or NULL. They also take over its model's shape and its variables. */
 static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_t *before,
                              const json_t *settings)
 {
@@ -182,6 +227,7 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
         before ? tl_recipe_new(ctx, settings, before, TL_OF_MODEL | TL_FROM_SCRATCH) : NULL;
     if (!recipe)
         return settings;
+
     json_t *whole = tl_recipe_json(ctx, recipe, base ? TL_FROM_SCRATCH : 0), *value;
     const char *key;
     json_object_foreach ((json_t *)before, key, value)
@@ -190,37 +236,50 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
     return whole;
 }
 
+/* `*before` is as for `inherit`, and becomes this run's own settings, for the next stage. */
+static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **before, const json_t *settings,
+                        int ranks)
+{
+    planned_run run = {.base = base, .settings = inherit(ctx, base, *before, settings), .ranks = ranks};
+    const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
+    const tl_recipe *recipe = tl_recipe_new(ctx, run.settings, stored, TL_OF_MODEL);
+    if (ranks == 0 && recipe)
+        run.ranks = TL_MAX(recipe->parallel.shards, 1) * TL_MAX(recipe->parallel.member_groups, 1);
+
+    plan_on_own_graph(ctx, &run);
+    try_coarser_graphs(ctx, &run, "thinning", 1);
+    try_coarser_graphs(ctx, &run, "mesh_level", -1);
+
+    *before = tl_json_own(ctx, json_incref(tl_json_at(run.report, "recipe")));
+    json_object_del(run.report, "recipe");
+    return tl_ok(ctx) ? run.report : NULL;
+}
+
 json_t *tl_plan_report(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described,
                        const json_t *settings, int ranks)
 {
     const json_t *names = tl_stage_names(ctx, settings), *before = described;
+    if (!tl_ok(ctx))
+        return NULL;
+    if (json_array_size(names) == 0)
+        return plan_run(ctx, base, &before, settings, ranks);
+
     json_t *stages = tl_json_own(ctx, json_object()), *largest = NULL;
-    for (size_t i = 0; tl_ok(ctx) && i < TL_MAX(json_array_size(names), 1); i++) {
+    for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
-        tl_scope scope =
-            stage ? tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage)) : tl_scope_open(ctx);
-        question q = {base, .settings = inherit(ctx, base, before,
-                                                stage ? tl_stage_settings(ctx, settings, stage) : settings)};
-        const tl_recipe *recipe = tl_recipe_new(
-            ctx, q.settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
-        q.ranks = ranks > 0 || !recipe
-                      ? ranks
-                      : TL_MAX(recipe->parallel.shards, 1) * TL_MAX(recipe->parallel.member_groups, 1);
-        q.result = answer(ctx, q);
-        offer_graphs(ctx, q);
-        before = tl_json_own(ctx, json_incref(tl_json_at(q.result, "recipe")));
-        json_object_del(q.result, "recipe");
-        if (stage)
-            json_object_set_nocheck(stages, stage, q.result);
-        largest = least_bytes(q.result) > least_bytes(largest) ? q.result : largest;
+        tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
+        json_t *report = plan_run(ctx, base, &before, tl_stage_settings(ctx, settings, stage), ranks);
         tl_scope_merge(ctx, scope);
+        if (!report)
+            return NULL;
+        json_object_set_nocheck(stages, stage, report);
+        if (leanest_bytes(report) > leanest_bytes(largest))
+            largest = report;
     }
-    if (!tl_ok(ctx) || json_object_size(stages) == 0)
-        return tl_ok(ctx) ? largest : NULL;
-    json_t *result = tl_json_own(ctx, json_copy(largest));
-    json_object_set(result, "stages", stages);
-    if (tl_json_at(result, "estimate"))
-        json_object_set_new(result, "estimate",
-                            tl_duration_of_stages(tl_json_at(result, "estimate"), stages));
-    return result;
+
+    json_t *whole = tl_json_own(ctx, json_copy(largest));
+    json_object_set(whole, "stages", stages);
+    if (tl_json_at(whole, "estimate"))
+        json_object_set_new(whole, "estimate", tl_duration_of_stages(tl_json_at(whole, "estimate"), stages));
+    return whole;
 }

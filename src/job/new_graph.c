@@ -1,0 +1,171 @@
+#include "job/new_graph.h"
+
+#include "graph/build.h"
+#include "graph/statistics.h"
+#include "graph/window_mesh.h"
+
+#include <strings.h>
+
+/* A level of "auto" counts as not given. */
+static bool gives_level(const tl_new_graph_request *r, const char *key)
+{
+    const json_t *value = json_object_get(r->settings, key);
+    return value && !json_is_null(value) && !tl_json_has(value, "auto");
+}
+
+static bool gives_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, const tl_domain_recipe *domain)
+{
+    return domain->name && gives_level(r, tl_format(ctx, "domains.%s.mesh_level", domain->name));
+}
+
+/* The level that a new model would get for the global dataset. */
+static int suited_global_level(const tl_new_graph_request *r)
+{
+    return tl_global_level_for(r->grid->parts[TL_GLOBE].dataset->n_points);
+}
+
+/* Reads graph.mesh. */
+static tl_graph_settings choose_mesh(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    const char *mesh = r->recipe->graph.mesh;
+    tl_graph_settings settings = {.base_mesh = strcasecmp(mesh, "base") == 0, .transformer = r->transformer};
+    if (r->transformer)
+        settings.octahedral = TL_MAX(tl_octahedral_size(mesh), 0);
+
+    bool is_icosahedron = strcasecmp(mesh, "icosahedron") == 0;
+    if (!is_icosahedron && !settings.octahedral && !(settings.base_mesh && r->has_base))
+        tl_fail_usage(ctx,
+                      "graph.mesh is '%s'; give icosahedron, base (with a checkpoint), or o1 to o%d (for a "
+                      "transformer)",
+                      mesh, TL_MAX_OCTAHEDRAL);
+
+    /* A transformer's mesh of any kind may be refined over the region. */
+    bool has_level =
+        gives_level(r, "graph.mesh_level") || (!r->transformer && gives_regional_level(ctx, r, r->domain));
+    if (!is_icosahedron && has_level)
+        tl_fail_usage(
+            ctx, "graph.mesh is '%s', which has no mesh_level; leave that out, or set graph.mesh=icosahedron",
+            mesh);
+    return settings;
+}
+
+static void settle_global_levels(const tl_new_graph_request *r, bool is_icosahedron)
+{
+    tl_recipe *recipe = r->recipe;
+    if (!is_icosahedron) {
+        recipe->graph.mesh_level = recipe->graph.lowest_level = -1;
+        return;
+    }
+    if (recipe->graph.mesh_level < 0)
+        recipe->graph.mesh_level = suited_global_level(r);
+    if (recipe->graph.lowest_level < 0)
+        recipe->graph.lowest_level = TL_MIN(1, recipe->graph.mesh_level);
+}
+
+/* Settles the region's level and margin, and returns that level. */
+static int settle_region(tl_ctx *ctx, const tl_new_graph_request *r, bool is_icosahedron, int global_level)
+{
+    tl_domain_recipe *domain = r->domain;
+    double spacing = tl_spacing(ctx, &r->grid->parts[TL_REGION]);
+    /* More nodes would narrow a transformer's window all around the globe, so it is refined only on request.
+     */
+    if (domain->mesh_level < 0 && is_icosahedron && !r->transformer)
+        domain->mesh_level = TL_MAX(tl_regional_level_for(spacing), global_level);
+    if (isnan(domain->margin_km))
+        domain->margin_km = fmax(11, ceil(1.2 * spacing * TL_EARTH_KM));
+
+    int level = domain->mesh_level < 0 ? global_level : domain->mesh_level;
+    if (level < global_level)
+        tl_fail_usage(ctx, "domains.%s.mesh_level (%d) is below graph.mesh_level (%d); raise it",
+                      domain->name, level, global_level);
+    return level;
+}
+
+static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    const tl_recipe *recipe = r->recipe;
+    tl_graph_settings settings = choose_mesh(ctx, r);
+    bool is_icosahedron = !settings.base_mesh && !settings.octahedral;
+    settle_global_levels(r, is_icosahedron);
+
+    int global = TL_MAX(recipe->graph.mesh_level, 0);
+    int regional = r->domain->name ? settle_region(ctx, r, is_icosahedron, global) : global;
+    if (recipe->graph.lowest_level > global)
+        tl_fail_usage(ctx, "graph.lowest_level (%d) is above graph.mesh_level (%d); lower it",
+                      recipe->graph.lowest_level, global);
+
+    settings.levels = (tl_levels){TL_MAX(recipe->graph.lowest_level, 0), global, regional};
+    settings.margin_km = r->domain->name ? r->domain->margin_km : 0;
+    settings.loss_share = r->domain->loss_share;
+    settings.encoder_neighbours = recipe->graph.encoder_neighbours;
+    settings.decoder_neighbours = recipe->graph.decoder_neighbours;
+    settings.encoder_cutoff = recipe->graph.encoder_cutoff;
+    return settings;
+}
+
+/* Raises a level that came from the base if it is too coarse for the part's data, so that the encoder sees
+ * less of that than it saw of the base's. `suited` is the level that the data would get from scratch. */
+static bool raise_level(tl_ctx *ctx, int *level, int suited, int part, const tl_graph *graph,
+                        const tl_graph *like)
+{
+    double unfed = tl_unfed_share(ctx, graph, part);
+    if (*level < 0 || *level >= suited || unfed < tl_unfed_share(ctx, like, part) + 0.1)
+        return false;
+    tl_note(ctx,
+            "mesh        level %d in place of %d over the %s, where %.0f%% of the points would feed no node",
+            *level + 1, *level, part == TL_REGION ? "region" : "globe", 100 * unfed);
+    ++*level;
+    return true;
+}
+
+/* The first domain settles the globe's level for all. It stays at most that of any region whose level is
+ * given. */
+static bool raise_global_level(tl_ctx *ctx, const tl_new_graph_request *r, const tl_graph *graph)
+{
+    tl_recipe *recipe = r->recipe;
+    if (r->domain != recipe->domains || gives_level(r, "graph.mesh_level"))
+        return false;
+
+    int suited = suited_global_level(r);
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        if (gives_regional_level(ctx, r, &recipe->domains[d]))
+            suited = TL_MIN(suited, recipe->domains[d].mesh_level);
+    if (!raise_level(ctx, &recipe->graph.mesh_level, suited, TL_GLOBE, graph, r->like))
+        return false;
+
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        if (recipe->domains[d].mesh_level >= 0)
+            recipe->domains[d].mesh_level = TL_MAX(recipe->domains[d].mesh_level, recipe->graph.mesh_level);
+    return true;
+}
+
+static bool raise_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, const tl_graph *graph)
+{
+    if (!r->domain->name || gives_regional_level(ctx, r, r->domain))
+        return false;
+    int suited = tl_regional_level_for(tl_spacing(ctx, &r->grid->parts[TL_REGION]));
+    return raise_level(ctx, &r->domain->mesh_level, suited, TL_REGION, graph, r->like);
+}
+
+tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    const tl_cutout *grid = r->grid;
+    tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
+
+    /* Each attempt that shows an inherited level to be too coarse raises it by one. */
+    for (;;) {
+        tl_scope attempt = tl_scope_open(ctx);
+        tl_graph_settings settings = choose_settings(ctx, r);
+        tl_graph *graph =
+            tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings, r->like) : NULL;
+
+        bool may_refine = tl_ok(ctx) && r->has_base && !r->transformer;
+        bool is_raised =
+            may_refine && (raise_global_level(ctx, r, graph) || raise_regional_level(ctx, r, graph));
+        if (!is_raised) {
+            tl_scope_merge(ctx, attempt);
+            return graph;
+        }
+        tl_scope_close(ctx, attempt);
+    }
+}

@@ -1,0 +1,5 @@
+/* print.h: the result of tl_plan_report, for people. */
+#pragma once
+#include "base/json.h"
+
+void tl_print_plan_report(FILE *out, const json_t *report);
