@@ -11,22 +11,36 @@
 
 #include <ctype.h>
 
-const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
+/* Such as 2024030106, with minutes and seconds only if it has any. */
+static const char *digits_of(tl_ctx *ctx, int64_t time)
 {
-    char digits[sizeof(tl_label)] = "", *to = digits;
-    tl_label date = tl_date_label(start);
+    tl_label date = tl_date_label(time);
+    char *digits = TL_NEW(ctx, char, sizeof date.text);
+    size_t length = 0;
     for (const char *c = date.text; *c; c++)
         if (isdigit((unsigned char)*c))
-            *to++ = *c;
-    int length = start % 60 ? 14 : start % 3600 ? 12 : 10;
-    const char *path = pattern, *dot = strrchr(pattern, '.');
+            digits[length++] = *c;
+
+    if (time % 3600 == 0)
+        digits[strlen("YYYYMMDDhh")] = '\0';
+    else if (time % 60 == 0)
+        digits[strlen("YYYYMMDDhhmm")] = '\0';
+    return digits;
+}
+
+const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
+{
+    const char *digits = digits_of(ctx, start);
     if (several && !strstr(pattern, "{date}")) {
-        dot = dot && !strchr(dot, '/') ? dot : pattern + strlen(pattern);
-        return tl_format(ctx, "%.*s-%.*s%s", (int)(dot - pattern), pattern, length, digits, dot);
+        const char *extension = strrchr(pattern, '.');
+        if (!extension || strchr(extension, '/'))
+            extension = pattern + strlen(pattern);
+        return tl_format(ctx, "%.*s-%s%s", (int)(extension - pattern), pattern, digits, extension);
     }
-    for (const char *mark; (mark = strstr(path, "{date}"));)
-        path =
-            tl_format(ctx, "%.*s%.*s%s", (int)(mark - path), path, length, digits, mark + strlen("{date}"));
+
+    const char *path = pattern;
+    for (const char *mark = strstr(path, "{date}"); mark; mark = strstr(path, "{date}"))
+        path = tl_format(ctx, "%.*s%s%s", (int)(mark - path), path, digits, mark + strlen("{date}"));
     return path;
 }
 
@@ -64,9 +78,10 @@ static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
 static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form form)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_forecast_file *file = !tl_comm_is_root()   ? NULL
-                             : is_grib(form.path) ? tl_forecast_grib(ctx, form)
-                                                  : tl_forecast_netcdf(ctx, form);
+    tl_forecast_file *file = NULL;
+    if (tl_comm_is_root())
+        file = is_grib(form.path) ? tl_forecast_grib(ctx, form) : tl_forecast_netcdf(ctx, form);
+
     inference.payload = file;
     tl_inference_forecast(ctx, &inference, form.start);
     if (file)
@@ -82,6 +97,20 @@ static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job)
                                       job->domains->recipe->name));
 }
 
+/* `text` is that of --quantiles, or NULL. */
+static tl_named quantiles_of(tl_ctx *ctx, const char *text)
+{
+    const char *list = tl_format(ctx, "quantiles=%s", text ? text : "0.1,0.25,0.5,0.75,0.9");
+    tl_named quantiles = *tl_named_numbers(ctx, list, 0, "quantiles", "0.1,0.5,0.9").items;
+    for (int q = 0; q < quantiles.count; q++) {
+        double level = quantiles.numbers[q];
+        if (level < 0 || level > 1 || (q > 0 && level <= quantiles.numbers[q - 1]))
+            tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
+    }
+    return quantiles;
+}
+
+/* All of it but the path and the start. */
 static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
 {
     const tl_source *source = &job->domains->source;
@@ -90,13 +119,7 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecas
                       "--quantiles and --thresholds are for several --members in netCDF; leave them out");
     tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
              "--region-only: this model has no region; leave the option out");
-    const char *levels =
-        tl_format(ctx, "quantiles=%s", request->quantiles ? request->quantiles : "0.1,0.25,0.5,0.75,0.9");
-    tl_named quantiles = *tl_named_numbers(ctx, levels, 0, "quantiles", "0.1,0.5,0.9").items;
-    for (int q = 0; q < quantiles.count; q++)
-        if (quantiles.numbers[q] < 0 || quantiles.numbers[q] > 1 ||
-            (q > 0 && quantiles.numbers[q] <= quantiles.numbers[q - 1]))
-            tl_fail_usage(ctx, "--quantiles must rise, from 0 to 1 at most, like 0.1,0.5,0.9");
+    tl_named quantiles = quantiles_of(ctx, request->quantiles);
 
     const tl_variables *variables = tl_forecast_metadata(ctx, source);
     return (tl_forecast_form){.source = source,
@@ -109,44 +132,53 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecas
                               .quantiles = quantiles};
 }
 
+static json_t *summary_of(tl_ctx *ctx, const tl_forecast_form *form, tl_samples starts, json_t *paths)
+{
+    json_t *dates = tl_json_own(ctx, json_array());
+    for (size_t s = 0; s < starts.count; s++)
+        json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
+
+    const tl_cutout *grid = form->source->grid;
+    size_t points = form->region_only ? grid->parts[TL_REGION].count : grid->count;
+    return tl_json_own(ctx, json_pack("{sO sO sO sO si si sI}", "output", json_array_get(paths, 0), "date",
+                                      json_array_get(dates, 0), "outputs", paths, "dates", dates, "steps",
+                                      form->steps, "members", TL_MAX(form->members, 1), "points",
+                                      (json_int_t)points));
+}
+
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
 {
     if (!tl_ok(ctx))
         return NULL;
-    const tl_source *source = &job->domains->source;
     tl_forecast_form form = form_of(ctx, job, request);
-    tl_samples starts = tl_init_times(ctx, source, request->starts);
+    tl_samples starts = tl_init_times(ctx, form.source, request->starts);
+
     bool several = starts.count > 1 || request->starts.until;
-    json_t *files = tl_json_own(ctx, json_array()), *dates = tl_json_own(ctx, json_array());
+    json_t *paths = tl_json_own(ctx, json_array());
     for (size_t s = 0; s < starts.count; s++) {
-        const char *path = tl_dated_path(ctx, request->output, starts.times[s], several);
-        tl_check(ctx, json_array_append_new(files, json_string(path)) == 0, "--output is not valid UTF-8");
-        json_array_append_new(dates, json_string(tl_date_label(starts.times[s]).text));
+        json_t *path = json_string(tl_dated_path(ctx, request->output, starts.times[s], several));
+        tl_check(ctx, path, "--output is not valid UTF-8");
+        json_array_append_new(paths, path);
     }
     if (tl_comm_is_root())
-        check_outputs(ctx, job, request, files);
+        check_outputs(ctx, job, request, paths);
 
-    tl_inference inference = {job,
-                              request->steps,
-                              request->hold_forcings,
-                              request->members,
-                              request->perturbations,
+    tl_inference inference = {.job = job,
+                              .steps = request->steps,
+                              .hold_forcings = request->hold_forcings,
+                              .members = request->members,
+                              .perturbations = request->perturbations,
                               .visit = write_lead};
     if (request->members == 0 && job->network->config->noise.channels > 0)
         tl_note(ctx, "ensemble    only the control runs; --members N gives more");
     tl_inference_begin(ctx, &inference, starts.times, starts.count);
+
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
-        form.path = json_string_value(json_array_get(files, s));
+        form.path = json_string_value(json_array_get(paths, s));
         form.start = starts.times[s];
         write_forecast(ctx, inference, form);
         if (several)
             tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, form.path);
     }
-    size_t points = request->region_only ? source->grid->parts[TL_REGION].count : source->grid->count;
-    return tl_ok(ctx)
-               ? tl_json_own(ctx, json_pack("{sO sO sO sO si si sI}", "output", json_array_get(files, 0),
-                                            "date", json_array_get(dates, 0), "outputs", files, "dates",
-                                            dates, "steps", request->steps, "members",
-                                            TL_MAX(request->members, 1), "points", (json_int_t)points))
-               : NULL;
+    return tl_ok(ctx) ? summary_of(ctx, &form, starts, paths) : NULL;
 }

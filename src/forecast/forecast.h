@@ -16,7 +16,8 @@ typedef struct {
     tl_overwrite *overwrite;
 } tl_forecast_request;
 
-/* Returns a summary. */
+/* All ranks call this. Returns the summary that docs/forecast.md describes. */
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request);
-/* With the start in place of "{date}". One of `several` paths without that has it before the extension. */
+/* The pattern with the start in place of "{date}". If it has none and there are `several` starts, the start
+ * goes before the extension. */
 const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several);

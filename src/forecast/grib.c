@@ -1,4 +1,4 @@
-/* Declared in writer.h. */
+/* A forecast as GRIB2. Declared in writer.h. */
 #include "forecast/writer.h"
 
 #include "forecast/grib_message.h"
@@ -7,7 +7,8 @@ typedef struct {
     tl_forecast_file base;
     tl_draft *draft;
     tl_grib_writer *grids[TL_PARTS]; /* NULL for a part that is not written */
-    float *field, *globe;
+    float *field;                    /* [the model's point] */
+    float *globe;                    /* [point of the global dataset], with NaN where the region is cut out */
     int members;
     const tl_variables *variables;
 } writer;
@@ -40,29 +41,43 @@ static void publish(tl_ctx *ctx, tl_forecast_file *base)
     tl_draft_publish(ctx, ((writer *)base)->draft);
 }
 
+/* The region's grid is that of its thinned points, and the globe's that of the whole dataset. */
+static tl_grib_writer *open_grid(tl_ctx *ctx, const tl_cutout *grid, int p)
+{
+    const tl_part *part = &grid->parts[p];
+    const tl_dataset *dataset = part->dataset;
+    tl_scope scope = tl_scope_labelled(ctx, dataset->path);
+    tl_grib_writer *opened;
+    if (p == TL_REGION)
+        opened = tl_grib_writer_new(ctx, grid->latitudes, grid->longitudes, part->count, part->rows,
+                                    part->columns);
+    else
+        opened = tl_grib_writer_new(ctx, dataset->latitudes, dataset->longitudes, dataset->n_points,
+                                    dataset->rows, dataset->columns);
+    tl_scope_merge(ctx, scope);
+    return opened;
+}
+
 tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
 {
     const tl_cutout *grid = form.source->grid;
-    const tl_part *region = &grid->parts[TL_REGION];
-    const tl_dataset *global = grid->parts[TL_GLOBE].dataset;
+    size_t global_points = grid->parts[TL_GLOBE].dataset->n_points;
     writer *w = TL_NEW(ctx, writer, 1);
-    *w = (writer){{write_lead, publish},
+    *w = (writer){.base = {.write = write_lead, .publish = publish},
                   .field = TL_NEW(ctx, float, grid->count),
-                  .globe = TL_NEW(ctx, float, global->n_points),
+                  .globe = TL_NEW(ctx, float, global_points),
                   .members = form.members,
                   .variables = form.variables};
+    for (size_t i = 0; i < global_points; i++)
+        w->globe[i] = NAN;
+
     for (int o = 0; o < form.variables->n_outputs; o++)
         tl_grib_writer_check(ctx, tl_output(form.variables, o));
-    for (int p = region->dataset ? TL_REGION : TL_GLOBE; p < (form.region_only ? TL_GLOBE : TL_PARTS); p++) {
-        tl_scope scope = tl_scope_labelled(ctx, grid->parts[p].dataset->path);
-        w->grids[p] = p == TL_REGION ? tl_grib_writer_new(ctx, grid->latitudes, grid->longitudes,
-                                                          region->count, region->rows, region->columns)
-                                     : tl_grib_writer_new(ctx, global->latitudes, global->longitudes,
-                                                          global->n_points, global->rows, global->columns);
-        tl_scope_merge(ctx, scope);
-    }
-    for (size_t i = 0; i < global->n_points; i++)
-        w->globe[i] = NAN;
+    if (grid->parts[TL_REGION].dataset)
+        w->grids[TL_REGION] = open_grid(ctx, grid, TL_REGION);
+    if (!form.region_only)
+        w->grids[TL_GLOBE] = open_grid(ctx, grid, TL_GLOBE);
+
     tl_make_folder(ctx, tl_path_parent(ctx, form.path));
     w->draft = tl_draft_open(ctx, form.path);
     return tl_ok(ctx) ? &w->base : NULL;

@@ -1,58 +1,50 @@
-#include "forecast/grib_parts.h"
+#include "forecast/grib_message.h"
 
-#include "formats/marks.h"
+#include "forecast/grib_grid.h"
+#include "forecast/grib_parameter.h"
 
 #include <time.h>
 
-/* No float is as large. */
+/* Stands for a missing value. No float is as large. */
 #define MISSING 1e39
 
-static void delete_message(void *message)
-{
-    codes_handle_delete(message);
-}
+/* From WMO's code table 1.4: what the data is. */
+enum { FORECAST_PRODUCTS = 1, CONTROL_PRODUCTS = 3, PERTURBED_PRODUCTS = 4 };
+/* 4.0: the template of a product. */
+enum { AT_A_TIME = 0, MEMBER_AT_A_TIME = 1, OVER_A_PERIOD = 8, MEMBER_OVER_A_PERIOD = 11 };
+/* 4.3: what has made it. */
+enum { BY_FORECAST = 2, BY_ENSEMBLE = 4 };
+/* 4.6: the kind of a member. */
+enum { CONTROL_MEMBER = 1, PERTURBED_MEMBER = 3 };
+/* 4.11: the fields of a period are successive steps of one forecast. */
+enum { SAME_START = 2 };
+/* In place of a process of table 4.10, for a field that is valid at one time. */
+enum { NO_PROCESS = -1 };
 
-/* Every failure reaches the user as a status. */
-static void ignore(const codes_context *context, int level, const char *text)
-{
-    (void)context, (void)level, (void)text;
-}
+struct tl_grib_writer {
+    codes_handle *blank; /* a message that has only the grid */
+    size_t count;
+    const size_t *order; /* [the message's point]: its index among the caller's */
+    double *values;      /* room for those of a message */
+};
 
-void tl_grib_writer_status(tl_ctx *ctx, const char *key, int status)
+tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
+                                   size_t count, size_t rows, size_t columns)
 {
-    tl_check(ctx, status == 0, "ecCodes failed on %s: %s", key, codes_get_error_message(status));
-}
-
-void tl_grib_writer_set(tl_ctx *ctx, codes_handle *message, const char *key, long value)
-{
-    if (tl_ok(ctx))
-        tl_grib_writer_status(ctx, key, codes_set_long(message, key, value));
-}
-
-codes_handle *tl_grib_writer_message(tl_ctx *ctx, const codes_handle *other)
-{
-    if (!tl_ok(ctx))
-        return NULL;
-    codes_context_set_logging_proc(codes_context_get_default(), ignore);
-    codes_handle *message =
-        tl_own(ctx, other ? codes_handle_clone(other) : codes_grib_handle_new_from_samples(NULL, "GRIB2"),
-               delete_message);
-    tl_check(ctx, message,
-             "ecCodes cannot start a message; check ECCODES_SAMPLES_PATH and ECCODES_DEFINITION_PATH");
-    if (other)
-        return message;
-    /* The centre stays ECMWF, whose local tables hold such parameters as precipitation in metres. */
-    TL_GRIB_SET("subCentre", TL_MARK_SUBCENTRE);
-    TL_GRIB_SET("tablesVersion", 32);
-    TL_GRIB_SET("generatingProcessIdentifier", 255);
-    TL_GRIB_SET("productionStatusOfProcessedData", 255);
-    return message;
+    tl_places places = {
+        .latitudes = latitudes, .longitudes = longitudes, .count = count, .rows = rows, .columns = columns};
+    tl_grib_writer *writer = TL_NEW(ctx, tl_grib_writer, 1);
+    writer->blank = tl_grib_keys_new(ctx);
+    writer->count = count;
+    writer->order = tl_grib_grid_set(ctx, writer->blank, places);
+    writer->values = TL_NEW(ctx, double, count);
+    return tl_ok(ctx) ? writer : NULL;
 }
 
 void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_grib_writer_parameter(ctx, tl_grib_writer_message(ctx, NULL), variable);
+    tl_grib_parameter_set(ctx, tl_grib_keys_new(ctx), variable);
     tl_scope_close(ctx, scope);
 }
 
@@ -67,78 +59,115 @@ static void set_date(tl_ctx *ctx, codes_handle *message, const char *suffix, int
         TL_GRIB_SET(tl_format(ctx, "%s%s", keys[k], suffix), parts[k]);
 }
 
-static long own_value(const codes_handle *message, const char *key, long otherwise)
-{
-    long value;
-    return message && codes_get_long(message, key, &value) == 0 ? value : otherwise;
-}
-
-/* The numbers are those of WMO's code tables 1.4, 4.0, 4.3, 4.4, 4.6, 4.10 and 4.11. */
-static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_grib_label label)
+/* The variable's process by code table 4.10. That of the message's parameter stands in for one that is not
+ * known. */
+static long process_of(const codes_handle *message, tl_meaning meaning)
 {
     static const long processes[] = {
         [TL_SUM] = 1, [TL_MEAN] = 0, [TL_MAXIMUM] = 2, [TL_MINIMUM] = 3, [TL_OTHER_PROCESS] = 255};
-    tl_meaning meaning = label.variable->meaning;
-    /* The parameter's own process stands in only for one that is not known. */
-    long stated = meaning.period > 0 ? processes[meaning.process] : -1;
-    long process = meaning.period > 0 && meaning.process != TL_OTHER_PROCESS
-                       ? stated
-                       : own_value(message, "typeOfStatisticalProcessing", stated);
-    int64_t period = process < 0 ? 0 : meaning.period > 0 ? meaning.period : label.step;
-    bool ensemble = label.members > 0;
-    TL_GRIB_SET("productDefinitionTemplateNumber", period ? (ensemble ? 11 : 8) : ensemble);
-    TL_GRIB_SET("typeOfProcessedData", ensemble ? (label.member ? 4 : 3) : 1);
-    TL_GRIB_SET("typeOfGeneratingProcess", ensemble ? 4 : 2);
-    if (ensemble) {
-        tl_check(ctx, label.members <= 255, "GRIB2 holds at most 255 members; write netCDF");
-        TL_GRIB_SET("typeOfEnsembleForecast", label.member ? 3 : 1);
-        TL_GRIB_SET("perturbationNumber", label.member);
-        TL_GRIB_SET("numberOfForecastsInEnsemble", label.members);
-    }
-    set_date(ctx, message, "", label.start);
-    int64_t unit = 3600;
-    while (label.lead % unit || label.step % unit || period % unit)
-        unit /= 60;
-    long code = unit == 3600 ? 1 : unit == 60 ? 0 : 13;
-    TL_GRIB_SET("indicatorOfUnitOfTimeRange", code);
-    TL_GRIB_SET("forecastTime", (label.lead - period) / unit);
-    if (!period)
+    if (meaning.period > 0 && meaning.process != TL_OTHER_PROCESS)
+        return processes[meaning.process];
+
+    long of_parameter;
+    if (message && codes_get_long(message, "typeOfStatisticalProcessing", &of_parameter) == 0)
+        return of_parameter;
+    return meaning.period > 0 ? processes[TL_OTHER_PROCESS] : NO_PROCESS;
+}
+
+static void set_product(tl_ctx *ctx, codes_handle *message, tl_grib_label label, bool has_period)
+{
+    if (label.members == 0) {
+        TL_GRIB_SET("productDefinitionTemplateNumber", has_period ? OVER_A_PERIOD : AT_A_TIME);
+        TL_GRIB_SET("typeOfProcessedData", FORECAST_PRODUCTS);
+        TL_GRIB_SET("typeOfGeneratingProcess", BY_FORECAST);
         return;
+    }
+
+    bool is_control = label.member == 0;
+    tl_check(ctx, label.members <= 255, "GRIB2 holds at most 255 members; write netCDF");
+    TL_GRIB_SET("productDefinitionTemplateNumber", has_period ? MEMBER_OVER_A_PERIOD : MEMBER_AT_A_TIME);
+    TL_GRIB_SET("typeOfProcessedData", is_control ? CONTROL_PRODUCTS : PERTURBED_PRODUCTS);
+    TL_GRIB_SET("typeOfGeneratingProcess", BY_ENSEMBLE);
+    TL_GRIB_SET("typeOfEnsembleForecast", is_control ? CONTROL_MEMBER : PERTURBED_MEMBER);
+    TL_GRIB_SET("perturbationNumber", label.member);
+    TL_GRIB_SET("numberOfForecastsInEnsemble", label.members);
+}
+
+typedef struct {
+    int64_t seconds;
+    long code; /* of table 4.4 */
+} time_unit;
+
+/* The longest of an hour, a minute and a second in which all durations are whole. */
+static time_unit unit_for(tl_grib_label label, int64_t period)
+{
+    static const time_unit units[] = {
+        {.seconds = 3600, .code = 1}, {.seconds = 60, .code = 0}, {.seconds = 1, .code = 13}};
+    const time_unit *unit = units;
+    while (label.lead % unit->seconds || label.step % unit->seconds || period % unit->seconds)
+        unit++;
+    return *unit;
+}
+
+static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_grib_label label)
+{
+    tl_meaning meaning = label.variable->meaning;
+    long process = process_of(message, meaning);
+    int64_t period = 0;
+    if (process != NO_PROCESS)
+        period = meaning.period > 0 ? meaning.period : label.step;
+    set_product(ctx, message, label, period > 0);
+
+    time_unit unit = unit_for(label, period);
+    set_date(ctx, message, "", label.start);
+    TL_GRIB_SET("indicatorOfUnitOfTimeRange", unit.code);
+    TL_GRIB_SET("forecastTime", (label.lead - period) / unit.seconds);
+    if (period == 0)
+        return;
+
     TL_GRIB_SET("typeOfStatisticalProcessing", process);
-    TL_GRIB_SET("typeOfTimeIncrement", 2);
-    TL_GRIB_SET("indicatorOfUnitForTimeRange", code);
-    TL_GRIB_SET("lengthOfTimeRange", period / unit);
+    TL_GRIB_SET("typeOfTimeIncrement", SAME_START);
+    TL_GRIB_SET("indicatorOfUnitForTimeRange", unit.code);
+    TL_GRIB_SET("lengthOfTimeRange", period / unit.seconds);
     set_date(ctx, message, "OfEndOfOverallTimeInterval", label.start + label.lead);
 }
 
-void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *grid, tl_draft *file, tl_grib_label label,
+static void set_values(tl_ctx *ctx, codes_handle *message, tl_grib_writer *writer, const char *name,
+                       const float *values, tl_conversion units)
+{
+    bool has_holes = false, has_infinity = false;
+    for (size_t p = 0; p < writer->count; p++) {
+        float value = values[writer->order[p]];
+        has_holes |= isnan(value) != 0;
+        has_infinity |= isinf(value) != 0;
+        writer->values[p] = isnan(value) ? MISSING : units.scale * value + units.offset;
+    }
+    if (!tl_require(ctx, !has_infinity, "GRIB2 cannot hold the infinite values of %s", name))
+        return;
+
+    tl_grib_keys_check(ctx, "missingValue", codes_set_double(message, "missingValue", MISSING));
+    TL_GRIB_SET("bitmapPresent", has_holes);
+    TL_GRIB_SET("bitsPerValue", 24);
+    if (tl_ok(ctx))
+        tl_grib_keys_check(ctx, name,
+                           codes_set_double_array(message, "values", writer->values, writer->count));
+}
+
+void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *writer, tl_draft *file, tl_grib_label label,
                           const float *values)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    codes_handle *message = tl_grib_writer_message(ctx, grid->blank);
-    tl_conversion units = tl_grib_writer_parameter(ctx, message, label.variable);
+    codes_handle *message = tl_grib_keys_copy(ctx, writer->blank);
+    tl_conversion units = tl_grib_parameter_set(ctx, message, label.variable);
     set_forecast(ctx, message, label);
-    bool holes = false, infinite = false;
-    for (size_t p = 0; p < grid->count; p++) {
-        float value = values[grid->order[p]];
-        holes |= isnan(value) != 0;
-        infinite |= isinf(value) != 0;
-        grid->values[p] = isnan(value) ? MISSING : units.scale * value + units.offset;
-    }
-    tl_check(ctx, !infinite, "GRIB2 cannot hold the infinite values of %s", label.variable->name);
-    if (tl_ok(ctx))
-        tl_grib_writer_status(ctx, "missingValue", codes_set_double(message, "missingValue", MISSING));
-    TL_GRIB_SET("bitmapPresent", holes);
-    TL_GRIB_SET("bitsPerValue", 24);
+    set_values(ctx, message, writer, label.variable->name, values, units);
+
     const void *bytes = NULL;
     size_t size = 0;
     if (tl_ok(ctx))
-        tl_grib_writer_status(ctx, label.variable->name,
-                              codes_set_double_array(message, "values", grid->values, grid->count));
-    if (tl_ok(ctx))
-        tl_grib_writer_status(ctx, label.variable->name, codes_get_message(message, &bytes, &size));
+        tl_grib_keys_check(ctx, label.variable->name, codes_get_message(message, &bytes, &size));
     tl_draft_write(ctx, file, bytes, size);
     tl_scope_close(ctx, scope);
 }

@@ -18,5 +18,5 @@ tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const d
 /* Fails if GRIB has no parameter, level or units for the variable. */
 void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable);
 /* Appends one message. `values` are in the variable's units and the order of the points; NaN is missing. */
-void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *grid, tl_draft *file, tl_grib_label label,
+void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *writer, tl_draft *file, tl_grib_label label,
                           const float *values);

@@ -1,29 +1,45 @@
-/* From a variable's name and units to a parameter, a level and GRIB's units. Declared in grib_parts.h. */
-#include "forecast/grib_parts.h"
+#include "forecast/grib_parameter.h"
 
 #include "base/text.h"
 #include "forecast/metadata.h"
 
 #define RENAME "; rename it to an ECMWF short name, or write netCDF"
 
-/* Names of several parameters. The first is the one of ECMWF's forecasts, and the second has other units. */
-static const struct {
+/* Short names that several parameters have. */
+typedef struct {
     const char *name;
-    long first, second;
-    double most; /* a deviation above this is not in the first one's units */
-} shared_names[] = {{"tp", 228, 228228, 0.05}, {"cp", 143, 228143, 0.05}, {"lsp", 142, 3062, 0.05},
-                    {"sf", 144, 228144, 0.05}, {"ro", 205, 228205, 0.05}, {"sd", 141, 228141, 10},
-                    {"tcc", 164, 228164, 1},   {"lcc", 186, 3073, 1},     {"mcc", 187, 3074, 1},
-                    {"hcc", 188, 3075, 1},     {"al", 174, 260509, 1},    {"sst", 34, 0, 0},
-                    {"ssr", 176, 0, 0},        {"str", 177, 0, 0},        {"tsr", 178, 0, 0},
-                    {"ttr", 179, 0, 0},        {"asn", 32, 0, 0},         {"sro", 8, 0, 0}};
+    long usual; /* the parameter of ECMWF's forecasts */
+    long other; /* the same in other units, such as kg m-2 for metres or per cent for a fraction; or 0 */
+    double most_stdev; /* where units are not stated, a larger deviation means the other parameter's */
+} shared_name;
+
+static const shared_name shared_names[] = {
+    {"tp", .usual = 228, .other = 228228, .most_stdev = 0.05},
+    {"cp", .usual = 143, .other = 228143, .most_stdev = 0.05},
+    {"lsp", .usual = 142, .other = 3062, .most_stdev = 0.05},
+    {"sf", .usual = 144, .other = 228144, .most_stdev = 0.05},
+    {"ro", .usual = 205, .other = 228205, .most_stdev = 0.05},
+    {"sd", .usual = 141, .other = 228141, .most_stdev = 10},
+    {"tcc", .usual = 164, .other = 228164, .most_stdev = 1},
+    {"lcc", .usual = 186, .other = 3073, .most_stdev = 1},
+    {"mcc", .usual = 187, .other = 3074, .most_stdev = 1},
+    {"hcc", .usual = 188, .other = 3075, .most_stdev = 1},
+    {"al", .usual = 174, .other = 260509, .most_stdev = 1},
+    {"sst", .usual = 34},
+    {"ssr", .usual = 176},
+    {"str", .usual = 177},
+    {"tsr", .usual = 178},
+    {"ttr", .usual = 179},
+    {"asn", .usual = 32},
+    {"sro", .usual = 8},
+};
 
 static char *text_of(tl_ctx *ctx, const codes_handle *message, const char *key)
 {
     size_t size = 256;
     char *text = TL_NEW(ctx, char, size);
     if (tl_ok(ctx))
-        tl_grib_writer_status(ctx, key, codes_get_string(message, key, text, &size));
+        tl_grib_keys_check(ctx, key, codes_get_string(message, key, text, &size));
     return text;
 }
 
@@ -37,14 +53,15 @@ static bool set_text(tl_ctx *ctx, codes_handle *message, const char *key, const 
 /* ecCodes' name for the kind of a numbered level. */
 static const char *level_kind(tl_ctx *ctx, const tl_variable *variable, const char *parameter, int level)
 {
-    static const char *const kinds[][2] = {
-        {"pl", "isobaricInhPa"}, {"ml", "hybrid"}, {"hl", "heightAboveGround"}};
+    static const struct {
+        const char *in_mars, *in_eccodes;
+    } kinds[] = {{"pl", "isobaricInhPa"}, {"ml", "hybrid"}, {"hl", "heightAboveGround"}};
     const char *stated = variable->meaning.level_type;
     if (tl_among(parameter, "sot vsw"))
         return "soilLayer";
     for (size_t k = 0; stated && k < TL_COUNT(kinds); k++)
-        if (tl_equal(stated, kinds[k][0]))
-            return kinds[k][1];
+        if (tl_equal(stated, kinds[k].in_mars))
+            return kinds[k].in_eccodes;
 
     tl_check(ctx, !stated, "%s is on a level of the type %s, which GRIB2 output does not have; write netCDF",
              variable->name, stated);
@@ -58,47 +75,59 @@ static const char *level_kind(tl_ctx *ctx, const tl_variable *variable, const ch
 
 static void set_level(tl_ctx *ctx, codes_handle *message, const char *kind, long level)
 {
-    bool soil = tl_equal(kind, "soilLayer");
     tl_check(ctx, set_text(ctx, message, "typeOfLevel", kind), "ecCodes has no level %s; write netCDF", kind);
     TL_GRIB_SET("scaleFactorOfFirstFixedSurface", 0);
-    TL_GRIB_SET("scaledValueOfFirstFixedSurface", soil                              ? TL_MAX(level - 1, 0)
-                                                  : tl_equal(kind, "isobaricInhPa") ? level * 100
-                                                                                    : level);
-    if (soil) {
+    if (tl_equal(kind, "soilLayer")) {
+        /* Layer n lies between the surfaces n - 1 and n. */
+        TL_GRIB_SET("scaledValueOfFirstFixedSurface", TL_MAX(level - 1, 0));
         TL_GRIB_SET("scaleFactorOfSecondFixedSurface", 0);
         TL_GRIB_SET("scaledValueOfSecondFixedSurface", level);
+    } else {
+        bool in_pascals = tl_equal(kind, "isobaricInhPa");
+        TL_GRIB_SET("scaledValueOfFirstFixedSurface", in_pascals ? level * 100 : level);
     }
 }
 
-/* The scale is NaN if there is no way. `name` is as for tl_units_convert. */
+/* From the variable's units to those of the message's parameter. The scale is NaN if there is no conversion.
+ * `name` is as for tl_units_convert. */
 static tl_conversion conversion_of(tl_ctx *ctx, const codes_handle *message, const tl_variable *variable,
                                    const char *name)
 {
     const char *from = variable->meaning.units, *to = text_of(ctx, message, "units");
-    tl_conversion conversion = {1, 0};
-    return !*from || tl_equal(from, to) || tl_units_convert(ctx, from, to, name, &conversion)
-               ? conversion
-               : (tl_conversion){NAN, 0};
+    tl_conversion conversion = {.scale = 1};
+    if (!*from || tl_equal(from, to) || tl_units_convert(ctx, from, to, name, &conversion))
+        return conversion;
+    return (tl_conversion){.scale = NAN};
 }
 
-/* False if the name is not one of them. Prefers the parameter that leaves the values as they are. */
-static bool set_shared_name(tl_ctx *ctx, codes_handle *message, const char *name, const tl_variable *variable)
+/* Prefers the parameter that leaves the values as they are. */
+static void set_shared_name(tl_ctx *ctx, codes_handle *message, const shared_name *shared,
+                            const tl_variable *variable)
+{
+    TL_GRIB_SET("paramId", shared->usual);
+
+    const char *units = variable->meaning.units;
+    bool has_other_units = variable->stdev > shared->most_stdev;
+    if (*units)
+        has_other_units =
+            isnan(conversion_of(ctx, message, variable, "").scale) || tl_among(units, "% percent");
+    if (shared->other && has_other_units)
+        TL_GRIB_SET("paramId", shared->other);
+}
+
+/* False if ecCodes does not know the name. */
+static bool set_name(tl_ctx *ctx, codes_handle *message, const char *name, const tl_variable *variable)
 {
     for (size_t n = 0; n < TL_COUNT(shared_names); n++) {
-        if (!tl_equal(name, shared_names[n].name))
-            continue;
-        TL_GRIB_SET("paramId", shared_names[n].first);
-        double scale = conversion_of(ctx, message, variable, "").scale;
-        bool other = *variable->meaning.units ? isnan(scale) || tl_among(variable->meaning.units, "% percent")
-                                              : variable->stdev > shared_names[n].most;
-        if (shared_names[n].second && other)
-            TL_GRIB_SET("paramId", shared_names[n].second);
-        return true;
+        if (tl_equal(name, shared_names[n].name)) {
+            set_shared_name(ctx, message, &shared_names[n], variable);
+            return true;
+        }
     }
-    return false;
+    return set_text(ctx, message, "shortName", name) && !tl_among(name, "unknown ~");
 }
 
-tl_conversion tl_grib_writer_parameter(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
+tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
 {
     int level;
     const char *name = tl_bare_name(ctx, tl_format(ctx, "%.100s", variable->name), variable->meaning, &level);
@@ -106,11 +135,11 @@ tl_conversion tl_grib_writer_parameter(tl_ctx *ctx, codes_handle *message, const
     if (kind)
         set_level(ctx, message, kind, level);
 
-    bool known = set_shared_name(ctx, message, name, variable) || set_text(ctx, message, "shortName", name);
-    tl_check(ctx,
-             known && !tl_among(name, "unknown ~") &&
-                 (!kind || tl_equal(kind, text_of(ctx, message, "typeOfLevel"))),
-             "GRIB2 has no parameter for %s" RENAME, variable->name);
+    /* A parameter that has a level of its own, such as 2t, replaces the one that was set. */
+    bool is_known = set_name(ctx, message, name, variable);
+    bool keeps_level = !kind || tl_equal(kind, text_of(ctx, message, "typeOfLevel"));
+    tl_check(ctx, is_known && keeps_level, "GRIB2 has no parameter for %s" RENAME, variable->name);
+
     tl_conversion conversion = conversion_of(ctx, message, variable, name);
     tl_check(ctx, !isnan(conversion.scale), "%s is in %s, and GRIB2's parameter of that name is in %s" RENAME,
              variable->name, variable->meaning.units, text_of(ctx, message, "units"));

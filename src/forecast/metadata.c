@@ -5,8 +5,8 @@
 
 bool tl_is_usual_pressure(int level)
 {
-    return level > 0 && level <= 1100 &&
-           (level <= 3 || level == 5 || level == 7 || level == 15 || level % 10 == 0 || level % 25 == 0);
+    bool is_stratospheric = level <= 3 || level == 5 || level == 7 || level == 15;
+    return level > 0 && level <= 1100 && (is_stratospheric || level % 10 == 0 || level % 25 == 0);
 }
 
 const char *tl_bare_name(tl_ctx *ctx, const char *name, tl_meaning meaning, int *level)
@@ -20,11 +20,11 @@ const char *tl_bare_name(tl_ctx *ctx, const char *name, tl_meaning meaning, int 
     if (ending && meaning.level_type && tl_equal(ending + 1, meaning.level_type))
         *ending = '\0';
 
-    /* netCDF moves a leading number to the end. */
-    int letters = (int)strcspn(bare, "0123456789");
-    if (tl_among(bare, "t2m d2m u10 v10 u100 v100 si10 fg10"))
-        bare = tl_format(ctx, "%.*s%.*s", (int)strspn(bare + letters, "0123456789"), bare + letters, letters,
-                         bare);
+    /* netCDF files have a leading number at the end: t2m for 2t, and u10 for 10u. */
+    if (tl_among(bare, "t2m d2m u10 v10 u100 v100 si10 fg10")) {
+        int letters = (int)strcspn(bare, "0123456789"), digits = (int)strspn(bare + letters, "0123456789");
+        bare = tl_format(ctx, "%.*s%.*s", digits, bare + letters, letters, bare);
+    }
     return tl_parameter_of(ctx, bare, level);
 }
 
@@ -54,10 +54,12 @@ static const char *units_of(tl_ctx *ctx, const tl_source *source, const tl_varia
     if (!field)
         return evident;
     tl_conversion to;
-    if (*evident && tl_units_convert(ctx, field->meaning.units, evident, variable->name, &to))
+    bool are_related = *evident && tl_units_convert(ctx, field->meaning.units, evident, variable->name, &to);
+    if (are_related)
         return tl_converts(to) ? evident : field->meaning.units;
 
-    /* Wide enough for another period or climate, and narrower than per cent or a prefix. */
+    /* The data's values may be so many times the model's for another period or climate. Per cent, or a prefix
+     * such as milli, would make it more. */
     const double widest = 30;
     double ratio =
         hypot(field->statistics.mean, field->statistics.stdev) / hypot(variable->mean, variable->stdev);

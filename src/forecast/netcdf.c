@@ -1,4 +1,4 @@
-/* Declared in writer.h. */
+/* A forecast as CF netCDF. Declared in writer.h. */
 #include "forecast/writer.h"
 
 #include "base/date.h"
@@ -16,12 +16,12 @@ typedef struct {
 static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *outputs)
 {
     const writer *w = (writer *)base;
+    /* A file without members has space where the member would be, and that member is 0. */
+    const size_t corner[] = {(size_t)outputs->lead - 1, (size_t)outputs->member, 0, 0};
     for (int o = 0; tl_ok(ctx) && o < outputs->source->variables->n_outputs; o++) {
         tl_outputs_field(ctx, outputs, o, w->field);
         TL_NC(w->out.file,
-              nc_put_vara_float(w->out.file->id, w->out.fields[o].id,
-                                (size_t[]){(size_t)outputs->lead - 1, (size_t)outputs->member, 0, 0},
-                                w->out.shape, w->field));
+              nc_put_vara_float(w->out.file->id, w->out.fields[o].id, corner, w->out.shape, w->field));
     }
 }
 
@@ -87,10 +87,19 @@ static int64_t common_period(const tl_variables *variables)
     return common;
 }
 
+/* Gives all fields one more dimension, of which one write fills `written` entries. Returns where its id is.
+ */
+static const int *append_dimension(tl_members_file *out, int dimension, size_t written)
+{
+    out->shape[out->rank] = written;
+    out->dimensions[out->rank] = dimension;
+    out->rank++;
+    return &out->dimensions[out->rank - 1];
+}
+
 static void add_times(tl_ctx *ctx, writer *w, tl_forecast_form form)
 {
-    w->out.shape[w->out.rank] = 1;
-    w->out.dimensions[w->out.rank++] = tl_netcdf_records(ctx, w->out.file, "time", (size_t)form.steps);
+    append_dimension(&w->out, tl_netcdf_records(ctx, w->out.file, "time", (size_t)form.steps), 1);
     tl_netcdf_text(ctx, w->out.file, add_time(ctx, w, "time", common_period(form.variables)), "axis", "T");
 
     double *hours = TL_NEW(ctx, double, (size_t)form.steps);
@@ -110,31 +119,34 @@ static void add_members(tl_ctx *ctx, tl_members_file *out, int members)
     double *numbers = TL_NEW(ctx, double, (size_t)members);
     for (int m = 0; m < members; m++)
         numbers[m] = m;
-    out->shape[out->rank] = 1;
-    out->dimensions[out->rank] = tl_netcdf_dimension(ctx, out->file, "member", (size_t)members);
-    int id = tl_netcdf_coordinate(
-        ctx, out->file, (tl_netcdf_variable){"member", "realization", "1", 1, out->dimensions + out->rank++},
-        numbers);
+
+    const int *dimension =
+        append_dimension(out, tl_netcdf_dimension(ctx, out->file, "member", (size_t)members), 1);
+    int id = tl_netcdf_coordinate(ctx, out->file,
+                                  (tl_netcdf_variable){"member", "realization", "1", 1, dimension}, numbers);
     tl_netcdf_text(ctx, out->file, id, "comment",
                    "Member 0 is the control, which starts from the unperturbed analysis.");
+}
+
+static const int *add_space(tl_ctx *ctx, tl_members_file *out, const char *name, size_t size)
+{
+    return append_dimension(out, tl_netcdf_dimension(ctx, out->file, name, size), size);
 }
 
 static void add_places(tl_ctx *ctx, writer *w, tl_forecast_form form)
 {
     const tl_cutout *grid = form.source->grid;
     const tl_part *region = &grid->parts[TL_REGION];
-    int rank = form.region_only && region->rows ? 2 : 1;
-    const int *dimensions = w->out.dimensions + w->out.rank;
-    for (int d = 0; d < rank; d++, w->out.rank++) {
-        w->out.shape[w->out.rank] = rank == 2          ? (d ? region->columns : region->rows)
-                                    : form.region_only ? region->count
-                                                       : grid->count;
-        w->out.dimensions[w->out.rank] = tl_netcdf_dimension(ctx, w->out.file,
-                                                             rank == 1 ? "point"
-                                                             : d       ? "x"
-                                                                       : "y",
-                                                             w->out.shape[w->out.rank]);
+    bool is_grid = form.region_only && region->rows > 0;
+    const int *dimensions;
+    if (is_grid) {
+        dimensions = add_space(ctx, &w->out, "y", region->rows);
+        add_space(ctx, &w->out, "x", region->columns);
+    } else {
+        dimensions = add_space(ctx, &w->out, "point", form.region_only ? region->count : grid->count);
     }
+
+    int rank = is_grid ? 2 : 1;
     tl_netcdf_coordinate(ctx, w->out.file,
                          (tl_netcdf_variable){"latitude", "latitude", "degrees_north", rank, dimensions},
                          grid->latitudes);
@@ -143,7 +155,7 @@ static void add_places(tl_ctx *ctx, writer *w, tl_forecast_form form)
                          grid->longitudes);
 
     tl_places places = {grid->latitudes, grid->longitudes, region->count, region->rows, region->columns};
-    tl_netcdf_add_mapping(ctx, w->out.file, rank == 2 ? places : (tl_places){0}, dimensions);
+    tl_netcdf_add_mapping(ctx, w->out.file, is_grid ? places : (tl_places){0}, dimensions);
 }
 
 /* Returns the name of the level's scalar coordinate, which variables share. */
@@ -151,10 +163,10 @@ static const char *add_level(tl_ctx *ctx, const tl_netcdf *file, tl_level level)
 {
     static const struct {
         const char *name, *standard_name, *units, *positive;
-    } kinds[] = {[TL_PRESSURE_LEVEL] = {"pressure", "air_pressure", "hPa", "down"},
-                 [TL_HEIGHT_LEVEL] = {"height", "height", "m", "up"},
+    } kinds[] = {[TL_PRESSURE_LEVEL] = {"pressure", "air_pressure", "hPa", .positive = "down"},
+                 [TL_HEIGHT_LEVEL] = {"height", "height", "m", .positive = "up"},
                  /* Models number their levels in either direction. */
-                 [TL_MODEL_LEVEL] = {"model_level", "model_level_number", "1", ""}};
+                 [TL_MODEL_LEVEL] = {"model_level", "model_level_number", "1", .positive = ""}};
     const char *name = tl_format(ctx, "%s_%g", kinds[level.kind].name, level.value);
     int id;
     if (has(file, nc_inq_varid, name, &id))
@@ -194,10 +206,11 @@ static tl_member_field add_output(tl_ctx *ctx, const writer *w, const tl_variabl
         field.cell_methods =
             tl_format(ctx, "%s (over the preceding %g hours)", field.cell_methods, (double)period / 3600);
 
+    int rank_of_space = w->out.rank - (w->form.members > 0 ? 2 : 1);
     field.id = tl_netcdf_field(ctx, file,
                                (tl_netcdf_variable){variable->name, terms.standard_name, terms.units,
                                                     w->out.rank, w->out.dimensions},
-                               w->out.rank - (w->form.members > 0 ? 2 : 1), field.coordinates);
+                               rank_of_space, field.coordinates);
     tl_netcdf_text(ctx, file, field.id, "long_name", terms.long_name);
     tl_netcdf_text(ctx, file, field.id, "cell_methods", field.cell_methods);
     tl_netcdf_text(ctx, file, field.id, "grid_mapping", TL_NETCDF_MAPPING);
@@ -210,11 +223,12 @@ tl_forecast_file *tl_forecast_netcdf(tl_ctx *ctx, tl_forecast_form form)
 {
     const char *title = tl_format(ctx, "Forecast from %s", tl_date_label(form.start).text);
     writer *w = TL_NEW(ctx, writer, 1);
-    *w = (writer){{write_lead, publish},
-                  form,
-                  {.file = tl_netcdf_create(ctx, form.path, title),
-                   .fields = TL_NEW(ctx, tl_member_field, (size_t)form.variables->n_outputs)},
+    *w = (writer){.base = {.write = write_lead, .publish = publish},
+                  .form = form,
+                  .out = {.file = tl_netcdf_create(ctx, form.path, title),
+                          .fields = TL_NEW(ctx, tl_member_field, (size_t)form.variables->n_outputs)},
                   .field = TL_NEW(ctx, float, form.source->grid->count)};
+
     tl_netcdf_attributes(ctx, w->out.file, NC_GLOBAL, form.provenance);
     add_times(ctx, w, form);
     if (form.members > 0)

@@ -12,7 +12,7 @@ typedef struct {
     double *values[AXES];      /* in metres or degrees */
 } map;
 
-/* A rotated longitude has no jump near `near`. */
+/* A rotated longitude is given within 180 degrees of `near`, so that the axis has no jump. */
 static void project(const map *m, tl_places places, size_t point, double near, double at[AXES])
 {
     tl_lat_lon place = {places.latitudes[point], places.longitudes[point]};
@@ -88,14 +88,16 @@ static json_t *describe(map *m, tl_places places)
 
 static void add_axes(tl_ctx *ctx, const tl_netcdf *file, const map *m, const int *dimensions)
 {
-    static const char *const names[AXES] = {"y", "x"}, *const axes[AXES] = {"Y", "X"},
-                             *const projected[AXES] = {"projection_y_coordinate", "projection_x_coordinate"},
-                             *const rotated[AXES] = {"grid_latitude", "grid_longitude"};
-    bool angular = m->fit.kind == TL_FIT_ROTATED;
+    static const struct {
+        const char *name, *axis, *on_a_map, *if_rotated;
+    } words[AXES] = {[Y] = {"y", "Y", "projection_y_coordinate", "grid_latitude"},
+                     [X] = {"x", "X", "projection_x_coordinate", "grid_longitude"}};
+    bool is_rotated = m->fit.kind == TL_FIT_ROTATED;
     for (int a = 0; a < AXES; a++) {
-        tl_netcdf_variable axis = {names[a], angular ? rotated[a] : projected[a], angular ? "degrees" : "m",
-                                   1, &dimensions[a]};
-        tl_netcdf_text(ctx, file, tl_netcdf_coordinate(ctx, file, axis, m->values[a]), "axis", axes[a]);
+        tl_netcdf_variable axis = {words[a].name, is_rotated ? words[a].if_rotated : words[a].on_a_map,
+                                   is_rotated ? "degrees" : "m", 1, &dimensions[a]};
+        int id = tl_netcdf_coordinate(ctx, file, axis, m->values[a]);
+        tl_netcdf_text(ctx, file, id, "axis", words[a].axis);
     }
 }
 

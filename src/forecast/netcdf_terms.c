@@ -74,14 +74,17 @@ static const char *standard_name_of(tl_ctx *ctx, const char *parameter, const ch
 /* `number` is the one at the end of the variable's name, or -1. */
 static tl_level level_of(const char *parameter, int number, const char *type)
 {
-    if (number >= 0 && type && tl_among(type, "pl ml hl"))
-        return (tl_level){*type == 'p'   ? TL_PRESSURE_LEVEL
-                          : *type == 'm' ? TL_MODEL_LEVEL
-                                         : TL_HEIGHT_LEVEL,
-                          number, NULL};
+    if (number >= 0 && type && tl_equal(type, "pl"))
+        return (tl_level){.kind = TL_PRESSURE_LEVEL, .value = number};
+    if (number >= 0 && type && tl_equal(type, "ml"))
+        return (tl_level){.kind = TL_MODEL_LEVEL, .value = number};
+    if (number >= 0 && type && tl_equal(type, "hl"))
+        return (tl_level){.kind = TL_HEIGHT_LEVEL, .value = number};
+
+    /* A known name such as 10u begins with its height in metres. */
     if (number < 0 && isdigit((unsigned char)*parameter) && *tl_usual_units(parameter))
-        return (tl_level){TL_HEIGHT_LEVEL, (double)strtol(parameter, NULL, 10), NULL};
-    return (tl_level){TL_SINGLE_LEVEL, 0, NULL};
+        return (tl_level){.kind = TL_HEIGHT_LEVEL, .value = (double)strtol(parameter, NULL, 10)};
+    return (tl_level){.kind = TL_SINGLE_LEVEL};
 }
 
 static const char *long_name_of(tl_ctx *ctx, const char *name, const tl_cf_terms *terms)
@@ -89,8 +92,9 @@ static const char *long_name_of(tl_ctx *ctx, const char *name, const tl_cf_terms
     if (!*terms->standard_name)
         return name;
     char *words = tl_format(ctx, "%s", terms->standard_name);
-    for (char *bar = words; (bar = strchr(bar, '_'));)
-        *bar = ' ';
+    for (char *c = words; *c; c++)
+        if (*c == '_')
+            *c = ' ';
 
     double level = terms->level.value;
     switch (terms->level.kind) {
@@ -119,10 +123,10 @@ static tl_cf_terms terms_by_name(tl_ctx *ctx, const char *name, tl_meaning meani
         parameter = "orog";
 
     tl_cf_terms terms = {.units = tl_units_standard(ctx, meaning.units),
-                         .method = meaning.period > 0       ? methods[meaning.process]
-                                   : tl_is_state(parameter) ? "point"
-                                                            : "",
+                         .method = tl_is_state(parameter) ? "point" : "",
                          .level = level_of(parameter, number, meaning.level_type)};
+    if (meaning.period > 0)
+        terms.method = methods[meaning.process];
     terms.standard_name = standard_name_of(ctx, parameter, terms.units);
     terms.long_name = long_name_of(ctx, name, &terms);
     return terms;

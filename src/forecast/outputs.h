@@ -7,7 +7,7 @@ typedef struct {
     int64_t start; /* the time of the latest input */
     int member, lead;
     const float *values; /* [point, output], normalised */
-    const bool *holes;   /* likewise: where there is no forecast */
+    const bool *holes;   /* [point, output]: where there is no forecast */
 } tl_outputs;
 
 static inline const tl_variable *tl_output(const tl_variables *variables, int output)

@@ -11,12 +11,13 @@ typedef struct {
     int64_t start;                 /* the time of the latest input */
     int steps;
     bool region_only;
-    int members; /* 0 for a single forecast. With several, netCDF has products too, of: */
+    int members; /* 0 for a single forecast */
+    /* With several members, a netCDF file also has the mean, spread, quantiles and probabilities of these. */
     tl_quantities quantities;
     tl_named quantiles;
 } tl_forecast_form;
 
-/* It appears when it is published. */
+/* The file gets its name only when it is published. */
 typedef struct tl_forecast_file tl_forecast_file;
 struct tl_forecast_file {
     void (*write)(tl_ctx *ctx, tl_forecast_file *file, const tl_outputs *outputs);

@@ -1,14 +1,19 @@
-/* forecast.h: a rollout without gradients. In a trial, the provider is NULL. All shards of a replica make
- * these calls together, each for its own points. */
+/* forecast.h: a rollout without gradients, whole or one step at a time. Memory does not grow with the steps.
+ *
+ * In a trial, the provider is NULL. All shards of a replica make these calls together, each for its own
+ * points. */
 #pragma once
-#include "loader/provider.h"
-#include "model/model.h"
+#include "rollout/states.h"
 
-/* The matrices are [own point, output], normalised. */
+#include <limits.h>
+
+enum { TL_UNLIMITED_STEPS = INT_MAX };
+
+/* What a step has given. The matrices are [own point, output], normalised. */
 typedef struct {
     int lead;
     int members;
-    tl_matrix forecast; /* of one member after another */
+    tl_matrix forecast; /* the rows of one member after those of another */
     /* These three are given only if the forecast is scored. */
     tl_matrix truth;
     tl_matrix start; /* the truth at lead 0 */
@@ -16,15 +21,32 @@ typedef struct {
 } tl_lead;
 
 typedef struct {
-    int steps;
-    bool scored;
-    void (*visit)(tl_workspace *w, tl_lead lead, void *payload); /* is not called in a trial */
+    int steps;   /* may be TL_UNLIMITED_STEPS */
+    bool scored; /* the provider has the truth of each lead */
+    /* tl_rollout_forecast calls it after each step, except in a trial. */
+    void (*visit)(tl_workspace *w, tl_lead lead, void *payload);
     void *payload;
-    int first_member, members; /* which start from the same inputs; 0 counts as 1 */
+    int first_member, members; /* which start from the same inputs; 0 members count as 1 */
 } tl_forecaster;
 
-/* The last state that a forecast borrows. */
+/* The last lead whose state a forecast borrows from its provider. */
 int tl_last_lead(const tl_model *model, tl_forecaster forecaster);
-/* Memory does not grow with the number of steps. */
+/* Runs all steps, and gives back the memory that it took. */
 void tl_rollout_forecast(tl_workspace *w, const tl_model *model, tl_provider *provider,
                          tl_forecaster forecaster);
+
+/* A forecast that can pause between steps. Several may share a workspace. */
+typedef struct {
+    tl_rollout rollout; /* its states are a window, which slides so that the next step is always step 0 */
+    int steps;
+    tl_lead latest;
+} tl_stepper;
+
+/* Takes its memory, which the caller gives back, and borrows the states that the first step reads. */
+tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider *provider,
+                            tl_forecaster forecaster);
+/* Runs the model once, and sets `latest`. */
+void tl_stepper_step(tl_stepper *stepper);
+/* Between two steps: makes the latest forecast an input. `data` is [point, variable] at its lead. Only its
+ * forcings are read, so it may be missing if the model has none. */
+void tl_stepper_feed(tl_stepper *stepper, tl_matrix data);
