@@ -1,49 +1,72 @@
 /* Completion scripts, from a command's options and the table of settings. Declared in cli.h. */
 #include "cli.h"
 
+#include "base/lists.h"
 #include "base/text.h"
-#include "recipe/table.h"
+#include "recipe/keys.h"
 
-#include <ctype.h>
+/* Each list below is one text, with a space before each word. */
 
-/* The words of the usage that are to be typed as they stand, such as "simulate". */
 static const char *actions(tl_ctx *ctx, const tl_command *command)
 {
     const char *all = "";
-    char *rest = tl_format(ctx, "%s", command->usage);
-    for (const char *word; (word = strsep(&rest, " \n"));)
-        if (islower((unsigned char)*word) && !strpbrk(word, "-=.") && !tl_equal(word, "or"))
-            all = tl_format(ctx, "%s %s", all, word);
+    for (size_t a = 0; a < command->n_actions; a++)
+        all = tl_format(ctx, "%s %s", all, command->actions[a].name);
     return all;
 }
 
-/* "key=" for each setting or, with `values`, "key=value" for each choice. "*" stands for a name. */
-static const char *settings(tl_ctx *ctx, const tl_command *command, bool values)
+static bool is_shown(tl_ctx *ctx, const tl_command *command, const tl_setting *setting)
+{
+    return command->has_settings && tl_help_shows(ctx, command->shown_settings, setting);
+}
+
+/* "key=" for each setting, and "key." for each map. "*" stands for a domain's name. */
+static const char *keys(tl_ctx *ctx, const tl_command *command)
 {
     const char *all = "";
     tl_setting_range table = tl_setting_table();
-    for (const tl_setting *setting = table.first; command->has_settings && setting < table.end; setting++) {
-        int length = (int)strlen(setting->key);
-        bool map = setting->key[length - 1] == '*';
-        if (!values)
-            all = tl_format(ctx, "%s %.*s%s", all, length - map, setting->key, map ? "" : "=");
-        char *rest =
-            tl_format(ctx, "%s",
-                      setting->kind == TL_BOOL                                           ? "true false"
-                      : setting->kind == TL_CHOICE || setting->kind == TL_BOOL_OR_CHOICE ? setting->initial
-                                                                                         : "");
-        for (const char *value; values && (value = strsep(&rest, " ")) && *value;)
-            all = tl_format(ctx, "%s %s=%s", all, setting->key, value);
+    for (const tl_setting *setting = table.first; setting < table.end; setting++) {
+        if (!is_shown(ctx, command, setting))
+            continue;
+        if (tl_setting_is_map(setting))
+            all = tl_format(ctx, "%s %s", all, tl_key_of_entry(ctx, setting->key, ""));
+        else
+            all = tl_format(ctx, "%s %s=", all, setting->key);
     }
     return all;
 }
 
-static const char *options(tl_ctx *ctx, const tl_command *command, bool only_with_values)
+/* With spaces between them; NULL if the setting takes any value. */
+static const char *choices_of(const tl_setting *setting)
+{
+    if (setting->kind == TL_BOOL)
+        return "true false";
+    return setting->kind == TL_CHOICE || setting->kind == TL_BOOL_OR_CHOICE ? setting->initial : NULL;
+}
+
+/* "key=value" for each choice of each setting. */
+static const char *choices(tl_ctx *ctx, const tl_command *command)
+{
+    const char *all = "";
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; setting < table.end; setting++) {
+        if (!is_shown(ctx, command, setting))
+            continue;
+        tl_words values = tl_split(ctx, choices_of(setting), " ");
+        for (size_t v = 0; v < values.count; v++)
+            all = tl_format(ctx, "%s %s=%s", all, setting->key, values.items[v]);
+    }
+    return all;
+}
+
+typedef enum { ALL_OPTIONS, OPTIONS_WITH_VALUES } option_choice;
+
+static const char *options(tl_ctx *ctx, const tl_command *command, option_choice which)
 {
     const char *all = "";
     for (int i = 0; i < TL_ALL_OPTIONS; i++) {
         const tl_option *option = tl_option_at(command, i);
-        if (option->name && (option->value || !only_with_values))
+        if (option->name && (option->value || which == ALL_OPTIONS))
             all = tl_format(ctx, "%s --%s", all, option->name);
     }
     return all;
@@ -71,8 +94,8 @@ static void print_search(tl_ctx *ctx, const tl_command *command)
            "    item=${list##* }; list=${list%% *}\n"
            "    [[ $item != \"$word\"* ]] || found+=(\"$item\")\n"
            "  done\n",
-           options(ctx, command, false), settings(ctx, command, true), settings(ctx, command, false),
-           command->name, actions(ctx, command), options(ctx, command, true));
+           options(ctx, command, ALL_OPTIONS), choices(ctx, command), keys(ctx, command), command->name,
+           actions(ctx, command), options(ctx, command, OPTIONS_WITH_VALUES));
 }
 
 static void print_bash(tl_ctx *ctx, const tl_command *command)
@@ -111,6 +134,15 @@ static void print_zsh(tl_ctx *ctx, const tl_command *command)
            command->name, command->name);
 }
 
+/* Offers the words where the one that is being typed matches the regular expression. */
+static void print_fish_words(const tl_command *command, const char *condition, const char *words)
+{
+    printf("complete -c %s -n 'string match -qr -- \"%s\" (commandline -ct)' "
+           "-a '(string split -n \" \" \"%s\" | string replace \"*\" -- "
+           "(string match -rg -- \"^domains[.]([^.]+)[.]\" (commandline -ct); or echo NAME))'\n",
+           command->name, condition, words);
+}
+
 /* fish offers files by itself, after an equals sign too. */
 static void print_fish(tl_ctx *ctx, const tl_command *command)
 {
@@ -122,21 +154,20 @@ static void print_fish(tl_ctx *ctx, const tl_command *command)
     }
     if (*actions(ctx, command))
         printf("complete -c %s -n __fish_is_first_arg -a '%s'\n", command->name, actions(ctx, command));
-    const char *conditions[] = {"^[^-=][^=]*\\$", "="};
-    for (int values = 0; command->has_settings && values < 2; values++)
-        printf("complete -c %s -n 'string match -qr -- \"%s\" (commandline -ct)' -a '(string split -n \" \" "
-               "\"%s\" | "
-               "string replace \"*\" -- (string match -rg -- \"^domains[.]([^.]+)[.]\" (commandline -ct); or "
-               "echo NAME))'\n",
-               command->name, conditions[values], settings(ctx, command, values));
+    if (command->has_settings) {
+        print_fish_words(command, "^[^-=][^=]*\\$", keys(ctx, command));
+        print_fish_words(command, "=", choices(ctx, command));
+    }
 }
 
 void tl_print_completion(tl_ctx *ctx, const tl_command *command, const char *shell)
 {
-    if (!tl_among(shell, "bash zsh fish"))
-        tl_fail_usage(ctx, "--completion is '%s'; give bash, zsh or fish", shell);
+    if (tl_equal(shell, "bash"))
+        print_bash(ctx, command);
+    else if (tl_equal(shell, "zsh"))
+        print_zsh(ctx, command);
+    else if (tl_equal(shell, "fish"))
+        print_fish(ctx, command);
     else
-        (tl_equal(shell, "bash")  ? print_bash
-         : tl_equal(shell, "zsh") ? print_zsh
-                                  : print_fish)(ctx, command);
+        tl_fail_usage(ctx, "--completion is '%s'; give bash, zsh or fish", shell);
 }

@@ -52,6 +52,11 @@ int main(int argc, char **argv)
                     [DOMAIN] = {"domain", "NAME", "which of several domains to export"}},
         .least_words = 1,
         .has_settings = true,
+        .shown_settings = {.keys = TL_DATASET_KEYS
+                           "domains.*.train domains.*.validate split.* loss.function loss.delta "
+                           "ensemble.members ensemble.alpha "
+                           "train.steps train.batch train.lr train.min_lr train.warmup train.beta? "
+                           "train.weight_decay train.clip train.rollout precision"},
         .has_outputs = true,
         .run = run,
         .print = print,

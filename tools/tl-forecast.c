@@ -24,23 +24,21 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     const char *const *options = arguments->options;
     if (!options[DATE] || !options[OUTPUT])
         tl_fail_usage(ctx, "--%s is missing; --help says more", options[DATE] ? "output" : "date");
+
     tl_forecast_request request = {
-        {options[DATE], options[UNTIL], options[EVERY]},
-        tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
-        options[OUTPUT],
-        options[REGION_ONLY] != NULL,
-        options[HOLD_FORCINGS] != NULL,
-        options[MEMBERS] ? tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 1) : 0,
-        options[PERTURBATIONS],
-        options[QUANTILES],
-        options[THRESHOLDS],
-        arguments->overwrite};
+        .starts = {.dates = options[DATE], .until = options[UNTIL], .every = options[EVERY]},
+        .steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
+        .output = options[OUTPUT],
+        .region_only = options[REGION_ONLY] != NULL,
+        .hold_forcings = options[HOLD_FORCINGS] != NULL,
+        .members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 0),
+        .perturbations = options[PERTURBATIONS],
+        .quantiles = options[QUANTILES],
+        .thresholds = options[THRESHOLDS],
+        .overwrite = arguments->overwrite};
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     const tl_checkpoint *checkpoint = tl_checkpoint_open_collective(ctx, NULL, arguments->words[0], NULL);
-    if (checkpoint && options[DOMAIN])
-        settings =
-            tl_choose_domain(ctx, settings, tl_json_at(checkpoint->description, "recipe"), options[DOMAIN]);
-    return tl_forecast(ctx, tl_job_new(ctx, TL_FORECAST, checkpoint, settings, 0), &request);
+    return tl_forecast(ctx, tl_job_for_forecast(ctx, checkpoint, settings, options[DOMAIN]), &request);
 }
 
 static void print(FILE *out, const json_t *result)
@@ -59,24 +57,30 @@ int main(int argc, char **argv)
         .name = "tl-forecast",
         .usage = "CKPT SETTINGS --date T --steps N --output FILE.nc",
         .summary = "Forecasts with an Anemoi or tlkit checkpoint on its own graph, into CF netCDF or GRIB2.",
-        .options = {[DATE] = {"date", "T,...", "the time of the latest input in UTC, or latest"},
-                    [UNTIL] = {"until", "T", "start at every step of the model up to this time"},
-                    [EVERY] = {"every", "DURATION", "or only so often, such as 12h"},
-                    [STEPS] = {"steps", "N", "how many steps of the model (1)"},
-                    [OUTPUT] = {"output", "FILE", "FILE.nc or FILE.grib2; {date} in it stands for the start"},
-                    [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
-                    [REGION_ONLY] = {"region-only", NULL,
-                                     "write only the region, on its two-dimensional grid"},
-                    [HOLD_FORCINGS] = {"hold-forcings", NULL,
-                                       "beyond the data, keep forcings that cannot be computed as they were"},
-                    [MEMBERS] = {"members", "N", "of an ensemble, counting the control"},
-                    [PERTURBATIONS] = {"perturbations", "DATASET",
-                                       "whose members perturb the inputs (the data's own), or none"},
-                    [QUANTILES] = {"quantiles", "LIST", "of the members (0.1,0.25,0.5,0.75,0.9)"},
-                    [THRESHOLDS] = {"thresholds", "LIST",
-                                    "of probabilities, in the variable's units: tp=0.001,0.01,2t=273.15"}},
+        .options =
+            {[DATE] =
+                 {"date", "T,...",
+                  "the time of the latest input in UTC, or the word latest; each time starts a forecast"},
+             [UNTIL] = {"until", "T", "also start at every step of the model up to this time"},
+             [EVERY] = {"every", "DURATION", "with --until, start only so often, such as 12h"},
+             [STEPS] = {"steps", "N", "how many steps of the model to forecast (default 1)"},
+             [OUTPUT] = {"output", "FILE", "FILE.nc or FILE.grib2; {date} in it stands for the start"},
+             [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
+             [REGION_ONLY] = {"region-only", NULL, "write only the region, on its two-dimensional grid"},
+             [HOLD_FORCINGS] = {"hold-forcings", NULL,
+                                "beyond the data, keep forcings that cannot be computed as they were"},
+             [MEMBERS] = {"members", "N", "make an ensemble of so many members, counting the control"},
+             [PERTURBATIONS] = {"perturbations", "DATASET",
+                                "perturb the inputs by this dataset's members, or by none (by default, by "
+                                "the data's own members)"},
+             [QUANTILES] = {"quantiles", "LIST",
+                            "the quantiles of the members to write (default 0.1,0.25,0.5,0.75,0.9)"},
+             [THRESHOLDS] = {"thresholds", "LIST",
+                             "write the probabilities of reaching these values, in the variable's units: "
+                             "tp=0.001,0.01,2t=273.15"}},
         .least_words = 1,
         .has_settings = true,
+        .shown_settings = {.keys = TL_FORECAST_KEYS},
         .has_ranks = true,
         .has_outputs = true,
         .run = run,

@@ -166,6 +166,7 @@ int main(int argc, char **argv)
                   "write the picture to this .png file, or none (default the output's name with .png)"}},
         .least_words = 1,
         .has_settings = true,
+        .shown_settings = {.keys = TL_RADAR_KEYS "nowcast.guidance"},
         .has_outputs = true,
         .run = run,
         .print = print,

@@ -9,6 +9,7 @@ static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const cha
     const char *uri = arguments->options[URI] ? arguments->options[URI] : tl_choose_uri(ctx, stored);
     if (!uri)
         tl_fail_usage(ctx, "%s names no server; give --uri, or set MLFLOW_TRACKING_URI", folder);
+
     tl_sync_options options = {.experiment = arguments->options[EXPERIMENT],
                                .again = arguments->options[AGAIN] != NULL,
                                .checkpoint = arguments->options[CHECKPOINT] != NULL};
@@ -28,6 +29,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
             failures++;
         }
     }
+
     tl_check(ctx, failures == 0, "%zu of %zu runs were not sent whole; run it again when that is mended",
              failures, arguments->n_words);
     return result;
@@ -49,9 +51,11 @@ int main(int argc, char **argv)
         .usage = "RUN_DIR...",
         .summary = "Sends what MLflow does not yet have of each run. It is safe to kill, to repeat, and to "
                    "run during training.",
-        .options = {[URI] = {"uri", "URI", "the server; by default the run's, else MLFLOW_TRACKING_URI"},
+        .options = {[URI] = {"uri", "URI",
+                             "the MLflow server (by default the run's own, else MLFLOW_TRACKING_URI)"},
                     [EXPERIMENT] = {"experiment", "NAME",
-                                    "in place of the run's own; a run that is in another is sent anew"},
+                                    "send to this experiment; a run that the server has in another is sent "
+                                    "anew (by default the run's own)"},
                     [CHECKPOINT] = {"checkpoint", NULL, "upload the run's weights too"},
                     [AGAIN] = {"again", NULL, "send a run that has been deleted on the server as a new one"}},
         .least_words = 1,

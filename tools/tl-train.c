@@ -11,6 +11,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                       .step = tl_step_option(ctx, arguments->options[STEP])};
     if (query.step && !query.id)
         tl_fail_usage(ctx, "--step goes with --resume; for the length of a run, set train.steps");
+
     const json_t *settings = tl_command_line_settings(ctx, arguments->words, arguments->n_words);
     tl_train_options options = {.settings = settings, .command = arguments->command, .catches_signals = true};
     return query.id ? tl_resume(ctx, tl_tasks, query, options) : tl_train(ctx, tl_tasks, options);
@@ -22,7 +23,8 @@ int main(int argc, char **argv)
         .name = "tl-train",
         .usage = "[--resume ID] SETTINGS",
         .summary = "Trains a model from scratch, or continues a run exactly.",
-        .options = {[RESUME] = {"resume", "ID", "the run's id, a start of it, or its folder"},
+        .options = {[RESUME] = {"resume", "ID",
+                                "continue this run: its id, the id's first characters, or its folder"},
                     [STEP] = {"step", "N", "resume from this kept step, or from 'best'"}},
         .has_settings = true,
         .has_ranks = true,

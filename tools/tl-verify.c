@@ -164,6 +164,7 @@ int main(int argc, char **argv)
              [SEED] = {"seed", "N", "seed the noise of a nowcaster's members, as in tl-nowcast (default 1)"}},
         .least_words = 1,
         .has_settings = true,
+        .shown_settings = {.keys = TL_FORECAST_KEYS TL_RADAR_KEYS "split.validate domains.*.validate"},
         .has_ranks = true,
         .has_outputs = true,
         .run = run,
