@@ -41,8 +41,10 @@ set(CMAKE_BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 list_library_sources(library_sources)
 file(GLOB commands CONFIGURE_DEPENDS tools/tl-*.c)
+file(GLOB command_parts CONFIGURE_DEPENDS tools/*.c)
+list(REMOVE_ITEM command_parts ${commands})
 
-# The library `name` and, in `folder`, its commands. Further arguments are flags for compiler and linker.
+# The static library `name` and, in `folder`, its commands. Further arguments are flags for compiler and linker.
 function(add_tlkit name folder)
   add_library(${name} STATIC ${library_sources})
   target_link_libraries(${name} PUBLIC dependencies)
@@ -51,7 +53,7 @@ function(add_tlkit name folder)
 
   add_kernels(${name} ${ARGN})
 
-  add_library(${name}_cli OBJECT ${PROJECT_SOURCE_DIR}/tools/cli.c ${PROJECT_SOURCE_DIR}/tools/cli_completion.c)
+  add_library(${name}_cli STATIC ${command_parts})
   target_link_libraries(${name}_cli PUBLIC ${name})
   add_custom_target(${name}_commands)
   foreach(source ${commands})
@@ -65,6 +67,15 @@ function(add_tlkit name folder)
 endfunction()
 
 add_tlkit(tlkit bin)
+
+# libtlkit.so, for other programs: the objects of src/api, and what they need of the static library.
+add_library(tlkit_shared SHARED "$<FILTER:$<TARGET_OBJECTS:tlkit>,INCLUDE,/src/api/>")
+target_link_libraries(tlkit_shared PRIVATE tlkit)
+set(exports ${PROJECT_SOURCE_DIR}/packaging/libtlkit.map)
+target_link_options(tlkit_shared PRIVATE "-Wl,--version-script=${exports}" -Wl,--no-undefined)
+set_target_properties(tlkit_shared PROPERTIES OUTPUT_NAME tlkit SOVERSION 0 LINKER_LANGUAGE C LINK_DEPENDS ${exports})
+add_dependencies(tlkit_commands tlkit_shared)
+
 foreach(library tlcuda tlmpi tlnccl)
   if(TARGET ${library})
     add_dependencies(tlkit_commands ${library})

@@ -1,9 +1,8 @@
 # What `cmake --install` puts under its prefix. Nothing in it names that prefix, so it can be moved.
 include(CMakePackageConfigHelpers)
 
-install(TARGETS tlkit tlshim ${plugins} DESTINATION lib)
-install(DIRECTORY src/ DESTINATION include/tlkit FILES_MATCHING PATTERN *.h REGEX "src/.*/(cuda|cpu|mpi|nccl)$" EXCLUDE)
-install(FILES shim/shim.h DESTINATION include/tlkit)
+install(TARGETS tlkit_shared tlshim ${plugins} DESTINATION lib)
+install(FILES include/tlkit.h DESTINATION include)
 install(DIRECTORY recipes datasets checkpoints docs DESTINATION share/tlkit USE_SOURCE_PERMISSIONS)
 install(FILES README.md DESTINATION share/tlkit)
 
@@ -22,19 +21,9 @@ eval "$(@command@ --completion zsh)" && _@command@_complete]])
   install_completion(fish/vendor_completions.d ${command}.fish [[@command@ --completion fish | source]])
 endforeach()
 
-# The library is static, so a program links what it links, and looks for that where this build found it.
-get_target_property(linked dependencies INTERFACE_LINK_LIBRARIES)
-list(FILTER linked INCLUDE REGEX "^/")
-list(TRANSFORM linked REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
-list(TRANSFORM linked REPLACE ".*/lib([^.]*).*" "-l\\1" OUTPUT_VARIABLE link_names)
-get_target_property(includes dependencies INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
-list(REMOVE_DUPLICATES folders)
-list(REMOVE_DUPLICATES includes)
-list(TRANSFORM includes REPLACE "(.+)" "-I\"\\1\"" OUTPUT_VARIABLE include_flags)
-list(TRANSFORM folders REPLACE "(.+)" "-L\"\\1\" -Wl,-rpath,\"\\1\"" OUTPUT_VARIABLE link_flags)
-list(JOIN include_flags " " include_flags)
-list(APPEND link_flags ${link_names})
-list(JOIN link_flags " " link_flags)
+# A C++ program has to load the libstdc++ that libtorch was built for, which lies beside libtorch in a conda
+# environment. The program's own compiler may have an older one, against which libtorch's symbols are not checked.
+get_filename_component(torch_folder ${TORCH_CPU_LIBRARY} DIRECTORY)
 configure_file(packaging/tlkit.pc.in tlkit.pc @ONLY)
 configure_file(packaging/tlkitConfig.cmake.in tlkitConfig.cmake @ONLY)
 write_basic_package_version_file(tlkitConfigVersion.cmake VERSION ${TL_VERSION} COMPATIBILITY SameMinorVersion)
