@@ -200,8 +200,8 @@ const tl_array *tl_cf_axes_find_time(const tl_store *store, const tl_array *vari
     return found;
 }
 
-/* The result is not present unless all the array's axes are the variable's, and none of them lies in space.
- */
+/* The result is not present unless all the array's axes are the variable's, and none of them
+ * lies in space. */
 static tl_cf_coordinate bind(const tl_cf_axes *axes, const tl_array *array)
 {
     const tl_array *variable = axes->variable;

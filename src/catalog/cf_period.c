@@ -3,7 +3,6 @@
 #include "base/date.h"
 #include "base/lists.h"
 #include "base/text.h"
-
 #include "catalog/wrf.h"
 #include "formats/marks.h"
 #include "formats/units.h"

@@ -9,8 +9,8 @@ typedef struct {
     int64_t accumulated_over; /* the period of a sum without bounds, in the terms of that setting; or 0 */
 } tl_cf_period;
 
-/* Also sets what the identity says of the variable's process and period. `accumulated_over` is the setting.
- */
+/* Also sets what the identity says of the variable's process and period. `accumulated_over`
+ * is the setting. */
 tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_axes *axes,
                                int64_t accumulated_over, tl_identity *identity);
 /* Sets the time, lead and span of the field at `index`. Returns false if its date is missing. */

@@ -64,8 +64,8 @@ static bool lies_along(const tl_array *array, const tl_array *variable)
     return array != variable && array->rank <= 2;
 }
 
-/* Of several that pass the test, it takes one that the variable lists as its coordinate, or else the first.
- */
+/* Of several that pass the test, it takes one that the variable lists as its coordinate, or
+ * else the first. */
 static const tl_array *find_coordinate(const tl_store *store, const tl_array *variable,
                                        tl_direction direction, bool (*test)(const tl_array *, tl_direction))
 {
@@ -95,8 +95,8 @@ static const tl_array *find_mapping(const tl_store *store, const tl_array *varia
     return whole ? whole : tl_store_array(store, name);
 }
 
-/* The PROJ string of the variable that holds the mapping or, if there is none, of the file. "" without one.
- */
+/* The PROJ string of the variable that holds the mapping or, if there is none, of the file.
+ * "" without one. */
 static const char *find_proj_string(const tl_store *store, const tl_array *mapping)
 {
     static const char *const names[] = {"proj4", "proj4_params", "proj4string", "projection"};

@@ -1,6 +1,5 @@
 /* Gaussian latitudes and reduced grids. Declared in grid_fit.h. */
 #include "geo/grid_fit.h"
-
 #include "geo/sphere.h"
 
 #include <eccodes.h>

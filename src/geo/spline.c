@@ -201,8 +201,7 @@ static float weighted_sum(const stencil *s, const float *field)
 }
 
 /* A spline through those neighbours that are not masked. It may have to extrapolate, so it keeps to their
- * range.
- */
+ * range. */
 static float beside_mask(const tl_spline *spline, const stencil *s, tl_vec place, const float *field)
 {
     tl_surround around = tl_surround_at(place);

@@ -91,8 +91,8 @@ static void describe_files(const tl_radar_files *files, json_t *report)
 
 static void describe_places(tl_ctx *ctx, const tl_radar *radar, json_t *report)
 {
-    /* Pooling the whole frame into a pixel or two shows whether there are places, without computing them all.
-     */
+    /* Pooling the whole frame into a pixel or two shows whether there are places, without
+     * computing them all. */
     tl_radar_places pooled = tl_radar_locate(ctx, radar, TL_MIN(radar->rows, radar->columns));
     json_object_set_new(report, "has_places", json_boolean(pooled.latitude));
     if (pooled.mapping)

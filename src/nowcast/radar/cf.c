@@ -119,8 +119,8 @@ static const char *find_axes(tl_ctx *ctx, cf_file *cf, const tl_array *time)
     return NULL;
 }
 
-/* NULL unless the array, which may be NULL, has `count` times. `like` lends its units if the array has none.
- */
+/* NULL unless the array, which may be NULL, has `count` times. `like` lends its units if the
+ * array has none. */
 static const double *read_all_times(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_array *like,
                                     size_t count)
 {

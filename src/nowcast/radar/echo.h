@@ -1,5 +1,5 @@
-/* echo.h: the quantities that a nowcaster predicts. Whatever a radar file holds is converted to one of them.
- */
+/* echo.h: the quantities that a nowcaster predicts. Whatever a radar file holds is converted to
+ * one of them. */
 #pragma once
 
 typedef enum {

@@ -72,8 +72,8 @@ static void round_to_beat(tl_ctx *ctx, tl_frame *frames, size_t count)
 }
 
 /* The period of sums that do not give one: that of the others, or else the setting. The step is a poor guide,
- * since hourly sums are often issued every five minutes. Only tl-inspect, which has no settings, goes by it.
- */
+ * since hourly sums are often issued every five minutes. Only tl-inspect, which has no settings,
+ * goes by it. */
 static int32_t assumed_period(tl_ctx *ctx, const tl_radar_files *files, int64_t step)
 {
     for (size_t f = 0; f < files->n_frames; f++)
@@ -160,8 +160,8 @@ static int64_t day_of(int64_t time)
     return time / DAY - (time % DAY < 0);
 }
 
-/* The end of the run of frames that starts at `first`: one of SEVIR's events, or frames without a long gap.
- */
+/* The end of the run of frames that starts at `first`: one of SEVIR's events, or frames without
+ * a long gap. */
 static size_t end_of_run(const tl_radar_files *files, size_t first, int64_t step)
 {
     if (files->first.event_frames)

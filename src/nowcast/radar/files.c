@@ -60,8 +60,8 @@ static void make_room(tl_radar_files *files, const tl_composite_slot *needed)
     }
 }
 
-/* The slot that has the file open, or else an emptied one: a free slot, or that which was used longest ago.
- */
+/* The slot that has the file open, or else an emptied one: a free slot, or that which was
+ * used longest ago. */
 static tl_composite_slot *slot_for(tl_radar_files *files, uint32_t file)
 {
     tl_composite_slot *oldest = files->open;

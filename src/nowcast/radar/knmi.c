@@ -154,8 +154,8 @@ static bool valid_time(tl_ctx *ctx, hid_t file, long number, int64_t *time)
            tl_knmi_time(tl_hdf_text(ctx, file, image, "image_datetime_valid"), time);
 }
 
-/* In a product of many times, such as a forecast, each image has its own, and covers the step between them.
- */
+/* In a product of many times, such as a forecast, each image has its own, and covers the
+ * step between them. */
 static void date_image(tl_ctx *ctx, tl_composite *c, hid_t file, const char *image)
 {
     long number = strtol(image + strlen("image"), NULL, 10);

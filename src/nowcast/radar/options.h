@@ -6,8 +6,8 @@ typedef struct {
     const char *variable; /* of a file that has several; or NULL */
     double zr_a, zr_b;    /* of Z = a R^b; NaN takes the file's own, or else 200 and 1.6 */
     double pixel_km;      /* for files that do not say; or NaN */
-    /* Where a recipe has these settings, such as "domains.knmi". It is NULL for a command without a recipe.
-     */
+    /* Where a recipe has these settings, such as "domains.knmi". It is NULL for a command
+     * without a recipe. */
     const char *key;
     int64_t summed_over; /* the seconds of sums whose files do not say; or 0 */
 } tl_radar_options;

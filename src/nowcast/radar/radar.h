@@ -1,5 +1,5 @@
-/* radar.h: the composites of one radar network, as frames of one quantity that are read when they are needed.
- */
+/* radar.h: the composites of one radar network, as frames of one quantity that are read when
+ * they are needed. */
 #pragma once
 #include "base/date.h"
 #include "base/json.h"

@@ -141,8 +141,8 @@ static void add_frames(tl_radar_files *files, const tl_composite *c, frame_range
                                                       .id = range.id};
 }
 
-/* Reads the catalogue of one of SEVIR's files, unless it is the last one's. Returns false if there is none.
- */
+/* Reads the catalogue of one of SEVIR's files, unless it is the last one's. Returns false if
+ * there is none. */
 static bool load_catalogue(tl_ctx *ctx, scanner *s, const char *file)
 {
     const char *path = tl_sevir_catalog_find(ctx, tl_path_absolute(ctx, NULL, file));

@@ -112,8 +112,8 @@ static void add_row(tl_ctx *ctx, tl_sevir_catalog *catalogue, const char *const 
                     fields[TIME]))
         return;
 
-    /* The offsets of some events repeat or jump, so only the first counts, and only if it is near the usual.
-     */
+    /* The offsets of some events repeat or jump, so only the first counts, and only if it is
+     * near the usual. */
     long offset = strtol(fields[OFFSETS], NULL, 10);
     if (offset < USUAL_OFFSET - MAX_SHIFT || offset > USUAL_OFFSET + MAX_SHIFT)
         offset = USUAL_OFFSET;
