@@ -1,6 +1,6 @@
 /* typical.h: what is typical of a dataset's fields, from a sample of its dates. */
 #pragma once
-#include "checks/digest.h"
+#include "checks/summary.h"
 
 /* Sets each field's `typical`. Statistics that damaged dates have spoilt are replaced by those of the
  * sample's sound dates. Dates that cannot be read are passed over. */

@@ -1,4 +1,4 @@
-#include "checks/digest.h"
+#include "checks/summary.h"
 
 #include "base/random.h"
 

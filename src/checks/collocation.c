@@ -1,4 +1,4 @@
-#include "checks/pairing.h"
+#include "checks/collocation.h"
 
 #include "base/quantile.h"
 
