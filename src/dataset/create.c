@@ -1,8 +1,11 @@
+/* Several processes write the dates of the dataset into a hidden folder. A progress file there records each
+ * date that is done, with its statistics, so that an interrupted command can go on. */
 #include "dataset/create.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "dataset/anemoi_store.h"
 #include "dataset/writer.h"
 
 #include <errno.h>
@@ -17,291 +20,194 @@
 #include <unistd.h>
 #include <zlib.h>
 
-/* What the jobs share. */
-typedef struct {
-    _Atomic size_t next, done;
-    _Atomic bool failed;
-    char message[sizeof((tl_ctx){0}).message];
-} board;
+static const char *const progress_name = ".ledger";
 
-/* A date's row of the ledger is written once its chunk is on disk, so it also says that the date is done. */
+/* In memory that all jobs share. */
 typedef struct {
-    uint64_t checksum; /* of the rest, and of all that the dataset is made from */
-    tl_running_statistics
-        summaries[]; /* [field] of the values, then [field] of their changes since the date before */
-} row;
+    _Atomic size_t next_date; /* the first that no job has taken */
+    _Atomic size_t n_done;
+    _Atomic bool failed;
+    char message[sizeof((tl_ctx){0}).message]; /* of the first job that has failed */
+} shared_state;
+
+/* One date in the progress file. It is written once the date's chunk is on disk. */
+typedef struct {
+    uint64_t checksum; /* of the statistics, and of the fingerprint */
+    /* [field] of the values, and then [field] of their changes since the date before. */
+    tl_running_statistics statistics[];
+} date_record;
 
 typedef struct {
     tl_dataset *dataset;
     const char *folder;
     const tl_zarr *data;
-    int ledger;
-    unsigned long fingerprint;
-    board *board;
+    int progress;              /* the file's descriptor */
+    unsigned long fingerprint; /* of all that the dataset is made from */
+    shared_state *shared;
 } work;
 
-static size_t row_bytes(const work *w)
+/* The progress file */
+
+static size_t record_bytes(const work *w)
 {
-    return sizeof(row) + 2 * w->dataset->n_fields * sizeof(tl_running_statistics);
+    return sizeof(date_record) + 2 * w->dataset->n_fields * sizeof(tl_running_statistics);
 }
 
-static uint64_t checksum_of(const work *w, const row *r)
+static date_record *new_record(tl_ctx *ctx, const work *w)
 {
-    return (uint64_t)1 << 32 |
-           crc32_z(w->fingerprint, (const Bytef *)r->summaries, row_bytes(w) - sizeof(row));
+    return tl_alloc(ctx, record_bytes(w), 1);
 }
 
-static bool read_row(const work *w, size_t date, row *r)
+/* One bit is always set, so that a hole in the file is never a valid record. */
+static uint64_t checksum_of(const work *w, const date_record *record)
 {
-    return pread(w->ledger, r, row_bytes(w), (off_t)(date * row_bytes(w))) == (ssize_t)row_bytes(w) &&
-           r->checksum == checksum_of(w, r);
+    size_t bytes = record_bytes(w) - sizeof(date_record);
+    return (uint64_t)1 << 32 | crc32_z(w->fingerprint, (const Bytef *)record->statistics, bytes);
 }
 
-static bool is_done(tl_ctx *ctx, const work *w, size_t date, row *r)
+/* Returns false if the date has no valid record. */
+static bool read_record(const work *w, size_t date, date_record *record)
+{
+    size_t bytes = record_bytes(w);
+    ssize_t found = pread(w->progress, record, bytes, (off_t)(date * bytes));
+    return found == (ssize_t)bytes && record->checksum == checksum_of(w, record);
+}
+
+static void write_record(tl_ctx *ctx, const work *w, size_t date, date_record *record)
+{
+    if (!tl_ok(ctx))
+        return;
+    size_t bytes = record_bytes(w);
+    record->checksum = checksum_of(w, record);
+    ssize_t written = pwrite(w->progress, record, bytes, (off_t)(date * bytes));
+    tl_check(ctx, written == (ssize_t)bytes, "cannot write in %s: %s", w->folder, strerror(errno));
+}
+
+static bool is_done(tl_ctx *ctx, const work *w, size_t date)
 {
     tl_scope scope = tl_scope_open(ctx);
-    bool done = read_row(w, date, r) && tl_path_exists(tl_format(ctx, "%s/%zu.0.0.0", w->data->path, date));
+    bool done = read_record(w, date, new_record(ctx, w)) &&
+                tl_path_exists(tl_format(ctx, "%s/%zu.0.0.0", w->data->path, date));
     tl_scope_close(ctx, scope);
     return done;
 }
 
+/* It changes with the program's version, the options, the dates, and the name, size or time of any file. */
 static unsigned long fingerprint_of(tl_ctx *ctx, const tl_creation *creation, const tl_dataset *dataset)
 {
-    const tl_choices *c = &creation->choices;
-    const tl_catalog *catalog = dataset->direct->catalog;
+    const tl_choices *choices = &creation->choices;
     const char *text =
         tl_format(ctx, "%s %lld %lld %d %d %d %s", TL_VERSION, (long long)creation->accumulated_over,
-                  (long long)c->least_lead, c->duplicates, c->nearest, c->grid_winds,
+                  (long long)choices->least_lead, choices->duplicates, choices->nearest, choices->grid_winds,
                   tl_json_text(ctx, dataset->attributes, 0));
     unsigned long crc = crc32_z(0, (const Bytef *)text, strlen(text));
     crc = crc32_z(crc, (const Bytef *)dataset->dates, dataset->n_dates * sizeof *dataset->dates);
+
+    const tl_catalog *catalog = tl_from_files_of(dataset)->catalog;
     for (const tl_input *input = catalog->inputs; input < catalog->inputs + catalog->n_inputs; input++) {
-        const char *name = strrchr(input->path, '/') ? strrchr(input->path, '/') + 1 : input->path;
+        const char *slash = strrchr(input->path, '/');
+        const char *name = slash ? slash + 1 : input->path;
+        const int64_t version[] = {input->size, input->modified};
         crc = crc32_z(crc, (const Bytef *)name, strlen(name));
-        crc = crc32_z(crc, (const Bytef *)(int64_t[]){input->size, input->modified}, 2 * sizeof(int64_t));
+        crc = crc32_z(crc, (const Bytef *)version, sizeof version);
     }
     return crc;
 }
 
-/* values: [field, member, point] */
-static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *room)
+/* One job */
+
+typedef struct {
+    float *values, *earlier; /* [field, member, point] of a date, and of the one before it */
+    size_t earlier_date;     /* the index of the date that `earlier` holds, or SIZE_MAX */
+    char *scratch;
+    date_record *record;
+} job_buffers;
+
+static bool follows_a_date(const tl_dataset *dataset, size_t date)
 {
-    for (size_t m = 0; m < dataset->n_members; m++)
-        tl_from_files_read(ctx, dataset, date, m, NULL, values + m * dataset->n_points,
-                           dataset->n_members * dataset->n_points, room);
+    return date > 0 && !dataset->missing[date - 1];
 }
 
-static void write_date(tl_ctx *ctx, const work *w, size_t date, const float *values, const float *earlier,
-                       row *r)
+/* values: [field, member, point] */
+static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *scratch)
 {
-    const tl_dataset *dataset = w->dataset;
+    size_t stride = dataset->n_members * dataset->n_points;
+    for (size_t m = 0; m < dataset->n_members; m++)
+        tl_from_files_read(ctx, dataset, (tl_dataset_request){.date = date, .member = m},
+                           values + m * dataset->n_points, stride, scratch);
+}
+
+static void measure_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const job_buffers *job)
+{
     size_t count = dataset->n_members * dataset->n_points;
+    tl_running_statistics *of_values = job->record->statistics, *of_changes = of_values + dataset->n_fields;
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
-        r->summaries[f] = tl_statistics_of(values + f * count, NULL, count);
-        r->summaries[dataset->n_fields + f] =
-            earlier ? tl_statistics_of(values + f * count, earlier + f * count, count)
-                    : (tl_running_statistics){0};
-        tl_check(ctx, isfinite(r->summaries[f].minimum + r->summaries[f].maximum),
+        const float *field = job->values + f * count;
+        of_values[f] = tl_statistics_of(field, count);
+        of_changes[f] = (tl_running_statistics){0};
+        if (follows_a_date(dataset, date))
+            of_changes[f] = tl_statistics_of_changes(field, job->earlier + f * count, count);
+
+        tl_check(ctx, isfinite(of_values[f].minimum + of_values[f].maximum),
                  "the files have an infinite %s at %s; repair it, or leave out the date",
                  dataset->fields[f].name, tl_date_label(dataset->dates[date]).text);
     }
-    r->checksum = checksum_of(w, r);
-    tl_zarr_write_chunk(ctx, w->data, date, values);
-    tl_check(ctx, pwrite(w->ledger, r, row_bytes(w), (off_t)(date * row_bytes(w))) == (ssize_t)row_bytes(w),
-             "cannot write in %s: %s", w->folder, strerror(errno));
 }
 
-/* Takes runs of dates, so that it has each date's predecessor and the chunks that they share. */
-static void run_job(const work *w, size_t run)
+static void copy_date(tl_ctx *ctx, const work *w, size_t date, job_buffers *job)
+{
+    const tl_dataset *dataset = w->dataset;
+    if (follows_a_date(dataset, date) && job->earlier_date != date - 1)
+        read_date(ctx, dataset, date - 1, job->earlier, job->scratch);
+    read_date(ctx, dataset, date, job->values, job->scratch);
+    measure_date(ctx, dataset, date, job);
+
+    tl_zarr_write_chunk(ctx, w->data, date, job->values);
+    write_record(ctx, w, date, job->record);
+    if (tl_ok(ctx))
+        w->shared->n_done++;
+
+    float *spare = job->earlier;
+    job->earlier = job->values;
+    job->earlier_date = date;
+    job->values = spare;
+}
+
+/* Only the first job that fails leaves its message. */
+static void report_failure(const work *w, const char *message)
+{
+    if (!atomic_exchange(&w->shared->failed, true))
+        snprintf(w->shared->message, sizeof w->shared->message, "%s", message);
+}
+
+/* A job takes runs of dates, so that it has each date's predecessor and the chunks of the files that they
+ * share. */
+static void run_job(const work *w, size_t run_length)
 {
     tl_ctx context = {0}, *ctx = &context;
     const tl_dataset *dataset = w->dataset;
-    float *values = (float *)TL_NEW(ctx, char, w->data->chunk_bytes),
-          *earlier = (float *)TL_NEW(ctx, char, w->data->chunk_bytes);
-    char *room = TL_NEW(ctx, char, tl_from_files_room(dataset));
-    row *r = tl_alloc(ctx, row_bytes(w), 1);
-    size_t held = SIZE_MAX;
-    for (size_t first; tl_ok(ctx) && (first = atomic_fetch_add(&w->board->next, run)) < dataset->n_dates;) {
-        for (size_t d = first; tl_ok(ctx) && !w->board->failed && d < TL_MIN(first + run, dataset->n_dates);
-             d++) {
-            if (dataset->missing[d] || is_done(ctx, w, d, r))
-                continue;
-            bool follows = d > 0 && !dataset->missing[d - 1];
-            if (follows && held != d - 1)
-                read_date(ctx, dataset, d - 1, earlier, room);
-            read_date(ctx, dataset, d, values, room);
-            write_date(ctx, w, d, values, follows ? earlier : NULL, r);
-            float *spare = earlier;
-            earlier = values;
-            values = spare;
-            held = d;
-            w->board->done += tl_ok(ctx);
-        }
+    job_buffers job = {.values = tl_alloc(ctx, w->data->chunk_bytes, 1),
+                       .earlier = tl_alloc(ctx, w->data->chunk_bytes, 1),
+                       .earlier_date = SIZE_MAX,
+                       .scratch = TL_NEW(ctx, char, tl_dataset_room(dataset)),
+                       .record = new_record(ctx, w)};
+
+    while (tl_ok(ctx)) {
+        size_t first = atomic_fetch_add(&w->shared->next_date, run_length);
+        if (first >= dataset->n_dates)
+            break;
+        size_t end = TL_MIN(first + run_length, dataset->n_dates);
+        for (size_t d = first; tl_ok(ctx) && !w->shared->failed && d < end; d++)
+            if (!dataset->missing[d] && !is_done(ctx, w, d))
+                copy_date(ctx, w, d, &job);
     }
-    if (!tl_ok(ctx) && !atomic_exchange(&w->board->failed, true))
-        memcpy(w->board->message, ctx->message, sizeof ctx->message);
+
+    if (!tl_ok(ctx))
+        report_failure(w, ctx->message);
     tl_ctx_close(ctx);
 }
 
-static int default_jobs(tl_ctx *ctx, const work *w)
-{
-    cpu_set_t cores;
-    int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_from_files_room(w->dataset)) + (64 << 20),
-            fit = (tl_available_bytes(ctx, "") - tl_resident_bytes()) / each;
-    return (int)TL_MAX(TL_MIN(count, fit), 1);
-}
-
-static void await_jobs(tl_ctx *ctx, const work *w, const pid_t *jobs, int count, size_t total)
-{
-    double start = tl_clock(), noted = start;
-    size_t before = w->board->done;
-    for (int j = 0; j < count;) {
-        int status = 0;
-        if (waitpid(jobs[j], &status, WNOHANG) != 0) {
-            if (status != 0 && !atomic_exchange(&w->board->failed, true))
-                snprintf(w->board->message, sizeof w->board->message,
-                         "a job ended early (%s); if memory ran out, give fewer --jobs",
-                         WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see above");
-            j++;
-            continue;
-        }
-        usleep(5000);
-        size_t done = w->board->done;
-        if (tl_clock() > noted + 5 && done > before) {
-            noted = tl_clock();
-            tl_note(
-                ctx, "written     %zu of %zu dates, %s left", done, total,
-                tl_duration_label((noted - start) * (double)(total - done) / (double)(done - before)).text);
-        }
-    }
-}
-
-static void run_jobs(tl_ctx *ctx, const work *w, int count, size_t total)
-{
-    pid_t *jobs = TL_NEW(ctx, pid_t, (size_t)count), parent = getpid();
-    size_t run = TL_MIN(w->dataset->n_dates / (4 * (size_t)count) + 8, 512);
-    int started = 0;
-    fflush(NULL);
-    while (started < count && (jobs[started] = fork()) > 0)
-        started++;
-    if (started < count && jobs[started] == 0) {
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-            run_job(w, run);
-        _exit(0);
-    }
-    tl_check(ctx, started > 0, "cannot start a job: %s", strerror(errno));
-    await_jobs(ctx, w, jobs, started, total);
-    tl_check(ctx, !w->board->failed, "%s%s", w->board->message,
-             w->board->done > 0 ? tl_format(ctx, " (%s keeps the dates that are done)", w->folder) : "");
-    tl_note(ctx, "written     %zu of %zu dates", w->board->done, total);
-}
-
-/* Files also mark a gap by a field that is NaN throughout. Only the first date may lack its sums. */
-static void mark_empty_dates(const work *w, row *r, bool *ever)
-{
-    tl_dataset *dataset = w->dataset;
-    size_t left = 0;
-    for (size_t d = 0; d < dataset->n_dates; d++) {
-        bool present = !dataset->missing[d] && read_row(w, d, r);
-        for (size_t f = 0; present && f < dataset->n_fields; f++)
-            ever[f] |= r->summaries[f].count > 0;
-        left += present;
-    }
-    for (size_t d = 0; d < dataset->n_dates && left > 1; d++) {
-        bool present = !dataset->missing[d] && read_row(w, d, r), empty = false;
-        for (size_t f = 0; present && f < dataset->n_fields; f++)
-            empty |= ever[f] && r->summaries[f].count == 0 &&
-                     !(d == 0 && dataset->direct->columns[f].series->identity.processed);
-        dataset->missing[d] |= empty;
-        left -= empty;
-    }
-}
-
-/* In the order of the dates, so that the number of jobs makes no difference. */
-static void write_rest(tl_ctx *ctx, const work *w, const int64_t *statistics_end)
-{
-    tl_dataset *dataset = w->dataset;
-    size_t n = dataset->n_fields, last = 0;
-    row *r = tl_alloc(ctx, row_bytes(w), 1);
-    mark_empty_dates(w, r, TL_NEW(ctx, bool, n));
-    tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, 2 * n);
-    for (size_t d = 0; d < dataset->n_dates; d++) {
-        if (dataset->missing[d] ||
-            !tl_require(ctx, read_row(w, d, r), "%s has changed; run the command again", w->folder))
-            continue;
-        bool counts = !statistics_end || dataset->dates[d] <= *statistics_end;
-        for (size_t f = 0; f < (d > 0 && !dataset->missing[d - 1] ? 2 * n : n); f++)
-            tl_statistics_add(&totals[f], counts ? r->summaries[f]
-                                                 : (tl_running_statistics){.nans = r->summaries[f].nans});
-        last = counts ? d : last;
-    }
-    json_object_update_new((json_t *)dataset->attributes,
-                           json_pack("{ss ss}", "description",
-                                     "Made by tl-dataset create of tlkit " TL_VERSION ".",
-                                     "statistics_end_date", tl_date_label(dataset->dates[last]).text));
-    tl_dataset_write_rest(ctx, w->folder, dataset, totals, dataset->n_dates > 1 ? totals + n : NULL);
-}
-
-static void publish(tl_ctx *ctx, const work *w, const tl_creation *creation)
-{
-    /* Of jobs that were killed as they wrote. */
-    static const char *const leftovers[] = {".*.part", "*/.*.part"};
-    for (size_t l = 0; l < TL_COUNT(leftovers); l++) {
-        tl_paths found = tl_glob(ctx, w->folder, leftovers[l]);
-        for (size_t i = 0; i < found.count; i++)
-            remove(found.items[i]);
-    }
-    tl_draft draft = {creation->output, w->folder, NULL};
-    (tl_overwrite_asked(creation->overwrite) ? tl_draft_publish_over : tl_draft_publish)(ctx, &draft);
-    if (tl_ok(ctx))
-        remove(tl_format(ctx, "%s/.ledger", creation->output));
-}
-
-static void release_work(void *object)
-{
-    work *w = object;
-    if (w->ledger >= 0)
-        close(w->ledger);
-    if (w->board != MAP_FAILED)
-        munmap(w->board, sizeof(board));
-}
-
-/* NULL after an error. Counts the dates that are done already, and without any starts afresh. */
-static work *open_work(tl_ctx *ctx, const tl_creation *creation, tl_dataset *dataset)
-{
-    const char *folder = tl_format(ctx, "%s/.%s.part", tl_path_parent(ctx, creation->output),
-                                   tl_path_name(ctx, creation->output)),
-               *ledger = tl_format(ctx, "%s/.ledger", folder);
-    tl_make_folder(ctx, folder);
-    if (!tl_require(ctx, tl_file_lock(ctx, ledger), "another tl-dataset is writing %s; wait for it",
-                    creation->output))
-        return NULL;
-    work *w = TL_NEW(ctx, work, 1);
-    *w = (work){dataset,
-                folder,
-                tl_dataset_write_data(ctx, folder, dataset),
-                open(ledger, O_RDWR | O_CLOEXEC),
-                fingerprint_of(ctx, creation, dataset),
-                mmap(NULL, sizeof(board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
-    tl_own(ctx, w, release_work);
-    if (!tl_require(ctx, w->ledger >= 0 && w->board != MAP_FAILED, "cannot write in %s: %s", folder,
-                    strerror(errno))) {
-        tl_remove_tree(folder);
-        return NULL;
-    }
-    row *r = tl_alloc(ctx, row_bytes(w), 1);
-    for (size_t d = 0; d < dataset->n_dates; d++)
-        w->board->done += !dataset->missing[d] && is_done(ctx, w, d, r);
-    tl_paths stale = w->board->done == 0 ? tl_glob(ctx, folder, "*") : (tl_paths){0};
-    for (size_t i = 0; i < stale.count; i++)
-        tl_remove_tree(stale.items[i]);
-    if (w->board->done == 0) {
-        tl_check(ctx, ftruncate(w->ledger, 0) == 0, "cannot write in %s: %s", folder, strerror(errno));
-        tl_dataset_write_data(ctx, folder, dataset);
-    }
-    return tl_ok(ctx) ? w : NULL;
-}
+/* All jobs */
 
 static size_t count_present(const tl_dataset *dataset)
 {
@@ -311,6 +217,230 @@ static size_t count_present(const tl_dataset *dataset)
     return count;
 }
 
+/* As many as cores and memory allow. A job holds two dates and a compressed one. */
+static int affordable_jobs(tl_ctx *ctx, const work *w)
+{
+    const int64_t allowance = 64 << 20;
+    cpu_set_t allowed;
+    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+
+    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_dataset_room(w->dataset)) + allowance;
+    int64_t fit = (tl_available_bytes(ctx, "") - tl_resident_bytes()) / each;
+    return (int)TL_MAX(TL_MIN(cores, fit), 1);
+}
+
+/* Returns the process, or -1. A job ends when its parent does. */
+static pid_t start_job(const work *w, size_t run_length)
+{
+    pid_t parent = getpid();
+    pid_t job = fork();
+    if (job != 0)
+        return job;
+
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
+        run_job(w, run_length);
+    _exit(0);
+}
+
+typedef struct {
+    double started, noted; /* by tl_clock */
+    size_t done_before, total;
+} progress;
+
+/* At most every five seconds. */
+static void note_progress(tl_ctx *ctx, progress *p, size_t done)
+{
+    if (tl_clock() <= p->noted + 5 || done <= p->done_before)
+        return;
+    p->noted = tl_clock();
+    double left = (p->noted - p->started) * (double)(p->total - done) / (double)(done - p->done_before);
+    tl_note(ctx, "written     %zu of %zu dates, %s left", done, p->total, tl_duration_label(left).text);
+}
+
+static void await_job(tl_ctx *ctx, const work *w, pid_t job, progress *p)
+{
+    int status = 0;
+    while (waitpid(job, &status, WNOHANG) == 0) {
+        usleep(5000);
+        note_progress(ctx, p, w->shared->n_done);
+    }
+
+    if (status != 0) {
+        const char *cause = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see above";
+        report_failure(w,
+                       tl_format(ctx, "a job ended early (%s); if memory ran out, give fewer --jobs", cause));
+    }
+}
+
+static void run_jobs(tl_ctx *ctx, const work *w, int count)
+{
+    double now = tl_clock();
+    progress p = {
+        .started = now, .noted = now, .done_before = w->shared->n_done, .total = count_present(w->dataset)};
+    size_t run_length = TL_MIN(w->dataset->n_dates / (4 * (size_t)count) + 8, 512);
+
+    fflush(NULL);
+    pid_t *jobs = TL_NEW(ctx, pid_t, (size_t)count);
+    int n_started = 0;
+    while (n_started < count) {
+        jobs[n_started] = start_job(w, run_length);
+        if (jobs[n_started] < 0)
+            break;
+        n_started++;
+    }
+    tl_check(ctx, n_started > 0, "cannot start a job: %s", strerror(errno));
+
+    for (int j = 0; j < n_started; j++)
+        await_job(ctx, w, jobs[j], &p);
+    tl_check(ctx, !w->shared->failed, "%s%s", w->shared->message,
+             w->shared->n_done > 0 ? tl_format(ctx, " (%s keeps the dates that are done)", w->folder) : "");
+    tl_note(ctx, "written     %zu of %zu dates", w->shared->n_done, p.total);
+}
+
+/* Finishing */
+
+/* Whether a field that has values on other dates is all NaN on this one. The first date may lack its sums. */
+static bool has_empty_field(const tl_dataset *dataset, size_t date, const date_record *record,
+                            const bool *has_values)
+{
+    const tl_file_field *fields = tl_from_files_of(dataset)->fields;
+    for (size_t f = 0; f < dataset->n_fields; f++) {
+        if (!has_values[f] || record->statistics[f].count > 0)
+            continue;
+        if (date > 0 || !fields[f].series->identity.processed)
+            return true;
+    }
+    return false;
+}
+
+/* Files may also mark a gap by a field that is all NaN. One date always stays. */
+static void mark_empty_dates(tl_ctx *ctx, const work *w)
+{
+    tl_dataset *dataset = w->dataset;
+    date_record *record = new_record(ctx, w);
+    bool *has_values = TL_NEW(ctx, bool, dataset->n_fields);
+    size_t n_left = 0;
+    for (size_t d = 0; d < dataset->n_dates; d++) {
+        if (dataset->missing[d] || !read_record(w, d, record))
+            continue;
+        for (size_t f = 0; f < dataset->n_fields; f++)
+            has_values[f] |= record->statistics[f].count > 0;
+        n_left++;
+    }
+
+    for (size_t d = 0; d < dataset->n_dates && n_left > 1; d++) {
+        if (!dataset->missing[d] && read_record(w, d, record) &&
+            has_empty_field(dataset, d, record, has_values)) {
+            dataset->missing[d] = true;
+            n_left--;
+        }
+    }
+}
+
+/* The statistics are added in the order of the dates, so that the number of jobs makes no difference. */
+static void write_metadata(tl_ctx *ctx, const work *w, const int64_t *statistics_end)
+{
+    tl_dataset *dataset = w->dataset;
+    size_t n_fields = dataset->n_fields, last_counted = 0;
+    date_record *record = new_record(ctx, w);
+    tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, 2 * n_fields);
+    for (size_t d = 0; d < dataset->n_dates; d++) {
+        if (dataset->missing[d])
+            continue;
+        if (!tl_require(ctx, read_record(w, d, record), "%s has changed; run the command again", w->folder))
+            return;
+
+        /* Later dates still tell which variables have NaN. */
+        bool counts = !statistics_end || dataset->dates[d] <= *statistics_end;
+        size_t n_entries = follows_a_date(dataset, d) ? 2 * n_fields : n_fields;
+        for (size_t i = 0; i < n_entries; i++) {
+            tl_running_statistics own = record->statistics[i];
+            tl_statistics_add(&totals[i], counts ? own : (tl_running_statistics){.nans = own.nans});
+        }
+        if (counts)
+            last_counted = d;
+    }
+
+    json_t *attributes = (json_t *)dataset->attributes;
+    json_object_set_new(attributes, "description",
+                        json_string("Made by tl-dataset create of tlkit " TL_VERSION "."));
+    json_object_set_new(attributes, "statistics_end_date",
+                        json_string(tl_date_label(dataset->dates[last_counted]).text));
+    const tl_running_statistics *changes = dataset->n_dates > 1 ? totals + n_fields : NULL;
+    tl_writer_write_metadata(ctx, w->folder, dataset, totals, changes);
+}
+
+static void publish(tl_ctx *ctx, const work *w, const tl_creation *creation)
+{
+    /* Jobs that were killed as they wrote have left these. */
+    static const char *const leftovers[] = {".*.part", "*/.*.part"};
+    for (size_t l = 0; l < TL_COUNT(leftovers); l++) {
+        tl_paths found = tl_glob(ctx, w->folder, leftovers[l]);
+        for (size_t i = 0; i < found.count; i++)
+            remove(found.items[i]);
+    }
+
+    tl_draft draft = {.path = creation->output, .temporary = w->folder};
+    if (tl_overwrite_asked(creation->overwrite))
+        tl_draft_publish_over(ctx, &draft);
+    else
+        tl_draft_publish(ctx, &draft);
+    if (tl_ok(ctx))
+        remove(tl_format(ctx, "%s/%s", creation->output, progress_name));
+}
+
+/* Starting */
+
+static void release_work(void *object)
+{
+    work *w = object;
+    if (w->progress >= 0)
+        close(w->progress);
+    if (w->shared != MAP_FAILED)
+        munmap(w->shared, sizeof(shared_state));
+}
+
+/* Removes whatever an earlier command with other files or options has left. */
+static void start_afresh(tl_ctx *ctx, const work *w)
+{
+    tl_paths stale = tl_glob(ctx, w->folder, "*");
+    for (size_t i = 0; i < stale.count; i++)
+        tl_remove_tree(stale.items[i]);
+    tl_check(ctx, ftruncate(w->progress, 0) == 0, "cannot write in %s: %s", w->folder, strerror(errno));
+    tl_writer_create_array(ctx, w->folder, w->dataset);
+}
+
+/* Locks the hidden folder, and counts the dates that are done already. Returns NULL after an error. */
+static work *open_work(tl_ctx *ctx, const tl_creation *creation, tl_dataset *dataset)
+{
+    const char *folder = tl_format(ctx, "%s/.%s.part", tl_path_parent(ctx, creation->output),
+                                   tl_path_name(ctx, creation->output));
+    const char *progress_path = tl_format(ctx, "%s/%s", folder, progress_name);
+    tl_make_folder(ctx, folder);
+    if (!tl_require(ctx, tl_file_lock(ctx, progress_path), "another tl-dataset is writing %s; wait for it",
+                    creation->output))
+        return NULL;
+
+    work *w = TL_NEW(ctx, work, 1);
+    *w = (work){.dataset = dataset, .folder = folder, .fingerprint = fingerprint_of(ctx, creation, dataset)};
+    w->data = tl_writer_create_array(ctx, folder, dataset);
+    w->progress = open(progress_path, O_RDWR | O_CLOEXEC);
+    w->shared = mmap(NULL, sizeof(shared_state), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    tl_own(ctx, w, release_work);
+    if (!tl_require(ctx, w->progress >= 0 && w->shared != MAP_FAILED, "cannot write in %s: %s", folder,
+                    strerror(errno))) {
+        tl_remove_tree(folder);
+        return NULL;
+    }
+
+    for (size_t d = 0; d < dataset->n_dates; d++)
+        if (!dataset->missing[d] && is_done(ctx, w, d))
+            w->shared->n_done++;
+    if (w->shared->n_done == 0)
+        start_afresh(ctx, w);
+    return tl_ok(ctx) ? w : NULL;
+}
+
 static void note_plan(tl_ctx *ctx, const work *w, int jobs)
 {
     const tl_dataset *dataset = w->dataset;
@@ -318,24 +448,25 @@ static void note_plan(tl_ctx *ctx, const work *w, int jobs)
             "dataset     %zu variables, %zu members, %zu points, %zu dates (%zu missing), from %zu files in "
             "%d jobs",
             dataset->n_fields, dataset->n_members, dataset->n_points, dataset->n_dates,
-            dataset->n_dates - count_present(dataset), dataset->direct->catalog->n_inputs, jobs);
+            dataset->n_dates - count_present(dataset), tl_from_files_of(dataset)->catalog->n_inputs, jobs);
+
     for (const tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
         if (field->unstated)
             tl_note(ctx,
                     "warning     the files do not say over which period %s is accumulated, so it is copied "
-                    "as it is and "
-                    "marked as unknown; say it with --accumulated-over (1h for ERA5, day for ERA5-Land, or "
-                    "start)",
+                    "as it is and marked as unknown; say it with --accumulated-over (1h for ERA5, day for "
+                    "ERA5-Land, or start)",
                     field->name);
-    if (w->board->done > 0)
-        tl_note(ctx, "resuming    after %zu dates", w->board->done);
+
+    if (w->shared->n_done > 0)
+        tl_note(ctx, "resuming    after %zu dates", w->shared->n_done);
 }
 
 static void check_paths(tl_ctx *ctx, const tl_creation *creation)
 {
     tl_scope scope = tl_scope_open(ctx);
     for (size_t i = 0; i < creation->n_inputs; i++) {
-        tl_check(ctx, !tl_is_anemoi_dataset(ctx, creation->inputs[i]),
+        tl_check(ctx, !tl_anemoi_store_recognises(ctx, creation->inputs[i]),
                  "%s is an Anemoi dataset already; use it as it is", creation->inputs[i]);
         tl_overwrite_spare(ctx, creation->overwrite, creation->inputs[i]);
     }
@@ -343,43 +474,63 @@ static void check_paths(tl_ctx *ctx, const tl_creation *creation)
     tl_scope_close(ctx, scope);
 }
 
-json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
+/* Returns NULL after an error. */
+static tl_dataset *open_inputs(tl_ctx *ctx, const tl_creation *creation)
 {
-    check_paths(ctx, creation);
     tl_choices choices = creation->choices;
     choices.even = true;
     tl_catalog *catalog =
         tl_catalog_open(ctx, creation->inputs, creation->n_inputs, creation->accumulated_over);
-    tl_dataset *dataset = tl_from_files_new(
-        ctx, catalog, creation->n_inputs == 1 ? creation->inputs[0] : "the files", &choices);
-    if (!tl_require(ctx, !creation->statistics_end || *creation->statistics_end >= dataset->dates[0],
-                    "--statistics-end is before the first date, %s", tl_date_label(dataset->dates[0]).text))
-        return NULL;
-    work *w = open_work(ctx, creation, dataset);
+    const char *name = creation->n_inputs == 1 ? creation->inputs[0] : "the files";
+    tl_dataset *dataset = tl_from_files_new(ctx, catalog, name, &choices);
+
+    tl_check(ctx, !creation->statistics_end || *creation->statistics_end >= dataset->dates[0],
+             "--statistics-end is before the first date, %s", tl_date_label(dataset->dates[0]).text);
+    return tl_ok(ctx) ? dataset : NULL;
+}
+
+static json_t *report_of(tl_ctx *ctx, const char *output, const tl_dataset *dataset, size_t resumed)
+{
+    size_t n_missing = dataset->n_dates - count_present(dataset);
+    tl_label first = tl_date_label(dataset->dates[0]),
+             last = tl_date_label(dataset->dates[dataset->n_dates - 1]);
+
+    json_t *report = tl_json_own(ctx, json_object());
+    json_object_set_new(report, "output", json_string(output)); /* left out if it is not UTF-8 */
+    json_object_set(report, "variables", tl_json_at(dataset->attributes, "variables"));
+    json_object_set_new(report, "points", json_integer((json_int_t)dataset->n_points));
+    json_object_set_new(report, "members", json_integer((json_int_t)dataset->n_members));
+    json_object_set_new(report, "dates", json_integer((json_int_t)dataset->n_dates));
+    json_object_set_new(report, "missing", json_integer((json_int_t)n_missing));
+    json_object_set_new(report, "first", json_string(first.text));
+    json_object_set_new(report, "last", json_string(last.text));
+    json_object_set_new(report, "frequency", json_string(tl_duration_label((double)dataset->frequency).text));
+    json_object_set_new(report, "resumed", json_integer((json_int_t)resumed));
+    return report;
+}
+
+json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
+{
+    check_paths(ctx, creation);
+    tl_dataset *dataset = open_inputs(ctx, creation);
+    const work *w = dataset ? open_work(ctx, creation, dataset) : NULL;
     if (!w)
         return NULL;
-    size_t resumed = w->board->done, total = count_present(dataset);
-    int jobs = creation->jobs ? creation->jobs : default_jobs(ctx, w);
-    jobs = (int)TL_MIN((size_t)jobs, total / 8 + 1);
+
+    /* A job is worth starting for about eight dates. */
+    size_t resumed = w->shared->n_done;
+    int wanted = creation->jobs ? creation->jobs : affordable_jobs(ctx, w);
+    int jobs = (int)TL_MIN((size_t)wanted, count_present(dataset) / 8 + 1);
     note_plan(ctx, w, jobs);
-    run_jobs(ctx, w, jobs, total);
-    if (tl_ok(ctx))
-        write_rest(ctx, w, creation->statistics_end);
+    run_jobs(ctx, w, jobs);
+
+    if (tl_ok(ctx)) {
+        mark_empty_dates(ctx, w);
+        write_metadata(ctx, w, creation->statistics_end);
+    }
     if (tl_ok(ctx))
         publish(ctx, w, creation);
-    else if (w->board->done == 0)
+    else if (w->shared->n_done == 0)
         tl_remove_tree(w->folder);
-    return !tl_ok(ctx)
-               ? NULL
-               : tl_json_own(ctx,
-                             json_pack("{so* sO sI sI sI sI ss ss ss sI}", "output",
-                                       json_string(creation->output), "variables",
-                                       tl_json_at(dataset->attributes, "variables"), "points",
-                                       (json_int_t)dataset->n_points, "members",
-                                       (json_int_t)dataset->n_members, "dates", (json_int_t)dataset->n_dates,
-                                       "missing", (json_int_t)(dataset->n_dates - count_present(dataset)),
-                                       "first", tl_date_label(dataset->dates[0]).text, "last",
-                                       tl_date_label(dataset->dates[dataset->n_dates - 1]).text, "frequency",
-                                       tl_duration_label((double)dataset->frequency).text, "resumed",
-                                       (json_int_t)resumed));
+    return tl_ok(ctx) ? report_of(ctx, creation->output, dataset, resumed) : NULL;
 }

@@ -1,4 +1,4 @@
-/* cutout.h: the points of a run: a thinned region, then the global points outside it. */
+/* cutout.h: the points of a stretched grid: a thinned region, and then the global points outside it. */
 #pragma once
 #include "dataset/dataset.h"
 
@@ -6,28 +6,29 @@
 typedef struct {
     const tl_dataset *dataset;
     size_t count;
-    size_t rows, columns; /* 0 unless they form a two-dimensional grid */
-    int32_t *index;
-    tl_vec *places;
+    size_t rows, columns; /* 0 unless the points form a two-dimensional grid */
+    int32_t *index;       /* [point], in the dataset */
+    tl_vec *places;       /* [point] */
 } tl_part;
 
-/* Rows and columns 0, thinning, 2 thinning and so on. */
+/* Keeps the rows and columns whose numbers are multiples of `thinning`. */
 tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning);
-/* The typical distance between neighbours, as a chord. */
+/* The median distance between neighbouring points, as a chord of the unit sphere. */
 double tl_spacing(tl_ctx *ctx, const tl_part *part);
 
-/* Which global points lie outside the region, and over min_distance_km from it. This is Anemoi's cutout,
- * which tests triangles of the five nearest regional points, plus a test of the grid's own cells, which those
- * triangles can miss. A distance of NaN is replaced by the global grid's smallest spacing near the region. */
+/* Returns [global point]: true where it lies outside the region, and more than min_distance_km from it. This
+ * is Anemoi's cutout, which tests triangles of the five nearest regional points, plus a test of the grid's
+ * own cells, which those triangles can miss. A distance of NaN is replaced by the global grid's smallest
+ * spacing near the region. */
 bool *tl_cutout_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km);
 
 enum { TL_REGION, TL_GLOBE, TL_PARTS };
 
 typedef struct {
-    tl_part parts[TL_PARTS]; /* the region of a global model has no dataset and no points */
-    size_t count;
-    double *latitudes, *longitudes; /* degrees */
+    tl_part parts[TL_PARTS];        /* the region of a global model has no dataset and no points */
+    size_t count;                   /* the points of both parts */
+    double *latitudes, *longitudes; /* [point], in degrees */
 } tl_cutout;
 
-/* keep: [global point], or NULL for all. */
+/* keep: [global point], as tl_cutout_mask gives it; NULL keeps all. */
 tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region);

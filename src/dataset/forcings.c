@@ -5,8 +5,8 @@
 #include <strings.h>
 #include <time.h>
 
-/* Harmonics 0 to 3 of the year, in degrees. */
-static double series(const double terms[4][2], double year)
+/* Sums a Fourier series over the year. terms: [harmonic, cosine and sine], in degrees. Returns radians. */
+static double fourier_series(const double terms[4][2], double year)
 {
     double sum = 0;
     for (int n = 0; n < 4; n++)
@@ -19,13 +19,18 @@ tl_moment tl_moment_at(int64_t time)
     static const double declination[4][2] = {
         {0.396372}, {-22.91327, 4.02543}, {-0.387205, 0.051967}, {-0.154527, 0.084798}};
     static const double equation_of_time[4][2] = {{0.004297}, {0.107029, -1.837877}, {-0.837378, -2.340475}};
+
     struct tm date;
     gmtime_r(&(time_t){time}, &date);
     double day = (date.tm_hour * 3600 + date.tm_min * 60 + date.tm_sec) / 86400.0;
     double year = 2 * M_PI * (date.tm_yday + day) / 365.25;
+
     /* earthkit's sun moves by whole hours. */
-    return (tl_moment){year, 2 * M_PI * day, series(declination, year),
-                       M_PI * (date.tm_hour - 12) / 12 + series(equation_of_time, year)};
+    double sun_hour = M_PI * (date.tm_hour - 12) / 12 + fourier_series(equation_of_time, year);
+    return (tl_moment){.year = year,
+                       .day = 2 * M_PI * day,
+                       .declination = fourier_series(declination, year),
+                       .sun_hour = sun_hour};
 }
 
 #define FORCING(name, value)                                                                                 \
@@ -46,6 +51,7 @@ FORCING(sin_local_time, sin(m->day + longitude))
 FORCING(insolation, fmax(0, sin(m->declination) * sin(latitude) +
                                 cos(m->declination) * cos(latitude) * cos(m->sun_hour + longitude)))
 
+/* The first TL_USUAL_FORCINGS are the usual ones. */
 static const struct {
     const char *name;
     tl_forcing *compute;

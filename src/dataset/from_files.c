@@ -1,53 +1,51 @@
-/* The fields and members of a direct dataset, and its statistics. */
+/* The fields and members of a dataset from files, and its statistics. */
 #include "dataset/from_files.h"
 
-#include "base/random.h"
 #include "base/text.h"
+#include "dataset/name_list.h"
 #include "dataset/wind_axes.h"
 #include "dataset/writer.h"
 
 #include <stdlib.h>
 
-static const char *series_names(tl_ctx *ctx, const tl_catalog *catalog)
-{
-    char *names = TL_NEW(ctx, char, 600);
-    for (size_t s = 0; s < catalog->n_series; s++)
-        snprintf(names + strlen(names), 600 - strlen(names), "%s%s", s ? ", " : "", catalog->series[s].name);
-    return names;
-}
+/* The names that options give */
 
 static void check_name(tl_ctx *ctx, const tl_catalog *catalog, const char *option, const char *name)
 {
-    bool known = false;
-    for (size_t s = 0; s < catalog->n_series; s++)
-        known |= tl_series_answers(&catalog->series[s], name);
-    tl_check(ctx, known, "--%s names %s, which the files do not have; they have %s", option, name,
-             series_names(ctx, catalog));
+    char names[600] = "";
+    for (size_t s = 0; s < catalog->n_series; s++) {
+        if (tl_series_answers(&catalog->series[s], name))
+            return;
+        tl_name_list_add(names, sizeof names, catalog->series[s].name);
+    }
+    tl_fail(ctx, "--%s names %s, which the files do not have; they have %s", option, name, names);
 }
 
 static void check_names(tl_ctx *ctx, const tl_catalog *catalog, const tl_choices *choices)
 {
     size_t index;
-    const char *old;
+    const char *old_name;
     json_t *name;
     json_array_foreach (choices->variables, index, name)
         check_name(ctx, catalog, "variables", json_string_value(name));
     json_array_foreach (choices->statics, index, name)
         check_name(ctx, catalog, "static", json_string_value(name));
-    json_object_foreach ((json_t *)choices->rename, old, name)
-        check_name(ctx, catalog, "rename", old);
+    json_object_foreach ((json_t *)choices->rename, old_name, name)
+        check_name(ctx, catalog, "rename", old_name);
 }
 
-/* A name that a series has stands for that one alone: z is not z_500 too, if there is a z. */
+/* The name of a series means that one alone: z does not mean z_500 too, if the files have a z. */
 static bool is_meant(const tl_catalog *catalog, const tl_field_series *series, const char *name)
 {
-    bool meant = tl_series_answers(series, name);
-    for (const tl_field_series *s = catalog->series; meant && s < catalog->series + catalog->n_series; s++)
-        meant = s == series || !tl_equal(s->name, name);
-    return meant;
+    if (!tl_series_answers(series, name))
+        return false;
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
+        if (s != series && tl_equal(s->name, name))
+            return false;
+    return true;
 }
 
-static bool is_chosen(const tl_catalog *catalog, const tl_field_series *series, const json_t *names)
+static bool is_listed(const tl_catalog *catalog, const tl_field_series *series, const json_t *names)
 {
     for (size_t i = 0; i < json_array_size(names); i++)
         if (is_meant(catalog, series, json_string_value(json_array_get(names, i))))
@@ -55,184 +53,271 @@ static bool is_chosen(const tl_catalog *catalog, const tl_field_series *series, 
     return false;
 }
 
-/* A new name for a parameter keeps the levels. */
-static const char *name_of(tl_ctx *ctx, const tl_from_files *direct, const tl_field_series *series)
+static bool is_chosen(const tl_from_files *files, const tl_field_series *series)
 {
-    const char *old, *level = series->name + strlen(tl_parameter_of(ctx, series->name, NULL));
-    json_t *name;
-    json_object_foreach ((json_t *)direct->choices.rename, old, name) {
-        bool whole = strpbrk(old, "0123456789") || strchr(json_string_value(name), '_');
-        if (is_meant(direct->catalog, series, old))
-            return tl_format(ctx, "%s%s", json_string_value(name), whole ? "" : level);
+    return !files->choices.variables || is_listed(files->catalog, series, files->choices.variables);
+}
+
+/* The name that the series has in the dataset. A new name for a parameter keeps the levels. */
+static const char *name_of(tl_ctx *ctx, const tl_from_files *files, const tl_field_series *series)
+{
+    const char *level_suffix = series->name + strlen(tl_parameter_of(ctx, series->name, NULL));
+    const char *old_name;
+    json_t *value;
+    json_object_foreach ((json_t *)files->choices.rename, old_name, value) {
+        if (!is_meant(files->catalog, series, old_name))
+            continue;
+        const char *new_name = json_string_value(value);
+        bool names_a_level = strpbrk(old_name, "0123456789") || strchr(new_name, '_');
+        return tl_format(ctx, "%s%s", new_name, names_a_level ? "" : level_suffix);
     }
     return series->name;
 }
 
+/* Vectors. Each of these functions finds whether the field is a vector's component. If it is, the function
+ * sets its direction, and the other component if the files have that. */
+
+static bool is_component_by_name(tl_ctx *ctx, const tl_catalog *catalog, tl_file_field *field)
+{
+    const char *other = tl_other_component(ctx, field->series->name, &field->northward);
+    if (!other)
+        return false;
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
+        if (tl_equal(s->name, other))
+            field->other = s;
+    return true;
+}
+
+static bool is_component_by_metadata(const tl_catalog *catalog, tl_file_field *field)
+{
+    const tl_identity *own = &field->series->identity;
+    if (!own->vector)
+        return false;
+    field->northward = own->along_y;
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
+        const tl_identity *other = &s->identity;
+        if (other->vector && tl_equal(other->vector, own->vector) && other->along_y != own->along_y)
+            field->other = s;
+    }
+    return true;
+}
+
+static bool is_component_by_new_name(tl_ctx *ctx, const tl_from_files *files, tl_file_field *field)
+{
+    const tl_catalog *catalog = files->catalog;
+    const char *other = tl_other_component(ctx, field->name, &field->northward);
+    if (!other)
+        return false;
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
+        if (tl_equal(name_of(ctx, files, s), other))
+            field->other = s;
+    return true;
+}
+
+static bool is_component(tl_ctx *ctx, const tl_from_files *files, tl_file_field *field)
+{
+    bool by_name = is_component_by_name(ctx, files->catalog, field);
+    if (field->other)
+        return true;
+    bool by_metadata = is_component_by_metadata(files->catalog, field);
+    return by_name || by_metadata || is_component_by_new_name(ctx, files, field);
+}
+
+/* Fields and members */
+
+/* The records are sorted by time. Those without a time do not count. */
 static size_t count_times(const tl_field_series *series)
 {
     size_t count = 0;
-    for (size_t i = 0; i < series->count; i++)
-        count += series->records[i].time != (i > 0 ? series->records[i - 1].time : TL_TIMELESS);
+    int64_t previous = TL_TIMELESS;
+    for (size_t i = 0; i < series->count; i++) {
+        count += series->records[i].time != previous;
+        previous = series->records[i].time;
+    }
     return count;
 }
 
-/* Whether the column is a vector's component: by its name in the files, by what they say of it, or by its new
- * name. Sets its direction, and the other component if the files have it. */
-static bool find_other_component(tl_ctx *ctx, const tl_from_files *direct, tl_column *column)
+/* -1 if the series has several members. */
+static int only_member_of(const tl_field_series *series)
 {
-    const tl_field_series *all = direct->catalog->series, *end = all + direct->catalog->n_series;
-    const tl_identity *q = &column->series->identity;
-    const char *by_name = tl_other_component(ctx, column->series->name, &column->northward);
-    for (const tl_field_series *s = all; by_name && s < end; s++)
-        if (tl_equal(s->name, by_name))
-            column->other = s;
-
-    if (q->vector && !column->other) {
-        column->northward = q->along_y;
-        for (const tl_field_series *s = all; s < end; s++)
-            if (s->identity.vector && tl_equal(s->identity.vector, q->vector) &&
-                s->identity.along_y != q->along_y)
-                column->other = s;
-    }
-    if (by_name || q->vector)
-        return true;
-
-    const char *by_new_name = tl_other_component(ctx, column->name, &column->northward);
-    for (const tl_field_series *s = all; by_new_name && s < end; s++)
-        if (tl_equal(name_of(ctx, direct, s), by_new_name))
-            column->other = s;
-    return by_new_name;
+    for (size_t i = 1; i < series->count; i++)
+        if (series->records[i].member != series->records[0].member)
+            return -1;
+    return series->records[0].member;
 }
 
-static tl_column column_of(tl_ctx *ctx, const tl_from_files *direct, const tl_field_series *series,
-                           size_t most_times)
+/* `most_times` is the largest number of times that any chosen series has. */
+static tl_file_field field_of(tl_ctx *ctx, const tl_from_files *files, const tl_field_series *series,
+                              size_t most_times)
 {
-    const tl_catalog *catalog = direct->catalog;
-    tl_column column = {name_of(ctx, direct, series), series, .only_member = series->records->member};
-    column.is_component = find_other_component(ctx, direct, &column) && !direct->choices.grid_winds;
-    for (size_t i = 0; i < series->count; i++)
-        column.only_member = series->records[i].member == column.only_member ? column.only_member : -1;
+    tl_file_field field = {
+        .name = name_of(ctx, files, series), .series = series, .only_member = only_member_of(series)};
+    bool component = is_component(ctx, files, &field);
+    field.is_component = component && !files->choices.grid_winds;
+
     size_t times = count_times(series);
-    column.constant = times == 0 || is_chosen(catalog, series, direct->choices.statics) ||
-                      (tl_is_static(column.name) && (times == 1 || 2 * times < most_times));
-    bool needs_no_date = tl_is_static(column.name) || is_chosen(catalog, series, direct->choices.statics);
-    tl_check(ctx, !series->identity.problem || needs_no_date,
+    bool declared_static = is_listed(files->catalog, series, files->choices.statics);
+    bool usually_static = tl_is_static(field.name);
+    bool has_few_times = times == 1 || 2 * times < most_times;
+    field.constant = times == 0 || declared_static || (usually_static && has_few_times);
+
+    tl_check(ctx, !series->identity.problem || usually_static || declared_static,
              "%s cannot be read, since %s; with tl-dataset create, choose the others with --variables",
              series->name, series->identity.problem);
-    tl_check(ctx, column.constant || times > 1 || most_times == 1 || series->identity.processed,
+    tl_check(ctx, field.constant || times > 1 || most_times == 1 || series->identity.processed,
              "%s has only the date %s, and other variables have more; with tl-dataset create, name it under "
-             "--static "
-             "if it never changes, or choose the others with --variables",
+             "--static if it never changes, or choose the others with --variables",
              series->name, tl_date_label(series->records[series->count - 1].time).text);
-    return column;
+    return field;
 }
 
-static int compare_columns(const void *a, const void *b)
+static void add_stored_fields(tl_ctx *ctx, tl_dataset *dataset)
 {
-    return strcmp(((const tl_column *)a)->name, ((const tl_column *)b)->name);
-}
-
-/* By name, so that the order of the files makes no difference. */
-static void choose_columns(tl_ctx *ctx, tl_dataset *dataset)
-{
-    tl_from_files *direct = dataset->direct;
-    const tl_catalog *catalog = direct->catalog;
-    const json_t *names = direct->choices.variables;
-    const tl_field_series *end = catalog->series + catalog->n_series;
-    tl_column *columns = direct->columns = TL_NEW(ctx, tl_column, catalog->n_series + TL_USUAL_FORCINGS);
-    size_t most_times = 0, count = 0;
-    for (const tl_field_series *s = catalog->series; s < end; s++)
-        if (!names || is_chosen(catalog, s, names))
+    tl_from_files *files = tl_from_files_of(dataset);
+    const tl_field_series *all = files->catalog->series, *end = all + files->catalog->n_series;
+    size_t most_times = 0;
+    for (const tl_field_series *s = all; s < end; s++)
+        if (is_chosen(files, s))
             most_times = TL_MAX(most_times, count_times(s));
-    dataset->lacks_forcings = !direct->choices.forcings;
-    for (const tl_field_series *s = catalog->series; s < end; s++)
-        if (!names || is_chosen(catalog, s, names))
-            columns[count++] = column_of(ctx, direct, s, most_times);
-    for (int i = 0; direct->choices.forcings && i < TL_USUAL_FORCINGS; i++) {
-        size_t f = 0;
-        while (f < count && !tl_equal(columns[f].name, tl_usual_forcing(i)))
-            f++;
-        if (f == count)
-            columns[count++] = (tl_column){.name = tl_usual_forcing(i)};
-    }
-    qsort(columns, count, sizeof *columns, compare_columns);
-    for (size_t f = 0; f < count; f++) {
-        dataset->lacks_forcings &= !tl_forcing_named(columns[f].name);
-        tl_check(
-            ctx, f == 0 || !tl_equal(columns[f].name, columns[f - 1].name),
-            "two variables would be named %s; with tl-dataset create, give one another name with --rename",
-            columns[f].name);
-    }
-    tl_check(ctx, count <= TL_MAX_VARIABLES, "there are over %d variables", TL_MAX_VARIABLES);
-    dataset->n_fields = count;
+
+    for (const tl_field_series *s = all; s < end; s++)
+        if (is_chosen(files, s))
+            files->fields[dataset->n_fields++] = field_of(ctx, files, s, most_times);
 }
 
-static void find_members(tl_ctx *ctx, tl_dataset *dataset)
+/* Unless the files have it. */
+static void add_forcing(tl_dataset *dataset, const char *name)
 {
-    tl_from_files *direct = dataset->direct;
+    tl_file_field *fields = tl_from_files_of(dataset)->fields;
+    for (size_t f = 0; f < dataset->n_fields; f++)
+        if (tl_equal(fields[f].name, name))
+            return;
+    fields[dataset->n_fields++] = (tl_file_field){.name = name};
+}
+
+static int by_name(const void *one, const void *other)
+{
+    return strcmp(((const tl_file_field *)one)->name, ((const tl_file_field *)other)->name);
+}
+
+/* They are sorted by name, so that the order of the files makes no difference. */
+static void choose_fields(tl_ctx *ctx, tl_dataset *dataset)
+{
+    tl_from_files *files = tl_from_files_of(dataset);
+    files->fields = TL_NEW(ctx, tl_file_field, files->catalog->n_series + TL_USUAL_FORCINGS);
+    add_stored_fields(ctx, dataset);
+    if (files->choices.forcings)
+        for (int i = 0; i < TL_USUAL_FORCINGS; i++)
+            add_forcing(dataset, tl_usual_forcing(i));
+    qsort(files->fields, dataset->n_fields, sizeof *files->fields, by_name);
+
+    dataset->lacks_forcings = true;
+    for (size_t f = 0; f < dataset->n_fields; f++) {
+        const char *name = files->fields[f].name;
+        if (tl_forcing_named(name))
+            dataset->lacks_forcings = false;
+        tl_check(
+            ctx, f == 0 || !tl_equal(name, files->fields[f - 1].name),
+            "two variables would be named %s; with tl-dataset create, give one another name with --rename",
+            name);
+    }
+    tl_check(ctx, dataset->n_fields <= TL_MAX_VARIABLES, "there are over %d variables", TL_MAX_VARIABLES);
+}
+
+/* The members are those of the fields that have several, in the order of their numbers. */
+static void choose_members(tl_ctx *ctx, tl_dataset *dataset)
+{
+    tl_from_files *files = tl_from_files_of(dataset);
     bool *seen = TL_NEW(ctx, bool, UINT16_MAX + 1);
-    for (const tl_column *c = direct->columns; c < direct->columns + dataset->n_fields; c++)
-        for (size_t i = 0; c->series && c->only_member < 0 && i < c->series->count; i++)
-            seen[c->series->records[i].member] = true;
-    direct->members = TL_NEW(ctx, int, TL_MAX_MEMBERS);
+    for (const tl_file_field *field = files->fields; field < files->fields + dataset->n_fields; field++) {
+        if (!field->series || field->only_member >= 0)
+            continue;
+        for (size_t i = 0; i < field->series->count; i++)
+            seen[field->series->records[i].member] = true;
+    }
+
+    files->members = TL_NEW(ctx, int, TL_MAX_MEMBERS);
     for (int number = 0; number <= UINT16_MAX; number++)
         if (seen[number] &&
             tl_require(ctx, dataset->n_members < TL_MAX_MEMBERS, "there are over %d members", TL_MAX_MEMBERS))
-            direct->members[dataset->n_members++] = number;
+            files->members[dataset->n_members++] = number;
     dataset->n_members = TL_MAX(dataset->n_members, 1);
 }
 
-/* Whether the column could be a wind along the axes of a map, under a name that does not show it. */
-static bool may_be_unturned(tl_ctx *ctx, const tl_from_files *direct, const tl_column *column)
+/* Metadata */
+
+/* Whether the field could be a wind along the axes of a map, under a name that does not show it. */
+static bool may_be_unrotated_wind(tl_ctx *ctx, const tl_from_files *files, const tl_file_field *field)
 {
-    const tl_field_series *series = column->series;
-    if (!series || column->is_component || direct->choices.grid_winds ||
-        *tl_usual_units(series->identity.parameter))
+    if (!field->series || field->is_component || files->choices.grid_winds)
         return false;
+    const tl_identity *identity = &field->series->identity;
+    bool known_parameter = *tl_usual_units(identity->parameter);
+    if (known_parameter)
+        return false;
+
     tl_conversion unused;
-    if (*series->identity.units && !tl_units_convert(ctx, series->identity.units, "m s-1", "", &unused))
-        return false;
-
-    const tl_origin *origin = &direct->catalog->origins[series->records->origin];
-    return origin->along_grid && !direct->placings[origin->lattice].upright;
+    bool may_be_speed = !*identity->units || tl_units_convert(ctx, identity->units, "m s-1", "", &unused);
+    const tl_origin *origin = &files->catalog->origins[field->series->records->origin];
+    return may_be_speed && origin->along_grid && !files->grid_maps[origin->lattice].regular;
 }
 
-static json_t *metadata_of(tl_ctx *ctx, const tl_column *column)
+static tl_mars_keys mars_keys_of(tl_ctx *ctx, const tl_file_field *field)
 {
-    const tl_field_series *series = column->series;
-    if (!series)
-        return tl_field_metadata(ctx, &(tl_field){.name = column->name}, NULL, NULL, 0);
-    const tl_identity *q = &series->identity;
-    json_t *aliases = tl_json_own(ctx, json_copy(series->aliases));
-    bool renamed = !tl_equal(column->name, series->name), pressure = q->level.kind == TL_PRESSURE_LEVEL;
+    const tl_identity *identity = &field->series->identity;
+    tl_level level = identity->level;
+    bool renamed = !tl_equal(field->name, field->series->name);
+    if (level.kind == TL_PRESSURE_LEVEL || level.kind == TL_MODEL_LEVEL)
+        return (tl_mars_keys){.parameter =
+                                  renamed ? tl_parameter_of(ctx, field->name, NULL) : identity->parameter,
+                              .level_type = level.kind == TL_PRESSURE_LEVEL ? "pl" : "ml",
+                              .level = level.value};
+
+    /* A new name may give a level to a field that had none. */
     if (renamed)
-        json_array_append_new(aliases, json_string(series->name));
-    tl_field field = {column->name,
-                      {.units = q->units, .period = column->period, .process = q->process},
-                      .forcing = column->constant,
-                      .unstated = q->unstated && column->period == 0,
-                      .aliases = aliases};
-    if (pressure || q->level.kind == TL_MODEL_LEVEL)
-        return tl_field_metadata(ctx, &field, renamed ? tl_parameter_of(ctx, field.name, NULL) : q->parameter,
-                                 pressure ? "pl" : "ml", q->level.value);
-    return tl_field_metadata(ctx, &field, field.name, renamed ? NULL : "sfc", 0);
+        return tl_writer_mars_keys(ctx, field->name);
+    return (tl_mars_keys){.parameter = field->name, .level_type = "sfc"};
 }
 
-/* In the attributes that an Anemoi dataset would have. */
+/* Returns a new reference to the field's entry of variables_metadata. */
+static json_t *metadata_of(tl_ctx *ctx, const tl_file_field *field)
+{
+    const tl_field_series *series = field->series;
+    if (!series)
+        return tl_writer_field_metadata(ctx, &(tl_field){.name = field->name}, (tl_mars_keys){0});
+
+    json_t *aliases = tl_json_own(ctx, json_copy(series->aliases));
+    if (!tl_equal(field->name, series->name))
+        json_array_append_new(aliases, json_string(series->name));
+
+    const tl_identity *identity = &series->identity;
+    tl_field described = {
+        .name = field->name,
+        .meaning = {.units = identity->units, .period = field->period, .process = identity->process},
+        .forcing = field->constant,
+        .unstated = identity->unstated && field->period == 0,
+        .aliases = aliases};
+    return tl_writer_field_metadata(ctx, &described, mars_keys_of(ctx, field));
+}
+
+/* Makes the attributes that an Anemoi dataset would have, and reads the dataset's fields from those. */
 static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
 {
+    const tl_from_files *files = tl_from_files_of(dataset);
     json_t *metadata = json_object(), *names = json_array();
     dataset->attributes = tl_json_own(ctx, json_pack("{so so sb}", "variables", names, "variables_metadata",
                                                      metadata, "forcings_left_out", dataset->lacks_forcings));
+
     dataset->fields = TL_NEW(ctx, tl_field, dataset->n_fields);
     for (size_t f = 0; f < dataset->n_fields; f++) {
-        const tl_column *column = &dataset->direct->columns[f];
-        json_array_append_new(names, json_string(column->name));
-        json_t *entry = metadata_of(ctx, column);
-        if (may_be_unturned(ctx, dataset->direct, column))
-            json_object_set_new(entry, TL_UNTURNED_KEY, json_true());
-        json_object_set_new(metadata, column->name, entry);
-        dataset->fields[f] = tl_field_named(dataset->attributes, column->name);
+        const tl_file_field *field = &files->fields[f];
+        json_t *entry = metadata_of(ctx, field);
+        if (may_be_unrotated_wind(ctx, files, field))
+            json_object_set_new(entry, TL_UNROTATED_KEY, json_true());
+
+        json_array_append_new(names, json_string(field->name));
+        json_object_set_new(metadata, field->name, entry);
+        dataset->fields[f] = tl_field_named(dataset->attributes, field->name);
     }
 }
 
@@ -241,51 +326,60 @@ tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path
     if (!tl_ok(ctx))
         return NULL;
     tl_scope scope = tl_scope_labelled(ctx, path);
-    tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
-    *dataset = (tl_dataset){.path = tl_format(ctx, "%s", path), .direct = TL_NEW(ctx, tl_from_files, 1)};
-    *dataset->direct = (tl_from_files){catalog, *choices, .mutex = PTHREAD_MUTEX_INITIALIZER};
     tl_check(ctx, !catalog->stray_forecasts || choices->any_forecasts,
              "it holds only tlkit's own forecasts, such as %s, which are no analyses; give the analyses or, "
-             "to use "
-             "a forecast on purpose, name its file",
+             "to use a forecast on purpose, name its file",
              catalog->inputs->name);
     check_names(ctx, catalog, choices);
-    void (*const steps[])(tl_ctx *, tl_dataset *) = {choose_columns, find_members, tl_from_files_place,
-                                                     tl_from_files_date, describe_fields};
+
+    tl_from_files *files = TL_NEW(ctx, tl_from_files, 1);
+    *files = (tl_from_files){.catalog = catalog, .choices = *choices, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
+    *dataset = (tl_dataset){
+        .path = tl_format(ctx, "%s", path), .backend = &tl_from_files_backend, .backend_state = files};
+
+    /* Each step needs those before it to have succeeded. */
+    void (*const steps[])(tl_ctx *, tl_dataset *) = {choose_fields, choose_members,
+                                                     tl_from_files_choose_points, tl_from_files_choose_dates,
+                                                     describe_fields};
     for (size_t i = 0; tl_ok(ctx) && i < TL_COUNT(steps); i++)
         steps[i](ctx, dataset);
+
     tl_check(ctx, (double)dataset->n_fields * (double)dataset->n_points <= TL_MAX_DATE_VALUES,
              "a date has over 64 GiB; give fewer variables");
     tl_scope_merge(ctx, scope);
     return tl_ok(ctx) ? dataset : NULL;
 }
 
-/* One date is drawn from each of several equal parts, since an even stride could meet one hour of the day. */
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
 {
-    enum { VALUES = 1 << 26, FEWEST = 12, MOST = 512 };
+    enum { AFFORDABLE_VALUES = 1 << 26, FEWEST_DATES = 12, MOST_DATES = 512 };
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    size_t *present = TL_NEW(ctx, size_t, dataset->n_dates), n_present = 0, count = dataset->n_points;
-    for (size_t d = 0; d < dataset->n_dates; d++)
-        if (!dataset->missing[d])
-            present[n_present++] = d;
-    size_t affordable = VALUES / (dataset->n_fields * count),
-           parts = TL_MIN(n_present, TL_MIN(TL_MAX(affordable, FEWEST), MOST));
-    float *fields = TL_NEW(ctx, float, dataset->n_fields * count);
-    char *room = TL_NEW(ctx, char, tl_from_files_room(dataset));
-    tl_running_statistics *summaries = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
-    tl_random random = tl_random_stream(0, 0);
-    for (size_t part = 0; tl_ok(ctx) && part < parts; part++) {
-        size_t first = part * n_present / parts, end = (part + 1) * n_present / parts;
-        tl_from_files_read(ctx, dataset, present[first + tl_random_index(&random, end - first)], 0, NULL,
-                           fields, count, room);
+    size_t n_points = dataset->n_points, date_size = dataset->n_fields * n_points;
+    size_t affordable = TL_MIN(TL_MAX(AFFORDABLE_VALUES / date_size, FEWEST_DATES), MOST_DATES);
+    tl_date_indices dates = tl_dataset_sample_dates(ctx, dataset, affordable);
+
+    float *values = TL_NEW(ctx, float, date_size);
+    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
+    for (size_t d = 0; tl_ok(ctx) && d < dates.count; d++) {
+        tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);
         for (size_t f = 0; f < dataset->n_fields; f++)
-            tl_statistics_add(&summaries[f], tl_statistics_of(fields + f * count, NULL, count));
+            tl_statistics_add(&totals[f], tl_statistics_of(values + f * n_points, n_points));
     }
+
     for (size_t f = 0; f < dataset->n_fields; f++)
-        dataset->fields[f].statistics = tl_statistics_finish(summaries[f]);
-    tl_catalog_rest(dataset->direct->catalog);
+        dataset->fields[f].statistics = tl_statistics_finish(totals[f]);
+    tl_catalog_rest(tl_from_files_of(dataset)->catalog);
     tl_scope_close(ctx, scope);
+}
+
+tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path)
+{
+    tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
+    tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_choices){0});
+    tl_from_files_estimate(ctx, dataset);
+    return tl_ok(ctx) ? dataset : NULL;
 }

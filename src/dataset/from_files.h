@@ -1,5 +1,5 @@
-/* from_files.h: an archive as a dataset, with one grid, one list of dates, winds towards east and north, and
- * sums over the time between dates. */
+/* from_files.h: netCDF, Zarr and GRIB files as a dataset. It has one grid and one list of dates, its winds
+ * point east and north, and its sums cover the time between dates. */
 #pragma once
 #include "base/date.h"
 #include "catalog/catalog.h"
@@ -8,66 +8,84 @@
 
 #include <pthread.h>
 
-/* Where files give different values for the same field. */
+/* What happens where two files give different values for the same field. */
 typedef enum { TL_REFUSE_DUPLICATES, TL_FIRST_DUPLICATE, TL_LAST_DUPLICATE } tl_duplicates;
 
 /* The options of tl-dataset create. Zeroed, they are the defaults. */
 typedef struct {
-    const json_t *variables, *statics; /* lists of names */
-    const json_t *rename;              /* from a name to the new one */
-    const int64_t *first, *last;
-    int64_t frequency, least_lead;
+    const json_t *variables;     /* the names to take; NULL for all */
+    const json_t *statics;       /* the names of variables whose first date stands for all dates */
+    const json_t *rename;        /* an object from old names to new ones */
+    const int64_t *first, *last; /* the limits of the dates; NULL for those of the files */
+    int64_t frequency;           /* seconds between dates; 0 for the spacing that the files have */
+    int64_t least_lead;          /* seconds; earlier steps of forecasts are left out */
     tl_duplicates duplicates;
     bool nearest;       /* fields on other grids give their nearest values */
     bool grid_winds;    /* vectors stay as they are stored */
-    bool forcings;      /* the computed ones become fields */
+    bool forcings;      /* the computed forcings become fields */
     bool even;          /* dates must be evenly spaced, if need be with missing ones between them */
-    bool any_forecasts; /* a folder or a pattern may hold only tlkit's own */
+    bool any_forecasts; /* a folder or a pattern may hold nothing but tlkit's own forecasts */
 } tl_choices;
 
-/* Where a field's values come from. */
+/* Where the values of one of the dataset's fields come from. */
 typedef struct {
     const char *name;
     const tl_field_series *series; /* NULL for a computed forcing */
     const tl_field_series *other;  /* the other component of a vector, or NULL */
-    bool is_component, northward;
-    bool constant;
-    int64_t period;  /* 0 for values as they are stored */
-    int only_member; /* the number of the one that stands for all, or -1 */
-} tl_column;
+    bool is_component, northward;  /* it is a component of a vector, and which */
+    bool constant;                 /* its first record stands for all dates */
+    int64_t period;  /* the seconds that its values are made to cover; 0 leaves them as stored */
+    int only_member; /* the number of its only member, which stands for all; else -1 */
+} tl_file_field;
 
-/* How the dataset's points lie in a lattice. */
+/* Where the dataset's points lie in one of the files' grids. */
 typedef struct {
-    int32_t *index; /* [point], or -1 far from it; NULL if no field has this lattice */
-    float *turns;   /* [point, 2]: the eastward and northward parts of its x axis; NULL if that is east */
-    bool upright;
-} tl_placing;
+    int32_t *index; /* [point], or -1 far outside the grid. NULL if no field has this grid */
+    float *x_axis; /* [point, 2]: the eastward and northward parts of the grid's x axis; NULL if not needed */
+    bool regular;  /* the grid's axes run along parallels and meridians, so vectors need no rotation */
+} tl_grid_map;
 
-struct tl_from_files {
+/* The backend's state. */
+typedef struct {
     tl_catalog *catalog;
     tl_choices choices;
-    tl_column *columns;   /* [field] */
-    tl_placing *placings; /* [lattice] */
-    int *members;         /* [member], their numbers in the files */
-    size_t largest;       /* lattice */
-    pthread_mutex_t mutex;
-};
+    tl_file_field *fields;  /* [field of the dataset] */
+    tl_grid_map *grid_maps; /* [grid of the catalog] */
+    int *members;           /* [member], their numbers in the files */
+    size_t largest_grid;    /* in points */
+    pthread_mutex_t mutex;  /* held while a thread reads from the catalog */
+} tl_from_files;
 
-/* Without statistics. NULL after an error. */
+static inline tl_from_files *tl_from_files_of(const tl_dataset *dataset)
+{
+    return dataset->backend_state;
+}
+
+/* Opens a file, a folder or a pattern with the default choices, and estimates its statistics. Returns NULL
+ * after an error. */
+tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path);
+/* Makes a dataset without statistics. `path` names it in messages. Returns NULL after an error. */
 tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices);
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset);
-/* Field f starts at fields[f * stride]. It is read whole if any of its stretches is `wanted`, or that is
- * NULL. One thread reads at a time, and others wait. */
-void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member,
-                        const bool *wanted, float *fields, size_t stride, char *room);
-size_t tl_from_files_room(const tl_dataset *dataset);
-/* values: [point], of a field as its file has it. False if it has none for that time. */
-bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
-                               size_t member, float *values, char *room);
 
-/* The steps of tl_from_files_new, and what they share. */
-void tl_from_files_place(tl_ctx *ctx, tl_dataset *dataset);
-void tl_from_files_date(tl_ctx *ctx, tl_dataset *dataset);
-size_t tl_column_terms(const tl_from_files *direct, const tl_column *column, int64_t time, size_t member,
-                       tl_term terms[TL_MAX_TERMS]);
+/* Reads a date as the backend does, but field f starts at values[f * stride]. A field is read whole if any of
+ * its stretches is wanted. One thread reads at a time, and others wait. */
+void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
+                        size_t stride, char *scratch);
+/* Reads one field as its file has it, neither rotated nor summed. values: [point]. Returns false if the field
+ * has no values for that time. */
+bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
+                               size_t member, float *values, char *scratch);
+
+/* The rest is shared by the files from_files*.c. */
+
+extern const tl_dataset_backend tl_from_files_backend;
+/* Sets the dataset's points, and the map of each grid. */
+void tl_from_files_choose_points(tl_ctx *ctx, tl_dataset *dataset);
+/* Sets the dataset's dates, and the period of each field. */
+void tl_from_files_choose_dates(tl_ctx *ctx, tl_dataset *dataset);
+/* Finds the records that make up a field at this time. Returns their number, which is 0 if it has no value.
+ */
+size_t tl_from_files_terms(const tl_from_files *files, const tl_file_field *field, int64_t time,
+                           size_t member, tl_term terms[TL_MAX_TERMS]);

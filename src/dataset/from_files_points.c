@@ -1,291 +1,396 @@
-/* The points of a direct dataset, in an order that does not depend on the file's. Declared in from_files.h.
- */
+/* The points of a dataset from files, in an order that does not depend on the files' own. Declared in
+ * from_files.h. */
 #include "dataset/from_files.h"
 #include "geo/kdtree.h"
 
 #include <stdlib.h>
 
-/* In degrees: what single precision leaves of a longitude. */
+/* Longitudes that differ by fewer degrees than this are the same, as far as single precision can tell. */
 static const double same_angle = 1e-4;
 
-static tl_vec place_at(const tl_lattice *lattice, size_t index)
+static tl_vec place_at(const tl_lattice *grid, size_t index)
 {
-    return tl_unit(TL_RADIANS(lattice->latitudes[index]), TL_RADIANS(lattice->longitudes[index]));
+    return tl_unit(TL_RADIANS(grid->latitudes[index]), TL_RADIANS(grid->longitudes[index]));
 }
 
-/* In [0, 360). */
+/* The same longitude in [0, 360). */
 static double wrapped(double longitude)
 {
     longitude -= 360 * floor(longitude / 360);
     return longitude < 360 - 1e-9 ? longitude : 0;
 }
 
-/* The points along one axis of a lattice. */
+/* The axes of a grid */
+
+/* The points along one axis of a grid, among its stored values. */
 typedef struct {
     size_t count, stride;
 } axis;
 
-static axis axis_of(const tl_lattice *lattice, bool slow)
+typedef struct {
+    axis x, y;
+} axes;
+
+static axes axes_of(const tl_lattice *grid, bool x_is_slow)
 {
-    return slow ? (axis){lattice->rows, lattice->columns} : (axis){lattice->columns, 1};
+    axis slow = {.count = grid->rows, .stride = grid->columns}, fast = {.count = grid->columns, .stride = 1};
+    return x_is_slow ? (axes){.x = slow, .y = fast} : (axes){.x = fast, .y = slow};
 }
 
-/* Whether one axis runs along parallels, and the other along meridians. */
-static bool is_regular(const tl_lattice *lattice, bool east_is_slow)
+static size_t position_along(axis a, size_t index)
 {
-    for (size_t i = 0; i < lattice->count; i++) {
-        size_t row_start = i - i % lattice->columns, column_start = i % lattice->columns;
-        if (fabs(lattice->latitudes[i] - lattice->latitudes[east_is_slow ? column_start : row_start]) >
-                1e-6 ||
-            fabs(lattice->longitudes[i] - lattice->longitudes[east_is_slow ? row_start : column_start]) >
-                1e-6)
+    return index / a.stride % a.count;
+}
+
+/* Whether x runs along parallels, and y along meridians. */
+static bool is_regular(const tl_lattice *grid, axes a)
+{
+    for (size_t i = 0; i < grid->count; i++) {
+        size_t parallel_start = position_along(a.y, i) * a.y.stride;
+        size_t meridian_start = position_along(a.x, i) * a.x.stride;
+        if (fabs(grid->latitudes[i] - grid->latitudes[parallel_start]) > 1e-6 ||
+            fabs(grid->longitudes[i] - grid->longitudes[meridian_start]) > 1e-6)
             return false;
     }
     return true;
 }
 
+/* The direction in which an axis runs at a point. It is of second order, also at the axis's ends. */
+static tl_vec tangent(const tl_lattice *grid, axis a, size_t index)
+{
+    size_t position = position_along(a, index), start = index - position * a.stride;
+    if (a.count == 2)
+        return tl_along(place_at(grid, start + a.stride), -1, place_at(grid, start));
+
+    size_t middle = TL_MIN(TL_MAX(position, 1), a.count - 2);
+    tl_vec before = place_at(grid, start + (middle - 1) * a.stride);
+    tl_vec after = place_at(grid, start + (middle + 1) * a.stride);
+    tl_vec slope = tl_along(after, -1, before);
+    if (position == middle)
+        return slope;
+
+    tl_vec curvature = tl_along(tl_along(after, 1, before), -2, place_at(grid, start + middle * a.stride));
+    return tl_along(slope, position < middle ? -2 : 2, curvature);
+}
+
+/* Returns [point of the dataset, 2]: the eastward and northward parts of the grid's x axis. */
+static float *x_axis_of(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *grid, const int32_t *index)
+{
+    axis x = axes_of(grid, grid->x_is_slow).x;
+    float *parts = TL_NEW(ctx, float, 2 * dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++) {
+        size_t at = (size_t)TL_MAX(index[i], 0);
+        double longitude = TL_RADIANS(grid->longitudes[at]);
+        tl_vec east = {.x = -sin(longitude), .y = cos(longitude)};
+        tl_vec north = tl_cross(place_at(grid, at), east);
+
+        tl_vec along = tangent(grid, x, at);
+        double eastward = tl_dot(along, east), northward = tl_dot(along, north);
+        double length = hypot(eastward, northward) * (grid->x_falls ? -1 : 1);
+        parts[2 * i] = (float)(eastward / length);
+        parts[2 * i + 1] = (float)(northward / length);
+    }
+    return parts;
+}
+
+/* The order of a grid's points */
+
+/* A row or a column of a grid. */
 typedef struct {
-    double key;
-    size_t offset;
+    double key;    /* by which it is sorted */
+    size_t offset; /* of its first point among the stored values */
 } line;
 
-static int compare_lines(const void *one, const void *other)
+typedef struct {
+    line *items;
+    size_t count;
+} lines;
+
+static int by_key(const void *one, const void *other)
 {
     const line *a = one, *b = other;
     return a->key != b->key ? TL_COMPARE(a->key, b->key) : TL_COMPARE(a->offset, b->offset);
 }
 
-/* Eastward, without repeated meridians: from Greenwich around the globe, or else from the widest gap. */
-static line *meridians(tl_ctx *ctx, const tl_lattice *lattice, axis *east)
+/* The meridian after the widest gap, or the first if the grid goes around the globe. They are sorted. */
+static size_t westernmost(const line *meridians, size_t count)
 {
-    line *lines = TL_NEW(ctx, line, 2 * east->count);
-    for (size_t i = 0; i < east->count; i++)
-        lines[i] = (line){wrapped(lattice->longitudes[i * east->stride] + same_angle), i * east->stride};
-    qsort(lines, east->count, sizeof *lines, compare_lines);
-    size_t count = 1, start = 0;
-    for (size_t i = 1; i < east->count; i++)
-        if (lines[i].key - lines[count - 1].key > same_angle)
-            lines[count++] = lines[i];
-    double widest = 1.5 * (lines[0].key + 360 - lines[count - 1].key);
-    for (size_t i = 0; i < count; i++) {
-        lines[count + i] = lines[i];
-        if (i > 0 && lines[i].key - lines[i - 1].key > widest) {
-            widest = lines[i].key - lines[i - 1].key;
-            start = i;
+    double widest = 1.5 * (meridians[0].key + 360 - meridians[count - 1].key);
+    size_t found = 0;
+    for (size_t i = 1; i < count; i++) {
+        double gap = meridians[i].key - meridians[i - 1].key;
+        if (gap > widest) {
+            widest = gap;
+            found = i;
         }
     }
-    east->count = count;
-    return lines + start;
+    return found;
 }
 
-static line *parallels(tl_ctx *ctx, const tl_lattice *lattice, axis south)
+/* From west to east, or from Greenwich around the globe. A repeated meridian is left out. */
+static lines meridians_of(tl_ctx *ctx, const tl_lattice *grid, axis x)
 {
-    line *lines = TL_NEW(ctx, line, south.count);
-    for (size_t i = 0; i < south.count; i++)
-        lines[i] = (line){-lattice->latitudes[i * south.stride], i * south.stride};
-    qsort(lines, south.count, sizeof *lines, compare_lines);
-    return lines;
+    line *sorted = TL_NEW(ctx, line, x.count);
+    for (size_t i = 0; i < x.count; i++)
+        sorted[i] =
+            (line){.key = wrapped(grid->longitudes[i * x.stride] + same_angle), .offset = i * x.stride};
+    qsort(sorted, x.count, sizeof *sorted, by_key);
+
+    size_t count = 1;
+    for (size_t i = 1; i < x.count; i++)
+        if (sorted[i].key - sorted[count - 1].key > same_angle)
+            sorted[count++] = sorted[i];
+
+    size_t start = westernmost(sorted, count);
+    lines meridians = {.items = TL_NEW(ctx, line, count), .count = count};
+    for (size_t i = 0; i < count; i++)
+        meridians.items[i] = sorted[(start + i) % count];
+    return meridians;
 }
 
-static line *in_order(tl_ctx *ctx, axis a, bool reversed)
+/* From north to south. */
+static lines parallels_of(tl_ctx *ctx, const tl_lattice *grid, axis y)
 {
-    line *lines = TL_NEW(ctx, line, a.count);
+    lines parallels = {.items = TL_NEW(ctx, line, y.count), .count = y.count};
+    for (size_t i = 0; i < y.count; i++)
+        parallels.items[i] = (line){.key = -grid->latitudes[i * y.stride], .offset = i * y.stride};
+    qsort(parallels.items, y.count, sizeof(line), by_key);
+    return parallels;
+}
+
+static lines lines_as_stored(tl_ctx *ctx, axis a, bool reversed)
+{
+    lines all = {.items = TL_NEW(ctx, line, a.count), .count = a.count};
     for (size_t i = 0; i < a.count; i++)
-        lines[i].offset = (reversed ? a.count - 1 - i : i) * a.stride;
-    return lines;
-}
-
-/* The direction in which an axis runs at a point, to second order also at its ends. */
-static tl_vec tangent(const tl_lattice *lattice, axis a, size_t index)
-{
-    size_t at = index / a.stride % a.count, middle = TL_MIN(TL_MAX(at, 1), a.count - 2),
-           start = index - at * a.stride;
-    if (a.count == 2)
-        return tl_along(place_at(lattice, start + a.stride), -1, place_at(lattice, start));
-    tl_vec before = place_at(lattice, start + (middle - 1) * a.stride),
-           after = place_at(lattice, start + (middle + 1) * a.stride), slope = tl_along(after, -1, before);
-    return at == middle ? slope
-                        : tl_along(slope, at < middle ? -2 : 2,
-                                   tl_along(tl_along(after, 1, before), -2,
-                                            place_at(lattice, start + middle * a.stride)));
-}
-
-static tl_vec east_at(const tl_lattice *lattice, size_t index)
-{
-    double longitude = TL_RADIANS(lattice->longitudes[index]);
-    return (tl_vec){-sin(longitude), cos(longitude), 0};
+        all.items[i].offset = (reversed ? a.count - 1 - i : i) * a.stride;
+    return all;
 }
 
 typedef struct {
-    size_t count, rows, columns;
-    int32_t *index;
+    size_t count;
+    size_t rows, columns; /* 0 unless it has two dimensions */
+    int32_t *index;       /* [point], among the stored values */
     bool regular;
 } ordering;
 
-/* As Anemoi's datasets usually have them: a regular grid from the north-west, and a map's along x and then y.
- */
-static ordering order_of(tl_ctx *ctx, const tl_lattice *lattice)
+static ordering order_by_lines(tl_ctx *ctx, lines rows, lines columns)
 {
-    ordering o = {lattice->count, .index = TL_NEW(ctx, int32_t, lattice->count)};
-    for (size_t i = 0; i < lattice->count; i++)
-        o.index[i] = (int32_t)i;
-    if (lattice->rows == 0)
-        return o;
-    o.regular = is_regular(lattice, false) || is_regular(lattice, true);
-    bool x_is_slow = o.regular ? !is_regular(lattice, false) : lattice->x_is_slow;
-    axis x = axis_of(lattice, x_is_slow), y = axis_of(lattice, !x_is_slow);
-    const line *columns = o.regular ? meridians(ctx, lattice, &x) : in_order(ctx, x, lattice->x_falls);
-    size_t centre = lattice->rows / 2 * lattice->columns + lattice->columns / 2;
-    bool mirrored = !o.regular && tl_dot(tl_cross(tangent(lattice, x, centre), tangent(lattice, y, centre)),
-                                         place_at(lattice, centre)) < 0;
-    const line *rows =
-        o.regular ? parallels(ctx, lattice, y) : in_order(ctx, y, mirrored != lattice->x_falls);
-    o.count = x.count * y.count;
-    o.rows = x.count > 1 ? y.count : 0;
-    o.columns = x.count > 1 ? x.count : 0;
-    for (size_t i = 0; i < o.count; i++)
-        o.index[i] = (int32_t)(rows[i / x.count].offset + columns[i % x.count].offset);
-    return o;
-}
-
-static float *turns_of(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *lattice,
-                       const int32_t *index)
-{
-    float *turns = TL_NEW(ctx, float, 2 * dataset->n_points);
-    for (size_t i = 0; i < dataset->n_points; i++) {
-        size_t at = (size_t)TL_MAX(index[i], 0);
-        tl_vec x = tangent(lattice, axis_of(lattice, lattice->x_is_slow), at), east = east_at(lattice, at);
-        double eastward = tl_dot(x, east), northward = tl_dot(x, tl_cross(place_at(lattice, at), east)),
-               length = hypot(eastward, northward) * (lattice->x_falls ? -1 : 1);
-        turns[2 * i] = (float)(eastward / length);
-        turns[2 * i + 1] = (float)(northward / length);
+    ordering order = {.count = rows.count * columns.count};
+    if (columns.count > 1) {
+        order.rows = rows.count;
+        order.columns = columns.count;
     }
-    return turns;
+
+    order.index = TL_NEW(ctx, int32_t, order.count);
+    for (size_t i = 0; i < order.count; i++)
+        order.index[i] =
+            (int32_t)(rows.items[i / columns.count].offset + columns.items[i % columns.count].offset);
+    return order;
 }
 
-/* What the chosen fields have of a lattice. */
-typedef struct {
-    size_t varying, constant; /* records */
-    const char *name, *file;  /* of one of them, if possible one that varies */
-    bool has_vectors;
-} usage;
+/* Along x and then y, where y points to the left of x as seen from above. */
+static ordering order_of_map(tl_ctx *ctx, const tl_lattice *grid)
+{
+    axes a = axes_of(grid, grid->x_is_slow);
+    size_t centre = grid->rows / 2 * grid->columns + grid->columns / 2;
+    tl_vec normal = tl_cross(tangent(grid, a.x, centre), tangent(grid, a.y, centre));
+    bool mirrored = tl_dot(normal, place_at(grid, centre)) < 0;
 
-static void count_uses(const tl_catalog *catalog, const tl_column *column, const tl_field_series *series,
-                       usage *uses)
+    bool y_falls = mirrored != grid->x_falls;
+    return order_by_lines(ctx, lines_as_stored(ctx, a.y, y_falls), lines_as_stored(ctx, a.x, grid->x_falls));
+}
+
+/* The order that Anemoi's datasets usually have. A regular grid runs from its north-western corner, and a
+ * list of points stays as it is. */
+static ordering order_of(tl_ctx *ctx, const tl_lattice *grid)
+{
+    if (grid->rows == 0) {
+        ordering order = {.count = grid->count, .index = TL_NEW(ctx, int32_t, grid->count)};
+        for (size_t i = 0; i < grid->count; i++)
+            order.index[i] = (int32_t)i;
+        return order;
+    }
+
+    for (int x_is_slow = 0; x_is_slow <= 1; x_is_slow++) {
+        axes a = axes_of(grid, x_is_slow);
+        if (!is_regular(grid, a))
+            continue;
+        ordering order = order_by_lines(ctx, parallels_of(ctx, grid, a.y), meridians_of(ctx, grid, a.x));
+        order.regular = true;
+        return order;
+    }
+    return order_of_map(ctx, grid);
+}
+
+/* Several grids */
+
+/* What the chosen fields have on one grid. */
+typedef struct {
+    size_t n_varying, n_constant; /* records */
+    const char *name, *file;      /* of one of them, if possible one that varies; NULL if there is none */
+    bool has_vectors;             /* along its axes */
+} grid_use;
+
+/* Counts the records of the field's own series, and those of its other component that a rotation needs. */
+static void count_uses(const tl_catalog *catalog, const tl_file_field *field, const tl_field_series *series,
+                       grid_use *uses)
 {
     for (size_t i = 0; series && i < series->count; i++) {
         const tl_origin *origin = &catalog->origins[series->records[i].origin];
-        bool turned = column->is_component && origin->along_grid;
-        usage *u = &uses[origin->lattice];
-        if (series != column->series && !turned)
+        bool along_grid = field->is_component && origin->along_grid;
+        if (series != field->series && !along_grid)
             continue;
-        if (u->varying == 0) {
-            u->name = column->name;
-            u->file = catalog->inputs[origin->input].name;
+
+        grid_use *use = &uses[origin->lattice];
+        if (use->n_varying == 0) {
+            use->name = field->name;
+            use->file = catalog->inputs[origin->input].name;
         }
-        u->constant += column->constant;
-        u->varying += !column->constant;
-        u->has_vectors |= turned;
+        if (field->constant)
+            use->n_constant++;
+        else
+            use->n_varying++;
+        use->has_vectors |= along_grid;
     }
 }
 
-/* The distance from a place to the next that is not the same. */
-static double gap_at(const tl_kdtree *tree, tl_vec place)
+/* Returns [grid]. */
+static const grid_use *find_uses(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    const tl_from_files *files = tl_from_files_of(dataset);
+    grid_use *uses = TL_NEW(ctx, grid_use, files->catalog->n_lattices);
+    for (const tl_file_field *field = files->fields; field < files->fields + dataset->n_fields; field++) {
+        count_uses(files->catalog, field, field->series, uses);
+        count_uses(files->catalog, field, field->other, uses);
+    }
+    return uses;
+}
+
+/* The grid with the most records that vary in time or, if there are none, with the most constant ones. */
+static size_t most_used(const grid_use *uses, size_t n_grids)
+{
+    size_t best = 0;
+    for (size_t g = 0; g < n_grids; g++)
+        if (uses[g].n_varying > uses[best].n_varying ||
+            (uses[best].n_varying == 0 && uses[g].n_constant > uses[best].n_constant))
+            best = g;
+    return best;
+}
+
+static void take_points(tl_ctx *ctx, tl_dataset *dataset, const tl_lattice *grid, ordering order)
+{
+    dataset->n_points = order.count;
+    dataset->rows = order.rows;
+    dataset->columns = order.columns;
+    dataset->latitudes = TL_NEW(ctx, double, order.count);
+    dataset->longitudes = TL_NEW(ctx, double, order.count);
+    dataset->places = TL_NEW(ctx, tl_vec, order.count);
+
+    for (size_t i = 0; i < order.count; i++) {
+        dataset->latitudes[i] = grid->latitudes[order.index[i]];
+        dataset->longitudes[i] = wrapped(grid->longitudes[order.index[i]]);
+        dataset->places[i] = tl_unit(TL_RADIANS(dataset->latitudes[i]), TL_RADIANS(dataset->longitudes[i]));
+    }
+}
+
+/* The distance from a point of the tree to its second nearest neighbour, since the nearest may be a twin. */
+static double spacing_at(const tl_kdtree *tree, tl_vec place)
 {
     tl_neighbour found[3];
     size_t count = tl_kdtree_nearest(tree, place, TL_COUNT(found), INFINITY, found);
     return found[count - 1].chord;
 }
 
-/* For each point, the nearest of the lattice. Returns how many are not at the same place. */
-static size_t find_nearest(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *lattice, ordering o,
-                           int32_t *index)
+typedef struct {
+    int32_t *index;    /* [point of the dataset], among the grid's stored values; -1 far outside the grid */
+    size_t n_inside;   /* the points that have an index */
+    size_t n_the_same; /* those that the grid has at the very same place */
+} nearest_points;
+
+static nearest_points find_nearest(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *grid,
+                                   ordering order)
 {
+    nearest_points nearest = {.index = TL_NEW(ctx, int32_t, dataset->n_points)};
     tl_scope scope = tl_scope_open(ctx);
-    tl_vec *places = TL_NEW(ctx, tl_vec, o.count);
-    for (size_t i = 0; i < o.count; i++)
-        places[i] = place_at(lattice, (size_t)o.index[i]);
-    const tl_kdtree *tree = tl_kdtree_new(ctx, places, o.count);
-    double gap = gap_at(tree, places[o.count / 2]);
+    tl_vec *places = TL_NEW(ctx, tl_vec, order.count);
+    for (size_t i = 0; i < order.count; i++)
+        places[i] = place_at(grid, (size_t)order.index[i]);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, places, order.count);
+
     /* GRIB 1 rounds to a thousandth of a degree. */
-    double same = fmax(TL_SAME_PLACE, fmin(gap / 20, TL_RADIANS(0.002)));
-    size_t others = 0;
+    double spacing = spacing_at(tree, places[order.count / 2]);
+    double same = fmax(TL_SAME_PLACE, fmin(spacing / 20, TL_RADIANS(0.002)));
     for (size_t i = 0; i < dataset->n_points; i++) {
-        /* Of the points at a pole, the one in the same position has the same longitude. */
-        tl_neighbour found = {i < o.count ? tl_chord(places[i], dataset->places[i]) : INFINITY, (int32_t)i};
-        bool near = found.chord <= same ||
-                    tl_kdtree_nearest(tree, dataset->places[i], 1, 1.5 * gap + same, &found) == 1;
-        index[i] = near ? o.index[found.index] : -1;
-        others += !near || found.chord > same;
+        /* The point at the same position is tried first. Of those at a pole, it has the same longitude. */
+        tl_neighbour found = {.chord = i < order.count ? tl_chord(places[i], dataset->places[i]) : INFINITY,
+                              .index = (int32_t)i};
+        bool inside = found.chord <= same ||
+                      tl_kdtree_nearest(tree, dataset->places[i], 1, 1.5 * spacing + same, &found) == 1;
+        nearest.index[i] = inside ? order.index[found.index] : -1;
+        nearest.n_inside += inside;
+        nearest.n_the_same += inside && found.chord <= same;
     }
     tl_scope_close(ctx, scope);
-    return others;
+    return nearest;
 }
 
-static void take_points(tl_ctx *ctx, tl_dataset *dataset, const tl_lattice *lattice, ordering o)
+/* Returns [point of the dataset], among the stored values of another grid than the main one. A constant field
+ * may come from a larger or finer grid that has all the points. */
+static int32_t *match_points(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *grid, ordering order,
+                             const grid_use *use, const grid_use *main_use)
 {
-    dataset->n_points = o.count;
-    dataset->rows = o.rows;
-    dataset->columns = o.columns;
-    dataset->latitudes = TL_NEW(ctx, double, o.count);
-    dataset->longitudes = TL_NEW(ctx, double, o.count);
-    dataset->places = TL_NEW(ctx, tl_vec, o.count);
-    for (size_t i = 0; i < o.count; i++) {
-        dataset->latitudes[i] = lattice->latitudes[o.index[i]];
-        dataset->longitudes[i] = wrapped(lattice->longitudes[o.index[i]]);
-        dataset->places[i] = tl_unit(TL_RADIANS(dataset->latitudes[i]), TL_RADIANS(dataset->longitudes[i]));
-    }
-}
-
-/* A constant may come from a larger or finer grid that has all the points. */
-static void match_points(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *lattice, ordering *o,
-                         const usage *use, const usage *main)
-{
-    int32_t *index = TL_NEW(ctx, int32_t, dataset->n_points);
-    bool same = find_nearest(ctx, dataset, lattice, *o, index) == 0 &&
-                (use->varying == 0 || o->count == dataset->n_points);
+    nearest_points nearest = find_nearest(ctx, dataset, grid, order);
+    bool has_all = nearest.n_the_same == dataset->n_points;
+    bool fits = has_all && (use->n_varying == 0 || order.count == dataset->n_points);
     tl_check(
-        ctx, same || dataset->direct->choices.nearest,
+        ctx, fits || tl_from_files_of(dataset)->choices.nearest,
         "%s of %s lies on another grid (%zu points) than %s of %s (%zu); give files of one grid or, with "
         "tl-dataset create, choose --variables or take the nearest values with --regrid nearest",
-        use->name, use->file, o->count, main->name, main->file, dataset->n_points);
-    bool any = false;
-    for (size_t i = 0; i < dataset->n_points; i++)
-        any |= index[i] >= 0;
-    tl_check(ctx, any, "%s lies wholly outside the grid of %s; leave out one of them", use->file, main->file);
-    o->index = index;
+        use->name, use->file, order.count, main_use->name, main_use->file, dataset->n_points);
+    tl_check(ctx, nearest.n_inside > 0, "%s lies wholly outside the grid of %s; leave out one of them",
+             use->file, main_use->file);
+    return nearest.index;
 }
 
-void tl_from_files_place(tl_ctx *ctx, tl_dataset *dataset)
+static void check_has_places(tl_ctx *ctx, const tl_catalog *catalog, const tl_lattice *grid,
+                             const grid_use *use)
 {
-    tl_from_files *direct = dataset->direct;
-    const tl_catalog *catalog = direct->catalog;
-    usage *uses = TL_NEW(ctx, usage, catalog->n_lattices);
-    for (const tl_column *c = direct->columns; c < direct->columns + dataset->n_fields; c++) {
-        count_uses(catalog, c, c->series, uses);
-        count_uses(catalog, c, c->other, uses);
-    }
-    size_t main = 0;
-    for (size_t l = 0; l < catalog->n_lattices; l++)
-        if (uses[l].varying > uses[main].varying ||
-            (uses[main].varying == 0 && uses[l].constant > uses[main].constant))
-            main = l;
-    direct->placings = TL_NEW(ctx, tl_placing, catalog->n_lattices);
-    for (size_t i = 0; i < catalog->n_lattices; i++) {
-        size_t l = (main + i) % catalog->n_lattices;
-        const tl_lattice *lattice = &catalog->lattices[l];
-        if (!uses[l].name ||
-            !tl_require(ctx, lattice->latitudes, "%s%s%s", catalog->n_inputs > 1 ? uses[l].file : "",
-                        catalog->n_inputs > 1 ? ": " : "", lattice->problem))
+    if (grid->latitudes)
+        return;
+    if (catalog->n_inputs > 1)
+        tl_fail(ctx, "%s: %s", use->file, grid->problem);
+    else
+        tl_fail(ctx, "%s", grid->problem);
+}
+
+void tl_from_files_choose_points(tl_ctx *ctx, tl_dataset *dataset)
+{
+    tl_from_files *files = tl_from_files_of(dataset);
+    size_t n_grids = files->catalog->n_lattices;
+    const grid_use *uses = find_uses(ctx, dataset);
+    size_t main_grid = most_used(uses, n_grids);
+
+    /* The main grid comes first, and gives the dataset its points. */
+    files->grid_maps = TL_NEW(ctx, tl_grid_map, n_grids);
+    for (size_t i = 0; i < n_grids; i++) {
+        size_t g = (main_grid + i) % n_grids;
+        const tl_lattice *grid = &files->catalog->lattices[g];
+        if (!uses[g].name)
             continue;
-        ordering o = order_of(ctx, lattice);
-        if (l == main)
-            take_points(ctx, dataset, lattice, o);
+        check_has_places(ctx, files->catalog, grid, &uses[g]);
+        if (!tl_ok(ctx))
+            return;
+
+        ordering order = order_of(ctx, grid);
+        tl_grid_map *map = &files->grid_maps[g];
+        *map = (tl_grid_map){.index = order.index, .regular = order.regular};
+        if (g == main_grid)
+            take_points(ctx, dataset, grid, order);
         else
-            match_points(ctx, dataset, lattice, &o, &uses[l], &uses[main]);
-        bool turned = uses[l].has_vectors && lattice->rows > 0 && !o.regular;
-        direct->placings[l] =
-            (tl_placing){o.index, turned ? turns_of(ctx, dataset, lattice, o.index) : NULL, o.regular};
-        direct->largest = TL_MAX(direct->largest, lattice->count);
+            map->index = match_points(ctx, dataset, grid, order, &uses[g], &uses[main_grid]);
+
+        if (uses[g].has_vectors && grid->rows > 0 && !order.regular)
+            map->x_axis = x_axis_of(ctx, dataset, grid, map->index);
+        files->largest_grid = TL_MAX(files->largest_grid, grid->count);
     }
 }

@@ -1,198 +1,261 @@
-/* The values of a direct dataset. Declared in from_files.h. */
+/* The values of a dataset from files. Declared in from_files.h. */
 #include "dataset/from_files.h"
 
 #include <string.h>
 
+/* The arrays lie in the scratch memory. */
 typedef struct {
     const tl_dataset *dataset;
-    tl_from_files *direct;
-    double *stored;                      /* [point of a lattice] */
-    double *total, *term, *other, *twin; /* [point] */
+    tl_from_files *files;
+    double *total;           /* [point]: the sum of the terms so far */
+    double *term;            /* [point]: the term that is being added */
+    double *other_component; /* [point] */
+    double *duplicate;       /* [point]: a second record of the same field */
+    double *stored;          /* [point of a grid], in the file's order */
 } reader;
 
-static size_t scratch_size(const tl_dataset *dataset)
+enum { POINT_ARRAYS = 4 };
+
+/* One more double leaves room for alignment. The chunks that libraries keep are not in the scratch memory,
+ * but a memory plan has to count them, and pages that nothing touches cost nothing. */
+static size_t scratch_bytes(const tl_dataset *dataset)
 {
-    return dataset->direct->largest + 4 * dataset->n_points;
+    const tl_from_files *files = tl_from_files_of(dataset);
+    size_t doubles = POINT_ARRAYS * dataset->n_points + files->largest_grid + 1;
+    return doubles * sizeof(double) + files->catalog->kept_bytes;
 }
 
-/* The chunks that libraries keep are not in the room, but a plan of memory has to count them. Pages that
- * nothing touches cost nothing. */
-size_t tl_from_files_room(const tl_dataset *dataset)
+static reader start_reading(const tl_dataset *dataset, char *scratch)
 {
-    return (scratch_size(dataset) + 1) * sizeof(double) + dataset->direct->catalog->kept_bytes;
-}
+    tl_from_files *files = tl_from_files_of(dataset);
+    pthread_mutex_lock(&files->mutex);
 
-static reader start_reading(const tl_dataset *dataset, char *room)
-{
-    double *first = (double *)(room + -(uintptr_t)room % sizeof(double));
-    size_t n = dataset->n_points;
-    pthread_mutex_lock(&dataset->direct->mutex);
-    return (reader){dataset, dataset->direct, first + 4 * n, first, first + n, first + 2 * n, first + 3 * n};
+    size_t padding = -(uintptr_t)scratch % sizeof(double), n = dataset->n_points;
+    double *arrays = (double *)(scratch + padding);
+    return (reader){.dataset = dataset,
+                    .files = files,
+                    .total = arrays,
+                    .term = arrays + n,
+                    .other_component = arrays + 2 * n,
+                    .duplicate = arrays + 3 * n,
+                    .stored = arrays + POINT_ARRAYS * n};
 }
 
 static void stop_reading(const reader *r)
 {
-    tl_catalog_rest(r->direct->catalog);
-    pthread_mutex_unlock(&r->direct->mutex);
+    tl_catalog_rest(r->files->catalog);
+    pthread_mutex_unlock(&r->files->mutex);
 }
 
 static const tl_origin *origin_of(const reader *r, const tl_listing *record)
 {
-    return &r->direct->catalog->origins[record->origin];
+    return &r->files->catalog->origins[record->origin];
+}
+
+static const tl_grid_map *grid_map_of(const reader *r, const tl_listing *record)
+{
+    return &r->files->grid_maps[origin_of(r, record)->lattice];
 }
 
 static const char *file_of(const reader *r, const tl_listing *record)
 {
-    return r->direct->catalog->inputs[origin_of(r, record)->input].name;
+    return r->files->catalog->inputs[origin_of(r, record)->input].name;
 }
 
-static void read_placed(tl_ctx *ctx, const reader *r, const tl_listing *record, double *values)
+/* values: [point of the dataset] */
+static void read_record(tl_ctx *ctx, const reader *r, const tl_listing *record, double *values)
 {
-    const int32_t *index = r->direct->placings[origin_of(r, record)->lattice].index;
+    const int32_t *index = grid_map_of(r, record)->index;
     if (!tl_require(ctx, index, "%s has the components of a vector on different grids", file_of(r, record)))
         return;
-    tl_catalog_read(ctx, r->direct->catalog, record, r->stored);
+
+    tl_catalog_read(ctx, r->files->catalog, record, r->stored);
     for (size_t i = 0; tl_ok(ctx) && i < r->dataset->n_points; i++)
         values[i] = index[i] >= 0 ? r->stored[index[i]] : NAN;
 }
 
-static bool same_field(const tl_listing *a, const tl_listing *b)
+static bool is_same_field(const tl_listing *a, const tl_listing *b)
 {
     return a->time == b->time && a->member == b->member && a->lead == b->lead && a->span == b->span;
 }
 
-/* By more than packing explains. */
-static bool differ(const double *a, const double *b, size_t count)
+static bool differ_beyond_packing(const double *a, const double *b, size_t count)
 {
-    double low = INFINITY, high = -INFINITY, most = 0;
+    double low = INFINITY, high = -INFINITY, largest = 0;
     for (size_t i = 0; i < count; i++) {
         low = fmin(low, a[i]);
         high = fmax(high, a[i]);
-        most = fmax(most, fabs(a[i] - b[i]));
+        largest = fmax(largest, fabs(a[i] - b[i]));
     }
-    return most > 0 && most > 1e-3 * (high - low) + 1e-6 * fabs(high);
+    return largest > 0 && largest > 1e-3 * (high - low) + 1e-6 * fabs(high);
 }
 
-/* With the later records of the same field, which fill its gaps, as the versions of ERA5 do. */
+static void refuse_duplicate(tl_ctx *ctx, const reader *r, const char *name, const tl_listing *one,
+                             const tl_listing *other)
+{
+    const char *date =
+        one->time == TL_TIMELESS ? "" : tl_format(ctx, " for %s", tl_date_label(one->time).text);
+    tl_fail(ctx,
+            "%s and %s have different values of %s%s; leave out one, or choose with tl-dataset create "
+            "--duplicates first or last",
+            file_of(r, one), file_of(r, other), name, date);
+}
+
+/* Reads a record, and fills its gaps from the later records of the same field, as ERA5T fills those of ERA5.
+ * Records of the same rank have to agree, unless the choices say which one counts. */
 static void read_merged(tl_ctx *ctx, const reader *r, const tl_field_series *series, const tl_listing *record,
                         double *values)
 {
-    read_placed(ctx, r, record, values);
+    read_record(ctx, r, record, values);
+
     size_t count = r->dataset->n_points;
-    tl_duplicates rule = r->direct->choices.duplicates;
-    for (const tl_listing *next = record + 1;
-         tl_ok(ctx) && next < series->records + series->count && same_field(next, record); next++) {
-        read_placed(ctx, r, next, r->twin);
-        bool rival = next->rank == record->rank;
-        tl_check(ctx, !rival || rule != TL_REFUSE_DUPLICATES || !differ(values, r->twin, count),
-                 "%s and %s have different values of %s%s%s; leave out one, or choose with tl-dataset create "
-                 "--duplicates first or last",
-                 file_of(r, record), file_of(r, next), series->name,
-                 record->time == TL_TIMELESS ? "" : " for ",
-                 record->time == TL_TIMELESS ? "" : tl_date_label(record->time).text);
+    tl_duplicates rule = r->files->choices.duplicates;
+    const tl_listing *end = series->records + series->count;
+    for (const tl_listing *next = record + 1; tl_ok(ctx) && next < end && is_same_field(next, record);
+         next++) {
+        read_record(ctx, r, next, r->duplicate);
+        bool same_rank = next->rank == record->rank;
+        if (same_rank && rule == TL_REFUSE_DUPLICATES && differ_beyond_packing(values, r->duplicate, count))
+            refuse_duplicate(ctx, r, series->name, record, next);
+
+        bool overrides = same_rank && rule == TL_LAST_DUPLICATE;
         for (size_t i = 0; i < count; i++)
-            if (isnan(values[i]) || (rival && rule == TL_LAST_DUPLICATE && !isnan(r->twin[i])))
-                values[i] = r->twin[i];
+            if (isnan(values[i]) || (overrides && !isnan(r->duplicate[i])))
+                values[i] = r->duplicate[i];
     }
 }
 
+/* The record of another series for the same time, member and period. NULL if there is none. */
 static const tl_listing *counterpart(const tl_field_series *series, const tl_listing *record)
 {
-    size_t i = series ? tl_series_find(series, record->time, record->member) : 0;
-    for (; series && i < series->count && series->records[i].time == record->time; i++)
-        if (same_field(&series->records[i], record))
+    size_t first = tl_series_find(series, record->time, record->member);
+    for (size_t i = first; i < series->count && series->records[i].time == record->time; i++)
+        if (is_same_field(&series->records[i], record))
             return &series->records[i];
     return NULL;
 }
 
-/* Into r->term, and towards east or north if it is part of a vector. */
-static void read_term(tl_ctx *ctx, const reader *r, const tl_column *column, const tl_listing *record)
+/* Makes r->term, which is a component along one of the grid's axes, the eastward or northward one. */
+static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_listing *record)
 {
-    read_merged(ctx, r, column->series, record, r->term);
-    const tl_placing *placing = &r->direct->placings[origin_of(r, record)->lattice];
-    if (!column->is_component || !origin_of(r, record)->along_grid || placing->upright)
-        return;
-    const tl_listing *other = counterpart(column->other, record);
-    if (!tl_require(ctx, other && placing->turns,
+    const float *x_axis = grid_map_of(r, record)->x_axis;
+    const tl_listing *other = field->other ? counterpart(field->other, record) : NULL;
+    if (!tl_require(ctx, other && x_axis,
                     "%s has %s along the axes of its grid, and turning that to east and north needs %s; or "
-                    "keep it as "
-                    "it is with tl-dataset create --winds grid",
-                    file_of(r, record), column->name,
+                    "keep it as it is with tl-dataset create --winds grid",
+                    file_of(r, record), field->name,
                     other ? "a grid with rows and columns" : "the other component too"))
         return;
-    read_merged(ctx, r, column->other, other, r->other);
+
+    /* With the x axis at the angle a from east, u = x cos a - y sin a, and v = y cos a + x sin a. */
+    read_merged(ctx, r, field->other, other, r->other_component);
+    double sign = field->northward ? 1 : -1;
     for (size_t i = 0; i < r->dataset->n_points; i++)
-        r->term[i] = r->term[i] * placing->turns[2 * i] +
-                     (column->northward ? 1 : -1) * r->other[i] * placing->turns[2 * i + 1];
+        r->term[i] = r->term[i] * x_axis[2 * i] + sign * r->other_component[i] * x_axis[2 * i + 1];
 }
 
+/* Fills r->term. */
+static void read_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_listing *record)
+{
+    read_merged(ctx, r, field->series, record, r->term);
+    if (field->is_component && origin_of(r, record)->along_grid && !grid_map_of(r, record)->regular)
+        rotate_term(ctx, r, field, record);
+}
+
+/* The terms of a mean come with their weights, so they are added too. A NaN in any term gives NaN. */
 static double combine(tl_process process, double so_far, double term)
 {
-    if (process <= TL_MEAN || isnan(so_far + term))
+    if (process == TL_SUM || process == TL_MEAN || isnan(so_far + term))
         return so_far + term;
     return process == TL_MAXIMUM ? fmax(so_far, term) : fmin(so_far, term);
 }
 
-static void read_column(tl_ctx *ctx, const reader *r, const tl_column *column, int64_t time, size_t member,
-                        float *values)
+/* values: [point]. If the files lack the field at that time, it is NaN and the result is false. */
+static bool read_field(tl_ctx *ctx, const reader *r, const tl_file_field *field, int64_t time, size_t member,
+                       float *values)
 {
     tl_term terms[TL_MAX_TERMS];
-    size_t n_terms = tl_column_terms(r->direct, column, time, member, terms), count = r->dataset->n_points;
+    size_t n_terms = tl_from_files_terms(r->files, field, time, member, terms), count = r->dataset->n_points;
+    if (n_terms == 0) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = NAN;
+        return false;
+    }
+
+    tl_process process = field->series->identity.process;
     bool subtracts = false;
     for (size_t t = 0; tl_ok(ctx) && t < n_terms; t++) {
-        read_term(ctx, r, column, terms[t].record);
+        read_term(ctx, r, field, terms[t].record);
         subtracts |= terms[t].weight < 0;
-        for (size_t i = 0; i < count; i++)
-            r->total[i] =
-                t == 0 ? r->term[i] * terms[t].weight
-                       : combine(column->series->identity.process, r->total[i], r->term[i] * terms[t].weight);
+        for (size_t i = 0; i < count; i++) {
+            double weighted = r->term[i] * terms[t].weight;
+            r->total[i] = t == 0 ? weighted : combine(process, r->total[i], weighted);
+        }
     }
-    /* Packing makes a sum that stays the same seem to fall. */
-    bool never_negative = subtracts && tl_is_precipitation(column->name);
+
+    /* Packing can make a running sum that stays the same seem to fall. */
+    bool never_negative = subtracts && tl_is_precipitation(field->name);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
-        values[i] = n_terms == 0 ? NAN : never_negative && r->total[i] < 0 ? 0 : (float)r->total[i];
+        values[i] = never_negative && r->total[i] < 0 ? 0 : (float)r->total[i];
+    return true;
 }
 
-/* The next date may want the column again, and closing its files would lose their decoded chunks. */
-static void pass_over(const reader *r, const tl_column *column, int64_t time, size_t member)
+/* values: [point] */
+static void compute_field(const tl_dataset *dataset, const char *name, int64_t time, float *values)
+{
+    tl_forcing *compute = tl_forcing_named(name);
+    tl_moment moment = tl_moment_at(time);
+    for (size_t i = 0; i < dataset->n_points; i++)
+        values[i] =
+            (float)compute(&moment, TL_RADIANS(dataset->latitudes[i]), TL_RADIANS(dataset->longitudes[i]));
+}
+
+/* The next date may want the field again, and closing its files would lose their decoded chunks. */
+static void keep_files_open(const reader *r, const tl_file_field *field, int64_t time, size_t member)
 {
     tl_term terms[TL_MAX_TERMS];
-    size_t n_terms = column->series ? tl_column_terms(r->direct, column, time, member, terms) : 0;
+    size_t n_terms = tl_from_files_terms(r->files, field, time, member, terms);
     for (size_t t = 0; t < n_terms; t++)
-        tl_catalog_keep(r->direct->catalog, terms[t].record);
+        tl_catalog_keep(r->files->catalog, terms[t].record);
 }
 
-void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, size_t date, size_t member,
-                        const bool *wanted, float *fields, size_t stride, char *room)
+void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
+                        size_t stride, char *scratch)
 {
-    reader r = start_reading(dataset, room);
-    tl_moment moment = tl_moment_at(dataset->dates[date]);
-    size_t stretches = tl_stretches(dataset->n_points);
+    reader r = start_reading(dataset, scratch);
+    int64_t time = dataset->dates[request.date];
+    size_t n_stretches = tl_stretches(dataset->n_points);
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
-        const tl_column *column = &r.direct->columns[f];
-        if (wanted && !memchr(wanted + f * stretches, true, stretches)) {
-            pass_over(&r, column, dataset->dates[date], member);
-            continue;
-        }
-        tl_forcing *compute = column->series ? NULL : tl_forcing_named(column->name);
-        for (size_t i = 0; compute && i < dataset->n_points; i++)
-            fields[f * stride + i] = (float)compute(&moment, TL_RADIANS(dataset->latitudes[i]),
-                                                    TL_RADIANS(dataset->longitudes[i]));
-        if (column->series)
-            read_column(ctx, &r, column, dataset->dates[date], member, fields + f * stride);
+        const tl_file_field *field = &r.files->fields[f];
+        bool wanted = !request.wanted || memchr(request.wanted + f * n_stretches, true, n_stretches);
+        if (wanted && field->series)
+            read_field(ctx, &r, field, time, request.member, values + f * stride);
+        else if (wanted)
+            compute_field(dataset, field->name, time, values + f * stride);
+        else if (field->series)
+            keep_files_open(&r, field, time, request.member);
     }
     stop_reading(&r);
 }
 
 bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
-                               size_t member, float *values, char *room)
+                               size_t member, float *values, char *scratch)
 {
-    reader r = start_reading(dataset, room);
-    tl_column column = r.direct->columns[field];
-    column.period = 0;
-    column.is_component = false;
-    tl_term terms[TL_MAX_TERMS];
-    read_column(ctx, &r, &column, time, member, values);
+    reader r = start_reading(dataset, scratch);
+    tl_file_field as_stored = r.files->fields[field];
+    as_stored.period = 0;
+    as_stored.is_component = false;
+    bool found = read_field(ctx, &r, &as_stored, time, member, values);
     stop_reading(&r);
-    return tl_column_terms(r.direct, &column, time, member, terms) > 0;
+    return found;
 }
+
+static void read_values(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
+                        char *scratch)
+{
+    tl_from_files_read(ctx, dataset, request, values, dataset->n_points, scratch);
+}
+
+/* Indexing has checked the files, so there is nothing to check by date. */
+const tl_dataset_backend tl_from_files_backend = {
+    .read = read_values, .scratch_bytes = scratch_bytes, .serial = true};

@@ -12,15 +12,19 @@ static bool may_be_zero(tl_ctx *ctx, const tl_field *field, int statistic)
         return s.minimum == s.maximum;
     if (!tl_may_vanish(ctx, field->name, field->meaning.units))
         return false;
-    return statistic == MINIMUM ? s.mean >= 0 : s.mean == 0 && s.minimum == 0 && s.maximum == 0;
+    if (statistic == MINIMUM)
+        return s.mean >= 0;
+    return s.mean == 0 && s.minimum == 0 && s.maximum == 0;
 }
 
+/* Refuses an absent chunk, unless the statistics in it may really be zero. */
 static void check_chunks(tl_ctx *ctx, const tl_dataset *dataset, const tl_zarr *array, int statistic)
 {
     if (!tl_zarr_find_absent(ctx, array, &(tl_slab){.count = {dataset->n_fields}}))
         return;
+
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++) {
-        const char *absent = tl_zarr_find_absent(ctx, array, &(tl_slab){{f}, {1}});
+        const char *absent = tl_zarr_find_absent(ctx, array, &(tl_slab){.start = {f}, .count = {1}});
         if (absent && !(array->fill == 0 && may_be_zero(ctx, &dataset->fields[f], statistic)))
             tl_zarr_refuse_absent(ctx, absent);
     }
@@ -35,7 +39,7 @@ static void relabel_fractions(tl_ctx *ctx, tl_dataset *dataset)
         if (!tl_is_percent(field->meaning.units))
             continue;
         indices[count] = f;
-        variables[count++] = (tl_percentage){field->name, .maximum = field->statistics.maximum};
+        variables[count++] = (tl_percentage){.name = field->name, .maximum = field->statistics.maximum};
     }
 
     tl_find_fractions(ctx, dataset->path, variables, count);
@@ -46,7 +50,8 @@ static void relabel_fractions(tl_ctx *ctx, tl_dataset *dataset)
 
 void tl_stored_statistics_read(tl_ctx *ctx, tl_dataset *dataset)
 {
-    static const char *const names[STATISTICS] = {"mean", "stdev", "minimum", "maximum"};
+    static const char *const names[STATISTICS] = {
+        [MEAN] = "mean", [STDEV] = "stdev", [MINIMUM] = "minimum", [MAXIMUM] = "maximum"};
     tl_scope scope = tl_scope_open(ctx);
     const tl_zarr *arrays[STATISTICS];
     const double *values[STATISTICS];
@@ -59,8 +64,10 @@ void tl_stored_statistics_read(tl_ctx *ctx, tl_dataset *dataset)
     }
 
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++)
-        dataset->fields[f].statistics =
-            (tl_statistics){values[MEAN][f], values[STDEV][f], values[MINIMUM][f], values[MAXIMUM][f]};
+        dataset->fields[f].statistics = (tl_statistics){.mean = values[MEAN][f],
+                                                        .stdev = values[STDEV][f],
+                                                        .minimum = values[MINIMUM][f],
+                                                        .maximum = values[MAXIMUM][f]};
     for (int s = 0; tl_ok(ctx) && s < STATISTICS; s++)
         check_chunks(ctx, dataset, arrays[s], s);
     if (tl_ok(ctx))

@@ -5,6 +5,7 @@
 #include "catalog/catalog.h"
 #include "checkpoint/transfer_report.h"
 #include "graph/features.h"
+#include "inspect/data.h"
 #include "nowcast/ancestry.h"
 #include "runs/ancestry.h"
 #include "runs/find.h"

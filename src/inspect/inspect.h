@@ -2,19 +2,18 @@
 #pragma once
 #include "base/json.h"
 
-/* The part of tl_inspect for a dataset, or for files that are none as they stand. */
-json_t *tl_inspect_data(tl_ctx *ctx, const char *path);
+/* Returns the report that --json prints. */
+json_t *tl_inspect(tl_ctx *ctx, const char *path);
+/* Prints a report for people. A checkpoint's account of its tensors is listed in full only with `tensors`. */
+void tl_inspect_print(FILE *out, const json_t *report, bool tensors);
 
-/* One value of such data. */
+/* Names one value of a dataset, or of weather files. */
 typedef struct {
     const char *variable;
-    const int64_t *time; /* may be NULL where there is one date */
-    double latitude, longitude;
-    int member; /* its index */
+    const int64_t *time;        /* may be NULL if there is one date, or the variable is constant */
+    double latitude, longitude; /* degrees */
+    int member;                 /* its index */
 } tl_probe;
 
+/* Returns the report of the value at the nearest point. */
 json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe);
-
-json_t *tl_inspect(tl_ctx *ctx, const char *path);
-/* For people. The account of tensors is listed in full only if `tensors`. */
-void tl_inspect_print(FILE *out, const json_t *report, bool tensors);

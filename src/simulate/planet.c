@@ -81,7 +81,7 @@ enum { PSI_UPPER, PSI_LOWER, WIND_EAST, WIND_NORTH, FLOWS };
 typedef struct {
     tl_rings rings;
     tl_dataset layout;
-    tl_dataset_writer *writer;
+    tl_writer *writer;
     site *sites;
     double *flow;  /* [FLOWS, point] */
     float *values; /* [FIELDS, point] */
@@ -128,7 +128,7 @@ static void write_date(tl_ctx *ctx, const output *out, const tl_spectrum psi[TL_
         for (size_t f = 0; f < FIELDS; f++)
             out->values[f * count + i] = (float)values[f];
     }
-    tl_dataset_append(ctx, out->writer, out->values);
+    tl_writer_append(ctx, out->writer, out->values);
 }
 
 static void open_output(tl_ctx *ctx, output *out, const char *path, double (*terrain)(double, double))
@@ -151,7 +151,7 @@ static void open_output(tl_ctx *ctx, output *out, const char *path, double (*ter
                        (terrain(y + step, x) - terrain(y - step, x)) / metres};
         }
     }
-    out->writer = tl_dataset_create(ctx, &out->layout);
+    out->writer = tl_writer_new(ctx, &out->layout);
 }
 
 static tl_dataset common_layout(tl_ctx *ctx, int days)
@@ -207,8 +207,8 @@ json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
         write_date(ctx, &globe, psi, layout.dates[d]);
         write_date(ctx, &region, psi, layout.dates[d]);
     }
-    tl_dataset_publish(ctx, globe.writer, tl_overwrite_asked(simulation.overwrite));
-    tl_dataset_publish(ctx, region.writer, tl_overwrite_asked(simulation.overwrite));
+    tl_writer_publish(ctx, globe.writer, tl_overwrite_asked(simulation.overwrite));
+    tl_writer_publish(ctx, region.writer, tl_overwrite_asked(simulation.overwrite));
     return tl_json_own(ctx,
                        json_pack("{ss ss ss ss sb}", "global", globe.layout.path, "region",
                                  region.layout.path, "first", tl_date_label(layout.dates[0]).text, "last",

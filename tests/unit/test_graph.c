@@ -1,6 +1,7 @@
 /* Thinning, cutouts, areas and graphs. */
 #include "support.h"
 
+#include "dataset/open.h"
 #include "geo/kdtree.h"
 #include "graph/area.h"
 #include "graph/build.h"

@@ -198,7 +198,7 @@ static float *write_waves(const char *path, double north, double west, double sp
         d.longitudes[i] = west + spacing * (double)(i % COLUMNS);
     }
 
-    tl_dataset_writer *writer = tl_dataset_create(ctx, &d);
+    tl_writer *writer = tl_writer_new(ctx, &d);
     float *values = TL_NEW(ctx, float, points * DATES * FIELDS), *value = values;
     for (int date = 0; date < DATES; date++) {
         dates[date] = 978307200 + date * d.frequency;
@@ -207,9 +207,9 @@ static float *write_waves(const char *path, double north, double west, double sp
                 *value++ = (float)(fields[f].mean +
                                    fields[f].size *
                                        sin(TL_RADIANS(4 * d.longitudes[i] + 3 * d.latitudes[i]) + date + f));
-        tl_dataset_append(ctx, writer, value - FIELDS * points);
+        tl_writer_append(ctx, writer, value - FIELDS * points);
     }
-    tl_dataset_publish(ctx, writer, false);
+    tl_writer_publish(ctx, writer, false);
     return values;
 }
 
