@@ -1,11 +1,19 @@
 /* agreement.h: a region and its globe describe the same weather, so they have to agree where they overlap. */
 #pragma once
-#include "loader/source.h"
+#include "checks/collocation.h"
 
-/* Compares them on a sample of dates, and refuses a wrong scale, offset, sign, turn of the winds or time,
- * with its likely cause. Returns [variable]: the distance up to which they may differ on one date, or 0 for
- * any. */
-const double *tl_check_agreement(tl_ctx *ctx, const tl_source *source, tl_variable_map_rules rules);
-/* Whether such a distance between one date's samples of a variable means that one of them is damaged. */
-bool tl_disagrees(const tl_source *source, int variable, double distance, const float *regional,
-                  const float *global);
+/* Compares the two datasets on a sample of dates. Refuses a wrong scale, offset, sign, rotation of the winds
+ * or time, and names its likely cause. Returns [variable]: the usual distance between them on one date, as
+ * tl_overlap_distance measures it, or 0 where any distance is allowed. */
+const double *tl_agreement_check(tl_ctx *ctx, const tl_dataset_pair *pair, tl_variable_map_rules rules);
+
+/* One variable of one date, in both datasets. */
+typedef struct {
+    const tl_variable *variable;
+    const tl_typical *typical;      /* of the regional field */
+    double usual_distance;          /* from tl_agreement_check */
+    const float *regional, *global; /* [site] */
+} tl_agreement_date;
+
+/* Finds whether the two differ so much that one of them must be damaged. Sets the kind and its numbers. */
+tl_damage tl_agreement_screen(const tl_overlap *overlap, tl_agreement_date date);

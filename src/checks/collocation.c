@@ -1,175 +1,182 @@
 #include "checks/collocation.h"
 
 #include "base/quantile.h"
+#include "checks/typical.h"
 
-#include <string.h>
-
-static void choose_times(tl_ctx *ctx, tl_pairing *pairing)
+static bool both_have(const tl_dataset_pair *pair, int64_t time)
 {
-    const tl_source *source = pairing->source;
-    const tl_dataset *globe = source->grid->parts[TL_GLOBE].dataset,
-                     *region = source->grid->parts[TL_REGION].dataset;
+    return pair->has(pair->reader, TL_REGION, time) && pair->has(pair->reader, TL_GLOBE, time);
+}
+
+static size_t affordable_runs(const tl_dataset_pair *pair)
+{
+    const tl_dataset *globe = tl_dataset_pair_part(pair, TL_GLOBE);
+    const tl_dataset *region = tl_dataset_pair_part(pair, TL_REGION);
+    double values = (double)(globe->n_fields * globe->n_points + region->n_fields * region->n_points);
+    return tl_typical_sample_size(TL_COLLOCATED_RUN * values, 4, TL_MAX_COLLOCATED / TL_COLLOCATED_RUN);
+}
+
+/* The runs are spread over the dates that both datasets have. They do not overlap, and start at several times
+ * of day. */
+static void choose_times(tl_ctx *ctx, tl_collocation *collocation)
+{
+    const tl_dataset_pair *pair = collocation->pair;
+    const tl_dataset *globe = tl_dataset_pair_part(pair, TL_GLOBE);
     int64_t *shared = TL_NEW(ctx, int64_t, globe->n_dates);
     size_t n_shared = 0;
     for (size_t d = 0; d < globe->n_dates; d++)
-        if (tl_source_has(source, TL_PARTS, globe->dates[d]))
+        if (both_have(pair, globe->dates[d]))
             shared[n_shared++] = globe->dates[d];
 
-    double values = (double)(globe->n_fields * globe->n_points + region->n_fields * region->n_points);
-    size_t runs = tl_sample_size(TL_RUN * values, 4, TL_MAX_PAIRED / TL_RUN);
-    for (size_t run = 0, next = 0; run < runs; run++) {
-        /* Runs do not overlap, and start at several times of day. */
-        size_t first = TL_MAX(next, run * n_shared / runs + (n_shared > 8 * runs ? run % 4 : 0));
-        for (int i = 0; first < n_shared && i < TL_RUN; i++) {
-            int64_t time = shared[first] + i * source->timestep;
-            if (!tl_source_has(source, TL_PARTS, time))
+    size_t runs = affordable_runs(pair);
+    size_t first_unused = 0;
+    for (size_t run = 0; run < runs; run++) {
+        size_t stagger = n_shared > 8 * runs ? run % 4 : 0;
+        size_t first = TL_MAX(first_unused, run * n_shared / runs + stagger);
+        for (int step = 0; first < n_shared && step < TL_COLLOCATED_RUN; step++) {
+            int64_t time = shared[first] + step * pair->timestep;
+            if (!both_have(pair, time))
                 break;
-            pairing->times[pairing->n_dates++] = time;
-            while (next < n_shared && shared[next] <= time)
-                next++;
+            collocation->times[collocation->n_dates++] = time;
+            while (first_unused < n_shared && shared[first_unused] <= time)
+                first_unused++;
         }
     }
 }
 
-static void blank(const tl_pairing *pairing, int part, int variable, size_t date)
+/* Returns [site]. */
+static float *values_at(const tl_collocation *collocation, int part, int variable, size_t date)
 {
-    for (size_t p = 0; p < pairing->n_probes; p++)
-        tl_paired(pairing, part, variable)[date * pairing->n_probes + p] = NAN;
+    return tl_collocation_values(collocation, part, variable) + date * collocation->n_sites;
 }
 
-/* True if screening finds it damaged. */
-static bool read_date(tl_ctx *ctx, const tl_pairing *pairing, int part, size_t date, int64_t time, void *room)
+static void blank_variable(const tl_collocation *collocation, int part, int variable, size_t date)
 {
-    const tl_source *source = pairing->source;
-    int count = source->variables->count;
-    tl_reading reading = {.time = time};
-    const float *fields =
-        tl_source_has(source, part, time) ? tl_source_fetch(ctx, source, part, &reading, room) : NULL;
-    bool readable = fields && tl_ok(ctx);
-    tl_recover(ctx);
+    float *values = values_at(collocation, part, variable, date);
+    for (size_t site = 0; site < collocation->n_sites; site++)
+        values[site] = NAN;
+}
 
-    for (int v = 0; v < count; v++) {
-        if (readable)
-            tl_overlap_sample(source->overlap, part, &source->feeds[part][v], time, fields,
-                              tl_paired(pairing, part, v) + date * pairing->n_probes);
-        else
-            blank(pairing, part, v, date);
+static void blank_date(const tl_collocation *collocation, int part, size_t date)
+{
+    for (int v = 0; v < collocation->pair->variables->count; v++)
+        blank_variable(collocation, part, v, date);
+}
+
+/* Fills one date of the part with its values at `time`. Returns true if screening finds them damaged. */
+static bool read_date(tl_ctx *ctx, const tl_collocation *collocation, int part, size_t date, int64_t time,
+                      void *scratch)
+{
+    const tl_dataset_pair *pair = collocation->pair;
+    tl_screened_fields read = {0};
+    if (pair->has(pair->reader, part, time))
+        read = pair->read(ctx, pair->reader, part, time, scratch);
+
+    if (read.fields && tl_ok(ctx)) {
+        for (int v = 0; v < pair->variables->count; v++)
+            tl_overlap_sample(pair->overlap, part, &pair->maps[part][v], time, read.fields,
+                              values_at(collocation, part, v, date));
+    } else {
+        tl_recover(ctx);
+        blank_date(collocation, part, date);
     }
-    return reading.damage.flaw != TL_SOUND;
+    return read.damaged;
 }
 
-/* What is wrong on most dates is no damage, and is left for the comparison to explain. */
-static void read_part(tl_ctx *ctx, const tl_pairing *pairing, int part, int64_t lag)
+/* Reads all dates of the part, `lag` seconds later than the collocation's times. */
+static void read_part(tl_ctx *ctx, const tl_collocation *collocation, int part, int64_t lag)
 {
     tl_scope scope = tl_scope_open(ctx);
-    char *room = TL_NEW(ctx, char, tl_source_room(pairing->source));
-    bool damaged[TL_MAX_PAIRED] = {0};
+    char *scratch = TL_NEW(ctx, char, collocation->pair->scratch_bytes);
+    bool damaged[TL_MAX_COLLOCATED] = {0};
     size_t n_damaged = 0;
-    for (size_t d = 0; d < pairing->n_dates; d++) {
-        damaged[d] = read_date(ctx, pairing, part, d, pairing->times[d] + lag, room);
+    for (size_t d = 0; d < collocation->n_dates; d++) {
+        damaged[d] = read_date(ctx, collocation, part, d, collocation->times[d] + lag, scratch);
         n_damaged += damaged[d];
     }
-
-    for (size_t d = 0; 2 * n_damaged <= pairing->n_dates && d < pairing->n_dates; d++)
-        for (int v = 0; damaged[d] && v < pairing->source->variables->count; v++)
-            blank(pairing, part, v, d);
     tl_scope_close(ctx, scope);
+
+    /* What is wrong on most dates is a fault of the whole dataset, and is left for the comparison to explain.
+     */
+    if (2 * n_damaged > collocation->n_dates)
+        return;
+    for (size_t d = 0; d < collocation->n_dates; d++)
+        if (damaged[d])
+            blank_date(collocation, part, d);
+}
+
+float tl_collocation_distance(const tl_collocation *collocation, int variable, size_t date)
+{
+    return (float)tl_overlap_distance(collocation->pair->overlap,
+                                      values_at(collocation, TL_REGION, variable, date),
+                                      values_at(collocation, TL_GLOBE, variable, date));
 }
 
 /* A date on which the two differ far more than on the others is damaged in a way that only this shows. */
-static void blank_odd_dates(const tl_pairing *pairing, int v)
+static void blank_odd_dates(const tl_collocation *collocation, int variable)
 {
-    const tl_source *source = pairing->source;
-    float distances[TL_MAX_PAIRED], sorted[TL_MAX_PAIRED];
-    size_t count = 0;
-    for (size_t d = 0; d < pairing->n_dates; d++) {
-        distances[d] = (float)tl_overlap_distance(source->overlap,
-                                                  tl_paired(pairing, TL_REGION, v) + d * pairing->n_probes,
-                                                  tl_paired(pairing, TL_GLOBE, v) + d * pairing->n_probes);
+    float distances[TL_MAX_COLLOCATED], known[TL_MAX_COLLOCATED];
+    size_t n_known = 0;
+    for (size_t d = 0; d < collocation->n_dates; d++) {
+        distances[d] = tl_collocation_distance(collocation, variable, d);
         if (!isnan(distances[d]))
-            sorted[count++] = distances[d];
+            known[n_known++] = distances[d];
     }
-    if (count < 3 || !tl_varies_everywhere(&source->limits[TL_REGION][v].nature))
+    if (n_known < 3 ||
+        !tl_plausible_varies_everywhere(&collocation->pair->regional_limits[variable].plausible))
         return;
 
-    double usual = tl_median(sorted, count);
-    for (size_t d = 0; d < pairing->n_dates; d++)
+    double usual = tl_median(known, n_known);
+    for (size_t d = 0; d < collocation->n_dates; d++)
         if (distances[d] > 8 * usual)
-            blank(pairing, TL_REGION, v, d);
+            blank_variable(collocation, TL_REGION, variable, d);
 }
 
-static float *new_values(tl_ctx *ctx, const tl_pairing *pairing)
+static float *new_values(tl_ctx *ctx, const tl_collocation *collocation)
 {
-    return TL_NEW(ctx, float,
-                  (size_t)pairing->source->variables->count * pairing->n_dates * pairing->n_probes);
+    size_t n_variables = (size_t)collocation->pair->variables->count;
+    return TL_NEW(ctx, float, n_variables * collocation->n_dates * collocation->n_sites);
 }
 
-const tl_pairing *tl_pairing_new(tl_ctx *ctx, const tl_source *source)
+const tl_collocation *tl_collocation_new(tl_ctx *ctx, const tl_dataset_pair *pair)
 {
-    tl_pairing *pairing = TL_NEW(ctx, tl_pairing, 1);
-    *pairing = (tl_pairing){source, .n_probes = source->overlap->count};
+    tl_collocation *collocation = TL_NEW(ctx, tl_collocation, 1);
+    *collocation = (tl_collocation){.pair = pair, .n_sites = pair->overlap->count};
     if (!tl_ok(ctx))
-        return pairing;
-    choose_times(ctx, pairing);
+        return collocation;
+
+    choose_times(ctx, collocation);
     for (int part = 0; part < TL_PARTS; part++) {
-        pairing->values[part] = new_values(ctx, pairing);
-        read_part(ctx, pairing, part, 0);
+        collocation->values[part] = new_values(ctx, collocation);
+        read_part(ctx, collocation, part, 0);
     }
-    for (int v = 0; v < source->variables->count; v++)
-        blank_odd_dates(pairing, v);
-    return pairing;
+    for (int v = 0; v < pair->variables->count; v++)
+        blank_odd_dates(collocation, v);
+    return collocation;
 }
 
-const tl_pairing *tl_pairing_lagged(tl_ctx *ctx, const tl_pairing *pairing, int steps)
+const tl_collocation *tl_collocation_lagged(tl_ctx *ctx, const tl_collocation *collocation, int steps)
 {
-    tl_pairing *lagged = memcpy(TL_NEW(ctx, tl_pairing, 1), pairing, sizeof *pairing);
-    lagged->values[TL_GLOBE] = new_values(ctx, pairing);
+    tl_collocation *lagged = TL_NEW(ctx, tl_collocation, 1);
+    *lagged = *collocation;
+    lagged->values[TL_GLOBE] = new_values(ctx, collocation);
     if (tl_ok(ctx))
-        read_part(ctx, lagged, TL_GLOBE, steps * pairing->source->timestep);
+        read_part(ctx, lagged, TL_GLOBE, steps * collocation->pair->timestep);
     return lagged;
 }
 
-bool tl_is_mid_run(const tl_pairing *pairing, size_t date)
+tl_moments tl_collocation_moments(const tl_collocation *collocation, int variable)
 {
-    int64_t step = pairing->source->timestep;
-    return date > 0 && date + 1 < pairing->n_dates &&
-           pairing->times[date] - pairing->times[date - 1] == step &&
-           pairing->times[date + 1] - pairing->times[date] == step;
+    return tl_moments_of(tl_collocation_values(collocation, TL_REGION, variable),
+                         tl_collocation_values(collocation, TL_GLOBE, variable),
+                         collocation->n_dates * collocation->n_sites);
 }
 
-tl_moments tl_moments_of(const float *regional, const float *global, size_t count)
+bool tl_collocation_is_mid_run(const tl_collocation *collocation, size_t date)
 {
-    tl_moments m = {0};
-    double squares[TL_PARTS] = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (!isfinite(regional[i]) || !isfinite(global[i]))
-            continue;
-        /* Welford's updates. */
-        double region_apart = regional[i] - m.of[TL_REGION].mean,
-               globe_apart = global[i] - m.of[TL_GLOBE].mean;
-        m.count++;
-        m.of[TL_REGION].mean += region_apart / m.count;
-        m.of[TL_GLOBE].mean += globe_apart / m.count;
-        squares[TL_REGION] += region_apart * (regional[i] - m.of[TL_REGION].mean);
-        squares[TL_GLOBE] += globe_apart * (global[i] - m.of[TL_GLOBE].mean);
-        m.covariance += region_apart * (global[i] - m.of[TL_GLOBE].mean);
-    }
-
-    for (int part = 0; part < TL_PARTS; part++)
-        m.of[part].stdev = sqrt(squares[part] / fmax(m.count, 1));
-    m.covariance /= fmax(m.count, 1);
-    return m;
-}
-
-double tl_correlation(tl_moments m)
-{
-    double scale = m.of[TL_REGION].stdev * m.of[TL_GLOBE].stdev;
-    return scale > 0 ? m.covariance / scale : 0;
-}
-
-double tl_likeness(tl_moments m)
-{
-    const tl_statistics *region = &m.of[TL_REGION], *globe = &m.of[TL_GLOBE];
-    return (m.covariance + region->mean * globe->mean) /
-           (hypot(region->mean, region->stdev) * hypot(globe->mean, globe->stdev));
+    if (date == 0 || date + 1 >= collocation->n_dates)
+        return false;
+    const int64_t *times = collocation->times;
+    int64_t step = collocation->pair->timestep;
+    return times[date] - times[date - 1] == step && times[date + 1] - times[date] == step;
 }

@@ -9,113 +9,140 @@ enum { DEVIATIONS = 100, DEVIATIONS_OF_A_TAIL = 10000, TIMES_THE_TYPICAL = 10 };
 /* The statistics of a global field hardly change from date to date, if it has so many points. */
 enum { POINTS_OF_A_GLOBE = 1000 };
 
-static double reach(double deviations, const tl_limits *limits, double typical_extreme)
+/* How far from the model's mean a value may lie on one side. */
+static double allowed_distance(const tl_limits *limits, double deviations, double typical_extreme)
 {
     return fmax(deviations * limits->stdev, TIMES_THE_TYPICAL * fabs(typical_extreme - limits->mean));
+}
+
+/* Of an unknown variable it is assumed, unless typical dates have negative values and no zeros. */
+static bool may_have_long_tail(const tl_limits *limits)
+{
+    const tl_typical *typical = &limits->typical;
+    if (limits->plausible.behaviour != TL_UNKNOWN_BEHAVIOUR)
+        return !tl_plausible_varies_everywhere(&limits->plausible);
+    return typical->dates == 0 || typical->zeros > 0 || typical->minimum >= 0;
 }
 
 static void set_statistical_limits(tl_limits *limits)
 {
     const tl_typical *typical = &limits->typical;
-    bool continuous = tl_varies_everywhere(&limits->nature);
-    bool tailed = !continuous && (limits->nature.texture != TL_UNKNOWN_TEXTURE || typical->dates == 0 ||
-                                  typical->zeros > 0 || typical->minimum >= 0);
-    /* Without other dates to tell how much more a fine grid varies than the model's data did. */
-    double usual = typical->dates > 0 ? DEVIATIONS : 10 * DEVIATIONS;
-    bool falls_far = tailed && !(typical->minimum >= 0);
+    bool upper_tail = may_have_long_tail(limits);
+    bool lower_tail = upper_tail && !(typical->minimum >= 0);
 
-    limits->lowest = limits->mean - reach(falls_far ? DEVIATIONS_OF_A_TAIL : usual, limits, typical->minimum);
-    limits->highest = limits->mean + reach(tailed ? DEVIATIONS_OF_A_TAIL : usual, limits, typical->maximum);
+    /* Only typical dates tell how much more a fine grid varies than the model's data did. */
+    double usual = typical->dates > 0 ? DEVIATIONS : 10 * DEVIATIONS;
+    double below = lower_tail ? DEVIATIONS_OF_A_TAIL : usual,
+           above = upper_tail ? DEVIATIONS_OF_A_TAIL : usual;
+    limits->lowest = limits->mean - allowed_distance(limits, below, typical->minimum);
+    limits->highest = limits->mean + allowed_distance(limits, above, typical->maximum);
 }
 
-tl_limits tl_limits_of(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, bool global,
-                       bool weather)
+/* Whether a field that is the same at all points would be damage. */
+static bool must_vary(const tl_limits *limits)
 {
-    tl_limits limits = {.nature = {.units = "", .lowest = -TL_ABSURD, .highest = TL_ABSURD, .bias = INFINITY},
-                        .lowest = -INFINITY,
-                        .highest = INFINITY,
-                        .mean = variable->mean,
-                        .stdev = variable->stdev};
-    if (!weather)
-        return limits;
+    const tl_typical *typical = &limits->typical;
+    bool continuous = tl_plausible_varies_everywhere(&limits->plausible);
+    if (typical->dates == 0)
+        return continuous && limits->stdev > 0;
+    return typical->stdev > 0 && (continuous || limits->global || typical->steady);
+}
 
+tl_limits tl_screen_loose_limits(const tl_variable *variable)
+{
+    return (tl_limits){
+        .plausible = {.units = "", .lowest = -TL_ABSURD, .highest = TL_ABSURD, .bias = INFINITY},
+        .lowest = -INFINITY,
+        .highest = INFINITY,
+        .mean = variable->mean,
+        .stdev = variable->stdev};
+}
+
+tl_limits tl_screen_limits(tl_ctx *ctx, const tl_variable *variable, const tl_field *field, int part)
+{
+    tl_limits limits = tl_screen_loose_limits(variable);
     limits.typical = field->typical;
-    limits.nature = tl_plausible_for(ctx, variable);
+
     /* What was common in the model's own data is possible, whatever the variable is called. */
-    limits.nature.lowest = fmax(fmin(limits.nature.lowest, variable->mean - 6 * variable->stdev), -TL_ABSURD);
-    limits.nature.highest =
-        fmin(fmax(limits.nature.highest, variable->mean + 6 * variable->stdev), TL_ABSURD);
+    tl_plausible plausible = tl_plausible_for(ctx, variable);
+    plausible.lowest = fmax(fmin(plausible.lowest, variable->mean - 6 * variable->stdev), -TL_ABSURD);
+    plausible.highest = fmin(fmax(plausible.highest, variable->mean + 6 * variable->stdev), TL_ABSURD);
+    limits.plausible = plausible;
+
     if (variable->stdev > 0)
         set_statistical_limits(&limits);
-    if (tl_forcing_named(variable->name))
-        return limits;
 
-    bool continuous = tl_varies_everywhere(&limits.nature);
-    limits.global = global && field->typical.points >= POINTS_OF_A_GLOBE && field->typical.dates > 0;
-    limits.must_vary = field->typical.dates > 0 ? field->typical.stdev > 0 &&
-                                                      (continuous || limits.global || field->typical.steady)
-                                                : continuous && variable->stdev > 0;
+    /* A computed forcing may well be constant, as the insolation is at night. */
+    if (!tl_forcing_named(variable->name)) {
+        limits.global =
+            part == TL_GLOBE && field->typical.points >= POINTS_OF_A_GLOBE && field->typical.dates > 0;
+        limits.must_vary = must_vary(&limits);
+    }
     return limits;
 }
 
+static const tl_damage no_damage = {.flaw = TL_SOUND};
+
 static tl_damage screen_value(const tl_limits *limits, double value)
 {
-    const tl_plausible *nature = &limits->nature;
     if (isnan(value))
-        return (tl_damage){.flaw = limits->refuses_nan ? TL_HAS_NAN : TL_SOUND};
-    if (value < nature->lowest || value > nature->highest)
-        return (tl_damage){.flaw = TL_IMPOSSIBLE,
-                           .value = value,
-                           .expected = value < nature->lowest ? nature->lowest : nature->highest};
-    if (value < limits->lowest || value > limits->highest)
-        return (tl_damage){.flaw = TL_OUTLYING,
-                           .value = value,
-                           .expected = value < limits->lowest ? limits->lowest : limits->highest};
-    return (tl_damage){.flaw = TL_SOUND};
+        return limits->refuses_nan ? (tl_damage){.flaw = TL_HAS_NAN} : no_damage;
+    if (value < limits->plausible.lowest)
+        return (tl_damage){.flaw = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.lowest};
+    if (value > limits->plausible.highest)
+        return (tl_damage){.flaw = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.highest};
+    if (value < limits->lowest)
+        return (tl_damage){.flaw = TL_OUTLYING, .value = value, .expected = limits->lowest};
+    if (value > limits->highest)
+        return (tl_damage){.flaw = TL_OUTLYING, .value = value, .expected = limits->highest};
+    return no_damage;
 }
 
-static tl_damage screen_whole_field(const tl_limits *limits, const tl_digest *digest, size_t count)
+/* The mean and the standard deviation of a global field hardly change from date to date. */
+static tl_damage screen_global_statistics(const tl_limits *limits, tl_statistics values)
 {
     const tl_typical *typical = &limits->typical;
-    tl_statistics s = digest->values;
-    double zeros = (double)digest->zeros / (double)count;
-    if (digest->nans == count)
-        return (tl_damage){.flaw = limits->needs_value ? TL_EMPTY : TL_SOUND};
-    if (limits->must_vary && s.minimum == s.maximum)
-        return (tl_damage){.flaw = TL_CONSTANT, .value = s.minimum};
-    if (typical->dates > 0 && tl_varies_everywhere(&limits->nature) && zeros > typical->zeros + 0.3)
-        return (tl_damage){.flaw = TL_ZEROED, .value = zeros, .expected = typical->zeros};
-    if (!limits->global)
-        return (tl_damage){.flaw = TL_SOUND};
+    double allowed = fmax(0.5 * hypot(typical->stdev, fmax(limits->stdev, 0)), 10 * typical->mean_spread);
+    if (fabs(values.mean - typical->mean) > allowed)
+        return (tl_damage){.flaw = TL_ODD_MEAN, .value = values.mean, .expected = typical->mean};
 
-    if (fabs(s.mean - typical->mean) >
-        fmax(0.5 * hypot(typical->stdev, fmax(limits->stdev, 0)), 10 * typical->mean_spread))
-        return (tl_damage){.flaw = TL_ODD_MEAN, .value = s.mean, .expected = typical->mean};
-    if (tl_varies_everywhere(&limits->nature) &&
-        (s.stdev > 4 * typical->stdev || s.stdev < typical->stdev / 5))
-        return (tl_damage){.flaw = TL_ODD_SPREAD, .value = s.stdev, .expected = typical->stdev};
-    return (tl_damage){.flaw = TL_SOUND};
+    bool odd_spread = values.stdev > 4 * typical->stdev || values.stdev < typical->stdev / 5;
+    if (odd_spread && tl_plausible_varies_everywhere(&limits->plausible))
+        return (tl_damage){.flaw = TL_ODD_SPREAD, .value = values.stdev, .expected = typical->stdev};
+    return no_damage;
 }
 
-tl_damage tl_screen_field(const tl_limits *limits, const tl_digest *digest, const float *field, size_t count,
-                          const tl_part *part)
+static tl_damage screen_summary(const tl_limits *limits, const tl_summary *summary, size_t count)
 {
-    bool beyond = digest->nans < count && (screen_value(limits, digest->values.minimum).flaw ||
-                                           screen_value(limits, digest->values.maximum).flaw);
-    bool suspect = beyond || (digest->nans > 0 && limits->refuses_nan);
-    for (size_t i = 0; suspect && i < (part ? part->count : count); i++) {
-        tl_damage damage = screen_value(limits, field[part ? (size_t)part->index[i] : i]);
+    if (summary->nans == count)
+        return limits->needs_value ? (tl_damage){.flaw = TL_EMPTY} : no_damage;
+    if (limits->must_vary && summary->values.minimum == summary->values.maximum)
+        return (tl_damage){.flaw = TL_CONSTANT, .value = summary->values.minimum};
+
+    const tl_typical *typical = &limits->typical;
+    double zeros = (double)summary->zeros / (double)count;
+    if (typical->dates > 0 && tl_plausible_varies_everywhere(&limits->plausible) &&
+        zeros > typical->zeros + 0.3)
+        return (tl_damage){.flaw = TL_ZEROED, .value = zeros, .expected = typical->zeros};
+
+    return limits->global ? screen_global_statistics(limits, summary->values) : no_damage;
+}
+
+static tl_damage screen_all_points(const tl_limits *limits, const float *field, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        tl_damage damage = screen_value(limits, field[i]);
         if (damage.flaw)
             return damage;
     }
-    /* Values that no model sees have spoilt the digest. */
-    return beyond ? (tl_damage){.flaw = TL_SOUND} : screen_whole_field(limits, digest, count);
+    return no_damage;
 }
 
 tl_damage tl_screen_points(const tl_limits *limits, const float *field, const int32_t *index, size_t count)
 {
-    double lowest = fmax(limits->nature.lowest, limits->lowest),
-           highest = fmin(limits->nature.highest, limits->highest);
+    /* Nearly all values pass this quicker test. */
+    double lowest = fmax(limits->plausible.lowest, limits->lowest);
+    double highest = fmin(limits->plausible.highest, limits->highest);
     for (size_t i = 0; i < count; i++) {
         double value = field[index[i]];
         if (value >= lowest && value <= highest)
@@ -124,10 +151,27 @@ tl_damage tl_screen_points(const tl_limits *limits, const float *field, const in
         if (damage.flaw)
             return damage;
     }
-    return (tl_damage){.flaw = TL_SOUND};
+    return no_damage;
 }
 
-const char *tl_damage_words(tl_ctx *ctx, const tl_damage *damage, const char *variable)
+tl_damage tl_screen_field(const tl_limits *limits, const tl_summary *summary, const float *field,
+                          size_t count, const tl_part *part)
+{
+    bool has_bad_value = summary->nans < count && (screen_value(limits, summary->values.minimum).flaw ||
+                                                   screen_value(limits, summary->values.maximum).flaw);
+    bool has_bad_nan = summary->nans > 0 && limits->refuses_nan;
+    if (has_bad_value || has_bad_nan) {
+        tl_damage damage = part ? tl_screen_points(limits, field, part->index, part->count)
+                                : screen_all_points(limits, field, count);
+        if (damage.flaw)
+            return damage;
+    }
+
+    /* Bad values outside the part reach no model, but they have spoilt the summary. */
+    return has_bad_value ? no_damage : screen_summary(limits, summary, count);
+}
+
+const char *tl_screen_describe(tl_ctx *ctx, const tl_damage *damage, const char *variable)
 {
     tl_label date = tl_date_label(damage->time);
     double value = damage->value, expected = damage->expected;

@@ -1,13 +1,14 @@
-/* digest.h: one pass over a field, for all that screening needs of it. */
+/* summary.h: all that screening needs to know of a field, from one pass over it. */
 #pragma once
 #include "dataset/dataset.h"
 
 typedef struct {
     tl_statistics values; /* of those that are not NaN; NaN if there are none */
     size_t nans, zeros;
-    uint32_t checksum; /* of each value with its place, whatever the order of the points */
-} tl_digest;
+    uint32_t checksum; /* of each value together with its place, so the order of the points does not matter */
+} tl_summary;
 
-/* [point], for tl_digest_of: a hash of the place. */
-const uint32_t *tl_place_keys(tl_ctx *ctx, const tl_dataset *dataset);
-tl_digest tl_digest_of(const float *field, const uint32_t *keys, size_t count);
+/* Returns [point]: a hash of each place, for the checksum. */
+const uint32_t *tl_summary_place_hashes(tl_ctx *ctx, const tl_dataset *dataset);
+/* field, place_hashes: [count]. */
+tl_summary tl_summary_of(const float *field, const uint32_t *place_hashes, size_t count);

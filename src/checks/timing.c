@@ -1,73 +1,209 @@
 #include "checks/timing.h"
 
+#include "base/date.h"
 #include "checks/scale.h"
+#include "checks/typical.h"
 
 #include <stdlib.h>
 
 /* Fewer pairs of values than this prove nothing. */
 enum { ENOUGH = 40 };
+enum { HALF_A_DAY = 43200 };
 
-/* [date, probe]: the values less their means at each probe, which leaves the weather without the terrain. */
-static float *anomalies(tl_ctx *ctx, const tl_pairing *pairing, int part, int v)
+static const char *name_of(const tl_collocation *collocation, int v)
 {
-    const float *values = tl_paired(pairing, part, v), *other = tl_paired(pairing, 1 - part, v);
-    size_t size = pairing->n_dates * pairing->n_probes;
-    float *apart = TL_NEW(ctx, float, size);
-    for (size_t p = 0; p < pairing->n_probes; p++) {
-        double sum = 0, count = 0;
-        for (size_t i = p; i < size; i += pairing->n_probes) {
-            bool both = isfinite(values[i]) && isfinite(other[i]);
-            sum += both ? values[i] : 0;
-            count += both;
-        }
-        for (size_t i = p; i < size; i += pairing->n_probes)
-            apart[i] = count >= 4 ? (float)(values[i] - sum / count) : NAN;
-    }
-    return apart;
+    return collocation->pair->variables->items[v].name;
 }
 
-/* The correlation of the anomalies; NaN without enough of them, or if they are only rounding. */
-static double match_of(tl_ctx *ctx, const tl_pairing *pairing, int v)
+static const char *path_of(const tl_collocation *collocation, int part)
+{
+    return tl_dataset_pair_part(collocation->pair, part)->path;
+}
+
+/* Whether the variable follows from place and time, as the sun's forcings do, and so is no weather. */
+static bool is_computed(const tl_collocation *collocation, int v)
+{
+    return tl_forcing_named(name_of(collocation, v)) != NULL;
+}
+
+/* Whether two right datasets agree on the variable in detail. */
+static bool is_precise(const tl_collocation *collocation, int v)
+{
+    return collocation->pair->regional_limits[v].plausible.behaviour == TL_SYNOPTIC ||
+           is_computed(collocation, v);
+}
+
+/* Returns [date, site]: the values less their mean at each site, which leaves the weather without the
+ * terrain.
+ */
+static float *anomalies_of(tl_ctx *ctx, const tl_collocation *collocation, int part, int v)
+{
+    const float *values = tl_collocation_values(collocation, part, v);
+    const float *others = tl_collocation_values(collocation, part == TL_REGION ? TL_GLOBE : TL_REGION, v);
+    size_t n_sites = collocation->n_sites, size = collocation->n_dates * n_sites;
+    float *anomalies = TL_NEW(ctx, float, size);
+
+    for (size_t site = 0; site < n_sites; site++) {
+        double sum = 0, count = 0;
+        for (size_t i = site; i < size; i += n_sites) {
+            if (isfinite(values[i]) && isfinite(others[i])) {
+                sum += values[i];
+                count++;
+            }
+        }
+        for (size_t i = site; i < size; i += n_sites)
+            anomalies[i] = count >= 4 ? (float)(values[i] - sum / count) : NAN;
+    }
+    return anomalies;
+}
+
+/* Between region and globe. It is NaN without enough anomalies, or if they are only rounding. */
+static double anomaly_correlation(tl_ctx *ctx, const tl_collocation *collocation, int v)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_moments m = tl_moments_of(anomalies(ctx, pairing, TL_REGION, v), anomalies(ctx, pairing, TL_GLOBE, v),
-                                 pairing->n_dates * pairing->n_probes);
+    const float *regional = anomalies_of(ctx, collocation, TL_REGION, v);
+    const float *global = anomalies_of(ctx, collocation, TL_GLOBE, v);
+    tl_moments moments = tl_moments_of(regional, global, collocation->n_dates * collocation->n_sites);
     tl_scope_close(ctx, scope);
-    double least = 0.01 * fmax(pairing->source->variables->items[v].stdev, 0);
-    return m.count >= ENOUGH && m.of[TL_REGION].stdev > least && m.of[TL_GLOBE].stdev > least
-               ? tl_correlation(m)
-               : NAN;
+
+    double rounding = 0.01 * fmax(collocation->pair->variables->items[v].stdev, 0);
+    bool both_vary = moments.of[TL_REGION].stdev > rounding && moments.of[TL_GLOBE].stdev > rounding;
+    return moments.count >= ENOUGH && both_vary ? tl_moments_correlation(moments) : NAN;
 }
 
-bool tl_has_same_weather(tl_ctx *ctx, const tl_pairing *pairing)
+bool tl_timing_has_same_weather(tl_ctx *ctx, const tl_collocation *collocation)
 {
-    const tl_variables *variables = pairing->source->variables;
     int alike = 0, unlike = 0;
-    for (int v = 0; v < variables->count; v++) {
-        double match = tl_forcing_named(variables->items[v].name) ? NAN : match_of(ctx, pairing, v);
-        alike += match > 0.7;
-        unlike += match <= 0.7;
+    for (int v = 0; v < collocation->pair->variables->count; v++) {
+        if (is_computed(collocation, v))
+            continue;
+        /* A correlation of NaN counts on neither side. */
+        double correlation = anomaly_correlation(ctx, collocation, v);
+        alike += correlation > 0.7;
+        unlike += correlation <= 0.7;
     }
     return alike > 0 && alike >= unlike;
 }
+
+/* `seconds` is how much later the globe has the region's weather. */
+static void refuse_shift(tl_ctx *ctx, const tl_collocation *collocation, int v, double seconds)
+{
+    const char *cause = "in local time, or those of a forecast's start, and not the valid times in UTC";
+    if (collocation->pair->maps[TL_REGION][v].period > 0 && seconds > 0)
+        cause = "the starts of the periods, and not their ends";
+
+    double whole_hours = fmax(round(fabs(seconds) / 3600), 1);
+    tl_fail(ctx,
+            "%s is shifted in time: it has the %s that %s has about %s %s. Its dates are likely %s; correct "
+            "them, or, " TL_IF_RIGHT,
+            path_of(collocation, TL_REGION), name_of(collocation, v), path_of(collocation, TL_GLOBE),
+            tl_duration_label(whole_hours * 3600).text, seconds > 0 ? "later" : "earlier", cause);
+}
+
+/* Shifts by whole steps */
+
+typedef struct {
+    const tl_collocation *collocation;
+    const double *correlations; /* [variable], of the anomalies without a lag */
+    bool same_weather;          /* without a lag */
+} unshifted;
+
+typedef struct {
+    int steps, variable;
+    double merit;
+} lag;
+
+/* How many steps to either side are worth reading: many if the two match badly, and none if they match well.
+ */
+static int steps_to_search(const unshifted *now)
+{
+    const tl_collocation *collocation = now->collocation;
+    double best_weather = NAN;
+    bool precise_one_is_off = false, any_is_far_off = false;
+    for (int v = 0; v < collocation->pair->variables->count; v++) {
+        if (!is_computed(collocation, v))
+            best_weather = fmax(best_weather, now->correlations[v]);
+        precise_one_is_off |= is_precise(collocation, v) && now->correlations[v] < 0.9;
+        any_is_far_off |= now->correlations[v] < 0.6;
+    }
+
+    if (precise_one_is_off || best_weather < 0.7) {
+        const tl_dataset *globe = tl_dataset_pair_part(collocation->pair, TL_GLOBE);
+        double values = (double)(collocation->n_dates * globe->n_fields * globe->n_points);
+        return (int)tl_typical_sample_size(values / 2, 4, 40);
+    }
+    return any_is_far_off || best_weather < 0.95 ? 1 : 0;
+}
+
+static bool is_far_better(double lagged, double unlagged, size_t n_sites)
+{
+    /* With few sites, some lag matches well by chance. */
+    bool good = lagged > (n_sites >= 8 ? 0.55 : 0.98);
+    bool better = lagged > unlagged + 0.02 && 1 - lagged < 0.55 * (1 - unlagged);
+    return good && better && (lagged > 0.9 || lagged > unlagged + 0.3);
+}
+
+/* Replaces the best lag so far if a variable matches far better at this one. */
+static void try_lag(tl_ctx *ctx, const unshifted *now, int steps, lag *best)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_collocation *lagged = tl_collocation_lagged(ctx, now->collocation, steps);
+
+    /* The sun matches at some lag at any longitude, so it counts only beside weather that matches. */
+    bool sun_counts = llabs(steps * lagged->pair->timestep) <= HALF_A_DAY &&
+                      (now->same_weather || tl_timing_has_same_weather(ctx, lagged));
+    for (int v = 0; v < lagged->pair->variables->count; v++) {
+        bool of_the_sun = is_computed(lagged, v);
+        if (of_the_sun && !sun_counts)
+            continue;
+
+        /* The sun is back after a day, so only weather can outbid a nearer lag. */
+        double correlation = anomaly_correlation(ctx, lagged, v);
+        double merit = of_the_sun ? correlation - 0.5 : correlation;
+        if (is_far_better(correlation, now->correlations[v], lagged->n_sites) && merit > best->merit + 0.01)
+            *best = (lag){.steps = steps, .variable = v, .merit = merit};
+    }
+    tl_scope_close(ctx, scope);
+}
+
+static void check_whole_steps(tl_ctx *ctx, const unshifted *now)
+{
+    lag best = {0};
+    int farthest = steps_to_search(now);
+    for (int steps = 1; steps <= farthest; steps++) {
+        try_lag(ctx, now, steps, &best);
+        try_lag(ctx, now, -steps, &best);
+    }
+
+    int64_t seconds = best.steps * now->collocation->pair->timestep;
+    if (best.steps != 0)
+        refuse_shift(ctx, now->collocation, best.variable, (double)seconds);
+}
+
+/* Shifts by less than a step */
 
 typedef struct {
     double steps;     /* by which the globe has the region's weather later */
     double explained; /* the share of the variance of their difference that this accounts for */
 } shift;
 
-/* To first order, a shift adds the rate of change to the values. That is taken across the date, since a
- * difference to one side is also correlated with what mere smoothing removes. */
-static shift small_shift(tl_ctx *ctx, const tl_pairing *pairing, int v)
+/* To first order, a shift adds the rate of change to the values, so this regresses the difference on that
+ * rate. The rate is a centred difference, since a one-sided one is also correlated with what mere smoothing
+ * removes.
+ */
+static shift fit_small_shift(tl_ctx *ctx, const tl_collocation *collocation, int v)
 {
     tl_scope scope = tl_scope_open(ctx);
-    size_t n = pairing->n_probes, count = 0;
-    const float *regional = anomalies(ctx, pairing, TL_REGION, v),
-                *global = anomalies(ctx, pairing, TL_GLOBE, v);
+    const float *regional = anomalies_of(ctx, collocation, TL_REGION, v);
+    const float *global = anomalies_of(ctx, collocation, TL_GLOBE, v);
+
+    size_t n_sites = collocation->n_sites, count = 0;
     double products = 0, squared_differences = 0, squared_rates = 0;
-    for (size_t i = 0; i < pairing->n_dates * n; i++) {
-        double difference = regional[i] - global[i],
-               rate = tl_is_mid_run(pairing, i / n) ? (global[i + n] - global[i - n]) / 2 : NAN;
+    for (size_t i = 0; i < collocation->n_dates * n_sites; i++) {
+        if (!tl_collocation_is_mid_run(collocation, i / n_sites))
+            continue;
+        double difference = regional[i] - global[i];
+        double rate = (global[i + n_sites] - global[i - n_sites]) / 2;
         if (!isfinite(difference + rate))
             continue;
         products += difference * rate;
@@ -79,133 +215,83 @@ static shift small_shift(tl_ctx *ctx, const tl_pairing *pairing, int v)
 
     if (count < ENOUGH || products == 0)
         return (shift){0};
-    return (shift){products / squared_rates, products * products / (squared_differences * squared_rates)};
+    return (shift){.steps = products / squared_rates,
+                   .explained = products * products / (squared_differences * squared_rates)};
 }
 
+static void check_small_shift(tl_ctx *ctx, const tl_collocation *collocation, int v)
+{
+    const double shortest_seconds = 2400;
+    shift fit = fit_small_shift(ctx, collocation, v);
+    double seconds = fit.steps * (double)collocation->pair->timestep;
+    bool ample = collocation->n_sites >= 30 && collocation->n_dates >= 12;
+    if (fit.explained > (ample ? 0.25 : 0.5) && fabs(seconds) > shortest_seconds)
+        refuse_shift(ctx, collocation, v, seconds);
+}
+
+/* Weather that matches at no time */
+
 /* Whether a part's field is much the same one step later, as real pressure is and noise is not. */
-static bool persists(tl_ctx *ctx, const tl_pairing *pairing, int part, int v)
+static bool persists(tl_ctx *ctx, const tl_collocation *collocation, int part, int v)
 {
     tl_scope scope = tl_scope_open(ctx);
-    size_t n = pairing->n_probes;
-    float *apart = anomalies(ctx, pairing, part, v), *later = TL_NEW(ctx, float, pairing->n_dates * n);
-    for (size_t i = 0; i < pairing->n_dates * n; i++)
-        later[i] = tl_is_mid_run(pairing, i / n) ? apart[i + n] : NAN;
-    double correlation = tl_correlation(tl_moments_of(apart, later, pairing->n_dates * n));
+    size_t n_sites = collocation->n_sites, size = collocation->n_dates * n_sites;
+    const float *anomalies = anomalies_of(ctx, collocation, part, v);
+    float *later = TL_NEW(ctx, float, size);
+    for (size_t i = 0; i < size; i++)
+        later[i] = tl_collocation_is_mid_run(collocation, i / n_sites) ? anomalies[i + n_sites] : NAN;
+
+    double correlation = tl_moments_correlation(tl_moments_of(anomalies, later, size));
     tl_scope_close(ctx, scope);
     return correlation > 0.7;
 }
 
-static void refuse_shift(tl_ctx *ctx, const tl_pairing *pairing, int v, double seconds)
+static void refuse_other_weather(tl_ctx *ctx, const tl_collocation *collocation, int v, double correlation)
 {
-    const tl_source *source = pairing->source;
-    bool summed = source->feeds[TL_REGION][v].period > 0;
-    tl_fail(ctx,
-            "%s is shifted in time: it has the %s that %s has about %s %s. Its dates are likely %s; correct "
-            "them, or, " TL_IF_RIGHT,
-            source->grid->parts[TL_REGION].dataset->path, source->variables->items[v].name,
-            source->grid->parts[TL_GLOBE].dataset->path,
-            tl_duration_label(fmax(round(fabs(seconds) / 3600), 1) * 3600).text,
-            seconds > 0 ? "later" : "earlier",
-            summed && seconds > 0
-                ? "the starts of the periods, and not their ends"
-                : "in local time, or those of a forecast's start, and not the valid times in UTC");
+    if (collocation->n_sites >= 8 && persists(ctx, collocation, TL_REGION, v) &&
+        persists(ctx, collocation, TL_GLOBE, v))
+        tl_fail(ctx,
+                "%s has other weather than %s at the same places and dates: their %s has a correlation of "
+                "%.2f. Its dates, or its latitudes and longitudes, are likely not those of its values; "
+                "correct them, or, " TL_IF_RIGHT,
+                path_of(collocation, TL_REGION), path_of(collocation, TL_GLOBE), name_of(collocation, v),
+                correlation);
 }
 
-static bool is_precise(const tl_source *source, int v)
+static void check_precise_variable(tl_ctx *ctx, const unshifted *now, int v)
 {
-    return source->limits[TL_REGION][v].nature.texture == TL_SYNOPTIC ||
-           tl_forcing_named(source->variables->items[v].name);
-}
-
-/* How many steps to either side are worth the reading. */
-static int reach_of(const tl_pairing *pairing, const double *matches)
-{
-    const tl_source *source = pairing->source;
-    double best = NAN;
-    bool doubtful = false, any = false;
-    for (int v = 0; v < source->variables->count; v++) {
-        if (!tl_forcing_named(source->variables->items[v].name))
-            best = fmax(best, matches[v]);
-        doubtful |= is_precise(source, v) && matches[v] < 0.9;
-        any |= matches[v] < 0.6;
+    const tl_collocation *collocation = now->collocation;
+    double correlation = now->correlations[v];
+    bool computed = is_computed(collocation, v);
+    if (computed && !now->same_weather) {
+        if (correlation < 0.5)
+            tl_note(ctx, "warning     %s has a %s that does not fit its places and dates",
+                    path_of(collocation, TL_REGION), name_of(collocation, v));
+        return;
     }
-    const tl_dataset *globe = source->grid->parts[TL_GLOBE].dataset;
-    if (doubtful || best < 0.7)
-        return (int)tl_sample_size((double)(pairing->n_dates * globe->n_fields * globe->n_points) / 2, 4, 40);
-    return any || best < 0.95;
+
+    if (correlation > 0.5 && collocation->n_sites >= 4)
+        check_small_shift(ctx, collocation, v);
+    else if (correlation < 0.5 && !computed)
+        refuse_other_weather(ctx, collocation, v, correlation);
 }
 
-/* Looks for a whole number of steps at which a variable matches far better. The sun matches at some lag at
- * any longitude, so it counts only beside weather that matches. */
-static void search_lags(tl_ctx *ctx, const tl_pairing *pairing, const double *matches, bool same_weather)
-{
-    const tl_source *source = pairing->source;
-    int reach = reach_of(pairing, matches), best_lag = 0, best_variable = 0;
-    double best = 0;
-    for (int turn = 2; turn < 2 * reach + 2; turn++) {
-        int lag = turn / 2 * (turn % 2 ? -1 : 1);
-        tl_scope scope = tl_scope_open(ctx);
-        const tl_pairing *lagged = tl_pairing_lagged(ctx, pairing, lag);
-        bool within_half_a_day = llabs(lag * source->timestep) <= 43200;
-        bool sun_counts = within_half_a_day && (same_weather || tl_has_same_weather(ctx, lagged));
-        for (int v = 0; v < source->variables->count; v++) {
-            bool of_the_sun = tl_forcing_named(source->variables->items[v].name);
-            double match = of_the_sun && !sun_counts ? NAN : match_of(ctx, lagged, v);
-            /* With few probes, some lag matches well by chance. */
-            bool convincing = match > (pairing->n_probes >= 8 ? 0.55 : 0.98) && match > matches[v] + 0.02 &&
-                              1 - match < 0.55 * (1 - matches[v]) &&
-                              (match > 0.9 || match > matches[v] + 0.3);
-            /* The sun is back after a day, so only weather can outbid a nearer lag. */
-            double merit = match - (of_the_sun ? 0.5 : 0);
-            if (convincing && merit > best + 0.01) {
-                best = merit;
-                best_lag = lag;
-                best_variable = v;
-            }
-        }
-        tl_scope_close(ctx, scope);
-    }
-    if (best_lag != 0)
-        refuse_shift(ctx, pairing, best_variable, (double)(best_lag * source->timestep));
-}
-
-void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing)
+void tl_timing_check(tl_ctx *ctx, const tl_collocation *collocation)
 {
     if (!tl_ok(ctx))
         return;
-    const tl_source *source = pairing->source;
-    double *matches = TL_NEW(ctx, double, (size_t)source->variables->count);
-    for (int v = 0; v < source->variables->count; v++)
-        matches[v] = source->feeds[TL_REGION][v].field >= 0 ? match_of(ctx, pairing, v) : NAN;
-    bool same_weather = tl_has_same_weather(ctx, pairing);
-    search_lags(ctx, pairing, matches, same_weather);
 
-    for (int v = 0; tl_ok(ctx) && v < source->variables->count; v++) {
-        if (!is_precise(source, v) || isnan(matches[v]))
-            continue;
-        bool weather = !tl_forcing_named(source->variables->items[v].name);
-        if (!weather && !same_weather) {
-            if (matches[v] < 0.5)
-                tl_note(ctx, "warning     %s has a %s that does not fit its places and dates",
-                        source->grid->parts[TL_REGION].dataset->path, source->variables->items[v].name);
-            continue;
-        }
+    const tl_dataset_pair *pair = collocation->pair;
+    double *correlations = TL_NEW(ctx, double, (size_t)pair->variables->count);
+    for (int v = 0; v < pair->variables->count; v++)
+        correlations[v] =
+            pair->maps[TL_REGION][v].field >= 0 ? anomaly_correlation(ctx, collocation, v) : NAN;
+    unshifted now = {.collocation = collocation,
+                     .correlations = correlations,
+                     .same_weather = tl_timing_has_same_weather(ctx, collocation)};
 
-        shift s = small_shift(ctx, pairing, v);
-        double seconds = s.steps * (double)source->timestep;
-        bool ample = pairing->n_probes >= 30 && pairing->n_dates >= 12;
-        if (s.explained > (ample ? 0.25 : 0.5) && fabs(seconds) > 2400 && matches[v] > 0.5 &&
-            pairing->n_probes >= 4)
-            refuse_shift(ctx, pairing, v, seconds);
-
-        if (weather && matches[v] < 0.5 && pairing->n_probes >= 8 && persists(ctx, pairing, TL_REGION, v) &&
-            persists(ctx, pairing, TL_GLOBE, v))
-            tl_fail(ctx,
-                    "%s has other weather than %s at the same places and dates: their %s has a correlation "
-                    "of %.2f. Its "
-                    "dates, or its latitudes and longitudes, are likely not those of its values; correct "
-                    "them, or, " TL_IF_RIGHT,
-                    source->grid->parts[TL_REGION].dataset->path, source->grid->parts[TL_GLOBE].dataset->path,
-                    source->variables->items[v].name, matches[v]);
-    }
+    check_whole_steps(ctx, &now);
+    for (int v = 0; tl_ok(ctx) && v < pair->variables->count; v++)
+        if (is_precise(collocation, v))
+            check_precise_variable(ctx, &now, v);
 }

@@ -3,6 +3,6 @@
 #include "checks/collocation.h"
 
 /* Refuses a variable whose weather the globe has at another time, or not at all. */
-void tl_check_timing(tl_ctx *ctx, const tl_pairing *pairing);
-/* Whether at least half of the variables, the sun's aside, change alike in both. */
-bool tl_has_same_weather(tl_ctx *ctx, const tl_pairing *pairing);
+void tl_timing_check(tl_ctx *ctx, const tl_collocation *collocation);
+/* Whether at least half of the variables change alike in region and globe. Computed forcings do not count. */
+bool tl_timing_has_same_weather(tl_ctx *ctx, const tl_collocation *collocation);

@@ -3,4 +3,4 @@
 #include "checks/collocation.h"
 
 /* Refuses components that are swapped, or that lie along other axes than east and north. */
-void tl_check_winds(tl_ctx *ctx, const tl_pairing *pairing);
+void tl_winds_check(tl_ctx *ctx, const tl_collocation *collocation);

@@ -1,9 +1,12 @@
 #include "loader/audit.h"
 
+#include "checks/typical.h"
 #include "loader/ledger.h"
 #include "parallel/comm.h"
 
 #include <time.h>
+
+/* Coverage */
 
 /* Such a period is typed as a name, "2024" or "2024-03", which stands for whatever the data has of it. */
 static bool is_year_or_month(tl_period period)
@@ -11,8 +14,32 @@ static bool is_year_or_month(tl_period period)
     struct tm first, end;
     if (!gmtime_r(&(time_t){period.first}, &first) || !gmtime_r(&(time_t){period.last + 1}, &end))
         return false;
+
     int months = 12 * (end.tm_year - first.tm_year) + end.tm_mon - first.tm_mon;
-    return first.tm_mday == 1 && end.tm_mday == 1 && (months == 1 || (months == 12 && first.tm_mon == 0));
+    bool whole_months = first.tm_mday == 1 && end.tm_mday == 1;
+    return whole_months && (months == 1 || (months == 12 && first.tm_mon == 0));
+}
+
+/* The seconds between samples: the model's step, or the spacing of a dataset that is coarser. */
+static int64_t sample_spacing(const tl_source *source)
+{
+    int64_t spacing = source->timestep;
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_dataset *dataset = tl_source_dataset(source, part);
+        if (dataset)
+            spacing = TL_MAX(spacing, dataset->frequency);
+    }
+    return spacing;
+}
+
+/* Data that is finer than the model's step gives more samples than it needs, so each interval counts once. */
+static size_t count_intervals(tl_samples samples, int64_t start, int64_t spacing)
+{
+    size_t count = 0;
+    for (size_t s = 0; s < samples.count; s++)
+        if (s == 0 || (samples.times[s] - start) / spacing != (samples.times[s - 1] - start) / spacing)
+            count++;
+    return count;
 }
 
 void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
@@ -20,20 +47,18 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
 {
     if (!tl_ok(ctx))
         return;
-    const int64_t open_end = (int64_t)1 << 40;
-    const tl_dataset *global = source->grid->parts[TL_GLOBE].dataset,
-                     *regional = source->grid->parts[TL_REGION].dataset;
     int64_t before = (source->input_times - 1) * source->timestep, after = samples.steps * source->timestep;
-    tl_period given = {samples.times[0] - before, samples.times[samples.count - 1] + after},
-              asked = {period.first < -open_end ? given.first : period.first,
-                       period.last > open_end ? given.last : period.last};
-    int64_t spacing = TL_MAX(TL_MAX(global->frequency, regional ? regional->frequency : 1), source->timestep),
-            expected = (asked.last - asked.first - before - after) / spacing + 1;
-    /* Data that is finer than the model's step gives more samples than it needs. */
-    size_t found = 0;
-    for (size_t s = 0; s < samples.count; s++)
-        found += s == 0 ||
-                 (samples.times[s] - asked.first) / spacing != (samples.times[s - 1] - asked.first) / spacing;
+    tl_period given = {.first = samples.times[0] - before, .last = samples.times[samples.count - 1] + after};
+
+    /* An open end of the period asks for no more than the data has. */
+    const int64_t far = (int64_t)1 << 40;
+    bool open_start = period.first<-far, open_end = period.last> far;
+    tl_period asked = {.first = open_start ? given.first : period.first,
+                       .last = open_end ? given.last : period.last};
+
+    int64_t spacing = sample_spacing(source);
+    int64_t expected = (asked.last - asked.first - before - after) / spacing + 1;
+    size_t found = count_intervals(samples, asked.first, spacing);
     double coverage = (double)found / (double)expected;
     if (coverage >= 0.9)
         return;
@@ -41,92 +66,117 @@ void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, 
     const char *facts = tl_format(ctx, "%s has room for %lld samples, but the data gives %zu, from %s to %s",
                                   key, (long long)expected, found, tl_date_label(given.first).text,
                                   tl_date_label(given.last).text);
-    bool names_no_dates = period.first < -open_end && period.last > open_end;
-    if (coverage >= source->policy.min_coverage || only_bounds || names_no_dates || is_year_or_month(asked))
+    bool asks_for_what_there_is = only_bounds || (open_start && open_end) || is_year_or_month(asked);
+    if (coverage >= source->policy.min_coverage || asks_for_what_there_is)
         tl_note(ctx, "warning     %s", facts);
     else
         tl_fail(ctx,
-                "%s (%s%s%s); give the rest of the data, ask for the dates that it has, or set "
+                "%s (%s); give the rest of the data, ask for the dates that it has, or set "
                 "data.min_coverage=0",
-                facts, tl_describe_dates(ctx, global), regional ? "; " : "",
-                regional ? tl_describe_dates(ctx, regional) : "");
+                facts, tl_source_dates_text(ctx, source));
 }
+
+/* Screening ahead */
 
 typedef struct {
     tl_reading *readings;
-    size_t count, damaged;
-    double *with_values; /* [part, variable]: on how many dates */
+    size_t count, n_damaged;
+    double *with_values; /* [part, variable]: on how many dates it has any values */
 } scan;
 
+/* The ranks read the dates in turn, and all get all readings. The scan is empty after an error. */
 static scan scan_dates(tl_ctx *ctx, const tl_source *source, tl_samples dates)
 {
-    size_t columns = TL_PARTS * (size_t)source->variables->count;
-    scan s = {TL_NEW(ctx, tl_reading, dates.count), dates.count, 0, TL_NEW(ctx, double, columns)};
+    size_t n_counts = TL_PARTS * (size_t)source->variables->count;
+    scan s = {.readings = TL_NEW(ctx, tl_reading, dates.count),
+              .with_values = TL_NEW(ctx, double, n_counts)};
+
     tl_comm comm = tl_comm_own();
     tl_scope scope = tl_scope_open(ctx);
-    char *room = TL_NEW(ctx, char, tl_source_room(source));
+    char *scratch = TL_NEW(ctx, char, tl_source_room(source));
     for (size_t d = (size_t)comm.rank; tl_ok(ctx) && d < dates.count; d += (size_t)comm.size) {
-        s.readings[d] = (tl_reading){dates.times[d], .with_values = s.with_values};
-        tl_source_read_screened(ctx, source, &s.readings[d], 0, NULL, room);
+        s.readings[d] = (tl_reading){.time = dates.times[d], .with_values = s.with_values};
+        tl_source_read_screened(ctx, source, &s.readings[d], 0, NULL, scratch);
     }
     tl_scope_close(ctx, scope);
 
-    tl_share_readings(ctx, s.readings, s.count);
-    tl_comm_sum(ctx, s.with_values, columns);
-    s.count = tl_ok(ctx) ? s.count : 0;
+    tl_share_readings(ctx, s.readings, dates.count);
+    tl_comm_sum(ctx, s.with_values, n_counts);
+    s.count = tl_ok(ctx) ? dates.count : 0;
     for (size_t d = 0; d < s.count; d++)
-        s.damaged += s.readings[d].damage.flaw != TL_SOUND;
+        s.n_damaged += s.readings[d].damage.flaw != TL_SOUND;
     return s;
+}
+
+static void log_readings(tl_ctx *ctx, const tl_source *source, scan s)
+{
+    for (size_t d = 0; d < s.count; d++)
+        tl_ledger_enter(ctx, source, &s.readings[d], false);
+}
+
+/* Does nothing if the scan has no damage. */
+static void refuse_first_damage(tl_ctx *ctx, const tl_source *source, scan s, const char *extent)
+{
+    for (size_t d = 0; tl_ok(ctx) && d < s.count; d++)
+        if (s.readings[d].damage.flaw)
+            tl_refuse_damage(ctx, source, &s.readings[d].damage, extent);
 }
 
 static void refuse_mostly_damaged(tl_ctx *ctx, const tl_source *source, scan s)
 {
-    if (s.damaged < s.count && (double)s.damaged <= fmax(0.5, source->policy.max_damaged) * (double)s.count)
+    double allowed = fmax(0.5, source->policy.max_damaged) * (double)s.count;
+    if (s.n_damaged == s.count || (double)s.n_damaged > allowed)
+        refuse_first_damage(
+            ctx, source, s,
+            tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.n_damaged, s.count));
+}
+
+static void check_has_values(tl_ctx *ctx, const tl_source *source, scan s, int part, int v, const char *key)
+{
+    /* One date is always forgiven, since the first of a record has no sums. */
+    double with_values = s.with_values[part * source->variables->count + v], total = (double)s.count;
+    if (with_values + 1 >= 0.9 * total)
         return;
-    for (size_t d = 0; tl_ok(ctx) && d < s.count; d++)
-        if (s.readings[d].damage.flaw)
-            tl_refuse_damage(
-                ctx, source, &s.readings[d].damage,
-                tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.damaged, s.count));
+
+    const tl_dataset *dataset = tl_source_dataset(source, part);
+    const char *facts =
+        tl_format(ctx, "%s has nothing but NaN in %s on %.0f of %zu dates of %s", dataset->path,
+                  source->variables->items[v].name, total - with_values, s.count, key);
+    bool may_be_masked = part == TL_REGION && dataset->fields[source->feeds[part][v].field].typical.empty;
+    if (with_values == 0 || with_values + 1 < source->policy.min_coverage * total)
+        tl_fail(ctx, "%s; repair it, or list it under variables.drop%s", facts,
+                may_be_masked ? " or domains.NAME.may_lack" : "");
+    else
+        tl_note(ctx, "warning     %s", facts);
 }
 
 /* A NaN target adds no loss and no score, so a variable without values would be left out in silence. */
 static void refuse_empty_variables(tl_ctx *ctx, const tl_source *source, scan s, const char *key)
 {
-    const tl_variables *variables = source->variables;
-    for (int p = 0; key && s.count > 0 && p < TL_PARTS; p++) {
-        for (int v = 0; source->feeds[p] && v < variables->count; v++) {
-            const char *path = source->grid->parts[p].dataset->path, *name = variables->items[v].name;
-            double dates = s.with_values[p * variables->count + v];
-            /* The first date of a record has no sums. */
-            if (source->feeds[p][v].field < 0 || dates + 1 >= 0.9 * (double)s.count)
-                continue;
-            bool may_be_masked =
-                p == TL_REGION &&
-                source->grid->parts[p].dataset->fields[source->feeds[p][v].field].typical.empty;
-            if (dates == 0 || dates + 1 < source->policy.min_coverage * (double)s.count)
-                tl_fail(ctx,
-                        "%s has nothing but NaN in %s on %.0f of %zu dates of %s; repair it, or list it "
-                        "under variables.drop%s",
-                        path, name, (double)s.count - dates, s.count, key,
-                        may_be_masked ? " or domains.NAME.may_lack" : "");
-            else
-                tl_note(ctx, "warning     %s has nothing but NaN in %s on %.0f of %zu dates of %s", path,
-                        name, (double)s.count - dates, s.count, key);
-        }
+    if (!key || s.count == 0)
+        return;
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_variable_map *maps = source->feeds[part];
+        for (int v = 0; maps && v < source->variables->count; v++)
+            if (maps[v].field >= 0)
+                check_has_values(ctx, source, s, part, v, key);
     }
 }
 
-/* Evenly spread: all of a small dataset's, and a few of a large one's. */
-static tl_samples thin_out(const tl_source *source, tl_samples dates)
+/* Keeps all dates of a small dataset, and a few of a large one's, evenly spread. Overwrites the list. */
+static tl_samples affordable_dates(const tl_source *source, tl_samples dates)
 {
     double values = 0;
-    for (const tl_part *part = source->grid->parts; part < source->grid->parts + TL_PARTS; part++)
-        values += part->dataset ? (double)part->dataset->n_fields * (double)part->dataset->n_points : 0;
-    size_t count = TL_MIN(dates.count, tl_sample_size(values / 4, 8, SIZE_MAX / 2));
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_dataset *dataset = tl_source_dataset(source, part);
+        if (dataset)
+            values += (double)dataset->n_fields * (double)dataset->n_points;
+    }
+
+    size_t count = TL_MIN(dates.count, tl_typical_sample_size(values / 4, 8, SIZE_MAX / 2));
     for (size_t d = 0; d < count; d++)
         dates.times[d] = dates.times[(2 * d + 1) * dates.count / (2 * count)];
-    return (tl_samples){dates.times, .count = count};
+    return (tl_samples){.times = dates.times, .count = count};
 }
 
 void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key)
@@ -136,20 +186,18 @@ void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *sam
     tl_scope scope = tl_scope_open(ctx);
     scan s = scan_dates(ctx, source, tl_ledger_use(ctx, source, *samples));
     for (size_t d = 0; d < s.count; d++)
-        tl_ledger_check(ctx, source, &s.readings[d]);
+        tl_integrity_check_unchanged(ctx, source, &s.readings[d]);
     refuse_mostly_damaged(ctx, source, s);
     refuse_empty_variables(ctx, source, s, key);
-    for (size_t d = 0; d < s.count; d++)
-        tl_ledger_enter(ctx, source, &s.readings[d], false);
+    log_readings(ctx, source, s);
 
     size_t kept = 0;
     for (size_t i = 0; i < samples->count; i++)
         if (tl_is_sound(source, samples->times[i], samples->steps))
             samples->times[kept++] = samples->times[i];
-    for (size_t d = 0; kept == 0 && d < s.count; d++)
-        if (s.readings[d].damage.flaw)
-            tl_refuse_damage(ctx, source, &s.readings[d].damage, ", and no sample is left");
     samples->count = kept;
+    if (kept == 0)
+        refuse_first_damage(ctx, source, s, ", and no sample is left");
     tl_scope_close(ctx, scope);
 }
 
@@ -158,30 +206,24 @@ void tl_audit_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, 
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    scan s = scan_dates(ctx, source, thin_out(source, tl_ledger_use(ctx, source, samples)));
+    tl_samples dates = affordable_dates(source, tl_ledger_use(ctx, source, samples));
+    scan s = scan_dates(ctx, source, dates);
     refuse_mostly_damaged(ctx, source, s);
     refuse_empty_variables(ctx, source, s, key);
-    /* Damage is counted as training meets it, in the same way whatever the size of the data. */
+
+    /* Damage is logged only as training meets it, so that it counts alike whatever the size of the data. */
     for (size_t d = 0; d < s.count; d++)
         if (!s.readings[d].damage.flaw)
             tl_ledger_enter(ctx, source, &s.readings[d], false);
     tl_scope_close(ctx, scope);
 }
 
-static void read_again(tl_ctx *ctx, const tl_source *source, tl_samples dates)
-{
-    scan s = scan_dates(ctx, source, dates);
-    for (size_t d = 0; d < s.count; d++)
-        tl_ledger_enter(ctx, source, &s.readings[d], false);
-}
-
 void tl_audit_ledger(tl_ctx *ctx, const tl_source *source, const json_t *stored)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_samples sound, damaged;
-    tl_ledger_restore(ctx, source, stored, &sound, &damaged);
-    read_again(ctx, source, thin_out(source, sound));
-    /* They may have been repaired. */
-    read_again(ctx, source, damaged);
+    tl_restored_dates dates = tl_integrity_restore(ctx, source, stored);
+    log_readings(ctx, source, scan_dates(ctx, source, affordable_dates(source, dates.intact)));
+    /* All damaged dates are read again, since they may have been repaired. */
+    log_readings(ctx, source, scan_dates(ctx, source, dates.damaged));
     tl_scope_close(ctx, scope);
 }

@@ -1,193 +1,102 @@
 #include "loader/ledger.h"
 
 #include "base/lists.h"
-#include "parallel/comm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-typedef struct {
-    uint32_t checksums[TL_PARTS];
-    bool sound, used, drawn;
-    size_t serial;           /* in the order in which checksums were taken; 0 for a stored one */
-    const tl_damage *damage; /* NULL unless it is known to be damaged */
-} entry;
-
-struct tl_ledger {
-    entry *entries; /* [date of the global dataset] */
-    size_t count, used, damaged, drawn, drawn_damaged;
-    const tl_damage *first;
-    /* Serials. A checksum is confirmed once a confirmed date has been read again after it. Until then it may
-     * be of data that has replaced the run's, and storing it would keep the run from resuming on its own. */
-    size_t latest, confirmed;
-};
-
-static void release(void *object)
+/* The source must have the date. */
+static size_t date_index(const tl_source *source, int64_t time)
 {
-    const tl_ledger *ledger = object;
-    for (size_t d = 0; d < ledger->count; d++)
-        free((void *)ledger->entries[d].damage);
+    return (size_t)tl_dataset_date(tl_source_dataset(source, TL_GLOBE), time);
 }
 
-tl_ledger *tl_ledger_new(tl_ctx *ctx, size_t n_global_dates)
+static tl_logged_date *entry_at(const tl_source *source, int64_t time)
 {
-    tl_ledger *ledger = TL_NEW(ctx, tl_ledger, 1);
-    *ledger = (tl_ledger){TL_NEW(ctx, entry, n_global_dates), .count = n_global_dates};
-    return tl_own(ctx, ledger, release);
-}
-
-static const tl_dataset *globe_of(const tl_source *source)
-{
-    return source->grid->parts[TL_GLOBE].dataset;
-}
-
-/* Of a date that the source has. */
-static entry *entry_at(const tl_source *source, int64_t time)
-{
-    return &source->ledger->entries[tl_dataset_date(globe_of(source), time)];
-}
-
-void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
-{
-    enum { TIME, MADE, REGION, GLOBE, FLAW, PART, VARIABLE, TERM, VALUE, EXPECTED, PASSED, NUMBERS };
-    if (tl_comm_own().size == 1)
-        return;
-    tl_scope scope = tl_scope_open(ctx);
-    double (*rows)[NUMBERS] = tl_alloc(ctx, count, sizeof *rows);
-    for (size_t i = 0; i < count; i++) {
-        const tl_reading *r = &readings[i];
-        const double row[NUMBERS] = {(double)r->time,
-                                     r->made,
-                                     r->checksums[TL_REGION],
-                                     r->checksums[TL_GLOBE],
-                                     r->damage.flaw,
-                                     r->damage.part,
-                                     r->damage.variable,
-                                     (double)r->damage.time,
-                                     r->damage.value,
-                                     r->damage.expected,
-                                     r->passed};
-        memcpy(rows[i], row, sizeof row);
-    }
-
-    tl_comm_sum(ctx, *rows, count * NUMBERS);
-    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
-        const double *row = rows[i];
-        readings[i] = (tl_reading){(int64_t)row[TIME],
-                                   row[MADE] > 0,
-                                   {(uint32_t)row[REGION], (uint32_t)row[GLOBE]},
-                                   .damage = {(tl_flaw)row[FLAW], (int)row[PART], (int)row[VARIABLE],
-                                              (int64_t)row[TERM], row[VALUE], row[EXPECTED]},
-                                   .passed = (int)row[PASSED]};
-    }
-    tl_scope_close(ctx, scope);
+    return &source->date_log->dates[date_index(source, time)];
 }
 
 static void refuse_other_data(tl_ctx *ctx, const tl_dataset *dataset, const char *difference, int64_t time)
 {
     tl_fail(ctx,
             "%s is not the data that the run began with: it has %s %s; restore the data and use tl-train "
-            "--resume, "
-            "or go on with this data in a new run, with tl-fork",
+            "--resume, or go on with this data in a new run, with tl-fork",
             dataset->path, difference, tl_date_label(time).text);
 }
 
-void tl_ledger_check(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
+void tl_integrity_check_unchanged(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
 {
-    const entry *known = tl_ok(ctx) ? entry_at(source, reading->time) : NULL;
-    for (int p = 0; known && known->sound && p < TL_PARTS; p++)
-        if (known->checksums[p] != reading->checksums[p] && source->grid->parts[p].dataset)
-            refuse_other_data(ctx, source->grid->parts[p].dataset, "other values at", reading->time);
-}
+    if (!tl_ok(ctx))
+        return;
+    const tl_logged_date *known = entry_at(source, reading->time);
+    if (!known->has_checksums)
+        return;
 
-static const char *describe(tl_ctx *ctx, const tl_source *source, const tl_damage *damage)
-{
-    return tl_format(ctx, "%s has %s", source->grid->parts[damage->part].dataset->path,
-                     tl_damage_words(ctx, damage, source->variables->items[damage->variable].name));
-}
-
-/* The setting under which such a date is taken, as the end of a list of remedies. */
-static const char *way_to_accept(const tl_damage *damage)
-{
-    if (damage->flaw == TL_HAS_NAN || damage->flaw == TL_EMPTY)
-        return ", or fill the gaps with data.missing_inputs=mean";
-    return fabs(damage->value) > TL_ABSURD ? "" : ", or, if that is real weather, set data.check_dates=false";
-}
-
-void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent)
-{
-    tl_fail(ctx, "%s%s; repair the data or choose other dates%s", describe(ctx, source, damage),
-            extent ? extent : "", way_to_accept(damage));
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_dataset *dataset = tl_source_dataset(source, part);
+        if (dataset && known->checksums[part] != reading->checksums[part])
+            refuse_other_data(ctx, dataset, "other values at", reading->time);
+    }
 }
 
 void tl_require_sound(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
 {
-    tl_ledger_check(ctx, source, reading);
+    tl_integrity_check_unchanged(ctx, source, reading);
     if (reading->damage.flaw)
         tl_refuse_damage(ctx, source, &reading->damage, NULL);
 }
 
-static void enter_damage(tl_ctx *ctx, const tl_source *source, entry *e, const tl_damage *damage)
-{
-    if (damage->flaw == TL_HAS_NAN && source->policy.nan_inputs == TL_REFUSE_NAN) {
-        tl_fail(ctx, "%s; repair the data, or set data.missing_inputs to skip or to mean",
-                describe(ctx, source, damage));
-        return;
-    }
-    tl_ledger *ledger = source->ledger;
-    e->damage = memcpy(tl_calloc(1, sizeof *damage), damage, sizeof *damage);
-    ledger->first = ledger->first ? ledger->first : e->damage;
-    ledger->damaged++;
-    tl_note(ctx, "damaged     %s; the date counts as missing (%zu so far)", describe(ctx, source, damage),
-            ledger->damaged);
-}
-
 void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn)
 {
-    tl_ledger_check(ctx, source, reading);
+    tl_integrity_check_unchanged(ctx, source, reading);
     if (!tl_ok(ctx))
         return;
-    entry *e = entry_at(source, reading->time);
-    if (reading->damage.flaw && !e->damage) {
-        e->sound = false;
-        enter_damage(ctx, source, e, &reading->damage);
-    } else if (!e->damage && !e->sound) {
-        memcpy(e->checksums, reading->checksums, sizeof e->checksums);
-        e->sound = true;
-        e->serial = ++source->ledger->latest;
+
+    tl_date_log *log = source->date_log;
+    size_t date = date_index(source, reading->time);
+    const tl_damage *damage = &reading->damage;
+    bool new_damage = damage->flaw && !log->dates[date].damage;
+    if (new_damage && damage->flaw == TL_HAS_NAN && source->policy.nan_inputs == TL_REFUSE_NAN) {
+        log->dates[date].has_checksums = false;
+        tl_fail(ctx, "%s; repair the data, or set data.missing_inputs to skip or to mean",
+                tl_source_describe_damage(ctx, source, damage));
+        return;
     }
-    if (!drawn || (e->sound && e->serial <= source->ledger->confirmed))
-        source->ledger->confirmed = source->ledger->latest;
-    if (drawn && !e->drawn) {
-        e->drawn = true;
-        source->ledger->drawn++;
-        source->ledger->drawn_damaged += e->damage != NULL;
-    }
+
+    tl_date_log_add(log, date, reading);
+    if (new_damage)
+        tl_note(ctx, "damaged     %s; the date counts as missing (%zu so far)",
+                tl_source_describe_damage(ctx, source, damage), log->n_damaged);
+
+    if (!drawn || tl_date_log_is_confirmed(log, date))
+        tl_date_log_confirm(log);
+    if (drawn)
+        tl_date_log_mark_drawn(log, date);
 }
 
 tl_samples tl_ledger_use(tl_ctx *ctx, const tl_source *source, tl_samples samples)
 {
-    tl_ledger *ledger = source->ledger;
-    tl_samples dates = {.times = TL_NEW(ctx, int64_t, ledger->count)};
-    bool *touched = TL_NEW(ctx, bool, ledger->count);
+    tl_date_log *log = source->date_log;
+    bool *needed = TL_NEW(ctx, bool, log->count);
     for (size_t s = 0; s < samples.count; s++)
         for (int lead = 1 - source->input_times; lead <= samples.steps; lead++)
-            touched[entry_at(source, samples.times[s] + lead * source->timestep) - ledger->entries] = true;
+            needed[date_index(source, samples.times[s] + lead * source->timestep)] = true;
 
-    for (size_t d = 0; d < ledger->count; d++) {
-        if (!touched[d])
+    tl_samples dates = {.times = TL_NEW(ctx, int64_t, log->count)};
+    for (size_t d = 0; d < log->count; d++) {
+        if (!needed[d])
             continue;
-        ledger->used += !ledger->entries[d].used;
-        ledger->entries[d].used = true;
-        dates.times[dates.count++] = globe_of(source)->dates[d];
+        tl_date_log_mark_used(log, d);
+        dates.times[dates.count++] = tl_source_dataset(source, TL_GLOBE)->dates[d];
     }
     return dates;
 }
 
 bool tl_is_sound(const tl_source *source, int64_t time, int steps)
 {
-    for (int lead = 1 - source->input_times; source->ledger->damaged > 0 && lead <= steps; lead++)
+    if (source->date_log->n_damaged == 0)
+        return true;
+    for (int lead = 1 - source->input_times; lead <= steps; lead++)
         if (entry_at(source, time + lead * source->timestep)->damage)
             return false;
     return true;
@@ -195,47 +104,65 @@ bool tl_is_sound(const tl_source *source, int64_t time, int steps)
 
 size_t tl_damaged_count(const tl_source *source)
 {
-    return source->ledger->damaged;
+    return source->date_log->n_damaged;
+}
+
+/* `which` says what the total counts. */
+static void refuse_too_much_damage(tl_ctx *ctx, const tl_source *source, size_t damaged, size_t total,
+                                   const char *which)
+{
+    const tl_damage *example = source->date_log->first_damage;
+    tl_fail(ctx,
+            "%zu of %zu %s are damaged, which is over %g%%. For instance, %s; repair the data, or leave them "
+            "all out with data.max_damaged=1%s",
+            damaged, total, which, 100 * source->policy.max_damaged,
+            tl_source_describe_damage(ctx, source, example), tl_source_damage_remedy(example));
 }
 
 void tl_limit_damage(tl_ctx *ctx, const tl_source *source)
 {
     enum { ALWAYS_ALLOWED = 2 };
-    const tl_ledger *ledger = source->ledger;
-    /* Of the dates that were drawn so far, more may be damaged by chance: up to three deviations. */
-    double share = source->policy.max_damaged, expected = share * (double)ledger->drawn;
-    bool of_all = (double)ledger->damaged > fmax(share * (double)ledger->used, ALWAYS_ALLOWED),
-         of_drawn = (double)ledger->drawn_damaged > expected + 3 * sqrt(expected) + ALWAYS_ALLOWED;
-    if (of_all || of_drawn)
-        tl_fail(
-            ctx,
-            "%zu of %zu dates%s are damaged, which is over %g%%. For instance, %s; repair the data, or leave "
-            "them all out with data.max_damaged=1%s",
-            of_all ? ledger->damaged : ledger->drawn_damaged, of_all ? ledger->used : ledger->drawn,
-            of_all ? "" : " that were read", 100 * share, describe(ctx, source, ledger->first),
-            way_to_accept(ledger->first));
+    const tl_date_log *log = source->date_log;
+    double share = source->policy.max_damaged;
+    double allowed = fmax(share * (double)log->n_used, ALWAYS_ALLOWED);
+
+    /* Of the dates that were drawn so far, more may be damaged by chance: up to three standard deviations. */
+    double expected = share * (double)log->n_drawn;
+    double allowed_of_drawn = expected + 3 * sqrt(expected) + ALWAYS_ALLOWED;
+
+    if ((double)log->n_damaged > allowed)
+        refuse_too_much_damage(ctx, source, log->n_damaged, log->n_used, "dates");
+    else if ((double)log->n_drawn_damaged > allowed_of_drawn)
+        refuse_too_much_damage(ctx, source, log->n_drawn_damaged, log->n_drawn, "dates that were read");
+}
+
+static bool is_listed(const json_t *list, const json_t *item)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), item))
+            return true;
+    return false;
 }
 
 void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
 {
-    for (const entry *e = source->ledger->entries; e < source->ledger->entries + source->ledger->count; e++) {
-        if (!e->damage)
+    for (size_t d = 0; d < source->date_log->count; d++) {
+        const tl_damage *damage = source->date_log->dates[d].damage;
+        if (!damage)
             continue;
-        const char *name = source->variables->items[e->damage->variable].name;
+
+        const char *name = source->variables->items[damage->variable].name;
         json_t *item =
-            tl_json_own(ctx, json_pack("{ss ss ss ss}", "date", tl_date_label(e->damage->time).text,
-                                       "dataset", source->grid->parts[e->damage->part].dataset->path,
-                                       "variable", name, "reason", tl_damage_words(ctx, e->damage, name)));
-        bool listed = false;
-        for (size_t i = 0; i < json_array_size(list); i++)
-            listed |= json_equal(json_array_get(list, i), item) != 0;
-        if (!listed)
+            tl_json_own(ctx, json_pack("{ss ss ss ss}", "date", tl_date_label(damage->time).text, "dataset",
+                                       tl_source_dataset(source, damage->part)->path, "variable", name,
+                                       "reason", tl_screen_describe(ctx, damage, name)));
+        if (!is_listed(list, item))
             json_array_append(list, item);
     }
 }
 
 /* The JSON is one text with a word for each date: "time:region:globe" with checksums in hexadecimal, or the
- * time alone if it is damaged. */
+ * time alone if the date is damaged. */
 json_t *tl_ledger_json(const tl_source *source)
 {
     char *text = NULL;
@@ -243,43 +170,58 @@ json_t *tl_ledger_json(const tl_source *source)
     FILE *stream = open_memstream(&text, &size);
     if (!stream)
         return NULL;
-    for (size_t d = 0; d < source->ledger->count; d++) {
-        const entry *e = &source->ledger->entries[d];
-        if (e->sound && e->serial <= source->ledger->confirmed)
-            fprintf(stream, "%" PRId64 ":%" PRIx32 ":%" PRIx32 " ", globe_of(source)->dates[d],
-                    e->checksums[TL_REGION], e->checksums[TL_GLOBE]);
-        else if (e->damage)
-            fprintf(stream, "%" PRId64 " ", globe_of(source)->dates[d]);
+
+    const tl_date_log *log = source->date_log;
+    for (size_t d = 0; d < log->count; d++) {
+        const tl_logged_date *entry = &log->dates[d];
+        int64_t time = tl_source_dataset(source, TL_GLOBE)->dates[d];
+        if (tl_date_log_is_confirmed(log, d))
+            fprintf(stream, "%" PRId64 ":%" PRIx32 ":%" PRIx32 " ", time, entry->checksums[TL_REGION],
+                    entry->checksums[TL_GLOBE]);
+        else if (entry->damage)
+            fprintf(stream, "%" PRId64 " ", time);
     }
     fclose(stream);
+
     json_t *json = json_stringn(text, size);
     free(text);
     return json;
 }
 
-void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound,
-                       tl_samples *damaged)
+/* `text` is ":region:globe". Fails if the data lacks the date. */
+static void restore_checksums(tl_ctx *ctx, const tl_source *source, int64_t time, char *text)
+{
+    for (int part = 0; part < TL_PARTS; part++)
+        if (!tl_source_has(source, part, time))
+            refuse_other_data(ctx, tl_source_dataset(source, part), "no data for", time);
+    if (!tl_ok(ctx))
+        return;
+
+    tl_logged_date *entry = entry_at(source, time);
+    for (int part = 0; part < TL_PARTS; part++) {
+        const char *digits = *text ? text + 1 : text;
+        entry->checksums[part] = (uint32_t)strtoul(digits, &text, 16);
+    }
+    entry->has_checksums = true;
+}
+
+tl_restored_dates tl_integrity_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored)
 {
     tl_words words = tl_split(ctx, json_string_value(stored), " ");
-    *sound = (tl_samples){.times = TL_NEW(ctx, int64_t, words.count)};
-    *damaged = (tl_samples){.times = TL_NEW(ctx, int64_t, words.count)};
-    for (size_t w = 0; tl_ok(ctx) && w < words.count; w++) {
-        char *rest;
-        int64_t time = TL_MAX(TL_MIN(strtoll(words.items[w], &rest, 10), INT64_MAX / 4), INT64_MIN / 4);
-        if (!*rest && tl_source_has(source, TL_PARTS, time))
-            damaged->times[damaged->count++] = time;
-        if (!*rest)
-            continue;
-        for (int p = 0; p < TL_PARTS; p++)
-            if (!tl_source_has(source, p, time))
-                refuse_other_data(ctx, source->grid->parts[p].dataset, "no data for", time);
-        if (!tl_ok(ctx))
-            return;
+    tl_restored_dates dates = {.intact = {.times = TL_NEW(ctx, int64_t, words.count)},
+                               .damaged = {.times = TL_NEW(ctx, int64_t, words.count)}};
+    for (size_t w = 0; w < words.count; w++) {
+        char *checksums;
+        int64_t time = strtoll(words.items[w], &checksums, 10);
+        /* A damaged file may hold any number, and periods are subtracted from it. */
+        time = TL_MAX(TL_MIN(time, INT64_MAX / 4), INT64_MIN / 4);
 
-        entry *e = entry_at(source, time);
-        for (int p = 0; p < TL_PARTS; p++)
-            e->checksums[p] = (uint32_t)strtoul(rest + (*rest != '\0'), &rest, 16);
-        e->sound = true;
-        sound->times[sound->count++] = time;
+        if (*checksums) {
+            restore_checksums(ctx, source, time, checksums);
+            dates.intact.times[dates.intact.count++] = time;
+        } else if (tl_source_has(source, TL_PARTS, time)) {
+            dates.damaged.times[dates.damaged.count++] = time;
+        }
     }
+    return tl_ok(ctx) ? dates : (tl_restored_dates){0};
 }

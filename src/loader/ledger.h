@@ -1,20 +1,17 @@
-/* ledger.h: what is known of each date of a source: that it is damaged, or the checksum that its values had.
- * All ranks keep the same ledger. */
+/* ledger.h: keeps a run from using damaged dates, or data that has changed since the run began. It works on
+ * the source's log of dates, which all ranks keep alike. */
 #pragma once
 #include "loader/source.h"
 
-tl_ledger *tl_ledger_new(tl_ctx *ctx, size_t n_global_dates);
-
-/* Fills in the readings that other ranks have made. Each is made by one rank, and zeroed on the others. */
-void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count);
-/* Fails if the date was sound and now has other values. */
-void tl_ledger_check(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
-/* The same, and fails if it is damaged. */
+/* Fails if the date has been read before, and had other values then. */
+void tl_integrity_check_unchanged(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
+/* Fails if the date has changed, or is damaged. */
 void tl_require_sound(tl_ctx *ctx, const tl_source *source, const tl_reading *reading);
-/* Checks the reading and records it. Notes damage that is new. No loader of the source may run if there is
- * any. With `drawn`, the date is one of a random sample, which tells how many more may be damaged. */
+/* Checks that the date has not changed, logs the reading, and notes damage that is new. If it has damage, no
+ * loader of the source may be running. A date that is `drawn` belongs to a random sample, which tells how
+ * many more may be damaged. */
 void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn);
-/* Counts the samples' dates among those that are in use. Returns them, in order. */
+/* Counts the dates of the samples among those that are in use. Returns these dates, in order. */
 tl_samples tl_ledger_use(tl_ctx *ctx, const tl_source *source, tl_samples samples);
 
 /* Whether no date of the sample is known to be damaged. */
@@ -22,14 +19,16 @@ bool tl_is_sound(const tl_source *source, int64_t time, int steps);
 size_t tl_damaged_count(const tl_source *source);
 /* Fails if more dates are damaged than the policy allows. */
 void tl_limit_damage(tl_ctx *ctx, const tl_source *source);
-/* Fails, with the remedies. `extent` says how many more dates are like that, and may be NULL. */
-void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent);
-/* Appends `date`, `dataset`, `variable` and `reason` of each damaged date to the list, unless it has them. */
+/* Appends an object with `date`, `dataset`, `variable` and `reason` to the list for each damaged date, unless
+ * the list has it already. */
 void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list);
 
-/* A new reference, for a checkpoint. */
+/* Returns a new reference to the checksums and the damaged dates, for a checkpoint. */
 json_t *tl_ledger_json(const tl_source *source);
-/* Takes over the checksums of one, whose dates the data must still have. Sets the dates that were sound and
- * those that were damaged, in order. */
-void tl_ledger_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored, tl_samples *sound,
-                       tl_samples *damaged);
+
+typedef struct {
+    tl_samples intact, damaged; /* dates, in order */
+} tl_restored_dates;
+
+/* Takes over the checksums that tl_ledger_json has stored. The data must still have their dates. */
+tl_restored_dates tl_integrity_restore(tl_ctx *ctx, const tl_source *source, const json_t *stored);

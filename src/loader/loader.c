@@ -6,53 +6,57 @@
 
 #include <pthread.h>
 
-/* A state on its way. */
+/* One state that a reader has been told to bring. */
 typedef struct {
-    int64_t number; /* among those since the loader was started */
-    int64_t time, draw;
+    int64_t number; /* counts the states since the loader was started */
+    int64_t time;   /* of its sample */
+    int64_t draw;
     int lead;
     tl_reading reading;
-    double read_at; /* by tl_clock */
+    double read_at; /* when reading ended, by tl_clock */
 } ticket;
 
+/* The slots are a ring: state n goes into slot n % n_slots. */
 typedef struct {
-    float *values; /* on the device */
-    void *lane;    /* of a GPU */
+    float *values; /* [point, variable], on the device */
+    void *lane;    /* the stream that uploads to it; NULL on a CPU */
     ticket holds;
 } slot;
 
 typedef struct {
     tl_loader *loader;
     pthread_t thread;
-    tl_ctx ctx; /* others may look once it has failed */
-    void *room;
-    float *pinned; /* on the way to a GPU */
+    tl_ctx ctx; /* other threads may read its message once it has failed */
+    void *scratch;
+    float *pinned; /* a state on its way to a GPU */
 } reader;
 
 struct tl_loader {
     tl_provider provider;
     const tl_source *source;
     tl_draws draws;
-    const tl_transfers *transfers;
+    const tl_transfers *transfers; /* NULL on a CPU */
     slot *slots;
     reader *readers;
-    int64_t n_slots, n_readers, per_sample, total;
+    int64_t n_slots, n_readers;
+    int64_t per_sample, total; /* states */
 
-    /* The borrower's. */
-    int running;                 /* readers */
-    int64_t latest, latest_draw; /* of the state that was borrowed last */
-    tl_reading *record;          /* of the next state that is borrowed, or NULL */
+    /* Only the borrowing thread uses these. */
+    int running;                      /* the readers whose threads have started */
+    int64_t latest_time, latest_draw; /* of the state that was borrowed last */
+    tl_reading *record;               /* where the next borrowed state's reading goes, or NULL */
     double waited;
 
     /* The lock guards the rest, and what each slot holds. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int64_t issued, taken; /* states */
-    int64_t time;          /* of the sample of the latest ticket */
-    int64_t draw, pass;    /* the next, and that of `order` */
-    size_t *order;         /* of the samples in the current pass */
-    int64_t end;           /* the first state that has failed, or else `total` */
-    const char *failure;   /* the message of that */
+    int64_t issued, returned; /* the states that have got a ticket, and that have been given back */
+    int64_t time;             /* of the sample of the latest ticket */
+    int64_t next_draw;
+    int64_t pass;        /* through the samples, which `order` is for */
+    size_t *order;       /* [position in the pass]: the index of a sample */
+    int64_t end;         /* the first state that has failed, or else `total` */
+    const char *failure; /* the message of that state */
     bool stopping;
 };
 
@@ -69,17 +73,21 @@ int64_t tl_reader_room_bytes(const tl_source *source)
     return (int64_t)tl_source_room(source) + READER_ALLOWANCE;
 }
 
-/* On a CPU they read straight into the slots. */
+/* On a CPU the readers write straight into the slots, so there are no more readers than slots. */
 static int readers_of(const tl_source *source, tl_placement on, int slots)
 {
-    return TL_MAX(tl_like_gpu(on) ? source->readers : TL_MIN(source->readers, slots), 1);
+    int readers = tl_like_gpu(on) ? source->readers : TL_MIN(source->readers, slots);
+    return TL_MAX(readers, 1);
 }
 
 int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots)
 {
-    int64_t rooms =
-        (int64_t)tl_source_room(source) + (readers_of(source, on, slots) - 1) * tl_reader_room_bytes(source);
-    return slots * tl_state_bytes(source) + (on.device == TS_CPU ? rooms : 0);
+    int64_t states = slots * tl_state_bytes(source);
+    if (on.device != TS_CPU)
+        return states;
+
+    int further_readers = readers_of(source, on, slots) - 1;
+    return states + (int64_t)tl_source_room(source) + further_readers * tl_reader_room_bytes(source);
 }
 
 static bool is_own(const tl_draws *draws, int64_t draw)
@@ -92,42 +100,62 @@ int64_t tl_share_of(int64_t batch, int replica, int replicas)
     return (batch + replicas - 1 - replica) / replicas;
 }
 
-static int64_t next_time(tl_loader *loader)
+/* Sets the order of the samples in a pass, by the inside-out Fisher-Yates shuffle. */
+static void start_pass(tl_loader *loader, int64_t pass)
 {
     const tl_draws *draws = &loader->draws;
-    size_t count = draws->samples.count;
-    while (!is_own(draws, loader->draw))
-        loader->draw++;
-    int64_t draw = loader->draw++, pass = draw / (int64_t)count;
-    if (pass != loader->pass) {
-        tl_random random = tl_random_stream(draws->seed, (uint64_t)pass);
-        for (size_t i = 0; i < count; i++) {
-            size_t j = draws->shuffled ? tl_random_index(&random, i + 1) : i;
-            loader->order[i] = loader->order[j];
-            loader->order[j] = i;
-        }
+    tl_random random = tl_random_stream(draws->seed, (uint64_t)pass);
+    for (size_t i = 0; i < draws->samples.count; i++) {
+        size_t j = draws->shuffled ? tl_random_index(&random, i + 1) : i;
+        loader->order[i] = loader->order[j];
+        loader->order[j] = i;
     }
     loader->pass = pass;
+}
 
+/* Makes this replica's next draw, and returns the time of its sample. */
+static int64_t draw_sample(tl_loader *loader)
+{
+    const tl_draws *draws = &loader->draws;
+    while (!is_own(draws, loader->next_draw))
+        loader->next_draw++;
+    int64_t draw = loader->next_draw;
+    loader->next_draw++;
+
+    size_t count = draws->samples.count;
+    int64_t pass = draw / (int64_t)count;
+    if (pass != loader->pass)
+        start_pass(loader, pass);
     int64_t time = draws->samples.times[loader->order[(size_t)draw % count]];
-    tl_random others = tl_random_stream(~draws->seed, (uint64_t)draw);
+
+    tl_random replacements = tl_random_stream(~draws->seed, (uint64_t)draw);
     while (draws->replaces && !tl_is_sound(loader->source, time, draws->samples.steps))
-        time = draws->samples.times[tl_random_index(&others, count)];
+        time = draws->samples.times[tl_random_index(&replacements, count)];
     return time;
 }
 
-/* False if there is nothing more to read. */
+/* The lead of a sample's state at this position: up from the earliest input to the last lead, and then down.
+ */
+static int lead_at(const tl_loader *loader, int position)
+{
+    int lead = position + 1 - loader->source->input_times, last = loader->draws.last_lead;
+    return lead <= last ? lead : 2 * last - lead;
+}
+
+/* Returns false if there is nothing more to read. */
 static bool take_ticket(tl_loader *loader, ticket *t)
 {
     pthread_mutex_lock(&loader->lock);
     bool more = !loader->stopping && loader->issued < loader->end;
     if (more) {
-        int position = (int)(loader->issued % loader->per_sample), last = loader->draws.last_lead,
-            lead = position + 1 - loader->source->input_times;
+        int position = (int)(loader->issued % loader->per_sample);
         if (position == 0)
-            loader->time = next_time(loader);
-        *t = (ticket){loader->issued++, loader->time, loader->draw - 1,
-                      .lead = lead <= last ? lead : 2 * last - lead};
+            loader->time = draw_sample(loader);
+        *t = (ticket){.number = loader->issued,
+                      .time = loader->time,
+                      .draw = loader->next_draw - 1,
+                      .lead = lead_at(loader, position)};
+        loader->issued++;
     }
     pthread_mutex_unlock(&loader->lock);
     return more;
@@ -138,51 +166,69 @@ static slot *slot_of(const tl_loader *loader, int64_t state)
     return &loader->slots[state % loader->n_slots];
 }
 
-/* Until the state before it in its slot has been given back. False if the loader stops first. */
+/* Waits until the state before it in its slot has been given back. Returns false if the loader stops first.
+ */
 static bool await_slot(tl_loader *loader, const ticket *t)
 {
     pthread_mutex_lock(&loader->lock);
-    while (!loader->stopping && t->number >= loader->taken + loader->n_slots)
+    while (!loader->stopping && t->number >= loader->returned + loader->n_slots)
         pthread_cond_wait(&loader->changed, &loader->lock);
     bool going_on = !loader->stopping;
     pthread_mutex_unlock(&loader->lock);
     return going_on;
 }
 
+/* How many of a state's variables the model reads: all inputs at the start, the forcings of later steps, and
+ * none of the last target. */
+static int inputs_at(const tl_loader *loader, int lead)
+{
+    const tl_variables *variables = loader->source->variables;
+    if (lead <= 0)
+        return variables->n_inputs;
+    return lead < loader->draws.samples.steps ? variables->n_forcings : 0;
+}
+
 static void read_state(reader *r, ticket *t, float *state)
 {
     const tl_source *source = r->loader->source;
     const tl_draws *draws = &r->loader->draws;
-    int n_inputs = t->lead <= 0                     ? source->variables->n_inputs
-                   : t->lead < draws->samples.steps ? source->variables->n_forcings
-                                                    : 0;
     t->reading = (tl_reading){.time = t->time + t->lead * source->timestep, .screener = draws->screener};
+
     if (t->lead > 0 && draws->ahead) {
-        tl_future_forcings_read(&r->ctx, draws->ahead, t->time, t->lead, state, r->room);
+        tl_future_forcings_read(&r->ctx, draws->ahead, t->time, t->lead, state, r->scratch);
     } else {
-        tl_source_read_screened(&r->ctx, source, &t->reading, n_inputs, state, r->room);
+        tl_source_read_screened(&r->ctx, source, &t->reading, inputs_at(r->loader, t->lead), state,
+                                r->scratch);
         if (draws->screener.count == 0)
             tl_require_sound(&r->ctx, source, &t->reading);
     }
+
     if (t->lead <= 0 && draws->perturber)
         tl_perturb(&r->ctx, draws->perturber, draws->member, t->reading.time, state);
     t->read_at = tl_clock();
 }
 
-/* Brings the state into its slot, or fails. False if the loader stops first. */
-static bool fill_slot(reader *r, ticket *t)
+/* This and fill_gpu_slot bring the state into its slot, or fail in the reader's context. They return false if
+ * the loader stops first. */
+static bool fill_cpu_slot(reader *r, ticket *t)
+{
+    if (!await_slot(r->loader, t))
+        return false;
+    read_state(r, t, slot_of(r->loader, t->number)->values);
+    return true;
+}
+
+/* The state is read while its slot is still in use. */
+static bool fill_gpu_slot(reader *r, ticket *t)
 {
     tl_loader *loader = r->loader;
-    const slot *s = slot_of(loader, t->number);
-    if (loader->transfers)
-        read_state(r, t, r->pinned);
+    read_state(r, t, r->pinned);
     if (!await_slot(loader, t))
         return false;
 
-    if (!loader->transfers) {
-        read_state(r, t, s->values);
-    } else if (tl_ok(&r->ctx)) {
+    if (tl_ok(&r->ctx)) {
         /* This selects the lane's GPU for the thread, which makes no other call to one. */
+        const slot *s = slot_of(loader, t->number);
         loader->transfers->upload(s->lane, s->values, r->pinned, tl_state_bytes(loader->source));
         const char *error = loader->transfers->error();
         tl_check(&r->ctx, !error, "cannot copy data to the GPU: %s", error);
@@ -190,20 +236,30 @@ static bool fill_slot(reader *r, ticket *t)
     return true;
 }
 
+/* Tells the borrower of the state, or of the reader's failure. Of several failures the earliest counts. */
+static void announce(const reader *r, const ticket *t)
+{
+    tl_loader *loader = r->loader;
+    pthread_mutex_lock(&loader->lock);
+    if (tl_ok(&r->ctx)) {
+        slot_of(loader, t->number)->holds = *t;
+    } else if (t->number < loader->end) {
+        loader->end = t->number;
+        loader->failure = r->ctx.message;
+    }
+    pthread_cond_broadcast(&loader->changed);
+    pthread_mutex_unlock(&loader->lock);
+}
+
 static void *read_ahead(void *payload)
 {
     reader *r = payload;
-    tl_loader *loader = r->loader;
-    for (ticket t; tl_ok(&r->ctx) && take_ticket(loader, &t) && fill_slot(r, &t);) {
-        pthread_mutex_lock(&loader->lock);
-        if (tl_ok(&r->ctx)) {
-            slot_of(loader, t.number)->holds = t;
-        } else if (t.number < loader->end) {
-            loader->end = t.number;
-            loader->failure = r->ctx.message;
-        }
-        pthread_cond_broadcast(&loader->changed);
-        pthread_mutex_unlock(&loader->lock);
+    ticket t;
+    while (tl_ok(&r->ctx) && take_ticket(r->loader, &t)) {
+        bool going_on = r->loader->transfers ? fill_gpu_slot(r, &t) : fill_cpu_slot(r, &t);
+        if (!going_on)
+            break;
+        announce(r, &t);
     }
     return NULL;
 }
@@ -214,8 +270,10 @@ void tl_loader_halt(tl_loader *loader)
     loader->stopping = true;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
+
     while (loader->running > 0) {
-        reader *r = &loader->readers[--loader->running];
+        loader->running--;
+        reader *r = &loader->readers[loader->running];
         pthread_join(r->thread, NULL);
         tl_ctx_close(&r->ctx);
     }
@@ -226,53 +284,58 @@ static void stop(void *loader)
     tl_loader_halt(loader);
 }
 
+/* How many states this replica gets from that draw on. */
 static int64_t states_from(const tl_loader *loader, int64_t first)
 {
     const tl_draws *draws = &loader->draws;
-    int64_t all = draws->end - first,
-            own = draws->replicas > 0
-                      ? all / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas)
-                      : all;
-    return own * loader->per_sample;
+    int64_t samples = draws->end - first;
+    if (draws->replicas > 0)
+        samples = samples / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas);
+    return samples * loader->per_sample;
 }
 
 void tl_loader_restart(tl_ctx *ctx, tl_loader *loader, int64_t first)
 {
-    loader->total = loader->end = states_from(loader, first);
-    loader->draw = first;
+    loader->total = states_from(loader, first);
+    loader->end = loader->total;
+    loader->next_draw = first;
     loader->pass = -1;
-    loader->issued = loader->taken = 0;
+    loader->issued = 0;
+    loader->returned = 0;
     loader->stopping = false;
     for (slot *s = loader->slots; s < loader->slots + loader->n_slots; s++)
         s->holds.number = -1;
-    for (reader *r = loader->readers; r < loader->readers + loader->n_readers; r++) {
+
+    for (reader *r = loader->readers; tl_ok(ctx) && r < loader->readers + loader->n_readers; r++) {
         r->ctx = (tl_ctx){0};
-        loader->running += tl_require(ctx, pthread_create(&r->thread, NULL, read_ahead, r) == 0,
-                                      "cannot start a thread to read data; lower data.threads");
+        int error = pthread_create(&r->thread, NULL, read_ahead, r);
+        if (tl_require(ctx, error == 0, "cannot start a thread to read data; lower data.threads"))
+            loader->running++;
     }
 }
 
-/* Until the next state is in its slot. False if it has failed. */
-static bool await_state(tl_ctx *ctx, tl_loader *loader)
+/* Waits until the next state is in its slot, or fails with its reader's message. */
+static void await_state(tl_ctx *ctx, tl_loader *loader)
 {
-    const slot *s = slot_of(loader, loader->taken);
+    const slot *s = slot_of(loader, loader->returned);
     pthread_mutex_lock(&loader->lock);
-    while (s->holds.number != loader->taken && loader->taken < loader->end)
+    while (s->holds.number != loader->returned && loader->returned < loader->end)
         pthread_cond_wait(&loader->changed, &loader->lock);
-    tl_check(ctx, s->holds.number == loader->taken, "%s", loader->failure);
+    tl_check(ctx, s->holds.number == loader->returned, "%s", loader->failure);
     pthread_mutex_unlock(&loader->lock);
-    return tl_ok(ctx);
 }
 
 static tl_matrix borrow(tl_ctx *ctx, tl_provider *provider, int lead)
 {
     tl_loader *loader = (tl_loader *)provider;
-    const slot *s = slot_of(loader, loader->taken);
+    const slot *s = slot_of(loader, loader->returned);
     double asked_at = tl_clock();
-    if (tl_require(ctx, loader->taken < loader->total, "no samples are left") && await_state(ctx, loader) &&
-        tl_require(ctx, s->holds.lead == lead, "states were asked for out of order")) {
+    if (tl_require(ctx, loader->returned < loader->total, "no samples are left"))
+        await_state(ctx, loader);
+
+    if (tl_require(ctx, s->holds.lead == lead, "states were asked for out of order")) {
         loader->waited += fmax(s->holds.read_at - asked_at, 0);
-        loader->latest = s->holds.time;
+        loader->latest_time = s->holds.time;
         loader->latest_draw = s->holds.draw;
         if (loader->record)
             *loader->record++ = s->holds.reading;
@@ -284,9 +347,9 @@ static void give_back(tl_provider *provider)
 {
     tl_loader *loader = (tl_loader *)provider;
     if (loader->transfers)
-        loader->transfers->release(slot_of(loader, loader->taken)->lane);
+        loader->transfers->release(slot_of(loader, loader->returned)->lane);
     pthread_mutex_lock(&loader->lock);
-    loader->taken++;
+    loader->returned++;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
 }
@@ -303,42 +366,58 @@ uint64_t tl_loader_noise_key(uint64_t seed, int64_t time, int64_t draw, int lead
 static void draw_noise(tl_workspace *w, tl_provider *provider, int lead, int member, tl_noise_job job)
 {
     const tl_loader *loader = (tl_loader *)provider;
-    job.key = tl_loader_noise_key(loader->draws.seed, loader->latest, loader->latest_draw, lead, member);
+    job.key = tl_loader_noise_key(loader->draws.seed, loader->latest_time, loader->latest_draw, lead, member);
     tl_noise(w, job);
+}
+
+static void allocate_readers(tl_ctx *ctx, tl_loader *loader, tl_placement on)
+{
+    /* A perturber serves only one thread. */
+    const tl_source *source = loader->source;
+    int64_t most = loader->draws.perturber ? 1 : readers_of(source, on, (int)loader->n_slots);
+    loader->n_readers = TL_MIN(most, states_from(loader, loader->draws.first));
+
+    loader->readers = TL_NEW(ctx, reader, (size_t)loader->n_readers);
+    for (reader *r = loader->readers; r < loader->readers + loader->n_readers; r++) {
+        r->loader = loader;
+        r->scratch = tl_map(ctx, (int64_t)tl_source_room(source));
+        if (loader->transfers)
+            r->pinned = tl_pin(ctx, on, tl_state_bytes(source));
+    }
+}
+
+static void allocate_slots(tl_ctx *ctx, tl_loader *loader, tl_placement on)
+{
+    const tl_transfers *transfers = loader->transfers;
+    loader->slots = TL_NEW(ctx, slot, (size_t)loader->n_slots);
+    for (slot *s = loader->slots; s < loader->slots + loader->n_slots; s++) {
+        s->values = tl_reserve(ctx, on, tl_state_bytes(loader->source));
+        if (transfers)
+            s->lane = tl_own(ctx, transfers->open_lane(), transfers->close_lane);
+    }
 }
 
 tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws, tl_placement on, int slots)
 {
     if (!tl_ok(ctx))
         return NULL;
-    int64_t per_sample = source->input_times + draws.last_lead + (draws.again ? draws.last_lead - 1 : 0);
+    int way_back = draws.again ? draws.last_lead - 1 : 0;
     tl_loader *loader = TL_NEW(ctx, tl_loader, 1);
-    *loader = (tl_loader){{borrow, give_back, draw_noise},
-                          source,
-                          draws,
-                          on.kernels->transfers,
-                          TL_NEW(ctx, slot, (size_t)slots),
+    *loader = (tl_loader){.provider = {.borrow = borrow, .give_back = give_back, .draw = draw_noise},
+                          .source = source,
+                          .draws = draws,
+                          .transfers = on.kernels->transfers,
                           .n_slots = slots,
-                          .per_sample = per_sample,
+                          .per_sample = source->input_times + draws.last_lead + way_back,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
-    /* A perturber serves one thread. */
-    loader->n_readers =
-        TL_MIN(draws.perturber ? 1 : readers_of(source, on, slots), states_from(loader, draws.first));
-    loader->readers = TL_NEW(ctx, reader, (size_t)loader->n_readers);
-    for (reader *r = loader->readers; r < loader->readers + loader->n_readers; r++) {
-        r->loader = loader;
-        r->room = tl_map(ctx, (int64_t)tl_source_room(source));
-        r->pinned = loader->transfers ? tl_pin(ctx, on, tl_state_bytes(source)) : NULL;
-    }
-    for (slot *s = loader->slots; s < loader->slots + slots; s++) {
-        s->values = tl_reserve(ctx, on, tl_state_bytes(source));
-        s->lane = loader->transfers
-                      ? tl_own(ctx, loader->transfers->open_lane(), loader->transfers->close_lane)
-                      : NULL;
-    }
-    tl_loader_restart(ctx, tl_own(ctx, loader, stop), draws.first);
+    allocate_readers(ctx, loader, on);
+    allocate_slots(ctx, loader, on);
+
+    /* This is owned last, so the threads stop before their memory is released. */
+    tl_own(ctx, loader, stop);
+    tl_loader_restart(ctx, loader, draws.first);
     return tl_ok(ctx) ? loader : NULL;
 }
 
@@ -349,7 +428,7 @@ tl_provider *tl_loader_supply(tl_loader *loader)
 
 int64_t tl_loader_time(const tl_loader *loader)
 {
-    return loader ? loader->latest : 0;
+    return loader ? loader->latest_time : 0;
 }
 
 double tl_loader_waited(const tl_loader *loader)

@@ -1,132 +1,124 @@
+/* A source's points, its dates and samples, and its words for damage. */
 #include "loader/source.h"
-
-#include "checks/agreement.h"
-#include "checks/scale.h"
-#include "loader/ledger.h"
-
-static const tl_limits *limits_of(tl_ctx *ctx, const tl_source *source, int p)
-{
-    const tl_dataset *dataset = source->grid->parts[p].dataset;
-    tl_limits *limits = TL_NEW(ctx, tl_limits, (size_t)source->variables->count);
-    for (int v = 0; v < source->variables->count; v++) {
-        const tl_variable *variable = &source->variables->items[v];
-        if (source->feeds[p][v].field < 0)
-            continue;
-        const tl_field *field = &dataset->fields[source->feeds[p][v].field];
-        bool needed = v < source->variables->n_inputs && source->policy.nan_inputs != TL_FILL_NAN;
-        limits[v] = tl_limits_of(ctx, variable, field, p == TL_GLOBE, !source->policy.any_values);
-        limits[v].refuses_nan = needed && isnan(variable->fill);
-        limits[v].needs_value = needed && !isnan(variable->fill) && !field->typical.empty;
-    }
-    return limits;
-}
-
-static void connect_part(tl_ctx *ctx, tl_source *source, int p, tl_variable_map_rules rules)
-{
-    const tl_dataset *dataset = source->grid->parts[p].dataset;
-    bool is_new = !source->feeds[p];
-    if (is_new)
-        source->feeds[p] = tl_variable_maps_new(ctx, dataset, source->variables, rules);
-    if (!tl_ok(ctx) || dataset->described)
-        return;
-    source->limits[p] = limits_of(ctx, source, p);
-    source->keys[p] = tl_place_keys(ctx, dataset);
-
-    /* The comparison with the globe comes first, since it tells the cause best. */
-    if (p == TL_REGION && !rules.globe->described && !rules.any_statistics) {
-        source->overlap = tl_overlap_new(ctx, source->grid);
-        source->distances = tl_check_agreement(ctx, source, rules);
-    }
-    if (is_new)
-        tl_check_statistics(ctx, dataset, source->variables, source->feeds[p], rules);
-}
-
-void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
-{
-    if (!tl_ok(ctx))
-        return;
-    rules.timestep = source->timestep;
-    rules.global = true;
-    connect_part(ctx, source, TL_GLOBE, rules);
-
-    rules.global = false;
-    rules.globe = source->grid->parts[TL_GLOBE].dataset;
-    if (tl_ok(ctx) && source->grid->parts[TL_REGION].dataset)
-        connect_part(ctx, source, TL_REGION, rules);
-    source->ledger = tl_ledger_new(ctx, rules.globe->n_dates);
-}
 
 void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, size_t count)
 {
+    /* The parts share these lists, one after the other. */
     int32_t *index = TL_NEW(ctx, int32_t, count), *row = TL_NEW(ctx, int32_t, count);
-    size_t first = 0, picked = 0;
-    for (int p = 0; p < TL_PARTS; first += source->grid->parts[p++].count) {
-        const tl_dataset *dataset = source->grid->parts[p].dataset;
-        bool *stretches = TL_NEW(ctx, bool, dataset ? tl_stretches(dataset->n_points) : 0);
-        size_t before = picked;
+    size_t first_point = 0;
+    for (int p = 0; p < TL_PARTS; p++) {
+        const tl_part *part = &source->grid->parts[p];
+        bool *stretches = TL_NEW(ctx, bool, part->dataset ? tl_stretches(part->dataset->n_points) : 0);
+        size_t n_selected = 0;
         for (size_t i = 0; i < count; i++) {
             size_t point = points ? (size_t)points[i] : i;
-            if (point < first || point >= first + source->grid->parts[p].count)
+            if (point < first_point || point >= first_point + part->count)
                 continue;
-            index[picked] = source->grid->parts[p].index[point - first];
-            stretches[index[picked] / TL_STRETCH] = true;
-            row[picked++] = (int32_t)i;
+            index[n_selected] = part->index[point - first_point];
+            row[n_selected] = (int32_t)i;
+            stretches[index[n_selected] / TL_STRETCH] = true;
+            n_selected++;
         }
-        source->picks[p] = (tl_picks){picked - before, index + before, row + before, stretches};
+
+        source->picks[p] =
+            (tl_selected_points){.count = n_selected, .index = index, .row = row, .stretches = stretches};
+        index += n_selected;
+        row += n_selected;
+        first_point += part->count;
     }
 }
 
-/* Whether a dataset is without a date that the state needs. *time becomes that date. With `checker`, the
- * files of those dates are checked too. */
-static bool part_lacks(const tl_source *source, int p, int64_t *time, tl_ctx *checker)
+/* Walks through the times that one dataset must have for a state: the state's own, and then the earlier terms
+ * of its sums. */
+typedef struct {
+    const tl_variable_map *maps;
+    int n_variables; /* 0 for a part without a dataset */
+    int64_t state_time;
+    int variable, term;
+    tl_variable_map latest_sum; /* whose terms have been given, so that like sums after it are passed over */
+} needed_times;
+
+static needed_times times_for(const tl_source *source, int part, int64_t time)
 {
-    const tl_dataset *dataset = source->grid->parts[p].dataset;
-    tl_variable_map done = {0};
-    for (int v = 0; dataset && v < source->variables->count; v++) {
-        tl_variable_map feed = source->feeds[p][v];
-        bool repeats = feed.terms == done.terms && feed.period == done.period;
-        for (int term = v > 0; !repeats && term < feed.terms; term++) {
-            ptrdiff_t index = tl_dataset_date(dataset, *time - term * feed.period);
-            if (index < 0) {
-                *time -= term * feed.period;
-                return true;
-            }
-            if (checker)
-                tl_dataset_check(checker, dataset, (size_t)index);
+    return (needed_times){.maps = source->feeds[part],
+                          .n_variables = tl_source_dataset(source, part) ? source->variables->count : 0,
+                          .state_time = time};
+}
+
+/* Returns false at the end. */
+static bool next_time(needed_times *walk, int64_t *time)
+{
+    while (walk->variable < walk->n_variables) {
+        const tl_variable_map *map = &walk->maps[walk->variable];
+        bool repeats = map->terms == walk->latest_sum.terms && map->period == walk->latest_sum.period;
+        if (!repeats && walk->term < map->terms) {
+            *time = walk->state_time - walk->term * map->period;
+            walk->term++;
+            return true;
         }
-        done = feed.terms > 1 ? feed : done;
+
+        if (map->terms > 1)
+            walk->latest_sum = *map;
+        walk->variable++;
+        /* The state's own time was the first variable's term 0. */
+        walk->term = 1;
     }
     return false;
 }
 
-/* The first such dataset, or NULL. */
-static const tl_dataset *lacking(const tl_source *source, int64_t *time, tl_ctx *checker)
+/* Whether the part's dataset lacks a date that the state at `time` needs. If so, *absent is that date. */
+static bool part_lacks(const tl_source *source, int part, int64_t time, int64_t *absent)
 {
-    for (int p = 0; p < TL_PARTS; p++)
-        if (part_lacks(source, p, time, checker))
-            return source->grid->parts[p].dataset;
-    return NULL;
+    needed_times walk = times_for(source, part, time);
+    while (next_time(&walk, absent))
+        if (tl_dataset_date(tl_source_dataset(source, part), *absent) < 0)
+            return true;
+    return false;
+}
+
+/* The source must have the date. */
+static void check_files(tl_ctx *ctx, const tl_source *source, int64_t time)
+{
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_dataset *dataset = tl_source_dataset(source, part);
+        needed_times walk = times_for(source, part, time);
+        int64_t needed;
+        while (next_time(&walk, &needed))
+            tl_dataset_check(ctx, dataset, (size_t)tl_dataset_date(dataset, needed));
+    }
 }
 
 bool tl_source_has(const tl_source *source, int part, int64_t time)
 {
-    return !(part < TL_PARTS ? part_lacks(source, part, &time, NULL) : lacking(source, &time, NULL) != NULL);
-}
-
-const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset)
-{
-    return tl_format(ctx, "%s runs from %s to %s every %s", dataset->path,
-                     tl_date_label(dataset->dates[0]).text,
-                     tl_date_label(dataset->dates[dataset->n_dates - 1]).text,
-                     tl_duration_label((double)dataset->frequency).text);
+    int64_t absent;
+    if (part == TL_PARTS)
+        return !part_lacks(source, TL_REGION, time, &absent) && !part_lacks(source, TL_GLOBE, time, &absent);
+    return !part_lacks(source, part, time, &absent);
 }
 
 void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time)
 {
-    const tl_dataset *dataset = tl_ok(ctx) ? lacking(source, &time, NULL) : NULL;
-    if (dataset)
-        tl_fail(ctx, "there is no data for %s (%s); choose another date", tl_date_label(time).text,
-                tl_describe_dates(ctx, dataset));
+    for (int part = 0; tl_ok(ctx) && part < TL_PARTS; part++) {
+        int64_t absent;
+        if (part_lacks(source, part, time, &absent))
+            tl_fail(ctx, "there is no data for %s (%s); choose another date", tl_date_label(absent).text,
+                    tl_describe_dates(ctx, tl_source_dataset(source, part)));
+    }
+}
+
+const char *tl_source_dates_text(tl_ctx *ctx, const tl_source *source)
+{
+    const char *global = tl_describe_dates(ctx, tl_source_dataset(source, TL_GLOBE));
+    const tl_dataset *region = tl_source_dataset(source, TL_REGION);
+    return region ? tl_format(ctx, "%s; %s", global, tl_describe_dates(ctx, region)) : global;
+}
+
+static bool has_all_states(const tl_source *source, tl_period span)
+{
+    for (int64_t time = span.first; time <= span.last; time += source->timestep)
+        if (!tl_source_has(source, TL_PARTS, time))
+            return false;
+    return true;
 }
 
 tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period period,
@@ -134,30 +126,53 @@ tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period per
 {
     if (!tl_ok(ctx))
         return (tl_samples){0};
-    const tl_part *parts = source->grid->parts;
-    const tl_dataset *global = parts[TL_GLOBE].dataset, *regional = parts[TL_REGION].dataset;
-    tl_samples samples = {TL_NEW(ctx, int64_t, global->n_dates), 0, steps};
-    bool *used = TL_NEW(ctx, bool, global->n_dates);
+    const tl_dataset *globe = tl_source_dataset(source, TL_GLOBE);
     int64_t step = source->timestep;
-    for (size_t d = 0; d < global->n_dates; d++) {
-        int64_t time = global->dates[d], first = time - (source->input_times - 1) * step,
-                last = time + steps * step;
-        bool whole = first >= period.first && last <= period.last &&
-                     (!excluded || last < excluded->first || first > excluded->last);
-        for (int64_t t = first; whole && t <= last; t += step)
-            whole = !lacking(source, &(int64_t){t}, NULL);
-        for (int64_t t = first; whole && t <= last; t += step)
-            used[tl_dataset_date(global, t)] = true;
-        if (whole)
-            samples.times[samples.count++] = time;
+
+    tl_samples samples = {.times = TL_NEW(ctx, int64_t, globe->n_dates), .steps = steps};
+    bool *used = TL_NEW(ctx, bool, globe->n_dates);
+    for (size_t d = 0; d < globe->n_dates; d++) {
+        int64_t time = globe->dates[d];
+        tl_period span = {.first = time - (source->input_times - 1) * step, .last = time + steps * step};
+        bool inside = span.first >= period.first && span.last <= period.last;
+        bool touches_excluded = excluded && span.last >= excluded->first && span.first <= excluded->last;
+        if (!inside || touches_excluded || !has_all_states(source, span))
+            continue;
+
+        samples.times[samples.count++] = time;
+        for (int64_t t = span.first; t <= span.last; t += step)
+            used[tl_dataset_date(globe, t)] = true;
     }
     tl_check(ctx, samples.count > 0,
-             "%s holds no %d dates in a row, %s apart, that have data (%s%s%s); choose other dates", key,
+             "%s holds no %d dates in a row, %s apart, that have data (%s); choose other dates", key,
              source->input_times + steps, tl_duration_label((double)step).text,
-             tl_describe_dates(ctx, global), regional ? "; " : "",
-             regional ? tl_describe_dates(ctx, regional) : "");
-    for (size_t d = 0; tl_ok(ctx) && d < global->n_dates; d++)
+             tl_source_dates_text(ctx, source));
+
+    for (size_t d = 0; tl_ok(ctx) && d < globe->n_dates; d++)
         if (used[d])
-            lacking(source, &(int64_t){global->dates[d]}, ctx);
+            check_files(ctx, source, globe->dates[d]);
     return samples;
+}
+
+const char *tl_source_describe_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage)
+{
+    const char *name = source->variables->items[damage->variable].name;
+    return tl_format(ctx, "%s has %s", tl_source_dataset(source, damage->part)->path,
+                     tl_screen_describe(ctx, damage, name));
+}
+
+const char *tl_source_damage_remedy(const tl_damage *damage)
+{
+    if (damage->flaw == TL_HAS_NAN || damage->flaw == TL_EMPTY)
+        return ", or fill the gaps with data.missing_inputs=mean";
+    if (fabs(damage->value) > TL_ABSURD)
+        return "";
+    return ", or, if that is real weather, set data.check_dates=false";
+}
+
+void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent)
+{
+    tl_fail(ctx, "%s%s; repair the data or choose other dates%s",
+            tl_source_describe_damage(ctx, source, damage), extent ? extent : "",
+            tl_source_damage_remedy(damage));
 }

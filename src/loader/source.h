@@ -1,29 +1,29 @@
-/* source.h: a model's variables on a grid, date by date. */
+/* source.h: a model's variables on a grid, date by date. A state is [point, variable] of one date,
+ * normalised.
+ */
 #pragma once
 #include "base/date.h"
-#include "checks/overlap.h"
-#include "checks/screen.h"
+#include "checks/collocation.h"
+#include "loader/date_log.h"
 
-/* The points of a dataset that a state has. */
+/* The points of one dataset that a state has. */
 typedef struct {
     size_t count;
-    const int32_t *index;  /* in the dataset */
-    const int32_t *row;    /* in the state */
-    const bool *stretches; /* [stretch of the dataset's points]: it has one of them */
-} tl_picks;
+    const int32_t *index;  /* [count], in the dataset */
+    const int32_t *row;    /* [count], in the state */
+    const bool *stretches; /* [stretch of the dataset's points]: true if it holds one of them */
+} tl_selected_points;
 
-/* A NaN input makes its date missing, is an error, or becomes the variable's mean. */
+/* A NaN in an input makes its date missing, is an error, or becomes the variable's mean. */
 typedef enum { TL_SKIP_NAN, TL_REFUSE_NAN, TL_FILL_NAN } tl_nan_inputs;
 
 /* What becomes of bad data. */
 typedef struct {
     tl_nan_inputs nan_inputs;
     bool any_values;     /* only NaN and absurd values damage a date */
-    double max_damaged;  /* the share of the dates that may be */
+    double max_damaged;  /* the share of the dates that may be damaged */
     double min_coverage; /* the share of a period's samples that the data has to give */
 } tl_data_policy;
-
-typedef struct tl_ledger tl_ledger;
 
 typedef struct {
     const tl_cutout *grid;
@@ -32,28 +32,40 @@ typedef struct {
     int input_times;
     tl_data_policy policy;
     bool fill_targets;                      /* a variable's own fill replaces NaN in targets too */
-    const tl_variable_map *feeds[TL_PARTS]; /* [variable] of each dataset */
-    tl_picks picks[TL_PARTS];
-    int readers; /* threads that may read it ahead; 0 counts as 1 */
+    const tl_variable_map *feeds[TL_PARTS]; /* [variable]: how each dataset gives it */
+    tl_selected_points picks[TL_PARTS];
+    int readers; /* the threads that may read it ahead; 0 counts as 1 */
 
-    /* For screening. */
-    const tl_limits *limits[TL_PARTS]; /* [variable] */
-    const uint32_t *keys[TL_PARTS];    /* [point of the dataset] */
-    const tl_overlap *overlap;         /* NULL unless region and globe are compared */
-    const double *distances;           /* [variable]: how far they may differ on a date; 0 for any amount */
-    tl_ledger *ledger;
+    /* tl_source_connect sets the rest, for screening. */
+    const tl_limits *limits[TL_PARTS];      /* [variable] */
+    const uint32_t *place_hashes[TL_PARTS]; /* [point of the dataset], for checksums */
+    const tl_overlap *overlap;              /* NULL unless region and globe are compared */
+    const double *usual_distances;          /* [variable] between region and globe; 0 allows any */
+    tl_date_log *date_log;                  /* of the global dataset's dates */
 } tl_source;
 
-/* Finds the feeds that it does not have yet, and refuses data that does not fit the model or each other. */
+/* Makes the variable maps that the source does not have yet, and refuses datasets that do not fit the model
+ * or each other. */
 void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules);
-
-/* Makes a state of these points of the grid, or of all if `points` is NULL. */
+/* The limits that the policy sets for a field that gives the variable. tl_screen_limits explains `part`. */
+tl_limits tl_source_limits(tl_ctx *ctx, const tl_source *source, const tl_variable *variable,
+                           const tl_field *field, int part);
+/* Has states hold these points of the grid, or the first `count` if `points` is NULL. */
 void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, size_t count);
 
+/* The number of points in a state. */
 static inline int64_t tl_source_rows(const tl_source *source)
 {
     return (int64_t)(source->picks[TL_REGION].count + source->picks[TL_GLOBE].count);
 }
+
+/* NULL for the region of a global model. */
+static inline const tl_dataset *tl_source_dataset(const tl_source *source, int part)
+{
+    return source->grid->parts[part].dataset;
+}
+
+/* Dates */
 
 /* A sample is named by its time, which is that of its latest input. It has input_times + steps states. */
 typedef struct {
@@ -62,53 +74,43 @@ typedef struct {
     int steps;
 } tl_samples;
 
-/* The samples whose states all lie in the period and exist in every dataset. `excluded` may be NULL; no
- * sample touches it. Checks the files of their dates. `key` names the period in messages. */
+/* The samples whose states all lie in the period and exist in every dataset. None touches the `excluded`
+ * period, which may be NULL. Checks the files of their dates. `key` names the period in messages. */
 tl_samples tl_source_samples(tl_ctx *ctx, const tl_source *source, tl_period period,
                              const tl_period *excluded, int steps, const char *key);
-/* Whether the part's dataset has the date or, with TL_PARTS, whether all do. */
+/* Whether the part's dataset has the date, and the earlier ones that its sums need. With TL_PARTS, whether
+ * all datasets do. */
 bool tl_source_has(const tl_source *source, int part, int64_t time);
 /* Fails unless every dataset has the date. */
 void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time);
+/* A text for messages, with the first and last date and the spacing of each dataset. */
+const char *tl_source_dates_text(tl_ctx *ctx, const tl_source *source);
 
-/* Its first and last date and their spacing, for messages. */
-const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset);
+/* Damage */
 
-/* state: [point, variable], normalised. The first n_inputs variables must be sound; others may be NaN. */
-void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
-                    void *room);
-/* The same for only the forcings, at the points of one dataset, which has the date. What is computed is that
- * of `clock`. */
-void tl_source_read_forcings(tl_ctx *ctx, const tl_source *source, int part, int64_t time, int64_t clock,
-                             float *state, void *room);
+/* Says which dataset has what damage. */
+const char *tl_source_describe_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage);
+/* The setting under which such a date is accepted, as the end of a list of remedies; "" if there is none. */
+const char *tl_source_damage_remedy(const tl_damage *damage);
+/* Fails, and names the remedies. `extent` says how many more dates are like that, and may be NULL. */
+void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent);
 
-/* Ranks that read the same date share out its variables. Each screens the whole fields of its own, and of the
- * others only the values at its points, which is all that it decodes of them. Zeroed, it is one rank alone.
- */
-typedef struct {
-    int index, count;
-} tl_screener;
+/* Reading */
 
-/* What reading a state has shown. The caller sets the time and the screener, and zeroes the rest. */
-typedef struct {
-    int64_t time;
-    bool made; /* screening has run */
-    uint32_t checksums[TL_PARTS];
-    tl_damage damage;    /* the first that was found */
-    int passed;          /* checks before that, the skipped ones of other screeners included */
-    double *with_values; /* if given, [part, variable] gains 1 where the field is not all NaN */
-    tl_screener screener;
-} tl_reading;
-
-/* As tl_source_read, but screens all variables, and damage is no error: the state is then zero. Without a
- * state, it only screens. */
-void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs,
-                             float *state, void *room);
-/* Adds another screener's reading of the date. With all of them, it is the reading that one rank would make.
- */
-void tl_reading_join(tl_reading *reading, const tl_reading *other);
-/* [field, point] of one dataset, in the room, screened and with sums over the model's periods. Fields that
- * the model does not take are undefined. */
-const float *tl_source_fetch(tl_ctx *ctx, const tl_source *source, int part, tl_reading *reading, void *room);
-/* The bytes of room that they all need. */
+/* The bytes of scratch memory that each of the functions below needs. */
 size_t tl_source_room(const tl_source *source);
+/* Reads a state. Damage in its first n_inputs variables is an error, and the others may be NaN. */
+void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
+                    void *scratch);
+/* Reads only the forcings, at the points of one dataset. Stored forcings are those of `time`, which the
+ * dataset must have, and computed ones are those of `computed_time`. */
+void tl_source_read_forcings(tl_ctx *ctx, const tl_source *source, int part, int64_t time,
+                             int64_t computed_time, float *state, void *scratch);
+/* Reads the state at the reading's time, and screens all variables. Damage is no error: it goes into the
+ * reading, and the state is then zero. If `state` is NULL, it only screens. */
+void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *reading, int n_inputs,
+                             float *state, void *scratch);
+/* Reads and screens whole fields of one dataset, into the scratch memory. Fields that the model does not take
+ * are undefined. */
+tl_screened_fields tl_source_read_fields(tl_ctx *ctx, const tl_source *source, int part, int64_t time,
+                                         void *scratch);

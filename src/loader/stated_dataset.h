@@ -1,13 +1,13 @@
-/* stated_dataset.h: a dataset as a model takes it: with what the settings state of it, and with its census.
- */
+/* stated_dataset.h: opens a dataset for a model. Settings override the units and periods that its files give,
+ * and what is typical of its fields is measured. */
 #pragma once
 #include "dataset/dataset.h"
 
 typedef struct {
-    const char *key;     /* of the units, for messages */
+    const char *key;     /* of the setting that holds the units, for messages */
     const json_t *units; /* by variable or parameter: units such as "knot", or a factor such as "x1000" */
-    int64_t period;      /* of all its accumulations, in seconds; 0 if none is stated */
+    int64_t period;      /* of all accumulations, in seconds; 0 leaves them as the files have them */
 } tl_statement;
 
-/* A statement overrides what the files say. NULL after an error. */
-const tl_dataset *tl_dataset_open_stated(tl_ctx *ctx, const char *path, tl_statement statement);
+/* Returns NULL after an error. */
+const tl_dataset *tl_dataset_open_stated(tl_ctx *ctx, const char *path, tl_statement overrides);

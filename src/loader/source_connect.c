@@ -1,0 +1,94 @@
+/* Maps a source's datasets to the model's variables, and checks them as wholes. Declared in source.h. */
+#include "checks/agreement.h"
+#include "checks/scale.h"
+#include "loader/source.h"
+
+tl_limits tl_source_limits(tl_ctx *ctx, const tl_source *source, const tl_variable *variable,
+                           const tl_field *field, int part)
+{
+    if (source->policy.any_values)
+        return tl_screen_loose_limits(variable);
+    return tl_screen_limits(ctx, variable, field, part);
+}
+
+/* Returns [variable]. */
+static const tl_limits *limits_of_part(tl_ctx *ctx, const tl_source *source, int part)
+{
+    const tl_variables *variables = source->variables;
+    tl_limits *limits = TL_NEW(ctx, tl_limits, (size_t)variables->count);
+    for (int v = 0; v < variables->count; v++) {
+        int index = source->feeds[part][v].field;
+        if (index < 0)
+            continue;
+        const tl_field *field = &tl_source_dataset(source, part)->fields[index];
+        limits[v] = tl_source_limits(ctx, source, &variables->items[v], field, part);
+
+        bool gaps_matter = v < variables->n_inputs && source->policy.nan_inputs != TL_FILL_NAN;
+        bool imputed = !isnan(variables->items[v].fill);
+        limits[v].refuses_nan = gaps_matter && !imputed;
+        limits[v].needs_value = gaps_matter && imputed && !field->typical.empty;
+    }
+    return limits;
+}
+
+static bool has_date(const void *source, int part, int64_t time)
+{
+    return tl_source_has(source, part, time);
+}
+
+static tl_screened_fields read_date(tl_ctx *ctx, const void *source, int part, int64_t time, void *scratch)
+{
+    return tl_source_read_fields(ctx, source, part, time, scratch);
+}
+
+static void compare_region_with_globe(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
+{
+    source->overlap = tl_overlap_new(ctx, source->grid);
+    tl_dataset_pair pair = {
+        .overlap = source->overlap,
+        .variables = source->variables,
+        .maps = {[TL_REGION] = source->feeds[TL_REGION], [TL_GLOBE] = source->feeds[TL_GLOBE]},
+        .regional_limits = source->limits[TL_REGION],
+        .timestep = source->timestep,
+        .reader = source,
+        .has = has_date,
+        .read = read_date,
+        .scratch_bytes = tl_source_room(source)};
+    source->usual_distances = tl_agreement_check(ctx, &pair, rules);
+}
+
+static void connect_part(tl_ctx *ctx, tl_source *source, int part, tl_variable_map_rules rules)
+{
+    /* Domains share the maps of their global dataset, which is checked only once. */
+    const tl_dataset *dataset = tl_source_dataset(source, part);
+    bool is_new = !source->feeds[part];
+    if (is_new)
+        source->feeds[part] = tl_variable_maps_new(ctx, dataset, source->variables, rules);
+    if (!tl_ok(ctx) || dataset->described)
+        return;
+
+    source->limits[part] = limits_of_part(ctx, source, part);
+    source->place_hashes[part] = tl_summary_place_hashes(ctx, dataset);
+
+    /* The comparison with the globe comes first, since it tells the cause of a fault best. */
+    if (part == TL_REGION && !rules.globe->described && !rules.any_statistics)
+        compare_region_with_globe(ctx, source, rules);
+    if (is_new)
+        tl_scale_check(ctx, dataset, source->variables, source->feeds[part], rules);
+}
+
+void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
+{
+    if (!tl_ok(ctx))
+        return;
+    rules.timestep = source->timestep;
+    rules.global = true;
+    connect_part(ctx, source, TL_GLOBE, rules);
+
+    rules.global = false;
+    rules.globe = tl_source_dataset(source, TL_GLOBE);
+    if (tl_ok(ctx) && tl_source_dataset(source, TL_REGION))
+        connect_part(ctx, source, TL_REGION, rules);
+
+    source->date_log = tl_date_log_new(ctx, rules.globe->n_dates);
+}
