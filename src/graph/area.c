@@ -10,13 +10,14 @@
 #include <stdlib.h>
 
 typedef struct {
-    tl_vec offset; /* from the point, in its plane */
-    bool confirmed;
+    tl_vec offset;  /* from the point, in its plane */
+    bool confirmed; /* no other point is nearer to it */
 } corner;
 
 typedef struct {
-    corner *corners, *spare;
-    size_t count, room, spare_room;
+    corner *corners;
+    corner *spare; /* where clipping writes the next corners */
+    size_t count, capacity, spare_capacity;
 } polygon;
 
 /* Removes what is nearer to `other` than to `point`. */
@@ -24,32 +25,43 @@ static void clip(polygon *cell, tl_vec point, tl_vec other)
 {
     tl_vec towards = tl_along(other, -1, point);
     double limit = tl_dot(towards, towards) / 2;
-    corner *kept = tl_grow(cell->spare, &cell->spare_room, 2 * cell->count, sizeof(corner));
+    corner *kept = tl_grow(cell->spare, &cell->spare_capacity, 2 * cell->count, sizeof(corner));
     size_t count = 0;
     for (size_t i = 0; i < cell->count; i++) {
         tl_vec a = cell->corners[i].offset, b = cell->corners[(i + 1) % cell->count].offset;
         double beyond_a = tl_dot(a, towards) - limit, beyond_b = tl_dot(b, towards) - limit;
         if (beyond_a <= 0)
             kept[count++] = cell->corners[i];
-        if ((beyond_a <= 0) != (beyond_b <= 0))
+
+        bool side_crosses = (beyond_a <= 0) != (beyond_b <= 0);
+        if (side_crosses)
             kept[count++] =
-                (corner){tl_along(a, beyond_a / (beyond_a - beyond_b), tl_along(b, -1, a)), false};
+                (corner){.offset = tl_along(a, beyond_a / (beyond_a - beyond_b), tl_along(b, -1, a))};
     }
-    *cell = (polygon){kept, cell->corners, count, cell->spare_room, cell->room};
+
+    *cell = (polygon){.corners = kept,
+                      .capacity = cell->spare_capacity,
+                      .count = count,
+                      .spare = cell->corners,
+                      .spare_capacity = cell->capacity};
 }
 
+/* A square that covers nearly the whole hemisphere around the point. */
 static void start_cell(polygon *cell, tl_vec point)
 {
     const double far = 100; /* 89.4 degrees away */
-    tl_vec u = tl_normalise(tl_cross(point, fabs(point.z) < 0.5 ? (tl_vec){0, 0, 1} : (tl_vec){1, 0, 0})),
-           v = tl_cross(point, u);
-    cell->corners = tl_grow(cell->corners, &cell->room, 4, sizeof(corner));
+    tl_vec elsewhere = fabs(point.z) < 0.5 ? (tl_vec){.z = 1} : (tl_vec){.x = 1};
+    tl_vec u = tl_normalise(tl_cross(point, elsewhere)), v = tl_cross(point, u), origin = {0};
+
+    cell->corners = tl_grow(cell->corners, &cell->capacity, 4, sizeof(corner));
     cell->count = 4;
-    for (int i = 0; i < 4; i++)
-        cell->corners[i] = (corner){tl_along((tl_vec){0}, i < 2 ? far : -far, i % 2 ? v : u), false};
+    cell->corners[0] = (corner){.offset = tl_along(origin, far, u)};
+    cell->corners[1] = (corner){.offset = tl_along(origin, far, v)};
+    cell->corners[2] = (corner){.offset = tl_along(origin, -far, u)};
+    cell->corners[3] = (corner){.offset = tl_along(origin, -far, v)};
 }
 
-/* By triangles around the point (Van Oosterom and Strackee, 1983). */
+/* The sum of the spherical triangles around the point (Van Oosterom and Strackee, 1983). */
 static double area_of(const polygon *cell, tl_vec point)
 {
     double area = 0;
@@ -68,26 +80,38 @@ typedef struct {
     size_t first;
 } job;
 
-/* Rounded to float32, the points of a pole lie on a circle of 0.3 m. */
+/* Points that are closer than this chord are twins. Rounded to float32, the points of a pole lie on a circle
+ * of 0.3 m. */
 static const double twin_distance = 2e-7;
+
+/* Another point that is nearer to the corner than `point` is, or -1. */
+static int32_t rival_at(const job *j, tl_vec point, const corner *c)
+{
+    tl_vec place = tl_normalise(tl_along(point, 1, c->offset));
+    double reach = tl_chord(place, point) - twin_distance;
+    tl_neighbour found;
+    return reach > 0 && tl_kdtree_nearest(j->tree, place, 1, reach, &found) > 0 ? found.index : -1;
+}
 
 static void cut_cell(const job *j, polygon *cell, tl_vec point)
 {
+    /* The nearest neighbours settle most cells. */
     tl_neighbour near[9];
+    size_t n_near = tl_kdtree_nearest(j->tree, point, TL_COUNT(near), INFINITY, near);
     start_cell(cell, point);
-    for (size_t n = 0, count = tl_kdtree_nearest(j->tree, point, TL_COUNT(near), INFINITY, near); n < count;
-         n++)
+    for (size_t n = 0; n < n_near; n++)
         if (near[n].chord > twin_distance)
             clip(cell, point, j->places[near[n].index]);
-    for (size_t i = 0; i < cell->count;) {
-        tl_vec place = tl_normalise(tl_along(point, 1, cell->corners[i].offset));
-        double reach = fmax(tl_chord(place, point) - twin_distance, 0);
-        if (!cell->corners[i].confirmed && reach > 0 &&
-            tl_kdtree_nearest(j->tree, place, 1, reach, near) > 0) {
-            clip(cell, point, j->places[near[0].index]);
+
+    size_t i = 0;
+    while (i < cell->count) {
+        int32_t rival = cell->corners[i].confirmed ? -1 : rival_at(j, point, &cell->corners[i]);
+        if (rival >= 0) {
+            clip(cell, point, j->places[rival]);
             i = 0;
         } else {
-            cell->corners[i++].confirmed = true;
+            cell->corners[i].confirmed = true;
+            i++;
         }
     }
 }
@@ -97,19 +121,22 @@ static void measure(void *payload, int64_t begin, int64_t end)
     const job *j = payload;
     polygon cell = {0};
     tl_neighbours twins = {0};
-    double area = 0;
-    for (size_t start = j->first + (size_t)begin, i = start; i < j->first + (size_t)end; i++) {
+    size_t first = j->first + (size_t)begin;
+    for (size_t i = first; i < j->first + (size_t)end; i++) {
+        /* A pole's cell has a corner for each meridian, so it is cut only once, around the pole itself. */
         tl_vec point = j->places[i];
-        /* A pole's cell has a corner for each meridian, so it is cut once, around the pole itself. */
         if (hypot(point.x, point.y) < twin_distance / 2)
-            point = (tl_vec){0, 0, copysign(1, point.z)};
-        if (i == start || fabs(point.z) < 1 || tl_chord(point, j->places[i - 1]) >= twin_distance / 2) {
-            cut_cell(j, &cell, point);
-            tl_kdtree_within(j->tree, point, twin_distance, &twins);
-            area = area_of(&cell, point) / (double)twins.count;
+            point = (tl_vec){.z = copysign(1, point.z)};
+        if (i > first && fabs(point.z) >= 1 && tl_chord(point, j->places[i - 1]) < twin_distance / 2) {
+            j->areas[i] = j->areas[i - 1];
+            continue;
         }
-        j->areas[i] = area;
+
+        cut_cell(j, &cell, point);
+        tl_kdtree_within(j->tree, point, twin_distance, &twins);
+        j->areas[i] = area_of(&cell, point) / (double)twins.count;
     }
+
     free(cell.corners);
     free(cell.spare);
     free(twins.items);
@@ -119,7 +146,7 @@ double *tl_voronoi_areas(tl_ctx *ctx, const tl_vec *places, size_t count, size_t
 {
     double *areas = TL_NEW(ctx, double, count);
     tl_scope scope = tl_scope_open(ctx);
-    job j = {tl_kdtree_new(ctx, places, count), places, areas, first};
+    job j = {.tree = tl_kdtree_new(ctx, places, count), .places = places, .areas = areas, .first = first};
     tl_parallel_for(ctx, (int64_t)(count - first), 1024, measure, &j);
     tl_scope_close(ctx, scope);
     return areas;
@@ -144,18 +171,29 @@ static tl_vec step_along(const tl_vec *place, size_t position, size_t length, si
                     tl_along(place[ahead * stride], -1, *(place - back * stride)));
 }
 
+/* areas: [point of the region]. Without rows and columns, all points get the square of their spacing. */
+static void measure_region(tl_ctx *ctx, const tl_part *region, double *areas)
+{
+    size_t width = region->columns;
+    double even = region->count > 0 && width == 0 ? pow(tl_spacing(ctx, region), 2) : 0;
+    for (size_t i = 0; i < region->count; i++) {
+        if (width == 0) {
+            areas[i] = even;
+            continue;
+        }
+        tl_vec to_next_row = step_along(&region->places[i], i / width, region->rows, width);
+        tl_vec to_next_column = step_along(&region->places[i], i % width, width, 1);
+        areas[i] = tl_length(tl_cross(to_next_row, to_next_column));
+    }
+}
+
 double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid)
 {
     double *areas = TL_NEW(ctx, double, grid->count);
     tl_scope scope = tl_scope_open(ctx);
     const tl_part *region = &grid->parts[TL_REGION], *globe = &grid->parts[TL_GLOBE];
-    double even = region->count > 0 && !region->rows ? pow(tl_spacing(ctx, region), 2) : 0;
-    for (size_t i = 0, width = region->columns; i < region->count; i++) {
-        const tl_vec *place = &region->places[i];
-        areas[i] = width ? tl_length(tl_cross(step_along(place, i / width, region->rows, width),
-                                              step_along(place, i % width, width, 1)))
-                         : even;
-    }
+    measure_region(ctx, region, areas);
+
     const double *cells = tl_voronoi_areas(ctx, globe->dataset->places, globe->dataset->n_points, 0);
     for (size_t i = 0; i < globe->count; i++)
         areas[region->count + i] = cells[globe->index[i]];

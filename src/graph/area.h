@@ -6,7 +6,7 @@
 /* The areas of the Voronoi cells of places `first` to count - 1; earlier entries are zero. Points at one
  * place, as at the pole of a regular grid, share their cell. */
 double *tl_voronoi_areas(tl_ctx *ctx, const tl_vec *places, size_t count, size_t first);
-/* The same as loss weights, still to be scaled. */
+/* The same areas as weights of the loss, which still have to be scaled. */
 float *tl_voronoi_weights(tl_ctx *ctx, const tl_nodes *points, size_t first);
 /* For scores: each point's cell in its own dataset, unaffected by the border between region and globe. */
 double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid);

@@ -1,18 +1,6 @@
-/* build.h: a new graph for a set of points. */
+/* build.h: builds a new graph for a set of points. */
 #pragma once
-#include "graph/mesh.h"
-
-typedef struct {
-    tl_levels levels;
-    double margin_km, loss_share;
-    int encoder_neighbours, decoder_neighbours;
-    /* If positive, the encoder's neighbours must also lie within this many times the mesh's largest spacing.
-     */
-    double encoder_cutoff;
-    int octahedral;   /* if positive, the mesh over the globe is this Gaussian grid; for a transformer */
-    bool base_mesh;   /* or it is the base's, with any edges */
-    bool transformer; /* the processor has no edges, and the order of the mesh counts */
-} tl_graph_settings;
+#include "graph/settings.h"
 
 /* With a base, edge features follow its convention and scaling, edges that it has keep its values, and its
  * choices settle ties between neighbours. `base` may be NULL. */

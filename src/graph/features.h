@@ -8,11 +8,12 @@
 /* feature = scale * value + offset */
 typedef struct {
     double length_scale, length_offset, direction_scale, direction_offset;
-    bool quarter_turn; /* the directions of anemoi-graphs before 0.8 */
+    bool quarter_turn; /* directions are rotated by 90 degrees, as in anemoi-graphs before 0.8 */
 } tl_edge_style;
 
 /* Fits a style to the features of one stage. False if none explains them. */
 bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style);
-/* For a new model: lengths and directions over their standard deviations. */
+/* The style of a new model, which divides lengths and directions by their standard deviations. */
 tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage);
+/* Gives the edges of one stage their features. */
 void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style);

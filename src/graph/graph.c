@@ -3,14 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const tl_set_names[TL_SETS] = {"encoder", "processor", "decoder", "points", "mesh"};
+const char *const tl_set_names[TL_SETS] = {[TL_ENCODER] = "encoder",
+                                           [TL_PROCESSOR] = "processor",
+                                           [TL_DECODER] = "decoder",
+                                           [TL_POINTS] = "points",
+                                           [TL_MESH] = "mesh"};
 
 tl_nodes tl_nodes_new(tl_ctx *ctx, float *radians, size_t count)
 {
     if (!tl_require(ctx, count > 0 && count <= TL_MAX_NODES,
                     "a graph has %zu nodes in one set, outside the limits of 1 and %d", count, TL_MAX_NODES))
         return (tl_nodes){0};
-    tl_nodes nodes = {count, radians, TL_NEW(ctx, tl_vec, count)};
+
+    tl_nodes nodes = {.count = count, .radians = radians, .places = TL_NEW(ctx, tl_vec, count)};
     for (size_t i = 0; i < count; i++) {
         float latitude = radians[2 * i], longitude = radians[2 * i + 1];
         if (!tl_require(ctx, fabsf(latitude) < 1.571F && fabsf(longitude) < 13,
@@ -29,6 +34,12 @@ tl_nodes tl_nodes_from_degrees(tl_ctx *ctx, const double *latitudes, const doubl
         radians[2 * i + 1] = (float)TL_RADIANS(longitudes[i]);
     }
     return tl_nodes_new(ctx, radians, count);
+}
+
+tl_edges tl_edges_new(tl_ctx *ctx, size_t capacity)
+{
+    return (tl_edges){.source = TL_NEW(ctx, int32_t, capacity),
+                      .target = TL_NEW(ctx, int32_t, capacity)};
 }
 
 size_t tl_first_edge(const tl_edges *edges, int32_t target)
@@ -54,88 +65,133 @@ int32_t tl_find_edge(const tl_edges *edges, int32_t source, int32_t target)
     return -1;
 }
 
-static void permute(tl_ctx *ctx, void *rows, size_t row_size, const int32_t *from, size_t count)
-{
-    tl_scope scope = tl_scope_open(ctx);
-    const char *before = memcpy(tl_alloc(ctx, count, row_size), rows, count * row_size);
-    for (size_t i = 0; i < count; i++)
-        memcpy((char *)rows + i * row_size, before + (size_t)from[i] * row_size, row_size);
-    tl_scope_close(ctx, scope);
-}
-
-int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_targets)
-{
-    if (!tl_require(ctx, edges->count > 0 && edges->count <= TL_MAX_EDGES,
-                    "a graph has %zu edges in one set, outside the limits of 1 and %d", edges->count,
-                    TL_MAX_EDGES))
-        return NULL;
-    int32_t *from = TL_NEW(ctx, int32_t, edges->count);
-    tl_scope scope = tl_scope_open(ctx);
-    int32_t *next = TL_NEW(ctx, int32_t, n_targets + 1);
-    for (size_t e = 0; tl_ok(ctx) && e < edges->count; e++)
-        if (tl_require(ctx, (size_t)edges->source[e] < n_sources && (size_t)edges->target[e] < n_targets,
-                       "edge %zu of the graph leads to no node", e))
-            tl_check(ctx, ++next[edges->target[e] + 1] <= TL_MAX_DEGREE,
-                     "a node of the graph has over %d edges", TL_MAX_DEGREE);
-    if (tl_ok(ctx)) {
-        for (size_t n = 0; n < n_targets; n++)
-            next[n + 1] += next[n];
-        for (size_t e = 0; e < edges->count; e++)
-            from[next[edges->target[e]]++] = (int32_t)e;
-        permute(ctx, edges->source, sizeof(int32_t), from, edges->count);
-        permute(ctx, edges->target, sizeof(int32_t), from, edges->count);
-        if (edges->features)
-            permute(ctx, edges->features, TL_EDGE_FEATURES * sizeof(float), from, edges->count);
-    }
-    tl_scope_close(ctx, scope);
-    return tl_ok(ctx) ? from : NULL;
-}
-
-size_t tl_set_size(const tl_graph *graph, tl_set set)
-{
-    return set == TL_POINTS ? graph->points.count
-           : set == TL_MESH ? graph->mesh.count
-                            : graph->edges[set].count;
-}
-
 static void *duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size)
 {
     return memcpy(tl_alloc(ctx, count, size), items, count * size);
 }
 
+/* Row i becomes what row from[i] was. */
+static void permute(tl_ctx *ctx, void *rows, size_t row_size, const int32_t *from, size_t count)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const char *before = duplicate(ctx, rows, count, row_size);
+    for (size_t i = 0; i < count; i++)
+        memcpy((char *)rows + i * row_size, before + (size_t)from[i] * row_size, row_size);
+    tl_scope_close(ctx, scope);
+}
+
+static bool ends_are_in_range(const tl_edges *edges, size_t e, size_t n_sources, size_t n_targets)
+{
+    return (size_t)edges->source[e] < n_sources && (size_t)edges->target[e] < n_targets;
+}
+
+static void check_edges(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets)
+{
+    if (!tl_require(ctx, edges->count > 0 && edges->count <= TL_MAX_EDGES,
+                    "a graph has %zu edges in one set, outside the limits of 1 and %d", edges->count,
+                    TL_MAX_EDGES))
+        return;
+
+    tl_scope scope = tl_scope_open(ctx);
+    int32_t *degrees = TL_NEW(ctx, int32_t, n_targets);
+    for (size_t e = 0; e < edges->count; e++) {
+        if (!tl_require(ctx, ends_are_in_range(edges, e, n_sources, n_targets),
+                        "edge %zu of the graph leads to no node", e))
+            break;
+        degrees[edges->target[e]]++;
+        tl_check(ctx, degrees[edges->target[e]] <= TL_MAX_DEGREE, "a node of the graph has over %d edges",
+                 TL_MAX_DEGREE);
+    }
+    tl_scope_close(ctx, scope);
+}
+
+/* A counting sort, which is stable. Fills from: [edge] with the index that each edge had before. */
+static void sort_by_target(tl_ctx *ctx, tl_edges *edges, size_t n_targets, size_t n_features, int32_t *from)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    int32_t *next = TL_NEW(ctx, int32_t, n_targets + 1);
+    for (size_t e = 0; e < edges->count; e++)
+        next[edges->target[e] + 1]++;
+    for (size_t n = 0; n < n_targets; n++)
+        next[n + 1] += next[n];
+    for (size_t e = 0; e < edges->count; e++)
+        from[next[edges->target[e]]++] = (int32_t)e;
+    tl_scope_close(ctx, scope);
+
+    permute(ctx, edges->source, sizeof(int32_t), from, edges->count);
+    permute(ctx, edges->target, sizeof(int32_t), from, edges->count);
+    if (edges->features)
+        permute(ctx, edges->features, n_features * sizeof(float), from, edges->count);
+}
+
+int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_targets)
+{
+    check_edges(ctx, edges, n_sources, n_targets);
+    if (!tl_ok(ctx))
+        return NULL;
+    int32_t *from = TL_NEW(ctx, int32_t, edges->count);
+    sort_by_target(ctx, edges, n_targets, TL_EDGE_FEATURES, from);
+    return from;
+}
+
+tl_edges tl_weights_new(tl_ctx *ctx, size_t capacity)
+{
+    tl_edges edges = tl_edges_new(ctx, capacity);
+    edges.features = TL_NEW(ctx, float, capacity);
+    return edges;
+}
+
+void tl_weights_add(tl_edges *edges, int32_t source, int32_t target, float weight)
+{
+    edges->features[edges->count] = weight;
+    tl_edges_add(edges, source, target);
+}
+
 void tl_weights_check(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets)
 {
     for (size_t e = 0; tl_ok(ctx) && e < edges->count; e++)
-        tl_check(ctx,
-                 (size_t)edges->source[e] < n_sources && (size_t)edges->target[e] < n_targets &&
-                     isfinite(edges->features[e]),
+        tl_check(ctx, ends_are_in_range(edges, e, n_sources, n_targets) && isfinite(edges->features[e]),
                  "its truncation is damaged");
 }
 
 tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t *sources,
                                const int32_t *targets, size_t n_targets)
 {
-    tl_edges out = {0, TL_NEW(ctx, int32_t, edges->count), TL_NEW(ctx, int32_t, edges->count),
-                    TL_NEW(ctx, float, edges->count)};
-    size_t *next = tl_calloc(n_targets + 1, sizeof *next);
-    for (int placing = 0; placing < 2; placing++) {
-        for (size_t e = 0; e < edges->count; e++) {
-            int32_t source = sources ? sources[edges->source[e]] : edges->source[e],
-                    target = targets ? targets[edges->target[e]] : edges->target[e];
-            if (source < 0 || target < 0)
-                continue;
-            size_t at = next[target + 1 - placing]++;
-            if (placing) {
-                out.source[at] = source;
-                out.target[at] = target;
-                out.features[at] = edges->features[e];
-            }
-        }
-        for (size_t t = 0; !placing && t < n_targets; t++)
-            out.count = next[t + 1] += next[t];
+    tl_edges copy = tl_weights_new(ctx, edges->count);
+    for (size_t e = 0; e < edges->count; e++) {
+        int32_t source = sources ? sources[edges->source[e]] : edges->source[e];
+        int32_t target = targets ? targets[edges->target[e]] : edges->target[e];
+        if (source >= 0 && target >= 0)
+            tl_weights_add(&copy, source, target, edges->features[e]);
     }
-    free(next);
-    return out;
+
+    tl_scope scope = tl_scope_open(ctx);
+    sort_by_target(ctx, &copy, n_targets, 1, TL_NEW(ctx, int32_t, copy.count));
+    tl_scope_close(ctx, scope);
+    return copy;
+}
+
+size_t tl_set_size(const tl_graph *graph, tl_set set)
+{
+    if (set == TL_POINTS)
+        return graph->points.count;
+    if (set == TL_MESH)
+        return graph->mesh.count;
+    return graph->edges[set].count;
+}
+
+/* Replaces the encoder's or the decoder's edges by a copy in which point i has the number to[i]. */
+static void renumber_points(tl_ctx *ctx, tl_graph *graph, tl_set stage, const int32_t *to)
+{
+    tl_edges *edges = &graph->edges[stage];
+    edges->source = duplicate(ctx, edges->source, edges->count, sizeof(int32_t));
+    edges->target = duplicate(ctx, edges->target, edges->count, sizeof(int32_t));
+    edges->features = duplicate(ctx, edges->features, edges->count, TL_EDGE_FEATURES * sizeof(float));
+
+    int32_t *points = stage == TL_ENCODER ? edges->source : edges->target;
+    for (size_t e = 0; e < edges->count; e++)
+        points[e] = to[points[e]];
+    tl_edges_sort(ctx, edges, tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
 }
 
 tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *from)
@@ -151,21 +207,16 @@ tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *fr
     int32_t *to = TL_NEW(ctx, int32_t, count);
     for (size_t i = 0; i < count; i++)
         to[from[i]] = (int32_t)i;
-    for (tl_set stage = TL_ENCODER; stage <= TL_DECODER; stage += 2) {
-        tl_edges *edges = &copy->edges[stage];
-        edges->source = duplicate(ctx, edges->source, edges->count, sizeof(int32_t));
-        edges->target = duplicate(ctx, edges->target, edges->count, sizeof(int32_t));
-        edges->features = duplicate(ctx, edges->features, edges->count, TL_EDGE_FEATURES * sizeof(float));
-        int32_t *point = stage == TL_ENCODER ? edges->source : edges->target;
-        for (size_t e = 0; e < edges->count; e++)
-            point[e] = to[point[e]];
-        tl_edges_sort(ctx, edges, tl_sources(copy, stage)->count, tl_targets(copy, stage)->count);
-    }
-    for (int way = 0; graph->truncation.nodes > 0 && way < TL_WAYS; way++) {
-        const tl_edges *all = &graph->truncation.ways[way];
-        copy->truncation.ways[way] =
-            tl_weights_renumbered(ctx, all, way == TL_TO_COARSE ? to : NULL, way == TL_TO_POINTS ? to : NULL,
-                                  way == TL_TO_COARSE ? graph->truncation.nodes : count);
+    renumber_points(ctx, copy, TL_ENCODER, to);
+    renumber_points(ctx, copy, TL_DECODER, to);
+
+    size_t n_coarse = graph->truncation.nodes;
+    if (n_coarse > 0) {
+        const tl_edges *ways = graph->truncation.ways;
+        copy->truncation.ways[TL_TO_COARSE] =
+            tl_weights_renumbered(ctx, &ways[TL_TO_COARSE], to, NULL, n_coarse);
+        copy->truncation.ways[TL_TO_POINTS] =
+            tl_weights_renumbered(ctx, &ways[TL_TO_POINTS], NULL, to, count);
     }
     return copy;
 }
@@ -174,14 +225,22 @@ void tl_graph_share_loss(tl_ctx *ctx, tl_graph *graph, double share)
 {
     if (!tl_ok(ctx))
         return;
+
+    /* The first n_equal points get equal weights, and the others keep their proportions. */
     size_t n_equal = isnan(share) ? 0 : graph->n_regional;
     double total = 0;
-    for (size_t i = n_equal; i < graph->points.count; i++)
-        total += graph->weights[i] >= 0 ? graph->weights[i] : NAN;
-    if (!tl_require(ctx, total > 0 && isfinite(total),
+    bool any_negative = false;
+    for (size_t i = n_equal; i < graph->points.count; i++) {
+        total += graph->weights[i];
+        any_negative |= graph->weights[i] < 0;
+    }
+    if (!tl_require(ctx, !any_negative && total > 0 && isfinite(total),
                     "the graph's area weights are negative, not finite or all zero"))
         return;
+
     double scale = (n_equal > 0 ? 1 - share : 1) / total;
-    for (size_t i = 0; i < graph->points.count; i++)
-        graph->weights[i] = (float)(i < n_equal ? share / (double)n_equal : graph->weights[i] * scale);
+    for (size_t i = 0; i < n_equal; i++)
+        graph->weights[i] = (float)(share / (double)n_equal);
+    for (size_t i = n_equal; i < graph->points.count; i++)
+        graph->weights[i] = (float)(graph->weights[i] * scale);
 }

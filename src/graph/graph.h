@@ -12,27 +12,38 @@ typedef struct {
     tl_vec *places;
 } tl_nodes;
 
-/* Borrows radians, and checks them. */
+/* Borrows the array of radians, and checks its values. */
 tl_nodes tl_nodes_new(tl_ctx *ctx, float *radians, size_t count);
 tl_nodes tl_nodes_from_degrees(tl_ctx *ctx, const double *latitudes, const double *longitudes, size_t count);
 
 enum { TL_EDGE_FEATURES = 3 };
 
-/* Sorted by target. */
+/* The edges of a finished graph are sorted by target. */
 typedef struct {
     size_t count;
     int32_t *source, *target;
     float *features; /* [edge, 3]: length, and two components of direction */
 } tl_edges;
 
+/* An empty set without features, to which up to `capacity` edges may be added. */
+tl_edges tl_edges_new(tl_ctx *ctx, size_t capacity);
+
+static inline void tl_edges_add(tl_edges *edges, int32_t source, int32_t target)
+{
+    edges->source[edges->count] = source;
+    edges->target[edges->count] = target;
+    edges->count++;
+}
+
 /* The first edge whose target is not below the given one. */
 size_t tl_first_edge(const tl_edges *edges, int32_t target);
 /* The edge between two nodes, or -1. Either node may be -1. */
 int32_t tl_find_edge(const tl_edges *edges, int32_t source, int32_t target);
-/* Checks the ends, and sorts stably by target. Returns where each edge came from. */
+/* Checks the ends, and sorts stably by target. Returns [edge]: the index that it had before. */
 int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_targets);
 
-/* The sets of things that can have learned values. */
+/* A graph's three sets of edges, which are its stages, and its two sets of nodes. Each can have learned
+ * values. */
 typedef enum {
     TL_ENCODER,
     TL_PROCESSOR,
@@ -44,20 +55,22 @@ typedef enum {
 } tl_set;
 extern const char *const tl_set_names[TL_SETS];
 
-/* Two sparse matrices, from the points to coarse nodes and back. Their features are one weight for each edge.
- */
-enum { TL_TO_COARSE, TL_TO_POINTS, TL_WAYS };
-typedef struct {
-    size_t nodes; /* 0 if there is none */
-    tl_edges ways[TL_WAYS];
-} tl_truncation;
-
+/* A sparse matrix is a set of edges with one feature, the weight. This makes an empty one. */
+tl_edges tl_weights_new(tl_ctx *ctx, size_t capacity);
+void tl_weights_add(tl_edges *edges, int32_t source, int32_t target, float weight);
 /* Fails unless the ends are in range and the weights finite. */
 void tl_weights_check(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size_t n_targets);
-/* Such edges in any order, with new numbers for their ends, sorted stably by target. NULL keeps the numbers,
- * and -1 drops the edge. */
+/* Copies a sparse matrix, whose edges may be in any order, and sorts it stably by target. `sources` and
+ * `targets` give the new number of each old node: NULL keeps the numbers, and -1 drops the node's edges. */
 tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t *sources,
                                const int32_t *targets, size_t n_targets);
+
+/* A truncation is two sparse matrices: from the points to the nodes of a coarse grid, and back. */
+enum { TL_TO_COARSE, TL_TO_POINTS, TL_WAYS };
+typedef struct {
+    size_t nodes; /* of the coarse grid; 0 if the graph has no truncation */
+    tl_edges ways[TL_WAYS];
+} tl_truncation;
 
 typedef struct {
     const char *domain; /* its name among several graphs of one model, else NULL */

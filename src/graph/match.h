@@ -8,11 +8,13 @@ int32_t *tl_match_nodes(tl_ctx *ctx, const tl_nodes *nodes, const tl_nodes *base
 bool tl_match_is_complete(tl_ctx *ctx, const int32_t *match, size_t count, size_t base_count);
 
 typedef struct {
-    int32_t *in_base[TL_SETS]; /* -1 for what is new */
+    int32_t *in_base[TL_SETS]; /* [node or edge]: its index in the base, or -1 if it is new */
 } tl_match;
 
 tl_match tl_match_graphs(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base);
-/* Fills in one stage of a match that has its nodes. */
+/* Matches only the points and the mesh nodes. */
+tl_match tl_match_node_sets(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base);
+/* Fills in the edges of one stage, in a match that has its nodes. */
 void tl_match_edges(tl_ctx *ctx, tl_match *match, const tl_graph *graph, const tl_graph *base, tl_set stage);
 
 static inline const int32_t *tl_matched_sources(const tl_match *match, tl_set stage)

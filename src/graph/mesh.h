@@ -11,8 +11,8 @@ typedef struct {
 /* Sets the graph's mesh and its processor edges, without features. The mesh has all vertices of the global
  * level, and those of the regional level that lie within the margin of a regional point. */
 void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin_km);
-/* The margin as a chord. */
-double tl_margin_chord(double margin_km);
+/* The margin as a chord of the unit sphere. */
+double tl_mesh_margin_chord(double margin_km);
 /* Reads the levels off the lengths of the processor edges. False if tl_mesh_build makes no such edges. */
 bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels);
 /* Levels that suit a global grid, and a regional spacing in radians. Published models have mesh edges two to

@@ -4,92 +4,134 @@
 #include <stdlib.h>
 
 typedef struct {
-    float key;
+    float key; /* by which the nodes are sorted before a cut */
     int32_t node;
-} ranked;
+} keyed_node;
 
+/* Some of the points, or some of the mesh nodes. */
 typedef struct {
-    ranked *items;
+    keyed_node *items;
     size_t count;
-    const tl_nodes *nodes;
-    int32_t *owner;
+    const tl_nodes *nodes; /* the whole set */
+    int32_t *owner;        /* [node of the whole set] */
 } group;
+
+/* The shards first to first + count - 1, of which the first n_lower make one half. */
+typedef struct {
+    int first, count, n_lower;
+} shard_range;
 
 static int by_key(const void *one, const void *other)
 {
-    const ranked *a = one, *b = other;
+    const keyed_node *a = one, *b = other;
     return a->key != b->key ? TL_COMPARE(a->key, b->key) : TL_COMPARE(a->node, b->node);
 }
 
-/* Gives the first `left` of `count` shards their share of the nodes, and returns it. */
-static size_t cut(group g, const tl_vec *axis, int first, int left, int count)
+static void set_keys(group g, tl_vec axis)
 {
-    for (size_t i = 0; axis && i < g.count; i++)
-        g.items[i].key = (float)tl_dot(g.nodes->places[g.items[i].node], *axis);
-    qsort(g.items, g.count, sizeof(ranked), by_key);
-    size_t share = g.count * (size_t)left / (size_t)count;
     for (size_t i = 0; i < g.count; i++)
-        g.owner[g.items[i].node] = first + (i < share ? 0 : left);
-    return share;
+        g.items[i].key = (float)tl_dot(g.nodes->places[g.items[i].node], axis);
 }
 
-/* Of 13 axes, the one whose cut crosses the fewest edges. */
-static tl_vec choose_axis(const tl_edges *edges, group mesh, int first, int left, int count)
+/* Sorts the group, and gives each half's nodes to its first shard. Returns the size of the lower half. */
+static size_t cut(group g, shard_range shards)
 {
-    tl_vec best = {0};
-    size_t least = SIZE_MAX;
-    for (int code = 14; code < 27; code++) {
-        int x = code / 9 - 1, y = code / 3 % 3 - 1, z = code % 3 - 1;
-        tl_vec axis = {x, y, z};
-        cut(mesh, &axis, first, left, count);
-        size_t crossed = 0;
-        for (size_t i = 0; i < mesh.count; i++) {
-            int32_t node = mesh.items[i].node;
-            for (size_t e = tl_first_edge(edges, node);
-                 mesh.owner[node] == first && e < edges->count && edges->target[e] == node; e++)
-                crossed += mesh.owner[edges->source[e]] == first + left;
-        }
-        best = crossed < least ? axis : best;
-        least = TL_MIN(crossed, least);
-    }
-    return best;
+    qsort(g.items, g.count, sizeof *g.items, by_key);
+    size_t n_lower = g.count * (size_t)shards.n_lower / (size_t)shards.count;
+    for (size_t i = 0; i < g.count; i++)
+        g.owner[g.items[i].node] = i < n_lower ? shards.first : shards.first + shards.n_lower;
+    return n_lower;
 }
 
-static void bisect(const tl_edges *edges, const group both[2], int first, int count)
+/* The edges from the upper half of a cut into the lower one. */
+static size_t count_crossing(const tl_edges *edges, group mesh, shard_range shards)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < mesh.count; i++) {
+        int32_t node = mesh.items[i].node;
+        if (mesh.owner[node] != shards.first)
+            continue;
+        for (size_t e = tl_first_edge(edges, node); e < edges->count && edges->target[e] == node; e++)
+            count += mesh.owner[edges->source[e]] == shards.first + shards.n_lower;
+    }
+    return count;
+}
+
+/* The axis whose cut crosses the fewest edges. */
+static tl_vec choose_axis(const tl_edges *edges, group mesh, shard_range shards)
+{
+    /* Through the faces, edges and corners of a cube. */
+    static const tl_vec axes[] = {{0, 0, 1},  {0, 1, -1}, {0, 1, 0},  {0, 1, 1}, {1, -1, -1},
+                                  {1, -1, 0}, {1, -1, 1}, {1, 0, -1}, {1, 0, 0}, {1, 0, 1},
+                                  {1, 1, -1}, {1, 1, 0},  {1, 1, 1}};
+    size_t best = 0, fewest = SIZE_MAX;
+    for (size_t a = 0; a < TL_COUNT(axes); a++) {
+        set_keys(mesh, axes[a]);
+        cut(mesh, shards);
+        size_t crossing = count_crossing(edges, mesh, shards);
+        if (crossing < fewest) {
+            best = a;
+            fewest = crossing;
+        }
+    }
+    return axes[best];
+}
+
+static group slice(group g, size_t first, size_t end)
+{
+    g.items += first;
+    g.count = end - first;
+    return g;
+}
+
+static void bisect(const tl_edges *edges, group mesh, group points, int first, int count)
 {
     if (count == 1)
         return;
-    int left = count / 2;
-    tl_vec axis = edges->count > 0 ? choose_axis(edges, both[0], first, left, count) : (tl_vec){0};
-    group lower[2] = {both[0], both[1]}, upper[2] = {both[0], both[1]};
-    for (int g = 0; g < 2; g++) {
-        lower[g].count = cut(both[g], edges->count > 0 ? &axis : NULL, first, left, count);
-        upper[g].items += lower[g].count;
-        upper[g].count -= lower[g].count;
+    shard_range shards = {.first = first, .count = count, .n_lower = count / 2};
+
+    /* A mesh without edges is a sequence, and keeps the keys that it began with. */
+    if (edges->count > 0) {
+        tl_vec axis = choose_axis(edges, mesh, shards);
+        set_keys(mesh, axis);
+        set_keys(points, axis);
     }
-    bisect(edges, lower, first, left);
-    bisect(edges, upper, first + left, count - left);
+    size_t mesh_cut = cut(mesh, shards), points_cut = cut(points, shards);
+
+    bisect(edges, slice(mesh, 0, mesh_cut), slice(points, 0, points_cut), first, shards.n_lower);
+    bisect(edges, slice(mesh, mesh_cut, mesh.count), slice(points, points_cut, points.count),
+           first + shards.n_lower, count - shards.n_lower);
+}
+
+static group group_of_all(tl_ctx *ctx, const tl_nodes *nodes, int32_t *owner)
+{
+    group g = {.items = TL_NEW(ctx, keyed_node, nodes->count),
+               .count = nodes->count,
+               .nodes = nodes,
+               .owner = owner};
+    for (size_t i = 0; i < g.count; i++)
+        g.items[i].node = (int32_t)i;
+    return g;
 }
 
 tl_partition tl_partition_new(tl_ctx *ctx, const tl_graph *graph, int count)
 {
-    tl_partition partition = {count, TL_NEW(ctx, int32_t, graph->points.count),
-                              TL_NEW(ctx, int32_t, graph->mesh.count)};
+    tl_partition partition = {.count = count,
+                              .points = TL_NEW(ctx, int32_t, graph->points.count),
+                              .mesh = TL_NEW(ctx, int32_t, graph->mesh.count)};
     if (count == 1)
         return partition;
+
     tl_scope scope = tl_scope_open(ctx);
-    group both[2] = {{NULL, graph->mesh.count, &graph->mesh, partition.mesh},
-                     {NULL, graph->points.count, &graph->points, partition.points}};
-    for (group *g = both; g < both + 2; g++) {
-        g->items = TL_NEW(ctx, ranked, g->count);
-        for (size_t i = 0; i < g->count; i++)
-            g->items[i] = (ranked){0, (int32_t)i};
-    }
-    /* In a sequence, a point goes with a node that feeds it. */
+    group mesh = group_of_all(ctx, &graph->mesh, partition.mesh);
+    group points = group_of_all(ctx, &graph->points, partition.points);
+
+    /* In a sequence, a point goes with a mesh node that it is decoded from. */
     const tl_edges *decoder = &graph->edges[TL_DECODER];
     for (size_t e = 0; e < decoder->count; e++)
-        both[1].items[decoder->target[e]].key = (float)decoder->source[e];
-    bisect(&graph->edges[TL_PROCESSOR], both, 0, count);
+        points.items[decoder->target[e]].key = (float)decoder->source[e];
+
+    bisect(&graph->edges[TL_PROCESSOR], mesh, points, 0, count);
     tl_scope_close(ctx, scope);
     return partition;
 }

@@ -5,20 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A source that one shard owns and another reads. */
-typedef struct {
-    int32_t shard, node; /* the shard that is not ours */
-} crossing;
-
-typedef struct {
-    crossing *items;
-    size_t count, room;
-} crossings;
-
+/* The cutting of one shard out of the graph. */
 typedef struct {
     const tl_graph *graph;
     tl_partition partition;
-    int window, own;
+    int window;
+    int own; /* the shard */
 } splitter;
 
 static const int32_t *source_owners(const splitter *s, tl_set stage)
@@ -31,152 +23,262 @@ static const int32_t *target_owners(const splitter *s, tl_set stage)
     return stage == TL_DECODER ? s->partition.points : s->partition.mesh;
 }
 
-static int by_shard(const void *one, const void *other)
-{
-    const crossing *a = one, *b = other;
-    return a->shard != b->shard ? TL_COMPARE(a->shard, b->shard) : TL_COMPARE(a->node, b->node);
-}
-
-static void note_read(crossings *list, int own, bool sent, int32_t node, int32_t owner, int32_t reader)
-{
-    if (owner == reader || (sent ? owner : reader) != own)
-        return;
-    list->items = tl_grow(list->items, &list->room, list->count + 1, sizeof(crossing));
-    list->items[list->count++] = (crossing){sent ? reader : owner, node};
-}
-
-/* What we read of others, or they of us: sorted, and each once. */
-static crossings find_crossings(tl_ctx *ctx, const splitter *s, tl_set stage, bool sent)
-{
-    const tl_edges *edges = &s->graph->edges[stage];
-    const int32_t *owners = source_owners(s, stage), *readers = target_owners(s, stage);
-    crossings list = {0};
-    for (size_t e = 0; e < edges->count; e++)
-        note_read(&list, s->own, sent, edges->source[e], owners[edges->source[e]], readers[edges->target[e]]);
-    /* In a sequence, the shards follow each other. */
-    for (int32_t node = 0, last = (int32_t)s->graph->mesh.count - 1; edges->count == 0 && node <= last;
-         node++)
-        for (int32_t reader = owners[TL_MAX(node - s->window, 0)];
-             reader <= owners[TL_MIN(node + s->window, last)]; reader++)
-            note_read(&list, s->own, sent, node, owners[node], reader);
-    size_t kept = 0;
-    tl_own(ctx, list.items, free);
-    if (list.items)
-        qsort(list.items, list.count, sizeof(crossing), by_shard);
-    for (size_t i = 0; i < list.count; i++)
-        if (kept == 0 || by_shard(&list.items[i], &list.items[kept - 1]) != 0)
-            list.items[kept++] = list.items[i];
-    list.count = kept;
-    return list;
-}
-
-static size_t count_owned(const int32_t *owners, size_t count, int own)
+static size_t count_owned(const int32_t *owners, size_t count, int shard)
 {
     size_t owned = 0;
     for (size_t i = 0; i < count; i++)
-        owned += owners[i] == own;
+        owned += owners[i] == shard;
     return owned;
 }
 
-/* Mesh rows are in the order of the shards, which keeps a sequence whole. Returns the node of each row. */
-static int32_t *lay_out_rows(tl_ctx *ctx, const splitter *s, tl_set stage, int first_rank, tl_halo *halo)
+/* What shards exchange */
+
+/* A source node that one shard owns and another reads. */
+typedef struct {
+    int32_t peer; /* the one of the two that is not our own */
+    int32_t node;
+} crossing;
+
+typedef struct {
+    crossing *items;
+    size_t count, capacity;
+} crossings;
+
+/* Each list is sorted by peer and node, without repeats. */
+typedef struct {
+    crossings received, sent;
+} traffic;
+
+static void append(crossings *list, int32_t peer, int32_t node)
 {
-    crossings read = find_crossings(ctx, s, stage, false), sent = find_crossings(ctx, s, stage, true);
-    size_t count = tl_sources(s->graph, stage)->count, r = 0, t = 0;
+    list->items = tl_grow(list->items, &list->capacity, list->count + 1, sizeof(crossing));
+    list->items[list->count++] = (crossing){.peer = peer, .node = node};
+}
+
+static void add_read(traffic *t, int own, int32_t node, int32_t owner, int32_t reader)
+{
+    if (reader == own && owner != own)
+        append(&t->received, owner, node);
+    else if (owner == own && reader != own)
+        append(&t->sent, reader, node);
+}
+
+static int by_peer(const void *one, const void *other)
+{
+    const crossing *a = one, *b = other;
+    return a->peer != b->peer ? TL_COMPARE(a->peer, b->peer) : TL_COMPARE(a->node, b->node);
+}
+
+/* Sorts the list, removes repeats, and hands it to the scope. */
+static void finish_list(tl_ctx *ctx, crossings *list)
+{
+    if (!list->items)
+        return;
+    tl_own(ctx, list->items, free);
+    qsort(list->items, list->count, sizeof(crossing), by_peer);
+
+    size_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (by_peer(&list->items[i], &list->items[kept - 1]) != 0)
+            list->items[kept++] = list->items[i];
+    list->count = kept;
+}
+
+/* In a sequence the shards follow each other, so all between the two ends of a node's window read it. */
+static void add_window_reads(const splitter *s, traffic *t)
+{
+    const int32_t *owners = s->partition.mesh;
+    int32_t last = (int32_t)s->graph->mesh.count - 1;
+    for (int32_t node = 0; node <= last; node++) {
+        int32_t first_reader = owners[TL_MAX(node - s->window, 0)];
+        int32_t last_reader = owners[TL_MIN(node + s->window, last)];
+        for (int32_t reader = first_reader; reader <= last_reader; reader++)
+            add_read(t, s->own, node, owners[node], reader);
+    }
+}
+
+static traffic traffic_of(tl_ctx *ctx, const splitter *s, tl_set stage)
+{
+    const tl_edges *edges = &s->graph->edges[stage];
+    const int32_t *owners = source_owners(s, stage), *readers = target_owners(s, stage);
+    traffic t = {0};
+    for (size_t e = 0; e < edges->count; e++)
+        add_read(&t, s->own, edges->source[e], owners[edges->source[e]], readers[edges->target[e]]);
+    if (edges->count == 0)
+        add_window_reads(s, &t);
+
+    finish_list(ctx, &t.received);
+    finish_list(ctx, &t.sent);
+    return t;
+}
+
+/* The entries of a sorted list that are for one peer. */
+typedef struct {
+    size_t first, count;
+} range;
+
+static range range_of(crossings list, int peer, range previous)
+{
+    range r = {.first = previous.first + previous.count};
+    while (r.first + r.count < list.count && list.items[r.first + r.count].peer == peer)
+        r.count++;
+    return r;
+}
+
+/* The rows of a stage's sources */
+
+static void add_own_rows(const splitter *s, tl_set stage, tl_halo *halo, int32_t *nodes)
+{
     const int32_t *owners = source_owners(s, stage);
-    int32_t *nodes = TL_NEW(ctx, int32_t, count_owned(owners, count, s->own) + read.count),
-            *list = TL_NEW(ctx, int32_t, sent.count);
-    *halo = (tl_halo){.peers = TL_NEW(ctx, tl_peer, (size_t)s->partition.count),
-                      .sent = list,
-                      .n_sent = (int64_t)sent.count};
+    halo->first_own = halo->rows;
+    for (size_t i = 0; i < tl_sources(s->graph, stage)->count; i++)
+        if (owners[i] == s->own)
+            nodes[halo->rows++] = (int32_t)i;
+    halo->n_own = halo->rows - halo->first_own;
+}
+
+/* Sets the halo's rows and peers, and returns [row]: its node in the whole graph. Mesh rows are in the order
+ * of the shards, which keeps a sequence whole. Of the points, the shard's own come first. */
+static const int32_t *lay_out_rows(tl_ctx *ctx, const splitter *s, tl_set stage, traffic t, int first_rank,
+                                   tl_halo *halo)
+{
+    size_t n_own = count_owned(source_owners(s, stage), tl_sources(s->graph, stage)->count, s->own);
+    int32_t *nodes = TL_NEW(ctx, int32_t, n_own + t.received.count);
+    *halo = (tl_halo){.peers = TL_NEW(ctx, tl_peer, (size_t)s->partition.count)};
+
+    int own_rows_before = stage == TL_ENCODER ? 0 : s->own;
+    range received = {0}, sent = {0};
     for (int shard = 0; shard < s->partition.count; shard++) {
-        if (shard == (stage == TL_ENCODER ? 0 : s->own)) {
-            halo->first_own = halo->rows;
-            for (size_t i = 0; i < count; i++)
-                if (owners[i] == s->own)
-                    nodes[halo->rows++] = (int32_t)i;
-            halo->n_own = halo->rows - halo->first_own;
-        }
-        tl_peer peer = {first_rank + shard, halo->rows, 0, (int64_t)t, 0};
-        for (; r < read.count && read.items[r].shard == shard; r++, peer.count++)
-            nodes[halo->rows++] = read.items[r].node;
-        for (; t < sent.count && sent.items[t].shard == shard; t++, peer.n_sent++)
-            list[t] = sent.items[t].node;
-        if (peer.count + peer.n_sent > 0)
-            halo->peers[halo->n_peers++] = peer;
+        if (shard == own_rows_before)
+            add_own_rows(s, stage, halo, nodes);
+
+        received = range_of(t.received, shard, received);
+        sent = range_of(t.sent, shard, sent);
+        if (received.count + sent.count == 0)
+            continue;
+        halo->peers[halo->n_peers++] = (tl_peer){.rank = first_rank + shard,
+                                                 .first = halo->rows,
+                                                 .count = (int64_t)received.count,
+                                                 .first_sent = (int64_t)sent.first,
+                                                 .n_sent = (int64_t)sent.count};
+        for (size_t i = received.first; i < received.first + received.count; i++)
+            nodes[halo->rows++] = t.received.items[i].node;
     }
     return nodes;
+}
+
+/* row_of: [source node of the whole graph] */
+static void list_sent_rows(tl_ctx *ctx, crossings sent, const int32_t *row_of, tl_halo *halo)
+{
+    int32_t *rows = TL_NEW(ctx, int32_t, sent.count);
+    for (size_t i = 0; i < sent.count; i++)
+        rows[i] = row_of[sent.items[i].node];
+    halo->sent = rows;
+    halo->n_sent = (int64_t)sent.count;
+}
+
+/* Takes the edges into the shard's own nodes. row_of: [source node of the whole graph]. */
+static void take_edges(tl_ctx *ctx, const splitter *s, tl_set stage, const int32_t *row_of, tl_shard *shard)
+{
+    const tl_edges *all = &s->graph->edges[stage];
+    const int32_t *owners = target_owners(s, stage);
+    size_t count = 0;
+    for (size_t e = 0; e < all->count; e++)
+        count += owners[all->target[e]] == s->own;
+
+    tl_edges edges = tl_edges_new(ctx, count);
+    int32_t *index = TL_NEW(ctx, int32_t, count);
+    int32_t own_target = 0;
+    size_t e = 0;
+    for (size_t target = 0; target < tl_targets(s->graph, stage)->count; target++) {
+        bool is_own = owners[target] == s->own;
+        for (; e < all->count && (size_t)all->target[e] == target; e++) {
+            if (is_own) {
+                index[edges.count] = (int32_t)e;
+                tl_edges_add(&edges, row_of[all->source[e]], own_target);
+            }
+        }
+        own_target += is_own;
+    }
+
+    shard->index[stage] = index;
+    shard->sizes[stage] = (int64_t)count;
+    edges.features = tl_shard_select(ctx, shard, stage, all->features, TL_EDGE_FEATURES);
+    shard->edges[stage] = edges;
 }
 
 static void take_stage(tl_ctx *ctx, const splitter *s, tl_set stage, tl_shard *shard)
 {
     tl_halo *halo = &shard->halos[stage];
-    const int32_t *nodes = lay_out_rows(ctx, s, stage, shard->first_rank, halo),
-                  *owners = target_owners(s, stage);
-    const tl_edges *all = &s->graph->edges[stage];
-    size_t count = 0, n_targets = tl_targets(s->graph, stage)->count;
-    for (size_t e = 0; e < all->count; e++)
-        count += owners[all->target[e]] == s->own;
-    tl_edges *edges = &shard->edges[stage];
-    *edges = (tl_edges){0, TL_NEW(ctx, int32_t, count), TL_NEW(ctx, int32_t, count), NULL};
-    int32_t *index = TL_NEW(ctx, int32_t, count),
-            *row = tl_calloc(tl_sources(s->graph, stage)->count, sizeof(int32_t));
-    for (int32_t r = 0; r < halo->rows; r++)
-        row[nodes[r]] = r;
-    for (int32_t *sent = (int32_t *)halo->sent; sent < halo->sent + halo->n_sent; sent++)
-        *sent = row[*sent];
-    for (size_t target = 0, own = 0, e = 0; target < n_targets; own += owners[target++] == s->own) {
-        for (; e < all->count && (size_t)all->target[e] == target; e++) {
-            if (owners[target] != s->own)
-                continue;
-            index[edges->count] = (int32_t)e;
-            edges->source[edges->count] = row[all->source[e]];
-            edges->target[edges->count++] = (int32_t)own;
-        }
+    traffic t = traffic_of(ctx, s, stage);
+    const int32_t *nodes = lay_out_rows(ctx, s, stage, t, shard->first_rank, halo);
+
+    int32_t *row_of = tl_calloc(tl_sources(s->graph, stage)->count, sizeof(int32_t));
+    for (int32_t row = 0; row < halo->rows; row++)
+        row_of[nodes[row]] = row;
+    list_sent_rows(ctx, t.sent, row_of, halo);
+    take_edges(ctx, s, stage, row_of, shard);
+    free(row_of);
+
+    if (stage == TL_ENCODER) {
+        shard->index[TL_POINTS] = nodes;
+        shard->sizes[TL_POINTS] = halo->rows;
+    } else {
+        shard->index[TL_MESH] = nodes + halo->first_own;
+        shard->sizes[TL_MESH] = halo->n_own;
     }
-    free(row);
-    shard->index[stage] = index;
-    shard->sizes[stage] = (int64_t)count;
-    edges->features = tl_shard_select(ctx, shard, stage, all->features, TL_EDGE_FEATURES);
-    tl_set set = stage == TL_ENCODER ? TL_POINTS : TL_MESH;
-    shard->index[set] = nodes + halo->first_own;
-    shard->sizes[set] = stage == TL_ENCODER ? halo->rows : halo->n_own;
 }
 
-/* A state is about a tenth as wide as a row of keys, and there are about ten layers. */
-static int most_burdened(tl_ctx *ctx, splitter s)
+/* The shard that exchanges the most. */
+static int busiest_shard(tl_ctx *ctx, splitter s)
 {
-    static const size_t weights[TL_STAGES] = {1, 100, 10};
-    size_t most = 0;
-    int found = 0;
-    for (s.own = 0; s.own < s.partition.count; s.own++) {
+    /* A state is about a tenth as wide as a row of keys, and the processor has about ten layers. */
+    static const size_t cost_of_a_row[TL_STAGES] = {
+        [TL_ENCODER] = 1, [TL_PROCESSOR] = 100, [TL_DECODER] = 10};
+    size_t highest = 0;
+    int busiest = 0;
+    for (int shard = 0; shard < s.partition.count; shard++) {
+        s.own = shard;
         tl_scope scope = tl_scope_open(ctx);
-        size_t rows = 0;
-        for (tl_set stage = 0; stage < TL_STAGES; stage++)
-            rows += weights[stage] * (find_crossings(ctx, &s, stage, false).count +
-                                      find_crossings(ctx, &s, stage, true).count);
-        found = rows > most ? s.own : found;
-        most = TL_MAX(rows, most);
+        size_t cost = 0;
+        for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+            traffic t = traffic_of(ctx, &s, stage);
+            cost += cost_of_a_row[stage] * (t.received.count + t.sent.count);
+        }
         tl_scope_close(ctx, scope);
+
+        if (cost > highest) {
+            highest = cost;
+            busiest = shard;
+        }
     }
-    return found;
+    return busiest;
+}
+
+static tl_shard whole_graph(const tl_graph *graph, tl_partition partition, int first_rank)
+{
+    tl_shard shard = {.partition = partition, .first_rank = first_rank};
+    for (tl_set set = 0; set < TL_SETS; set++)
+        shard.sizes[set] = (int64_t)tl_set_size(graph, set);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        int64_t n_sources = (int64_t)tl_sources(graph, stage)->count;
+        shard.edges[stage] = graph->edges[stage];
+        shard.halos[stage] = (tl_halo){.rows = n_sources, .n_own = n_sources};
+    }
+    return shard;
 }
 
 tl_shard tl_shard_new(tl_ctx *ctx, const tl_graph *graph, tl_partition partition, int rank, int window)
 {
-    splitter s = {graph, partition, window, rank % partition.count};
-    tl_shard shard = {partition, .first_rank = rank < 0 ? 0 : rank - s.own};
-    if (rank < 0 && partition.count > 1)
-        s.own = most_burdened(ctx, s);
-    for (tl_set set = 0; set < TL_SETS; set++)
-        shard.sizes[set] = (int64_t)tl_set_size(graph, set);
-    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        int64_t sources = (int64_t)tl_sources(graph, stage)->count;
-        shard.edges[stage] = graph->edges[stage];
-        shard.halos[stage] = (tl_halo){.rows = sources, .n_own = sources};
-        if (partition.count > 1)
-            take_stage(ctx, &s, stage, &shard);
-    }
+    int first_rank = rank < 0 ? 0 : rank - rank % partition.count;
+    tl_shard shard = whole_graph(graph, partition, first_rank);
+    if (partition.count == 1)
+        return shard;
+
+    splitter s = {.graph = graph, .partition = partition, .window = window};
+    s.own = rank < 0 ? busiest_shard(ctx, s) : rank - first_rank;
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        take_stage(ctx, &s, stage, &shard);
     return shard;
 }
 
@@ -190,24 +292,42 @@ float *tl_shard_select(tl_ctx *ctx, const tl_shard *shard, tl_set set, float *ro
     return selected;
 }
 
+/* Copies the rows of one shard's own points to their places in all: [point, width]. */
+static void scatter_rows(const int32_t *owners, size_t n_points, int shard, const float *rows, size_t width,
+                         float *all)
+{
+    for (size_t i = 0; i < n_points; i++) {
+        if (owners[i] != shard)
+            continue;
+        memcpy(all + i * width, rows, width * sizeof *rows);
+        rows += width;
+    }
+}
+
 const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank, size_t n_points,
                              const float *own, size_t width)
 {
     int64_t row_bytes = (int64_t)(width * sizeof *own);
-    if (!tl_comm_is_root())
+    if (!tl_comm_is_root()) {
         tl_comm_send(ctx, own, tl_own_points(shard) * row_bytes, 0);
-    if (!tl_comm_is_root() || (shard->partition.count == 1 && first_rank == 0) || !tl_ok(ctx))
         return own;
+    }
+    bool has_all = shard->partition.count == 1 && first_rank == 0;
+    if (has_all || !tl_ok(ctx))
+        return own;
+
+    const int32_t *owners = shard->partition.points;
     float *all = TL_NEW(ctx, float, n_points * width);
     for (int from = 0; from < shard->partition.count; from++) {
         tl_scope scope = tl_scope_open(ctx);
-        size_t count = count_owned(shard->partition.points, n_points, from);
-        float *received = first_rank + from > 0 ? TL_NEW(ctx, float, count * width) : NULL;
-        if (received)
+        const float *rows = own;
+        if (first_rank + from > 0) {
+            size_t count = count_owned(owners, n_points, from);
+            float *received = TL_NEW(ctx, float, count * width);
             tl_comm_receive(ctx, received, (int64_t)count * row_bytes, first_rank + from);
-        for (size_t i = 0, row = 0; i < n_points; i++)
-            if (shard->partition.points[i] == from)
-                memcpy(all + i * width, (received ? received : own) + width * row++, (size_t)row_bytes);
+            rows = received;
+        }
+        scatter_rows(owners, n_points, from, rows, width, all);
         tl_scope_close(ctx, scope);
     }
     return all;

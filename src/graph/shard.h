@@ -6,12 +6,12 @@
 
 typedef struct {
     tl_partition partition;
-    int first_rank; /* that of shard 0 in this replica */
-    /* Sources are rows of the stage's halo; targets count the shard's own nodes. */
+    int first_rank; /* the rank of shard 0 in this replica */
+    /* Their sources are rows of the stage's halo, and their targets count the shard's own nodes. */
     tl_edges edges[TL_STAGES];
     tl_halo halos[TL_STAGES]; /* the encoder's is of the points, and has the shard's own first */
-    /* For each edge, point (those of the halo too) and own mesh node, the same in the whole graph. NULL if
-     * this is the whole graph. Own ones are in the graph's order. */
+    /* The index in the whole graph of each of the shard's edges, its points (those of the halo too) and its
+     * own mesh nodes. NULL if the shard is the whole graph. Those that it owns are in the graph's order. */
     const int32_t *index[TL_SETS];
     int64_t sizes[TL_SETS];
 } tl_shard;
@@ -28,10 +28,10 @@ static inline int64_t tl_own_points(const tl_shard *shard)
 /* The ranks that have the shards of this copy of the graph. */
 tl_ranks tl_shard_ranks(const tl_shard *shard);
 
-/* Rows of `width` floats for the shard's edges or nodes, from those of the whole graph, which may be
- * returned. */
+/* Picks the shard's rows from rows: [edge or node of the whole graph, width]. If the shard is the whole
+ * graph, it returns `rows` itself. */
 float *tl_shard_select(tl_ctx *ctx, const tl_shard *shard, tl_set set, float *rows, size_t width);
-/* On rank 0, returns [point, width] from the own points of the shards from that rank on, which all call this.
- */
+/* Collects own: [own point, width] from the shards whose ranks start at first_rank. They all call this, and
+ * so does rank 0, where it returns [point, width]. */
 const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank, size_t n_points,
                              const float *own, size_t width);

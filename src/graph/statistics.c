@@ -14,47 +14,85 @@ bool *tl_unfed_points(tl_ctx *ctx, const tl_graph *graph)
     return unfed;
 }
 
-double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
+/* Among the points first to end - 1. */
+static size_t count_unfed(tl_ctx *ctx, const tl_graph *graph, size_t first, size_t end)
 {
     tl_scope scope = tl_scope_open(ctx);
     const bool *unfed = tl_unfed_points(ctx, graph);
-    size_t first = part == TL_REGION ? 0 : graph->n_regional,
-           end = part == TL_REGION ? graph->n_regional : graph->points.count, count = 0;
+    size_t count = 0;
     for (size_t i = first; i < end; i++)
         count += unfed[i];
     tl_scope_close(ctx, scope);
+    return count;
+}
+
+double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
+{
+    size_t first = part == TL_REGION ? 0 : graph->n_regional;
+    size_t end = part == TL_REGION ? graph->n_regional : graph->points.count;
+    size_t count = count_unfed(ctx, graph, first, end);
     return count > 0 ? (double)count / (double)(end - first) : 0;
+}
+
+static void set_count(json_t *object, const char *key, size_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+static void add_regional_statistics(tl_ctx *ctx, const tl_graph *graph, int global_level, json_t *statistics)
+{
+    double spacing = tl_spacing(ctx, &(tl_part){.count = graph->n_regional, .places = graph->points.places});
+    int level = TL_MAX(tl_regional_level_for(spacing), global_level);
+    double loss_share = 0;
+    for (size_t i = 0; i < graph->n_regional; i++)
+        loss_share += graph->weights[i];
+
+    json_object_set_new(statistics, "regional_spacing_km", json_real(spacing * TL_EARTH_KM));
+    json_object_set_new(statistics, "suggested_regional_level", json_integer(level));
+    json_object_set_new(statistics, "loss_share", json_real(loss_share));
 }
 
 json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    const bool *unfed = tl_unfed_points(ctx, graph);
-    size_t outer = graph->points.count - graph->n_regional;
-    json_int_t n_unfed[TL_PARTS] = {0};
-    double share = 0;
-    for (size_t i = 0; i < graph->points.count; i++) {
-        n_unfed[i < graph->n_regional ? TL_REGION : TL_GLOBE] += unfed[i];
-        share += i < graph->n_regional ? graph->weights[i] : 0;
+    json_t *statistics = tl_json_own(ctx, json_object());
+    if (graph->domain)
+        json_object_set_new(statistics, "domain", json_string(graph->domain));
+    set_count(statistics, "points", graph->points.count);
+    set_count(statistics, "regional_points", graph->n_regional);
+    set_count(statistics, "mesh_nodes", graph->mesh.count);
+    set_count(statistics, "encoder_edges", graph->edges[TL_ENCODER].count);
+    set_count(statistics, "processor_edges", graph->edges[TL_PROCESSOR].count);
+    set_count(statistics, "decoder_edges", graph->edges[TL_DECODER].count);
+    set_count(statistics, "unfed_points", count_unfed(ctx, graph, 0, graph->points.count));
+    set_count(statistics, "unfed_regional_points", count_unfed(ctx, graph, 0, graph->n_regional));
+
+    int global_level = tl_global_level_for(graph->points.count - graph->n_regional);
+    json_object_set_new(statistics, "suggested_global_level", json_integer(global_level));
+    if (graph->n_regional > 1)
+        add_regional_statistics(ctx, graph, global_level, statistics);
+    return statistics;
+}
+
+typedef struct {
+    size_t kept, added, dropped;
+} changes;
+
+/* match: [count], the indices among the other set's n_other members, or -1. */
+static changes changes_of(tl_ctx *ctx, const int32_t *match, size_t count, size_t n_other)
+{
+    changes c = {.dropped = n_other};
+    bool *taken = TL_NEW(ctx, bool, n_other);
+    for (size_t i = 0; i < count; i++) {
+        if (match[i] < 0) {
+            c.added++;
+            continue;
+        }
+        c.kept++;
+        if (!taken[match[i]])
+            c.dropped--;
+        taken[match[i]] = true;
     }
-    json_t *survey = json_pack(
-        "{ss* sI sI sI sI sI sI sI sI si}", "domain", graph->domain, "points",
-        (json_int_t)graph->points.count, "regional_points", (json_int_t)graph->n_regional, "mesh_nodes",
-        (json_int_t)graph->mesh.count, "encoder_edges", (json_int_t)graph->edges[TL_ENCODER].count,
-        "processor_edges", (json_int_t)graph->edges[TL_PROCESSOR].count, "decoder_edges",
-        (json_int_t)graph->edges[TL_DECODER].count, "unfed_points", n_unfed[TL_REGION] + n_unfed[TL_GLOBE],
-        "unfed_regional_points", n_unfed[TL_REGION], "suggested_global_level", tl_global_level_for(outer));
-    if (graph->n_regional > 1) {
-        double spacing =
-            tl_spacing(ctx, &(tl_part){.count = graph->n_regional, .places = graph->points.places});
-        json_object_update_new(survey,
-                               json_pack("{sf si sf}", "regional_spacing_km", spacing * TL_EARTH_KM,
-                                         "suggested_regional_level",
-                                         TL_MAX(tl_regional_level_for(spacing), tl_global_level_for(outer)),
-                                         "loss_share", share));
-    }
-    tl_scope_close(ctx, scope);
-    return tl_json_own(ctx, survey);
+    return c;
 }
 
 json_t *tl_compare_graphs(tl_ctx *ctx, const tl_graph *graph, const tl_graph *other)
@@ -64,21 +102,16 @@ json_t *tl_compare_graphs(tl_ctx *ctx, const tl_graph *graph, const tl_graph *ot
     tl_match match = tl_match_graphs(ctx, graph, other);
     bool same = graph->n_regional == other->n_regional;
     for (tl_set set = 0; set < TL_SETS; set++) {
-        size_t count = tl_set_size(graph, set), kept = 0, dropped = tl_set_size(other, set);
-        bool *taken = TL_NEW(ctx, bool, dropped);
-        for (size_t i = 0; i < count; i++) {
-            int32_t known = match.in_base[set][i];
-            if (known < 0)
-                continue;
-            kept++;
-            dropped -= !taken[known];
-            taken[known] = true;
-        }
-        same &= kept == count && dropped == 0;
-        json_object_set_new(result, tl_set_names[set],
-                            json_pack("{sI sI sI}", "kept", (json_int_t)kept, "new",
-                                      (json_int_t)(count - kept), "dropped", (json_int_t)dropped));
+        changes c = changes_of(ctx, match.in_base[set], tl_set_size(graph, set), tl_set_size(other, set));
+        same &= c.added == 0 && c.dropped == 0;
+
+        json_t *entry = json_object();
+        set_count(entry, "kept", c.kept);
+        set_count(entry, "new", c.added);
+        set_count(entry, "dropped", c.dropped);
+        json_object_set_new(result, tl_set_names[set], entry);
     }
+
     json_object_set_new(result, "same", json_boolean(same));
     tl_scope_close(ctx, scope);
     return result;

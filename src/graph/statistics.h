@@ -3,11 +3,11 @@
 #include "base/json.h"
 #include "graph/graph.h"
 
-/* [point], true for those that feed no mesh node: the encoder does not see them. */
+/* Returns [point]: true for those that have no encoder edge, so that the model does not see them. */
 bool *tl_unfed_points(tl_ctx *ctx, const tl_graph *graph);
-/* Their share of the points of TL_REGION or TL_GLOBE; 0 if there are none. */
+/* The share of such points among those of TL_REGION or TL_GLOBE; 0 if there are none. */
 double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part);
-/* Sizes, unfed points, spacings, and mesh levels that suit these. */
+/* The graph's sizes, unfed points and spacing, and the mesh levels that suit it, as tl-graph prints them. */
 json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph);
 /* For each set of nodes and edges, how many are "kept" from the other graph, "new" and "dropped"; and whether
  * the graphs are the "same". */

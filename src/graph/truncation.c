@@ -4,75 +4,89 @@
 #include "geo/kdtree.h"
 #include "graph/window_mesh.h"
 
-static tl_vec *coarse_places(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral,
-                             size_t *count)
+typedef struct {
+    tl_vec *places;
+    size_t count;
+} coarse_grid;
+
+/* The middle point of each block of stride by stride points, or as large a share of a list of points. */
+static bool is_coarse_node(const tl_part *region, size_t point, size_t stride)
 {
-    const tl_part *region = &grid->parts[TL_REGION];
+    if (region->columns == 0)
+        return point % (stride * stride) == 0;
+    size_t row = point / region->columns, column = point % region->columns;
+    return row % stride == stride / 2 && column % stride == stride / 2;
+}
+
+static coarse_grid coarse_grid_of(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral)
+{
     tl_nodes globe = tl_octahedral_nodes(ctx, octahedral);
-    size_t known = grid->parts[TL_GLOBE].dataset->n_points,
-           stride = (size_t)fmax(round(sqrt((double)known / (double)globe.count)), 1);
-    tl_check(ctx, globe.count < known,
+    size_t n_global = grid->parts[TL_GLOBE].dataset->n_points;
+    tl_check(ctx, globe.count < n_global,
              "ensemble.truncation has %zu points, and the global data only %zu; choose a coarser grid",
-             globe.count, known);
-    tl_vec *places = TL_NEW(ctx, tl_vec, globe.count + region->count);
+             globe.count, n_global);
+
+    const tl_part *region = &grid->parts[TL_REGION];
+    coarse_grid coarse = {.places = TL_NEW(ctx, tl_vec, globe.count + region->count)};
+    size_t stride = (size_t)fmax(round(sqrt((double)n_global / (double)globe.count)), 1);
+    for (size_t i = 0; i < region->count; i++)
+        if (is_coarse_node(region, i, stride))
+            coarse.places[coarse.count++] = graph->points.places[i];
+
+    /* A global node is outside the region if the nearest point is a global one. */
     const tl_kdtree *points = tl_kdtree_new(ctx, graph->points.places, graph->points.count);
-    *count = 0;
-    for (size_t i = 0, width = region->columns; i < region->count; i++)
-        if (width ? i / width % stride == stride / 2 && i % width % stride == stride / 2
-                  : i % (stride * stride) == 0)
-            places[(*count)++] = graph->points.places[i];
     for (size_t i = 0; i < globe.count; i++) {
-        tl_neighbour near;
-        tl_kdtree_nearest(points, globe.places[i], 1, INFINITY, &near);
-        if ((size_t)near.index >= graph->n_regional)
-            places[(*count)++] = globe.places[i];
+        tl_neighbour nearest;
+        tl_kdtree_nearest(points, globe.places[i], 1, INFINITY, &nearest);
+        if ((size_t)nearest.index >= graph->n_regional)
+            coarse.places[coarse.count++] = globe.places[i];
     }
-    return places;
+    return coarse;
 }
 
-static void add_edge(tl_edges *edges, int32_t source, int32_t target, float weight)
+/* Each node is the mean of the points that are nearest to it, or else takes its own nearest point. stencils:
+ * [point], whose first entry is the nearest node. */
+static tl_edges to_coarse(tl_ctx *ctx, const tl_nodes *points, coarse_grid coarse, const tl_stencil *stencils)
 {
-    edges->source[edges->count] = source;
-    edges->target[edges->count] = target;
-    edges->features[edges->count++] = weight;
-}
+    int32_t *n_points = TL_NEW(ctx, int32_t, coarse.count);
+    for (size_t i = 0; i < points->count; i++)
+        n_points[stencils[i].index[0]]++;
 
-static tl_edges room_for(tl_ctx *ctx, size_t count)
-{
-    return (tl_edges){0, TL_NEW(ctx, int32_t, count), TL_NEW(ctx, int32_t, count), TL_NEW(ctx, float, count)};
-}
+    tl_edges edges = tl_weights_new(ctx, points->count + coarse.count);
+    for (size_t i = 0; i < points->count; i++) {
+        int32_t node = stencils[i].index[0];
+        tl_weights_add(&edges, (int32_t)i, node, 1.0F / (float)n_points[node]);
+    }
 
-/* A node without points of its own takes the nearest one. */
-static tl_edges way_down(tl_ctx *ctx, const tl_nodes *points, const tl_vec *coarse, size_t count,
-                         const tl_stencil *up)
-{
-    tl_edges edges = room_for(ctx, points->count + count);
-    int32_t *members = TL_NEW(ctx, int32_t, count);
     const tl_kdtree *tree = tl_kdtree_new(ctx, points->places, points->count);
-    for (size_t i = 0; i < points->count; i++)
-        members[up[i].index[0]]++;
-    for (size_t i = 0; i < points->count; i++)
-        add_edge(&edges, (int32_t)i, up[i].index[0], 1.0F / (float)members[up[i].index[0]]);
-    for (size_t node = 0; node < count; node++) {
-        tl_neighbour near;
-        if (members[node] == 0 && tl_kdtree_nearest(tree, coarse[node], 1, INFINITY, &near) > 0)
-            add_edge(&edges, near.index, (int32_t)node, 1);
+    for (size_t node = 0; node < coarse.count; node++) {
+        tl_neighbour nearest;
+        if (n_points[node] == 0 && tl_kdtree_nearest(tree, coarse.places[node], 1, INFINITY, &nearest) > 0)
+            tl_weights_add(&edges, nearest.index, (int32_t)node, 1);
     }
-    return tl_weights_renumbered(ctx, &edges, NULL, NULL, count);
+    return tl_weights_renumbered(ctx, &edges, NULL, NULL, coarse.count);
+}
+
+static tl_edges to_points(tl_ctx *ctx, size_t n_points, const tl_stencil *stencils)
+{
+    tl_edges edges = tl_weights_new(ctx, n_points * TL_STENCIL);
+    for (size_t i = 0; i < n_points; i++)
+        for (int n = 0; n < stencils[i].count; n++)
+            tl_weights_add(&edges, stencils[i].index[n], (int32_t)i, stencils[i].weight[n]);
+    return edges;
 }
 
 tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral)
 {
-    tl_truncation truncation = {0};
-    const tl_vec *coarse = coarse_places(ctx, graph, grid, octahedral, &truncation.nodes);
-    if (!tl_require(ctx, truncation.nodes > 0, "ensemble.truncation leaves no node; choose a finer grid"))
+    coarse_grid coarse = coarse_grid_of(ctx, graph, grid, octahedral);
+    if (!tl_require(ctx, coarse.count > 0, "ensemble.truncation leaves no node; choose a finer grid"))
         return (tl_truncation){0};
+
+    const tl_nodes *points = &graph->points;
     const tl_stencil *stencils =
-        tl_stencils_new(ctx, coarse, truncation.nodes, graph->points.places, graph->points.count);
-    truncation.ways[TL_TO_COARSE] = way_down(ctx, &graph->points, coarse, truncation.nodes, stencils);
-    truncation.ways[TL_TO_POINTS] = room_for(ctx, graph->points.count * TL_STENCIL);
-    for (size_t i = 0; i < graph->points.count; i++)
-        for (int n = 0; n < stencils[i].count; n++)
-            add_edge(&truncation.ways[TL_TO_POINTS], stencils[i].index[n], (int32_t)i, stencils[i].weight[n]);
+        tl_stencils_new(ctx, coarse.places, coarse.count, points->places, points->count);
+    tl_truncation truncation = {.nodes = coarse.count};
+    truncation.ways[TL_TO_COARSE] = to_coarse(ctx, points, coarse, stencils);
+    truncation.ways[TL_TO_POINTS] = to_points(ctx, points->count, stencils);
     return truncation;
 }

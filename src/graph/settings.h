@@ -1,0 +1,16 @@
+/* settings.h: the choices that decide a new graph. */
+#pragma once
+#include "graph/mesh.h"
+
+typedef struct {
+    tl_levels levels;
+    double margin_km;  /* how far beyond the region's points the mesh is refined */
+    double loss_share; /* of the region, as tl_graph_share_loss takes it */
+    int encoder_neighbours, decoder_neighbours;
+    /* If positive, the encoder's neighbours must also lie within this many times the mesh's largest spacing.
+     */
+    double encoder_cutoff;
+    int octahedral;   /* if positive, a transformer's mesh over the globe is the Gaussian grid of this size */
+    bool base_mesh;   /* the mesh is the base's, with any edges that it has */
+    bool transformer; /* the processor has no edges, and the order of the mesh counts */
+} tl_graph_settings;
