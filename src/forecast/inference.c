@@ -1,6 +1,7 @@
 #include "forecast/inference.h"
 
 #include "base/memory.h"
+#include "dataset/open.h"
 #include "job/points.h"
 #include "loader/loader.h"
 #include "parallel/comm.h"

@@ -40,7 +40,7 @@ static bool reads_files(const tl_job *job)
 {
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++)
         for (const tl_part *part = d->source.grid->parts; part < d->source.grid->parts + TL_PARTS; part++)
-            if (part->dataset && part->dataset->direct)
+            if (part->dataset && part->dataset->backend->serial)
                 return true;
     return false;
 }

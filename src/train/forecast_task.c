@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"
+#include "dataset/open.h"
 #include "formats/torch_file.h"
 #include "graph/statistics.h"
 #include "loader/loader.h"

@@ -1,6 +1,7 @@
 /* GRIB2 output, read back by ecCodes. */
 #include "support.h"
 
+#include "dataset/open.h"
 #include "forecast/grib_message.h"
 #include "geo/grid_fit.h"
 

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/import.h"
 #include "graph/area.h"
+#include "graph/build.h"
 #include "graph/match.h"
 #include "graph/window_mesh.h"
 
