@@ -112,7 +112,7 @@ static tl_damage screen_global_statistics(const tl_limits *limits, tl_statistics
     return no_damage;
 }
 
-static tl_damage screen_summary(const tl_limits *limits, const tl_summary *summary, size_t count)
+static tl_damage screen_summary(const tl_limits *limits, const tl_field_summary *summary, size_t count)
 {
     if (summary->nans == count)
         return limits->needs_value ? (tl_damage){.flaw = TL_EMPTY} : no_damage;
@@ -154,7 +154,7 @@ tl_damage tl_screen_points(const tl_limits *limits, const float *field, const in
     return no_damage;
 }
 
-tl_damage tl_screen_field(const tl_limits *limits, const tl_summary *summary, const float *field,
+tl_damage tl_screen_field(const tl_limits *limits, const tl_field_summary *summary, const float *field,
                           size_t count, const tl_part *part)
 {
     bool has_bad_value = summary->nans < count && (screen_value(limits, summary->values.minimum).flaw ||

@@ -1,6 +1,6 @@
 /* screen.h: whether a field of one date can be weather. docs/checks.md has the rules. */
 #pragma once
-#include "checks/summary.h"
+#include "checks/field_summary.h"
 #include "dataset/cutout.h"
 #include "dataset/plausible.h"
 
@@ -45,7 +45,7 @@ tl_limits tl_screen_limits(tl_ctx *ctx, const tl_variable *variable, const tl_fi
 
 /* Screens field: [count], and sets the kind of damage and its numbers. A single bad value counts only at a
  * point of the part, or anywhere if `part` is NULL. */
-tl_damage tl_screen_field(const tl_limits *limits, const tl_summary *summary, const float *field,
+tl_damage tl_screen_field(const tl_limits *limits, const tl_field_summary *summary, const float *field,
                           size_t count, const tl_part *part);
 /* Screens only the single values at the points index: [count]. */
 tl_damage tl_screen_points(const tl_limits *limits, const float *field, const int32_t *index, size_t count);

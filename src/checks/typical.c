@@ -14,7 +14,7 @@ size_t tl_typical_sample_size(double values_of_a_date, size_t fewest, size_t mos
 
 /* One field on the sampled dates. */
 typedef struct {
-    tl_summary dates[MOST_DATES];
+    tl_field_summary dates[MOST_DATES];
     size_t count;
 } field_sample;
 
@@ -36,7 +36,8 @@ static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset)
             continue;
         }
         for (size_t f = 0; f < dataset->n_fields; f++)
-            samples[f].dates[samples[f].count++] = tl_summary_of(values + f * n_points, no_hashes, n_points);
+            samples[f].dates[samples[f].count++] =
+                tl_field_summary_of(values + f * n_points, no_hashes, n_points);
     }
     return samples;
 }
@@ -59,7 +60,7 @@ static tl_typical typical_of(const field_sample *sample, size_t n_points)
 {
     float means[MOST_DATES], stdevs[MOST_DATES], minima[MOST_DATES], maxima[MOST_DATES], zeros[MOST_DATES];
     size_t count = 0, n_empty = 0;
-    for (const tl_summary *date = sample->dates; date < sample->dates + sample->count; date++) {
+    for (const tl_field_summary *date = sample->dates; date < sample->dates + sample->count; date++) {
         bool empty = date->nans == n_points;
         n_empty += empty;
         if (empty || is_absurd(date->values))
@@ -125,7 +126,7 @@ static tl_running_statistics statistics_within(const tl_limits *limits, const fi
                                                size_t n_points)
 {
     tl_running_statistics total = {0};
-    for (const tl_summary *date = sample->dates; date < sample->dates + sample->count; date++) {
+    for (const tl_field_summary *date = sample->dates; date < sample->dates + sample->count; date++) {
         tl_statistics values = date->values;
         if (is_beyond(limits, values))
             continue;

@@ -177,7 +177,8 @@ static void copy_date(tl_ctx *ctx, const work *w, size_t date, job_buffers *job)
 static void report_failure(const work *w, const char *message)
 {
     if (!atomic_exchange(&w->shared->failed, true))
-        snprintf(w->shared->message, sizeof w->shared->message, "%s", message);
+        snprintf(w->shared->message, sizeof w->shared->message, "%.*s", (int)sizeof w->shared->message - 1,
+                 message);
 }
 
 /* A job takes runs of dates, so that it has each date's predecessor and the chunks of the files that they

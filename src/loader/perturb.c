@@ -59,7 +59,7 @@ static ensemble *open_ensemble(tl_ctx *ctx, tl_perturber *perturber, const tl_da
                     .size = dataset->n_fields * dataset->n_points,
                     .mean_times = TL_NEW(ctx, int64_t, n_times),
                     .scratch = TL_NEW(ctx, char, tl_dataset_room(dataset)),
-                    .place_hashes = tl_summary_place_hashes(ctx, dataset)};
+                    .place_hashes = tl_field_summary_place_hashes(ctx, dataset)};
     for (size_t t = 0; t < n_times; t++)
         e->mean_times[t] = INT64_MIN;
 
@@ -148,7 +148,7 @@ static void screen_member(tl_ctx *ctx, const tl_source *source, const ensemble *
         const tl_variable *variable = &source->variables->items[v];
         tl_limits limits =
             tl_source_limits(ctx, source, variable, &dataset->fields[e->maps[v].field], TL_REGION);
-        tl_summary summary = tl_summary_of(field, e->place_hashes, dataset->n_points);
+        tl_field_summary summary = tl_field_summary_of(field, e->place_hashes, dataset->n_points);
         tl_damage damage = tl_screen_field(&limits, &summary, field, dataset->n_points, NULL);
         damage.time = time;
         tl_check(ctx, !damage.flaw,

@@ -68,7 +68,7 @@ static void connect_part(tl_ctx *ctx, tl_source *source, int part, tl_variable_m
         return;
 
     source->limits[part] = limits_of_part(ctx, source, part);
-    source->place_hashes[part] = tl_summary_place_hashes(ctx, dataset);
+    source->place_hashes[part] = tl_field_summary_place_hashes(ctx, dataset);
 
     /* The comparison with the globe comes first, since it tells the cause of a fault best. */
     if (part == TL_REGION && !rules.globe->described && !rules.any_statistics)

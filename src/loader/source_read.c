@@ -104,7 +104,7 @@ static tl_damage screen_whole_field(const part_reader *r, int v, int64_t time, c
     const tl_source *source = r->source;
     tl_reading *reading = r->reading;
     size_t count = r->dataset->n_points;
-    tl_summary summary = tl_summary_of(field, source->place_hashes[r->part], count);
+    tl_field_summary summary = tl_field_summary_of(field, source->place_hashes[r->part], count);
 
     reading->checksums[r->part] += (uint32_t)tl_random_stream(summary.checksum, (uint64_t)(time + v)).state;
     if (reading->with_values && time == reading->time && summary.nans < count)

@@ -1,7 +1,7 @@
 #include "train/forecast_task.h"
 
-#include "base/ops.h"
 #include "base/lists.h"
+#include "base/ops.h"
 #include "base/text.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"

@@ -1,4 +1,4 @@
-#include "checks/summary.h"
+#include "checks/field_summary.h"
 
 #include "base/random.h"
 
@@ -7,7 +7,7 @@
 /* Sums run in single precision over a block of values, and in lanes that the compiler turns into vectors. */
 enum { LANES = 16, BLOCK = 4096 };
 
-const uint32_t *tl_summary_place_hashes(tl_ctx *ctx, const tl_dataset *dataset)
+const uint32_t *tl_field_summary_place_hashes(tl_ctx *ctx, const tl_dataset *dataset)
 {
     uint32_t *place_hashes = TL_NEW(ctx, uint32_t, dataset->n_points);
     for (size_t i = 0; i < dataset->n_points; i++) {
@@ -77,7 +77,7 @@ static lanes add_block(const float *field, const uint32_t *place_hashes, size_t 
     return l;
 }
 
-tl_summary tl_summary_of(const float *field, const uint32_t *place_hashes, size_t count)
+tl_field_summary tl_field_summary_of(const float *field, const uint32_t *place_hashes, size_t count)
 {
     /* Sums are taken about the first value, so that a large mean does not drown the deviations. */
     size_t first = 0;
@@ -85,7 +85,7 @@ tl_summary tl_summary_of(const float *field, const uint32_t *place_hashes, size_
         first++;
     float centre = first < count ? field[first] : 0;
 
-    tl_summary summary = {.values = {.minimum = INFINITY, .maximum = -INFINITY}};
+    tl_field_summary summary = {.values = {.minimum = INFINITY, .maximum = -INFINITY}};
     double sum = 0, squares = 0;
     for (size_t start = 0; start < count; start += BLOCK) {
         lanes l = add_block(field + start, place_hashes + start, TL_MIN(count - start, BLOCK), centre);
