@@ -89,8 +89,12 @@ static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain)
     if (!tl_ok(ctx))
         return NULL;
     return tl_radar_open(ctx, domain->dataset,
-                         (tl_radar_options){domain->variable, domain->zr_a, domain->zr_b, domain->pixel_km,
-                                            tl_format(ctx, "domains.%s", domain->name), domain->summed_over});
+                         (tl_radar_options){.variable = domain->variable,
+                                            .zr_a = domain->zr_a,
+                                            .zr_b = domain->zr_b,
+                                            .pixel_km = domain->pixel_km,
+                                            .key = tl_format(ctx, "domains.%s", domain->name),
+                                            .summed_over = domain->summed_over});
 }
 
 tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)

@@ -25,14 +25,14 @@ static void tell_caller(tl_training *t, tl_progress_event event)
     if (!t->options.on_progress || !tl_comm_is_root())
         return;
     const tl_recipe *recipe = t->job->recipe;
+    double rate = t->state->step > 0 ? tl_learning_rate(recipe, t->state->step - 1) : NAN;
     tl_run_progress progress = {.event = event,
                                 .run_id = t->run->id,
                                 .stage = t->run->stage,
                                 .step = t->state->step,
                                 .steps = recipe->train.steps,
                                 .loss = t->state->loss,
-                                .rate =
-                                    t->state->step > 0 ? tl_learning_rate(recipe, t->state->step - 1) : NAN,
+                                .rate = rate,
                                 .validation_loss = t->state->validation.loss};
     if (t->options.on_progress(&progress, t->options.payload))
         t->stop->asked = true;
@@ -326,9 +326,10 @@ static void replay_turns(tl_training *t)
 {
     const tl_recipe *recipe = t->job->recipe;
     t->turns = (tl_turns){.count = recipe->n_domains};
-    for (size_t d = 0; d < t->turns.count; d++)
-        t->turns.weights[d] =
-            isnan(recipe->domains[d].weight) ? (double)t->state->samples[d].count : recipe->domains[d].weight;
+    for (size_t d = 0; d < t->turns.count; d++) {
+        double given = recipe->domains[d].weight;
+        t->turns.weights[d] = isnan(given) ? (double)t->state->samples[d].count : given;
+    }
     for (int64_t step = 0; step < t->state->step; step++)
         tl_take_turn(&t->turns);
 }
