@@ -6,6 +6,7 @@
 #pragma once
 #include "geo/harmonics.h"
 
+/* The Earth's rotation, in radians a second. */
 #define TL_OMEGA 7.292e-5
 /* A unit of speed, in m/s. */
 #define TL_SPEED (TL_OMEGA * 6.371e6)
@@ -14,8 +15,9 @@ enum { TL_UPPER, TL_LOWER, TL_LAYERS };
 
 typedef struct tl_atmosphere tl_atmosphere;
 
-/* terrain gives metres at a latitude and longitude in radians. */
-tl_atmosphere *tl_atmosphere_new(tl_ctx *ctx, uint64_t seed,
-                                 double (*terrain)(double latitude, double longitude));
+/* The height of the ground in metres, at a latitude and a longitude in radians. */
+typedef double tl_terrain(double latitude, double longitude);
+
+tl_atmosphere *tl_atmosphere_new(tl_ctx *ctx, uint64_t seed, tl_terrain *terrain);
 void tl_atmosphere_advance(tl_atmosphere *atmosphere, double seconds);
 void tl_atmosphere_streamfunction(const tl_atmosphere *atmosphere, tl_spectrum psi[TL_LAYERS]);

@@ -5,7 +5,10 @@
 enum { TL_MAX_BODIES = 16, TL_MAX_RUN_FRAMES = 144 };
 
 typedef struct {
-    int runs, frames, size, bodies;
+    int runs;
+    int frames; /* of each run */
+    int size;   /* of the square picture, in pixels */
+    int bodies;
     uint64_t seed;
 } tl_nbody;
 
