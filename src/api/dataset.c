@@ -1,6 +1,7 @@
 /* The public API's datasets. */
 #include "api/call.h"
 #include "api/info.h"
+#include "dataset/open.h"
 
 #include <stdlib.h>
 

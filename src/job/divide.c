@@ -5,7 +5,7 @@
 #include "parallel/comm.h"
 
 /* A state has the shard's own points first, and then those of its halo. */
-static int64_t count_own(const tl_picks *picks, const tl_shard *shard)
+static int64_t count_own(const tl_selected_points *picks, const tl_shard *shard)
 {
     size_t count = 0;
     while (count < picks->count && picks->row[count] < tl_own_points(shard))
