@@ -652,6 +652,50 @@ static void a_run_that_its_callback_stops_resumes_exactly(void **state)
     assert_true(before.sa_handler == after.sa_handler);
 }
 
+static void arrays_may_lack_what_their_domain_may(void **state)
+{
+    (void)state;
+    const char *region = tl_path_absolute(ctx, NULL, regional_ensemble.region);
+    const char *domains = tl_format(ctx,
+                                    "train: {steps: 0}\ndomains:\n  whole: {dataset: %s}\n"
+                                    "  thin: {dataset: %s, thinning: 2, may_lack: 10u}",
+                                    region, region);
+    example e = planet;
+    e.checkpoint =
+        train(TLKIT_WARM_START, GLOBAL_RUN, write_recipe("two.yaml", domains), &(watcher){0})->checkpoint;
+    e.region = region;
+
+    tlkit_forecast_options options = options_for(e, TLKIT_ARRAY, "threads=1");
+    INVALID(tlkit_forecast_open(&options, &(tlkit_forecast *){NULL}), "several domains");
+    options.domain = "thin";
+    tlkit_forecast *given = open_with(options);
+    options.inputs = TLKIT_DATASETS;
+    tlkit_forecast *stored = open_with(options);
+    const tlkit_model_info *info = tlkit_forecast_get_info(given);
+    size_t points = points_of(given)->count, regional = points_of(given)->n_regional,
+           wind = index_of(info, "10u");
+    assert_string_equal(info->domains[0]->name, "thin");
+    assert_int_equal(regional, 16);
+
+    float *inputs = inputs_from_data(given, e);
+    OK(tlkit_forecast_start_from_array(given, time_of(e.date), inputs, input_count(given)));
+    OK(tlkit_forecast_start_from_datasets(stored, time_of(e.date)));
+    OK(tlkit_forecast_step(given));
+    OK(tlkit_forecast_step(stored));
+    assert_memory_equal(outputs_of(given, 0), outputs_of(stored, 0), output_count(given) * sizeof(float));
+
+    for (size_t t = 0; t < info->input_times; t++)
+        for (size_t i = 0; i < regional; i++)
+            inputs[(t * info->n_inputs + wind) * points + i] = NAN;
+    OK(tlkit_forecast_start_from_array(given, time_of(e.date), inputs, input_count(given)));
+    OK(tlkit_forecast_step(given));
+    OK(tlkit_forecast_step(given));
+    const float *outputs = outputs_of(given, 0);
+    for (size_t i = 0; i < output_count(given); i++)
+        assert_int_equal(isnan(outputs[i]) != 0,
+                         info->n_forcings + i / points == wind && i % points < regional);
+}
+
 static void training_refuses_options_that_do_not_fit_its_start(void **state)
 {
     (void)state;
@@ -685,6 +729,7 @@ int main(void)
         TEST(calls_out_of_order_and_bad_values_leave_a_forecast_usable),
         TEST(forecasts_run_at_once_with_their_own_threads_and_close_in_any_order),
         TEST(a_run_that_its_callback_stops_resumes_exactly),
+        TEST(arrays_may_lack_what_their_domain_may),
         TEST(training_refuses_options_that_do_not_fit_its_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
