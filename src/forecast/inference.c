@@ -21,13 +21,15 @@ static int last_lead(const tl_inference *inference)
 static tl_perturber *choose_perturber(tl_ctx *ctx, const tl_inference *inference)
 {
     const char *path = inference->perturbations;
-    if (inference->members < 2 || (path && strcasecmp(path, "none") == 0))
+    const tl_source *source = &inference->job->domains->source;
+    bool has_datasets = tl_source_dataset(source, TL_GLOBE) != NULL;
+    if (inference->members < 2 || !has_datasets || (path && strcasecmp(path, "none") == 0))
         return NULL;
 
     const tl_dataset *given = path ? tl_dataset_open(ctx, path) : NULL;
     if (given)
         tl_check_coverage(ctx, given);
-    return tl_perturber_new(ctx, &inference->job->domains->source, given);
+    return tl_perturber_new(ctx, source, given);
 }
 
 static void choose_members(tl_ctx *ctx, tl_inference *inference)

@@ -366,7 +366,8 @@ static reference reference_of(example e, int steps, size_t count)
 
     const char *region = e.region ? tl_format(ctx, " domains.alps.dataset=%s", e.region) : "";
     tl_inference inference = {
-        .job = open_job(TL_FORECAST, e.checkpoint, tl_format(ctx, "threads=1 global=%s%s", e.global, region)),
+        .job = open_job(TL_FORECAST, e.checkpoint,
+                        tl_format(ctx, "threads=1 precision=fp32 global=%s%s", e.global, region)),
         .steps = steps,
         .members = (int)e.members,
         .visit = keep_outputs,
