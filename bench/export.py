@@ -77,6 +77,7 @@ def cases(folder: Path) -> dict[str, Case]:
     new = [*stretched, "domains.r={thinning: 2, mesh_level: 3}", "graph.mesh_level=1"]
     whole = (folder / "reference" / "regional.zarr", folder / "reference" / "global.zarr")
     odd = [f"global={folder}/odd/global.zarr", f"domains.r.dataset={folder}/odd/regional.zarr"]
+    globe = [odd[0], "variables.rename.insolation=sun"]
     small = ["model={channels: 16, heads: 2, layers: 2}", "graph.mesh_level=1"]
     planet = [*small, f"global={folder}/global.zarr", f"domains.r.dataset={folder}/region.zarr"]
     waves = [*small, f"global={folder}/waves.zarr", f"domains.a.dataset={folder}/a.zarr"]
@@ -97,8 +98,8 @@ def cases(folder: Path) -> dict[str, Case]:
         ),
         "imputers, norms": Case(FIXTURES / "aifs" / "last.ckpt", [f"global={folder}/aifs/global.zarr"]),
         "scratch": Case(None, [*planet, "model={learned_channels: 0, qk_norm: true, input_times: 1}"]),
-        "gated, huber": Case(FIXTURES / "gated" / "inference-last.ckpt", odd[:1]),
-        "silu, mae": Case(FIXTURES / "silu" / "inference-last.ckpt", odd[:1]),
+        "gated, huber": Case(FIXTURES / "gated" / "inference-last.ckpt", globe),
+        "silu, mae": Case(FIXTURES / "silu" / "inference-last.ckpt", globe),
         "swiglu, rmse": Case(None, [*planet, "model={mlp: swiglu, norm: rms_norm}", "loss.function=rmse"]),
         "added forcings": Case(None, [*planet, "variables.add=[cos_julian_day]"], trains=False),
         "level weights": Case(None, [*waves, "loss.weights={t_500: 7}"]),
