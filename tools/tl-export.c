@@ -16,15 +16,19 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     }
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     const tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, arguments->words[0]);
-    bool graph = (checkpoint && !checkpoint->config) || strcasecmp(tl_last_part(options[OUTPUT]), "pt") == 0;
-    if (graph && options[TRAINING])
+
+    tl_export_request request = {.kind = options[TRAINING] ? TL_FOR_TRAINING : TL_FOR_INFERENCE,
+                                 .output = options[OUTPUT],
+                                 .domain = options[DOMAIN],
+                                 .overwrite = arguments->overwrite};
+    bool is_graph =
+        (checkpoint && !checkpoint->config) || strcasecmp(tl_last_part(options[OUTPUT]), "pt") == 0;
+    if (is_graph && options[TRAINING])
         tl_fail_usage(
             ctx, "--training is for a model, and an output such as model.ckpt; leave it out for a graph");
-    return tl_export(ctx, checkpoint, settings,
-                     (tl_export_request){graph               ? TL_FOR_GRAPH
-                                         : options[TRAINING] ? TL_FOR_TRAINING
-                                                             : TL_FOR_INFERENCE,
-                                         options[OUTPUT], options[DOMAIN], arguments->overwrite});
+    if (is_graph)
+        request.kind = TL_FOR_GRAPH;
+    return tl_export(ctx, checkpoint, settings, request);
 }
 
 static void print(FILE *out, const json_t *result)

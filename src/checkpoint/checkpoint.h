@@ -6,21 +6,24 @@
 /* A file states TL_FORMAT_VERSION unless readers of that version would misread its model. It then states the
  * latest one. */
 enum { TL_FORMAT_VERSION = 1, TL_LATEST_FORMAT_VERSION = 2 };
-enum { TL_MOMENTS = 2, TL_MAX_DOMAINS = 64 };
-
-/* The entry of its description by which a nowcaster is known. It has no spec and no graphs. */
-#define TL_NOWCASTER "nowcaster"
+enum { TL_MAX_DOMAINS = 64 };
+/* AdamW's moments. */
+enum { TL_MOMENT_MEAN, TL_MOMENT_SQUARE, TL_MOMENTS };
 
 /* A tensor of the file. */
 typedef struct {
     const tl_stored_tensor *stored;
-    const char *parameter; /* the model's name for it, or NULL, and then: */
-    const char *reason;
+    const char *parameter; /* the model's name for it; NULL if the model does not need it */
+    const char *reason;    /* why the model does not need it */
     const tl_stored_tensor *moments[TL_MOMENTS]; /* AdamW's mean and square; NULL if the file has none */
 } tl_entry;
 
 typedef struct {
-    const char *path, *kind;
+    const char *path;
+    const char *kind; /* for people, such as "Anemoi training checkpoint" */
+    /* Only a model without graphs has this: the name of its kind. Its description has a field of that name,
+     * with the model's "parts". Such a file has no config, and its tensors are not checked here. */
+    const char *family;
     /* "model", "recipe" (by dotted key), "run_id", "step" and more. "cannot_train" and "cannot_rebuild", if
      * present, name what tlkit cannot reproduce of the loss and of the way that the graph was made. */
     json_t *description;
@@ -36,15 +39,17 @@ typedef struct {
     const tl_opened *opened; /* what the description and the tensors come from */
 } tl_checkpoint;
 
-/* A model on graphs, a saved graph or a nowcaster. The tensors of the first have been checked against the
- * model that the file describes. */
+/* Opens any of the files: a model on graphs, a saved graph, or a model without graphs. The tensors of a model
+ * on graphs are checked against its description. The path may be a run's folder. */
 tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path);
-/* The first two only; and the first only. */
+/* Refuses a file that has no graph. */
 tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path);
+/* Refuses any file but a model on graphs. */
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path);
-/* The path, or the last checkpoint of a run's folder. */
+/* The path itself, or the checkpoint that a run's folder stands for. */
 const char *tl_checkpoint_file(tl_ctx *ctx, const char *path);
-/* NULL if there is none. */
+
+/* The tensor of a parameter, or NULL if the file has none. */
 tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter);
 /* Appends an entry. A parameter may appear once. */
 void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_entry entry);
@@ -57,7 +62,7 @@ typedef struct {
 /* What training needs beside the weights. */
 typedef struct {
     const tl_tensor *moments;      /* [parameter][TL_MOMENTS], some perhaps undefined; or NULL */
-    const tl_named_tensor *others; /* which only a resumed run reads */
+    const tl_named_tensor *others; /* further tensors, which only a resumed run reads */
     size_t n_others;
     const int *owners; /* [parameter]: the one rank that has its moments, else -1; or NULL */
 } tl_training_state;
@@ -66,11 +71,7 @@ typedef struct {
  * rank 0 writes. */
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
                         tl_training_state state);
-/* Fills state.others. */
+/* Copies the stored values into the tensors of state.others. */
 void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state);
-/* The same file without a model. */
+/* Writes a file like a checkpoint, with graphs and without a model. */
 void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count);
-
-/* The readers behind tl_checkpoint_read. */
-void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint);
-void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint);

@@ -1,13 +1,13 @@
-/* tlkit's own checkpoints. Declared in checkpoint.h. */
+#include "checkpoint/native.h"
+
 #include "base/ops.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "model/description.h"
 #include "parallel/comm.h"
 
 static const char *moment_name(tl_ctx *ctx, int moment, const char *parameter)
 {
-    return tl_format(ctx, "optimiser.%s.%s", moment == 0 ? "mean" : "square", parameter);
+    return tl_format(ctx, "optimiser.%s.%s", moment == TL_MOMENT_MEAN ? "mean" : "square", parameter);
 }
 
 static const char *graph_name(tl_ctx *ctx, const tl_graph *graph, const char *part)
@@ -18,6 +18,18 @@ static const char *graph_name(tl_ctx *ctx, const tl_graph *graph, const char *pa
 static const char *edge_name(tl_ctx *ctx, const tl_graph *graph, const char *edges, const char *part)
 {
     return graph_name(ctx, graph, tl_format(ctx, "%s.%s", edges, part));
+}
+
+/* The tensors of a file, in their order. */
+typedef struct {
+    tl_to_store *items;
+    size_t count, capacity;
+} tensor_list;
+
+static void append(tl_ctx *ctx, tensor_list *list, tl_to_store tensor)
+{
+    list->items = tl_make_room(ctx, list->items, &list->capacity, list->count, sizeof tensor);
+    list->items[list->count++] = tensor;
 }
 
 static tl_to_store host_array(const char *name, tl_dtype type, size_t rows, int64_t columns,
@@ -32,55 +44,66 @@ static tl_to_store device_array(tl_ctx *ctx, const char *name, tl_tensor tensor)
     return (tl_to_store){name, TL_F32, info.rank, {info.shape[0], info.shape[1]}, .tensor = tensor};
 }
 
-enum { PER_GRAPH = 3 * (1 + TL_STAGES + TL_WAYS) };
-static const char *const way_names[TL_WAYS] = {"down", "up"};
+static const char *const way_names[TL_WAYS] = {[TL_TO_COARSE] = "down", [TL_TO_POINTS] = "up"};
 
-static tl_to_store *list_edges(tl_ctx *ctx, tl_to_store *next, const tl_graph *g, const char *name,
-                               const tl_edges *edges, int features)
+static void list_edges(tl_ctx *ctx, tensor_list *list, const tl_graph *g, const char *name,
+                       const tl_edges *edges, int features)
 {
     if (edges->count == 0)
-        return next;
-    *next++ = host_array(edge_name(ctx, g, name, "source"), TL_I32, edges->count, 1, edges->source);
-    *next++ = host_array(edge_name(ctx, g, name, "target"), TL_I32, edges->count, 1, edges->target);
-    *next++ =
-        host_array(edge_name(ctx, g, name, "features"), TL_F32, edges->count, features, edges->features);
-    return next;
+        return;
+    append(ctx, list, host_array(edge_name(ctx, g, name, "source"), TL_I32, edges->count, 1, edges->source));
+    append(ctx, list, host_array(edge_name(ctx, g, name, "target"), TL_I32, edges->count, 1, edges->target));
+    append(ctx, list,
+           host_array(edge_name(ctx, g, name, "features"), TL_F32, edges->count, features, edges->features));
 }
 
-/* Lists the graphs after the first `count` tensors, and writes all. */
-static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description, tl_to_store *tensors,
-                              size_t count, const tl_graph *graphs, size_t n_graphs)
+static void list_graph(tl_ctx *ctx, tensor_list *list, const tl_graph *g)
 {
-    tl_to_store *next = tensors + count;
-    json_t *list = json_array();
-    for (const tl_graph *g = graphs; g < graphs + n_graphs; g++) {
-        json_array_append_new(
-            list, json_pack("{ss* sI so*}", "domain", g->domain, "regional_points", (json_int_t)g->n_regional,
-                            "coarse_nodes",
-                            g->truncation.nodes ? json_integer((json_int_t)g->truncation.nodes) : NULL));
-        *next++ = host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians);
-        *next++ = host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians);
-        *next++ = host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights);
-        for (tl_set stage = 0; stage < TL_STAGES; stage++)
-            next = list_edges(ctx, next, g, tl_set_names[stage], &g->edges[stage], TL_EDGE_FEATURES);
-        for (int way = 0; way < TL_WAYS; way++)
-            next = list_edges(ctx, next, g, way_names[way], &g->truncation.ways[way], 1);
+    append(ctx, list,
+           host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians));
+    append(ctx, list, host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians));
+    append(ctx, list, host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights));
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], TL_EDGE_FEATURES);
+    for (int way = 0; way < TL_WAYS; way++)
+        list_edges(ctx, list, g, way_names[way], &g->truncation.ways[way], 1);
+}
+
+/* A new reference. */
+static json_t *graph_entry(const tl_graph *graph)
+{
+    json_t *entry =
+        json_pack("{ss* sI}", "domain", graph->domain, "regional_points", (json_int_t)graph->n_regional);
+    if (graph->truncation.nodes > 0)
+        json_object_set_new(entry, "coarse_nodes", json_integer((json_int_t)graph->truncation.nodes));
+    return entry;
+}
+
+/* Writes the listed tensors, and then those of the graphs. */
+static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description, tensor_list list,
+                              const tl_graph *graphs, size_t n_graphs)
+{
+    json_t *entries = json_array();
+    for (size_t g = 0; g < n_graphs; g++) {
+        json_array_append_new(entries, graph_entry(&graphs[g]));
+        list_graph(ctx, &list, &graphs[g]);
     }
-    bool is_plain = tl_model_description_fits_format_1(tl_json_at(description, "model"));
-    json_object_update_new(description, json_pack("{si ss so}", "format_version",
-                                                  is_plain ? TL_FORMAT_VERSION : TL_LATEST_FORMAT_VERSION,
-                                                  "tlkit_version", TL_VERSION, "graphs", list));
-    tl_safetensors_write(ctx, path, description, tensors, (size_t)(next - tensors));
+
+    int version = tl_model_description_fits_format_1(tl_json_at(description, "model"))
+                      ? TL_FORMAT_VERSION
+                      : TL_LATEST_FORMAT_VERSION;
+    json_object_update_new(description, json_pack("{si ss so}", "format_version", version, "tlkit_version",
+                                                  TL_VERSION, "graphs", entries));
+    tl_safetensors_write(ctx, path, description, list.items, list.count);
 }
 
 void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count)
 {
     if (tl_ok(ctx))
-        write_with_graphs(ctx, path, description, TL_NEW(ctx, tl_to_store, PER_GRAPH * count), 0, graphs,
-                          count);
+        write_with_graphs(ctx, path, description, (tensor_list){0}, graphs, count);
 }
 
-/* In the order in which rank 0 writes them. */
+/* Sends the moments that this rank alone has, in the order in which rank 0 writes them. */
 static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_state state)
 {
     for (size_t i = 0; state.moments && state.owners && i < TL_MOMENTS * network->n_parameters; i++) {
@@ -92,6 +115,25 @@ static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_sta
     }
 }
 
+/* A moment that another rank has is received while the file is written. */
+static void list_moments(tl_ctx *ctx, tensor_list *list, const tl_network *network, tl_training_state state)
+{
+    for (size_t i = 0; state.moments && i < TL_MOMENTS * network->n_parameters; i++) {
+        const tl_parameter *p = &network->parameters[i / TL_MOMENTS];
+        int owner = state.owners ? state.owners[i / TL_MOMENTS] : -1;
+        if (!tl_defined(state.moments[i]) && owner <= 0)
+            continue;
+        const char *name = moment_name(ctx, (int)(i % TL_MOMENTS), p->name);
+        append(ctx, list,
+               (tl_to_store){name,
+                             TL_F32,
+                             p->rank,
+                             {p->shape[0], p->shape[1]},
+                             .tensor = state.moments[i],
+                             .sender = owner});
+    }
+}
+
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
                         tl_training_state state)
 {
@@ -99,42 +141,31 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
         send_moments(ctx, network, state);
     if (!tl_ok(ctx) || !tl_comm_is_root())
         return;
+
     tl_scope scope = tl_scope_open(ctx);
-    const tl_parameter *parameters = network->parameters;
-    size_t count = 0, n = network->n_parameters;
-    tl_to_store *tensors =
-        TL_NEW(ctx, tl_to_store, (1 + TL_MOMENTS) * n + state.n_others + PER_GRAPH * network->n_models);
-    for (size_t p = 0; p < n; p++)
-        tensors[count++] =
-            device_array(ctx, tl_format(ctx, "model.%s", parameters[p].name), parameters[p].weights->tensor);
-    for (size_t i = 0; state.moments && i < TL_MOMENTS * n; i++) {
-        const tl_parameter *p = &parameters[i / TL_MOMENTS];
-        int owner = state.owners ? state.owners[i / TL_MOMENTS] : -1;
-        if (tl_defined(state.moments[i]) || owner > 0)
-            tensors[count++] = (tl_to_store){moment_name(ctx, (int)(i % TL_MOMENTS), p->name),
-                                             TL_F32,
-                                             p->rank,
-                                             {p->shape[0], p->shape[1]},
-                                             NULL,
-                                             state.moments[i],
-                                             owner};
+    tensor_list list = {0};
+    for (size_t p = 0; p < network->n_parameters; p++) {
+        const tl_parameter *parameter = &network->parameters[p];
+        append(ctx, &list,
+               device_array(ctx, tl_format(ctx, "model.%s", parameter->name), parameter->weights->tensor));
     }
+    list_moments(ctx, &list, network, state);
     for (size_t i = 0; i < state.n_others; i++)
-        tensors[count++] = device_array(ctx, state.others[i].name, state.others[i].tensor);
+        append(ctx, &list, device_array(ctx, state.others[i].name, state.others[i].tensor));
+
     if (network->config)
         json_object_set(description, "model", tl_model_description_new(ctx, network->config));
-    write_with_graphs(ctx, path, description, tensors, count, network->graphs, network->n_models);
+    write_with_graphs(ctx, path, description, list, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }
 
-/* `count` is that of its elements, or 0 for any. */
+/* The tensor of that name, which must have `count` elements unless that is 0. NULL after an error. */
 static const tl_stored_tensor *need(tl_ctx *ctx, const tl_safetensors *file, const char *name, size_t count)
 {
     const tl_stored_tensor *stored = tl_safetensors_find(file, name);
-    return tl_require(ctx, stored && (count == 0 || stored->count == count),
-                      "the tensor %s is missing or has the wrong size", name)
-               ? stored
-               : NULL;
+    tl_check(ctx, stored && (count == 0 || stored->count == count),
+             "the tensor %s is missing or has the wrong size", name);
+    return tl_ok(ctx) ? stored : NULL;
 }
 
 void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state)
@@ -165,6 +196,7 @@ static tl_edges read_edges(tl_ctx *ctx, const tl_safetensors *file, const tl_gra
         tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, name, "target"), edges.count));
     edges.features = tl_stored_floats(
         ctx, need(ctx, file, edge_name(ctx, graph, name, "features"), edges.count * features));
+
     for (size_t e = 1; tl_ok(ctx) && e < edges.count; e++)
         tl_check(ctx, edges.target[e - 1] <= edges.target[e], "its %s edges are not sorted", name);
     tl_scope scope = tl_scope_open(ctx);
@@ -183,58 +215,95 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
     graph->mesh = read_nodes(ctx, file, graph_name(ctx, graph, "mesh"));
     graph->weights =
         tl_stored_floats(ctx, need(ctx, file, graph_name(ctx, graph, "weights"), graph->points.count));
+
     graph->n_regional = (size_t)tl_json_int(entry, "regional_points", -1);
     tl_check(ctx, graph->n_regional < graph->points.count, "its number of regional points is wrong");
-    for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        if (stage != TL_PROCESSOR ||
-            tl_safetensors_find(file, edge_name(ctx, graph, tl_set_names[stage], "source")))
+
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        const char *name = tl_set_names[stage];
+        bool is_transformer =
+            stage == TL_PROCESSOR && !tl_safetensors_find(file, edge_name(ctx, graph, name, "source"));
+        if (!is_transformer)
             graph->edges[stage] =
-                read_edges(ctx, file, graph, tl_set_names[stage], TL_EDGE_FEATURES,
-                           tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
-    size_t sizes[] = {graph->points.count, (size_t)tl_json_int(entry, "coarse_nodes", 0)};
-    graph->truncation.nodes =
-        tl_require(ctx, sizes[1] <= TL_MAX_NODES, "its truncation is damaged") ? sizes[1] : 0;
-    for (int way = 0; graph->truncation.nodes > 0 && way < TL_WAYS; way++)
-        graph->truncation.ways[way] =
-            read_edges(ctx, file, graph, way_names[way], 1, sizes[way], sizes[1 - way]);
+                read_edges(ctx, file, graph, name, TL_EDGE_FEATURES, tl_sources(graph, stage)->count,
+                           tl_targets(graph, stage)->count);
+    }
+
+    size_t points = graph->points.count, coarse = (size_t)tl_json_int(entry, "coarse_nodes", 0);
+    if (!tl_require(ctx, coarse <= TL_MAX_NODES, "its truncation is damaged") || coarse == 0)
+        return;
+    graph->truncation.nodes = coarse;
+    graph->truncation.ways[TL_TO_COARSE] =
+        read_edges(ctx, file, graph, way_names[TL_TO_COARSE], 1, points, coarse);
+    graph->truncation.ways[TL_TO_POINTS] =
+        read_edges(ctx, file, graph, way_names[TL_TO_POINTS], 1, coarse, points);
 }
 
-void tl_read_native(tl_ctx *ctx, tl_checkpoint *checkpoint)
+static void read_graphs(tl_ctx *ctx, tl_checkpoint *checkpoint, const json_t *entries)
+{
+    size_t count = json_array_size(entries);
+    checkpoint->graphs = TL_NEW(ctx, tl_graph, count);
+    checkpoint->n_graphs = count;
+    for (size_t g = 0; tl_ok(ctx) && g < count; g++) {
+        read_graph(ctx, checkpoint->file, json_array_get(entries, g), &checkpoint->graphs[g]);
+        tl_check(ctx, (count > 1) == (checkpoint->graphs[g].domain != NULL),
+                 "its graphs are not named as they should be");
+    }
+}
+
+static void list_entries(tl_ctx *ctx, tl_checkpoint *checkpoint)
+{
+    const tl_safetensors *file = checkpoint->file;
+    checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
+    for (size_t i = 0; i < file->count; i++) {
+        tl_entry entry = {.stored = &file->tensors[i],
+                          .parameter = tl_after(file->tensors[i].name, "model.")};
+        if (!entry.parameter)
+            continue;
+        for (int m = 0; m < TL_MOMENTS; m++)
+            entry.moments[m] = tl_safetensors_find(file, moment_name(ctx, m, entry.parameter));
+        tl_checkpoint_add(checkpoint, entry);
+    }
+}
+
+/* The name of the field that has the parts of a model without graphs, or NULL. */
+static const char *family_of(const json_t *description)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)description, key, value)
+        if (tl_json_at(value, "parts"))
+            return key;
+    return NULL;
+}
+
+void tl_native_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     const tl_safetensors *file = tl_safetensors_open(ctx, checkpoint->path);
     if (!file)
         return;
 
     int version = tl_json_int(file->description, "format_version", 0);
-    if (!tl_require(ctx, version >= TL_FORMAT_VERSION && version <= TL_LATEST_FORMAT_VERSION,
-                    "it has format version %d, and this tlkit reads %d to %d; upgrade tlkit", version,
-                    TL_FORMAT_VERSION, TL_LATEST_FORMAT_VERSION))
-        return;
+    tl_check(ctx, version >= TL_FORMAT_VERSION && version <= TL_LATEST_FORMAT_VERSION,
+             "it has format version %d, and this tlkit reads %d to %d; upgrade tlkit", version,
+             TL_FORMAT_VERSION, TL_LATEST_FORMAT_VERSION);
+
     const json_t *model = tl_json_at(file->description, "model"),
                  *graphs = tl_json_at(file->description, "graphs");
     size_t count = json_array_size(graphs);
-    bool nowcasts = !model && count == 0 && tl_json_at(file->description, TL_NOWCASTER);
-    if (!tl_require(ctx, nowcasts || (count > 0 && count <= TL_MAX_DOMAINS),
+    checkpoint->family = !model && count == 0 ? family_of(file->description) : NULL;
+    if (!tl_require(ctx, checkpoint->family || (count > 0 && count <= TL_MAX_DOMAINS),
                     "it lists %zu graphs, outside the limits of 1 and %d", count, TL_MAX_DOMAINS))
         return;
-    checkpoint->kind = nowcasts ? "tlkit nowcaster" : model ? "tlkit checkpoint" : "tlkit graph";
+
+    checkpoint->kind = model ? "tlkit checkpoint" : "tlkit graph";
+    if (checkpoint->family)
+        checkpoint->kind = tl_format(ctx, "tlkit %s", checkpoint->family);
     checkpoint->file = file;
     checkpoint->opened = file->opened;
     checkpoint->description = file->description;
-    checkpoint->graphs = TL_NEW(ctx, tl_graph, count);
-    checkpoint->n_graphs = count;
-    for (size_t g = 0; tl_ok(ctx) && g < count; g++) {
-        read_graph(ctx, file, json_array_get(graphs, g), &checkpoint->graphs[g]);
-        tl_check(ctx, (count > 1) == (checkpoint->graphs[g].domain != NULL),
-                 "its graphs are not named as they should be");
-    }
+
+    read_graphs(ctx, checkpoint, graphs);
     checkpoint->config = model ? tl_model_description_parse(ctx, model) : NULL;
-    checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
-    for (const tl_stored_tensor *stored = file->tensors; stored < file->tensors + file->count; stored++) {
-        tl_entry entry = {.stored = stored, .parameter = tl_after(stored->name, "model.")};
-        for (int m = 0; entry.parameter && m < TL_MOMENTS; m++)
-            entry.moments[m] = tl_safetensors_find(file, moment_name(ctx, m, entry.parameter));
-        if (entry.parameter)
-            tl_checkpoint_add(checkpoint, entry);
-    }
+    list_entries(ctx, checkpoint);
 }

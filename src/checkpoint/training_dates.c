@@ -53,6 +53,7 @@ void tl_dates_add(json_t *rows, tl_trainer trainer, tl_period period)
         return;
     json_t *row = append_row(rows, trainer);
     set_period(row, period);
+
     if (trainer.held_out) {
         json_object_set_new(row, "held_out", json_object());
         set_period(json_object_get(row, "held_out"), *trainer.held_out);
@@ -89,6 +90,7 @@ void tl_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods 
 {
     if (periods.count == 0)
         return;
+
     tl_scope scope = tl_scope_open(ctx);
     gap *gaps = TL_NEW(ctx, gap, periods.count);
     size_t n_gaps = 0;

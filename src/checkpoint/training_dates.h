@@ -19,9 +19,9 @@ typedef struct {
 /* Who trained on some dates. Each member may be NULL. */
 typedef struct {
     const char *run_id, *domain;
-    const char *part;          /* of a nowcaster */
-    const char *simulation;    /* the path of simulated radar, whose dates mean nothing outside it */
-    const tl_period *held_out; /* a radar event that touches this was not trained on, whatever its dates */
+    const char *part;          /* of a model whose parts are trained one by one */
+    const char *simulation;    /* the path of simulated data, whose dates mean nothing outside it */
+    const tl_period *held_out; /* a sample that touches this was not trained on, whatever its dates */
 } tl_trainer;
 
 /* Dates on which weights are scored. */

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "graph/match.h"
 
-struct tl_mover {
+struct tl_transfer_source {
     const tl_checkpoint *base;
     const tl_model_config *config;
     const tl_graph *graph;     /* the one at hand */
@@ -26,9 +26,9 @@ static outcome unchanged(const float *values)
     return (outcome){values, "copied", "unchanged"};
 }
 
-static bool gains_noise(const tl_mover *m)
+static bool gains_noise(const tl_transfer_source *source)
 {
-    return m->config->noise.channels > 0 && m->base->config->noise.channels == 0;
+    return source->config->noise.channels > 0 && source->base->config->noise.channels == 0;
 }
 
 static const tl_stored_tensor *stored_part(const tl_entry *entry, int which)
@@ -65,14 +65,14 @@ static const tl_entry *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, siz
 }
 
 /* Anemoi may keep the learned rows of edges in another order than the graph's. */
-static const float *in_graph_order(tl_ctx *ctx, const tl_mover *m, tl_set set, size_t width,
+static const float *in_graph_order(tl_ctx *ctx, const tl_transfer_source *source, tl_set set, size_t width,
                                    const float *values)
 {
-    const int32_t *rows = m->base->rows[set];
+    const int32_t *rows = source->base->rows[set];
     if (!rows)
         return values;
 
-    size_t count = tl_set_size(&m->base->graphs[m->origin], set);
+    size_t count = tl_set_size(&source->base->graphs[source->origin], set);
     float *ordered = TL_NEW(ctx, float, count * width);
     for (size_t r = 0; r < count; r++)
         memcpy(ordered + r * width, values + (size_t)rows[r] * width, width * sizeof *values);
@@ -80,29 +80,30 @@ static const float *in_graph_order(tl_ctx *ctx, const tl_mover *m, tl_set set, s
 }
 
 /* The origin gives the rows that it can, and other domains those that only they have. */
-static outcome move_rows(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                         const float *values)
+static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
+                         int which, const float *values)
 {
-    const tl_checkpoint *base = m->base;
-    const tl_match *match = &m->matches[m->origin];
+    const tl_checkpoint *base = source->base;
+    const tl_match *match = &source->matches[source->origin];
     tl_set set = parameter->set;
     size_t count = (size_t)parameter->shape[0], width = (size_t)parameter->shape[1];
     float *moved = TL_NEW(ctx, float, count * width);
-    size_t copied = tl_remap_rows(ctx, m->graph, &base->graphs[m->origin], match, set, width,
-                                  in_graph_order(ctx, m, set, width, values), moved);
+    size_t copied = tl_remap_rows(ctx, source->graph, &base->graphs[source->origin], match, set, width,
+                                  in_graph_order(ctx, source, set, width, values), moved);
 
     bool *done = TL_NEW(ctx, bool, count);
     for (size_t r = 0; r < count; r++)
         done[r] = match->in_base[set][r] >= 0;
     for (size_t g = 0; copied < count && g < base->n_graphs; g++) {
         const tl_entry *other = learned_entry(ctx, base, g, set);
-        const float *rows = g != m->origin ? read_entry(ctx, other, which) : NULL;
-        size_t more = rows ? tl_copy_rows(m->graph, &m->matches[g], set, width, rows, done, moved) : 0;
-        m->used[other - base->entries] |= more > 0;
+        const float *rows = g != source->origin ? read_entry(ctx, other, which) : NULL;
+        size_t more =
+            rows ? tl_copy_rows(source->graph, &source->matches[g], set, width, rows, done, moved) : 0;
+        source->used[other - base->entries] |= more > 0;
         copied += more;
     }
 
-    size_t known = tl_set_size(&base->graphs[m->origin], set);
+    size_t known = tl_set_size(&base->graphs[source->origin], set);
     if (copied == count && count == known)
         return unchanged(moved);
     bool of_edges = set < TL_STAGES;
@@ -149,9 +150,10 @@ typedef struct {
 
 /* An output whose role changes starts anew, since a prognostic one is a change and a diagnostic one a value.
  */
-static variable_match match_variables(tl_ctx *ctx, const tl_mover *m, tl_variable_axis axis)
+static variable_match match_variables(tl_ctx *ctx, const tl_transfer_source *source, tl_variable_axis axis)
 {
-    variable_match match = {.run = run_of(ctx, m->config, axis), .known = run_of(ctx, m->base->config, axis)};
+    variable_match match = {.run = run_of(ctx, source->config, axis),
+                            .known = run_of(ctx, source->base->config, axis)};
     match.origins = TL_NEW(ctx, int, (size_t)match.run.count);
     for (int i = 0; i < match.run.count; i++) {
         int origin = origin_of(&match.run.items[i], match.known);
@@ -177,12 +179,13 @@ static outcome with_variables_moved(tl_ctx *ctx, const tl_parameter *parameter, 
 }
 
 /* The columns of new inputs are zero, so that they have no effect yet. The features follow the states. */
-static outcome move_inputs(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, const float *values)
+static outcome move_inputs(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
+                           const float *values)
 {
-    variable_match match = match_variables(ctx, m, TL_INPUT_COLUMNS);
-    int times = m->config->input_times, count = match.run.count, n_known = match.known.count;
+    variable_match match = match_variables(ctx, source, TL_INPUT_COLUMNS);
+    int times = source->config->input_times, count = match.run.count, n_known = match.known.count;
     int64_t width = parameter->shape[1], states = (int64_t)times * count,
-            known_states = (int64_t)times * n_known, features = width - states - gains_noise(m);
+            known_states = (int64_t)times * n_known, features = width - states - gains_noise(source);
 
     float *moved = TL_NEW(ctx, float, tl_parameter_size(parameter));
     for (int64_t r = 0; r < parameter->shape[0]; r++) {
@@ -196,16 +199,16 @@ static outcome move_inputs(tl_ctx *ctx, const tl_mover *m, const tl_parameter *p
         memcpy(to + states, from + known_states, (size_t)features * sizeof *values);
     }
 
-    if (gains_noise(m) && !match.changed)
+    if (gains_noise(source) && !match.changed)
         return (outcome){moved, "remapped", "a column of zeros for the step flag"};
     return with_variables_moved(ctx, parameter, &match, moved);
 }
 
 /* A new prognostic output persists, and a new diagnostic one is its mean. */
-static outcome move_outputs(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which,
-                            const float *values)
+static outcome move_outputs(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
+                            int which, const float *values)
 {
-    variable_match match = match_variables(ctx, m, TL_OUTPUT_ROWS);
+    variable_match match = match_variables(ctx, source, TL_OUTPUT_ROWS);
     int64_t width = parameter->shape[1];
     bool is_bias = which == TL_WEIGHTS && parameter->rank == 1;
 
@@ -234,81 +237,86 @@ static outcome into_conditional_norm(tl_ctx *ctx, const tl_parameter *parameter,
     return (outcome){moved, "remapped", "a norm's weights less one, in a conditional norm"};
 }
 
-const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
+const tl_entry *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
+                                         const tl_parameter *parameter)
 {
     const char *name = parameter->name;
     if (parameter->set < TL_SETS)
-        return learned_entry(ctx, m->base, m->origin, parameter->set);
+        return learned_entry(ctx, source->base, source->origin, parameter->set);
 
     /* The constant parts of a conditional norm are the ordinary norm's weight and bias. */
-    if (gains_noise(m) && ends_with(name, ".scale.bias"))
+    if (gains_noise(source) && ends_with(name, ".scale.bias"))
         name = tl_format(ctx, "%.*s.weight", (int)(strlen(name) - strlen(".scale.bias")), name);
-    else if (gains_noise(m) && ends_with(name, ".bias.bias"))
+    else if (gains_noise(source) && ends_with(name, ".bias.bias"))
         name = tl_format(ctx, "%.*s", (int)(strlen(name) - strlen(".bias")), name);
-    return tl_checkpoint_entry(m->base, name);
+    return tl_checkpoint_entry(source->base, name);
 }
 
 /* Only the parameters of the noise can be new. */
-static outcome start_anew(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter)
+static outcome start_anew(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter)
 {
-    const float *values = tl_initial_values(ctx, parameter, (size_t)(parameter - m->first), m->seed);
+    const float *values =
+        tl_initial_values(ctx, parameter, (size_t)(parameter - source->first), source->seed);
     if (parameter->group == TL_NOISE_GAIN)
         return (outcome){values, "new", "zeros, so that the noise has no effect yet"};
     return (outcome){values, "new", "the embedding of the noise"};
 }
 
-static outcome move(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which)
+static outcome move(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter, int which)
 {
-    const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
+    const tl_entry *entry = tl_transfer_source_entry(ctx, source, parameter);
     if (!entry)
-        return which == TL_WEIGHTS ? start_anew(ctx, m, parameter) : unchanged(NULL);
+        return which == TL_WEIGHTS ? start_anew(ctx, source, parameter) : unchanged(NULL);
 
-    m->used[entry - m->base->entries] = true;
+    source->used[entry - source->base->entries] = true;
     const float *values = read_entry(ctx, entry, which);
     if (!values)
         return unchanged(NULL);
 
     if (parameter->set < TL_SETS)
-        return move_rows(ctx, m, parameter, which, values);
+        return move_rows(ctx, source, parameter, which, values);
     if (parameter->axis == TL_INPUT_COLUMNS)
-        return move_inputs(ctx, m, parameter, values);
+        return move_inputs(ctx, source, parameter, values);
     if (parameter->axis == TL_OUTPUT_ROWS)
-        return move_outputs(ctx, m, parameter, which, values);
-    if (which == TL_WEIGHTS && gains_noise(m) && ends_with(parameter->name, ".scale.bias"))
+        return move_outputs(ctx, source, parameter, which, values);
+    if (which == TL_WEIGHTS && gains_noise(source) && ends_with(parameter->name, ".scale.bias"))
         return into_conditional_norm(ctx, parameter, values);
     return unchanged(values);
 }
 
-const float *tl_mover_values(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter, int which)
+const float *tl_transfer_source_values(tl_ctx *ctx, const tl_transfer_source *source,
+                                       const tl_parameter *parameter, int which)
 {
-    return move(ctx, m, parameter, which).values;
+    return move(ctx, source, parameter, which).values;
 }
 
-static void match_graphs(tl_ctx *ctx, tl_mover *m)
+static void match_graphs(tl_ctx *ctx, tl_transfer_source *source)
 {
-    m->matches = TL_NEW(ctx, tl_match, m->base->n_graphs);
-    m->matches[m->origin] = tl_match_graphs(ctx, m->graph, &m->base->graphs[m->origin]);
+    source->matches = TL_NEW(ctx, tl_match, source->base->n_graphs);
+    source->matches[source->origin] =
+        tl_match_graphs(ctx, source->graph, &source->base->graphs[source->origin]);
 
     bool origin_has_all = true;
     for (tl_set set = 0; set < TL_SETS; set++)
-        for (size_t i = 0; i < tl_set_size(m->graph, set); i++)
-            origin_has_all &= m->matches[m->origin].in_base[set][i] >= 0;
-    for (size_t g = 0; !origin_has_all && g < m->base->n_graphs; g++)
-        if (g != m->origin)
-            m->matches[g] = tl_match_graphs(ctx, m->graph, &m->base->graphs[g]);
+        for (size_t i = 0; i < tl_set_size(source->graph, set); i++)
+            origin_has_all &= source->matches[source->origin].in_base[set][i] >= 0;
+    for (size_t g = 0; !origin_has_all && g < source->base->n_graphs; g++)
+        if (g != source->origin)
+            source->matches[g] = tl_match_graphs(ctx, source->graph, &source->base->graphs[g]);
 }
 
-tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model, size_t origin)
+tl_transfer_source *tl_transfer_source_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model,
+                                           size_t origin)
 {
-    tl_mover *m = TL_NEW(ctx, tl_mover, 1);
-    *m = (tl_mover){.base = base,
-                    .config = model->config,
-                    .graph = model->graph,
-                    .origin = origin,
-                    .used = TL_NEW(ctx, bool, base->n_entries),
-                    .first = model->parameters};
-    match_graphs(ctx, m);
-    return m;
+    tl_transfer_source *source = TL_NEW(ctx, tl_transfer_source, 1);
+    *source = (tl_transfer_source){.base = base,
+                                   .config = model->config,
+                                   .graph = model->graph,
+                                   .origin = origin,
+                                   .used = TL_NEW(ctx, bool, base->n_entries),
+                                   .first = model->parameters};
+    match_graphs(ctx, source);
+    return source;
 }
 
 static bool has_moments(const tl_checkpoint *base)
@@ -338,12 +346,12 @@ static void report_rest(const tl_checkpoint *base, const bool *used, const tl_te
 }
 
 /* `moments` are the parameter's own, or NULL. */
-static void move_parameter(tl_ctx *ctx, const tl_mover *m, const tl_parameter *parameter,
+static void move_parameter(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
                            const tl_tensor *moments, json_t *report)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const tl_entry *entry = tl_mover_entry(ctx, m, parameter);
-    outcome weights = move(ctx, m, parameter, TL_WEIGHTS);
+    const tl_entry *entry = tl_transfer_source_entry(ctx, source, parameter);
+    outcome weights = move(ctx, source, parameter, TL_WEIGHTS);
     upload(ctx, parameter, weights.values, parameter->weights->tensor);
     tl_transfer_report_add(report, parameter->name, weights.status, weights.detail,
                            entry ? entry->stored->name : NULL);
@@ -352,7 +360,8 @@ static void move_parameter(tl_ctx *ctx, const tl_mover *m, const tl_parameter *p
     for (int moment = 0; moments && tl_ok(ctx) && moment < TL_MOMENTS; moment++) {
         scope = tl_scope_open(ctx);
         if (tl_defined(moments[moment]))
-            upload(ctx, parameter, tl_mover_values(ctx, m, parameter, moment), moments[moment]);
+            upload(ctx, parameter, tl_transfer_source_values(ctx, source, parameter, moment),
+                   moments[moment]);
         tl_scope_close(ctx, scope);
     }
 }
@@ -367,25 +376,25 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
     tl_scope scope = tl_scope_labelled(ctx, base->path);
     tl_check(ctx, has_moments(base) || !moments || base->file,
              "it has no AdamW moments; use a training checkpoint, or start the optimiser anew");
-    tl_mover m = {.base = base,
-                  .config = network->config,
-                  .used = TL_NEW(ctx, bool, base->n_entries),
-                  .first = network->parameters,
-                  .seed = seed};
+    tl_transfer_source source = {.base = base,
+                                 .config = network->config,
+                                 .used = TL_NEW(ctx, bool, base->n_entries),
+                                 .first = network->parameters,
+                                 .seed = seed};
 
     for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++) {
         tl_scope domain = tl_scope_open(ctx);
-        m.graph = &network->graphs[d];
-        m.origin = origins[d];
-        match_graphs(ctx, &m);
+        source.graph = &network->graphs[d];
+        source.origin = origins[d];
+        match_graphs(ctx, &source);
         for (size_t p = 0; tl_ok(ctx) && p < network->n_parameters; p++)
             if (network->parameters[p].domain == d)
-                move_parameter(ctx, &m, &network->parameters[p], moments ? moments + p * TL_MOMENTS : NULL,
-                               report);
+                move_parameter(ctx, &source, &network->parameters[p],
+                               moments ? moments + p * TL_MOMENTS : NULL, report);
         tl_scope_close(ctx, domain);
     }
 
-    report_rest(base, m.used, moments, report);
+    report_rest(base, source.used, moments, report);
     tl_scope_close(ctx, scope);
     return report;
 }

@@ -27,11 +27,14 @@ json_t *tl_transfer_by_name(tl_ctx *ctx, const tl_checkpoint *base, const tl_net
                             tl_named_transfer transfer);
 
 /* What tl_transfer does for one model, a tensor at a time and on the host. */
-typedef struct tl_mover tl_mover;
+typedef struct tl_transfer_source tl_transfer_source;
 enum { TL_WEIGHTS = -1 };
 
-tl_mover *tl_mover_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model, size_t origin);
+tl_transfer_source *tl_transfer_source_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model,
+                                           size_t origin);
 /* The base's tensor behind a parameter, or NULL for a new one. */
-const tl_entry *tl_mover_entry(tl_ctx *ctx, const tl_mover *mover, const tl_parameter *parameter);
+const tl_entry *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
+                                         const tl_parameter *parameter);
 /* `which` is TL_WEIGHTS or a moment. Returns NULL after an error, and if the base lacks that moment. */
-const float *tl_mover_values(tl_ctx *ctx, const tl_mover *mover, const tl_parameter *parameter, int which);
+const float *tl_transfer_source_values(tl_ctx *ctx, const tl_transfer_source *source,
+                                       const tl_parameter *parameter, int which);

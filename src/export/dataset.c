@@ -9,7 +9,7 @@ static const tl_part *part_of(const tl_exporter *e, int p)
     return &e->domain->layout.grid->parts[p];
 }
 
-/* A cutout needs the same variables in both datasets. */
+/* The arguments of open_dataset for the region or the globe. A cutout needs the same variables in both. */
 static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
 {
     const tl_dataset *dataset = part_of(e, p)->dataset, *other = part_of(e, TL_PARTS - 1 - p)->dataset;
@@ -18,6 +18,7 @@ static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
              "anemoi-training cannot read %s; make an Anemoi dataset of it with 'tl-dataset create'", path);
     tl_check(ctx, !e->training || !strstr(path, "${"),
              "Anemoi would read the '${' in %s as a reference; use another path", path);
+
     json_t *select = json_array(), *rename = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < e->count; i++) {
         const tl_variable *v = e->variables[i];
@@ -28,6 +29,7 @@ static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
         if (!tl_equal(dataset->fields[field].name, v->name))
             json_object_set_new(rename, dataset->fields[field].name, json_string(v->name));
     }
+
     int thinning = p == TL_REGION ? e->domain->recipe->thinning : 1;
     json_t *part = tl_json_own(ctx, json_pack("{ss so sO* so*}", "dataset", path, "select", select, "rename",
                                               json_object_size(rename) > 0 ? rename : NULL, "thinning",
@@ -67,10 +69,11 @@ void tl_export_dataset(tl_ctx *ctx, tl_exporter *e)
     e->dataset = open_part(ctx, e, TL_GLOBE);
     if (!regional)
         return;
+
     /* Rounded, so that it is the same number in every file. */
     double distance = round(e->domain->recipe->min_distance_km * 1e6) / 1e6;
-    if (regional->data && part_of(e, TL_GLOBE)->dataset->data &&
-        (e->training || !anemoi_cuts_alike(ctx, e, distance)))
+    bool anemoi_can_open = regional->data && part_of(e, TL_GLOBE)->dataset->data;
+    if (anemoi_can_open && (e->training || !anemoi_cuts_alike(ctx, e, distance)))
         e->cutout_file = tl_format(ctx, "%s-cutout.npz", e->stem);
     e->dataset =
         tl_json_own(ctx, json_pack("{s[O?O?] ss sf ss*}", "cutout", open_part(ctx, e, TL_REGION), e->dataset,
@@ -83,8 +86,8 @@ typedef struct {
     bool single;       /* they are stored as float32 */
 } coordinates;
 
-/* As they are stored, since anemoi-inference compares them with its input's, and tlkit has changed negative
- * longitudes. */
+/* The latitudes (axis 0) or the longitudes as they are stored, since anemoi-inference compares them with its
+ * input's, and tlkit has changed negative longitudes. */
 static coordinates coordinates_of(tl_ctx *ctx, const tl_part *part, int axis)
 {
     const tl_dataset *dataset = part->dataset;
@@ -101,14 +104,30 @@ static coordinates coordinates_of(tl_ctx *ctx, const tl_part *part, int axis)
     return c;
 }
 
-static void add_array(tl_ctx *ctx, tl_torch_writer *archive, json_t *paths, const char *name, bool mask,
-                      const void *values, size_t count)
+/* The arrays of an inference checkpoint, and for its metadata where they are. */
+typedef struct {
+    tl_torch_writer *archive;
+    json_t *paths;
+} array_list;
+
+static void add_array(tl_ctx *ctx, array_list list, const char *name, const char *type, size_t count,
+                      tl_content content)
 {
     const char *path = tl_format(ctx, TL_TORCH_FOLDER "/anemoi-metadata/" TL_DATA "/%s.numpy", name);
-    tl_torch_writer_add(ctx, archive, path, (tl_content){count * (mask ? 1 : sizeof(double)), NULL, values});
-    json_object_set_new(paths, name,
-                        json_pack("{ss s[I] ss}", "path", path, "shape", (json_int_t)count, "dtype",
-                                  mask ? "bool" : "float64"));
+    tl_torch_writer_add(ctx, list.archive, path, content);
+    json_object_set_new(list.paths, name,
+                        json_pack("{ss s[I] ss}", "path", path, "shape", (json_int_t)count, "dtype", type));
+}
+
+static void add_numbers(tl_ctx *ctx, array_list list, const char *name, const double *values, size_t count)
+{
+    add_array(ctx, list, name, "float64", count,
+              (tl_content){.size = count * sizeof *values, .payload = values});
+}
+
+static void add_mask(tl_ctx *ctx, array_list list, const char *name, const bool *values, size_t count)
+{
+    add_array(ctx, list, name, "bool", count, (tl_content){.size = count, .payload = values});
 }
 
 static const bool *all_true(tl_ctx *ctx, size_t count)
@@ -118,7 +137,7 @@ static const bool *all_true(tl_ctx *ctx, size_t count)
 
 json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *archive)
 {
-    json_t *paths = tl_json_own(ctx, json_object());
+    array_list list = {archive, tl_json_own(ctx, json_object())};
     const tl_part *region = part_of(e, TL_REGION), *globe = part_of(e, TL_GLOBE);
     size_t count = region->count + globe->count;
     for (int axis = 0; axis < 2; axis++) {
@@ -129,26 +148,27 @@ json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *arc
             coordinates c = coordinates_of(ctx, part, axis);
             memcpy(whole + (p == TL_GLOBE ? region->count : 0), c.own, part->count * sizeof *whole);
             if (region->dataset)
-                add_array(ctx, archive, paths, tl_format(ctx, "source%d/%s", p, name), false, c.all,
-                          part->dataset->n_points);
+                add_numbers(ctx, list, tl_format(ctx, "source%d/%s", p, name), c.all,
+                            part->dataset->n_points);
         }
-        add_array(ctx, archive, paths, name, false, whole, count);
+        add_numbers(ctx, list, name, whole, count);
     }
+
     if (region->dataset) {
-        add_array(ctx, archive, paths, "lam_0/cutout_mask", true, all_true(ctx, region->count),
-                  region->count);
-        add_array(ctx, archive, paths, "global/cutout_mask", true, mask_of(ctx, globe),
-                  globe->dataset->n_points);
-        add_array(ctx, archive, paths, "source0/thinning_mask", true, mask_of(ctx, region),
-                  region->dataset->n_points);
+        add_mask(ctx, list, "lam_0/cutout_mask", all_true(ctx, region->count), region->count);
+        add_mask(ctx, list, "global/cutout_mask", mask_of(ctx, globe), globe->dataset->n_points);
+        add_mask(ctx, list, "source0/thinning_mask", mask_of(ctx, region), region->dataset->n_points);
     }
-    return tl_json_own(ctx, json_pack("{sO}", TL_DATA, paths));
+    return tl_json_own(ctx, json_pack("{sO}", TL_DATA, list.paths));
 }
 
-/* By which anemoi-datasets knows the grid that a mask was made for: of each axis the type, the shape and the
- * bytes. */
-static const char *grid_hash(tl_ctx *ctx, const tl_part *part, bool whole)
+typedef enum { KEPT_POINTS, WHOLE_DATASET } extent;
+
+/* anemoi-datasets knows by this hash which grid a mask was made for. It covers the type, the shape and the
+ * bytes of both coordinates. */
+static const char *grid_hash(tl_ctx *ctx, const tl_part *part, extent points)
 {
+    bool whole = points == WHOLE_DATASET;
     size_t count = whole ? part->dataset->n_points : part->count;
     unsigned char digest[32] = {0};
     EVP_MD_CTX *state = EVP_MD_CTX_new();
@@ -162,16 +182,18 @@ static const char *grid_hash(tl_ctx *ctx, const tl_part *part, bool whole)
             good = c.single ? EVP_DigestUpdate(state, &(float){(float)values[i]}, sizeof(float))
                             : EVP_DigestUpdate(state, &values[i], sizeof(double));
     }
+
     tl_check(ctx, good && EVP_DigestFinal_ex(state, digest, NULL), "cannot hash the grid of %s",
              part->dataset->path);
     EVP_MD_CTX_free(state);
+
     char *hex = TL_NEW(ctx, char, 2 * sizeof digest + 1);
     for (size_t i = 0; i < sizeof digest; i++)
         snprintf(hex + 2 * i, 3, "%02x", digest[i]);
     return hex;
 }
 
-/* In NumPy's format 1.0, with a header of fixed size. */
+/* Adds an array in NumPy's format 1.0, with a header of fixed size. */
 static void add_npy(tl_ctx *ctx, tl_torch_writer *archive, const char *name, const char *type,
                     const char *shape, const void *values, size_t size)
 {
@@ -193,13 +215,15 @@ tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e)
                     "{'version': '0.5.47', 'type': 'cutout_mask', 'params': {'axis': 3, 'cropping_distance': "
                     "2.0, 'neighbours': 5, "
                     "'min_distance_km': %.17e, 'max_distance_km': null, 'datasets': ['%s', '%s']}}",
-                    tl_json_number(e->dataset, "min_distance_km", 0), grid_hash(ctx, region, false),
-                    grid_hash(ctx, globe, true)),
+                    tl_json_number(e->dataset, "min_distance_km", 0), grid_hash(ctx, region, KEPT_POINTS),
+                    grid_hash(ctx, globe, WHOLE_DATASET)),
         0);
+
     size_t length = strlen(text), points = globe->dataset->n_points;
     uint32_t *wide = TL_NEW(ctx, uint32_t, length);
     for (size_t i = 0; i < length; i++)
         wide[i] = (unsigned char)text[i];
+
     tl_torch_writer *archive = tl_torch_writer_new(ctx, e->cutout_file);
     add_npy(ctx, archive, "lam_0.npy", "|b1", tl_format(ctx, "%zu,", region->count),
             all_true(ctx, region->count), region->count);

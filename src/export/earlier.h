@@ -5,7 +5,7 @@
 
 #define TL_EXPORT_COMMAND "tl-export"
 
-/* A checkpoint, a graph or a cutout. */
+/* An archive that tl-export wrote. `what` is for messages: "a checkpoint", "a graph" or "a cutout". */
 tl_output_kind tl_earlier_archive(const char *what);
 /* `yaml` is the config that is about to be written. */
 tl_output_kind tl_earlier_config(const char *yaml);

@@ -42,24 +42,37 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     if (checkpoint->n_graphs > 1 && !request.domain)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       checkpoint->graphs[0].domain, checkpoint->graphs[1].domain);
+
     const tl_recipe *recipe =
         tl_recipe_new(ctx, request.domain ? tl_choose_domain(ctx, settings, stored, request.domain) : NULL,
                       stored, TL_OF_MODEL);
     tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a graph"));
     if (!tl_ok(ctx))
         return;
+
     const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
-    const tl_hetero *hetero =
-        tl_hetero_new(ctx, graph, recipe, tl_json_at(checkpoint->description, "cannot_rebuild"),
-                      checkpoint->config ? checkpoint->config->truncation : 0);
+    tl_hetero_origin origin = {.recipe = recipe,
+                               .cannot_rebuild =
+                                   tl_json_at(checkpoint->description, "cannot_rebuild") != NULL,
+                               .truncation = checkpoint->config ? checkpoint->config->truncation : 0};
+    const tl_hetero *hetero = tl_hetero_new(ctx, graph, origin);
     add_file(o, "output", save(ctx, request.output, hetero->object));
     json_object_set_new(o->summary, "points", json_integer((json_int_t)graph->points.count));
+}
+
+static tl_hetero *hetero_of(tl_ctx *ctx, const tl_exporter *e, const tl_graph *graph)
+{
+    tl_hetero_origin origin = {.recipe = e->job->recipe,
+                               .cannot_rebuild = e->domain->layout.cannot_rebuild,
+                               .truncation = e->config->truncation};
+    return tl_hetero_new(ctx, graph, origin);
 }
 
 static void export_inference(tl_ctx *ctx, const tl_exporter *e, const char *output, outcome *o)
 {
     tl_torch_writer *archive = tl_torch_writer_new(ctx, output);
     tl_torch_save(ctx, archive, tl_export_interface(ctx, e));
+
     json_t *metadata = tl_export_metadata(ctx, e);
     json_object_set(metadata, "supporting_arrays_paths", tl_export_arrays(ctx, e, archive));
     const char *text = tl_json_text(ctx, metadata, 0);
@@ -105,15 +118,13 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
                             outcome *o)
 {
     /* An object is pickled once, so the graph's file has its own. */
-    add_file(o, "graph",
-             save(ctx, beside.graph,
-                  tl_hetero_new(ctx, &e->hetero->graph, e->job->recipe, e->domain->layout.cannot_rebuild,
-                                e->config->truncation)
-                      ->object));
+    add_file(o, "graph", save(ctx, beside.graph, hetero_of(ctx, e, &e->hetero->graph)->object));
+
     tl_draft *anemoi_config = tl_draft_open(ctx, beside.anemoi_config);
     tl_draft_write(ctx, anemoi_config, beside.yaml, strlen(beside.yaml));
     tl_seal_add(ctx, anemoi_config, TL_SEAL_YAML, TL_EXPORT_COMMAND);
     add_file(o, "config", anemoi_config);
+
     tl_object *root = tl_export_lightning(ctx, e, tl_export_interface(ctx, e));
     size_t moments = tl_object_get(tl_object_get(root, "optimizer_states")->items[0], "state")->count / 2;
     add_file(o, "output", save(ctx, output, root));
@@ -122,6 +133,7 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
                                      tl_format(ctx, "anemoi-training train --config-path %s --config-name %s",
                                                tl_shell_word(ctx, tl_path_parent(ctx, anemoi_config->path)),
                                                tl_shell_word(ctx, tl_path_name(ctx, anemoi_config->path)))));
+
     const tl_recipe *r = e->recipe;
     if (json_array_size(r->train.freeze) > 0 || json_object_size(r->train.lr_factors) > 0 ||
         r->train.lora_rank > 0 || r->train.average > 0)
@@ -174,9 +186,8 @@ static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, co
                      .recipe = recipe,
                      .training = request.kind == TL_FOR_TRAINING,
                      .stem = stem_of(ctx, request.output)};
-    e.hetero = tl_hetero_new(ctx, domain->layout.graph, job->recipe, domain->layout.cannot_rebuild,
-                             e.config->truncation);
-    e.mover = tl_mover_new(ctx, checkpoint, domain->model, domain->layout.origin);
+    e.hetero = hetero_of(ctx, &e, domain->layout.graph);
+    e.weights = tl_transfer_source_new(ctx, checkpoint, domain->model, domain->layout.origin);
     choose_loss(ctx, checkpoint, settings, &e);
     return e;
 }
@@ -193,6 +204,7 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     tl_export_config(ctx, &e);
     if (!tl_ok(ctx))
         return;
+
     companions beside = e.training ? name_companions(ctx, &e, request.output) : (companions){0};
     check_model_outputs(ctx, &e, request, beside);
     if (!tl_ok(ctx))
@@ -224,17 +236,21 @@ static void check_name(tl_ctx *ctx, const char *output)
 json_t *tl_export(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
                   tl_export_request request)
 {
-    static const char *const kinds[] = {"inference checkpoint", "training checkpoint", "graph"};
+    static const char *const kinds[] = {[TL_FOR_INFERENCE] = "inference checkpoint",
+                                        [TL_FOR_TRAINING] = "training checkpoint",
+                                        [TL_FOR_GRAPH] = "graph"};
     if (!tl_ok(ctx))
         return NULL;
     check_name(ctx, request.output);
     tl_overwrite_spare(ctx, request.overwrite, checkpoint->path);
+
     outcome o = {.summary = tl_json_own(ctx, json_pack("{ss}", "kind", kinds[request.kind]))};
     tl_scope scope = tl_scope_open(ctx);
     if (request.kind == TL_FOR_GRAPH)
         export_graph(ctx, checkpoint, settings, request, &o);
     else
         export_model(ctx, checkpoint, settings, request, &o);
+
     if (tl_ok(ctx) && !tl_overwrite_asked(request.overwrite))
         tl_earlier_spare_base(ctx, checkpoint, o.drafts[o.count - 1]);
     tl_draft_publish_all(ctx, o.drafts, o.count);

@@ -5,16 +5,17 @@
 
 #include <strings.h>
 
-void tl_turn_columns(float *values, size_t rows, size_t width, bool squares)
+void tl_hetero_turn_columns(float *values, size_t rows, size_t width, tl_hetero_values kind)
 {
     for (float *row = values; row < values + rows * width; row += width) {
         float first = row[1];
-        row[1] = squares ? row[2] : -row[2];
+        row[1] = kind == TL_SQUARED_VALUES ? row[2] : -row[2];
         row[2] = first;
     }
 }
 
-/* Directions with an offset stay, since a turn would give the two components different ones. */
+/* Turns directions of the old convention to today's, and returns whether it did. Directions with an offset
+ * stay, since a turn would give the two components different ones. */
 static bool turn(tl_ctx *ctx, tl_graph *graph, tl_set stage)
 {
     tl_edges *edges = &graph->edges[stage];
@@ -22,9 +23,10 @@ static bool turn(tl_ctx *ctx, tl_graph *graph, tl_set stage)
     if (edges->count == 0 || !tl_edge_style_fit(graph, stage, &style) || !style.quarter_turn ||
         fabs(style.direction_offset) > 1e-3 * fabs(style.direction_scale))
         return false;
+
     size_t count = edges->count * TL_EDGE_FEATURES;
     edges->features = memcpy(TL_NEW(ctx, float, count), edges->features, count * sizeof(float));
-    tl_turn_columns(edges->features, edges->count, TL_EDGE_FEATURES, false);
+    tl_hetero_turn_columns(edges->features, edges->count, TL_EDGE_FEATURES, TL_SIGNED_VALUES);
     return true;
 }
 
@@ -55,7 +57,7 @@ static const void *make_directions(tl_ctx *ctx, const void *edges)
     return columns_of(ctx, edges, 1, 2);
 }
 
-/* Returns its attributes. */
+/* Adds a set of nodes or edges to one of the graph's dictionaries. Returns the set's attributes. */
 static tl_object *add_store(tl_ctx *ctx, tl_object *parent, const char *dict, const char *class,
                             tl_object *key, const json_t *attributes)
 {
@@ -84,6 +86,7 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
     size_t count = graph->points.count;
     tl_object *store = add_nodes(ctx, parent, "data", &graph->points,
                                  tl_template(ctx, "{'node_type': 'AnemoiDatasetNodes'}"));
+
     float *all = TL_NEW(ctx, float, count), *regional = TL_NEW(ctx, float, count), largest = 0;
     bool *inside = TL_NEW(ctx, bool, count), *outside = TL_NEW(ctx, bool, count);
     for (size_t i = 0; i < count; i++)
@@ -94,6 +97,7 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
         outside[i] = !inside[i];
         regional[i] = inside[i] ? all[i] : 0;
     }
+
     const struct {
         const char *name;
         tl_dtype type;
@@ -126,7 +130,7 @@ static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t
                   tl_object_tensor(ctx, TL_F32, 2, count, 2, (tl_content){0, make_directions, edges}));
 }
 
-tl_object *tl_way_key(tl_ctx *ctx, int way)
+tl_object *tl_hetero_way_key(tl_ctx *ctx, int way)
 {
     const char *ends[] = {"data", TL_COARSE};
     return TL_PY_TUPLE(tl_object_text(ctx, ends[way]), tl_object_text(ctx, "to"),
@@ -159,7 +163,7 @@ static void add_truncation(tl_ctx *ctx, const tl_hetero *hetero, int size)
         const tl_edges *edges = &hetero->graph.truncation.ways[way];
         tl_object *store =
             add_store(ctx, hetero->object, "_edge_store_dict", "torch_geometric.data.storage.EdgeStorage",
-                      tl_way_key(ctx, way), tl_template(ctx, "{'edge_type': 'KNNEdges'}"));
+                      tl_hetero_way_key(ctx, way), tl_template(ctx, "{'edge_type': 'KNNEdges'}"));
         tl_object_set(
             ctx, store, "edge_index",
             tl_object_tensor(ctx, TL_I32, 2, 2, (int64_t)edges->count, (tl_content){0, make_index, edges}));
@@ -170,22 +174,28 @@ static void add_truncation(tl_ctx *ctx, const tl_hetero *hetero, int size)
 }
 
 /* Anemoi notes which builder made each set. With the numbers beside it, tlkit can build the like again. */
-static json_t *mesh_builder(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign)
+static const char *mesh_class(const tl_graph *graph, tl_hetero_origin origin)
 {
-    const char *mesh = recipe->graph.mesh;
-    json_t *builder = tl_template(ctx, "{'node_type': '%s'}",
-                                  foreign || strcasecmp(mesh, "base") == 0 ? "LatLonNodes"
-                                  : strcasecmp(mesh, "icosahedron") != 0   ? "ReducedGaussianGridNodes"
-                                  : graph->n_regional > 0                  ? "StretchedTriNodes"
-                                                                           : "TriNodes");
-    if (graph->n_regional > 0 && !isnan(recipe->domains->margin_km))
-        json_object_set_new(builder, "margin_radius_km", json_real(recipe->domains->margin_km));
+    const char *mesh = origin.recipe->graph.mesh;
+    if (origin.cannot_rebuild || strcasecmp(mesh, "base") == 0)
+        return "LatLonNodes";
+    if (strcasecmp(mesh, "icosahedron") != 0)
+        return "ReducedGaussianGridNodes";
+    return graph->n_regional > 0 ? "StretchedTriNodes" : "TriNodes";
+}
+
+static json_t *mesh_builder(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin origin)
+{
+    json_t *builder = tl_template(ctx, "{'node_type': '%s'}", mesh_class(graph, origin));
+    if (graph->n_regional > 0 && !isnan(origin.recipe->domains->margin_km))
+        json_object_set_new(builder, "margin_radius_km", json_real(origin.recipe->domains->margin_km));
     return builder;
 }
 
-static json_t *edge_builder(tl_ctx *ctx, tl_set stage, const tl_recipe *recipe, bool foreign)
+static json_t *edge_builder(tl_ctx *ctx, tl_set stage, tl_hetero_origin origin)
 {
-    if (foreign)
+    const tl_recipe *recipe = origin.recipe;
+    if (origin.cannot_rebuild)
         return tl_template(ctx, "{}");
     if (stage == TL_ENCODER && recipe->graph.encoder_cutoff > 0)
         return tl_template(ctx,
@@ -194,29 +204,36 @@ static json_t *edge_builder(tl_ctx *ctx, tl_set stage, const tl_recipe *recipe, 
     return tl_template(ctx, "{'edge_type': '%s'}", stage == TL_PROCESSOR ? "MultiScaleEdges" : "KNNEdges");
 }
 
-tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign,
-                         int truncation)
+static tl_object *empty_hetero_data(tl_ctx *ctx)
 {
-    tl_hetero *hetero = TL_NEW(ctx, tl_hetero, 1);
-    hetero->graph = *graph;
-    tl_object *object = hetero->object =
-        tl_instance(ctx, "torch_geometric.data.hetero_data.HeteroData",
-                    tl_template(ctx, "{'_node_store_dict': {}, '_edge_store_dict': {}}"));
+    tl_object *object = tl_instance(ctx, "torch_geometric.data.hetero_data.HeteroData",
+                                    tl_template(ctx, "{'_node_store_dict': {}, '_edge_store_dict': {}}"));
     tl_object_set(ctx, object, "_edge_attr_cls",
                   TL_OBJECT(TL_NAME, "torch_geometric.data.graph_store.EdgeAttr", NULL));
     tl_object_set(ctx, object, "_tensor_attr_cls",
                   TL_OBJECT(TL_NAME, "torch_geometric.data.feature_store.TensorAttr", NULL));
+
     tl_object *global =
         tl_instance(ctx, "torch_geometric.data.storage.BaseStorage", tl_template(ctx, "{'_mapping': {}}"));
-    tl_object_set(ctx, tl_object_set(ctx, object, "_global_store", global), "_parent", object);
-    add_points(ctx, object, graph);
-    add_nodes(ctx, object, "hidden", &graph->mesh, mesh_builder(ctx, graph, recipe, foreign));
+    tl_object_set(ctx, object, "_global_store", global);
+    tl_object_set(ctx, global, "_parent", object);
+    return object;
+}
+
+tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin origin)
+{
+    tl_hetero *hetero = TL_NEW(ctx, tl_hetero, 1);
+    hetero->graph = *graph;
+    hetero->object = empty_hetero_data(ctx);
+
+    add_points(ctx, hetero->object, graph);
+    add_nodes(ctx, hetero->object, "hidden", &graph->mesh, mesh_builder(ctx, graph, origin));
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         hetero->turned[stage] = turn(ctx, &hetero->graph, stage);
         if (graph->edges[stage].count > 0)
-            add_edges(ctx, hetero, stage, edge_builder(ctx, stage, recipe, foreign));
+            add_edges(ctx, hetero, stage, edge_builder(ctx, stage, origin));
     }
-    if (truncation > 0)
-        add_truncation(ctx, hetero, truncation);
+    if (origin.truncation > 0)
+        add_truncation(ctx, hetero, origin.truncation);
     return hetero;
 }

@@ -13,13 +13,20 @@ typedef struct {
 /* The names of a truncation's nodes, and of its weights. */
 #define TL_COARSE "truncation"
 #define TL_COARSE_WEIGHT "gauss_weight"
-/* The key of one way's edges. */
-tl_object *tl_way_key(tl_ctx *ctx, int way);
+/* The key of the truncation's edges to the coarse nodes, or back. */
+tl_object *tl_hetero_way_key(tl_ctx *ctx, int way);
 
-/* The recipe says how the graph was built; with `foreign`, tlkit cannot build it. The truncation is the
- * spec's, or 0 to leave it out. Borrows the graph's arrays.
- */
-tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, const tl_recipe *recipe, bool foreign,
-                         int truncation);
-/* Turns columns 1 and 2 of a matrix as the directions were turned. `squares`: they are second moments. */
-void tl_turn_columns(float *values, size_t rows, size_t width, bool squares);
+typedef struct {
+    const tl_recipe *recipe; /* says how the graph was built, */
+    bool cannot_rebuild;     /* unless tlkit cannot build such a graph */
+    int truncation;          /* the size of the model's octahedral grid; 0 leaves the truncation out */
+} tl_hetero_origin;
+
+/* Borrows the graph's arrays. */
+tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin origin);
+
+/* Squares, such as AdamW's second moments, change their places in a turn but not their signs. */
+typedef enum { TL_SIGNED_VALUES, TL_SQUARED_VALUES } tl_hetero_values;
+
+/* Turns columns 1 and 2 of a matrix by a quarter, as the directions of the edges were turned. */
+void tl_hetero_turn_columns(float *values, size_t rows, size_t width, tl_hetero_values kind);

@@ -5,10 +5,11 @@
 
 #define LAYERS "anemoi.models.layers."
 
+/* A tensor that is read from the checkpoint only when it is written. */
 typedef struct {
     const tl_exporter *e;
     const tl_parameter *parameter;
-    int which;
+    int which; /* TL_WEIGHTS or a moment */
 } weights;
 
 typedef struct {
@@ -21,13 +22,15 @@ static const void *make_weights(tl_ctx *ctx, const void *payload)
 {
     const weights *w = payload;
     const tl_parameter *p = w->parameter;
-    const float *values = tl_mover_values(ctx, w->e->mover, p, w->which);
-    if (!values || p->group != TL_EDGE_LAYER || p->rank < 2 ||
-        !w->e->hetero->turned[tl_stage_at(w->e->config, p->depth)])
+    const float *values = tl_transfer_source_values(ctx, w->e->weights, p, w->which);
+    bool reads_directions = p->group == TL_EDGE_LAYER && p->rank == 2;
+    if (!values || !reads_directions || !w->e->hetero->turned[tl_stage_at(w->e->config, p->depth)])
         return values;
-    float *turned =
-        memcpy(TL_NEW(ctx, float, tl_parameter_size(p)), values, tl_parameter_size(p) * sizeof *values);
-    tl_turn_columns(turned, (size_t)p->shape[0], (size_t)p->shape[1], w->which == 1);
+
+    float *turned = TL_NEW(ctx, float, tl_parameter_size(p));
+    memcpy(turned, values, tl_parameter_size(p) * sizeof *values);
+    tl_hetero_turn_columns(turned, (size_t)p->shape[0], (size_t)p->shape[1],
+                           w->which == TL_MOMENT_SQUARE ? TL_SQUARED_VALUES : TL_SIGNED_VALUES);
     return turned;
 }
 
@@ -41,7 +44,7 @@ static tl_object *tensor_of(tl_ctx *ctx, const tl_exporter *e, const tl_paramete
 tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment)
 {
     const weights *w = tensor->items[0]->content.payload;
-    const tl_entry *entry = tl_mover_entry(ctx, w->e->mover, w->parameter);
+    const tl_entry *entry = tl_transfer_source_entry(ctx, w->e->weights, w->parameter);
     return entry && entry->moments[moment] ? tensor_of(ctx, w->e, w->parameter, moment) : NULL;
 }
 
@@ -286,32 +289,53 @@ static int input_width(const tl_model_config *config)
            (config->noise.channels > 0);
 }
 
-static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage)
+/* The widths of a mapper's inputs, and that of its output as Python has it. */
+typedef struct {
+    int sources, targets;
+    const char *output;
+} mapper_widths;
+
+/* What the encoder and the decoder have in common. */
+static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage, mapper_widths widths)
 {
-    const tl_model_config *config = b->e->config;
+    const json_t *settings = tl_json_at(b->e->anemoi_config, tl_export_stage_path(stage));
+    json_t *attributes = tl_template(
+        ctx,
+        "{'in_channels_src': %d, 'in_channels_dst': %d, 'hidden_dim': %d, 'out_channels_dst': %s, "
+        "'gradient_checkpointing': true, 'num_chunks': %d, 'shard_strategy': 'edges'}",
+        widths.sources, widths.targets, b->e->config->channels, widths.output,
+        tl_json_int(settings, "num_chunks", 1));
+    tl_object *module = tl_module(ctx, tl_json_string(settings, "_target_", ""), attributes);
+
     const char *name = tl_set_names[stage];
-    bool encoder = stage == TL_ENCODER;
-    const json_t *anemoi_config = tl_json_at(b->e->anemoi_config, tl_export_stage_path(stage));
-    tl_object *module = tl_module(
-        ctx, tl_json_string(anemoi_config, "_target_", ""),
-        tl_template(
-            ctx,
-            "{'in_channels_src': %d, 'in_channels_dst': %d, 'hidden_dim': %d, 'out_channels_dst': %s, "
-            "'gradient_checkpointing': true, 'num_chunks': %d, 'shard_strategy': 'edges'}",
-            encoder ? input_width(config) : config->channels,
-            encoder ? node_width(config, TL_MESH) : input_width(config), config->channels,
-            encoder ? "null" : tl_format(ctx, "%d", config->variables.n_outputs),
-            tl_json_int(anemoi_config, "num_chunks", 1)));
     tl_module_add(ctx, module, "proc", block_of(ctx, b, stage, joined(ctx, name, "proc")));
     tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
-    tl_module_add(ctx, module, "emb_nodes_src",
-                  encoder ? linear(ctx, b, name, "emb_nodes_src") : identity(ctx));
-    if (!encoder) {
-        tl_object *output =
-            tl_module_add(ctx, module, "node_data_extractor", tl_module(ctx, "torch.nn.Sequential", NULL));
-        tl_module_append(ctx, output, norm(ctx, b, layer_norm(), joined(ctx, name, "node_data_extractor.0")));
-        tl_module_append(ctx, output, linear(ctx, b, name, "node_data_extractor.1"));
-    }
+    return module;
+}
+
+static tl_object *encoder(tl_ctx *ctx, const builder *b)
+{
+    const tl_model_config *config = b->e->config;
+    mapper_widths widths = {
+        .sources = input_width(config), .targets = node_width(config, TL_MESH), .output = "null"};
+    tl_object *module = mapper(ctx, b, TL_ENCODER, widths);
+    tl_module_add(ctx, module, "emb_nodes_src", linear(ctx, b, "encoder", "emb_nodes_src"));
+    return tl_module_dict(ctx, "0", module);
+}
+
+static tl_object *decoder(tl_ctx *ctx, const builder *b)
+{
+    const tl_model_config *config = b->e->config;
+    mapper_widths widths = {.sources = config->channels,
+                            .targets = input_width(config),
+                            .output = tl_format(ctx, "%d", config->variables.n_outputs)};
+    tl_object *module = mapper(ctx, b, TL_DECODER, widths);
+    tl_module_add(ctx, module, "emb_nodes_src", identity(ctx));
+
+    tl_object *output = tl_module(ctx, "torch.nn.Sequential", NULL);
+    tl_module_append(ctx, output, norm(ctx, b, layer_norm(), "decoder.node_data_extractor.0"));
+    tl_module_append(ctx, output, linear(ctx, b, "decoder", "node_data_extractor.1"));
+    tl_module_add(ctx, module, "node_data_extractor", output);
     return tl_module_dict(ctx, "0", module);
 }
 
@@ -324,6 +348,7 @@ static tl_object *processor(tl_ctx *ctx, const builder *b)
                     "{'num_layers': %d, 'num_chunks': %d, 'chunk_size': 1, 'num_channels': %d, "
                     "'gradient_checkpointing': true, '_has_dropout': false, 'shard_strategy': 'edges'}",
                     config->layers, config->layers, config->channels));
+
     tl_object *blocks = tl_module_add(ctx, module, "proc", tl_module(ctx, "torch.nn.ModuleList", NULL));
     for (int layer = 0; layer < config->layers; layer++) {
         const char *prefix = tl_format(ctx, "processor.proc.%d", layer);
@@ -356,23 +381,24 @@ static tl_object *edge_provider(tl_ctx *ctx, const builder *b, tl_set stage)
     const tl_edges *edges = &graph->edges[stage];
     if (edges->count == 0)
         return tl_module(ctx, LAYERS "graph_provider.NoOpGraphProvider", NULL);
+
     int64_t count = (int64_t)edges->count, *sizes = TL_NEW(ctx, int64_t, 2);
     sizes[0] = (int64_t)tl_sources(graph, stage)->count;
     sizes[1] = (int64_t)tl_targets(graph, stage)->count;
     tl_object *module =
         tl_module(ctx, LAYERS "graph_provider.StaticGraphProvider",
                   tl_template(ctx, "{'_edge_dim': %d}", TL_EDGE_FEATURES + b->e->config->learned[stage]));
-    tl_module_buffer(ctx, module, "perm",
-                     tl_object_tensor(ctx, TL_I64, 1, count, 1, (tl_content){0, make_order, edges}), false);
-    tl_module_buffer(
+
+    tl_module_temporary_buffer(
+        ctx, module, "perm", tl_object_tensor(ctx, TL_I64, 1, count, 1, (tl_content){0, make_order, edges}));
+    tl_module_temporary_buffer(
         ctx, module, "edge_attr",
-        tl_object_tensor(ctx, TL_F32, 2, count, TL_EDGE_FEATURES, (tl_content){.payload = edges->features}),
-        false);
-    tl_module_buffer(ctx, module, "edge_index_base", b->e->hetero->edge_index[stage], false);
-    tl_module_buffer(ctx, module, "edge_inc",
-                     tl_object_tensor(ctx, TL_I64, 2, 2, 1, (tl_content){.payload = sizes}), false);
+        tl_object_tensor(ctx, TL_F32, 2, count, TL_EDGE_FEATURES, (tl_content){.payload = edges->features}));
+    tl_module_temporary_buffer(ctx, module, "edge_index_base", b->e->hetero->edge_index[stage]);
+    tl_module_temporary_buffer(ctx, module, "edge_inc",
+                               tl_object_tensor(ctx, TL_I64, 2, 2, 1, (tl_content){.payload = sizes}));
     tl_module_buffer(ctx, module, "trainable_layout_version",
-                     tl_object_tensor(ctx, TL_I64, 0, 1, 1, (tl_content){.payload = &layout}), true);
+                     tl_object_tensor(ctx, TL_I64, 0, 1, 1, (tl_content){.payload = &layout}));
     tl_module_add(ctx, module, "trainable", learned_rows(ctx, b, stage));
     return module;
 }
@@ -400,14 +426,14 @@ static tl_object *node_attributes(tl_ctx *ctx, const builder *b)
                               "'attr_ndims': {'data': %d, 'hidden': %d}}",
                               config->learned[TL_POINTS], config->learned[TL_MESH], graph->points.count,
                               graph->mesh.count, node_width(config, TL_POINTS), node_width(config, TL_MESH)));
+
     tl_object *rows = tl_module_add(ctx, module, "trainable_tensors", tl_module_dict(ctx, NULL, NULL));
     for (tl_set set = TL_POINTS; set <= TL_MESH; set++) {
         const tl_nodes *nodes = set == TL_POINTS ? &graph->points : &graph->mesh;
         const char *name = set == TL_POINTS ? TL_DATA : "hidden";
         tl_module_buffer(ctx, module, tl_format(ctx, "latlons_%s", name),
                          tl_object_tensor(ctx, TL_F32, 2, (int64_t)nodes->count, TL_NODE_FEATURES,
-                                          (tl_content){0, make_coordinates, nodes}),
-                         true);
+                                          (tl_content){0, make_coordinates, nodes}));
         tl_module_add(ctx, rows, name, learned_rows(ctx, b, set));
     }
     return module;
@@ -447,18 +473,20 @@ static tl_object *routing(tl_ctx *ctx, const tl_exporter *e)
                     config->input_times, config->latent_skip ? "true" : "false", v->n_inputs, v->n_outputs,
                     v->n_inputs - v->n_forcings, v->n_forcings, input_width(config),
                     node_width(config, TL_MESH), input_width(config), v->n_outputs));
+
     const struct {
         const char *name;
-        tl_role among_all_but, role;
-    } indices[] = {{"_internal_input_idx", TL_DIAGNOSTIC, TL_PROGNOSTIC},
-                   {"_internal_output_idx", TL_FORCING, TL_PROGNOSTIC},
-                   {"_forcing_input_idx", TL_DIAGNOSTIC, TL_FORCING}};
-    for (size_t i = 0; i < TL_COUNT(indices); i++)
-        tl_object_set(
-            ctx, model, indices[i].name,
-            tl_object_pair(ctx, TL_DATA,
-                           tl_export_index_list(ctx, tl_export_indices(ctx, e, indices[i].among_all_but,
-                                                                       indices[i].role, true))));
+        tl_export_vector vector;
+        tl_role role;
+    } lists[] = {{"_internal_input_idx", TL_INPUT_VECTOR, TL_PROGNOSTIC},
+                 {"_internal_output_idx", TL_OUTPUT_VECTOR, TL_PROGNOSTIC},
+                 {"_forcing_input_idx", TL_INPUT_VECTOR, TL_FORCING}};
+    for (size_t i = 0; i < TL_COUNT(lists); i++) {
+        const json_t *indices = tl_export_indices_of_role(ctx, e, lists[i].vector, lists[i].role);
+        tl_object_set(ctx, model, lists[i].name,
+                      tl_object_pair(ctx, TL_DATA, tl_export_index_list(ctx, indices)));
+    }
+
     tl_object *feature = tl_instance(ctx, LAYERS "target_features.EncodedDataFeature",
                                      tl_template(ctx, "{'datasets_names': ['data']}"));
     tl_object *features = tl_instance(ctx, LAYERS "target_features.CompositeTargetFeature", NULL);
@@ -474,7 +502,7 @@ static tl_object *residual(tl_ctx *ctx, const tl_exporter *e)
         return TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL);
     return TL_PY_RESULT(LAYERS "residual.TruncatedConnection", e->hetero->object, tl_object_of(ctx, NULL),
                         tl_object_text(ctx, TL_COARSE_WEIGHT), tl_object_of(ctx, NULL),
-                        tl_way_key(ctx, TL_TO_POINTS), tl_way_key(ctx, TL_TO_COARSE));
+                        tl_hetero_way_key(ctx, TL_TO_POINTS), tl_hetero_way_key(ctx, TL_TO_COARSE));
 }
 
 static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
@@ -500,20 +528,22 @@ tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
     builder b = {e, e->domain->model, tl_json_own(ctx, json_object())};
     for (size_t p = 0; p < b.model->n_parameters; p++)
         json_object_set_new(b.unplaced, b.model->parameters[p].name, json_integer((json_int_t)p));
+
     tl_object *model = routing(ctx, e);
     tl_module_add(ctx, model, "node_attributes", node_attributes(ctx, &b));
     tl_module_add(ctx, model, "encoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_ENCODER)));
-    tl_module_add(ctx, model, "encoder", mapper(ctx, &b, TL_ENCODER));
+    tl_module_add(ctx, model, "encoder", encoder(ctx, &b));
     tl_module_add(ctx, model, "latent_aggregator", aggregator(ctx, e->config));
     tl_module_add(ctx, model, "processor_graph_provider", edge_provider(ctx, &b, TL_PROCESSOR));
     tl_module_add(ctx, model, "processor", processor(ctx, &b));
     tl_module_add(ctx, model, "decoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_DECODER)));
-    tl_module_add(ctx, model, "decoder", mapper(ctx, &b, TL_DECODER));
+    tl_module_add(ctx, model, "decoder", decoder(ctx, &b));
     if (e->config->noise.channels > 0)
         add_noise(ctx, &b, model);
     tl_module_add(ctx, model, "residual", tl_module_dict(ctx, TL_DATA, residual(ctx, e)));
+
     tl_check(ctx, json_object_size(b.unplaced) == 0, "Anemoi's model has no place for the tensor %s",
              json_object_iter_key(json_object_iter(b.unplaced)));
     return model;

@@ -15,6 +15,7 @@ tl_object *tl_module(tl_ctx *ctx, const char *path, const json_t *attributes)
                                         "_state_dict_pre_hooks",
                                         "_load_state_dict_pre_hooks",
                                         "_load_state_dict_post_hooks"};
+
     json_t *fields =
         tl_template(ctx, "{'training': false, '_parameters': {}, '_buffers': {}, '_modules': {}, "
                          "'_is_full_backward_hook': null}");
@@ -80,12 +81,16 @@ static tl_object *temporary_names(const tl_object *module)
     return set ? set->items[0] : NULL;
 }
 
-void tl_module_buffer(tl_ctx *ctx, tl_object *module, const char *name, tl_object *tensor, bool persistent)
+void tl_module_buffer(tl_ctx *ctx, tl_object *module, const char *name, tl_object *tensor)
 {
-    tl_object *buffers = members(ctx, module, "_buffers");
-    tl_object_set(ctx, buffers, name, tensor);
-    if (!persistent)
-        tl_object_append(ctx, temporary_names(module), buffers->items[buffers->count - 2]);
+    tl_object_set(ctx, members(ctx, module, "_buffers"), name, tensor);
+}
+
+void tl_module_temporary_buffer(tl_ctx *ctx, tl_object *module, const char *name, tl_object *tensor)
+{
+    tl_module_buffer(ctx, module, name, tensor);
+    const tl_object *buffers = members(ctx, module, "_buffers");
+    tl_object_append(ctx, temporary_names(module), buffers->items[buffers->count - 2]);
 }
 
 static bool holds(const tl_object *list, const tl_object *item)
@@ -106,6 +111,7 @@ void tl_module_list(tl_ctx *ctx, const tl_object *module, const char *prefix, tl
 {
     const tl_object *own = tl_object_get(module, "_parameters"), *buffers = tl_object_get(module, "_buffers"),
                     *children = tl_object_get(module, "_modules");
+
     for (size_t i = 0; own && i < own->count; i += 2) {
         if (own->items[i + 1]->kind == TL_SCALAR)
             continue;
@@ -114,6 +120,7 @@ void tl_module_list(tl_ctx *ctx, const tl_object *module, const char *prefix, tl
         if (!holds(parameters, tensor))
             tl_object_append(ctx, parameters, tensor);
     }
+
     for (size_t i = 0; buffers && i < buffers->count; i += 2)
         if (!holds(temporary_names(module), buffers->items[i]))
             tl_object_set(ctx, state, name_at(ctx, prefix, buffers, i), buffers->items[i + 1]);

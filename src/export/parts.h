@@ -14,7 +14,7 @@ typedef struct {
     const tl_domain *domain;
     const tl_model_config *config;
     const tl_recipe *recipe; /* with the run's settings for training */
-    bool training;
+    bool training;           /* the export is for anemoi-training, and not for anemoi-inference */
     const char *stem; /* the output's absolute path without its extension, which other files start with */
     tl_loss_config loss;
     const char
@@ -22,7 +22,7 @@ typedef struct {
     const tl_variable **variables; /* in Anemoi's order, which is that of the weights */
     size_t count;
     const tl_hetero *hetero;
-    const tl_mover *mover;
+    const tl_transfer_source *weights;
 
     json_t *variables_metadata; /* by name */
     json_t *dataset;            /* the arguments of open_dataset */
@@ -30,7 +30,17 @@ typedef struct {
     json_t *anemoi_config;
 } tl_exporter;
 
-/* In this order. */
+/* The vectors that Anemoi's indices count in. All have the order of the weights. */
+typedef enum { TL_DATASET_VECTOR, TL_INPUT_VECTOR, TL_OUTPUT_VECTOR } tl_export_vector;
+
+static inline bool tl_export_vector_has(tl_export_vector vector, tl_role role)
+{
+    if (vector == TL_DATASET_VECTOR)
+        return true;
+    return role != (vector == TL_INPUT_VECTOR ? TL_DIAGNOSTIC : TL_FORCING);
+}
+
+/* These fill the rest of the exporter, and are called in this order. */
 void tl_export_variables(tl_ctx *ctx, tl_exporter *e);
 void tl_export_dataset(tl_ctx *ctx, tl_exporter *e);
 void tl_export_config(tl_ctx *ctx, tl_exporter *e);
@@ -39,13 +49,13 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e);
 
 /* The variable's field in the region's dataset, else in the globe's, else NULL. */
 const tl_field *tl_export_field(const tl_exporter *e, const tl_variable *variable);
-/* Whether the data lacks it in the region or outside. */
+/* Whether the data lacks the variable in the region, or outside it. */
 bool tl_export_masked(const tl_exporter *e, const tl_variable *variable);
 /* The names of the variables with this role. */
 json_t *tl_export_names(tl_ctx *ctx, const tl_exporter *e, tl_role role);
-/* From names to places, among the variables without this role; TL_ROLES leaves out none. */
-json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_role without);
-/* Such as "6h". */
+/* From the name of each variable of the vector to its place there. */
+json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector);
+/* A duration as Anemoi writes it, such as "6h". */
 const char *tl_export_duration(tl_ctx *ctx, int64_t seconds);
 
 /* dataset.c */
@@ -71,9 +81,10 @@ const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e);
 /* metadata.c */
 
 json_t *tl_export_metadata(tl_ctx *ctx, const tl_exporter *e);
-/* As lists of data_indices give them: the indices in the variables without one role, of those with or without
- * another. */
-json_t *tl_export_indices(tl_ctx *ctx, const tl_exporter *e, tl_role among_all_but, tl_role role, bool with);
+/* The places in a vector of the variables that have a role, and of those that are inputs or outputs. */
+json_t *tl_export_indices_of_role(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector, tl_role role);
+json_t *tl_export_indices_of_part(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector,
+                                  tl_export_vector part);
 
 /* layers.c and interface.c */
 

@@ -8,7 +8,7 @@
 #define SCALERS "anemoi.training.losses.scalers."
 
 typedef struct {
-    tl_identity id;
+    tl_import_identity id;
     double weight;
     bool listed; /* the dataset's variables_metadata has it, without which no group can name it */
 } output;
@@ -42,12 +42,12 @@ static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double fa
 static const char *weigh_parameter(tl_ctx *ctx, const output *first, const output *end, json_t *groups,
                                    json_t *scalers)
 {
-    double usual = first->weight / tl_level_weight(first->id.level), largest = 0, surface = NAN;
+    double usual = first->weight / tl_variables_level_weight(first->id.level), largest = 0, surface = NAN;
     bool by_level = true;
     for (const output *o = first; o < end; o++) {
         if (!tl_equal(o->id.param, first->id.param))
             continue;
-        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_level_weight(o->id.level));
+        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_variables_level_weight(o->id.level));
         largest = fmax(largest, o->weight);
         surface = o->id.level < 0 ? o->weight : surface;
     }
@@ -76,7 +76,7 @@ static output output_of(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
     const tl_field *field = tl_export_field(e, v);
     const json_t *stated =
         field ? json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), field->name) : NULL;
-    return (output){tl_identify(ctx, e->variables_metadata, v->name), v->loss_weight, stated != NULL};
+    return (output){tl_import_identify(ctx, e->variables_metadata, v->name), v->loss_weight, stated != NULL};
 }
 
 static bool has_named_groups(const json_t *groups)

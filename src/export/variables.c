@@ -7,8 +7,11 @@
 
 const char *tl_export_duration(tl_ctx *ctx, int64_t seconds)
 {
-    int unit = seconds % 3600 == 0 ? 3600 : seconds % 60 == 0 ? 60 : 1;
-    return tl_format(ctx, "%lld%s", (long long)(seconds / unit), unit == 3600 ? "h" : unit == 60 ? "m" : "s");
+    if (seconds % 3600 == 0)
+        return tl_format(ctx, "%lldh", (long long)(seconds / 3600));
+    if (seconds % 60 == 0)
+        return tl_format(ctx, "%lldm", (long long)(seconds / 60));
+    return tl_format(ctx, "%llds", (long long)seconds);
 }
 
 static const tl_field *field_in(const tl_exporter *e, int part, const tl_variable *variable)
@@ -42,11 +45,11 @@ json_t *tl_export_names(tl_ctx *ctx, const tl_exporter *e, tl_role role)
     return names;
 }
 
-json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_role without)
+json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector)
 {
     json_t *places = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < e->count; i++)
-        if (e->variables[i]->role != without)
+        if (tl_export_vector_has(vector, e->variables[i]->role))
             json_object_set_new(places, e->variables[i]->name,
                                 json_integer((json_int_t)json_object_size(places)));
     return places;
@@ -85,10 +88,12 @@ static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *
         first++;
     if (!tl_ok(ctx) || end == 0 || e->config->variables.n_forcings == 0)
         return;
+
     tl_scope scope = tl_scope_open(ctx);
     char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
     const float *early = read_date(ctx, dataset, first, room), *late = read_date(ctx, dataset, end - 1, room);
     tl_moment moment = tl_moment_at(dataset->dates[end - 1]);
+
     for (size_t v = 0; tl_ok(ctx) && v < e->count; v++) {
         tl_forcing *formula = formula_of(e->variables[v]);
         const tl_field *field = e->variables[v]->role == TL_FORCING ? field_in(e, p, e->variables[v]) : NULL;
@@ -120,51 +125,83 @@ static json_t *stated_metadata(const tl_exporter *e, const tl_variable *variable
     return json_object();
 }
 
-static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, finding found, json_t *entry)
+/* How anemoi-inference gets a variable. */
+typedef struct {
+    bool computed; /* by a formula, and not from the input */
+    bool constant; /* it is read once */
+} provenance;
+
+/* Whether no dataset of the model lacks the variable. */
+static bool is_everywhere(const tl_exporter *e, const tl_variable *v)
 {
-    bool forcing = v->role == TL_FORCING, computed = formula_of(v), constant = forcing && !found.changes,
-         everywhere = true;
+    for (int p = 0; p < TL_PARTS; p++)
+        if (e->domain->layout.grid->parts[p].dataset && !field_in(e, p, v))
+            return false;
+    return true;
+}
+
+/* `entry` is the dataset's metadata of the variable. */
+static provenance provenance_of(const tl_exporter *e, const tl_variable *v, finding found,
+                                const json_t *entry)
+{
+    bool is_forcing = v->role == TL_FORCING;
+    provenance result = {.computed = formula_of(v), .constant = is_forcing && !found.changes};
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_field *field = field_in(e, p, v);
-        constant &= !field || field->forcing || tl_among(field->name, "lsm z sdor slor");
-        everywhere &= field || !e->domain->layout.grid->parts[p].dataset;
+        result.constant &= !field || field->forcing || tl_among(field->name, "lsm z sdor slor");
     }
+
     const char *name = tl_forcing_named(v->name) || !v->former_name ? v->name : v->former_name;
     if (tl_forcing_named(name)) {
-        constant = forcing && (strcasestr(name, "latitude") || strcasestr(name, "longitude"));
+        result.constant = is_forcing && (strcasestr(name, "latitude") || strcasestr(name, "longitude"));
     } else if (tl_among(name, "latitude longitude ecef_x ecef_y ecef_z julian_day local_time "
                               "toa_incident_solar_radiation")) {
         /* earthkit computes these too, and tlkit does not. */
-        computed = forcing && !v->former_name && json_is_true(tl_json_at(entry, "computed_forcing"));
-        constant &= json_is_true(tl_json_at(entry, "constant_in_time"));
+        result.computed =
+            is_forcing && !v->former_name && json_is_true(tl_json_at(entry, "computed_forcing"));
+        result.constant &= json_is_true(tl_json_at(entry, "constant_in_time"));
     }
-    tl_check(ctx, computed || everywhere || !forcing || tl_export_masked(e, v),
+    return result;
+}
+
+/* The MARS keys that follow from the variable's name in the data. Returns a new reference. */
+static json_t *mars_keys(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
+{
+    const tl_field *field = tl_export_field(e, v);
+    bool has_former_name = field && v->former_name && tl_equal(field->name, v->former_name);
+    tl_import_identity id = tl_import_identify(ctx, NULL, has_former_name ? v->former_name : v->name);
+    if (id.level < 0)
+        return json_pack("{ss ss}", "param", id.param, "levtype", "sfc");
+
+    const char *stated = v->meaning.level_type;
+    const char *levtype = stated && !tl_equal(stated, "sfc") ? stated : "pl";
+    return json_pack("{ss ss si}", "param", id.param, "levtype", levtype, "levelist", id.level);
+}
+
+static void set_origin(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, finding found, json_t *entry)
+{
+    provenance origin = provenance_of(e, v, found, entry);
+    bool is_forcing = v->role == TL_FORCING;
+    tl_check(ctx, origin.computed || is_everywhere(e, v) || !is_forcing || tl_export_masked(e, v),
              "anemoi-inference would not compute %s as tlkit does for a dataset that lacks it; add it to the "
              "datasets",
              v->name);
-    tl_check(ctx, forcing || !computed,
+    tl_check(ctx, is_forcing || !origin.computed,
              "anemoi-inference insists on computing %s, which this model forecasts; give it another name "
              "under variables.rename",
              v->name);
-    /* It does so whatever the metadata says, and the model has learned from the data. */
+
+    /* anemoi-inference computes it whatever the metadata says, and the model has learned from the data. */
     if (found.error > 1e-4)
         tl_note(ctx,
                 "warning     anemoi-inference computes %s, and the data's differs from that by up to %.2g; "
                 "under another name (variables.rename) it is read from the input",
                 v->name, found.error);
-    json_object_update_new(entry,
-                           json_pack("{sb sb}", "computed_forcing", computed, "constant_in_time", constant));
-    if (!computed && !tl_json_at(entry, "mars")) {
-        const tl_field *field = tl_export_field(e, v);
-        tl_identity id = tl_identify(
-            ctx, NULL,
-            field && v->former_name && tl_equal(field->name, v->former_name) ? v->former_name : v->name);
-        const char *stated = v->meaning.level_type;
-        const char *levtype = id.level < 0 ? "sfc" : stated && !tl_equal(stated, "sfc") ? stated : "pl";
-        json_object_set_new(entry, "mars",
-                            json_pack("{ss ss so*}", "param", id.param, "levtype", levtype, "levelist",
-                                      id.level < 0 ? NULL : json_integer(id.level)));
-    }
+
+    json_object_update_new(entry, json_pack("{sb sb}", "computed_forcing", origin.computed,
+                                            "constant_in_time", origin.constant));
+    if (!origin.computed && !tl_json_at(entry, "mars"))
+        json_object_set_new(entry, "mars", mars_keys(ctx, e, v));
 }
 
 /* The model's units, in the dataset's spelling where they are the same. */
@@ -179,6 +216,7 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
     else if (!tl_units_convert(ctx, tl_json_string(entry, "units", ""), units, "", &to) || tl_converts(to) ||
              !tl_json_at(entry, "units"))
         json_object_set_new(entry, "units", json_string(units));
+
     for (int p = 0; p < TL_PARTS; p++) {
         field = field_in(e, p, v);
         if (field && field->converted &&
@@ -195,6 +233,7 @@ static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
 {
     if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
         return;
+
     int64_t period = v->meaning.period > 0 ? v->meaning.period : e->config->timestep;
     tl_process process = v->meaning.process;
     if (process != TL_OTHER_PROCESS)
@@ -215,18 +254,20 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
                  "%s lacks %s, which anemoi-training neither computes nor masks; add it to the dataset, or "
                  "list it under variables.drop",
                  dataset->path, v->name);
+
     int count = all->count - all->n_inputs;
     const tl_variable_map *diagnostics = tl_variable_maps_new(
         ctx, dataset, &(tl_variables){all->items + all->n_inputs, count, .n_outputs = count},
         (tl_variable_map_rules){e->config->timestep, e->recipe->data.accumulated_over,
                                 .global = p == TL_GLOBE});
-    for (int v = 0; tl_ok(ctx) && v < all->count; v++)
-        tl_check(ctx,
-                 (v < all->n_inputs ? e->domain->source.feeds[p][v] : diagnostics[v - all->n_inputs]).terms ==
-                     1,
+    for (int v = 0; tl_ok(ctx) && v < all->count; v++) {
+        const tl_variable_map *map =
+            v < all->n_inputs ? &e->domain->source.feeds[p][v] : &diagnostics[v - all->n_inputs];
+        tl_check(ctx, map->terms == 1,
                  "%s has %s over shorter periods than the model, and anemoi-training does not add them up; "
                  "give a dataset with the model's",
                  dataset->path, all->items[v].name);
+    }
 }
 
 void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
@@ -237,12 +278,14 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
     const int64_t *places = tl_weight_order(ctx, all->items, all->count, 1);
     for (size_t i = 0; i < e->count; i++)
         e->variables[places[i]] = &all->items[i];
+
     finding *findings = TL_NEW(ctx, finding, e->count);
     for (int p = e->domain->layout.grid->parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE; p < TL_PARTS; p++) {
         if (e->training)
             check_for_training(ctx, e, p);
         examine_forcings(ctx, e, p, findings);
     }
+
     e->variables_metadata = tl_json_own(ctx, json_object());
     for (size_t i = 0; tl_ok(ctx) && i < e->count; i++) {
         const tl_variable *v = e->variables[i];
@@ -254,10 +297,13 @@ void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
         set_origin(ctx, e, v, findings[i], entry);
         set_units(ctx, e, v, entry);
         set_period(ctx, e, v, entry);
-        if (tl_export_masked(e, v) && tl_require(ctx, v->role != TL_DIAGNOSTIC,
-                                                 "the output %s is masked where the data lacks it, which "
-                                                 "Anemoi cannot do; list it under variables.drop",
-                                                 v->name))
+        if (!tl_export_masked(e, v))
+            continue;
+
+        if (tl_require(ctx, v->role != TL_DIAGNOSTIC,
+                       "the output %s is masked where the data lacks it, which Anemoi cannot do; list it "
+                       "under variables.drop",
+                       v->name))
             tl_note(ctx, "masked      %s must be NaN in anemoi-inference's input where the data lacks it",
                     v->name);
     }

@@ -104,7 +104,7 @@ static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *v
         if (own)
             v->loss_weight = json_number_value(own);
         else if (shared)
-            v->loss_weight = json_number_value(shared) * tl_level_weight(level);
+            v->loss_weight = json_number_value(shared) * tl_variables_level_weight(level);
         json_object_del(unused, v->name);
         json_object_del(unused, parameter);
     }

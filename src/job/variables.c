@@ -19,7 +19,7 @@ typedef struct {
     bool from_scratch;
 } editor;
 
-double tl_level_weight(int level)
+double tl_variables_level_weight(int level)
 {
     return level < 0 ? 1 : fmax(0.2, level / 1000.0);
 }
@@ -189,7 +189,7 @@ static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field f
                          .stdev = s.stdev,
                          .fill = NAN,
                          .regional = found.dataset != e->datasets[0],
-                         .loss_weight = tl_level_weight(level),
+                         .loss_weight = tl_variables_level_weight(level),
                          .meaning = meaning,
                          .process_is_stated = meaning.period > 0 || meaning.process != TL_SUM};
 }

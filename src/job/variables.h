@@ -11,4 +11,4 @@ void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
                        tl_model_config *config);
 /* Anemoi's default loss weight for a pressure level in hPa: upper levels count less. It is 1 for the level
  * -1, which stands for none. */
-double tl_level_weight(int level);
+double tl_variables_level_weight(int level);

@@ -65,7 +65,7 @@ static effect effect_of(const char *key)
 
 static void refuse(const reading *r, const char *path, const json_t *value, const char *instead)
 {
-    tl_refuse_value(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path, value, instead);
+    tl_rule_refuse_value(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path, value, instead);
 }
 
 /* Such a model runs on data that has been cut already, and moves to other regions. */
@@ -185,7 +185,7 @@ static void read_operation(reading *r, const char *where, const json_t *dataset,
         refuse(r, path, value, "that operation off");
         break;
     case UNKNOWN:
-        tl_refuse_key(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path);
+        tl_rule_refuse_key(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path);
         break;
     }
 }
@@ -200,7 +200,7 @@ static void read_dataset(reading *r, const char *where, const json_t *dataset, r
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)dataset, key, value)
-        if (tl_ok(r->ctx) && !tl_is_empty(value))
+        if (tl_ok(r->ctx) && !tl_rule_is_empty(value))
             read_operation(r, where, dataset, key, on);
 }
 

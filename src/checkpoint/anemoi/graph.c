@@ -6,13 +6,14 @@
 #include "graph/match.h"
 #include "graph/window_mesh.h"
 
-/* Of a NodeStorage or EdgeStorage. */
+/* The dictionary of the attributes of a NodeStorage or an EdgeStorage. */
 static const tl_py *attributes_of(const tl_py *store)
 {
     return tl_py_get(store, "_mapping");
 }
 
-/* With `width` values for each of `rows` rows, or for any number if that is 0. */
+/* A tensor of the graph that has `width` values in each of `rows` rows, or in any number of rows if that is
+ * 0. NULL after an error. */
 static const tl_stored_tensor *attribute(tl_ctx *ctx, const tl_import *import, const tl_py *attributes,
                                          const char *name, size_t rows, size_t width)
 {
@@ -40,6 +41,7 @@ static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attrib
     if (!tl_require(ctx, index->rank == 2 && index->shape[0] == 2 && index->count > 0,
                     "the graph's edge_index is empty or does not have two rows"))
         return;
+
     size_t count = index->count / 2;
     int32_t *ends = tl_stored_integers(ctx, index);
     float *features = TL_NEW(ctx, float, count * TL_EDGE_FEATURES);
@@ -47,15 +49,17 @@ static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attrib
     const float *length = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_length", count, 1));
     const float *direction = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_dirs", count, 2));
     for (size_t e = 0; tl_ok(ctx) && e < count; e++) {
-        const float *values = memcpy(features + e * TL_EDGE_FEATURES,
-                                     (float[]){length[e], direction[2 * e], direction[2 * e + 1]},
-                                     sizeof(float[TL_EDGE_FEATURES]));
+        float *values = features + e * TL_EDGE_FEATURES;
+        values[0] = length[e];
+        values[1] = direction[2 * e];
+        values[2] = direction[2 * e + 1];
         tl_check(ctx, isfinite(values[0] + values[1] + values[2]),
                  "the features of %s edge %zu are not finite", tl_set_names[stage], e);
     }
     tl_scope_close(ctx, scope);
     if (!tl_ok(ctx))
         return;
+
     graph->edges[stage] = (tl_edges){count, ends, ends + count, features};
     import->checkpoint->rows[stage] = tl_edges_sort(
         ctx, &graph->edges[stage], tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
@@ -77,14 +81,18 @@ static void read_region(tl_ctx *ctx, const tl_import *import)
         n++;
     if (n == TL_COUNT(names))
         return;
+
     const int32_t *mask = tl_stored_integers(
         ctx, attribute(ctx, import, import->data_attributes, names[n], graph->points.count, 1));
-    for (size_t i = 0; mask && i < graph->points.count; i++)
-        if (mask[i])
-            tl_check(ctx, graph->n_regional++ == i,
-                     "the graph's %s does not mark its first points; tlkit runs a cutout of one region in "
-                     "the globe",
-                     names[n]);
+    for (size_t i = 0; mask && tl_ok(ctx) && i < graph->points.count; i++) {
+        if (!mask[i])
+            continue;
+        tl_check(
+            ctx, graph->n_regional == i,
+            "the graph's %s does not mark its first points; tlkit runs a cutout of one region in the globe",
+            names[n]);
+        graph->n_regional++;
+    }
     if (graph->n_regional == graph->points.count)
         graph->n_regional = 0;
 }
@@ -96,19 +104,21 @@ static const json_t *find_holder(const json_t *json, const char *key)
     const char *name;
     json_t *child;
     json_object_foreach ((json_t *)json, name, child)
-        found = found ? found : find_holder(child, key);
+        if (!found)
+            found = find_holder(child, key);
     for (size_t i = 0; !found && i < json_array_size(json); i++)
         found = find_holder(json_array_get(json, i), key);
     return found;
 }
 
+/* Gives the recipe a new reference. */
 static void set(const tl_import *import, const char *key, json_t *value)
 {
     json_object_set_new(import->recipe, key, value);
 }
 
 /* Whether tlkit builds the same nodes from these settings. */
-static bool is_sequence_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings settings)
+static bool is_mesh_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings settings)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_graph built = *graph;
@@ -119,17 +129,18 @@ static bool is_sequence_of(tl_ctx *ctx, const tl_graph *graph, tl_graph_settings
     return same;
 }
 
-static void derive_sequence(tl_ctx *ctx, const tl_import *import)
+/* An octahedral grid O<n> has 4 n (n + 9) nodes, and an icosahedron of some level has 10 * 4^level + 2. */
+static void derive_window_mesh(tl_ctx *ctx, const tl_import *import)
 {
     const tl_graph *graph = import->checkpoint->graphs;
     size_t count = graph->mesh.count;
     int n = (int)lround((sqrt(81 + (double)count) - 9) / 2),
         level = (int)lround(log2((double)count / 10) / 2);
     if (4 * (size_t)n * (size_t)(n + 9) == count && n <= TL_MAX_OCTAHEDRAL &&
-        is_sequence_of(ctx, graph, (tl_graph_settings){.octahedral = n}))
+        is_mesh_of(ctx, graph, (tl_graph_settings){.octahedral = n}))
         set(import, "graph.mesh", json_sprintf("o%d", n));
     else if (level >= 0 && level <= 9 && ((size_t)10 << 2 * level) + 2 == count &&
-             is_sequence_of(ctx, graph, (tl_graph_settings){.levels = {level, level, level}}))
+             is_mesh_of(ctx, graph, (tl_graph_settings){.levels = {level, level, level}}))
         set(import, "graph.mesh_level", json_integer(level));
     else
         set(import, "graph.mesh", json_string("base"));
@@ -140,7 +151,7 @@ static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_t
     const tl_graph *graph = import->checkpoint->graphs;
     tl_levels levels;
     if (graph->edges[TL_PROCESSOR].count == 0) {
-        derive_sequence(ctx, import);
+        derive_window_mesh(ctx, import);
         return;
     }
     if (!tl_among(node_type, "TriNodes StretchedTriNodes") || !tl_mesh_levels(graph, &levels)) {
@@ -154,6 +165,7 @@ static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_t
             set(import, "graph.mesh", json_string("base"));
         return;
     }
+
     set(import, "graph.mesh_level", json_integer(levels.global));
     set(import, "graph.lowest_level", json_integer(levels.lowest));
     if (graph->n_regional > 0)
@@ -174,8 +186,9 @@ static void derive_cutout(const tl_import *import)
         set(import, "domains.region.margin_km", json_deep_copy(margin));
 }
 
-static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage, const char *edge_type)
+static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage, const tl_py *attributes)
 {
+    const char *edge_type = tl_py_text(tl_py_get(attributes, "edge_type"), "edges");
     const tl_graph *graph = import->checkpoint->graphs;
     const tl_edges *edges = &graph->edges[stage];
     size_t most = 0;
@@ -186,6 +199,7 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
         longest = fmax(longest, tl_chord(tl_sources(graph, stage)->places[edges->source[e]],
                                          tl_targets(graph, stage)->places[edges->target[e]]));
     }
+
     if (stage == TL_ENCODER && tl_equal(edge_type, "CutOffEdges")) {
         /* A graph that was loaded from a file leaves no settings in the config. */
         const json_t *all = tl_json_at(import->config, "graph.edges");
@@ -215,34 +229,53 @@ static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attri
         set(import, key, json_incref(value));
 }
 
-/* The stores of the encoder, any processor, and the decoder. Names the two sets of nodes. */
+/* A pickled set of edges, between two named sets of nodes. */
+typedef struct {
+    const char *from, *to;
+    const tl_py *attributes;
+} edge_store;
+
+/* Lists the sets of edges, apart from those of a truncation. Returns their number, or 0 if there are too
+ * many. */
+static size_t list_stores(const tl_import *import, const tl_py *stores, edge_store listed[TL_STAGES])
+{
+    const char *coarse = tl_import_coarse_name(import);
+    size_t count = 0;
+    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
+        const tl_py *key = tl_py_item(stores, 2 * s);
+        edge_store store = {.from = tl_py_text(tl_py_item(key, 0), ""),
+                            .to = tl_py_text(tl_py_item(key, 2), ""),
+                            .attributes = attributes_of(tl_py_item(stores, 2 * s + 1))};
+        if (tl_equal(store.from, coarse) || tl_equal(store.to, coarse))
+            continue;
+        if (count == TL_STAGES)
+            return 0;
+        listed[count++] = store;
+    }
+    return count;
+}
+
+/* Finds the attributes of the edges of the encoder, any processor, and the decoder. Also gives the import the
+ * names of the two sets of nodes. */
 static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
 {
-    const char *ends[TL_STAGES][2] = {{"", ""}, {"", ""}, {"", ""}}, *coarse = tl_import_coarse_name(import);
-    const tl_py *kept[TL_STAGES] = {0};
-    size_t count = 0;
+    edge_store listed[TL_STAGES];
+    size_t count = list_stores(import, stores, listed);
     import->hidden = tl_json_string(import->config, "model.model.hidden_nodes_name",
                                     tl_json_string(import->config, "graph.hidden", "hidden"));
-    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
-        const char *from = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 0), ""),
-                   *to = tl_py_text(tl_py_item(tl_py_item(stores, 2 * s), 2), "");
-        if (tl_equal(from, coarse) || tl_equal(to, coarse) || count++ >= TL_STAGES)
-            continue;
-        ends[count - 1][0] = from;
-        ends[count - 1][1] = to;
-        kept[count - 1] = tl_py_item(stores, 2 * s + 1);
-        if (tl_equal(from, to))
-            import->hidden = from;
-    }
-    count = count <= TL_STAGES ? count : 0;
+    for (size_t s = 0; s < count; s++)
+        if (tl_equal(listed[s].from, listed[s].to))
+            import->hidden = listed[s].from;
+
     for (size_t s = 0; s < count; s++) {
-        tl_set stage = !tl_equal(ends[s][0], import->hidden)  ? TL_ENCODER
-                       : tl_equal(ends[s][1], import->hidden) ? TL_PROCESSOR
-                                                              : TL_DECODER;
-        found[stage] = attributes_of(kept[s]);
-        if (stage == TL_ENCODER)
-            import->data = ends[s][0];
+        if (!tl_equal(listed[s].from, import->hidden)) {
+            found[TL_ENCODER] = listed[s].attributes;
+            import->data = listed[s].from;
+        } else {
+            found[tl_equal(listed[s].to, import->hidden) ? TL_PROCESSOR : TL_DECODER] = listed[s].attributes;
+        }
     }
+
     tl_check(ctx, found[TL_ENCODER] && found[TL_DECODER] && (found[TL_PROCESSOR] || count == 2),
              "its graph has %zu sets of edges; tlkit runs graphs with edges from data to mesh, back, and "
              "perhaps within the mesh",
@@ -259,7 +292,9 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
     if (!tl_require(ctx, tl_py_pairs(nodes) == (tl_py_get(nodes, tl_import_coarse_name(import)) ? 3U : 2U),
                     "its graph has %zu sets of nodes; tlkit runs graphs with two", tl_py_pairs(nodes)))
         return;
-    tl_graph *graph = import->checkpoint->graphs = TL_NEW(ctx, tl_graph, 1);
+
+    tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
+    import->checkpoint->graphs = graph;
     import->checkpoint->n_graphs = 1;
     const tl_py *mesh = attributes_of(tl_py_get(nodes, import->hidden));
     import->data_attributes = attributes_of(tl_py_get(nodes, import->data));
@@ -271,9 +306,10 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
             read_edges(ctx, import, stages[stage], stage);
     if (!tl_ok(ctx))
         return;
+
     derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
-    for (tl_set stage = TL_ENCODER; stage <= TL_DECODER; stage += 2)
-        derive_neighbours(ctx, import, stage, tl_py_text(tl_py_get(stages[stage], "edge_type"), "edges"));
+    derive_neighbours(ctx, import, TL_ENCODER, stages[TL_ENCODER]);
+    derive_neighbours(ctx, import, TL_DECODER, stages[TL_DECODER]);
     take_stated(ctx, import, stages[TL_ENCODER], "cutoff_factor", "graph.encoder_cutoff");
     take_stated(ctx, import, stages[TL_ENCODER], "max_num_neighbours", "graph.encoder_neighbours");
     if (graph->n_regional == 0)

@@ -1,6 +1,7 @@
 /* Finding things in Anemoi's config, whose layout has changed between releases. */
-#include "base/text.h"
 #include "checkpoint/anemoi/import.h"
+
+#include "base/text.h"
 
 json_t *tl_import_only(const json_t *object)
 {
@@ -12,7 +13,9 @@ const json_t *tl_import_setting(const tl_import *import, const json_t *root, con
     const json_t *value = tl_json_at(root, path), *named = tl_import_only(tl_json_at(value, "datasets"));
     if (!named && import->data && json_object_size(value) == 1)
         named = json_object_get(value, import->data);
-    return !named ? value : json_is_null(named) ? NULL : named;
+    if (!named)
+        return value;
+    return json_is_null(named) ? NULL : named;
 }
 
 const char *tl_import_class(const json_t *block)
@@ -22,23 +25,24 @@ const char *tl_import_class(const json_t *block)
 
 void tl_import_limit(const tl_import *import, const char *key, const char *reason)
 {
+    json_t *description = import->checkpoint->description;
+    if (json_object_get(description, key))
+        return;
+
     /* A name in a pickle need not be UTF-8, and the limit must hold all the same. */
     json_t *text = json_string(reason);
-    if (json_object_get(import->checkpoint->description, key))
-        json_decref(text);
-    else
-        json_object_set_new(import->checkpoint->description, key,
-                            text ? text : json_string("one of its names is not UTF-8"));
+    json_object_set_new(description, key, text ? text : json_string("one of its names is not UTF-8"));
 }
 
 const json_t *tl_import_stage(const tl_import *import, tl_set stage)
 {
     const json_t *model = tl_json_at(import->config, "model"),
                  *block = tl_json_at(model, tl_set_names[stage]);
-    return block
-               ? block
-               : tl_json_at(tl_import_only(tl_json_at(model, stage == TL_ENCODER ? "encoders" : "decoders")),
-                            "mapper");
+    if (block)
+        return block;
+
+    const json_t *mappers = tl_json_at(model, stage == TL_ENCODER ? "encoders" : "decoders");
+    return tl_json_at(tl_import_only(mappers), "mapper");
 }
 
 bool tl_import_is_ensemble(const tl_import *import)

@@ -11,8 +11,8 @@ typedef struct {
     const json_t *metadata, *config; /* NULL for a saved graph */
     const char *data, *hidden; /* the names of the two sets of nodes; the first also names the dataset */
     const tl_py *data_attributes;
-    const tl_py *hetero_data, *statistics; /* the second by name, such as "mean" */
-    bool graph_by_dataset;                 /* as anemoi-models 0.12 has it */
+    const tl_py *hetero_data, *statistics; /* the graph, and the statistics by name, such as "mean" */
+    bool graph_by_dataset;                 /* the file has a dictionary of graphs, as in anemoi-models 0.12 */
     json_t *recipe;
     tl_model_config *model; /* NULL for a saved graph */
 
@@ -35,7 +35,7 @@ json_t *tl_import_only(const json_t *object);
 const tl_py *tl_import_module(const tl_import *import, const tl_py *parent, const char *name);
 /* The class that a block of the config names, without its module. */
 const char *tl_import_class(const json_t *block);
-/* Records the first reason under a key of the description. */
+/* Records what tlkit cannot reproduce under "cannot_train" or "cannot_rebuild". The first reason stays. */
 void tl_import_limit(const tl_import *import, const char *key, const char *reason);
 
 /* A variable as Anemoi's loss knows it. */
@@ -46,11 +46,11 @@ typedef struct {
     /* What a group's key `param` is compared with. For a variable that the metadata lists without a param,
      * that is its whole name, level and all. */
     const char *stated_param;
-} tl_identity;
+} tl_import_identity;
 
-/* From the archive's own keys where they are consistent, else from the name. `metadata` is by variable name.
- */
-tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
+/* Takes the variable's MARS keys where they are consistent, and else parses its name. `metadata` is by
+ * variable name. */
+tl_import_identity tl_import_identify(tl_ctx *ctx, const json_t *metadata, const char *name);
 
 /* The steps of an import, in their order. Each has a file of its own. */
 void tl_import_check_release(tl_ctx *ctx, const tl_import *import);
@@ -90,7 +90,7 @@ void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weig
 
 /* N for the release 0.N of "anemoi.models" or "anemoi.training", or 0 if the file does not state it. */
 int tl_import_release(const tl_import *import, const char *package);
-/* Of a variable of the dataset; NaN if the file lacks it. */
+/* A statistic, such as "mean", of a variable of the dataset; NaN if the file lacks it. */
 double tl_import_statistic(tl_ctx *ctx, const tl_import *import, const char *statistic, const char *variable);
 /* The blocks of data.processors, by name. */
 json_t *tl_import_processors(const tl_import *import);

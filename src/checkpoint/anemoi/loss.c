@@ -92,7 +92,7 @@ static double number_named(const json_t *weights, const char *name, double other
                                                           : otherwise;
 }
 
-/* The keys are those of the nodes' name, of their attribute and of their mask. */
+/* `nodes_key` and `mask_key` are the keys under which the settings name the nodes and their mask. */
 static void weigh_points(tl_ctx *ctx, const tl_import *import, const json_t *settings, const char *nodes_key,
                          const char *attribute, const char *mask_key)
 {
@@ -112,7 +112,20 @@ static void weigh_points(tl_ctx *ctx, const tl_import *import, const json_t *set
     tl_import_point_weights(ctx, import, weighting);
 }
 
-/* Before Anemoi had scalers, in early 2025. */
+/* By training.variable_loss_scaling and training.pressure_level_scaler. The second may be NULL. */
+static double fixed_weight(tl_ctx *ctx, const json_t *weights, const json_t *levels, const char *name)
+{
+    int level;
+    tl_split_level(name, &level);
+    const char *parameter = tl_format(ctx, "%.*s", (int)strcspn(name, "_"), name);
+    double weight = level < 0 ? number_named(tl_json_at(weights, "sfc"), name, NAN)
+                              : number_named(tl_json_at(weights, "pl"), parameter, NAN);
+    if (level >= 0 && levels)
+        weight *= level_factor(levels, "minimum", level);
+    return isnan(weight) ? tl_json_number(weights, "default", 1) : weight;
+}
+
+/* The weights as Anemoi gave them before it had scalers, in early 2025. */
 static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_t *loss,
                                tl_variable *variables, size_t count)
 {
@@ -121,7 +134,7 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
     for (size_t i = 0; i < json_array_size(used); i++)
         tl_rule_check(ctx, import, "training.training_loss.scalars", json_array_get(used, i),
                       &(tl_rule){"", TL_ONLY("variable loss_weights_mask")}, TL_BEARS_ON_TRAINING);
-    if (!tl_is_empty(tl_json_at(loss, "scalers")))
+    if (!tl_rule_is_empty(tl_json_at(loss, "scalers")))
         cannot(ctx, import, "training.scalers", "missing");
 
     const json_t *weights = tl_json_at(training, "variable_loss_scaling"),
@@ -130,16 +143,8 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
         cannot(ctx, import, "training.pressure_level_scaler", "missing");
         levels = NULL;
     }
-    for (size_t i = 0; tl_json_has(used, "variable") && i < count; i++) {
-        const char *name = variables[i].name;
-        int level;
-        tl_split_level(name, &level);
-        double weight = level < 0 ? number_named(tl_json_at(weights, "sfc"), name, NAN)
-                                  : number_named(tl_json_at(weights, "pl"),
-                                                 tl_format(ctx, "%.*s", (int)strcspn(name, "_"), name), NAN) *
-                                        (levels ? level_factor(levels, "minimum", level) : 1);
-        variables[i].loss_weight = isnan(weight) ? tl_json_number(weights, "default", 1) : weight;
-    }
+    for (size_t i = 0; tl_json_has(used, "variable") && i < count; i++)
+        variables[i].loss_weight = fixed_weight(ctx, weights, levels, variables[i].name);
 
     /* Up to anemoi-training 0.3.1 the model's section names the attribute. */
     const json_t *nodes = tl_json_at(training, "node_loss_weights");
@@ -151,13 +156,13 @@ static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_
                  "scaled_attribute");
 }
 
-tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
+tl_import_identity tl_import_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
 {
     const json_t *entry = json_object_get(metadata, name), *mars = tl_json_at(entry, "mars");
-    tl_identity id = {.name = name,
-                      .param = tl_json_string(mars, "param", name),
-                      .level = tl_json_int(mars, "levelist", -1),
-                      .levtype = tl_json_string(mars, "levtype", NULL)};
+    tl_import_identity id = {.name = name,
+                             .param = tl_json_string(mars, "param", name),
+                             .level = tl_json_int(mars, "levelist", -1),
+                             .levtype = tl_json_string(mars, "levtype", NULL)};
     id.stated_param = id.param;
     if (tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
         id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
@@ -168,7 +173,7 @@ tl_identity tl_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
 
 /* Whether the group asks nothing under the key, or what the variable's levtype says. Without a levtype,
  * Anemoi's answer is neither true nor false. */
-static bool fits_levtype(const json_t *group, const char *key, const char *levtype, tl_identity id)
+static bool fits_levtype(const json_t *group, const char *key, const char *levtype, tl_import_identity id)
 {
     const json_t *asked = tl_json_at(group, key);
     if (!asked)
@@ -183,7 +188,7 @@ static bool fits_levtype(const json_t *group, const char *key, const char *levty
     return json_equal(asked, answer);
 }
 
-static bool is_in_group(const json_t *group, tl_identity id)
+static bool is_in_group(const json_t *group, tl_import_identity id)
 {
     if (!json_is_object(group))
         return tl_json_has(group, id.param);
@@ -199,7 +204,7 @@ static bool is_in_group(const json_t *group, tl_identity id)
  * of a GeneralVariableLossScaler. */
 typedef enum { OF_0_5, FROM_0_6 } convention;
 
-static const char *group_of(const tl_import *import, tl_identity id, convention rules)
+static const char *group_of(const tl_import *import, tl_import_identity id, convention rules)
 {
     const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
     const char *name, *found = NULL;
@@ -214,7 +219,7 @@ static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t
                               const json_t *metadata, const char *name, convention rules)
 {
     const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
-    tl_identity id = tl_identify(ctx, metadata, name);
+    tl_import_identity id = tl_import_identify(ctx, metadata, name);
     if (rules == OF_0_5 && tl_json_string(mars, "param", NULL)) {
         id.param = tl_json_string(mars, "param", NULL);
         id.level = tl_json_int(mars, "levelist", -1);
@@ -288,7 +293,8 @@ static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *los
         const tl_rule *rule = tl_rule_for(scaler_classes, class);
         bool of_nodes = tl_among(class, NODE_SCALERS);
         if (!rule || (of_nodes && nodes)) {
-            cannot(ctx, import, path, rule ? "a second scaler of the points" : *class ? class : "missing");
+            const char *stated = *class ? class : "missing";
+            cannot(ctx, import, path, rule ? "a second scaler of the points" : stated);
             continue;
         }
 
@@ -371,7 +377,7 @@ static void read_parameter(tl_ctx *ctx, const tl_import *import, const char *pat
 static void read_function(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *loss)
 {
     import->model->loss.kind = tl_loss_kind_default(tl_import_is_ensemble(import));
-    if (tl_is_empty(loss)) {
+    if (tl_rule_is_empty(loss)) {
         cannot(ctx, import, "training.training_loss", "missing");
         return;
     }

@@ -15,10 +15,10 @@
 #define STAGE "num_chunks layer_factory gradient_checkpointing shard_strategy"
 
 typedef struct {
-    const char *classes; /* parted by spaces, as are the next two */
+    const char *classes; /* this list and the next two are parted by spaces */
     const char *names;   /* under which a parent may hold it; NULL for any */
     const char *free; /* patterns of attributes and buffers that the tensors show, or that change no number */
-    const tl_rule *fixed;
+    const tl_rule *fixed; /* for the attributes that must have certain values */
 } module_kind;
 
 // clang-format off
@@ -118,7 +118,7 @@ typedef struct {
 static expected_norm norm_at(place at)
 {
     /* The output's norm, the noise's, and that within a conditional norm are always layer norms. */
-    if (!at.block || tl_matches_any(at.path, "*.node_data_extractor.* *.norm"))
+    if (!at.block || tl_rule_matches(at.path, "*.node_data_extractor.* *.norm"))
         return (expected_norm){.kind = tl_kind_named(&tl_norm_kinds, "layer_norm")};
     if (tl_among(at.name, "q_norm k_norm"))
         return (expected_norm){at.block->qk_norm, at.block->qk_norm_eps};
@@ -155,7 +155,7 @@ static const tl_anemoi_module *part_of_mlp(tl_ctx *ctx, place at)
     for (const tl_anemoi_module *part = at.block ? at.block->mlp->anemoi_modules : NULL; part && part->path;
          part++)
         if (part->class && tl_equal(tl_last_part(part->class), class_of(at.module)) &&
-            tl_matches_any(at.path, tl_format(ctx, "*.%s", part->path)))
+            tl_rule_matches(at.path, tl_format(ctx, "*.%s", part->path)))
             return part;
     return NULL;
 }
@@ -202,25 +202,25 @@ static const json_t *block_for(const tl_import *import, place at)
 {
     const json_t *model = tl_json_at(import->config, "model");
     const char *class = class_of(at.module);
-    if (tl_matches_any(at.path, "*.processors.*"))
+    if (tl_rule_matches(at.path, "*.processors.*"))
         return json_object_get(tl_import_processors(import), at.name);
-    if (tl_matches_any(class, "*Bounding"))
+    if (tl_rule_matches(class, "*Bounding"))
         return json_array_get(tl_import_setting(import, model, "bounding"), strtoul(at.name, NULL, 10));
-    if (tl_matches_any(class, "*Connection"))
+    if (tl_rule_matches(class, "*Connection"))
         return tl_import_setting(import, model, "residual");
-    if (tl_matches_any(class, "*ForwardMapper"))
+    if (tl_rule_matches(class, "*ForwardMapper"))
         return tl_import_stage(import, TL_ENCODER);
-    if (tl_matches_any(class, "*BackwardMapper"))
+    if (tl_rule_matches(class, "*BackwardMapper"))
         return tl_import_stage(import, TL_DECODER);
-    return tl_matches_any(at.path, "model model.processor model.noise_injector") ? tl_json_at(model, at.name)
-                                                                                 : NULL;
+    return tl_rule_matches(at.path, "model model.processor model.noise_injector") ? tl_json_at(model, at.name)
+                                                                                  : NULL;
 }
 
 /* Whether the config must have a block for the module, since tlkit would otherwise leave it out. */
 static bool needs_block(place at)
 {
-    return tl_matches_any(at.path, "*.processors.*") ||
-           tl_matches_any(class_of(at.module), "*Bounding TruncatedConnection");
+    return tl_rule_matches(at.path, "*.processors.*") ||
+           tl_rule_matches(class_of(at.module), "*Bounding TruncatedConnection");
 }
 
 static void check_mirrored(tl_ctx *ctx, const char *path, const tl_py *attribute, const json_t *setting)
@@ -255,8 +255,8 @@ static void check_attributes(tl_ctx *ctx, const tl_import *import, place at, con
         const tl_rule *rule = kind->fixed ? tl_rule_for(kind->fixed, key) : NULL;
         if (rule)
             tl_rule_check(ctx, import, path, tl_py_json(ctx, value), rule, TL_BEARS_ON_FORECASTS);
-        else if (!tl_matches_any(key, kind->free))
-            tl_refuse_key(ctx, import, TL_BEARS_ON_FORECASTS, path);
+        else if (!tl_rule_matches(key, kind->free))
+            tl_rule_refuse_key(ctx, import, TL_BEARS_ON_FORECASTS, path);
         else if (tl_among(key, mirrored))
             check_mirrored(ctx, path, value, tl_json_at(at.settings, key));
         tl_scope_close(ctx, scope);
@@ -265,13 +265,14 @@ static void check_attributes(tl_ctx *ctx, const tl_import *import, place at, con
 
 static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t *count)
 {
-    if (!tl_require(ctx, at.depth < TL_MAX_NESTING && ++*count < TL_MAX_MODULES,
+    ++*count;
+    if (!tl_require(ctx, at.depth < TL_MAX_NESTING && *count < TL_MAX_MODULES,
                     "its modules are nested over %d deep, or are over %d", TL_MAX_NESTING, TL_MAX_MODULES))
         return;
 
     /* Only models that forecast tendencies use those processors. */
     const json_t *own = block_for(import, at);
-    if (tl_matches_any(at.path, "pre_processors_tendencies post_processors_tendencies") ||
+    if (tl_rule_matches(at.path, "pre_processors_tendencies post_processors_tendencies") ||
         tl_import_is_idle(own))
         return;
 

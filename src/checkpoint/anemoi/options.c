@@ -34,8 +34,8 @@ static const tl_kind *read_kind(tl_ctx *ctx, const tl_import *import, tl_model_s
         known = tl_rule_add_word(ctx, known, tl_last_part(name));
     }
 
-    tl_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path_of(ctx, slot, key), value,
-                    tl_format(ctx, "one of: %s", known));
+    tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path_of(ctx, slot, key), value,
+                         tl_format(ctx, "one of: %s", known));
     return table->rows[0];
 }
 

@@ -1,5 +1,4 @@
-/* Anemoi's training checkpoints, inference checkpoints and saved graphs, as a tlkit description. */
-#include "checkpoint/anemoi/import.h"
+#include "checkpoint/anemoi/read.h"
 
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
@@ -135,7 +134,7 @@ static void describe(tl_ctx *ctx, const tl_import *import)
     tl_import_dates(ctx, import);
 }
 
-void tl_read_anemoi(tl_ctx *ctx, tl_checkpoint *checkpoint)
+void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     tl_import import = {
         .checkpoint = checkpoint, .file = tl_torch_open(ctx, checkpoint->path), .recipe = json_object()};

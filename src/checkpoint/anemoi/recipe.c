@@ -9,6 +9,7 @@ static double number(const json_t *config, const char *path, const char *older_p
     return tl_json_number(config, path, tl_json_number(config, older_path, NAN));
 }
 
+/* Leaves the key out if the value is NaN, negative or absurd. */
 static void set_number(const tl_import *import, const char *key, double value)
 {
     if (value >= 0 && value <= 1e9)
@@ -55,9 +56,10 @@ static void set_optimiser(const tl_import *import, const json_t *training)
     if (!*tl_import_class(optimiser) ||
         tl_among(tl_import_class(optimiser), "AdamW ZeroRedundancyOptimizer")) {
         set_number(import, "train.weight_decay", tl_json_number(optimiser, "weight_decay", NAN));
-        for (size_t i = 0; json_array_size(betas) == 2 && i < 2; i++)
-            set_number(import, i ? "train.beta2" : "train.beta1",
-                       json_number_value(json_array_get(betas, i)));
+        if (json_array_size(betas) == 2) {
+            set_number(import, "train.beta1", json_number_value(json_array_get(betas, 0)));
+            set_number(import, "train.beta2", json_number_value(json_array_get(betas, 1)));
+        }
     }
 
     double limit = tl_json_number(training, "gradient_clip.val", 0);
@@ -68,26 +70,32 @@ static void set_optimiser(const tl_import *import, const json_t *training)
         set_number(import, "train.clip_norm", limit);
 }
 
-void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
+static void set_batch_and_members(const tl_import *import, const json_t *training)
 {
-    const json_t *config = import->config, *training = tl_json_at(config, "training");
+    const json_t *config = import->config;
     const json_t *hardware =
         tl_json_at(config, tl_json_at(config, "system") ? "system.hardware" : "hardware");
-    /* Anemoi's rate and batch are those of one replica. */
-    double shards = tl_json_number(hardware, "num_gpus_per_model", 1),
-           together = tl_import_is_ensemble(import)
-                          ? tl_json_number(hardware, "num_gpus_per_ensemble", shards)
-                          : shards,
-           replicas = tl_json_number(hardware, "num_nodes", 1) *
-                      tl_json_number(hardware, "num_gpus_per_node", 1) / together;
+    double devices =
+               tl_json_number(hardware, "num_nodes", 1) * tl_json_number(hardware, "num_gpus_per_node", 1),
+           shards = tl_json_number(hardware, "num_gpus_per_model", 1), per_replica = shards;
     if (tl_import_is_ensemble(import)) {
-        double members = tl_json_number(training, "ensemble_size_per_device", NAN) * together / shards;
+        per_replica = tl_json_number(hardware, "num_gpus_per_ensemble", shards);
+        double members = tl_json_number(training, "ensemble_size_per_device", NAN) * per_replica / shards;
         set_number(import, "ensemble.members", members >= 2 && members <= 64 ? floor(members) : 4);
     }
+
+    /* Anemoi's rate and batch are those of one replica. */
+    double replicas = devices / per_replica;
     set_number(import, "train.lr", replicas * number(training, "optimization.lr", "lr.rate"));
     set_number(import, "train.batch",
                ceil(replicas * tl_json_number(config, "dataloader.batch_size.training", NAN) *
                     tl_json_number(training, "accum_grad_batches", 1)));
+}
+
+void tl_import_recipe(tl_ctx *ctx, const tl_import *import)
+{
+    const json_t *config = import->config, *training = tl_json_at(config, "training");
+    set_batch_and_members(import, training);
     set_number(import, "train.steps", tl_json_number(training, "max_steps", NAN));
     set_number(import, "train.min_lr", number(training, "optimization.lr_scheduler.lr_min", "lr.min"));
     set_number(import, "train.warmup", warmup_of(training));

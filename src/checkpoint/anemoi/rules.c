@@ -6,7 +6,7 @@
 
 enum { MAX_PATTERN = 64, MAX_SHOWN = 200 };
 
-bool tl_matches_any(const char *word, const char *patterns)
+bool tl_rule_matches(const char *word, const char *patterns)
 {
     while (*patterns) {
         int length = (int)strcspn(patterns, " ");
@@ -19,15 +19,15 @@ bool tl_matches_any(const char *word, const char *patterns)
     return false;
 }
 
-bool tl_is_empty(const json_t *value)
+bool tl_rule_is_empty(const json_t *value)
 {
     return !value || json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
            (json_is_object(value) && json_object_size(value) == 0);
 }
 
-bool tl_is_off(const json_t *value)
+bool tl_rule_is_off(const json_t *value)
 {
-    return tl_is_empty(value) || json_is_false(value) ||
+    return tl_rule_is_empty(value) || json_is_false(value) ||
            (json_is_number(value) && json_number_value(value) == 0);
 }
 
@@ -46,7 +46,7 @@ const char *tl_rule_spelling(tl_ctx *ctx, const json_t *value)
         return tl_json_text(ctx, value, JSON_COMPACT);
 
     const char *text = json_string_value(value);
-    return tl_matches_any(text, "anemoi.* torch.*") ? tl_last_part(text) : text;
+    return tl_rule_matches(text, "anemoi.* torch.*") ? tl_last_part(text) : text;
 }
 
 static void refuse(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *fact,
@@ -60,8 +60,8 @@ static void refuse(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, con
         tl_fail(ctx, "%s, which tlkit cannot reproduce; use a model %s", fact, remedy);
 }
 
-void tl_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path,
-                     const json_t *value, const char *instead)
+void tl_rule_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path,
+                          const json_t *value, const char *instead)
 {
     /* A dataset may be an address with a password. */
     const char *shown = tl_scrub(tl_format(ctx, "%s", tl_rule_spelling(ctx, value)));
@@ -70,14 +70,14 @@ void tl_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, c
            tl_format(ctx, "with %s", instead));
 }
 
-void tl_refuse_key(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path)
+void tl_rule_refuse_key(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path)
 {
     refuse(ctx, import, bearing, tl_format(ctx, "its %s is an unknown setting", path), "without it");
 }
 
 const tl_rule *tl_rule_for(const tl_rule *rules, const char *key)
 {
-    while (rules->keys && !tl_matches_any(key, rules->keys))
+    while (rules->keys && !tl_rule_matches(key, rules->keys))
         rules++;
     return rules->keys ? rules : NULL;
 }
@@ -85,7 +85,7 @@ const tl_rule *tl_rule_for(const tl_rule *rules, const char *key)
 void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *value,
                    const tl_rule *rule, tl_bearing bearing)
 {
-    if (tl_is_empty(value))
+    if (tl_rule_is_empty(value))
         return;
     if (rule->bearing != TL_AS_PARENT)
         bearing = rule->bearing;
@@ -106,10 +106,10 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
         return;
     }
 
-    if (rule->values && !*rule->values && !tl_is_off(value))
-        tl_refuse_value(ctx, import, bearing, path, value, "that setting off");
+    if (rule->values && !*rule->values && !tl_rule_is_off(value))
+        tl_rule_refuse_value(ctx, import, bearing, path, value, "that setting off");
     else if (rule->values && *rule->values && !tl_among(tl_rule_spelling(ctx, value), rule->values))
-        tl_refuse_value(ctx, import, bearing, path, value, tl_format(ctx, "one of: %s", rule->values));
+        tl_rule_refuse_value(ctx, import, bearing, path, value, tl_format(ctx, "one of: %s", rule->values));
     else if (rule->inner)
         tl_rules_check(ctx, import, path, value, rule->inner, bearing);
 }
@@ -125,15 +125,15 @@ void tl_rules_check(tl_ctx *ctx, const tl_import *import, const char *where, con
     /* In the order of the table, so that a class is refused before its settings are. */
     for (const tl_rule *rule = rules; tl_ok(ctx) && rule->keys; rule++)
         json_object_foreach ((json_t *)block, key, value)
-            if (tl_matches_any(key, rule->keys) && tl_rule_for(rules, key) == rule)
+            if (tl_rule_matches(key, rule->keys) && tl_rule_for(rules, key) == rule)
                 tl_rule_check(ctx, import, tl_format(ctx, "%s.%s", where, key), value, rule, bearing);
 
     json_object_foreach ((json_t *)block, key, value) {
         bool of_hydra = tl_among(key, "_target_ _convert_ _recursive_ _partial_");
         if (of_dataset && tl_equal(key, "datasets"))
             tl_rules_check(ctx, import, where, of_dataset, rules, bearing);
-        else if (!of_hydra && !tl_is_empty(value) && !tl_rule_for(rules, key))
-            tl_refuse_key(ctx, import, bearing, tl_format(ctx, "%s.%s", where, key));
+        else if (!of_hydra && !tl_rule_is_empty(value) && !tl_rule_for(rules, key))
+            tl_rule_refuse_key(ctx, import, bearing, tl_format(ctx, "%s.%s", where, key));
     }
     tl_scope_close(ctx, scope);
 }

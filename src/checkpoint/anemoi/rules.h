@@ -37,11 +37,11 @@ const char *tl_rule_add_word(tl_ctx *ctx, const char *list, const char *word);
 const char *tl_rule_spelling(tl_ctx *ctx, const json_t *value);
 
 /* Whether the word fits one of the shell patterns, which spaces part. */
-bool tl_matches_any(const char *word, const char *patterns);
+bool tl_rule_matches(const char *word, const char *patterns);
 /* Whether the value is absent, null, [] or {}. */
-bool tl_is_empty(const json_t *value);
+bool tl_rule_is_empty(const json_t *value);
 /* Whether it is that, false or zero. */
-bool tl_is_off(const json_t *value);
+bool tl_rule_is_off(const json_t *value);
 
 /* The first rule that has the key, or NULL. */
 const tl_rule *tl_rule_for(const tl_rule *rules, const char *key);
@@ -52,7 +52,7 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
 void tl_rules_check(tl_ctx *ctx, const tl_import *import, const char *where, const json_t *block,
                     const tl_rule *rules, tl_bearing bearing);
 /* Refuses the value at a path, which tlkit knows and cannot reproduce. `instead` ends "use a model with". */
-void tl_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path,
-                     const json_t *value, const char *instead);
+void tl_rule_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path,
+                          const json_t *value, const char *instead);
 /* Refuses a key that tlkit does not know. */
-void tl_refuse_key(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path);
+void tl_rule_refuse_key(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path);

@@ -317,7 +317,7 @@ bool tl_import_is_idle(const json_t *processor)
     const char *key;
     json_t *listed;
     json_object_foreach ((json_t *)methods, key, listed)
-        if (!tl_is_empty(listed) && !tl_equal(key, "none") && !tl_json_has(listed, "none"))
+        if (!tl_rule_is_empty(listed) && !tl_equal(key, "none") && !tl_json_has(listed, "none"))
             return false;
     return tl_among(tl_import_class(processor),
                     "Remapper Monomapper Multimapper Postprocessor CopyImputer DynamicInputImputer "
@@ -356,9 +356,9 @@ static void check_attention_widths(tl_ctx *ctx, const tl_import *import)
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++) {
         const json_t *block = tl_import_stage(import, stage), *width = tl_json_at(block, "attn_channels");
         if (width && json_number_value(width) != tl_json_int(block, "num_channels", of_model))
-            tl_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS,
-                            tl_format(ctx, "model.%s.attn_channels", tl_set_names[stage]), width,
-                            "attention as wide as its num_channels");
+            tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS,
+                                 tl_format(ctx, "model.%s.attn_channels", tl_set_names[stage]), width,
+                                 "attention as wide as its num_channels");
     }
 }
 

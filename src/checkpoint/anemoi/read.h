@@ -1,0 +1,6 @@
+/* read.h: reads Anemoi's training checkpoints, inference checkpoints and saved graphs. */
+#pragma once
+#include "checkpoint/checkpoint.h"
+
+/* Fills a checkpoint that has only its path and an empty index. */
+void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint);
