@@ -16,4 +16,4 @@ typedef struct {
 } tl_probe;
 
 /* Returns the report of the value at the nearest point. */
-json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe);
+json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe query);

@@ -8,19 +8,19 @@
 
 #include <strings.h>
 
-static tl_vec place_of(tl_probe probe)
+static tl_vec place_of(tl_probe query)
 {
-    return tl_unit(TL_RADIANS(probe.latitude), TL_RADIANS(probe.longitude));
+    return tl_unit(TL_RADIANS(query.latitude), TL_RADIANS(query.longitude));
 }
 
-static size_t nearest_point(const tl_dataset *dataset, tl_probe probe)
+static size_t nearest_point(const tl_dataset *dataset, tl_probe query)
 {
-    tl_vec place = place_of(probe);
+    tl_vec place = place_of(query);
     size_t best = 0;
     double least = INFINITY;
     for (size_t i = 0; i < dataset->n_points; i++) {
         /* Among the points at a pole, the longitude decides. */
-        double tie_break = 1e-13 * fabs(remainder(dataset->longitudes[i] - probe.longitude, 360));
+        double tie_break = 1e-13 * fabs(remainder(dataset->longitudes[i] - query.longitude, 360));
         double distance = tl_chord(place, dataset->places[i]) + tie_break;
         if (distance < least) {
             best = i;
@@ -30,16 +30,16 @@ static size_t nearest_point(const tl_dataset *dataset, tl_probe probe)
     return best;
 }
 
-/* Checks the probe's date and member, and returns its time. A constant field needs no date. */
-static int64_t probed_time(tl_ctx *ctx, const tl_dataset *dataset, tl_probe probe, bool constant)
+/* Checks the query's date and member, and returns its time. A constant field needs no date. */
+static int64_t queried_time(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query, bool constant)
 {
-    if (!probe.time && !constant && dataset->n_dates > 1)
+    if (!query.time && !constant && dataset->n_dates > 1)
         tl_fail_usage(ctx, "%s has dates from %s to %s; choose one with --date", dataset->path,
                       tl_date_label(dataset->dates[0]).text,
                       tl_date_label(dataset->dates[dataset->n_dates - 1]).text);
-    tl_check(ctx, (size_t)probe.member < dataset->n_members,
+    tl_check(ctx, (size_t)query.member < dataset->n_members,
              "%s has the members 0 to %zu; choose one with --member", dataset->path, dataset->n_members - 1);
-    return probe.time ? *probe.time : dataset->dates[0];
+    return query.time ? *query.time : dataset->dates[0];
 }
 
 static void refuse_date(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field, int64_t time)
@@ -50,11 +50,11 @@ static void refuse_date(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *
 }
 
 /* values: [point] of the field. */
-static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field, tl_probe probe,
+static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field, tl_probe query,
                             int64_t time, const float *values)
 {
-    size_t point = nearest_point(dataset, probe);
-    double km = TL_EARTH_KM * tl_arc(place_of(probe), dataset->places[point]);
+    size_t point = nearest_point(dataset, query);
+    double km = TL_EARTH_KM * tl_arc(place_of(query), dataset->places[point]);
 
     json_t *report = tl_json_own(ctx, json_pack("{ss}", "variable", field->name));
     json_object_set_new(report, "date", tl_inspect_date_json(time));
@@ -85,27 +85,27 @@ static int find_field(const tl_dataset *dataset, const char *name)
     return count == 1 ? found : -1;
 }
 
-static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_probe probe)
+static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query)
 {
-    int f = find_field(dataset, probe.variable);
+    int f = find_field(dataset, query.variable);
     if (!tl_require(ctx, f >= 0, "%s has no one variable named %s; give --variable one of: %.900s",
-                    dataset->path, probe.variable,
+                    dataset->path, query.variable,
                     tl_json_text(ctx, tl_json_at(dataset->attributes, "variables"), 0)))
         return NULL;
 
     const tl_field *field = &dataset->fields[f];
     bool constant = tl_json_has(tl_json_at(dataset->attributes, "constant_fields"), field->name);
-    int64_t time = probed_time(ctx, dataset, probe, constant);
+    int64_t time = queried_time(ctx, dataset, query, constant);
     ptrdiff_t date = tl_dataset_date(dataset, time);
     if (date < 0)
         refuse_date(ctx, dataset, field, time);
 
     float *values = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
     char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
-    tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)probe.member, values, scratch);
+    tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)query.member, values, scratch);
     if (!tl_ok(ctx))
         return NULL;
-    return report_value(ctx, dataset, field, probe, time, values + (size_t)f * dataset->n_points);
+    return report_value(ctx, dataset, field, query, time, values + (size_t)f * dataset->n_points);
 }
 
 /* Files, which are opened as a dataset of the one variable */
@@ -142,15 +142,15 @@ static bool lies_along_grid(const tl_from_files *files, const tl_file_field *fie
 /* A file that calls its wind x_wind has a 10u only once that is rotated, so that name asks for the rotated
  * one.
  */
-static bool asks_for_rotated(const tl_file_field *field, tl_probe probe)
+static bool asks_for_rotated(const tl_file_field *field, tl_probe query)
 {
     const char *original = json_string_value(json_array_get(field->series->aliases, 0));
     bool named_by_axis = original && (tl_after(original, "x_") || tl_after(original, "y_"));
-    return named_by_axis && strcasecmp(probe.variable, field->name) == 0;
+    return named_by_axis && strcasecmp(query.variable, field->name) == 0;
 }
 
 /* Adds what a dataset makes of the stored value, if that is a rotated wind or a sum between dates. */
-static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe probe, int64_t time,
+static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query, int64_t time,
                               json_t *report)
 {
     const tl_from_files *files = tl_from_files_of(dataset);
@@ -163,9 +163,9 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe p
 
     float *values = TL_NEW(ctx, float, dataset->n_points);
     char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
-    tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)probe.member, values, scratch);
-    json_t *value = tl_json_own(ctx, tl_json_real(values[nearest_point(dataset, probe)]));
-    if (rotated && asks_for_rotated(field, probe))
+    tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)query.member, values, scratch);
+    json_t *value = tl_json_own(ctx, tl_json_real(values[nearest_point(dataset, query)]));
+    if (rotated && asks_for_rotated(field, query))
         json_object_set(report, "value", value);
     if (json_equal(value, json_object_get(report, "value")))
         return;
@@ -177,23 +177,23 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe p
     json_object_set_new(report, "dataset_meaning", json_string(meaning));
 }
 
-static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe probe)
+static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query)
 {
     bool constant = tl_from_files_of(dataset)->fields[0].constant;
-    int64_t time = probed_time(ctx, dataset, probe, constant);
+    int64_t time = queried_time(ctx, dataset, query, constant);
     if (!tl_ok(ctx))
         return NULL;
 
     float *values = TL_NEW(ctx, float, dataset->n_points);
     char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
-    if (!tl_from_files_read_stored(ctx, dataset, 0, time, (size_t)probe.member, values, scratch))
+    if (!tl_from_files_read_stored(ctx, dataset, 0, time, (size_t)query.member, values, scratch))
         refuse_date(ctx, dataset, &dataset->fields[0], time);
     if (!tl_ok(ctx))
         return NULL;
 
     json_t *report =
-        report_value(ctx, dataset, &dataset->fields[0], probe, constant ? TL_TIMELESS : time, values);
-    add_dataset_value(ctx, dataset, probe, time, report);
+        report_value(ctx, dataset, &dataset->fields[0], query, constant ? TL_TIMELESS : time, values);
+    add_dataset_value(ctx, dataset, query, time, report);
     return report;
 }
 
@@ -222,7 +222,7 @@ static tl_field_series *series_on_grid(tl_ctx *ctx, const tl_catalog *catalog, i
 
 typedef struct {
     json_t *report; /* a reference of its own, or NULL */
-    double km;      /* from the probe to the point */
+    double km;      /* from the query to the point */
     bool covers;    /* the grid covers the place, and has a value there */
 } answer;
 
@@ -240,7 +240,7 @@ static void keep_better(tl_ctx *ctx, const tl_dataset *dataset, json_t *report, 
 }
 
 static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *path,
-                                 const tl_choices *choices, tl_probe probe)
+                                 const tl_choices *choices, tl_probe query)
 {
     tl_field_series *whole = catalog->series;
     answer best = {0};
@@ -249,7 +249,7 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
         tl_scope scope = tl_scope_open(ctx);
         catalog->series = series_on_grid(ctx, catalog, grid);
         const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, choices);
-        json_t *report = dataset ? value_in_files(ctx, dataset, probe) : NULL;
+        json_t *report = dataset ? value_in_files(ctx, dataset, query) : NULL;
         if (report && tl_ok(ctx))
             keep_better(ctx, dataset, report, &best);
 
@@ -263,15 +263,15 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
     return tl_require(ctx, best.report, "%s", problem) ? tl_json_own(ctx, best.report) : NULL;
 }
 
-json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
+json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe query)
 {
     if (tl_anemoi_store_recognises(ctx, path)) {
         const tl_dataset *dataset = tl_anemoi_store_open(ctx, path);
-        return dataset ? value_in_store(ctx, dataset, probe) : NULL;
+        return dataset ? value_in_store(ctx, dataset, query) : NULL;
     }
 
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
-    const tl_field_series *series = catalog ? find_series(ctx, catalog, path, probe.variable) : NULL;
+    const tl_field_series *series = catalog ? find_series(ctx, catalog, path, query.variable) : NULL;
     if (!series)
         return NULL;
 
@@ -279,10 +279,10 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe probe)
                           .any_forecasts = true};
     const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &choices);
     if (dataset)
-        return value_in_files(ctx, dataset, probe);
+        return value_in_files(ctx, dataset, query);
     if (catalog->n_lattices < 2)
         return NULL;
 
     tl_recover(ctx);
-    return value_among_grids(ctx, catalog, path, &choices, probe);
+    return value_among_grids(ctx, catalog, path, &choices, query);
 }
