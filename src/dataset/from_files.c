@@ -358,7 +358,7 @@ void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
         return;
     tl_scope scope = tl_scope_open(ctx);
     size_t n_points = dataset->n_points, date_size = dataset->n_fields * n_points;
-    size_t affordable = TL_MIN(TL_MAX(AFFORDABLE_VALUES / date_size, FEWEST_DATES), MOST_DATES);
+    size_t affordable = (size_t)fmin(fmax(AFFORDABLE_VALUES / (double)date_size, FEWEST_DATES), MOST_DATES);
     tl_date_indices dates = tl_dataset_sample_dates(ctx, dataset, affordable);
 
     float *values = TL_NEW(ctx, float, date_size);

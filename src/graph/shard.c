@@ -72,7 +72,7 @@ static int by_peer(const void *one, const void *other)
 /* Sorts the list, removes repeats, and hands it to the scope. */
 static void finish_list(tl_ctx *ctx, crossings *list)
 {
-    if (!list->items)
+    if (list->count == 0)
         return;
     tl_own(ctx, list->items, free);
     qsort(list->items, list->count, sizeof(crossing), by_peer);

@@ -119,13 +119,16 @@ int64_t tl_perturber_bytes(const tl_perturber *perturber)
     return perturber->bytes;
 }
 
-/* Returns [point] of a variable in e->fields. NULL if the dataset lacks it, or needs several dates for it. */
+/* A variable is left as it is if the dataset lacks it, or needs several dates for it. */
+static bool perturbs(const ensemble *e, int v)
+{
+    return e->maps[v].field >= 0 && e->maps[v].terms == 1;
+}
+
+/* Returns [point] of such a variable, in e->fields. */
 static const float *field_of(const ensemble *e, int v)
 {
-    const tl_variable_map *map = &e->maps[v];
-    if (map->field < 0 || map->terms > 1)
-        return NULL;
-    return e->fields + (size_t)map->field * e->dataset->n_points;
+    return e->fields + (size_t)e->maps[v].field * e->dataset->n_points;
 }
 
 static void read_member(tl_ctx *ctx, const ensemble *e, size_t member, int64_t time)
@@ -141,10 +144,10 @@ static void screen_member(tl_ctx *ctx, const tl_source *source, const ensemble *
     const tl_dataset *dataset = e->dataset;
     tl_scope scope = tl_scope_open(ctx);
     for (int v = source->variables->n_forcings; tl_ok(ctx) && v < source->variables->n_inputs; v++) {
-        const float *field = field_of(e, v);
-        if (!field)
+        if (!perturbs(e, v))
             continue;
 
+        const float *field = field_of(e, v);
         const tl_variable *variable = &source->variables->items[v];
         tl_limits limits =
             tl_source_limits(ctx, source, variable, &dataset->fields[e->maps[v].field], TL_REGION);
@@ -196,9 +199,9 @@ static void add_perturbation(const tl_perturber *perturber, int part, float *sta
     const ensemble *e = perturber->ensembles[part];
 
     for (int v = variables->n_forcings; v < variables->n_inputs; v++) {
-        const float *field = field_of(e, v);
-        if (!field || perturber->source->feeds[part][v].masked)
+        if (!perturbs(e, v) || perturber->source->feeds[part][v].masked)
             continue;
+        const float *field = field_of(e, v);
 
         /* What is never negative in the data, such as humidity, does not become so. Zero normalises to `add`.
          */
