@@ -7,9 +7,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-_Static_assert((int)TLKIT_OK == TL_OK && (int)TLKIT_FAILED == TL_FAILED && (int)TLKIT_INVALID == TL_USAGE,
-               "a context's status is the public one");
-
 static _Thread_local char message[sizeof((tl_ctx){0}.message)];
 
 const char *tlkit_error_message(void)
@@ -47,7 +44,9 @@ tlkit_status tl_call_refuse(const char *format, ...)
 
 tlkit_status tl_call_finish(tl_ctx *ctx)
 {
-    tlkit_status status = (tlkit_status)ctx->status;
+    static const tlkit_status statuses[] = {
+        [TL_OK] = TLKIT_OK, [TL_FAILED] = TLKIT_FAILED, [TL_USAGE] = TLKIT_INVALID};
+    tlkit_status status = statuses[ctx->status];
     if (status != TLKIT_OK) {
         memcpy(message, ctx->message, sizeof message);
         tl_scope scope = tl_scope_open(ctx);

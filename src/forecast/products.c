@@ -150,8 +150,8 @@ static void add_quantity(tl_ctx *ctx, const tl_members_file *from, const tl_fore
                             [QUANTILE] = (size_t)form->quantiles.count,
                             [PROBABILITY] = (size_t)quantity->n_thresholds},
                  .sorted = TL_NEW(ctx, float, (size_t)ts_threads() * members)};
-    for (int part = 0; part < 2 && quantity->parts[part]; part++)
-        s.members[part] = TL_NEW(ctx, float, members * rows_at_once * width);
+    s.members[0] = TL_NEW(ctx, float, members * rows_at_once * width);
+    s.members[1] = quantity->parts[1] ? TL_NEW(ctx, float, members * rows_at_once * width) : NULL;
     for (product p = 0; p < PRODUCTS && s.layers[p] > 0; p++) {
         s.results[p] = TL_NEW(ctx, float, s.layers[p] * rows_at_once * width);
         s.ids[p] = define_product(ctx, from, &s, p, quantile_axis);

@@ -154,6 +154,15 @@ def test_nccl_passes_its_trial_on_one_gpu_without_mpi():
     assert b"OK ] nccl_passes_its_trial" in out
 
 
+def test_forecasts_in_memory_give_the_commands_bits_on_a_gpu():
+    variables = {"TL_TEST_DEVICE": "cuda", "CMOCKA_TEST_FILTER": "steps_give_*", **gpu()["env"]}
+    program = tl.ROOT / "build/tests/tlkit_test_api"
+    process = subprocess.Popen(
+        [program], cwd=tl.ROOT, env={**os.environ, **variables}, stdout=subprocess.PIPE
+    )
+    assert b"OK ] steps_give_the_commands_bits" in tl.finish(process)[0]
+
+
 def test_a_transformer_on_shards_trains_in_bf16_by_default(small):
     words = [*small, "model={processor: transformer, window: 9, qk_norm: true}"]
     words.append("train={steps: 2, batch: 1, tile: 30, validate_samples: 1}")

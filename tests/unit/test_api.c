@@ -320,6 +320,7 @@ static void wrong_options_are_refused_and_newer_ones_may_be_zero(void **state)
     } while (0)
     REFUSED_WITH(size, 0, "set size");
     REFUSED_WITH(checkpoint, NULL, "checkpoint is NULL");
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
     REFUSED_WITH(inputs, (tlkit_inputs)3, "TLKIT_DATASETS");
     REFUSED_WITH(members, SIZE_MAX, "at most 1000");
     REFUSED_WITH(overrides, NULL, "overrides is NULL");
@@ -703,6 +704,7 @@ static void training_refuses_options_that_do_not_fit_its_start(void **state)
     tlkit_run *run;
 #define TRAIN(...) tlkit_train(&(tlkit_train_options){.size = sizeof(tlkit_train_options), __VA_ARGS__}, &run)
     INVALID(TRAIN(.start = TLKIT_FROM_SCRATCH), "global is not set");
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
     INVALID(TRAIN(.start = (tlkit_start)4), "tlkit_start");
     INVALID(TRAIN(.base = GLOBAL_RUN), "has no base");
     INVALID(TRAIN(.start = TLKIT_FORK), "base is not set");
