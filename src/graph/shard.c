@@ -49,6 +49,13 @@ typedef struct {
     crossings received, sent;
 } traffic;
 
+static crossings empty_list(void)
+{
+    crossings list = {0};
+    list.items = tl_grow(NULL, &list.capacity, 1, sizeof(crossing));
+    return list;
+}
+
 static void append(crossings *list, int32_t peer, int32_t node)
 {
     list->items = tl_grow(list->items, &list->capacity, list->count + 1, sizeof(crossing));
@@ -72,14 +79,12 @@ static int by_peer(const void *one, const void *other)
 /* Sorts the list, removes repeats, and hands it to the scope. */
 static void finish_list(tl_ctx *ctx, crossings *list)
 {
-    if (list->count == 0)
-        return;
     tl_own(ctx, list->items, free);
     qsort(list->items, list->count, sizeof(crossing), by_peer);
 
-    size_t kept = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (by_peer(&list->items[i], &list->items[kept - 1]) != 0)
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (kept == 0 || by_peer(&list->items[i], &list->items[kept - 1]) != 0)
             list->items[kept++] = list->items[i];
     list->count = kept;
 }
@@ -101,7 +106,7 @@ static traffic traffic_of(tl_ctx *ctx, const splitter *s, tl_set stage)
 {
     const tl_edges *edges = &s->graph->edges[stage];
     const int32_t *owners = source_owners(s, stage), *readers = target_owners(s, stage);
-    traffic t = {0};
+    traffic t = {.received = empty_list(), .sent = empty_list()};
     for (size_t e = 0; e < edges->count; e++)
         add_read(&t, s->own, edges->source[e], owners[edges->source[e]], readers[edges->target[e]]);
     if (edges->count == 0)
