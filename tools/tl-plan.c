@@ -45,7 +45,7 @@ int main(int argc, char **argv)
                                "train.*memory_limit train.tile train.deterministic train.freeze "
                                "train.lora_rank train.average train.rollout* train.validate_rollout "
                                "parallel.* device precision threads stages",
-                           .without = TL_OF_NOWCASTS},
+                           .without = TL_OF_EXTENSION},
         .run = run,
         .print = tl_print_plan_report,
     };

@@ -10,6 +10,7 @@
 #include "job/placement.h"
 #include "job/points.h"
 #include "parallel/comm.h"
+#include "recipe/table.h"
 
 static const tl_dataset *region_of(const tl_domain *domain)
 {
@@ -138,9 +139,10 @@ static tl_recipe *settle_recipe(tl_ctx *ctx, tl_purpose purpose, const tl_checkp
     tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_inherited(purpose));
     if (!recipe)
         return NULL;
-    tl_check(ctx, !recipe->nowcasts,
-             "these settings are a nowcaster's, and this needs a model on a graph; tl-train trains "
-             "a nowcaster, and first prints the memory that it needs");
+    tl_check(ctx, !recipe->of_extension,
+             "these settings are %s's, and this needs a model on a graph; tl-train trains %s, and first "
+             "prints the memory that it needs",
+             tl_extension.singular, tl_extension.singular);
     if (purpose == TL_FORECAST && recipe->n_domains > 1)
         tl_fail_usage(ctx, "there are several domains, such as %s and %s; choose one with --domain",
                       recipe->domains[0].name, recipe->domains[1].name);

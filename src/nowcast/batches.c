@@ -3,6 +3,7 @@
 #include "base/ops.h"
 #include "loader/loader.h"
 #include "nowcast/losses.h"
+#include "nowcast/settings.h"
 #include "parallel/comm.h"
 
 /* If there are fewer windows to validate on, each is cropped several times, so that the loss is steady. */
@@ -63,8 +64,8 @@ static double adversarial_weight(tl_ctx *ctx, tl_training *t, const dealt_batch 
 {
     const tl_nowcast_run *run = t->task_state;
     const tl_recipe *recipe = t->job->recipe;
-    if (run->part != TL_VAE || recipe->vae.adversarial_weight == 0 ||
-        t->state->step < recipe->vae.adversarial_start)
+    if (run->part != TL_VAE || tl_nowcast_settings(recipe)->vae.adversarial_weight == 0 ||
+        t->state->step < tl_nowcast_settings(recipe)->vae.adversarial_start)
         return NAN;
 
     size_t size = (size_t)tl_net_parameter_size(tl_vae_last_layer(run->model->nets[TL_VAE]));

@@ -3,6 +3,7 @@
 #include "checkpoint/training_dates.h"
 #include "nowcast/model.h"
 #include "nowcast/prediff/pretrained.h"
+#include "nowcast/settings.h"
 
 /* A file that cannot be read is for whoever opens it to explain. */
 bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
@@ -34,16 +35,16 @@ static void set_shape(tl_ctx *ctx, tl_recipe *recipe, const tl_prediff_shape *sh
     json_t *widths = tl_json_own(ctx, json_array());
     for (int level = 0; level < shape->vae.levels; level++)
         json_array_append_new(widths, json_sprintf("%d", shape->vae.widths[level]));
-    recipe->vae.widths = widths;
-    recipe->vae.blocks = shape->vae.blocks;
-    recipe->vae.latent_channels = shape->vae.latent_channels;
-    recipe->vae.groups = shape->vae.groups;
+    tl_nowcast_settings(recipe)->vae.widths = widths;
+    tl_nowcast_settings(recipe)->vae.blocks = shape->vae.blocks;
+    tl_nowcast_settings(recipe)->vae.latent_channels = shape->vae.latent_channels;
+    tl_nowcast_settings(recipe)->vae.groups = shape->vae.groups;
 
-    recipe->nowcast.context = shape->context;
-    recipe->nowcast.frames = shape->frames;
-    recipe->nowcast.crop = shape->crop;
-    set_unet(&recipe->denoiser, &shape->denoiser);
-    set_unet(&recipe->alignment, &shape->alignment);
+    tl_nowcast_settings(recipe)->nowcast.context = shape->context;
+    tl_nowcast_settings(recipe)->nowcast.frames = shape->frames;
+    tl_nowcast_settings(recipe)->nowcast.crop = shape->crop;
+    set_unet(&tl_nowcast_settings(recipe)->denoiser, &shape->denoiser);
+    set_unet(&tl_nowcast_settings(recipe)->alignment, &shape->alignment);
 }
 
 static void add_tensors(tl_ctx *ctx, tl_checkpoint *base, const tl_pretrained *file)
@@ -133,7 +134,7 @@ tl_checkpoint *tl_nowcast_checkpoint_open(tl_ctx *ctx, const char *path, const j
     if (!base)
         return NULL;
     bool is_nowcaster = json_is_object(tl_json_at(base->description, TL_NOWCASTER ".parts")) &&
-                        tl_settings_nowcast(tl_json_at(base->description, "recipe"));
+                        tl_recipe_is_of_extension(tl_json_at(base->description, "recipe"));
     tl_check(ctx, is_nowcaster, "%s is no nowcaster; tl-forecast runs models on graphs", path);
     return tl_ok(ctx) ? base : NULL;
 }

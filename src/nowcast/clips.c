@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "nowcast/settings.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ tl_clip_windows tl_clip_windows_find(tl_ctx *ctx, const tl_recipe *recipe, size_
             continue;
         for (size_t frame = event->first; frame < event->first + event->count; frame++) {
             window start = {.time = radar->times[frame], .event = event};
-            if (has_no_gap(radar, start, length, recipe->nowcast.timestep))
+            if (has_no_gap(radar, start, length, tl_nowcast_settings(recipe)->nowcast.timestep))
                 found[windows.count++] = start;
         }
     }
@@ -115,10 +116,10 @@ static int draw_place(tl_random *random, int length, int crop, bool on_lattice)
 
 int64_t tl_clip_variants(const tl_frame_cache *cache)
 {
-    int crop = cache->recipe->nowcast.crop;
+    int crop = tl_nowcast_settings(cache->recipe)->nowcast.crop;
     return (int64_t)places_along(cache->domain->rows, crop, true) *
            places_along(cache->domain->columns, crop, true) *
-           (cache->recipe->nowcast.augment ? TL_SYMMETRIES : 1);
+           (tl_nowcast_settings(cache->recipe)->nowcast.augment ? TL_SYMMETRIES : 1);
 }
 
 /* The chance, from 0 to 1, with which a crop is accepted. It grows with the shares of its pixels that are not
@@ -145,7 +146,8 @@ static void place_crop(tl_ctx *ctx, tl_frame_cache *cache, tl_clip_rule rule, tl
 {
     const tl_nowcast_domain *domain = cache->domain;
     const float *frame =
-        frame_at(ctx, cache, clip->event, clip->time + rule.judged * cache->recipe->nowcast.timestep);
+        frame_at(ctx, cache, clip->event,
+                 clip->time + rule.judged * tl_nowcast_settings(cache->recipe)->nowcast.timestep);
     double best = -1;
     for (int attempt = 0; attempt < TRIES; attempt++) {
         tl_crop crop = clip->crop;
@@ -173,14 +175,14 @@ static double draw_phase(tl_clip_rule rule, tl_random *random)
 
 tl_clip tl_clip_draw(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule)
 {
-    int side = cache->recipe->nowcast.crop;
+    int side = tl_nowcast_settings(cache->recipe)->nowcast.crop;
     tl_random random = tl_random_stream(rule.seed, (uint64_t)rule.number);
     size_t index = rule.validation ? (size_t)rule.number * windows->count / (size_t)rule.batch
                                    : tl_random_index(&random, windows->count);
 
     tl_clip clip = {.event = windows->events[index], .time = windows->times[index], .crop = {.side = side}};
     clip.key = tl_random_bits(&random);
-    if (cache->recipe->nowcast.augment && !rule.validation)
+    if (tl_nowcast_settings(cache->recipe)->nowcast.augment && !rule.validation)
         clip.crop.symmetry = (int)tl_random_index(&random, TL_SYMMETRIES);
     clip.phase = draw_phase(rule, &random);
     if (cache->domain->rows > side || cache->domain->columns > side)

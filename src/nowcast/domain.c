@@ -1,5 +1,7 @@
 #include "nowcast/domain.h"
 
+#include "nowcast/settings.h"
+
 #include <math.h>
 
 /* In mm/h: where the scale turns from linear to logarithmic, and its top. */
@@ -62,17 +64,18 @@ tl_scored tl_event_dates(tl_ctx *ctx, const tl_radar *radar, const tl_event *con
 static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t index, tl_nowcast_domain *domain)
 {
     const tl_radar *radar = domain->radar;
-    double ratio = recipe->nowcast.pixel_km / radar->pixel_km;
+    double ratio = tl_nowcast_settings(recipe)->nowcast.pixel_km / radar->pixel_km;
     domain->pooling = (int)fmin(fmax(round(ratio), 1), TL_MIN(radar->rows, radar->columns));
     tl_check(ctx, fabs(domain->pooling / ratio - 1) <= 0.2,
              "%s has pixels of %g km, which cannot be pooled to the model's %g km; train with "
              "nowcast.pixel_km=%g",
-             radar->path, radar->pixel_km, recipe->nowcast.pixel_km, radar->pixel_km * domain->pooling);
-    tl_check(ctx, radar->step == 0 || recipe->nowcast.timestep % radar->step == 0,
+             radar->path, radar->pixel_km, tl_nowcast_settings(recipe)->nowcast.pixel_km,
+             radar->pixel_km * domain->pooling);
+    tl_check(ctx, radar->step == 0 || tl_nowcast_settings(recipe)->nowcast.timestep % radar->step == 0,
              "%s has a frame every %s, which does not divide the model's %s; train with a nowcast.timestep "
              "that it does divide",
              radar->path, tl_duration_label((double)radar->step).text,
-             tl_duration_label((double)recipe->nowcast.timestep).text);
+             tl_duration_label((double)tl_nowcast_settings(recipe)->nowcast.timestep).text);
 
     domain->rows = radar->rows / domain->pooling;
     domain->columns = radar->columns / domain->pooling;
@@ -88,13 +91,15 @@ static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain)
         tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
     if (!tl_ok(ctx))
         return NULL;
+
+    const tl_radar_recipe *given = tl_nowcast_radar_settings(domain);
     return tl_radar_open(ctx, domain->dataset,
-                         (tl_radar_options){.variable = domain->variable,
-                                            .zr_a = domain->zr_a,
-                                            .zr_b = domain->zr_b,
-                                            .pixel_km = domain->pixel_km,
+                         (tl_radar_options){.variable = given->variable,
+                                            .zr_a = given->zr_a,
+                                            .zr_b = given->zr_b,
+                                            .pixel_km = given->pixel_km,
                                             .key = tl_format(ctx, "domains.%s", domain->name),
-                                            .summed_over = domain->summed_over});
+                                            .summed_over = given->summed_over});
 }
 
 tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
@@ -116,11 +121,12 @@ tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
         slowest = TL_MAX(slowest, radar->step);
     }
 
-    if (isnan(recipe->nowcast.pixel_km))
-        recipe->nowcast.pixel_km = coarsest;
-    if (recipe->nowcast.timestep == 0)
-        recipe->nowcast.timestep = slowest;
-    tl_check(ctx, recipe->nowcast.timestep > 0, "the data has no two frames in a row; give more of it");
+    if (isnan(tl_nowcast_settings(recipe)->nowcast.pixel_km))
+        tl_nowcast_settings(recipe)->nowcast.pixel_km = coarsest;
+    if (tl_nowcast_settings(recipe)->nowcast.timestep == 0)
+        tl_nowcast_settings(recipe)->nowcast.timestep = slowest;
+    tl_check(ctx, tl_nowcast_settings(recipe)->nowcast.timestep > 0,
+             "the data has no two frames in a row; give more of it");
     for (size_t d = 0; tl_ok(ctx) && d < recipe->n_domains; d++)
         fit(ctx, recipe, d, &all[d]);
     return tl_ok(ctx) ? all : NULL;

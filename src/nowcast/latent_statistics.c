@@ -1,5 +1,6 @@
 #include "nowcast/latent_statistics.h"
 
+#include "nowcast/settings.h"
 #include "parallel/comm.h"
 
 #include <string.h>
@@ -70,7 +71,8 @@ static double intensity_of(tl_ctx *ctx, const tl_nowcast_model *model, const tl_
 {
     size_t pixels = (size_t)model->shape.crop * (size_t)model->shape.crop;
     float *values = TL_NEW(ctx, float, pixels);
-    tl_clip_read(ctx, samples->frames, clip, clip->time + frame * model->recipe->nowcast.timestep, values);
+    tl_clip_read(ctx, samples->frames, clip,
+                 clip->time + frame * tl_nowcast_settings(model->recipe)->nowcast.timestep, values);
     return tl_crop_mean(values, pixels);
 }
 

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/ops.h"
 #include "base/random.h"
+#include "nowcast/settings.h"
 
 #include <string.h>
 
@@ -74,7 +75,8 @@ static void encode_group(tl_ctx *ctx, const tl_latent_cache *cache, const tl_cli
 
     float *values = TL_NEW(ctx, float, GROUP * pixels);
     for (size_t f = 0; f < GROUP; f++) {
-        tl_clip_read(ctx, cache->frames, clip, time + (int64_t)f * model->recipe->nowcast.timestep,
+        tl_clip_read(ctx, cache->frames, clip,
+                     time + (int64_t)f * tl_nowcast_settings(model->recipe)->nowcast.timestep,
                      values + f * pixels);
         describe_pixels(cache, values + f * pixels, entry + f * cache->frame_floats);
     }
@@ -125,7 +127,7 @@ static const float *group_at(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip 
 static void copy_clip(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clip, size_t length, float *cells,
                       float *intensities)
 {
-    int64_t timestep = cache->model->recipe->nowcast.timestep;
+    int64_t timestep = tl_nowcast_settings(cache->model->recipe)->nowcast.timestep;
     size_t floats = cache->frame_floats - 1;
     const float *group = NULL;
     for (size_t f = 0; tl_ok(ctx) && f < length; f++) {

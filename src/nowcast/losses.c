@@ -3,6 +3,7 @@
 #include "base/ops.h"
 #include "base/text.h"
 #include "nowcast/diffusion.h"
+#include "nowcast/settings.h"
 
 enum { POSTERIOR_STREAM, DIFFUSION_STREAM };
 
@@ -54,7 +55,8 @@ typedef struct {
 /* From [clip, crop, crop] to [clip]. */
 static tl_tensor frame_errors(tl_ctx *ctx, const tl_nowcast_model *model, tl_tensor off)
 {
-    tl_tensor errors = TL_OP(tl_equal(model->recipe->vae.loss, "l1") ? "abs" : "square", TL_T(off));
+    tl_tensor errors =
+        TL_OP(tl_equal(tl_nowcast_settings(model->recipe)->vae.loss, "l1") ? "abs" : "square", TL_T(off));
     return TL_OP("mean.dim", TL_T(errors), TL_INTS(1, 2));
 }
 
@@ -116,7 +118,7 @@ tl_losses tl_losses_of_vae(tl_ctx *ctx, tl_clip_batch batch, double adversarial_
 {
     double pixels = pow(batch.model->shape.crop, 2);
     reconstruction r = reconstruct(ctx, batch);
-    tl_tensor penalty = tl_scale(ctx, r.divergence, batch.model->recipe->vae.kl_weight);
+    tl_tensor penalty = tl_scale(ctx, r.divergence, tl_nowcast_settings(batch.model->recipe)->vae.kl_weight);
     tl_losses losses = {.objective = tl_add(ctx, r.likelihood, penalty),
                         .error = r.error,
                         .divergence = tl_scale(ctx, r.divergence, pixels)};
@@ -166,7 +168,7 @@ double tl_losses_adversarial_weight(const tl_nowcast_model *model, const double 
         of_generator += pow(sums[size + i] / batch, 2);
     }
     double ratio = sqrt(of_likelihood) / (sqrt(of_generator) + 1e-4);
-    return model->recipe->vae.adversarial_weight * fmin(ratio, 1e4);
+    return tl_nowcast_settings(model->recipe)->vae.adversarial_weight * fmin(ratio, 1e4);
 }
 
 /* The latents of the frames to come, each clip at its own step: noisy = signal clean + deviation noise. */
@@ -216,7 +218,7 @@ tl_losses tl_losses_of_denoiser(tl_ctx *ctx, tl_clip_batch batch)
     tl_tensor context =
         tl_nowcast_model_normalise(ctx, model, tl_narrow(ctx, d.encoded.mean, 1, 0, model->shape.context));
     tl_tensor wanted = d.noise;
-    if (tl_equal(model->recipe->nowcast.predicts, "velocity"))
+    if (tl_equal(tl_nowcast_settings(model->recipe)->nowcast.predicts, "velocity"))
         wanted = tl_sub(ctx, tl_mul(ctx, d.signal, d.noise), tl_mul(ctx, d.deviation, d.clean));
 
     tl_tensor given =
@@ -249,7 +251,7 @@ static tl_tensor constraint_values(tl_ctx *ctx, tl_clip_batch batch, const tl_co
     for (int i = 0; i < batch.count; i++) {
         const tl_clip *clip = &batch.clips[i];
         for (int f = 0; f < frames; f++) {
-            int64_t time = clip->time + (context + f) * model->recipe->nowcast.timestep;
+            int64_t time = clip->time + (context + f) * tl_nowcast_settings(model->recipe)->nowcast.timestep;
             size_t frame = (size_t)tl_radar_frame(radar, clip->event, time);
             double value = constraint->value(radar, frame, intensities[i * (context + frames) + context + f]);
             values[i * frames + f] = (float)(value / constraint->units[radar->echo]);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/transfer.h"
 #include "nowcast/diffusion.h"
+#include "nowcast/settings.h"
 
 #include <stdlib.h>
 
@@ -48,17 +49,18 @@ static bool parse_widths(const json_t *widths, tl_vae_shape *vae)
 
 tl_prediff_shape tl_nowcast_model_shape(tl_ctx *ctx, const tl_recipe *recipe)
 {
-    tl_prediff_shape shape = {.context = recipe->nowcast.context,
-                              .frames = recipe->nowcast.frames,
-                              .crop = recipe->nowcast.crop,
-                              .vae = {.levels = 1,
-                                      .blocks = recipe->vae.blocks,
-                                      .latent_channels = recipe->vae.latent_channels,
-                                      .groups = recipe->vae.groups,
-                                      .discriminator_channels = recipe->vae.discriminator_channels},
-                              .denoiser = unet_shape(&recipe->denoiser),
-                              .alignment = unet_shape(&recipe->alignment)};
-    if (!parse_widths(recipe->vae.widths, &shape.vae))
+    tl_prediff_shape shape = {
+        .context = tl_nowcast_settings(recipe)->nowcast.context,
+        .frames = tl_nowcast_settings(recipe)->nowcast.frames,
+        .crop = tl_nowcast_settings(recipe)->nowcast.crop,
+        .vae = {.levels = 1,
+                .blocks = tl_nowcast_settings(recipe)->vae.blocks,
+                .latent_channels = tl_nowcast_settings(recipe)->vae.latent_channels,
+                .groups = tl_nowcast_settings(recipe)->vae.groups,
+                .discriminator_channels = tl_nowcast_settings(recipe)->vae.discriminator_channels},
+        .denoiser = unet_shape(&tl_nowcast_settings(recipe)->denoiser),
+        .alignment = unet_shape(&tl_nowcast_settings(recipe)->alignment)};
+    if (!parse_widths(tl_nowcast_settings(recipe)->vae.widths, &shape.vae))
         tl_fail_usage(
             ctx, "vae.widths is not a list of 1 to %d whole numbers up to 4096, such as [128,256,512,512]",
             TL_MOST_VAE_LEVELS);
@@ -214,7 +216,7 @@ json_t *tl_nowcast_model_load(tl_ctx *ctx, const tl_nowcast_model *model, const 
 
 void tl_nowcast_model_place_statistics(tl_ctx *ctx, tl_nowcast_model *model)
 {
-    if (!model->recipe->nowcast.normalise_latents)
+    if (!tl_nowcast_settings(model->recipe)->nowcast.normalise_latents)
         return;
     const tl_latent_statistics *statistics = &model->parts.latents;
     size_t channels = (size_t)model->shape.vae.latent_channels;

@@ -7,6 +7,7 @@
 #include "nowcast/netcdf.h"
 #include "nowcast/options.h"
 #include "nowcast/panels.h"
+#include "nowcast/settings.h"
 #include "recipe/input_files.h"
 
 #include <fnmatch.h>
@@ -150,7 +151,7 @@ static void settle_guidance(tl_ctx *ctx, tl_init_time start, const float *contex
         sampling->target = radar->energy[tl_radar_frame(radar, start.set.events[start.event], start.time)];
     }
     if (isnan(sampling->strength))
-        sampling->strength = nowcaster->recipe->nowcast.guidance;
+        sampling->strength = tl_nowcast_settings(nowcaster->recipe)->nowcast.guidance;
 
     json_object_set_new(attributes, "constraint", json_string(sampling->constraint));
     json_object_set_new(attributes, "target", tl_json_real(sampling->target));

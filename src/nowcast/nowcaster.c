@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "checkpoint/collective.h"
 #include "job/placement.h"
+#include "nowcast/settings.h"
 
 /* The settings that train the part. */
 static const char *settings_for(tl_ctx *ctx, int part)
@@ -32,7 +33,7 @@ void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
              "the %s of %s learned %s, and the data is %s; tl-warmstart it on this data with %s", name,
              nowcaster->path, learned->quantity, quantity, settings);
 
-    double km = nowcaster->recipe->nowcast.pixel_km;
+    double km = tl_nowcast_settings(nowcaster->recipe)->nowcast.pixel_km;
     double learned_km = isnan(learned->pixel_km) ? km : learned->pixel_km;
     int64_t learned_timestep = learned->timestep > 0 ? learned->timestep : nowcaster->timestep;
     tl_check(ctx, learned_km == km && learned_timestep == nowcaster->timestep,
@@ -74,10 +75,10 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     *nowcaster = (tl_nowcaster){.path = base->path,
                                 .run_id = tl_json_string(base->description, "run_id", ""),
                                 .recipe = recipe,
-                                .context = recipe->nowcast.context,
-                                .frames = recipe->nowcast.frames,
-                                .crop = recipe->nowcast.crop,
-                                .timestep = recipe->nowcast.timestep,
+                                .context = tl_nowcast_settings(recipe)->nowcast.context,
+                                .frames = tl_nowcast_settings(recipe)->nowcast.frames,
+                                .crop = tl_nowcast_settings(recipe)->nowcast.crop,
+                                .timestep = tl_nowcast_settings(recipe)->nowcast.timestep,
                                 .coverage = domains[0],
                                 .model = model,
                                 .checkpoint = base};

@@ -1,5 +1,7 @@
 #include "nowcast/parts.h"
 
+#include "nowcast/settings.h"
+
 #include <math.h>
 
 const char *tl_part_name(tl_ctx *ctx, int part)
@@ -17,8 +19,8 @@ tl_part_state tl_part_learned(const tl_recipe *recipe, tl_echo echo, int64_t ste
                            .usable = true,
                            .steps = steps,
                            .quantity = tl_echoes[echo].name,
-                           .timestep = recipe->nowcast.timestep,
-                           .pixel_km = recipe->nowcast.pixel_km};
+                           .timestep = tl_nowcast_settings(recipe)->nowcast.timestep,
+                           .pixel_km = tl_nowcast_settings(recipe)->nowcast.pixel_km};
 }
 
 static tl_part_state load_part(const json_t *stored)

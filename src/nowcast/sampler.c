@@ -7,6 +7,7 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "nowcast/crop.h"
+#include "nowcast/settings.h"
 
 #include <string.h>
 
@@ -306,11 +307,12 @@ void tl_nowcast_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sam
     tl_keep_freed_memory();
 
     sampler s = {.nowcaster = nowcaster, .sampling = sampling, .last = last_frame(nowcaster, context)};
-    s.diffusion = (tl_diffusion){.denoiser = model->nets[TL_DENOISER],
-                                 .pass = {.on = model->on},
-                                 .velocity = strcmp(model->recipe->nowcast.predicts, "velocity") == 0,
-                                 .at_once = tiles_at_once(model),
-                                 .tiling = &s.cells};
+    s.diffusion = (tl_diffusion){
+        .denoiser = model->nets[TL_DENOISER],
+        .pass = {.on = model->on},
+        .velocity = strcmp(tl_nowcast_settings(model->recipe)->nowcast.predicts, "velocity") == 0,
+        .at_once = tiles_at_once(model),
+        .tiling = &s.cells};
     lay_tiles(ctx, &s);
     if (sampling->constraint)
         aim(ctx, &s);

@@ -1,6 +1,7 @@
 #include "nowcast/samples.h"
 
 #include "nowcast/ancestry.h"
+#include "nowcast/settings.h"
 
 /* Keeps the windows that start in the period. */
 static void keep_within(tl_clip_windows *windows, tl_period period)
@@ -53,15 +54,17 @@ tl_nowcast_samples tl_nowcast_samples_open(tl_ctx *ctx, tl_training *t, const tl
     if (part != TL_VAE)
         samples.latents = tl_latent_cache_new(ctx, model, domain, samples.frames, memory.latent_bytes);
 
-    int length = part == TL_VAE ? 1 : recipe->nowcast.context + recipe->nowcast.frames;
+    int length = part == TL_VAE ? 1
+                                : tl_nowcast_settings(recipe)->nowcast.context +
+                                      tl_nowcast_settings(recipe)->nowcast.frames;
     samples.trained_on = tl_clip_windows_find(ctx, recipe, index, domain->radar, length, tl_is_trained_on);
     samples.held_out = tl_clip_windows_find(ctx, recipe, index, domain->radar, length, tl_is_held_out);
-    tl_check(ctx, samples.trained_on.count > 0,
-             "domains.%s has no %d frames in a row, %s apart, in the events to train on%s; give more data, "
-             "or change the split",
-             domain->name, length, tl_duration_label((double)recipe->nowcast.timestep).text,
-             domain->n_held_out > 0 ? " (an event that touches the dates to validate on is held out whole)"
-                                    : "");
+    tl_check(
+        ctx, samples.trained_on.count > 0,
+        "domains.%s has no %d frames in a row, %s apart, in the events to train on%s; give more data, "
+        "or change the split",
+        domain->name, length, tl_duration_label((double)tl_nowcast_settings(recipe)->nowcast.timestep).text,
+        domain->n_held_out > 0 ? " (an event that touches the dates to validate on is held out whole)" : "");
 
     keep_within(&samples.trained_on, tl_task_sampled_period(t, index));
     tl_task_record_samples(ctx, t, index, samples.trained_on.times, samples.trained_on.count);
@@ -87,7 +90,7 @@ tl_run_dates tl_nowcast_samples_leakage(tl_ctx *ctx, const tl_training *t, const
         /* SEVIR's events are places of their own, so one that is held out may share its hours with others. */
         tl_trainer trainer = {.run_id = t->run->id,
                               .domain = recipe->domains[d].name,
-                              .part = recipe->nowcast.part,
+                              .part = tl_nowcast_settings(recipe)->nowcast.part,
                               .simulation = trained.simulation,
                               .held_out = radar->echo == TL_VIL ? validate : NULL};
         tl_dates_add_all(ctx, own, trainer, trained.periods, validate);

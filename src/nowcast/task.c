@@ -7,24 +7,26 @@
 #include "nowcast/batches.h"
 #include "nowcast/checkpoint.h"
 #include "nowcast/latent_statistics.h"
+#include "nowcast/settings.h"
 #include "parallel/comm.h"
 
 #define PART_PARAM "config.nowcast.part"
 
 static json_t *model_params(const tl_job *job)
 {
-    return json_pack("{ss}", PART_PARAM, job->recipe->nowcast.part);
+    return json_pack("{ss}", PART_PARAM, tl_nowcast_settings(job->recipe)->nowcast.part);
 }
 
 static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
 {
-    return tl_format(ctx, "the %s alone", recipe->nowcast.part);
+    return tl_format(ctx, "the %s alone", tl_nowcast_settings(recipe)->nowcast.part);
 }
 
 /* The loss gains terms when the VAE's discriminator joins in. */
 static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
 {
-    return recipe->vae.adversarial_weight > 0 && done == recipe->vae.adversarial_start;
+    return tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
+           done == tl_nowcast_settings(recipe)->vae.adversarial_start;
 }
 
 static void try_dataset(tl_ctx *ctx, const char *path)
@@ -38,21 +40,21 @@ static int choose_part(tl_ctx *ctx, tl_recipe *recipe, const tl_checkpoint *base
 {
     tl_parts of_base = tl_parts_load(ctx, base ? base->description : NULL);
     bool trains = recipe->train.steps > 0, has_vae = of_base.items[TL_VAE].usable;
-    if (tl_equal(recipe->nowcast.part, "auto")) {
+    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "auto")) {
         /* A run that only imports adds no denoiser, whose size would then be settled. */
         bool takes_denoiser = trains ? has_vae : of_base.items[TL_DENOISER].present;
-        recipe->nowcast.part = takes_denoiser ? "denoiser" : "vae";
+        tl_nowcast_settings(recipe)->nowcast.part = takes_denoiser ? "denoiser" : "vae";
     }
-    if (tl_equal(recipe->nowcast.part, "vae"))
+    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "vae"))
         return TL_VAE;
 
     tl_check(ctx, has_vae || !trains,
              "the %s learns from latents, and there is no trained VAE; train nowcast.part=vae first, and "
              "warm-start from that run",
-             recipe->nowcast.part);
-    if (tl_equal(recipe->nowcast.part, "denoiser"))
+             tl_nowcast_settings(recipe)->nowcast.part);
+    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "denoiser"))
         return TL_DENOISER;
-    return TL_ALIGNER + tl_constraint_named(recipe->nowcast.constraint);
+    return TL_ALIGNER + tl_constraint_named(tl_nowcast_settings(recipe)->nowcast.constraint);
 }
 
 /* Every rank is a replica with the whole model. */
@@ -91,8 +93,9 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     run->part = choose_part(ctx, recipe, base);
     bool trained[TL_NOWCAST_PARTS] = {0};
     trained[run->part] = true;
-    trained[TL_DISCRIMINATOR] =
-        run->part == TL_VAE && recipe->vae.adversarial_weight > 0 && recipe->train.steps > 0;
+    trained[TL_DISCRIMINATOR] = run->part == TL_VAE &&
+                                tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
+                                recipe->train.steps > 0;
 
     tl_placement on = tl_place_recipe(ctx, recipe, false);
     if (tl_comm_own().size > 1)
@@ -135,7 +138,7 @@ static void find_samples(tl_ctx *ctx, tl_training *t, tl_nowcast_memory memory)
         if (run->part >= TL_ALIGNER)
             tl_check(ctx, !isnan(tl_constraints[run->part - TL_ALIGNER].value(domain->radar, 0, 0)),
                      "domains.%s does not have the %s of its frames; change nowcast.constraint", domain->name,
-                     recipe->nowcast.constraint);
+                     tl_nowcast_settings(recipe)->nowcast.constraint);
 
         wants_validation |= recipe->domains[d].validate != NULL;
         t->validates |= run->samples[d].held_out.count > 0;
@@ -183,7 +186,7 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     if (!learns_from_latents || !tl_ok(ctx))
         return report;
 
-    if (model->recipe->nowcast.normalise_latents && !model->parts.latents.mean)
+    if (tl_nowcast_settings(model->recipe)->nowcast.normalise_latents && !model->parts.latents.mean)
         model->parts.latents = tl_latent_statistics_measure(ctx, model, run->samples);
     tl_nowcast_model_place_statistics(ctx, model);
     if (run->part == TL_ALIGNER + TL_INTENSITY && t->state->step == 0)
@@ -220,7 +223,7 @@ static void store(tl_ctx *ctx, const tl_training *t, json_t *fields)
 
 const tl_task tl_nowcast_task = {
     .owns_base = tl_is_nowcaster,
-    .owns_settings = tl_settings_nowcast,
+    .owns_settings = tl_recipe_is_of_extension,
     .telling_param = PART_PARAM,
     .model_params = model_params,
     .objective = objective,

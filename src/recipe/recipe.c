@@ -56,7 +56,10 @@ static size_t count_holders(const tl_setting *setting, const tl_recipe *recipe)
 
 static void *holder(const tl_setting *setting, const tl_recipe *recipe, size_t index)
 {
-    return tl_setting_is_of_domain(setting) ? (void *)&recipe->domains[index] : (void *)recipe;
+    bool of_domain = tl_setting_is_of_domain(setting);
+    if (setting->properties & TL_OF_EXTENSION)
+        return of_domain ? recipe->domains[index].extension : recipe->extension;
+    return of_domain ? (void *)&recipe->domains[index] : (void *)recipe;
 }
 
 /* The setting's key for that holder. */
@@ -86,8 +89,11 @@ static tl_recipe *parse_layers(tl_ctx *ctx, const json_t *settings, const json_t
     tl_recipe *recipe = TL_NEW(ctx, tl_recipe, 1);
     recipe->n_domains = TL_MAX(json_array_size(names), 1);
     recipe->domains = TL_NEW(ctx, tl_domain_recipe, recipe->n_domains);
-    for (size_t d = 0; d < recipe->n_domains; d++)
+    recipe->extension = tl_alloc(ctx, 1, tl_extension.recipe_size);
+    for (size_t d = 0; d < recipe->n_domains; d++) {
         recipe->domains[d].name = name_at(names, d);
+        recipe->domains[d].extension = tl_alloc(ctx, 1, tl_extension.domain_size);
+    }
 
     const json_t *stored_names = tl_domain_names(ctx, stored);
     const char *only_stored = json_array_size(stored_names) == 1 ? name_at(stored_names, 0) : NULL;
@@ -177,22 +183,24 @@ static const char *without_stage(const char *key)
     return strchr(stage, '.') ? strchr(stage, '.') + 1 : "";
 }
 
-bool tl_settings_nowcast(const json_t *settings)
+bool tl_recipe_is_of_extension(const json_t *settings)
 {
-    static const char *const groups[] = {"nowcast.", "vae.", "denoiser.", "alignment."};
     const char *key;
     json_t *value;
-    json_object_foreach ((json_t *)settings, key, value)
-        for (size_t g = 0; g < TL_COUNT(groups); g++)
-            if (!json_is_null(value) && tl_after(without_stage(key), groups[g]))
+    json_object_foreach ((json_t *)settings, key, value) {
+        if (json_is_null(value))
+            continue;
+        for (const char *const *group = tl_extension.groups; *group; group++)
+            if (tl_after(without_stage(key), *group))
                 return true;
+    }
     return false;
 }
 
 /* The property of the settings that the recipe has no use for. */
 static unsigned foreign_to(const tl_recipe *recipe)
 {
-    return recipe->nowcasts ? TL_OF_GRAPHS : TL_OF_NOWCASTS;
+    return recipe->of_extension ? TL_OF_GRAPHS : TL_OF_EXTENSION;
 }
 
 static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
@@ -205,8 +213,8 @@ static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *s
             bool is_foreign = setting->properties & foreign_to(recipe);
             if (is_foreign && !json_is_null(value) && tl_key_is_of(ctx, setting, key))
                 tl_fail_usage(ctx, "%s is a setting of %s, and this is %s; leave it out", key,
-                              recipe->nowcasts ? "models on graphs" : "nowcasters",
-                              recipe->nowcasts ? "a nowcaster" : "a model on a graph");
+                              recipe->of_extension ? "models on graphs" : tl_extension.plural,
+                              recipe->of_extension ? tl_extension.singular : "a model on a graph");
         }
     }
 }
@@ -229,7 +237,7 @@ tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stor
         resumes ? lasting_domains(ctx, settings, stored) : new_domains(ctx, settings, stored);
     tl_recipe *recipe = parse_layers(ctx, settings, stored, inherit, names);
     recipe->output = tl_path_absolute(ctx, NULL, recipe->output);
-    recipe->nowcasts = tl_settings_nowcast(stored ? stored : settings);
+    recipe->of_extension = tl_recipe_is_of_extension(stored ? stored : settings);
 
     refuse_foreign(ctx, recipe, settings);
     check_domains(ctx, recipe, stored);

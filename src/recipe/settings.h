@@ -15,17 +15,8 @@ typedef struct {
     const json_t *may_lack;
     const json_t *units;      /* by variable */
     int64_t accumulated_over; /* 0 if not given */
-    /* The rest say how to read radar files. */
-    const char *variable;
-    double zr_a, zr_b, pixel_km;
-    int64_t summed_over;
+    void *extension;          /* the values of the extension's settings (table.h) */
 } tl_domain_recipe;
-
-typedef struct {
-    int channels, depth, heads, groups;
-    const char *pattern;
-    double dropout;
-} tl_unet_recipe;
 
 typedef union {
     int count;
@@ -36,7 +27,8 @@ typedef union {
 } tl_model_setting;
 
 typedef struct {
-    bool nowcasts; /* it is a nowcaster's, and not that of a model on graphs */
+    bool of_extension; /* it is for the extension's kind of model (table.h), and not for a model on graphs */
+    void *extension;   /* the values of the extension's settings */
     const char *global, *output, *device, *precision;
     bool device_chose_precision; /* it was "auto" */
     int threads;
@@ -60,20 +52,6 @@ typedef struct {
         int members;
         const char *truncation;
     } ensemble;
-    struct {
-        const char *part, *constraint, *predicts;
-        int context, frames, crop;
-        int64_t timestep; /* 0 for that of the data */
-        double pixel_km, guidance;
-        bool augment, normalise_latents;
-    } nowcast;
-    struct {
-        const json_t *widths;
-        int blocks, latent_channels, groups, discriminator_channels, adversarial_start;
-        const char *loss;
-        double kl_weight, adversarial_weight;
-    } vae;
-    tl_unet_recipe denoiser, alignment;
     struct {
         const char *missing_inputs;
         const json_t *units; /* of the global dataset, by variable */
@@ -112,17 +90,14 @@ typedef struct {
 
 /* The properties that a setting may have. */
 enum {
-    TL_OF_MODEL = 1,      /* belongs to the weights: every command takes it from a checkpoint */
-    TL_OF_RUN = 2,        /* a fork takes it too */
-    TL_OF_START = 4,      /* only a resumed run takes it */
-    TL_FIXED = 8,         /* cannot change when a run is resumed */
-    TL_SHAPES_GRAPH = 16, /* another value needs another graph */
-    TL_FROM_SCRATCH = 32, /* has no meaning once there are weights */
-    TL_OF_PLACE = 64,     /* of a domain, and says nothing about one of another name */
-    TL_OF_GRAPHS = 128,   /* means nothing to a nowcaster */
-    TL_OF_NOWCASTS = 256, /* means nothing to a model on graphs */
-    /* Cannot change once that part of a nowcaster has weights. */
-    TL_SHAPES_VAE = 512,
-    TL_SHAPES_DENOISER = 1024,
-    TL_SHAPES_ALIGNER = 2048,
+    TL_OF_MODEL = 1,        /* belongs to the weights: every command takes it from a checkpoint */
+    TL_OF_RUN = 2,          /* a fork takes it too */
+    TL_OF_START = 4,        /* only a resumed run takes it */
+    TL_FIXED = 8,           /* cannot change when a run is resumed */
+    TL_SHAPES_GRAPH = 16,   /* another value needs another graph */
+    TL_FROM_SCRATCH = 32,   /* has no meaning once there are weights */
+    TL_OF_PLACE = 64,       /* of a domain, and says nothing about one of another name */
+    TL_OF_GRAPHS = 128,     /* means something only to a model on graphs */
+    TL_OF_EXTENSION = 256,  /* means something only to the extension's kind of model */
+    TL_FREE_PROPERTY = 512, /* this bit and the higher ones are the extension's to define */
 };
