@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "forecast/inference.h"
-#include "nowcast/nowcast.h"
-#include "nowcast/options.h"
+#include "nowcast/products/nowcast.h"
+#include "nowcast/products/options.h"
 #include "recipe/command_line.h"
 
 #include <limits.h>

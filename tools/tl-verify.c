@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "forecast/inference.h"
-#include "nowcast/options.h"
-#include "nowcast/verify.h"
+#include "nowcast/products/options.h"
+#include "nowcast/products/verify.h"
 #include "recipe/command_line.h"
 #include "verify/forecast/verify.h"
 #include "verify/terminal.h"

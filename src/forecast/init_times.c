@@ -1,7 +1,7 @@
 #include "forecast/init_times.h"
 
 #include "base/lists.h"
-#include "loader/audit.h"
+#include "loader/preflight.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -1,6 +1,6 @@
 #include "forecast/session.h"
 
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 #include "loader/loader.h"
 #include "rollout/forecast.h"
 

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "graph/draw.h"
 #include "graph/statistics.h"
-#include "job/domain.h"
+#include "job/layout.h"
 #include "kernels/device.h"
 #include "recipe/input_files.h"
 #include "recipe/overrides.h"

@@ -1,7 +1,7 @@
 #include "job/datasets.h"
 
 #include "base/text.h"
-#include "loader/stated_dataset.h"
+#include "loader/data_overrides.h"
 
 const tl_dataset *tl_open_global(tl_ctx *ctx, const tl_recipe *recipe)
 {

@@ -1,6 +1,6 @@
 /* job.h: a network on its data, ready to train or to forecast. */
 #pragma once
-#include "job/domain.h"
+#include "job/layout.h"
 #include "loader/source.h"
 #include "tape/recompute.h"
 

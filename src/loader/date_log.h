@@ -1,5 +1,5 @@
 /* date_log.h: what is known of each date of a record: that it is damaged, or the checksums that its values
- * had. Dates are indices. The log only keeps facts; loader/ledger.h acts on them. */
+ * had. Dates are indices. The log only keeps facts; loader/integrity.h acts on them. */
 #pragma once
 #include "loader/reading.h"
 

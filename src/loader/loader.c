@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 
 #include <pthread.h>
 

@@ -44,7 +44,7 @@ typedef struct {
     json_t *recipe;        /* every setting, by dotted key */
     json_t *parent;        /* runs/lineage.h; NULL from scratch */
     json_t *tensors;       /* checkpoint/transfer_report.h */
-    json_t *damaged_dates; /* loader/ledger.h; NULL for data that is not screened */
+    json_t *damaged_dates; /* loader/integrity.h; NULL for data that is not screened */
     tl_run_dates dates;
 
     tl_ctx validation_memory; /* owns the scores, which must outlive the scope that made them */

@@ -1,6 +1,6 @@
 #include "train/forecast_state.h"
 
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 
 static const json_t *stored_field(const tl_job *job, const char *key)
 {

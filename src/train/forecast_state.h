@@ -14,7 +14,7 @@ typedef struct {
 /* What a checkpoint has of the dates of one domain. */
 typedef struct {
     bool stored;
-    const json_t *checksums;    /* of loader/ledger.h */
+    const json_t *checksums;    /* of loader/integrity.h */
     const tl_period *validated; /* the dates of its validation, or NULL */
 } tl_dates_read;
 

@@ -1,7 +1,7 @@
 #include "train/intake.h"
 
-#include "loader/audit.h"
-#include "loader/ledger.h"
+#include "loader/integrity.h"
+#include "loader/preflight.h"
 #include "train/forecast_state.h"
 
 /* Whether a split comes from an Anemoi run, whose start and end are often far beyond its data. `own` is the

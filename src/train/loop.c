@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "parallel/comm.h"
-#include "track/system.h"
+#include "track/monitor.h"
 #include "train/progress_line.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "train/probe.h"
 
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "train/error_sums.h"

@@ -1,7 +1,7 @@
 #include "verify/forecast/analysis.h"
 
 #include "base/text.h"
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 
 /* The variable's column in the state, or -1. */
 static int column_of(const tl_variables *variables, const char *name)

@@ -6,8 +6,8 @@
 #include "forecast/init_times.h"
 #include "job/datasets.h"
 #include "job/points.h"
-#include "loader/audit.h"
-#include "loader/ledger.h"
+#include "loader/integrity.h"
+#include "loader/preflight.h"
 #include "verify/forecast/areas.h"
 
 static const json_t *stored_recipe(const tl_checkpoint *checkpoint)

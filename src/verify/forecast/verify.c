@@ -1,6 +1,6 @@
 #include "verify/forecast/verify.h"
 
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 #include "recipe/input_files.h"
 #include "verify/forecast/fields.h"
 #include "verify/forecast/models.h"

@@ -1,11 +1,11 @@
-#include "nowcast/verify_starts.h"
+#include "nowcast/products/verify_starts.h"
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "forecast/init_times.h"
 #include "nowcast/ancestry.h"
 #include "nowcast/domain.h"
-#include "nowcast/options.h"
+#include "nowcast/products/options.h"
 
 static void check_alike(tl_ctx *ctx, const tl_nowcaster *one, const tl_nowcaster *first)
 {

@@ -1,6 +1,6 @@
 /* verify_starts.h: the nowcasters of a verification, and the starts that all of them hold out. */
 #pragma once
-#include "nowcast/init_times.h"
+#include "nowcast/products/init_times.h"
 #include "verify/accumulator.h"
 
 typedef struct {

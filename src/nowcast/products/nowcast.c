@@ -1,12 +1,12 @@
-#include "nowcast/nowcast.h"
+#include "nowcast/products/nowcast.h"
 
 #include "base/seal.h"
 #include "base/text.h"
 #include "forecast/forecast.h"
 #include "formats/netcdf_seal.h"
-#include "nowcast/netcdf.h"
-#include "nowcast/options.h"
-#include "nowcast/panels.h"
+#include "nowcast/products/netcdf.h"
+#include "nowcast/products/options.h"
+#include "nowcast/products/panels.h"
 #include "nowcast/settings.h"
 #include "recipe/input_files.h"
 

@@ -1,4 +1,4 @@
-/* domain.h: the points and the graph of each domain that a recipe asks for. */
+/* layout.h: the points and the graph of each domain that a recipe asks for. */
 #pragma once
 #include "checkpoint/checkpoint.h"
 #include "dataset/cutout.h"

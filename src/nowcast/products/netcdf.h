@@ -2,7 +2,7 @@
  * only their sums stay in memory. */
 #pragma once
 #include "base/lists.h"
-#include "nowcast/init_times.h"
+#include "nowcast/products/init_times.h"
 
 typedef struct tl_nowcast_netcdf tl_nowcast_netcdf;
 

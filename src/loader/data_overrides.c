@@ -1,4 +1,4 @@
-#include "loader/stated_dataset.h"
+#include "loader/data_overrides.h"
 
 #include "base/text.h"
 #include "checks/typical.h"

@@ -1,4 +1,4 @@
-#include "track/system.h"
+#include "track/monitor.h"
 
 #include "base/file.h"
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-#include "nowcast/netcdf.h"
+#include "nowcast/products/netcdf.h"
 
 #include "formats/netcdf_write.h"
 

@@ -1,5 +1,5 @@
-/* audit.h: reads dates before they are needed, to find early what is wrong with them. All ranks make these
- * calls, and share the reading. A `key` is the setting that names the dates, for messages. */
+/* preflight.h: reads dates before they are needed, to find early what is wrong with them. All ranks make
+ * these calls, and share the reading. A `key` is the setting that names the dates, for messages. */
 #pragma once
 #include "loader/source.h"
 

@@ -1,4 +1,4 @@
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 
 #include "base/lists.h"
 

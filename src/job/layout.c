@@ -1,4 +1,4 @@
-#include "job/domain.h"
+#include "job/layout.h"
 
 #include "base/text.h"
 #include "graph/build.h"

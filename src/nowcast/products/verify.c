@@ -1,9 +1,9 @@
-#include "nowcast/verify.h"
+#include "nowcast/products/verify.h"
 
 #include "base/text.h"
-#include "nowcast/options.h"
-#include "nowcast/panels.h"
-#include "nowcast/verify_starts.h"
+#include "nowcast/products/options.h"
+#include "nowcast/products/panels.h"
+#include "nowcast/products/verify_starts.h"
 #include "parallel/comm.h"
 #include "plot/chart.h"
 #include "recipe/input_files.h"

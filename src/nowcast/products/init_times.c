@@ -1,4 +1,4 @@
-#include "nowcast/init_times.h"
+#include "nowcast/products/init_times.h"
 
 #include "base/random.h"
 #include "base/text.h"

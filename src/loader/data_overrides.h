@@ -1,4 +1,4 @@
-/* stated_dataset.h: opens a dataset for a model. Settings override the units and periods that its files give,
+/* data_overrides.h: opens a dataset for a model. Settings override the units and periods that its files give,
  * and what is typical of its fields is measured. */
 #pragma once
 #include "dataset/dataset.h"

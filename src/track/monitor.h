@@ -1,4 +1,4 @@
-/* system.h: the machine's load, under the names that fill MLflow's "System metrics" tab. */
+/* monitor.h: the machine's load, under the names that fill MLflow's "System metrics" tab. */
 #pragma once
 #include "kernels/device.h"
 #include "track/journal.h"

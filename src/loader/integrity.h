@@ -1,5 +1,5 @@
-/* ledger.h: keeps a run from using damaged dates, or data that has changed since the run began. It works on
- * the source's log of dates, which all ranks keep alike. */
+/* integrity.h: keeps a run from using damaged dates, or data that has changed since the run began. It works
+ * on the source's log of dates, which all ranks keep alike. */
 #pragma once
 #include "loader/source.h"
 

@@ -1,6 +1,6 @@
 /* panels.h: one picture of a nowcast, with a row of frames for each of context, truth, members and mean. */
 #pragma once
-#include "nowcast/init_times.h"
+#include "nowcast/products/init_times.h"
 #include "plot/picture.h"
 
 enum { TL_MOST_PANEL_ROWS = 32 };

@@ -1,4 +1,4 @@
-#include "nowcast/options.h"
+#include "nowcast/products/options.h"
 
 #include "base/text.h"
 

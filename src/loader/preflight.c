@@ -1,7 +1,7 @@
-#include "loader/audit.h"
+#include "loader/preflight.h"
 
 #include "checks/typical.h"
-#include "loader/ledger.h"
+#include "loader/integrity.h"
 #include "parallel/comm.h"
 
 #include <time.h>

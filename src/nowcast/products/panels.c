@@ -1,6 +1,6 @@
-#include "nowcast/panels.h"
+#include "nowcast/products/panels.h"
 
-#include "nowcast/options.h"
+#include "nowcast/products/options.h"
 
 #include <math.h>
 #include <string.h>
