@@ -145,7 +145,7 @@ tl_arguments tl_parse_arguments(tl_ctx *ctx, const tl_command *command, int argc
     arguments.overwrite = tl_overwrite_new(ctx, values[TL_OVERWRITE_OPTION] != NULL);
     if (command->has_outputs && command->has_settings)
         for (size_t w = 0; w < arguments.n_words; w++)
-            tl_overwrite_spare(ctx, arguments.overwrite, words[w]);
+            tl_overwrite_add_input(ctx, arguments.overwrite, words[w]);
     return arguments;
 }
 

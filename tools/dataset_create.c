@@ -73,9 +73,9 @@ static bool is_second_choice(tl_ctx *ctx, const char *name, const char *text, co
     return text && tl_equal(text, second);
 }
 
-static tl_choices choices_of(tl_ctx *ctx, const char *const *options)
+static tl_from_files_options choices_of(tl_ctx *ctx, const char *const *options)
 {
-    tl_choices choices = {.forcings = options[FORCINGS] != NULL};
+    tl_from_files_options choices = {.forcings = options[FORCINGS] != NULL};
     choices.variables = names_option(ctx, "variables", options[VARIABLES]);
     choices.statics = names_option(ctx, "static", options[STATIC]);
     choices.rename = rename_option(ctx, options[RENAME]);
@@ -103,10 +103,10 @@ json_t *tl_run_create(tl_ctx *ctx, const tl_arguments *arguments)
     if (arguments->n_words < 2 || !options[OUTPUT])
         tl_fail_usage(ctx, "give files and --output, as in: tl-dataset create era5/*.nc --output era5.zarr");
 
-    tl_creation creation = {.inputs = arguments->words + 1,
-                            .n_inputs = arguments->n_words - 1,
-                            .output = options[OUTPUT],
-                            .overwrite = arguments->overwrite};
+    tl_create_options creation = {.inputs = arguments->words + 1,
+                                  .n_inputs = arguments->n_words - 1,
+                                  .output = options[OUTPUT],
+                                  .overwrite = arguments->overwrite};
     creation.accumulated_over = accumulation_option(ctx, options[ACCUMULATED_OVER]);
     creation.choices = choices_of(ctx, options);
     if (options[STATISTICS_END])

@@ -9,10 +9,10 @@ enum { OUTPUT, DRAW, COMPARE };
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options;
-    if (options[DRAW] && !tl_is_picture(options[DRAW]))
+    if (options[DRAW] && !tl_draw_accepts_path(options[DRAW]))
         tl_fail_usage(ctx, "--draw is '%s'; give a name that ends in .png or .svg", options[DRAW]);
 
-    size_t n_bases = arguments->n_words > 0 && tl_names_a_base(arguments->words[0]) ? 1 : 0;
+    size_t n_bases = arguments->n_words > 0 && tl_command_line_names_a_base(arguments->words[0]) ? 1 : 0;
     tl_graph_report_request request = {
         .base = n_bases > 0 ? arguments->words[0] : NULL,
         .settings = tl_command_line_settings(ctx, arguments->words + n_bases, arguments->n_words - n_bases),

@@ -13,7 +13,7 @@ enum { TENSORS, VARIABLE, DATE, AT, MEMBER, RADAR, PIXELS };
 /* The printer gets only the result, which always has the tensors. */
 static bool list_tensors;
 
-static void read_place(tl_ctx *ctx, const char *text, tl_probe *probe)
+static void read_place(tl_ctx *ctx, const char *text, tl_inspect_query *probe)
 {
     char *after_first, *end;
     probe->latitude = strtod(text, &after_first);
@@ -27,10 +27,10 @@ static void read_place(tl_ctx *ctx, const char *text, tl_probe *probe)
 }
 
 /* Which value is asked for, if any. */
-static tl_probe probe_of(tl_ctx *ctx, const char *const *options)
+static tl_inspect_query probe_of(tl_ctx *ctx, const char *const *options)
 {
-    tl_probe probe = {.variable = options[VARIABLE],
-                      .member = tl_whole_option(ctx, "member", options[MEMBER], 0, INT_MAX, 0)};
+    tl_inspect_query probe = {.variable = options[VARIABLE],
+                              .member = tl_whole_option(ctx, "member", options[MEMBER], 0, INT_MAX, 0)};
     if (options[AT])
         read_place(ctx, options[AT], &probe);
     if (options[DATE]) {
@@ -47,7 +47,7 @@ static json_t *inspect_radar(tl_ctx *ctx, const char *path, const char *const *o
     bool wants_value = options[AT] || options[PIXELS];
     if (options[MEMBER] || (options[AT] && options[PIXELS]) || (options[DATE] && !wants_value))
         tl_fail_usage(ctx, "a radar's value needs either --at or --pixels, and no --member");
-    tl_probe probe = probe_of(ctx, options);
+    tl_inspect_query probe = probe_of(ctx, options);
     if (!tl_ok(ctx))
         return NULL;
 
@@ -67,7 +67,7 @@ static json_t *inspect_other(tl_ctx *ctx, const char *path, const char *const *o
     bool wants_value = options[VARIABLE] || options[DATE] || options[AT] || options[MEMBER];
     if (wants_value && !(options[VARIABLE] && options[AT]))
         tl_fail_usage(ctx, "a value needs both --variable and --at");
-    tl_probe probe = probe_of(ctx, options);
+    tl_inspect_query probe = probe_of(ctx, options);
     if (!tl_ok(ctx))
         return NULL;
 
@@ -84,7 +84,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         tl_fail_usage(ctx, "give one file or folder, or a pattern in quotes");
     list_tensors = options[TENSORS] != NULL;
 
-    bool is_radar = options[RADAR] || options[PIXELS] || tl_is_radar(ctx, path);
+    bool is_radar = options[RADAR] || options[PIXELS] || tl_radar_detect_format(ctx, path);
     return is_radar ? inspect_radar(ctx, path, options) : inspect_other(ctx, path, options);
 }
 

@@ -48,7 +48,7 @@ static tl_sampling sampling_of(tl_ctx *ctx, const char *const *options)
     if (options[SAMPLER_STEPS])
         steps = tl_whole_option(ctx, "sampler-steps", options[SAMPLER_STEPS], 1, TL_DIFFUSION_STEPS - 1, 1);
     int seed = tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1);
-    tl_sampling sampling = tl_choose_sampling(ctx, options[SAMPLER], steps, seed);
+    tl_sampling sampling = tl_nowcast_options_sampling(ctx, options[SAMPLER], steps, seed);
 
     const char *choices = "--intensity, --intensity-sigmas and --conserve-energy";
     int targets =
@@ -74,7 +74,7 @@ static const char *domain_of_input(tl_ctx *ctx, const char *path, const json_t *
         tl_fail_usage(ctx, "the settings have several domains; say with --domain which one --input is of");
 
     if (tl_ok(ctx) && json_array_size(names) == 0) {
-        const json_t *description = tl_safetensors_glance(ctx, tl_checkpoint_file(ctx, path));
+        const json_t *description = tl_safetensors_read_description(ctx, tl_checkpoint_file(ctx, path));
         /* PreDiff's released weights have no description, and tl_nowcaster_open reports any other fault. */
         tl_recover(ctx);
         names = tl_domain_names(ctx, tl_json_at(description, "recipe"));

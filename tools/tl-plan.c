@@ -16,9 +16,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     /* The first word may be a checkpoint, a YAML file that describes one, or already a part of the settings.
      */
     const char *first = arguments->n_words > 0 ? arguments->words[0] : NULL;
-    bool is_checkpoint = first && tl_names_a_base(first);
-    bool is_yaml = first && tl_is_yaml(first) && !strchr(first, '=');
-    const json_t *described = is_yaml ? tl_described_base(ctx, first) : NULL;
+    bool is_checkpoint = first && tl_command_line_names_a_base(first);
+    bool is_yaml = first && tl_yaml_has_suffix(first) && !strchr(first, '=');
+    const json_t *described = is_yaml ? tl_command_line_described_base(ctx, first) : NULL;
 
     size_t n_bases = is_checkpoint || described ? 1 : 0;
     const json_t *settings =
@@ -47,7 +47,7 @@ int main(int argc, char **argv)
                                "parallel.* device precision threads stages",
                            .without = TL_OF_EXTENSION},
         .run = run,
-        .print = tl_print_plan_report,
+        .print = tl_plan_print,
     };
     return tl_main(&command, argc, argv);
 }

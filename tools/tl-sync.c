@@ -6,7 +6,7 @@ enum { URI, EXPERIMENT, CHECKPOINT, AGAIN };
 static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const char *folder)
 {
     const char *stored = tl_json_string(tl_run_record(ctx, folder), "uri", NULL);
-    const char *uri = arguments->options[URI] ? arguments->options[URI] : tl_choose_uri(ctx, stored);
+    const char *uri = arguments->options[URI] ? arguments->options[URI] : tl_mlflow_choose_uri(ctx, stored);
     if (!uri)
         tl_fail_usage(ctx, "%s names no server; give --uri, or set MLFLOW_TRACKING_URI", folder);
 

@@ -80,7 +80,7 @@ static json_t *verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, co
     if (options[SAMPLER_STEPS])
         steps = tl_whole_option(ctx, "sampler-steps", options[SAMPLER_STEPS], 1, TL_DIFFUSION_STEPS - 1, 1);
     int seed = tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1);
-    tl_sampling sampling = tl_choose_sampling(ctx, options[SAMPLER], steps, seed);
+    tl_sampling sampling = tl_nowcast_options_sampling(ctx, options[SAMPLER], steps, seed);
     return tl_ok(ctx) ? tl_verify_nowcasts(ctx, request, sampling) : NULL;
 }
 
@@ -88,7 +88,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options;
     size_t count = 0;
-    while (count < arguments->n_words && tl_names_a_base(arguments->words[count]))
+    while (count < arguments->n_words && tl_command_line_names_a_base(arguments->words[count]))
         count++;
     if (count < 1 || count > TL_MOST_CHECKPOINTS)
         tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings", TL_MOST_CHECKPOINTS);

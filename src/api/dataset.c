@@ -45,9 +45,9 @@ static void read_date(tl_ctx *ctx, const tl_dataset *dataset, int64_t time, size
 {
     ptrdiff_t date = tl_dataset_date(dataset, time);
     if (!tl_require(ctx, date >= 0, "there is no data for %s (%s); choose another date",
-                    tl_date_label(time).text, tl_describe_dates(ctx, dataset)))
+                    tl_date_label(time).text, tl_dataset_dates_text(ctx, dataset)))
         return;
-    char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *room = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     tl_dataset_read_member(ctx, dataset, (size_t)date, member, values, room);
 }
 

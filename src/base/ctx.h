@@ -19,7 +19,7 @@
 #define TL_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* count / unit, rounded up. */
-static inline int64_t tl_units(int64_t count, int64_t unit)
+static inline int64_t tl_divide_up(int64_t count, int64_t unit)
 {
     return (count + unit - 1) / unit;
 }
@@ -27,7 +27,7 @@ static inline int64_t tl_units(int64_t count, int64_t unit)
 /* The least multiple of `unit` that is not below `count`. */
 static inline int64_t tl_round_up(int64_t count, int64_t unit)
 {
-    return tl_units(count, unit) * unit;
+    return tl_divide_up(count, unit) * unit;
 }
 
 /* The values are also the exit statuses of the commands. TL_USAGE is a mistake in an argument or a recipe. */

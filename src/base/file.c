@@ -71,7 +71,7 @@ tl_bytes tl_file_map(tl_ctx *ctx, const char *path)
     return *bytes;
 }
 
-void tl_read_numbers(const char *path, const char *label, double *numbers, int count)
+void tl_file_read_numbers(const char *path, const char *label, double *numbers, int count)
 {
     FILE *stream = fopen(path, "re");
     if (!stream)

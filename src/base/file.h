@@ -19,7 +19,7 @@ char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size);
 tl_bytes tl_file_map(tl_ctx *ctx, const char *path);
 /* Reads the numbers that follow `label` at the start of a line, in a file of /proc or /sys. A number that is
  * not there keeps its value. */
-void tl_read_numbers(const char *path, const char *label, double *numbers, int count);
+void tl_file_read_numbers(const char *path, const char *label, double *numbers, int count);
 /* Writes through a draft, so that a crash leaves the old version or the new one. */
 void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size);
 /* Takes an exclusive lock, which is held until the scope closes or the process ends. Returns false, without

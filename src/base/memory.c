@@ -37,7 +37,7 @@ static void unmap(void *object)
     munmap(m->start, m->size);
 }
 
-void *tl_map(tl_ctx *ctx, int64_t bytes)
+void *tl_memory_map(tl_ctx *ctx, int64_t bytes)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -58,7 +58,7 @@ void *tl_map(tl_ctx *ctx, int64_t bytes)
 static double number_in(const char *path, const char *label)
 {
     double value = INFINITY;
-    tl_read_numbers(path, label, &value, 1);
+    tl_file_read_numbers(path, label, &value, 1);
     return value;
 }
 

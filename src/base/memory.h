@@ -10,7 +10,7 @@ void tl_return_freed_memory(void);
 void tl_keep_freed_memory(void);
 /* Maps zeroed pages outside the heap, which count as resident once they are touched. Returns NULL after an
  * error. */
-void *tl_map(tl_ctx *ctx, int64_t bytes);
+void *tl_memory_map(tl_ctx *ctx, int64_t bytes);
 
 int64_t tl_resident_bytes(void);
 int64_t tl_peak_resident_bytes(void);

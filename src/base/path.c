@@ -15,13 +15,13 @@ bool tl_path_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
-bool tl_is_folder(const char *path)
+bool tl_path_is_folder(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-bool tl_is_file(const char *path)
+bool tl_path_is_file(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
@@ -80,7 +80,7 @@ static void release_glob(void *found)
     globfree(found);
 }
 
-tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern)
+tl_paths tl_path_glob(tl_ctx *ctx, const char *folder, const char *pattern)
 {
     char *escaped = TL_NEW(ctx, char, 2 * strlen(folder) + 1), *to = escaped;
     for (const char *c = folder; *c; c++) {
@@ -94,13 +94,13 @@ tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern)
     return (tl_paths){found->gl_pathv, found->gl_pathc};
 }
 
-void tl_make_folder(tl_ctx *ctx, const char *path)
+void tl_path_make_folder(tl_ctx *ctx, const char *path)
 {
     char *prefix = tl_format(ctx, "%s/", path);
     for (char *end = strchr(prefix + 1, '/'); end; end = strchr(end + 1, '/')) {
         *end = '\0';
-        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_is_folder(prefix), "cannot create the folder %s: %s",
-                 prefix, strerror(errno));
+        tl_check(ctx, mkdir(prefix, 0777) == 0 || tl_path_is_folder(prefix),
+                 "cannot create the folder %s: %s", prefix, strerror(errno));
         *end = '/';
     }
 }

@@ -4,8 +4,8 @@
 
 /* These three follow links. */
 bool tl_path_exists(const char *path);
-bool tl_is_folder(const char *path);
-bool tl_is_file(const char *path);
+bool tl_path_is_folder(const char *path);
+bool tl_path_is_file(const char *path);
 
 /* Takes a relative path from `folder`, or from the working directory if that is NULL. Expands "~/". */
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
@@ -23,8 +23,8 @@ typedef struct {
 
 /* Returns the sorted paths in the folder that match the pattern. Wildcards in the folder's own name stand for
  * themselves. */
-tl_paths tl_glob(tl_ctx *ctx, const char *folder, const char *pattern);
+tl_paths tl_path_glob(tl_ctx *ctx, const char *folder, const char *pattern);
 /* Creates the folder and its parents, where they are missing. */
-void tl_make_folder(tl_ctx *ctx, const char *path);
+void tl_path_make_folder(tl_ctx *ctx, const char *path);
 /* Waits until the file or folder is on disk. Returns false and sets errno if that fails. */
 bool tl_path_sync(const char *path);

@@ -48,7 +48,7 @@ static void take_shares(void *payload, int64_t first_thread, int64_t end_thread)
 void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
                      void (*body)(void *payload, int64_t begin, int64_t end), void *payload)
 {
-    int64_t grains = tl_units(count, grain);
+    int64_t grains = tl_divide_up(count, grain);
     shared_loop loop; /* not zeroed, since most of its 16 KiB of ranges stay unused */
     loop.body = body;
     loop.payload = payload;

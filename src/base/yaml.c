@@ -237,7 +237,7 @@ json_t *tl_yaml_read(tl_ctx *ctx, const char *path)
     return flat;
 }
 
-bool tl_is_yaml(const char *path)
+bool tl_yaml_has_suffix(const char *path)
 {
     return strcasecmp(tl_last_part(path), "yaml") == 0 || strcasecmp(tl_last_part(path), "yml") == 0;
 }

@@ -10,6 +10,6 @@ json_t *tl_yaml_read(tl_ctx *ctx, const char *path);
  * of it, and otherwise the string. */
 json_t *tl_yaml_plain(const char *text);
 /* Whether the name ends in .yaml or .yml. */
-bool tl_is_yaml(const char *path);
+bool tl_yaml_has_suffix(const char *path);
 /* Writes flat settings as nested YAML. */
 char *tl_yaml_text(tl_ctx *ctx, const json_t *settings);

@@ -58,7 +58,7 @@ static tl_open_file *open_file(tl_ctx *ctx, tl_catalog *catalog, int input)
     return NULL;
 }
 
-void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record, double *values)
+void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record, double *values)
 {
     const tl_origin *origin = &catalog->origins[record->origin];
     size_t count = catalog->lattices[origin->lattice].count;
@@ -78,7 +78,7 @@ void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record,
     tl_scope_close(ctx, scope);
 }
 
-void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record)
+void tl_catalog_keep(tl_catalog *catalog, const tl_field_record *record)
 {
     for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++)
         if (file->ctx && file->input == catalog->origins[record->origin].input)
@@ -95,7 +95,7 @@ void tl_catalog_rest(tl_catalog *catalog)
 }
 
 /* Whether the field is labelled as a percentage. */
-static bool is_labelled(const tl_catalog *catalog, const tl_listing *record)
+static bool is_labelled(const tl_catalog *catalog, const tl_field_record *record)
 {
     return catalog->origins[record->origin].percent_of >= 0;
 }
@@ -109,7 +109,7 @@ static double sampled_maximum(tl_ctx *ctx, tl_catalog *catalog, const tl_field_s
     size_t n_samples = TL_MIN(n_labelled, MOST_FIELDS), sampled = 0, seen = 0;
     double maximum = NAN;
     for (size_t r = 0; r < series->count && !(maximum > TL_HIGHEST_FRACTION); r++) {
-        const tl_listing *record = &series->records[r];
+        const tl_field_record *record = &series->records[r];
         if (!is_labelled(catalog, record))
             continue;
         bool is_due = seen >= sampled * n_labelled / n_samples;
@@ -173,7 +173,7 @@ static void settle_percentages(tl_ctx *ctx, tl_catalog *catalog)
     tl_catalog_rest(catalog);
 
     const char *first = catalog->inputs[0].name;
-    tl_find_fractions(ctx, catalog->n_inputs > 1 ? tl_format(ctx, "%s and others", first) : first, variables,
+    tl_fractions_find(ctx, catalog->n_inputs > 1 ? tl_format(ctx, "%s and others", first) : first, variables,
                       count);
     for (size_t i = 0; i < count; i++)
         if (variables[i].is_fraction)
@@ -243,7 +243,7 @@ static void add_input(tl_ctx *ctx, tl_input input, void *catalog)
 /* Whether the path is a pattern or a plain folder, which may match more than the user had in mind. */
 static bool names_many(const char *path)
 {
-    return !tl_path_exists(path) || (tl_is_folder(path) && !tl_is_zarr(path));
+    return !tl_path_exists(path) || (tl_path_is_folder(path) && !tl_zarr_exists(path));
 }
 
 static void release(void *object)

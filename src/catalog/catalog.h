@@ -7,8 +7,8 @@
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over);
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */
-void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_listing *record, double *values);
+void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record, double *values);
 /* Counts the record's file as read, if it is open, so that the next tl_catalog_rest leaves it open. */
-void tl_catalog_keep(tl_catalog *catalog, const tl_listing *record);
+void tl_catalog_keep(tl_catalog *catalog, const tl_field_record *record);
 /* Closes the files that were not read since the last call. */
 void tl_catalog_rest(tl_catalog *catalog);

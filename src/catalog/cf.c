@@ -43,7 +43,7 @@ static char grid_axis(const tl_array *variable)
 }
 
 /* The names of two components differ only in u and v, or in x and y. */
-static void find_component(tl_ctx *ctx, const tl_array *variable, tl_identity *identity)
+static void find_component(tl_ctx *ctx, const tl_array *variable, tl_field_identity *identity)
 {
     if (!grid_axis(variable))
         return;
@@ -71,7 +71,7 @@ static const char *described_parameter(tl_ctx *ctx, const scanner *s)
 
 /* The level of the field at `index`. xarray gives a scalar coordinate to all variables of a file, whichever
  * it came with, so one counts only for a variable that needs a level. */
-static tl_level level_at(const scanner *s, const tl_identity *identity, const size_t *index)
+static tl_level level_at(const scanner *s, const tl_field_identity *identity, const size_t *index)
 {
     static const tl_level_kind kinds[] = {[TL_CF_PRESSURE] = TL_PRESSURE_LEVEL,
                                           [TL_CF_HEIGHT] = TL_HEIGHT_LEVEL,
@@ -109,21 +109,21 @@ static const char *suffix_at(tl_ctx *ctx, const scanner *s, const size_t *index)
 }
 
 /* Whether another variable of this file has given the series that the identity leads to. */
-static bool is_taken(tl_ctx *ctx, scanner *s, const tl_identity *identity)
+static bool is_taken(tl_ctx *ctx, scanner *s, const tl_field_identity *identity)
 {
     /* Without names and vectors, so that it adds nothing to a series that is another's. */
-    tl_identity bare = {.parameter = identity->parameter,
-                        .units = identity->units,
-                        .level = identity->level,
-                        .processed = identity->processed,
-                        .process = identity->process};
+    tl_field_identity bare = {.parameter = identity->parameter,
+                              .units = identity->units,
+                              .level = identity->level,
+                              .processed = identity->processed,
+                              .process = identity->process};
     int series = tl_index_add_series(ctx, s->catalog, &bare);
     return series >= 0 && s->owners[series] && s->owners[series] != 1 + s->origin.array;
 }
 
 /* The series of the field at `index`. Two variables of a file are never one series: the later keeps its own
  * name. */
-static int series_at(tl_ctx *ctx, scanner *s, tl_identity identity, const size_t *index)
+static int series_at(tl_ctx *ctx, scanner *s, tl_field_identity identity, const size_t *index)
 {
     tl_scope scope = tl_scope_open(ctx);
     identity.level = level_at(s, &identity, index);
@@ -282,7 +282,7 @@ static double count_groups(const scanner *s, tl_cf_coordinate *numbering)
 }
 
 /* Enters the group of the field at `index` into the catalog. */
-static field_group add_group(tl_ctx *ctx, scanner *s, const tl_identity *identity, const size_t *index)
+static field_group add_group(tl_ctx *ctx, scanner *s, const tl_field_identity *identity, const size_t *index)
 {
     field_group group = {.known = true, .series = series_at(ctx, s, *identity, index)};
     s->origin.absence = absence_of(ctx, s, group.series);
@@ -295,7 +295,8 @@ static field_group add_group(tl_ctx *ctx, scanner *s, const tl_identity *identit
     return group;
 }
 
-static void set_member_and_version(tl_ctx *ctx, const scanner *s, const size_t *index, tl_listing *record)
+static void set_member_and_version(tl_ctx *ctx, const scanner *s, const size_t *index,
+                                   tl_field_record *record)
 {
     double member = tl_cf_axes_value(&s->axes.roles[TL_CF_MEMBER], index, 0);
     if (tl_require(ctx, member >= 0 && member <= UINT16_MAX, "%s has a member numbered %g", s->variable->name,
@@ -305,7 +306,7 @@ static void set_member_and_version(tl_ctx *ctx, const scanner *s, const size_t *
         (uint8_t)fmin(fmax(tl_cf_axes_value(&s->axes.roles[TL_CF_VERSION], index, 0), 0), UINT8_MAX);
 }
 
-static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *identity)
+static void add_records(tl_ctx *ctx, scanner *s, const tl_field_identity *identity)
 {
     const tl_array *variable = s->variable;
     tl_cf_coordinate numbering = {0};
@@ -324,7 +325,7 @@ static void add_records(tl_ctx *ctx, scanner *s, const tl_identity *identity)
         if (!group->known)
             *group = add_group(ctx, s, identity, index);
 
-        tl_listing record = {.where = (int64_t)where, .origin = group->origin};
+        tl_field_record record = {.where = (int64_t)where, .origin = group->origin};
         set_member_and_version(ctx, s, index, &record);
         if (!tl_cf_period_date(&s->axes, s->period, identity, index, &record))
             continue;
@@ -368,15 +369,15 @@ static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, con
     s->origin.array = (int)(variable - s->store->arrays);
     s->origin.along_grid = grid_axis(variable) ||
                            tl_array_number(variable, "GRIB_uvRelativeToGrid", 0, 0) == 1 ||
-                           (tl_is_wrf(s->store, variable) && tl_wrf_along_grid(ctx, variable));
+                           (tl_wrf_is_output(s->store, variable) && tl_wrf_along_grid(ctx, variable));
     find_lattice(ctx, s, &space);
     s->axes = tl_cf_axes_read(ctx, s->store, variable, space.axes, s->decoded);
     keep_chunks(s);
 
     const char *units = tl_array_text(variable, "units");
-    tl_identity identity = {.parameter = parameter ? parameter : described_parameter(ctx, s),
-                            .units = tl_equal(units, "unknown") ? "" : units,
-                            .level = level};
+    tl_field_identity identity = {.parameter = parameter ? parameter : described_parameter(ctx, s),
+                                  .units = tl_equal(units, "unknown") ? "" : units,
+                                  .level = level};
     find_component(ctx, variable, &identity);
     s->period = tl_cf_period_find(ctx, s->store, &s->axes, s->catalog->accumulated_over, &identity);
     add_records(ctx, s, &identity);

@@ -118,9 +118,9 @@ double *tl_cf_axes_read_times(tl_ctx *ctx, tl_store *store, const tl_array *arra
 
     const tl_array *described = *tl_array_text(array, "units") ? array : like;
     const char *units = tl_array_text(described, "units"), *calendar = tl_array_text(described, "calendar");
-    tl_times_decode(ctx, units, calendar, times, count);
+    tl_units_decode_times(ctx, units, calendar, times, count);
     if (n_single > 0) {
-        tl_times_decode(ctx, units, calendar, next, count);
+        tl_units_decode_times(ctx, units, calendar, next, count);
         round_single_times(times, next, count);
     }
     return tl_ok(ctx) ? times : NULL;

@@ -54,7 +54,7 @@ static tl_process process_named(const char *method)
 
 /* Reads a text such as "area: time_0: maximum (interval: 1 hour)". Two different methods over time count as
  * another process. */
-static void read_cell_methods(tl_ctx *ctx, const tl_cf_axes *axes, tl_identity *identity)
+static void read_cell_methods(tl_ctx *ctx, const tl_cf_axes *axes, tl_field_identity *identity)
 {
     tl_words words = tl_split(ctx, without_comments(ctx, tl_array_text(axes->variable, "cell_methods")), " ");
     bool of_time = false;
@@ -77,7 +77,7 @@ static void read_cell_methods(tl_ctx *ctx, const tl_cf_axes *axes, tl_identity *
 }
 
 /* cfgrib keeps GRIB's step type as an attribute. */
-static void read_step_type(const tl_array *variable, tl_identity *identity)
+static void read_step_type(const tl_array *variable, tl_field_identity *identity)
 {
     static const char *const step_types[] = {
         [TL_SUM] = "accum", [TL_MEAN] = "avg", [TL_MAXIMUM] = "max", [TL_MINIMUM] = "min"};
@@ -97,7 +97,7 @@ static bool ends_in_acc(const tl_array *array)
 
 /* Whether the variable's names or words show an amount that has gathered over time. */
 static bool is_amount(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
-                      const tl_identity *identity)
+                      const tl_field_identity *identity)
 {
     const char *standard = tl_array_text(variable, "standard_name");
     const char *words = tl_lower(ctx, tl_format(ctx, "%s %s %s %s", variable->name, standard,
@@ -105,7 +105,8 @@ static bool is_amount(tl_ctx *ctx, const tl_store *store, const tl_array *variab
                                                 tl_array_text(variable, "description")));
     if (tl_is_accumulation(identity->parameter) || ends_in_acc(variable) ||
         tl_after(standard, "integral_of_") || tl_after(variable->name, "integral_of_") ||
-        strstr(words, "accumulated") || (tl_is_wrf(store, variable) && tl_wrf_is_running_sum(variable)))
+        strstr(words, "accumulated") ||
+        (tl_wrf_is_output(store, variable) && tl_wrf_is_running_sum(variable)))
         return true;
 
     /* What has fallen, and not its rate or the water that the air holds. */
@@ -155,7 +156,7 @@ static bool is_between_dates(const tl_store *store, const tl_cf_axes *axes)
         if (*tl_array_text(axes->variable, traces[i]))
             return false;
     return tl_is_accumulation(axes->variable->name) && !axes->roles[TL_CF_REFERENCE_TIME].present &&
-           !axes->roles[TL_CF_STEP].present && !tl_is_wrf(store, axes->variable) &&
+           !axes->roles[TL_CF_STEP].present && !tl_wrf_is_output(store, axes->variable) &&
            !strstr(tl_json_string(global, "history", ""), "grib_to_netcdf");
 }
 
@@ -170,7 +171,7 @@ static int64_t assumed_period(tl_ctx *ctx, const tl_store *store, const tl_cf_ax
 }
 
 tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_axes *axes,
-                               int64_t accumulated_over, tl_identity *identity)
+                               int64_t accumulated_over, tl_field_identity *identity)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_array *variable = axes->variable;
@@ -178,7 +179,7 @@ tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_a
     read_step_type(variable, identity);
     identity->processed |= is_amount(ctx, store, variable, identity);
 
-    bool wrf = tl_is_wrf(store, variable);
+    bool wrf = tl_wrf_is_output(store, variable);
     tl_cf_period period = {.start = wrf ? tl_wrf_start(ctx, store) : NAN};
     if (wrf && tl_wrf_has_buckets(store, variable))
         identity->problem =
@@ -204,8 +205,8 @@ static int32_t seconds(double duration)
     return duration > 0 && duration < INT32_MAX ? (int32_t)lround(duration) : 0;
 }
 
-bool tl_cf_period_date(const tl_cf_axes *axes, tl_cf_period period, const tl_identity *identity,
-                       const size_t *index, tl_listing *record)
+bool tl_cf_period_date(const tl_cf_axes *axes, tl_cf_period period, const tl_field_identity *identity,
+                       const size_t *index, tl_field_record *record)
 {
     const double latest_date = 5e10; /* seconds from 1970, either way */
     double step = tl_cf_axes_value(&axes->roles[TL_CF_STEP], index, 0);

@@ -49,12 +49,12 @@ static bool walk_all(tl_ctx *ctx, const walker *w, tl_paths paths, int depth)
 
 static bool walk(tl_ctx *ctx, const walker *w, const char *path, int depth)
 {
-    if (!tl_is_folder(path) || tl_is_zarr(path))
+    if (!tl_path_is_folder(path) || tl_zarr_exists(path))
         return w->visit(ctx, path, w->payload) && tl_ok(ctx);
 
     tl_check(ctx, depth < MAX_DEPTH, "%s lies over %d folders deep; does a link lead back?", path, MAX_DEPTH);
     tl_check(ctx, access(path, R_OK | X_OK) == 0, "cannot list %s; check its permissions", path);
-    return walk_all(ctx, w, tl_glob(ctx, path, "*"), depth + 1);
+    return walk_all(ctx, w, tl_path_glob(ctx, path, "*"), depth + 1);
 }
 
 static bool is_pattern(const char *path)
@@ -97,8 +97,8 @@ static tl_file_format format_of_head(const char *head, size_t size)
 
 static tl_file_format format_of(tl_ctx *ctx, const char *path)
 {
-    if (tl_is_folder(path))
-        return tl_is_zarr(path) ? TL_ZARR : TL_NO_FORMAT;
+    if (tl_path_is_folder(path))
+        return tl_zarr_exists(path) ? TL_ZARR : TL_NO_FORMAT;
 
     tl_scope scope = tl_scope_open(ctx);
     FILE *stream = tl_file_open(ctx, path, NULL);
@@ -145,9 +145,9 @@ static bool zip_holds_data(tl_ctx *ctx, const char *path)
     return found;
 }
 
-bool tl_is_archive(tl_ctx *ctx, const char *path)
+bool tl_files_hold_data(tl_ctx *ctx, const char *path)
 {
-    if (tl_is_folder(path) || is_pattern(path) || is_named_as_data(ctx, path))
+    if (tl_path_is_folder(path) || is_pattern(path) || is_named_as_data(ctx, path))
         return true;
     tl_file_format format = format_of(ctx, path);
     return format == TL_NETCDF || format == TL_GRIB || (format == TL_ZIP && zip_holds_data(ctx, path));
@@ -166,7 +166,7 @@ static tl_input stamped(tl_ctx *ctx, tl_input input)
     input.size = status.st_size;
     input.modified = modified_ms(&status);
 
-    tl_paths arrays = input.format == TL_ZARR ? tl_glob(ctx, input.path, "*") : (tl_paths){0};
+    tl_paths arrays = input.format == TL_ZARR ? tl_path_glob(ctx, input.path, "*") : (tl_paths){0};
     for (size_t i = 0; i < arrays.count; i++)
         if (stat(arrays.items[i], &status) == 0)
             input.modified = TL_MAX(input.modified, modified_ms(&status));

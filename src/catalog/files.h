@@ -22,7 +22,7 @@ typedef struct {
 } tl_input;
 
 /* Whether the path is a netCDF or GRIB file, a ZIP file of some, a folder, or a pattern. */
-bool tl_is_archive(tl_ctx *ctx, const char *path);
+bool tl_files_hold_data(tl_ctx *ctx, const char *path);
 
 /* Calls `add` for each netCDF, Zarr and GRIB input under a path, and fails if there is none. The input's
  * texts last only for that call. */

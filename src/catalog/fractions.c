@@ -8,7 +8,7 @@
 /* A cover that is a fraction reaches 1 somewhere, and packing or interpolation take it little further. */
 static const double full_cover[] = {0.95, 1.1};
 
-bool tl_is_percent(const char *units)
+bool tl_fractions_is_percent(const char *units)
 {
     return tl_among(units, "% percent Percent percentage");
 }
@@ -56,7 +56,7 @@ static scale scale_of_family(tl_ctx *ctx, const char *family, const tl_percentag
     return found;
 }
 
-void tl_find_fractions(tl_ctx *ctx, const char *path, tl_percentage *variables, size_t count)
+void tl_fractions_find(tl_ctx *ctx, const char *path, tl_percentage *variables, size_t count)
 {
     tl_scope scope = tl_scope_open(ctx);
     const char *fractions = "", *doubtful = "";

@@ -14,7 +14,7 @@ typedef struct {
     bool is_fraction; /* the result */
 } tl_percentage;
 
-bool tl_is_percent(const char *units);
+bool tl_fractions_is_percent(const char *units);
 /* Judges the variables of one source together, and notes those that are fractions or might be. `path` is for
  * the notes. */
-void tl_find_fractions(tl_ctx *ctx, const char *path, tl_percentage *variables, size_t count);
+void tl_fractions_find(tl_ctx *ctx, const char *path, tl_percentage *variables, size_t count);

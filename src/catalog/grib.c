@@ -153,7 +153,7 @@ static tl_level read_level(tl_ctx *ctx, const codes_handle *h)
 
 /* A vector's components are known by their numbers, since each centre has names of its own, and ecCodes has
  * none for some. */
-static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *identity)
+static void find_component(tl_ctx *ctx, const codes_handle *h, tl_field_identity *identity)
 {
     /* Along x and along y: wind, its shear, currents, drift of ice, flux of momentum, gusts, and others. */
     static const char *const vectors[][2] = {
@@ -172,15 +172,15 @@ static void find_component(tl_ctx *ctx, const codes_handle *h, tl_identity *iden
     }
 }
 
-static tl_identity read_identity(tl_ctx *ctx, const codes_handle *h)
+static tl_field_identity read_identity(tl_ctx *ctx, const codes_handle *h)
 {
     const char *name = key_text(ctx, h, "shortName"), *type = key_text(ctx, h, "typeOfLevel");
     if (!*name)
         name = tl_format(ctx, "param%s", parameter_code(ctx, h));
-    tl_identity identity = {.parameter = name,
-                            .units = key_text(ctx, h, "units"),
-                            .originals = {name, key_text(ctx, h, "cfVarName")},
-                            .level = read_level(ctx, h)};
+    tl_field_identity identity = {.parameter = name,
+                                  .units = key_text(ctx, h, "units"),
+                                  .originals = {name, key_text(ctx, h, "cfVarName")},
+                                  .level = read_level(ctx, h)};
     find_component(ctx, h, &identity);
 
     /* NCEP's names become ECMWF's. */
@@ -210,9 +210,10 @@ static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 }
 
 /* `record` says where the field lies in the file. */
-static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h, tl_listing record)
+static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h,
+                      tl_field_record record)
 {
-    tl_identity identity = read_identity(ctx, h);
+    tl_field_identity identity = read_identity(ctx, h);
     tl_grib_period_date(ctx, h, catalog->accumulated_over, &identity, &record);
     record.member = (uint16_t)key_long(h, "number", 0);
     /* Version 5 is ERA5's preliminary data, which the final data replace. */
@@ -241,7 +242,7 @@ static void scan_message(tl_ctx *ctx, tl_catalog *catalog, int input, FILE *stre
         if (!h || !tl_require(ctx, part < MAX_PARTS, "a message has over %d fields; split it with grib_copy",
                               MAX_PARTS))
             return;
-        add_field(ctx, catalog, input, h, (tl_listing){.where = offset, .part = (uint8_t)part});
+        add_field(ctx, catalog, input, h, (tl_field_record){.where = offset, .part = (uint8_t)part});
     }
 }
 
@@ -274,7 +275,8 @@ static void straighten_rows(double *values, size_t count, size_t length)
     }
 }
 
-static void read_values(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values)
+static void read_values(tl_ctx *ctx, FILE *stream, const tl_field_record *record, size_t count,
+                        double *values)
 {
     size_t size, found = count;
     const unsigned char *message = map_message(ctx, stream, record->where, &size);
@@ -295,7 +297,7 @@ static void read_values(tl_ctx *ctx, FILE *stream, const tl_listing *record, siz
 }
 
 /* ecCodes may have been built without locks of its own, and two threads may each read a dataset. */
-void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values)
+void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_field_record *record, size_t count, double *values)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&mutex);

@@ -5,4 +5,4 @@
 /* Adds the file's fields to the catalog. `input` is the file's index there. */
 void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_open_input file);
 /* values: [count], in the order of the lattice, with NaN where they are missing. */
-void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_listing *record, size_t count, double *values);
+void tl_grib_read(tl_ctx *ctx, FILE *stream, const tl_field_record *record, size_t count, double *values);

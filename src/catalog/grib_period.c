@@ -18,7 +18,7 @@ static int64_t read_time(tl_ctx *ctx, const codes_handle *h, const char *date, c
     return valid ? period.first : TL_TIMELESS;
 }
 
-static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
+static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_field_identity *identity)
 {
     /* Evaporation, precipitation and snowfall of each kind, runoff, and COSMO's rain. */
     return tl_is_accumulation(identity->parameter) ||
@@ -27,7 +27,7 @@ static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_identity *ide
 }
 
 /* GRIB 1 has no code for an extreme, and some of its time ranges name no process at all. */
-static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
+static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const tl_field_identity *identity)
 {
     enum { HIGHEST_TEMPERATURE = 15, LOWEST_TEMPERATURE = 16 };
     if (tl_after(identity->parameter, "mn2t") || wmo_parameter(h) == LOWEST_TEMPERATURE)
@@ -39,7 +39,7 @@ static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const
     return is_amount(ctx, h, identity) ? TL_SUM : TL_OTHER_PROCESS;
 }
 
-static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, const tl_identity *identity)
+static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, const tl_field_identity *identity)
 {
     static const struct {
         const char *step_type;
@@ -69,8 +69,8 @@ static int64_t seconds_per_unit(const codes_handle *h)
 }
 
 /* For the time ranges of GRIB 1 that reach back from the reference time, which ecCodes cannot date. */
-static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *identity,
-                          tl_listing *record)
+static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_field_identity *identity,
+                          tl_field_record *record)
 {
     long range = key_long(h, "timeRangeIndicator", 0);
     int64_t p1 = key_long(h, "P1", 0) * seconds_per_unit(h), p2 = key_long(h, "P2", 0) * seconds_per_unit(h);
@@ -93,8 +93,8 @@ static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_
         identity->process = range == NUDGED ? process_of_parameter(ctx, h, identity) : TL_MEAN;
 }
 
-static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_identity *identity,
-                          tl_listing *record)
+static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_field_identity *identity,
+                          tl_field_record *record)
 {
     identity->processed = !tl_equal(key_text(ctx, h, "stepType"), "instant");
     if (identity->processed)
@@ -112,8 +112,8 @@ static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_
 
 /* An amount that is given as an instant is a sum all the same. ECMWF's count from the forecast's start; those
  * of other centres may or may not. */
-static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *identity,
-                       tl_listing *record)
+static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over,
+                       tl_field_identity *identity, tl_field_record *record)
 {
     bool as_instant = !identity->processed && is_amount(ctx, h, identity);
     bool ecmwf = tl_equal(key_text(ctx, h, "centre"), "ecmf");
@@ -131,8 +131,8 @@ static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_o
     identity->unstated = record->span == 0;
 }
 
-void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_identity *identity,
-                         tl_listing *record)
+void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over,
+                         tl_field_identity *identity, tl_field_record *record)
 {
     int64_t start = read_time(ctx, h, "dataDate", "dataTime");
     long range = key_long(h, "edition", 2) == 1 ? key_long(h, "timeRangeIndicator", 0) : -1;

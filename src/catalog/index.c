@@ -66,7 +66,7 @@ typedef struct {
     const char *name, *detail;
 } series_name;
 
-static series_name name_of(tl_ctx *ctx, const tl_identity *identity)
+static series_name name_of(tl_ctx *ctx, const tl_field_identity *identity)
 {
     const char *detail, *name = tl_short_name(ctx, identity->parameter, identity->level, &detail);
     if (!identity->processed || (identity->process == TL_SUM && tl_is_accumulation(name)))
@@ -79,7 +79,7 @@ static series_name name_of(tl_ctx *ctx, const tl_identity *identity)
     return (series_name){name, tl_format(ctx, "%s%s%s", detail, *detail ? "_" : "", process)};
 }
 
-static int append_series(tl_catalog *catalog, const tl_identity *identity, series_name name)
+static int append_series(tl_catalog *catalog, const tl_field_identity *identity, series_name name)
 {
     tl_field_series series = {.name = keep_text(catalog, name.name),
                               .detail = keep_text(catalog, name.detail),
@@ -98,7 +98,7 @@ static int append_series(tl_catalog *catalog, const tl_identity *identity, serie
     return (int)catalog->n_series++;
 }
 
-static int find_or_append_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity)
+static int find_or_append_series(tl_ctx *ctx, tl_catalog *catalog, const tl_field_identity *identity)
 {
     series_name name = name_of(ctx, identity);
     const char *key = tl_format(ctx, "%s/%s", name.name, name.detail);
@@ -115,7 +115,7 @@ static int find_or_append_series(tl_ctx *ctx, tl_catalog *catalog, const tl_iden
     return index;
 }
 
-static void add_original_names(tl_ctx *ctx, tl_field_series *series, const tl_identity *identity)
+static void add_original_names(tl_ctx *ctx, tl_field_series *series, const tl_field_identity *identity)
 {
     bool numbered = identity->level.kind == TL_PRESSURE_LEVEL || identity->level.kind == TL_MODEL_LEVEL;
     for (size_t i = 0; i < TL_COUNT(identity->originals) && identity->originals[i]; i++) {
@@ -127,7 +127,7 @@ static void add_original_names(tl_ctx *ctx, tl_field_series *series, const tl_id
 }
 
 /* Adds what a field says of its series to what the earlier ones did. */
-static void merge_identity(tl_catalog *catalog, tl_identity *known, const tl_identity *field)
+static void merge_identity(tl_catalog *catalog, tl_field_identity *known, const tl_field_identity *field)
 {
     known->unstated |= field->unstated;
     if (field->problem && !known->problem)
@@ -143,7 +143,7 @@ static void merge_identity(tl_catalog *catalog, tl_identity *known, const tl_ide
     }
 }
 
-int tl_index_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity)
+int tl_index_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_field_identity *identity)
 {
     tl_scope scope = tl_scope_open(ctx);
     int index = find_or_append_series(ctx, catalog, identity);
@@ -182,7 +182,7 @@ int tl_index_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int 
 {
     if (!tl_ok(ctx))
         return -1;
-    origin.percent_of = tl_is_percent(units) ? series : -1;
+    origin.percent_of = tl_fractions_is_percent(units) ? series : -1;
     origin.conversion = conversion_to(ctx, catalog, &catalog->series[series], units);
     if (!tl_ok(ctx))
         return -1;
@@ -198,7 +198,7 @@ int tl_index_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int 
     return (int)catalog->n_origins++;
 }
 
-void tl_index_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_listing record)
+void tl_index_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_field_record record)
 {
     if (!tl_require(ctx, catalog->n_records < MAX_RECORDS, "there are over %d fields; give fewer files",
                     MAX_RECORDS))

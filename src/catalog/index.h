@@ -46,10 +46,10 @@ typedef struct {
  * after an error. */
 void tl_index_add_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input);
 int tl_index_add_lattice(tl_ctx *ctx, tl_catalog *catalog, const tl_lattice *lattice);
-int tl_index_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_identity *identity);
+int tl_index_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_field_identity *identity);
 /* Sets the origin's conversion from its `units` to those of the series. */
 int tl_index_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series, const char *units);
-void tl_index_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_listing record);
+void tl_index_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_field_record record);
 
 /* Notes a file or a message that tlkit itself has forecast, and returns whether to leave it out. */
 bool tl_index_passes_over_forecast(tl_catalog *catalog);

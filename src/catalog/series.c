@@ -13,7 +13,7 @@ void tl_series_add_alias(tl_field_series *series, const char *alias)
 
 static int compare_records(const void *one, const void *other)
 {
-    const tl_listing *a = one, *b = other;
+    const tl_field_record *a = one, *b = other;
     int64_t keys[][2] = {{a->time, b->time},   {a->member, b->member}, {a->lead, b->lead},
                          {a->span, b->span},   {a->rank, b->rank},     {a->origin, b->origin},
                          {a->where, b->where}, {a->part, b->part}};
@@ -39,7 +39,7 @@ size_t tl_series_find(const tl_field_series *series, int64_t time, int member)
     size_t low = 0, high = series->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        const tl_listing *record = &series->records[middle];
+        const tl_field_record *record = &series->records[middle];
         if (record->time < time || (record->time == time && record->member < member))
             low = middle + 1;
         else
@@ -48,7 +48,7 @@ size_t tl_series_find(const tl_field_series *series, int64_t time, int member)
     return low;
 }
 
-int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_listing *record)
+int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_field_record *record)
 {
     enum { DAY = 86400 };
     if (record->time == TL_TIMELESS)
@@ -65,37 +65,38 @@ typedef struct {
     const tl_field_series *series;
     int member;
     int64_t period, least_lead;
-    tl_term *terms;
+    tl_series_term *terms;
     int tries_left; /* since the ways of tiling a period can be very many */
 } search;
 
 typedef struct {
-    const tl_listing *begin, *end;
+    const tl_field_record *begin, *end;
 } record_range;
 
 /* The searched member's records of one time, by rising lead. */
 static record_range records_at(const search *s, int64_t time)
 {
-    const tl_listing *records = s->series->records;
+    const tl_field_record *records = s->series->records;
     return (record_range){records + tl_series_find(s->series, time, s->member),
                           records + tl_series_find(s->series, time, s->member + 1)};
 }
 
 /* The record of the same forecast whose period has the same start, and ends `by` seconds earlier; or NULL. */
-static const tl_listing *find_shorter(const search *s, const tl_listing *whole, int64_t by)
+static const tl_field_record *find_shorter(const search *s, const tl_field_record *whole, int64_t by)
 {
     record_range earlier = records_at(s, whole->time - by);
-    for (const tl_listing *r = earlier.begin; r < earlier.end; r++)
+    for (const tl_field_record *r = earlier.begin; r < earlier.end; r++)
         if (r->span == whole->span - by && (whole->lead == 0 || r->lead == whole->lead - by))
             return r;
     return NULL;
 }
 
 /* A mean counts by its share of the period. */
-static tl_term term_of(const search *s, const tl_listing *record, double sign)
+static tl_series_term term_of(const search *s, const tl_field_record *record, double sign)
 {
     bool is_mean = s->series->identity.process == TL_MEAN;
-    return (tl_term){.record = record, .weight = is_mean ? sign * record->span / (double)s->period : sign};
+    return (tl_series_term){.record = record,
+                            .weight = is_mean ? sign * record->span / (double)s->period : sign};
 }
 
 /* Appends terms for the `left` seconds before `time` to the `count` that there are. Returns the number of all
@@ -103,7 +104,7 @@ static tl_term term_of(const search *s, const tl_listing *record, double sign)
 static size_t cover(search *s, int64_t time, int64_t left, size_t count)
 {
     record_range found = records_at(s, time);
-    for (const tl_listing *r = found.begin; count < TL_MAX_TERMS && r < found.end; r++) {
+    for (const tl_field_record *r = found.begin; count < TL_MAX_TERMS && r < found.end; r++) {
         if (r->span == left && r->lead >= s->least_lead) {
             s->terms[count] = term_of(s, r, 1);
             return count + 1;
@@ -111,15 +112,16 @@ static size_t cover(search *s, int64_t time, int64_t left, size_t count)
     }
 
     tl_process process = s->series->identity.process;
-    for (const tl_listing *r = found.begin; count + 2 <= TL_MAX_TERMS && r < found.end && s->tries_left > 0;
-         r++) {
+    for (const tl_field_record *r = found.begin;
+         count + 2 <= TL_MAX_TERMS && r < found.end && s->tries_left > 0; r++) {
         s->tries_left--;
         if (r->span == 0 || r->lead < s->least_lead || process == TL_OTHER_PROCESS)
             continue;
         s->terms[count] = term_of(s, r, 1);
 
         /* A sum or a mean that is too long loses its first part. */
-        const tl_listing *first_part = r->span > left && process <= TL_MEAN ? find_shorter(s, r, left) : NULL;
+        const tl_field_record *first_part =
+            r->span > left && process <= TL_MEAN ? find_shorter(s, r, left) : NULL;
         if (first_part) {
             s->terms[count + 1] = term_of(s, first_part, -1);
             return count + 2;
@@ -134,7 +136,7 @@ static size_t cover(search *s, int64_t time, int64_t left, size_t count)
 }
 
 size_t tl_series_terms(const tl_field_series *series, int64_t time, int member, int64_t period,
-                       int64_t least_lead, tl_term terms[TL_MAX_TERMS])
+                       int64_t least_lead, tl_series_term terms[TL_MAX_TERMS])
 {
     search s = {.series = series,
                 .member = member,
@@ -146,9 +148,9 @@ size_t tl_series_terms(const tl_field_series *series, int64_t time, int member, 
         return cover(&s, time, period, 0);
 
     record_range found = records_at(&s, time);
-    for (const tl_listing *r = found.begin; r < found.end; r++) {
+    for (const tl_field_record *r = found.begin; r < found.end; r++) {
         if (r->lead >= least_lead) {
-            terms[0] = (tl_term){.record = r, .weight = 1};
+            terms[0] = (tl_series_term){.record = r, .weight = 1};
             return 1;
         }
     }

@@ -18,7 +18,7 @@ typedef struct {
     uint16_t member;
     uint8_t rank; /* among versions of the field, the lowest is the best */
     uint8_t part; /* its index in a GRIB message with several fields */
-} tl_listing;
+} tl_field_record;
 
 /* What a file says that a field is. */
 typedef struct {
@@ -33,14 +33,14 @@ typedef struct {
     const char *vector;
     bool along_y;        /* it is the vector's second component */
     const char *problem; /* why its fields cannot be given dates or periods, or NULL */
-} tl_identity;
+} tl_field_identity;
 
 typedef struct {
     const char *name;
     const char *detail; /* is appended to the name if another series has the same one */
-    tl_identity identity;
-    json_t *aliases;     /* a list of its other names */
-    tl_listing *records; /* sorted by time, member, lead, span and rank */
+    tl_field_identity identity;
+    json_t *aliases;          /* a list of its other names */
+    tl_field_record *records; /* sorted by time, member, lead, span and rank */
     size_t count, capacity;
 } tl_field_series;
 
@@ -57,14 +57,14 @@ size_t tl_series_find(const tl_field_series *series, int64_t time, int member);
 enum { TL_SINCE_START = -1, TL_SINCE_MIDNIGHT = -2 };
 
 /* The period that this setting gives to a record whose time and lead are set. */
-int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_listing *record);
+int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_field_record *record);
 
 typedef struct {
-    const tl_listing *record;
+    const tl_field_record *record;
     double weight;
-} tl_term;
+} tl_series_term;
 
 /* Finds the records that give the value at `time`. With a period, their weighted sum or their extreme covers
  * it. Of several forecasts it takes the latest that has run for least_lead. Returns their number, or 0. */
 size_t tl_series_terms(const tl_field_series *series, int64_t time, int member, int64_t period,
-                       int64_t least_lead, tl_term terms[TL_MAX_TERMS]);
+                       int64_t least_lead, tl_series_term terms[TL_MAX_TERMS]);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-bool tl_is_wrf(const tl_store *store, const tl_array *variable)
+bool tl_wrf_is_output(const tl_store *store, const tl_array *variable)
 {
     return tl_json_at(store->attributes, "MAP_PROJ") ||
            strstr(tl_json_string(store->attributes, "TITLE", ""), "OUTPUT FROM WRF") ||

@@ -3,7 +3,7 @@
 #include "formats/store.h"
 
 /* By the file's attributes or, where a tool has dropped those, by the variable's dimensions. */
-bool tl_is_wrf(const tl_store *store, const tl_array *variable);
+bool tl_wrf_is_output(const tl_store *store, const tl_array *variable);
 /* Whether the variable, if it is part of a vector, lies along the grid. WRF's all do, until a tool turns
  * them. */
 bool tl_wrf_along_grid(tl_ctx *ctx, const tl_array *variable);

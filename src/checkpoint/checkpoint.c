@@ -1,12 +1,12 @@
 #include "checkpoint/checkpoint.h"
 
-tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter)
+tl_checkpoint_tensor *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter)
 {
     const json_t *position = json_object_get(checkpoint->index, parameter);
     return position ? &checkpoint->entries[json_integer_value(position)] : NULL;
 }
 
-void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_entry entry)
+void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_checkpoint_tensor entry)
 {
     if (entry.parameter)
         json_object_set_new_nocheck(checkpoint->index, entry.parameter,

@@ -16,7 +16,7 @@ typedef struct {
     const char *parameter; /* the model's name for it; NULL if the model does not need it */
     const char *reason;    /* why the model does not need it */
     const tl_stored_tensor *moments[TL_MOMENTS]; /* AdamW's mean and square; NULL if the file has none */
-} tl_entry;
+} tl_checkpoint_tensor;
 
 typedef struct {
     const char *path;
@@ -33,7 +33,7 @@ typedef struct {
     /* For each edge of an Anemoi graph, its row in the learned tensor; NULL if they are in order. */
     const int32_t *rows[TL_SETS];
     const tl_safetensors *file; /* NULL for Anemoi's */
-    tl_entry *entries;
+    tl_checkpoint_tensor *entries;
     size_t n_entries;
     json_t *index;           /* from a parameter's name to its entry */
     const tl_opened *opened; /* what the description and the tensors come from */
@@ -43,16 +43,16 @@ typedef struct {
  * on graphs are checked against its description. The path may be a run's folder. */
 tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path);
 /* Refuses a file that has no graph. */
-tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path);
+tl_checkpoint *tl_checkpoint_open_with_graphs(tl_ctx *ctx, const char *path);
 /* Refuses any file but a model on graphs. */
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path);
 /* The path itself, or the checkpoint that a run's folder stands for. */
 const char *tl_checkpoint_file(tl_ctx *ctx, const char *path);
 
 /* The tensor of a parameter, or NULL if the file has none. */
-tl_entry *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter);
+tl_checkpoint_tensor *tl_checkpoint_entry(const tl_checkpoint *checkpoint, const char *parameter);
 /* Appends an entry. A parameter may appear once. */
-void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_entry entry);
+void tl_checkpoint_add(tl_checkpoint *checkpoint, tl_checkpoint_tensor entry);
 
 typedef struct {
     const char *name;
@@ -65,13 +65,14 @@ typedef struct {
     const tl_named_tensor *others; /* further tensors, which only a resumed run reads */
     size_t n_others;
     const int *owners; /* [parameter]: the one rank that has its moments, else -1; or NULL */
-} tl_training_state;
+} tl_optimiser_state;
 
 /* The description gains the format version, the model and the list of graphs. All ranks call this, and
  * rank 0 writes. */
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
-                        tl_training_state state);
+                        tl_optimiser_state state);
 /* Copies the stored values into the tensors of state.others. */
-void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state);
+void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_optimiser_state state);
 /* Writes a file like a checkpoint, with graphs and without a model. */
-void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count);
+void tl_checkpoint_save_graphs(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs,
+                               size_t count);

@@ -12,7 +12,7 @@ const json_t *tl_folder_glance(tl_ctx *ctx, const char *path)
     if (!tl_ok(ctx))
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
-    json_t *description = json_incref((json_t *)tl_safetensors_glance(ctx, path));
+    json_t *description = json_incref((json_t *)tl_safetensors_read_description(ctx, path));
     tl_recover(ctx);
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, description);

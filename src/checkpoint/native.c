@@ -97,14 +97,15 @@ static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description
     tl_safetensors_write(ctx, path, description, list.items, list.count);
 }
 
-void tl_graphs_save(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs, size_t count)
+void tl_checkpoint_save_graphs(tl_ctx *ctx, const char *path, json_t *description, const tl_graph *graphs,
+                               size_t count)
 {
     if (tl_ok(ctx))
         write_with_graphs(ctx, path, description, (tensor_list){0}, graphs, count);
 }
 
 /* Sends the moments that this rank alone has, in the order in which rank 0 writes them. */
-static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_state state)
+static void send_moments(tl_ctx *ctx, const tl_network *network, tl_optimiser_state state)
 {
     for (size_t i = 0; state.moments && state.owners && i < TL_MOMENTS * network->n_parameters; i++) {
         tl_scope scope = tl_scope_open(ctx);
@@ -116,7 +117,7 @@ static void send_moments(tl_ctx *ctx, const tl_network *network, tl_training_sta
 }
 
 /* A moment that another rank has is received while the file is written. */
-static void list_moments(tl_ctx *ctx, tensor_list *list, const tl_network *network, tl_training_state state)
+static void list_moments(tl_ctx *ctx, tensor_list *list, const tl_network *network, tl_optimiser_state state)
 {
     for (size_t i = 0; state.moments && i < TL_MOMENTS * network->n_parameters; i++) {
         const tl_parameter *p = &network->parameters[i / TL_MOMENTS];
@@ -135,7 +136,7 @@ static void list_moments(tl_ctx *ctx, tensor_list *list, const tl_network *netwo
 }
 
 void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, const tl_network *network,
-                        tl_training_state state)
+                        tl_optimiser_state state)
 {
     if (!tl_comm_is_root())
         send_moments(ctx, network, state);
@@ -168,7 +169,7 @@ static const tl_stored_tensor *need(tl_ctx *ctx, const tl_safetensors *file, con
     return tl_ok(ctx) ? stored : NULL;
 }
 
-void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_training_state state)
+void tl_checkpoint_restore(tl_ctx *ctx, const tl_checkpoint *checkpoint, tl_optimiser_state state)
 {
     for (size_t i = 0; i < state.n_others; i++) {
         tl_scope scope = tl_scope_labelled(ctx, checkpoint->path);
@@ -254,10 +255,10 @@ static void read_graphs(tl_ctx *ctx, tl_checkpoint *checkpoint, const json_t *en
 static void list_entries(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     const tl_safetensors *file = checkpoint->file;
-    checkpoint->entries = TL_NEW(ctx, tl_entry, file->count);
+    checkpoint->entries = TL_NEW(ctx, tl_checkpoint_tensor, file->count);
     for (size_t i = 0; i < file->count; i++) {
-        tl_entry entry = {.stored = &file->tensors[i],
-                          .parameter = tl_after(file->tensors[i].name, "model.")};
+        tl_checkpoint_tensor entry = {.stored = &file->tensors[i],
+                                      .parameter = tl_after(file->tensors[i].name, "model.")};
         if (!entry.parameter)
             continue;
         for (int m = 0; m < TL_MOMENTS; m++)

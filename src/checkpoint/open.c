@@ -40,7 +40,7 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
     const char *absent = NULL;
     for (size_t p = 0; network && tl_ok(ctx) && p < network->n_parameters; p++) {
         const tl_parameter *parameter = &network->parameters[p];
-        const tl_entry *entry = tl_checkpoint_entry(checkpoint, parameter->name);
+        const tl_checkpoint_tensor *entry = tl_checkpoint_entry(checkpoint, parameter->name);
         if (!entry && !absent)
             absent = parameter->name;
         if (!entry)
@@ -106,7 +106,7 @@ tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 
-tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
+tl_checkpoint *tl_checkpoint_open_with_graphs(tl_ctx *ctx, const char *path)
 {
     tl_checkpoint *checkpoint = tl_checkpoint_read(ctx, path);
     if (checkpoint && checkpoint->n_graphs == 0)
@@ -117,7 +117,7 @@ tl_checkpoint *tl_checkpoint_open_any(tl_ctx *ctx, const char *path)
 
 tl_checkpoint *tl_checkpoint_open(tl_ctx *ctx, const char *path)
 {
-    tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, path);
+    tl_checkpoint *checkpoint = tl_checkpoint_open_with_graphs(ctx, path);
     if (checkpoint && !checkpoint->config)
         tl_fail(ctx, "%s is a graph and has no weights; give a checkpoint, and this file as graph.file",
                 path);

@@ -47,7 +47,7 @@ static json_t *append_row(json_t *rows, tl_trainer trainer)
     return row;
 }
 
-void tl_dates_add(json_t *rows, tl_trainer trainer, tl_period period)
+void tl_training_dates_add(json_t *rows, tl_trainer trainer, tl_period period)
 {
     if (period.first > period.last)
         return;
@@ -60,7 +60,7 @@ void tl_dates_add(json_t *rows, tl_trainer trainer, tl_period period)
     }
 }
 
-void tl_dates_add_unknown(json_t *rows, const char *run_id)
+void tl_training_dates_add_unknown(json_t *rows, const char *run_id)
 {
     append_row(rows, (tl_trainer){.run_id = run_id});
 }
@@ -85,8 +85,8 @@ static int earliest_first(const void *one, const void *other)
     return TL_COMPARE(a->ends.first, b->ends.first);
 }
 
-void tl_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods periods,
-                      const tl_period *kept_out)
+void tl_training_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods periods,
+                               const tl_period *kept_out)
 {
     if (periods.count == 0)
         return;
@@ -108,10 +108,10 @@ void tl_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods 
 
     int64_t first = periods.items->first;
     for (size_t g = 0; g < n_gaps; g++) {
-        tl_dates_add(rows, trainer, (tl_period){first, gaps[g].ends.first});
+        tl_training_dates_add(rows, trainer, (tl_period){first, gaps[g].ends.first});
         first = gaps[g].ends.last;
     }
-    tl_dates_add(rows, trainer, (tl_period){first, last});
+    tl_training_dates_add(rows, trainer, (tl_period){first, last});
     tl_scope_close(ctx, scope);
 }
 
@@ -132,7 +132,7 @@ static bool is_covered(const json_t *row, const json_t *by)
            same_value(row, by, "held_out");
 }
 
-void tl_dates_merge(json_t *rows, const json_t *more)
+void tl_training_dates_merge(json_t *rows, const json_t *more)
 {
     size_t known = json_array_size(rows);
     for (size_t m = 0; m < json_array_size(more); m++) {
@@ -145,7 +145,7 @@ void tl_dates_merge(json_t *rows, const json_t *more)
     }
 }
 
-json_t *tl_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored scored)
+json_t *tl_training_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored scored)
 {
     const tl_periods periods = scored.periods;
     json_t *overlaps = tl_json_own(ctx, json_array());
@@ -168,12 +168,12 @@ json_t *tl_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored scored)
         tl_trainer trainer = {.run_id = tl_json_string(row, "run_id", NULL),
                               .domain = tl_json_string(row, "domain", NULL),
                               .part = tl_json_string(row, "part", NULL)};
-        tl_dates_add(overlaps, trainer, common);
+        tl_training_dates_add(overlaps, trainer, common);
     }
     return overlaps;
 }
 
-const json_t *tl_dates_unknown(const json_t *rows)
+const json_t *tl_training_dates_unknown(const json_t *rows)
 {
     for (size_t r = 0; r < json_array_size(rows); r++)
         if (!get_period(json_array_get(rows, r), &(tl_period){0}))

@@ -31,17 +31,17 @@ typedef struct {
 } tl_scored;
 
 /* Appends a row. An empty period adds none. */
-void tl_dates_add(json_t *rows, tl_trainer trainer, tl_period period);
+void tl_training_dates_add(json_t *rows, tl_trainer trainer, tl_period period);
 /* Appends at most 32 rows for the periods, whose starts rise, by closing their shortest gaps. A gap with
  * dates of `kept_out`, which may be NULL, is closed last. */
-void tl_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods periods,
-                      const tl_period *kept_out);
+void tl_training_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl_periods periods,
+                               const tl_period *kept_out);
 /* Appends a row without dates, for training of which they are not known. `run_id` may be NULL. */
-void tl_dates_add_unknown(json_t *rows, const char *run_id);
+void tl_training_dates_add_unknown(json_t *rows, const char *run_id);
 /* Appends those of `more` that say something new. */
-void tl_dates_merge(json_t *rows, const json_t *more);
+void tl_training_dates_merge(json_t *rows, const json_t *more);
 
 /* The rows that have any of the scored dates, each cut to the first and the last of those. */
-json_t *tl_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored scored);
+json_t *tl_training_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored scored);
 /* The first row without dates, or NULL. */
-const json_t *tl_dates_unknown(const json_t *rows);
+const json_t *tl_training_dates_unknown(const json_t *rows);

@@ -31,13 +31,13 @@ static bool gains_noise(const tl_transfer_source *source)
     return source->config->noise.channels > 0 && source->base->config->noise.channels == 0;
 }
 
-static const tl_stored_tensor *stored_part(const tl_entry *entry, int which)
+static const tl_stored_tensor *stored_part(const tl_checkpoint_tensor *entry, int which)
 {
     return which == TL_WEIGHTS ? entry->stored : entry->moments[which];
 }
 
 /* NULL after an error, and if the file lacks that moment. */
-static const float *read_entry(tl_ctx *ctx, const tl_entry *entry, int which)
+static const float *read_entry(tl_ctx *ctx, const tl_checkpoint_tensor *entry, int which)
 {
     const tl_stored_tensor *stored = stored_part(entry, which);
     const float *values = stored ? tl_stored_floats(ctx, stored) : NULL;
@@ -58,7 +58,8 @@ static void upload(tl_ctx *ctx, const tl_parameter *parameter, const float *valu
         tl_copy(ctx, to, tl_from_floats(ctx, values, TS_CPU, (tl_shape){parameter->shape, parameter->rank}));
 }
 
-static const tl_entry *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, size_t graph, tl_set set)
+static const tl_checkpoint_tensor *learned_entry(tl_ctx *ctx, const tl_checkpoint *base, size_t graph,
+                                                 tl_set set)
 {
     const char *prefix = tl_graph_prefix(ctx, &base->graphs[graph]);
     return tl_checkpoint_entry(base, tl_format(ctx, "%slearned.%s", prefix, tl_set_names[set]));
@@ -88,17 +89,17 @@ static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl
     tl_set set = parameter->set;
     size_t count = (size_t)parameter->shape[0], width = (size_t)parameter->shape[1];
     float *moved = TL_NEW(ctx, float, count * width);
-    size_t copied = tl_remap_rows(ctx, source->graph, &base->graphs[source->origin], match, set, width,
-                                  in_graph_order(ctx, source, set, width, values), moved);
+    size_t copied = tl_match_remap_rows(ctx, source->graph, &base->graphs[source->origin], match, set, width,
+                                        in_graph_order(ctx, source, set, width, values), moved);
 
     bool *done = TL_NEW(ctx, bool, count);
     for (size_t r = 0; r < count; r++)
         done[r] = match->in_base[set][r] >= 0;
     for (size_t g = 0; copied < count && g < base->n_graphs; g++) {
-        const tl_entry *other = learned_entry(ctx, base, g, set);
+        const tl_checkpoint_tensor *other = learned_entry(ctx, base, g, set);
         const float *rows = g != source->origin ? read_entry(ctx, other, which) : NULL;
         size_t more =
-            rows ? tl_copy_rows(source->graph, &source->matches[g], set, width, rows, done, moved) : 0;
+            rows ? tl_match_copy_rows(source->graph, &source->matches[g], set, width, rows, done, moved) : 0;
         source->used[other - base->entries] |= more > 0;
         copied += more;
     }
@@ -218,7 +219,7 @@ static outcome move_outputs(tl_ctx *ctx, const tl_transfer_source *source, const
         if (match.origins[i] >= 0)
             memcpy(to, values + match.known.places[match.origins[i]] * width, (size_t)width * sizeof *values);
         else if (is_bias && match.run.items[i].role == TL_DIAGNOSTIC)
-            *to = tl_normal_mean(&match.run.items[i]);
+            *to = tl_variable_normalised_mean(&match.run.items[i]);
     }
     return with_variables_moved(ctx, parameter, &match, moved);
 }
@@ -237,8 +238,8 @@ static outcome into_conditional_norm(tl_ctx *ctx, const tl_parameter *parameter,
     return (outcome){moved, "remapped", "a norm's weights less one, in a conditional norm"};
 }
 
-const tl_entry *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
-                                         const tl_parameter *parameter)
+const tl_checkpoint_tensor *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
+                                                     const tl_parameter *parameter)
 {
     const char *name = parameter->name;
     if (parameter->set < TL_SETS)
@@ -264,7 +265,7 @@ static outcome start_anew(tl_ctx *ctx, const tl_transfer_source *source, const t
 
 static outcome move(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter, int which)
 {
-    const tl_entry *entry = tl_transfer_source_entry(ctx, source, parameter);
+    const tl_checkpoint_tensor *entry = tl_transfer_source_entry(ctx, source, parameter);
     if (!entry)
         return which == TL_WEIGHTS ? start_anew(ctx, source, parameter) : unchanged(NULL);
 
@@ -331,7 +332,7 @@ static bool has_moments(const tl_checkpoint *base)
 static void report_rest(const tl_checkpoint *base, const bool *used, const tl_tensor *moments, json_t *report)
 {
     for (size_t e = 0; e < base->n_entries; e++) {
-        const tl_entry *entry = &base->entries[e];
+        const tl_checkpoint_tensor *entry = &base->entries[e];
         const char *reason =
             entry->parameter ? "learned rows of a domain that this run does not have" : entry->reason;
         if (!used[e])
@@ -350,7 +351,7 @@ static void move_parameter(tl_ctx *ctx, const tl_transfer_source *source, const 
                            const tl_tensor *moments, json_t *report)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const tl_entry *entry = tl_transfer_source_entry(ctx, source, parameter);
+    const tl_checkpoint_tensor *entry = tl_transfer_source_entry(ctx, source, parameter);
     outcome weights = move(ctx, source, parameter, TL_WEIGHTS);
     upload(ctx, parameter, weights.values, parameter->weights->tensor);
     tl_transfer_report_add(report, parameter->name, weights.status, weights.detail,
@@ -400,8 +401,8 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
 }
 
 /* A parameter is the matrix of the stored tensor's first axis by all others. */
-static void copy_as_it_is(tl_ctx *ctx, const tl_parameter *parameter, const tl_entry *entry, int which,
-                          tl_tensor to)
+static void copy_as_it_is(tl_ctx *ctx, const tl_parameter *parameter, const tl_checkpoint_tensor *entry,
+                          int which, tl_tensor to)
 {
     const tl_stored_tensor *stored = stored_part(entry, which);
     bool fits = stored->rank > 0 && stored->shape[0] == parameter->shape[0] &&
@@ -415,7 +416,7 @@ static void copy_as_it_is(tl_ctx *ctx, const tl_parameter *parameter, const tl_e
 /* `entry` may be NULL. A checkpoint of tlkit's from before the first update has no moments, and needs none.
  */
 static void copy_moments(tl_ctx *ctx, const tl_checkpoint *base, const tl_parameter *parameter,
-                         const tl_entry *entry, const tl_tensor *moments)
+                         const tl_checkpoint_tensor *entry, const tl_tensor *moments)
 {
     bool never_updated = base->file && tl_json_int(base->description, "optimiser_step", 0) == 0;
     for (int moment = 0; moment < TL_MOMENTS; moment++) {
@@ -440,7 +441,7 @@ json_t *tl_transfer_by_name(tl_ctx *ctx, const tl_checkpoint *base, const tl_net
         tl_scope scope = tl_scope_open(ctx);
         const tl_parameter *parameter = &network->parameters[p];
         const char *name = parameter->name;
-        const tl_entry *entry = base ? tl_checkpoint_entry(base, name) : NULL;
+        const tl_checkpoint_tensor *entry = base ? tl_checkpoint_entry(base, name) : NULL;
         if (entry) {
             used[entry - base->entries] = true;
             copy_as_it_is(ctx, parameter, entry, TL_WEIGHTS, parameter->weights->tensor);

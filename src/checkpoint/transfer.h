@@ -33,8 +33,8 @@ enum { TL_WEIGHTS = -1 };
 tl_transfer_source *tl_transfer_source_new(tl_ctx *ctx, const tl_checkpoint *base, const tl_model *model,
                                            size_t origin);
 /* The base's tensor behind a parameter, or NULL for a new one. */
-const tl_entry *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
-                                         const tl_parameter *parameter);
+const tl_checkpoint_tensor *tl_transfer_source_entry(tl_ctx *ctx, const tl_transfer_source *source,
+                                                     const tl_parameter *parameter);
 /* `which` is TL_WEIGHTS or a moment. Returns NULL after an error, and if the base lacks that moment. */
 const float *tl_transfer_source_values(tl_ctx *ctx, const tl_transfer_source *source,
                                        const tl_parameter *parameter, int which);

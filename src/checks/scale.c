@@ -209,7 +209,7 @@ bool tl_scale_is_vouched_for(const tl_field *field)
 /* Those of the field, once it is summed over the model's period. */
 static tl_statistics statistics_of(tl_mapped_variable mapped)
 {
-    return tl_statistics_over(tl_mapped_field(mapped), 1, mapped.map->terms);
+    return tl_field_statistics_over(tl_mapped_field(mapped), 1, mapped.map->terms);
 }
 
 static bool is_comparable(tl_mapped_variable mapped)
@@ -280,7 +280,7 @@ static void check_variable(tl_ctx *ctx, tl_mapped_variable mapped, bool both_glo
     bool may_be_climate = model->role == TL_FORCING || (shift < 10 && ratio < 200);
     bool wrong = !may_be_climate || (both_global && differs_globally(ctx, mapped));
     /* A variable that the globe has too has been compared with it, which tells more. */
-    bool compared = mapped.rules.globe && tl_field_of(mapped.rules.globe, model) >= 0;
+    bool compared = mapped.rules.globe && tl_variable_map_find_field(mapped.rules.globe, model) >= 0;
     bool doubtful = model->role != TL_FORCING && !compared && (shift > 2 || ratio > 4);
 
     const char *facts =

@@ -81,7 +81,7 @@ tl_limits tl_screen_limits(tl_ctx *ctx, const tl_variable *variable, const tl_fi
     return limits;
 }
 
-static const tl_damage no_damage = {.flaw = TL_SOUND};
+static const tl_damage no_damage = {.flaw = TL_NO_DAMAGE};
 
 static tl_damage screen_value(const tl_limits *limits, double value)
 {

@@ -6,7 +6,7 @@
 
 /* The comments say what `value` and `expected` of a tl_damage hold. */
 typedef enum {
-    TL_SOUND,
+    TL_NO_DAMAGE,
     TL_HAS_NAN,    /* an input has NaN, and nothing fills it in */
     TL_EMPTY,      /* the field is all NaN, where other dates have values */
     TL_IMPOSSIBLE, /* `value` is beyond the physical limit `expected` */

@@ -27,7 +27,7 @@ static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset)
 
     field_sample *samples = TL_NEW(ctx, field_sample, dataset->n_fields);
     float *values = TL_NEW(ctx, float, date_size);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     const uint32_t *no_hashes = TL_NEW(ctx, uint32_t, n_points); /* the checksums are not used */
     for (size_t d = 0; d < dates.count; d++) {
         tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);

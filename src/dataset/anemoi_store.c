@@ -172,7 +172,8 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
 
 bool tl_anemoi_store_recognises(tl_ctx *ctx, const char *path)
 {
-    return tl_is_folder(tl_format(ctx, "%s/data", path)) && tl_is_folder(tl_format(ctx, "%s/dates", path));
+    return tl_path_is_folder(tl_format(ctx, "%s/data", path)) &&
+           tl_path_is_folder(tl_format(ctx, "%s/dates", path));
 }
 
 tl_dataset *tl_anemoi_store_open(tl_ctx *ctx, const char *path)

@@ -93,9 +93,9 @@ static bool is_done(tl_ctx *ctx, const work *w, size_t date)
 }
 
 /* It changes with the program's version, the options, the dates, and the name, size or time of any file. */
-static unsigned long fingerprint_of(tl_ctx *ctx, const tl_creation *creation, const tl_dataset *dataset)
+static unsigned long fingerprint_of(tl_ctx *ctx, const tl_create_options *creation, const tl_dataset *dataset)
 {
-    const tl_choices *choices = &creation->choices;
+    const tl_from_files_options *choices = &creation->choices;
     const char *text =
         tl_format(ctx, "%s %lld %lld %d %d %d %s", TL_VERSION, (long long)creation->accumulated_over,
                   (long long)choices->least_lead, choices->duplicates, choices->nearest, choices->grid_winds,
@@ -190,7 +190,7 @@ static void run_job(const work *w, size_t run_length)
     job_buffers job = {.values = tl_alloc(ctx, w->data->chunk_bytes, 1),
                        .earlier = tl_alloc(ctx, w->data->chunk_bytes, 1),
                        .earlier_date = SIZE_MAX,
-                       .scratch = TL_NEW(ctx, char, tl_dataset_room(dataset)),
+                       .scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset)),
                        .record = new_record(ctx, w)};
 
     while (tl_ok(ctx)) {
@@ -225,7 +225,7 @@ static int affordable_jobs(tl_ctx *ctx, const work *w)
     cpu_set_t allowed;
     int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 
-    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_dataset_room(w->dataset)) + allowance;
+    int64_t each = (int64_t)(3 * w->data->chunk_bytes + tl_dataset_scratch_bytes(w->dataset)) + allowance;
     int64_t fit = (tl_available_bytes(ctx, "") - tl_resident_bytes()) / each;
     return (int)TL_MAX(TL_MIN(cores, fit), 1);
 }
@@ -371,12 +371,12 @@ static void write_metadata(tl_ctx *ctx, const work *w, const int64_t *statistics
     tl_writer_write_metadata(ctx, w->folder, dataset, totals, changes);
 }
 
-static void publish(tl_ctx *ctx, const work *w, const tl_creation *creation)
+static void publish(tl_ctx *ctx, const work *w, const tl_create_options *creation)
 {
     /* Jobs that were killed as they wrote have left these. */
     static const char *const leftovers[] = {".*.part", "*/.*.part"};
     for (size_t l = 0; l < TL_COUNT(leftovers); l++) {
-        tl_paths found = tl_glob(ctx, w->folder, leftovers[l]);
+        tl_paths found = tl_path_glob(ctx, w->folder, leftovers[l]);
         for (size_t i = 0; i < found.count; i++)
             remove(found.items[i]);
     }
@@ -404,7 +404,7 @@ static void release_work(void *object)
 /* Removes whatever an earlier command with other files or options has left. */
 static void start_afresh(tl_ctx *ctx, const work *w)
 {
-    tl_paths stale = tl_glob(ctx, w->folder, "*");
+    tl_paths stale = tl_path_glob(ctx, w->folder, "*");
     for (size_t i = 0; i < stale.count; i++)
         tl_remove_tree(stale.items[i]);
     tl_check(ctx, ftruncate(w->progress, 0) == 0, "cannot write in %s: %s", w->folder, strerror(errno));
@@ -412,12 +412,12 @@ static void start_afresh(tl_ctx *ctx, const work *w)
 }
 
 /* Locks the hidden folder, and counts the dates that are done already. Returns NULL after an error. */
-static work *open_work(tl_ctx *ctx, const tl_creation *creation, tl_dataset *dataset)
+static work *open_work(tl_ctx *ctx, const tl_create_options *creation, tl_dataset *dataset)
 {
     const char *folder = tl_format(ctx, "%s/.%s.part", tl_path_parent(ctx, creation->output),
                                    tl_path_name(ctx, creation->output));
     const char *progress_path = tl_format(ctx, "%s/%s", folder, progress_name);
-    tl_make_folder(ctx, folder);
+    tl_path_make_folder(ctx, folder);
     if (!tl_require(ctx, tl_file_lock(ctx, progress_path), "another tl-dataset is writing %s; wait for it",
                     creation->output))
         return NULL;
@@ -463,22 +463,22 @@ static void note_plan(tl_ctx *ctx, const work *w, int jobs)
         tl_note(ctx, "resuming    after %zu dates", w->shared->n_done);
 }
 
-static void check_paths(tl_ctx *ctx, const tl_creation *creation)
+static void check_paths(tl_ctx *ctx, const tl_create_options *creation)
 {
     tl_scope scope = tl_scope_open(ctx);
     for (size_t i = 0; i < creation->n_inputs; i++) {
         tl_check(ctx, !tl_anemoi_store_recognises(ctx, creation->inputs[i]),
                  "%s is an Anemoi dataset already; use it as it is", creation->inputs[i]);
-        tl_overwrite_spare(ctx, creation->overwrite, creation->inputs[i]);
+        tl_overwrite_add_input(ctx, creation->overwrite, creation->inputs[i]);
     }
     tl_overwrite_check(ctx, creation->overwrite, creation->output, TL_DATASET_KIND);
     tl_scope_close(ctx, scope);
 }
 
 /* Returns NULL after an error. */
-static tl_dataset *open_inputs(tl_ctx *ctx, const tl_creation *creation)
+static tl_dataset *open_inputs(tl_ctx *ctx, const tl_create_options *creation)
 {
-    tl_choices choices = creation->choices;
+    tl_from_files_options choices = creation->choices;
     choices.even = true;
     tl_catalog *catalog =
         tl_catalog_open(ctx, creation->inputs, creation->n_inputs, creation->accumulated_over);
@@ -510,7 +510,7 @@ static json_t *report_of(tl_ctx *ctx, const char *output, const tl_dataset *data
     return report;
 }
 
-json_t *tl_create_dataset(tl_ctx *ctx, const tl_creation *creation)
+json_t *tl_create_dataset(tl_ctx *ctx, const tl_create_options *creation)
 {
     check_paths(ctx, creation);
     tl_dataset *dataset = open_inputs(ctx, creation);

@@ -62,7 +62,7 @@ static double *sorted_gaps(tl_ctx *ctx, const tl_vec *places, size_t count, size
     return gap;
 }
 
-double tl_spacing(tl_ctx *ctx, const tl_part *part)
+double tl_cutout_spacing(tl_ctx *ctx, const tl_part *part)
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t stride = part->count / 1000 + 1; /* about a thousand points are enough */

@@ -14,7 +14,7 @@ typedef struct {
 /* Keeps the rows and columns whose numbers are multiples of `thinning`. */
 tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning);
 /* The median distance between neighbouring points, as a chord of the unit sphere. */
-double tl_spacing(tl_ctx *ctx, const tl_part *part);
+double tl_cutout_spacing(tl_ctx *ctx, const tl_part *part);
 
 /* Returns [global point]: true where it lies outside the region, and more than min_distance_km from it. This
  * is Anemoi's cutout, which tests triangles of the five nearest regional points, plus a test of the grid's

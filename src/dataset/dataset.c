@@ -34,7 +34,7 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
     return n_similar == 1 ? similar : -1;
 }
 
-const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset)
+const char *tl_dataset_dates_text(tl_ctx *ctx, const tl_dataset *dataset)
 {
     return tl_format(ctx, "%s runs from %s to %s every %s", dataset->path,
                      tl_date_label(dataset->dates[0]).text,
@@ -107,7 +107,7 @@ void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date,
     read_converted(ctx, dataset, (tl_dataset_request){.date = date, .wanted = wanted}, values, scratch);
 }
 
-size_t tl_dataset_room(const tl_dataset *dataset)
+size_t tl_dataset_scratch_bytes(const tl_dataset *dataset)
 {
     return dataset->backend->scratch_bytes(dataset);
 }

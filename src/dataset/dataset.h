@@ -54,7 +54,7 @@ ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time);
  * another letter case. Else -1. */
 int tl_dataset_field(const tl_dataset *dataset, const char *name);
 /* A text for messages, with the dataset's path, its first and last date, and their spacing. */
-const char *tl_describe_dates(tl_ctx *ctx, const tl_dataset *dataset);
+const char *tl_dataset_dates_text(tl_ctx *ctx, const tl_dataset *dataset);
 
 typedef struct {
     size_t *indices; /* rising */
@@ -74,7 +74,7 @@ void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date,
 void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const bool *wanted,
                             float *values, char *scratch);
 /* The bytes of scratch memory that reading needs. */
-size_t tl_dataset_room(const tl_dataset *dataset);
+size_t tl_dataset_scratch_bytes(const tl_dataset *dataset);
 /* Fails if the date's storage is absent or truncated, without reading it. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
 

@@ -132,7 +132,7 @@ static grid_kind grid_kind_of(const json_t *keys)
 static const json_t *variable_names(tl_ctx *ctx, const char *path, const json_t *keys)
 {
     const char *other_file = text_of(keys, "variables");
-    if (tl_is_yaml(other_file)) {
+    if (tl_yaml_has_suffix(other_file)) {
         const char *folder = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, path));
         keys = tl_yaml_read(ctx, tl_path_absolute(ctx, folder, other_file));
     }
@@ -172,7 +172,7 @@ static void assume_storage(tl_ctx *ctx, tl_dataset *dataset)
     dataset->backend = &tl_anemoi_store_backend;
 }
 
-tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *keys)
+tl_dataset *tl_description_parse(tl_ctx *ctx, const char *path, const json_t *keys)
 {
     tl_scope scope = tl_scope_labelled(ctx, path);
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
@@ -200,10 +200,10 @@ tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *key
 bool tl_description_recognises(tl_ctx *ctx, const char *path)
 {
     (void)ctx;
-    return tl_is_yaml(path);
+    return tl_yaml_has_suffix(path);
 }
 
 tl_dataset *tl_description_open(tl_ctx *ctx, const char *path)
 {
-    return tl_dataset_describe(ctx, path, tl_yaml_read(ctx, path));
+    return tl_description_parse(ctx, path, tl_yaml_read(ctx, path));
 }

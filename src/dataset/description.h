@@ -7,4 +7,4 @@ bool tl_description_recognises(tl_ctx *ctx, const char *path);
 /* Returns NULL after an error. */
 tl_dataset *tl_description_open(tl_ctx *ctx, const char *path);
 /* Does the same with a file that has been read: `keys` is its content, as base/yaml.h gives it. */
-tl_dataset *tl_dataset_describe(tl_ctx *ctx, const char *path, const json_t *keys);
+tl_dataset *tl_description_parse(tl_ctx *ctx, const char *path, const json_t *keys);

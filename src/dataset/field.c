@@ -33,7 +33,7 @@ tl_meaning tl_meaning_of(const json_t *metadata)
     return meaning;
 }
 
-bool tl_has_period(const char *name, tl_meaning meaning)
+bool tl_meaning_has_period(const char *name, tl_meaning meaning)
 {
     return meaning.period > 0 || tl_is_accumulation(name);
 }
@@ -75,7 +75,7 @@ void tl_field_rescale(tl_field *field, tl_conversion to)
     field->converted = true;
 }
 
-tl_statistics tl_statistics_over(const tl_field *field, int64_t own_period, int64_t period)
+tl_statistics tl_field_statistics_over(const tl_field *field, int64_t own_period, int64_t period)
 {
     bool is_sum = field->meaning.process == TL_SUM && own_period > 0;
     double terms = is_sum ? (double)period / (double)own_period : 1;

@@ -25,7 +25,7 @@ typedef struct {
 /* Reads an entry of Anemoi's variables_metadata, which may be NULL. The result borrows its texts. */
 tl_meaning tl_meaning_of(const json_t *metadata);
 /* Whether the variable is an accumulation, or a mean or an extreme over a period. */
-bool tl_has_period(const char *name, tl_meaning meaning);
+bool tl_meaning_has_period(const char *name, tl_meaning meaning);
 
 /* What a field is like on most dates. The numbers are medians over a sample of dates, so that a few damaged
  * dates do not move them. */
@@ -58,4 +58,4 @@ tl_field tl_field_named(const json_t *attributes, const char *name);
 void tl_field_rescale(tl_field *field, tl_conversion conversion);
 /* The statistics that the field has once it covers `period` in place of `own_period`. For a sum, the standard
  * deviation is an upper bound. */
-tl_statistics tl_statistics_over(const tl_field *field, int64_t own_period, int64_t period);
+tl_statistics tl_field_statistics_over(const tl_field *field, int64_t own_period, int64_t period);

@@ -69,7 +69,7 @@ tl_forcing *tl_forcing_named(const char *name)
     return NULL;
 }
 
-const char *tl_usual_forcing(int index)
+const char *tl_forcing_usual_name(int index)
 {
     return known[index].name;
 }

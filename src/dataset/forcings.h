@@ -18,4 +18,4 @@ tl_forcing *tl_forcing_named(const char *name);
 
 /* The names of the computed forcings that Anemoi's models usually have. */
 enum { TL_USUAL_FORCINGS = 9 };
-const char *tl_usual_forcing(int index);
+const char *tl_forcing_usual_name(int index);

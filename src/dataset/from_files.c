@@ -21,7 +21,7 @@ static void check_name(tl_ctx *ctx, const tl_catalog *catalog, const char *optio
     tl_fail(ctx, "--%s names %s, which the files do not have; they have %s", option, name, names);
 }
 
-static void check_names(tl_ctx *ctx, const tl_catalog *catalog, const tl_choices *choices)
+static void check_names(tl_ctx *ctx, const tl_catalog *catalog, const tl_from_files_options *choices)
 {
     size_t index;
     const char *old_name;
@@ -90,12 +90,12 @@ static bool is_component_by_name(tl_ctx *ctx, const tl_catalog *catalog, tl_file
 
 static bool is_component_by_metadata(const tl_catalog *catalog, tl_file_field *field)
 {
-    const tl_identity *own = &field->series->identity;
+    const tl_field_identity *own = &field->series->identity;
     if (!own->vector)
         return false;
     field->northward = own->along_y;
     for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
-        const tl_identity *other = &s->identity;
+        const tl_field_identity *other = &s->identity;
         if (other->vector && tl_equal(other->vector, own->vector) && other->along_y != own->along_y)
             field->other = s;
     }
@@ -208,7 +208,7 @@ static void choose_fields(tl_ctx *ctx, tl_dataset *dataset)
     add_stored_fields(ctx, dataset);
     if (files->choices.forcings)
         for (int i = 0; i < TL_USUAL_FORCINGS; i++)
-            add_forcing(dataset, tl_usual_forcing(i));
+            add_forcing(dataset, tl_forcing_usual_name(i));
     qsort(files->fields, dataset->n_fields, sizeof *files->fields, by_name);
 
     dataset->lacks_forcings = true;
@@ -251,7 +251,7 @@ static bool may_be_unrotated_wind(tl_ctx *ctx, const tl_from_files *files, const
 {
     if (!field->series || field->is_component || files->choices.grid_winds)
         return false;
-    const tl_identity *identity = &field->series->identity;
+    const tl_field_identity *identity = &field->series->identity;
     bool known_parameter = *tl_usual_units(identity->parameter);
     if (known_parameter)
         return false;
@@ -264,7 +264,7 @@ static bool may_be_unrotated_wind(tl_ctx *ctx, const tl_from_files *files, const
 
 static tl_mars_keys mars_keys_of(tl_ctx *ctx, const tl_file_field *field)
 {
-    const tl_identity *identity = &field->series->identity;
+    const tl_field_identity *identity = &field->series->identity;
     tl_level level = identity->level;
     bool renamed = !tl_equal(field->name, field->series->name);
     if (level.kind == TL_PRESSURE_LEVEL || level.kind == TL_MODEL_LEVEL)
@@ -290,7 +290,7 @@ static json_t *metadata_of(tl_ctx *ctx, const tl_file_field *field)
     if (!tl_equal(field->name, series->name))
         json_array_append_new(aliases, json_string(series->name));
 
-    const tl_identity *identity = &series->identity;
+    const tl_field_identity *identity = &series->identity;
     tl_field described = {
         .name = field->name,
         .meaning = {.units = identity->units, .period = field->period, .process = identity->process},
@@ -321,7 +321,8 @@ static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
     }
 }
 
-tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices)
+tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path,
+                              const tl_from_files_options *choices)
 {
     if (!tl_ok(ctx))
         return NULL;
@@ -362,7 +363,7 @@ void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
     tl_date_indices dates = tl_dataset_sample_dates(ctx, dataset, affordable);
 
     float *values = TL_NEW(ctx, float, date_size);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     tl_running_statistics *totals = TL_NEW(ctx, tl_running_statistics, dataset->n_fields);
     for (size_t d = 0; tl_ok(ctx) && d < dates.count; d++) {
         tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);
@@ -379,7 +380,7 @@ void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset)
 tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path)
 {
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
-    tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_choices){0});
+    tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_from_files_options){0});
     tl_from_files_estimate(ctx, dataset);
     return tl_ok(ctx) ? dataset : NULL;
 }

@@ -25,7 +25,7 @@ typedef struct {
     bool forcings;      /* the computed forcings become fields */
     bool even;          /* dates must be evenly spaced, if need be with missing ones between them */
     bool any_forecasts; /* a folder or a pattern may hold nothing but tlkit's own forecasts */
-} tl_choices;
+} tl_from_files_options;
 
 /* Where the values of one of the dataset's fields come from. */
 typedef struct {
@@ -48,7 +48,7 @@ typedef struct {
 /* The backend's state. */
 typedef struct {
     tl_catalog *catalog;
-    tl_choices choices;
+    tl_from_files_options choices;
     tl_file_field *fields;  /* [field of the dataset] */
     tl_grid_map *grid_maps; /* [grid of the catalog] */
     int *members;           /* [member], their numbers in the files */
@@ -65,7 +65,8 @@ static inline tl_from_files *tl_from_files_of(const tl_dataset *dataset)
  * after an error. */
 tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path);
 /* Makes a dataset without statistics. `path` names it in messages. Returns NULL after an error. */
-tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path, const tl_choices *choices);
+tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path,
+                              const tl_from_files_options *choices);
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset);
 
@@ -88,4 +89,4 @@ void tl_from_files_choose_dates(tl_ctx *ctx, tl_dataset *dataset);
 /* Finds the records that make up a field at this time. Returns their number, which is 0 if it has no value.
  */
 size_t tl_from_files_terms(const tl_from_files *files, const tl_file_field *field, int64_t time,
-                           size_t member, tl_term terms[TL_MAX_TERMS]);
+                           size_t member, tl_series_term terms[TL_MAX_TERMS]);

@@ -5,7 +5,7 @@
 enum { MAX_DATES = 1 << 22, SPARSEST = 1000, DAY = 86400 };
 
 size_t tl_from_files_terms(const tl_from_files *files, const tl_file_field *field, int64_t time,
-                           size_t member, tl_term terms[TL_MAX_TERMS])
+                           size_t member, tl_series_term terms[TL_MAX_TERMS])
 {
     int number = field->only_member >= 0 ? field->only_member : files->members[member];
     if (field->constant)
@@ -106,7 +106,7 @@ static timeline coarsest_timeline(tl_ctx *ctx, const tl_dataset *dataset, int64_
 
 /* A time that is a whole number of steps from all dates. With a chosen frequency it is the chosen start, or
  * else a time of the files that counts from midnight, if they have one. */
-static int64_t anchor_of(const tl_choices *choices, timeline line)
+static int64_t anchor_of(const tl_from_files_options *choices, timeline line)
 {
     if (choices->frequency == 0)
         return line.first;
@@ -122,7 +122,7 @@ static int64_t anchor_of(const tl_choices *choices, timeline line)
 }
 
 /* The times that the files and the choices allow. The first is a whole number of steps from the anchor. */
-static tl_period span_of(const tl_choices *choices, timeline line, int64_t earliest, int64_t step)
+static tl_period span_of(const tl_from_files_options *choices, timeline line, int64_t earliest, int64_t step)
 {
     tl_period span = {.first = earliest, .last = line.last};
     if (line.count == 1 && !choices->frequency)
@@ -158,7 +158,7 @@ static void list_own_dates(tl_ctx *ctx, tl_dataset *dataset, timeline line, tl_p
 /* Dates are evenly spaced where that is asked for, or where the files only have gaps in an even spacing. */
 static void list_dates(tl_ctx *ctx, tl_dataset *dataset)
 {
-    const tl_choices *choices = &tl_from_files_of(dataset)->choices;
+    const tl_from_files_options *choices = &tl_from_files_of(dataset)->choices;
     int64_t earliest;
     timeline line = coarsest_timeline(ctx, dataset, &earliest);
     int64_t step = choices->frequency ? choices->frequency : TL_MAX(line.gap_divisor, 1);
@@ -186,7 +186,7 @@ static void list_dates(tl_ctx *ctx, tl_dataset *dataset)
 /* Whether the files have the field on that date for all members. */
 static bool has_date(const tl_dataset *dataset, const tl_file_field *field, size_t date)
 {
-    tl_term terms[TL_MAX_TERMS];
+    tl_series_term terms[TL_MAX_TERMS];
     size_t n_members = field->only_member >= 0 ? 1 : dataset->n_members;
     for (size_t m = 0; m < n_members; m++)
         if (tl_from_files_terms(tl_from_files_of(dataset), field, dataset->dates[date], m, terms) == 0)

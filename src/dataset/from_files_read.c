@@ -47,23 +47,23 @@ static void stop_reading(const reader *r)
     pthread_mutex_unlock(&r->files->mutex);
 }
 
-static const tl_origin *origin_of(const reader *r, const tl_listing *record)
+static const tl_origin *origin_of(const reader *r, const tl_field_record *record)
 {
     return &r->files->catalog->origins[record->origin];
 }
 
-static const tl_grid_map *grid_map_of(const reader *r, const tl_listing *record)
+static const tl_grid_map *grid_map_of(const reader *r, const tl_field_record *record)
 {
     return &r->files->grid_maps[origin_of(r, record)->lattice];
 }
 
-static const char *file_of(const reader *r, const tl_listing *record)
+static const char *file_of(const reader *r, const tl_field_record *record)
 {
     return r->files->catalog->inputs[origin_of(r, record)->input].name;
 }
 
 /* values: [point of the dataset] */
-static void read_record(tl_ctx *ctx, const reader *r, const tl_listing *record, double *values)
+static void read_record(tl_ctx *ctx, const reader *r, const tl_field_record *record, double *values)
 {
     const int32_t *index = grid_map_of(r, record)->index;
     if (!tl_require(ctx, index, "%s has the components of a vector on different grids", file_of(r, record)))
@@ -74,7 +74,7 @@ static void read_record(tl_ctx *ctx, const reader *r, const tl_listing *record, 
         values[i] = index[i] >= 0 ? r->stored[index[i]] : NAN;
 }
 
-static bool is_same_field(const tl_listing *a, const tl_listing *b)
+static bool is_same_field(const tl_field_record *a, const tl_field_record *b)
 {
     return a->time == b->time && a->member == b->member && a->lead == b->lead && a->span == b->span;
 }
@@ -90,8 +90,8 @@ static bool differ_beyond_packing(const double *a, const double *b, size_t count
     return largest > 0 && largest > 1e-3 * (high - low) + 1e-6 * fabs(high);
 }
 
-static void refuse_duplicate(tl_ctx *ctx, const reader *r, const char *name, const tl_listing *one,
-                             const tl_listing *other)
+static void refuse_duplicate(tl_ctx *ctx, const reader *r, const char *name, const tl_field_record *one,
+                             const tl_field_record *other)
 {
     const char *date =
         one->time == TL_TIMELESS ? "" : tl_format(ctx, " for %s", tl_date_label(one->time).text);
@@ -103,15 +103,15 @@ static void refuse_duplicate(tl_ctx *ctx, const reader *r, const char *name, con
 
 /* Reads a record, and fills its gaps from the later records of the same field, as ERA5T fills those of ERA5.
  * Records of the same rank have to agree, unless the choices say which one counts. */
-static void read_merged(tl_ctx *ctx, const reader *r, const tl_field_series *series, const tl_listing *record,
-                        double *values)
+static void read_merged(tl_ctx *ctx, const reader *r, const tl_field_series *series,
+                        const tl_field_record *record, double *values)
 {
     read_record(ctx, r, record, values);
 
     size_t count = r->dataset->n_points;
     tl_duplicates rule = r->files->choices.duplicates;
-    const tl_listing *end = series->records + series->count;
-    for (const tl_listing *next = record + 1; tl_ok(ctx) && next < end && is_same_field(next, record);
+    const tl_field_record *end = series->records + series->count;
+    for (const tl_field_record *next = record + 1; tl_ok(ctx) && next < end && is_same_field(next, record);
          next++) {
         read_record(ctx, r, next, r->duplicate);
         bool same_rank = next->rank == record->rank;
@@ -126,7 +126,7 @@ static void read_merged(tl_ctx *ctx, const reader *r, const tl_field_series *ser
 }
 
 /* The record of another series for the same time, member and period. NULL if there is none. */
-static const tl_listing *counterpart(const tl_field_series *series, const tl_listing *record)
+static const tl_field_record *counterpart(const tl_field_series *series, const tl_field_record *record)
 {
     size_t first = tl_series_find(series, record->time, record->member);
     for (size_t i = first; i < series->count && series->records[i].time == record->time; i++)
@@ -136,10 +136,11 @@ static const tl_listing *counterpart(const tl_field_series *series, const tl_lis
 }
 
 /* Makes r->term, which is a component along one of the grid's axes, the eastward or northward one. */
-static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_listing *record)
+static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field,
+                        const tl_field_record *record)
 {
     const float *x_axis = grid_map_of(r, record)->x_axis;
-    const tl_listing *other = field->other ? counterpart(field->other, record) : NULL;
+    const tl_field_record *other = field->other ? counterpart(field->other, record) : NULL;
     if (!tl_require(ctx, other && x_axis,
                     "%s has %s along the axes of its grid, and turning that to east and north needs %s; or "
                     "keep it as it is with tl-dataset create --winds grid",
@@ -155,7 +156,7 @@ static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field
 }
 
 /* Fills r->term. */
-static void read_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_listing *record)
+static void read_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_field_record *record)
 {
     read_merged(ctx, r, field->series, record, r->term);
     if (field->is_component && origin_of(r, record)->along_grid && !grid_map_of(r, record)->regular)
@@ -174,7 +175,7 @@ static double combine(tl_process process, double so_far, double term)
 static bool read_field(tl_ctx *ctx, const reader *r, const tl_file_field *field, int64_t time, size_t member,
                        float *values)
 {
-    tl_term terms[TL_MAX_TERMS];
+    tl_series_term terms[TL_MAX_TERMS];
     size_t n_terms = tl_from_files_terms(r->files, field, time, member, terms), count = r->dataset->n_points;
     if (n_terms == 0) {
         for (size_t i = 0; i < count; i++)
@@ -213,7 +214,7 @@ static void compute_field(const tl_dataset *dataset, const char *name, int64_t t
 /* The next date may want the field again, and closing its files would lose their decoded chunks. */
 static void keep_files_open(const reader *r, const tl_file_field *field, int64_t time, size_t member)
 {
-    tl_term terms[TL_MAX_TERMS];
+    tl_series_term terms[TL_MAX_TERMS];
     size_t n_terms = tl_from_files_terms(r->files, field, time, member, terms);
     for (size_t t = 0; t < n_terms; t++)
         tl_catalog_keep(r->files->catalog, terms[t].record);

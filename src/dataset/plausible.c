@@ -87,7 +87,8 @@ tl_plausible tl_plausible_for(tl_ctx *ctx, const tl_variable *variable)
     if (tl_equal(parameter, "z"))
         return geopotential(variable, level);
 
-    bool summed = tl_has_period(variable->name, variable->meaning) && variable->meaning.process == TL_SUM;
+    bool summed =
+        tl_meaning_has_period(variable->name, variable->meaning) && variable->meaning.process == TL_SUM;
     tl_plausible otherwise = {.behaviour = summed ? TL_INTERMITTENT : TL_UNKNOWN_BEHAVIOUR, .factor = 5};
     for (size_t i = 0; i < TL_COUNT(known); i++) {
         if (!tl_among(parameter, known[i].parameters))

@@ -36,13 +36,13 @@ static void relabel_fractions(tl_ctx *ctx, tl_dataset *dataset)
     size_t *indices = TL_NEW(ctx, size_t, dataset->n_fields), count = 0;
     for (size_t f = 0; f < dataset->n_fields; f++) {
         const tl_field *field = &dataset->fields[f];
-        if (!tl_is_percent(field->meaning.units))
+        if (!tl_fractions_is_percent(field->meaning.units))
             continue;
         indices[count] = f;
         variables[count++] = (tl_percentage){.name = field->name, .maximum = field->statistics.maximum};
     }
 
-    tl_find_fractions(ctx, dataset->path, variables, count);
+    tl_fractions_find(ctx, dataset->path, variables, count);
     for (size_t i = 0; i < count; i++)
         if (variables[i].is_fraction)
             dataset->fields[indices[i]].meaning.units = TL_FRACTION_UNITS;

@@ -20,7 +20,7 @@ typedef struct {
 } tl_variable;
 
 /* The variable's mean in normalised units, or 0 if it is unknown. */
-static inline float tl_normal_mean(const tl_variable *variable)
+static inline float tl_variable_normalised_mean(const tl_variable *variable)
 {
     return isnan(variable->mean) ? 0 : (float)variable->mean * variable->mul + variable->add;
 }

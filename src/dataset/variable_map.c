@@ -22,7 +22,7 @@ static int height_field_of(const tl_dataset *dataset, const char *name)
     return field >= 0 && *dataset->fields[field].meaning.units ? field : -1;
 }
 
-int tl_field_of(const tl_dataset *dataset, const tl_variable *variable)
+int tl_variable_map_find_field(const tl_dataset *dataset, const tl_variable *variable)
 {
     int field = tl_dataset_field(dataset, variable->name);
     if (field < 0 && variable->former_name)
@@ -112,7 +112,7 @@ static const char *known_model_units(tl_ctx *ctx, const candidate *c)
         return c->variable->meaning.units;
 
     const tl_dataset *globe = c->rules.globe;
-    int in_globe = globe ? tl_field_of(globe, c->variable) : -1;
+    int in_globe = globe ? tl_variable_map_find_field(globe, c->variable) : -1;
     if (in_globe >= 0 && globe->fields[in_globe].fed && *globe->fields[in_globe].meaning.units)
         return globe->fields[in_globe].meaning.units;
     return tl_plausible_for(ctx, c->variable).units;
@@ -137,8 +137,8 @@ static bool should_convert(tl_ctx *ctx, const candidate *c, const char *wanted, 
     bool certain = *variable->meaning.units || height_for_geopotential || (known && c->field->units_override);
 
     /* A model may have been trained on fractions that were labelled as percentages. */
-    bool may_be_mislabelled =
-        tl_is_percent(wanted) && tl_equal(c->field->meaning.units, TL_FRACTION_UNITS) && variable->mean < 1;
+    bool may_be_mislabelled = tl_fractions_is_percent(wanted) &&
+                              tl_equal(c->field->meaning.units, TL_FRACTION_UNITS) && variable->mean < 1;
     if (certain && !may_be_mislabelled)
         return true;
 
@@ -230,8 +230,8 @@ static void match_field(tl_ctx *ctx, const candidate *c, tl_variable_map *map)
     tl_wind_axes_check(ctx, c->dataset, c->field, variable);
     check_meaning(ctx, c);
     match_units(ctx, c, map);
-    if (tl_has_period(variable->name, variable->meaning) ||
-        (variable->former_name && tl_has_period(variable->former_name, variable->meaning)))
+    if (tl_meaning_has_period(variable->name, variable->meaning) ||
+        (variable->former_name && tl_meaning_has_period(variable->former_name, variable->meaning)))
         match_period(ctx, c, map);
 }
 
@@ -243,7 +243,7 @@ static bool is_skipped(const tl_variable *variable, tl_variable_map_rules rules)
 static tl_variable_map map_variable(tl_ctx *ctx, const tl_dataset *dataset, const tl_variable *variable,
                                     tl_variable_map_rules rules)
 {
-    tl_variable_map map = {.field = tl_field_of(dataset, variable), .terms = 1};
+    tl_variable_map map = {.field = tl_variable_map_find_field(dataset, variable), .terms = 1};
     if (dataset->described)
         return map;
 

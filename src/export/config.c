@@ -51,7 +51,7 @@ static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
                                         "'config': {'default': 'none'}}"));
 
         /* Adding zero leaves no negative zero, which Python would take for the same key. */
-        float fill = (isnan(v->fill) ? tl_normal_mean(v) : v->fill) + 0.0F;
+        float fill = (isnan(v->fill) ? tl_variable_normalised_mean(v) : v->fill) + 0.0F;
         list_under(tl_json_at(json_object_get(all, imputer), "config"), tl_number_key(ctx, fill), v->name);
     }
     return all;

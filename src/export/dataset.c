@@ -22,8 +22,8 @@ static json_t *open_part(tl_ctx *ctx, const tl_exporter *e, int p)
     json_t *select = json_array(), *rename = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < e->count; i++) {
         const tl_variable *v = e->variables[i];
-        int field = tl_field_of(dataset, v);
-        if (field < 0 || (other && tl_field_of(other, v) < 0))
+        int field = tl_variable_map_find_field(dataset, v);
+        if (field < 0 || (other && tl_variable_map_find_field(other, v) < 0))
             continue;
         json_array_append_new(select, json_string(dataset->fields[field].name));
         if (!tl_equal(dataset->fields[field].name, v->name))

@@ -32,7 +32,7 @@ tl_output_kind tl_earlier_config(const char *yaml)
 /* The folder of a run in `runs` whose lineage has this hash, or NULL. */
 static const char *run_started_from(tl_ctx *ctx, const char *runs, const char *hash)
 {
-    tl_paths records = tl_glob(ctx, runs, "*/run.json");
+    tl_paths records = tl_path_glob(ctx, runs, "*/run.json");
     for (size_t r = 0; r < records.count; r++) {
         /* Another run's record may be unreadable, or vanish. */
         tl_ctx quiet = {0};

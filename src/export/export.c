@@ -44,13 +44,13 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
                       checkpoint->graphs[0].domain, checkpoint->graphs[1].domain);
 
     const tl_recipe *recipe =
-        tl_recipe_new(ctx, request.domain ? tl_choose_domain(ctx, settings, stored, request.domain) : NULL,
+        tl_recipe_new(ctx, request.domain ? tl_domain_choose(ctx, settings, stored, request.domain) : NULL,
                       stored, TL_OF_MODEL);
     tl_overwrite_check(ctx, request.overwrite, request.output, tl_earlier_archive("a graph"));
     if (!tl_ok(ctx))
         return;
 
-    const tl_graph *graph = &checkpoint->graphs[tl_nearest_graph(checkpoint, request.domain, NULL)];
+    const tl_graph *graph = &checkpoint->graphs[tl_layout_nearest_graph(checkpoint, request.domain, NULL)];
     tl_hetero_origin origin = {.recipe = recipe,
                                .cannot_rebuild =
                                    tl_json_at(checkpoint->description, "cannot_rebuild") != NULL,
@@ -169,7 +169,7 @@ static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, co
 {
     const json_t *stored = tl_json_at(checkpoint->description, "recipe");
     if (request.domain)
-        settings = tl_choose_domain(ctx, settings, stored, request.domain);
+        settings = tl_domain_choose(ctx, settings, stored, request.domain);
 
     /* Nothing is computed, and the file does not depend on the machine that writes it. */
     json_t *on_cpu = tl_json_own(ctx, json_pack("{ss}", "device", "cpu"));
@@ -224,7 +224,7 @@ static void export_model(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
 /* An export has less in it than the checkpoint, and never replaces one. */
 static void check_name(tl_ctx *ctx, const char *output)
 {
-    if (tl_is_folder(output))
+    if (tl_path_is_folder(output))
         tl_fail_usage(ctx, "--output %s is a folder; give a file, such as model.ckpt", output);
     if (tl_equal(tl_last_part(output), "safetensors"))
         tl_fail_usage(
@@ -242,7 +242,7 @@ json_t *tl_export(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *se
     if (!tl_ok(ctx))
         return NULL;
     check_name(ctx, request.output);
-    tl_overwrite_spare(ctx, request.overwrite, checkpoint->path);
+    tl_overwrite_add_input(ctx, request.overwrite, checkpoint->path);
 
     outcome o = {.summary = tl_json_own(ctx, json_pack("{ss}", "kind", kinds[request.kind]))};
     tl_scope scope = tl_scope_open(ctx);

@@ -44,7 +44,7 @@ static tl_object *tensor_of(tl_ctx *ctx, const tl_exporter *e, const tl_paramete
 tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment)
 {
     const weights *w = tensor->items[0]->content.payload;
-    const tl_entry *entry = tl_transfer_source_entry(ctx, w->e->weights, w->parameter);
+    const tl_checkpoint_tensor *entry = tl_transfer_source_entry(ctx, w->e->weights, w->parameter);
     return entry && entry->moments[moment] ? tensor_of(ctx, w->e, w->parameter, moment) : NULL;
 }
 

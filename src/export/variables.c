@@ -17,7 +17,7 @@ const char *tl_export_duration(tl_ctx *ctx, int64_t seconds)
 static const tl_field *field_in(const tl_exporter *e, int part, const tl_variable *variable)
 {
     const tl_dataset *dataset = e->domain->layout.grid->parts[part].dataset;
-    int index = dataset ? tl_field_of(dataset, variable) : -1;
+    int index = dataset ? tl_variable_map_find_field(dataset, variable) : -1;
     return index < 0 ? NULL : &dataset->fields[index];
 }
 
@@ -90,7 +90,7 @@ static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *
         return;
 
     tl_scope scope = tl_scope_open(ctx);
-    char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *room = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     const float *early = read_date(ctx, dataset, first, room), *late = read_date(ctx, dataset, end - 1, room);
     tl_moment moment = tl_moment_at(dataset->dates[end - 1]);
 
@@ -231,7 +231,8 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
 
 static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, json_t *entry)
 {
-    if (!tl_has_period(v->name, v->meaning) && !(v->former_name && tl_has_period(v->former_name, v->meaning)))
+    if (!tl_meaning_has_period(v->name, v->meaning) &&
+        !(v->former_name && tl_meaning_has_period(v->former_name, v->meaning)))
         return;
 
     int64_t period = v->meaning.period > 0 ? v->meaning.period : e->config->timestep;

@@ -92,7 +92,7 @@ static void set_column(const arrays *a, int v, const float *field, float *state)
 {
     const tl_variable *variable = &a->source->variables->items[v];
     size_t width = (size_t)a->source->variables->count;
-    float fill = isnan(variable->fill) ? tl_normal_mean(variable) : variable->fill;
+    float fill = isnan(variable->fill) ? tl_variable_normalised_mean(variable) : variable->fill;
     for (size_t i = 0; i < a->points; i++)
         state[i * width + (size_t)v] = isnan(field[i]) ? fill : field[i] * variable->mul + variable->add;
 }
@@ -204,7 +204,7 @@ static void find_masked(tl_ctx *ctx, arrays *a)
     }
 }
 
-/* The same holes as tl_find_holes gives for datasets. */
+/* The same holes as tl_outputs_find_holes gives for datasets. */
 static const bool *find_holes(tl_ctx *ctx, const arrays *a)
 {
     const tl_variables *variables = a->source->variables;

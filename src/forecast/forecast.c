@@ -61,8 +61,8 @@ static bool is_forecast(tl_ctx *ctx, const char *path, const void *unused)
 static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request,
                           const json_t *paths)
 {
-    tl_overwrite_spare(ctx, request->overwrite, job->base->path);
-    tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
+    tl_overwrite_add_input(ctx, request->overwrite, job->base->path);
+    tl_overwrite_add_input(ctx, request->overwrite, request->perturbations);
     tl_recipe_protect_inputs(ctx, request->overwrite, job->recipe);
     for (size_t p = 0; p < json_array_size(paths); p++)
         tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),

@@ -78,7 +78,7 @@ tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
     if (!form.region_only)
         w->grids[TL_GLOBE] = open_grid(ctx, grid, TL_GLOBE);
 
-    tl_make_folder(ctx, tl_path_parent(ctx, form.path));
+    tl_path_make_folder(ctx, tl_path_parent(ctx, form.path));
     w->draft = tl_draft_open(ctx, form.path);
     return tl_ok(ctx) ? &w->base : NULL;
 }

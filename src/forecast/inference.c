@@ -28,7 +28,7 @@ static tl_perturber *choose_perturber(tl_ctx *ctx, const tl_inference *inference
 
     const tl_dataset *given = path ? tl_dataset_open(ctx, path) : NULL;
     if (given)
-        tl_check_coverage(ctx, given);
+        tl_points_check_global(ctx, given);
     return tl_perturber_new(ctx, source, given);
 }
 
@@ -42,7 +42,7 @@ static void choose_members(tl_ctx *ctx, tl_inference *inference)
              "train it with ensemble.members=4, or give --perturbations");
 
     job->forecast_members = TL_MAX(inference->members, 1);
-    int members_of_a_rank = (int)tl_units(job->forecast_members, job->ranks);
+    int members_of_a_rank = (int)tl_divide_up(job->forecast_members, job->ranks);
     job->at_once = inputs_differ ? 1 : TL_MIN(members_of_a_rank, MEMBERS_AT_ONCE);
     job->perturber_bytes = inference->perturber ? tl_perturber_bytes(inference->perturber) : 0;
 }
@@ -82,7 +82,7 @@ tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, const bool *holes)
     tl_model model = *job->domains->model;
     const tl_variables *variables = &model.config->variables;
     const int32_t *index = model.shard.index[TL_POINTS];
-    int64_t own_points = tl_own_points(&model.shard);
+    int64_t own_points = tl_shard_own_points(&model.shard);
     model.held = TL_NEW(ctx, tl_held, (size_t)variables->n_inputs);
     model.n_held = 0;
 
@@ -160,7 +160,7 @@ static void run_round(tl_ctx *ctx, round_of_members *round, const tl_model *mode
                                 .payload = round,
                                 .first_member = first_member,
                                 .members = TL_MIN(job->at_once, job->forecast_members - first_member)};
-    tl_rollout_forecast(&job->work, model, tl_loader_supply(loader), forecaster);
+    tl_rollout_forecast(&job->work, model, tl_loader_provider(loader), forecaster);
     tl_scope_close(ctx, scope);
 }
 
@@ -173,7 +173,7 @@ void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t s
     tl_scope scope = tl_scope_open(ctx);
     round_of_members round = {
         .inference = inference,
-        .outputs = {.source = source, .start = start, .holes = tl_find_holes(ctx, source, start)}};
+        .outputs = {.source = source, .start = start, .holes = tl_outputs_find_holes(ctx, source, start)}};
     tl_model model = tl_inference_model(ctx, job, round.outputs.holes);
 
     int own_offset = job->rank / job->shards * job->at_once;

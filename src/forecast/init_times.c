@@ -80,7 +80,7 @@ static tl_samples span_of_starts(tl_ctx *ctx, const tl_source *source, int64_t f
     if ((int64_t)starts.count < count && starts.count > 0)
         tl_note(ctx, "warning     %lld of %lld starts lack their inputs, and are left out",
                 (long long)count - (long long)starts.count, (long long)count);
-    tl_keep_sound_samples(ctx, source, &starts, NULL);
+    tl_preflight_keep_intact(ctx, source, &starts, NULL);
 
     /* If none is left, the forecast from the first fails with a message that says what is lacking. */
     if (starts.count == 0)

@@ -33,7 +33,7 @@ static const tl_field *field_with_units(const tl_source *source, const tl_variab
 {
     for (int p = TL_GLOBE; p >= TL_REGION; p--) {
         const tl_dataset *dataset = source->grid->parts[p].dataset;
-        int field = dataset ? tl_field_of(dataset, variable) : -1;
+        int field = dataset ? tl_variable_map_find_field(dataset, variable) : -1;
         if (field >= 0 && *dataset->fields[field].meaning.units)
             return &dataset->fields[field];
     }
@@ -70,8 +70,8 @@ static bool covers_period(const tl_variable *variable)
 {
     tl_process process = variable->meaning.process;
     return (process != TL_SUM && process != TL_OTHER_PROCESS) ||
-           tl_has_period(variable->name, variable->meaning) ||
-           (variable->former_name && tl_has_period(variable->former_name, variable->meaning));
+           tl_meaning_has_period(variable->name, variable->meaning) ||
+           (variable->former_name && tl_meaning_has_period(variable->former_name, variable->meaning));
 }
 
 /* The level in the name of a variable of the upper air whose kind of level is not stated; else -1. */

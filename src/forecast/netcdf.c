@@ -29,7 +29,7 @@ static void publish(tl_ctx *ctx, tl_forecast_file *base)
 {
     const writer *w = (writer *)base;
     if (w->form.members > 1)
-        tl_add_products(ctx, &w->out, &w->form);
+        tl_products_add(ctx, &w->out, &w->form);
     tl_netcdf_publish(ctx, w->out.file);
 }
 

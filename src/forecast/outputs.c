@@ -20,12 +20,12 @@ static const float *unfilled_state(tl_ctx *ctx, const tl_source *source, int64_t
     whole.fill_targets = false;
     tl_source_select(ctx, &whole, NULL, source->grid->count);
     float *state = TL_NEW(ctx, float, source->grid->count * (size_t)variables->count);
-    char *room = TL_NEW(ctx, char, tl_source_room(source));
+    char *room = TL_NEW(ctx, char, tl_source_scratch_bytes(source));
     tl_source_read(ctx, &whole, start - (source->input_times - 1) * source->timestep, 0, state, room);
     return state;
 }
 
-const bool *tl_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
+const bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
 {
     const tl_variables *variables = source->variables;
     size_t points = source->grid->count, width = (size_t)variables->count,

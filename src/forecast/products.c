@@ -162,7 +162,7 @@ static void add_quantity(tl_ctx *ctx, const tl_members_file *from, const tl_fore
             write_rows(ctx, from, &s, step, first, TL_MIN(rows_at_once, all_rows - first));
 }
 
-void tl_add_products(tl_ctx *ctx, const tl_members_file *members, const tl_forecast_form *form)
+void tl_products_add(tl_ctx *ctx, const tl_members_file *members, const tl_forecast_form *form)
 {
     int quantile_axis = add_axis(ctx, members->file, "quantile", "level of the quantile", "1",
                                  form->quantiles.numbers, form->quantiles.count);

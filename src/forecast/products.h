@@ -18,4 +18,4 @@ typedef struct {
 } tl_members_file;
 
 /* Reads the members back a few points at a time, so that memory does not grow with their number. */
-void tl_add_products(tl_ctx *ctx, const tl_members_file *members, const tl_forecast_form *form);
+void tl_products_add(tl_ctx *ctx, const tl_members_file *members, const tl_forecast_form *form);

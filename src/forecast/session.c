@@ -17,7 +17,7 @@ static void read_dataset_inputs(tl_ctx *ctx, tl_session_data *data, int member, 
     const tl_source *source = &reader->inference->job->domains->source;
     tl_reading reading = {.time = data->start + lead * source->timestep};
     tl_source_read_screened(ctx, source, &reading, source->variables->n_inputs, state, reader->room);
-    tl_require_sound(ctx, source, &reading);
+    tl_integrity_require(ctx, source, &reading);
     if (reader->inference->perturber)
         tl_perturb(ctx, reader->inference->perturber, member, reading.time, state);
 }
@@ -47,11 +47,11 @@ tl_session_data *tl_session_data_of_datasets(tl_ctx *ctx, const tl_inference *in
 
     dataset_reader *reader = TL_NEW(ctx, dataset_reader, 1);
     reader->data = (tl_session_data){.start = start,
-                                     .holes = tl_find_holes(ctx, source, start),
+                                     .holes = tl_outputs_find_holes(ctx, source, start),
                                      .read_inputs = read_dataset_inputs,
                                      .read_forcings = read_dataset_forcings};
     reader->inference = inference;
-    reader->room = TL_NEW(ctx, char, tl_source_room(source));
+    reader->room = TL_NEW(ctx, char, tl_source_scratch_bytes(source));
     return tl_ok(ctx) ? &reader->data : NULL;
 }
 
@@ -130,7 +130,7 @@ tl_session *tl_session_start(tl_ctx *ctx, const tl_inference *inference, tl_sess
                      .data = data,
                      .workspace_before = job->work.used,
                      .state = TL_NEW(ctx, float, source->grid->count * (size_t)source->variables->count),
-                     .n_steppers = (int)tl_units(job->forecast_members, job->at_once)};
+                     .n_steppers = (int)tl_divide_up(job->forecast_members, job->at_once)};
     session->steppers = TL_NEW(ctx, tl_stepper, (size_t)session->n_steppers);
     tl_own(ctx, session, release_workspace);
 

@@ -40,7 +40,7 @@ tl_netcdf *tl_netcdf_create(tl_ctx *ctx, const char *path, const char *title)
     tl_netcdf *file = TL_NEW(ctx, tl_netcdf, 1);
     *file = (tl_netcdf){.draft = tl_draft_name(ctx, path), .id = -1};
     tl_own(ctx, file, abandon);
-    tl_make_folder(ctx, tl_path_parent(ctx, path));
+    tl_path_make_folder(ctx, tl_path_parent(ctx, path));
 
     /* The path is absolute, so that netCDF never takes it for a URL. */
     TL_NC(file,

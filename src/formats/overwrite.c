@@ -73,7 +73,7 @@ static void add_input(tl_overwrite *overwrite, const char *path, naming named)
     overwrite->inputs[overwrite->n_inputs++] = (input){.path = copy, .named = named};
 }
 
-void tl_overwrite_spare(tl_ctx *ctx, tl_overwrite *overwrite, const char *path)
+void tl_overwrite_add_input(tl_ctx *ctx, tl_overwrite *overwrite, const char *path)
 {
     if (!path || !tl_ok(ctx))
         return;
@@ -167,7 +167,7 @@ static void check_folders(tl_ctx *ctx, tl_overwrite *overwrite, target to)
     for (const char *folder = tl_path_parent(ctx, to.path);; folder = tl_path_parent(ctx, folder)) {
         struct stat status;
         bool exists = stat(folder, &status) == 0;
-        if (exists && tl_is_zarr(folder) &&
+        if (exists && tl_zarr_exists(folder) &&
             input_holding(overwrite, (identity){.device = status.st_dev, .inode = status.st_ino}))
             tl_fail_usage(ctx, "%s would lie inside %s, which this command reads; choose another folder",
                           to.name, folder);
@@ -207,11 +207,11 @@ static const char *reason_to_keep(tl_ctx *ctx, const char *path, const struct st
 /* A device, or a folder that may hold anything, is never replaced. */
 static void check_type(tl_ctx *ctx, target to, tl_output_kind kind)
 {
-    if (tl_is_folder(to.path))
-        tl_check(ctx, !kind.is_earlier && tl_is_zarr(to.path),
+    if (tl_path_is_folder(to.path))
+        tl_check(ctx, !kind.is_earlier && tl_zarr_exists(to.path),
                  "%s is a folder that exists already, and not %s; choose another name", to.name, kind.what);
     else
-        tl_check(ctx, tl_is_file(to.path) || !tl_path_exists(to.path),
+        tl_check(ctx, tl_path_is_file(to.path) || !tl_path_exists(to.path),
                  "%s is a device or a pipe, and not a file; choose another name", to.name);
 }
 

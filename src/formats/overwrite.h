@@ -20,6 +20,6 @@ tl_overwrite *tl_overwrite_new(tl_ctx *ctx, bool asked);
 bool tl_overwrite_asked(const tl_overwrite *overwrite);
 /* Names an input: a file, a folder with all in it, or a pattern. A file of a run stands for the whole run.
  * NULL, and what does not exist, are passed over. All inputs must be named before the first check. */
-void tl_overwrite_spare(tl_ctx *ctx, tl_overwrite *overwrite, const char *input);
+void tl_overwrite_add_input(tl_ctx *ctx, tl_overwrite *overwrite, const char *input);
 /* Fails unless the command may write this path, and can. Writes nothing. */
 void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind);

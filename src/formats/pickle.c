@@ -387,7 +387,7 @@ static bool run_control(machine *m, int opcode)
     return true;
 }
 
-const tl_py *tl_unpickle(tl_ctx *ctx, const void *bytes, size_t size)
+const tl_py *tl_pickle_read(tl_ctx *ctx, const void *bytes, size_t size)
 {
     if (!tl_ok(ctx))
         return NULL;

@@ -32,7 +32,7 @@ struct tl_py {
     tl_py **items, *args, *state;
 };
 
-const tl_py *tl_unpickle(tl_ctx *ctx, const void *bytes, size_t size);
+const tl_py *tl_pickle_read(tl_ctx *ctx, const void *bytes, size_t size);
 
 /* The object that holds the keys and values of a dictionary, or the attributes of an instance. */
 const tl_py *tl_py_fields(const tl_py *object);

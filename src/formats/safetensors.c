@@ -111,7 +111,7 @@ static json_t *read_header(tl_ctx *ctx, FILE *stream, size_t size, uint64_t *len
     return tl_json_parse(ctx, text, *length, "its header");
 }
 
-const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path)
+const json_t *tl_safetensors_read_description(tl_ctx *ctx, const char *path)
 {
     const tl_opened *opened = tl_opened_new(ctx, path);
     const json_t *metadata =

@@ -16,7 +16,7 @@ typedef struct {
 /* Reads the whole file once, to compare the checksums. */
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path);
 /* Reads only the description, and compares no checksum. */
-const json_t *tl_safetensors_glance(tl_ctx *ctx, const char *path);
+const json_t *tl_safetensors_read_description(tl_ctx *ctx, const char *path);
 /* Returns NULL if the file has no tensor of that name. */
 const tl_stored_tensor *tl_safetensors_find(const tl_safetensors *file, const char *name);
 

@@ -105,7 +105,7 @@ tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
              "it was saved on a big-endian machine; save it again on another");
 
     char *pickle = read_named(ctx, file, "data.pkl", 1 << 30, &size);
-    file->root = tl_unpickle(ctx, pickle ? pickle : "", size);
+    file->root = tl_pickle_read(ctx, pickle ? pickle : "", size);
     free(pickle);
     return tl_ok(ctx) ? file : NULL;
 }

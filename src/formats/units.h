@@ -25,4 +25,5 @@ const char *tl_units_standard(tl_ctx *ctx, const char *units);
 bool tl_may_vanish(tl_ctx *ctx, const char *name, const char *units);
 
 /* Turns values in units such as "hours since 1900-01-01" into whole seconds since 1970. */
-void tl_times_decode(tl_ctx *ctx, const char *units, const char *calendar, double *values, size_t count);
+void tl_units_decode_times(tl_ctx *ctx, const char *units, const char *calendar, double *values,
+                           size_t count);

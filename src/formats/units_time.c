@@ -117,7 +117,7 @@ static double origin_seconds(origin o, const char *calendar)
     return start + o.seconds;
 }
 
-void tl_times_decode(tl_ctx *ctx, const char *units, const char *calendar, double *values, size_t count)
+void tl_units_decode_times(tl_ctx *ctx, const char *units, const char *calendar, double *values, size_t count)
 {
     calendar = tl_lower(ctx, *calendar ? calendar : "standard");
     bool no_leap = lacks_leap_days(calendar);

@@ -15,7 +15,7 @@ static bool has_file(const char *folder, const char *name)
     return tl_path_exists(path);
 }
 
-bool tl_is_zarr(const char *path)
+bool tl_zarr_exists(const char *path)
 {
     return has_file(path, ".zgroup") || has_file(path, ".zarray") || has_file(path, "zarr.json");
 }

@@ -26,7 +26,7 @@ typedef struct {
 } tl_zarr;
 
 /* Whether the folder is a group or an array. */
-bool tl_is_zarr(const char *path);
+bool tl_zarr_exists(const char *path);
 /* Returns the attributes of a group or an array, which are an empty object if it has none. */
 json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
 /* The content of an array's .zarray or zarr.json. */

@@ -492,7 +492,7 @@ tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const 
                                    chunks, "dtype", dtype, "order", "C", "fill_value",
                                    rank > 1 ? "NaN" : NULL, "filters", "compressor", codec));
 
-    tl_make_folder(ctx, path);
+    tl_path_make_folder(ctx, path);
     tl_json_write(ctx, tl_format(ctx, "%s/.zarray", path), metadata);
     return tl_zarr_describe(ctx, path, metadata);
 }

@@ -127,7 +127,7 @@ static void add_array(tl_ctx *ctx, group *g, const char *path)
 
 tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path)
 {
-    tl_paths entries = tl_glob(ctx, path, "*");
+    tl_paths entries = tl_path_glob(ctx, path, "*");
     if (!tl_require(ctx, entries.count <= TL_MAX_ARRAYS, "it has over %d arrays", TL_MAX_ARRAYS))
         return NULL;
 
@@ -139,7 +139,8 @@ tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path)
     tl_own(ctx, g, release);
 
     for (size_t i = 0; tl_ok(ctx) && i < entries.count; i++)
-        if (tl_is_zarr(entries.items[i]) && !tl_path_exists(tl_format(ctx, "%s/.zgroup", entries.items[i])))
+        if (tl_zarr_exists(entries.items[i]) &&
+            !tl_path_exists(tl_format(ctx, "%s/.zgroup", entries.items[i])))
             add_array(ctx, g, entries.items[i]);
     return tl_ok(ctx) ? &g->store : NULL;
 }

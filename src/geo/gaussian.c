@@ -105,7 +105,7 @@ static bool match_latitudes(tl_ctx *ctx, double north, double south, tl_grid_fit
     return true;
 }
 
-bool tl_gaussian_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit)
+bool tl_grid_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit)
 {
     *fit = (tl_grid_fit){.kind = TL_FIT_REDUCED,
                          .order = TL_NEW(ctx, size_t, places.count),

@@ -348,12 +348,12 @@ bool tl_grid_fit_find(tl_ctx *ctx, tl_places places, tl_grid_fit *fit)
         places.rows = places.count / places.columns;
     }
     if (places.rows < 2 || places.rows * places.columns != places.count)
-        return tl_gaussian_fit_reduced(ctx, places, fit);
+        return tl_grid_fit_reduced(ctx, places, fit);
 
     sample all = sample_of(places);
     candidate best = best_candidate(ctx, &all);
     if (!(best.error < largest_error))
-        return tl_gaussian_fit_reduced(ctx, places, fit);
+        return tl_grid_fit_reduced(ctx, places, fit);
     *fit = complete(ctx, places, &best);
     return true;
 }

@@ -38,7 +38,7 @@ typedef struct {
  * False if none is near. Maps are of a sphere. */
 bool tl_grid_fit_find(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
 /* The same for reduced Gaussian grids only, whole or cut to an area. */
-bool tl_gaussian_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
+bool tl_grid_fit_reduced(tl_ctx *ctx, tl_places places, tl_grid_fit *fit);
 
 /* Files give a polar map as true at this latitude, which some readers take for granted. */
 #define TL_POLAR_PARALLEL 60.0

@@ -41,7 +41,7 @@ static tl_rings complete(tl_ctx *ctx, tl_ring *rings, size_t n_rings)
     return all;
 }
 
-tl_rings tl_gaussian_rings(tl_ctx *ctx, int n, size_t count)
+tl_rings tl_harmonics_gaussian_rings(tl_ctx *ctx, int n, size_t count)
 {
     int degree = 2 * n;
     tl_ring *rings = TL_NEW(ctx, tl_ring, (size_t)degree);
@@ -67,7 +67,8 @@ tl_rings tl_gaussian_rings(tl_ctx *ctx, int n, size_t count)
     return complete(ctx, rings, (size_t)degree);
 }
 
-tl_rings tl_box_rings(tl_ctx *ctx, double north, double west, double spacing, size_t rows, size_t columns)
+tl_rings tl_harmonics_box_rings(tl_ctx *ctx, double north, double west, double spacing, size_t rows,
+                                size_t columns)
 {
     tl_ring *rings = TL_NEW(ctx, tl_ring, rows);
     for (size_t r = 0; r < rows; r++)
@@ -84,8 +85,8 @@ static double complex times(double complex a, double complex b)
     return (creal(a) * creal(b) - cimag(a) * cimag(b)) + (creal(a) * cimag(b) + cimag(a) * creal(b)) * I;
 }
 
-void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_derivative derivative,
-                   double *values)
+void tl_harmonics_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_derivative derivative,
+                             double *values)
 {
     const double complex *turn = rings->turn;
     for (const tl_ring *ring = rings->rings; ring < rings->rings + rings->n_rings; ring++) {
@@ -110,7 +111,7 @@ void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_deriva
     }
 }
 
-void tl_analyse(const tl_rings *rings, const double *values, tl_spectrum *spectrum)
+void tl_harmonics_analyse(const tl_rings *rings, const double *values, tl_spectrum *spectrum)
 {
     *spectrum = (tl_spectrum){0};
     const double complex *turn = rings->turn;

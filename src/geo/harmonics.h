@@ -28,15 +28,16 @@ typedef struct {
 } tl_rings;
 
 /* 2 n latitudes, north first, with `count` points each or, if that is 0, those of the octahedral grid. */
-tl_rings tl_gaussian_rings(tl_ctx *ctx, int n, size_t count);
+tl_rings tl_harmonics_gaussian_rings(tl_ctx *ctx, int n, size_t count);
 /* In radians, from the north-west corner. */
-tl_rings tl_box_rings(tl_ctx *ctx, double north, double west, double spacing, size_t rows, size_t columns);
+tl_rings tl_harmonics_box_rings(tl_ctx *ctx, double north, double west, double spacing, size_t rows,
+                                size_t columns);
 
 /* The field, or its derivative by distance on the unit sphere. */
 typedef enum { TL_VALUE, TL_EASTWARD, TL_NORTHWARD } tl_derivative;
 
 /* values: [point], ring by ring. */
-void tl_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_derivative derivative,
-                   double *values);
+void tl_harmonics_synthesise(const tl_rings *rings, const tl_spectrum *spectrum, tl_derivative derivative,
+                             double *values);
 /* The spectrum of values: [point]. The rings must be Gaussian. */
-void tl_analyse(const tl_rings *rings, const double *values, tl_spectrum *spectrum);
+void tl_harmonics_analyse(const tl_rings *rings, const double *values, tl_spectrum *spectrum);

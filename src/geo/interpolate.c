@@ -75,7 +75,8 @@ static void fit_some(void *payload, int64_t begin, int64_t end)
         j->stencils[i] = fit(j, j->to[i]);
 }
 
-tl_stencil *tl_stencils_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to, size_t n_to)
+tl_stencil *tl_interpolate_stencils(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to,
+                                    size_t n_to)
 {
     tl_stencil *stencils = TL_NEW(ctx, tl_stencil, n_to);
     tl_scope scope = tl_scope_open(ctx);

@@ -13,6 +13,7 @@ typedef struct {
 } tl_stencil;
 
 /* For each of `to`: a plane through the nearest of `from`, by least squares with inverse-square weights. */
-tl_stencil *tl_stencils_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to, size_t n_to);
+tl_stencil *tl_interpolate_stencils(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to,
+                                    size_t n_to);
 /* Within the range of the neighbours, and NaN if any of them is. */
 float tl_interpolate(const tl_stencil *stencil, const float *field);

@@ -175,7 +175,7 @@ static tl_vec step_along(const tl_vec *place, size_t position, size_t length, si
 static void measure_region(tl_ctx *ctx, const tl_part *region, double *areas)
 {
     size_t width = region->columns;
-    double even = region->count > 0 && width == 0 ? pow(tl_spacing(ctx, region), 2) : 0;
+    double even = region->count > 0 && width == 0 ? pow(tl_cutout_spacing(ctx, region), 2) : 0;
     for (size_t i = 0; i < region->count; i++) {
         if (width == 0) {
             areas[i] = even;

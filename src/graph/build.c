@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-double tl_largest_spacing(tl_ctx *ctx, const tl_nodes *nodes)
+double tl_graph_largest_spacing(tl_ctx *ctx, const tl_nodes *nodes)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_kdtree *tree = tl_kdtree_new(ctx, nodes->places, nodes->count);
@@ -52,8 +52,8 @@ static priority priority_of(const tie_break *t, const tl_neighbour *source)
         return NEARER;
 
     const search *job = t->job;
-    bool in_base = job->base_edges && tl_find_edge(job->base_edges, job->base_sources[source->index],
-                                                   job->base_targets[t->target]) >= 0;
+    bool in_base = job->base_edges && tl_edges_find(job->base_edges, job->base_sources[source->index],
+                                                    job->base_targets[t->target]) >= 0;
     return in_base ? TIED_AND_IN_BASE : TIED;
 }
 
@@ -211,7 +211,7 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
 
     double reach = INFINITY;
     if (settings->encoder_cutoff > 0)
-        reach = settings->encoder_cutoff * tl_largest_spacing(ctx, &graph->mesh);
+        reach = settings->encoder_cutoff * tl_graph_largest_spacing(ctx, &graph->mesh);
     link_nearest(ctx, graph, TL_ENCODER, settings->encoder_neighbours, reach, base, &match);
     link_nearest(ctx, graph, TL_DECODER, settings->decoder_neighbours, INFINITY, base, &match);
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)

@@ -9,4 +9,4 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
 /* Gives a graph that was made elsewhere the edge features that tl_graph_build would. */
 void tl_graph_restyle(tl_ctx *ctx, tl_graph *graph, const tl_graph *base);
 /* The largest chord from a node to its nearest neighbour: the unit of encoder_cutoff. */
-double tl_largest_spacing(tl_ctx *ctx, const tl_nodes *nodes);
+double tl_graph_largest_spacing(tl_ctx *ctx, const tl_nodes *nodes);

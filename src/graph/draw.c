@@ -195,7 +195,7 @@ static painter painter_new(tl_ctx *ctx, cairo_t *pen, const tl_graph *graph)
     painter p = {.pen = pen,
                  .graph = graph,
                  .points = tl_kdtree_new(ctx, graph->points.places, graph->points.count),
-                 .unfed = tl_unfed_points(ctx, graph),
+                 .unfed = tl_graph_unfed_points(ctx, graph),
                  .shortest_edge = TL_NEW(ctx, double, graph->mesh.count),
                  .least_weight = INFINITY,
                  .pixels = TL_NEW(ctx, uint32_t, (size_t)SIDE * SIDE)};
@@ -281,12 +281,12 @@ static bool has_ending(const char *path, const char *ending)
     return strchr(path, '.') && strcasecmp(tl_last_part(path), ending) == 0;
 }
 
-bool tl_is_picture(const char *path)
+bool tl_draw_accepts_path(const char *path)
 {
     return has_ending(path, "png") || has_ending(path, "svg");
 }
 
-bool tl_is_graph_picture(tl_ctx *ctx, const char *path)
+bool tl_draw_is_own_picture(tl_ctx *ctx, const char *path)
 {
     tl_bytes file = tl_file_map(ctx, path);
     tl_seal_state seal =
@@ -301,7 +301,7 @@ bool tl_is_graph_picture(tl_ctx *ctx, const char *path)
     return is_own_svg || tl_seal_bare_png_width(file) == WIDTH;
 }
 
-void tl_graphs_draw(tl_ctx *ctx, const char *path, const tl_graph *graphs, size_t count)
+void tl_draw_graphs(tl_ctx *ctx, const char *path, const tl_graph *graphs, size_t count)
 {
     tl_draft *draft = tl_draft_open(ctx, path);
     if (!tl_ok(ctx))

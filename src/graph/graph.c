@@ -42,7 +42,7 @@ tl_edges tl_edges_new(tl_ctx *ctx, size_t capacity)
                       .target = TL_NEW(ctx, int32_t, capacity)};
 }
 
-size_t tl_first_edge(const tl_edges *edges, int32_t target)
+size_t tl_edges_first(const tl_edges *edges, int32_t target)
 {
     size_t low = 0, high = edges->count;
     while (low < high) {
@@ -55,11 +55,11 @@ size_t tl_first_edge(const tl_edges *edges, int32_t target)
     return low;
 }
 
-int32_t tl_find_edge(const tl_edges *edges, int32_t source, int32_t target)
+int32_t tl_edges_find(const tl_edges *edges, int32_t source, int32_t target)
 {
     if (source < 0 || target < 0)
         return -1;
-    for (size_t e = tl_first_edge(edges, target); e < edges->count && edges->target[e] == target; e++)
+    for (size_t e = tl_edges_first(edges, target); e < edges->count && edges->target[e] == target; e++)
         if (edges->source[e] == source)
             return (int32_t)e;
     return -1;

@@ -36,9 +36,9 @@ static inline void tl_edges_add(tl_edges *edges, int32_t source, int32_t target)
 }
 
 /* The first edge whose target is not below the given one. */
-size_t tl_first_edge(const tl_edges *edges, int32_t target);
+size_t tl_edges_first(const tl_edges *edges, int32_t target);
 /* The edge between two nodes, or -1. Either node may be -1. */
-int32_t tl_find_edge(const tl_edges *edges, int32_t source, int32_t target);
+int32_t tl_edges_find(const tl_edges *edges, int32_t source, int32_t target);
 /* Checks the ends, and sorts stably by target. Returns [edge]: the index that it had before. */
 int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_targets);
 

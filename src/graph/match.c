@@ -67,7 +67,7 @@ void tl_match_edges(tl_ctx *ctx, tl_match *match, const tl_graph *graph, const t
         /* The edge after the latest match is tried first, which keeps repeated edges apart. */
         size_t next = e > 0 ? (size_t)(found[e - 1] + 1) : 0;
         bool follows = next < known->count && known->source[next] == source && known->target[next] == target;
-        found[e] = follows ? (int32_t)next : tl_find_edge(known, source, target);
+        found[e] = follows ? (int32_t)next : tl_edges_find(known, source, target);
     }
 }
 
@@ -102,8 +102,8 @@ static void interpolate(const tl_kdtree *tree, tl_vec place, size_t width, const
                               (near[n].chord * near[n].chord * total));
 }
 
-size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, const tl_match *match,
-                     tl_set set, size_t width, const float *base_rows, float *rows)
+size_t tl_match_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, const tl_match *match,
+                           tl_set set, size_t width, const float *base_rows, float *rows)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_nodes *nodes = set == TL_POINTS ? &graph->points : &graph->mesh;
@@ -128,8 +128,8 @@ size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, c
     return copied;
 }
 
-size_t tl_copy_rows(const tl_graph *graph, const tl_match *match, tl_set set, size_t width,
-                    const float *base_rows, bool *done, float *rows)
+size_t tl_match_copy_rows(const tl_graph *graph, const tl_match *match, tl_set set, size_t width,
+                          const float *base_rows, bool *done, float *rows)
 {
     size_t copied = 0;
     for (size_t i = 0; i < tl_set_size(graph, set); i++) {

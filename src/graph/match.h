@@ -28,11 +28,11 @@ static inline const int32_t *tl_matched_targets(const tl_match *match, tl_set st
 }
 
 /* Copies the rows that `match` pairs and that are not `done` yet, and marks them. Returns their number. */
-size_t tl_copy_rows(const tl_graph *graph, const tl_match *match, tl_set set, size_t width,
-                    const float *base_rows, bool *done, float *rows);
+size_t tl_match_copy_rows(const tl_graph *graph, const tl_match *match, tl_set set, size_t width,
+                          const float *base_rows, bool *done, float *rows);
 
 /* Carries rows of learned values from the base's set to the graph's. A matched row is copied. A new node
  * takes the mean of the four nearest, weighted by inverse square distance. A new edge starts at zero. Returns
  * the number of rows that were copied. */
-size_t tl_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, const tl_match *match,
-                     tl_set set, size_t width, const float *base_rows, float *rows);
+size_t tl_match_remap_rows(tl_ctx *ctx, const tl_graph *graph, const tl_graph *base, const tl_match *match,
+                           tl_set set, size_t width, const float *base_rows, float *rows);

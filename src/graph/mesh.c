@@ -232,13 +232,13 @@ static bool is_edge_of_level(double arc, int level)
     return fabs(ldexp(arc, level) - 1.215) <= 0.115;
 }
 
-int tl_global_level_for(size_t n_points)
+int tl_mesh_global_level_for(size_t n_points)
 {
     double spacing = sqrt(4 * M_PI / (double)n_points);
     return TL_MIN(level_for(2.2 * spacing), 9);
 }
 
-int tl_regional_level_for(double spacing)
+int tl_mesh_regional_level_for(double spacing)
 {
     return level_for(2.8 * spacing);
 }

@@ -17,5 +17,5 @@ double tl_mesh_margin_chord(double margin_km);
 bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels);
 /* Levels that suit a global grid, and a regional spacing in radians. Published models have mesh edges two to
  * three times as long as the spacing of their data. */
-int tl_global_level_for(size_t n_points);
-int tl_regional_level_for(double spacing);
+int tl_mesh_global_level_for(size_t n_points);
+int tl_mesh_regional_level_for(double spacing);

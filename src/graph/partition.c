@@ -51,7 +51,7 @@ static size_t count_crossing(const tl_edges *edges, group mesh, shard_range shar
         int32_t node = mesh.items[i].node;
         if (mesh.owner[node] != shards.first)
             continue;
-        for (size_t e = tl_first_edge(edges, node); e < edges->count && edges->target[e] == node; e++)
+        for (size_t e = tl_edges_first(edges, node); e < edges->count && edges->target[e] == node; e++)
             count += mesh.owner[edges->source[e]] == shards.first + shards.n_lower;
     }
     return count;

@@ -314,7 +314,7 @@ const float *tl_shard_gather(tl_ctx *ctx, const tl_shard *shard, int first_rank,
 {
     int64_t row_bytes = (int64_t)(width * sizeof *own);
     if (!tl_comm_is_root()) {
-        tl_comm_send(ctx, own, tl_own_points(shard) * row_bytes, 0);
+        tl_comm_send(ctx, own, tl_shard_own_points(shard) * row_bytes, 0);
         return own;
     }
     bool has_all = shard->partition.count == 1 && first_rank == 0;

@@ -20,7 +20,7 @@ typedef struct {
  * transformer attends. */
 tl_shard tl_shard_new(tl_ctx *ctx, const tl_graph *graph, tl_partition partition, int rank, int window);
 
-static inline int64_t tl_own_points(const tl_shard *shard)
+static inline int64_t tl_shard_own_points(const tl_shard *shard)
 {
     return shard->halos[TL_ENCODER].n_own;
 }

@@ -4,7 +4,7 @@
 #include "graph/match.h"
 #include "graph/mesh.h"
 
-bool *tl_unfed_points(tl_ctx *ctx, const tl_graph *graph)
+bool *tl_graph_unfed_points(tl_ctx *ctx, const tl_graph *graph)
 {
     bool *unfed = TL_NEW(ctx, bool, graph->points.count);
     for (size_t i = 0; i < graph->points.count; i++)
@@ -18,7 +18,7 @@ bool *tl_unfed_points(tl_ctx *ctx, const tl_graph *graph)
 static size_t count_unfed(tl_ctx *ctx, const tl_graph *graph, size_t first, size_t end)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const bool *unfed = tl_unfed_points(ctx, graph);
+    const bool *unfed = tl_graph_unfed_points(ctx, graph);
     size_t count = 0;
     for (size_t i = first; i < end; i++)
         count += unfed[i];
@@ -26,7 +26,7 @@ static size_t count_unfed(tl_ctx *ctx, const tl_graph *graph, size_t first, size
     return count;
 }
 
-double tl_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
+double tl_graph_unfed_share(tl_ctx *ctx, const tl_graph *graph, int part)
 {
     size_t first = part == TL_REGION ? 0 : graph->n_regional;
     size_t end = part == TL_REGION ? graph->n_regional : graph->points.count;
@@ -41,8 +41,9 @@ static void set_count(json_t *object, const char *key, size_t count)
 
 static void add_regional_statistics(tl_ctx *ctx, const tl_graph *graph, int global_level, json_t *statistics)
 {
-    double spacing = tl_spacing(ctx, &(tl_part){.count = graph->n_regional, .places = graph->points.places});
-    int level = TL_MAX(tl_regional_level_for(spacing), global_level);
+    double spacing =
+        tl_cutout_spacing(ctx, &(tl_part){.count = graph->n_regional, .places = graph->points.places});
+    int level = TL_MAX(tl_mesh_regional_level_for(spacing), global_level);
     double loss_share = 0;
     for (size_t i = 0; i < graph->n_regional; i++)
         loss_share += graph->weights[i];
@@ -66,7 +67,7 @@ json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
     set_count(statistics, "unfed_points", count_unfed(ctx, graph, 0, graph->points.count));
     set_count(statistics, "unfed_regional_points", count_unfed(ctx, graph, 0, graph->n_regional));
 
-    int global_level = tl_global_level_for(graph->points.count - graph->n_regional);
+    int global_level = tl_mesh_global_level_for(graph->points.count - graph->n_regional);
     json_object_set_new(statistics, "suggested_global_level", json_integer(global_level));
     if (graph->n_regional > 1)
         add_regional_statistics(ctx, graph, global_level, statistics);
@@ -95,7 +96,7 @@ static changes changes_of(tl_ctx *ctx, const int32_t *match, size_t count, size_
     return c;
 }
 
-json_t *tl_compare_graphs(tl_ctx *ctx, const tl_graph *graph, const tl_graph *other)
+json_t *tl_graph_compare(tl_ctx *ctx, const tl_graph *graph, const tl_graph *other)
 {
     json_t *result = tl_json_own(ctx, json_object());
     tl_scope scope = tl_scope_open(ctx);

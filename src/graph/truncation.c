@@ -84,7 +84,7 @@ tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_cut
 
     const tl_nodes *points = &graph->points;
     const tl_stencil *stencils =
-        tl_stencils_new(ctx, coarse.places, coarse.count, points->places, points->count);
+        tl_interpolate_stencils(ctx, coarse.places, coarse.count, points->places, points->count);
     tl_truncation truncation = {.nodes = coarse.count};
     truncation.ways[TL_TO_COARSE] = to_coarse(ctx, points, coarse, stencils);
     truncation.ways[TL_TO_POINTS] = to_points(ctx, points->count, stencils);

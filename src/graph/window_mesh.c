@@ -17,7 +17,7 @@ int tl_octahedral_size(const char *name)
 
 tl_nodes tl_octahedral_nodes(tl_ctx *ctx, int n)
 {
-    tl_rings grid = tl_gaussian_rings(ctx, n, 0);
+    tl_rings grid = tl_harmonics_gaussian_rings(ctx, n, 0);
     float *radians = TL_NEW(ctx, float, 2 * grid.n_points), *next = radians;
     for (const tl_ring *ring = grid.rings; ring < grid.rings + grid.n_rings; ring++) {
         for (size_t i = 0; i < ring->count; i++) {

@@ -24,7 +24,7 @@ double tl_inspect_spacing_km(tl_ctx *ctx, const tl_dataset *dataset)
     if (dataset->n_points < 5)
         return NAN;
     tl_part all = tl_cutout_thin(ctx, dataset, 1);
-    return all.count ? round(tl_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN;
+    return all.count ? round(tl_cutout_spacing(ctx, &all) * TL_EARTH_KM * 10) / 10 : NAN;
 }
 
 static json_t *describe_field(const tl_field *field)
@@ -82,7 +82,7 @@ static json_t *describe_dataset(tl_ctx *ctx, const tl_dataset *dataset)
 
 static json_t *describe_series(const tl_catalog *catalog, const tl_field_series *series)
 {
-    const tl_listing *first = &series->records[0], *last = &series->records[series->count - 1];
+    const tl_field_record *first = &series->records[0], *last = &series->records[series->count - 1];
     json_t *json = json_pack("{ss ss}", "name", series->name, "units", series->identity.units);
     set_count(json, "points", catalog->lattices[catalog->origins[first->origin].lattice].count);
     set_count(json, "fields", series->count);
@@ -115,7 +115,8 @@ json_t *tl_inspect_data(tl_ctx *ctx, const char *path)
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
     if (!catalog)
         return NULL;
-    tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_choices){.any_forecasts = true});
+    tl_dataset *dataset =
+        tl_from_files_new(ctx, catalog, path, &(tl_from_files_options){.any_forecasts = true});
     if (!dataset) {
         const char *problem = tl_recover(ctx);
         return describe_files(ctx, catalog, path, problem);

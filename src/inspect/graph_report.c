@@ -19,7 +19,7 @@ typedef struct {
 /* NULL if the base's own graphs are meant. */
 static tl_recipe *choose_recipe(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
 {
-    if (json_array_size(tl_stage_names(ctx, settings)) > 0)
+    if (json_array_size(tl_overrides_stage_names(ctx, settings)) > 0)
         tl_fail_usage(ctx, "the recipe has stages, each with its own graph; give the settings of one");
     if (!tl_ok(ctx) || (base && json_object_size(settings) == 0))
         return NULL;
@@ -54,9 +54,9 @@ static json_t *description_of(tl_ctx *ctx, const tl_checkpoint *base, graph_set 
 static bool is_earlier_output(tl_ctx *ctx, const char *path, const void *unused)
 {
     (void)unused;
-    if (tl_is_picture(path))
-        return tl_is_graph_picture(ctx, path);
-    const tl_checkpoint *before = tl_checkpoint_open_any(ctx, path);
+    if (tl_draw_accepts_path(path))
+        return tl_draw_is_own_picture(ctx, path);
+    const tl_checkpoint *before = tl_checkpoint_open_with_graphs(ctx, path);
     return before && before->file && !before->config;
 }
 
@@ -65,18 +65,18 @@ static void check_output(tl_ctx *ctx, tl_overwrite *overwrite, const char *path)
     if (path)
         tl_overwrite_check(
             ctx, overwrite, path,
-            (tl_output_kind){tl_is_picture(path) ? "a picture" : "a graph", is_earlier_output, NULL});
+            (tl_output_kind){tl_draw_accepts_path(path) ? "a picture" : "a graph", is_earlier_output, NULL});
 }
 
 static void write_file(tl_ctx *ctx, const char *path, const tl_checkpoint *base, graph_set set)
 {
     if (!path || !tl_ok(ctx))
         return;
-    tl_make_folder(ctx, tl_path_parent(ctx, path));
-    if (tl_is_picture(path))
-        tl_graphs_draw(ctx, path, set.graphs, set.count);
+    tl_path_make_folder(ctx, tl_path_parent(ctx, path));
+    if (tl_draw_accepts_path(path))
+        tl_draw_graphs(ctx, path, set.graphs, set.count);
     else
-        tl_graphs_save(ctx, path, description_of(ctx, base, set), set.graphs, set.count);
+        tl_checkpoint_save_graphs(ctx, path, description_of(ctx, base, set), set.graphs, set.count);
 }
 
 /* `other` has the graphs to compare with, and may be NULL. */
@@ -87,8 +87,9 @@ static json_t *describe_graphs(tl_ctx *ctx, graph_set set, const tl_checkpoint *
         json_t *statistics = tl_graph_statistics(ctx, graph);
         if (other) {
             const tl_vec *middle = &graph->points.places[graph->n_regional / 2];
-            const tl_graph *counterpart = &other->graphs[tl_nearest_graph(other, graph->domain, middle)];
-            json_object_set(statistics, "comparison", tl_compare_graphs(ctx, graph, counterpart));
+            const tl_graph *counterpart =
+                &other->graphs[tl_layout_nearest_graph(other, graph->domain, middle)];
+            json_object_set(statistics, "comparison", tl_graph_compare(ctx, graph, counterpart));
         }
         json_array_append(list, statistics);
     }
@@ -97,13 +98,13 @@ static json_t *describe_graphs(tl_ctx *ctx, graph_set set, const tl_checkpoint *
 
 json_t *tl_graph_report(tl_ctx *ctx, const tl_graph_report_request *request)
 {
-    const tl_checkpoint *base = request->base ? tl_checkpoint_open_any(ctx, request->base) : NULL;
+    const tl_checkpoint *base = request->base ? tl_checkpoint_open_with_graphs(ctx, request->base) : NULL;
     const tl_checkpoint *other = json_object_size(request->settings) > 0 ? base : NULL;
     if (request->compare)
-        other = tl_checkpoint_open_any(ctx, request->compare);
+        other = tl_checkpoint_open_with_graphs(ctx, request->compare);
     tl_recipe *recipe = choose_recipe(ctx, base, request->settings);
 
-    tl_overwrite_spare(ctx, request->overwrite, request->compare);
+    tl_overwrite_add_input(ctx, request->overwrite, request->compare);
     if (recipe)
         tl_recipe_protect_inputs(ctx, request->overwrite, recipe);
     check_output(ctx, request->overwrite, request->output);

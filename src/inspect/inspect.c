@@ -123,7 +123,7 @@ static json_t *describe_run(tl_ctx *ctx, const char *folder)
 
     json_object_set_new(report, "kind", json_string("run"));
     json_object_set(report, "status", tl_json_at(record, "status"));
-    json_object_set_new(report, "kept_steps", json_string(tl_kept_steps(ctx, folder)));
+    json_object_set_new(report, "kept_steps", json_string(tl_find_kept_steps(ctx, folder)));
     json_object_set_new(report, "weights", json_string(tl_checkpoint_file(ctx, folder)));
     json_object_set_new(report, "mlflow", mlflow);
     json_object_set(report, "best", tl_json_at(record, "abandoned_best"));
@@ -134,7 +134,7 @@ static json_t *describe(tl_ctx *ctx, const char *path)
 {
     if (tl_path_exists(tl_format(ctx, "%s/run.json", path)))
         return describe_run(ctx, path);
-    if (tl_is_archive(ctx, path))
+    if (tl_files_hold_data(ctx, path))
         return tl_inspect_data(ctx, path);
     return describe_checkpoint(ctx, path);
 }

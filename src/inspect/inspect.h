@@ -13,7 +13,7 @@ typedef struct {
     const int64_t *time;        /* may be NULL if there is one date, or the variable is constant */
     double latitude, longitude; /* degrees */
     int member;                 /* its index */
-} tl_probe;
+} tl_inspect_query;
 
 /* Returns the report of the value at the nearest point. */
-json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe query);
+json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query);

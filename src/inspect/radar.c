@@ -133,7 +133,7 @@ tl_radar_options tl_radar_plain(const char *variable)
 json_t *tl_radar_describe_instead(tl_ctx *ctx, const char *path, json_t *report)
 {
     const char *reason = tl_ok(ctx) ? tl_json_string(report, "no_dataset", NULL) : ctx->message;
-    if (!reason || !tl_is_radar_without_places(path))
+    if (!reason || !tl_radar_detect_unplaced(path))
         return report;
 
     /* If this fails too, the first outcome stands. */

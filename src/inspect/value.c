@@ -8,12 +8,12 @@
 
 #include <strings.h>
 
-static tl_vec place_of(tl_probe query)
+static tl_vec place_of(tl_inspect_query query)
 {
     return tl_unit(TL_RADIANS(query.latitude), TL_RADIANS(query.longitude));
 }
 
-static size_t nearest_point(const tl_dataset *dataset, tl_probe query)
+static size_t nearest_point(const tl_dataset *dataset, tl_inspect_query query)
 {
     tl_vec place = place_of(query);
     size_t best = 0;
@@ -31,7 +31,7 @@ static size_t nearest_point(const tl_dataset *dataset, tl_probe query)
 }
 
 /* Checks the query's date and member, and returns its time. A constant field needs no date. */
-static int64_t queried_time(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query, bool constant)
+static int64_t queried_time(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query, bool constant)
 {
     if (!query.time && !constant && dataset->n_dates > 1)
         tl_fail_usage(ctx, "%s has dates from %s to %s; choose one with --date", dataset->path,
@@ -50,8 +50,8 @@ static void refuse_date(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *
 }
 
 /* values: [point] of the field. */
-static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field, tl_probe query,
-                            int64_t time, const float *values)
+static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_field *field,
+                            tl_inspect_query query, int64_t time, const float *values)
 {
     size_t point = nearest_point(dataset, query);
     double km = TL_EARTH_KM * tl_arc(place_of(query), dataset->places[point]);
@@ -85,7 +85,7 @@ static int find_field(const tl_dataset *dataset, const char *name)
     return count == 1 ? found : -1;
 }
 
-static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query)
+static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query)
 {
     int f = find_field(dataset, query.variable);
     if (!tl_require(ctx, f >= 0, "%s has no one variable named %s; give --variable one of: %.900s",
@@ -101,7 +101,7 @@ static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_probe q
         refuse_date(ctx, dataset, field, time);
 
     float *values = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)query.member, values, scratch);
     if (!tl_ok(ctx))
         return NULL;
@@ -142,7 +142,7 @@ static bool lies_along_grid(const tl_from_files *files, const tl_file_field *fie
 /* A file that calls its wind x_wind has a 10u only once that is rotated, so that name asks for the rotated
  * one.
  */
-static bool asks_for_rotated(const tl_file_field *field, tl_probe query)
+static bool asks_for_rotated(const tl_file_field *field, tl_inspect_query query)
 {
     const char *original = json_string_value(json_array_get(field->series->aliases, 0));
     bool named_by_axis = original && (tl_after(original, "x_") || tl_after(original, "y_"));
@@ -150,7 +150,7 @@ static bool asks_for_rotated(const tl_file_field *field, tl_probe query)
 }
 
 /* Adds what a dataset makes of the stored value, if that is a rotated wind or a sum between dates. */
-static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query, int64_t time,
+static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query, int64_t time,
                               json_t *report)
 {
     const tl_from_files *files = tl_from_files_of(dataset);
@@ -162,7 +162,7 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe q
         return;
 
     float *values = TL_NEW(ctx, float, dataset->n_points);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     tl_dataset_read_member(ctx, dataset, (size_t)date, (size_t)query.member, values, scratch);
     json_t *value = tl_json_own(ctx, tl_json_real(values[nearest_point(dataset, query)]));
     if (rotated && asks_for_rotated(field, query))
@@ -177,7 +177,7 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_probe q
     json_object_set_new(report, "dataset_meaning", json_string(meaning));
 }
 
-static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe query)
+static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query)
 {
     bool constant = tl_from_files_of(dataset)->fields[0].constant;
     int64_t time = queried_time(ctx, dataset, query, constant);
@@ -185,7 +185,7 @@ static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_probe q
         return NULL;
 
     float *values = TL_NEW(ctx, float, dataset->n_points);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_room(dataset));
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
     if (!tl_from_files_read_stored(ctx, dataset, 0, time, (size_t)query.member, values, scratch))
         refuse_date(ctx, dataset, &dataset->fields[0], time);
     if (!tl_ok(ctx))
@@ -205,7 +205,7 @@ static tl_field_series *series_on_grid(tl_ctx *ctx, const tl_catalog *catalog, i
     tl_field_series *all = TL_NEW(ctx, tl_field_series, catalog->n_series);
     for (size_t s = 0; s < catalog->n_series; s++) {
         const tl_field_series *whole = &catalog->series[s];
-        tl_listing *kept = TL_NEW(ctx, tl_listing, whole->count);
+        tl_field_record *kept = TL_NEW(ctx, tl_field_record, whole->count);
         size_t count = 0;
         for (size_t r = 0; r < whole->count; r++)
             if (catalog->origins[whole->records[r].origin].lattice == grid)
@@ -240,7 +240,7 @@ static void keep_better(tl_ctx *ctx, const tl_dataset *dataset, json_t *report, 
 }
 
 static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *path,
-                                 const tl_choices *choices, tl_probe query)
+                                 const tl_from_files_options *choices, tl_inspect_query query)
 {
     tl_field_series *whole = catalog->series;
     answer best = {0};
@@ -263,7 +263,7 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
     return tl_require(ctx, best.report, "%s", problem) ? tl_json_own(ctx, best.report) : NULL;
 }
 
-json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe query)
+json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query)
 {
     if (tl_anemoi_store_recognises(ctx, path)) {
         const tl_dataset *dataset = tl_anemoi_store_open(ctx, path);
@@ -275,8 +275,8 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_probe query)
     if (!series)
         return NULL;
 
-    tl_choices choices = {.variables = tl_json_own(ctx, json_pack("[s]", series->name)),
-                          .any_forecasts = true};
+    tl_from_files_options choices = {.variables = tl_json_own(ctx, json_pack("[s]", series->name)),
+                                     .any_forecasts = true};
     const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &choices);
     if (dataset)
         return value_in_files(ctx, dataset, query);

@@ -3,18 +3,18 @@
 #include "base/text.h"
 #include "loader/data_overrides.h"
 
-const tl_dataset *tl_open_global(tl_ctx *ctx, const tl_recipe *recipe)
+const tl_dataset *tl_datasets_open_global(tl_ctx *ctx, const tl_recipe *recipe)
 {
-    return tl_dataset_open_stated(ctx, recipe->global,
-                                  (tl_statement){.key = "data.units", .units = recipe->data.units});
+    return tl_data_overrides_open(ctx, recipe->global,
+                                  (tl_data_overrides){.key = "data.units", .units = recipe->data.units});
 }
 
-const tl_dataset *tl_open_regional(tl_ctx *ctx, const tl_domain_recipe *domain)
+const tl_dataset *tl_datasets_open_regional(tl_ctx *ctx, const tl_domain_recipe *domain)
 {
     const char *key = tl_format(ctx, "domains.%s.units", domain->name);
-    return tl_dataset_open_stated(
+    return tl_data_overrides_open(
         ctx, domain->dataset,
-        (tl_statement){.key = key, .units = domain->units, .period = domain->accumulated_over});
+        (tl_data_overrides){.key = key, .units = domain->units, .period = domain->accumulated_over});
 }
 
 tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl_domain_recipe *domain)
@@ -25,7 +25,7 @@ tl_variable_map_rules tl_variable_map_rules_of(const tl_recipe *recipe, const tl
                                    .domain = domain->name};
 }
 
-tl_data_policy tl_policy_of(const tl_recipe *recipe)
+tl_data_policy tl_datasets_policy(const tl_recipe *recipe)
 {
     tl_data_policy policy = {.nan_inputs = TL_SKIP_NAN,
                              .any_values = !recipe->data.check_dates,

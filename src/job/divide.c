@@ -8,7 +8,7 @@
 static int64_t count_own(const tl_selected_points *picks, const tl_shard *shard)
 {
     size_t count = 0;
-    while (count < picks->count && picks->row[count] < tl_own_points(shard))
+    while (count < picks->count && picks->row[count] < tl_shard_own_points(shard))
         count++;
     return (int64_t)count;
 }

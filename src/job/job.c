@@ -42,7 +42,7 @@ static const tl_model_config *design_model(tl_ctx *ctx, const tl_job *job, const
 static bool any_region_has(const tl_job *job, const tl_variable *variable)
 {
     for (size_t d = 0; d < job->n_domains; d++)
-        if (tl_field_of(region_of(&job->domains[d]), variable) >= 0)
+        if (tl_variable_map_find_field(region_of(&job->domains[d]), variable) >= 0)
             return true;
     return false;
 }
@@ -56,7 +56,8 @@ static const json_t *may_lack(tl_ctx *ctx, const tl_job *job, const tl_domain *d
     json_array_extend(names, (json_t *)domain->recipe->may_lack);
     for (int v = 0; job->n_domains > 1 && v < variables->count; v++) {
         const tl_variable *variable = &variables->items[v];
-        bool lacks = tl_field_of(region_of(domain), variable) < 0 && !tl_forcing_named(variable->name);
+        bool lacks =
+            tl_variable_map_find_field(region_of(domain), variable) < 0 && !tl_forcing_named(variable->name);
         if (lacks && any_region_has(job, variable) && !tl_json_has(names, variable->name))
             json_array_append_new(names, json_string(variable->name));
     }
@@ -109,7 +110,7 @@ static void attach_model(const tl_job *job, size_t index)
                                  .variables = &config->variables,
                                  .timestep = config->timestep,
                                  .input_times = config->input_times,
-                                 .policy = tl_policy_of(job->recipe),
+                                 .policy = tl_datasets_policy(job->recipe),
                                  .fill_targets = config->fill_targets};
 }
 
@@ -119,7 +120,7 @@ static void connect_datasets(tl_ctx *ctx, const tl_job *job, size_t index)
     job->recipe->domains[index].may_lack = may_lack(ctx, job, domain, domain->source.variables);
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_dataset *dataset = domain->layout.grid->parts[p].dataset;
-        tl_check(ctx, !dataset || !dataset->described || tl_only_planned(job),
+        tl_check(ctx, !dataset || !dataset->described || tl_job_is_only_planned(job),
                  "%s only describes a dataset, for tl-plan; give the dataset itself", dataset->path);
     }
 
@@ -136,7 +137,7 @@ static tl_recipe *settle_recipe(tl_ctx *ctx, tl_purpose purpose, const tl_checkp
                                 const json_t *settings)
 {
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
-    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_inherited(purpose));
+    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_job_inherited(purpose));
     if (!recipe)
         return NULL;
     tl_check(ctx, !recipe->of_extension,
@@ -166,7 +167,7 @@ static tl_job *begin_job(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *b
     bool only_planned = planned_ranks > 0;
     tl_comm comm = only_planned ? (tl_comm){.rank = -1, .size = planned_ranks} : tl_comm_own();
     settle_shards(ctx, recipe, settings, comm.size);
-    tl_placement placement = tl_place_recipe(ctx, recipe, only_planned);
+    tl_placement placement = tl_placement_of_recipe(ctx, recipe, only_planned);
     if (comm.size > 1 && !only_planned)
         tl_comm_connect(ctx, placement);
 
@@ -227,7 +228,7 @@ static const json_t *with_domain(tl_ctx *ctx, const tl_checkpoint *base, const j
 {
     if (!tl_ok(ctx) || !domain)
         return settings;
-    return tl_choose_domain(ctx, settings, tl_json_at(base->description, "recipe"), domain);
+    return tl_domain_choose(ctx, settings, tl_json_at(base->description, "recipe"), domain);
 }
 
 tl_job *tl_job_for_forecast(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
@@ -253,7 +254,7 @@ tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t
         return NULL;
 
     /* The job has one graph, so that needs no name. */
-    size_t origin = tl_nearest_graph(base, job->recipe->domains->name, NULL);
+    size_t origin = tl_layout_nearest_graph(base, job->recipe->domains->name, NULL);
     tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
     *graph = base->graphs[origin];
     graph->domain = NULL;
@@ -272,8 +273,8 @@ json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments)
     return tl_transfer(ctx, job->base, job->network, origins, moments, (uint64_t)job->recipe->train.seed);
 }
 
-const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
-                              const char **key)
+const tl_period *tl_job_period(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
+                               const char **key)
 {
     const char *use = validation ? "validate" : "train";
     const char *own_key =

@@ -7,7 +7,7 @@
 typedef enum { TL_SCRATCH, TL_WARM_START, TL_FORK, TL_RESUME, TL_FORECAST } tl_purpose;
 
 /* A job takes from its base the settings that have any of these properties. */
-static inline unsigned tl_inherited(tl_purpose purpose)
+static inline unsigned tl_job_inherited(tl_purpose purpose)
 {
     if (purpose == TL_RESUME)
         return TL_OF_MODEL | TL_OF_RUN | TL_OF_START;
@@ -59,7 +59,7 @@ tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t
 /* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
 void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups);
 
-static inline bool tl_only_planned(const tl_job *job)
+static inline bool tl_job_is_only_planned(const tl_job *job)
 {
     return job->rank < 0;
 }
@@ -71,5 +71,5 @@ json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments);
 void tl_job_note(tl_ctx *ctx, const tl_job *job);
 /* The period of training or of validation: the domain's own, else the recipe's, else NULL. Sets `key` to the
  * setting, for messages. */
-const tl_period *tl_period_of(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
-                              const char **key);
+const tl_period *tl_job_period(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,
+                               const char **key);

@@ -40,7 +40,7 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
                 "%s: %s; give the data of its own graph and no graph settings, or a graph made by "
                 "anemoi-graphs as graph.file",
                 r->base->path, limit);
-    tl_check_coverage(ctx, r->global);
+    tl_points_check_global(ctx, r->global);
 
     tl_new_graph_request wanted = {.recipe = r->recipe,
                                    .settings = r->settings,
@@ -89,7 +89,7 @@ static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_reci
     return made->domains->loss_share;
 }
 
-size_t tl_nearest_graph(const tl_checkpoint *file, const char *domain, const tl_vec *place)
+size_t tl_layout_nearest_graph(const tl_checkpoint *file, const char *domain, const tl_vec *place)
 {
     size_t best = 0;
     double least = INFINITY;
@@ -113,8 +113,8 @@ static void reconsider_thinning(tl_ctx *ctx, const request *r, tl_domain_recipe 
                                 const tl_dataset *regional, const tl_graph *known)
 {
     size_t stride = (size_t)domain->thinning;
-    size_t thinned = (size_t)(tl_units((int64_t)regional->rows, domain->thinning) *
-                              tl_units((int64_t)regional->columns, domain->thinning));
+    size_t thinned = (size_t)(tl_divide_up((int64_t)regional->rows, domain->thinning) *
+                              tl_divide_up((int64_t)regional->columns, domain->thinning));
     if (stride > 1 && !is_given(ctx, r, domain, "thinning") && thinned != known->n_regional) {
         tl_note(ctx, "thinning    1, since %s is not the region that the checkpoint thinned by %zu",
                 regional->path, stride);
@@ -127,7 +127,7 @@ static void reconsider_thinning(tl_ctx *ctx, const request *r, tl_domain_recipe 
 static const char *find_change(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain,
                                const json_t *stored)
 {
-    json_t *settings = tl_settings_of_domain(ctx, r->settings, domain->name);
+    json_t *settings = tl_domain_settings(ctx, r->settings, domain->name);
     /* A graph of Anemoi's does not record these, so they cannot be compared. */
     if (r->saved && !r->saved->file) {
         json_object_del(settings, "graph.encoder_cutoff");
@@ -162,7 +162,7 @@ static void adopt_saved(tl_ctx *ctx, const request *r, tl_graph *graph, const tl
 /* The settings that the owner's graph was made with. */
 static const json_t *settings_of_graph(tl_ctx *ctx, const tl_checkpoint *owner, const tl_graph *graph)
 {
-    return tl_settings_of_domain(ctx, tl_json_at(owner->description, "recipe"), graph->domain);
+    return tl_domain_settings(ctx, tl_json_at(owner->description, "recipe"), graph->domain);
 }
 
 /* Whether the known graph, which is the saved one or else the base's, has the points and the settings that
@@ -200,21 +200,22 @@ static void adopt_settings(tl_ctx *ctx, const request *r, tl_domain_recipe *doma
 /* `first` is the graph of the first domain, or NULL. */
 static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_graph *first)
 {
-    const tl_dataset *regional = domain->name ? tl_open_regional(ctx, domain) : NULL;
+    const tl_dataset *regional = domain->name ? tl_datasets_open_regional(ctx, domain) : NULL;
     if (!tl_ok(ctx))
         return (tl_layout){0};
 
     /* The graph that the domain may already have. */
     const tl_vec *middle = regional ? &regional->places[regional->n_points / 2] : NULL;
     const tl_checkpoint *owner = r->saved ? r->saved : r->base;
-    const tl_graph *known = owner ? &owner->graphs[tl_nearest_graph(owner, domain->name, middle)] : NULL;
+    const tl_graph *known =
+        owner ? &owner->graphs[tl_layout_nearest_graph(owner, domain->name, middle)] : NULL;
     if (regional && known)
         reconsider_thinning(ctx, r, domain, regional, known);
 
     bool same_cutout = r->saved || r->own_graph || !is_given(ctx, r, domain, "min_distance_km");
     tl_points points = tl_points_new(ctx, domain, r->global, regional, known, same_cutout);
     tl_layout layout = {.grid = points.grid,
-                        .origin = r->base ? tl_nearest_graph(r->base, domain->name, middle) : 0};
+                        .origin = r->base ? tl_layout_nearest_graph(r->base, domain->name, middle) : 0};
     const tl_graph *like = r->base ? &r->base->graphs[layout.origin] : first;
     bool fits = known && known_graph_fits(ctx, r, domain, known, points);
     if (!tl_ok(ctx))
@@ -244,8 +245,8 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
     else
         r.transformer = !tl_model_config_processor(ctx, recipe)->has_edges;
     if (tl_ok(ctx) && recipe->graph.file && !own_graph)
-        r.saved = tl_checkpoint_open_any(ctx, recipe->graph.file);
-    r.global = tl_open_global(ctx, recipe);
+        r.saved = tl_checkpoint_open_with_graphs(ctx, recipe->graph.file);
+    r.global = tl_datasets_open_global(ctx, recipe);
     if (!r.global)
         return NULL;
 
@@ -288,7 +289,7 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
             mesh_text(ctx, recipe, domain), graph->edges[TL_ENCODER].count, graph->edges[TL_PROCESSOR].count,
             graph->edges[TL_DECODER].count);
 
-    double unfed = tl_unfed_share(ctx, graph, TL_REGION);
+    double unfed = tl_graph_unfed_share(ctx, graph, TL_REGION);
     if (unfed > (layout->reused ? 0.5 : 0.2))
         tl_note(ctx,
                 "warning     %.0f of the regional points feed no mesh node; tl-graph suggests a mesh level",

@@ -21,4 +21,4 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
                     const tl_layout *layout);
 /* The index of the file's graph that has this domain's name, else of the one whose region is nearest to the
  * place. Either may be NULL. */
-size_t tl_nearest_graph(const tl_checkpoint *file, const char *domain, const tl_vec *place);
+size_t tl_layout_nearest_graph(const tl_checkpoint *file, const char *domain, const tl_vec *place);

@@ -21,7 +21,7 @@ static bool gives_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, con
 /* The level that a new model would get for the global dataset. */
 static int suited_global_level(const tl_new_graph_request *r)
 {
-    return tl_global_level_for(r->grid->parts[TL_GLOBE].dataset->n_points);
+    return tl_mesh_global_level_for(r->grid->parts[TL_GLOBE].dataset->n_points);
 }
 
 /* Reads graph.mesh. */
@@ -66,11 +66,11 @@ static void settle_global_levels(const tl_new_graph_request *r, bool is_icosahed
 static int settle_region(tl_ctx *ctx, const tl_new_graph_request *r, bool is_icosahedron, int global_level)
 {
     tl_domain_recipe *domain = r->domain;
-    double spacing = tl_spacing(ctx, &r->grid->parts[TL_REGION]);
+    double spacing = tl_cutout_spacing(ctx, &r->grid->parts[TL_REGION]);
     /* More nodes would narrow a transformer's window all around the globe, so it is refined only on request.
      */
     if (domain->mesh_level < 0 && is_icosahedron && !r->transformer)
-        domain->mesh_level = TL_MAX(tl_regional_level_for(spacing), global_level);
+        domain->mesh_level = TL_MAX(tl_mesh_regional_level_for(spacing), global_level);
     if (isnan(domain->margin_km))
         domain->margin_km = fmax(11, ceil(1.2 * spacing * TL_EARTH_KM));
 
@@ -108,8 +108,8 @@ static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request
 static bool raise_level(tl_ctx *ctx, int *level, int suited, int part, const tl_graph *graph,
                         const tl_graph *like)
 {
-    double unfed = tl_unfed_share(ctx, graph, part);
-    if (*level < 0 || *level >= suited || unfed < tl_unfed_share(ctx, like, part) + 0.1)
+    double unfed = tl_graph_unfed_share(ctx, graph, part);
+    if (*level < 0 || *level >= suited || unfed < tl_graph_unfed_share(ctx, like, part) + 0.1)
         return false;
     tl_note(ctx,
             "mesh        level %d in place of %d over the %s, where %.0f%% of the points would feed no node",
@@ -143,7 +143,7 @@ static bool raise_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, con
 {
     if (!r->domain->name || gives_regional_level(ctx, r, r->domain))
         return false;
-    int suited = tl_regional_level_for(tl_spacing(ctx, &r->grid->parts[TL_REGION]));
+    int suited = tl_mesh_regional_level_for(tl_cutout_spacing(ctx, &r->grid->parts[TL_REGION]));
     return raise_level(ctx, &r->domain->mesh_level, suited, TL_REGION, graph, r->like);
 }
 

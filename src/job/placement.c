@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "parallel/comm.h"
 
-tl_placement tl_place_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned)
+tl_placement tl_placement_of_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned)
 {
     tl_comm comm = only_planned ? (tl_comm){.local_size = 1} : tl_comm_own();
     tl_device_request request = {.device = recipe->device,

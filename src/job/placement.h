@@ -5,4 +5,4 @@
 
 /* For this process, as one of the ranks of its node. With `only_planned`, a GPU need not be present. Settles
  * a precision of "auto" in the recipe. */
-tl_placement tl_place_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned);
+tl_placement tl_placement_of_recipe(tl_ctx *ctx, tl_recipe *recipe, bool only_planned);

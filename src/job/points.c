@@ -34,7 +34,7 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     const int32_t *match = tl_match_nodes(ctx, &points, &outer);
 
     const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
-    double border = min_distance_km / TL_EARTH_KM + 2 * tl_spacing(ctx, region);
+    double border = min_distance_km / TL_EARTH_KM + 2 * tl_cutout_spacing(ctx, region);
     bool *keep = TL_NEW(ctx, bool, global->n_points);
     for (size_t i = 0; i < points.count; i++) {
         tl_neighbour nearest;
@@ -138,7 +138,7 @@ const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph)
     return grid;
 }
 
-void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global)
+void tl_points_check_global(tl_ctx *ctx, const tl_dataset *global)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_kdtree *tree = tl_kdtree_new(ctx, global->places, global->n_points);

@@ -17,4 +17,4 @@ tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset 
 /* The graph's points in degrees, as a grid that has no datasets and whose parts are empty. */
 const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph);
 /* Fails unless the dataset has points all around the globe, as it would not if it were a regional one. */
-void tl_check_coverage(tl_ctx *ctx, const tl_dataset *global);
+void tl_points_check_global(tl_ctx *ctx, const tl_dataset *global);

@@ -160,7 +160,7 @@ static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field f
 {
     const tl_field *field = found.field;
     tl_meaning meaning = field->meaning;
-    bool lacks_period = meaning.period <= 0 && tl_has_period(field->name, meaning);
+    bool lacks_period = meaning.period <= 0 && tl_meaning_has_period(field->name, meaning);
     int64_t stored_period = lacks_period ? e->recipe->data.accumulated_over : meaning.period;
 
     /* Values over shorter periods are combined into one over the model's step. */
@@ -171,7 +171,7 @@ static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field f
     else if (field->unstated)
         meaning.period = stored_period;
 
-    tl_statistics s = tl_statistics_over(field, meaning.period > 0 ? stored_period : 0, meaning.period);
+    tl_statistics s = tl_field_statistics_over(field, meaning.period > 0 ? stored_period : 0, meaning.period);
     tl_check(ctx, isfinite(s.mean + s.stdev),
              "%s has no finite statistics for %s; list it under variables.drop", found.dataset->path,
              field->name);
@@ -322,7 +322,7 @@ static void set_roles(tl_ctx *ctx, const editor *e)
 static tl_meaning meaning_in_data(const editor *e, const tl_variable *variable)
 {
     for (size_t d = 0; d < e->n_datasets; d++) {
-        int field = tl_field_of(e->datasets[d], variable);
+        int field = tl_variable_map_find_field(e->datasets[d], variable);
         if (field >= 0)
             return e->datasets[d]->fields[field].meaning;
     }
@@ -372,14 +372,14 @@ static void offer_forcings(tl_ctx *ctx, const editor *e, json_t *names)
 {
     json_t *usual = tl_json_own(ctx, json_array());
     for (int i = 0; i < TL_USUAL_FORCINGS; i++)
-        append_name(usual, tl_usual_forcing(i));
+        append_name(usual, tl_forcing_usual_name(i));
     json_array_extend(e->offered, usual);
 
     const json_t *given = e->recipe->variables.forcing;
     const json_t *wanted = given ? expand(ctx, e, "forcing", given) : usual;
     for (int i = 0; !e->recipe->variables.set && i < TL_USUAL_FORCINGS; i++)
-        if (tl_json_has(wanted, tl_usual_forcing(i)))
-            append_name(names, tl_usual_forcing(i));
+        if (tl_json_has(wanted, tl_forcing_usual_name(i)))
+            append_name(names, tl_forcing_usual_name(i));
 }
 
 /* Fills e->offered. Returns the names that a model from scratch has without being asked. */

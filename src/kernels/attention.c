@@ -25,7 +25,7 @@ void tl_attention_finish(tl_workspace *w, const tl_attention *attention)
 static tl_attention_job describe(const tl_attention *attention, const tl_tile *tile, tl_operands x)
 {
     int64_t width = x.q.columns / attention->heads;
-    return (tl_attention_job){.group = tl_group_for(tl_units(width, TL_ATTENTION_LANES) * TL_LANES),
+    return (tl_attention_job){.group = tl_group_for(tl_divide_up(width, TL_ATTENTION_LANES) * TL_LANES),
                               .tile = *tile,
                               .heads = attention->heads,
                               .width = width,
@@ -146,7 +146,7 @@ static void targets_on_gpu(tl_workspace *w, tl_attention_job job)
         tl_launch(w, kernels->attention_features, &job, items, 1);
     }
     if (tl_has(job.d_edge_rows)) {
-        int64_t runs = job.heads * tl_units(job.width, TL_LANES), blocks = job.d_edge_rows.rows;
+        int64_t runs = job.heads * tl_divide_up(job.width, TL_LANES), blocks = job.d_edge_rows.rows;
         tl_charge(w, (tl_cost){TL_COST_GRAPH, 2 * (t.targets + t.summary) + tl_bytes_of(job.d_edge_rows),
                                .instructions =
                                    count_instructions(&job, EDGE_ROWS, blocks * runs, tile->count * runs),
@@ -164,7 +164,8 @@ void tl_attention_backward(tl_workspace *w, const tl_attention *attention, const
     tl_mark mark = w->used;
     x.out = d.out;
     tl_attention_job job = describe(attention, tile, x);
-    int64_t blocks = tl_units(tile->count, BLOCK), size = attention->d_rows.rows * attention->d_rows.columns;
+    int64_t blocks = tl_divide_up(tile->count, BLOCK),
+            size = attention->d_rows.rows * attention->d_rows.columns;
     job.alpha = alpha.data;
     job.d_logit = tl_scratch(w, alpha.rows, alpha.columns).data;
     job.dq = d.q;

@@ -38,9 +38,9 @@ static const double LAUNCH = 3e-6, WAIT = 0.5e-6, QUEUEING = 8e-6;
  * wave. Each has a copy of dq to sum into, which is zeroed first and read at the end. */
 static double ordered_seconds(const tl_gpu *gpu, tl_cost cost, double unordered)
 {
-    int64_t splits = tl_units(gpu->multiprocessors, cost.ordered_heads),
+    int64_t splits = tl_divide_up(gpu->multiprocessors, cost.ordered_heads),
             places = tl_round_up(splits * cost.ordered_heads, gpu->multiprocessors),
-            turns = tl_units(cost.ordered_blocks, splits);
+            turns = tl_divide_up(cost.ordered_blocks, splits);
     double busy = (double)(cost.ordered_heads * cost.ordered_blocks) / (double)(places * turns);
     return unordered / busy + 2 * (double)(splits - 1) * cost.ordered_bytes / gpu->bytes;
 }

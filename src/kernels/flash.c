@@ -93,14 +93,14 @@ static void account_backward(tl_workspace *w, tl_window window, span keys, tl_ma
 {
     int64_t width = q.columns / window.heads,
             sums = 4 * tl_round_up(q.rows, BLOCK) * window.heads * tl_round_up(width, width <= 128 ? 32 : 64),
-            copies = w->unordered ? 1 : tl_units(MOST_MULTIPROCESSORS, window.heads);
+            copies = w->unordered ? 1 : tl_divide_up(MOST_MULTIPROCESSORS, window.heads);
     double of_queries = tl_bytes_of(q), of_keys = 2 * (double)(keys.count * q.columns);
     w->library = TL_MAX(w->library, (int64_t)(4 * of_queries + 2 * of_keys) + copies * sums);
     tl_charge(w, (tl_cost){TL_COST_WINDOW, .bytes = 7 * of_queries + 2 * (double)sums, .more_launches = 3});
     tl_charge(w, (tl_cost){TL_COST_WINDOW, .bytes = 2 * of_queries + 4 * of_keys + 2 * (double)sums,
                            .operations = operations_of(keys, q, 5), .product = TL_FLASH_PRODUCT,
                            .ordered_heads = w->unordered ? 0 : window.heads,
-                           .ordered_blocks = tl_units(keys.count, BLOCK), .ordered_bytes = (double)sums});
+                           .ordered_blocks = tl_divide_up(keys.count, BLOCK), .ordered_bytes = (double)sums});
 }
 
 static void backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)

@@ -32,7 +32,7 @@ const char *tl_sign_of_gpu(tl_ctx *ctx)
             return tl_format(ctx, "this job was given GPUs (%s=%.80s)", counts[i], count);
     }
 
-    tl_paths devices = tl_glob(ctx, "/dev", "nvidia[0-9]*");
+    tl_paths devices = tl_path_glob(ctx, "/dev", "nvidia[0-9]*");
     for (size_t i = 0; i < devices.count; i++)
         if (access(devices.items[i], R_OK | W_OK) == 0)
             return tl_format(ctx, "this machine has a GPU (%s)", devices.items[i]);

@@ -173,7 +173,7 @@ static tl_linear_job describe(tl_workspace *w, const tl_linear *layer, tl_matrix
 /* Blocks of at most a tile, as many for each thread. */
 static int64_t blocks_of(const tl_workspace *w, int64_t count)
 {
-    int64_t blocks = tl_units(count, TL_LINEAR_TILE);
+    int64_t blocks = tl_divide_up(count, TL_LINEAR_TILE);
     return blocks > 1 ? tl_round_up(blocks, w->on.threads) : 1;
 }
 
@@ -237,7 +237,7 @@ static void backward_fused(tl_workspace *w, const tl_linear *layer, tl_matrix x,
 /* Rows are taken in equal parts of at most a tile, which keeps the scratch small. */
 static int64_t rows_at_once(const tl_workspace *w, int64_t rows)
 {
-    return tl_units(rows, TL_MAX(tl_units(rows, w->tile_rows), 1));
+    return tl_divide_up(rows, TL_MAX(tl_divide_up(rows, w->tile_rows), 1));
 }
 
 static tl_linear for_rows(tl_linear layer, int64_t first, int64_t count)

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-void tl_loss(tl_workspace *w, tl_loss_job job)
+void tl_squared_error(tl_workspace *w, tl_loss_job job)
 {
     job.group = tl_group_for(job.y.columns);
     tl_charge(w, (tl_cost){TL_COST_OTHER, .bytes = 3 * tl_bytes_of(job.y) + 2 * tl_bytes_of(job.carried)});
@@ -47,5 +47,5 @@ void tl_adamw_update(tl_workspace *w, const tl_adamw *adamw, tl_matrix value, tl
                         .keep = (float)(1 - adamw->rate * adamw->weight_decay),
                         .size = (float)(adamw->rate / (1 - pow(adamw->beta1, (double)adamw->step))),
                         .correction = (float)(1 / sqrt(1 - pow(adamw->beta2, (double)adamw->step)))};
-    tl_launch(w, w->on.kernels->adamw, &job, tl_units(job.value.columns, TL_LANES), TL_LANES);
+    tl_launch(w, w->on.kernels->adamw, &job, tl_divide_up(job.value.columns, TL_LANES), TL_LANES);
 }

@@ -3,7 +3,7 @@
 #include "kernels/workspace.h"
 
 /* A NaN target adds no loss and no gradient. The job's `group` is chosen for it. */
-void tl_loss(tl_workspace *w, tl_loss_job job);
+void tl_squared_error(tl_workspace *w, tl_loss_job job);
 void tl_crps(tl_workspace *w, tl_crps_job job);
 void tl_noise(tl_workspace *w, tl_noise_job job);
 

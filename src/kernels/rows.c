@@ -40,7 +40,7 @@ void tl_combine(tl_workspace *w, tl_combine_job job)
                            bytes_in(job.out, rows, columns) + bytes_in(job.a, rows, columns) +
                                bytes_in(job.b, rows, columns),
                            .instructions = tl_row_instructions(rows, columns, COMBINE.of_thread, of_run),
-                           .waits = tl_units(columns, (int64_t)TL_WARP * TL_LANES)});
+                           .waits = tl_divide_up(columns, (int64_t)TL_WARP * TL_LANES)});
     job.group = tl_group_for(columns);
     tl_launch(w, w->on.kernels->combine, &job, rows, columns);
 }
@@ -94,13 +94,13 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
     else if (tl_has(job->copy))
         e.of_run = 83;
 
-    int64_t runs = tl_units(job->a.columns, TL_LANES),
+    int64_t runs = tl_divide_up(job->a.columns, TL_LANES),
             terms = TL_MIN(job->a.rows, job->run) * (job->width > 0 ? job->a.columns / job->width : 1);
     return (tl_cost){
         TL_COST_SUMS,
         tl_bytes_of(job->a) + tl_bytes_of(job->x) + tl_bytes_of(job->copy) + tl_bytes_of(job->out),
         .instructions = (double)runs * ((double)job->out.rows * e.of_thread + (double)job->a.rows * e.of_run),
-        .waits = at_once ? tl_units(terms, TL_LOADS_AT_ONCE) : terms};
+        .waits = at_once ? tl_divide_up(terms, TL_LOADS_AT_ONCE) : terms};
 }
 
 /* A tree of sums: each launch adds runs of 32 rows, until one run is left, which is added to `out`. */
@@ -112,9 +112,9 @@ static void add_sums(tl_workspace *w, tl_matrix out, tl_sums_job job)
         job.group = 1;
         job.run = RUN;
         job.add = job.a.rows <= RUN;
-        job.out = job.add ? out : tl_scratch(w, tl_units(job.a.rows, RUN), out.columns);
+        job.out = job.add ? out : tl_scratch(w, tl_divide_up(job.a.rows, RUN), out.columns);
         tl_charge(w, cost_of_sums(&job));
-        tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_units(out.columns, TL_LANES),
+        tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_divide_up(out.columns, TL_LANES),
                   TL_MIN(job.a.rows, RUN) * TL_LANES);
         job = (tl_sums_job){.a = job.out, .add = job.add};
     }

@@ -394,14 +394,14 @@ static void check_loss(bench *b, int64_t rows, int64_t channels)
         TL_OP("fill_.Scalar", TL_T(tl_view(w, tl_columns(target.value, 0, 1))), TL_R(NAN));
     }
     tl_matrix before = tl_bound_forward(w, &placed, y.value, false);
-    tl_loss(w, (tl_loss_job){.y = y.value,
-                             .target = target.value,
-                             .gradient = y.gradient,
-                             .carried = carried.value,
-                             .column_weights = by_column.value,
-                             .row_weights = by_row.value.data,
-                             .scale = 0.5F,
-                             .losses = by_row.gradient.data});
+    tl_squared_error(w, (tl_loss_job){.y = y.value,
+                                      .target = target.value,
+                                      .gradient = y.gradient,
+                                      .carried = carried.value,
+                                      .column_weights = by_column.value,
+                                      .row_weights = by_row.value.data,
+                                      .scale = 0.5F,
+                                      .losses = by_row.gradient.data});
     tl_bound_backward(w, &placed, before, y.gradient);
     if (!tl_live(w))
         return;

@@ -93,7 +93,7 @@ tl_tiling tl_tiling_new(tl_ctx *ctx, tl_links links, int64_t rows)
                           .by_source = c.by_source};
         /* The targets that are left are shared evenly among as few tiles as can take them. */
         int64_t left = targets - first;
-        take_targets(&c, tile, first + tl_units(left, tl_units(left, rows)),
+        take_targets(&c, tile, first + tl_divide_up(left, tl_divide_up(left, rows)),
                      links.gathered ? 2 * rows : INT64_MAX);
         index_sources(&c, tile);
         first += tile->count;

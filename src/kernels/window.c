@@ -67,7 +67,7 @@ typedef struct {
 static void account(tl_workspace *w, tl_window window, tl_operands x, effort e)
 {
     int64_t count = TL_MIN(block_size(w), x.q.rows), keys = TL_MIN(count + 2 * window.reach, x.k.rows),
-            blocks = tl_units(x.q.rows, block_size(w));
+            blocks = tl_divide_up(x.q.rows, block_size(w));
     w->library = TL_MAX(w->library, 4 * (5 * window.heads * count * keys + 8 * (keys + count) * x.q.columns));
     double weights = 4 * (double)(window.heads * x.q.rows) * (double)keys,
            operands = 4 * (double)(blocks * (keys + count)) * (double)x.q.columns;

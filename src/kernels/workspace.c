@@ -12,7 +12,7 @@ static void check_gpu(tl_ctx *ctx, tl_placement on)
 
 void *tl_reserve(tl_ctx *ctx, tl_placement on, int64_t bytes)
 {
-    return on.device == TS_CPU ? tl_map(ctx, bytes)
+    return on.device == TS_CPU ? tl_memory_map(ctx, bytes)
                                : tl_info(ctx, tl_empty(ctx, TS_BYTE, on.device, TL_SHAPE(bytes))).data;
 }
 
@@ -107,7 +107,7 @@ int tl_group_for(int64_t columns)
 double tl_row_instructions(int64_t rows, int64_t columns, double of_thread, double of_run)
 {
     int64_t group = tl_group_for(columns);
-    return (double)(rows * group) * (of_thread + (double)tl_units(columns, group * TL_LANES) * of_run);
+    return (double)(rows * group) * (of_thread + (double)tl_divide_up(columns, group * TL_LANES) * of_run);
 }
 
 void tl_charge(tl_workspace *w, tl_cost cost)
@@ -124,6 +124,6 @@ void tl_launch(tl_workspace *w, tl_kernel *kernel, void *job, int64_t items, int
         kernel(job, 0, items);
         check_gpu(w->ctx, w->on);
     } else {
-        tl_parallel_for(w->ctx, items, tl_units(1 << 14, TL_MAX(columns, 1)), kernel, job);
+        tl_parallel_for(w->ctx, items, tl_divide_up(1 << 14, TL_MAX(columns, 1)), kernel, job);
     }
 }

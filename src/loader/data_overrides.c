@@ -42,7 +42,7 @@ static const char *key_for(tl_ctx *ctx, const tl_dataset *dataset, const json_t 
     return of_parameter;
 }
 
-static void override_units(tl_ctx *ctx, const tl_dataset *dataset, tl_statement overrides)
+static void override_units(tl_ctx *ctx, const tl_dataset *dataset, tl_data_overrides overrides)
 {
     json_t *unused = tl_json_own(ctx, json_copy((json_t *)overrides.units));
     for (size_t f = 0; f < dataset->n_fields; f++) {
@@ -63,11 +63,11 @@ static void override_units(tl_ctx *ctx, const tl_dataset *dataset, tl_statement 
 static void override_periods(const tl_dataset *dataset, int64_t period)
 {
     for (tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
-        if (field->unstated || tl_has_period(field->name, field->meaning))
+        if (field->unstated || tl_meaning_has_period(field->name, field->meaning))
             field->meaning.period = period;
 }
 
-const tl_dataset *tl_dataset_open_stated(tl_ctx *ctx, const char *path, tl_statement overrides)
+const tl_dataset *tl_data_overrides_open(tl_ctx *ctx, const char *path, tl_data_overrides overrides)
 {
     const tl_dataset *dataset = tl_ok(ctx) ? tl_dataset_open(ctx, path) : NULL;
     if (!dataset)

@@ -70,7 +70,7 @@ static void check_part(tl_ctx *ctx, const tl_future_forcings *future, int part, 
 
     size_t size = source.grid->count * (size_t)source.variables->count;
     float *stored = TL_NEW(ctx, float, size), *predicted = TL_NEW(ctx, float, size);
-    char *scratch = TL_NEW(ctx, char, tl_source_room(&source));
+    char *scratch = TL_NEW(ctx, char, tl_source_scratch_bytes(&source));
     int64_t time = start - (source.input_times - 1) * source.timestep;
     tl_source_read_forcings(ctx, &source, part, time, time, stored, scratch);
     tl_source_read_forcings(ctx, &computing, part, start, time, predicted, scratch);

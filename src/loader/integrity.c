@@ -39,14 +39,14 @@ void tl_integrity_check_unchanged(tl_ctx *ctx, const tl_source *source, const tl
     }
 }
 
-void tl_require_sound(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
+void tl_integrity_require(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
 {
     tl_integrity_check_unchanged(ctx, source, reading);
     if (reading->damage.flaw)
-        tl_refuse_damage(ctx, source, &reading->damage, NULL);
+        tl_source_refuse_damage(ctx, source, &reading->damage, NULL);
 }
 
-void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn)
+void tl_integrity_record(tl_ctx *ctx, const tl_source *source, const tl_reading *reading, bool drawn)
 {
     tl_integrity_check_unchanged(ctx, source, reading);
     if (!tl_ok(ctx))
@@ -74,7 +74,7 @@ void tl_ledger_enter(tl_ctx *ctx, const tl_source *source, const tl_reading *rea
         tl_date_log_mark_drawn(log, date);
 }
 
-tl_samples tl_ledger_use(tl_ctx *ctx, const tl_source *source, tl_samples samples)
+tl_samples tl_integrity_use_dates(tl_ctx *ctx, const tl_source *source, tl_samples samples)
 {
     tl_date_log *log = source->date_log;
     bool *needed = TL_NEW(ctx, bool, log->count);
@@ -92,7 +92,7 @@ tl_samples tl_ledger_use(tl_ctx *ctx, const tl_source *source, tl_samples sample
     return dates;
 }
 
-bool tl_is_sound(const tl_source *source, int64_t time, int steps)
+bool tl_integrity_is_intact(const tl_source *source, int64_t time, int steps)
 {
     if (source->date_log->n_damaged == 0)
         return true;
@@ -102,7 +102,7 @@ bool tl_is_sound(const tl_source *source, int64_t time, int steps)
     return true;
 }
 
-size_t tl_damaged_count(const tl_source *source)
+size_t tl_integrity_damaged_count(const tl_source *source)
 {
     return source->date_log->n_damaged;
 }
@@ -119,7 +119,7 @@ static void refuse_too_much_damage(tl_ctx *ctx, const tl_source *source, size_t 
             tl_source_describe_damage(ctx, source, example), tl_source_damage_remedy(example));
 }
 
-void tl_limit_damage(tl_ctx *ctx, const tl_source *source)
+void tl_integrity_limit_damage(tl_ctx *ctx, const tl_source *source)
 {
     enum { ALWAYS_ALLOWED = 2 };
     const tl_date_log *log = source->date_log;
@@ -144,7 +144,7 @@ static bool is_listed(const json_t *list, const json_t *item)
     return false;
 }
 
-void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
+void tl_integrity_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
 {
     for (size_t d = 0; d < source->date_log->count; d++) {
         const tl_damage *damage = source->date_log->dates[d].damage;
@@ -163,7 +163,7 @@ void tl_list_damage(tl_ctx *ctx, const tl_source *source, json_t *list)
 
 /* The JSON is one text with a word for each date: "time:region:globe" with checksums in hexadecimal, or the
  * time alone if the date is damaged. */
-json_t *tl_ledger_json(const tl_source *source)
+json_t *tl_integrity_json(const tl_source *source)
 {
     char *text = NULL;
     size_t size = 0;

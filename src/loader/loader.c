@@ -63,14 +63,14 @@ struct tl_loader {
 /* A further thread's stack and heap, which holds Blosc's buffers. */
 enum { READER_ALLOWANCE = 4 << 20 };
 
-int64_t tl_state_bytes(const tl_source *source)
+int64_t tl_loader_state_bytes(const tl_source *source)
 {
     return tl_source_rows(source) * source->variables->count * (int64_t)sizeof(float);
 }
 
-int64_t tl_reader_room_bytes(const tl_source *source)
+int64_t tl_loader_reader_bytes(const tl_source *source)
 {
-    return (int64_t)tl_source_room(source) + READER_ALLOWANCE;
+    return (int64_t)tl_source_scratch_bytes(source) + READER_ALLOWANCE;
 }
 
 /* On a CPU the readers write straight into the slots, so there are no more readers than slots. */
@@ -82,12 +82,13 @@ static int readers_of(const tl_source *source, tl_placement on, int slots)
 
 int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots)
 {
-    int64_t states = slots * tl_state_bytes(source);
+    int64_t states = slots * tl_loader_state_bytes(source);
     if (on.device != TS_CPU)
         return states;
 
     int further_readers = readers_of(source, on, slots) - 1;
-    return states + (int64_t)tl_source_room(source) + further_readers * tl_reader_room_bytes(source);
+    return states + (int64_t)tl_source_scratch_bytes(source) +
+           further_readers * tl_loader_reader_bytes(source);
 }
 
 static bool is_own(const tl_draws *draws, int64_t draw)
@@ -95,7 +96,7 @@ static bool is_own(const tl_draws *draws, int64_t draw)
     return draws->replicas == 0 || draw % draws->batch % draws->replicas == draws->replica;
 }
 
-int64_t tl_share_of(int64_t batch, int replica, int replicas)
+int64_t tl_loader_share_of(int64_t batch, int replica, int replicas)
 {
     return (batch + replicas - 1 - replica) / replicas;
 }
@@ -129,7 +130,7 @@ static int64_t draw_sample(tl_loader *loader)
     int64_t time = draws->samples.times[loader->order[(size_t)draw % count]];
 
     tl_random replacements = tl_random_stream(~draws->seed, (uint64_t)draw);
-    while (draws->replaces && !tl_is_sound(loader->source, time, draws->samples.steps))
+    while (draws->replaces && !tl_integrity_is_intact(loader->source, time, draws->samples.steps))
         time = draws->samples.times[tl_random_index(&replacements, count)];
     return time;
 }
@@ -200,7 +201,7 @@ static void read_state(reader *r, ticket *t, float *state)
         tl_source_read_screened(&r->ctx, source, &t->reading, inputs_at(r->loader, t->lead), state,
                                 r->scratch);
         if (draws->screener.count == 0)
-            tl_require_sound(&r->ctx, source, &t->reading);
+            tl_integrity_require(&r->ctx, source, &t->reading);
     }
 
     if (t->lead <= 0 && draws->perturber)
@@ -229,7 +230,7 @@ static bool fill_gpu_slot(reader *r, ticket *t)
     if (tl_ok(&r->ctx)) {
         /* This selects the lane's GPU for the thread, which makes no other call to one. */
         const slot *s = slot_of(loader, t->number);
-        loader->transfers->upload(s->lane, s->values, r->pinned, tl_state_bytes(loader->source));
+        loader->transfers->upload(s->lane, s->values, r->pinned, tl_loader_state_bytes(loader->source));
         const char *error = loader->transfers->error();
         tl_check(&r->ctx, !error, "cannot copy data to the GPU: %s", error);
     }
@@ -290,7 +291,7 @@ static int64_t states_from(const tl_loader *loader, int64_t first)
     const tl_draws *draws = &loader->draws;
     int64_t samples = draws->end - first;
     if (draws->replicas > 0)
-        samples = samples / draws->batch * tl_share_of(draws->batch, draws->replica, draws->replicas);
+        samples = samples / draws->batch * tl_loader_share_of(draws->batch, draws->replica, draws->replicas);
     return samples * loader->per_sample;
 }
 
@@ -380,9 +381,9 @@ static void allocate_readers(tl_ctx *ctx, tl_loader *loader, tl_placement on)
     loader->readers = TL_NEW(ctx, reader, (size_t)loader->n_readers);
     for (reader *r = loader->readers; r < loader->readers + loader->n_readers; r++) {
         r->loader = loader;
-        r->scratch = tl_map(ctx, (int64_t)tl_source_room(source));
+        r->scratch = tl_memory_map(ctx, (int64_t)tl_source_scratch_bytes(source));
         if (loader->transfers)
-            r->pinned = tl_pin(ctx, on, tl_state_bytes(source));
+            r->pinned = tl_pin(ctx, on, tl_loader_state_bytes(source));
     }
 }
 
@@ -391,7 +392,7 @@ static void allocate_slots(tl_ctx *ctx, tl_loader *loader, tl_placement on)
     const tl_transfers *transfers = loader->transfers;
     loader->slots = TL_NEW(ctx, slot, (size_t)loader->n_slots);
     for (slot *s = loader->slots; s < loader->slots + loader->n_slots; s++) {
-        s->values = tl_reserve(ctx, on, tl_state_bytes(loader->source));
+        s->values = tl_reserve(ctx, on, tl_loader_state_bytes(loader->source));
         if (transfers)
             s->lane = tl_own(ctx, transfers->open_lane(), transfers->close_lane);
     }
@@ -421,7 +422,7 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
     return tl_ok(ctx) ? loader : NULL;
 }
 
-tl_provider *tl_loader_supply(tl_loader *loader)
+tl_provider *tl_loader_provider(tl_loader *loader)
 {
     return loader ? &loader->provider : NULL;
 }

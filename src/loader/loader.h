@@ -32,7 +32,7 @@ typedef struct {
 } tl_draws;
 
 /* How many samples of a batch a replica gets. */
-int64_t tl_share_of(int64_t batch, int replica, int replicas);
+int64_t tl_loader_share_of(int64_t batch, int replica, int replicas);
 
 /* The key of the white noise of a member's step to a lead, in the sample of this time and draw. */
 uint64_t tl_loader_noise_key(uint64_t seed, int64_t time, int64_t draw, int lead, int member);
@@ -45,11 +45,11 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
 /* The device memory that such a loader takes. */
 int64_t tl_loader_bytes(const tl_source *source, tl_placement on, int slots);
 /* The host memory that each reading thread takes to decode in. For a GPU it also has one pinned state. */
-int64_t tl_reader_room_bytes(const tl_source *source);
-int64_t tl_state_bytes(const tl_source *source);
+int64_t tl_loader_reader_bytes(const tl_source *source);
+int64_t tl_loader_state_bytes(const tl_source *source);
 
 /* The loader as a rollout's provider; NULL for NULL. */
-tl_provider *tl_loader_supply(tl_loader *loader);
+tl_provider *tl_loader_provider(tl_loader *loader);
 /* The time of the sample whose state was borrowed last. */
 int64_t tl_loader_time(const tl_loader *loader);
 /* The seconds for which borrowers have waited while a state was being read. Its copy to a GPU does not count,

@@ -37,7 +37,7 @@ static const tl_variable_map *maps_of(tl_ctx *ctx, const tl_source *source, cons
     bool has_prognostic = false;
     for (const tl_variable *v = variables->items; v < variables->items + variables->count; v++) {
         json_array_append_new(names, json_string(v->name));
-        has_prognostic |= v->role == TL_PROGNOSTIC && tl_field_of(dataset, v) >= 0;
+        has_prognostic |= v->role == TL_PROGNOSTIC && tl_variable_map_find_field(dataset, v) >= 0;
     }
     tl_check(ctx, has_prognostic, "%s has none of the model's prognostic variables; give other perturbations",
              dataset->path);
@@ -58,15 +58,15 @@ static ensemble *open_ensemble(tl_ctx *ctx, tl_perturber *perturber, const tl_da
                     .count = dataset->n_members - n_controls,
                     .size = dataset->n_fields * dataset->n_points,
                     .mean_times = TL_NEW(ctx, int64_t, n_times),
-                    .scratch = TL_NEW(ctx, char, tl_dataset_room(dataset)),
+                    .scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset)),
                     .place_hashes = tl_field_summary_place_hashes(ctx, dataset)};
     for (size_t t = 0; t < n_times; t++)
         e->mean_times[t] = INT64_MIN;
 
     int64_t bytes = (int64_t)((1 + n_times) * e->size * sizeof(float));
-    e->fields = tl_map(ctx, bytes);
+    e->fields = tl_memory_map(ctx, bytes);
     e->means = e->fields ? e->fields + e->size : NULL;
-    perturber->bytes += bytes + (int64_t)tl_dataset_room(dataset);
+    perturber->bytes += bytes + (int64_t)tl_dataset_scratch_bytes(dataset);
 
     tl_note(ctx, "perturbed   by %zu members of %s", e->count, dataset->path);
     return e;
@@ -77,8 +77,8 @@ static void set_ensemble(tl_ctx *ctx, tl_perturber *perturber, int part, ensembl
     const tl_dataset *own = tl_source_dataset(perturber->source, part);
     perturber->ensembles[part] = e;
     if (e && e->dataset != own)
-        perturber->stencils[part] =
-            tl_stencils_new(ctx, e->dataset->places, e->dataset->n_points, own->places, own->n_points);
+        perturber->stencils[part] = tl_interpolate_stencils(ctx, e->dataset->places, e->dataset->n_points,
+                                                            own->places, own->n_points);
 }
 
 tl_perturber *tl_perturber_new(tl_ctx *ctx, const tl_source *source, const tl_dataset *given)

@@ -42,8 +42,8 @@ static size_t count_intervals(tl_samples samples, int64_t start, int64_t spacing
     return count;
 }
 
-void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
-                        const char *key, bool only_bounds)
+void tl_preflight_coverage(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
+                           const char *key, bool only_bounds)
 {
     if (!tl_ok(ctx))
         return;
@@ -93,25 +93,25 @@ static scan scan_dates(tl_ctx *ctx, const tl_source *source, tl_samples dates)
 
     tl_comm comm = tl_comm_own();
     tl_scope scope = tl_scope_open(ctx);
-    char *scratch = TL_NEW(ctx, char, tl_source_room(source));
+    char *scratch = TL_NEW(ctx, char, tl_source_scratch_bytes(source));
     for (size_t d = (size_t)comm.rank; tl_ok(ctx) && d < dates.count; d += (size_t)comm.size) {
         s.readings[d] = (tl_reading){.time = dates.times[d], .with_values = s.with_values};
         tl_source_read_screened(ctx, source, &s.readings[d], 0, NULL, scratch);
     }
     tl_scope_close(ctx, scope);
 
-    tl_share_readings(ctx, s.readings, dates.count);
+    tl_reading_share(ctx, s.readings, dates.count);
     tl_comm_sum(ctx, s.with_values, n_counts);
     s.count = tl_ok(ctx) ? dates.count : 0;
     for (size_t d = 0; d < s.count; d++)
-        s.n_damaged += s.readings[d].damage.flaw != TL_SOUND;
+        s.n_damaged += s.readings[d].damage.flaw != TL_NO_DAMAGE;
     return s;
 }
 
 static void log_readings(tl_ctx *ctx, const tl_source *source, scan s)
 {
     for (size_t d = 0; d < s.count; d++)
-        tl_ledger_enter(ctx, source, &s.readings[d], false);
+        tl_integrity_record(ctx, source, &s.readings[d], false);
 }
 
 /* Does nothing if the scan has no damage. */
@@ -119,7 +119,7 @@ static void refuse_first_damage(tl_ctx *ctx, const tl_source *source, scan s, co
 {
     for (size_t d = 0; tl_ok(ctx) && d < s.count; d++)
         if (s.readings[d].damage.flaw)
-            tl_refuse_damage(ctx, source, &s.readings[d].damage, extent);
+            tl_source_refuse_damage(ctx, source, &s.readings[d].damage, extent);
 }
 
 static void refuse_mostly_damaged(tl_ctx *ctx, const tl_source *source, scan s)
@@ -179,12 +179,12 @@ static tl_samples affordable_dates(const tl_source *source, tl_samples dates)
     return (tl_samples){.times = dates.times, .count = count};
 }
 
-void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key)
+void tl_preflight_keep_intact(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    scan s = scan_dates(ctx, source, tl_ledger_use(ctx, source, *samples));
+    scan s = scan_dates(ctx, source, tl_integrity_use_dates(ctx, source, *samples));
     for (size_t d = 0; d < s.count; d++)
         tl_integrity_check_unchanged(ctx, source, &s.readings[d]);
     refuse_mostly_damaged(ctx, source, s);
@@ -193,7 +193,7 @@ void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *sam
 
     size_t kept = 0;
     for (size_t i = 0; i < samples->count; i++)
-        if (tl_is_sound(source, samples->times[i], samples->steps))
+        if (tl_integrity_is_intact(source, samples->times[i], samples->steps))
             samples->times[kept++] = samples->times[i];
     samples->count = kept;
     if (kept == 0)
@@ -201,12 +201,12 @@ void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *sam
     tl_scope_close(ctx, scope);
 }
 
-void tl_audit_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, const char *key)
+void tl_preflight_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, const char *key)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    tl_samples dates = affordable_dates(source, tl_ledger_use(ctx, source, samples));
+    tl_samples dates = affordable_dates(source, tl_integrity_use_dates(ctx, source, samples));
     scan s = scan_dates(ctx, source, dates);
     refuse_mostly_damaged(ctx, source, s);
     refuse_empty_variables(ctx, source, s, key);
@@ -214,11 +214,11 @@ void tl_audit_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, 
     /* Damage is logged only as training meets it, so that it counts alike whatever the size of the data. */
     for (size_t d = 0; d < s.count; d++)
         if (!s.readings[d].damage.flaw)
-            tl_ledger_enter(ctx, source, &s.readings[d], false);
+            tl_integrity_record(ctx, source, &s.readings[d], false);
     tl_scope_close(ctx, scope);
 }
 
-void tl_audit_ledger(tl_ctx *ctx, const tl_source *source, const json_t *stored)
+void tl_preflight_resume(tl_ctx *ctx, const tl_source *source, const json_t *stored)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_restored_dates dates = tl_integrity_restore(ctx, source, stored);

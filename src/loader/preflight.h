@@ -5,16 +5,16 @@
 
 /* Refuses a period of which the data gives only a small part, and warns of any other shortfall. A period that
  * `only_bounds` the dates, and does not ask for all of them, is never refused. */
-void tl_check_shortfall(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
-                        const char *key, bool only_bounds);
+void tl_preflight_coverage(tl_ctx *ctx, const tl_source *source, tl_period period, tl_samples samples,
+                           const char *key, bool only_bounds);
 
 /* Screens all dates of the samples, and keeps the samples that have no damaged date. Refuses data that is
  * mostly damaged. Unless `key` is NULL, it also refuses a variable that has next to no values on these dates.
  */
-void tl_keep_sound_samples(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key);
+void tl_preflight_keep_intact(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key);
 /* Makes the same refusals from a part of the dates, and logs their checksums. It is for training samples,
  * which are screened as they are drawn. */
-void tl_audit_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, const char *key);
+void tl_preflight_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, const char *key);
 /* For a resumed run: takes over the checksums that its checkpoint has `stored`, and reads a part of those
  * dates again, to refuse other data. */
-void tl_audit_ledger(tl_ctx *ctx, const tl_source *source, const json_t *stored);
+void tl_preflight_resume(tl_ctx *ctx, const tl_source *source, const json_t *stored);

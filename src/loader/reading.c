@@ -60,7 +60,7 @@ static tl_reading unpack(const double row[COLUMNS])
                         .passed = (int)row[PASSED]};
 }
 
-void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count)
+void tl_reading_share(tl_ctx *ctx, tl_reading *readings, size_t count)
 {
     if (tl_comm_own().size == 1)
         return;

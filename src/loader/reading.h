@@ -24,4 +24,4 @@ typedef struct {
  * rank alone would make. */
 void tl_reading_join(tl_reading *reading, const tl_reading *other);
 /* Fills in the readings that other ranks have made. Each is made by one rank, and zeroed on the others. */
-void tl_share_readings(tl_ctx *ctx, tl_reading *readings, size_t count);
+void tl_reading_share(tl_ctx *ctx, tl_reading *readings, size_t count);

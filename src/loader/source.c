@@ -102,15 +102,15 @@ void tl_source_require(tl_ctx *ctx, const tl_source *source, int64_t time)
         int64_t absent;
         if (part_lacks(source, part, time, &absent))
             tl_fail(ctx, "there is no data for %s (%s); choose another date", tl_date_label(absent).text,
-                    tl_describe_dates(ctx, tl_source_dataset(source, part)));
+                    tl_dataset_dates_text(ctx, tl_source_dataset(source, part)));
     }
 }
 
 const char *tl_source_dates_text(tl_ctx *ctx, const tl_source *source)
 {
-    const char *global = tl_describe_dates(ctx, tl_source_dataset(source, TL_GLOBE));
+    const char *global = tl_dataset_dates_text(ctx, tl_source_dataset(source, TL_GLOBE));
     const tl_dataset *region = tl_source_dataset(source, TL_REGION);
-    return region ? tl_format(ctx, "%s; %s", global, tl_describe_dates(ctx, region)) : global;
+    return region ? tl_format(ctx, "%s; %s", global, tl_dataset_dates_text(ctx, region)) : global;
 }
 
 static bool has_all_states(const tl_source *source, tl_period span)
@@ -170,7 +170,8 @@ const char *tl_source_damage_remedy(const tl_damage *damage)
     return ", or, if that is real weather, set data.check_dates=false";
 }
 
-void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent)
+void tl_source_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage,
+                             const char *extent)
 {
     tl_fail(ctx, "%s%s; repair the data or choose other dates%s",
             tl_source_describe_damage(ctx, source, damage), extent ? extent : "",

@@ -93,12 +93,13 @@ const char *tl_source_describe_damage(tl_ctx *ctx, const tl_source *source, cons
 /* The setting under which such a date is accepted, as the end of a list of remedies; "" if there is none. */
 const char *tl_source_damage_remedy(const tl_damage *damage);
 /* Fails, and names the remedies. `extent` says how many more dates are like that, and may be NULL. */
-void tl_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage, const char *extent);
+void tl_source_refuse_damage(tl_ctx *ctx, const tl_source *source, const tl_damage *damage,
+                             const char *extent);
 
 /* Reading */
 
 /* The bytes of scratch memory that each of the functions below needs. */
-size_t tl_source_room(const tl_source *source);
+size_t tl_source_scratch_bytes(const tl_source *source);
 /* Reads a state. Damage in its first n_inputs variables is an error, and the others may be NaN. */
 void tl_source_read(tl_ctx *ctx, const tl_source *source, int64_t time, int n_inputs, float *state,
                     void *scratch);

@@ -53,7 +53,7 @@ static void compare_region_with_globe(tl_ctx *ctx, tl_source *source, tl_variabl
         .reader = source,
         .has = has_date,
         .read = read_date,
-        .scratch_bytes = tl_source_room(source)};
+        .scratch_bytes = tl_source_scratch_bytes(source)};
     source->usual_distances = tl_agreement_check(ctx, &pair, rules);
 }
 

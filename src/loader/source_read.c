@@ -46,14 +46,14 @@ static size_t scratch_floats(const tl_source *source, int part)
     return (has_sums ? 2 : 1) * date_size(tl_source_dataset(source, part));
 }
 
-size_t tl_source_room(const tl_source *source)
+size_t tl_source_scratch_bytes(const tl_source *source)
 {
     size_t most = 0;
     for (int part = 0; part < TL_PARTS; part++) {
         const tl_dataset *dataset = tl_source_dataset(source, part);
         if (!dataset)
             continue;
-        size_t bytes = scratch_floats(source, part) * sizeof(float) + tl_dataset_room(dataset);
+        size_t bytes = scratch_floats(source, part) * sizeof(float) + tl_dataset_scratch_bytes(dataset);
         most = TL_MAX(most, bytes);
     }
     return most;
@@ -234,7 +234,7 @@ tl_screened_fields tl_source_read_fields(tl_ctx *ctx, const tl_source *source, i
     part_reader r =
         reader_for(source, part, (needs){.end_whole = count, .n_screened = count}, &reading, scratch);
     read_fields(ctx, &r);
-    return (tl_screened_fields){.fields = r.fields, .damaged = reading.damage.flaw != TL_SOUND};
+    return (tl_screened_fields){.fields = r.fields, .damaged = reading.damage.flaw != TL_NO_DAMAGE};
 }
 
 /* Normalising */
@@ -276,7 +276,7 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
     bool masked = r->maps[v].masked, imputed = !isnan(variable->fill);
     bool must_fill = is_input || (imputed && source->fill_targets && !masked);
     bool may_fill = source->policy.nan_inputs == TL_FILL_NAN || imputed || masked;
-    float fill = imputed ? variable->fill : tl_normal_mean(variable);
+    float fill = imputed ? variable->fill : tl_variable_normalised_mean(variable);
 
     const tl_selected_points *points = &source->picks[r->part];
     for (size_t i = 0; tl_ok(ctx) && i < points->count; i++) {
@@ -334,7 +334,7 @@ static void read_part(tl_ctx *ctx, const tl_source *source, int part, part_reque
 
     read_fields(ctx, &r);
     if (reading.damage.flaw)
-        tl_refuse_damage(ctx, source, &reading.damage, NULL);
+        tl_source_refuse_damage(ctx, source, &reading.damage, NULL);
     fill_rows(ctx, &r, request.computed_time, request.n_inputs, state);
 }
 

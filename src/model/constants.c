@@ -44,7 +44,8 @@ static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
                           .target = edges->target,
                           .n_edges = (int64_t)edges->count,
                           .n_sources = shard->halos[stage].rows,
-                          .n_targets = stage == TL_DECODER ? tl_own_points(shard) : shard->sizes[TL_MESH],
+                          .n_targets =
+                              stage == TL_DECODER ? tl_shard_own_points(shard) : shard->sizes[TL_MESH],
                           .gathered = stage == TL_ENCODER};
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
         model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, TL_EDGE_FEATURES);
@@ -56,7 +57,7 @@ static void prepare_loss_weights(tl_ctx *ctx, tl_model *model)
 {
     const tl_shard *shard = &model->shard;
     float *of_points = tl_shard_select(ctx, shard, TL_POINTS, model->graph->weights, 1);
-    model->point_weights = tl_float_matrix(of_points, tl_own_points(shard), 1);
+    model->point_weights = tl_float_matrix(of_points, tl_shard_own_points(shard), 1);
 
     const tl_variables *variables = &model->config->variables;
     float *of_outputs = TL_NEW(ctx, float, (size_t)variables->n_outputs);

@@ -28,7 +28,7 @@ static const int32_t *rows_of_points(tl_ctx *ctx, const tl_model *model)
     int32_t *rows = TL_NEW(ctx, int32_t, model->graph->points.count);
     for (size_t point = 0; point < model->graph->points.count; point++)
         rows[point] = -1;
-    for (int32_t row = 0; row < tl_own_points(&model->shard); row++)
+    for (int32_t row = 0; row < tl_shard_own_points(&model->shard); row++)
         rows[index[row]] = row;
     return rows;
 }
@@ -37,7 +37,7 @@ void tl_truncation_prepare(tl_ctx *ctx, tl_model *model)
 {
     const tl_truncation *whole = &model->graph->truncation;
     const int32_t *rows = rows_of_points(ctx, model);
-    size_t points = (size_t)tl_own_points(&model->shard), coarse = whole->nodes;
+    size_t points = (size_t)tl_shard_own_points(&model->shard), coarse = whole->nodes;
     tl_edges down = tl_weights_renumbered(ctx, &whole->ways[TL_TO_COARSE], rows, NULL, coarse),
              up = tl_weights_renumbered(ctx, &whole->ways[TL_TO_POINTS], NULL, rows, points);
 

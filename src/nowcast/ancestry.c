@@ -21,7 +21,7 @@ void tl_nowcast_span(const tl_sample_span *span, json_t *rows)
                           .part = tl_nowcast_settings(recipe)->nowcast.part,
                           .simulation = simulated ? domain->dataset : NULL,
                           .held_out = domain->validate ? domain->validate : recipe->split.validate};
-    tl_dates_add(
+    tl_training_dates_add(
         rows, trainer,
         tl_ancestry_widen(span, 0, (frames - 1) * (double)tl_nowcast_settings(recipe)->nowcast.timestep));
 }

@@ -27,7 +27,7 @@ static dealt_batch deal(const tl_training *t, size_t domain, const tl_clip_windo
     return (dealt_batch){.samples = &run->samples[domain],
                          .windows = windows,
                          .rule = rule,
-                         .own = tl_share_of(rule.batch, t->job->rank, t->job->ranks)};
+                         .own = tl_loader_share_of(rule.batch, t->job->rank, t->job->ranks)};
 }
 
 /* The clips that pass together once this rank has `done` some of its own. */
@@ -155,7 +155,7 @@ static bool mean_errors(tl_ctx *ctx, tl_training *t, const dealt_batch *dealt, c
     double sums[SUMS] = {0};
 
     /* A rank that has no clip left still takes part in the question whether to stop. */
-    for (int64_t done = 0; done < tl_units(count, t->job->ranks); done += run->at_once) {
+    for (int64_t done = 0; done < tl_divide_up(count, t->job->ranks); done += run->at_once) {
         if (tl_comm_any(ctx, tl_stop_requested(stop)))
             return false;
         if (done >= dealt->own)

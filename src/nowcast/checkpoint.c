@@ -11,9 +11,10 @@ bool tl_is_nowcaster(tl_ctx *ctx, const char *path)
     if (!tl_ok(ctx))
         return false;
     tl_scope scope = tl_scope_open(ctx);
-    const json_t *description = tl_safetensors_glance(ctx, tl_checkpoint_file(ctx, path));
+    const json_t *description = tl_safetensors_read_description(ctx, tl_checkpoint_file(ctx, path));
     tl_recover(ctx);
-    bool nowcasts = description ? tl_json_at(description, TL_NOWCASTER) != NULL : tl_is_pretrained(ctx, path);
+    bool nowcasts =
+        description ? tl_json_at(description, TL_NOWCASTER) != NULL : tl_pretrained_exists(ctx, path);
     tl_recover(ctx);
     tl_scope_close(ctx, scope);
     return nowcasts;
@@ -52,14 +53,14 @@ static void add_tensors(tl_ctx *ctx, tl_checkpoint *base, const tl_pretrained *f
     const char *part = tl_part_name(ctx, (int)file->kind);
     for (size_t i = 0; i < file->count; i++) {
         const char *name = tl_format(ctx, "%s.%s", part, file->tensors[i]->name);
-        tl_checkpoint_add(base, (tl_entry){.stored = file->tensors[i], .parameter = name});
+        tl_checkpoint_add(base, (tl_checkpoint_tensor){.stored = file->tensors[i], .parameter = name});
     }
 
     tl_stored_tensor *buffers = TL_NEW(ctx, tl_stored_tensor, file->n_buffers);
     for (size_t i = 0; i < file->n_buffers; i++) {
         buffers[i].name = tl_format(ctx, "%s.%s", part, file->buffers[i]);
-        tl_checkpoint_add(base,
-                          (tl_entry){.stored = &buffers[i], .reason = "indices that follow from the shape"});
+        tl_checkpoint_add(base, (tl_checkpoint_tensor){.stored = &buffers[i],
+                                                       .reason = "indices that follow from the shape"});
     }
 }
 
@@ -71,7 +72,7 @@ static json_t *describe_released(tl_ctx *ctx, const tl_recipe *recipe, const tl_
     for (size_t f = 0; f < count; f++)
         parts.items[files[f].kind] = tl_part_learned(recipe, TL_VIL, 0);
     json_t *dates = json_array();
-    tl_dates_add_unknown(dates, NULL);
+    tl_training_dates_add_unknown(dates, NULL);
 
     json_t *description = tl_json_own(
         ctx, json_pack("{sO so}", "recipe", tl_recipe_json(ctx, recipe, 0), TL_BASE_DATES, dates));
@@ -95,7 +96,7 @@ static tl_checkpoint *join_files(tl_ctx *ctx, const tl_recipe *recipe, const tl_
     *base = (tl_checkpoint){.path = main_file->path,
                             .kind = "PreDiff's state dictionaries",
                             .description = describe_released(ctx, recipe, files, count),
-                            .entries = TL_NEW(ctx, tl_entry, tensors),
+                            .entries = TL_NEW(ctx, tl_checkpoint_tensor, tensors),
                             .index = tl_json_own(ctx, json_object()),
                             .opened = main_file->opened};
     for (size_t f = 0; f < count; f++)
@@ -127,7 +128,7 @@ static tl_checkpoint *open_released(tl_ctx *ctx, const char *path, const json_t 
 
 tl_checkpoint *tl_nowcast_checkpoint_open(tl_ctx *ctx, const char *path, const json_t *settings)
 {
-    if (tl_ok(ctx) && tl_is_pretrained(ctx, path))
+    if (tl_ok(ctx) && tl_pretrained_exists(ctx, path))
         return open_released(ctx, path, settings);
 
     tl_checkpoint *base = tl_checkpoint_read(ctx, path);

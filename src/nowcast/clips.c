@@ -79,7 +79,7 @@ tl_frame_cache *tl_frame_cache_new(tl_ctx *ctx, const tl_recipe *recipe, const t
                               .slots = slots,
                               .pixels = pixels,
                               .held = TL_NEW(ctx, size_t, slots),
-                              .values = tl_map(ctx, (int64_t)(slots * pixels * sizeof(float)))};
+                              .values = tl_memory_map(ctx, (int64_t)(slots * pixels * sizeof(float)))};
     return cache;
 }
 
@@ -105,7 +105,7 @@ void tl_clip_read(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip *clip, int64
 
 static int places_along(int length, int crop, bool on_lattice)
 {
-    return 1 + (int)tl_units(TL_MAX(length - crop, 0), on_lattice ? crop / 2 : 1);
+    return 1 + (int)tl_divide_up(TL_MAX(length - crop, 0), on_lattice ? crop / 2 : 1);
 }
 
 static int draw_place(tl_random *random, int length, int crop, bool on_lattice)

@@ -11,7 +11,7 @@ static double beta_at(int t)
     return root * root;
 }
 
-double tl_signal_share(int t)
+double tl_diffusion_signal_share(int t)
 {
     double share = 1;
     for (int step = 0; step <= t; step++)
@@ -31,11 +31,11 @@ static double kept_of(double from, double to)
     return sqrt(from / to) * (1 - to) / (1 - from);
 }
 
-double tl_part_of_noise(int from, int to, int t)
+double tl_diffusion_part_of_noise(int from, int to, int t)
 {
-    double end = tl_signal_share(to), next = tl_signal_share(t - 1);
-    return deviation_of(tl_signal_share(t), next) * kept_of(next, end) /
-           deviation_of(tl_signal_share(from), end);
+    double end = tl_diffusion_signal_share(to), next = tl_diffusion_signal_share(t - 1);
+    return deviation_of(tl_diffusion_signal_share(t), next) * kept_of(next, end) /
+           deviation_of(tl_diffusion_signal_share(from), end);
 }
 
 /* a x + b y */
@@ -49,7 +49,8 @@ static int tiles_of(const tl_diffusion *d)
     return d->tiling ? d->tiling->count : 1;
 }
 
-tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int tile, double share)
+tl_tensor tl_diffusion_latents_of_tile(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int tile,
+                                       double share)
 {
     if (!d->tiling)
         return latents;
@@ -71,10 +72,10 @@ static batch take_batch(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, i
     b.steps = TL_NEW(ctx, int, (size_t)b.count);
 
     tl_tensor *parts = TL_NEW(ctx, tl_tensor, (size_t)b.count);
-    double share = tl_signal_share(t);
+    double share = tl_diffusion_signal_share(t);
     for (int i = 0; i < b.count; i++) {
-        parts[i] = tl_latents_of_tile(ctx, d, tl_select(ctx, latents, (first + i) / tiles),
-                                      (first + i) % tiles, share);
+        parts[i] = tl_diffusion_latents_of_tile(ctx, d, tl_select(ctx, latents, (first + i) / tiles),
+                                                (first + i) % tiles, share);
         b.steps[i] = t;
     }
     b.noisy = tl_stacked(ctx, parts, (size_t)b.count);
@@ -104,7 +105,7 @@ static tl_tensor clean_of_batch(tl_ctx *ctx, const tl_diffusion *d, const batch 
     tl_tensor given =
         tl_denoise(ctx, d->denoiser, d->pass, b->noisy, tl_gather(ctx, d->context, 0, which), b->steps);
 
-    double share = tl_signal_share(t), signal = sqrt(share), noise = sqrt(1 - share);
+    double share = tl_diffusion_signal_share(t), signal = sqrt(share), noise = sqrt(1 - share);
     tl_tensor clean = d->velocity ? mix(ctx, signal, b->noisy, -noise, given)
                                   : mix(ctx, 1 / signal, b->noisy, -noise / signal, given);
     if (!d->tiling)
@@ -112,7 +113,7 @@ static tl_tensor clean_of_batch(tl_ctx *ctx, const tl_diffusion *d, const batch 
     return tl_sub(ctx, clean, TL_OP("unsqueeze", TL_T(tl_gather(ctx, d->offsets, 0, which)), TL_I(1)));
 }
 
-tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int t)
+tl_tensor tl_diffusion_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int t)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_no_gradients(ctx);
@@ -195,7 +196,7 @@ static tl_tensor guidance(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents,
 /* The ancestral steps between the two would shift by so many gradients in all. */
 static double reach_of(int from, int to)
 {
-    double reach = 0, share = tl_signal_share(to);
+    double reach = 0, share = tl_diffusion_signal_share(to);
     for (int t = to + 1; t <= from; t++) {
         reach += deviation_of(share * (1 - beta_at(t)), share);
         share *= 1 - beta_at(t);
@@ -204,12 +205,12 @@ static double reach_of(int from, int to)
 }
 
 /* With memory, it is the stochastic DPM-Solver++(2M) of Lu et al. (2022). */
-tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int from, int to,
-                         tl_tensor noise, tl_stride_memory *memory)
+tl_tensor tl_diffusion_step(tl_ctx *ctx, const tl_diffusion *d, tl_tensor latents, int from, int to,
+                            tl_tensor noise, tl_stride_memory *memory)
 {
     tl_scope scope = tl_scope_open(ctx);
-    double before = tl_signal_share(from), after = tl_signal_share(to);
-    tl_tensor clean = tl_estimate_clean(ctx, d, latents, from);
+    double before = tl_diffusion_signal_share(from), after = tl_diffusion_signal_share(to);
+    tl_tensor clean = tl_diffusion_estimate_clean(ctx, d, latents, from);
 
     tl_tensor aim = clean;
     if (memory && to >= 0) {

@@ -7,11 +7,11 @@
 enum { TL_DIFFUSION_STEPS = 1000, TL_DEFAULT_STRIDES = 25 };
 
 /* The share of the signal in the variance at step t, from 0 to TL_DIFFUSION_STEPS - 1. It is 1 at -1. */
-double tl_signal_share(int t);
+double tl_diffusion_signal_share(int t);
 
 /* The part of the standard normal noise of a stride, from one step to another, that step t within it adds.
  * The squares of the parts add up to 1. */
-double tl_part_of_noise(int from, int to, int t);
+double tl_diffusion_part_of_noise(int from, int to, int t);
 
 /* Latents are [member, frame, row, column, channel]. */
 typedef struct {
@@ -40,11 +40,11 @@ typedef struct {
 } tl_stride_memory;
 
 /* The denoiser's estimate of the latents without the noise of step t. */
-tl_tensor tl_estimate_clean(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int t);
+tl_tensor tl_diffusion_estimate_clean(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int t);
 /* From step `from` to a lower one, which may be -1. Without `memory`, and by one step, it is PreDiff's
  * ancestral step. `noise` is standard normal. Each member is guided on its own. */
-tl_tensor tl_guided_step(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int from, int to,
-                         tl_tensor noise, tl_stride_memory *memory);
+tl_tensor tl_diffusion_step(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int from, int to,
+                            tl_tensor noise, tl_stride_memory *memory);
 /* One member's latents on a tile, with the tile's offset, at a step with this share of signal. */
-tl_tensor tl_latents_of_tile(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents, int tile,
-                             double share);
+tl_tensor tl_diffusion_latents_of_tile(tl_ctx *ctx, const tl_diffusion *diffusion, tl_tensor latents,
+                                       int tile, double share);

@@ -37,7 +37,7 @@ tl_latent_statistics tl_latent_statistics_measure(tl_ctx *ctx, const tl_nowcast_
         tl_scope scope = tl_scope_open(ctx);
         const tl_nowcast_samples *own = samples_of(model, samples, number);
         tl_clip clip = draw(ctx, model, own, number);
-        tl_encoded encoded = tl_encode_clips(ctx, own->latents, &clip, 1);
+        tl_encoded encoded = tl_latents_encode_clips(ctx, own->latents, &clip, 1);
 
         /* A latent is drawn around its mean, so its variance adds to its expected square. */
         const float *mean = tl_read(ctx, encoded.mean), *log_variance = tl_read(ctx, encoded.log_variance);

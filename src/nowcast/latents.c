@@ -44,7 +44,7 @@ tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
 
     cache->table = TL_NEW(ctx, uint32_t, 2 * cache->capacity);
     cache->keys = TL_NEW(ctx, group_key, cache->capacity);
-    cache->entries = tl_map(ctx, (int64_t)((cache->capacity + 1) * entry_bytes));
+    cache->entries = tl_memory_map(ctx, (int64_t)((cache->capacity + 1) * entry_bytes));
     return cache;
 }
 
@@ -142,7 +142,7 @@ static void copy_clip(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clip, 
     }
 }
 
-tl_encoded tl_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count)
+tl_encoded tl_latents_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count)
 {
     const tl_prediff_shape *shape = &cache->model->shape;
     size_t length = (size_t)shape->context + (size_t)shape->frames;

@@ -18,4 +18,4 @@ typedef struct {
     const float *intensities;     /* [clip, frame]: the crop's mean, with 0 for what is masked */
 } tl_encoded;
 
-tl_encoded tl_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count);
+tl_encoded tl_latents_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count);

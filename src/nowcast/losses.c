@@ -183,14 +183,14 @@ static diffused diffuse(tl_ctx *ctx, tl_clip_batch batch)
 {
     const tl_nowcast_model *model = batch.model;
     int count = batch.count, context = model->shape.context, frames = model->shape.frames;
-    diffused d = {.encoded = tl_encode_clips(ctx, batch.samples->latents, batch.clips, count),
+    diffused d = {.encoded = tl_latents_encode_clips(ctx, batch.samples->latents, batch.clips, count),
                   .steps = TL_NEW(ctx, int, (size_t)count)};
 
     float *signals = TL_NEW(ctx, float, (size_t)count),
           *deviations = TL_NEW(ctx, float, (size_t)count);
     for (int i = 0; i < count; i++) {
         d.steps[i] = TL_MIN((int)(batch.clips[i].phase * TL_DIFFUSION_STEPS), TL_DIFFUSION_STEPS - 1);
-        double share = tl_signal_share(d.steps[i]);
+        double share = tl_diffusion_signal_share(d.steps[i]);
         signals[i] = (float)sqrt(share);
         deviations[i] = (float)sqrt(1 - share);
     }

@@ -73,7 +73,7 @@ tl_nowcast_memory tl_nowcast_memory_of(tl_ctx *ctx, const tl_nowcast_model *mode
     int64_t ample = on_host ? 512LL << 20 : 16LL << 30;
     int64_t at_once =
         recipe->train.tile > 0 ? recipe->train.tile : TL_MAX(TL_MIN(ample, limit - fixed) / each, 1);
-    at_once = TL_MIN(at_once, tl_units(recipe->train.batch, tl_comm_own().size));
+    at_once = TL_MIN(at_once, tl_divide_up(recipe->train.batch, tl_comm_own().size));
     int64_t planned = fixed + at_once * each;
     tl_check(
         ctx, planned <= limit,

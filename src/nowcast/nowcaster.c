@@ -14,7 +14,7 @@ static const char *settings_for(tl_ctx *ctx, int part)
                      tl_constraints[part - TL_ALIGNER].name);
 }
 
-void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
+void tl_nowcaster_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
 {
     const tl_part_state *learned = &nowcaster->model->parts.items[part];
     const char *name = tl_part_name(ctx, part), *settings = settings_for(ctx, part);
@@ -28,7 +28,7 @@ void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part)
     /* The VAE serves any quantity, pixel size and time step. */
     if (part == TL_VAE)
         return;
-    const char *quantity = tl_echoes[nowcaster->coverage.radar->echo].name;
+    const char *quantity = tl_echoes[nowcaster->domain.radar->echo].name;
     tl_check(ctx, tl_equal(learned->quantity, quantity),
              "the %s of %s learned %s, and the data is %s; tl-warmstart it on this data with %s", name,
              nowcaster->path, learned->quantity, quantity, settings);
@@ -59,13 +59,13 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     if (!base)
         return NULL;
     if (domain)
-        settings = tl_choose_domain(ctx, settings, tl_json_at(base->description, "recipe"), domain);
+        settings = tl_domain_choose(ctx, settings, tl_json_at(base->description, "recipe"), domain);
     tl_recipe *recipe = recipe_of_one_domain(ctx, base, settings);
     if (!recipe)
         return NULL;
 
     const bool none_trained[TL_NOWCAST_PARTS] = {0};
-    tl_placement on = tl_place_recipe(ctx, recipe, false);
+    tl_placement on = tl_placement_of_recipe(ctx, recipe, false);
     tl_nowcast_model *model = tl_nowcast_model_new(ctx, recipe, base, settings, none_trained, on);
     const tl_nowcast_domain *domains = model ? tl_nowcast_domains_open(ctx, recipe) : NULL;
     if (!domains)
@@ -79,11 +79,11 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
                                 .frames = tl_nowcast_settings(recipe)->nowcast.frames,
                                 .crop = tl_nowcast_settings(recipe)->nowcast.crop,
                                 .timestep = tl_nowcast_settings(recipe)->nowcast.timestep,
-                                .coverage = domains[0],
+                                .domain = domains[0],
                                 .model = model,
                                 .checkpoint = base};
-    tl_require_part(ctx, nowcaster, TL_VAE);
-    tl_require_part(ctx, nowcaster, TL_DENOISER);
+    tl_nowcaster_require_part(ctx, nowcaster, TL_VAE);
+    tl_nowcaster_require_part(ctx, nowcaster, TL_DENOISER);
 
     tl_network_lay_out(ctx, &model->network, on);
     tl_network_place(ctx, &model->network);

@@ -9,19 +9,19 @@ typedef struct {
     const tl_recipe *recipe;
     int context, frames, crop; /* frames that go in and come out, and the side of a tile in pixels */
     int64_t timestep;
-    tl_nowcast_domain coverage;
+    tl_nowcast_domain domain;
     const tl_nowcast_model *model;
     const tl_checkpoint *checkpoint;
 } tl_nowcaster;
 
 /* How many pixels a frame has. */
-static inline size_t tl_pixels(const tl_nowcaster *nowcaster)
+static inline size_t tl_nowcaster_pixels(const tl_nowcaster *nowcaster)
 {
-    return (size_t)nowcaster->coverage.rows * (size_t)nowcaster->coverage.columns;
+    return (size_t)nowcaster->domain.rows * (size_t)nowcaster->domain.columns;
 }
 
 /* `settings` are those of tl_command_line_settings. `domain` chooses among several, and may be NULL. */
 tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain);
 
 /* Fails, with the remedy, unless the part is usable on the nowcaster's data. */
-void tl_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part);
+void tl_nowcaster_require_part(tl_ctx *ctx, const tl_nowcaster *nowcaster, int part);

@@ -20,7 +20,7 @@ typedef struct {
     double to_aligner; /* the factor from the target's units to those of the alignment network */
 } sampler;
 
-double tl_mean_intensity(const float *frame, size_t pixels)
+double tl_sampler_mean_intensity(const float *frame, size_t pixels)
 {
     double sum = 0, count = 0;
     for (size_t i = 0; i < pixels; i++) {
@@ -32,19 +32,19 @@ double tl_mean_intensity(const float *frame, size_t pixels)
 
 static const float *last_frame(const tl_nowcaster *nowcaster, const float *context)
 {
-    return context + (size_t)(nowcaster->context - 1) * tl_pixels(nowcaster);
+    return context + (size_t)(nowcaster->context - 1) * tl_nowcaster_pixels(nowcaster);
 }
 
-tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const float *context)
+tl_anticipation tl_sampler_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const float *context)
 {
-    tl_require_part(ctx, nowcaster, TL_ALIGNER + TL_INTENSITY);
+    tl_nowcaster_require_part(ctx, nowcaster, TL_ALIGNER + TL_INTENSITY);
     tl_intensity_change change = nowcaster->model->parts.anticipation;
     tl_check(ctx, change.measured,
              "%s has not learned how the intensity changes; give the intensity itself, or tl-warmstart it "
              "with nowcast.part=alignment",
              nowcaster->path);
 
-    double now = tl_mean_intensity(last_frame(nowcaster, context), tl_pixels(nowcaster));
+    double now = tl_sampler_mean_intensity(last_frame(nowcaster, context), tl_nowcaster_pixels(nowcaster));
     return (tl_anticipation){.mean = now * change.ratio, .deviation = now * change.spread};
 }
 
@@ -52,14 +52,14 @@ tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const 
 static void lay_tiles(tl_ctx *ctx, sampler *s)
 {
     const tl_nowcast_model *model = s->nowcaster->model;
-    const tl_nowcast_domain *domain = &s->nowcaster->coverage;
+    const tl_nowcast_domain *domain = &s->nowcaster->domain;
     int side = tl_latent_side(&model->shape), factor = model->shape.crop / side;
-    int rows = TL_MAX((int)tl_units(domain->rows, factor), side);
-    int columns = TL_MAX((int)tl_units(domain->columns, factor), side);
+    int rows = TL_MAX((int)tl_divide_up(domain->rows, factor), side);
+    int columns = TL_MAX((int)tl_divide_up(domain->columns, factor), side);
 
     bool *wanted = TL_NEW(ctx, bool, (size_t)rows * (size_t)columns);
     float *seen = TL_NEW(ctx, float, (size_t)rows * (size_t)columns);
-    for (size_t i = 0; i < tl_pixels(s->nowcaster); i++) {
+    for (size_t i = 0; i < tl_nowcaster_pixels(s->nowcaster); i++) {
         int row = (int)(i / (size_t)domain->columns), column = (int)(i % (size_t)domain->columns);
         int cell = row / factor * columns + column / factor;
         wanted[cell] |= !isnan(s->last[i]);
@@ -78,7 +78,7 @@ static void cut_tile(const sampler *s, const float *frame, int tile, float *out)
 {
     tl_corner corner = s->pixels.corners[tile];
     tl_crop crop = {.row = corner.row, .column = corner.column, .side = s->pixels.side};
-    tl_crop_cut(&s->nowcaster->coverage, frame, crop, out);
+    tl_crop_cut(&s->nowcaster->domain, frame, crop, out);
 }
 
 /* The normalised mean of the latents of the tile's context, as [frame, side, side, channel]. */
@@ -91,8 +91,8 @@ static tl_tensor encode_tile(tl_ctx *ctx, const sampler *s, const float *context
 
     float *values = TL_NEW(ctx, float, frames * size);
     for (size_t f = 0; f < frames; f++)
-        cut_tile(s, context + f * tl_pixels(s->nowcaster), tile, values + f * size);
-    tl_crop_to_levels(&s->nowcaster->coverage, values, frames * size);
+        cut_tile(s, context + f * tl_nowcaster_pixels(s->nowcaster), tile, values + f * size);
+    tl_crop_to_levels(&s->nowcaster->domain, values, frames * size);
 
     tl_tensor levels = tl_from_floats(ctx, values, model->on.device, TL_SHAPE((int64_t)frames, crop, crop));
     tl_tensor moments = tl_vae_encode(ctx, model->nets[TL_VAE], s->diffusion.pass, levels);
@@ -136,7 +136,7 @@ static double share_of_tiles(tl_ctx *ctx, const sampler *s, double background)
             sum += isnan(values[i]) ? 0 : values[i] + background;
     }
     return sum / (double)size / s->pixels.count /
-           (tl_mean_intensity(s->last, tl_pixels(s->nowcaster)) + background);
+           (tl_sampler_mean_intensity(s->last, tl_nowcaster_pixels(s->nowcaster)) + background);
 }
 
 /* Sets up the guidance towards the target. */
@@ -147,11 +147,11 @@ static void aim(tl_ctx *ctx, sampler *s)
     if (!tl_require(ctx, index >= 0, "there is no constraint on the %s", s->sampling->constraint))
         return;
     const tl_constraint *constraint = &tl_constraints[index];
-    tl_require_part(ctx, n, TL_ALIGNER + index);
+    tl_nowcaster_require_part(ctx, n, TL_ALIGNER + index);
     tl_check(ctx, constraint->of_area || s->cells.count == 1,
              "the %s is that of a whole frame, and these are larger than nowcast.crop", constraint->name);
 
-    double unit = constraint->units[n->coverage.radar->echo];
+    double unit = constraint->units[n->domain.radar->echo];
     s->diffusion.aligner = n->model->nets[TL_ALIGNER + index];
     s->diffusion.each_frame = constraint->each_frame;
     s->to_aligner = (constraint->of_area ? share_of_tiles(ctx, s, 1e-3 * unit) : 1) / unit;
@@ -165,13 +165,13 @@ static void aim(tl_ctx *ctx, sampler *s)
 static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
 {
     const tl_nowcast_model *model = s->nowcaster->model;
-    const tl_nowcast_domain *domain = &s->nowcaster->coverage;
+    const tl_nowcast_domain *domain = &s->nowcaster->domain;
     tl_tensor field =
         tl_zeros(ctx, model->on.device, TL_SHAPE(model->shape.frames, s->pixels.rows, s->pixels.columns, 1));
     for (int tile = 0; tile < s->cells.count; tile++) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor own = tl_nowcast_model_denormalise(
-            ctx, model, tl_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
+            ctx, model, tl_diffusion_latents_of_tile(ctx, &s->diffusion, latents, tile, 1));
         tl_tensor decoded = tl_vae_decode(ctx, model->nets[TL_VAE], s->diffusion.pass, own);
         tl_nowcast_tiles_blend(ctx, &s->pixels, field, tile, TL_OP("unsqueeze", TL_T(decoded), TL_I(3)));
         tl_scope_close(ctx, scope);
@@ -179,7 +179,7 @@ static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
 
     const float *levels =
         tl_read(ctx, tl_narrow(ctx, tl_narrow(ctx, field, 1, 0, domain->rows), 2, 0, domain->columns));
-    size_t pixels = tl_pixels(s->nowcaster);
+    size_t pixels = tl_nowcaster_pixels(s->nowcaster);
     float *values = TL_NEW(ctx, float, (size_t)model->shape.frames * pixels);
     bool finite = true;
     for (size_t i = 0; levels && i < (size_t)model->shape.frames * pixels; i++) {
@@ -195,11 +195,12 @@ static const float *decode(tl_ctx *ctx, const sampler *s, tl_tensor latents)
  * are decoded as they stand, and what they lack is added to their targets. */
 static void correct_targets(tl_ctx *ctx, const sampler *s, tl_tensor latents, int t)
 {
-    tl_tensor clean = tl_estimate_clean(ctx, &s->diffusion, latents, t);
+    tl_tensor clean = tl_diffusion_estimate_clean(ctx, &s->diffusion, latents, t);
     for (int64_t member = 0; member < tl_size(ctx, clean, 0); member++) {
         tl_scope scope = tl_scope_open(ctx);
-        double reached = tl_mean_intensity(decode(ctx, s, tl_select(ctx, clean, member)),
-                                           (size_t)s->nowcaster->frames * tl_pixels(s->nowcaster));
+        double reached =
+            tl_sampler_mean_intensity(decode(ctx, s, tl_select(ctx, clean, member)),
+                                      (size_t)s->nowcaster->frames * tl_nowcaster_pixels(s->nowcaster));
         s->diffusion.corrections[member] += (s->sampling->target - reached) * s->to_aligner;
         tl_scope_close(ctx, scope);
     }
@@ -228,16 +229,16 @@ static void take_ancestral_steps(tl_ctx *ctx, const sampler *s, tl_tensor latent
     for (int t = from; to >= 0 && t > to; t--) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor free_noise = tl_keyed_normal(ctx, on, keys, ANCESTRAL_STREAMS + (uint64_t)t, shape);
-        TL_OP("sub_.Tensor", TL_T(lack), TL_T(free_noise), TL_R(tl_part_of_noise(from, to, t)));
+        TL_OP("sub_.Tensor", TL_T(lack), TL_T(free_noise), TL_R(tl_diffusion_part_of_noise(from, to, t)));
         tl_scope_close(ctx, scope);
     }
 
     for (int t = from; t > to; t--) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor free_noise = tl_keyed_normal(ctx, on, keys, ANCESTRAL_STREAMS + (uint64_t)t, shape);
-        double part = to >= 0 ? tl_part_of_noise(from, to, t) : 0;
+        double part = to >= 0 ? tl_diffusion_part_of_noise(from, to, t) : 0;
         tl_tensor noise = TL_OP("add.Tensor", TL_T(free_noise), TL_T(lack), TL_R(part));
-        tl_copy(ctx, latents, tl_guided_step(ctx, &s->diffusion, latents, t, t - 1, noise, NULL));
+        tl_copy(ctx, latents, tl_diffusion_step(ctx, &s->diffusion, latents, t, t - 1, noise, NULL));
         tl_scope_close(ctx, scope);
     }
 }
@@ -274,7 +275,7 @@ static tl_tensor sample(tl_ctx *ctx, const sampler *s, int first, int count)
             take_ancestral_steps(ctx, s, latents, keys, shape, from);
         } else {
             tl_tensor noise = tl_keyed_normal(ctx, model->on, keys, (uint64_t)from, shape);
-            tl_copy(ctx, latents, tl_guided_step(ctx, &s->diffusion, latents, from, to, noise, &memory));
+            tl_copy(ctx, latents, tl_diffusion_step(ctx, &s->diffusion, latents, from, to, noise, &memory));
         }
         if (s->diffusion.corrections && passes_a_correction(from, to))
             correct_targets(ctx, s, latents, to);
@@ -296,7 +297,7 @@ static int tiles_at_once(const tl_nowcast_model *model)
     return (int)TL_MIN(TL_MAX(wanted_floats / tile_floats, 1), 256);
 }
 
-void tl_nowcast_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling,
+void tl_sampler_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling,
                         const float *context, int first, int count, tl_member_sink *sink, void *payload)
 {
     if (!tl_require(ctx, sampling->steps > 0 && sampling->steps <= TL_DIFFUSION_STEPS,

@@ -16,15 +16,15 @@ typedef struct {
 } tl_anticipation;
 
 /* The mean of the values that are not masked. */
-double tl_mean_intensity(const float *frame, size_t pixels);
+double tl_sampler_mean_intensity(const float *frame, size_t pixels);
 /* Estimates the mean intensity to come from the context alone, which is [context, rows, columns] with NaN
  * where it is masked. */
-tl_anticipation tl_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const float *context);
+tl_anticipation tl_sampler_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster, const float *context);
 
 /* frames: [frames, rows, columns] in the data's units, NaN where the last frame of the context is masked. */
 typedef void tl_member_sink(tl_ctx *ctx, int member, const float *frames, void *payload);
 
 /* Makes the members first, first + 1 and so on, in order, a few at a time. A member's noise depends on the
  * seed and its number alone. */
-void tl_nowcast_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling,
+void tl_sampler_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling,
                         const float *context, int first, int count, tl_member_sink *sink, void *payload);

@@ -93,7 +93,7 @@ tl_run_dates tl_nowcast_samples_leakage(tl_ctx *ctx, const tl_training *t, const
                               .part = tl_nowcast_settings(recipe)->nowcast.part,
                               .simulation = trained.simulation,
                               .held_out = radar->echo == TL_VIL ? validate : NULL};
-        tl_dates_add_all(ctx, own, trainer, trained.periods, validate);
+        tl_training_dates_add_all(ctx, own, trainer, trained.periods, validate);
     }
     return tl_leakage_of_run(ctx, t->job, t->run->id, tl_nowcast_span, own, validated);
 }

@@ -83,7 +83,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     if (!tl_ok(ctx))
         return;
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
-    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_inherited(purpose));
+    tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_job_inherited(purpose));
     if (!recipe)
         return;
 
@@ -97,7 +97,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                                 tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
                                 recipe->train.steps > 0;
 
-    tl_placement on = tl_place_recipe(ctx, recipe, false);
+    tl_placement on = tl_placement_of_recipe(ctx, recipe, false);
     if (tl_comm_own().size > 1)
         tl_comm_connect(ctx, on);
     run->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);

@@ -41,7 +41,7 @@ static void weigh(tl_ctx *ctx, tl_nowcast_tiles *tiling, ts_device device)
 
 static int tiles_along(int length, int side)
 {
-    return 1 + (int)tl_units(length - side, side - side / 4);
+    return 1 + (int)tl_divide_up(length - side, side - side / 4);
 }
 
 static int start_of(int index, int length, int side)

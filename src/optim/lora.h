@@ -6,7 +6,16 @@
 #include "kernels/loss.h"
 
 /* The tensors of an adapter. Each factor is followed by AdamW's two moments of it. */
-enum { TL_START, TL_DOWN, TL_DOWN_MEAN, TL_DOWN_SQUARE, TL_UP, TL_UP_MEAN, TL_UP_SQUARE, TL_LORA_TENSORS };
+enum {
+    TL_LORA_START,
+    TL_LORA_DOWN,
+    TL_LORA_DOWN_MEAN,
+    TL_LORA_DOWN_SQUARE,
+    TL_LORA_UP,
+    TL_LORA_UP_MEAN,
+    TL_LORA_UP_SQUARE,
+    TL_LORA_TENSORS
+};
 extern const char *const tl_lora_names[TL_LORA_TENSORS];
 
 typedef struct {
@@ -14,7 +23,7 @@ typedef struct {
     double scale;
 } tl_lora;
 
-/* For a weight [out, in]. `up` starts at zero. TL_START is left for the caller to fill. */
+/* For a weight [out, in]. `up` starts at zero. TL_LORA_START is left for the caller to fill. */
 tl_lora *tl_lora_new(tl_workspace *memory, int64_t out, int64_t in, int rank, double scale, uint64_t seed,
                      uint64_t stream);
 /* Updates the factors from the weight's gradient, and rewrites the weight. */

@@ -240,7 +240,7 @@ void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
         const tl_treatment *treatment = &optimiser->treatments[p];
         if (treatment->adapter)
-            tl_copy(ctx, treatment->adapter->tensors[TL_START],
+            tl_copy(ctx, treatment->adapter->tensors[TL_LORA_START],
                     optimiser->network->parameters[p].weights->tensor);
         if (tl_defined(treatment->average))
             tl_copy(ctx, treatment->average, optimiser->network->parameters[p].weights->tensor);
@@ -248,7 +248,7 @@ void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
     tl_scope_close(ctx, scope);
 }
 
-tl_tensor tl_squared_gradient(const tl_workspace *w, const tl_network *network)
+tl_tensor tl_optimiser_squared_gradient(const tl_workspace *w, const tl_network *network)
 {
     tl_ctx *ctx = w->ctx;
     tl_scope scope = tl_scope_open(ctx);
@@ -303,7 +303,7 @@ static void spread_updates(tl_workspace *w, const tl_optimiser *optimiser, size_
             messages[count++] = (tl_message){network->parameters[p].weights->value.data,
                                              4 * (int64_t)tl_parameter_size(&network->parameters[p]),
                                              optimiser->state.owners[p]};
-    tl_comm_spread(w, messages, count);
+    tl_comm_broadcast(w, messages, count);
 }
 
 /* The average is a plain mean at first, so that the starting weights do not linger in it. */

@@ -15,7 +15,7 @@ typedef struct {
     const tl_network *network;
     const tl_recipe *recipe;
     tl_treatment *treatments; /* [parameter] */
-    tl_training_state state;
+    tl_optimiser_state state;
     int64_t inherited;               /* updates that the moments saw before this run */
     double group_factors[TL_GROUPS]; /* on the rate */
     int rank;
@@ -29,7 +29,7 @@ void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 /* Once the weights have their values: starts the adapters and the average from them. */
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The sum of the squared gradients, on the device. */
-tl_tensor tl_squared_gradient(const tl_workspace *w, const tl_network *network);
+tl_tensor tl_optimiser_squared_gradient(const tl_workspace *w, const tl_network *network);
 /* Updates the shared weights and the domain's learned rows, and clears their gradients. `step` counts this
  * run's updates from 1, and `turn` those of the domain. */
 void tl_optimiser_step(tl_workspace *w, const tl_optimiser *optimiser, double rate, int64_t step,

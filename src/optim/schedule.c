@@ -1,6 +1,6 @@
 #include "optim/schedule.h"
 
-double tl_learning_rate(const tl_recipe *recipe, int64_t done)
+double tl_schedule_rate(const tl_recipe *recipe, int64_t done)
 {
     int warmup = recipe->train.warmup < 0 ? TL_MIN(recipe->train.steps / 10, 1000) : recipe->train.warmup;
     double peak = recipe->train.lr, least = fmin(recipe->train.min_lr, peak);
@@ -9,7 +9,7 @@ double tl_learning_rate(const tl_recipe *recipe, int64_t done)
     return least + (peak - least) * (1 + cos(M_PI * (double)done / recipe->train.steps)) / 2;
 }
 
-int tl_rollout_at(const tl_recipe *recipe, int64_t done)
+int tl_schedule_rollout(const tl_recipe *recipe, int64_t done)
 {
     int first = recipe->train.rollout_start, last = recipe->train.rollout;
     if (first < 0)
@@ -21,12 +21,12 @@ int tl_rollout_at(const tl_recipe *recipe, int64_t done)
     return (int)TL_MIN(first + increases, last);
 }
 
-int tl_validated_steps(const tl_recipe *recipe)
+int tl_schedule_validated_steps(const tl_recipe *recipe)
 {
     return recipe->train.validate_rollout < 0 ? recipe->train.rollout : recipe->train.validate_rollout;
 }
 
-size_t tl_take_turn(tl_turns *turns)
+size_t tl_schedule_take_turn(tl_turns *turns)
 {
     /* Sainte-Lague's rule. */
     size_t next = 0;

@@ -4,11 +4,11 @@
 #include "recipe/recipe.h"
 
 /* The rate is a straight rise from zero, then a cosine that spans all steps, the warm-up included. */
-double tl_learning_rate(const tl_recipe *recipe, int64_t done);
+double tl_schedule_rate(const tl_recipe *recipe, int64_t done);
 /* The steps of a training sample, after so many updates. */
-int tl_rollout_at(const tl_recipe *recipe, int64_t done);
+int tl_schedule_rollout(const tl_recipe *recipe, int64_t done);
 /* The steps of a forecast in a validation. */
-int tl_validated_steps(const tl_recipe *recipe);
+int tl_schedule_validated_steps(const tl_recipe *recipe);
 
 /* Domains take turns, each within a batch or so of its share at all times. */
 typedef struct {
@@ -18,4 +18,4 @@ typedef struct {
 } tl_turns;
 
 /* The next domain, whose turn is counted. */
-size_t tl_take_turn(tl_turns *turns);
+size_t tl_schedule_take_turn(tl_turns *turns);

@@ -265,7 +265,7 @@ void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message
         SEND(devices, devices->exchange(sends, count, receives, count));
 }
 
-void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count)
+void tl_comm_broadcast(tl_workspace *w, const tl_message *messages, int count)
 {
     tl_ctx *ctx = w->ctx;
     if (!w->block || !in_touch(ctx, devices))
@@ -295,7 +295,7 @@ static void try_devices(tl_ctx *ctx, tl_placement on)
     tl_comm_exchange(&w, &(tl_message){tl_rows(m, SENT, 1).data, bytes, next},
                      &(tl_message){tl_rows(m, RECEIVED, 1).data, bytes, previous}, 1);
     tl_comm_finish_sums(&w);
-    tl_comm_spread(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, comm.size - 1}, 1);
+    tl_comm_broadcast(&w, &(tl_message){tl_rows(m, SPREAD, 1).data, bytes, comm.size - 1}, 1);
 
     const double expected[ROWS] = {[SUMMED] = comm.size * (comm.size + 1) / 2.0,
                                    [SENT] = comm.rank + 1,

@@ -46,7 +46,7 @@ void tl_comm_receive(tl_ctx *ctx, void *data, int64_t bytes, int rank);
 void tl_comm_start_sum(tl_workspace *w, float *values, int64_t count);
 void tl_comm_finish_sums(tl_workspace *w);
 void tl_comm_exchange(tl_workspace *w, const tl_message *sends, const tl_message *receives, int count);
-void tl_comm_spread(tl_workspace *w, const tl_message *messages, int count);
+void tl_comm_broadcast(tl_workspace *w, const tl_message *messages, int count);
 /* Joins the devices, with NCCL for GPUs, tries each of those four, and notes the bandwidth. From then on, a
  * rank that waits beyond a deadline ends the job. Later calls do nothing. */
 void tl_comm_connect(tl_ctx *ctx, tl_placement on);

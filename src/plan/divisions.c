@@ -35,7 +35,7 @@ tl_divisions tl_divisions_for_training(tl_ctx *ctx, const tl_job *job)
     tl_divisions divisions = {.items = TL_NEW(ctx, tl_division, (size_t)job->ranks)};
     /* With fewer ranks to a sample, some replicas would have no sample. Such a division is the last resort.
      */
-    int fewest_busy = (int)tl_units(job->ranks, job->recipe->train.batch);
+    int fewest_busy = (int)tl_divide_up(job->ranks, job->recipe->train.batch);
     bool previous_idles = false;
 
     for (int ranks = 1; ranks <= job->ranks; ranks++) {

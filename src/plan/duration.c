@@ -19,7 +19,7 @@ static double rollout_share(const tl_recipe *recipe)
 {
     int64_t steps = recipe->train.steps, probes = TL_MIN(steps, 10000), sum = 0;
     for (int64_t i = 0; i < probes; i++)
-        sum += tl_rollout_at(recipe, i * steps / probes);
+        sum += tl_schedule_rollout(recipe, i * steps / probes);
     return probes > 0 ? (double)sum / (double)(probes * recipe->train.rollout) : 0;
 }
 
@@ -33,7 +33,7 @@ static json_t *gpu_json(const tl_job *job, const tl_bill *sample, int gpu)
     tl_bill update = update_of(job->network);
     double sample_seconds = tl_bill_seconds(sample, gpu);
     double update_seconds = tl_bill_seconds(&update, gpu);
-    double batch_seconds = sample_seconds * (double)tl_units(recipe->train.batch, job->replicas);
+    double batch_seconds = sample_seconds * (double)tl_divide_up(recipe->train.batch, job->replicas);
     double run_hours = recipe->train.steps * (batch_seconds * rollout_share(recipe) + update_seconds) / 3600;
     return json_pack("{sb sf sf sf so}", "calibrated", tl_gpus[gpu].calibrated, "sample_seconds",
                      sample_seconds, "step_seconds", batch_seconds + update_seconds, "run_hours", run_hours,

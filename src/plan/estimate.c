@@ -66,7 +66,7 @@ static void count_process(tl_estimator *estimator)
     tl_return_freed_memory();
     int64_t resident =
         tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * job->work.on.threads;
-    if (tl_only_planned(job))
+    if (tl_job_is_only_planned(job))
         resident += SAMPLES_ALLOWANCE + (job->ranks > 1 ? MPI_ALLOWANCE : 0);
 
     bytes[TL_PROGRAM] = TL_MAX(resident - bytes[TL_GRAPHS], 0);
@@ -107,7 +107,7 @@ static bool validates(tl_ctx *ctx, const tl_job *job)
 {
     const char *key;
     for (size_t d = 0; d < job->n_domains; d++)
-        if (tl_period_of(ctx, job, &job->domains[d], true, &key))
+        if (tl_job_period(ctx, job, &job->domains[d], true, &key))
             return true;
     return false;
 }
@@ -120,7 +120,7 @@ tl_estimator tl_estimator_new(tl_ctx *ctx, const tl_job *job, const tl_optimiser
     if (optimiser && recipe->train.steps > 0)
         estimator.trained_steps = recipe->train.rollout;
     if (optimiser && validates(ctx, job))
-        estimator.scored_steps = tl_validated_steps(recipe);
+        estimator.scored_steps = tl_schedule_validated_steps(recipe);
     count_fixed(&estimator, optimiser);
     return estimator;
 }

@@ -24,7 +24,8 @@ enum { CUDA_ALLOWANCE = 1 << 30 };
 
 static int ranks_of_a_node(const tl_job *job)
 {
-    return tl_only_planned(job) ? TL_MIN(job->ranks, PLANNED_GPUS) : TL_MAX(tl_comm_own().local_size, 1);
+    return tl_job_is_only_planned(job) ? TL_MIN(job->ranks, PLANNED_GPUS)
+                                       : TL_MAX(tl_comm_own().local_size, 1);
 }
 
 /* A launcher may have bound the process to its share already. */
@@ -45,7 +46,7 @@ static bool reads_files(const tl_job *job)
     return false;
 }
 
-int tl_readers_wanted(const tl_job *job)
+int tl_host_readers_wanted(const tl_job *job)
 {
     if (job->recipe->data.threads > 0)
         return job->recipe->data.threads;
@@ -69,7 +70,7 @@ static void find_limit(tl_ctx *ctx, const tl_job *job, tl_host_needs *needs)
     }
 
     int64_t given = job->recipe->train.host_memory_limit;
-    bool takes_given = given > 0 && (given <= available || tl_only_planned(job));
+    bool takes_given = given > 0 && (given <= available || tl_job_is_only_planned(job));
     needs->limit = takes_given ? given : available;
     needs->origin =
         takes_given ? "train.host_memory_limit" : "its share of what the node and its cgroup have free";
@@ -106,8 +107,8 @@ tl_host_needs tl_host_needs_of(tl_ctx *ctx, const tl_job *job, int64_t graphs, i
         .start_up = job->start_up_bytes + absent,
         .ranks = (int)tl_comm_max(ctx, ranks_of_a_node(job))};
     for (const tl_domain *d = job->domains; d < job->domains + job->n_domains; d++) {
-        needs.of_a_reader[TL_HOST_READING] += tl_reader_room_bytes(&d->source);
-        needs.of_a_reader[TL_HOST_PINNED] += tl_state_bytes(&d->source);
+        needs.of_a_reader[TL_HOST_READING] += tl_loader_reader_bytes(&d->source);
+        needs.of_a_reader[TL_HOST_PINNED] += tl_loader_state_bytes(&d->source);
     }
 
     for (tl_host_component c = 0; c < TL_HOST_COMPONENTS; c++) {
@@ -159,7 +160,7 @@ const char *tl_largest_parts(tl_ctx *ctx, const char *const *names, const int64_
     return parts;
 }
 
-void tl_require_host(tl_ctx *ctx, const tl_host_plan *plan)
+void tl_host_require(tl_ctx *ctx, const tl_host_plan *plan)
 {
     if (plan->fits)
         return;

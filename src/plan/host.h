@@ -3,7 +3,7 @@
 #include "job/job.h"
 
 /* How many threads should read ahead for each domain, if the memory allows it. */
-int tl_readers_wanted(const tl_job *job);
+int tl_host_readers_wanted(const tl_job *job);
 
 typedef enum {
     TL_HOST_PROGRAM,
@@ -41,7 +41,7 @@ typedef struct {
  */
 tl_host_plan tl_host_plan_of(const tl_host_needs *needs, int64_t offloaded, int readers);
 /* Fails, with the remedies, unless it fits. */
-void tl_require_host(tl_ctx *ctx, const tl_host_plan *plan);
+void tl_host_require(tl_ctx *ctx, const tl_host_plan *plan);
 /* A new reference; NULL for a zeroed plan. */
 json_t *tl_host_json(const tl_host_plan *plan);
 /* Prints that JSON as one line, and nothing for NULL. */

@@ -85,7 +85,7 @@ static tl_memory_plan with_limit(tl_ctx *ctx, const tl_job *job)
 
     /* A job that is only planned may be meant for a larger machine. */
     int64_t given = job->recipe->train.memory_limit;
-    if (given > 0 && (given <= available || tl_only_planned(job)))
+    if (given > 0 && (given <= available || tl_job_is_only_planned(job)))
         return (tl_memory_plan){.limit = given, .origin = "train.memory_limit"};
     return (tl_memory_plan){.limit = available,
                             .origin = on.device == TS_CUDA ? "what is free on the GPU"
@@ -114,7 +114,7 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
             tl_host_needs_of(ctx, job, s.estimator.fixed.bytes[TL_GRAPHS], tl_estimate_transfer_bytes(job));
         s.most_offloaded = tl_host_spare(&host);
     }
-    set_readers(job, tl_readers_wanted(job));
+    set_readers(job, tl_host_readers_wanted(job));
 
     const tl_model_config *config = job->network->config;
     tl_plan fastest = {.kept_blocks = config->layers + 2,
@@ -124,13 +124,13 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
     found->chosen = found->leanest = found->fastest = tl_estimate_plan(&s.estimator, fastest);
     found->fits = found->fastest.total <= found->limit;
     /* tl-plan reports the leanest plan even if the fastest fits. */
-    if (!found->fits || tl_only_planned(job))
+    if (!found->fits || tl_job_is_only_planned(job))
         search_plans(&s, fastest);
     if (!found->fits)
         found->chosen = found->leanest;
 
     if (on_gpu) {
-        found->host = tl_host_plan_of(&host, found->chosen.offloaded, tl_readers_wanted(job));
+        found->host = tl_host_plan_of(&host, found->chosen.offloaded, tl_host_readers_wanted(job));
         found->fits &= found->host.fits;
         set_readers(job, found->host.readers);
     }
@@ -207,7 +207,7 @@ static void require_fit(tl_ctx *ctx, const tl_job *job, const tl_memory_plan *pl
 {
     const tl_estimate *chosen = &plan->chosen;
     if (tl_ok(ctx) && job->work.on.device == TS_CUDA && chosen->total <= plan->limit)
-        tl_require_host(ctx, &plan->host);
+        tl_host_require(ctx, &plan->host);
     tl_check(ctx, plan->fits,
              "the job needs at least %s of memory (%s), but %s is %s; tl-plan shows what would make it fit",
              tl_bytes_label(chosen->total).text,

@@ -126,7 +126,7 @@ static void print_stage(FILE *out, const json_t *stage)
     print_remedies(out, tl_json_at(stage, "remedies"));
 }
 
-void tl_print_plan_report(FILE *out, const json_t *report)
+void tl_plan_print(FILE *out, const json_t *report)
 {
     json_t *stages = tl_json_at(report, "stages");
     if (!stages) {

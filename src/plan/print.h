@@ -2,4 +2,4 @@
 #pragma once
 #include "base/json.h"
 
-void tl_print_plan_report(FILE *out, const json_t *report);
+void tl_plan_print(FILE *out, const json_t *report);

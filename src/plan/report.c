@@ -16,7 +16,7 @@ static json_t *estimate_json(tl_ctx *ctx, const tl_job *job, const tl_estimate *
     /* The operations are those of a step on all ranks, and the halos those of a step on the busiest one. */
     int batch = job->recipe->train.batch;
     double operations = estimate->operations * job->shards * job->groups * batch;
-    double halo_bytes = estimate->halo_bytes * (double)tl_share_of(batch, 0, job->replicas);
+    double halo_bytes = estimate->halo_bytes * (double)tl_loader_share_of(batch, 0, job->replicas);
     return json_pack("{sI so sf sf ss}", "peak_bytes", (json_int_t)estimate->total, "components", components,
                      "operations", operations, "halo_bytes", halo_bytes, "plan",
                      tl_plan_text(ctx, job, &estimate->plan));
@@ -258,7 +258,7 @@ static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **b
 json_t *tl_plan_report(tl_ctx *ctx, const tl_checkpoint *base, const json_t *described,
                        const json_t *settings, int ranks)
 {
-    const json_t *names = tl_stage_names(ctx, settings), *before = described;
+    const json_t *names = tl_overrides_stage_names(ctx, settings), *before = described;
     if (!tl_ok(ctx))
         return NULL;
     if (json_array_size(names) == 0)
@@ -268,7 +268,7 @@ json_t *tl_plan_report(tl_ctx *ctx, const tl_checkpoint *base, const json_t *des
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
         tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
-        json_t *report = plan_run(ctx, base, &before, tl_stage_settings(ctx, settings, stage), ranks);
+        json_t *report = plan_run(ctx, base, &before, tl_overrides_of_stage(ctx, settings, stage), ranks);
         tl_scope_merge(ctx, scope);
         if (!report)
             return NULL;

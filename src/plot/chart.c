@@ -259,7 +259,7 @@ static void write_x_axis(tl_ctx *ctx, const frame *f, const tl_chart *chart)
 {
     if (!f->x.logarithmic && chart->count > 0 && chart->count <= MOST_LABELLED) {
         /* Every few points have a label, counted from where x would be 0. */
-        int stride = (int)tl_units(chart->count, chart->wide ? 16 : 8);
+        int stride = (int)tl_divide_up(chart->count, chart->wide ? 16 : 8);
         int before_first = chart->x[0] == 0 ? 0 : 1;
         for (int i = 0; i < chart->count; i++)
             if ((before_first + i) % stride == 0)

@@ -166,7 +166,7 @@ tl_map_view tl_map_view_new(tl_ctx *ctx, const tl_cutout *grid, const float *lan
     const tl_part *region = &grid->parts[TL_REGION];
     bool is_regional = region->count > 0;
     const tl_part *part = is_regional ? region : &grid->parts[TL_GLOBE];
-    double spacing = is_regional ? tl_spacing(ctx, region) : 0;
+    double spacing = is_regional ? tl_cutout_spacing(ctx, region) : 0;
     projection p = frame(region, spacing);
 
     size_t pixels = (size_t)WIDTH * (size_t)p.height;

@@ -118,7 +118,7 @@ const char *tl_picture_data_url(tl_ctx *ctx, tl_picture picture)
         return "";
 
     /* Base 64 makes four characters of every three bytes. */
-    char *url = TL_NEW(ctx, char, sizeof prefix + 4 * (size_t)tl_units((int64_t)size, 3));
+    char *url = TL_NEW(ctx, char, sizeof prefix + 4 * (size_t)tl_divide_up((int64_t)size, 3));
     memcpy(url, prefix, sizeof prefix);
     EVP_EncodeBlock((unsigned char *)url + strlen(prefix), (unsigned char *)bytes, (int)size);
     return url;

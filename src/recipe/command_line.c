@@ -9,12 +9,12 @@
 /* Checks the keys of a layer and lays it over the settings. `folder` is NULL for the command line. */
 static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *folder)
 {
-    bool has_stages = json_array_size(tl_stage_names(ctx, settings)) > 0;
+    bool has_stages = json_array_size(tl_overrides_stage_names(ctx, settings)) > 0;
     const char *typed;
     json_t *value;
     json_object_foreach (layer, typed, value) {
         bool is_path = false;
-        const char *key = tl_recipe_key(ctx, typed, json_is_null(value), &is_path);
+        const char *key = tl_key_resolve(ctx, typed, json_is_null(value), &is_path);
         if (!key)
             return;
         if (is_path && json_is_string(value)) {
@@ -36,7 +36,7 @@ static void add_file(tl_ctx *ctx, json_t *settings, const char *path, json_t *la
     tl_scope_close(ctx, scope);
 }
 
-json_t *tl_described_base(tl_ctx *ctx, const char *path)
+json_t *tl_command_line_described_base(tl_ctx *ctx, const char *path)
 {
     json_t *layer = tl_yaml_read(ctx, path), *settings = tl_json_own(ctx, json_object());
     if (json_object_del(layer, "checkpoint") != 0)
@@ -51,9 +51,9 @@ static bool is_override(const char *word)
     return strchr(word, '=') && !tl_path_exists(word);
 }
 
-bool tl_names_a_base(const char *word)
+bool tl_command_line_names_a_base(const char *word)
 {
-    return !is_override(word) && !tl_is_yaml(word) && !tl_equal(tl_last_part(word), "json");
+    return !is_override(word) && !tl_yaml_has_suffix(word) && !tl_equal(tl_last_part(word), "json");
 }
 
 static void add_override(tl_ctx *ctx, json_t *settings, const char *word)

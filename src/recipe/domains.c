@@ -21,7 +21,7 @@ json_t *tl_domain_names(tl_ctx *ctx, const json_t *settings)
     return names;
 }
 
-json_t *tl_settings_of_domain(tl_ctx *ctx, const json_t *settings, const char *name)
+json_t *tl_domain_settings(tl_ctx *ctx, const json_t *settings, const char *name)
 {
     json_t *kept = tl_json_own(ctx, json_object()), *value;
     const char *key, *prefix = name ? tl_format(ctx, "domains.%s.", name) : "domains.";
@@ -36,9 +36,9 @@ const char *tl_domain_dataset_key(tl_ctx *ctx, const char *name)
     return tl_format(ctx, "domains.%s.dataset", name);
 }
 
-json_t *tl_choose_domain(tl_ctx *ctx, const json_t *settings, const json_t *stored, const char *name)
+json_t *tl_domain_choose(tl_ctx *ctx, const json_t *settings, const json_t *stored, const char *name)
 {
-    json_t *chosen = tl_settings_of_domain(ctx, settings, name);
+    json_t *chosen = tl_domain_settings(ctx, settings, name);
     const char *key = tl_domain_dataset_key(ctx, name);
     if (json_object_get(chosen, key))
         return chosen;

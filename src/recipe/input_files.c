@@ -2,8 +2,8 @@
 
 void tl_recipe_protect_inputs(tl_ctx *ctx, tl_overwrite *overwrite, const tl_recipe *recipe)
 {
-    tl_overwrite_spare(ctx, overwrite, recipe->global);
-    tl_overwrite_spare(ctx, overwrite, recipe->graph.file);
+    tl_overwrite_add_input(ctx, overwrite, recipe->global);
+    tl_overwrite_add_input(ctx, overwrite, recipe->graph.file);
     for (size_t d = 0; d < recipe->n_domains; d++)
-        tl_overwrite_spare(ctx, overwrite, recipe->domains[d].dataset);
+        tl_overwrite_add_input(ctx, overwrite, recipe->domains[d].dataset);
 }

@@ -82,7 +82,7 @@ static const char *nearest_key(tl_ctx *ctx, const char *typed)
     return nearest;
 }
 
-/* As tl_recipe_key, for a key that is not a stage's. */
+/* As tl_key_resolve, for a key that is not a stage's. */
 static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
 {
     size_t length = strlen(typed);
@@ -101,7 +101,7 @@ static const char *plain_key(tl_ctx *ctx, const char *typed, bool may_be_group, 
     return NULL;
 }
 
-const char *tl_recipe_key(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
+const char *tl_key_resolve(tl_ctx *ctx, const char *typed, bool may_be_group, bool *is_path)
 {
     *is_path = false;
     size_t length = strlen("stages");

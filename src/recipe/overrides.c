@@ -41,7 +41,7 @@ static void apply_to_stage(tl_ctx *ctx, json_t *settings, const char *stage, con
 {
     if (!json_object_get(settings, stage))
         tl_fail_usage(ctx, "%s: the recipe has the stages %s; name one of them", key,
-                      tl_json_text(ctx, tl_stage_names(ctx, settings), 0));
+                      tl_json_text(ctx, tl_overrides_stage_names(ctx, settings), 0));
     if (tl_equal(stage, key))
         remove_under(settings, key);
     else
@@ -50,11 +50,11 @@ static void apply_to_stage(tl_ctx *ctx, json_t *settings, const char *stage, con
 
 static void apply_to_domain(tl_ctx *ctx, json_t *settings, const char *domain, const char *key, json_t *value)
 {
-    const json_t *stages = tl_stage_names(ctx, settings);
+    const json_t *stages = tl_overrides_stage_names(ctx, settings);
     bool is_placed = false;
     for (size_t i = 0; i < json_array_size(stages); i++) {
         const char *stage = json_string_value(json_array_get(stages, i));
-        if (tl_json_has(tl_domain_names(ctx, tl_stage_settings(ctx, settings, stage)), domain)) {
+        if (tl_json_has(tl_domain_names(ctx, tl_overrides_of_stage(ctx, settings, stage)), domain)) {
             tl_overrides_set(ctx, settings, tl_format(ctx, "stages.%s.%s", stage, key), value);
             is_placed = true;
         }
@@ -65,7 +65,7 @@ static void apply_to_domain(tl_ctx *ctx, json_t *settings, const char *domain, c
 
 static void apply_to_all(tl_ctx *ctx, json_t *settings, const char *key, json_t *value)
 {
-    const json_t *stages = tl_stage_names(ctx, settings);
+    const json_t *stages = tl_overrides_stage_names(ctx, settings);
     for (size_t i = 0; i < json_array_size(stages); i++)
         remove_under(settings,
                      tl_format(ctx, "stages.%s.%s", json_string_value(json_array_get(stages, i)), key));
@@ -83,7 +83,7 @@ void tl_overrides_apply(tl_ctx *ctx, json_t *settings, const char *key, json_t *
         apply_to_all(ctx, settings, key, value);
 }
 
-json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings)
+json_t *tl_overrides_stage_names(tl_ctx *ctx, const json_t *settings)
 {
     json_t *names = tl_json_own(ctx, json_array()), *value;
     const char *key;
@@ -97,9 +97,9 @@ json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings)
     return names;
 }
 
-json_t *tl_stage_settings(tl_ctx *ctx, const json_t *settings, const char *stage)
+json_t *tl_overrides_of_stage(tl_ctx *ctx, const json_t *settings, const char *stage)
 {
-    const char *first = json_string_value(json_array_get(tl_stage_names(ctx, settings), 0));
+    const char *first = json_string_value(json_array_get(tl_overrides_stage_names(ctx, settings), 0));
     bool edits_variables = !first || tl_equal(stage, first);
 
     json_t *own = tl_json_own(ctx, json_object()), *value;

@@ -10,7 +10,7 @@ void tl_overrides_set(tl_ctx *ctx, json_t *settings, const char *key, json_t *va
  * reaches only the stages that have that domain, if any has. A stage set to null is removed. */
 void tl_overrides_apply(tl_ctx *ctx, json_t *settings, const char *key, json_t *value);
 
-json_t *tl_stage_names(tl_ctx *ctx, const json_t *settings);
+json_t *tl_overrides_stage_names(tl_ctx *ctx, const json_t *settings);
 /* The stage's own settings over the plain ones. Only the first stage gets the plain edits of the variables.
  */
-json_t *tl_stage_settings(tl_ctx *ctx, const json_t *settings, const char *stage);
+json_t *tl_overrides_of_stage(tl_ctx *ctx, const json_t *settings, const char *stage);

@@ -27,7 +27,8 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
     tl_rollout_take_states(r, r->times + TL_MIN(forecaster.steps, 3) - 1, r->times + 1);
 
     int64_t outputs = model->config->variables.n_outputs;
-    stepper.latest.forecast = tl_take(w, members * tl_own_points(&model->shard), outputs, TS_FLOAT32, true);
+    stepper.latest.forecast =
+        tl_take(w, members * tl_shard_own_points(&model->shard), outputs, TS_FLOAT32, true);
     stepper.latest.start = tl_rollout_take_own(r, forecaster.scored ? outputs : 0);
     tl_rollout_read_inputs(r, stepper.latest.start);
     return stepper;

@@ -42,7 +42,7 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
 
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model)
 {
-    tl_matrix losses = tl_take(w, tl_own_points(&model->shard), 1, TS_FLOAT32, true);
+    tl_matrix losses = tl_take(w, tl_shard_own_points(&model->shard), 1, TS_FLOAT32, true);
     tl_clear(w, tl_float_matrix(losses.data, 1, losses.rows));
     return losses;
 }

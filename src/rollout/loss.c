@@ -123,7 +123,7 @@ static void place_rows(tl_workspace *w, const tl_model *model, tl_matrix field, 
 /* From the own points of all shards, as scratch. */
 static tl_matrix whole_fields(tl_workspace *w, const tl_model *model, tl_matrix own)
 {
-    int members = (int)(own.rows / tl_own_points(&model->shard));
+    int members = (int)(own.rows / tl_shard_own_points(&model->shard));
     tl_matrix fields = new_fields(w, model, members, own.columns);
     for (int m = 0; m < members; m++)
         place_rows(w, model, tl_of_member(fields, m, members), tl_of_member(own, m, members), 0);

@@ -50,7 +50,7 @@ void tl_rollout_take_states(tl_rollout *r, int count, int ring)
 
 tl_matrix tl_rollout_take_own(const tl_rollout *r, int64_t columns)
 {
-    return tl_take(r->w, tl_own_points(&r->model.shard), columns, TS_FLOAT32, true);
+    return tl_take(r->w, tl_shard_own_points(&r->model.shard), columns, TS_FLOAT32, true);
 }
 
 tl_matrix tl_rollout_borrow(const tl_rollout *r, int lead)

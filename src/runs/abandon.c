@@ -49,7 +49,7 @@ static void keep_in(tl_ctx *ctx, const char *folder, const char *path)
     const char *kept = tl_format(ctx, "%s/%s", folder, tl_path_name(ctx, path));
     if (!tl_ok(ctx) || !tl_path_exists(path) || tl_path_exists(kept))
         return;
-    tl_make_folder(ctx, folder);
+    tl_path_make_folder(ctx, folder);
     tl_check(ctx, link(path, kept) == 0 && tl_path_sync(folder) && tl_path_sync(tl_path_parent(ctx, folder)),
              "cannot write %s: %s", kept, strerror(errno));
 }
@@ -60,7 +60,7 @@ static tl_paths later_steps(tl_ctx *ctx, const tl_run *run, int step)
     tl_paths all = tl_run_step_files(ctx, run);
     tl_paths later = {.items = TL_NEW(ctx, char *, all.count)};
     for (size_t i = 0; i < all.count; i++)
-        if (tl_step_of(tl_path_name(ctx, all.items[i])) > step)
+        if (tl_find_step_in_name(tl_path_name(ctx, all.items[i])) > step)
             later.items[later.count++] = all.items[i];
     return later;
 }

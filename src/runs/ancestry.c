@@ -35,13 +35,15 @@ void tl_ancestry_forecast_span(const tl_sample_span *span, json_t *rows)
     /* Without a period to train on, a run takes all dates but those that it validates on. */
     const tl_period *validated = domain->validate ? domain->validate : recipe->split.validate;
     if (!validated || domain->train || recipe->split.train) {
-        tl_dates_add(rows, trainer, period);
+        tl_training_dates_add(rows, trainer, period);
         return;
     }
     if (validated->first > period.first)
-        tl_dates_add(rows, trainer, (tl_period){period.first, TL_MIN(period.last, validated->first - 1)});
+        tl_training_dates_add(rows, trainer,
+                              (tl_period){period.first, TL_MIN(period.last, validated->first - 1)});
     if (validated->last < period.last)
-        tl_dates_add(rows, trainer, (tl_period){TL_MAX(period.first, validated->last + 1), period.last});
+        tl_training_dates_add(rows, trainer,
+                              (tl_period){TL_MAX(period.first, validated->last + 1), period.last});
 }
 
 /* The rows of a run whose checkpoint does not list them. */
@@ -70,9 +72,9 @@ static bool read_ancestor(tl_ctx *ctx, const char *path, const json_t *link, gen
 {
     tl_ctx quiet = {0};
     const json_t *description;
-    path = tl_is_folder(path) ? tl_find_step(&quiet, path, NULL) : path;
+    path = tl_path_is_folder(path) ? tl_find_step(&quiet, path, NULL) : path;
     if (tl_equal(tl_last_part(path), "safetensors")) {
-        description = tl_safetensors_glance(&quiet, path);
+        description = tl_safetensors_read_description(&quiet, path);
     } else {
         const tl_checkpoint *checkpoint = tl_checkpoint_read(&quiet, path);
         description = checkpoint ? checkpoint->description : NULL;
@@ -110,7 +112,7 @@ static bool step_back(tl_ctx *ctx, generation *g, json_t *rows)
             return true;
         bool only_passed_on = tl_json_int(link, "step", 1) == 0 && tl_json_at(link, "parent");
         if (!only_passed_on)
-            tl_dates_add_unknown(rows, tl_json_string(link, "run_id", NULL));
+            tl_training_dates_add_unknown(rows, tl_json_string(link, "run_id", NULL));
     }
     return false;
 }
@@ -121,12 +123,12 @@ static json_t *dates_of_lineage(tl_ctx *ctx, generation g, tl_span_reader *read_
     for (int count = 0; tl_ok(ctx) && count < MOST_GENERATIONS; count++) {
         const json_t *own = tl_json_at(g.description, TL_RUN_DATES);
         if (g.trained)
-            tl_dates_merge(rows, own ? own : dates_from_samples(ctx, g.description, read_span));
-        tl_dates_merge(rows, tl_json_at(g.description, TL_BASE_DATES));
+            tl_training_dates_merge(rows, own ? own : dates_from_samples(ctx, g.description, read_span));
+        tl_training_dates_merge(rows, tl_json_at(g.description, TL_BASE_DATES));
         if (!step_back(ctx, &g, rows))
             return rows;
     }
-    tl_dates_add_unknown(rows, NULL);
+    tl_training_dates_add_unknown(rows, NULL);
     return rows;
 }
 

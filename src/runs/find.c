@@ -16,7 +16,7 @@ static const char *const folder_params[] = {"metadata.server2server_run_id", "me
 
 /* tlkit's files are named like step-000100.safetensors, and Anemoi's like
  * anemoi-by_epoch-epoch_001-step_000100.ckpt. */
-long tl_step_of(const char *name)
+long tl_find_step_in_name(const char *name)
 {
     const char *mark = tl_after(name, "step-") ? name : strstr(name, "-step_");
     if (!mark)
@@ -25,7 +25,7 @@ long tl_step_of(const char *name)
     return isdigit((unsigned char)*digits) ? strtol(digits, NULL, 10) : -1;
 }
 
-double tl_checkpoint_rank(const char *name, const char *step)
+double tl_find_rank_of_file(const char *name, const char *step)
 {
     if (!tl_among(tl_last_part(name), "safetensors ckpt") || *name == '.')
         return 0;
@@ -34,7 +34,7 @@ double tl_checkpoint_rank(const char *name, const char *step)
     const char *of_inference = tl_after(name, "inference-");
     const char *plain = of_inference ? of_inference : name;
     double rank_of_kind = of_inference ? 0.25 : 0.5;
-    long own_step = tl_step_of(plain);
+    long own_step = tl_find_step_in_name(plain);
 
     if (step && tl_equal(step, "best"))
         return tl_after(plain, "best.") ? rank_of_kind : 0;
@@ -48,11 +48,11 @@ double tl_checkpoint_rank(const char *name, const char *step)
 /* The folder's checkpoint with the highest rank for the step, or NULL. */
 static const char *file_of_step(tl_ctx *ctx, const char *folder, const char *step)
 {
-    tl_paths files = tl_glob(ctx, folder, "*");
+    tl_paths files = tl_path_glob(ctx, folder, "*");
     const char *chosen = NULL;
     double highest = 0;
     for (size_t i = 0; i < files.count; i++) {
-        double rank = tl_checkpoint_rank(tl_path_name(ctx, files.items[i]), step);
+        double rank = tl_find_rank_of_file(tl_path_name(ctx, files.items[i]), step);
         if (rank > highest) {
             chosen = files.items[i];
             highest = rank;
@@ -61,14 +61,15 @@ static const char *file_of_step(tl_ctx *ctx, const char *folder, const char *ste
     return chosen;
 }
 
-const char *tl_kept_steps(tl_ctx *ctx, const char *folder)
+const char *tl_find_kept_steps(tl_ctx *ctx, const char *folder)
 {
-    tl_paths files = tl_glob(ctx, folder, "*");
+    tl_paths files = tl_path_glob(ctx, folder, "*");
     const char *list = "";
     for (size_t i = 0; i < files.count; i++) {
         const char *name = tl_path_name(ctx, files.items[i]);
-        if (tl_checkpoint_rank(name, NULL) > 0 && tl_step_of(name) >= 0 && !tl_after(name, "inference-"))
-            list = tl_format(ctx, "%s%s%ld", list, *list ? ", " : "", tl_step_of(name));
+        if (tl_find_rank_of_file(name, NULL) > 0 && tl_find_step_in_name(name) >= 0 &&
+            !tl_after(name, "inference-"))
+            list = tl_format(ctx, "%s%s%ld", list, *list ? ", " : "", tl_find_step_in_name(name));
     }
     return *list ? list : "none";
 }
@@ -77,7 +78,7 @@ const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step)
 {
     const char *path = file_of_step(ctx, folder, step);
     tl_check(ctx, path, "%s has no checkpoint of step %s; it has the steps: %s", folder, step ? step : "last",
-             tl_kept_steps(ctx, folder));
+             tl_find_kept_steps(ctx, folder));
     return path ? path : folder;
 }
 
@@ -93,7 +94,7 @@ static search search_new(tl_ctx *ctx, tl_query query)
     if (!tl_is_run_id(query.id))
         tl_fail_usage(ctx, "'%.200s' is not a run id, which has letters, digits, - and _ only", query.id);
     search s = {.hits = tl_json_own(ctx, json_object())};
-    if (query.search && tl_require(ctx, tl_is_folder(query.search),
+    if (query.search && tl_require(ctx, tl_path_is_folder(query.search),
                                    "--search: %s is not a folder; check the path", query.search))
         s.roots[s.n_roots++] = query.search;
     s.roots[s.n_roots++] = query.output;
@@ -142,7 +143,7 @@ static void look_in_folders(tl_ctx *ctx, search *s, const char *id, id_match mat
     static const char *const patterns[] = {"*/", "checkpoint/*/"};
     for (size_t r = 0; r < s->n_roots; r++) {
         for (size_t p = 0; p < TL_COUNT(patterns); p++) {
-            tl_paths folders = tl_glob(ctx, s->roots[r], patterns[p]);
+            tl_paths folders = tl_path_glob(ctx, s->roots[r], patterns[p]);
             for (size_t i = 0; i < folders.count; i++) {
                 int without_slash = (int)strlen(folders.items[i]) - 1;
                 look_in_run(ctx, s, tl_format(ctx, "%.*s", without_slash, folders.items[i]), id, match);
@@ -161,7 +162,7 @@ static void follow(tl_ctx *ctx, search *s, const char *id)
 /* `store` is the path of MLflow's file store from the root. */
 static void look_in_store(tl_ctx *ctx, search *s, const char *root, const char *store, const char *id)
 {
-    tl_paths runs = tl_glob(ctx, root, tl_format(ctx, "%s/*/%s*/params", store, id));
+    tl_paths runs = tl_path_glob(ctx, root, tl_format(ctx, "%s/*/%s*/params", store, id));
     tl_check(ctx, runs.count <= 1, "'%s' starts the ids of %zu runs in %s; give more of it", id, runs.count,
              root);
     if (runs.count != 1)
@@ -235,7 +236,7 @@ static const char *ask_server(tl_ctx *ctx, search *s, tl_query query, tl_found *
      * weights. */
     const char *former = tl_mlflow_value(run, "tags", TL_TAG_FORMER);
     if (former) {
-        *found = tl_download_checkpoint(ctx, server, run, query);
+        *found = tl_find_download(ctx, server, run, query);
         return tl_format(
             ctx, "on %s it was abandoned or moved, and has no such checkpoint; its run goes on as %.128s",
             address, former);
@@ -250,7 +251,7 @@ static const char *ask_server(tl_ctx *ctx, search *s, tl_query query, tl_found *
         follow(ctx, s, tl_mlflow_value(run, "tags", "mlflow.parentRunId"));
 
     if (!s->exact || !file_of_step(ctx, s->exact, query.step))
-        *found = tl_download_checkpoint(ctx, server, run, query);
+        *found = tl_find_download(ctx, server, run, query);
     found->mlflow_run_id = tl_json_string(run, "info.run_id", NULL);
 
     if (tl_mlflow_value(run, "tags", "dry_run"))

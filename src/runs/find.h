@@ -23,16 +23,16 @@ const char *tl_find_run(tl_ctx *ctx, tl_query query);
 /* A checkpoint in the folder of a run of tlkit or Anemoi; without a step, the last. */
 const char *tl_find_step(tl_ctx *ctx, const char *folder, const char *step);
 /* The steps that the folder has checkpoints of, such as "100, 200". */
-const char *tl_kept_steps(tl_ctx *ctx, const char *folder);
+const char *tl_find_kept_steps(tl_ctx *ctx, const char *folder);
 
 /* For find.c and find_remote.c. */
 
 /* The step in a checkpoint's file name; -1 if it has none. */
-long tl_step_of(const char *name);
+long tl_find_step_in_name(const char *name);
 /* How well a file name answers the wish for a step: 0 if not at all, and more for later steps and whole
  * checkpoints. */
-double tl_checkpoint_rank(const char *name, const char *step);
+double tl_find_rank_of_file(const char *name, const char *step);
 /* The one run on the server that the id means, or NULL. */
 const json_t *tl_find_on_server(tl_ctx *ctx, tl_mlflow *server, const char *id);
 /* Its path is NULL if the run has no such checkpoint. */
-tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query);
+tl_found tl_find_download(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query);

@@ -79,7 +79,7 @@ static void choose_in(tl_ctx *ctx, choice *c, const char *folder, int depth)
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         const char *path = tl_json_string(file, "path", "?");
-        double rank = tl_checkpoint_rank(tl_path_name(ctx, path), c->step);
+        double rank = tl_find_rank_of_file(tl_path_name(ctx, path), c->step);
         if (json_is_true(tl_json_at(file, "is_dir"))) {
             choose_in(ctx, c, path, depth + 1);
         } else if (rank > c->rank && is_complete(ctx, c->run, path)) {
@@ -94,7 +94,7 @@ static void remove_if_empty(void *folder)
     rmdir(folder);
 }
 
-tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query)
+tl_found tl_find_download(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_query query)
 {
     choice c = {.server = server,
                 .run = run,
@@ -109,7 +109,7 @@ tl_found tl_download_checkpoint(tl_ctx *ctx, tl_mlflow *server, const json_t *ru
     int64_t size = json_integer_value(tl_json_at(c.file, "file_size"));
     if (!tl_path_exists(query.output))
         tl_own(ctx, tl_format(ctx, "%s", query.output), remove_if_empty);
-    tl_make_folder(ctx, query.output);
+    tl_path_make_folder(ctx, query.output);
 
     /* The name on disk is ours, whatever the server calls the file. */
     tl_found found = {.path = tl_draft_name(ctx, tl_format(ctx, "%s/parent", query.output))->temporary,

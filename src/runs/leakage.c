@@ -20,7 +20,7 @@ const char *tl_leakage_html(tl_leakage leakage)
     return sentences[leakage];
 }
 
-tl_periods tl_sample_periods(tl_ctx *ctx, const tl_source *source, tl_samples samples)
+tl_periods tl_leakage_sample_periods(tl_ctx *ctx, const tl_source *source, tl_samples samples)
 {
     tl_periods periods = {TL_NEW(ctx, tl_period, samples.count), samples.count};
     for (size_t s = 0; s < samples.count; s++)
@@ -33,7 +33,7 @@ static tl_leakage classify(const json_t *trained, const json_t *overlaps)
 {
     if (json_array_size(overlaps) > 0)
         return TL_LEAKAGE;
-    return tl_dates_unknown(trained) ? TL_LEAKAGE_UNKNOWN : TL_NO_LEAKAGE;
+    return tl_training_dates_unknown(trained) ? TL_LEAKAGE_UNKNOWN : TL_NO_LEAKAGE;
 }
 
 /* Such as "run 3f9a on domain alps", after the part of the model if the row names one. `own_id` is that of a
@@ -59,7 +59,7 @@ static const char *describe_overlap(tl_ctx *ctx, const json_t *row, const char *
 tl_leakage tl_leakage_of_dates(tl_ctx *ctx, const json_t *trained, const char *name, tl_scored scored)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const json_t *overlaps = tl_dates_overlaps(ctx, trained, scored);
+    const json_t *overlaps = tl_training_dates_overlaps(ctx, trained, scored);
     tl_leakage leakage = classify(trained, overlaps);
 
     if (leakage == TL_LEAKAGE)
@@ -67,7 +67,7 @@ tl_leakage tl_leakage_of_dates(tl_ctx *ctx, const json_t *trained, const char *n
                 describe_overlap(ctx, json_array_get(overlaps, 0), ""));
     if (leakage == TL_LEAKAGE_UNKNOWN)
         tl_note(ctx, "lineage     %s descends from %s, whose dates of training are not all known", name,
-                trainer_of(ctx, tl_dates_unknown(trained), ""));
+                trainer_of(ctx, tl_training_dates_unknown(trained), ""));
     tl_scope_close(ctx, scope);
     return leakage;
 }
@@ -105,7 +105,7 @@ static json_t *dates_of_base(tl_ctx *ctx, const tl_job *job, tl_span_reader *rea
 static void add_overlaps(tl_ctx *ctx, const json_t *trained, tl_scored validated, const char *domain,
                          json_t *overlaps)
 {
-    json_t *found = tl_dates_overlaps(ctx, trained, validated);
+    json_t *found = tl_training_dates_overlaps(ctx, trained, validated);
     for (size_t i = 0; domain && i < json_array_size(found); i++)
         json_object_set_new(json_array_get(found, i), "validated_domain", json_string(domain));
     json_array_extend(overlaps, found);
@@ -133,6 +133,6 @@ tl_run_dates tl_leakage_of_run(tl_ctx *ctx, const tl_job *job, const char *run_i
     warn_of_overlaps(ctx, dates.overlaps, run_id);
     if (dates.leakage == TL_LEAKAGE_UNKNOWN)
         tl_note(ctx, "lineage     the base descends from %s, whose dates of training are not all known",
-                trainer_of(ctx, tl_dates_unknown(trained), ""));
+                trainer_of(ctx, tl_training_dates_unknown(trained), ""));
     return dates;
 }

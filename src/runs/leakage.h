@@ -13,7 +13,7 @@ json_t *tl_leakage_json(tl_leakage leakage);
 const char *tl_leakage_html(tl_leakage leakage);
 
 /* For each sample, the period from its first input to its last target. */
-tl_periods tl_sample_periods(tl_ctx *ctx, const tl_source *source, tl_samples samples);
+tl_periods tl_leakage_sample_periods(tl_ctx *ctx, const tl_source *source, tl_samples samples);
 
 /* Compares the dates of training with the scored dates, and logs what it finds under the model's name. */
 tl_leakage tl_leakage_of_dates(tl_ctx *ctx, const json_t *trained, const char *name, tl_scored scored);

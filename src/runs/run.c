@@ -64,7 +64,7 @@ static void read_record(tl_run *run)
 
 void tl_run_choose_server(tl_ctx *ctx, tl_run *run, tl_recipe *recipe)
 {
-    run->uri = tl_choose_uri(ctx, recipe->mlflow.uri);
+    run->uri = tl_mlflow_choose_uri(ctx, recipe->mlflow.uri);
     recipe->mlflow.uri = run->uri ? tl_address_parse(ctx, run->uri).address : NULL;
     if (!recipe->mlflow.experiment)
         recipe->mlflow.experiment = tl_environment("MLFLOW_EXPERIMENT_NAME");
@@ -208,7 +208,7 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, tl_snapshot first, json_t *model_pa
     tl_draft *draft = tl_draft_name(ctx, run->folder);
     run->folder = draft->temporary;
     run->record = first_record(ctx, run, first, model_params, command);
-    tl_make_folder(ctx, run->folder);
+    tl_path_make_folder(ctx, run->folder);
     lock(ctx, run);
 
     tl_json_write(ctx, tl_run_path(ctx, run, "tensors.json"), first.state->tensors);
@@ -224,7 +224,7 @@ void tl_run_continue(tl_ctx *ctx, tl_run *run, const tl_recipe *recipe, const tl
 {
     if (!tl_comm_is_root())
         return;
-    tl_paths leftovers = tl_glob(ctx, run->folder, ".*.safetensors.*.part");
+    tl_paths leftovers = tl_path_glob(ctx, run->folder, ".*.safetensors.*.part");
     for (size_t i = 0; i < leftovers.count; i++)
         unlink(leftovers.items[i]);
 
@@ -259,7 +259,7 @@ static int latest_first(const void *a, const void *b)
 
 tl_paths tl_run_step_files(tl_ctx *ctx, const tl_run *run)
 {
-    tl_paths files = tl_glob(ctx, run->folder, "step-[0-9]*[0-9].safetensors");
+    tl_paths files = tl_path_glob(ctx, run->folder, "step-[0-9]*[0-9].safetensors");
     if (files.count > 0)
         qsort((void *)files.items, files.count, sizeof(char *), latest_first);
     return files;
@@ -276,7 +276,8 @@ void tl_run_note_last(tl_ctx *ctx, tl_run *run, const tl_run_state *state)
     const char *file = tl_folder_weights_file(ctx, tl_run_state_json(ctx, state));
     if (tl_equal(file, TL_LAST_FILE))
         file = tl_folder_step_file(ctx, (int)state->step);
-    int64_t weights_step = tl_equal(file, TL_BEST_FILE) ? tl_run_best(run, state).step : tl_step_of(file);
+    int64_t weights_step =
+        tl_equal(file, TL_BEST_FILE) ? tl_run_best(run, state).step : tl_find_step_in_name(file);
 
     run->saved_step = state->step;
     json_object_set_new(run->record, "weights_step", json_integer(weights_step));
@@ -289,7 +290,7 @@ static void remove_old_steps(tl_ctx *ctx, const tl_run *run, const tl_run_state 
     tl_paths files = tl_run_step_files(ctx, run);
     int kept = 0;
     for (size_t i = 0; tl_ok(ctx) && i < files.count; i++) {
-        long step = tl_step_of(tl_path_name(ctx, files.items[i]));
+        long step = tl_find_step_in_name(tl_path_name(ctx, files.items[i]));
         if (step > state->step)
             continue;
         if (step == state->sound_step || kept < keep_last)

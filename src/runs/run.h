@@ -32,7 +32,7 @@ typedef struct {
     const tl_job *job;
     const tl_run_state *state;
     json_t *task_fields; /* what the kind of model adds to the description */
-    tl_training_state optimiser;
+    tl_optimiser_state optimiser;
 } tl_snapshot;
 
 /* How a run has ended, in MLflow's words. A killed run was stopped early, and can be resumed. */

@@ -57,15 +57,15 @@ static void advect(const tl_atmosphere *a, const tl_spectrum *psi, tl_spectrum q
             q.at[m][n] += fixed->at[m][n];
 
     double psi_east[POINTS], psi_north[POINTS], q_east[POINTS], q_north[POINTS];
-    tl_synthesise(&a->grid, psi, TL_EASTWARD, psi_east);
-    tl_synthesise(&a->grid, psi, TL_NORTHWARD, psi_north);
-    tl_synthesise(&a->grid, &q, TL_EASTWARD, q_east);
-    tl_synthesise(&a->grid, &q, TL_NORTHWARD, q_north);
+    tl_harmonics_synthesise(&a->grid, psi, TL_EASTWARD, psi_east);
+    tl_harmonics_synthesise(&a->grid, psi, TL_NORTHWARD, psi_north);
+    tl_harmonics_synthesise(&a->grid, &q, TL_EASTWARD, q_east);
+    tl_harmonics_synthesise(&a->grid, &q, TL_NORTHWARD, q_north);
 
     double advection[POINTS];
     for (int i = 0; i < POINTS; i++)
         advection[i] = psi_north[i] * q_east[i] - psi_east[i] * q_north[i];
-    tl_analyse(&a->grid, advection, rate);
+    tl_harmonics_analyse(&a->grid, advection, rate);
 }
 
 static void tendency(const tl_atmosphere *a, const state *s, state *rate)
@@ -134,9 +134,9 @@ static void set_boundary_conditions(tl_atmosphere *a, tl_terrain *terrain)
         jet[i] = -35 / TL_SPEED * (latitude / 2 - sin(4 * latitude) / 8);
     }
 
-    tl_analyse(&a->grid, planet, &a->fixed[TL_UPPER]);
-    tl_analyse(&a->grid, ground, &a->fixed[TL_LOWER]);
-    tl_analyse(&a->grid, jet, &a->radiative);
+    tl_harmonics_analyse(&a->grid, planet, &a->fixed[TL_UPPER]);
+    tl_harmonics_analyse(&a->grid, ground, &a->fixed[TL_LOWER]);
+    tl_harmonics_analyse(&a->grid, jet, &a->radiative);
 }
 
 /* The upper layer has 70% of the jet, and the lower one is at rest but for small random waves. */
@@ -155,7 +155,7 @@ static void set_initial_state(tl_atmosphere *a, uint64_t seed)
 tl_atmosphere *tl_atmosphere_new(tl_ctx *ctx, uint64_t seed, tl_terrain *terrain)
 {
     tl_atmosphere *a = TL_NEW(ctx, tl_atmosphere, 1);
-    a->grid = tl_gaussian_rings(ctx, HALF_RINGS, LONGITUDES);
+    a->grid = tl_harmonics_gaussian_rings(ctx, HALF_RINGS, LONGITUDES);
     set_boundary_conditions(a, terrain);
     set_initial_state(a, seed);
     return a;

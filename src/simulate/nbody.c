@@ -266,7 +266,7 @@ json_t *tl_nbody_write(tl_ctx *ctx, const char *path, tl_nbody settings)
         tl_json_own(ctx, json_pack("{ss si si si si}", "output", path, "runs", settings.runs, "frames",
                                    settings.frames, "size", settings.size, "bodies", settings.bodies));
     tl_check(ctx, report, "the path %s is not valid UTF-8; choose another", path);
-    tl_check(ctx, !tl_is_folder(path), "%s is a folder; give --output a file such as nbody.nc", path);
+    tl_check(ctx, !tl_path_is_folder(path), "%s is a folder; give --output a file such as nbody.nc", path);
     if (!tl_require(ctx, (double)settings.runs * settings.frames * settings.size * settings.size <= max_bytes,
                     "the file would have over 64 GiB; lower --runs, --frames or --size"))
         return NULL;

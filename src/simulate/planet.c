@@ -145,10 +145,10 @@ static void derive_weather(site s, const double flow[FLOWS], double values[FIELD
 static void write_date(tl_ctx *ctx, const output *out, const tl_spectrum psi[TL_LAYERS], int64_t time)
 {
     size_t count = out->rings.n_points;
-    tl_synthesise(&out->rings, &psi[TL_UPPER], TL_VALUE, out->flow + PSI_UPPER * count);
-    tl_synthesise(&out->rings, &psi[TL_LOWER], TL_VALUE, out->flow + PSI_LOWER * count);
-    tl_synthesise(&out->rings, &psi[TL_LOWER], TL_NORTHWARD, out->flow + PSI_NORTHWARD * count);
-    tl_synthesise(&out->rings, &psi[TL_LOWER], TL_EASTWARD, out->flow + PSI_EASTWARD * count);
+    tl_harmonics_synthesise(&out->rings, &psi[TL_UPPER], TL_VALUE, out->flow + PSI_UPPER * count);
+    tl_harmonics_synthesise(&out->rings, &psi[TL_LOWER], TL_VALUE, out->flow + PSI_LOWER * count);
+    tl_harmonics_synthesise(&out->rings, &psi[TL_LOWER], TL_NORTHWARD, out->flow + PSI_NORTHWARD * count);
+    tl_harmonics_synthesise(&out->rings, &psi[TL_LOWER], TL_EASTWARD, out->flow + PSI_EASTWARD * count);
 
     tl_moment moment = tl_moment_at(time);
     for (size_t i = 0; i < count; i++) {
@@ -210,7 +210,7 @@ static tl_dataset common_layout(tl_ctx *ctx, int days)
 }
 
 /* The region is 24 degrees tall, with its centre at 47 N, 10 E. It has no rings after an error. */
-static output region_of(tl_ctx *ctx, tl_simulation simulation, tl_dataset layout)
+static output region_of(tl_ctx *ctx, tl_planet_options simulation, tl_dataset layout)
 {
     double spacing = TL_RADIANS(24.0) / (simulation.rows - 1);
     if (!tl_require(ctx, spacing * simulation.columns < M_PI,
@@ -220,11 +220,11 @@ static output region_of(tl_ctx *ctx, tl_simulation simulation, tl_dataset layout
     double north = TL_RADIANS(59.0), west = TL_RADIANS(10.0) - spacing * (simulation.columns - 1) / 2;
     layout.rows = (size_t)simulation.rows;
     layout.columns = (size_t)simulation.columns;
-    return (output){.rings = tl_box_rings(ctx, north, west, spacing, layout.rows, layout.columns),
+    return (output){.rings = tl_harmonics_box_rings(ctx, north, west, spacing, layout.rows, layout.columns),
                     .layout = layout};
 }
 
-json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
+json_t *tl_planet_simulate(tl_ctx *ctx, const char *folder, tl_planet_options simulation)
 {
     tl_dataset layout = common_layout(ctx, simulation.days);
     output region = region_of(ctx, simulation, layout);
@@ -235,7 +235,7 @@ json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation)
     if (!tl_ok(ctx))
         return NULL;
 
-    output globe = {.rings = tl_gaussian_rings(ctx, simulation.octahedral, 0), .layout = layout};
+    output globe = {.rings = tl_harmonics_gaussian_rings(ctx, simulation.octahedral, 0), .layout = layout};
     open_output(ctx, &globe, global_path, coarse_terrain);
     open_output(ctx, &region, region_path, fine_terrain);
 

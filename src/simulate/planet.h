@@ -9,7 +9,7 @@ typedef struct {
     int rows, columns; /* of the region, which is 24 degrees tall and centred on 47 N, 10 E */
     uint64_t seed;
     tl_overwrite *overwrite;
-} tl_simulation;
+} tl_planet_options;
 
 /* Writes global.zarr and region.zarr into the folder. Returns a summary. */
-json_t *tl_simulate(tl_ctx *ctx, const char *folder, tl_simulation simulation);
+json_t *tl_planet_simulate(tl_ctx *ctx, const char *folder, tl_planet_options simulation);

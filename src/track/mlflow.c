@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-const char *tl_choose_uri(tl_ctx *ctx, const char *given)
+const char *tl_mlflow_choose_uri(tl_ctx *ctx, const char *given)
 {
     const char *inherited = tl_environment("MLFLOW_TRACKING_URI");
     if (!inherited || !tl_ok(ctx))

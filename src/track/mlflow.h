@@ -27,7 +27,7 @@ typedef struct {
 /* Returns the given address or, if that is NULL, MLFLOW_TRACKING_URI. The variable also wins if it names the
  * same server, since a stored address has lost its password. It may be meant for other tools, so a bad value
  * is only noted. */
-const char *tl_choose_uri(tl_ctx *ctx, const char *given);
+const char *tl_mlflow_choose_uri(tl_ctx *ctx, const char *given);
 /* Makes no request yet. `patience` may be NULL. */
 tl_mlflow *tl_mlflow_new(tl_ctx *ctx, const char *uri, tl_patience *patience);
 

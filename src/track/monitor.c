@@ -18,7 +18,7 @@ static void log_processor(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal,
     /* The columns of /proc/stat, which count the ticks that the processors have spent in each state. */
     enum { IDLE = 3, WAITING, STATES = 8 };
     double ticks[STATES] = {0}, total = 0;
-    tl_read_numbers("/proc/stat", "cpu ", ticks, STATES);
+    tl_file_read_numbers("/proc/stat", "cpu ", ticks, STATES);
     for (int i = 0; i < STATES; i++)
         total += ticks[i];
     double busy = total - ticks[IDLE] - ticks[WAITING];
@@ -32,8 +32,8 @@ static void log_processor(tl_ctx *ctx, tl_monitor *monitor, tl_journal *journal,
 static void log_memory(tl_ctx *ctx, tl_journal *journal, int64_t step, tl_placement on)
 {
     double total = 0, available = 0; /* KiB */
-    tl_read_numbers("/proc/meminfo", "MemTotal:", &total, 1);
-    tl_read_numbers("/proc/meminfo", "MemAvailable:", &available, 1);
+    tl_file_read_numbers("/proc/meminfo", "MemTotal:", &total, 1);
+    tl_file_read_numbers("/proc/meminfo", "MemAvailable:", &available, 1);
 
     log_value(ctx, journal, step, "system_memory_usage_megabytes", (total - available) * 1024 / 1e6);
     log_value(ctx, journal, step, "system_memory_usage_percentage", 100 * (total - available) / total);

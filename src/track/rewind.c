@@ -16,7 +16,7 @@ static bool still_has_row(const tl_journal_reader *reader, int64_t offset, const
            fgets(line, sizeof line, reader->stream) && tl_equal(line, row);
 }
 
-json_t *tl_rewinds(tl_ctx *ctx, tl_journal_reader *reader)
+json_t *tl_rewind_list(tl_ctx *ctx, tl_journal_reader *reader)
 {
     json_t *done = tl_json_own(ctx, json_array());
     const char *path = list_path(ctx, reader->path);
@@ -71,10 +71,10 @@ static void move_rows(tl_ctx *ctx, tl_journal_reader *reader, tl_cut cut, const 
     json_t *rewind =
         json_pack("{sI sI sI ss}", "time", (json_int_t)tl_now_ms(), "step", (json_int_t)cut.first_step - 1,
                   "offset", (json_int_t)offset, "row", reader->line);
-    json_t *rewinds = tl_rewinds(ctx, reader);
+    json_t *rewinds = tl_rewind_list(ctx, reader);
     json_array_append_new(rewinds, rewind);
 
-    tl_make_folder(ctx, into);
+    tl_path_make_folder(ctx, into);
     tl_draft *kept = tl_draft_open(ctx, reader->path);
     tl_draft *abandoned =
         tl_draft_open(ctx, tl_format(ctx, "%s/metrics-%zu.jsonl", into, json_array_size(rewinds)));

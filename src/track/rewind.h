@@ -19,4 +19,4 @@ void tl_rewind(tl_ctx *ctx, const char *path, tl_cut cut, const char *into);
 /* Returns the rewinds that led to the reader's version of the journal, oldest first. Each has a "time" in
  * milliseconds since 1970, the last "step" that kept all its rows, and the "offset" up to which no byte
  * changed. Moves the reader. */
-json_t *tl_rewinds(tl_ctx *ctx, tl_journal_reader *reader);
+json_t *tl_rewind_list(tl_ctx *ctx, tl_journal_reader *reader);

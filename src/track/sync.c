@@ -151,7 +151,7 @@ static void deliver_artifacts(tl_ctx *ctx, const tl_delivery *delivery, tl_sync_
 static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options options)
 {
     delivery->journal = tl_journal_reader_open(ctx, in_folder(ctx, delivery, "metrics.jsonl"), 0);
-    delivery->rewinds = tl_rewinds(ctx, delivery->journal);
+    delivery->rewinds = tl_rewind_list(ctx, delivery->journal);
     tl_server_run_choose(ctx, delivery, options.experiment, options.again);
     if (!tl_ok(ctx))
         return 0;

@@ -43,7 +43,7 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
     tl_scored_samples scored = {.job = job, .domain = &job->domains[domain], .samples = samples};
     const tl_graph *graph = scored.domain->model->graph;
     const tl_shard *shard = &scored.domain->model->shard;
-    size_t count = (size_t)tl_own_points(shard);
+    size_t count = (size_t)tl_shard_own_points(shard);
 
     tl_scope scope = tl_scope_open(ctx);
     const double *areas = tl_grid_areas(ctx, scored.domain->layout.grid);
@@ -149,15 +149,15 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
                                 .members = job->recipe->ensemble.members};
 
     /* A rank that has no sample left still takes part in each round's checks. */
-    int64_t own = tl_share_of(draws.batch, draws.replica, draws.replicas);
-    int64_t rounds = tl_units(draws.batch, draws.replicas), round = 0;
+    int64_t own = tl_loader_share_of(draws.batch, draws.replica, draws.replicas);
+    int64_t rounds = tl_divide_up(draws.batch, draws.replicas), round = 0;
     for (; round < rounds; round++) {
         if (tl_comm_any(ctx, tl_stop_requested(stop)))
             break;
         tl_scope one = tl_scope_open(ctx);
         tl_batch_readings readings = tl_intake_watch(ctx, job, loader, 1);
         if (round < own)
-            tl_rollout_forecast(&job->work, scored->domain->model, tl_loader_supply(loader), forecaster);
+            tl_rollout_forecast(&job->work, scored->domain->model, tl_loader_provider(loader), forecaster);
         tl_intake_require_sound(ctx, source, loader, readings);
         tl_scope_close(ctx, one);
     }

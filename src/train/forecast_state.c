@@ -55,7 +55,7 @@ static json_t *dates_read_json(const tl_domain *domain)
     if (domain->validated.first != INT64_MIN)
         validated =
             json_pack("[II]", (json_int_t)domain->validated.first, (json_int_t)domain->validated.last);
-    return json_pack("{so so*}", "checksums", tl_ledger_json(&domain->source), "validated", validated);
+    return json_pack("{so so*}", "checksums", tl_integrity_json(&domain->source), "validated", validated);
 }
 
 void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, json_t *fields)

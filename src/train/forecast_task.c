@@ -72,7 +72,7 @@ static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
 /* The loss gains a term whenever the rollout grows. */
 static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
 {
-    return done > 0 && tl_rollout_at(recipe, done) != tl_rollout_at(recipe, done - 1);
+    return done > 0 && tl_schedule_rollout(recipe, done) != tl_schedule_rollout(recipe, done - 1);
 }
 
 static void try_dataset(tl_ctx *ctx, const char *path)
@@ -155,7 +155,7 @@ static bool has_new_graph(tl_ctx *ctx, const tl_job *job)
         const tl_layout *layout = &job->domains[d].layout;
         if (layout->reused)
             continue;
-        const json_t *comparison = tl_compare_graphs(ctx, layout->graph, &job->base->graphs[layout->origin]);
+        const json_t *comparison = tl_graph_compare(ctx, layout->graph, &job->base->graphs[layout->origin]);
         if (!json_is_true(tl_json_at(comparison, "same")))
             return true;
     }
@@ -246,7 +246,7 @@ static void start_loaders(tl_ctx *ctx, tl_training *t)
 {
     forecast_run *own = t->task_state;
     const tl_job *job = t->job;
-    int rollout = tl_rollout_at(job->recipe, t->state->step);
+    int rollout = tl_schedule_rollout(job->recipe, t->state->step);
     if (rollout == own->rollout)
         return;
 
@@ -275,7 +275,7 @@ static tl_matrix run_batch(tl_ctx *ctx, tl_training *t, size_t domain)
     for (int sample = job->replica; tl_ok(ctx) && sample < batch; sample += job->replicas) {
         bool is_last = sample + job->replicas >= batch;
         tl_listener listener = {is_last ? tl_allreduce_reach : NULL, &allreduce};
-        tl_rollout_gradients(w, model, &job->plan, tl_loader_supply(loader), own->rollout, 1.0 / batch,
+        tl_rollout_gradients(w, model, &job->plan, tl_loader_provider(loader), own->rollout, 1.0 / batch,
                              losses, listener);
         tl_task_name_sample(t, sample, tl_loader_time(loader));
     }
@@ -295,7 +295,7 @@ static tl_tensor add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
     tl_job *job = t->job;
     tl_loader *loader = own->loaders[domain];
     tl_mark mark = job->work.used;
-    int64_t most_samples = tl_share_of(job->recipe->train.batch, 0, job->replicas);
+    int64_t most_samples = tl_loader_share_of(job->recipe->train.batch, 0, job->replicas);
     double waited_before = tl_loader_waited(loader);
 
     while (tl_ok(ctx)) {

@@ -29,8 +29,8 @@ tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
     const tl_job *job = t->job;
     const tl_domain *domain = &job->domains[index];
     const char *key, *validate_key;
-    const tl_period *train = tl_period_of(ctx, job, domain, false, &key);
-    const tl_period *validate = tl_period_of(ctx, job, domain, true, &validate_key);
+    const tl_period *train = tl_job_period(ctx, job, domain, false, &key);
+    const tl_period *validate = tl_job_period(ctx, job, domain, true, &validate_key);
     if (job->recipe->train.steps == 0 && !train)
         return (tl_samples){0};
 
@@ -46,15 +46,15 @@ tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 
     bool is_new = job->purpose != TL_RESUME;
     if (is_new && train)
-        tl_check_shortfall(ctx, &domain->source, *train, samples, key,
-                           comes_from_anemoi(job, "split.train", domain->recipe->train));
+        tl_preflight_coverage(ctx, &domain->source, *train, samples, key,
+                              comes_from_anemoi(job, "split.train", domain->recipe->train));
 
     tl_dates_read before = tl_forecast_state_dates_read(ctx, job, index);
     if (before.stored) {
-        tl_ledger_use(ctx, &domain->source, samples);
-        tl_audit_ledger(ctx, &domain->source, before.checksums);
+        tl_integrity_use_dates(ctx, &domain->source, samples);
+        tl_preflight_resume(ctx, &domain->source, before.checksums);
     } else {
-        tl_audit_samples(ctx, &domain->source, samples, is_new ? "split.train" : NULL);
+        tl_preflight_samples(ctx, &domain->source, samples, is_new ? "split.train" : NULL);
     }
     return samples;
 }
@@ -74,14 +74,15 @@ tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t i
     tl_domain *domain = &job->domains[index];
     const tl_source *source = &domain->source;
     const char *key;
-    const tl_period *asked = tl_period_of(ctx, job, domain, true, &key);
+    const tl_period *asked = tl_job_period(ctx, job, domain, true, &key);
     if (!tl_ok(ctx) || !asked)
         return (tl_samples){0};
 
     /* A resumed run keeps to its dates, since scores of a dataset that has grown could not be compared. */
     const tl_period *before = tl_forecast_state_dates_read(ctx, job, index).validated;
     tl_period period = before ? *before : *asked;
-    tl_samples samples = tl_source_samples(ctx, source, period, NULL, tl_validated_steps(job->recipe), key);
+    tl_samples samples =
+        tl_source_samples(ctx, source, period, NULL, tl_schedule_validated_steps(job->recipe), key);
     if (!tl_ok(ctx))
         return samples;
     domain->validated.first = samples.times[0] - (source->input_times - 1) * source->timestep;
@@ -89,10 +90,10 @@ tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t i
 
     bool is_new = job->purpose != TL_RESUME;
     if (is_new)
-        tl_check_shortfall(ctx, source, period, samples, key,
-                           comes_from_anemoi(job, "split.validate", domain->recipe->validate));
+        tl_preflight_coverage(ctx, source, period, samples, key,
+                              comes_from_anemoi(job, "split.validate", domain->recipe->validate));
     thin_out(&samples, (size_t)job->recipe->train.validate_samples);
-    tl_keep_sound_samples(ctx, source, &samples, is_new ? "split.validate" : NULL);
+    tl_preflight_keep_intact(ctx, source, &samples, is_new ? "split.validate" : NULL);
     return samples;
 }
 
@@ -117,7 +118,7 @@ tl_batch_readings tl_intake_watch(tl_ctx *ctx, const tl_job *job, tl_loader *loa
 static void collect(tl_ctx *ctx, tl_loader *loader, tl_batch_readings readings)
 {
     tl_loader_record(loader, NULL);
-    tl_share_readings(ctx, readings.items, readings.count);
+    tl_reading_share(ctx, readings.items, readings.count);
     for (size_t i = 0; i < readings.count; i++) {
         size_t screener = i / readings.per_rank % (size_t)readings.screeners;
         if (screener == 0)
@@ -133,16 +134,16 @@ void tl_intake_require_sound(tl_ctx *ctx, const tl_source *source, tl_loader *lo
     collect(ctx, loader, readings);
     for (const tl_reading *r = readings.items; tl_ok(ctx) && r < readings.items + readings.count; r++)
         if (r->made)
-            tl_require_sound(ctx, source, r);
+            tl_integrity_require(ctx, source, r);
 }
 
 static void require_a_sample(tl_ctx *ctx, const tl_source *source, tl_samples samples,
                              const tl_damage *damage)
 {
     for (size_t s = 0; s < samples.count; s++)
-        if (tl_is_sound(source, samples.times[s], samples.steps))
+        if (tl_integrity_is_intact(source, samples.times[s], samples.steps))
             return;
-    tl_refuse_damage(ctx, source, damage, ", and no sample is left");
+    tl_source_refuse_damage(ctx, source, damage, ", and no sample is left");
 }
 
 bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loader *loader,
@@ -158,9 +159,9 @@ bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loade
             tl_loader_halt(loader);
         }
         if (r->made)
-            tl_ledger_enter(ctx, source, r, true);
+            tl_integrity_record(ctx, source, r, true);
     }
-    tl_limit_damage(ctx, source);
+    tl_integrity_limit_damage(ctx, source);
 
     if (damage) {
         require_a_sample(ctx, source, tl_loader_draws(loader)->samples, damage);
@@ -170,7 +171,7 @@ bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loade
 
     size_t damaged = 0;
     for (size_t d = 0; d < t->job->n_domains; d++)
-        damaged += tl_damaged_count(&t->job->domains[d].source);
+        damaged += tl_integrity_damaged_count(&t->job->domains[d].source);
     if (damaged > 0)
         tl_journal_log(ctx, t->run->journal, "data/damaged_dates", t->state->step + 1, (double)damaged);
     return true;
@@ -181,6 +182,6 @@ void tl_intake_list_damage(tl_ctx *ctx, tl_training *t)
     tl_scope scope = tl_scope_open(ctx);
     json_array_clear(t->state->damaged_dates);
     for (size_t d = 0; d < t->job->n_domains; d++)
-        tl_list_damage(ctx, &t->job->domains[d].source, t->state->damaged_dates);
+        tl_integrity_list_damage(ctx, &t->job->domains[d].source, t->state->damaged_dates);
     tl_scope_close(ctx, scope);
 }

@@ -21,10 +21,11 @@ tl_run_dates tl_leakage_of_forecasts(tl_ctx *ctx, const tl_job *job, const char 
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         const tl_domain *domain = &job->domains[d];
         const char *key;
-        const tl_period *validate = tl_period_of(ctx, job, domain, true, &key);
+        const tl_period *validate = tl_job_period(ctx, job, domain, true, &key);
 
         tl_trainer trainer = {.run_id = run_id, .domain = domain->recipe->name};
-        tl_dates_add_all(ctx, own, trainer, tl_sample_periods(ctx, &domain->source, samples[d]), validate);
+        tl_training_dates_add_all(ctx, own, trainer,
+                                  tl_leakage_sample_periods(ctx, &domain->source, samples[d]), validate);
         validated[d].periods = dates_with_data(ctx, &domain->source, validate);
     }
     return tl_leakage_of_run(ctx, job, run_id, tl_ancestry_forecast_span, own, validated);

@@ -25,7 +25,7 @@ static void tell_caller(tl_training *t, tl_progress_event event)
     if (!t->options.on_progress || !tl_comm_is_root())
         return;
     const tl_recipe *recipe = t->job->recipe;
-    double rate = t->state->step > 0 ? tl_learning_rate(recipe, t->state->step - 1) : NAN;
+    double rate = t->state->step > 0 ? tl_schedule_rate(recipe, t->state->step - 1) : NAN;
     tl_run_progress progress = {.event = event,
                                 .run_id = t->run->id,
                                 .stage = t->run->stage,
@@ -331,7 +331,7 @@ static void replay_turns(tl_training *t)
         t->turns.weights[d] = isnan(given) ? (double)t->state->samples[d].count : given;
     }
     for (int64_t step = 0; step < t->state->step; step++)
-        tl_take_turn(&t->turns);
+        tl_schedule_take_turn(&t->turns);
 }
 
 static void note_stop(tl_ctx *ctx, const loop *l)

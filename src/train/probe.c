@@ -7,7 +7,7 @@
 
 enum { PROBED_SAMPLES = 4 };
 
-/* The first damage among the sample's dates; its flaw is TL_SOUND if there is none. The ranks share the
+/* The first damage among the sample's dates; its flaw is TL_NO_DAMAGE if there is none. The ranks share the
  * reading. It stays out of the ledger, which counts damage as training meets it. */
 static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, int steps)
 {
@@ -15,12 +15,12 @@ static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, i
     tl_comm comm = tl_comm_own();
     int count = source->input_times + steps;
     tl_reading *readings = TL_NEW(ctx, tl_reading, (size_t)count);
-    char *room = TL_NEW(ctx, char, tl_source_room(source));
+    char *room = TL_NEW(ctx, char, tl_source_scratch_bytes(source));
     for (int i = comm.rank; tl_ok(ctx) && i < count; i += comm.size) {
         readings[i].time = time + (i + 1 - source->input_times) * source->timestep;
         tl_source_read_screened(ctx, source, &readings[i], 0, NULL, room);
     }
-    tl_share_readings(ctx, readings, (size_t)count);
+    tl_reading_share(ctx, readings, (size_t)count);
 
     tl_damage damage = {0};
     for (int i = 0; i < count && !damage.flaw; i++)
@@ -33,7 +33,7 @@ tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_sam
 {
     const tl_source *source = &job->domains[domain].source;
     tl_samples chosen = {.times = TL_NEW(ctx, int64_t, PROBED_SAMPLES),
-                         .steps = tl_rollout_at(job->recipe, 0)};
+                         .steps = tl_schedule_rollout(job->recipe, 0)};
     tl_damage damage = {0};
 
     size_t parts = TL_MIN(candidates.count, PROBED_SAMPLES);
@@ -52,7 +52,7 @@ tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_sam
     }
 
     if (chosen.count == 0 && damage.flaw)
-        tl_refuse_damage(ctx, source, &damage, ", and no sample is left");
+        tl_source_refuse_damage(ctx, source, &damage, ", and no sample is left");
     return chosen;
 }
 

@@ -35,7 +35,7 @@ static const tl_task *task_to_resume(tl_ctx *ctx, const tl_task *const *tasks, c
 static void check_stage(tl_ctx *ctx, const tl_task *task, const json_t *settings, const char *stage)
 {
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
-    json_t *own = tl_stage_settings(ctx, settings, stage);
+    json_t *own = tl_overrides_of_stage(ctx, settings, stage);
 
     const char *key;
     json_t *value;
@@ -84,7 +84,7 @@ static void start_stage(tl_ctx *ctx, const tl_task *const *tasks, tl_start start
     tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "stage %s", stage));
     tl_note(ctx, "stage       %s", stage);
 
-    json_t *settings = tl_stage_settings(ctx, start.options.settings, stage);
+    json_t *settings = tl_overrides_of_stage(ctx, start.options.settings, stage);
     if (output)
         json_object_set_new_nocheck(settings, "output", json_string_nocheck(output));
     start.plan = plan_for(ctx, start.options.settings, runs, stage);
@@ -131,7 +131,7 @@ static tl_start new_start(tl_ctx *ctx, tl_purpose purpose, tl_train_options opti
 static json_t *start_job(tl_ctx *ctx, const tl_task *const *tasks, tl_start start)
 {
     const tl_task *task = task_to_start(ctx, tasks, &start);
-    const json_t *names = tl_stage_names(ctx, start.options.settings);
+    const json_t *names = tl_overrides_stage_names(ctx, start.options.settings);
     json_t *runs = tl_json_own(ctx, json_object());
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
@@ -174,7 +174,7 @@ json_t *tl_fork(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_tra
 {
     tl_start start = new_start(ctx, TL_FORK, options);
     query.output = output_of(options.settings);
-    query.uri = tl_choose_uri(ctx, json_string_value(json_object_get(options.settings, "mlflow.uri")));
+    query.uri = tl_mlflow_choose_uri(ctx, json_string_value(json_object_get(options.settings, "mlflow.uri")));
 
     /* Rank 0 looks for the parent, and may download it. */
     if (tl_comm_is_root())
@@ -201,7 +201,7 @@ static json_t *later_settings(tl_ctx *ctx, const json_t *stored, const json_t *g
 
 static void refuse_new_stages(tl_ctx *ctx, const json_t *runs, const json_t *settings)
 {
-    const json_t *names = tl_stage_names(ctx, settings);
+    const json_t *names = tl_overrides_stage_names(ctx, settings);
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *stage = json_string_value(json_array_get(names, i));
         if (!json_object_get(runs, stage))
@@ -254,7 +254,7 @@ json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_t
     record = tl_run_record(ctx, stage.folder);
     tl_scope scope = tl_scope_open(ctx);
     tl_note(ctx, "stage       %s", stage.name);
-    start.options.settings = tl_stage_settings(ctx, options.settings, stage.name);
+    start.options.settings = tl_overrides_of_stage(ctx, options.settings, stage.name);
     const tl_task *task = task_to_resume(ctx, tasks, stage.folder);
     tl_train_continue_run(ctx, task, stage.folder, query.step, start);
     tl_scope_close(ctx, scope);

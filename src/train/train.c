@@ -126,7 +126,7 @@ static const json_t *settings_on_base(tl_ctx *ctx, const tl_start *start, const 
     const json_t *settings = start->options.settings;
     const tl_run_state *of_base = tl_run_state_load(ctx, base->description);
     if (start->options.domain)
-        settings = tl_choose_domain(ctx, settings, of_base->recipe, start->options.domain);
+        settings = tl_domain_choose(ctx, settings, of_base->recipe, start->options.domain);
     if (start->purpose != TL_FORK || !of_base->device_chose_precision)
         return settings;
 
@@ -216,7 +216,7 @@ static const tl_checkpoint *open_to_resume(tl_ctx *ctx, const tl_task *task, con
     if (!checkpoint) {
         const char *problem = tl_recover(ctx);
         tl_fail(ctx, "%s. With --step, the run can continue from another of its steps: %s", problem,
-                tl_kept_steps(ctx, run->folder));
+                tl_find_kept_steps(ctx, run->folder));
         return NULL;
     }
     tl_check(ctx, tl_json_has(tl_json_at(checkpoint->description, "run_id"), run->id),

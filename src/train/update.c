@@ -25,7 +25,7 @@ static loss_and_norm take_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
         t->batch_times[i] = INT64_MIN;
 
     tl_tensor loss = t->task->add_gradients(ctx, t, domain);
-    tl_tensor squares = tl_squared_gradient(w, t->job->network);
+    tl_tensor squares = tl_optimiser_squared_gradient(w, t->job->network);
     double limit = t->job->recipe->train.clip_norm;
     if (limit > 0) {
         tl_tensor limit_over_norm = tl_scale(ctx, TL_OP("rsqrt", TL_T(squares)), limit);
@@ -96,9 +96,9 @@ static void log_step(tl_ctx *ctx, tl_training *t, size_t domain, tl_update updat
 tl_update tl_update_weights(tl_ctx *ctx, tl_training *t)
 {
     double began = tl_clock();
-    size_t domain = tl_take_turn(&t->turns);
+    size_t domain = tl_schedule_take_turn(&t->turns);
     loss_and_norm batch = take_gradients(ctx, t, domain);
-    tl_update update = {.loss = batch.loss, .rate = tl_learning_rate(t->job->recipe, t->state->step)};
+    tl_update update = {.loss = batch.loss, .rate = tl_schedule_rate(t->job->recipe, t->state->step)};
     if (!tl_ok(ctx))
         return update;
     if (!isfinite(batch.loss) || !isfinite(batch.norm)) {

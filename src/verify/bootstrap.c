@@ -10,7 +10,7 @@ tl_blocks tl_bootstrap_blocks_by_time(tl_ctx *ctx, const int64_t *starts, size_t
 {
     int64_t span = starts[count - 1] - starts[0] + 1;
     int64_t stretches = TL_MAX((span + timestep) / least_seconds, 1);
-    int64_t seconds = tl_units(span, TL_MIN(stretches, TL_MOST_BLOCKS));
+    int64_t seconds = tl_divide_up(span, TL_MIN(stretches, TL_MOST_BLOCKS));
 
     tl_blocks blocks = {.count = 1,
                         .of_start = TL_NEW(ctx, int, count),

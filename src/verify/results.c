@@ -55,7 +55,7 @@ static bool is_json(tl_ctx *ctx, const char *path, const void *unused)
 static bool is_csv(tl_ctx *ctx, const char *path, const void *json_path)
 {
     tl_bytes file = tl_file_map(ctx, path);
-    tl_bytes json = tl_is_file(json_path) ? tl_file_map(ctx, json_path) : (tl_bytes){"", 0};
+    tl_bytes json = tl_path_is_file(json_path) ? tl_file_map(ctx, json_path) : (tl_bytes){"", 0};
     if (has_text(json, "\"" CSV_HASH "\""))
         return has_text(json, tl_sha256(ctx, file));
 
@@ -85,7 +85,7 @@ tl_results tl_results_open(tl_ctx *ctx, const tl_verify_request *request)
     tl_overwrite_check(ctx, request->overwrite, csv, (tl_output_kind){"a table of scores", is_csv, json});
     tl_overwrite_check(ctx, request->overwrite, json, (tl_output_kind){"a list of scores", is_json, NULL});
 
-    tl_make_folder(ctx, tl_path_parent(ctx, report));
+    tl_path_make_folder(ctx, tl_path_parent(ctx, report));
     tl_results results;
     results.report = tl_draft_open(ctx, report);
     results.csv = tl_draft_open(ctx, csv);

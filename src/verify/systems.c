@@ -10,7 +10,7 @@ static const char *default_name(tl_ctx *ctx, const char *path)
 {
     const char *absolute = tl_path_absolute(ctx, NULL, path);
     char *name = tl_path_name(ctx, absolute);
-    if (!tl_is_folder(path)) {
+    if (!tl_path_is_folder(path)) {
         char *dot = strrchr(name, '.');
         if (dot && dot > name)
             *dot = '\0';

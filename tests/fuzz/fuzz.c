@@ -45,7 +45,7 @@ static const char *write_file(const char *path, const char *text, size_t size)
 
 static void open_checkpoint(tl_ctx *ctx, const char *path)
 {
-    const tl_checkpoint *checkpoint = tl_checkpoint_open_any(ctx, path);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open_with_graphs(ctx, path);
     for (size_t e = 0; checkpoint && e < checkpoint->n_entries; e++)
         tl_stored_floats(ctx, checkpoint->entries[e].stored);
     tl_edge_style style;
@@ -57,7 +57,7 @@ static void open_checkpoint(tl_ctx *ctx, const char *path)
 
 static void fuzz_pickle(tl_ctx *ctx, const char *text, size_t size)
 {
-    const tl_py *root = tl_unpickle(ctx, text, size);
+    const tl_py *root = tl_pickle_read(ctx, text, size);
     tl_py_vector(ctx, root, 2);
     tl_py_json(ctx, root);
 }
@@ -124,7 +124,7 @@ static void fuzz_dataset(tl_ctx *ctx, const char *text, size_t size)
     const tl_dataset *dataset = tl_dataset_open(ctx, "input.zarr");
     if (dataset) {
         float *fields = TL_NEW(ctx, float, dataset->n_fields * dataset->n_points);
-        char *room = TL_NEW(ctx, char, tl_dataset_room(dataset));
+        char *room = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
         /* Reading a part goes through the index of Blosc's blocks. */
         bool *wanted = TL_NEW(ctx, bool, dataset->n_fields * tl_stretches(dataset->n_points));
         wanted[size % (dataset->n_fields * tl_stretches(dataset->n_points))] = true;
@@ -156,7 +156,7 @@ static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
     static const char *const arrays = "time step level y x latitude longitude map bounds u v tp tcc tp_6h";
     static const char *const files = "zarr.json .zarray .zattrs 0 0.0 0.0.0 0.0.0.0 c.0 c.0.0.0";
     tl_remove_tree("group.zarr");
-    tl_make_folder(ctx, "group.zarr");
+    tl_path_make_folder(ctx, "group.zarr");
     write_file("group.zarr/.zgroup", "{}", 2);
     for (const char *at = memmem(text, size, "\n==", 3), *next; at; at = next) {
         char *array = tl_format(ctx, "%.*s", (int)strcspn(at + 3, "\n"), at + 3), *file = strchr(array, '/');
@@ -167,11 +167,11 @@ static void fuzz_zarr(tl_ctx *ctx, const char *text, size_t size)
             *file++ = '\0';
         if (!file || !tl_among(array, arrays) || !tl_among(file, files) || !is_small(ctx, content, length))
             continue;
-        tl_make_folder(ctx, tl_format(ctx, "group.zarr/%s", array));
+        tl_path_make_folder(ctx, tl_format(ctx, "group.zarr/%s", array));
         write_file(tl_format(ctx, "group.zarr/%s/%s", array, file), content, length);
     }
     tl_catalog *catalog = tl_catalog_open(ctx, &(const char *){"group.zarr"}, 1, (int64_t)(size % 3) - 2);
-    tl_choices choices = {
+    tl_from_files_options choices = {
         .frequency = size % 5 ? 0 : 21600, .duplicates = size % 2 ? TL_LAST_DUPLICATE : 0, .nearest = true};
     tl_from_files_estimate(ctx, tl_from_files_new(ctx, catalog, "group.zarr", &choices));
 }
@@ -201,7 +201,7 @@ static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
     if (tl_units_convert(ctx, first, second, size % 2 ? "tp" : first, &conversion) &&
         !isfinite(conversion.scale + conversion.offset))
         abort();
-    tl_times_decode(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
+    tl_units_decode_times(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
 }
 
 /* A calibration formula, a time, units, a PROJ string, SEVIR's catalogue or a list of thresholds. */
@@ -220,7 +220,7 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
     const char *id = tl_sevir_catalog_event(ctx, &catalogue, "vil/a.h5", 0, size % 2 ? "S1" : NULL, &time);
     if (id && !*id)
         abort();
-    tl_named thresholds = tl_choose_thresholds(ctx, (tl_echo)(size % TL_ECHOES), text);
+    tl_named thresholds = tl_nowcast_options_thresholds(ctx, (tl_echo)(size % TL_ECHOES), text);
     for (int t = 0; t < thresholds.count; t++)
         if (!(thresholds.numbers[t] > (t > 0 ? thresholds.numbers[t - 1] : 0)))
             abort();
@@ -229,9 +229,10 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
 {
     const char *path = write_file("input.yaml", text, size);
-    const json_t *settings = tl_command_line_settings(ctx, &path, 1), *stages = tl_stage_names(ctx, settings);
+    const json_t *settings = tl_command_line_settings(ctx, &path, 1),
+                 *stages = tl_overrides_stage_names(ctx, settings);
     if (json_array_size(stages) > 0)
-        settings = tl_stage_settings(
+        settings = tl_overrides_of_stage(
             ctx, settings, json_string_value(json_array_get(stages, size % json_array_size(stages))));
     const tl_recipe *recipe = tl_recipe_new(ctx, settings, NULL, 0);
     if (recipe) {
@@ -253,7 +254,7 @@ static void fuzz_description(tl_ctx *ctx, const char *text, size_t size)
         if (json_is_string(value) && strtod(json_string_value(value), NULL) > 400 &&
             strtod(json_string_value(value), NULL) < 1e8)
             return;
-    tl_dataset_describe(ctx, "input.yaml", flat);
+    tl_description_parse(ctx, "input.yaml", flat);
 }
 
 static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
@@ -263,7 +264,7 @@ static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
         abort();
     tl_duration_parse(text);
     tl_bytes_label(tl_bytes_parse(text));
-    tl_checkpoint_rank(text, NULL);
+    tl_find_rank_of_file(text, NULL);
     tl_shell_word(ctx, tl_scrub(tl_format(ctx, "%s", text)));
     tl_row rows[4];
     tl_journal_read(ctx, write_file("input.jsonl", text, size), &(int64_t){0}, rows, TL_COUNT(rows));
@@ -273,7 +274,7 @@ static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
     if (strcmp(key, tl_mlflow_key(ctx, key)) != 0)
         abort();
     write_file("rewinds.json", text, size);
-    tl_rewinds(ctx, tl_journal_reader_open(ctx, "input.jsonl", 0));
+    tl_rewind_list(ctx, tl_journal_reader_open(ctx, "input.jsonl", 0));
     tl_recover(ctx);
     if (strchr(tl_address_parse(ctx, text).address, '@'))
         abort();

@@ -41,7 +41,7 @@ static void make_call(tl_workspace *w, buffers *b, int call, int round)
     if (call == FINISH)
         tl_comm_finish_sums(w);
     if (call == SPREAD)
-        tl_comm_spread(w, messages, comm.size);
+        tl_comm_broadcast(w, messages, comm.size);
     if (call == GATHER && !tl_comm_is_root())
         tl_comm_send(ctx, b->own, BYTES, 0);
     for (int rank = 1; call == GATHER && tl_comm_is_root() && rank < comm.size; rank++)

@@ -33,12 +33,12 @@ static const char *reference_folder(void)
     const char *root = named ? named : "../shared";
     char anemoi[PATH_MAX];
     snprintf(anemoi, sizeof anemoi, "%s/anemoi", root);
-    if (tl_is_folder(anemoi))
+    if (tl_path_is_folder(anemoi))
         return root;
 
     if (named)
         fail_msg("TL_TEST_DATA is '%s', which %s; name the reference data", named,
-                 tl_is_folder(named) ? "has no folder anemoi" : "is no folder");
+                 tl_path_is_folder(named) ? "has no folder anemoi" : "is no folder");
     return NULL;
 }
 

@@ -39,7 +39,7 @@ static void sizes_are_read_in_their_usual_spellings(void **state)
 
 static int64_t available_with(const char *name, const char *text)
 {
-    tl_make_folder(ctx, tl_path_parent(ctx, temporary(name)));
+    tl_path_make_folder(ctx, tl_path_parent(ctx, temporary(name)));
     tl_file_write(ctx, temporary(name), text, strlen(text));
     return tl_available_bytes(ctx, temporary("."));
 }
@@ -79,7 +79,7 @@ static void dates_are_read_in_their_usual_spellings(void **state)
     }
 }
 
-#define UNPICKLE(bytes) tl_unpickle(ctx, bytes, sizeof(bytes) - 1)
+#define UNPICKLE(bytes) tl_pickle_read(ctx, bytes, sizeof(bytes) - 1)
 
 static void pickles_are_read_as_data(void **state)
 {
@@ -125,7 +125,7 @@ static void a_draft_that_fails_leaves_the_old_file_alone(void **state)
     assert_error("midway");
     size_t size;
     assert_string_equal(tl_file_read(ctx, path, 10, &size), "old");
-    assert_int_equal(tl_glob(ctx, tl_path_parent(ctx, path), ".*part").count, 0);
+    assert_int_equal(tl_path_glob(ctx, tl_path_parent(ctx, path), ".*part").count, 0);
 }
 
 static void a_reopened_journal_drops_a_torn_line_and_repeats_no_row(void **state)
@@ -171,24 +171,25 @@ static void the_rate_follows_anemois_schedule(void **state)
     tl_recipe recipe = {.train = {.steps = 20, .warmup = 2, .lr = 1e-3, .min_lr = 3e-7}};
     static const double expected[][2] = {{0, 0}, {1, 5e-4}, {2, 9.755356e-4}, {10, 5.0015e-4}, {20, 3e-7}};
     for (size_t i = 0; i < TL_COUNT(expected); i++)
-        assert_double_equal(tl_learning_rate(&recipe, (int64_t)expected[i][0]) * 1e3, expected[i][1] * 1e3,
+        assert_double_equal(tl_schedule_rate(&recipe, (int64_t)expected[i][0]) * 1e3, expected[i][1] * 1e3,
                             1e-7);
 }
 
 static void harmonics_give_back_a_field_and_its_slopes(void **state)
 {
     (void)state;
-    tl_rings grid = tl_gaussian_rings(ctx, 16, 64), point = tl_box_rings(ctx, 0.7, 2, 0, 1, 1);
+    tl_rings grid = tl_harmonics_gaussian_rings(ctx, 16, 64),
+             point = tl_harmonics_box_rings(ctx, 0.7, 2, 0, 1, 1);
     double *values = TL_NEW(ctx, double, grid.n_points);
     for (size_t i = 0; i < grid.n_points; i++) {
         double latitude = grid.rings[i / 64].latitude;
         values[i] = sin(latitude) * cos(latitude) * cimag(grid.turn[i]) + 3;
     }
     tl_spectrum spectrum;
-    tl_analyse(&grid, values, &spectrum);
+    tl_harmonics_analyse(&grid, values, &spectrum);
     const double expected[] = {sin(0.7) * cos(0.7) * sin(2) + 3, sin(0.7) * cos(2), cos(1.4) * sin(2)};
     for (tl_derivative derivative = TL_VALUE; derivative <= TL_NORTHWARD; derivative++) {
-        tl_synthesise(&point, &spectrum, derivative, values);
+        tl_harmonics_synthesise(&point, &spectrum, derivative, values);
         assert_double_equal(values[0], expected[derivative], 1e-10);
     }
 }
@@ -197,7 +198,7 @@ static void harmonics_give_back_a_field_and_its_slopes(void **state)
 static void the_reference_data_is_found(void **state)
 {
     (void)state;
-    assert_true(tl_is_folder(shared("anemoi/data")));
+    assert_true(tl_path_is_folder(shared("anemoi/data")));
 }
 
 int main(void)

@@ -203,7 +203,7 @@ static void assert_same_edges(const tl_graph *ours, const tl_graph *theirs, cons
         assert_int_not_equal(stage, TL_PROCESSOR);
         int32_t target = tl_matched_targets(match, stage)[edges->target[e]];
         double longest = 0;
-        for (size_t k = tl_first_edge(known, target); k < known->count && known->target[k] == target; k++)
+        for (size_t k = tl_edges_first(known, target); k < known->count && known->target[k] == target; k++)
             longest = fmax(longest, edge_length(theirs, stage, k));
         assert_double_equal(edge_length(ours, stage, e), longest, 2e-6);
     }
@@ -308,7 +308,7 @@ static void rows_move_by_place_and_new_edges_start_at_zero(void **state)
                     assert_double_equal(after[i], is_new && set < TL_STAGES ? 0 : value,
                                         is_new ? 0.05 : 1e-6);
             }
-            copied = tl_remap_rows(ctx, graph, base, &match, set, 1, before, after);
+            copied = tl_match_remap_rows(ctx, graph, base, &match, set, 1, before, after);
         }
         assert_true(copied == exact && copied > tl_set_size(base, set) * 9 / 10 &&
                     copied < tl_set_size(graph, set));

@@ -318,24 +318,25 @@ static void adapters_learn_as_autograd_would_have_them(void **state)
     tl_tensor weight = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
     tl_tensor target = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
     const tl_lora *adapter = tl_lora_new(&w, 9, 14, 3, 2, 1, 1);
-    tl_copy(ctx, adapter->tensors[TL_START], weight);
+    tl_copy(ctx, adapter->tensors[TL_LORA_START], weight);
     tl_tensor t[TL_ADAPTER_TENSORS], merged = {0};
     for (int i = 0; i < TL_ADAPTER_TENSORS; i++)
         t[i] = TL_OP("clone", TL_T(adapter->tensors[i]));
-    tl_require_gradient(ctx, t[TL_DOWN], true);
-    tl_require_gradient(ctx, t[TL_UP], true);
+    tl_require_gradient(ctx, t[TL_LORA_DOWN], true);
+    tl_require_gradient(ctx, t[TL_LORA_UP], true);
     for (int step = 1; step <= 5; step++) {
         tl_adamw adamw = {0.05, 0.9, 0.95, 1e-2, 0.1, 32, step};
-        merged = tl_add(ctx, t[TL_START], tl_scale(ctx, TL_OP("mm", TL_T(t[TL_UP]), TL_T(t[TL_DOWN])), 2));
+        merged = tl_add(ctx, t[TL_LORA_START],
+                        tl_scale(ctx, TL_OP("mm", TL_T(t[TL_LORA_UP]), TL_T(t[TL_LORA_DOWN])), 2));
         assert_true(relative_error(weight, merged, 1) < 1e-5);
         tl_backward(ctx, TL_OP("sum", TL_T(tl_reference_squared_error(ctx, merged, target))));
-        for (int i = TL_DOWN; i <= TL_UP; i += TL_UP - TL_DOWN) {
+        for (int i = TL_LORA_DOWN; i <= TL_LORA_UP; i += TL_LORA_UP - TL_LORA_DOWN) {
             tl_reference_adamw(ctx, &adamw, t[i], tl_gradient(ctx, t[i]), t[i + 1], t[i + 2]);
             TL_OP("zero_", TL_T(tl_gradient(ctx, t[i])));
         }
         tl_lora_update(&w, adapter, &adamw, weight, tl_scale(ctx, tl_sub(ctx, weight, target), 2));
     }
-    assert_true(relative_error(merged, t[TL_START], 1) > 0.05);
+    assert_true(relative_error(merged, t[TL_LORA_START], 1) > 0.05);
 }
 
 /* As one rank, which sends to itself. tests/commands has several, on CPUs. */

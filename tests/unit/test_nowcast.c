@@ -43,9 +43,9 @@ static void the_default_strides_keep_the_spread(void **state)
         tl_stride_memory memory = {tl_zeros(ctx, diffusion.pass.on.device, size), 0};
         for (int stride = TL_DIFFUSION_STEPS / TL_DEFAULT_STRIDES, t = TL_DIFFUSION_STEPS - 1; t > 0;
              t -= stride)
-            latents = tl_guided_step(ctx, &diffusion, latents, t, t - stride,
-                                     tl_keyed_normal(ctx, diffusion.pass.on, keys, (uint64_t)t, size),
-                                     order ? &memory : NULL);
+            latents = tl_diffusion_step(ctx, &diffusion, latents, t, t - stride,
+                                        tl_keyed_normal(ctx, diffusion.pass.on, keys, (uint64_t)t, size),
+                                        order ? &memory : NULL);
         deviations[order] = tl_item(ctx, TL_OP("std", TL_T(latents)));
     }
     assert_true(fabs(deviations[1] - 1) < 0.03);
@@ -56,13 +56,13 @@ static void the_default_strides_keep_the_spread(void **state)
 static void the_steps_of_a_stride_share_its_noise(void **state)
 {
     (void)state;
-    assert_true(fabs(tl_signal_share(TL_DIFFUSION_STEPS - 1) - 7.334e-4) < 1e-7);
+    assert_true(fabs(tl_diffusion_signal_share(TL_DIFFUSION_STEPS - 1) - 7.334e-4) < 1e-7);
     tl_random random = tl_random_stream(1, 0);
     for (int trial = 0; trial < 20; trial++) {
         int to = (int)tl_random_index(&random, 900), from = to + 1 + (int)tl_random_index(&random, 99);
         double sum = 0;
         for (int t = from; t > to; t--)
-            sum += pow(tl_part_of_noise(from, to, t), 2);
+            sum += pow(tl_diffusion_part_of_noise(from, to, t), 2);
         assert_true(fabs(sum - 1) < 1e-9);
     }
 }

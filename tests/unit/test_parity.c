@@ -102,7 +102,7 @@ static tl_provider *supply_for(fixture f, bool again)
 {
     tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps,
                       .again = again};
-    tl_provider *provider = tl_loader_supply(
+    tl_provider *provider = tl_loader_provider(
         tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
     stored_noise = read_npz(f.expected, "noise");
     stored_members = f.job->recipe->ensemble.members;

@@ -138,7 +138,7 @@ static void report(const recorded_case *c, const char *name, double error)
 static void compare(const recorded_case *c, const char *name, tl_tensor found)
 {
     array expected = recorded(c, name);
-    int64_t stride = tl_units(tl_info(ctx, found).count, tl_json_int(c->settings, "values", 1));
+    int64_t stride = tl_divide_up(tl_info(ctx, found).count, tl_json_int(c->settings, "values", 1));
     found = TL_OP("slice.Tensor", TL_T(tl_reshape(ctx, found, TL_SHAPE(-1))), TL_I(0), TL_I(0),
                   TL_I(INT64_MAX), TL_I(stride));
     assert_ok();
@@ -260,9 +260,9 @@ static void compare_step(const recorded_case *c, const tl_pretrained *const *fil
                               .target = 0.3,
                               .strength = 50};
     tl_tensor noisy = latents("noisy", &c->shape, c->samples, c->shape.frames);
-    compare(
-        c, "step.output",
-        tl_guided_step(ctx, &diffusion, noisy, steps[0], steps[0] - 1, formula_like("noise", noisy), NULL));
+    compare(c, "step.output",
+            tl_diffusion_step(ctx, &diffusion, noisy, steps[0], steps[0] - 1, formula_like("noise", noisy),
+                              NULL));
 }
 
 static void compare_case(const char *folder, const json_t *settings)
@@ -502,16 +502,16 @@ static void state_dictionaries_show_their_shape(void **state)
                                   s.alignment.depth, s.alignment.heads, s.alignment.pattern),
                         "2+3 of 12; 2 levels 2 4, 2 blocks, 3; 4 2 2 axial; 2 1 1 video_swin_2x2");
     for (const tl_pretrained *file = files; file < files + count; file++) {
-        assert_true(tl_is_pretrained(ctx, file->path));
+        assert_true(tl_pretrained_exists(ctx, file->path));
         assert_non_null(strstr(file->path, kinds[file->kind]));
         assert_int_equal(file->n_buffers, file->kind == TL_DENOISER ? 24 : file->kind == TL_ALIGNER ? 4 : 0);
         for (size_t i = 0; i < file->count; i++) /* each counts from the length of its name */
             assert_true(tl_stored_floats(ctx, file->tensors[i])[0] == (float)strlen(file->tensors[i]->name));
     }
-    assert_true(tl_is_pretrained(ctx, FIXTURES));
-    assert_false(tl_is_pretrained(ctx, "tests/data/odd"));
-    assert_false(tl_is_pretrained(ctx, "tests/data/odd/last.ckpt"));
-    assert_false(tl_is_pretrained(ctx, FIXTURES "/cases.json"));
+    assert_true(tl_pretrained_exists(ctx, FIXTURES));
+    assert_false(tl_pretrained_exists(ctx, "tests/data/odd"));
+    assert_false(tl_pretrained_exists(ctx, "tests/data/odd/last.ckpt"));
+    assert_false(tl_pretrained_exists(ctx, FIXTURES "/cases.json"));
 }
 
 /* A copy of the denoiser's file, in whose pickle two texts of one length have changed places. */

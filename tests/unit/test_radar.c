@@ -88,7 +88,7 @@ static void threads_read_alike_and_keep_nothing(void **state)
                    (tl_nbody){.runs = 3, .frames = TL_MAX_RUN_FRAMES, .size = 16, .bodies = 5, .seed = 4});
     const tl_radar *radar = tl_radar_open(ctx, path, tl_radar_plain(NULL));
     assert_ok();
-    assert_true(tl_is_radar(ctx, path) && radar->n_events == 3);
+    assert_true(tl_radar_detect_format(ctx, path) && radar->n_events == 3);
     assert_int_equal(tl_radar_frame(radar, radar->events + 1, radar->times[150]), 150);
     assert_int_equal(tl_radar_frame(radar, radar->events, radar->times[150]), -1);
     reader readers[2] = {{radar, 0}, {radar, 0}};

@@ -244,7 +244,7 @@ static planet open_planet(void)
     p.source = &job->domains->source;
     tl_source_select(ctx, p.source, NULL, p.source->grid->count);
     assert_int_equal(p.source->feeds[TL_REGION][p.source->variables->count - 1].terms, 2);
-    p.room = TL_NEW(ctx, char, tl_source_room(p.source));
+    p.room = TL_NEW(ctx, char, tl_source_scratch_bytes(p.source));
     return p;
 }
 
@@ -261,8 +261,8 @@ static const float *read_shard(planet p, tl_reading *reading, size_t first, size
     for (size_t i = first; i < end; i++)
         points[i - first] = (int32_t)i;
     tl_source_select(ctx, &shard, points, end - first);
-    float *state = tl_alloc(ctx, (size_t)tl_state_bytes(&shard), 1);
-    memset(p.room, 0xff, tl_source_room(p.source));
+    float *state = tl_alloc(ctx, (size_t)tl_loader_state_bytes(&shard), 1);
+    memset(p.room, 0xff, tl_source_scratch_bytes(p.source));
     tl_source_read_screened(ctx, &shard, reading, shard.variables->n_inputs, state, p.room);
     return state;
 }
@@ -319,7 +319,7 @@ static void screeners_together_find_what_one_rank_does(void **state)
         tl_scope_close(ctx, scope);
     }
     unsigned expected =
-        1U << TL_SOUND | 1U << TL_HAS_NAN | 1U << TL_IMPOSSIBLE | 1U << TL_CONSTANT | 1U << TL_DISAGREES;
+        1U << TL_NO_DAMAGE | 1U << TL_HAS_NAN | 1U << TL_IMPOSSIBLE | 1U << TL_CONSTANT | 1U << TL_DISAGREES;
     assert_int_equal(flaws & expected, expected);
 }
 
@@ -350,8 +350,8 @@ static int compare_states(planet p, tl_placement on, int slots)
     for (size_t s = 0; s < TL_COUNT(times); s++)
         times[s] = time_of(p, s + 1);
     tl_draws draws = {{times, TL_COUNT(times), 1}, .end = TL_COUNT(times), .last_lead = 1};
-    tl_provider *provider = tl_loader_supply(tl_loader_start(ctx, p.source, draws, on, slots));
-    size_t bytes = (size_t)tl_state_bytes(p.source);
+    tl_provider *provider = tl_loader_provider(tl_loader_start(ctx, p.source, draws, on, slots));
+    size_t bytes = (size_t)tl_loader_state_bytes(p.source);
     float *expected = tl_alloc(ctx, bytes, 1);
     tl_workspace work = {.ctx = ctx, .on = on};
     int count = 0;

@@ -209,7 +209,7 @@ static void oversized_checkpoints_are_refused(void **state)
     (void)state;
     /* A tuple in a tuple, 200,000 times. */
     const char *tuples = repeated("\x80\x02)", "\x85", 200000, ".");
-    tl_py_json(ctx, tl_unpickle(ctx, tuples, strlen(tuples)));
+    tl_py_json(ctx, tl_pickle_read(ctx, tuples, strlen(tuples)));
     assert_error("nested over 100 deep");
     open_zipped(tuples, ZIP_CM_STORE);
     assert_error("holds no Anemoi graph");

@@ -81,7 +81,7 @@ typedef struct {
 static errors errors_of(places from, const float *field, places to)
 {
     const float *out = interpolated(from, field, to);
-    const tl_stencil *planes = tl_stencils_new(ctx, from.items, from.count, to.items, to.count);
+    const tl_stencil *planes = tl_interpolate_stencils(ctx, from.items, from.count, to.items, to.count);
     errors e = {0};
     for (size_t i = 0; i < to.count; i++) {
         double error = out[i] - wave(to.items[i]);

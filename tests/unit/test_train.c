@@ -28,7 +28,7 @@ static tl_train_options options_with(const char *words)
 
 static const char *stored_run(void)
 {
-    return tl_glob(ctx, STORED "/base", "*").items[0];
+    return tl_path_glob(ctx, STORED "/base", "*").items[0];
 }
 
 typedef struct {

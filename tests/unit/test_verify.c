@@ -46,7 +46,7 @@ static void interpolation_keeps_slopes_and_its_own_points(void **state)
         double latitude = tl_random_uniform(&random, 0.803, 0.819);
         to[i] = i == 0 ? from[30] : tl_unit(latitude, tl_random_uniform(&random, -0.005, 0.018));
     }
-    const tl_stencil *stencils = tl_stencils_new(ctx, from, FROM, to, TO);
+    const tl_stencil *stencils = tl_interpolate_stencils(ctx, from, FROM, to, TO);
     assert_true(stencils->count == 1 && tl_interpolate(stencils, field) == field[30]);
     /* Neighbours differ by about 2. */
     for (int i = 0; i < TO; i++)

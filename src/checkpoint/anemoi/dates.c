@@ -125,11 +125,11 @@ void tl_import_dates(tl_ctx *ctx, const tl_import *import)
     tl_period period = training_period(ctx, import);
     bool dated = period.first <= period.last && (period.first > INT64_MIN || period.last < INT64_MAX);
     if (!untrained && dated)
-        tl_dates_add(rows, (tl_trainer){.run_id = id}, period);
+        tl_training_dates_add(rows, (tl_trainer){.run_id = id}, period);
 
     /* An export that does not list its dates says nothing of its ancestors. */
     if ((!untrained && !dated) || tl_json_at(import->metadata, "tlkit_version"))
-        tl_dates_add_unknown(rows, id);
+        tl_training_dates_add_unknown(rows, id);
     json_object_update_new(description, json_pack("{so so*}", TL_BASE_DATES, rows, TL_STARTED_FROM,
                                                   started_from(import->config, id)));
 }

@@ -203,7 +203,7 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
     if (stage == TL_ENCODER && tl_equal(edge_type, "CutOffEdges")) {
         /* A graph that was loaded from a file leaves no settings in the config. */
         const json_t *all = tl_json_at(import->config, "graph.edges");
-        double unit = tl_largest_spacing(ctx, &graph->mesh);
+        double unit = tl_graph_largest_spacing(ctx, &graph->mesh);
         double reach = tl_json_number(find_holder(all, "cutoff_distance_km"), "cutoff_distance_km",
                                       longest * TL_EARTH_KM * (1 + 1e-6)) /
                        TL_EARTH_KM;

@@ -122,7 +122,7 @@ void tl_import_remove_options(tl_ctx *ctx, json_t *config)
 /* 0 if there is no such parameter. */
 static int size_of(const tl_import *import, const char *parameter, int axis)
 {
-    const tl_entry *entry = tl_checkpoint_entry(import->checkpoint, parameter);
+    const tl_checkpoint_tensor *entry = tl_checkpoint_entry(import->checkpoint, parameter);
     return entry ? (int)TL_MIN(entry->stored->shape[axis], INT32_MAX) : 0;
 }
 

@@ -116,18 +116,18 @@ static const char *inside_block(tl_ctx *ctx, const namer *n, const char *name)
     return tl_format(ctx, "node_dst_mlp.mlp.%d.%s", index - n->norm_in_mlp, rest);
 }
 
-static tl_entry kept(const namer *n, const char *parameter)
+static tl_checkpoint_tensor kept(const namer *n, const char *parameter)
 {
-    return (tl_entry){.stored = n->stored, .parameter = parameter};
+    return (tl_checkpoint_tensor){.stored = n->stored, .parameter = parameter};
 }
 
-static tl_entry dropped(const namer *n, const char *reason)
+static tl_checkpoint_tensor dropped(const namer *n, const char *reason)
 {
-    return (tl_entry){.stored = n->stored, .reason = reason};
+    return (tl_checkpoint_tensor){.stored = n->stored, .reason = reason};
 }
 
 /* From version 1 on, the learned rows of edges are sorted by target. */
-static tl_entry read_layout_version(tl_ctx *ctx, namer *n, tl_set stage)
+static tl_checkpoint_tensor read_layout_version(tl_ctx *ctx, namer *n, tl_set stage)
 {
     const int32_t *version = tl_stored_integers(ctx, n->stored);
     if (tl_require(ctx, n->stored->count == 1 && (*version == 0 || *version == 1),
@@ -138,7 +138,7 @@ static tl_entry read_layout_version(tl_ctx *ctx, namer *n, tl_set stage)
 }
 
 /* `name` starts with the layer's number or, in earlier releases, with that of its chunk. */
-static tl_entry name_in_layer(tl_ctx *ctx, const namer *n, const char *name)
+static tl_checkpoint_tensor name_in_layer(tl_ctx *ctx, const namer *n, const char *name)
 {
     int layer = take_index(&name);
     const char *in_chunk = tl_after(name, "blocks.");
@@ -149,7 +149,7 @@ static tl_entry name_in_layer(tl_ctx *ctx, const namer *n, const char *name)
     return kept(n, tl_format(ctx, "processor.proc.%d.%s", layer, inside_block(ctx, n, name)));
 }
 
-static tl_entry name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *name)
+static tl_checkpoint_tensor name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *name)
 {
     /* Later releases have a mapper for each dataset, or under a name from the config. */
     name = skip(ctx, name, n->import->data);
@@ -195,7 +195,7 @@ static void check_coordinates(tl_ctx *ctx, const tl_stored_tensor *stored, const
     tl_scope_close(ctx, scope);
 }
 
-static tl_entry name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
+static tl_checkpoint_tensor name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
 {
     const tl_graph *graph = n->import->checkpoint->graphs;
     name = skip(ctx, name, n->import->data);
@@ -211,7 +211,7 @@ static tl_entry name_in_nodes(tl_ctx *ctx, const namer *n, const char *name)
     return kept(n, n->stored->name);
 }
 
-static tl_entry name_in_bounds(tl_ctx *ctx, const namer *n, const char *name)
+static tl_checkpoint_tensor name_in_bounds(tl_ctx *ctx, const namer *n, const char *name)
 {
     name = skip(ctx, name, n->import->data);
     int index = take_index(&name);
@@ -226,7 +226,7 @@ static tl_entry name_in_bounds(tl_ctx *ctx, const namer *n, const char *name)
     return dropped(n, "bounds, which the description keeps");
 }
 
-static tl_entry name_in_model(tl_ctx *ctx, namer *n, const char *name)
+static tl_checkpoint_tensor name_in_model(tl_ctx *ctx, namer *n, const char *name)
 {
     const char *dot = strchr(name, '.'), *rest = dot ? dot + 1 : "";
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
@@ -269,7 +269,7 @@ static void read_normaliser(tl_ctx *ctx, const namer *n, bool is_pre_processor)
 }
 
 /* What is not recognised keeps its name, and is refused later as a parameter that the model lacks. */
-static tl_entry name_tensor(tl_ctx *ctx, namer *n)
+static tl_checkpoint_tensor name_tensor(tl_ctx *ctx, namer *n)
 {
     const char *name = n->stored->name, *in_model = tl_after(name, "model.model.");
     if (in_model)
@@ -293,7 +293,7 @@ static tl_entry name_tensor(tl_ctx *ctx, namer *n)
 
 /* A mapper lists one of its two norms again as layer_norm_attention. For such a tensor, this returns the rest
  * of its name, such as "weight", and else NULL. */
-static const char *mapper_alias(const tl_entry *entry)
+static const char *mapper_alias(const tl_checkpoint_tensor *entry)
 {
     if (!entry->parameter)
         return NULL;
@@ -302,15 +302,16 @@ static const char *mapper_alias(const tl_entry *entry)
 }
 
 /* The norm of sources or of targets that shares the alias's storage, or else has its values; or NULL. */
-static const tl_entry *norm_behind(tl_ctx *ctx, const tl_checkpoint *checkpoint, const tl_entry *alias)
+static const tl_checkpoint_tensor *norm_behind(tl_ctx *ctx, const tl_checkpoint *checkpoint,
+                                               const tl_checkpoint_tensor *alias)
 {
     static const char *const sides[] = {"src", "dest"};
     int stage_length = (int)strcspn(alias->parameter, ".");
-    const tl_entry *found = NULL;
+    const tl_checkpoint_tensor *found = NULL;
     for (size_t s = 0; s < TL_COUNT(sides); s++) {
         const char *name = tl_format(ctx, "%.*s.proc.layer_norm_attention_%s.%s", stage_length,
                                      alias->parameter, sides[s], mapper_alias(alias));
-        const tl_entry *norm = tl_checkpoint_entry(checkpoint, name);
+        const tl_checkpoint_tensor *norm = tl_checkpoint_entry(checkpoint, name);
         if (!norm)
             continue;
         if (norm->stored->where == alias->stored->where ||
@@ -321,13 +322,15 @@ static const tl_entry *norm_behind(tl_ctx *ctx, const tl_checkpoint *checkpoint,
 }
 
 /* The checkpoint's entry that has this tensor, under this name or another. NULL if the model needs none. */
-static const tl_entry *original_of(tl_ctx *ctx, const tl_checkpoint *checkpoint, const tl_entry *entry)
+static const tl_checkpoint_tensor *original_of(tl_ctx *ctx, const tl_checkpoint *checkpoint,
+                                               const tl_checkpoint_tensor *entry)
 {
     if (!entry->parameter)
         return NULL;
 
-    const tl_entry *original = mapper_alias(entry) ? norm_behind(ctx, checkpoint, entry)
-                                                   : tl_checkpoint_entry(checkpoint, entry->parameter);
+    const tl_checkpoint_tensor *original = mapper_alias(entry)
+                                               ? norm_behind(ctx, checkpoint, entry)
+                                               : tl_checkpoint_entry(checkpoint, entry->parameter);
     bool is_itself = original && original->stored == entry->stored;
     tl_check(ctx, is_itself || (original && same_values(ctx, entry->stored, original->stored)),
              "the tensor %s should repeat another one, but differs from it", entry->stored->name);
@@ -335,7 +338,7 @@ static const tl_entry *original_of(tl_ctx *ctx, const tl_checkpoint *checkpoint,
 }
 
 /* The optimiser numbers the parameters in the order in which they first appear. Frozen ones are not in it. */
-static void add_moments(tl_ctx *ctx, const tl_import *import, tl_entry **order, size_t count)
+static void add_moments(tl_ctx *ctx, const tl_import *import, tl_checkpoint_tensor **order, size_t count)
 {
     const tl_py *state = tl_py_fields(
         tl_py_get(tl_py_item(tl_py_get(tl_torch_root(import->file), "optimizer_states"), 0), "state"));
@@ -360,26 +363,28 @@ static void add_moments(tl_ctx *ctx, const tl_import *import, tl_entry **order, 
 }
 
 /* Gives the checkpoint an entry for each tensor. Only the first of a parameter's names stands for it. */
-static void enter_all(tl_ctx *ctx, const tl_import *import, const tl_entry *named, size_t count)
+static void enter_all(tl_ctx *ctx, const tl_import *import, const tl_checkpoint_tensor *named, size_t count)
 {
     tl_checkpoint *checkpoint = import->checkpoint;
-    checkpoint->entries = TL_NEW(ctx, tl_entry, count);
+    checkpoint->entries = TL_NEW(ctx, tl_checkpoint_tensor, count);
     for (size_t i = 0; i < count; i++)
         if (named[i].parameter && !mapper_alias(&named[i]) &&
             !tl_checkpoint_entry(checkpoint, named[i].parameter))
             tl_checkpoint_add(checkpoint, named[i]);
 
-    tl_entry **order = TL_NEW(ctx, tl_entry *, count);
+    tl_checkpoint_tensor **order = TL_NEW(ctx, tl_checkpoint_tensor *, count);
     bool *is_in_order = TL_NEW(ctx, bool, count);
     size_t n_ordered = 0;
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
-        const tl_entry *original = original_of(ctx, checkpoint, &named[i]);
+        const tl_checkpoint_tensor *original = original_of(ctx, checkpoint, &named[i]);
         if (!original) {
-            tl_checkpoint_add(checkpoint, (tl_entry){.stored = named[i].stored, .reason = named[i].reason});
+            tl_checkpoint_add(checkpoint,
+                              (tl_checkpoint_tensor){.stored = named[i].stored, .reason = named[i].reason});
             continue;
         }
         if (original->stored != named[i].stored)
-            tl_checkpoint_add(checkpoint, (tl_entry){.stored = named[i].stored,
+            tl_checkpoint_add(checkpoint,
+                              (tl_checkpoint_tensor){.stored = named[i].stored,
                                                      .reason = "a second name of a tensor that is used"});
 
         size_t position = (size_t)(original - checkpoint->entries);
@@ -444,7 +449,7 @@ void tl_import_tensors(tl_ctx *ctx, tl_import *import)
 
     namer n = namer_for(import, &list);
     import->minima = tl_json_own(ctx, json_object());
-    tl_entry *named = TL_NEW(ctx, tl_entry, list.count);
+    tl_checkpoint_tensor *named = TL_NEW(ctx, tl_checkpoint_tensor, list.count);
     for (size_t i = 0; i < list.count; i++) {
         n.stored = list.items[i];
         named[i] = name_tensor(ctx, &n);

@@ -124,7 +124,7 @@ TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, 
  * the cache, the next panel of b. */
 TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *ahead)
 {
-    int64_t strips = tl_units(f.rows, STRIP), share = tl_round_up(tl_units(f.b_panel, strips), LINE);
+    int64_t strips = tl_divide_up(f.rows, STRIP), share = tl_round_up(tl_divide_up(f.b_panel, strips), LINE);
     for (int64_t j = 0; j < f.columns; j += PANEL) {
         const float *b = f.b + j / PANEL * f.b_panel;
         for (int64_t i = 0; i < strips; i++) {
@@ -300,7 +300,7 @@ static int64_t first_of(const tl_linear_job *job, int64_t count, int64_t block)
 
 static int64_t strips_in(int64_t rows, int64_t columns)
 {
-    return tl_units(rows, STRIP) * tl_units(columns, PANEL);
+    return tl_divide_up(rows, STRIP) * tl_divide_up(columns, PANEL);
 }
 
 /* Rows are prefetched only if the weights stay in the cache without help. */

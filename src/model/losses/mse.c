@@ -13,14 +13,14 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double paramet
 {
     (void)parameter;
     tl_matrix y = tl_columns(tile->forecasts, 0, tile->target.columns);
-    tl_loss(w, (tl_loss_job){.y = y,
-                             .target = tile->target,
-                             .gradient = y,
-                             .carried = tile->carried,
-                             .column_weights = tile->variable_weights,
-                             .row_weights = tile->point_weights,
-                             .scale = tile->scale,
-                             .losses = tile->losses});
+    tl_squared_error(w, (tl_loss_job){.y = y,
+                                      .target = tile->target,
+                                      .gradient = y,
+                                      .carried = tile->carried,
+                                      .column_weights = tile->variable_weights,
+                                      .row_weights = tile->point_weights,
+                                      .scale = tile->scale,
+                                      .losses = tile->losses});
     return tile->forecasts;
 }
 

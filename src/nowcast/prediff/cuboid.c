@@ -33,7 +33,7 @@ tl_stack *tl_declare_stack(tl_ctx *ctx, tl_net *net, const char *name, const tl_
         layer *l = tl_own(ctx, &stack->layers[i], free_masks);
         *l = (layer){.cuboids = pattern->layers[i], .channels = c, .heads = heads};
         for (int a = 0; a < 3; a++)
-            l->counts[a] = tl_units(l->cuboids.volume[a], l->cuboids.size[a]);
+            l->counts[a] = tl_divide_up(l->cuboids.volume[a], l->cuboids.size[a]);
 
         const char *attention = tl_format(ctx, "%s.attn_l.%d", name, i);
         l->table =

@@ -11,8 +11,8 @@ static const char *const kind_names[] = {
 
 static tl_paths files_of(tl_ctx *ctx, const char *path)
 {
-    if (tl_is_folder(path))
-        return tl_glob(ctx, path, "*");
+    if (tl_path_is_folder(path))
+        return tl_path_glob(ctx, path, "*");
     tl_paths one = {TL_NEW(ctx, char *, 1), 1};
     one.items[0] = tl_format(ctx, "%s", path);
     return one;
@@ -27,7 +27,7 @@ static bool holds_network(const char *file)
     return found;
 }
 
-bool tl_is_pretrained(tl_ctx *ctx, const char *path)
+bool tl_pretrained_exists(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_paths paths = files_of(ctx, path);
@@ -47,7 +47,7 @@ static bool is_named_as_weights(const char *path)
 /* `found` is by kind. In a folder, other files are passed over, unless they are damaged weights. */
 static void find_files(tl_ctx *ctx, const char *path, tl_state_dict *found)
 {
-    bool folder = tl_is_folder(path), any = false;
+    bool folder = tl_path_is_folder(path), any = false;
     tl_paths paths = files_of(ctx, path);
     for (size_t i = 0; i < paths.count; i++) {
         const char *file = paths.items[i];

@@ -15,7 +15,7 @@ typedef struct {
 } tl_pretrained;
 
 /* Whether the file, or one in the folder, is a state dictionary of one of the three networks. */
-bool tl_is_pretrained(tl_ctx *ctx, const char *path);
+bool tl_pretrained_exists(tl_ctx *ctx, const char *path);
 /* A file, or a folder that has at most one of each kind. `files` has room for three. Sets what the tensors
  * show of the shape, keeps the rest, and checks every tensor against the network of that shape.
  *

@@ -9,7 +9,7 @@
 
 tl_event_set tl_event_set_all(tl_ctx *ctx, const tl_nowcaster *nowcaster)
 {
-    const tl_radar *radar = nowcaster->coverage.radar;
+    const tl_radar *radar = nowcaster->domain.radar;
     const tl_event **events = TL_NEW(ctx, const tl_event *, radar->n_events);
     for (size_t e = 0; e < radar->n_events; e++)
         events[e] = &radar->events[e];
@@ -18,14 +18,13 @@ tl_event_set tl_event_set_all(tl_ctx *ctx, const tl_nowcaster *nowcaster)
 
 tl_event_set tl_event_set_held_out(const tl_nowcaster *nowcaster)
 {
-    return (tl_event_set){.nowcaster = nowcaster,
-                          .events = nowcaster->coverage.held_out,
-                          .count = nowcaster->coverage.n_held_out};
+    return (tl_event_set){
+        .nowcaster = nowcaster, .events = nowcaster->domain.held_out, .count = nowcaster->domain.n_held_out};
 }
 
 static const tl_radar *radar_of(tl_event_set set)
 {
-    return set.nowcaster->coverage.radar;
+    return set.nowcaster->domain.radar;
 }
 
 /* The events of SEVIR and of the N-body simulation are each a place of its own, so no window of frames may
@@ -62,8 +61,8 @@ bool tl_init_time_has_frames(tl_init_time start, int leads)
 
 float *tl_init_time_read(tl_ctx *ctx, tl_init_time start, int first, int count)
 {
-    const tl_nowcast_domain *domain = &start.set.nowcaster->coverage;
-    size_t pixels = tl_pixels(start.set.nowcaster);
+    const tl_nowcast_domain *domain = &start.set.nowcaster->domain;
+    size_t pixels = tl_nowcaster_pixels(start.set.nowcaster);
     float *frames = TL_NEW(ctx, float, (size_t)count * pixels);
 
     for (int f = 0; f < count; f++) {

@@ -74,8 +74,8 @@ static int add_axis(tl_ctx *ctx, const tl_netcdf *netcdf, const char *name, cons
 static void add_places(tl_ctx *ctx, tl_nowcast_netcdf *file, tl_radar_places places)
 {
     const tl_netcdf *netcdf = file->netcdf;
-    file->y = add_axis(ctx, netcdf, "y", "Y", file->nowcaster->coverage.rows, places.y);
-    file->x = add_axis(ctx, netcdf, "x", "X", file->nowcaster->coverage.columns, places.x);
+    file->y = add_axis(ctx, netcdf, "y", "Y", file->nowcaster->domain.rows, places.y);
+    file->x = add_axis(ctx, netcdf, "x", "X", file->nowcaster->domain.columns, places.x);
 
     if (places.latitude) {
         const int plane[] = {file->y, file->x};
@@ -154,8 +154,8 @@ tl_nowcast_netcdf *tl_nowcast_netcdf_create(tl_ctx *ctx, const char *path, tl_in
                                             tl_named thresholds, const json_t *attributes)
 {
     const tl_nowcaster *nowcaster = start.set.nowcaster;
-    const tl_radar *radar = nowcaster->coverage.radar;
-    size_t size = (size_t)nowcaster->frames * tl_pixels(nowcaster);
+    const tl_radar *radar = nowcaster->domain.radar;
+    size_t size = (size_t)nowcaster->frames * tl_nowcaster_pixels(nowcaster);
     tl_nowcast_netcdf *file = TL_NEW(ctx, tl_nowcast_netcdf, 1);
     *file = (tl_nowcast_netcdf){.netcdf = tl_netcdf_create(ctx, path, "Nowcast"),
                                 .nowcaster = nowcaster,
@@ -165,7 +165,7 @@ tl_nowcast_netcdf *tl_nowcast_netcdf_create(tl_ctx *ctx, const char *path, tl_in
                                 .sums = TL_NEW(ctx, double, size),
                                 .reached = TL_NEW(ctx, uint16_t, (size_t)thresholds.count * size)};
 
-    tl_radar_places places = tl_radar_locate(ctx, radar, nowcaster->coverage.pooling);
+    tl_radar_places places = tl_radar_locate(ctx, radar, nowcaster->domain.pooling);
     tl_netcdf_attributes(ctx, file->netcdf, NC_GLOBAL, attributes);
     add_times(ctx, file, (double)start.time);
     add_members(ctx, file);
@@ -181,8 +181,8 @@ static void write_layer(tl_ctx *ctx, const tl_nowcast_netcdf *file, int variable
 {
     const tl_nowcaster *nowcaster = file->nowcaster;
     const size_t start[] = {0, (size_t)layer, 0, 0};
-    const size_t count[] = {(size_t)nowcaster->frames, 1, (size_t)nowcaster->coverage.rows,
-                            (size_t)nowcaster->coverage.columns};
+    const size_t count[] = {(size_t)nowcaster->frames, 1, (size_t)nowcaster->domain.rows,
+                            (size_t)nowcaster->domain.columns};
     TL_NC(file->netcdf, nc_put_vara_float(file->netcdf->id, variable, start, count, values));
 }
 
@@ -190,8 +190,8 @@ static void write_mean(tl_ctx *ctx, const tl_nowcast_netcdf *file, const float *
 {
     const tl_nowcaster *nowcaster = file->nowcaster;
     const size_t start[] = {0, 0, 0};
-    const size_t count[] = {(size_t)nowcaster->frames, (size_t)nowcaster->coverage.rows,
-                            (size_t)nowcaster->coverage.columns};
+    const size_t count[] = {(size_t)nowcaster->frames, (size_t)nowcaster->domain.rows,
+                            (size_t)nowcaster->domain.columns};
     TL_NC(file->netcdf, nc_put_vara_float(file->netcdf->id, file->of_mean, start, count, values));
 }
 

@@ -36,7 +36,7 @@ static void take_member(tl_ctx *ctx, int member, const float *frames, void *payl
     tl_nowcast_netcdf_add(ctx, c->file, member, frames);
     if (member < SHOWN_MEMBERS)
         memcpy(c->shown + (size_t)member * c->size, frames, c->size * sizeof *frames);
-    json_array_append_new(c->intensities, tl_json_real(tl_mean_intensity(frames, c->size)));
+    json_array_append_new(c->intensities, tl_json_real(tl_sampler_mean_intensity(frames, c->size)));
 
     if (arrived > c->noted + 10) {
         c->noted = arrived;
@@ -80,7 +80,7 @@ static void check_output(tl_ctx *ctx, tl_overwrite *overwrite, const char *path,
 
 static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_nowcast_request *request)
 {
-    tl_overwrite_spare(ctx, request->overwrite, nowcaster->path);
+    tl_overwrite_add_input(ctx, request->overwrite, nowcaster->path);
     tl_recipe_protect_inputs(ctx, request->overwrite, nowcaster->recipe);
 
     check_output(ctx, request->overwrite, request->output,
@@ -91,7 +91,7 @@ static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_n
             (tl_output_kind){.what = "a picture", .is_earlier = is_picture, .payload = request->output});
 
     /* tlkit would pass over a nowcast among observations, but other readers of the archive would not. */
-    const char *data = nowcaster->coverage.radar->path;
+    const char *data = nowcaster->domain.radar->path;
     if (lies_among(ctx, request->output, data))
         tl_fail_usage(ctx, "--output would lie among the radar files of %s; choose another folder", data);
 }
@@ -134,11 +134,11 @@ static void settle_guidance(tl_ctx *ctx, tl_init_time start, const float *contex
                             tl_nowcast_request *request, json_t *attributes)
 {
     const tl_nowcaster *nowcaster = start.set.nowcaster;
-    const tl_radar *radar = nowcaster->coverage.radar;
+    const tl_radar *radar = nowcaster->domain.radar;
     tl_sampling *sampling = &request->sampling;
 
     if (!isnan(request->sigmas)) {
-        tl_anticipation expected = tl_anticipate(ctx, nowcaster, context);
+        tl_anticipation expected = tl_sampler_anticipate(ctx, nowcaster, context);
         sampling->target = fmax(expected.mean + request->sigmas * expected.deviation, 0);
         json_object_set_new(attributes, "anticipated_mean", tl_json_real(expected.mean));
         json_object_set_new(attributes, "anticipated_deviation", tl_json_real(expected.deviation));
@@ -184,15 +184,15 @@ static void publish_picture(tl_ctx *ctx, tl_draft *draft, tl_panels *panels, con
 static json_t *result_of(tl_ctx *ctx, tl_init_time start, const tl_nowcast_request *request)
 {
     const tl_nowcaster *nowcaster = start.set.nowcaster;
-    const tl_echo_terms *echo = &tl_echoes[nowcaster->coverage.radar->echo];
+    const tl_echo_terms *echo = &tl_echoes[nowcaster->domain.radar->echo];
     json_t *result = tl_json_own(ctx, json_object());
     json_object_set_new(result, "output", json_string(request->output));
     json_object_set_new(result, "picture", request->picture ? json_string(request->picture) : json_null());
     json_object_set_new(result, "date", json_string(tl_date_label(start.time).text));
     json_object_set_new(result, "members", json_integer(request->members));
     json_object_set_new(result, "steps", json_integer(nowcaster->frames));
-    json_object_set_new(result, "rows", json_integer(nowcaster->coverage.rows));
-    json_object_set_new(result, "columns", json_integer(nowcaster->coverage.columns));
+    json_object_set_new(result, "rows", json_integer(nowcaster->domain.rows));
+    json_object_set_new(result, "columns", json_integer(nowcaster->domain.columns));
     json_object_set_new(result, "variable", json_string(echo->name));
     json_object_set_new(result, "units", json_string(echo->units));
     return result;
@@ -200,7 +200,8 @@ static json_t *result_of(tl_ctx *ctx, tl_init_time start, const tl_nowcast_reque
 
 json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request)
 {
-    tl_named thresholds = tl_choose_thresholds(ctx, nowcaster->coverage.radar->echo, request.thresholds);
+    tl_named thresholds =
+        tl_nowcast_options_thresholds(ctx, nowcaster->domain.radar->echo, request.thresholds);
     tl_init_time start =
         tl_init_time_choose(ctx, tl_event_set_all(ctx, nowcaster), request.date, request.event);
     if (!tl_ok(ctx))
@@ -208,7 +209,7 @@ json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_reques
     name_outputs(ctx, &request, start.time);
     check_outputs(ctx, nowcaster, &request);
 
-    size_t pixels = tl_pixels(nowcaster);
+    size_t pixels = tl_nowcaster_pixels(nowcaster);
     const float *context = tl_init_time_read_context(ctx, start);
     tl_check(ctx, !tl_is_all_masked(context + (size_t)(nowcaster->context - 1) * pixels, pixels),
              "the frame at %s is masked everywhere; choose another --date", tl_date_label(start.time).text);
@@ -225,13 +226,13 @@ json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_reques
     c.intensities = tl_json_own(ctx, json_array());
     tl_draft *picture = NULL;
     if (request.picture) {
-        tl_make_folder(ctx, tl_path_parent(ctx, request.picture));
+        tl_path_make_folder(ctx, tl_path_parent(ctx, request.picture));
         picture = tl_draft_open(ctx, request.picture);
     }
 
     request.sampling.seed = tl_init_time_seed(start, request.sampling.seed);
     c.began = c.noted = tl_clock();
-    tl_nowcast_members(ctx, nowcaster, &request.sampling, context, 0, request.members, take_member, &c);
+    tl_sampler_members(ctx, nowcaster, &request.sampling, context, 0, request.members, take_member, &c);
     double sampling_seconds = tl_clock() - c.began - c.writing_seconds;
 
     const float *mean = tl_nowcast_netcdf_publish(ctx, c.file);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-tl_sampling tl_choose_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed)
+tl_sampling tl_nowcast_options_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed)
 {
     bool ancestral = sampler && strcasecmp(sampler, "ancestral") == 0;
     if (sampler && !ancestral && strcasecmp(sampler, "strided") != 0)
@@ -50,7 +50,7 @@ static bool parse_thresholds(tl_ctx *ctx, const char *text, tl_named *given)
     return true;
 }
 
-tl_named tl_choose_thresholds(tl_ctx *ctx, tl_echo echo, const char *text)
+tl_named tl_nowcast_options_thresholds(tl_ctx *ctx, tl_echo echo, const char *text)
 {
     static const char *const usual[TL_ECHOES] = {
         [TL_RAIN_RATE] = "0.1,1,5,10", [TL_VIL] = "16,74,133,160,181,219", [TL_BRIGHTNESS] = "0.25,0.5,0.75"};
@@ -80,7 +80,7 @@ const char *tl_echo_title(tl_echo echo)
 
 json_t *tl_sampling_json(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling)
 {
-    const tl_nowcast_domain *domain = &nowcaster->coverage;
+    const tl_nowcast_domain *domain = &nowcaster->domain;
     tl_check(ctx, tl_is_utf8(domain->name), "the name of the domain is not valid UTF-8");
 
     json_t *fields = tl_json_own(ctx, json_object());

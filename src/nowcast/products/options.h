@@ -5,11 +5,11 @@
 #include "nowcast/sampler.h"
 
 /* Sampling without guidance. `steps` is 0 if --sampler-steps is not given. */
-tl_sampling tl_choose_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed);
+tl_sampling tl_nowcast_options_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed);
 /* "strided" or "ancestral" */
 const char *tl_sampler_name(const tl_sampling *sampling);
 /* The thresholds are in the quantity's units. They rise, and each stands once. */
-tl_named tl_choose_thresholds(tl_ctx *ctx, tl_echo echo, const char *text);
+tl_named tl_nowcast_options_thresholds(tl_ctx *ctx, tl_echo echo, const char *text);
 /* The quantity's name for people, such as "rain rate (mm/h)". */
 const char *tl_echo_title(tl_echo echo);
 /* The JSON fields that say how a nowcaster was sampled, and where: domain, sampler, sampler_steps, seed and

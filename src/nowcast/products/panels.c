@@ -35,7 +35,7 @@ typedef struct {
 
 void tl_panels_add(tl_panels *panels, const char *name, const float *frames)
 {
-    size_t size = (size_t)panels->leads * tl_pixels(panels->start.set.nowcaster);
+    size_t size = (size_t)panels->leads * tl_nowcaster_pixels(panels->start.set.nowcaster);
     if (panels->n_rows < TL_MOST_PANEL_ROWS && !tl_is_all_masked(frames, size))
         panels->rows[panels->n_rows++] = (tl_panel_row){.name = name, .frames = frames};
 }
@@ -72,9 +72,9 @@ static void draw_outline(cairo_t *pen, double x, double y, double width, double 
  * frame. */
 static crop crop_of(const tl_nowcaster *nowcaster, const float *context)
 {
-    int rows = nowcaster->coverage.rows, columns = nowcaster->coverage.columns;
+    int rows = nowcaster->domain.rows, columns = nowcaster->domain.columns;
     int top = rows, left = columns, bottom = 0, right = 0;
-    for (size_t i = 0; i < (size_t)nowcaster->context * tl_pixels(nowcaster); i++) {
+    for (size_t i = 0; i < (size_t)nowcaster->context * tl_nowcaster_pixels(nowcaster); i++) {
         if (isnan(context[i]))
             continue;
         int row = (int)(i / (size_t)columns % (size_t)rows), column = (int)(i % (size_t)columns);
@@ -92,7 +92,7 @@ static crop crop_of(const tl_nowcaster *nowcaster, const float *context)
 /* Where a dot of the panel covers several pixels it shows the strongest, so that no storm cell is lost. */
 static uint32_t colour_of_dot(const painter *p, const float *frame, int64_t x, int64_t y)
 {
-    const tl_nowcast_domain *domain = &p->nowcaster->coverage;
+    const tl_nowcast_domain *domain = &p->nowcaster->domain;
     int64_t top = y * p->crop.rows / p->height, left = x * p->crop.columns / p->width;
     int64_t bottom = TL_MAX(top + 1, (y + 1) * p->crop.rows / p->height);
     int64_t right = TL_MAX(left + 1, (x + 1) * p->crop.columns / p->width);
@@ -117,7 +117,7 @@ static void draw_panel(const painter *p, const float *frame, int x, int y)
     tl_picture_paint(p->pen, p->dots, p->width, p->height, x, y);
     draw_outline(p->pen, x, y, p->width, p->height);
 
-    if (tl_is_all_masked(frame, tl_pixels(p->nowcaster)))
+    if (tl_is_all_masked(frame, tl_nowcaster_pixels(p->nowcaster)))
         draw_text(p->pen, "no data",
                   (text_place){.x = x + p->width / 2.0,
                                .y = y + p->height / 2.0,
@@ -161,7 +161,8 @@ static void draw_times(tl_ctx *ctx, const painter *p, int first, int count, int 
 static void draw_row(const painter *p, tl_panel_row row, int count, int y)
 {
     for (int column = 0; column < TL_MIN(count, MOST_COLUMNS); column++) {
-        const float *frame = row.frames + (size_t)frame_in_column(column, count) * tl_pixels(p->nowcaster);
+        const float *frame =
+            row.frames + (size_t)frame_in_column(column, count) * tl_nowcaster_pixels(p->nowcaster);
         draw_panel(p, frame, left_of_column(p, column), y);
     }
 
@@ -177,7 +178,7 @@ static void draw_title(tl_ctx *ctx, const painter *p, int room)
     tl_init_time start = p->panels->start;
     const char *event = tl_init_time_event(start);
     const char *title =
-        tl_format(ctx, "%s%s from %.16s UTC", p->nowcaster->coverage.name,
+        tl_format(ctx, "%s%s from %.16s UTC", p->nowcaster->domain.name,
                   event ? tl_format(ctx, ", event %s", event) : "", tl_date_label(start.time).text);
     draw_text(p->pen, title, (text_place){.x = LEFT, .y = 26, .size = 18, .room = room});
     draw_text(p->pen, p->panels->remark, (text_place){.x = LEFT, .y = 46, .size = 13, .room = room});
@@ -193,7 +194,7 @@ static void draw_swatch(cairo_t *pen, uint32_t colour, int x, int y)
 
 static void draw_colour_bar(tl_ctx *ctx, const painter *p)
 {
-    tl_echo echo = p->nowcaster->coverage.radar->echo;
+    tl_echo echo = p->nowcaster->domain.radar->echo;
     int y = HEAD_HEIGHT - 32;
     for (int reached = 0; reached <= LEVELS; reached++) {
         int x = LEFT + reached * SWATCH_WIDTH;

@@ -122,11 +122,11 @@ static void sample(tl_ctx *ctx, verification *v, int model)
     /* Bytes are compared, so that masked pixels are equal too. */
     tl_check(ctx, memcmp((const char *)latest, (const char *)v->latest, v->pixels * sizeof *latest) == 0,
              "it reads the data otherwise than %s does; give both the same settings of domains.%s",
-             v->shared.nowcasters[0]->path, nowcaster->coverage.name);
+             v->shared.nowcasters[0]->path, nowcaster->domain.name);
 
     tl_sampling sampling = v->sampling;
     sampling.seed = tl_init_time_seed(start, sampling.seed);
-    tl_nowcast_members(ctx, nowcaster, &sampling, context, 0, v->members, take_member, v);
+    tl_sampler_members(ctx, nowcaster, &sampling, context, 0, v->members, take_member, v);
     tl_scope_close(ctx, scope);
 }
 
@@ -262,7 +262,7 @@ static void write_panels(tl_ctx *ctx, FILE *out, const void *payload)
 
 static tl_report_content report_content(tl_ctx *ctx, const verification *v)
 {
-    const tl_nowcast_domain *domain = &v->shared.nowcasters[0]->coverage;
+    const tl_nowcast_domain *domain = &v->shared.nowcasters[0]->domain;
     double km = domain->radar->pixel_km * domain->pooling;
     const char *truth =
         tl_format(ctx, "the %s of <code>%s</code> (%d × %d pixels%s)", tl_echo_title(domain->radar->echo),
@@ -286,7 +286,7 @@ json_t *tl_verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, tl_sam
     v.shared = tl_verify_starts_open(ctx, request, accumulator);
     if (!tl_ok(ctx))
         return NULL;
-    v.pixels = tl_pixels(v.shared.nowcasters[0]);
+    v.pixels = tl_nowcaster_pixels(v.shared.nowcasters[0]);
     v.shown_start = tl_request_shown_start(ctx, request, accumulator->starts, accumulator->n_starts);
     tl_accumulator_begin(ctx, accumulator);
     if (!tl_ok(ctx))

@@ -9,7 +9,7 @@
 
 static void check_alike(tl_ctx *ctx, const tl_nowcaster *one, const tl_nowcaster *first)
 {
-    const tl_nowcast_domain *own = &one->coverage, *other = &first->coverage;
+    const tl_nowcast_domain *own = &one->domain, *other = &first->domain;
     tl_check(ctx, tl_equal(own->radar->path, other->radar->path),
              "its data is %s, but that of %s is %s; give domains.%s.dataset and split.validate for both",
              own->radar->path, first->path, other->radar->path, other->name);
@@ -41,7 +41,7 @@ static void describe_frames(tl_ctx *ctx, const tl_verify_request *request, const
                             tl_accumulator *accumulator)
 {
     const tl_nowcaster *first = shared->nowcasters[0];
-    const tl_nowcast_domain *domain = &first->coverage;
+    const tl_nowcast_domain *domain = &first->domain;
     accumulator->timestep = first->timestep;
     accumulator->leads = first->frames;
     for (int c = 1; c < shared->count; c++)
@@ -52,7 +52,7 @@ static void describe_frames(tl_ctx *ctx, const tl_verify_request *request, const
     accumulator->areas = (tl_areas){.items = area, .count = 1};
 
     const tl_echo_terms *echo = &tl_echoes[domain->radar->echo];
-    tl_named thresholds = tl_choose_thresholds(ctx, domain->radar->echo, request->thresholds);
+    tl_named thresholds = tl_nowcast_options_thresholds(ctx, domain->radar->echo, request->thresholds);
     tl_quantity *quantity = TL_NEW(ctx, tl_quantity, 1);
     *quantity = (tl_quantity){
         .name = echo->name, .units = echo->units, .n_thresholds = thresholds.count, .level = -1};
@@ -79,7 +79,7 @@ static bool suits_all(const tl_verify_starts *shared, size_t frame, int leads, t
         tl_event_set set = tl_event_set_held_out(shared->nowcasters[c]);
         size_t event = event_with(set, frame, starts[c].event);
         starts[c] =
-            (tl_init_time){.set = set, .event = event, .time = set.nowcaster->coverage.radar->times[frame]};
+            (tl_init_time){.set = set, .event = event, .time = set.nowcaster->domain.radar->times[frame]};
         if (event == set.count || !tl_init_time_has_frames(starts[c], leads))
             return false;
     }
@@ -89,7 +89,7 @@ static bool suits_all(const tl_verify_starts *shared, size_t frame, int leads, t
 /* Returns how many starts there are, of which it keeps no more than can be scored. */
 static size_t find_starts(tl_ctx *ctx, tl_verify_starts *shared, int leads, int64_t every)
 {
-    const tl_nowcast_domain *domain = &shared->nowcasters[0]->coverage;
+    const tl_nowcast_domain *domain = &shared->nowcasters[0]->domain;
     size_t frames = 0, per_start = (size_t)shared->count;
     for (size_t e = 0; e < domain->n_held_out; e++)
         frames += domain->held_out[e]->count;
@@ -150,7 +150,7 @@ static tl_leakage leakage_of(tl_ctx *ctx, const tl_verify_starts *shared, const 
     }
 
     const tl_nowcaster *nowcaster = shared->nowcasters[c];
-    tl_scored scored = tl_event_dates(ctx, nowcaster->coverage.radar, events, accumulator->n_starts);
+    tl_scored scored = tl_event_dates(ctx, nowcaster->domain.radar, events, accumulator->n_starts);
     return tl_leakage_of_nowcaster(ctx, nowcaster->checkpoint, accumulator->systems.items[c].name, scored);
 }
 
@@ -166,8 +166,8 @@ tl_verify_starts tl_verify_starts_open(tl_ctx *ctx, const tl_verify_request *req
         return shared;
 
     describe_frames(ctx, request, &shared, accumulator);
-    int64_t bytes =
-        (int64_t)(tl_pixels(shared.nowcasters[0]) * sizeof(float)) * accumulator->leads * request->members;
+    int64_t bytes = (int64_t)(tl_nowcaster_pixels(shared.nowcasters[0]) * sizeof(float)) *
+                    accumulator->leads * request->members;
     tl_check(ctx, bytes < tl_available_bytes(ctx, ""),
              "the members of one start need %s, which is more than there is; give fewer --members",
              tl_bytes_label(bytes).text);

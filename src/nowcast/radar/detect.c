@@ -16,7 +16,7 @@ typedef struct {
 static tl_file_content probe(tl_ctx *ctx, const char *path, search *s)
 {
     tl_netcdf_lock();
-    tl_file_content content = tl_is_folder(path) ? TL_NO_DATA : tl_radar_reader_probe(ctx, path);
+    tl_file_content content = tl_path_is_folder(path) ? TL_NO_DATA : tl_radar_reader_probe(ctx, path);
     tl_netcdf_unlock();
     s->patience -= content == TL_SOME_DATA ? COST_OF_DATA : 1;
     return content;
@@ -55,12 +55,12 @@ static bool run_search(const char *path, tl_file_visitor *look)
     return s.found;
 }
 
-bool tl_is_radar(tl_ctx *ctx, const char *path)
+bool tl_radar_detect_format(tl_ctx *ctx, const char *path)
 {
     return tl_ok(ctx) && run_search(path, look_for_radar_format);
 }
 
-bool tl_is_radar_without_places(const char *path)
+bool tl_radar_detect_unplaced(const char *path)
 {
     return run_search(path, look_for_places);
 }

@@ -5,6 +5,6 @@
 
 /* Whether it is what only the radar reader reads: KNMI's, ODIM's or SEVIR's HDF5, or
  * the N-body simulation. */
-bool tl_is_radar(tl_ctx *ctx, const char *path);
+bool tl_radar_detect_format(tl_ctx *ctx, const char *path);
 /* Whether it is a composite whose pixels have no places, which a dataset would need.  */
-bool tl_is_radar_without_places(const char *path);
+bool tl_radar_detect_unplaced(const char *path);

@@ -223,7 +223,7 @@ static bool add_file(tl_ctx *ctx, const char *path, void *payload)
 {
     scanner *s = payload;
     /* The walk also visits Zarr stores. */
-    if (tl_is_folder(path))
+    if (tl_path_is_folder(path))
         return true;
 
     tl_composite_sources sources = tl_equal(path, s->named) ? TL_NOWCASTS_TOO : TL_OBSERVATIONS_ONLY;

@@ -21,7 +21,7 @@ const char *tl_sevir_catalog_find(tl_ctx *ctx, const char *file)
 {
     for (int level = 0; level < LEVELS; level++) {
         file = tl_path_parent(ctx, file);
-        tl_paths found = tl_glob(ctx, file, "[Cc][Aa][Tt][Aa][Ll][Oo][Gg].[Cc][Ss][Vv]");
+        tl_paths found = tl_path_glob(ctx, file, "[Cc][Aa][Tt][Aa][Ll][Oo][Gg].[Cc][Ss][Vv]");
         if (found.count > 0)
             return found.items[0];
     }

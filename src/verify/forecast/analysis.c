@@ -98,7 +98,7 @@ tl_analysis *tl_analysis_new(tl_ctx *ctx, const tl_cutout *grid, const tl_source
 
     tl_source_select(ctx, &analysis->source, NULL, grid->count);
     analysis->state = TL_NEW(ctx, float, (size_t)variables->count * grid->count);
-    analysis->room = TL_NEW(ctx, char, tl_source_room(&analysis->source));
+    analysis->room = TL_NEW(ctx, char, tl_source_scratch_bytes(&analysis->source));
     return analysis;
 }
 
@@ -161,7 +161,7 @@ bool tl_analysis_read_if_sound(tl_ctx *ctx, tl_analysis *analysis, int64_t time)
 {
     tl_reading reading = {.time = time};
     tl_source_read_screened(ctx, &analysis->source, &reading, 0, analysis->state, analysis->room);
-    tl_ledger_enter(ctx, &analysis->source, &reading, false);
+    tl_integrity_record(ctx, &analysis->source, &reading, false);
     unpack(analysis);
     return !reading.damage.flaw;
 }

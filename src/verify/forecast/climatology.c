@@ -108,7 +108,7 @@ tl_climatology *tl_climatology_new(tl_ctx *ctx, tl_analysis *analysis, const cha
         climatology->dates = (tl_period){.first = all.times[0], .last = all.times[all.count - 1]};
 
     /* The cache has room for the times of day of two months. */
-    climatology->n_normals = 2 * (size_t)TL_MIN(tl_units(DAY, analysis->source.timestep), 24);
+    climatology->n_normals = 2 * (size_t)TL_MIN(tl_divide_up(DAY, analysis->source.timestep), 24);
     climatology->normals = TL_NEW(ctx, tl_climate_normal, climatology->n_normals);
     tl_own(ctx, climatology, free_normals);
     return climatology;

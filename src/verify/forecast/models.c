@@ -41,7 +41,7 @@ static json_t *settings_for(tl_ctx *ctx, const tl_verify_request *request, const
             json_object_set(kept, key, value);
 
     if (with_domains && request->domain)
-        return tl_choose_domain(ctx, kept, stored_recipe(checkpoint), request->domain);
+        return tl_domain_choose(ctx, kept, stored_recipe(checkpoint), request->domain);
     return kept;
 }
 
@@ -111,7 +111,7 @@ static const tl_cutout *choose_grid(tl_ctx *ctx, const tl_job *reference, tl_rec
         tl_fail_usage(ctx, "there are several domains; choose one with --domain");
         return NULL;
     }
-    const tl_dataset *regional = tl_open_regional(ctx, recipe->domains);
+    const tl_dataset *regional = tl_datasets_open_regional(ctx, recipe->domains);
     if (!regional)
         return NULL;
     return tl_points_new(ctx, recipe->domains, grid->parts[TL_GLOBE].dataset, regional, NULL, false).grid;
@@ -136,7 +136,7 @@ static tl_samples shared_starts(tl_ctx *ctx, const tl_verify_request *request,
     tl_samples all = tl_source_samples(ctx, truth, period, NULL, request->steps, "split.validate");
     bool is_inherited = !json_object_get(request->settings, "split.validate");
     if (tl_ok(ctx))
-        tl_check_shortfall(ctx, truth, period, all, "split.validate", is_inherited);
+        tl_preflight_coverage(ctx, truth, period, all, "split.validate", is_inherited);
 
     int64_t every = tl_duration_option(ctx, "every", request->every, 1);
     tl_samples starts = {.times = all.times, .steps = request->steps};
@@ -156,19 +156,19 @@ static tl_samples shared_starts(tl_ctx *ctx, const tl_verify_request *request,
 /* Drops the starts whose truth, or whose inputs to any checkpoint, touch a damaged date. */
 static void keep_sound_starts(tl_ctx *ctx, tl_verified_models *models, int count, tl_samples *starts)
 {
-    tl_keep_sound_samples(ctx, &models->analysis->source, starts, "split.validate");
-    tl_limit_damage(ctx, &models->analysis->source);
+    tl_preflight_keep_intact(ctx, &models->analysis->source, starts, "split.validate");
+    tl_integrity_limit_damage(ctx, &models->analysis->source);
 
     tl_samples inputs = {.times = starts->times, .count = starts->count};
     for (int c = 0; c < count; c++) {
-        tl_keep_sound_samples(ctx, &models->jobs[c]->domains->source, &inputs, NULL);
-        tl_limit_damage(ctx, &models->jobs[c]->domains->source);
+        tl_preflight_keep_intact(ctx, &models->jobs[c]->domains->source, &inputs, NULL);
+        tl_integrity_limit_damage(ctx, &models->jobs[c]->domains->source);
     }
     starts->count = inputs.count;
 
     models->damaged_dates = tl_json_own(ctx, json_array());
     for (int c = 0; tl_ok(ctx) && c < count; c++)
-        tl_list_damage(ctx, &models->jobs[c]->domains->source, models->damaged_dates);
+        tl_integrity_list_damage(ctx, &models->jobs[c]->domains->source, models->damaged_dates);
 }
 
 /* Chooses the starts, and sets what follows from them: the leakage, the climatology and the blocks. */
@@ -185,7 +185,7 @@ static void choose_dates(tl_ctx *ctx, const tl_verify_request *request, tl_perio
     accumulator->starts = starts.times;
     accumulator->n_starts = starts.count;
 
-    tl_scored scored = {.periods = tl_sample_periods(ctx, truth, starts)};
+    tl_scored scored = {.periods = tl_leakage_sample_periods(ctx, truth, starts)};
     for (int c = 0; c < request->count; c++) {
         tl_system *system = &accumulator->systems.items[c];
         system->leakage = tl_leakage_of_checkpoint(ctx, models->jobs[c]->base, system->name, scored);

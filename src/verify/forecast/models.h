@@ -9,7 +9,7 @@ typedef struct {
     tl_job *jobs[TL_MOST_CHECKPOINTS];
     tl_analysis *analysis; /* on the points of the checkpoint with the finest region */
     tl_climatology *climatology;
-    json_t *damaged_dates; /* among the checkpoints' inputs, as tl_list_damage lists them */
+    json_t *damaged_dates; /* among the checkpoints' inputs, as tl_integrity_list_damage lists them */
 } tl_verified_models;
 
 /* Opens the checkpoints and their data. It also sets all that the accumulator needs before it begins, but for

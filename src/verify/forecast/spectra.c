@@ -76,7 +76,7 @@ static void add_case(tl_ctx *ctx, const tl_spectra *spectra, spectrum_id id, con
 void tl_spectra_add(tl_ctx *ctx, const tl_spectra *spectra, tl_case_id id, const tl_case *c)
 {
     /* The stride is odd, so that it goes through the times of day. */
-    size_t stride = (size_t)tl_units((int64_t)spectra->accumulator->n_starts, MOST_STARTS) | 1;
+    size_t stride = (size_t)tl_divide_up((int64_t)spectra->accumulator->n_starts, MOST_STARTS) | 1;
     if (id.start % stride != 0)
         return;
 

@@ -131,7 +131,7 @@ static void score_baselines(tl_ctx *ctx, verification *v)
 static json_t *own_fields(tl_ctx *ctx, const verification *v)
 {
     tl_period climate = v->models.climatology->dates;
-    tl_list_damage(ctx, &v->models.analysis->source, v->models.damaged_dates);
+    tl_integrity_list_damage(ctx, &v->models.analysis->source, v->models.damaged_dates);
     return tl_json_own(ctx, json_pack("{s[ss] so sO}", "climate", tl_date_label(climate.first).text,
                                       tl_date_label(climate.last).text, "spectra",
                                       tl_spectra_json(ctx, &v->diagnostics.spectra), "damaged_dates",
@@ -148,7 +148,7 @@ json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request)
     v.diagnostics.spectra = tl_spectra_new(ctx, &v.accumulator, v.models.analysis->source.grid);
     v.diagnostics.study = tl_case_study_new(ctx, &v.accumulator, v.models.analysis, request);
 
-    tl_overwrite_spare(ctx, request->overwrite, request->perturbations);
+    tl_overwrite_add_input(ctx, request->overwrite, request->perturbations);
     for (int c = 0; c < request->count; c++)
         tl_recipe_protect_inputs(ctx, request->overwrite, v.models.jobs[c]->recipe);
     tl_results results = tl_results_open(ctx, request);
