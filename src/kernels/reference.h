@@ -2,8 +2,8 @@
  * are what the kernels are checked against. All tensors are float32, and none is changed in place unless that
  * is said. */
 #pragma once
+#include "kernels/adamw.h"
 #include "kernels/bound.h"
-#include "kernels/loss.h"
 #include "kernels/tiles.h"
 
 /* As tl_activate. The weight and the bias may be undefined. */

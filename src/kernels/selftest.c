@@ -6,6 +6,8 @@
 #include "base/random.h"
 #include "kernels/attention.h"
 #include "kernels/linear.h"
+#include "kernels/loss.h"
+#include "kernels/noise.h"
 #include "kernels/reference.h"
 #include "kernels/window.h"
 

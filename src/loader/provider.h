@@ -1,6 +1,6 @@
 /* provider.h: where a rollout gets its data, one state at a time. */
 #pragma once
-#include "kernels/loss.h"
+#include "kernels/noise.h"
 
 /* A state is [point, variable], normalised, on the device. Its lead counts steps from the latest input. */
 typedef struct tl_provider tl_provider;

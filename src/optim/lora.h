@@ -3,7 +3,7 @@
  * The factors take their gradients from the weight's, and the weight is rewritten after each update. The
  * model and its checkpoints thus have plain, merged weights at all times. */
 #pragma once
-#include "kernels/loss.h"
+#include "kernels/adamw.h"
 
 /* The tensors of an adapter. Each factor is followed by AdamW's two moments of it. */
 enum {

@@ -1,6 +1,7 @@
 /* The kernels against the same equations in ordinary operators: each set of the CPU's, and those for CUDA. */
 #include "support.h"
 
+#include "kernels/noise.h"
 #include "kernels/reference.h"
 #include "kernels/selftest.h"
 #include "kernels/window.h"

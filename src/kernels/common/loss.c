@@ -1,43 +1,5 @@
-/* Bounds, the losses, noise and the update. kernels/jobs.h says what each kernel does. */
+/* The squared error and the CRPS. kernels/jobs.h says what each kernel does. */
 #include "kernels/common/thread.h"
-
-/* NaN stays NaN. */
-DEVICE float clamp(float x, float low, float high)
-{
-    x = x < low ? low : x;
-    return x > high ? high : x;
-}
-
-DEVICE float bounded(const tl_bound_job *job, float x)
-{
-    float clamped = clamp(x, job->low, job->high);
-    return clamped + job->leak * (x - clamped);
-}
-
-DEVICE void bound(const tl_bound_job *job, thread t)
-{
-    float *y = float_at(job->y, t.item, 0), *before = job->before + t.item * (job->count + 1);
-    float whole = before[job->count] = job->total >= 0 ? y[job->total] : 1;
-    for (int i = 0; i < job->count; i++) {
-        before[i] = y[job->columns[i]];
-        y[job->columns[i]] = bounded(job, before[i]) * whole;
-    }
-}
-KERNEL(bound, tl_bound_job)
-
-DEVICE void bound_backward(const tl_bound_job *job, thread t)
-{
-    const float *before = job->before + t.item * (job->count + 1);
-    float *g = float_at(job->y, t.item, 0), of_total = 0;
-    for (int i = 0; i < job->count; i++) {
-        of_total += g[job->columns[i]] * bounded(job, before[i]);
-        g[job->columns[i]] *=
-            before[job->count] * (before[i] > job->low && before[i] < job->high ? 1 : job->leak);
-    }
-    if (job->total >= 0)
-        g[job->total] += of_total;
-}
-KERNEL(bound_backward, tl_bound_job)
 
 DEVICE void loss(const tl_loss_job *job, thread t)
 {
@@ -104,48 +66,3 @@ DEVICE void crps(const tl_crps_job *job, thread t)
         job->losses[t.item] += weight * pair / 2 * row;
 }
 KERNEL(crps, tl_crps_job)
-
-/* A GPU's cosf keeps an array in memory, for angles far larger than these. */
-DEVICE float cosine_of_turn(float turn)
-{
-#ifdef __CUDACC__
-    return cospif(2 * turn);
-#else
-    return cosf(6.2831853F * turn);
-#endif
-}
-
-/* The finaliser of SplitMix64, then Box and Muller's transform. */
-DEVICE void noise(const tl_noise_job *job, thread t)
-{
-    uint64_t node = (uint64_t)(job->nodes ? job->nodes[t.item] : t.item);
-    for (int64_t c = 0; c < job->out.columns; c++) {
-        uint64_t z = job->key + (node * (uint64_t)job->out.columns + (uint64_t)c) * 0x9e3779b97f4a7c15;
-        z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-        z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
-        z ^= z >> 31;
-        float radius = sqrtf(-2 * logf((float)((z >> 40) + 1) * 0x1p-24F)),
-              turn = (float)(z & 0xffffff) * 0x1p-24F;
-        *float_at(job->out, t.item, c) = job->deviation * radius * cosine_of_turn(turn);
-    }
-}
-KERNEL(noise, tl_noise_job)
-
-DEVICE void adamw(const tl_adamw_job *job, thread t)
-{
-    int64_t c = t.item * TL_LANES;
-    run value = load_run(job->value, 0, c), gradient = load_run(job->gradient, 0, c);
-    run mean = load_run(job->mean, 0, c), square = load_run(job->square, 0, c);
-    EACH (i) {
-        float g = clamp(gradient.at[i], -job->clip, job->clip);
-        mean.at[i] += job->share1 * (g - mean.at[i]);
-        square.at[i] = job->beta2 * square.at[i] + job->share2 * g * g;
-        value.at[i] = job->keep * value.at[i] -
-                      job->size * mean.at[i] / (sqrtf(square.at[i]) * job->correction + job->epsilon);
-    }
-    store_run(job->value, 0, c, value);
-    store_run(job->gradient, 0, c, zeros());
-    store_run(job->mean, 0, c, mean);
-    store_run(job->square, 0, c, square);
-}
-KERNEL(adamw, tl_adamw_job)

@@ -329,3 +329,10 @@ DEVICE float decay(float x)
     return x < TL_EXP_CUTOFF ? 0 : TL_EXP_SERIES(r) * from_bits((bits_of(shifted) + 127) << 23);
 #endif
 }
+
+/* NaN stays NaN. */
+DEVICE float clamp(float x, float low, float high)
+{
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}

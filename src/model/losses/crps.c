@@ -4,6 +4,7 @@
  *
  * The parameter is alpha. With 1 this is the fair CRPS, and with 0 the plain one. */
 #include "base/ops.h"
+#include "kernels/loss.h"
 #include "kernels/reference.h"
 #include "model/kinds.h"
 

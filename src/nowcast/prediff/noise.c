@@ -1,7 +1,7 @@
 #include "nowcast/prediff/noise.h"
 
 #include "base/random.h"
-#include "kernels/loss.h"
+#include "kernels/noise.h"
 
 tl_tensor tl_keyed_normal(tl_ctx *ctx, tl_placement on, const uint64_t *keys, uint64_t stream, tl_shape shape)
 {
