@@ -274,6 +274,6 @@ tl_damage tl_agreement_screen(const tl_overlap *overlap, tl_agreement_date date)
 {
     double distance = tl_overlap_distance(overlap, date.regional, date.global);
     if (distance > 4 * date.usual_distance && distance > distance_within_a_storm(overlap, date))
-        return (tl_damage){.flaw = TL_DISAGREES, .value = distance, .expected = date.usual_distance};
-    return (tl_damage){.flaw = TL_NO_DAMAGE};
+        return (tl_damage){.kind = TL_DISAGREES, .value = distance, .expected = date.usual_distance};
+    return (tl_damage){.kind = TL_NO_DAMAGE};
 }

@@ -81,20 +81,20 @@ tl_limits tl_screen_limits(tl_ctx *ctx, const tl_variable *variable, const tl_fi
     return limits;
 }
 
-static const tl_damage no_damage = {.flaw = TL_NO_DAMAGE};
+static const tl_damage no_damage = {.kind = TL_NO_DAMAGE};
 
 static tl_damage screen_value(const tl_limits *limits, double value)
 {
     if (isnan(value))
-        return limits->refuses_nan ? (tl_damage){.flaw = TL_HAS_NAN} : no_damage;
+        return limits->refuses_nan ? (tl_damage){.kind = TL_HAS_NAN} : no_damage;
     if (value < limits->plausible.lowest)
-        return (tl_damage){.flaw = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.lowest};
+        return (tl_damage){.kind = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.lowest};
     if (value > limits->plausible.highest)
-        return (tl_damage){.flaw = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.highest};
+        return (tl_damage){.kind = TL_IMPOSSIBLE, .value = value, .expected = limits->plausible.highest};
     if (value < limits->lowest)
-        return (tl_damage){.flaw = TL_OUTLYING, .value = value, .expected = limits->lowest};
+        return (tl_damage){.kind = TL_OUTLYING, .value = value, .expected = limits->lowest};
     if (value > limits->highest)
-        return (tl_damage){.flaw = TL_OUTLYING, .value = value, .expected = limits->highest};
+        return (tl_damage){.kind = TL_OUTLYING, .value = value, .expected = limits->highest};
     return no_damage;
 }
 
@@ -104,26 +104,26 @@ static tl_damage screen_global_statistics(const tl_limits *limits, tl_statistics
     const tl_typical *typical = &limits->typical;
     double allowed = fmax(0.5 * hypot(typical->stdev, fmax(limits->stdev, 0)), 10 * typical->mean_spread);
     if (fabs(values.mean - typical->mean) > allowed)
-        return (tl_damage){.flaw = TL_ODD_MEAN, .value = values.mean, .expected = typical->mean};
+        return (tl_damage){.kind = TL_ODD_MEAN, .value = values.mean, .expected = typical->mean};
 
     bool odd_spread = values.stdev > 4 * typical->stdev || values.stdev < typical->stdev / 5;
     if (odd_spread && tl_plausible_varies_everywhere(&limits->plausible))
-        return (tl_damage){.flaw = TL_ODD_SPREAD, .value = values.stdev, .expected = typical->stdev};
+        return (tl_damage){.kind = TL_ODD_SPREAD, .value = values.stdev, .expected = typical->stdev};
     return no_damage;
 }
 
 static tl_damage screen_summary(const tl_limits *limits, const tl_field_summary *summary, size_t count)
 {
     if (summary->nans == count)
-        return limits->needs_value ? (tl_damage){.flaw = TL_EMPTY} : no_damage;
+        return limits->needs_value ? (tl_damage){.kind = TL_EMPTY} : no_damage;
     if (limits->must_vary && summary->values.minimum == summary->values.maximum)
-        return (tl_damage){.flaw = TL_CONSTANT, .value = summary->values.minimum};
+        return (tl_damage){.kind = TL_CONSTANT, .value = summary->values.minimum};
 
     const tl_typical *typical = &limits->typical;
     double zeros = (double)summary->zeros / (double)count;
     if (typical->dates > 0 && tl_plausible_varies_everywhere(&limits->plausible) &&
         zeros > typical->zeros + 0.3)
-        return (tl_damage){.flaw = TL_ZEROED, .value = zeros, .expected = typical->zeros};
+        return (tl_damage){.kind = TL_ZEROED, .value = zeros, .expected = typical->zeros};
 
     return limits->global ? screen_global_statistics(limits, summary->values) : no_damage;
 }
@@ -132,7 +132,7 @@ static tl_damage screen_all_points(const tl_limits *limits, const float *field, 
 {
     for (size_t i = 0; i < count; i++) {
         tl_damage damage = screen_value(limits, field[i]);
-        if (damage.flaw)
+        if (damage.kind)
             return damage;
     }
     return no_damage;
@@ -148,7 +148,7 @@ tl_damage tl_screen_points(const tl_limits *limits, const float *field, const in
         if (value >= lowest && value <= highest)
             continue;
         tl_damage damage = screen_value(limits, value);
-        if (damage.flaw)
+        if (damage.kind)
             return damage;
     }
     return no_damage;
@@ -157,13 +157,13 @@ tl_damage tl_screen_points(const tl_limits *limits, const float *field, const in
 tl_damage tl_screen_field(const tl_limits *limits, const tl_field_summary *summary, const float *field,
                           size_t count, const tl_part *part)
 {
-    bool has_bad_value = summary->nans < count && (screen_value(limits, summary->values.minimum).flaw ||
-                                                   screen_value(limits, summary->values.maximum).flaw);
+    bool has_bad_value = summary->nans < count && (screen_value(limits, summary->values.minimum).kind ||
+                                                   screen_value(limits, summary->values.maximum).kind);
     bool has_bad_nan = summary->nans > 0 && limits->refuses_nan;
     if (has_bad_value || has_bad_nan) {
         tl_damage damage = part ? tl_screen_points(limits, field, part->index, part->count)
                                 : screen_all_points(limits, field, count);
-        if (damage.flaw)
+        if (damage.kind)
             return damage;
     }
 
@@ -175,7 +175,7 @@ const char *tl_screen_describe(tl_ctx *ctx, const tl_damage *damage, const char 
 {
     tl_label date = tl_date_label(damage->time);
     double value = damage->value, expected = damage->expected;
-    switch (damage->flaw) {
+    switch (damage->kind) {
     case TL_HAS_NAN:
         return tl_format(ctx, "NaN in the input %s at %s", variable, date.text);
     case TL_EMPTY:
@@ -194,7 +194,7 @@ const char *tl_screen_describe(tl_ctx *ctx, const tl_damage *damage, const char 
     case TL_ODD_MEAN:
     case TL_ODD_SPREAD:
         return tl_format(ctx, "%s with a %s of %g at %s, and on other dates of %g", variable,
-                         damage->flaw == TL_ODD_MEAN ? "mean" : "deviation", value, date.text, expected);
+                         damage->kind == TL_ODD_MEAN ? "mean" : "deviation", value, date.text, expected);
     default:
         return tl_format(ctx,
                          "%s that differs from the global dataset's by %.3g at %s, where up to %.3g is usual",

@@ -19,7 +19,7 @@ typedef enum {
 } tl_damage_kind;
 
 typedef struct {
-    tl_damage_kind flaw;
+    tl_damage_kind kind;
     int part, variable;
     int64_t time; /* of the field, which may be a term of a later state's sum */
     double value, expected;

@@ -452,7 +452,7 @@ static void note_plan(tl_ctx *ctx, const work *w, int jobs)
             dataset->n_dates - count_present(dataset), tl_from_files_of(dataset)->catalog->n_inputs, jobs);
 
     for (const tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
-        if (field->unstated)
+        if (field->period_unknown)
             tl_note(ctx,
                     "warning     the files do not say over which period %s is accumulated, so it is copied "
                     "as it is and marked as unknown; say it with --accumulated-over (1h for ERA5, day for "

@@ -123,11 +123,11 @@ void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int index, const
 {
     tl_field *field = &dataset->fields[index];
     if (tl_converts(conversion) &&
-        tl_require(ctx, !field->fed,
+        tl_require(ctx, !field->in_use,
                    "%s would have to give %s both in %s and in %s; use models with the same units",
                    dataset->path, field->name, field->meaning.units, units)) {
         tl_field_rescale(field, conversion);
         field->meaning.units = units;
     }
-    field->fed = true;
+    field->in_use = true;
 }

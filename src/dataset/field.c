@@ -47,7 +47,7 @@ tl_field tl_field_named(const json_t *attributes, const char *name)
     return (tl_field){.name = name,
                       .meaning = tl_meaning_of(metadata),
                       .forcing = computed || constant,
-                      .unstated = json_is_true(tl_json_at(metadata, "period_unknown")),
+                      .period_unknown = json_is_true(tl_json_at(metadata, "period_unknown")),
                       .aliases = tl_json_at(metadata, "original_names")};
 }
 

@@ -45,9 +45,9 @@ typedef struct {
     tl_typical typical;         /* zeroed until checks/typical.h has measured it */
     const char *units_override; /* the units or the factor that a setting gives it, or NULL */
     bool forcing;               /* it is marked as computed, or as constant in time */
-    bool unstated;              /* its period is unknown, and need not be the gap between dates */
+    bool period_unknown;        /* its period is unknown, and need not be the gap between dates */
     const json_t *aliases;      /* the names that its files had for it; may be NULL */
-    bool fed;                   /* a model reads it in the present units, so they may not change again */
+    bool in_use;                /* a model reads it in the present units, so they may not change again */
     bool converted;             /* the present units are not the stored ones */
     tl_conversion conversion;   /* from the stored units to the present ones */
 } tl_field;

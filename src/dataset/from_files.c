@@ -295,7 +295,7 @@ static json_t *metadata_of(tl_ctx *ctx, const tl_file_field *field)
         .name = field->name,
         .meaning = {.units = identity->units, .period = field->period, .process = identity->process},
         .forcing = field->constant,
-        .unstated = identity->unstated && field->period == 0,
+        .period_unknown = identity->unstated && field->period == 0,
         .aliases = aliases};
     return tl_writer_field_metadata(ctx, &described, mars_keys_of(ctx, field));
 }

@@ -57,7 +57,7 @@ static int64_t field_period(const candidate *c, int64_t wanted)
 {
     if (c->field->meaning.period > 0)
         return c->field->meaning.period;
-    if (c->field->unstated || is_finer_than(c->dataset, wanted))
+    if (c->field->period_unknown || is_finer_than(c->dataset, wanted))
         return c->rules.unstated_period;
     return wanted;
 }
@@ -68,7 +68,7 @@ static void refuse_unknown_period(tl_ctx *ctx, const candidate *c, int64_t wante
     tl_label model = tl_duration_label((double)wanted);
     const char *example = is_finer_than(c->dataset, wanted) ? frequency.text : "1h";
     const char *advice = "";
-    if (c->field->unstated)
+    if (c->field->period_unknown)
         advice = " (ERA5 has 1h, however far apart its dates are); sums since a forecast's start or since "
                  "midnight need tl-dataset create --accumulated-over";
 
@@ -113,7 +113,7 @@ static const char *known_model_units(tl_ctx *ctx, const candidate *c)
 
     const tl_dataset *globe = c->rules.globe;
     int in_globe = globe ? tl_variable_map_find_field(globe, c->variable) : -1;
-    if (in_globe >= 0 && globe->fields[in_globe].fed && *globe->fields[in_globe].meaning.units)
+    if (in_globe >= 0 && globe->fields[in_globe].in_use && *globe->fields[in_globe].meaning.units)
         return globe->fields[in_globe].meaning.units;
     return tl_plausible_for(ctx, c->variable).units;
 }

@@ -50,11 +50,11 @@ json_t *tl_writer_field_metadata(tl_ctx *ctx, const tl_field *field, tl_mars_key
                               "levelist", level_json(mars));
     if (*meaning.units)
         json_object_set_new(entry, "units", json_string(meaning.units));
-    if (meaning.period > 0 || field->unstated || meaning.process != TL_SUM)
+    if (meaning.period > 0 || field->period_unknown || meaning.process != TL_SUM)
         json_object_set_new(entry, "process", json_string(tl_process_names[meaning.process]));
     if (meaning.period > 0)
         json_object_set_new(entry, "period", period_json(ctx, meaning.period));
-    if (field->unstated)
+    if (field->period_unknown)
         json_object_set_new(entry, "period_unknown", json_true());
     if (field->forcing)
         json_object_set_new(entry, "constant_in_time", json_true());

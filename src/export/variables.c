@@ -31,8 +31,8 @@ bool tl_export_masked(const tl_exporter *e, const tl_variable *variable)
 {
     bool masked = false;
     for (int p = 0; p < TL_PARTS; p++)
-        masked |= e->domain->source.feeds[p] &&
-                  e->domain->source.feeds[p][variable - e->config->variables.items].masked;
+        masked |= e->domain->source.maps[p] &&
+                  e->domain->source.maps[p][variable - e->config->variables.items].masked;
     return masked;
 }
 
@@ -209,7 +209,7 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
 {
     const tl_field *field = tl_export_field(e, v);
     const char *units =
-        field && field->fed && *field->meaning.units ? field->meaning.units : v->meaning.units;
+        field && field->in_use && *field->meaning.units ? field->meaning.units : v->meaning.units;
     tl_conversion to;
     if (!*units)
         json_object_del(entry, "units");
@@ -263,7 +263,7 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
                                 .global = p == TL_GLOBE});
     for (int v = 0; tl_ok(ctx) && v < all->count; v++) {
         const tl_variable_map *map =
-            v < all->n_inputs ? &e->domain->source.feeds[p][v] : &diagnostics[v - all->n_inputs];
+            v < all->n_inputs ? &e->domain->source.maps[p][v] : &diagnostics[v - all->n_inputs];
         tl_check(ctx, map->terms == 1,
                  "%s has %s over shorter periods than the model, and anemoi-training does not add them up; "
                  "give a dataset with the model's",

@@ -150,7 +150,7 @@ static void run_round(tl_ctx *ctx, round_of_members *round, const tl_model *mode
                       .end = 1,
                       .seed = (uint64_t)job->recipe->train.seed,
                       .last_lead = last_lead(inference),
-                      .ahead = inference->ahead,
+                      .future_forcings = inference->ahead,
                       .perturber = inference->perturber,
                       .member = first_member};
     tl_loader *loader = tl_loader_start(ctx, &job->domains->source, draws, job->work.on, job->plan.slots);

@@ -47,7 +47,7 @@ static const char *units_of(tl_ctx *ctx, const tl_source *source, const tl_varia
     if (*variable->meaning.units)
         return variable->meaning.units;
     const tl_field *field = field_with_units(source, variable);
-    if (field && field->fed)
+    if (field && field->in_use)
         return field->meaning.units;
 
     const char *evident = tl_plausible_for(ctx, variable).units;

@@ -39,7 +39,7 @@ const bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t 
         for (size_t o = 0; o < outputs; o++) {
             size_t v = (size_t)variables->n_forcings + o;
             bool is_filled_in = state && is_imputed(&variables->items[v]) && isnan(state[i * width + v]);
-            holes[i * outputs + o] = source->feeds[part][v].masked || is_filled_in;
+            holes[i * outputs + o] = source->maps[part][v].masked || is_filled_in;
         }
     }
     tl_scope_close(ctx, scope);

@@ -35,9 +35,9 @@ static json_t *describe_field(const tl_field *field)
     json_object_set_new(json, "minimum", tl_json_real(field->statistics.minimum));
     json_object_set_new(json, "maximum", tl_json_real(field->statistics.maximum));
 
-    if (field->meaning.period > 0 || field->unstated) {
+    if (field->meaning.period > 0 || field->period_unknown) {
         tl_label period = tl_duration_label((double)field->meaning.period);
-        set_text(json, "period", field->unstated ? "unknown" : period.text);
+        set_text(json, "period", field->period_unknown ? "unknown" : period.text);
         set_text(json, "process", tl_process_names[field->meaning.process]);
     }
     if (field->aliases)

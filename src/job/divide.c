@@ -22,9 +22,9 @@ static void hold_masked_inputs(tl_ctx *ctx, const tl_source *source, tl_model *m
 
     int64_t first = 0;
     for (int p = 0; p < TL_PARTS; p++) {
-        int64_t count = count_own(&source->picks[p], &model->shard);
-        for (int v = variables->n_forcings; source->feeds[p] && v < variables->n_inputs; v++)
-            if (source->feeds[p][v].masked)
+        int64_t count = count_own(&source->selected[p], &model->shard);
+        for (int v = variables->n_forcings; source->maps[p] && v < variables->n_inputs; v++)
+            if (source->maps[p][v].masked)
                 model->held[model->n_held++] =
                     (tl_held){.first = first, .count = count, .prognostic = v - variables->n_forcings};
         first += count;

@@ -168,7 +168,7 @@ static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field f
                        found.dataset->frequency <= stored_period && meaning.process != TL_OTHER_PROCESS;
     if (is_combined)
         meaning.period = e->timestep;
-    else if (field->unstated)
+    else if (field->period_unknown)
         meaning.period = stored_period;
 
     tl_statistics s = tl_field_statistics_over(field, meaning.period > 0 ? stored_period : 0, meaning.period);

@@ -63,7 +63,7 @@ static void override_units(tl_ctx *ctx, const tl_dataset *dataset, tl_data_overr
 static void override_periods(const tl_dataset *dataset, int64_t period)
 {
     for (tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
-        if (field->unstated || tl_meaning_has_period(field->name, field->meaning))
+        if (field->period_unknown || tl_meaning_has_period(field->name, field->meaning))
             field->meaning.period = period;
 }
 

@@ -36,7 +36,7 @@ void tl_date_log_add(tl_date_log *log, size_t date, const tl_reading *reading)
     if (entry->damage)
         return;
 
-    if (reading->damage.flaw) {
+    if (reading->damage.kind) {
         add_damage(log, entry, &reading->damage);
     } else if (!entry->has_checksums) {
         memcpy(entry->checksums, reading->checksums, sizeof entry->checksums);

@@ -19,8 +19,8 @@ tl_future_forcings *tl_future_forcings_new(tl_ctx *ctx, const tl_source *source)
     tl_future_forcings *future = TL_NEW(ctx, tl_future_forcings, 1);
     future->source = source;
     for (int part = 0; part < TL_PARTS; part++)
-        if (source->feeds[part])
-            future->computing[part] = computing_maps(ctx, source->variables, source->feeds[part]);
+        if (source->maps[part])
+            future->computing[part] = computing_maps(ctx, source->variables, source->maps[part]);
     return future;
 }
 
@@ -29,7 +29,7 @@ static tl_source computing_source(const tl_future_forcings *future, const tl_sou
 {
     tl_source copy = *source;
     for (int part = 0; part < TL_PARTS; part++)
-        copy.feeds[part] = future->computing[part];
+        copy.maps[part] = future->computing[part];
     return copy;
 }
 
@@ -51,7 +51,7 @@ void tl_future_forcings_read(tl_ctx *ctx, const tl_future_forcings *future, int6
 static double largest_difference(const tl_source *source, int part, int v, const float *one,
                                  const float *other)
 {
-    const tl_selected_points *points = &source->picks[part];
+    const tl_selected_points *points = &source->selected[part];
     double largest = 0;
     for (size_t i = 0; i < points->count; i++) {
         size_t at = (size_t)points->row[i] * (size_t)source->variables->count + (size_t)v;
@@ -78,9 +78,9 @@ static void check_part(tl_ctx *ctx, const tl_future_forcings *future, int part, 
     const tl_dataset *dataset = tl_source_dataset(&source, part);
     for (int v = 0; tl_ok(ctx) && v < source.variables->n_forcings; v++) {
         const char *name = source.variables->items[v].name;
-        int field = source.feeds[part][v].field;
+        int field = source.maps[part][v].field;
         double difference = largest_difference(&source, part, v, stored, predicted);
-        if (computing.feeds[part][v].compute) {
+        if (computing.maps[part][v].compute) {
             tl_check(ctx, difference < 0.02,
                      "%s lacks later dates, and its %s is %.2g off what tlkit would compute for them; give "
                      "data for all steps",

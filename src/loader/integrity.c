@@ -42,7 +42,7 @@ void tl_integrity_check_unchanged(tl_ctx *ctx, const tl_source *source, const tl
 void tl_integrity_require(tl_ctx *ctx, const tl_source *source, const tl_reading *reading)
 {
     tl_integrity_check_unchanged(ctx, source, reading);
-    if (reading->damage.flaw)
+    if (reading->damage.kind)
         tl_source_refuse_damage(ctx, source, &reading->damage, NULL);
 }
 
@@ -55,8 +55,8 @@ void tl_integrity_record(tl_ctx *ctx, const tl_source *source, const tl_reading 
     tl_date_log *log = source->date_log;
     size_t date = date_index(source, reading->time);
     const tl_damage *damage = &reading->damage;
-    bool new_damage = damage->flaw && !log->dates[date].damage;
-    if (new_damage && damage->flaw == TL_HAS_NAN && source->policy.nan_inputs == TL_REFUSE_NAN) {
+    bool new_damage = damage->kind && !log->dates[date].damage;
+    if (new_damage && damage->kind == TL_HAS_NAN && source->policy.nan_inputs == TL_REFUSE_NAN) {
         log->dates[date].has_checksums = false;
         tl_fail(ctx, "%s; repair the data, or set data.missing_inputs to skip or to mean",
                 tl_source_describe_damage(ctx, source, damage));

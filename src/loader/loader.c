@@ -195,8 +195,8 @@ static void read_state(reader *r, ticket *t, float *state)
     const tl_draws *draws = &r->loader->draws;
     t->reading = (tl_reading){.time = t->time + t->lead * source->timestep, .screener = draws->screener};
 
-    if (t->lead > 0 && draws->ahead) {
-        tl_future_forcings_read(&r->ctx, draws->ahead, t->time, t->lead, state, r->scratch);
+    if (t->lead > 0 && draws->future_forcings) {
+        tl_future_forcings_read(&r->ctx, draws->future_forcings, t->time, t->lead, state, r->scratch);
     } else {
         tl_source_read_screened(&r->ctx, source, &t->reading, inputs_at(r->loader, t->lead), state,
                                 r->scratch);

@@ -21,9 +21,10 @@ typedef struct {
     /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
     int64_t batch;
     int replica, replicas;
-    const tl_future_forcings *ahead; /* if given, later leads have only forcings, and need no data */
-    tl_perturber *perturber;         /* if given, the inputs are perturbed */
-    int member;                      /* the ensemble member whose perturbation they get */
+    const tl_future_forcings
+        *future_forcings;    /* if given, later leads have only forcings, and need no data */
+    tl_perturber *perturber; /* if given, the inputs are perturbed */
+    int member;              /* the ensemble member whose perturbation they get */
     /* A sample with a date that is known to be damaged gives way to another, by the seed and the draw. */
     bool replaces;
     /* If this is zeroed, damage is an error. Otherwise a state may be damaged, and the caller records the

@@ -30,7 +30,7 @@ static const tl_variable_map *maps_of(tl_ctx *ctx, const tl_source *source, cons
 {
     for (int part = 0; part < TL_PARTS; part++)
         if (tl_source_dataset(source, part) == dataset)
-            return source->feeds[part];
+            return source->maps[part];
 
     const tl_variables *variables = source->variables;
     json_t *names = tl_json_own(ctx, json_array());
@@ -154,7 +154,7 @@ static void screen_member(tl_ctx *ctx, const tl_source *source, const ensemble *
         tl_field_summary summary = tl_field_summary_of(field, e->place_hashes, dataset->n_points);
         tl_damage damage = tl_screen_field(&limits, &summary, field, dataset->n_points, NULL);
         damage.time = time;
-        tl_check(ctx, !damage.flaw,
+        tl_check(ctx, !damage.kind,
                  "member %zu of %s has %s; repair it, choose another date, or give --perturbations none",
                  member, dataset->path, tl_screen_describe(ctx, &damage, variable->name));
     }
@@ -194,12 +194,12 @@ static void make_perturbation(tl_ctx *ctx, const tl_source *source, ensemble *e,
 static void add_perturbation(const tl_perturber *perturber, int part, float *state)
 {
     const tl_variables *variables = perturber->source->variables;
-    const tl_selected_points *points = &perturber->source->picks[part];
+    const tl_selected_points *points = &perturber->source->selected[part];
     const tl_stencil *stencils = perturber->stencils[part];
     const ensemble *e = perturber->ensembles[part];
 
     for (int v = variables->n_forcings; v < variables->n_inputs; v++) {
-        if (!perturbs(e, v) || perturber->source->feeds[part][v].masked)
+        if (!perturbs(e, v) || perturber->source->maps[part][v].masked)
             continue;
         const float *field = field_of(e, v);
 

@@ -104,7 +104,7 @@ static scan scan_dates(tl_ctx *ctx, const tl_source *source, tl_samples dates)
     tl_comm_sum(ctx, s.with_values, n_counts);
     s.count = tl_ok(ctx) ? dates.count : 0;
     for (size_t d = 0; d < s.count; d++)
-        s.n_damaged += s.readings[d].damage.flaw != TL_NO_DAMAGE;
+        s.n_damaged += s.readings[d].damage.kind != TL_NO_DAMAGE;
     return s;
 }
 
@@ -118,7 +118,7 @@ static void log_readings(tl_ctx *ctx, const tl_source *source, scan s)
 static void refuse_first_damage(tl_ctx *ctx, const tl_source *source, scan s, const char *extent)
 {
     for (size_t d = 0; tl_ok(ctx) && d < s.count; d++)
-        if (s.readings[d].damage.flaw)
+        if (s.readings[d].damage.kind)
             tl_source_refuse_damage(ctx, source, &s.readings[d].damage, extent);
 }
 
@@ -142,7 +142,7 @@ static void check_has_values(tl_ctx *ctx, const tl_source *source, scan s, int p
     const char *facts =
         tl_format(ctx, "%s has nothing but NaN in %s on %.0f of %zu dates of %s", dataset->path,
                   source->variables->items[v].name, total - with_values, s.count, key);
-    bool may_be_masked = part == TL_REGION && dataset->fields[source->feeds[part][v].field].typical.empty;
+    bool may_be_masked = part == TL_REGION && dataset->fields[source->maps[part][v].field].typical.empty;
     if (with_values == 0 || with_values + 1 < source->policy.min_coverage * total)
         tl_fail(ctx, "%s; repair it, or list it under variables.drop%s", facts,
                 may_be_masked ? " or domains.NAME.may_lack" : "");
@@ -156,7 +156,7 @@ static void refuse_empty_variables(tl_ctx *ctx, const tl_source *source, scan s,
     if (!key || s.count == 0)
         return;
     for (int part = 0; part < TL_PARTS; part++) {
-        const tl_variable_map *maps = source->feeds[part];
+        const tl_variable_map *maps = source->maps[part];
         for (int v = 0; maps && v < source->variables->count; v++)
             if (maps[v].field >= 0)
                 check_has_values(ctx, source, s, part, v, key);
@@ -213,7 +213,7 @@ void tl_preflight_samples(tl_ctx *ctx, const tl_source *source, tl_samples sampl
 
     /* Damage is logged only as training meets it, so that it counts alike whatever the size of the data. */
     for (size_t d = 0; d < s.count; d++)
-        if (!s.readings[d].damage.flaw)
+        if (!s.readings[d].damage.kind)
             tl_integrity_record(ctx, source, &s.readings[d], false);
     tl_scope_close(ctx, scope);
 }

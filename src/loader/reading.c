@@ -7,7 +7,7 @@ void tl_reading_join(tl_reading *reading, const tl_reading *other)
     for (int part = 0; part < TL_PARTS; part++)
         reading->checksums[part] += other->checksums[part];
 
-    bool other_found_first = other->damage.flaw && (!reading->damage.flaw || other->passed < reading->passed);
+    bool other_found_first = other->damage.kind && (!reading->damage.kind || other->passed < reading->passed);
     if (other_found_first) {
         reading->damage = other->damage;
         reading->passed = other->passed;
@@ -36,7 +36,7 @@ static void pack(const tl_reading *reading, double row[COLUMNS])
     row[SCREENED] = reading->made;
     row[REGIONAL_CHECKSUM] = reading->checksums[TL_REGION];
     row[GLOBAL_CHECKSUM] = reading->checksums[TL_GLOBE];
-    row[DAMAGE_KIND] = reading->damage.flaw;
+    row[DAMAGE_KIND] = reading->damage.kind;
     row[DAMAGE_PART] = reading->damage.part;
     row[DAMAGE_VARIABLE] = reading->damage.variable;
     row[DAMAGE_TIME] = (double)reading->damage.time;
@@ -51,7 +51,7 @@ static tl_reading unpack(const double row[COLUMNS])
                         .made = row[SCREENED] > 0,
                         .checksums = {[TL_REGION] = (uint32_t)row[REGIONAL_CHECKSUM],
                                       [TL_GLOBE] = (uint32_t)row[GLOBAL_CHECKSUM]},
-                        .damage = {.flaw = (tl_damage_kind)row[DAMAGE_KIND],
+                        .damage = {.kind = (tl_damage_kind)row[DAMAGE_KIND],
                                    .part = (int)row[DAMAGE_PART],
                                    .variable = (int)row[DAMAGE_VARIABLE],
                                    .time = (int64_t)row[DAMAGE_TIME],

@@ -20,7 +20,7 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
             n_selected++;
         }
 
-        source->picks[p] =
+        source->selected[p] =
             (tl_selected_points){.count = n_selected, .index = index, .row = row, .stretches = stretches};
         index += n_selected;
         row += n_selected;
@@ -40,7 +40,7 @@ typedef struct {
 
 static needed_times times_for(const tl_source *source, int part, int64_t time)
 {
-    return (needed_times){.maps = source->feeds[part],
+    return (needed_times){.maps = source->maps[part],
                           .n_variables = tl_source_dataset(source, part) ? source->variables->count : 0,
                           .state_time = time};
 }
@@ -163,7 +163,7 @@ const char *tl_source_describe_damage(tl_ctx *ctx, const tl_source *source, cons
 
 const char *tl_source_damage_remedy(const tl_damage *damage)
 {
-    if (damage->flaw == TL_HAS_NAN || damage->flaw == TL_EMPTY)
+    if (damage->kind == TL_HAS_NAN || damage->kind == TL_EMPTY)
         return ", or fill the gaps with data.missing_inputs=mean";
     if (fabs(damage->value) > TL_ABSURD)
         return "";

@@ -31,9 +31,9 @@ typedef struct {
     int64_t timestep;
     int input_times;
     tl_data_policy policy;
-    bool fill_targets;                      /* a variable's own fill replaces NaN in targets too */
-    const tl_variable_map *feeds[TL_PARTS]; /* [variable]: how each dataset gives it */
-    tl_selected_points picks[TL_PARTS];
+    bool fill_targets;                     /* a variable's own fill replaces NaN in targets too */
+    const tl_variable_map *maps[TL_PARTS]; /* [variable]: how each dataset gives it */
+    tl_selected_points selected[TL_PARTS];
     int readers; /* the threads that may read it ahead; 0 counts as 1 */
 
     /* tl_source_connect sets the rest, for screening. */
@@ -56,7 +56,7 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
 /* The number of points in a state. */
 static inline int64_t tl_source_rows(const tl_source *source)
 {
-    return (int64_t)(source->picks[TL_REGION].count + source->picks[TL_GLOBE].count);
+    return (int64_t)(source->selected[TL_REGION].count + source->selected[TL_GLOBE].count);
 }
 
 /* NULL for the region of a global model. */

@@ -17,7 +17,7 @@ static const tl_limits *limits_of_part(tl_ctx *ctx, const tl_source *source, int
     const tl_variables *variables = source->variables;
     tl_limits *limits = TL_NEW(ctx, tl_limits, (size_t)variables->count);
     for (int v = 0; v < variables->count; v++) {
-        int index = source->feeds[part][v].field;
+        int index = source->maps[part][v].field;
         if (index < 0)
             continue;
         const tl_field *field = &tl_source_dataset(source, part)->fields[index];
@@ -47,7 +47,7 @@ static void compare_region_with_globe(tl_ctx *ctx, tl_source *source, tl_variabl
     tl_dataset_pair pair = {
         .overlap = source->overlap,
         .variables = source->variables,
-        .maps = {[TL_REGION] = source->feeds[TL_REGION], [TL_GLOBE] = source->feeds[TL_GLOBE]},
+        .maps = {[TL_REGION] = source->maps[TL_REGION], [TL_GLOBE] = source->maps[TL_GLOBE]},
         .regional_limits = source->limits[TL_REGION],
         .timestep = source->timestep,
         .reader = source,
@@ -61,9 +61,9 @@ static void connect_part(tl_ctx *ctx, tl_source *source, int part, tl_variable_m
 {
     /* Domains share the maps of their global dataset, which is checked only once. */
     const tl_dataset *dataset = tl_source_dataset(source, part);
-    bool is_new = !source->feeds[part];
+    bool is_new = !source->maps[part];
     if (is_new)
-        source->feeds[part] = tl_variable_maps_new(ctx, dataset, source->variables, rules);
+        source->maps[part] = tl_variable_maps_new(ctx, dataset, source->variables, rules);
     if (!tl_ok(ctx) || dataset->described)
         return;
 
@@ -74,7 +74,7 @@ static void connect_part(tl_ctx *ctx, tl_source *source, int part, tl_variable_m
     if (part == TL_REGION && !rules.globe->described && !rules.any_statistics)
         compare_region_with_globe(ctx, source, rules);
     if (is_new)
-        tl_scale_check(ctx, dataset, source->variables, source->feeds[part], rules);
+        tl_scale_check(ctx, dataset, source->variables, source->maps[part], rules);
 }
 
 void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)

@@ -42,7 +42,7 @@ static size_t scratch_floats(const tl_source *source, int part)
 {
     bool has_sums = false;
     for (int v = 0; v < source->variables->count; v++)
-        has_sums |= source->feeds[part][v].terms > 1;
+        has_sums |= source->maps[part][v].terms > 1;
     return (has_sums ? 2 : 1) * date_size(tl_source_dataset(source, part));
 }
 
@@ -67,7 +67,7 @@ static part_reader reader_for(const tl_source *source, int part, needs need, tl_
     return (part_reader){.source = source,
                          .part = part,
                          .dataset = dataset,
-                         .maps = source->feeds[part],
+                         .maps = source->maps[part],
                          .need = need,
                          .reading = reading,
                          .fields = fields,
@@ -86,9 +86,9 @@ static bool is_whole(needs need, int v)
  * that their counts tell whose damage came first. */
 static void count_check(tl_reading *reading, tl_damage found, int part, int v, int64_t time)
 {
-    if (reading->damage.flaw)
+    if (reading->damage.kind)
         return;
-    if (!found.flaw) {
+    if (!found.kind) {
         reading->passed++;
         return;
     }
@@ -118,7 +118,7 @@ static tl_damage screen_whole_field(const part_reader *r, int v, int64_t time, c
 static void screen_variable(const part_reader *r, int v, int64_t time, const float *fields)
 {
     const float *field = fields + (size_t)r->maps[v].field * r->dataset->n_points;
-    const tl_selected_points *points = &r->source->picks[r->part];
+    const tl_selected_points *points = &r->source->selected[r->part];
     tl_damage in_field = {0}, at_points = {0};
     if (is_whole(r->need, v))
         in_field = screen_whole_field(r, v, time, field);
@@ -135,7 +135,7 @@ static void screen_variable(const part_reader *r, int v, int64_t time, const flo
 static const bool *wanted_stretches(tl_ctx *ctx, const part_reader *r, const bool *chosen)
 {
     size_t n_stretches = tl_stretches(r->dataset->n_points);
-    const bool *selected = r->source->picks[r->part].stretches;
+    const bool *selected = r->source->selected[r->part].stretches;
     bool *wanted = TL_NEW(ctx, bool, r->dataset->n_fields * n_stretches);
     for (int v = 0; v < r->source->variables->count; v++) {
         if (!chosen[v])
@@ -234,7 +234,7 @@ tl_screened_fields tl_source_read_fields(tl_ctx *ctx, const tl_source *source, i
     part_reader r =
         reader_for(source, part, (needs){.end_whole = count, .n_screened = count}, &reading, scratch);
     read_fields(ctx, &r);
-    return (tl_screened_fields){.fields = r.fields, .damaged = reading.damage.flaw != TL_NO_DAMAGE};
+    return (tl_screened_fields){.fields = r.fields, .damaged = reading.damage.kind != TL_NO_DAMAGE};
 }
 
 /* Normalising */
@@ -243,7 +243,7 @@ tl_screened_fields tl_source_read_fields(tl_ctx *ctx, const tl_source *source, i
 static bool fill_column(const part_reader *r, int v, const tl_moment *moment, size_t first, size_t end,
                         float *state)
 {
-    const tl_selected_points *points = &r->source->picks[r->part];
+    const tl_selected_points *points = &r->source->selected[r->part];
     const tl_dataset *dataset = r->dataset;
     const float *fields = r->fields;
     tl_variable_map map = r->maps[v];
@@ -278,7 +278,7 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
     bool may_fill = source->policy.nan_inputs == TL_FILL_NAN || imputed || masked;
     float fill = imputed ? variable->fill : tl_variable_normalised_mean(variable);
 
-    const tl_selected_points *points = &source->picks[r->part];
+    const tl_selected_points *points = &source->selected[r->part];
     for (size_t i = 0; tl_ok(ctx) && i < points->count; i++) {
         float *value = &state[(size_t)points->row[i] * (size_t)source->variables->count + (size_t)v];
         tl_check(ctx, !isinf(*value),
@@ -303,7 +303,7 @@ static void fill_rows(tl_ctx *ctx, const part_reader *r, int64_t computed_time, 
         return;
     tl_scope scope = tl_scope_open(ctx);
     tl_moment moment = tl_moment_at(computed_time);
-    size_t count = r->source->picks[r->part].count;
+    size_t count = r->source->selected[r->part].count;
 
     bool *has_gaps = TL_NEW(ctx, bool, (size_t)r->need.n_taken);
     for (size_t first = 0; first < count; first += TILE)
@@ -326,14 +326,14 @@ typedef struct {
 static void read_part(tl_ctx *ctx, const tl_source *source, int part, part_request request, float *state,
                       void *scratch)
 {
-    if (!tl_ok(ctx) || source->picks[part].count == 0)
+    if (!tl_ok(ctx) || source->selected[part].count == 0)
         return;
     tl_reading reading = {.time = request.time};
     needs need = {.end_whole = request.n_inputs, .n_screened = request.n_inputs, .n_taken = request.n_taken};
     part_reader r = reader_for(source, part, need, &reading, scratch);
 
     read_fields(ctx, &r);
-    if (reading.damage.flaw)
+    if (reading.damage.kind)
         tl_source_refuse_damage(ctx, source, &reading.damage, NULL);
     fill_rows(ctx, &r, request.computed_time, request.n_inputs, state);
 }
@@ -383,7 +383,7 @@ static void sample_sites(const part_reader *r, float *at_sites)
 
 static void compare_parts(const tl_source *source, needs need, float *at_sites, tl_reading *reading)
 {
-    for (int v = 0; v < source->variables->count && !reading->damage.flaw; v++) {
+    for (int v = 0; v < source->variables->count && !reading->damage.kind; v++) {
         tl_damage found = {0};
         if (is_compared(source, need, v))
             found = tl_agreement_screen(
@@ -425,13 +425,13 @@ void tl_source_read_screened(tl_ctx *ctx, const tl_source *source, tl_reading *r
         read_fields(ctx, &r);
         if (tl_ok(ctx))
             sample_sites(&r, at_sites);
-        if (state && !reading->damage.flaw)
+        if (state && !reading->damage.kind)
             fill_rows(ctx, &r, reading->time, n_inputs, state);
     }
 
     if (tl_ok(ctx))
         compare_parts(source, need, at_sites, reading);
-    if (state && reading->damage.flaw)
+    if (state && reading->damage.kind)
         memset(state, 0, (size_t)tl_source_rows(source) * width * sizeof *state);
     tl_scope_close(ctx, scope);
 }

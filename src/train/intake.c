@@ -154,7 +154,7 @@ bool tl_intake_accept_batch(tl_ctx *ctx, tl_training *t, size_t domain, tl_loade
 
     const tl_damage *damage = NULL;
     for (const tl_reading *r = readings.items; tl_ok(ctx) && r < readings.items + readings.count; r++) {
-        if (r->damage.flaw) {
+        if (r->damage.kind) {
             damage = &r->damage;
             tl_loader_halt(loader);
         }

@@ -23,7 +23,7 @@ static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, i
     tl_reading_share(ctx, readings, (size_t)count);
 
     tl_damage damage = {0};
-    for (int i = 0; i < count && !damage.flaw; i++)
+    for (int i = 0; i < count && !damage.kind; i++)
         damage = readings[i].damage;
     tl_scope_close(ctx, scope);
     return damage;
@@ -44,14 +44,14 @@ tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_sam
         for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
             int64_t time = candidates.times[first + (count / 2 + i) % count];
             damage = damage_of(ctx, source, time, chosen.steps);
-            if (!damage.flaw) {
+            if (!damage.kind) {
                 chosen.times[chosen.count++] = time;
                 break;
             }
         }
     }
 
-    if (chosen.count == 0 && damage.flaw)
+    if (chosen.count == 0 && damage.kind)
         tl_source_refuse_damage(ctx, source, &damage, ", and no sample is left");
     return chosen;
 }

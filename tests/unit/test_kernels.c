@@ -311,7 +311,7 @@ static void a_tile_is_one_call_of_flash_attention_on_the_keys_in_reach(void **st
                 window_launches(TS_BFLOAT16, 60).launches > 4);
 }
 
-static void adapters_learn_as_autograd_would_have_them(void **state)
+static void lora_learns_as_autograd_would_have_it(void **state)
 {
     (void)state;
     tl_workspace w = some_work(test_placement());
@@ -320,8 +320,8 @@ static void adapters_learn_as_autograd_would_have_them(void **state)
     tl_tensor target = tl_view(&w, random_matrix(&w, &random, 9, 14, TS_FLOAT32, 1));
     const tl_lora *adapter = tl_lora_new(&w, 9, 14, 3, 2, 1, 1);
     tl_copy(ctx, adapter->tensors[TL_LORA_START], weight);
-    tl_tensor t[TL_ADAPTER_TENSORS], merged = {0};
-    for (int i = 0; i < TL_ADAPTER_TENSORS; i++)
+    tl_tensor t[TL_LORA_TENSORS], merged = {0};
+    for (int i = 0; i < TL_LORA_TENSORS; i++)
         t[i] = TL_OP("clone", TL_T(adapter->tensors[i]));
     tl_require_gradient(ctx, t[TL_LORA_DOWN], true);
     tl_require_gradient(ctx, t[TL_LORA_UP], true);
@@ -366,7 +366,7 @@ int main(void)
         TEST(logits_far_apart_give_the_cpus_gradients_on_a_gpu),
         TEST(flash_attention_equals_the_plain_version_in_any_tile),
         TEST(a_tile_is_one_call_of_flash_attention_on_the_keys_in_reach),
-        TEST(adapters_learn_as_autograd_would_have_them),
+        TEST(lora_learns_as_autograd_would_have_it),
         TEST(nccl_passes_its_trial),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -243,7 +243,7 @@ static planet open_planet(void)
                                      globe, region));
     p.source = &job->domains->source;
     tl_source_select(ctx, p.source, NULL, p.source->grid->count);
-    assert_int_equal(p.source->feeds[TL_REGION][p.source->variables->count - 1].terms, 2);
+    assert_int_equal(p.source->maps[TL_REGION][p.source->variables->count - 1].terms, 2);
     p.room = TL_NEW(ctx, char, tl_source_scratch_bytes(p.source));
     return p;
 }
@@ -304,18 +304,18 @@ static void screeners_together_find_what_one_rank_does(void **state)
             tl_reading own = {alone.time, .screener = {(int)s, (int)shards}};
             const float *part = read_shard(p, &own, first, end);
             assert_ok();
-            if (!alone.damage.flaw)
+            if (!alone.damage.kind)
                 assert_memory_equal(part, whole + first * width, 4 * (end - first) * width);
             for (size_t i = 0; i < (end - first) * width; i++)
                 assert_false(fabsf(part[i]) > 1e12F);
             tl_reading_join(&joined, &own);
         }
         assert_memory_equal(joined.checksums, alone.checksums, sizeof alone.checksums);
-        assert_int_equal(joined.damage.flaw, alone.damage.flaw);
+        assert_int_equal(joined.damage.kind, alone.damage.kind);
         assert_int_equal(joined.damage.variable, alone.damage.variable);
         assert_int_equal(joined.damage.time, alone.damage.time);
         assert_true(joined.damage.value == alone.damage.value);
-        flaws |= 1U << alone.damage.flaw;
+        flaws |= 1U << alone.damage.kind;
         tl_scope_close(ctx, scope);
     }
     unsigned expected =
@@ -332,7 +332,7 @@ static void a_shard_needs_only_its_variables_and_its_points(void **state)
     const float *expected = read_shard(p, &before, 0, TL_STRETCH);
     int count = p.source->variables->count;
     for (int v = count / 2; v < count; v++)
-        assert_int_equal(remove(chunk_name(p.data, 7, (size_t)p.source->feeds[TL_REGION][v].field, 1)), 0);
+        assert_int_equal(remove(chunk_name(p.data, 7, (size_t)p.source->maps[TL_REGION][v].field, 1)), 0);
 
     const float *found = read_shard(p, &after, 0, TL_STRETCH);
     assert_ok();

@@ -53,9 +53,9 @@ static tl_tensor flat(tl_weights w)
     return tl_reshape(ctx, w.tensor, TL_SHAPE(-1));
 }
 
-static tl_tensor gate(tl_ctx *context, const tl_tensor *inputs, const tl_tensor *weights)
+static tl_tensor gate(tl_ctx *context, const tl_tensor *inputs, const tl_tensor *weights, double parameter)
 {
-    assert_ptr_equal(context, ctx);
+    assert_true(context == ctx && parameter == 0);
     return tl_mul(ctx, tl_mul(ctx, TL_OP("tanh", TL_T(inputs[0])), inputs[1]), weights[0]);
 }
 
@@ -77,7 +77,7 @@ static twin random_operation(program *p, twin a, twin b)
         else if (which == GELU)
             y.plain[m] = TL_OP("gelu", TL_T(x));
         else if (which == FORMULA)
-            y.plain[m] = gate(ctx, (tl_tensor[]){x, b.plain[m]}, &layer->weight.tensor);
+            y.plain[m] = gate(ctx, (tl_tensor[]){x, b.plain[m]}, &layer->weight.tensor, 0);
         else if (which == BOUND)
             y.plain[m] = tl_reference_bound(ctx, &bound, x);
         else

@@ -163,7 +163,7 @@ bool tl_analysis_read_if_sound(tl_ctx *ctx, tl_analysis *analysis, int64_t time)
     tl_source_read_screened(ctx, &analysis->source, &reading, 0, analysis->state, analysis->room);
     tl_integrity_record(ctx, &analysis->source, &reading, false);
     unpack(analysis);
-    return !reading.damage.flaw;
+    return !reading.damage.kind;
 }
 
 tl_case tl_analysis_case(tl_ctx *ctx, const tl_analysis *analysis, int quantity)
