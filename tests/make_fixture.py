@@ -10,9 +10,9 @@ imputers before and after the normaliser. Its data has forcings computed by eart
 ens is built like AIFS ENS: a transformer with noise, whose reference field is truncated by two matrices from
 files. It runs on the data of odd.
 
-gated and silu have the layers and losses that are not Anemoi's defaults, and run on the global data of odd. gated
-is a graph transformer with three kinds of gated MLP, RMS norms and Huber's loss; its rmse.npz has the numbers of
-the same weights under the RMSE. silu is a transformer with SiLU, the fourth gated MLP and the MAE.
+gated and silu have the layers and losses that are not Anemoi's defaults, and run on the global data of odd.
+gated is a graph transformer with three kinds of gated MLP, RMS norms and Huber's loss; its rmse.npz has the
+numbers of the same weights under the RMSE. silu is a transformer with SiLU, the fourth gated MLP and the MAE.
 """
 
 import os
