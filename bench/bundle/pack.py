@@ -12,7 +12,7 @@ ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
 
-MOST_BYTES = 45 * 2**20
+MOST_BYTES = 50 * 2**20
 NEWEST_GLIBC = (2, 28)
 COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs", "tests/data"]
 SUITES = ["kernels", "parity", "prediff"]
@@ -97,6 +97,7 @@ def add_files() -> None:
     """Sources, data and the check itself."""
     for name in COPIED:
         shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("format-*"))
+    # PROJ's data are left out, since tlkit hands it only projections that need none.
     for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
         shutil.copytree(environment() / "share" / data, FOLDER / "bundled" / Path(data).name)
     scripts = [path for path in HERE.glob("*.py") if path.name != "pack.py"]

@@ -207,6 +207,17 @@ static double *spread(tl_ctx *ctx, tl_store *store, const tl_array *variable, co
     return values;
 }
 
+/* Whether the x that the lattice holds can be metres. An axis without units is taken for that, unless its
+ * steps are so small that it must count kilometres or pixels. */
+static bool may_be_metres(tl_axis_units units, const tl_array *x, const tl_lattice *lattice)
+{
+    const double least_step = 50;
+    if (units.kind != TL_AXIS_UNSTATED)
+        return units.kind == TL_AXIS_LENGTH;
+    double extent = fabs(lattice->longitudes[lattice->count - 1] - lattice->longitudes[0]);
+    return extent >= least_step * (double)(x->shape[0] - 1);
+}
+
 /* Turns the y and x that the lattice holds into latitudes and longitudes, or else sets its problem. */
 static void unproject(tl_ctx *ctx, const tl_store *store, const tl_array *variable, const tl_cf_space *space,
                       tl_lattice *lattice)
@@ -218,10 +229,17 @@ static void unproject(tl_ctx *ctx, const tl_store *store, const tl_array *variab
     if (!projection) {
         lattice->problem =
             tl_format(ctx,
-                      "%s lies on the axes %s and %s, with no grid_mapping that is complete and "
+                      "%s lies on the axes %s and %s, with no grid_mapping that fully describes "
                       "%s%s%s; add variables with its latitudes and longitudes",
                       variable->name, space->north->name, space->east->name, TL_PROJECTION_CHOICES,
                       mapping.refusal ? ": " : "", mapping.refusal ? mapping.refusal : "");
+        return;
+    }
+    if (lattice->count > 0 && !tl_projection_is_angular(projection) &&
+        !may_be_metres(units, space->east, lattice)) {
+        lattice->problem =
+            tl_format(ctx, "%s lies on a map whose axis %s is no length; give it units such as m or km",
+                      variable->name, space->east->name);
         return;
     }
 

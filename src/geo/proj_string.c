@@ -210,8 +210,6 @@ tl_grid_mapping tl_proj_string_parse(tl_ctx *ctx, const char *text)
         set_lengths(&t);
     set_angles(&t, kind);
     if (!t.complete)
-        return (tl_grid_mapping){
-            .refusal =
-                "its PROJ string lacks a number, or describes a map that is not " TL_PROJECTION_CHOICES};
+        return (tl_grid_mapping){.refusal = "its PROJ string does not fully describe " TL_PROJECTION_CHOICES};
     return (tl_grid_mapping){.attributes = t.attributes};
 }

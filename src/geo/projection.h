@@ -27,7 +27,7 @@ extern const char *const tl_projection_cf_names[TL_PROJECTION_KINDS];
 
 /* The kinds in words, for messages. */
 #define TL_PROJECTION_CHOICES                                                                                \
-    "Lambert conformal, Lambert azimuthal, polar stereographic, Mercator or a rotated pole"
+    "a Lambert conformal, Lambert azimuthal, polar stereographic, Mercator or rotated-pole grid"
 
 typedef struct {
     tl_projection_kind kind;

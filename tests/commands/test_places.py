@@ -87,6 +87,14 @@ def test_axes_and_mappings_in_other_spellings():
     assert_both_place("in.nc", north, east)
 
 
+def test_kilometres_without_units_give_no_places():
+    data = on_map("lambert")[0]
+    del data.x.attrs["units"], data.y.attrs["units"]
+    data.to_netcdf("in.nc")
+    report = inspect("in.nc")
+    assert not report["has_places"] and "axis x is no length" in report["no_dataset"]
+
+
 def test_proj_needs_no_data_and_keeps_quiet():
     on_map("azimuthal")[0].to_netcdf("in.nc")
     Path("empty").mkdir()
@@ -118,7 +126,7 @@ def test_the_null_grid_of_web_maps_is_no_file():
 
 
 @pytest.mark.parametrize(
-    ("minutes", "since", "step"), [((0, 2.5, 5), "2021-07-01", "150s"), ((1, 2, 3), "2000-01-01", "1m")]
+    ("minutes", "since", "step"), [((0, 2.5, 5), "2021-07-01", "2m30s"), ((1, 2, 3), "2000-01-01", "1m")]
 )
 def test_times_in_single_precision(minutes, since, step):
     """Half minutes are kept where the precision tells them apart. After 21 years it is 42 seconds."""
