@@ -57,6 +57,10 @@ enum { TL_BLOCK = 128 };
 float exchange(unsigned mask, float value, int distance);
 void synchronise(unsigned mask);
 void emulate(void (*body)(const void *job, thread t), const void *job, int64_t begin, int64_t end);
+/* The stand-in GPU queues a copy of the job instead. */
+#ifndef LAUNCH
+#define LAUNCH(body, job, size, begin, end) emulate(body, job, begin, end)
+#endif
 #define KERNEL(name, type)                                                                                   \
     static void name##_thread(const void *job, thread t)                                                     \
     {                                                                                                        \
@@ -64,7 +68,7 @@ void emulate(void (*body)(const void *job, thread t), const void *job, int64_t b
     }                                                                                                        \
     void TL_VARIANT(tl_##name)(void *job, int64_t begin, int64_t end)                                        \
     {                                                                                                        \
-        emulate(name##_thread, job, begin, end);                                                             \
+        LAUNCH(name##_thread, job, sizeof(type), begin, end);                                                \
     }
 #else
 #define DEVICE static inline __attribute__((always_inline))
