@@ -68,9 +68,9 @@ static void prepare(tl_workspace *w, tl_value node, unsigned passes)
     if (s->activation) {
         layer.norm = s->activation->norm;
         layer.gelu = !tl_has(layer.norm.weight.value);
+        if (s->activation->scale)
+            layer.modulation = tabulate(w, s->activation, passes);
     }
-    if (node->inputs[NOISE])
-        layer.modulation = tabulate(w, s->activation, passes);
     s->prepared = tl_linear_prepare(w, layer, passes);
 }
 

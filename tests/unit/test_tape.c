@@ -5,6 +5,8 @@
 #include "tape/op.h"
 #include "tape/replay.h"
 
+#include <stdlib.h>
+
 enum { ROWS = 23, WIDTH = 8, TILE = 10, MOST_MEMBERS = 3, MOST_WEIGHTS = 200, MOST_VALUES = 16 };
 
 /* A value on the tape, and what each member has for it under autograd. */
@@ -31,7 +33,8 @@ static int pick(program *p, int count)
 /* A third of them are frozen. */
 static tl_weights *new_weights(program *p, int64_t rows)
 {
-    assert_true(p->n_weights < MOST_WEIGHTS);
+    if (p->n_weights >= MOST_WEIGHTS)
+        abort();
     tl_weights *w = &p->weights[p->n_weights++];
     w->tensor = random_leaf(&p->random, TS_CPU, TL_SHAPE(rows, WIDTH), 0.6);
     w->value = tl_matrix_of(ctx, w->tensor);

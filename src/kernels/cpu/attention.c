@@ -368,9 +368,11 @@ void TL_VARIANT(tl_attention_targets)(void *payload, int64_t begin, int64_t end)
     tl_matrix sums = job->d_edge_rows;
     int64_t targets = job->tile.count;
     for (int64_t block = begin; block < end; block++) {
-        float *own_sums = tl_has(sums) ? row_of(sums, block) : NULL;
-        if (own_sums)
+        float *own_sums = NULL;
+        if (tl_has(sums)) {
+            own_sums = row_of(sums, block);
             memset(own_sums, 0, (size_t)sums.columns * sizeof(float));
+        }
         run(job, TARGETS, block * targets / sums.rows, (block + 1) * targets / sums.rows, own_sums);
     }
 }
