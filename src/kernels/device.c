@@ -36,6 +36,16 @@ static int64_t fused_weights(void)
     return 0;
 }
 
+/* Without AVX-512, libtorch multiplies bfloat16 in loops of its own. */
+static bool takes_bf16_by_onednn(void)
+{
+#ifdef __x86_64__
+    return tl_cpu_sets()[0] == &tl_kernels_avx512;
+#else
+    return true;
+#endif
+}
+
 static const tl_transfers no_transfers;
 static const tl_kernels absent_gpu = {.name = "CUDA", .transfers = &no_transfers};
 
@@ -131,7 +141,8 @@ tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request)
                           .products = products,
                           .threads = ts_threads(),
                           .fused_weights = fused_weights(),
-                          .kernels = *tl_cpu_sets()};
+                          .kernels = *tl_cpu_sets(),
+                          .compiles_products = bf16 && takes_bf16_by_onednn()};
 }
 
 bool tl_device_is_present(tl_placement on)

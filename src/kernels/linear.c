@@ -88,6 +88,9 @@ static void multiply(tl_workspace *w, tl_matrix out, product p)
         w->library =
             TL_MAX(w->library, tl_type_size(p.a.type) * (p.a.rows * p.a.columns + p.b.rows * p.b.columns +
                                                          out.rows * out.columns));
+    int64_t depth = p.transpose_a ? p.a.rows : p.a.columns;
+    tl_workspace_note_product(w, out.rows, depth, out.columns,
+                              p.transpose_a + 2 * p.transpose_b + 4 * tl_has(p.bias));
     tl_charge(w, (tl_cost){TL_COST_PRODUCTS, tl_bytes_of(p.a) + tl_bytes_of(p.b) + tl_bytes_of(result),
                            .operations = 2 * (double)(p.a.rows * p.a.columns) * (double)out.columns,
                            .product = p.a.type == TS_BFLOAT16 ? TL_BF16_PRODUCT : TL_FP32_PRODUCT});

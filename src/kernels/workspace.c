@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/ops.h"
+#include "base/random.h"
 #include "base/threads.h"
 
 static void check_gpu(tl_ctx *ctx, tl_placement on)
@@ -94,6 +95,26 @@ tl_matrix tl_matrix_of(tl_ctx *ctx, tl_tensor tensor)
                     "expected a contiguous float32 tensor"))
         return TL_NO_MATRIX;
     return tl_float_matrix(info.data, info.rank > 1 ? info.shape[0] : 1, info.shape[info.rank - 1]);
+}
+
+void tl_workspace_note_product(tl_workspace *w, int64_t rows, int64_t depth, int64_t columns, int form)
+{
+    if (!w->on.compiles_products)
+        return;
+    tl_random hash = tl_random_stream((uint64_t)(rows << 32 | depth), (uint64_t)(columns << 8 | form));
+    size_t bit = tl_random_index(&hash, TL_SHAPE_BITS);
+    w->shapes[bit / 8] |= (uint8_t)(1 << bit % 8);
+}
+
+/* oneDNN keeps the code of up to 1024 shapes. The size of each was measured on a Zen 5, with libtorch 2.14.
+ */
+int64_t tl_workspace_library_bytes(const tl_workspace *w)
+{
+    enum { KEPT_SHAPES = 1024, SHAPE_BYTES = 700 << 10 };
+    int64_t shapes = 0;
+    for (size_t i = 0; i < sizeof w->shapes; i++)
+        shapes += __builtin_popcount(w->shapes[i]);
+    return w->library + TL_MIN(shapes, KEPT_SHAPES) * SHAPE_BYTES;
 }
 
 int tl_group_for(int64_t columns)

@@ -14,6 +14,7 @@ typedef struct {
     int64_t fused_weights;     /* layers up to this size use the kernels' own products in float32, and others
                                   libtorch's */
     const tl_kernels *kernels; /* a GPU that is only planned for has no kernels, and empty transfers */
+    bool compiles_products;    /* libtorch compiles code for each shape of product, and keeps it */
     int gpu;                   /* among those of the node */
 } tl_placement;
 
@@ -32,6 +33,8 @@ typedef struct {
     int64_t kept, scratch; /* bytes in use */
 } tl_mark;
 
+enum { TL_SHAPE_BITS = 8192 };
+
 typedef struct {
     tl_ctx *ctx;
     tl_placement on;
@@ -41,11 +44,13 @@ typedef struct {
     tl_mark used, peak;
     char *host; /* pinned, for what a GPU puts aside */
     int64_t host_size;
-    int64_t library;    /* the most bytes that libtorch's operators have needed beside the block */
-    double operations;  /* in matrix products */
-    int64_t halo_bytes; /* sent to other shards */
-    tl_bill bill;       /* of a GPU's launches in a trial */
-    bool unordered;     /* flash attention's backward may sum in any order, which is faster */
+    int64_t library; /* the most bytes that libtorch's operators have needed beside the block */
+    uint8_t
+        shapes[TL_SHAPE_BITS / 8]; /* a bit for the hash of each shape of product that libtorch compiles */
+    double operations;             /* in matrix products */
+    int64_t halo_bytes;            /* sent to other shards */
+    tl_bill bill;                  /* of a GPU's launches in a trial */
+    bool unordered;                /* flash attention's backward may sum in any order, which is faster */
 } tl_workspace;
 
 /* Whether kernels are to run. */
@@ -78,6 +83,12 @@ tl_tensor tl_view(const tl_workspace *w, tl_matrix m);
 tl_tensor tl_take_tensor(tl_workspace *w, tl_shape shape);
 /* Of a contiguous float32 tensor; a vector is one row. */
 tl_matrix tl_matrix_of(tl_ctx *ctx, tl_tensor tensor);
+
+/* Notes a product [rows, depth] x [depth, columns] that libtorch takes. `form` tells apart those of one
+ * shape. */
+void tl_workspace_note_product(tl_workspace *w, int64_t rows, int64_t depth, int64_t columns, int form);
+/* What libtorch needs beside the block, for all that has run in the workspace. */
+int64_t tl_workspace_library_bytes(const tl_workspace *w);
 
 /* How many threads of a GPU share so many columns. */
 int tl_group_for(int64_t columns);

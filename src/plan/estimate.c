@@ -197,7 +197,7 @@ tl_estimate tl_estimate_plan(const tl_estimator *estimator, tl_plan plan)
 
     e.bytes[TL_STATES] = TL_MIN(states, w->peak.kept);
     e.bytes[TL_ACTIVATIONS] = w->peak.kept - e.bytes[TL_STATES];
-    e.bytes[TL_SCRATCH_SPACE] += w->peak.scratch + w->library + outputs;
+    e.bytes[TL_SCRATCH_SPACE] += w->peak.scratch + tl_workspace_library_bytes(w) + outputs;
     int64_t in_steps = 0;
     for (tl_component c = 0; c < TL_COMPONENTS; c++)
         in_steps += e.bytes[c];

@@ -62,6 +62,12 @@ def test_a_limit_is_kept_and_predicted_and_changes_no_bit(medium, shape):
     assert "recomputes" in runs[0]["log"] and "keeps all blocks" in runs[2]["log"]
 
 
+def test_a_plan_in_bf16_allows_for_the_code_that_libtorch_compiles_for_each_shape(medium):
+    words = ["model={channels: 32, heads: 8, layers: 2}", "precision=bf16", "train.tile=1000"]
+    run = tl.run("train", *medium, *words, build=tl.PLAIN)
+    assert run["peak_bytes"] <= run["planned_bytes"] < 1.2 * run["peak_bytes"]
+
+
 def test_a_job_that_cannot_fit_is_refused_and_a_remedy_makes_it_run(medium):
     words = [*medium, "model={channels: 256, heads: 8, layers: 2}"]
     words.append(f"train.memory_limit={plan(*words)['leanest']['peak_bytes'] - 12_000_000}B")
