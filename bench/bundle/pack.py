@@ -12,7 +12,7 @@ ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
 
-MOST_BYTES = 50 * 2**20
+MOST_BYTES = 45 * 2**20
 NEWEST_GLIBC = (2, 28)
 COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs", "tests/data"]
 SUITES = ["kernels", "parity", "prediff"]
@@ -96,7 +96,7 @@ def add_kernels() -> None:
 def add_files() -> None:
     """Sources, data and the check itself."""
     for name in COPIED:
-        shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("format-*"))
+        shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("format-*", "*.png"))
     # PROJ's data are left out, since tlkit hands it only projections that need none.
     for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
         shutil.copytree(environment() / "share" / data, FOLDER / "bundled" / Path(data).name)
@@ -154,7 +154,7 @@ def check_glibc(folder: Path, glibc: tuple[int, ...] = NEWEST_GLIBC) -> None:
 def compress(folder: Path, archive: Path, most_bytes: int = MOST_BYTES) -> None:
     """Exits, and leaves no archive, if it is too large."""
     # The commands share most of their code, and the dictionary reaches from one to the next.
-    xz = "xz --x86 --lzma2=preset=6,dict=16MiB --threads=0"
+    xz = "xz --x86 --lzma2=preset=6,dict=48MiB,nice=128 --threads=0 --block-size=120MiB"
     line = ["tar", "--create", "--sort=name", "--owner=0", "--group=0", "--use-compress-program", xz]
     subprocess.run([*line, "--file", archive, "--directory", folder.parent, folder.name], check=True)
     size = archive.stat().st_size
