@@ -306,3 +306,12 @@ double tl_clock(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+const char *tl_duration_for_anemoi(tl_ctx *ctx, int64_t seconds)
+{
+    if (seconds % 3600 == 0)
+        return tl_format(ctx, "%lldh", (long long)(seconds / 3600));
+    if (seconds % 60 == 0)
+        return tl_format(ctx, "%lldm", (long long)(seconds / 60));
+    return tl_format(ctx, "%llds", (long long)seconds);
+}

@@ -30,3 +30,6 @@ tl_label tl_duration_label(double seconds);
 int64_t tl_now_ms(void);
 /* Seconds from an arbitrary origin, by a clock that never goes back. */
 double tl_clock(void);
+/* As Anemoi spells a duration: a whole number of hours, minutes or seconds, whichever is largest, such as
+ * "6h". */
+const char *tl_duration_for_anemoi(tl_ctx *ctx, int64_t seconds);

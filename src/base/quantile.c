@@ -1,5 +1,6 @@
 #include "base/quantile.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static int compare_floats(const void *a, const void *b)
@@ -23,4 +24,22 @@ double tl_median(float *values, size_t count)
 {
     tl_sort_floats(values, count);
     return tl_quantile(values, count, 0.5);
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    return TL_COMPARE(*(const double *)a, *(const double *)b);
+}
+
+void tl_sort_doubles(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare_doubles);
+}
+
+bool tl_is_all_nan(const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isnan(values[i]))
+            return false;
+    return true;
 }

@@ -104,3 +104,8 @@ const char *tl_environment(const char *name)
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
+
+bool tl_has_ending(const char *path, const char *ending)
+{
+    return strchr(path, '.') && strcasecmp(tl_last_part(path), ending) == 0;
+}

@@ -17,6 +17,8 @@ const char *tl_last_part(const char *dotted);
 bool tl_among(const char *word, const char *list);
 /* A copy in lower case. */
 char *tl_lower(tl_ctx *ctx, const char *text);
+/* Whether a file's name has this ending after its last dot, in any letter case. */
+bool tl_has_ending(const char *path, const char *ending);
 /* A copy without the white space around it. */
 char *tl_trim(tl_ctx *ctx, const char *text);
 /* Quotes the text, where that is needed to make it one word of a shell command. */

@@ -1,5 +1,6 @@
 #include "dataset/cutout.h"
 
+#include "base/quantile.h"
 #include "geo/kdtree.h"
 
 #include <stdlib.h>
@@ -44,11 +45,6 @@ tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
     return part;
 }
 
-static int compare_reals(const void *a, const void *b)
-{
-    return TL_COMPARE(*(const double *)a, *(const double *)b);
-}
-
 /* The sorted distances from every stride-th place to its nearest neighbour. */
 static double *sorted_gaps(tl_ctx *ctx, const tl_vec *places, size_t count, size_t stride)
 {
@@ -58,7 +54,7 @@ static double *sorted_gaps(tl_ctx *ctx, const tl_vec *places, size_t count, size
         tl_neighbour found[2];
         gap[i] = tl_kdtree_nearest(tree, places[i * stride], 2, INFINITY, found) == 2 ? found[1].chord : 0;
     }
-    qsort(gap, count / stride, sizeof *gap, compare_reals);
+    tl_sort_doubles(gap, count / stride);
     return gap;
 }
 

@@ -5,16 +5,6 @@
 #include "base/text.h"
 #include "dataset/forcings.h"
 
-/* As Anemoi spells it: a whole number of the largest unit that allows one. */
-static const char *duration_text(tl_ctx *ctx, int64_t seconds)
-{
-    if (seconds % 3600 == 0)
-        return tl_format(ctx, "%lldh", (long long)(seconds / 3600));
-    if (seconds % 60 == 0)
-        return tl_format(ctx, "%lldm", (long long)(seconds / 60));
-    return tl_format(ctx, "%llds", (long long)seconds);
-}
-
 tl_mars_keys tl_writer_mars_keys(tl_ctx *ctx, const char *name)
 {
     int level;
@@ -35,7 +25,7 @@ static json_t *period_json(tl_ctx *ctx, int64_t seconds)
 {
     if (seconds % 3600 == 0)
         return json_pack("[iI]", 0, (json_int_t)(seconds / 3600));
-    return json_pack("[ss]", "0h", duration_text(ctx, seconds));
+    return json_pack("[ss]", "0h", tl_duration_for_anemoi(ctx, seconds));
 }
 
 json_t *tl_writer_field_metadata(tl_ctx *ctx, const tl_field *field, tl_mars_keys mars)
@@ -137,7 +127,7 @@ static void add_date_attributes(tl_ctx *ctx, const tl_dataset *layout, json_t *a
 {
     /* Anemoi wants a frequency even of a single date. */
     int64_t frequency = layout->frequency > 0 ? layout->frequency : 3600;
-    json_object_set_new(attributes, "frequency", json_string(duration_text(ctx, frequency)));
+    json_object_set_new(attributes, "frequency", json_string(tl_duration_for_anemoi(ctx, frequency)));
 
     tl_label first = tl_date_label(layout->dates[0]),
              last = tl_date_label(layout->dates[layout->n_dates - 1]);
@@ -190,7 +180,7 @@ void tl_writer_write_metadata(tl_ctx *ctx, const char *folder, const tl_dataset 
     write_statistics(ctx, folder, "", values, layout->n_fields);
     if (changes) {
         const char *prefix =
-            tl_format(ctx, "statistics_tendencies_%s_", duration_text(ctx, layout->frequency));
+            tl_format(ctx, "statistics_tendencies_%s_", tl_duration_for_anemoi(ctx, layout->frequency));
         write_statistics(ctx, folder, prefix, changes, layout->n_fields);
     }
 

@@ -1,5 +1,6 @@
 /* The model and its data as sections of anemoi-training's config, from which Anemoi builds the same modules.
  */
+#include "base/date.h"
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "export/parts.h"
@@ -187,7 +188,7 @@ static json_t *option_json(tl_ctx *ctx, const tl_model_config *config, tl_model_
     if (option->type == TL_OPTION_SWITCH)
         return json_boolean(value.number != 0);
     if (option->type == TL_OPTION_DURATION)
-        return json_string(tl_export_duration(ctx, (int64_t)value.number));
+        return json_string(tl_duration_for_anemoi(ctx, (int64_t)value.number));
     if (option->per_channel)
         return json_real(value.number / config->channels);
     if (option->type == TL_OPTION_NUMBER)
@@ -262,7 +263,7 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
         "{'data': {'format': 'zarr', 'frequency': '%s', 'datasets': {}}, 'graph': {'overwrite': false}, "
         "'task': {'_target_': 'anemoi.training.tasks.Forecaster', 'multistep_output': 1, "
         "'rollout': {'start': %d, 'epoch_increment': 0, 'maximum': %d}, 'validation_rollout': null}}",
-        tl_export_duration(ctx, data_frequency(e)), e->recipe->train.rollout, e->recipe->train.rollout);
+        tl_duration_for_anemoi(ctx, data_frequency(e)), e->recipe->train.rollout, e->recipe->train.rollout);
     json_object_set_new(tl_json_at(root, "data.datasets"), TL_DATA,
                         json_pack("{sO sO sO}", "forcing", tl_export_names(ctx, e, TL_FORCING), "diagnostic",
                                   tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors", processors(ctx, e)));

@@ -1,4 +1,5 @@
 /* The metadata of a checkpoint, by which anemoi-inference gathers inputs and names outputs. */
+#include "base/date.h"
 #include "checkpoint/anemoi/dates.h"
 #include "export/parts.h"
 #include "runs/ancestry.h"
@@ -62,7 +63,7 @@ static json_t *for_inference(tl_ctx *ctx, const tl_exporter *e)
                                   "'input_relative_date_indices': [], "
                                   "'output_relative_date_indices': [%d]}, 'shapes': {'input_timesteps': %d, "
                                   "'ensemble': 1, 'grid': null}}",
-                                  tl_export_duration(ctx, e->config->timestep), times, times);
+                                  tl_duration_for_anemoi(ctx, e->config->timestep), times, times);
 
     for (int t = 0; t < times; t++)
         json_array_append_new(tl_json_at(section, "timesteps.input_relative_date_indices"), json_integer(t));

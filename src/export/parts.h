@@ -55,8 +55,6 @@ bool tl_export_masked(const tl_exporter *e, const tl_variable *variable);
 json_t *tl_export_names(tl_ctx *ctx, const tl_exporter *e, tl_role role);
 /* From the name of each variable of the vector to its place there. */
 json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector);
-/* A duration as Anemoi writes it, such as "6h". */
-const char *tl_export_duration(tl_ctx *ctx, int64_t seconds);
 
 /* dataset.c */
 

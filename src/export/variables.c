@@ -1,18 +1,10 @@
 /* What Anemoi must know of each variable: where its values come from, and what they mean. */
+#include "base/date.h"
 #include "base/text.h"
 #include "checkpoint/anemoi/import.h"
 #include "export/parts.h"
 
 #include <ctype.h>
-
-const char *tl_export_duration(tl_ctx *ctx, int64_t seconds)
-{
-    if (seconds % 3600 == 0)
-        return tl_format(ctx, "%lldh", (long long)(seconds / 3600));
-    if (seconds % 60 == 0)
-        return tl_format(ctx, "%lldm", (long long)(seconds / 60));
-    return tl_format(ctx, "%llds", (long long)seconds);
-}
 
 static const tl_field *field_in(const tl_exporter *e, int part, const tl_variable *variable)
 {
@@ -241,7 +233,7 @@ static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
         json_object_set_new(entry, "process", json_string(tl_process_names[process]));
     json_object_del(entry, "period_unknown");
     if (tl_meaning_of(entry).period != period)
-        json_object_set_new(entry, "period", json_pack("[ss]", "0h", tl_export_duration(ctx, period)));
+        json_object_set_new(entry, "period", json_pack("[ss]", "0h", tl_duration_for_anemoi(ctx, period)));
 }
 
 /* anemoi-training reads each value as it is stored, and the diagnostics too, which a forecast's feeds leave

@@ -1,5 +1,7 @@
 #include "forecast/arrays.h"
 
+#include "base/quantile.h"
+
 #include <string.h>
 
 typedef struct {
@@ -38,14 +40,6 @@ static const float *input_field(const arrays *a, int member, int lead, int varia
 {
     size_t state = (size_t)(member * a->source->input_times + lead - first_lead(a));
     return a->inputs + (state * (size_t)a->source->variables->n_inputs + (size_t)variable) * a->points;
-}
-
-static bool is_all_nan(const float *values, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (!isnan(values[i]))
-            return false;
-    return true;
 }
 
 static bool is_same(float one, float other)
@@ -99,7 +93,7 @@ static void set_column(const arrays *a, int v, const float *field, float *state)
 
 static bool is_left_to_compute(const arrays *a, int v, const float *field)
 {
-    return v < a->source->variables->n_forcings && a->forcings[v].formula && is_all_nan(field, a->points);
+    return v < a->source->variables->n_forcings && a->forcings[v].formula && tl_is_all_nan(field, a->points);
 }
 
 static void read_inputs(tl_ctx *ctx, tl_session_data *data, int member, int lead, float *state)
@@ -198,8 +192,8 @@ static void find_masked(tl_ctx *ctx, arrays *a)
         a->masked[TL_GLOBE][v] = variables->items[v].regional;
         if (v < variables->n_inputs) {
             const float *field = input_field(a, 0, 0, v);
-            a->masked[TL_REGION][v] &= is_all_nan(field, regional);
-            a->masked[TL_GLOBE][v] &= is_all_nan(field + regional, a->points - regional);
+            a->masked[TL_REGION][v] &= tl_is_all_nan(field, regional);
+            a->masked[TL_GLOBE][v] &= tl_is_all_nan(field + regional, a->points - regional);
         }
     }
 }
@@ -277,13 +271,13 @@ void tl_arrays_set_forcings(tl_ctx *ctx, tl_session_data *data, int lead, const 
     int count = a->source->variables->n_forcings;
     for (int v = 0; v < count; v++) {
         const float *field = forcings + (size_t)v * a->points;
-        if (!is_all_nan(field, a->points))
+        if (!tl_is_all_nan(field, a->points))
             check_field(ctx, a, v, lead, field);
     }
 
     for (int v = 0; tl_ok(ctx) && v < count; v++) {
         const float *field = forcings + (size_t)v * a->points;
-        if (!is_all_nan(field, a->points))
+        if (!tl_is_all_nan(field, a->points))
             record_forcing(ctx, a, v, lead, field);
     }
 }

@@ -1,5 +1,6 @@
 #include "forecast/quantity.h"
 
+#include "base/quantile.h"
 #include "base/text.h"
 #include "forecast/outputs.h"
 #include "formats/short_names.h"
@@ -76,11 +77,6 @@ static int index_of(tl_ctx *ctx, tl_quantities all, const char *option, const ch
     return nearest;
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return TL_COMPARE(*(const double *)a, *(const double *)b);
-}
-
 static void add_threshold(tl_ctx *ctx, tl_quantity *quantity, double value)
 {
     for (int t = 0; t < quantity->n_thresholds; t++)
@@ -105,7 +101,7 @@ static void take_thresholds(tl_ctx *ctx, tl_quantities all, const char *text)
 
         for (int i = 0; i < entry->count; i++)
             add_threshold(ctx, quantity, entry->numbers[i]);
-        qsort(quantity->thresholds, (size_t)quantity->n_thresholds, sizeof(double), compare_numbers);
+        tl_sort_doubles(quantity->thresholds, (size_t)quantity->n_thresholds);
     }
 }
 

@@ -201,11 +201,6 @@ tl_projection *tl_projection_from_cf(tl_ctx *ctx, const json_t *mapping)
     return tl_projection_new(ctx, p);
 }
 
-tl_projection_kind tl_projection_kind_of(const tl_projection *projection)
-{
-    return projection->kind;
-}
-
 bool tl_projection_is_angular(const tl_projection *projection)
 {
     return projection->kind == TL_GEOGRAPHIC || projection->kind == TL_ROTATED_POLE;

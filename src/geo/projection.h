@@ -49,7 +49,6 @@ tl_projection *tl_projection_new(tl_ctx *ctx, tl_projection_parameters parameter
  * be in metres. If it does not give the Earth's figure, that is WGS 84. */
 tl_projection *tl_projection_from_cf(tl_ctx *ctx, const json_t *mapping);
 
-tl_projection_kind tl_projection_kind_of(const tl_projection *projection);
 /* Whether x and y are degrees, and not metres. */
 bool tl_projection_is_angular(const tl_projection *projection);
 

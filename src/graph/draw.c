@@ -276,21 +276,16 @@ static void draw_row(tl_ctx *ctx, cairo_t *pen, const tl_graph *graph)
     }
 }
 
-static bool has_ending(const char *path, const char *ending)
-{
-    return strchr(path, '.') && strcasecmp(tl_last_part(path), ending) == 0;
-}
-
 bool tl_draw_accepts_path(const char *path)
 {
-    return has_ending(path, "png") || has_ending(path, "svg");
+    return tl_has_ending(path, "png") || tl_has_ending(path, "svg");
 }
 
 bool tl_draw_is_own_picture(tl_ctx *ctx, const char *path)
 {
     tl_bytes file = tl_file_map(ctx, path);
     tl_seal_state seal =
-        tl_seal_check(ctx, file, has_ending(path, "png") ? TL_SEAL_PNG : TL_SEAL_MARKUP, COMMAND);
+        tl_seal_check(ctx, file, tl_has_ending(path, "png") ? TL_SEAL_PNG : TL_SEAL_MARKUP, COMMAND);
     if (seal != TL_UNSEALED)
         return seal == TL_SEAL_INTACT;
 
@@ -307,8 +302,8 @@ void tl_draw_graphs(tl_ctx *ctx, const char *path, const tl_graph *graphs, size_
     if (!tl_ok(ctx))
         return;
     int height = (int)count * ROW_HEIGHT;
-    tl_picture picture = has_ending(path, "png") ? tl_picture_new(ctx, WIDTH, height)
-                                                 : tl_picture_new_svg(ctx, draft, WIDTH, height);
+    tl_picture picture = tl_has_ending(path, "png") ? tl_picture_new(ctx, WIDTH, height)
+                                                    : tl_picture_new_svg(ctx, draft, WIDTH, height);
 
     for (size_t g = 0; g < count; g++) {
         tl_scope scope = tl_scope_open(ctx);

@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "recipe/keys.h"
 
 #include <ctype.h>
@@ -31,14 +32,6 @@ static const json_t *list_of(tl_ctx *ctx, const char *text)
     return list;
 }
 
-static const char *lower_case(tl_ctx *ctx, const char *text)
-{
-    char *lower = tl_format(ctx, "%s", text);
-    for (char *c = lower; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    return lower;
-}
-
 /* YAML allows numbers such as 5_000. */
 static const char *without_underscores(tl_ctx *ctx, const char *text)
 {
@@ -54,7 +47,7 @@ static const char *without_underscores(tl_ctx *ctx, const char *text)
 static double parse_number(tl_ctx *ctx, const tl_setting *setting, const char *key, const char *text)
 {
     bool may_be_auto = setting->low < 0 || (setting->initial && tl_equal(setting->initial, "auto"));
-    if (may_be_auto && tl_equal(lower_case(ctx, text), "auto"))
+    if (may_be_auto && tl_equal(tl_lower(ctx, text), "auto"))
         return NAN;
 
     const char *digits = without_underscores(ctx, text);
@@ -72,7 +65,7 @@ static double parse_number(tl_ctx *ctx, const tl_setting *setting, const char *k
 
 static const char *parse_choice(tl_ctx *ctx, const char *key, const char *text, const char *choices)
 {
-    const char *choice = lower_case(ctx, text);
+    const char *choice = tl_lower(ctx, text);
     if (!tl_among(choice, choices))
         tl_fail_usage(ctx, "%s is '%s'; give one of: %s", key, text, choices);
     return choice;
@@ -80,9 +73,9 @@ static const char *parse_choice(tl_ctx *ctx, const char *key, const char *text, 
 
 static const char *parse_bool_or_choice(tl_ctx *ctx, const char *key, const char *text, const char *choices)
 {
-    if (tl_among(lower_case(ctx, text), "yes on 1"))
+    if (tl_among(tl_lower(ctx, text), "yes on 1"))
         return "true";
-    return tl_among(lower_case(ctx, text), "no off 0") ? "false" : parse_choice(ctx, key, text, choices);
+    return tl_among(tl_lower(ctx, text), "no off 0") ? "false" : parse_choice(ctx, key, text, choices);
 }
 
 /* The year, month, day or time at one end of a period. Null leaves that end open. */
@@ -180,7 +173,7 @@ static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key
         break;
     case TL_BYTES:
         *(int64_t *)field = tl_bytes_parse(text);
-        if (*(int64_t *)field == 0 && !tl_equal(lower_case(ctx, text), "auto"))
+        if (*(int64_t *)field == 0 && !tl_equal(tl_lower(ctx, text), "auto"))
             tl_fail_usage(ctx,
                           "%s is '%s'; give a size with its unit, such as 20GiB, 40GB or 512MiB; or auto",
                           key, text);

@@ -97,14 +97,6 @@ uint64_t tl_init_time_seed(tl_init_time start, uint64_t seed)
     return tl_random_bits(&random);
 }
 
-bool tl_is_all_masked(const float *values, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (!isnan(values[i]))
-            return false;
-    return true;
-}
-
 /* There may be several, since SEVIR has different events under one name. */
 static tl_event_set events_named(tl_ctx *ctx, tl_event_set set, const char *name)
 {

@@ -33,5 +33,3 @@ float *tl_init_time_read_context(tl_ctx *ctx, tl_init_time start);
 uint64_t tl_init_time_seed(tl_init_time start, uint64_t seed);
 /* The name of the start's event if each event is a place of its own, as in SEVIR; otherwise NULL. */
 const char *tl_init_time_event(tl_init_time start);
-
-bool tl_is_all_masked(const float *values, size_t count);

@@ -1,5 +1,6 @@
 #include "nowcast/products/nowcast.h"
 
+#include "base/quantile.h"
 #include "base/seal.h"
 #include "base/text.h"
 #include "forecast/forecast.h"
@@ -96,23 +97,18 @@ static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_n
         tl_fail_usage(ctx, "--output would lie among the radar files of %s; choose another folder", data);
 }
 
-static bool has_ending(const char *path, const char *ending)
-{
-    return strchr(path, '.') && strcasecmp(tl_last_part(path), ending) == 0;
-}
-
 /* Puts the date into both paths. The picture's becomes NULL if none is wanted. */
 static void name_outputs(tl_ctx *ctx, tl_nowcast_request *request, int64_t time)
 {
     const char *output = tl_dated_path(ctx, request->output, time, false), *picture = request->picture;
     request->output = output;
-    if (!has_ending(output, "nc") && !has_ending(output, "nc4"))
+    if (!tl_has_ending(output, "nc") && !tl_has_ending(output, "nc4"))
         tl_fail_usage(ctx, "--output is '%s'; nowcasts are netCDF, so end it with .nc", output);
     else if (!picture)
         request->picture = tl_format(ctx, "%.*spng", (int)(tl_last_part(output) - output), output);
     else if (strcasecmp(picture, "none") == 0)
         request->picture = NULL;
-    else if (has_ending(picture, "png"))
+    else if (tl_has_ending(picture, "png"))
         request->picture = tl_dated_path(ctx, picture, time, false);
     else
         tl_fail_usage(ctx, "--picture is '%s'; end it with .png, or give none", picture);
@@ -211,7 +207,7 @@ json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_reques
 
     size_t pixels = tl_nowcaster_pixels(nowcaster);
     const float *context = tl_init_time_read_context(ctx, start);
-    tl_check(ctx, !tl_is_all_masked(context + (size_t)(nowcaster->context - 1) * pixels, pixels),
+    tl_check(ctx, !tl_is_all_nan(context + (size_t)(nowcaster->context - 1) * pixels, pixels),
              "the frame at %s is masked everywhere; choose another --date", tl_date_label(start.time).text);
     json_t *attributes = describe(ctx, start, &request.sampling);
     if (tl_ok(ctx) && request.sampling.constraint)

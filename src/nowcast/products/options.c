@@ -1,5 +1,6 @@
 #include "nowcast/products/options.h"
 
+#include "base/quantile.h"
 #include "base/text.h"
 
 #include <float.h>
@@ -24,11 +25,6 @@ tl_sampling tl_nowcast_options_sampling(tl_ctx *ctx, const char *sampler, int st
 const char *tl_sampler_name(const tl_sampling *sampling)
 {
     return sampling->steps == TL_DIFFUSION_STEPS ? "ancestral" : "strided";
-}
-
-static int compare_numbers(const void *a, const void *b)
-{
-    return TL_COMPARE(*(const double *)a, *(const double *)b);
 }
 
 /* A word may also have the form that forecasts need, such as rain_rate=1. Returns false if the list is empty
@@ -63,7 +59,7 @@ tl_named tl_nowcast_options_thresholds(tl_ctx *ctx, tl_echo echo, const char *te
         return distinct;
     }
 
-    qsort(given.numbers, (size_t)given.count, sizeof *given.numbers, compare_numbers);
+    tl_sort_doubles(given.numbers, (size_t)given.count);
     for (int t = 0; t < given.count; t++)
         if (t == 0 || given.numbers[t] > given.numbers[t - 1])
             distinct.numbers[distinct.count++] = given.numbers[t];

@@ -1,5 +1,6 @@
 #include "nowcast/products/panels.h"
 
+#include "base/quantile.h"
 #include "nowcast/products/options.h"
 
 #include <math.h>
@@ -36,7 +37,7 @@ typedef struct {
 void tl_panels_add(tl_panels *panels, const char *name, const float *frames)
 {
     size_t size = (size_t)panels->leads * tl_nowcaster_pixels(panels->start.set.nowcaster);
-    if (panels->n_rows < TL_MOST_PANEL_ROWS && !tl_is_all_masked(frames, size))
+    if (panels->n_rows < TL_MOST_PANEL_ROWS && !tl_is_all_nan(frames, size))
         panels->rows[panels->n_rows++] = (tl_panel_row){.name = name, .frames = frames};
 }
 
@@ -117,7 +118,7 @@ static void draw_panel(const painter *p, const float *frame, int x, int y)
     tl_picture_paint(p->pen, p->dots, p->width, p->height, x, y);
     draw_outline(p->pen, x, y, p->width, p->height);
 
-    if (tl_is_all_masked(frame, tl_nowcaster_pixels(p->nowcaster)))
+    if (tl_is_all_nan(frame, tl_nowcaster_pixels(p->nowcaster)))
         draw_text(p->pen, "no data",
                   (text_place){.x = x + p->width / 2.0,
                                .y = y + p->height / 2.0,

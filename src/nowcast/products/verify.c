@@ -1,5 +1,6 @@
 #include "nowcast/products/verify.h"
 
+#include "base/quantile.h"
 #include "base/text.h"
 #include "nowcast/products/options.h"
 #include "nowcast/products/panels.h"
@@ -178,7 +179,7 @@ static void score_start(tl_ctx *ctx, verification *v)
         if (isnan(v->latest[i % v->pixels]))
             truth[i] = NAN;
     v->truth = truth;
-    if (tl_is_all_masked(truth, size))
+    if (tl_is_all_nan(truth, size))
         return;
     if (is_shown)
         tl_panels_add(&v->panels, "truth", truth);
