@@ -91,14 +91,17 @@ static void run_command(tl_ctx *ctx, const tl_command *command, const tl_argumen
     if (!tl_comm_is_root())
         return;
 
+    /* A file that cannot be run is a failure, and its description says why. */
+    bool has_report = tl_ok(ctx) || json_array_size(tl_json_at(result, "obstacles")) > 0;
+    if (!as_json && has_report && action)
+        action->print(stdout, result);
     if (!tl_ok(ctx)) {
+        fflush(stdout);
         print_error(ctx, command);
         result = with_error(ctx, result);
     }
     if (as_json)
         print_json(result);
-    else if (tl_ok(ctx) && action)
-        action->print(stdout, result);
 }
 
 int tl_main(const tl_command *command, int argc, char **argv)

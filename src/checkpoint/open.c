@@ -5,6 +5,7 @@
 #include "checkpoint/anemoi/read.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/native.h"
+#include "checkpoint/obstacles.h"
 
 static void check_graphs(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 {
@@ -83,7 +84,7 @@ static void read_by_format(tl_ctx *ctx, tl_checkpoint *checkpoint, const char *s
                 length > 0 ? "this is not a checkpoint" : "the file is empty");
 }
 
-tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
+tl_checkpoint *tl_checkpoint_examine(tl_ctx *ctx, const char *path)
 {
     const char *file = tl_checkpoint_file(ctx, path);
     if (!tl_equal(path, file) && !tl_equal(tl_path_name(ctx, file), TL_LAST_FILE))
@@ -98,11 +99,22 @@ tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
     checkpoint->index = tl_json_own(ctx, json_object());
     tl_scope scope = tl_scope_labelled(ctx, file);
     read_by_format(ctx, checkpoint, start, length);
-    if (checkpoint->config) {
+    if (checkpoint->config && tl_ok(ctx)) {
         check_graphs(ctx, checkpoint);
         check_tensors(ctx, checkpoint);
+        /* In a file of tlkit's own, such a fault is damage. */
+        if (!checkpoint->file)
+            tl_obstacles_catch(ctx, checkpoint->description);
     }
     tl_scope_merge(ctx, scope);
+    return tl_ok(ctx) ? checkpoint : NULL;
+}
+
+tl_checkpoint *tl_checkpoint_read(tl_ctx *ctx, const char *path)
+{
+    tl_checkpoint *checkpoint = tl_checkpoint_examine(ctx, path);
+    if (checkpoint)
+        tl_obstacles_refuse(ctx, checkpoint);
     return tl_ok(ctx) ? checkpoint : NULL;
 }
 

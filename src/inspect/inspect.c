@@ -3,6 +3,7 @@
 #include "base/file.h"
 
 #include "catalog/catalog.h"
+#include "checkpoint/obstacles.h"
 
 #include "graph/features.h"
 #include "inspect/data.h"
@@ -70,12 +71,19 @@ static void move_variables_out_of_model(json_t *report)
 
 static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
 {
-    const tl_checkpoint *checkpoint = tl_checkpoint_read(ctx, path);
+    const tl_checkpoint *checkpoint = tl_checkpoint_examine(ctx, path);
     if (!checkpoint)
         return NULL;
     json_t *report =
         tl_json_own(ctx, json_pack("{ss ss ss}", "kind", checkpoint->kind, "path", checkpoint->path, "sha256",
                                    tl_opened_sha256(ctx, checkpoint->opened)));
+    if (tl_obstacles_count(checkpoint->description, TL_STOPS_FORECASTS) > 0) {
+        json_object_update_missing(report, checkpoint->description);
+        json_object_del(report, "recipe"); /* It is incomplete. */
+        tl_obstacles_refuse(ctx, checkpoint);
+        return report;
+    }
+
     if (checkpoint->n_entries > 0)
         json_object_set(report, "training_dates",
                         checkpoint->config ? tl_ancestry_dates(ctx, checkpoint)
@@ -99,6 +107,8 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
         json_object_del(report, "graphs");
     if (checkpoint->n_graphs > 0)
         move_variables_out_of_model(report);
+    if (tl_json_at(report, "anemoi") && !tl_json_at(report, "obstacles"))
+        json_object_set_new(report, "obstacles", json_array());
     return report;
 }
 

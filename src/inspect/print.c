@@ -89,6 +89,19 @@ static void print_object(tl_ctx *ctx, FILE *out, const json_t *object, int inden
     }
 }
 
+/* Their texts are too long for a table. */
+static void print_obstacles(tl_ctx *ctx, FILE *out, const json_t *obstacles)
+{
+    if (obstacles)
+        fprintf(out, "obstacles:%s\n", json_array_size(obstacles) > 0 ? "" : " none");
+    for (size_t i = 0; i < json_array_size(obstacles); i++) {
+        const json_t *obstacle = json_array_get(obstacles, i), *remedy = tl_json_at(obstacle, "remedy");
+        fprintf(out, "  stops %s: %s%s%s\n", value_text(ctx, tl_json_at(obstacle, "stops")),
+                value_text(ctx, tl_json_at(obstacle, "cause")), remedy ? "; " : "",
+                remedy ? value_text(ctx, remedy) : "");
+    }
+}
+
 void tl_inspect_print(FILE *out, const json_t *report, bool tensors)
 {
     static const char *const only_in_json[] = {"samples", "probed_samples", TL_BASE_DATES, TL_RUN_DATES};
@@ -99,7 +112,9 @@ void tl_inspect_print(FILE *out, const json_t *report, bool tensors)
     if (!tensors)
         json_object_del(shown, "tensors");
 
+    json_object_del(shown, "obstacles");
     print_object(&ctx, out, shown, 0);
+    print_obstacles(&ctx, out, tl_json_at(report, "obstacles"));
     if (!tensors && tl_json_at(report, "tensors"))
         tl_transfer_report_note(&ctx, tl_json_at(report, "tensors"));
     tl_ctx_close(&ctx);

@@ -89,7 +89,8 @@ def refused(command, *words, status=1, **options):
     before = set(Path().glob("runs/*"))
     out, err = finish(start(command, *words, **options), status)
     messages = [line for line in err.splitlines() if line.startswith(f"tl-{command}: ")]
-    assert len(messages) == 1 and not out, err
+    assert len(messages) == 1, err
+    assert not out or (command == "inspect" and "\nobstacles:\n" in out)
     assert set(Path().glob("runs/*")) == before
     return messages[0]
 

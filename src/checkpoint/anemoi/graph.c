@@ -353,7 +353,7 @@ static bool reweight(tl_ctx *ctx, const tl_import *import, tl_point_weighting we
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
 {
     tl_graph *graph = import->checkpoint->graphs;
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) || !import->data_attributes)
         return;
     if (tl_py_get(import->data_attributes, weighting.attribute)) {
         graph->weights = tl_stored_floats(ctx, attribute(ctx, import, import->data_attributes,

@@ -2,6 +2,9 @@
 #include "checkpoint/anemoi/import.h"
 
 #include "base/text.h"
+#include "checkpoint/obstacles.h"
+
+#include <stdarg.h>
 
 json_t *tl_import_only(const json_t *object)
 {
@@ -23,9 +26,33 @@ const char *tl_import_class(const json_t *block)
     return tl_last_part(tl_json_string(block, "_target_", ""));
 }
 
+void tl_import_refuse(tl_ctx *ctx, const tl_import *import, const char *format, ...)
+{
+    if (!tl_ok(ctx))
+        return;
+    char message[sizeof ctx->message];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+
+    tl_fail(ctx, "%s", message);
+    tl_obstacles_catch(ctx, import->checkpoint->description);
+}
+
+bool tl_import_is_refused(const tl_import *import)
+{
+    return tl_obstacles_count(import->checkpoint->description, TL_STOPS_FORECASTS) > 0;
+}
+
 void tl_import_limit(const tl_import *import, const char *key, const char *reason)
 {
     json_t *description = import->checkpoint->description;
+    if (tl_equal(key, "cannot_train"))
+        tl_obstacles_add(description, TL_STOPS_TRAINING, reason, "set loss.function to train without it");
+    else
+        tl_obstacles_add(description, TL_STOPS_NEW_GRAPHS, reason,
+                         "give a graph of anemoi-graphs as graph.file");
     if (json_object_get(description, key))
         return;
 

@@ -35,7 +35,13 @@ json_t *tl_import_only(const json_t *object);
 const tl_py *tl_import_module(const tl_import *import, const tl_py *parent, const char *name);
 /* The class that a block of the config names, without its module. */
 const char *tl_import_class(const json_t *block);
-/* Records what tlkit cannot reproduce under "cannot_train" or "cannot_rebuild". The first reason stays. */
+/* Lists an obstacle to forecasts, as "cause; remedy". This sets no error, so the import goes on to find
+ * others. An error in a step becomes such an obstacle too, but ends that step. */
+void tl_import_refuse(tl_ctx *ctx, const tl_import *import, const char *format, ...) TL_PRINTF(3);
+/* Whether an obstacle to forecasts has been found. */
+bool tl_import_is_refused(const tl_import *import);
+/* Lists an obstacle to training or to new graphs. The first of each also stands under its `key`, which is
+ * "cannot_train" or "cannot_rebuild". */
 void tl_import_limit(const tl_import *import, const char *key, const char *reason);
 
 /* A variable as Anemoi's loss knows it. */

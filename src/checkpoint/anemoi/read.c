@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "checkpoint/anemoi/dates.h"
+#include "checkpoint/anemoi/outline.h"
+#include "checkpoint/obstacles.h"
 #include "model/description.h"
 
 /* Which of the dataset's variables a list of data_indices holds. */
@@ -94,43 +96,100 @@ static void read_saved_graph(tl_ctx *ctx, tl_import *import)
     tl_import_point_weights(ctx, import, (tl_point_weighting){.attribute = "area_weight"});
 }
 
-/* `holder` is the pickled object that has the graph and the statistics. */
-static void read_model(tl_ctx *ctx, tl_import *import, const tl_py *holder)
+/* Ends a step of the import. Its error, if any, becomes an obstacle. Returns whether there was none. */
+static bool end_step(tl_ctx *ctx, const tl_import *import)
 {
-    tl_import_check_release(ctx, import);
-    tl_import_check_settings(ctx, import);
-    tl_import_options(ctx, import);
+    return !tl_obstacles_catch(ctx, import->checkpoint->description);
+}
 
+/* `holder` is the pickled object that has the graph and the statistics. */
+static void read_graph(tl_ctx *ctx, tl_import *import, const tl_py *holder)
+{
     import->hetero_data = tl_py_get(holder, "graph_data");
+    if (!tl_require(ctx, import->hetero_data,
+                    "it holds no graph; give a checkpoint that anemoi-training wrote"))
+        return;
     import->graph_by_dataset =
         import->hetero_data->kind == TL_PY_DICT && tl_py_pairs(import->hetero_data) == 1;
     if (import->graph_by_dataset)
         import->hetero_data = tl_py_item(import->hetero_data, 1);
     tl_import_graph(ctx, import);
-    if (!tl_ok(ctx))
+}
+
+/* Of a file whose graph or tensors cannot be read, the config still shows obstacles in the data and the loss.
+ */
+static void check_without_graph(tl_ctx *ctx, tl_import *import)
+{
+    import->checkpoint->graphs = TL_NEW(ctx, tl_graph, 1);
+    import->data_attributes = NULL;
+    import->data = import->data ? import->data : "data";
+    tl_import_dataset(ctx, import);
+    end_step(ctx, import);
+    tl_import_loss(ctx, import, NULL, TL_NEW(ctx, tl_variable, 1), 0);
+    end_step(ctx, import);
+}
+
+/* The sizes come from tensors by their names, which mean nothing in a model that is refused. */
+static void complete_options(tl_ctx *ctx, const tl_import *import)
+{
+    if (!tl_import_is_refused(import)) {
+        tl_import_derived_options(ctx, import);
         return;
+    }
+    tl_import_latent_skip(ctx, import);
+    end_step(ctx, import);
+    tl_import_truncation(ctx, import);
+}
+
+/* Goes on past obstacles for as long as the later steps have what they need. */
+static void read_model(tl_ctx *ctx, tl_import *import, const tl_py *holder)
+{
+    tl_import_check_release(ctx, import);
+    end_step(ctx, import);
+    tl_import_check_settings(ctx, import);
+    end_step(ctx, import);
+    if (json_object_size(tl_json_at(import->config, "data.datasets")) > 1)
+        return;
+    tl_import_options(ctx, import);
+    if (!end_step(ctx, import))
+        return;
+
+    read_graph(ctx, import, holder);
+    if (!end_step(ctx, import)) {
+        check_without_graph(ctx, import);
+        return;
+    }
 
     import->statistics = tl_py_get(holder, "statistics");
     if (!tl_py_get(import->statistics, "mean"))
         import->statistics = tl_py_get(import->statistics, import->data);
+    /* The modules would repeat each obstacle of the config, once for every layer. */
+    if (!tl_import_is_refused(import))
+        tl_import_check_modules(ctx, import);
+    end_step(ctx, import);
     tl_import_dataset(ctx, import);
-    tl_import_check_modules(ctx, import);
-    tl_import_tensors(ctx, import);
-    if (!tl_ok(ctx))
+    if (!end_step(ctx, import))
         return;
+    tl_import_tensors(ctx, import);
+    if (!end_step(ctx, import)) {
+        check_without_graph(ctx, import);
+        return;
+    }
 
     tl_import_recipe(ctx, import);
     read_variables(ctx, import);
-    tl_import_derived_options(ctx, import);
+    if (end_step(ctx, import))
+        complete_options(ctx, import);
+    end_step(ctx, import);
 }
 
 static void describe(tl_ctx *ctx, const tl_import *import)
 {
     json_int_t step = tl_py_int(tl_py_get(tl_torch_root(import->file), "global_step"),
                                 tl_json_int(import->metadata, "training.global_step", 0));
-    json_object_update_new(import->checkpoint->description,
-                           json_pack("{sO ss sI}", "model", tl_model_description_new(ctx, import->model),
-                                     "run_id", tl_json_string(import->metadata, "run_id", ""), "step", step));
+    json_object_update_new(
+        import->checkpoint->description,
+        json_pack("{ss sI}", "run_id", tl_json_string(import->metadata, "run_id", ""), "step", step));
     tl_import_dates(ctx, import);
 }
 
@@ -148,18 +207,23 @@ void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
     }
 
     const tl_py *training = tl_py_get(root, "hyper_parameters"), *holder = training ? training : root;
-    if (!tl_require(ctx, tl_py_get(holder, "graph_data"),
+    if (!tl_require(ctx, tl_py_get(holder, "graph_data") || tl_py_get(holder, "data_indices"),
                     "this PyTorch file holds no Anemoi graph; give a checkpoint that anemoi-training wrote"))
         return;
     checkpoint->kind = training ? "Anemoi training checkpoint" : "Anemoi inference checkpoint";
     import.metadata =
         training ? tl_py_json(ctx, tl_py_get(training, "metadata")) : tl_torch_metadata(ctx, import.file);
     import.config = tl_json_at(import.metadata, "config");
-    tl_check(ctx, import.config, "its metadata has no config; give a checkpoint as anemoi-training wrote it");
+    if (!tl_require(ctx, import.config,
+                    "its metadata has no config; give a checkpoint as anemoi-training wrote it"))
+        return;
+    json_object_set_new(checkpoint->description, "anemoi",
+                        tl_outline_new(ctx, &import, tl_py_get(holder, "graph_data")));
 
     read_model(ctx, &import, holder);
-    if (!tl_ok(ctx))
-        return;
     describe(ctx, &import);
+    if (tl_import_is_refused(&import))
+        return;
+    json_object_set(checkpoint->description, "model", tl_model_description_new(ctx, import.model));
     checkpoint->config = import.model;
 }

@@ -2,5 +2,6 @@
 #pragma once
 #include "checkpoint/checkpoint.h"
 
-/* Fills a checkpoint that has only its path and an empty index. */
+/* Fills a checkpoint that has only its path and an empty index. If an obstacle stops forecasts, the
+ * checkpoint gets no config, and there is no error. */
 void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint);

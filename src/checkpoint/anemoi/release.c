@@ -48,21 +48,27 @@ static int metadata_format(const tl_import *import)
 void tl_import_check_release(tl_ctx *ctx, const tl_import *import)
 {
     static const char remedy[] = "use a newer tlkit, or a checkpoint of an earlier release";
-    tl_check(ctx, tl_import_release(import, "anemoi.models") <= LAST_MODELS,
-             "it was written by anemoi-models %.40s, and tlkit knows the releases up to 0.%d; %s",
-             version_of(import, "anemoi.models"), LAST_MODELS, remedy);
-    tl_check(ctx, tl_import_release(import, "anemoi.training") <= LAST_TRAINING,
-             "it was written by anemoi-training %.40s, and tlkit knows the releases up to 0.%d; %s",
-             version_of(import, "anemoi.training"), LAST_TRAINING, remedy);
-    tl_check(ctx, metadata_format(import) <= LAST_METADATA,
-             "its metadata has version %.40s, and tlkit knows the versions up to %d; %s",
-             tl_json_string(import->metadata, "version", ""), LAST_METADATA, remedy);
+    if (tl_import_release(import, "anemoi.models") > LAST_MODELS)
+        tl_import_refuse(ctx, import,
+                         "it was written by anemoi-models %.40s, and tlkit knows the releases up to 0.%d; %s",
+                         version_of(import, "anemoi.models"), LAST_MODELS, remedy);
+    if (tl_import_release(import, "anemoi.training") > LAST_TRAINING)
+        tl_import_refuse(
+            ctx, import,
+            "it was written by anemoi-training %.40s, and tlkit knows the releases up to 0.%d; %s",
+            version_of(import, "anemoi.training"), LAST_TRAINING, remedy);
+    if (metadata_format(import) > LAST_METADATA)
+        tl_import_refuse(ctx, import,
+                         "its metadata has version %.40s, and tlkit knows the versions up to %d; %s",
+                         tl_json_string(import->metadata, "version", ""), LAST_METADATA, remedy);
 
     const tl_py *migrations = tl_py_get(tl_torch_root(import->file), "migrations");
     for (size_t i = 0; tl_py_item(migrations, i); i++) {
         const char *name = tl_py_text(tl_py_get(tl_py_item(migrations, i), "name"), "without a name");
-        tl_check(ctx, tl_among(name, known_migrations),
-                 "it has the migration %.100s, of a release that tlkit does not know; %s", name, remedy);
+        if (!tl_among(name, known_migrations))
+            tl_import_refuse(ctx, import,
+                             "it has the migration %.100s, of a release that tlkit does not know; %s", name,
+                             remedy);
     }
 }
 

@@ -57,7 +57,7 @@ static void refuse(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, con
     else if (bearing == TL_BEARS_ON_NEW_GRAPHS)
         tl_import_limit(import, "cannot_rebuild", fact);
     else
-        tl_fail(ctx, "%s, which tlkit cannot reproduce; use a model %s", fact, remedy);
+        tl_import_refuse(ctx, import, "%s, which tlkit cannot reproduce; use a model %s", fact, remedy);
 }
 
 void tl_rule_refuse_value(tl_ctx *ctx, const tl_import *import, tl_bearing bearing, const char *path,
@@ -90,8 +90,11 @@ void tl_rule_check(tl_ctx *ctx, const tl_import *import, const char *path, const
     if (rule->bearing != TL_AS_PARENT)
         bearing = rule->bearing;
 
-    if (json_object_size(value) == 1 && tl_import_only(tl_json_at(value, "datasets"))) {
-        tl_rule_check(ctx, import, path, tl_import_only(tl_json_at(value, "datasets")), rule, bearing);
+    if (json_object_size(value) == 1 && json_object_size(tl_json_at(value, "datasets")) > 0) {
+        const char *name;
+        json_t *of_dataset;
+        json_object_foreach (tl_json_at(value, "datasets"), name, of_dataset)
+            tl_rule_check(ctx, import, path, of_dataset, rule, bearing);
         return;
     }
     if (rule->make) {
@@ -118,9 +121,8 @@ void tl_rules_check(tl_ctx *ctx, const tl_import *import, const char *where, con
                     const tl_rule *rules, tl_bearing bearing)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const json_t *of_dataset = tl_import_only(tl_json_at(block, "datasets"));
-    const char *key;
-    json_t *value;
+    const char *key, *name;
+    json_t *value, *of_dataset;
 
     /* In the order of the table, so that a class is refused before its settings are. */
     for (const tl_rule *rule = rules; tl_ok(ctx) && rule->keys; rule++)
@@ -130,10 +132,12 @@ void tl_rules_check(tl_ctx *ctx, const tl_import *import, const char *where, con
 
     json_object_foreach ((json_t *)block, key, value) {
         bool of_hydra = tl_among(key, "_target_ _convert_ _recursive_ _partial_");
-        if (of_dataset && tl_equal(key, "datasets"))
-            tl_rules_check(ctx, import, where, of_dataset, rules, bearing);
-        else if (!of_hydra && !tl_rule_is_empty(value) && !tl_rule_for(rules, key))
+        if (json_is_object(value) && tl_equal(key, "datasets")) {
+            json_object_foreach (value, name, of_dataset)
+                tl_rules_check(ctx, import, where, of_dataset, rules, bearing);
+        } else if (!of_hydra && !tl_rule_is_empty(value) && !tl_rule_for(rules, key)) {
             tl_rule_refuse_key(ctx, import, bearing, tl_format(ctx, "%s.%s", where, key));
+        }
     }
     tl_scope_close(ctx, scope);
 }

@@ -1,4 +1,5 @@
-/* rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by name. */
+/* rules.h: the allow-lists of the importer are tables of rules. What no rule allows is refused by name.
+ * A refusal is listed as an obstacle and sets no error, so that one import finds them all. */
 #pragma once
 #include "checkpoint/anemoi/import.h"
 

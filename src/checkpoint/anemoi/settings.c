@@ -374,9 +374,9 @@ static void check_truncation_files(tl_ctx *ctx, const tl_import *import)
 
 void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
 {
-    if (!tl_require(ctx, json_object_size(tl_json_at(import->config, "data.datasets")) <= 1,
-                    "its data.datasets has several entries; tlkit runs models of one dataset"))
-        return;
+    if (json_object_size(tl_json_at(import->config, "data.datasets")) > 1)
+        tl_import_refuse(ctx, import,
+                         "its data.datasets has several entries; tlkit runs models of one dataset");
 
     json_t *config = tl_json_own(ctx, json_deep_copy(import->config));
     remove_templates(tl_json_at(config, "data"), "processors", data_rules);
