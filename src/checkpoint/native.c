@@ -64,7 +64,7 @@ static void list_graph(tl_ctx *ctx, tensor_list *list, const tl_graph *g)
     append(ctx, list, host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians));
     append(ctx, list, host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights));
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
-        list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], TL_EDGE_FEATURES);
+        list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], (int)g->edges[stage].width);
     for (int way = 0; way < TL_WAYS; way++)
         list_edges(ctx, list, g, way_names[way], &g->truncation.ways[way], 1);
 }
@@ -189,22 +189,26 @@ static tl_nodes read_nodes(tl_ctx *ctx, const tl_safetensors *file, const char *
 }
 
 static tl_edges read_edges(tl_ctx *ctx, const tl_safetensors *file, const tl_graph *graph, const char *name,
-                           size_t features, size_t n_sources, size_t n_targets)
+                           bool are_weights, size_t n_sources, size_t n_targets)
 {
     const tl_stored_tensor *source = need(ctx, file, edge_name(ctx, graph, name, "source"), 0);
     tl_edges edges = {source ? source->count : 0, .source = tl_stored_integers(ctx, source)};
     edges.target =
         tl_stored_integers(ctx, need(ctx, file, edge_name(ctx, graph, name, "target"), edges.count));
-    edges.features = tl_stored_floats(
-        ctx, need(ctx, file, edge_name(ctx, graph, name, "features"), edges.count * features));
+    const tl_stored_tensor *features = need(ctx, file, edge_name(ctx, graph, name, "features"), 0);
+    edges.width = features && features->rank == 2 ? (size_t)features->shape[1] : 1;
+    bool has_width = edges.width >= 1 && edges.width <= (are_weights ? 1 : TL_MAX_EDGE_WIDTH);
+    tl_check(ctx, features && has_width && features->count == edges.count * edges.width,
+             "the features of its %s edges have the wrong shape", name);
+    edges.features = tl_stored_floats(ctx, features);
 
     for (size_t e = 1; tl_ok(ctx) && e < edges.count; e++)
         tl_check(ctx, edges.target[e - 1] <= edges.target[e], "its %s edges are not sorted", name);
     tl_scope scope = tl_scope_open(ctx);
-    if (features > 1)
-        tl_edges_sort(ctx, &edges, n_sources, n_targets);
-    else
+    if (are_weights)
         tl_weights_check(ctx, &edges, n_sources, n_targets);
+    else
+        tl_edges_sort(ctx, &edges, n_sources, n_targets);
     tl_scope_close(ctx, scope);
     return edges;
 }
@@ -225,9 +229,8 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
         bool is_transformer =
             stage == TL_PROCESSOR && !tl_safetensors_find(file, edge_name(ctx, graph, name, "source"));
         if (!is_transformer)
-            graph->edges[stage] =
-                read_edges(ctx, file, graph, name, TL_EDGE_FEATURES, tl_sources(graph, stage)->count,
-                           tl_targets(graph, stage)->count);
+            graph->edges[stage] = read_edges(ctx, file, graph, name, false, tl_sources(graph, stage)->count,
+                                             tl_targets(graph, stage)->count);
     }
 
     size_t points = graph->points.count, coarse = (size_t)tl_json_int(entry, "coarse_nodes", 0);
@@ -235,9 +238,9 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
         return;
     graph->truncation.nodes = coarse;
     graph->truncation.ways[TL_TO_COARSE] =
-        read_edges(ctx, file, graph, way_names[TL_TO_COARSE], 1, points, coarse);
+        read_edges(ctx, file, graph, way_names[TL_TO_COARSE], true, points, coarse);
     graph->truncation.ways[TL_TO_POINTS] =
-        read_edges(ctx, file, graph, way_names[TL_TO_POINTS], 1, coarse, points);
+        read_edges(ctx, file, graph, way_names[TL_TO_POINTS], true, coarse, points);
 }
 
 static void read_graphs(tl_ctx *ctx, tl_checkpoint *checkpoint, const json_t *entries)

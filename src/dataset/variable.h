@@ -13,7 +13,12 @@ typedef struct {
     float mul, add; /* normalised = physical * mul + add */
     double mean, stdev; /* physical, of the data behind the normaliser; NaN if unknown */
     float fill;         /* normalised: what an imputer puts in place of NaN; NaN if there is no imputer */
-    bool regional;      /* the global dataset may lack it */
+    /* If not NULL, the imputer adds `fill_scale` times the normalised value of the variable with this name.
+     */
+    const char *fill_from;
+    float fill_scale;
+    bool keeps_fill; /* what the imputer fills in counts as data, in the loss and in forecasts */
+    bool regional;   /* the global dataset may lack it */
     double loss_weight;
     tl_meaning meaning;
     bool process_is_stated; /* otherwise meaning.process is a guess, which the data may replace */
@@ -25,8 +30,21 @@ static inline float tl_variable_normalised_mean(const tl_variable *variable)
     return isnan(variable->mean) ? 0 : (float)variable->mean * variable->mul + variable->add;
 }
 
+/* Whether its forecast is missing wherever the imputer has filled in its earliest input, as in Anemoi. */
+static inline bool tl_variable_keeps_holes(const tl_variable *variable)
+{
+    return variable->role == TL_PROGNOSTIC && !isnan(variable->fill) && !variable->keeps_fill;
+}
+
 /* They are sorted by role, so the first n_inputs are the inputs, and the last n_outputs are the outputs. */
 typedef struct {
     tl_variable *items;
     int count, n_forcings, n_inputs, n_outputs;
 } tl_variables;
+
+/* The index of the variable with this name, or -1. */
+int tl_variables_find(const tl_variables *variables, const char *name);
+/* Replaces NaN in a variable that has `fill_from`, in so many rows of a state: [point, variable], normalised.
+ * `rows` may be NULL for the first ones. */
+void tl_variables_fill_by_copy(const tl_variables *variables, int v, float *state, const int32_t *rows,
+                               size_t count);

@@ -106,12 +106,11 @@ static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set s
         tl_block_kind_class(kind, stage), config->channels, stage == TL_PROCESSOR ? config->layers : 4);
 
     if (kind->has_edges)
-        json_object_update(
-            settings,
-            tl_template(ctx,
-                        "{'trainable_size': %d, 'sub_graph_edge_attributes': ['edge_length', 'edge_dirs'], "
-                        "'shard_strategy': 'edges', 'graph_attention_backend': 'triton'}",
-                        config->learned[stage]));
+        json_object_update(settings,
+                           tl_template(ctx,
+                                       "{'trainable_size': %d, "
+                                       "'shard_strategy': 'edges', 'graph_attention_backend': 'triton'}",
+                                       config->learned[stage]));
     else
         json_object_update(settings,
                            tl_template(ctx, "{'attention_implementation': 'scaled_dot_product_attention', "
@@ -271,6 +270,9 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
     tl_model_config config = with_stated_eps(*e->config);
     add_model(ctx, &config, root);
     add_options(ctx, &config, root);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        json_object_set(tl_json_at(root, tl_export_stage_path(stage)), "sub_graph_edge_attributes",
+                        e->hetero->attributes[stage]);
     e->anemoi_config = root;
     tl_export_training_config(ctx, e);
 }

@@ -15,18 +15,16 @@ void tl_hetero_turn_columns(float *values, size_t rows, size_t width, tl_hetero_
 }
 
 /* Turns directions of the old convention to today's, and returns whether it did. Directions with an offset
- * stay, since a turn would give the two components different ones. */
-static bool turn(tl_ctx *ctx, tl_graph *graph, tl_set stage)
+ * stay, since a turn would give the two components different ones, and so do those in unusual columns. */
+static bool turn(tl_ctx *ctx, tl_edges *edges, const tl_edge_style *style)
 {
-    tl_edges *edges = &graph->edges[stage];
-    tl_edge_style style;
-    if (edges->count == 0 || !tl_edge_style_fit(graph, stage, &style) || !style.quarter_turn ||
-        fabs(style.direction_offset) > 1e-3 * fabs(style.direction_scale))
+    if (!style || !style->quarter_turn || style->columns.direction != 1 ||
+        fabs(style->direction_offset) > 1e-3 * fabs(style->direction_scale))
         return false;
 
-    size_t count = edges->count * TL_EDGE_FEATURES;
+    size_t count = edges->count * edges->width;
     edges->features = memcpy(TL_NEW(ctx, float, count), edges->features, count * sizeof(float));
-    tl_hetero_turn_columns(edges->features, edges->count, TL_EDGE_FEATURES, TL_SIGNED_VALUES);
+    tl_hetero_turn_columns(edges->features, edges->count, edges->width, TL_SIGNED_VALUES);
     return true;
 }
 
@@ -39,22 +37,51 @@ static const void *make_index(tl_ctx *ctx, const void *payload)
     return ends;
 }
 
-static const float *columns_of(tl_ctx *ctx, const tl_edges *edges, size_t first, size_t count)
+/* A run of the edges' features. */
+typedef struct {
+    const char *name;
+    const tl_edges *edges;
+    size_t first, count;
+} edge_attribute;
+
+static const void *make_attribute(tl_ctx *ctx, const void *payload)
 {
-    float *values = TL_NEW(ctx, float, edges->count * count);
-    for (size_t e = 0; e < edges->count; e++)
-        memcpy(values + e * count, edges->features + e * TL_EDGE_FEATURES + first, count * sizeof *values);
+    const edge_attribute *a = payload;
+    float *values = TL_NEW(ctx, float, a->edges->count * a->count);
+    for (size_t e = 0; e < a->edges->count; e++)
+        memcpy(values + e * a->count, a->edges->features + e * a->edges->width + a->first,
+               a->count * sizeof *values);
     return values;
 }
 
-static const void *make_lengths(tl_ctx *ctx, const void *edges)
+/* The attribute that starts at a column. Features of no known style, which is then NULL, make up one. */
+static edge_attribute attribute_at(const tl_edges *edges, const tl_edge_style *style, size_t column)
 {
-    return columns_of(ctx, edges, 0, 1);
+    edge_attribute a = {.name = "edge_features", .edges = edges, .first = column, .count = edges->width};
+    if (style) {
+        bool is_length = (int)column == style->columns.length;
+        a.name = is_length ? "edge_length" : "edge_dirs";
+        a.count = is_length ? 1 : 2;
+    }
+    return a;
 }
 
-static const void *make_directions(tl_ctx *ctx, const void *edges)
+/* Returns their names. */
+static json_t *add_attributes(tl_ctx *ctx, tl_object *store, const tl_edges *edges,
+                              const tl_edge_style *style)
 {
-    return columns_of(ctx, edges, 1, 2);
+    json_t *names = tl_json_own(ctx, json_array());
+    size_t column = 0;
+    while (column < edges->width) {
+        edge_attribute *a = TL_NEW(ctx, edge_attribute, 1);
+        *a = attribute_at(edges, style, column);
+        tl_object_set(ctx, store, a->name,
+                      tl_object_tensor(ctx, TL_F32, 2, (int64_t)edges->count, (int64_t)a->count,
+                                       (tl_content){0, make_attribute, a}));
+        json_array_append_new(names, json_string(a->name));
+        column += a->count;
+    }
+    return names;
 }
 
 /* Adds a set of nodes or edges to one of the graph's dictionaries. Returns the set's attributes. */
@@ -114,7 +141,11 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
 
 static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t *attributes)
 {
-    const tl_edges *edges = &hetero->graph.edges[stage];
+    tl_edge_style fitted;
+    const tl_edge_style *style = tl_edge_style_fit(&hetero->graph, stage, &fitted) ? &fitted : NULL;
+    tl_edges *edges = &hetero->graph.edges[stage];
+    hetero->turned[stage] = turn(ctx, edges, style);
+
     int64_t count = (int64_t)edges->count;
     tl_object *key =
         TL_PY_TUPLE(tl_object_text(ctx, stage == TL_ENCODER ? "data" : "hidden"), tl_object_text(ctx, "to"),
@@ -124,10 +155,7 @@ static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t
     hetero->edge_index[stage] =
         tl_object_set(ctx, store, "edge_index",
                       tl_object_tensor(ctx, TL_I32, 2, 2, count, (tl_content){0, make_index, edges}));
-    tl_object_set(ctx, store, "edge_length",
-                  tl_object_tensor(ctx, TL_F32, 2, count, 1, (tl_content){0, make_lengths, edges}));
-    tl_object_set(ctx, store, "edge_dirs",
-                  tl_object_tensor(ctx, TL_F32, 2, count, 2, (tl_content){0, make_directions, edges}));
+    hetero->attributes[stage] = add_attributes(ctx, store, edges, style);
 }
 
 tl_object *tl_hetero_way_key(tl_ctx *ctx, int way)
@@ -229,7 +257,7 @@ tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin or
     add_points(ctx, hetero->object, graph);
     add_nodes(ctx, hetero->object, "hidden", &graph->mesh, mesh_builder(ctx, graph, origin));
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        hetero->turned[stage] = turn(ctx, &hetero->graph, stage);
+
         if (graph->edges[stage].count > 0)
             add_edges(ctx, hetero, stage, edge_builder(ctx, stage, origin));
     }

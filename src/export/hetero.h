@@ -8,6 +8,7 @@ typedef struct {
     tl_graph graph;
     bool turned[TL_STAGES]; /* its directions were those of anemoi-graphs before 0.8, and are now today's */
     tl_object *object, *edge_index[TL_STAGES];
+    json_t *attributes[TL_STAGES]; /* the names of the edges' attributes, in the order of their features */
 } tl_hetero;
 
 /* The names of a truncation's nodes, and of its weights. */

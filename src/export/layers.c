@@ -387,13 +387,13 @@ static tl_object *edge_provider(tl_ctx *ctx, const builder *b, tl_set stage)
     sizes[1] = (int64_t)tl_targets(graph, stage)->count;
     tl_object *module =
         tl_module(ctx, LAYERS "graph_provider.StaticGraphProvider",
-                  tl_template(ctx, "{'_edge_dim': %d}", TL_EDGE_FEATURES + b->e->config->learned[stage]));
+                  tl_template(ctx, "{'_edge_dim': %d}", b->e->config->blocks[stage].edge_features));
 
     tl_module_temporary_buffer(
         ctx, module, "perm", tl_object_tensor(ctx, TL_I64, 1, count, 1, (tl_content){0, make_order, edges}));
-    tl_module_temporary_buffer(
-        ctx, module, "edge_attr",
-        tl_object_tensor(ctx, TL_F32, 2, count, TL_EDGE_FEATURES, (tl_content){.payload = edges->features}));
+    tl_module_temporary_buffer(ctx, module, "edge_attr",
+                               tl_object_tensor(ctx, TL_F32, 2, count, (int64_t)edges->width,
+                                                (tl_content){.payload = edges->features}));
     tl_module_temporary_buffer(ctx, module, "edge_index_base", b->e->hetero->edge_index[stage]);
     tl_module_temporary_buffer(ctx, module, "edge_inc",
                                tl_object_tensor(ctx, TL_I64, 2, 2, 1, (tl_content){.payload = sizes}));

@@ -141,9 +141,9 @@ static void copy_base_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, const
     for (size_t e = 0; e < edges->count; e++) {
         int32_t in_base = match->in_base[stage][e];
         if (in_base >= 0)
-            memcpy(edges->features + e * TL_EDGE_FEATURES,
-                   base->edges[stage].features + (size_t)in_base * TL_EDGE_FEATURES,
-                   TL_EDGE_FEATURES * sizeof(float));
+            memcpy(edges->features + e * edges->width,
+                   base->edges[stage].features + (size_t)in_base * edges->width,
+                   edges->width * sizeof(float));
     }
 }
 

@@ -70,32 +70,46 @@ static bool fit_line(sums s, double *scale, double *offset)
     return squared_errors <= 1e-4 * s.yy;
 }
 
-/* Fits the style's scales and offsets, in the convention of directions that it has. */
+/* Fits the style's scales and offsets, with the columns and the convention of directions that it has. */
 static bool fit_scales(const tl_graph *graph, tl_set stage, tl_edge_style *style)
 {
     const tl_edges *edges = &graph->edges[stage];
+    tl_edge_columns at = style->columns;
     sums lengths = {0}, directions = {0};
     for (size_t e = 0; e < edges->count; e++) {
         geometry g = in_convention(geometry_of(graph, stage, e), style);
-        const float *features = edges->features + e * TL_EDGE_FEATURES;
-        add(&lengths, g.arc, features[0]);
-        if (g.reliable) {
-            add(&directions, g.direction[0], features[1]);
-            add(&directions, g.direction[1], features[2]);
+        const float *features = edges->features + e * edges->width;
+        if (at.length != TL_NO_COLUMN)
+            add(&lengths, g.arc, features[at.length]);
+        if (at.direction != TL_NO_COLUMN && g.reliable) {
+            add(&directions, g.direction[0], features[at.direction]);
+            add(&directions, g.direction[1], features[at.direction + 1]);
         }
     }
 
-    return fit_line(lengths, &style->length_scale, &style->length_offset) &&
-           fit_line(directions, &style->direction_scale, &style->direction_offset);
+    return (at.length == TL_NO_COLUMN || fit_line(lengths, &style->length_scale, &style->length_offset)) &&
+           (at.direction == TL_NO_COLUMN ||
+            fit_line(directions, &style->direction_scale, &style->direction_offset));
 }
+
+/* The first are those of a new model. */
+static const tl_edge_columns known_columns[] = {{.width = 3, .length = 0, .direction = 1},
+                                                {.width = 3, .length = 2, .direction = 0},
+                                                {.width = 2, .length = TL_NO_COLUMN, .direction = 0},
+                                                {.width = 1, .length = 0, .direction = TL_NO_COLUMN}};
 
 bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style)
 {
-    style->quarter_turn = false;
-    if (fit_scales(graph, stage, style))
-        return true;
-    style->quarter_turn = true;
-    return fit_scales(graph, stage, style);
+    for (size_t i = 0; i < TL_COUNT(known_columns); i++) {
+        if ((size_t)known_columns[i].width != graph->edges[stage].width)
+            continue;
+        for (int turns = 0; turns <= 1; turns++) {
+            *style = (tl_edge_style){.columns = known_columns[i], .quarter_turn = turns == 1};
+            if (fit_scales(graph, stage, style))
+                return true;
+        }
+    }
+    return false;
 }
 
 /* Values that hardly vary are divided by their root mean square instead. */
@@ -115,19 +129,24 @@ tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage)
         add(&directions, g.direction[0], 0);
         add(&directions, g.direction[1], 0);
     }
-    return (tl_edge_style){.length_scale = inverse_stdev(lengths),
+    return (tl_edge_style){.columns = known_columns[0],
+                           .length_scale = inverse_stdev(lengths),
                            .direction_scale = inverse_stdev(directions)};
 }
 
 void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style)
 {
     tl_edges *edges = &graph->edges[stage];
-    edges->features = TL_NEW(ctx, float, edges->count * TL_EDGE_FEATURES);
+    tl_edge_columns at = style.columns;
+    edges->width = (size_t)at.width;
+    edges->features = TL_NEW(ctx, float, edges->count * edges->width);
     for (size_t e = 0; e < edges->count; e++) {
         geometry g = in_convention(geometry_of(graph, stage, e), &style);
-        float *features = edges->features + e * TL_EDGE_FEATURES;
-        features[0] = (float)(style.length_scale * g.arc + style.length_offset);
-        features[1] = (float)(style.direction_scale * g.direction[0] + style.direction_offset);
-        features[2] = (float)(style.direction_scale * g.direction[1] + style.direction_offset);
+        float *features = edges->features + e * edges->width;
+        if (at.length != TL_NO_COLUMN)
+            features[at.length] = (float)(style.length_scale * g.arc + style.length_offset);
+        for (int axis = 0; at.direction != TL_NO_COLUMN && axis < 2; axis++)
+            features[at.direction + axis] =
+                (float)(style.direction_scale * g.direction[axis] + style.direction_offset);
     }
 }

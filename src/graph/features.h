@@ -5,8 +5,17 @@
 #pragma once
 #include "graph/graph.h"
 
+enum { TL_NO_COLUMN = -1 };
+
+/* Which of an edge's features are its length, and the two components of its direction. */
+typedef struct {
+    int width;
+    int length, direction; /* the first column of each, or TL_NO_COLUMN */
+} tl_edge_columns;
+
 /* feature = scale * value + offset */
 typedef struct {
+    tl_edge_columns columns;
     double length_scale, length_offset, direction_scale, direction_offset;
     bool quarter_turn; /* directions are rotated by 90 degrees, as in anemoi-graphs before 0.8 */
 } tl_edge_style;

@@ -130,7 +130,7 @@ int32_t *tl_edges_sort(tl_ctx *ctx, tl_edges *edges, size_t n_sources, size_t n_
     if (!tl_ok(ctx))
         return NULL;
     int32_t *from = TL_NEW(ctx, int32_t, edges->count);
-    sort_by_target(ctx, edges, n_targets, TL_EDGE_FEATURES, from);
+    sort_by_target(ctx, edges, n_targets, edges->width, from);
     return from;
 }
 
@@ -138,6 +138,7 @@ tl_edges tl_weights_new(tl_ctx *ctx, size_t capacity)
 {
     tl_edges edges = tl_edges_new(ctx, capacity);
     edges.features = TL_NEW(ctx, float, capacity);
+    edges.width = 1;
     return edges;
 }
 
@@ -186,7 +187,7 @@ static void renumber_points(tl_ctx *ctx, tl_graph *graph, tl_set stage, const in
     tl_edges *edges = &graph->edges[stage];
     edges->source = duplicate(ctx, edges->source, edges->count, sizeof(int32_t));
     edges->target = duplicate(ctx, edges->target, edges->count, sizeof(int32_t));
-    edges->features = duplicate(ctx, edges->features, edges->count, TL_EDGE_FEATURES * sizeof(float));
+    edges->features = duplicate(ctx, edges->features, edges->count, edges->width * sizeof(float));
 
     int32_t *points = stage == TL_ENCODER ? edges->source : edges->target;
     for (size_t e = 0; e < edges->count; e++)

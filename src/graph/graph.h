@@ -16,13 +16,15 @@ typedef struct {
 tl_nodes tl_nodes_new(tl_ctx *ctx, float *radians, size_t count);
 tl_nodes tl_nodes_from_degrees(tl_ctx *ctx, const double *latitudes, const double *longitudes, size_t count);
 
-enum { TL_EDGE_FEATURES = 3 };
+/* Usually an edge has its length, and two components of its direction. */
+enum { TL_USUAL_EDGE_WIDTH = 3, TL_MAX_EDGE_WIDTH = 64 };
 
 /* The edges of a finished graph are sorted by target. */
 typedef struct {
     size_t count;
     int32_t *source, *target;
-    float *features; /* [edge, 3]: length, and two components of direction */
+    float *features; /* [edge, width] */
+    size_t width;
 } tl_edges;
 
 /* An empty set without features, to which up to `capacity` edges may be added. */

@@ -208,7 +208,8 @@ static void take_edges(tl_ctx *ctx, const splitter *s, tl_set stage, const int32
 
     shard->index[stage] = index;
     shard->sizes[stage] = (int64_t)count;
-    edges.features = tl_shard_select(ctx, shard, stage, all->features, TL_EDGE_FEATURES);
+    edges.features = tl_shard_select(ctx, shard, stage, all->features, all->width);
+    edges.width = all->width;
     shard->edges[stage] = edges;
 }
 

@@ -52,11 +52,28 @@ static tl_variables sorted_by_role(tl_ctx *ctx, const tl_variable *variables, si
     return all;
 }
 
+/* The variable that an imputer copies has to be in every state that has the imputed one, and filled before.
+ */
+static void check_copies(tl_ctx *ctx, const tl_variables *variables)
+{
+    for (const tl_variable *v = variables->items; v < variables->items + variables->count; v++) {
+        if (!v->fill_from)
+            continue;
+        int from = tl_variables_find(variables, v->fill_from);
+        const tl_variable *source = from < 0 ? NULL : &variables->items[from];
+        tl_check(ctx,
+                 source && source->role <= v->role && !source->fill_from && isfinite(v->fill + v->fill_scale),
+                 "the gaps of the %s variable %s are filled with %s, which tlkit can do only if that is read "
+                 "whenever %s is, and is not filled with a copy itself",
+                 tl_role_names[v->role], v->name, v->fill_from, v->name);
+    }
+}
+
 static int output_named(tl_ctx *ctx, const tl_variables *variables, const char *name)
 {
-    for (int i = variables->n_forcings; name && i < variables->count; i++)
-        if (tl_equal(name, variables->items[i].name))
-            return i - variables->n_forcings;
+    int found = name ? tl_variables_find(variables, name) : -1;
+    if (found >= variables->n_forcings)
+        return found - variables->n_forcings;
     tl_fail(ctx, "a bound names %s, which is not an output of the model", name ? name : "nothing");
     return 0;
 }
@@ -90,6 +107,9 @@ void tl_model_config_set_variables(tl_ctx *ctx, tl_model_config *config, const t
         return;
 
     config->variables = sorted_by_role(ctx, variables, count);
+    if (tl_ok(ctx))
+        check_copies(ctx, &config->variables);
+    tl_post_check(ctx, config->post, &config->variables);
     config->bounds = TL_NEW(ctx, tl_bound, bounds.count);
     config->n_bounds = (int)bounds.count;
     for (size_t b = 0; tl_ok(ctx) && b < bounds.count; b++)

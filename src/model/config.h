@@ -4,6 +4,7 @@
 #include "dataset/variable.h"
 #include "graph/graph.h"
 #include "model/kinds.h"
+#include "model/post.h"
 
 enum { TL_MAX_INPUT_TIMES = 16 };
 
@@ -30,6 +31,7 @@ typedef struct {
     tl_variables variables;
     tl_bound *bounds; /* on the outputs in normalised units, applied in order */
     int n_bounds;
+    tl_post_processors post;
     tl_loss_config loss;
 } tl_model_config;
 

@@ -48,7 +48,7 @@ static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
                               stage == TL_DECODER ? tl_shard_own_points(shard) : shard->sizes[TL_MESH],
                           .gathered = stage == TL_ENCODER};
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
-        model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, TL_EDGE_FEATURES);
+        model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, (int64_t)edges->width);
     }
 }
 

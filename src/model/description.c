@@ -5,7 +5,7 @@
 
 static const char variable_fields[] =
     "name former_name role mul add mean stdev fill regional loss_weight units "
-    "period_seconds process level_type",
+    "fill_from fill_scale keeps_fill period_seconds process level_type",
                   bound_fields[] = "variables low high leaky total";
 
 /* A processor that has a window and states no kind is of this one. */
@@ -41,7 +41,7 @@ static void check_option_fields(tl_ctx *ctx, const json_t *object, const char *p
     json_t *value;
     json_object_foreach ((json_t *)object, key, value) {
         const char *path = tl_format(ctx, "%s%s", prefix, key), *group = tl_format(ctx, "%s.", path);
-        bool is_value = tl_among(path, "variables bounds loss"), is_group = false;
+        bool is_value = tl_among(path, "variables bounds post_processors loss"), is_group = false;
         for (size_t i = 0; tl_ok(ctx) && i < slots.count; i++) {
             const char *known = tl_model_slot_path(ctx, slots.items[i]);
             is_value |= tl_equal(known, path) && !strchr(key, '.');
@@ -120,6 +120,9 @@ static tl_variable parse_variable(tl_ctx *ctx, const json_t *json)
                      .mean = tl_json_number(json, "mean", NAN),
                      .stdev = tl_json_number(json, "stdev", NAN),
                      .fill = (float)tl_json_number(json, "fill", NAN),
+                     .fill_from = tl_json_string(json, "fill_from", NULL),
+                     .fill_scale = (float)tl_json_number(json, "fill_scale", 0),
+                     .keeps_fill = json_is_true(tl_json_at(json, "keeps_fill")),
                      .regional = json_is_true(tl_json_at(json, "regional")),
                      .loss_weight = tl_json_number(json, "loss_weight", NAN),
                      .meaning = parse_meaning(json),
@@ -159,6 +162,7 @@ static void parse_variables(tl_ctx *ctx, const json_t *description, tl_model_con
     for (size_t i = 0; i < TL_MIN(json_array_size(listed), TL_MAX_VARIABLES + 1); i++)
         tl_named_bounds_add(ctx, &bounds, parse_bound(ctx, json_array_get(listed, i)));
 
+    config->post = tl_post_parse(ctx, tl_json_at(description, "post_processors"));
     tl_model_config_set_variables(ctx, config, variables, count, bounds);
 }
 
@@ -201,6 +205,11 @@ static json_t *variable_json(const tl_variable *v)
                                            v->meaning.level_type, "former_name", v->former_name));
     if (!isnan(v->fill))
         json_object_set_new(json, "fill", tl_json_real(v->fill));
+    if (v->fill_from)
+        json_object_update_new(
+            json, json_pack("{ss so}", "fill_from", v->fill_from, "fill_scale", tl_json_real(v->fill_scale)));
+    if (v->keeps_fill)
+        json_object_set_new(json, "keeps_fill", json_true());
     if (v->regional)
         json_object_set_new(json, "regional", json_true());
     return json;
@@ -251,6 +260,8 @@ json_t *tl_model_description_new(tl_ctx *ctx, const tl_model_config *config)
     for (size_t b = 0; b < bounds.count; b++)
         json_array_append_new(list, bound_json(&bounds.items[b]));
     json_object_set_new(description, "bounds", list);
+    if (config->post.count > 0)
+        json_object_set_new(description, "post_processors", tl_post_json(config->post));
 
     tl_scope_close(ctx, scope);
     return description;
@@ -258,6 +269,13 @@ json_t *tl_model_description_new(tl_ctx *ctx, const tl_model_config *config)
 
 bool tl_model_description_fits_format_1(const json_t *description)
 {
+    const json_t *variables = tl_json_at(description, "variables");
+    for (size_t i = 0; i < json_array_size(variables); i++)
+        if (first_other_key(json_array_get(variables, i),
+                            "name former_name role mul add mean stdev fill regional loss_weight units "
+                            "period_seconds process level_type"))
+            return false;
+
     for (tl_set set = 0; set < TL_SETS; set++) {
         const json_t *part = tl_json_at(description, tl_set_names[set]);
         if (first_other_key(part, "learned heads hidden window qk_norm") ||

@@ -83,6 +83,7 @@ typedef struct {
     const tl_block_kind *kind;
     int channels, heads;
     int hidden;         /* the width of the MLP */
+    int edge_width;     /* the features that the graph gives an edge; 0 stands for TL_USUAL_EDGE_WIDTH */
     int edge_features;  /* fixed and learned ones */
     int window;         /* how far to either side a node attends, if the block has no edges */
     int noise_channels; /* if positive, the block's norms are conditional layer norms */

@@ -76,8 +76,21 @@ static void declare_decoder(tl_namespace root, tl_model *model)
     tl_parameter_declare_linear(in, "node_data_extractor.1", &model->output, output);
 }
 
+static void check_edge_widths(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graph)
+{
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
+        const tl_edges *edges = &graph->edges[stage];
+        int needed = config->blocks[stage].edge_features - config->learned[stage];
+        tl_check(ctx, !edges->features || edges->width == (size_t)needed,
+                 "the %s reads %d features of an edge, and its graph has %zu; use a graph that was made for "
+                 "this model",
+                 tl_set_names[stage], needed, edges->width);
+    }
+}
+
 tl_model *tl_model_declare(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graph)
 {
+    check_edge_widths(ctx, config, graph);
     tl_model *model = TL_NEW(ctx, tl_model, 1);
     model->config = config;
     model->graph = graph;

@@ -56,6 +56,8 @@ typedef struct {
     int64_t truncation_entries[TL_WAYS];
     tl_held *held;
     size_t n_held;
+    const struct tl_post_plan
+        *post; /* rollout/post.h; in forecasts only, and NULL if there is nothing to do */
     tl_members members;
     tl_loss_config loss;
     tl_matrix point_weights, output_weights; /* of the loss */

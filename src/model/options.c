@@ -66,6 +66,8 @@ const tl_model_option tl_model_options[] = {
      .recipe = {"model.window", .initial = 512, .help = "nodes to either side that a transformer attends to"},
      .anemoi = {"window_size", .absent = TL_MAX_NODES}},
 
+    {"edge_width", TL_OPTION_COUNT, OF_BLOCKS(ALL_STAGES, edge_width), .low = 1, .high = TL_MAX_EDGE_WIDTH},
+
     {"mlp", TL_OPTION_KIND, OF_BLOCKS(ALL_STAGES, mlp), .kinds = &tl_mlp_kinds,
      .recipe = {"model.mlp", .help = "the MLP of each block"},
      .anemoi = {"mlp_implementation"}},
@@ -254,7 +256,10 @@ static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
 {
     tl_block_config *block = &config->blocks[stage];
     block->channels = config->channels;
-    block->edge_features = TL_EDGE_FEATURES + config->learned[stage];
+    if (block->edge_width == TL_USUAL_EDGE_WIDTH)
+        block->edge_width = 0;
+    block->edge_features =
+        (block->edge_width ? block->edge_width : TL_USUAL_EDGE_WIDTH) + config->learned[stage];
     block->noise_channels = stage == TL_PROCESSOR ? config->noise.channels : 0;
     block->is_mapper = stage != TL_PROCESSOR;
     block->norm_eps = settled_eps(ctx, block->norm, block->norm_eps, stage);

@@ -220,9 +220,10 @@ static void assert_same_features(tl_graph *ours, const tl_graph *theirs, const t
     for (size_t e = 0; e < ours->edges[stage].count; e++) {
         int32_t same = match->in_base[stage][e];
         bool into_pole = fabs(tl_targets(ours, stage)->places[ours->edges[stage].target[e]].z) > 0.999999;
-        for (size_t f = 0; same >= 0 && f < (edge_length(ours, stage, e) > 1e-3 ? TL_EDGE_FEATURES : 1); f++)
-            assert_double_equal(ours->edges[stage].features[e * TL_EDGE_FEATURES + f],
-                                theirs->edges[stage].features[(size_t)same * TL_EDGE_FEATURES + f],
+        for (size_t f = 0; same >= 0 && f < (edge_length(ours, stage, e) > 1e-3 ? TL_USUAL_EDGE_WIDTH : 1);
+             f++)
+            assert_double_equal(ours->edges[stage].features[e * TL_USUAL_EDGE_WIDTH + f],
+                                theirs->edges[stage].features[(size_t)same * TL_USUAL_EDGE_WIDTH + f],
                                 into_pole && quarter_turn ? 1e-2 : 5e-4);
     }
 }

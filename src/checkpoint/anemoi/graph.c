@@ -33,6 +33,49 @@ static tl_nodes read_nodes(tl_ctx *ctx, const tl_import *import, const tl_py *at
     return tl_nodes_new(ctx, tl_stored_floats(ctx, x), x ? x->count / 2 : 0);
 }
 
+/* The attributes that a stage reads of its edges, in order. A saved graph is read as the presets read it. */
+static const json_t *attribute_names(tl_ctx *ctx, const tl_import *import, tl_set stage)
+{
+    const json_t *stated = tl_json_at(tl_import_stage(import, stage), "sub_graph_edge_attributes");
+    return stated ? stated : tl_json_own(ctx, json_pack("[ss]", "edge_length", "edge_dirs"));
+}
+
+static void read_features(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, tl_set stage,
+                          tl_edges *edges)
+{
+    const json_t *names = attribute_names(ctx, import, stage);
+    const tl_stored_tensor *parts[TL_MAX_EDGE_WIDTH];
+    size_t n_parts = TL_MIN(json_array_size(names), TL_COUNT(parts));
+    for (size_t p = 0; tl_ok(ctx) && p < n_parts; p++) {
+        const char *name = json_string_value(json_array_get(names, p));
+        parts[p] = tl_torch_tensor(ctx, import->file, name ? tl_py_get(attributes, name) : NULL,
+                                   tl_format(ctx, "the graph's %.100s", name ? name : "edge attribute"));
+        if (tl_require(ctx, parts[p]->rank >= 1 && (size_t)parts[p]->shape[0] == edges->count,
+                       "%s has the unexpected shape %s", parts[p]->name,
+                       tl_shape_text(ctx, parts[p]->shape, parts[p]->rank)))
+            edges->width += parts[p]->count / edges->count;
+    }
+    if (!tl_require(
+            ctx, edges->width >= 1 && edges->width <= TL_MAX_EDGE_WIDTH && n_parts == json_array_size(names),
+            "its %s must read from 1 to %d features of an edge", tl_set_names[stage], TL_MAX_EDGE_WIDTH))
+        return;
+
+    edges->features = TL_NEW(ctx, float, edges->count * edges->width);
+    size_t first = 0;
+    for (size_t p = 0; tl_ok(ctx) && p < n_parts; p++) {
+        tl_scope scope = tl_scope_open(ctx);
+        const float *values = tl_stored_floats(ctx, parts[p]);
+        size_t width = parts[p]->count / edges->count;
+        for (size_t i = 0; tl_ok(ctx) && i < parts[p]->count; i++) {
+            edges->features[i / width * edges->width + first + i % width] = values[i];
+            tl_check(ctx, isfinite(values[i]), "the features of %s edge %zu are not finite",
+                     tl_set_names[stage], i / width);
+        }
+        first += width;
+        tl_scope_close(ctx, scope);
+    }
+}
+
 static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attributes, tl_set stage)
 {
     tl_graph *graph = import->checkpoint->graphs;
@@ -44,25 +87,13 @@ static void read_edges(tl_ctx *ctx, const tl_import *import, const tl_py *attrib
 
     size_t count = index->count / 2;
     int32_t *ends = tl_stored_integers(ctx, index);
-    float *features = TL_NEW(ctx, float, count * TL_EDGE_FEATURES);
-    tl_scope scope = tl_scope_open(ctx);
-    const float *length = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_length", count, 1));
-    const float *direction = tl_stored_floats(ctx, attribute(ctx, import, attributes, "edge_dirs", count, 2));
-    for (size_t e = 0; tl_ok(ctx) && e < count; e++) {
-        float *values = features + e * TL_EDGE_FEATURES;
-        values[0] = length[e];
-        values[1] = direction[2 * e];
-        values[2] = direction[2 * e + 1];
-        tl_check(ctx, isfinite(values[0] + values[1] + values[2]),
-                 "the features of %s edge %zu are not finite", tl_set_names[stage], e);
-    }
-    tl_scope_close(ctx, scope);
     if (!tl_ok(ctx))
         return;
-
-    graph->edges[stage] = (tl_edges){count, ends, ends + count, features};
-    import->checkpoint->rows[stage] = tl_edges_sort(
-        ctx, &graph->edges[stage], tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
+    graph->edges[stage] = (tl_edges){.count = count, .source = ends, .target = ends + count};
+    read_features(ctx, import, attributes, stage, &graph->edges[stage]);
+    if (tl_ok(ctx))
+        import->checkpoint->rows[stage] = tl_edges_sort(
+            ctx, &graph->edges[stage], tl_sources(graph, stage)->count, tl_targets(graph, stage)->count);
 }
 
 static const json_t *mesh_builder(const tl_import *import)
@@ -229,68 +260,86 @@ static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attri
         set(import, key, json_incref(value));
 }
 
-/* A pickled set of edges, between two named sets of nodes. */
-typedef struct {
-    const char *from, *to;
-    const tl_py *attributes;
-} edge_store;
-
-/* Lists the sets of edges, apart from those of a truncation. Returns their number, or 0 if there are too
- * many. */
-static size_t list_stores(const tl_import *import, const tl_py *stores, edge_store listed[TL_STAGES])
+/* The name of the nodes at which a pickled set of edges starts (end 0) or ends (end 2). */
+static const char *end_name(const tl_py *stores, size_t store, size_t end)
 {
-    const char *coarse = tl_import_coarse_name(import);
-    size_t count = 0;
-    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
-        const tl_py *key = tl_py_item(stores, 2 * s);
-        edge_store store = {.from = tl_py_text(tl_py_item(key, 0), ""),
-                            .to = tl_py_text(tl_py_item(key, 2), ""),
-                            .attributes = attributes_of(tl_py_item(stores, 2 * s + 1))};
-        if (tl_equal(store.from, coarse) || tl_equal(store.to, coarse))
-            continue;
-        if (count == TL_STAGES)
-            return 0;
-        listed[count++] = store;
-    }
-    return count;
+    return tl_py_text(tl_py_item(tl_py_item(stores, 2 * store), end), "");
 }
 
-/* Finds the attributes of the edges of the encoder, any processor, and the decoder. Also gives the import the
- * names of the two sets of nodes. */
-static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *stores, const tl_py *found[TL_STAGES])
+/* The attributes of the edges between two sets of nodes, or NULL. */
+static const tl_py *edges_between(const tl_py *stores, const char *from, const char *to)
 {
-    edge_store listed[TL_STAGES];
-    size_t count = list_stores(import, stores, listed);
-    import->hidden = tl_json_string(import->config, "model.model.hidden_nodes_name",
-                                    tl_json_string(import->config, "graph.hidden", "hidden"));
-    for (size_t s = 0; s < count; s++)
-        if (tl_equal(listed[s].from, listed[s].to))
-            import->hidden = listed[s].from;
+    for (size_t s = 0; s < tl_py_pairs(stores); s++)
+        if (tl_equal(end_name(stores, s, 0), from) && tl_equal(end_name(stores, s, 2), to))
+            return attributes_of(tl_py_item(stores, 2 * s + 1));
+    return NULL;
+}
 
-    for (size_t s = 0; s < count; s++) {
-        if (!tl_equal(listed[s].from, import->hidden)) {
-            found[TL_ENCODER] = listed[s].attributes;
-            import->data = listed[s].from;
-        } else {
-            found[tl_equal(listed[s].to, import->hidden) ? TL_PROCESSOR : TL_DECODER] = listed[s].attributes;
-        }
+/* The mesh has the name that the config states. In a saved graph, it may be any nodes with edges of their
+ * own.
+ */
+static const char *mesh_name(const tl_import *import, const tl_py *nodes, const tl_py *stores)
+{
+    const char *stated = tl_json_string(import->config, "model.model.hidden_nodes_name",
+                                        tl_json_string(import->config, "graph.hidden", "hidden"));
+    for (size_t s = 0; !tl_py_get(nodes, stated) && s < tl_py_pairs(stores); s++)
+        if (tl_equal(end_name(stores, s, 0), end_name(stores, s, 2)))
+            return end_name(stores, s, 0);
+    return stated;
+}
+
+/* The points are the nodes that have edges to the mesh and back. Of several such, they are the dataset's. */
+static const char *points_name(const tl_import *import, const tl_py *stores)
+{
+    const json_t *datasets = tl_json_at(import->config, "data.datasets");
+    const char *stated = json_object_size(datasets) == 1
+                             ? json_object_iter_key(json_object_iter((json_t *)datasets))
+                             : tl_json_string(import->config, "graph.data", "data");
+    const char *found = NULL;
+    size_t count = 0;
+    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
+        const char *from = end_name(stores, s, 0);
+        if (tl_equal(from, import->hidden) || !tl_equal(end_name(stores, s, 2), import->hidden) ||
+            !edges_between(stores, import->hidden, from))
+            continue;
+        if (tl_equal(from, stated))
+            return from;
+        found = from;
+        count++;
     }
+    return count == 1 ? found : NULL;
+}
 
-    tl_check(ctx, found[TL_ENCODER] && found[TL_DECODER] && (found[TL_PROCESSOR] || count == 2),
-             "its graph has %zu sets of edges; tlkit runs graphs with edges from data to mesh, back, and "
-             "perhaps within the mesh",
-             tl_py_pairs(stores));
-    if (import->model && !import->model->blocks[TL_PROCESSOR].kind->has_edges)
-        found[TL_PROCESSOR] = NULL;
+/* Finds the attributes of the edges of the encoder, any processor, and the decoder, and gives the import the
+ * names of the points and the mesh. The stages read no other nodes or edges. */
+static void find_stages(tl_ctx *ctx, tl_import *import, const tl_py *nodes, const tl_py *found[TL_STAGES])
+{
+    enum { MAX_EDGE_SETS = 256 };
+    const tl_py *stores = tl_py_fields(tl_py_get(import->hetero_data, "_edge_store_dict"));
+    if (!tl_require(ctx, tl_py_pairs(stores) <= MAX_EDGE_SETS, "its graph has over %d sets of edges",
+                    MAX_EDGE_SETS))
+        return;
+    import->hidden = mesh_name(import, nodes, stores);
+    import->data = points_name(import, stores);
+    if (!tl_require(ctx, import->data,
+                    "its graph has %zu sets of edges; tlkit runs graphs with edges from one set of data to "
+                    "the mesh, back, and "
+                    "perhaps within the mesh",
+                    tl_py_pairs(stores)))
+        return;
+
+    found[TL_ENCODER] = edges_between(stores, import->data, import->hidden);
+    found[TL_DECODER] = edges_between(stores, import->hidden, import->data);
+    if (!import->model || import->model->blocks[TL_PROCESSOR].kind->has_edges)
+        found[TL_PROCESSOR] = edges_between(stores, import->hidden, import->hidden);
 }
 
 void tl_import_graph(tl_ctx *ctx, tl_import *import)
 {
     const tl_py *hetero_data = import->hetero_data;
     const tl_py *nodes = tl_py_get(hetero_data, "_node_store_dict"), *stages[TL_STAGES] = {0};
-    find_stages(ctx, import, tl_py_fields(tl_py_get(hetero_data, "_edge_store_dict")), stages);
-    if (!tl_require(ctx, tl_py_pairs(nodes) == (tl_py_get(nodes, tl_import_coarse_name(import)) ? 3U : 2U),
-                    "its graph has %zu sets of nodes; tlkit runs graphs with two", tl_py_pairs(nodes)))
+    find_stages(ctx, import, nodes, stages);
+    if (!tl_ok(ctx))
         return;
 
     tl_graph *graph = TL_NEW(ctx, tl_graph, 1);

@@ -107,7 +107,5 @@ bool tl_import_masks_loss(const tl_import *import);
 
 bool tl_import_is_ensemble(const tl_import *import);
 
-/* The name that the coarse nodes of a truncation have, if the graph has any. */
-const char *tl_import_coarse_name(const tl_import *import);
 /* The settings of the encoder, processor or decoder. */
 const json_t *tl_import_stage(const tl_import *import, tl_set stage);

@@ -142,8 +142,10 @@ void tl_import_derived_options(tl_ctx *ctx, const tl_import *import)
     model->channels = size_of(import, "encoder.emb_nodes_src.weight", 0);
     for (tl_set set = 0; set < TL_SETS; set++)
         model->learned[set] = size_of(import, tl_format(ctx, "learned.%s", tl_set_names[set]), 1);
-    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+    for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         model->blocks[stage].hidden = hidden_width(ctx, import, stage);
+        model->blocks[stage].edge_width = (int)import->checkpoint->graphs->edges[stage].width;
+    }
 
     if (tl_import_is_ensemble(import)) {
         static const char expand[] = "noise_injector.noise_mlp.mlp.0.weight";

@@ -36,7 +36,7 @@ static const tl_rule default_kernel_rules[] = {
 static const tl_rule stage_rules[] = {
     {"activation", TL_ONLY("GELU")},
     {"layer_kernels", TL_ANY, kernel_rules},
-    {"sub_graph_edge_attributes", TL_ONLY("[\"edge_length\",\"edge_dirs\"]")},
+    {"sub_graph_edge_attributes", TL_ANY}, /* graph.c reads them */
     {"edge_pre_mlp mlp_extra_layers softcap use_alibi_slopes use_rotary_embeddings", TL_OFF},
     {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
     {"attention_implementation", TL_ONLY("flash_attention scaled_dot_product_attention")},

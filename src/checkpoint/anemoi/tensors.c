@@ -208,6 +208,8 @@ static tl_checkpoint_tensor name_in_nodes(tl_ctx *ctx, const namer *n, const cha
             return dropped(n, "coordinates, which the graph gives");
         }
     }
+    if (tl_after(name, "trainable_tensors.") || tl_after(name, "latlons_"))
+        return dropped(n, "features of nodes that no stage of the model reads");
     return kept(n, n->stored->name);
 }
 

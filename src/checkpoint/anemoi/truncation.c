@@ -17,7 +17,7 @@ static const json_t *residual_of(const tl_import *import)
     return tl_equal(tl_import_class(residual), "TruncatedConnection") ? residual : NULL;
 }
 
-const char *tl_import_coarse_name(const tl_import *import)
+static const char *name_of_coarse_nodes(const tl_import *import)
 {
     const char *name =
         json_string_value(json_array_get(tl_json_at(residual_of(import), "truncation_down_edges_name"), 2));
@@ -86,7 +86,7 @@ static interpolation from_matrix(tl_ctx *ctx, const tl_import *import, const tl_
 static const tl_py *coarse_attributes(const tl_import *import)
 {
     const tl_py *stores = tl_py_get(import->hetero_data, "_node_store_dict");
-    return tl_py_get(tl_py_get(stores, tl_import_coarse_name(import)), "_mapping");
+    return tl_py_get(tl_py_get(stores, name_of_coarse_nodes(import)), "_mapping");
 }
 
 /* NULL if the graph has no such edges. */
@@ -115,7 +115,7 @@ static bool uses_plain_edges(const json_t *residual)
 static interpolation from_graph(tl_ctx *ctx, const tl_import *import, int way)
 {
     bool down = way == TL_TO_COARSE;
-    const char *coarse_name = tl_import_coarse_name(import);
+    const char *coarse_name = name_of_coarse_nodes(import);
     const tl_py *attributes = down ? edge_attributes(import, import->data, coarse_name)
                                    : edge_attributes(import, coarse_name, import->data);
     const json_t *residual = residual_of(import);
