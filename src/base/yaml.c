@@ -3,11 +3,13 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <yaml.h>
 
-enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_VALUES = 20000, MAX_TEXT = 4096, MAX_ANCHORS = 1000 };
+enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_VALUES = 20000, MAX_TEXT = 4096, MAX_ANCHORS = 1000 };
 
 typedef struct {
     yaml_document_t document;
@@ -184,13 +186,19 @@ static void flatten_mapping(tl_ctx *ctx, reader *r, place at, const yaml_node_t 
             flatten(ctx, r, merged, node_at(r, pair->value));
 }
 
-static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
+/* Counts the node. Returns false after an error. */
+static bool may_enter(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth)
 {
     r->n_values++;
-    if (at.depth > MAX_DEPTH || r->n_values > MAX_VALUES)
+    if (depth > MAX_DEPTH || r->n_values > MAX_VALUES)
         tl_fail_usage(ctx, "line %zu: its aliases repeat too much, or refer to themselves",
                       node->start_mark.line + 1);
-    if (!tl_ok(ctx))
+    return tl_ok(ctx);
+}
+
+static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
+{
+    if (!may_enter(ctx, r, node, at.depth))
         return;
 
     if (node->type == YAML_SEQUENCE_NODE && strcasecmp(at.key, "stages") == 0)
@@ -202,26 +210,130 @@ static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
         set_leaf(ctx, r, at, node);
 }
 
-void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size)
+/* If it returns true, the caller deletes the reader's document. */
+static bool load(tl_ctx *ctx, reader *r, const char *text, size_t size)
 {
     check_structure(ctx, text, size);
     if (!tl_ok(ctx))
-        return;
+        return false;
 
-    reader r = {.settings = settings};
     yaml_parser_t parser;
     yaml_parser_initialize(&parser);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
-
-    if (yaml_parser_load(&parser, &r.document)) {
-        const yaml_node_t *root = yaml_document_get_root_node(&r.document);
-        if (root)
-            flatten(ctx, &r, (place){.key = prefix}, root);
-        yaml_document_delete(&r.document);
-    } else {
+    bool loaded = yaml_parser_load(&parser, &r->document);
+    if (!loaded)
         tl_fail_usage(ctx, "line %zu: %s", parser.problem_mark.line + 1, parser.problem);
-    }
     yaml_parser_delete(&parser);
+    return loaded;
+}
+
+void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size)
+{
+    reader r = {.settings = settings};
+    if (!load(ctx, &r, text, size))
+        return;
+    const yaml_node_t *root = yaml_document_get_root_node(&r.document);
+    if (root)
+        flatten(ctx, &r, (place){.key = prefix}, root);
+    yaml_document_delete(&r.document);
+}
+
+/* Returns a new reference to a decimal number, whose digits underscores may part; NULL for any other text. */
+static json_t *plain_number(const char *text)
+{
+    char digits[64];
+    if (strlen(text) >= sizeof digits || *text == '_' || text[strspn(text, "+-0123456789.eE_")])
+        return NULL;
+    size_t length = 0;
+    for (const char *c = text; *c; c++)
+        if (*c != '_')
+            digits[length++] = *c;
+    digits[length] = '\0';
+
+    char *end;
+    errno = 0;
+    long long whole = strtoll(digits, &end, 10);
+    if (!*end && errno == 0)
+        return json_integer(whole);
+    double real = strtod(digits, &end);
+    return !*end && isfinite(real) ? json_real(real) : NULL;
+}
+
+static json_t *typed_scalar(tl_ctx *ctx, reader *r, const yaml_node_t *node)
+{
+    const char *text = scalar_text(ctx, r, node);
+    if (node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return json_string_nocheck(text);
+    if (tl_among(text, "true True TRUE yes Yes YES on On ON"))
+        return json_true();
+    if (tl_among(text, "false False FALSE no No NO off Off OFF"))
+        return json_false();
+    json_t *number = *text ? plain_number(text) : NULL;
+    return number ? number : tl_yaml_plain(text);
+}
+
+static json_t *tree_of(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth);
+
+static json_t *tree_of_mapping(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth)
+{
+    json_t *mapping = json_object();
+    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
+         tl_ok(ctx) && pair < node->data.mapping.pairs.top; pair++) {
+        const yaml_node_t *key = node_at(r, pair->key);
+        const char *name = scalar_text(ctx, r, key);
+        if (json_object_get(mapping, name))
+            tl_fail_usage(ctx, "line %zu: %s is set twice; remove one", key->start_mark.line + 1, name);
+        json_object_set_new_nocheck(mapping, name, tree_of(ctx, r, node_at(r, pair->value), depth + 1));
+    }
+
+    /* A merge key has a mapping or a list of mappings, whose values give way to those that are set already.
+     */
+    json_t *merged = json_incref(json_object_get(mapping, "<<"));
+    json_object_del(mapping, "<<");
+    json_object_update_missing(mapping, merged);
+    for (size_t i = 0; i < json_array_size(merged); i++)
+        json_object_update_missing(mapping, json_array_get(merged, i));
+    json_decref(merged);
+    return mapping;
+}
+
+/* Returns a new reference. */
+static json_t *tree_of(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth)
+{
+    if (node->type == YAML_SCALAR_NODE)
+        return typed_scalar(ctx, r, node);
+    if (!may_enter(ctx, r, node, depth))
+        return json_null();
+    if (node->type == YAML_MAPPING_NODE)
+        return tree_of_mapping(ctx, r, node, depth);
+
+    json_t *list = json_array();
+    for (const yaml_node_item_t *item = node->data.sequence.items.start;
+         tl_ok(ctx) && item < node->data.sequence.items.top; item++)
+        json_array_append_new(list, tree_of(ctx, r, node_at(r, *item), depth + 1));
+    return list;
+}
+
+json_t *tl_yaml_tree(tl_ctx *ctx, const char *text, size_t size)
+{
+    reader r = {0};
+    if (!load(ctx, &r, text, size))
+        return NULL;
+    const yaml_node_t *root = yaml_document_get_root_node(&r.document);
+    json_t *tree = tl_json_own(ctx, root ? tree_of(ctx, &r, root, 0) : json_null());
+    yaml_document_delete(&r.document);
+    return tl_ok(ctx) ? tree : NULL;
+}
+
+json_t *tl_yaml_read_tree(tl_ctx *ctx, const char *path)
+{
+    size_t size;
+    const char *text = tl_file_read(ctx, path, MAX_BYTES, &size);
+
+    tl_scope scope = tl_scope_labelled(ctx, path);
+    json_t *tree = text ? tl_yaml_tree(ctx, text, size) : NULL;
+    tl_scope_merge(ctx, scope);
+    return tree;
 }
 
 json_t *tl_yaml_read(tl_ctx *ctx, const char *path)

@@ -1,4 +1,5 @@
-/* yaml.h: YAML as one flat JSON object, from dotted keys to strings, lists of strings, or null. */
+/* yaml.h: YAML as a tree, or as one flat JSON object from dotted keys to strings, lists of strings or null.
+ */
 #pragma once
 #include "base/json.h"
 
@@ -6,6 +7,11 @@
  */
 void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size);
 json_t *tl_yaml_read(tl_ctx *ctx, const char *path);
+/* These return a document as a tree, with its aliases and merge keys resolved, or NULL after an error. A
+ * value without quotes is null, a truth value or a number where OmegaConf takes it for one. Dates stay texts.
+ */
+json_t *tl_yaml_tree(tl_ctx *ctx, const char *text, size_t size);
+json_t *tl_yaml_read_tree(tl_ctx *ctx, const char *path);
 /* Returns a new reference to what a value without quotes stands for: null for YAML's and Python's spellings
  * of it, and otherwise the string. */
 json_t *tl_yaml_plain(const char *text);

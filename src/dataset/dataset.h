@@ -25,16 +25,22 @@ typedef struct {
     size_t (*scratch_bytes)(const tl_dataset *dataset);
     /* Fails if the date's storage is absent or truncated, without reading it. NULL if opening checks that. */
     void (*check)(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
+    /* Sets changes[field], in the stored units, for the fields whose tendencies it knows. May be NULL. */
+    void (*tendencies)(tl_ctx *ctx, const tl_dataset *dataset, int64_t delta, tl_statistics *changes);
     bool serial; /* threads take turns to decode, so more of them gain little */
 } tl_dataset_backend;
 
 struct tl_dataset {
     const char *path;
+    const json_t *definition; /* of a view, as tl_definition_locate gives it; NULL for any other dataset */
     const json_t *attributes; /* those that an Anemoi dataset has, or would have */
     size_t n_points, n_fields, n_dates, n_members;
     size_t rows, columns;           /* 0 if the grid is not two-dimensional */
     double *latitudes, *longitudes; /* [point], in degrees; longitudes in [0, 360) */
     tl_vec *places;                 /* [point], on the unit sphere */
+    /* [point], as Anemoi sees them, which may be below 0. NULL stands for `longitudes`. */
+    const double *stored_longitudes;
+    bool float32_coordinates; /* they are stored in single precision */
     tl_field *fields;
     int64_t *dates;    /* rising */
     bool *missing;     /* [date] */
@@ -77,6 +83,10 @@ void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date,
 size_t tl_dataset_scratch_bytes(const tl_dataset *dataset);
 /* Fails if the date's storage is absent or truncated, without reading it. */
 void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
+
+/* Returns [field]: the stored statistics of the changes over `delta` seconds, in the fields' present units.
+ * They are NaN for a field that has none, which is no error. */
+const tl_statistics *tl_dataset_tendencies(tl_ctx *ctx, const tl_dataset *dataset, int64_t delta);
 
 /* Has the dataset give a field in the units of a model. Fails if another model reads it in other units. */
 void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int field, const char *units,

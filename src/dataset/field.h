@@ -47,6 +47,7 @@ typedef struct {
     bool forcing;               /* it is marked as computed, or as constant in time */
     bool period_unknown;        /* its period is unknown, and need not be the gap between dates */
     const json_t *aliases;      /* the names that its files had for it; may be NULL */
+    bool rescaled;              /* a definition has rescaled it, so it is in the model's units already */
     bool in_use;                /* a model reads it in the present units, so they may not change again */
     bool converted;             /* the present units are not the stored ones */
     tl_conversion conversion;   /* from the stored units to the present ones */
