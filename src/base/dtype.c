@@ -1,5 +1,7 @@
 #include "base/dtype.h"
 
+#include "base/text.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -11,6 +13,18 @@ size_t tl_dtype_size(tl_dtype type)
                                    [TL_BF16] = 2, [TL_F32] = 4, [TL_F64] = 8, [TL_I8] = 1,
                                    [TL_I16] = 2,  [TL_U16] = 2, [TL_U32] = 4, [TL_U64] = 8};
     return sizes[type];
+}
+
+tl_dtype tl_dtype_of_numpy(const char *name)
+{
+    static const char *const names[] = {
+        [TL_U8] = "u1 b1 uint8 bool", [TL_I8] = "i1 int8",     [TL_U16] = "u2 uint16", [TL_I16] = "i2 int16",
+        [TL_U32] = "u4 uint32",       [TL_I32] = "i4 int32",   [TL_U64] = "u8 uint64", [TL_I64] = "i8 int64",
+        [TL_F16] = "f2 float16",      [TL_F32] = "f4 float32", [TL_F64] = "f8 float64"};
+    for (tl_dtype type = TL_U8; type < TL_COUNT(names); type++)
+        if (names[type] && tl_among(name, names[type]))
+            return type;
+    return TL_NO_NUMBER;
 }
 
 /* IEEE 754's binary16 has a sign bit, 5 bits of exponent with a bias of 15, and 10 bits of fraction. */

@@ -20,5 +20,7 @@ typedef enum {
 
 /* The bytes of one number; 0 for TL_NO_NUMBER. */
 size_t tl_dtype_size(tl_dtype type);
+/* The type that NumPy calls so, such as "f4" or "float32"; else TL_NO_NUMBER. */
+tl_dtype tl_dtype_of_numpy(const char *name);
 /* Returns entry `index` of an array that need not be aligned. */
 double tl_dtype_read(const void *array, tl_dtype type, size_t index);

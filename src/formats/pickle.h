@@ -48,5 +48,7 @@ const tl_py *tl_py_call(const tl_py *object, const char *name);
 /* Converts plain values, lists and dictionaries. Any other object becomes its class name in angle brackets.
  */
 json_t *tl_py_json(tl_ctx *ctx, const tl_py *object);
-/* A NumPy vector of `count` floats, or NULL if it is anything else. */
+/* The values of a NumPy vector and their number, or NULL and 0 if it is anything else. */
+double *tl_py_numbers(tl_ctx *ctx, const tl_py *object, size_t *count);
+/* The same, but NULL unless it has `count` values. */
 double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count);

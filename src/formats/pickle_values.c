@@ -133,23 +133,32 @@ static const unsigned char *array_bytes(tl_ctx *ctx, const tl_py *data, size_t *
     return bytes;
 }
 
-double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count)
+double *tl_py_numbers(tl_ctx *ctx, const tl_py *object, size_t *count)
 {
     /* The state of an array is (version, shape, dtype, is in Fortran's order, data). */
     enum { DTYPE = 2, DATA = 4 };
     const tl_py *state = tl_py_call(object, "_reconstruct") ? object->state : NULL;
-    const char *dtype = tl_py_text(tl_py_item(tl_py_call(tl_py_item(state, DTYPE), "dtype"), 0), "");
-    if (!tl_among(dtype, "f4 f8"))
+    tl_dtype type =
+        tl_dtype_of_numpy(tl_py_text(tl_py_item(tl_py_call(tl_py_item(state, DTYPE), "dtype"), 0), ""));
+    *count = 0;
+    if (type == TL_NO_NUMBER)
         return NULL;
 
-    tl_dtype type = tl_equal(dtype, "f8") ? TL_F64 : TL_F32;
     size_t size = 0;
     const unsigned char *bytes = array_bytes(ctx, tl_py_item(state, DATA), &size);
-    if (!bytes || size != count * tl_dtype_size(type))
+    if (!bytes || size % tl_dtype_size(type) != 0)
         return NULL;
 
-    double *values = TL_NEW(ctx, double, count);
-    for (size_t i = 0; i < count; i++)
+    *count = size / tl_dtype_size(type);
+    double *values = TL_NEW(ctx, double, *count);
+    for (size_t i = 0; i < *count; i++)
         values[i] = tl_dtype_read(bytes, type, i);
     return values;
+}
+
+double *tl_py_vector(tl_ctx *ctx, const tl_py *object, size_t count)
+{
+    size_t found;
+    double *values = tl_py_numbers(ctx, object, &found);
+    return found == count ? values : NULL;
 }

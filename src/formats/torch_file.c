@@ -1,74 +1,42 @@
 #include "formats/torch_file.h"
 
 #include "base/text.h"
+#include "formats/archive.h"
 
 #include <stdlib.h>
-#include <unistd.h>
-#include <zip.h>
+
+/* Torch does not compress, but a user may have packed the archive anew. */
+enum { MAX_COMPRESSION = 50 };
 
 struct tl_torch_file {
-    zip_t *zip;
-    const tl_opened *opened;
+    tl_archive archive;
     const char *folder; /* of all entries */
     const tl_py *root;
 };
 
-static void close_zip(void *zip)
+static int64_t find_entry(tl_ctx *ctx, const tl_torch_file *file, const char *name)
 {
-    zip_discard(zip);
-}
-
-/* Torch does not compress, but a user may have packed the archive anew. So an entry may be larger than the
- * file, though not by more than a sound one would be. */
-static uint64_t entry_size(tl_ctx *ctx, const tl_torch_file *file, zip_int64_t index, const char *name)
-{
-    enum { MAX_COMPRESSION = 50 };
-    zip_stat_t status = {0};
-    bool good = tl_require(ctx,
-                           index >= 0 && zip_stat_index(file->zip, (zip_uint64_t)index, 0, &status) == 0 &&
-                               status.size / MAX_COMPRESSION <= file->opened->size,
-                           "its entry %s is missing or damaged; copy the file again", name);
-    return good ? status.size : 0;
-}
-
-static void read_entry(tl_ctx *ctx, zip_t *zip, uint64_t index, void *bytes, uint64_t size)
-{
-    if (!tl_ok(ctx))
-        return;
-
-    zip_file_t *entry = zip_fopen_index(zip, index, 0);
-    char beyond; /* libzip compares the checksum on reaching the end */
-    tl_check(ctx,
-             entry && zip_fread(entry, bytes, size) == (zip_int64_t)size && zip_fread(entry, &beyond, 1) == 0,
-             "its entry %s is damaged (%s); copy the file again", zip_get_name(zip, index, 0),
-             entry ? zip_file_strerror(entry) : zip_strerror(zip));
-    if (entry)
-        zip_fclose(entry);
-}
-
-static zip_int64_t find_entry(tl_ctx *ctx, const tl_torch_file *file, const char *name)
-{
-    return zip_name_locate(file->zip, tl_format(ctx, "%s/%s", file->folder, name), 0);
+    return tl_archive_find(&file->archive, tl_format(ctx, "%s/%s", file->folder, name));
 }
 
 /* Returns the content of an entry, which the caller frees, or NULL if the entry is absent. */
 static char *read_named(tl_ctx *ctx, const tl_torch_file *file, const char *name, size_t limit, size_t *size)
 {
-    zip_int64_t index = find_entry(ctx, file, name);
-    *size = index < 0 ? 0 : entry_size(ctx, file, index, name);
+    int64_t index = find_entry(ctx, file, name);
+    *size = index < 0 ? 0 : tl_archive_size(ctx, &file->archive, index, name);
     if (index < 0 ||
         !tl_require(ctx, *size <= limit, "its entry %s is over the limit of %zu MiB", name, limit >> 20))
         return NULL;
 
     char *bytes = tl_calloc(*size + 1, 1);
-    read_entry(ctx, file->zip, (uint64_t)index, bytes, *size);
+    tl_archive_read(ctx, &file->archive, index, bytes, *size);
     return bytes;
 }
 
-static const char *top_folder(tl_ctx *ctx, zip_t *zip)
+static const char *top_folder(tl_ctx *ctx, const tl_archive *archive)
 {
-    for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0); i++) {
-        const char *name = zip_get_name(zip, (zip_uint64_t)i, 0), *slash = name ? strchr(name, '/') : NULL;
+    for (int64_t i = 0; tl_archive_name(archive, i); i++) {
+        const char *name = tl_archive_name(archive, i), *slash = strchr(name, '/');
         if (slash && tl_equal(slash, "/data.pkl"))
             return tl_format(ctx, "%.*s", (int)(slash - name), name);
     }
@@ -76,26 +44,14 @@ static const char *top_folder(tl_ctx *ctx, zip_t *zip)
     return NULL;
 }
 
-/* libzip takes over the descriptor, unless it fails. */
-static zip_t *open_zip(const tl_opened *opened)
-{
-    int descriptor = dup(fileno(opened->stream));
-    zip_t *zip = descriptor >= 0 ? zip_fdopen(descriptor, 0, NULL) : NULL;
-    if (!zip && descriptor >= 0)
-        close(descriptor);
-    return zip;
-}
-
 tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
 {
     tl_torch_file *file = TL_NEW(ctx, tl_torch_file, 1);
-    file->opened = tl_opened_new(ctx, path);
-    if (tl_ok(ctx))
-        file->zip = tl_own(ctx, open_zip(file->opened), close_zip);
-    if (!tl_require(ctx, file->zip, "the file is truncated or damaged; copy it again"))
+    file->archive = tl_archive_open(ctx, path, MAX_COMPRESSION);
+    if (!tl_ok(ctx))
         return NULL;
 
-    file->folder = top_folder(ctx, file->zip);
+    file->folder = top_folder(ctx, &file->archive);
     if (!file->folder)
         return NULL;
 
@@ -112,7 +68,7 @@ tl_torch_file *tl_torch_open(tl_ctx *ctx, const char *path)
 
 const tl_opened *tl_torch_opened(const tl_torch_file *file)
 {
-    return file ? file->opened : NULL;
+    return file ? file->archive.opened : NULL;
 }
 
 const tl_py *tl_torch_root(const tl_torch_file *file)
@@ -134,7 +90,7 @@ json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file)
 
 static void fetch(tl_ctx *ctx, const tl_stored_tensor *stored, void *storage)
 {
-    read_entry(ctx, stored->file, stored->where, storage, stored->storage_bytes);
+    tl_archive_read(ctx, stored->file, (int64_t)stored->where, storage, stored->storage_bytes);
 }
 
 static tl_dtype storage_type(const tl_py *class)
@@ -170,16 +126,16 @@ const tl_stored_tensor *tl_torch_tensor(tl_ctx *ctx, tl_torch_file *file, const 
 
     /* The id is ("storage", class, key, device, length). The device does not matter. */
     const char *entry = tl_format(ctx, "data/%s", tl_py_text(tl_py_item(storage->args, 2), ""));
-    zip_int64_t index = find_entry(ctx, file, entry);
+    int64_t index = find_entry(ctx, file, entry);
     tl_stored_tensor *stored = TL_NEW(ctx, tl_stored_tensor, 1);
     *stored = (tl_stored_tensor){.name = name,
                                  .type = storage_type(tl_py_item(storage->args, 1)),
                                  .rank = (int)shape->count,
                                  .offset = tl_py_int(tl_py_item(args, 1), -1),
                                  .fetch = fetch,
-                                 .file = file->zip,
+                                 .file = &file->archive,
                                  .where = (uint64_t)index,
-                                 .storage_bytes = entry_size(ctx, file, index, entry)};
+                                 .storage_bytes = tl_archive_size(ctx, &file->archive, index, entry)};
     for (size_t d = 0; d < shape->count; d++) {
         stored->shape[d] = tl_py_int(tl_py_item(shape, d), -1);
         stored->strides[d] = tl_py_int(tl_py_item(strides, d), -1);

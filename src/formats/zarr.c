@@ -65,13 +65,9 @@ static double seconds_per_unit(const json_t *metadata)
 
 tl_dtype tl_zarr_type(const json_t *metadata)
 {
-    static const char *const names[] = {
-        [TL_U8] = "u1 b1 uint8 bool", [TL_I8] = "i1 int8",     [TL_U16] = "u2 uint16", [TL_I16] = "i2 int16",
-        [TL_U32] = "u4 uint32",       [TL_I32] = "i4 int32",   [TL_U64] = "u8 uint64", [TL_I64] = "i8 int64",
-        [TL_F16] = "f2 float16",      [TL_F32] = "f4 float32", [TL_F64] = "f8 float64"};
-    for (tl_dtype type = TL_U8; type < TL_COUNT(names); type++)
-        if (names[type] && tl_among(type_name(metadata), names[type]))
-            return type;
+    tl_dtype type = tl_dtype_of_numpy(type_name(metadata));
+    if (type != TL_NO_NUMBER)
+        return type;
     return seconds_per_unit(metadata) > 0 ? TL_I64 : TL_NO_NUMBER;
 }
 
