@@ -2,6 +2,7 @@
 
 #include "base/date.h"
 #include "base/file.h"
+#include "base/stamp.h"
 #include "base/text.h"
 #include "catalog/cf.h"
 #include "catalog/fractions.h"
@@ -14,6 +15,7 @@ enum { MAX_OPEN = 256, NOTE_SECONDS = 5 };
 struct tl_open_file {
     tl_ctx *ctx; /* owns what is open; NULL in a free slot */
     tl_open_input opened;
+    tl_stamp stamp;
     int input;
     bool used; /* since the last tl_catalog_rest */
 };
@@ -42,11 +44,12 @@ static tl_open_file *slot_for(tl_catalog *catalog, int input)
 static tl_open_file *open_file(tl_ctx *ctx, tl_catalog *catalog, int input)
 {
     tl_open_file *slot = slot_for(catalog, input);
-    if (slot->ctx && slot->input == input)
+    const char *path = catalog->inputs[input].path;
+    if (slot->ctx && slot->input == input && !tl_stamp_is_stale(&slot->stamp, path))
         return slot;
 
     close_file(slot);
-    *slot = (tl_open_file){.ctx = tl_calloc(1, sizeof(tl_ctx)), .input = input};
+    *slot = (tl_open_file){.ctx = tl_calloc(1, sizeof(tl_ctx)), .stamp = tl_stamp_take(path), .input = input};
     slot->opened = tl_files_open(slot->ctx, &catalog->inputs[input]);
     /* An open file needs no name, and without one it cannot be left behind. */
     if (slot->opened.temporary)

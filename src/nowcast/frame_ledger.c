@@ -1,7 +1,8 @@
 #include "nowcast/frame_ledger.h"
 
 #include "base/lists.h"
-#include "base/random.h"
+
+#include "nowcast/radar/files.h"
 #include "parallel/comm.h"
 
 #include <inttypes.h>
@@ -28,6 +29,12 @@ struct tl_frame_ledger {
     size_t *known;       /* frames, as they were first read */
     size_t n_known;
     size_t n_settled; /* the first so many of those are known to all ranks */
+
+    /* A witness is a settled frame with echo, plus one; 0 stands for none. Frames without echo are alike in
+     * any data, so they cannot show that it has changed. */
+    bool *has_echo;        /* [frame], as far as this rank has read it */
+    size_t *file_witness;  /* [file] */
+    size_t latest_witness; /* of any file */
 };
 
 static int compare_names(const void *one, const void *other)
@@ -51,7 +58,9 @@ tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *domai
                                 .names = names,
                                 .checksums = TL_NEW(ctx, uint32_t, count),
                                 .position = TL_NEW(ctx, size_t, count),
-                                .known = TL_NEW(ctx, size_t, count)};
+                                .known = TL_NEW(ctx, size_t, count),
+                                .has_echo = TL_NEW(ctx, bool, count),
+                                .file_witness = TL_NEW(ctx, size_t, domain->radar->files->n_paths)};
     return ledger;
 }
 
@@ -80,11 +89,27 @@ static void enter(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, uint32_t c
     }
 }
 
+static uint32_t file_of(const tl_frame_ledger *ledger, size_t frame)
+{
+    return ledger->domain->radar->files->frames[frame].file;
+}
+
+static void call_as_witness(tl_frame_ledger *ledger, size_t frame)
+{
+    if (ledger->has_echo[frame] && ledger->position[frame] <= ledger->n_settled)
+        ledger->latest_witness = ledger->file_witness[file_of(ledger, frame)] = frame + 1;
+}
+
 void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out)
 {
     tl_radar_read(ctx, ledger->domain->radar, frame, ledger->domain->pooling, out);
-    if (tl_ok(ctx))
-        enter(ctx, ledger, frame, (uint32_t)crc32_z(0, (const Bytef *)out, pixels_of(ledger) * sizeof *out));
+    if (!tl_ok(ctx))
+        return;
+
+    enter(ctx, ledger, frame, (uint32_t)crc32_z(0, (const Bytef *)out, pixels_of(ledger) * sizeof *out));
+    for (size_t i = 0; !ledger->has_echo[frame] && i < pixels_of(ledger); i++)
+        ledger->has_echo[frame] = out[i] > 0;
+    call_as_witness(ledger, frame);
 }
 
 static void read_again(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame)
@@ -124,15 +149,31 @@ static void share_new_checksums(tl_ctx *ctx, tl_frame_ledger *ledger)
     tl_scope_close(ctx, scope);
 }
 
+/* Reads again a witness of each file that the new frames are from. Files without one share the latest. */
+static void hear_witnesses(tl_ctx *ctx, tl_frame_ledger *ledger)
+{
+    size_t of_any_file = ledger->latest_witness, heard = 0;
+    bool any_lacks_one = false;
+    for (size_t i = ledger->n_settled; tl_ok(ctx) && i < ledger->n_known; i++) {
+        size_t witness = ledger->file_witness[file_of(ledger, ledger->known[i])];
+        any_lacks_one |= witness == 0;
+        if (witness > 0 && witness != heard) {
+            read_again(ctx, ledger, witness - 1);
+            heard = witness;
+        }
+    }
+    if (any_lacks_one && of_any_file > 0)
+        read_again(ctx, ledger, of_any_file - 1);
+}
+
 void tl_frame_ledger_settle(tl_ctx *ctx, tl_frame_ledger *ledger)
 {
-    if (ledger->n_known > ledger->n_settled && ledger->n_settled > 0) {
-        tl_random random = tl_random_stream(ledger->n_known, (uint64_t)tl_comm_own().rank);
-        read_again(ctx, ledger, ledger->known[tl_random_index(&random, ledger->n_settled)]);
-    }
+    hear_witnesses(ctx, ledger);
     share_new_checksums(ctx, ledger);
-    if (tl_ok(ctx))
-        ledger->n_settled = ledger->n_known;
+    while (tl_ok(ctx) && ledger->n_settled < ledger->n_known) {
+        ledger->n_settled++;
+        call_as_witness(ledger, ledger->known[ledger->n_settled - 1]);
+    }
 }
 
 /* One text with a word for each frame: "time:twin:checksum", the last in hexadecimal. */

@@ -81,6 +81,7 @@ static tl_composite_slot *slot_for(tl_radar_files *files, uint32_t file)
 static void fill_slot(tl_ctx *ctx, tl_radar_files *files, tl_composite_slot *slot, uint32_t file)
 {
     const char *path = files->paths[file];
+    slot->stamp = tl_stamp_take(path);
     tl_composite *c = tl_radar_reader_open(&slot->ctx, path, &files->options, TL_NOWCASTS_TOO);
     tl_check(ctx, c, "%s", slot->ctx.message);
 
@@ -103,6 +104,8 @@ tl_composite *tl_radar_files_open(tl_ctx *ctx, tl_radar_files *files, uint32_t f
         return NULL;
 
     tl_composite_slot *slot = slot_for(files, file);
+    if (slot->composite && tl_stamp_is_stale(&slot->stamp, files->paths[file]))
+        close_slot(slot);
     if (!slot->composite)
         fill_slot(ctx, files, slot, file);
     if (slot->composite)

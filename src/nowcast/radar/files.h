@@ -1,5 +1,6 @@
 /* files.h: the files of a radar network, where each frame lies in them, and reading a frame. */
 #pragma once
+#include "base/stamp.h"
 #include "nowcast/radar/composite.h"
 #include "nowcast/radar/options.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     tl_ctx ctx;              /* owns the composite */
     tl_composite *composite; /* NULL in a free slot */
     uint32_t file;
+    tl_stamp stamp;
     uint64_t used; /* the clock when it was last asked for */
 } tl_composite_slot;
 
