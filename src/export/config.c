@@ -6,56 +6,11 @@
 #include "export/parts.h"
 #include "model/options.h"
 
-static void list_under(json_t *object, const char *key, const char *name)
+void tl_export_list_under(json_t *object, const char *key, const char *name)
 {
     if (!json_object_get(object, key))
         json_object_set_new(object, key, json_array());
     json_array_append_new(json_object_get(object, key), json_string(name));
-}
-
-/* The nearest of Anemoi's methods. It counts only if Anemoi is told to drop the checkpoint's normaliser. */
-static const char *method_of(const tl_variable *v)
-{
-    if (v->add != 0)
-        return "mean-std";
-    if (v->mul == 1)
-        return "none";
-    return fabs(v->mul * v->stdev - 1) < 1e-4 ? "std" : "max";
-}
-
-/* The name of the processor that fills the variable's NaN, or NULL if none does. */
-static const char *imputer_of(const tl_exporter *e, const tl_variable *v)
-{
-    if (!isnan(v->fill) || tl_export_masked(e, v))
-        return "imputer";
-    return e->domain->source.policy.nan_inputs == TL_FILL_NAN ? TL_GAPS : NULL;
-}
-
-/* Imputers follow the normaliser, so their values are normalised ones. */
-static json_t *processors(tl_ctx *ctx, const tl_exporter *e)
-{
-    json_t *all = tl_template(
-        ctx, "{'normalizer': {'_target_': 'anemoi.models.preprocessing.normalizer.InputNormalizer', "
-             "'config': {'default': 'mean-std'}}}");
-    for (size_t i = 0; i < e->count; i++) {
-        const tl_variable *v = e->variables[i];
-        if (!tl_equal(method_of(v), "mean-std"))
-            list_under(tl_json_at(all, "normalizer.config"), method_of(v), v->name);
-
-        const char *imputer = imputer_of(e, v);
-        if (!imputer)
-            continue;
-        if (!json_object_get(all, imputer))
-            json_object_set(all, imputer,
-                            tl_template(ctx,
-                                        "{'_target_': 'anemoi.models.preprocessing.imputer.ConstantImputer', "
-                                        "'config': {'default': 'none'}}"));
-
-        /* Adding zero leaves no negative zero, which Python would take for the same key. */
-        float fill = (isnan(v->fill) ? tl_variable_normalised_mean(v) : v->fill) + 0.0F;
-        list_under(tl_json_at(json_object_get(all, imputer), "config"), tl_number_key(ctx, fill), v->name);
-    }
-    return all;
 }
 
 /* Anemoi takes each variable's minimum in physical units. */
@@ -66,7 +21,7 @@ static void add_minima(const tl_model_config *config, const tl_bound *bound, jso
     for (int i = 0; i < bound->count; i++) {
         const tl_variable *v = &outputs[bound->columns[i]];
         json_array_append_new(minima, json_real((bound->low - v->add) / v->mul));
-        list_under(settings, "normalizer", v->add != 0 ? "mean-std" : "std");
+        tl_export_list_under(settings, "normalizer", v->add != 0 ? "mean-std" : "std");
     }
     json_object_set_new(settings, "min_val", minima);
 }
@@ -85,7 +40,7 @@ static json_t *boundings(tl_ctx *ctx, const tl_model_config *config)
         json_t *settings = tl_template(
             ctx, "{'_target_': 'anemoi.models.layers.bounding.%s', 'variables': []}", bounding->class);
         for (size_t i = 0; i < bound->count; i++)
-            list_under(settings, "variables", bound->names[i]);
+            tl_export_list_under(settings, "variables", bound->names[i]);
         if (bounding->form == TL_ABOVE_MINIMUM)
             add_minima(config, &config->bounds[b], settings);
         else if (bounding->form != TL_ABOVE_ZERO)
@@ -265,7 +220,8 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
         tl_duration_for_anemoi(ctx, data_frequency(e)), e->recipe->train.rollout, e->recipe->train.rollout);
     json_object_set_new(tl_json_at(root, "data.datasets"), TL_DATA,
                         json_pack("{sO sO sO}", "forcing", tl_export_names(ctx, e, TL_FORCING), "diagnostic",
-                                  tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors", processors(ctx, e)));
+                                  tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors",
+                                  tl_export_processors(ctx, e)));
 
     tl_model_config config = with_stated_eps(*e->config);
     add_model(ctx, &config, root);

@@ -89,7 +89,7 @@ static void add_processors(tl_ctx *ctx, const tl_exporter *e, tl_object *interfa
     for (size_t end = all->count; end > 0; end -= 2) {
         /* This imputer's inverse would turn a gap in an analysis into one in the forecast. */
         name = json_string_value(all->items[end - 2]->scalar);
-        if (!tl_equal(name, TL_GAPS))
+        if (!tl_after(name, TL_GAPS))
             tl_module_add(ctx, backward, name, all->items[end - 1]);
     }
 

@@ -65,8 +65,8 @@ tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
 
 /* config.c, training.c and scalers.c */
 
-/* The processor that stands for data.missing_inputs=mean. */
-#define TL_GAPS "gaps"
+/* Appends a name to the list under a key, which is made if it is missing. */
+void tl_export_list_under(json_t *object, const char *key, const char *name);
 /* The dotted path of a stage's block in the config. */
 const char *tl_export_stage_path(tl_set stage);
 /* Adds the sections that only anemoi-training needs. */
@@ -75,6 +75,14 @@ void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e);
 void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training);
 /* The config for Hydra. */
 const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e);
+
+/* processors.c */
+
+/* What the names start with of imputers that leave no holes in a forecast, such as the one that stands for
+ * data.missing_inputs=mean. */
+#define TL_GAPS "gaps"
+/* The block data.processors. */
+json_t *tl_export_processors(tl_ctx *ctx, const tl_exporter *e);
 
 /* metadata.c */
 

@@ -81,14 +81,24 @@ static void check_field(tl_ctx *ctx, const arrays *a, int v, int lead, const flo
     }
 }
 
-/* Normalises a field into its column of a state, and fills in NaN. */
+/* Normalises a field into its column of a state, and fills in NaN, unless copy_into_gaps will. */
 static void set_column(const arrays *a, int v, const float *field, float *state)
 {
     const tl_variable *variable = &a->source->variables->items[v];
     size_t width = (size_t)a->source->variables->count;
     float fill = isnan(variable->fill) ? tl_variable_normalised_mean(variable) : variable->fill;
+    if (variable->fill_from)
+        fill = NAN;
     for (size_t i = 0; i < a->points; i++)
         state[i * width + (size_t)v] = isnan(field[i]) ? fill : field[i] * variable->mul + variable->add;
+}
+
+/* For the first `count` variables, once their columns are set. */
+static void copy_into_gaps(const arrays *a, int count, float *state)
+{
+    for (int v = 0; v < count; v++)
+        if (a->source->variables->items[v].fill_from)
+            tl_variables_fill_by_copy(a->source->variables, v, state, NULL, a->points);
 }
 
 static bool is_left_to_compute(const arrays *a, int v, const float *field)
@@ -106,6 +116,7 @@ static void read_inputs(tl_ctx *ctx, tl_session_data *data, int member, int lead
             field = computed_field(ctx, a, a->forcings[v].formula, lead);
         set_column(a, v, field, state);
     }
+    copy_into_gaps(a, a->source->variables->n_inputs, state);
 }
 
 /* The field of a forcing at a later lead: as given for that lead, else computed, else as given before. */
@@ -136,6 +147,7 @@ static void read_forcings(tl_ctx *ctx, tl_session_data *data, int lead, float *s
     const arrays *a = (arrays *)data;
     for (int v = 0; v < a->source->variables->n_forcings; v++)
         set_column(a, v, later_forcing(ctx, a, v, lead), state);
+    copy_into_gaps(a, a->source->variables->n_forcings, state);
 }
 
 static bool follows_formula(tl_ctx *ctx, const arrays *a, tl_forcing *formula, int lead, const float *field)
@@ -199,13 +211,13 @@ static void find_masked(tl_ctx *ctx, arrays *a)
 }
 
 /* The same holes as tl_outputs_find_holes gives for datasets. */
-static const bool *find_holes(tl_ctx *ctx, const arrays *a)
+static bool *find_holes(tl_ctx *ctx, const arrays *a)
 {
     const tl_variables *variables = a->source->variables;
     size_t outputs = (size_t)variables->n_outputs;
     bool *holes = TL_NEW(ctx, bool, a->points * outputs);
     for (int v = variables->n_forcings; v < variables->count; v++) {
-        bool is_imputed = v < variables->n_inputs && !isnan(variables->items[v].fill);
+        bool is_imputed = tl_variable_keeps_holes(&variables->items[v]);
         const float *earliest = is_imputed ? input_field(a, 0, first_lead(a), v) : NULL;
         for (size_t i = 0; i < a->points; i++)
             holes[i * outputs + (size_t)(v - variables->n_forcings)] =

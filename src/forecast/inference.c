@@ -7,6 +7,7 @@
 #include "parallel/comm.h"
 #include "plan/memory.h"
 #include "rollout/forecast.h"
+#include "rollout/post.h"
 
 #include <strings.h>
 
@@ -77,7 +78,7 @@ void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *sta
     tl_keep_freed_memory();
 }
 
-tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, const bool *holes)
+tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, bool *holes)
 {
     tl_model model = *job->domains->model;
     const tl_variables *variables = &model.config->variables;
@@ -85,6 +86,7 @@ tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, const bool *holes)
     int64_t own_points = tl_shard_own_points(&model.shard);
     model.held = TL_NEW(ctx, tl_held, (size_t)variables->n_inputs);
     model.n_held = 0;
+    model.post = tl_post_plan_new(ctx, &model, job->work.on.device, holes);
 
     for (int prognostic = 0; prognostic < variables->n_inputs - variables->n_forcings; prognostic++) {
         int32_t *rows = NULL, count = 0;
@@ -171,10 +173,10 @@ void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t s
     const tl_job *job = inference->job;
     const tl_source *source = &job->domains->source;
     tl_scope scope = tl_scope_open(ctx);
-    round_of_members round = {
-        .inference = inference,
-        .outputs = {.source = source, .start = start, .holes = tl_outputs_find_holes(ctx, source, start)}};
-    tl_model model = tl_inference_model(ctx, job, round.outputs.holes);
+    bool *holes = tl_outputs_find_holes(ctx, source, start);
+    tl_model model = tl_inference_model(ctx, job, holes);
+    round_of_members round = {.inference = inference,
+                              .outputs = {.source = source, .start = start, .holes = holes}};
 
     int own_offset = job->rank / job->shards * job->at_once;
     while (tl_ok(ctx) && round.first_member + own_offset < job->forecast_members) {

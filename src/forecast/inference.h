@@ -32,5 +32,6 @@ void tl_inference_require_inputs(tl_ctx *ctx, const tl_inference *inference, int
 void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t start);
 
 /* A copy of the job's model that keeps its inputs at the holes, which are [point, output]. As in
- * anemoi-inference, what an imputer has filled in is thus filled in again before each step. */
-tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, const bool *holes);
+ * anemoi-inference, what an imputer has filled in is thus filled in again before each step. The copy also
+ * runs the post-processors, which may add to the holes. */
+tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, bool *holes);

@@ -1,10 +1,5 @@
 #include "forecast/outputs.h"
 
-static bool is_imputed(const tl_variable *variable)
-{
-    return variable->role == TL_PROGNOSTIC && !isnan(variable->fill);
-}
-
 /* [point, variable] at the first input time, with NaN where the data has it. NULL if the model imputes
  * nothing. */
 static const float *unfilled_state(tl_ctx *ctx, const tl_source *source, int64_t start)
@@ -12,7 +7,7 @@ static const float *unfilled_state(tl_ctx *ctx, const tl_source *source, int64_t
     const tl_variables *variables = source->variables;
     bool imputes = false;
     for (int v = 0; v < variables->count; v++)
-        imputes |= is_imputed(&variables->items[v]);
+        imputes |= tl_variable_keeps_holes(&variables->items[v]);
     if (!imputes)
         return NULL;
 
@@ -25,7 +20,7 @@ static const float *unfilled_state(tl_ctx *ctx, const tl_source *source, int64_t
     return state;
 }
 
-const bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
+bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
 {
     const tl_variables *variables = source->variables;
     size_t points = source->grid->count, width = (size_t)variables->count,
@@ -38,7 +33,8 @@ const bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t 
         int part = i < source->grid->parts[TL_REGION].count ? TL_REGION : TL_GLOBE;
         for (size_t o = 0; o < outputs; o++) {
             size_t v = (size_t)variables->n_forcings + o;
-            bool is_filled_in = state && is_imputed(&variables->items[v]) && isnan(state[i * width + v]);
+            bool is_filled_in =
+                state && tl_variable_keeps_holes(&variables->items[v]) && isnan(state[i * width + v]);
             holes[i * outputs + o] = source->maps[part][v].masked || is_filled_in;
         }
     }

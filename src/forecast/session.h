@@ -5,8 +5,8 @@
 /* The data of a forecast from one start. States are [point, variable], normalised, on the host. */
 typedef struct tl_session_data tl_session_data;
 struct tl_session_data {
-    int64_t start;     /* the time of the latest input */
-    const bool *holes; /* [point, output]: where there is no forecast */
+    int64_t start; /* the time of the latest input */
+    bool *holes;   /* [point, output]: where there is no forecast; post-processors add to them */
     /* Sets the inputs of a state at lead 0 or before. Only tl_session_start calls it. */
     void (*read_inputs)(tl_ctx *ctx, tl_session_data *data, int member, int lead, float *state);
     /* Sets the forcings of a state at a later lead, which all members share. */

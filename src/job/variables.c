@@ -256,10 +256,15 @@ static void rename_variables(tl_ctx *ctx, const editor *e)
         rename_variable(ctx, e, before, json_string_value(after));
 }
 
+static const tl_variable *named_now_or_formerly(const editor *e, const char *name)
+{
+    return named(e, name) ? named(e, name) : formerly_named(e, name);
+}
+
 /* The present name of an output, or NULL if it is none any more. */
 static const char *output_for(const editor *e, const char *name)
 {
-    const tl_variable *variable = named(e, name) ? named(e, name) : formerly_named(e, name);
+    const tl_variable *variable = named_now_or_formerly(e, name);
     return variable && variable->role != TL_FORCING ? variable->name : NULL;
 }
 
@@ -288,6 +293,48 @@ static void mend_bounds(tl_ctx *ctx, editor *e)
         e->bounds.items[kept++] = bound;
     }
     e->bounds.count = kept;
+}
+
+/* The same for the post-processors. */
+static tl_post_processors mended_post_processors(tl_ctx *ctx, const editor *e, tl_post_processors before)
+{
+    tl_post_processors post = {.items = TL_NEW(ctx, tl_post_processor, before.count)};
+    for (size_t i = 0; i < before.count; i++) {
+        const tl_post_processor *old = &before.items[i];
+        tl_post_processor p = *old;
+        p.ranges = TL_NEW(ctx, tl_post_range, old->count);
+        p.count = 0;
+        for (const tl_post_range *range = old->ranges; range < old->ranges + old->count; range++)
+            if (output_for(e, range->name))
+                p.ranges[p.count++] = (tl_post_range){output_for(e, range->name), range->low, range->high};
+        if (p.count == 0)
+            continue;
+
+        p.condition = old->condition ? output_for(e, old->condition) : NULL;
+        if (old->condition && !p.condition)
+            tl_fail_usage(
+                ctx,
+                "the forecast of %s depends on that of %s, which would be no output; drop both or neither",
+                p.ranges[0].name, old->condition);
+        post.items[post.count++] = p;
+    }
+    return post;
+}
+
+/* Gives the imputers that copy a variable its present name. */
+static void mend_copies(tl_ctx *ctx, const editor *e)
+{
+    for (tl_variable *v = e->variables; v < e->variables + e->count; v++) {
+        if (!v->fill_from)
+            continue;
+        const tl_variable *source = named_now_or_formerly(e, v->fill_from);
+        if (source)
+            v->fill_from = source->name;
+        else
+            tl_fail_usage(
+                ctx, "the gaps of %s are filled with %s, which the model would lack; drop both or neither",
+                v->name, v->fill_from);
+    }
 }
 
 static void set_roles(tl_ctx *ctx, const editor *e)
@@ -445,5 +492,7 @@ void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
         complete_meaning(ctx, &e, &e.variables[i]);
     set_roles(ctx, &e);
     mend_bounds(ctx, &e);
+    mend_copies(ctx, &e);
+    config->post = mended_post_processors(ctx, &e, config->post);
     tl_model_config_set_variables(ctx, config, e.variables, e.count, e.bounds);
 }

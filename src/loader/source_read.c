@@ -274,17 +274,19 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
     const tl_source *source = r->source;
     const tl_variable *variable = &source->variables->items[v];
     bool masked = r->maps[v].masked, imputed = !isnan(variable->fill);
-    bool must_fill = is_input || (imputed && source->fill_targets && !masked);
+    bool must_fill = is_input || (imputed && (source->fill_targets || variable->keeps_fill) && !masked);
     bool may_fill = source->policy.nan_inputs == TL_FILL_NAN || imputed || masked;
     float fill = imputed ? variable->fill : tl_variable_normalised_mean(variable);
 
     const tl_selected_points *points = &source->selected[r->part];
+    if (must_fill && variable->fill_from)
+        tl_variables_fill_by_copy(source->variables, v, state, points->row, points->count);
     for (size_t i = 0; tl_ok(ctx) && i < points->count; i++) {
         float *value = &state[(size_t)points->row[i] * (size_t)source->variables->count + (size_t)v];
         tl_check(ctx, !isinf(*value),
                  "%s has an infinite %s at %s; repair it, or list the date under missing_dates",
                  r->dataset->path, variable->name, tl_date_label(r->reading->time).text);
-        if (!isnan(*value) || !must_fill)
+        if (!isnan(*value) || !must_fill || variable->fill_from)
             continue;
         if (tl_require(ctx, may_fill,
                        "%s has NaN in the input %s at %s; list the date under missing_dates, or set "
@@ -310,9 +312,11 @@ static void fill_rows(tl_ctx *ctx, const part_reader *r, int64_t computed_time, 
         for (int v = 0; v < r->need.n_taken; v++)
             has_gaps[v] |= !fill_column(r, v, &moment, first, TL_MIN(first + TILE, count), state);
 
-    for (int v = 0; v < r->need.n_taken; v++)
-        if (has_gaps[v])
-            fill_gaps(ctx, r, v, v < n_inputs, state);
+    /* Constants are filled in before copies, which may read them. */
+    for (int copies = 0; copies <= 1; copies++)
+        for (int v = 0; v < r->need.n_taken; v++)
+            if (has_gaps[v] && (r->source->variables->items[v].fill_from != NULL) == copies)
+                fill_gaps(ctx, r, v, v < n_inputs, state);
     tl_scope_close(ctx, scope);
 }
 

@@ -7,6 +7,28 @@ enum { MAX_POST_PROCESSORS = 256 };
 static const char *const place_names[TL_POST_PLACES] = {
     [TL_POST_EVERYWHERE] = "everywhere", [TL_POST_WHERE_ZERO] = "zero", [TL_POST_WHERE_MISSING] = "missing"};
 
+static const tl_post_range clamps[] = {{"relu", 0, INFINITY}, {"hardtanh", -1, 1}, {"hardtanh_0_1", 0, 1}};
+
+const char *tl_post_clamp_name(tl_post_range range)
+{
+    for (size_t i = 0; i < TL_COUNT(clamps); i++)
+        if (clamps[i].low == range.low && clamps[i].high == range.high)
+            return clamps[i].name;
+    return NULL;
+}
+
+bool tl_post_clamp_named(const char *name, tl_post_range *range)
+{
+    for (size_t i = 0; i < TL_COUNT(clamps); i++) {
+        if (tl_equal(clamps[i].name, name)) {
+            range->low = clamps[i].low;
+            range->high = clamps[i].high;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void check_output(tl_ctx *ctx, const tl_variables *variables, const char *name)
 {
     tl_check(ctx, name && tl_variables_find(variables, name) >= variables->n_forcings,

@@ -35,6 +35,11 @@ typedef struct {
     size_t count;
 } tl_post_processors;
 
+/* Anemoi's names for some ranges. The first returns NULL for any other range, and the second false for any
+ * other name. */
+const char *tl_post_clamp_name(tl_post_range range);
+bool tl_post_clamp_named(const char *name, tl_post_range *range);
+
 /* Fails unless all that they name are outputs. */
 void tl_post_check(tl_ctx *ctx, tl_post_processors post, const tl_variables *variables);
 /* From and to the list in a model's description. The second returns a new reference. */

@@ -1,6 +1,7 @@
 #include "rollout/forecast.h"
 
 #include "rollout/loss.h"
+#include "rollout/post.h"
 
 #include <string.h>
 
@@ -36,7 +37,13 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
 
 void tl_stepper_step(tl_stepper *stepper)
 {
-    tl_rollout_run_step(&stepper->rollout, 0, stepper->latest.forecast);
+    const tl_rollout *r = &stepper->rollout;
+    tl_rollout_run_step(r, 0, stepper->latest.forecast);
+    for (int m = 0; m < r->count; m++) {
+        tl_matrix next = tl_own_rows(tl_rollout_halo(r), r->members[m].states[r->times]);
+        tl_post_outputs(r->w, r->model.post, tl_of_member(stepper->latest.forecast, m, r->count),
+                        tl_prognostics(&r->model, next));
+    }
     stepper->latest.lead++;
 }
 

@@ -1,5 +1,6 @@
 #include "rollout/states.h"
 
+#include "rollout/post.h"
 #include "tape/replay.h"
 
 static void take_own_learned_rows(tl_workspace *w, tl_model *model, bool backward)
@@ -105,6 +106,7 @@ void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data)
                                               .a = tl_rollout_held_part(tl_prognostics(model, latest), held),
                                               .out_rows = held->rows,
                                               .a_rows = held->rows});
+        tl_post_refill(r->w, model->post, tl_own_rows(tl_rollout_halo(r), next));
         tl_halo_fill(r->w, tl_rollout_halo(r), next);
     }
 }

@@ -54,12 +54,10 @@ static double normalised_minimum(tl_ctx *ctx, const tl_import *import, const jso
     const char *variable = json_string_value(json_array_get(tl_json_at(bound, "variables"), index));
     const json_t *minimum = json_array_get(tl_json_at(bound, "min_val"), index),
                  *method = json_array_get(tl_json_at(bound, "normalizer"), index);
-    bool centred = tl_json_has(method, "mean-std");
-    if (!variable || !json_is_number(minimum) || (!centred && !tl_json_has(method, "std")))
+    if (!variable || !json_is_number(minimum) || !json_is_string(method) ||
+        !tl_among(json_string_value(method), "mean-std std"))
         return NAN;
-
-    double centre = centred ? tl_import_statistic(ctx, import, "mean", variable) : 0;
-    return (json_number_value(minimum) - centre) / tl_import_statistic(ctx, import, "stdev", variable);
+    return tl_import_normalised(ctx, import, json_string_value(method), variable, json_number_value(minimum));
 }
 
 /* Each variable of `whole` becomes a bound of its own. `minima` is Anemoi's buffer, or NULL. */

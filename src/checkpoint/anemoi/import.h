@@ -61,6 +61,7 @@ tl_import_identity tl_import_identify(tl_ctx *ctx, const json_t *metadata, const
 /* The steps of an import, in their order. Each has a file of its own. */
 void tl_import_check_release(tl_ctx *ctx, const tl_import *import);
 void tl_import_check_settings(tl_ctx *ctx, const tl_import *import);
+void tl_import_check_processors(tl_ctx *ctx, const tl_import *import);
 /* Makes import->model, with the options that the config states. */
 void tl_import_options(tl_ctx *ctx, tl_import *import);
 void tl_import_graph(tl_ctx *ctx, tl_import *import);
@@ -68,7 +69,8 @@ void tl_import_dataset(tl_ctx *ctx, tl_import *import);
 void tl_import_check_modules(tl_ctx *ctx, const tl_import *import);
 void tl_import_tensors(tl_ctx *ctx, tl_import *import);
 void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
-/* Gives the inputs their imputers' values, and forgets statistics that are not a variable's own. */
+/* Gives the inputs their imputers' values and the model its post-processors, and forgets statistics that are
+ * not a variable's own. */
 void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
 /* Makes the variables those of the stored data, from before it was renamed or rescaled. */
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
@@ -98,6 +100,10 @@ void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weig
 int tl_import_release(const tl_import *import, const char *package);
 /* A statistic, such as "mean", of a variable of the dataset; NaN if the file lacks it. */
 double tl_import_statistic(tl_ctx *ctx, const tl_import *import, const char *statistic, const char *variable);
+/* A physical value of a variable, normalised by the file's statistics with one of the normaliser's methods.
+ */
+double tl_import_normalised(tl_ctx *ctx, const tl_import *import, const char *method, const char *variable,
+                            double value);
 /* The blocks of data.processors, by name. */
 json_t *tl_import_processors(const tl_import *import);
 /* Whether the block is of a processor that tlkit lacks, but that is set to change nothing. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "checkpoint/anemoi/kinds.h"
+#include "checkpoint/anemoi/processors.h"
 
 #include <stdlib.h>
 
@@ -44,7 +45,9 @@ static const module_kind kinds[] = {
 
     {"Processors", ANYWHERE, "inverse first_run"},
     {"InputNormalizer", ANYWHERE, PROCESSOR},
-    {"InputImputer ConstantImputer", ANYWHERE,
+    {TL_POST_PROCESSORS, ANYWHERE,
+     PROCESSOR " num_*_vars index_*_output postprocessorfunctions statistics masking_variable*"},
+    {TL_STATIC_IMPUTERS " " TL_DYNAMIC_IMPUTERS, ANYWHERE,
      PROCESSOR " num_*_vars index_training_* index_inference_* replacement nan_locations loss_mask_training"},
 
     {"AnemoiModelEncProcDec AnemoiEnsModelEncProcDec", UNDER("model"),

@@ -1,6 +1,7 @@
 /* The settings of Anemoi's config that tlkit knows, from anemoi-models 0.4 to 0.19 and anemoi-training 0.3 to
- * 0.17. The loss has its tables in loss.c, and the dataset's operations theirs in dataset.c. The keys of
- * model/options.h and the classes of model/kinds.h pass without being listed here. */
+ * 0.17. The loss has its tables in loss.c, the processors theirs in processors.c, and the dataset's
+ * operations theirs in dataset.c. The keys of model/options.h and the classes of model/kinds.h pass without
+ * being listed here. */
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "checkpoint/anemoi/kinds.h"
@@ -111,22 +112,6 @@ static const tl_rule model_rules[] = {
     {"latent_skip grid_skip", TL_ANY}, /* only interpolators read them here */
     {0},
 };
-
-/* The normaliser's buffers give the effect of its methods. */
-static const tl_rule normaliser_methods[] = {
-    {"default", TL_ONLY("mean-std std min-max max none")},
-    {"mean-std std min-max max none remap", TL_ANY},
-    {"normalizer", TL_ONLY("none")},
-    {0},
-};
-static const tl_rule imputer_methods[] = {
-    {"default", TL_ANY},
-    {"none mean stdev minimum maximum [-.0-9]*", TL_ANY, no_rules}, /* lists of variables, and not maps */
-    {0},
-};
-static const tl_rule normaliser_rules[] = {{"config", TL_ANY, normaliser_methods}, {0}};
-static const tl_rule imputer_rules[] = {{"config", TL_ANY, imputer_methods}, {0}};
-static const tl_rule idle_rules[] = {{"config", TL_ANY}, {0}};
 
 static const tl_rule data_rules[] = {
     {"remapped", TL_OFF},
@@ -311,34 +296,6 @@ static void remove_kernel_template(const tl_import *import, json_t *config)
         json_object_del(tl_json_at(config, "model.layer_kernels"), kernels[i]);
 }
 
-bool tl_import_is_idle(const json_t *processor)
-{
-    const json_t *methods = tl_json_at(processor, "config");
-    const char *key;
-    json_t *listed;
-    json_object_foreach ((json_t *)methods, key, listed)
-        if (!tl_rule_is_empty(listed) && !tl_equal(key, "none") && !tl_json_has(listed, "none"))
-            return false;
-    return tl_among(tl_import_class(processor),
-                    "Remapper Monomapper Multimapper Postprocessor CopyImputer DynamicInputImputer "
-                    "DynamicConstantImputer DynamicCopyImputer");
-}
-
-static void check_processors(tl_ctx *ctx, const tl_import *import)
-{
-    const char *name;
-    json_t *processor;
-    json_object_foreach (tl_import_processors(import), name, processor) {
-        tl_rule rule = {name, TL_ONLY("InputNormalizer InputImputer ConstantImputer"), imputer_rules};
-        if (tl_equal(tl_import_class(processor), "InputNormalizer"))
-            rule.inner = normaliser_rules;
-        else if (tl_import_is_idle(processor))
-            rule = (tl_rule){name, TL_ANY, idle_rules};
-        tl_rule_check(ctx, import, tl_format(ctx, "data.processors.%s", name), processor, &rule,
-                      TL_BEARS_ON_FORECASTS);
-    }
-}
-
 static void check_parts_exist(tl_ctx *ctx, const tl_import *import)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
@@ -388,7 +345,7 @@ void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
         tl_rule_check(ctx, import, section->keys, json_object_get(config, section->keys), section,
                       section->bearing);
 
-    check_processors(ctx, import);
+    tl_import_check_processors(ctx, import);
     check_parts_exist(ctx, import);
     check_attention_widths(ctx, import);
     check_truncation_files(ctx, import);
