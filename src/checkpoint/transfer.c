@@ -13,6 +13,7 @@ struct tl_transfer_source {
     bool *used;                /* [entry] */
     const tl_parameter *first; /* of those that may be asked for */
     uint64_t seed;
+    bool resets_rows;
 };
 
 /* A tensor's new values, and what the report says of them. */
@@ -89,6 +90,12 @@ static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl
     tl_set set = parameter->set;
     size_t count = (size_t)parameter->shape[0], width = (size_t)parameter->shape[1];
     float *moved = TL_NEW(ctx, float, count * width);
+    size_t known = tl_set_size(&base->graphs[source->origin], set);
+    if (source->resets_rows && count != known)
+        return (outcome){moved, "new",
+                         tl_format(ctx, "%s: %zu rows at zero, in place of the base's %zu", parameter->name,
+                                   count, known)};
+
     size_t copied = tl_match_remap_rows(ctx, source->graph, &base->graphs[source->origin], match, set, width,
                                         in_graph_order(ctx, source, set, width, values), moved);
 
@@ -104,7 +111,6 @@ static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl
         copied += more;
     }
 
-    size_t known = tl_set_size(&base->graphs[source->origin], set);
     if (copied == count && count == known)
         return unchanged(moved);
     bool of_edges = set < TL_STAGES;
@@ -368,8 +374,9 @@ static void move_parameter(tl_ctx *ctx, const tl_transfer_source *source, const 
 }
 
 json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
-                    const tl_tensor *moments, uint64_t seed)
+                    tl_transfer_options options)
 {
+    const tl_tensor *moments = options.moments;
     json_t *report = tl_json_own(ctx, json_array());
     if (!tl_ok(ctx))
         return report;
@@ -381,7 +388,8 @@ json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *ne
                                  .config = network->config,
                                  .used = TL_NEW(ctx, bool, base->n_entries),
                                  .first = network->parameters,
-                                 .seed = seed};
+                                 .seed = options.seed,
+                                 .resets_rows = options.resets_rows};
 
     for (size_t d = 0; tl_ok(ctx) && d < network->n_models; d++) {
         tl_scope domain = tl_scope_open(ctx);

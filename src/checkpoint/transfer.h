@@ -6,12 +6,18 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/transfer_report.h"
 
+typedef struct {
+    const tl_tensor *moments;
+    uint64_t seed; /* for the embedding of the noise */
+    /* Learned rows start at zero wherever their number changes, as in Anemoi's transfer learning. */
+    bool resets_rows;
+} tl_transfer_options;
+
 /* Sets every parameter by its name, the columns and rows of variables by their names, and learned rows by
  * their place on the sphere. `origins` gives, for each graph of the network, the base's graph that is nearest
- * to it. A deterministic base becomes an ensemble whose members all equal it; the seed is for the embedding
- * of the noise. */
+ * to it. A deterministic base becomes an ensemble whose members all equal it. */
 json_t *tl_transfer(tl_ctx *ctx, const tl_checkpoint *base, const tl_network *network, const size_t *origins,
-                    const tl_tensor *moments, uint64_t seed);
+                    tl_transfer_options options);
 
 typedef struct {
     const tl_tensor *moments;

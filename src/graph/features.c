@@ -1,5 +1,7 @@
 #include "graph/features.h"
 
+#include "base/text.h"
+
 typedef struct {
     double arc;          /* in radians */
     double direction[2]; /* a unit vector, or zero for an edge without length */
@@ -42,10 +44,13 @@ static geometry in_convention(geometry g, const tl_edge_style *style)
 /* The sums behind a least-squares line of y over x. */
 typedef struct {
     double n, x, y, xx, xy, yy;
+    double least_x, most_x;
 } sums;
 
 static void add(sums *s, double x, double y)
 {
+    s->least_x = s->n > 0 ? fmin(s->least_x, x) : x;
+    s->most_x = s->n > 0 ? fmax(s->most_x, x) : x;
     s->n++;
     s->x += x;
     s->y += y;
@@ -120,18 +125,71 @@ static double inverse_stdev(sums s)
     return square > 0 ? 1 / sqrt(square) : 1;
 }
 
+/* Sums a stage's lengths and directions, before any scaling. */
+static void measure(const tl_graph *graph, tl_set stage, const tl_edge_style *style, sums *lengths,
+                    sums *directions)
+{
+    for (size_t e = 0; e < graph->edges[stage].count; e++) {
+        geometry g = in_convention(geometry_of(graph, stage, e), style);
+        add(lengths, g.arc, 0);
+        add(directions, g.direction[0], 0);
+        add(directions, g.direction[1], 0);
+    }
+}
+
 tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage)
 {
+    tl_edge_style style = {.columns = known_columns[0]};
     sums lengths = {0}, directions = {0};
-    for (size_t e = 0; e < graph->edges[stage].count; e++) {
-        geometry g = geometry_of(graph, stage, e);
-        add(&lengths, g.arc, 0);
-        add(&directions, g.direction[0], 0);
-        add(&directions, g.direction[1], 0);
-    }
-    return (tl_edge_style){.columns = known_columns[0],
-                           .length_scale = inverse_stdev(lengths),
-                           .direction_scale = inverse_stdev(directions)};
+    measure(graph, stage, &style, &lengths, &directions);
+    style.length_scale = inverse_stdev(lengths);
+    style.direction_scale = inverse_stdev(directions);
+    return style;
+}
+
+/* Sets the scale and the offset of a norm. Returns false, and leaves them, if they are that norm's already: a
+ * fit cannot recover them exactly, and Anemoi's releases divide by n or by n - 1. */
+static bool choose_scale(sums s, const char *norm, double *scale, double *offset)
+{
+    if (tl_equal(norm, "auto"))
+        return false;
+
+    double divisor = 1, origin = tl_equal(norm, "unit-range") ? s.least_x : 0;
+    if (tl_equal(norm, "unit-std"))
+        divisor = sqrt(s.n / fmax(s.n - 1, 1)) / inverse_stdev(s);
+    else if (tl_among(norm, "unit-max unit-range"))
+        divisor = s.most_x - origin;
+    else if (tl_equal(norm, "l2"))
+        divisor = sqrt(s.xx);
+    divisor = divisor > 0 ? divisor : 1;
+
+    const double tolerance = 2e-3;
+    if (fabs(*scale * divisor - 1) < tolerance && fabs(*offset + origin / divisor) < tolerance)
+        return false;
+    *scale = 1 / divisor;
+    *offset = -origin / divisor;
+    return true;
+}
+
+void tl_edge_normalise(tl_ctx *ctx, tl_graph *graph, tl_set stage, const char *length, const char *direction)
+{
+    tl_edge_style style;
+    if (!tl_require(
+            ctx, tl_edge_style_fit(graph, stage, &style),
+            "the features of the %s's edges are not their lengths and directions, and cannot be scaled "
+            "anew; set edges=null",
+            tl_set_names[stage]))
+        return;
+
+    sums lengths = {0}, directions = {0};
+    measure(graph, stage, &style, &lengths, &directions);
+    bool changes_lengths = style.columns.length != TL_NO_COLUMN &&
+                           choose_scale(lengths, length, &style.length_scale, &style.length_offset);
+    bool changes_directions =
+        style.columns.direction != TL_NO_COLUMN &&
+        choose_scale(directions, direction, &style.direction_scale, &style.direction_offset);
+    if (changes_lengths || changes_directions)
+        tl_edge_features(ctx, graph, stage, style);
 }
 
 void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style)

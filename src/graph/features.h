@@ -24,5 +24,10 @@ typedef struct {
 bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style);
 /* The style of a new model, which divides lengths and directions by their standard deviations. */
 tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage);
+/* Anemoi's ways to normalise an attribute over a whole set of edges. */
+#define TL_EDGE_NORMS "unit-std unit-max unit-range l2 none"
+
+/* Scales the lengths and directions of a stage anew, each by one of TL_EDGE_NORMS. "auto" keeps the scale. */
+void tl_edge_normalise(tl_ctx *ctx, tl_graph *graph, tl_set stage, const char *length, const char *direction);
 /* Gives the edges of one stage their features. */
 void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style);

@@ -270,7 +270,11 @@ json_t *tl_job_load(tl_ctx *ctx, const tl_job *job, const tl_tensor *moments)
     size_t origins[TL_MAX_DOMAINS] = {0};
     for (size_t d = 0; d < job->n_domains; d++)
         origins[d] = job->domains[d].layout.origin;
-    return tl_transfer(ctx, job->base, job->network, origins, moments, (uint64_t)job->recipe->train.seed);
+    return tl_transfer(
+        ctx, job->base, job->network, origins,
+        (tl_transfer_options){.moments = moments,
+                              .seed = (uint64_t)job->recipe->train.seed,
+                              .resets_rows = tl_equal(job->recipe->train.learned_rows, "reset")});
 }
 
 const tl_period *tl_job_period(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool validation,

@@ -4,6 +4,7 @@
 #include "graph/build.h"
 #include "graph/statistics.h"
 
+#include "job/conventions.h"
 #include "job/datasets.h"
 #include "job/model_config.h"
 #include "job/new_graph.h"
@@ -257,10 +258,12 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
         if (!tl_ok(ctx) || !layouts[d].graph)
             return NULL;
         graphs[d] = *layouts[d].graph;
+        if (!own_graph)
+            tl_conventions_apply(ctx, recipe, &recipe->domains[d], &graphs[d]);
         graphs[d].domain = recipe->n_domains > 1 ? recipe->domains[d].name : NULL;
         layouts[d].graph = &graphs[d];
     }
-    return layouts;
+    return tl_ok(ctx) ? layouts : NULL;
 }
 
 static const char *mesh_text(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain)

@@ -6,7 +6,9 @@ double tl_schedule_rate(const tl_recipe *recipe, int64_t done)
     double peak = recipe->train.lr, least = fmin(recipe->train.min_lr, peak);
     if (done < warmup)
         return peak * (double)done / warmup;
-    return least + (peak - least) * (1 + cos(M_PI * (double)done / recipe->train.steps)) / 2;
+
+    int length = recipe->train.cosine_steps > 0 ? recipe->train.cosine_steps : recipe->train.steps;
+    return least + (peak - least) * (1 + cos(M_PI * (double)TL_MIN(done, length) / length)) / 2;
 }
 
 int tl_schedule_rollout(const tl_recipe *recipe, int64_t done)

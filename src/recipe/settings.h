@@ -39,12 +39,16 @@ typedef struct {
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
         double encoder_cutoff;
     } graph;
+    struct {
+        const char *length_norm, *direction_norm;
+    } edges;
     tl_model_setting model[TL_MAX_MODEL_OPTIONS]; /* by row of tl_model_options; table.h reads them */
     struct {
         const json_t *set, *add, *drop, *rename, *forcing, *prognostic, *diagnostic;
+        const json_t *normaliser; /* by name */
     } variables;
     struct {
-        const char *function;
+        const char *function, *area_weights;
         double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
         const json_t *weights;           /* by name */
     } loss;
@@ -64,10 +68,11 @@ typedef struct {
         const tl_period *train, *validate;
     } split;
     struct {
-        int steps, batch, tile, warmup, rollout, rollout_start, rollout_every, seed;
+        int steps, batch, tile, warmup, cosine_steps, rollout, rollout_start, rollout_every, seed;
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
             weight_decay, beta1, beta2, clip, clip_norm;
-        bool keep_moments, deterministic;
+        bool keep_moments, deterministic, damp_spikes;
+        const char *learned_rows;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
         double lora_scale, average;

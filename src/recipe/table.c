@@ -1,7 +1,7 @@
 #include "recipe/table.h"
 
 #include "base/text.h"
-#include "graph/graph.h"
+#include "graph/features.h"
 
 #include <pthread.h>
 
@@ -41,8 +41,8 @@ static const tl_setting listed[] = {
      .help = "the level of the mesh over the region; auto suits the data's spacing"},
     {DOMAIN(margin_km), TL_REAL, GRAPH, .initial = "auto", TL_RANGE(0, 20000),
      .help = "how far the fine mesh reaches from a regional point"},
-    {DOMAIN(loss_share), TL_REAL, GRIDS, .initial = "0.25", TL_RANGE(0, 1),
-     .help = "the region's share of the loss"},
+    {DOMAIN(loss_share), TL_REAL, GRIDS, .initial = "0.25", TL_RANGE(-1, 1),
+     .help = "the region's share of the loss; auto weighs its points by area, like all others"},
     {DOMAIN(min_distance_km), TL_REAL, GRIDS, .initial = "0", TL_RANGE(-1, 2000),
      .help = "also cut out global points this close to the region; auto is the global spacing"},
     {DOMAIN(may_lack), TL_NAMES, GRIDS | TL_OF_PLACE,
@@ -72,6 +72,10 @@ static const tl_setting listed[] = {
      .help = "points feed a mesh node only within so many mesh spacings; 0 for any distance"},
     {KEY(graph.decoder_neighbours), TL_INT, GRAPH, .initial = "3", TL_RANGE(1, TL_MAX_DEGREE),
      .help = "how many mesh nodes feed each point"},
+    {KEY(edges.length_norm), TL_CHOICE, EDIT, .initial = "auto " TL_EDGE_NORMS,
+     .help = "divide the edges' lengths by this statistic of their own set; auto keeps the base's scale"},
+    {KEY(edges.direction_norm), TL_CHOICE, EDIT, .initial = "auto " TL_EDGE_NORMS,
+     .help = "divide the edges' directions by this statistic of their own set; auto keeps the base's scale"},
     {FROM_TABLES(model)},
     {KEY(variables.set), TL_NAMES, EDIT,
      .help = "give the model exactly these variables, such as [MLPP-47, tcc]"},
@@ -87,11 +91,15 @@ static const tl_setting listed[] = {
      .help = "variables that the model reads and forecasts"},
     {KEY(variables.diagnostic), TL_NAMES, EDIT, .initial = "auto",
      .help = "variables that the model forecasts but does not read"},
+    {MAP(variables.normaliser), TL_TEXT_MAP, EDIT,
+     .help = "how a new variable is normalised: mean-std, std, max, min-max or none"},
     {KEY(loss.function), TL_CHOICE, FORECASTS, .initial = "auto",
      .help = "auto is the base's own loss, else mse, or crps for an ensemble"},
     {FROM_TABLES(loss)},
     {MAP(loss.weights), TL_REAL_MAP, FORECASTS, TL_RANGE(0, 1e9),
      .help = "the weight in the loss of a variable, or of all levels of a parameter such as q"},
+    {KEY(loss.area_weights), TL_CHOICE, EDIT, .initial = "auto voronoi cosine uniform",
+     .help = "how the loss weighs the points; auto keeps a known graph's weights, and is voronoi on a new one"},
     {KEY(ensemble.members), TL_INT, GRIDS, .initial = "1", TL_RANGE(1, 64),
      .help = "members of a training sample; more than 1 makes the model an ensemble, trained on the CRPS"},
     {FROM_TABLES(ensemble)},
@@ -136,6 +144,10 @@ static const tl_setting listed[] = {
      .help = "the learning rate at the end of the cosine schedule"},
     {KEY(train.warmup), TL_INT, TRAINING, .initial = "auto", TL_RANGE(0, 1e9),
      .help = "steps in which the learning rate rises; auto is a tenth of the run, and at most 1000"},
+    {KEY(train.cosine_steps), TL_INT, FORECASTS, .initial = "auto", TL_RANGE(1, 1e9),
+     .help = "the step at which the learning rate reaches train.min_lr, where it stays; auto is train.steps"},
+    {KEY(train.learned_rows), TL_CHOICE, EDIT, .initial = "move reset",
+     .help = "on a graph of another size, the learned values of nodes and edges move by place, or start at zero"},
     {KEY(train.learned_lr_factor), TL_REAL, FORECASTS, .initial = "auto", TL_RANGE(0, 1e4),
      .help = "a factor on the learning rate of the learned values of nodes and edges"},
     {KEY(train.edge_lr_factor), TL_REAL, FORECASTS, .initial = "auto", TL_RANGE(0, 1e4),
@@ -164,6 +176,8 @@ static const tl_setting listed[] = {
      .help = "a limit on each element of the gradient"},
     {KEY(train.clip_norm), TL_REAL, TRAINING, .initial = "0", TL_RANGE(0, 1e30),
      .help = "a limit on the norm of the gradient; 0 for none"},
+    {KEY(train.damp_spikes), TL_BOOL, TRAINING, .initial = "true",
+     .help = "scale down a gradient that is far larger than those before it"},
     {KEY(train.keep_moments), TL_BOOL, TL_OF_START | TL_FIXED, .initial = "false",
      .help = "take over the base's AdamW moments"},
     {KEY(train.rollout), TL_INT, FORECASTS, .initial = "1", TL_RANGE(1, 1000),

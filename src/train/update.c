@@ -107,7 +107,8 @@ tl_update tl_update_weights(tl_ctx *ctx, tl_training *t)
     }
 
     t->torn = true;
-    scale_down_spike(ctx, t, domain, batch.norm);
+    if (t->job->recipe->train.damp_spikes)
+        scale_down_spike(ctx, t, domain, batch.norm);
     tl_optimiser_step(&t->job->work, t->optimiser, update.rate, t->state->step + 1, domain,
                       t->turns.taken[domain]);
     if (!tl_ok(ctx))

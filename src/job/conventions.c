@@ -1,0 +1,54 @@
+#include "job/conventions.h"
+
+#include "base/text.h"
+#include "graph/area.h"
+#include "graph/features.h"
+
+static void normalise_edges(tl_ctx *ctx, const tl_recipe *recipe, tl_graph *graph)
+{
+    const char *length = recipe->edges.length_norm, *direction = recipe->edges.direction_norm;
+    if (tl_equal(length, "auto") && tl_equal(direction, "auto"))
+        return;
+    for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)
+        if (graph->edges[stage].count > 0)
+            tl_edge_normalise(ctx, graph, stage, length, direction);
+}
+
+/* Not yet scaled. `kind` is a choice of loss.area_weights. */
+static float *area_weights(tl_ctx *ctx, const tl_nodes *points, const char *kind)
+{
+    if (tl_among(kind, "auto voronoi"))
+        return tl_voronoi_weights(ctx, points, 0);
+
+    /* Anemoi's cosine weights leave the poles a thousandth. */
+    const double least = 1e-3;
+    float *weights = TL_NEW(ctx, float, points->count);
+    bool is_cosine = tl_equal(kind, "cosine");
+    for (size_t i = 0; i < points->count; i++)
+        weights[i] = is_cosine ? (float)((1 - least) * cos((double)points->radians[2 * i]) + least) : 1;
+    return weights;
+}
+
+static void weigh_points(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain, tl_graph *graph)
+{
+    bool share_is_by_area = isnan(domain->loss_share);
+    if (tl_equal(recipe->loss.area_weights, "auto") && !share_is_by_area)
+        return;
+    graph->weights = area_weights(ctx, &graph->points, recipe->loss.area_weights);
+    tl_graph_share_loss(ctx, graph, domain->loss_share);
+    if (!share_is_by_area)
+        return;
+
+    double regional = 0;
+    for (size_t i = 0; i < graph->n_regional; i++)
+        regional += graph->weights[i];
+    domain->loss_share = fmin(regional, 1);
+}
+
+void tl_conventions_apply(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain, tl_graph *graph)
+{
+    if (!tl_ok(ctx))
+        return;
+    normalise_edges(ctx, recipe, graph);
+    weigh_points(ctx, recipe, domain, graph);
+}
