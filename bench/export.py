@@ -15,13 +15,11 @@ import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ l
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import eccodes
 import netCDF4
@@ -29,7 +27,6 @@ import numpy as np
 import pytorch_lightning as pl
 import synthetic
 import tlkit
-import torch
 import zarr
 from anemoi.datasets import open_dataset
 from anemoi.inference.config.run import RunConfiguration
@@ -37,6 +34,7 @@ from anemoi.inference.runners import create_runner
 from anemoi.training.train.train import AnemoiTrainer
 from earthkit.data import from_source
 from hydra import compose, initialize_config_dir
+from noise import same_noise
 
 SHARED = (tlkit.ROOT / os.environ.get("TL_TEST_DATA", "../shared")).resolve()
 FIXTURES, REFERENCE = tlkit.ROOT / "tests" / "data", SHARED / "anemoi"
@@ -207,34 +205,6 @@ def difference(found: Fields, expected: Fields, scales: dict[str, float]) -> flo
             return float("inf")
         largest = max(largest, float(np.nanmax(np.abs(found[name] - values))) * scales[name])
     return largest
-
-
-def mixed(state: Any) -> Any:
-    """SplitMix64's finaliser."""
-    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
-        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
-    return state ^ state >> np.uint64(31)
-
-
-def same_noise(start: datetime, draws: int, leads: int) -> Any:
-    """Replaces torch.randn for so many draws of one sample, as src/loader/loader.c and the kernel make it."""
-    golden = np.uint64(0x9E3779B97F4A7C15)
-    turns: Iterator[tuple[int, int]] = ((d, lead + 1) for d in range(draws) for lead in range(leads))
-
-    def randn(size: tuple[int, int, int, int], **_: Any) -> torch.Tensor:
-        _batch, members, nodes, channels = size
-        keys = np.ones((members, 1), np.uint64)
-        for part in (int(start.replace(tzinfo=UTC).timestamp()), *next(turns), np.arange(members)[:, None]):
-            keys = mixed((mixed(keys + golden) ^ np.asarray(part, np.uint64)) + golden)
-        bits = mixed(keys + np.arange(nodes * channels, dtype=np.uint64) * golden)
-        radius = np.sqrt(-2 * np.log(((bits >> np.uint64(40)) + 1) / 2**24))
-        return (
-            torch.tensor(radius * np.cos(2 * np.pi * (bits & np.uint64(0xFFFFFF)) / 2**24))
-            .float()
-            .reshape(size)
-        )
-
-    return mock.patch("torch.randn", randn)
 
 
 def anemoi(words: list[str], folder: Path) -> None:

@@ -100,3 +100,21 @@ def write_dataset(path: Path, grid: Grid, variables: list[str], dates: int) -> N
         flatten_grid=True,
         version="0.30",
     )
+
+
+def describe_as_mars(path: Path) -> None:
+    """Adds what `anemoi-datasets create` also records: parameters, levels and statistics of tendencies."""
+    import zarr
+
+    root = zarr.open_group(str(path))
+    metadata = {}
+    for name in root.attrs["variables"]:
+        param, _, level = name.rpartition("_")
+        on_level = {"param": param, "levtype": "pl", "levelist": int(level)} if level.isdigit() else None
+        metadata[name] = {"mars": on_level or {"param": name, "levtype": "sfc"}}
+    root.attrs["variables_metadata"] = metadata
+
+    changes = np.diff(root["data"][:].astype(np.float64), axis=0)
+    for name, method in {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}.items():
+        values = getattr(np, f"nan{method}")(changes, axis=(0, 2, 3))
+        root.array(f"statistics_tendencies_{root.attrs['frequency']}_{name}", values)

@@ -1,0 +1,182 @@
+"""Makes the config of any Anemoi release small, and fit for one step on a CPU without a network."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import zarr
+from anemoi.utils.dates import frequency_to_timedelta
+from hydra import compose, initialize_config_dir, initialize_config_module
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from releases import Case
+
+ONE_EACH = {"training": 1, "validation": 1, "test": 1}
+# Each is set only where the config has the key, which depends on the release.
+LOCAL: dict[str, Any] = {
+    **{f"{group}.accelerator": "cpu" for group in ("hardware", "system.hardware")},
+    **{
+        f"{group}.num_{what}": 1
+        for group in ("hardware", "system.hardware")
+        for what in ("nodes", "gpus_per_node", "gpus_per_model", "gpus_per_ensemble")
+    },
+    "hardware.paths.data": ".",
+    "hardware.paths.truncation": ".",
+    "hardware.paths.output": "out/",
+    "hardware.paths.graph": "out/",
+    "hardware.files.graph": "graph.pt",
+    "hardware.files.warm_start": None,
+    "system.output.root": "out",
+    "system.input.graph": "out/graph.pt",
+    "system.input.warm_start": None,
+    "dataloader.num_workers": ONE_EACH,
+    "dataloader.batch_size": ONE_EACH,
+    "dataloader.pin_memory": False,
+    "dataloader.read_group_size": 1,
+    "dataloader.limit_batches.training": None,
+    "dataloader.limit_batches.validation": 1,
+    "diagnostics.plot.callbacks": [],
+    "diagnostics.callbacks": [],
+    "diagnostics.log.mlflow.enabled": False,
+    "diagnostics.log.mlflow.tracking_uri": None,
+    "diagnostics.log.wandb.enabled": False,
+    "diagnostics.log.wandb.entity": None,
+    "diagnostics.enable_progress_bar": False,
+    "diagnostics.print_memory_summary": False,
+    "model.compile": [],
+    "training.precision": "32",
+    "training.num_sanity_val_steps": 0,
+    "training.accum_grad_batches": 1,
+    "training.max_steps": 1,
+    "training.run_id": None,
+    "training.fork_run_id": None,
+    "training.load_weights_only": False,
+    "training.transfer_learning": False,
+}
+# The largest value of each key, wherever it stands in its group.
+LARGEST = {
+    "model": {
+        "num_channels": 16,
+        "num_heads": 2,
+        "num_layers": 2,
+        "num_chunks": 1,
+        "window_size": 20,
+        "noise_mlp_hidden_dim": 8,
+        "trainable_size": 2,
+        **dict.fromkeys(("data", "hidden", "data2hidden", "hidden2data", "hidden2hidden"), 2),
+    },
+    "graph": {"resolution": 2, "global_resolution": 1, "lam_resolution": 3},
+    "training": {"ensemble_size_per_device": 2},
+}
+ON_CPU = {"attention_implementation": "scaled_dot_product_attention", "graph_attention_backend": "pyg"}
+
+
+def leaves(node: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """(parent, key, value) of all that is no container, with interpolations left as they are."""
+    for key in list(node.keys()) if isinstance(node, DictConfig) else range(len(node)):
+        child = node._get_node(key)
+        if isinstance(child, DictConfig | ListConfig) and not isinstance(child._value(), str | None):
+            yield from leaves(child)
+        else:
+            yield node, key, child._value()
+
+
+def has(config: Any, key: str) -> bool:
+    node = config
+    for part in key.split("."):
+        if not isinstance(node, DictConfig) or part not in node.keys():  # noqa: SIM118 (`in` hides ???)
+            return False
+        node = node._get_node(part)
+    return True
+
+
+def put(config: Any, key: str, value: Any) -> None:
+    OmegaConf.update(config, key, value, merge=False, force_add=True)
+
+
+def replace(config: Any, settings: dict[str, Any]) -> None:
+    for key, value in settings.items():
+        if has(config, key):
+            put(config, key, value)
+
+
+def load(case: Case) -> Any:
+    path = Path(case.config)
+    if path.suffix != ".yaml":
+        with initialize_config_module("anemoi.training.config", version_base=None):
+            return compose(case.config, case.choices)
+    with initialize_config_dir(str(path.parent), version_base=None):
+        return compose(path.name, [*case.choices, "hydra.searchpath=[pkg://anemoi.training.config]"])
+
+
+def shrink_sizes(config: Any) -> None:
+    for group, largest in LARGEST.items():
+        for parent, key, value in leaves(config[group]):
+            if key in largest and type(value) is int:
+                is_region = key == "resolution" and "LimitedArea" in str(parent.get("_target_"))
+                parent[key] = min(value, 4 if is_region else largest[key])
+            elif key in ON_CPU:
+                parent[key] = ON_CPU[key]
+            elif key == "grid" and group == "graph":
+                parent[key] = "o4"
+            elif key == "margin_radius_km":
+                parent[key] = 300
+
+
+def place_preset(config: Any, case: Case) -> None:
+    """Gives a preset the case's datasets, and drops the variables that they lack from its lists."""
+    is_cutout = has(config, "dataloader.dataset.cutout")
+    for group in ("hardware.files", "system.input"):
+        if has(config, group):
+            put(config, f"{group}.dataset", case.region if is_cutout else case.globe)
+            replace(config, {f"{group}.forcing_dataset": case.globe})
+            replace(config, {f"{group}.truncation": None, f"{group}.truncation_inv": None})
+    if is_cutout:
+        put(config, "dataloader.dataset.cutout.0.dataset", case.region)
+        put(config, "dataloader.dataset.cutout.1.dataset", case.globe)
+    elif has(config, "hardware"):
+        put(config, "dataloader.dataset", case.globe)
+
+    for parent, key, value in leaves(config):
+        if key in ("thinning", "weight_frac_of_total") and value == "???":
+            parent[key] = 1 if key == "thinning" else 0.25
+        elif key == "max_distance_km":
+            parent[key] = 2000
+
+    present = set(zarr.open_group(case.globe, mode="r").attrs["variables"])
+    for group in (config.data, config.training.get("metrics")):
+        lists = {id(parent): parent for parent, _, _ in leaves(group or []) if isinstance(parent, ListConfig)}
+        for names in lists.values():
+            names[:] = [name for name in names if name in present]
+
+
+def choose_dates(config: Any, case: Case) -> list[str]:
+    """Limits training to the first sample. Returns its first date, its last input's and its last date."""
+    if has(config, "task"):
+        inputs, step = config.task.multistep_input, config.task.timestep
+    else:
+        inputs, step = config.training.multistep_input, config.data.timestep
+    interval: timedelta = frequency_to_timedelta(step)
+    first = zarr.open_group(case.globe, mode="r")["dates"][0].item()
+    dates = [(first + count * interval).isoformat() for count in (0, inputs - 1, inputs - 1 + case.rollout)]
+
+    periods = {"training": (None, dates[2]), "validation": (dates[1], None), "test": (dates[1], None)}
+    for name, (start, end) in periods.items():
+        for key in (f"dataloader.{name}", f"dataloader.{name}.datasets.data"):
+            replace(config, {f"{key}.start": start, f"{key}.end": end})
+    return dates
+
+
+def configure(case: Case) -> tuple[Any, list[str]]:
+    """The config, and the dates of its one sample."""
+    config = load(case)
+    OmegaConf.set_struct(config, False)
+    replace(config, LOCAL)
+    for group in ("training.rollout", "task.rollout"):
+        replace(config, {f"{group}.{key}": case.rollout for key in ("start", "max", "maximum")})
+    shrink_sizes(config)
+    if not case.config.endswith(".yaml"):
+        place_preset(config, case)
+    for key, value in case.settings.items():
+        put(config, key, value)
+    return config, choose_dates(config, case)

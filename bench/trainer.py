@@ -1,0 +1,204 @@
+"""Makes cases with the trainer of whichever Anemoi release it imports. releases.py starts it.
+
+The trainer takes one step on one sample from random weights, and the weights from before that step are saved.
+Ensembles get the noise that tlkit draws, so that their numbers compare directly. expected.npz holds:
+
+    start, forecast [point, variable]   the physical one-step forecast of the inference checkpoint
+    latitudes, longitudes, variables, stdev, and cutout_mask for a limited area
+    loss, loss_dates                    the sample's loss, and its first and last date
+    grad/NAME                           if asked for, the unclipped gradients of that loss
+"""
+
+import copy
+import json
+import logging
+import os
+import shutil
+import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ library)
+import sys
+import traceback
+import warnings
+from contextlib import ExitStack, chdir
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pydantic
+import pytorch_lightning as pl
+import releases
+import shrink
+import synthetic
+import torch
+import yaml  # type: ignore[import-untyped]
+from anemoi.graphs import nodes
+from anemoi.training.train import train
+from noise import same_noise
+from omegaconf import OmegaConf
+
+VARIABLES = ["10u", "10v", "2t", "cos_latitude", "cp", "lsm", "msl", "q_100", "t_850", "tp", "z", "z_500"]
+
+
+def only(value: Any) -> Any:
+    """From anemoi-models 0.12, most things are kept by the name of their dataset."""
+    return value["data"] if isinstance(value, dict) and "data" in value else value
+
+
+class Observer(pl.Callback):  # type: ignore[misc]
+    """Draws the weights, and records the sample, its loss and its gradients."""
+
+    def __init__(self, start: datetime, rollout: int, members: int) -> None:
+        self.noise = same_noise(start, 1, rollout, members)
+        self.numbers: dict[str, Any] = {}
+        self.gradients: dict[str, Any] = {}
+
+    def on_train_start(self, _trainer: Any, module: Any) -> None:
+        # Zeros and ones would hide mistakes, and so would a layer that starts as the identity.
+        with torch.no_grad():
+            for parameter in module.parameters():
+                parameter += 0.1 * torch.randn_like(parameter)
+        self.weights = [parameter.detach().clone() for parameter in module.parameters()]
+        module.on_before_batch_transfer = self.keep_sample
+
+    def keep_sample(self, batch: Any, _index: int) -> Any:
+        fields = only(batch[0] if isinstance(batch, list | tuple) else batch)
+        self.sample = fields[:, :, 0].clone()  # [batch, time, point, variable], physical
+        return batch
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.noise.start()
+
+    def on_after_backward(self, _trainer: Any, module: Any) -> None:
+        for name, parameter in module.named_parameters():
+            if parameter.grad is not None:
+                self.gradients[f"grad/{name}"] = parameter.grad.numpy().copy()
+
+    def on_train_batch_end(self, _trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
+        self.noise.stop()
+        self.numbers["loss"] = float(outputs["loss"])
+        with torch.no_grad():
+            for parameter, before in zip(module.parameters(), self.weights, strict=True):
+                parameter.copy_(before)
+
+
+def predict(model: Any, fields: torch.Tensor, start: datetime) -> Any:
+    """One physical step [point, variable] of an inference checkpoint from [batch, time, point, input]."""
+    batch = {"data": fields} if isinstance(model.data_indices, dict) else fields
+    options = {"fcstep": 0} if hasattr(model.model, "noise_injector") else {}
+    with torch.no_grad(), same_noise(start, 1, 1):
+        result = only(model.eval().predict_step(batch, **options))
+    return result.reshape(result.shape[-2:]).numpy()
+
+
+def forecast(sample: torch.Tensor, start: datetime, arrays: dict[str, Any]) -> dict[str, Any]:
+    model = torch.load("inference-last.ckpt", weights_only=False)
+    indices = only(model.data_indices)
+    names = {int(index): name for name, index in indices.name_to_index.items()}
+    outputs = indices.data.output.full.tolist()
+    outputs = [index for index in outputs if names[index] in indices.model.output.name_to_index]
+    kept = arrays.get("grid_indices", slice(None))
+    numbers = {
+        "start": start.isoformat(),
+        "forecast": predict(model, sample[..., indices.data.input.full.long()], start),
+        "variables": [names[index] for index in outputs],
+        "stdev": np.asarray(only(model.statistics)["stdev"])[outputs],
+        "latitudes": np.asarray(arrays["latitudes"])[kept],
+        "longitudes": np.asarray(arrays["longitudes"])[kept],
+    }
+    if "output_mask" in arrays:
+        numbers["cutout_mask"] = np.asarray(arrays["output_mask"]).ravel()
+    return numbers
+
+
+def octahedral(name: str) -> dict[str, Any]:
+    grid = synthetic.octahedral(int(name[1:]))
+    return {"latitudes": grid.latitudes, "longitudes": grid.longitudes}
+
+
+def stand_ins(case: releases.Case) -> ExitStack:
+    """Anemoi would download a reduced Gaussian grid."""
+    stack = ExitStack()
+    if hasattr(nodes, "ReducedGaussianGridNodes"):
+        stack.enter_context(mock.patch(f"{nodes.ReducedGaussianGridNodes.__module__}.grids", octahedral))
+    if not case.provenance:
+        stack.enter_context(mock.patch.object(train, "gather_provenance_info", dict))
+    return stack
+
+
+def trainer_of(config: Any) -> Any:
+    """Schemas refuse grids as small as ours, and some releases' schemas refuse their own presets."""
+    try:
+        return train.AnemoiTrainer(copy.deepcopy(config))
+    except pydantic.ValidationError as error:
+        Path("unvalidated.txt").write_text(str(error))
+        config.config_validation = False
+        return train.AnemoiTrainer(copy.deepcopy(config))
+
+
+def make(case: releases.Case) -> None:
+    """In the working directory."""
+    for path in map(Path, case.files):
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, path.name)
+    config, (first, start, last) = shrink.configure(case)
+    members = config.training.get("ensemble_size_per_device", 1)
+    observer = Observer(datetime.fromisoformat(start), case.rollout, members)
+    with stand_ins(case):
+        trainer = trainer_of(config)
+        Path("config.yaml").write_text(OmegaConf.to_yaml(config, resolve=True))
+        trainer.callbacks.append(observer)
+        trainer.train()
+    for name in ("last.ckpt", "inference-last.ckpt"):
+        shutil.copyfile(next(Path("out").rglob(name)), name)
+    shutil.rmtree("out")
+
+    arrays = only(trainer.model.model.supporting_arrays)
+    numbers = forecast(observer.sample, datetime.fromisoformat(start), arrays) | observer.numbers
+    gradients = observer.gradients if case.gradients else {}
+    np.savez_compressed("expected.npz", **numbers, loss_dates=[first, last], **gradients)
+
+    settings = [f"global={case.globe}"]
+    if case.region in json.dumps(OmegaConf.to_container(config.dataloader, resolve=True), default=str):
+        settings.append(f"domains.region.dataset={case.region}")
+    description = {
+        "releases": releases.versions(case.release),
+        "settings": settings,
+        "rollout": case.rollout,
+        "compare": ["forecast", "loss"],
+        "fingerprint": releases.fingerprint(case),
+    }
+    Path("case.json").write_text(json.dumps(description, indent=1) + "\n")
+
+
+def write_data(folder: Path) -> None:
+    grids = {"global": synthetic.octahedral(8), "regional": synthetic.rotated_box(50, 3, 12, 14, 2)}
+    for name, grid in grids.items():
+        if not (folder / f"{name}.zarr").exists():
+            synthetic.write_dataset(folder / f"{name}.zarr", grid, VARIABLES, 8)
+            synthetic.describe_as_mars(folder / f"{name}.zarr")
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    cases = {name: releases.Case(**members) for name, members in yaml.safe_load(sys.stdin).items()}
+    if any(case.globe == releases.Case.globe for case in cases.values()):
+        write_data(folder / "data")
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Lightning's tables
+
+    for name, case in cases.items():
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir()
+        try:
+            with chdir(folder / name):
+                make(case)
+            print(f"made {name}", file=sys.stderr)
+        except Exception as error:
+            mock.patch.stopall()
+            (folder / name / "error.txt").write_text(traceback.format_exc())
+            print(f"{folder / name / 'error.txt'}: {error!r:.300}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
