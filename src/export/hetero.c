@@ -225,6 +225,9 @@ static json_t *edge_builder(tl_ctx *ctx, tl_set stage, tl_hetero_origin origin)
     const tl_recipe *recipe = origin.recipe;
     if (origin.cannot_rebuild)
         return tl_template(ctx, "{}");
+    if (stage == TL_ENCODER && recipe->graph.encoder_reversed)
+        return tl_template(ctx, "{'edge_type': '%s'}",
+                           recipe->graph.encoder_cutoff > 0 ? "ReversedCutOffEdges" : "ReversedKNNEdges");
     if (stage == TL_ENCODER && recipe->graph.encoder_cutoff > 0)
         return tl_template(ctx,
                            "{'edge_type': 'CutOffEdges', 'cutoff_factor': %.17g, 'max_num_neighbours': %d}",

@@ -131,6 +131,35 @@ static void link_nearest(tl_ctx *ctx, tl_graph *graph, tl_set stage, int k, doub
     graph->edges[stage] = edges;
 }
 
+/* Gives each point edges from its k nearest nodes within the chord `reach`, as the decoder's. */
+static void link_to_points(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings, int k,
+                           double reach, const tl_graph *base, const tl_match *match)
+{
+    link_nearest(ctx, graph, TL_DECODER, k, reach, base, match);
+    if (settings->mesh_file && k == TL_CORNERS)
+        tl_mesh_file_use_corners(ctx, settings->mesh_file, &graph->points, &graph->edges[TL_DECODER]);
+}
+
+static void link_encoder(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings,
+                         const tl_graph *base, const tl_match *match)
+{
+    double reach = INFINITY;
+    if (settings->encoder_cutoff > 0)
+        reach = settings->encoder_cutoff * tl_graph_largest_spacing(ctx, &graph->mesh);
+    if (!settings->encoder_reversed) {
+        link_nearest(ctx, graph, TL_ENCODER, settings->encoder_neighbours, reach, base, match);
+        return;
+    }
+
+    tl_graph mirror = *graph;
+    link_to_points(ctx, &mirror, settings, settings->encoder_neighbours, reach, base, match);
+    tl_edges outward = mirror.edges[TL_DECODER];
+    graph->edges[TL_ENCODER] =
+        (tl_edges){.count = outward.count, .source = outward.target, .target = outward.source};
+    if (tl_ok(ctx))
+        tl_edges_sort(ctx, &graph->edges[TL_ENCODER], graph->points.count, graph->mesh.count);
+}
+
 /* An edge between two nodes at one place has no direction but what rounding gave it, and the base has learned
  * that. So the edges that the base has keep its very values. */
 static void copy_base_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, const tl_graph *base,
@@ -176,7 +205,11 @@ void tl_graph_restyle(tl_ctx *ctx, tl_graph *graph, const tl_graph *base)
 
 static void add_mesh(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings, const tl_graph *base)
 {
-    if (settings->transformer) {
+    if (settings->mesh_file) {
+        graph->mesh = settings->mesh_file->nodes;
+        if (!settings->transformer)
+            graph->edges[TL_PROCESSOR] = settings->mesh_file->edges;
+    } else if (settings->transformer) {
         tl_window_mesh_build(ctx, graph, settings, base);
     } else if (settings->base_mesh) {
         graph->mesh = base->mesh;
@@ -209,11 +242,8 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
         copy_base_longitudes(&graph->mesh, &base->mesh, match.in_base[TL_MESH]);
     }
 
-    double reach = INFINITY;
-    if (settings->encoder_cutoff > 0)
-        reach = settings->encoder_cutoff * tl_graph_largest_spacing(ctx, &graph->mesh);
-    link_nearest(ctx, graph, TL_ENCODER, settings->encoder_neighbours, reach, base, &match);
-    link_nearest(ctx, graph, TL_DECODER, settings->decoder_neighbours, INFINITY, base, &match);
+    link_encoder(ctx, graph, settings, base, &match);
+    link_to_points(ctx, graph, settings, settings->decoder_neighbours, INFINITY, base, &match);
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)
         if (!graph->edges[stage].features)
             add_features(ctx, graph, stage, base, &match);

@@ -1,6 +1,7 @@
 /* settings.h: the choices that decide a new graph. */
 #pragma once
 #include "graph/mesh.h"
+#include "graph/mesh_file.h"
 
 typedef struct {
     tl_levels levels;
@@ -10,6 +11,9 @@ typedef struct {
     /* If positive, the encoder's neighbours must also lie within this many times the mesh's largest spacing.
      */
     double encoder_cutoff;
+    bool encoder_reversed; /* each point feeds its nearest nodes, in place of each node reading its nearest
+                              points */
+    const tl_mesh_file *mesh_file; /* if not NULL, it is the mesh, in its own order */
     int octahedral;   /* if positive, a transformer's mesh over the globe is the Gaussian grid of this size */
     bool base_mesh;   /* the mesh is the base's, with any edges that it has */
     bool transformer; /* the processor has no edges, and the order of the mesh counts */

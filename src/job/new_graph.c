@@ -5,6 +5,7 @@
 #include "graph/window_mesh.h"
 
 #include <strings.h>
+#include <unistd.h>
 
 /* A level of "auto" counts as not given. */
 static bool gives_level(const tl_new_graph_request *r, const char *key)
@@ -49,6 +50,56 @@ static tl_graph_settings choose_mesh(tl_ctx *ctx, const tl_new_graph_request *r)
     return settings;
 }
 
+static bool is_given(const tl_new_graph_request *r, const char *key)
+{
+    return json_object_get(r->settings, key) != NULL;
+}
+
+/* The base has the mesh of its file in it. So that file is forgotten once it is gone, or another mesh is
+ * asked for. */
+static void forget_inherited_file(const tl_new_graph_request *r)
+{
+    tl_recipe *recipe = r->recipe;
+    if (!recipe->graph.mesh_file || is_given(r, "graph.mesh_file"))
+        return;
+    if (is_given(r, "graph.mesh") ||
+        (access(recipe->graph.mesh_file, F_OK) != 0 && !gives_level(r, "graph.mesh_level")))
+        recipe->graph.mesh_file = NULL;
+}
+
+/* Reads graph.mesh_file. The recipe then calls the mesh "base", which it is to the models that follow. */
+static tl_graph_settings choose_mesh_of_file(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    tl_recipe *recipe = r->recipe;
+    bool is_new = is_given(r, "graph.mesh_file"), has_level = gives_level(r, "graph.mesh_level");
+    const tl_mesh_file *file = tl_mesh_file_read(
+        ctx, recipe->graph.mesh_file, has_level || !is_new ? recipe->graph.mesh_level : -1, r->grid->count);
+    if (!file)
+        return (tl_graph_settings){0};
+
+    bool is_icon = file->edges.count > 0;
+    if (!is_icon && !r->transformer)
+        tl_fail_usage(ctx,
+                      "%s has nodes and no edges, which suits only a transformer; give a whole graph from "
+                      "anemoi-graphs as graph.file",
+                      recipe->graph.mesh_file);
+    if (gives_regional_level(ctx, r, r->domain) || (has_level && !is_icon))
+        tl_fail_usage(ctx, "the mesh of %s cannot be refined; leave out the mesh_level",
+                      recipe->graph.mesh_file);
+
+    /* Unless the recipe asks for other edges, a cell of ICON's feeds the corners of its triangle. */
+    if (is_icon && is_new && !is_given(r, "graph.encoder_neighbours") &&
+        !is_given(r, "graph.encoder_reversed") && !is_given(r, "graph.encoder_cutoff")) {
+        recipe->graph.encoder_reversed = true;
+        recipe->graph.encoder_neighbours = TL_CORNERS;
+        recipe->graph.encoder_cutoff = 0;
+    }
+    recipe->graph.mesh = "base";
+    recipe->graph.mesh_level = is_icon ? file->level : -1;
+    recipe->graph.lowest_level = r->domain->mesh_level = -1;
+    return (tl_graph_settings){.mesh_file = file, .transformer = r->transformer};
+}
+
 static void settle_global_levels(const tl_new_graph_request *r, bool is_icosahedron)
 {
     tl_recipe *recipe = r->recipe;
@@ -84,9 +135,11 @@ static int settle_region(tl_ctx *ctx, const tl_new_graph_request *r, bool is_ico
 static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request *r)
 {
     const tl_recipe *recipe = r->recipe;
-    tl_graph_settings settings = choose_mesh(ctx, r);
-    bool is_icosahedron = !settings.base_mesh && !settings.octahedral;
-    settle_global_levels(r, is_icosahedron);
+    forget_inherited_file(r);
+    tl_graph_settings settings = recipe->graph.mesh_file ? choose_mesh_of_file(ctx, r) : choose_mesh(ctx, r);
+    bool is_icosahedron = !recipe->graph.mesh_file && !settings.base_mesh && !settings.octahedral;
+    if (!recipe->graph.mesh_file)
+        settle_global_levels(r, is_icosahedron);
 
     int global = TL_MAX(recipe->graph.mesh_level, 0);
     int regional = r->domain->name ? settle_region(ctx, r, is_icosahedron, global) : global;
@@ -100,6 +153,7 @@ static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request
     settings.encoder_neighbours = recipe->graph.encoder_neighbours;
     settings.decoder_neighbours = recipe->graph.decoder_neighbours;
     settings.encoder_cutoff = recipe->graph.encoder_cutoff;
+    settings.encoder_reversed = recipe->graph.encoder_reversed;
     return settings;
 }
 
@@ -159,7 +213,7 @@ tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
         tl_graph *graph =
             tl_ok(ctx) ? tl_graph_build(ctx, points, grid->parts[TL_REGION].count, &settings, r->like) : NULL;
 
-        bool may_refine = tl_ok(ctx) && r->has_base && !r->transformer;
+        bool may_refine = tl_ok(ctx) && r->has_base && !r->transformer && !settings.mesh_file;
         bool is_raised =
             may_refine && (raise_global_level(ctx, r, graph) || raise_regional_level(ctx, r, graph));
         if (!is_raised) {

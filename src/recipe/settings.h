@@ -35,9 +35,10 @@ typedef struct {
     tl_domain_recipe *domains; /* a global model has one, without a name */
     size_t n_domains;
     struct {
-        const char *file, *mesh;
+        const char *file, *mesh, *mesh_file;
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
         double encoder_cutoff;
+        bool encoder_reversed;
     } graph;
     struct {
         const char *length_norm, *direction_norm;

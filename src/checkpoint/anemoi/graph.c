@@ -231,7 +231,13 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
                                          tl_targets(graph, stage)->places[edges->target[e]]));
     }
 
-    if (stage == TL_ENCODER && tl_equal(edge_type, "CutOffEdges")) {
+    bool is_reversed = stage == TL_ENCODER &&
+                       tl_among(edge_type, "ReversedKNNEdges ICONTopologicalEncoderEdges") &&
+                       edges->count % graph->points.count == 0;
+    if (is_reversed) {
+        set(import, "graph.encoder_reversed", json_true());
+        most = edges->count / graph->points.count;
+    } else if (stage == TL_ENCODER && tl_equal(edge_type, "CutOffEdges")) {
         /* A graph that was loaded from a file leaves no settings in the config. */
         const json_t *all = tl_json_at(import->config, "graph.edges");
         double unit = tl_graph_largest_spacing(ctx, &graph->mesh);
@@ -242,7 +248,8 @@ static void derive_neighbours(tl_ctx *ctx, const tl_import *import, tl_set stage
             tl_json_real(tl_json_number(find_holder(all, "cutoff_factor"), "cutoff_factor", reach / unit)));
         most = TL_MAX(most,
                       (size_t)tl_json_int(find_holder(all, "max_num_neighbours"), "max_num_neighbours", 64));
-    } else if (!tl_equal(edge_type, "KNNEdges") || edges->count != most * tl_targets(graph, stage)->count) {
+    } else if (!tl_among(edge_type, "KNNEdges ICONTopologicalDecoderEdges") ||
+               edges->count != most * tl_targets(graph, stage)->count) {
         tl_import_limit(import, "cannot_rebuild",
                         tl_format(ctx, "its %s has %s of a kind that tlkit does not build",
                                   tl_set_names[stage], edge_type));
