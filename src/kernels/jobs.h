@@ -37,7 +37,7 @@ typedef struct {
     int64_t width;
     const float *weight, *bias; /* [width] */
     float *statistics;          /* [item, 2]: mean and inverse deviation; forward writes them */
-    tl_matrix x, out;           /* backward writes the gradient of x, plus `extra`, to out */
+    tl_matrix x, out;           /* out = the result or the gradient of x, plus `extra` */
     tl_matrix gradient, extra;
     tl_modulation modulation;
     tl_matrix terms; /* with noise, backward writes the gradients of each row's weight and bias here */
@@ -137,6 +137,24 @@ typedef struct {
     const int32_t *by_source;       /* edges */
 } tl_tile;
 
+/* An item is an edge of the tile. kernels/edges.h has the equation. */
+typedef struct {
+    int group;
+    tl_tile tile;
+    tl_matrix out, of_edges, of_targets, of_sources;
+} tl_ends_job;
+
+/* An item is a node, whose row of out receives the sum of its edges' rows. */
+typedef struct {
+    int group;
+    bool add;
+    tl_matrix out, of_edges;
+    int64_t first_edge;      /* the edge of the first row */
+    const int32_t *start;    /* [item + 1], into the edges or into their order */
+    const int32_t *order;    /* NULL, or edges */
+    const int32_t *out_rows; /* NULL, or distinct rows of out */
+} tl_edge_sums_job;
+
 /* Parts of the summary of a target and head, each with an entry for every feature and one more. */
 enum { TL_MEAN_FEATURE, TL_LOGIT_FEATURE, TL_OF_GRADIENT, TL_OF_QUERY, TL_SUMMARY_PARTS };
 
@@ -201,6 +219,18 @@ typedef struct {
     float *panels;
 } tl_pack_job;
 
+/* The floats in a vector of any instruction set divide this number. */
+enum { TL_WIDEST_VECTOR = 16 };
+
+/* The CPU's layer norm of whole rows. An item is a row in forward, and a block of rows in backward. */
+typedef struct {
+    const float *weight, *bias;
+    tl_matrix x, extra, out; /* out = the result or the gradient of x, plus `extra` */
+    tl_matrix gradient;
+    int64_t block_rows;
+    float *sums; /* [block, 2 width]: the gradients of the weight and the bias */
+} tl_norm_job;
+
 /* Memory and copies of a GPU. Failures show in the kernels' `error`. */
 typedef struct {
     void (*select)(int gpu);
@@ -222,12 +252,12 @@ typedef struct {
 // clang-format off
 #define TL_COMMON_KERNELS(X) \
     X(combine) X(activate) X(activate_backward) X(gelu) X(gelu_backward) X(column_sums) X(bound) \
-    X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse)
+    X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse) X(add_ends) X(sum_edges)
 // clang-format on
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
-#define TL_CPU_KERNELS(X) X(pack) X(linear_forward) X(linear_backward) X(linear_weights)
+#define TL_CPU_KERNELS(X) X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward)
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
 typedef struct {

@@ -184,6 +184,13 @@ tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_mat
     return tl_modulate(w, norm, (tl_modulation){0}, x, out);
 }
 
+void tl_activate_and_add(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix residual, tl_matrix out)
+{
+    tl_activation_job job = describe(norm, x, out);
+    job.extra = residual;
+    launch_activation(w, &job, tl_has(norm->weight.value), false);
+}
+
 tl_matrix tl_modulate(tl_workspace *w, const tl_layer *norm, tl_modulation modulation, tl_matrix x,
                       tl_matrix out)
 {

@@ -6,6 +6,7 @@ typedef struct {
     const int32_t *source, *target; /* [edge], sorted by target; NULL if there are no edges */
     int64_t n_edges, n_sources, n_targets;
     bool gathered; /* as in tl_tile */
+    int64_t tile_edges; /* if positive, a tile has up to so many edges, or one target */
 } tl_links;
 
 typedef struct {
@@ -19,6 +20,11 @@ typedef struct {
 static inline tl_matrix tl_of_tile(tl_matrix m, const tl_tile *tile)
 {
     return tl_rows(m, tile->first, tile->count);
+}
+
+static inline tl_matrix tl_edges_of_tile(tl_matrix m, const tl_tile *tile)
+{
+    return tl_rows(m, tile->first_edge, tile->n_edges);
 }
 
 /* Tiles of up to `rows` targets. Gathered ones also have up to twice as many sources, or one target. Borrows

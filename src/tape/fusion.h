@@ -1,4 +1,4 @@
-/* fusion.h: what the linear layers need to know of the operations that they take in. */
+/* fusion.h: what linear layers and norms need to know of the operations that they take in. */
 #pragma once
 #include "tape/node.h"
 
@@ -6,6 +6,7 @@
 typedef struct {
     tl_layer norm;
     const tl_weights *scale, *shift; /* [width, channel of noise]; NULL unless the norm is conditional */
+bool once; /* no linear layer may take it in */
 } tl_activation;
 
 /* The settings, if a linear layer can take this node in; otherwise NULL. The node's inputs are x and any
@@ -13,3 +14,5 @@ typedef struct {
 const tl_activation *tl_fusion_activation(tl_value node);
 /* A node for linear + residual, if `linear` is a linear layer that can take the sum in; otherwise NULL. */
 tl_value tl_fusion_add(tl_value linear, tl_value residual);
+/* The same for a layer norm. */
+tl_value tl_fusion_add_to_norm(tl_value norm, tl_value residual);

@@ -15,18 +15,16 @@ static tl_node_list nodes_behind(tl_tape *tape, tl_value result)
     }
 
     tl_node_list used = {TL_NEW(tape->ctx, tl_value, recorded->count), 0};
-    for (size_t i = 0; i < recorded->count; i++)
-        if (recorded->items[i] == result || recorded->items[i]->readers > 0)
-            used.items[used.count++] = recorded->items[i];
+    /* Views of edges come first, so that the gradient of the edges' stream is the last thing to be written. */
+    for (int early = 1; early >= 0; early--) {
+        for (size_t i = 0; i < recorded->count; i++) {
+            tl_value node = recorded->items[i];
+            bool is_early = node->side == TL_EDGES && tl_node_views_whole(node);
+            if (is_early == early && (node == result || node->readers > 0))
+                used.items[used.count++] = node;
+        }
+    }
     return used;
-}
-
-static bool reads(tl_value node, tl_value input)
-{
-    for (int k = 0; k < node->n_inputs; k++)
-        if (node->inputs[k] == input)
-            return true;
-    return false;
 }
 
 /* Counts the stage once among the readers of each whole value that it reads. */
@@ -37,7 +35,7 @@ static void count_whole_readers(const tl_node_list *nodes)
             tl_value input = nodes->items[i]->inputs[k];
             bool counted = false;
             for (size_t earlier = 0; earlier < i; earlier++)
-                counted |= reads(nodes->items[earlier], input);
+                counted |= tl_node_reads(nodes->items[earlier], input);
             if (input && input->side == TL_WHOLE && !counted)
                 input->readers++;
         }
@@ -46,13 +44,13 @@ static void count_whole_readers(const tl_node_list *nodes)
 
 /* A node may use the memory of its first input, for its value or its gradient, only if it alone reads that.
  */
-static void share_memory(tl_value node)
+static void share_memory(const tl_stage *stage, tl_value node)
 {
     tl_value input = node->inputs[0];
     if (node->operation->is_view)
         return;
 
-    bool sole_reader = input->side == node->side && input->readers == 1 && !tl_node_views_whole(input);
+    bool sole_reader = input->side == node->side && input->readers == 1 && !tl_node_views_whole(input) && input != stage->edge_result;
     node->overwrites = node->operation->in_place && sole_reader;
     if (!sole_reader)
         node->home = NULL;
@@ -69,23 +67,74 @@ static void place_result(tl_stage *stage)
             node->overwrites = false;
         node->in_result = true;
         node->home = NULL;
-        if (stage->stream_rows && reads(node, stage->stream_rows) && !node->operation->stateless)
+        if (stage->stream_rows && tl_node_reads(node, stage->stream_rows) && !node->operation->stateless)
             stage->overwrites_stream = false;
     }
 }
 
-void tl_lifetimes_settle(tl_tape *tape, tl_stage *stage)
+/* The edges' result is written straight to its destination too. That may be the memory of their stream, if
+ * nothing reads the stream afterwards. */
+static void place_edge_result(tl_stage *stage)
+{
+    tl_value result = stage->edge_result, stream = stage->edge_stream_rows;
+    result->overwrites = false;
+    result->in_result = true;
+    result->home = NULL;
+
+    stage->overwrites_edge_stream = stream != NULL;
+    bool is_past = false;
+    for (size_t i = 0; stream && i < stage->nodes.count; i++) {
+        tl_value node = stage->nodes.items[i];
+        bool only_adds_it = node == result && node->operation->last_input_is_residual &&
+                            node->inputs[0] != stream;
+        is_past |= node == result;
+        if (is_past && tl_node_reads(node, stream) && !only_adds_it)
+            stage->overwrites_edge_stream = false;
+    }
+}
+
+/* What a node's readers allow. */
+static void settle_storage(const tl_node_list *nodes, tl_value node)
+{
+    const tl_operation *own = node->operation;
+    node->narrow = own->any_type;
+    node->transient = !node->in_result && !node->overwrites && !own->reads_result && !own->in_place;
+    for (size_t i = 0; i < nodes->count; i++) {
+        tl_value reader = nodes->items[i];
+        if (!tl_node_reads(reader, node))
+            continue;
+
+        const tl_operation *operation = reader->operation;
+        bool lends_memory = operation->is_view || (reader->overwrites && reader->inputs[0] == node);
+        bool is_residual = operation->last_input_is_residual && reader->inputs[0] != node &&
+                           reader->inputs[reader->n_inputs - 1] == node;
+        bool shares_type = lends_memory || reader->home == node;
+ node->narrow &= operation->any_type && (!shares_type || reader->narrow);
+        node->transient &= (operation->stateless || is_residual) && !lends_memory && !reader->in_result;
+    }
+}
+
+void tl_lifetimes_list(tl_tape *tape, tl_stage *stage)
 {
     stage->nodes = nodes_behind(tape, stage->result);
     count_whole_readers(&stage->nodes);
+}
+
+void tl_lifetimes_settle(tl_stage *stage)
+{
+
 
     /* From the last node to the first, so that a gradient's type reaches the home of its home. */
     for (size_t i = stage->nodes.count; i-- > 0;) {
         tl_value node = stage->nodes.items[i];
-        share_memory(node);
+        share_memory(stage, node);
         if (node->summed && node->home)
             node->home->summed = true;
         stage->needs_values |= !node->operation->stateless;
     }
     place_result(stage);
+    if (stage->edge_result)
+        place_edge_result(stage);
+    for (size_t i = stage->nodes.count; i-- > 0;)
+        settle_storage(&stage->nodes, stage->nodes.items[i]);
 }

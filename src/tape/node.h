@@ -4,9 +4,6 @@
 
 typedef struct tl_stage tl_stage;
 
-/* Which rows a value has. */
-typedef enum { TL_WHOLE, TL_SOURCES, TL_TARGETS } tl_side;
-
 /* One pass over a stage, and where it has got to. */
 typedef struct {
     tl_workspace *w;
@@ -16,6 +13,7 @@ typedef struct {
     const tl_tile *tile;   /* NULL before the first tile and after the last */
     int member;            /* whose turn it is */
     tl_matrix destination; /* of this member's result */
+ tl_matrix edge_destination; /* of its result for the edges */
 } tl_replay;
 
 typedef struct {
@@ -30,6 +28,8 @@ typedef struct {
     bool is_view;  /* the result is a part of the first input */
     bool reads_result; /* backward reads the node's own value */
     bool stateless;    /* backward reads no value */
+ bool last_input_is_residual; /* it is only added to the result, which may have its memory */
+ bool any_type; /* its kernels take values and gradients in bfloat16 on a CPU too */
 } tl_operation;
 
 /* A node's matrices for one member. */
@@ -68,7 +68,9 @@ struct tl_node {
     bool needs_gradient; /* it depends on something that has a gradient */
     int readers;         /* operations that read it or, of a whole value, stages */
     bool overwrites;     /* it may take the memory of its first input */
-    bool in_result;      /* it lies in the memory of the stage's result, and is therefore never kept */
+    bool in_result;      /* it lies in the memory of a result of the stage, and is therefore never kept */
+    bool transient; /* backward does not read it, so it is never kept either */
+    bool narrow; /* only operations of any type touch it, so it can have the type of the products */
 
     tl_results *results;         /* [member] */
     tl_gradient_slot *gradients; /* [member] */
@@ -86,6 +88,10 @@ struct tl_stage {
     tl_value result;        /* of a tile */
     tl_value output;        /* whole */
     tl_value stream_rows;   /* the tile's rows of the plan's stream, or NULL */
+    /* These three are for the edges what the three above are for the targets, and may be NULL. The edges' stream
+     * is the edge output of the stage that gave the plan's stream. */
+    tl_value edge_result, edge_output, edge_stream_rows;
+    bool overwrites_edge_stream;
     bool needs_values;      /* some operation's backward reads values */
     bool overwrites_stream; /* the result may be written over the stream */
     bool kept;              /* a forward pass has kept its tiles */
@@ -108,10 +114,24 @@ tl_value tl_node_new(tl_tape *tape, struct tl_node fields);
 tl_value tl_node_record(struct tl_node fields);
 #define TL_INPUTS(...) .inputs = (tl_value[]){__VA_ARGS__}, .n_inputs = TL_COUNT(((tl_value[]){__VA_ARGS__}))
 
-/* Whether it is the result of tl_tape_targets or tl_tape_sources. */
+static inline bool tl_node_reads(tl_value node, tl_value input)
+{
+    for (int k = 0; k < node->n_inputs; k++)
+        if (node->inputs[k] == input)
+            return true;
+    return false;
+}
+
+/* Whether it is the result of tl_tape_targets, tl_tape_sources or tl_tape_edges. */
 static inline bool tl_node_views_whole(tl_value node)
 {
     return node->operation && node->operation->is_view && node->inputs[0]->side == TL_WHOLE;
+}
+
+/* The whole value that the edge output replaces, or NULL. */
+static inline tl_value tl_stage_edge_stream(const tl_stage *stage)
+{
+    return stage->edge_stream_rows ? stage->edge_stream_rows->inputs[0] : NULL;
 }
 
 static inline bool tl_stage_gathers(const tl_stage *stage)

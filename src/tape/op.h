@@ -1,7 +1,8 @@
 /* op.h: the operations that a model's equations are written in. Each records itself on the tape of its
  * inputs, and brings its own backward. They borrow the weights that they are given.
  *
- * A linear layer takes in a layer norm or a GELU before it, and a sum after it, and runs them in one pass. */
+ * A linear layer takes in a layer norm or a GELU before it, and a sum after it, and runs them in one pass.
+ * A layer norm takes in a sum to which it is the second term. */
 #pragma once
 #include "kernels/attention.h"
 #include "kernels/bound.h"
@@ -20,8 +21,16 @@ typedef struct {
 
 /* W x + b. */
 tl_value tl_op_linear(const tl_layer *layer, tl_value x);
-/* Two layers of one input, in one product. The second must have been declared as joined to the first, and
- * both results must be used. If x is the sources of a stage, the results have the rows of the halo too. */
+/* The same. If x is the sources of a stage, the result has the rows of the halo too. */
+tl_value tl_op_linear_with_halo(const tl_layer *layer, tl_value x);
+/* W [x, x] + b, in a product of half that size. */
+tl_value tl_op_linear_twice(const tl_layer *layer, tl_value x);
+/* Two layers of one input as one, which gives their results side by side. The second must have been declared
+ * as joined to the first. */
+tl_layer tl_op_joined_layers(tl_ctx *ctx, const tl_layer *first, const tl_layer *second);
+/* The two halves of a value's columns. Both must be used, and the value itself no further. */
+tl_pair tl_op_halves(tl_value both);
+/* The halves of what two joined layers give, with any halo. */
 tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x);
 /* W x + b, with a column for each variable in the order of the data, and then zeros up to a multiple of
  * TL_LANES. */
@@ -40,11 +49,12 @@ typedef struct {
     /* Those that most often have gradients should come first, since backward stops at the last that has. */
     const tl_embedding_part *parts;
     int n_parts;
-    bool of_sources; /* otherwise it embeds the tile's targets */
+    tl_side side; /* the tile's targets, its edges, or the sources that it gathers */
     bool flag;       /* the last input column is 1, and not 0; it belongs to no part */
+bool is_hidden; /* it is a hidden layer of an MLP, and need not be float32 */
 } tl_embedding;
 
-/* W [parts] + b, in float32. Sources are those that the tile gathers. */
+/* W [parts] + b. */
 tl_value tl_op_embed(tl_embedding embedding);
 
 /* Exact, by the error function. */
@@ -56,8 +66,17 @@ tl_value tl_op_layer_norm(const tl_layer *norm, tl_value x);
 tl_value tl_op_conditional_layer_norm(const tl_layer *norm, const tl_weights *scale, const tl_weights *shift,
                                       tl_value x, tl_value noise);
 
-/* self + attention over the stage's edges, as kernels/attention.h defines it. */
-tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self);
+/* Returns x, which no linear layer will take in. That saves work if several operations read a norm. */
+tl_value tl_op_once(tl_value x);
+
+/* For each edge j -> i: edges_ji + of_targets_i + of_sources_j. The sources must have the rows of any halo. */
+tl_value tl_op_add_ends(tl_value edges, tl_value of_targets, tl_value of_sources);
+/* For each target, the sum over its edges. */
+tl_value tl_op_sum_edges(tl_value edges);
+
+/* self + attention over the stage's edges, as kernels/attention.h defines it. `features` is NULL, or a value of
+ * the edges that replaces the attention's fixed and learned features. */
+tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self, tl_value features);
 /* Attention of each target to the sources within `reach` of it, in the order of the nodes. */
 tl_value tl_op_window_attention(int heads, int reach, tl_value q, tl_value k, tl_value v);
 

@@ -5,7 +5,7 @@
 #include "tape/slots.h"
 
 /* Graph attention adds to its first input, SELF. A window has the queries there too. */
-enum { SELF, Q, K, V };
+enum { SELF, Q, K, V, FEATURES };
 
 static tl_operands operands_of(const tl_replay *at, tl_value node)
 {
@@ -57,18 +57,37 @@ static void graph_finish(tl_workspace *w, tl_value node)
         tl_attention_finish(w, &s->prepared);
 }
 
+/* The kernels find an edge's features by its number in the whole graph, so the rows of a tile's edges get a
+ * start that lies before them. */
+static tl_matrix numbered_as_edges(tl_matrix of_tile, const tl_tile *tile)
+{
+    return tl_rows(of_tile, -tile->first_edge, tile->first_edge + tile->n_edges);
+}
+
+/* With the features that the tape has computed for this tile, if there are any. */
+static tl_attention attention_at(const tl_replay *at, tl_value node)
+{
+    tl_attention attention = ((const graph_settings *)node->settings)->prepared;
+    if (node->inputs[FEATURES])
+        attention.learned.value = numbered_as_edges(tl_slot_data(at, node->inputs[FEATURES]), at->tile);
+    return attention;
+}
+
 static void graph_forward(const tl_replay *at, tl_value node)
 {
-    const graph_settings *s = node->settings;
+    tl_attention attention = attention_at(at, node);
     tl_slot_data_in_place(at, node);
     node->results[at->member].saved =
-        tl_attention_forward(at->w, &s->prepared, at->tile, operands_of(at, node), tl_slot_is_kept(at, node));
+        tl_attention_forward(at->w, &attention, at->tile, operands_of(at, node), tl_slot_is_kept(at, node));
 }
 
 static void graph_backward(const tl_replay *at, tl_value node)
 {
-    const graph_settings *s = node->settings;
-    tl_attention_backward(at->w, &s->prepared, at->tile, operands_of(at, node),
+    tl_attention attention = attention_at(at, node);
+    tl_value features = node->inputs[FEATURES];
+    if (features && features->needs_gradient)
+        attention.learned.gradient = numbered_as_edges(tl_slot_gradient_to_add(at, features), at->tile);
+    tl_attention_backward(at->w, &attention, at->tile, operands_of(at, node),
                           node->results[at->member].saved, gradients_of(at, node));
     tl_slot_pass_gradient(at, node, node->inputs[SELF]);
 }
@@ -76,12 +95,21 @@ static void graph_backward(const tl_replay *at, tl_value node)
 static const tl_operation graph_operation = {graph_prepare, graph_forward, graph_backward, graph_finish,
                                              .in_place = true};
 
-tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self)
+tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self, tl_value features)
 {
+    /* The kernels take features in float32, and give the gradient of those that they take for learned. */
+    if (features) {
+        features->float32 = true;
+        features->home = NULL;
+        attention.fixed = TL_NO_MATRIX;
+        attention.learned = (tl_weights){0};
+    }
+
+
     graph_settings *s = TL_NEW(q->tape->ctx, graph_settings, 1);
     s->given = attention;
     bool trained = tl_is_trained(&attention.layer) || tl_has(attention.learned.gradient);
-    return record((struct tl_node){&graph_operation, s, TL_INPUTS(self, q, k, v), .columns = q->columns,
+    return record((struct tl_node){&graph_operation, s, TL_INPUTS(self, q, k, v, features), .columns = q->columns,
                                    .trained = trained, .home = self});
 }
 

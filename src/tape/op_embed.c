@@ -1,4 +1,4 @@
-/* The first layers, which turn what is known of some points or mesh nodes into channels. Declared in op.h.
+/* The first layers, which turn what is known of some nodes or edges into channels. Declared in op.h.
  *
  * The input is gathered for one tile, with each part padded to a multiple of TL_LANES columns. A copy of the
  * weights has the same layout. No matrix ever has a row of channels for every point. */
@@ -7,7 +7,7 @@
 #include "tape/slots.h"
 
 typedef struct {
-    const tl_layer *layer;
+    tl_layer layer;
     tl_embedding_part *parts; /* one for each input of the node */
     int64_t *starts;          /* [part + 1]: where each begins in the gathered input */
     bool flag;
@@ -41,7 +41,7 @@ static tl_matrix last_column(tl_matrix m)
 static void prepare(tl_workspace *w, tl_value node, unsigned passes)
 {
     settings *s = node->settings;
-    const tl_weights *weight = &s->layer->weight, *bias = &s->layer->bias;
+    const tl_weights *weight = &s->layer.weight, *bias = &s->layer.bias;
     tl_layer copy = {tl_stand_in(w, weight, node->columns, s->starts[node->n_inputs], passes), *bias};
     for (int part = 0; part < node->n_inputs; part++) {
         const tl_order *order = s->parts[part].order;
@@ -69,7 +69,7 @@ static void finish(tl_workspace *w, tl_value node)
     for (int part = 0; part < node->n_inputs; part++) {
         const tl_order *order = s->parts[part].order;
         for (int run = 0; run < s->parts[part].copies; run++) {
-            weight_columns c = columns_of(s, part, run, copy->weight.gradient, s->layer->weight.gradient);
+            weight_columns c = columns_of(s, part, run, copy->weight.gradient, s->layer.weight.gradient);
             tl_combine(
                 w, (tl_combine_job){
                        .out = c.own, .a = c.copy, .b = c.own, .a_columns = order ? order->variable : NULL});
@@ -77,12 +77,12 @@ static void finish(tl_workspace *w, tl_value node)
     }
 
     if (s->flag && tl_has(copy->bias.gradient)) {
-        tl_accumulate(w, s->layer->bias.gradient, copy->bias.gradient);
-        tl_accumulate(w, last_column(s->layer->weight.gradient), upright(copy->bias.gradient));
+        tl_accumulate(w, s->layer.bias.gradient, copy->bias.gradient);
+        tl_accumulate(w, last_column(s->layer.weight.gradient), upright(copy->bias.gradient));
     }
 }
 
-/* The rows of a whole matrix that are embedded: a run of targets, or the sources in the tile's list. */
+/* The rows of a whole matrix that are embedded: a run of targets or edges, or the sources in the tile's list. */
 typedef struct {
     int64_t first, count;
     const int32_t *list;
@@ -92,6 +92,8 @@ static selection selection_of(const tl_replay *at, tl_value node)
 {
     if (node->side == TL_SOURCES)
         return (selection){.count = at->tile->n_sources, .list = at->tile->sources};
+    if (node->side == TL_EDGES)
+ return (selection){.first = at->tile->first_edge, .count = at->tile->n_edges};
     return (selection){.first = at->tile->first, .count = at->tile->count};
 }
 
@@ -149,7 +151,7 @@ static void backward(const tl_replay *at, tl_value node)
     w->used = mark;
 }
 
-static const tl_operation operation = {prepare, forward, backward, .finish = finish};
+static const tl_operation operation = {prepare, forward, backward, .finish = finish, .any_type = true};
 
 tl_value tl_op_embed(tl_embedding embedding)
 {
@@ -160,7 +162,7 @@ tl_value tl_op_embed(tl_embedding embedding)
 
     size_t most = (size_t)embedding.n_parts;
     settings *s = TL_NEW(ctx, settings, 1);
-    *s = (settings){embedding.layer, TL_NEW(ctx, tl_embedding_part, most),
+    *s = (settings){*embedding.layer, TL_NEW(ctx, tl_embedding_part, most),
                     TL_NEW(ctx, int64_t, most + 1), .flag = embedding.flag};
     tl_value *inputs = TL_NEW(ctx, tl_value, most);
     int count = 0;
@@ -177,7 +179,7 @@ tl_value tl_op_embed(tl_embedding embedding)
     }
 
     return tl_node_record((struct tl_node){&operation, s, inputs, count,
-                                           .side = embedding.of_sources ? TL_SOURCES : TL_TARGETS,
-                                           .columns = embedding.layer->weight.value.rows, .float32 = true,
+                                           .side = embedding.side,
+                                           .columns = embedding.layer->weight.value.rows, .float32 = !embedding.is_hidden,
                                            .trained = tl_is_trained(embedding.layer)});
 }

@@ -95,7 +95,7 @@ static void backward(const tl_replay *at, tl_value node)
     }
 }
 
-static const tl_operation operation = {.forward = forward, .backward = backward};
+static const tl_operation operation = {.forward = forward, .backward = backward, .any_type = true};
 
 tl_value tl_op_formula(tl_formula *formula, tl_formula_operands operands)
 {

@@ -9,9 +9,11 @@ enum { X, NOISE, RESIDUAL };
 typedef struct {
     tl_layer weights;
     const tl_activation *activation; /* may be NULL */
-    const tl_halo *halo;             /* NULL unless the result gets the rows of other shards */
+    bool with_halo; /* if x is the sources of a stage */
+ const tl_halo *halo;             /* NULL unless the result gets the rows of other shards */
     tl_order order;                  /* of the result's columns; NULL lists keep that of the weights */
-    tl_linear prepared;
+    bool twice; /* the weights have two halves of columns, which both read x */
+ tl_linear prepared;
 } settings;
 
 /* A copy of the layer whose rows have the order of the data, and are padded with zeros. */
@@ -46,6 +48,15 @@ static tl_matrix half(tl_matrix m, int which)
     return tl_columns(m, which * m.columns / 2, m.columns / 2);
 }
 
+/* A copy of the layer whose weight is the sum of the two halves. */
+static tl_layer folded(tl_workspace *w, const tl_layer *layer, unsigned passes)
+{
+    tl_matrix weight = layer->weight.value;
+    tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes), layer->bias};
+    tl_combine(w, (tl_combine_job){.out = copy.weight.value, .a = half(weight, 0), .b = half(weight, 1)});
+    return copy;
+}
+
 /* The kernels read a conditional norm's scale and shift transposed, side by side in one table. */
 static tl_modulation tabulate(tl_workspace *w, const tl_activation *norm, unsigned passes)
 {
@@ -65,6 +76,8 @@ static void prepare(tl_workspace *w, tl_value node, unsigned passes)
 {
     settings *s = node->settings;
     tl_linear layer = {.linear = s->order.place ? reordered(w, s, node->columns, passes) : s->weights};
+    if (s->twice)
+ layer.linear = folded(w, &s->weights, passes);
     if (s->activation) {
         layer.norm = s->activation->norm;
         layer.gelu = !tl_has(layer.norm.weight.value);
@@ -79,6 +92,10 @@ static void finish(tl_workspace *w, tl_value node)
     const settings *s = node->settings;
     if (s->order.place)
         add_reordered_gradients(w, s);
+    for (int which = 0; s->twice && which < 2; which++)
+        tl_accumulate(w, half(s->weights.weight.gradient, which), s->prepared.linear.weight.gradient);
+
+
 
     tl_matrix d_table = s->prepared.modulation.d_table;
     if (tl_has(d_table)) {
@@ -121,12 +138,14 @@ static void backward(const tl_replay *at, tl_value node)
     tl_slot_pass_gradient(at, node, node->inputs[RESIDUAL]);
 }
 
-static const tl_operation operation = {prepare, forward, backward, .finish = finish};
+static const tl_operation operation = {prepare, forward, backward, .finish = finish, .last_input_is_residual = true, .any_type = true};
 
 static tl_value record(settings given, int64_t columns, tl_value x)
 {
     settings *s = TL_NEW(x->tape->ctx, settings, 1);
     *s = given;
+    s->halo = given.with_halo && x->side == TL_SOURCES ? x->tape->last->plan.halo : NULL;
+
     s->activation = tl_fusion_activation(x);
     tl_value input = s->activation ? x->inputs[0] : x, noise = s->activation ? x->inputs[1] : NULL;
     return tl_node_record(
@@ -137,6 +156,16 @@ static tl_value record(settings given, int64_t columns, tl_value x)
 tl_value tl_op_linear(const tl_layer *layer, tl_value x)
 {
     return record((settings){.weights = *layer}, layer->weight.value.rows, x);
+}
+
+tl_value tl_op_linear_with_halo(const tl_layer *layer, tl_value x)
+{
+    return record((settings){.weights = *layer, .with_halo = true}, layer->weight.value.rows, x);
+}
+
+tl_value tl_op_linear_twice(const tl_layer *layer, tl_value x)
+{
+    return record((settings){.weights = *layer, .twice = true}, layer->weight.value.rows, x);
 }
 
 tl_value tl_op_linear_to_variables(const tl_layer *layer, tl_order order, tl_value x)
@@ -181,9 +210,20 @@ static tl_value half_of(tl_value both, int which)
                                            .home_column = which * columns});
 }
 
-/* The weights of two layers that lie one behind the other in memory, as those of one layer. */
-static tl_layer joined(const tl_layer *first, const tl_layer *second)
+tl_pair tl_op_halves(tl_value both)
 {
+    tl_pair pair;
+    pair.first = half_of(both, 0);
+    pair.second = half_of(both, 1);
+    return pair;
+}
+
+tl_layer tl_op_joined_layers(tl_ctx *ctx, const tl_layer *first, const tl_layer *second)
+{
+    tl_matrix weight = first->weight.value;
+    tl_check(ctx, tl_rows(weight, weight.rows, 0).data == second->weight.value.data,
+             "the model takes two layers for a pair that were not declared as joined");
+
     tl_layer both = *first;
     both.weight.value.rows += second->weight.value.rows;
     both.weight.gradient.rows += second->weight.gradient.rows;
@@ -194,14 +234,6 @@ static tl_layer joined(const tl_layer *first, const tl_layer *second)
 
 tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x)
 {
-    tl_matrix weight = first->weight.value;
-    tl_check(x->tape->ctx, tl_rows(weight, weight.rows, 0).data == second->weight.value.data,
-             "the model takes two layers for a pair that were not declared as joined");
-
-    const tl_halo *halo = x->side == TL_SOURCES ? x->tape->last->plan.halo : NULL;
-    tl_value both = record((settings){joined(first, second), .halo = halo}, 2 * weight.rows, x);
-    tl_pair pair;
-    pair.first = half_of(both, 0);
-    pair.second = half_of(both, 1);
-    return pair;
+    tl_layer both = tl_op_joined_layers(x->tape->ctx, first, second);
+    return tl_op_halves(tl_op_linear_with_halo(&both, x));
 }

@@ -24,19 +24,30 @@ static bool can_overwrite_stream(const tl_stage *stage)
     return stage->overwrites_stream && stream->readers == 1 && stream->shared == stage->output->shared;
 }
 
-/* A stream that is overwritten has no data afterwards, which tells backward to compute it again. */
+/* Gives the output the memory of the stream, or new memory if that is NULL. */
+static void place_output(tl_workspace *w, tl_value output, tl_value stream, int member)
+{
+    if (output)
+        output->results[member].data =
+            stream ? stream->results[member].data : tl_take(w, output->rows, output->columns, TS_FLOAT32, true);
+}
+
+/* A stream that is overwritten has no data afterwards, which tells backward to compute it again. The edges'
+ * stream is overwritten only together with that of the nodes, so backward need only look at the latter. */
 static void run_stage(tl_workspace *w, tl_stage *stage, int member, bool keep_tiles, bool keep_stream)
 {
-    tl_value output = stage->output;
-    if (!keep_stream && can_overwrite_stream(stage)) {
-        tl_matrix *stream = &stage->plan.stream->results[member].data;
-        output->results[member].data = *stream;
-        tl_stage_forward(w, stage, (tl_stage_pass){member, 1, .keep = keep_tiles});
-        *stream = TL_NO_MATRIX;
-    } else {
-        output->results[member].data = tl_take(w, output->rows, output->columns, TS_FLOAT32, true);
-        tl_stage_forward(w, stage, (tl_stage_pass){member, 1, .keep = keep_tiles});
-    }
+    tl_value nodes = !keep_stream && can_overwrite_stream(stage) ? stage->plan.stream : NULL,
+             edges = tl_stage_edge_stream(stage);
+    if (!nodes || !stage->overwrites_edge_stream || edges->readers > 1)
+        edges = NULL;
+
+    place_output(w, stage->output, nodes, member);
+    place_output(w, stage->edge_output, edges, member);
+    tl_stage_forward(w, stage, (tl_stage_pass){member, 1, .keep = keep_tiles});
+    if (nodes)
+        nodes->results[member].data = TL_NO_MATRIX;
+    if (edges)
+        edges->results[member].data = TL_NO_MATRIX;
 }
 
 /* The stages that all members share, or those of one member. `plan` is NULL if no backward follows. */
@@ -51,8 +62,11 @@ static void run_body(tl_workspace *w, const tl_tape *tape, bool shared, int memb
         if (plan && rereads_stream(stage))
             keep_stream = layers_so_far++ % plan->span == 0;
         run_stage(w, stage, member, keeps_tiles(tape, stage, plan), keep_stream);
-        for (int m = 1; shared && m < tape->members; m++)
+        for (int m = 1; shared && m < tape->members; m++) {
             stage->output->results[m] = stage->output->results[0];
+            if (stage->edge_output)
+                stage->edge_output->results[m] = stage->edge_output->results[0];
+        }
     }
 }
 
@@ -87,13 +101,14 @@ void tl_replay_head(tl_workspace *w, tl_tape *tape, const tl_plan *plan, const t
     tape->last->kept = keep;
 }
 
-/* Gives memory to the gradients of the whole values that the stage reads, other than its stream. `spare` is a
+/* Gives memory to the gradients of the whole values that the stage reads, other than its streams. `spare` is a
  * matrix that nothing needs any more, and may be missing. */
 static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int member, tl_matrix spare)
 {
     for (size_t i = 0; i < stage->nodes.count; i++) {
         tl_value view = stage->nodes.items[i], whole = view->inputs[0];
-        if (!tl_node_views_whole(view) || whole == stage->plan.stream || !whole->needs_gradient ||
+        bool is_stream = whole == stage->plan.stream || view == stage->edge_stream_rows;
+        if (!tl_node_views_whole(view) || is_stream || !whole->needs_gradient ||
             tl_has(whole->gradients[member].matrix))
             continue;
 
@@ -114,20 +129,29 @@ void tl_replay_head_backward(tl_workspace *w, tl_tape *tape, const tl_sink *sink
     tl_stage_backward(w, tape->last, (tl_stage_pass){0, tape->members, .sink = sink});
 }
 
-/* The gradient of the output turns into that of the stream in place. What the stream had from other stages,
+/* Returns the slot that the stream had before. The stream may be NULL. */
+static tl_gradient_slot lend_gradient(tl_value output, tl_value stream, int member)
+{
+    if (!stream || !stream->needs_gradient)
+        return (tl_gradient_slot){0};
+    tl_gradient_slot earlier = stream->gradients[member];
+    stream->gradients[member] = (tl_gradient_slot){.matrix = output->gradients[member].matrix};
+    return earlier;
+}
+
+/* The gradient of an output turns into that of its stream in place. What the stream had from other stages,
  * as through a skip connection, is added afterwards. */
 static void stage_backward(tl_workspace *w, tl_stage *stage, int member)
 {
-    tl_value stream = stage->plan.stream;
-    tl_gradient_slot earlier = {0};
-    if (stream && stream->needs_gradient) {
-        earlier = stream->gradients[member];
-        stream->gradients[member] = (tl_gradient_slot){.matrix = stage->output->gradients[member].matrix};
-    }
+    tl_value nodes = stage->plan.stream, edges = tl_stage_edge_stream(stage);
+    tl_gradient_slot of_nodes = lend_gradient(stage->output, nodes, member),
+                     of_edges = lend_gradient(stage->edge_output, edges, member);
 
     tl_stage_backward(w, stage, (tl_stage_pass){member, .count = 1});
-    if (earlier.written)
-        tl_accumulate(w, stream->gradients[member].matrix, earlier.matrix);
+    if (of_nodes.written)
+        tl_accumulate(w, nodes->gradients[member].matrix, of_nodes.matrix);
+    if (of_edges.written)
+        tl_accumulate(w, edges->gradients[member].matrix, of_edges.matrix);
 }
 
 /* Whether the stage is part of the shared backward pass, or of each member's own. */
@@ -183,9 +207,10 @@ static void body_backward(tl_workspace *w, const tl_tape *tape, bool shared, int
 static void hand_to_first_member(tl_workspace *w, const tl_tape *tape, int member)
 {
     for (const tl_stage *stage = tape->first; stage != tape->last; stage = stage->next) {
-        const tl_gradient_slot *gradients = stage->output->gradients;
-        if (stage->output->shared && gradients[member].written)
-            tl_accumulate(w, gradients[0].matrix, gradients[member].matrix);
+        const tl_value outputs[] = {stage->output, stage->edge_output};
+        for (size_t i = 0; stage->output->shared && i < TL_COUNT(outputs); i++)
+            if (outputs[i] && outputs[i]->gradients[member].written)
+                tl_accumulate(w, outputs[i]->gradients[0].matrix, outputs[i]->gradients[member].matrix);
     }
 }
 

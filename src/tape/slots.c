@@ -2,7 +2,9 @@
 
 static ts_dtype data_type(const tl_replay *at, tl_value node)
 {
-    return node->float32 ? TS_FLOAT32 : tl_storage(at->w->on);
+    if (node->float32)
+        return TS_FLOAT32;
+    return node->narrow ? at->w->on.products : tl_storage(at->w->on);
 }
 
 static ts_dtype gradient_type(const tl_replay *at, tl_value node)
@@ -14,9 +16,9 @@ tl_matrix tl_slot_new_data(const tl_replay *at, tl_value node, int64_t rows)
 {
     tl_matrix *data = &node->results[at->member].data;
     if (node->in_result)
-        *data = at->destination;
+        *data = node->side == TL_EDGES ? at->edge_destination : at->destination;
     else
-        *data = tl_take(at->w, rows, node->columns, data_type(at, node), at->keep);
+        *data = tl_take(at->w, rows, node->columns, data_type(at, node), at->keep && !node->transient);
     return *data;
 }
 
@@ -39,7 +41,9 @@ static int64_t gradient_rows(const tl_replay *at, tl_value node)
 {
     if (node->rows > 0)
         return node->rows;
-    return node->side == TL_TARGETS ? at->tile->count : tl_slot_data(at, node).rows;
+    if (node->side == TL_EDGES)
+ return at->tile->n_edges;
+ return node->side == TL_TARGETS ? at->tile->count : tl_slot_data(at, node).rows;
 }
 
 static tl_matrix within_home(const tl_replay *at, tl_value node)
@@ -47,7 +51,7 @@ static tl_matrix within_home(const tl_replay *at, tl_value node)
     tl_matrix home = tl_slot_gradient(at, node->home);
     if (node->home->side != TL_WHOLE)
         return tl_columns(home, node->home_column, node->columns);
-    return node->side == TL_TARGETS ? tl_of_tile(home, at->tile) : home;
+    return tl_slot_rows_of(at, home, node->side);
 }
 
 tl_matrix tl_slot_gradient(const tl_replay *at, tl_value node)

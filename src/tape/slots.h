@@ -8,6 +8,14 @@ static inline tl_matrix tl_slot_data(const tl_replay *at, tl_value node)
     return node ? node->results[at->member].data : TL_NO_MATRIX;
 }
 
+/* The rows of a whole matrix that a view of this side has. */
+static inline tl_matrix tl_slot_rows_of(const tl_replay *at, tl_matrix whole, tl_side side)
+{
+    if (side == TL_EDGES)
+        return tl_edges_of_tile(whole, at->tile);
+    return side == TL_TARGETS ? tl_of_tile(whole, at->tile) : whole;
+}
+
 /* Whether what the node computes in this pass has to last until backward. */
 static inline bool tl_slot_is_kept(const tl_replay *at, tl_value node)
 {

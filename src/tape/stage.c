@@ -16,7 +16,7 @@ typedef struct {
 /* Sources are computed once for all tiles, unless each tile gathers its own. */
 static bool is_per_tile(const pass *p, tl_value node)
 {
-    return node->side == TL_TARGETS || tl_stage_gathers(p->at.stage);
+    return node->side != TL_SOURCES || tl_stage_gathers(p->at.stage);
 }
 
 /* Whether it belongs to the part of the stage that is being run: the tile, or what comes before all tiles. */
@@ -30,13 +30,30 @@ static bool is_shared(const pass *p, tl_value node)
     return node->shared && !node->in_result && p->at.count > 1;
 }
 
+static bool is_computed(const pass *p, tl_value node);
+
+/* The result for the edges is never kept, so backward computes it again for the readers that need it. */
+static bool needs_edge_result(const pass *p)
+{
+    const tl_stage *stage = p->at.stage;
+    bool needed = stage->edge_result->operation->in_place || stage->edge_result->operation->reads_result;
+    for (size_t i = 0; i < stage->nodes.count; i++) {
+        tl_value node = stage->nodes.items[i];
+        if (tl_node_reads(node, stage->edge_result))
+            needed |= !node->operation->stateless || node->operation->is_view || is_computed(p, node);
+    }
+    return needed;
+}
+
 /* Backward is given the gradient of the result, so it seldom needs the result itself. */
 static bool is_computed(const pass *p, tl_value node)
 {
     const tl_stage *stage = p->at.stage;
     if (p->backward && !p->sink && !stage->needs_values)
         return false;
-    const tl_operation *last = stage->result->operation;
+    if (node == stage->edge_result)
+ return !p->backward || needs_edge_result(p);
+ const tl_operation *last = stage->result->operation;
     if (node->in_result)
         return !p->backward || p->sink || last->in_place || last->reads_result;
     return !stage->kept;
@@ -197,6 +214,12 @@ static void tile_backward(pass *p, tl_matrix gradient)
     for (int i = 0; i < p->at.count; i++)
         stage->result->gradients[p->at.first + i] = (tl_gradient_slot){
             .matrix = tl_of_member(gradient, i, p->at.count), .written = true, .of_output = !p->sink};
+    if (stage->edge_output && stage->edge_output->needs_gradient) {
+        tl_matrix of_edges = stage->edge_output->gradients[p->at.first].matrix;
+        stage->edge_result->gradients[p->at.first] = (tl_gradient_slot){
+            .matrix = tl_edges_of_tile(of_edges, p->at.tile), .written = true, .of_output = true};
+    }
+
     members_backward(p);
 }
 
@@ -223,6 +246,11 @@ static void run_tile_of_output(pass *p)
         p->destinations = tl_of_tile(stage->output->results[p->at.first].data, tile);
     else if (is_computed(p, stage->result))
         p->destinations = tl_scratch(p->at.w, tile->count, stage->result->columns);
+
+    if (stage->edge_result && !p->backward)
+        p->at.edge_destination = tl_edges_of_tile(stage->edge_output->results[p->at.first].data, tile);
+    else if (stage->edge_result && is_computed(p, stage->edge_result))
+        p->at.edge_destination = tl_scratch(p->at.w, tile->n_edges, stage->edge_result->columns);
     nodes_forward(p);
 
     if (p->backward)
@@ -297,6 +325,7 @@ void tl_stage_backward(tl_workspace *w, tl_stage *stage, tl_stage_pass given)
 
     run_tiles(&p);
     mark_whole_gradients(&p, TL_TARGETS);
+ mark_whole_gradients(&p, TL_EDGES);
 
     sources_backward(&p);
     mark_whole_gradients(&p, TL_SOURCES);

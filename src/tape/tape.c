@@ -59,7 +59,7 @@ void tl_tape_begin_stage(tl_tape *tape, tl_stage_plan plan)
 static void view_forward(const tl_replay *at, tl_value node)
 {
     tl_matrix whole = tl_slot_data(at, node->inputs[0]);
-    node->results[at->member].data = node->side == TL_TARGETS ? tl_of_tile(whole, at->tile) : whole;
+    node->results[at->member].data = tl_slot_rows_of(at, whole, node->side);
 }
 
 /* The gradient of a view lies within the whole one, except for the stream's. The whole gradient of the stream
@@ -67,9 +67,10 @@ static void view_forward(const tl_replay *at, tl_value node)
 static void view_backward(const tl_replay *at, tl_value node)
 {
     const tl_gradient_slot *slot = &node->gradients[at->member];
-    if (node != at->stage->stream_rows || slot->of_output)
+    bool is_stream = node == at->stage->stream_rows || node == at->stage->edge_stream_rows;
+ if (!is_stream || slot->of_output)
         return;
-    tl_assign(at->w, tl_of_tile(tl_slot_gradient(at, node->inputs[0]), at->tile), slot->matrix);
+    tl_assign(at->w, tl_slot_rows_of(at, tl_slot_gradient(at, node->inputs[0]), node->side), slot->matrix);
 }
 
 static const tl_operation view = {
@@ -106,9 +107,14 @@ tl_value tl_tape_sources(tl_value whole)
     return view_of(whole, TL_SOURCES);
 }
 
+tl_value tl_tape_edges(tl_value whole)
+{
+    return view_of(whole, TL_EDGES);
+}
+
 tl_value tl_tape_rows_like(tl_value whole, tl_value like)
 {
-    return like->side == TL_TARGETS ? tl_tape_targets(whole) : tl_tape_sources(whole);
+    return like->side == TL_SOURCES ? tl_tape_sources(whole) : view_of(whole, like->side);
 }
 
 /* Without tiles, a stage has the rows of the whole values that it reads. */
@@ -119,25 +125,63 @@ static int64_t rows_of(const tl_stage *stage)
     return stage->nodes.items[0]->inputs[0]->rows;
 }
 
-tl_value tl_tape_end_stage(tl_value result)
+/* The stage's view of the edges that came with its stream, if the edges' result can take their place. */
+static tl_value edge_stream_rows(const tl_tape *tape, const tl_stage *stage)
 {
+    tl_value edges = stage->plan.stream ? stage->plan.stream->producer->edge_output : NULL;
+    if (!edges || edges->columns != stage->edge_result->columns ||
+        (edges->needs_gradient && !stage->edge_result->needs_gradient))
+        return NULL;
+
+    for (size_t i = 0; i < tape->recorded.count; i++) {
+        tl_value node = tape->recorded.items[i];
+        if (node->operation == &view && node->inputs[0] == edges && node->readers > 0)
+            return node;
+    }
+    return NULL;
+}
+
+static tl_value new_output(tl_stage *stage, tl_value result, int64_t rows)
+{
+    return tl_node_new(result->tape, (struct tl_node){.side = TL_WHOLE,
+                                                      .rows = rows,
+                                                      .columns = result->columns,
+                                                      .float32 = true,
+                                                      .producer = stage,
+                                                      .shared = stage->result->shared,
+                                                      .needs_gradient = result->needs_gradient});
+}
+
+tl_stage_results tl_tape_end_stage_with_edges(tl_stage_results results)
+{
+    tl_value result = results.targets, edges = results.edges;
     tl_tape *tape = result->tape;
     tl_stage *stage = tape->last;
     tl_check(tape->ctx, result->side == TL_TARGETS && !result->operation->is_view,
              "a stage of the model does not compute a result for its targets");
     tape->in_stage = false;
     stage->result = result;
-    tl_lifetimes_settle(tape, stage);
+    stage->edge_result = edges;
+
+    tl_lifetimes_list(tape, stage);
+    if (edges) {
+        tl_check(tape->ctx, edges->side == TL_EDGES && !edges->operation->is_view && edges->readers > 0,
+                 "a stage of the model does not compute a result for its edges that its targets read");
+        stage->edge_stream_rows = edge_stream_rows(tape, stage);
+        if (stage->edge_stream_rows)
+            stage->edge_stream_rows->home = NULL;
+        stage->edge_output = new_output(stage, edges, stage->plan.tiling->links.n_edges);
+    }
+    tl_lifetimes_settle(stage);
 
     tl_value stream = stage->plan.stream;
     tl_check(tape->ctx, !stream || stream->columns == result->columns,
              "a stage of the model changes the width of its stream");
-    stage->output = tl_node_new(tape, (struct tl_node){.side = TL_WHOLE,
-                                                       .rows = rows_of(stage),
-                                                       .columns = result->columns,
-                                                       .float32 = true,
-                                                       .producer = stage,
-                                                       .shared = result->shared,
-                                                       .needs_gradient = result->needs_gradient});
-    return stage->output;
+    stage->output = new_output(stage, result, rows_of(stage));
+    return (tl_stage_results){stage->output, stage->edge_output};
+}
+
+tl_value tl_tape_end_stage(tl_value result)
+{
+    return tl_tape_end_stage_with_edges((tl_stage_results){.targets = result}).targets;
 }

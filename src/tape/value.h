@@ -8,6 +8,14 @@ typedef struct tl_tape tl_tape;
 /* A matrix that the tape will compute, [row, column]. NULL is no value. */
 typedef struct tl_node *tl_value;
 
+/* Which rows a value has. */
+typedef enum { TL_WHOLE, TL_SOURCES, TL_TARGETS, TL_EDGES } tl_side;
+
+/* The new values of a stage's targets and, if it gives any, of its edges. */
+typedef struct {
+    tl_value targets, edges;
+} tl_stage_results;
+
 /* What a stage runs over. */
 typedef struct {
     const tl_tiling *tiling; /* NULL makes one tile of all rows */

@@ -45,6 +45,13 @@ DEVICE void store_segment(tl_matrix m, segment s, int64_t c, run r)
         store_until(m, s.row, s.first + c, s.end, r);
 }
 
+DEVICE void store_with_extra(const tl_activation_job *job, segment s, int64_t c, run r)
+{
+    if (job->extra.columns > 0)
+        r = plus(r, 1, load_segment(job->extra, s, c));
+    store_segment(job->out, s, c, r);
+}
+
 DEVICE run load_vector(const float *vector, int64_t column, int64_t width)
 {
     tl_matrix m = {(void *)vector, 1, vector ? width : 0, 0, TS_FLOAT32};
@@ -116,7 +123,7 @@ DEVICE void activate_segment(const tl_activation_job *job, thread t, segment s)
         run x = standardised(job, s, c, mean, factor), weight = affine(job, s, c, false);
         EACH (i)
             x.at[i] *= weight.at[i];
-        store_segment(job->out, s, c, plus(x, 1, affine(job, s, c, true)));
+        store_with_extra(job, s, c, plus(x, 1, affine(job, s, c, true)));
     }
 }
 NORM_KERNEL(activate)
@@ -138,13 +145,6 @@ DEVICE run weighted_gradient(const tl_activation_job *job, segment s, int64_t c)
     EACH (i)
         g.at[i] *= weight.at[i];
     return g;
-}
-
-DEVICE void store_gradient(const tl_activation_job *job, segment s, int64_t c, run dx)
-{
-    if (job->extra.columns > 0)
-        dx = plus(dx, 1, load_segment(job->extra, s, c));
-    store_segment(job->out, s, c, dx);
 }
 
 DEVICE void modulation_backward(const tl_activation_job *job, thread t, segment s, float mean, float factor)
@@ -185,7 +185,7 @@ DEVICE void activate_backward_segment(const tl_activation_job *job, thread t, se
         run g = weighted_gradient(job, s, c), x = standardised(job, s, c, mean, factor);
         EACH (i)
             g.at[i] = factor * (g.at[i] - sum - along * x.at[i]);
-        store_gradient(job, s, c, g);
+        store_with_extra(job, s, c, g);
     }
 }
 NORM_KERNEL(activate_backward)
@@ -199,7 +199,7 @@ DEVICE void gelu_backward(const tl_activation_job *job, thread t)
             float density, below = normal_below(x.at[i], &density);
             g.at[i] *= below + x.at[i] * density;
         }
-        store_gradient(job, s, c, g);
+        store_with_extra(job, s, c, g);
     }
 }
 KERNEL(gelu_backward, tl_activation_job)

@@ -5,6 +5,9 @@
 #include "kernels/series.h"
 
 #include <string.h>
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
 
 #define TL_INLINE static inline __attribute__((always_inline))
 
@@ -56,4 +59,71 @@ TL_INLINE vec exp_negative(vec x)
     vec shifted = x * TL_LOG2_E + TL_ROUNDER, n = shifted - TL_ROUNDER, r = TL_EXP_REMAINDER(x, n);
     vec power_of_two = (vec)(((bits)shifted + 127) << 23);
     return choose((bits)(x < TL_EXP_CUTOFF), splat(0), TL_EXP_SERIES(r) * power_of_two);
+}
+
+/* In a tree of halves. */
+TL_INLINE float sum_lanes(vec sums)
+{
+    typedef float eight __attribute__((vector_size(32)));
+    typedef float four __attribute__((vector_size(16)));
+    union {
+        vec all;
+        eight parts[LANES / 8];
+    } wide = {sums};
+    union {
+        eight all;
+        four parts[2];
+    } narrow = {LANES == 8 ? wide.parts[0] : wide.parts[0] + wide.parts[LANES / 8 - 1]};
+    four last = narrow.parts[0] + narrow.parts[1];
+    return (last[0] + last[2]) + (last[1] + last[3]);
+}
+
+/* A row of float32 or of bfloat16. That of no matrix has no data. */
+typedef struct {
+    void *data;
+    bool is_bf16;
+} typed_row;
+
+typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+
+TL_INLINE typed_row typed_row_of(tl_matrix m, int64_t row)
+{
+    return (typed_row){tl_has(m) ? (char *)m.data + row * m.stride * tl_type_size(m.type) : NULL,
+                       m.type == TS_BFLOAT16};
+}
+
+/* Compilers make several instructions of the plain conversions, where AVX-512 has one. */
+TL_INLINE vec from_bf16(halves h)
+{
+#if defined(__AVX512F__) && LANES == 16
+    return (vec)((bits)_mm512_cvtepu16_epi32((__m256i)h) << 16);
+#else
+    return (vec)(__builtin_convertvector(h, bits) << 16);
+#endif
+}
+
+/* To the nearest, and a tie to the even one. NaN stays NaN. */
+TL_INLINE halves to_bf16(vec v)
+{
+#ifdef __AVX512BF16__
+    return (halves)_mm512_cvtneps_pbh(v);
+#else
+    bits all = (bits)v, is_nan = (bits)((all & 0x7fffffff) > 0x7f800000),
+         rounded = (all + 0x7fff + (all >> 16 & 1)) >> 16;
+    return __builtin_convertvector((rounded & ~is_nan) | (is_nan & 0x7fc0), halves);
+#endif
+}
+
+TL_INLINE vec load_typed(typed_row row, int64_t column)
+{
+    return row.is_bf16 ? from_bf16(*(const halves *)((uint16_t *)row.data + column))
+                       : load((float *)row.data + column);
+}
+
+TL_INLINE void store_typed(typed_row row, int64_t column, vec v)
+{
+    if (row.is_bf16)
+        *(halves *)((uint16_t *)row.data + column) = to_bf16(v);
+    else
+        store((float *)row.data + column, v);
 }
