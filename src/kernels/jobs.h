@@ -36,6 +36,7 @@ typedef struct {
     int group;
     int64_t width;
     const float *weight, *bias; /* [width] */
+ float eps;
     float *statistics;          /* [item, 2]: mean and inverse deviation; forward writes them */
     tl_matrix x, out;           /* out = the result or the gradient of x, plus `extra` */
     tl_matrix gradient, extra;
@@ -197,6 +198,7 @@ typedef struct {
     int64_t in, out, blocks; /* an item is one of so many equal shares of the rows, or of the outputs */
     bool gelu;
     const float *norm_weight, *norm_bias, *bias; /* may be NULL */
+ float eps;
     float *panels;                               /* the weights, packed */
     float *scratch;                              /* [thread, scratch_size] */
     int64_t scratch_size;
@@ -225,6 +227,7 @@ enum { TL_WIDEST_VECTOR = 16 };
 /* The CPU's layer norm of whole rows. An item is a row in forward, and a block of rows in backward. */
 typedef struct {
     const float *weight, *bias;
+ float eps;
     tl_matrix x, extra, out; /* out = the result or the gradient of x, plus `extra` */
     tl_matrix gradient;
     int64_t block_rows;

@@ -174,7 +174,7 @@ static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix o
     return (tl_activation_job){.group = tl_group_for(width),
                                .width = width,
                                .weight = norm->weight.value.data,
-                               .bias = norm->bias.value.data,
+                               .bias = norm->bias.value.data, .eps = tl_layer_eps(norm),
                                .x = x,
                                .out = out};
 }

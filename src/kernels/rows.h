@@ -11,7 +11,25 @@ typedef struct {
 /* A linear layer has weight [out, in] and bias [out]; a layer norm has both [in]. The bias may be missing. */
 typedef struct {
     tl_weights weight, bias;
+    float eps; /* what a layer norm adds to the variance; 0 stands for TL_NORM_EPSILON */
 } tl_layer;
+
+static inline float tl_layer_eps(const tl_layer *norm)
+{
+    return norm->eps != 0 ? norm->eps : TL_NORM_EPSILON;
+}
+
+/* Two layers of one input as one, which gives their results side by side. The weights of the second must lie
+ * right behind those of the first. */
+static inline tl_layer tl_layer_joined(const tl_layer *first, const tl_layer *second)
+{
+    tl_layer both = *first;
+    both.weight.value.rows += second->weight.value.rows;
+    both.weight.gradient.rows += second->weight.gradient.rows;
+    both.bias.value.columns += second->bias.value.columns;
+    both.bias.gradient.columns += second->bias.gradient.columns;
+    return both;
+}
 
 /* The part of a linear layer that reads `count` of its inputs. Only the part that starts at 0 has the bias. */
 static inline tl_layer tl_layer_inputs(const tl_layer *layer, int64_t first, int64_t count)

@@ -5,7 +5,9 @@
 #include "base/ops.h"
 #include "base/random.h"
 #include "kernels/attention.h"
+#include "kernels/edges.h"
 #include "kernels/linear.h"
+#include "kernels/norm.h"
 #include "kernels/loss.h"
 #include "kernels/noise.h"
 #include "kernels/reference.h"
@@ -112,8 +114,8 @@ static void check_linear(bench *b, int64_t rows, int64_t in)
     tl_ctx *ctx = w->ctx;
     uint64_t seed = b->problem.seed;
     int64_t out = b->problem.out, normed = seed % 3 == 1, residual = (int64_t)(seed % 2);
-    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
-                       {draw(b, TS_FLOAT32, normed, in, 1), draw(b, TS_FLOAT32, normed, in, 1)},
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
+                       {draw(b, TS_FLOAT32, normed, in, 1), .bias = draw(b, TS_FLOAT32, normed, in, 1)},
                        .gelu = seed % 3 == 2};
     if (seed % 12 >= 6)
         layer.linear.weight.gradient = TL_NO_MATRIX;
@@ -145,8 +147,8 @@ static void check_modulation(bench *b, int64_t rows, int64_t in)
     tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t out = b->problem.out, channels = b->problem.seed % 2 ? 4 : 1 + (int64_t)(b->problem.seed % 7);
-    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), draw(b, TS_FLOAT32, 1, out, 1)},
-                       .norm = {draw(b, TS_FLOAT32, 1, in, 1), draw(b, TS_FLOAT32, 1, in, 1)}};
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
+                       .norm = {draw(b, TS_FLOAT32, 1, in, 1), .bias = draw(b, TS_FLOAT32, 1, in, 1)}};
     tl_weights x = draw(b, TS_FLOAT32, rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
                y = draw(b, TS_FLOAT32, rows, out, 1), noise = draw(b, TS_FLOAT32, rows, channels, 1),
                table = draw(b, TS_FLOAT32, channels, 2 * in, 0.5);
@@ -300,6 +302,64 @@ static void attend_tile(tl_workspace *w, const tl_attention *attention, const tl
     w->used = mark;
 }
 
+/* Sums of both ends go to the edges, and a gradient of the edges goes back to both. */
+static void check_edges(bench *b, int64_t rows, int64_t channels)
+{
+    tl_workspace *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    tl_links links = draw_links(b, rows);
+    links.gathered = false;
+    tl_tiling tiling = tl_tiling_new(ctx, links, w->tile_rows);
+    ts_dtype type = b->problem.seed % 2 ? TS_FLOAT32 : w->on.products;
+    tl_weights edges = draw(b, type, links.n_edges, channels, 1), g = draw(b, type, links.n_edges, channels, 1),
+               targets = draw(b, type, rows, channels, 1), sources = draw(b, type, links.n_sources, channels, 1);
+    if (!tl_live(w))
+        return;
+
+    tl_tiling_upload(ctx, &tiling, w->on);
+    for (const tl_tile *tile = tiling.tiles; tile < tiling.tiles + tiling.count; tile++) {
+        tl_matrix own = tl_edges_of_tile(edges.value, tile), gradient = tl_edges_of_tile(g.value, tile);
+        tl_edges_add_ends(w, (tl_ends_job){.tile = *tile,
+                                           .out = own,
+                                           .of_edges = own,
+                                           .of_targets = tl_of_tile(targets.value, tile),
+                                           .of_sources = sources.value});
+        tl_edges_sum_at_targets(w, tile, gradient, tl_of_tile(targets.gradient, tile), false);
+        tl_edges_sum_at_sources(w, tile, gradient, sources.gradient, true);
+    }
+
+    tl_tensor target = tl_index_tensor(ctx, links.target, links.n_edges, w->on.device),
+              source = tl_index_tensor(ctx, links.source, links.n_edges, w->on.device);
+    tl_tensor ends = tl_add(ctx, tl_gather(ctx, targets.tensor, 0, target), tl_gather(ctx, sources.tensor, 0, source)),
+              plain = tl_add(ctx, edges.tensor, ends);
+    compare(b, edges.value, plain);
+    compare_gradients(b, plain, g.tensor, LEAVES(targets, sources));
+}
+
+/* Takes 4 turns: in float32 and in the type of the products, each with and without further terms. */
+static void check_norm(bench *b, int64_t rows, int64_t channels)
+{
+    tl_workspace *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    ts_dtype type = b->problem.seed % 2 ? TS_FLOAT32 : w->on.products;
+    int64_t further = (int64_t)(b->problem.seed / 2 % 2);
+    tl_layer norm = {.weight = draw(b, TS_FLOAT32, 1, channels, 1), .eps = 0.25F};
+    norm.bias = draw(b, TS_FLOAT32, 1, channels, 1);
+    tl_weights x = draw(b, type, rows, channels, 3), y = draw(b, type, rows, channels, 1),
+               g = draw(b, type, rows, channels, 1), term = draw(b, TS_FLOAT32, further * rows, channels, 1);
+    tl_norm_forward(w, &norm, x.value, term.value, y.value);
+    tl_norm_backward(w, &norm, x.value, g.value, term.value, x.gradient);
+    if (!tl_live(w))
+        return;
+
+    tl_tensor plain = TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(channels), TL_T(as_vector(ctx, norm.weight)),
+                            TL_T(as_vector(ctx, norm.bias)), TL_R(norm.eps));
+    compare(b, y.value, further ? tl_add(ctx, plain, term.tensor) : plain);
+    if (further)
+        compare_gradients(b, x.tensor, term.tensor, NULL, 0);
+    compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight, norm.bias));
+}
+
 static void check_attention(bench *b, int64_t rows, int64_t channels)
 {
     tl_workspace *w = &b->work;
@@ -318,7 +378,7 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
     int64_t features = b->problem.out;
     tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
     tl_attention a = {b->problem.heads,
-                      {draw(b, TS_FLOAT32, channels, features, 0.5), draw(b, TS_FLOAT32, 1, channels, 0.5)},
+                      {draw(b, TS_FLOAT32, channels, features, 0.5), .bias = draw(b, TS_FLOAT32, 1, channels, 0.5)},
                       fixed.value,
                       .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
     a = tl_attention_prepare(w, a, true);
@@ -473,7 +533,7 @@ static const struct {
                        [TL_CHECK_CRPS] = {"the CRPS", check_crps},
                        [TL_CHECK_SPARSE] = {"sparse products", check_sparse},
                        [TL_CHECK_NOISE] = {"noise", check_noise},
-                       [TL_CHECK_WINDOW] = {"window attention", check_window}};
+                       [TL_CHECK_EDGES] = {"sums over edges", check_edges}, [TL_CHECK_NORM] = {"norms of rows", check_norm}, [TL_CHECK_WINDOW] = {"window attention", check_window}};
 
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {

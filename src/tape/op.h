@@ -25,12 +25,10 @@ tl_value tl_op_linear(const tl_layer *layer, tl_value x);
 tl_value tl_op_linear_with_halo(const tl_layer *layer, tl_value x);
 /* W [x, x] + b, in a product of half that size. */
 tl_value tl_op_linear_twice(const tl_layer *layer, tl_value x);
-/* Two layers of one input as one, which gives their results side by side. The second must have been declared
- * as joined to the first. */
-tl_layer tl_op_joined_layers(tl_ctx *ctx, const tl_layer *first, const tl_layer *second);
 /* The two halves of a value's columns. Both must be used, and the value itself no further. */
 tl_pair tl_op_halves(tl_value both);
-/* The halves of what two joined layers give, with any halo. */
+/* Two layers of one input, in one product, with any halo. The second must have been declared as joined to the
+ * first. */
 tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x);
 /* W x + b, with a column for each variable in the order of the data, and then zeros up to a multiple of
  * TL_LANES. */

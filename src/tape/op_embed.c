@@ -42,7 +42,7 @@ static void prepare(tl_workspace *w, tl_value node, unsigned passes)
 {
     settings *s = node->settings;
     const tl_weights *weight = &s->layer.weight, *bias = &s->layer.bias;
-    tl_layer copy = {tl_stand_in(w, weight, node->columns, s->starts[node->n_inputs], passes), *bias};
+    tl_layer copy = {tl_stand_in(w, weight, node->columns, s->starts[node->n_inputs], passes), .bias = *bias};
     for (int part = 0; part < node->n_inputs; part++) {
         const tl_order *order = s->parts[part].order;
         for (int run = 0; run < s->parts[part].copies; run++) {

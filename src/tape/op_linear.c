@@ -20,7 +20,7 @@ typedef struct {
 static tl_layer reordered(tl_workspace *w, const settings *s, int64_t padded, unsigned passes)
 {
     const tl_weights *weight = &s->weights.weight, *bias = &s->weights.bias;
-    tl_layer copy;
+    tl_layer copy = {0};
     copy.weight = tl_stand_in(w, weight, padded, weight->value.columns, passes);
     copy.bias = tl_stand_in(w, bias, 1, padded, passes);
 
@@ -52,7 +52,7 @@ static tl_matrix half(tl_matrix m, int which)
 static tl_layer folded(tl_workspace *w, const tl_layer *layer, unsigned passes)
 {
     tl_matrix weight = layer->weight.value;
-    tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes), layer->bias};
+    tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes), .bias = layer->bias};
     tl_combine(w, (tl_combine_job){.out = copy.weight.value, .a = half(weight, 0), .b = half(weight, 1)});
     return copy;
 }
@@ -218,22 +218,12 @@ tl_pair tl_op_halves(tl_value both)
     return pair;
 }
 
-tl_layer tl_op_joined_layers(tl_ctx *ctx, const tl_layer *first, const tl_layer *second)
-{
-    tl_matrix weight = first->weight.value;
-    tl_check(ctx, tl_rows(weight, weight.rows, 0).data == second->weight.value.data,
-             "the model takes two layers for a pair that were not declared as joined");
-
-    tl_layer both = *first;
-    both.weight.value.rows += second->weight.value.rows;
-    both.weight.gradient.rows += second->weight.gradient.rows;
-    both.bias.value.columns += second->bias.value.columns;
-    both.bias.gradient.columns += second->bias.gradient.columns;
-    return both;
-}
-
 tl_pair tl_op_linear_pair(const tl_layer *first, const tl_layer *second, tl_value x)
 {
-    tl_layer both = tl_op_joined_layers(x->tape->ctx, first, second);
+    tl_matrix weight = first->weight.value;
+    tl_check(x->tape->ctx, tl_rows(weight, weight.rows, 0).data == second->weight.value.data,
+             "the model takes two layers for a pair that were not declared as joined");
+
+    tl_layer both = tl_layer_joined(first, second);
     return tl_op_halves(tl_op_linear_with_halo(&both, x));
 }

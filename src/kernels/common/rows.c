@@ -114,7 +114,7 @@ DEVICE void activate_segment(const tl_activation_job *job, thread t, segment s)
         run x = standardised(job, s, c, mean, 1);
         squares += dot(x, x);
     }
-    float factor = 1 / sqrtf(group_sum(t, squares) / (float)job->width + TL_NORM_EPSILON);
+    float factor = 1 / sqrtf(group_sum(t, squares) / (float)job->width + job->eps);
     if (job->statistics && t.lane == 0) {
         job->statistics[2 * t.item] = mean;
         job->statistics[2 * t.item + 1] = factor;

@@ -220,12 +220,12 @@ TL_INLINE float mean_of(const float *a, const float *b, int64_t width)
 }
 
 /* Writes the row with mean 0 and variance 1, and returns the factor that gave it that variance. */
-TL_INLINE float standardise(const float *restrict x, int64_t width, float *restrict row)
+TL_INLINE float standardise(const float *restrict x, int64_t width, float eps, float *restrict row)
 {
     float mean = mean_of(x, NULL, width);
     for (int64_t c = 0; c < width; c++)
         row[c] = x[c] - mean;
-    float factor = 1 / sqrtf(mean_of(row, row, width) + TL_NORM_EPSILON);
+    float factor = 1 / sqrtf(mean_of(row, row, width) + eps);
     for (int64_t c = 0; c < width; c++)
         row[c] *= factor;
     return factor;
@@ -278,7 +278,7 @@ TL_INLINE float activate(const tl_linear_job *job, int64_t r, float *row, float 
     }
 
     float *standard = backward ? kept : row;
-    float factor = standardise(x, job->in, standard);
+    float factor = standardise(x, job->in, job->eps, standard);
     int64_t channels = job->modulation.noise.columns;
     if (channels == USUAL_NOISE) {
         modulate(job, r, standard, row, USUAL_NOISE);

@@ -7,7 +7,7 @@ typedef struct {
     float mean, factor; /* the factor gives the row a variance of 1 */
 } statistics;
 
-TL_INLINE statistics statistics_of(typed_row x, int64_t width)
+TL_INLINE statistics statistics_of(typed_row x, int64_t width, float eps)
 {
     vec sums = {0}, squares = {0};
     for (int64_t c = 0; c < width; c += LANES)
@@ -18,7 +18,7 @@ TL_INLINE statistics statistics_of(typed_row x, int64_t width)
         vec centred = load_typed(x, c) - mean;
         squares += centred * centred;
     }
-    return (statistics){mean, 1 / sqrtf(sum_lanes(squares) / (float)width + TL_NORM_EPSILON)};
+    return (statistics){mean, 1 / sqrtf(sum_lanes(squares) / (float)width + eps)};
 }
 
 void TL_VARIANT(tl_norm_forward)(void *payload, int64_t begin, int64_t end)
@@ -27,7 +27,7 @@ void TL_VARIANT(tl_norm_forward)(void *payload, int64_t begin, int64_t end)
     int64_t width = job.x.columns;
     for (int64_t r = begin; r < end; r++) {
         typed_row x = typed_row_of(job.x, r), extra = typed_row_of(job.extra, r), out = typed_row_of(job.out, r);
-        statistics s = statistics_of(x, width);
+        statistics s = statistics_of(x, width, job.eps);
         for (int64_t c = 0; c < width; c += LANES) {
             vec y = (load_typed(x, c) - s.mean) * s.factor * load(job.weight + c) + load(job.bias + c);
             store_typed(out, c, extra.data ? y + load_typed(extra, c) : y);
@@ -41,7 +41,7 @@ TL_INLINE void row_backward(const tl_norm_job *job, int64_t r, float *sums)
     int64_t width = job->x.columns;
     typed_row x = typed_row_of(job->x, r), gradient = typed_row_of(job->gradient, r),
               extra = typed_row_of(job->extra, r), out = typed_row_of(job->out, r);
-    statistics s = statistics_of(x, width);
+    statistics s = statistics_of(x, width, job->eps);
 
     vec means = {0}, alongs = {0};
     for (int64_t c = 0; c < width; c += LANES) {
