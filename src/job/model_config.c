@@ -43,12 +43,16 @@ const tl_block_kind *tl_model_config_processor(tl_ctx *ctx, const tl_recipe *rec
     return from_recipe(ctx, recipe)->blocks[TL_PROCESSOR].kind;
 }
 
-/* A base's stages may differ, and a recipe has one value for all. It is held against the mesh's value if
- * there is one, else against the processor's. */
-static bool stands_for_all(tl_model_slot slot)
+/* A base's stages may differ, and a recipe has one value for all. It is held against the first of the mesh,
+ * the processor and the encoder to which it applies. */
+static bool stands_for_all(const tl_model_config *base, tl_model_slot slot)
 {
-    bool mesh_has_one = slot.option->sets & 1U << TL_MESH;
-    return slot.set == TL_SETS || slot.set == (mesh_has_one ? TL_MESH : TL_PROCESSOR);
+    static const tl_set order[] = {TL_MESH, TL_PROCESSOR, TL_ENCODER};
+    for (size_t i = 0; i < TL_COUNT(order); i++)
+        if (slot.option->sets & 1U << order[i] &&
+            tl_model_slot_applies(base, (tl_model_slot){slot.option, order[i]}))
+            return slot.set == order[i];
+    return slot.set == TL_SETS;
 }
 
 static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
@@ -57,7 +61,7 @@ static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_
     tl_model_slots slots = tl_model_options_slots(ctx);
     for (size_t i = 0; i < slots.count; i++) {
         tl_model_slot slot = slots.items[i];
-        if (!recipe_sets(slot) || !stands_for_all(slot) || !tl_model_slot_applies(base, slot))
+        if (!recipe_sets(slot) || !stands_for_all(base, slot) || !tl_model_slot_applies(base, slot))
             continue;
 
         const json_t *given = json_object_get(settings, slot.option->recipe.key);

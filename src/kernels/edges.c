@@ -37,13 +37,15 @@ static void sum_at(tl_workspace *w, const tl_tile *tile, int64_t nodes, tl_edge_
     tl_launch(w, w->on.kernels->sum_edges, &job, nodes, degree * columns);
 }
 
-void tl_edges_sum_at_targets(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out, bool add)
+void tl_edges_sum_at_targets(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out,
+                             bool add)
 {
     sum_at(w, tile, tile->count,
            (tl_edge_sums_job){.add = add, .out = out, .of_edges = of_edges, .start = tile->target_start});
 }
 
-void tl_edges_sum_at_sources(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out, bool add)
+void tl_edges_sum_at_sources(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out,
+                             bool add)
 {
     sum_at(w, tile, tile->n_sources,
            (tl_edge_sums_job){.add = add,

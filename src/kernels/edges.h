@@ -8,6 +8,9 @@
  * and `out` may be `of_edges`. The job's `group` is chosen for it. */
 void tl_edges_add_ends(tl_workspace *w, tl_ends_job job);
 /* out_i = or += the sum over the edges into i. */
-void tl_edges_sum_at_targets(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out, bool add);
-/* out_j = or += the sum over the edges out of j. The rows of sources without such an edge stay as they are. */
-void tl_edges_sum_at_sources(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out, bool add);
+void tl_edges_sum_at_targets(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out,
+                             bool add);
+/* out_j = or += the sum over the edges out of j. The rows of sources without such an edge stay as they are.
+ */
+void tl_edges_sum_at_sources(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out,
+                             bool add);

@@ -36,9 +36,9 @@ typedef struct {
     int group;
     int64_t width;
     const float *weight, *bias; /* [width] */
- float eps;
-    float *statistics;          /* [item, 2]: mean and inverse deviation; forward writes them */
-    tl_matrix x, out;           /* out = the result or the gradient of x, plus `extra` */
+    float eps;
+    float *statistics; /* [item, 2]: mean and inverse deviation; forward writes them */
+    tl_matrix x, out;  /* out = the result or the gradient of x, plus `extra` */
     tl_matrix gradient, extra;
     tl_modulation modulation;
     tl_matrix terms; /* with noise, backward writes the gradients of each row's weight and bias here */
@@ -198,9 +198,9 @@ typedef struct {
     int64_t in, out, blocks; /* an item is one of so many equal shares of the rows, or of the outputs */
     bool gelu;
     const float *norm_weight, *norm_bias, *bias; /* may be NULL */
- float eps;
-    float *panels;                               /* the weights, packed */
-    float *scratch;                              /* [thread, scratch_size] */
+    float eps;
+    float *panels;  /* the weights, packed */
+    float *scratch; /* [thread, scratch_size] */
     int64_t scratch_size;
     tl_matrix x, residual, y; /* backward adds `residual` to the gradient of x, and writes that to y */
 
@@ -227,7 +227,7 @@ enum { TL_WIDEST_VECTOR = 16 };
 /* The CPU's layer norm of whole rows. An item is a row in forward, and a block of rows in backward. */
 typedef struct {
     const float *weight, *bias;
- float eps;
+    float eps;
     tl_matrix x, extra, out; /* out = the result or the gradient of x, plus `extra` */
     tl_matrix gradient;
     int64_t block_rows;
@@ -260,7 +260,8 @@ typedef struct {
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
-#define TL_CPU_KERNELS(X) X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward)
+#define TL_CPU_KERNELS(X)                                                                                    \
+    X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward)
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
 typedef struct {

@@ -161,7 +161,8 @@ static tl_linear_job describe(tl_workspace *w, const tl_linear *layer, tl_matrix
                 TL_LINEAR_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
     return (tl_linear_job){.in = weight.columns,
                            .out = weight.rows,
-                           .gelu = layer->gelu, .eps = tl_layer_eps(&layer->norm),
+                           .gelu = layer->gelu,
+                           .eps = tl_layer_eps(&layer->norm),
                            .norm_weight = layer->norm.weight.value.data,
                            .norm_bias = layer->norm.bias.value.data,
                            .bias = layer->linear.bias.value.data,

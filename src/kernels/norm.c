@@ -14,7 +14,8 @@ static bool has_own_kernel(const tl_workspace *w, const tl_layer *norm, tl_matri
 static tl_norm_job describe(const tl_layer *norm, tl_matrix x, tl_matrix extra, tl_matrix out)
 {
     return (tl_norm_job){.weight = norm->weight.value.data,
-                         .bias = norm->bias.value.data, .eps = tl_layer_eps(norm),
+                         .bias = norm->bias.value.data,
+                         .eps = tl_layer_eps(norm),
                          .block_rows = BLOCK,
                          .x = x,
                          .extra = extra,

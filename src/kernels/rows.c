@@ -174,7 +174,8 @@ static tl_activation_job describe(const tl_layer *norm, tl_matrix x, tl_matrix o
     return (tl_activation_job){.group = tl_group_for(width),
                                .width = width,
                                .weight = norm->weight.value.data,
-                               .bias = norm->bias.value.data, .eps = tl_layer_eps(norm),
+                               .bias = norm->bias.value.data,
+                               .eps = tl_layer_eps(norm),
                                .x = x,
                                .out = out};
 }
@@ -184,7 +185,8 @@ tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_mat
     return tl_modulate(w, norm, (tl_modulation){0}, x, out);
 }
 
-void tl_activate_and_add(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix residual, tl_matrix out)
+void tl_activate_and_add(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix residual,
+                         tl_matrix out)
 {
     tl_activation_job job = describe(norm, x, out);
     job.extra = residual;

@@ -31,7 +31,8 @@ static inline tl_layer tl_layer_joined(const tl_layer *first, const tl_layer *se
     return both;
 }
 
-/* The part of a linear layer that reads `count` of its inputs. Only the part that starts at 0 has the bias. */
+/* The part of a linear layer that reads `count` of its inputs. Only the part that starts at 0 has the bias.
+ */
 static inline tl_layer tl_layer_inputs(const tl_layer *layer, int64_t first, int64_t count)
 {
     tl_layer part = {0};
@@ -65,7 +66,8 @@ void tl_assign_and_sum(tl_workspace *w, tl_matrix out, tl_matrix sums, tl_matrix
  * be missing. Returns what backward needs, as scratch. */
 tl_matrix tl_activate(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix out);
 /* The same without statistics. A norm may have a residual, which is added, and may be `out` itself. */
-void tl_activate_and_add(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix residual, tl_matrix out);
+void tl_activate_and_add(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix residual,
+                         tl_matrix out);
 /* Adds to the norm's gradients. dx = the gradient of x + extra; both may be missing, and dx may be `gradient`
  * or `extra`. */
 void tl_activate_backward(tl_workspace *w, const tl_layer *norm, tl_matrix x, tl_matrix statistics,

@@ -7,9 +7,9 @@
 #include "kernels/attention.h"
 #include "kernels/edges.h"
 #include "kernels/linear.h"
-#include "kernels/norm.h"
 #include "kernels/loss.h"
 #include "kernels/noise.h"
+#include "kernels/norm.h"
 #include "kernels/reference.h"
 #include "kernels/window.h"
 
@@ -311,8 +311,9 @@ static void check_edges(bench *b, int64_t rows, int64_t channels)
     links.gathered = false;
     tl_tiling tiling = tl_tiling_new(ctx, links, w->tile_rows);
     ts_dtype type = b->problem.seed % 2 ? TS_FLOAT32 : w->on.products;
-    tl_weights edges = draw(b, type, links.n_edges, channels, 1), g = draw(b, type, links.n_edges, channels, 1),
-               targets = draw(b, type, rows, channels, 1), sources = draw(b, type, links.n_sources, channels, 1);
+    tl_weights edges = draw(b, type, links.n_edges, channels, 1),
+               g = draw(b, type, links.n_edges, channels, 1), targets = draw(b, type, rows, channels, 1),
+               sources = draw(b, type, links.n_sources, channels, 1);
     if (!tl_live(w))
         return;
 
@@ -330,7 +331,8 @@ static void check_edges(bench *b, int64_t rows, int64_t channels)
 
     tl_tensor target = tl_index_tensor(ctx, links.target, links.n_edges, w->on.device),
               source = tl_index_tensor(ctx, links.source, links.n_edges, w->on.device);
-    tl_tensor ends = tl_add(ctx, tl_gather(ctx, targets.tensor, 0, target), tl_gather(ctx, sources.tensor, 0, source)),
+    tl_tensor ends = tl_add(ctx, tl_gather(ctx, targets.tensor, 0, target),
+                            tl_gather(ctx, sources.tensor, 0, source)),
               plain = tl_add(ctx, edges.tensor, ends);
     compare(b, edges.value, plain);
     compare_gradients(b, plain, g.tensor, LEAVES(targets, sources));
@@ -352,8 +354,9 @@ static void check_norm(bench *b, int64_t rows, int64_t channels)
     if (!tl_live(w))
         return;
 
-    tl_tensor plain = TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(channels), TL_T(as_vector(ctx, norm.weight)),
-                            TL_T(as_vector(ctx, norm.bias)), TL_R(norm.eps));
+    tl_tensor plain =
+        TL_OP("layer_norm", TL_T(x.tensor), TL_INTS(channels), TL_T(as_vector(ctx, norm.weight)),
+              TL_T(as_vector(ctx, norm.bias)), TL_R(norm.eps));
     compare(b, y.value, further ? tl_add(ctx, plain, term.tensor) : plain);
     if (further)
         compare_gradients(b, x.tensor, term.tensor, NULL, 0);
@@ -377,10 +380,11 @@ static void check_attention(bench *b, int64_t rows, int64_t channels)
                       i == Q && sharp ? 8 : 1.5);
     int64_t features = b->problem.out;
     tl_weights fixed = draw(b, TS_FLOAT32, links.n_edges, TL_MIN(features, 3), 1);
-    tl_attention a = {b->problem.heads,
-                      {draw(b, TS_FLOAT32, channels, features, 0.5), .bias = draw(b, TS_FLOAT32, 1, channels, 0.5)},
-                      fixed.value,
-                      .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
+    tl_attention a = {
+        b->problem.heads,
+        {draw(b, TS_FLOAT32, channels, features, 0.5), .bias = draw(b, TS_FLOAT32, 1, channels, 0.5)},
+        fixed.value,
+        .learned = draw(b, TS_FLOAT32, links.n_edges, features - fixed.value.columns, 1)};
     a = tl_attention_prepare(w, a, true);
     for (int64_t t = 0; t < tiling.count; t++)
         attend_tile(w, &a, &tiling.tiles[t], all);
@@ -533,7 +537,9 @@ static const struct {
                        [TL_CHECK_CRPS] = {"the CRPS", check_crps},
                        [TL_CHECK_SPARSE] = {"sparse products", check_sparse},
                        [TL_CHECK_NOISE] = {"noise", check_noise},
-                       [TL_CHECK_EDGES] = {"sums over edges", check_edges}, [TL_CHECK_NORM] = {"norms of rows", check_norm}, [TL_CHECK_WINDOW] = {"window attention", check_window}};
+                       [TL_CHECK_EDGES] = {"sums over edges", check_edges},
+                       [TL_CHECK_NORM] = {"norms of rows", check_norm},
+                       [TL_CHECK_WINDOW] = {"window attention", check_window}};
 
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {

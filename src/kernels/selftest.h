@@ -21,7 +21,9 @@ typedef enum {
     TL_CHECK_CRPS,
     TL_CHECK_SPARSE,
     TL_CHECK_NOISE,
-    TL_CHECK_EDGES, TL_CHECK_NORM, TL_CHECK_WINDOW,
+    TL_CHECK_EDGES,
+    TL_CHECK_NORM,
+    TL_CHECK_WINDOW,
     TL_CHECKS
 } tl_checked;
 

@@ -20,7 +20,8 @@ static void take_targets(cutter *c, tl_tile *tile, int64_t end, int64_t room)
     const int32_t *start = c->target_start;
     for (int64_t t = tile->first; t < end; t++) {
         bool too_many_sources = tile->n_sources + start[t + 1] - start[t] > room,
-             too_many_edges = c->links.tile_edges > 0 && start[t + 1] - start[tile->first] > c->links.tile_edges;
+             too_many_edges =
+                 c->links.tile_edges > 0 && start[t + 1] - start[tile->first] > c->links.tile_edges;
         if (tile->count > 0 && (too_many_sources || too_many_edges))
             break;
         tile->max_degree = TL_MAX(tile->max_degree, start[t + 1] - start[t]);

@@ -5,7 +5,7 @@
 typedef struct {
     const int32_t *source, *target; /* [edge], sorted by target; NULL if there are no edges */
     int64_t n_edges, n_sources, n_targets;
-    bool gathered; /* as in tl_tile */
+    bool gathered;      /* as in tl_tile */
     int64_t tile_edges; /* if positive, a tile has up to so many edges, or one target */
 } tl_links;
 

@@ -48,6 +48,15 @@ tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise)
     return norm->kind ? norm->kind->apply(&norm->affine, norm->eps, x) : x;
 }
 
+tl_value tl_edge_layer_apply(const tl_layer *layer, tl_block_inputs in)
+{
+    tl_value fixed = tl_tape_shared_input(in.tape, (tl_weights){.value = in.edge_features}),
+             learned = tl_tape_shared_input(in.tape, in.learned_edges);
+    const tl_embedding_part parts[] = {{.value = learned, .weight_column = in.edge_features.columns},
+                                       {.value = fixed}};
+    return tl_op_embed((tl_embedding){layer, parts, TL_COUNT(parts), .side = TL_EDGES, .is_hidden = true});
+}
+
 tl_mlp tl_mlp_declare(tl_namespace in, const char *name, const tl_block_config *config)
 {
     tl_mlp_shape shape = {config->channels, config->hidden, config->activation, .adaptable = true};

@@ -23,5 +23,8 @@ void tl_norm_declare_for_heads(tl_namespace in, tl_norm *of_queries, tl_norm *of
 /* Only a conditional norm reads the noise. */
 tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise);
 
+/* W f + b for the features f of the tile's edges, as a hidden layer. */
+tl_value tl_edge_layer_apply(const tl_layer *layer, tl_block_inputs in);
+
 tl_mlp tl_mlp_declare(tl_namespace in, const char *name, const tl_block_config *config);
 tl_value tl_mlp_apply(const tl_mlp *mlp, tl_value x);

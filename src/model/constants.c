@@ -35,6 +35,8 @@ static tl_order order_of(tl_ctx *ctx, const tl_variable *run, int count)
     return (tl_order){place, variable};
 }
 
+enum { GNN_EDGES_PER_ROW = 3 };
+
 static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
 {
     const tl_shard *shard = &model->shard;
@@ -47,6 +49,9 @@ static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
                           .n_targets =
                               stage == TL_DECODER ? tl_shard_own_points(shard) : shard->sizes[TL_MESH],
                           .gathered = stage == TL_ENCODER};
+        /* A GNN has a row of channels for each edge. */
+        if (model->config->blocks[stage].kind->is_gnn)
+            links.tile_edges = GNN_EDGES_PER_ROW * tile_rows;
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
         model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, (int64_t)edges->width);
     }

@@ -26,9 +26,8 @@ void tl_deep_mlp_declare(tl_namespace in, const char *name, tl_deep_mlp *mlp, co
 {
     tl_namespace own = tl_namespace_child(in, name);
     int count = tl_deep_mlp_hidden_layers(config);
-    *mlp = (tl_deep_mlp){.config = config,
-                         .n_hidden = count,
-                         .hidden = TL_NEW(in.ctx, tl_hidden_layer, (size_t)count)};
+    *mlp = (tl_deep_mlp){
+        .config = config, .n_hidden = count, .hidden = TL_NEW(in.ctx, tl_hidden_layer, (size_t)count)};
     bool gives_outputs = shape.axis == TL_OUTPUT_ROWS;
 
     declare_hidden(own, mlp, 0,
@@ -38,7 +37,8 @@ void tl_deep_mlp_declare(tl_namespace in, const char *name, tl_deep_mlp *mlp, co
     for (int layer = 1; layer < count; layer++)
         declare_hidden(own, mlp, layer,
                        (tl_linear_shape){shape.hidden, shape.hidden, .adaptable = shape.adaptable});
-    tl_parameter_declare_linear(own, tl_format(in.ctx, "mlp.%d", tl_deep_mlp_index(config, count)), &mlp->last,
+    tl_parameter_declare_linear(own, tl_format(in.ctx, "mlp.%d", tl_deep_mlp_index(config, count)),
+                                &mlp->last,
                                 (tl_linear_shape){shape.out, shape.hidden, .adaptable = shape.adaptable,
                                                   .axis = gives_outputs ? TL_OUTPUT_ROWS : TL_NO_VARIABLES});
     if (!gives_outputs)

@@ -8,7 +8,7 @@
 #include "model/block_parts.h"
 
 typedef struct {
-    tl_layer main; /* in a gated MLP, that of the gate */
+    tl_layer main;  /* in a gated MLP, that of the gate */
     tl_layer value; /* only a gated MLP has it */
 } tl_hidden_layer;
 
@@ -23,9 +23,9 @@ typedef struct {
 
 typedef struct {
     int64_t in, hidden, out;
-    bool adaptable;         /* by LoRA */
-    bool reads_edges;       /* its inputs are the features of edges */
-    tl_variable_axis axis;  /* an MLP that gives the outputs has no norm */
+    bool adaptable;        /* by LoRA */
+    bool reads_edges;      /* its inputs are the features of edges */
+    tl_variable_axis axis; /* an MLP that gives the outputs has no norm */
 } tl_deep_mlp_shape;
 
 /* The block's config gives the number of layers, and the kinds of MLP, activation and norm. */

@@ -6,7 +6,8 @@
 // clang-format off
 #define BLOCKS(X, type) \
     X(type, tl_graph_transformer) \
-    X(type, tl_transformer)
+    X(type, tl_transformer) \
+    X(type, tl_gnn)
 
 #define MLPS(X, type) \
     X(type, tl_plain_mlp) \

@@ -74,6 +74,9 @@ typedef struct {
     const tl_anemoi_module *anemoi_modules;
     const void *(*declare)(tl_namespace in, tl_mlp_shape shape);
     tl_value (*apply)(const void *weights, tl_value x);
+    /* NULL for the plain MLP. Gives a hidden layer's result from those of its gate's and its value's weights.
+     */
+    tl_value (*gate)(tl_pair both);
 } tl_mlp_kind;
 
 typedef struct tl_block_kind tl_block_kind;
@@ -83,6 +86,9 @@ typedef struct {
     const tl_block_kind *kind;
     int channels, heads;
     int hidden;         /* the width of the MLP */
+    int gnn_hidden;     /* that of a GNN's MLPs, apart from the one that updates the edges */
+    int extra_layers;   /* a GNN's MLPs have so many hidden layers more than two */
+    bool edge_pre_mlp;  /* the features of an edge pass through a layer of their own width before attention */
     int edge_width;     /* the features that the graph gives an edge; 0 stands for TL_USUAL_EDGE_WIDTH */
     int edge_features;  /* fixed and learned ones */
     int window;         /* how far to either side a node attends, if the block has no edges */
@@ -96,7 +102,9 @@ typedef struct {
 } tl_block_config;
 
 typedef struct {
+    tl_tape *tape;
     tl_value sources, targets;
+    tl_value edges;           /* their states; NULL unless the block is a GNN's */
     tl_value noise;           /* whole; NULL unless the norms are conditional */
     tl_matrix edge_features;  /* [edge, feature]: the fixed ones */
     tl_weights learned_edges; /* may be missing */
@@ -107,9 +115,15 @@ struct tl_block_kind {
     /* Anemoi's classes for it as a mapper; NULL if it cannot be one. */
     const char *anemoi_encoder, *anemoi_decoder;
     bool has_edges; /* otherwise it attends within a window of the nodes' order */
+    /* It has no attention, and its edges have states. As a mapper, it embeds and gives outputs by deep MLPs.
+     */
+    bool is_gnn;
     const void *(*declare)(tl_namespace in, const tl_block_config *config);
-    /* Returns the new value of the targets. `weights` is what `declare` has returned. */
-    tl_value (*apply)(const void *weights, tl_block_inputs in);
+    /* Returns the new value of the targets and, in a GNN, of the edges. `weights` is what `declare` has
+     * returned. */
+    tl_stage_results (*apply)(const void *weights, tl_block_inputs in);
+    /* Of a GNN: what the encoder makes of its sources, which are then the decoder's targets. */
+    tl_value (*update_sources)(const void *weights, tl_value sources);
 };
 
 /* Anemoi's class for the block in a stage, with its module. NULL if it cannot be in that stage. */

@@ -16,6 +16,30 @@ static void declare_learned_rows(tl_namespace root, tl_model *model)
     }
 }
 
+/* A layer between the data and the channels: a linear one for a graph transformer, and an MLP for a GNN. */
+static void declare_map(tl_namespace in, const char *name, tl_deep_mlp *mlp, const tl_block_config *config,
+                        tl_linear_shape shape)
+{
+    if (!config->kind->is_gnn) {
+        tl_parameter_declare_linear(in, name, &mlp->last, shape);
+        return;
+    }
+    tl_deep_mlp_declare(in, name, mlp, config,
+                        (tl_deep_mlp_shape){.in = shape.in,
+                                            .hidden = config->gnn_hidden,
+                                            .out = shape.out,
+                                            .reads_edges = shape.group == TL_EDGE_LAYER,
+                                            .axis = shape.axis});
+}
+
+static void declare_edge_embedding(tl_namespace in, tl_model *model, tl_set stage)
+{
+    const tl_block_config *config = &model->config->blocks[stage];
+    if (config->kind->is_gnn)
+        declare_map(in, "emb_edges", &model->embed_edges[stage], config,
+                    (tl_linear_shape){config->channels, config->edge_features, .group = TL_EDGE_LAYER});
+}
+
 static void declare_block(tl_namespace in, tl_model *model)
 {
     const tl_block_config *config = &model->config->blocks[tl_stage_at(model->config, in.depth)];
@@ -35,8 +59,10 @@ static void declare_encoder(tl_namespace root, tl_model *model)
     const tl_model_config *config = model->config;
     tl_namespace in = tl_namespace_child(root, "encoder");
     tl_linear_shape of_mesh = {.out = config->channels, .in = TL_NODE_FEATURES + config->learned[TL_MESH]};
-    tl_parameter_declare_linear(in, "emb_nodes_src", &model->embed_sources, point_embedding(config));
-    tl_parameter_declare_linear(in, "emb_nodes_dst", &model->embed_mesh, of_mesh);
+    const tl_block_config *block = &config->blocks[TL_ENCODER];
+    declare_map(in, "emb_nodes_src", &model->embed_sources, block, point_embedding(config));
+    declare_map(in, "emb_nodes_dst", &model->embed_mesh, block, of_mesh);
+    declare_edge_embedding(in, model, TL_ENCODER);
     declare_block(tl_namespace_child(in, "proc"), model);
 }
 
@@ -58,6 +84,8 @@ static void declare_processor(tl_namespace root, tl_model *model)
     for (int layer = 0; layer < model->config->layers; layer++) {
         tl_namespace in = tl_namespace_child(root, tl_format(root.ctx, "processor.proc.%d", layer));
         in.depth = layer + 1;
+        if (layer == 0)
+            declare_edge_embedding(in, model, TL_PROCESSOR);
         declare_block(in, model);
     }
 }
@@ -67,13 +95,18 @@ static void declare_decoder(tl_namespace root, tl_model *model)
     const tl_model_config *config = model->config;
     tl_namespace in = tl_namespace_child(root, "decoder");
     in.depth = config->layers + 1;
-    tl_parameter_declare_linear(in, "emb_nodes_dst", &model->embed_targets, point_embedding(config));
+    const tl_block_config *block = &config->blocks[TL_DECODER];
+    if (!block->kind->is_gnn)
+        declare_map(in, "emb_nodes_dst", &model->embed_targets, block, point_embedding(config));
+    declare_edge_embedding(in, model, TL_DECODER);
     declare_block(tl_namespace_child(in, "proc"), model);
 
     in.depth++;
     tl_linear_shape output = {config->variables.n_outputs, config->channels, .axis = TL_OUTPUT_ROWS};
-    tl_parameter_declare_norm(in, "node_data_extractor.0", &model->output_norm, config->channels, true);
-    tl_parameter_declare_linear(in, "node_data_extractor.1", &model->output, output);
+    if (!block->kind->is_gnn)
+        tl_parameter_declare_norm(in, "node_data_extractor.0", &model->output_norm, config->channels, true);
+    declare_map(in, block->kind->is_gnn ? "node_data_extractor" : "node_data_extractor.1", &model->output,
+                block, output);
 }
 
 static void check_edge_widths(tl_ctx *ctx, const tl_model_config *config, const tl_graph *graph)

@@ -3,8 +3,8 @@
 #pragma once
 #include "graph/shard.h"
 #include "kernels/tiles.h"
-#include "model/block_parts.h"
 #include "model/config.h"
+#include "model/deep_mlp.h"
 
 enum { TL_NODE_FEATURES = 4 };
 
@@ -40,8 +40,11 @@ typedef struct {
     size_t n_parameters;
 
     tl_weights learned[TL_SETS]; /* a row for each edge or node; may be missing */
-    tl_layer embed_sources, embed_mesh, embed_targets, output_norm, output;
-    tl_block *blocks; /* [depth] */
+    /* Those of graph transformers are just linear layers. A GNN's decoder embeds no targets. */
+    tl_deep_mlp embed_sources, embed_mesh, embed_targets, output;
+    tl_deep_mlp embed_edges[TL_STAGES]; /* only a GNN has these */
+    tl_layer output_norm;               /* only a graph transformer has this */
+    tl_block *blocks;                   /* [depth] */
     tl_mlp noise_mlp;
     tl_layer noise_norm;
 

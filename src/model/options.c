@@ -5,15 +5,31 @@
 
 enum { MAX_CHANNELS = 16384, MAX_MLP_RATIO = 16 };
 enum { PROCESSOR = 1 << TL_PROCESSOR, ALL_STAGES = (1 << TL_STAGES) - 1, ALL_SETS = (1 << TL_SETS) - 1 };
+enum { MAPPERS = ALL_STAGES - PROCESSOR };
 
 static bool has_window(const tl_model_config *config, tl_set stage)
 {
     return !config->blocks[stage].kind->has_edges;
 }
 
+static bool is_gnn(const tl_model_config *config, tl_set stage)
+{
+    return config->blocks[stage].kind->is_gnn;
+}
+
+static bool attends(const tl_model_config *config, tl_set stage)
+{
+    return !is_gnn(config, stage);
+}
+
+static bool attends_over_edges(const tl_model_config *config, tl_set stage)
+{
+    return attends(config, stage) && !has_window(config, stage);
+}
+
 static bool has_activation(const tl_model_config *config, tl_set stage)
 {
-    return !config->blocks[stage].mlp->has_own_activation;
+    return !config->blocks[stage].mlp->has_own_activation || config->blocks[stage].edge_pre_mlp;
 }
 
 static bool has_qk_norm(const tl_model_config *config, tl_set stage)
@@ -37,7 +53,16 @@ const tl_model_option tl_model_options[] = {
      .recipe = {"model.channels", .initial = 512, .help = "the model's width; all keys under model count from scratch only"},
      .anemoi = {"model.num_channels", .derived = true}},
 
+    {"kind", TL_OPTION_KIND, OF_BLOCKS(PROCESSOR, kind), .kinds = &tl_block_kinds,
+     .recipe = {"model.processor", .help = "attention along edges, attention in a sliding window, or a GNN"},
+     .anemoi = {"_target_"}},
+
+    {"kind", TL_OPTION_KIND, OF_BLOCKS(MAPPERS, kind), .kinds = &tl_block_kinds,
+     .recipe = {"model.mappers", .help = "the encoder and the decoder: graph or gnn"},
+     .anemoi = {"_target_"}},
+
     {"heads", TL_OPTION_COUNT, OF_BLOCKS(ALL_STAGES, heads), .low = 1, .high = MAX_CHANNELS, .always_stored = true,
+     .applies = attends,
      .recipe = {"model.heads", .initial = 16, .help = "attention heads"},
      .anemoi = {"num_heads"}},
 
@@ -46,9 +71,23 @@ const tl_model_option tl_model_options[] = {
      .anemoi = {"model.processor.num_layers"}},
 
     {"hidden", TL_OPTION_COUNT, OF_BLOCKS(ALL_STAGES, hidden), .low = 1, .high = MAX_MLP_RATIO, .per_channel = true,
-     .always_stored = true,
+     .applies = attends, .always_stored = true,
      .recipe = {"model.mlp_ratio", .initial = 4, .help = "an MLP's hidden width, as a multiple of the channels"},
      .anemoi = {"mlp_hidden_ratio", .derived = true}},
+
+    {"gnn_hidden", TL_OPTION_COUNT, OF_BLOCKS(ALL_STAGES, gnn_hidden), .low = 1, .high = MAX_MLP_RATIO, .per_channel = true,
+     .applies = is_gnn, .always_stored = true,
+     .recipe = {"model.gnn_mlp_ratio", .initial = 1, .help = "the hidden width of a GNN's MLPs, as a multiple of the channels"},
+     .anemoi = {"mlp_hidden_ratio", .derived = true}},
+
+    {"extra_layers", TL_OPTION_COUNT, OF_BLOCKS(ALL_STAGES, extra_layers), .high = 16, .applies = is_gnn,
+     .always_stored = true,
+     .recipe = {"model.gnn_extra_layers", .help = "hidden layers of a GNN's MLPs beyond two"},
+     .anemoi = {"mlp_extra_layers"}},
+
+    {"edge_pre_mlp", TL_OPTION_SWITCH, OF_BLOCKS(ALL_STAGES, edge_pre_mlp), .applies = attends_over_edges,
+     .recipe = {"model.edge_pre_mlp", .help = "a graph transformer passes the features of its edges through a layer first"},
+     .anemoi = {"edge_pre_mlp"}},
 
     {"learned", TL_OPTION_COUNT, ALL_SETS, OF_MODEL(learned), .stride = sizeof(int), .high = 1024, .always_stored = true,
      .recipe = {"model.learned_channels", .initial = 8, .help = "learned values per node and edge"}},
@@ -56,10 +95,6 @@ const tl_model_option tl_model_options[] = {
     {"input_times", TL_OPTION_COUNT, OF_MODEL(input_times), .low = 1, .high = TL_MAX_INPUT_TIMES, .always_stored = true,
      .recipe = {"model.input_times", .initial = 2, .help = "states that a step starts from"},
      .anemoi = {"task.multistep_input", .older_key = "training.multistep_input"}},
-
-    {"kind", TL_OPTION_KIND, OF_BLOCKS(ALL_STAGES, kind), .kinds = &tl_block_kinds,
-     .recipe = {"model.processor", .processor_only = true, .help = "attention along edges, or in a sliding window"},
-     .anemoi = {"_target_"}},
 
     {"window", TL_OPTION_COUNT, OF_BLOCKS(PROCESSOR, window), .high = TL_MAX_NODES, .applies = has_window,
      .always_stored = true,
@@ -85,6 +120,7 @@ const tl_model_option tl_model_options[] = {
      .anemoi = {"layer_kernels.LayerNorm.eps"}},
 
     {"qk_norm", TL_OPTION_KIND_OR_OFF, OF_BLOCKS(ALL_STAGES, qk_norm), .kinds = &tl_norm_kinds, .always_stored = true,
+     .applies = attends,
      .recipe = {"model.qk_norm", .processor_only = true, .help = "the norm of the processor's queries and keys; true means layer_norm"},
      .anemoi = {"layer_kernels.QueryNorm._target_", .twin_key = "layer_kernels.KeyNorm._target_", .on_key = "qk_norm"}},
 
@@ -267,7 +303,14 @@ static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
 
     tl_check(ctx, tl_block_kind_class(block->kind, stage), "the model's %s cannot be a %s",
              tl_set_names[stage], block->kind->kind.name);
-    tl_check(ctx, block->channels % block->heads == 0,
+    tl_check(
+        ctx, !block->is_mapper || block->kind == config->blocks[TL_ENCODER].kind,
+        "the model's encoder is a %s and its decoder a %s, but a GNN's decoder and encoder need each other",
+        config->blocks[TL_ENCODER].kind->kind.name, block->kind->kind.name);
+    tl_check(ctx, block->noise_channels == 0 || !block->kind->is_gnn,
+             "the processor is a GNN, which has no conditional norms for an ensemble's noise; use "
+             "ensemble.members=1");
+    tl_check(ctx, block->kind->is_gnn || block->channels % block->heads == 0,
              "model.channels (%d) must be a multiple of model.heads (%d)", block->channels, block->heads);
     tl_check(ctx, block->kind->has_edges || config->learned[stage] == 0,
              "a transformer has no edges to learn values for");

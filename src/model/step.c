@@ -5,7 +5,10 @@
  *     h   = block(sources: x_L + x_0, targets: embed(points))                  the decoder
  *     y   = bounds(W norm(h) + reference)
  *
- * The reference is s_T for a prognostic variable, perhaps truncated, and 0 for a diagnostic one. */
+ * The reference is s_T for a prognostic variable, perhaps truncated, and 0 for a diagnostic one.
+ *
+ * A GNN embeds by MLPs, and embeds its edges too. Its decoder's targets are the points as the encoder has
+ * updated them, and an MLP takes the place of W norm(h). */
 #include "model/step.h"
 
 /* The step's inputs, as values of the tape. */
@@ -21,7 +24,7 @@ typedef struct {
 
 /* The weight's columns are the states, oldest first, then the fixed features, the learned ones, and any flag.
  * The mesh has only features. Each fixed feature comes as two terms (constants.c). */
-static tl_value embed(const step *s, const tl_layer *layer, tl_set nodes, bool of_sources)
+static tl_value embed(const step *s, const tl_deep_mlp *mlp, tl_set nodes, tl_side side)
 {
     int times = nodes == TL_POINTS ? s->model->config->input_times : 0;
     int64_t per_state = s->model->config->variables.n_inputs, features = times * per_state;
@@ -32,7 +35,15 @@ static tl_value embed(const step *s, const tl_layer *layer, tl_set nodes, bool o
         int time = times - 1 - age;
         parts[2 + age] = (tl_embedding_part){s->states[time], time * per_state, .order = &s->model->inputs};
     }
-    return tl_op_embed((tl_embedding){layer, parts, 2 + times, of_sources, s->flag && nodes == TL_POINTS});
+
+    tl_layer first = tl_deep_mlp_first(mlp);
+    tl_embedding embedding = {&first,
+                              parts,
+                              2 + times,
+                              side,
+                              .flag = s->flag && nodes == TL_POINTS,
+                              .is_hidden = mlp->n_hidden > 0};
+    return tl_deep_mlp_rest(mlp, tl_op_embed(embedding));
 }
 
 /* A tile of the encoder gathers the points that feed it, so only the other stages fetch rows of other shards.
@@ -44,20 +55,30 @@ static void begin_stage(const step *s, int depth, tl_value stream)
     tl_tape_begin_stage(s->tape, (tl_stage_plan){&s->model->tilings[stage], halo, depth, stream});
 }
 
-static tl_value block(const step *s, int depth, tl_value sources, tl_value targets, tl_value noise)
+/* Takes the sources, the targets and any noise. A GNN's block may also be given the states of its edges, and
+ * otherwise embeds their features. */
+static tl_stage_results block(const step *s, int depth, tl_block_inputs in)
 {
     const tl_model *model = s->model;
-    tl_set edges = tl_stage_at(model->config, depth);
-    tl_block_inputs inputs = {sources, targets, noise, model->fixed[edges], model->learned[edges]};
-    return model->blocks[depth].kind->apply(model->blocks[depth].weights, inputs);
+    const tl_block *own = &model->blocks[depth];
+    tl_set stage = tl_stage_at(model->config, depth);
+    in.tape = s->tape;
+    in.edge_features = model->fixed[stage];
+    in.learned_edges = model->learned[stage];
+
+    if (own->kind->is_gnn && !in.edges) {
+        tl_layer first = tl_deep_mlp_first(&model->embed_edges[stage]);
+        in.edges = tl_deep_mlp_rest(&model->embed_edges[stage], tl_edge_layer_apply(&first, in));
+    }
+    return own->kind->apply(own->weights, in);
 }
 
 static tl_value encoder(const step *s)
 {
     begin_stage(s, 0, NULL);
-    tl_value points = embed(s, &s->model->embed_sources, TL_POINTS, true);
-    tl_value mesh = embed(s, &s->model->embed_mesh, TL_MESH, false);
-    return tl_tape_end_stage(block(s, 0, points, mesh, NULL));
+    tl_value points = embed(s, &s->model->embed_sources, TL_POINTS, TL_SOURCES);
+    tl_value mesh = embed(s, &s->model->embed_mesh, TL_MESH, TL_TARGETS);
+    return tl_tape_end_stage(block(s, 0, (tl_block_inputs){.sources = points, .targets = mesh}).targets);
 }
 
 static tl_value embedded_noise(const step *s)
@@ -70,12 +91,21 @@ static tl_value embedded_noise(const step *s)
 static tl_value processor(const step *s, tl_value x)
 {
     tl_value noise = s->white_noise ? embedded_noise(s) : NULL;
-    for (int depth = 1; depth <= s->model->config->layers; depth++) {
-        begin_stage(s, depth, x);
-        tl_value sources = tl_tape_sources(x), targets = tl_tape_targets(x);
-        x = tl_tape_end_stage(block(s, depth, sources, targets, noise));
+    int layers = s->model->config->layers;
+    tl_stage_results state = {.targets = x};
+    for (int depth = 1; depth <= layers; depth++) {
+        begin_stage(s, depth, state.targets);
+        tl_block_inputs in = {.noise = noise};
+        in.sources = tl_tape_sources(state.targets);
+        in.targets = tl_tape_targets(state.targets);
+        in.edges = state.edges ? tl_tape_edges(state.edges) : NULL;
+
+        tl_stage_results results = block(s, depth, in);
+        if (depth == layers)
+            results.edges = NULL;
+        state = tl_tape_end_stage_with_edges(results);
     }
-    return x;
+    return state.targets;
 }
 
 /* Truncation (Lang et al., 2026) takes the latest state as a coarse grid has it, so that small-scale noise
@@ -87,16 +117,36 @@ static tl_value add_reference(const step *s, tl_value change)
     return tl_op_add_to_first_columns(change, tl_tape_targets(s->latest_prognostics));
 }
 
+/* What a GNN's encoder makes of a point depends on that point alone. So each tile of the decoder computes it,
+ * and no matrix has a row of channels for every point. */
+static tl_value decoder_targets(const step *s)
+{
+    const tl_block *encoder = &s->model->blocks[0];
+    if (!encoder->kind->is_gnn)
+        return embed(s, &s->model->embed_targets, TL_POINTS, TL_TARGETS);
+    return encoder->kind->update_sources(encoder->weights,
+                                         embed(s, &s->model->embed_sources, TL_POINTS, TL_TARGETS));
+}
+
+/* The input of the layer that gives the outputs. */
+static tl_value before_output(const tl_model *model, tl_value h)
+{
+    if (model->output.n_hidden == 0)
+        return tl_op_layer_norm(&model->output_norm, h);
+    tl_layer first = tl_deep_mlp_first(&model->output);
+    return tl_deep_mlp_middle(&model->output, tl_op_linear(&first, h));
+}
+
 static void decoder(const step *s, tl_value latent)
 {
     const tl_model *model = s->model;
     int depth = model->config->layers + 1;
     begin_stage(s, depth, NULL);
-    tl_value points = embed(s, &model->embed_targets, TL_POINTS, false);
-    tl_value h = block(s, depth, tl_tape_sources(latent), points, NULL);
+    tl_value points = decoder_targets(s);
+    tl_value h =
+        block(s, depth, (tl_block_inputs){.sources = tl_tape_sources(latent), .targets = points}).targets;
 
-    tl_value y =
-        tl_op_linear_to_variables(&model->output, model->outputs, tl_op_layer_norm(&model->output_norm, h));
+    tl_value y = tl_op_linear_to_variables(&model->output.last, model->outputs, before_output(model, h));
     y = add_reference(s, y);
     for (int b = 0; b < model->config->n_bounds; b++)
         y = tl_op_bound(&model->bounds[b], y);

@@ -140,9 +140,11 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
 static void check_gpu_limits(tl_ctx *ctx, const tl_model_config *config)
 {
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        bool attends_in_window = stage == TL_PROCESSOR && !config->blocks[stage].kind->has_edges;
-        int head_width = config->channels / config->blocks[stage].heads;
-        tl_check(ctx, attends_in_window || head_width <= TL_GPU_HEAD_WIDTH,
+        const tl_block_config *block = &config->blocks[stage];
+        if (!block->kind->has_edges || block->kind->is_gnn)
+            continue;
+        int head_width = config->channels / block->heads;
+        tl_check(ctx, head_width <= TL_GPU_HEAD_WIDTH,
                  "on a GPU, a head has at most %d channels, but the %s has %d; set device=cpu",
                  TL_GPU_HEAD_WIDTH, tl_set_names[stage], head_width);
     }

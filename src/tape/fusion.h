@@ -6,7 +6,7 @@
 typedef struct {
     tl_layer norm;
     const tl_weights *scale, *shift; /* [width, channel of noise]; NULL unless the norm is conditional */
-bool once; /* no linear layer may take it in */
+    bool once;                       /* no linear layer may take it in */
 } tl_activation;
 
 /* The settings, if a linear layer can take this node in; otherwise NULL. The node's inputs are x and any

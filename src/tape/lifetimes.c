@@ -15,7 +15,8 @@ static tl_node_list nodes_behind(tl_tape *tape, tl_value result)
     }
 
     tl_node_list used = {TL_NEW(tape->ctx, tl_value, recorded->count), 0};
-    /* Views of edges come first, so that the gradient of the edges' stream is the last thing to be written. */
+    /* Views of edges come first, so that the gradient of the edges' stream is the last thing to be written.
+     */
     for (int early = 1; early >= 0; early--) {
         for (size_t i = 0; i < recorded->count; i++) {
             tl_value node = recorded->items[i];
@@ -50,10 +51,20 @@ static void share_memory(const tl_stage *stage, tl_value node)
     if (node->operation->is_view)
         return;
 
-    bool sole_reader = input->side == node->side && input->readers == 1 && !tl_node_views_whole(input) && input != stage->edge_result;
+    bool sole_reader = input->side == node->side && input->readers == 1 && !tl_node_views_whole(input) &&
+                       input != stage->edge_result;
     node->overwrites = node->operation->in_place && sole_reader;
     if (!sole_reader)
         node->home = NULL;
+}
+
+/* Whether the node reads the input just to add it to its result. */
+static bool only_adds(tl_value node, tl_value input)
+{
+    int reads = 0;
+    for (int k = 0; k < node->n_inputs; k++)
+        reads += node->inputs[k] == input;
+    return node->operation->last_input_is_residual && reads == 1 && node->inputs[node->n_inputs - 1] == input;
 }
 
 /* The result is written straight to its destination, by the node that starts it and by those in place after
@@ -67,7 +78,8 @@ static void place_result(tl_stage *stage)
             node->overwrites = false;
         node->in_result = true;
         node->home = NULL;
-        if (stage->stream_rows && tl_node_reads(node, stage->stream_rows) && !node->operation->stateless)
+        if (stage->stream_rows && tl_node_reads(node, stage->stream_rows) && !node->operation->stateless &&
+            !only_adds(node, stage->stream_rows))
             stage->overwrites_stream = false;
     }
 }
@@ -85,10 +97,8 @@ static void place_edge_result(tl_stage *stage)
     bool is_past = false;
     for (size_t i = 0; stream && i < stage->nodes.count; i++) {
         tl_value node = stage->nodes.items[i];
-        bool only_adds_it = node == result && node->operation->last_input_is_residual &&
-                            node->inputs[0] != stream;
         is_past |= node == result;
-        if (is_past && tl_node_reads(node, stream) && !only_adds_it)
+        if (is_past && tl_node_reads(node, stream) && !(node == result && only_adds(node, stream)))
             stage->overwrites_edge_stream = false;
     }
 }
@@ -106,11 +116,10 @@ static void settle_storage(const tl_node_list *nodes, tl_value node)
 
         const tl_operation *operation = reader->operation;
         bool lends_memory = operation->is_view || (reader->overwrites && reader->inputs[0] == node);
-        bool is_residual = operation->last_input_is_residual && reader->inputs[0] != node &&
-                           reader->inputs[reader->n_inputs - 1] == node;
         bool shares_type = lends_memory || reader->home == node;
- node->narrow &= operation->any_type && (!shares_type || reader->narrow);
-        node->transient &= (operation->stateless || is_residual) && !lends_memory && !reader->in_result;
+        node->narrow &= operation->any_type && (!shares_type || reader->narrow);
+        node->transient &=
+            (operation->stateless || only_adds(reader, node)) && !lends_memory && !reader->in_result;
     }
 }
 
@@ -122,7 +131,6 @@ void tl_lifetimes_list(tl_tape *tape, tl_stage *stage)
 
 void tl_lifetimes_settle(tl_stage *stage)
 {
-
 
     /* From the last node to the first, so that a gradient's type reaches the home of its home. */
     for (size_t i = stage->nodes.count; i-- > 0;) {

@@ -8,12 +8,12 @@ typedef struct tl_stage tl_stage;
 typedef struct {
     tl_workspace *w;
     tl_stage *stage;
-    int first, count;      /* the members that take part */
-    bool keep;             /* backward will read the values of this pass */
-    const tl_tile *tile;   /* NULL before the first tile and after the last */
-    int member;            /* whose turn it is */
-    tl_matrix destination; /* of this member's result */
- tl_matrix edge_destination; /* of its result for the edges */
+    int first, count;           /* the members that take part */
+    bool keep;                  /* backward will read the values of this pass */
+    const tl_tile *tile;        /* NULL before the first tile and after the last */
+    int member;                 /* whose turn it is */
+    tl_matrix destination;      /* of this member's result */
+    tl_matrix edge_destination; /* of its result for the edges */
 } tl_replay;
 
 typedef struct {
@@ -26,10 +26,10 @@ typedef struct {
     void (*finish)(tl_workspace *w, tl_value node);
     bool in_place; /* the result starts as the first input, and takes its memory if nothing else reads that */
     bool is_view;  /* the result is a part of the first input */
-    bool reads_result; /* backward reads the node's own value */
-    bool stateless;    /* backward reads no value */
- bool last_input_is_residual; /* it is only added to the result, which may have its memory */
- bool any_type; /* its kernels take values and gradients in bfloat16 on a CPU too */
+    bool reads_result;           /* backward reads the node's own value */
+    bool stateless;              /* backward reads no value */
+    bool last_input_is_residual; /* it is only added to the result, which may have its memory */
+    bool any_type;               /* its kernels take values and gradients in bfloat16 on a CPU too */
 } tl_operation;
 
 /* A node's matrices for one member. */
@@ -69,8 +69,8 @@ struct tl_node {
     int readers;         /* operations that read it or, of a whole value, stages */
     bool overwrites;     /* it may take the memory of its first input */
     bool in_result;      /* it lies in the memory of a result of the stage, and is therefore never kept */
-    bool transient; /* backward does not read it, so it is never kept either */
-    bool narrow; /* only operations of any type touch it, so it can have the type of the products */
+    bool transient;      /* backward does not read it, so it is never kept either */
+    bool narrow;         /* only operations of any type touch it, so it can have the type of the products */
 
     tl_results *results;         /* [member] */
     tl_gradient_slot *gradients; /* [member] */
@@ -84,12 +84,12 @@ typedef struct {
 
 struct tl_stage {
     tl_stage_plan plan;
-    tl_node_list nodes;     /* those that the result depends on, in the order of recording */
-    tl_value result;        /* of a tile */
-    tl_value output;        /* whole */
-    tl_value stream_rows;   /* the tile's rows of the plan's stream, or NULL */
-    /* These three are for the edges what the three above are for the targets, and may be NULL. The edges' stream
-     * is the edge output of the stage that gave the plan's stream. */
+    tl_node_list nodes;   /* those that the result depends on, in the order of recording */
+    tl_value result;      /* of a tile */
+    tl_value output;      /* whole */
+    tl_value stream_rows; /* the tile's rows of the plan's stream, or NULL */
+    /* These three are for the edges what the three above are for the targets, and may be NULL. The edges'
+     * stream is the edge output of the stage that gave the plan's stream. */
     tl_value edge_result, edge_output, edge_stream_rows;
     bool overwrites_edge_stream;
     bool needs_values;      /* some operation's backward reads values */

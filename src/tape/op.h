@@ -47,9 +47,9 @@ typedef struct {
     /* Those that most often have gradients should come first, since backward stops at the last that has. */
     const tl_embedding_part *parts;
     int n_parts;
-    tl_side side; /* the tile's targets, its edges, or the sources that it gathers */
-    bool flag;       /* the last input column is 1, and not 0; it belongs to no part */
-bool is_hidden; /* it is a hidden layer of an MLP, and need not be float32 */
+    tl_side side;   /* the tile's targets, its edges, or the sources that it gathers */
+    bool flag;      /* the last input column is 1, and not 0; it belongs to no part */
+    bool is_hidden; /* it is a hidden layer of an MLP, and need not be float32 */
 } tl_embedding;
 
 /* W [parts] + b. */
@@ -67,14 +67,16 @@ tl_value tl_op_conditional_layer_norm(const tl_layer *norm, const tl_weights *sc
 /* Returns x, which no linear layer will take in. That saves work if several operations read a norm. */
 tl_value tl_op_once(tl_value x);
 
-/* For each edge j -> i: edges_ji + of_targets_i + of_sources_j. The sources must have the rows of any halo. */
+/* For each edge j -> i: edges_ji + of_targets_i + of_sources_j. The sources must have the rows of any halo.
+ */
 tl_value tl_op_add_ends(tl_value edges, tl_value of_targets, tl_value of_sources);
 /* For each target, the sum over its edges. */
 tl_value tl_op_sum_edges(tl_value edges);
 
-/* self + attention over the stage's edges, as kernels/attention.h defines it. `features` is NULL, or a value of
- * the edges that replaces the attention's fixed and learned features. */
-tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self, tl_value features);
+/* self + attention over the stage's edges, as kernels/attention.h defines it. `features` is NULL, or a value
+ * of the edges that replaces the attention's fixed and learned features. */
+tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self,
+                               tl_value features);
 /* Attention of each target to the sources within `reach` of it, in the order of the nodes. */
 tl_value tl_op_window_attention(int heads, int reach, tl_value q, tl_value k, tl_value v);
 

@@ -68,8 +68,9 @@ tl_value tl_fusion_add_to_norm(tl_value norm, tl_value residual)
     const tl_activation *activation = norm->settings;
     if (!tl_has(activation->norm.weight.value) || activation->scale)
         return NULL;
-    return tl_node_record((struct tl_node){&operation, norm->settings, TL_INPUTS(norm->inputs[X], NULL, residual),
-                                           .columns = norm->columns, .float32 = true, .trained = norm->trained});
+    return tl_node_record(
+        (struct tl_node){&operation, norm->settings, TL_INPUTS(norm->inputs[X], NULL, residual),
+                         .columns = norm->columns, .float32 = true, .trained = norm->trained});
 }
 
 const tl_activation *tl_fusion_activation(tl_value node)

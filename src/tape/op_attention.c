@@ -87,15 +87,16 @@ static void graph_backward(const tl_replay *at, tl_value node)
     tl_value features = node->inputs[FEATURES];
     if (features && features->needs_gradient)
         attention.learned.gradient = numbered_as_edges(tl_slot_gradient_to_add(at, features), at->tile);
-    tl_attention_backward(at->w, &attention, at->tile, operands_of(at, node),
-                          node->results[at->member].saved, gradients_of(at, node));
+    tl_attention_backward(at->w, &attention, at->tile, operands_of(at, node), node->results[at->member].saved,
+                          gradients_of(at, node));
     tl_slot_pass_gradient(at, node, node->inputs[SELF]);
 }
 
 static const tl_operation graph_operation = {graph_prepare, graph_forward, graph_backward, graph_finish,
                                              .in_place = true};
 
-tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self, tl_value features)
+tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, tl_value v, tl_value self,
+                               tl_value features)
 {
     /* The kernels take features in float32, and give the gradient of those that they take for learned. */
     if (features) {
@@ -105,12 +106,11 @@ tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, t
         attention.learned = (tl_weights){0};
     }
 
-
     graph_settings *s = TL_NEW(q->tape->ctx, graph_settings, 1);
     s->given = attention;
     bool trained = tl_is_trained(&attention.layer) || tl_has(attention.learned.gradient);
-    return record((struct tl_node){&graph_operation, s, TL_INPUTS(self, q, k, v, features), .columns = q->columns,
-                                   .trained = trained, .home = self});
+    return record((struct tl_node){&graph_operation, s, TL_INPUTS(self, q, k, v, features),
+                                   .columns = q->columns, .trained = trained, .home = self});
 }
 
 /* The keys start with the rows of the halo that lie before the shard's own. */

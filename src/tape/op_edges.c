@@ -57,7 +57,8 @@ static void sum_backward(const tl_replay *at, tl_value node)
     tl_matrix gradient = tl_slot_gradient(at, node);
     tl_gradient_sum sum = tl_slot_begin_term(at, node->inputs[EDGES]);
     tl_edges_add_ends(
-        at->w, (tl_ends_job){.tile = *at->tile, .out = sum.out, .of_edges = sum.earlier, .of_targets = gradient});
+        at->w,
+        (tl_ends_job){.tile = *at->tile, .out = sum.out, .of_edges = sum.earlier, .of_targets = gradient});
 }
 
 static const tl_operation sum_edges = {
@@ -65,7 +66,8 @@ static const tl_operation sum_edges = {
 
 tl_value tl_op_sum_edges(tl_value edges)
 {
-    tl_check(edges->tape->ctx, edges->side == TL_EDGES, "the model sums a value over edges that is not of edges");
+    tl_check(edges->tape->ctx, edges->side == TL_EDGES,
+             "the model sums a value over edges that is not of edges");
     return tl_node_record(
         (struct tl_node){&sum_edges, TL_INPUTS(edges), .side = TL_TARGETS, .columns = edges->columns});
 }

@@ -82,7 +82,8 @@ static void finish(tl_workspace *w, tl_value node)
     }
 }
 
-/* The rows of a whole matrix that are embedded: a run of targets or edges, or the sources in the tile's list. */
+/* The rows of a whole matrix that are embedded: a run of targets or edges, or the sources in the tile's list.
+ */
 typedef struct {
     int64_t first, count;
     const int32_t *list;
@@ -93,7 +94,7 @@ static selection selection_of(const tl_replay *at, tl_value node)
     if (node->side == TL_SOURCES)
         return (selection){.count = at->tile->n_sources, .list = at->tile->sources};
     if (node->side == TL_EDGES)
- return (selection){.first = at->tile->first_edge, .count = at->tile->n_edges};
+        return (selection){.first = at->tile->first_edge, .count = at->tile->n_edges};
     return (selection){.first = at->tile->first, .count = at->tile->count};
 }
 
@@ -178,8 +179,7 @@ tl_value tl_op_embed(tl_embedding embedding)
         count++;
     }
 
-    return tl_node_record((struct tl_node){&operation, s, inputs, count,
-                                           .side = embedding.side,
-                                           .columns = embedding.layer->weight.value.rows, .float32 = !embedding.is_hidden,
-                                           .trained = tl_is_trained(embedding.layer)});
+    return tl_node_record((struct tl_node){
+        &operation, s, inputs, count, .side = embedding.side, .columns = embedding.layer->weight.value.rows,
+        .float32 = !embedding.is_hidden, .trained = tl_is_trained(embedding.layer)});
 }

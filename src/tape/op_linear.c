@@ -9,11 +9,11 @@ enum { X, NOISE, RESIDUAL };
 typedef struct {
     tl_layer weights;
     const tl_activation *activation; /* may be NULL */
-    bool with_halo; /* if x is the sources of a stage */
- const tl_halo *halo;             /* NULL unless the result gets the rows of other shards */
+    bool with_halo;                  /* if x is the sources of a stage */
+    const tl_halo *halo;             /* NULL unless the result gets the rows of other shards */
     tl_order order;                  /* of the result's columns; NULL lists keep that of the weights */
-    bool twice; /* the weights have two halves of columns, which both read x */
- tl_linear prepared;
+    bool twice;                      /* the weights have two halves of columns, which both read x */
+    tl_linear prepared;
 } settings;
 
 /* A copy of the layer whose rows have the order of the data, and are padded with zeros. */
@@ -52,7 +52,8 @@ static tl_matrix half(tl_matrix m, int which)
 static tl_layer folded(tl_workspace *w, const tl_layer *layer, unsigned passes)
 {
     tl_matrix weight = layer->weight.value;
-    tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes), .bias = layer->bias};
+    tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes),
+                     .bias = layer->bias};
     tl_combine(w, (tl_combine_job){.out = copy.weight.value, .a = half(weight, 0), .b = half(weight, 1)});
     return copy;
 }
@@ -77,7 +78,7 @@ static void prepare(tl_workspace *w, tl_value node, unsigned passes)
     settings *s = node->settings;
     tl_linear layer = {.linear = s->order.place ? reordered(w, s, node->columns, passes) : s->weights};
     if (s->twice)
- layer.linear = folded(w, &s->weights, passes);
+        layer.linear = folded(w, &s->weights, passes);
     if (s->activation) {
         layer.norm = s->activation->norm;
         layer.gelu = !tl_has(layer.norm.weight.value);
@@ -94,8 +95,6 @@ static void finish(tl_workspace *w, tl_value node)
         add_reordered_gradients(w, s);
     for (int which = 0; s->twice && which < 2; which++)
         tl_accumulate(w, half(s->weights.weight.gradient, which), s->prepared.linear.weight.gradient);
-
-
 
     tl_matrix d_table = s->prepared.modulation.d_table;
     if (tl_has(d_table)) {
@@ -138,7 +137,8 @@ static void backward(const tl_replay *at, tl_value node)
     tl_slot_pass_gradient(at, node, node->inputs[RESIDUAL]);
 }
 
-static const tl_operation operation = {prepare, forward, backward, .finish = finish, .last_input_is_residual = true, .any_type = true};
+static const tl_operation operation = {
+    prepare, forward, backward, .finish = finish, .last_input_is_residual = true, .any_type = true};
 
 static tl_value record(settings given, int64_t columns, tl_value x)
 {

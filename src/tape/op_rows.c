@@ -18,7 +18,8 @@ static void add_backward(const tl_replay *at, tl_value node)
     tl_slot_pass_gradient(at, node, node->inputs[0]);
 }
 
-static const tl_operation add = {.forward = add_forward, .backward = add_backward, .stateless = true, .any_type = true};
+static const tl_operation add = {
+    .forward = add_forward, .backward = add_backward, .stateless = true, .any_type = true};
 
 /* In a stage of their own, at the depth of the one before it. */
 static tl_value add_whole(tl_value a, tl_value b)
@@ -36,8 +37,8 @@ tl_value tl_op_add(tl_value a, tl_value b)
     tl_value fused = tl_fusion_add(b, a);
     if (!fused)
         fused = tl_fusion_add_to_norm(b, a);
- if (!fused)
- fused = tl_fusion_add(a, b);
+    if (!fused)
+        fused = tl_fusion_add(a, b);
     if (fused)
         return fused;
     return tl_node_record((struct tl_node){&add, TL_INPUTS(a, b), .columns = a->columns, .float32 = true});

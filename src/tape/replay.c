@@ -28,8 +28,8 @@ static bool can_overwrite_stream(const tl_stage *stage)
 static void place_output(tl_workspace *w, tl_value output, tl_value stream, int member)
 {
     if (output)
-        output->results[member].data =
-            stream ? stream->results[member].data : tl_take(w, output->rows, output->columns, TS_FLOAT32, true);
+        output->results[member].data = stream ? stream->results[member].data
+                                              : tl_take(w, output->rows, output->columns, TS_FLOAT32, true);
 }
 
 /* A stream that is overwritten has no data afterwards, which tells backward to compute it again. The edges'
@@ -101,8 +101,8 @@ void tl_replay_head(tl_workspace *w, tl_tape *tape, const tl_plan *plan, const t
     tape->last->kept = keep;
 }
 
-/* Gives memory to the gradients of the whole values that the stage reads, other than its streams. `spare` is a
- * matrix that nothing needs any more, and may be missing. */
+/* Gives memory to the gradients of the whole values that the stage reads, other than its streams. `spare` is
+ * a matrix that nothing needs any more, and may be missing. */
 static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int member, tl_matrix spare)
 {
     for (size_t i = 0; i < stage->nodes.count; i++) {

@@ -42,8 +42,8 @@ static int64_t gradient_rows(const tl_replay *at, tl_value node)
     if (node->rows > 0)
         return node->rows;
     if (node->side == TL_EDGES)
- return at->tile->n_edges;
- return node->side == TL_TARGETS ? at->tile->count : tl_slot_data(at, node).rows;
+        return at->tile->n_edges;
+    return node->side == TL_TARGETS ? at->tile->count : tl_slot_data(at, node).rows;
 }
 
 static tl_matrix within_home(const tl_replay *at, tl_value node)

@@ -52,8 +52,8 @@ static bool is_computed(const pass *p, tl_value node)
     if (p->backward && !p->sink && !stage->needs_values)
         return false;
     if (node == stage->edge_result)
- return !p->backward || needs_edge_result(p);
- const tl_operation *last = stage->result->operation;
+        return !p->backward || needs_edge_result(p);
+    const tl_operation *last = stage->result->operation;
     if (node->in_result)
         return !p->backward || p->sink || last->in_place || last->reads_result;
     return !stage->kept;
@@ -325,7 +325,7 @@ void tl_stage_backward(tl_workspace *w, tl_stage *stage, tl_stage_pass given)
 
     run_tiles(&p);
     mark_whole_gradients(&p, TL_TARGETS);
- mark_whole_gradients(&p, TL_EDGES);
+    mark_whole_gradients(&p, TL_EDGES);
 
     sources_backward(&p);
     mark_whole_gradients(&p, TL_SOURCES);

@@ -68,7 +68,7 @@ static void view_backward(const tl_replay *at, tl_value node)
 {
     const tl_gradient_slot *slot = &node->gradients[at->member];
     bool is_stream = node == at->stage->stream_rows || node == at->stage->edge_stream_rows;
- if (!is_stream || slot->of_output)
+    if (!is_stream || slot->of_output)
         return;
     tl_assign(at->w, tl_slot_rows_of(at, tl_slot_gradient(at, node->inputs[0]), node->side), slot->matrix);
 }

@@ -28,6 +28,7 @@ tl_value tl_tape_rows_like(tl_value whole, tl_value like);
 /* Returns the whole value that the results of all tiles make up, in float32. The last stage of a tape is its
  * head, whose results go to a sink and are never whole. */
 tl_value tl_tape_end_stage(tl_value result);
-/* The same for a stage of the body whose edges may have a result too. The targets' result must depend on that,
- * and a later stage must read it. It replaces the edges that came with the stage's stream, if there are any. */
+/* The same for a stage of the body whose edges may have a result too. The targets' result must depend on
+ * that, and a later stage must read it. It replaces the edges that came with the stage's stream, if there are
+ * any. */
 tl_stage_results tl_tape_end_stage_with_edges(tl_stage_results results);

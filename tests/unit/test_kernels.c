@@ -163,7 +163,8 @@ static tl_tensor attention_gradients(tl_placement on, double size, bool equal)
         source[e] = (int32_t)tl_random_index(&random, NODES);
         target[e] = e / 6;
     }
-    tl_tiling tiling = tl_tiling_new(ctx, (tl_links){source, target, EDGES, NODES, NODES, false}, NODES);
+    tl_tiling tiling =
+        tl_tiling_new(ctx, (tl_links){source, target, EDGES, .n_sources = NODES, .n_targets = NODES}, NODES);
     tl_tiling_upload(ctx, &tiling, on);
     tl_matrix m[8];
     for (int i = 0; i < 8; i++)

@@ -23,7 +23,8 @@ DEVICE void sum_edges(const tl_edge_sums_job *job, thread t)
     RUNS (c, t, job->out.columns) {
         run sum = job->add ? load_run(job->out, row, c) : zeros();
         for (int32_t i = first; i < end; i++)
-            sum = plus(sum, 1, load_run(job->of_edges, (job->order ? job->order[i] : i) - job->first_edge, c));
+            sum =
+                plus(sum, 1, load_run(job->of_edges, (job->order ? job->order[i] : i) - job->first_edge, c));
         store_run(job->out, row, c, sum);
     }
 }

@@ -1,4 +1,5 @@
-/* Layer norms of whole rows, whose width is a multiple of LANES. kernels/jobs.h says what each kernel does. */
+/* Layer norms of whole rows, whose width is a multiple of LANES. kernels/jobs.h says what each kernel does.
+ */
 #include "kernels/cpu/vector.h"
 
 #include <math.h>
@@ -26,7 +27,8 @@ void TL_VARIANT(tl_norm_forward)(void *payload, int64_t begin, int64_t end)
     const tl_norm_job job = *(tl_norm_job *)payload;
     int64_t width = job.x.columns;
     for (int64_t r = begin; r < end; r++) {
-        typed_row x = typed_row_of(job.x, r), extra = typed_row_of(job.extra, r), out = typed_row_of(job.out, r);
+        typed_row x = typed_row_of(job.x, r), extra = typed_row_of(job.extra, r),
+                  out = typed_row_of(job.out, r);
         statistics s = statistics_of(x, width, job.eps);
         for (int64_t c = 0; c < width; c += LANES) {
             vec y = (load_typed(x, c) - s.mean) * s.factor * load(job.weight + c) + load(job.bias + c);

@@ -18,13 +18,16 @@ static tl_tensor gated(tl_ctx *ctx, const tl_tensor *inputs, const tl_tensor *we
     return tl_mul(ctx, TL_OP(operators[(int)parameter], TL_T(inputs[0])), inputs[1]);
 }
 
+static tl_value apply_gate(tl_pair both, gate function)
+{
+    return tl_op_formula(gated,
+                         (tl_formula_operands){.inputs = {both.first, both.second}, .parameter = function});
+}
+
 static tl_value apply(const void *weights, tl_value x)
 {
     const gated_mlp *m = weights;
-    tl_pair both = tl_op_linear_pair(&m->gate, &m->value, x);
-    tl_value hidden = tl_op_formula(
-        gated, (tl_formula_operands){.inputs = {both.first, both.second}, .parameter = m->function});
-    return tl_op_linear(&m->contract, hidden);
+    return tl_op_linear(&m->contract, apply_gate(tl_op_linear_pair(&m->gate, &m->value, x), m->function));
 }
 
 static const void *declare(tl_namespace in, tl_mlp_shape shape, gate function)
@@ -44,6 +47,7 @@ static const void *declare(tl_namespace in, tl_mlp_shape shape, gate function)
 // clang-format off
 #define GATED_MLP(id, function, gate_class, gate_arguments) \
     static const void *declare_##id(tl_namespace in, tl_mlp_shape shape) { return declare(in, shape, function); } \
+    static tl_value gate_##id(tl_pair both) { return apply_gate(both, function); } \
     static const tl_anemoi_module modules_##id[] = { \
         {"mlp.0", .class = "anemoi.models.layers.mlp.GatedMLPLayer"}, \
         {"mlp.0.gate_proj", .class = TL_TORCH_LINEAR}, \
@@ -52,7 +56,8 @@ static const void *declare(tl_namespace in, tl_mlp_shape shape, gate function)
         {"mlp.1", .class = TL_TORCH_LINEAR}, \
         {0}}; \
     const tl_mlp_kind tl_##id = {.kind = {.name = #id}, .has_own_activation = true, \
-                                 .anemoi_modules = modules_##id, .declare = declare_##id, .apply = apply};
+                                 .anemoi_modules = modules_##id, .declare = declare_##id, .apply = apply, \
+                                 .gate = gate_##id};
 
 GATED_MLP(glu, SIGMOID, "torch.nn.Sigmoid", NULL)
 GATED_MLP(swiglu, SILU, "torch.nn.SiLU", "inplace")

@@ -23,7 +23,8 @@ static tl_layer part(const block *b, const tl_deep_mlp *mlp, int which)
 /* Two thirds of the first layer are products over nodes, which are far fewer than the edges. */
 static tl_value edge_mlp(const block *b, tl_value x, tl_value s, tl_value e)
 {
-    tl_layer of_x = part(b, &b->edge_mlp, 0), of_s = part(b, &b->edge_mlp, 1), of_e = part(b, &b->edge_mlp, 2);
+    tl_layer of_x = part(b, &b->edge_mlp, 0), of_s = part(b, &b->edge_mlp, 1),
+             of_e = part(b, &b->edge_mlp, 2);
     tl_value at_sources = tl_op_linear_with_halo(&of_s, s), at_targets = tl_op_linear(&of_x, x);
     return tl_deep_mlp_rest(&b->edge_mlp, tl_op_add_ends(tl_op_linear(&of_e, e), at_targets, at_sources));
 }
@@ -54,9 +55,11 @@ static const void *declare(tl_namespace in, const tl_block_config *config)
 {
     block *b = TL_NEW(in.ctx, block, 1);
     int64_t width = b->width = config->channels;
-    const tl_deep_mlp_shape
-        of_nodes = {.in = 2 * width, .hidden = config->gnn_hidden, .out = width, .adaptable = true},
-        of_edges = {.in = 3 * width, .hidden = width, .out = width, .adaptable = true};
+    const tl_deep_mlp_shape of_nodes = {.in = 2 * width,
+                                        .hidden = config->gnn_hidden,
+                                        .out = width,
+                                        .adaptable = true},
+                            of_edges = {.in = 3 * width, .hidden = width, .out = width, .adaptable = true};
     tl_deep_mlp_declare(in, "node_mlp", &b->node_mlp, config, of_nodes);
     tl_deep_mlp_declare(in, "conv.edge_mlp", &b->edge_mlp, config, of_edges);
     return b;

@@ -7,7 +7,8 @@
  *     h    = x + W_o (a + r)
  *     y    = h + MLP(norm(h))
  *
- * Queries and keys may be normalised within each head. In the processor, the sources are the targets. */
+ * Queries and keys may be normalised within each head, and f may first become activation(W_f f). In the
+ * processor, the sources are the targets. */
 #include "model/block_parts.h"
 
 typedef struct {
@@ -17,9 +18,11 @@ typedef struct {
     tl_norm target_norm, query_norm, key_norm, mlp_norm;
     tl_layer query, self, key, value, edge, projection;
     tl_mlp mlp;
+    tl_layer features;
+    const tl_activation_kind *of_features; /* NULL if the features are taken as they are */
 } block;
 
-static tl_value apply(const void *weights, tl_block_inputs in)
+static tl_stage_results apply(const void *weights, tl_block_inputs in)
 {
     const block *b = weights;
     const tl_norm *source_norm = b->is_mapper ? &b->source_norm : &b->target_norm;
@@ -31,9 +34,11 @@ static tl_value apply(const void *weights, tl_block_inputs in)
     tl_pair qr = tl_op_linear_pair(&b->query, &b->self, tl_norm_apply(&b->target_norm, in.targets, in.noise));
     tl_value q = tl_norm_apply(&b->query_norm, qr.first, NULL), r = qr.second;
 
-    tl_value attended = tl_op_graph_attention(over_edges, q, k, v, r);
+    tl_value f = b->of_features ? b->of_features->apply(tl_edge_layer_apply(&b->features, in)) : NULL;
+    tl_value attended = tl_op_graph_attention(over_edges, q, k, v, r, f);
     tl_value h = tl_op_add(in.targets, tl_op_linear(&b->projection, attended));
-    return tl_op_add(h, tl_mlp_apply(&b->mlp, tl_norm_apply(&b->mlp_norm, h, in.noise)));
+    tl_value y = tl_op_add(h, tl_mlp_apply(&b->mlp, tl_norm_apply(&b->mlp_norm, h, in.noise)));
+    return (tl_stage_results){.targets = y};
 }
 
 static const void *declare(tl_namespace in, const tl_block_config *config)
@@ -45,7 +50,10 @@ static const void *declare(tl_namespace in, const tl_block_config *config)
     const tl_linear_shape square = {width, width, .adaptable = true},
                           of_logits = {width, width, .adaptable = true, .group = TL_ATTENTION},
                           joined = {width, width, .adaptable = true, .joined = true},
-                          of_edges = {width, config->edge_features, .group = TL_EDGE_LAYER};
+                          of_features = {config->edge_features, config->edge_features,
+                                         .group = TL_EDGE_LAYER},
+                          of_edges = {width, config->edge_features,
+                                      .group = config->edge_pre_mlp ? TL_ORDINARY : TL_EDGE_LAYER};
 
     if (b->is_mapper)
         tl_norm_declare(in, "layer_norm_attention_src", &b->source_norm, config);
@@ -61,6 +69,10 @@ static const void *declare(tl_namespace in, const tl_block_config *config)
 
     tl_norm_declare(in, "layer_norm_mlp_dst", &b->mlp_norm, config);
     b->mlp = tl_mlp_declare(in, "node_dst_mlp", config);
+    if (config->edge_pre_mlp) {
+        tl_parameter_declare_linear(in, "edge_pre_mlp.0", &b->features, of_features);
+        b->of_features = config->activation;
+    }
     return b;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     tl_mlp mlp;
 } block;
 
-static tl_value apply(const void *weights, tl_block_inputs in)
+static tl_stage_results apply(const void *weights, tl_block_inputs in)
 {
     const block *b = weights;
     tl_pair kv = tl_op_linear_pair(&b->key, &b->value, tl_norm_apply(&b->norm, in.sources, in.noise));
@@ -26,7 +26,8 @@ static tl_value apply(const void *weights, tl_block_inputs in)
 
     tl_value attended = tl_op_window_attention(b->heads, b->window, q, k, v);
     tl_value h = tl_op_add(in.targets, tl_op_linear(&b->projection, attended));
-    return tl_op_add(h, tl_mlp_apply(&b->mlp, tl_norm_apply(&b->mlp_norm, h, in.noise)));
+    tl_value y = tl_op_add(h, tl_mlp_apply(&b->mlp, tl_norm_apply(&b->mlp_norm, h, in.noise)));
+    return (tl_stage_results){.targets = y};
 }
 
 /* The names are those of the graph transformer's block. Import and export translate them. */
