@@ -60,7 +60,9 @@ static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set s
         "{'_target_': '%s', 'num_channels': %d, 'num_chunks': %d, 'cpu_offload': false, 'layer_kernels': {}}",
         tl_block_kind_class(kind, stage), config->channels, stage == TL_PROCESSOR ? config->layers : 4);
 
-    if (kind->has_edges)
+    if (kind->is_gnn)
+        json_object_update(settings, tl_template(ctx, "{'trainable_size': %d}", config->learned[stage]));
+    else if (kind->has_edges)
         json_object_update(settings,
                            tl_template(ctx,
                                        "{'trainable_size': %d, "
@@ -70,7 +72,8 @@ static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set s
         json_object_update(settings,
                            tl_template(ctx, "{'attention_implementation': 'scaled_dot_product_attention', "
                                             "'dropout_p': 0.0, 'softcap': 0.0, 'use_alibi_slopes': false}"));
-    if (stage == TL_DECODER)
+    if (stage == TL_DECODER && !kind->is_gnn)
+
         json_object_set_new(settings, "initialise_data_extractor_zero", json_false());
     return settings;
 }

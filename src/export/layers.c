@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "export/parts.h"
 
+#include <stdlib.h>
+
 #define LAYERS "anemoi.models.layers."
 
 /* A tensor that is read from the checkpoint only when it is written. */
@@ -15,7 +17,8 @@ typedef struct {
 typedef struct {
     const tl_exporter *e;
     const tl_model *model;
-    json_t *unplaced; /* from a parameter's name to its index */
+    tl_object *kernels; /* Anemoi's default layer kernels */
+    json_t *unplaced;   /* from a parameter's name to its index */
 } builder;
 
 static const void *make_weights(tl_ctx *ctx, const void *payload)
@@ -181,6 +184,17 @@ static tl_object *block_mlp(tl_ctx *ctx, const builder *b, const tl_block_config
     return module;
 }
 
+static tl_object *edge_pre_mlp(tl_ctx *ctx, const builder *b, const tl_block_config *config,
+                               const char *prefix)
+{
+    if (!config->edge_pre_mlp)
+        return identity(ctx);
+    tl_object *layers = tl_module(ctx, "torch.nn.Sequential", NULL);
+    tl_module_append(ctx, layers, linear(ctx, b, prefix, "edge_pre_mlp.0"));
+    tl_module_append(ctx, layers, TL_PY_RESULT(config->activation->kind.anemoi_class, NULL));
+    return layers;
+}
+
 static tl_object *graph_block(tl_ctx *ctx, const builder *b, const tl_block_config *config,
                               const char *prefix)
 {
@@ -208,7 +222,7 @@ static tl_object *graph_block(tl_ctx *ctx, const builder *b, const tl_block_conf
     tl_module_add(ctx, block, "layer_norm_attention", target_norm);
     tl_module_add(ctx, block, "layer_norm_mlp_dst", block_norm(ctx, b, config, prefix, "layer_norm_mlp_dst"));
     tl_module_add(ctx, block, "node_dst_mlp", block_mlp(ctx, b, config, prefix));
-    tl_module_add(ctx, block, "edge_pre_mlp", identity(ctx));
+    tl_module_add(ctx, block, "edge_pre_mlp", edge_pre_mlp(ctx, b, config, prefix));
 
     /* This is no child, since Anemoi may put Triton's function in its place. */
     tl_object_set(ctx, block, "conv",
@@ -260,11 +274,82 @@ static tl_object *window_block(tl_ctx *ctx, const builder *b, const tl_block_con
     return block;
 }
 
+/* The parts that the kind of MLP lists before its last layer, for one hidden layer of a GNN's MLP. */
+static void add_hidden_layer(tl_ctx *ctx, const builder *b, const tl_block_config *config, tl_object *module,
+                             const char *prefix, int layer)
+{
+    const tl_anemoi_module *listed = config->mlp->anemoi_modules;
+    size_t count = 0;
+    while (listed[count + 1].path)
+        count++;
+
+    tl_anemoi_module *parts = TL_NEW(ctx, tl_anemoi_module, count + 1);
+    for (size_t i = 0; i < count; i++) {
+        char *rest;
+        long index = strtol(tl_after(listed[i].path, "mlp."), &rest, 10) + tl_deep_mlp_index(config, layer);
+        parts[i] = listed[i];
+        parts[i].path = tl_format(ctx, "mlp.%ld%s", index, rest);
+    }
+    for (size_t i = 0; i < count; i++)
+        tl_module_add_at(ctx, module, parts[i].path,
+                         part_of_mlp(ctx, b, &parts[i], config->activation, prefix));
+}
+
+/* Adds one of a GNN's MLPs to its parent, whose parameters have the prefix. */
+static void add_deep_mlp(tl_ctx *ctx, const builder *b, const tl_block_config *config, tl_object *parent,
+                         const char *prefix, const char *name)
+{
+    const char *own = joined(ctx, prefix, name);
+    tl_object *module = tl_module_add(ctx, parent, name, tl_module(ctx, LAYERS "mlp.MLP", NULL));
+    tl_module_add(ctx, module, "mlp", tl_module(ctx, "torch.nn.Sequential", NULL));
+    int hidden_layers = tl_deep_mlp_hidden_layers(config);
+    for (int layer = 0; layer < hidden_layers; layer++)
+        add_hidden_layer(ctx, b, config, module, own, layer);
+    const char *last = tl_format(ctx, "mlp.%d", tl_deep_mlp_index(config, hidden_layers));
+    tl_module_add_at(ctx, module, last, linear(ctx, b, own, last));
+
+    if (tl_equal(name, "node_data_extractor"))
+        tl_object_set(ctx, module, "layer_norm", tl_object_of(ctx, NULL));
+    else
+        tl_module_add(ctx, module, "layer_norm", block_norm(ctx, b, config, own, "layer_norm"));
+}
+
+/* Its constructor makes what PyTorch Geometric needs, and its MLP is then replaced. That library insists that
+ * a state has an inspector, which a second such module gives. */
+static tl_object *gnn_convolution(tl_ctx *ctx, const builder *b, const tl_block_config *config,
+                                  const char *prefix)
+{
+    tl_object *conv = TL_PY_RESULT(LAYERS "conv.GraphConv", TL_LITERAL("1"), TL_LITERAL("1"), b->kernels),
+              *second = TL_PY_RESULT(LAYERS "conv.GraphConv", TL_LITERAL("1"), TL_LITERAL("1"), b->kernels);
+    tl_object_set(ctx, conv, "inspector",
+                  TL_PY_RESULT("builtins.getattr", second, tl_object_text(ctx, "inspector")));
+    tl_object_set(ctx, conv, "fuse", TL_LITERAL("false"));
+    tl_module_add(ctx, conv, "aggr_module", TL_PY_RESULT("torch_geometric.nn.aggr.SumAggregation", NULL));
+    add_deep_mlp(ctx, b, config, conv, joined(ctx, prefix, "conv"), "edge_mlp");
+    return conv;
+}
+
+/* The processor's first block embeds the edges. */
+static tl_object *gnn_block(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix)
+{
+    bool is_decoder = config == &b->e->config->blocks[TL_DECODER];
+    tl_object *block = tl_module(
+        ctx, config->is_mapper ? LAYERS "block.GraphConvMapperBlock" : LAYERS "block.GraphConvProcessorBlock",
+        tl_template(ctx, "{'update_src_nodes': %s, 'num_chunks': 1}", is_decoder ? "false" : "true"));
+    if (tl_equal(prefix, "processor.proc.0"))
+        add_deep_mlp(ctx, b, config, block, prefix, "emb_edges");
+    else
+        tl_object_set(ctx, block, "emb_edges", tl_object_of(ctx, NULL));
+    add_deep_mlp(ctx, b, config, block, prefix, "node_mlp");
+    tl_module_add(ctx, block, "conv", gnn_convolution(ctx, b, config, prefix));
+    return block;
+}
+
 /* A row for each kind of block that can be exported. */
 static const struct {
     const char *kind;
     tl_object *(*build)(tl_ctx *ctx, const builder *b, const tl_block_config *config, const char *prefix);
-} block_builders[] = {{"graph", graph_block}, {"transformer", window_block}};
+} block_builders[] = {{"graph", graph_block}, {"transformer", window_block}, {"gnn", gnn_block}};
 
 static tl_object *block_of(tl_ctx *ctx, const builder *b, tl_set stage, const char *prefix)
 {
@@ -308,8 +393,12 @@ static tl_object *mapper(tl_ctx *ctx, const builder *b, tl_set stage, mapper_wid
     tl_object *module = tl_module(ctx, tl_json_string(settings, "_target_", ""), attributes);
 
     const char *name = tl_set_names[stage];
+    const tl_block_config *config = &b->e->config->blocks[stage];
+    if (config->kind->is_gnn)
+        add_deep_mlp(ctx, b, config, module, name, "emb_edges");
     tl_module_add(ctx, module, "proc", block_of(ctx, b, stage, joined(ctx, name, "proc")));
-    tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
+    if (!config->kind->is_gnn)
+        tl_module_add(ctx, module, "emb_nodes_dst", linear(ctx, b, name, "emb_nodes_dst"));
     return module;
 }
 
@@ -319,7 +408,13 @@ static tl_object *encoder(tl_ctx *ctx, const builder *b)
     mapper_widths widths = {
         .sources = input_width(config), .targets = node_width(config, TL_MESH), .output = "null"};
     tl_object *module = mapper(ctx, b, TL_ENCODER, widths);
-    tl_module_add(ctx, module, "emb_nodes_src", linear(ctx, b, "encoder", "emb_nodes_src"));
+    const tl_block_config *block = &config->blocks[TL_ENCODER];
+    if (block->kind->is_gnn) {
+        add_deep_mlp(ctx, b, block, module, "encoder", "emb_nodes_src");
+        add_deep_mlp(ctx, b, block, module, "encoder", "emb_nodes_dst");
+    } else {
+        tl_module_add(ctx, module, "emb_nodes_src", linear(ctx, b, "encoder", "emb_nodes_src"));
+    }
     return tl_module_dict(ctx, "0", module);
 }
 
@@ -330,6 +425,11 @@ static tl_object *decoder(tl_ctx *ctx, const builder *b)
                             .targets = input_width(config),
                             .output = tl_format(ctx, "%d", config->variables.n_outputs)};
     tl_object *module = mapper(ctx, b, TL_DECODER, widths);
+    if (config->blocks[TL_DECODER].kind->is_gnn) {
+        add_deep_mlp(ctx, b, &config->blocks[TL_DECODER], module, "decoder", "node_data_extractor");
+        return tl_module_dict(ctx, "0", module);
+    }
+
     tl_module_add(ctx, module, "emb_nodes_src", identity(ctx));
 
     tl_object *output = tl_module(ctx, "torch.nn.Sequential", NULL);
@@ -525,7 +625,9 @@ static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
 
 tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
 {
-    builder b = {e, e->domain->model, tl_json_own(ctx, json_object())};
+    builder b = {e, e->domain->model,
+                 TL_PY_RESULT(LAYERS "utils.load_layer_kernels", tl_object_of(ctx, NULL)),
+                 tl_json_own(ctx, json_object())};
     for (size_t p = 0; p < b.model->n_parameters; p++)
         json_object_set_new(b.unplaced, b.model->parameters[p].name, json_integer((json_int_t)p));
 

@@ -5,6 +5,9 @@ import tl
 from anemoi_files import INFERENCE, TRAINING, Case, as_run
 
 AGREE = [
+    "0.19-edge_pre_mlp",
+    "0.19-gnn",
+    "0.19-gnn_processor",
     "0.5-bounds",
     "0.5-stretched",
     "0.11-noskip",
@@ -35,9 +38,6 @@ REFUSED = {
     "0.11-ens0": "GraphEnsForecaster",
     "0.15-noskip": "latent_skip",
     "0.19-edge_order": "sub_graph_edge_attributes",
-    "0.19-edge_pre_mlp": "edge_pre_mlp",
-    "0.19-gnn": "GNNForwardMapper",
-    "0.19-gnn_processor": "GNNProcessor",
     "0.19-lam_rollout": "output_mask",
     "0.19-rename": "rename.10v",
     "0.19-trim_edge": "trim_edge",

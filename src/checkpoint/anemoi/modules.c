@@ -28,6 +28,10 @@ static const tl_rule mapper[] = {{"activation", TL_ONLY("GELU")}, {0}};
 static const tl_rule block[] = {{"update_src_nodes", TL_OFF}, {"act_func", TL_ONLY("<GELU>")}, {0}};
 static const tl_rule convolution[] = {
     {"aggr", TL_ONLY("add sum")}, {"flow", TL_ONLY("source_to_target")}, {"node_dim", TL_ONLY("0")}, {"dropout", TL_OFF}, {0}};
+static const tl_rule gnn_convolution[] = {
+    {"aggr", TL_ONLY("add sum")}, {"flow", TL_ONLY("source_to_target")}, {"node_dim", TL_ONLY("-2 0")}, {0}};
+static const tl_rule updates_sources[] = {{"update_src_nodes", TL_ONLY("true")}, {0}};
+static const tl_rule keeps_sources[] = {{"update_src_nodes", TL_OFF}, {0}};
 static const tl_rule attention[] = {
     {"is_causal softcap use_alibi_slopes alibi_slopes use_rotary_embeddings", TL_OFF},
     {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
@@ -75,6 +79,13 @@ static const module_kind kinds[] = {
      "num_heads qk_norm window_size embed_dim head_dim attn_channels attention_implementation", attention},
     {"SDPAAttentionWrapper FlashAttentionWrapper", UNDER("attention"),
      "attention mask attn_mask create_mask window_size use_flash_attn_v[34]", wrapper},
+
+    {"GNNForwardMapper GNNBackwardMapper", ANYWHERE,
+     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst activation"},
+    {"GNNProcessor", UNDER("processor"), STAGE " " EDGES " num_channels num_layers chunk_size"},
+    {"GNNProcessorChunk", ANYWHERE, "num_channels num_layers"},
+    {"GraphConvProcessorBlock", ANYWHERE, "num_chunks update_src_nodes"},
+    {"GraphConv", UNDER("conv"), "decomposed_layers inspector fuse", gnn_convolution},
 
     {"MLP", ANYWHERE, ""},
     {"Linear", ANYWHERE, "in_features out_features"},
@@ -152,13 +163,20 @@ static void check_norm(tl_ctx *ctx, place at, const tl_norm_kind *norm)
         at.path, own, configured);
 }
 
+/* The path of a part of an MLP without the number of its layer, since a GNN's MLPs have many such layers. */
+static const char *within_layer(const char *path)
+{
+    const char *rest = tl_after(path, "mlp.");
+    return rest + strspn(rest, "0123456789");
+}
+
 /* The entry of the block's kind of MLP that has the module's class in its place, or NULL. */
 static const tl_anemoi_module *part_of_mlp(tl_ctx *ctx, place at)
 {
     for (const tl_anemoi_module *part = at.block ? at.block->mlp->anemoi_modules : NULL; part && part->path;
          part++)
         if (part->class && tl_equal(tl_last_part(part->class), class_of(at.module)) &&
-            tl_rule_matches(at.path, tl_format(ctx, "*.%s", part->path)))
+            tl_rule_matches(at.path, tl_format(ctx, "*.mlp.[0-9]*%s", within_layer(part->path))))
             return part;
     return NULL;
 }
@@ -172,6 +190,10 @@ static module_kind kind_of(tl_ctx *ctx, place at)
         if (tl_among(class, kind->classes))
             return in_place ? *kind : (module_kind){0};
     }
+
+    if (tl_equal(class, "GraphConvMapperBlock"))
+        return (module_kind){class, .free = "num_chunks",
+                             .fixed = tl_after(at.path, "model.encoder.") ? updates_sources : keeps_sources};
 
     const tl_bounding *bounding = tl_bounds_named(class);
     if (bounding)
@@ -190,7 +212,7 @@ static module_kind kind_of(tl_ctx *ctx, place at)
     }
 
     const tl_kind *activation = tl_import_kind(&tl_activation_kinds, class);
-    if (activation && tl_among(at.name, "1 2 activation")) {
+    if (activation && tl_rule_matches(at.name, "[1-9] [1-9][0-9] activation")) {
         /* The noise's MLP always has a GELU. */
         const void *expected = at.block ? at.block->activation : tl_kind_named(&tl_activation_kinds, "gelu");
         check_agreement(ctx, at, activation == expected);

@@ -126,24 +126,28 @@ static int size_of(const tl_import *import, const char *parameter, int axis)
     return entry ? (int)TL_MIN(entry->stored->shape[axis], INT32_MAX) : 0;
 }
 
-static int hidden_width(tl_ctx *ctx, const tl_import *import, tl_set stage)
+/* The outputs of the first layer of an MLP in the stage's block. */
+static int hidden_width(tl_ctx *ctx, const tl_import *import, tl_set stage, const char *mlp)
 {
     const tl_anemoi_module *module = import->model->blocks[stage].mlp->anemoi_modules;
     while (!module->class || !tl_equal(module->class, TL_TORCH_LINEAR))
         module++;
     const char *block = stage == TL_PROCESSOR ? "proc.0" : "proc";
-    return size_of(
-        import, tl_format(ctx, "%s.%s.node_dst_mlp.%s.weight", tl_set_names[stage], block, module->path), 0);
+    return size_of(import,
+                   tl_format(ctx, "%s.%s.%s.%s.weight", tl_set_names[stage], block, mlp, module->path), 0);
 }
 
 void tl_import_derived_options(tl_ctx *ctx, const tl_import *import)
 {
     tl_model_config *model = import->model;
-    model->channels = size_of(import, "encoder.emb_nodes_src.weight", 0);
+    model->channels = model->blocks[TL_ENCODER].kind->is_gnn
+                          ? hidden_width(ctx, import, TL_ENCODER, "conv.edge_mlp")
+                          : size_of(import, "encoder.emb_nodes_src.weight", 0);
     for (tl_set set = 0; set < TL_SETS; set++)
         model->learned[set] = size_of(import, tl_format(ctx, "learned.%s", tl_set_names[set]), 1);
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
-        model->blocks[stage].hidden = hidden_width(ctx, import, stage);
+        model->blocks[stage].hidden = hidden_width(ctx, import, stage, "node_dst_mlp");
+        model->blocks[stage].gnn_hidden = hidden_width(ctx, import, stage, "node_mlp");
         model->blocks[stage].edge_width = (int)import->checkpoint->graphs->edges[stage].width;
     }
 

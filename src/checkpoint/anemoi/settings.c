@@ -38,7 +38,7 @@ static const tl_rule stage_rules[] = {
     {"activation", TL_ONLY("GELU")},
     {"layer_kernels", TL_ANY, kernel_rules},
     {"sub_graph_edge_attributes", TL_ANY}, /* graph.c reads them */
-    {"edge_pre_mlp mlp_extra_layers softcap use_alibi_slopes use_rotary_embeddings", TL_OFF},
+    {"softcap use_alibi_slopes use_rotary_embeddings", TL_OFF},
     {"dropout_p", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
     {"attention_implementation", TL_ONLY("flash_attention scaled_dot_product_attention")},
     {"graph_attention_backend", TL_ONLY("triton pyg")},

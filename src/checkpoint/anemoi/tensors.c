@@ -149,6 +149,18 @@ static tl_checkpoint_tensor name_in_layer(tl_ctx *ctx, const namer *n, const cha
     return kept(n, tl_format(ctx, "processor.proc.%d.%s", layer, inside_block(ctx, n, name)));
 }
 
+/* In anemoi-models 0.4, the layers of a GNN's MLP stand under "model", and its norm has the odd number after
+ * the last of them. */
+static const char *with_later_mlp_names(tl_ctx *ctx, const char *name)
+{
+    const char *model = strstr(name, ".model."), *rest = model ? model + strlen(".model.") : "";
+    int index = take_index(&rest);
+    if (index < 0)
+        return name;
+    const char *layer = index % 2 ? "layer_norm" : tl_format(ctx, "mlp.%d", index);
+    return tl_format(ctx, "%.*s.%s.%s", (int)(model - name), name, layer, rest);
+}
+
 static tl_checkpoint_tensor name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, const char *name)
 {
     /* Later releases have a mapper for each dataset, or under a name from the config. */
@@ -166,6 +178,7 @@ static tl_checkpoint_tensor name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, c
     if (tl_equal(name, "trainable_layout_version"))
         return read_layout_version(ctx, n, stage);
 
+    name = with_later_mlp_names(ctx, name);
     const char *in_block = tl_after(name, "proc.");
     if (!in_block)
         return kept(n, tl_format(ctx, "%s.%s", stage_name, name));
