@@ -41,7 +41,8 @@ int main(int argc, char **argv)
         .has_settings = true,
         .shown_settings = {.keys =
                                "global domains.* graph.* model.* variables.* loss.function ensemble.members "
-                               "ensemble.truncation data.threads split.validate train.steps train.batch "
+                               "ensemble.noise* ensemble.reference_input ensemble.truncation "
+                               "data.threads split.validate train.steps train.batch "
                                "train.*memory_limit train.tile train.deterministic train.freeze "
                                "train.lora_rank train.average train.rollout* train.validate_rollout "
                                "parallel.* device precision threads stages",

@@ -67,6 +67,7 @@ static void list_graph(tl_ctx *ctx, tensor_list *list, const tl_graph *g)
         list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], (int)g->edges[stage].width);
     for (int way = 0; way < TL_WAYS; way++)
         list_edges(ctx, list, g, way_names[way], &g->truncation.ways[way], 1);
+    list_edges(ctx, list, g, "noise", &g->noise.weights, 1);
 }
 
 /* A new reference. */
@@ -76,6 +77,8 @@ static json_t *graph_entry(const tl_graph *graph)
         json_pack("{ss* sI}", "domain", graph->domain, "regional_points", (json_int_t)graph->n_regional);
     if (graph->truncation.nodes > 0)
         json_object_set_new(entry, "coarse_nodes", json_integer((json_int_t)graph->truncation.nodes));
+    if (graph->noise.nodes > 0)
+        json_object_set_new(entry, "noise_nodes", json_integer((json_int_t)graph->noise.nodes));
     return entry;
 }
 
@@ -213,6 +216,14 @@ static tl_edges read_edges(tl_ctx *ctx, const tl_safetensors *file, const tl_gra
     return edges;
 }
 
+static void read_noise_matrix(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
+{
+    size_t nodes = (size_t)tl_json_int(entry, "noise_nodes", 0);
+    if (tl_require(ctx, nodes <= TL_MAX_NODES, "its noise matrix is damaged") && nodes > 0)
+        graph->noise =
+            (tl_noise_matrix){nodes, read_edges(ctx, file, graph, "noise", true, nodes, graph->mesh.count)};
+}
+
 static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
 {
     graph->domain = tl_json_string(entry, "domain", NULL);
@@ -232,6 +243,8 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
             graph->edges[stage] = read_edges(ctx, file, graph, name, false, tl_sources(graph, stage)->count,
                                              tl_targets(graph, stage)->count);
     }
+
+    read_noise_matrix(ctx, file, entry, graph);
 
     size_t points = graph->points.count, coarse = (size_t)tl_json_int(entry, "coarse_nodes", 0);
     if (!tl_require(ctx, coarse <= TL_MAX_NODES, "its truncation is damaged") || coarse == 0)

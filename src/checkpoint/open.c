@@ -16,6 +16,8 @@ static void check_graphs(tl_ctx *ctx, const tl_checkpoint *checkpoint)
                  "its processor and the edges of its mesh do not fit together");
         tl_check(ctx, (graph->truncation.nodes > 0) == (config->truncation > 0),
                  "its model and its graph disagree about truncation");
+        tl_check(ctx, (graph->noise.nodes > 0) == (config->noise.grid > 0),
+                 "its model and its graph disagree about the noise matrix");
     }
 }
 

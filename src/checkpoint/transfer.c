@@ -27,9 +27,15 @@ static outcome unchanged(const float *values)
     return (outcome){values, "copied", "unchanged"};
 }
 
-static bool gains_noise(const tl_transfer_source *source)
+static bool gains_flag(const tl_transfer_source *source)
 {
-    return source->config->noise.channels > 0 && source->base->config->noise.channels == 0;
+    return tl_model_is_ensemble(source->config) && !tl_model_is_ensemble(source->base->config);
+}
+
+static bool gains_conditional_norms(const tl_transfer_source *source)
+{
+    return source->config->blocks[TL_PROCESSOR].noise_channels > 0 &&
+           source->base->config->noise.channels == 0;
 }
 
 static const tl_stored_tensor *stored_part(const tl_checkpoint_tensor *entry, int which)
@@ -185,30 +191,62 @@ static outcome with_variables_moved(tl_ctx *ctx, const tl_parameter *parameter, 
                                match->run.count - match->kept, match->known.count - match->kept)};
 }
 
-/* The columns of new inputs are zero, so that they have no effect yet. The features follow the states. */
-static outcome move_inputs(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
-                           const float *values)
+/* Moves one row's weights on the reference field, which follow those on the states and have the order of the
+ * prognostic variables. Where the model has no such input, the latest state takes the weight, which changes
+ * nothing without truncation. */
+static void move_reference(const tl_transfer_source *source, const variable_match *match, const float *from,
+                           float *to)
 {
+    const tl_model_config *config = source->config, *base = source->base->config;
+    int times = config->input_times, count = match->run.count;
+    for (int i = 0; base->reference_input && i < count; i++) {
+        int origin = match->origins[i] - base->variables.n_forcings, own = i - config->variables.n_forcings;
+        if (origin < 0)
+            continue;
+
+        float weight = from[times * match->known.count + origin];
+        if (config->reference_input && own >= 0)
+            to[times * count + own] = weight;
+        else
+            to[match->run.places[(times - 1) * count + i]] += weight;
+    }
+}
+
+/* The columns of new inputs are zero, so that they have no effect yet. The features come last. */
+static outcome move_inputs(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter,
+                           int which, const float *values)
+{
+    const tl_model_config *config = source->config, *base = source->base->config;
     variable_match match = match_variables(ctx, source, TL_INPUT_COLUMNS);
-    int times = source->config->input_times, count = match.run.count, n_known = match.known.count;
-    int64_t width = parameter->shape[1], states = (int64_t)times * count,
-            known_states = (int64_t)times * n_known, features = width - states - gains_noise(source);
+    int times = config->input_times, count = match.run.count, n_known = match.known.count;
+    int64_t width = parameter->shape[1], fields = (int64_t)times * count + tl_model_reference_inputs(config),
+            known_fields = (int64_t)times * n_known + tl_model_reference_inputs(base),
+            features = width - fields - gains_flag(source);
 
     float *moved = TL_NEW(ctx, float, tl_parameter_size(parameter));
     for (int64_t r = 0; r < parameter->shape[0]; r++) {
-        const float *from = values + r * (known_states + features);
+        const float *from = values + r * (known_fields + features);
         float *to = moved + r * width;
         for (int t = 0; t < times; t++)
             for (int i = 0; i < count; i++)
                 if (match.origins[i] >= 0)
                     to[match.run.places[t * count + i]] =
                         from[match.known.places[t * n_known + match.origins[i]]];
-        memcpy(to + states, from + known_states, (size_t)features * sizeof *values);
+        /* Weights add up, and moments do not. */
+        if (which == TL_WEIGHTS || config->reference_input)
+            move_reference(source, &match, from, to);
+        memcpy(to + fields, from + known_fields, (size_t)features * sizeof *values);
     }
 
-    if (gains_noise(source) && !match.changed)
-        return (outcome){moved, "remapped", "a column of zeros for the step flag"};
-    return with_variables_moved(ctx, parameter, &match, moved);
+    if (match.changed)
+        return with_variables_moved(ctx, parameter, &match, moved);
+    if (config->reference_input != base->reference_input)
+        return (outcome){moved, "remapped",
+                         config->reference_input
+                             ? "columns of zeros for the reference field"
+                             : "the weights on the reference field, added to those on the latest state"};
+    return gains_flag(source) ? (outcome){moved, "remapped", "a column of zeros for the step flag"}
+                              : unchanged(moved);
 }
 
 /* A new prognostic output persists, and a new diagnostic one is its mean. */
@@ -252,16 +290,28 @@ const tl_checkpoint_tensor *tl_transfer_source_entry(tl_ctx *ctx, const tl_trans
         return learned_entry(ctx, source->base, source->origin, parameter->set);
 
     /* The constant parts of a conditional norm are the ordinary norm's weight and bias. */
-    if (gains_noise(source) && ends_with(name, ".scale.bias"))
+    if (gains_conditional_norms(source) && ends_with(name, ".scale.bias"))
         name = tl_format(ctx, "%.*s.weight", (int)(strlen(name) - strlen(".scale.bias")), name);
-    else if (gains_noise(source) && ends_with(name, ".bias.bias"))
+    else if (gains_conditional_norms(source) && ends_with(name, ".bias.bias"))
         name = tl_format(ctx, "%.*s", (int)(strlen(name) - strlen(".bias")), name);
     return tl_checkpoint_entry(source->base, name);
+}
+
+/* The layer that injects noise starts by passing its other input on. */
+static outcome pass_through(tl_ctx *ctx, const tl_parameter *parameter)
+{
+    float *values = TL_NEW(ctx, float, tl_parameter_size(parameter));
+    for (int64_t r = 0; parameter->rank == 2 && r < parameter->shape[0]; r++)
+        values[r * parameter->shape[1] + r] = 1;
+    return (outcome){values, "new", "the identity, so that the noise has no effect yet"};
 }
 
 /* Only the parameters of the noise can be new. */
 static outcome start_anew(tl_ctx *ctx, const tl_transfer_source *source, const tl_parameter *parameter)
 {
+    if (tl_after(parameter->name, "noise_injector.projection."))
+        return pass_through(ctx, parameter);
+
     const float *values =
         tl_initial_values(ctx, parameter, (size_t)(parameter - source->first), source->seed);
     if (parameter->group == TL_NOISE_GAIN)
@@ -283,10 +333,10 @@ static outcome move(tl_ctx *ctx, const tl_transfer_source *source, const tl_para
     if (parameter->set < TL_SETS)
         return move_rows(ctx, source, parameter, which, values);
     if (parameter->axis == TL_INPUT_COLUMNS)
-        return move_inputs(ctx, source, parameter, values);
+        return move_inputs(ctx, source, parameter, which, values);
     if (parameter->axis == TL_OUTPUT_ROWS)
         return move_outputs(ctx, source, parameter, which, values);
-    if (which == TL_WEIGHTS && gains_noise(source) && ends_with(parameter->name, ".scale.bias"))
+    if (which == TL_WEIGHTS && gains_conditional_norms(source) && ends_with(parameter->name, ".scale.bias"))
         return into_conditional_norm(ctx, parameter, values);
     return unchanged(values);
 }

@@ -152,7 +152,7 @@ void tl_weights_check(tl_ctx *ctx, const tl_edges *edges, size_t n_sources, size
 {
     for (size_t e = 0; tl_ok(ctx) && e < edges->count; e++)
         tl_check(ctx, ends_are_in_range(edges, e, n_sources, n_targets) && isfinite(edges->features[e]),
-                 "its truncation is damaged");
+                 "the matrix of its truncation or its noise is damaged");
 }
 
 tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t *sources,
@@ -169,6 +169,16 @@ tl_edges tl_weights_renumbered(tl_ctx *ctx, const tl_edges *edges, const int32_t
     tl_scope scope = tl_scope_open(ctx);
     sort_by_target(ctx, &copy, n_targets, 1, TL_NEW(ctx, int32_t, copy.count));
     tl_scope_close(ctx, scope);
+    return copy;
+}
+
+tl_truncation tl_truncation_renumbered(tl_ctx *ctx, const tl_truncation *truncation, const int32_t *to,
+                                       size_t n_points)
+{
+    tl_truncation copy = {.nodes = truncation->nodes};
+    copy.ways[TL_TO_COARSE] =
+        tl_weights_renumbered(ctx, &truncation->ways[TL_TO_COARSE], to, NULL, copy.nodes);
+    copy.ways[TL_TO_POINTS] = tl_weights_renumbered(ctx, &truncation->ways[TL_TO_POINTS], NULL, to, n_points);
     return copy;
 }
 
@@ -211,14 +221,8 @@ tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *fr
     renumber_points(ctx, copy, TL_ENCODER, to);
     renumber_points(ctx, copy, TL_DECODER, to);
 
-    size_t n_coarse = graph->truncation.nodes;
-    if (n_coarse > 0) {
-        const tl_edges *ways = graph->truncation.ways;
-        copy->truncation.ways[TL_TO_COARSE] =
-            tl_weights_renumbered(ctx, &ways[TL_TO_COARSE], to, NULL, n_coarse);
-        copy->truncation.ways[TL_TO_POINTS] =
-            tl_weights_renumbered(ctx, &ways[TL_TO_POINTS], NULL, to, count);
-    }
+    if (graph->truncation.nodes > 0)
+        copy->truncation = tl_truncation_renumbered(ctx, &graph->truncation, to, count);
     return copy;
 }
 

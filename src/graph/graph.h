@@ -37,6 +37,15 @@ static inline void tl_edges_add(tl_edges *edges, int32_t source, int32_t target)
     edges->count++;
 }
 
+/* The same edges, each from its target to its source. They share their arrays, and are not sorted. */
+static inline tl_edges tl_edges_reversed(tl_edges edges)
+{
+    tl_edges reversed = edges;
+    reversed.source = edges.target;
+    reversed.target = edges.source;
+    return reversed;
+}
+
 /* The first edge whose target is not below the given one. */
 size_t tl_edges_first(const tl_edges *edges, int32_t target);
 /* The edge between two nodes, or -1. Either node may be -1. */
@@ -74,6 +83,16 @@ typedef struct {
     tl_edges ways[TL_WAYS];
 } tl_truncation;
 
+/* A copy in which point i has the number to[i]. */
+tl_truncation tl_truncation_renumbered(tl_ctx *ctx, const tl_truncation *truncation, const int32_t *to,
+                                       size_t n_points);
+
+/* A sparse matrix from the nodes at which an ensemble's white noise is drawn, to those of the mesh. */
+typedef struct {
+    size_t nodes; /* 0 if the noise is drawn at the mesh itself */
+    tl_edges weights;
+} tl_noise_matrix;
+
 typedef struct {
     const char *domain; /* its name among several graphs of one model, else NULL */
     tl_nodes points, mesh;
@@ -81,6 +100,7 @@ typedef struct {
     tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
     float *weights;            /* [point], of the loss; they sum to 1 */
     tl_truncation truncation;
+    tl_noise_matrix noise;
     /* Of an Anemoi checkpoint: the dataset operation, such as trim_edge, that left out points of the regional
      * or the global dataset and that tlkit does not repeat. NULL if there is none. */
     const char *region_cut_by, *globe_cut_by;

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/transfer.h"
-#include "graph/truncation.h"
 #include "job/datasets.h"
+#include "job/ensemble.h"
 #include "job/loss.h"
 #include "job/model_config.h"
 #include "job/placement.h"
@@ -88,16 +88,6 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
     int64_t fit_in_cache = (1 << 19) / channels;
     int64_t fill_the_threads = (int64_t)TL_MAX(on.threads, 6) * 2 * TL_LINEAR_TILE;
     return TL_MAX(fit_in_cache, fill_the_threads);
-}
-
-/* A base's own interpolations stay as long as its graph does. */
-static void truncate_graph(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
-{
-    int size = job->network->config->truncation;
-    if (job->base && layout->reused && job->base->config->truncation == size)
-        return;
-    layout->graph->truncation =
-        size > 0 ? tl_truncation_new(ctx, layout->graph, layout->grid, size) : (tl_truncation){0};
 }
 
 /* Gives the domain its model, and a source that is not yet connected to any dataset. */
@@ -214,7 +204,7 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
 
     declare_network(ctx, job, design_model(ctx, job, settings));
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
-        truncate_graph(ctx, job, &layouts[d]);
+        tl_job_ensemble_matrices(ctx, job->network->config, job->base, &layouts[d]);
         connect_datasets(ctx, job, d);
     }
 

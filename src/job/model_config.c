@@ -1,12 +1,10 @@
 #include "job/model_config.h"
 
 #include "base/text.h"
-#include "graph/window_mesh.h"
+#include "job/ensemble.h"
 #include "job/variables.h"
 #include "model/options.h"
 #include "recipe/table.h"
-
-#include <strings.h>
 
 static bool recipe_sets(tl_model_slot slot)
 {
@@ -74,26 +72,6 @@ static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_
     }
 }
 
-/* A new ensemble gets the noise of AIFS ENS. */
-static void add_noise(const tl_recipe *recipe, tl_model_config *config)
-{
-    if (recipe->ensemble.members == 1 || config->noise.channels > 0)
-        return;
-    config->noise.channels = 4;
-    config->noise.hidden = 32;
-    config->noise.deviation = 1;
-}
-
-static void set_truncation(tl_ctx *ctx, const char *grid, tl_model_config *config)
-{
-    bool is_off =
-        strcasecmp(grid, "off") == 0 || strcasecmp(grid, "false") == 0 || strcasecmp(grid, "none") == 0;
-    config->truncation = is_off ? 0 : tl_octahedral_size(grid);
-    if (!is_off && config->truncation <= 0)
-        tl_fail_usage(ctx, "ensemble.truncation is '%s'; give off, or a grid from o1 to o%d", grid,
-                      TL_MAX_OCTAHEDRAL);
-}
-
 /* `weights` are by the name of an output, or of a parameter that stands for its levels. */
 static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *variables)
 {
@@ -138,9 +116,7 @@ tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, co
     if (config->timestep == 0)
         config->timestep = datasets[0]->frequency;
 
-    add_noise(recipe, config);
-    if (recipe->ensemble.truncation)
-        set_truncation(ctx, recipe->ensemble.truncation, config);
+    tl_job_ensemble_design(ctx, recipe, config);
     if (count > 0)
         tl_variables_edit(ctx, recipe, datasets, count, config);
     if (tl_ok(ctx))

@@ -7,6 +7,16 @@
 const char *const tl_role_names[TL_ROLES] = {
     [TL_FORCING] = "forcing", [TL_PROGNOSTIC] = "prognostic", [TL_DIAGNOSTIC] = "diagnostic"};
 
+tl_block_config tl_model_noise_block(const tl_model_config *config)
+{
+    return (tl_block_config){.channels = config->noise.channels,
+                             .hidden = config->noise.hidden,
+                             .mlp = tl_kind_named(&tl_mlp_kinds, "mlp"),
+                             .activation = config->noise.activation,
+                             .norm = config->noise.norm,
+                             .norm_eps = config->noise.norm_eps};
+}
+
 void tl_named_bounds_add(tl_ctx *ctx, tl_named_bounds *bounds, tl_named_bound bound)
 {
     bounds->items = tl_make_room(ctx, bounds->items, &bounds->capacity, bounds->count, sizeof bound);

@@ -21,11 +21,19 @@ typedef struct {
     bool fill_targets; /* the loss is taken against an imputer's values too */
     tl_block_config blocks[TL_STAGES];
     int learned[TL_SETS]; /* channels per edge or node; may be 0 */
-    /* Of an ensemble model, which also has the step flag. Without channels, the model is deterministic. */
+    /* A model with channels of noise is an ensemble model, and has the step flag. */
     struct {
         int channels, hidden;
         double deviation;
+        const tl_activation_kind *activation; /* of the MLP that embeds it */
+        const tl_norm_kind *norm;             /* after that MLP */
+        double norm_eps;                      /* 0 stands for the kind's own */
+        bool injected; /* it enters by a linear layer before the processor, and not by conditional norms */
+        int grid; /* if positive, the graphs have a noise matrix, from about as many nodes as this octahedral
+                     grid */
     } noise;
+    bool step_flag;       /* an ensemble model without noise has it too */
+    bool reference_input; /* the field to which a step adds its change is also an input of the points */
     /* If positive, a step adds its change to the latest state as an octahedral grid of this size has it. */
     int truncation;
     tl_variables variables;
@@ -34,6 +42,20 @@ typedef struct {
     tl_post_processors post;
     tl_loss_config loss;
 } tl_model_config;
+
+static inline bool tl_model_is_ensemble(const tl_model_config *config)
+{
+    return config->noise.channels > 0 || config->step_flag;
+}
+
+/* The inputs that a point has for the reference field. They follow those of the states. */
+static inline int tl_model_reference_inputs(const tl_model_config *config)
+{
+    return config->reference_input ? config->variables.n_inputs - config->variables.n_forcings : 0;
+}
+
+/* The sizes and kinds of the MLP and the norm that embed the noise, as a block would have them. */
+tl_block_config tl_model_noise_block(const tl_model_config *config);
 
 extern const char *const tl_role_names[TL_ROLES];
 

@@ -1,6 +1,6 @@
 #include "model/constants.h"
 
-#include "model/truncation.h"
+#include "model/matrices.h"
 
 /* [node, 2 x feature]: the sines and cosines of latitude and longitude. bf16 cannot tell places 20 km apart,
  * so each feature comes as two terms: one that bf16 holds exactly, and the rest. */
@@ -82,8 +82,7 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
     prepare_edges(ctx, model, tile_rows);
     model->fixed[TL_POINTS] = node_features(ctx, &shard, TL_POINTS, &model->graph->points, products);
     model->fixed[TL_MESH] = node_features(ctx, &shard, TL_MESH, &model->graph->mesh, products);
-    if (config->truncation > 0)
-        tl_truncation_prepare(ctx, model);
+    tl_matrices_prepare(ctx, model);
 
     const tl_variables *variables = &config->variables;
     model->inputs = order_of(ctx, variables->items, variables->n_inputs);
@@ -96,7 +95,7 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
 
 int64_t tl_constants_bytes(const tl_model *model)
 {
-    int64_t bytes = 4 * model->point_weights.rows + tl_truncation_bytes(model);
+    int64_t bytes = 4 * model->point_weights.rows + tl_matrices_bytes(model);
     for (tl_set set = 0; set < TL_SETS; set++) {
         int64_t index_columns = model->shard.index[set] ? 1 : 0;
         bytes += 4 * model->fixed[set].rows * (model->fixed[set].columns + index_columns);
@@ -129,8 +128,7 @@ void tl_constants_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
         halo->sent = tl_upload(ctx, on, halo->sent, 4 * halo->n_sent);
         tl_tiling_upload(ctx, &model->tilings[stage], on);
     }
-    if (model->config->truncation > 0)
-        tl_truncation_upload(ctx, model, on);
+    tl_matrices_upload(ctx, model, on);
 
     upload(ctx, on, &model->point_weights);
     upload(ctx, on, &model->output_weights);

@@ -46,11 +46,12 @@ static void declare_block(tl_namespace in, tl_model *model)
     model->blocks[in.depth] = (tl_block){config->kind, config->kind->declare(in, config)};
 }
 
-/* A point has its states, its fixed and learned features and, in an ensemble model, the step flag. */
+/* A point has its states, perhaps its reference, its fixed and learned features and, in an ensemble model,
+ * the step flag. */
 static tl_linear_shape point_embedding(const tl_model_config *config)
 {
-    int inputs = config->input_times * config->variables.n_inputs + TL_NODE_FEATURES +
-                 config->learned[TL_POINTS] + (config->noise.channels > 0);
+    int inputs = config->input_times * config->variables.n_inputs + tl_model_reference_inputs(config) +
+                 TL_NODE_FEATURES + config->learned[TL_POINTS] + tl_model_is_ensemble(config);
     return (tl_linear_shape){config->channels, inputs, .axis = TL_INPUT_COLUMNS};
 }
 
@@ -69,14 +70,18 @@ static void declare_encoder(tl_namespace root, tl_model *model)
 static void declare_noise(tl_namespace root, tl_model *model)
 {
     const tl_model_config *config = model->config;
-    tl_namespace in = tl_namespace_child(root, "noise_injector.noise_mlp");
+    tl_namespace in = tl_namespace_child(root, "noise_injector");
     in.depth = 1;
-    const tl_mlp_kind *mlp = tl_kind_named(&tl_mlp_kinds, "mlp");
-    tl_mlp_shape shape = {.width = config->noise.channels,
-                          .hidden = config->noise.hidden,
-                          .activation = tl_kind_named(&tl_activation_kinds, "gelu")};
-    model->noise_mlp = (tl_mlp){mlp, mlp->declare(in, shape)};
-    tl_parameter_declare_norm(in, "layer_norm", &model->noise_norm, config->noise.channels, true);
+
+    tl_block_config block = tl_model_noise_block(config);
+    tl_namespace of_mlp = tl_namespace_child(in, "noise_mlp");
+    tl_mlp_shape shape = {.width = block.channels, .hidden = block.hidden, .activation = block.activation};
+    model->noise_mlp = (tl_mlp){block.mlp, block.mlp->declare(of_mlp, shape)};
+    tl_norm_declare(of_mlp, "layer_norm", &model->noise_norm, &block);
+
+    tl_linear_shape projection = {.out = config->channels, .in = config->channels + config->noise.channels};
+    if (config->noise.injected)
+        tl_parameter_declare_linear(in, "projection", &model->noise_projection, projection);
 }
 
 static void declare_processor(tl_namespace root, tl_model *model)

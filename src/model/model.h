@@ -46,7 +46,8 @@ typedef struct {
     tl_layer output_norm;               /* only a graph transformer has this */
     tl_block *blocks;                   /* [depth] */
     tl_mlp noise_mlp;
-    tl_layer noise_norm;
+    tl_norm noise_norm;
+    tl_layer noise_projection; /* of injected noise */
 
     /* constants.h sets all that follows, for this part of the graph. */
     tl_shard shard;
@@ -57,6 +58,8 @@ typedef struct {
     tl_bound *bounds;
     tl_round_trip truncation;
     int64_t truncation_entries[TL_WAYS];
+    tl_sparse noise_matrix; /* to the shard's own mesh nodes */
+    int64_t noise_entries;
     tl_held *held;
     size_t n_held;
     const struct tl_post_plan

@@ -43,6 +43,11 @@ static bool has_noise(const tl_model_config *config, tl_set set)
     return config->noise.channels > 0;
 }
 
+static bool has_no_noise(const tl_model_config *config, tl_set set)
+{
+    return !has_noise(config, set);
+}
+
 // clang-format off
 #define OF_MODEL(member) .offset = offsetof(tl_model_config, member)
 #define OF_BLOCKS(stages, member) \
@@ -147,6 +152,23 @@ const tl_model_option tl_model_options[] = {
     {"noise.deviation", TL_OPTION_NUMBER, OF_MODEL(noise.deviation), .low = 1e-300, .high = 1e30, .applies = has_noise,
      .always_stored = true,
      .anemoi = {"model.noise_injector.noise_std", .absent = 1}},
+
+    {"noise.activation", TL_OPTION_KIND, OF_MODEL(noise.activation), .kinds = &tl_activation_kinds, .applies = has_noise,
+     .anemoi = {"model.noise_injector.layer_kernels.Activation._target_"}},
+
+    {"noise.norm", TL_OPTION_KIND, OF_MODEL(noise.norm), .kinds = &tl_norm_kinds, .applies = has_noise,
+     .anemoi = {"model.noise_injector.layer_kernels.LayerNorm._target_"}},
+
+    {"noise.norm_eps", TL_OPTION_NUMBER, OF_MODEL(noise.norm_eps), .low = 1e-30, .high = 1e3, .applies = has_noise,
+     .anemoi = {"model.noise_injector.layer_kernels.LayerNorm.eps"}},
+
+    {"noise.injected", TL_OPTION_SWITCH, OF_MODEL(noise.injected), .applies = has_noise},
+
+    {"noise.grid", TL_OPTION_COUNT, OF_MODEL(noise.grid), .low = 1, .high = TL_MAX_OCTAHEDRAL, .applies = has_noise},
+
+    {"step_flag", TL_OPTION_SWITCH, OF_MODEL(step_flag), .applies = has_no_noise},
+
+    {"reference_input", TL_OPTION_SWITCH, OF_MODEL(reference_input)},
 
     {"truncation", TL_OPTION_COUNT, OF_MODEL(truncation), .low = 1, .high = TL_MAX_OCTAHEDRAL},
 };
@@ -279,13 +301,9 @@ static void check_range(tl_ctx *ctx, const tl_model_config *config, tl_model_slo
 }
 
 /* Returns 0 for the norm's own eps, so that equal models have equal descriptions. */
-static double settled_eps(tl_ctx *ctx, const tl_norm_kind *norm, double eps, tl_set stage)
+static double settled_eps(const tl_norm_kind *norm, double eps)
 {
-    if (!norm || eps == 0 || (float)eps == (float)norm->eps)
-        return 0;
-    tl_check(ctx, norm->takes_eps, "the model's %s has a %s with an eps of %g, and tlkit has it only with %g",
-             tl_set_names[stage], norm->kind.name, eps, norm->eps);
-    return eps;
+    return !norm || (float)eps == (float)norm->eps ? 0 : eps;
 }
 
 static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
@@ -296,10 +314,10 @@ static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
         block->edge_width = 0;
     block->edge_features =
         (block->edge_width ? block->edge_width : TL_USUAL_EDGE_WIDTH) + config->learned[stage];
-    block->noise_channels = stage == TL_PROCESSOR ? config->noise.channels : 0;
+    block->noise_channels = stage == TL_PROCESSOR && !config->noise.injected ? config->noise.channels : 0;
     block->is_mapper = stage != TL_PROCESSOR;
-    block->norm_eps = settled_eps(ctx, block->norm, block->norm_eps, stage);
-    block->qk_norm_eps = settled_eps(ctx, block->qk_norm, block->qk_norm_eps, stage);
+    block->norm_eps = settled_eps(block->norm, block->norm_eps);
+    block->qk_norm_eps = settled_eps(block->qk_norm, block->qk_norm_eps);
 
     tl_check(ctx, tl_block_kind_class(block->kind, stage), "the model's %s cannot be a %s",
              tl_set_names[stage], block->kind->kind.name);
@@ -309,7 +327,7 @@ static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
         config->blocks[TL_ENCODER].kind->kind.name, block->kind->kind.name);
     tl_check(ctx, block->noise_channels == 0 || !block->kind->is_gnn,
              "the processor is a GNN, which has no conditional norms for an ensemble's noise; use "
-             "ensemble.members=1");
+             "ensemble.noise=injection");
     tl_check(ctx, block->kind->is_gnn || block->channels % block->heads == 0,
              "model.channels (%d) must be a multiple of model.heads (%d)", block->channels, block->heads);
     tl_check(ctx, block->kind->has_edges || config->learned[stage] == 0,
@@ -317,8 +335,12 @@ static void settle_block(tl_ctx *ctx, tl_model_config *config, tl_set stage)
     tl_check(
         ctx, block->noise_channels == 0 || block->norm == tl_kind_named(&tl_norm_kinds, "layer_norm"),
         "the processor's norm is %s, and an ensemble's noise enters through conditional layer norms; use "
-        "a model with layer_norm, or ensemble.members=1",
+        "a model with layer_norm, ensemble.noise=injection, or ensemble.members=1",
         block->norm->kind.name);
+    tl_check(ctx, block->noise_channels == 0 || block->norm_eps == 0,
+             "the processor's norms have an eps of %g, which conditional layer norms cannot have; use "
+             "ensemble.noise=injection, or ensemble.members=1",
+             block->norm_eps);
 }
 
 void tl_model_options_settle(tl_ctx *ctx, tl_model_config *config)
@@ -332,6 +354,7 @@ void tl_model_options_settle(tl_ctx *ctx, tl_model_config *config)
             check_range(ctx, config, slot);
     }
 
+    config->noise.norm_eps = settled_eps(config->noise.norm, config->noise.norm_eps);
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)
         settle_block(ctx, config, stage);
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "model/config.h"
 
-enum { TL_MAX_MODEL_OPTIONS = 32 };
+enum { TL_MAX_MODEL_OPTIONS = 48 };
 
 /* The comments give the type of the member of tl_model_config. */
 typedef enum {

@@ -5,41 +5,46 @@
  *     h   = block(sources: x_L + x_0, targets: embed(points))                  the decoder
  *     y   = bounds(W norm(h) + reference)
  *
- * The reference is s_T for a prognostic variable, perhaps truncated, and 0 for a diagnostic one.
+ * The reference is s_T for a prognostic variable, perhaps truncated, and 0 for a diagnostic one. A model may
+ * embed it with the points. Injected noise reaches no block: the processor starts from W [x_0, norm(MLP(z))].
  *
  * A GNN embeds by MLPs, and embeds its edges too. Its decoder's targets are the points as the encoder has
  * updated them, and an MLP takes the place of W norm(h). */
 #include "model/step.h"
 
+#include "base/ops.h"
+
 /* The step's inputs, as values of the tape. */
 typedef struct {
     tl_tape *tape;
     const tl_model *model;
-    tl_value states[TL_MAX_INPUT_TIMES]; /* oldest first */
-    tl_value latest_prognostics;
+    tl_value states[TL_MAX_INPUT_TIMES];       /* oldest first */
+    tl_value reference;                        /* of the prognostic variables */
     tl_value fixed[TL_SETS], learned[TL_SETS]; /* of the points and the mesh */
     tl_value white_noise;
     bool flag; /* an ensemble model is told when a step is not the first */
 } step;
 
-/* The weight's columns are the states, oldest first, then the fixed features, the learned ones, and any flag.
- * The mesh has only features. Each fixed feature comes as two terms (constants.c). */
+/* The weight's columns are the states, oldest first, then any reference, the fixed features, the learned
+ * ones, and any flag. The mesh has only features. Each fixed feature comes as two terms (constants.c). */
 static tl_value embed(const step *s, const tl_deep_mlp *mlp, tl_set nodes, tl_side side)
 {
     int times = nodes == TL_POINTS ? s->model->config->input_times : 0;
-    int64_t per_state = s->model->config->variables.n_inputs, features = times * per_state;
-    tl_embedding_part parts[2 + TL_MAX_INPUT_TIMES] = {
+    int of_reference = nodes == TL_POINTS ? tl_model_reference_inputs(s->model->config) : 0;
+    int64_t per_state = s->model->config->variables.n_inputs, features = times * per_state + of_reference;
+    tl_embedding_part parts[3 + TL_MAX_INPUT_TIMES] = {
         {.value = s->learned[nodes], .weight_column = features + TL_NODE_FEATURES},
-        {.value = s->fixed[nodes], .weight_column = features, .copies = 2}};
+        {.value = s->fixed[nodes], .weight_column = features, .copies = 2},
+        {.value = of_reference > 0 ? s->reference : NULL, .weight_column = times * per_state}};
     for (int age = 0; age < times; age++) {
         int time = times - 1 - age;
-        parts[2 + age] = (tl_embedding_part){s->states[time], time * per_state, .order = &s->model->inputs};
+        parts[3 + age] = (tl_embedding_part){s->states[time], time * per_state, .order = &s->model->inputs};
     }
 
     tl_layer first = tl_deep_mlp_first(mlp);
     tl_embedding embedding = {&first,
                               parts,
-                              2 + times,
+                              3 + times,
                               side,
                               .flag = s->flag && nodes == TL_POINTS,
                               .is_hidden = mlp->n_hidden > 0};
@@ -85,12 +90,35 @@ static tl_value embedded_noise(const step *s)
 {
     tl_tape_begin_stage(s->tape, (tl_stage_plan){.depth = 1});
     tl_value mixed = tl_mlp_apply(&s->model->noise_mlp, tl_tape_targets(s->white_noise));
-    return tl_tape_end_stage(tl_op_layer_norm(&s->model->noise_norm, mixed));
+    return tl_tape_end_stage(tl_norm_apply(&s->model->noise_norm, mixed, NULL));
+}
+
+static tl_tensor side_by_side(tl_ctx *ctx, const tl_tensor *inputs, const tl_tensor *weights,
+                              double parameter)
+{
+    (void)weights, (void)parameter;
+    return tl_cat(ctx, 1, inputs, 2);
+}
+
+static tl_value inject(const step *s, tl_value x, tl_value noise)
+{
+    const tl_model *model = s->model;
+    tl_tape_begin_stage(s->tape,
+                        (tl_stage_plan){.tiling = &model->tilings[TL_PROCESSOR], .depth = 1, .stream = x});
+    tl_formula_operands both = {.columns = model->config->channels + model->config->noise.channels};
+    both.inputs[0] = tl_tape_targets(x);
+    both.inputs[1] = tl_tape_targets(noise);
+    return tl_tape_end_stage(tl_op_linear(&model->noise_projection, tl_op_formula(side_by_side, both)));
 }
 
 static tl_value processor(const step *s, tl_value x)
 {
     tl_value noise = s->white_noise ? embedded_noise(s) : NULL;
+    if (s->model->config->noise.injected) {
+        x = inject(s, x, noise);
+        noise = NULL;
+    }
+
     int layers = s->model->config->layers;
     tl_stage_results state = {.targets = x};
     for (int depth = 1; depth <= layers; depth++) {
@@ -106,15 +134,6 @@ static tl_value processor(const step *s, tl_value x)
         state = tl_tape_end_stage_with_edges(results);
     }
     return state.targets;
-}
-
-/* Truncation (Lang et al., 2026) takes the latest state as a coarse grid has it, so that small-scale noise
- * does not pile up from step to step. */
-static tl_value add_reference(const step *s, tl_value change)
-{
-    if (s->model->config->truncation > 0)
-        return tl_op_add_round_trip(change, &s->model->truncation, s->latest_prognostics);
-    return tl_op_add_to_first_columns(change, tl_tape_targets(s->latest_prognostics));
 }
 
 /* What a GNN's encoder makes of a point depends on that point alone. So each tile of the decoder computes it,
@@ -147,7 +166,7 @@ static void decoder(const step *s, tl_value latent)
         block(s, depth, (tl_block_inputs){.sources = tl_tape_sources(latent), .targets = points}).targets;
 
     tl_value y = tl_op_linear_to_variables(&model->output.last, model->outputs, before_output(model, h));
-    y = add_reference(s, y);
+    y = tl_op_add_to_first_columns(y, tl_tape_targets(s->reference));
     for (int b = 0; b < model->config->n_bounds; b++)
         y = tl_op_bound(&model->bounds[b], y);
     tl_tape_end_stage(y);
@@ -168,10 +187,15 @@ static tl_value state_input(tl_ctx *ctx, const step *s, tl_step_inputs given, in
 static step begin_step(tl_ctx *ctx, const tl_model *model, tl_step_inputs given)
 {
     const tl_model_config *config = model->config;
-    step s = {tl_tape_new(ctx, given.count), model, .flag = config->noise.channels > 0 && !given.is_first};
+    step s = {tl_tape_new(ctx, given.count), model, .flag = tl_model_is_ensemble(config) && !given.is_first};
     for (int time = 0; time < config->input_times; time++)
         s.states[time] = state_input(ctx, &s, given, time, false);
-    s.latest_prognostics = state_input(ctx, &s, given, config->input_times - 1, true);
+
+    /* Truncation (Lang et al., 2026) takes the latest state as a coarse grid has it, so that small-scale
+     * noise does not pile up from step to step. */
+    s.reference = state_input(ctx, &s, given, config->input_times - 1, true);
+    if (config->truncation > 0)
+        s.reference = tl_op_round_trip(&model->truncation, s.reference);
 
     for (tl_set nodes = TL_STAGES; nodes < TL_SETS; nodes++) {
         s.fixed[nodes] = tl_tape_shared_input(s.tape, (tl_weights){.value = model->fixed[nodes]});

@@ -55,7 +55,7 @@ typedef struct {
     } loss;
     struct {
         int members;
-        const char *truncation;
+        const char *noise, *noise_grid, *truncation, *reference_input;
     } ensemble;
     struct {
         const char *missing_inputs;

@@ -111,15 +111,30 @@ void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data)
     }
 }
 
+/* `nodes` are the numbers of the rows in the whole graph, or NULL if they count from 0. */
+static void draw_white_noise(const tl_rollout *r, int step, int member, const int32_t *nodes, tl_matrix out)
+{
+    tl_noise_job job = {.nodes = nodes, .deviation = (float)r->model.config->noise.deviation, .out = out};
+    if (tl_has(out) && tl_live(r->w))
+        r->provider->draw(r->w, r->provider, r->steps_before + step + 1, r->first_member + member, job);
+}
+
+/* With a noise matrix, every shard draws all the white noise, and takes it to its own mesh nodes. */
 static tl_matrix draw_noise(const tl_rollout *r, int step, int member)
 {
     const tl_model *model = &r->model;
     tl_matrix noise =
         tl_take(r->w, model->shard.sizes[TL_MESH], model->config->noise.channels, TS_FLOAT32, true);
-    tl_noise_job job = {
-        .nodes = model->index[TL_MESH], .deviation = (float)model->config->noise.deviation, .out = noise};
-    if (tl_has(noise) && tl_live(r->w))
-        r->provider->draw(r->w, r->provider, r->steps_before + step + 1, r->first_member + member, job);
+    if (model->config->noise.grid == 0) {
+        draw_white_noise(r, step, member, model->index[TL_MESH], noise);
+        return noise;
+    }
+
+    tl_mark mark = r->w->used;
+    tl_matrix white = tl_scratch(r->w, (int64_t)model->graph->noise.nodes, noise.columns);
+    draw_white_noise(r, step, member, NULL, white);
+    tl_sparse_product(r->w, noise, false, model->noise_matrix, 0, white);
+    r->w->used = mark;
     return noise;
 }
 

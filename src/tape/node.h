@@ -57,7 +57,7 @@ struct tl_node {
     bool float32; /* otherwise it has the workspace's type for activations */
     bool trained; /* the operation has weights with gradients */
     bool summed;  /* its gradient is a sum over edges, and therefore float32 */
-    bool read_by_tiles; /* of sources: each tile adds to its gradient */
+    bool read_by_tiles; /* of sources or a whole value: each tile adds to its gradient */
     tl_value home;      /* its gradient lies within that of this node, from home_column on */
     int64_t home_column;
 

@@ -87,14 +87,16 @@ tl_value tl_op_add_to_first_columns(tl_value a, tl_value b);
 /* Clamps some columns. */
 tl_value tl_op_bound(const tl_bound *bound, tl_value x);
 
-/* Two interpolations, from a shard's own points to a coarse grid and back, and their transposes. */
+/* Two interpolations and their transposes: from a shard's own points to a coarse grid, and from there to all
+ * points that the shard has. */
 typedef struct {
     tl_sparse down, up, down_transposed, up_transposed;
     tl_ranks shards; /* each has a part of the points, and all have the whole coarse grid */
 } tl_round_trip;
 
-/* Adds up (down b) to the first columns of a. `b` is whole, and has the shard's own points first. */
-tl_value tl_op_add_round_trip(tl_value a, const tl_round_trip *trip, tl_value b);
+/* up (down x), between stages. x is an input of the tape, and has the shard's own points first. Embeddings
+ * can read the result as they read inputs. */
+tl_value tl_op_round_trip(const tl_round_trip *trip, tl_value x);
 
 /* Any formula in libtorch's operators that treats each row on its own. The inputs are float32 [row, column],
  * and the weights are [out, in], or [1, width] for a vector. It must not change them. */

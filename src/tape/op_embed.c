@@ -170,7 +170,7 @@ tl_value tl_op_embed(tl_embedding embedding)
     for (const tl_embedding_part *part = embedding.parts; part < embedding.parts + most; part++) {
         if (!part->value)
             continue;
-        tl_check(ctx, part->value->side == TL_WHOLE && !part->value->producer,
+        tl_check(ctx, part->value->side == TL_WHOLE && (!part->value->producer || part->value->read_by_tiles),
                  "the model embeds a value that is no input of its step");
         inputs[count] = part->value;
         s->parts[count] = *part;

@@ -118,6 +118,10 @@ static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int 
         } else {
             whole->gradients[member].matrix = tl_scratch(w, whole->rows, whole->columns);
         }
+        if (whole->read_by_tiles) {
+            tl_clear(w, whole->gradients[member].matrix);
+            whole->gradients[member].written = true;
+        }
     }
 }
 
