@@ -13,6 +13,7 @@ enum {
     DOMAIN,
     REGION_ONLY,
     HOLD_FORCINGS,
+    BOUNDARY,
     MEMBERS,
     PERTURBATIONS,
     QUANTILES,
@@ -31,6 +32,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         .output = options[OUTPUT],
         .region_only = options[REGION_ONLY] != NULL,
         .hold_forcings = options[HOLD_FORCINGS] != NULL,
+        .boundary = options[BOUNDARY],
         .members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 0),
         .perturbations = options[PERTURBATIONS],
         .quantiles = options[QUANTILES],
@@ -69,6 +71,9 @@ int main(int argc, char **argv)
              [REGION_ONLY] = {"region-only", NULL, "write only the region, on its two-dimensional grid"},
              [HOLD_FORCINGS] = {"hold-forcings", NULL,
                                 "beyond the data, keep forcings that cannot be computed as they were"},
+             [BOUNDARY] = {"boundary", "FORECAST",
+                           "drive a limited area by these files, in which {date} stands for the start, or by "
+                           "this checkpoint (by default, by the analyses)"},
              [MEMBERS] = {"members", "N", "make an ensemble of so many members, counting the control"},
              [PERTURBATIONS] = {"perturbations", "DATASET",
                                 "perturb the inputs by this dataset's members, or by none (by default, by "

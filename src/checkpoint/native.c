@@ -2,6 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
+#include "graph/limited.h"
 #include "model/description.h"
 #include "parallel/comm.h"
 
@@ -63,6 +64,9 @@ static void list_graph(tl_ctx *ctx, tensor_list *list, const tl_graph *g)
            host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians));
     append(ctx, list, host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians));
     append(ctx, list, host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights));
+    if (g->output_mask)
+        append(ctx, list,
+               host_array(graph_name(ctx, g, "output_mask"), TL_U8, g->points.count, 1, g->output_mask));
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], (int)g->edges[stage].width);
     for (int way = 0; way < TL_WAYS; way++)
@@ -87,12 +91,14 @@ static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description
                               const tl_graph *graphs, size_t n_graphs)
 {
     json_t *entries = json_array();
+    bool has_masks = false;
     for (size_t g = 0; g < n_graphs; g++) {
+        has_masks |= graphs[g].output_mask != NULL;
         json_array_append_new(entries, graph_entry(&graphs[g]));
         list_graph(ctx, &list, &graphs[g]);
     }
 
-    int version = tl_model_description_fits_format_1(tl_json_at(description, "model"))
+    int version = !has_masks && tl_model_description_fits_format_1(tl_json_at(description, "model"))
                       ? TL_FORMAT_VERSION
                       : TL_LATEST_FORMAT_VERSION;
     json_object_update_new(description, json_pack("{si ss so}", "format_version", version, "tlkit_version",
@@ -224,6 +230,18 @@ static void read_noise_matrix(tl_ctx *ctx, const tl_safetensors *file, const jso
             (tl_noise_matrix){nodes, read_edges(ctx, file, graph, "noise", true, nodes, graph->mesh.count)};
 }
 
+static void read_output_mask(tl_ctx *ctx, const tl_safetensors *file, tl_graph *graph)
+{
+    const char *name = graph_name(ctx, graph, "output_mask");
+    if (!tl_safetensors_find(file, name))
+        return;
+    const int32_t *values = tl_stored_integers(ctx, need(ctx, file, name, graph->points.count));
+    graph->output_mask = TL_NEW(ctx, bool, graph->points.count);
+    for (size_t i = 0; tl_ok(ctx) && i < graph->points.count; i++)
+        graph->output_mask[i] = values[i] != 0;
+    tl_check(ctx, tl_limited_count(graph) > 0, "its output mask leaves no point to forecast");
+}
+
 static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
 {
     graph->domain = tl_json_string(entry, "domain", NULL);
@@ -234,6 +252,7 @@ static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *en
 
     graph->n_regional = (size_t)tl_json_int(entry, "regional_points", -1);
     tl_check(ctx, graph->n_regional < graph->points.count, "its number of regional points is wrong");
+    read_output_mask(ctx, file, graph);
 
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         const char *name = tl_set_names[stage];

@@ -181,3 +181,12 @@ tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep
     }
     return grid;
 }
+
+bool tl_cutout_forecasts_in(const tl_cutout *grid, int part)
+{
+    size_t first = part == TL_REGION ? 0 : grid->parts[TL_REGION].count;
+    for (size_t i = first; i < first + grid->parts[part].count; i++)
+        if (tl_cutout_forecasts(grid, i))
+            return true;
+    return false;
+}

@@ -28,7 +28,18 @@ typedef struct {
     tl_part parts[TL_PARTS];        /* the region of a global model has no dataset and no points */
     size_t count;                   /* the points of both parts */
     double *latitudes, *longitudes; /* [point], in degrees */
+                                    /* These two are set for a limited-area model. */
+    const bool *output_mask;        /* [point]: those that are forecast */
+    bool lacks_globe;               /* the dataset in the globe's place covers only a part of it */
 } tl_cutout;
 
 /* keep: [global point], as tl_cutout_mask gives it; NULL keeps all. */
 tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep, tl_part region);
+
+static inline bool tl_cutout_forecasts(const tl_cutout *grid, size_t point)
+{
+    return !grid->output_mask || grid->output_mask[point];
+}
+
+/* Whether any point of the part is forecast. */
+bool tl_cutout_forecasts_in(const tl_cutout *grid, int part);

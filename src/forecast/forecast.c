@@ -89,12 +89,19 @@ static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form
     tl_scope_close(ctx, scope);
 }
 
-static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job)
+/* NULL unless the model is of a limited area. */
+static const char *boundary_of(const tl_source *source, const tl_forecast_request *request)
+{
+    return source->grid->output_mask ? tl_boundary_origin_name(request->boundary) : NULL;
+}
+
+static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
 {
     const json_t *description = job->base->description;
-    return tl_json_own(ctx, json_pack("{ss si ss*}", "run_id", tl_json_string(description, "run_id", ""),
+    return tl_json_own(ctx, json_pack("{ss si ss* ss*}", "run_id", tl_json_string(description, "run_id", ""),
                                       "training_step", tl_json_int(description, "step", 0), "domain",
-                                      job->domains->recipe->name));
+                                      job->domains->recipe->name, "boundary",
+                                      boundary_of(&job->domains->source, request)));
 }
 
 /* `text` is that of --quantiles, or NULL. */
@@ -119,12 +126,14 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecas
                       "--quantiles and --thresholds are for several --members in netCDF; leave them out");
     tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
              "--region-only: this model has no region; leave the option out");
+    tl_check(ctx, !request->boundary || source->grid->output_mask,
+             "--boundary: this model is of no limited area; leave the option out");
     tl_named quantiles = quantiles_of(ctx, request->quantiles);
 
     const tl_variables *variables = tl_forecast_metadata(ctx, source);
     return (tl_forecast_form){.source = source,
                               .variables = variables,
-                              .provenance = provenance_of(ctx, job),
+                              .provenance = provenance_of(ctx, job, request),
                               .steps = request->steps,
                               .region_only = request->region_only,
                               .members = request->members,
@@ -140,10 +149,11 @@ static json_t *summary_of(tl_ctx *ctx, const tl_forecast_form *form, tl_samples 
 
     const tl_cutout *grid = form->source->grid;
     size_t points = form->region_only ? grid->parts[TL_REGION].count : grid->count;
-    return tl_json_own(ctx, json_pack("{sO sO sO sO si si sI}", "output", json_array_get(paths, 0), "date",
-                                      json_array_get(dates, 0), "outputs", paths, "dates", dates, "steps",
-                                      form->steps, "members", TL_MAX(form->members, 1), "points",
-                                      (json_int_t)points));
+    return tl_json_own(ctx, json_pack("{sO sO sO sO si si sI sO*}", "output", json_array_get(paths, 0),
+                                      "date", json_array_get(dates, 0), "outputs", paths, "dates", dates,
+                                      "steps", form->steps, "members", TL_MAX(form->members, 1), "points",
+                                      (json_int_t)points, "boundary",
+                                      json_object_get(form->provenance, "boundary")));
 }
 
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request)
@@ -160,6 +170,9 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
         tl_check(ctx, path, "--output is not valid UTF-8");
         json_array_append_new(paths, path);
     }
+    for (size_t s = 0; request->boundary && s < starts.count; s++)
+        tl_overwrite_add_input(ctx, request->overwrite,
+                               tl_dated_path(ctx, request->boundary, starts.times[s], false));
     if (tl_comm_is_root())
         check_outputs(ctx, job, request, paths);
 
@@ -168,9 +181,13 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
                               .hold_forcings = request->hold_forcings,
                               .members = request->members,
                               .perturbations = request->perturbations,
+                              .boundary_origin = request->boundary,
                               .visit = write_lead};
     if (request->members == 0 && job->network->config->noise.channels > 0)
         tl_note(ctx, "ensemble    only the control runs; --members N gives more");
+    if (form.source->grid->output_mask && !request->boundary && request->steps > 1)
+        tl_note(ctx, "boundary    analyses of the later dates, which no real forecast has; --boundary takes "
+                     "a forecast");
     tl_inference_begin(ctx, &inference, starts.times, starts.count);
 
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {

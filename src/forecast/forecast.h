@@ -13,6 +13,7 @@ typedef struct {
     bool region_only, hold_forcings;
     int members;                                        /* 0 for a single forecast */
     const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
+    const char *boundary;                               /* of a limited area, as in tl_boundary_request */
     tl_overwrite *overwrite;
 } tl_forecast_request;
 

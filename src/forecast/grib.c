@@ -75,7 +75,7 @@ tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
         tl_grib_writer_check(ctx, tl_output(form.variables, o));
     if (grid->parts[TL_REGION].dataset)
         w->grids[TL_REGION] = open_grid(ctx, grid, TL_REGION);
-    if (!form.region_only)
+    if (!form.region_only && tl_cutout_forecasts_in(grid, TL_GLOBE))
         w->grids[TL_GLOBE] = open_grid(ctx, grid, TL_GLOBE);
 
     tl_path_make_folder(ctx, tl_path_parent(ctx, form.path));

@@ -16,7 +16,9 @@ enum { MEMBERS_AT_ONCE = 4 };
 
 static int last_lead(const tl_inference *inference)
 {
-    return tl_last_lead(inference->job->domains->model, (tl_forecaster){.steps = inference->steps});
+    /* A limited area's boundary does not come with the states. */
+    tl_forecaster forecaster = {.steps = inference->steps, .boundary = &(tl_boundary_provider){0}};
+    return tl_last_lead(inference->job->domains->model, forecaster);
 }
 
 static tl_perturber *choose_perturber(tl_ctx *ctx, const tl_inference *inference)
@@ -28,7 +30,7 @@ static tl_perturber *choose_perturber(tl_ctx *ctx, const tl_inference *inference
         return NULL;
 
     const tl_dataset *given = path ? tl_dataset_open(ctx, path) : NULL;
-    if (given)
+    if (given && !source->grid->lacks_globe)
         tl_points_check_global(ctx, given);
     return tl_perturber_new(ctx, source, given);
 }
@@ -65,9 +67,13 @@ void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *sta
         return;
     inference->ahead = tl_future_forcings_new(ctx, &inference->job->domains->source);
     choose_members(ctx, inference);
+    inference->boundary = tl_boundary_new(ctx, inference->job,
+                                          (tl_boundary_request){.origin = inference->boundary_origin,
+                                                                .hold_forcings = inference->hold_forcings});
 
     for (size_t s = 0; tl_ok(ctx) && s < count; s++) {
         tl_inference_require_inputs(ctx, inference, starts[s]);
+        tl_boundary_require(ctx, inference->boundary, starts[s], inference->steps - 1);
         tl_future_forcings_check(ctx, inference->ahead, starts[s], last_lead(inference),
                                  inference->hold_forcings);
     }
@@ -112,6 +118,7 @@ typedef struct {
     const tl_inference *inference;
     int first_member; /* of the round, over all groups */
     tl_outputs outputs;
+    tl_boundary_provider *boundary;
 } round_of_members;
 
 /* Brings each member of the round to rank 0, and visits it there. */
@@ -160,6 +167,7 @@ static void run_round(tl_ctx *ctx, round_of_members *round, const tl_model *mode
     tl_forecaster forecaster = {.steps = inference->steps,
                                 .visit = gather,
                                 .payload = round,
+                                .boundary = round->boundary,
                                 .first_member = first_member,
                                 .members = TL_MIN(job->at_once, job->forecast_members - first_member)};
     tl_rollout_forecast(&job->work, model, tl_loader_provider(loader), forecaster);
@@ -176,6 +184,8 @@ void tl_inference_forecast(tl_ctx *ctx, const tl_inference *inference, int64_t s
     bool *holes = tl_outputs_find_holes(ctx, source, start);
     tl_model model = tl_inference_model(ctx, job, holes);
     round_of_members round = {.inference = inference,
+                              .boundary =
+                                  tl_boundary_open(ctx, inference->boundary, start, inference->steps - 1),
                               .outputs = {.source = source, .start = start, .holes = holes}};
 
     int own_offset = job->rank / job->shards * job->at_once;

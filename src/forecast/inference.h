@@ -1,6 +1,7 @@
 /* inference.h: forecasts of a job, one start after another. Memory does not grow with steps, members or
  * starts. */
 #pragma once
+#include "forecast/boundary.h"
 #include "forecast/outputs.h"
 #include "job/job.h"
 #include "loader/future_forcings.h"
@@ -11,9 +12,10 @@ enum { TL_MOST_MEMBERS = 1000 };
 typedef struct {
     tl_job *job;
     int steps;
-    bool hold_forcings;        /* beyond the data, keep even those that change */
-    int members;               /* 0 counts as 1 */
-    const char *perturbations; /* a dataset, "none", or NULL for the members of the job's own data */
+    bool hold_forcings;          /* beyond the data, keep even those that change */
+    int members;                 /* 0 counts as 1 */
+    const char *perturbations;   /* a dataset, "none", or NULL for the members of the job's own data */
+    const char *boundary_origin; /* of a limited area, as in tl_boundary_request */
     /* Is called on rank 0 for each lead of each member. A member's leads come in order. */
     void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
     void *payload;
@@ -22,6 +24,7 @@ typedef struct {
     /* tl_inference_begin sets these. */
     const tl_future_forcings *ahead;
     tl_perturber *perturber; /* NULL unless the inputs are perturbed */
+    tl_boundary *boundary;   /* NULL unless the job is of a limited area */
 } tl_inference;
 
 /* Checks that each start has its inputs and forcings. Then places the job and loads its weights. */

@@ -48,6 +48,10 @@ void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float 
     const tl_variable *variable = tl_output(variables, output);
     bool finite = true;
     for (size_t i = 0; i < outputs->source->grid->count; i++) {
+        if (!tl_cutout_forecasts(outputs->source->grid, i)) {
+            field[i] = NAN;
+            continue;
+        }
         size_t at = i * (size_t)variables->n_outputs + (size_t)output;
         float value = (outputs->values[at] - variable->add) / variable->mul;
         finite &= isfinite(value) != 0;

@@ -17,5 +17,6 @@ static inline const tl_variable *tl_output(const tl_variables *variables, int ou
 
 /* [point, output]: what is masked, and, as in Anemoi, what an imputer fills in at the first input time. */
 bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start);
-/* field: [point], in physical units and with NaN in the holes. A forecast that is not finite is an error. */
+/* field: [point], in physical units and with NaN in the holes and outside an output mask. A forecast that is
+ * not finite is an error. */
 void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float *field);

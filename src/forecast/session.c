@@ -59,6 +59,7 @@ struct tl_session {
     tl_provider provider; /* of the steppers' inputs and noise */
     tl_job *job;
     tl_session_data *data;
+    tl_boundary_provider *boundary; /* NULL unless the model is of a limited area */
     tl_mark workspace_before;
     float *state; /* [point, variable] on the host: the state that was read last */
 
@@ -133,11 +134,13 @@ tl_session *tl_session_start(tl_ctx *ctx, const tl_inference *inference, tl_sess
                      .n_steppers = (int)tl_divide_up(job->forecast_members, job->at_once)};
     session->steppers = TL_NEW(ctx, tl_stepper, (size_t)session->n_steppers);
     tl_own(ctx, session, release_workspace);
+    session->boundary = tl_boundary_open(ctx, inference->boundary, data->start, 0);
 
     tl_model model = tl_inference_model(ctx, job, data->holes);
     for (int s = 0; tl_ok(ctx) && s < session->n_steppers; s++) {
         int first = s * job->at_once;
         tl_forecaster forecaster = {.steps = TL_UNLIMITED_STEPS,
+                                    .boundary = session->boundary,
                                     .first_member = first,
                                     .members = TL_MIN(job->at_once, job->forecast_members - first)};
         session->starting_member = first;
@@ -169,6 +172,8 @@ void tl_session_step(tl_ctx *ctx, tl_session *session)
         session->data->read_forcings(ctx, session->data, lead, session->state);
         forcings = upload_state(ctx, session);
     }
+    if (lead > 0 && session->boundary)
+        session->boundary->read(ctx, session->boundary, lead, 0);
 
     for (int s = 0; tl_ok(ctx) && s < session->n_steppers; s++) {
         if (lead > 0)
@@ -177,6 +182,11 @@ void tl_session_step(tl_ctx *ctx, tl_session *session)
         session->torn = !tl_ok(ctx);
     }
     tl_scope_close(ctx, scope);
+}
+
+void tl_session_set_boundary(tl_ctx *ctx, const tl_session *session, const float *fields, int members)
+{
+    tl_boundary_give(ctx, session->boundary, tl_session_lead(session), fields, members);
 }
 
 void tl_session_read(tl_ctx *ctx, const tl_session *session, int member, float *fields)

@@ -22,8 +22,10 @@ tl_session_data *tl_session_data_of_datasets(tl_ctx *ctx, const tl_inference *in
 
 /* It has the job's workspace until the current scope closes. NULL after an error. */
 tl_session *tl_session_start(tl_ctx *ctx, const tl_inference *inference, tl_session_data *data);
-/* Advances all members. If the forcings cannot be read, it fails and changes nothing. */
+/* Advances all members. If the forcings or the boundary cannot be read, it fails and changes nothing. */
 void tl_session_step(tl_ctx *ctx, tl_session *session);
+/* Gives a limited area its boundary at the lead that it has reached, as tl_boundary_give takes it. */
+void tl_session_set_boundary(tl_ctx *ctx, const tl_session *session, const float *fields, int members);
 /* How many steps it has made. */
 int tl_session_lead(const tl_session *session);
 /* fields: [output, point] of the latest step, as tl_outputs_field gives them. */

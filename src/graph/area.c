@@ -194,9 +194,16 @@ double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid)
     const tl_part *region = &grid->parts[TL_REGION], *globe = &grid->parts[TL_GLOBE];
     measure_region(ctx, region, areas);
 
-    const double *cells = tl_voronoi_areas(ctx, globe->dataset->places, globe->dataset->n_points, 0);
-    for (size_t i = 0; i < globe->count; i++)
-        areas[region->count + i] = cells[globe->index[i]];
+    if (grid->lacks_globe) {
+        measure_region(ctx, globe, areas + region->count);
+    } else if (tl_cutout_forecasts_in(grid, TL_GLOBE)) {
+        const double *cells = tl_voronoi_areas(ctx, globe->dataset->places, globe->dataset->n_points, 0);
+        for (size_t i = 0; i < globe->count; i++)
+            areas[region->count + i] = cells[globe->index[i]];
+    }
+    for (size_t i = 0; i < grid->count; i++)
+        if (!tl_cutout_forecasts(grid, i))
+            areas[i] = 0;
     tl_scope_close(ctx, scope);
     return areas;
 }

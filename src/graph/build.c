@@ -4,6 +4,7 @@
 #include "geo/kdtree.h"
 #include "graph/area.h"
 #include "graph/features.h"
+#include "graph/limited.h"
 #include "graph/match.h"
 #include "graph/window_mesh.h"
 
@@ -127,7 +128,6 @@ static void link_nearest(tl_ctx *ctx, tl_graph *graph, tl_set stage, int k, doub
         if (job.chosen[e] >= 0)
             tl_edges_add(&edges, job.chosen[e], (int32_t)(e / job.k));
 
-    tl_check(ctx, edges.count > 0, "no point lies within graph.encoder_cutoff of a mesh node; raise it");
     graph->edges[stage] = edges;
 }
 
@@ -227,12 +227,55 @@ static void copy_base_longitudes(tl_nodes *mesh, const tl_nodes *base, const int
             mesh->radians[2 * n + 1] = base->radians[2 * (size_t)in_base[n] + 1];
 }
 
+/* Adds to the encoder's edges those from the boundary that lie within the chord `reach`. */
+static void link_boundary(tl_ctx *ctx, tl_graph *graph, double reach)
+{
+    size_t first = graph->n_regional;
+    tl_graph outer = {.mesh = graph->mesh,
+                      .points = {.count = graph->points.count - first,
+                                 .radians = graph->points.radians + 2 * first,
+                                 .places = graph->points.places + first}};
+    link_nearest(ctx, &outer, TL_ENCODER, TL_BOUNDARY_NEIGHBOURS, reach, NULL, &(tl_match){0});
+
+    const tl_edges *before = &graph->edges[TL_ENCODER], *more = &outer.edges[TL_ENCODER];
+    tl_edges all = tl_edges_new(ctx, before->count + more->count);
+    for (size_t e = 0; e < before->count; e++)
+        tl_edges_add(&all, before->source[e], before->target[e]);
+    for (size_t e = 0; e < more->count; e++) {
+        int32_t source = (int32_t)first + more->source[e];
+        if (tl_edges_find(before, source, more->target[e]) < 0)
+            tl_edges_add(&all, source, more->target[e]);
+    }
+    tl_edges_sort(ctx, &all, graph->points.count, graph->mesh.count);
+    graph->edges[TL_ENCODER] = all;
+}
+
+static void link_limited_area(tl_ctx *ctx, tl_graph *graph, const tl_graph_settings *settings,
+                              const tl_graph *base)
+{
+    if (settings->boundary_cutoff > 0 && tl_ok(ctx))
+        link_boundary(ctx, graph, settings->boundary_cutoff * tl_graph_largest_spacing(ctx, &graph->mesh));
+    tl_limited_set_mask(ctx, graph, base);
+    tl_limited_crop_decoder(ctx, graph);
+}
+
+/* The points of a limited area have equal weights, as those of any region do. */
+static void finish_limited_area(tl_ctx *ctx, tl_graph *graph)
+{
+    tl_limited_drop_unconnected(ctx, graph);
+    graph->weights = TL_NEW(ctx, float, graph->points.count);
+    for (size_t i = 0; i < graph->points.count; i++)
+        graph->weights[i] = 1;
+}
+
 tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const tl_graph_settings *settings,
                          const tl_graph *base)
 {
     tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
     *graph = (tl_graph){.points = points, .n_regional = n_regional};
     add_mesh(ctx, graph, settings, base);
+    if (settings->limited && tl_ok(ctx))
+        tl_limited_crop_mesh(ctx, graph, settings->margin_km);
     if (!tl_ok(ctx))
         return NULL;
 
@@ -243,12 +286,19 @@ tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const 
     }
 
     link_encoder(ctx, graph, settings, base, &match);
+    tl_check(ctx, graph->edges[TL_ENCODER].count > 0,
+             "no point lies within graph.encoder_cutoff of a mesh node; raise it");
     link_to_points(ctx, graph, settings, settings->decoder_neighbours, INFINITY, base, &match);
+    if (settings->limited)
+        link_limited_area(ctx, graph, settings, base);
     for (tl_set stage = 0; tl_ok(ctx) && stage < TL_STAGES; stage++)
         if (!graph->edges[stage].features)
             add_features(ctx, graph, stage, base, &match);
 
-    graph->weights = tl_voronoi_weights(ctx, &points, n_regional);
+    if (settings->limited)
+        finish_limited_area(ctx, graph);
+    else
+        graph->weights = tl_voronoi_weights(ctx, &points, n_regional);
     tl_graph_share_loss(ctx, graph, settings->loss_share);
     return tl_ok(ctx) ? graph : NULL;
 }

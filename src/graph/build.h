@@ -3,7 +3,8 @@
 #include "graph/settings.h"
 
 /* With a base, edge features follow its convention and scaling, edges that it has keep its values, and its
- * choices settle ties between neighbours. `base` may be NULL. */
+ * choices settle ties between neighbours. `base` may be NULL. A limited area keeps only those points
+ * outside its region that feed its mesh. */
 tl_graph *tl_graph_build(tl_ctx *ctx, tl_nodes points, size_t n_regional, const tl_graph_settings *settings,
                          const tl_graph *base);
 /* Gives a graph that was made elsewhere the edge features that tl_graph_build would. */

@@ -214,6 +214,10 @@ tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *fr
     copy->points = tl_nodes_new(ctx, radians, count);
     copy->weights = duplicate(ctx, graph->weights, count, sizeof(float));
     permute(ctx, copy->weights, sizeof(float), from, count);
+    if (graph->output_mask) {
+        copy->output_mask = duplicate(ctx, graph->output_mask, count, sizeof(bool));
+        permute(ctx, copy->output_mask, sizeof(bool), from, count);
+    }
 
     int32_t *to = TL_NEW(ctx, int32_t, count);
     for (size_t i = 0; i < count; i++)
@@ -231,8 +235,12 @@ void tl_graph_share_loss(tl_ctx *ctx, tl_graph *graph, double share)
     if (!tl_ok(ctx))
         return;
 
+    for (size_t i = 0; graph->output_mask && i < graph->points.count; i++)
+        if (!graph->output_mask[i])
+            graph->weights[i] = 0;
+
     /* The first n_equal points get equal weights, and the others keep their proportions. */
-    size_t n_equal = isnan(share) ? 0 : graph->n_regional;
+    size_t n_equal = isnan(share) || graph->output_mask ? 0 : graph->n_regional;
     double total = 0;
     bool any_negative = false;
     for (size_t i = n_equal; i < graph->points.count; i++) {

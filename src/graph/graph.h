@@ -99,6 +99,7 @@ typedef struct {
     size_t n_regional;         /* these come first among the points */
     tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
     float *weights;            /* [point], of the loss; they sum to 1 */
+    bool *output_mask;         /* [point]: those that a limited-area model forecasts; NULL if all are */
     tl_truncation truncation;
     tl_noise_matrix noise;
     /* Of an Anemoi checkpoint: the dataset operation, such as trim_edge, that left out points of the regional
@@ -122,5 +123,5 @@ static inline const tl_nodes *tl_targets(const tl_graph *graph, tl_set stage)
  */
 tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *from);
 /* Gives the regional points equal weights that sum to `share`, and scales the others to the rest. With no
- * region or a share of NaN, it only scales. */
+ * region or a share of NaN, it only scales. A limited area has the whole loss, whatever the share. */
 void tl_graph_share_loss(tl_ctx *ctx, tl_graph *graph, double share);

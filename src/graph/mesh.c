@@ -222,7 +222,7 @@ void tl_mesh_build(tl_ctx *ctx, tl_graph *graph, tl_levels levels, double margin
 }
 
 /* The edges of level l have arcs from 1.107 / 2^l to 1.324 / 2^l. */
-static int level_for(double arc)
+int tl_mesh_level_of_edge(double arc)
 {
     return (int)lround(fmin(fmax(log2(1.2 / arc), 0), TL_MAX_LEVEL));
 }
@@ -235,12 +235,12 @@ static bool is_edge_of_level(double arc, int level)
 int tl_mesh_global_level_for(size_t n_points)
 {
     double spacing = sqrt(4 * M_PI / (double)n_points);
-    return TL_MIN(level_for(2.2 * spacing), 9);
+    return TL_MIN(tl_mesh_level_of_edge(2.2 * spacing), 9);
 }
 
 int tl_mesh_regional_level_for(double spacing)
 {
-    return level_for(2.8 * spacing);
+    return tl_mesh_level_of_edge(2.8 * spacing);
 }
 
 bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels)
@@ -250,7 +250,7 @@ bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels)
     *levels = (tl_levels){.lowest = TL_MAX_LEVEL, .global = -1, .regional = 0};
     for (size_t e = 0; e < edges->count; e++) {
         double arc = tl_arc(graph->mesh.places[edges->source[e]], graph->mesh.places[edges->target[e]]);
-        int level = level_for(arc);
+        int level = tl_mesh_level_of_edge(arc);
         if (!is_edge_of_level(arc, level))
             return false;
         counts[level]++;

@@ -19,3 +19,5 @@ bool tl_mesh_levels(const tl_graph *graph, tl_levels *levels);
  * three times as long as the spacing of their data. */
 int tl_mesh_global_level_for(size_t n_points);
 int tl_mesh_regional_level_for(double spacing);
+/* The level whose edges have about this arc. */
+int tl_mesh_level_of_edge(double arc);

@@ -1,5 +1,6 @@
 /* Recursive bisection. Points are cut across the same axis as the mesh nodes beside them. */
 #include "graph/partition.h"
+#include "graph/limited.h"
 
 #include <stdlib.h>
 
@@ -84,7 +85,10 @@ static group slice(group g, size_t first, size_t end)
     return g;
 }
 
-static void bisect(const tl_edges *edges, group mesh, group points, int first, int count)
+/* The points that are forecast are dealt out evenly, and so are those of a limited area's boundary. */
+enum { FORECAST, BOUNDARY, KINDS };
+
+static void bisect(const tl_edges *edges, group mesh, const group points[KINDS], int first, int count)
 {
     if (count == 1)
         return;
@@ -94,13 +98,19 @@ static void bisect(const tl_edges *edges, group mesh, group points, int first, i
     if (edges->count > 0) {
         tl_vec axis = choose_axis(edges, mesh, shards);
         set_keys(mesh, axis);
-        set_keys(points, axis);
+        for (int kind = 0; kind < KINDS; kind++)
+            set_keys(points[kind], axis);
     }
-    size_t mesh_cut = cut(mesh, shards), points_cut = cut(points, shards);
+    size_t mesh_cut = cut(mesh, shards);
+    group lower[KINDS], upper[KINDS];
+    for (int kind = 0; kind < KINDS; kind++) {
+        size_t points_cut = cut(points[kind], shards);
+        lower[kind] = slice(points[kind], 0, points_cut);
+        upper[kind] = slice(points[kind], points_cut, points[kind].count);
+    }
 
-    bisect(edges, slice(mesh, 0, mesh_cut), slice(points, 0, points_cut), first, shards.n_lower);
-    bisect(edges, slice(mesh, mesh_cut, mesh.count), slice(points, points_cut, points.count),
-           first + shards.n_lower, count - shards.n_lower);
+    bisect(edges, slice(mesh, 0, mesh_cut), lower, first, shards.n_lower);
+    bisect(edges, slice(mesh, mesh_cut, mesh.count), upper, first + shards.n_lower, count - shards.n_lower);
 }
 
 static group group_of_all(tl_ctx *ctx, const tl_nodes *nodes, int32_t *owner)
@@ -131,7 +141,19 @@ tl_partition tl_partition_new(tl_ctx *ctx, const tl_graph *graph, int count)
     for (size_t e = 0; e < decoder->count; e++)
         points.items[decoder->target[e]].key = (float)decoder->source[e];
 
-    bisect(&graph->edges[TL_PROCESSOR], mesh, points, 0, count);
+    /* A point of the boundary goes with a node that it feeds. */
+    const tl_edges *encoder = &graph->edges[TL_ENCODER];
+    for (size_t e = 0; e < encoder->count; e++)
+        if (!tl_limited_forecasts(graph, (size_t)encoder->source[e]))
+            points.items[encoder->source[e]].key = (float)encoder->target[e];
+
+    group kinds[KINDS] = {slice(points, 0, 0), slice(points, 0, 0)};
+    kinds[BOUNDARY].items = TL_NEW(ctx, keyed_node, points.count - tl_limited_count(graph));
+    for (size_t i = 0; i < points.count; i++) {
+        group *kind = &kinds[tl_limited_forecasts(graph, i) ? FORECAST : BOUNDARY];
+        kind->items[kind->count++] = points.items[i];
+    }
+    bisect(&graph->edges[TL_PROCESSOR], mesh, kinds, 0, count);
     tl_scope_close(ctx, scope);
     return partition;
 }

@@ -3,6 +3,9 @@
 #include "graph/mesh.h"
 #include "graph/mesh_file.h"
 
+/* The most points of the boundary that its own cut-off gives to a mesh node, as in anemoi-graphs. */
+enum { TL_BOUNDARY_NEIGHBOURS = 64 };
+
 typedef struct {
     tl_levels levels;
     double margin_km;  /* how far beyond the region's points the mesh is refined */
@@ -17,4 +20,7 @@ typedef struct {
     int octahedral;   /* if positive, a transformer's mesh over the globe is the Gaussian grid of this size */
     bool base_mesh;   /* the mesh is the base's, with any edges that it has */
     bool transformer; /* the processor has no edges, and the order of the mesh counts */
+    bool limited;     /* only the region is forecast, and the mesh ends at the margin */
+    /* In a limited area, the points outside the region also feed the nodes within so many mesh spacings. */
+    double boundary_cutoff;
 } tl_graph_settings;

@@ -31,7 +31,7 @@ static float *area_weights(tl_ctx *ctx, const tl_nodes *points, const char *kind
 
 static void weigh_points(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain, tl_graph *graph)
 {
-    bool share_is_by_area = isnan(domain->loss_share);
+    bool share_is_by_area = isnan(domain->loss_share) && !graph->output_mask;
     if (tl_equal(recipe->loss.area_weights, "auto") && !share_is_by_area)
         return;
     graph->weights = area_weights(ctx, &graph->points, recipe->loss.area_weights);

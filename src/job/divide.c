@@ -1,6 +1,7 @@
 /* A job's division over its ranks. Declared in job.h. */
 #include "job/job.h"
 
+#include "graph/limited.h"
 #include "model/constants.h"
 #include "parallel/comm.h"
 
@@ -67,7 +68,7 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
         tl_model *model = job->network->models[d];
         tl_source *source = &job->domains[d].source;
         const tl_graph *graph = model->graph;
-        if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, graph->points.count),
+        if (!tl_require(ctx, (size_t)shards <= TL_MIN(graph->mesh.count, tl_limited_count(graph)),
                         "%d shards are more than the graph has nodes; use fewer ranks", shards))
             return;
 

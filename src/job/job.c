@@ -115,8 +115,9 @@ static void connect_datasets(tl_ctx *ctx, const tl_job *job, size_t index)
     }
 
     /* The global dataset is connected once, so that its notes appear once. */
-    if (index > 0)
-        domain->source.maps[TL_GLOBE] = job->domains->source.maps[TL_GLOBE];
+    for (const tl_domain *earlier = job->domains; earlier < domain; earlier++)
+        if (tl_source_dataset(&earlier->source, TL_GLOBE) == tl_source_dataset(&domain->source, TL_GLOBE))
+            domain->source.maps[TL_GLOBE] = earlier->source.maps[TL_GLOBE];
     tl_variable_map_rules rules = tl_variable_map_rules_of(job->recipe, domain->recipe);
     rules.inputs_only = job->purpose == TL_FORECAST;
     tl_source_connect(ctx, &domain->source, rules);

@@ -4,8 +4,10 @@
 #include "graph/build.h"
 #include "graph/statistics.h"
 
+#include "graph/limited.h"
 #include "job/conventions.h"
 #include "job/datasets.h"
+#include "job/limited_area.h"
 #include "job/model_config.h"
 #include "job/new_graph.h"
 #include "job/points.h"
@@ -41,7 +43,8 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
                 "%s: %s; give the data of its own graph and no graph settings, or a graph made by "
                 "anemoi-graphs as graph.file",
                 r->base->path, limit);
-    tl_points_check_global(ctx, r->global);
+    if (!r->recipe->graph.limited_area)
+        tl_points_check_global(ctx, r->global);
 
     tl_new_graph_request wanted = {.recipe = r->recipe,
                                    .settings = r->settings,
@@ -69,15 +72,21 @@ static void refuse_other_points(tl_ctx *ctx, const tl_cutout *grid, const tl_che
             owner->path, graph->points.count, graph->n_regional, found, wanted, otherwise);
 }
 
+/* The `stored` settings of a graph as a recipe, whose domain has this one's name. NULL after an error. */
+static const tl_recipe *recipe_of_graph(tl_ctx *ctx, const tl_domain_recipe *domain, const json_t *stored)
+{
+    json_t *settings = tl_json_own(ctx, json_object());
+    if (domain->name)
+        json_object_set_new(settings, key_of(ctx, domain, "dataset"), json_string(domain->dataset));
+    return tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
+}
+
 /* Makes the recipe describe a known graph, from the `stored` settings that it was made with. Returns the
  * region's share of the loss in that graph. */
 static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_recipe *domain,
                                   const json_t *stored)
 {
-    json_t *settings = tl_json_own(ctx, json_object());
-    if (domain->name)
-        json_object_set_new(settings, key_of(ctx, domain, "dataset"), json_string(domain->dataset));
-    const tl_recipe *made = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
+    const tl_recipe *made = recipe_of_graph(ctx, domain, stored);
     if (!made)
         return NAN;
 
@@ -85,6 +94,7 @@ static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_reci
     recipe->graph = made->graph;
     recipe->graph.file = file;
     domain->mesh_level = made->domains->mesh_level;
+    domain->boundary_km = made->domains->boundary_km;
     if (!isnan(made->domains->margin_km))
         domain->margin_km = made->domains->margin_km;
     return made->domains->loss_share;
@@ -114,8 +124,9 @@ static void reconsider_thinning(tl_ctx *ctx, const request *r, tl_domain_recipe 
                                 const tl_dataset *regional, const tl_graph *known)
 {
     size_t stride = (size_t)domain->thinning;
-    size_t thinned = (size_t)(tl_divide_up((int64_t)regional->rows, domain->thinning) *
-                              tl_divide_up((int64_t)regional->columns, domain->thinning));
+    int64_t rims = 2 * (int64_t)domain->rim;
+    size_t thinned = (size_t)((tl_divide_up((int64_t)regional->rows, domain->thinning) - rims) *
+                              (tl_divide_up((int64_t)regional->columns, domain->thinning) - rims));
     if (stride > 1 && !is_given(ctx, r, domain, "thinning") && thinned != known->n_regional) {
         tl_note(ctx, "thinning    1, since %s is not the region that the checkpoint thinned by %zu",
                 regional->path, stride);
@@ -133,6 +144,8 @@ static const char *find_change(tl_ctx *ctx, const request *r, const tl_domain_re
     if (r->saved && !r->saved->file) {
         json_object_del(settings, "graph.encoder_cutoff");
         json_object_del(settings, key_of(ctx, domain, "margin_km"));
+        json_object_del(settings, "graph.boundary_cutoff");
+        json_object_del(settings, key_of(ctx, domain, "boundary_km"));
     }
 
     const char *change = tl_recipe_change(ctx, settings, stored, TL_SHAPES_GRAPH, domain->name);
@@ -198,6 +211,39 @@ static void adopt_settings(tl_ctx *ctx, const request *r, tl_domain_recipe *doma
         tl_graph_share_loss(ctx, graph, domain->loss_share);
 }
 
+static bool is_same_distance(double km, double stored_km)
+{
+    return isnan(km) || isnan(stored_km) || km == stored_km;
+}
+
+/* The points of a known limited-area graph, unless the settings cut out others. */
+static tl_points limited_points(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain,
+                                const tl_cutout *grid, const tl_graph *known)
+{
+    const tl_checkpoint *owner = r->saved ? r->saved : r->base;
+    bool must_fit = r->saved || r->own_graph;
+    const tl_recipe *made = recipe_of_graph(ctx, domain, settings_of_graph(ctx, owner, known));
+    bool same_cutout = made && is_same_distance(domain->min_distance_km, made->domains->min_distance_km) &&
+                       is_same_distance(domain->max_distance_km, made->domains->max_distance_km);
+    if (!must_fit && !same_cutout)
+        return (tl_points){.grid = grid};
+
+    bool same_region = !is_given(ctx, r, domain, "thinning") && !is_given(ctx, r, domain, "rim");
+    return tl_limited_area_points(ctx, grid, known,
+                                  must_fit || (same_region && !tl_limited_is_region(known)));
+}
+
+/* All points that the settings give to the domain, and their match with any known graph that has all. */
+static tl_points all_points(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
+                            const tl_dataset *regional, const tl_graph *known)
+{
+    if (regional && domain->rim > 0)
+        return (tl_points){.grid = tl_limited_area_with_rim(ctx, domain, regional)};
+    bool same_cutout = r->saved || r->own_graph || !is_given(ctx, r, domain, "min_distance_km");
+    return tl_points_new(ctx, domain, r->global, regional, known && !known->output_mask ? known : NULL,
+                         same_cutout);
+}
+
 /* `first` is the graph of the first domain, or NULL. */
 static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_graph *first)
 {
@@ -213,8 +259,9 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
     if (regional && known)
         reconsider_thinning(ctx, r, domain, regional, known);
 
-    bool same_cutout = r->saved || r->own_graph || !is_given(ctx, r, domain, "min_distance_km");
-    tl_points points = tl_points_new(ctx, domain, r->global, regional, known, same_cutout);
+    tl_points all = all_points(ctx, r, domain, regional, known), points = all;
+    if (known && known->output_mask && tl_ok(ctx))
+        points = limited_points(ctx, r, domain, all.grid, known);
     tl_layout layout = {.grid = points.grid,
                         .origin = r->base ? tl_layout_nearest_graph(r->base, domain->name, middle) : 0};
     const tl_graph *like = r->base ? &r->base->graphs[layout.origin] : first;
@@ -222,7 +269,10 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
     if (!tl_ok(ctx))
         return layout;
     if (!fits) {
-        layout.graph = build_graph(ctx, r, domain, layout.grid, like);
+        layout.grid = all.grid;
+        layout.graph = build_graph(ctx, r, domain, all.grid, like);
+        if (layout.graph && layout.graph->output_mask)
+            layout.grid = tl_limited_area_points(ctx, all.grid, layout.graph, false).grid;
         return layout;
     }
 
@@ -238,7 +288,9 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
                           bool own_graph)
 {
-    if (!recipe->global)
+    bool needs_global =
+        tl_limited_area_settle(ctx, recipe, settings, base && base->graphs->output_mask, own_graph);
+    if (needs_global && !recipe->global)
         tl_fail_usage(ctx, "global is not set; give the global dataset as global=PATH");
     request r = {.recipe = recipe, .settings = settings, .base = base, .own_graph = own_graph};
     if (base)
@@ -247,8 +299,8 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
         r.transformer = !tl_model_config_processor(ctx, recipe)->has_edges;
     if (tl_ok(ctx) && recipe->graph.file && !own_graph)
         r.saved = tl_checkpoint_open_with_graphs(ctx, recipe->graph.file);
-    r.global = tl_datasets_open_global(ctx, recipe);
-    if (!r.global)
+    r.global = needs_global ? tl_datasets_open_global(ctx, recipe) : NULL;
+    if (!tl_ok(ctx))
         return NULL;
 
     tl_layout *layouts = TL_NEW(ctx, tl_layout, recipe->n_domains);
@@ -262,12 +314,18 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
             tl_conventions_apply(ctx, recipe, &recipe->domains[d], &graphs[d]);
         graphs[d].domain = recipe->n_domains > 1 ? recipe->domains[d].name : NULL;
         layouts[d].graph = &graphs[d];
+        layouts[d].grid = tl_limited_area_mark(ctx, layouts[d].grid, &graphs[d]);
     }
     return tl_ok(ctx) ? layouts : NULL;
 }
 
 static const char *mesh_text(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain)
 {
+    if (recipe->graph.limited_area)
+        return domain->mesh_level < 0 ? "over the limited area"
+                                      : tl_format(ctx, "of level %d, to %g km around the region",
+                                                  domain->mesh_level, domain->boundary_km);
+
     const char *text = recipe->graph.mesh_level < 0 ? tl_format(ctx, "(%s)", recipe->graph.mesh)
                                                     : tl_format(ctx, "of level %d", recipe->graph.mesh_level);
     return domain->mesh_level < 0 ? text
@@ -278,7 +336,11 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
                     const tl_layout *layout)
 {
     const tl_graph *graph = layout->graph;
-    if (domain->name)
+    if (graph->output_mask)
+        tl_note(ctx, "points      %zu in the limited area%s%s, and %zu in its boundary",
+                tl_limited_count(graph), domain->name ? " of " : "", domain->name ? domain->name : "",
+                graph->points.count - tl_limited_count(graph));
+    else if (domain->name)
         tl_note(ctx, "points      %zu, %zu of them in %s at thinning %d, with %.3g%% of the loss",
                 graph->points.count, graph->n_regional, domain->name, domain->thinning,
                 100 * domain->loss_share);

@@ -132,12 +132,46 @@ static int settle_region(tl_ctx *ctx, const tl_new_graph_request *r, bool is_ico
     return level;
 }
 
-static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request *r)
+/* An icosahedron and its levels of edges, or another mesh, of which only the part around the region stays. */
+static void settle_limited_area(tl_ctx *ctx, const tl_new_graph_request *r, bool is_icosahedron,
+                                tl_graph_settings *settings)
+{
+    const double usual_boundary_km = 300; /* as in Anemoi's preset */
+    tl_recipe *recipe = r->recipe;
+    tl_domain_recipe *domain = r->domain;
+    if (!domain->name) {
+        tl_fail_usage(ctx,
+                      "a new graph for a limited area needs a region; give its data as domains.NAME.dataset, "
+                      "or set graph.limited_area=false");
+        return;
+    }
+
+    double spacing = tl_cutout_spacing(ctx, &r->grid->parts[TL_REGION]);
+    if (isnan(domain->boundary_km))
+        domain->boundary_km = domain->rim > 0 ? ceil(domain->rim * spacing * TL_EARTH_KM) : usual_boundary_km;
+    if (is_icosahedron && domain->mesh_level < 0)
+        domain->mesh_level = tl_mesh_regional_level_for(spacing);
+    int level = TL_MAX(domain->mesh_level, 0);
+    if (is_icosahedron && recipe->graph.lowest_level < 0)
+        recipe->graph.lowest_level = TL_MIN(1, level);
+    int lowest = TL_MAX(recipe->graph.lowest_level, 0);
+    if (is_icosahedron && lowest > level)
+        tl_fail_usage(ctx, "graph.lowest_level (%d) is above domains.%s.mesh_level (%d); lower it", lowest,
+                      domain->name, level);
+
+    settings->limited = true;
+    settings->levels = (tl_levels){.lowest = lowest, .global = 0, .regional = level};
+    settings->margin_km = domain->boundary_km;
+    settings->boundary_cutoff = recipe->graph.boundary_cutoff;
+}
+
+static void settle_globe(tl_ctx *ctx, const tl_new_graph_request *r, bool is_icosahedron,
+                         tl_graph_settings *settings)
 {
     const tl_recipe *recipe = r->recipe;
-    forget_inherited_file(r);
-    tl_graph_settings settings = recipe->graph.mesh_file ? choose_mesh_of_file(ctx, r) : choose_mesh(ctx, r);
-    bool is_icosahedron = !recipe->graph.mesh_file && !settings.base_mesh && !settings.octahedral;
+    if (settings->base_mesh && r->like && r->like->output_mask)
+        tl_fail_usage(ctx,
+                      "graph.mesh is base, which covers only a limited area; set graph.mesh=icosahedron");
     if (!recipe->graph.mesh_file)
         settle_global_levels(r, is_icosahedron);
 
@@ -147,8 +181,21 @@ static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request
         tl_fail_usage(ctx, "graph.lowest_level (%d) is above graph.mesh_level (%d); lower it",
                       recipe->graph.lowest_level, global);
 
-    settings.levels = (tl_levels){TL_MAX(recipe->graph.lowest_level, 0), global, regional};
-    settings.margin_km = r->domain->name ? r->domain->margin_km : 0;
+    settings->levels = (tl_levels){TL_MAX(recipe->graph.lowest_level, 0), global, regional};
+    settings->margin_km = r->domain->name ? r->domain->margin_km : 0;
+}
+
+static tl_graph_settings choose_settings(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    const tl_recipe *recipe = r->recipe;
+    forget_inherited_file(r);
+    tl_graph_settings settings = recipe->graph.mesh_file ? choose_mesh_of_file(ctx, r) : choose_mesh(ctx, r);
+    bool is_icosahedron = !recipe->graph.mesh_file && !settings.base_mesh && !settings.octahedral;
+    if (recipe->graph.limited_area)
+        settle_limited_area(ctx, r, is_icosahedron, &settings);
+    else
+        settle_globe(ctx, r, is_icosahedron, &settings);
+
     settings.loss_share = r->domain->loss_share;
     settings.encoder_neighbours = recipe->graph.encoder_neighbours;
     settings.decoder_neighbours = recipe->graph.decoder_neighbours;
@@ -177,7 +224,7 @@ static bool raise_level(tl_ctx *ctx, int *level, int suited, int part, const tl_
 static bool raise_global_level(tl_ctx *ctx, const tl_new_graph_request *r, const tl_graph *graph)
 {
     tl_recipe *recipe = r->recipe;
-    if (r->domain != recipe->domains || gives_level(r, "graph.mesh_level"))
+    if (r->domain != recipe->domains || recipe->graph.limited_area || gives_level(r, "graph.mesh_level"))
         return false;
 
     int suited = suited_global_level(r);

@@ -8,9 +8,7 @@ static tl_nodes slice(tl_nodes nodes, size_t first, size_t count)
     return (tl_nodes){.count = count, .radians = nodes.radians + 2 * first, .places = nodes.places + first};
 }
 
-/* For each point of the grid, the same point of the graph. NULL unless they have the same points and region.
- */
-static const int32_t *pair_off(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph)
+const int32_t *tl_points_pair_off(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph)
 {
     if (!tl_ok(ctx) || grid->count != graph->points.count ||
         grid->parts[TL_REGION].count != graph->n_regional)
@@ -96,20 +94,35 @@ static void check_cuts(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *known
                   slice(known->points, inner, known->points.count - inner));
 }
 
+/* keep: [global point] */
+static void drop_far_points(tl_ctx *ctx, const tl_dataset *global, const tl_part *region,
+                            double max_distance_km, bool *keep)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
+    for (size_t i = 0; i < global->n_points; i++) {
+        tl_neighbour nearest;
+        keep[i] &= tl_kdtree_nearest(tree, global->places[i], 1, max_distance_km / TL_EARTH_KM, &nearest) > 0;
+    }
+    tl_scope_close(ctx, scope);
+}
+
 static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
                          const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
     tl_part region = regional ? tl_cutout_thin(ctx, regional, domain->thinning) : (tl_part){0};
-    const bool *keep = regional ? tl_cutout_mask(ctx, global, &region, &domain->min_distance_km) : NULL;
+    bool *keep = regional ? tl_cutout_mask(ctx, global, &region, &domain->min_distance_km) : NULL;
+    if (keep && domain->max_distance_km > 0)
+        drop_far_points(ctx, global, &region, domain->max_distance_km, keep);
     tl_points own = {.grid = tl_cutout_new(ctx, global, keep, region)};
-    own.match = known ? pair_off(ctx, own.grid, known) : NULL;
+    own.match = known ? tl_points_pair_off(ctx, own.grid, known) : NULL;
 
     bool may_differ_at_border = keep && known && same_cutout && region.count == known->n_regional;
     if (own.match || !may_differ_at_border || !tl_ok(ctx))
         return own;
     const bool *keep_as_known = cutout_like(ctx, global, &region, keep, known, domain->min_distance_km);
     tl_points other = {.grid = tl_cutout_new(ctx, global, keep_as_known, region)};
-    other.match = pair_off(ctx, other.grid, known);
+    other.match = tl_points_pair_off(ctx, other.grid, known);
     return other.match ? other : own;
 }
 
@@ -127,6 +140,7 @@ const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph)
     size_t count = graph->points.count;
     tl_cutout *grid = TL_NEW(ctx, tl_cutout, 1);
     *grid = (tl_cutout){.count = count,
+                        .output_mask = graph->output_mask,
                         .latitudes = TL_NEW(ctx, double, count),
                         .longitudes = TL_NEW(ctx, double, count)};
     for (size_t i = 0; i < count; i++) {
@@ -156,4 +170,14 @@ void tl_points_check_global(tl_ctx *ctx, const tl_dataset *global)
         }
     }
     tl_scope_close(ctx, scope);
+}
+
+bool tl_points_cover_globe(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    tl_ctx attempt = {0};
+    if (tl_ok(ctx))
+        tl_points_check_global(&attempt, dataset);
+    bool covers = tl_ok(&attempt);
+    tl_ctx_close(&attempt);
+    return covers;
 }

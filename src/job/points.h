@@ -14,7 +14,11 @@ typedef struct {
  * Anemoi cut the known graph's points in a way that tlkit does not. */
 tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
                         const tl_dataset *regional, const tl_graph *known, bool same_cutout);
+/* For each point of the grid, the same point of the graph. NULL unless all pair off, region with region. */
+const int32_t *tl_points_pair_off(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph);
 /* The graph's points in degrees, as a grid that has no datasets and whose parts are empty. */
 const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph);
 /* Fails unless the dataset has points all around the globe, as it would not if it were a regional one. */
 void tl_points_check_global(tl_ctx *ctx, const tl_dataset *global);
+/* The same as a question. */
+bool tl_points_cover_globe(tl_ctx *ctx, const tl_dataset *dataset);

@@ -9,7 +9,8 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_part *part = &source->grid->parts[p];
         bool *stretches = TL_NEW(ctx, bool, part->dataset ? tl_stretches(part->dataset->n_points) : 0);
-        size_t n_selected = 0;
+        int32_t *boundary_rows = TL_NEW(ctx, int32_t, source->grid->output_mask ? count : 0);
+        size_t n_selected = 0, n_boundary = 0;
         for (size_t i = 0; i < count; i++) {
             size_t point = points ? (size_t)points[i] : i;
             if (point < first_point || point >= first_point + part->count)
@@ -18,10 +19,16 @@ void tl_source_select(tl_ctx *ctx, tl_source *source, const int32_t *points, siz
             row[n_selected] = (int32_t)i;
             stretches[index[n_selected] / TL_STRETCH] = true;
             n_selected++;
+            if (!tl_cutout_forecasts(source->grid, point))
+                boundary_rows[n_boundary++] = (int32_t)i;
         }
 
-        source->selected[p] =
-            (tl_selected_points){.count = n_selected, .index = index, .row = row, .stretches = stretches};
+        source->selected[p] = (tl_selected_points){.count = n_selected,
+                                                   .index = index,
+                                                   .row = row,
+                                                   .stretches = stretches,
+                                                   .n_boundary = n_boundary,
+                                                   .boundary_rows = boundary_rows};
         index += n_selected;
         row += n_selected;
         first_point += part->count;

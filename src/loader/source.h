@@ -12,6 +12,9 @@ typedef struct {
     const int32_t *index;  /* [count], in the dataset */
     const int32_t *row;    /* [count], in the state */
     const bool *stretches; /* [stretch of the dataset's points]: true if it holds one of them */
+                           /* Of the rows, those outside a limited area's output mask. */
+    size_t n_boundary;
+    const int32_t *boundary_rows;
 } tl_selected_points;
 
 /* A NaN in an input makes its date missing, is an error, or becomes the variable's mean. */

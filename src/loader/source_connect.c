@@ -21,7 +21,8 @@ static const tl_limits *limits_of_part(tl_ctx *ctx, const tl_source *source, int
         if (index < 0)
             continue;
         const tl_field *field = &tl_source_dataset(source, part)->fields[index];
-        limits[v] = tl_source_limits(ctx, source, &variables->items[v], field, part);
+        limits[v] = tl_source_limits(ctx, source, &variables->items[v], field,
+                                     source->grid->lacks_globe ? TL_REGION : part);
 
         bool gaps_matter = v < variables->n_inputs && source->policy.nan_inputs != TL_FILL_NAN;
         bool imputed = !isnan(variables->items[v].fill);
@@ -71,10 +72,20 @@ static void connect_part(tl_ctx *ctx, tl_source *source, int part, tl_variable_m
     source->place_hashes[part] = tl_field_summary_place_hashes(ctx, dataset);
 
     /* The comparison with the globe comes first, since it tells the cause of a fault best. */
-    if (part == TL_REGION && !rules.globe->described && !rules.any_statistics)
+    if (part == TL_REGION && rules.globe && !rules.globe->described && !rules.any_statistics)
         compare_region_with_globe(ctx, source, rules);
+    rules.global &= !source->grid->lacks_globe;
     if (is_new)
         tl_scale_check(ctx, dataset, source->variables, source->maps[part], rules);
+}
+
+/* The rim of a limited area, which takes the globe's place, is read as its region is. */
+static void connect_with_rim(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
+{
+    connect_part(ctx, source, TL_REGION, rules);
+    source->maps[TL_GLOBE] = source->maps[TL_REGION];
+    source->limits[TL_GLOBE] = source->limits[TL_REGION];
+    source->place_hashes[TL_GLOBE] = source->place_hashes[TL_REGION];
 }
 
 void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rules)
@@ -82,6 +93,12 @@ void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rul
     if (!tl_ok(ctx))
         return;
     rules.timestep = source->timestep;
+    source->date_log = tl_date_log_new(ctx, tl_source_dataset(source, TL_GLOBE)->n_dates);
+    if (tl_source_dataset(source, TL_GLOBE) == tl_source_dataset(source, TL_REGION)) {
+        connect_with_rim(ctx, source, rules);
+        return;
+    }
+
     rules.global = true;
     connect_part(ctx, source, TL_GLOBE, rules);
 
@@ -89,6 +106,4 @@ void tl_source_connect(tl_ctx *ctx, tl_source *source, tl_variable_map_rules rul
     rules.globe = tl_source_dataset(source, TL_GLOBE);
     if (tl_ok(ctx) && tl_source_dataset(source, TL_REGION))
         connect_part(ctx, source, TL_REGION, rules);
-
-    source->date_log = tl_date_log_new(ctx, rules.globe->n_dates);
 }

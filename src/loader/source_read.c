@@ -268,8 +268,9 @@ static bool fill_column(const part_reader *r, int v, const tl_moment *moment, si
     return finite;
 }
 
-/* Fills or refuses the values of one variable that are not finite. NaN may stay in a target. */
-static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, float *state)
+/* Fills or refuses the values of one variable in some rows that are not finite. NaN may stay in a target. */
+static void fill_gaps_in(tl_ctx *ctx, const part_reader *r, int v, bool is_input, const int32_t *rows,
+                         size_t count, float *state)
 {
     const tl_source *source = r->source;
     const tl_variable *variable = &source->variables->items[v];
@@ -278,11 +279,10 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
     bool may_fill = source->policy.nan_inputs == TL_FILL_NAN || imputed || masked;
     float fill = imputed ? variable->fill : tl_variable_normalised_mean(variable);
 
-    const tl_selected_points *points = &source->selected[r->part];
     if (must_fill && variable->fill_from)
-        tl_variables_fill_by_copy(source->variables, v, state, points->row, points->count);
-    for (size_t i = 0; tl_ok(ctx) && i < points->count; i++) {
-        float *value = &state[(size_t)points->row[i] * (size_t)source->variables->count + (size_t)v];
+        tl_variables_fill_by_copy(source->variables, v, state, rows, count);
+    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        float *value = &state[(size_t)rows[i] * (size_t)source->variables->count + (size_t)v];
         tl_check(ctx, !isinf(*value),
                  "%s has an infinite %s at %s; repair it, or list the date under missing_dates",
                  r->dataset->path, variable->name, tl_date_label(r->reading->time).text);
@@ -294,6 +294,15 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
                        r->dataset->path, variable->name, tl_date_label(r->reading->time).text))
             *value = fill;
     }
+}
+
+/* At a limited area's boundary, the prognostic variables are inputs at every lead. */
+static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, float *state)
+{
+    const tl_selected_points *points = &r->source->selected[r->part];
+    fill_gaps_in(ctx, r, v, is_input, points->row, points->count, state);
+    if (!is_input && v < r->source->variables->n_inputs)
+        fill_gaps_in(ctx, r, v, true, points->boundary_rows, points->n_boundary, state);
 }
 
 /* Writes the variables that are taken into the part's rows of the state. Computed forcings are those of

@@ -46,14 +46,17 @@ static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
                           .target = edges->target,
                           .n_edges = (int64_t)edges->count,
                           .n_sources = shard->halos[stage].rows,
-                          .n_targets =
-                              stage == TL_DECODER ? tl_shard_own_points(shard) : shard->sizes[TL_MESH],
+                          .n_targets = shard->sizes[TL_MESH],
                           .gathered = stage == TL_ENCODER};
+        if (stage == TL_DECODER) {
+            links.n_targets = tl_boundary_rows_decoded(model->graph, shard);
+            links.n_edges = (int64_t)tl_edges_first(edges, (int32_t)links.n_targets);
+        }
         /* A GNN has a row of channels for each edge. */
         if (model->config->blocks[stage].kind->is_gnn)
             links.tile_edges = GNN_EDGES_PER_ROW * tile_rows;
         model->tilings[stage] = tl_tiling_new(ctx, links, tile_rows);
-        model->fixed[stage] = tl_float_matrix(edges->features, links.n_edges, (int64_t)edges->width);
+        model->fixed[stage] = tl_float_matrix(edges->features, (int64_t)edges->count, (int64_t)edges->width);
     }
 }
 
@@ -80,6 +83,7 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
         model->index[set] = shard.index[set];
 
     prepare_edges(ctx, model, tile_rows);
+    model->boundary = tl_boundary_rows_new(ctx, model->graph, &shard);
     model->fixed[TL_POINTS] = node_features(ctx, &shard, TL_POINTS, &model->graph->points, products);
     model->fixed[TL_MESH] = node_features(ctx, &shard, TL_MESH, &model->graph->mesh, products);
     tl_matrices_prepare(ctx, model);
@@ -95,7 +99,7 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
 
 int64_t tl_constants_bytes(const tl_model *model)
 {
-    int64_t bytes = 4 * model->point_weights.rows + tl_matrices_bytes(model);
+    int64_t bytes = 8 * model->boundary.count + 4 * model->point_weights.rows + tl_matrices_bytes(model);
     for (tl_set set = 0; set < TL_SETS; set++) {
         int64_t index_columns = model->shard.index[set] ? 1 : 0;
         bytes += 4 * model->fixed[set].rows * (model->fixed[set].columns + index_columns);
@@ -132,6 +136,7 @@ void tl_constants_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
 
     upload(ctx, on, &model->point_weights);
     upload(ctx, on, &model->output_weights);
+    tl_boundary_rows_upload(ctx, &model->boundary, on);
     upload_order(ctx, on, &model->inputs, model->config->variables.n_inputs);
     upload_order(ctx, on, &model->outputs, model->config->variables.n_outputs);
     for (tl_bound *bound = model->bounds; bound < model->bounds + model->config->n_bounds; bound++)

@@ -3,6 +3,7 @@
 #pragma once
 #include "graph/shard.h"
 #include "kernels/tiles.h"
+#include "model/boundary.h"
 #include "model/config.h"
 #include "model/deep_mlp.h"
 
@@ -62,6 +63,7 @@ typedef struct {
     int64_t noise_entries;
     tl_held *held;
     size_t n_held;
+    tl_boundary_rows boundary;
     const struct tl_post_plan
         *post; /* rollout/post.h; in forecasts only, and NULL if there is nothing to do */
     tl_members members;

@@ -9,8 +9,8 @@
 /* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
 typedef struct {
     const char *name, *dataset;
-    int thinning, mesh_level;
-    double margin_km, loss_share, min_distance_km, weight;
+    int thinning, mesh_level, rim;
+    double margin_km, boundary_km, loss_share, min_distance_km, max_distance_km, weight;
     const tl_period *train, *validate; /* in place of those under split */
     const json_t *may_lack;
     const json_t *units;      /* by variable */
@@ -37,7 +37,8 @@ typedef struct {
     struct {
         const char *file, *mesh, *mesh_file;
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
-        double encoder_cutoff;
+        double encoder_cutoff, boundary_cutoff;
+        bool limited_area;
         bool encoder_reversed;
     } graph;
     struct {

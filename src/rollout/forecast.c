@@ -9,8 +9,9 @@ int tl_last_lead(const tl_model *model, tl_forecaster forecaster)
 {
     if (forecaster.scored)
         return forecaster.steps;
-    /* Each step but the first needs the forcings of its latest input. */
-    return model->config->variables.n_forcings > 0 ? forecaster.steps - 1 : 0;
+    /* Each step but the first needs the forcings of its latest input, and any boundary. */
+    bool borrows_boundary = model->graph->output_mask && !forecaster.boundary;
+    return model->config->variables.n_forcings > 0 || borrows_boundary ? forecaster.steps - 1 : 0;
 }
 
 tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider *provider,
@@ -22,6 +23,7 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
                           .steps = forecaster.steps,
                           .latest = {.members = members}};
     tl_rollout *r = &stepper.rollout;
+    r->boundary = forecaster.boundary;
 
     /* The window has the inputs and the state that a step gives. From the third step on, those states only
      * change places, so a longer forecast needs no more of them. */
@@ -30,6 +32,8 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
     int64_t outputs = model->config->variables.n_outputs;
     stepper.latest.forecast =
         tl_take(w, members * tl_shard_own_points(&model->shard), outputs, TS_FLOAT32, true);
+    if (model->graph->output_mask)
+        tl_clear(w, stepper.latest.forecast);
     stepper.latest.start = tl_rollout_take_own(r, forecaster.scored ? outputs : 0);
     tl_rollout_read_inputs(r, stepper.latest.start);
     return stepper;

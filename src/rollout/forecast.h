@@ -26,7 +26,8 @@ typedef struct {
     /* tl_rollout_forecast calls it after each step, except in a trial. */
     void (*visit)(tl_workspace *w, tl_lead lead, void *payload);
     void *payload;
-    int first_member, members; /* which start from the same inputs; 0 members count as 1 */
+    int first_member, members;      /* which start from the same inputs; 0 members count as 1 */
+    tl_boundary_provider *boundary; /* of a limited area; NULL if it comes with the provider's states */
 } tl_forecaster;
 
 /* The last lead whose state a forecast borrows from its provider. */

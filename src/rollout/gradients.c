@@ -109,7 +109,7 @@ static void step_forward(const training *t, int step)
 }
 
 /* [member]: what later steps have added to the gradient of this step's prognostic values, at the shard's own
- * points. A held value does not come from this step. */
+ * points. A held value does not come from this step, and neither does a limited area's boundary. */
 static const tl_matrix *carried_gradients(const tl_rollout *r, int step)
 {
     const tl_halo *halo = tl_rollout_halo(r);
@@ -122,6 +122,10 @@ static const tl_matrix *carried_gradients(const tl_rollout *r, int step)
         tl_clear(r->w, tl_rows(carried[m], halo->n_own, halo->rows - halo->n_own));
         for (const tl_held *held = r->model.held; held < r->model.held + r->model.n_held; held++)
             tl_clear(r->w, tl_rollout_held_part(carried[m], held));
+        if (r->model.boundary.count > 0)
+            tl_combine(r->w, (tl_combine_job){.out = carried[m],
+                                              .a = tl_float_matrix(NULL, r->model.boundary.count, 0),
+                                              .out_rows = r->model.boundary.rows});
     }
     return carried;
 }

@@ -18,12 +18,12 @@ static void take_own_learned_rows(tl_workspace *w, tl_model *model, bool backwar
 tl_rollout tl_rollout_begin(tl_workspace *w, const tl_model *model, tl_provider *provider, int first_member,
                             int members, bool backward)
 {
-    tl_rollout r = {w,
-                    *model,
-                    provider,
-                    model->config->input_times,
-                    first_member,
-                    members,
+    tl_rollout r = {.w = w,
+                    .model = *model,
+                    .provider = provider,
+                    .times = model->config->input_times,
+                    .first_member = first_member,
+                    .count = members,
                     .members = TL_NEW(w->ctx, tl_member_states, (size_t)members)};
     take_own_learned_rows(w, &r.model, backward);
     return r;
@@ -45,6 +45,9 @@ void tl_rollout_take_states(tl_rollout *r, int count, int ring)
             else
                 states[k] = states[k - ring];
         }
+        /* Nothing writes the rows outside a limited area that its steps do not read. */
+        for (int k = r->times; r->model.graph->output_mask && k < TL_MIN(count, ring); k++)
+            tl_clear(r->w, states[k]);
         r->members[m].states = states;
     }
 }
@@ -93,6 +96,27 @@ tl_matrix tl_rollout_held_part(tl_matrix prognostics, const tl_held *held)
     return tl_part_of(prognostics, held->first, held->count, held->prognostic, 1);
 }
 
+/* The values come from the rollout's boundary provider, or else from the data. */
+static void force_boundary(const tl_rollout *r, int lead, int member, tl_matrix data, tl_matrix next)
+{
+    const tl_boundary_rows *boundary = &r->model.boundary;
+    tl_matrix out = tl_prognostics(&r->model, next);
+    tl_combine_job job = {.out = out, .out_rows = boundary->rows};
+    tl_scope scope = tl_scope_open(r->w->ctx);
+    if (r->boundary) {
+        const float *values = r->boundary->read(r->w->ctx, r->boundary, lead, r->first_member + member);
+        int64_t bytes = 4 * r->boundary->n_points * out.columns;
+        job.a = tl_float_matrix(tl_upload(r->w->ctx, r->w->on, values, bytes), boundary->count, out.columns);
+        job.a_rows = boundary->places;
+    } else if (tl_has(data)) {
+        job.a = tl_rows(tl_prognostics(&r->model, data), 0, boundary->count);
+        job.a_rows = boundary->rows;
+    }
+    if (tl_has(job.a))
+        tl_combine(r->w, job);
+    tl_scope_close(r->w->ctx, scope);
+}
+
 void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data)
 {
     const tl_model *model = &r->model;
@@ -106,6 +130,8 @@ void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data)
                                               .a = tl_rollout_held_part(tl_prognostics(model, latest), held),
                                               .out_rows = held->rows,
                                               .a_rows = held->rows});
+        if (model->graph->output_mask)
+            force_boundary(r, r->steps_before + step + 1, m, data, next);
         tl_post_refill(r->w, model->post, tl_own_rows(tl_rollout_halo(r), next));
         tl_halo_fill(r->w, tl_rollout_halo(r), next);
     }

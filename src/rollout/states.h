@@ -13,12 +13,21 @@ typedef struct {
     tl_matrix *d_states; /* [state]: [point, prognostic]; NULL in a forecast */
 } tl_member_states;
 
+/* Where a limited-area forecast gets its boundary, if not with the states of its provider. */
+typedef struct tl_boundary_provider tl_boundary_provider;
+struct tl_boundary_provider {
+    /* Returns [point of tl_limited_boundary, prognostic], normalised, on the host, until the next call. */
+    const float *(*read)(tl_ctx *ctx, tl_boundary_provider *provider, int lead, int member);
+    int64_t n_points;
+};
+
 typedef struct {
     tl_workspace *w;
     tl_model model; /* a copy, in which a shard has only its own learned rows */
     tl_provider *provider;
-    int times;               /* that a step reads */
-    int first_member, count; /* those of this rank */
+    tl_boundary_provider *boundary; /* may be NULL */
+    int times;                      /* that a step reads */
+    int first_member, count;        /* those of this rank */
     tl_member_states *members;
     int steps_before; /* that a forecast has made before what is now step 0; see tl_stepper_feed */
 } tl_rollout;
@@ -45,7 +54,8 @@ tl_matrix tl_rollout_outputs_of(const tl_rollout *r, tl_matrix data);
 
 /* Fills the states that the first step reads. `start` receives the outputs at lead 0, and may be missing. */
 void tl_rollout_read_inputs(const tl_rollout *r, tl_matrix start);
-/* Completes the state that a step has forecast, with the forcings of `data`, what is held, and the halo. */
+/* Completes the state that a step has forecast, with the forcings of `data`, what is held, the boundary of a
+ * limited area, and the halo. */
 void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data);
 /* Of a matrix of prognostic variables. */
 tl_matrix tl_rollout_held_part(tl_matrix prognostics, const tl_held *held);

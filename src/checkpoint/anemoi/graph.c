@@ -213,7 +213,7 @@ static void derive_cutout(const tl_import *import)
     if (cutout)
         set(import, "domains.region.min_distance_km",
             distance ? json_deep_copy(distance) : json_string("auto"));
-    if (margin)
+    if (margin && !import->checkpoint->graphs->output_mask)
         set(import, "domains.region.margin_km", json_deep_copy(margin));
 }
 
@@ -363,15 +363,27 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
     if (!tl_ok(ctx))
         return;
 
-    derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
-    derive_neighbours(ctx, import, TL_ENCODER, stages[TL_ENCODER]);
-    derive_neighbours(ctx, import, TL_DECODER, stages[TL_DECODER]);
+    tl_import_output_mask(ctx, import);
+    if (!tl_ok(ctx))
+        return;
+    if (graph->output_mask) {
+        const json_t *margin = tl_json_at(mesh_builder(import), "margin_radius_km");
+        tl_import_limited_area(ctx, import, stages,
+                               margin ? margin : tl_py_json(ctx, tl_py_get(mesh, "margin_radius_km")));
+        take_stated(ctx, import, stages[TL_ENCODER], "boundary_cutoff_factor", "graph.boundary_cutoff");
+    } else {
+        tl_import_check_edge_masks(import);
+        derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
+        derive_neighbours(ctx, import, TL_ENCODER, stages[TL_ENCODER]);
+        derive_neighbours(ctx, import, TL_DECODER, stages[TL_DECODER]);
+    }
     take_stated(ctx, import, stages[TL_ENCODER], "cutoff_factor", "graph.encoder_cutoff");
     take_stated(ctx, import, stages[TL_ENCODER], "max_num_neighbours", "graph.encoder_neighbours");
     if (graph->n_regional == 0)
         return;
     derive_cutout(import);
-    take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
+    if (!graph->output_mask)
+        take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
 }
 
 /* Gives the points of the mask equal weights, as Anemoi does. Returns whether they are the region's. */
@@ -406,6 +418,32 @@ static bool reweight(tl_ctx *ctx, const tl_import *import, tl_point_weighting we
     return false;
 }
 
+/* Only the points of the output mask count. Anemoi's scalers apply that mask before they reweight, and its
+ * earlier node weights afterwards. */
+static void weigh_limited_area(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
+{
+    tl_graph *graph = import->checkpoint->graphs;
+    bool masks_first = tl_json_at(import->config, "training.scalers") != NULL;
+    if (masks_first)
+        tl_graph_share_loss(ctx, graph, NAN);
+
+    const bool *reweighted = weighting.mask ? tl_import_point_mask(ctx, import, weighting.mask) : NULL;
+    bool has_others = false, counts_boundary = false;
+    for (size_t i = 0; reweighted && i < graph->points.count; i++) {
+        has_others |= graph->output_mask[i] && !reweighted[i];
+        counts_boundary |= masks_first && reweighted[i] && !graph->output_mask[i];
+    }
+    if (counts_boundary)
+        tl_import_limit(import, "cannot_train", "its loss reweights points outside its output mask");
+
+    bool is_even = reweighted && !has_others;
+    if (!is_even && weighting.mask && tl_ok(ctx))
+        is_even = reweight(ctx, import, weighting);
+    for (size_t i = 0; is_even && tl_ok(ctx) && i < graph->points.count; i++)
+        graph->weights[i] = 1;
+    tl_graph_share_loss(ctx, graph, NAN);
+}
+
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
 {
     tl_graph *graph = import->checkpoint->graphs;
@@ -420,6 +458,10 @@ void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weig
         graph->weights = tl_voronoi_weights(ctx, &graph->points, 0);
     }
 
+    if (graph->output_mask) {
+        weigh_limited_area(ctx, import, weighting);
+        return;
+    }
     bool reweights_region = tl_ok(ctx) && weighting.mask && reweight(ctx, import, weighting);
     tl_graph_share_loss(ctx, graph, reweights_region ? weighting.share : NAN);
     if (!tl_ok(ctx) || graph->n_regional == 0 || !import->config)

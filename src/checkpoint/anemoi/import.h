@@ -87,6 +87,17 @@ bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
 /* Reads a truncation into the graph. Returns the size of the octahedral grid nearest to it, or 0 for none. */
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
 
+/* Returns [point]: where an attribute of the points is not zero. NULL if they have no such attribute. */
+bool *tl_import_point_mask(tl_ctx *ctx, const tl_import *import, const char *name);
+/* Gives the graph, which has its points and edges, any output mask. */
+void tl_import_output_mask(tl_ctx *ctx, const tl_import *import);
+/* The settings that would build a graph with an output mask again. `stages` has the attributes of its edges,
+ * and `stated_margin` may be NULL. */
+void tl_import_limited_area(tl_ctx *ctx, const tl_import *import, const tl_py *const stages[TL_STAGES],
+                            const json_t *stated_margin);
+/* For a graph without an output mask, whose edges tlkit builds without masks too. */
+void tl_import_check_edge_masks(const tl_import *import);
+
 /* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
  * weights that sum to a share of the whole. */
 typedef struct {

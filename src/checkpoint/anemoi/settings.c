@@ -89,6 +89,16 @@ static const tl_rule residual_rules[] = {
     {0},
 };
 
+/* Before anemoi-training 0.5, the value is the name of the mask's attribute. */
+static tl_rule output_mask_rule(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    static const tl_rule inner[] = {{"nodes_name attribute_name", TL_ANY}, {0}};
+    (void)ctx;
+    if (json_is_string(value))
+        return (tl_rule){key, TL_ANY};
+    return (tl_rule){key, TL_ONLY("NoOutputMask Boolean1DMask"), inner};
+}
+
 static const tl_rule model_rules[] = {
     {"model", TL_ONLY("AnemoiModelEncProcDec AnemoiEnsModelEncProcDec"), network_rules},
     {"encoder", .make = encoder_rule},
@@ -101,7 +111,7 @@ static const tl_rule model_rules[] = {
     {"noise_injector", TL_ONLY("NoiseConditioning"), noise_rules},
     {"condition_on_residual", TL_OFF},
     {"latent_aggregator", TL_ONLY("SumAggregator"), aggregator_rules},
-    {"output_mask", TL_ONLY("NoOutputMask")},
+    {"output_mask", .make = output_mask_rule},
     {"residual", TL_ONLY("SkipConnection TruncatedConnection"), residual_rules},
     {"bounding", .make = bounding_rule},
     {"attributes", TL_ANY}, /* Hydra copies its edges into the stages, and nothing reads its nodes */
@@ -122,9 +132,9 @@ static const tl_rule data_rules[] = {
     {0},
 };
 
-static const tl_rule grid_rules[] = {{"nodes_name", TL_ANY}, {0}};
+static const tl_rule grid_rules[] = {{"nodes_name node_attribute_name", TL_ANY}, {0}};
 static const tl_rule dataloader_rules[] = {
-    {"grid_indices", TL_ONLY("FullGrid"), grid_rules},
+    {"grid_indices", TL_ONLY("FullGrid MaskedGrid"), grid_rules},
     {"model_run_info trajectory_sampling", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
     {"dataset training batch_size", TL_ANY},
     {"validation test predict validation_rollout limit_batches", TL_ANY},
@@ -162,7 +172,7 @@ static const tl_rule training_rules[] = {
 
 /* The graph is in the file, and graph.c reads most of how it was built from the edges themselves. */
 static const tl_rule edge_builder_rules[] = {
-    {"source_mask_attr_name target_mask_attr_name", TL_OFF},
+    {"source_mask_attr_name target_mask_attr_name", TL_ANY},
     {"num_nearest_neighbours cutoff_factor cutoff_distance_km max_num_neighbours", TL_ANY},
     {"x_hops scale_resolutions new_method", TL_ANY},
     {0},
@@ -172,10 +182,10 @@ static const tl_rule edge_rules[] = {
     {"source_name target_name attributes", TL_ANY},
     {0},
 };
-static const tl_rule sorting_rules[] = {{"descending", TL_ANY}, {0}};
+static const tl_rule graph_post_rules[] = {{"descending nodes_name ignore save_mask_indices_to_attr", TL_ANY}, {0}};
 static const tl_rule graph_rules[] = {
     {"edges", TL_ANY, edge_rules},
-    {"post_processors", TL_ONLY("SortEdgeIndexBySourceNodes SortEdgeIndexByTargetNodes"), sorting_rules},
+    {"post_processors", TL_ONLY("SortEdgeIndexBySourceNodes SortEdgeIndexByTargetNodes RemoveUnconnectedNodes"), graph_post_rules},
     {"nodes attributes data hidden overwrite projections", TL_ANY},
     {0},
 };
