@@ -78,12 +78,28 @@ static json_t *stage_config(tl_ctx *ctx, const tl_model_config *config, tl_set s
     return settings;
 }
 
-static void add_noise(tl_ctx *ctx, const tl_model_config *config, json_t *model)
+const char *tl_export_injector_class(const tl_model_config *config)
+{
+    if (config->noise.channels == 0)
+        return "anemoi.models.layers.ensemble.NoOpNoiseInjector";
+    return config->noise.injected ? "anemoi.models.layers.ensemble.NoiseInjector"
+                                  : "anemoi.models.layers.ensemble.NoiseConditioning";
+}
+
+static void add_ensemble(tl_ctx *ctx, const tl_model_config *config, json_t *model)
 {
     tl_json_put(model, "model._target_", json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
-    json_object_update(
-        model, tl_template(ctx, "{'condition_on_residual': false, 'noise_injector': {'_target_': "
-                                "'anemoi.models.layers.ensemble.NoiseConditioning', 'layer_kernels': {}}}"));
+    json_t *injector =
+        tl_template(ctx, "{'_target_': '%s', 'layer_kernels': {}}", tl_export_injector_class(config));
+    if (config->noise.grid > 0)
+        json_object_update(injector,
+                           tl_template(ctx, "{'noise_edges_name': ['" TL_NOISE_NODES "', 'to', 'hidden'], "
+                                            "'edge_weight_attribute': '" TL_COARSE_WEIGHT "'}"));
+    json_object_set_new(model, "condition_on_residual", json_false());
+    json_object_set(model, "noise_injector", injector);
+    if (config->blocks[TL_PROCESSOR].noise_channels == 0)
+        return;
+
     json_object_set(
         tl_json_at(model, "processor.layer_kernels"), "LayerNorm",
         tl_template(
@@ -131,8 +147,8 @@ static void add_model(tl_ctx *ctx, const tl_model_config *config, json_t *root)
         tl_json_put(root, tl_export_stage_path(stage), json_incref(stage_config(ctx, config, stage)));
     tl_json_put(model, "residual.datasets." TL_DATA, json_incref(residual_config(ctx, config)));
     tl_json_put(model, "bounding.datasets." TL_DATA, json_incref(boundings(ctx, config)));
-    if (config->noise.channels > 0)
-        add_noise(ctx, config, model);
+    if (tl_model_is_ensemble(config))
+        add_ensemble(ctx, config, model);
 }
 
 /* A new reference. */
@@ -165,6 +181,21 @@ static bool needs_mention(const tl_model_config *config, tl_model_slot slot)
     return slot.option->always_stored || tl_model_slot_is_set(config, slot);
 }
 
+/* Hydra needs the class of a norm that differs from the default only in its eps. */
+static void name_default_norms(tl_ctx *ctx, json_t *kernels)
+{
+    const char *name;
+    json_t *kernel;
+    json_object_foreach (kernels, name, kernel) {
+        const char *defaults =
+            tl_equal(name, "LayerNorm")
+                ? "{'_target_': 'torch.nn.LayerNorm'}"
+                : "{'_target_': 'anemoi.models.layers.normalization.AutocastLayerNorm', 'bias': false}";
+        if (!tl_json_at(kernel, "_target_"))
+            json_object_update(kernel, tl_template(ctx, "%s", defaults));
+    }
+}
+
 static void add_options(tl_ctx *ctx, const tl_model_config *config, json_t *root)
 {
     tl_model_slots slots = tl_model_options_slots(ctx);
@@ -185,16 +216,17 @@ static void add_options(tl_ctx *ctx, const tl_model_config *config, json_t *root
     }
 }
 
-/* A copy in which each norm that takes an eps has one, since PyTorch's default may depend on the precision.
- */
+/* A copy in which each norm has its eps stated if PyTorch's default may depend on the precision. */
 static tl_model_config with_stated_eps(tl_model_config config)
 {
     for (tl_block_config *block = config.blocks; block < config.blocks + TL_STAGES; block++) {
-        if (block->norm->takes_eps)
+        if (block->norm->default_eps_varies)
             block->norm_eps = tl_norm_kind_eps(block->norm, block->norm_eps);
-        if (block->qk_norm && block->qk_norm->takes_eps)
+        if (block->qk_norm && block->qk_norm->default_eps_varies)
             block->qk_norm_eps = tl_norm_kind_eps(block->qk_norm, block->qk_norm_eps);
     }
+    if (config.noise.norm->default_eps_varies)
+        config.noise.norm_eps = tl_norm_kind_eps(config.noise.norm, config.noise.norm_eps);
     return config;
 }
 
@@ -229,6 +261,9 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
     tl_model_config config = with_stated_eps(*e->config);
     add_model(ctx, &config, root);
     add_options(ctx, &config, root);
+    for (tl_set stage = 0; stage < TL_STAGES; stage++)
+        name_default_norms(ctx, tl_json_at(tl_json_at(root, tl_export_stage_path(stage)), "layer_kernels"));
+    name_default_norms(ctx, tl_json_at(root, "model.noise_injector.layer_kernels"));
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         json_object_set(tl_json_at(root, tl_export_stage_path(stage)), "sub_graph_edge_attributes",
                         e->hetero->attributes[stage]);

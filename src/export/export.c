@@ -54,7 +54,7 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
     tl_hetero_origin origin = {.recipe = recipe,
                                .cannot_rebuild =
                                    tl_json_at(checkpoint->description, "cannot_rebuild") != NULL,
-                               .truncation = checkpoint->config ? checkpoint->config->truncation : 0};
+                               .model = checkpoint->config};
     const tl_hetero *hetero = tl_hetero_new(ctx, graph, origin);
     add_file(o, "output", save(ctx, request.output, hetero->object));
     json_object_set_new(o->summary, "points", json_integer((json_int_t)graph->points.count));
@@ -62,9 +62,8 @@ static void export_graph(tl_ctx *ctx, const tl_checkpoint *checkpoint, const jso
 
 static tl_hetero *hetero_of(tl_ctx *ctx, const tl_exporter *e, const tl_graph *graph)
 {
-    tl_hetero_origin origin = {.recipe = e->job->recipe,
-                               .cannot_rebuild = e->domain->layout.cannot_rebuild,
-                               .truncation = e->config->truncation};
+    tl_hetero_origin origin = {
+        .recipe = e->job->recipe, .cannot_rebuild = e->domain->layout.cannot_rebuild, .model = e->config};
     return tl_hetero_new(ctx, graph, origin);
 }
 
@@ -152,7 +151,7 @@ static const char *stem_of(tl_ctx *ctx, const char *output)
 /* Anemoi trains a model with noise only as an ensemble. */
 static void choose_loss(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings, tl_exporter *e)
 {
-    e->loss = tl_job_loss_choose(e->recipe, checkpoint->config, e->config->noise.channels > 0);
+    e->loss = tl_job_loss_choose(e->recipe, checkpoint->config, tl_model_is_ensemble(e->config));
     if (e->training)
         tl_job_loss_check_given(ctx, e->recipe, settings, e->loss);
 

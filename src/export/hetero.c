@@ -139,6 +139,11 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
                                        (tl_content){.payload = arrays[a].values}));
 }
 
+tl_object *tl_hetero_key(tl_ctx *ctx, const char *from, const char *to)
+{
+    return TL_PY_TUPLE(tl_object_text(ctx, from), tl_object_text(ctx, "to"), tl_object_text(ctx, to));
+}
+
 static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t *attributes)
 {
     tl_edge_style fitted;
@@ -148,8 +153,7 @@ static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t
 
     int64_t count = (int64_t)edges->count;
     tl_object *key =
-        TL_PY_TUPLE(tl_object_text(ctx, stage == TL_ENCODER ? "data" : "hidden"), tl_object_text(ctx, "to"),
-                    tl_object_text(ctx, stage == TL_DECODER ? "data" : "hidden"));
+        tl_hetero_key(ctx, stage == TL_ENCODER ? "data" : "hidden", stage == TL_DECODER ? "data" : "hidden");
     tl_object *store = add_store(ctx, hetero->object, "_edge_store_dict",
                                  "torch_geometric.data.storage.EdgeStorage", key, attributes);
     hetero->edge_index[stage] =
@@ -158,24 +162,16 @@ static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t
     hetero->attributes[stage] = add_attributes(ctx, store, edges, style);
 }
 
-tl_object *tl_hetero_way_key(tl_ctx *ctx, int way)
+/* A node lies where those that it is made of do, on average. The edges lead from those to the `count` nodes.
+ */
+static tl_nodes *mean_places(tl_ctx *ctx, const tl_nodes *known, tl_edges edges, size_t count)
 {
-    const char *ends[] = {"data", TL_COARSE};
-    return TL_PY_TUPLE(tl_object_text(ctx, ends[way]), tl_object_text(ctx, "to"),
-                       tl_object_text(ctx, ends[1 - way]));
-}
-
-/* A node lies where the points that it is made of do, on average. */
-static tl_nodes *coarse_nodes(tl_ctx *ctx, const tl_graph *graph)
-{
-    const tl_edges *down = &graph->truncation.ways[TL_TO_COARSE];
     tl_nodes *nodes = TL_NEW(ctx, tl_nodes, 1);
-    *nodes = (tl_nodes){graph->truncation.nodes, TL_NEW(ctx, float, 2 * graph->truncation.nodes),
-                        TL_NEW(ctx, tl_vec, graph->truncation.nodes)};
-    for (size_t e = 0; e < down->count; e++)
-        nodes->places[down->target[e]] = tl_along(nodes->places[down->target[e]], down->features[e],
-                                                  graph->points.places[down->source[e]]);
-    for (size_t i = 0; i < nodes->count; i++) {
+    *nodes = (tl_nodes){count, TL_NEW(ctx, float, 2 * count), TL_NEW(ctx, tl_vec, count)};
+    for (size_t e = 0; e < edges.count; e++)
+        nodes->places[edges.target[e]] =
+            tl_along(nodes->places[edges.target[e]], edges.features[e], known->places[edges.source[e]]);
+    for (size_t i = 0; i < count; i++) {
         tl_vec at = nodes->places[i];
         nodes->radians[2 * i] = (float)atan2(at.z, hypot(at.x, at.y));
         nodes->radians[2 * i + 1] = (float)atan2(at.y, at.x);
@@ -183,21 +179,41 @@ static tl_nodes *coarse_nodes(tl_ctx *ctx, const tl_graph *graph)
     return nodes;
 }
 
-static void add_truncation(tl_ctx *ctx, const tl_hetero *hetero, int size)
+static void add_matrix(tl_ctx *ctx, tl_object *parent, const char *from, const char *to,
+                       const tl_edges *edges)
 {
-    add_nodes(ctx, hetero->object, TL_COARSE, coarse_nodes(ctx, &hetero->graph),
-              tl_template(ctx, "{'node_type': 'LatLonNodes', 'octahedral': %d}", size));
-    for (int way = 0; way < TL_WAYS; way++) {
-        const tl_edges *edges = &hetero->graph.truncation.ways[way];
-        tl_object *store =
-            add_store(ctx, hetero->object, "_edge_store_dict", "torch_geometric.data.storage.EdgeStorage",
-                      tl_hetero_way_key(ctx, way), tl_template(ctx, "{'edge_type': 'KNNEdges'}"));
-        tl_object_set(
-            ctx, store, "edge_index",
-            tl_object_tensor(ctx, TL_I32, 2, 2, (int64_t)edges->count, (tl_content){0, make_index, edges}));
-        tl_object_set(ctx, store, TL_COARSE_WEIGHT,
-                      tl_object_tensor(ctx, TL_F32, 2, (int64_t)edges->count, 1,
-                                       (tl_content){.payload = edges->features}));
+    tl_object *store = add_store(ctx, parent, "_edge_store_dict", "torch_geometric.data.storage.EdgeStorage",
+                                 tl_hetero_key(ctx, from, to), tl_template(ctx, "{'edge_type': 'KNNEdges'}"));
+    tl_object_set(
+        ctx, store, "edge_index",
+        tl_object_tensor(ctx, TL_I32, 2, 2, (int64_t)edges->count, (tl_content){0, make_index, edges}));
+    tl_object_set(
+        ctx, store, TL_COARSE_WEIGHT,
+        tl_object_tensor(ctx, TL_F32, 2, (int64_t)edges->count, 1, (tl_content){.payload = edges->features}));
+}
+
+/* With the size of their octahedral grid, tlkit can make the like on other points. */
+static json_t *grid_builder(tl_ctx *ctx, int size)
+{
+    return tl_template(ctx, "{'node_type': 'LatLonNodes', 'octahedral': %d}", size);
+}
+
+static void add_matrices(tl_ctx *ctx, const tl_hetero *hetero, const tl_model_config *model)
+{
+    const tl_graph *graph = &hetero->graph;
+    const tl_edges *ways = graph->truncation.ways;
+    if (model->truncation > 0) {
+        add_nodes(ctx, hetero->object, TL_COARSE,
+                  mean_places(ctx, &graph->points, ways[TL_TO_COARSE], graph->truncation.nodes),
+                  grid_builder(ctx, model->truncation));
+        add_matrix(ctx, hetero->object, "data", TL_COARSE, &ways[TL_TO_COARSE]);
+        add_matrix(ctx, hetero->object, TL_COARSE, "data", &ways[TL_TO_POINTS]);
+    }
+    if (model->noise.grid > 0) {
+        add_nodes(ctx, hetero->object, TL_NOISE_NODES,
+                  mean_places(ctx, &graph->mesh, tl_edges_reversed(graph->noise.weights), graph->noise.nodes),
+                  grid_builder(ctx, model->noise.grid));
+        add_matrix(ctx, hetero->object, TL_NOISE_NODES, "hidden", &graph->noise.weights);
     }
 }
 
@@ -264,7 +280,26 @@ tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin or
         if (graph->edges[stage].count > 0)
             add_edges(ctx, hetero, stage, edge_builder(ctx, stage, origin));
     }
-    if (origin.truncation > 0)
-        add_truncation(ctx, hetero, origin.truncation);
+    if (origin.model)
+        add_matrices(ctx, hetero, origin.model);
     return hetero;
+}
+
+tl_object *tl_hetero_connection(tl_ctx *ctx, tl_object *graph, const char *end)
+{
+    return TL_PY_RESULT("anemoi.models.layers.residual.TruncatedConnection", graph, tl_object_of(ctx, NULL),
+                        tl_object_text(ctx, TL_COARSE_WEIGHT), tl_object_of(ctx, NULL),
+                        tl_hetero_key(ctx, TL_COARSE, end), tl_hetero_key(ctx, "data", TL_COARSE));
+}
+
+tl_object *tl_hetero_chain(tl_ctx *ctx, const tl_edges ways[TL_WAYS], const size_t sizes[3])
+{
+    static const char *const names[] = {"data", TL_COARSE, "end"};
+    tl_object *graph = empty_hetero_data(ctx);
+    for (size_t i = 0; i < TL_COUNT(names); i++)
+        add_store(ctx, graph, "_node_store_dict", "torch_geometric.data.storage.NodeStorage",
+                  tl_object_text(ctx, names[i]), tl_template(ctx, "{'num_nodes': %zu}", sizes[i]));
+    for (int way = 0; way < TL_WAYS; way++)
+        add_matrix(ctx, graph, names[way], names[way + 1], &ways[way]);
+    return tl_hetero_connection(ctx, graph, names[TL_WAYS]);
 }

@@ -14,13 +14,20 @@ typedef struct {
 /* The names of a truncation's nodes, and of its weights. */
 #define TL_COARSE "truncation"
 #define TL_COARSE_WEIGHT "gauss_weight"
-/* The key of the truncation's edges to the coarse nodes, or back. */
-tl_object *tl_hetero_way_key(tl_ctx *ctx, int way);
+/* The name of the nodes from which a noise matrix starts. Its weights have the name of a truncation's. */
+#define TL_NOISE_NODES "noise"
+
+/* The key of the edges between two sets of nodes. */
+tl_object *tl_hetero_key(tl_ctx *ctx, const char *from, const char *to);
+/* Anemoi's TruncatedConnection along the edges from data to TL_COARSE, and from there to the nodes `end`. */
+tl_object *tl_hetero_connection(tl_ctx *ctx, tl_object *graph, const char *end);
+/* The same on a graph of its own, for any two matrices between three sets of nodes with these sizes. */
+tl_object *tl_hetero_chain(tl_ctx *ctx, const tl_edges ways[TL_WAYS], const size_t sizes[3]);
 
 typedef struct {
-    const tl_recipe *recipe; /* says how the graph was built, */
-    bool cannot_rebuild;     /* unless tlkit cannot build such a graph */
-    int truncation;          /* the size of the model's octahedral grid; 0 leaves the truncation out */
+    const tl_recipe *recipe;      /* says how the graph was built, */
+    bool cannot_rebuild;          /* unless tlkit cannot build such a graph */
+    const tl_model_config *model; /* NULL leaves out the truncation and the noise matrix */
 } tl_hetero_origin;
 
 /* Borrows the graph's arrays. */

@@ -2,6 +2,7 @@
  * a class takes its arguments by position, the pickle calls its constructor, and so need not know what that
  * derives from them. */
 #include "base/text.h"
+#include "checkpoint/anemoi/import.h"
 #include "export/parts.h"
 
 tl_object *tl_export_index_list(tl_ctx *ctx, const json_t *list)
@@ -86,6 +87,8 @@ static void add_processors(tl_ctx *ctx, const tl_exporter *e, tl_object *interfa
     tl_object *forward = tl_module_dict(ctx, NULL, NULL), *backward = tl_module_dict(ctx, NULL, NULL);
     for (size_t i = 0; i < all->count; i += 2)
         tl_module_add(ctx, forward, json_string_value(all->items[i]->scalar), all->items[i + 1]);
+    if (tl_export_has_truncated_state(e->config))
+        tl_module_add(ctx, forward, TL_TRUNCATED_STATE, tl_export_truncated_state(ctx, e));
     for (size_t end = all->count; end > 0; end -= 2) {
         /* This imputer's inverse would turn a gap in an analysis into one in the forecast. */
         name = json_string_value(all->items[end - 2]->scalar);

@@ -26,6 +26,7 @@ static const void *make_weights(tl_ctx *ctx, const void *payload)
     const weights *w = payload;
     const tl_parameter *p = w->parameter;
     const float *values = tl_transfer_source_values(ctx, w->e->weights, p, w->which);
+    values = tl_export_move_reference(ctx, w->e->config, p, w->which, values);
     bool reads_directions = p->group == TL_EDGE_LAYER && p->rank == 2;
     if (!values || !reads_directions || !w->e->hetero->turned[tl_stage_at(w->e->config, p->depth)])
         return values;
@@ -41,7 +42,8 @@ static tl_object *tensor_of(tl_ctx *ctx, const tl_exporter *e, const tl_paramete
 {
     weights *w = TL_NEW(ctx, weights, 1);
     *w = (weights){e, p, which};
-    return tl_object_tensor(ctx, TL_F32, p->rank, p->shape[0], p->shape[1], (tl_content){0, make_weights, w});
+    return tl_object_tensor(ctx, TL_F32, p->rank, p->shape[0], tl_export_columns(e->config, p),
+                            (tl_content){0, make_weights, w});
 }
 
 tl_object *tl_export_moment(tl_ctx *ctx, const tl_object *tensor, int moment)
@@ -63,14 +65,12 @@ static const tl_parameter *place(tl_ctx *ctx, const builder *b, tl_object *modul
     return parameter;
 }
 
-/* Returns the weight's shape. */
-static const int64_t *place_weight(tl_ctx *ctx, const builder *b, tl_object *module, const char *layer)
+/* Returns an empty parameter after an error. */
+static const tl_parameter *place_weight(tl_ctx *ctx, const builder *b, tl_object *module, const char *layer)
 {
-    static const int64_t none[2];
+    static const tl_parameter none;
     const tl_parameter *weight = place(ctx, b, module, "weight", layer, "weight");
-    if (!tl_require(ctx, weight, "Anemoi's model needs %s, which this one lacks", layer))
-        return none;
-    return weight->shape;
+    return tl_require(ctx, weight, "Anemoi's model needs %s, which this one lacks", layer) ? weight : &none;
 }
 
 static const char *joined(tl_ctx *ctx, const char *prefix, const char *name)
@@ -82,10 +82,10 @@ static tl_object *linear(tl_ctx *ctx, const builder *b, const char *prefix, cons
 {
     const char *layer = joined(ctx, prefix, name);
     tl_object *module = tl_module(ctx, TL_TORCH_LINEAR, NULL);
-    const int64_t *shape = place_weight(ctx, b, module, layer);
+    const tl_parameter *weight = place_weight(ctx, b, module, layer);
     place(ctx, b, module, "bias", layer, "bias");
-    tl_object_set(ctx, module, "in_features", TL_LITERAL("%d", (int)shape[1]));
-    tl_object_set(ctx, module, "out_features", TL_LITERAL("%d", (int)shape[0]));
+    tl_object_set(ctx, module, "in_features", TL_LITERAL("%d", (int)tl_export_columns(b->e->config, weight)));
+    tl_object_set(ctx, module, "out_features", TL_LITERAL("%d", (int)weight->shape[0]));
     return module;
 }
 
@@ -109,10 +109,10 @@ static tl_object *norm(tl_ctx *ctx, const builder *b, norm_settings settings, co
 {
     tl_object *module = tl_module(
         ctx, settings.class, tl_template(ctx, "{'eps': %.17e, 'elementwise_affine': true}", settings.eps));
-    const int64_t *shape = place_weight(ctx, b, module, layer);
+    const tl_parameter *weight = place_weight(ctx, b, module, layer);
     if (settings.has_bias_member)
         place(ctx, b, module, "bias", layer, "bias");
-    tl_object_set(ctx, module, "normalized_shape", TL_PY_TUPLE(TL_LITERAL("%d", (int)shape[0])));
+    tl_object_set(ctx, module, "normalized_shape", TL_PY_TUPLE(TL_LITERAL("%d", (int)weight->shape[0])));
     return module;
 }
 
@@ -370,8 +370,8 @@ static int node_width(const tl_model_config *config, tl_set set)
 
 static int input_width(const tl_model_config *config)
 {
-    return config->input_times * config->variables.n_inputs + node_width(config, TL_POINTS) +
-           (config->noise.channels > 0);
+    int times = config->input_times + tl_export_has_truncated_state(config);
+    return times * config->variables.n_inputs + node_width(config, TL_POINTS) + tl_model_is_ensemble(config);
 }
 
 /* The widths of a mapper's inputs, and that of its output as Python has it. */
@@ -600,27 +600,49 @@ static tl_object *residual(tl_ctx *ctx, const tl_exporter *e)
 {
     if (e->config->truncation == 0)
         return TL_PY_RESULT(LAYERS "residual.SkipConnection", NULL);
-    return TL_PY_RESULT(LAYERS "residual.TruncatedConnection", e->hetero->object, tl_object_of(ctx, NULL),
-                        tl_object_text(ctx, TL_COARSE_WEIGHT), tl_object_of(ctx, NULL),
-                        tl_hetero_way_key(ctx, TL_TO_POINTS), tl_hetero_way_key(ctx, TL_TO_COARSE));
+    return tl_hetero_connection(ctx, e->hetero->object, TL_DATA);
 }
 
-static void add_noise(tl_ctx *ctx, const builder *b, tl_object *model)
+static tl_object *noise_conditioning(tl_ctx *ctx, const builder *b)
 {
     const tl_model_config *config = b->e->config;
-    tl_object *injector = tl_module(ctx, LAYERS "ensemble.NoiseConditioning",
-                                    tl_template(ctx,
-                                                "{'noise_std': %.17g, 'noise_channels': %d, "
-                                                "'noise_graph_provider': null, '_sparse_projector': null}",
-                                                config->noise.deviation, config->noise.channels));
+    tl_object *module = tl_module(ctx, LAYERS "ensemble.NoiseConditioning",
+                                  tl_template(ctx, "{'noise_std': %.17g, 'noise_channels': %d}",
+                                              config->noise.deviation, config->noise.channels));
 
     static const char prefix[] = "noise_injector.noise_mlp";
-    tl_object *mixer =
-        mlp(ctx, b, b->model->noise_mlp.kind, tl_kind_named(&tl_activation_kinds, "gelu"), prefix);
-    tl_module_add(ctx, mixer, "layer_norm", norm(ctx, b, layer_norm(), joined(ctx, prefix, "layer_norm")));
-    tl_module_add(ctx, injector, "noise_mlp", mixer);
-    tl_module_add(ctx, model, "noise_injector", injector);
-    tl_object_set(ctx, model, "condition_on_residual", TL_LITERAL("false"));
+    tl_block_config block = tl_model_noise_block(config);
+    tl_object *mixer = mlp(ctx, b, block.mlp, block.activation, prefix);
+    tl_module_add(ctx, mixer, "layer_norm", block_norm(ctx, b, &block, prefix, "layer_norm"));
+    tl_module_add(ctx, module, "noise_mlp", mixer);
+
+    if (config->noise.grid == 0) {
+        tl_object_set(ctx, module, "noise_graph_provider", tl_object_of(ctx, NULL));
+        tl_object_set(ctx, module, "_sparse_projector", tl_object_of(ctx, NULL));
+        return module;
+    }
+    tl_module_add(ctx, module, "noise_graph_provider",
+                  TL_PY_RESULT(LAYERS "graph_provider.ProjectionGraphProvider", b->e->hetero->object,
+                               tl_hetero_key(ctx, TL_NOISE_NODES, "hidden"),
+                               tl_object_text(ctx, TL_COARSE_WEIGHT)));
+    tl_module_add(ctx, module, "_sparse_projector",
+                  TL_PY_RESULT(LAYERS "sparse_projector.SparseProjector", NULL));
+    return module;
+}
+
+static tl_object *noise_injector(tl_ctx *ctx, const builder *b)
+{
+    const tl_model_config *config = b->e->config;
+    if (config->noise.channels == 0)
+        return tl_module(ctx, tl_export_injector_class(config), NULL);
+    if (!config->noise.injected)
+        return noise_conditioning(ctx, b);
+
+    tl_object *module = tl_module(ctx, tl_export_injector_class(config),
+                                  tl_template(ctx, "{'noise_channels': %d}", config->noise.channels));
+    tl_module_add(ctx, module, "_noise_conditioning", noise_conditioning(ctx, b));
+    tl_module_add(ctx, module, "projection", linear(ctx, b, "noise_injector", "projection"));
+    return module;
 }
 
 tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
@@ -642,8 +664,10 @@ tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e)
     tl_module_add(ctx, model, "decoder_graph_provider",
                   tl_module_dict(ctx, TL_DATA, edge_provider(ctx, &b, TL_DECODER)));
     tl_module_add(ctx, model, "decoder", decoder(ctx, &b));
-    if (e->config->noise.channels > 0)
-        add_noise(ctx, &b, model);
+    if (tl_model_is_ensemble(e->config)) {
+        tl_module_add(ctx, model, "noise_injector", noise_injector(ctx, &b));
+        tl_object_set(ctx, model, "condition_on_residual", TL_LITERAL("false"));
+    }
     tl_module_add(ctx, model, "residual", tl_module_dict(ctx, TL_DATA, residual(ctx, e)));
 
     tl_check(ctx, json_object_size(b.unplaced) == 0, "Anemoi's model has no place for the tensor %s",

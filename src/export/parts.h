@@ -69,6 +69,8 @@ tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
 void tl_export_list_under(json_t *object, const char *key, const char *name);
 /* The dotted path of a stage's block in the config. */
 const char *tl_export_stage_path(tl_set stage);
+/* The class of an ensemble model's noise_injector, with its module. */
+const char *tl_export_injector_class(const tl_model_config *config);
 /* Adds the sections that only anemoi-training needs. */
 void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e);
 /* Adds the loss to the section "training". */
@@ -91,6 +93,17 @@ json_t *tl_export_metadata(tl_ctx *ctx, const tl_exporter *e);
 json_t *tl_export_indices_of_role(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector, tl_role role);
 json_t *tl_export_indices_of_part(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector,
                                   tl_export_vector part);
+
+/* reference.c */
+
+/* Whether the export gives Anemoi's model the truncated reference field as one more state. */
+bool tl_export_has_truncated_state(const tl_model_config *config);
+/* The pre-processor that adds that state. */
+tl_object *tl_export_truncated_state(tl_ctx *ctx, const tl_exporter *e);
+/* The columns that a parameter has in Anemoi's model, and its weights or a moment in those columns. */
+int64_t tl_export_columns(const tl_model_config *config, const tl_parameter *parameter);
+const float *tl_export_move_reference(tl_ctx *ctx, const tl_model_config *config,
+                                      const tl_parameter *parameter, int which, const float *values);
 
 /* layers.c and interface.c */
 

@@ -100,6 +100,9 @@ static void add_members(tl_ctx *ctx, const tl_exporter *e, json_t *section)
 {
     tl_check(ctx, !e->training || e->recipe->ensemble.members > 1,
              "Anemoi trains an ensemble on several members; set ensemble.members");
+    tl_check(ctx, !e->training || !e->config->noise.injected,
+             "anemoi-training 0.17 cannot build a NoiseInjector from a config; export for inference, and "
+             "train with tlkit");
     json_object_update_recursive(
         section,
         tl_template(ctx,
@@ -154,7 +157,7 @@ static json_t *training(tl_ctx *ctx, const tl_exporter *e)
     json_object_set(section, "optimization", optimisation(ctx, r, steps));
     tl_json_put(section, "check_variables_compatibility.ignore_processing_period", unstated_periods(e));
 
-    if (e->config->noise.channels > 0)
+    if (tl_model_is_ensemble(e->config))
         add_members(ctx, e, section);
     tl_export_loss(ctx, e, section);
     return section;
@@ -162,6 +165,10 @@ static json_t *training(tl_ctx *ctx, const tl_exporter *e)
 
 void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e)
 {
+    tl_check(ctx, !e->training || !tl_export_has_truncated_state(e->config),
+             "the model reads its truncated reference field, which anemoi-training 0.17 cannot; export for "
+             "inference, or first fine-tune with ensemble.reference_input=false");
+
     json_object_set(e->anemoi_config, "dataloader", dataloader(ctx, e));
     json_object_set(e->anemoi_config, "training", training(ctx, e));
     json_object_set(

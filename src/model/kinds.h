@@ -38,8 +38,8 @@ typedef struct {
 typedef struct {
     tl_kind kind;
     bool has_bias;
-    double eps;     /* what is added under the root, unless a model states another value */
-    bool takes_eps; /* otherwise `apply` knows only that one */
+    double eps;              /* what is added under the root, unless a model states another value */
+    bool default_eps_varies; /* PyTorch's own default depends on the precision */
     /* Normalises each run of columns that is as long as the weight: a whole row, or one head. */
     tl_value (*apply)(const tl_layer *norm, double eps, tl_value x);
 } tl_norm_kind;

@@ -282,6 +282,11 @@ static const tl_py *edges_between(const tl_py *stores, const char *from, const c
     return NULL;
 }
 
+const tl_py *tl_import_edges(const tl_import *import, const char *from, const char *to)
+{
+    return edges_between(tl_py_fields(tl_py_get(import->hetero_data, "_edge_store_dict")), from, to);
+}
+
 /* The mesh has the name that the config states. In a saved graph, it may be any nodes with edges of their
  * own.
  */

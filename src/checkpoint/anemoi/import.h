@@ -5,6 +5,9 @@
 
 enum { TL_MAX_MODULES = 100000, TL_MAX_NESTING = 32 };
 
+/* The pre-processor with which tlkit's own exports make the truncated reference field an input. */
+#define TL_TRUNCATED_STATE "truncated_state"
+
 typedef struct {
     tl_checkpoint *checkpoint;
     tl_torch_file *file;
@@ -60,6 +63,8 @@ tl_import_identity tl_import_identify(tl_ctx *ctx, const json_t *metadata, const
 
 /* The steps of an import, in their order. Each has a file of its own. */
 void tl_import_check_release(tl_ctx *ctx, const tl_import *import);
+/* The config with each stage's kernels where later releases have them. */
+const json_t *tl_import_with_stage_kernels(tl_ctx *ctx, const tl_import *import);
 void tl_import_check_settings(tl_ctx *ctx, const tl_import *import);
 void tl_import_check_processors(tl_ctx *ctx, const tl_import *import);
 /* Makes import->model, with the options that the config states. */
@@ -86,6 +91,12 @@ void tl_import_remove_options(tl_ctx *ctx, json_t *config);
 bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
 /* Reads a truncation into the graph. Returns the size of the octahedral grid nearest to it, or 0 for none. */
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
+/* Sets the options of an ensemble model, and reads any noise matrix into the graph. */
+void tl_import_ensemble(tl_ctx *ctx, const tl_import *import);
+/* Brings the weights on the reference field to where the finished model has them. */
+void tl_import_reference_columns(tl_ctx *ctx, const tl_import *import);
+/* The attributes of the graph's edges between two sets of nodes, or NULL. */
+const tl_py *tl_import_edges(const tl_import *import, const char *from, const char *to);
 
 /* Returns [point]: where an attribute of the points is not zero. NULL if they have no such attribute. */
 bool *tl_import_point_mask(tl_ctx *ctx, const tl_import *import, const char *name);

@@ -23,9 +23,8 @@ typedef struct {
 } module_kind;
 
 // clang-format off
-static const tl_rule network[] = {{"n_step_output", TL_ONLY("1")}, {"condition_on_residual", TL_OFF}, {0}};
-static const tl_rule mapper[] = {{"activation", TL_ONLY("GELU")}, {0}};
-static const tl_rule block[] = {{"update_src_nodes", TL_OFF}, {"act_func", TL_ONLY("<GELU>")}, {0}};
+static const tl_rule network[] = {{"n_step_output", TL_ONLY("1")}, {0}};
+static const tl_rule block[] = {{"update_src_nodes", TL_OFF}, {0}};
 static const tl_rule convolution[] = {
     {"aggr", TL_ONLY("add sum")}, {"flow", TL_ONLY("source_to_target")}, {"node_dim", TL_ONLY("0")}, {"dropout", TL_OFF}, {0}};
 static const tl_rule gnn_convolution[] = {
@@ -38,7 +37,6 @@ static const tl_rule attention[] = {
     {"attention", TL_ONLY("<flash_attn_func>")}, /* the other function of anemoi-models 0.4.0 has no window */
     {0}};
 static const tl_rule wrapper[] = {{"use_rotary_embeddings", TL_OFF}, {0}};
-static const tl_rule noise[] = {{"inject_noise", TL_ONLY("true")}, {0}};
 static const tl_rule skip[] = {{"step", TL_ONLY("-1")}, {0}};
 
 static const module_kind kinds[] = {
@@ -58,19 +56,20 @@ static const module_kind kinds[] = {
      "data_indices statistics multi_step n_step_input latent_skip num_channels num_input_channels* "
      "num_output_channels input_dim input_dim_latent target_dim output_dim layer_kernels* "
      "supports_sharded_input dataset_names input_datasets target_datasets dataset2encoder dataset2decoder "
-     "encoder2datasets decoder2datasets encoder_fusing_strategy decoders_target_input truncation", network},
+     "encoder2datasets decoder2datasets encoder_fusing_strategy decoders_target_input "
+     "truncation A_down A_up condition_on_residual", network},
     {"NamedNodesAttributes", ANYWHERE, "latlons_* num_nodes attr_ndims num_trainable_parameters"},
     {"TrainableTensor", ANYWHERE, ""},
     {"StaticGraphProvider NoOpGraphProvider", ANYWHERE, EDGES " perm trainable_layout_version"},
     {"SumAggregator", UNDER("latent_aggregator"), "input_channels source_channels source_names gradient_checkpointing"},
 
     {"GraphTransformerForwardMapper GraphTransformerBackwardMapper", ANYWHERE,
-     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst", mapper},
+     STAGE " " EDGES " in_channels_src in_channels_dst hidden_dim out_channels_dst activation"},
     {"GraphTransformerProcessor TransformerProcessor", UNDER("processor"),
      STAGE " " EDGES " num_channels num_layers chunk_size"},
     {"GraphTransformerProcessorChunk TransformerProcessorChunk", ANYWHERE, "num_channels num_layers"},
     {"GraphTransformerMapperBlock GraphTransformerProcessorBlock", ANYWHERE,
-     "num_heads qk_norm out_channels_conv attn_channels num_chunks shard_strategy graph_attention_backend conv",
+     "num_heads qk_norm out_channels_conv attn_channels num_chunks shard_strategy graph_attention_backend conv act_func",
      block},
     {"GraphTransformerConv", UNDER("conv"), "out_channels decomposed_layers inspector fuse", convolution},
     {"SumAggregation", UNDER("aggr_module"), ""},
@@ -91,12 +90,14 @@ static const module_kind kinds[] = {
     {"Linear", ANYWHERE, "in_features out_features"},
     {"ConditionalLayerNorm", ANYWHERE, "autocast"},
     {"Identity", UNDER("emb_nodes_src edge_pre_mlp layer_norm_mlp_src node_src_mlp"), ""},
-    {"NoiseConditioning", UNDER("noise_injector"), "noise_std noise_channels layer_factory", noise},
+    {"NoiseConditioning NoiseInjector NoOpNoiseInjector", UNDER("noise_injector _noise_conditioning"),
+     "noise_std noise_channels layer_factory inject_noise"},
 
     {"SkipConnection", ANYWHERE, "", skip},
     {"TruncatedConnection", ANYWHERE, ""},
-    {"ProjectionGraphProvider", UNDER("provider_down provider_up"), "projection_matrix"},
-    {"SparseProjector", UNDER("projector"), "autocast num_chunks"},
+    {"ProjectionGraphProvider", UNDER("provider_down provider_up noise_graph_provider"), "projection_matrix"},
+    {"SparseProjector", UNDER("projector _sparse_projector project_down project_up noise_projector"),
+     "autocast num_chunks projection_matrix"},
 };
 
 static const char *const bounding_attributes[] = {
@@ -131,7 +132,7 @@ typedef struct {
 
 static expected_norm norm_at(place at)
 {
-    /* The output's norm, the noise's, and that within a conditional norm are always layer norms. */
+    /* The output's norm and that within a conditional norm are always layer norms. */
     if (!at.block || tl_rule_matches(at.path, "*.node_data_extractor.* *.norm"))
         return (expected_norm){.kind = tl_kind_named(&tl_norm_kinds, "layer_norm")};
     if (tl_among(at.name, "q_norm k_norm"))
@@ -150,8 +151,6 @@ static void check_norm(tl_ctx *ctx, place at, const tl_norm_kind *norm)
 {
     expected_norm expected = norm_at(at);
     check_agreement(ctx, at, norm == expected.kind);
-    if (!norm->takes_eps)
-        return;
 
     const tl_py *attribute = tl_py_get(at.module, "eps");
     const json_t *stated = attribute ? tl_py_json(ctx, attribute) : NULL;
@@ -213,9 +212,7 @@ static module_kind kind_of(tl_ctx *ctx, place at)
 
     const tl_kind *activation = tl_import_kind(&tl_activation_kinds, class);
     if (activation && tl_rule_matches(at.name, "[1-9] [1-9][0-9] activation")) {
-        /* The noise's MLP always has a GELU. */
-        const void *expected = at.block ? at.block->activation : tl_kind_named(&tl_activation_kinds, "gelu");
-        check_agreement(ctx, at, activation == expected);
+        check_agreement(ctx, at, at.block && activation == &at.block->activation->kind);
         return (module_kind){class, .free = "",
                              .fixed = tl_import_argument_rules(ctx, activation->anemoi_arguments, NULL)};
     }
@@ -295,9 +292,10 @@ static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t 
                     "its modules are nested over %d deep, or are over %d", TL_MAX_NESTING, TL_MAX_MODULES))
         return;
 
-    /* Only models that forecast tendencies use those processors. */
+    /* Only models that forecast tendencies use those processors. ensemble.c reads tlkit's own one. */
     const json_t *own = block_for(import, at);
-    if (tl_rule_matches(at.path, "pre_processors_tendencies post_processors_tendencies") ||
+    if (tl_rule_matches(at.path, "pre_processors_tendencies post_processors_tendencies "
+                                 "pre_processors.data.processors." TL_TRUNCATED_STATE) ||
         tl_import_is_idle(own))
         return;
 
@@ -317,6 +315,9 @@ static void check_module(tl_ctx *ctx, const tl_import *import, place at, size_t 
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         if (own == tl_import_stage(import, stage))
             at.block = &import->model->blocks[stage];
+    tl_block_config of_noise = tl_model_noise_block(import->model);
+    if (tl_equal(at.path, "model.noise_injector"))
+        at.block = &of_noise;
     check_attributes(ctx, import, at, &kind, at.module);
     check_attributes(ctx, import, at, &kind, tl_py_get(at.module, "_buffers"));
 

@@ -76,10 +76,12 @@ static void read_slot(tl_ctx *ctx, const tl_import *import, tl_model_slot slot)
         return;
 
     tl_model_value twin = read_value(ctx, import, slot, twin_key);
-    /* A norm with just one eps has had that checked, and it may be stated on one side only. */
-    const tl_norm_kind *norm = slot.set < TL_STAGES ? import->model->blocks[slot.set].qk_norm : NULL;
-    bool is_fixed = !option->kinds && norm && !norm->takes_eps;
-    tl_check(ctx, is_fixed || (twin.kind == value.kind && twin.number == value.number),
+    /* The only numbers with twins are those of eps, and one side may state what the other has by default. */
+    const tl_norm_kind *norm = import->model->blocks[slot.set].qk_norm;
+    bool same = option->kinds ? twin.kind == value.kind
+                              : (float)tl_norm_kind_eps(norm, twin.number) ==
+                                    (float)tl_norm_kind_eps(norm, value.number);
+    tl_check(ctx, same,
              "its %s differs from its %s, which tlkit cannot reproduce; use a model with the same for both",
              path_of(ctx, slot, twin_key), path_of(ctx, slot, key));
 }
@@ -96,7 +98,7 @@ void tl_import_options(tl_ctx *ctx, tl_import *import)
 static void remove_key(tl_ctx *ctx, const json_t *block, const char *key)
 {
     /* The rules for classes and for layer kernels look at these. */
-    if (!key || tl_equal(key, "_target_") || tl_after(key, "layer_kernels."))
+    if (!key || tl_equal(key, "_target_") || strstr(key, "layer_kernels."))
         return;
 
     const char *name = tl_last_part(key);
@@ -151,16 +153,10 @@ void tl_import_derived_options(tl_ctx *ctx, const tl_import *import)
         model->blocks[stage].edge_width = (int)import->checkpoint->graphs->edges[stage].width;
     }
 
-    if (tl_import_is_ensemble(import)) {
-        static const char expand[] = "noise_injector.noise_mlp.mlp.0.weight";
-        model->noise.channels = size_of(import, expand, 1);
-        model->noise.hidden = size_of(import, expand, 0);
-        tl_check(ctx, model->noise.channels > 0, "the file has no tensor for %s, which its model needs",
-                 expand);
-    }
-
+    tl_import_ensemble(ctx, import);
     model->latent_skip = tl_import_latent_skip(ctx, import);
     model->fill_targets = !tl_import_masks_loss(import);
     model->truncation = tl_import_truncation(ctx, import);
     tl_model_options_settle(ctx, model);
+    tl_import_reference_columns(ctx, import);
 }

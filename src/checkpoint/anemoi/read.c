@@ -146,6 +146,7 @@ static void read_model(tl_ctx *ctx, tl_import *import, const tl_py *holder)
 {
     tl_import_check_release(ctx, import);
     end_step(ctx, import);
+    import->config = tl_import_with_stage_kernels(ctx, import);
     tl_import_check_settings(ctx, import);
     end_step(ctx, import);
     if (json_object_size(tl_json_at(import->config, "data.datasets")) > 1)

@@ -25,7 +25,7 @@ static const tl_rule kernel_rules[] = {
     {"Linear", TL_ONLY("Linear"), linear_rules},
     {0},
 };
-/* For the kernels that tlkit does not read: those of the noise, and those that stand outside the stages. */
+/* For the kernels that tlkit does not read, which stand outside the stages. */
 static const tl_rule default_kernel_rules[] = {
     {"LayerNorm QueryNorm KeyNorm Activation", .make = default_kernel},
     {"Linear", TL_ONLY("Linear"), linear_rules},
@@ -67,11 +67,10 @@ static const tl_rule chunk_rules[] = {{"num_chunks", TL_ANY}, {0}};
 static const tl_rule bound_rules[] = {{"variables min_val max_val total_var normalizer", TL_ANY}, {0}};
 
 static const tl_rule noise_rules[] = {
-    {"layer_kernels", TL_ANY, default_kernel_rules},
-    {"noise_matrix noise_edges_name", TL_OFF},
-    {"autocast", TL_ANY},
+    {"layer_kernels", TL_ANY, kernel_rules},
+    {"noise_matrix noise_edges_name autocast num_channels", TL_ANY},
     {"transpose_noise_matrix row_normalize_noise_matrix edge_weight_attribute", TL_ANY}, /* of a matrix */
-    {"inject_noise", TL_ONLY("true")},
+    {"inject_noise", TL_ANY}, /* no release reads it */
     {0},
 };
 
@@ -106,10 +105,10 @@ static const tl_rule model_rules[] = {
     {"processor", .make = processor_rule},
     {"decoder", .make = decoder_rule},
     {"decoders", TL_ANY, decoders_rules},
-    {"activation", TL_ONLY("GELU")},
+    {"activation", TL_ANY}, /* Hydra copies it into the stages */
     {"layer_kernels", TL_ANY, default_kernel_rules},
-    {"noise_injector", TL_ONLY("NoiseConditioning"), noise_rules},
-    {"condition_on_residual", TL_OFF},
+    {"noise_injector", TL_ONLY("NoiseConditioning NoiseInjector NoOpNoiseInjector"), noise_rules},
+    {"condition_on_residual", TL_ONLY("true false")},
     {"latent_aggregator", TL_ONLY("SumAggregator"), aggregator_rules},
     {"output_mask", .make = output_mask_rule},
     {"residual", TL_ONLY("SkipConnection TruncatedConnection"), residual_rules},
@@ -152,7 +151,7 @@ static const tl_rule task_rules[] = {
 };
 
 static const tl_rule training_rules[] = {
-    {"model_task", TL_ONLY("GraphForecaster"), .bearing = TL_BEARS_ON_FORECASTS},
+    {"model_task", TL_ONLY("GraphForecaster GraphEnsForecaster"), .bearing = TL_BEARS_ON_FORECASTS},
     {"multistep_output", TL_ONLY("1"), .bearing = TL_BEARS_ON_FORECASTS},
     {"explicit_times target_forcing transport", TL_OFF, .bearing = TL_BEARS_ON_FORECASTS},
     {"method training_method", TL_ONLY("SingleTraining EnsembleTraining"), no_rules},
@@ -227,7 +226,10 @@ static tl_rule any_kernel(tl_ctx *ctx, const char *key, const json_t *value)
 
 static tl_rule default_kernel(tl_ctx *ctx, const char *key, const json_t *value)
 {
-    return kernel_rule(ctx, key, value, 1);
+    tl_rule rule = kernel_rule(ctx, key, value, 1);
+    if (!tl_equal(key, "Activation"))
+        rule.inner = tl_import_argument_rules(ctx, "eps=1e-05", rule.inner);
+    return rule;
 }
 
 static tl_rule stage_rule(tl_ctx *ctx, const char *key, tl_set stage)
@@ -329,16 +331,6 @@ static void check_attention_widths(tl_ctx *ctx, const tl_import *import)
     }
 }
 
-/* Before model.residual existed, these files alone truncated the residual. */
-static void check_truncation_files(tl_ctx *ctx, const tl_import *import)
-{
-    static const char *const paths[] = {"hardware.files.truncation", "hardware.files.truncation_inv",
-                                        "system.input.truncation", "system.input.truncation_inv"};
-    for (size_t i = 0; i < TL_COUNT(paths) && !tl_json_at(import->config, "model.residual"); i++)
-        tl_rule_check(ctx, import, paths[i], tl_json_at(import->config, paths[i]), &(tl_rule){"", TL_OFF},
-                      TL_BEARS_ON_FORECASTS);
-}
-
 void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
 {
     if (json_object_size(tl_json_at(import->config, "data.datasets")) > 1)
@@ -358,5 +350,4 @@ void tl_import_check_settings(tl_ctx *ctx, const tl_import *import)
     tl_import_check_processors(ctx, import);
     check_parts_exist(ctx, import);
     check_attention_widths(ctx, import);
-    check_truncation_files(ctx, import);
 }

@@ -253,7 +253,7 @@ static tl_checkpoint_tensor name_in_model(tl_ctx *ctx, namer *n, const char *nam
     if (tl_after(name, "node_attributes."))
         return name_in_nodes(ctx, n, rest);
     if (tl_after(name, "noise_injector."))
-        return kept(n, name);
+        return kept(n, tl_format(ctx, "noise_injector.%s", skip(ctx, rest, "_noise_conditioning")));
     if (tl_after(name, "boundings."))
         return name_in_bounds(ctx, n, rest);
     return kept(n, n->stored->name);

@@ -1,179 +1,161 @@
-/* The two matrices of Anemoi's TruncatedConnection. They are no part of a state_dict: an inference checkpoint
- * has them in its modules, and a training checkpoint only if they are edges of its graph. */
+/* The two matrices that take the reference field to a coarse grid and back. Up to anemoi-models 0.10 they
+ * belong to the model itself, and from 0.11 to its TruncatedConnection. */
 #include "base/text.h"
-#include "checkpoint/anemoi/import.h"
+#include "checkpoint/anemoi/matrices.h"
 
 static const char *const way_names[TL_WAYS] = {[TL_TO_COARSE] = "down", [TL_TO_POINTS] = "up"};
+static const char *const descriptions[TL_WAYS] = {[TL_TO_COARSE] = "the way down of its truncation",
+                                                  [TL_TO_POINTS] = "the way up of its truncation"};
 
-/* One of the matrices, with an edge for each entry. It has no edges after an error. */
-typedef struct {
-    tl_edges edges;
-    size_t sources, targets; /* its columns and its rows */
-} interpolation;
-
-static const json_t *residual_of(const tl_import *import)
+static const tl_py *pickled_model(const tl_import *import)
 {
-    const json_t *residual = tl_import_setting(import, import->config, "model.residual");
-    return tl_equal(tl_import_class(residual), "TruncatedConnection") ? residual : NULL;
+    return tl_import_module(import, tl_torch_root(import->file), "model");
 }
 
-static const char *name_of_coarse_nodes(const tl_import *import)
+/* Either way may be absent. A training checkpoint has the content of the files among its hyperparameters. */
+static tl_matrix_origin origin_in_model(tl_ctx *ctx, const tl_import *import, int way)
 {
-    const char *name =
-        json_string_value(json_array_get(tl_json_at(residual_of(import), "truncation_down_edges_name"), 2));
-    return name ? name : tl_json_string(residual_of(import), "truncation_nodes", "truncation");
+    const tl_py *model = pickled_model(import), *apart = tl_py_get(model, "truncation"),
+                *stored =
+                    tl_py_get(tl_py_get(tl_torch_root(import->file), "hyper_parameters"), "truncation_data");
+    tl_matrix_origin origin = {.what = descriptions[way],
+                               .tensor =
+                                   tl_py_get(apart ? apart : model, tl_format(ctx, "A_%s", way_names[way])),
+                               .object = tl_py_get(stored, way_names[way])};
+
+    const char *name = way == TL_TO_COARSE ? "truncation" : "truncation_inv";
+    origin.file_key = tl_format(ctx, "system.input.%s", name);
+    if (!tl_json_at(import->config, origin.file_key))
+        origin.file_key = tl_format(ctx, "hardware.files.%s", name);
+    origin.file = tl_json_string(import->config, origin.file_key, NULL);
+
+    const char *folder = tl_json_string(import->config, "hardware.paths.truncation", NULL);
+    if (origin.file && folder && *origin.file != '/')
+        origin.file = tl_format(ctx, "%s/%s", folder, origin.file);
+    return origin;
 }
 
-static const tl_stored_tensor *tensor_at(tl_ctx *ctx, const tl_import *import, const tl_py *object)
+/* Up to anemoi-models 0.14 the config names the coarse nodes, and edges weigh 1 by default. Later it names
+ * the edges. Those that Anemoi builds from a truncation_config are not in the graph. */
+static void name_edges(tl_ctx *ctx, const tl_import *import, const json_t *residual, int way,
+                       tl_matrix_origin *origin)
 {
-    return tl_torch_tensor(ctx, import->file, object, "a part of the truncation");
+    const json_t *ends = tl_json_at(residual, tl_format(ctx, "truncation_%s_edges_name", way_names[way]));
+    origin->edge_weight = tl_json_string(residual, "edge_weight_attribute", ends ? "gauss_weight" : NULL);
+    origin->source_weight = tl_json_string(residual, "src_node_weight_attribute", NULL);
+    if (tl_json_at(residual, "truncation_config"))
+        return;
+
+    const char *coarse = tl_json_string(residual, "truncation_nodes", NULL);
+    if (ends)
+        coarse = json_string_value(json_array_get(ends, way == TL_TO_COARSE ? 2 : 0));
+    origin->from = way == TL_TO_COARSE ? import->data : coarse;
+    origin->to = way == TL_TO_COARSE ? coarse : import->data;
 }
 
-/* The row of each entry of a matrix in compressed rows. NULL after an error. */
-static int32_t *rows_of_entries(tl_ctx *ctx, const tl_stored_tensor *starts, size_t rows, size_t entries)
+static tl_matrix_origin origin_in_connection(tl_ctx *ctx, const tl_import *import, const json_t *residual,
+                                             int way)
 {
-    if (!tl_require(ctx, starts->count == rows + 1, "its truncation has not one start for each row"))
-        return NULL;
+    const tl_py *connection = tl_import_module(import, pickled_model(import), "residual");
+    const tl_py *holder = tl_import_module(import, connection, tl_format(ctx, "provider_%s", way_names[way]));
+    if (!holder)
+        holder = tl_import_module(import, connection, tl_format(ctx, "project_%s", way_names[way]));
 
-    const int32_t *start = tl_stored_integers(ctx, starts);
-    int32_t *found = TL_NEW(ctx, int32_t, entries);
-    for (size_t e = 0, row = 0; tl_ok(ctx) && e < entries; e++) {
-        while (row < rows && (size_t)start[row + 1] <= e)
-            row++;
-        found[e] = (int32_t)row;
+    const char *key = tl_format(ctx, "truncation_config.truncation_%s_file_path", way_names[way]);
+    if (!tl_json_at(residual, key))
+        key = tl_last_part(key);
+    tl_matrix_origin origin = {.what = descriptions[way],
+                               .tensor = tl_py_get(holder, "projection_matrix"),
+                               .file = tl_json_string(residual, key, NULL),
+                               .file_key = tl_format(ctx, "model.residual.%s", key)};
+
+    /* The first projectors could take a truncation only from edges, and always normalised it. */
+    if (json_is_true(tl_json_at(residual, "row_normalize")) ||
+        (!origin.file && tl_import_has_first_projectors(import)))
+        origin.normalisation = TL_BY_TARGET;
+    name_edges(ctx, import, residual, way, &origin);
+    return origin;
+}
+
+static bool is_given(tl_matrix_origin origin)
+{
+    return origin.tensor || origin.object || origin.file;
+}
+
+static tl_import_matrix identity(tl_ctx *ctx, size_t size)
+{
+    tl_import_matrix matrix = {tl_weights_new(ctx, size), .sources = size, .targets = size};
+    for (size_t i = 0; i < size; i++)
+        tl_weights_add(&matrix.edges, (int32_t)i, (int32_t)i, 1);
+    return matrix;
+}
+
+/* The N of the octahedral grid whose truncation smooths about as far as a matrix from the points to the
+ * points. The mean over a cell of width d, and then a linear interpolation, have a mean squared reach of
+ * d^2 / 2. The grid's rows are pi / 2N apart. */
+static int size_like_filter(const tl_nodes *points, const tl_edges *filter)
+{
+    double squares = 0, total = 0;
+    for (size_t e = 0; e < filter->count; e++) {
+        double reach = tl_chord(points->places[filter->source[e]], points->places[filter->target[e]]);
+        squares += fabsf(filter->features[e]) * reach * reach;
+        total += fabsf(filter->features[e]);
     }
-    return found;
+
+    double size = squares > 0 ? M_PI / (2 * sqrt(2 * squares / total)) : INFINITY;
+    return (int)fmin(fmax(round(size), 1), TL_MAX_OCTAHEDRAL);
 }
 
-/* A matrix in compressed rows is pickled as the starts of its rows, its columns, its values and its shape.
- * One in coordinates, as before July 2026, has its rows above its columns in one tensor, its values and its
- * shape. */
-static interpolation from_matrix(tl_ctx *ctx, const tl_import *import, const tl_py *matrix)
+/* The coarse nodes that no regional point feeds, or all of them if there are none such. */
+static size_t count_global_nodes(tl_ctx *ctx, const tl_graph *graph)
 {
-    const char *layout = tl_py_text(tl_py_item(tl_py_call(tl_py_item(matrix, 0), "_get_layout"), 0), "");
-    bool compressed = !tl_equal(layout, "torch.sparse_coo");
-    size_t first = compressed ? 1 : 0;
-    const tl_py *parts = tl_py_item(matrix, 1), *shape = tl_py_item(parts, first + 2);
-    const tl_stored_tensor *indices = tensor_at(ctx, import, tl_py_item(parts, first)),
-                           *values = tensor_at(ctx, import, tl_py_item(parts, first + 1));
-    if (!tl_require(ctx,
-                    tl_among(layout, "torch.sparse_coo torch.sparse_csr") &&
-                        indices->count == (compressed ? 1 : 2) * values->count,
-                    "its truncation is neither in coordinates nor in compressed rows"))
-        return (interpolation){0};
-
-    if (tl_py_call(shape, "Size"))
-        shape = tl_py_item(shape->args, 0);
-    interpolation found = {.edges = {.count = values->count, .features = tl_stored_floats(ctx, values)},
-                           .sources = (size_t)tl_py_int(tl_py_item(shape, 1), 0),
-                           .targets = (size_t)tl_py_int(tl_py_item(shape, 0), 0)};
-    int32_t *index = tl_stored_integers(ctx, indices);
-    if (!tl_ok(ctx))
-        return (interpolation){0};
-
-    if (compressed) {
-        const tl_stored_tensor *starts = tensor_at(ctx, import, tl_py_item(parts, 0));
-        found.edges.source = index;
-        found.edges.target = rows_of_entries(ctx, starts, found.targets, values->count);
-    } else {
-        found.edges.target = index;
-        found.edges.source = index + values->count;
+    const tl_edges *down = &graph->truncation.ways[TL_TO_COARSE];
+    bool *is_regional = TL_NEW(ctx, bool, graph->truncation.nodes);
+    size_t count = graph->truncation.nodes;
+    for (size_t e = 0; e < down->count; e++) {
+        if ((size_t)down->source[e] < graph->n_regional && !is_regional[down->target[e]]) {
+            is_regional[down->target[e]] = true;
+            count--;
+        }
     }
-    return tl_ok(ctx) ? found : (interpolation){0};
-}
-
-/* The attributes of a truncation's coarse nodes. */
-static const tl_py *coarse_attributes(const tl_import *import)
-{
-    const tl_py *stores = tl_py_get(import->hetero_data, "_node_store_dict");
-    return tl_py_get(tl_py_get(stores, name_of_coarse_nodes(import)), "_mapping");
-}
-
-/* NULL if the graph has no such edges. */
-static const tl_py *edge_attributes(const tl_import *import, const char *from, const char *to)
-{
-    const tl_py *stores = tl_py_fields(tl_py_get(import->hetero_data, "_edge_store_dict")), *found = NULL;
-    for (size_t s = 0; s < tl_py_pairs(stores); s++) {
-        const tl_py *key = tl_py_item(stores, 2 * s);
-        if (tl_equal(tl_py_text(tl_py_item(key, 0), ""), from) &&
-            tl_equal(tl_py_text(tl_py_item(key, 2), ""), to))
-            found = tl_py_get(tl_py_item(stores, 2 * s + 1), "_mapping");
-    }
-    return found;
-}
-
-/* Whether Anemoi takes the graph's edges and their weights as they are. Up to anemoi-models 0.14 the edges
- * had other defaults, so the config must name them. */
-static bool uses_plain_edges(const json_t *residual)
-{
-    return tl_json_at(residual, "truncation_down_edges_name") && !tl_json_at(residual, "truncation_config") &&
-           !tl_json_at(residual, "truncation_down_file_path") &&
-           !tl_json_at(residual, "src_node_weight_attribute") &&
-           !json_is_true(tl_json_at(residual, "row_normalize"));
-}
-
-static interpolation from_graph(tl_ctx *ctx, const tl_import *import, int way)
-{
-    bool down = way == TL_TO_COARSE;
-    const char *coarse_name = name_of_coarse_nodes(import);
-    const tl_py *attributes = down ? edge_attributes(import, import->data, coarse_name)
-                                   : edge_attributes(import, coarse_name, import->data);
-    const json_t *residual = residual_of(import);
-    if (!tl_require(ctx, attributes && uses_plain_edges(residual),
-                    "it lacks the matrices of its truncation; give the inference checkpoint of the same "
-                    "step, which has them"))
-        return (interpolation){0};
-
-    const char *weight_name = tl_json_string(residual, "edge_weight_attribute", "gauss_weight");
-    const tl_stored_tensor *index = tensor_at(ctx, import, tl_py_get(attributes, "edge_index"));
-    const tl_stored_tensor *weights = tensor_at(ctx, import, tl_py_get(attributes, weight_name));
-    const tl_stored_tensor *places = tensor_at(ctx, import, tl_py_get(coarse_attributes(import), "x"));
-    if (!tl_require(ctx, index->count == 2 * weights->count,
-                    "its truncation has not one weight for each edge"))
-        return (interpolation){0};
-
-    int32_t *ends = tl_stored_integers(ctx, index);
-    if (!ends)
-        return (interpolation){0};
-    size_t points = import->checkpoint->graphs->points.count, coarse = places->count / 2;
-    return (interpolation){.edges = {.count = weights->count,
-                                     .source = ends,
-                                     .target = ends + weights->count,
-                                     .features = tl_stored_floats(ctx, weights)},
-                           .sources = down ? points : coarse,
-                           .targets = down ? coarse : points};
-}
-
-static void read_way(tl_ctx *ctx, const tl_import *import, int way)
-{
-    const tl_py *model = tl_import_module(import, tl_torch_root(import->file), "model");
-    const tl_py *provider = tl_import_module(import, tl_import_module(import, model, "residual"),
-                                             tl_format(ctx, "provider_%s", way_names[way]));
-    const tl_py *matrix = tl_py_call(tl_py_get(provider, "projection_matrix"), "_rebuild_sparse_tensor");
-    interpolation found = matrix ? from_matrix(ctx, import, matrix) : from_graph(ctx, import, way);
-
-    tl_graph *graph = import->checkpoint->graphs;
-    bool down = way == TL_TO_COARSE;
-    size_t points = down ? found.sources : found.targets, coarse = down ? found.targets : found.sources;
-    if (down)
-        graph->truncation.nodes = coarse;
-    bool fits = found.edges.count > 0 && points == graph->points.count && coarse == graph->truncation.nodes &&
-                coarse <= TL_MAX_NODES;
-    if (tl_require(ctx, fits, "its truncation does not fit its points"))
-        tl_weights_check(ctx, &found.edges, found.sources, found.targets);
-    if (tl_ok(ctx))
-        graph->truncation.ways[way] = tl_weights_renumbered(ctx, &found.edges, NULL, NULL, found.targets);
+    return count > 0 ? count : graph->truncation.nodes;
 }
 
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
 {
-    if (!tl_ok(ctx) || !residual_of(import))
+    const json_t *residual = tl_import_setting(import, import->config, "model.residual");
+    if (!tl_ok(ctx) || (residual && !tl_equal(tl_import_class(residual), "TruncatedConnection")))
         return 0;
-    read_way(ctx, import, TL_TO_COARSE);
-    read_way(ctx, import, TL_TO_POINTS);
 
-    /* On another graph, the octahedral grid with about as many nodes, 4 N (N + 9), takes their place. */
-    int64_t nearest = llround((sqrt(81 + (double)import->checkpoint->graphs->truncation.nodes) - 9) / 2);
-    int64_t size = tl_py_int(tl_py_get(coarse_attributes(import), "octahedral"), nearest);
-    return (int)TL_MIN(TL_MAX(size, 1), TL_MAX_OCTAHEDRAL);
+    tl_matrix_origin origins[TL_WAYS];
+    for (int way = 0; way < TL_WAYS; way++)
+        origins[way] =
+            residual ? origin_in_connection(ctx, import, residual, way) : origin_in_model(ctx, import, way);
+    if (!residual && !is_given(origins[TL_TO_COARSE]) && !is_given(origins[TL_TO_POINTS]))
+        return 0;
+
+    tl_graph *graph = import->checkpoint->graphs;
+    size_t points = graph->points.count;
+    tl_import_matrix ways[TL_WAYS];
+    int alone = -1;
+    for (int way = 0; way < TL_WAYS; way++) {
+        bool is_absent = !residual && !is_given(origins[way]);
+        ways[way] = is_absent ? identity(ctx, points) : tl_import_matrix_from(ctx, import, origins[way]);
+        if (is_absent)
+            alone = 1 - way;
+    }
+
+    const tl_import_matrix *down = &ways[TL_TO_COARSE], *up = &ways[TL_TO_POINTS];
+    if (!tl_require(
+            ctx, down->sources == points && up->targets == points && down->targets == up->sources,
+            "its truncation does not fit its points: it goes from %zu to %zu nodes and from %zu to %zu, "
+            "and the graph has %zu points",
+            down->sources, down->targets, up->sources, up->targets, points))
+        return 0;
+    graph->truncation = (tl_truncation){.nodes = down->targets, .ways = {down->edges, up->edges}};
+
+    /* On other points, an octahedral grid of about the same scale takes the place of these matrices. */
+    if (alone >= 0)
+        return size_like_filter(&graph->points, &ways[alone].edges);
+    return tl_import_octahedral_size(import, origins[TL_TO_COARSE].to, count_global_nodes(ctx, graph));
 }

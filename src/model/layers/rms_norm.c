@@ -23,5 +23,5 @@ static tl_value apply(const tl_layer *norm, double eps, tl_value x)
 const tl_norm_kind tl_rms_norm = {
     .kind = {"rms_norm", .anemoi_class = "torch.nn.RMSNorm", .anemoi_arguments = "eps"},
     .eps = FLT_EPSILON,
-    .takes_eps = true,
+    .default_eps_varies = true,
     .apply = apply};
