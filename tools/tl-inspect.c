@@ -1,5 +1,6 @@
 #include "base/date.h"
 #include "cli.h"
+#include "inspect/config.h"
 #include "inspect/inspect.h"
 #include "inspect/radar.h"
 
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TENSORS, VARIABLE, DATE, AT, MEMBER, RADAR, PIXELS };
+enum { TENSORS, VARIABLE, DATE, AT, MEMBER, RADAR, PIXELS, RECIPE };
 
 /* The printer gets only the result, which always has the tensors. */
 static bool list_tensors;
@@ -80,6 +81,8 @@ static json_t *inspect_other(tl_ctx *ctx, const char *path, const char *const *o
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options, *path = arguments->words[0];
+    if (options[RECIPE] || tl_inspect_takes_for_config(ctx, path))
+        return tl_inspect_config(ctx, path, arguments->words + 1, arguments->n_words - 1);
     if (arguments->n_words > 1)
         tl_fail_usage(ctx, "give one file or folder, or a pattern in quotes");
     list_tensors = options[TENSORS] != NULL;
@@ -90,7 +93,10 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 
 static void print(FILE *out, const json_t *result)
 {
-    tl_inspect_print(out, result, list_tensors);
+    if (tl_inspect_is_of_config(result))
+        tl_inspect_print_config(out, result);
+    else
+        tl_inspect_print(out, result, list_tensors);
 }
 
 int main(int argc, char **argv)
@@ -101,7 +107,8 @@ int main(int argc, char **argv)
         .summary = "Describes a checkpoint, a saved graph, a run folder, a dataset, or netCDF, Zarr, GRIB "
                    "and radar files.\n"
                    "It verifies a checkpoint's checksums. With --variable and --at, it prints the value at "
-                   "the nearest point.",
+                   "the nearest point.\n"
+                   "Of Anemoi's config, it prints the equal recipe; key=value words may follow.",
         .options =
             {[TENSORS] = {"tensors", NULL, "list where each tensor of a run came from"},
              [VARIABLE] = {"variable", "NAME",
@@ -109,6 +116,8 @@ int main(int argc, char **argv)
              [DATE] = {"date", "T", "the time of the value to print, if the data has several"},
              [AT] = {"at", "LAT,LON", "the place of the value to print, in degrees north and east"},
              [MEMBER] = {"member", "N", "the member of an ensemble to read, counted from 0 (default 0)"},
+             [RECIPE] = {"recipe", NULL,
+                         "print the recipe that equals the config in a checkpoint of Anemoi's"},
              [RADAR] = {"radar", NULL, "read netCDF files as a nowcaster does"},
              [PIXELS] =
                  {"pixels", "ROW,COLUMN",

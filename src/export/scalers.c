@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/import.h"
 #include "export/parts.h"
-#include "job/variables.h"
+#include "recipe/table.h"
 
 #define SCALERS "anemoi.training.losses.scalers."
 
@@ -42,12 +42,12 @@ static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double fa
 static const char *weigh_parameter(tl_ctx *ctx, const output *first, const output *end, json_t *groups,
                                    json_t *scalers)
 {
-    double usual = first->weight / tl_variables_level_weight(first->id.level), largest = 0, surface = NAN;
+    double usual = first->weight / tl_setting_level_weight(first->id.level), largest = 0, surface = NAN;
     bool by_level = true;
     for (const output *o = first; o < end; o++) {
         if (!tl_equal(o->id.param, first->id.param))
             continue;
-        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_variables_level_weight(o->id.level));
+        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_setting_level_weight(o->id.level));
         largest = fmax(largest, o->weight);
         surface = o->id.level < 0 ? o->weight : surface;
     }

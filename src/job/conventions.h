@@ -1,9 +1,11 @@
 /* conventions.h: where a recipe asks for it, a graph's edges are scaled and its points are weighted as
  * anemoi-graphs would, in place of keeping the base's conventions. */
 #pragma once
+#include "dataset/cutout.h"
 #include "graph/graph.h"
 #include "recipe/settings.h"
 
 /* Applies edges.length_norm, edges.direction_norm and loss.area_weights, and settles a loss_share of "auto".
  */
-void tl_conventions_apply(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain, tl_graph *graph);
+void tl_conventions_apply(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain,
+                          const tl_cutout *grid, tl_graph *graph);

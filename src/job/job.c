@@ -5,6 +5,7 @@
 #include "checkpoint/transfer.h"
 #include "job/datasets.h"
 #include "job/ensemble.h"
+#include "job/from_config.h"
 #include "job/loss.h"
 #include "job/model_config.h"
 #include "job/placement.h"
@@ -197,13 +198,18 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
         return NULL;
 
     bool keeps_graph = purpose == TL_RESUME || purpose == TL_FORECAST;
+    if (!keeps_graph)
+        tl_from_config_check_start(ctx, settings, base);
     const tl_layout *layouts = tl_layouts_new(ctx, job->recipe, settings, base, keeps_graph);
     if (!layouts)
         return NULL;
     for (size_t d = 0; d < job->n_domains; d++)
         job->domains[d].layout = layouts[d];
 
-    declare_network(ctx, job, design_model(ctx, job, settings));
+    const tl_model_config *config = design_model(ctx, job, settings);
+    if (!keeps_graph)
+        tl_from_config_check_model(ctx, settings, base, config);
+    declare_network(ctx, job, config);
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         tl_job_ensemble_matrices(ctx, job->network->config, job->base, &layouts[d]);
         connect_datasets(ctx, job, d);

@@ -7,6 +7,7 @@
 #include "graph/limited.h"
 #include "job/conventions.h"
 #include "job/datasets.h"
+#include "job/from_config.h"
 #include "job/limited_area.h"
 #include "job/model_config.h"
 #include "job/new_graph.h"
@@ -37,6 +38,7 @@ static bool is_given(tl_ctx *ctx, const request *r, const tl_domain_recipe *doma
 static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_cutout *grid,
                              const tl_graph *like)
 {
+    tl_from_config_check_graph(ctx, r->settings, NULL);
     const char *limit = r->base ? tl_json_string(r->base->description, "cannot_rebuild", NULL) : NULL;
     if (limit)
         tl_fail(ctx,
@@ -310,12 +312,15 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
         if (!tl_ok(ctx) || !layouts[d].graph)
             return NULL;
         graphs[d] = *layouts[d].graph;
-        if (!own_graph)
-            tl_conventions_apply(ctx, recipe, &recipe->domains[d], &graphs[d]);
+
         graphs[d].domain = recipe->n_domains > 1 ? recipe->domains[d].name : NULL;
         layouts[d].graph = &graphs[d];
         layouts[d].grid = tl_limited_area_mark(ctx, layouts[d].grid, &graphs[d]);
+        if (!own_graph)
+            tl_conventions_apply(ctx, recipe, &recipe->domains[d], layouts[d].grid, &graphs[d]);
     }
+    if (!own_graph)
+        tl_from_config_check_graph(ctx, settings, layouts->reused ? base : NULL);
     return tl_ok(ctx) ? layouts : NULL;
 }
 

@@ -41,25 +41,14 @@ const tl_block_kind *tl_model_config_processor(tl_ctx *ctx, const tl_recipe *rec
     return from_recipe(ctx, recipe)->blocks[TL_PROCESSOR].kind;
 }
 
-/* A base's stages may differ, and a recipe has one value for all. It is held against the first of the mesh,
- * the processor and the encoder to which it applies. */
-static bool stands_for_all(const tl_model_config *base, tl_model_slot slot)
-{
-    static const tl_set order[] = {TL_MESH, TL_PROCESSOR, TL_ENCODER};
-    for (size_t i = 0; i < TL_COUNT(order); i++)
-        if (slot.option->sets & 1U << order[i] &&
-            tl_model_slot_applies(base, (tl_model_slot){slot.option, order[i]}))
-            return slot.set == order[i];
-    return slot.set == TL_SETS;
-}
-
 static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
                                const tl_model_config *base)
 {
     tl_model_slots slots = tl_model_options_slots(ctx);
     for (size_t i = 0; i < slots.count; i++) {
         tl_model_slot slot = slots.items[i];
-        if (!recipe_sets(slot) || !stands_for_all(base, slot) || !tl_model_slot_applies(base, slot))
+        if (!recipe_sets(slot) || !tl_model_slot_stands_for_all(base, slot) ||
+            !tl_model_slot_applies(base, slot))
             continue;
 
         const json_t *given = json_object_get(settings, slot.option->recipe.key);
@@ -86,7 +75,7 @@ static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *v
         if (own)
             v->loss_weight = json_number_value(own);
         else if (shared)
-            v->loss_weight = json_number_value(shared) * tl_variables_level_weight(level);
+            v->loss_weight = json_number_value(shared) * tl_setting_level_weight(level);
         json_object_del(unused, v->name);
         json_object_del(unused, parameter);
     }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "dataset/variable_map.h"
+#include "recipe/table.h"
 
 #include <fnmatch.h>
 #include <strings.h>
@@ -18,11 +19,6 @@ typedef struct {
     int64_t timestep;
     bool from_scratch;
 } editor;
-
-double tl_variables_level_weight(int level)
-{
-    return level < 0 ? 1 : fmax(0.2, level / 1000.0);
-}
 
 static const char *name_at(const json_t *names, size_t index)
 {
@@ -148,12 +144,50 @@ static tl_role natural_role(const editor *e, const tl_field *field)
     return is_over_a_period && !diagnostics_listed ? TL_DIAGNOSTIC : TL_PROGNOSTIC;
 }
 
-/* What a field is divided by. A constant field has no deviation but rounding. */
-static double scale_of(const tl_field *field, tl_statistics s)
+/* By variables.normaliser. Otherwise precipitation keeps its zero, so that it can be bounded there. */
+static const char *normaliser_of(tl_ctx *ctx, const editor *e, const char *name)
 {
-    if (is_unit_range(field->name))
-        return 1;
-    return s.stdev > 1e-6 * fabs(s.mean) ? s.stdev : fmax(fabs(s.mean), 1);
+    const json_t *methods = e->recipe->variables.normaliser;
+    const char *key = json_object_get(methods, name) ? name : "default";
+    const char *method = json_string_value(json_object_get(methods, key));
+    if (method && !tl_among(method, TL_NORMALISERS))
+        tl_fail_usage(ctx, "variables.normaliser.%s is '%s'; give one of: " TL_NORMALISERS, key, method);
+    if (method)
+        return method;
+    if (is_unit_range(name))
+        return "none";
+    return tl_is_precipitation(name) ? "std" : "mean-std";
+}
+
+/* normalised = (value - centre) / scale */
+typedef struct {
+    double centre, scale;
+} normalisation;
+
+static normalisation normalisation_of(const char *method, tl_statistics s)
+{
+    /* A constant field has no deviation but rounding. */
+    double deviation = s.stdev > 1e-6 * fabs(s.mean) ? s.stdev : fmax(fabs(s.mean), 1);
+    if (tl_equal(method, "mean-std"))
+        return (normalisation){s.mean, deviation};
+    if (tl_equal(method, "std"))
+        return (normalisation){0, deviation};
+    if (tl_equal(method, "max"))
+        return (normalisation){0, s.maximum != 0 ? s.maximum : 1};
+    if (tl_equal(method, "min-max"))
+        return (normalisation){s.minimum, s.maximum > s.minimum ? s.maximum - s.minimum : 1};
+    return (normalisation){0, 1};
+}
+
+/* The field whose statistics a new variable gets: its own or, if the recipe says so, the first region's. */
+static const tl_field *source_of_statistics(const editor *e, const tl_field *field)
+{
+    bool of_region = tl_equal(e->recipe->variables.statistics, "region") && e->n_datasets > 1;
+    int index = of_region ? tl_dataset_field(e->datasets[1], field->name) : -1;
+    const tl_field *regional = index >= 0 ? &e->datasets[1]->fields[index] : NULL;
+    bool is_alike = regional && tl_equal(regional->meaning.units, field->meaning.units) &&
+                    regional->meaning.period == field->meaning.period;
+    return is_alike ? regional : field;
 }
 
 static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field found)
@@ -171,25 +205,24 @@ static tl_variable variable_of_field(tl_ctx *ctx, const editor *e, found_field f
     else if (field->period_unknown)
         meaning.period = stored_period;
 
-    tl_statistics s = tl_field_statistics_over(field, meaning.period > 0 ? stored_period : 0, meaning.period);
-    tl_check(ctx, isfinite(s.mean + s.stdev),
+    tl_statistics s = tl_field_statistics_over(source_of_statistics(e, field),
+                                               meaning.period > 0 ? stored_period : 0, meaning.period);
+    normalisation norm = normalisation_of(normaliser_of(ctx, e, field->name), s);
+    tl_check(ctx, isfinite(s.mean + s.stdev + norm.centre + norm.scale),
              "%s has no finite statistics for %s; list it under variables.drop", found.dataset->path,
              field->name);
 
-    /* Precipitation keeps its zero, so that it can be bounded there. */
-    bool keeps_zero = is_unit_range(field->name) || tl_is_precipitation(field->name);
-    double scale = scale_of(field, s), centre = keeps_zero ? 0 : s.mean;
     int level;
     tl_split_level(field->name, &level);
     return (tl_variable){.name = field->name,
                          .role = natural_role(e, field),
-                         .mul = (float)(1 / scale),
-                         .add = (float)(-centre / scale),
+                         .mul = (float)(1 / norm.scale),
+                         .add = (float)(-norm.centre / norm.scale),
                          .mean = s.mean,
                          .stdev = s.stdev,
                          .fill = NAN,
                          .regional = found.dataset != e->datasets[0],
-                         .loss_weight = tl_variables_level_weight(level),
+                         .loss_weight = tl_setting_level_weight(level),
                          .meaning = meaning,
                          .process_is_stated = meaning.period > 0 || meaning.process != TL_SUM};
 }

@@ -9,6 +9,3 @@
  * them. */
 void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *const *datasets, size_t count,
                        tl_model_config *config);
-/* Anemoi's default loss weight for a pressure level in hPa: upper levels count less. It is 1 for the level
- * -1, which stands for none. */
-double tl_variables_level_weight(int level);

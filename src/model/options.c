@@ -209,6 +209,16 @@ static tl_model_value unset_value(const tl_model_option *option)
     return (tl_model_value){.kind = option->type == TL_OPTION_KIND ? option->kinds->rows[0] : NULL};
 }
 
+bool tl_model_slot_stands_for_all(const tl_model_config *config, tl_model_slot slot)
+{
+    static const tl_set order[] = {TL_MESH, TL_PROCESSOR, TL_ENCODER};
+    for (size_t i = 0; i < TL_COUNT(order); i++)
+        if (slot.option->sets & 1U << order[i] &&
+            tl_model_slot_applies(config, (tl_model_slot){slot.option, order[i]}))
+            return slot.set == order[i];
+    return slot.set == TL_SETS;
+}
+
 bool tl_model_slot_is_set(const tl_model_config *config, tl_model_slot slot)
 {
     tl_model_value value = tl_model_slot_get(config, slot);

@@ -71,6 +71,9 @@ tl_model_slots tl_model_options_slots(tl_ctx *ctx);
 /* Such as "processor.heads". */
 const char *tl_model_slot_path(tl_ctx *ctx, tl_model_slot slot);
 bool tl_model_slot_applies(const tl_model_config *config, tl_model_slot slot);
+/* A model's stages may differ, and a recipe has one value for all. It is held against the first of the mesh,
+ * the processor and the encoder to which it applies. */
+bool tl_model_slot_stands_for_all(const tl_model_config *config, tl_model_slot slot);
 bool tl_model_slot_is_set(const tl_model_config *config, tl_model_slot slot);
 tl_model_value tl_model_slot_get(const tl_model_config *config, tl_model_slot slot);
 /* A count or a duration that is no whole number in the range of int becomes -1, which is refused later. */

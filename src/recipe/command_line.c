@@ -1,22 +1,39 @@
 #include "recipe/command_line.h"
 
 #include "base/file.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "recipe/anemoi/keys.h"
+#include "recipe/anemoi/translate.h"
 #include "recipe/keys.h"
 #include "recipe/overrides.h"
 
-/* Checks the keys of a layer and lays it over the settings. `folder` is NULL for the command line. */
-static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *folder)
+/* Replaces the error for an unknown key, if that is Anemoi's. `config` may be NULL. */
+static void answer_unknown_key(tl_ctx *ctx, const char *typed, const json_t *value,
+                               const tl_anemoi_config *config)
 {
+    const char *unknown = tl_recover(ctx), *answer = tl_anemoi_key_answer(ctx, typed, value, config);
+    tl_fail_usage(ctx, "%s", answer ? answer : unknown);
+}
+
+/* Checks the keys of a layer and lays it over the settings. `folder` is NULL for the command line. `config`
+ * is the one that the settings come from, or NULL. */
+static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *folder,
+                    const tl_anemoi_config *config)
+{
+    if (!tl_ok(ctx))
+        return;
     bool has_stages = json_array_size(tl_overrides_stage_names(ctx, settings)) > 0;
     const char *typed;
     json_t *value;
     json_object_foreach (layer, typed, value) {
         bool is_path = false;
         const char *key = tl_key_resolve(ctx, typed, json_is_null(value), &is_path);
-        if (!key)
+        if (!key) {
+            answer_unknown_key(ctx, typed, value, config);
             return;
+        }
         if (is_path && json_is_string(value)) {
             const char *path = tl_path_absolute(ctx, folder, json_string_value(value));
             value = tl_json_own(ctx, json_string_nocheck(path));
@@ -32,12 +49,14 @@ static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *fo
 static void add_file(tl_ctx *ctx, json_t *settings, const char *path, json_t *layer)
 {
     tl_scope scope = tl_scope_labelled(ctx, path);
-    overlay(ctx, settings, layer, tl_path_parent(ctx, tl_path_absolute(ctx, NULL, path)));
+    overlay(ctx, settings, layer, tl_path_parent(ctx, tl_path_absolute(ctx, NULL, path)), NULL);
     tl_scope_close(ctx, scope);
 }
 
 json_t *tl_command_line_described_base(tl_ctx *ctx, const char *path)
 {
+    if (tl_anemoi_config_open(ctx, path))
+        return NULL;
     json_t *layer = tl_yaml_read(ctx, path), *settings = tl_json_own(ctx, json_object());
     if (json_object_del(layer, "checkpoint") != 0)
         return NULL;
@@ -56,7 +75,7 @@ bool tl_command_line_names_a_base(const char *word)
     return !is_override(word) && !tl_yaml_has_suffix(word) && !tl_equal(tl_last_part(word), "json");
 }
 
-static void add_override(tl_ctx *ctx, json_t *settings, const char *word)
+static void add_override(tl_ctx *ctx, json_t *settings, const char *word, const tl_anemoi_config *config)
 {
     word += strspn(word, "+"); /* Hydra's mark of a new key */
     const char *key = tl_format(ctx, "%.*s", (int)strcspn(word, "="), word);
@@ -75,16 +94,71 @@ static void add_override(tl_ctx *ctx, json_t *settings, const char *word)
         tl_fail_usage(ctx, "%s has no value; is a shell variable unset? For the default, write %s=null", key,
                       key);
     }
-    overlay(ctx, settings, layer, NULL);
+    overlay(ctx, settings, layer, NULL, config);
+}
+
+/* The overrides after a config. */
+typedef struct {
+    const char **words; /* all but those of TL_IGNORE_KEY */
+    size_t count;
+    json_t *ignored; /* the settings that those list */
+} config_overrides;
+
+static config_overrides sort_overrides(tl_ctx *ctx, const char *const *words, size_t count)
+{
+    config_overrides sorted = {.words = TL_NEW(ctx, const char *, count),
+                               .ignored = tl_json_own(ctx, json_array())};
+    for (size_t i = 0; i < count; i++) {
+        const char *list = tl_after(words[i], TL_IGNORE_KEY "=");
+        if (!list)
+            sorted.words[sorted.count++] = words[i];
+        tl_words settings = tl_split(ctx, list, ",[]");
+        for (size_t s = 0; s < settings.count; s++)
+            json_array_append_new(sorted.ignored, json_string(settings.items[s]));
+    }
+    return sorted;
+}
+
+/* `layer` may be NULL. */
+static json_t *under_overrides(tl_ctx *ctx, json_t *layer, config_overrides overrides,
+                               const tl_anemoi_config *config)
+{
+    json_t *settings = tl_json_own(ctx, json_object());
+    tl_scope scope = tl_scope_labelled(ctx, config->path);
+    overlay(ctx, settings, layer, NULL, NULL);
+    tl_scope_close(ctx, scope);
+    for (size_t i = 0; tl_ok(ctx) && i < overrides.count; i++)
+        add_override(ctx, settings, overrides.words[i], config);
+    return settings;
+}
+
+/* The translation needs the data, and the overrides may say where that is. */
+static json_t *settings_of_config(tl_ctx *ctx, const tl_anemoi_config *config, config_overrides overrides)
+{
+    tl_translate_options options = {.given = under_overrides(ctx, NULL, overrides, config),
+                                    .ignored = overrides.ignored};
+    options.datasets =
+        under_overrides(ctx, tl_translate_datasets(ctx, config, options.given), overrides, config);
+    json_t *layer = tl_translate(ctx, config, options);
+    json_t *report = tl_json_own(ctx, json_incref(json_object_get(layer, TL_FROM_CONFIG)));
+    json_object_del(layer, TL_FROM_CONFIG);
+
+    json_t *settings = under_overrides(ctx, layer, overrides, config);
+    json_object_set(settings, TL_FROM_CONFIG, report);
+    return settings;
 }
 
 json_t *tl_command_line_read(tl_ctx *ctx, const char *file, const char *const *overrides, size_t count)
 {
+    const tl_anemoi_config *config = file ? tl_anemoi_config_open(ctx, file) : NULL;
+    if (config)
+        return settings_of_config(ctx, config, sort_overrides(ctx, overrides, count));
+
     json_t *settings = tl_json_own(ctx, json_object());
     if (file)
         add_file(ctx, settings, file, tl_yaml_read(ctx, file));
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
-        add_override(ctx, settings, overrides[i]);
+        add_override(ctx, settings, overrides[i], NULL);
     return settings;
 }
 

@@ -3,7 +3,8 @@
 #pragma once
 #include "base/json.h"
 
-/* The settings of a recipe file, which may be NULL, under those of overrides that are each "key=value". */
+/* The settings of a recipe file, which may be NULL, under those of overrides that are each "key=value". The
+ * file may also be a config or a checkpoint of Anemoi's (anemoi/translate.h). */
 json_t *tl_command_line_read(tl_ctx *ctx, const char *file, const char *const *overrides, size_t count);
 /* The same of a command's words, among which one may be a recipe file. */
 json_t *tl_command_line_settings(tl_ctx *ctx, const char *const *words, size_t count);

@@ -5,6 +5,7 @@
 #include "model/options.h"
 
 #define TL_DEFAULT_OUTPUT "runs"
+#define TL_NORMALISERS "mean-std std max min-max none"
 
 /* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
 typedef struct {
@@ -47,7 +48,8 @@ typedef struct {
     tl_model_setting model[TL_MAX_MODEL_OPTIONS]; /* by row of tl_model_options; table.h reads them */
     struct {
         const json_t *set, *add, *drop, *rename, *forcing, *prognostic, *diagnostic;
-        const json_t *normaliser; /* by name */
+        const json_t *normaliser; /* by name, or "default" */
+        const char *statistics;
     } variables;
     struct {
         const char *function, *area_weights;

@@ -106,13 +106,15 @@ static const tl_setting listed[] = {
     {KEY(variables.diagnostic), TL_NAMES, EDIT, .initial = "auto",
      .help = "variables that the model forecasts but does not read"},
     {MAP(variables.normaliser), TL_TEXT_MAP, EDIT,
-     .help = "how a new variable is normalised: mean-std, std, max, min-max or none"},
+     .help = "how a new variable, or by default any, is normalised: mean-std, std, max, min-max or none"},
+    {KEY(variables.statistics), TL_CHOICE, EDIT, .initial = "global region",
+     .help = "the dataset whose statistics normalise a new variable"},
     {KEY(loss.function), TL_CHOICE, FORECASTS, .initial = "auto",
      .help = "auto is the base's own loss, else mse, or crps for an ensemble"},
     {FROM_TABLES(loss)},
     {MAP(loss.weights), TL_REAL_MAP, FORECASTS, TL_RANGE(0, 1e9),
      .help = "the weight in the loss of a variable, or of all levels of a parameter such as q"},
-    {KEY(loss.area_weights), TL_CHOICE, EDIT, .initial = "auto voronoi cosine uniform",
+    {KEY(loss.area_weights), TL_CHOICE, EDIT, .initial = "auto voronoi cosine uniform planar",
      .help = "how the loss weighs the points; auto keeps a known graph's weights, and is voronoi on a new one"},
     {KEY(ensemble.members), TL_INT, GRIDS, .initial = "1", TL_RANGE(1, 64),
      .help = "members of a training sample; more than 1 makes the model an ensemble, trained on the CRPS"},
@@ -365,6 +367,11 @@ tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_op
             return (tl_model_value){.kind = option->kinds->rows[0]};
         return (tl_model_value){.kind = tl_kind_named(option->kinds, given.choice)};
     }
+}
+
+double tl_setting_level_weight(int level)
+{
+    return level < 0 ? 1 : fmax(0.2, level / 1000.0);
 }
 
 double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss)

@@ -58,6 +58,9 @@ extern const tl_recipe_extension tl_extension;
 tl_setting_range tl_setting_table(void);
 /* What the recipe has for an option with a key. One that counts per channel is still the multiple. */
 tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_option *option);
+/* The factor of a level in the loss: by default, and on the weight that loss.weights gives a parameter. A
+ * level below 0 is none. */
+double tl_setting_level_weight(int level);
 /* 0 for a loss that has no parameter. */
 double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss);
 

@@ -74,6 +74,13 @@ bool tl_import_split(tl_ctx *ctx, const tl_import *import, const char *path, tl_
            (period->first > INT64_MIN || period->last < INT64_MAX);
 }
 
+bool tl_import_split_is_limited(tl_ctx *ctx, const tl_import *import, const char *path)
+{
+    training_set set = {.period = {INT64_MIN, INT64_MAX}};
+    narrow_by_config(ctx, &set, tl_import_setting(import, import->config, path));
+    return set.loose_first || set.loose_last || set.period.first > INT64_MIN || set.period.last < INT64_MAX;
+}
+
 /* The metadata describes the training set, but some releases of anemoi-datasets give it the first and last
  * date of the whole dataset. Its number of dates is right in all. */
 static tl_period training_period(tl_ctx *ctx, const tl_import *import)

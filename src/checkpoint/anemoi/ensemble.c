@@ -49,6 +49,13 @@ static bool has_truncated_state(const tl_import *import)
            NULL;
 }
 
+/* Before anemoi-models 0.11 brought model.residual, the reference was always an input. */
+bool tl_import_reads_reference(const tl_import *import)
+{
+    return !tl_json_at(import->config, "model.residual") ||
+           json_is_true(tl_json_at(import->config, "model.condition_on_residual"));
+}
+
 void tl_import_ensemble(tl_ctx *ctx, const tl_import *import)
 {
     tl_model_config *model = import->model;
@@ -56,10 +63,8 @@ void tl_import_ensemble(tl_ctx *ctx, const tl_import *import)
     if (!tl_import_is_ensemble(import))
         return;
 
-    /* Before anemoi-models 0.11 brought model.residual, the reference was always an input. */
     model->step_flag = true;
-    model->reference_input |= !tl_json_at(import->config, "model.residual") ||
-                              json_is_true(tl_json_at(import->config, "model.condition_on_residual"));
+    model->reference_input |= tl_import_reads_reference(import);
 
     const json_t *settings = tl_json_at(import->config, "model.noise_injector");
     if (tl_equal(tl_import_class(settings), "NoOpNoiseInjector"))

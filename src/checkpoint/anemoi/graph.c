@@ -452,6 +452,8 @@ static void weigh_limited_area(tl_ctx *ctx, const tl_import *import, tl_point_we
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting)
 {
     tl_graph *graph = import->checkpoint->graphs;
+    if (import->weighting)
+        *import->weighting = weighting;
     if (!tl_ok(ctx) || !import->data_attributes)
         return;
     if (tl_py_get(import->data_attributes, weighting.attribute)) {

@@ -8,16 +8,24 @@ enum { TL_MAX_MODULES = 100000, TL_MAX_NESTING = 32 };
 /* The pre-processor with which tlkit's own exports make the truncated reference field an input. */
 #define TL_TRUNCATED_STATE "truncated_state"
 
+/* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
+ * weights that sum to a share of the whole. */
+typedef struct {
+    const char *attribute, *mask; /* the mask may be NULL */
+    double share;
+} tl_point_weighting;
+
 typedef struct {
     tl_checkpoint *checkpoint;
-    tl_torch_file *file;
+    tl_torch_file *file; /* NULL for a config on its own, which has no graph, statistics or tensors either */
     const json_t *metadata, *config; /* NULL for a saved graph */
     const char *data, *hidden; /* the names of the two sets of nodes; the first also names the dataset */
     const tl_py *data_attributes;
     const tl_py *hetero_data, *statistics; /* the graph, and the statistics by name, such as "mean" */
     bool graph_by_dataset;                 /* the file has a dictionary of graphs, as in anemoi-models 0.12 */
     json_t *recipe;
-    tl_model_config *model; /* NULL for a saved graph */
+    tl_point_weighting *weighting; /* if not NULL, it receives what tl_import_point_weights is given */
+    tl_model_config *model;        /* NULL for a saved graph */
 
     /* Found among the dataset's operations, by the model's name of a variable. */
     json_t *former_names, *rescaled; /* the second has "scale" and "offset" */
@@ -93,6 +101,8 @@ bool tl_import_latent_skip(tl_ctx *ctx, const tl_import *import);
 int tl_import_truncation(tl_ctx *ctx, const tl_import *import);
 /* Sets the options of an ensemble model, and reads any noise matrix into the graph. */
 void tl_import_ensemble(tl_ctx *ctx, const tl_import *import);
+/* Whether the config of an ensemble makes the reference field an input. */
+bool tl_import_reads_reference(const tl_import *import);
 /* Brings the weights on the reference field to where the finished model has them. */
 void tl_import_reference_columns(tl_ctx *ctx, const tl_import *import);
 /* The attributes of the graph's edges between two sets of nodes, or NULL. */
@@ -102,19 +112,14 @@ const tl_py *tl_import_edges(const tl_import *import, const char *from, const ch
 bool *tl_import_point_mask(tl_ctx *ctx, const tl_import *import, const char *name);
 /* Gives the graph, which has its points and edges, any output mask. */
 void tl_import_output_mask(tl_ctx *ctx, const tl_import *import);
+/* The attribute of the points that the config names as that mask, or NULL. */
+const char *tl_import_output_mask_name(const tl_import *import);
 /* The settings that would build a graph with an output mask again. `stages` has the attributes of its edges,
  * and `stated_margin` may be NULL. */
 void tl_import_limited_area(tl_ctx *ctx, const tl_import *import, const tl_py *const stages[TL_STAGES],
                             const json_t *stated_margin);
 /* For a graph without an output mask, whose edges tlkit builds without masks too. */
 void tl_import_check_edge_masks(const tl_import *import);
-
-/* How the loss weighs the points: by an attribute of theirs, after which those of a mask may get equal
- * weights that sum to a share of the whole. */
-typedef struct {
-    const char *attribute, *mask; /* the mask may be NULL */
-    double share;
-} tl_point_weighting;
 
 void tl_import_point_weights(tl_ctx *ctx, const tl_import *import, tl_point_weighting weighting);
 
@@ -134,6 +139,15 @@ bool tl_import_is_idle(const json_t *processor);
 bool tl_import_masks_loss(const tl_import *import);
 
 bool tl_import_is_ensemble(const tl_import *import);
+
+/* How Anemoi divided its devices. A replica has `member_groups` groups of members, each on `shards` devices.
+ */
+typedef struct {
+    double replicas, member_groups, shards;
+    double members; /* of a sample, in all groups; NaN unless the config is an ensemble's */
+} tl_import_layout;
+
+tl_import_layout tl_import_layout_of(const tl_import *import);
 
 /* The settings of the encoder, processor or decoder. */
 const json_t *tl_import_stage(const tl_import *import, tl_set stage);

@@ -37,7 +37,7 @@ static bool decodes_only_region(const tl_graph *graph)
 }
 
 /* Before anemoi-training 0.5 the setting is the attribute's name, and later a block that has it. */
-static const char *mask_name(const tl_import *import)
+const char *tl_import_output_mask_name(const tl_import *import)
 {
     const json_t *setting = tl_import_setting(import, import->config, "model.output_mask");
     if (tl_equal(tl_import_class(setting), "Boolean1DMask"))
@@ -48,7 +48,7 @@ static const char *mask_name(const tl_import *import)
 void tl_import_output_mask(tl_ctx *ctx, const tl_import *import)
 {
     tl_graph *graph = import->checkpoint->graphs;
-    const char *name = mask_name(import);
+    const char *name = tl_import_output_mask_name(import);
     if (name) {
         graph->output_mask = tl_import_point_mask(ctx, import, name);
         tl_check(ctx, graph->output_mask, "its graph lacks '%.100s', which is its output mask", name);

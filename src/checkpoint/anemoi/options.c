@@ -34,8 +34,10 @@ static const tl_kind *read_kind(tl_ctx *ctx, const tl_import *import, tl_model_s
         known = tl_rule_add_word(ctx, known, tl_last_part(name));
     }
 
-    tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path_of(ctx, slot, key), value,
-                         tl_format(ctx, "one of: %s", known));
+    /* The rules of settings.c have refused the class of a stage. */
+    if (!tl_equal(key, "_target_"))
+        tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path_of(ctx, slot, key), value,
+                             tl_format(ctx, "one of: %s", known));
     return table->rows[0];
 }
 

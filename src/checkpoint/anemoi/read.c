@@ -194,6 +194,14 @@ static void describe(tl_ctx *ctx, const tl_import *import)
     tl_import_dates(ctx, import);
 }
 
+json_t *tl_anemoi_metadata(tl_ctx *ctx, tl_torch_file *file)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    const tl_py *training = tl_py_get(tl_torch_root(file), "hyper_parameters");
+    return training ? tl_py_json(ctx, tl_py_get(training, "metadata")) : tl_torch_metadata(ctx, file);
+}
+
 void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
 {
     tl_import import = {
@@ -212,8 +220,7 @@ void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
                     "this PyTorch file holds no Anemoi graph; give a checkpoint that anemoi-training wrote"))
         return;
     checkpoint->kind = training ? "Anemoi training checkpoint" : "Anemoi inference checkpoint";
-    import.metadata =
-        training ? tl_py_json(ctx, tl_py_get(training, "metadata")) : tl_torch_metadata(ctx, import.file);
+    import.metadata = tl_anemoi_metadata(ctx, import.file);
     import.config = tl_json_at(import.metadata, "config");
     if (!tl_require(ctx, import.config,
                     "its metadata has no config; give a checkpoint as anemoi-training wrote it"))

@@ -1,4 +1,5 @@
-/* How Anemoi trained, as the settings that a fork inherits. */
+/* How Anemoi trained, as the settings that a fork inherits. A config that is given as a recipe starts from
+ * these too (recipe/anemoi). */
 #include "base/date.h"
 #include "base/text.h"
 #include "checkpoint/anemoi/dates.h"
@@ -63,32 +64,44 @@ static void set_optimiser(const tl_import *import, const json_t *training)
     }
 
     double limit = tl_json_number(training, "gradient_clip.val", 0);
-    bool by_norm = tl_json_has(tl_json_at(training, "gradient_clip.algorithm"), "norm");
+    bool by_norm = tl_equal(tl_json_string(training, "gradient_clip.algorithm", "norm"), "norm");
     if (limit > 0)
         set_number(import, "train.clip", limit); /* no element exceeds the norm */
     if (limit > 0 && by_norm)
         set_number(import, "train.clip_norm", limit);
 }
 
-static void set_batch_and_members(const tl_import *import, const json_t *training)
+tl_import_layout tl_import_layout_of(const tl_import *import)
 {
     const json_t *config = import->config;
     const json_t *hardware =
-        tl_json_at(config, tl_json_at(config, "system") ? "system.hardware" : "hardware");
+        tl_json_at(config, tl_json_at(config, "system.hardware") ? "system.hardware" : "hardware");
     double devices =
                tl_json_number(hardware, "num_nodes", 1) * tl_json_number(hardware, "num_gpus_per_node", 1),
-           shards = tl_json_number(hardware, "num_gpus_per_model", 1), per_replica = shards;
-    if (tl_import_is_ensemble(import)) {
-        per_replica = tl_json_number(hardware, "num_gpus_per_ensemble", shards);
-        double members = tl_json_number(training, "ensemble_size_per_device", NAN) * per_replica / shards;
-        set_number(import, "ensemble.members", members >= 2 && members <= 64 ? floor(members) : 4);
-    }
+           shards = tl_json_number(hardware, "num_gpus_per_model", 1);
+    if (!tl_import_is_ensemble(import))
+        return (tl_import_layout){
+            .replicas = devices / shards, .member_groups = 1, .shards = shards, .members = NAN};
 
-    /* Anemoi's rate and batch are those of one replica. */
-    double replicas = devices / per_replica;
-    set_number(import, "train.lr", replicas * number(training, "optimization.lr", "lr.rate"));
+    double per_replica = tl_json_number(hardware, "num_gpus_per_ensemble", shards),
+           groups = per_replica / shards;
+    return (tl_import_layout){.replicas = devices / per_replica,
+                              .member_groups = groups,
+                              .shards = shards,
+                              .members =
+                                  groups * tl_json_number(config, "training.ensemble_size_per_device", NAN)};
+}
+
+/* Anemoi's rate and batch are those of one replica. */
+static void set_batch_and_members(const tl_import *import, const json_t *training)
+{
+    tl_import_layout layout = tl_import_layout_of(import);
+    if (tl_import_is_ensemble(import))
+        set_number(import, "ensemble.members",
+                   layout.members >= 2 && layout.members <= 64 ? floor(layout.members) : 4);
+    set_number(import, "train.lr", layout.replicas * number(training, "optimization.lr", "lr.rate"));
     set_number(import, "train.batch",
-               ceil(replicas * tl_json_number(config, "dataloader.batch_size.training", NAN) *
+               ceil(layout.replicas * tl_json_number(import->config, "dataloader.batch_size.training", NAN) *
                     tl_json_number(training, "accum_grad_batches", 1)));
 }
 

@@ -1,0 +1,174 @@
+#include "recipe/anemoi/translate.h"
+
+#include "dataset/open.h"
+
+#include "recipe/anemoi/interpolate.h"
+#include "recipe/anemoi/parts.h"
+#include "recipe/domains.h"
+
+/* Values that may stay open: a dataset may be given anew, and of a run's id only its presence counts. */
+static const char may_stay_open[] = "dataloader.dataset* dataloader.training.* dataloader.validation.* "
+                                    "graph.nodes.*.dataset* *run_id *warm_start";
+static const char must_be_known[] = "model.* training.* task.* data.* graph.* *hardware.num_* "
+                                    "dataloader.batch_size.training dataloader.limit_batches.training";
+
+/* Returns whether the value is open and is to be removed. Removes such values within it. */
+static bool clear_open_values(const tl_translation *t, json_t *value, const char *path)
+{
+    tl_ctx *ctx = t->ctx;
+    if (tl_interpolate_is_open(value) && !tl_rule_matches(path, may_stay_open)) {
+        const char *cause =
+            tl_format(ctx, "its %s is %.200s, which has no value here", path, json_string_value(value));
+        if (tl_rule_matches(path, must_be_known))
+            tl_translation_refuse(t, (tl_config_obstacle){TL_ALL_TRAINING, .cause = cause});
+        return true;
+    }
+
+    tl_scope scope = tl_scope_open(ctx);
+    const char *key;
+    json_t *child;
+    json_object_foreach (value, key, child)
+        if (clear_open_values(t, child, tl_format(ctx, "%s%s%s", path, *path ? "." : "", key)))
+            json_object_set_new(value, key, json_null());
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (clear_open_values(t, json_array_get(value, i), tl_format(ctx, "%s.%zu", path, i)))
+            json_array_set_new(value, i, json_null());
+    tl_scope_close(ctx, scope);
+    return false;
+}
+
+/* The config's region is called "region", unless the user gives the dataset of just one, under another name.
+ */
+static json_t *with_region_named(tl_ctx *ctx, const json_t *settings, const json_t *given)
+{
+    const json_t *names = tl_domain_names(ctx, given);
+    const char *name = json_array_size(names) == 1 ? json_string_value(json_array_get(names, 0)) : "region";
+    if (!json_object_get(given, tl_domain_dataset_key(ctx, name)))
+        name = "region";
+
+    json_t *renamed = tl_json_own(ctx, json_object()), *value;
+    const char *key;
+    json_object_foreach ((json_t *)settings, key, value) {
+        const char *rest = tl_after(key, "domains.region.");
+        json_object_set_nocheck(renamed, rest ? tl_format(ctx, "domains.%s.%s", name, rest) : key, value);
+    }
+    return renamed;
+}
+
+static const json_t *innermost(const json_t *definition)
+{
+    const json_t *inner =
+        tl_json_at(definition, tl_json_at(definition, "dataset_config") ? "dataset_config" : "dataset");
+    return inner ? innermost(inner) : definition;
+}
+
+static json_t *data_settings(tl_ctx *ctx, const tl_anemoi_config *config)
+{
+    const json_t *whole = innermost(tl_import_setting(&(tl_import){0}, config->tree, "dataloader.training"));
+    const json_t *parts = tl_json_at(whole, "cutout");
+    const char *globe = json_string_value(parts ? innermost(json_array_get(parts, 1)) : whole),
+               *region = json_string_value(innermost(json_array_get(parts, 0)));
+    return tl_json_own(
+        ctx,
+        json_pack("{ss* ss* sO* sO*}", "global", globe ? tl_translation_locate(ctx, config, globe) : NULL,
+                  "domains.region.dataset", region ? tl_translation_locate(ctx, config, region) : NULL,
+                  "domains.region.thinning", tl_json_at(json_array_get(parts, 0), "thinning"),
+                  "domains.region.min_distance_km", tl_json_at(whole, "min_distance_km")));
+}
+
+json_t *tl_translate_datasets(tl_ctx *ctx, const tl_anemoi_config *config, const json_t *given)
+{
+    return with_region_named(ctx, data_settings(ctx, config), given);
+}
+
+static const tl_dataset *open_setting(tl_ctx *ctx, const json_t *value)
+{
+    if (!value || json_is_null(value) || !tl_ok(ctx))
+        return NULL;
+    return tl_dataset_open(ctx,
+                           json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0));
+}
+
+/* A job reports data that it cannot open, and a config can be inspected without any. */
+static void open_datasets(tl_translation *t)
+{
+    tl_ctx *ctx = t->ctx;
+    const json_t *settings = t->options.datasets;
+    const char *name = json_string_value(json_array_get(tl_domain_names(ctx, settings), 0));
+    FILE *log = ctx->log;
+    ctx->log = NULL;
+    t->globe = open_setting(ctx, json_object_get(settings, "global"));
+    t->region = name ? open_setting(ctx, json_object_get(settings, tl_domain_dataset_key(ctx, name))) : NULL;
+    ctx->log = log;
+    if (tl_ok(ctx))
+        return;
+
+    t->globe = t->region = NULL;
+    tl_translation_note(t, tl_format(ctx, "the data cannot be opened: %s", tl_recover(ctx)));
+}
+
+/* Whether the validation reads other data than the training does. */
+static bool validates_on_other_data(const tl_translation *t)
+{
+    tl_ctx *ctx = t->ctx;
+    json_t *validation = tl_json_at(t->import.config, "dataloader.validation");
+    if (!validation)
+        return false;
+
+    json_t *swapped = tl_json_own(ctx, json_deep_copy(t->import.config));
+    tl_json_put(swapped, "dataloader.training", json_incref(validation));
+    return !json_equal(data_settings(ctx, &(tl_anemoi_config){.path = t->source->path, .tree = swapped}),
+                       data_settings(ctx, t->source));
+}
+
+static void translate_data(tl_translation *t)
+{
+    json_object_update(t->import.recipe, data_settings(t->ctx, t->source));
+    t->has_region = json_object_get(t->import.recipe, "domains.region.dataset") != NULL;
+    /* A base's region would be inherited. */
+    if (!t->has_region && !tl_translation_is_given(t, "domains"))
+        tl_translation_set(t, "domains", json_null());
+    if (validates_on_other_data(t))
+        tl_translation_note(
+            t, "dataloader.validation has other data than dataloader.training, and only its dates "
+               "are taken; tl-verify scores a model on any data");
+    tl_translation_adopt(t, "global");
+    open_datasets(t);
+}
+
+json_t *tl_translate(tl_ctx *ctx, const tl_anemoi_config *config, tl_translate_options options)
+{
+    if (!tl_ok(ctx))
+        return NULL;
+    json_t *tree = tl_json_own(ctx, json_deep_copy(config->tree));
+    tl_checkpoint holder = {.description = tl_json_own(ctx, json_object()),
+                            .graphs = TL_NEW(ctx, tl_graph, 1)};
+    tl_translation t = {
+        .ctx = ctx,
+        .source = config,
+        .options = options,
+        .import = {.checkpoint = &holder,
+                   .metadata = config->metadata,
+                   .config = tree,
+                   .recipe = tl_json_own(ctx, json_object())},
+        .report = tl_json_own(ctx, json_pack("{s[] s[] s{} s{}}", "obstacles", "notes", "options", "parts"))};
+    json_object_set_new(t.report, "path", json_string(config->path));
+
+    const char *only_dataset = json_object_iter_key(json_object_iter(tl_json_at(tree, "data.datasets")));
+    t.import.data = only_dataset ? only_dataset : tl_json_string(tree, "graph.data", "data");
+    clear_open_values(&t, tree, "");
+    t.import.hidden =
+        tl_json_string(tree, "model.model.hidden_nodes_name", tl_json_string(tree, "graph.hidden", "hidden"));
+
+    translate_data(&t);
+    tl_translate_system(&t);
+    tl_translate_model(&t);
+    tl_translate_graph(&t, tl_translate_variables(&t));
+    tl_translate_training(&t);
+    tl_translate_epochs(&t);
+    tl_translation_adopt(&t, NULL);
+
+    json_t *settings = with_region_named(ctx, t.import.recipe, options.given);
+    json_object_set(settings, TL_FROM_CONFIG, t.report);
+    return settings;
+}
