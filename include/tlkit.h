@@ -60,6 +60,8 @@ typedef struct {
     const double *latitudes, *longitudes; /* [point] */
     size_t n_regional;                    /* so many of a model's points, the first, are its region's */
     size_t rows, columns;                 /* of a dataset on a two-dimensional grid; otherwise 0 */
+    /* [point] of a limited-area model: true where it forecasts, and false at its boundary. Otherwise NULL. */
+    const bool *output_mask;
 } tlkit_points;
 
 typedef enum {
@@ -212,9 +214,10 @@ typedef struct {
     const char *domain;        /* which of several domains; may be NULL if there is one */
     size_t members;            /* 0 counts as 1 */
     const char *perturbations; /* with datasets only: as tl-forecast's --perturbations, or NULL */
-    FILE *log;          /* receives notes and warnings until the forecast is closed; NULL for silence */
-    bool hold_forcings; /* where a forcing that changes has no later values, keep its latest instead of
-                           failing */
+    FILE *log;            /* receives notes and warnings until the forecast is closed; NULL for silence */
+    bool hold_forcings;   /* where a forcing that changes has no later values, keep its latest instead of
+                             failing */
+    const char *boundary; /* of a limited area: as tl-forecast's --boundary, or NULL */
 } tlkit_forecast_options;
 
 /* Loads the model onto its device, with memory for all members. That does not grow with steps or starts. Sets
@@ -238,12 +241,18 @@ tlkit_status tlkit_forecast_start_from_array(tlkit_forecast *forecast, int64_t t
  * field that is all NaN counts as not given. What is not given is computed if it follows from place and time,
  * and is otherwise kept if it has been constant. */
 tlkit_status tlkit_forecast_set_forcings(tlkit_forecast *forecast, const float *forcings, size_t count);
-/* Advances all members by one time step. If it fails for lack of forcings, the forecast stays as it was. */
+/* Gives a limited-area forecast boundary[prognostic][point] at the time that it has reached, for its next
+ * step, or one such array for each member. Only points outside the output mask are read. A forecast from
+ * arrays needs it after every step, unless the option `boundary` is set. */
+tlkit_status tlkit_forecast_set_boundary(tlkit_forecast *forecast, const float *boundary, size_t count);
+/* Advances all members by one time step. If it fails for lack of forcings or a boundary, the forecast stays
+ * as it was. */
 tlkit_status tlkit_forecast_step(tlkit_forecast *forecast);
 /* The time that the forecast has reached: its start, plus a time step for each step. */
 tlkit_status tlkit_forecast_get_time(const tlkit_forecast *forecast, int64_t *time);
-/* Fills outputs[output][point] with a member's values at that time. There are none before the first step. It
- * fails if the model has become unstable, so that a value is not finite. */
+/* Fills outputs[output][point] with a member's values at that time. They are NaN outside an output mask.
+ * There are none before the first step. It fails if the model has become unstable, so that a value is not
+ * finite. */
 tlkit_status tlkit_forecast_read(tlkit_forecast *forecast, size_t member, float *outputs, size_t count);
 void tlkit_forecast_close(tlkit_forecast *forecast);
 

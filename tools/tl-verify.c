@@ -1,11 +1,13 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "forecast/inference.h"
 #include "nowcast/products/options.h"
 #include "nowcast/products/verify.h"
 #include "recipe/command_line.h"
 #include "verify/forecast/verify.h"
+#include "verify/systems.h"
 #include "verify/terminal.h"
 
 #include <limits.h>
@@ -25,6 +27,7 @@ enum {
     PLACES,
     MEMBERS,
     PERTURBATIONS,
+    BOUNDARY,
     SAMPLER,
     SAMPLER_STEPS,
     SEED
@@ -33,13 +36,9 @@ enum {
 /* The names of the options that only one kind of checkpoint takes. */
 static const char *const only_for_nowcasters[TL_MAX_OPTIONS] = {
     [SAMPLER] = "sampler", [SAMPLER_STEPS] = "sampler-steps", [SEED] = "seed"};
-static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {[STEPS] = "steps",
-                                                               [VARIABLES] = "variables",
-                                                               [AREAS] = "areas",
-                                                               [CLIMATE] = "climate",
-                                                               [BLOCK] = "block",
-                                                               [PLACES] = "places",
-                                                               [PERTURBATIONS] = "perturbations"};
+static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {
+    [STEPS] = "steps", [VARIABLES] = "variables", [AREAS] = "areas",       [CLIMATE] = "climate",
+    [BLOCK] = "block", [PLACES] = "places",       [BOUNDARY] = "boundary", [PERTURBATIONS] = "perturbations"};
 
 /* It fails if only some of the checkpoints are nowcasters. */
 static bool are_nowcasters(tl_ctx *ctx, const tl_verify_request *request)
@@ -107,6 +106,7 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                  .climate = options[CLIMATE],
                                  .block = options[BLOCK],
                                  .places = options[PLACES],
+                                 .boundary = options[BOUNDARY],
                                  .perturbations = options[PERTURBATIONS]};
     request.settings = tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count);
     request.steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4);
@@ -121,6 +121,15 @@ static void print(FILE *out, const json_t *result)
 {
     bool of_nowcasts = tl_json_at(result, "sampler") != NULL;
     tl_terminal_print_scores(out, of_nowcasts ? &tl_nowcast_scoring : &tl_forecast_scoring, result);
+    const json_t *models = tl_json_at(result, "models");
+    for (size_t m = 0; m < json_array_size(models); m++) {
+        const json_t *model = json_array_get(models, m);
+        const char *boundary = tl_json_string(model, "boundary", NULL);
+        if (boundary)
+            fprintf(out, "%s is a limited area, whose boundary is %s%s\n", tl_json_string(model, "name", ""),
+                    tl_equal(boundary, "analyses") ? TL_ANALYSED_BOUNDARY : "the forecast of ",
+                    tl_equal(boundary, "analyses") ? "" : boundary);
+    }
     fprintf(out, "scores %s, %s\nreport %s\n", tl_json_string(result, "csv", ""),
             tl_json_string(result, "json", ""), tl_json_string(result, "report", ""));
 }
@@ -157,6 +166,9 @@ int main(int argc, char **argv)
              [PERTURBATIONS] = {"perturbations", "DATASET",
                                 "perturb an ensemble's inputs with this dataset's members, or none (default "
                                 "the data's own)"},
+             [BOUNDARY] = {"boundary", "FORECAST",
+                           "drive limited areas by these files, in which {date} stands for the start, or by "
+                           "this checkpoint (default the analyses)"},
              [SAMPLER] = {"sampler", "NAME",
                           "sample nowcasts with strided, or with ancestral in 1000 steps (default strided)"},
              [SAMPLER_STEPS] = {"sampler-steps", "N",

@@ -2,6 +2,7 @@
 #include "api/call.h"
 #include "api/info.h"
 #include "forecast/arrays.h"
+#include "forecast/driving.h"
 #include "forecast/session.h"
 
 #include <stdlib.h>
@@ -62,6 +63,8 @@ static void open_forecast(tlkit_forecast *forecast, const tlkit_forecast_options
         .members = (int)options.members,
         .perturbations = options.perturbations ? tl_format(ctx, "%s", options.perturbations) : NULL,
         .members_have_own_inputs = options.inputs == TLKIT_MEMBER_ARRAYS};
+    forecast->inference.driving =
+        tl_driving_new(ctx, forecast->inference.job, options.boundary, options.hold_forcings);
     tl_session_prepare(ctx, &forecast->inference);
     if (tl_ok(ctx))
         forecast->info = tl_info_of_job(ctx, forecast->inference.job);
@@ -207,6 +210,23 @@ tlkit_status tlkit_forecast_set_forcings(tlkit_forecast *forecast, const float *
     if (tl_call_require_count(ctx, count, forecast->info->n_forcings * points_of(forecast),
                               "[forcing][point]"))
         tl_arrays_set_forcings(ctx, forecast->data, tl_session_lead(forecast->session), forcings);
+    return tl_call_finish(ctx);
+}
+
+tlkit_status tlkit_forecast_set_boundary(tlkit_forecast *forecast, const float *boundary, size_t count)
+{
+    if (require_step(forecast, __func__) != TLKIT_OK)
+        return TLKIT_INVALID;
+    if (!boundary)
+        return TL_REFUSE_NULL(boundary);
+    if (!forecast->inference.boundary)
+        return tl_call_refuse("this model is of no limited area, so it has no boundary");
+
+    tl_ctx *ctx = &forecast->ctx;
+    size_t of_a_member = (forecast->info->n_inputs - forecast->info->n_forcings) * points_of(forecast);
+    size_t members = count == members_of(forecast) * of_a_member ? members_of(forecast) : 1;
+    if (tl_call_require_count(ctx, count, members * of_a_member, "[prognostic][point]"))
+        tl_session_set_boundary(ctx, forecast->session, boundary, (int)members);
     return tl_call_finish(ctx);
 }
 

@@ -61,7 +61,8 @@ static const tlkit_domain *domain_info(tl_ctx *ctx, const char *name, const tl_c
     *points = (tlkit_points){.count = grid->count,
                              .latitudes = grid->latitudes,
                              .longitudes = grid->longitudes,
-                             .n_regional = n_regional};
+                             .n_regional = n_regional,
+                             .output_mask = grid->output_mask};
 
     tlkit_domain *domain = TL_NEW(ctx, tlkit_domain, 1);
     *domain = (tlkit_domain){.name = name ? name : "", .points = points};

@@ -1,7 +1,7 @@
 #include "forecast/boundary.h"
 
 #include "checks/scale.h"
-#include "forecast/driving.h"
+
 #include "geo/kdtree.h"
 #include "geo/spline.h"
 #include "graph/limited.h"
@@ -13,11 +13,11 @@ struct tl_boundary {
     const tl_source *source;
     tl_variables prognostics;
     size_t count;
-    int32_t *points;      /* [count], in the graph */
-    tl_vec *places;       /* [count] */
-    tl_driving *driving;  /* NULL if the boundary is of analyses */
-    tl_source analyses;   /* of the boundary's points alone; it has no grid if the job has no datasets */
-    bool has_been_opened; /* so that notes on the driving forecast appear only once */
+    int32_t *points;           /* [count], in the graph */
+    tl_vec *places;            /* [count] */
+    const tl_driving *driving; /* NULL if the boundary is of analyses */
+    tl_source analyses;        /* of the boundary's points alone; it has no grid if the job has no datasets */
+    bool has_been_opened;      /* so that notes on the driving forecast appear only once */
 };
 
 /* The values of one lead: [point of the boundary, prognostic], normalised. */
@@ -68,7 +68,7 @@ static tl_source analyses_at_boundary(tl_ctx *ctx, const tl_boundary *b)
     return source;
 }
 
-tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, tl_boundary_request request)
+tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving)
 {
     const tl_graph *graph = job->domains->layout.graph;
     if (!graph->output_mask || !tl_ok(ctx))
@@ -78,6 +78,7 @@ tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, tl_boundary_request
     int n = variables->n_inputs - variables->n_forcings;
     tl_boundary *b = TL_NEW(ctx, tl_boundary, 1);
     *b = (tl_boundary){.job = job,
+                       .driving = driving,
                        .source = &job->domains->source,
                        .prognostics = {.items = variables->items + variables->n_forcings,
                                        .count = n,
@@ -93,16 +94,9 @@ tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, tl_boundary_request
         }
     }
 
-    if (request.origin)
-        b->driving = tl_driving_new(ctx, job, request.origin, request.hold_forcings);
-    else if (tl_source_dataset(b->source, TL_GLOBE))
+    if (!driving && tl_source_dataset(b->source, TL_GLOBE))
         b->analyses = analyses_at_boundary(ctx, b);
     return tl_ok(ctx) ? b : NULL;
-}
-
-const char *tl_boundary_origin_name(const char *origin)
-{
-    return origin ? origin : "analyses";
 }
 
 static void require_analyses(tl_ctx *ctx, const tl_boundary *b, int64_t time)
@@ -276,7 +270,7 @@ static void open_driving(tl_ctx *ctx, tl_boundary *b, opened *o, int last_lead)
     FILE *log = ctx->log;
     if (b->has_been_opened)
         ctx->log = NULL;
-    o->dataset = tl_driving_open(ctx, b->driving, o->start);
+    o->dataset = b->driving->open(ctx, b->driving, o->start);
     if (o->dataset) {
         for (int lead = 1; tl_ok(ctx) && lead <= last_lead; lead++)
             require_date(ctx, o, lead);
@@ -308,7 +302,7 @@ tl_boundary_provider *tl_boundary_open(tl_ctx *ctx, tl_boundary *boundary, int64
         open_driving(ctx, boundary, o, last_lead);
 
     /* Members run in rounds, each from the first lead, and a driving model cannot go back. */
-    if (boundary->driving && tl_driving_runs(boundary->driving) && boundary->job->forecast_members > 1)
+    if (boundary->driving && boundary->driving->only_forward && boundary->job->forecast_members > 1)
         o->n_slots = TL_MAX(last_lead, 1);
     o->slots = TL_NEW(ctx, slot, (size_t)o->n_slots);
     for (int s = 0; s < o->n_slots; s++)

@@ -6,17 +6,17 @@
 
 typedef struct tl_boundary tl_boundary;
 
-typedef struct {
-    /* Forecast files, in which "{date}" stands for the start, or a checkpoint that runs alongside. NULL for
-     * the job's own datasets. */
-    const char *origin;
-    bool hold_forcings; /* for such a checkpoint */
-} tl_boundary_request;
+/* Another model's forecasts, as driving.h makes them. */
+typedef struct tl_driving tl_driving;
+struct tl_driving {
+    /* The forecast for one start, which the current scope owns. NULL after an error. */
+    const tl_dataset *(*open)(tl_ctx *ctx, const tl_driving *driving, int64_t start);
+    bool only_forward; /* its dates can only be read in their order */
+};
 
-/* NULL after an error, and for a job without an output mask. */
-tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, tl_boundary_request request);
-/* The origin as files and reports state it. */
-const char *tl_boundary_origin_name(const char *origin);
+/* `driving` is NULL for a boundary of the job's own datasets. Returns NULL after an error, and for a job
+ * without an output mask. */
+tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving);
 /* Fails if the boundary is of analyses, and those lack a lead up to the last. Other origins are checked as
  * they are opened. */
 void tl_boundary_require(tl_ctx *ctx, const tl_boundary *boundary, int64_t start, int last_lead);

@@ -6,15 +6,15 @@
 #include "dataset/anemoi_store.h"
 #include "dataset/from_files.h"
 #include "dataset/open.h"
-#include "forecast/forecast.h"
+#include "forecast/dated_path.h"
 #include "forecast/metadata.h"
 #include "forecast/session.h"
 
-struct tl_driving {
+typedef struct {
+    tl_driving driving;
     const char *origin;
-    int64_t timestep;       /* of the limited-area model */
-    tl_inference inference; /* of a checkpoint; its job is NULL for files */
-};
+    tl_inference inference; /* of a checkpoint */
+} driver;
 
 /* Files */
 
@@ -79,6 +79,18 @@ static tl_dataset *open_files(tl_ctx *ctx, const char *path, int64_t start)
     return tl_ok(ctx) ? dataset : NULL;
 }
 
+static const tl_dataset *open_stored(tl_ctx *ctx, const tl_driving *driving, int64_t start)
+{
+    const char *path = tl_dated_path(ctx, ((const driver *)driving)->origin, start, false);
+    bool is_store = tl_anemoi_store_recognises(ctx, path);
+    if (is_store)
+        tl_note(ctx, "warning     %s is a dataset, so the boundary may be of analyses", path);
+    tl_dataset *dataset = is_store ? tl_dataset_open(ctx, path) : open_files(ctx, path, start);
+    if (dataset)
+        tl_typical_measure(ctx, dataset);
+    return tl_ok(ctx) ? dataset : NULL;
+}
+
 /* A checkpoint */
 
 static bool is_checkpoint(tl_ctx *ctx, const char *path)
@@ -105,22 +117,22 @@ static const json_t *settings_of_driver(tl_ctx *ctx, const tl_job *driven, const
     return settings;
 }
 
-static void load_driver(tl_ctx *ctx, tl_driving *driving, const tl_job *driven)
+static void load_driver(tl_ctx *ctx, driver *d, const tl_job *driven)
 {
     if (!tl_require(ctx, driven->ranks == 1,
                     "--boundary: a checkpoint runs alongside on one rank only; write its forecasts with "
                     "tl-forecast, and give those files"))
         return;
-    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, driving->origin);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open(ctx, d->origin);
     if (!checkpoint)
         return;
 
-    tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "--boundary %s", driving->origin));
+    tl_scope scope = tl_scope_labelled(ctx, tl_format(ctx, "--boundary %s", d->origin));
     tl_job *job = tl_job_for_forecast(ctx, checkpoint, settings_of_driver(ctx, driven, checkpoint), NULL);
-    if (job && tl_require(ctx, driving->timestep % job->network->config->timestep == 0,
+    if (job && tl_require(ctx, driven->network->config->timestep % job->network->config->timestep == 0,
                           "its step does not divide the limited area's; give a model with the same step")) {
-        driving->inference.job = job;
-        tl_session_prepare(ctx, &driving->inference);
+        d->inference.job = job;
+        tl_session_prepare(ctx, &d->inference);
     }
     tl_scope_merge(ctx, scope);
 }
@@ -150,11 +162,12 @@ static tl_field field_of(const tl_variable *v)
     return (tl_field){.name = v->name, .meaning = v->meaning, .statistics = statistics};
 }
 
-static tl_dataset *start_driver(tl_ctx *ctx, const tl_driving *driving, int64_t start)
+static const tl_dataset *start_driver(tl_ctx *ctx, const tl_driving *driving, int64_t start)
 {
     enum { MOST_STEPS = 100000 };
     static const tl_dataset_backend backend = {.read = run_driver, .scratch_bytes = no_scratch};
-    const tl_inference *inference = &driving->inference;
+    const driver *own = (const driver *)driving;
+    const tl_inference *inference = &own->inference;
     tl_session *session =
         tl_session_start(ctx, inference, tl_session_data_of_datasets(ctx, inference, start));
     if (!session)
@@ -163,7 +176,7 @@ static tl_dataset *start_driver(tl_ctx *ctx, const tl_driving *driving, int64_t 
     const tl_domain *domain = inference->job->domains;
     const tl_variables *variables = tl_forecast_metadata(ctx, &domain->source);
     tl_dataset *dataset = TL_NEW(ctx, tl_dataset, 1);
-    *dataset = (tl_dataset){.path = driving->origin,
+    *dataset = (tl_dataset){.path = own->origin,
                             .n_points = domain->layout.grid->count,
                             .n_fields = (size_t)variables->n_outputs,
                             .n_dates = MOST_STEPS,
@@ -181,37 +194,24 @@ static tl_dataset *start_driver(tl_ctx *ctx, const tl_driving *driving, int64_t 
         dataset->fields[o] = field_of(tl_output(variables, o));
     for (int d = 0; d < MOST_STEPS; d++)
         dataset->dates[d] = start + (d + 1) * dataset->frequency;
-    tl_note(ctx, "boundary    the forecast of %s, which runs alongside", driving->origin);
+    tl_note(ctx, "boundary    the forecast of %s, which runs alongside", own->origin);
     return dataset;
 }
 
-tl_driving *tl_driving_new(tl_ctx *ctx, const tl_job *driven, const char *origin, bool hold_forcings)
+const tl_driving *tl_driving_new(tl_ctx *ctx, const tl_job *driven, const char *origin, bool hold_forcings)
 {
-    tl_driving *driving = TL_NEW(ctx, tl_driving, 1);
-    *driving = (tl_driving){.origin = origin,
-                            .timestep = driven->network->config->timestep,
-                            .inference = {.hold_forcings = hold_forcings}};
-    if (is_checkpoint(ctx, origin))
-        load_driver(ctx, driving, driven);
-    return tl_ok(ctx) ? driving : NULL;
-}
+    if (!origin || !tl_ok(ctx) ||
+        !tl_require(ctx, driven->domains->layout.graph->output_mask,
+                    "--boundary: this model is of no limited area; leave the option out"))
+        return NULL;
 
-bool tl_driving_runs(const tl_driving *driving)
-{
-    return driving->inference.job != NULL;
-}
-
-const tl_dataset *tl_driving_open(tl_ctx *ctx, const tl_driving *driving, int64_t start)
-{
-    if (tl_driving_runs(driving))
-        return start_driver(ctx, driving, start);
-
-    const char *path = tl_dated_path(ctx, driving->origin, start, false);
-    bool is_store = tl_anemoi_store_recognises(ctx, path);
-    if (is_store)
-        tl_note(ctx, "warning     %s is a dataset, so the boundary may be of analyses", path);
-    tl_dataset *dataset = is_store ? tl_dataset_open(ctx, path) : open_files(ctx, path, start);
-    if (dataset)
-        tl_typical_measure(ctx, dataset);
-    return tl_ok(ctx) ? dataset : NULL;
+    driver *d = TL_NEW(ctx, driver, 1);
+    *d = (driver){.driving = {.open = open_stored},
+                  .origin = tl_format(ctx, "%s", origin),
+                  .inference = {.hold_forcings = hold_forcings}};
+    if (is_checkpoint(ctx, origin)) {
+        d->driving = (tl_driving){.open = start_driver, .only_forward = true};
+        load_driver(ctx, d, driven);
+    }
+    return tl_ok(ctx) ? &d->driving : NULL;
 }

@@ -1,6 +1,8 @@
 #include "forecast/forecast.h"
 
 #include "base/text.h"
+#include "forecast/dated_path.h"
+#include "forecast/driving.h"
 #include "forecast/inference.h"
 #include "forecast/metadata.h"
 #include "forecast/writer.h"
@@ -8,41 +10,6 @@
 #include "formats/netcdf_seal.h"
 #include "parallel/comm.h"
 #include "recipe/input_files.h"
-
-#include <ctype.h>
-
-/* Such as 2024030106, with minutes and seconds only if it has any. */
-static const char *digits_of(tl_ctx *ctx, int64_t time)
-{
-    tl_label date = tl_date_label(time);
-    char *digits = TL_NEW(ctx, char, sizeof date.text);
-    size_t length = 0;
-    for (const char *c = date.text; *c; c++)
-        if (isdigit((unsigned char)*c))
-            digits[length++] = *c;
-
-    if (time % 3600 == 0)
-        digits[strlen("YYYYMMDDhh")] = '\0';
-    else if (time % 60 == 0)
-        digits[strlen("YYYYMMDDhhmm")] = '\0';
-    return digits;
-}
-
-const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several)
-{
-    const char *digits = digits_of(ctx, start);
-    if (several && !strstr(pattern, "{date}")) {
-        const char *extension = strrchr(pattern, '.');
-        if (!extension || strchr(extension, '/'))
-            extension = pattern + strlen(pattern);
-        return tl_format(ctx, "%.*s-%s%s", (int)(extension - pattern), pattern, digits, extension);
-    }
-
-    const char *path = pattern;
-    for (const char *mark = strstr(path, "{date}"); mark; mark = strstr(path, "{date}"))
-        path = tl_format(ctx, "%.*s%s%s", (int)(mark - path), path, digits, mark + strlen("{date}"));
-    return path;
-}
 
 static bool is_grib(const char *path)
 {
@@ -92,7 +59,7 @@ static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form
 /* NULL unless the model is of a limited area. */
 static const char *boundary_of(const tl_source *source, const tl_forecast_request *request)
 {
-    return source->grid->output_mask ? tl_boundary_origin_name(request->boundary) : NULL;
+    return source->grid->output_mask ? tl_driving_name(request->boundary) : NULL;
 }
 
 static const json_t *provenance_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
@@ -126,8 +93,6 @@ static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecas
                       "--quantiles and --thresholds are for several --members in netCDF; leave them out");
     tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
              "--region-only: this model has no region; leave the option out");
-    tl_check(ctx, !request->boundary || source->grid->output_mask,
-             "--boundary: this model is of no limited area; leave the option out");
     tl_named quantiles = quantiles_of(ctx, request->quantiles);
 
     const tl_variables *variables = tl_forecast_metadata(ctx, source);
@@ -181,7 +146,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
                               .hold_forcings = request->hold_forcings,
                               .members = request->members,
                               .perturbations = request->perturbations,
-                              .boundary_origin = request->boundary,
+                              .driving = tl_driving_new(ctx, job, request->boundary, request->hold_forcings),
                               .visit = write_lead};
     if (request->members == 0 && job->network->config->noise.channels > 0)
         tl_note(ctx, "ensemble    only the control runs; --members N gives more");

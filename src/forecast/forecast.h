@@ -13,12 +13,9 @@ typedef struct {
     bool region_only, hold_forcings;
     int members;                                        /* 0 for a single forecast */
     const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
-    const char *boundary;                               /* of a limited area, as in tl_boundary_request */
+    const char *boundary; /* of a limited area, as tl_driving_new takes it; NULL for analyses */
     tl_overwrite *overwrite;
 } tl_forecast_request;
 
 /* All ranks call this. Returns the summary that docs/forecast.md describes. */
 json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request);
-/* The pattern with the start in place of "{date}". If it has none and there are `several` starts, the start
- * goes before the extension. */
-const char *tl_dated_path(tl_ctx *ctx, const char *pattern, int64_t start, bool several);

@@ -67,9 +67,7 @@ void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *sta
         return;
     inference->ahead = tl_future_forcings_new(ctx, &inference->job->domains->source);
     choose_members(ctx, inference);
-    inference->boundary = tl_boundary_new(ctx, inference->job,
-                                          (tl_boundary_request){.origin = inference->boundary_origin,
-                                                                .hold_forcings = inference->hold_forcings});
+    inference->boundary = tl_boundary_new(ctx, inference->job, inference->driving);
 
     for (size_t s = 0; tl_ok(ctx) && s < count; s++) {
         tl_inference_require_inputs(ctx, inference, starts[s]);

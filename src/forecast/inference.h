@@ -12,10 +12,10 @@ enum { TL_MOST_MEMBERS = 1000 };
 typedef struct {
     tl_job *job;
     int steps;
-    bool hold_forcings;          /* beyond the data, keep even those that change */
-    int members;                 /* 0 counts as 1 */
-    const char *perturbations;   /* a dataset, "none", or NULL for the members of the job's own data */
-    const char *boundary_origin; /* of a limited area, as in tl_boundary_request */
+    bool hold_forcings;        /* beyond the data, keep even those that change */
+    int members;               /* 0 counts as 1 */
+    const char *perturbations; /* a dataset, "none", or NULL for the members of the job's own data */
+    const tl_driving *driving; /* a limited area's boundary; NULL for analyses */
     /* Is called on rank 0 for each lead of each member. A member's leads come in order. */
     void (*visit)(tl_ctx *ctx, const tl_outputs *outputs, void *payload);
     void *payload;

@@ -1,6 +1,7 @@
 #include "graph/statistics.h"
 
 #include "dataset/cutout.h"
+#include "graph/limited.h"
 #include "graph/match.h"
 #include "graph/mesh.h"
 
@@ -60,6 +61,8 @@ json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
         json_object_set_new(statistics, "domain", json_string(graph->domain));
     set_count(statistics, "points", graph->points.count);
     set_count(statistics, "regional_points", graph->n_regional);
+    if (graph->output_mask)
+        set_count(statistics, "forecast_points", tl_limited_count(graph));
     set_count(statistics, "mesh_nodes", graph->mesh.count);
     set_count(statistics, "encoder_edges", graph->edges[TL_ENCODER].count);
     set_count(statistics, "processor_edges", graph->edges[TL_PROCESSOR].count);
@@ -68,7 +71,10 @@ json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
     set_count(statistics, "unfed_regional_points", count_unfed(ctx, graph, 0, graph->n_regional));
 
     int global_level = tl_mesh_global_level_for(graph->points.count - graph->n_regional);
-    json_object_set_new(statistics, "suggested_global_level", json_integer(global_level));
+    if (graph->output_mask)
+        global_level = 0;
+    else
+        json_object_set_new(statistics, "suggested_global_level", json_integer(global_level));
     if (graph->n_regional > 1)
         add_regional_statistics(ctx, graph, global_level, statistics);
     return statistics;

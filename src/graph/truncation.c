@@ -18,10 +18,20 @@ static bool is_coarse_node(const tl_part *region, size_t point, size_t stride)
     return row % stride == stride / 2 && column % stride == stride / 2;
 }
 
+/* How many points the outer dataset has or, if it is of a limited area, would have over the whole globe. */
+static size_t points_of_globe(tl_ctx *ctx, const tl_cutout *grid)
+{
+    const tl_dataset *outer = grid->parts[TL_GLOBE].dataset;
+    if (!grid->lacks_globe)
+        return outer->n_points;
+    double spacing = tl_cutout_spacing(ctx, &(tl_part){.count = outer->n_points, .places = outer->places});
+    return (size_t)(4 * M_PI / pow(fmax(spacing, TL_SAME_PLACE), 2));
+}
+
 static coarse_grid coarse_grid_of(tl_ctx *ctx, const tl_graph *graph, const tl_cutout *grid, int octahedral)
 {
     tl_nodes globe = tl_octahedral_nodes(ctx, octahedral);
-    size_t n_global = grid->parts[TL_GLOBE].dataset->n_points;
+    size_t n_global = points_of_globe(ctx, grid);
     tl_check(ctx, globe.count < n_global,
              "ensemble.truncation has %zu points, and the global data only %zu; choose a coarser grid",
              globe.count, n_global);
@@ -33,12 +43,14 @@ static coarse_grid coarse_grid_of(tl_ctx *ctx, const tl_graph *graph, const tl_c
         if (is_coarse_node(region, i, stride))
             coarse.places[coarse.count++] = graph->points.places[i];
 
-    /* A global node is outside the region if the nearest point is a global one. */
+    /* A global node is outside the region if the nearest point is a global one. A limited area has only
+     * the nodes near its points. */
+    double reach = graph->output_mask ? sqrt(4 * M_PI / (double)globe.count) : INFINITY;
     const tl_kdtree *points = tl_kdtree_new(ctx, graph->points.places, graph->points.count);
     for (size_t i = 0; i < globe.count; i++) {
         tl_neighbour nearest;
-        tl_kdtree_nearest(points, globe.places[i], 1, INFINITY, &nearest);
-        if ((size_t)nearest.index >= graph->n_regional)
+        bool is_near = tl_kdtree_nearest(points, globe.places[i], 1, reach, &nearest) > 0;
+        if (is_near && (size_t)nearest.index >= graph->n_regional)
             coarse.places[coarse.count++] = globe.places[i];
     }
     return coarse;

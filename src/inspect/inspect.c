@@ -6,6 +6,7 @@
 #include "checkpoint/obstacles.h"
 
 #include "graph/features.h"
+#include "graph/limited.h"
 #include "inspect/data.h"
 #include "nowcast/ancestry.h"
 #include "runs/ancestry.h"
@@ -25,6 +26,8 @@ static json_t *describe_graph(const tl_graph *graph)
 {
     json_t *json = json_pack("{sI sI sI}", "points", (json_int_t)graph->points.count, "regional_points",
                              (json_int_t)graph->n_regional, "mesh_nodes", (json_int_t)graph->mesh.count);
+    if (graph->output_mask)
+        json_object_set_new(json, "forecast_points", json_integer((json_int_t)tl_limited_count(graph)));
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
         json_int_t n_edges = (json_int_t)graph->edges[stage].count;
         if (n_edges > 0)

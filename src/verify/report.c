@@ -1,6 +1,7 @@
 #include "verify/report.h"
 
 #include "base/date.h"
+#include "base/text.h"
 #include "plot/map.h"
 #include "verify/curves.h"
 #include "verify/figures.h"
@@ -65,6 +66,11 @@ static void write_model(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulato
         fprintf(out, ", %d members", system->members);
     if (system->interpolated)
         fputs(", interpolated from its own points", out);
+    if (tl_equal(system->boundary ? system->boundary : "", "analyses"))
+        fputs(", a limited area whose boundary is " TL_ANALYSED_BOUNDARY, out);
+    else if (system->boundary)
+        fprintf(out, ", a limited area whose boundary is the forecast of <code>%s</code>",
+                tl_html(ctx, system->boundary));
     fprintf(out, "%s</li>", tl_leakage_html(system->leakage));
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 
     /* Only forecasts on graphs use these. */
     int steps;
-    const char *variables, *areas, *climate, *block, *places, *perturbations;
+    const char *variables, *areas, *climate, *block, *places, *perturbations, *boundary;
 } tl_verify_request;
 
 /* Which of the starts the report shows: the first within --case, or by default the middle one. */

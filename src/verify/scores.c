@@ -84,9 +84,10 @@ static json_t *models_json(const tl_systems *systems)
 {
     json_t *list = json_array();
     for (const tl_system *s = systems->items; s < systems->items + systems->n_models; s++)
-        json_array_append_new(list, json_pack("{ss ss si sb so}", "name", s->name, "checkpoint", s->path,
+        json_array_append_new(list, json_pack("{ss ss si sb so ss*}", "name", s->name, "checkpoint", s->path,
                                               "members", s->members, "interpolated", s->interpolated,
-                                              "trained_on_these_dates", tl_leakage_json(s->leakage)));
+                                              "trained_on_these_dates", tl_leakage_json(s->leakage),
+                                              "boundary", s->boundary));
     return list;
 }
 

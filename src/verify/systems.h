@@ -3,11 +3,16 @@
 #include "runs/leakage.h"
 #include "verify/request.h"
 
+#define TL_ANALYSED_BOUNDARY                                                                                 \
+    "of analyses, which flatters it against a model that has to forecast its surroundings"
+
 typedef struct {
     const char *name;
     const char *path; /* NULL for a baseline */
     int members;
-    bool interpolated; /* from its own points to those of the truth */
+    bool interpolated;    /* from its own points to those of the truth */
+    const char *boundary; /* where that of a limited area comes from; otherwise NULL */
+
     tl_leakage leakage;
 } tl_system;
 

@@ -29,8 +29,9 @@ class Case:
 
     def check_forecast(self, checkpoint, *words):
         ours = tl.forecast(checkpoint, *self.data, *words, date=str(self.expected["start"]), build=tl.PLAIN)
+        inside = self.expected["cutout_mask"] if "lam" in self.folder.name else slice(None)
         for i, name in enumerate(self.expected["variables"]):
-            error = np.abs(ours[name].ravel() - self.expected["forecast"][:, i]).max()
+            error = np.abs(ours[name].ravel() - self.expected["forecast"][:, i])[inside].max()
             assert error < 2e-4 * self.expected["stdev"][i], name
 
     def check_loss(self, command, *words):

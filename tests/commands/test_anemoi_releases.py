@@ -9,6 +9,9 @@ AGREE = [
     "0.19-gnn",
     "0.19-gnn_processor",
     "0.5-bounds",
+    "0.5-lam_rollout",
+    "0.8-lam_rollout",
+    "0.19-lam_rollout",
     "0.5-stretched",
     "0.11-noskip",
     "0.11-transformer",
@@ -29,16 +32,13 @@ FORECAST_ONLY = {
 }
 REFUSED = {
     "0.5-eps": "LayerNorm.eps is 0.01",
-    "0.5-lam_rollout": "output_mask",
     "0.8-ens": "GraphEnsForecaster",
     "0.8-ens_truncated": "GraphEnsForecaster",
-    "0.8-lam_rollout": "output_mask",
     "0.9-ens": "GraphEnsForecaster",
     "0.11-ens": "GraphEnsForecaster",
     "0.11-ens0": "GraphEnsForecaster",
     "0.15-noskip": "latent_skip",
     "0.19-edge_order": "sub_graph_edge_attributes",
-    "0.19-lam_rollout": "output_mask",
     "0.19-rename": "rename.10v",
     "0.19-trim_edge": "trim_edge",
 }

@@ -3,7 +3,7 @@
 #include "base/quantile.h"
 #include "base/seal.h"
 #include "base/text.h"
-#include "forecast/forecast.h"
+#include "forecast/dated_path.h"
 #include "formats/netcdf_seal.h"
 #include "nowcast/products/netcdf.h"
 #include "nowcast/products/options.h"

@@ -41,7 +41,8 @@ static tl_area *add_area(tl_ctx *ctx, builder *b, const char *name, size_t first
     int32_t *index = TL_NEW(ctx, int32_t, end - first);
     size_t count = 0;
     for (size_t i = first; i < end; i++)
-        if (is_in_box(bounds, b->grid->latitudes[i], b->grid->longitudes[i]))
+        if (tl_cutout_forecasts(b->grid, i) &&
+            is_in_box(bounds, b->grid->latitudes[i], b->grid->longitudes[i]))
             index[count++] = (int32_t)i;
 
     tl_area *area = &b->areas.items[b->areas.count++];
@@ -53,10 +54,13 @@ static void add_region(tl_ctx *ctx, builder *b, const char *name)
 {
     const tl_part *region = &b->grid->parts[TL_REGION];
     tl_area *area = add_area(ctx, b, name, 0, region->count, zone(91, -91));
-    area->rows = region->rows;
-    area->columns = region->columns;
+    if (area->count == region->count) {
+        area->rows = region->rows;
+        area->columns = region->columns;
+    }
 
-    add_area(ctx, b, "outside", region->count, b->grid->count, zone(91, -91));
+    if (tl_cutout_forecasts_in(b->grid, TL_GLOBE))
+        add_area(ctx, b, "outside", region->count, b->grid->count, zone(91, -91));
 }
 
 static void add_globe(tl_ctx *ctx, builder *b)
@@ -84,6 +88,8 @@ tl_areas tl_areas_of_grid(tl_ctx *ctx, const tl_cutout *grid, const char *region
 
     if (grid->parts[TL_REGION].dataset)
         add_region(ctx, &b, region);
+    else if (grid->output_mask)
+        add_area(ctx, &b, "area", 0, grid->count, zone(91, -91));
     else
         add_globe(ctx, &b);
 

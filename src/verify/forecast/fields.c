@@ -1,5 +1,6 @@
 #include "verify/forecast/fields.h"
 
+#include "forecast/driving.h"
 #include "forecast/inference.h"
 #include "geo/spline.h"
 #include "verify/progress.h"
@@ -189,6 +190,8 @@ void tl_fields_forecast(tl_ctx *ctx, const tl_field_run *run)
                               .perturbations = run->perturbations,
                               .visit = f.spool ? spool_outputs : hand_over_outputs,
                               .payload = &f};
+    if (system->boundary)
+        inference.driving = tl_driving_new(ctx, run->job, run->boundary, false);
     tl_inference_begin(ctx, &inference, accumulator->starts, accumulator->n_starts);
 
     tl_start_progress progress =

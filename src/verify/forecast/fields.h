@@ -19,6 +19,7 @@ typedef struct {
     int system;
     tl_job *job;
     const char *perturbations; /* the option as typed, or NULL */
+    const char *boundary;      /* the option as typed, or NULL */
     const tl_analysis *analysis;
     const tl_draft *beside; /* an ensemble's members are put aside next to this file; NULL but on rank 0 */
     tl_field_sink sink;

@@ -9,6 +9,7 @@
 #include "loader/integrity.h"
 #include "loader/preflight.h"
 #include "verify/forecast/areas.h"
+#include "verify/forecast/limited.h"
 
 static const json_t *stored_recipe(const tl_checkpoint *checkpoint)
 {
@@ -25,7 +26,8 @@ static bool is_about_data(tl_ctx *ctx, const char *key, bool with_domains)
 {
     const char *group = tl_format(ctx, "%.*s", (int)strcspn(key, "."), key);
     if (tl_equal(group, "domains"))
-        return with_domains && !tl_among(tl_last_part(key), "mesh_level margin_km loss_share");
+        return with_domains && !tl_among(tl_last_part(key),
+                                         "mesh_level margin_km loss_share boundary_km rim max_distance_km");
     return tl_after(key, "variables.rename") ||
            !tl_among(group, "graph model loss stages variables ensemble");
 }
@@ -219,7 +221,11 @@ tl_verified_models tl_verified_models_open(tl_ctx *ctx, const tl_verify_request 
     json_t *settings = settings_for(ctx, request, base, is_regional(base) || !request->domain);
     tl_recipe *recipe = tl_recipe_new(ctx, settings, stored_recipe(base), TL_OF_MODEL | TL_OF_RUN);
     const tl_cutout *grid = recipe && tl_ok(ctx) ? choose_grid(ctx, reference, recipe) : NULL;
+    tl_limited_note_boundaries(ctx, request, models.jobs, &accumulator->systems);
+    if (grid && tl_ok(ctx))
+        grid = tl_limited_scored_grid(ctx, grid, models.jobs, request->count);
     accumulator->quantities =
+
         tl_quantities_new(ctx, &base->config->variables, request->variables, request->thresholds);
     if (!tl_ok(ctx) || !grid)
         return models;

@@ -41,7 +41,8 @@ tl_spectra tl_spectra_new(tl_ctx *ctx, const tl_accumulator *accumulator, const 
     /* The zonal spectrum belongs to the whole globe or, after a region, to what lies outside it. */
     int zonal_area = grid->parts[TL_REGION].dataset ? 1 : 0;
     add_area(ctx, &spectra, 0, tl_spectrometer_regional(ctx, &grid->parts[TL_REGION]));
-    add_area(ctx, &spectra, zonal_area, tl_spectrometer_zonal(ctx, grid));
+    if (!grid->output_mask)
+        add_area(ctx, &spectra, zonal_area, tl_spectrometer_zonal(ctx, grid));
 
     for (int lead = 1; lead <= accumulator->leads && spectra.n_leads < TL_SPECTRUM_LEADS; lead++)
         if (lead == 1 || lead == accumulator->leads || lead * accumulator->timestep == 86400)

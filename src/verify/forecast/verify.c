@@ -149,6 +149,7 @@ json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request)
     v.diagnostics.study = tl_case_study_new(ctx, &v.accumulator, v.models.analysis, request);
 
     tl_overwrite_add_input(ctx, request->overwrite, request->perturbations);
+    tl_overwrite_add_input(ctx, request->overwrite, request->boundary);
     for (int c = 0; c < request->count; c++)
         tl_recipe_protect_inputs(ctx, request->overwrite, v.models.jobs[c]->recipe);
     tl_results results = tl_results_open(ctx, request);
@@ -158,6 +159,7 @@ json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request)
                                   .system = c,
                                   .job = v.models.jobs[c],
                                   .perturbations = request->perturbations,
+                                  .boundary = request->boundary,
                                   .analysis = v.models.analysis,
                                   .beside = results.report,
                                   .sink = {.begin_lead = read_truth, .take = score_case, .payload = &v}};
