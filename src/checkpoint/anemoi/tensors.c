@@ -364,12 +364,14 @@ static void add_moments(tl_ctx *ctx, const tl_import *import, tl_checkpoint_tens
     if (tl_py_pairs(state) != count || !is_adam)
         return;
 
-    for (size_t i = 0; i < count; i++) {
-        size_t index = (size_t)tl_py_int(state->items[2 * i], -1);
-        for (int m = 0; index < count && m < TL_MOMENTS; m++)
-            order[index]->moments[m] =
+    /* The numbers skip any parameter that the model never reads, such as the rows of a truncation's nodes. */
+    for (size_t i = 1; i < count; i++)
+        if (tl_py_int(state->items[2 * i], -1) <= tl_py_int(state->items[2 * i - 2], -1))
+            return;
+    for (size_t i = 0; i < count; i++)
+        for (int m = 0; m < TL_MOMENTS; m++)
+            order[i]->moments[m] =
                 tl_torch_tensor(ctx, import->file, tl_py_get(state->items[2 * i + 1], names[m]), names[m]);
-    }
 
     const int32_t *step = tl_stored_integers(
         ctx, tl_torch_tensor(ctx, import->file, tl_py_get(first, "step"), "the optimiser's step"));
