@@ -4,7 +4,8 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/rules.h"
 #include "dataset/dataset.h"
-#include "recipe/anemoi/translate.h"
+#include "recipe/anemoi/config.h"
+#include "recipe/anemoi/request.h"
 
 typedef struct {
     tl_ctx *ctx;
