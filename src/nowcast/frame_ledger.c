@@ -30,8 +30,8 @@ struct tl_frame_ledger {
     size_t n_known;
     size_t n_settled; /* the first so many of those are known to all ranks */
 
-    /* A witness is a settled frame with echo, plus one; 0 stands for none. Frames without echo are alike in
-     * any data, so they cannot show that it has changed. */
+    /* A witness is a settled frame, plus one; 0 stands for none. One with echo is preferred, since frames
+     * without any are alike in most data, and cannot show that it has changed. */
     bool *has_echo;        /* [frame], as far as this rank has read it */
     size_t *file_witness;  /* [file] */
     size_t latest_witness; /* of any file */
@@ -94,10 +94,18 @@ static uint32_t file_of(const tl_frame_ledger *ledger, size_t frame)
     return ledger->domain->radar->files->frames[frame].file;
 }
 
-static void call_as_witness(tl_frame_ledger *ledger, size_t frame)
+static void prefer(const tl_frame_ledger *ledger, size_t *witness, size_t frame)
 {
-    if (ledger->has_echo[frame] && ledger->position[frame] <= ledger->n_settled)
-        ledger->latest_witness = ledger->file_witness[file_of(ledger, frame)] = frame + 1;
+    if (*witness == 0 || ledger->has_echo[frame])
+        *witness = frame + 1;
+}
+
+static void offer_as_witness(tl_frame_ledger *ledger, size_t frame)
+{
+    if (ledger->position[frame] > ledger->n_settled)
+        return;
+    prefer(ledger, &ledger->file_witness[file_of(ledger, frame)], frame);
+    prefer(ledger, &ledger->latest_witness, frame);
 }
 
 void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out)
@@ -109,7 +117,7 @@ void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, fl
     enter(ctx, ledger, frame, (uint32_t)crc32_z(0, (const Bytef *)out, pixels_of(ledger) * sizeof *out));
     for (size_t i = 0; !ledger->has_echo[frame] && i < pixels_of(ledger); i++)
         ledger->has_echo[frame] = out[i] > 0;
-    call_as_witness(ledger, frame);
+    offer_as_witness(ledger, frame);
 }
 
 static void read_again(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame)
@@ -172,7 +180,7 @@ void tl_frame_ledger_settle(tl_ctx *ctx, tl_frame_ledger *ledger)
     share_new_checksums(ctx, ledger);
     while (tl_ok(ctx) && ledger->n_settled < ledger->n_known) {
         ledger->n_settled++;
-        call_as_witness(ledger, ledger->known[ledger->n_settled - 1]);
+        offer_as_witness(ledger, ledger->known[ledger->n_settled - 1]);
     }
 }
 

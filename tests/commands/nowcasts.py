@@ -15,7 +15,7 @@ STORED_RADAR = tl.ROOT / "tests/data/format-1/radar.nc"
 HELD_OUT = "split.validate=2020-06-03"
 
 
-def write_radar(path, rows=26, columns=37, km=2.0, days=3, frames=8, seed=0, missing=()):
+def write_radar(path, rows=26, columns=37, km=2.0, days=3, frames=8, seed=0, missing=(), chunks=None):
     """Showers that drift east, every 10 minutes from noon, daily from 1 June 2020. A corner is masked."""
     random = np.random.default_rng(seed)
     y, x = np.mgrid[:rows, :columns]
@@ -39,7 +39,7 @@ def write_radar(path, rows=26, columns=37, km=2.0, days=3, frames=8, seed=0, mis
             axis = file.createVariable(name, "f8", (name,))
             axis[:] = values
             axis.setncatts({"units": units, "standard_name": standard_name})
-        rain = file.createVariable("rain", "f4", tuple(axes), fill_value=np.nan)
+        rain = file.createVariable("rain", "f4", tuple(axes), fill_value=np.nan, chunksizes=chunks)
         rain[:] = fields
         rain.setncatts({"units": "mm/h", "standard_name": "rainfall_rate"})
     return path

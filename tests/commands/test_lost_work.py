@@ -285,9 +285,11 @@ def test_a_nowcaster_validates_on_the_same_frames_when_its_data_has_grown(vae):
     assert longer["validation"] == {**first["validation"], "step": 2}
 
 
-def test_a_nowcaster_notices_other_frames_in_mid_run_although_it_caches_them():
+@pytest.mark.parametrize("chunks", [None, (40, 16, 16)])
+def test_a_nowcaster_notices_other_frames_in_mid_run_although_it_caches_them(chunks):
+    """The later frames of a day are dry in both files, and HDF5 keeps the chunks that it has read."""
     words = [*nowcasts.TINY, "domains.home.dataset=radar", "train={steps: 1000000, batch: 1, lr: 1e-3}"]
-    shape = {"rows": 16, "columns": 16, "days": 50, "frames": 40}
+    shape = {"rows": 16, "columns": 16, "days": 50, "frames": 40, "chunks": chunks}
     Path("radar").mkdir()
     nowcasts.write_radar("radar/a.nc", **shape)
     original = Path("radar/a.nc").read_bytes()
