@@ -34,8 +34,7 @@ target_compile_options(dependencies INTERFACE -fPIC -fno-semantic-interposition)
 # Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
-  file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/recipe/*/*.c ${src}/dataset/*/*.c
- ${src}/model/*/*.c ${src}/nowcast/*/*.c
-       ${src}/verify/*/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
+       ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/yaml.h"
 #include "checkpoint/anemoi/read.h"
-#include "recipe/anemoi/interpolate.h"
+#include "recipe/anemoi/resolve.h"
 
 static bool is_torch_file(tl_ctx *ctx, const char *path)
 {
@@ -92,7 +92,7 @@ const tl_anemoi_config *tl_anemoi_config_open(tl_ctx *ctx, const char *path)
     }
 
     if (tl_ok(ctx) && is_config(ctx, path, tree))
-        config->tree = tl_interpolate(ctx, tree);
+        config->tree = tl_resolve_config(ctx, tree);
     else if (is_checkpoint)
         tl_fail_usage(ctx, "it holds no config of anemoi-training; give a recipe, a config or a checkpoint");
     tl_scope_merge(ctx, scope);

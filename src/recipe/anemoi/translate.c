@@ -2,8 +2,8 @@
 
 #include "dataset/open.h"
 
-#include "recipe/anemoi/interpolate.h"
 #include "recipe/anemoi/parts.h"
+#include "recipe/anemoi/resolve.h"
 #include "recipe/domains.h"
 
 /* Values that may stay open: a dataset may be given anew, and of a run's id only its presence counts. */
@@ -16,7 +16,7 @@ static const char must_be_known[] = "model.* training.* task.* data.* graph.* *h
 static bool clear_open_values(const tl_translation *t, json_t *value, const char *path)
 {
     tl_ctx *ctx = t->ctx;
-    if (tl_interpolate_is_open(value) && !tl_rule_matches(path, may_stay_open)) {
+    if (tl_resolve_is_open(value) && !tl_rule_matches(path, may_stay_open)) {
         const char *cause =
             tl_format(ctx, "its %s is %.200s, which has no value here", path, json_string_value(value));
         if (tl_rule_matches(path, must_be_known))

@@ -95,11 +95,12 @@ static void set_roles(const tl_translation *t, const tl_variable *variables, siz
     }
 }
 
-/* The weight that gives all levels of a parameter theirs, or NaN if there is none. */
+/* The weight that gives the several levels of a parameter theirs, or NaN if there is none. */
 static double weight_of_parameter(tl_ctx *ctx, const tl_variable *variables, size_t count,
                                   const char *parameter)
 {
     double common = NAN;
+    int levels = 0;
     for (const tl_variable *v = variables; v < variables + count; v++) {
         int level;
         if (v->role == TL_FORCING || !tl_equal(parameter_of(ctx, v->name, &level), parameter))
@@ -108,8 +109,9 @@ static double weight_of_parameter(tl_ctx *ctx, const tl_variable *variables, siz
         if (level < 0 || fabs(weight - common) > 1e-9 * weight)
             return NAN;
         common = weight;
+        levels++;
     }
-    return common;
+    return levels > 1 ? common : NAN;
 }
 
 /* Without the last digits, which the products and quotients have disturbed. */

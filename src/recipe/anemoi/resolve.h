@@ -1,10 +1,10 @@
-/* interpolate.h: OmegaConf's interpolations, which saved configs still have. */
+/* resolve.h: OmegaConf's interpolations, which saved configs still have. */
 #pragma once
 #include "base/json.h"
 
 /* Returns a copy in which ${a.b}, ${..a}, ${oc.env:NAME,default} and ${oc.decode:text} are replaced. A string
  * that cannot be resolved stays as it is. Fails past 64 levels of nesting and reference, or 200,000 values.
  */
-json_t *tl_interpolate(tl_ctx *ctx, const json_t *config);
+json_t *tl_resolve_config(tl_ctx *ctx, const json_t *config);
 /* Whether the value is such a string, or Hydra's ??? for a missing value. */
-bool tl_interpolate_is_open(const json_t *value);
+bool tl_resolve_is_open(const json_t *value);

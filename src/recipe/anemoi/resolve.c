@@ -1,4 +1,4 @@
-#include "recipe/anemoi/interpolate.h"
+#include "recipe/anemoi/resolve.h"
 
 #include "base/lists.h"
 #include "base/text.h"
@@ -25,7 +25,7 @@ static bool has_interpolation(const json_t *value)
     return json_is_string(value) && strstr(json_string_value(value), "${");
 }
 
-bool tl_interpolate_is_open(const json_t *value)
+bool tl_resolve_is_open(const json_t *value)
 {
     return has_interpolation(value) || (json_is_string(value) && tl_json_has(value, "???"));
 }
@@ -136,7 +136,7 @@ static json_t *substitute(resolver *r, const char *text, const char *path)
 
         tl_json_own(ctx, value);
         const char *spelt = json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
-        if (json_is_null(value) || tl_interpolate_is_open(value) || strlen(done) + strlen(spelt) > MAX_TEXT)
+        if (json_is_null(value) || tl_resolve_is_open(value) || strlen(done) + strlen(spelt) > MAX_TEXT)
             return NULL;
         done = tl_format(ctx, "%s%.*s%s", done, (int)(start - rest), rest, spelt);
         rest = end + 1;
@@ -177,7 +177,7 @@ static json_t *resolve(resolver *r, const json_t *value, const char *path)
     return copy;
 }
 
-json_t *tl_interpolate(tl_ctx *ctx, const json_t *config)
+json_t *tl_resolve_config(tl_ctx *ctx, const json_t *config)
 {
     resolver r = {.ctx = ctx, .root = config};
     json_t *copy = tl_json_own(ctx, resolve(&r, config, ""));
