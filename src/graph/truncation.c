@@ -102,3 +102,29 @@ tl_truncation tl_truncation_new(tl_ctx *ctx, const tl_graph *graph, const tl_cut
     truncation.ways[TL_TO_POINTS] = to_points(ctx, points->count, stencils);
     return truncation;
 }
+
+/* The mean over a cell of width d, and then a linear interpolation, have a mean squared reach of d^2 / 2. The
+ * rows of an octahedral grid of size N are pi / 2N apart. */
+int tl_truncation_size_by_reach(tl_ctx *ctx, const tl_graph *graph)
+{
+    /* The squared chord between p and q is 2 - 2 p.q, so a coarse node needs only the sum of its points. */
+    const tl_edges *down = &graph->truncation.ways[TL_TO_COARSE], *up = &graph->truncation.ways[TL_TO_POINTS];
+    const tl_vec *places = graph->points.places;
+    tl_vec *sums = TL_NEW(ctx, tl_vec, graph->truncation.nodes);
+    double *weights = TL_NEW(ctx, double, graph->truncation.nodes);
+    for (size_t e = 0; e < down->count; e++) {
+        int32_t node = down->target[e];
+        sums[node] = tl_along(sums[node], fabsf(down->features[e]), places[down->source[e]]);
+        weights[node] += fabsf(down->features[e]);
+    }
+
+    double squares = 0, total = 0;
+    for (size_t e = 0; e < up->count; e++) {
+        int32_t node = up->source[e];
+        squares += fabsf(up->features[e]) * 2 * (weights[node] - tl_dot(sums[node], places[up->target[e]]));
+        total += fabsf(up->features[e]) * weights[node];
+    }
+
+    double size = squares > 0 ? M_PI / (2 * sqrt(2 * squares / total)) : INFINITY;
+    return (int)fmin(fmax(round(size), 1), TL_MAX_OCTAHEDRAL);
+}

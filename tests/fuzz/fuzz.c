@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/yaml.h"
 #include "catalog/grib_parts.h"
+#include "checkpoint/anemoi/sparse.h"
 #include "checkpoint/transfer.h"
 #include "dataset/description.h"
 #include "dataset/from_files.h"
@@ -82,6 +83,31 @@ static void fuzz_anemoi(tl_ctx *ctx, const char *text, size_t size)
 static void fuzz_inference(tl_ctx *ctx, const char *text, size_t size)
 {
     open_checkpoint(ctx, with_pickle("inference.ckpt", text, size));
+}
+
+/* The input is a pickled matrix of SciPy's, or the arrays of its npz file apart by "==". */
+static void fuzz_matrix(tl_ctx *ctx, const char *text, size_t size)
+{
+    const tl_py *object = tl_pickle_read(ctx, text, size);
+    if (object)
+        tl_import_sparse_object(ctx, object);
+    tl_recover(ctx);
+
+    static const char *const names[] = {"format",  "shape", "data", "indptr",
+                                        "indices", "row",   "col",  "coords"};
+    zip_t *zip = zip_open("input.npz", ZIP_CREATE | ZIP_TRUNCATE, NULL);
+    for (size_t i = 0, at = 0; i < TL_COUNT(names) && at <= size; i++) {
+        const char *end = memmem(text + at, size - at, "==", 2);
+        size_t length = end ? (size_t)(end - text) - at : size - at;
+        zip_source_t *source = zip ? zip_source_buffer(zip, text + at, length, 0) : NULL;
+        if (!source || zip_file_add(zip, tl_format(ctx, "%s.npy", names[i]), source, 0) < 0 ||
+            zip_set_file_compression(zip, i, ZIP_CM_STORE, 0) != 0)
+            abort();
+        at += length + 2;
+    }
+    if (zip_close(zip) != 0)
+        abort();
+    tl_import_sparse_file(ctx, "input.npz");
 }
 
 static void fuzz_prediff(tl_ctx *ctx, const char *text, size_t size)
@@ -285,13 +311,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},      {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff},    {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset},    {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},          {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},          {"grib", fuzz_grib},
-                   {"units", fuzz_units},        {"radar", fuzz_radar},
-                   {"inference", fuzz_inference}};
+    } parsers[] = {{"pickle", fuzz_pickle},       {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff},     {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},     {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},           {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},           {"grib", fuzz_grib},
+                   {"units", fuzz_units},         {"radar", fuzz_radar},
+                   {"inference", fuzz_inference}, {"matrix", fuzz_matrix}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

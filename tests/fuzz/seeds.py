@@ -1,4 +1,4 @@
-"""Writes the first inputs of the zarr, grib, units and radar fuzzers. usage: seeds.py FOLDER_OF_ZARR_3"""
+"""Writes the first inputs of the fuzzers of file formats. usage: seeds.py FOLDER_OF_ZARR_3"""
 
 import json
 import struct
@@ -101,3 +101,18 @@ for i, text in enumerate(
     ]
 ):
     Path(f"radar/{i}").write_text(text)
+
+
+def npy(code, shape, content):
+    header = f"{{'descr': '{code}', 'fortran_order': False, 'shape': {shape}, }}".encode()
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + content
+
+
+def indices(*values):
+    return npy("<i4", (len(values),), struct.pack(f"<{len(values)}i", *values))
+
+
+for form in (b"csr", b"csc", b"coo"):
+    parts = [npy("|S3", (), form), indices(2, 2), npy("<f4", (3,), struct.pack("<3f", 1, 2, 3))]
+    parts += [indices(0, 2, 3), indices(0, 1, 1), indices(0, 0, 1), indices(0, 1, 1)]
+    Path("matrix", form.decode()).write_bytes(b"==".join(parts))

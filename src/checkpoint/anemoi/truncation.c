@@ -1,5 +1,6 @@
 /* The two matrices that take the reference field to a coarse grid and back. Up to anemoi-models 0.10 they
  * belong to the model itself, and from 0.11 to its TruncatedConnection. */
+#include "graph/truncation.h"
 #include "base/text.h"
 #include "checkpoint/anemoi/matrices.h"
 
@@ -90,22 +91,6 @@ static tl_import_matrix identity(tl_ctx *ctx, size_t size)
     return matrix;
 }
 
-/* The N of the octahedral grid whose truncation smooths about as far as a matrix from the points to the
- * points. The mean over a cell of width d, and then a linear interpolation, have a mean squared reach of
- * d^2 / 2. The grid's rows are pi / 2N apart. */
-static int size_like_filter(const tl_nodes *points, const tl_edges *filter)
-{
-    double squares = 0, total = 0;
-    for (size_t e = 0; e < filter->count; e++) {
-        double reach = tl_chord(points->places[filter->source[e]], points->places[filter->target[e]]);
-        squares += fabsf(filter->features[e]) * reach * reach;
-        total += fabsf(filter->features[e]);
-    }
-
-    double size = squares > 0 ? M_PI / (2 * sqrt(2 * squares / total)) : INFINITY;
-    return (int)fmin(fmax(round(size), 1), TL_MAX_OCTAHEDRAL);
-}
-
 /* The coarse nodes that no regional point feeds, or all of them if there are none such. */
 static size_t count_global_nodes(tl_ctx *ctx, const tl_graph *graph)
 {
@@ -137,12 +122,11 @@ int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
     tl_graph *graph = import->checkpoint->graphs;
     size_t points = graph->points.count;
     tl_import_matrix ways[TL_WAYS];
-    int alone = -1;
+    bool lacks_a_way = false;
     for (int way = 0; way < TL_WAYS; way++) {
         bool is_absent = !residual && !is_given(origins[way]);
         ways[way] = is_absent ? identity(ctx, points) : tl_import_matrix_from(ctx, import, origins[way]);
-        if (is_absent)
-            alone = 1 - way;
+        lacks_a_way |= is_absent;
     }
 
     const tl_import_matrix *down = &ways[TL_TO_COARSE], *up = &ways[TL_TO_POINTS];
@@ -154,8 +138,9 @@ int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
         return 0;
     graph->truncation = (tl_truncation){.nodes = down->targets, .ways = {down->edges, up->edges}};
 
-    /* On other points, an octahedral grid of about the same scale takes the place of these matrices. */
-    if (alone >= 0)
-        return size_like_filter(&graph->points, &ways[alone].edges);
+    /* On other points, an octahedral grid of about the same scale takes the place of these matrices. The
+     * number of coarse nodes gives that scale only if they are a grid of their own, and cover the globe. */
+    if (lacks_a_way || graph->output_mask)
+        return tl_truncation_size_by_reach(ctx, graph);
     return tl_import_octahedral_size(import, origins[TL_TO_COARSE].to, count_global_nodes(ctx, graph));
 }

@@ -1,0 +1,184 @@
+"""Rewrites tests/data/ensembles with the trainers of several Anemoi releases (`make fixtures`).
+
+Each case has the loss and the gradients of a two-step rollout on the global data of tests/data/odd, with the
+noise that tlkit draws. The matrices are random, so that no symmetry hides a transposition.
+"""
+
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
+import releases
+
+DATA = Path(__file__).resolve().parent / "data"
+POINTS, COARSE, MESH, NOISE = 544, 40, 42, 30
+STATES, PROGNOSTICS = 12, 4
+ENSEMBLE, RESIDUAL = "anemoi.models.layers.ensemble.", "anemoi.models.layers.residual."
+GRAPHS = "anemoi.graphs."
+SILU = {"_target_": "torch.nn.SiLU"}
+TRAINING, INFERENCE = "last.ckpt", "inference-last.ckpt"
+
+# The shape and the format of each file.
+MATRICES = {
+    "filter.npz": ((POINTS, POINTS), "coo"),
+    "down.npz": ((COARSE, POINTS), "csc"),
+    "up.npz": ((POINTS, COARSE), "csr"),
+    "noise.npz": ((MESH, NOISE), "csc"),
+}
+
+
+def case(release, settings, files=()):
+    small = {"graph.nodes.hidden.node_builder.resolution": 1, "model.num_channels": 8}
+    small |= {"model.processor.num_layers": 1, "config_validation": False}
+    choices = ["model=graphtransformer_ens", "graph=multi_scale"]
+    options = {"globe": "../../odd/global.zarr", "files": list(files), "rollout": 2, "gradients": True}
+    preset = "debug_ens" if release == "0.5" else "ensemble_crps"
+    return releases.Case(release, preset, choices, small | settings, **options)
+
+
+def with_coarse_nodes():
+    """A graph that also has edges with weights from the points to 12 coarse nodes, back, and to the mesh."""
+    weights = {"_target_": GRAPHS + "edges.attributes.GaussianDistanceWeights", "norm": None, "sigma": 0.5}
+    stages = [("data", "hidden"), ("hidden", "hidden"), ("hidden", "data")]
+    edges = [
+        {
+            "source_name": source,
+            "target_name": target,
+            "edge_builders": [{"_target_": GRAPHS + "edges.KNNEdges", "num_nearest_neighbours": 3}],
+            "attributes": "${graph.attributes.edges}" if (source, target) in stages else {"weight": weights},
+        }
+        for source, target in [*stages, ("data", "coarse"), ("coarse", "data"), ("coarse", "hidden")]
+    ]
+    coarse = {"node_builder": {"_target_": GRAPHS + "nodes.TriNodes", "resolution": 0}}
+    return {"graph.nodes.coarse": coarse, "graph.edges": edges}
+
+
+def old_kernels():
+    norm = {"_target_": "torch.nn.LayerNorm", "_partial_": True, "eps": 0.1}
+    head_norm = {**norm, "eps": 0.3, "bias": False}
+    return {
+        "model.activation": "SiLU",
+        "model.layer_kernels.processor": {"LayerNorm": norm, "QueryNorm": head_norm, "KeyNorm": head_norm},
+        "model.layer_kernels.decoder": {"LayerNorm": {"_target_": "torch.nn.RMSNorm", "_partial_": True}},
+    }
+
+
+CASES = {
+    # Injected noise, one matrix alone, and the kernels in their old places.
+    "injected": case(
+        "0.5",
+        {
+            **old_kernels(),
+            "model.noise_injector._target_": ENSEMBLE + "NoiseInjector",
+            "hardware.files.truncation_inv": "filter.npz",
+        },
+        ["filter.npz"],
+    ),
+    # As AIFS ENS 1.0, with a file whose values Anemoi shuffles.
+    "truncated": case(
+        "0.9",
+        {"hardware.files.truncation": "down.npz", "hardware.files.truncation_inv": "up.npz"},
+        ["down.npz", "up.npz"],
+    ),
+    # The reference as the last input, a truncation along edges, and noise that is normalised by columns.
+    "projected": case(
+        "0.11",
+        {
+            **with_coarse_nodes(),
+            "model.condition_on_residual": True,
+            "model.residual": {
+                "_target_": RESIDUAL + "TruncatedConnection",
+                "data_nodes": "data",
+                "truncation_nodes": "coarse",
+                "edge_weight_attribute": "weight",
+            },
+            "model.noise_injector.noise_matrix": "noise.npz",
+            "model.noise_injector.row_normalize_noise_matrix": True,
+            "model.noise_injector.layer_kernels": {"Activation": SILU},
+        },
+        ["noise.npz"],
+    ),
+    "noiseless": case(
+        "0.11",
+        {
+            "model.condition_on_residual": True,
+            "model.noise_injector._target_": ENSEMBLE + "NoOpNoiseInjector",
+            "model.processor.layer_kernels.LayerNorm": {"_target_": "torch.nn.LayerNorm"},
+        },
+    ),
+    "correlated": case(
+        "0.19",
+        {
+            "model.noise_injector.noise_matrix": "noise.npz",
+            "model.noise_injector.row_normalize_noise_matrix": True,
+            "model.noise_injector.layer_kernels": {"LayerNorm": {"_target_": "torch.nn.RMSNorm", "eps": 0.2}},
+        },
+        ["noise.npz"],
+    ),
+}
+# The other cases keep only their training checkpoint.
+WITH_INFERENCE = ["projected"]
+
+
+def write_matrices(folder):
+    """A row has about 3 entries, which sum to about 1."""
+    for seed, (name, (shape, form)) in enumerate(MATRICES.items()):
+        matrix = scipy.sparse.random(*shape, density=3 / min(shape), format=form, dtype=np.float32, rng=seed)
+        scipy.sparse.save_npz(folder / name, matrix * np.float32(min(shape) / (1.5 * shape[1])))
+
+
+def compress(source, target):
+    with zipfile.ZipFile(source) as archive, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as copy:
+        for entry in archive.namelist():
+            copy.writestr(zipfile.ZipInfo(entry), archive.read(entry), zipfile.ZIP_DEFLATED, 9)
+
+
+def numbers_of(name, made):
+    """The loss and the gradients. tlkit has the weights on the reference right behind those on the states."""
+    with np.load(made / "expected.npz") as stored:
+        numbers = {key: stored[key] for key in stored if key == "loss" or key.startswith("grad/")}
+    if CASES[name].settings.get("model.condition_on_residual"):
+        for layer in ("encoder.emb_nodes_src", "decoder.emb_nodes_dst"):
+            gradient = numbers[f"grad/model.model.{layer}.weight"]
+            gradient[:, STATES:] = np.roll(gradient[:, STATES:], PROGNOSTICS, axis=1)
+    return numbers
+
+
+def keep(name, made):
+    """The checkpoints of releases up to 0.10 have their matrices, and need no files."""
+    target = DATA / "ensembles" / name
+    target.mkdir(parents=True)
+    for file in [TRAINING, INFERENCE] if name in WITH_INFERENCE else [TRAINING]:
+        compress(made / file, target / file)
+    files = [Path(path).name for path in CASES[name].files] if CASES[name].release in ("0.11", "0.19") else []
+    for file in files:
+        shutil.copyfile(made / file, target / file)
+    np.savez_compressed(target / "expected.npz", **numbers_of(name, made))
+
+
+def make(cases, folder):
+    shutil.copytree(DATA / "odd" / "global.zarr", folder / "odd" / "global.zarr", dirs_exist_ok=True)
+    write_matrices(folder)
+    for each in cases.values():
+        each.files = [str(folder / name) for name in each.files]
+    failed = releases.make(cases, folder / "ensembles")
+    if failed:
+        sys.exit(f"Anemoi failed on {', '.join(failed)}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        make(CASES, Path(folder))
+        shutil.rmtree(DATA / "ensembles", ignore_errors=True)
+        for name in CASES:
+            keep(name, Path(folder, "ensembles", name))
+
+
+if __name__ == "__main__":
+    main()
