@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "export/parts.h"
+#include "graph/limited.h"
 #include "model/options.h"
 
 void tl_export_list_under(json_t *object, const char *key, const char *name)
@@ -127,6 +128,15 @@ const char *tl_export_stage_path(tl_set stage)
     return paths[stage];
 }
 
+static json_t *output_mask_config(tl_ctx *ctx, const tl_graph *graph)
+{
+    if (!graph->output_mask)
+        return tl_template(ctx, "{'_target_': 'anemoi.training.utils.masks.NoOutputMask'}");
+    return tl_template(ctx,
+                       "{'_target_': 'anemoi.training.utils.masks.Boolean1DMask', 'attribute_name': '%s'}",
+                       tl_limited_is_region(graph) ? "cutout_mask" : "output_mask");
+}
+
 static void add_model(tl_ctx *ctx, const tl_model_config *config, json_t *root)
 {
     json_t *model = tl_template(
@@ -138,7 +148,7 @@ static void add_model(tl_ctx *ctx, const tl_model_config *config, json_t *root)
         "'latent_aggregator': {'_target_': 'anemoi.models.layers.aggregator.SumAggregator'}, "
         "'processor': null, "
         "'decoders': {'0': {'target_datasets': ['data'], 'target_node_features': ['encoded_data']}}, "
-        "'output_mask': {'datasets': {'data': {'_target_': 'anemoi.training.utils.masks.NoOutputMask'}}}, "
+
         "'compile': []}",
         config->learned[TL_POINTS], config->learned[TL_MESH]);
     json_object_set(root, "model", model);
@@ -260,6 +270,8 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
 
     tl_model_config config = with_stated_eps(*e->config);
     add_model(ctx, &config, root);
+    tl_json_put(root, "model.output_mask.datasets." TL_DATA,
+                json_incref(output_mask_config(ctx, e->domain->layout.graph)));
     add_options(ctx, &config, root);
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         name_default_norms(ctx, tl_json_at(tl_json_at(root, tl_export_stage_path(stage)), "layer_kernels"));

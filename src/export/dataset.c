@@ -159,6 +159,9 @@ json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *arc
         add_mask(ctx, list, "global/cutout_mask", mask_of(ctx, globe), globe->dataset->n_points);
         add_mask(ctx, list, "source0/thinning_mask", mask_of(ctx, region), region->dataset->n_points);
     }
+    const tl_graph *graph = e->domain->layout.graph;
+    if (graph->output_mask)
+        add_mask(ctx, list, "output_mask", graph->output_mask, graph->points.count);
     return tl_json_own(ctx, json_pack("{sO}", TL_DATA, list.paths));
 }
 

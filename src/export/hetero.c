@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "graph/features.h"
+#include "graph/limited.h"
 
 #include <strings.h>
 
@@ -137,6 +138,10 @@ static void add_points(tl_ctx *ctx, tl_object *parent, const tl_graph *graph)
         tl_object_set(ctx, store, arrays[a].name,
                       tl_object_tensor(ctx, arrays[a].type, 2, (int64_t)count, 1,
                                        (tl_content){.payload = arrays[a].values}));
+    if (graph->output_mask && !tl_limited_is_region(graph))
+        tl_object_set(
+            ctx, store, "output_mask",
+            tl_object_tensor(ctx, TL_U8, 2, (int64_t)count, 1, (tl_content){.payload = graph->output_mask}));
 }
 
 tl_object *tl_hetero_key(tl_ctx *ctx, const char *from, const char *to)
@@ -225,14 +230,18 @@ static const char *mesh_class(const tl_graph *graph, tl_hetero_origin origin)
         return "LatLonNodes";
     if (strcasecmp(mesh, "icosahedron") != 0)
         return "ReducedGaussianGridNodes";
+    if (graph->output_mask)
+        return "LimitedAreaTriNodes";
     return graph->n_regional > 0 ? "StretchedTriNodes" : "TriNodes";
 }
 
 static json_t *mesh_builder(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin origin)
 {
     json_t *builder = tl_template(ctx, "{'node_type': '%s'}", mesh_class(graph, origin));
-    if (graph->n_regional > 0 && !isnan(origin.recipe->domains->margin_km))
-        json_object_set_new(builder, "margin_radius_km", json_real(origin.recipe->domains->margin_km));
+    const tl_domain_recipe *domain = origin.recipe->domains;
+    double margin_km = graph->output_mask ? domain->boundary_km : domain->margin_km;
+    if (graph->n_regional > 0 && !isnan(margin_km))
+        json_object_set_new(builder, "margin_radius_km", json_real(margin_km));
     return builder;
 }
 
@@ -277,8 +286,12 @@ tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin or
     add_nodes(ctx, hetero->object, "hidden", &graph->mesh, mesh_builder(ctx, graph, origin));
     for (tl_set stage = 0; stage < TL_STAGES; stage++) {
 
+        json_t *builder = edge_builder(ctx, stage, origin);
+        if (stage == TL_ENCODER && graph->output_mask)
+            json_object_set_new(builder, "boundary_cutoff_factor",
+                                json_real(origin.recipe->graph.boundary_cutoff));
         if (graph->edges[stage].count > 0)
-            add_edges(ctx, hetero, stage, edge_builder(ctx, stage, origin));
+            add_edges(ctx, hetero, stage, builder);
     }
     if (origin.model)
         add_matrices(ctx, hetero, origin.model);

@@ -144,6 +144,15 @@ static void print_graph(FILE *out, const json_t *graph)
             count_of(graph, "unfed_regional_points"),
             unfed > points / 4 ? "; raise a mesh level or graph.encoder_neighbours" : "");
 
+    if (tl_json_at(graph, "forecast_points")) {
+        fprintf(out, "limited     %d points are forecast, and the others are the boundary\n",
+                count_of(graph, "forecast_points"));
+        if (tl_json_at(graph, "regional_spacing_km"))
+            fprintf(out, "levels      %d suits the region's %.3g km\n",
+                    count_of(graph, "suggested_regional_level"),
+                    tl_json_number(graph, "regional_spacing_km", 0));
+        return;
+    }
     fprintf(out, "levels      %d suits the globe", count_of(graph, "suggested_global_level"));
     if (tl_json_at(graph, "regional_spacing_km"))
         fprintf(out, ", and %d the region's %.3g km", count_of(graph, "suggested_regional_level"),
