@@ -4,6 +4,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "dataset/create.h"
+#include "dataset/open.h"
 
 static void refuse(tl_ctx *ctx, const char *name, const char *text, const char *wanted)
 {
@@ -97,11 +98,25 @@ static tl_from_files_options choices_of(tl_ctx *ctx, const char *const *options)
     return choices;
 }
 
+/* The options that say how files are read. */
+static bool has_file_options(const char *const *options)
+{
+    for (int option = VARIABLES; option <= FORCINGS; option++)
+        if (options[option])
+            return true;
+    return false;
+}
+
 json_t *tl_run_create(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options;
     if (arguments->n_words < 2 || !options[OUTPUT])
         tl_fail_usage(ctx, "give files and --output, as in: tl-dataset create era5/*.nc --output era5.zarr");
+
+    if (tl_ok(ctx) && has_file_options(options) && tl_dataset_is_defined(ctx, arguments->words[1]))
+        tl_fail_usage(ctx,
+                      "a definition takes only --output, --statistics-end and --jobs; use its keys select, "
+                      "rename, start, end and frequency, or make a dataset of its files first");
 
     tl_create_options creation = {.inputs = arguments->words + 1,
                                   .n_inputs = arguments->n_words - 1,

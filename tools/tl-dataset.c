@@ -3,9 +3,8 @@
 static const tl_action actions[] = {
     {.name = "create",
      .usage = "FILE... --output DATASET.zarr",
-     .summary =
-         "Turns netCDF, Zarr and GRIB files, or folders of them, into an Anemoi dataset. Run it again after "
-         "an interruption, and it goes on.",
+     .summary = "Turns netCDF, Zarr and GRIB files, folders of them, or a definition, into an Anemoi "
+                "dataset. Run it again after an interruption, and it goes on.",
      .options = TL_OPTION_BITS(OUTPUT, JOBS),
      .run = tl_run_create,
      .print = tl_print_created},

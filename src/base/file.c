@@ -31,6 +31,17 @@ FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size)
     return stream;
 }
 
+bool tl_file_read_at(FILE *stream, size_t offset, void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fileno(stream), (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
 char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size)
 {
     *size = 0;

@@ -12,6 +12,8 @@ typedef struct {
 
 /* Opens a regular file for reading, and stores its bytes in `size` unless that is NULL. */
 FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size);
+/* Reads exactly `size` bytes, and leaves the stream's position, so that threads may share the stream. */
+bool tl_file_read_at(FILE *stream, size_t offset, void *bytes, size_t size);
 /* Returns the content, followed by a NUL. Refuses a file of over `limit` bytes. */
 char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size);
 /* Maps a regular file into memory, so that it is read only as it is used. The result is empty after an error.

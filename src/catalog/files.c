@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "formats/zipped.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -104,8 +105,11 @@ static tl_file_format format_of(tl_ctx *ctx, const char *path)
     FILE *stream = tl_file_open(ctx, path, NULL);
     char head[HEAD_BYTES];
     size_t size = stream ? fread(head, 1, sizeof head, stream) : 0;
+    tl_file_format format = format_of_head(head, size);
+    if (format == TL_ZIP && tl_zipped_open(ctx, path))
+        format = TL_ZARR;
     tl_scope_close(ctx, scope);
-    return format_of_head(head, size);
+    return format;
 }
 
 static bool is_named_as_data(tl_ctx *ctx, const char *path)
@@ -150,7 +154,7 @@ bool tl_files_hold_data(tl_ctx *ctx, const char *path)
     if (tl_path_is_folder(path) || is_pattern(path) || is_named_as_data(ctx, path))
         return true;
     tl_file_format format = format_of(ctx, path);
-    return format == TL_NETCDF || format == TL_GRIB || (format == TL_ZIP && zip_holds_data(ctx, path));
+    return format == TL_ZIP ? zip_holds_data(ctx, path) : format != TL_NO_FORMAT;
 }
 
 static int64_t modified_ms(const struct stat *status)

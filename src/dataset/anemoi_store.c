@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "dataset/stored_statistics.h"
+#include "formats/zipped.h"
 
 enum { DATE_AXIS, FIELD_AXIS, MEMBER_AXIS, POINT_AXIS, AXES };
 
@@ -37,12 +38,16 @@ static void check_chunks(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
     tl_zarr_check(ctx, dataset->data, &slab);
 }
 
-const tl_dataset_backend tl_anemoi_store_backend = {
-    .read = read_values, .scratch_bytes = scratch_bytes, .check = check_chunks};
+const tl_dataset_backend tl_anemoi_store_backend = {.read = read_values,
+                                                    .scratch_bytes = scratch_bytes,
+                                                    .check = check_chunks,
+                                                    .tendencies = tl_stored_statistics_read_tendencies};
 
-static double *read_coordinate(tl_ctx *ctx, const tl_dataset *dataset, const char *name, size_t length)
+static double *read_coordinate(tl_ctx *ctx, tl_dataset *dataset, const char *name, size_t length)
 {
-    const tl_zarr *array = tl_zarr_open(ctx, tl_format(ctx, "%s/%s", dataset->path, name));
+    const tl_zarr *array =
+        tl_zarr_open_in(ctx, dataset->data->zipped, tl_format(ctx, "%s/%s", dataset->path, name));
+    dataset->float32_coordinates |= array && array->type == TL_F32;
     tl_check(ctx, array->shape[0] == length,
              "%s has %zu values, but the data array needs %zu; rebuild the dataset", array->path,
              array->shape[0], length);
@@ -54,13 +59,14 @@ static double *read_coordinate(tl_ctx *ctx, const tl_dataset *dataset, const cha
 static void read_points(tl_ctx *ctx, tl_dataset *dataset)
 {
     dataset->latitudes = read_coordinate(ctx, dataset, "latitudes", dataset->n_points);
-    dataset->longitudes = read_coordinate(ctx, dataset, "longitudes", dataset->n_points);
+    dataset->stored_longitudes = read_coordinate(ctx, dataset, "longitudes", dataset->n_points);
     if (!tl_ok(ctx))
         return;
 
+    dataset->longitudes = TL_NEW(ctx, double, dataset->n_points);
     dataset->places = TL_NEW(ctx, tl_vec, dataset->n_points);
     for (size_t i = 0; i < dataset->n_points; i++) {
-        double latitude = dataset->latitudes[i], longitude = dataset->longitudes[i];
+        double latitude = dataset->latitudes[i], longitude = dataset->stored_longitudes[i];
         if (!tl_require(ctx, fabs(latitude) <= 90.0001 && fabs(longitude) <= 720,
                         "%s: point %zu lies at latitude %g, longitude %g; store both in degrees",
                         dataset->path, i, latitude, longitude))
@@ -100,11 +106,7 @@ static void read_dates(tl_ctx *ctx, tl_dataset *dataset)
         dates[d] = llround(times[d]);
     }
 
-    for (size_t d = 1; d < dataset->n_dates; d++) {
-        int64_t gap = dates[d] - dates[d - 1];
-        if (d == 1 || gap < dataset->frequency)
-            dataset->frequency = gap;
-    }
+    dataset->frequency = tl_dataset_smallest_gap(dataset);
 }
 
 static void read_missing_dates(tl_ctx *ctx, tl_dataset *dataset)
@@ -172,18 +174,25 @@ static void read_fields(tl_ctx *ctx, tl_dataset *dataset)
 
 bool tl_anemoi_store_recognises(tl_ctx *ctx, const char *path)
 {
-    return tl_path_is_folder(tl_format(ctx, "%s/data", path)) &&
-           tl_path_is_folder(tl_format(ctx, "%s/dates", path));
+    tl_scope scope = tl_scope_open(ctx);
+    const char *data = tl_format(ctx, "%s/data", path), *dates = tl_format(ctx, "%s/dates", path);
+    const tl_zipped *zipped = tl_zipped_open(ctx, path);
+    bool is_store = zipped ? tl_zarr_is_array(zipped, data) && tl_zarr_is_array(zipped, dates)
+                           : tl_path_is_folder(data) && tl_path_is_folder(dates);
+    tl_scope_close(ctx, scope);
+    return is_store;
 }
 
 tl_dataset *tl_anemoi_store_open(tl_ctx *ctx, const char *path)
 {
+    const tl_zipped *zipped = tl_zipped_open(ctx, path);
     const char *zattrs = tl_format(ctx, "%s/.zattrs", path);
-    tl_check(ctx, tl_path_exists(zattrs) || tl_path_exists(tl_format(ctx, "%s/zarr.json", path)),
+    tl_check(ctx,
+             tl_zipped_has(zipped, zattrs) || tl_zipped_has(zipped, tl_format(ctx, "%s/zarr.json", path)),
              "%s is missing; copy the whole dataset, hidden files too", zattrs);
-    const json_t *attributes = tl_zarr_attributes(ctx, path);
+    const json_t *attributes = tl_zarr_attributes(ctx, zipped, path);
 
-    tl_zarr *data = tl_zarr_open(ctx, tl_format(ctx, "%s/data", path));
+    tl_zarr *data = tl_zarr_open_in(ctx, zipped, tl_format(ctx, "%s/data", path));
     tl_check(ctx, data->rank == AXES, "%s must have the axes date, variable, member and point", data->path);
     if (!tl_require(ctx,
                     (double)data->shape[FIELD_AXIS] * (double)data->shape[POINT_AXIS] <= TL_MAX_DATE_VALUES,

@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dataset/anemoi_store.h"
+#include "dataset/open.h"
+#include "dataset/views/store_view.h"
 #include "dataset/writer.h"
 
 #include <errno.h>
@@ -103,15 +105,8 @@ static unsigned long fingerprint_of(tl_ctx *ctx, const tl_create_options *creati
     unsigned long crc = crc32_z(0, (const Bytef *)text, strlen(text));
     crc = crc32_z(crc, (const Bytef *)dataset->dates, dataset->n_dates * sizeof *dataset->dates);
 
-    const tl_catalog *catalog = tl_from_files_of(dataset)->catalog;
-    for (const tl_input *input = catalog->inputs; input < catalog->inputs + catalog->n_inputs; input++) {
-        const char *slash = strrchr(input->path, '/');
-        const char *name = slash ? slash + 1 : input->path;
-        const int64_t version[] = {input->size, input->modified};
-        crc = crc32_z(crc, (const Bytef *)name, strlen(name));
-        crc = crc32_z(crc, (const Bytef *)version, sizeof version);
-    }
-    return crc;
+    return dataset->definition ? tl_store_view_fingerprint(ctx, dataset, crc)
+                               : tl_from_files_fingerprint(dataset, crc);
 }
 
 /* One job */
@@ -132,6 +127,10 @@ static bool follows_a_date(const tl_dataset *dataset, size_t date)
 static void read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t date, float *values, char *scratch)
 {
     size_t stride = dataset->n_members * dataset->n_points;
+    if (dataset->definition) {
+        tl_store_view_read(ctx, dataset, date, values, scratch);
+        return;
+    }
     for (size_t m = 0; m < dataset->n_members; m++)
         tl_from_files_read(ctx, dataset, (tl_dataset_request){.date = date, .member = m},
                            values + m * dataset->n_points, stride, scratch);
@@ -367,6 +366,8 @@ static void write_metadata(tl_ctx *ctx, const work *w, const int64_t *statistics
                         json_string("Made by tl-dataset create of tlkit " TL_VERSION "."));
     json_object_set_new(attributes, "statistics_end_date",
                         json_string(tl_date_label(dataset->dates[last_counted]).text));
+    if (dataset->definition && !statistics_end)
+        tl_store_view_keep_statistics(ctx, dataset, totals, totals + n_fields);
     const tl_running_statistics *changes = dataset->n_dates > 1 ? totals + n_fields : NULL;
     tl_writer_write_metadata(ctx, w->folder, dataset, totals, changes);
 }
@@ -445,14 +446,16 @@ static work *open_work(tl_ctx *ctx, const tl_create_options *creation, tl_datase
 static void note_plan(tl_ctx *ctx, const work *w, int jobs)
 {
     const tl_dataset *dataset = w->dataset;
+    const char *source = dataset->definition
+                             ? "a definition"
+                             : tl_format(ctx, "%zu files", tl_from_files_of(dataset)->catalog->n_inputs);
     tl_note(ctx,
-            "dataset     %zu variables, %zu members, %zu points, %zu dates (%zu missing), from %zu files in "
-            "%d jobs",
+            "dataset     %zu variables, %zu members, %zu points, %zu dates (%zu missing), from %s in %d jobs",
             dataset->n_fields, dataset->n_members, dataset->n_points, dataset->n_dates,
-            dataset->n_dates - count_present(dataset), tl_from_files_of(dataset)->catalog->n_inputs, jobs);
+            dataset->n_dates - count_present(dataset), source, jobs);
 
     for (const tl_field *field = dataset->fields; field < dataset->fields + dataset->n_fields; field++)
-        if (field->period_unknown)
+        if (field->period_unknown && !dataset->definition)
             tl_note(ctx,
                     "warning     the files do not say over which period %s is accumulated, so it is copied "
                     "as it is and marked as unknown; say it with --accumulated-over (1h for ERA5, day for "
@@ -467,24 +470,35 @@ static void check_paths(tl_ctx *ctx, const tl_create_options *creation)
 {
     tl_scope scope = tl_scope_open(ctx);
     for (size_t i = 0; i < creation->n_inputs; i++) {
-        tl_check(ctx, !tl_anemoi_store_recognises(ctx, creation->inputs[i]),
-                 "%s is an Anemoi dataset already; use it as it is", creation->inputs[i]);
-        tl_overwrite_add_input(ctx, creation->overwrite, creation->inputs[i]);
+        const char *input = creation->inputs[i];
+        tl_check(ctx, !tl_anemoi_store_recognises(ctx, tl_dataset_find(ctx, input)),
+                 "%s is an Anemoi dataset already; use it as it is", input);
+        tl_check(ctx, creation->n_inputs == 1 || !tl_dataset_is_defined(ctx, input),
+                 "%.200s is a definition, which must be the only input; join or concat the others in it",
+                 input);
+        tl_dataset_protect(ctx, creation->overwrite, input);
     }
     tl_overwrite_check(ctx, creation->overwrite, creation->output, TL_DATASET_KIND);
     tl_scope_close(ctx, scope);
 }
 
-/* Returns NULL after an error. */
-static tl_dataset *open_inputs(tl_ctx *ctx, const tl_create_options *creation)
+static tl_dataset *open_files(tl_ctx *ctx, const tl_create_options *creation)
 {
     tl_from_files_options choices = creation->choices;
     choices.even = true;
     tl_catalog *catalog =
         tl_catalog_open(ctx, creation->inputs, creation->n_inputs, creation->accumulated_over);
     const char *name = creation->n_inputs == 1 ? creation->inputs[0] : "the files";
-    tl_dataset *dataset = tl_from_files_new(ctx, catalog, name, &choices);
+    return tl_from_files_new(ctx, catalog, name, &choices);
+}
 
+/* Returns NULL after an error. */
+static tl_dataset *open_inputs(tl_ctx *ctx, const tl_create_options *creation)
+{
+    const char *first = creation->inputs[0];
+    tl_dataset *dataset = tl_dataset_is_defined(ctx, first)
+                              ? tl_store_view_of(ctx, tl_dataset_open(ctx, first))
+                              : open_files(ctx, creation);
     tl_check(ctx, !creation->statistics_end || *creation->statistics_end >= dataset->dates[0],
              "--statistics-end is before the first date, %s", tl_date_label(dataset->dates[0]).text);
     return tl_ok(ctx) ? dataset : NULL;
@@ -526,7 +540,8 @@ json_t *tl_create_dataset(tl_ctx *ctx, const tl_create_options *creation)
     run_jobs(ctx, w, jobs);
 
     if (tl_ok(ctx)) {
-        mark_empty_dates(ctx, w);
+        if (!dataset->definition)
+            mark_empty_dates(ctx, w);
         write_metadata(ctx, w, creation->statistics_end);
     }
     if (tl_ok(ctx))

@@ -1,10 +1,11 @@
-/* create.h: makes an Anemoi dataset from netCDF, Zarr and GRIB files, for tl-dataset create. */
+/* create.h: makes an Anemoi dataset from netCDF, Zarr and GRIB files, or from a definition, for tl-dataset
+ * create. */
 #pragma once
 #include "dataset/from_files.h"
 #include "formats/overwrite.h"
 
 typedef struct {
-    const char *const *inputs; /* files, folders or patterns */
+    const char *const *inputs; /* files, folders or patterns; or one definition */
     size_t n_inputs;
     const char *output;
     tl_from_files_options choices;

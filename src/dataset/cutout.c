@@ -5,11 +5,12 @@
 
 #include <stdlib.h>
 
-/* How many of the nearest regional points Anemoi's cutout makes its triangles of. */
-enum { CORNERS = 5 };
+/* The fewest points that a region may have, which is the usual number of neighbours. */
+enum { FEWEST_POINTS = 5 };
+/* The radius by which anemoi-datasets measures distances. */
+static const double anemoi_earth_km = 6371.229;
 
-/* keep: [point], or NULL for all. */
-static tl_part select_points(tl_ctx *ctx, const tl_dataset *dataset, const bool *keep)
+tl_part tl_cutout_select(tl_ctx *ctx, const tl_dataset *dataset, const bool *keep)
 {
     tl_part part = {.dataset = dataset};
     part.index = TL_NEW(ctx, int32_t, dataset->n_points);
@@ -23,6 +24,16 @@ static tl_part select_points(tl_ctx *ctx, const tl_dataset *dataset, const bool 
     return part;
 }
 
+tl_thinned tl_cutout_thinned(tl_ctx *ctx, const tl_dataset *dataset, size_t stride)
+{
+    bool *keep = TL_NEW(ctx, bool, dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++)
+        keep[i] = stride == 1 || (i / dataset->columns % stride == 0 && i % dataset->columns % stride == 0);
+    return (tl_thinned){.keep = keep,
+                        .rows = (dataset->rows + stride - 1) / stride,
+                        .columns = (dataset->columns + stride - 1) / stride};
+}
+
 tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
 {
     if (!tl_require(ctx, thinning == 1 || dataset->rows > 0,
@@ -30,18 +41,14 @@ tl_part tl_cutout_thin(tl_ctx *ctx, const tl_dataset *dataset, int thinning)
                     dataset->path))
         return (tl_part){0};
 
-    size_t stride = (size_t)thinning;
-    bool *keep = TL_NEW(ctx, bool, dataset->n_points);
-    for (size_t i = 0; i < dataset->n_points; i++)
-        keep[i] = stride == 1 || (i / dataset->columns % stride == 0 && i % dataset->columns % stride == 0);
-
-    tl_part part = select_points(ctx, dataset, keep);
-    part.rows = (dataset->rows + stride - 1) / stride;
-    part.columns = (dataset->columns + stride - 1) / stride;
-    tl_check(ctx, part.count >= CORNERS && part.rows != 1 && part.columns != 1,
+    tl_thinned thinned = tl_cutout_thinned(ctx, dataset, (size_t)thinning);
+    tl_part part = tl_cutout_select(ctx, dataset, thinned.keep);
+    part.rows = thinned.rows;
+    part.columns = thinned.columns;
+    tl_check(ctx, part.count >= FEWEST_POINTS && part.rows != 1 && part.columns != 1,
              "%s has %zu points at thinning %d, and a region needs %d in two rows and columns; use a larger "
              "region or less thinning",
-             dataset->path, part.count, thinning, CORNERS);
+             dataset->path, part.count, thinning, FEWEST_POINTS);
     return part;
 }
 
@@ -94,69 +101,127 @@ static bool in_cell_around(const tl_part *region, tl_vec p, size_t corner)
     return false;
 }
 
-/* near: [CORNERS], the regional points that are nearest to p. */
-static bool in_region(const tl_part *region, tl_vec p, const tl_neighbour *near)
+/* Anemoi's test, that of Moeller and Trumbore. It has Anemoi's steps, since rounding decides about a point on
+ * a side. */
+static bool ray_hits_triangle(tl_vec ray, tl_vec a, tl_vec b, tl_vec c)
 {
-    for (size_t j = 0; j < CORNERS; j++) {
+    const double epsilon = 1e-7;
+    tl_vec ab = tl_along(b, -1, a), ac = tl_along(c, -1, a), to_centre = tl_along((tl_vec){0}, -1, a);
+    tl_vec h = tl_cross(ray, ac), q = tl_cross(to_centre, ab);
+    double area = tl_dot(ab, h);
+    if (fabs(area) < epsilon)
+        return false;
+
+    double factor = 1 / area, u = factor * tl_dot(to_centre, h), v = factor * tl_dot(ray, q);
+    return u >= 0 && v >= 0 && u + v <= 1 && factor * tl_dot(ac, q) > epsilon;
+}
+
+/* near: [rule->neighbours], the regional points that are nearest to p. */
+static bool in_region(const tl_part *region, const tl_cutout_rule *rule, tl_vec p, const tl_neighbour *near)
+{
+    size_t count = rule->neighbours;
+    for (size_t j = 0; j < count; j++) {
         tl_vec a = region->places[near[j].index];
-        tl_vec b = region->places[near[(j + 1) % CORNERS].index];
-        tl_vec c = region->places[near[(j + 2) % CORNERS].index];
-        if (in_triangle(p, a, b, c))
+        tl_vec b = region->places[near[(j + 1) % count].index];
+        tl_vec c = region->places[near[(j + 2) % count].index];
+        if (rule->as_anemoi ? ray_hits_triangle(p, a, b, c) : in_triangle(p, a, b, c))
             return true;
-        if (region->columns > 0 && in_cell_around(region, p, (size_t)near[j].index))
+        if (!rule->as_anemoi && region->columns > 0 && in_cell_around(region, p, (size_t)near[j].index))
             return true;
     }
     return false;
 }
 
-/* Returns [global point]: true inside the region's bounding box, which is widened by two degrees. */
-static bool *bounding_box_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region)
+bool *tl_cutout_in_box(tl_ctx *ctx, const tl_dataset *dataset, tl_box box)
 {
-    const double margin = 2;
-    double south = INFINITY, north = -INFINITY, west = INFINITY, east = -INFINITY;
-    for (size_t i = 0; i < region->count; i++) {
-        double latitude = region->dataset->latitudes[region->index[i]];
-        double longitude = region->dataset->longitudes[region->index[i]];
-        south = fmin(south, latitude - margin);
-        north = fmax(north, latitude + margin);
-        west = fmin(west, longitude - margin);
-        east = fmax(east, longitude + margin);
-    }
-
-    bool *inside = TL_NEW(ctx, bool, global->n_points);
-    for (size_t i = 0; i < global->n_points; i++) {
-        double latitude = global->latitudes[i], from_west = fmod(global->longitudes[i] - west + 360, 360);
-        inside[i] = latitude >= south && latitude <= north && from_west <= east - west;
+    const double *longitudes = dataset->stored_longitudes ? dataset->stored_longitudes : dataset->longitudes;
+    bool *inside = TL_NEW(ctx, bool, dataset->n_points);
+    for (size_t i = 0; i < dataset->n_points; i++) {
+        for (int turn = -360; turn <= 360; turn += 360)
+            inside[i] |= longitudes[i] >= box.west + turn && longitudes[i] <= box.east + turn;
+        inside[i] &= dataset->latitudes[i] >= box.south && dataset->latitudes[i] <= box.north;
     }
     return inside;
 }
 
-bool *tl_cutout_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km)
+/* The region's bounding box, widened by the cropping distance, or by what max_distance_km needs. */
+static tl_box box_around(tl_ctx *ctx, const tl_part *region, const tl_cutout_rule *rule)
+{
+    double *longitudes = TL_NEW(ctx, double, region->count), south = INFINITY, north = -INFINITY;
+    for (size_t i = 0; i < region->count; i++) {
+        south = fmin(south, region->dataset->latitudes[region->index[i]]);
+        north = fmax(north, region->dataset->latitudes[region->index[i]]);
+        longitudes[i] = region->dataset->longitudes[region->index[i]];
+    }
+    tl_sort_doubles(longitudes, region->count);
+
+    /* Anemoi's box leaves out the widest gap between longitudes, wherever that is. */
+    double west = longitudes[0], east = longitudes[region->count - 1];
+    for (size_t i = 1; rule->as_anemoi && i < region->count; i++) {
+        if (longitudes[i] - longitudes[i - 1] > west + 360 - east) {
+            west = longitudes[i];
+            east = longitudes[i - 1] + 360;
+        }
+    }
+
+    double km_per_degree = TL_RADIANS(anemoi_earth_km) * cos(TL_RADIANS(fmax(fabs(north), fabs(south))));
+    double margin = fmax(rule->cropping_distance, 1.1 * rule->max_distance_km / km_per_degree);
+    return (tl_box){
+        .north = north + margin, .west = west - margin, .south = south - margin, .east = east + margin};
+}
+
+/* As a chord. Anemoi finds an infinite one for a lone point. */
+static double smallest_spacing(tl_ctx *ctx, const tl_dataset *global, const bool *in_box,
+                               const tl_cutout_rule *rule)
+{
+    tl_part boxed = tl_cutout_select(ctx, global, in_box);
+    if (boxed.count < 2)
+        return rule->as_anemoi ? INFINITY : 0;
+    return sorted_gaps(ctx, boxed.places, boxed.count, 1)[0];
+}
+
+bool *tl_cutout_mask_by(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, tl_cutout_rule *rule)
 {
     if (!tl_ok(ctx))
         return NULL;
     bool *keep = TL_NEW(ctx, bool, global->n_points);
     tl_scope scope = tl_scope_open(ctx);
-    const bool *in_box = bounding_box_mask(ctx, global, region);
-    if (isnan(*min_distance_km)) {
-        tl_part boxed = select_points(ctx, global, in_box);
-        *min_distance_km = sorted_gaps(ctx, boxed.places, boxed.count, 1)[0] * TL_EARTH_KM;
-    }
+    const bool *in_box = tl_cutout_in_box(ctx, global, box_around(ctx, region, rule));
 
-    double min_chord = fmax(*min_distance_km / TL_EARTH_KM, TL_SAME_PLACE);
+    double earth_km = rule->as_anemoi ? anemoi_earth_km : TL_EARTH_KM;
+    double min_chord = rule->min_distance_km / earth_km, max_chord = rule->max_distance_km / earth_km;
+    if (isnan(min_chord)) {
+        min_chord = smallest_spacing(ctx, global, in_box, rule);
+        rule->min_distance_km = min_chord * earth_km;
+    }
+    if (!rule->as_anemoi)
+        min_chord = fmax(rule->min_distance_km / earth_km, TL_SAME_PLACE);
+
     const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
     for (size_t i = 0; i < global->n_points; i++) {
         /* Around a pole, a region reaches beyond its box. */
-        bool may_be_inside = in_box[i] || fabs(global->latitudes[i]) > 80;
-        tl_neighbour near[CORNERS];
-        if (!may_be_inside || tl_kdtree_nearest(tree, global->places[i], CORNERS, INFINITY, near) < CORNERS) {
-            keep[i] = true;
+        bool may_be_inside = in_box[i] || (!rule->as_anemoi && fabs(global->latitudes[i]) > 80);
+        if (!may_be_inside) {
+            keep[i] = isnan(max_chord);
             continue;
         }
-        bool too_close = in_box[i] && near[0].chord <= min_chord;
-        keep[i] = !too_close && !in_region(region, global->places[i], near);
+
+        tl_neighbour near[TL_MAX_NEIGHBOURS];
+        size_t n_near = tl_kdtree_nearest(tree, global->places[i], rule->neighbours, INFINITY, near);
+        bool too_close = in_box[i] && near[0].chord <= min_chord, too_far = near[0].chord > max_chord;
+        keep[i] = !too_close && !too_far &&
+                  (n_near < rule->neighbours || !in_region(region, rule, global->places[i], near));
     }
     tl_scope_close(ctx, scope);
+    return keep;
+}
+
+bool *tl_cutout_mask(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, double *min_distance_km)
+{
+    tl_cutout_rule rule = TL_USUAL_CUTOUT;
+    rule.min_distance_km = *min_distance_km;
+    bool *keep = tl_cutout_mask_by(ctx, global, region, &rule);
+    *min_distance_km = rule.min_distance_km;
     return keep;
 }
 
@@ -166,7 +231,7 @@ tl_cutout *tl_cutout_new(tl_ctx *ctx, const tl_dataset *global, const bool *keep
         return NULL;
     tl_cutout *grid = TL_NEW(ctx, tl_cutout, 1);
     grid->parts[TL_REGION] = region;
-    grid->parts[TL_GLOBE] = select_points(ctx, global, keep);
+    grid->parts[TL_GLOBE] = tl_cutout_select(ctx, global, keep);
     if (!tl_require(ctx, grid->parts[TL_GLOBE].count > 0,
                     "the region covers every point of %s; is that the global dataset?", global->path))
         return NULL;

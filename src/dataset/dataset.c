@@ -34,6 +34,17 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
     return n_similar == 1 ? similar : -1;
 }
 
+int64_t tl_dataset_smallest_gap(const tl_dataset *dataset)
+{
+    int64_t smallest = 0;
+    for (size_t d = 1; d < dataset->n_dates; d++) {
+        int64_t gap = dataset->dates[d] - dataset->dates[d - 1];
+        if (d == 1 || gap < smallest)
+            smallest = gap;
+    }
+    return smallest;
+}
+
 const char *tl_dataset_dates_text(tl_ctx *ctx, const tl_dataset *dataset)
 {
     return tl_format(ctx, "%s runs from %s to %s every %s", dataset->path,
@@ -116,6 +127,21 @@ void tl_dataset_check(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
 {
     if (dataset->backend->check)
         dataset->backend->check(ctx, dataset, date);
+}
+
+const tl_statistics *tl_dataset_tendencies(tl_ctx *ctx, const tl_dataset *dataset, int64_t delta)
+{
+    tl_statistics *changes = TL_NEW(ctx, tl_statistics, dataset->n_fields);
+    for (size_t f = 0; f < dataset->n_fields; f++)
+        changes[f] = TL_NO_STATISTICS;
+    if (dataset->backend->tendencies && tl_ok(ctx))
+        dataset->backend->tendencies(ctx, dataset, delta, changes);
+
+    for (size_t f = 0; f < dataset->n_fields; f++)
+        if (dataset->fields[f].converted)
+            changes[f] = tl_field_convert_statistics(
+                changes[f], (tl_conversion){.scale = dataset->fields[f].conversion.scale});
+    return changes;
 }
 
 void tl_dataset_convert(tl_ctx *ctx, const tl_dataset *dataset, int index, const char *units,

@@ -59,6 +59,8 @@ ptrdiff_t tl_dataset_date(const tl_dataset *dataset, int64_t time);
 /* The index of the field with this name. Failing that, of the only field that has it as an alias or in
  * another letter case. Else -1. */
 int tl_dataset_field(const tl_dataset *dataset, const char *name);
+/* What `frequency` has to be for the dataset's dates. */
+int64_t tl_dataset_smallest_gap(const tl_dataset *dataset);
 /* A text for messages, with the dataset's path, its first and last date, and their spacing. */
 const char *tl_dataset_dates_text(tl_ctx *ctx, const tl_dataset *dataset);
 

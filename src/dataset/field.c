@@ -60,10 +60,15 @@ static void rescale_range(tl_conversion to, double *mean, double *stdev, double 
     *maximum = to.scale > 0 ? from_maximum : from_minimum;
 }
 
+tl_statistics tl_field_convert_statistics(tl_statistics s, tl_conversion to)
+{
+    rescale_range(to, &s.mean, &s.stdev, &s.minimum, &s.maximum);
+    return s;
+}
+
 void tl_field_rescale(tl_field *field, tl_conversion to)
 {
-    tl_statistics *all = &field->statistics;
-    rescale_range(to, &all->mean, &all->stdev, &all->minimum, &all->maximum);
+    field->statistics = tl_field_convert_statistics(field->statistics, to);
 
     tl_typical *typical = &field->typical;
     rescale_range(to, &typical->mean, &typical->stdev, &typical->minimum, &typical->maximum);

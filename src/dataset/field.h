@@ -55,6 +55,7 @@ typedef struct {
 
 /* The field that the attributes of an Anemoi dataset describe under this name, without statistics. */
 tl_field tl_field_named(const json_t *attributes, const char *name);
+tl_statistics tl_field_convert_statistics(tl_statistics statistics, tl_conversion conversion);
 /* Converts the field's statistics, and all values that are read of it from here on. */
 void tl_field_rescale(tl_field *field, tl_conversion conversion);
 /* The statistics that the field has once it covers `period` in place of `own_period`. For a sum, the standard

@@ -7,6 +7,7 @@
 #include "dataset/writer.h"
 
 #include <stdlib.h>
+#include <zlib.h>
 
 /* The names that options give */
 
@@ -383,4 +384,17 @@ tl_dataset *tl_from_files_open(tl_ctx *ctx, const char *path)
     tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &(tl_from_files_options){0});
     tl_from_files_estimate(ctx, dataset);
     return tl_ok(ctx) ? dataset : NULL;
+}
+
+unsigned long tl_from_files_fingerprint(const tl_dataset *dataset, unsigned long crc)
+{
+    const tl_catalog *catalog = tl_from_files_of(dataset)->catalog;
+    for (const tl_input *input = catalog->inputs; input < catalog->inputs + catalog->n_inputs; input++) {
+        const char *slash = strrchr(input->path, '/');
+        const char *name = slash ? slash + 1 : input->path;
+        const int64_t version[] = {input->size, input->modified};
+        crc = crc32_z(crc, (const Bytef *)name, strlen(name));
+        crc = crc32_z(crc, (const Bytef *)version, sizeof version);
+    }
+    return crc;
 }

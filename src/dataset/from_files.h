@@ -70,6 +70,9 @@ tl_dataset *tl_from_files_new(tl_ctx *ctx, tl_catalog *catalog, const char *path
 /* Sets the statistics, from all dates of a small dataset and from a sample of a large one's. */
 void tl_from_files_estimate(tl_ctx *ctx, tl_dataset *dataset);
 
+/* Adds the name, size and time of each file to a CRC-32. */
+unsigned long tl_from_files_fingerprint(const tl_dataset *dataset, unsigned long crc);
+
 /* Reads a date as the backend does, but field f starts at values[f * stride]. A field is read whole if any of
  * its stretches is wanted. One thread reads at a time, and others wait. */
 void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,

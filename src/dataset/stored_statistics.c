@@ -1,5 +1,6 @@
 #include "dataset/stored_statistics.h"
 
+#include "base/date.h"
 #include "catalog/fractions.h"
 
 enum { MEAN, STDEV, MINIMUM, MAXIMUM, STATISTICS };
@@ -48,15 +49,16 @@ static void relabel_fractions(tl_ctx *ctx, tl_dataset *dataset)
             dataset->fields[indices[i]].meaning.units = TL_FRACTION_UNITS;
 }
 
-void tl_stored_statistics_read(tl_ctx *ctx, tl_dataset *dataset)
+/* Reads the four arrays whose names start with the prefix. statistics: [field]. */
+static void read_arrays(tl_ctx *ctx, const tl_dataset *dataset, const char *prefix,
+                        const tl_zarr *arrays[STATISTICS], tl_statistics *statistics)
 {
     static const char *const names[STATISTICS] = {
         [MEAN] = "mean", [STDEV] = "stdev", [MINIMUM] = "minimum", [MAXIMUM] = "maximum"};
-    tl_scope scope = tl_scope_open(ctx);
-    const tl_zarr *arrays[STATISTICS];
     const double *values[STATISTICS];
     for (int s = 0; s < STATISTICS; s++) {
-        arrays[s] = tl_zarr_open(ctx, tl_format(ctx, "%s/%s", dataset->path, names[s]));
+        const char *path = tl_format(ctx, "%s/%s%s", dataset->path, prefix, names[s]);
+        arrays[s] = tl_zarr_open_in(ctx, dataset->data->zipped, path);
         tl_check(ctx, arrays[s]->shape[0] == dataset->n_fields,
                  "%s has %zu values, but the data array needs %zu; rebuild the dataset", arrays[s]->path,
                  arrays[s]->shape[0], dataset->n_fields);
@@ -64,13 +66,52 @@ void tl_stored_statistics_read(tl_ctx *ctx, tl_dataset *dataset)
     }
 
     for (size_t f = 0; tl_ok(ctx) && f < dataset->n_fields; f++)
-        dataset->fields[f].statistics = (tl_statistics){.mean = values[MEAN][f],
-                                                        .stdev = values[STDEV][f],
-                                                        .minimum = values[MINIMUM][f],
-                                                        .maximum = values[MAXIMUM][f]};
+        statistics[f] = (tl_statistics){.mean = values[MEAN][f],
+                                        .stdev = values[STDEV][f],
+                                        .minimum = values[MINIMUM][f],
+                                        .maximum = values[MAXIMUM][f]};
+}
+
+void tl_stored_statistics_read(tl_ctx *ctx, tl_dataset *dataset)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_zarr *arrays[STATISTICS];
+    tl_statistics *statistics = TL_NEW(ctx, tl_statistics, dataset->n_fields);
+    read_arrays(ctx, dataset, "", arrays, statistics);
+    for (size_t f = 0; f < dataset->n_fields; f++)
+        dataset->fields[f].statistics = statistics[f];
+
     for (int s = 0; tl_ok(ctx) && s < STATISTICS; s++)
         check_chunks(ctx, dataset, arrays[s], s);
     if (tl_ok(ctx))
         relabel_fractions(ctx, dataset);
     tl_scope_close(ctx, scope);
+}
+
+static const char *prefix_for(tl_ctx *ctx, const char *duration)
+{
+    return tl_format(ctx, "statistics_tendencies_%s_", duration);
+}
+
+const char *tl_stored_statistics_tendency_prefix(tl_ctx *ctx, int64_t delta)
+{
+    const int64_t day = 86400;
+    return prefix_for(ctx, delta % day == 0 ? tl_format(ctx, "%lldd", (long long)(delta / day))
+                                            : tl_duration_for_anemoi(ctx, delta));
+}
+
+void tl_stored_statistics_read_tendencies(tl_ctx *ctx, const tl_dataset *dataset, int64_t delta,
+                                          tl_statistics *changes)
+{
+    /* Some stores have 24h where Anemoi now has 1d. */
+    const char *prefixes[] = {tl_stored_statistics_tendency_prefix(ctx, delta),
+                              prefix_for(ctx, tl_duration_for_anemoi(ctx, delta))};
+    for (size_t i = 0; i < TL_COUNT(prefixes) && !dataset->described; i++) {
+        if (tl_zarr_is_array(dataset->data->zipped,
+                             tl_format(ctx, "%s/%sstdev", dataset->path, prefixes[i]))) {
+            const tl_zarr *arrays[STATISTICS];
+            read_arrays(ctx, dataset, prefixes[i], arrays, changes);
+            return;
+        }
+    }
 }

@@ -175,7 +175,7 @@ static void match_units(tl_ctx *ctx, const candidate *c, const tl_variable_map *
         wanted = tl_usual_units(tl_parameter_of(ctx, c->variable->name, NULL));
 
     tl_conversion to = TL_SAME_UNITS;
-    if (*found && *wanted)
+    if (*found && *wanted && (!c->field->rescaled || c->field->units_override))
         to = conversion_to(ctx, c, wanted);
     if (!should_convert(ctx, c, wanted, known, to))
         to = TL_SAME_UNITS;

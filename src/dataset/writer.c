@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "dataset/forcings.h"
+#include "dataset/stored_statistics.h"
 
 tl_mars_keys tl_writer_mars_keys(tl_ctx *ctx, const char *name)
 {
@@ -110,7 +111,8 @@ static void add_field_attributes(tl_ctx *ctx, const tl_dataset *layout, const tl
         json_t *entry = metadata_of(ctx, layout, field);
         json_array_append_new(names, json_string(field->name));
         json_object_set(metadata, field->name, entry);
-        if (json_is_true(tl_json_at(entry, "constant_in_time")))
+        if (json_is_true(tl_json_at(entry, "constant_in_time")) ||
+            tl_json_has(tl_json_at(layout->attributes, "constant_fields"), field->name))
             json_array_append_new(constants, json_string(field->name));
         if (values[f].nans > 0)
             json_array_append_new(with_nans, json_string(field->name));
@@ -175,12 +177,12 @@ void tl_writer_write_metadata(tl_ctx *ctx, const char *folder, const tl_dataset 
 {
     write_vector(ctx, folder, "dates", "<M8[s]", layout->dates, layout->n_dates);
     write_vector(ctx, folder, "latitudes", "<f8", layout->latitudes, layout->n_points);
-    write_vector(ctx, folder, "longitudes", "<f8", layout->longitudes, layout->n_points);
+    const double *longitudes = layout->stored_longitudes ? layout->stored_longitudes : layout->longitudes;
+    write_vector(ctx, folder, "longitudes", "<f8", longitudes, layout->n_points);
 
     write_statistics(ctx, folder, "", values, layout->n_fields);
     if (changes) {
-        const char *prefix =
-            tl_format(ctx, "statistics_tendencies_%s_", tl_duration_for_anemoi(ctx, layout->frequency));
+        const char *prefix = tl_stored_statistics_tendency_prefix(ctx, layout->frequency);
         write_statistics(ctx, folder, prefix, changes, layout->n_fields);
     }
 

@@ -1,10 +1,10 @@
 #include "formats/blosc_blocks.h"
 
 #include "base/dtype.h"
+#include "base/file.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Offsets of two bytes in the header; the offset of the index and the bytes of its entries; and a flag that
  * no version of Blosc's format uses yet. */
@@ -33,14 +33,7 @@ size_t tl_blosc_block_size(const tl_blosc_chunk *chunk)
 /* Reads the bytes [first, end) of the compressed chunk to the same place in `stored`. */
 static bool load(const tl_blosc_chunk *chunk, size_t first, size_t end, char *stored)
 {
-    while (first < end) {
-        ssize_t size =
-            pread(fileno(chunk->stream), stored + first, end - first, (off_t)(chunk->offset + first));
-        if (size <= 0)
-            return false;
-        first += (size_t)size;
-    }
-    return true;
+    return tl_file_read_at(chunk->stream, chunk->offset + first, stored + first, end - first);
 }
 
 static size_t start_of(const char *stored, size_t block)

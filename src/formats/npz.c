@@ -124,9 +124,8 @@ static size_t in_fortran_order(const tl_npz_values *array, size_t index)
     return at;
 }
 
-tl_npz_values tl_npz_array(tl_ctx *ctx, const tl_npz *npz, const char *name)
+static tl_npz_values values_of(tl_ctx *ctx, npy file, const char *name)
 {
-    npy file = read_npy(ctx, npz, name);
     tl_dtype type = tl_dtype_of_numpy(type_code(ctx, file));
     tl_npz_values array = {0};
     tl_check(ctx, type != TL_NO_NUMBER, "its array %s does not hold little-endian numbers", name);
@@ -143,6 +142,18 @@ tl_npz_values tl_npz_array(tl_ctx *ctx, const tl_npz *npz, const char *name)
         values[i] = tl_dtype_read(file.data, type, is_fortran ? in_fortran_order(&array, i) : i);
     array.values = values;
     return array;
+}
+
+tl_npz_values tl_npz_array(tl_ctx *ctx, const tl_npz *npz, const char *name)
+{
+    return values_of(ctx, read_npy(ctx, npz, name), name);
+}
+
+tl_npz_values tl_npy_read(tl_ctx *ctx, const char *path)
+{
+    size_t size;
+    const char *bytes = tl_file_read(ctx, path, TL_NPZ_MAX_VALUES * sizeof(double), &size);
+    return bytes ? values_of(ctx, split_npy(ctx, bytes, size, path), path) : (tl_npz_values){0};
 }
 
 const char *tl_npz_text(tl_ctx *ctx, const tl_npz *npz, const char *name)

@@ -19,5 +19,7 @@ bool tl_npz_has(tl_ctx *ctx, const tl_npz *npz, const char *name);
 /* An array of little-endian integers, floats or booleans. Anything else is an error, and so is its absence.
  */
 tl_npz_values tl_npz_array(tl_ctx *ctx, const tl_npz *npz, const char *name);
+/* The same for the one array of a .npy file. */
+tl_npz_values tl_npy_read(tl_ctx *ctx, const char *path);
 /* An array that is one ASCII text. It is empty after an error. */
 const char *tl_npz_text(tl_ctx *ctx, const tl_npz *npz, const char *name);

@@ -3,38 +3,47 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/zipped.h"
 
 #include <blosc.h>
 #include <math.h>
 #include <stdlib.h>
 
-static bool has_file(const char *folder, const char *name)
+static bool has_file(const tl_zipped *zipped, const char *folder, const char *name)
 {
     char path[4200];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    return tl_path_exists(path);
+    return tl_zipped_has(zipped, path);
+}
+
+bool tl_zarr_is_array(const tl_zipped *zipped, const char *path)
+{
+    return has_file(zipped, path, ".zarray") || has_file(zipped, path, "zarr.json");
 }
 
 bool tl_zarr_exists(const char *path)
 {
-    return has_file(path, ".zgroup") || has_file(path, ".zarray") || has_file(path, "zarr.json");
+    return has_file(NULL, path, ".zgroup") || tl_zarr_is_array(NULL, path);
 }
 
-json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path)
+json_t *tl_zarr_attributes(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
 {
     json_t *attributes = NULL;
-    if (has_file(path, "zarr.json"))
-        attributes = tl_json_at(tl_json_read(ctx, tl_format(ctx, "%s/zarr.json", path)), "attributes");
-    else if (has_file(path, ".zattrs"))
-        attributes = tl_json_read(ctx, tl_format(ctx, "%s/.zattrs", path));
+    if (has_file(zipped, path, "zarr.json"))
+        attributes =
+            tl_json_at(tl_zipped_read_json(ctx, zipped, tl_format(ctx, "%s/zarr.json", path)), "attributes");
+    else if (has_file(zipped, path, ".zattrs"))
+        attributes = tl_zipped_read_json(ctx, zipped, tl_format(ctx, "%s/.zattrs", path));
     return json_is_object(attributes) ? attributes : tl_json_own(ctx, json_object());
 }
 
-const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path)
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
 {
-    const char *file = tl_format(ctx, "%s/%s", path, has_file(path, "zarr.json") ? "zarr.json" : ".zarray");
-    tl_check(ctx, tl_path_exists(file), "%s is missing; copy the whole dataset, hidden files too", file);
-    return tl_json_read(ctx, file);
+    const char *file =
+        tl_format(ctx, "%s/%s", path, has_file(zipped, path, "zarr.json") ? "zarr.json" : ".zarray");
+    tl_check(ctx, tl_zipped_has(zipped, file), "%s is missing; copy the whole dataset, hidden files too",
+             file);
+    return tl_zipped_read_json(ctx, zipped, file);
 }
 
 /* The name of the values' type: NumPy's without the byte order in format 2, and Zarr's own in format 3. */
@@ -207,7 +216,7 @@ static void lay_out_chunk(tl_ctx *ctx, tl_zarr *array, const int *order)
     array->chunk_bytes = count * size;
 }
 
-tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zipped *zipped, const char *path, const json_t *metadata)
 {
     const json_t *shape = tl_json_at(metadata, "shape");
     int format = tl_json_int(metadata, "zarr_format", 0);
@@ -219,6 +228,7 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
 
     tl_zarr *array = TL_NEW(ctx, tl_zarr, 1);
     array->path = tl_format(ctx, "%s", path);
+    array->zipped = zipped;
     array->rank = (int)json_array_size(shape);
     int order[TL_MAX_RANK];
     for (int d = 0; d < TL_MAX_RANK; d++) {
@@ -245,7 +255,12 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata)
     return array;
 }
 
+tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
+{
+    return tl_zarr_describe(ctx, zipped, path, tl_zarr_metadata(ctx, zipped, path));
+}
+
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path)
 {
-    return tl_zarr_describe(ctx, path, tl_zarr_metadata(ctx, path));
+    return tl_zarr_open_in(ctx, NULL, path);
 }

@@ -1,4 +1,4 @@
-/* zarr.h: arrays of Zarr formats 2 and 3, in folders. */
+/* zarr.h: arrays of Zarr formats 2 and 3, in folders or in zip archives. */
 #pragma once
 #include "base/dtype.h"
 #include "base/json.h"
@@ -9,6 +9,7 @@ typedef enum { TL_NO_CODEC, TL_BLOSC, TL_ZLIB, TL_ZSTD } tl_codec;
 
 typedef struct {
     const char *path;
+    const struct tl_zipped *zipped; /* the archive that holds it, or NULL */
     int rank;
     size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
     size_t strides[TL_MAX_RANK]; /* of a chunk's values */
@@ -27,13 +28,18 @@ typedef struct {
 
 /* Whether the folder is a group or an array. */
 bool tl_zarr_exists(const char *path);
+/* In these, `zipped` is the archive that holds the path, as formats/zipped.h has it, or NULL. */
 /* Returns the attributes of a group or an array, which are an empty object if it has none. */
-json_t *tl_zarr_attributes(tl_ctx *ctx, const char *path);
+json_t *tl_zarr_attributes(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
+bool tl_zarr_is_array(const struct tl_zipped *zipped, const char *path);
 /* The content of an array's .zarray or zarr.json. */
-const json_t *tl_zarr_metadata(tl_ctx *ctx, const char *path);
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
 /* Returns TL_NO_NUMBER for text and whatever else is no number. */
 tl_dtype tl_zarr_type(const json_t *metadata);
-tl_zarr *tl_zarr_describe(tl_ctx *ctx, const char *path, const json_t *metadata);
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path,
+                          const json_t *metadata);
+tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
+/* Opens an array in a folder. */
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
 
 /* A part of an array. */

@@ -3,12 +3,13 @@
 
 #include "base/file.h"
 #include "formats/blosc_blocks.h"
+#include "formats/zipped.h"
 
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
 
-enum { MAX_CHUNKS = 1 << 20, CHECKSUM = 4, INDEX_ENTRY = 16 };
+enum { MAX_CHUNKS = 1 << 20, MAX_ZIPPED_SHARD = INT32_MAX, CHECKSUM = 4, INDEX_ENTRY = 16 };
 
 static const char damaged[] = "is truncated or damaged; copy the dataset again";
 
@@ -44,11 +45,6 @@ size_t tl_zarr_room(const tl_zarr *array, size_t n_slots)
     return stored_room(array) + n_slots * array->chunk_bytes;
 }
 
-static bool read_at(FILE *stream, size_t offset, void *bytes, size_t size)
-{
-    return fseeko(stream, (off_t)offset, SEEK_SET) == 0 && fread(bytes, 1, size, stream) == size;
-}
-
 /* Where a stored chunk lies in its file. */
 typedef struct {
     FILE *stream; /* NULL if the chunk is absent */
@@ -72,21 +68,27 @@ static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chu
         uint64_t offset, size;
     } entry = {0};
     bool read = index_size <= file.size &&
-                read_at(file.stream, index_start + position * INDEX_ENTRY, &entry, sizeof entry);
+                tl_file_read_at(file.stream, file.offset + index_start + position * INDEX_ENTRY, &entry,
+                                sizeof entry);
 
     bool absent = entry.offset == UINT64_MAX && entry.size == UINT64_MAX;
     bool within = entry.offset <= file.size && entry.size <= file.size - entry.offset;
     tl_check(ctx, read && (absent || within), "%s %s", file.path, damaged);
-    return (extent){
-        .stream = absent ? NULL : file.stream, .path = file.path, .offset = entry.offset, .size = entry.size};
+    return (extent){.stream = absent ? NULL : file.stream,
+                    .path = file.path,
+                    .offset = file.offset + entry.offset,
+                    .size = entry.size};
 }
 
 /* Opens a chunk's file, and checks the chunk's length, against its header if it has one. */
 static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
 {
     extent found = {.path = chunk_path(ctx, array, chunk)};
-    if (tl_path_exists(found.path))
-        found.stream = tl_file_open(ctx, found.path, &found.size);
+    if (tl_zipped_has(array->zipped, found.path)) {
+        size_t largest = array->sharded ? MAX_ZIPPED_SHARD : tl_zarr_room(array, 1);
+        tl_zipped_file file = tl_zipped_find(ctx, array->zipped, found.path, largest);
+        found = (extent){.stream = file.stream, .path = found.path, .offset = file.offset, .size = file.size};
+    }
     if (found.stream && array->sharded)
         found = find_in_shard(ctx, array, chunk, found);
     tl_check(ctx, found.stream || !array->complete,
@@ -98,7 +100,7 @@ static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
     size_t unpacked = array->chunk_bytes, block = 0;
     size_t packed = array->codec == TL_NO_CODEC ? unpacked : found.size - trailer;
     if (array->codec == TL_BLOSC) {
-        read_at(found.stream, found.offset, found.header, sizeof found.header);
+        tl_file_read_at(found.stream, found.offset, found.header, sizeof found.header);
         blosc_cbuffer_sizes(found.header, &unpacked, &packed, &block);
     }
 
@@ -286,7 +288,7 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
         if (blocks)
             sound = tl_blosc_read_blocks(ctx, &blosc, blocks, stored, values);
         else
-            sound = read_at(found.stream, found.offset, stored, found.size) &&
+            sound = tl_file_read_at(found.stream, found.offset, stored, found.size) &&
                     decode(array, stored, found.size, values);
         if (tl_require(ctx, sound, "%s %s", found.path, damaged) && array->big_endian)
             swap_bytes(values, array->chunk_bytes, tl_dtype_size(array->type));
@@ -421,7 +423,8 @@ void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
     memcpy(chunk, box.start, sizeof chunk);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         tl_scope scope = tl_scope_open(ctx);
-        find_chunk(ctx, array, chunk);
+        if (!tl_zipped_is_compressed(array->zipped, chunk_path(ctx, array, chunk)))
+            find_chunk(ctx, array, chunk);
         tl_scope_close(ctx, scope);
     }
 }
@@ -438,7 +441,7 @@ static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab 
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         tl_scope scope = tl_scope_open(ctx);
         bool found = array->sharded ? find_chunk(ctx, array, chunk).stream != NULL
-                                    : tl_path_exists(chunk_path(ctx, array, chunk));
+                                    : tl_zipped_has(array->zipped, chunk_path(ctx, array, chunk));
         tl_scope_close(ctx, scope);
         if (found == (sought == PRESENT) && tl_ok(ctx))
             return chunk_path(ctx, array, chunk);
@@ -494,7 +497,7 @@ tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const 
 
     tl_path_make_folder(ctx, path);
     tl_json_write(ctx, tl_format(ctx, "%s/.zarray", path), metadata);
-    return tl_zarr_describe(ctx, path, metadata);
+    return tl_zarr_describe(ctx, NULL, path, metadata);
 }
 
 void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values)

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "formats/zipped.h"
 
 #include <math.h>
 #include <openssl/evp.h>
@@ -100,10 +101,10 @@ static bool read_axes(tl_ctx *ctx, const char *path, const json_t *shape, const 
     return true;
 }
 
-static void add_array(tl_ctx *ctx, group *g, const char *path)
+static void add_array(tl_ctx *ctx, group *g, const tl_zipped *zipped, const char *path)
 {
-    const json_t *metadata = tl_zarr_metadata(ctx, path), *shape = tl_json_at(metadata, "shape");
-    json_t *attributes = tl_zarr_attributes(ctx, path);
+    const json_t *metadata = tl_zarr_metadata(ctx, zipped, path), *shape = tl_json_at(metadata, "shape");
+    json_t *attributes = tl_zarr_attributes(ctx, zipped, path);
     const json_t *names = tl_json_at(metadata, "dimension_names");
     if (!names)
         names = tl_json_at(attributes, "_ARRAY_DIMENSIONS");
@@ -114,7 +115,7 @@ static void add_array(tl_ctx *ctx, group *g, const char *path)
         return;
 
     member *m = &g->members[g->store.count];
-    array.zarr = tl_zarr_describe(ctx, path, metadata);
+    array.zarr = tl_zarr_describe(ctx, zipped, path, metadata);
     if (array.zarr) {
         memcpy(array.chunks, array.zarr->chunks, sizeof array.chunks);
         settle_attributes(attributes, metadata, array.zarr);
@@ -127,20 +128,20 @@ static void add_array(tl_ctx *ctx, group *g, const char *path)
 
 tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path)
 {
-    tl_paths entries = tl_path_glob(ctx, path, "*");
+    const tl_zipped *zipped = tl_zipped_open(ctx, path);
+    tl_paths entries = tl_zipped_list(ctx, zipped, path);
     if (!tl_require(ctx, entries.count <= TL_MAX_ARRAYS, "it has over %d arrays", TL_MAX_ARRAYS))
         return NULL;
 
     group *g = TL_NEW(ctx, group, 1);
-    *g = (group){.store = {.attributes = tl_zarr_attributes(ctx, path),
+    *g = (group){.store = {.attributes = tl_zarr_attributes(ctx, zipped, path),
                            .arrays = TL_NEW(ctx, tl_array, entries.count),
                            .read = read_slab},
                  .members = TL_NEW(ctx, member, entries.count)};
     tl_own(ctx, g, release);
 
     for (size_t i = 0; tl_ok(ctx) && i < entries.count; i++)
-        if (tl_zarr_exists(entries.items[i]) &&
-            !tl_path_exists(tl_format(ctx, "%s/.zgroup", entries.items[i])))
-            add_array(ctx, g, entries.items[i]);
+        if (tl_zarr_is_array(zipped, entries.items[i]))
+            add_array(ctx, g, zipped, entries.items[i]);
     return tl_ok(ctx) ? &g->store : NULL;
 }

@@ -3,6 +3,7 @@
 #include "dataset/anemoi_store.h"
 #include "dataset/cutout.h"
 #include "dataset/from_files.h"
+#include "dataset/open.h"
 
 static void set_text(json_t *object, const char *key, const char *text)
 {
@@ -48,8 +49,10 @@ static json_t *describe_field(const tl_field *field)
 static void describe_dates(const tl_dataset *dataset, json_t *report)
 {
     set_count(report, "dates", dataset->n_dates);
-    set_text(report, "first", tl_date_label(dataset->dates[0]).text);
-    set_text(report, "last", tl_date_label(dataset->dates[dataset->n_dates - 1]).text);
+    if (!dataset->described) {
+        set_text(report, "first", tl_date_label(dataset->dates[0]).text);
+        set_text(report, "last", tl_date_label(dataset->dates[dataset->n_dates - 1]).text);
+    }
     set_text(report, "frequency", tl_duration_label((double)dataset->frequency).text);
 
     json_t *missing = json_array();
@@ -65,6 +68,8 @@ static json_t *describe_dataset(tl_ctx *ctx, const tl_dataset *dataset)
     json_t *report =
         tl_json_own(ctx, json_pack("{ss ss ss*}", "kind", "dataset", "path", dataset->path, "description",
                                    tl_json_string(dataset->attributes, "description", NULL)));
+    if (dataset->definition)
+        json_object_set_new(report, "sources", json_incref(tl_definition_leaves(ctx, dataset->definition)));
     set_count(report, "points", dataset->n_points);
     if (dataset->rows)
         json_object_set_new(report, "shape",
@@ -107,8 +112,8 @@ static json_t *describe_files(tl_ctx *ctx, const tl_catalog *catalog, const char
 
 json_t *tl_inspect_data(tl_ctx *ctx, const char *path)
 {
-    if (tl_anemoi_store_recognises(ctx, path)) {
-        const tl_dataset *dataset = tl_anemoi_store_open(ctx, path);
+    if (tl_dataset_is_defined(ctx, path) || tl_anemoi_store_recognises(ctx, path)) {
+        const tl_dataset *dataset = tl_dataset_open(ctx, path);
         return dataset ? describe_dataset(ctx, dataset) : NULL;
     }
 

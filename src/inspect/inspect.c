@@ -5,6 +5,7 @@
 #include "catalog/catalog.h"
 #include "checkpoint/obstacles.h"
 
+#include "dataset/open.h"
 #include "graph/features.h"
 #include "graph/limited.h"
 #include "inspect/data.h"
@@ -147,8 +148,9 @@ static json_t *describe(tl_ctx *ctx, const char *path)
 {
     if (tl_path_exists(tl_format(ctx, "%s/run.json", path)))
         return describe_run(ctx, path);
-    if (tl_files_hold_data(ctx, path))
-        return tl_inspect_data(ctx, path);
+    const char *data = tl_dataset_find(ctx, path);
+    if (tl_dataset_is_defined(ctx, data) || tl_files_hold_data(ctx, data))
+        return tl_inspect_data(ctx, data);
     return describe_checkpoint(ctx, path);
 }
 

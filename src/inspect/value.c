@@ -3,6 +3,7 @@
 #include "dataset/anemoi_store.h"
 #include "dataset/from_files.h"
 #include "dataset/name_list.h"
+#include "dataset/open.h"
 #include "inspect/data.h"
 #include "inspect/inspect.h"
 
@@ -66,7 +67,7 @@ static json_t *report_value(tl_ctx *ctx, const tl_dataset *dataset, const tl_fie
     return report;
 }
 
-/* Anemoi datasets */
+/* Anemoi datasets and views */
 
 /* Unlike a model, a user may also give a parameter's name, if the files had it at only one level. */
 static int find_field(const tl_dataset *dataset, const char *name)
@@ -265,9 +266,11 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
 
 json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query)
 {
-    if (tl_anemoi_store_recognises(ctx, path)) {
-        const tl_dataset *dataset = tl_anemoi_store_open(ctx, path);
-        return dataset ? value_in_store(ctx, dataset, query) : NULL;
+    path = tl_dataset_find(ctx, path);
+    if (tl_dataset_is_defined(ctx, path) || tl_anemoi_store_recognises(ctx, path)) {
+        const tl_dataset *dataset = tl_dataset_open(ctx, path);
+        tl_check(ctx, !dataset->described, "%s is only described, and has no values", dataset->path);
+        return tl_ok(ctx) ? value_in_store(ctx, dataset, query) : NULL;
     }
 
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
