@@ -76,6 +76,14 @@ static void the_other_kernels_equal_their_plain_versions(void **state)
         check_everywhere(others[i], problems, TL_COUNT(problems), others[i] == TL_CHECK_LOSS ? 4 : 2, false);
 }
 
+static void sums_over_edges_and_norms_of_rows_equal_their_plain_versions(void **state)
+{
+    (void)state;
+    static const tl_problem problems[] = {{0, 1, 1, 3, 1}, {4, 150, 1, 16, 1}, {8, 9, 3, 48, 1}, {12, 5, 1, 301, 1}};
+    check_everywhere(TL_CHECK_EDGES, problems, TL_COUNT(problems), 2, false);
+    check_everywhere(TL_CHECK_NORM, problems, TL_COUNT(problems), 4, false);
+}
+
 static void the_crps_is_its_definition_for_2_to_50_members(void **state)
 {
     (void)state;
@@ -358,7 +366,8 @@ int main(void)
         TEST(attention_equals_the_plain_version),
         TEST(linear_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
-        TEST(the_crps_is_its_definition_for_2_to_50_members),
+        TEST(sums_over_edges_and_norms_of_rows_equal_their_plain_versions),
+ TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),
         TEST(the_check_at_start_up_covers_each_form_of_attention),
         TEST(attention_does_not_depend_on_the_number_of_threads),

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { ROWS = 23, WIDTH = 8, TILE = 10, MOST_MEMBERS = 3, MOST_WEIGHTS = 200, MOST_VALUES = 16 };
+enum { ROWS = 23, WIDTH = 8, TILE = 10, MOST_MEMBERS = 3, EDGES = 40, MOST_WEIGHTS = 600, MOST_VALUES = 16 };
 
 /* A value on the tape, and what each member has for it under autograd. */
 typedef struct {
@@ -19,7 +19,9 @@ typedef struct {
     tl_random random;
     tl_tape *tape;
     tl_tiling tiling;
+    int32_t source[EDGES], target[EDGES];
     int members;
+
     tl_weights weights[MOST_WEIGHTS]; /* the inputs too; `tensor` is the leaf of autograd */
     int n_weights;
     tl_tensor results, seeds; /* [member x row, column] */
@@ -123,16 +125,16 @@ static twin random_stage(program *p, int depth, bool is_head, twin stream, twin 
     return result;
 }
 
-static twin new_input(program *p, bool shared)
+static twin new_input(program *p, bool shared, int64_t rows)
 {
     twin x;
     const tl_weights *first = &p->weights[p->n_weights];
     for (int m = 0; m < p->members; m++)
-        x.plain[m] = shared && m > 0 ? x.plain[0] : new_weights(p, ROWS)->tensor;
+        x.plain[m] = shared && m > 0 ? x.plain[0] : new_weights(p, rows)->tensor;
     /* All members of an input have gradients, or none. */
     for (tl_weights *w = (tl_weights *)first + 1; w < p->weights + p->n_weights; w++)
         w->gradient = tl_has(first->gradient)
-                          ? tl_matrix_of(ctx, tl_zeros(ctx, TS_CPU, TL_SHAPE(ROWS, WIDTH)))
+                          ? tl_matrix_of(ctx, tl_zeros(ctx, TS_CPU, TL_SHAPE(rows, WIDTH)))
                           : TL_NO_MATRIX;
     x.value = shared ? tl_tape_shared_input(p->tape, *first) : tl_tape_member_input(p->tape, first);
     return x;
@@ -142,8 +144,8 @@ static twin new_input(program *p, bool shared)
 static tl_tensor record(program *p)
 {
     twin wholes[MOST_VALUES];
-    wholes[0] = new_input(p, false);
-    wholes[1] = new_input(p, true);
+    wholes[0] = new_input(p, false, ROWS);
+    wholes[1] = new_input(p, true, ROWS);
     int count = 2, stages = 2 + pick(p, 5);
     for (int depth = 0; depth < stages; depth++, count++) {
         twin stream = wholes[count - 1], other = wholes[pick(p, count)];
@@ -156,6 +158,121 @@ static tl_tensor record(program *p)
             wholes[count].plain[m] = tl_add(ctx, stream.plain[m], other.plain[m]);
     }
     return tl_cat(ctx, 0, wholes[count - 1].plain, (size_t)p->members);
+}
+
+/* Up to `most` operations, each on the value before it and on that or `other`. */
+static twin random_chain(program *p, twin x, twin other, int most)
+{
+    for (int left = pick(p, most + 1); left > 0; left--)
+        x = random_operation(p, x, pick(p, 2) ? x : other);
+    return x;
+}
+
+static twin linear(program *p, twin x)
+{
+    const tl_layer *layer = new_layer(p, WIDTH);
+    twin y = {tl_op_linear(layer, x.value), {{0}}};
+    for (int m = 0; m < p->members; m++)
+        y.plain[m] = TL_OP("linear", TL_T(x.plain[m]), TL_T(layer->weight.tensor), TL_T(flat(layer->bias)));
+    return y;
+}
+
+/* x + norm(y), as a GNN updates its states. */
+static twin add_norm(program *p, twin x, twin y)
+{
+    const tl_layer *norm = new_layer(p, 1);
+    y.value = tl_op_add(x.value, tl_op_layer_norm(norm, y.value));
+    for (int m = 0; m < p->members; m++)
+        y.plain[m] = tl_add(ctx, x.plain[m], tl_reference_activate(ctx, y.plain[m], flat(norm->weight), flat(norm->bias)));
+    return y;
+}
+
+static twin add_ends(const program *p, twin edges, twin targets, twin sources)
+{
+    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU), source = tl_index_tensor(ctx, p->source, EDGES, TS_CPU);
+    edges.value = tl_op_add_ends(edges.value, targets.value, sources.value);
+    for (int m = 0; m < p->members; m++)
+        edges.plain[m] = tl_add(ctx, tl_add(ctx, edges.plain[m], tl_gather(ctx, targets.plain[m], 0, target)),
+                                tl_gather(ctx, sources.plain[m], 0, source));
+    return edges;
+}
+
+static twin sum_edges(const program *p, twin edges)
+{
+    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU), zeros = tl_zeros(ctx, TS_CPU, TL_SHAPE(ROWS, WIDTH));
+    edges.value = tl_op_sum_edges(edges.value);
+    for (int m = 0; m < p->members; m++)
+        edges.plain[m] = TL_OP("index_add", TL_T(zeros), TL_I(0), TL_T(target), TL_T(edges.plain[m]));
+    return edges;
+}
+
+static twin viewed(twin whole, tl_value (*view)(tl_value whole))
+{
+    whole.value = view(whole.value);
+    return whole;
+}
+
+typedef struct {
+    twin nodes, edges;
+} graph_state;
+
+/* Passes messages, with random operations before and after each step. `other` is a second input. The edges stay
+ * as they are in a head, and if `updates_edges` is false. */
+static graph_state random_layer(program *p, int depth, bool is_head, bool updates_edges, graph_state in, graph_state other)
+{
+    tl_tape_begin_stage(p->tape, (tl_stage_plan){&p->tiling, .depth = depth, .stream = is_head ? NULL : in.nodes.value});
+    twin s = viewed(in.nodes, tl_tape_sources), x = viewed(in.nodes, tl_tape_targets),
+         e = viewed(in.edges, tl_tape_edges), other_x = viewed(other.nodes, tl_tape_targets),
+         other_e = viewed(other.edges, tl_tape_edges);
+
+    twin at_sources = linear(p, random_chain(p, s, s, 1)), at_targets = random_chain(p, x, other_x, 1);
+    twin messages = add_ends(p, random_chain(p, e, other_e, 1), at_targets, at_sources);
+    messages = random_chain(p, messages, other_e, 2);
+    if (pick(p, 2))
+        messages = add_norm(p, e, messages);
+
+    twin y = random_chain(p, sum_edges(p, random_chain(p, messages, e, pick(p, 2))), other_x, 2);
+    if (pick(p, 3) > 0)
+        y = add_norm(p, x, y);
+
+    tl_stage_results results = tl_tape_end_stage_with_edges((tl_stage_results){y.value, updates_edges ? messages.value : NULL});
+    y.value = results.targets;
+    messages.value = results.edges;
+    return (graph_state){y, updates_edges ? messages : in.edges};
+}
+
+/* Some targets have no edges, and some tiles have none either. */
+static tl_links random_links(program *p)
+{
+    int targets = pick(p, 2) ? ROWS : ROWS / 2, degrees[ROWS] = {0};
+    for (int e = 0; e < EDGES; e++)
+        degrees[pick(p, targets)]++;
+    for (int32_t t = 0, e = 0; t < ROWS; t++) {
+        for (int i = 0; i < degrees[t]; i++, e++) {
+            p->target[e] = t;
+            p->source[e] = pick(p, ROWS);
+        }
+    }
+    return (tl_links){p->source, p->target, EDGES, ROWS, ROWS, .tile_edges = (int64_t)12 * pick(p, 2)};
+}
+
+/* Returns the results under autograd. */
+static tl_tensor record_with_edges(program *p)
+{
+    p->tiling = tl_tiling_new(ctx, random_links(p), TILE);
+    graph_state states[MOST_VALUES];
+    for (int i = 0; i < 2; i++) {
+        states[i].nodes = new_input(p, i == 1, ROWS);
+        states[i].edges = new_input(p, i == 1, EDGES);
+    }
+
+    int count = 2, stages = 2 + pick(p, 4);
+    for (int depth = 0; depth < stages; depth++, count++) {
+        bool is_head = depth == stages - 1, updates_edges = !is_head && pick(p, 5) > 0;
+        graph_state other = states[pick(p, 2) ? 1 : pick(p, count)];
+        states[count] = random_layer(p, depth, is_head, updates_edges, states[count - 1], other);
+    }
+    return tl_cat(ctx, 0, states[count - 1].nodes.plain, (size_t)p->members);
 }
 
 /* Stores the results, and returns the seeds as their gradient. */
@@ -174,6 +291,7 @@ static tl_matrix receive(tl_workspace *w, tl_tile_results results, const void *p
 typedef struct {
     uint64_t seed;
     const tl_plan *plan; /* NULL for a forecast */
+ tl_tensor (*record)(program *p);
 } test_case;
 
 /* A trial, and then the run in exactly the memory that the trial has found, which starts as NaN. */
@@ -191,7 +309,7 @@ static void check_program(test_case c)
         p->results = tl_zeros(ctx, TS_CPU, TL_SHAPE((int64_t)p->members * ROWS, WIDTH));
         p->seeds = TL_OP(
             "detach", TL_T(random_leaf(&p->random, TS_CPU, TL_SHAPE((int64_t)p->members * ROWS, WIDTH), 1)));
-        expected = record(p);
+        expected = c.record(p);
         if (live) {
             tl_workspace_begin(&work);
             memset(work.block, 0xff, (size_t)work.size);
@@ -224,13 +342,24 @@ static void check_program(test_case c)
     tl_scope_close(ctx, scope);
 }
 
+static void check_programs(tl_tensor (*recorder)(program *p), uint64_t count)
+{
+    static const tl_plan plans[] = {
+        {.kept_blocks = 99, .span = 1}, {.kept_blocks = 2, .span = 1}, {.span = 1}, {.span = 3}};
+    for (uint64_t seed = 0; seed < count; seed++)
+        check_program((test_case){seed, seed % 5 < TL_COUNT(plans) ? &plans[seed % 5] : NULL, recorder});
+}
+
 static void random_equations_give_autograds_results_and_gradients_under_any_plan(void **state)
 {
     (void)state;
-    static const tl_plan plans[] = {
-        {.kept_blocks = 99, .span = 1}, {.kept_blocks = 2, .span = 1}, {.span = 1}, {.span = 3}};
-    for (uint64_t seed = 0; seed < 600; seed++)
-        check_program((test_case){seed, seed % 5 < TL_COUNT(plans) ? &plans[seed % 5] : NULL});
+    check_programs(record, 600);
+}
+
+static void so_do_those_with_states_of_edges(void **state)
+{
+    (void)state;
+    check_programs(record_with_edges, 300);
 }
 
 static void equations_that_cannot_run_are_refused(void **state)
@@ -238,7 +367,7 @@ static void equations_that_cannot_run_are_refused(void **state)
     (void)state;
     program *p = TL_NEW(ctx, program, 1);
     *p = (program){tl_random_stream(0, 0), .tape = tl_tape_new(ctx, 1), .members = 1};
-    tl_value x = new_input(p, true).value;
+    tl_value x = new_input(p, true, ROWS).value;
     tl_tape_begin_stage(p->tape, (tl_stage_plan){0});
     tl_op_gelu(x);
     assert_error("computes with a whole value");
@@ -249,13 +378,18 @@ static void equations_that_cannot_run_are_refused(void **state)
 
     tl_tape_end_stage(tl_op_gelu(tl_tape_sources(x)));
     assert_error("does not compute a result for its targets");
+
+    tl_tape_begin_stage(p->tape, (tl_stage_plan){0});
+    tl_op_sum_edges(tl_tape_targets(x));
+    assert_error("that is not of edges");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(random_equations_give_autograds_results_and_gradients_under_any_plan),
-        TEST(equations_that_cannot_run_are_refused),
+        TEST(so_do_those_with_states_of_edges),
+ TEST(equations_that_cannot_run_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
