@@ -1,4 +1,4 @@
-"""Rewrites odd, aifs, ens, gated and silu in tests/data with Anemoi from PyPI (`make fixtures`).
+"""Rewrites the checkpoints in tests/data with Anemoi from PyPI (`make fixtures`).
 
 In odd, everything that can differ from Anemoi's defaults does: three input times, unequal head counts and
 learned sizes, a thinned region over the date line, a cut-off encoder, four kinds of bounding, and
@@ -13,12 +13,16 @@ files. It runs on the data of odd.
 gated and silu have the layers and losses that are not Anemoi's defaults, and run on the global data of odd.
 gated is a graph transformer with three kinds of gated MLP, RMS norms and Huber's loss; its rmse.npz has the
 numbers of the same weights under the RMSE. silu is a transformer with SiLU, the fourth gated MLP and the MAE.
+
+gnn has three GNN stages, each with other MLPs. mixed has a GNN's mappers around a graph transformer with
+edge_pre_mlp. Both run on the global data of odd.
 """
 
 import os
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -332,10 +336,62 @@ def silu():
     train_on_globe("silu", settings, ["model=transformer", "graph=encoder_decoder_only"])
 
 
+def deflate(archive, target):
+    """A copy with compressed entries, since the pickle of a GNN's many modules is large."""
+    with zipfile.ZipFile(archive) as given, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name in given.namelist():
+            packed.writestr(name, given.read(name))
+
+
+def small_gnn(name, settings):
+    data = Path(__file__).resolve().parent / "data"
+    shutil.copytree(data / "odd" / "global.zarr", "global.zarr")
+    kept = ("task.", "model.compile", "model.node_trainable", "training.max_steps")
+    shape = {key: value for key, value in AIFS.items() if key.startswith(kept)}
+    shape |= {
+        "config_validation": False,
+        "graph.nodes.hidden.node_builder.resolution": 1,
+        "model.edge_trainable_parameters": {"data2hidden": 1, "hidden2hidden": 2, "hidden2data": 0},
+        f"{PROCESSOR}.num_chunks": 1,
+    }
+    trainer = peer.trainer(shape | settings, ["lsm", "insolation"], ["model=gnn", "graph=multi_scale"])
+    trainer.callbacks.append(Perturb())
+    trainer.train()
+
+    (data / name).mkdir(exist_ok=True)
+    deflate(next(Path("anemoi").rglob("inference-last.ckpt")), data / name / "inference-last.ckpt")
+    np.savez_compressed(data / name / "expected.npz", **expected_numbers(trainer))
+
+
+def gnn():
+    settings = {
+        "model.num_channels": 16,
+        f"{PROCESSOR}.num_layers": 3,
+        f"{ENCODER}.mlp_implementation": "swiglu",
+        f"{ENCODER}.mlp_hidden_ratio": 0.3,
+        f"{DECODER}.mlp_hidden_ratio": 0.5,
+        f"{DECODER}.mlp_extra_layers": 1,
+        f"{DECODER}.layer_kernels": {"LayerNorm": RMS_NORM, "Activation": {"_target_": "torch.nn.SiLU"}},
+    }
+    small_gnn("gnn", settings)
+
+
+def mixed():
+    settings = {
+        "model.num_channels": 6,
+        f"{PROCESSOR}._target_": "anemoi.models.layers.processor.GraphTransformerProcessor",
+        f"{PROCESSOR}.num_layers": 2,
+        f"{PROCESSOR}.num_heads": 2,
+        f"{PROCESSOR}.edge_pre_mlp": True,
+        f"{PROCESSOR}.graph_attention_backend": "pyg",
+    }
+    small_gnn("mixed", settings)
+
+
 def main():
     # The provenance record lists the paths of the machine that wrote the file.
     anemoi.training.train.train.gather_provenance_info = dict
-    for make in (odd, aifs, ens, gated, silu):
+    for make in (odd, aifs, ens, gated, silu, gnn, mixed):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             if len(sys.argv) == 1 or make.__name__ in sys.argv:

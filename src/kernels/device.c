@@ -8,6 +8,9 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
 
@@ -34,6 +37,26 @@ static int64_t fused_weights(void)
         return __builtin_cpu_is("amd") ? INT64_MAX : TL_SMALL_LAYER;
 #endif
     return 0;
+}
+
+#ifdef __x86_64__
+static bool has_amx(void)
+{
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    enum { FEATURES = 7, AMX_BF16 = 1 << 22 };
+    return __get_cpuid_count(FEATURES, 0, &a, &b, &c, &d) && d & AMX_BF16;
+}
+#endif
+
+/* Where a processor has AMX, libtorch's products use that, and are faster. */
+const tl_bf16_kernels *tl_cpu_bf16_kernels(void)
+{
+#ifdef __x86_64__
+    static const tl_bf16_kernels kernels = {tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights};
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") && !has_amx())
+        return &kernels;
+#endif
+    return NULL;
 }
 
 /* Without AVX-512, libtorch multiplies bfloat16 in loops of its own. */
@@ -142,7 +165,8 @@ tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request)
                           .threads = ts_threads(),
                           .fused_weights = fused_weights(),
                           .kernels = *tl_cpu_sets(),
-                          .compiles_products = bf16 && takes_bf16_by_onednn()};
+                          .compiles_products = bf16 && !tl_cpu_bf16_kernels() && takes_bf16_by_onednn(),
+                          .bf16 = bf16 ? tl_cpu_bf16_kernels() : NULL};
 }
 
 bool tl_device_is_present(tl_placement on)

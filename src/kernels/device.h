@@ -18,6 +18,9 @@ bool tl_is_cuda_build(void);
 /* The kernels of each instruction set that this processor has, fastest first, and then NULL. */
 const tl_kernels *const *tl_cpu_sets(void);
 
+/* NULL if this processor cannot run them, or has faster ones in libtorch. */
+const tl_bf16_kernels *tl_cpu_bf16_kernels(void);
+
 /* False for a GPU that is only planned for. */
 bool tl_device_is_present(tl_placement on);
 /* What the process could use of the device in all. */

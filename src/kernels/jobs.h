@@ -191,6 +191,8 @@ typedef struct {
 /* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
  * panel that does. */
 enum { TL_STRIP = 6, TL_LINEAR_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_LINEAR_TILE };
+/* Rows that are multiplied at once in bfloat16. */
+enum { TL_BF16_STRIP = 8 };
 /* Weights that stay in the cache. */
 enum { TL_SMALL_LAYER = 1 << 18 };
 
@@ -211,6 +213,8 @@ typedef struct {
     float *d_partial; /* a small layer's: [block, out up to a whole strip, in up to a whole panel] */
     float *activated; /* a large layer's input to the product, packed, from which a second kernel makes: */
     tl_matrix d_weight;
+    float *paired_gradient; /* in bfloat16, every layer packs its input, and the gradient too */
+
 } tl_linear_job;
 
 /* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the
@@ -250,6 +254,12 @@ typedef struct {
     void (*upload)(void *lane, void *to, const void *from, int64_t bytes);
     const char *(*error)(void); /* the calling thread's, or NULL */
 } tl_transfers;
+
+/* The CPU's own products in bfloat16. They take the jobs of `pack` and the three linear kernels. */
+typedef struct {
+    tl_kernel *pack, *forward, *backward, *weights;
+} tl_bf16_kernels;
+tl_kernel tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights;
 
 /* One source for every device (common/). */
 // clang-format off

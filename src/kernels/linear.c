@@ -7,7 +7,9 @@
 static bool is_fused(const tl_workspace *w, const tl_linear *layer)
 {
     tl_matrix weight = layer->linear.weight.value;
-    return w->on.products == TS_FLOAT32 && weight.rows * weight.columns <= w->on.fused_weights;
+    if (w->on.products == TS_BFLOAT16)
+        return w->on.bf16 != NULL;
+    return weight.rows * weight.columns <= w->on.fused_weights;
 }
 
 static tl_matrix pack(tl_workspace *w, tl_matrix weight, bool transposed)
@@ -25,9 +27,12 @@ static tl_matrix pack(tl_workspace *w, tl_matrix weight, bool transposed)
                             .depth_stride = 1,
                             .column_stride = weight.stride};
 
-    tl_matrix panels = tl_scratch(w, job.depth, tl_round_up(job.columns, panel));
+    /* Two numbers in bfloat16 take the place of one. */
+    int64_t depth = w->on.bf16 ? tl_divide_up(job.depth, 2) : job.depth;
+    tl_matrix panels = tl_scratch(w, depth, tl_round_up(job.columns, panel));
     job.panels = panels.data;
-    tl_launch(w, w->on.kernels->pack, &job, panels.columns / panel, job.depth * panel);
+    tl_launch(w, w->on.bf16 ? w->on.bf16->pack : w->on.kernels->pack, &job, panels.columns / panel,
+              job.depth * panel);
     return panels;
 }
 
@@ -155,10 +160,14 @@ static tl_linear_job describe(tl_workspace *w, const tl_linear *layer, tl_matrix
                               tl_matrix y)
 {
     tl_matrix weight = layer->linear.weight.value;
-    /* Three tiles with padded rows, or one and the strips of linear_weights. */
+    /* Three tiles with padded rows, or one and the strips of linear_weights. In bfloat16 there is a fourth.
+     */
     int64_t padding = 3 * w->on.kernels->panel,
             size =
                 TL_LINEAR_TILE * (2 * (weight.columns + padding) + TL_MAX(weight.rows + padding, TL_DEPTH));
+    if (w->on.bf16)
+        size += TL_LINEAR_TILE * tl_round_up(weight.columns + padding, TL_WIDEST_VECTOR);
+    size = tl_round_up(size, TL_WIDEST_VECTOR);
     return (tl_linear_job){.in = weight.columns,
                            .out = weight.rows,
                            .gelu = layer->gelu,
@@ -187,7 +196,8 @@ static void forward_fused(tl_workspace *w, const tl_linear *layer, tl_matrix x, 
     tl_linear_job job = describe(w, layer, x, residual, y);
     job.panels = layer->forward.data;
     job.blocks = blocks_of(w, x.rows);
-    tl_launch(w, w->on.kernels->linear_forward, &job, job.blocks, job.in * job.out);
+    tl_launch(w, w->on.bf16 ? w->on.bf16->forward : w->on.kernels->linear_forward, &job, job.blocks,
+              job.in * job.out);
 }
 
 /* Adds the blocks' sums, [block, out + 2 in + table], to the gradients of the bias, the norm and its table.
@@ -238,6 +248,33 @@ static void backward_fused(tl_workspace *w, const tl_linear *layer, tl_matrix x,
     }
 }
 
+/* The blocks of rows pack both factors of the weights' gradient, and a second kernel shares out the weights.
+ */
+static void backward_bf16(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
+                          tl_matrix extra, tl_matrix dx)
+{
+    tl_linear_job job = describe(w, layer, x, extra, dx);
+    job.gradient = gradient;
+    job.d_weight = layer->linear.weight.gradient;
+    job.panels = tl_has(dx) || tl_is_trained(&layer->norm) ? layer->backward.data : NULL;
+    job.blocks = blocks_of(w, x.rows);
+
+    tl_matrix vectors = tl_scratch(w, job.blocks, job.out + 2 * job.in * (1 + job.modulation.table.rows));
+    job.d_vectors = vectors.data;
+    if (tl_has(job.d_weight)) {
+        int64_t pairs = tl_divide_up(x.rows, 2) + 1, panel = w->on.kernels->panel;
+        job.activated = tl_scratch(w, pairs, tl_round_up(job.in, panel)).data;
+        job.paired_gradient = tl_scratch(w, pairs, tl_round_up(job.out, panel)).data;
+    }
+    tl_launch(w, w->on.bf16->backward, &job, job.blocks, job.in * job.out);
+
+    add_vector_gradients(w, layer, vectors);
+    if (tl_has(job.d_weight)) {
+        job.blocks = tl_round_up(tl_divide_up(job.out, TL_LINEAR_TILE + w->on.kernels->panel), w->on.threads);
+        tl_launch(w, w->on.bf16->weights, &job, job.blocks, job.in * job.out);
+    }
+}
+
 /* Rows are taken in equal parts of at most a tile, which keeps the scratch small. */
 static int64_t rows_at_once(const tl_workspace *w, int64_t rows)
 {
@@ -265,6 +302,9 @@ void tl_linear_forward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_
     }
 }
 
+typedef void backward_way(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
+                          tl_matrix extra, tl_matrix dx);
+
 void tl_linear_backward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
                         tl_matrix extra, tl_matrix dx)
 {
@@ -274,14 +314,17 @@ void tl_linear_backward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl
             of_input = tl_is_trained(&layer->norm) ? x.columns : dx.columns;
     w->operations += 2 * (double)x.rows * (double)(gradient.columns * (of_weight + of_input));
 
+    backward_way *backward = backward_in_steps;
+    if (is_fused(w, layer))
+        backward = w->on.bf16 ? backward_bf16 : backward_fused;
+
     tl_mark mark = w->used;
     int64_t at_once = rows_at_once(w, x.rows);
     for (int64_t first = 0; first < x.rows; first += at_once) {
         int64_t count = TL_MIN(at_once, x.rows - first);
         tl_linear part = for_rows(*layer, first, count);
-        (is_fused(w, layer) ? backward_fused : backward_in_steps)(
-            w, &part, tl_rows(x, first, count), tl_rows(gradient, first, count), tl_rows(extra, first, count),
-            tl_rows(dx, first, count));
+        backward(w, &part, tl_rows(x, first, count), tl_rows(gradient, first, count),
+                 tl_rows(extra, first, count), tl_rows(dx, first, count));
         w->used = mark;
     }
 }

@@ -16,6 +16,7 @@ typedef struct {
     const tl_kernels *kernels; /* a GPU that is only planned for has no kernels, and empty transfers */
     bool compiles_products;    /* libtorch compiles code for each shape of product, and keeps it */
     int gpu;                   /* among those of the node */
+    const tl_bf16_kernels *bf16; /* NULL if libtorch takes any products in bfloat16 */
 } tl_placement;
 
 static inline bool tl_like_gpu(tl_placement placement)

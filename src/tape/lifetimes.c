@@ -1,13 +1,18 @@
 #include "tape/lifetimes.h"
 
+static bool is_needed(const tl_stage *stage, tl_value node)
+{
+    return node == stage->result || node == stage->edge_result || node->readers > 0;
+}
+
 /* Counts the readers of each node, and drops those without any, such as a norm that a linear layer has taken
  * in. */
-static tl_node_list nodes_behind(tl_tape *tape, tl_value result)
+static tl_node_list nodes_behind(tl_tape *tape, const tl_stage *stage)
 {
     const tl_node_list *recorded = &tape->recorded;
     for (size_t i = recorded->count; i-- > 0;) {
         tl_value node = recorded->items[i];
-        if (node != result && node->readers == 0)
+        if (!is_needed(stage, node))
             continue;
         for (int k = 0; k < node->n_inputs; k++)
             if (node->inputs[k] && node->inputs[k]->side != TL_WHOLE)
@@ -21,7 +26,7 @@ static tl_node_list nodes_behind(tl_tape *tape, tl_value result)
         for (size_t i = 0; i < recorded->count; i++) {
             tl_value node = recorded->items[i];
             bool is_early = node->side == TL_EDGES && tl_node_views_whole(node);
-            if (is_early == early && (node == result || node->readers > 0))
+            if (is_early == early && is_needed(stage, node))
                 used.items[used.count++] = node;
         }
     }
@@ -125,7 +130,7 @@ static void settle_storage(const tl_node_list *nodes, tl_value node)
 
 void tl_lifetimes_list(tl_tape *tape, tl_stage *stage)
 {
-    stage->nodes = nodes_behind(tape, stage->result);
+    stage->nodes = nodes_behind(tape, stage);
     count_whole_readers(&stage->nodes);
 }
 

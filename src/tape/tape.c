@@ -165,8 +165,11 @@ tl_stage_results tl_tape_end_stage_with_edges(tl_stage_results results)
 
     tl_lifetimes_list(tape, stage);
     if (edges) {
-        tl_check(tape->ctx, edges->side == TL_EDGES && !edges->operation->is_view && edges->readers > 0,
-                 "a stage of the model does not compute a result for its edges that its targets read");
+        /* The targets' result says for the whole stage whether members share it, and whether it goes back. */
+        bool is_covered =
+            (edges->shared || !result->shared) && (result->needs_gradient || !edges->needs_gradient);
+        tl_check(tape->ctx, edges->side == TL_EDGES && !edges->operation->is_view && is_covered,
+                 "a stage of the model does not compute a result for its edges on which its targets depend");
         stage->edge_stream_rows = edge_stream_rows(tape, stage);
         if (stage->edge_stream_rows)
             stage->edge_stream_rows->home = NULL;

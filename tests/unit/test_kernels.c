@@ -17,6 +17,8 @@ static size_t list_places(tl_placement *places)
     for (const tl_kernels *const *set = tl_cpu_sets(); *set; set++)
         places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, .kernels = *set};
     places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), .kernels = *tl_cpu_sets()};
+    places[count++] = (tl_placement){TS_CPU, TS_BFLOAT16, ts_threads(), .kernels = *tl_cpu_sets(),
+                                     .bf16 = tl_cpu_bf16_kernels()};
     places[count++] = gpu_or_emulator(TS_FLOAT32);
     places[count++] = gpu_or_emulator(TS_BFLOAT16);
     return count;
@@ -79,7 +81,8 @@ static void the_other_kernels_equal_their_plain_versions(void **state)
 static void sums_over_edges_and_norms_of_rows_equal_their_plain_versions(void **state)
 {
     (void)state;
-    static const tl_problem problems[] = {{0, 1, 1, 3, 1}, {4, 150, 1, 16, 1}, {8, 9, 3, 48, 1}, {12, 5, 1, 301, 1}};
+    static const tl_problem problems[] = {
+        {0, 1, 1, 3, 1}, {4, 150, 1, 16, 1}, {8, 9, 3, 48, 1}, {12, 5, 1, 301, 1}};
     check_everywhere(TL_CHECK_EDGES, problems, TL_COUNT(problems), 2, false);
     check_everywhere(TL_CHECK_NORM, problems, TL_COUNT(problems), 4, false);
 }
@@ -367,7 +370,7 @@ int main(void)
         TEST(linear_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
         TEST(sums_over_edges_and_norms_of_rows_equal_their_plain_versions),
- TEST(the_crps_is_its_definition_for_2_to_50_members),
+        TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),
         TEST(the_check_at_start_up_covers_each_form_of_attention),
         TEST(attention_does_not_depend_on_the_number_of_threads),

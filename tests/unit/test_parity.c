@@ -75,6 +75,11 @@ static const fixture_files gated = {"tests/data/gated", "inference-last.ckpt",
                            silu = {"tests/data/silu", "inference-last.ckpt",
                                    "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2};
 
+static const fixture_files gnn = {"tests/data/gnn", "inference-last.ckpt",
+                                  "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2},
+                           mixed = {"tests/data/mixed", "inference-last.ckpt",
+                                    "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2};
+
 static fixture_files with_settings(fixture_files files, const char *more)
 {
     files.settings = tl_format(ctx, "%s %s", files.settings, more);
@@ -396,6 +401,19 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
     compare_bf16(load_stretched("2026-08", "last.ckpt", "precision=bf16"), "loss_rollout3");
 }
 
+static void gnns_and_edge_pre_mlp_are_anemois(void **state)
+{
+    (void)state;
+    for (int emulated = 0; emulated < 2; emulated++) {
+        fixture_files both[] = {gnn, mixed};
+        for (size_t i = 0; i < TL_COUNT(both); i++) {
+            both[i].emulated = emulated;
+            compare(both[i].folder, load(both[i]), "loss");
+            compare_bf16(load(with_settings(both[i], "precision=bf16")), "loss");
+        }
+    }
+}
+
 static void the_cuda_kernels_give_anemois_numbers(void **state)
 {
     (void)state;
@@ -451,8 +469,18 @@ static void flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_u
 static void no_plan_changes_a_bit(void **state)
 {
     (void)state;
-    fixture_files all[] = {
-        odd, aifs, ens, odd, ens, gated, gated, silu, with_settings(gated, "loss.function=rmse")};
+    fixture_files all[] = {odd,
+                           aifs,
+                           ens,
+                           odd,
+                           ens,
+                           gated,
+                           gated,
+                           silu,
+                           with_settings(gated, "loss.function=rmse"),
+                           gnn,
+                           with_settings(gnn, "precision=bf16"),
+                           mixed};
     all[3].emulated = all[4].emulated = all[5].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         all[i].steps = 3;
@@ -604,6 +632,7 @@ int main(void)
         TEST(the_rmse_of_one_sample_is_anemois),
         TEST(three_adamw_steps_give_anemois_weights),
         TEST(bf16_is_close_to_fp32_but_not_the_same),
+        TEST(gnns_and_edge_pre_mlp_are_anemois),
         TEST(the_cuda_kernels_give_anemois_numbers),
         TEST(flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_under_any_plan),
         TEST(no_plan_changes_a_bit),

@@ -183,13 +183,15 @@ static twin add_norm(program *p, twin x, twin y)
     const tl_layer *norm = new_layer(p, 1);
     y.value = tl_op_add(x.value, tl_op_layer_norm(norm, y.value));
     for (int m = 0; m < p->members; m++)
-        y.plain[m] = tl_add(ctx, x.plain[m], tl_reference_activate(ctx, y.plain[m], flat(norm->weight), flat(norm->bias)));
+        y.plain[m] = tl_add(ctx, x.plain[m],
+                            tl_reference_activate(ctx, y.plain[m], flat(norm->weight), flat(norm->bias)));
     return y;
 }
 
 static twin add_ends(const program *p, twin edges, twin targets, twin sources)
 {
-    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU), source = tl_index_tensor(ctx, p->source, EDGES, TS_CPU);
+    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU),
+              source = tl_index_tensor(ctx, p->source, EDGES, TS_CPU);
     edges.value = tl_op_add_ends(edges.value, targets.value, sources.value);
     for (int m = 0; m < p->members; m++)
         edges.plain[m] = tl_add(ctx, tl_add(ctx, edges.plain[m], tl_gather(ctx, targets.plain[m], 0, target)),
@@ -199,7 +201,8 @@ static twin add_ends(const program *p, twin edges, twin targets, twin sources)
 
 static twin sum_edges(const program *p, twin edges)
 {
-    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU), zeros = tl_zeros(ctx, TS_CPU, TL_SHAPE(ROWS, WIDTH));
+    tl_tensor target = tl_index_tensor(ctx, p->target, EDGES, TS_CPU),
+              zeros = tl_zeros(ctx, TS_CPU, TL_SHAPE(ROWS, WIDTH));
     edges.value = tl_op_sum_edges(edges.value);
     for (int m = 0; m < p->members; m++)
         edges.plain[m] = TL_OP("index_add", TL_T(zeros), TL_I(0), TL_T(target), TL_T(edges.plain[m]));
@@ -216,11 +219,13 @@ typedef struct {
     twin nodes, edges;
 } graph_state;
 
-/* Passes messages, with random operations before and after each step. `other` is a second input. The edges stay
- * as they are in a head, and if `updates_edges` is false. */
-static graph_state random_layer(program *p, int depth, bool is_head, bool updates_edges, graph_state in, graph_state other)
+/* Passes messages, with random operations before and after each step. `other` is a second input. The edges
+ * stay as they are in a head, and if `updates_edges` is false. */
+static graph_state random_layer(program *p, int depth, bool is_head, bool updates_edges, graph_state in,
+                                graph_state other)
 {
-    tl_tape_begin_stage(p->tape, (tl_stage_plan){&p->tiling, .depth = depth, .stream = is_head ? NULL : in.nodes.value});
+    tl_tape_begin_stage(
+        p->tape, (tl_stage_plan){&p->tiling, .depth = depth, .stream = is_head ? NULL : in.nodes.value});
     twin s = viewed(in.nodes, tl_tape_sources), x = viewed(in.nodes, tl_tape_targets),
          e = viewed(in.edges, tl_tape_edges), other_x = viewed(other.nodes, tl_tape_targets),
          other_e = viewed(other.edges, tl_tape_edges);
@@ -235,7 +240,8 @@ static graph_state random_layer(program *p, int depth, bool is_head, bool update
     if (pick(p, 3) > 0)
         y = add_norm(p, x, y);
 
-    tl_stage_results results = tl_tape_end_stage_with_edges((tl_stage_results){y.value, updates_edges ? messages.value : NULL});
+    tl_stage_results results =
+        tl_tape_end_stage_with_edges((tl_stage_results){y.value, updates_edges ? messages.value : NULL});
     y.value = results.targets;
     messages.value = results.edges;
     return (graph_state){y, updates_edges ? messages : in.edges};
@@ -291,7 +297,7 @@ static tl_matrix receive(tl_workspace *w, tl_tile_results results, const void *p
 typedef struct {
     uint64_t seed;
     const tl_plan *plan; /* NULL for a forecast */
- tl_tensor (*record)(program *p);
+    tl_tensor (*record)(program *p);
 } test_case;
 
 /* A trial, and then the run in exactly the memory that the trial has found, which starts as NaN. */
@@ -389,7 +395,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(random_equations_give_autograds_results_and_gradients_under_any_plan),
         TEST(so_do_those_with_states_of_edges),
- TEST(equations_that_cannot_run_are_refused),
+        TEST(equations_that_cannot_run_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

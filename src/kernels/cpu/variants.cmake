@@ -20,4 +20,12 @@ function(add_kernels name)
     target_compile_options(${name}_${isa} PRIVATE ${ARGN} ${${isa}_flags} -ffp-contract=fast -fopenmp-simd -Wno-psabi)
     target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_${isa}>)
   endforeach()
+
+  # The products in bfloat16 exist for one instruction set only.
+  if(avx512 IN_LIST instruction_sets)
+    add_library(${name}_bf16 OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/bf16/linear.c)
+    target_link_libraries(${name}_bf16 PRIVATE dependencies)
+    target_compile_options(${name}_bf16 PRIVATE ${ARGN} ${avx512_flags} -mavx512bw -mavx512bf16 -mbmi2 -ffp-contract=fast -fopenmp-simd)
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_bf16>)
+  endif()
 endfunction()
