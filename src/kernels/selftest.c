@@ -44,10 +44,10 @@ static tl_weights draw(bench *b, ts_dtype type, int64_t rows, int64_t columns, d
     return x;
 }
 
-/* float32 weights that the type of the products holds exactly. */
+/* float32 weights. For the CPU's own products in bfloat16, they are numbers that this type holds exactly. */
 static tl_weights draw_factors(bench *b, int64_t rows, int64_t columns)
 {
-    tl_weights exact = draw(b, b->work.on.products, rows, columns, 1), x = exact;
+    tl_weights exact = draw(b, b->work.on.bf16 ? TS_BFLOAT16 : TS_FLOAT32, rows, columns, 1), x = exact;
     x.value = tl_take(&b->work, rows, columns, TS_FLOAT32, true);
     if (tl_live(&b->work))
         tl_copy(b->work.ctx, tl_view(&b->work, x.value), tl_view(&b->work, exact.value));
