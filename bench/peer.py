@@ -57,6 +57,14 @@ def ensemble(members: int) -> dict[str, Any]:
     }
 
 
+def gnn() -> dict[str, Any]:
+    """What turns a model into a GNN: the three stages of Anemoi's default preset."""
+    with initialize_config_module("anemoi.training.config", version_base=None):
+        stock: Any = OmegaConf.to_container(compose("config", ["model=gnn"]))
+    keys = ("layer_kernels", "encoders", "processor", "decoders")
+    return {f"model.{key}": stock["model"][key] for key in keys}
+
+
 def configure(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
     """For regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
     os.environ["ANEMOI_BASE_SEED"] = "1234"

@@ -3,6 +3,9 @@
 Anemoi builds the graph and the model and saves them; tlkit warm-starts from that file, so both train the same
 model on the same graph and data. Each turn is a fresh process. A step runs from the end of one update to the
 end of the next, reading included. Memory is the peak resident size of the training process.
+
+The tools are compared in fp32 with their defaults, and each with the fastest of its settings. For Anemoi those
+have no recomputation and no chunks, and for both they include bf16 if the processor has instructions for it.
 """
 
 import argparse
@@ -13,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -43,12 +47,15 @@ class Case:
     step: float
     levels: tuple[int, int]
     members: int = 1
+    gnn: bool = False  # otherwise a graph transformer
 
 
 CASES = {
     "narrow": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8)),
     "wide": Case(1024, 16, 4, 24, 88, 100, 0.125, (3, 8)),
     "ensemble": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8), members=4),
+    "gnn": Case(512, 0, 8, 24, 88, 100, 0.125, (3, 8), gnn=True),
+    "narrow_gnn": Case(128, 0, 8, 48, 160, 184, 0.125, (4, 8), gnn=True),
 }
 
 
@@ -77,14 +84,12 @@ def train_anemoi(case: Case, args: argparse.Namespace) -> None:
             ends.append(time.perf_counter())
 
     settings: dict[str, Any] = {
+        **(peer.gnn() if case.gnn else {}),
         "graph.nodes.hidden.node_builder.global_resolution": case.levels[0],
         "graph.nodes.hidden.node_builder.lam_resolution": case.levels[1],
         "graph.overwrite": False,
         "model.num_channels": case.channels,
         "model.processor.num_layers": case.layers,
-        "model.processor.num_heads": case.heads,
-        "model.encoders.0.mapper.num_heads": case.heads,
-        "model.decoders.0.mapper.num_heads": case.heads,
         "training.max_steps": steps,
         # Only the first turn has to leave a checkpoint. It is written after the last timed step.
         "diagnostics.enable_checkpointing": not Path("anemoi").exists(),
@@ -93,10 +98,13 @@ def train_anemoi(case: Case, args: argparse.Namespace) -> None:
     for part in ("processor", "encoders.0.mapper", "decoders.0.mapper"):
         if args.fastest:
             settings.update({f"model.{part}.gradient_checkpointing": False, f"model.{part}.num_chunks": 1})
-        if args.device == "cuda":
+        if not case.gnn:
+            settings[f"model.{part}.num_heads"] = case.heads
+        if not case.gnn and args.device == "cuda":
             settings[f"model.{part}.graph_attention_backend"] = "triton"
-    if args.device == "cuda":
-        settings.update({"system.hardware.accelerator": "cuda", "training.precision": "bf16-mixed"})
+    settings["system.hardware.accelerator"] = args.device
+    if args.bf16 or args.device == "cuda":
+        settings["training.precision"] = "bf16-mixed"
     if case.members > 1:
         settings |= peer.ensemble(case.members)
     trainer = peer.trainer(settings, FORCINGS)
@@ -127,9 +135,9 @@ def timed(ends: list[float], peak_bytes: int) -> Turn:
     return Turn([b - a for a, b in zip(ends[WARM_UP - 1 :], ends[WARM_UP:], strict=False)], peak_bytes)
 
 
-def anemoi_turn(name: str, folder: Path, args: argparse.Namespace, fastest: bool) -> Turn:
-    """One process of Anemoi's trainer. Its fastest settings recompute nothing, and have one chunk."""
-    options = ["--child", name, f"--steps={args.steps}", f"--device={args.device}", *["--fastest"] * fastest]
+def anemoi_turn(name: str, folder: Path, args: argparse.Namespace, *switches: str) -> Turn:
+    """One process of Anemoi's trainer. With --fastest it recomputes nothing, and has one chunk."""
+    options = ["--child", name, f"--steps={args.steps}", f"--device={args.device}", *switches]
     peak = measure([sys.executable, str(Path(__file__).resolve()), *options], folder, args.threads)
     written = json.loads((folder / "ends.json").read_text())
     return timed(written["ends"], written["gpu_bytes"] or peak)
@@ -140,23 +148,23 @@ def base_of(folder: Path) -> str:
     return str(next((folder / "anemoi").rglob("last.ckpt")))
 
 
-def settings_of(folder: Path, args: argparse.Namespace) -> list[str]:
+def settings_of(folder: Path, args: argparse.Namespace, bf16: bool = False) -> list[str]:
     """For tl-warmstart and tl-plan."""
     data = [base_of(folder), "global=global.zarr", "domains.region.dataset=regional.zarr"]
     machine = [
         f"device={args.device}",
-        f"precision={'fp32' if args.device == 'cpu' else 'bf16'}",
+        f"precision={'bf16' if bf16 or args.device == 'cuda' else 'fp32'}",
         f"threads={args.threads}",
     ]
     return [*data, *machine, f"train.steps={args.steps + WARM_UP}", "train.batch=1"]
 
 
-def tlkit_turn(folder: Path, args: argparse.Namespace, limit: str = "auto") -> Turn:
+def tlkit_turn(folder: Path, args: argparse.Namespace, limit: str = "auto", bf16: bool = False) -> Turn:
     """One process of tl-warmstart."""
     with tempfile.TemporaryDirectory(dir=folder) as output:
         run = tlkit.run(
             "warmstart",
-            [*settings_of(folder, args), f"output={output}", f"train.memory_limit={limit}"],
+            [*settings_of(folder, args, bf16), f"output={output}", f"train.memory_limit={limit}"],
             folder,
         )
         ends = [row["timestamp"] / 1000 for row in tlkit.rows(run["folder"]) if row["key"] == "lr-AdamW"]
@@ -186,22 +194,34 @@ def prepare(case: Case, folder: Path, dates: int) -> None:
     synthetic.write_dataset(folder / "global.zarr", synthetic.octahedral(case.octahedral), VARIABLES, dates)
 
 
-def compare(name: str, folder: Path, args: argparse.Namespace) -> dict[str, float]:
-    """Prints one case, and returns its figures."""
-    if not (folder / "global.zarr").exists():
-        prepare(CASES[name], folder, args.steps + WARM_UP + 3)
-    turns: dict[str, list[Turn]] = {"anemoi": [], "tlkit": []}
+def has_bf16(args: argparse.Namespace) -> bool:
+    """Whether bf16 is a further choice. A GPU has it anyway, and a processor may lack instructions for it."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return args.device == "cpu" and bool(flags & {"avx512_bf16", "amx_bf16", "bf16"})
+
+
+def take_turns(
+    name: str, folder: Path, args: argparse.Namespace
+) -> tuple[dict[str, list[Turn]], list[float]]:
+    """By the tool and its settings; and the rates of PyTorch's products in between."""
+    turns: dict[str, list[Turn]] = defaultdict(list)
     rates = []
     for _ in range(args.rounds):
-        turns["anemoi"].append(anemoi_turn(name, folder, args, False))
+        if not args.best_only:
+            turns["anemoi"].append(anemoi_turn(name, folder, args))
+            with ProcessPoolExecutor(1) as apart:
+                rates.append(apart.submit(product_rate, args).result())
+        if has_bf16(args):
+            turns["anemoi_bf16"].append(anemoi_turn(name, folder, args, "--fastest", "--bf16"))
+            turns["tlkit_bf16"].append(tlkit_turn(folder, args, bf16=True))
+        elif args.best_only:
+            turns["anemoi_fastest"].append(anemoi_turn(name, folder, args, "--fastest"))
         turns["tlkit"].append(tlkit_turn(folder, args))
-        with ProcessPoolExecutor(1) as apart:
-            rates.append(apart.submit(product_rate, args).result())
-    plan = tlkit.run("plan", settings_of(folder, args), folder)
-    turns["anemoi_fastest"] = [anemoi_turn(name, folder, args, True)]
-    turns["tlkit_leanest"] = [tlkit_turn(folder, args, f"{plan['leanest']['peak_bytes']}B")]
-    graph = plan["graphs"][0]
-    print(f"{name}: {graph['points']} points, {graph['mesh_nodes']} mesh nodes, {len(VARIABLES)} variables")
+    return turns, rates
+
+
+def summarise(turns: dict[str, list[Turn]]) -> dict[str, float]:
+    """Prints a line for each tool and settings, and returns their figures."""
     figures: dict[str, float] = {}
     for tool, taken in turns.items():
         seconds = [step for turn in taken for step in turn.seconds]
@@ -210,14 +230,39 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> dict[str, floa
         peak = figures[f"{tool}_mib"] = min(turn.peak_bytes for turn in taken) / 2**20
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         print(f"  {tool:15} {median:6.2f} s/step ({spread} over {len(seconds)})  {peak:6.0f} MiB", flush=True)
-    figures["products_seconds"] = plan["fastest"]["operations"] / statistics.mean(rates)
+    return figures
+
+
+def compare(name: str, folder: Path, args: argparse.Namespace) -> dict[str, float]:
+    """Prints one case, and returns its figures."""
+    if not (folder / "global.zarr").exists():
+        prepare(CASES[name], folder, args.steps + WARM_UP + 3)
+    turns, rates = take_turns(name, folder, args)
+    plan = tlkit.run("plan", settings_of(folder, args), folder)
+    if not args.best_only:
+        turns["anemoi_fastest"] = [anemoi_turn(name, folder, args, "--fastest")]
+        turns["tlkit_leanest"] = [tlkit_turn(folder, args, f"{plan['leanest']['peak_bytes']}B")]
+    graph = plan["graphs"][0]
+    print(f"{name}: {graph['points']} points, {graph['mesh_nodes']} mesh nodes, {len(VARIABLES)} variables")
+    figures = summarise(turns)
+
+    theirs, ours = (
+        min((tool for tool in turns if tool.startswith(prefix)), key=lambda tool: figures[f"{tool}_seconds"])
+        for prefix in ("anemoi", "tlkit")
+    )
     ratios = {
-        "speedup": figures["anemoi_seconds"] / figures["tlkit_seconds"],
-        "memory_ratio": figures["tlkit_mib"] / figures["anemoi_mib"],
-        "speedup_over_fastest": figures["anemoi_fastest_seconds"] / figures["tlkit_seconds"],
-        "over_products": figures["tlkit_seconds"] / figures["products_seconds"],
-        "leanest_memory_ratio": figures["tlkit_leanest_mib"] / figures["anemoi_mib"],
+        "best_against_best": figures[f"{theirs}_seconds"] / figures[f"{ours}_seconds"],
+        "best_memory_ratio": figures[f"{ours}_mib"] / figures[f"{theirs}_mib"],
     }
+    if not args.best_only:
+        figures["products_seconds"] = plan["fastest"]["operations"] / statistics.mean(rates)
+        ratios |= {
+            "speedup": figures["anemoi_seconds"] / figures["tlkit_seconds"],
+            "memory_ratio": figures["tlkit_mib"] / figures["anemoi_mib"],
+            "speedup_over_fastest": figures["anemoi_fastest_seconds"] / figures["tlkit_seconds"],
+            "over_products": figures["tlkit_seconds"] / figures["products_seconds"],
+            "leanest_memory_ratio": figures["tlkit_leanest_mib"] / figures["anemoi_mib"],
+        }
     return {key: round(value, 3) for key, value in {**ratios, **figures}.items()}
 
 
@@ -231,9 +276,15 @@ def main() -> None:
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda is in bf16, with Triton"
     )
+    parser.add_argument(
+        "--best-only",
+        action="store_true",
+        help="leave out the settings that are slower, such as Anemoi's defaults",
+    )
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     parser.add_argument("--fastest", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--bf16", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
         train_anemoi(CASES[args.child], args)

@@ -44,16 +44,6 @@ static tl_weights draw(bench *b, ts_dtype type, int64_t rows, int64_t columns, d
     return x;
 }
 
-/* float32 weights. For the CPU's own products in bfloat16, they are numbers that this type holds exactly. */
-static tl_weights draw_factors(bench *b, int64_t rows, int64_t columns)
-{
-    tl_weights exact = draw(b, b->work.on.bf16 ? TS_BFLOAT16 : TS_FLOAT32, rows, columns, 1), x = exact;
-    x.value = tl_take(&b->work, rows, columns, TS_FLOAT32, true);
-    if (tl_live(&b->work))
-        tl_copy(b->work.ctx, tl_view(&b->work, x.value), tl_view(&b->work, exact.value));
-    return x;
-}
-
 static tl_tensor as_vector(tl_ctx *ctx, tl_weights x)
 {
     return tl_has(x.value) ? tl_reshape(ctx, x.tensor, TL_SHAPE(-1)) : x.tensor;
@@ -124,7 +114,7 @@ static void check_linear(bench *b, int64_t rows, int64_t in)
     tl_ctx *ctx = w->ctx;
     uint64_t seed = b->problem.seed;
     int64_t out = b->problem.out, normed = seed % 3 == 1, residual = (int64_t)(seed % 2);
-    tl_linear layer = {{draw_factors(b, out, in), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
                        {draw(b, TS_FLOAT32, normed, in, 1), .bias = draw(b, TS_FLOAT32, normed, in, 1)},
                        .gelu = seed % 3 == 2};
     if (seed % 12 >= 6)
@@ -158,7 +148,7 @@ static void check_modulation(bench *b, int64_t rows, int64_t in)
     tl_workspace *w = &b->work;
     tl_ctx *ctx = w->ctx;
     int64_t out = b->problem.out, channels = b->problem.seed % 2 ? 4 : 1 + (int64_t)(b->problem.seed % 7);
-    tl_linear layer = {{draw_factors(b, out, in), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
+    tl_linear layer = {{draw(b, TS_FLOAT32, out, in, 1), .bias = draw(b, TS_FLOAT32, 1, out, 1)},
                        .norm = {draw(b, TS_FLOAT32, 1, in, 1), .bias = draw(b, TS_FLOAT32, 1, in, 1)}};
     tl_weights x = draw(b, TS_FLOAT32, rows, in, 7), g = draw(b, TS_FLOAT32, rows, out, 1),
                y = draw(b, TS_FLOAT32, rows, out, 1), noise = draw(b, TS_FLOAT32, rows, channels, 1),

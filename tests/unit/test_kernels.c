@@ -17,8 +17,6 @@ static size_t list_places(tl_placement *places)
     for (const tl_kernels *const *set = tl_cpu_sets(); *set; set++)
         places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, .kernels = *set};
     places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), .kernels = *tl_cpu_sets()};
-    places[count++] = (tl_placement){TS_CPU, TS_BFLOAT16, ts_threads(), .kernels = *tl_cpu_sets(),
-                                     .bf16 = tl_cpu_bf16_kernels()};
     places[count++] = gpu_or_emulator(TS_FLOAT32);
     places[count++] = gpu_or_emulator(TS_BFLOAT16);
     return count;
@@ -85,6 +83,31 @@ static void sums_over_edges_and_norms_of_rows_equal_their_plain_versions(void **
         {0, 1, 1, 3, 1}, {4, 150, 1, 16, 1}, {8, 9, 3, 48, 1}, {12, 5, 1, 301, 1}};
     check_everywhere(TL_CHECK_EDGES, problems, TL_COUNT(problems), 2, false);
     check_everywhere(TL_CHECK_NORM, problems, TL_COUNT(problems), 4, false);
+}
+
+/* Odd numbers of rows and columns, several tiles, and several runs of depth in the gradient of the weights.
+ */
+static void the_cpus_products_in_bf16_are_within_its_rounding(void **state)
+{
+    (void)state;
+    static const tl_problem problems[] = {{0, 7, 1, 5, 9},
+                                          {12, 40, 1, 16, 40},
+                                          {24, 5, 1, 300, 9},
+                                          {36, 1100, 1, 64, 72},
+                                          {48, 150, 1, 131, 291}};
+    static const tl_checked checks[] = {TL_CHECK_LINEAR, TL_CHECK_MODULATION, TL_CHECK_EDGES, TL_CHECK_NORM};
+    tl_placement on = tl_device_place(ctx, (tl_device_request){"cpu", .precision = "bf16"});
+    for (size_t c = 0; c < TL_COUNT(checks); c++) {
+        double worst = 0;
+        for (size_t p = 0; p < TL_COUNT(problems); p++) {
+            tl_problem problem = problems[p];
+            for (int turn = 0; turn < (checks[c] == TL_CHECK_LINEAR ? 12 : 4); turn++, problem.seed++)
+                worst = fmax(worst, tl_selftest_error(ctx, on, checks[c], problem));
+        }
+        assert_ok();
+        print_message("check %zu in bf16: %.1e\n", c, worst);
+        assert_true(worst < 2e-2);
+    }
 }
 
 static void the_crps_is_its_definition_for_2_to_50_members(void **state)
@@ -370,6 +393,7 @@ int main(void)
         TEST(linear_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
         TEST(sums_over_edges_and_norms_of_rows_equal_their_plain_versions),
+        TEST(the_cpus_products_in_bf16_are_within_its_rounding),
         TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),
         TEST(the_check_at_start_up_covers_each_form_of_attention),
