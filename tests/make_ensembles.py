@@ -36,10 +36,12 @@ MATRICES = {
 def case(release, settings, files=()):
     small = {"graph.nodes.hidden.node_builder.resolution": 1, "model.num_channels": 8}
     small |= {"model.processor.num_layers": 1, "config_validation": False}
+    small |= {f"model.{stage}.mlp_hidden_ratio": 1 for stage in ("encoder", "processor", "decoder")}
+    small |= {"model.trainable_parameters": {"data": 1, "hidden": 1, "data2hidden": 0, "hidden2data": 0}}
+    small |= {"model.trainable_parameters.hidden2hidden": 1}
     choices = ["model=graphtransformer_ens", "graph=multi_scale"]
     options = {"globe": "../../odd/global.zarr", "files": list(files), "rollout": 2, "gradients": True}
-    preset = "debug_ens" if release == "0.5" else "ensemble_crps"
-    return releases.Case(release, preset, choices, small | settings, **options)
+    return releases.Case(release, "ensemble_crps", choices, small | settings, **options)
 
 
 def with_coarse_nodes():
@@ -59,23 +61,18 @@ def with_coarse_nodes():
     return {"graph.nodes.coarse": coarse, "graph.edges": edges}
 
 
-def old_kernels():
-    norm = {"_target_": "torch.nn.LayerNorm", "_partial_": True, "eps": 0.1}
-    head_norm = {**norm, "eps": 0.3, "bias": False}
-    return {
-        "model.activation": "SiLU",
-        "model.layer_kernels.processor": {"LayerNorm": norm, "QueryNorm": head_norm, "KeyNorm": head_norm},
-        "model.layer_kernels.decoder": {"LayerNorm": {"_target_": "torch.nn.RMSNorm", "_partial_": True}},
-    }
-
-
+LAYER_NORM = {"_target_": "torch.nn.LayerNorm", "eps": 0.1}
+HEAD_NORM = {**LAYER_NORM, "eps": 0.3, "bias": False}
 CASES = {
-    # Injected noise, one matrix alone, and the kernels in their old places.
+    # Injected noise, one matrix alone, and norms with an eps of their own.
     "injected": case(
-        "0.5",
+        "0.9",
         {
-            **old_kernels(),
             "model.noise_injector._target_": ENSEMBLE + "NoiseInjector",
+            "model.noise_injector.layer_kernels": {"LayerNorm": {"_target_": "torch.nn.RMSNorm", "eps": 0.2}},
+            "model.processor.layer_kernels.LayerNorm": LAYER_NORM,
+            "model.processor.layer_kernels.QueryNorm": HEAD_NORM,
+            "model.processor.layer_kernels.KeyNorm": HEAD_NORM,
             "hardware.files.truncation_inv": "filter.npz",
         },
         ["filter.npz"],
@@ -112,18 +109,9 @@ CASES = {
             "model.processor.layer_kernels.LayerNorm": {"_target_": "torch.nn.LayerNorm"},
         },
     ),
-    "correlated": case(
-        "0.19",
-        {
-            "model.noise_injector.noise_matrix": "noise.npz",
-            "model.noise_injector.row_normalize_noise_matrix": True,
-            "model.noise_injector.layer_kernels": {"LayerNorm": {"_target_": "torch.nn.RMSNorm", "eps": 0.2}},
-        },
-        ["noise.npz"],
-    ),
 }
-# The other cases keep only their training checkpoint.
-WITH_INFERENCE = ["projected"]
+# Each case keeps one checkpoint, and these keep that for inference.
+FOR_INFERENCE = ["injected", "noiseless"]
 
 
 def write_matrices(folder):
@@ -154,11 +142,10 @@ def keep(name, made):
     """The checkpoints of releases up to 0.10 have their matrices, and need no files."""
     target = DATA / "ensembles" / name
     target.mkdir(parents=True)
-    for file in [TRAINING, INFERENCE] if name in WITH_INFERENCE else [TRAINING]:
-        compress(made / file, target / file)
-    files = [Path(path).name for path in CASES[name].files] if CASES[name].release in ("0.11", "0.19") else []
-    for file in files:
-        shutil.copyfile(made / file, target / file)
+    checkpoint = INFERENCE if name in FOR_INFERENCE else TRAINING
+    compress(made / checkpoint, target / checkpoint)
+    for path in map(Path, CASES[name].files if CASES[name].release == "0.11" else []):
+        shutil.copyfile(path, target / path.name)
     np.savez_compressed(target / "expected.npz", **numbers_of(name, made))
 
 

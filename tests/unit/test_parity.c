@@ -106,14 +106,15 @@ static void draw_stored(tl_workspace *w, tl_provider *provider, int lead, int me
 static tl_provider *supply_for(fixture f, bool again)
 {
     tl_draws draws = {f.samples, .end = (int64_t)f.samples.count, .last_lead = f.samples.steps,
-                      .again = again};
+                      .again = again, .seed = 1};
     tl_provider *provider = tl_loader_provider(
         tl_loader_start(ctx, &f.job->domains->source, draws, f.job->work.on, f.job->plan.slots));
     stored_noise = read_npz(f.expected, "noise");
     stored_members = f.job->recipe->ensemble.members;
-    if (provider && stored_noise.count >=
-                        (size_t)(f.samples.steps * stored_members * f.job->network->config->noise.channels) *
-                            f.job->network->graphs->mesh.count)
+    if (provider && stored_noise.count > 0 &&
+        stored_noise.count >=
+            (size_t)(f.samples.steps * stored_members * f.job->network->config->noise.channels) *
+                f.job->network->graphs->mesh.count)
         provider->draw = draw_stored;
     return provider;
 }
@@ -300,6 +301,72 @@ static void a_transformer_with_noise_and_truncation_is_anemois(void **state)
     compare("ens", load(ens), "loss");
 }
 
+/* Anemoi was given the noise that tlkit draws. */
+static fixture_files old_ensemble(const char *name, const char *file)
+{
+    return (fixture_files){tl_format(ctx, "tests/data/ensembles/%s", name), file,
+                           "global=tests/data/odd/global.zarr", .samples = 1, .steps = 2};
+}
+
+static void reference_inputs_injected_noise_and_matrices_are_anemois(void **state)
+{
+    (void)state;
+    fixture_files all[] = {
+        old_ensemble("injected", "inference-last.ckpt"), old_ensemble("truncated", "last.ckpt"),
+        old_ensemble("projected", "last.ckpt"),          old_ensemble("noiseless", "inference-last.ckpt"),
+        old_ensemble("injected", "inference-last.ckpt"), old_ensemble("projected", "last.ckpt")};
+    all[4].emulated = all[5].emulated = true;
+    for (size_t i = 0; i < TL_COUNT(all); i++) {
+        fixture f = load(all[i]);
+        double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, "loss").values[0] - 1);
+        double gradients = gradient_error(f);
+        print_message("%s on %s: loss %.1e, gradients %.1e\n", all[i].folder, f.job->work.on.kernels->name,
+                      loss, gradients);
+        assert_true(loss < 1e-5 && gradients < 2e-4);
+    }
+}
+
+/* In physical units, against those of a case in anemoi/releases. */
+static void compare_with_release(tl_workspace *w, tl_lead lead, void *payload)
+{
+    comparison *c = payload;
+    const tl_variables *variables = &c->f.job->network->config->variables;
+    const tl_variable *outputs = variables->items + variables->n_forcings;
+    const int64_t *places = tl_weight_order(ctx, outputs, variables->n_outputs, 1);
+    const float *found = tl_read(ctx, tl_view(w, lead.forecast));
+    size_t width = (size_t)variables->n_outputs;
+    assert_int_equal(c->expected.count, (size_t)lead.forecast.rows * width);
+    for (size_t i = 0; i < c->expected.count; i++) {
+        const tl_variable *v = &outputs[i % width];
+        double expected = c->expected.values[i - i % width + (size_t)places[i % width]];
+        c->error = fmax(c->error, fabs((found[i] - v->add) / v->mul - expected) / v->stdev);
+    }
+}
+
+static void the_ensembles_of_2025_forecast_as_anemoi_does(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {{"0.8-ens", "last.ckpt"},
+                                           {"0.8-ens_truncated", "last.ckpt"},
+                                           {"0.8-ens_truncated", "inference-last.ckpt"},
+                                           {"0.9-ens", "inference-last.ckpt"},
+                                           {"0.11-ens", "inference-last.ckpt"}};
+    for (size_t i = 0; i < TL_COUNT(cases); i++) {
+        fixture f = load((fixture_files){
+            shared(tl_format(ctx, "anemoi/releases/%s", cases[i][0])), cases[i][1],
+            tl_format(ctx, "global=%s", shared("anemoi/data/global.zarr")), .samples = 1, .steps = 1});
+        tl_scope scope = tl_scope_open(ctx);
+        tl_provider *provider = supply_for(f, false);
+        provider->draw = draw_stored;
+        comparison c = {f, read_npz(f.expected, "forecast"), 0, NAN};
+        tl_rollout_forecast(&f.job->work, f.job->domains->model, provider,
+                            (tl_forecaster){1, true, compare_with_release, &c, .members = 1});
+        tl_scope_close(ctx, scope);
+        print_message("%s, %s: forecast %.1e\n", cases[i][0], cases[i][1], c.error);
+        assert_true(c.error < 2e-4);
+    }
+}
+
 static void query_norms_imputers_and_a_gaussian_mesh_are_anemois(void **state)
 {
     (void)state;
@@ -480,7 +547,9 @@ static void no_plan_changes_a_bit(void **state)
                            with_settings(gated, "loss.function=rmse"),
                            gnn,
                            with_settings(gnn, "precision=bf16"),
-                           mixed};
+                           mixed,
+                           old_ensemble("injected", "inference-last.ckpt"),
+                           old_ensemble("projected", "last.ckpt")};
     all[3].emulated = all[4].emulated = all[5].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         all[i].steps = 3;
@@ -626,6 +695,8 @@ int main(void)
         TEST(the_transformer_is_anemois),
         TEST(the_ensemble_is_anemois),
         TEST(a_transformer_with_noise_and_truncation_is_anemois),
+        TEST(reference_inputs_injected_noise_and_matrices_are_anemois),
+        TEST(the_ensembles_of_2025_forecast_as_anemoi_does),
         TEST(query_norms_imputers_and_a_gaussian_mesh_are_anemois),
         TEST(gated_mlps_rms_norms_and_hubers_loss_are_anemois),
         TEST(silu_and_the_mae_are_anemois),
