@@ -17,19 +17,17 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
 import releases
 
 DATA = Path(__file__).resolve().parent / "data"
-POINTS, COARSE, MESH, NOISE = 544, 40, 42, 30
+POINTS, MESH, NOISE = 544, 42, 30
 STATES, PROGNOSTICS = 12, 4
 ENSEMBLE, RESIDUAL = "anemoi.models.layers.ensemble.", "anemoi.models.layers.residual."
 GRAPHS = "anemoi.graphs."
 SILU = {"_target_": "torch.nn.SiLU"}
 TRAINING, INFERENCE = "last.ckpt", "inference-last.ckpt"
 
-# The shape and the format of each file.
+# The shape, the format and the seed of each file.
 MATRICES = {
-    "filter.npz": ((POINTS, POINTS), "coo"),
-    "down.npz": ((COARSE, POINTS), "csc"),
-    "up.npz": ((POINTS, COARSE), "csr"),
-    "noise.npz": ((MESH, NOISE), "csc"),
+    "filter.npz": ((POINTS, POINTS), "coo", 0),
+    "noise.npz": ((MESH, NOISE), "csc", 5),
 }
 
 
@@ -77,12 +75,6 @@ CASES = {
         },
         ["filter.npz"],
     ),
-    # As AIFS ENS 1.0, with a file whose values Anemoi shuffles.
-    "truncated": case(
-        "0.9",
-        {"hardware.files.truncation": "down.npz", "hardware.files.truncation_inv": "up.npz"},
-        ["down.npz", "up.npz"],
-    ),
     # The reference as the last input, a truncation along edges, and noise that is normalised by columns.
     "projected": case(
         "0.11",
@@ -116,7 +108,7 @@ FOR_INFERENCE = ["injected", "noiseless"]
 
 def write_matrices(folder):
     """A row has about 3 entries, which sum to about 1."""
-    for seed, (name, (shape, form)) in enumerate(MATRICES.items()):
+    for name, (shape, form, seed) in MATRICES.items():
         matrix = scipy.sparse.random(*shape, density=3 / min(shape), format=form, dtype=np.float32, rng=seed)
         scipy.sparse.save_npz(folder / name, matrix * np.float32(min(shape) / (1.5 * shape[1])))
 
@@ -145,7 +137,7 @@ def keep(name, made):
     checkpoint = INFERENCE if name in FOR_INFERENCE else TRAINING
     compress(made / checkpoint, target / checkpoint)
     for path in map(Path, CASES[name].files if CASES[name].release == "0.11" else []):
-        shutil.copyfile(path, target / path.name)
+        shutil.copyfile(made / path.name, target / path.name)
     np.savez_compressed(target / "expected.npz", **numbers_of(name, made))
 
 

@@ -52,10 +52,10 @@ def test_an_export_comes_back_with_the_same_members(name):
 def test_anemoi_training_gets_only_what_it_can_build():
     words = [DATA, "--training", "--output", "more.ckpt"]
     assert "ensemble.reference_input=false" in tl.refused(
-        "export", checkpoint_of("truncated"), *words, **FAST
+        "export", checkpoint_of("projected"), *words, **FAST
     )
     assert tl.run(
-        "export", converted("truncated", "ensemble.reference_input=false")["folder"], *words, **FAST
+        "export", converted("projected", "ensemble.reference_input=false")["folder"], *words, **FAST
     )
 
 

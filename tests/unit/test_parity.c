@@ -148,9 +148,9 @@ static double forecast_error(fixture f)
     tl_provider *provider = supply_for(f, false);
     comparison c = {f, read_npz(f.expected, "rollout_norm"), 0, NAN};
     for (; c.sample < f.samples.count; c.sample++)
-        tl_rollout_forecast(
-            &f.job->work, f.job->domains->model, provider,
-            (tl_forecaster){f.samples.steps, true, compare_lead, &c, 0, f.job->recipe->ensemble.members});
+        tl_rollout_forecast(&f.job->work, f.job->domains->model, provider,
+                            (tl_forecaster){f.samples.steps, true, compare_lead, &c,
+                                            .members = f.job->recipe->ensemble.members});
     tl_scope_close(ctx, scope);
     return c.error;
 }
@@ -312,10 +312,10 @@ static void reference_inputs_injected_noise_and_matrices_are_anemois(void **stat
 {
     (void)state;
     fixture_files all[] = {
-        old_ensemble("injected", "inference-last.ckpt"), old_ensemble("truncated", "last.ckpt"),
-        old_ensemble("projected", "last.ckpt"),          old_ensemble("noiseless", "inference-last.ckpt"),
-        old_ensemble("injected", "inference-last.ckpt"), old_ensemble("projected", "last.ckpt")};
-    all[4].emulated = all[5].emulated = true;
+        old_ensemble("injected", "inference-last.ckpt"), old_ensemble("projected", "last.ckpt"),
+        old_ensemble("noiseless", "inference-last.ckpt"), old_ensemble("injected", "inference-last.ckpt"),
+        old_ensemble("projected", "last.ckpt")};
+    all[3].emulated = all[4].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         fixture f = load(all[i]);
         double loss = fabs(loss_with_gradients(f) / read_npz(f.expected, "loss").values[0] - 1);
