@@ -52,7 +52,8 @@ typedef struct {
 /* The settings that bear on reading a forecast model's datasets, and on running it; and on reading radar. */
 #define TL_DATASET_KEYS                                                                                      \
     "global domains.*.dataset domains.*.thinning domains.*.min_distance_km domains.*.may_lack "              \
-    "domains.*.units.* domains.*.accumulated_over variables.rename.* data.units.* data.accumulated_over "    \
+    "domains.*.units.* domains.*.accumulated_over variables.rename.* data.search data.units.* "              \
+    "data.accumulated_over "                                                                                 \
     "data.check_statistics "
 #define TL_FORECAST_KEYS                                                                                     \
     TL_DATASET_KEYS                                                                                          \

@@ -37,7 +37,7 @@ int main(int argc, char **argv)
                                  "compare the graph with that of this checkpoint or saved graph"}},
         .has_settings = true,
         .shown_settings = {.keys =
-                               "global domains.*.dataset domains.*.thinning domains.*.mesh_level "
+                               "global data.search domains.*.dataset domains.*.thinning domains.*.mesh_level "
                                "domains.*.margin_km domains.*.loss_share domains.*.min_distance_km graph.* "
                                "model.processor threads"},
         .has_outputs = true,

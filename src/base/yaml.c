@@ -14,6 +14,7 @@ enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_VALUES = 20000, MAX_TEXT = 4096,
 typedef struct {
     yaml_document_t document;
     json_t *settings;
+    tl_yaml_is_whole *is_whole; /* may be NULL */
     size_t n_values;
 } reader;
 
@@ -146,9 +147,17 @@ static place within(place outer, const char *key)
 
 static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node);
 
+static json_t *tree_of(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth);
+
+static bool stays_whole(const reader *r, place at, const yaml_node_t *node)
+{
+    return node->type != YAML_SCALAR_NODE && r->is_whole && r->is_whole(at.key);
+}
+
 static void set_leaf(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
 {
-    json_t *value = tl_json_own(ctx, leaf_value(ctx, r, node));
+    json_t *value = tl_json_own(ctx, stays_whole(r, at, node) ? tree_of(ctx, r, node, at.depth)
+                                                              : leaf_value(ctx, r, node));
     size_t line = node->start_mark.line + 1;
     if (!*at.key) {
         if (!json_is_null(value))
@@ -203,7 +212,7 @@ static void flatten(tl_ctx *ctx, reader *r, place at, const yaml_node_t *node)
 
     if (node->type == YAML_SEQUENCE_NODE && strcasecmp(at.key, "stages") == 0)
         flatten_stages(ctx, r, at, node);
-    else if (node->type == YAML_MAPPING_NODE &&
+    else if (node->type == YAML_MAPPING_NODE && !stays_whole(r, at, node) &&
              node->data.mapping.pairs.start != node->data.mapping.pairs.top)
         flatten_mapping(ctx, r, at, node);
     else
@@ -229,7 +238,13 @@ static bool load(tl_ctx *ctx, reader *r, const char *text, size_t size)
 
 void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size)
 {
-    reader r = {.settings = settings};
+    tl_yaml_add_with(ctx, settings, prefix, text, size, NULL);
+}
+
+void tl_yaml_add_with(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size,
+                      tl_yaml_is_whole *is_whole)
+{
+    reader r = {.settings = settings, .is_whole = is_whole};
     if (!load(ctx, &r, text, size))
         return;
     const yaml_node_t *root = yaml_document_get_root_node(&r.document);
@@ -271,8 +286,6 @@ static json_t *typed_scalar(tl_ctx *ctx, reader *r, const yaml_node_t *node)
     json_t *number = *text ? plain_number(text) : NULL;
     return number ? number : tl_yaml_plain(text);
 }
-
-static json_t *tree_of(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth);
 
 static json_t *tree_of_mapping(tl_ctx *ctx, reader *r, const yaml_node_t *node, int depth)
 {
@@ -338,13 +351,18 @@ json_t *tl_yaml_read_tree(tl_ctx *ctx, const char *path)
 
 json_t *tl_yaml_read(tl_ctx *ctx, const char *path)
 {
+    return tl_yaml_read_with(ctx, path, NULL);
+}
+
+json_t *tl_yaml_read_with(tl_ctx *ctx, const char *path, tl_yaml_is_whole *is_whole)
+{
     size_t size;
     const char *text = tl_file_read(ctx, path, MAX_BYTES, &size);
 
     tl_scope scope = tl_scope_labelled(ctx, path);
     json_t *flat = tl_json_own(ctx, json_object());
     if (text && tl_require(ctx, size > 0, "the file is empty; save it again, or leave it out"))
-        tl_yaml_add(ctx, flat, "", text, size);
+        tl_yaml_add_with(ctx, flat, "", text, size, is_whole);
     tl_scope_merge(ctx, scope);
     return flat;
 }

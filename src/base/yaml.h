@@ -7,6 +7,12 @@
  */
 void tl_yaml_add(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size);
 json_t *tl_yaml_read(tl_ctx *ctx, const char *path);
+/* Says of a dotted key whether a mapping or a list there is one value, which then stays a tree. */
+typedef bool tl_yaml_is_whole(const char *key);
+/* The same two, with such values. */
+void tl_yaml_add_with(tl_ctx *ctx, json_t *settings, const char *prefix, const char *text, size_t size,
+                      tl_yaml_is_whole *is_whole);
+json_t *tl_yaml_read_with(tl_ctx *ctx, const char *path, tl_yaml_is_whole *is_whole);
 /* These return a document as a tree, with its aliases and merge keys resolved, or NULL after an error. A
  * value without quotes is null, a truth value or a number where OmegaConf takes it for one. Dates stay texts.
  */

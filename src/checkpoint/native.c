@@ -2,6 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
+#include "checkpoint/data_record.h"
 #include "graph/limited.h"
 #include "model/description.h"
 #include "parallel/comm.h"
@@ -86,6 +87,34 @@ static json_t *graph_entry(const tl_graph *graph)
     return entry;
 }
 
+/* Readers of format 1 pass over the records, which no forecast needs. */
+static void list_records(tl_ctx *ctx, tensor_list *list, json_t *description, const tl_graph *graphs,
+                         size_t count)
+{
+    json_t *entries = tl_json_own(ctx, json_array());
+    for (size_t g = 0; g < count && graphs[g].data; g++) {
+        tl_record_to_store record = tl_data_record_to_store(ctx, &graphs[g]);
+        json_array_append(entries, record.entry);
+        for (size_t t = 0; t < record.count; t++)
+            append(ctx, list, record.tensors[t]);
+    }
+    if (json_array_size(entries) > 0)
+        json_object_set(description, "datasets", entries);
+}
+
+/* Readers of format 1 take a dataset for a path, and would not apply its operations to other data. */
+static bool has_definitions(const json_t *recipe)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)recipe, key, value)
+        if ((tl_equal(key, "global") ||
+             (tl_after(key, "domains.") && tl_equal(tl_last_part(key), "dataset"))) &&
+            !json_is_string(value))
+            return true;
+    return false;
+}
+
 /* Writes the listed tensors, and then those of the graphs. */
 static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description, tensor_list list,
                               const tl_graph *graphs, size_t n_graphs)
@@ -98,7 +127,8 @@ static void write_with_graphs(tl_ctx *ctx, const char *path, json_t *description
         list_graph(ctx, &list, &graphs[g]);
     }
 
-    int version = !has_masks && tl_model_description_fits_format_1(tl_json_at(description, "model"))
+    int version = !has_masks && tl_model_description_fits_format_1(tl_json_at(description, "model")) &&
+                          !has_definitions(tl_json_at(description, "recipe"))
                       ? TL_FORMAT_VERSION
                       : TL_LATEST_FORMAT_VERSION;
     json_object_update_new(description, json_pack("{si ss so}", "format_version", version, "tlkit_version",
@@ -165,6 +195,7 @@ void tl_checkpoint_save(tl_ctx *ctx, const char *path, json_t *description, cons
 
     if (network->config)
         json_object_set(description, "model", tl_model_description_new(ctx, network->config));
+    list_records(ctx, &list, description, network->graphs, network->n_models);
     write_with_graphs(ctx, path, description, list, network->graphs, network->n_models);
     tl_scope_close(ctx, scope);
 }

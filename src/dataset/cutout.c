@@ -255,3 +255,24 @@ bool tl_cutout_forecasts_in(const tl_cutout *grid, int part)
             return true;
     return false;
 }
+
+bool tl_cutout_find_gap(tl_ctx *ctx, const tl_dataset *dataset, tl_gap *gap)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_kdtree *tree = tl_kdtree_new(ctx, dataset->places, dataset->n_points);
+    /* In radii: twice the spacing of as many points spread evenly, and at least about 1300 km. */
+    double reach = fmax(0.2, 2 * sqrt(4 * M_PI / (double)dataset->n_points));
+
+    bool found = false;
+    for (int latitude = -75; !found && latitude <= 75; latitude += 30) {
+        for (int longitude = 0; !found && longitude < 360; longitude += 30) {
+            tl_vec place = tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude));
+            tl_neighbour nearest;
+            found = tl_kdtree_nearest(tree, place, 1, reach, &nearest) == 0;
+            if (gap)
+                *gap = (tl_gap){latitude, longitude};
+        }
+    }
+    tl_scope_close(ctx, scope);
+    return found;
+}

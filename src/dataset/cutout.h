@@ -61,6 +61,14 @@ typedef struct {
 /* tl_cutout_mask with all options. */
 bool *tl_cutout_mask_by(tl_ctx *ctx, const tl_dataset *global, const tl_part *region, tl_cutout_rule *rule);
 
+typedef struct {
+    int latitude, longitude;
+} tl_gap;
+
+/* Whether there is a place on the globe that the dataset has no point near. `gap` gets it, and may be NULL.
+ */
+bool tl_cutout_find_gap(tl_ctx *ctx, const tl_dataset *dataset, tl_gap *gap);
+
 enum { TL_REGION, TL_GLOBE, TL_PARTS };
 
 typedef struct {

@@ -240,10 +240,10 @@ static tl_model_config with_stated_eps(tl_model_config config)
     return config;
 }
 
-/* That of the coarser dataset, or the model's step if none states one. */
-static int64_t data_frequency(const tl_exporter *e)
+/* That of the coarser dataset or definition, or the model's step if none states one. */
+static int64_t data_frequency(tl_ctx *ctx, const tl_exporter *e)
 {
-    int64_t frequency = 0;
+    int64_t frequency = tl_export_defined_frequency(ctx, e);
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
         if (dataset)
@@ -262,7 +262,8 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
         "{'data': {'format': 'zarr', 'frequency': '%s', 'datasets': {}}, 'graph': {'overwrite': false}, "
         "'task': {'_target_': 'anemoi.training.tasks.Forecaster', 'multistep_output': 1, "
         "'rollout': {'start': %d, 'epoch_increment': 0, 'maximum': %d}, 'validation_rollout': null}}",
-        tl_duration_for_anemoi(ctx, data_frequency(e)), e->recipe->train.rollout, e->recipe->train.rollout);
+        tl_duration_for_anemoi(ctx, data_frequency(ctx, e)), e->recipe->train.rollout,
+        e->recipe->train.rollout);
     json_object_set_new(tl_json_at(root, "data.datasets"), TL_DATA,
                         json_pack("{sO sO sO}", "forcing", tl_export_names(ctx, e, TL_FORCING), "diagnostic",
                                   tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors",

@@ -4,7 +4,10 @@
 #include "base/text.h"
 #include "export/earlier.h"
 #include "export/parts.h"
+#include "job/locate.h"
 #include "job/loss.h"
+#include "job/record.h"
+#include "recipe/datasets.h"
 #include "recipe/input_files.h"
 
 #include <errno.h>
@@ -162,6 +165,29 @@ static void choose_loss(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json
              checkpoint->path, e->cannot_train, e->loss.kind->kind.name);
 }
 
+/* The datasets are read if they are there, or if the user says anything that only they can answer. */
+static bool reads_datasets(tl_ctx *ctx, const json_t *settings, const json_t *stored)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        bool is_of_data = tl_datasets_key_length(key) > 0 || tl_after(key, "graph.") ||
+                          tl_after(key, "data.units.") ||
+                          tl_among(key, "data.search variables.add variables.set") ||
+                          (tl_after(key, "domains.") && !tl_among(tl_last_part(key), "train validate"));
+        if (is_of_data && !json_equal(value, json_object_get(stored, key)))
+            return true;
+    }
+
+    const tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, TL_OF_MODEL);
+    const char *domain = recipe ? recipe->domains->name : NULL;
+    const json_t *global = json_object_get(stored, "global");
+    if (!domain)
+        return tl_locate_finds(ctx, global, NULL);
+    return (!global || tl_locate_finds(ctx, global, NULL)) &&
+           tl_locate_finds(ctx, json_object_get(stored, tl_domain_dataset_key(ctx, domain)), NULL);
+}
+
 /* Its job is NULL after an error. */
 static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings,
                                 tl_export_request request)
@@ -173,7 +199,9 @@ static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, co
     /* Nothing is computed, and the file does not depend on the machine that writes it. */
     json_t *on_cpu = tl_json_own(ctx, json_pack("{ss}", "device", "cpu"));
     json_object_update_missing(on_cpu, (json_t *)settings);
-    const tl_job *job = tl_job_new(ctx, TL_FORECAST, checkpoint, on_cpu, 0);
+    bool has_datasets = reads_datasets(ctx, settings, stored);
+    const tl_job *job = has_datasets ? tl_job_new(ctx, TL_FORECAST, checkpoint, on_cpu, 0)
+                                     : tl_job_on_record(ctx, checkpoint, on_cpu);
     const tl_recipe *recipe = job ? tl_recipe_new(ctx, settings, stored, TL_OF_MODEL | TL_OF_RUN) : NULL;
     if (!recipe)
         return (tl_exporter){0};
@@ -185,6 +213,7 @@ static tl_exporter new_exporter(tl_ctx *ctx, const tl_checkpoint *checkpoint, co
                      .recipe = recipe,
                      .training = request.kind == TL_FOR_TRAINING,
                      .stem = stem_of(ctx, request.output)};
+    e.record = has_datasets ? tl_job_record(ctx, job, domain) : domain->layout.graph->data;
     e.hetero = hetero_of(ctx, &e, domain->layout.graph);
     e.weights = tl_transfer_source_new(ctx, checkpoint, domain->model, domain->layout.origin);
     choose_loss(ctx, checkpoint, settings, &e);

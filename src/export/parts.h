@@ -1,6 +1,7 @@
 /* parts.h: shared by the parts of the exporter. */
 #pragma once
 #include "checkpoint/transfer.h"
+#include "dataset/record.h"
 #include "export/hetero.h"
 #include "export/module.h"
 #include "formats/torch_write.h"
@@ -21,6 +22,8 @@ typedef struct {
         *cannot_train; /* what tlkit lacks of the base's loss, unless the recipe replaces that; or NULL */
     const tl_variable **variables; /* in Anemoi's order, which is that of the weights */
     size_t count;
+    const tl_data_record *record;          /* of the datasets, which are stand-ins if they have no backend */
+    const bool *kept[TL_MAX_SOURCE_GRIDS]; /* [grid][point]: whether the graph has it; all NULL if unknown */
     const tl_hetero *hetero;
     const tl_transfer_source *weights;
 
@@ -58,6 +61,8 @@ json_t *tl_export_places(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vec
 
 /* dataset.c */
 
+/* The longest `frequency` in the definitions of the data, or 0. The exported ones leave it to the config. */
+int64_t tl_export_defined_frequency(tl_ctx *ctx, const tl_exporter *e);
 /* Adds coordinates and masks to an inference checkpoint. Returns where they are, for its metadata. */
 json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *archive);
 /* Writes e->cutout_file. */

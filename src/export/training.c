@@ -1,6 +1,7 @@
 /* The sections of the config that say how to go on training, and the config as YAML. */
 #include "base/text.h"
 #include "export/parts.h"
+#include "job/data_dates.h"
 
 #include <stdlib.h>
 
@@ -27,28 +28,32 @@ static bool has_dates(tl_period period)
     return period.first < period.last;
 }
 
-static splits splits_of(const tl_exporter *e)
+static splits splits_of(tl_ctx *ctx, const tl_exporter *e)
 {
     tl_period all = {INT64_MIN, INT64_MAX};
     for (int p = 0; p < TL_PARTS; p++) {
         const tl_dataset *dataset = e->domain->layout.grid->parts[p].dataset;
-        if (dataset)
+        if (dataset && dataset->n_dates > 0)
             all = overlap(all, &(tl_period){dataset->dates[0], dataset->dates[dataset->n_dates - 1]});
     }
+
+    /* A checkpoint without a record of its datasets does not know their dates. */
+    if (all.first == INT64_MIN)
+        return (splits){0};
 
     const tl_domain_recipe *domain = e->recipe->domains;
     const tl_period *given = domain->train ? domain->train : e->recipe->split.train,
                     *held_out = domain->validate ? domain->validate : e->recipe->split.validate;
-    splits found = {.train = overlap(all, given),
+    splits found = {.train = tl_data_dates_narrow(ctx, e->recipe, domain, overlap(all, given)),
                     .validate = held_out ? overlap(all, held_out) : (tl_period){0}};
     if (given || !has_dates(found.validate))
         return found;
 
     /* Anemoi's period has no hole, so it is the longer side of the validation's. */
-    if (found.validate.first - all.first >= all.last - found.validate.last)
-        found.train.last = found.validate.first - 1;
+    if (found.validate.first - found.train.first >= found.train.last - found.validate.last)
+        found.train.last = TL_MIN(found.train.last, found.validate.first - 1);
     else
-        found.train.first = found.validate.last + 1;
+        found.train.first = TL_MAX(found.train.first, found.validate.last + 1);
     return found;
 }
 
@@ -62,7 +67,7 @@ static int samples_at_once(const tl_exporter *e)
 static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)
 {
     enum { BATCHES_PER_WORKER = 100, MAX_WORKERS = 8 };
-    splits periods = splits_of(e);
+    splits periods = splits_of(ctx, e);
     bool trains = has_dates(periods.train), validates = has_dates(periods.validate);
     tl_check(ctx, trains || !e->training, "the datasets have no dates to train on; set split.train");
 

@@ -69,10 +69,24 @@ static const float *read_date(tl_ctx *ctx, const tl_dataset *dataset, size_t dat
     return fields;
 }
 
+/* Of a dataset that is not there, the checkpoint's record says which fields vary. */
+static void recall_forcings(const tl_exporter *e, int p, finding *findings)
+{
+    for (size_t v = 0; v < e->count; v++) {
+        const tl_field *field = field_in(e, p, e->variables[v]);
+        findings[v].changes |= field && !field->typical.steady;
+    }
+}
+
 static void examine_forcings(tl_ctx *ctx, const tl_exporter *e, int p, finding *findings)
 {
     const tl_part *part = &e->domain->layout.grid->parts[p];
     const tl_dataset *dataset = part->dataset;
+    if (!dataset->backend) {
+        recall_forcings(e, p, findings);
+        return;
+    }
+
     size_t first = 0, end = dataset->n_dates;
     while (end > 0 && dataset->missing[end - 1])
         end--;
@@ -211,7 +225,7 @@ static void set_units(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, j
 
     for (int p = 0; p < TL_PARTS; p++) {
         field = field_in(e, p, v);
-        if (field && field->converted &&
+        if (field && field->converted && (e->training || v->role != TL_DIAGNOSTIC) &&
             tl_require(ctx, !e->training,
                        "%s does not have %s in the model's %s, and anemoi-training does not convert units; "
                        "give a dataset that has",

@@ -88,6 +88,13 @@ json_t *tl_torch_metadata(tl_ctx *ctx, tl_torch_file *file)
     return NULL;
 }
 
+tl_bytes tl_torch_entry(tl_ctx *ctx, tl_torch_file *file, const char *name)
+{
+    size_t size;
+    const char *data = tl_own(ctx, read_named(ctx, file, name, 1 << 30, &size), free);
+    return data && tl_ok(ctx) ? (tl_bytes){data, size} : (tl_bytes){0};
+}
+
 static void fetch(tl_ctx *ctx, const tl_stored_tensor *stored, void *storage)
 {
     tl_archive_read(ctx, stored->file, (int64_t)stored->where, storage, stored->storage_bytes);

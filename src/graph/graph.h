@@ -102,9 +102,8 @@ typedef struct {
     bool *output_mask;         /* [point]: those that a limited-area model forecasts; NULL if all are */
     tl_truncation truncation;
     tl_noise_matrix noise;
-    /* Of an Anemoi checkpoint: the dataset operation, such as trim_edge, that left out points of the regional
-     * or the global dataset and that tlkit does not repeat. NULL if there is none. */
-    const char *region_cut_by, *globe_cut_by;
+    const struct tl_data_record
+        *data; /* of its datasets (dataset/record.h), where a job has made one; else NULL */
 } tl_graph;
 
 size_t tl_set_size(const tl_graph *graph, tl_set set);

@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "graph/draw.h"
 #include "graph/statistics.h"
+#include "job/inherit.h"
 #include "job/layout.h"
+#include "job/locate.h"
 #include "kernels/device.h"
 #include "recipe/input_files.h"
 #include "recipe/overrides.h"
@@ -23,7 +25,8 @@ static tl_recipe *choose_recipe(tl_ctx *ctx, const tl_checkpoint *base, const js
         tl_fail_usage(ctx, "the recipe has stages, each with its own graph; give the settings of one");
     if (!tl_ok(ctx) || (base && json_object_size(settings) == 0))
         return NULL;
-    return tl_recipe_new(ctx, settings, base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
+    return tl_recipe_new(ctx, tl_locate_without_lost_region(ctx, base, settings),
+                         base ? tl_json_at(base->description, "recipe") : NULL, TL_OF_MODEL);
 }
 
 static graph_set build_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
@@ -31,6 +34,7 @@ static graph_set build_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json
 {
     tl_device_place(ctx,
                     (tl_device_request){.device = "cpu", .precision = "fp32", .threads = recipe->threads});
+    tl_inherit_datasets(ctx, recipe, base);
     const tl_layout *layouts = tl_layouts_new(ctx, recipe, settings, base, false);
     if (!layouts)
         return (graph_set){0};

@@ -5,7 +5,7 @@
 
 const tl_dataset *tl_datasets_open_global(tl_ctx *ctx, const tl_recipe *recipe)
 {
-    return tl_data_overrides_open(ctx, recipe->global,
+    return tl_data_overrides_open(ctx, recipe->widened ? recipe->widened : recipe->global,
                                   (tl_data_overrides){.key = "data.units", .units = recipe->data.units});
 }
 
@@ -13,7 +13,7 @@ const tl_dataset *tl_datasets_open_regional(tl_ctx *ctx, const tl_domain_recipe 
 {
     const char *key = tl_format(ctx, "domains.%s.units", domain->name);
     return tl_data_overrides_open(
-        ctx, domain->dataset,
+        ctx, domain->widened ? domain->widened : domain->dataset,
         (tl_data_overrides){.key = key, .units = domain->units, .period = domain->accumulated_over});
 }
 

@@ -2,14 +2,19 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/data_record.h"
 #include "checkpoint/transfer.h"
+#include "job/data_dates.h"
 #include "job/datasets.h"
 #include "job/ensemble.h"
 #include "job/from_config.h"
+#include "job/inherit.h"
+#include "job/locate.h"
 #include "job/loss.h"
 #include "job/model_config.h"
 #include "job/placement.h"
 #include "job/points.h"
+
 #include "parallel/comm.h"
 #include "recipe/table.h"
 
@@ -129,6 +134,8 @@ static tl_recipe *settle_recipe(tl_ctx *ctx, tl_purpose purpose, const tl_checkp
                                 const json_t *settings)
 {
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
+    if (purpose == TL_WARM_START || purpose == TL_FORK)
+        settings = tl_locate_without_lost_region(ctx, base, settings);
     tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_job_inherited(purpose));
     if (!recipe)
         return NULL;
@@ -197,6 +204,11 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     if (!job)
         return NULL;
 
+    tl_inherit_datasets(ctx, job->recipe, base);
+    if (purpose == TL_FORECAST)
+        tl_data_dates_admit_all(ctx, job->recipe);
+    else
+        tl_data_dates_admit_splits(ctx, job->recipe);
     bool keeps_graph = purpose == TL_RESUME || purpose == TL_FORECAST;
     if (!keeps_graph)
         tl_from_config_check_start(ctx, settings, base);
@@ -234,6 +246,21 @@ tl_job *tl_job_for_forecast(tl_ctx *ctx, const tl_checkpoint *base, const json_t
     return tl_job_new(ctx, TL_FORECAST, base, with_domain(ctx, base, settings, domain), 0);
 }
 
+/* Lays the job's only domain out on the base's graph. Returns its grid, which has no datasets. */
+static tl_cutout *lay_out_as_base(tl_ctx *ctx, tl_job *job)
+{
+    const tl_checkpoint *base = job->base;
+    /* The job has one graph, so that needs no name. */
+    size_t origin = tl_layout_nearest_graph(base, job->recipe->domains->name, NULL);
+    tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
+    *graph = base->graphs[origin];
+    graph->domain = NULL;
+    tl_cutout *grid = tl_points_of_graph(ctx, graph);
+    job->domains->layout = (tl_layout){.grid = grid, .graph = graph, .origin = origin, .reused = true};
+
+    return grid;
+}
+
 tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
                             const char *domain)
 {
@@ -250,15 +277,41 @@ tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t
     if (!job)
         return NULL;
 
-    /* The job has one graph, so that needs no name. */
-    size_t origin = tl_layout_nearest_graph(base, job->recipe->domains->name, NULL);
-    tl_graph *graph = TL_NEW(ctx, tl_graph, 1);
-    *graph = base->graphs[origin];
-    graph->domain = NULL;
-    job->domains->layout =
-        (tl_layout){.grid = tl_points_of_graph(ctx, graph), .graph = graph, .origin = origin, .reused = true};
-
+    lay_out_as_base(ctx, job);
     declare_network(ctx, job, base->config);
+    return tl_ok(ctx) ? job : NULL;
+}
+
+tl_job *tl_job_on_record(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
+{
+    tl_job *job = begin_job(ctx, TL_FORECAST, base, settings, 0);
+    if (!job)
+        return NULL;
+
+    tl_domain *domain = job->domains;
+    tl_cutout *grid = lay_out_as_base(ctx, job);
+    tl_graph *graph = domain->layout.graph;
+    domain->layout.cannot_rebuild = tl_json_string(base->description, "cannot_rebuild", NULL);
+    graph->data = tl_data_record_read(ctx, base, domain->layout.origin);
+    if (!graph->data)
+        graph->data = tl_data_record_of_model(ctx, base, graph, domain->recipe->may_lack);
+
+    for (int p = graph->n_regional > 0 ? TL_REGION : TL_GLOBE; tl_ok(ctx) && p < TL_PARTS; p++)
+        grid->parts[p].dataset = tl_record_dataset(
+            ctx, graph->data->parts[p], p == TL_GLOBE ? "the global dataset" : "the regional dataset");
+    if (!tl_ok(ctx))
+        return NULL;
+    declare_network(ctx, job, design_model(ctx, job, settings));
+
+    tl_variable_map_rules rules = tl_variable_map_rules_of(job->recipe, domain->recipe);
+    rules.timestep = domain->source.timestep;
+    rules.inputs_only = true;
+    for (int p = 0; tl_ok(ctx) && p < TL_PARTS; p++) {
+        rules.global = p == TL_GLOBE;
+        if (grid->parts[p].dataset)
+            domain->source.maps[p] =
+                tl_variable_maps_new(ctx, grid->parts[p].dataset, domain->source.variables, rules);
+    }
     return tl_ok(ctx) ? job : NULL;
 }
 

@@ -56,6 +56,9 @@ tl_job *tl_job_for_forecast(tl_ctx *ctx, const tl_checkpoint *base, const json_t
  * and nothing to read. Settings of the data or the model are refused. */
 tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings,
                             const char *domain);
+/* The same on what the base has on record of its datasets, whose stand-ins have fields and dates, but no
+ * points and no values. The graph's `data` is that record. */
+tl_job *tl_job_on_record(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings);
 /* Cuts out this rank's shard of each graph, and makes its tiles. Consecutive ranks form a replica. */
 void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups);
 

@@ -235,13 +235,27 @@ static tl_points limited_points(tl_ctx *ctx, const request *r, const tl_domain_r
                                   must_fit || (same_region && !tl_limited_is_region(known)));
 }
 
+/* Whether the user asks for another min_distance_km than the base's graph was cut out with. */
+static bool changes_distance(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain,
+                             const tl_graph *known)
+{
+    if (!known || !is_given(ctx, r, domain, "min_distance_km"))
+        return false;
+    const json_t *stored = settings_of_graph(ctx, r->base, known);
+    const char *name = json_string_value(json_array_get(tl_domain_names(ctx, stored), 0));
+    const json_t *before =
+        json_object_get(stored, tl_format(ctx, "domains.%s.min_distance_km", name ? name : ""));
+    return json_is_number(before) ? json_number_value(before) != domain->min_distance_km
+                                  : !isnan(domain->min_distance_km);
+}
+
 /* All points that the settings give to the domain, and their match with any known graph that has all. */
 static tl_points all_points(tl_ctx *ctx, const request *r, tl_domain_recipe *domain,
                             const tl_dataset *regional, const tl_graph *known)
 {
     if (regional && domain->rim > 0)
         return (tl_points){.grid = tl_limited_area_with_rim(ctx, domain, regional)};
-    bool same_cutout = r->saved || r->own_graph || !is_given(ctx, r, domain, "min_distance_km");
+    bool same_cutout = r->saved || r->own_graph || !changes_distance(ctx, r, domain, known);
     return tl_points_new(ctx, domain, r->global, regional, known && !known->output_mask ? known : NULL,
                          same_cutout);
 }

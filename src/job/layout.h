@@ -12,8 +12,9 @@ typedef struct {
     const char *cannot_rebuild; /* why tlkit could not build such a graph itself, or NULL */
 } tl_layout;
 
-/* Returns one for each domain. Replaces the recipe's "auto" settings with what it chose. `settings` are the
- * user's own; `base` may be NULL. With `own_graph`, anything but the base's graph is an error. */
+/* Returns one for each domain of a recipe whose datasets are found (inherit.h). Replaces the recipe's
+ * "auto" settings with what it chose. `settings` are the user's own; `base` may be NULL. With `own_graph`,
+ * anything but the base's graph is an error. */
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
                           bool own_graph);
 /* A few lines on the points and on the graph. */

@@ -1,5 +1,7 @@
 #include "job/points.h"
 
+#include "dataset/definition_cutout.h"
+#include "dataset/open.h"
 #include "geo/kdtree.h"
 #include "graph/match.h"
 
@@ -43,55 +45,25 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     return keep;
 }
 
-/* Whether the dataset has all these points, and more. */
-static bool has_more_than(tl_ctx *ctx, const tl_dataset *dataset, tl_nodes points)
+/* Each of several nested regions cuts its own hole, since together they are no grid. */
+static bool *outside_regions(tl_ctx *ctx, const tl_dataset *global, const tl_part *region,
+                             double *min_distance_km)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    tl_nodes all = tl_nodes_from_degrees(ctx, dataset->latitudes, dataset->longitudes, dataset->n_points);
-    const int32_t *match = tl_match_nodes(ctx, &points, &all);
-    bool has = tl_ok(ctx) && all.count > points.count;
-    for (size_t i = 0; has && i < points.count; i++)
-        has = match[i] >= 0;
-    tl_scope_close(ctx, scope);
-    return has;
-}
+    const json_t *nested = tl_ok(ctx) ? tl_cutout_members_of(ctx, region->dataset->definition).members : NULL;
+    if (!nested)
+        return tl_cutout_mask(ctx, global, region, min_distance_km);
 
-/* A new graph on the data from which Anemoi cut the points would undo that cut. Other data is a transfer. */
-static void check_cut(tl_ctx *ctx, const tl_dataset *dataset, const char *operation, tl_nodes points)
-{
-    if (tl_require(ctx, !has_more_than(ctx, dataset, points),
-                   "the checkpoint was trained on %zu of the %zu points of %s, chosen by the %s of its "
-                   "dataloader, which tlkit does not apply; give a dataset that has only those points",
-                   points.count, dataset->n_points, dataset->path, operation))
-        tl_note(ctx, "points      the checkpoint's %s does not apply to %s", operation, dataset->path);
-}
-
-static bool has_region_of(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *known)
-{
-    size_t count = grid->parts[TL_REGION].count;
-    if (count == 0 || count != known->n_regional)
-        return false;
-    tl_nodes ours = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, count),
-             theirs = slice(known->points, 0, count);
-    return tl_match_is_complete(ctx, tl_match_nodes(ctx, &ours, &theirs), count, count);
-}
-
-/* For a grid that is not the known graph's: refuses it if it differs only because Anemoi has left points out.
- */
-static void check_cuts(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *known, bool same_cutout)
-{
-    if (!known->region_cut_by && !known->globe_cut_by)
-        return;
-    const tl_dataset *regional = grid->parts[TL_REGION].dataset;
-    size_t inner = known->n_regional;
-    bool same_region = has_region_of(ctx, grid, known);
-
-    if (known->region_cut_by && inner > 0 && regional && !same_region)
-        check_cut(ctx, regional, known->region_cut_by, slice(known->points, 0, inner));
-    /* Another cutout keeps other global points in any case. */
-    if (known->globe_cut_by && tl_ok(ctx) && (inner == 0 || (same_region && same_cutout)))
-        check_cut(ctx, grid->parts[TL_GLOBE].dataset, known->globe_cut_by,
-                  slice(known->points, inner, known->points.count - inner));
+    bool *keep = memset(TL_NEW(ctx, bool, global->n_points), true, global->n_points);
+    for (size_t m = json_array_size(nested); tl_ok(ctx) && m-- > 0;) {
+        tl_scope scope = tl_scope_open(ctx);
+        const tl_dataset *member = tl_dataset_open_definition(ctx, json_array_get(nested, m), (tl_search){0});
+        tl_part whole = member ? tl_cutout_thin(ctx, member, 1) : (tl_part){0};
+        const bool *outside = tl_cutout_mask(ctx, global, &whole, min_distance_km);
+        for (size_t i = 0; outside && i < global->n_points; i++)
+            keep[i] &= outside[i];
+        tl_scope_close(ctx, scope);
+    }
+    return keep;
 }
 
 /* keep: [global point] */
@@ -107,11 +79,11 @@ static void drop_far_points(tl_ctx *ctx, const tl_dataset *global, const tl_part
     tl_scope_close(ctx, scope);
 }
 
-static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
-                         const tl_dataset *regional, const tl_graph *known, bool same_cutout)
+tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
+                        const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
     tl_part region = regional ? tl_cutout_thin(ctx, regional, domain->thinning) : (tl_part){0};
-    bool *keep = regional ? tl_cutout_mask(ctx, global, &region, &domain->min_distance_km) : NULL;
+    bool *keep = regional ? outside_regions(ctx, global, &region, &domain->min_distance_km) : NULL;
     if (keep && domain->max_distance_km > 0)
         drop_far_points(ctx, global, &region, domain->max_distance_km, keep);
     tl_points own = {.grid = tl_cutout_new(ctx, global, keep, region)};
@@ -126,16 +98,7 @@ static tl_points cut_out(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset
     return other.match ? other : own;
 }
 
-tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset *global,
-                        const tl_dataset *regional, const tl_graph *known, bool same_cutout)
-{
-    tl_points points = cut_out(ctx, domain, global, regional, known, same_cutout);
-    if (tl_ok(ctx) && known && !points.match)
-        check_cuts(ctx, points.grid, known, same_cutout);
-    return points;
-}
-
-const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph)
+tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph)
 {
     size_t count = graph->points.count;
     tl_cutout *grid = TL_NEW(ctx, tl_cutout, 1);
@@ -154,30 +117,14 @@ const tl_cutout *tl_points_of_graph(tl_ctx *ctx, const tl_graph *graph)
 
 void tl_points_check_global(tl_ctx *ctx, const tl_dataset *global)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    const tl_kdtree *tree = tl_kdtree_new(ctx, global->places, global->n_points);
-    /* In radii: twice the spacing of as many points spread evenly, and at least about 1300 km. */
-    double reach = fmax(0.2, 2 * sqrt(4 * M_PI / (double)global->n_points));
-
-    for (int latitude = -75; latitude <= 75; latitude += 30) {
-        for (int longitude = 0; longitude < 360; longitude += 30) {
-            tl_vec place = tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude));
-            tl_neighbour nearest;
-            tl_check(ctx, tl_kdtree_nearest(tree, place, 1, reach, &nearest) > 0,
-                     "global: %s has no point near latitude %d, longitude %d; give a dataset that covers the "
-                     "globe, and a region as domains.NAME.dataset",
-                     global->path, latitude, longitude);
-        }
-    }
-    tl_scope_close(ctx, scope);
+    tl_gap gap = {0};
+    tl_check(ctx, !tl_cutout_find_gap(ctx, global, &gap),
+             "global: %s has no point near latitude %d, longitude %d; give a dataset that covers the "
+             "globe, and a region as domains.NAME.dataset",
+             global->path, gap.latitude, gap.longitude);
 }
 
 bool tl_points_cover_globe(tl_ctx *ctx, const tl_dataset *dataset)
 {
-    tl_ctx attempt = {0};
-    if (tl_ok(ctx))
-        tl_points_check_global(&attempt, dataset);
-    bool covers = tl_ok(&attempt);
-    tl_ctx_close(&attempt);
-    return covers;
+    return !tl_ok(ctx) || !tl_cutout_find_gap(ctx, dataset, NULL);
 }

@@ -6,8 +6,61 @@
 #include "base/yaml.h"
 #include "recipe/anemoi/keys.h"
 #include "recipe/anemoi/translate.h"
+#include "recipe/datasets.h"
 #include "recipe/keys.h"
 #include "recipe/overrides.h"
+
+static bool is_of_dataset(const char *key)
+{
+    return tl_datasets_key_length(key) > 0;
+}
+
+/* What a stage's key has so far, which may be the plain key's value. */
+static const json_t *value_so_far(const json_t *settings, const char *key)
+{
+    const json_t *own = json_object_get(settings, key);
+    const char *stage = tl_after(key, "stages.");
+    return own || !stage ? own : json_object_get(settings, strchr(stage, '.') + 1);
+}
+
+/* `path` leads to an operation within the dataset, and is empty for the whole. */
+static json_t *dataset_value(tl_ctx *ctx, const json_t *before, const char *path, json_t *value,
+                             const char *folder)
+{
+    if (*path && json_is_string(value) && !tl_among(tl_last_part(path), "dataset statistics mask")) {
+        json_t *typed = tl_yaml_tree(ctx, json_string_value(value), json_string_length(value));
+        value = json_is_number(typed) || json_is_boolean(typed) ? typed : value;
+    }
+    if (*path)
+        value = tl_datasets_edit(ctx, before, path, value);
+    return tl_ok(ctx) && !json_is_null(value) ? tl_datasets_absolute(ctx, value, folder) : value;
+}
+
+static json_t *absolute_folders(tl_ctx *ctx, json_t *value, const char *folder)
+{
+    json_t *folders = tl_json_own(ctx, json_array());
+    tl_words words = tl_split(ctx, json_string_value(value), ",");
+    for (size_t i = 0; i < words.count + json_array_size(value); i++) {
+        const char *path = i < words.count ? words.items[i] : json_string_value(json_array_get(value, i));
+        if (path)
+            json_array_append_new(folders, json_string_nocheck(tl_path_absolute(ctx, folder, path)));
+    }
+    return folders;
+}
+
+/* The value as the settings keep it. `typed` may go on past the `key` of a dataset. */
+static json_t *resolved_value(tl_ctx *ctx, const json_t *settings, const char *typed, const char *key,
+                              json_t *value, const char *folder)
+{
+    size_t length = tl_datasets_key_length(typed);
+    if (length > 0) {
+        tl_scope scope = tl_scope_labelled(ctx, typed);
+        value = dataset_value(ctx, value_so_far(settings, key), typed + length + (typed[length] == '.'),
+                              value, folder);
+        tl_scope_merge(ctx, scope);
+    }
+    return strstr(key, "data.search") && !json_is_null(value) ? absolute_folders(ctx, value, folder) : value;
+}
 
 /* Replaces the error for an unknown key, if that is Anemoi's. `config` may be NULL. */
 static void answer_unknown_key(tl_ctx *ctx, const char *typed, const json_t *value,
@@ -29,11 +82,16 @@ static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *fo
     json_t *value;
     json_object_foreach (layer, typed, value) {
         bool is_path = false;
-        const char *key = tl_key_resolve(ctx, typed, json_is_null(value), &is_path);
+        size_t length = is_of_dataset(typed) ? tl_datasets_key_length(typed) : strlen(typed);
+        const char *key =
+            tl_key_resolve(ctx, tl_format(ctx, "%.*s", (int)length, typed), json_is_null(value), &is_path);
         if (!key) {
             answer_unknown_key(ctx, typed, value, config);
             return;
         }
+        value = resolved_value(ctx, settings, typed, key, value, folder);
+        if (!tl_ok(ctx))
+            return;
         if (is_path && json_is_string(value)) {
             const char *path = tl_path_absolute(ctx, folder, json_string_value(value));
             value = tl_json_own(ctx, json_string_nocheck(path));
@@ -57,7 +115,7 @@ json_t *tl_command_line_described_base(tl_ctx *ctx, const char *path)
 {
     if (tl_anemoi_config_open(ctx, path))
         return NULL;
-    json_t *layer = tl_yaml_read(ctx, path), *settings = tl_json_own(ctx, json_object());
+    json_t *layer = tl_yaml_read_with(ctx, path, is_of_dataset), *settings = tl_json_own(ctx, json_object());
     if (json_object_del(layer, "checkpoint") != 0)
         return NULL;
     add_file(ctx, settings, path, layer);
@@ -86,7 +144,7 @@ static void add_override(tl_ctx *ctx, json_t *settings, const char *word, const 
     json_t *layer = tl_json_own(ctx, json_object());
     if (is_list_map_or_quoted) {
         tl_scope scope = tl_scope_labelled(ctx, key);
-        tl_yaml_add(ctx, layer, key, value, strlen(value));
+        tl_yaml_add_with(ctx, layer, key, value, strlen(value), is_of_dataset);
         tl_scope_close(ctx, scope);
     } else if (*value) {
         json_object_set_new_nocheck(layer, key, tl_yaml_plain(value));
@@ -129,6 +187,7 @@ static json_t *under_overrides(tl_ctx *ctx, json_t *layer, config_overrides over
     tl_scope_close(ctx, scope);
     for (size_t i = 0; tl_ok(ctx) && i < overrides.count; i++)
         add_override(ctx, settings, overrides.words[i], config);
+    tl_datasets_split_cutouts(ctx, settings);
     return settings;
 }
 
@@ -156,9 +215,10 @@ json_t *tl_command_line_read(tl_ctx *ctx, const char *file, const char *const *o
 
     json_t *settings = tl_json_own(ctx, json_object());
     if (file)
-        add_file(ctx, settings, file, tl_yaml_read(ctx, file));
+        add_file(ctx, settings, file, tl_yaml_read_with(ctx, file, is_of_dataset));
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
         add_override(ctx, settings, overrides[i], NULL);
+    tl_datasets_split_cutouts(ctx, settings);
     return settings;
 }
 

@@ -16,6 +16,11 @@ static bool is_cleared(const json_t *settings, const char *key)
     return false;
 }
 
+static bool is_set(const json_t *settings, const char *key)
+{
+    return json_object_get(settings, key) && !json_is_null(json_object_get(settings, key));
+}
+
 /* Adds the entries that the settings have for a map with this key. */
 static void gather(tl_ctx *ctx, json_t *map, const json_t *settings, const char *map_key)
 {
@@ -77,7 +82,7 @@ static json_t *json_in(tl_ctx *ctx, const tl_setting *setting, const tl_recipe *
 /* Whether the value of a base's only domain holds for a domain of any name. */
 static bool carries_over(const tl_setting *setting)
 {
-    return tl_setting_is_of_domain(setting) && setting->kind != TL_PATH &&
+    return tl_setting_is_of_domain(setting) && setting->kind != TL_PATH && setting->kind != TL_DATASET &&
            !(setting->properties & TL_OF_PLACE);
 }
 
@@ -140,7 +145,7 @@ static json_t *new_domains(tl_ctx *ctx, const json_t *settings, const json_t *st
 {
     json_t *given = tl_domain_names(ctx, settings);
     for (size_t i = 0; i < json_array_size(given); i++)
-        if (json_is_string(json_object_get(settings, tl_domain_dataset_key(ctx, name_at(given, i)))))
+        if (is_set(settings, tl_domain_dataset_key(ctx, name_at(given, i))))
             return given;
     return join_domains(ctx, settings, stored, settings);
 }

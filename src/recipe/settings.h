@@ -10,6 +10,7 @@
 /* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
 typedef struct {
     const char *name, *dataset;
+    const char *widened; /* no setting: the dataset with more dates, where a job needs those; else NULL */
     int thinning, mesh_level, rim;
     double margin_km, boundary_km, loss_share, min_distance_km, max_distance_km, weight;
     const tl_period *train, *validate; /* in place of those under split */
@@ -31,6 +32,7 @@ typedef struct {
     bool of_extension; /* it is for the extension's kind of model (table.h), and not for a model on graphs */
     void *extension;   /* the values of the extension's settings */
     const char *global, *output, *device, *precision;
+    const char *widened;         /* the same for `global` as for a domain's dataset */
     bool device_chose_precision; /* it was "auto" */
     int threads;
     tl_domain_recipe *domains; /* a global model has one, without a name */
@@ -61,6 +63,7 @@ typedef struct {
         const char *noise, *noise_grid, *truncation, *reference_input;
     } ensemble;
     struct {
+        const json_t *search; /* a list of folders */
         const char *missing_inputs;
         const json_t *units; /* of the global dataset, by variable */
         bool check_statistics, check_dates;

@@ -31,10 +31,10 @@ enum {
 
 // clang-format off
 static const tl_setting listed[] = {
-    {KEY(global), TL_PATH, TL_OF_MODEL | TL_OF_GRAPHS,
-     .help = "the global dataset"},
-    {DOMAIN(dataset), TL_PATH, TL_OF_MODEL,
-     .help = "the region's data: a dataset, or the files that make it up"},
+    {KEY(global), TL_DATASET, TL_OF_MODEL | TL_OF_GRAPHS,
+     .help = "the global dataset, as a path or a definition; a cutout gives the region too"},
+    {DOMAIN(dataset), TL_DATASET, TL_OF_MODEL,
+     .help = "the region's data: a dataset, a definition, or the files that make it up"},
     {DOMAIN(thinning), TL_INT, GRIDS, .initial = "1", TL_RANGE(1, 1000),
      .help = "keep every n-th row and column of the region"},
     {DOMAIN(mesh_level), TL_INT, GRAPH, .initial = "auto", TL_RANGE(0, TL_MAX_LEVEL),
@@ -128,6 +128,8 @@ static const tl_setting listed[] = {
     {KEY(ensemble.truncation), TL_TEXT, EDIT,
      .help = "a step adds its change to the latest state as this grid has it, such as o32; or off"},
     {FROM_EXTENSION("")},
+    {KEY(data.search), TL_NAMES, TL_OF_GRAPHS,
+     .help = "folders in which datasets that have moved are found by their names"},
     {KEY(data.missing_inputs), TL_CHOICE, CHECKS, .initial = "skip error mean",
      .help = "a NaN input makes its date missing, is an error, or becomes the mean"},
     {KEY(data.check_statistics), TL_BOOL, CHECKS, .initial = "true",

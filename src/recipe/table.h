@@ -9,6 +9,7 @@ typedef enum {
     TL_BOOL,
     TL_TEXT,
     TL_PATH,
+    TL_DATASET, /* a path, or a definition (datasets.h), which a recipe holds as its text */
     TL_CHOICE,
     TL_BOOL_OR_CHOICE, /* a choice whose first two are false and true, in any of their spellings */
     TL_NAMES,

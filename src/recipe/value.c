@@ -3,6 +3,7 @@
 #include "base/lists.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "dataset/views/definition.h"
 #include "recipe/keys.h"
 
 #include <ctype.h>
@@ -137,6 +138,14 @@ static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const cha
     return map;
 }
 
+static const char *parse_dataset(tl_ctx *ctx, const char *key, const json_t *value)
+{
+    require_utf8(ctx, value);
+    if (!json_is_string(value) && !tl_definition_has_source(value))
+        tl_fail_usage(ctx, "%s names no dataset; give a path, or add one as %s.dataset=PATH", key, key);
+    return text_of(ctx, value);
+}
+
 static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
                          void *field)
 {
@@ -195,6 +204,8 @@ void tl_setting_parse(tl_ctx *ctx, const tl_setting *setting, const char *key, c
     void *field = (char *)holder + setting->offset;
     if (setting->kind == TL_PERIOD)
         *(const tl_period **)field = parse_period(ctx, key, value);
+    else if (setting->kind == TL_DATASET)
+        *(const char **)field = parse_dataset(ctx, key, value);
     else if (setting->kind == TL_NAMES)
         *(const json_t **)field = parse_names(ctx, key, value);
     else if (tl_setting_is_map(setting))
@@ -246,6 +257,8 @@ json_t *tl_setting_json(const tl_setting *setting, const void *holder)
         return json_null();
     if (setting->kind == TL_BOOL_OR_CHOICE && tl_among(pointer, "false true"))
         return json_boolean(tl_equal(pointer, "true"));
+    if (setting->kind == TL_DATASET && tl_definition_is_inline(pointer))
+        return json_loads(pointer, 0, NULL);
     if (setting->kind == TL_PERIOD)
         return json_pack("[oo]", date_json(((const tl_period *)pointer)->first),
                          date_json(((const tl_period *)pointer)->last));

@@ -8,6 +8,7 @@
 #include "dataset/open.h"
 #include "formats/torch_file.h"
 #include "graph/statistics.h"
+#include "job/record.h"
 #include "loader/loader.h"
 #include "optim/allreduce.h"
 #include "parallel/comm.h"
@@ -92,6 +93,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
     if (!t->job)
         return;
+    tl_job_keep_records(ctx, t->job);
     forecast_run *own = TL_NEW(ctx, forecast_run, 1);
     own->stored = tl_forecast_state_load(ctx, t->job);
     t->task_state = own;

@@ -1,5 +1,6 @@
 #include "train/intake.h"
 
+#include "job/data_dates.h"
 #include "loader/integrity.h"
 #include "loader/preflight.h"
 #include "train/forecast_state.h"
@@ -13,13 +14,15 @@ static bool comes_from_anemoi(const tl_job *job, const char *key, const tl_perio
 
 /* The times of the samples in `train`. Without that period, they are all but those in `validate`, which may
  * be NULL too. */
-static tl_samples samples_to_train_on(tl_ctx *ctx, const tl_job *job, const tl_source *source,
+static tl_samples samples_to_train_on(tl_ctx *ctx, const tl_job *job, const tl_domain *domain,
                                       const tl_period *train, const tl_period *validate, const char *key)
 {
     int rollout = job->recipe->train.rollout;
+    tl_period period = tl_data_dates_narrow(ctx, job->recipe, domain->recipe,
+                                            train ? *train : (tl_period){INT64_MIN, INT64_MAX});
     if (train)
-        return tl_source_samples(ctx, source, *train, NULL, rollout, key);
-    return tl_source_samples(ctx, source, (tl_period){INT64_MIN, INT64_MAX}, validate, rollout,
+        return tl_source_samples(ctx, &domain->source, period, NULL, rollout, key);
+    return tl_source_samples(ctx, &domain->source, period, validate, rollout,
                              validate ? "split.train, which is all but split.validate,"
                                       : "split.train, which is all dates,");
 }
@@ -34,7 +37,7 @@ tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
     if (job->recipe->train.steps == 0 && !train)
         return (tl_samples){0};
 
-    tl_samples all = samples_to_train_on(ctx, job, &domain->source, train, validate, key);
+    tl_samples all = samples_to_train_on(ctx, job, domain, train, validate, key);
     tl_samples samples = {.times = all.times, .steps = all.steps};
     tl_period allowed = tl_task_sampled_period(t, index);
     for (size_t i = 0; i < all.count; i++)
@@ -46,7 +49,8 @@ tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 
     bool is_new = job->purpose != TL_RESUME;
     if (is_new && train)
-        tl_preflight_coverage(ctx, &domain->source, *train, samples, key,
+        tl_preflight_coverage(ctx, &domain->source,
+                              tl_data_dates_narrow(ctx, job->recipe, domain->recipe, *train), samples, key,
                               comes_from_anemoi(job, "split.train", domain->recipe->train));
 
     tl_dates_read before = tl_forecast_state_dates_read(ctx, job, index);

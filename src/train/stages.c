@@ -5,7 +5,9 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "dataset/definition_operations.h"
 #include "parallel/comm.h"
+#include "recipe/datasets.h"
 #include "recipe/overrides.h"
 
 /* The base decides; without one, the settings do. */
@@ -40,10 +42,13 @@ static void check_stage(tl_ctx *ctx, const tl_task *task, const json_t *settings
     const char *key;
     json_t *value;
     json_object_foreach (own, key, value) {
-        bool names_dataset =
-            tl_equal(key, "global") || (tl_after(key, "domains.") && tl_equal(tl_last_part(key), "dataset"));
-        if (names_dataset && json_is_string(value))
-            task->try_dataset(ctx, json_string_value(value));
+        if (tl_datasets_key_length(key) == 0 || json_is_null(value))
+            continue;
+        const json_t *folders = json_object_get(own, "data.search");
+        const json_t *located =
+            folders ? tl_definition_locate(ctx, value, (tl_search){.folders = folders}) : value;
+        if (located)
+            task->try_dataset(ctx, tl_definition_text(ctx, located));
     }
 
     /* This parses every value. */

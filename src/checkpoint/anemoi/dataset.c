@@ -1,20 +1,21 @@
-/* The operations of anemoi-datasets that stood between the stored data and the model. tlkit reads the stored
- * data, so it must repeat each of them, show that it makes no difference, or refuse. */
+#include "checkpoint/anemoi/dataset.h"
+
+#include "base/date.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "checkpoint/anemoi/rules.h"
+#include "dataset/definition_cutout.h"
+#include "dataset/definition_dates.h"
+#include "dataset/definition_operations.h"
 
 typedef enum {
     UNKNOWN,
-    MEMBERS,  /* holds further datasets */
-    CUTOUT,   /* holds a region and a globe */
-    HARMLESS, /* tlkit matches variables by name and dates by value, and the normaliser has the statistics */
-    CROP,     /* leaves out points */
-    BORDER,   /* changes which global points a cutout keeps */
-    THINNING,
-    RENAME,
-    RESCALE,
-    SAMPLING, /* changes which samples training sees */
-    REFUSED   /* changes the values */
+    MEMBERS,   /* holds further datasets */
+    INHERITED, /* stays in the definition */
+    NEEDLESS,  /* the normaliser has the statistics, and tlkit passes over missing dates by itself */
+    NUMBER,    /* chooses among the members of an ensemble */
+    SAMPLING,  /* changes which samples training sees */
+    REFUSED    /* changes the values */
 } effect;
 
 // clang-format off
@@ -22,38 +23,18 @@ static const struct {
     const char *keys;
     effect effect;
 } operations[] = {
-    {"dataset dataset_config datasets join concat merge", MEMBERS},
-    {"cutout", CUTOUT},
-    {"select drop reorder start end frequency adjust statistics statistics_tendencies", HARMLESS},
-    {"skip_missing_dates expected_access fill_missing_gaps allow_gaps_in_dates", HARMLESS},
-    {"min_distance_km method", HARMLESS}, /* read with the cutout and with thinning */
-    {"name cache plot axis check_variables_compatibility", HARMLESS},
-    {"trim_edge area mask", CROP},
-    {"max_distance_km cropping_distance neighbours", BORDER},
-    {"thinning", THINNING},
-    {"rename", RENAME},
-    {"rescale", RESCALE},
+    {"dataset dataset_config datasets join concat merge cutout", MEMBERS},
+    {"select drop reorder rename rescale start end frequency adjust", INHERITED},
+    {"trim_edge area mask thinning method fill_missing_gaps allow_gaps_in_dates", INHERITED},
+    {"min_distance_km max_distance_km cropping_distance neighbours", INHERITED},
+    {"statistics statistics_tendencies skip_missing_dates expected_access", NEEDLESS},
+    {"name cache plot axis check_variables_compatibility", NEEDLESS},
+    {"number numbers member members", NUMBER},
     {"set_missing_dates fill_missing_dates extend_start extend_end shuffle trajectory", SAMPLING},
     {"interpolate_frequency interpolate_variables rolling_average complement grids ensemble", REFUSED},
-    {"number numbers member members step steps step_start step_end step_frequency", REFUSED},
-    {"zip chain x y xy tensors synthetic", REFUSED},
+    {"step steps step_start step_end step_frequency zip chain x y xy tensors synthetic", REFUSED},
 };
 // clang-format on
-
-typedef struct {
-    tl_ctx *ctx;
-    tl_import *import;
-    json_t *former_names, *rescaled; /* as in tl_import */
-    int regional_thinnings;
-} reading;
-
-/* The datasets that an operation acts on. */
-typedef struct {
-    bool region, globe;
-    bool all; /* every stored one, and so whichever the user gives */
-} reach;
-
-static void read_dataset(reading *r, const char *where, const json_t *dataset, reach on);
 
 static effect effect_of(const char *key)
 {
@@ -63,197 +44,280 @@ static effect effect_of(const char *key)
     return UNKNOWN;
 }
 
-static void refuse(const reading *r, const char *path, const json_t *value, const char *instead)
+/* Obstacles */
+
+static void check_dataset(tl_ctx *ctx, const tl_import *import, const char *where, const json_t *dataset);
+
+static void check_operation(tl_ctx *ctx, const tl_import *import, const char *where, const char *key,
+                            const json_t *value)
 {
-    tl_rule_refuse_value(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path, value, instead);
-}
-
-/* Such a model runs on data that has been cut already, and moves to other regions. */
-static void note_crop(const reading *r, const char *key, reach on)
-{
-    tl_graph *graph = r->import->checkpoint->graphs;
-    if (on.region)
-        graph->region_cut_by = tl_format(r->ctx, "%s", key);
-    if (on.globe)
-        graph->globe_cut_by = tl_format(r->ctx, "%s", key);
-}
-
-static void read_cutout(reading *r, const char *path, const json_t *members)
-{
-    if (!tl_require(r->ctx, json_array_size(members) == 2,
-                    "its %s has %zu datasets, and tlkit cuts one region out of one globe; use such a model",
-                    path, json_array_size(members)))
-        return;
-    read_dataset(r, tl_format(r->ctx, "%s.0", path), json_array_get(members, 0), (reach){.region = true});
-    read_dataset(r, tl_format(r->ctx, "%s.1", path), json_array_get(members, 1), (reach){.globe = true});
-}
-
-/* tlkit keeps every n-th row and column of a region, once. */
-static void read_thinning(reading *r, const json_t *dataset, reach on)
-{
-    bool every_nth = tl_equal(tl_json_string(dataset, "method", "every-nth"), "every-nth");
-    if (every_nth && tl_json_int(dataset, "thinning", 0) == 1)
-        return;
-    r->regional_thinnings += on.region;
-    if (!every_nth || on.globe || r->regional_thinnings > 1)
-        note_crop(r, "thinning", on);
-}
-
-/* Whether a dataset in the tree of operations that the metadata records has both variables. */
-static bool has_both(const json_t *node, const char *one, const char *other)
-{
-    const json_t *variables = tl_json_at(node, "variables"), *members = tl_json_at(node, "datasets");
-    if (tl_json_has(variables, one) && tl_json_has(variables, other))
-        return true;
-    for (size_t i = 0; i < json_array_size(members); i++)
-        if (has_both(json_array_get(members, i), one, other))
-            return true;
-    return tl_json_at(node, "forward") && has_both(tl_json_at(node, "forward"), one, other);
-}
-
-/* A variable is looked for under the model's name, then under its former one. That finds another field if the
- * stored data has both names. */
-static void read_rename(reading *r, const char *path, const json_t *names)
-{
-    const json_t *recorded = tl_import_setting(r->import, r->import->metadata, "dataset");
-    if (!json_is_object(names))
-        refuse(r, path, names, "a map of names there");
-
-    const char *before;
-    json_t *value;
-    json_object_foreach ((json_t *)names, before, value) {
-        const char *after = json_is_string(value) ? json_string_value(value) : "";
-        if (tl_equal(before, after))
-            continue;
-        bool taken = has_both(tl_json_at(recorded, "specific"), before, after);
-        if (taken || !*after || tl_json_has(tl_json_at(recorded, "variables"), before))
-            refuse(r, tl_format(r->ctx, "%s.%s", path, before), value,
-                   "no rename to or from a name that another of its variables has");
-        json_object_set_new(r->former_names, after, json_string(before));
-    }
-}
-
-static void read_rescale(reading *r, const char *path, const json_t *scales, reach on)
-{
-    if (!on.all || !json_is_object(scales))
-        refuse(r, path, scales, "no rescale of only some of its datasets");
-
-    const char *name;
-    json_t *entry;
-    json_object_foreach ((json_t *)scales, name, entry) {
-        json_t *scale = json_is_array(entry) ? json_array_get(entry, 0) : tl_json_at(entry, "scale"),
-               *offset = json_is_array(entry) ? json_array_get(entry, 1) : tl_json_at(entry, "offset");
-        if (json_number_value(scale) == 0 || !json_is_number(offset) || json_object_get(r->rescaled, name))
-            refuse(r, tl_format(r->ctx, "%s.%s", path, name), entry, "one scale and offset, as numbers");
-        else
-            json_object_set_new(r->rescaled, name, json_pack("{sO sO}", "scale", scale, "offset", offset));
-    }
-}
-
-static void read_operation(reading *r, const char *where, const json_t *dataset, const char *key, reach on)
-{
-    const json_t *value = json_object_get(dataset, key);
-    const char *path = tl_format(r->ctx, "%s.%s", where, key);
-    switch (effect_of(key)) {
-    case MEMBERS:
-        read_dataset(r, path, value, on);
-        break;
-    case CUTOUT:
-        read_cutout(r, path, value);
-        break;
-    case HARMLESS:
-        break;
-    case CROP:
-        note_crop(r, key, on);
-        break;
-    case BORDER:
-        note_crop(r, key, (reach){.globe = true});
-        break;
-    case THINNING:
-        read_thinning(r, dataset, on);
-        break;
-    case RENAME:
-        read_rename(r, path, value);
-        break;
-    case RESCALE:
-        read_rescale(r, path, value, on);
-        break;
-    case SAMPLING:
-        tl_rule_check(r->ctx, r->import, path, value, &(tl_rule){key, TL_OFF}, TL_BEARS_ON_TRAINING);
-        break;
-    case REFUSED:
-        refuse(r, path, value, "that operation off");
-        break;
-    case UNKNOWN:
-        tl_rule_refuse_key(r->ctx, r->import, TL_BEARS_ON_FORECASTS, path);
-        break;
-    }
+    const char *path = tl_format(ctx, "%s.%s", where, key);
+    effect found = effect_of(key);
+    if (found == MEMBERS)
+        check_dataset(ctx, import, path, value);
+    else if (found == SAMPLING)
+        tl_rule_check(ctx, import, path, value, &(tl_rule){key, TL_OFF}, TL_BEARS_ON_TRAINING);
+    else if (found == NUMBER && json_array_size(value) > 1)
+        tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path, value, "one member of its data");
+    else if (found == REFUSED)
+        tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path, value, "that operation off");
+    else if (found == UNKNOWN)
+        tl_rule_refuse_key(ctx, import, TL_BEARS_ON_FORECASTS, path);
+    else if (tl_among(key, "rename rescale") && !json_is_object(value))
+        tl_rule_refuse_value(ctx, import, TL_BEARS_ON_FORECASTS, path, value, "a map of variables there");
 }
 
 /* A dataset is a path, a list of datasets to join or to concatenate, or a block of operations. */
-static void read_dataset(reading *r, const char *where, const json_t *dataset, reach on)
+static void check_dataset(tl_ctx *ctx, const tl_import *import, const char *where, const json_t *dataset)
 {
-    on.all = on.all && json_array_size(dataset) <= 1;
-    for (size_t i = 0; tl_ok(r->ctx) && i < json_array_size(dataset); i++)
-        read_dataset(r, tl_format(r->ctx, "%s.%zu", where, i), json_array_get(dataset, i), on);
+    for (size_t i = 0; tl_ok(ctx) && i < json_array_size(dataset); i++)
+        check_dataset(ctx, import, tl_format(ctx, "%s.%zu", where, i), json_array_get(dataset, i));
 
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)dataset, key, value)
-        if (tl_ok(r->ctx) && !tl_rule_is_empty(value))
-            read_operation(r, where, dataset, key, on);
+        if (tl_ok(ctx) && !tl_rule_is_empty(value))
+            check_operation(ctx, import, where, key, value);
 }
 
-static reading read_whole(tl_ctx *ctx, tl_import *import, const char *where, const json_t *dataset)
+/* The tree of operations that the metadata records */
+
+typedef bool node_test(const json_t *node, const void *payload);
+
+static bool any_node(const json_t *node, node_test *test, const void *payload)
 {
-    reading r = {ctx, import, .former_names = tl_json_own(ctx, json_object()),
-                 .rescaled = tl_json_own(ctx, json_object())};
-    read_dataset(&r, where, dataset, (reach){.region = true, .globe = true, .all = true});
-    return r;
+    const json_t *members = tl_json_at(node, "datasets");
+    for (size_t i = 0; i < json_array_size(members); i++)
+        if (any_node(json_array_get(members, i), test, payload))
+            return true;
+    return node && (test(node, payload) || any_node(tl_json_at(node, "forward"), test, payload));
+}
+
+static bool has_action(const json_t *node, const void *action)
+{
+    return tl_json_has(tl_json_at(node, "action"), action);
+}
+
+static bool has_both_variables(const json_t *node, const void *payload)
+{
+    const char *const *names = payload;
+    return tl_json_has(tl_json_at(node, "variables"), names[0]) &&
+           tl_json_has(tl_json_at(node, "variables"), names[1]);
+}
+
+static bool has_other_frequency(const json_t *node, const void *seconds)
+{
+    return tl_duration_parse(tl_json_string(node, "frequency", "")) != *(const int64_t *)seconds;
+}
+
+static bool starts_between(const json_t *node, const void *seconds)
+{
+    tl_period start;
+    return tl_date_parse(tl_json_string(node, "start_date", ""), &start) &&
+           start.first % *(const int64_t *)seconds != 0;
+}
+
+/* The definition */
+
+static bool is_idle(const json_t *mapping, const char *key)
+{
+    bool thins = tl_json_int(mapping, "thinning", 1) != 1 ||
+                 !tl_equal(tl_json_string(mapping, "method", "every-nth"), "every-nth");
+    return tl_rule_is_empty(json_object_get(mapping, key)) || (tl_among(key, "thinning method") && !thins);
+}
+
+/* The definition without what is empty, needless or only wraps another. `list_key` is the key that a bare
+ * list of several datasets stands for. NULL if it names no dataset. */
+static json_t *tidy(tl_ctx *ctx, const json_t *dataset, const char *list_key)
+{
+    if (json_is_string(dataset))
+        return (json_t *)dataset;
+
+    tl_members_of members = tl_definition_members(ctx, dataset);
+    json_t *list = tl_json_own(ctx, json_array());
+    for (size_t m = 0; m < json_array_size(members.list); m++)
+        if (json_array_append(list, tidy(ctx, json_array_get(members.list, m), list_key)) != 0)
+            return NULL;
+    if (json_array_size(list) == 0)
+        return NULL;
+
+    json_t *kept = tl_json_own(ctx, json_object()), *value;
+    const char *key;
+    json_object_foreach ((json_t *)dataset, key, value)
+        if ((effect_of(key) == INHERITED || effect_of(key) == NUMBER) && !is_idle(dataset, key))
+            json_object_set(kept, key, value);
+
+    bool is_bare = !tl_among(members.key, TL_COMBINING_KEYS);
+    if (is_bare && json_array_size(list) == 1)
+        return tl_definition_under(ctx, json_array_get(list, 0), kept);
+    json_t *mapping = tl_json_own(ctx, json_pack("{sO}", is_bare ? list_key : members.key, list));
+    json_object_update(mapping, kept);
+    return mapping;
+}
+
+static bool changes_the_data(tl_ctx *ctx, const json_t *definition)
+{
+    return tl_definition_find(ctx, definition, "rename rescale trim_edge area mask thinning cutout") != NULL;
+}
+
+/* The training set as the config has it. The metadata records what open_dataset() was given, which counts
+ * where the config says less. NULL if neither names a dataset. */
+static json_t *training_set(tl_ctx *ctx, const tl_import *import, const json_t *recorded)
+{
+    const json_t *tree = tl_json_at(recorded, "specific");
+    bool only_joins = any_node(tree, has_action, "join") && !any_node(tree, has_action, "concat");
+    const char *list_key = only_joins ? "join" : "dataset";
+
+    const json_t *split = tl_import_setting(import, import->config, "dataloader.training");
+    json_t *configured = tidy(ctx, split, list_key);
+    const json_t *shared = tl_json_at(import->config, "dataloader.dataset");
+    if (!configured && shared)
+        configured = tidy(ctx, tl_definition_under(ctx, shared, split), list_key);
+
+    const json_t *arguments = tl_json_at(recorded, "arguments.args"),
+                 *keywords = tl_json_at(recorded, "arguments.kwargs");
+    const json_t *call =
+        json_array_size(arguments) > 0 ? tl_definition_under(ctx, arguments, keywords) : keywords;
+    json_t *given = tidy(ctx, call, list_key);
+    bool says_more = changes_the_data(ctx, given) && !changes_the_data(ctx, configured);
+    bool is_resolved = configured && !strstr(tl_definition_text(ctx, configured), "${");
+    return given && (says_more || !is_resolved) ? given : configured;
+}
+
+/* The splits say which dates are trained on. A frequency stays if it leaves out stored dates, and a start if
+ * that frequency would else begin at another hour. */
+static json_t *with_all_dates(tl_ctx *ctx, const json_t *definition, const json_t *tree)
+{
+    int64_t frequency = tl_definition_frequency(ctx, definition);
+    unsigned without = TL_WITHOUT_PERIOD;
+    if (tree && !any_node(tree, has_other_frequency, &frequency))
+        without |= TL_WITHOUT_FREQUENCY;
+    else if (frequency > 0 && any_node(tree, starts_between, &frequency))
+        without = TL_WITHOUT_END;
+    return tidy(ctx, tl_definition_widen(ctx, definition, without), "dataset");
+}
+
+/* Earlier releases of anemoi-datasets combined datasets whatever their metadata said. */
+static json_t *without_checks(tl_ctx *ctx, json_t *definition)
+{
+    if (!tl_definition_find(ctx, definition, "concat cutout merge"))
+        return definition;
+    json_t *mapping = tl_json_own(ctx, json_copy(definition));
+    json_object_set_new(mapping, "check_variables_compatibility",
+                        json_pack("{sb sb sb sb}", "ignore_units", true, "ignore_time_processing", true,
+                                  "ignore_processing_period", true, "ignore_type_of_level", true));
+    return mapping;
+}
+
+/* Takes a thinning out of the region's definition if it is the last operation on its points, since a domain
+ * has a key for that. Returns it, or else 1. */
+static int take_thinning(json_t *region)
+{
+    for (json_t *mapping = region; json_is_object(mapping) && !tl_json_at(mapping, "area");
+         mapping = tl_json_at(mapping, "dataset")) {
+        int thinning = tl_json_int(mapping, "thinning", 0);
+        if (thinning > 0 && tl_equal(tl_json_string(mapping, "method", "every-nth"), "every-nth")) {
+            json_object_del(mapping, "thinning");
+            json_object_del(mapping, "method");
+            return thinning;
+        }
+        if (tl_json_at(mapping, "thinning") || tl_json_at(mapping, "trim_edge") ||
+            tl_json_at(mapping, "mask"))
+            break;
+    }
+    return 1;
+}
+
+static json_t *settings_of(tl_ctx *ctx, json_t *definition, bool splits_cutout)
+{
+    json_t *settings = tl_json_own(ctx, json_object());
+    tl_cutout_members cutout = tl_cutout_members_of(ctx, splits_cutout ? definition : NULL);
+    if (!cutout.members) {
+        if (definition)
+            json_object_set(settings, "global", without_checks(ctx, definition));
+        return settings;
+    }
+
+    json_t *globe = json_array_get(cutout.members, json_array_size(cutout.members) - 1);
+    json_t *region = tl_json_own(ctx, json_deep_copy(tl_cutout_members_region(ctx, cutout)));
+    int thinning = take_thinning(region);
+    json_t *least = tl_json_at(cutout.options, "min_distance_km");
+    json_object_update_new(
+        settings,
+        json_pack("{sO sO si so sO*}", "global", without_checks(ctx, globe), "domains.region.dataset",
+                  without_checks(ctx, tidy(ctx, region, "dataset")), "domains.region.thinning", thinning,
+                  "domains.region.min_distance_km", least ? json_incref(least) : json_string("auto"),
+                  "domains.region.max_distance_km", tl_json_at(cutout.options, "max_distance_km")));
+    return settings;
+}
+
+static json_t *definition_of(tl_ctx *ctx, const tl_import *import)
+{
+    const json_t *recorded = tl_import_setting(import, import->metadata, "dataset");
+    json_t *definition = training_set(ctx, import, recorded);
+    return definition ? with_all_dates(ctx, definition, tl_json_at(recorded, "specific")) : NULL;
+}
+
+json_t *tl_import_data_settings(tl_ctx *ctx, const json_t *config, const json_t *metadata)
+{
+    const tl_import import = {.config = config, .metadata = metadata, .data = "data"};
+    return settings_of(ctx, definition_of(ctx, &import), true);
+}
+
+/* A relative path that does not hold in the working directory may hold in the checkpoint's folder. */
+static json_t *beside_checkpoint(tl_ctx *ctx, const char *key, const char *leaf, void *folder)
+{
+    (void)key;
+    const char *path = tl_path_absolute(ctx, folder, leaf);
+    bool is_there = *leaf && *leaf != '/' && !tl_path_exists(leaf) && tl_path_exists(path);
+    return is_there ? json_string(tl_path_resolve(ctx, path)) : NULL;
 }
 
 void tl_import_dataset(tl_ctx *ctx, tl_import *import)
 {
     if (!tl_ok(ctx))
         return;
-    const json_t *split = tl_import_setting(import, import->config, "dataloader.training"),
-                 *arguments = tl_json_at(tl_import_setting(import, import->metadata, "dataset"), "arguments");
-    reading configured = read_whole(ctx, import, "dataloader.training", split);
-
-    /* The metadata records what open_dataset() was given, and anemoi-inference goes by that. */
-    reading recorded = read_whole(ctx, import, "dataset.arguments.args", tl_json_at(arguments, "args"));
-    read_dataset(&recorded, "dataset.arguments.kwargs", tl_json_at(arguments, "kwargs"),
-                 (reach){.region = true, .globe = true, .all = true});
-    json_object_update(recorded.former_names, configured.former_names);
-    json_object_update(recorded.rescaled, configured.rescaled);
-    import->former_names = recorded.former_names;
-    import->rescaled = recorded.rescaled;
-
+    const json_t *arguments = tl_json_at(tl_import_setting(import, import->metadata, "dataset"), "arguments");
+    check_dataset(ctx, import, "dataloader.training",
+                  tl_import_setting(import, import->config, "dataloader.training"));
+    check_dataset(ctx, import, "dataset.arguments.args", tl_json_at(arguments, "args"));
+    check_dataset(ctx, import, "dataset.arguments.kwargs", tl_json_at(arguments, "kwargs"));
     /* Hydra copies this one into the splits. */
-    read_whole(ctx, import, "dataloader.dataset", tl_json_at(import->config, "dataloader.dataset"));
+    check_dataset(ctx, import, "dataloader.dataset", tl_json_at(import->config, "dataloader.dataset"));
+
+    json_t *definition = definition_of(ctx, import);
+    import->variable_history = tl_definition_variables(ctx, definition);
+    if (!definition || tl_import_is_refused(import))
+        return;
+
+    char *folder = tl_path_parent(ctx, tl_path_absolute(ctx, NULL, import->checkpoint->path));
+    definition = tl_definition_replace(ctx, definition, beside_checkpoint, folder);
+    bool has_region = import->checkpoint->graphs->n_regional > 0;
+    if (has_region && tl_definition_find(ctx, definition, "cutout") &&
+        !tl_cutout_members_of(ctx, definition).members)
+        tl_import_refuse(
+            ctx, import,
+            "its dataloader trims, thins or masks the points of a whole cutout, which tlkit cannot take "
+            "apart into a region and a globe; use a model that does so to the cutout's datasets");
+    json_object_update(import->recipe, settings_of(ctx, definition, has_region));
 }
 
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count)
 {
-    json_t *left = tl_json_own(ctx, json_copy(import->rescaled));
+    (void)ctx;
+    const json_t *recorded = tl_import_setting(import, import->metadata, "dataset");
     for (tl_variable *v = variables; v < variables + count; v++) {
-        v->former_name = json_string_value(json_object_get(import->former_names, v->name));
+        const json_t *entry = json_object_get(import->variable_history, v->name);
+        const char *names[] = {tl_json_string(entry, "stored", v->name), v->name};
 
-        /* Anemoi's outputs would be in other units than the data's, and its rescale may mean either name. */
-        const json_t *rescale = json_object_get(left, v->name);
-        if (!rescale || v->role != TL_FORCING || v->former_name)
-            continue;
+        /* Anemoi's metadata keeps the units from before a rescale. */
+        if (json_array_size(tl_json_at(entry, "rescales")) > 0)
+            v->meaning.units = "";
 
-        /* The model saw stored * scale + offset. */
-        double scale = tl_json_number(rescale, "scale", 1), offset = tl_json_number(rescale, "offset", 0);
-        v->add = (float)(v->add + offset * v->mul);
-        v->mul = (float)(v->mul * scale);
-        v->mean = (v->mean - offset) / scale;
-        v->stdev /= fabs(scale);
-        json_object_del(left, v->name);
+        /* A variable is looked for under its former name too, which must not be that of another. */
+        bool is_taken = tl_json_has(tl_json_at(recorded, "variables"), names[0]) ||
+                        any_node(tl_json_at(recorded, "specific"), has_both_variables, names);
+        if (!is_taken && !tl_equal(names[0], v->name))
+            v->former_name = names[0];
     }
-    tl_check(ctx, json_object_size(left) == 0,
-             "its dataloader has a rescale of %s, which tlkit reproduces only for forcings that keep their "
-             "names; use a model without it",
-             json_object_iter_key(json_object_iter(left)));
 }

@@ -203,16 +203,9 @@ static void derive_mesh(tl_ctx *ctx, const tl_import *import, const char *node_t
         set(import, "domains.region.mesh_level", json_integer(levels.regional));
 }
 
-static void derive_cutout(const tl_import *import)
+static void derive_margin(const tl_import *import)
 {
-    const json_t *cutout = find_holder(tl_json_at(import->config, "dataloader.training"), "cutout");
-    const json_t *thinned = find_holder(json_array_get(tl_json_at(cutout, "cutout"), 0), "thinning");
-    const json_t *distance = tl_json_at(cutout, "min_distance_km"),
-                 *margin = tl_json_at(mesh_builder(import), "margin_radius_km");
-    set(import, "domains.region.thinning", json_integer(tl_json_int(thinned, "thinning", 1)));
-    if (cutout)
-        set(import, "domains.region.min_distance_km",
-            distance ? json_deep_copy(distance) : json_string("auto"));
+    const json_t *margin = tl_json_at(mesh_builder(import), "margin_radius_km");
     if (margin && !import->checkpoint->graphs->output_mask)
         set(import, "domains.region.margin_km", json_deep_copy(margin));
 }
@@ -386,7 +379,7 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
     take_stated(ctx, import, stages[TL_ENCODER], "max_num_neighbours", "graph.encoder_neighbours");
     if (graph->n_regional == 0)
         return;
-    derive_cutout(import);
+    derive_margin(import);
     if (!graph->output_mask)
         take_stated(ctx, import, mesh, "margin_radius_km", "domains.region.margin_km");
 }

@@ -27,8 +27,7 @@ typedef struct {
     tl_point_weighting *weighting; /* if not NULL, it receives what tl_import_point_weights is given */
     tl_model_config *model;        /* NULL for a saved graph */
 
-    /* Found among the dataset's operations, by the model's name of a variable. */
-    json_t *former_names, *rescaled; /* the second has "scale" and "offset" */
+    json_t *variable_history; /* the dataset's renames and rescales, as tl_definition_variables gives them */
 
     /* Found among the tensors. */
     const tl_stored_tensor *norm_mul, *norm_add;
@@ -85,7 +84,7 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
 /* Gives the inputs their imputers' values and the model its post-processors, and forgets statistics that are
  * not a variable's own. */
 void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
-/* Makes the variables those of the stored data, from before it was renamed or rescaled. */
+/* Gives renamed variables their former names, and takes the units from rescaled ones. */
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
 /* Sets the model's loss, the point weights, and each output's loss weight. `metadata` is by variable name. */
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,

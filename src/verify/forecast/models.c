@@ -5,6 +5,7 @@
 #include "checkpoint/collective.h"
 #include "forecast/init_times.h"
 #include "job/datasets.h"
+#include "job/locate.h"
 #include "job/points.h"
 #include "loader/integrity.h"
 #include "loader/preflight.h"
@@ -47,12 +48,12 @@ static json_t *settings_for(tl_ctx *ctx, const tl_verify_request *request, const
     return kept;
 }
 
-/* The path of the global dataset that the checkpoint was trained on, if this machine has it; otherwise NULL.
- */
-static json_t *own_global_dataset(const tl_checkpoint *checkpoint)
+/* The global dataset that the checkpoint was trained on, if this machine has it; otherwise NULL. */
+static json_t *own_global_dataset(tl_ctx *ctx, const tl_verify_request *request,
+                                  const tl_checkpoint *checkpoint)
 {
-    json_t *path = json_object_get(stored_recipe(checkpoint), "global");
-    return json_is_string(path) && tl_path_exists(json_string_value(path)) ? path : NULL;
+    json_t *dataset = json_object_get(stored_recipe(checkpoint), "global");
+    return tl_locate_finds(ctx, dataset, json_object_get(request->settings, "data.search")) ? dataset : NULL;
 }
 
 /* Returns whether all of them opened. */
@@ -64,7 +65,7 @@ static bool open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jo
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
         checkpoints[c] = tl_checkpoint_open_collective(ctx, NULL, request->paths[c], NULL);
         if (checkpoints[c] && !borrowed_global)
-            borrowed_global = own_global_dataset(checkpoints[c]);
+            borrowed_global = own_global_dataset(ctx, request, checkpoints[c]);
     }
 
     for (int c = 0; c < request->count; c++) {
@@ -73,7 +74,8 @@ static bool open_jobs(tl_ctx *ctx, const tl_verify_request *request, tl_job **jo
 
         tl_scope scope = tl_scope_labelled(ctx, request->paths[c]);
         json_t *settings = settings_for(ctx, request, checkpoints[c], is_regional(checkpoints[c]));
-        bool lacks_global = !json_object_get(settings, "global") && !own_global_dataset(checkpoints[c]);
+        bool lacks_global =
+            !json_object_get(settings, "global") && !own_global_dataset(ctx, request, checkpoints[c]);
         if (settings && borrowed_global && lacks_global)
             json_object_set(settings, "global", borrowed_global);
 
