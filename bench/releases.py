@@ -17,11 +17,15 @@ expected.npz (see trainer.py), or error.txt. A case that is there and unchanged 
 
 import argparse
 import hashlib
+import importlib
 import json
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,8 +39,8 @@ PACKAGES = ("models", "training", "graphs", "datasets", "utils", "transform")
 RELEASES = {
     "0.4": "0.4.2 0.3.3 0.4.4 0.5.16 0.4.12 0.1.2",
     "0.5": "0.5.0 0.4.0 0.5.1 0.5.23 0.4.23 0.1.10",
-    "0.6": "0.6.0 0.4.0 0.6.0 0.5.24 0.4.23 0.1.11",
-    "0.7": "0.7.0 0.4.0 0.6.1 0.5.24 0.4.24 0.1.12",
+    "0.6": "0.6.0 0.4.0 0.5.2 0.5.24 0.4.23 0.1.11",
+    "0.7": "0.7.0 0.4.0 0.5.2 0.5.24 0.4.24 0.1.12",
     "0.8": "0.8.1 0.5.1 0.6.2 0.5.25 0.4.28 0.1.13",
     "0.9": "0.9.7 0.6.7 0.7.1 0.5.27 0.4.37 0.1.17",
     "0.10": "0.10.0 0.7.0 0.7.2 0.5.28 0.4.39 0.1.19",
@@ -50,6 +54,17 @@ RELEASES = {
     "0.18": "0.18.0 0.16.0 0.9.6 0.5.47 0.5.14 0.5.1",
     "0.19": "0.19.0 0.17.1 0.9.8 0.5.47 0.5.14 0.5.1",
 }
+COMMON_IMPORTS = (
+    "pytorch_lightning",
+    "torch_geometric.nn",
+    "timm.scheduler",
+    "sklearn.neighbors",
+    "trimesh",
+    "matplotlib.pyplot",
+    "datashader",
+    "mlflow",
+    "zarr",
+)
 
 
 @dataclass
@@ -92,13 +107,19 @@ def install(package: str, version: str) -> Path:
     return folder
 
 
-def environment(release: str, sources: tuple[str, ...] = ()) -> dict[str, str]:
-    """The variables under which this Python imports the release, and the modules of bench/."""
+def search_path(release: str, sources: Sequence[str] = ()) -> list[str]:
+    """The folders from which this Python imports the release."""
     folders = [install(f"anemoi-{package}", version) for package, version in versions(release).items()]
     folders.append(install("h3", "4.3.1"))  # which older anemoi-graphs always imports
+    return [*sources, *map(str, folders)]
+
+
+def environment(release: str | None = None) -> dict[str, str]:
+    """The variables under which this Python imports the release, and the modules of bench/."""
+    folders = [*(search_path(release) if release else []), str(Path(__file__).resolve().parent)]
     return {
         **tlkit.environment(),
-        "PYTHONPATH": os.pathsep.join(map(str, [*sources, *folders, Path(__file__).resolve().parent])),
+        "PYTHONPATH": os.pathsep.join(folders),
         # conda's Python needs its own C++ library, and torch would load the system's first.
         "LD_LIBRARY_PATH": str(Path(sys.base_prefix, "lib")),
         "ANEMOI_BASE_SEED": "1234",
@@ -120,18 +141,35 @@ def is_made(case: Case, folder: Path) -> bool:
     return path.exists() and json.loads(path.read_text()).get("fingerprint") == fingerprint(case)
 
 
+def train_with(path: tuple[str, ...], cases: dict[str, Case], folder: Path) -> None:
+    sys.path[:0] = path
+    importlib.invalidate_caches()
+    importlib.import_module("trainer").make_all(cases, folder)
+
+
+def train_in_turn() -> None:
+    """Gives each release a process, forked after the imports that they share, which take most of the time."""
+    batches, folder = pickle.load(sys.stdin.buffer)
+    for name in COMMON_IMPORTS:
+        importlib.import_module(name)
+    for path, members in batches.items():
+        cases = {name: Case(**case) for name, case in members.items()}
+        process = multiprocessing.get_context("fork").Process(target=train_with, args=(path, cases, folder))
+        process.start()
+        process.join()
+
+
 def make(cases: dict[str, Case], folder: Path) -> list[str]:
-    """Makes the cases that are missing, in one process for each release. Returns the names that failed."""
+    """Makes the cases that are missing. Returns the names of those that failed."""
     folder.mkdir(parents=True, exist_ok=True)
-    batches: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = {}
+    batches: dict[tuple[str, ...], dict[str, Any]] = {}
     for name, case in cases.items():
         if not is_made(case, folder / name):
-            batches.setdefault((case.release, tuple(case.sources)), {})[name] = asdict(case)
+            batches.setdefault(tuple(search_path(case.release, case.sources)), {})[name] = asdict(case)
 
-    for (release, sources), batch in batches.items():
-        line = [sys.executable, str(Path(__file__).with_name("trainer.py")), str(folder.resolve())]
-        text = yaml.safe_dump(batch, sort_keys=False)
-        subprocess.run(line, input=text, text=True, env=environment(release, sources), check=False)
+    if batches:
+        line = [sys.executable, "-c", "import releases; releases.train_in_turn()"]
+        subprocess.run(line, input=pickle.dumps((batches, folder.resolve())), env=environment(), check=True)
     return [name for name, case in cases.items() if not is_made(case, folder / name)]
 
 

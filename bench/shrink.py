@@ -1,5 +1,6 @@
 """Makes the config of any Anemoi release small, and fit for one step on a CPU without a network."""
 
+import copy
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -26,6 +27,11 @@ LOCAL: dict[str, Any] = {
     "hardware.paths.graph": "out/",
     "hardware.files.graph": "graph.pt",
     "hardware.files.warm_start": None,
+    **{
+        f"{group}.truncation{end}": None
+        for group in ("hardware.files", "system.input")
+        for end in ("", "_inv")
+    },
     "system.output.root": "out",
     "system.input.graph": "out/graph.pt",
     "system.input.warm_start": None,
@@ -43,6 +49,9 @@ LOCAL: dict[str, Any] = {
     "diagnostics.log.wandb.entity": None,
     "diagnostics.enable_progress_bar": False,
     "diagnostics.print_memory_summary": False,
+    "diagnostics.enable_checkpointing": True,
+    "data.resolution": "synthetic",
+    "graph.overwrite": True,
     "model.compile": [],
     "training.precision": "32",
     "training.num_sanity_val_steps": 0,
@@ -67,6 +76,18 @@ LARGEST = {
     },
     "graph": {"resolution": 2, "global_resolution": 1, "lam_resolution": 3},
     "training": {"ensemble_size_per_device": 2},
+}
+MOVED = {
+    **{f"data.{key}": f"data.datasets.data.{key}" for key in ("forcing", "diagnostic", "processors")},
+    **{
+        key: f"{key}.datasets.data"
+        for key in ("training.training_loss", "training.scalers", "model.bounding", "model.residual")
+    },
+    "model.encoder": "model.encoders.0.mapper",
+    "model.decoder": "model.decoders.0.mapper",
+    "model.trainable_parameters.data": "model.node_trainable_parameters.data",
+    "model.trainable_parameters.data2hidden": "model.edge_trainable_parameters.data2hidden",
+    "training.multistep_input": "task.multistep_input",
 }
 ON_CPU = {"attention_implementation": "scaled_dot_product_attention", "graph_attention_backend": "pyg"}
 
@@ -100,6 +121,24 @@ def replace(config: Any, settings: dict[str, Any]) -> None:
             put(config, key, value)
 
 
+def respell(config: Any, key: str) -> str:
+    """A key as anemoi-training 0.8 spells it, or the config's own release, in the config's spelling."""
+    for old, new in MOVED.items():
+        if f"{key}.".startswith(f"{old}.") and has(config, new) and not key.startswith(new):
+            return new + key.removeprefix(old)
+    return key
+
+
+def move_layer_kernels(model: Any) -> None:
+    """From the presets for anemoi-models 0.6 to the layout of 0.7, for which none were released."""
+    activation = {"Activation": {"_target_": f"torch.nn.{model.pop('activation')}"}}
+    kernels = model.pop("layer_kernels")
+    for stage in ("encoder", "processor", "decoder", "noise_injector"):
+        if stage in model:
+            model[stage]._content.pop("activation", None)
+            model[stage].layer_kernels = {**kernels.get(stage, {}), **activation}
+
+
 def load(case: Case) -> Any:
     path = Path(case.config)
     if path.suffix != ".yaml":
@@ -130,12 +169,16 @@ def place_preset(config: Any, case: Case) -> None:
         if has(config, group):
             put(config, f"{group}.dataset", case.region if is_cutout else case.globe)
             replace(config, {f"{group}.forcing_dataset": case.globe})
-            replace(config, {f"{group}.truncation": None, f"{group}.truncation_inv": None})
     if is_cutout:
         put(config, "dataloader.dataset.cutout.0.dataset", case.region)
         put(config, "dataloader.dataset.cutout.1.dataset", case.globe)
     elif has(config, "hardware"):
         put(config, "dataloader.dataset", case.globe)
+
+    if has(config, "model.encoders") and not has(config, "model.latent_aggregator"):
+        # The transformer's preset lacks these in anemoi-training 0.17.
+        put(config, "model.latent_aggregator._target_", "anemoi.models.layers.aggregator.SumAggregator")
+        put(config, "model.decoders.0.mapper.num_channels", "${model.num_channels}")
 
     for parent, key, value in leaves(config):
         if key in ("thinning", "weight_frac_of_total") and value == "???":
@@ -152,7 +195,9 @@ def place_preset(config: Any, case: Case) -> None:
 
 def choose_dates(config: Any, case: Case) -> list[str]:
     """Limits training to the first sample. Returns its first date, its last input's and its last date."""
-    if has(config, "task"):
+    if has(config, "task.input_timestep"):  # a temporal downscaler, whose outputs lie between two inputs
+        inputs, step = 1, config.task.input_timestep
+    elif has(config, "task"):
         inputs, step = config.task.multistep_input, config.task.timestep
     else:
         inputs, step = config.training.multistep_input, config.data.timestep
@@ -160,6 +205,8 @@ def choose_dates(config: Any, case: Case) -> list[str]:
     first = zarr.open_group(case.globe, mode="r")["dates"][0].item()
     dates = [(first + count * interval).isoformat() for count in (0, inputs - 1, inputs - 1 + case.rollout)]
 
+    for name in ("validation", "test"):
+        put(config, f"dataloader.{name}", copy.deepcopy(config.dataloader.training))
     periods = {"training": (None, dates[2]), "validation": (dates[1], None), "test": (dates[1], None)}
     for name, (start, end) in periods.items():
         for key in (f"dataloader.{name}", f"dataloader.{name}.datasets.data"):
@@ -174,9 +221,13 @@ def configure(case: Case) -> tuple[Any, list[str]]:
     replace(config, LOCAL)
     for group in ("training.rollout", "task.rollout"):
         replace(config, {f"{group}.{key}": case.rollout for key in ("start", "max", "maximum")})
+    if has(config, "datamodule") or has(config, "system"):  # trainers of that age need the key
+        config.setdefault("config_validation", True)
     shrink_sizes(config)
     if not case.config.endswith(".yaml"):
         place_preset(config, case)
     for key, value in case.settings.items():
-        put(config, key, value)
+        put(config, respell(config, key), value)
+    if case.release.split(",")[0] == "0.7":
+        move_layer_kernels(config.model)
     return config, choose_dates(config, case)

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,22 +76,27 @@ def waves(name: str, grid: Grid, dates: int) -> Array:
 
 def write_dataset(path: Path, grid: Grid, variables: list[str], dates: int) -> None:
     """Writes six-hourly fields from 2020-01-01."""
-    import zarr  # not above, since the bundle uses the grids on nodes without it
-
     data = np.stack([waves(name, grid, dates) for name in variables], axis=1).astype(np.float32)
     times = np.datetime64("2020-01-01T00:00:00") + np.arange(dates) * np.timedelta64(6, "h")
+    write_fields(path, grid, variables, times, data)
+
+
+def write_fields(path: Path, grid: Grid, variables: list[str], times: Any, data: Any) -> None:
+    """Writes data [date, variable, point] at evenly spaced times, with its statistics."""
+    import zarr  # not above, since the bundle uses the grids on nodes without it
+
     root = zarr.open_group(str(path), mode="w")
     root.array("data", data[:, :, None], chunks=(1, len(variables), 1, data.shape[-1]))
     root.array("dates", times)
     root.array("latitudes", grid.latitudes)
     root.array("longitudes", grid.longitudes)
     for name, method in {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}.items():
-        root.array(name, getattr(data.astype(np.float64), method)(axis=(0, 2)))
+        root.array(name, getattr(np, f"nan{method}")(data.astype(np.float64), axis=(0, 2)))
     root.attrs.update(
         description="Synthetic waves, not weather.",
         variables=variables,
         variables_metadata={},
-        frequency="6h",
+        frequency=f"{np.ptp(times[:2]) // np.timedelta64(1, 'h') or 6}h",
         field_shape=grid.shape,
         resolution="synthetic",
         missing_dates=[],

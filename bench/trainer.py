@@ -1,4 +1,4 @@
-"""Makes cases with the trainer of whichever Anemoi release it imports. releases.py starts it.
+"""Makes cases with the trainer of whichever Anemoi release it imports. releases.py calls it.
 
 The trainer takes one step on one sample from random weights, and the weights from before that step are saved.
 Ensembles get the noise that tlkit draws, so that their numbers compare directly. expected.npz holds:
@@ -14,11 +14,10 @@ import json
 import logging
 import os
 import shutil
-import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ library)
 import sys
 import traceback
 import warnings
-from contextlib import ExitStack, chdir
+from contextlib import chdir
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -29,10 +28,9 @@ import pydantic
 import pytorch_lightning as pl
 import releases
 import shrink
+import stand_ins
 import synthetic
 import torch
-import yaml  # type: ignore[import-untyped]
-from anemoi.graphs import nodes
 from anemoi.training.train import train
 from noise import same_noise
 from omegaconf import OmegaConf
@@ -50,6 +48,7 @@ class Observer(pl.Callback):  # type: ignore[misc]
 
     def __init__(self, start: datetime, rollout: int, members: int) -> None:
         self.noise = same_noise(start, 1, rollout, members)
+        self.sample: Any = None  # [batch, time, point, variable], physical
         self.numbers: dict[str, Any] = {}
         self.gradients: dict[str, Any] = {}
 
@@ -62,8 +61,10 @@ class Observer(pl.Callback):  # type: ignore[misc]
         module.on_before_batch_transfer = self.keep_sample
 
     def keep_sample(self, batch: Any, _index: int) -> Any:
-        fields = only(batch[0] if isinstance(batch, list | tuple) else batch)
-        self.sample = fields[:, :, 0].clone()  # [batch, time, point, variable], physical
+        """The first batch is the one for training, and that for validation follows."""
+        if self.sample is None:
+            fields = only(batch[0] if isinstance(batch, list | tuple) else batch)
+            self.sample = fields[:, :, 0].clone()
         return batch
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -88,7 +89,7 @@ def predict(model: Any, fields: torch.Tensor, start: datetime) -> Any:
     options = {"fcstep": 0} if hasattr(model.model, "noise_injector") else {}
     with torch.no_grad(), same_noise(start, 1, 1):
         result = only(model.eval().predict_step(batch, **options))
-    return result.reshape(result.shape[-2:]).numpy()
+    return result.reshape(-1, *result.shape[-2:])[0].numpy()
 
 
 def forecast(sample: torch.Tensor, start: datetime, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -111,21 +112,6 @@ def forecast(sample: torch.Tensor, start: datetime, arrays: dict[str, Any]) -> d
     return numbers
 
 
-def octahedral(name: str) -> dict[str, Any]:
-    grid = synthetic.octahedral(int(name[1:]))
-    return {"latitudes": grid.latitudes, "longitudes": grid.longitudes}
-
-
-def stand_ins(case: releases.Case) -> ExitStack:
-    """Anemoi would download a reduced Gaussian grid."""
-    stack = ExitStack()
-    if hasattr(nodes, "ReducedGaussianGridNodes"):
-        stack.enter_context(mock.patch(f"{nodes.ReducedGaussianGridNodes.__module__}.grids", octahedral))
-    if not case.provenance:
-        stack.enter_context(mock.patch.object(train, "gather_provenance_info", dict))
-    return stack
-
-
 def trainer_of(config: Any) -> Any:
     """Schemas refuse grids as small as ours, and some releases' schemas refuse their own presets."""
     try:
@@ -143,7 +129,9 @@ def make(case: releases.Case) -> None:
     config, (first, start, last) = shrink.configure(case)
     members = config.training.get("ensemble_size_per_device", 1)
     observer = Observer(datetime.fromisoformat(start), case.rollout, members)
-    with stand_ins(case):
+    with stand_ins.patches(case.release) as patches:
+        if not case.provenance:
+            patches.enter_context(mock.patch.object(train, "gather_provenance_info", dict))
         trainer = trainer_of(config)
         Path("config.yaml").write_text(OmegaConf.to_yaml(config, resolve=True))
         trainer.callbacks.append(observer)
@@ -178,9 +166,7 @@ def write_data(folder: Path) -> None:
             synthetic.describe_as_mars(folder / f"{name}.zarr")
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
-    cases = {name: releases.Case(**members) for name, members in yaml.safe_load(sys.stdin).items()}
+def make_all(cases: dict[str, releases.Case], folder: Path) -> None:
     if any(case.globe == releases.Case.globe for case in cases.values()):
         write_data(folder / "data")
     warnings.simplefilter("ignore")
@@ -198,7 +184,3 @@ def main() -> None:
             mock.patch.stopall()
             (folder / name / "error.txt").write_text(traceback.format_exc())
             print(f"{folder / name / 'error.txt'}: {error!r:.300}", file=sys.stderr)
-
-
-if __name__ == "__main__":
-    main()
