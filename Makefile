@@ -125,6 +125,7 @@ fuzz: fuzzers
 fixtures: .peer/.ready
 	.peer/bin/python tests/make_fixture.py
 	.peer/bin/python tests/make_ensembles.py
+	.peer/bin/python tests/make_limited_area.py
 
 $(PEER_BENCHES): bench-%: all .peer/.ready
 	@.peer/bin/python bench/$*.py $(BENCH_FLAGS)

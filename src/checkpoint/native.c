@@ -65,9 +65,12 @@ static void list_graph(tl_ctx *ctx, tensor_list *list, const tl_graph *g)
            host_array(graph_name(ctx, g, "points"), TL_F32, g->points.count, 2, g->points.radians));
     append(ctx, list, host_array(graph_name(ctx, g, "mesh"), TL_F32, g->mesh.count, 2, g->mesh.radians));
     append(ctx, list, host_array(graph_name(ctx, g, "weights"), TL_F32, g->points.count, 1, g->weights));
-    if (g->output_mask)
-        append(ctx, list,
-               host_array(graph_name(ctx, g, "output_mask"), TL_U8, g->points.count, 1, g->output_mask));
+    if (g->output_mask) {
+        int32_t *mask = TL_NEW(ctx, int32_t, g->points.count);
+        for (size_t i = 0; i < g->points.count; i++)
+            mask[i] = g->output_mask[i];
+        append(ctx, list, host_array(graph_name(ctx, g, "output_mask"), TL_I32, g->points.count, 1, mask));
+    }
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         list_edges(ctx, list, g, tl_set_names[stage], &g->edges[stage], (int)g->edges[stage].width);
     for (int way = 0; way < TL_WAYS; way++)
