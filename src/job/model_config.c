@@ -1,7 +1,7 @@
 #include "job/model_config.h"
 
 #include "base/text.h"
-#include "job/ensemble.h"
+#include "job/ensemble_config.h"
 #include "job/variables.h"
 #include "model/options.h"
 #include "recipe/table.h"
@@ -105,7 +105,7 @@ tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, co
     if (config->timestep == 0)
         config->timestep = datasets[0]->frequency;
 
-    tl_job_ensemble_design(ctx, recipe, config);
+    tl_ensemble_config_design(ctx, recipe, config);
     if (count > 0)
         tl_variables_edit(ctx, recipe, datasets, count, config);
     if (tl_ok(ctx))

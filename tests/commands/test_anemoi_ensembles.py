@@ -1,5 +1,5 @@
-"""What the ensembles of 2025 and early 2026 have: the reference field as an input, injected noise, and matrices
-from files. tests/unit/test_parity.c compares their gradients with Anemoi's."""
+"""What the ensembles of 2025 and early 2026 have: the reference field as an input, injected noise, and
+matrices from files. tests/unit/test_parity.c compares their gradients with Anemoi's."""
 
 import shutil
 from pathlib import Path

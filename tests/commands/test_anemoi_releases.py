@@ -9,14 +9,17 @@ AGREE = [
     "0.19-gnn",
     "0.19-gnn_processor",
     "0.5-bounds",
+    "0.5-eps",
     "0.5-lam_rollout",
     "0.8-lam_rollout",
     "0.19-lam_rollout",
     "0.5-stretched",
+    "0.11-ens0",
     "0.11-noskip",
     "0.11-transformer",
     "0.12-gt",
     "0.12-transformer",
+    "0.15-truncated",
     "0.19-level_group",
     "0.19-qkrms",
     "0.19-rescale_forcing",
@@ -25,28 +28,31 @@ AGREE = [
 ]
 # These forecast from the inference checkpoint, and do not train from the other.
 FORECAST_ONLY = {
-    "0.15-truncated": "give the inference checkpoint",
     "0.19-dropout": "dropout_p is 0.1",
     "0.19-target": "data.target",
     "0.19-tendency": "StdevTendencyScaler",
 }
 REFUSED = {
-    "0.5-eps": "LayerNorm.eps is 0.01",
-    "0.8-ens": "GraphEnsForecaster",
-    "0.8-ens_truncated": "GraphEnsForecaster",
-    "0.9-ens": "GraphEnsForecaster",
-    "0.11-ens": "GraphEnsForecaster",
-    "0.11-ens0": "GraphEnsForecaster",
     "0.15-noskip": "latent_skip",
     "0.19-edge_order": "sub_graph_edge_attributes",
     "0.19-rename": "rename.10v",
     "0.19-trim_edge": "trim_edge",
 }
+# These need the noise that Anemoi drew, which tests/unit/test_parity.c gives them.
+WITH_NOISE = ["0.8-ens", "0.8-ens_truncated", "0.9-ens", "0.11-ens"]
 CASES = [*AGREE, *FORECAST_ONLY, *REFUSED]
 
 
 def test_every_case_is_listed():
-    assert {path.parent.name for path in tl.shared("anemoi/releases").glob("*/case.json")} == set(CASES)
+    found = {path.parent.name for path in tl.shared("anemoi/releases").glob("*/case.json")}
+    assert found == {*CASES, *WITH_NOISE}
+
+
+@pytest.mark.parametrize("name", WITH_NOISE)
+def test_an_ensemble_has_about_anemois_loss_with_other_noise(name):
+    case = Case(name)
+    run = tl.run("warmstart", case.folder / TRAINING, *case.data, *case.one_step, build=tl.PLAIN)
+    assert tl.curve(run["folder"])[0][1] == pytest.approx(case.expected["loss"], rel=0.01)
 
 
 @pytest.mark.parametrize("name", CASES)

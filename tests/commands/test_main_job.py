@@ -118,8 +118,9 @@ def test_a_saved_graph_gives_what_building_it_does():
     assert processor == {"edges": 1512, "directions": "current"}
 
 
-def test_met_norways_model_without_learned_channels_trains_on_a_new_grid(planet):
-    checkpoint = tl.shared("data/met-norway/checkpoint.ckpt")
+@pytest.mark.parametrize("file", ["checkpoint.ckpt", "ensemble.ckpt"])
+def test_met_norways_model_without_learned_channels_trains_on_a_new_grid(planet, file):
+    checkpoint = tl.shared("data/met-norway") / file
     variables = tl.run("inspect", checkpoint)["variables"]
     mean, stdev = (np.array([v[key] for v in variables]) for key in ("mean", "stdev"))
     for name in ("global.zarr", "region.zarr"):
@@ -132,7 +133,12 @@ def test_met_norways_model_without_learned_channels_trains_on_a_new_grid(planet)
         dataset["minimum"][:], dataset["maximum"][:] = data.min((0, 2, 3)), data.max((0, 2, 3))
         dataset.attrs.update(variables=[v["name"] for v in variables], variables_metadata={})
     settings = ["global=global.zarr", "domains.x.dataset=region.zarr", "train={steps: 2, batch: 1}"]
-    result = tl.run("warmstart", checkpoint, *settings)
+    if file == "ensemble.ckpt":
+        settings += ["ensemble.members=2", "loss.function=crps", "split={train: null, validate: null}"]
+        settings += ["graph.mesh_level=1", "domains.x.mesh_level=2"]
+    result = tl.run(
+        "warmstart", checkpoint, *settings, build=tl.PLAIN if "ensemble" in file else tl.SANITIZED
+    )
     assert len(variables) == 101 and np.isfinite(result["loss"])
     assert result["tensors"]["new"] == 0 and not tl.tensors(result["checkpoint"], "model.learned")
 

@@ -219,12 +219,16 @@ def test_modules_must_have_the_activation_and_the_eps_of_the_config():
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("noise_injector/layer_kernels/Activation", {"_target_": "torch.nn.SiLU"}, "Activation is SiLU"),
-        ("noise_injector/layer_kernels/LayerNorm", RMS_NORM, "LayerNorm is RMSNorm"),
+        (
+            "noise_injector/layer_kernels/Activation",
+            {"_target_": "torch.nn.SiLU"},
+            "is GELU, which its config lacks",
+        ),
+        ("noise_injector/layer_kernels/LayerNorm", RMS_NORM, "is LayerNorm, which its config lacks"),
         ("noise_injector/mlp_implementation", "swiglu", "mlp_implementation is an unknown setting"),
     ],
 )
-def test_the_noise_has_only_its_usual_layers(path, value, message):
+def test_the_layers_of_the_noise_are_those_of_its_config(path, value, message):
     ensemble = tl.ROOT / "tests" / "data" / "ens" / INFERENCE
     assert message in tl.refused("inspect", edited(ensemble, {f"config/model/{path}": value}))
 
@@ -259,7 +263,7 @@ def test_a_bad_setting(formulas, setting, message):
         (lambda model: model["encoder"].update(activation="mish"), "encoder.activation is mish"),
         (lambda model: model.update(loss="spectral"), "loss is spectral"),
         (lambda model: model["encoder"].update(kind="transformer"), "encoder cannot be a transformer"),
-        (lambda model: model["encoder"].update(norm_eps=0.1), "layer_norm with an eps of 0.1"),
+        (lambda model: model["encoder"].update(norm_eps=-0.1), "encoder.norm_eps must be a number"),
     ],
 )
 def test_a_description_that_this_release_does_not_know_is_refused_by_name(plain, edit, message):
