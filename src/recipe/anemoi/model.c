@@ -159,6 +159,7 @@ static void keep_part(const tl_translation *t, const char *setting)
 void tl_translate_model(tl_translation *t)
 {
     tl_ctx *ctx = t->ctx;
+    t->import.config = tl_import_with_stage_kernels(ctx, &t->import);
     tl_import_check_settings(ctx, &t->import);
     tl_translation_adopt(t, NULL);
     translate_processors(t);
