@@ -16,10 +16,11 @@ void tl_hetero_turn_columns(float *values, size_t rows, size_t width, tl_hetero_
 }
 
 /* Turns directions of the old convention to today's, and returns whether it did. Directions with an offset
- * stay, since a turn would give the two components different ones, and so do those in unusual columns. */
+ * stay, since a turn would give the two components different ones, and so do those in unusual columns
+ * and those that are taken at the source. */
 static bool turn(tl_ctx *ctx, tl_edges *edges, const tl_edge_style *style)
 {
-    if (!style || !style->quarter_turn || style->columns.direction != 1 ||
+    if (!style || !style->quarter_turn || style->at_source || style->columns.direction != 1 ||
         fabs(style->direction_offset) > 1e-3 * fabs(style->direction_scale))
         return false;
 

@@ -8,27 +8,28 @@ typedef struct {
     bool reliable;       /* the direction does not depend on rounding */
 } geometry;
 
-/* The direction is that of the source, once the target has been rotated to the north pole along its meridian.
- */
-static geometry geometry_of(const tl_graph *graph, tl_set stage, size_t e)
+/* The direction is that of the far end, once the near end has been rotated to the north pole along its
+ * meridian. The near end is the target, unless the directions are taken at the source. */
+static geometry geometry_of(const tl_graph *graph, tl_set stage, size_t e, bool at_source)
 {
     const tl_edges *edges = &graph->edges[stage];
-    const tl_nodes *targets = tl_targets(graph, stage);
-    tl_vec source = tl_sources(graph, stage)->places[edges->source[e]];
-    tl_vec target = targets->places[edges->target[e]];
+    const tl_nodes *ends[] = {tl_targets(graph, stage), tl_sources(graph, stage)};
+    const size_t nodes[] = {(size_t)edges->target[e], (size_t)edges->source[e]};
+    tl_vec near = ends[at_source]->places[nodes[at_source]],
+           far = ends[!at_source]->places[nodes[!at_source]];
 
     /* At a pole, only the stored longitude says which way is east. */
-    double longitude = targets->radians[2 * (size_t)edges->target[e] + 1];
-    tl_vec east = {.x = -sin(longitude), .y = cos(longitude)}, step = tl_along(source, -1, target);
-    double eastward = tl_dot(step, east), northward = tl_dot(step, tl_cross(target, east));
+    double longitude = ends[at_source]->radians[2 * nodes[at_source] + 1];
+    tl_vec east = {.x = -sin(longitude), .y = cos(longitude)}, step = tl_along(far, -1, near);
+    double eastward = tl_dot(step, east), northward = tl_dot(step, tl_cross(near, east));
     double x = eastward * east.x - northward * east.y, y = eastward * east.y + northward * east.x;
 
-    double arc = tl_arc(source, target), to_unit = 1 / hypot(x, y);
+    double arc = tl_arc(far, near), to_unit = 1 / hypot(x, y);
     if (arc <= TL_SAME_PLACE || !isfinite(to_unit))
         to_unit = 0;
     return (geometry){.arc = arc,
                       .direction = {to_unit * x, to_unit * y},
-                      .reliable = arc > 50 * TL_SAME_PLACE && fabs(target.z) < 1 - 1e-6};
+                      .reliable = arc > 50 * TL_SAME_PLACE && fabs(near.z) < 1 - 1e-6};
 }
 
 static geometry in_convention(geometry g, const tl_edge_style *style)
@@ -82,7 +83,7 @@ static bool fit_scales(const tl_graph *graph, tl_set stage, tl_edge_style *style
     tl_edge_columns at = style->columns;
     sums lengths = {0}, directions = {0};
     for (size_t e = 0; e < edges->count; e++) {
-        geometry g = in_convention(geometry_of(graph, stage, e), style);
+        geometry g = in_convention(geometry_of(graph, stage, e, style->at_source), style);
         const float *features = edges->features + e * edges->width;
         if (at.length != TL_NO_COLUMN)
             add(&lengths, g.arc, features[at.length]);
@@ -103,13 +104,18 @@ static const tl_edge_columns known_columns[] = {{.width = 3, .length = 0, .direc
                                                 {.width = 2, .length = TL_NO_COLUMN, .direction = 0},
                                                 {.width = 1, .length = 0, .direction = TL_NO_COLUMN}};
 
+/* Those of anemoi-graphs from 0.8, up to 0.4, and from 0.5 to 0.7. */
+static const tl_edge_style known_directions[] = {
+    {.quarter_turn = false}, {.quarter_turn = true}, {.quarter_turn = true, .at_source = true}};
+
 bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style)
 {
     for (size_t i = 0; i < TL_COUNT(known_columns); i++) {
         if ((size_t)known_columns[i].width != graph->edges[stage].width)
             continue;
-        for (int turns = 0; turns <= 1; turns++) {
-            *style = (tl_edge_style){.columns = known_columns[i], .quarter_turn = turns == 1};
+        for (size_t c = 0; c < TL_COUNT(known_directions); c++) {
+            *style = known_directions[c];
+            style->columns = known_columns[i];
             if (fit_scales(graph, stage, style))
                 return true;
         }
@@ -130,7 +136,7 @@ static void measure(const tl_graph *graph, tl_set stage, const tl_edge_style *st
                     sums *directions)
 {
     for (size_t e = 0; e < graph->edges[stage].count; e++) {
-        geometry g = in_convention(geometry_of(graph, stage, e), style);
+        geometry g = in_convention(geometry_of(graph, stage, e, style->at_source), style);
         add(lengths, g.arc, 0);
         add(directions, g.direction[0], 0);
         add(directions, g.direction[1], 0);
@@ -199,7 +205,7 @@ void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style 
     edges->width = (size_t)at.width;
     edges->features = TL_NEW(ctx, float, edges->count * edges->width);
     for (size_t e = 0; e < edges->count; e++) {
-        geometry g = in_convention(geometry_of(graph, stage, e), &style);
+        geometry g = in_convention(geometry_of(graph, stage, e, style.at_source), &style);
         float *features = edges->features + e * edges->width;
         if (at.length != TL_NO_COLUMN)
             features[at.length] = (float)(style.length_scale * g.arc + style.length_offset);

@@ -18,6 +18,7 @@ typedef struct {
     tl_edge_columns columns;
     double length_scale, length_offset, direction_scale, direction_offset;
     bool quarter_turn; /* directions are rotated by 90 degrees, as in anemoi-graphs before 0.8 */
+    bool at_source;    /* they lead from the source to the target, as in anemoi-graphs 0.5 to 0.7 */
 } tl_edge_style;
 
 /* Fits a style to the features of one stage. False if none explains them. */

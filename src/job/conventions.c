@@ -14,33 +14,25 @@ static void normalise_edges(tl_ctx *ctx, const tl_recipe *recipe, tl_graph *grap
             tl_edge_normalise(ctx, graph, stage, length, direction);
 }
 
-/* The cells' areas in the plane of latitude and longitude. Anemoi's releases each treat the outermost cells
- * in their own way, so a graph whose weights are nearly these keeps its own. */
-static float *planar_weights(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph)
+/* The cells' areas in the plane of latitude and longitude. */
+static float *planar_weights(tl_ctx *ctx, const tl_cutout *grid)
 {
-    const double least_cosine = 1e-2, tolerance = 0.1;
+    const double least_cosine = 1e-2;
     const double *areas = tl_grid_areas(ctx, grid);
     float *weights = TL_NEW(ctx, float, grid->count);
-    double total = 0, difference = 0;
-    for (size_t i = 0; i < grid->count; i++) {
+    for (size_t i = 0; i < grid->count; i++)
         weights[i] = (float)(areas[i] / fmax(cos(TL_RADIANS(grid->latitudes[i])), least_cosine));
-        total += weights[i];
-    }
-
-    bool is_even = true;
-    for (size_t i = 0; i < grid->count; i++) {
-        difference += fabs(weights[i] / total - graph->weights[i]);
-        is_even = is_even && (i >= graph->n_regional || graph->weights[i] == graph->weights[0]);
-    }
-    return difference < tolerance && !is_even ? graph->weights : weights;
+    return weights;
 }
 
 /* Not yet scaled. `kind` is a choice of loss.area_weights. */
-static float *area_weights(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph, const char *kind)
+static float *area_weights(tl_ctx *ctx, tl_conventions_target target, const char *kind)
 {
-    const tl_nodes *points = &graph->points;
+    const tl_nodes *points = &target.graph->points;
+    /* Each release of Anemoi treats the outermost planar cells in its own way, which only its own graph has.
+     */
     if (tl_equal(kind, "planar"))
-        return planar_weights(ctx, grid, graph);
+        return target.reused ? target.graph->weights : planar_weights(ctx, target.grid);
     if (tl_among(kind, "auto voronoi"))
         return tl_voronoi_weights(ctx, points, 0);
 
@@ -54,12 +46,13 @@ static float *area_weights(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *g
 }
 
 static void weigh_points(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain,
-                         const tl_cutout *grid, tl_graph *graph)
+                         tl_conventions_target target)
 {
+    tl_graph *graph = target.graph;
     bool share_is_by_area = isnan(domain->loss_share) && !graph->output_mask;
     if (tl_equal(recipe->loss.area_weights, "auto") && !share_is_by_area)
         return;
-    graph->weights = area_weights(ctx, grid, graph, recipe->loss.area_weights);
+    graph->weights = area_weights(ctx, target, recipe->loss.area_weights);
     tl_graph_share_loss(ctx, graph, domain->loss_share);
     if (!share_is_by_area)
         return;
@@ -71,10 +64,10 @@ static void weigh_points(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe 
 }
 
 void tl_conventions_apply(tl_ctx *ctx, const tl_recipe *recipe, tl_domain_recipe *domain,
-                          const tl_cutout *grid, tl_graph *graph)
+                          tl_conventions_target target)
 {
     if (!tl_ok(ctx))
         return;
-    normalise_edges(ctx, recipe, graph);
-    weigh_points(ctx, recipe, domain, grid, graph);
+    normalise_edges(ctx, recipe, target.graph);
+    weigh_points(ctx, recipe, domain, target);
 }

@@ -331,7 +331,8 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
         layouts[d].graph = &graphs[d];
         layouts[d].grid = tl_limited_area_mark(ctx, layouts[d].grid, &graphs[d]);
         if (!own_graph)
-            tl_conventions_apply(ctx, recipe, &recipe->domains[d], layouts[d].grid, &graphs[d]);
+            tl_conventions_apply(ctx, recipe, &recipe->domains[d],
+                                 (tl_conventions_target){layouts[d].grid, &graphs[d], layouts[d].reused});
     }
     if (!own_graph)
         tl_from_config_check_graph(ctx, settings, layouts->reused ? base : NULL);

@@ -140,7 +140,7 @@ static void set_processor_edges(const tl_translation *t, double finest)
     if (!tl_equal(tl_import_class(builder), "MultiScaleEdges") || builder_at(set, 1) || has_gaps ||
         stops_short || tl_json_int(builder, "x_hops", 1) != 1)
         refuse_builder(t, set.path, builder);
-    else if (!isnan(finest))
+    else if (!isnan(finest) && (lowest > 0 || !is_limited_area(t))) /* An edge of level 0 is 7000 km long. */
         tl_translation_set_number(t, "graph.lowest_level", lowest);
 }
 
@@ -267,6 +267,8 @@ static void set_point_weights(const tl_translation *t, tl_point_weighting weight
     }
 
     const char *kind = is_saved ? NULL : kind_of_weights(t, areas);
+    if (reweights_region && is_limited_area(t))
+        kind = "uniform";
     if (kind)
         tl_translation_set(t, "loss.area_weights", json_string(kind));
     else if (!is_saved)
@@ -275,9 +277,11 @@ static void set_point_weights(const tl_translation *t, tl_point_weighting weight
                          areas ? tl_import_class(areas) : "missing"),
                "loss.area_weights");
 
+    if (is_limited_area(t))
+        return;
     if (reweights_region)
         tl_translation_set_number(t, "domains.region.loss_share", weighting.share);
-    else if (t->has_region && (kind || is_saved) && !is_limited_area(t))
+    else if (t->has_region && (kind || is_saved))
         tl_translation_set(t, "domains.region.loss_share", json_string("auto"));
 }
 
@@ -310,15 +314,20 @@ void tl_translate_graph(const tl_translation *t, tl_point_weighting weighting)
         return;
     }
     set_point_weights(t, weighting, is_saved);
+
+    /* tlkit would give a saved graph's edges the base's scale. */
+    bool has_edges = !t->import.model || t->import.model->blocks[TL_PROCESSOR].kind->has_edges;
+    set_edge_norm(t, "edges.length_norm", "edge_length", "EdgeLength", has_edges);
+    set_edge_norm(t, "edges.direction_norm", "edge_dirs", "EdgeDirection", has_edges);
+    if (is_saved && tl_rule_is_empty(tl_json_at(t->import.config, "graph.edges")))
+        tl_translation_note(t, "the saved graph's edges get the scale of the base's, since the config does "
+                               "not say what theirs is");
     if (is_saved)
         return;
 
-    bool has_edges = !t->import.model || t->import.model->blocks[TL_PROCESSOR].kind->has_edges;
     double finest = set_mesh(t, has_edges);
     if (has_edges)
         set_processor_edges(t, finest);
     set_encoder_edges(t);
     set_decoder_edges(t);
-    set_edge_norm(t, "edges.length_norm", "edge_length", "EdgeLength", has_edges);
-    set_edge_norm(t, "edges.direction_norm", "edge_dirs", "EdgeDirection", has_edges);
 }
