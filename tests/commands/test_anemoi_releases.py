@@ -22,7 +22,9 @@ AGREE = [
     "0.15-truncated",
     "0.19-level_group",
     "0.19-qkrms",
+    "0.19-rename",
     "0.19-rescale_forcing",
+    "0.19-trim_edge",
     "0.19-reweight_outside",
     "0.19-silu",
 ]
@@ -35,8 +37,6 @@ FORECAST_ONLY = {
 REFUSED = {
     "0.15-noskip": "latent_skip",
     "0.19-edge_order": "sub_graph_edge_attributes",
-    "0.19-rename": "rename.10v",
-    "0.19-trim_edge": "trim_edge",
 }
 # These need the noise that Anemoi drew, which tests/unit/test_parity.c gives them.
 WITH_NOISE = ["0.8-ens", "0.8-ens_truncated", "0.9-ens", "0.11-ens"]
@@ -98,10 +98,12 @@ def test_a_trimmed_model_runs_on_trimmed_data_and_moves_to_another_region():
     case.check_forecast(case.folder / INFERENCE, trimmed)
     case.check_loss("warmstart", case.folder / TRAINING, *case.data, trimmed)
 
-    converted = tl.run(
-        "warmstart", case.folder / TRAINING, *case.data, trimmed, "train.steps=0", build=tl.PLAIN
-    )
-    words = [converted["folder"], *case.data, "train.steps=0"]
+    words = [
+        case.folder / TRAINING,
+        *case.data,
+        f"domains.region.dataset={{dataset: {regional}}}",
+        "train.steps=0",
+    ]
     assert "480 of them in region" in tl.run("warmstart", *words, build=tl.PLAIN)["log"]
 
     tl.copy_dataset(regional, "other.zarr")["longitudes"][:] += 0.3

@@ -51,9 +51,7 @@ def variables_of(description):
         ("config/model/processor/attn_channels", 8, "processor.attn_channels is 8"),
         ("config/task/stride", 2, "task.stride is an unknown"),
         (f"{DATASET}/smooth", 3, "dataset_config.smooth is an unknown"),
-        (f"{DATASET}/dataset", {"join": ["a", {"dataset": "b", "number": 0}]}, "join.1.number is 0"),
-        (f"{DATASET}/rescale", {"2t": [1, -273.15]}, "rescale of 2t"),
-        (f"{DATASET}/dataset", ["a", {"dataset": "b", "rescale": {"z": [2, 0]}}], "dataset.1.rescale"),
+        (f"{DATASET}/dataset", {"join": ["a", {"dataset": "b", "number": [1, 2]}]}, "join.1.number is"),
         ("dataset/data/arguments/kwargs/rolling_average", [-1, 1], "kwargs.rolling_average"),
         (f"{VERSIONS}/anemoi.models", {"version": "0.20.0"}, "anemoi-models 0.20.0"),
         (f"{VERSIONS}/anemoi.training", "1.0.0", "anemoi-training 1.0.0"),
@@ -138,8 +136,8 @@ def test_a_cropped_globe_is_not_silently_whole_again():
     half = tl.select(tl.shared("anemoi/data/global.zarr"), "larger.zarr", points=[*range(1600), 0])
     half["latitudes"][-1] = 89
     edited = case.edited({"config/dataloader/training/area": [88, 0, -90, 360]})
-    found = tl.refused("warmstart", edited, "global=larger.zarr", build=tl.PLAIN)
-    assert "1600 of the 1601 points" in found and "the area of its dataloader" in found
+    run = tl.run("warmstart", edited, "global=larger.zarr", "train.steps=0", build=tl.PLAIN)
+    assert "points      1600, global" in run["log"]
 
 
 def test_processors_run_in_the_order_of_the_modules():
