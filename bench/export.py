@@ -90,6 +90,19 @@ def cases(folder: Path) -> dict[str, Case]:
             REFERENCE / "2026-08-transformer" / "inference-last.ckpt",
             [*stretched, "ensemble={members: 3, truncation: o8}"],
         ),
+        "noise matrix": Case(
+            REFERENCE / "2026-08-ensemble" / "inference-last.ckpt", [*new, "ensemble.noise_grid=o2"]
+        ),
+        # Anemoi trains one weight where tlkit trains two, so only the first loss is the same.
+        "reference input": Case(REFERENCE / "releases" / "0.8-ens" / "last.ckpt", stretched, moments=False),
+        "truncated input": Case(
+            REFERENCE / "releases" / "0.8-ens_truncated" / "last.ckpt", stretched, trains=False
+        ),
+        "injected noise": Case(
+            FIXTURES / "ensembles" / "injected" / "inference-last.ckpt", globe, trains=False
+        ),
+        "no noise": Case(FIXTURES / "ensembles" / "noiseless" / "inference-last.ckpt", globe, moments=False),
+        "eps": Case(REFERENCE / "releases" / "0.5-eps" / "last.ckpt", stretched),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
             FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
