@@ -1,5 +1,5 @@
-/* The option `adjust` of a combination. Declared in combine.h. */
-#include "dataset/views/combine.h"
+/* The option `adjust` of a combination. Declared in parts.h. */
+#include "dataset/views/parts.h"
 
 #include "base/date.h"
 #include "base/lists.h"
@@ -106,7 +106,7 @@ static const tl_view *as_described(tl_ctx *ctx, const tl_view *view)
     return described;
 }
 
-void tl_combine_adjust(tl_ctx *ctx, tl_combination *c)
+void tl_parts_adjust(tl_ctx *ctx, tl_combination *c)
 {
     bool described = false;
     int64_t longest = 0;

@@ -6,7 +6,6 @@
 #include "catalog/series.h"
 #include "dataset/name_list.h"
 #include "dataset/views/nested_cutout.h"
-#include "dataset/views/parts.h"
 #include "dataset/wind_axes.h"
 
 #include <stdlib.h>

@@ -1,18 +1,6 @@
 /* combine.h: Anemoi's ways to make one dataset of several. The result is not to be used after an error. */
 #pragma once
-#include "dataset/views/view.h"
-
-typedef struct {
-    const char *key;       /* what the definition calls the combination, for messages */
-    const tl_view **parts; /* `adjust` replaces them */
-    size_t count;
-    const json_t *options;       /* the mapping that lists the parts */
-    const json_t *compatibility; /* the innermost check_variables_compatibility, or NULL */
-} tl_combination;
-
-/* Cuts the parts to their common dates or variables, as the option `adjust` says. If one part is only
- * described, all become so. Call it before any of the others. */
-void tl_combine_adjust(tl_ctx *ctx, tl_combination *c);
+#include "dataset/views/parts.h"
 
 /* Along the variables. A later part overrides the variables of an earlier one that have the same name. */
 const tl_view *tl_combine_join(tl_ctx *ctx, const tl_combination *c);

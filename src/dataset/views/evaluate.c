@@ -245,7 +245,7 @@ static const tl_view *evaluate_parts(tl_ctx *ctx, evaluator *e, const source *s,
     if (c.count == 1 && s->combine != tl_combine_cutout)
         return c.parts[0];
 
-    tl_combine_adjust(ctx, &c);
+    tl_parts_adjust(ctx, &c);
     return tl_ok(ctx) ? s->combine(ctx, &c) : NULL;
 }
 
