@@ -9,6 +9,7 @@ struct tlkit_dataset {
     tl_ctx ctx;
     const tl_dataset *dataset;
     const tlkit_dataset_info *info;
+    char *scratch; /* kept between reads, since fresh memory is slow to touch */
 };
 
 tlkit_status tlkit_dataset_open(const char *path, tlkit_dataset **dataset)
@@ -23,8 +24,10 @@ tlkit_status tlkit_dataset_open(const char *path, tlkit_dataset **dataset)
     tl_ctx *ctx = &handle->ctx;
     handle->dataset = tl_dataset_open(ctx, path);
     if (tl_require(ctx, !handle->dataset->described,
-                   "%s only describes a dataset, for tl-plan; give the dataset itself", path))
+                   "%s only describes a dataset, for tl-plan; give the dataset itself", path)) {
         handle->info = tl_info_of_dataset(ctx, handle->dataset);
+        handle->scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(handle->dataset));
+    }
 
     tlkit_status status = tl_call_finish(ctx);
     if (status == TLKIT_OK)
@@ -41,14 +44,15 @@ const tlkit_dataset_info *tlkit_dataset_get_info(const tlkit_dataset *dataset)
     return dataset ? dataset->info : NULL;
 }
 
-static void read_date(tl_ctx *ctx, const tl_dataset *dataset, int64_t time, size_t member, float *values)
+static void read_date(tl_ctx *ctx, const tlkit_dataset *handle, int64_t time, size_t member, float *values)
 {
+    const tl_dataset *dataset = handle->dataset;
     ptrdiff_t date = tl_dataset_date(dataset, time);
     if (!tl_require(ctx, date >= 0, "there is no data for %s (%s); choose another date",
                     tl_date_label(time).text, tl_dataset_dates_text(ctx, dataset)))
         return;
-    char *room = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
-    tl_dataset_read_member(ctx, dataset, (size_t)date, member, values, room);
+
+    tl_dataset_read_member(ctx, dataset, (size_t)date, member, values, handle->scratch);
 }
 
 tlkit_status tlkit_dataset_read(tlkit_dataset *dataset, int64_t time, size_t member, float *values,
@@ -67,7 +71,7 @@ tlkit_status tlkit_dataset_read(tlkit_dataset *dataset, int64_t time, size_t mem
     tl_scope scope = tl_scope_open(ctx);
     tl_call_require_count(ctx, count, own->n_fields * own->n_points, "[variable][point]");
     if (tl_call_require_time(ctx, time))
-        read_date(ctx, own, time, member, values);
+        read_date(ctx, dataset, time, member, values);
     tl_scope_close(ctx, scope);
     return tl_call_finish(ctx);
 }

@@ -291,7 +291,10 @@ static const tl_view *along_points(tl_ctx *ctx, const tl_combination *c)
     dataset->latitudes = TL_NEW(ctx, double, n_points);
     dataset->longitudes = TL_NEW(ctx, double, n_points);
     dataset->places = TL_NEW(ctx, tl_vec, n_points);
-    dataset->n_points = dataset->rows = dataset->columns = 0;
+    /* The first part's rows remain if a cutout has left nothing of the others. */
+    if (n_points > dataset->n_points)
+        dataset->rows = dataset->columns = 0;
+    dataset->n_points = 0;
     for (size_t p = 0; p < c->count; p++) {
         const tl_dataset *part = &c->parts[p]->dataset;
         size_t at = dataset->n_points, count = part->n_points;

@@ -65,21 +65,25 @@ const tl_view *tl_view_between(tl_ctx *ctx, const tl_view *view, const json_t *s
     return tl_view_keep(ctx, view, TL_DATE_AXIS, keep);
 }
 
-/* Python prints a duration of a day or more as "1 day, 6:00:00". */
-static int64_t seconds_of(const char *text)
+/* Anemoi also has "6:00" for six hours, and Python's "1 day, 6:00:00". */
+static int64_t seconds_of(tl_ctx *ctx, const char *text)
 {
     char *rest;
-    long days = strtol(text, &rest, 10);
-    const char *time = tl_after(rest, days == 1 ? " day, " : " days, ");
-    return time && days > 0 && days < INT32_MAX ? days * DAY_SECONDS + tl_duration_parse(time)
-                                                : tl_duration_parse(text);
+    long number = strtol(text, &rest, 10);
+    if (*rest == ':' && !strchr(rest + 1, ':'))
+        return tl_duration_parse(tl_format(ctx, "%s:00", text));
+
+    const char *time = tl_after(rest, number == 1 ? " day, " : " days, ");
+    if (time && number > 0 && number < INT32_MAX)
+        return number * DAY_SECONDS + tl_duration_parse(time);
+    return tl_duration_parse(text);
 }
 
 const tl_view *tl_view_frequency(tl_ctx *ctx, const tl_view *view, const json_t *frequency)
 {
     const tl_dataset *dataset = &view->dataset;
     const char *text = text_of(ctx, frequency);
-    int64_t seconds = seconds_of(text);
+    int64_t seconds = seconds_of(ctx, text);
     if (seconds <= 0) {
         tl_fail_usage(ctx, "frequency is %.100s; give a duration such as 6h", text);
         return view;

@@ -66,7 +66,9 @@ const char *tl_search_path_find(tl_ctx *ctx, const tl_search_path *search_path, 
         const char *folder = json_string_value(json_array_get(search_path->folders, i));
         if (!folder || tl_search_path_is_remote(folder))
             continue;
-        const char *path = tl_format(ctx, "%s/%s.zarr", tl_path_absolute(ctx, NULL, folder), name);
+        folder = tl_path_absolute(ctx, NULL, folder);
+        const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+        const char *path = tl_format(ctx, "%s%s%s.zarr", folder, slash, name);
         if (tl_path_exists(path))
             return path;
     }
