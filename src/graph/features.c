@@ -189,6 +189,9 @@ void tl_edge_normalise(tl_ctx *ctx, tl_graph *graph, tl_set stage, const char *l
 
     sums lengths = {0}, directions = {0};
     measure(graph, stage, &style, &lengths, &directions);
+    /* Anemoi gives an edge without length some unit vector too. */
+    directions.xx = (double)graph->edges[stage].count;
+
     bool changes_lengths = style.columns.length != TL_NO_COLUMN &&
                            choose_scale(lengths, length, &style.length_scale, &style.length_offset);
     bool changes_directions =

@@ -185,8 +185,15 @@ static json_t *under_overrides(tl_ctx *ctx, json_t *layer, config_overrides over
     tl_scope scope = tl_scope_labelled(ctx, config->path);
     overlay(ctx, settings, layer, NULL, NULL);
     tl_scope_close(ctx, scope);
-    for (size_t i = 0; tl_ok(ctx) && i < overrides.count; i++)
-        add_override(ctx, settings, overrides.words[i], config);
+
+    for (size_t i = 0; tl_ok(ctx) && i < overrides.count; i++) {
+        /* An operation on a dataset needs the config's dataset to act on. */
+        const char *word = overrides.words[i], *key = tl_format(ctx, "%.*s", (int)strcspn(word, "="), word);
+        bool is_operation = is_of_dataset(key) && tl_datasets_key_length(key) < strlen(key);
+        if (layer || !is_operation)
+            add_override(ctx, settings, word, config);
+        tl_translate_keep_operations(ctx, layer, settings);
+    }
     tl_datasets_split_cutouts(ctx, settings);
     return settings;
 }

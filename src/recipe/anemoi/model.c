@@ -122,8 +122,8 @@ static void set_normaliser(const tl_translation *t, const char *path, const json
                 TL_NEW_MODELS,
                 .cause = tl_format(
                     t->ctx, "its %s.config.remap is set, which tlkit takes only from a checkpoint", path)});
-    /* A cutout has the statistics of its first dataset. */
-    if (t->has_region)
+    /* A cutout has the statistics of its first dataset, unless it names others, which the globe then has. */
+    if (t->has_region && !tl_json_at(json_object_get(t->import.recipe, "global"), "statistics"))
         tl_translation_set(t, "variables.statistics", json_string("region"));
 }
 

@@ -1,6 +1,8 @@
 #include "recipe/anemoi/translate.h"
 
+#include "checkpoint/anemoi/dataset.h"
 #include "dataset/open.h"
+#include "recipe/datasets.h"
 
 #include "recipe/anemoi/parts.h"
 #include "recipe/anemoi/resolve.h"
@@ -55,25 +57,51 @@ static json_t *with_region_named(tl_ctx *ctx, const json_t *settings, const json
     return renamed;
 }
 
-static const json_t *innermost(const json_t *definition)
+static bool is_dataset_key(const char *key)
 {
-    const json_t *inner =
-        tl_json_at(definition, tl_json_at(definition, "dataset_config") ? "dataset_config" : "dataset");
-    return inner ? innermost(inner) : definition;
+    return tl_datasets_key_length(key) == strlen(key);
+}
+
+static json_t *located_leaf(tl_ctx *ctx, const char *key, const char *leaf, void *config)
+{
+    (void)key;
+    return json_string(tl_translation_locate(ctx, config, leaf));
 }
 
 static json_t *data_settings(tl_ctx *ctx, const tl_anemoi_config *config)
 {
-    const json_t *whole = innermost(tl_import_setting(&(tl_import){0}, config->tree, "dataloader.training"));
-    const json_t *parts = tl_json_at(whole, "cutout");
-    const char *globe = json_string_value(parts ? innermost(json_array_get(parts, 1)) : whole),
-               *region = json_string_value(innermost(json_array_get(parts, 0)));
-    return tl_json_own(
-        ctx,
-        json_pack("{ss* ss* sO* sO*}", "global", globe ? tl_translation_locate(ctx, config, globe) : NULL,
-                  "domains.region.dataset", region ? tl_translation_locate(ctx, config, region) : NULL,
-                  "domains.region.thinning", tl_json_at(json_array_get(parts, 0), "thinning"),
-                  "domains.region.min_distance_km", tl_json_at(whole, "min_distance_km")));
+    json_t *settings = tl_import_data_settings(ctx, config->tree, NULL), *value;
+    const char *key;
+    json_object_foreach (settings, key, value) {
+        if (!is_dataset_key(key))
+            continue;
+        /* A plain path would get the operations of the base's definition. */
+        if (json_is_string(value))
+            value = tl_json_own(ctx, json_pack("{sO}", "dataset", value));
+        json_object_set(settings, key, tl_definition_replace(ctx, value, located_leaf, (void *)config));
+    }
+
+    return settings;
+}
+
+static json_t *moved_leaf(tl_ctx *ctx, const char *key, const char *leaf, void *path)
+{
+    (void)ctx, (void)key, (void)leaf;
+    return json_incref(path);
+}
+
+void tl_translate_keep_operations(tl_ctx *ctx, const json_t *of_config, json_t *settings)
+{
+    const char *key;
+    json_t *definition;
+    json_object_foreach ((json_t *)of_config, key, definition) {
+        json_t *given = json_object_get(settings, key);
+        if (!is_dataset_key(key) || json_is_string(definition) || !json_is_string(given))
+            continue;
+        if (json_array_size(tl_definition_leaves(ctx, definition)) == 1 &&
+            !tl_dataset_is_defined(ctx, json_string_value(given)))
+            json_object_set(settings, key, tl_definition_replace(ctx, definition, moved_leaf, given));
+    }
 }
 
 json_t *tl_translate_datasets(tl_ctx *ctx, const tl_anemoi_config *config, const json_t *given)
@@ -81,12 +109,13 @@ json_t *tl_translate_datasets(tl_ctx *ctx, const tl_anemoi_config *config, const
     return with_region_named(ctx, data_settings(ctx, config), given);
 }
 
-static const tl_dataset *open_setting(tl_ctx *ctx, const json_t *value)
+static const tl_dataset *open_setting(tl_ctx *ctx, const json_t *settings, const char *key)
 {
+    const json_t *value = json_object_get(settings, key);
     if (!value || json_is_null(value) || !tl_ok(ctx))
         return NULL;
-    return tl_dataset_open(ctx,
-                           json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0));
+    return tl_dataset_open_definition(ctx, value,
+                                      (tl_search){.folders = json_object_get(settings, "data.search")});
 }
 
 /* A job reports data that it cannot open, and a config can be inspected without any. */
@@ -97,8 +126,8 @@ static void open_datasets(tl_translation *t)
     const char *name = json_string_value(json_array_get(tl_domain_names(ctx, settings), 0));
     FILE *log = ctx->log;
     ctx->log = NULL;
-    t->globe = open_setting(ctx, json_object_get(settings, "global"));
-    t->region = name ? open_setting(ctx, json_object_get(settings, tl_domain_dataset_key(ctx, name))) : NULL;
+    t->globe = open_setting(ctx, settings, "global");
+    t->region = name ? open_setting(ctx, settings, tl_domain_dataset_key(ctx, name)) : NULL;
     ctx->log = log;
     if (tl_ok(ctx))
         return;
@@ -117,12 +146,15 @@ static bool validates_on_other_data(const tl_translation *t)
 
     json_t *swapped = tl_json_own(ctx, json_deep_copy(t->import.config));
     tl_json_put(swapped, "dataloader.training", json_incref(validation));
-    return !json_equal(data_settings(ctx, &(tl_anemoi_config){.path = t->source->path, .tree = swapped}),
-                       data_settings(ctx, t->source));
+    return !json_equal(tl_import_data_settings(ctx, swapped, NULL),
+                       tl_import_data_settings(ctx, t->import.config, NULL));
 }
 
 static void translate_data(tl_translation *t)
 {
+    /* The importer checks the operations. The settings that it makes leave out the statistics. */
+    tl_import_dataset(t->ctx, &t->import);
+    json_object_clear(t->import.recipe);
     json_object_update(t->import.recipe, data_settings(t->ctx, t->source));
     t->has_region = json_object_get(t->import.recipe, "domains.region.dataset") != NULL;
     /* A base's region would be inherited. */
@@ -132,6 +164,7 @@ static void translate_data(tl_translation *t)
         tl_translation_note(
             t, "dataloader.validation has other data than dataloader.training, and only its dates "
                "are taken; tl-verify scores a model on any data");
+
     tl_translation_adopt(t, "global");
     open_datasets(t);
 }
@@ -141,7 +174,8 @@ json_t *tl_translate(tl_ctx *ctx, const tl_anemoi_config *config, tl_translate_o
     if (!tl_ok(ctx))
         return NULL;
     json_t *tree = tl_json_own(ctx, json_deep_copy(config->tree));
-    tl_checkpoint holder = {.description = tl_json_own(ctx, json_object()),
+    tl_checkpoint holder = {.path = config->path,
+                            .description = tl_json_own(ctx, json_object()),
                             .graphs = TL_NEW(ctx, tl_graph, 1)};
     tl_translation t = {
         .ctx = ctx,
