@@ -20,6 +20,7 @@ typedef struct {
     bool keeps_fill; /* what the imputer fills in counts as data, in the loss and in forecasts */
     bool regional;   /* the global dataset may lack it */
     double loss_weight;
+    double tendency_ratio; /* its standard deviation over that of its change in a step; 0 if unknown */
     tl_meaning meaning;
     bool process_is_stated; /* otherwise meaning.process is a guess, which the data may replace */
 } tl_variable;

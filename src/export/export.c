@@ -151,18 +151,44 @@ static const char *stem_of(tl_ctx *ctx, const char *output)
     return stem;
 }
 
+/* A loss that cannot be made does not stop an export for inference. */
+static void design_loss(tl_ctx *ctx, const json_t *settings, tl_exporter *e)
+{
+    tl_recipe recipe = *e->recipe;
+    tl_model_config config = *e->config;
+    const tl_part *parts = e->domain->layout.grid->parts;
+    const tl_dataset *datasets[] = {parts[TL_GLOBE].dataset, parts[TL_REGION].dataset};
+    tl_loss_request request = {.recipe = &recipe,
+                               .settings = settings,
+                               .of_ensemble = tl_model_is_ensemble(e->config),
+                               .datasets = datasets,
+                               .n_datasets = TL_COUNT(datasets)};
+    if (!tl_ok(ctx))
+        return;
+
+    tl_job_loss_design(ctx, &request, &config);
+    e->loss = config.loss;
+    e->loss_terms = tl_job_loss_on(ctx, &e->loss, &e->domain->layout);
+    if (!tl_ok(ctx) && !e->training) {
+        tl_recover(ctx);
+        e->loss = (tl_loss_config){0};
+    }
+}
+
 /* Anemoi trains a model with noise only as an ensemble. */
 static void choose_loss(tl_ctx *ctx, const tl_checkpoint *checkpoint, const json_t *settings, tl_exporter *e)
 {
-    e->loss = tl_job_loss_choose(e->recipe, checkpoint->config, tl_model_is_ensemble(e->config));
+    const tl_loss_kind *kind =
+        tl_job_loss_choose(e->recipe, checkpoint->config, tl_model_is_ensemble(e->config));
     if (e->training)
-        tl_job_loss_check_given(ctx, e->recipe, settings, e->loss);
+        tl_job_loss_check_given(ctx, e->recipe, settings, kind);
 
     if (tl_equal(e->recipe->loss.function, "auto"))
         e->cannot_train = tl_json_string(checkpoint->description, "cannot_train", NULL);
     tl_check(ctx, !e->training || !e->cannot_train,
              "%s: %s, which tlkit cannot write; set loss.function=%s to go on with that loss",
-             checkpoint->path, e->cannot_train, e->loss.kind->kind.name);
+             checkpoint->path, e->cannot_train, kind->kind.name);
+    design_loss(ctx, settings, e);
 }
 
 /* The datasets are read if they are there, or if the user says anything that only they can answer. */

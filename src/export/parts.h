@@ -16,8 +16,9 @@ typedef struct {
     const tl_model_config *config;
     const tl_recipe *recipe; /* with the run's settings for training */
     bool training;           /* the export is for anemoi-training, and not for anemoi-inference */
-    const char *stem; /* the output's absolute path without its extension, which other files start with */
-    tl_loss_config loss;
+    const char *stem;    /* the output's absolute path without its extension, which other files start with */
+    tl_loss_config loss; /* it has no parts if an export for inference cannot state it */
+    tl_loss loss_terms;
     const char
         *cannot_train; /* what tlkit lacks of the base's loss, unless the recipe replaces that; or NULL */
     const tl_variable **variables; /* in Anemoi's order, which is that of the weights */
@@ -68,7 +69,7 @@ json_t *tl_export_arrays(tl_ctx *ctx, const tl_exporter *e, tl_torch_writer *arc
 /* Writes e->cutout_file. */
 tl_draft *tl_export_cutout(tl_ctx *ctx, const tl_exporter *e);
 
-/* config.c, training.c and scalers.c */
+/* config.c, training.c and loss.c */
 
 /* Appends a name to the list under a key, which is made if it is missing. */
 void tl_export_list_under(json_t *object, const char *key, const char *name);

@@ -1,69 +1,117 @@
-/* The weights of the loss as Anemoi's scalers. Anemoi has one weight for each parameter, times factors for
- * groups of levels. */
+/* Anemoi has one weight for each parameter, times factors for groups of levels. A variable is in one group
+ * for all parts of the loss, so a group stands for a factor in each of them. */
+#include "export/scalers.h"
+
 #include "base/text.h"
 #include "checkpoint/anemoi/import.h"
-#include "export/parts.h"
 #include "recipe/table.h"
 
-#define SCALERS "anemoi.training.losses.scalers."
-
+/* Parts that give all outputs the same weights are one set, and share their scalers. */
 typedef struct {
     tl_import_identity id;
-    double weight;
+    double weights[TL_MAX_LOSS_PARTS]; /* [set] */
     bool listed; /* the dataset's variables_metadata has it, without which no group can name it */
 } output;
+
+typedef struct {
+    output *outputs, *end;
+    int n_sets;
+    json_t *names[TL_MAX_LOSS_PARTS]; /* [set]: those of its scalers, of which the general one is the first */
+    json_t *groups, *scalers;
+} weighing;
 
 static bool is_near(double a, double b)
 {
     return fabs(a - b) <= 1e-6 * fabs(b);
 }
 
-/* Names the group for a factor, and makes it if need be. */
-static void add_to_group(tl_ctx *ctx, json_t *groups, json_t *scalers, double factor, const char *name)
+static void add_scaler(tl_ctx *ctx, const weighing *w, int set, const char *name, json_t *scaler)
 {
-    char *group = tl_format(ctx, "times_%.9g", factor);
+    const char *own = set == 0 ? name : tl_format(ctx, "%s_of_set_%d", name, set + 1);
+    json_object_set(w->scalers, own, scaler);
+    json_array_append_new(w->names[set], json_string(own));
+}
+
+/* Puts the variable into the group for these factors, which it makes if need be. */
+static void add_to_group(tl_ctx *ctx, const weighing *w, const double *factors, const char *name)
+{
+    char *group = tl_format(ctx, "times_%.9g", factors[0]);
+    for (int set = 1; set < w->n_sets; set++)
+        group = tl_format(ctx, "%s_or_%.9g", group, factors[set]);
     for (char *dot = strchr(group, '.'); dot; dot = strchr(dot, '.'))
         *dot = '_';
 
-    if (!json_object_get(groups, group)) {
-        json_object_set(groups, group, tl_template(ctx, "{'name': []}"));
-        json_object_set(
-            scalers, group,
-            tl_template(ctx,
-                        "{'_target_': '" SCALERS
+    if (!json_object_get(w->groups, group)) {
+        json_object_set(w->groups, group, tl_template(ctx, "{'name': []}"));
+        for (int set = 0; set < w->n_sets; set++)
+            if (factors[set] != 1)
+                add_scaler(
+                    ctx, w, set, group,
+                    tl_template(
+                        ctx,
+                        "{'_target_': '" TL_SCALERS
                         "LinearVariableLevelScaler', 'group': '%s', 'slope': 0.0, 'y_intercept': %.9e}",
-                        group, factor));
+                        group, factors[set]));
     }
-    json_array_append_new(json_object_get(json_object_get(groups, group), "name"), json_string(name));
+    json_array_append_new(json_object_get(json_object_get(w->groups, group), "name"), json_string(name));
+}
+
+/* Whether all outputs with the first one's parameter are weighted by their levels as usual, in every set. */
+static bool goes_by_level(const weighing *w, const output *first)
+{
+    for (const output *o = first; o < w->end; o++) {
+        double relative = tl_setting_level_weight(o->id.level) / tl_setting_level_weight(first->id.level);
+        for (int set = 0; tl_equal(o->id.param, first->id.param) && set < w->n_sets; set++)
+            if (o->id.level < 0 || !is_near(o->weights[set], first->weights[set] * relative))
+                return false;
+    }
+    return true;
+}
+
+/* The weight that the first output's parameter has at the surface, or else its largest. */
+static double weight_of_parameter(const weighing *w, const output *first, int set)
+{
+    double largest = 0;
+    for (const output *o = first; o < w->end; o++) {
+        if (tl_equal(o->id.param, first->id.param) && o->id.level < 0)
+            return o->weights[set];
+        if (tl_equal(o->id.param, first->id.param))
+            largest = fmax(largest, o->weights[set]);
+    }
+    return largest;
 }
 
 /* States the weights of all outputs that have the first one's parameter. Returns the name of one whose weight
  * cannot be stated, or NULL. */
-static const char *weigh_parameter(tl_ctx *ctx, const output *first, const output *end, json_t *groups,
-                                   json_t *scalers)
+static const char *weigh_parameter(tl_ctx *ctx, const weighing *w, const output *first)
 {
-    double usual = first->weight / tl_setting_level_weight(first->id.level), largest = 0, surface = NAN;
-    bool by_level = true;
-    for (const output *o = first; o < end; o++) {
-        if (!tl_equal(o->id.param, first->id.param))
-            continue;
-        by_level &= o->id.level >= 0 && is_near(o->weight, usual * tl_setting_level_weight(o->id.level));
-        largest = fmax(largest, o->weight);
-        surface = o->id.level < 0 ? o->weight : surface;
+    bool by_level = goes_by_level(w, first);
+    double weights[TL_MAX_LOSS_PARTS] = {0};
+    for (int set = 0; set < w->n_sets; set++) {
+        weights[set] = by_level ? first->weights[set] / tl_setting_level_weight(first->id.level)
+                                : weight_of_parameter(w, first, set);
+        const json_t *general =
+            json_object_get(w->scalers, json_string_value(json_array_get(w->names[set], 0)));
+        json_object_set_new(tl_json_at(general, "weights"), first->id.param, json_real(weights[set]));
+    }
+    if (by_level) {
+        json_array_append_new(json_object_get(w->groups, "pl"), json_string(first->id.param));
+        return NULL;
     }
 
-    double weight = isnan(surface) ? largest : surface;
-    if (by_level)
-        weight = usual;
-    json_object_set_new(tl_json_at(scalers, "general_variable.weights"), first->id.param, json_real(weight));
-    if (by_level)
-        json_array_append_new(json_object_get(groups, "pl"), json_string(first->id.param));
-    for (const output *o = first; !by_level && o < end; o++) {
-        if (!tl_equal(o->id.param, first->id.param) || is_near(o->weight, weight))
+    for (const output *o = first; o < w->end; o++) {
+        if (!tl_equal(o->id.param, first->id.param))
             continue;
-        if (o->id.level < 0 || weight == 0)
-            return o->id.name;
-        add_to_group(ctx, groups, scalers, o->weight / weight, o->id.name);
+        double factors[TL_MAX_LOSS_PARTS] = {0};
+        bool differs = false;
+        for (int set = 0; set < w->n_sets; set++) {
+            factors[set] = is_near(o->weights[set], weights[set]) ? 1 : o->weights[set] / weights[set];
+            differs |= factors[set] != 1;
+            if (factors[set] != 1 && (o->id.level < 0 || weights[set] == 0))
+                return o->id.name;
+        }
+        if (differs)
+            add_to_group(ctx, w, factors, o->id.name);
     }
     return NULL;
 }
@@ -76,7 +124,33 @@ static output output_of(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
     const tl_field *field = tl_export_field(e, v);
     const json_t *stated =
         field ? json_object_get(tl_json_at(dataset->attributes, "variables_metadata"), field->name) : NULL;
-    return (output){tl_import_identify(ctx, e->variables_metadata, v->name), v->loss_weight, stated != NULL};
+    return (output){.id = tl_import_identify(ctx, e->variables_metadata, v->name), .listed = stated != NULL};
+}
+
+/* Returns the set of these weights, which are by output of the model. It adds the set if it is new. */
+static int set_of(tl_ctx *ctx, weighing *w, const tl_exporter *e, const double *weights)
+{
+    const tl_variable *outputs = e->config->variables.items + e->config->variables.n_forcings;
+    output *o = w->outputs;
+    for (size_t i = 0; i < e->count; i++)
+        if (tl_export_vector_has(TL_OUTPUT_VECTOR, e->variables[i]->role))
+            (o++)->weights[w->n_sets] = weights[e->variables[i] - outputs];
+
+    for (int set = 0; set < w->n_sets; set++) {
+        bool is_same = true;
+        for (o = w->outputs; o < w->end; o++)
+            is_same &= o->weights[set] == o->weights[w->n_sets];
+        if (is_same)
+            return set;
+    }
+
+    int set = w->n_sets++;
+    w->names[set] = tl_json_own(ctx, json_array());
+    add_scaler(ctx, w, set, "general_variable",
+               tl_template(ctx, "{'_target_': '" TL_SCALERS
+                                "GeneralVariableLossScaler', 'weights': {'default': 1.0}}"));
+    json_array_append_new(w->names[set], json_string("pressure_level"));
+    return set;
 }
 
 static bool has_named_groups(const json_t *groups)
@@ -84,36 +158,29 @@ static bool has_named_groups(const json_t *groups)
     return json_object_size(groups) > 2;
 }
 
-static json_t *usual_scalers(tl_ctx *ctx, const tl_exporter *e)
+bool tl_export_scalers(tl_ctx *ctx, const tl_exporter *e, tl_variable_scalers *scalers)
 {
-    json_t *scalers = tl_template(
-        ctx, "{'general_variable': {'_target_': '" SCALERS
-             "GeneralVariableLossScaler', 'weights': {'default': 1.0}}, "
-             "'pressure_level': {'_target_': '" SCALERS
-             "ReluVariableLevelScaler', 'group': 'pl', 'y_intercept': 0.2, 'slope': 0.001}, "
-             "'node_weights': {'_target_': '" SCALERS
-             "GraphNodeAttributeScaler', 'nodes_attribute_name': 'area_weight', 'norm': 'unit-sum'}, "
-             "'time_steps': {'_target_': '" SCALERS "UniformTimeStepScaler'}}");
-    if (!e->config->fill_targets || !tl_json_at(e->anemoi_config, "data.datasets.data.processors.imputer"))
-        json_object_set(scalers, "nan_mask_weights",
-                        tl_template(ctx, "{'_target_': '" SCALERS "NaNMaskScaler'}"));
-    return scalers;
-}
-
-/* Returns whether Anemoi's scalers can state every output's weight. An export for training fails otherwise.
- */
-static bool weigh_outputs(tl_ctx *ctx, const tl_exporter *e, json_t *groups, json_t *scalers)
-{
-    output *outputs = TL_NEW(ctx, output, e->count), *end = outputs;
+    weighing w = {.outputs = TL_NEW(ctx, output, e->count),
+                  .groups = tl_template(ctx, "{'default': 'sfc', 'pl': []}"),
+                  .scalers = tl_template(
+                      ctx, "{'pressure_level': {'_target_': '" TL_SCALERS
+                           "ReluVariableLevelScaler', 'group': 'pl', 'y_intercept': 0.2, 'slope': 0.001}}")};
+    w.end = w.outputs;
     for (size_t i = 0; i < e->count; i++)
-        if (e->variables[i]->role != TL_FORCING)
-            *end++ = output_of(ctx, e, e->variables[i]);
+        if (tl_export_vector_has(TL_OUTPUT_VECTOR, e->variables[i]->role))
+            *w.end++ = output_of(ctx, e, e->variables[i]);
+
+    *scalers = (tl_variable_scalers){.groups = w.groups, .scalers = w.scalers};
+    for (int i = 0; i < e->loss.n_parts; i++) {
+        int set = set_of(ctx, &w, e, e->loss.parts[i].weights);
+        scalers->of_part[i] = w.names[set];
+    }
 
     const char *unstated = NULL;
     json_t *done = tl_json_own(ctx, json_object());
-    for (const output *o = outputs; !unstated && o < end; o++) {
+    for (const output *o = w.outputs; !unstated && o < w.end; o++) {
         if (!json_object_get(done, o->id.param))
-            unstated = weigh_parameter(ctx, o, end, groups, scalers);
+            unstated = weigh_parameter(ctx, &w, o);
         json_object_set_new(done, o->id.param, json_true());
     }
 
@@ -121,41 +188,10 @@ static bool weigh_outputs(tl_ctx *ctx, const tl_exporter *e, json_t *groups, jso
              "Anemoi cannot give %s another loss weight than its parameter has at the surface; set both "
              "under loss.weights",
              unstated);
-    for (const output *o = outputs; e->training && has_named_groups(groups) && o < end; o++)
+    for (const output *o = w.outputs; e->training && has_named_groups(w.groups) && o < w.end; o++)
         tl_check(ctx, o->listed,
                  "Anemoi can weigh levels one by one only if variables_metadata lists every output, and the "
-                 "dataset's lacks %s; add it there, or give whole parameters under loss.weights",
-                 o->id.name);
+                 "dataset's lacks %s; add it there, or give whole parameters under loss.weights%s",
+                 o->id.name, e->loss.is_elaborate ? " and set loss.tendency=none" : "");
     return !unstated;
-}
-
-static json_t *loss_config(tl_ctx *ctx, tl_loss_config loss, const json_t *scalers)
-{
-    json_t *settings = tl_template(ctx, "{'_target_': '%s', 'scalers': [], 'ignore_nans': true}",
-                                   loss.kind->kind.anemoi_class);
-    if (loss.kind->parameter.key)
-        json_object_set_new(settings, tl_last_part(loss.kind->parameter.key), json_real(loss.parameter));
-
-    const char *name;
-    json_t *scaler;
-    json_object_foreach ((json_t *)scalers, name, scaler)
-        json_array_append_new(json_object_get(settings, "scalers"), json_string(name));
-    return settings;
-}
-
-void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
-{
-    json_t *groups = tl_template(ctx, "{'default': 'sfc', 'pl': []}"), *scalers = usual_scalers(ctx, e);
-    bool has_weights = weigh_outputs(ctx, e, groups, scalers);
-    tl_json_put(training, "variable_groups.datasets." TL_DATA, json_incref(groups));
-    tl_json_put(training, "scalers.datasets." TL_DATA, json_incref(scalers));
-
-    const tl_kind *function = &e->loss.kind->kind;
-    tl_check(ctx, !e->training || function->anemoi_class,
-             "Anemoi lacks the loss %s; choose another with loss.function", function->name);
-
-    /* An inference checkpoint rather states no loss than a wrong one. */
-    if (has_weights && function->anemoi_class && !e->cannot_train)
-        tl_json_put(training, "training_loss.datasets." TL_DATA,
-                    json_incref(loss_config(ctx, e->loss, scalers)));
 }

@@ -61,7 +61,10 @@ static splits splits_of(tl_ctx *ctx, const tl_exporter *e)
  * agree if Anemoi takes one sample at a time, and accumulates the gradients. */
 static int samples_at_once(const tl_exporter *e)
 {
-    return e->loss.kind->of_fields ? 1 : e->recipe->train.batch;
+    for (int i = 0; i < e->loss.n_parts; i++)
+        if (e->loss.parts[i].kind->of_fields)
+            return 1;
+    return e->recipe->train.batch;
 }
 
 static json_t *dataloader(tl_ctx *ctx, const tl_exporter *e)

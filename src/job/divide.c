@@ -79,7 +79,7 @@ void tl_job_divide(tl_ctx *ctx, tl_job *job, int shards, int groups)
         tl_source_select(ctx, source, shard.index[TL_POINTS], (size_t)shard.sizes[TL_POINTS]);
 
         model->members = members_of_rank(job);
-        model->loss = model->config->loss;
+
         tl_constants_prepare(ctx, model, shard, job->work.on.products, job->work.tile_rows);
         hold_masked_inputs(ctx, source, model);
     }

@@ -35,14 +35,20 @@ static const tl_model_config *design_model(tl_ctx *ctx, const tl_job *job, const
     tl_model_config *config =
         tl_model_config_design(ctx, job->recipe, settings, job->base ? job->base->config : NULL, datasets,
                                job->purpose == TL_RESUME ? 0 : count);
-    if (!config)
-        return NULL;
+    if (!config || job->purpose == TL_FORECAST)
+        return config;
 
-    tl_loss_config loss = tl_job_loss_choose(job->recipe, config, job->recipe->ensemble.members > 1);
-    if (job->purpose != TL_FORECAST)
-        tl_job_loss_settle(ctx, job->recipe, settings, config, loss);
-    config->loss = loss;
-    return config;
+    tl_loss_request request = {.recipe = job->recipe,
+                               .settings = settings,
+                               .of_ensemble = job->recipe->ensemble.members > 1,
+                               .resumes = job->purpose == TL_RESUME,
+                               .datasets = datasets,
+                               .n_datasets = count};
+    for (size_t d = 0; d < job->n_domains; d++)
+        request.new_graph |= !job->domains[d].layout.reused;
+    tl_job_loss_check_members(ctx, job->recipe, settings, config);
+    tl_job_loss_design(ctx, &request, config);
+    return tl_ok(ctx) ? config : NULL;
 }
 
 static bool any_region_has(const tl_job *job, const tl_variable *variable)
@@ -97,13 +103,14 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
 }
 
 /* Gives the domain its model, and a source that is not yet connected to any dataset. */
-static void attach_model(const tl_job *job, size_t index)
+static void attach_model(tl_ctx *ctx, const tl_job *job, size_t index)
 {
     const tl_model_config *config = job->network->config;
     tl_domain *domain = &job->domains[index];
+    job->network->models[index]->loss = tl_job_loss_on(ctx, &config->loss, &domain->layout);
     domain->model = job->network->models[index];
     domain->source = (tl_source){.grid = domain->layout.grid,
-                                 .variables = &config->variables,
+                                 .variables = tl_job_loss_variables(ctx, config),
                                  .timestep = config->timestep,
                                  .input_times = config->input_times,
                                  .policy = tl_datasets_policy(job->recipe),
@@ -193,7 +200,7 @@ static void declare_network(tl_ctx *ctx, tl_job *job, const tl_model_config *con
         return;
     job->work.tile_rows = tile_rows(job->recipe, job->work.on, config->channels);
     for (size_t d = 0; d < job->n_domains; d++)
-        attach_model(job, d);
+        attach_model(ctx, job, d);
 }
 
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
@@ -368,8 +375,9 @@ void tl_job_note(tl_ctx *ctx, const tl_job *job)
         truncation = tl_format(ctx, "the reference field is truncated to O%d", config->truncation);
     if (job->recipe->ensemble.members > 1)
         tl_note(ctx, "ensemble    %d members on the CRPS with alpha %g; %s", job->recipe->ensemble.members,
-                config->loss.parameter, truncation);
-    tl_job_loss_note(ctx, config->loss);
+                tl_setting_loss_parameter(&job->recipe->loss, tl_loss_kind_default(true)), truncation);
+    for (size_t d = 0; d < job->n_domains; d++)
+        tl_job_loss_note(ctx, job->domains[d].model);
 
     for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
         tl_layout_note(ctx, job->recipe, domain->recipe, &domain->layout);

@@ -61,8 +61,7 @@ static void check_against_base(tl_ctx *ctx, const tl_recipe *recipe, const json_
     }
 }
 
-/* `weights` are by the name of an output, or of a parameter that stands for its levels. */
-static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *variables)
+json_t *tl_model_config_weigh(tl_ctx *ctx, const json_t *weights, const tl_variables *variables)
 {
     json_t *unused = tl_json_own(ctx, json_deep_copy(weights));
     for (int i = variables->n_forcings; i < variables->count; i++) {
@@ -80,6 +79,12 @@ static void set_loss_weights(tl_ctx *ctx, const json_t *weights, tl_variables *v
         json_object_del(unused, parameter);
     }
 
+    return unused;
+}
+
+static void set_loss_weights(tl_ctx *ctx, const json_t *weights, const tl_variables *variables)
+{
+    json_t *unused = tl_model_config_weigh(ctx, weights, variables);
     if (json_object_size(unused) > 0)
         tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
                       json_object_iter_key(json_object_iter(unused)));

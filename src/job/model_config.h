@@ -9,5 +9,8 @@
 tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings,
                                         const tl_model_config *base, const tl_dataset *const *datasets,
                                         size_t count);
+/* Sets the loss weights of the outputs that `weights` has by name, or by a parameter that stands for its
+ * levels. Returns the entries that are of no output. */
+json_t *tl_model_config_weigh(tl_ctx *ctx, const json_t *weights, const tl_variables *variables);
 /* The kind of processor that the recipe gives a new model. */
 const tl_block_kind *tl_model_config_processor(tl_ctx *ctx, const tl_recipe *recipe);

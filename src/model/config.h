@@ -4,15 +4,10 @@
 #include "dataset/variable.h"
 #include "graph/graph.h"
 #include "model/kinds.h"
+#include "model/loss.h"
 #include "model/post.h"
 
 enum { TL_MAX_INPUT_TIMES = 16 };
-
-/* The loss that training minimises and validation reports. */
-typedef struct {
-    const tl_loss_kind *kind;
-    double parameter; /* a recipe gives it, so it is 0 in the config of a checkpoint */
-} tl_loss_config;
 
 typedef struct {
     int channels, layers, input_times;

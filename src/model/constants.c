@@ -60,21 +60,6 @@ static void prepare_edges(tl_ctx *ctx, tl_model *model, int64_t tile_rows)
     }
 }
 
-/* The loss is a mean over the outputs, and the points' weights add up to 1. */
-static void prepare_loss_weights(tl_ctx *ctx, tl_model *model)
-{
-    const tl_shard *shard = &model->shard;
-    float *of_points = tl_shard_select(ctx, shard, TL_POINTS, model->graph->weights, 1);
-    model->point_weights = tl_float_matrix(of_points, tl_shard_own_points(shard), 1);
-
-    const tl_variables *variables = &model->config->variables;
-    float *of_outputs = TL_NEW(ctx, float, (size_t)variables->n_outputs);
-    for (int i = 0; i < variables->n_outputs; i++)
-        of_outputs[i] =
-            (float)(variables->items[variables->n_forcings + i].loss_weight / variables->n_outputs);
-    model->output_weights = tl_float_matrix(of_outputs, 1, variables->n_outputs);
-}
-
 void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype products, int64_t tile_rows)
 {
     const tl_model_config *config = model->config;
@@ -94,12 +79,12 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
     model->bounds = TL_NEW(ctx, tl_bound, (size_t)config->n_bounds);
     for (int b = 0; b < config->n_bounds; b++)
         model->bounds[b] = config->bounds[b];
-    prepare_loss_weights(ctx, model);
+    tl_loss_prepare(ctx, model->loss, variables, &config->loss.targets, model->graph, &model->shard);
 }
 
 int64_t tl_constants_bytes(const tl_model *model)
 {
-    int64_t bytes = 8 * model->boundary.count + 4 * model->point_weights.rows + tl_matrices_bytes(model);
+    int64_t bytes = 8 * model->boundary.count + tl_loss_bytes(model->loss) + tl_matrices_bytes(model);
     for (tl_set set = 0; set < TL_SETS; set++) {
         int64_t index_columns = model->shard.index[set] ? 1 : 0;
         bytes += 4 * model->fixed[set].rows * (model->fixed[set].columns + index_columns);
@@ -134,8 +119,7 @@ void tl_constants_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
     }
     tl_matrices_upload(ctx, model, on);
 
-    upload(ctx, on, &model->point_weights);
-    upload(ctx, on, &model->output_weights);
+    tl_loss_upload(ctx, model->loss, on);
     tl_boundary_rows_upload(ctx, &model->boundary, on);
     upload_order(ctx, on, &model->inputs, model->config->variables.n_inputs);
     upload_order(ctx, on, &model->outputs, model->config->variables.n_outputs);

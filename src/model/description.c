@@ -5,7 +5,7 @@
 
 static const char variable_fields[] =
     "name former_name role mul add mean stdev fill regional loss_weight units "
-    "fill_from fill_scale keeps_fill period_seconds process level_type",
+    "tendency_ratio fill_from fill_scale keeps_fill period_seconds process level_type",
                   bound_fields[] = "variables low high leaky total";
 
 /* A processor that has a window and states no kind is of this one. */
@@ -41,7 +41,8 @@ static void check_option_fields(tl_ctx *ctx, const json_t *object, const char *p
     json_t *value;
     json_object_foreach ((json_t *)object, key, value) {
         const char *path = tl_format(ctx, "%s%s", prefix, key), *group = tl_format(ctx, "%s.", path);
-        bool is_value = tl_among(path, "variables bounds post_processors loss"), is_group = false;
+        bool is_value = tl_among(path, "variables bounds post_processors loss loss_targets"),
+             is_group = false;
         for (size_t i = 0; tl_ok(ctx) && i < slots.count; i++) {
             const char *known = tl_model_slot_path(ctx, slots.items[i]);
             is_value |= tl_equal(known, path) && !strchr(key, '.');
@@ -125,6 +126,7 @@ static tl_variable parse_variable(tl_ctx *ctx, const json_t *json)
                      .keeps_fill = json_is_true(tl_json_at(json, "keeps_fill")),
                      .regional = json_is_true(tl_json_at(json, "regional")),
                      .loss_weight = tl_json_number(json, "loss_weight", NAN),
+                     .tendency_ratio = tl_json_number(json, "tendency_ratio", 0),
                      .meaning = parse_meaning(json),
                      .process_is_stated = tl_json_at(json, "process") != NULL};
     while (v.role < TL_ROLES && !tl_equal(tl_role_names[v.role], tl_json_string(json, "role", "")))
@@ -166,12 +168,28 @@ static void parse_variables(tl_ctx *ctx, const json_t *description, tl_model_con
     tl_model_config_set_variables(ctx, config, variables, count, bounds);
 }
 
+static tl_variables parse_loss_targets(tl_ctx *ctx, const json_t *listed)
+{
+    size_t count = TL_MIN(json_array_size(listed), TL_MAX_VARIABLES);
+    tl_variables targets = {.items = TL_NEW(ctx, tl_variable, count), .count = (int)count};
+    for (size_t i = 0; i < count; i++) {
+        tl_variable *v = &targets.items[i];
+        *v = parse_variable(ctx, json_array_get(listed, i));
+        tl_check(ctx,
+                 *v->name && v->role == TL_DIAGNOSTIC && isfinite(v->mul + v->add) && v->mul != 0 &&
+                     !v->fill_from,
+                 "target %zu of its loss has no name, no role or no normaliser", i + 1);
+    }
+    return targets;
+}
+
 tl_model_config *tl_model_description_parse(tl_ctx *ctx, const json_t *description)
 {
     tl_model_config *config = tl_model_options_unset(ctx);
     parse_options(ctx, description, config);
     parse_variables(ctx, description, config);
 
+    config->loss.targets = parse_loss_targets(ctx, tl_json_at(description, "loss_targets"));
     const json_t *loss = tl_json_at(description, "loss");
     config->loss.kind = loss ? parse_kind(ctx, &tl_loss_kinds, "loss", loss)
                              : tl_loss_kind_default(config->noise.channels > 0);
@@ -208,6 +226,8 @@ static json_t *variable_json(const tl_variable *v)
     if (v->fill_from)
         json_object_update_new(
             json, json_pack("{ss so}", "fill_from", v->fill_from, "fill_scale", tl_json_real(v->fill_scale)));
+    if (v->tendency_ratio > 0)
+        json_object_set_new(json, "tendency_ratio", tl_json_real(v->tendency_ratio));
     if (v->keeps_fill)
         json_object_set_new(json, "keeps_fill", json_true());
     if (v->regional)
@@ -237,8 +257,21 @@ static void describe_options(tl_ctx *ctx, const tl_model_config *config, json_t 
 
     if (tl_equal(config->blocks[TL_PROCESSOR].kind->kind.name, kind_with_window))
         json_object_del(tl_json_at(description, "processor"), "kind");
-    if (config->loss.kind != tl_loss_kind_default(config->noise.channels > 0))
-        json_object_set_new(description, "loss", json_string(config->loss.kind->kind.name));
+}
+
+/* The recipe has the parts of an elaborate loss. The field keeps such a file from readers that lack them. */
+static void describe_loss(const tl_model_config *config, json_t *description)
+{
+    const tl_loss_config *loss = &config->loss;
+    if (loss->is_elaborate || loss->kind != tl_loss_kind_default(config->noise.channels > 0))
+        json_object_set_new(description, "loss", json_string(loss->kind->kind.name));
+    if (loss->targets.count == 0)
+        return;
+
+    json_t *targets = json_array();
+    for (int i = 0; i < loss->targets.count; i++)
+        json_array_append_new(targets, variable_json(&loss->targets.items[i]));
+    json_object_set_new(description, "loss_targets", targets);
 }
 
 json_t *tl_model_description_new(tl_ctx *ctx, const tl_model_config *config)
@@ -246,6 +279,7 @@ json_t *tl_model_description_new(tl_ctx *ctx, const tl_model_config *config)
     json_t *description = tl_json_own(ctx, json_object());
     tl_scope scope = tl_scope_open(ctx);
     describe_options(ctx, config, description);
+    describe_loss(config, description);
 
     const tl_variable *variables = tl_model_config_variables(ctx, config);
     json_t *list = json_array();

@@ -29,7 +29,11 @@
     X(type, tl_crps_loss) \
     X(type, tl_rmse_loss) \
     X(type, tl_huber_loss) \
-    X(type, tl_mae_loss)
+    X(type, tl_mae_loss) \
+    X(type, tl_logcosh_loss) \
+    X(type, tl_amse_loss) \
+    X(type, tl_power_spectrum_loss) \
+    X(type, tl_spectral_crps_loss)
 
 #define DECLARATION(type, row) extern const type row;
 #define ADDRESS(type, row) &(row).kind,

@@ -4,6 +4,7 @@
  * add one. Each struct starts with a tl_kind, so that one function can search any table. */
 #pragma once
 #include "model/parameters.h"
+#include "model/transform.h"
 #include "tape/op.h"
 
 enum { TL_MAX_KINDS = 32 };
@@ -136,6 +137,13 @@ typedef struct {
     tl_tensor weights; /* [point, output]: those of the points times those of the variables */
 } tl_loss_fields;
 
+/* What a loss on spectra sees of some outputs. Where a target is missing, both fields have 0. */
+typedef struct {
+    const tl_transform *transform;
+    tl_tensor forecasts; /* [member, output, coefficient] */
+    tl_tensor target;    /* [output, coefficient] */
+} tl_loss_spectra;
+
 /* What a loss's own kernel gets of one tile. */
 typedef struct {
     tl_matrix forecasts;        /* [member x row, output and padding], of all members */
@@ -158,16 +166,24 @@ typedef struct {
     const char *help;
 } tl_loss_parameter;
 
-/* A loss has `terms` or `of_fields`, which autograd differentiates. */
+/* Kinds may share a parameter, as those of the CRPS do. */
+#define TL_CRPS_ALPHA                                                                                        \
+    {"ensemble.alpha", .initial = 0.95, .low = 0, .high = 1,                                                 \
+     .help = "how fair the CRPS is: 1 gives the fair score, and 0 the plain one"}
+
+/* A loss has one of `terms`, `of_fields` and `of_spectra`, which autograd differentiates. */
 typedef struct {
     tl_kind kind;
-    bool of_ensemble; /* it needs two members or more; other losses take one */
+    bool of_ensemble; /* it needs two members or more; another loss is the mean over any members */
+    bool by_bands;    /* it compares bands of total wavenumber, and not single coefficients */
     tl_loss_parameter parameter;
     /* The loss of each point and output, from errors as in tl_loss_fields. It is 0 for errors of 0. The
      * weighted sum of these is the loss. */
     tl_tensor (*terms)(tl_ctx *ctx, tl_tensor errors, double parameter);
     /* The loss itself, if it is no sum over points. Training then passes through the decoder twice. */
     tl_tensor (*of_fields)(tl_ctx *ctx, tl_loss_fields fields, double parameter);
+    /* The loss of each output, as a mean over the spectrum. This takes a second pass too. */
+    tl_tensor (*of_spectra)(tl_ctx *ctx, tl_loss_spectra spectra, double parameter);
     /* May be NULL. A kernel for `terms` in training. Returns the gradient of this rank's forecasts. */
     tl_matrix (*fused)(tl_workspace *w, const tl_loss_tile *tile, double parameter);
 } tl_loss_kind;

@@ -67,9 +67,14 @@ typedef struct {
     const struct tl_post_plan
         *post; /* rollout/post.h; in forecasts only, and NULL if there is nothing to do */
     tl_members members;
-    tl_loss_config loss;
-    tl_matrix point_weights, output_weights; /* of the loss */
+    tl_loss loss;
 } tl_model;
+
+/* The variables that only the loss sees. A job that trains reads them after the model's own. */
+static inline int tl_model_loss_targets(const tl_model *model)
+{
+    return model->loss.count > 0 ? model->config->loss.targets.count : 0;
+}
 
 /* The prognostic columns of a state. */
 static inline tl_matrix tl_prognostics(const tl_model *model, tl_matrix state)

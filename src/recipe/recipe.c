@@ -44,6 +44,13 @@ static const json_t *value_for(tl_ctx *ctx, const tl_setting *setting, const jso
 
     json_t *map = tl_json_own(ctx, json_object());
     gather(ctx, map, stored, stored_key);
+    const char *name;
+    json_t *entry;
+    void *next;
+    json_object_foreach_safe (map, next, name, entry)
+        if (is_cleared(settings, tl_key_of_entry(ctx, key, name)))
+            json_object_del(map, name);
+
     gather(ctx, map, settings, key);
     return map;
 }

@@ -28,6 +28,21 @@ typedef union {
     const char *choice;
 } tl_model_setting;
 
+/* The keys under "loss". recipe/loss_parts.h gives each further part such a struct of its own. */
+typedef struct {
+    const char *function, *area_weights;
+    double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
+    const json_t *weights;           /* by name */
+    const char *tendency;
+    const json_t *tendency_except;
+    double weight;
+    const json_t *variables, *targets;
+    const char *points, *transform, *shape;
+    int truncation;
+    bool imputed, lowpass, magnitude;
+    const json_t *parts; /* texts, by "NAME.KEY" */
+} tl_loss_recipe;
+
 typedef struct {
     bool of_extension; /* it is for the extension's kind of model (table.h), and not for a model on graphs */
     void *extension;   /* the values of the extension's settings */
@@ -53,11 +68,7 @@ typedef struct {
         const json_t *normaliser; /* by name, or "default" */
         const char *statistics;
     } variables;
-    struct {
-        const char *function, *area_weights;
-        double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
-        const json_t *weights;           /* by name */
-    } loss;
+    tl_loss_recipe loss;
     struct {
         int members;
         const char *noise, *noise_grid, *truncation, *reference_input;

@@ -114,6 +114,32 @@ static const tl_setting listed[] = {
     {FROM_TABLES(loss)},
     {MAP(loss.weights), TL_REAL_MAP, FORECASTS, TL_RANGE(0, 1e9),
      .help = "the weight in the loss of a variable, or of all levels of a parameter such as q"},
+    {KEY(loss.tendency), TL_CHOICE, GRIDS, .initial = "none stdev variance",
+     .help = "multiply a prognostic variable's weight by its stdev, or variance, over that of its change in a step"},
+    {KEY(loss.tendency_except), TL_NAMES, GRIDS,
+     .help = "variables whose weights loss.tendency leaves as they are"},
+    {KEY(loss.weight), TL_REAL, GRIDS, .initial = "1", TL_RANGE(0, TL_MAX_LOSS_WEIGHT),
+     .help = "a factor on loss.function, to which the further parts of the loss are added"},
+    {KEY(loss.variables), TL_NAMES, GRIDS,
+     .help = "the outputs over which loss.function takes its mean; by default all"},
+    {KEY(loss.targets), TL_NAMES, GRIDS,
+     .help = "the variable of the data that each of loss.variables is compared with; by default itself"},
+    {KEY(loss.points), TL_CHOICE, GRIDS, .initial = "all region outside equal",
+     .help = "the points that loss.function weighs; equal gives all the same weight"},
+    {KEY(loss.imputed), TL_BOOL, GRIDS, .initial = "false",
+     .help = "compare with an imputer's value where a target is missing"},
+    {KEY(loss.transform), TL_CHOICE, GRIDS, .initial = "auto fft dct sht",
+     .help = "the transform of a loss on spectra; auto is sht on a global grid, and fft or dct on a region"},
+    {KEY(loss.truncation), TL_INT, GRIDS, .initial = "auto", TL_RANGE(1, 2047),
+     .help = "the highest degree of spherical harmonics; auto is half the circles of latitude, less 1"},
+    {KEY(loss.shape), TL_TEXT, GRIDS,
+     .help = "the rows and columns of the region for its transform, such as 969x849; by default they are found"},
+    {KEY(loss.lowpass), TL_BOOL, GRIDS, .initial = "false",
+     .help = "leave out the corners of a region's spectrum, from half a cycle per grid length on"},
+    {KEY(loss.magnitude), TL_BOOL, GRIDS, .initial = "false",
+     .help = "the spectral CRPS compares the magnitudes of coefficients, and ignores their phases"},
+    {MAP(loss.parts), TL_TEXT_MAP, GRIDS,
+     .help = "a further part of the loss, with the keys of loss after its name, as in loss.parts.amse.weight=0.1"},
     {KEY(loss.area_weights), TL_CHOICE, EDIT, .initial = "auto voronoi cosine uniform planar",
      .help = "how the loss weighs the points; auto keeps a known graph's weights, and is voronoi on a new one"},
     {KEY(ensemble.members), TL_INT, GRIDS, .initial = "1", TL_RANGE(1, 64),
@@ -288,6 +314,15 @@ static const tl_loss_kind *loss_at(size_t index)
     return (const tl_loss_kind *)tl_loss_kinds.rows[index];
 }
 
+/* The first row that has this parameter. Its slot in a recipe serves all that share the parameter. */
+static size_t row_of_parameter(const tl_loss_parameter *parameter)
+{
+    size_t index = 0;
+    while (!loss_at(index)->parameter.key || !tl_equal(loss_at(index)->parameter.key, parameter->key))
+        index++;
+    return index;
+}
+
 /* A loss's parameter belongs to the weights, as the loss itself does. */
 static tl_setting setting_of_loss(tl_ctx *ctx, size_t index)
 {
@@ -315,7 +350,8 @@ static void add_group(const char *prefix)
         if (tl_model_options[i].recipe.key && tl_after(tl_model_options[i].recipe.key, prefix))
             table.rows[table.count++] = setting_of_option(&table.texts, i);
     for (size_t i = 0; i < tl_loss_kinds.count; i++)
-        if (loss_at(i)->parameter.key && tl_after(loss_at(i)->parameter.key, prefix))
+        if (loss_at(i)->parameter.key && tl_after(loss_at(i)->parameter.key, prefix) &&
+            row_of_parameter(&loss_at(i)->parameter) == i)
             table.rows[table.count++] = setting_of_loss(&table.texts, i);
 }
 
@@ -376,10 +412,7 @@ double tl_setting_level_weight(int level)
     return level < 0 ? 1 : fmax(0.2, level / 1000.0);
 }
 
-double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss)
+double tl_setting_loss_parameter(const tl_loss_recipe *recipe, const tl_loss_kind *loss)
 {
-    size_t index = 0;
-    while (loss_at(index) != loss)
-        index++;
-    return recipe->loss.parameters[index];
+    return loss->parameter.key ? recipe->parameters[row_of_parameter(&loss->parameter)] : 0;
 }

@@ -63,7 +63,7 @@ tl_model_value tl_setting_model_value(const tl_recipe *recipe, const tl_model_op
  * level below 0 is none. */
 double tl_setting_level_weight(int level);
 /* 0 for a loss that has no parameter. */
-double tl_setting_loss_parameter(const tl_recipe *recipe, const tl_loss_kind *loss);
+double tl_setting_loss_parameter(const tl_loss_recipe *recipe, const tl_loss_kind *loss);
 
 static inline bool tl_setting_is_of_domain(const tl_setting *setting)
 {

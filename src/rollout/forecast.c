@@ -1,6 +1,5 @@
 #include "rollout/forecast.h"
 
-#include "rollout/loss.h"
 #include "rollout/post.h"
 
 #include <string.h>
@@ -78,10 +77,10 @@ static void forecast_lead(tl_stepper *stepper, tl_forecaster forecaster)
     tl_matrix data = borrows ? tl_rollout_borrow(r, at.lead) : TL_NO_MATRIX;
     if (at.lead < forecaster.steps)
         tl_stepper_feed(stepper, data);
-    if (forecaster.scored) {
+    if (forecaster.scored)
         at.truth = tl_rollout_outputs_of(r, data);
-        at.loss = tl_loss_of_forecast(r->w, &r->model, at.forecast, at.truth);
-    }
+    if (forecaster.scored && !forecaster.skips_loss)
+        at.loss = tl_loss_of_forecast(r->w, &r->model, at.forecast, tl_rollout_targets_of(r, data));
 
     if (tl_live(r->w))
         forecaster.visit(r->w, at, forecaster.payload);

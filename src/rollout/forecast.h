@@ -3,6 +3,7 @@
  * In a trial, the provider is NULL. All shards of a replica make these calls together, each for its own
  * points. */
 #pragma once
+#include "rollout/loss.h"
 #include "rollout/states.h"
 
 #include <limits.h>
@@ -14,10 +15,11 @@ typedef struct {
     int lead;
     int members;
     tl_matrix forecast; /* the rows of one member after those of another */
-    /* These three are given only if the forecast is scored. */
+    /* These two are given only if the forecast is scored. */
     tl_matrix truth;
     tl_matrix start; /* the truth at lead 0 */
-    double loss;     /* this shard's share of the model's loss */
+    /* This shard's share of the model's loss, if the forecast is scored and does not skip that. */
+    tl_loss_values loss;
 } tl_lead;
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     void *payload;
     int first_member, members;      /* which start from the same inputs; 0 members count as 1 */
     tl_boundary_provider *boundary; /* of a limited area; NULL if it comes with the provider's states */
+    bool skips_loss;
 } tl_forecaster;
 
 /* The last lead whose state a forecast borrows from its provider. */

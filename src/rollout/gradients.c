@@ -35,14 +35,15 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
 
     int64_t states = shared + members * (on_device - shared), gradients = members * TL_MIN(times, steps - 1),
             targets = plan->reread ? 0 : steps - 1;
-    int64_t columns =
-        states * v->n_inputs + gradients * (v->n_inputs - v->n_forcings) + targets * v->n_outputs;
+    int64_t columns = states * v->n_inputs + gradients * (v->n_inputs - v->n_forcings) +
+                      targets * (v->n_outputs + tl_model_loss_targets(model));
     return 4 * columns * model->shard.sizes[TL_POINTS];
 }
 
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model)
 {
-    tl_matrix losses = tl_take(w, tl_shard_own_points(&model->shard), 1, TS_FLOAT32, true);
+    tl_matrix losses =
+        tl_take(w, model->loss.count * tl_shard_own_points(&model->shard), 1, TS_FLOAT32, true);
     tl_clear(w, tl_float_matrix(losses.data, 1, losses.rows));
     return losses;
 }
@@ -104,7 +105,7 @@ static void step_forward(const training *t, int step)
 
     tl_matrix data = tl_rollout_borrow(r, step + 1);
     tl_rollout_complete(r, step, data);
-    tl_assign(r->w, record->target, tl_rollout_outputs_of(r, data));
+    tl_assign(r->w, record->target, tl_rollout_targets_of(r, data));
     tl_rollout_give_back(r);
 }
 
@@ -144,7 +145,7 @@ static void step_backward(const training *t, int step, tl_loss_step loss, tl_lis
     }
 
     bool borrows = !tl_has(record->target);
-    loss.target = borrows ? tl_rollout_outputs_of(r, tl_rollout_borrow(r, step + 1)) : record->target;
+    loss.targets = borrows ? tl_rollout_targets_of(r, tl_rollout_borrow(r, step + 1)) : record->target;
     loss.carried = carried_gradients(r, step);
     tl_loss_backward(r->w, &r->model, tape, t->plan, loss);
     if (borrows)
@@ -180,7 +181,8 @@ void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan 
     tl_rollout_take_states(&t.rollout, t.n_states, t.ring);
     take_state_gradients(&t);
     for (int step = 0; !plan->reread && step < steps - 1; step++)
-        t.steps[step].target = tl_rollout_take_own(&t.rollout, model->config->variables.n_outputs);
+        t.steps[step].target = tl_rollout_take_own(&t.rollout, model->config->variables.n_outputs +
+                                                                   tl_model_loss_targets(model));
 
     tl_rollout_read_inputs(&t.rollout, TL_NO_MATRIX);
     for (int step = 0; tl_ok(w->ctx) && step < steps - 1; step++)

@@ -5,7 +5,7 @@
 #include "model/model.h"
 #include "tape/replay.h"
 
-/* Zeroed, [own point, 1]. The sum of these over all ranks is the loss. */
+/* Zeroed, [part of the loss x own point, 1]. The sum of these over all ranks is the loss. */
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model);
 /* The loss of one sample is the mean of the model's loss over the steps. This adds `scale` times its gradient
  * to those of the weights, and `scale` times its terms to `losses`. */

@@ -1,223 +1,238 @@
-/* A loss that is a sum over points is taken tile by tile, as the decoder makes the tiles. A loss on whole
- * fields needs one pass of the decoder for the fields, and a second for the gradient. It holds points by
- * variables, and never points by channels. */
+/* A part of the loss that is a sum over points is taken tile by tile, as the decoder makes the tiles. Parts
+ * on whole fields need a pass of the decoder before that, for the fields. They hold points by variables, and
+ * never points by channels. */
 #include "rollout/loss.h"
 
 #include "base/ops.h"
 #include "kernels/autograd.h"
+#include "rollout/field_loss.h"
 
-/* From forecasts [member x row, output] and a target [row, output]: see tl_loss_fields. */
-static tl_tensor errors_of(tl_ctx *ctx, tl_tensor forecasts, tl_tensor target)
+static bool is_pointwise(const tl_loss_term *term)
 {
-    ts_info shape = tl_info(ctx, target);
-    tl_tensor members = tl_reshape(ctx, forecasts, TL_SHAPE(-1, shape.shape[0], shape.shape[1]));
-    return TL_OP("masked_fill.Scalar", TL_T(tl_sub(ctx, members, target)), TL_T(TL_OP("isnan", TL_T(target))),
-                 TL_R(0));
+    return term->part->kind->terms;
 }
 
-/* [row, 1]: the weighted sum of the loss's terms at each of some points. */
-static tl_tensor loss_by_point(const tl_workspace *w, const tl_model *model, tl_tensor forecasts,
+static int count_pointwise(const tl_model *model)
+{
+    int count = 0;
+    for (int i = 0; i < model->loss.count; i++)
+        count += is_pointwise(&model->loss.terms[i]);
+    return count;
+}
+
+/* [row, output]: what the term compares each output with. It is scratch, or a part of `targets`. */
+static tl_matrix target_of(tl_workspace *w, const tl_loss_term *term, tl_matrix targets)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_matrix of_outputs = tl_columns(targets, 0, term->output_weights.columns);
+    if (!term->targets && !tl_has(term->fill))
+        return of_outputs;
+
+    tl_matrix target = tl_scratch(w, of_outputs.rows, of_outputs.columns);
+    tl_combine(w, (tl_combine_job){
+                      .out = target, .a = term->targets ? targets : of_outputs, .a_columns = term->targets});
+    if (!tl_has(term->fill))
+        return target;
+
+    tl_autograd_charge(w, target.rows * target.columns / 2, false);
+    if (tl_live(w)) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor values = tl_view(w, target);
+        tl_copy(ctx, values,
+                TL_OP("where.self", TL_T(TL_OP("isnan", TL_T(values))), TL_T(tl_view(w, term->fill)),
+                      TL_T(values)));
+        tl_scope_close(ctx, scope);
+    }
+    return target;
+}
+
+/* [row, 1]: the weighted sum of the part's terms at each of some points. A kind for single forecasts gives
+ * the mean over an ensemble's members. */
+static tl_tensor loss_by_point(const tl_workspace *w, const tl_loss_term *term, tl_tensor forecasts,
                                tl_matrix target, int64_t first_point)
 {
     tl_ctx *ctx = w->ctx;
-    tl_tensor terms =
-        model->loss.kind->terms(ctx, errors_of(ctx, forecasts, tl_view(w, target)), model->loss.parameter);
+    const tl_loss_part *part = term->part;
+    tl_tensor errors = tl_field_loss_errors(ctx, forecasts, tl_view(w, target));
+    tl_tensor terms = part->kind->terms(ctx, errors, part->parameter);
+    if (!part->kind->of_ensemble && tl_size(ctx, errors, 0) > 1)
+        terms = TL_OP("mean.dim", TL_T(terms), TL_INTS(0));
+
     tl_tensor by_point = TL_OP("mm", TL_T(tl_reshape(ctx, terms, TL_SHAPE(target.rows, target.columns))),
-                               TL_T(tl_transpose(ctx, tl_view(w, model->output_weights))));
-    return tl_mul(ctx, by_point, tl_view(w, tl_rows(model->point_weights, first_point, target.rows)));
+                               TL_T(tl_transpose(ctx, tl_view(w, term->output_weights))));
+    return tl_mul(ctx, by_point, tl_view(w, tl_rows(term->point_weights, first_point, target.rows)));
 }
 
 typedef struct {
     const tl_model *model;
     tl_loss_step step;
-    tl_matrix
-        fields; /* of a loss on whole fields: [member x point of the graph, output], then their gradient */
+    tl_matrix fields;         /* [member x point of the graph, output], while the parts on fields are taken */
+    tl_matrix field_gradient; /* of those parts: [this rank's member x own point, output]; may be missing */
 } step_loss;
 
-/* Adds the carried terms to a gradient [member x row, output and padding], and zeroes them. */
-static void add_carried(tl_workspace *w, const step_loss *l, tl_tile_results results, tl_matrix gradient)
+/* [own point, 1] */
+static tl_matrix losses_of(const step_loss *l, const tl_loss_term *term)
 {
-    for (int m = 0; m < results.count; m++) {
-        tl_matrix carried = tl_of_tile(l->step.carried[m], results.tile);
-        tl_accumulate(w, tl_columns(tl_of_member(gradient, m, results.count), 0, carried.columns), carried);
-        tl_clear(w, carried);
-    }
+    return tl_of_member(l->step.losses, (int)(term - l->model->loss.terms), l->model->loss.count);
 }
 
-static tl_matrix by_kernel(tl_workspace *w, const step_loss *l, tl_tile_results results)
+/* A kind for single forecasts has a kernel for one member only. */
+static bool has_kernel(const tl_model *model, const tl_loss_term *term)
 {
-    const tl_model *model = l->model;
-    const tl_members *members = &model->members;
-    /* The kernel of a single member takes the carried terms in its own pass. */
-    bool takes_carried = members->total == 1;
+    return term->part->kind->fused && (term->part->kind->of_ensemble || model->members.total == 1);
+}
+
+/* The kernel of a single member and a single part takes the carried terms in its own pass. */
+static bool kernel_takes_carried(const tl_model *model)
+{
+    return model->loss.count == 1 && model->members.total == 1 && has_kernel(model, model->loss.terms);
+}
+
+/* These two return the gradient of this rank's members, and may overwrite the results with it. */
+
+static tl_matrix by_kernel(tl_workspace *w, const step_loss *l, const tl_loss_term *term,
+                           tl_tile_results results)
+{
+    const tl_members *members = &l->model->members;
     tl_loss_tile tile = {.forecasts = results.all,
                          .first = members->first,
                          .count = members->count,
                          .members = members->total,
-                         .target = tl_of_tile(l->step.target, results.tile),
-                         .variable_weights = model->output_weights,
-                         .point_weights = tl_of_tile(model->point_weights, results.tile).data,
+                         .target = target_of(w, term, tl_of_tile(l->step.targets, results.tile)),
+                         .variable_weights = term->output_weights,
+                         .point_weights = tl_of_tile(term->point_weights, results.tile).data,
                          .scale = (float)l->step.scale,
-                         .losses = tl_of_tile(l->step.losses, results.tile).data,
-                         .carried =
-                             takes_carried ? tl_of_tile(l->step.carried[0], results.tile) : TL_NO_MATRIX};
-    tl_matrix gradient = model->loss.kind->fused(w, &tile, model->loss.parameter);
-    if (!takes_carried)
-        add_carried(w, l, results, gradient);
-    return gradient;
+                         .losses = tl_of_tile(losses_of(l, term), results.tile).data};
+    if (kernel_takes_carried(l->model))
+        tile.carried = tl_of_tile(l->step.carried[0], results.tile);
+    return term->part->kind->fused(w, &tile, term->part->parameter);
 }
 
-/* The gradient takes the place of the forecasts, whose padding is zero already. */
-static tl_matrix by_autograd(tl_workspace *w, const step_loss *l, tl_tile_results results)
+/* The padding of the results is zero already. */
+static tl_matrix by_autograd(tl_workspace *w, const step_loss *l, const tl_loss_term *term,
+                             tl_tile_results results)
 {
     tl_ctx *ctx = w->ctx;
-    tl_matrix target = tl_of_tile(l->step.target, results.tile),
+    tl_matrix target = target_of(w, term, tl_of_tile(l->step.targets, results.tile)),
               all = tl_columns(results.all, 0, target.columns);
     tl_autograd_charge(w, all.rows * all.columns, true);
     if (tl_live(w)) {
         tl_scope scope = tl_scope_open(ctx);
         tl_tensor forecasts = tl_autograd_leaf(w, all, true);
         tl_tensor losses =
-            tl_scale(ctx, loss_by_point(w, l->model, forecasts, target, results.tile->first), l->step.scale);
+            tl_scale(ctx, loss_by_point(w, term, forecasts, target, results.tile->first), l->step.scale);
         tl_backward(ctx, TL_OP("sum", TL_T(losses)));
         /* Every group of members has computed the whole loss. */
-        TL_OP("add_.Tensor", TL_T(tl_view(w, tl_of_tile(l->step.losses, results.tile))),
+        TL_OP("add_.Tensor", TL_T(tl_view(w, tl_of_tile(losses_of(l, term), results.tile))),
               TL_T(TL_OP("detach", TL_T(losses))), TL_R(1.0 / l->model->members.groups.count));
         tl_autograd_store(w, forecasts, all, false);
         tl_scope_close(ctx, scope);
     }
-    add_carried(w, l, results, results.own);
     return results.own;
+}
+
+/* As scratch. */
+static tl_tile_results copy_of(tl_workspace *w, const tl_members *members, tl_tile_results results)
+{
+    tl_tile_results copy = results;
+    copy.all = tl_scratch(w, results.all.rows, results.all.columns);
+    copy.own = tl_rows(copy.all, members->first * (results.all.rows / members->total), results.own.rows);
+    tl_assign(w, copy.all, results.all);
+    return copy;
+}
+
+/* [member x row, output and padding]. Each part but the last works on a copy of the results. */
+static tl_matrix pointwise_gradient(tl_workspace *w, const step_loss *l, tl_tile_results results)
+{
+    const tl_model *model = l->model;
+    int left = count_pointwise(model);
+    if (left == 0) {
+        tl_clear(w, results.own);
+        return results.own;
+    }
+
+    tl_ranks_gather(w, model->members.groups, results.all);
+    tl_matrix sum = TL_NO_MATRIX;
+    for (const tl_loss_term *term = model->loss.terms; left > 0; term++) {
+        if (!is_pointwise(term))
+            continue;
+        left--;
+        tl_tile_results given = left > 0 ? copy_of(w, &model->members, results) : results;
+        tl_matrix gradient =
+            has_kernel(model, term) ? by_kernel(w, l, term, given) : by_autograd(w, l, term, given);
+        if (tl_has(sum))
+            tl_accumulate(w, gradient, sum);
+        sum = gradient;
+    }
+    return sum;
 }
 
 static tl_matrix gradient_of_tile(tl_workspace *w, tl_tile_results results, const void *payload)
 {
     const step_loss *l = payload;
-    tl_ranks_gather(w, l->model->members.groups, results.all);
-    return l->model->loss.kind->fused ? by_kernel(w, l, results) : by_autograd(w, l, results);
-}
-
-/* Zeroed scratch with a row for every point of the graph, for each of so many members. */
-static tl_matrix new_fields(tl_workspace *w, const tl_model *model, int64_t members, int64_t columns)
-{
-    tl_matrix fields = tl_scratch(w, members * (int64_t)model->graph->points.count, columns);
-    tl_clear(w, fields);
-    return fields;
-}
-
-/* The numbers in the graph of the shard's points from `first` on, or NULL if they are the same. */
-static const int32_t *graph_rows(const tl_model *model, int64_t first)
-{
-    return model->index[TL_POINTS] ? model->index[TL_POINTS] + first : NULL;
-}
-
-/* Writes the rows of the shard's own points, from `first` on, to their places in a field. */
-static void place_rows(tl_workspace *w, const tl_model *model, tl_matrix field, tl_matrix rows, int64_t first)
-{
-    const int32_t *places = graph_rows(model, first);
-    tl_combine(w, (tl_combine_job){.out = places ? field : tl_rows(field, first, rows.rows),
-                                   .a = tl_columns(rows, 0, field.columns),
-                                   .out_rows = places});
-}
-
-/* From the own points of all shards, as scratch. */
-static tl_matrix whole_fields(tl_workspace *w, const tl_model *model, tl_matrix own)
-{
-    int members = (int)(own.rows / tl_shard_own_points(&model->shard));
-    tl_matrix fields = new_fields(w, model, members, own.columns);
-    for (int m = 0; m < members; m++)
-        place_rows(w, model, tl_of_member(fields, m, members), tl_of_member(own, m, members), 0);
-    tl_ranks_sum(w, tl_shard_ranks(&model->shard), fields);
-    return fields;
-}
-
-/* Every rank computes the whole loss. If `gradient_scale` is not 0, the gradient times that replaces the
- * fields.
- */
-static double loss_of_fields(tl_workspace *w, const tl_model *model, tl_matrix fields, tl_matrix own_target,
-                             double gradient_scale)
-{
-    tl_ctx *ctx = w->ctx;
-    tl_mark mark = w->used;
-    bool backward = gradient_scale != 0;
-    tl_matrix target = whole_fields(w, model, own_target),
-              point_weights = whole_fields(w, model, model->point_weights);
-    tl_autograd_charge(w, fields.rows * fields.columns, backward);
-
-    double value = NAN;
-    if (tl_live(w)) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_tensor forecasts = tl_autograd_leaf(w, fields, backward);
-        tl_loss_fields given = {
-            .errors = errors_of(ctx, forecasts, tl_view(w, target)),
-            .target = TL_OP("nan_to_num", TL_T(tl_view(w, target))),
-            .weights = tl_mul(ctx, tl_view(w, point_weights), tl_view(w, model->output_weights))};
-        tl_tensor loss = model->loss.kind->of_fields(ctx, given, model->loss.parameter);
-        value = tl_item(ctx, TL_OP("detach", TL_T(loss)));
-        if (backward) {
-            tl_backward(ctx, tl_scale(ctx, loss, gradient_scale));
-            tl_autograd_store(w, forecasts, fields, false);
-        }
-        tl_scope_close(ctx, scope);
+    tl_matrix gradient = pointwise_gradient(w, l, results);
+    for (int m = 0; m < results.count; m++) {
+        tl_matrix own = tl_of_member(gradient, m, results.count);
+        if (tl_has(l->field_gradient))
+            tl_accumulate(w, tl_columns(own, 0, l->field_gradient.columns),
+                          tl_of_tile(tl_of_member(l->field_gradient, m, results.count), results.tile));
+        if (kernel_takes_carried(l->model))
+            continue;
+        tl_matrix carried = tl_of_tile(l->step.carried[m], results.tile);
+        tl_accumulate(w, tl_columns(own, 0, carried.columns), carried);
+        tl_clear(w, carried);
     }
-    w->used = mark;
-    return value;
-}
-
-static tl_matrix own_field(const step_loss *l, int member)
-{
-    return tl_of_member(l->fields, l->model->members.first + member, l->model->members.total);
+    return gradient;
 }
 
 static tl_matrix collect_fields(tl_workspace *w, tl_tile_results results, const void *payload)
 {
     const step_loss *l = payload;
+    const tl_members *members = &l->model->members;
     for (int m = 0; m < results.count; m++)
-        place_rows(w, l->model, own_field(l, m), tl_of_member(results.own, m, results.count),
-                   results.tile->first);
+        tl_field_loss_place(w, l->model, tl_of_member(l->fields, members->first + m, members->total),
+                            tl_of_member(results.own, m, results.count), results.tile->first);
     return TL_NO_MATRIX;
 }
 
-static tl_matrix gradient_from_fields(tl_workspace *w, tl_tile_results results, const void *payload)
+/* Takes the parts on whole fields. Only their gradient stays in memory. */
+static void take_field_parts(tl_workspace *w, tl_tape *tape, const tl_plan *plan, step_loss *l)
 {
-    const step_loss *l = payload;
-    const int32_t *places = graph_rows(l->model, results.tile->first);
-    for (int m = 0; m < results.count; m++) {
-        tl_matrix field = own_field(l, m);
-        tl_combine(w, (tl_combine_job){.out = tl_of_member(results.own, m, results.count),
-                                       .a = places ? field : tl_of_tile(field, results.tile),
-                                       .a_rows = places});
-    }
-    add_carried(w, l, results, results.own);
-    return results.own;
-}
-
-static void fields_backward(tl_workspace *w, tl_tape *tape, const tl_plan *plan, step_loss *l)
-{
-    tl_ctx *ctx = w->ctx;
     const tl_model *model = l->model;
     const tl_members *members = &model->members;
+    int64_t outputs = model->config->variables.n_outputs;
+    l->field_gradient = tl_scratch(w, members->count * tl_shard_own_points(&model->shard), outputs);
+    tl_clear(w, l->field_gradient);
+
+    int64_t scratch = w->used.scratch;
     tl_ranks shards = tl_shard_ranks(&model->shard);
-    l->fields = new_fields(w, model, members->total, l->step.target.columns);
+    l->fields = tl_field_loss_room(w, model, members->total, outputs);
     tl_replay_head(w, tape, plan, &(tl_sink){.receive = collect_fields, .payload = l});
     tl_ranks_sum(w, shards, tl_of_member(l->fields, members->groups.own, members->groups.count));
     tl_ranks_gather(w, members->groups, l->fields);
 
-    double loss = loss_of_fields(w, model, l->fields, l->step.target, l->step.scale);
-    double share = loss * l->step.scale / (shards.count * members->groups.count);
-    if (tl_live(w))
-        TL_OP("add_.Scalar", TL_T(tl_view(w, tl_rows(l->step.losses, 0, 1))), TL_R(share));
-    tl_replay_head_backward(w, tape, &(tl_sink){.receive = gradient_from_fields, .payload = l});
+    for (const tl_loss_term *term = model->loss.terms; term < model->loss.terms + model->loss.count; term++) {
+        if (is_pointwise(term))
+            continue;
+        tl_mark mark = w->used;
+        tl_field_loss_add(w, model, term,
+                          (tl_field_loss_job){.forecasts = l->fields,
+                                              .target = target_of(w, term, l->step.targets),
+                                              .value = tl_rows(losses_of(l, term), 0, 1),
+                                              .share = l->step.scale / (shards.count * members->groups.count),
+                                              .gradient = l->field_gradient,
+                                              .scale = l->step.scale});
+        w->used = mark;
+    }
+    w->used.scratch = scratch;
 }
 
 void tl_loss_backward(tl_workspace *w, const tl_model *model, tl_tape *tape, const tl_plan *plan,
                       tl_loss_step step)
 {
     step_loss l = {.model = model, .step = step};
-    if (model->loss.kind->of_fields) {
-        fields_backward(w, tape, plan, &l);
-        return;
-    }
+    if (count_pointwise(model) < model->loss.count)
+        take_field_parts(w, tape, plan, &l);
 
     const tl_members *members = &model->members;
     tl_sink sink = {gradient_of_tile, &l, .members_before = members->first,
@@ -225,27 +240,61 @@ void tl_loss_backward(tl_workspace *w, const tl_model *model, tl_tape *tape, con
     tl_replay_head_backward(w, tape, &sink);
 }
 
-double tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts, tl_matrix target)
+static double pointwise_value(tl_workspace *w, const tl_loss_term *term, tl_matrix forecasts,
+                              tl_matrix targets)
 {
     tl_ctx *ctx = w->ctx;
-    if (model->loss.kind->of_fields) {
-        tl_mark mark = w->used;
-        double loss = loss_of_fields(w, model, whole_fields(w, model, forecasts), target, 0);
-        w->used = mark;
-        return loss / model->shard.partition.count;
-    }
-    if (!tl_live(w))
-        return NAN;
-
     double sum = 0;
-    for (int64_t first = 0; first < target.rows; first += w->tile_rows) {
-        tl_scope scope = tl_scope_open(ctx);
-        int64_t count = TL_MIN(w->tile_rows, target.rows - first);
-        tl_tensor members = tl_reshape(ctx, tl_view(w, forecasts), TL_SHAPE(-1, target.rows, target.columns));
-        tl_tensor losses = loss_by_point(w, model, tl_narrow(ctx, members, 1, first, count),
-                                         tl_rows(target, first, count), first);
-        sum += tl_item(ctx, TL_OP("sum", TL_T(losses)));
-        tl_scope_close(ctx, scope);
+    for (int64_t first = 0; first < targets.rows; first += w->tile_rows) {
+        tl_mark mark = w->used;
+        int64_t count = TL_MIN(w->tile_rows, targets.rows - first);
+        tl_matrix target = target_of(w, term, tl_rows(targets, first, count));
+        if (tl_live(w)) {
+            tl_scope scope = tl_scope_open(ctx);
+            tl_tensor members =
+                tl_reshape(ctx, tl_view(w, forecasts), TL_SHAPE(-1, targets.rows, forecasts.columns));
+            tl_tensor losses =
+                loss_by_point(w, term, tl_narrow(ctx, members, 1, first, count), target, first);
+            sum += tl_item(ctx, TL_OP("sum", TL_T(losses)));
+            tl_scope_close(ctx, scope);
+        }
+        w->used = mark;
     }
     return sum;
+}
+
+/* `fields` has the forecasts of all shards. */
+static double field_value(tl_workspace *w, const tl_model *model, const tl_loss_term *term, tl_matrix fields,
+                          tl_matrix targets)
+{
+    tl_scope scope = tl_scope_open(w->ctx);
+    tl_mark mark = w->used;
+    tl_matrix value = tl_scratch(w, 1, 1);
+    tl_clear(w, value);
+    tl_field_loss_add(
+        w, model, term,
+        (tl_field_loss_job){
+            .forecasts = fields, .target = target_of(w, term, targets), .value = value, .share = 1});
+
+    double whole = tl_live(w) ? tl_item(w->ctx, tl_view(w, value)) : 0;
+    w->used = mark;
+    tl_scope_close(w->ctx, scope);
+    return whole / model->shard.partition.count;
+}
+
+tl_loss_values tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts,
+                                   tl_matrix targets)
+{
+    tl_mark mark = w->used;
+    bool needs_fields = count_pointwise(model) < model->loss.count;
+    tl_matrix fields = needs_fields ? tl_field_loss_gather(w, model, forecasts) : TL_NO_MATRIX;
+
+    tl_loss_values values = {0};
+    for (int i = 0; i < model->loss.count; i++) {
+        const tl_loss_term *term = &model->loss.terms[i];
+        values.parts[i] = is_pointwise(term) ? pointwise_value(w, term, forecasts, targets)
+                                             : field_value(w, model, term, fields, targets);
+    }
+    w->used = mark;
+    return values;
 }

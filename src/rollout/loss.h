@@ -1,13 +1,13 @@
-/* loss.h: applies the model's kind of loss to the forecasts of one step. All ranks of a replica make these
- * calls together. */
+/* loss.h: applies the model's loss to the forecasts of one step. All ranks of a replica make these calls
+ * together. */
 #pragma once
 #include "model/model.h"
 #include "tape/replay.h"
 
 typedef struct {
-    tl_matrix target; /* [own point, output]; a NaN adds no loss and no gradient */
+    tl_matrix targets; /* [own point, output and then the loss's own targets]; a NaN adds no loss */
     double scale;
-    tl_matrix losses; /* [own point, 1]: this rank's share of the scaled loss is added */
+    tl_matrix losses; /* [part x own point, 1]: this rank's share of the scaled loss is added */
     /* [member]: further terms of the gradient, [point, prognostic], which are zeroed. They may be missing. */
     const tl_matrix *carried;
 } tl_loss_step;
@@ -15,5 +15,12 @@ typedef struct {
 /* Takes the head of a step's tape forward into the loss, and back. Takes scratch. */
 void tl_loss_backward(tl_workspace *w, const tl_model *model, tl_tape *tape, const tl_plan *plan,
                       tl_loss_step step);
-/* This shard's share of the loss of forecasts [member x own point, output]. NaN in a trial. */
-double tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts, tl_matrix target);
+
+/* The loss is the sum of these. */
+typedef struct {
+    double parts[TL_MAX_LOSS_PARTS];
+} tl_loss_values;
+
+/* This shard's share of the loss of forecasts [member x own point, output]. Zero in a trial. */
+tl_loss_values tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts,
+                                   tl_matrix targets);

@@ -60,7 +60,8 @@ tl_matrix tl_rollout_take_own(const tl_rollout *r, int64_t columns)
 tl_matrix tl_rollout_borrow(const tl_rollout *r, int lead)
 {
     if (!r->provider)
-        return tl_float_matrix(NULL, tl_rollout_halo(r)->rows, r->model.config->variables.count);
+        return tl_float_matrix(NULL, tl_rollout_halo(r)->rows,
+                               r->model.config->variables.count + tl_model_loss_targets(&r->model));
     return r->provider->borrow(r->w->ctx, r->provider, lead);
 }
 
@@ -74,6 +75,13 @@ tl_matrix tl_rollout_outputs_of(const tl_rollout *r, tl_matrix data)
 {
     const tl_variables *variables = &r->model.config->variables;
     return tl_columns(tl_own_rows(tl_rollout_halo(r), data), variables->n_forcings, variables->n_outputs);
+}
+
+tl_matrix tl_rollout_targets_of(const tl_rollout *r, tl_matrix data)
+{
+    const tl_variables *variables = &r->model.config->variables;
+    return tl_columns(tl_own_rows(tl_rollout_halo(r), data), variables->n_forcings,
+                      variables->n_outputs + tl_model_loss_targets(&r->model));
 }
 
 void tl_rollout_read_inputs(const tl_rollout *r, tl_matrix start)

@@ -51,6 +51,8 @@ tl_matrix tl_rollout_borrow(const tl_rollout *r, int lead);
 void tl_rollout_give_back(const tl_rollout *r);
 /* Of such data: [own point, output]. */
 tl_matrix tl_rollout_outputs_of(const tl_rollout *r, tl_matrix data);
+/* The same, followed by the variables that only the loss sees. */
+tl_matrix tl_rollout_targets_of(const tl_rollout *r, tl_matrix data);
 
 /* Fills the states that the first step reads. `start` receives the outputs at lead 0, and may be missing. */
 void tl_rollout_read_inputs(const tl_rollout *r, tl_matrix start);

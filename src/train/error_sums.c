@@ -33,9 +33,14 @@ tl_error_terms tl_error_sums_at(const tl_error_sums *sums, int lead, tl_weightin
                             .variance = at[VARIANCE * stride]};
 }
 
-double tl_error_sums_loss(const tl_error_sums *sums)
+static double *sums_of_loss(const tl_error_sums *sums)
 {
-    return sums->values[sums->count - 1];
+    return sums->values + sums->count - TL_MAX_LOSS_PARTS;
+}
+
+double tl_error_sums_loss(const tl_error_sums *sums, int part)
+{
+    return sums_of_loss(sums)[part];
 }
 
 tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples)
@@ -96,7 +101,8 @@ static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
     tl_ctx *ctx = w->ctx;
     const visitor *v = payload;
     double *sums = sums_of_lead(v->sums, lead.lead);
-    v->sums->values[v->sums->count - 1] += lead.loss;
+    for (int part = 0; part < TL_MAX_LOSS_PARTS; part++)
+        sums_of_loss(v->sums)[part] += lead.loss.parts[part];
 
     for (int64_t first = 0; first < lead.truth.rows; first += w->tile_rows) {
         tl_scope scope = tl_scope_open(ctx);
@@ -135,7 +141,7 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
     tl_job *job = scored->job;
     const tl_source *source = &scored->domain->source;
     *sums = (tl_error_sums){.n_outputs = (size_t)scored->domain->model->config->variables.n_outputs};
-    sums->count = (size_t)scored->samples.steps * TERMS * term_size(sums) + 1;
+    sums->count = (size_t)scored->samples.steps * TERMS * term_size(sums) + TL_MAX_LOSS_PARTS;
     sums->values = TL_NEW(ctx, double, sums->count);
 
     tl_scope scope = tl_scope_open(ctx);
@@ -144,6 +150,7 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
     visitor payload = {.weights = scored->weights, .sums = sums};
     tl_forecaster forecaster = {.steps = scored->samples.steps,
                                 .scored = true,
+                                .skips_loss = scored->skips_loss,
                                 .visit = add_lead,
                                 .payload = &payload,
                                 .members = job->recipe->ensemble.members};

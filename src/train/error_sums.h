@@ -29,11 +29,12 @@ typedef struct {
     const tl_domain *domain;
     tl_samples samples;
     tl_tensor weights; /* [tl_weighting, own point] */
+    bool skips_loss;   /* the sums of the loss stay 0 */
 } tl_scored_samples;
 
 typedef struct {
     size_t n_outputs;
-    double *values; /* [lead, term, tl_weighting, output], and then the sum of the model's loss */
+    double *values; /* [lead, term, tl_weighting, output], and then the sums of the loss's parts */
     size_t count;
 } tl_error_sums;
 
@@ -46,5 +47,5 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
 
 /* Leads count from 1. */
 tl_error_terms tl_error_sums_at(const tl_error_sums *sums, int lead, tl_weighting weighting, size_t output);
-/* The model's loss, summed over the samples and their leads. */
-double tl_error_sums_loss(const tl_error_sums *sums);
+/* A part of the model's loss, summed over the samples and their leads. */
+double tl_error_sums_loss(const tl_error_sums *sums, int part);

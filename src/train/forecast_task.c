@@ -288,6 +288,25 @@ static tl_matrix run_batch(tl_ctx *ctx, tl_training *t, size_t domain)
     return losses;
 }
 
+/* The parts of a combined loss, each with its weight, so that they add up to it. */
+static void log_parts(tl_ctx *ctx, tl_training *t, tl_loss loss, tl_matrix losses)
+{
+    if (loss.count == 1)
+        return;
+    tl_tensor by_part = tl_reshape(ctx, tl_view(&t->job->work, losses), TL_SHAPE(loss.count, -1));
+    const float *own = tl_read(ctx, tl_sum(ctx, by_part, 1));
+    double parts[TL_MAX_LOSS_PARTS] = {0};
+    for (int i = 0; own && i < loss.count; i++)
+        parts[i] = own[i];
+
+    tl_comm_sum(ctx, parts, (size_t)loss.count);
+    for (int i = 0; i < loss.count; i++)
+        if (isfinite(parts[i]))
+            tl_journal_log(ctx, t->run->journal,
+                           tl_format(ctx, "train_loss_parts/%s", loss.terms[i].part->name),
+                           t->state->step + 1, parts[i]);
+}
+
 /* A batch that meets a damaged date is drawn and run again without it. */
 static tl_tensor add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 {
@@ -306,6 +325,7 @@ static tl_tensor add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
         if (tl_intake_accept_batch(ctx, t, domain, loader, readings)) {
             t->data_wait = tl_comm_max(ctx, tl_loader_waited(loader) - waited_before);
             tl_journal_log(ctx, t->run->journal, "rollout", t->state->step + 1, own->rollout);
+            log_parts(ctx, t, job->domains[domain].model->loss, losses);
             return TL_OP("sum", TL_T(tl_view(&job->work, losses)));
         }
 

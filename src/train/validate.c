@@ -105,9 +105,31 @@ static void report_lead(tl_ctx *ctx, const report *r, const tl_error_sums *sums,
     }
 }
 
+static double mean_part(const tl_scored_samples *scored, const tl_error_sums *sums, int part)
+{
+    return tl_error_sums_loss(sums, part) / ((double)scored->samples.count * scored->samples.steps);
+}
+
 static double mean_loss(const tl_scored_samples *scored, const tl_error_sums *sums)
 {
-    return tl_error_sums_loss(sums) / ((double)scored->samples.count * scored->samples.steps);
+    double loss = 0;
+    for (int part = 0; part < scored->domain->model->loss.count; part++)
+        loss += mean_part(scored, sums, part);
+    return loss;
+}
+
+/* Like the whole loss, each part is a mean over the domains. */
+static void report_parts(tl_ctx *ctx, const tl_validator *validator, const tl_error_sums *sums,
+                         const report *r)
+{
+    tl_loss loss = validator->domains->domain->model->loss;
+    for (int part = 0; loss.count > 1 && part < loss.count; part++) {
+        double sum = 0;
+        for (size_t d = 0; d < validator->count; d++)
+            sum += mean_part(&validator->domains[d], &sums[d], part);
+        tl_journal_log(ctx, r->journal, tl_format(ctx, "val_loss_parts/%s", loss.terms[part].part->name),
+                       r->validation->step, sum / (double)validator->count);
+    }
 }
 
 static void report_domain(tl_ctx *ctx, const report *r, const tl_error_sums *sums)
@@ -144,6 +166,7 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_
         r.scored = &validator->domains[d];
         report_domain(ctx, &r, &sums[d]);
     }
+    report_parts(ctx, validator, sums, &r);
     tl_journal_log(ctx, r.journal, TL_KEY_VALIDATION_LOSS, step, validation->loss);
     return validation;
 }

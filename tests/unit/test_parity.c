@@ -589,11 +589,14 @@ static void a_loss_is_the_same_by_its_kernel_by_autograd_and_on_whole_fields(voi
         double loss = loss_with_gradients(f);
         tl_tensor gradients = take_gradients(f);
 
-        pointwise = model->loss.kind;
-        const tl_loss_kind others[] = {{.terms = pointwise->terms}, {.of_fields = sum_of_terms}};
+        tl_loss_part part = *model->loss.terms->part;
+        model->loss.terms->part = &part;
+        pointwise = part.kind;
+        const tl_loss_kind others[] = {{.of_ensemble = pointwise->of_ensemble, .terms = pointwise->terms},
+                                       {.of_fields = sum_of_terms}};
         const tl_plan plans[] = {f.job->plan, {.span = 2, .kept_steps = 1, .slots = 1, .reread = true}};
         for (size_t k = 0; k < TL_COUNT(others) * TL_COUNT(plans); k++) {
-            model->loss.kind = &others[k % 2];
+            part.kind = &others[k % 2];
             f.job->plan = plans[k / 2];
             assert_double_equal(loss_with_gradients(f) / loss, 1, 1e-5);
             assert_true(relative_error(take_gradients(f), gradients, 0) < 1e-5);

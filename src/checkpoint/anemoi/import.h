@@ -86,7 +86,8 @@ void tl_import_recipe(tl_ctx *ctx, const tl_import *import);
 void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
 /* Gives renamed variables their former names, and takes the units from rescaled ones. */
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
-/* Sets the model's loss, the point weights, and each output's loss weight. `metadata` is by variable name. */
+/* Sets the model's loss, its keys in the recipe, the point weights, and each output's loss weight. `metadata`
+ * is by variable name. */
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count);
 /* Completes the options of import->model by the tensors, and checks them. */
@@ -134,8 +135,6 @@ double tl_import_normalised(tl_ctx *ctx, const tl_import *import, const char *me
 json_t *tl_import_processors(const tl_import *import);
 /* Whether the block is of a processor that tlkit lacks, but that is set to change nothing. */
 bool tl_import_is_idle(const json_t *processor);
-/* Whether the loss leaves out what an imputer has filled in. */
-bool tl_import_masks_loss(const tl_import *import);
 
 bool tl_import_is_ensemble(const tl_import *import);
 

@@ -1,417 +1,453 @@
-/* Anemoi's loss and its weights. What tlkit cannot reproduce of it stops training, but not forecasts. */
+/* Anemoi's loss, as the settings of a recipe. What tlkit cannot reproduce of it stops training, but not
+ * forecasts. */
 #include "base/text.h"
 #include "checkpoint/anemoi/kinds.h"
+#include "checkpoint/anemoi/scalers.h"
 
-enum { MAX_SCALERS = 64 };
-
-#define NODE_SCALERS "GraphNodeAttributeScaler ReweightedGraphNodeAttributeScaler"
+/* The class of MET Norway's fork, with which Bris was trained. */
+#define BRIS_FFT "AFCRPSFFTLoss"
+/* The classes of the CRPS up to anemoi-training 0.12. */
+#define KERNEL_CRPS "KernelCRPS AlmostFairKernelCRPS"
 
 // clang-format off
 static const tl_rule loss_rules[] = {
-    {"predicted_variables target_variables", TL_OFF},
-    {"scalers scalars", TL_ANY},
+    {"scalers scalars predicted_variables target_variables", TL_ANY},
     {"backend no_autocast ignore_nans check_variables_compatibility", TL_ANY},
     {0},
 };
-/* Of a MultiscaleLossWrapper with one scale that is not smoothed. */
-static const tl_rule wrapper_rules[] = {
-    {"per_scale_loss weights loss_matrices loss_matrices_path", TL_ANY},
-    {"keep_batch_sharded autocast sparse_projector_num_chunks ignore_nans check_variables_compatibility", TL_ANY},
-    {0},
-};
-
-static const tl_rule node_rules[] = {
-    {"norm", TL_ONLY("unit-sum l1")},
-    {"inverse", TL_OFF},
-    {"nodes_name nodes_attribute_name scaling_mask_attribute_name weight_frac_of_total", TL_ANY},
-    {0},
-};
-static const tl_rule variable_rules[] = {{"norm", TL_OFF}, {"weights", TL_ANY}, {0}};
-static const tl_rule level_rules[] = {{"norm", TL_OFF}, {"group slope y_intercept", TL_ANY}, {0}};
-static const tl_rule neutral_rules[] = {
-    {"norm", TL_OFF},
-    {"multistep_output", TL_ONLY("1")},
-    {"use_processors_tendencies timestep", TL_ANY},
-    {0},
-};
-
-/* The keys of this table are classes. */
-static const tl_rule scaler_classes[] = {
-    {NODE_SCALERS, TL_ANY, node_rules},
-    {"GeneralVariableLossScaler", TL_ANY, variable_rules},
-    {"ReluVariableLevelScaler LinearVariableLevelScaler PolynomialVariableLevelScaler NoVariableLevelScaler",
-     TL_ANY, level_rules},
-    /* With one output time these are all ones, but for the NaN targets that tlkit leaves out anyway. */
-    {"NaNMaskScaler UniformTimeStepScaler NoTendencyScaler", TL_ANY, neutral_rules},
-    {0},
-};
-
-static const tl_rule group_rules[] = {{"name param is_pressure_level is_model_level is_surface_level", TL_ANY}, {0}};
-
-/* Of anemoi-training 0.3 and 0.4, which had no scalers. */
-static const tl_rule fixed_variable_rules[] = {{"default pl sfc", TL_ANY}, {0}};
-static const tl_rule fixed_level_rules[] = {{"minimum slope", TL_ANY}, {0}};
-static const tl_rule fixed_node_rules[] = {
-    {"target_nodes node_attribute scaled_attribute weight_frac_of_total", TL_ANY},
-    {0},
-};
-static const tl_rule fixed_rules[] = {
-    {"variable_loss_scaling", TL_ANY, fixed_variable_rules},
-    {"pressure_level_scaler",
-     TL_ONLY("ReluPressureLevelScaler LinearPressureLevelScaler PolynomialPressureLevelScaler NoPressureLevelScaler"),
-     fixed_level_rules},
-    {"node_loss_weights", TL_ONLY("GraphNodeAttribute ReweightedGraphNodeAttribute"), fixed_node_rules},
-    {"*", TL_ANY},
-    {0},
-};
+static const char spectral_arguments[] =
+    "transform x_dim y_dim apply_filter subgrid nodes_slice nlat grid truncation use_graphed_rfft coefficient_magnitude";
 // clang-format on
 
-static void cannot(tl_ctx *ctx, const tl_import *import, const char *what, const char *name)
+typedef struct {
+    const tl_anemoi_part *anemoi;
+    const char *class;
+    const tl_loss_kind *kind; /* NULL if tlkit lacks it for this model */
+    tl_scaling scaling;
+    const char *key; /* what its keys in the recipe start with */
+    double weight;
+} part;
+
+typedef struct {
+    const tl_import *import;
+    tl_scaled_variables variables;
+    part parts[TL_MAX_LOSS_PARTS];
+    size_t count;
+    bool of_ensemble;  /* a sample has several members */
+    const part *first; /* the one that loss.function stands for */
+} reading;
+
+/* Takes a new reference. */
+static void set(tl_ctx *ctx, const reading *r, const part *p, const char *key, json_t *value)
 {
-    tl_import_limit(import, "cannot_train", tl_format(ctx, "its %s is %s", what, name));
+    json_object_set_new(r->import->recipe, tl_format(ctx, "%s%s", p->key, key), value);
 }
 
-/* The factor of a ...LevelScaler, or NaN if the class is none. */
-static double level_factor(const json_t *scaler, const char *intercept_key, int level)
+static void refuse(tl_ctx *ctx, const reading *r, const part *p, const char *key, const char *value)
 {
-    const char *class = tl_import_class(scaler), *kind = strstr(class, "LevelScaler") ? class : "";
-    double sloped = tl_json_number(scaler, "slope", 0.001) * level,
-           intercept = tl_json_number(scaler, intercept_key, 0);
-    if (tl_after(kind, "Relu"))
-        return fmax(intercept, sloped);
-    if (tl_after(kind, "Linear"))
-        return sloped + intercept;
-    if (tl_after(kind, "Polynomial"))
-        return sloped * sloped + intercept;
-    return tl_after(kind, "No") ? 1 : NAN;
+    tl_loss_parts_refuse(ctx, r->import, tl_format(ctx, "%s.%s", p->anemoi->path, key), value);
 }
 
-static double number_named(const json_t *weights, const char *name, double otherwise)
+/* Functions */
+
+/* Anemoi can train an ensemble model on one member, with a loss for single forecasts. */
+static bool trains_ensemble(const tl_import *import, const part *parts, size_t count)
 {
-    return json_is_number(json_object_get(weights, name)) ? json_number_value(json_object_get(weights, name))
-                                                          : otherwise;
-}
-
-/* `nodes_key` and `mask_key` are the keys under which the settings name the nodes and their mask. */
-static void weigh_points(tl_ctx *ctx, const tl_import *import, const json_t *settings, const char *nodes_key,
-                         const char *attribute, const char *mask_key)
-{
-    const char *nodes = tl_json_string(settings, nodes_key, import->data);
-    if (!tl_equal(nodes, import->data))
-        cannot(ctx, import, tl_format(ctx, "loss's %s", nodes_key), nodes);
-
-    tl_point_weighting weighting = {attribute,
-                                    .share = tl_json_number(settings, "weight_frac_of_total", NAN)};
-    if (tl_after(tl_import_class(settings), "Reweighted")) {
-        weighting.mask = tl_json_string(settings, mask_key, "");
-        if (!(weighting.share >= 0 && weighting.share < 1)) {
-            cannot(ctx, import, "loss's weight_frac_of_total", "not from 0 to below 1");
-            weighting.mask = NULL;
-        }
-    }
-    tl_import_point_weights(ctx, import, weighting);
-}
-
-/* By training.variable_loss_scaling and training.pressure_level_scaler. The second may be NULL. */
-static double fixed_weight(tl_ctx *ctx, const json_t *weights, const json_t *levels, const char *name)
-{
-    int level;
-    tl_split_level(name, &level);
-    const char *parameter = tl_format(ctx, "%.*s", (int)strcspn(name, "_"), name);
-    double weight = level < 0 ? number_named(tl_json_at(weights, "sfc"), name, NAN)
-                              : number_named(tl_json_at(weights, "pl"), parameter, NAN);
-    if (level >= 0 && levels)
-        weight *= level_factor(levels, "minimum", level);
-    return isnan(weight) ? tl_json_number(weights, "default", 1) : weight;
-}
-
-/* The weights as Anemoi gave them before it had scalers, in early 2025. */
-static void read_fixed_scaling(tl_ctx *ctx, const tl_import *import, const json_t *loss,
-                               tl_variable *variables, size_t count)
-{
-    const json_t *training = tl_json_at(import->config, "training"), *used = tl_json_at(loss, "scalars");
-    tl_rules_check(ctx, import, "training", training, fixed_rules, TL_BEARS_ON_TRAINING);
-    for (size_t i = 0; i < json_array_size(used); i++)
-        tl_rule_check(ctx, import, "training.training_loss.scalars", json_array_get(used, i),
-                      &(tl_rule){"", TL_ONLY("variable loss_weights_mask")}, TL_BEARS_ON_TRAINING);
-    if (!tl_rule_is_empty(tl_json_at(loss, "scalers")))
-        cannot(ctx, import, "training.scalers", "missing");
-
-    const json_t *weights = tl_json_at(training, "variable_loss_scaling"),
-                 *levels = tl_json_at(training, "pressure_level_scaler");
-    if (isnan(level_factor(levels, "minimum", 0))) {
-        cannot(ctx, import, "training.pressure_level_scaler", "missing");
-        levels = NULL;
-    }
-    for (size_t i = 0; tl_json_has(used, "variable") && i < count; i++)
-        variables[i].loss_weight = fixed_weight(ctx, weights, levels, variables[i].name);
-
-    /* Up to anemoi-training 0.3.1 the model's section names the attribute. */
-    const json_t *nodes = tl_json_at(training, "node_loss_weights");
-    const char *attribute = nodes ? tl_json_string(nodes, "node_attribute", NULL)
-                                  : tl_json_string(import->config, "model.node_loss_weight", NULL);
-    if (!attribute)
-        cannot(ctx, import, "training.node_loss_weights", "missing");
-    weigh_points(ctx, import, nodes, "target_nodes", attribute ? attribute : "area_weight",
-                 "scaled_attribute");
-}
-
-tl_import_identity tl_import_identify(tl_ctx *ctx, const json_t *metadata, const char *name)
-{
-    const json_t *entry = json_object_get(metadata, name), *mars = tl_json_at(entry, "mars");
-    tl_import_identity id = {.name = name,
-                             .param = tl_json_string(mars, "param", name),
-                             .level = tl_json_int(mars, "levelist", -1),
-                             .levtype = tl_json_string(mars, "levtype", NULL)};
-    id.stated_param = id.param;
-    if (tl_json_has(tl_json_at(mars, "levtype"), "sfc") != (id.level < 0))
-        id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
-    if (!entry)
-        id.stated_param = id.param;
-    return id;
-}
-
-/* Whether the group asks nothing under the key, or what the variable's levtype says. Without a levtype,
- * Anemoi's answer is neither true nor false. */
-static bool fits_levtype(const json_t *group, const char *key, const char *levtype, tl_import_identity id)
-{
-    const json_t *asked = tl_json_at(group, key);
-    if (!asked)
-        return true;
-    if (!id.levtype)
+    if (!tl_import_is_ensemble(import))
         return false;
-
-    const json_t *answer = json_boolean(tl_equal(id.levtype, levtype));
-    for (size_t i = 0; i < json_array_size(asked); i++)
-        if (json_equal(json_array_get(asked, i), answer))
+    for (size_t i = 0; i < count; i++)
+        if (!parts[i].kind || parts[i].kind->of_ensemble)
             return true;
-    return json_equal(asked, answer);
+    if (tl_import_layout_of(import).members != 1)
+        return true;
+    json_object_set_new(import->recipe, "ensemble.members", json_integer(1));
+    return false;
 }
 
-static bool is_in_group(const json_t *group, tl_import_identity id)
+static const tl_rule *argument_rules(tl_ctx *ctx, const part *p)
 {
-    if (!json_is_object(group))
-        return tl_json_has(group, id.param);
-
-    const json_t *params = tl_json_at(group, "param"), *names = tl_json_at(group, "name");
-    return (!params || tl_json_has(params, id.stated_param)) && (!names || tl_json_has(names, id.name)) &&
-           fits_levtype(group, "is_pressure_level", "pl", id) &&
-           fits_levtype(group, "is_model_level", "ml", id) &&
-           fits_levtype(group, "is_surface_level", "sfc", id);
+    if (!p->kind)
+        return tl_import_argument_rules(ctx, "*", NULL);
+    const tl_rule *rules = tl_import_argument_rules(ctx, p->kind->kind.anemoi_arguments, loss_rules);
+    if (tl_equal(p->class, "KernelCRPS"))
+        rules = tl_import_argument_rules(ctx, "fair", rules);
+    if (p->kind->of_spectra)
+        rules = tl_import_argument_rules(ctx, tl_equal(p->class, BRIS_FFT) ? "xdim ydim" : spectral_arguments,
+                                         rules);
+    return p->kind->parameter.key ? tl_import_argument_rules(ctx, tl_last_part(p->kind->parameter.key), rules)
+                                  : rules;
 }
 
-/* anemoi-training 0.5 trusts any metadata, takes the last group that has a variable, and ignores the default
- * of a GeneralVariableLossScaler. */
-typedef enum { OF_0_5, FROM_0_6 } convention;
-
-static const char *group_of(const tl_import *import, tl_import_identity id, convention rules)
+/* The first part has to suit the number of members. The others of an ensemble may be for single forecasts. */
+static void check_function(tl_ctx *ctx, const reading *r, part *p)
 {
-    const json_t *groups = tl_import_setting(import, import->config, "training.variable_groups");
-    const char *name, *found = NULL;
-    json_t *group;
-    json_object_foreach ((json_t *)groups, name, group)
-        if (!tl_equal(name, "default") && is_in_group(group, id) && (!found || rules == OF_0_5))
-            found = name;
-    return found ? found : tl_json_string(groups, "default", "");
-}
-
-static double variable_factor(tl_ctx *ctx, const tl_import *import, const json_t *scaler,
-                              const json_t *metadata, const char *name, convention rules)
-{
-    const json_t *mars = tl_json_at(json_object_get(metadata, name), "mars");
-    tl_import_identity id = tl_import_identify(ctx, metadata, name);
-    if (rules == OF_0_5 && tl_json_string(mars, "param", NULL)) {
-        id.param = tl_json_string(mars, "param", NULL);
-        id.level = tl_json_int(mars, "levelist", -1);
-    } else if (rules == OF_0_5) {
-        id.param = tl_format(ctx, "%.*s", tl_split_level(name, &id.level), name);
+    if (tl_rule_is_empty(p->anemoi->settings)) {
+        tl_loss_parts_refuse(ctx, r->import, p->anemoi->path, "missing");
+        return;
     }
 
-    const json_t *weights = tl_json_at(scaler, "weights");
-    if (tl_equal(tl_import_class(scaler), "GeneralVariableLossScaler"))
-        return number_named(weights, id.param, rules == OF_0_5 ? 1 : tl_json_number(weights, "default", 1));
-
-    double factor = level_factor(scaler, "y_intercept", id.level);
-    bool scaled = !isnan(factor) && id.level >= 0 &&
-                  tl_equal(group_of(import, id, rules), tl_json_string(scaler, "group", ""));
-    return scaled ? factor : 1;
-}
-
-static void scale_variables(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *scaler,
-                            const json_t *metadata, tl_variable *variables, size_t count)
-{
-    /* The section "system" came with anemoi-training 0.8. */
-    int release = tl_import_release(import, "anemoi.training");
-    bool may_be_0_5 = release == 0 && !tl_json_at(import->config, "system");
-
-    for (tl_variable *v = variables; v < variables + count; v++) {
-        tl_scope scope = tl_scope_open(ctx);
-        double old = variable_factor(ctx, import, scaler, metadata, v->name, OF_0_5),
-               new = variable_factor(ctx, import, scaler, metadata, v->name, FROM_0_6);
-        if (may_be_0_5 && old != new && v->role != TL_FORCING)
-            cannot(ctx, import, path,
-                   tl_format(ctx, "%g for %s in anemoi-training 0.5 and %g later, and it states no release",
-                             old, v->name, new));
-        v->loss_weight *= release == 5 ? old : new;
-        tl_scope_close(ctx, scope);
-    }
-}
-
-/* Anemoi builds every scaler, used or not, and one that reweights does so in the graph. The graph then lacks
- * the weights that the loss had, unless the loss overwrites those of the same mask itself. */
-static void check_other_reweighting(tl_ctx *ctx, const tl_import *import, const json_t *all,
-                                    const json_t *nodes)
-{
-    static const char attribute[] = "nodes_attribute_name", mask[] = "scaling_mask_attribute_name";
-    const char *name;
-    json_t *other;
-    json_object_foreach ((json_t *)all, name, other)
-        if (tl_after(tl_import_class(other), "Reweighted") &&
-            json_equal(tl_json_at(other, attribute), tl_json_at(nodes, attribute)) &&
-            !(tl_after(tl_import_class(nodes), "Reweighted") &&
-              json_equal(tl_json_at(other, mask), tl_json_at(nodes, mask))))
-            cannot(ctx, import, tl_format(ctx, "training.scalers.%s", name),
-                   "a scaler that has overwritten the loss's weights in the graph");
-}
-
-static void read_scalers(tl_ctx *ctx, const tl_import *import, const json_t *loss, const json_t *metadata,
-                         tl_variable *variables, size_t count)
-{
-    const json_t *all = tl_import_setting(import, import->config, "training.scalers"),
-                 *used = tl_json_at(loss, "scalers"), *nodes = NULL;
-    if (json_array_size(used) > MAX_SCALERS)
-        cannot(ctx, import, "loss", tl_format(ctx, "scaled by over %d scalers", MAX_SCALERS));
-    tl_rules_check(ctx, import, "training.variable_groups",
-                   tl_import_setting(import, import->config, "training.variable_groups"),
-                   (tl_rule[]){{"*", TL_ANY, group_rules}, {0}}, TL_BEARS_ON_TRAINING);
-
-    for (size_t s = 0; s < TL_MIN(json_array_size(used), MAX_SCALERS); s++) {
-        const json_t *name = json_array_get(used, s), *scaler = json_object_get(all, json_string_value(name));
-        const char *path =
-            tl_format(ctx, "training.scalers.%s", json_is_string(name) ? json_string_value(name) : "?");
-        const char *class = tl_import_class(scaler);
-        const tl_rule *rule = tl_rule_for(scaler_classes, class);
-        bool of_nodes = tl_among(class, NODE_SCALERS);
-        if (!rule || (of_nodes && nodes)) {
-            const char *stated = *class ? class : "missing";
-            cannot(ctx, import, path, rule ? "a second scaler of the points" : stated);
-            continue;
-        }
-
-        tl_rule_check(ctx, import, path, scaler, &(tl_rule){"", TL_ONLY(class), rule->inner},
-                      TL_BEARS_ON_TRAINING);
-        if (of_nodes)
-            nodes = scaler;
-        else
-            scale_variables(ctx, import, path, scaler, metadata, variables, count);
-    }
-
-    check_other_reweighting(ctx, import, all, nodes);
-    if (!tl_json_at(nodes, "norm"))
-        cannot(ctx, import, "loss", "not weighted by areas that sum to 1");
-    weigh_points(ctx, import, nodes, "nodes_name",
-                 tl_json_string(nodes, "nodes_attribute_name", "area_weight"), "scaling_mask_attribute_name");
-}
-
-/* The settings of the loss, out of any wrapper that changes nothing. */
-static const json_t *loss_settings(const tl_import *import)
-{
-    const json_t *loss = tl_import_setting(import, import->config, "training.training_loss"),
-                 *weights = tl_json_at(loss, "weights");
-    bool one_scale = tl_equal(tl_import_class(loss), "MultiscaleLossWrapper") &&
-                     json_array_size(weights) == 1 && json_number_value(json_array_get(weights, 0)) == 1 &&
-                     !tl_json_at(loss, "multiscale_config") &&
-                     !json_is_string(json_array_get(tl_json_at(loss, "loss_matrices"), 0));
-    return one_scale ? tl_json_at(loss, "per_scale_loss") : loss;
-}
-
-bool tl_import_masks_loss(const tl_import *import)
-{
-    const json_t *loss = loss_settings(import);
-    const char *name;
-    json_t *scaler;
-    json_object_foreach ((json_t *)tl_import_setting(import, import->config, "training.scalers"), name,
-                         scaler)
-        if (tl_equal(tl_import_class(scaler), "NaNMaskScaler") &&
-            tl_json_has(tl_json_at(loss, "scalers"), name))
-            return true;
-    return tl_json_has(tl_json_at(loss, "scalars"), "loss_weights_mask");
-}
-
-/* Returns the kind, or NULL if tlkit lacks it for this model. */
-static const tl_loss_kind *check_function(tl_ctx *ctx, const tl_import *import, const char *path,
-                                          const json_t *loss)
-{
-    const tl_loss_kind *found = NULL;
     const char *classes = "";
     for (size_t i = 0; i < tl_loss_kinds.count; i++) {
         const tl_loss_kind *kind = (const tl_loss_kind *)tl_loss_kinds.rows[i];
-        if (kind->of_ensemble != tl_import_is_ensemble(import))
-            continue;
-        classes = tl_import_add_classes(ctx, classes, &kind->kind);
-        if (tl_import_is_kind(&kind->kind, tl_rule_spelling(ctx, loss)))
-            found = kind;
+        if (kind->of_ensemble == r->of_ensemble || (r->of_ensemble && p != r->first))
+            classes = tl_import_add_classes(ctx, classes, &kind->kind);
+        else if (p->kind == kind)
+            p->kind = NULL;
     }
+    tl_rule_check(ctx, r->import, p->anemoi->path, p->anemoi->settings,
+                  &(tl_rule){"", TL_ONLY(classes), argument_rules(ctx, p)}, TL_BEARS_ON_TRAINING);
 
-    const tl_rule *rules =
-        tl_import_argument_rules(ctx, found ? found->kind.anemoi_arguments : NULL, loss_rules);
-    if (found && found->parameter.key)
-        rules = tl_import_argument_rules(ctx, tl_last_part(found->parameter.key), rules);
-    tl_rule_check(ctx, import, path, loss, &(tl_rule){"", TL_ONLY(classes), rules}, TL_BEARS_ON_TRAINING);
-    return found;
+    /* Anemoi takes such a loss over all samples of a device at once, and tlkit over each. */
+    if (p->kind && p->kind->of_fields &&
+        tl_json_number(r->import->config, "dataloader.batch_size.training", NAN) != 1)
+        tl_loss_parts_refuse(
+            ctx, r->import, p->anemoi->path,
+            tl_format(ctx, "%s over a batch of several samples (dataloader.batch_size.training)", p->class));
 }
 
-/* The parameter goes into the recipe, from which every run inherits it. */
-static void read_parameter(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *loss,
-                           const tl_loss_parameter *parameter)
+static double parameter_of(const part *p)
 {
+    const json_t *settings = p->anemoi->settings;
+    if (tl_equal(p->class, "KernelCRPS"))
+        return json_is_false(tl_json_at(settings, "fair")) ? 0 : 1;
+
+    const char *argument = tl_last_part(p->kind->parameter.key);
+    if (tl_json_at(settings, argument))
+        return tl_json_number(settings, argument, NAN);
+    bool is_fair_by_default = p->kind->of_ensemble && !tl_equal(p->class, "CRPS");
+    return is_fair_by_default ? 1 : p->kind->parameter.initial;
+}
+
+static void read_parameter(tl_ctx *ctx, const reading *r, const part *p)
+{
+    const tl_loss_parameter *parameter = &p->kind->parameter;
     const char *argument = tl_last_part(parameter->key);
-    double value = tl_json_at(loss, argument) ? tl_json_number(loss, argument, NAN) : parameter->initial;
-    if (value >= parameter->low && value <= parameter->high)
-        json_object_set_new(import->recipe, parameter->key, json_real(value));
-    else
-        cannot(ctx, import, tl_format(ctx, "%s.%s", path, argument),
+    double value = parameter_of(p);
+    if (!(value >= parameter->low && value <= parameter->high))
+        refuse(ctx, r, p, argument,
                tl_format(ctx, "not a number from %g to %g", parameter->low, parameter->high));
+    else if (p == r->first)
+        json_object_set_new(r->import->recipe, parameter->key, json_real(value));
+    else
+        set(ctx, r, p, argument, json_real(value));
 }
 
-static void read_function(tl_ctx *ctx, const tl_import *import, const char *path, const json_t *loss)
+/* Variables */
+
+static bool is_list_of_names(const json_t *list)
 {
-    import->model->loss.kind = tl_loss_kind_default(tl_import_is_ensemble(import));
-    if (tl_rule_is_empty(loss)) {
-        cannot(ctx, import, "training.training_loss", "missing");
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!json_is_string(json_array_get(list, i)) || i == TL_MAX_VARIABLES)
+            return false;
+    return json_is_array(list);
+}
+
+/* A FilteringLossWrapper looks for a target among the outputs at the place that it has in the dataset. That
+ * is the right place only if no forcing comes before it. */
+static bool wrapper_finds(const reading *r, const json_t *target)
+{
+    const json_t *names =
+        tl_json_at(tl_import_setting(r->import, r->import->metadata, "dataset"), "variables");
+    for (size_t i = 0; i < json_array_size(names) && !json_equal(json_array_get(names, i), target); i++)
+        for (size_t v = 0; v < r->variables.count; v++)
+            if (r->variables.items[v].role == TL_FORCING &&
+                tl_json_has(json_array_get(names, i), r->variables.items[v].name))
+                return false;
+    return true;
+}
+
+static size_t count_outputs(const reading *r, const json_t *among)
+{
+    size_t count = 0;
+    for (const tl_variable *v = r->variables.items; v < r->variables.items + r->variables.count; v++)
+        count += v->role != TL_FORCING && (!among || tl_json_has(among, v->name));
+    return count;
+}
+
+static json_t *all_outputs(tl_ctx *ctx, const reading *r)
+{
+    json_t *names = tl_json_own(ctx, json_array());
+    for (const tl_variable *v = r->variables.items; v < r->variables.items + r->variables.count; v++)
+        if (v->role != TL_FORCING)
+            json_array_append_new(names, json_string(v->name));
+    return names;
+}
+
+static void read_variables(tl_ctx *ctx, const reading *r, part *p)
+{
+    json_t *predicted = tl_json_at(p->anemoi->settings, "predicted_variables"),
+           *targets = tl_json_at(p->anemoi->settings, "target_variables");
+    if (json_array_size(predicted) == 0)
+        predicted = json_array_size(targets) > 0 ? all_outputs(ctx, r) : NULL;
+    if (tl_among(p->class, KERNEL_CRPS) && tl_loss_parts_release(r->import) < 12)
+        p->weight *= (double)TL_MAX(count_outputs(r, predicted), 1); /* it was a sum over the variables */
+    if (!predicted || r->variables.count == 0)
+        return;
+
+    if (!is_list_of_names(predicted) || count_outputs(r, predicted) != json_array_size(predicted)) {
+        refuse(ctx, r, p, "predicted_variables", "not a list of different outputs");
+        return;
+    }
+    set(ctx, r, p, "variables", json_deep_copy(predicted));
+    if (json_array_size(targets) == 0)
+        return;
+
+    for (size_t i = 0; p->anemoi->filtered && i < TL_MIN(json_array_size(targets), TL_MAX_VARIABLES); i++)
+        if (!wrapper_finds(r, json_array_get(targets, i)))
+            refuse(ctx, r, p, "target_variables",
+                   "a list for which this release takes other variables, since forcings precede them");
+    if (!is_list_of_names(targets) || json_array_size(targets) != json_array_size(predicted))
+        refuse(ctx, r, p, "target_variables", "not one name for each of predicted_variables");
+    else if (!json_equal(targets, predicted))
+        set(ctx, r, p, "targets", json_deep_copy(targets));
+}
+
+/* Points and spectra */
+
+static void read_points(tl_ctx *ctx, const reading *r, part *p, const json_t *nodes)
+{
+    const tl_graph *graph = r->import->checkpoint->graphs;
+    tl_loss_points points = p->scaling.points;
+    if (p->scaling.nodes && !json_equal(p->scaling.nodes, nodes))
+        refuse(ctx, r, p, "scalers", "a list with other weights of the points than the other parts have");
+
+    /* A loss without any scaler is a sum over the points. */
+    bool is_sum = !p->scaling.nodes && json_array_size(p->anemoi->scalers) == 0 && graph->points.count > 0 &&
+                  !graph->output_mask && !p->kind->of_fields;
+    if (is_sum) {
+        points = TL_EQUAL_POINTS;
+        p->weight *= (double)graph->points.count;
+    } else if (!p->scaling.nodes) {
+        tl_loss_parts_refuse(ctx, r->import, "loss", "not weighted by areas that sum to 1");
+    }
+    if (points != TL_ALL_POINTS)
+        set(ctx, r, p, "points", json_string(tl_loss_points_names[points]));
+}
+
+/* The low-pass filter was on by default up to anemoi-models 0.15. */
+static bool has_lowpass(const reading *r, const part *p)
+{
+    const json_t *stated = tl_json_at(p->anemoi->settings, "apply_filter");
+    int models = tl_import_release(r->import, "anemoi.models");
+    if (stated || tl_equal(p->class, BRIS_FFT))
+        return !stated || json_is_true(stated);
+    return models > 0 ? models < 16 : tl_loss_parts_release(r->import) < 14;
+}
+
+/* Whether the points that the settings transform are the region, or all of a graph that has none. */
+static bool is_whole_plane(const reading *r, const part *p, int64_t count)
+{
+    const tl_graph *graph = r->import->checkpoint->graphs;
+    const json_t *run = tl_json_at(p->anemoi->settings, "subgrid");
+    run = run ? run : tl_json_at(p->anemoi->settings, "nodes_slice");
+    if (json_integer_value(json_array_get(run, 0)) != 0)
+        return false;
+    return graph->points.count == 0 ||
+           (size_t)count == (graph->n_regional > 0 ? graph->n_regional : graph->points.count);
+}
+
+static tl_transform read_plane(tl_ctx *ctx, const reading *r, const part *p, tl_transform_kind kind)
+{
+    const json_t *settings = p->anemoi->settings;
+    bool is_bris = tl_equal(p->class, BRIS_FFT);
+    tl_transform plane = {.kind = kind,
+                          .rows = tl_json_int(settings, is_bris ? "ydim" : "y_dim", 0),
+                          .columns = tl_json_int(settings, is_bris ? "xdim" : "x_dim", 0)};
+    if (plane.rows < 1 || plane.columns < 1 || !is_whole_plane(r, p, plane.rows * plane.columns)) {
+        refuse(ctx, r, p, is_bris ? "xdim" : "x_dim", "that of other points than the whole region");
+        return (tl_transform){.kind = kind, .rows = 1, .columns = 1};
+    }
+
+    set(ctx, r, p, "shape", json_sprintf("%lldx%lld", (long long)plane.rows, (long long)plane.columns));
+    if (kind == TL_FFT && has_lowpass(r, p))
+        set(ctx, r, p, "lowpass", json_true());
+    return plane;
+}
+
+static tl_transform read_sphere(tl_ctx *ctx, const reading *r, const part *p)
+{
+    enum { CIRCLES_OF_N320 = 640 };
+    const json_t *settings = p->anemoi->settings;
+    bool is_reduced = tl_json_has(tl_json_at(settings, "transform"), "reduced_sht");
+    int circles = is_reduced ? CIRCLES_OF_N320 : tl_json_int(settings, "nlat", 0),
+        stated = tl_json_int(settings, "truncation", 0);
+    if (circles < 4 || circles > TL_MAX_NODES || stated < 0 || stated > circles) {
+        refuse(ctx, r, p, "nlat", "missing, or below the truncation");
+        return (tl_transform){.kind = TL_SHT};
+    }
+
+    if (stated > 0)
+        set(ctx, r, p, "truncation", json_integer(stated));
+    return (tl_transform){.kind = TL_SHT, .truncation = stated > 0 ? stated : circles / 2 - 1};
+}
+
+/* A released class sums over the spectrum, where tlkit and Bris's class take the mean. The transform is left
+ * to tlkit where that finds the same, so that the loss can move between the globe and a region. */
+static void read_spectra(tl_ctx *ctx, const reading *r, part *p)
+{
+    const json_t *settings = p->anemoi->settings;
+    const char *name = tl_json_string(settings, "transform", "fft2d");
+    bool is_bris = tl_equal(p->class, BRIS_FFT), on_sphere = tl_among(name, "reduced_sht octahedral_sht");
+    if (!on_sphere && (p->kind->by_bands || !tl_among(name, "fft2d dct2d"))) {
+        refuse(ctx, r, p, "transform", name);
         return;
     }
 
-    const tl_loss_kind *kind = check_function(ctx, import, path, loss);
-    if (!kind)
-        return;
-    import->model->loss.kind = kind;
-    if (kind->parameter.key)
-        read_parameter(ctx, import, path, loss, &kind->parameter);
+    tl_transform transform =
+        on_sphere ? read_sphere(ctx, r, p) : read_plane(ctx, r, p, tl_equal(name, "dct2d") ? TL_DCT : TL_FFT);
+    if (transform.kind == TL_DCT)
+        set(ctx, r, p, "transform", json_string(tl_transform_names[TL_DCT]));
+    if (!is_bris)
+        p->weight *= (double)(p->kind->by_bands ? tl_transform_bands(&transform)
+                                                : tl_transform_coefficients(&transform));
+    if (json_is_true(tl_json_at(settings, "coefficient_magnitude")) && !p->kind->by_bands &&
+        tl_loss_parts_release(r->import) >= 17)
+        set(ctx, r, p, "magnitude", json_true());
 
-    /* Anemoi takes a loss on whole fields over all samples of a device at once, and tlkit over each. */
-    if (kind->of_fields && tl_json_number(import->config, "dataloader.batch_size.training", NAN) != 1)
-        cannot(ctx, import, path,
-               tl_format(ctx, "%s over a batch of several samples (dataloader.batch_size.training)",
-                         tl_import_class(loss)));
+    /* Up to anemoi-training 0.15, the released classes ignore the scalers of the points. */
+    if (p->scaling.node_scaler && (is_bris || tl_import_release(r->import, "anemoi.training") >= 16))
+        tl_loss_parts_refuse(ctx, r->import, p->scaling.node_scaler, "a scaler of points, on a spectrum");
+    p->scaling.masks_imputed = false;
+}
+
+/* Weights */
+
+/* Anemoi's scalers leave out the first variable of the dataset. */
+static const char *unscaled_variable(const reading *r)
+{
+    const json_t *names =
+        tl_json_at(tl_import_setting(r->import, r->import->metadata, "dataset"), "variables");
+    const tl_variable *first = r->variables.items;
+    bool is_first = r->variables.count > 0 && (!names || tl_json_has(json_array_get(names, 0), first->name));
+    return is_first && first->role == TL_PROGNOSTIC ? first->name : NULL;
+}
+
+/* A recipe has the first and the second power. Several scalers give more, which goes into the weights. */
+static void read_tendencies(tl_ctx *ctx, const reading *r, part *p)
+{
+    static const char *const names[] = {"none", "stdev", "variance"};
+    int power = p->scaling.tendency_power, stated = TL_MIN(power, 2);
+    const char *unscaled = unscaled_variable(r);
+    if (power > 0 || r->first->scaling.tendency_power > 0)
+        set(ctx, r, p, "tendency", json_string(names[stated]));
+    if (power > 0 && unscaled)
+        json_object_set_new(r->import->recipe, "loss.tendency_except", json_pack("[s]", unscaled));
+
+    for (size_t i = 0; power > stated && i < r->variables.count; i++) {
+        const tl_variable *v = &r->variables.items[i];
+        if (v->role != TL_PROGNOSTIC || v->name == unscaled)
+            continue;
+        if (v->tendency_ratio > 0)
+            p->scaling.weights[i] *= pow(v->tendency_ratio, power - stated);
+        else
+            refuse(ctx, r, p, "scalers",
+                   "a list with several scalers of tendencies, without their statistics");
+    }
+}
+
+static void read_weights(tl_ctx *ctx, const reading *r, const part *p, bool any_masks)
+{
+    double weight = p->weight * p->scaling.factor;
+    if (!(weight <= TL_MAX_LOSS_WEIGHT))
+        tl_loss_parts_refuse(ctx, r->import, p->anemoi->path, "weighted too heavily");
+    else if (weight != 1 || p != r->first)
+        set(ctx, r, p, "weight", json_real(weight));
+
+    bool differs = false, imputes = false;
+    for (size_t i = 0; i < r->variables.count; i++) {
+        differs |=
+            r->variables.items[i].role != TL_FORCING && p->scaling.weights[i] != r->first->scaling.weights[i];
+        imputes |= r->variables.items[i].role != TL_FORCING && !isnan(r->variables.items[i].fill);
+    }
+    for (size_t i = 0; differs && i < r->variables.count; i++)
+        if (r->variables.items[i].role != TL_FORCING)
+            set(ctx, r, p, tl_format(ctx, "weights.%s", r->variables.items[i].name),
+                tl_json_real(p->scaling.weights[i]));
+    if (imputes && any_masks && !p->scaling.masks_imputed)
+        set(ctx, r, p, "imputed", json_true());
+}
+
+/* A further part is named after its function, with a number if an earlier one has that name. */
+static void name_part(tl_ctx *ctx, const reading *r, part *p)
+{
+    p->key = "loss.";
+    if (p == r->first)
+        return;
+    int number = 1 + (r->first->kind == p->kind);
+    for (const part *other = r->parts; other < p; other++)
+        number += other != r->first && other->kind == p->kind;
+
+    const char *function = p->kind->kind.name;
+    p->key = number > 1 ? tl_format(ctx, "loss.parts.%s_%d.", function, number)
+                        : tl_format(ctx, "loss.parts.%s.", function);
+    set(ctx, r, p, "function", json_string(function));
+}
+
+static void list_parts(tl_ctx *ctx, reading *r, const tl_anemoi_parts *anemoi)
+{
+    r->count = anemoi->count;
+    bool scales_by_tendencies = false;
+    for (size_t i = 0; i < r->count; i++) {
+        const tl_anemoi_part *given = &anemoi->items[i];
+        const char *class = json_is_object(given->settings) ? tl_rule_spelling(ctx, given->settings) : "";
+        r->parts[i] = (part){.anemoi = given,
+                             .class = class,
+                             .kind = tl_import_kind(&tl_loss_kinds, class),
+                             .scaling = tl_scalers_read(ctx, r->import, given, r->variables),
+                             .weight = given->weight};
+        scales_by_tendencies |= r->parts[i].scaling.tendency_power > 0;
+    }
+    if (scales_by_tendencies && !tl_scalers_read_tendencies(ctx, r->import, r->variables))
+        for (size_t i = 0; i < r->count; i++)
+            r->parts[i].scaling.tendency_power = 0;
+
+    r->of_ensemble = trains_ensemble(r->import, r->parts, r->count);
+    r->first = r->parts;
+    for (size_t i = r->count; i > 0; i--)
+        if (r->parts[i - 1].kind && r->parts[i - 1].kind->of_ensemble == r->of_ensemble)
+            r->first = &r->parts[i - 1];
+}
+
+/* The graph has one set of weights: those of the first part that weighs points. */
+static const json_t *nodes_of(const reading *r)
+{
+    for (const part *p = r->parts; p < r->parts + r->count; p++)
+        if (p->scaling.nodes && !(p->kind && p->kind->of_spectra))
+            return p->scaling.nodes;
+    return NULL;
 }
 
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count)
 {
-    const json_t *loss = loss_settings(import),
-                 *outer = tl_import_setting(import, import->config, "training.training_loss");
-    const char *path = "training.training_loss";
-    if (outer != loss) {
-        tl_rules_check(ctx, import, path, outer, wrapper_rules, TL_BEARS_ON_TRAINING);
-        path = "training.training_loss.per_scale_loss";
+    tl_anemoi_parts anemoi = tl_loss_parts_import(ctx, import);
+    reading r = {.import = import, .variables = {.metadata = metadata, .items = variables, .count = count}};
+    list_parts(ctx, &r, &anemoi);
+    for (part *p = r.parts; p < r.parts + r.count; p++)
+        check_function(ctx, &r, p);
+
+    bool any_masks = false;
+    for (part *p = r.parts; p < r.parts + r.count; p++) {
+        if (p->kind) {
+            name_part(ctx, &r, p);
+            if (p->kind->parameter.key)
+                read_parameter(ctx, &r, p);
+            read_variables(ctx, &r, p);
+            if (p->kind->of_spectra)
+                read_spectra(ctx, &r, p);
+            else
+                read_points(ctx, &r, p, nodes_of(&r));
+            read_tendencies(ctx, &r, p);
+        }
+        any_masks |= p->scaling.masks_imputed;
     }
-    read_function(ctx, import, path, loss);
+    for (const part *p = r.parts; p < r.parts + r.count; p++)
+        if (p->kind)
+            read_weights(ctx, &r, p, any_masks);
 
     for (size_t i = 0; i < count; i++)
-        variables[i].loss_weight = 1;
-    if (tl_json_at(import->config, "training.scalers"))
-        read_scalers(ctx, import, loss, metadata, variables, count);
-    else
-        read_fixed_scaling(ctx, import, loss, variables, count);
+        variables[i].loss_weight = r.first->scaling.weights[i];
+    import->model->fill_targets = !any_masks;
+    import->model->loss.kind = r.first->kind ? r.first->kind : tl_loss_kind_default(r.of_ensemble);
+    tl_scalers_weigh_points(ctx, import, nodes_of(&r));
 }

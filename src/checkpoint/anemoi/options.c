@@ -157,7 +157,7 @@ void tl_import_derived_options(tl_ctx *ctx, const tl_import *import)
 
     tl_import_ensemble(ctx, import);
     model->latent_skip = tl_import_latent_skip(ctx, import);
-    model->fill_targets = !tl_import_masks_loss(import);
+
     model->truncation = tl_import_truncation(ctx, import);
     tl_model_options_settle(ctx, model);
     tl_import_reference_columns(ctx, import);

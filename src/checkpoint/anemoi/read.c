@@ -26,7 +26,8 @@ static bool *members(tl_ctx *ctx, const tl_import *import, const char *list, siz
     return member;
 }
 
-/* The variables that the model reads or gives, in the order of the dataset and without their loss weights. */
+/* The variables that the model reads or gives, in the order of the dataset and without their loss weights.
+ * Those that only the loss sees count as diagnostic ones here. */
 static size_t list_variables(tl_ctx *ctx, const tl_import *import, const json_t *dataset,
                              tl_variable *variables)
 {
@@ -34,7 +35,7 @@ static size_t list_variables(tl_ctx *ctx, const tl_import *import, const json_t 
                  *metadata = tl_json_at(dataset, "variables_metadata");
     size_t total = json_array_size(names);
     const bool *input = members(ctx, import, "data.input.full", total),
-               *target = members(ctx, import, "data.output.target", total),
+
                *output = members(ctx, import, "data.output.full", total);
 
     /* The buffers are what the model used; the statistics may be those of later data. */
@@ -45,14 +46,12 @@ static size_t list_variables(tl_ctx *ctx, const tl_import *import, const json_t 
 
     size_t count = 0;
     for (size_t i = 0; tl_ok(ctx) && i < total; i++) {
-        /* A target is in the data for a loss to compare with, and the model does not give it. */
-        bool is_output = output[i] && !target[i];
         const char *name = json_string_value(json_array_get(names, i));
-        if (!tl_require(ctx, name, "its variable %zu has no name", i) || (!input[i] && !is_output))
+        if (!tl_require(ctx, name, "its variable %zu has no name", i) || (!input[i] && !output[i]))
             continue;
 
         tl_role role = TL_FORCING;
-        if (is_output)
+        if (output[i])
             role = input[i] ? TL_PROGNOSTIC : TL_DIAGNOSTIC;
         tl_meaning meaning = tl_meaning_of(json_object_get(metadata, name));
         variables[count++] =
@@ -67,6 +66,33 @@ static size_t list_variables(tl_ctx *ctx, const tl_import *import, const json_t 
                           .process_is_stated = meaning.period > 0 || meaning.process != TL_SUM};
     }
     return count;
+}
+
+/* Moves the variables that only the loss sees to the model's loss. Returns how many others there are. */
+static size_t set_targets_apart(tl_ctx *ctx, const tl_import *import, const json_t *names,
+                                tl_variable *variables, size_t count)
+{
+    const bool *is_target = members(ctx, import, "data.output.target", json_array_size(names));
+    json_t *listed = tl_json_own(ctx, json_array());
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (is_target[i])
+            json_array_append(listed, json_array_get(names, i));
+
+    tl_variables *targets = &import->model->loss.targets;
+    targets->items = TL_NEW(ctx, tl_variable, count);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        tl_variable v = variables[i];
+        if (!tl_json_has(listed, v.name)) {
+            variables[kept++] = v;
+        } else if (v.role == TL_DIAGNOSTIC) {
+            targets->items[targets->count++] = v;
+        } else {
+            v.role = TL_FORCING; /* Anemoi lets a forcing be a target too */
+            variables[kept++] = v;
+        }
+    }
+    return kept;
 }
 
 static void read_variables(tl_ctx *ctx, const tl_import *import)
@@ -84,6 +110,7 @@ static void read_variables(tl_ctx *ctx, const tl_import *import)
     size_t count = list_variables(ctx, import, dataset, variables);
     tl_import_processing(ctx, import, variables, count);
     tl_import_stored_variables(ctx, import, variables, count);
+    count = set_targets_apart(ctx, import, tl_json_at(dataset, "variables"), variables, count);
     tl_import_loss(ctx, import, tl_json_at(dataset, "variables_metadata"), variables, count);
     tl_model_config_set_variables(ctx, import->model, variables, count, tl_bounds_import(ctx, import));
 }

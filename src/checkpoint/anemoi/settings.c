@@ -124,7 +124,7 @@ static const tl_rule model_rules[] = {
 
 static const tl_rule data_rules[] = {
     {"remapped", TL_OFF},
-    {"target", TL_OFF, .bearing = TL_BEARS_ON_TRAINING},
+    {"target", TL_ANY},
     {"forcing diagnostic processors frequency timestep", TL_ANY},
     {"format resolution num_features", TL_ANY},
     {"normalizer imputer remapper diagnostics", TL_ANY}, /* in Anemoi's presets, and not read */

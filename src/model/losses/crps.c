@@ -34,10 +34,9 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double alpha)
     return gradient;
 }
 
-const tl_loss_kind tl_crps_loss = {
-    .kind = {"crps", .anemoi_class = "anemoi.training.losses.CRPS"},
-    .of_ensemble = true,
-    .parameter = {"ensemble.alpha", .initial = 0.95, .low = 0, .high = 1,
-                  .help = "how fair the CRPS is: 1 gives the fair score, and 0 the plain one"},
-    .terms = terms,
-    .fused = fused};
+const tl_loss_kind tl_crps_loss = {.kind = {"crps", .anemoi_class = "anemoi.training.losses.CRPS",
+                                            .anemoi_aliases = "KernelCRPS AlmostFairKernelCRPS"},
+                                   .of_ensemble = true,
+                                   .parameter = TL_CRPS_ALPHA,
+                                   .terms = terms,
+                                   .fused = fused};

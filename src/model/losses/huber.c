@@ -9,7 +9,8 @@ static tl_tensor terms(tl_ctx *ctx, tl_tensor errors, double delta)
 }
 
 const tl_loss_kind tl_huber_loss = {
-    .kind = {"huber", .anemoi_class = "anemoi.training.losses.HuberLoss"},
+    .kind = {"huber", .anemoi_class = "anemoi.training.losses.HuberLoss",
+             .anemoi_aliases = "WeightedHuberLoss"},
     .parameter = {"loss.delta", .initial = 1, .low = 1e-9, .high = 1e9,
                   .help = "the normalised error beyond which the huber loss is linear"},
     .terms = terms};

@@ -7,5 +7,6 @@ static tl_tensor terms(tl_ctx *ctx, tl_tensor errors, double parameter)
     return TL_OP("abs", TL_T(errors));
 }
 
-const tl_loss_kind tl_mae_loss = {.kind = {"mae", .anemoi_class = "anemoi.training.losses.MAELoss"},
-                                  .terms = terms};
+const tl_loss_kind tl_mae_loss = {
+    .kind = {"mae", .anemoi_class = "anemoi.training.losses.MAELoss", .anemoi_aliases = "WeightedMAELoss"},
+    .terms = terms};

@@ -1,0 +1,102 @@
+#include "model/loss.h"
+
+const char *const tl_loss_points_names[TL_POINT_CHOICES] = {[TL_ALL_POINTS] = "all",
+                                                            [TL_REGION_POINTS] = "region",
+                                                            [TL_OUTSIDE_POINTS] = "outside",
+                                                            [TL_EQUAL_POINTS] = "equal"};
+
+static bool is_forecast(const tl_graph *graph, size_t point)
+{
+    return !graph->output_mask || graph->output_mask[point];
+}
+
+/* `forecast_points` is the number of points at which the model forecasts. */
+static float point_weight(const tl_loss_part *part, const tl_graph *graph, size_t point,
+                          size_t forecast_points)
+{
+    if (!is_forecast(graph, point))
+        return 0;
+    if (part->kind->of_spectra)
+        return 1;
+    if (part->points == TL_EQUAL_POINTS)
+        return (float)(1 / (double)forecast_points);
+
+    tl_loss_points side = point < graph->n_regional ? TL_REGION_POINTS : TL_OUTSIDE_POINTS;
+    return part->points == TL_ALL_POINTS || part->points == side ? graph->weights[point] : 0;
+}
+
+static tl_matrix point_weights(tl_ctx *ctx, const tl_loss_part *part, const tl_graph *graph,
+                               const tl_shard *shard)
+{
+    size_t forecast_points = 0;
+    for (size_t point = 0; point < graph->points.count; point++)
+        forecast_points += is_forecast(graph, point);
+
+    int64_t count = tl_shard_own_points(shard);
+    const int32_t *index = shard->index[TL_POINTS];
+    float *weights = TL_NEW(ctx, float, (size_t)count);
+    for (int64_t row = 0; row < count; row++)
+        weights[row] = point_weight(part, graph, (size_t)(index ? index[row] : row), forecast_points);
+    return tl_float_matrix(weights, count, 1);
+}
+
+/* A variable that is filled with a copy of another has no one value, and stays missing. */
+static tl_matrix fills(tl_ctx *ctx, const tl_loss_part *part, const tl_variables *variables,
+                       const tl_variables *targets)
+{
+    int outputs = variables->n_outputs;
+    float *values = TL_NEW(ctx, float, (size_t)outputs);
+    for (int output = 0; output < outputs; output++) {
+        int column = part->targets ? part->targets[output] : output;
+        const tl_variable *v = column < outputs ? &variables->items[variables->n_forcings + column]
+                                                : &targets->items[column - outputs];
+        values[output] = v->fill_from ? NAN : v->fill;
+    }
+    return tl_float_matrix(values, 1, outputs);
+}
+
+void tl_loss_prepare(tl_ctx *ctx, tl_loss loss, const tl_variables *variables, const tl_variables *targets,
+                     const tl_graph *graph, const tl_shard *shard)
+{
+    for (tl_loss_term *term = loss.terms; term < loss.terms + loss.count; term++) {
+        const tl_loss_part *part = term->part;
+        float *of_outputs = TL_NEW(ctx, float, (size_t)variables->n_outputs);
+        for (int output = 0; output < variables->n_outputs; output++)
+            of_outputs[output] = (float)tl_loss_part_factor(part, output);
+
+        term->output_weights = tl_float_matrix(of_outputs, 1, variables->n_outputs);
+        term->point_weights = point_weights(ctx, part, graph, shard);
+        term->fill = part->imputed ? fills(ctx, part, variables, targets) : TL_NO_MATRIX;
+        term->targets = part->targets;
+    }
+}
+
+int64_t tl_loss_bytes(tl_loss loss)
+{
+    int64_t bytes = 0;
+    for (const tl_loss_term *term = loss.terms; term < loss.terms + loss.count; term++) {
+        bytes += 4 * term->point_weights.rows;
+        if (term->part->kind->of_spectra)
+            bytes += tl_transform_cost_of(&term->transform).table_bytes;
+    }
+    return bytes;
+}
+
+static void upload(tl_ctx *ctx, tl_placement on, tl_matrix *m)
+{
+    if (tl_has(*m))
+        m->data = tl_upload(ctx, on, m->data, 4 * m->rows * m->columns);
+}
+
+void tl_loss_upload(tl_ctx *ctx, tl_loss loss, tl_placement on)
+{
+    for (tl_loss_term *term = loss.terms; term < loss.terms + loss.count; term++) {
+        upload(ctx, on, &term->point_weights);
+        upload(ctx, on, &term->output_weights);
+        upload(ctx, on, &term->fill);
+        if (term->targets)
+            term->targets = tl_upload(ctx, on, term->targets, 4 * (term->output_weights.columns + TL_LANES));
+        if (term->part->kind->of_spectra && tl_ok(ctx))
+            tl_transform_prepare(ctx, &term->transform, on.device);
+    }
+}
