@@ -8,10 +8,12 @@
 #include "catalog/grib_parts.h"
 #include "checkpoint/anemoi/sparse.h"
 #include "checkpoint/transfer.h"
+#include "dataset/anemoi_store.h"
 #include "dataset/description.h"
 #include "dataset/from_files.h"
 #include "dataset/open.h"
 #include "formats/pickle.h"
+#include "formats/toml.h"
 #include "graph/features.h"
 #include "loader/source.h"
 #include "nowcast/prediff/pretrained.h"
@@ -283,6 +285,51 @@ static void fuzz_description(tl_ctx *ctx, const char *text, size_t size)
     tl_description_parse(ctx, "input.yaml", flat);
 }
 
+static void read_first_date(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    if (!dataset || (double)dataset->n_fields * (double)dataset->n_points > 1e6)
+        return;
+    size_t bytes = tl_dataset_scratch_bytes(dataset);
+    if (bytes > 1 << 24)
+        return;
+    tl_dataset_tendencies(ctx, dataset, dataset->frequency);
+    tl_dataset_check(ctx, dataset, 0);
+    tl_dataset_read_member(ctx, dataset, 0, dataset->n_members - 1,
+                           TL_NEW(ctx, float, dataset->n_fields * dataset->n_points),
+                           TL_NEW(ctx, char, bytes));
+}
+
+/* Only the stores that `run` has prepared are leaves, so that no input makes it look at other files. */
+static json_t *own_leaf(tl_ctx *ctx, const char *key, const char *leaf, void *payload)
+{
+    (void)key;
+    (void)payload;
+    bool is_own =
+        tl_among(leaf, "globe.zarr.zip later.zip more.zip members.zip outer.zip inner.zip mask.npy");
+    return json_string(tl_format(ctx, "stores/%s", is_own ? leaf : "inner.zip"));
+}
+
+static void fuzz_definition(tl_ctx *ctx, const char *text, size_t size)
+{
+    const json_t *tree = tl_yaml_tree(ctx, text, size);
+    const json_t *definition = tree ? tl_definition_replace(ctx, tree, own_leaf, NULL) : NULL;
+    if (definition)
+        read_first_date(ctx, tl_dataset_open_definition(ctx, definition, (tl_search){0}));
+}
+
+static void fuzz_zipped(tl_ctx *ctx, const char *text, size_t size)
+{
+    const char *path = write_file("input.zip", text, size);
+    if (tl_anemoi_store_recognises(ctx, path))
+        read_first_date(ctx, tl_anemoi_store_open(ctx, path));
+}
+
+static void fuzz_toml(tl_ctx *ctx, const char *text, size_t size)
+{
+    (void)size;
+    tl_toml_parse(ctx, text);
+}
+
 static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
 {
     tl_period period;
@@ -311,13 +358,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},       {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff},     {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset},     {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},           {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},           {"grib", fuzz_grib},
-                   {"units", fuzz_units},         {"radar", fuzz_radar},
-                   {"inference", fuzz_inference}, {"matrix", fuzz_matrix}};
+    } parsers[] = {{"pickle", fuzz_pickle},
+                   {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff},
+                   {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},
+                   {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},
+                   {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},
+                   {"grib", fuzz_grib},
+                   {"units", fuzz_units},
+                   {"radar", fuzz_radar},
+                   {"inference", fuzz_inference},
+                   {"matrix", fuzz_matrix},
+                   {"definition", fuzz_definition},
+                   {"zipped", fuzz_zipped},
+                   {"toml", fuzz_toml}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

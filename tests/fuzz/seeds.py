@@ -116,3 +116,6 @@ for form in (b"csr", b"csc", b"coo"):
     parts = [npy("|S3", (), form), indices(2, 2), npy("<f4", (3,), struct.pack("<3f", 1, 2, 3))]
     parts += [indices(0, 2, 3), indices(0, 1, 1), indices(0, 0, 1), indices(0, 1, 1)]
     Path("matrix", form.decode()).write_bytes(b"==".join(parts))
+
+for i, case in enumerate(json.loads(Path("stores/cases.json").read_text())[:60]):
+    Path(f"definition/{i}").write_text(json.dumps(case["definition"]))

@@ -2,6 +2,7 @@
 
 #include "base/date.h"
 #include "base/lists.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "catalog/series.h"
 #include "dataset/name_list.h"
@@ -17,7 +18,7 @@ static const char *label_of(tl_ctx *ctx, const tl_combination *c)
 {
     char names[200] = "";
     for (size_t p = 0; p < c->count; p++)
-        tl_name_list_add(names, sizeof names, c->parts[p]->dataset.path);
+        tl_name_list_add(names, sizeof names, tl_path_name(ctx, c->parts[p]->dataset.path));
     return tl_format(ctx, "the %s of %s%s", c->key, names, strlen(names) + 1 == sizeof names ? "..." : "");
 }
 
