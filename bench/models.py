@@ -10,13 +10,14 @@ Anemoi's cases are kept in build/models, and made again only if their definition
 import argparse
 import json
 import logging
+import math
 import os
 import re
 import sqlite3  # noqa: F401 (for earthkit; after torch it finds too old a C++ library)
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import chdir, redirect_stdout
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -61,12 +62,14 @@ def difference(found: Any, wanted: Any, stdev: Any) -> float:
 
 
 class Comparison:
-    """Of one case, in whose folder the commands run. What they write goes to `scratch`."""
+    """Of one case and domain. The commands run in the case's folder. What they write goes to `scratch`."""
 
-    def __init__(self, folder: Path, scratch: Path, inherits: bool) -> None:
+    def __init__(self, folder: Path, scratch: Path, inherits: bool, expected: Path) -> None:
         self.folder, self.scratch = folder, scratch
         self.case = json.loads((folder / "case.json").read_text())
-        self.expected = np.load(folder / "expected.npz")
+        self.expected = np.load(expected)
+        domain = expected.stem.partition("-")[2]
+        self.choice = ["--domain", domain] if domain else []
         self.settings = [] if inherits else self.case["settings"]
         self.run: str | None = None
 
@@ -79,7 +82,7 @@ class Comparison:
 
     def forecast(self) -> float:
         inside = self.expected["cutout_mask"] if "cutout_mask" in self.expected else slice(None)
-        found = self.tl_forecast(["inference-last.ckpt", *self.settings], 1)
+        found = self.tl_forecast(["inference-last.ckpt", *self.settings, *self.choice], 1)
         return difference(found[0], self.expected["forecast"][inside], self.expected["stdev"])
 
     def loss(self) -> float:
@@ -89,7 +92,7 @@ class Comparison:
             f"train={{steps: 1, batch: 1, rollout: {self.case['rollout']}, lr: 1e-3, warmup: 0}}",
             f"output={self.scratch}",
         ]
-        result = tlkit.run("warmstart", ["last.ckpt", *self.settings, *words], self.folder)
+        result = tlkit.run("warmstart", ["last.ckpt", *self.settings, *self.choice, *words], self.folder)
         self.run = result["folder"]
         return abs(float(result["loss"]) / float(self.expected["loss"]) - 1)
 
@@ -135,12 +138,18 @@ def is_close(row: Row, key: str) -> bool:
     return isinstance(row[key], float) and row[key] <= TOLERANCES[key]
 
 
-def compare(case: releases.Case, folder: Path, inherits: bool, measures: list[str]) -> Row:
+def worst(results: list[float | str]) -> float | str:
+    return max(results, key=lambda result: result if isinstance(result, float) else math.inf)
+
+
+def compare(case: releases.Case | None, folder: Path, inherits: bool, measures: list[str]) -> Row:
     row: Row = dict.fromkeys(measures, f"Anemoi made no case in {folder}")
-    if releases.is_made(case, folder):
+    if case and releases.is_made(case, folder):
         with tempfile.TemporaryDirectory() as scratch:
-            comparison = Comparison(folder, Path(scratch), inherits)
-            row = {key: attempt(getattr(comparison, key)) for key in measures}
+            domains = [
+                Comparison(folder, Path(scratch), inherits, path) for path in folder.glob("expected*.npz")
+            ]
+            row = {key: worst([attempt(getattr(domain, key)) for domain in domains]) for key in measures}
     return {**row, "agrees": all(is_close(row, key) for key in measures)}
 
 
@@ -148,15 +157,16 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9.]+", "-", name.lower())
 
 
-def measure(cases: dict[str, tuple[releases.Case, str]], folder: Path, options: Any) -> list[Row]:
+def measure(cases: Mapping[str, tuple[releases.Case | None, str]], folder: Path, options: Any) -> list[Row]:
     """Published models find their datasets by their own definitions, and presets are told where they are."""
     cases = {name: entry for name, entry in cases.items() if re.search(options.only, name)}
-    releases.make({slug(name): case for name, (case, _) in cases.items()}, folder)
+    releases.make({slug(name): case for name, (case, _) in cases.items() if case}, folder)
 
     rows = []
     for name, (case, note) in cases.items():
         row = compare(case, folder / slug(name), folder.name == "published", options.measures)
-        rows.append({"name": name, "releases": releases.versions(case.release), **row, "note": note})
+        versions = releases.versions(case.release) if case else {}
+        rows.append({"name": name, "releases": versions, **row, "note": note})
         for key in options.measures:
             if not is_close(row, key):
                 print(f"{name}: {key}: {row[key]}", file=sys.stderr)
@@ -169,7 +179,9 @@ def print_table(rows: list[Row], measures: list[str], title: str, last: str) -> 
     for row in rows:
         cells = [f"{row[key]:.0e}" if isinstance(row[key], float) else "none" for key in measures]
         agrees = "Yes" if row["agrees"] else "No"
-        print(f"| {' | '.join([row['name'], row['releases']['models'], *cells, agrees, row['note']])} |")
+        print(
+            f"| {' | '.join([row['name'], row['releases'].get('models', ''), *cells, agrees, row['note']])} |"
+        )
     print(f"\n{sum(row['agrees'] for row in rows)} of {len(rows)} agree.\n")
 
 
@@ -185,7 +197,7 @@ def main() -> None:
     logging.disable(logging.WARNING)
 
     folder = options.folder.resolve()
-    shop = published.Workshop(SHARED / "anemoi" / "public-configs", folder / "published")
+    shop = published.Workshop(SHARED / "anemoi" / "public-configs", folder / "published", options.destine)
     if not shop.public.is_dir():
         sys.exit(f"there are no public configs in {shop.public}; set TL_TEST_DATA")
     models = {name: define(shop) for name, define in published.MODELS.items()}

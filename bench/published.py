@@ -54,7 +54,7 @@ GFS = [
 
 @dataclass
 class Model:
-    case: Case
+    case: Case | None  # None if something is lacking, which the note names
     note: str = ""
 
 
@@ -64,6 +64,7 @@ class Workshop:
 
     public: Path
     folder: Path
+    destine: Path | None = None  # a checkout of DestinE's fork
 
     def file(self, name: str, write: Callable[[Path], object]) -> str:
         """Writes the file if it is not there. Returns its path from a case's folder."""
@@ -118,7 +119,13 @@ def aifs_single_1_1(shop: Workshop) -> Model:
     soil = ["ro", "stl1", "stl2", "swvl1", "swvl2"]
     data = shop.store("era5-soil", GLOBE, sorted([*ATMOSPHERE, *CLOUDS, *LAND]), masked=soil)
     settings = {"hardware.files.dataset": data}
-    case = Case("0.5,graphs=0.5.2,datasets=0.5.21", str(config), ANY_SITE, settings, globe=data)
+    case = Case(
+        "0.5,graphs=0.5.2,datasets=0.5.21",
+        str(config),
+        [*ANY_SITE, "+datamodule=single"],
+        settings,
+        globe=data,
+    )
     return Model(case, "Flash attention is replaced")
 
 
@@ -224,7 +231,7 @@ def n320_global(shop: Workshop) -> Model:
 
 
 def n320_on_cerra(shop: Workshop, name: str, settings: dict[str, Any]) -> Case:
-    surface = ["2t_2", "2d_2", "10u_10", "10v_10", "msl_0", "sp", "skt", "tp", "lsm"]
+    surface = ["2t_2", "2d_2", "10u_10", "10v_10", "msl_0", "sp", "tp", "lsm", "tcc"]
     cerra = [*COMPUTED, *surface, *on_levels("q t u v z", [level for level in LEVELS if level != 600])]
     parts = shop.read("n320-gt7/training/dataloader/era_and_cerra.yaml")["dataset"]["cutout"][0]["join"]
     settings = settings | {
@@ -329,6 +336,8 @@ def global_eagle(shop: Workshop) -> Model:
             "config"
         ]["std"],
         "training.multistep_input": 2,
+        # The manager also removes the preset's grid from the mesh's settings.
+        "graph.nodes.hidden.node_builder": config["graph"]["nodes"]["hidden"]["node_builder"],
     }
     case = Case("0.13", shop.config("global-eagle", config), ["system=example"], settings, globe=gfs)
     return Model(case, "Flash attention is replaced")
@@ -371,7 +380,7 @@ def varda(shop: Workshop) -> Model:
     names |= {"PS": "sp", "TOT_PREC": "tp", "FIS": "z"}
     for own, ecmwf in {"QV": "q", "T": "t", "U": "u", "V": "v", "OMEGA": "w", "FI": "z"}.items():
         names |= dict(zip(on_levels(own), on_levels(ecmwf), strict=True))
-    region = shop.store("cosmo", REGION, [*COMPUTED, *names])
+    region = shop.store("cosmo", REGION, [*COMPUTED, *names, "T_G"])
     settings = {
         "dataloader.dataset.cutout.0": {"dataset": region, "rename": names, "trim_edge": 1},
         "data.forcing": [*COMPUTED, "z", "lsm"],
@@ -392,6 +401,45 @@ def varda_downscaler(shop: Workshop) -> Model:
     return Model(case, "The preset stands in")
 
 
+def destine_settings(regions: dict[str, str], globe: str) -> dict[str, Any]:
+    """What the fork's preset leaves to its users, for one step on each domain."""
+    weights = {
+        "_target_": "anemoi.training.losses.nodeweights.ReweightedGraphNodeAttribute",
+        "target_nodes": "data",
+        "node_attribute": "area_weight",
+        "scaled_attribute": "cutout",
+    }
+    periods = {
+        "training": {"start": "2020-01-01T00:00:00", "end": "2020-01-01T12:00:00"},
+        "validation": {"start": "2020-01-01T18:00:00", "end": "2020-01-02T06:00:00"},
+    }
+    return {
+        "dataloader.datasets": {"cutout": [{"dataset": None}, {"dataset": globe}], "adjust": "all"},
+        "dataloader.regional_datasets": {name: {"dataset": path} for name, path in regions.items()},
+        **{f"dataloader.{key}_periods": dict.fromkeys(regions, dates) for key, dates in periods.items()},
+        "training.node_loss_weights": {
+            name: {**weights, "weight_frac_of_total": 0.2 + 0.1 * index} for index, name in enumerate(regions)
+        },
+        "training.runtime._target_": "anemoi.training.train.train.AnemoiMultiDomainTrainer",
+        "training.max_steps": len(regions),
+        "hardware.files.dataset": globe,
+    }
+
+
+def destine(shop: Workshop) -> Model:
+    if not shop.destine:
+        return Model(None, "Needs the fork's source, as --destine FOLDER")
+    globe, alps = shop.store("era5-atmosphere", GLOBE, ATMOSPHERE), synthetic.rotated_box(40, 20, 9, 11, 2)
+    regions = {
+        "MEPS": shop.store("meps-atmosphere", REGION, ATMOSPHERE),
+        "ARA": shop.store("ara", alps, ATMOSPHERE),
+    }
+    sources = [str(shop.destine.resolve() / package / "src") for package in ("models", "training", "graphs")]
+    config = shop.public / "destine-multi-domain/multi_domain.yaml"
+    case = Case("0.4", str(config), ANY_SITE, destine_settings(regions, globe), globe=globe, sources=sources)
+    return Model(case, "It runs on its fork, with two domains")
+
+
 MODELS: dict[str, Callable[[Workshop], Model]] = {
     "AIFS Single 1.0": aifs_single_1_0,
     "AIFS Single 1.1": aifs_single_1_1,
@@ -409,5 +457,6 @@ MODELS: dict[str, Callable[[Workshop], Model]] = {
     "NOAA AIFS": noaa_aifs,
     "DWD AICON": aicon,
     "Varda": varda,
+    "DestinE": destine,
     "Varda downscaler": varda_downscaler,
 }

@@ -202,12 +202,16 @@ def choose_dates(config: Any, case: Case) -> list[str]:
     else:
         inputs, step = config.training.multistep_input, config.data.timestep
     interval: timedelta = frequency_to_timedelta(step)
-    first = zarr.open_group(case.globe, mode="r")["dates"][0].item()
+    first, *_, last = zarr.open_group(case.globe, mode="r")["dates"][:].tolist()
     dates = [(first + count * interval).isoformat() for count in (0, inputs - 1, inputs - 1 + case.rollout)]
 
     for name in ("validation", "test"):
         put(config, f"dataloader.{name}", copy.deepcopy(config.dataloader.training))
-    periods = {"training": (None, dates[2]), "validation": (dates[1], None), "test": (dates[1], None)}
+    periods = {
+        "training": (None, dates[2]),
+        "validation": (dates[1], last.isoformat()),
+        "test": (dates[1], last.isoformat()),
+    }
     for name, (start, end) in periods.items():
         for key in (f"dataloader.{name}", f"dataloader.{name}.datasets.data"):
             replace(config, {f"{key}.start": start, f"{key}.end": end})

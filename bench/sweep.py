@@ -86,6 +86,22 @@ OPTIONS = {
 }
 
 
+def repairs(minor: int, preset: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """What a release needs beside the settings, to run at all."""
+    more: dict[str, Any] = {}
+    if minor < 8 and "data.processors" in settings:
+        more["data.processors.imputer._convert_"] = "all"
+    if minor == 4 and preset == "transformer":  # whose preset reads the grid from a site's file
+        builder = {"_target_": "anemoi.graphs.nodes.ReducedGaussianGridNodes", "grid": "o4"}
+        more["graph.nodes.hidden.node_builder"] = builder
+    if minor in (6, 7) and preset not in ("transformer", "ensemble"):  # whose presets are those of 0.5
+        levels = {"limited area": 4, "stretched": 3}.get(preset, 2)
+        more["graph.edges.1.edge_builders.0.scale_resolutions"] = levels
+    if minor == 13 and "model.trainable_parameters.data" in settings:  # which mixes up the two sizes
+        more["model.trainable_parameters.hidden"] = 0
+    return more
+
+
 def mixed(release: str, preset: str) -> tuple[Case, str]:
     """The preset with options that the two names decide, and the list of these."""
     minor = int(release.split(".")[1])
@@ -93,8 +109,7 @@ def mixed(release: str, preset: str) -> tuple[Case, str]:
     chosen = random.Random(f"{release} {preset}").sample(usable, OPTIONS_EACH)
     settings = {key: value for name in chosen for key, value in OPTIONS[name].settings.items()}
 
-    if minor < 8 and "data.processors" in settings:
-        settings["data.processors.imputer._convert_"] = "all"
+    settings |= repairs(minor, preset, settings)
 
     config, choices = PRESETS[preset]
     if preset == "ensemble" and minor < 8:

@@ -7,17 +7,21 @@ Ensembles get the noise that tlkit draws, so that their numbers compare directly
     latitudes, longitudes, variables, stdev, and cutout_mask for a limited area
     loss, loss_dates                    the sample's loss, and its first and last date
     grad/NAME                           if asked for, the unclipped gradients of that loss
+
+DestinE's fork writes expected-DOMAIN.npz for each of its domains.
 """
 
 import copy
 import json
 import logging
+import math
 import os
 import shutil
 import sys
 import traceback
 import warnings
 from contextlib import chdir
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -43,28 +47,34 @@ def only(value: Any) -> Any:
     return value["data"] if isinstance(value, dict) and "data" in value else value
 
 
+@dataclass
+class Step:
+    sample: torch.Tensor  # [batch, time, point, variable], physical
+    domain: str | None  # only DestinE's fork has domains, and takes a step on each
+    loss: float = math.nan
+    gradients: dict[str, Any] = field(default_factory=dict)
+
+
 class Observer(pl.Callback):  # type: ignore[misc]
-    """Draws the weights, and records the sample, its loss and its gradients."""
+    """Draws the weights, records each step, and undoes it."""
 
     def __init__(self, start: datetime, rollout: int, members: int) -> None:
         self.noise = same_noise(start, 1, rollout, members)
-        self.sample: Any = None  # [batch, time, point, variable], physical
-        self.numbers: dict[str, Any] = {}
-        self.gradients: dict[str, Any] = {}
+        self.steps: list[Step] = []
 
-    def on_train_start(self, _trainer: Any, module: Any) -> None:
+    def on_train_start(self, trainer: Any, module: Any) -> None:
         # Zeros and ones would hide mistakes, and so would a layer that starts as the identity.
         with torch.no_grad():
             for parameter in module.parameters():
                 parameter += 0.1 * torch.randn_like(parameter)
         self.weights = [parameter.detach().clone() for parameter in module.parameters()]
+        self.trainer = trainer
         module.on_before_batch_transfer = self.keep_sample
 
     def keep_sample(self, batch: Any, _index: int) -> Any:
-        """The first batch is the one for training, and that for validation follows."""
-        if self.sample is None:
-            fields = only(batch[0] if isinstance(batch, list | tuple) else batch)
-            self.sample = fields[:, :, 0].clone()
+        if self.trainer.training:
+            fields, *domains = batch if isinstance(batch, list | tuple) else [batch]
+            self.steps.append(Step(only(fields)[:, :, 0].clone(), str(domains[0][0]) if domains else None))
         return batch
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -73,47 +83,58 @@ class Observer(pl.Callback):  # type: ignore[misc]
     def on_after_backward(self, _trainer: Any, module: Any) -> None:
         for name, parameter in module.named_parameters():
             if parameter.grad is not None:
-                self.gradients[f"grad/{name}"] = parameter.grad.numpy().copy()
+                self.steps[-1].gradients[f"grad/{name}"] = parameter.grad.numpy().copy()
 
     def on_train_batch_end(self, _trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         self.noise.stop()
-        self.numbers["loss"] = float(outputs["loss"])
+        self.steps[-1].loss = float(outputs["loss"])
         with torch.no_grad():
             for parameter, before in zip(module.parameters(), self.weights, strict=True):
                 parameter.copy_(before)
 
 
-def predict(model: Any, fields: torch.Tensor, start: datetime) -> Any:
+def predict(model: Any, fields: torch.Tensor, start: datetime, domain: str | None) -> Any:
     """One physical step [point, variable] of an inference checkpoint from [batch, time, point, input]."""
     batch = {"data": fields} if isinstance(model.data_indices, dict) else fields
-    options = {"fcstep": 0} if hasattr(model.model, "noise_injector") else {}
+    options: dict[str, Any] = {"fcstep": 0} if hasattr(model.model, "noise_injector") else {}
+    if domain:  # The fork's predict_step takes no domain, and passes this argument where the model wants it.
+        options = {"model_comm_group": domain}
     with torch.no_grad(), same_noise(start, 1, 1):
         result = only(model.eval().predict_step(batch, **options))
     return result.reshape(-1, *result.shape[-2:])[0].numpy()
 
 
-def forecast(sample: torch.Tensor, start: datetime, arrays: dict[str, Any]) -> dict[str, Any]:
-    model = torch.load("inference-last.ckpt", weights_only=False)
-    indices = only(model.data_indices)
-    names = {int(index): name for name, index in indices.name_to_index.items()}
-    outputs = indices.data.output.full.tolist()
-    outputs = [index for index in outputs if names[index] in indices.model.output.name_to_index]
+def places(interface: Any, domain: str | None) -> dict[str, Any]:
+    if domain:
+        latitudes, longitudes = np.degrees(interface.graph_data[domain]["data"].x.numpy().astype(float)).T
+        return {"latitudes": latitudes, "longitudes": longitudes}
+
+    arrays = only(interface.supporting_arrays)
     kept = arrays.get("grid_indices", slice(None))
-    numbers = {
-        "start": start.isoformat(),
-        "forecast": predict(model, sample[..., indices.data.input.full.long()], start),
-        "variables": [names[index] for index in outputs],
-        "stdev": np.asarray(only(model.statistics)["stdev"])[outputs],
-        "latitudes": np.asarray(arrays["latitudes"])[kept],
-        "longitudes": np.asarray(arrays["longitudes"])[kept],
-    }
+    numbers = {key: np.asarray(arrays[key])[kept] for key in ("latitudes", "longitudes")}
     if "output_mask" in arrays:
         numbers["cutout_mask"] = np.asarray(arrays["output_mask"]).ravel()
     return numbers
 
 
+def forecast(step: Step, start: datetime) -> dict[str, Any]:
+    model = torch.load("inference-last.ckpt", weights_only=False)
+    indices = only(model.data_indices)
+    names = {int(index): name for name, index in indices.name_to_index.items()}
+    outputs = indices.data.output.full.tolist()
+    outputs = [index for index in outputs if names[index] in indices.model.output.name_to_index]
+    return {
+        "start": start.isoformat(),
+        "forecast": predict(model, step.sample[..., indices.data.input.full.long()], start, step.domain),
+        "variables": [names[index] for index in outputs],
+        "stdev": np.asarray(only(model.statistics)["stdev"])[outputs],
+    }
+
+
 def trainer_of(config: Any) -> Any:
     """Schemas refuse grids as small as ours, and some releases' schemas refuse their own presets."""
+    if "runtime" in config.training:
+        return train.AnemoiMultiDomainTrainer(copy.deepcopy(config))
     try:
         return train.AnemoiTrainer(copy.deepcopy(config))
     except pydantic.ValidationError as error:
@@ -140,10 +161,14 @@ def make(case: releases.Case) -> None:
         shutil.copyfile(next(Path("out").rglob(name)), name)
     shutil.rmtree("out")
 
-    arrays = only(trainer.model.model.supporting_arrays)
-    numbers = forecast(observer.sample, datetime.fromisoformat(start), arrays) | observer.numbers
-    gradients = observer.gradients if case.gradients else {}
-    np.savez_compressed("expected.npz", **numbers, loss_dates=[first, last], **gradients)
+    for step in observer.steps:
+        numbers = forecast(step, datetime.fromisoformat(start)) | places(trainer.model.model, step.domain)
+        numbers |= {
+            "loss": step.loss,
+            "loss_dates": [first, last],
+            **(step.gradients if case.gradients else {}),
+        }
+        np.savez_compressed(f"expected-{step.domain}.npz" if step.domain else "expected.npz", **numbers)
 
     settings = [f"global={case.globe}"]
     if case.region in json.dumps(OmegaConf.to_container(config.dataloader, resolve=True), default=str):

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "checkpoint/anemoi/kinds.h"
+#include "checkpoint/anemoi/multi_domain.h"
 #include "checkpoint/anemoi/processors.h"
 
 #include <stdlib.h>
@@ -13,7 +14,8 @@
 #define PROCESSOR "default remap normalizer method_config method_kwargs methods data_indices"
 #define BOUND "name_to_index name_to_index_stats variables data_index statistics"
 #define EDGES "edge_attr edge_index_base edge_inc edge_dim"
-#define STAGE "num_chunks layer_factory gradient_checkpointing shard_strategy"
+#define STAGE                                                                                                \
+    "num_chunks layer_factory gradient_checkpointing shard_strategy edge_attribute_names edge_index_name"
 
 typedef struct {
     const char *classes; /* this list and the next two are parted by spaces */
@@ -121,7 +123,7 @@ typedef struct {
 
 static const char *class_of(const tl_py *module)
 {
-    return module && module->kind == TL_PY_CALL ? module->text : "no module";
+    return module && module->kind == TL_PY_CALL ? tl_multi_domain_ordinary_class(module->text) : "no module";
 }
 
 /* The norm that tlkit's model has in this place, and its eps. The kind is NULL if the model has none. */

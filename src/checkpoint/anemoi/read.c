@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "checkpoint/anemoi/bounds.h"
 #include "checkpoint/anemoi/dates.h"
+#include "checkpoint/anemoi/multi_domain.h"
 #include "checkpoint/anemoi/outline.h"
 #include "checkpoint/obstacles.h"
 #include "model/description.h"
@@ -129,10 +130,11 @@ static bool end_step(tl_ctx *ctx, const tl_import *import)
     return !tl_obstacles_catch(ctx, import->checkpoint->description);
 }
 
-/* `holder` is the pickled object that has the graph and the statistics. */
+/* `holder` is the pickled object that has the statistics, and the graph unless the import has one. */
 static void read_graph(tl_ctx *ctx, tl_import *import, const tl_py *holder)
 {
-    import->hetero_data = tl_py_get(holder, "graph_data");
+    if (!import->hetero_data)
+        import->hetero_data = tl_py_get(holder, "graph_data");
     if (!tl_require(ctx, import->hetero_data,
                     "it holds no graph; give a checkpoint that anemoi-training wrote"))
         return;
@@ -211,6 +213,23 @@ static void read_model(tl_ctx *ctx, tl_import *import, const tl_py *holder)
     end_step(ctx, import);
 }
 
+static void read_domains(tl_ctx *ctx, tl_import *import, const tl_py *holder)
+{
+    const tl_py *graphs = tl_py_get(holder, "graph_data");
+    const json_t *names = tl_multi_domain_names(ctx, import, graphs);
+    if (!end_step(ctx, import))
+        return;
+
+    tl_import *parts = TL_NEW(ctx, tl_import, json_array_size(names));
+    for (size_t d = 0; d < json_array_size(names); d++) {
+        parts[d] = tl_multi_domain_part(ctx, import, graphs, json_string_value(json_array_get(names, d)));
+        read_model(ctx, &parts[d], holder);
+        if (tl_import_is_refused(import))
+            return;
+    }
+    tl_multi_domain_join(ctx, import, parts, names);
+}
+
 static void describe(tl_ctx *ctx, const tl_import *import)
 {
     json_int_t step = tl_py_int(tl_py_get(tl_torch_root(import->file), "global_step"),
@@ -255,7 +274,10 @@ void tl_anemoi_read(tl_ctx *ctx, tl_checkpoint *checkpoint)
     json_object_set_new(checkpoint->description, "anemoi",
                         tl_outline_new(ctx, &import, tl_py_get(holder, "graph_data")));
 
-    read_model(ctx, &import, holder);
+    if (tl_multi_domain_is(import.config))
+        read_domains(ctx, &import, holder);
+    else
+        read_model(ctx, &import, holder);
     describe(ctx, &import);
     if (tl_import_is_refused(&import))
         return;
