@@ -5,6 +5,7 @@ name that in TL_TEST_DEFINITIONS.
 """
 
 import argparse
+import functools
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pint
 import zarr
 from anemoi.datasets import open_dataset
 
@@ -199,11 +201,12 @@ OPERATIONS = [
 
 
 def attempt(definition):
-    """The dataset, or None if Anemoi cannot open or read it."""
+    """The dataset, or None if Anemoi cannot open or read it, or if it has two variables of one name."""
     try:
         data = open_dataset(definition)
         present = min(set(range(len(data))) - data.missing)
-        return data if data.frequency and data.statistics and data[present].size > 0 else None
+        distinct = len(set(data.variables)) == len(data.variables)
+        return data if distinct and data.frequency and data.statistics and data[present].size > 0 else None
     except Exception:  # noqa: BLE001
         return None
 
@@ -328,6 +331,7 @@ def main():
 
     logging.disable()
     warnings.simplefilter("ignore")
+    pint.UnitRegistry = functools.cache(pint.UnitRegistry)  # Anemoi makes one for each pair of units
     options.output.mkdir(parents=True, exist_ok=True)
     os.chdir(options.output)
     write_stores()

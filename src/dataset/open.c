@@ -52,9 +52,11 @@ tl_dataset *tl_dataset_open_definition(tl_ctx *ctx, const json_t *definition, tl
 tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *text)
 {
     const json_t *definition = tl_definition_parse(ctx, text);
-    bool is_path = json_is_string(definition) && (tl_path_exists(text) || strpbrk(text, "*?["));
-    if (!is_path || tl_search_path_is_remote(text))
+    if (!tl_path_exists(text)) {
+        if (json_is_string(definition) && strpbrk(text, "*?[") && !tl_search_path_is_remote(text))
+            return open_leaf(ctx, text);
         return definition ? tl_dataset_open_definition(ctx, definition, (tl_search){0}) : NULL;
+    }
 
     /* Messages call a path as it was given. */
     const json_t *located = tl_definition_locate(ctx, definition, (tl_search){0});

@@ -176,16 +176,16 @@ static float *write_waves(const char *path, double north, double west, double sp
                         {"t_850", "K", 270, 4}, {"t_500", "K", 250, 3},     {"sp", "Pa", 98000, 800}};
     const size_t points = (size_t)ROWS * COLUMNS;
     int64_t dates[DATES];
-    tl_dataset d = {path,
-                    tl_json_own(ctx, json_object()),
-                    points,
-                    FIELDS,
-                    DATES,
-                    1,
-                    ROWS,
-                    COLUMNS,
-                    TL_NEW(ctx, double, points),
-                    TL_NEW(ctx, double, points),
+    tl_dataset d = {.path = path,
+                    .attributes = tl_json_own(ctx, json_object()),
+                    .n_points = points,
+                    .n_fields = FIELDS,
+                    .n_dates = DATES,
+                    .n_members = 1,
+                    .rows = ROWS,
+                    .columns = COLUMNS,
+                    .latitudes = TL_NEW(ctx, double, points),
+                    .longitudes = TL_NEW(ctx, double, points),
                     .fields = TL_NEW(ctx, tl_field, FIELDS),
                     .dates = dates,
                     .frequency = (int64_t)3 * HOUR};
