@@ -4,6 +4,11 @@
  * TL_LANES columns, and of each further term of that run. */
 enum { OF_THREAD = 65, OF_RUN = 115, OF_TERM = 50 };
 
+static bool in_vectors(const tl_workspace *w, int64_t columns)
+{
+    return !tl_like_gpu(w->on) && columns % TL_WIDEST_VECTOR == 0;
+}
+
 void tl_edges_add_ends(tl_workspace *w, tl_ends_job job)
 {
     if (!tl_has(job.out))
@@ -17,7 +22,9 @@ void tl_edges_add_ends(tl_workspace *w, tl_ends_job job)
                                                                (double)(OF_RUN + further_terms * OF_TERM))});
 
     job.group = tl_group_for(columns);
-    tl_launch(w, w->on.kernels->add_ends, &job, job.tile.n_edges, columns);
+    const tl_kernels *kernels = w->on.kernels;
+    tl_launch(w, in_vectors(w, columns) ? kernels->add_ends_in_vectors : kernels->add_ends, &job,
+              job.tile.n_edges, columns);
 }
 
 static void sum_at(tl_workspace *w, const tl_tile *tile, int64_t nodes, tl_edge_sums_job job)
@@ -34,7 +41,9 @@ static void sum_at(tl_workspace *w, const tl_tile *tile, int64_t nodes, tl_edge_
 
     job.group = tl_group_for(columns);
     job.first_edge = tile->first_edge;
-    tl_launch(w, w->on.kernels->sum_edges, &job, nodes, degree * columns);
+    const tl_kernels *kernels = w->on.kernels;
+    tl_launch(w, in_vectors(w, columns) ? kernels->sum_edges_in_vectors : kernels->sum_edges, &job, nodes,
+              degree * columns);
 }
 
 void tl_edges_sum_at_targets(tl_workspace *w, const tl_tile *tile, tl_matrix of_edges, tl_matrix out,
