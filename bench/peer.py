@@ -27,13 +27,13 @@ REQUIRED: dict[str, Any] = {
     "diagnostics.log.mlflow.tracking_uri": None,
     "diagnostics.enable_progress_bar": False,
 }
-STRETCHED: dict[str, Any] = {
+CUTOUT: dict[str, Any] = {
     "system.input.dataset": "regional.zarr",
     "system.input.forcing_dataset": "global.zarr",
-    "training.scalers.datasets.data.node_weights.weight_frac_of_total": 0.25,
     "model.processor.graph_attention_backend": "pyg",
     "dataloader.dataset.cutout.0.thinning": 1,
 }
+STRETCHED = {**CUTOUT, "training.scalers.datasets.data.node_weights.weight_frac_of_total": 0.25}
 GLOBAL: dict[str, Any] = {
     "system.input.dataset": "global.zarr",
     "dataloader.training.datasets.data.end": 2099,
@@ -65,22 +65,27 @@ def gnn() -> dict[str, Any]:
     return {f"model.{key}": stock["model"][key] for key in keys}
 
 
-def configure(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
+def configure(
+    settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None, limited: bool = False
+) -> Any:
     """For regional.zarr and global.zarr in the working directory; with `choices`, for the second alone."""
     os.environ["ANEMOI_BASE_SEED"] = "1234"
     with initialize_config_module("anemoi.training.config", version_base=None):
-        config = compose("config", choices) if choices else compose("stretched")
+        config = compose("config", choices) if choices else compose("lam" if limited else "stretched")
+    data = GLOBAL if choices else CUTOUT if limited else STRETCHED
     variables = {
         "data.datasets.data.forcing": forcings,
         "data.datasets.data.processors.normalizer.config": {"default": "mean-std", "std": ["tp", "cp"]},
     }
-    for key, value in {**REQUIRED, **(GLOBAL if choices else STRETCHED), **variables, **settings}.items():
+    for key, value in {**REQUIRED, **data, **variables, **settings}.items():
         OmegaConf.update(config, key, value, merge=False, force_add=True)
     return config
 
 
-def trainer(settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None) -> Any:
+def trainer(
+    settings: dict[str, Any], forcings: list[str], choices: list[str] | None = None, limited: bool = False
+) -> Any:
     """A trainer with that config."""
     from anemoi.training.train.train import AnemoiTrainer
 
-    return AnemoiTrainer(configure(settings, forcings, choices))
+    return AnemoiTrainer(configure(settings, forcings, choices, limited))

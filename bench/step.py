@@ -48,6 +48,7 @@ class Case:
     levels: tuple[int, int]
     members: int = 1
     gnn: bool = False  # otherwise a graph transformer
+    limited: bool = False  # Anemoi's preset for a limited area, whose mesh has only the finer level
 
 
 CASES = {
@@ -56,6 +57,7 @@ CASES = {
     "ensemble": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8), members=4),
     "gnn": Case(512, 0, 8, 24, 88, 100, 0.125, (3, 8), gnn=True),
     "narrow_gnn": Case(128, 0, 8, 48, 160, 184, 0.125, (4, 8), gnn=True),
+    "limited": Case(128, 8, 8, 96, 160, 184, 0.125, (8, 8), limited=True),
 }
 
 
@@ -83,10 +85,12 @@ def train_anemoi(case: Case, args: argparse.Namespace) -> None:
                 torch.cuda.synchronize()
             ends.append(time.perf_counter())
 
+    mesh = {"global_resolution": case.levels[0], "lam_resolution": case.levels[1]}
+    if case.limited:
+        mesh = {"resolution": case.levels[1]}
     settings: dict[str, Any] = {
         **(peer.gnn() if case.gnn else {}),
-        "graph.nodes.hidden.node_builder.global_resolution": case.levels[0],
-        "graph.nodes.hidden.node_builder.lam_resolution": case.levels[1],
+        **{f"graph.nodes.hidden.node_builder.{key}": level for key, level in mesh.items()},
         "graph.overwrite": False,
         "model.num_channels": case.channels,
         "model.processor.num_layers": case.layers,
@@ -107,7 +111,7 @@ def train_anemoi(case: Case, args: argparse.Namespace) -> None:
         settings["training.precision"] = "bf16-mixed"
     if case.members > 1:
         settings |= peer.ensemble(case.members)
-    trainer = peer.trainer(settings, FORCINGS)
+    trainer = peer.trainer(settings, FORCINGS, limited=case.limited)
     trainer.callbacks.insert(0, Timer())
     trainer.train()
     free, total = torch.cuda.mem_get_info() if args.device == "cuda" else (0, 0)

@@ -718,6 +718,43 @@ static void training_refuses_options_that_do_not_fit_its_start(void **state)
     assert_null(run);
 }
 
+static void a_limited_area_takes_its_boundary_from_arrays_as_from_datasets(void **state)
+{
+    (void)state;
+    example e = odd;
+    e.checkpoint = "tests/data/limited/last.ckpt";
+    tlkit_forecast *stored = open_forecast(e, TLKIT_DATASETS), *given = open_forecast(e, TLKIT_ARRAY);
+    OK(tlkit_forecast_start_from_datasets(stored, time_of(e.date)));
+    OK(tlkit_forecast_start_from_array(given, time_of(e.date), inputs_from_data(given, e),
+                                       input_count(given)));
+    OK(tlkit_forecast_step(stored));
+    OK(tlkit_forecast_step(given));
+    give_forcings_from_data(given, e);
+    FAILED(tlkit_forecast_step(given), "call tlkit_forecast_set_boundary");
+
+    const tlkit_model_info *info = tlkit_forecast_get_info(given);
+    size_t points = points_of(given)->count, count = (info->n_inputs - info->n_forcings) * points;
+    float *fields = TL_NEW(ctx, float, info->n_inputs * points);
+    float *boundary = fields + info->n_forcings * points;
+    for (size_t i = 0; i < count; i++)
+        boundary[i] = NAN;
+    FAILED(tlkit_forecast_set_boundary(given, boundary, count), "give a value at every point");
+    copy_fields(given, e, time_of(e.date) + info->timestep, info->n_inputs, fields);
+    INVALID(tlkit_forecast_set_boundary(given, boundary, count - 1), "[prognostic][point]");
+    OK(tlkit_forecast_set_boundary(given, boundary, count));
+    OK(tlkit_forecast_step(stored));
+    OK(tlkit_forecast_step(given));
+
+    const float *ours = outputs_of(given, 0), *theirs = outputs_of(stored, 0);
+    for (size_t i = 0; i < output_count(given); i++) {
+        if (points_of(given)->output_mask[i % points])
+            assert_true(fabsf(ours[i] - theirs[i]) <=
+                        1e-4 * info->variables[info->n_forcings + i / points]->stdev);
+        else
+            assert_true(isnan(ours[i]) && isnan(theirs[i]));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -733,6 +770,7 @@ int main(void)
         TEST(forecasts_run_at_once_with_their_own_threads_and_close_in_any_order),
         TEST(a_run_that_its_callback_stops_resumes_exactly),
         TEST(arrays_may_lack_what_their_domain_may),
+        TEST(a_limited_area_takes_its_boundary_from_arrays_as_from_datasets),
         TEST(training_refuses_options_that_do_not_fit_its_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
