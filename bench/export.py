@@ -63,6 +63,7 @@ class Case:
     grib: bool = False  # that input gets them as GRIB files
     opens: bool = True  # anemoi-datasets finds all inputs in the datasets that the checkpoint names
     commands: bool = False  # also through Anemoi's own commands, which take long to start
+    limited: bool = False  # Anemoi also writes values outside the output mask, which are no forecasts
 
 
 def cases(folder: Path) -> dict[str, Case]:
@@ -103,6 +104,10 @@ def cases(folder: Path) -> dict[str, Case]:
         ),
         "no noise": Case(FIXTURES / "ensembles" / "noiseless" / "inference-last.ckpt", globe, moments=False),
         "eps": Case(REFERENCE / "releases" / "0.5-eps" / "last.ckpt", stretched),
+        "limited area": Case(
+            REFERENCE / "releases" / "0.8-lam_rollout" / "last.ckpt", stretched, cutout=whole, limited=True
+        ),
+        "rim": Case(None, [*planet, "graph.limited_area=true", "domains.r.rim=2"], limited=True),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
             FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
@@ -263,7 +268,10 @@ def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> di
         else:
             with same_noise(start, 1, STEPS):
                 create_runner(RunConfiguration.load(config)).execute()
-        result[name] = difference(read_forecast(output, list(scales)), expected, scales)
+        found = read_forecast(output, list(scales))
+        if case.limited:
+            found = {key: np.where(np.isnan(expected[key]), np.nan, values) for key, values in found.items()}
+        result[name] = difference(found, expected, scales)
     return result
 
 

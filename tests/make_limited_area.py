@@ -1,7 +1,7 @@
 """Rewrites tests/data/limited with Anemoi's trainer (`make fixtures`).
 
-The model has the loss and the gradients of a three-step rollout on the data of tests/data/odd. Its output mask is
-where it rains on the first date, which leaves holes in the region and takes in points outside it.
+The model has the loss and the gradients of a three-step rollout on the data of tests/data/odd. Its output
+mask is where it rains on the first date, which leaves holes in the region and takes in points outside it.
 """
 
 import shutil

@@ -17,7 +17,8 @@ struct tl_boundary {
     tl_vec *places;            /* [count] */
     const tl_driving *driving; /* NULL if the boundary is of analyses */
     tl_source analyses;        /* of the boundary's points alone; it has no grid if the job has no datasets */
-    bool has_been_opened;      /* so that notes on the driving forecast appear only once */
+    bool needs_members;
+    bool has_been_opened; /* so that notes on the driving forecast appear only once */
 };
 
 /* The values of one lead: [point of the boundary, prognostic], normalised. */
@@ -68,7 +69,7 @@ static tl_source analyses_at_boundary(tl_ctx *ctx, const tl_boundary *b)
     return source;
 }
 
-tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving)
+tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving, bool needs_members)
 {
     const tl_graph *graph = job->domains->layout.graph;
     if (!graph->output_mask || !tl_ok(ctx))
@@ -79,6 +80,7 @@ tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *d
     tl_boundary *b = TL_NEW(ctx, tl_boundary, 1);
     *b = (tl_boundary){.job = job,
                        .driving = driving,
+                       .needs_members = needs_members,
                        .source = &job->domains->source,
                        .prognostics = {.items = variables->items + variables->n_forcings,
                                        .count = n,
@@ -274,6 +276,10 @@ static void open_driving(tl_ctx *ctx, tl_boundary *b, opened *o, int last_lead)
     if (o->dataset) {
         for (int lead = 1; tl_ok(ctx) && lead <= last_lead; lead++)
             require_date(ctx, o, lead);
+        tl_check(ctx, !b->needs_members || o->dataset->n_members > 1,
+                 "the model is deterministic and %s has one member, so all members would be the same; give "
+                 "an ensemble as the boundary, or leave out --members",
+                 o->dataset->path);
         check_coverage(ctx, b, o->dataset);
         o->maps = map_variables(ctx, b, o->dataset);
     }

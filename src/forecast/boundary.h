@@ -14,9 +14,9 @@ struct tl_driving {
     bool only_forward; /* its dates can only be read in their order */
 };
 
-/* `driving` is NULL for a boundary of the job's own datasets. Returns NULL after an error, and for a job
- * without an output mask. */
-tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving);
+/* `driving` is NULL for a boundary of the job's own datasets. With `needs_members`, a driving forecast must
+ * be an ensemble. Returns NULL after an error, and for a job without an output mask. */
+tl_boundary *tl_boundary_new(tl_ctx *ctx, const tl_job *job, const tl_driving *driving, bool needs_members);
 /* Fails if the boundary is of analyses, and those lack a lead up to the last. Other origins are checked as
  * they are opened. */
 void tl_boundary_require(tl_ctx *ctx, const tl_boundary *boundary, int64_t start, int last_lead);

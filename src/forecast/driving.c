@@ -35,6 +35,40 @@ static int64_t latest_start(const tl_catalog *catalog, int64_t start, bool *has_
     return latest;
 }
 
+/* The grid that spans the most latitudes. A stretched model's GRIB file has the region's too. */
+static int widest_grid(const tl_catalog *catalog, const tl_field_series *series)
+{
+    int widest = -1, previous = -1;
+    double most = -INFINITY;
+    for (const tl_field_record *r = series->records; r < series->records + TL_MIN(series->count, 8); r++) {
+        int grid = catalog->origins[r->origin].lattice;
+        if (grid == previous)
+            continue;
+        const tl_lattice *lattice = &catalog->lattices[grid];
+        double south = 90, north = -90;
+        for (size_t i = 0; lattice->latitudes && i < lattice->count; i++) {
+            south = fmin(south, lattice->latitudes[i]);
+            north = fmax(north, lattice->latitudes[i]);
+        }
+        if (north - south > most) {
+            most = north - south;
+            widest = grid;
+        }
+        previous = grid;
+    }
+    return widest;
+}
+
+static void keep_widest_grid(const tl_catalog *catalog, tl_field_series *series)
+{
+    int widest = widest_grid(catalog, series);
+    size_t kept = 0;
+    for (size_t i = 0; i < series->count; i++)
+        if (catalog->origins[series->records[i].origin].lattice == widest)
+            series->records[kept++] = series->records[i];
+    series->count = kept;
+}
+
 /* A dataset would take each date from the latest forecast that has it, which is nearly an analysis. So the
  * records of all other forecasts go. A field that only they have, such as the terrain, keeps its records, and
  * is not among the variables. Returns the names of the others. */
@@ -52,13 +86,19 @@ static const json_t *keep_one_forecast(tl_ctx *ctx, tl_catalog *catalog, int64_t
             continue;
         series->count = kept;
         json_array_append_new(names, json_string(series->name));
+        if (catalog->n_lattices > 1)
+            keep_widest_grid(catalog, series);
     }
     return names;
 }
 
 static tl_dataset *open_files(tl_ctx *ctx, const char *path, int64_t start)
 {
+    /* The catalog would warn that forecasts are no analyses. */
+    FILE *log = ctx->log;
+    ctx->log = NULL;
     tl_catalog *catalog = tl_catalog_open(ctx, &path, 1, 0);
+    ctx->log = log;
     if (!catalog)
         return NULL;
 

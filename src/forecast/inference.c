@@ -35,12 +35,15 @@ static tl_perturber *choose_perturber(tl_ctx *ctx, const tl_inference *inference
     return tl_perturber_new(ctx, source, given);
 }
 
-static void choose_members(tl_ctx *ctx, tl_inference *inference)
+/* Returns whether the members can differ only by the boundary of a limited area. */
+static bool choose_members(tl_ctx *ctx, tl_inference *inference)
 {
     tl_job *job = inference->job;
     inference->perturber = choose_perturber(ctx, inference);
     bool inputs_differ = inference->perturber || inference->members_have_own_inputs;
-    tl_check(ctx, inference->members < 2 || inputs_differ || job->network->config->noise.channels > 0,
+    bool boundaries_may_differ = inference->driving && !inference->driving->only_forward;
+    bool are_alike = inference->members > 1 && !inputs_differ && job->network->config->noise.channels == 0;
+    tl_check(ctx, !are_alike || boundaries_may_differ,
              "the model is deterministic and the inputs are not perturbed, so all members would be the same; "
              "train it with ensemble.members=4, or give --perturbations");
 
@@ -48,6 +51,7 @@ static void choose_members(tl_ctx *ctx, tl_inference *inference)
     int members_of_a_rank = (int)tl_divide_up(job->forecast_members, job->ranks);
     job->at_once = inputs_differ ? 1 : TL_MIN(members_of_a_rank, MEMBERS_AT_ONCE);
     job->perturber_bytes = inference->perturber ? tl_perturber_bytes(inference->perturber) : 0;
+    return are_alike;
 }
 
 void tl_inference_require_inputs(tl_ctx *ctx, const tl_inference *inference, int64_t start)
@@ -66,8 +70,8 @@ void tl_inference_begin(tl_ctx *ctx, tl_inference *inference, const int64_t *sta
     if (!tl_ok(ctx))
         return;
     inference->ahead = tl_future_forcings_new(ctx, &inference->job->domains->source);
-    choose_members(ctx, inference);
-    inference->boundary = tl_boundary_new(ctx, inference->job, inference->driving);
+    bool needs_members = choose_members(ctx, inference);
+    inference->boundary = tl_boundary_new(ctx, inference->job, inference->driving, needs_members);
 
     for (size_t s = 0; tl_ok(ctx) && s < count; s++) {
         tl_inference_require_inputs(ctx, inference, starts[s]);

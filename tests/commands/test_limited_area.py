@@ -11,6 +11,7 @@ import pytest
 import tl
 import zarr
 from anemoi_files import TRAINING, Case
+from test_gpu import BUILT, assert_same_training, gpu
 
 FAST = {"build": tl.PLAIN}
 LIMITED = ["graph.limited_area=true", "domains.alps.boundary_km=900"]
@@ -172,3 +173,15 @@ def test_an_export_has_the_mask_and_imports_as_the_same_model(models, small):
     again = forecast({"checkpoint": "exported.ckpt"}, *small[:2])
     assert np.allclose(again, forecast(limited), rtol=0, atol=1e-4, equal_nan=True)
     assert "cannot_rebuild" not in json.dumps(tl.run("inspect", "exported.ckpt", **FAST))
+
+
+@pytest.mark.skipif(not (BUILT / "compiler.txt").exists(), reason="the build found no headers of CUDA")
+def test_a_gpu_gives_the_same_rollouts(models, small):
+    globe, limited = models
+    words = [limited["checkpoint"], small[4], "precision=fp32", "train={steps: 1, batch: 1, rollout: 3}"]
+    ours, theirs = tl.run("warmstart", *words, "device=cuda", **gpu()), tl.run("warmstart", *words, **FAST)
+    assert_same_training(ours, theirs)
+
+    driven = ["precision=fp32", "--boundary", globe["checkpoint"]]
+    on_gpu = forecast(limited, *driven, "device=cuda", **gpu())
+    assert np.allclose(on_gpu, forecast(limited, *driven), rtol=0, atol=1e-3, equal_nan=True)
