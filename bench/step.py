@@ -4,8 +4,8 @@ Anemoi builds the graph and the model and saves them; tlkit warm-starts from tha
 model on the same graph and data. Each turn is a fresh process. A step runs from the end of one update to the
 end of the next, reading included. Memory is the peak resident size of the training process.
 
-The tools are compared in fp32 with their defaults, and each with the fastest of its settings. For Anemoi those
-have no recomputation and no chunks, and for both they include bf16 if the processor has instructions for it.
+The tools are compared in fp32 with their defaults, and each with the fastest of its settings. For Anemoi
+those have no recomputation and no chunks. For both they include bf16 if the processor has such instructions.
 """
 
 import argparse

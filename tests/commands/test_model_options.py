@@ -19,6 +19,7 @@ LOSS = "config/training/training_loss/datasets/data"
 KERNELS = "config/model/processor/layer_kernels"
 RMS_NORM = {"_target_": "torch.nn.RMSNorm"}
 GATED, SILU = (tl.ROOT / "tests" / "data" / name / INFERENCE for name in ("gated", "silu"))
+GNN = ["model={mappers: gnn, processor: gnn, layers: 3}"]
 FORMULAS = ["model={mlp: swiglu, norm: rms_norm, qk_norm: rms_norm}", "loss={function: huber, delta: 0.5}"]
 
 
@@ -62,6 +63,10 @@ def plain(small, tmp_path_factory):
         ["model.mlp=reglu", "model={processor: transformer, window: 9}"],
         ["model.mlp=glu", "precision=bf16"],
         ["model={norm: rms_norm, qk_norm: rms_norm}"],
+        [*GNN, "train.lora_rank=2"],
+        [*GNN, "model={mlp: geglu, gnn_mlp_ratio: 2, gnn_extra_layers: 1}", "ensemble.members=2"],
+        ["model={mappers: gnn, processor: transformer, window: 9}", "precision=bf16"],
+        ["model={processor: gnn, edge_pre_mlp: true, mlp: glu, activation: silu}"],
         ["loss.function=huber"],
         ["loss.function=mae"],
         ["loss.function=rmse"],
@@ -96,7 +101,11 @@ def test_resuming_gives_the_same_bits(formulas):
     )
 
 
-@pytest.mark.parametrize("settings", [FORMULAS, ["loss.function=rmse"]], ids=["formulas", "rmse"])
+@pytest.mark.parametrize(
+    "settings",
+    [FORMULAS, ["loss.function=rmse"], GNN, ["model.edge_pre_mlp=true"]],
+    ids=["formulas", "rmse", "gnn", "edge_pre_mlp"],
+)
 def test_two_shards_equal_one(small, settings):
     words = [*small, *settings, "train={steps: 1, warmup: 0, rollout: 2}"]
     one = tl.run("train", *words, **FAST)
@@ -108,6 +117,23 @@ def test_two_shards_equal_one(small, settings):
     ours, theirs = (tl.tensors(run["checkpoint"], "optimiser.mean") for run in (two, one))
     for name, gradient in theirs.items():
         assert np.abs(ours[name] - gradient).max() <= 2e-5 * np.abs(gradient).max() + 1e-9, name
+
+
+def test_a_gnn_resumes_and_moves_to_another_graph(small):
+    """In bf16 and under the sanitizers, which the kernels' odd ends need."""
+    settings = [*small, *GNN, "precision=bf16", "train={steps: 2, checkpoint_every: 1, keep_last: 9}"]
+    run = tl.run("train", *settings, **FAST)
+    expected = shutil.copy(run["checkpoint"], "unbroken.safetensors")
+    resumed = tl.run("train", "--resume", run["run_id"], "--step=1", **FAST)
+    assert tl.same_tensors(resumed["checkpoint"], expected)
+
+    moved = tl.run(
+        "warmstart", expected, "graph.mesh_level=2", "train.steps=0", "split.validate=null", **FAST
+    )
+    before, after = (tl.tensors(path) for path in (expected, moved["checkpoint"]))
+    changed = {name for name in after if not np.array_equal(before[name], after[name])}
+    assert changed and all("learned" in name or "graph" in name or "optimiser" in name for name in changed)
+    assert np.isfinite(tl.run("warmstart", moved["checkpoint"], "train={steps: 1, batch: 1}")["loss"])
 
 
 def test_validation_reports_the_chosen_loss(planet, plain):
