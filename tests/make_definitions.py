@@ -1,7 +1,7 @@
-"""Writes small zipped stores, seeded random definitions on them, and digests of what anemoi-datasets gives for each.
+"""Writes small zipped stores, seeded random definitions on them, and digests of Anemoi's results.
 
-tests/unit/test_views.c compares tlkit with them. To compare fresh definitions, write them to another folder, and
-name that in TL_TEST_DEFINITIONS.
+tests/unit/test_views.c compares tlkit with them. To compare fresh definitions, write them to another
+folder, and name that in TL_TEST_DEFINITIONS.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def region(rows, columns, step, north, east):
 
 
 def write_store(name, places, names, hours, members=1, missing=(), chunks=None, **layout):
-    """Each value differs from all others nearby. `layout` has the zip's `compression`, and the coordinates' `dtype`."""
+    """No two values are the same. `layout` has the zip's `compression`, and the coordinates' `dtype`."""
     seed = zlib.crc32(name.encode())
     dates = START + np.array(hours) * HOUR
     shape = (len(dates), len(names), members, places[0].size)
@@ -207,12 +207,12 @@ def attempt(definition):
         present = min(set(range(len(data))) - data.missing)
         distinct = len(set(data.variables)) == len(data.variables)
         return data if distinct and data.frequency and data.statistics and data[present].size > 0 else None
-    except Exception:  # noqa: BLE001
+    except Exception:
         return None
 
 
 def decorate(definition, operations=OPERATIONS, share=0.2):
-    """Adds operations, whose keys it writes in any order. Returns None if Anemoi cannot open the definition."""
+    """Adds operations, and writes the keys in any order. None if Anemoi cannot open the definition."""
     mapping = definition if isinstance(definition, dict) else {"dataset": definition}
     data = attempt(mapping)
     for operation in operations:

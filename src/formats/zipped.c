@@ -75,7 +75,8 @@ static cursor *open_cursor(tl_ctx *ctx, const char *path)
         return c;
 
     zip_source_t *source = zip_source_function_create(serve, c, NULL);
-    c->zip = tl_own(ctx, zip_open_from_source(source, ZIP_RDONLY, NULL), close_zip);
+    if (source)
+        c->zip = tl_own(ctx, zip_open_from_source(source, ZIP_RDONLY, NULL), close_zip);
     if (!c->zip)
         zip_source_free(source);
     return c;

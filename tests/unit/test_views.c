@@ -150,7 +150,7 @@ static void random_definitions_equal_anemois(void **state)
                     : tl_recover(ctx);
         if (difference)
             printf("case %zu: %s: %s\n", i, difference, text);
-        else
+        else if (dataset)
             check_random_stretches(dataset, &random);
         n_different += difference != NULL;
         assert_ok();
