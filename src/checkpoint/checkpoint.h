@@ -3,6 +3,9 @@
 #include "formats/safetensors.h"
 #include "model/network.h"
 
+/* The key of a description for what a user should know of an imported loss before training with it. */
+#define TL_LOSS_WARNING "loss_warning"
+
 /* A file states TL_FORMAT_VERSION unless readers of that version would misread its model. It then states the
  * latest one. */
 enum { TL_FORMAT_VERSION = 1, TL_LATEST_FORMAT_VERSION = 2 };

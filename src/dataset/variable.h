@@ -37,6 +37,12 @@ static inline bool tl_variable_keeps_holes(const tl_variable *variable)
     return variable->role == TL_PROGNOSTIC && !isnan(variable->fill) && !variable->keeps_fill;
 }
 
+/* The one value with which an imputer marks the gaps of its input, or NaN if there is none. */
+static inline float tl_variable_gap_mark(const tl_variable *variable)
+{
+    return tl_variable_keeps_holes(variable) && !variable->fill_from ? variable->fill : NAN;
+}
+
 /* They are sorted by role, so the first n_inputs are the inputs, and the last n_outputs are the outputs. */
 typedef struct {
     tl_variable *items;

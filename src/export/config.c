@@ -269,6 +269,10 @@ void tl_export_config(tl_ctx *ctx, tl_exporter *e)
                                   tl_export_names(ctx, e, TL_DIAGNOSTIC), "processors",
                                   tl_export_processors(ctx, e)));
 
+    json_t *targets = tl_export_names(ctx, e, TL_LOSS_TARGET);
+    if (json_array_size(targets) > 0)
+        json_object_set(tl_json_at(root, "data.datasets." TL_DATA), "target", targets);
+
     tl_model_config config = with_stated_eps(*e->config);
     add_model(ctx, &config, root);
     tl_json_put(root, "model.output_mask.datasets." TL_DATA,

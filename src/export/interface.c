@@ -59,7 +59,9 @@ static void set_normaliser(tl_ctx *ctx, const tl_exporter *e, tl_object *module)
     tl_module_buffer(ctx, module, "_norm_mul", float_tensor(ctx, mul, e->count));
     tl_module_buffer(ctx, module, "_norm_add", float_tensor(ctx, add, e->count));
     tl_module_buffer(ctx, module, "_input_idx", tl_export_index_list(ctx, inputs));
-    tl_module_buffer(ctx, module, "_output_idx", tl_export_index_list(ctx, outputs));
+    tl_module_buffer(
+        ctx, module, "_output_idx",
+        tl_export_index_list(ctx, tl_export_indices_of_part(ctx, e, TL_DATASET_VECTOR, TL_TARGET_VECTOR)));
     tl_module_buffer(ctx, module, "_model_output_idx", tl_export_index_list(ctx, outputs));
 }
 

@@ -62,6 +62,12 @@ static bool has_imputer(const tl_exporter *e)
     return false;
 }
 
+static bool leaves_gaps_out(const tl_exporter *e, const tl_loss_part *part)
+{
+    return part->missing == TL_SKIP_INPUT_GAPS ||
+           (part->missing == TL_SKIP_MISSING && !e->config->fill_targets);
+}
+
 static json_t *node_weights(tl_ctx *ctx)
 {
     return tl_template(
@@ -79,7 +85,7 @@ static void add_points(tl_ctx *ctx, const tl_exporter *e, const tl_loss_part *pa
             tl_template(ctx,
                         "{'_target_': '" TL_SCALERS
                         "GraphNodeAttributeScaler', 'nodes_attribute_name': 'cutout_mask', 'norm': null}"));
-    if (!has_imputer(e) || (!e->config->fill_targets && !part->imputed))
+    if (!has_imputer(e) || leaves_gaps_out(e, part))
         use_scaler(scalers, settings, "nan_mask_weights",
                    tl_template(ctx, "{'_target_': '" TL_SCALERS "NaNMaskScaler'}"));
 }
@@ -119,10 +125,10 @@ static void add_spectra(tl_ctx *ctx, const tl_exporter *e, const tl_loss_term *t
                tl_template(ctx,
                            "{'_target_': '" TL_SCALERS "SpectralDimensionScaler', 'n_spectral_modes': %lld}",
                            modes));
-    if (e->training && has_imputer(e) && !e->config->fill_targets && !part->imputed)
+    if (e->training && has_imputer(e) && leaves_gaps_out(e, part))
         tl_note(ctx,
                 "warning     Anemoi's spectra will have imputed values where targets are missing, as with "
-                "%simputed=true",
+                "%smissing=impute",
                 part->key);
 }
 
@@ -205,10 +211,8 @@ void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)
                  obstacle);
         can_state &= !obstacle;
     }
-    tl_check(
-        ctx, !e->training || e->loss.targets.count == 0,
-        "tl-export cannot write variables that only the loss sees; choose another loss with loss.function");
-    can_state &= e->loss.targets.count == 0;
+    /* Only an export for training has the variables that just the loss sees. */
+    can_state &= e->training || e->loss.targets.count == 0;
 
     /* An inference checkpoint rather states no loss than a wrong one. */
     if (can_state && tl_ok(ctx))

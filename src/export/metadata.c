@@ -28,7 +28,7 @@ json_t *tl_export_indices_of_part(tl_ctx *ctx, const tl_exporter *e, tl_export_v
                                   tl_export_vector part)
 {
     unsigned roles = 0;
-    for (tl_role role = 0; role < TL_ROLES; role++)
+    for (tl_role role = 0; role <= TL_LOSS_TARGET; role++)
         if (tl_export_vector_has(part, role))
             roles |= 1U << role;
     return indices(ctx, e, vector, roles);
@@ -37,8 +37,9 @@ json_t *tl_export_indices_of_part(tl_ctx *ctx, const tl_exporter *e, tl_export_v
 /* Anemoi's lists for the inputs or the outputs, as places in a vector. Returns a new reference. */
 static json_t *index_lists(tl_ctx *ctx, const tl_exporter *e, tl_export_vector vector, tl_export_vector part)
 {
-    json_t *lists = json_pack("{sO s[] sO}", "full", tl_export_indices_of_part(ctx, e, vector, part),
-                              "target", "name_to_index", tl_export_places(ctx, e, vector));
+    json_t *lists = json_pack("{sO sO sO}", "full", tl_export_indices_of_part(ctx, e, vector, part), "target",
+                              tl_export_indices_of_role(ctx, e, vector, TL_LOSS_TARGET), "name_to_index",
+                              tl_export_places(ctx, e, vector));
     for (tl_role role = 0; role < TL_ROLES; role++)
         json_object_set(lists, tl_role_names[role], tl_export_indices_of_role(ctx, e, vector, role));
     return lists;
@@ -49,7 +50,7 @@ static json_t *data_indices(tl_ctx *ctx, const tl_exporter *e)
 {
     json_t *all = json_object();
     tl_json_put(all, "data.input", index_lists(ctx, e, TL_DATASET_VECTOR, TL_INPUT_VECTOR));
-    tl_json_put(all, "data.output", index_lists(ctx, e, TL_DATASET_VECTOR, TL_OUTPUT_VECTOR));
+    tl_json_put(all, "data.output", index_lists(ctx, e, TL_DATASET_VECTOR, TL_TARGET_VECTOR));
     tl_json_put(all, "model.input", index_lists(ctx, e, TL_INPUT_VECTOR, TL_INPUT_VECTOR));
     tl_json_put(all, "model.output", index_lists(ctx, e, TL_OUTPUT_VECTOR, TL_OUTPUT_VECTOR));
     return all;
@@ -59,7 +60,7 @@ static json_t *for_inference(tl_ctx *ctx, const tl_exporter *e)
 {
     int times = e->config->input_times;
     json_t *section = tl_template(ctx,
-                                  "{'variable_types': {'target': []}, 'timesteps': {'timestep': '%s', "
+                                  "{'variable_types': {}, 'timesteps': {'timestep': '%s', "
                                   "'input_relative_date_indices': [], "
                                   "'output_relative_date_indices': [%d]}, 'shapes': {'input_timesteps': %d, "
                                   "'ensemble': 1, 'grid': null}}",
@@ -70,6 +71,7 @@ static json_t *for_inference(tl_ctx *ctx, const tl_exporter *e)
     for (tl_role role = 0; role < TL_ROLES; role++)
         json_object_set(tl_json_at(section, "variable_types"), tl_role_names[role],
                         tl_export_names(ctx, e, role));
+    json_object_set(tl_json_at(section, "variable_types"), "target", tl_export_names(ctx, e, TL_LOSS_TARGET));
     json_object_set_new(section, "data_indices",
                         json_pack("{sO sO}", "input", tl_export_places(ctx, e, TL_INPUT_VECTOR), "output",
                                   tl_export_places(ctx, e, TL_OUTPUT_VECTOR)));

@@ -34,13 +34,24 @@ typedef struct {
     json_t *anemoi_config;
 } tl_exporter;
 
+/* The role of a variable that only the loss sees. An export for training lists those after all others, since
+ * Anemoi would misplace the loss weights of outputs that follow one. */
+#define TL_LOSS_TARGET TL_ROLES
+
 /* The vectors that Anemoi's indices count in. All have the order of the weights. */
-typedef enum { TL_DATASET_VECTOR, TL_INPUT_VECTOR, TL_OUTPUT_VECTOR } tl_export_vector;
+typedef enum {
+    TL_DATASET_VECTOR,
+    TL_INPUT_VECTOR,
+    TL_OUTPUT_VECTOR,
+    TL_TARGET_VECTOR /* the outputs, and what only the loss sees */
+} tl_export_vector;
 
 static inline bool tl_export_vector_has(tl_export_vector vector, tl_role role)
 {
     if (vector == TL_DATASET_VECTOR)
         return true;
+    if (role == TL_LOSS_TARGET)
+        return vector == TL_TARGET_VECTOR;
     return role != (vector == TL_INPUT_VECTOR ? TL_DIAGNOSTIC : TL_FORCING);
 }
 

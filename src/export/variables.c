@@ -22,7 +22,7 @@ const tl_field *tl_export_field(const tl_exporter *e, const tl_variable *variabl
 bool tl_export_masked(const tl_exporter *e, const tl_variable *variable)
 {
     bool masked = false;
-    for (int p = 0; p < TL_PARTS; p++)
+    for (int p = 0; variable->role != TL_LOSS_TARGET && p < TL_PARTS; p++)
         masked |= e->domain->source.maps[p] &&
                   e->domain->source.maps[p][variable - e->config->variables.items].masked;
     return masked;
@@ -261,6 +261,11 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
                  "%s lacks %s, which anemoi-training neither computes nor masks; add it to the dataset, or "
                  "list it under variables.drop",
                  dataset->path, v->name);
+    for (const tl_variable *v = e->loss.targets.items; v < e->loss.targets.items + e->loss.targets.count; v++)
+        tl_check(ctx, field_in(e, p, v),
+                 "%s lacks the loss's target %s, which anemoi-training does not mask; add it to the dataset, "
+                 "with NaN where it is unknown",
+                 dataset->path, v->name);
 
     int count = all->count - all->n_inputs;
     const tl_variable_map *diagnostics = tl_variable_maps_new(
@@ -280,11 +285,18 @@ static void check_for_training(tl_ctx *ctx, const tl_exporter *e, int p)
 void tl_export_variables(tl_ctx *ctx, tl_exporter *e)
 {
     const tl_variables *all = &e->config->variables;
-    e->count = (size_t)all->count;
+    int n_targets = e->training ? e->loss.targets.count : 0;
+    e->count = (size_t)all->count + (size_t)n_targets;
     e->variables = TL_NEW(ctx, const tl_variable *, e->count);
     const int64_t *places = tl_weight_order(ctx, all->items, all->count, 1);
-    for (size_t i = 0; i < e->count; i++)
+    for (int i = 0; i < all->count; i++)
         e->variables[places[i]] = &all->items[i];
+    for (int i = 0; i < n_targets; i++) {
+        tl_variable *target = TL_NEW(ctx, tl_variable, 1);
+        *target = e->loss.targets.items[i];
+        target->role = TL_LOSS_TARGET;
+        e->variables[all->count + i] = target;
+    }
 
     finding *findings = TL_NEW(ctx, finding, e->count);
     for (int p = e->domain->layout.grid->parts[TL_REGION].dataset ? TL_REGION : TL_GLOBE; p < TL_PARTS; p++) {

@@ -114,7 +114,8 @@ static void attach_model(tl_ctx *ctx, const tl_job *job, size_t index)
                                  .timestep = config->timestep,
                                  .input_times = config->input_times,
                                  .policy = tl_datasets_policy(job->recipe),
-                                 .fill_targets = config->fill_targets};
+                                 .fill_targets = config->fill_targets,
+                                 .marks_gaps = tl_loss_skips_input_gaps(&config->loss)};
 }
 
 static void connect_datasets(tl_ctx *ctx, const tl_job *job, size_t index)

@@ -272,6 +272,16 @@ static void check_part(tl_ctx *ctx, const designer *d, const tl_loss_part *part)
             part->key, function, part->key);
 }
 
+static bool has_imputer(const designer *d)
+{
+    bool found = false;
+    for (int i = 0; i < d->config->variables.n_outputs; i++)
+        found |= !isnan(d->outputs[i].fill);
+    for (int i = 0; i < d->known_targets.count; i++)
+        found |= !isnan(d->known_targets.items[i].fill);
+    return found;
+}
+
 /* A part whose weight is 0 is left out. */
 static void add_part(tl_ctx *ctx, const designer *d, const tl_part_recipe *recipe)
 {
@@ -287,7 +297,7 @@ static void add_part(tl_ctx *ctx, const designer *d, const tl_part_recipe *recip
                            .parameter = tl_setting_loss_parameter(given, kind),
                            .weight = given->weight,
                            .weights = own_weights(ctx, d, given->weights, recipe->key),
-                           .imputed = given->imputed,
+
                            .tendency = given->tendency,
                            .transform = given->transform,
                            .truncation = given->truncation,
@@ -295,6 +305,9 @@ static void add_part(tl_ctx *ctx, const designer *d, const tl_part_recipe *recip
                            .magnitude = given->magnitude};
     while (part->points < TL_EQUAL_POINTS && !tl_equal(tl_loss_points_names[part->points], given->points))
         part->points++;
+    while (has_imputer(d) && part->missing < TL_SKIP_INPUT_GAPS &&
+           !tl_equal(tl_loss_missing_names[part->missing], given->missing))
+        part->missing++;
     if (given->shape)
         parse_shape(ctx, given->shape, part);
 
@@ -320,8 +333,8 @@ static bool is_plain(const tl_loss_config *loss, int n_outputs)
 {
     const tl_loss_part *part = loss->parts;
     return loss->n_parts == 1 && tl_equal(part->key, "loss.") && part->weight == 1 &&
-           part->n_chosen == n_outputs && !part->targets && part->points == TL_ALL_POINTS && !part->imputed &&
-           tl_equal(part->tendency, "none");
+           part->n_chosen == n_outputs && !part->targets && part->points == TL_ALL_POINTS &&
+           part->missing == TL_SKIP_MISSING && tl_equal(part->tendency, "none");
 }
 
 void tl_job_loss_design(tl_ctx *ctx, const tl_loss_request *request, tl_model_config *config)
@@ -407,6 +420,8 @@ static const char *term_text(tl_ctx *ctx, const tl_loss_term *term, int n_output
         text = tl_format(ctx, "%s, against %stargets", text, part->key);
     if (!tl_equal(part->tendency, "none"))
         text = tl_format(ctx, "%s, scaled by the %s of tendencies", text, part->tendency);
+    if (part->missing != TL_SKIP_MISSING)
+        text = tl_format(ctx, "%s, with missing=%s", text, tl_loss_missing_names[part->missing]);
     if (part->points != TL_ALL_POINTS)
         text = tl_format(ctx, "%s, with points=%s", text, tl_loss_points_names[part->points]);
     return part->kind->of_spectra ? tl_format(ctx, "%s%s", text, transform_text(ctx, &term->transform))

@@ -34,7 +34,8 @@ typedef struct {
     int64_t timestep;
     int input_times;
     tl_data_policy policy;
-    bool fill_targets;                     /* a variable's own fill replaces NaN in targets too */
+    bool fill_targets; /* a variable's own fill replaces NaN in targets too */
+    bool marks_gaps;   /* an input has its tl_variable_gap_mark only where it was missing */
     const tl_variable_map *maps[TL_PARTS]; /* [variable]: how each dataset gives it */
     tl_selected_points selected[TL_PARTS];
     int readers; /* the threads that may read it ahead; 0 counts as 1 */

@@ -305,6 +305,19 @@ static void fill_gaps(tl_ctx *ctx, const part_reader *r, int v, bool is_input, f
         fill_gaps_in(ctx, r, v, true, points->boundary_rows, points->n_boundary, state);
 }
 
+/* Moves the values that equal the variable's gap mark to the next float, but not to a denormal one. */
+static void reserve_gap_mark(const part_reader *r, int v, float *state)
+{
+    const tl_selected_points *points = &r->source->selected[r->part];
+    float mark = tl_variable_gap_mark(&r->source->variables->items[v]);
+    float beside = mark == 0 ? FLT_MIN : nextafterf(mark, INFINITY);
+    for (size_t i = 0; !isnan(mark) && i < points->count; i++) {
+        float *value = &state[(size_t)points->row[i] * (size_t)r->source->variables->count + (size_t)v];
+        if (*value == mark)
+            *value = beside;
+    }
+}
+
 /* Writes the variables that are taken into the part's rows of the state. Computed forcings are those of
  * `computed_time`. */
 static void fill_rows(tl_ctx *ctx, const part_reader *r, int64_t computed_time, int n_inputs, float *state)
@@ -320,6 +333,9 @@ static void fill_rows(tl_ctx *ctx, const part_reader *r, int64_t computed_time, 
     for (size_t first = 0; first < count; first += TILE)
         for (int v = 0; v < r->need.n_taken; v++)
             has_gaps[v] |= !fill_column(r, v, &moment, first, TL_MIN(first + TILE, count), state);
+
+    for (int v = 0; r->source->marks_gaps && v < TL_MIN(n_inputs, r->need.n_taken); v++)
+        reserve_gap_mark(r, v, state);
 
     /* Constants are filled in before copies, which may read them. */
     for (int copies = 0; copies <= 1; copies++)

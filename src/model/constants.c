@@ -79,7 +79,7 @@ void tl_constants_prepare(tl_ctx *ctx, tl_model *model, tl_shard shard, ts_dtype
     model->bounds = TL_NEW(ctx, tl_bound, (size_t)config->n_bounds);
     for (int b = 0; b < config->n_bounds; b++)
         model->bounds[b] = config->bounds[b];
-    tl_loss_prepare(ctx, model->loss, variables, &config->loss.targets, model->graph, &model->shard);
+    tl_loss_prepare(ctx, &model->loss, variables, &config->loss.targets, model->graph, &model->shard);
 }
 
 int64_t tl_constants_bytes(const tl_model *model)
@@ -119,7 +119,7 @@ void tl_constants_upload(tl_ctx *ctx, tl_model *model, tl_placement on)
     }
     tl_matrices_upload(ctx, model, on);
 
-    tl_loss_upload(ctx, model->loss, on);
+    tl_loss_upload(ctx, &model->loss, on);
     tl_boundary_rows_upload(ctx, &model->boundary, on);
     upload_order(ctx, on, &model->inputs, model->config->variables.n_inputs);
     upload_order(ctx, on, &model->outputs, model->config->variables.n_outputs);

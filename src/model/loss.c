@@ -5,6 +5,17 @@ const char *const tl_loss_points_names[TL_POINT_CHOICES] = {[TL_ALL_POINTS] = "a
                                                             [TL_OUTSIDE_POINTS] = "outside",
                                                             [TL_EQUAL_POINTS] = "equal"};
 
+const char *const tl_loss_missing_names[TL_MISSING_CHOICES] = {
+    [TL_SKIP_MISSING] = "skip", [TL_IMPUTE_MISSING] = "impute", [TL_SKIP_INPUT_GAPS] = "skip_input_gaps"};
+
+bool tl_loss_skips_input_gaps(const tl_loss_config *loss)
+{
+    for (int i = 0; i < loss->n_parts; i++)
+        if (loss->parts[i].missing == TL_SKIP_INPUT_GAPS)
+            return true;
+    return false;
+}
+
 static bool is_forecast(const tl_graph *graph, size_t point)
 {
     return !graph->output_mask || graph->output_mask[point];
@@ -55,10 +66,19 @@ static tl_matrix fills(tl_ctx *ctx, const tl_loss_part *part, const tl_variables
     return tl_float_matrix(values, 1, outputs);
 }
 
-void tl_loss_prepare(tl_ctx *ctx, tl_loss loss, const tl_variables *variables, const tl_variables *targets,
+static tl_matrix gap_marks(tl_ctx *ctx, const tl_variables *variables)
+{
+    int count = variables->n_inputs - variables->n_forcings;
+    float *marks = TL_NEW(ctx, float, (size_t)count);
+    for (int i = 0; i < count; i++)
+        marks[i] = tl_variable_gap_mark(&variables->items[variables->n_forcings + i]);
+    return tl_float_matrix(marks, 1, count);
+}
+
+void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,
                      const tl_graph *graph, const tl_shard *shard)
 {
-    for (tl_loss_term *term = loss.terms; term < loss.terms + loss.count; term++) {
+    for (tl_loss_term *term = loss->terms; term < loss->terms + loss->count; term++) {
         const tl_loss_part *part = term->part;
         float *of_outputs = TL_NEW(ctx, float, (size_t)variables->n_outputs);
         for (int output = 0; output < variables->n_outputs; output++)
@@ -66,8 +86,10 @@ void tl_loss_prepare(tl_ctx *ctx, tl_loss loss, const tl_variables *variables, c
 
         term->output_weights = tl_float_matrix(of_outputs, 1, variables->n_outputs);
         term->point_weights = point_weights(ctx, part, graph, shard);
-        term->fill = part->imputed ? fills(ctx, part, variables, targets) : TL_NO_MATRIX;
+        term->fill = part->missing != TL_SKIP_MISSING ? fills(ctx, part, variables, targets) : TL_NO_MATRIX;
         term->targets = part->targets;
+        if (part->missing == TL_SKIP_INPUT_GAPS)
+            loss->gap_marks = gap_marks(ctx, variables);
     }
 }
 
@@ -88,9 +110,10 @@ static void upload(tl_ctx *ctx, tl_placement on, tl_matrix *m)
         m->data = tl_upload(ctx, on, m->data, 4 * m->rows * m->columns);
 }
 
-void tl_loss_upload(tl_ctx *ctx, tl_loss loss, tl_placement on)
+void tl_loss_upload(tl_ctx *ctx, tl_loss *loss, tl_placement on)
 {
-    for (tl_loss_term *term = loss.terms; term < loss.terms + loss.count; term++) {
+    upload(ctx, on, &loss->gap_marks);
+    for (tl_loss_term *term = loss->terms; term < loss->terms + loss->count; term++) {
         upload(ctx, on, &term->point_weights);
         upload(ctx, on, &term->output_weights);
         upload(ctx, on, &term->fill);

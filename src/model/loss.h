@@ -17,6 +17,17 @@ typedef enum {
 } tl_loss_points;
 extern const char *const tl_loss_points_names[TL_POINT_CHOICES];
 
+/* What a part makes of a missing target that has an imputer. */
+typedef enum {
+    TL_SKIP_MISSING,
+    TL_IMPUTE_MISSING,
+    /* As Anemoi's NaNMaskScaler: it takes the imputer's value, and leaves out the points at which the
+     * sample's earliest input is missing. */
+    TL_SKIP_INPUT_GAPS,
+    TL_MISSING_CHOICES
+} tl_loss_missing;
+extern const char *const tl_loss_missing_names[TL_MISSING_CHOICES];
+
 /* A part's value is its weight times the mean over the chosen outputs of their weighted losses. */
 typedef struct {
     const char *name; /* in logs */
@@ -31,7 +42,7 @@ typedef struct {
     int32_t *targets;
     tl_loss_points points;
     const char *tendency; /* how its weights have been scaled, as loss.tendency says it */
-    bool imputed;         /* a missing target becomes its imputer's value */
+    tl_loss_missing missing;
 
     /* These are for a loss on spectra. */
     const char *transform; /* one of tl_transform_names, or "auto" */
@@ -70,11 +81,15 @@ typedef struct {
 typedef struct {
     tl_loss_term *terms; /* a job that trains makes them, with their parts and their transforms' shapes */
     int count;
+    /* [1, prognostic]: the value that stands for a gap in an input, or NaN. It is missing unless a part skips
+     * such gaps. */
+    tl_matrix gap_marks;
 } tl_loss;
 
+bool tl_loss_skips_input_gaps(const tl_loss_config *loss);
 /* Sets the terms' weights for this shard, on the host. */
-void tl_loss_prepare(tl_ctx *ctx, tl_loss loss, const tl_variables *variables, const tl_variables *targets,
+void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,
                      const tl_graph *graph, const tl_shard *shard);
 int64_t tl_loss_bytes(tl_loss loss);
 /* Moves the weights to the device, and makes the transforms' tables there. */
-void tl_loss_upload(tl_ctx *ctx, tl_loss loss, tl_placement on);
+void tl_loss_upload(tl_ctx *ctx, tl_loss *loss, tl_placement on);

@@ -6,7 +6,7 @@
 static const char parts_key[] = "loss.parts.";
 /* The keys under loss that say what is compared, and how. */
 static const char form_keys[] =
-    "weight variables targets points imputed transform truncation shape lowpass magnitude";
+    "weight variables targets points missing transform truncation shape lowpass magnitude";
 
 /* The key under a part that the setting stands for, or NULL. */
 static const char *key_in_part(const tl_setting *setting)

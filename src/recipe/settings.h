@@ -37,9 +37,9 @@ typedef struct {
     const json_t *tendency_except;
     double weight;
     const json_t *variables, *targets;
-    const char *points, *transform, *shape;
+    const char *points, *missing, *transform, *shape;
     int truncation;
-    bool imputed, lowpass, magnitude;
+    bool lowpass, magnitude;
     const json_t *parts; /* texts, by "NAME.KEY" */
 } tl_loss_recipe;
 

@@ -35,6 +35,8 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
         tl_clear(w, stepper.latest.forecast);
     stepper.latest.start = tl_rollout_take_own(r, forecaster.scored ? outputs : 0);
     tl_rollout_read_inputs(r, stepper.latest.start);
+    if (forecaster.scored && !forecaster.skips_loss)
+        stepper.input_gaps = tl_loss_input_gaps(w, model, r->members->states[0]);
     return stepper;
 }
 
@@ -80,7 +82,8 @@ static void forecast_lead(tl_stepper *stepper, tl_forecaster forecaster)
     if (forecaster.scored)
         at.truth = tl_rollout_outputs_of(r, data);
     if (forecaster.scored && !forecaster.skips_loss)
-        at.loss = tl_loss_of_forecast(r->w, &r->model, at.forecast, tl_rollout_targets_of(r, data));
+        at.loss = tl_loss_of_forecast(r->w, &r->model, at.forecast,
+                                      (tl_loss_truth){tl_rollout_targets_of(r, data), stepper->input_gaps});
 
     if (tl_live(r->w))
         forecaster.visit(r->w, at, forecaster.payload);

@@ -44,6 +44,7 @@ typedef struct {
     tl_rollout rollout; /* its states are a window, which slides so that the next step is always step 0 */
     int steps;
     tl_lead latest;
+    tl_matrix input_gaps; /* for the loss; see rollout/loss.h */
 } tl_stepper;
 
 /* Takes its memory, which the caller gives back, and borrows the states that the first step reads. */

@@ -145,7 +145,7 @@ static void step_backward(const training *t, int step, tl_loss_step loss, tl_lis
     }
 
     bool borrows = !tl_has(record->target);
-    loss.targets = borrows ? tl_rollout_targets_of(r, tl_rollout_borrow(r, step + 1)) : record->target;
+    loss.truth.targets = borrows ? tl_rollout_targets_of(r, tl_rollout_borrow(r, step + 1)) : record->target;
     loss.carried = carried_gradients(r, step);
     tl_loss_backward(r->w, &r->model, tape, t->plan, loss);
     if (borrows)
@@ -185,12 +185,13 @@ void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan 
                                                                    tl_model_loss_targets(model));
 
     tl_rollout_read_inputs(&t.rollout, TL_NO_MATRIX);
+    tl_matrix input_gaps = tl_loss_input_gaps(w, model, t.rollout.members->states[0]);
     for (int step = 0; tl_ok(w->ctx) && step < steps - 1; step++)
         step_forward(&t, step);
     t.steps[steps - 1].mark = w->used;
 
     /* All steps share their weights, so no gradient is final before the first step has gone back. */
-    tl_loss_step loss = {.scale = scale / steps, .losses = losses};
+    tl_loss_step loss = {.truth.input_gaps = input_gaps, .scale = scale / steps, .losses = losses};
     for (int step = steps - 1; tl_ok(w->ctx) && step >= 0; step--)
         step_backward(&t, step, loss, step == 0 ? listener : (tl_listener){0});
 

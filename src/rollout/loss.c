@@ -20,10 +20,36 @@ static int count_pointwise(const tl_model *model)
     return count;
 }
 
-/* [row, output]: what the term compares each output with. It is scratch, or a part of `targets`. */
-static tl_matrix target_of(tl_workspace *w, const tl_loss_term *term, tl_matrix targets)
+tl_matrix tl_loss_input_gaps(tl_workspace *w, const tl_model *model, tl_matrix state)
 {
     tl_ctx *ctx = w->ctx;
+    if (!tl_has(model->loss.gap_marks))
+        return TL_NO_MATRIX;
+
+    tl_matrix inputs = tl_rows(tl_prognostics(model, state), 0, tl_shard_own_points(&model->shard));
+    tl_matrix gaps = tl_take(w, inputs.rows, inputs.columns, TS_FLOAT32, true);
+    tl_clear(w, gaps);
+    w->library = TL_MAX(w->library, inputs.rows * inputs.columns);
+    if (tl_live(w)) {
+        tl_scope scope = tl_scope_open(ctx);
+        tl_tensor marked =
+            TL_OP("eq.Tensor", TL_T(tl_view(w, inputs)), TL_T(tl_view(w, model->loss.gap_marks)));
+        TL_OP("masked_fill_.Scalar", TL_T(tl_view(w, gaps)), TL_T(marked), TL_R(NAN));
+        tl_scope_close(ctx, scope);
+    }
+    return gaps;
+}
+
+static tl_loss_truth rows_of(tl_loss_truth truth, int64_t first, int64_t count)
+{
+    return (tl_loss_truth){tl_rows(truth.targets, first, count), tl_rows(truth.input_gaps, first, count)};
+}
+
+/* [row, output]: what the term compares each output with. It is scratch, or a part of the targets. */
+static tl_matrix target_of(tl_workspace *w, const tl_loss_term *term, tl_loss_truth truth)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_matrix targets = truth.targets;
     tl_matrix of_outputs = tl_columns(targets, 0, term->output_weights.columns);
     if (!term->targets && !tl_has(term->fill))
         return of_outputs;
@@ -43,6 +69,8 @@ static tl_matrix target_of(tl_workspace *w, const tl_loss_term *term, tl_matrix 
                       TL_T(values)));
         tl_scope_close(ctx, scope);
     }
+    if (term->part->missing == TL_SKIP_INPUT_GAPS)
+        tl_accumulate(w, tl_columns(target, 0, truth.input_gaps.columns), truth.input_gaps);
     return target;
 }
 
@@ -76,6 +104,12 @@ static tl_matrix losses_of(const step_loss *l, const tl_loss_term *term)
     return tl_of_member(l->step.losses, (int)(term - l->model->loss.terms), l->model->loss.count);
 }
 
+static tl_loss_truth truth_of_tile(const step_loss *l, const tl_tile *tile)
+{
+    return (tl_loss_truth){tl_of_tile(l->step.truth.targets, tile),
+                           tl_of_tile(l->step.truth.input_gaps, tile)};
+}
+
 /* A kind for single forecasts has a kernel for one member only. */
 static bool has_kernel(const tl_model *model, const tl_loss_term *term)
 {
@@ -98,7 +132,7 @@ static tl_matrix by_kernel(tl_workspace *w, const step_loss *l, const tl_loss_te
                          .first = members->first,
                          .count = members->count,
                          .members = members->total,
-                         .target = target_of(w, term, tl_of_tile(l->step.targets, results.tile)),
+                         .target = target_of(w, term, truth_of_tile(l, results.tile)),
                          .variable_weights = term->output_weights,
                          .point_weights = tl_of_tile(term->point_weights, results.tile).data,
                          .scale = (float)l->step.scale,
@@ -113,7 +147,7 @@ static tl_matrix by_autograd(tl_workspace *w, const step_loss *l, const tl_loss_
                              tl_tile_results results)
 {
     tl_ctx *ctx = w->ctx;
-    tl_matrix target = target_of(w, term, tl_of_tile(l->step.targets, results.tile)),
+    tl_matrix target = target_of(w, term, truth_of_tile(l, results.tile)),
               all = tl_columns(results.all, 0, target.columns);
     tl_autograd_charge(w, all.rows * all.columns, true);
     if (tl_live(w)) {
@@ -217,7 +251,7 @@ static void take_field_parts(tl_workspace *w, tl_tape *tape, const tl_plan *plan
         tl_mark mark = w->used;
         tl_field_loss_add(w, model, term,
                           (tl_field_loss_job){.forecasts = l->fields,
-                                              .target = target_of(w, term, l->step.targets),
+                                              .target = target_of(w, term, l->step.truth),
                                               .value = tl_rows(losses_of(l, term), 0, 1),
                                               .share = l->step.scale / (shards.count * members->groups.count),
                                               .gradient = l->field_gradient,
@@ -241,18 +275,19 @@ void tl_loss_backward(tl_workspace *w, const tl_model *model, tl_tape *tape, con
 }
 
 static double pointwise_value(tl_workspace *w, const tl_loss_term *term, tl_matrix forecasts,
-                              tl_matrix targets)
+                              tl_loss_truth truth)
 {
     tl_ctx *ctx = w->ctx;
+    int64_t points = truth.targets.rows;
     double sum = 0;
-    for (int64_t first = 0; first < targets.rows; first += w->tile_rows) {
+    for (int64_t first = 0; first < points; first += w->tile_rows) {
         tl_mark mark = w->used;
-        int64_t count = TL_MIN(w->tile_rows, targets.rows - first);
-        tl_matrix target = target_of(w, term, tl_rows(targets, first, count));
+        int64_t count = TL_MIN(w->tile_rows, points - first);
+        tl_matrix target = target_of(w, term, rows_of(truth, first, count));
         if (tl_live(w)) {
             tl_scope scope = tl_scope_open(ctx);
             tl_tensor members =
-                tl_reshape(ctx, tl_view(w, forecasts), TL_SHAPE(-1, targets.rows, forecasts.columns));
+                tl_reshape(ctx, tl_view(w, forecasts), TL_SHAPE(-1, points, forecasts.columns));
             tl_tensor losses =
                 loss_by_point(w, term, tl_narrow(ctx, members, 1, first, count), target, first);
             sum += tl_item(ctx, TL_OP("sum", TL_T(losses)));
@@ -265,7 +300,7 @@ static double pointwise_value(tl_workspace *w, const tl_loss_term *term, tl_matr
 
 /* `fields` has the forecasts of all shards. */
 static double field_value(tl_workspace *w, const tl_model *model, const tl_loss_term *term, tl_matrix fields,
-                          tl_matrix targets)
+                          tl_loss_truth truth)
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_mark mark = w->used;
@@ -274,7 +309,7 @@ static double field_value(tl_workspace *w, const tl_model *model, const tl_loss_
     tl_field_loss_add(
         w, model, term,
         (tl_field_loss_job){
-            .forecasts = fields, .target = target_of(w, term, targets), .value = value, .share = 1});
+            .forecasts = fields, .target = target_of(w, term, truth), .value = value, .share = 1});
 
     double whole = tl_live(w) ? tl_item(w->ctx, tl_view(w, value)) : 0;
     w->used = mark;
@@ -283,7 +318,7 @@ static double field_value(tl_workspace *w, const tl_model *model, const tl_loss_
 }
 
 tl_loss_values tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_matrix forecasts,
-                                   tl_matrix targets)
+                                   tl_loss_truth truth)
 {
     tl_mark mark = w->used;
     bool needs_fields = count_pointwise(model) < model->loss.count;
@@ -292,8 +327,8 @@ tl_loss_values tl_loss_of_forecast(tl_workspace *w, const tl_model *model, tl_ma
     tl_loss_values values = {0};
     for (int i = 0; i < model->loss.count; i++) {
         const tl_loss_term *term = &model->loss.terms[i];
-        values.parts[i] = is_pointwise(term) ? pointwise_value(w, term, forecasts, targets)
-                                             : field_value(w, model, term, fields, targets);
+        values.parts[i] = is_pointwise(term) ? pointwise_value(w, term, forecasts, truth)
+                                             : field_value(w, model, term, fields, truth);
     }
     w->used = mark;
     return values;

@@ -114,6 +114,10 @@ static tl_samples probe_candidates(tl_ctx *ctx, tl_samples all, tl_samples probe
  */
 static void check_loss_of_base(tl_ctx *ctx, const tl_job *job, tl_forecast_state *stored)
 {
+    const char *warning = job->base ? tl_json_string(job->base->description, TL_LOSS_WARNING, NULL) : NULL;
+    if (warning)
+        tl_note(ctx, "warning     %s", warning);
+
     if (!job->base || !tl_equal(job->recipe->loss.function, "auto"))
         return;
     stored->cannot_train = tl_json_string(job->base->description, "cannot_train", NULL);

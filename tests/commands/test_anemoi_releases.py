@@ -27,12 +27,12 @@ AGREE = [
     "0.19-trim_edge",
     "0.19-reweight_outside",
     "0.19-silu",
+    "0.19-target",
+    "0.19-tendency",
 ]
 # These forecast from the inference checkpoint, and do not train from the other.
 FORECAST_ONLY = {
     "0.19-dropout": "dropout_p is 0.1",
-    "0.19-target": "data.target",
-    "0.19-tendency": "StdevTendencyScaler",
 }
 REFUSED = {
     "0.15-noskip": "latent_skip",

@@ -87,7 +87,8 @@ void tl_import_processing(tl_ctx *ctx, const tl_import *import, tl_variable *var
 /* Gives renamed variables their former names, and takes the units from rescaled ones. */
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count);
 /* Sets the model's loss, its keys in the recipe, the point weights, and each output's loss weight. `metadata`
- * is by variable name. */
+ * is by variable name. The model has its loss's targets already, and the position of each is the number of
+ * `variables` before it. */
 void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata, tl_variable *variables,
                     size_t count);
 /* Completes the options of import->model by the tensors, and checks them. */

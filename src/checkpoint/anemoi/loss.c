@@ -322,11 +322,59 @@ static const char *unscaled_variable(const reading *r)
     return is_first && first->role == TL_PROGNOSTIC ? first->name : NULL;
 }
 
-/* A recipe has the first and the second power. Several scalers give more, which goes into the weights. */
+/* From anemoi-training 0.12 on, a scaler writes each output's weight at its place among the model's outputs,
+ * and the loss reads it at its place among those and data.target. This is how far apart the two are. */
+static size_t shift_of(const reading *r, size_t variable)
+{
+    const tl_variables *targets = &r->import->model->loss.targets;
+    if (tl_loss_parts_release(r->import) < 12 || r->variables.items[variable].role == TL_FORCING)
+        return 0;
+    size_t shift = 0;
+    for (int t = 0; t < targets->count; t++)
+        shift += (size_t)targets->items[t].position <= variable;
+    return shift;
+}
+
+static bool shifts_weights(const reading *r)
+{
+    for (size_t i = 0; i < r->variables.count; i++)
+        if (shift_of(r, i) > 0)
+            return true;
+    return false;
+}
+
+/* Gives each output the weight that Anemoi reads for it. Past the last output, a general scaler has memory
+ * that was never written, which counts as 0 here. */
+static void shift_weights(tl_ctx *ctx, const reading *r, const part *p)
+{
+    const char *first_changed = NULL;
+    double *weights = p->scaling.weights;
+    for (size_t i = 0; i < r->variables.count; i++) {
+        size_t from = i, left = shift_of(r, i);
+        while (left > 0 && ++from < r->variables.count)
+            left -= r->variables.items[from].role != TL_FORCING;
+        double past_the_end = p->scaling.is_general ? 0 : 1, read = left > 0 ? past_the_end : weights[from];
+        if (read != weights[i] && !first_changed)
+            first_changed = r->variables.items[i].name;
+        weights[i] = read;
+    }
+
+    if (first_changed)
+        json_object_set_new(
+            r->import->checkpoint->description, TL_LOSS_WARNING,
+            json_string(tl_format(
+                ctx,
+                "with data.target, Anemoi gives the outputs from %s on the loss weights of later ones, and "
+                "may give the last none; tlkit keeps those weights, and loss.weights sets others",
+                first_changed)));
+}
+
+/* A recipe has the first and the second power. Several scalers give more, which goes into the weights, as all
+ * of it does if those are shifted. */
 static void read_tendencies(tl_ctx *ctx, const reading *r, part *p)
 {
     static const char *const names[] = {"none", "stdev", "variance"};
-    int power = p->scaling.tendency_power, stated = TL_MIN(power, 2);
+    int power = p->scaling.tendency_power, stated = shifts_weights(r) ? 0 : TL_MIN(power, 2);
     const char *unscaled = unscaled_variable(r);
     if (power > 0 || r->first->scaling.tendency_power > 0)
         set(ctx, r, p, "tendency", json_string(names[stated]));
@@ -341,8 +389,19 @@ static void read_tendencies(tl_ctx *ctx, const reading *r, part *p)
             p->scaling.weights[i] *= pow(v->tendency_ratio, power - stated);
         else
             refuse(ctx, r, p, "scalers",
-                   "a list with several scalers of tendencies, without their statistics");
+                   "a list with several scalers of tendencies, or with one and data.target, without their "
+                   "statistics");
     }
+}
+
+static bool has_imputer(const tl_import *import)
+{
+    const char *name;
+    json_t *processor;
+    json_object_foreach (tl_import_processors(import), name, processor)
+        if (strstr(tl_import_class(processor), "Imputer"))
+            return true;
+    return false;
 }
 
 static void read_weights(tl_ctx *ctx, const reading *r, const part *p, bool any_masks)
@@ -353,18 +412,20 @@ static void read_weights(tl_ctx *ctx, const reading *r, const part *p, bool any_
     else if (weight != 1 || p != r->first)
         set(ctx, r, p, "weight", json_real(weight));
 
-    bool differs = false, imputes = false;
-    for (size_t i = 0; i < r->variables.count; i++) {
+    bool differs = false;
+    for (size_t i = 0; i < r->variables.count; i++)
         differs |=
             r->variables.items[i].role != TL_FORCING && p->scaling.weights[i] != r->first->scaling.weights[i];
-        imputes |= r->variables.items[i].role != TL_FORCING && !isnan(r->variables.items[i].fill);
-    }
     for (size_t i = 0; differs && i < r->variables.count; i++)
         if (r->variables.items[i].role != TL_FORCING)
             set(ctx, r, p, tl_format(ctx, "weights.%s", r->variables.items[i].name),
                 tl_json_real(p->scaling.weights[i]));
-    if (imputes && any_masks && !p->scaling.masks_imputed)
-        set(ctx, r, p, "imputed", json_true());
+
+    /* A checkpoint's model fills all targets if no part masks them, and a config has to say so. */
+    if (has_imputer(r->import) && (any_masks || !r->import->file))
+        set(ctx, r, p, "missing",
+            json_string(
+                tl_loss_missing_names[p->scaling.masks_imputed ? TL_SKIP_INPUT_GAPS : TL_IMPUTE_MISSING]));
 }
 
 /* A further part is named after its function, with a number if an earlier one has that name. */
@@ -438,6 +499,7 @@ void tl_import_loss(tl_ctx *ctx, const tl_import *import, const json_t *metadata
             else
                 read_points(ctx, &r, p, nodes_of(&r));
             read_tendencies(ctx, &r, p);
+            shift_weights(ctx, &r, p);
         }
         any_masks |= p->scaling.masks_imputed;
     }

@@ -87,6 +87,7 @@ static size_t set_targets_apart(tl_ctx *ctx, const tl_import *import, const json
         if (!tl_json_has(listed, v.name)) {
             variables[kept++] = v;
         } else if (v.role == TL_DIAGNOSTIC) {
+            v.position = (int)kept;
             targets->items[targets->count++] = v;
         } else {
             v.role = TL_FORCING; /* Anemoi lets a forcing be a target too */

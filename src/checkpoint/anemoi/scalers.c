@@ -388,6 +388,7 @@ static void read_scaler(tl_ctx *ctx, const tl_import *import, const json_t *name
 
     tl_rule_check(ctx, import, path, scaler, &(tl_rule){"", TL_ONLY(class), rule->inner},
                   TL_BEARS_ON_TRAINING);
+    scaling->is_general |= tl_among(class, "GeneralVariableLossScaler VariableMaskingLossScaler");
     scaling->masks_imputed |= tl_equal(class, "NaNMaskScaler");
     scaling->tendency_power +=
         tl_equal(class, "StdevTendencyScaler") + 2 * tl_equal(class, "VarTendencyScaler");

@@ -13,6 +13,7 @@ typedef struct {
     double *weights;         /* [variable] */
     double factor;           /* on the whole part */
     int tendency_power;      /* of stdev over the tendencies' stdev, which is not in the weights */
+    bool is_general;         /* it has a scaler with a weight for each parameter */
     bool masks_imputed;      /* it leaves out what an imputer has filled in */
     const json_t *nodes;     /* the settings of the points' weights, or NULL if it has none */
     const char *node_scaler; /* the path of some scaler of the points, or NULL */

@@ -161,14 +161,29 @@ static void translate_without_names(const tl_translation *t)
            "with tlkit's factors for the levels, and not its default weight");
 }
 
+static void note_targets(const tl_translation *t, int count)
+{
+    const char *warning = tl_json_string(t->import.checkpoint->description, TL_LOSS_WARNING, NULL);
+    if (warning)
+        tl_translation_note(t, warning);
+    if (count > 0)
+        tl_translation_note(
+            t, "a variable under data.target that the base lacks is normalised like the output that "
+               "the loss compares with it, and not by its own statistics");
+}
+
 tl_point_weighting tl_translate_variables(tl_translation *t)
 {
     listing listed = list_variables(t);
     size_t total = TL_MIN(json_array_size(listed.names), TL_MAX_VARIABLES), count = 0;
     tl_variable *variables = TL_NEW(t->ctx, tl_variable, total + 1);
+    tl_variables targets = {.items = TL_NEW(t->ctx, tl_variable, total + 1)};
+    const json_t *data = tl_import_setting(&t->import, t->import.config, "data");
     for (size_t i = 0; i < total; i++) {
         const char *name = json_string_value(json_array_get(listed.names, i));
         tl_role role = name ? role_of(t, name) : TL_ROLES;
+        if (name && tl_json_has(tl_json_at(data, "target"), name))
+            targets.items[targets.count++] = (tl_variable){.name = name, .position = (int)count};
         if (role != TL_ROLES)
             variables[count++] = (tl_variable){.name = name,
                                                .role = role,
@@ -182,7 +197,9 @@ tl_point_weighting tl_translate_variables(tl_translation *t)
     tl_point_weighting weighting = {.attribute = "area_weight", .share = NAN};
     t->import.weighting = &weighting;
     if (t->import.model) {
+        t->import.model->loss.targets = targets;
         tl_import_loss(t->ctx, &t->import, listed.metadata, variables, count);
+        note_targets(t, targets.count);
         tl_translation_set(t, "loss.function", json_string(t->import.model->loss.kind->kind.name));
     }
     t->import.weighting = NULL;
