@@ -62,6 +62,7 @@ class Case:
     )
     grib: bool = False  # that input gets them as GRIB files
     opens: bool = True  # anemoi-datasets finds all inputs in the datasets that the checkpoint names
+    hidden: Path | None = None  # a folder of datasets that is away while tl-export runs
     commands: bool = False  # also through Anemoi's own commands, which take long to start
     limited: bool = False  # Anemoi also writes values outside the output mask, which are no forecasts
 
@@ -81,6 +82,13 @@ def cases(folder: Path) -> dict[str, Case]:
     planet = [*small, f"global={folder}/global.zarr", f"domains.r.dataset={folder}/region.zarr"]
     waves = [*small, f"global={folder}/waves.zarr", f"domains.a.dataset={folder}/a.zarr"]
     edits = ["variables={rename: {2t: t2m}, drop: [10v], diagnostic: [msl]}", "loss.weights={t_850: 3}"]
+    regions = [{"dataset": str(whole[0]), "trim_edge": 6}, {"dataset": str(whole[0]), "thinning": 2}]
+    nested = {
+        "cutout": [*regions, str(whole[1])],
+        "adjust": "all",
+        "rename": {"10u": "10v", "10v": "10u"},
+        "rescale": {"msl": {"scale": 0.01, "offset": 0}},
+    }
     return {
         "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, cutout=whole, commands=True),
         "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, cutout=whole, commands=True),
@@ -108,6 +116,10 @@ def cases(folder: Path) -> dict[str, Case]:
             REFERENCE / "releases" / "0.8-lam_rollout" / "last.ckpt", stretched, cutout=whole, limited=True
         ),
         "rim": Case(None, [*planet, "graph.limited_area=true", "domains.r.rim=2"], limited=True),
+        "definition": Case(None, [*small, f"global={json.dumps(nested)}"], hidden=folder / "reference"),
+        "inherited trim": Case(
+            REFERENCE / "releases" / "0.19-trim_edge" / "last.ckpt", stretched, hidden=folder / "reference"
+        ),
         "edited variables": Case(REFERENCE / "2025-02" / "last.ckpt", [*stretched, *edits]),
         "bounds, cut-off": Case(
             FIXTURES / "odd" / "last.ckpt", [*odd, "domains.r.thinning=1", "variables.rename.insolation=sun"]
@@ -232,9 +244,17 @@ def anemoi(words: list[str], folder: Path) -> None:
         sys.exit(f"{words[0]} failed:\n{done.stderr[-3000:]}")
 
 
+def export(case: Case, words: list[str], folder: Path) -> Any:
+    away = case.hidden and case.hidden.rename(case.hidden.with_name("away"))
+    exported = tlkit.run("export", words, folder)
+    if away and case.hidden:
+        away.rename(case.hidden)
+    return exported
+
+
 def compare_forecasts(case: Case, run: str, folder: Path, start: datetime) -> dict[str, float]:
     """With the datasets that the checkpoint names and, for a cutout, with its masks on whole datasets."""
-    exported = tlkit.run("export", [run, *case.choice, "--output", "model.ckpt"], folder)
+    exported = export(case, [run, *case.choice, "--output", "model.ckpt"], folder)
     words = [run, *case.choice, "--date", start.isoformat(), "--steps", str(STEPS), "--output", "tlkit.nc"]
     tlkit.run("forecast", words, folder)
     variables = [v for v in description(run)["model"]["variables"] if v["role"] != "forcing"]
@@ -297,7 +317,7 @@ def compare_training(case: Case, run: str, folder: Path, period: list[datetime])
     ]
     ours = tlkit.run("warmstart", [run, *settings, "train.keep_moments=true"], folder)
     expected = np.array(tlkit.values(folder / ours["folder"], "train_multi_dataset_loss_step"))
-    exported = tlkit.run("export", [run, *settings, "--training", "--output", "more.ckpt"], folder)
+    exported = export(case, [run, *settings, "--training", "--output", "more.ckpt"], folder)
     result = {}
     weights = ["training.load_weights_only=true"]
     for mode, overrides in {

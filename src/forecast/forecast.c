@@ -1,6 +1,7 @@
 #include "forecast/forecast.h"
 
 #include "base/text.h"
+#include "dataset/open.h"
 #include "forecast/dated_path.h"
 #include "forecast/driving.h"
 #include "forecast/inference.h"
@@ -29,7 +30,7 @@ static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_requ
                           const json_t *paths)
 {
     tl_overwrite_add_input(ctx, request->overwrite, job->base->path);
-    tl_overwrite_add_input(ctx, request->overwrite, request->perturbations);
+    tl_dataset_protect(ctx, request->overwrite, request->perturbations);
     tl_recipe_protect_inputs(ctx, request->overwrite, job->recipe);
     for (size_t p = 0; p < json_array_size(paths); p++)
         tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),

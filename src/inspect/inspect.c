@@ -109,6 +109,8 @@ static json_t *describe_checkpoint(tl_ctx *ctx, const char *path)
     }
 
     json_object_update_missing(report, checkpoint->description);
+    json_object_del(report,
+                    "datasets"); /* This record is for exports, and as long as the datasets' metadata. */
     if (checkpoint->n_graphs <= 1)
         json_object_del(report, "graphs");
     if (checkpoint->n_graphs > 0)

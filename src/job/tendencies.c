@@ -100,7 +100,7 @@ void tl_tendencies_complete(tl_ctx *ctx, const tl_variables *variables, int64_t 
                             const tl_dataset *const *datasets, size_t count)
 {
     for (size_t d = count; d > 0; d--)
-        if (datasets[d - 1])
+        if (datasets[d - 1] && datasets[d - 1]->backend)
             complete_from(ctx, variables, timestep, datasets[d - 1]);
 
     for (int i = variables->n_forcings; i < variables->n_inputs; i++)

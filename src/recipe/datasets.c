@@ -160,7 +160,25 @@ static void spell_out_adjust(tl_ctx *ctx, section in, json_t *definition)
             json_pack("{sO sO}", "dataset", json_array_get(members.list, m), "select", common));
 }
 
-static void split(tl_ctx *ctx, section in, const json_t *definition, const char *domain)
+/* Settings keep the order in which they were given. Returns the key's value if it came after `global`. */
+static json_t *given_after_global(const json_t *settings, const char *key)
+{
+    void *at = json_object_iter_at((json_t *)settings, "global");
+    while (at && !tl_equal(json_object_iter_key(at), key))
+        at = json_object_iter_next((json_t *)settings, at);
+    return at ? json_object_iter_value(at) : NULL;
+}
+
+/* `later` is what was given for the domain's dataset after the cutout: other data, further operations, or
+ * NULL. */
+static json_t *region_of(tl_ctx *ctx, tl_cutout_members cutout, json_t *later)
+{
+    if (json_is_string(later) || tl_definition_has_source(later))
+        return later;
+    return tl_definition_under(ctx, tl_cutout_members_region(ctx, cutout), later);
+}
+
+static void split(tl_ctx *ctx, section in, const json_t *definition, const char *domain, json_t *later)
 {
     json_t *copy = tl_json_own(ctx, json_deep_copy(definition));
     spell_out_adjust(ctx, in, copy);
@@ -180,7 +198,10 @@ static void split(tl_ctx *ctx, section in, const json_t *definition, const char 
                       in.prefix);
 
     set(ctx, in, "global", json_array_get(cutout.members, json_array_size(cutout.members) - 1));
-    set(ctx, in, tl_domain_dataset_key(ctx, domain), tl_cutout_members_region(ctx, cutout));
+    if (given_after_global(in.seen, "domains") ||
+        given_after_global(in.seen, tl_format(ctx, "domains.%s", domain)))
+        return;
+    set(ctx, in, tl_domain_dataset_key(ctx, domain), region_of(ctx, cutout, later));
 
     /* The domain's own keys win over the cutout's. */
     json_t *least = tl_json_at(cutout.options, "min_distance_km"),
@@ -212,7 +233,12 @@ static void split_section(tl_ctx *ctx, section in)
                           "%sglobal is a cutout, which makes one domain, but there are %zu; give the globe "
                           "alone, and each region as domains.NAME.dataset",
                           in.prefix, count);
-        split(ctx, in, global, count == 1 ? json_string_value(json_array_get(names, 0)) : "region");
+        const char *name = count == 1 ? json_string_value(json_array_get(names, 0)) : "region";
+        const char *key = tl_domain_dataset_key(ctx, name);
+        json_t *later = given_after_global(in.seen, key);
+        if (json_object_get(in.seen, key) && !later)
+            tl_note(ctx, "region      that of the cutout under %sglobal, in place of %s", in.prefix, key);
+        split(ctx, in, global, name, later);
         return;
     }
 
@@ -223,7 +249,7 @@ static void split_section(tl_ctx *ctx, section in)
             json_object_get(in.settings, tl_format(ctx, "%s%s", in.prefix, tl_domain_dataset_key(ctx, name)));
         if (!ends_in_a_globe(ctx, in, own))
             continue;
-        split(ctx, in, own, name);
+        split(ctx, in, own, name, NULL);
         json_t *its_globe = json_object_get(in.settings, tl_format(ctx, "%sglobal", in.prefix));
         if (globe && !json_equal(globe, its_globe))
             tl_fail_usage(

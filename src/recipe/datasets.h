@@ -14,6 +14,6 @@ json_t *tl_datasets_edit(tl_ctx *ctx, const json_t *dataset, const char *path, j
 json_t *tl_datasets_absolute(tl_ctx *ctx, const json_t *dataset, const char *folder);
 
 /* Replaces a cutout under `global` by the settings of its globe and its region, in all stages too. The region
- * takes the place of the only domain, if there is one. A cutout under a domain's key is treated alike if its
- * last member is a globe. Where nothing is a cutout, nothing changes. */
+ * takes the place of the only domain's dataset, unless that was given later. A cutout under a domain's key is
+ * treated alike if its last member is a globe. Where nothing is a cutout, nothing changes. */
 void tl_datasets_split_cutouts(tl_ctx *ctx, json_t *settings);

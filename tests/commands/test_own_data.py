@@ -138,6 +138,21 @@ def test_a_whole_cutout_is_the_job_of_its_parts(small, planet):
 
 
 @pytest.mark.parametrize(
+    ("word", "regional"),
+    [
+        ("domains.region.dataset.trim_edge=2", 35),
+        ("domains.region.dataset=part.zarr", 55),
+        ("domains=null", 0),
+    ],
+)
+def test_a_later_setting_changes_the_region_of_a_cutout(planet, word, regional):
+    tl.select(planet / "region.zarr", "part.zarr", points=slice(0, 55)).attrs["field_shape"] = [5, 11]
+    cutout = f"global={{cutout: [{planet}/region.zarr, {planet}/global.zarr]}}"
+    graph = plain("graph", cutout, word, "graph.mesh_level=1", "--output", "graph.safetensors")
+    assert plain("inspect", "graph.safetensors")["graph"]["regional_points"] == regional, graph
+
+
+@pytest.mark.parametrize(
     ("word", "message"),
     [
         ("global.thinning=2", "global names no dataset"),

@@ -7,6 +7,7 @@
 #include "base/yaml.h"
 #include "catalog/grib_parts.h"
 #include "checkpoint/anemoi/sparse.h"
+#include "checkpoint/data_record.h"
 #include "checkpoint/transfer.h"
 #include "dataset/anemoi_store.h"
 #include "dataset/description.h"
@@ -49,6 +50,10 @@ static const char *write_file(const char *path, const char *text, size_t size)
 static void open_checkpoint(tl_ctx *ctx, const char *path)
 {
     const tl_checkpoint *checkpoint = tl_checkpoint_open_with_graphs(ctx, path);
+    const tl_data_record *record =
+        checkpoint && checkpoint->config ? tl_data_record_read(ctx, checkpoint, 0) : NULL;
+    if (record)
+        tl_record_dataset(ctx, record->parts[TL_GLOBE], "the globe");
     for (size_t e = 0; checkpoint && e < checkpoint->n_entries; e++)
         tl_stored_floats(ctx, checkpoint->entries[e].stored);
     tl_edge_style style;

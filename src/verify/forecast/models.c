@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/collective.h"
 #include "forecast/init_times.h"
+#include "job/data_dates.h"
 #include "job/datasets.h"
 #include "job/locate.h"
 #include "job/points.h"
@@ -115,6 +116,9 @@ static const tl_cutout *choose_grid(tl_ctx *ctx, const tl_job *reference, tl_rec
         tl_fail_usage(ctx, "there are several domains; choose one with --domain");
         return NULL;
     }
+    recipe->global = reference->recipe->global;
+    tl_locate_datasets(ctx, recipe, NULL);
+    tl_data_dates_admit_all(ctx, recipe);
     const tl_dataset *regional = tl_datasets_open_regional(ctx, recipe->domains);
     if (!regional)
         return NULL;

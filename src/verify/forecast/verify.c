@@ -1,5 +1,6 @@
 #include "verify/forecast/verify.h"
 
+#include "dataset/open.h"
 #include "loader/integrity.h"
 #include "recipe/input_files.h"
 #include "verify/forecast/fields.h"
@@ -148,7 +149,7 @@ json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request)
     v.diagnostics.spectra = tl_spectra_new(ctx, &v.accumulator, v.models.analysis->source.grid);
     v.diagnostics.study = tl_case_study_new(ctx, &v.accumulator, v.models.analysis, request);
 
-    tl_overwrite_add_input(ctx, request->overwrite, request->perturbations);
+    tl_dataset_protect(ctx, request->overwrite, request->perturbations);
     tl_overwrite_add_input(ctx, request->overwrite, request->boundary);
     for (int c = 0; c < request->count; c++)
         tl_recipe_protect_inputs(ctx, request->overwrite, v.models.jobs[c]->recipe);
