@@ -88,6 +88,7 @@ CASES = {
                 "edge_weight_attribute": "weight",
             },
             "model.noise_injector.noise_matrix": "noise.npz",
+            "model.noise_injector.noise_std": 5,
             "model.noise_injector.row_normalize_noise_matrix": True,
             "model.noise_injector.layer_kernels": {"Activation": SILU},
         },

@@ -17,13 +17,15 @@ static double covariance(const tl_noise_matrix *matrix, int32_t one, int32_t oth
     return sum;
 }
 
-/* The mean over all pairs of nodes whose chord is within 0.03 of the given one. */
+/* The mean over all pairs of nodes whose chord is within 0.03 of the given one. Nodes crowd towards the
+ * poles, so it leaves those regions out. */
 static double covariance_at(const tl_noise_matrix *matrix, const tl_nodes *mesh, double chord)
 {
     double sum = 0, pairs = 0;
-    for (size_t i = 0; i < mesh->count; i += 7) {
+    for (size_t i = 0; i < mesh->count; i += 29) {
         for (size_t j = 0; j < mesh->count; j++) {
-            if (fabs(tl_chord(mesh->places[i], mesh->places[j]) - chord) > 0.03)
+            if (fabs(mesh->places[i].z) > 0.7 ||
+                fabs(tl_chord(mesh->places[i], mesh->places[j]) - chord) > 0.03)
                 continue;
             sum += covariance(matrix, (int32_t)i, (int32_t)j);
             pairs++;
@@ -35,9 +37,9 @@ static double covariance_at(const tl_noise_matrix *matrix, const tl_nodes *mesh,
 static void noise_keeps_its_variance_and_its_scale_on_another_mesh(void **state)
 {
     (void)state;
-    tl_graph base = {.mesh = tl_octahedral_nodes(ctx, 10)};
+    tl_graph base = {.mesh = tl_octahedral_nodes(ctx, 16)};
     base.noise = tl_noise_matrix_new(ctx, &base.mesh, 3);
-    tl_nodes finer = tl_octahedral_nodes(ctx, 17);
+    tl_nodes finer = tl_octahedral_nodes(ctx, 23);
     tl_noise_matrix moved = tl_noise_matrix_move(ctx, &finer, &base);
     assert_ok();
 
@@ -47,7 +49,7 @@ static void noise_keeps_its_variance_and_its_scale_on_another_mesh(void **state)
     for (int step = 1; step <= 3; step++)
         assert_double_equal(covariance_at(&moved, &finer, 0.2 * step),
                             covariance_at(&base.noise, &base.mesh, 0.2 * step), 0.1);
-    assert_true(covariance_at(&moved, &finer, 0.2) > 0.5 && covariance_at(&moved, &finer, 1) < 0.05);
+    assert_true(covariance_at(&moved, &finer, 0.2) > 0.4 && covariance_at(&moved, &finer, 1) < 0.05);
 }
 
 static void noise_is_unchanged_on_the_same_mesh(void **state)

@@ -36,7 +36,7 @@ static const char *find_file(tl_ctx *ctx, const tl_import *import, const char *s
     const char *name = tl_path_name(ctx, stated), *beside = tl_path_parent(ctx, import->checkpoint->path);
     tl_words folders = tl_split(ctx, tl_environment(SEARCH_PATH), ":");
     for (size_t i = 0; i < folders.count; i++) {
-        const char *path = tl_path_absolute(ctx, folders.items[i], name);
+        const char *path = tl_format(ctx, "%s/%s", folders.items[i], name);
         if (tl_path_is_file(path))
             return path;
     }
