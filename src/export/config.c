@@ -90,8 +90,9 @@ const char *tl_export_injector_class(const tl_model_config *config)
 static void add_ensemble(tl_ctx *ctx, const tl_model_config *config, json_t *model)
 {
     tl_json_put(model, "model._target_", json_string("anemoi.models.models.AnemoiEnsModelEncProcDec"));
-    json_t *injector =
-        tl_template(ctx, "{'_target_': '%s', 'layer_kernels': {}}", tl_export_injector_class(config));
+    json_t *injector = tl_template(ctx, "{'_target_': '%s'}", tl_export_injector_class(config));
+    if (config->noise.channels > 0)
+        json_object_set_new(injector, "layer_kernels", json_object());
     if (config->noise.grid > 0)
         json_object_update(injector,
                            tl_template(ctx, "{'noise_edges_name': ['" TL_NOISE_NODES "', 'to', 'hidden'], "

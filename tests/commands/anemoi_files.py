@@ -113,4 +113,6 @@ def as_run(checkpoint):
     folder = Path("checkpoint", "0123abcd-0000-4000-8000-000000000000")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TRAINING).write_bytes(Path(checkpoint).read_bytes())
+    for matrix in Path(checkpoint).parent.glob("*.npz"):
+        (folder / matrix.name).write_bytes(matrix.read_bytes())
     return ["--run-id", folder.name, "--search", "checkpoint"]
