@@ -5,6 +5,7 @@
 #include "base/yaml.h"
 #include "checkpoint/anemoi/rules.h"
 #include "recipe/anemoi/translate.h"
+#include "recipe/table.h"
 
 #define SAME .relation = TL_KEY_SAME
 #define CONVERTED .relation = TL_KEY_CONVERTED
@@ -22,7 +23,8 @@ const tl_anemoi_key tl_anemoi_keys[] = {
     {"dataloader.batch_size.training training.accum_grad_batches", "train.batch", CONVERTED,
      "it is the whole job's: Anemoi's batch size times accum_grad_batches and the number of replicas"},
     {"training.max_steps", "train.steps", SAME},
-    {"training.max_epochs dataloader.limit_batches.training", "train.steps", CONVERTED, "tlkit counts steps, and has no epochs"},
+    {"training.max_epochs", "train.steps", CONVERTED, "tlkit counts steps, and has no epochs"},
+    {"dataloader.limit_batches.training", "train.steps train.validate_every", .hint = "tlkit counts steps, and has no epochs"},
     {"training.optimization.lr_scheduler.t_initial training.lr.iterations", "train.cosine_steps", SAME},
     {"training.optimization.lr_scheduler.lr_min training.lr.min", "train.min_lr", SAME},
     {"training.optimization.lr_scheduler.warmup_t training.lr.warmup*", "train.warmup", SAME},
@@ -110,7 +112,8 @@ const tl_anemoi_key tl_anemoi_keys[] = {
     {"system.hardware.accelerator hardware.accelerator", "device", CONVERTED},
     {"system.hardware.num_gpus_per_model hardware.num_gpus_per_model", "parallel.shards", SAME},
     {"system.hardware.num_gpus_per_ensemble hardware.num_gpus_per_ensemble", "parallel.member_groups", CONVERTED, "it is that number over num_gpus_per_model"},
-    {"system.hardware.num_* hardware.num_*", .hint = "mpirun or srun starts one rank for each GPU, and the rate and the batch stay as they are"},
+    {"system.hardware.num_* hardware.num_*", "train.lr train.batch", CONVERTED,
+     "mpirun or srun starts one rank for each GPU, and their number changes neither the rate nor the batch"},
     {"model.*num_chunks model.*gradient_checkpointing model.*cpu_offload", "train.memory_limit", .hint = "tlkit plans the rest from it"},
     {"dataloader.num_workers", "data.threads", SAME},
     {0},
@@ -205,18 +208,34 @@ static const char *advice_of(tl_ctx *ctx, const tl_anemoi_key *row, const json_t
     return advice;
 }
 
+/* Whether a key under "training" may be a slip for one under "train", which the nearest key then mends. */
+static bool is_near_own_key(const char *key)
+{
+    tl_setting_range table = tl_setting_table();
+    for (const tl_setting *setting = table.first; setting < table.end; setting++)
+        if (tl_after(setting->key, "train.") &&
+            tl_edit_distance(tl_last_part(key), tl_last_part(setting->key)) <= 1)
+            return true;
+    return false;
+}
+
 const char *tl_anemoi_key_answer(tl_ctx *ctx, const char *key, const json_t *value,
                                  const tl_anemoi_config *config)
 {
     enum { MAX_KEY = 300 };
     if (strlen(key) > MAX_KEY)
         return NULL;
+    if (tl_equal(key, TL_IGNORE_KEY))
+        return TL_IGNORE_KEY " counts only as an override after a config of Anemoi's; leave it out";
+
     const char *plain = tl_lower(ctx, without_dataset(ctx, key));
     const tl_anemoi_key *row = tl_anemoi_keys;
     while (row->theirs && !covers(ctx, row->theirs, plain))
         row++;
 
-    if (!row->theirs && !covers(ctx, own_sections, plain) && !(config && tl_json_at(config->tree, key)))
+    bool is_theirs = covers(ctx, own_sections, plain) || (config && tl_json_at(config->tree, key)) ||
+                     (tl_after(plain, "training.") && !is_near_own_key(plain));
+    if (!row->theirs && !is_theirs)
         return NULL;
     if (!row->theirs)
         return tl_format(

@@ -84,6 +84,8 @@ const char *tl_translate_slot_text(tl_ctx *ctx, const tl_model_config *model, tl
         return value.number != 0 ? "true" : "false";
     if (slot.option->type == TL_OPTION_DURATION)
         return tl_format(ctx, "%s", tl_duration_label(value.number).text);
+    if (slot.option->type == TL_OPTION_NUMBER && value.number == 0)
+        return "the default";
     return tl_format(ctx, "%.6g", slot.option->per_channel ? value.number / model->channels : value.number);
 }
 
