@@ -126,7 +126,7 @@ static const tl_rule data_rules[] = {
     {"remapped", TL_OFF},
     {"target", TL_ANY},
     {"forcing diagnostic processors frequency timestep", TL_ANY},
-    {"format resolution num_features", TL_ANY},
+    {"format resolution refinement num_features", TL_ANY},
     {"normalizer imputer remapper diagnostics", TL_ANY}, /* in Anemoi's presets, and not read */
     {0},
 };

@@ -14,8 +14,10 @@ static const char *learned_setting(const tl_translation *t, tl_set set, const js
                               ? "model.node_trainable_parameters"
                               : "model.trainable_parameters";
     const json_t *sizes = tl_json_at(t->import.config, section);
-    const char *nodes = set == TL_MESH ? "hidden" : "data",
-               *own = set == TL_MESH ? t->import.hidden : t->import.data;
+
+    /* Until anemoi-models 0.13 named the mesh in model.model, the points had the mesh's number. */
+    bool is_of_mesh = set == TL_MESH || !tl_json_at(t->import.config, "model.model.hidden_nodes_name");
+    const char *nodes = is_of_mesh ? "hidden" : "data", *own = is_of_mesh ? t->import.hidden : t->import.data;
     nodes = json_object_get(sizes, own) ? own : nodes;
     *value = json_object_get(sizes, nodes);
     return tl_format(t->ctx, "%s.%s", section, nodes);

@@ -21,7 +21,8 @@ static bool clear_open_values(const tl_translation *t, json_t *value, const char
     if (tl_resolve_is_open(value) && !tl_rule_matches(path, may_stay_open)) {
         const char *cause =
             tl_format(ctx, "its %s is %.200s, which has no value here", path, json_string_value(value));
-        if (tl_rule_matches(path, must_be_known))
+        if (tl_rule_matches(path, must_be_known) &&
+            !tl_after(path, "training.loss_scaling.")) /* never read */
             tl_translation_refuse(t, (tl_config_obstacle){TL_ALL_TRAINING, .cause = cause});
         return true;
     }
@@ -157,7 +158,9 @@ static void translate_data(tl_translation *t)
     json_object_clear(t->import.recipe);
     json_object_update(t->import.recipe, data_settings(t->ctx, t->source));
     t->has_region = json_object_get(t->import.recipe, "domains.region.dataset") != NULL;
-    /* A base's region would be inherited. */
+    /* A base's region and its border would be inherited. */
+    if (t->has_region && !json_object_get(t->import.recipe, "domains.region.max_distance_km"))
+        tl_translation_set_number(t, "domains.region.max_distance_km", 0);
     if (!t->has_region && !tl_translation_is_given(t, "domains"))
         tl_translation_set(t, "domains", json_null());
     if (validates_on_other_data(t))

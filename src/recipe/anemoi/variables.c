@@ -172,6 +172,17 @@ static void note_targets(const tl_translation *t, int count)
                "the loss compares with it, and not by its own statistics");
 }
 
+/* The loss that the user names takes the place of all the config's parts. */
+static void forget_loss(const tl_translation *t)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (t->import.recipe, next, key, value)
+        if (tl_after(key, "loss."))
+            json_object_del(t->import.recipe, key);
+}
+
 tl_point_weighting tl_translate_variables(tl_translation *t)
 {
     listing listed = list_variables(t);
@@ -204,6 +215,8 @@ tl_point_weighting tl_translate_variables(tl_translation *t)
     }
     t->import.weighting = NULL;
     tl_translation_adopt(t, "loss.function");
+    if (json_object_get(t->options.given, "loss.function"))
+        forget_loss(t);
 
     if (!listed.names) {
         translate_without_names(t);
