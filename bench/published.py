@@ -118,7 +118,7 @@ def aifs_single_1_1(shop: Workshop) -> Model:
     config = shop.public / "aifs-single-1.1/training/finetuning/finetuning.yaml"
     soil = ["ro", "stl1", "stl2", "swvl1", "swvl2"]
     data = shop.store("era5-soil", GLOBE, sorted([*ATMOSPHERE, *CLOUDS, *LAND]), masked=soil)
-    settings = {"hardware.files.dataset": data}
+    settings = {"hardware.files.dataset": data, "dataloader.validation_rollout": 1}
     case = Case(
         "0.5,graphs=0.5.2,datasets=0.5.21",
         str(config),
@@ -299,15 +299,18 @@ def ocean(shop: Workshop) -> Model:
         "dataset_force17-24": shop.store("norkyst-late", REGION, [*weather, "cloud"], **dates),
     }
 
-    # Its graph is made beforehand, from a config of its own.
-    graph["nodes"]["data"]["node_builder"]["dataset"]["cutout"] = [
-        {"dataset": main, "trim_edge": 2},
-        {"dataset": main},
-    ]
-    settings = {f"graph.{key}": graph[key] for key in ("nodes", "edges", "post_processors")}
-    settings |= {"graph.nodes.hidden.node_builder.resolution": 5}
-    settings |= {"graph.edges.1.edge_builders.0.scale_resolutions": 5}
-    return Model(Case(NAMED_BY_AIFS_2, shop.config("ocean", config), ANY_SITE, settings, globe=main))
+    # Its graph is made beforehand, from a config of its own, and has the points in the order of a cutout.
+    of_graph, joined = graph["nodes"]["data"]["node_builder"]["dataset"], config["dataloader"]["dataset"]
+    of_graph["cutout"] = [{"dataset": main, "trim_edge": 2}, {"dataset": main}]
+    cutout = [{"dataset": joined, "trim_edge": 2}, {"dataset": joined}]
+    settings = {
+        **{f"graph.{key}": graph[key] for key in ("nodes", "edges", "post_processors")},
+        "graph.nodes.hidden.node_builder.resolution": 4,
+        "graph.edges.1.edge_builders.0.scale_resolutions": 4,
+        "dataloader.dataset": {"cutout": cutout, "adjust": "all"},
+    }
+    case = Case("0.10,training=0.6.7", shop.config("ocean", config), ANY_SITE, settings, globe=main)
+    return Model(case, "The data is cut out as its graph needs, and as in another of its templates")
 
 
 def nested_eagle(shop: Workshop) -> Model:
@@ -335,12 +338,20 @@ def global_eagle(shop: Workshop) -> Model:
         "model.bounding.0.variables": config["data"]["datasets"]["data"]["processors"]["normalizer"][
             "config"
         ]["std"],
-        "training.multistep_input": 2,
+        "training.multistep_input": 1,
         # The manager also removes the preset's grid from the mesh's settings.
         "graph.nodes.hidden.node_builder": config["graph"]["nodes"]["hidden"]["node_builder"],
     }
+    # It reweights a region that is the whole globe, which leaves no weight to any point.
+    settings["training.scalers.node_weights"] = {
+        "_target_": "anemoi.training.losses.scalers.GraphNodeAttributeScaler",
+        **{"nodes_name": "data", "nodes_attribute_name": "area_weight", "norm": "unit-sum"},
+    }
     case = Case("0.13", shop.config("global-eagle", config), ["system=example"], settings, globe=gfs)
-    return Model(case, "Flash attention is replaced")
+    return Model(
+        case,
+        "Plain area weights replace its own, with which Anemoi's loss is NaN; flash attention is replaced",
+    )
 
 
 def noaa_aifs(shop: Workshop) -> Model:

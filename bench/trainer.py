@@ -105,8 +105,9 @@ def predict(model: Any, fields: torch.Tensor, start: datetime, domain: str | Non
 
 
 def places(interface: Any, domain: str | None) -> dict[str, Any]:
-    if domain:
-        latitudes, longitudes = np.degrees(interface.graph_data[domain]["data"].x.numpy().astype(float)).T
+    if domain or not hasattr(interface, "supporting_arrays"):
+        graph = interface.graph_data[domain] if domain else interface.graph_data
+        latitudes, longitudes = np.degrees(graph["data"].x.numpy().astype(float)).T
         return {"latitudes": latitudes, "longitudes": longitudes}
 
     arrays = only(interface.supporting_arrays)

@@ -118,6 +118,7 @@ tl_import tl_multi_domain_part(tl_ctx *ctx, const tl_import *whole, const tl_py 
                       .hetero_data = tl_py_get(graphs, name),
                       .recipe = tl_json_own(ctx, json_object())};
     *part.checkpoint = *whole->checkpoint;
+    part.checkpoint->index = tl_json_own(ctx, json_object());
 
     /* In a rollout, the fork takes the boundary from the sample's last date. */
     if (tl_json_at(part.config, "model.output_mask"))

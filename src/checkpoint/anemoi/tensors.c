@@ -88,8 +88,20 @@ static const char *skip(tl_ctx *ctx, const char *name, const char *part)
     return rest ? rest : name;
 }
 
+/* Up to anemoi-models 0.4.1, a block's norms are numbered. Returns the later name, or else the same. */
+static const char *with_named_norms(tl_ctx *ctx, tl_set stage, const char *name)
+{
+    const char *first = tl_after(name, "layer_norm1."), *second = tl_after(name, "layer_norm2.");
+    bool is_mapper = stage != TL_PROCESSOR;
+    if (first)
+        return tl_format(ctx, "layer_norm_attention%s.%s", is_mapper ? "_src" : "", first);
+    if (second)
+        return tl_format(ctx, "layer_norm_%s.%s", is_mapper ? "attention_dest" : "mlp", second);
+    return name;
+}
+
 /* tlkit's name for a tensor within a block. */
-static const char *inside_block(tl_ctx *ctx, const namer *n, const char *name)
+static const char *inside_block(tl_ctx *ctx, const namer *n, tl_set stage, const char *name)
 {
     static const struct {
         const char *theirs, *ours;
@@ -100,6 +112,7 @@ static const char *inside_block(tl_ctx *ctx, const namer *n, const char *name)
                     {"attention.", ""},
                     {"mlp.mlp.", "node_dst_mlp.mlp."},
                     {"mlp.", "node_dst_mlp.mlp."}};
+    name = with_named_norms(ctx, stage, name);
     for (size_t i = 0; i < TL_COUNT(prefixes); i++) {
         const char *rest = tl_after(name, prefixes[i].theirs);
         if (rest)
@@ -146,7 +159,7 @@ static tl_checkpoint_tensor name_in_layer(tl_ctx *ctx, const namer *n, const cha
         name = in_chunk;
         layer = layer * n->blocks_per_chunk + take_index(&name);
     }
-    return kept(n, tl_format(ctx, "processor.proc.%d.%s", layer, inside_block(ctx, n, name)));
+    return kept(n, tl_format(ctx, "processor.proc.%d.%s", layer, inside_block(ctx, n, TL_PROCESSOR, name)));
 }
 
 /* In anemoi-models 0.4, the layers of a GNN's MLP stand under "model", and its norm has the odd number after
@@ -184,7 +197,7 @@ static tl_checkpoint_tensor name_in_stage(tl_ctx *ctx, namer *n, tl_set stage, c
         return kept(n, tl_format(ctx, "%s.%s", stage_name, name));
     if (stage == TL_PROCESSOR)
         return name_in_layer(ctx, n, in_block);
-    return kept(n, tl_format(ctx, "%s.proc.%s", stage_name, inside_block(ctx, n, in_block)));
+    return kept(n, tl_format(ctx, "%s.proc.%s", stage_name, inside_block(ctx, n, stage, in_block)));
 }
 
 /* Anemoi's transfer learning keeps the old coordinates if a new graph has as many nodes. */
