@@ -159,6 +159,22 @@ static void random_definitions_equal_anemois(void **state)
     assert_int_equal(n_different, 0);
 }
 
+/* The merge of anemoi-datasets 0.5.47 fails on any input, so the random definitions have none. */
+static void a_merge_puts_dates_together_again(void **state)
+{
+    (void)state;
+    const json_t *whole = digest_of(open_text("{dataset: globe.zarr.zip}"));
+    const tl_dataset *merged =
+        open_text("{merge: [{dataset: globe.zarr.zip, start: '06:00', frequency: 12h}, "
+                  "{dataset: globe.zarr.zip, frequency: 12h}]}");
+    assert_true(json_equal(digest_of(merged), whole) && merged->frequency == 21600);
+
+    const tl_dataset *with_gap = open_text("{merge: [later.zip, {dataset: globe.zarr.zip, end: 2019}], "
+                                           "allow_gaps_in_dates: true}");
+    assert_string_equal(tl_json_text(ctx, tl_json_at(digest_of(with_gap), "missing"), 0),
+                        "[7, 8, 9, 10, 11]");
+}
+
 typedef struct {
     const tl_dataset *dataset;
     uLong checksum;
@@ -400,15 +416,11 @@ static void damaged_archives_do_no_harm(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(random_definitions_equal_anemois),
-        TEST(threads_read_zipped_stores_at_once),
-        TEST(a_view_keeps_what_fields_and_grids_mean),
-        TEST(descriptions_can_be_cut_and_combined),
-        TEST(bad_definitions_are_refused_by_name),
-        TEST(files_of_definitions_are_limited),
-        TEST(leaves_are_found_in_folders_and_on_the_search_path),
-        TEST(toml_is_read_in_all_its_spellings),
-        TEST(damaged_archives_do_no_harm),
+        TEST(random_definitions_equal_anemois),     TEST(a_merge_puts_dates_together_again),
+        TEST(threads_read_zipped_stores_at_once),   TEST(a_view_keeps_what_fields_and_grids_mean),
+        TEST(descriptions_can_be_cut_and_combined), TEST(bad_definitions_are_refused_by_name),
+        TEST(files_of_definitions_are_limited),     TEST(leaves_are_found_in_folders_and_on_the_search_path),
+        TEST(toml_is_read_in_all_its_spellings),    TEST(damaged_archives_do_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
