@@ -116,6 +116,25 @@ static const char *weigh_parameter(tl_ctx *ctx, const weighing *w, const output 
     return NULL;
 }
 
+/* After a swap of names, an output is named like another's parameter. Anemoi refuses a weight under such a
+ * name, so that parameter must do with the default. */
+static void leave_out_swapped(tl_ctx *ctx, const tl_exporter *e, const weighing *w)
+{
+    for (const output *o = w->outputs; o < w->end; o++) {
+        for (int set = 0; set < w->n_sets && !tl_equal(o->id.name, o->id.param); set++) {
+            const json_t *general =
+                json_object_get(w->scalers, json_string_value(json_array_get(w->names[set], 0)));
+            const json_t *weight = json_object_get(tl_json_at(general, "weights"), o->id.name);
+            tl_check(ctx, !e->training || !weight || is_near(json_number_value(weight), 1),
+                     "Anemoi cannot weigh the parameter %s, since a renamed variable has that name; set its "
+                     "weight "
+                     "to 1 under loss.weights",
+                     o->id.name);
+            json_object_del(tl_json_at(general, "weights"), o->id.name);
+        }
+    }
+}
+
 /* anemoi-training goes by the first dataset's own metadata, not by the checkpoint's. */
 static output output_of(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v)
 {
@@ -184,6 +203,7 @@ bool tl_export_scalers(tl_ctx *ctx, const tl_exporter *e, tl_variable_scalers *s
         json_object_set_new(done, o->id.param, json_true());
     }
 
+    leave_out_swapped(ctx, e, &w);
     tl_check(ctx, !e->training || !unstated,
              "Anemoi cannot give %s another loss weight than its parameter has at the surface; set both "
              "under loss.weights",
