@@ -23,18 +23,24 @@ bool tl_limited_is_region(const tl_graph *graph)
     return graph->output_mask != NULL;
 }
 
+size_t tl_limited_decoded(const tl_graph *graph)
+{
+    size_t count = graph->points.count;
+    while (graph->n_regional > 0 && count > graph->n_regional && !tl_limited_forecasts(graph, count - 1))
+        count--;
+    return count;
+}
+
 bool *tl_limited_boundary(tl_ctx *ctx, const tl_graph *graph)
 {
     bool *boundary = TL_NEW(ctx, bool, graph->points.count);
     tl_scope scope = tl_scope_open(ctx);
     const bool *unfed = tl_graph_unfed_points(ctx, graph);
 
-    /* A truncation reads all points, and the decoder runs on all that precede one of the mask's. */
-    bool all_are_read = graph->truncation.nodes > 0;
-    for (size_t i = graph->points.count; i-- > 0;) {
-        all_are_read |= tl_limited_forecasts(graph, i);
-        boundary[i] = !tl_limited_forecasts(graph, i) && (all_are_read || !unfed[i]);
-    }
+    /* A truncation reads all points. */
+    size_t n_read = graph->truncation.nodes > 0 ? graph->points.count : tl_limited_decoded(graph);
+    for (size_t i = 0; i < graph->points.count; i++)
+        boundary[i] = !tl_limited_forecasts(graph, i) && (i < n_read || !unfed[i]);
     tl_scope_close(ctx, scope);
     return boundary;
 }

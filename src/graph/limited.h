@@ -12,6 +12,9 @@ static inline bool tl_limited_forecasts(const tl_graph *graph, size_t point)
 size_t tl_limited_count(const tl_graph *graph);
 /* Whether the graph has an output mask, and that marks just its regional points. */
 bool tl_limited_is_region(const tl_graph *graph);
+/* The decoder runs on so many of the first points: up to the last that is forecast, and on the whole grid
+ * that a spectral loss would transform, which is the region or else all points. */
+size_t tl_limited_decoded(const tl_graph *graph);
 /* Returns [point]: true for the points outside the output mask that a step reads. The others reach no result,
  * and need no values after the start. */
 bool *tl_limited_boundary(tl_ctx *ctx, const tl_graph *graph);

@@ -39,7 +39,8 @@ void tl_boundary_rows_upload(tl_ctx *ctx, tl_boundary_rows *boundary, tl_placeme
 int64_t tl_boundary_rows_decoded(const tl_graph *graph, const tl_shard *shard)
 {
     int64_t count = tl_shard_own_points(shard);
-    while (count > 1 && !tl_limited_forecasts(graph, point_of_row(shard, count - 1)))
+    size_t end = tl_limited_decoded(graph);
+    while (count > 1 && point_of_row(shard, count - 1) >= end)
         count--;
     return count;
 }

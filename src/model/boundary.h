@@ -12,5 +12,5 @@ typedef struct {
 /* Zeroed for a graph without an output mask. The lists are on the host. */
 tl_boundary_rows tl_boundary_rows_new(tl_ctx *ctx, const tl_graph *graph, const tl_shard *shard);
 void tl_boundary_rows_upload(tl_ctx *ctx, tl_boundary_rows *boundary, tl_placement on);
-/* How many of the shard's own points the decoder runs on: all up to the last one that is forecast. */
+/* How many of the shard's own points are among those of tl_limited_decoded. */
 int64_t tl_boundary_rows_decoded(const tl_graph *graph, const tl_shard *shard);

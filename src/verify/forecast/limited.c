@@ -22,20 +22,29 @@ void tl_limited_note_boundaries(tl_ctx *ctx, const tl_verify_request *request, t
         tl_fail_usage(ctx, "--boundary: no checkpoint is of a limited area; leave the option out");
 }
 
+/* Whether a place that is so far from its nearest point lies in that point's cell. */
+static bool is_in_cell(const tl_kdtree *tree, const tl_graph *graph, tl_neighbour nearest)
+{
+    if (nearest.chord < TL_SAME_PLACE)
+        return true;
+    tl_neighbour around[5];
+    size_t found =
+        tl_kdtree_nearest(tree, graph->points.places[nearest.index], TL_COUNT(around), INFINITY, around);
+    return nearest.chord <= 0.75 * around[found - 1].chord;
+}
+
 /* Clears the points whose nearest point of the limited area is not forecast, or is too far to be of the same
  * cell. */
 static void keep_inside(tl_ctx *ctx, const tl_cutout *grid, const tl_graph *graph, bool *scored)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_kdtree *tree = tl_kdtree_new(ctx, graph->points.places, graph->points.count);
-    size_t inner = graph->n_regional > 0 ? graph->n_regional : graph->points.count;
-    double spacing = tl_cutout_spacing(ctx, &(tl_part){.count = inner, .places = graph->points.places});
     size_t point = 0;
     for (const tl_part *part = grid->parts; part < grid->parts + TL_PARTS; part++) {
         for (size_t i = 0; i < part->count; i++, point++) {
             tl_neighbour nearest;
-            bool is_near = tl_kdtree_nearest(tree, part->places[i], 1, 0.75 * spacing, &nearest) > 0;
-            scored[point] &= is_near && graph->output_mask[nearest.index];
+            tl_kdtree_nearest(tree, part->places[i], 1, INFINITY, &nearest);
+            scored[point] &= graph->output_mask[nearest.index] && is_in_cell(tree, graph, nearest);
         }
     }
     tl_scope_close(ctx, scope);
