@@ -1,7 +1,7 @@
 #include "graph/statistics.h"
 
 #include "dataset/cutout.h"
-#include "graph/limited.h"
+
 #include "graph/match.h"
 #include "graph/mesh.h"
 
@@ -61,8 +61,11 @@ json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
         json_object_set_new(statistics, "domain", json_string(graph->domain));
     set_count(statistics, "points", graph->points.count);
     set_count(statistics, "regional_points", graph->n_regional);
+    size_t forecast = 0;
+    for (size_t i = 0; graph->output_mask && i < graph->points.count; i++)
+        forecast += graph->output_mask[i];
     if (graph->output_mask)
-        set_count(statistics, "forecast_points", tl_limited_count(graph));
+        set_count(statistics, "forecast_points", forecast);
     set_count(statistics, "mesh_nodes", graph->mesh.count);
     set_count(statistics, "encoder_edges", graph->edges[TL_ENCODER].count);
     set_count(statistics, "processor_edges", graph->edges[TL_PROCESSOR].count);
