@@ -113,7 +113,7 @@ def cases(folder: Path) -> dict[str, Case]:
         "no noise": Case(FIXTURES / "ensembles" / "noiseless" / "inference-last.ckpt", globe, moments=False),
         "eps": Case(REFERENCE / "releases" / "0.5-eps" / "last.ckpt", stretched),
         "limited area": Case(
-            REFERENCE / "releases" / "0.8-lam_rollout" / "last.ckpt", stretched, cutout=whole, limited=True
+            REFERENCE / "releases" / "0.8-lam_rollout" / "last.ckpt", stretched, limited=True
         ),
         "rim": Case(None, [*planet, "graph.limited_area=true", "domains.r.rim=2"], limited=True),
         "definition": Case(None, [*small, f"global={json.dumps(nested)}"], hidden=folder / "reference"),
