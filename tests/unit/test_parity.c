@@ -536,20 +536,22 @@ static void flash_attention_gives_anemois_numbers_and_by_default_the_same_bits_u
 static void no_plan_changes_a_bit(void **state)
 {
     (void)state;
-    fixture_files all[] = {odd,
-                           aifs,
-                           ens,
-                           odd,
-                           ens,
-                           gated,
-                           gated,
-                           silu,
-                           with_settings(gated, "loss.function=rmse"),
-                           gnn,
-                           with_settings(gnn, "precision=bf16"),
-                           mixed,
-                           old_ensemble("injected", "inference-last.ckpt"),
-                           old_ensemble("projected", "last.ckpt")};
+    fixture_files all[] = {
+        odd,
+        aifs,
+        ens,
+        odd,
+        ens,
+        gated,
+        gated,
+        silu,
+        with_settings(gated, "loss.function=rmse"),
+        gnn,
+        with_settings(gnn, "precision=bf16"),
+        mixed,
+        with_settings(gnn, "ensemble.members=2 ensemble.reference_input=true ensemble.truncation=o2"),
+        old_ensemble("injected", "inference-last.ckpt"),
+        old_ensemble("projected", "last.ckpt")};
     all[3].emulated = all[4].emulated = all[5].emulated = true;
     for (size_t i = 0; i < TL_COUNT(all); i++) {
         all[i].steps = 3;

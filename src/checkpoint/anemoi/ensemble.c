@@ -38,7 +38,8 @@ static void read_noise_matrix(tl_ctx *ctx, const tl_import *import, const json_t
                     graph->mesh.count))
         return;
     graph->noise = (tl_noise_matrix){.nodes = matrix.sources, .weights = matrix.edges};
-    import->model->noise.grid = tl_import_octahedral_size(import, origin.from, matrix.sources);
+    int stated = tl_import_stated_grid(import, origin.from);
+    import->model->noise.grid = stated > 0 ? stated : tl_import_grid_of(matrix.sources);
 }
 
 /* Whether tlkit has exported the file, with the reference as one more state (export/reference.c). */

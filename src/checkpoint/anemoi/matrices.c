@@ -189,10 +189,15 @@ tl_import_matrix tl_import_matrix_from(tl_ctx *ctx, const tl_import *import, tl_
     return matrix;
 }
 
-/* The octahedral grid of size N has 4 N (N + 9) nodes. */
-int tl_import_octahedral_size(const tl_import *import, const char *name, size_t nodes)
+int tl_import_stated_grid(const tl_import *import, const char *name)
 {
-    int64_t nearest = llround((sqrt(81 + (double)nodes) - 9) / 2);
-    int64_t size = tl_py_int(tl_py_get(node_attributes(import, name ? name : ""), "octahedral"), nearest);
+    int64_t size = tl_py_int(tl_py_get(node_attributes(import, name ? name : ""), "octahedral"), 0);
+    return (int)TL_MIN(TL_MAX(size, 0), TL_MAX_OCTAHEDRAL);
+}
+
+/* The octahedral grid of size N has 4 N (N + 9) nodes. */
+int tl_import_grid_of(size_t nodes)
+{
+    int64_t size = llround((sqrt(81 + (double)nodes) - 9) / 2);
     return (int)TL_MIN(TL_MAX(size, 1), TL_MAX_OCTAHEDRAL);
 }

@@ -28,5 +28,8 @@ tl_import_matrix tl_import_matrix_from(tl_ctx *ctx, const tl_import *import, tl_
 /* Whether the release is anemoi-models 0.11.0 to 0.11.2, given that it is no earlier one. Those normalised
  * matrices in their own way. */
 bool tl_import_has_first_projectors(const tl_import *import);
-/* The N of the octahedral grid with about so many nodes, unless the nodes of this name state theirs. */
-int tl_import_octahedral_size(const tl_import *import, const char *name, size_t nodes);
+/* The N of the octahedral grid that the nodes of this name state, as in tlkit's exports; else 0. The name may
+ * be NULL. */
+int tl_import_stated_grid(const tl_import *import, const char *name);
+/* The N of the octahedral grid with about so many nodes. */
+int tl_import_grid_of(size_t nodes);

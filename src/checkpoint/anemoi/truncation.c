@@ -140,7 +140,10 @@ int tl_import_truncation(tl_ctx *ctx, const tl_import *import)
 
     /* On other points, an octahedral grid of about the same scale takes the place of these matrices. The
      * number of coarse nodes gives that scale only if they are a grid of their own, and cover the globe. */
+    int stated = tl_import_stated_grid(import, origins[TL_TO_COARSE].to);
+    if (stated > 0)
+        return stated;
     if (lacks_a_way || graph->output_mask)
         return tl_truncation_size_by_reach(ctx, graph);
-    return tl_import_octahedral_size(import, origins[TL_TO_COARSE].to, count_global_nodes(ctx, graph));
+    return tl_import_grid_of(count_global_nodes(ctx, graph));
 }
