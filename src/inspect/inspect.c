@@ -1,6 +1,7 @@
 #include "inspect/inspect.h"
 
 #include "base/file.h"
+#include "base/yaml.h"
 
 #include "catalog/catalog.h"
 #include "checkpoint/obstacles.h"
@@ -155,6 +156,10 @@ static json_t *describe(tl_ctx *ctx, const char *path)
     const char *data = tl_dataset_find(ctx, path);
     if (tl_dataset_is_defined(ctx, data) || tl_files_hold_data(ctx, data))
         return tl_inspect_data(ctx, data);
+
+    /* A definition with a fault in its syntax is not recognised above. */
+    if (tl_yaml_has_suffix(path))
+        tl_yaml_read_tree(ctx, path);
     return describe_checkpoint(ctx, path);
 }
 
