@@ -159,7 +159,7 @@ def test_cuda_without_a_gpu_is_an_error(odd):
     [
         ("train:\n  steps: 1\n  steps: 2\n", "line 3: train.steps is set twice"),
         ("train:\n\tsteps: 1\n", "line 2"),
-        ("train: " + "[" * 100_000, "nested at most 16"),
+        ("train: " + "[" * 100_000, "nested at most 32"),
         ("a: &a {b: *a}\n", "refer to themselves"),
     ],
     ids=["twice", "tab", "deep", "cycle"],

@@ -166,9 +166,13 @@ static void areas_cover_the_sphere_despite_repeated_poles(void **state)
 {
     (void)state;
     const tl_dataset *globe = regular_globe(36);
-    const tl_graph *graph =
-        build_on(globe, rotated_box(40, -3, 0.2, 2.5 / TL_EARTH_KM, 90, 110).dataset,
-                 (tl_graph_settings){{1, 3, 9}, 11, 0.3, 12, 3, 0, 0, false, false}, NULL);
+    const tl_graph *graph = build_on(globe, rotated_box(40, -3, 0.2, 2.5 / TL_EARTH_KM, 90, 110).dataset,
+                                     (tl_graph_settings){.levels = {1, 3, 9},
+                                                         .margin_km = 11,
+                                                         .loss_share = 0.3,
+                                                         .encoder_neighbours = 12,
+                                                         .decoder_neighbours = 3},
+                                     NULL);
     const double *areas = tl_voronoi_areas(ctx, graph->points.places, graph->points.count, 0);
     double total = 0, regional = 0, all = 0;
     for (size_t i = 0; i < graph->points.count; i++) {
@@ -236,16 +240,13 @@ static void assert_rebuilt(const char *path, bool quarter_turn, bool voronoi)
     const tl_recipe *r =
         tl_recipe_new(ctx, tl_json_own(ctx, json_pack("{ss}", "domains.region.dataset", "any")),
                       tl_json_at(base->description, "recipe"), TL_OF_MODEL);
-    tl_graph_settings settings = {
-        {r->graph.lowest_level, r->graph.mesh_level, TL_MAX(r->domains->mesh_level, r->graph.mesh_level)},
-        r->domains->margin_km,
-        r->domains->loss_share,
-        r->graph.encoder_neighbours,
-        r->graph.decoder_neighbours,
-        r->graph.encoder_cutoff,
-        0,
-        false,
-        false};
+    tl_graph_settings settings = {.levels = {r->graph.lowest_level, r->graph.mesh_level,
+                                             TL_MAX(r->domains->mesh_level, r->graph.mesh_level)},
+                                  .margin_km = r->domains->margin_km,
+                                  .loss_share = r->domains->loss_share,
+                                  .encoder_neighbours = r->graph.encoder_neighbours,
+                                  .decoder_neighbours = r->graph.decoder_neighbours,
+                                  .encoder_cutoff = r->graph.encoder_cutoff};
     tl_graph *ours = tl_graph_build(ctx, theirs->points, theirs->n_regional, &settings, NULL);
     assert_ok();
     tl_match match = tl_match_graphs(ctx, ours, theirs);
@@ -284,11 +285,20 @@ static void rows_move_by_place_and_new_edges_start_at_zero(void **state)
 {
     (void)state;
     const tl_dataset *globe = regular_globe(24);
-    const tl_graph *base =
-        build_on(globe, NULL, (tl_graph_settings){{1, 3, 3}, 0, 0, 6, 3, 0, 0, false, false}, NULL);
-    const tl_graph *graph =
-        build_on(globe, rotated_box(20, 100, 0.5, 0.02, 15, 15).dataset,
-                 (tl_graph_settings){{1, 3, 5}, 100, 0.25, 6, 3, 0, 0, false, false}, base);
+    const tl_graph *base = build_on(globe, NULL,
+                                    (tl_graph_settings){.levels = {1, 3, 3},
+                                                        .margin_km = 0,
+                                                        .loss_share = 0,
+                                                        .encoder_neighbours = 6,
+                                                        .decoder_neighbours = 3},
+                                    NULL);
+    const tl_graph *graph = build_on(globe, rotated_box(20, 100, 0.5, 0.02, 15, 15).dataset,
+                                     (tl_graph_settings){.levels = {1, 3, 5},
+                                                         .margin_km = 100,
+                                                         .loss_share = 0.25,
+                                                         .encoder_neighbours = 6,
+                                                         .decoder_neighbours = 3},
+                                     base);
     tl_match match = tl_match_graphs(ctx, graph, base);
     for (tl_set set = 0; set < TL_SETS; set++) {
         /* Each row holds a smooth function of its place, or of that of its target. */

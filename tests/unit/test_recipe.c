@@ -168,8 +168,8 @@ static void oversized_recipes_are_refused(void **state)
         aliases =
             tl_format(ctx, "%sa%d: &a%d {x: *a%d, y: *a%d, z: *a%d}\n", aliases, i, i, i - 1, i - 1, i - 1);
     const char *const cases[][2] = {{repeated("", "# a comment\n", 100000, ""), "over the limit"},
-                                    {repeated("train: ", "{a: ", 200000, ""), "nested at most 16"},
-                                    {repeated("train:\n", "- ", 400000, ""), "nested at most 16"},
+                                    {repeated("train: ", "{a: ", 200000, ""), "nested at most 32"},
+                                    {repeated("train:\n", "- ", 400000, ""), "nested at most 32"},
                                     {repeated("variables.drop: [", "a,", 400000, "a]"), "20000 values"},
                                     {repeated("global: ", "a", 500000, ""), "4096 bytes"},
                                     {repeated("a: [", "&a [],", 150000, "]"), "1000 aliases"},
@@ -179,7 +179,7 @@ static void oversized_recipes_are_refused(void **state)
         assert_error(cases[c][1]);
     }
     meaning(clean, strlen(clean), repeated("train=", "[", 100000, ""));
-    assert_error("nested at most 16");
+    assert_error("nested at most 32");
 }
 
 static void open_zipped(const char *pickle, int method)
