@@ -57,8 +57,10 @@ def write_store(name: str, latitudes: Any, longitudes: Any) -> None:
 
 def write_stores() -> None:
     """They have about as many points as N320 and as MEPS."""
-    write_store("globe.zarr", *np.mgrid[89.8:-89.8:520j, 0:359.65:1040j])
-    y, x = np.mgrid[-10:10:1000j, -10:10:950j]
+    write_store(
+        "globe.zarr", *np.meshgrid(np.linspace(89.8, -89.8, 520), np.linspace(0, 359.65, 1040), indexing="ij")
+    )
+    y, x = np.meshgrid(np.linspace(-10, 10, 1000), np.linspace(-10, 10, 950), indexing="ij")
     write_store("region.zarr", 62 + y + 0.05 * x, 25 + 2 * x - 0.1 * y)
     with zipfile.ZipFile("globe.zip", "w") as archive:
         for file in Path("globe.zarr").rglob("*"):
