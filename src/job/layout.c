@@ -227,7 +227,7 @@ static tl_points limited_points(tl_ctx *ctx, const request *r, const tl_domain_r
     const tl_recipe *made = recipe_of_graph(ctx, domain, settings_of_graph(ctx, owner, known));
     bool same_cutout = made && is_same_distance(domain->min_distance_km, made->domains->min_distance_km) &&
                        is_same_distance(domain->max_distance_km, made->domains->max_distance_km);
-    if (!must_fit && !same_cutout)
+    if (domain->name && !must_fit && !same_cutout)
         return (tl_points){.grid = grid};
 
     bool same_region = !is_given(ctx, r, domain, "thinning") && !is_given(ctx, r, domain, "rim");
@@ -260,6 +260,28 @@ static tl_points all_points(tl_ctx *ctx, const request *r, tl_domain_recipe *dom
                          same_cutout);
 }
 
+static const tl_graph *without_region(tl_ctx *ctx, const tl_graph *graph)
+{
+    tl_graph *copy = TL_NEW(ctx, tl_graph, 1);
+    *copy = *graph;
+    copy->n_regional = 0;
+    return copy;
+}
+
+/* Anemoi pairs points by their order, even if the graph is of a cutout and the data is not. */
+static void warn_of_order(tl_ctx *ctx, tl_points points)
+{
+    size_t i = 0;
+    while (i < points.grid->count && (size_t)points.match[i] == i)
+        i++;
+    if (i < points.grid->count)
+        tl_note(
+            ctx,
+            "warning     the graph has its points in another order than %s. tlkit pairs them by place; if "
+            "Anemoi read the data in this order, its numbers differ",
+            points.grid->parts[TL_GLOBE].dataset->path);
+}
+
 /* `first` is the graph of the first domain, or NULL. */
 static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain, const tl_graph *first)
 {
@@ -274,6 +296,11 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
         owner ? &owner->graphs[tl_layout_nearest_graph(owner, domain->name, middle)] : NULL;
     if (regional && known)
         reconsider_thinning(ctx, r, domain, regional, known);
+
+    /* One dataset may have all points of a limited area, which then needs no region. */
+    bool loses_region = !regional && known && known->output_mask && known->n_regional > 0;
+    if (loses_region)
+        known = without_region(ctx, known);
 
     tl_points all = all_points(ctx, r, domain, regional, known), points = all;
     if (known && known->output_mask && tl_ok(ctx))
@@ -292,6 +319,8 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
         return layout;
     }
 
+    if (loses_region && !owner->file)
+        warn_of_order(ctx, points);
     layout.graph = tl_graph_reorder(ctx, known, points.match);
     layout.reused = !r->saved;
     layout.cannot_rebuild = tl_json_string(owner->description, "cannot_rebuild", NULL);

@@ -118,6 +118,12 @@ static void read_region(tl_ctx *ctx, const tl_import *import)
     for (size_t i = 0; mask && tl_ok(ctx) && i < graph->points.count; i++) {
         if (!mask[i])
             continue;
+        /* A limited area's mesh may follow any mask, such as the sea's, which is then no region. */
+        if (graph->n_regional != i && n == TL_COUNT(names) - 1 &&
+            tl_after(tl_import_class(mesh_builder(import)), "LimitedArea")) {
+            graph->n_regional = 0;
+            return;
+        }
         tl_check(
             ctx, graph->n_regional == i,
             "the graph's %s does not mark its first points; tlkit runs a cutout of one region in the globe",
