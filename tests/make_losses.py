@@ -27,7 +27,10 @@ COMMITTED = ["global", "stretched", "gaps"]
 LOSSES, SCALERS = "anemoi.training.losses.", "anemoi.training.losses.scalers."
 VARIABLES = ["pressure_level", "general_variable"]
 USUAL = [*VARIABLES, "node_weights"]
-NORMALISER = {"_target_": "anemoi.models.preprocessing.normalizer.InputNormalizer", "config": {"default": "mean-std"}}
+NORMALISER = {
+    "_target_": "anemoi.models.preprocessing.normalizer.InputNormalizer",
+    "config": {"default": "mean-std"},
+}
 REGION = {"x_dim": 14, "y_dim": 12}
 
 

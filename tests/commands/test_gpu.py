@@ -179,6 +179,12 @@ def test_an_ensemble_on_two_gpus_trains_and_forecasts_as_the_cpu(brief):
     assert_same_forecast(run["checkpoint"], "--members=3", ranks=2, **gpu())
 
 
+def test_a_combined_loss_on_spectra_trains_as_on_the_cpu(brief):
+    parts = "{spectral_crps: {weight: 0.1, lowpass: true}, amse: {variables: [msl], targets: [2t]}, mae: {weight: 1}}"
+    words = [*brief, "ensemble.members=2", "train={batch: 1, validate_samples: 1}", f"loss.parts={parts}"]
+    assert_same_training(tl.run("train", *words, **gpu()), tl.run("train", *words, "device=cpu", **CPU))
+
+
 def test_a_nowcaster_trains_and_samples_as_on_the_cpu(tmp_path):
     radar = nowcasts.write_radar(tmp_path / "radar.nc")
     words = [nowcasts.HELD_OUT, "vae.adversarial_start=1", "precision=fp32"]

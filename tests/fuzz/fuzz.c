@@ -22,6 +22,7 @@
 #include "nowcast/radar/knmi.h"
 #include "nowcast/radar/sevir_catalog.h"
 #include "recipe/command_line.h"
+#include "recipe/loss_parts.h"
 #include "recipe/overrides.h"
 #include "recipe/recipe.h"
 #include "runs/find.h"
@@ -271,6 +272,7 @@ static void fuzz_recipe(tl_ctx *ctx, const char *text, size_t size)
     if (recipe) {
         const char *yaml = tl_yaml_text(ctx, tl_recipe_json(ctx, recipe, 0));
         tl_yaml_add(ctx, tl_json_own(ctx, json_object()), "", yaml, strlen(yaml));
+        tl_loss_parts_parse(ctx, recipe);
     }
     tl_recover(ctx);
     if (strchr(text, '=') && !strchr(text, '/'))

@@ -359,7 +359,7 @@ static void shift_weights(tl_ctx *ctx, const reading *r, const part *p)
         weights[i] = read;
     }
 
-    if (first_changed)
+    if (first_changed && !tl_json_at(r->import->checkpoint->description, TL_LOSS_WARNING))
         json_object_set_new(
             r->import->checkpoint->description, TL_LOSS_WARNING,
             json_string(tl_format(
