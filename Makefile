@@ -127,6 +127,7 @@ fixtures: .peer/.ready
 	.peer/bin/python tests/make_definitions.py
 	.peer/bin/python tests/make_ensembles.py
 	.peer/bin/python tests/make_limited_area.py
+	.peer/bin/python tests/make_losses.py
 	.peer/bin/python tests/make_processors.py
 
 $(PEER_BENCHES): bench-%: all .peer/.ready

@@ -89,6 +89,9 @@ def cases(folder: Path) -> dict[str, Case]:
         "rename": {"10u": "10v", "10v": "10u"},
         "rescale": {"msl": {"scale": 0.01, "offset": 0}},
     }
+    spectral = "loss.parts={spectral_crps: {weight: 0.1, lowpass: true}, mae: {points: region}}"
+    parts = ["loss={function: amse, tendency: stdev}", "variables.drop=[t_250]"]
+    parts += ["loss.parts.logcosh={variables: [t_500], targets: [t_250], weight: 2}"]
     return {
         "2025-02": Case(REFERENCE / "2025-02" / "last.ckpt", new, cutout=whole, commands=True),
         "2026-08": Case(REFERENCE / "2026-08" / "inference-last.ckpt", new, cutout=whole, commands=True),
@@ -132,6 +135,8 @@ def cases(folder: Path) -> dict[str, Case]:
         "gnn mappers": Case(FIXTURES / "mixed" / "inference-last.ckpt", globe),
         "new gnn": Case(None, [*planet, "model={processor: gnn, edge_pre_mlp: true}"]),
         "swiglu, rmse": Case(None, [*planet, "model={mlp: swiglu, norm: rms_norm}", "loss.function=rmse"]),
+        "amse, targets": Case(None, [*waves[:-1], *parts]),
+        "spectral crps": Case(REFERENCE / "2026-08-ensemble" / "inference-last.ckpt", [*new, spectral]),
         "added forcings": Case(None, [*planet, "variables.add=[cos_julian_day]"], trains=False),
         "level weights": Case(None, [*waves, "loss.weights={t_500: 7}"]),
         "frozen": Case(None, [*waves, "train.freeze=[encoder]"], moments=False),

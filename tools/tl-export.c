@@ -57,7 +57,7 @@ int main(int argc, char **argv)
         .least_words = 1,
         .has_settings = true,
         .shown_settings = {.keys = TL_DATASET_KEYS
-                           "domains.*.train domains.*.validate split.* loss.function loss.delta "
+                           "domains.*.train domains.*.validate split.* loss.function loss.delta loss.parts.* "
                            "ensemble.members ensemble.alpha "
                            "train.steps train.batch train.lr train.min_lr train.warmup train.beta? "
                            "train.weight_decay train.clip train.rollout precision"},

@@ -69,7 +69,7 @@ def test_what_may_change_a_forecast_is_refused(path, value, message):
         (NEW, f"{SCALERS}/pressure_level/floor", 1, "pressure_level.floor is an unknown"),
         (NEW, f"{DATASET}/set_missing_dates", [3], "set_missing_dates"),
         (NEW, f"{SCALERS}/spare", REWEIGHTING, "training.scalers.spare is a scaler that has overwritten"),
-        (STRETCHED, "config/training/training_loss/scalars", ["limited_area_mask"], "limited_area_mask"),
+        (STRETCHED, "config/training/training_loss/scalars", ["coast_mask"], "coast_mask"),
     ],
 )
 def test_what_may_change_only_the_loss_stops_training(name, path, value, message):

@@ -546,6 +546,7 @@ static void no_plan_changes_a_bit(void **state)
         gated,
         silu,
         with_settings(gated, "loss.function=rmse"),
+        with_settings(odd, "loss.parts.amse.weight=0.5 loss.parts.mae.points=outside"),
         gnn,
         with_settings(gnn, "precision=bf16"),
         mixed,
