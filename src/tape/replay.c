@@ -107,8 +107,9 @@ static void make_room_for_gradients(tl_workspace *w, const tl_stage *stage, int 
 {
     for (size_t i = 0; i < stage->nodes.count; i++) {
         tl_value view = stage->nodes.items[i], whole = view->inputs[0];
-        bool is_stream = whole == stage->plan.stream || view == stage->edge_stream_rows;
-        if (!tl_node_views_whole(view) || is_stream || !whole->needs_gradient ||
+        if (!tl_node_views_whole(view) || !whole->needs_gradient)
+            continue;
+        if (whole == stage->plan.stream || view == stage->edge_stream_rows ||
             tl_has(whole->gradients[member].matrix))
             continue;
 

@@ -214,7 +214,7 @@ static void tile_backward(pass *p, tl_matrix gradient)
     for (int i = 0; i < p->at.count; i++)
         stage->result->gradients[p->at.first + i] = (tl_gradient_slot){
             .matrix = tl_of_member(gradient, i, p->at.count), .written = true, .of_output = !p->sink};
-    if (stage->edge_output && stage->edge_output->needs_gradient) {
+    if (stage->edge_result && stage->edge_output->needs_gradient) {
         tl_matrix of_edges = stage->edge_output->gradients[p->at.first].matrix;
         stage->edge_result->gradients[p->at.first] = (tl_gradient_slot){
             .matrix = tl_edges_of_tile(of_edges, p->at.tile), .written = true, .of_output = true};

@@ -16,9 +16,9 @@ void TL_VARIANT(tl_add_ends_in_vectors)(void *payload, int64_t begin, int64_t en
     const int32_t *target = job.tile.target + job.tile.first_edge,
                   *source = job.tile.source + job.tile.first_edge;
     for (int64_t e = begin; e < end; e++) {
-        typed_row out = typed_row_of(job.out, e), own = typed_row_of(job.of_edges, e),
+        typed_row out = typed_row_of(job.out, e), own = optional_row_of(job.of_edges, e),
                   of_target = typed_row_of(job.of_targets, target[e] - job.tile.first),
-                  of_source = typed_row_of(job.of_sources, source[e]);
+                  of_source = optional_row_of(job.of_sources, source[e]);
         if (of_source.data && e + 2 < end)
             fetch_row(job.of_sources, source[e + 2]);
 

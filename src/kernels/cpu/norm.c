@@ -27,7 +27,7 @@ void TL_VARIANT(tl_norm_forward)(void *payload, int64_t begin, int64_t end)
     const tl_norm_job job = *(tl_norm_job *)payload;
     int64_t width = job.x.columns;
     for (int64_t r = begin; r < end; r++) {
-        typed_row x = typed_row_of(job.x, r), extra = typed_row_of(job.extra, r),
+        typed_row x = typed_row_of(job.x, r), extra = optional_row_of(job.extra, r),
                   out = typed_row_of(job.out, r);
         statistics s = statistics_of(x, width, job.eps);
         for (int64_t c = 0; c < width; c += LANES) {
@@ -42,7 +42,7 @@ TL_INLINE void row_backward(const tl_norm_job *job, int64_t r, float *sums)
 {
     int64_t width = job->x.columns;
     typed_row x = typed_row_of(job->x, r), gradient = typed_row_of(job->gradient, r),
-              extra = typed_row_of(job->extra, r), out = typed_row_of(job->out, r);
+              extra = optional_row_of(job->extra, r), out = optional_row_of(job->out, r);
     statistics s = statistics_of(x, width, job->eps);
 
     vec means = {0}, alongs = {0};

@@ -78,7 +78,7 @@ TL_INLINE float sum_lanes(vec sums)
     return (last[0] + last[2]) + (last[1] + last[3]);
 }
 
-/* A row of float32 or of bfloat16. That of no matrix has no data. */
+/* A row of float32 or of bfloat16. */
 typedef struct {
     void *data;
     bool is_bf16;
@@ -88,8 +88,13 @@ typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_a
 
 TL_INLINE typed_row typed_row_of(tl_matrix m, int64_t row)
 {
-    return (typed_row){tl_has(m) ? (char *)m.data + row * m.stride * tl_type_size(m.type) : NULL,
-                       m.type == TS_BFLOAT16};
+    return (typed_row){(char *)m.data + row * m.stride * tl_type_size(m.type), m.type == TS_BFLOAT16};
+}
+
+/* Of a matrix that may be missing, whose rows then have no data. */
+TL_INLINE typed_row optional_row_of(tl_matrix m, int64_t row)
+{
+    return tl_has(m) ? typed_row_of(m, row) : (typed_row){0};
 }
 
 /* Compilers make several instructions of the plain conversions, where AVX-512 has one. */

@@ -135,7 +135,7 @@ TL_INLINE void finish_row(const product *p, int64_t row, int64_t column, run sum
         sum.low *= load(row_of(p->factors, row) + column);
         sum.high *= load(row_of(p->factors, row) + column + LANES);
     }
-    if (tl_has(p->addend)) {
+    if (p->addend.data) {
         typed_row addend = typed_row_of(p->addend, row);
         sum.low += load_lanes(addend, column, low);
         sum.high += load_lanes(addend, column + LANES, high);
@@ -167,7 +167,7 @@ TL_INLINE void multiply_strip(const product *p, int64_t row, int64_t column, run
                *b = p->b + column / PANEL * p->b_panel;
     int64_t a_row = packed ? 1 : p->a_row, rows = TL_MIN(STRIP, p->out.rows - row);
     fetch_strip(p->out, row, rows, column);
-    if (tl_has(p->addend) && p->addend.data != p->out.data)
+    if (p->addend.data && p->addend.data != p->out.data)
         fetch_strip(p->addend, row, rows, column);
 
     __m512 sums[STRIP][2];
@@ -228,7 +228,7 @@ TL_INLINE void multiply_panels(product p, bool packed)
 
 static __attribute__((noinline)) void multiply(const product *p)
 {
-    if (p->out.rows == 0 || !tl_has(p->out))
+    if (p->out.rows == 0 || !p->out.data)
         return;
     if (p->a_row == 0)
         multiply_panels(*p, true);
@@ -363,7 +363,10 @@ static void finish_norm(const tl_linear_job *job, const tiles *t, int64_t r, int
 {
     float *dx = row_of(t->d_input, i);
     through_norm(job, r, dx, row_of(t->kept, i), factor, d_norm);
-    typed_row extra = typed_row_of(job->residual, r), out = typed_row_of(job->y, r);
+    if (!tl_has(job->y))
+        return;
+
+    typed_row extra = optional_row_of(job->residual, r), out = typed_row_of(job->y, r);
     for (int64_t c = 0; c < job->y.columns; c += LANES) {
         __mmask16 lanes = lanes_of(job->y.columns - c);
         store_lanes(out, c, lanes, extra.data ? load(dx + c) + load_lanes(extra, c, lanes) : load(dx + c));
