@@ -245,13 +245,16 @@ static bool marks_region(const tl_translation *t, const char *name)
            (mask ? tl_equal(tl_import_class(mask), "CutOutMask") : tl_after(name, "cutout") != NULL);
 }
 
-static void set_output_mask(const tl_translation *t)
+/* Returns whether a recipe can say where the mask lies. */
+static bool set_output_mask(const tl_translation *t)
 {
     const char *name = tl_import_output_mask_name(&t->import);
     tl_translation_set(t, "graph.limited_area", json_boolean(name != NULL));
-    if (name && !marks_region(t, name))
-        refuse(t, "model.output_mask",
-               tl_format(t->ctx, "is '%.100s', which is not the region of a cutout", name), "graph.file");
+    if (!name || marks_region(t, name))
+        return true;
+    refuse(t, "model.output_mask",
+           tl_format(t->ctx, "is '%.100s', which is not the region of a cutout", name), "graph.file");
+    return false;
 }
 
 static void set_point_weights(const tl_translation *t, tl_point_weighting weighting, bool is_saved)
@@ -306,7 +309,8 @@ static void keep_builders(const tl_translation *t, tl_point_weighting weighting)
 void tl_translate_graph(const tl_translation *t, tl_point_weighting weighting)
 {
     keep_builders(t, weighting);
-    set_output_mask(t);
+    if (!set_output_mask(t))
+        return;
     bool is_saved = json_object_get(t->import.recipe, "graph.file") ||
                     json_is_string(json_object_get(t->options.given, "graph.file"));
     if (!is_saved && tl_rule_is_empty(tl_json_at(t->import.config, "graph.edges"))) {
