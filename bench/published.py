@@ -126,7 +126,7 @@ def aifs_single_1_1(shop: Workshop) -> Model:
         settings,
         globe=data,
     )
-    return Model(case, "Flash attention is replaced")
+    return Model(case, "Keys that its release requires are added; flash attention is replaced")
 
 
 def bounding(kind: str, variables: list[str], **options: Any) -> dict[str, Any]:
@@ -194,7 +194,11 @@ def aifs_single_2_0(shop: Workshop) -> Model:
 
 
 def aifs_ens_1_0(shop: Workshop) -> Model:
-    settings = {"hardware.files.truncation": "down.npz", "hardware.files.truncation_inv": "up.npz"}
+    settings = {
+        "hardware.files.truncation": "down.npz",
+        "hardware.files.truncation_inv": "up.npz",
+        "data.diagnostic": [*CLOUDS, "tp", "cp", "sf", "ro", "100u", "100v"],
+    }
     case = Case("0.6", "debug_ens", [], settings, globe=shop.era5(), files=shop.truncation())
     return Model(case, "The preset with truncation stands in; flash attention is replaced")
 
