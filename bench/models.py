@@ -71,6 +71,8 @@ class Comparison:
         domain = expected.stem.partition("-")[2]
         self.choice = ["--domain", domain] if domain else []
         self.settings = [] if inherits else self.case["settings"]
+        # In the presets' data this is any field, and anemoi-inference would compute it by its name.
+        self.renames = [] if inherits else ["variables.rename.cos_latitude=waves"]
         self.run: str | None = None
 
     def tl_forecast(self, words: list[str], steps: int) -> Any:
@@ -91,6 +93,7 @@ class Comparison:
             f"split={{train: [{first}, {last}], validate: null}}",
             f"train={{steps: 1, batch: 1, rollout: {self.case['rollout']}, lr: 1e-3, warmup: 0}}",
             f"output={self.scratch}",
+            *self.renames,
         ]
         result = tlkit.run("warmstart", ["last.ckpt", *self.settings, *self.choice, *words], self.folder)
         self.run = result["folder"]

@@ -116,8 +116,7 @@ def aifs_single_1_0(shop: Workshop) -> Model:
 
 def aifs_single_1_1(shop: Workshop) -> Model:
     config = shop.public / "aifs-single-1.1/training/finetuning/finetuning.yaml"
-    soil = ["ro", "stl1", "stl2", "swvl1", "swvl2"]
-    data = shop.store("era5-soil", GLOBE, sorted([*ATMOSPHERE, *CLOUDS, *LAND]), masked=soil)
+    data = shop.era5()  # without NaN, which anemoi-models 0.5.0 imputes at the wrong variables in a forecast
     settings = {"hardware.files.dataset": data, "dataloader.validation_rollout": 1}
     case = Case(
         "0.5,graphs=0.5.2,datasets=0.5.21",
@@ -239,7 +238,9 @@ def n320_on_cerra(shop: Workshop, name: str, settings: dict[str, Any]) -> Case:
     cerra = [*COMPUTED, *surface, *on_levels("q t u v z", [level for level in LEVELS if level != 600])]
     parts = shop.read("n320-gt7/training/dataloader/era_and_cerra.yaml")["dataset"]["cutout"][0]["join"]
     settings = settings | {
-        "hardware.files.cerra_dataset": shop.store("cerra", REGION, cerra, dates=11, hours=3),
+        "hardware.files.cerra_dataset": shop.store(
+            "cerra", REGION, cerra, dates=11, hours=3, meanings=parts[0]["rename"]
+        ),
         "hardware.files.cerra_z_dataset": shop.store("cerra-z", REGION, ["z"], dates=11, hours=3),
         "hardware.files.forcing_dataset": shop.era5(),
         "dataloader.dataset.cutout.0": {"dataset": {"join": parts}, "area": [60, -12, 40, 18]},
@@ -395,7 +396,7 @@ def varda(shop: Workshop) -> Model:
     names |= {"PS": "sp", "TOT_PREC": "tp", "FIS": "z"}
     for own, ecmwf in {"QV": "q", "T": "t", "U": "u", "V": "v", "OMEGA": "w", "FI": "z"}.items():
         names |= dict(zip(on_levels(own), on_levels(ecmwf), strict=True))
-    region = shop.store("cosmo", REGION, [*COMPUTED, *names, "T_G"])
+    region = shop.store("cosmo", REGION, [*COMPUTED, *names, "T_G"], meanings=names)
     settings = {
         "dataloader.dataset.cutout.0": {"dataset": region, "rename": names, "trim_edge": 1},
         "data.forcing": [*COMPUTED, "z", "lsm"],

@@ -16,6 +16,7 @@ COMPUTED = [
     "insolation",
     *(f"{f}_{x}" for f in ("cos", "sin") for x in ("julian_day", "local_time", "latitude", "longitude")),
 ]
+ACCUMULATED = ("tp", "cp", "sf", "ro", "ssrd", "strd")
 CONSTANT = ("lsm", "z", "sdor", "slor", "orog", "wmb", "h", "f", "sea_mask", "river_binary_mask")
 FRACTIONS = ("lsm", "tcc", "lcc", "mcc", "hcc", "swvl1", "swvl2", "snowc", "sea_mask", "river_binary_mask")
 
@@ -30,13 +31,15 @@ class Store:
     dates: int = 6
     hours: int = 6
     masked: list[str] = field(default_factory=list)  # are NaN at the same fixed points, as over land
+    meanings: dict[str, str] = field(default_factory=dict)  # ECMWF's names for the store's own
 
     def fields(self, times: Any) -> Any:
         """[date, variable, point], with the forcings that earthkit computes."""
-        data = np.stack([synthetic.waves(name, self.grid, self.dates) for name in self.variables], axis=1)
+        names = [self.meanings.get(name, name) for name in self.variables]
+        data = np.stack([synthetic.waves(name, self.grid, self.dates) for name in names], axis=1)
         places = {"latitudes": self.grid.latitudes, "longitudes": self.grid.longitudes}
         hidden = np.sin(np.radians(14 * self.grid.longitudes + 9 * self.grid.latitudes)) > 0.5
-        for index, name in enumerate(self.variables):
+        for index, name in enumerate(names):
             values = data[:, index]
             if name in COMPUTED:
                 values[:] = [f.to_numpy() for f in from_source("forcings", **places, date=times, param=name)]
@@ -53,8 +56,13 @@ class Store:
         synthetic.write_fields(path, self.grid, self.variables, times, self.fields(times.tolist()))
         synthetic.describe_as_mars(path)
         attributes = zarr.open_group(str(path)).attrs
-        computed = {name: {"computed_forcing": True} for name in self.variables if name in COMPUTED}
-        attributes["variables_metadata"] = attributes["variables_metadata"] | computed
+        metadata = attributes["variables_metadata"]
+        for name in self.variables:
+            if name in COMPUTED:
+                metadata[name] = {"computed_forcing": True}
+            if self.meanings.get(name, name) in ACCUMULATED:
+                metadata[name] |= {"process": "accumulation", "period": [0, 6]}
+        attributes["variables_metadata"] = metadata
 
 
 def write_matrix(path: Path, rows: int, columns: int) -> None:

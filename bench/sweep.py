@@ -109,12 +109,18 @@ def mixed(release: str, preset: str) -> tuple[Case, str]:
     chosen = random.Random(f"{release} {preset}").sample(usable, OPTIONS_EACH)
     settings = {key: value for name in chosen for key, value in OPTIONS[name].settings.items()}
 
+    if preset == "ensemble" and minor >= 11:  # whose loss stands in a wrapper
+        settings = {
+            key.replace("loss.scalers", "loss.per_scale_loss.scalers"): v for key, v in settings.items()
+        }
     settings |= repairs(minor, preset, settings)
 
     config, choices = PRESETS[preset]
     if preset == "ensemble" and minor < 8:
         config = "debug_ens"
-    return Case(release, config, choices, settings, rollout=2), ", ".join(chosen)
+    # In a rollout, anemoi-training 0.3 takes each step's boundary from the sample's last date.
+    rollout = 1 if (minor, preset) == (4, "limited area") else 2
+    return Case(release, config, choices, settings, rollout=rollout), ", ".join(chosen)
 
 
 def cases() -> dict[str, tuple[Case, str]]:

@@ -304,6 +304,8 @@ static tl_checkpoint_tensor name_tensor(tl_ctx *ctx, namer *n)
         return name_in_model(ctx, n, in_model);
     if (tl_after(name, "loss.") || tl_after(name, "metrics."))
         return dropped(n, "weights of the loss, which the graph and the description give");
+    if (tl_equal(name, "output_mask.mask"))
+        return dropped(n, "the output mask, which the graph gives");
     if (tl_after(name, "model.pre_processors_tendencies.") ||
         tl_after(name, "model.post_processors_tendencies."))
         return dropped(n, "a normaliser of tendencies, which this model does not use");
