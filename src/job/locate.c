@@ -25,7 +25,9 @@ bool tl_locate_finds(tl_ctx *ctx, const json_t *dataset, const json_t *folders)
 
 const json_t *tl_locate_without_lost_region(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
 {
-    const json_t *stored = base && !base->file ? tl_json_at(base->description, "recipe") : NULL;
+    if (!base || base->file)
+        return settings;
+    const json_t *stored = tl_json_at(base->description, "recipe");
     const json_t *region = json_object_get(stored, "domains.region.dataset");
     bool gives_only_globe =
         json_object_get(settings, "global") && !json_object_get(settings, "data.search") &&
@@ -65,7 +67,7 @@ static void refuse_lacking(tl_ctx *ctx, const json_t *datasets, const json_t *st
 
 void tl_locate_datasets(tl_ctx *ctx, tl_recipe *recipe, const json_t *stored)
 {
-    const char **texts[TL_MAX_DOMAINS + 1];
+    const char ***texts = TL_NEW(ctx, const char **, recipe->n_domains + 1);
     json_t *by_key = tl_json_own(ctx, json_object()), *all = tl_json_own(ctx, json_array());
     bool needs_global = false;
     for (size_t d = 0; tl_ok(ctx) && d <= recipe->n_domains; d++) {
