@@ -81,7 +81,8 @@ static json_t *inspect_other(tl_ctx *ctx, const char *path, const char *const *o
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options, *path = arguments->words[0];
-    if (options[RECIPE] || tl_inspect_takes_for_config(ctx, path))
+    bool has_overrides = arguments->n_words > 1 && strchr(arguments->words[1], '=');
+    if (options[RECIPE] || has_overrides || tl_inspect_takes_for_config(ctx, path))
         return tl_inspect_config(ctx, path, arguments->words + 1, arguments->n_words - 1);
     if (arguments->n_words > 1)
         tl_fail_usage(ctx, "give one file or folder, or a pattern in quotes");

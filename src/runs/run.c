@@ -205,6 +205,13 @@ void tl_run_create(tl_ctx *ctx, tl_run *run, tl_snapshot first, json_t *model_pa
     if (!tl_ok(ctx))
         return;
 
+    tl_path_make_folder(ctx, tl_path_parent(ctx, run->folder));
+    if (!tl_ok(ctx)) {
+        const char *problem = tl_recover(ctx);
+        tl_fail(ctx, "%s; set output to a folder that you can write to", problem);
+        return;
+    }
+
     tl_draft *draft = tl_draft_name(ctx, run->folder);
     run->folder = draft->temporary;
     run->record = first_record(ctx, run, first, model_params, command);

@@ -93,7 +93,7 @@ static void rates_batches_and_epochs_become_effective_values(void **state)
 
     assert_has(
         settings_with(OLD,
-                      "{hardware.num_gpus_per_node: 8, training.lr.rate: 1.0e-5, training.max_steps: 900, "
+                      "{hardware.num_gpus_per_node: '8', training.lr.rate: 1.0e-5, training.max_steps: 900, "
                       "training.max_epochs: 2, dataloader.limit_batches.training: 100, "
                       "training.submodules_to_freeze: [encoder], training.optimizer.zero: true}",
                       ""),

@@ -1,5 +1,6 @@
 #include "recipe/anemoi/translate.h"
 
+#include "base/yaml.h"
 #include "checkpoint/anemoi/dataset.h"
 #include "dataset/open.h"
 #include "recipe/datasets.h"
@@ -13,6 +14,32 @@ static const char may_stay_open[] = "dataloader.dataset* dataloader.training.* d
                                     "graph.nodes.*.dataset* *run_id *warm_start";
 static const char must_be_known[] = "model.* training.* task.* data.* graph.* *hardware.num_* "
                                     "dataloader.batch_size.training dataloader.limit_batches.training";
+
+/* Anemoi's schemas take a number or a switch in quotes, as ${oc.env:...} gives it, for what it spells. */
+static void unquote(tl_ctx *ctx, json_t *tree, const char *path)
+{
+    static const char typed[] = "model.* training.* task.* graph.* *hardware.num_* dataloader.batch_size.* "
+                                "dataloader.limit_batches.* dataloader.num_workers.* diagnostics.check* "
+                                "diagnostics.log.*.enabled diagnostics.log.*.offline";
+    const char *key;
+    json_t *child;
+    json_object_foreach (tree, key, child) {
+        tl_scope scope = tl_scope_open(ctx);
+        const char *place = tl_format(ctx, "%s%s%s", path, *path ? "." : "", key),
+                   *text = json_string_value(child);
+        bool may_be_typed = text && tl_rule_matches(text, "[-.0-9]* [Tt]rue [Ff]alse") &&
+                            !strpbrk(text, " :[{") && tl_rule_matches(place, typed) &&
+                            !tl_rule_matches(key, "timestep *run_id *name");
+        json_t *value = may_be_typed ? tl_yaml_tree(ctx, text, strlen(text)) : NULL;
+        if (json_is_number(value) || json_is_boolean(value))
+            json_object_set(tree, key, value);
+        else
+            unquote(ctx, child, place);
+        tl_scope_close(ctx, scope);
+    }
+    for (size_t i = 0; i < json_array_size(tree); i++)
+        unquote(ctx, json_array_get(tree, i), path);
+}
 
 /* Returns whether the value is open and is to be removed. Removes such values within it. */
 static bool clear_open_values(const tl_translation *t, json_t *value, const char *path)
@@ -194,6 +221,7 @@ json_t *tl_translate(tl_ctx *ctx, const tl_anemoi_config *config, tl_translate_o
     const char *only_dataset = json_object_iter_key(json_object_iter(tl_json_at(tree, "data.datasets")));
     t.import.data = only_dataset ? only_dataset : tl_json_string(tree, "graph.data", "data");
     clear_open_values(&t, tree, "");
+    unquote(ctx, tree, "");
     t.import.hidden =
         tl_json_string(tree, "model.model.hidden_nodes_name", tl_json_string(tree, "graph.hidden", "hidden"));
 
