@@ -3,8 +3,8 @@
     .peer/bin/python tests/make_losses.py          the fixtures
     .peer/bin/python tests/make_losses.py all      also trains every case below, and holds build/bin to each
 
-spectra.npz has values and gradients of the losses on spectra, for fields that a formula gives. The checkpoints
-come from the real trainers, and expected.json has the loss of one sample and the norm of its gradient.
+spectra.npz has values and gradients of the losses on spectra, for fields that a formula gives. The
+checkpoints come from the real trainers. expected.json has the loss of one sample and its gradient's norm.
 """
 
 import json

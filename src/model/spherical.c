@@ -6,7 +6,7 @@
  *     X_m = c_m sum_j (c_j x_j) conj(c_(m - j)),   with the chirp c_j = exp(-i pi j^2 / n)
  *
  * So all circles take one batch of FFTs of one size, where each would otherwise be a call of its own. */
-#include "model/spherical.h"
+#include "model/transform.h"
 
 #include "base/ops.h"
 

@@ -1,7 +1,6 @@
 #include "model/transform.h"
 
 #include "base/ops.h"
-#include "model/spherical.h"
 
 #include <math.h>
 

@@ -43,3 +43,9 @@ tl_tensor tl_transform_mean(tl_ctx *ctx, const tl_transform *transform, tl_tenso
 /* Re(a conj(b)), summed within each band of total wavenumber: from [..., coefficient] to [..., band]. On a
  * plane, the mean over the bands is the mean of the product of the two fields. */
 tl_tensor tl_transform_cross_spectrum(tl_ctx *ctx, const tl_transform *transform, tl_tensor a, tl_tensor b);
+
+/* spherical.c has these for transform.c. Its coefficients are [field, order x degree], with zeros where the
+ * order is above the degree. */
+tl_transform_cost tl_spherical_cost(const tl_transform *transform);
+void tl_spherical_prepare(tl_ctx *ctx, tl_transform *transform, ts_device device);
+tl_tensor tl_spherical_apply(tl_ctx *ctx, const tl_transform *transform, tl_tensor fields);

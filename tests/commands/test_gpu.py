@@ -180,7 +180,7 @@ def test_an_ensemble_on_two_gpus_trains_and_forecasts_as_the_cpu(brief):
 
 
 def test_a_combined_loss_on_spectra_trains_as_on_the_cpu(brief):
-    parts = "{spectral_crps: {weight: 0.1, lowpass: true}, amse: {variables: [msl], targets: [2t]}, mae: {weight: 1}}"
+    parts = "{spectral_crps: {lowpass: true}, amse: {variables: [msl], targets: [2t]}, mae: {weight: 2}}"
     words = [*brief, "ensemble.members=2", "train={batch: 1, validate_samples: 1}", f"loss.parts={parts}"]
     assert_same_training(tl.run("train", *words, **gpu()), tl.run("train", *words, "device=cpu", **CPU))
 

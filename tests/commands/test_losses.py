@@ -1,4 +1,4 @@
-"""Combined losses, losses on spectra, tendency scalers and targets: Anemoi's numbers, and the ways to train."""
+"""Combined losses, losses on spectra, tendency scalers and targets: Anemoi's numbers, and ways to train."""
 
 import json
 import lzma
@@ -112,7 +112,8 @@ def test_the_transform_follows_a_new_region_and_the_run_resumes(folder):
 
     resumed = tl.run("train", "--resume", half["folder"], "train.steps=2", **FAST)
     assert tl.same_tensors(whole["checkpoint"], resumed["checkpoint"])
-    assert tl.run("inspect", resumed["checkpoint"], **FAST)["format"] == 2
+    with tl.safe_open(resumed["checkpoint"], "np") as file:
+        assert json.loads(file.metadata()["tlkit"])["format"] == 2
 
 
 def test_parts_are_inherited_until_the_recipe_names_a_function(folder):
