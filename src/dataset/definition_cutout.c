@@ -77,8 +77,21 @@ json_t *tl_cutout_members_region(tl_ctx *ctx, tl_cutout_members cutout)
 
     json_t *regions = json_copy(cutout.members);
     json_array_remove(regions, count - 1);
-    return tl_json_own(ctx, json_pack("{so ss sO* sO*}", "cutout", regions, "adjust", "all",
+    return tl_json_own(ctx, json_pack("{so ss sO* sO* sO* sO*}", "cutout", regions, "adjust", "all",
                                       "min_distance_km", tl_json_at(cutout.options, "min_distance_km"),
+                                      "neighbours", tl_json_at(cutout.options, "neighbours"),
+                                      "cropping_distance", tl_json_at(cutout.options, "cropping_distance"),
                                       "check_variables_compatibility",
                                       tl_json_at(cutout.options, "check_variables_compatibility")));
+}
+
+json_t *tl_cutout_members_settings(tl_ctx *ctx, tl_cutout_members cutout)
+{
+    json_t *least = tl_json_at(cutout.options, "min_distance_km");
+    return tl_json_own(ctx, json_pack("{so sO* ss sO* sO*}", "min_distance_km",
+                                      least ? json_incref(least) : json_string("auto"), "max_distance_km",
+                                      tl_json_at(cutout.options, "max_distance_km"), "cutout.rule", "anemoi",
+                                      "cutout.neighbours", tl_json_at(cutout.options, "neighbours"),
+                                      "cutout.cropping_distance",
+                                      tl_json_at(cutout.options, "cropping_distance")));
 }

@@ -16,3 +16,5 @@ typedef struct {
 tl_cutout_members tl_cutout_members_of(tl_ctx *ctx, const json_t *definition);
 /* The definition of all members but the last: the only region, or a cutout of the nested ones. */
 json_t *tl_cutout_members_region(tl_ctx *ctx, tl_cutout_members cutout);
+/* The settings of a domain that cuts out as the cutout does, by their keys after "domains.NAME.". */
+json_t *tl_cutout_members_settings(tl_ctx *ctx, tl_cutout_members cutout);

@@ -1,5 +1,6 @@
 #include "job/points.h"
 
+#include "base/text.h"
 #include "dataset/definition_cutout.h"
 #include "dataset/open.h"
 #include "geo/kdtree.h"
@@ -34,7 +35,7 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     const int32_t *match = tl_match_nodes(ctx, &points, &outer);
 
     const tl_kdtree *tree = tl_kdtree_new(ctx, region->places, region->count);
-    double border = min_distance_km / TL_EARTH_KM + 2 * tl_cutout_spacing(ctx, region);
+    double border = fmax(min_distance_km, 0) / TL_EARTH_KM + 2 * tl_cutout_spacing(ctx, region);
     bool *keep = TL_NEW(ctx, bool, global->n_points);
     for (size_t i = 0; i < points.count; i++) {
         tl_neighbour nearest;
@@ -45,20 +46,36 @@ static const bool *cutout_like(tl_ctx *ctx, const tl_dataset *global, const tl_p
     return keep;
 }
 
+/* Settles the domain's min_distance_km. */
+static bool *outside_region(tl_ctx *ctx, const tl_dataset *global, const tl_part *region,
+                            tl_domain_recipe *domain)
+{
+    tl_cutout_rule rule = {.min_distance_km = domain->min_distance_km,
+                           .max_distance_km = NAN,
+                           .cropping_distance = domain->cutout.cropping_distance,
+                           .neighbours = (size_t)domain->cutout.neighbours,
+                           .as_anemoi = tl_equal(domain->cutout.rule, "anemoi")};
+    bool *keep = tl_cutout_mask_by(ctx, global, region, &rule);
+    domain->min_distance_km = rule.min_distance_km;
+    return keep;
+}
+
 /* Each of several nested regions cuts its own hole, since together they are no grid. */
 static bool *outside_regions(tl_ctx *ctx, const tl_dataset *global, const tl_part *region,
-                             double *min_distance_km)
+                             tl_domain_recipe *domain)
 {
     const json_t *nested = tl_ok(ctx) ? tl_cutout_members_of(ctx, region->dataset->definition).members : NULL;
     if (!nested)
-        return tl_cutout_mask(ctx, global, region, min_distance_km);
+        return outside_region(ctx, global, region, domain);
 
     bool *keep = memset(TL_NEW(ctx, bool, global->n_points), true, global->n_points);
     for (size_t m = json_array_size(nested); tl_ok(ctx) && m-- > 0;) {
         tl_scope scope = tl_scope_open(ctx);
         const tl_dataset *member = tl_dataset_open_definition(ctx, json_array_get(nested, m), (tl_search){0});
         tl_part whole = member ? tl_cutout_thin(ctx, member, 1) : (tl_part){0};
-        const bool *outside = tl_cutout_mask(ctx, global, &whole, min_distance_km);
+        /* A distance of auto is settled for each region by itself, and stays auto. */
+        tl_domain_recipe own = *domain;
+        const bool *outside = outside_region(ctx, global, &whole, &own);
         for (size_t i = 0; outside && i < global->n_points; i++)
             keep[i] &= outside[i];
         tl_scope_close(ctx, scope);
@@ -83,7 +100,7 @@ tl_points tl_points_new(tl_ctx *ctx, tl_domain_recipe *domain, const tl_dataset 
                         const tl_dataset *regional, const tl_graph *known, bool same_cutout)
 {
     tl_part region = regional ? tl_cutout_thin(ctx, regional, domain->thinning) : (tl_part){0};
-    bool *keep = regional ? outside_regions(ctx, global, &region, &domain->min_distance_km) : NULL;
+    bool *keep = regional ? outside_regions(ctx, global, &region, domain) : NULL;
     if (keep && domain->max_distance_km > 0)
         drop_far_points(ctx, global, &region, domain->max_distance_km, keep);
     tl_points own = {.grid = tl_cutout_new(ctx, global, keep, region)};

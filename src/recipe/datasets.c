@@ -190,12 +190,6 @@ static void split(tl_ctx *ctx, section in, const json_t *definition, const char 
                       in.prefix);
         return;
     }
-    if (tl_json_number(cutout.options, "cropping_distance", 2) != 2 ||
-        tl_json_int(cutout.options, "neighbours", 5) != 5)
-        tl_fail_usage(ctx,
-                      "%sglobal: a job cuts out with Anemoi's default cropping_distance and neighbours; "
-                      "leave them out",
-                      in.prefix);
 
     set(ctx, in, "global", json_array_get(cutout.members, json_array_size(cutout.members) - 1));
     if (given_after_global(in.seen, "domains") ||
@@ -204,14 +198,13 @@ static void split(tl_ctx *ctx, section in, const json_t *definition, const char 
     set(ctx, in, tl_domain_dataset_key(ctx, domain), region_of(ctx, cutout, later));
 
     /* The domain's own keys win over the cutout's. */
-    json_t *least = tl_json_at(cutout.options, "min_distance_km"),
-           *most = tl_json_at(cutout.options, "max_distance_km");
-    const char *least_key = tl_format(ctx, "domains.%s.min_distance_km", domain);
-    const char *most_key = tl_format(ctx, "domains.%s.max_distance_km", domain);
-    if (!json_object_get(in.seen, least_key))
-        set(ctx, in, least_key, least ? least : tl_json_own(ctx, json_string("auto")));
-    if (most && !json_object_get(in.seen, most_key))
-        set(ctx, in, most_key, most);
+    const char *name;
+    json_t *value, *own = tl_cutout_members_settings(ctx, cutout);
+    json_object_foreach (own, name, value) {
+        const char *key = tl_format(ctx, "domains.%s.%s", domain, name);
+        if (!json_object_get(in.seen, key))
+            set(ctx, in, key, value);
+    }
 }
 
 static bool ends_in_a_globe(tl_ctx *ctx, section in, const json_t *definition)

@@ -13,6 +13,11 @@ typedef struct {
     const char *widened; /* no setting: the dataset with more dates, where a job needs those; else NULL */
     int thinning, mesh_level, rim;
     double margin_km, boundary_km, loss_share, min_distance_km, max_distance_km, weight;
+    struct {
+        const char *rule;
+        int neighbours;
+        double cropping_distance;
+    } cutout;
     const tl_period *train, *validate; /* in place of those under split */
     const json_t *may_lack;
     const json_t *units;      /* by variable */

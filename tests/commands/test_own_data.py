@@ -126,6 +126,7 @@ def test_a_whole_cutout_is_the_job_of_its_parts(small, planet):
     common = [*small[2:], "split.train=null", "train.steps=2"]
     one = tl.run("train", "recipes/whole.yaml", *common)
     parts = ["domains.region.dataset=region.zarr", "domains.region.dataset.trim_edge=1", "variables.drop=10u"]
+    parts += ["domains.region.cutout.rule=anemoi"]
     other = plain("train", "global=global.zarr", *parts, *common, "split.train=[2001-01-01,2001-01-05]")
     assert tl.curve(one["folder"]) == tl.curve(other["folder"]) and one["validation"] == other["validation"]
 
@@ -152,12 +153,24 @@ def test_a_later_setting_changes_the_region_of_a_cutout(planet, word, regional):
     assert plain("inspect", "graph.safetensors")["graph"]["regional_points"] == regional, graph
 
 
+@pytest.mark.parametrize(("case", "thinning"), [("thin1_default", 1), ("thin2_min0", 2), ("thin3_min0", 3)])
+def test_a_cutout_definition_has_the_points_of_anemoi(case, thinning):
+    data = tl.shared("anemoi/data")
+    cutout = {"cutout": [{"dataset": f"{data}/regional.zarr", "thinning": thinning}, f"{data}/global.zarr"]}
+    cutout["min_distance_km"] = 0 if "min0" in case else None
+    plain("graph", f"global={json.dumps(cutout)}", "graph.mesh_level=1", "--output", "graph.safetensors")
+    points = np.degrees(tl.tensors("graph.safetensors")["graph.points"])
+    assert len(points) == plain("inspect", json.dumps(cutout))["points"]
+    # The reference is of releases that chose the default distance in another box than the newest does.
+    if "min0" in case:
+        assert np.allclose(points[:, 0], np.load(data / "cutout.npz")[f"{case}/latitudes"], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [
         ("global.thinning=2", "global names no dataset"),
         ("global={cutout: [a.zarr, b.zarr], trim_edge: 1}", "cannot be taken apart"),
-        ("global={cutout: [a.zarr, b.zarr], neighbours: 9}", "default cropping_distance and neighbours"),
     ],
 )
 def test_a_definition_that_makes_no_job_is_refused(word, message):

@@ -241,13 +241,15 @@ static json_t *settings_of(tl_ctx *ctx, json_t *definition, bool splits_cutout)
     json_t *globe = json_array_get(cutout.members, json_array_size(cutout.members) - 1);
     json_t *region = tl_json_own(ctx, json_deep_copy(tl_cutout_members_region(ctx, cutout)));
     int thinning = take_thinning(region);
-    json_t *least = tl_json_at(cutout.options, "min_distance_km");
-    json_object_update_new(
-        settings,
-        json_pack("{sO sO si so sO*}", "global", without_checks(ctx, globe), "domains.region.dataset",
-                  without_checks(ctx, tidy(ctx, region, "dataset")), "domains.region.thinning", thinning,
-                  "domains.region.min_distance_km", least ? json_incref(least) : json_string("auto"),
-                  "domains.region.max_distance_km", tl_json_at(cutout.options, "max_distance_km")));
+    json_object_update_new(settings, json_pack("{sO sO si}", "global", without_checks(ctx, globe),
+                                               "domains.region.dataset",
+                                               without_checks(ctx, tidy(ctx, region, "dataset")),
+                                               "domains.region.thinning", thinning));
+
+    const char *name;
+    json_t *value, *own = tl_cutout_members_settings(ctx, cutout);
+    json_object_foreach (own, name, value)
+        json_object_set(settings, tl_format(ctx, "domains.region.%s", name), value);
     return settings;
 }
 
@@ -300,6 +302,9 @@ void tl_import_dataset(tl_ctx *ctx, tl_import *import)
             "its dataloader trims, thins or masks the points of a whole cutout, which tlkit cannot take "
             "apart into a region and a globe; use a model that does so to the cutout's datasets");
     json_object_update(import->recipe, settings_of(ctx, definition, has_region));
+    /* The graph has Anemoi's points already, and a region that is given by its path is cut out by tlkit's
+     * rule. */
+    json_object_del(import->recipe, "domains.region.cutout.rule");
 }
 
 void tl_import_stored_variables(tl_ctx *ctx, const tl_import *import, tl_variable *variables, size_t count)
