@@ -446,7 +446,7 @@ static void name_part(tl_ctx *ctx, const reading *r, part *p)
 
 static void list_parts(tl_ctx *ctx, reading *r, const tl_anemoi_parts *anemoi)
 {
-    r->count = anemoi->count;
+    r->count = TL_MAX(anemoi->count, 1);
     bool scales_by_tendencies = false;
     for (size_t i = 0; i < r->count; i++) {
         const tl_anemoi_part *given = &anemoi->items[i];

@@ -322,10 +322,11 @@ static tl_loss_points points_of_mask(tl_ctx *ctx, const tl_import *import, const
     for (size_t point = 0; point < graph->points.count; point++) {
         if (graph->output_mask && !graph->output_mask[point])
             continue;
-        float value = inverse ? 1 - values[point] : values[point];
+        float value = inverse ? 1 - values[point] : values[point],
+              in_region = point < graph->n_regional ? 1.0F : 0.0F;
         fits[TL_ALL_POINTS] &= value == 1;
-        fits[TL_REGION_POINTS] &= value == (point < graph->n_regional ? 1 : 0);
-        fits[TL_OUTSIDE_POINTS] &= value == (point < graph->n_regional ? 0 : 1);
+        fits[TL_REGION_POINTS] &= value == in_region;
+        fits[TL_OUTSIDE_POINTS] &= value == 1 - in_region;
     }
     for (tl_loss_points points = 0; points < TL_EQUAL_POINTS; points++)
         if (fits[points])
