@@ -1,4 +1,4 @@
-"""Compares tlkit with Anemoi on the published models, and on every release's presets (`make bench-models`).
+"""Compares tlkit with Anemoi on the published models, and on many releases' presets (`make bench-models`).
 
 Anemoi's cases are kept in build/models, and made again only if their definition changes. For each:
 
@@ -209,6 +209,7 @@ def main() -> None:
         "releases": measure(sweep.cases(), folder / "releases", options),
     }
 
+    (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     if options.json:
         print(json.dumps(results, indent=1))
     else:

@@ -1,13 +1,15 @@
-"""Anemoi's presets in each release, with mixed options: the second table of `make bench-models`."""
+"""Anemoi's presets in many releases, with mixed options: the second table of `make bench-models`."""
 
 import random
 from dataclasses import dataclass
 from typing import Any
 
-from releases import RELEASES, Case
+from releases import Case
 
 BOUNDS, PROCESSING = "anemoi.models.layers.bounding.", "anemoi.models.preprocessing."
 LOSSES = "anemoi.training.losses."
+# The tests have cases of the other releases.
+RELEASES = ("0.4", "0.6", "0.7", "0.10", "0.13", "0.14", "0.16", "0.17", "0.18")
 PRESETS = {
     "graph transformer": ("config", ["model=graphtransformer", "graph=multi_scale"]),
     "transformer": ("config", ["model=transformer", "graph=encoder_decoder_only"]),
