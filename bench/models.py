@@ -68,6 +68,7 @@ class Comparison:
         self.folder, self.scratch = folder, scratch
         self.case = json.loads((folder / "case.json").read_text())
         self.expected = np.load(expected)
+        self.scratch.mkdir()
         domain = expected.stem.partition("-")[2]
         self.choice = ["--domain", domain] if domain else []
         self.settings = [] if inherits else self.case["settings"]
@@ -150,7 +151,7 @@ def compare(case: releases.Case | None, folder: Path, inherits: bool, measures: 
     if case and releases.is_made(case, folder):
         with tempfile.TemporaryDirectory() as scratch:
             domains = [
-                Comparison(folder, Path(scratch), inherits, path) for path in folder.glob("expected*.npz")
+                Comparison(folder, Path(scratch, path.stem), inherits, path) for path in folder.glob("expected*.npz")
             ]
             row = {key: worst([attempt(getattr(domain, key)) for domain in domains]) for key in measures}
     return {**row, "agrees": all(is_close(row, key) for key in measures)}

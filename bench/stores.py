@@ -60,6 +60,8 @@ class Store:
         for name in self.variables:
             if name in COMPUTED:
                 metadata[name] = {"computed_forcing": True}
+            if "_" not in self.meanings.get(name, "_"):  # such as 2t_2, whose number is no pressure
+                metadata[name] = {"mars": {"param": self.meanings[name], "levtype": "sfc"}}
             if self.meanings.get(name, name) in ACCUMULATED:
                 metadata[name] |= {"process": "accumulation", "period": [0, 6]}
         attributes["variables_metadata"] = metadata

@@ -53,7 +53,10 @@ def multi_domain(fork):
     for stage, name in {**classes, "processor": "processor.dynamic.{}Processor"}.items():
         settings[f"model.{stage}._target_"] = "anemoi.models.layers." + name.format("DynamicGraphTransformer")
         settings[f"model.{stage}.edge_dim"] = 3
+    mesh = {"_target_": "anemoi.graphs.nodes.StretchedTriNodes", "global_resolution": 1, "lam_resolution": 3}
+    mesh |= {"reference_node_name": "data", "mask_attr_name": "cutout", "margin_radius_km": 300}
     settings |= {
+        "graph.nodes": {"hidden": {"node_builder": mesh}},  # The fork adds each domain's points.
         "model.model._target_": "anemoi.models.models.AnemoiMultiDomain",
         "model.node_dim": 4,
         "model.num_channels": 4,
@@ -66,7 +69,7 @@ def multi_domain(fork):
 
 
 def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main():
