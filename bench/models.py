@@ -151,7 +151,8 @@ def compare(case: releases.Case | None, folder: Path, inherits: bool, measures: 
     if case and releases.is_made(case, folder):
         with tempfile.TemporaryDirectory() as scratch:
             domains = [
-                Comparison(folder, Path(scratch, path.stem), inherits, path) for path in folder.glob("expected*.npz")
+                Comparison(folder, Path(scratch, path.stem), inherits, path)
+                for path in folder.glob("expected*.npz")
             ]
             row = {key: worst([attempt(getattr(domain, key)) for domain in domains]) for key in measures}
     return {**row, "agrees": all(is_close(row, key) for key in measures)}

@@ -159,7 +159,8 @@ static provenance provenance_of(const tl_exporter *e, const tl_variable *v, find
 
     const char *name = tl_forcing_named(v->name) || !v->former_name ? v->name : v->former_name;
     if (tl_forcing_named(name)) {
-        result.constant = is_forcing && (strcasestr(name, "latitude") || strcasestr(name, "longitude"));
+        bool is_of_place = strcasestr(name, "latitude") || strcasestr(name, "longitude");
+        result.constant = is_forcing && is_of_place && (result.computed || !found.changes);
     } else if (tl_among(name, "latitude longitude ecef_x ecef_y ecef_z julian_day local_time "
                               "toa_incident_solar_radiation")) {
         /* earthkit computes these too, and tlkit does not. */
