@@ -57,7 +57,8 @@ def test_each_domain_of_the_fork_gives_its_forecast_and_loss(cases, domain):
 
 def test_the_forks_model_trains_on_all_its_domains(cases):
     folder = cases / "multi_domain"
-    words = ["split.validate=null", "train={steps: 2, batch: 1, lr: 1e-12, min_lr: 0}"]
+    split = "split={train: [2020-01-01T00, 2020-01-01T12], validate: null}"
+    words = [split, "train={steps: 2, batch: 1, lr: 1e-12, min_lr: 0}"]
     run = tl.run("warmstart", folder / INFERENCE, *words)
     expected = [float(np.load(folder / f"expected-{domain}.npz")["loss"]) for domain in DOMAINS]
     assert sorted(loss for _, loss in tl.curve(run["folder"])) == pytest.approx(sorted(expected), rel=1e-4)
