@@ -87,9 +87,8 @@ static const char *field(tl_ctx *ctx, npy file, const char *key)
 static const char *type_code(tl_ctx *ctx, npy file)
 {
     const char *quoted = field(ctx, file, "descr");
-    if (!tl_after(quoted, "'<") && !tl_after(quoted, "'|"))
-        return "";
-    return tl_format(ctx, "%.*s", (int)strcspn(quoted + 2, "'"), quoted + 2);
+    const char *code = tl_after(quoted, "'<") ? tl_after(quoted, "'<") : tl_after(quoted, "'|");
+    return code ? tl_format(ctx, "%.*s", (int)strcspn(code, "'"), code) : "";
 }
 
 /* False if the text does not start with a tuple of sizes within the limits. */
