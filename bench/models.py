@@ -98,7 +98,7 @@ class Comparison:
         ]
         result = tlkit.run("warmstart", ["last.ckpt", *self.settings, *self.choice, *words], self.folder)
         self.run = result["folder"]
-        return abs(float(result["loss"]) / float(self.expected["loss"]) - 1)
+        return abs(float(np.float32(result["loss"])) / float(self.expected["loss"]) - 1)
 
     def export(self) -> float:
         from anemoi.inference.config.run import RunConfiguration
@@ -178,11 +178,17 @@ def measure(cases: Mapping[str, tuple[releases.Case | None, str]], folder: Path,
     return rows
 
 
+def cell(result: float | str) -> str:
+    if isinstance(result, str):
+        return "none"
+    return f"{result:.0e}".replace("e-0", "e-") if result else "0"
+
+
 def print_table(rows: list[Row], measures: list[str], title: str, last: str) -> None:
     print(f"| {title} | anemoi-models | {' | '.join(key.title() for key in measures)} | Agrees | {last} |")
     print("|---" * (len(measures) + 4) + "|")
     for row in rows:
-        cells = [f"{row[key]:.0e}" if isinstance(row[key], float) else "none" for key in measures]
+        cells = [cell(row[key]) for key in measures]
         agrees = "Yes" if row["agrees"] else "No"
         print(
             f"| {' | '.join([row['name'], row['releases'].get('models', ''), *cells, agrees, row['note']])} |"
