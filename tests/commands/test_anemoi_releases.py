@@ -5,6 +5,7 @@ import tl
 from anemoi_files import INFERENCE, TRAINING, Case, as_run
 
 AGREE = [
+    "0.19-edge_order",
     "0.19-edge_pre_mlp",
     "0.19-gnn",
     "0.19-gnn_processor",
@@ -36,7 +37,6 @@ FORECAST_ONLY = {
 }
 REFUSED = {
     "0.15-noskip": "latent_skip",
-    "0.19-edge_order": "sub_graph_edge_attributes",
 }
 # These need the noise that Anemoi drew, which tests/unit/test_parity.c gives them.
 WITH_NOISE = ["0.8-ens", "0.8-ens_truncated", "0.9-ens", "0.11-ens"]
