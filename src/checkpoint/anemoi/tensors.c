@@ -168,7 +168,7 @@ static const char *with_later_mlp_names(tl_ctx *ctx, const char *name)
 {
     const char *model = strstr(name, ".model."), *rest = model ? model + strlen(".model.") : "";
     int index = take_index(&rest);
-    if (index < 0)
+    if (!model || index < 0)
         return name;
     const char *layer = index % 2 ? "layer_norm" : tl_format(ctx, "mlp.%d", index);
     return tl_format(ctx, "%.*s.%s.%s", (int)(model - name), name, layer, rest);
