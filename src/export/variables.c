@@ -242,6 +242,10 @@ static void set_period(tl_ctx *ctx, const tl_exporter *e, const tl_variable *v, 
         !(v->former_name && tl_meaning_has_period(v->former_name, v->meaning)))
         return;
 
+    /* anemoi-inference refuses a dataset that does not describe an input as the model does. */
+    if (v->role != TL_DIAGNOSTIC && v->meaning.period <= 0 && !v->process_is_stated)
+        return;
+
     int64_t period = v->meaning.period > 0 ? v->meaning.period : e->config->timestep;
     tl_process process = v->meaning.process;
     if (process != TL_OTHER_PROCESS)

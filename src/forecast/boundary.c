@@ -142,7 +142,8 @@ static bool may_lack(const tl_boundary *b, const tl_variable *variable, size_t i
     return is_regional ? tl_json_has(domain->recipe->may_lack, variable->name) : variable->regional;
 }
 
-/* Normalises field: [point of the boundary] into its column, and treats NaN as the inputs do. */
+/* Normalises field: [point of the boundary] into its column, and treats NaN as the inputs do. Where
+ * an imputer copies another variable, NaN stays for the rollout to fill. */
 static void set_column(tl_ctx *ctx, const tl_boundary *b, int v, const float *field, float *values)
 {
     const tl_variable *variable = &b->prognostics.items[v];
@@ -150,10 +151,11 @@ static void set_column(tl_ctx *ctx, const tl_boundary *b, int v, const float *fi
     float fill = isnan(variable->fill) ? tl_variable_normalised_mean(variable) : variable->fill;
     for (size_t i = 0; tl_ok(ctx) && i < b->count; i++) {
         float value = field[i] * variable->mul + variable->add;
-        if (isnan(value) && (is_filled || may_lack(b, variable, i)))
+        bool is_left = isnan(value) && variable->fill_from;
+        if (isnan(value) && !is_left && (is_filled || may_lack(b, variable, i)))
             value = fill;
         tl_check(
-            ctx, isfinite(value),
+            ctx, isfinite(value) || is_left,
             "the boundary's %s is %g at latitude %.2f, longitude %.2f; give a value at every point around "
             "the limited area",
             variable->name, field[i], b->source->grid->latitudes[b->points[i]],

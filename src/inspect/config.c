@@ -82,17 +82,29 @@ bool tl_inspect_is_of_config(const json_t *report)
     return tl_json_has(tl_json_at(report, "kind"), kind);
 }
 
+/* The text may quote the config, whose line breaks would end the comment and start a setting. YAML has some
+ * beyond ASCII too. */
+static void print_comment(FILE *out, const char *text)
+{
+    fputs("# ", out);
+    for (const char *c = text; *c; c++)
+        fputc(*c >= ' ' && *c <= '~' ? *c : '?', out);
+    fputc('\n', out);
+}
+
 void tl_inspect_print_config(FILE *out, const json_t *report)
 {
     tl_ctx ctx = {0};
     const json_t *notes = tl_json_at(report, "notes"), *obstacles = tl_json_at(report, "obstacles");
-    fprintf(out, "# The recipe of Anemoi's config %s\n", tl_json_text(&ctx, tl_json_at(report, "path"), 0));
+    print_comment(out, tl_format(&ctx, "The recipe of Anemoi's config %s",
+                                 tl_json_text(&ctx, tl_json_at(report, "path"), 0)));
     for (size_t i = 0; i < json_array_size(notes); i++)
-        fprintf(out, "# Note: %s\n", json_string_value(json_array_get(notes, i)));
+        print_comment(out, tl_format(&ctx, "Note: %s", json_string_value(json_array_get(notes, i))));
     for (size_t i = 0; i < json_array_size(obstacles); i++) {
         const json_t *obstacle = json_array_get(obstacles, i);
-        fprintf(out, "# Not in this recipe, and stops %s: %s\n", tl_json_string(obstacle, "stops", ""),
-                tl_json_string(obstacle, "cause", ""));
+        print_comment(out, tl_format(&ctx, "Not in this recipe, and stops %s: %s",
+                                     tl_json_string(obstacle, "stops", ""),
+                                     tl_json_string(obstacle, "cause", "")));
     }
     fputs(tl_yaml_text(&ctx, tl_json_at(report, "recipe")), out);
     tl_ctx_close(&ctx);

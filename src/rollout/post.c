@@ -111,7 +111,7 @@ static void plan_refills(tl_ctx *ctx, const planner *p, tl_post_plan *plan)
         for (int input = variables->n_forcings; input < variables->n_inputs; input++) {
             const tl_variable *v = &variables->items[input];
             int output = input - variables->n_forcings;
-            if (!isnan(v->fill) && (v->fill_from != NULL) == copies && has_holes(p, output))
+            if (!isnan(v->fill) && (v->fill_from != NULL) == copies && (copies || has_holes(p, output)))
                 plan->refills[plan->n_refills++] = (refill){input, holes_on_device(ctx, p, output)};
         }
     }
@@ -184,7 +184,8 @@ static void apply_refill(tl_workspace *w, const tl_variables *variables, const r
 
     tl_tensor source = column_of(w, state, tl_variables_find(variables, v->fill_from));
     tl_tensor copied = TL_OP("add.Scalar", TL_T(tl_scale(ctx, source, v->fill_scale)), TL_R(v->fill));
-    tl_copy(ctx, column, TL_OP("where.self", TL_T(r->holes), TL_T(copied), TL_T(column)));
+    tl_tensor gaps = TL_OP("logical_or", TL_T(r->holes), TL_T(TL_OP("isnan", TL_T(column))));
+    tl_copy(ctx, column, TL_OP("where.self", TL_T(gaps), TL_T(copied), TL_T(column)));
 }
 
 void tl_post_refill(tl_workspace *w, const tl_post_plan *plan, tl_matrix state)

@@ -13,5 +13,6 @@ const tl_post_plan *tl_post_plan_new(tl_ctx *ctx, const tl_model *model, ts_devi
  * points. This one changes forecast: [point, output], and the same columns of the next state's prognostic
  * variables, which may be missing. */
 void tl_post_outputs(tl_workspace *w, const tl_post_plan *plan, tl_matrix forecast, tl_matrix prognostics);
-/* Fills the holes of state: [point, input]. */
+/* Fills the holes of state: [point, input], and any NaN that a boundary has left for an imputer to copy into.
+ */
 void tl_post_refill(tl_workspace *w, const tl_post_plan *plan, tl_matrix state);

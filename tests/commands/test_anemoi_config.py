@@ -97,6 +97,12 @@ def test_no_secret_is_printed():
     assert found["recipe"]["mlflow.uri"] == "https://tracker.invalid/a" and "hunter2" not in json.dumps(found)
 
 
+def test_a_configs_text_stays_in_the_comments_of_its_recipe():
+    config = edited(Case("0.19-silu").folder / "config.yaml", {"training.odd\nplanted: 1\n#": 1})
+    printed = tl.finish(tl.start("inspect", config, build=tl.PLAIN), status=1)[0]
+    assert "planted" in printed and "planted" not in yaml.safe_load(printed)
+
+
 def test_a_config_that_hydra_has_to_compose_gets_the_command():
     Path("mine.yaml").write_text("defaults: [{data: zarr}, _self_]\ntraining: {max_steps: 5}\n")
     found = tl.refused("train", "mine.yaml", status=2, build=tl.PLAIN)

@@ -24,13 +24,15 @@ static void interpolations_are_resolved(void **state)
 {
     (void)state;
     setenv("TL_TEST_NODES", "4", 1);
-    const json_t *found = tl_resolve_config(
-        ctx, tree_of("a: {b: [1, {c: x}], d: '${.b[0]}', e: '${a.b.1.c}/${f.d}.zarr'}\n"
-                     "f: {d: '${a.d}', g: '${..h.1.c}'}\n"
-                     "h: ${a.b}\n"
-                     "n: ${oc.decode:${oc.env:TL_TEST_NODES}}\n"
-                     "o: ${oc.env:TL_TEST_UNSET,7}\n"
-                     "open: ['${nowhere}', 'x${oc.env:TL_TEST_UNSET}', '${now:%H}', '${a']"));
+    const json_t *found =
+        tl_resolve_config(ctx,
+                          tree_of("a: {b: [1, {c: x}], d: '${.b[0]}', e: '${a.b.1.c}/${f.d}.zarr'}\n"
+                                  "f: {d: '${a.d}', g: '${..h.1.c}'}\n"
+                                  "h: ${a.b}\n"
+                                  "n: ${oc.decode:${oc.env:TL_TEST_NODES}}\n"
+                                  "o: ${oc.env:TL_TEST_UNSET,7}\n"
+                                  "open: ['${nowhere}', 'x${oc.env:TL_TEST_UNSET}', '${now:%H}', '${a']"),
+                          TL_WITH_ENVIRONMENT);
     assert_true(
         json_equal(found, tree_of("a: {b: [1, {c: x}], d: 1, e: x/1.zarr}\n"
                                   "f: {d: 1, g: x}\n"
@@ -39,7 +41,10 @@ static void interpolations_are_resolved(void **state)
                                   "o: 7\n"
                                   "open: ['${nowhere}', 'x${oc.env:TL_TEST_UNSET}', '${now:%H}', '${a']")));
 
-    tl_resolve_config(ctx, tree_of("{a: '${b}', b: ['${a}']}"));
+    const json_t *of_checkpoint = tree_of("{a: '${oc.env:TL_TEST_NODES}'}");
+    assert_true(json_equal(tl_resolve_config(ctx, of_checkpoint, TL_WITHIN_CONFIG), of_checkpoint));
+
+    tl_resolve_config(ctx, tree_of("{a: '${b}', b: ['${a}']}"), TL_WITHIN_CONFIG);
     assert_error("refer to themselves");
 }
 

@@ -91,8 +91,10 @@ const tl_anemoi_config *tl_anemoi_config_open(tl_ctx *ctx, const char *path)
         tree = tl_json_at(tree, "config");
     }
 
+    /* A checkpoint may be a stranger's, and must not bring the user's secrets into paths and messages. */
     if (tl_ok(ctx) && is_config(ctx, path, tree))
-        config->tree = tl_resolve_config(ctx, tree);
+        config->tree = tl_resolve_config(
+            ctx, tree, is_checkpoint || config->metadata ? TL_WITHIN_CONFIG : TL_WITH_ENVIRONMENT);
     else if (is_checkpoint)
         tl_fail_usage(ctx, "it holds no config of anemoi-training; give a recipe, a config or a checkpoint");
     tl_scope_merge(ctx, scope);

@@ -11,6 +11,7 @@ enum { MAX_DEPTH = 64, MAX_VALUES = 200000, MAX_TEXT = 4096 };
 typedef struct {
     tl_ctx *ctx;
     const json_t *root;
+    tl_resolve_reach reach;
     size_t n_values;
     int depth;
 } resolver;
@@ -105,7 +106,7 @@ static json_t *evaluate(resolver *r, const char *expression, const char *path)
     const char *text = tl_trim(r->ctx, json_string_value(inner));
     if (encoded)
         return decode(r->ctx, text);
-    if (tl_after(text, "oc.env:"))
+    if (tl_after(text, "oc.env:") && r->reach == TL_WITH_ENVIRONMENT)
         return from_environment(r->ctx, tl_after(text, "oc.env:"));
     return strchr(text, ':') ? NULL : look_up(r, absolute(r->ctx, text, path));
 }
@@ -177,9 +178,9 @@ static json_t *resolve(resolver *r, const json_t *value, const char *path)
     return copy;
 }
 
-json_t *tl_resolve_config(tl_ctx *ctx, const json_t *config)
+json_t *tl_resolve_config(tl_ctx *ctx, const json_t *config, tl_resolve_reach reach)
 {
-    resolver r = {.ctx = ctx, .root = config};
+    resolver r = {.ctx = ctx, .root = config, .reach = reach};
     json_t *copy = tl_json_own(ctx, resolve(&r, config, ""));
     return tl_ok(ctx) ? copy : NULL;
 }
