@@ -24,6 +24,12 @@ set_tests_properties(tlkit_test_parity tlkit_sanitized_test_kernels PROPERTIES C
 
 add_subdirectory(gpu)
 
+# The command tests preload it.
+add_library(warm SHARED commands/warm.c)
+target_compile_definitions(warm PRIVATE _GNU_SOURCE)
+target_link_libraries(warm PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(tlkit_commands warm)
+
 # A command test starts it as several ranks.
 add_executable(fail_anywhere ranks/fail_anywhere.c)
 target_link_libraries(fail_anywhere PRIVATE tlkit_sanitized)

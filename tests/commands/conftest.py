@@ -30,6 +30,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.hookimpl(tryfirst=True)  # before the test's fixtures are made
+def pytest_runtest_setup(item):
+    """A fork has fewer of its libraries' pages resident, so a test that measures memory starts commands anew."""
+    tl.may_fork = not item.get_closest_marker("cold")
+
+
 @pytest.fixture(scope="session")
 def planet(tmp_path_factory):
     """Simulated global.zarr and region.zarr."""

@@ -3,7 +3,7 @@
 import pytest
 import tl
 
-pytestmark = pytest.mark.xdist_group("estimate")
+pytestmark = [pytest.mark.xdist_group("estimate"), pytest.mark.cold]
 AIFS = tl.ROOT / "checkpoints/aifs.yaml"
 IBERIA = [
     tl.ROOT / "checkpoints/cerra-1024.yaml",

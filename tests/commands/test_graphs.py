@@ -126,6 +126,7 @@ def test_a_transformer_keeps_its_mesh_on_new_data_and_refines_it_on_request():
     assert "which has no mesh_level" in tl.refused("warmstart", *words, "graph.mesh_level=3", status=2)
 
 
+@pytest.mark.cold
 def test_a_transformer_from_scratch_has_memory_linear_in_its_mesh(small):
     words = [
         small[0],

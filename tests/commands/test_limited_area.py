@@ -122,12 +122,13 @@ def test_a_boundary_is_refused_where_it_is_missing(models):
 def test_verification_scores_the_area_and_names_the_boundary(models, small):
     globe, limited = models
     words = [globe["checkpoint"], limited["checkpoint"], small[4], "--steps", 2, "--variables", "2t"]
-    analysed = tl.run("verify", *words)
+    analysed = tl.run("verify", *words, **FAST)
     assert {row["area"] for row in analysed["scores"]} == {"alps"} and "flatters" in analysed["log"]
     assert [model.get("boundary") for model in analysed["models"]] == [None, "analyses"]
     assert "flatters it" in Path(analysed["report"]).read_text()
 
     driven = tl.run("verify", *words, "--boundary", globe["checkpoint"], "--output", "driven", **FAST)
+    tl.run("verify", *words, "--boundary", globe["checkpoint"], "--output", "sanitized")
     assert driven["models"][1]["boundary"] == globe["checkpoint"] and "flatters" not in driven["log"]
     changed = {a["lead_hours"] for a, b in zip(analysed["scores"], driven["scores"], strict=True) if a != b}
     assert changed == {12}

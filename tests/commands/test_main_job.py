@@ -71,6 +71,7 @@ def test_every_tensor_of_the_file_is_in_the_account():
     assert result["parent"]["sha256"] == hashlib.sha256(checkpoint.read_bytes()).hexdigest()
 
 
+@pytest.mark.cold
 def test_a_transfer_takes_about_one_copy_of_the_weights(small):
     peaks = []
     for channels in (16, 512):

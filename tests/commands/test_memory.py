@@ -7,7 +7,7 @@ import pytest
 import tl
 import yaml
 
-pytestmark = pytest.mark.xdist_group("memory")
+pytestmark = [pytest.mark.xdist_group("memory"), pytest.mark.cold]
 CERRA = tl.ROOT / "checkpoints/cerra-1024.yaml"
 DATASETS = tl.ROOT / "datasets"
 

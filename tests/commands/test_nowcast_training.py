@@ -156,6 +156,7 @@ def test_a_denoiser_does_not_run_with_the_step_that_another_part_learned(trained
     np.testing.assert_array_equal(members(slower, "nowcast.timestep=10m"), members(trained["checkpoint"]))
 
 
+@pytest.mark.cold
 def test_a_member_does_not_depend_on_the_others(trained):
     guided = ["--intensity=2", "--sampler-steps=3"]
     together, alone = (members(trained["checkpoint"], *guided, f"train.tile={n}") for n in (64, 1))

@@ -127,7 +127,7 @@ def test_a_whole_cutout_is_the_job_of_its_parts(small, planet):
     one = tl.run("train", "recipes/whole.yaml", *common)
     parts = ["domains.region.dataset=region.zarr", "domains.region.dataset.trim_edge=1", "variables.drop=10u"]
     parts += ["domains.region.cutout.rule=anemoi"]
-    other = plain("train", "global=global.zarr", *parts, *common, "split.train=[2001-01-01,2001-01-05]")
+    other = tl.run("train", "global=global.zarr", *parts, *common, "split.train=[2001-01-01,2001-01-05]")
     assert tl.curve(one["folder"]) == tl.curve(other["folder"]) and one["validation"] == other["validation"]
 
     # The definition's end stops neither the validation above nor a forecast, and the stored recipe is valid.

@@ -66,6 +66,7 @@ def assert_same_training(run, reference):
         (4, 2, ["parallel.shard_optimiser=true"]),
     ],
 )
+@pytest.mark.cold
 def test_every_layout_trains_as_one_process(awkward, alone, ranks, shards, more):
     words = [*awkward, f"parallel.shards={shards}", *more]
     run = tl.run("train", *words, ranks=ranks)
@@ -96,6 +97,7 @@ def test_shards_with_a_transformer_and_domains_that_lack_a_variable(planet, awkw
         assert_same_training(run, tl.run("train", *words, build=tl.PLAIN))
 
 
+@pytest.mark.cold
 def test_a_limit_chooses_the_fewest_shards_that_fit_and_is_kept(tmp_path):
     tl.run(
         "dataset", "simulate", tmp_path, "--days=2", "--grid=8", "--rows=90", "--columns=110", build=tl.PLAIN

@@ -57,6 +57,7 @@ def test_threads_that_upload_to_a_gpu_change_no_bit(spoilt):
 
 
 @on_stand_in
+@pytest.mark.cold
 def test_a_host_that_is_too_small_is_refused_and_the_remedy_works(small):
     words = [*small, "train.steps=1", "data.threads=64"]
     message = tl.refused("train", *words, "train.host_memory_limit=100MiB", ranks=2, **gpu())
@@ -100,6 +101,7 @@ def test_a_slow_disk_shows_in_the_progress_line(small):
     assert re.search(r"step 4/4 .* waits \d+% for data", run["log"])
 
 
+@pytest.mark.cold
 def test_the_host_of_a_gpu_gets_the_threads_that_fit():
     words = [f"global={tl.ROOT}/datasets/o96.yaml", "model={channels: 32, heads: 2, layers: 2}"]
     words += ["graph.mesh_level=3", "device=cuda", "train.rollout=6"]

@@ -10,6 +10,7 @@ from pathlib import Path
 import netCDF4
 import numpy as np
 import pytest
+import warm
 import zarr
 from safetensors import safe_open
 
@@ -47,8 +48,8 @@ def shared(path):
     return folder / path
 
 
-def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **options):
-    """Commands run under the sanitizers unless a test needs speed. A finding makes the status 99."""
+def environment():
+    """A finding of the sanitizers makes the status 99."""
     inherited = {
         k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_") and "proxy" not in k.lower()
     }
@@ -60,13 +61,19 @@ def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **op
         "UBSAN_OPTIONS": "exitcode=99",
     }
     ours["LSAN_OPTIONS"] = f"suppressions='{ROOT}/tests/leaks.txt':print_suppressions=0"
+    return inherited | ours
+
+
+def start(command, *words, build=SANITIZED, env=None, ranks=1, launcher=(), **options):
+    """Commands run under the sanitizers unless a test needs speed."""
+    ours = environment()
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
     if ranks > 1 or launcher:
         # MPI keeps memory of its own to the end, and its hooks on mmap clash with those of ASan.
         ours.update(MPI_ENVIRONMENT, OMPI_MCA_memory="^patcher", ASAN_OPTIONS="exitcode=99:detect_leaks=0")
         launcher = launcher or [MPIRUN, "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     arguments = [*launcher, build / f"tl-{command}", *map(str, words)]
-    return subprocess.Popen(arguments, env={**inherited, **ours, **(env or {})}, text=True, **options)
+    return subprocess.Popen(arguments, env=ours | (env or {}), text=True, **options)
 
 
 def finish(process, status=0):
@@ -78,16 +85,29 @@ def finish(process, status=0):
     return out, err
 
 
+# conftest.py clears this for the tests that are marked `cold`.
+may_fork = True
+
+
+def complete(command, words, status, build=SANITIZED, **options):
+    """The output and the log. Unless the test asks for more than a plain call, it saves the loading of libtorch."""
+    if options or not may_fork or build not in (PLAIN, SANITIZED):
+        return finish(start(command, *words, build=build, **options), status)
+    done = warm.run([build / f"tl-{command}", *map(str, words)], environment())
+    assert done.returncode == status, done.stderr
+    return done.stdout, done.stderr
+
+
 def run(command, *words, **options):
     """The command's JSON, with its standard error under "log"."""
-    out, err = finish(start(command, *words, "--json", **options))
+    out, err = complete(command, [*words, "--json"], 0, **options)
     return {**json.loads(out), "log": err}
 
 
 def refused(command, *words, status=1, **options):
     """The one message of a command that fails, and that leaves nothing in the folder of runs."""
     before = set(Path().glob("runs/*"))
-    out, err = finish(start(command, *words, **options), status)
+    out, err = complete(command, words, status, **options)
     messages = [line for line in err.splitlines() if line.startswith(f"tl-{command}: ")]
     assert len(messages) == 1, err
     assert not out or (command == "inspect" and "\nobstacles:\n" in out)
