@@ -32,7 +32,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)  # before the test's fixtures are made
 def pytest_runtest_setup(item):
-    """A fork has fewer of its libraries' pages resident, so a test that measures memory starts commands anew."""
+    """A fork has fewer pages of its libraries resident, so tests that measure memory start commands anew."""
     tl.may_fork = not item.get_closest_marker("cold")
 
 

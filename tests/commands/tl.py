@@ -90,7 +90,7 @@ may_fork = True
 
 
 def complete(command, words, status, build=SANITIZED, **options):
-    """The output and the log. Unless the test asks for more than a plain call, it saves the loading of libtorch."""
+    """The output and the log. A plain call is a fork, which saves the loading of libtorch."""
     if options or not may_fork or build not in (PLAIN, SANITIZED):
         return finish(start(command, *words, build=build, **options), status)
     done = warm.run([build / f"tl-{command}", *map(str, words)], environment())
