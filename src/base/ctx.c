@@ -132,6 +132,11 @@ void *tl_alloc(tl_ctx *ctx, size_t count, size_t size)
     return tl_own(ctx, tl_calloc(count, size), free);
 }
 
+void *tl_duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size)
+{
+    return memcpy(tl_alloc(ctx, count, size), items, count * size);
+}
+
 char *tl_format(tl_ctx *ctx, const char *format, ...)
 {
     char *text = NULL;

@@ -95,6 +95,8 @@ void *tl_own(tl_ctx *ctx, void *object, void (*release)(void *object));
  * from a file are checked against a limit first. */
 void *tl_alloc(tl_ctx *ctx, size_t count, size_t size) __attribute__((returns_nonnull)); /* zeroed */
 char *tl_format(tl_ctx *ctx, const char *format, ...) TL_PRINTF(2) __attribute__((returns_nonnull));
+void *tl_duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size)
+    __attribute__((returns_nonnull));
 #define TL_NEW(ctx, type, count) ((type *)tl_alloc(ctx, count, sizeof(type)))
 
 /* Returns a list with room for one more item after its `count` items. That is `items` or, if it is full, a

@@ -7,6 +7,11 @@ typedef struct {
     int64_t first, last;
 } tl_period;
 
+static inline bool tl_periods_overlap(tl_period a, tl_period b)
+{
+    return a.first <= b.last && b.first <= a.last;
+}
+
 /* Reads a date with the year first: 2024, 2024-03, 2024-03-01, 2024/3/1, 20240301, 2024030106, 2024-03-01T06,
  * 2024-03-01 06:00:00Z, or a time with an offset such as +01:00. It also reads 1 Mar 2024 and March 1, 2024.
  * A year, month or day gives the period from its first second to its last. Returns false if the text is no

@@ -100,6 +100,11 @@ char *tl_json_text(tl_ctx *ctx, const json_t *value, size_t flags)
     return text ? text : tl_format(ctx, "null");
 }
 
+const char *tl_json_spelling(tl_ctx *ctx, const json_t *value)
+{
+    return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
+}
+
 void tl_json_write(tl_ctx *ctx, const char *path, const json_t *value)
 {
     char *text = tl_format(ctx, "%s\n", tl_json_text(ctx, value, JSON_INDENT(1)));

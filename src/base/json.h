@@ -15,6 +15,8 @@ json_t *tl_json_parse(tl_ctx *ctx, const char *text, size_t size, const char *na
 json_t *tl_json_read(tl_ctx *ctx, const char *path);
 /* `flags` are those of json_dumps. */
 char *tl_json_text(tl_ctx *ctx, const json_t *value, size_t flags);
+/* A string itself, and any other value as JSON. YAML takes a name or a year such as 2024 for a number. */
+const char *tl_json_spelling(tl_ctx *ctx, const json_t *value);
 void tl_json_write(tl_ctx *ctx, const char *path, const json_t *value);
 
 /* Returns the value at a dotted path such as "model.processor.num_heads", or NULL if it is absent or null. */

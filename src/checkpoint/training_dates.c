@@ -6,11 +6,6 @@
 
 enum { MOST_PERIODS = 32 };
 
-static bool overlap(tl_period a, tl_period b)
-{
-    return a.first <= b.last && b.first <= a.last;
-}
-
 /* The open end of a period becomes a date that can be written and read. */
 static json_t *date_json(int64_t time)
 {
@@ -98,7 +93,7 @@ void tl_training_dates_add_all(tl_ctx *ctx, json_t *rows, tl_trainer trainer, tl
     for (const tl_period *period = periods.items; period < periods.items + periods.count; period++) {
         tl_period ends = {last, period->first};
         if (ends.first < ends.last)
-            gaps[n_gaps++] = (gap){ends, kept_out && overlap(ends, *kept_out)};
+            gaps[n_gaps++] = (gap){ends, kept_out && tl_periods_overlap(ends, *kept_out)};
         last = TL_MAX(last, period->last);
     }
 
@@ -159,7 +154,7 @@ json_t *tl_training_dates_overlaps(tl_ctx *ctx, const json_t *rows, tl_scored sc
 
         bool holds_out = get_period(tl_json_at(row, "held_out"), &held_out);
         for (const tl_period *period = periods.items; period < periods.items + periods.count; period++) {
-            if (!overlap(*period, trained) || (holds_out && overlap(*period, held_out)))
+            if (!tl_periods_overlap(*period, trained) || (holds_out && tl_periods_overlap(*period, held_out)))
                 continue;
             common.first = TL_MIN(common.first, TL_MAX(period->first, trained.first));
             common.last = TL_MAX(common.last, TL_MIN(period->last, trained.last));

@@ -41,7 +41,7 @@ json_t *tl_definition_under(tl_ctx *ctx, const json_t *definition, const json_t 
 
 const char *tl_definition_text(tl_ctx *ctx, const json_t *definition)
 {
-    return json_is_string(definition) ? json_string_value(definition) : tl_json_text(ctx, definition, 0);
+    return tl_json_spelling(ctx, definition);
 }
 
 tl_point_history tl_definition_points(tl_ctx *ctx, const json_t *definition)

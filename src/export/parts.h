@@ -122,7 +122,7 @@ int64_t tl_export_columns(const tl_model_config *config, const tl_parameter *par
 const float *tl_export_move_reference(tl_ctx *ctx, const tl_model_config *config,
                                       const tl_parameter *parameter, int which, const float *values);
 
-/* layers.c and interface.c */
+/* blocks.c, model.c and interface.c */
 
 /* AnemoiModelEncProcDec, without what it shares with the interface. */
 tl_object *tl_export_model(tl_ctx *ctx, const tl_exporter *e);

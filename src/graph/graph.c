@@ -65,16 +65,11 @@ int32_t tl_edges_find(const tl_edges *edges, int32_t source, int32_t target)
     return -1;
 }
 
-static void *duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size)
-{
-    return memcpy(tl_alloc(ctx, count, size), items, count * size);
-}
-
 /* Row i becomes what row from[i] was. */
 static void permute(tl_ctx *ctx, void *rows, size_t row_size, const int32_t *from, size_t count)
 {
     tl_scope scope = tl_scope_open(ctx);
-    const char *before = duplicate(ctx, rows, count, row_size);
+    const char *before = tl_duplicate(ctx, rows, count, row_size);
     for (size_t i = 0; i < count; i++)
         memcpy((char *)rows + i * row_size, before + (size_t)from[i] * row_size, row_size);
     tl_scope_close(ctx, scope);
@@ -195,9 +190,9 @@ size_t tl_set_size(const tl_graph *graph, tl_set set)
 static void renumber_points(tl_ctx *ctx, tl_graph *graph, tl_set stage, const int32_t *to)
 {
     tl_edges *edges = &graph->edges[stage];
-    edges->source = duplicate(ctx, edges->source, edges->count, sizeof(int32_t));
-    edges->target = duplicate(ctx, edges->target, edges->count, sizeof(int32_t));
-    edges->features = duplicate(ctx, edges->features, edges->count, edges->width * sizeof(float));
+    edges->source = tl_duplicate(ctx, edges->source, edges->count, sizeof(int32_t));
+    edges->target = tl_duplicate(ctx, edges->target, edges->count, sizeof(int32_t));
+    edges->features = tl_duplicate(ctx, edges->features, edges->count, edges->width * sizeof(float));
 
     int32_t *points = stage == TL_ENCODER ? edges->source : edges->target;
     for (size_t e = 0; e < edges->count; e++)
@@ -207,15 +202,15 @@ static void renumber_points(tl_ctx *ctx, tl_graph *graph, tl_set stage, const in
 
 tl_graph *tl_graph_reorder(tl_ctx *ctx, const tl_graph *graph, const int32_t *from)
 {
-    tl_graph *copy = duplicate(ctx, graph, 1, sizeof *graph);
+    tl_graph *copy = tl_duplicate(ctx, graph, 1, sizeof *graph);
     size_t count = graph->points.count;
-    float *radians = duplicate(ctx, graph->points.radians, 2 * count, sizeof(float));
+    float *radians = tl_duplicate(ctx, graph->points.radians, 2 * count, sizeof(float));
     permute(ctx, radians, 2 * sizeof(float), from, count);
     copy->points = tl_nodes_new(ctx, radians, count);
-    copy->weights = duplicate(ctx, graph->weights, count, sizeof(float));
+    copy->weights = tl_duplicate(ctx, graph->weights, count, sizeof(float));
     permute(ctx, copy->weights, sizeof(float), from, count);
     if (graph->output_mask) {
-        copy->output_mask = duplicate(ctx, graph->output_mask, count, sizeof(bool));
+        copy->output_mask = tl_duplicate(ctx, graph->output_mask, count, sizeof(bool));
         permute(ctx, copy->output_mask, sizeof(bool), from, count);
     }
 

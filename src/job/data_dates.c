@@ -12,11 +12,6 @@ static tl_period selected_period(tl_ctx *ctx, const char *text)
     return dates.period;
 }
 
-static bool overlap(tl_period a, tl_period b)
-{
-    return a.first <= b.last && b.first <= a.last;
-}
-
 /* NULL for a plain path, which has nothing to leave out. */
 static const char *widened(tl_ctx *ctx, const char *text, unsigned without)
 {
@@ -34,7 +29,7 @@ static const char *widened_for_splits(tl_ctx *ctx, const char *text, const tl_re
     for (const tl_domain_recipe *domain = domains; domain < domains + count; domain++) {
         const tl_period *train = domain->train ? domain->train : recipe->split.train;
         const tl_period *validate = domain->validate ? domain->validate : recipe->split.validate;
-        const tl_period *needed[] = {validate, train && !overlap(*train, selected) ? train : NULL};
+        const tl_period *needed[] = {validate, train && !tl_periods_overlap(*train, selected) ? train : NULL};
         for (size_t i = 0; i < TL_COUNT(needed); i++) {
             if (needed[i] && needed[i]->first < selected.first)
                 without |= TL_WITHOUT_START;
@@ -65,7 +60,7 @@ tl_period tl_data_dates_narrow(tl_ctx *ctx, const tl_recipe *recipe, const tl_do
     const char *const texts[] = {recipe->global, domain->dataset};
     for (size_t i = 0; i < TL_COUNT(texts); i++) {
         tl_period selected = selected_period(ctx, texts[i]);
-        if (overlap(period, selected))
+        if (tl_periods_overlap(period, selected))
             period = (tl_period){TL_MAX(period.first, selected.first), TL_MIN(period.last, selected.last)};
     }
     return period;

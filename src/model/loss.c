@@ -1,5 +1,7 @@
 #include "model/loss.h"
 
+#include "graph/limited.h"
+
 const char *const tl_loss_points_names[TL_POINT_CHOICES] = {[TL_ALL_POINTS] = "all",
                                                             [TL_REGION_POINTS] = "region",
                                                             [TL_OUTSIDE_POINTS] = "outside",
@@ -16,16 +18,11 @@ bool tl_loss_skips_input_gaps(const tl_loss_config *loss)
     return false;
 }
 
-static bool is_forecast(const tl_graph *graph, size_t point)
-{
-    return !graph->output_mask || graph->output_mask[point];
-}
-
 /* `forecast_points` is the number of points at which the model forecasts. */
 static float point_weight(const tl_loss_part *part, const tl_graph *graph, size_t point,
                           size_t forecast_points)
 {
-    if (!is_forecast(graph, point))
+    if (!tl_limited_forecasts(graph, point))
         return 0;
     if (part->kind->of_spectra)
         return 1;
@@ -41,7 +38,7 @@ static tl_matrix point_weights(tl_ctx *ctx, const tl_loss_part *part, const tl_g
 {
     size_t forecast_points = 0;
     for (size_t point = 0; point < graph->points.count; point++)
-        forecast_points += is_forecast(graph, point);
+        forecast_points += tl_limited_forecasts(graph, point);
 
     int64_t count = tl_shard_own_points(shard);
     const int32_t *index = shard->index[TL_POINTS];

@@ -13,11 +13,6 @@
 /* An open end of a period. */
 static const int64_t forever = INT64_MAX / 4;
 
-static const char *text_of(tl_ctx *ctx, const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
-}
-
 static void require_utf8(tl_ctx *ctx, const json_t *value)
 {
     tl_json_text(ctx, value, 0);
@@ -83,11 +78,11 @@ static const char *parse_bool_or_choice(tl_ctx *ctx, const char *key, const char
 static tl_period parse_end(tl_ctx *ctx, const char *key, const json_t *value)
 {
     tl_period date = {.first = -forever, .last = forever};
-    if (value && !json_is_null(value) && !tl_date_parse(text_of(ctx, value), &date))
+    if (value && !json_is_null(value) && !tl_date_parse(tl_json_spelling(ctx, value), &date))
         tl_fail_usage(
             ctx,
             "%s has '%s', which is no date with the year first; write it like [2021-09-01,2023-12-31T18]",
-            key, text_of(ctx, value));
+            key, tl_json_spelling(ctx, value));
     return date;
 }
 
@@ -127,7 +122,7 @@ static const json_t *parse_map(tl_ctx *ctx, const tl_setting *setting, const cha
     json_object_foreach ((json_t *)value, name, item) {
         if (json_is_null(item))
             continue;
-        const char *text = text_of(ctx, item);
+        const char *text = tl_json_spelling(ctx, item);
         if (setting->kind == TL_TEXT_MAP) {
             json_object_set_new(map, name, json_string(text));
         } else {
@@ -143,13 +138,13 @@ static const char *parse_dataset(tl_ctx *ctx, const char *key, const json_t *val
     require_utf8(ctx, value);
     if (!json_is_string(value) && !tl_definition_has_source(value))
         tl_fail_usage(ctx, "%s names no dataset; give a path, or add one as %s.dataset=PATH", key, key);
-    return text_of(ctx, value);
+    return tl_json_spelling(ctx, value);
 }
 
 static void parse_scalar(tl_ctx *ctx, const tl_setting *setting, const char *key, const json_t *value,
                          void *field)
 {
-    const char *text = text_of(ctx, value);
+    const char *text = tl_json_spelling(ctx, value);
     if (setting->kind != TL_TEXT && setting->kind != TL_PATH)
         text = tl_trim(ctx, text);
     if (json_is_array(value))

@@ -8,12 +8,6 @@
 
 enum { DAY_SECONDS = 86400 };
 
-/* Years, days and hours may be written as numbers. */
-static const char *text_of(tl_ctx *ctx, const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
-}
-
 /* "80%" starts at the date that is 80% through the record, and ends with the date before it. */
 static bool parse_percentage(const tl_dataset *dataset, const char *text, tl_period *period)
 {
@@ -33,7 +27,7 @@ static bool parse_percentage(const tl_dataset *dataset, const char *text, tl_per
  * first day, and then those of tlkit. */
 static tl_period period_of(tl_ctx *ctx, const tl_dataset *dataset, const char *key, const json_t *value)
 {
-    const char *text = text_of(ctx, value);
+    const char *text = tl_json_spelling(ctx, value);
     size_t n_digits = strspn(text, "0123456789");
     const char *date = text;
     if (n_digits == 6 && !text[6])
@@ -60,8 +54,9 @@ const tl_view *tl_view_between(tl_ctx *ctx, const tl_view *view, const json_t *s
     for (size_t d = 0; d < dataset->n_dates; d++)
         keep[d] = dataset->dates[d] >= first && dataset->dates[d] <= last;
     tl_check(ctx, memchr(keep, true, dataset->n_dates),
-             "no date lies between start (%s) and end (%s), for %s", start ? text_of(ctx, start) : "null",
-             end ? text_of(ctx, end) : "null", tl_dataset_dates_text(ctx, dataset));
+             "no date lies between start (%s) and end (%s), for %s",
+             start ? tl_json_spelling(ctx, start) : "null", end ? tl_json_spelling(ctx, end) : "null",
+             tl_dataset_dates_text(ctx, dataset));
     return tl_view_keep(ctx, view, TL_DATE_AXIS, keep);
 }
 
@@ -82,7 +77,7 @@ static int64_t seconds_of(tl_ctx *ctx, const char *text)
 const tl_view *tl_view_frequency(tl_ctx *ctx, const tl_view *view, const json_t *frequency)
 {
     const tl_dataset *dataset = &view->dataset;
-    const char *text = text_of(ctx, frequency);
+    const char *text = tl_json_spelling(ctx, frequency);
     int64_t seconds = seconds_of(ctx, text);
     if (seconds <= 0) {
         tl_fail_usage(ctx, "frequency is %.100s; give a duration such as 6h", text);

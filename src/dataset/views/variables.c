@@ -27,12 +27,6 @@ static size_t field_named(tl_ctx *ctx, const tl_view *view, const char *key, con
     return 0;
 }
 
-/* YAML takes a name such as 131 for a number. */
-static const char *name_in(tl_ctx *ctx, const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
-}
-
 static const tl_view *choose_by_name(tl_ctx *ctx, const tl_view *view, const char *key, const json_t *names)
 {
     size_t count = json_array_size(names);
@@ -40,7 +34,7 @@ static const tl_view *choose_by_name(tl_ctx *ctx, const tl_view *view, const cha
     bool *seen = TL_NEW(ctx, bool, view->dataset.n_fields);
     tl_check(ctx, count > 0, "%s leaves no variable of %s; keep at least one", key, view->dataset.path);
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
-        const char *name = name_in(ctx, json_array_get(names, i));
+        const char *name = tl_json_spelling(ctx, json_array_get(names, i));
         chosen[i] = field_named(ctx, view, key, name);
         tl_check(ctx, !seen[chosen[i]], "%s names %s twice; remove one", key, name);
         seen[chosen[i]] = true;
@@ -58,7 +52,7 @@ const tl_view *tl_view_drop(tl_ctx *ctx, const tl_view *view, const json_t *name
     const json_t *list = tl_view_as_list(ctx, names);
     bool *dropped = TL_NEW(ctx, bool, view->dataset.n_fields);
     for (size_t i = 0; tl_ok(ctx) && i < json_array_size(list); i++)
-        dropped[field_named(ctx, view, "drop", name_in(ctx, json_array_get(list, i)))] = true;
+        dropped[field_named(ctx, view, "drop", tl_json_spelling(ctx, json_array_get(list, i)))] = true;
 
     json_t *left = tl_json_own(ctx, json_array());
     for (size_t f = 0; f < view->dataset.n_fields; f++)
@@ -130,7 +124,7 @@ const tl_view *tl_view_rename(tl_ctx *ctx, const tl_view *view, const json_t *ne
         tl_field *field = &fields[field_named(ctx, view, "rename", old_name)];
         tl_check(ctx, json_string_length(value) > 0 || json_is_integer(value),
                  "rename must give %.100s a new name", old_name);
-        field->name = name_in(ctx, value);
+        field->name = tl_json_spelling(ctx, value);
     }
 
     json_t *seen = tl_json_own(ctx, json_object());

@@ -34,17 +34,12 @@ const tl_view *tl_view_of(tl_ctx *ctx, const tl_dataset *leaf)
     return view;
 }
 
-static void *duplicate(tl_ctx *ctx, const void *items, size_t count, size_t size)
-{
-    return memcpy(tl_alloc(ctx, count, size), items, count * size);
-}
-
 tl_view *tl_view_copy(tl_ctx *ctx, const tl_view *view)
 {
-    tl_view *copy = duplicate(ctx, view, 1, sizeof *view);
-    copy->dataset.fields = duplicate(ctx, view->dataset.fields, view->dataset.n_fields, sizeof(tl_field));
-    copy->fields = duplicate(ctx, view->fields, view->dataset.n_fields, sizeof *view->fields);
-    copy->pieces = duplicate(ctx, view->pieces, view->n_pieces, sizeof *view->pieces);
+    tl_view *copy = tl_duplicate(ctx, view, 1, sizeof *view);
+    copy->dataset.fields = tl_duplicate(ctx, view->dataset.fields, view->dataset.n_fields, sizeof(tl_field));
+    copy->fields = tl_duplicate(ctx, view->fields, view->dataset.n_fields, sizeof *view->fields);
+    copy->pieces = tl_duplicate(ctx, view->pieces, view->n_pieces, sizeof *view->pieces);
     return copy;
 }
 

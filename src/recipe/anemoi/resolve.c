@@ -136,7 +136,7 @@ static json_t *substitute(resolver *r, const char *text, const char *path)
             return value;
 
         tl_json_own(ctx, value);
-        const char *spelt = json_is_string(value) ? json_string_value(value) : tl_json_text(ctx, value, 0);
+        const char *spelt = tl_json_spelling(ctx, value);
         if (json_is_null(value) || tl_resolve_is_open(value) || strlen(done) + strlen(spelt) > MAX_TEXT)
             return NULL;
         done = tl_format(ctx, "%s%.*s%s", done, (int)(start - rest), rest, spelt);

@@ -48,8 +48,7 @@ static const char *parameter_of(tl_ctx *ctx, const char *name, int *level)
 static bool is_listed(const tl_translation *t, const char *key, const char *name)
 {
     const json_t *list = json_object_get(t->options.given, key);
-    const char *text =
-        json_is_string(list) ? json_string_value(list) : tl_json_text(t->ctx, list ? list : json_null(), 0);
+    const char *text = tl_json_spelling(t->ctx, list ? list : json_null());
     tl_words entries = tl_split(t->ctx, text, ",[]\"");
     int level;
     for (size_t i = 0; list && i < entries.count; i++)

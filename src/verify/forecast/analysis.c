@@ -3,19 +3,10 @@
 #include "base/text.h"
 #include "loader/integrity.h"
 
-/* The variable's column in the state, or -1. */
-static int column_of(const tl_variables *variables, const char *name)
-{
-    for (int v = 0; v < variables->count; v++)
-        if (tl_equal(variables->items[v].name, name))
-            return v;
-    return -1;
-}
-
 /* Adds it as an output that is neither normalised nor filled, unless it is there already. */
 static void add_variable(tl_variables *variables, tl_variable variable)
 {
-    if (column_of(variables, variable.name) >= 0)
+    if (tl_variables_find(variables, variable.name) >= 0)
         return;
 
     variable.role = TL_DIAGNOSTIC;
@@ -105,7 +96,7 @@ tl_analysis *tl_analysis_new(tl_ctx *ctx, const tl_cutout *grid, const tl_source
 static void unpack_variable(const tl_analysis *analysis, const char *name, float *field)
 {
     const tl_variables *variables = analysis->source.variables;
-    const float *column = analysis->state + column_of(variables, name);
+    const float *column = analysis->state + tl_variables_find(variables, name);
     for (size_t i = 0; i < analysis->points; i++)
         field[i] = column[i * (size_t)variables->count];
 }
@@ -113,15 +104,15 @@ static void unpack_variable(const tl_analysis *analysis, const char *name, float
 static void unpack_speed(const tl_analysis *analysis, const tl_quantity *speed, float *field)
 {
     const tl_variables *variables = analysis->source.variables;
-    const float *u = analysis->state + column_of(variables, speed->parts[0]->name);
-    const float *v = analysis->state + column_of(variables, speed->parts[1]->name);
+    const float *u = analysis->state + tl_variables_find(variables, speed->parts[0]->name);
+    const float *v = analysis->state + tl_variables_find(variables, speed->parts[1]->name);
     for (size_t i = 0; i < analysis->points; i++)
         field[i] = hypotf(u[i * (size_t)variables->count], v[i * (size_t)variables->count]);
 }
 
 static void unpack_surface_pressure(const tl_analysis *analysis, float *hpa)
 {
-    if (column_of(analysis->source.variables, "sp") >= 0) {
+    if (tl_variables_find(analysis->source.variables, "sp") >= 0) {
         unpack_variable(analysis, "sp", hpa);
         for (size_t i = 0; i < analysis->points; i++)
             hpa[i] /= 100;
