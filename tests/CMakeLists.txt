@@ -26,6 +26,7 @@ add_subdirectory(gpu)
 
 # The command tests preload it.
 add_library(warm SHARED commands/warm.c)
+set_target_properties(warm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(warm PRIVATE _GNU_SOURCE)
 target_link_libraries(warm PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(tlkit_commands warm)

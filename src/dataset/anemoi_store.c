@@ -47,7 +47,10 @@ static double *read_coordinate(tl_ctx *ctx, tl_dataset *dataset, const char *nam
 {
     const tl_zarr *array =
         tl_zarr_open_in(ctx, dataset->data->zipped, tl_format(ctx, "%s/%s", dataset->path, name));
-    dataset->float32_coordinates |= array && array->type == TL_F32;
+    if (!array)
+        return NULL;
+
+    dataset->float32_coordinates |= array->type == TL_F32;
     tl_check(ctx, array->shape[0] == length,
              "%s has %zu values, but the data array needs %zu; rebuild the dataset", array->path,
              array->shape[0], length);

@@ -270,11 +270,11 @@ tl_kernel tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights;
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
-#define TL_CPU_KERNELS(X)                                                                                    \
-    X(pack)                                                                                                  \
-    X(linear_forward)                                                                                        \
-    X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward) X(add_ends_in_vectors)             \
-        X(sum_edges_in_vectors)
+// clang-format off
+#define TL_CPU_KERNELS(X) \
+    X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward) \
+    X(add_ends_in_vectors) X(sum_edges_in_vectors)
+// clang-format on
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
 typedef struct {

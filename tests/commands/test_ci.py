@@ -76,7 +76,7 @@ def unit_test(data):
 def command_test(data):
     folder = Path("tests/commands")
     folder.mkdir(parents=True)
-    for name in ("conftest.py", "tl.py"):
+    for name in ("conftest.py", "tl.py", "warm.py"):
         shutil.copyfile(tl.ROOT / folder / name, folder / name)
     (folder / "servers.py").touch()
     (folder / "test_data.py").write_text('import tl\n\ndef test_data():\n    tl.shared("anemoi/data")\n')

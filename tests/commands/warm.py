@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 # LD_PRELOAD cannot hold a path with a space, as the checkout's may be, so the library is found from here.
-FOLDER = Path(__file__).resolve().parents[2] / "build" / "lib"
+FOLDER = Path(__file__).resolve().parents[2] / "build" / "tests"
 # One that waits under the sanitizers holds about 250 MB.
 MOST_WAITING = 10
 

@@ -74,7 +74,7 @@ static void read_slot(tl_ctx *ctx, const tl_import *import, tl_model_slot slot)
         key = option->anemoi.older_key;
     tl_model_value value = read_value(ctx, import, slot, key);
     tl_model_slot_put(import->model, slot, value);
-    if (!twin_key || !tl_model_slot_applies(import->model, slot))
+    if (!twin_key || slot.set >= TL_STAGES || !tl_model_slot_applies(import->model, slot))
         return;
 
     tl_model_value twin = read_value(ctx, import, slot, twin_key);

@@ -94,7 +94,7 @@ TL_INLINE typed_row typed_row_of(tl_matrix m, int64_t row)
 /* Of a matrix that may be missing, whose rows then have no data. */
 TL_INLINE typed_row optional_row_of(tl_matrix m, int64_t row)
 {
-    return tl_has(m) ? typed_row_of(m, row) : (typed_row){0};
+    return tl_has(m) && m.data ? typed_row_of(m, row) : (typed_row){0};
 }
 
 /* Compilers make several instructions of the plain conversions, where AVX-512 has one. */
