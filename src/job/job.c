@@ -282,7 +282,7 @@ tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t
                           effective);
 
     tl_job *job = begin_job(ctx, TL_FORECAST, base, with_domain(ctx, base, settings, domain), 0);
-    if (!job || !base)
+    if (!job)
         return NULL;
 
     lay_out_as_base(ctx, job);
@@ -293,7 +293,7 @@ tl_job *tl_job_without_data(tl_ctx *ctx, const tl_checkpoint *base, const json_t
 tl_job *tl_job_on_record(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
 {
     tl_job *job = begin_job(ctx, TL_FORECAST, base, settings, 0);
-    if (!job)
+    if (!job || !base)
         return NULL;
 
     tl_domain *domain = job->domains;

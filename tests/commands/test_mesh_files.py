@@ -82,3 +82,20 @@ def test_other_files_are_refused_by_what_they_lack(cells):
     with netCDF4.Dataset("grid.nc", "a") as file:
         file["edge_vertices"][0, 5] = 9999
     assert "names a vertex that it lacks" in tl.refused("train", *words, build=tl.PLAIN)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_grid_file_with_wrong_numbers_harms_no_memory(cells, seed):
+    random = np.random.default_rng(seed)
+    name, most = [("edge_vertices", 642), ("vertex_of_cell", 642), ("refinement_level_v", 5)][seed % 3]
+    shutil.copyfile(FOLDER / "grid.nc", "grid.nc")
+    with netCDF4.Dataset("grid.nc", "a") as file:
+        table = file[name][:]
+        is_wrong = random.random(table.shape) < (0.01 if seed < 3 else 0.7)
+        file[name][:] = np.where(is_wrong, random.integers(1, most + 1, table.shape), table)
+
+    process = tl.start(
+        "graph", *cells, MODEL[0], "graph={mesh_file: grid.nc, mesh_level: 2}", "--output", "g"
+    )
+    log = process.communicate()[1]
+    assert process.returncode == 0 or (process.returncode == 1 and "tl-graph: " in log), log
