@@ -12,14 +12,17 @@ ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
 
-MOST_BYTES = 45 * 2**20
+MOST_BYTES = 42 * 2**20
 NEWEST_GLIBC = (2, 28)
-COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs", "tests/data"]
+COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs"]
+# What the suites read of tests/data.
+FIXTURES = ["aifs", "ens", "ensembles", "gated", "gnn", "mixed", "odd", "prediff", "silu"]
 SUITES = ["kernels", "parity", "prediff"]
 # Small programs of the check, and the library of each.
 HELPERS = {"compress": "blosc", "dump": "netcdf"}
 # What the parity tests read of the reference data.
 REFERENCE = ["data", "2025-02", "2026-08", "2026-08-ensemble", "2026-08-transformer"]
+RELEASES = ["0.8-ens", "0.8-ens_truncated", "0.9-ens", "0.11-ens"]
 # The libraries that come with the node: glibc's, the shim that it builds, and those of its PyTorch.
 ON_THE_NODE = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util|tlshim|nccl))\.so")
 
@@ -83,6 +86,16 @@ def add_programs() -> None:
         (BUILD / name).unlink()
 
 
+def empty_icu_data() -> None:
+    """They would be a sixth of the archive."""
+    for library in FOLDER.glob("lib/libicudata.so.*"):
+        flags = ["-shared", "-fPIC", f"-DSYMBOL=icudt{library.suffix[1:]}_dat", f"-Wl,-soname,{library.name}"]
+        library.unlink()
+        subprocess.run(
+            [cached("CMAKE_C_COMPILER"), *flags, HERE / "no_icu_data.c", "-o", library], check=True
+        )
+
+
 def add_kernels() -> None:
     """With their major version of CUDA. A node builds its own if the bundle has none, or those of another."""
     libraries = [path for name in ("cuda", "nccl") if (path := BUILD / f"lib/libtl{name}.so").exists()]
@@ -95,11 +108,12 @@ def add_kernels() -> None:
 
 def add_files() -> None:
     """Sources, data and the check itself."""
-    for name in COPIED:
-        shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("format-*", "*.png"))
+    for name in [*COPIED, *(f"tests/data/{fixture}" for fixture in FIXTURES)]:
+        shutil.copytree(ROOT / name, FOLDER / name, ignore=shutil.ignore_patterns("*.png"))
     # PROJ's data are left out, since tlkit hands it only projections that need none.
     for data in ("eccodes/definitions", "eccodes/samples", "udunits"):
-        shutil.copytree(environment() / "share" / data, FOLDER / "bundled" / Path(data).name)
+        unread = shutil.ignore_patterns("bufr")
+        shutil.copytree(environment() / "share" / data, FOLDER / "bundled" / Path(data).name, ignore=unread)
     scripts = [path for path in HERE.glob("*.py") if path.name != "pack.py"]
     for path in [*scripts, HERE / "tracer.c", ROOT / "bench/synthetic.py", ROOT / "README.md"]:
         shutil.copy(path, FOLDER)
@@ -111,7 +125,8 @@ def add_reference() -> None:
     reference = ROOT / (named or "../shared") / "anemoi"
     if named and not reference.is_dir():
         sys.exit(f"TL_TEST_DATA is '{named}', which has no folder anemoi; name the reference data")
-    for path in (path for name in REFERENCE for path in (reference / name).rglob("*") if path.is_file()):
+    names = [*REFERENCE, *(f"releases/{name}" for name in RELEASES)]
+    for path in (path for name in names for path in (reference / name).rglob("*") if path.is_file()):
         copy = FOLDER / "reference/anemoi" / path.relative_to(reference)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
@@ -132,6 +147,7 @@ def fill() -> None:
     for name in ("bin", "lib", "tests"):
         (FOLDER / name).mkdir(parents=True)
     add_programs()
+    empty_icu_data()
     add_kernels()
     add_files()
     add_reference()
