@@ -25,7 +25,7 @@ endif
 JOBS = $(shell nproc)
 C_FILES = $(shell find $(wildcard include shim src tools tests bench) -name '*.[ch]' -o -name '*.cpp')
 
-PEER_BENCHES = bench-step bench-graph bench-dataset bench-definitions bench-export bench-prediff bench-models
+PEER_BENCHES = bench-step bench-commands bench-graph bench-dataset bench-definitions bench-export bench-prediff bench-models
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
   bench-nbody bench-nowcast-transfer
 
