@@ -1,78 +1,156 @@
-"""Prints the ablation of the settings for a new graph, on the ERA5 base (`make bench-transfer`).
+"""Scores fine-tunes with nothing set but the data and the dates against their bases (`make bench-transfer`).
 
-Each cell is the mean over seeds of the February +6 h msl RMSE in Pa, inside the region and outside it.
+Every figure is an RMSE by tl-verify over that of the base, so less than 1 is a gain. The control is the base,
+trained on for as many steps without a region. bench/transfer_tasks.py has the tasks.
 """
 
 import argparse
-import itertools
 import json
 import os
 import statistics
-import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tlkit
+from transfer_tasks import TASKS, Store, Task
 
-REGIONS = ["europe", "north-america"]
-FACTORS = ["train.learned_lr_factor", "train.edge_lr_factor", "train.attention_lr_factor"]
-VARIANTS = {
-    "one rate for all": [f"{key}=1" for key in FACTORS],
-    "learned rows faster": [f"{key}=1" for key in FACTORS[1:]],
-    "edge layers faster too": [f"{FACTORS[2]}=1"],
-    "queries and keys too (default)": [],
-}
+LEADS = (6, 24, 48)
+AREAS = ("region", "outside")
+EXTRAS = ("start", "control")
+
+# By area, lead and variable.
+Ratios = dict[str, dict[int, dict[str, float]]]
 
 
-def score(data: Path, settings: list[str], steps: int, region: str, seed: int) -> tuple[float, float]:
-    """One run on one thread."""
-    with tempfile.TemporaryDirectory() as output:
-        command = [tlkit.BIN / "tl-warmstart", data / "last.ckpt", tlkit.ROOT / "recipes/era5-europe.yaml"]
-        words = [
-            f"global={data}/global.zarr",
-            f"domains.europe.dataset={data}/{region}.zarr",
-            f"output={output}",
-        ]
-        words += [f"train.steps={steps}", f"train.seed={seed}", "threads=1", *settings, "--json"]
-        done = subprocess.run(
-            [*map(str, command), *words], env=tlkit.environment(), capture_output=True, check=False
+@dataclass(frozen=True)
+class Suite:
+    """What all tasks of one call share."""
+
+    store: Store
+    output: Path
+    settings: list[str]
+    extras: list[str]  # of EXTRAS
+
+    def warm_start(self, task: Task, words: list[str]) -> dict[str, Any]:
+        """A run from the task's base. Held-out tasks have a seed of their own."""
+        seed = ["train.seed=2"] if task.held_out else []
+        line = [str(self.store.checkpoint(task.base)), *seed, *words, "threads=1"]
+        return tlkit.run("warmstart", [*line, f"output={self.output / task.name}"], self.output)
+
+    def control(self, task: Task, recipe: dict[str, Any]) -> str:
+        """The checkpoint of the control, which tasks with the same base, dates and length share."""
+        length = [f"train.{key}={recipe[f'train.{key}']}" for key in ("steps", "batch")]
+        words = [*self.store.globe(task.base), f"split.train={task.train}", *length]
+        name = "-".join(["control", task.base.name, task.train[1:11], *length, str(task.held_out)])
+        folder = Store(self.store.shared, self.output).made(
+            name, lambda folder: (folder / "path").write_text(self.warm_start(task, words)["checkpoint"])
         )
-    result = json.loads(done.stdout)
-    if done.returncode != 0:
-        raise SystemExit(result["error"])
-    inside, outside = (s["rmse"] for s in result["validation"]["scores"] if s["variable"] == "msl")
-    return inside, outside
+        return (folder / "path").read_text()
+
+    def verify(self, task: Task, models: dict[str, str]) -> dict[str, Ratios]:
+        """The ratios of each model."""
+        words = [str(self.store.checkpoint(task.base)), *models.values(), *self.store.data(task), "threads=1"]
+        words += ["--names", ",".join(["base", *models]), "--steps", "8", "--every", "12h"]
+        result = tlkit.run("verify", [*words, "--output", f"{task.name}/verification"], self.output)
+        return {name: ratios_of(result["scores"], name) for name in models}
+
+    def run(self, task: Task) -> dict[str, Any]:
+        """Trains and scores one task."""
+        words = [*self.store.data(task), *self.settings]
+        models = {"end": self.warm_start(task, words)["checkpoint"]}
+        recipe = tlkit.run("inspect", [models["end"]], self.output)["recipe"]
+        if "start" in self.extras:
+            start = self.warm_start(task, [*words, "train.steps=0", "split.validate=null"])
+            models["start"] = start["checkpoint"]
+        if "control" in self.extras:
+            models["control"] = self.control(task, recipe)
+        chosen = {key: recipe[f"train.{key}"] for key in ("steps", "batch", "lr")}
+        return {**chosen, **self.verify(task, models)}
+
+
+def ratios_of(scores: list[dict[str, Any]], model: str) -> Ratios:
+    """Of the model's own variables, without the wind speed that tl-verify derives from them."""
+    rmse = {(row["model"], row["area"], row["lead_hours"], row["variable"]): row["rmse"] for row in scores}
+    ratios: Ratios = {area: {lead: {} for lead in LEADS} for area in AREAS}
+    for (name, area, lead, variable), value in rmse.items():
+        if name == model and lead in LEADS and variable != "10si":
+            ratios[area][lead][variable] = value / rmse["base", area, lead, variable]
+    return ratios
+
+
+def mean(ratios: Ratios, area: str, leads: tuple[int, ...] = LEADS) -> str:
+    """The geometric mean over the variables and the leads."""
+    return f"{statistics.geometric_mean(r for lead in leads for r in ratios[area][lead].values()):.3f}"
+
+
+def worst(ratios: Ratios, area: str) -> str:
+    """The largest ratio, and where it is."""
+    ratio, variable, lead = max((r, name, lead) for lead in LEADS for name, r in ratios[area][lead].items())
+    return f"{ratio:.3f} (`{variable}`, +{lead} h)"
+
+
+def row_of(name: str, result: dict[str, Any]) -> dict[str, str]:
+    """The cells of a task, by their headings."""
+    end = result["end"]
+    row = {
+        "Task": name,
+        "Steps, batch, rate": f"{result['steps']}, {result['batch']}, {result['lr']:.2g}",
+        "Region": mean(end, "region"),
+        "At +6, +24, +48 h": ", ".join(mean(end, "region", (lead,)) for lead in LEADS),
+        "Worst inside": worst(end, "region"),
+        "Outside": mean(end, "outside"),
+        "Worst outside": worst(end, "outside"),
+    }
+    if "control" in result:
+        row["Control: region, outside"] = ", ".join(mean(result["control"], area) for area in AREAS)
+    if "start" in result:
+        row["Step 0, +24 h: region, outside"] = ", ".join(mean(result["start"], a, (24,)) for a in AREAS)
+    return row
+
+
+def arguments() -> argparse.Namespace:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="key=value for each fine-tune, in place of a default")
+    parser.add_argument(
+        "--tasks", default="held-out", help=f"held-out, choosing, or some of {','.join(TASKS)}"
+    )
+    parser.add_argument("--shared", type=Path, default=tlkit.ROOT.parent / "shared", help="the real data")
+    parser.add_argument("--cache", type=Path, default=tlkit.ROOT / "build/transfer", help="keeps the bases")
+    parser.add_argument("--output", type=Path, help="keeps the runs and the reports")
+    parser.add_argument("--without", action="append", choices=EXTRAS, default=[], help="saves its time")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="tasks at a time")
+    args = parser.parse_args()
+
+    if args.tasks in ("held-out", "choosing"):
+        args.tasks = ",".join(name for name, t in TASKS.items() if t.held_out == (args.tasks == "held-out"))
+    for name in set(args.tasks.split(",")) - set(TASKS):
+        parser.error(f"there is no task {name}")
+    return args
 
 
 def main() -> None:
-    """Prints a table, and ends with every run's scores as one line of JSON."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=tlkit.ROOT.parent / "shared/era5-base")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, nargs="+", default=[50, 150])
-    args = parser.parse_args()
-    columns = list(itertools.product(REGIONS, args.steps))
-    print("| Rates |", " | ".join(f"{region}, {steps} steps" for region, steps in columns), "|")
-    print("|---" * (len(columns) + 1) + "|")
-    results = {}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = {
-            (name, region, steps): [
-                pool.submit(score, args.data, settings, steps, region, seed)
-                for seed in range(1, args.seeds + 1)
-            ]
-            for name, settings in VARIANTS.items()
-            for region, steps in columns
-        }
-        for name in VARIANTS:
-            cells = []
-            for region, steps in columns:
-                runs = results[f"{name}; {region}; {steps}"] = [
-                    job.result() for job in jobs[name, region, steps]
-                ]
-                cells.append(" / ".join(f"{statistics.mean(area):.1f}" for area in zip(*runs, strict=True)))
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    """Prints a table, and ends with every ratio as one line of JSON."""
+    args = arguments()
+    names = args.tasks.split(",")
+    extras = [extra for extra in EXTRAS if extra not in args.without]
+    store = Store(args.shared.resolve(), args.cache.resolve())
+    if args.output:
+        args.output.mkdir(parents=True, exist_ok=True)
+
+    results: dict[str, Any] = {}
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
+        output = Path(tempfile.mkdtemp(dir=args.output or scratch)).resolve()
+        suite = Suite(store, output, args.settings, extras)
+        for name, result in zip(names, pool.map(suite.run, [TASKS[name] for name in names]), strict=True):
+            row = row_of(name, result)
+            if not results:
+                print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+            print("|", " | ".join(row.values()), "|", flush=True)
+            results[name] = result
     print(json.dumps(results))
 
 

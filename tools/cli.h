@@ -5,7 +5,7 @@
 #include "formats/overwrite.h"
 #include "recipe/help.h"
 
-enum { TL_MAX_OPTIONS = 24, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 5 };
+enum { TL_MAX_OPTIONS = 26, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 5 };
 
 typedef struct {
     const char *name;

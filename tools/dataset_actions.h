@@ -24,6 +24,7 @@ enum {
     GRID,
     ROWS,
     COLUMNS,
+    LONGITUDE,
     SEED,
     RUNS,
     FRAMES,

@@ -13,13 +13,14 @@ json_t *tl_run_simulate(tl_ctx *ctx, const tl_arguments *arguments)
     if (arguments->n_words + (options[OUTPUT] != NULL) != 2)
         tl_fail_usage(ctx, "give one folder to write into, as in: tl-dataset simulate --output data");
 
-    tl_planet_options simulation = {.days = tl_whole_option(ctx, "days", options[DAYS], 1, 36500, 120),
-                                    .octahedral = tl_whole_option(ctx, "grid", options[GRID], 2, 640, 24),
-                                    .rows = tl_whole_option(ctx, "rows", options[ROWS], 3, 2000, 25),
-                                    .columns = tl_whole_option(ctx, "columns", options[COLUMNS], 3, 2000, 33),
-                                    .seed =
-                                        (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1),
-                                    .overwrite = arguments->overwrite};
+    tl_planet_options simulation = {
+        .days = tl_whole_option(ctx, "days", options[DAYS], 1, 36500, 120),
+        .octahedral = tl_whole_option(ctx, "grid", options[GRID], 2, 640, 24),
+        .rows = tl_whole_option(ctx, "rows", options[ROWS], 3, 2000, 25),
+        .columns = tl_whole_option(ctx, "columns", options[COLUMNS], 3, 2000, 33),
+        .longitude = tl_whole_option(ctx, "longitude", options[LONGITUDE], 0, 359, 10),
+        .seed = (uint64_t)tl_whole_option(ctx, "seed", options[SEED], 0, INT_MAX, 1),
+        .overwrite = arguments->overwrite};
     return tl_ok(ctx)
                ? tl_planet_simulate(ctx, options[OUTPUT] ? options[OUTPUT] : arguments->words[1], simulation)
                : NULL;

@@ -57,6 +57,8 @@ int main(int argc, char **argv)
              [GRID] = {"grid", "N", "the size of the octahedral global grid, as in O24 (default 24)"},
              [ROWS] = {"rows", "N", "the region's rows, which span 24 degrees of latitude (default 25)"},
              [COLUMNS] = {"columns", "N", "the region's columns, as far apart as its rows (default 33)"},
+             [LONGITUDE] = {"longitude", "N",
+                            "the centre of the region, in degrees east, at 47 N (default 10)"},
              [SEED] = {"seed", "N", "the seed of the random initial state (default 1)"},
              [RUNS] = {"runs", "N", "how many simulations, each an event of its own (default 2000)"},
              [FRAMES] = {"frames", "N", "how many frames each simulation has (default 12)"},

@@ -209,7 +209,7 @@ static tl_dataset common_layout(tl_ctx *ctx, int days)
     return layout;
 }
 
-/* The region is 24 degrees tall, with its centre at 47 N, 10 E. It has no rings after an error. */
+/* The region is 24 degrees tall, with its centre at 47 N. It has no rings after an error. */
 static output region_of(tl_ctx *ctx, tl_planet_options simulation, tl_dataset layout)
 {
     double spacing = TL_RADIANS(24.0) / (simulation.rows - 1);
@@ -217,7 +217,8 @@ static output region_of(tl_ctx *ctx, tl_planet_options simulation, tl_dataset la
                     "the region would span over 180 degrees of longitude; give fewer columns or more rows"))
         return (output){0};
 
-    double north = TL_RADIANS(59.0), west = TL_RADIANS(10.0) - spacing * (simulation.columns - 1) / 2;
+    double north = TL_RADIANS(59.0);
+    double west = TL_RADIANS((double)simulation.longitude) - spacing * (simulation.columns - 1) / 2;
     layout.rows = (size_t)simulation.rows;
     layout.columns = (size_t)simulation.columns;
     return (output){.rings = tl_harmonics_box_rings(ctx, north, west, spacing, layout.rows, layout.columns),

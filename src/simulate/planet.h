@@ -6,7 +6,8 @@
 typedef struct {
     int days;          /* of six-hourly dates, from 2001-01-01 */
     int octahedral;    /* the global grid is O<this> */
-    int rows, columns; /* of the region, which is 24 degrees tall and centred on 47 N, 10 E */
+    int rows, columns; /* of the region, which is 24 degrees tall and centred on 47 N */
+    int longitude;     /* of its centre, in degrees east */
     uint64_t seed;
     tl_overwrite *overwrite;
 } tl_planet_options;
