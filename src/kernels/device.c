@@ -52,7 +52,8 @@ static bool has_amx(void)
 const tl_bf16_kernels *tl_cpu_bf16_kernels(void)
 {
 #ifdef __x86_64__
-    static const tl_bf16_kernels kernels = {tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights};
+    static const tl_bf16_kernels kernels = {tl_bf16_pack,    tl_bf16_forward,        tl_bf16_backward,
+                                            tl_bf16_weights, tl_window_forward_bf16, tl_window_backward_bf16};
     if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") && !has_amx())
         return &kernels;
 #endif

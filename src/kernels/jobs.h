@@ -188,6 +188,23 @@ typedef struct {
     float scale;            /* of the logits */
 } tl_attention_job;
 
+/* The CPU's window attention takes blocks of so many queries and keys. A thread's scratch has some matrices
+ * of [block, channel of a head], some of [block, block], a number for each place, and the places. */
+enum { TL_WINDOW_BLOCK = 64, TL_WINDOW_OF_QUERIES = 7, TL_WINDOW_SQUARES = 5 };
+/* The matrices of [block, channel of a head] that a place has at most. */
+enum { TL_WINDOW_FORWARD_PLACE = 2, TL_WINDOW_BACKWARD_PLACE = 5 };
+
+/* An item is one of `parts` shares of the nodes, in one head. kernels/attention.h explains the window. */
+typedef struct {
+    int64_t width, reach, first, parts;
+    int64_t places; /* for the blocks of keys that a block of queries reaches */
+    float scale;    /* of the logits */
+    tl_matrix q, k, v, out;
+    tl_matrix statistics;        /* [head, 2 x queries in whole blocks]; forward writes them */
+    tl_matrix scratch;           /* [thread, ..] */
+    tl_matrix d_out, dq, dk, dv; /* dk and dv are added to */
+} tl_window_job;
+
 /* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
  * panel that does. */
 enum { TL_STRIP = 6, TL_LINEAR_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_LINEAR_TILE };
@@ -255,11 +272,13 @@ typedef struct {
     const char *(*error)(void); /* the calling thread's, or NULL */
 } tl_transfers;
 
-/* The CPU's own products in bfloat16. They take the jobs of `pack` and the three linear kernels. */
+/* The CPU's own products in bfloat16. They take the jobs of their namesakes in float32. */
 typedef struct {
     tl_kernel *pack, *forward, *backward, *weights;
+    tl_kernel *window_forward, *window_backward;
 } tl_bf16_kernels;
 tl_kernel tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights;
+tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
 
 /* One source for every device (common/). */
 // clang-format off
@@ -273,7 +292,7 @@ tl_kernel tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights;
 // clang-format off
 #define TL_CPU_KERNELS(X) \
     X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward) \
-    X(add_ends_in_vectors) X(sum_edges_in_vectors)
+    X(add_ends_in_vectors) X(sum_edges_in_vectors) X(window_forward) X(window_backward)
 // clang-format on
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;

@@ -23,7 +23,8 @@ function(add_kernels name)
 
   # The products in bfloat16 exist for one instruction set only.
   if(avx512 IN_LIST instruction_sets)
-    add_library(${name}_bf16 OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/bf16/linear.c)
+    add_library(${name}_bf16 OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/bf16/linear.c ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/window.c)
+    target_compile_definitions(${name}_bf16 PRIVATE TL_ISA=bf16 TL_BF16_FACTORS)
     target_link_libraries(${name}_bf16 PRIVATE dependencies)
     target_compile_options(${name}_bf16 PRIVATE ${ARGN} ${avx512_flags} -mavx512bw -mavx512bf16 -mbmi2 -ffp-contract=fast -fopenmp-simd)
     target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_bf16>)
