@@ -75,7 +75,8 @@ typedef struct {
     int group;
     tl_matrix y, target, gradient; /* the gradient may be y */
     tl_matrix carried;             /* is added to the gradient's first columns, and zeroed; may be missing */
-    tl_matrix column_weights;      /* [1, column] */
+    tl_matrix column_weights;      /* [1 or 2, column] */
+    int64_t regional_rows;         /* so many of the first rows take the second row of those weights */
     const float *row_weights;
     float scale, *losses; /* [row], added to */
 } tl_loss_job;
@@ -88,6 +89,7 @@ typedef struct {
     tl_matrix
         gradient; /* [count x row, column], of those from `first` on; it may have further columns, of zeros */
     tl_matrix target, column_weights;
+    int64_t regional_rows; /* as in tl_loss_job */
     const float *row_weights;
     float alpha, scale, *losses; /* [row]; the share of these members is added */
 } tl_crps_job;

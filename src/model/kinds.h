@@ -149,7 +149,8 @@ typedef struct {
     tl_matrix forecasts;        /* [member x row, output and padding], of all members */
     int first, count, members;  /* this rank has `count` of the members, from `first` on */
     tl_matrix target;           /* [row, output]; may have NaN */
-    tl_matrix variable_weights; /* [1, output] */
+    tl_matrix variable_weights; /* [1 or 2, output] */
+    int64_t regional_rows;      /* so many of the first rows take the second row of those weights */
     const float *point_weights; /* [row] */
     float scale;
     float *losses; /* [row]: these members' share of the scaled loss is added */
@@ -176,6 +177,7 @@ typedef struct {
     tl_kind kind;
     bool of_ensemble; /* it needs two members or more; another loss is the mean over any members */
     bool by_bands;    /* it compares bands of total wavenumber, and not single coefficients */
+    int degree;       /* errors k times as large give a variable k^degree times the loss; 0 stands for 2 */
     tl_loss_parameter parameter;
     /* The loss of each point and output, from errors as in tl_loss_fields. It is 0 for errors of 0. The
      * weighted sum of these is the loss. */

@@ -72,16 +72,39 @@ static tl_matrix gap_marks(tl_ctx *ctx, const tl_variables *variables)
     return tl_float_matrix(marks, 1, count);
 }
 
+/* On a stretched grid, a part on spectra sees only the region. */
+static tl_matrix output_weights(tl_ctx *ctx, const tl_loss_part *part, const double *error_scales,
+                                int outputs)
+{
+    float *weights = TL_NEW(ctx, float, 2 * (size_t)outputs), *regional = weights + outputs;
+    for (int output = 0; output < outputs; output++) {
+        double factor = tl_loss_part_factor(part, output);
+        weights[output] = (float)factor;
+        if (error_scales)
+            regional[output] = (float)(factor * tl_loss_regional_factor(part->kind, error_scales[output]));
+    }
+    if (error_scales && part->kind->of_spectra)
+        return tl_float_matrix(regional, 1, outputs);
+    return tl_float_matrix(weights, error_scales ? 2 : 1, outputs);
+}
+
+/* A shard's own points are in the graph's order, so the regional ones come first. */
+static int64_t own_regional_points(const tl_graph *graph, const tl_shard *shard)
+{
+    const int32_t *index = shard->index[TL_POINTS];
+    int64_t count = 0;
+    while (count < tl_shard_own_points(shard) && (size_t)(index ? index[count] : count) < graph->n_regional)
+        count++;
+    return count;
+}
+
 void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,
                      const tl_graph *graph, const tl_shard *shard)
 {
     for (tl_loss_term *term = loss->terms; term < loss->terms + loss->count; term++) {
         const tl_loss_part *part = term->part;
-        float *of_outputs = TL_NEW(ctx, float, (size_t)variables->n_outputs);
-        for (int output = 0; output < variables->n_outputs; output++)
-            of_outputs[output] = (float)tl_loss_part_factor(part, output);
-
-        term->output_weights = tl_float_matrix(of_outputs, 1, variables->n_outputs);
+        term->output_weights = output_weights(ctx, part, loss->error_scales, variables->n_outputs);
+        term->regional_points = term->output_weights.rows > 1 ? own_regional_points(graph, shard) : 0;
         term->point_weights = point_weights(ctx, part, graph, shard);
         term->fill = part->missing != TL_SKIP_MISSING ? fills(ctx, part, variables, targets) : TL_NO_MATRIX;
         term->targets = part->targets;

@@ -67,20 +67,29 @@ static inline double tl_loss_part_factor(const tl_loss_part *part, int output)
     return part->chosen[output] ? part->weight * part->weights[output] / part->n_chosen : 0;
 }
 
+/* The factor on an output's loss in a region where its errors are divided by `error_scale`. */
+static inline double tl_loss_regional_factor(const tl_loss_kind *kind, double error_scale)
+{
+    return pow(error_scale, kind->degree > 0 ? -kind->degree : -2);
+}
+
 /* A part on one shard of a graph. */
 typedef struct {
     const tl_loss_part *part;
     tl_transform transform; /* if it is on spectra */
     /* [own point, 1]. Of a part on spectra, they are 1 wherever the model forecasts. */
     tl_matrix point_weights;
-    tl_matrix output_weights; /* [1, output] */
-    tl_matrix fill;           /* [1, output]: what takes the place of a missing target; may be missing */
-    const int32_t *targets;   /* the part's, on the device */
+    /* [1, output]. With error scales, a part on points has a second row, which holds in the region. */
+    tl_matrix output_weights;
+    int64_t regional_points; /* so many of the first own points take that second row */
+    tl_matrix fill;          /* [1, output]: what takes the place of a missing target; may be missing */
+    const int32_t *targets;  /* the part's, on the device */
 } tl_loss_term;
 
 typedef struct {
     tl_loss_term *terms; /* a job that trains makes them, with their parts and their transforms' shapes */
     int count;
+    const double *error_scales; /* [output]: the errors in the region are divided by these; NULL for 1 */
     /* [1, prognostic]: the value that stands for a gap in an input, or NaN. It is missing unless a part skips
      * such gaps. */
     tl_matrix gap_marks;

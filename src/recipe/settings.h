@@ -20,9 +20,10 @@ typedef struct {
     } cutout;
     const tl_period *train, *validate; /* in place of those under split */
     const json_t *may_lack;
-    const json_t *units;      /* by variable */
-    int64_t accumulated_over; /* 0 if not given */
-    void *extension;          /* the values of the extension's settings (table.h) */
+    const json_t *error_scales; /* by variable */
+    const json_t *units;        /* by variable */
+    int64_t accumulated_over;   /* 0 if not given */
+    void *extension;            /* the values of the extension's settings (table.h) */
 } tl_domain_recipe;
 
 typedef union {
@@ -35,7 +36,7 @@ typedef union {
 
 /* The keys under "loss". recipe/loss_parts.h gives each further part such a struct of its own. */
 typedef struct {
-    const char *function, *area_weights;
+    const char *function, *area_weights, *balance;
     double parameters[TL_MAX_KINDS]; /* by row of tl_loss_kinds; table.h reads them */
     const json_t *weights;           /* by name */
     const char *tendency;
@@ -100,6 +101,7 @@ typedef struct {
         int lora_rank;
         double lora_scale, average;
         int validate_every, validate_rollout, validate_samples, patience;
+        bool validate_base;
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
         int64_t time_limit;                      /* seconds; 0 for none */

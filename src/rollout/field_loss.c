@@ -46,9 +46,22 @@ tl_matrix tl_field_loss_gather(tl_workspace *w, const tl_model *model, tl_matrix
 /* A part on some consecutive outputs. The matrices have a row for every point of the graph. */
 typedef struct {
     const tl_loss_term *term;
-    int64_t members;
+    int64_t members, n_regional;
     tl_matrix forecasts, target, point_weights, output_weights, gradient;
 } slice;
+
+/* [point, output] */
+static tl_tensor weights_of_fields(const tl_workspace *w, const slice *s)
+{
+    tl_ctx *ctx = w->ctx;
+    tl_tensor weights =
+        tl_mul(ctx, tl_view(w, s->point_weights), tl_view(w, tl_rows(s->output_weights, 0, 1)));
+    if (s->output_weights.rows > 1)
+        tl_copy(ctx, tl_narrow(ctx, weights, 0, 0, s->n_regional),
+                tl_mul(ctx, tl_view(w, tl_rows(s->point_weights, 0, s->n_regional)),
+                       tl_view(w, tl_rows(s->output_weights, 1, 1))));
+    return weights;
+}
 
 static tl_tensor value_on_fields(const tl_workspace *w, const slice *s, tl_tensor forecasts)
 {
@@ -56,8 +69,7 @@ static tl_tensor value_on_fields(const tl_workspace *w, const slice *s, tl_tenso
     const tl_loss_part *part = s->term->part;
     tl_loss_fields given = {.errors = tl_field_loss_errors(ctx, forecasts, tl_view(w, s->target)),
                             .target = TL_OP("nan_to_num", TL_T(tl_view(w, s->target))),
-                            .weights =
-                                tl_mul(ctx, tl_view(w, s->point_weights), tl_view(w, s->output_weights))};
+                            .weights = weights_of_fields(w, s)};
     if (part->weight == 1)
         return part->kind->of_fields(ctx, given, part->parameter);
 
@@ -181,6 +193,7 @@ void tl_field_loss_add(tl_workspace *w, const tl_model *model, const tl_loss_ter
     tl_mark mark = w->used;
     slice whole = {.term = term,
                    .members = job.forecasts.rows / (int64_t)model->graph->points.count,
+                   .n_regional = (int64_t)model->graph->n_regional,
                    .forecasts = job.forecasts,
                    .output_weights = term->output_weights,
                    .gradient = job.gradient};

@@ -74,6 +74,12 @@ static tl_matrix target_of(tl_workspace *w, const tl_loss_term *term, tl_loss_tr
     return target;
 }
 
+/* How many of some consecutive own points take the region's weights of the outputs. */
+static int64_t regional_rows(const tl_loss_term *term, int64_t first_point, int64_t count)
+{
+    return TL_MIN(TL_MAX(term->regional_points - first_point, 0), count);
+}
+
 /* [row, 1]: the weighted sum of the part's terms at each of some points. A kind for single forecasts gives
  * the mean over an ensemble's members. */
 static tl_tensor loss_by_point(const tl_workspace *w, const tl_loss_term *term, tl_tensor forecasts,
@@ -86,8 +92,16 @@ static tl_tensor loss_by_point(const tl_workspace *w, const tl_loss_term *term, 
     if (!part->kind->of_ensemble && tl_size(ctx, errors, 0) > 1)
         terms = TL_OP("mean.dim", TL_T(terms), TL_INTS(0));
 
-    tl_tensor by_point = TL_OP("mm", TL_T(tl_reshape(ctx, terms, TL_SHAPE(target.rows, target.columns))),
-                               TL_T(tl_transpose(ctx, tl_view(w, term->output_weights))));
+    /* It has a column for each row of the weights. */
+    tl_tensor sums = TL_OP("mm", TL_T(tl_reshape(ctx, terms, TL_SHAPE(target.rows, target.columns))),
+                           TL_T(tl_transpose(ctx, tl_view(w, term->output_weights))));
+    tl_tensor by_point = tl_narrow(ctx, sums, 1, 0, 1);
+    int64_t regional = regional_rows(term, first_point, target.rows);
+    if (regional > 0) {
+        tl_tensor sides[] = {tl_narrow(ctx, tl_narrow(ctx, sums, 1, 1, 1), 0, 0, regional),
+                             tl_narrow(ctx, by_point, 0, regional, target.rows - regional)};
+        by_point = tl_cat(ctx, 0, sides, TL_COUNT(sides));
+    }
     return tl_mul(ctx, by_point, tl_view(w, tl_rows(term->point_weights, first_point, target.rows)));
 }
 
@@ -137,6 +151,7 @@ static tl_matrix by_kernel(tl_workspace *w, const step_loss *l, const tl_loss_te
                          .point_weights = tl_of_tile(term->point_weights, results.tile).data,
                          .scale = (float)l->step.scale,
                          .losses = tl_of_tile(losses_of(l, term), results.tile).data};
+    tile.regional_rows = regional_rows(term, results.tile->first, tile.target.rows);
     if (kernel_takes_carried(l->model))
         tile.carried = tl_of_tile(l->step.carried[0], results.tile);
     return term->part->kind->fused(w, &tile, term->part->parameter);

@@ -38,6 +38,11 @@ static double *sums_of_loss(const tl_error_sums *sums)
     return sums->values + sums->count - TL_MAX_LOSS_PARTS;
 }
 
+double tl_error_terms_crps(tl_error_terms terms, int members, double alpha)
+{
+    return terms.member_error - terms.member_gap * (members - 1 + alpha) / (2 * (members - 1));
+}
+
 double tl_error_sums_loss(const tl_error_sums *sums, int part)
 {
     return sums_of_loss(sums)[part];
@@ -58,6 +63,7 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
         tl_weighting side = point < graph->n_regional ? TL_INSIDE_REGION : TL_OUTSIDE_REGION;
         weights[side * count + i] = (float)areas[point];
         weights[TL_AS_IN_LOSS * count + i] = graph->weights[point];
+        weights[TL_REGION_AS_IN_LOSS * count + i] = side == TL_INSIDE_REGION ? graph->weights[point] : 0;
     }
 
     tl_tensor on_device =

@@ -9,6 +9,7 @@ typedef enum {
     TL_INSIDE_REGION,  /* regional points by their area, and the others not at all */
     TL_OUTSIDE_REGION, /* the reverse; this is all of a global model */
     TL_AS_IN_LOSS,
+    TL_REGION_AS_IN_LOSS, /* the regional points' part of that */
     TL_WEIGHTINGS
 } tl_weighting;
 
@@ -47,5 +48,7 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
 
 /* Leads count from 1. */
 tl_error_terms tl_error_sums_at(const tl_error_sums *sums, int lead, tl_weighting weighting, size_t output);
+/* The almost fair CRPS, as a weighted sum like the terms. With an alpha of 1 it is the fair one. */
+double tl_error_terms_crps(tl_error_terms terms, int members, double alpha);
 /* A part of the model's loss, summed over the samples and their leads. */
 double tl_error_sums_loss(const tl_error_sums *sums, int part);

@@ -8,6 +8,7 @@
 #include "dataset/open.h"
 #include "formats/torch_file.h"
 #include "graph/statistics.h"
+#include "job/balance.h"
 #include "job/record.h"
 #include "loader/loader.h"
 #include "optim/allreduce.h"
@@ -143,6 +144,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
         stored->probed[d] =
             tl_probe_choose(ctx, job, d, probe_candidates(ctx, own->samples[d], stored->probed[d]));
     tl_job_note(ctx, job);
+    tl_balance_loss(ctx, job, own->samples);
     t->state->dates = tl_leakage_of_forecasts(ctx, job, t->run->id, own->samples);
 
     t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
@@ -342,7 +344,8 @@ static tl_tensor add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
 static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 {
     const forecast_run *own = t->task_state;
-    return tl_probe_measure(ctx, t->job, own->stored.probed);
+    bool is_first_or_last = t->state->step == 0 || t->state->step == t->job->recipe->train.steps;
+    return tl_probe_measure(ctx, t->job, own->stored.probed, is_first_or_last);
 }
 
 static const tl_validation *validate(tl_ctx *ctx, tl_training *t)

@@ -4,6 +4,7 @@
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "train/error_sums.h"
+#include "train/loss_shares.h"
 
 enum { PROBED_SAMPLES = 4 };
 
@@ -64,6 +65,20 @@ static double error_of_endless_members(tl_error_terms terms, int members)
     return error < terms.variance / 4 ? terms.variance / 4 : error;
 }
 
+/* With the weights of the points and the region's error scales, as a squared error in the loss has them. */
+static tl_error_terms as_in_loss(const tl_loss *loss, const tl_error_sums *sums, int lead, size_t output)
+{
+    tl_error_terms terms = tl_error_sums_at(sums, lead, TL_AS_IN_LOSS, output);
+    if (!loss->error_scales)
+        return terms;
+    tl_error_terms regional = tl_error_sums_at(sums, lead, TL_REGION_AS_IN_LOSS, output);
+    double removed = 1 - pow(loss->error_scales[output], -2);
+    terms.model -= removed * regional.model;
+    terms.persistence -= removed * regional.persistence;
+    terms.variance -= removed * regional.variance;
+    return terms;
+}
+
 static void add_domain(const tl_scored_samples *scored, const tl_error_sums *sums, tl_probe_losses *probe)
 {
     const tl_variables *variables = &scored->domain->model->config->variables;
@@ -73,7 +88,7 @@ static void add_domain(const tl_scored_samples *scored, const tl_error_sums *sum
     for (int lead = 1; lead <= leads; lead++) {
         for (int v = variables->n_forcings; v < variables->count; v++) {
             tl_error_terms terms =
-                tl_error_sums_at(sums, lead, TL_AS_IN_LOSS, (size_t)(v - variables->n_forcings));
+                as_in_loss(&scored->domain->model->loss, sums, lead, (size_t)(v - variables->n_forcings));
             double error = error_of_endless_members(terms, members);
             /* A diagnostic is no input, so a model that has collapsed does not repeat it. */
             bool is_diagnostic = v >= variables->n_inputs;
@@ -85,7 +100,7 @@ static void add_domain(const tl_scored_samples *scored, const tl_error_sums *sum
     }
 }
 
-tl_probe_losses tl_probe_measure(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
+tl_probe_losses tl_probe_measure(tl_ctx *ctx, tl_job *job, const tl_samples *samples, bool notes_shares)
 {
     tl_probe_losses probe = {0};
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
@@ -93,8 +108,11 @@ tl_probe_losses tl_probe_measure(tl_ctx *ctx, tl_job *job, const tl_samples *sam
         tl_scored_samples scored = tl_error_sums_prepare(ctx, job, d, samples[d]);
         scored.skips_loss = true;
         tl_error_sums sums;
-        if (tl_ok(ctx) && tl_error_sums_compute(ctx, &scored, NULL, &sums))
+        if (tl_ok(ctx) && tl_error_sums_compute(ctx, &scored, NULL, &sums)) {
             add_domain(&scored, &sums, &probe);
+            if (notes_shares)
+                tl_loss_shares_note(ctx, &scored, &sums);
+        }
         tl_scope_close(ctx, scope);
     }
     return probe;

@@ -60,10 +60,10 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     bool from_scratch = job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !state->parent);
     state->run_id = t->run->id;
     state->n_domains = recipe->n_domains;
-    state->recipe = tl_recipe_json(ctx, recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
 
     t->optimiser = tl_optimiser_new(ctx, job);
     t->task->prepare(ctx, t);
+    state->recipe = tl_recipe_json(ctx, recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
     if (recipe->train.patience > 0 && recipe->train.steps > 0 && !t->validates)
         tl_fail_usage(ctx, "train.patience needs validation; %s",
                       job->purpose == TL_RESUME ? "leave it out, or use tl-fork with split.validate"

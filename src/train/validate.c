@@ -78,8 +78,7 @@ static void add_score(tl_ctx *ctx, const report *r, const cell *c)
     if (!score->of_ensemble)
         return;
 
-    double fair_crps = c->terms.member_error - c->terms.member_gap * members / (2 * (members - 1));
-    score->crps = fair_crps * unit * fabsf(c->variable->mul);
+    score->crps = tl_error_terms_crps(c->terms, members, 1) * unit * fabsf(c->variable->mul);
     score->spread = sqrt(c->terms.variance * unit);
     log_metric(ctx, r, c, domain, outside ? "crps_outside" : "crps", score->crps);
     log_metric(ctx, r, c, domain, outside ? "spread_outside" : "spread", score->spread);
@@ -89,7 +88,7 @@ static void report_lead(tl_ctx *ctx, const report *r, const tl_error_sums *sums,
 {
     const tl_variables *variables = &r->scored->domain->model->config->variables;
     tl_weighting first = r->scored->domain->recipe->name ? TL_INSIDE_REGION : TL_OUTSIDE_REGION;
-    for (tl_weighting weighting = first; weighting < TL_WEIGHTINGS; weighting++) {
+    for (tl_weighting weighting = first; weighting <= TL_AS_IN_LOSS; weighting++) {
         for (size_t output = 0; output < sums->n_outputs; output++) {
             cell c = {.variable = &variables->items[(size_t)variables->n_forcings + output],
                       .lead = lead,

@@ -7,7 +7,7 @@ DEVICE void loss(const tl_loss_job *job, thread t)
     run sum = zeros();
     RUNS (c, t, job->y.columns) {
         run y = load_run(job->y, t.item, c), target = load_run(job->target, t.item, c),
-            g = load_run(job->column_weights, 0, c);
+            g = load_run(job->column_weights, t.item < job->regional_rows, c);
         EACH (i) {
             float error = target.at[i] == target.at[i] ? y.at[i] - target.at[i] : 0;
             sum.at[i] += g.at[i] * error * error;
@@ -38,7 +38,8 @@ DEVICE void crps(const tl_crps_job *job, thread t)
     int64_t rows = job->target.rows;
     run sum = zeros();
     RUNS (c, t, job->gradient.columns) {
-        run target = load_run(job->target, t.item, c), columns = load_run(job->column_weights, 0, c);
+        run target = load_run(job->target, t.item, c),
+            columns = load_run(job->column_weights, t.item < job->regional_rows, c);
         for (int j = job->first; j < job->first + job->count; j++) {
             run x = load_run(job->y, j * rows + t.item, c), terms = zeros(), g = zeros();
             for (int k = 0; k < job->members; k++) {

@@ -27,6 +27,7 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double alpha)
                              .gradient = gradient,
                              .target = tile->target,
                              .column_weights = tile->variable_weights,
+                             .regional_rows = tile->regional_rows,
                              .row_weights = tile->point_weights,
                              .alpha = (float)alpha,
                              .scale = tile->scale,
@@ -37,6 +38,7 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double alpha)
 const tl_loss_kind tl_crps_loss = {.kind = {"crps", .anemoi_class = "anemoi.training.losses.CRPS",
                                             .anemoi_aliases = "KernelCRPS AlmostFairKernelCRPS"},
                                    .of_ensemble = true,
+                                   .degree = 1,
                                    .parameter = TL_CRPS_ALPHA,
                                    .terms = terms,
                                    .fused = fused};

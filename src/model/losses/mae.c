@@ -9,4 +9,5 @@ static tl_tensor terms(tl_ctx *ctx, tl_tensor errors, double parameter)
 
 const tl_loss_kind tl_mae_loss = {
     .kind = {"mae", .anemoi_class = "anemoi.training.losses.MAELoss", .anemoi_aliases = "WeightedMAELoss"},
+    .degree = 1,
     .terms = terms};

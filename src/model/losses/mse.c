@@ -18,6 +18,7 @@ static tl_matrix fused(tl_workspace *w, const tl_loss_tile *tile, double paramet
                                       .gradient = y,
                                       .carried = tile->carried,
                                       .column_weights = tile->variable_weights,
+                                      .regional_rows = tile->regional_rows,
                                       .row_weights = tile->point_weights,
                                       .scale = tile->scale,
                                       .losses = tile->losses});

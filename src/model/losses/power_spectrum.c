@@ -13,4 +13,5 @@ static tl_tensor of_spectra(tl_ctx *ctx, tl_loss_spectra spectra, double paramet
 const tl_loss_kind tl_power_spectrum_loss = {
     .kind = {"power_spectrum", .anemoi_class = "anemoi.training.losses.PowerSpectrumLoss"},
     .by_bands = true,
+    .degree = 4,
     .of_spectra = of_spectra};

@@ -32,5 +32,6 @@ const tl_loss_kind tl_spectral_crps_loss = {
     .kind = {"spectral_crps", .anemoi_class = "anemoi.training.losses.SpectralCRPSLoss",
              .anemoi_aliases = "AFCRPSFFTLoss"},
     .of_ensemble = true,
+    .degree = 1,
     .parameter = TL_CRPS_ALPHA,
     .of_spectra = of_spectra};

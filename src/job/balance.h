@@ -1,0 +1,13 @@
+/* balance.h: keeps a variable from taking over the loss because it varies more in a region than in the data
+ * that its normaliser was made for. Its errors in that region are divided by a scale, which the recipe keeps.
+ */
+#pragma once
+#include "job/job.h"
+
+/* Settles loss.balance and the domains' error_scales in the recipe, and gives the scales to the domains'
+ * losses. Those that are lacking are measured on `samples`, which has each domain's training samples. All
+ * ranks call this before the job is placed. */
+void tl_balance_loss(tl_ctx *ctx, tl_job *job, const tl_samples *samples);
+/* Returns [output]: the scales that the recipe has for the domain. NULL if all are 1. */
+const double *tl_balance_scales(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain,
+                                const tl_variables *variables);
