@@ -98,6 +98,7 @@ typedef struct {
     tl_nodes points, mesh;
     size_t n_regional;         /* these come first among the points */
     tl_edges edges[TL_STAGES]; /* a transformer's processor has none */
+    bool keeps_edges;          /* they follow those of a base (keep.h), and are not what a builder makes */
     float *weights;            /* [point], of the loss; they sum to 1 */
     bool *output_mask;         /* [point]: those that a limited-area model forecasts; NULL if all are */
     tl_truncation truncation;

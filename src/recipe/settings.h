@@ -59,7 +59,7 @@ typedef struct {
     tl_domain_recipe *domains; /* a global model has one, without a name */
     size_t n_domains;
     struct {
-        const char *file, *mesh, *mesh_file;
+        const char *file, *mesh, *mesh_file, *transfer;
         int mesh_level, lowest_level, encoder_neighbours, decoder_neighbours;
         double encoder_cutoff, boundary_cutoff;
         bool limited_area;

@@ -74,6 +74,8 @@ static const tl_setting listed[] = {
     {FROM_EXTENSION("domains.")},
     {KEY(graph.file), TL_PATH, EDIT,
      .help = "use this graph, saved by tl-graph or anemoi-graphs"},
+    {KEY(graph.transfer), TL_CHOICE, EDIT, .initial = "auto keep plain",
+     .help = "keep lets a new graph's edges follow the base's; plain gives Anemoi's; auto keeps unless edges are set"},
     {KEY(graph.mesh), TL_TEXT, GRAPH, .initial = "icosahedron",
      .help = "icosahedron; base for the checkpoint's mesh; or, for a transformer, a grid such as o96"},
     {KEY(graph.mesh_file), TL_PATH, GRAPH,
