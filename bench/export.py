@@ -165,18 +165,12 @@ def copy_with_real_sun(source: Path, target: Path) -> None:
         root["data"][index, root.attrs["variables"].index("insolation"), 0] = sun.to_numpy()
 
 
-def list_variables(path: Path) -> None:
-    """anemoi-inference reads only variables that have an entry."""
-    attributes = zarr.open_group(str(path)).attrs
-    attributes["variables_metadata"] = {name: {} for name in attributes["variables"]}
-
-
 def write_data(folder: Path) -> None:
     for name in ("global.zarr", "regional.zarr"):
         copy_with_real_sun(REFERENCE / "data" / name, folder / "reference" / name)
     for name in ("odd/global.zarr", "odd/regional.zarr", "aifs/global.zarr"):
         shutil.copytree(FIXTURES / name, folder / name)
-        list_variables(folder / name)
+        synthetic.list_variables(folder / name)
     tlkit.run("dataset", ["simulate", ".", "--days=3", "--grid=6", "--rows=9", "--columns=11"], folder)
     names = ["2t", "t_850", "t_500", "t_250", "tp", "lsm"]
     grids = {
@@ -189,7 +183,7 @@ def write_data(folder: Path) -> None:
     grids["a"].longitudes = (grids["a"].longitudes + 180) % 360 - 180
     for name, grid in grids.items():
         synthetic.write_dataset(folder / f"{name}.zarr", grid, names[name == "less" :], 10)
-        list_variables(folder / f"{name}.zarr")
+        synthetic.list_variables(folder / f"{name}.zarr")
         values = zarr.open_group(str(folder / f"{name}.zarr"))["data"]
         values[:, -1] = np.repeat(values[:1, -1], len(values), axis=0)  # lsm stays
     zarr.open_group(str(folder / "nan.zarr"))["data"][:, 0] = np.nan

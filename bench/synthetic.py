@@ -90,8 +90,14 @@ def write_fields(path: Path, grid: Grid, variables: list[str], times: Any, data:
     root.array("dates", times)
     root.array("latitudes", grid.latitudes)
     root.array("longitudes", grid.longitudes)
-    for name, method in {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}.items():
-        root.array(name, getattr(np, f"nan{method}")(data.astype(np.float64), axis=(0, 2)))
+    statistics = {"mean": np.mean, "stdev": np.std, "minimum": np.min, "maximum": np.max}
+    found: dict[str, list[float]] = {name: [] for name in statistics}
+    for variable in range(len(variables)):
+        values = data[:, variable][~np.isnan(data[:, variable])].astype(np.float64)
+        for name, method in statistics.items():
+            found[name].append(method(values) if values.size else np.nan)  # type: ignore[operator]
+    for name, of_variables in found.items():
+        root.array(name, np.array(of_variables))
     root.attrs.update(
         description="Synthetic waves, not weather.",
         variables=variables,
@@ -124,3 +130,11 @@ def describe_as_mars(path: Path) -> None:
     for name, method in {"mean": "mean", "stdev": "std", "minimum": "min", "maximum": "max"}.items():
         values = getattr(np, f"nan{method}")(changes, axis=(0, 2, 3))
         root.array(f"statistics_tendencies_{root.attrs['frequency']}_{name}", values)
+
+
+def list_variables(path: Path) -> None:
+    """anemoi-inference reads only variables that have an entry."""
+    import zarr
+
+    attributes = zarr.open_group(str(path)).attrs
+    attributes["variables_metadata"] = {name: {} for name in attributes["variables"]}
