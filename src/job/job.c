@@ -97,8 +97,9 @@ static int64_t tile_rows(const tl_recipe *recipe, tl_placement on, int channels)
         return recipe->train.tile;
     if (on.device == TS_CUDA)
         return (1 << 25) / channels;
+    enum { ROWS_OF_A_THREAD = 192 };
     int64_t fit_in_cache = (1 << 19) / channels;
-    int64_t fill_the_threads = (int64_t)TL_MAX(on.threads, 6) * 2 * TL_LINEAR_TILE;
+    int64_t fill_the_threads = (int64_t)TL_MAX(on.threads, 6) * ROWS_OF_A_THREAD;
     return TL_MAX(fit_in_cache, fill_the_threads);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "kernels/fused_jobs.h"
 #include "kernels/gpus.h"
 #include "kernels/selftest.h"
 
@@ -10,6 +11,7 @@
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
 #endif
 
 extern const tl_kernels tl_kernels_portable, tl_kernels_avx2, tl_kernels_avx512;
@@ -28,35 +30,37 @@ const tl_kernels *const *tl_cpu_sets(void)
 #endif
 }
 
-/* libtorch's products win without wide vectors, and for large layers on the processors that MKL is tuned for.
- */
-static int64_t fused_weights(void)
-{
 #ifdef __x86_64__
-    if (tl_cpu_sets()[1])
-        return __builtin_cpu_is("amd") ? INT64_MAX : TL_SMALL_LAYER;
-#endif
-    return 0;
-}
+static const tl_bf16_kernels by_avx512 = {&tl_linear_kernels_bf16, tl_window_forward_bf16,
+                                          tl_window_backward_bf16},
+                             by_amx = {&tl_linear_kernels_amx, tl_window_forward_bf16,
+                                       tl_window_backward_bf16};
 
-#ifdef __x86_64__
-static bool has_amx(void)
+/* Linux lets a process use AMX's registers only once it has asked for them, which holds for all its threads.
+ * Kernels before 5.16 refuse, and so does any where a signal stack is too small for those registers. */
+static bool may_use_amx(void)
 {
+    enum {
+        FEATURES = 7,
+        AMX_BF16 = 1 << 22,
+        AMX_TILE = 1 << 24,
+        REQUEST_PERMISSION = 0x1023,
+        TILE_DATA = 18
+    };
     unsigned a = 0, b = 0, c = 0, d = 0;
-    enum { FEATURES = 7, AMX_BF16 = 1 << 22 };
-    return __get_cpuid_count(FEATURES, 0, &a, &b, &c, &d) && d & AMX_BF16;
+    return __get_cpuid_count(FEATURES, 0, &a, &b, &c, &d) && d & AMX_BF16 && d & AMX_TILE &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 #endif
 
-/* Where a processor has AMX, libtorch's products use that, and are faster. */
-const tl_bf16_kernels *tl_cpu_bf16_kernels(void)
+/* NULL if the processor has no instructions for bfloat16 that tlkit's own products can use. */
+static const tl_bf16_kernels *bf16_kernels(bool with_amx)
 {
 #ifdef __x86_64__
-    static const tl_bf16_kernels kernels = {tl_bf16_pack,    tl_bf16_forward,        tl_bf16_backward,
-                                            tl_bf16_weights, tl_window_forward_bf16, tl_window_backward_bf16};
-    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw") && !has_amx())
-        return &kernels;
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw"))
+        return with_amx && may_use_amx() ? &by_amx : &by_avx512;
 #endif
+    (void)with_amx;
     return NULL;
 }
 
@@ -143,6 +147,25 @@ static tl_placement place_on_gpu(tl_ctx *ctx, tl_device_request request, int gpu
     return on;
 }
 
+/* The choice of products depends on the instructions alone, so that it is the same in every run on a machine.
+ * Without wide vectors, libtorch's products are the faster ones. */
+static tl_placement place_on_cpu(tl_ctx *ctx, ts_dtype products)
+{
+    tl_placement on = {.device = TS_CPU,
+                       .products = products,
+                       .threads = ts_threads(),
+                       .own_products = tl_cpu_sets()[1] != NULL,
+                       .kernels = *tl_cpu_sets()};
+    if (products != TS_BFLOAT16)
+        return on;
+
+    on.bf16 = bf16_kernels(true);
+    on.compiles_products = !on.bf16 && takes_bf16_by_onednn();
+    if (on.bf16 != bf16_kernels(false) && !tl_selftest_products(ctx, on))
+        on.bf16 = bf16_kernels(false);
+    return on;
+}
+
 tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request)
 {
     tl_return_freed_memory();
@@ -161,13 +184,7 @@ tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request)
     ts_dtype products = bf16 ? TS_BFLOAT16 : TS_FLOAT32;
     if (on_gpu)
         return place_on_gpu(ctx, request, gpus, products);
-    return (tl_placement){.device = TS_CPU,
-                          .products = products,
-                          .threads = ts_threads(),
-                          .fused_weights = fused_weights(),
-                          .kernels = *tl_cpu_sets(),
-                          .compiles_products = bf16 && !tl_cpu_bf16_kernels() && takes_bf16_by_onednn(),
-                          .bf16 = bf16 ? tl_cpu_bf16_kernels() : NULL};
+    return place_on_cpu(ctx, products);
 }
 
 bool tl_device_is_present(tl_placement on)

@@ -10,16 +10,13 @@ typedef struct {
     int local_rank, local_size; /* among the processes of the node, or both 0 */
 } tl_device_request;
 
-/* On a GPU, each kernel is first compared with its plain version. "auto" fails where there is a GPU that it
- * cannot use. */
+/* The kernels of a GPU, and those for AMX, are first compared with their plain versions. "auto" fails where
+ * there is a GPU that it cannot use. */
 tl_placement tl_device_place(tl_ctx *ctx, tl_device_request request);
 /* Whether this build could use a GPU, given one and a driver. */
 bool tl_is_cuda_build(void);
 /* The kernels of each instruction set that this processor has, fastest first, and then NULL. */
 const tl_kernels *const *tl_cpu_sets(void);
-
-/* NULL if this processor cannot run them, or has faster ones in libtorch. */
-const tl_bf16_kernels *tl_cpu_bf16_kernels(void);
 
 /* False for a GPU that is only planned for. */
 bool tl_device_is_present(tl_placement on);

@@ -207,43 +207,6 @@ typedef struct {
     tl_matrix d_out, dq, dk, dv; /* dk and dv are added to */
 } tl_window_job;
 
-/* The CPU's own products. Rows that are multiplied at once, rows that stay in the cache, and the depth of a
- * panel that does. */
-enum { TL_STRIP = 6, TL_LINEAR_TILE = 16 * TL_STRIP, TL_DEPTH = 3 * TL_LINEAR_TILE };
-/* Rows that are multiplied at once in bfloat16. */
-enum { TL_BF16_STRIP = 8 };
-/* Weights that stay in the cache. */
-enum { TL_SMALL_LAYER = 1 << 18 };
-
-typedef struct {
-    int64_t in, out, blocks; /* an item is one of so many equal shares of the rows, or of the outputs */
-    bool gelu;
-    const float *norm_weight, *norm_bias, *bias; /* may be NULL */
-    float eps;
-    float *panels;  /* the weights, packed */
-    float *scratch; /* [thread, scratch_size] */
-    int64_t scratch_size;
-    tl_matrix x, residual, y; /* backward adds `residual` to the gradient of x, and writes that to y */
-
-    tl_matrix gradient;
-    tl_modulation modulation;
-    float
-        *d_vectors; /* [block, out + 2 in + table]: of the bias, the norm's weight and bias, and its table */
-    float *d_partial; /* a small layer's: [block, out up to a whole strip, in up to a whole panel] */
-    float *activated; /* a large layer's input to the product, packed, from which a second kernel makes: */
-    tl_matrix d_weight;
-    float *paired_gradient; /* in bfloat16, every layer packs its input, and the gradient too */
-
-} tl_linear_job;
-
-/* An item is a panel. Packs [depth, column] as [run of TL_DEPTH, panel, depth in the run, column in the
- * panel]. */
-typedef struct {
-    const float *from;
-    int64_t depth, columns, depth_stride, column_stride;
-    float *panels;
-} tl_pack_job;
-
 /* The floats in a vector of any instruction set divide this number. */
 enum { TL_WIDEST_VECTOR = 16 };
 
@@ -276,10 +239,9 @@ typedef struct {
 
 /* The CPU's own products in bfloat16. They take the jobs of their namesakes in float32. */
 typedef struct {
-    tl_kernel *pack, *forward, *backward, *weights;
+    const struct tl_linear_kernels *linear;
     tl_kernel *window_forward, *window_backward;
 } tl_bf16_kernels;
-tl_kernel tl_bf16_pack, tl_bf16_forward, tl_bf16_backward, tl_bf16_weights;
 tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
 
 /* One source for every device (common/). */
@@ -293,15 +255,15 @@ tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
 #define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
 // clang-format off
 #define TL_CPU_KERNELS(X) \
-    X(pack) X(linear_forward) X(linear_backward) X(linear_weights) X(norm_forward) X(norm_backward) \
+    X(norm_forward) X(norm_backward) \
     X(add_ends_in_vectors) X(sum_edges_in_vectors) X(window_forward) X(window_backward)
 // clang-format on
 
 #define TL_KERNEL_FIELD(kernel) tl_kernel *kernel;
 typedef struct {
     const char *name;
-    int64_t panel;                 /* columns that the CPU multiplies at once */
-    const tl_transfers *transfers; /* NULL for the CPU */
+    const struct tl_linear_kernels *linear; /* the CPU's, in float32; kernels/fused_jobs.h has them */
+    const tl_transfers *transfers;          /* NULL for the CPU */
     TL_COMMON_KERNELS(TL_KERNEL_FIELD)
     TL_ATTENTION_KERNELS(TL_KERNEL_FIELD)
     TL_GPU_KERNELS(TL_KERNEL_FIELD)

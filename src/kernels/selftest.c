@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "kernels/attention.h"
 #include "kernels/edges.h"
-#include "kernels/linear.h"
+#include "kernels/fused.h"
 #include "kernels/loss.h"
 #include "kernels/noise.h"
 #include "kernels/norm.h"
@@ -562,17 +562,40 @@ double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_prob
     return tl_ok(ctx) ? b.error : INFINITY;
 }
 
+static double limit_of(tl_placement on)
+{
+    return on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
+}
+
+bool tl_selftest_products(tl_ctx *ctx, tl_placement on)
+{
+    /* A small layer after a norm, and a large one after GELU whose depth has several runs. */
+    static const tl_problem problems[] = {{.seed = 1, .rows = 70, .heads = 1, .width = 50, .out = 40},
+                                          {.seed = 2, .rows = 9, .heads = 1, .width = 1030, .out = 130}};
+    double error = 0;
+    for (size_t p = 0; p < TL_COUNT(problems); p++)
+        error = fmax(error, tl_selftest_error(ctx, on, TL_CHECK_LINEAR, problems[p]));
+
+    bool right = error < limit_of(on);
+    if (!right && tl_ok(ctx))
+        tl_note(
+            ctx,
+            "warning     the %s kernels for linear layers differ from their plain version by %.2g, so slower "
+            "ones take their place; please report this with the processor's name",
+            tl_fused_kernels(on)->name, error);
+    return right;
+}
+
 void tl_selftest_kernels(tl_ctx *ctx, tl_placement on)
 {
     /* In bfloat16, each has another form of attention. */
     static const tl_problem problems[] = {{.seed = 1, .rows = 35, .heads = 8, .width = 64, .out = 11},
                                           {.seed = 2, .rows = 40, .heads = 3, .width = 20, .out = 19},
                                           {.seed = 3, .rows = 9, .heads = 2, .width = 136, .out = 3}};
-    double limit = on.products == TS_BFLOAT16 ? 3e-2 : 1e-4;
     for (tl_checked which = 0; which < TL_CHECKS; which++) {
         for (size_t p = 0; tl_ok(ctx) && p < TL_COUNT(problems); p++) {
             double error = tl_selftest_error(ctx, on, which, problems[p]);
-            tl_check(ctx, error < limit,
+            tl_check(ctx, error < limit_of(on),
                      "the %s kernels for %s differ from their plain version by %.2g, so they cannot be "
                      "trusted; set device=cpu, and report this with the GPU's name",
                      on.kernels->name, checks[which].name, error);

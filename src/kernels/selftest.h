@@ -32,3 +32,5 @@ typedef enum {
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem);
 /* Fails, naming the kernel, unless each is right on a few small problems. */
 void tl_selftest_kernels(tl_ctx *ctx, tl_placement on);
+/* Whether the CPU's own products give the linear layers of their plain version. If not, it warns. */
+bool tl_selftest_products(tl_ctx *ctx, tl_placement on);

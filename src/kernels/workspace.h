@@ -10,12 +10,11 @@
 typedef struct {
     ts_device device;
     ts_dtype products;
-    int threads;               /* of the CPU */
-    int64_t fused_weights;     /* layers up to this size use the kernels' own products in float32, and others
-                                  libtorch's */
-    const tl_kernels *kernels; /* a GPU that is only planned for has no kernels, and empty transfers */
-    bool compiles_products;    /* libtorch compiles code for each shape of product, and keeps it */
-    int gpu;                   /* among those of the node */
+    int threads;       /* of the CPU */
+    bool own_products; /* linear layers in float32 use the kernels' own products, and not libtorch's */
+    const tl_kernels *kernels;   /* a GPU that is only planned for has no kernels, and empty transfers */
+    bool compiles_products;      /* libtorch compiles code for each shape of product, and keeps it */
+    int gpu;                     /* among those of the node */
     const tl_bf16_kernels *bf16; /* NULL if libtorch takes any products in bfloat16 */
 } tl_placement;
 

@@ -15,7 +15,8 @@ static size_t list_places(tl_placement *places)
 {
     size_t count = 0;
     for (const tl_kernels *const *set = tl_cpu_sets(); *set; set++)
-        places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), INT64_MAX, .kernels = *set};
+        places[count++] =
+            (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), .own_products = true, .kernels = *set};
     places[count++] = (tl_placement){TS_CPU, TS_FLOAT32, ts_threads(), .kernels = *tl_cpu_sets()};
     places[count++] = gpu_or_emulator(TS_FLOAT32);
     places[count++] = gpu_or_emulator(TS_BFLOAT16);

@@ -2,6 +2,7 @@
  * in float32 and in bfloat16 both inline it. */
 #pragma once
 #include "kernels/cpu/vector.h"
+#include "kernels/fused_jobs.h"
 
 #include <math.h>
 
@@ -25,7 +26,7 @@ TL_INLINE float mean_of(const float *a, const float *b, int64_t width)
 }
 
 /* Writes the row with mean 0 and variance 1, and returns the factor that gave it that variance. */
-TL_INLINE float standardise(const float *restrict x, int64_t width, float eps, float *restrict row)
+TL_INLINE float standardise(const float *x, int64_t width, float eps, float *row)
 {
     float mean = mean_of(x, NULL, width);
     for (int64_t c = 0; c < width; c++)

@@ -1,423 +1,303 @@
 /* A linear layer with what comes before and after it, one tile of rows at a time. A tile stays in the cache
- * from its norm to its residual, and what comes next is fetched during the products. */
+ * from its norm to its residual, and what comes next is fetched during the products.
+ *
+ * This file is compiled for each instruction set in float32, and for AVX-512 bf16 and AMX. There, the factors
+ * are rounded to bfloat16 as a tile is loaded, and any matrix may have either type. */
 #include "base/threads.h"
 #include "kernels/cpu/before_product.h"
+#include "kernels/cpu/product.h"
+#ifdef TL_BF16_FACTORS
+#include "kernels/cpu/bf16/gelu.h"
+#else
+#include "kernels/cpu/gelu.h"
+#endif
 
-enum { STRIP = TL_STRIP, TILE = TL_LINEAR_TILE, DEPTH = TL_DEPTH, PANEL = 2 * LANES, LINE = 16 };
+/* The most rows that the gradient of a large layer's weights sums at once. */
+enum { ROWS_AT_ONCE = 1280 };
+_Static_assert(TILE % STRIP == 0 && TILE % SPAN == 0 && STRIP % PER_WORD == 0 && TILE / PER_WORD <= DEPTH,
+               "a tile is whole strips and squares, and at most one run");
 
-/* Rows of a tile are a cache line longer than they need be, so that a column is spread over the cache. */
-static int64_t stride_for(int64_t width)
+static void pack(void *payload, int64_t begin, int64_t end)
 {
-    return tl_round_up(width + STRIP, PANEL) | LINE;
-}
-
-static float *own_scratch(const tl_linear_job *job)
-{
-    return job->scratch + tl_thread_index() * job->scratch_size;
-}
-
-/* Where a row of a packed matrix starts, and the distance from one panel to the next. */
-TL_INLINE float *packed_row(float *panels, int64_t depth, int64_t columns, int64_t row, int64_t *panel_stride)
-{
-    int64_t first = row / DEPTH * DEPTH;
-    *panel_stride = TL_MIN(DEPTH, depth - first) * PANEL;
-    return panels + first * tl_round_up(columns, PANEL) + (row - first) * PANEL;
-}
-
-void TL_VARIANT(tl_pack)(void *payload, int64_t begin, int64_t end)
-{
-    const tl_pack_job job = *(tl_pack_job *)payload;
-    for (int64_t first = 0, stride; first < job.depth; first += DEPTH) {
-        float *run = packed_row(job.panels, job.depth, job.columns, first, &stride);
-        for (int64_t panel = begin; panel < end; panel++) {
-            const float *from = job.from + first * job.depth_stride + panel * PANEL * job.column_stride;
-            int64_t count = TL_MIN(PANEL, job.columns - panel * PANEL);
-            for (float *to = run + panel * stride; to < run + (panel + 1) * stride;
-                 to += PANEL, from += job.depth_stride) {
-                if (count == PANEL && job.column_stride == 1)
-                    memcpy(to, from, PANEL * sizeof *to);
-                else
-                    for (int64_t c = 0; c < PANEL; c++)
-                        to[c] = c < count ? from[c * job.column_stride] : 0;
-            }
-        }
+    const tl_pack_job *job = payload;
+    for (int64_t first = begin * TL_PACKED_ROWS; first < end * TL_PACKED_ROWS; first += TL_PACKED_ROWS) {
+        tl_matrix rows = tl_rows(job->weight, first, TL_MIN(TL_PACKED_ROWS, job->weight.rows - first));
+        if (job->transposed)
+            pack_panels_transposed(job->panels, first, rows);
+        else
+            pack_panels(job->panels, first, rows, first + rows.rows == job->weight.rows);
     }
 }
 
-/* Tiles to bring into the cache, a few lines between two small products. */
+/* A thread's scratch. A job has only the parts that it needs. */
 typedef struct {
-    tl_matrix left[3];
-    int64_t lines;         /* at a time */
-    const float *at, *end; /* of the row at hand, or of several that follow each other */
-} fetcher;
+    tl_matrix partial;         /* for the product */
+    tl_matrix input, gradient; /* left factors: the product's input, and the gradient of its result */
+    tl_matrix row;             /* of a norm, in float32 */
+    tl_matrix kept;            /* the standardised input of a norm, or the slope of GELU as words */
+    tl_matrix d_input;         /* the gradient of a norm's result */
+    tl_matrix transposed;      /* the gradient, as the left factor of the weights' gradient */
+    tl_matrix activated;       /* in a small layer, the right factor of that */
+    float *start;
+    int64_t size;
+} tiles;
 
-static void fetch_later(fetcher *f, int slot, tl_matrix m, int64_t first, int64_t end)
+/* Rows are an odd number of cache lines long, so that a column is spread over the cache. */
+static tl_matrix carve(tiles *t, int64_t rows, int64_t columns)
 {
-    m.rows = first < end && tl_has(m) ? TL_MIN(TILE, end - first) : 0;
-    m.data = m.rows > 0 ? row_of(m, first) : NULL;
-    f->left[slot] = m.rows > 0 && m.stride == m.columns ? tl_float_matrix(m.data, 1, m.rows * m.columns) : m;
-    f->at = f->end;
+    int64_t line = TL_CACHE_LINE / sizeof(float);
+    tl_matrix m = {t->start ? t->start + t->size : NULL, rows, columns, tl_round_up(columns, line) | line,
+                   TS_FLOAT32};
+    t->size += rows * m.stride;
+    return m;
 }
 
-TL_INLINE void fetch_lines(const float *from, int64_t count)
+static tiles lay_out(const tl_linear_job *job, float *start)
 {
-    for (int64_t c = 0; c < count; c += LINE)
-        __builtin_prefetch(from + c, 0, 2);
-}
+    bool backward = tl_has(job->gradient), normed = job->normed;
+    tiles t = {0};
+    t.start = start;
+    t.partial = carve(&t, 1, (int64_t)TILE * GROUP);
+    t.input = carve(&t, TILE, words_of(job->in));
+    if (normed)
+        t.row = carve(&t, 1, job->in);
+    if (!backward)
+        return t;
 
-static bool next_row(fetcher *f)
-{
-    for (tl_matrix *m = f->left; m < f->left + TL_COUNT(f->left); m++) {
-        if (m->rows > 0) {
-            f->at = m->data;
-            f->end = f->at + m->columns;
-            m->data = --m->rows > 0 ? row_of(*m, 1) : NULL;
-            return true;
-        }
+    t.gradient = carve(&t, TILE, words_of(job->out));
+    if (normed || job->gelu)
+        t.kept = carve(&t, TILE, normed ? job->in : words_of(job->in));
+    if (normed)
+        t.d_input = carve(&t, TILE, job->in);
+    if (tl_has(job->activated))
+        t.transposed = carve(&t, TILE, words_of(TL_MIN(ROWS_AT_ONCE, job->x.rows)));
+    if (tl_has(job->d_partial)) {
+        tl_matrix shape = packed_shape(TILE, job->in);
+        t.transposed = carve(&t, tl_round_up(job->out, LANES) + STRIP, words_of(TILE));
+        t.activated = carve(&t, shape.rows, shape.columns);
     }
-
-    return false;
+    return t;
 }
 
-TL_INLINE void fetch_some(fetcher *f)
+static int64_t scratch_size(const tl_linear_job *job)
 {
-    for (int64_t left = f->lines; left > 0 && (f->at < f->end || next_row(f)); left--, f->at += LINE)
-        __builtin_prefetch(f->at, 0, 2);
+    return lay_out(job, NULL).size;
 }
 
-/* The factors of a product c = a b. A strip is STRIP rows of a, and a panel is PANEL columns of b. Both may
- * reach into padding. */
+static tiles own_tiles(const tl_linear_job *job)
+{
+    return lay_out(job, row_of(job->scratch, tl_thread_index()));
+}
+
+/* The numbers that the rows of a left factor hold. */
+static tl_matrix numbers_in(tl_matrix words, int64_t rows, int64_t columns)
+{
+    return (tl_matrix){words.data, rows, columns, words.stride * PER_WORD,
+                       PER_WORD > 1 ? TS_BFLOAT16 : TS_FLOAT32};
+}
+
 typedef struct {
-    const float *a, *b;
-    int64_t rows, depth, columns;
-    int64_t a_strip, a_row, a_depth, b_depth,
-        b_panel; /* strides, in floats, to the next strip, row, step of depth or panel */
-} factors;
+    int64_t first, count;
+} share;
 
-TL_INLINE void multiply_strip(const factors *f, const float *a, const float *b, float *c, int64_t stride,
-                              bool add)
+/* One of `parts` shares of `count`, in whole multiples of `unit`. */
+static share share_of(int64_t count, int64_t part, int64_t parts, int64_t unit)
 {
-    vec sum[STRIP][2] = {0};
-    int64_t a_row = f->a_row, a_depth = f->a_depth, b_depth = f->b_depth;
-    for (int64_t i = 0; add && i < STRIP; i++)
-        for (int64_t j = 0; j < PANEL; j += LINE)
-            __builtin_prefetch(c + i * stride + j);
-#pragma GCC unroll 4
-    for (int64_t k = f->depth; k > 0; k--, a += a_depth, b += b_depth) {
-        vec left = load(b), right = load(b + LANES);
-#pragma GCC unroll 6
-        for (int64_t i = 0; i < STRIP; i++) {
-            sum[i][0] += a[i * a_row] * left;
-            sum[i][1] += a[i * a_row] * right;
-        }
-    }
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < STRIP; i++, c += stride) {
-        store(c, add ? load(c) + sum[i][0] : sum[i][0]);
-        store(c + LANES, add ? load(c + LANES) + sum[i][1] : sum[i][1]);
-    }
+    int64_t first = TL_MIN(tl_round_up(count * part / parts, unit), count);
+    return (share){first, TL_MIN(tl_round_up(count * (part + 1) / parts, unit), count) - first};
 }
 
-/* Prefetches between the strips: the rows that `ahead` lists or, if that is NULL because b is too large for
- * the cache, the next panel of b. */
-TL_INLINE void multiply(factors f, float *c, int64_t stride, bool add, fetcher *ahead)
+static tl_matrix rows_in(tl_matrix m, share rows)
 {
-    int64_t strips = tl_divide_up(f.rows, STRIP), share = tl_round_up(tl_divide_up(f.b_panel, strips), LINE);
-    for (int64_t j = 0; j < f.columns; j += PANEL) {
-        const float *b = f.b + j / PANEL * f.b_panel;
-        for (int64_t i = 0; i < strips; i++) {
-            if (ahead)
-                fetch_some(ahead);
-            else
-                fetch_lines(b + f.b_panel + i * share, share);
-            multiply_strip(&f, f.a + i * f.a_strip, b, c + i * STRIP * stride + j, stride, add);
-        }
+    return tl_rows(m, rows.first, rows.count);
+}
+
+static tl_matrix tile_after(tl_matrix m, share rows)
+{
+    int64_t first = rows.first + rows.count;
+    return first < m.rows ? tl_rows(m, first, TL_MIN(TILE, m.rows - first)) : TL_NO_MATRIX;
+}
+
+/* Writes the product's input for row r of x to row i of the tile, and what backward needs to t->kept, if
+ * there is that. Returns the factor of any norm. */
+static float load_input(const tl_linear_job *job, const tiles *t, int64_t r, int64_t i)
+{
+    typed_row x = row_at(job->x, r);
+    float *to = row_of(t->input, i), *kept = tl_has(t->kept) ? row_of(t->kept, i) : NULL;
+    if (job->gelu) {
+        gelu(to, kept, x, job->in);
+        return 1;
     }
-}
-
-/* c = tile times the first `columns` of packed weights that have `width`. */
-static __attribute__((noinline)) void times_weights(const float *tile, int64_t rows, int64_t depth,
-                                                    float *panels, int64_t width, int64_t columns, float *c,
-                                                    int64_t stride, fetcher *ahead)
-{
-    for (int64_t first = 0, row = stride_for(depth), panel; first < depth; first += DEPTH) {
-        const float *b = packed_row(panels, depth, width, first, &panel);
-        multiply((factors){.a = tile + first,
-                           .b = b,
-                           .rows = rows,
-                           .depth = panel / PANEL,
-                           .columns = columns,
-                           .a_strip = STRIP * row,
-                           .a_row = row,
-                           .a_depth = 1,
-                           .b_depth = PANEL,
-                           .b_panel = panel},
-                 c, stride, first > 0, ahead);
-    }
-}
-
-/* c = or += the transpose of one tile times another. */
-static __attribute__((noinline)) void add_outer(const float *g, int64_t out, const float *a, int64_t in,
-                                                int64_t rows, float *c, bool add, fetcher *ahead)
-{
-    multiply((factors){.a = g,
-                       .b = a,
-                       .rows = out,
-                       .depth = rows,
-                       .columns = in,
-                       .a_strip = STRIP,
-                       .a_row = 1,
-                       .a_depth = stride_for(out),
-                       .b_depth = stride_for(in),
-                       .b_panel = PANEL},
-             c, tl_round_up(in, PANEL), add, ahead);
-}
-
-/* In place. For backward, `slope` receives the derivative. Three short loops let the processor overlap more
- * of their long chains than one loop would. */
-TL_INLINE void gelu(float *row, int64_t width, float *slope, bool backward)
-{
-    enum { RUN = 16 };
-    for (int64_t first = 0; first < width; first += (int64_t)RUN * LANES) {
-        vec density[RUN], t[RUN];
-        int64_t count = TL_MIN(RUN, tl_round_up(width - first, LANES) / LANES);
-        for (int64_t i = 0; i < count; i++) {
-            vec x = load(row + first + i * LANES);
-            density[i] = x * x * -0.5F;
-            t[i] = 1 / TL_TAIL_DENOMINATOR((vec)((bits)x & 0x7fffffff));
-        }
-        for (int64_t i = 0; i < count; i++)
-            density[i] = exp_negative(density[i]);
-        for (int64_t i = 0, c = first; i < count; i++, c += LANES) {
-            vec x = load(row + c), peak = density[i] * TL_NORMAL_PEAK;
-            vec tail = TL_NORMAL_TAIL(peak, t[i]), below = choose((bits)(x < 0), tail, 1 - tail);
-            store(row + c, x * below);
-            if (backward)
-                store(slope + c, below + x * peak);
-        }
-    }
-}
-
-/* The input of the product. For backward, `kept` receives the standardised row or GELU's slope. */
-TL_INLINE float activate(const tl_linear_job *job, int64_t r, float *row, float *kept, bool backward)
-{
-    const float *x = row_of(job->x, r);
-    if (!job->norm_weight) {
-        memcpy(row, x, (size_t)job->in * sizeof *x);
-        if (job->gelu)
-            gelu(row, job->in, kept, backward);
+    if (!job->normed) {
+        pack_row(to, x, job->in);
         return 1;
     }
 
-    return normalise(job, r, x, row, backward ? kept : row);
+    float *row = t->row.data;
+    for (int64_t c = 0; x.is_bf16 && c < job->in; c += LANES)
+        store(row + c, load_until(x, c, job->in));
+    float factor = normalise(job, r, x.is_bf16 ? row : x.data, row, kept ? kept : row);
+    pack_row(to, (typed_row){.data = row}, job->in);
+    return factor;
 }
 
-/* Where a block's share of `count` rows starts. Shares are whole strips. */
-static int64_t first_of(const tl_linear_job *job, int64_t count, int64_t block)
-{
-    return TL_MIN(tl_round_up(count * block / job->blocks, STRIP), count);
-}
-
-static int64_t strips_in(int64_t rows, int64_t columns)
-{
-    return tl_divide_up(rows, STRIP) * tl_divide_up(columns, PANEL);
-}
-
-/* Rows are prefetched only if the weights stay in the cache without help. */
-static fetcher *if_small(const tl_linear_job *job, fetcher *ahead)
-{
-    return job->in * job->out <= TL_SMALL_LAYER ? ahead : NULL;
-}
-
-/* to = a + b + c, where b and c may be NULL, and any may be `to`. */
-TL_INLINE void finish_row(float *to, const float *a, const float *b, const float *c, int64_t width)
-{
-    int64_t i = 0;
-    for (; i + LANES <= width; i += LANES) {
-        vec sum = b ? load(a + i) + load(b + i) : load(a + i);
-        store(to + i, c ? sum + load(c + i) : sum);
-    }
-    for (; i < width; i++)
-        to[i] = a[i] + (b ? b[i] : 0) + (c ? c[i] : 0);
-}
-
-TL_INLINE const float *residual_at(const tl_linear_job *job, int64_t row)
-{
-    return tl_has(job->residual) ? row_of(job->residual, row) : NULL;
-}
-
-void TL_VARIANT(tl_linear_forward)(void *payload, int64_t begin, int64_t end)
+static void forward(void *payload, int64_t begin, int64_t end)
 {
     const tl_linear_job *job = payload;
-    int64_t in = job->in, out = job->out, last = first_of(job, job->x.rows, end);
-    int64_t in_stride = stride_for(in), out_stride = stride_for(out);
-    float *a = own_scratch(job), *product = a + TILE * in_stride;
-    fetcher ahead = {
-        .lines = TILE * (in + (tl_has(job->residual) ? 2 : 1) * out) / LINE / strips_in(TILE, out) + 1};
+    const tiles t = own_tiles(job);
     for (int64_t block = begin; block < end; block++) {
-        int64_t first = first_of(job, job->x.rows, block),
-                rows = first_of(job, job->x.rows, block + 1) - first;
-        for (int64_t r = 0; r < rows; r++)
-            activate(job, first + r, a + r * in_stride, NULL, false);
-        fetch_later(&ahead, 0, job->y, first, first + rows);
-        fetch_later(&ahead, 1, job->residual, first, first + rows);
-        fetch_later(&ahead, 2, job->x, first + rows, last);
-        if (rows > 0)
-            times_weights(a, rows, in, job->panels, out, out, product, out_stride, if_small(job, &ahead));
-        for (int64_t r = 0; r < rows; r++)
-            finish_row(row_of(job->y, first + r), product + r * out_stride, job->bias,
-                       residual_at(job, first + r), out);
+        share rows = share_of(job->x.rows, block, job->blocks, STRIP);
+        for (int64_t i = 0; i < rows.count; i++)
+            load_input(job, &t, rows.first + i, i);
+        multiply(&(product){.a = t.input,
+                            .b = job->panels,
+                            .depth = words_of(job->in),
+                            .bias = job->bias,
+                            .addend = rows_in(job->residual, rows),
+                            .out = rows_in(job->y, rows),
+                            .partial = t.partial.data,
+                            .ahead = {tile_after(job->x, rows)}});
     }
 }
 
-static void pack_activated(const tl_linear_job *job, int64_t row, const float *a)
+/* Writes the rows to the tile, and adds them to the gradient of the bias. */
+static void load_gradient(tl_matrix gradient, tl_matrix tile, float *d_bias)
 {
-    int64_t stride;
-    float *to = packed_row(job->activated, job->x.rows, job->in, row, &stride);
-    for (int64_t c = 0; c < job->in; c += PANEL, to += stride)
-        memcpy(to, a + c, PANEL * sizeof *a);
-}
-
-/* A tile's rows in a thread's scratch, each with the stride that stride_for gives. */
-typedef struct {
-    float *a;           /* the input of the product, and later its gradient */
-    float *kept;        /* the standardised input of a norm, or the slope of GELU */
-    float *gradient;    /* of the result */
-    float factor[TILE]; /* that standardised each row */
-} backward_tile;
-
-/* Repeats what comes before the product, copies the gradient, and adds that to the bias's. */
-TL_INLINE void load_tile(const tl_linear_job *job, backward_tile *t, int64_t first, int64_t rows,
-                         float *d_bias)
-{
-    int64_t out = job->out, in_stride = stride_for(job->in), out_stride = stride_for(out);
-    for (int64_t r = 0; r < rows; r++) {
-        t->factor[r] = activate(job, first + r, t->a + r * in_stride, t->kept + r * in_stride, true);
-        if (job->activated)
-            pack_activated(job, first + r, t->a + r * in_stride);
-
-        const float *gradient = row_of(job->gradient, first + r);
-        float *copy = t->gradient + r * out_stride;
-#pragma omp simd
-        for (int64_t c = 0; c < out; c++) {
-            float term = gradient[c];
-            copy[c] = term;
-            d_bias[c] += term;
-        }
-    }
-}
-
-/* Takes the gradient of the product's input back through any norm or GELU, and writes that of x. */
-TL_INLINE void store_tile(const tl_linear_job *job, const backward_tile *t, int64_t first, int64_t rows,
-                          float *d_norm)
-{
-    int64_t in = job->in, in_stride = stride_for(in);
-    for (int64_t r = 0; r < rows; r++) {
-        float *da = t->a + r * in_stride, *kept = t->kept + r * in_stride;
-        if (job->norm_weight)
-            through_norm(job, first + r, da, kept, t->factor[r], d_norm);
-        if (job->gelu) {
-#pragma omp simd
-            for (int64_t c = 0; c < in; c++)
-                da[c] *= kept[c];
-        }
-        if (tl_has(job->y))
-            finish_row(row_of(job->y, first + r), da, NULL, residual_at(job, first + r), job->y.columns);
-    }
-}
-
-/* How many columns of the gradient of the product's input are needed. A norm needs them all. */
-static int64_t columns_wanted(const tl_linear_job *job)
-{
-    if (!job->panels)
-        return 0;
-    return job->norm_weight ? job->in : job->y.columns;
-}
-
-static void backward_block(const tl_linear_job *job, int64_t block)
-{
-    int64_t in = job->in, out = job->out, in_stride = stride_for(in), wanted = columns_wanted(job);
-    int64_t start = first_of(job, job->x.rows, block), last = first_of(job, job->x.rows, block + 1);
-    backward_tile t;
-    t.a = own_scratch(job);
-    t.kept = t.a + TILE * in_stride;
-    t.gradient = t.kept + TILE * in_stride;
-
-    /* The block's own sums: of the vectors always, and of a small layer's weights. */
-    int64_t vectors = out + 2 * in * (1 + job->modulation.table.rows),
-            partial = tl_round_up(out, STRIP) * tl_round_up(in, PANEL);
-    float *d_vectors = job->d_vectors + block * vectors,
-          *d_weight = job->d_partial ? job->d_partial + block * partial : NULL;
-    memset(d_vectors, 0, (size_t)vectors * sizeof(float));
-    if (d_weight && start == last)
-        memset(d_weight, 0, (size_t)partial * sizeof(float));
-
-    int64_t strips = (d_weight ? strips_in(out, in) : 0) + strips_in(TILE, wanted);
-    fetcher ahead = {.lines = TILE * (in + wanted + out) / LINE / TL_MAX(strips, 1) + 1};
-    for (int64_t first = start; first < last; first += TILE) {
-        int64_t rows = TL_MIN(TILE, last - first);
-        load_tile(job, &t, first, rows, d_vectors);
-        fetch_later(&ahead, 0, job->y, first, last);
-        fetch_later(&ahead, 1, job->x, first + TILE, last);
-        fetch_later(&ahead, 2, job->gradient, first + TILE, last);
-
-        if (d_weight)
-            add_outer(t.gradient, out, t.a, in, rows, d_weight, first > start, &ahead);
-        if (wanted > 0) {
-            times_weights(t.gradient, rows, out, job->panels, in, wanted, t.a, in_stride,
-                          if_small(job, &ahead));
-            store_tile(job, &t, first, rows, d_vectors + out);
-        }
-    }
-}
-
-void TL_VARIANT(tl_linear_backward)(void *job, int64_t begin, int64_t end)
-{
-    for (int64_t block = begin; block < end; block++)
-        backward_block(job, block);
-}
-
-/* Some rows and columns of the gradient, as [strip, row, column in the strip]. */
-static void pack_strips(tl_matrix part, float *strips)
-{
-    for (int64_t r = 0; r < part.rows; r++) {
-        const float *from = row_of(part, r);
-        fetch_lines(row_of(part, TL_MIN(r + 8, part.rows - 1)), part.columns);
+    typed_row sums = {.data = d_bias};
+    int64_t width = gradient.columns;
+    for (int64_t i = 0; i < gradient.rows; i++) {
+        typed_row from = row_at(gradient, i);
         int64_t c = 0;
-        for (; c + STRIP <= part.columns; c += STRIP)
-            memcpy(strips + c * part.rows + r * STRIP, from + c, STRIP * sizeof *from);
-        for (int64_t i = 0; c < part.columns && i < STRIP; i++)
-            strips[c * part.rows + r * STRIP + i] = c + i < part.columns ? from[c + i] : 0;
+        for (; c + LANES <= width; c += LANES)
+            store(d_bias + c, load(d_bias + c) + load_typed(from, c));
+        store_until(sums, c, width, load_until(sums, c, width) + load_until(from, c, width));
+        pack_row(row_of(tile, i), from, width);
     }
 }
 
-void TL_VARIANT(tl_linear_weights)(void *payload, int64_t begin, int64_t end)
+/* Takes row i of t->d_input back through the norm, and writes the gradient of x, if that is wanted. */
+static void finish_norm(const tl_linear_job *job, const tiles *t, int64_t r, int64_t i, float factor,
+                        float *d_norm)
 {
-    const tl_linear_job *job = payload;
-    int64_t rows = job->x.rows, stride = stride_for(job->in), panel;
-    float *sums = own_scratch(job), *strips = sums + TILE * stride;
-    for (int64_t block = begin; block < end; block++) {
-        int64_t first = first_of(job, job->out, block), count = first_of(job, job->out, block + 1) - first;
-        for (int64_t row = 0; count > 0 && row < rows; row += DEPTH) {
-            const float *b = packed_row(job->activated, rows, job->in, row, &panel);
-            int64_t depth = panel / PANEL;
-            pack_strips((tl_matrix){row_of(job->gradient, row) + first, depth, count, job->gradient.stride,
-                                    TS_FLOAT32},
-                        strips);
-            multiply((factors){.a = strips,
-                               .b = b,
-                               .rows = count,
-                               .depth = depth,
-                               .columns = job->in,
-                               .a_strip = STRIP * depth,
-                               .a_row = 1,
-                               .a_depth = STRIP,
-                               .b_depth = PANEL,
-                               .b_panel = panel},
-                     sums, stride, row > 0, NULL);
-        }
-        for (int64_t r = 0; r < count; r++)
-            finish_row(row_of(job->d_weight, first + r), row_of(job->d_weight, first + r), sums + r * stride,
-                       NULL, job->in);
+    float *dx = row_of(t->d_input, i);
+    through_norm(job, r, dx, row_of(t->kept, i), factor, d_norm);
+    for (int64_t c = 0, width = job->y.columns; c < width; c += LANES) {
+        vec extra = tl_has(job->residual) ? load_until(row_at(job->residual, r), c, width) : splat(0);
+        store_until(row_at(job->y, r), c, width, load(dx + c) + extra);
     }
 }
+
+/* Adds the tile's terms to the gradient of a small layer's weights, or starts that with them. */
+static void add_to_weights(const tl_linear_job *job, const tiles *t, share rows, tl_matrix input,
+                           tl_matrix d_weight, bool add)
+{
+    pack_panels(t->activated, 0, input, true);
+    pack_rows_transposed(t->transposed.data, t->transposed.stride,
+                         numbers_in(t->gradient, rows.count, job->out));
+    multiply(&(product){.a = t->transposed,
+                        .b = t->activated,
+                        .depth = words_of(rows.count),
+                        .addend = add ? d_weight : TL_NO_MATRIX,
+                        .out = d_weight,
+                        .partial = t->partial.data});
+}
+
+/* `d_weight` is the block's own gradient of a small layer's weights, and has terms already if `add`. */
+static void backward_tile(const tl_linear_job *job, const tiles *t, share rows, float *d_vectors,
+                          tl_matrix d_weight, bool add)
+{
+    float factors[TILE];
+    load_gradient(rows_in(job->gradient, rows), t->gradient, d_vectors);
+    tl_matrix input = rows_in(job->x, rows);
+    if (job->normed || job->gelu) {
+        for (int64_t i = 0; i < rows.count; i++)
+            factors[i] = load_input(job, t, rows.first + i, i);
+        input = numbers_in(t->input, rows.count, job->in);
+    }
+
+    if (tl_has(job->activated))
+        pack_panels(job->activated, rows.first, input, rows.first + rows.count == job->x.rows);
+    if (tl_has(d_weight))
+        add_to_weights(job, t, rows, input, d_weight, add);
+    if (!tl_has(job->panels))
+        return;
+
+    product p = {.a = t->gradient,
+                 .b = job->panels,
+                 .depth = words_of(job->out),
+                 .partial = t->partial.data,
+                 .ahead = {tile_after(job->gradient, rows), tile_after(job->x, rows)}};
+    if (job->normed) {
+        p.out = tl_rows(t->d_input, 0, rows.count);
+    } else {
+        p.factors = job->gelu ? numbers_in(t->kept, rows.count, job->in) : TL_NO_MATRIX;
+        p.addend = rows_in(job->residual, rows);
+        p.out = rows_in(job->y, rows);
+    }
+    multiply(&p);
+    for (int64_t i = 0; job->normed && i < rows.count; i++)
+        finish_norm(job, t, rows.first + i, i, factors[i], d_vectors + job->out);
+}
+
+static void backward(void *payload, int64_t begin, int64_t end)
+{
+    const tl_linear_job job = *(tl_linear_job *)payload; /* a copy cannot alias the outputs */
+    const tiles t = own_tiles(&job);
+    for (int64_t block = begin; block < end; block++) {
+        share rows = share_of(job.x.rows, block, job.blocks, STRIP);
+        float *d_vectors = row_of(job.d_vectors, block);
+        tl_matrix d_weight = tl_rows(job.d_partial, block * job.out, job.out);
+        memset(d_vectors, 0, (size_t)job.d_vectors.columns * sizeof(float));
+        if (tl_has(d_weight) && rows.count == 0)
+            memset(d_weight.data, 0, (size_t)(job.out * d_weight.stride) * sizeof(float));
+
+        for (int64_t done = 0; done < rows.count; done += TILE)
+            backward_tile(&job, &t, (share){rows.first + done, TL_MIN(TILE, rows.count - done)}, d_vectors,
+                          d_weight, done > 0);
+    }
+}
+
+/* The part of the gradient that a turn of `weights` takes as its left factor. Each item has `turns` of them.
+ */
+static tl_matrix gradient_of_turn(const tl_linear_job *job, int64_t turn, int64_t turns)
+{
+    int64_t block = turn / turns / job->parts;
+    if (block >= job->blocks)
+        return TL_NO_MATRIX;
+    share outputs = share_of(job->out, block, job->blocks, STRIP),
+          rows = share_of(job->x.rows, turn % turns, turns, SPAN);
+    return tl_part_of(job->gradient, rows.first, rows.count, outputs.first, outputs.count);
+}
+
+static void weights(void *payload, int64_t begin, int64_t end)
+{
+    const tl_linear_job *job = payload;
+    const tiles t = own_tiles(job);
+    int64_t turns = tl_divide_up(job->x.rows, ROWS_AT_ONCE);
+    for (int64_t turn = begin * turns; turn < end * turns; turn++) {
+        int64_t item = turn / turns;
+        share outputs = share_of(job->out, item / job->parts, job->blocks, STRIP),
+              inputs = share_of(job->in, item % job->parts, job->parts, PANEL),
+              rows = share_of(job->x.rows, turn % turns, turns, SPAN);
+        tl_matrix own = tl_part_of(job->d_weight, outputs.first, outputs.count, inputs.first, inputs.count);
+
+        pack_rows_transposed(t.transposed.data, t.transposed.stride, gradient_of_turn(job, turn, turns));
+        multiply(&(product){
+            .a = t.transposed,
+            .b = tl_part_of(job->activated, inputs.first / PANEL, 1, rows.first / PER_WORD * PANEL, 1),
+            .depth = words_of(rows.count),
+            .addend = own,
+            .out = own,
+            .partial = t.partial.data,
+            .ahead = {gradient_of_turn(job, turn + 1, turns)}});
+    }
+}
+
+const tl_linear_kernels TL_VARIANT(tl_linear_kernels) = {.name = TL_ISA_NAME,
+                                                         .tile = TILE,
+                                                         .packed_shape = packed_shape,
+                                                         .scratch_size = scratch_size,
+                                                         .pack = pack,
+                                                         .forward = forward,
+                                                         .backward = backward,
+                                                         .weights = weights};

@@ -1,59 +1,12 @@
-/* small_product.h: products of matrices that fit the first cache, with sums in float32.
- *
- * A factor consists of words of 32 bits. A word is one float32 or, where the build defines TL_BF16_FACTORS,
- * two bfloat16 that follow each other along the depth of the product. */
+/* small_product.h: products of matrices that fit the first cache, with sums in float32. */
 #pragma once
-#include "kernels/cpu/vector.h"
-
-#ifdef TL_BF16_FACTORS
-enum { PER_WORD = 2 };
-
-/* The words of PER_WORD vectors that follow each other in a row. */
-TL_INLINE vec words_along(const vec *v)
-{
-    return (vec)_mm512_cvtne2ps_pbh(v[1], v[0]);
-}
-
-/* The words of the same vector of PER_WORD rows. */
-TL_INLINE vec words_across(const vec *v)
-{
-    const bits lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return (vec)_mm512_permutexvar_epi16((__m512i)(lane | (lane + LANES) << 16), (__m512i)words_along(v));
-}
-
-TL_INLINE vec multiply_add(vec sum, vec a, vec b)
-{
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-}
+#include "kernels/cpu/words.h"
 
 /* The values that a factor would hold. */
 TL_INLINE vec as_factor(vec v)
 {
-    return from_bf16(to_bf16(v));
+    return PER_WORD > 1 ? from_bf16(to_bf16(v)) : v;
 }
-#else
-enum { PER_WORD = 1 };
-
-TL_INLINE vec words_along(const vec *v)
-{
-    return *v;
-}
-
-TL_INLINE vec words_across(const vec *v)
-{
-    return *v;
-}
-
-TL_INLINE vec multiply_add(vec sum, vec a, vec b)
-{
-    return sum + a * b;
-}
-
-TL_INLINE vec as_factor(vec v)
-{
-    return v;
-}
-#endif
 
 /* The vectors of sums that stay in registers. The rows of a product are a multiple of ROW_STEP. */
 #if defined(__AVX512F__)
@@ -91,9 +44,8 @@ TL_INLINE void multiply_part(small_product p, int64_t row, int64_t column, int r
     for (int64_t k = p.depth; k > 0; k--, a += p.a_depth, b += p.columns) {
 #pragma GCC unroll 16
         for (int64_t s = 0; s < (int64_t)rows * vectors; s++) {
-            uint32_t word;
-            memcpy(&word, a + s / vectors * p.a_row, sizeof word);
-            sums[s] = multiply_add(sums[s], (vec)(word + (bits){0}), load(b + s % vectors * LANES));
+            sums[s] =
+                multiply_add(sums[s], splat_word(a + s / vectors * p.a_row), load(b + s % vectors * LANES));
         }
     }
 
@@ -122,33 +74,6 @@ TL_INLINE void multiply_small(small_product p)
         column = multiply_panels(p, column, 2);
     if (SUMS / ROW_STEP > 1)
         multiply_panels(p, column, 1);
-}
-
-#if LANES == 16
-#define ZIP(a, b, i)                                                                                         \
-    __builtin_shufflevector(a, b, (i), (i) + 16, (i) + 1, (i) + 17, (i) + 2, (i) + 18, (i) + 3, (i) + 19,    \
-                            (i) + 4, (i) + 20, (i) + 5, (i) + 21, (i) + 6, (i) + 22, (i) + 7, (i) + 23)
-#else
-#define ZIP(a, b, i)                                                                                         \
-    __builtin_shufflevector(a, b, (i), (i) + 8, (i) + 1, (i) + 9, (i) + 2, (i) + 10, (i) + 3, (i) + 11)
-#endif
-
-/* Of LANES rows of LANES words. Each round interleaves the first half of the rows with the second. */
-TL_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride)
-{
-    vec rows[LANES], next[LANES];
-    for (int64_t i = 0; i < LANES; i++)
-        rows[i] = load(from + i * from_stride);
-    for (int round = 1; round < LANES; round *= 2) {
-        for (int64_t i = 0; i < LANES / 2; i++) {
-            next[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
-            next[2 * i + 1] = ZIP(rows[i], rows[i + LANES / 2], LANES / 2);
-        }
-        for (int64_t i = 0; i < LANES; i++)
-            rows[i] = next[i];
-    }
-    for (int64_t i = 0; i < LANES; i++)
-        store(to + i * to_stride, rows[i]);
 }
 
 /* Both sides are whole vectors. */

@@ -11,6 +11,10 @@
 
 #define TL_INLINE static inline __attribute__((always_inline))
 
+#define TL_QUOTE_(word) #word
+#define TL_QUOTE(word) TL_QUOTE_(word)
+#define TL_ISA_NAME TL_QUOTE(TL_ISA)
+
 /* TL_WIDEST, from the build, is the width of the instruction set. It is used unless the file has asked for
  * others. */
 #ifndef LANES

@@ -1,7 +1,7 @@
 /* gelu.h: GELU and its slope from tables, which is a third of the work of kernels/series.h. The errors are
  * under 1e-4 |x| and 4e-4, and so less than a product in bfloat16 rounds away. */
 #pragma once
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/factors.h"
 
 /* A function of a = |x|, as a quadratic in a for each interval of a third up to 5, and zero beyond. Each
  * quadratic agrees with the function at the three Chebyshev points of its interval. */
@@ -56,4 +56,15 @@ TL_INLINE vec gelu_slope(vec x)
 {
     vec below_zero = look_up(&SLOPE, limited_size(x));
     return _mm512_mask_sub_ps(below_zero, _mm512_cmp_ps_mask(x, splat(0), _CMP_GT_OQ), splat(1), below_zero);
+}
+
+/* Writes GELU of x as a row of a left factor, and its slope likewise unless that is NULL. */
+TL_INLINE void gelu(float *to, float *slope, typed_row from, int64_t width)
+{
+    for (int64_t c = 0; c < width; c += SPAN) {
+        vec low = load_until(from, c, width), high = load_until(from, c + LANES, width);
+        store(to + c / PER_WORD, words_along((vec[]){gelu_value(low), gelu_value(high)}));
+        if (slope)
+            store(slope + c / PER_WORD, words_along((vec[]){gelu_slope(low), gelu_slope(high)}));
+    }
 }

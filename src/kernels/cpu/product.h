@@ -1,0 +1,206 @@
+/* product.h: a product of one thread's, in blocks that stay in its caches.
+ *
+ * A run of a panel stays in the first cache while all strips pass, and the next one is fetched meanwhile. The
+ * runs of those strips, and the sums of a group of panels, stay in the second cache. */
+#pragma once
+#include "kernels/cpu/factors.h"
+
+#ifndef X_TILE
+#define X_TILE 96
+#define X_GROUP 512
+#endif
+/* The rows that are multiplied at once, and the columns of a group. */
+enum { TILE = X_TILE, GROUP = X_GROUP };
+
+/* out = (a b + bias) * factors + addend. The last three may be missing, and `addend` may be `out`. */
+typedef struct {
+    tl_matrix a;   /* the left factor, in words; it has room for whole strips */
+    tl_matrix b;   /* the right factor */
+    int64_t depth; /* in words */
+    const float *bias;
+    tl_matrix factors, addend, out;
+    float *partial; /* [TILE x GROUP], for the sums between runs; with more rows, the depth must be one run */
+    tl_matrix ahead[2]; /* what the thread reads next */
+} product;
+
+/* Brings matrices into the cache, a few lines between two strips. */
+typedef struct {
+    tl_matrix left[2];
+    int64_t lines;        /* at a time */
+    const char *at, *end; /* of the row at hand, or of several that follow each other */
+} fetcher;
+
+static fetcher fetcher_for(const product *p, int64_t strips)
+{
+    fetcher f = {0};
+    for (size_t i = 0; i < TL_COUNT(f.left); i++) {
+        tl_matrix m = p->ahead[i];
+        if (!tl_has(m) || m.rows == 0)
+            continue;
+        f.left[i] = m.stride == m.columns ? (tl_matrix){m.data, 1, m.rows * m.columns, 0, m.type} : m;
+        f.lines +=
+            tl_divide_up(m.rows * tl_divide_up(m.columns * tl_type_size(m.type), TL_CACHE_LINE), strips);
+    }
+    return f;
+}
+
+static bool next_row(fetcher *f)
+{
+    for (tl_matrix *m = f->left; m < f->left + TL_COUNT(f->left); m++) {
+        if (m->rows > 0) {
+            f->at = m->data;
+            f->end = f->at + m->columns * tl_type_size(m->type);
+            *m = tl_rows(*m, 1, m->rows - 1);
+            return true;
+        }
+    }
+    f->lines = 0;
+    return false;
+}
+
+TL_INLINE void fetch_some(fetcher *f)
+{
+    for (int64_t left = f->lines; left > 0 && (f->at < f->end || next_row(f)); left--, f->at += TL_CACHE_LINE)
+        __builtin_prefetch(f->at, 0, 2);
+}
+
+/* The place of a strip's sums in a matrix of the result's shape, which may be missing. */
+typedef struct {
+    char *at;
+    int64_t stride; /* in bytes */
+    bool is_bf16;
+} patch;
+
+TL_INLINE patch patch_of(tl_matrix m, int64_t column)
+{
+    int64_t size = PER_WORD > 1 ? tl_type_size(m.type) : 4;
+    return tl_has(m) ? (patch){(char *)m.data + column * size, m.stride * size, size == 2} : (patch){0};
+}
+
+TL_INLINE typed_row patch_row(patch p, int64_t row)
+{
+    return (typed_row){p.at + row * p.stride, PER_WORD > 1 && p.is_bf16};
+}
+
+TL_INLINE void fetch_patch(patch p, int64_t row, int64_t rows)
+{
+    for (int64_t r = row; p.at && r < row + rows; r++) {
+        const char *at = patch_row(p, r).data;
+        for (int64_t offset = 0; offset < PANEL * 4 / PER_WORD; offset += TL_CACHE_LINE) {
+            __builtin_prefetch(at + offset);
+            if (PER_WORD > 1 && !p.is_bf16)
+                __builtin_prefetch(at + offset + PANEL * 2);
+        }
+    }
+}
+
+/* Where the sums of one run of a panel go: out = (sums + start + earlier) * factors + addend. */
+typedef struct {
+    vec start[VECTORS];
+    patch earlier, factors, addend, out;
+    int64_t width;
+} destination;
+
+TL_INLINE void finish_row(const destination *d, int64_t row, const vec sums[VECTORS], int64_t width)
+{
+    vec v[VECTORS];
+    for (int64_t j = 0; j < VECTORS; j++)
+        v[j] = sums[j] + d->start[j];
+    for (int64_t j = 0; d->earlier.at && j < VECTORS; j++)
+        v[j] += load((float *)patch_row(d->earlier, row).data + j * LANES);
+    for (int64_t j = 0; d->factors.at && j < VECTORS; j++)
+        v[j] *= load_until(patch_row(d->factors, row), j * LANES, width);
+    for (int64_t j = 0; d->addend.at && j < VECTORS; j++)
+        v[j] += load_until(patch_row(d->addend, row), j * LANES, width);
+    for (int64_t j = 0; j < VECTORS; j++)
+        store_until(patch_row(d->out, row), j * LANES, width, v[j]);
+}
+
+static __attribute__((noinline)) void finish_edge(destination d, int64_t row, int64_t rows,
+                                                  vec sums[STRIP][VECTORS])
+{
+    for (int64_t i = 0; i < rows; i++)
+        finish_row(&d, row + i, sums[i], d.width);
+}
+
+/* The words from `first` on of the panel that starts at `column`. */
+typedef struct {
+    int64_t column, first, depth;
+} run;
+
+TL_INLINE destination destination_of(const product *p, run r)
+{
+    patch partial = {(char *)(p->partial + r.column % GROUP * TILE), PANEL * sizeof(float), false};
+    destination d = {.earlier = r.first > 0 ? partial : (patch){0}, .out = partial, .width = PANEL};
+    if (r.first + r.depth < p->depth)
+        return d;
+
+    for (int64_t j = 0; p->bias && j < VECTORS; j++)
+        d.start[j] = load_until((typed_row){.data = (float *)p->bias}, r.column + j * LANES, p->out.columns);
+    d.factors = patch_of(p->factors, r.column);
+    d.addend = patch_of(p->addend, r.column);
+    d.out = patch_of(p->out, r.column);
+    d.width = TL_MIN(PANEL, p->out.columns - r.column);
+    return d;
+}
+
+TL_INLINE const float *words_in(const product *p, run r)
+{
+    return row_of(p->b, r.column / PANEL) + r.first * PANEL;
+}
+
+/* The runs of one depth go through the panels of a group. After the last run comes one beyond the columns. */
+TL_INLINE run run_after(const product *p, run r, int64_t longest)
+{
+    int64_t group = r.column / GROUP * GROUP;
+    if (r.column + PANEL < TL_MIN(group + GROUP, p->out.columns))
+        return (run){r.column + PANEL, r.first, r.depth};
+    if (r.first + r.depth < p->depth)
+        return (run){group, r.first + r.depth, TL_MIN(longest, p->depth - r.first - r.depth)};
+    return (run){r.column + PANEL, 0, longest};
+}
+
+TL_INLINE void multiply_run(const product *p, run r, const float *next, int64_t pace, fetcher *ahead)
+{
+    const destination d = destination_of(p, r);
+    const float *b = words_in(p, r);
+    for (int64_t row = 0; row < p->out.rows; row += STRIP) {
+        int64_t rows = TL_MIN(STRIP, p->out.rows - row);
+        fetch_some(ahead);
+        fetch_patch(d.out, row, rows);
+        fetch_patch(d.factors, row, rows);
+        if (d.addend.at != d.out.at)
+            fetch_patch(d.addend, row, rows);
+
+        _Alignas(TL_CACHE_LINE) vec sums[STRIP][VECTORS];
+        multiply_strip(sums, row_of(p->a, row) + r.first, p->a.stride, b, r.depth,
+                       (const char *)next + row / STRIP * (r.depth / STEP) * pace, pace);
+        if (rows < STRIP || d.width < PANEL) {
+            finish_edge(d, row, rows, sums);
+            continue;
+        }
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < STRIP; i++)
+            finish_row(&d, row + i, sums[i], PANEL);
+    }
+}
+
+static __attribute__((noinline)) void multiply(const product *given)
+{
+    const product p = *given; /* a copy cannot alias the result */
+    if (p.out.rows == 0 || p.out.columns == 0)
+        return;
+    int64_t strips = tl_divide_up(p.out.rows, STRIP), runs = tl_divide_up(p.depth, DEPTH);
+    int64_t longest = tl_round_up(tl_divide_up(p.depth, runs), STEP),
+            pace = (int64_t)sizeof(float) * STEP * PANEL / strips;
+    fetcher ahead = fetcher_for(&p, strips * runs * tl_divide_up(p.out.columns, PANEL));
+
+    begin_strips();
+    for (run r = {.depth = longest}; r.column < p.out.columns;) {
+        /* The next tile starts with the first run again. */
+        run next = run_after(&p, r, longest);
+        multiply_run(&p, r, next.column < p.out.columns ? words_in(&p, next) : p.b.data, pace, &ahead);
+        r = next;
+    }
+    end_strips();
+}
