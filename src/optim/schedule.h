@@ -3,6 +3,10 @@
 #include "checkpoint/checkpoint.h"
 #include "recipe/recipe.h"
 
+/* A run of fewer steps than the first validates at the usual interval and on every date, unless its recipe
+ * says otherwise, and does not compare itself with its base. */
+enum { TL_FEWEST_SHOWN_STEPS = 30, TL_USUAL_VALIDATE_EVERY = 1000 };
+
 /* The rate is a straight rise from zero, then a cosine that spans all steps, the warm-up included. */
 double tl_schedule_rate(const tl_recipe *recipe, int64_t done);
 /* The steps of a training sample, after so many updates. */

@@ -100,8 +100,7 @@ typedef struct {
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
         double lora_scale, average;
-        int validate_every, validate_rollout, validate_samples, patience;
-        bool validate_base;
+        int validate_every, validate_rollout, validate_samples, compare_samples, patience;
         int checkpoint_every, keep_last;
         double checkpoint_minutes;
         int64_t time_limit;                      /* seconds; 0 for none */

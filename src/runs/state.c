@@ -2,9 +2,18 @@
 
 #include <math.h>
 
-static void close_memory(void *memory)
+static void release(void *object)
 {
-    tl_ctx_close(memory);
+    tl_run_state *state = object;
+    tl_ctx_close(&state->validation_memory);
+    json_decref(state->comparison);
+}
+
+void tl_run_state_set_comparison(tl_run_state *state, json_t *comparison)
+{
+    json_incref(comparison);
+    json_decref(state->comparison);
+    state->comparison = comparison;
 }
 
 void tl_run_state_set_validation(tl_run_state *state, const tl_validation *validation)
@@ -153,6 +162,8 @@ json_t *tl_run_state_json(tl_ctx *ctx, const tl_run_state *state)
                             json_integer(state->validations_without_gain));
     }
     json_object_set_new(description, "best", tl_best_json(state->best));
+    if (state->finished)
+        json_object_set(description, "comparison", state->comparison);
 
     json_object_set(description, "recipe", state->recipe);
     json_object_set(description, "parent", state->parent);
@@ -165,7 +176,7 @@ json_t *tl_run_state_json(tl_ctx *ctx, const tl_run_state *state)
 tl_run_state *tl_run_state_load(tl_ctx *ctx, const json_t *description)
 {
     tl_run_state *state = TL_NEW(ctx, tl_run_state, 1);
-    tl_own(ctx, &state->validation_memory, close_memory);
+    tl_own(ctx, state, release);
 
     state->run_id = tl_json_string(description, "run_id", "");
     state->device_chose_precision = json_is_true(tl_json_at(description, "device_chose_precision"));
@@ -187,6 +198,7 @@ tl_run_state *tl_run_state_load(tl_ctx *ctx, const json_t *description)
     state->validation = tl_validation_load(ctx, tl_json_at(description, "validation"));
     state->validations_without_gain = tl_json_int(description, "validations_without_gain", 0);
     state->best = tl_best_load(tl_json_at(description, "best"));
+    tl_run_state_set_comparison(state, tl_json_at(description, "comparison"));
 
     state->recipe = tl_json_at(description, "recipe");
     state->parent = tl_json_at(description, "parent");

@@ -39,6 +39,7 @@ typedef struct {
     tl_validation validation; /* the latest; change it with tl_run_state_set_validation */
     tl_best best;
     int validations_without_gain;
+    json_t *comparison; /* train/comparison.h, or NULL; change it with tl_run_state_set_comparison */
 
     /* Reports that the run only passes on to its files and its summary. The state borrows them. */
     json_t *recipe;        /* every setting, by dotted key */
@@ -59,6 +60,8 @@ json_t *tl_run_state_json(tl_ctx *ctx, const tl_run_state *state);
 
 /* Keeps a copy. */
 void tl_run_state_set_validation(tl_run_state *state, const tl_validation *validation);
+/* Keeps a reference. `comparison` may be NULL. */
+void tl_run_state_set_comparison(tl_run_state *state, json_t *comparison);
 /* Whether so many validations in a row have had no gain that train.patience has run out. */
 bool tl_run_state_has_stalled(const tl_run_state *state, const tl_recipe *recipe);
 

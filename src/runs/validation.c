@@ -13,6 +13,10 @@ static json_t *score_json(const tl_validation_score *score)
         json_object_set_new(json, "crps", tl_json_real(score->crps));
         json_object_set_new(json, "spread", tl_json_real(score->spread));
     }
+    if (!isnan(score->base_rmse))
+        json_object_set_new(json, "base_rmse", tl_json_real(score->base_rmse));
+    if (!isnan(score->base_crps))
+        json_object_set_new(json, "base_crps", tl_json_real(score->base_crps));
     return json;
 }
 
@@ -39,7 +43,9 @@ static tl_validation_score load_score(const json_t *stored)
                                  .persistence = tl_json_number(stored, "persistence", NAN),
                                  .of_ensemble = json_object_get(stored, "crps") != NULL,
                                  .crps = tl_json_number(stored, "crps", NAN),
-                                 .spread = tl_json_number(stored, "spread", NAN)};
+                                 .spread = tl_json_number(stored, "spread", NAN),
+                                 .base_rmse = tl_json_number(stored, "base_rmse", NAN),
+                                 .base_crps = tl_json_number(stored, "base_crps", NAN)};
 }
 
 tl_validation tl_validation_load(tl_ctx *ctx, const json_t *stored)
@@ -73,6 +79,37 @@ tl_validation tl_validation_copy(tl_ctx *ctx, const tl_validation *validation)
         score->variable = tl_format(ctx, "%s", score->variable);
     }
     return copy;
+}
+
+static bool share_area(const tl_validation_score *one, const tl_validation_score *other)
+{
+    return tl_equal(one->domain, other->domain) && tl_equal(one->area, other->area);
+}
+
+double tl_validation_ratio(const tl_validation *validation, const tl_validation_score *like)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < validation->n_scores; i++) {
+        const tl_validation_score *score = &validation->scores[i];
+        double logarithm = log(score->rmse / score->base_rmse);
+        if (isfinite(logarithm) && score->lead_hours == like->lead_hours && share_area(score, like)) {
+            sum += logarithm;
+            count++;
+        }
+    }
+    return count > 0 ? exp(sum / count) : NAN;
+}
+
+const char *tl_validation_against_base(tl_ctx *ctx, const tl_validation *validation)
+{
+    const tl_validation_score *last = NULL;
+    for (size_t i = 0; i < validation->n_scores; i++)
+        if (share_area(&validation->scores[i], validation->scores))
+            last = &validation->scores[i];
+    double ratio = last ? tl_validation_ratio(validation, last) : NAN;
+    if (!last || isnan(ratio))
+        return "";
+    return tl_format(ctx, "; RMSE %.2f of the base's (%s, %+g h)", ratio, last->area, last->lead_hours);
 }
 
 static void print_score(FILE *out, const tl_validation_score *score)

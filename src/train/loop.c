@@ -123,8 +123,8 @@ static void note_validation(tl_ctx *ctx, const loop *l, bool is_gain)
         verdict = ", the best so far";
     else if (step > 0 && best.step == 0 && loss >= best.loss)
         verdict = ", no better than before training";
-    tl_note(ctx, "validation  step %lld: loss %.5g%s%s", (long long)step, loss, verdict,
-            tl_progress_line_eraser(ctx));
+    tl_note(ctx, "validation  step %lld: loss %.5g%s%s%s", (long long)step, loss, verdict,
+            tl_validation_against_base(ctx, &l->state->validation), tl_progress_line_eraser(ctx));
 }
 
 /* Returns whether the run has gained since its best validation. */
@@ -208,12 +208,14 @@ static bool check_and_save(tl_ctx *ctx, loop *l, bool save_is_due)
         fail_as_diverged(ctx, l);
         return true;
     }
+    bool was_finished = t->state->step == l->first_step && l->state->finished;
+    if (finished && !was_finished && t->validates && t->task->conclude)
+        finished = t->task->conclude(ctx, t);
     if (finished)
         l->ending = TL_FINISHED;
 
     /* A validation without a gain needs no second save: a resumed run repeats it. */
     bool stopping = tl_comm_any(ctx, finished || tl_stop_requested(t->stop));
-    bool was_finished = t->state->step == l->first_step && l->state->finished;
     if ((stopping || gain) && !(finished && was_finished))
         save(ctx, l);
     else if (save_is_due)

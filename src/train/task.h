@@ -68,6 +68,9 @@ struct tl_task {
     /* Gives the weights their values, and any `moments` those of the base. Returns the transfer report. */
     json_t *(*load)(tl_ctx *ctx, tl_training *t, const tl_tensor *moments);
 
+    /* Adds the task's own files to the folder that a new run has just made. May be NULL. */
+    void (*add_files)(tl_ctx *ctx, tl_training *t);
+
     /* The loop calls these. */
 
     /* Comes before each step, outside the step's scope. What it opens lasts until `pause`. May be NULL. */
@@ -83,6 +86,9 @@ struct tl_task {
     tl_probe_losses (*probe)(tl_ctx *ctx, tl_training *t);
     /* Logs the result too, unless its loss is not finite. NULL if t->stop cut it short. */
     const tl_validation *(*validate)(tl_ctx *ctx, tl_training *t);
+    /* Follows the last validation of a run that has trained to its end. False if t->stop cut it short. May be
+     * NULL. */
+    bool (*conclude)(tl_ctx *ctx, tl_training *t);
     /* Sets the task's own fields of a checkpoint's description. It waits for no other rank. */
     void (*store)(tl_ctx *ctx, const tl_training *t, json_t *fields);
 };

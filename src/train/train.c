@@ -63,6 +63,8 @@ static void prepare(tl_ctx *ctx, tl_training *t)
 
     t->optimiser = tl_optimiser_new(ctx, job);
     t->task->prepare(ctx, t);
+    if (recipe->train.validate_every < 0)
+        recipe->train.validate_every = TL_USUAL_VALIDATE_EVERY;
     state->recipe = tl_recipe_json(ctx, recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
     if (recipe->train.patience > 0 && recipe->train.steps > 0 && !t->validates)
         tl_fail_usage(ctx, "train.patience needs validation; %s",
@@ -176,6 +178,8 @@ void tl_train_new_run(tl_ctx *ctx, const tl_task *task, tl_start start)
     tl_stop_catch_signals(t.stop);
     json_t *model_params = tl_json_own(ctx, task->model_params(t.job));
     tl_run_create(ctx, t.run, tl_task_snapshot(ctx, &t), model_params, start.options.command);
+    if (task->add_files)
+        task->add_files(ctx, &t);
     run_to_end(ctx, &t, start.summary);
 }
 

@@ -73,7 +73,9 @@ static void add_score(tl_ctx *ctx, const report *r, const cell *c)
                                    .lead_hours = (double)(c->lead * model->config->timestep) / 3600,
                                    .rmse = sqrt(c->terms.model * unit),
                                    .persistence = sqrt(c->terms.persistence * unit),
-                                   .of_ensemble = members > 1};
+                                   .of_ensemble = members > 1,
+                                   .base_rmse = NAN,
+                                   .base_crps = NAN};
     log_metric(ctx, r, c, domain, outside ? "rmse_outside" : "rmse", score->rmse);
     if (!score->of_ensemble)
         return;
