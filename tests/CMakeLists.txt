@@ -3,7 +3,8 @@ find_library(cmocka_LIBRARY cmocka REQUIRED)
 add_tlkit(tlkit_sanitized bin-sanitized -O1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
 file(GLOB suites CONFIGURE_DEPENDS unit/test_*.c)
-file(GLOB cuda_sources CONFIGURE_DEPENDS ../src/kernels/common/*.c ../src/kernels/cuda/attention.c)
+file(GLOB cuda_sources CONFIGURE_DEPENDS ../src/kernels/common/*.c ../src/kernels/cuda/attention.c
+  ../src/kernels/cuda/one_pass.c)
 foreach(library tlkit tlkit_sanitized)
   add_library(${library}_support STATIC unit/support.c unit/emulator.c ${cuda_sources})
   target_compile_definitions(${library}_support PRIVATE TL_EMULATED TL_ISA=emulated)

@@ -45,10 +45,40 @@ typedef struct {
     bool plain;      /* it has no noise, and all its runs are whole and aligned */
 } tl_activation_job;
 
+/* The scale s of kernels/fold.h. An item is a row, and all matrices have whole, aligned runs. Forward writes
+ * s x to out, with 1 in the last column. Backward turns the gradient of that into the gradient of x, in out,
+ * and G x into the rows whose product with x is twice the gradient of G. */
+typedef struct {
+    int group;
+    tl_matrix x, gram_x, out;
+    float per_channel, eps;
+    int64_t two_terms; /* the start of a run whose halves are two terms of the same numbers, or -1 */
+} tl_rescale_job;
+
+/* The runs of a row that a thread of a GPU holds in registers. */
+enum { TL_HELD_RUNS = 4 };
+
+/* A GPU's layer norm of whole rows, or its GELU, where all runs are whole and aligned.
+ *
+ * Forward, an item is a row: activated = norm(x + extra), and with `extra`, out receives that sum. Backward,
+ * out = the gradient of x + extra, and an item is a block of rows or, for GELU, one run of a block. GELU has
+ * no `extra` and nothing `rounded`, and one type for the rest. Any other result may be missing. */
+typedef struct {
+    int group;
+    int64_t block_rows;
+    const float *weight, *bias;
+    float eps, per_column;
+    tl_matrix x, extra, out, gradient;
+    tl_matrix activated;                    /* in backward, it has the memory of the gradient */
+    tl_matrix rounded;                      /* a copy of out */
+    tl_matrix sums, weight_sums, bias_sums; /* [block, column]: of out, and of the norm's gradients */
+} tl_one_pass_job;
+
 /* Rows of float32 that a thread of column_sums waits for together. */
 enum { TL_LOADS_AT_ONCE = 4 };
 
-/* An item is TL_LANES columns of a row of out, which receives the sum of `run` rows of a. */
+/* An item is TL_LANES columns of a row of out, which receives the sum of `run` rows of a. The threads
+ * of a group have equal shares of those rows. */
 typedef struct {
     int group;
     int64_t run;
@@ -248,12 +278,15 @@ tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
 // clang-format off
 #define TL_COMMON_KERNELS(X) \
     X(combine) X(activate) X(activate_backward) X(gelu) X(gelu_backward) X(column_sums) X(bound) \
-    X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse) X(add_ends) X(sum_edges)
+    X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse) X(add_ends) X(sum_edges) \
+    X(rescale) X(rescale_backward)
 // clang-format on
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)
-#define TL_GPU_KERNELS(X) X(attention_features) X(attention_edge_rows)
 // clang-format off
+#define TL_GPU_KERNELS(X) \
+    X(attention_features) X(attention_edge_rows) X(add_and_norm) X(norm_backward_and_sum) \
+    X(gelu_backward_and_sum)
 #define TL_CPU_KERNELS(X) \
     X(norm_forward) X(norm_backward) \
     X(add_ends_in_vectors) X(sum_edges_in_vectors) X(window_forward) X(window_backward)

@@ -51,4 +51,15 @@ static inline tl_matrix tl_columns(tl_matrix m, int64_t first, int64_t count)
 {
     return tl_part_of(m, 0, m.rows, first, count);
 }
+
+static inline tl_matrix tl_last_column(tl_matrix m)
+{
+    return tl_columns(m, m.columns - 1, 1);
+}
+
+/* A float32 vector of one row, as one column. */
+static inline tl_matrix tl_upright(tl_matrix vector)
+{
+    return tl_has(vector) ? tl_float_matrix(vector.data, vector.columns, 1) : vector;
+}
 #endif

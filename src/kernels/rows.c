@@ -82,11 +82,18 @@ void tl_accumulate_transposed(tl_workspace *w, tl_matrix out, tl_matrix a)
     combine_transposed(w, out, a, true);
 }
 
+/* Whether a thread of column_sums loads several rows at once. */
+static bool loads_at_once(const tl_sums_job *job)
+{
+    return !tl_has(job->x) && !tl_has(job->copy) && job->a.type == TS_FLOAT32 && tl_is_aligned(job->a);
+}
+
 static tl_cost cost_of_sums(const tl_sums_job *job)
 {
-    bool at_once =
-        !tl_has(job->x) && !tl_has(job->copy) && job->a.type == TS_FLOAT32 && tl_is_aligned(job->a);
-    effort e = {.of_thread = 150, .of_run = 50};
+    enum { EXCHANGE = 27 };
+    bool at_once = loads_at_once(job);
+    effort e = {.of_thread = 180 + (job->add ? ADDEND : 0) + EXCHANGE * __builtin_ctz((unsigned)job->group),
+                .of_run = 50};
     if (at_once)
         e.of_run = 13;
     else if (tl_has(job->x))
@@ -94,28 +101,31 @@ static tl_cost cost_of_sums(const tl_sums_job *job)
     else if (tl_has(job->copy))
         e.of_run = 83;
 
-    int64_t runs = tl_divide_up(job->a.columns, TL_LANES),
-            terms = TL_MIN(job->a.rows, job->run) * (job->width > 0 ? job->a.columns / job->width : 1);
+    int64_t runs = tl_divide_up(job->a.columns, TL_LANES), threads = job->out.rows * job->group,
+            terms = TL_MIN(job->a.rows, job->run / job->group) *
+                    (job->width > 0 ? job->a.columns / job->width : 1);
     return (tl_cost){
         TL_COST_SUMS,
         tl_bytes_of(job->a) + tl_bytes_of(job->x) + tl_bytes_of(job->copy) + tl_bytes_of(job->out),
-        .instructions = (double)runs * ((double)job->out.rows * e.of_thread + (double)job->a.rows * e.of_run),
+        .instructions = (double)runs * ((double)threads * e.of_thread + (double)job->a.rows * e.of_run),
         .waits = at_once ? tl_divide_up(terms, TL_LOADS_AT_ONCE) : terms};
 }
 
-/* A tree of sums: each launch adds runs of 32 rows, until one run is left, which is added to `out`. */
+/* A tree of sums: each launch adds runs of 32 rows, until one run is left, which is added to `out`. On a GPU,
+ * a group of threads takes the last levels in one launch. */
 static void add_sums(tl_workspace *w, tl_matrix out, tl_sums_job job)
 {
-    enum { RUN = 32 };
+    enum { RUN = 32, MOST_FOR_A_GROUP = 2 * RUN * TL_WARP };
     tl_mark mark = w->used;
     while (tl_has(out) && !job.add) {
-        job.group = 1;
-        job.run = RUN;
-        job.add = job.a.rows <= RUN;
-        job.out = job.add ? out : tl_scratch(w, tl_divide_up(job.a.rows, RUN), out.columns);
+        int64_t rows = job.a.rows;
+        job.add = rows <= (tl_like_gpu(w->on) && loads_at_once(&job) ? MOST_FOR_A_GROUP : RUN);
+        job.group = job.add ? tl_group_for(tl_divide_up(rows, RUN) * TL_LANES) : 1;
+        job.run = job.add ? tl_round_up(rows, job.group) : RUN;
+        job.out = job.add ? out : tl_scratch(w, tl_divide_up(rows, RUN), out.columns);
         tl_charge(w, cost_of_sums(&job));
         tl_launch(w, w->on.kernels->column_sums, &job, job.out.rows * tl_divide_up(out.columns, TL_LANES),
-                  TL_MIN(job.a.rows, RUN) * TL_LANES);
+                  TL_MIN(rows, RUN) * TL_LANES);
         job = (tl_sums_job){.a = job.out, .add = job.add};
     }
     w->used = mark;

@@ -6,10 +6,12 @@
 #include "base/random.h"
 #include "kernels/attention.h"
 #include "kernels/edges.h"
+#include "kernels/fold.h"
 #include "kernels/fused.h"
 #include "kernels/loss.h"
 #include "kernels/noise.h"
 #include "kernels/norm.h"
+#include "kernels/one_pass.h"
 #include "kernels/reference.h"
 #include "kernels/window.h"
 
@@ -170,6 +172,40 @@ static void check_modulation(bench *b, int64_t rows, int64_t in)
     compare(b, y.value, plain);
     compare_gradients(b, plain, g.tensor,
                       LEAVES(x, layer.linear.weight, layer.norm.weight, layer.norm.bias, noise, table));
+}
+
+static void check_fold(bench *b, int64_t rows, int64_t channels)
+{
+    tl_workspace *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t out = b->problem.out, inputs = tl_round_up(out + 1, TL_LANES);
+    tl_fold fold = {.embedding = draw(b, TS_FLOAT32, channels, inputs, 1), .two_terms = -1};
+    fold.norm = (tl_layer){draw(b, TS_FLOAT32, 1, channels, 1), .bias = draw(b, TS_FLOAT32, 1, channels, 1)};
+    fold.linear = (tl_layer){draw(b, TS_FLOAT32, out, channels, 1), .bias = draw(b, TS_FLOAT32, 1, out, 1)};
+    tl_weights x = draw(b, TS_FLOAT32, rows, inputs - 1, 2), g = draw(b, tl_storage(w->on), rows, out, 1);
+    tl_matrix both = tl_scratch(w, rows, 2 * inputs), y = tl_take(w, rows, out, tl_storage(w->on), true);
+    tl_assign(w, both, x.value);
+    tl_clear(w, tl_last_column(fold.embedding.value));
+
+    tl_fold_prepare(w, &fold, tl_fold_form(w, &fold, false), TL_FORWARD | TL_BACKWARD);
+    tl_fold_begin_rows(w, &fold, both);
+    tl_fold_forward(w, &fold, both, y);
+    tl_assign(w, x.gradient, tl_fold_backward(w, &fold, both, g.value, true));
+    tl_fold_finish(w, &fold);
+    tl_clear(w, tl_last_column(fold.embedding.gradient));
+    if (!tl_live(w))
+        return;
+
+    tl_tensor embedded =
+        TL_OP("linear", TL_T(x.tensor), TL_T(tl_narrow(ctx, fold.embedding.tensor, 1, 0, inputs - 1)));
+    tl_tensor a = tl_reference_activate(ctx, embedded, as_vector(ctx, fold.norm.weight),
+                                        as_vector(ctx, fold.norm.bias));
+    tl_tensor plain =
+        TL_OP("linear", TL_T(a), TL_T(fold.linear.weight.tensor), TL_T(as_vector(ctx, fold.linear.bias)));
+    compare(b, y, plain);
+    compare_gradients(
+        b, plain, g.tensor,
+        LEAVES(x, fold.embedding, fold.norm.weight, fold.norm.bias, fold.linear.weight, fold.linear.bias));
 }
 
 /* Of 2 to 50 members, in two groups, against the definition's first form. */
@@ -364,6 +400,45 @@ static void check_norm(bench *b, int64_t rows, int64_t channels)
     compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight, norm.bias));
 }
 
+/* Takes 2 turns: GELU, and a norm behind a sum. A CPU has no such kernels. */
+static void check_one_pass(bench *b, int64_t rows, int64_t channels)
+{
+    tl_workspace *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    if (!tl_like_gpu(w->on))
+        return;
+    int64_t normed = (int64_t)(b->problem.seed % 2);
+    channels = tl_round_up(channels, TL_LANES);
+    ts_dtype narrow = w->on.products, type = normed ? TS_FLOAT32 : narrow;
+    tl_layer norm = {draw(b, TS_FLOAT32, normed, channels, 1),
+                     .bias = draw(b, TS_FLOAT32, normed, channels, 1)};
+    tl_weights x = draw(b, narrow, rows, channels, 3), g = draw(b, narrow, rows, channels, 1),
+               addend = draw(b, TS_FLOAT32, normed * rows, channels, 1),
+               sums = draw(b, TS_FLOAT32, 2, channels, 1);
+    tl_matrix y = tl_take(w, rows, normed * channels, narrow, true),
+              dx = tl_take(w, rows, channels, type, true);
+    if (normed)
+        tl_one_pass_norm(w, &norm, x.value, addend.value, addend.value, y);
+
+    tl_one_pass_gradients of = {normed ? addend.value : x.value, g.value, .dx = dx, .activates = true,
+                                .of_dx = tl_one_pass_room(w, &norm, dx)};
+    tl_one_pass_backward(w, &norm, of);
+    tl_add_column_sums(w, tl_rows(sums.gradient, 0, 1), of.of_dx.sums);
+    tl_assign(w, x.gradient, dx);
+    tl_add_column_sums(w, tl_rows(sums.gradient, 1, 1), x.gradient);
+    if (!tl_live(w))
+        return;
+
+    tl_tensor plain = tl_reference_activate(ctx, normed ? tl_add(ctx, x.tensor, addend.tensor) : x.tensor,
+                                            as_vector(ctx, norm.weight), as_vector(ctx, norm.bias));
+    compare(b, y, plain);
+    compare(b, g.value, plain);
+    compare_gradients(b, plain, g.tensor, LEAVES(x, norm.weight, norm.bias));
+    compare(b, of.of_dx.rounded, tl_gradient(ctx, x.tensor));
+    tl_tensor total = tl_sum(ctx, tl_gradient(ctx, x.tensor), 0);
+    compare(b, sums.gradient, TL_CAT(0, total, total));
+}
+
 static void check_attention(bench *b, int64_t rows, int64_t channels)
 {
     tl_workspace *w = &b->work;
@@ -540,7 +615,9 @@ static const struct {
                        [TL_CHECK_NOISE] = {"noise", check_noise},
                        [TL_CHECK_EDGES] = {"sums over edges", check_edges},
                        [TL_CHECK_NORM] = {"norms of rows", check_norm},
-                       [TL_CHECK_WINDOW] = {"window attention", check_window}};
+                       [TL_CHECK_WINDOW] = {"window attention", check_window},
+                       [TL_CHECK_FOLD] = {"folded layers", check_fold},
+                       [TL_CHECK_ONE_PASS] = {"norms and GELU in one pass", check_one_pass}};
 
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {

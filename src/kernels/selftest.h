@@ -24,6 +24,8 @@ typedef enum {
     TL_CHECK_EDGES,
     TL_CHECK_NORM,
     TL_CHECK_WINDOW,
+    TL_CHECK_FOLD,
+    TL_CHECK_ONE_PASS,
     TL_CHECKS
 } tl_checked;
 

@@ -47,7 +47,8 @@ static tl_value embed(const step *s, const tl_deep_mlp *mlp, tl_set nodes, tl_si
                               3 + times,
                               side,
                               .flag = s->flag && nodes == TL_POINTS,
-                              .is_hidden = mlp->n_hidden > 0};
+                              .is_hidden = mlp->n_hidden > 0,
+                              .nodes = (int64_t)tl_set_size(s->model->graph, nodes)};
     return tl_deep_mlp_rest(mlp, tl_op_embed(embedding));
 }
 

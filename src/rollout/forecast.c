@@ -27,6 +27,7 @@ tl_stepper tl_stepper_start(tl_workspace *w, const tl_model *model, tl_provider 
     /* The window has the inputs and the state that a step gives. From the third step on, those states only
      * change places, so a longer forecast needs no more of them. */
     tl_rollout_take_states(r, r->times + TL_MIN(forecaster.steps, 3) - 1, r->times + 1);
+    tl_rollout_fold_weights(r);
 
     int64_t outputs = model->config->variables.n_outputs;
     stepper.latest.forecast =

@@ -172,6 +172,17 @@ static tl_matrix draw_noise(const tl_rollout *r, int step, int member)
     return noise;
 }
 
+/* The step is only recorded, so its noise needs no more than a shape. */
+void tl_rollout_fold_weights(tl_rollout *r)
+{
+    const tl_model *model = &r->model;
+    tl_member_inputs member = {
+        .states = r->members->states,
+        .white_noise = tl_float_matrix(NULL, model->shard.sizes[TL_MESH], model->config->noise.channels)};
+    tl_step_inputs inputs = {.members = &member, .count = 1, .is_first = true};
+    r->folded = tl_folds_form(r->w, tl_step_record(r->w->ctx, model, inputs));
+}
+
 tl_tape *tl_rollout_record_step(const tl_rollout *r, int step)
 {
     tl_member_inputs *members = TL_NEW(r->w->ctx, tl_member_inputs, (size_t)r->count);
@@ -220,6 +231,8 @@ void tl_rollout_run_step(const tl_rollout *r, int step, tl_matrix forecasts)
     tl_scope scope = tl_scope_open(r->w->ctx);
     tl_mark mark = r->w->used;
     tl_tape *tape = tl_rollout_record_step(r, step);
+    if (r->folded)
+        tl_folds_reuse(tape, r->folded);
     tl_replay_forecast(r->w, tape, tl_rollout_sink(r, step, forecasts));
     r->w->used = mark;
     tl_scope_close(r->w->ctx, scope);

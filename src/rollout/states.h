@@ -6,6 +6,7 @@
 #pragma once
 #include "loader/provider.h"
 #include "model/step.h"
+#include "tape/folds.h"
 #include "tape/sink.h"
 
 typedef struct {
@@ -29,7 +30,8 @@ typedef struct {
     int times;                      /* that a step reads */
     int first_member, count;        /* those of this rank */
     tl_member_states *members;
-    int steps_before; /* that a forecast has made before what is now step 0; see tl_stepper_feed */
+    int steps_before;        /* that a forecast has made before what is now step 0; see tl_stepper_feed */
+    const tl_folded *folded; /* NULL if each step folds the weights anew */
 } tl_rollout;
 
 /* Takes memory for a shard's learned rows and, if `backward`, for their gradients. */
@@ -62,6 +64,8 @@ void tl_rollout_complete(const tl_rollout *r, int step, tl_matrix data);
 /* Of a matrix of prognostic variables. */
 tl_matrix tl_rollout_held_part(tl_matrix prognostics, const tl_held *held);
 
+/* For a forecast, whose weights do not change: folds them once for all steps, in memory that is kept. */
+void tl_rollout_fold_weights(tl_rollout *r);
 /* Draws the members' noise, which it keeps, and records the step's equations. */
 tl_tape *tl_rollout_record_step(const tl_rollout *r, int step);
 /* A sink that writes a step's prognostic values to the next state, and all outputs to `forecasts`

@@ -2,7 +2,8 @@
  * inputs, and brings its own backward. They borrow the weights that they are given.
  *
  * A linear layer takes in a layer norm or a GELU before it, and a sum after it, and runs them in one pass.
- * A layer norm takes in a sum to which it is the second term. */
+ * If that norm reads an embedding of few inputs, all three are folded into one narrow product. A layer norm
+ * takes in a sum to which it is the second term. */
 #pragma once
 #include "kernels/attention.h"
 #include "kernels/bound.h"
@@ -50,6 +51,8 @@ typedef struct {
     tl_side side;   /* the tile's targets, its edges, or the sources that it gathers */
     bool flag;      /* the last input column is 1, and not 0; it belongs to no part */
     bool is_hidden; /* it is a hidden layer of an MLP, and need not be float32 */
+    /* Of the whole graph, so that shards and tiles agree on whether a fold pays. With 0, none does. */
+    int64_t nodes;
 } tl_embedding;
 
 /* W [parts] + b. */

@@ -49,7 +49,7 @@ static tl_matrix half(tl_matrix m, int which)
 }
 
 /* A copy of the layer whose weight is the sum of the two halves. */
-static tl_layer folded(tl_workspace *w, const tl_layer *layer, unsigned passes)
+static tl_layer halves_summed(tl_workspace *w, const tl_layer *layer, unsigned passes)
 {
     tl_matrix weight = layer->weight.value;
     tl_layer copy = {tl_stand_in(w, &layer->weight, weight.rows, weight.columns / 2, passes),
@@ -78,7 +78,7 @@ static void prepare(tl_workspace *w, tl_value node, unsigned passes)
     settings *s = node->settings;
     tl_linear layer = {.linear = s->order.place ? reordered(w, s, node->columns, passes) : s->weights};
     if (s->twice)
-        layer.linear = folded(w, &s->weights, passes);
+        layer.linear = halves_summed(w, &s->weights, passes);
     if (s->activation) {
         layer.norm = s->activation->norm;
         layer.gelu = !tl_has(layer.norm.weight.value);
@@ -140,6 +140,13 @@ static void backward(const tl_replay *at, tl_value node)
 static const tl_operation operation = {
     prepare, forward, backward, .finish = finish, .last_input_is_residual = true, .any_type = true};
 
+/* Whether it is a plain layer behind an ordinary norm. */
+static bool may_fold(const settings *s)
+{
+    bool normalises = s->activation && tl_has(s->activation->norm.weight.value) && !s->activation->scale;
+    return normalises && !s->halo && !s->order.place && !s->twice;
+}
+
 static tl_value record(settings given, int64_t columns, tl_value x)
 {
     settings *s = TL_NEW(x->tape->ctx, settings, 1);
@@ -148,6 +155,9 @@ static tl_value record(settings given, int64_t columns, tl_value x)
 
     s->activation = tl_fusion_activation(x);
     tl_value input = s->activation ? x->inputs[0] : x, noise = s->activation ? x->inputs[1] : NULL;
+    tl_value fold = may_fold(s) ? tl_fusion_fold(&s->weights, &s->activation->norm, input) : NULL;
+    if (fold)
+        return fold;
     return tl_node_record(
         (struct tl_node){&operation, s, TL_INPUTS(input, noise, NULL), .columns = columns,
                          .trained = tl_is_trained(&s->weights) || (s->activation && x->trained)});

@@ -86,6 +86,17 @@ static void sums_over_edges_and_norms_of_rows_equal_their_plain_versions(void **
     check_everywhere(TL_CHECK_NORM, problems, TL_COUNT(problems), 4, false);
 }
 
+static void folds_and_single_passes_equal_their_plain_versions(void **state)
+{
+    (void)state;
+    static const tl_problem problems[] = {
+        {0, 1, 1, 8, 1}, {2, 150, 1, 40, 7}, {4, 17, 3, 48, 20}, {6, 3, 1, 1024, 9}};
+    check_everywhere(TL_CHECK_FOLD, problems, TL_COUNT(problems), 1, false);
+    check_everywhere(TL_CHECK_ONE_PASS, problems, TL_COUNT(problems), 2, false);
+    /* A whole warp shares the last sums. */
+    check_everywhere(TL_CHECK_ONE_PASS, &(tl_problem){0, 1500, 1, 8, 1}, 1, 2, false);
+}
+
 /* Odd numbers of rows and columns, several tiles, and several runs of depth in the gradient of the weights.
  */
 static void the_cpus_products_in_bf16_are_within_its_rounding(void **state)
@@ -394,6 +405,7 @@ int main(void)
         TEST(linear_layers_equal_their_steps_one_by_one),
         TEST(the_other_kernels_equal_their_plain_versions),
         TEST(sums_over_edges_and_norms_of_rows_equal_their_plain_versions),
+        TEST(folds_and_single_passes_equal_their_plain_versions),
         TEST(the_cpus_products_in_bf16_are_within_its_rounding),
         TEST(the_crps_is_its_definition_for_2_to_50_members),
         TEST(the_check_at_start_up_notices_any_kernel_that_fails),

@@ -95,15 +95,6 @@ DEVICE run standardised(const tl_activation_job *job, segment s, int64_t c, floa
     }                                                                                                        \
     KERNEL(name, tl_activation_job)
 
-/* P(X <= x) for a standard normal X, and its density at x. */
-DEVICE float normal_below(float x, float *density)
-{
-    float u = reciprocal(TL_TAIL_DENOMINATOR(fabsf(x)));
-    *density = TL_NORMAL_PEAK * decay(-0.5F * x * x);
-    float tail = TL_NORMAL_TAIL(*density, u);
-    return x < 0 ? tail : 1 - tail;
-}
-
 DEVICE void activate_segment(const tl_activation_job *job, thread t, segment s)
 {
     float sum = 0, squares = 0;
@@ -256,9 +247,18 @@ DEVICE void column_sums(const tl_sums_job *job, thread t)
 {
     int64_t per_row = (job->out.columns + TL_LANES - 1) / TL_LANES, row = t.item / per_row,
             c = t.item % per_row * TL_LANES;
-    int64_t first = row * job->run, end = first + job->run < job->a.rows ? first + job->run : job->a.rows;
-    run sum = job->x.columns > 0 ? sum_standardised(job, first, end, c) : sum_rows(job, first, end, c);
-    store_run(job->out, row, c, job->add ? plus(sum, 1, load_run(job->out, row, c)) : sum);
+    int64_t share = job->run >> count_bits((unsigned)t.size - 1), first = row * job->run + t.lane * share,
+            end = first + share < job->a.rows ? first + share : job->a.rows;
+    run sum = zeros();
+    if (first < end)
+        sum = job->x.columns > 0 ? sum_standardised(job, first, end, c) : sum_rows(job, first, end, c);
+
+    NOT_UNROLLED
+    for (int distance = t.size / 2; distance > 0; distance /= 2)
+        EACH (i)
+            sum.at[i] += exchange(t.mask, sum.at[i], distance);
+    if (t.lane == 0)
+        store_run(job->out, row, c, job->add ? plus(sum, 1, load_run(job->out, row, c)) : sum);
 }
 KERNEL(column_sums, tl_sums_job)
 

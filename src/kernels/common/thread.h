@@ -334,6 +334,15 @@ DEVICE float decay(float x)
 #endif
 }
 
+/* P(X <= x) for a standard normal X, and its density at x. */
+DEVICE float normal_below(float x, float *density)
+{
+    float u = reciprocal(TL_TAIL_DENOMINATOR(fabsf(x)));
+    *density = TL_NORMAL_PEAK * decay(-0.5F * x * x);
+    float tail = TL_NORMAL_TAIL(*density, u);
+    return x < 0 ? tail : 1 - tail;
+}
+
 /* NaN stays NaN. */
 DEVICE float clamp(float x, float low, float high)
 {

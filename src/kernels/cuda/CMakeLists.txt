@@ -1,6 +1,6 @@
 # libtlcuda.so, which the commands load when they use a GPU. It needs neither libtorch nor the C library.
 enable_language(CUDA)
-file(GLOB kernels CONFIGURE_DEPENDS ../common/*.c attention.c)
+file(GLOB kernels CONFIGURE_DEPENDS ../common/*.c attention.c one_pass.c)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
 add_library(tlcuda MODULE ${kernels} runtime.c)
 # Machine code for both, and PTX from which later cards compile their own.
