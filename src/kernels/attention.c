@@ -56,10 +56,11 @@ static bool is_packed(tl_matrix m, int64_t columns)
 
 static tl_attention_form form_of(const tl_attention_job *job)
 {
+    ts_dtype of_sources = job->tile.gathered ? job->dk.type : TS_FLOAT32;
     bool aligned = job->width % TL_LANES == 0 && is_aligned(job->q, TS_BFLOAT16) &&
                    is_aligned(job->k, TS_BFLOAT16) && is_aligned(job->v, TS_BFLOAT16) &&
                    is_aligned(job->out, TS_BFLOAT16) && is_aligned(job->dq, job->dq.type) &&
-                   is_aligned(job->dk, TS_FLOAT32) && is_aligned(job->dv, TS_FLOAT32) &&
+                   is_aligned(job->dk, of_sources) && is_aligned(job->dv, of_sources) &&
                    is_aligned(job->learned, TS_FLOAT32);
     if (!aligned || job->heads * job->group % TL_WARP != 0 || !is_packed(job->fixed, TL_USUAL_FIXED))
         return TL_GENERAL_FORM;

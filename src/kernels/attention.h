@@ -31,7 +31,8 @@ tl_attention tl_attention_prepare(tl_workspace *w, tl_attention attention, bool 
 /* Returns the weights of the edges. */
 tl_matrix tl_attention_forward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile,
                                tl_operands x, bool kept);
-/* Reads d.out, writes d.q, and adds to the float32 d.k and d.v, or writes them if the tile is gathered. */
+/* Reads d.out, writes d.q, and adds to the float32 d.k and d.v, or writes them if the tile is gathered. A GPU
+ * can write them in bfloat16 too. */
 void tl_attention_backward(tl_workspace *w, const tl_attention *attention, const tl_tile *tile, tl_operands x,
                            tl_matrix alpha, tl_operands d);
 /* Adds to the gradients of the layer. */

@@ -17,10 +17,14 @@ typedef struct {
     int64_t left, right;
 } span;
 
+bool tl_flash_takes_heads(int64_t width)
+{
+    return width % 8 == 0 && width <= WIDEST_HEAD;
+}
+
 bool tl_flash_takes(const tl_workspace *w, tl_window window, tl_operands x)
 {
-    int64_t width = x.q.columns / window.heads;
-    return tl_like_gpu(w->on) && x.q.type == TS_BFLOAT16 && width % 8 == 0 && width <= WIDEST_HEAD;
+    return tl_like_gpu(w->on) && x.q.type == TS_BFLOAT16 && tl_flash_takes_heads(x.q.columns / window.heads);
 }
 
 /* The operators line the last query up with the last key. Ours has `after` keys behind it, so the window

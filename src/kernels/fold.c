@@ -15,7 +15,6 @@ static tl_placement begin_float32(tl_workspace *w)
 {
     tl_placement before = w->on;
     w->on.products = TS_FLOAT32;
-    w->on.bf16 = NULL;
     w->on.compiles_products = false;
     return before;
 }

@@ -44,18 +44,15 @@ static bool activates(const tl_linear *layer)
 }
 
 typedef struct {
-    tl_matrix a, b, bias, extra;
+    tl_matrix a, b, bias;
     bool transpose_a, transpose_b;
+    bool adds; /* to what `out` has; there is then no bias */
 } product;
 
-/* out = a b + bias + extra. libtorch writes a product in the type of its factors, so another type, or an
- * extra term, takes a second pass. */
-static void multiply(tl_workspace *w, tl_matrix out, product p)
+/* out = a b + bias, all in one type. */
+static void call_libtorch(tl_workspace *w, tl_matrix out, product p)
 {
     tl_ctx *ctx = w->ctx;
-    tl_mark mark = w->used;
-    bool direct = out.type == p.a.type && !tl_has(p.extra);
-    tl_matrix result = direct ? out : tl_take(w, out.rows, out.columns, p.a.type, false);
 
     /* What MKL and oneDNN pack, or the copies that libtorch may make. */
     if (w->on.device == TS_CPU)
@@ -64,76 +61,174 @@ static void multiply(tl_workspace *w, tl_matrix out, product p)
                                                          out.rows * out.columns));
     int64_t depth = p.transpose_a ? p.a.rows : p.a.columns;
     tl_workspace_note_product(w, out.rows, depth, out.columns,
-                              p.transpose_a + 2 * p.transpose_b + 4 * tl_has(p.bias));
-    tl_charge(w, (tl_cost){TL_COST_PRODUCTS, tl_bytes_of(p.a) + tl_bytes_of(p.b) + tl_bytes_of(result),
+                              p.transpose_a + 2 * p.transpose_b + 4 * tl_has(p.bias) + 8 * p.adds);
+    tl_charge(w, (tl_cost){TL_COST_PRODUCTS,
+                           tl_bytes_of(p.a) + tl_bytes_of(p.b) + (1 + p.adds) * tl_bytes_of(out),
                            .operations = 2 * (double)(p.a.rows * p.a.columns) * (double)out.columns,
                            .product = p.a.type == TS_BFLOAT16 ? TL_BF16_PRODUCT : TL_FP32_PRODUCT});
+    if (!tl_live(w))
+        return;
 
-    if (tl_live(w)) {
-        tl_scope scope = tl_scope_open(ctx);
-        tl_tensor a = p.transpose_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
-                  b = p.transpose_b ? tl_transpose(ctx, tl_view(w, p.b)) : tl_view(w, p.b);
-        if (tl_has(p.bias))
-            TL_OP("addmm.out", TL_T(tl_reshape(ctx, tl_view(w, p.bias), TL_SHAPE(-1))), TL_T(a), TL_T(b),
-                  TL_I(1), TL_I(1), TL_T(tl_view(w, result)));
-        else
-            TL_OP("mm.out", TL_T(a), TL_T(b), TL_T(tl_view(w, result)));
-        tl_scope_close(ctx, scope);
+    tl_scope scope = tl_scope_open(ctx);
+    tl_tensor a = p.transpose_a ? tl_transpose(ctx, tl_view(w, p.a)) : tl_view(w, p.a),
+              b = p.transpose_b ? tl_transpose(ctx, tl_view(w, p.b)) : tl_view(w, p.b);
+    if (p.adds)
+        TL_OP("addmm_", TL_T(tl_view(w, out)), TL_T(a), TL_T(b));
+    else if (tl_has(p.bias))
+        TL_OP("addmm.out", TL_T(tl_reshape(ctx, tl_view(w, p.bias), TL_SHAPE(-1))), TL_T(a), TL_T(b), TL_I(1),
+              TL_I(1), TL_T(tl_view(w, out)));
+    else
+        TL_OP("mm.out", TL_T(a), TL_T(b), TL_T(tl_view(w, out)));
+    tl_scope_close(ctx, scope);
+}
+
+/* The product as scratch, in the type of its factors. */
+static tl_matrix product_like(tl_workspace *w, tl_matrix like, product p)
+{
+    tl_matrix result = tl_take(w, like.rows, like.columns, p.a.type, false);
+    call_libtorch(w, result, p);
+    return result;
+}
+
+/* out = a b + bias + extra, where `extra` may be missing or `out` itself. libtorch writes a product in the
+ * type of its factors, so another type takes a second pass, as does a bias together with an extra term. */
+static void multiply(tl_workspace *w, tl_matrix out, product p, tl_matrix extra)
+{
+    if (out.type == p.a.type && !(tl_has(extra) && tl_has(p.bias))) {
+        p.adds = tl_has(extra);
+        if (p.adds && extra.data != out.data)
+            tl_assign(w, out, extra);
+        call_libtorch(w, out, p);
+        return;
     }
-    if (!direct)
-        tl_combine(w, (tl_combine_job){.out = out, .a = result, .b = p.extra});
+
+    tl_mark mark = w->used;
+    tl_combine(w, (tl_combine_job){.out = out, .a = product_like(w, out, p), .b = extra});
     w->used = mark;
+}
+
+/* The input of the product, as scratch unless it exists already. */
+static tl_matrix input_of(tl_workspace *w, const tl_linear *layer, tl_matrix x)
+{
+    if (tl_has(layer->handover.normalised))
+        return layer->handover.normalised;
+    if (!activates(layer))
+        return for_products(w, x);
+
+    tl_matrix a = tl_take(w, x.rows, x.columns, w->on.products, false);
+    if (!tl_has(layer->modulation.table) && tl_one_pass_takes_norm(w, &layer->norm, x))
+        tl_one_pass_norm(w, &layer->norm, x, TL_NO_MATRIX, TL_NO_MATRIX, a);
+    else
+        tl_modulate(w, &layer->norm, layer->modulation, x, a);
+    return a;
 }
 
 static void forward_in_steps(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix residual,
                              tl_matrix y)
 {
-    tl_matrix a =
-        activates(layer) ? tl_take(w, x.rows, x.columns, w->on.products, false) : for_products(w, x);
-    if (activates(layer))
-        tl_modulate(w, &layer->norm, layer->modulation, x, a);
-    multiply(w, y, (product){a, layer->forward, layer->bias, residual, .transpose_b = true});
+    const tl_handover *handover = &layer->handover;
+    product p = {input_of(w, layer, x), layer->forward, layer->bias, .transpose_b = true};
+    if (handover->next_norm)
+        tl_one_pass_norm(w, handover->next_norm, product_like(w, y, p), residual, y,
+                         handover->next_normalised);
+    else
+        multiply(w, y, p, residual);
+}
+
+/* Adds to the gradient of the bias. Returns the gradient in the type of the products. */
+static tl_matrix through_bias(tl_workspace *w, const tl_linear *layer, tl_matrix gradient)
+{
+    tl_by_products given = layer->handover.of_gradient;
+    if (tl_has(given.sums) && (tl_has(given.rounded) || gradient.type == w->on.products)) {
+        tl_add_column_sums(w, layer->linear.bias.gradient, given.sums);
+        return tl_has(given.rounded) ? given.rounded : gradient;
+    }
+
+    bool converted = gradient.type != w->on.products;
+    tl_matrix g = converted ? tl_take(w, gradient.rows, gradient.columns, w->on.products, false) : gradient;
+    tl_assign_and_sum(w, converted ? g : TL_NO_MATRIX, layer->linear.bias.gradient, gradient);
+    return g;
+}
+
+static void add_weight_gradient(tl_workspace *w, tl_matrix d_weight, tl_matrix g, tl_matrix input)
+{
+    if (tl_has(d_weight))
+        multiply(w, d_weight, (product){g, input, .transpose_a = true}, d_weight);
+}
+
+/* Whether the gradient can go back through the norm or the GELU in one pass. */
+static bool takes_one_pass(const tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix extra,
+                           tl_matrix dx)
+{
+    tl_matrix of_input = {.rows = x.rows, .columns = x.columns, .stride = x.columns, .type = w->on.products};
+    return activates(layer) && !tl_has(layer->modulation.table) &&
+           tl_one_pass_takes(w, &layer->norm, (tl_one_pass_gradients){x, of_input, extra, .dx = dx});
+}
+
+tl_by_products tl_linear_room_for_by_products(tl_workspace *w, const tl_linear *layer, tl_matrix x,
+                                              tl_matrix extra, tl_matrix dx)
+{
+    if (!tl_has(dx) || !takes_one_pass(w, layer, x, extra, dx))
+        return (tl_by_products){0};
+    return tl_one_pass_room(w, &layer->norm, dx);
+}
+
+/* The input of the product is computed again, and shares its memory with its gradient. */
+static void through_activation(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix g,
+                               tl_matrix extra, tl_matrix dx)
+{
+    tl_matrix d_weight = layer->linear.weight.gradient,
+              a = tl_take(w, x.rows, x.columns, w->on.products, false);
+    product to_input = {.a = g, .b = layer->backward};
+    if (takes_one_pass(w, layer, x, extra, dx)) {
+        call_libtorch(w, a, to_input);
+        tl_one_pass_backward(w, &layer->norm,
+                             (tl_one_pass_gradients){x, a, extra, dx, .activates = tl_has(d_weight),
+                                                     .of_dx = layer->handover.of_dx});
+        add_weight_gradient(w, d_weight, g, a);
+        return;
+    }
+
+    tl_modulation m = layer->modulation;
+    tl_matrix statistics = tl_modulate(w, &layer->norm, m, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
+    add_weight_gradient(w, d_weight, g, a);
+    call_libtorch(w, a, to_input);
+    tl_matrix terms = tl_modulate_backward(w, &layer->norm, m, x, statistics, a, extra, dx);
+    add_weight_gradient(w, m.d_table, m.noise, terms);
 }
 
 static void backward_in_steps(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
                               tl_matrix extra, tl_matrix dx)
 {
-    /* The bias. The same pass converts the gradient to the type of the products. */
-    bool converted = gradient.type != w->on.products;
-    tl_matrix g = converted ? tl_take(w, gradient.rows, gradient.columns, w->on.products, false) : gradient;
-    tl_assign_and_sum(w, converted ? g : TL_NO_MATRIX, layer->linear.bias.gradient, gradient);
-
-    /* The weight, for which the input of the product is computed again. */
-    tl_matrix d_weight = layer->linear.weight.gradient, a = TL_NO_MATRIX, statistics = TL_NO_MATRIX;
-    if (activates(layer)) {
-        a = tl_take(w, x.rows, x.columns, w->on.products, false);
-        statistics = tl_modulate(w, &layer->norm, layer->modulation, x, tl_has(d_weight) ? a : TL_NO_MATRIX);
+    tl_matrix g = through_bias(w, layer, gradient);
+    if (activates(layer) && (tl_has(dx) || tl_is_trained(&layer->norm))) {
+        through_activation(w, layer, x, g, extra, dx);
+        return;
     }
+
+    tl_matrix d_weight = layer->linear.weight.gradient;
     if (tl_has(d_weight))
-        multiply(w, d_weight,
-                 (product){g, tl_has(a) ? a : for_products(w, x), .extra = d_weight, .transpose_a = true});
-
-    /* The input, and any norm. The gradient of `a` takes its memory. */
-    if (!activates(layer) && tl_has(dx)) {
-        multiply(w, dx, (product){g, tl_columns(layer->backward, 0, dx.columns), .extra = extra});
-    } else if (tl_has(dx) || tl_is_trained(&layer->norm)) {
-        multiply(w, a, (product){.a = g, .b = layer->backward});
-        tl_modulation m = layer->modulation;
-        tl_matrix terms = tl_modulate_backward(w, &layer->norm, m, x, statistics, a, extra, dx);
-        if (tl_has(m.d_table))
-            multiply(w, m.d_table, (product){m.noise, terms, .extra = m.d_table, .transpose_a = true});
-    }
+        add_weight_gradient(w, d_weight, g, input_of(w, layer, x));
+    if (tl_has(dx))
+        multiply(w, dx, (product){.a = g, .b = tl_columns(layer->backward, 0, dx.columns)}, extra);
 }
 
-/* Rows are taken in equal parts of at most a tile, which keeps the scratch small. */
+/* Rows are taken in equal parts of at most a tile, which keeps the scratch small. On a GPU, a part has whole
+ * blocks of by-products. */
 static int64_t rows_at_once(const tl_workspace *w, int64_t rows)
 {
-    return tl_divide_up(rows, TL_MAX(tl_divide_up(rows, w->tile_rows), 1));
+    int64_t share = tl_divide_up(rows, TL_MAX(tl_divide_up(rows, w->tile_rows), 1));
+    return tl_like_gpu(w->on) ? tl_round_up(share, TL_LARGEST_BLOCK) : share;
 }
 
 static tl_linear for_rows(tl_linear layer, int64_t first, int64_t count)
 {
     layer.modulation = tl_modulation_rows(layer.modulation, first, count);
+    tl_handover *handover = &layer.handover;
+    handover->normalised = tl_rows(handover->normalised, first, count);
+    handover->next_normalised = tl_rows(handover->next_normalised, first, count);
+    handover->of_gradient = tl_by_products_rows(handover->of_gradient, first, count);
+    handover->of_dx = tl_by_products_rows(handover->of_dx, first, count);
     return layer;
 }
 

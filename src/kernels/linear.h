@@ -1,6 +1,15 @@
 /* linear.h: a linear layer with the step before it and the sum after it. */
 #pragma once
-#include "kernels/rows.h"
+#include "kernels/one_pass.h"
+
+/* What neighbouring layers hand each other on a GPU, which saves passes. Each has the rows of x, and may be
+ * missing. */
+typedef struct {
+    tl_matrix normalised;      /* the norm of x, in the type of the products */
+    const tl_layer *next_norm; /* the pass that adds the residual also writes this norm of y ... */
+    tl_matrix next_normalised; /* ... here */
+    tl_by_products of_gradient, of_dx;
+} tl_handover;
 
 typedef struct {
     tl_layer linear;
@@ -8,6 +17,7 @@ typedef struct {
     bool gelu;                         /* or it passes through GELU first */
     tl_matrix forward, backward, bias; /* the weights as the products read them */
     tl_modulation modulation; /* of the norm; its noise has the rows of x, and its backward needs dx */
+    tl_handover handover;
 } tl_linear;
 
 enum { TL_FORWARD = 1, TL_BACKWARD = 2 };
@@ -25,3 +35,6 @@ void tl_linear_forward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_
  * columns. */
 void tl_linear_backward(tl_workspace *w, const tl_linear *layer, tl_matrix x, tl_matrix gradient,
                         tl_matrix extra, tl_matrix dx);
+/* Scratch for the by-products of dx, if that backward can make any. */
+tl_by_products tl_linear_room_for_by_products(tl_workspace *w, const tl_linear *layer, tl_matrix x,
+                                              tl_matrix extra, tl_matrix dx);

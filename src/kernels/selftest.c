@@ -323,7 +323,8 @@ static void attend_tile(tl_workspace *w, const tl_attention *attention, const tl
     for (int i = 0; i < 2; i++) {
         tl_matrix whole = all[K + i].value;
         keys[i] = tile->gathered ? tl_take(w, tile->n_sources, whole.columns, whole.type, false) : whole;
-        d_keys[i] = tile->gathered ? tl_scratch(w, tile->n_sources, whole.columns) : all[K + i].gradient;
+        d_keys[i] = tile->gathered ? tl_take(w, tile->n_sources, whole.columns, tl_storage(w->on), false)
+                                   : all[K + i].gradient;
         if (tile->gathered)
             tl_combine(w, (tl_combine_job){.out = keys[i], .a = whole, .a_rows = tile->sources});
     }

@@ -48,6 +48,15 @@ tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise)
     return norm->kind ? norm->kind->apply(&norm->affine, norm->eps, x) : x;
 }
 
+tl_pair tl_norm_apply_to_both(const tl_norm *norm, tl_block_inputs in)
+{
+    tl_pair both = {.first = tl_norm_apply(norm, in.sources, in.noise)};
+    both.second = tl_op_norm_at_targets(both.first);
+    if (!both.second)
+        both.second = tl_norm_apply(norm, in.targets, in.noise);
+    return both;
+}
+
 tl_value tl_edge_layer_apply(const tl_layer *layer, tl_block_inputs in)
 {
     tl_value fixed = tl_tape_shared_input(in.tape, (tl_weights){.value = in.edge_features}),

@@ -23,6 +23,9 @@ void tl_norm_declare_for_heads(tl_namespace in, tl_norm *of_queries, tl_norm *of
 /* Only a conditional norm reads the noise. */
 tl_value tl_norm_apply(const tl_norm *norm, tl_value x, tl_value noise);
 
+/* That norm of the sources and of the targets, in a block where both are the same nodes. */
+tl_pair tl_norm_apply_to_both(const tl_norm *norm, tl_block_inputs in);
+
 /* W f + b for the features f of the tile's edges, as a hidden layer. */
 tl_value tl_edge_layer_apply(const tl_layer *layer, tl_block_inputs in);
 

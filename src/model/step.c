@@ -189,6 +189,8 @@ static step begin_step(tl_ctx *ctx, const tl_model *model, tl_step_inputs given)
 {
     const tl_model_config *config = model->config;
     step s = {tl_tape_new(ctx, given.count), model, .flag = tl_model_is_ensemble(config) && !given.is_first};
+    if (given.on_gpu)
+        tl_tape_plan_for_gpu(s.tape);
     for (int time = 0; time < config->input_times; time++)
         s.states[time] = state_input(ctx, &s, given, time, false);
 

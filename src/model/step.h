@@ -14,6 +14,7 @@ typedef struct {
     const tl_member_inputs *members;
     int count;
     bool is_first; /* of a rollout; all members then have the same states */
+    bool on_gpu;
 } tl_step_inputs;
 
 /* Records the step. Its head gives the forecast: [point, output], normalised, and padded with zeros. */

@@ -193,7 +193,8 @@ tl_tape *tl_rollout_record_step(const tl_rollout *r, int step)
                                         .white_noise = draw_noise(r, step, m)};
     }
     bool is_first = r->steps_before + step == 0;
-    return tl_step_record(r->w->ctx, &r->model, (tl_step_inputs){members, r->count, is_first});
+    return tl_step_record(r->w->ctx, &r->model,
+                          (tl_step_inputs){members, r->count, is_first, .on_gpu = tl_like_gpu(r->w->on)});
 }
 
 typedef struct {

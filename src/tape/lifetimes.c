@@ -125,7 +125,9 @@ static void settle_storage(const tl_node_list *nodes, tl_value node)
         node->narrow &= operation->any_type && (!shares_type || reader->narrow);
         node->transient &=
             (operation->stateless || only_adds(reader, node)) && !lends_memory && !reader->in_result;
+        node->rounded &= !shares_type;
     }
+    node->transient |= node->repeated;
 }
 
 void tl_lifetimes_list(tl_tape *tape, tl_stage *stage)

@@ -1,5 +1,6 @@
 /* node.h: what a tape consists of, for its operations and for the code that replays it. */
 #pragma once
+#include "kernels/one_pass.h"
 #include "tape/value.h"
 
 typedef struct tl_stage tl_stage;
@@ -30,6 +31,7 @@ typedef struct {
     bool stateless;              /* backward reads no value */
     bool last_input_is_residual; /* it is only added to the result, which may have its memory */
     bool any_type;               /* its kernels take values and gradients in bfloat16 on a CPU too */
+    bool takes_by_products; /* backward starts with a product of its gradient, which it leaves as it is */
 } tl_operation;
 
 /* A node's matrices for one member. */
@@ -39,10 +41,11 @@ typedef struct {
 } tl_results;
 
 typedef struct {
-    tl_matrix matrix;    /* missing until it is first needed */
-    bool written;        /* it holds the terms that have arrived so far */
-    bool of_output;      /* it is the memory in which the gradient of the stage's result arrived */
-    int64_t bottom, top; /* its place on the stack of scratch; both are 0 if the memory is borrowed */
+    tl_matrix matrix;           /* missing until it is first needed */
+    bool written;               /* it holds the terms that have arrived so far */
+    bool of_output;             /* it is the memory in which the gradient of the stage's result arrived */
+    int64_t bottom, top;        /* its place on the stack of scratch; both are 0 if the memory is borrowed */
+    tl_by_products by_products; /* of the terms so far */
 } tl_gradient_slot;
 
 struct tl_node {
@@ -58,7 +61,9 @@ struct tl_node {
     bool trained; /* the operation has weights with gradients */
     bool summed;  /* its gradient is a sum over edges, and therefore float32 */
     bool read_by_tiles; /* of sources or a whole value: each tile adds to its gradient */
-    tl_value home;      /* its gradient lies within that of this node, from home_column on */
+    bool repeated;      /* it is so cheap that backward computes it again, whatever the plan keeps */
+    bool rounded;  /* a GPU's product rounds it, so there it needs no more than the type of the products */
+    tl_value home; /* its gradient lies within that of this node, from home_column on */
     int64_t home_column;
 
     /* Recording works these out. */
@@ -105,6 +110,7 @@ struct tl_tape {
     tl_node_list recorded; /* in the stage that is open */
     size_t capacity;       /* of that list */
     bool in_stage;
+    bool on_gpu;
 };
 
 /* A node that belongs to no stage: a whole value. */

@@ -70,6 +70,10 @@ tl_value tl_op_conditional_layer_norm(const tl_layer *norm, const tl_weights *sc
 /* Returns x, which no linear layer will take in. That saves work if several operations read a norm. */
 tl_value tl_op_once(tl_value x);
 
+/* Where a stage's targets are its sources: the tile's rows of a norm of those, so that it is taken once for
+ * both. Returns NULL if it is better taken twice, within the linear layers. None may have read it yet. */
+tl_value tl_op_norm_at_targets(tl_value norm);
+
 /* For each edge j -> i: edges_ji + of_targets_i + of_sources_j. The sources must have the rows of any halo.
  */
 tl_value tl_op_add_ends(tl_value edges, tl_value of_targets, tl_value of_sources);

@@ -61,6 +61,35 @@ tl_value tl_op_once(tl_value x)
     return x;
 }
 
+static void at_targets_forward(const tl_replay *at, tl_value node)
+{
+    node->results[at->member].data = tl_of_tile(tl_slot_data(at, node->inputs[0]), at->tile);
+}
+
+static void at_targets_backward(const tl_replay *at, tl_value node)
+{
+    tl_slot_pass_gradient(at, node, node->inputs[0]);
+}
+
+static const tl_operation at_targets = {
+    .forward = at_targets_forward, .backward = at_targets_backward, .is_view = true, .stateless = true};
+
+/* A CPU normalises a row as a product loads it, which costs less than storing the result. */
+tl_value tl_op_norm_at_targets(tl_value norm)
+{
+    bool is_layer_norm = norm->operation == &operation;
+    if (!norm->tape->on_gpu || (is_layer_norm && norm->inputs[NOISE]))
+        return NULL;
+
+    tl_op_once(norm);
+    norm->float32 = false;
+    norm->repeated = is_layer_norm;
+    norm->read_by_tiles = norm->needs_gradient;
+    return tl_node_record((struct tl_node){&at_targets, TL_INPUTS(norm), .side = TL_TARGETS,
+                                           .columns = norm->columns, .repeated = norm->repeated,
+                                           .home = norm});
+}
+
 tl_value tl_fusion_add_to_norm(tl_value norm, tl_value residual)
 {
     if (norm->operation != &operation || norm->inputs[RESIDUAL])

@@ -1,4 +1,5 @@
 /* Attention over edges, and within a window. Declared in op.h. */
+#include "kernels/flash.h"
 #include "kernels/linear.h"
 #include "kernels/window.h"
 #include "tape/op.h"
@@ -28,13 +29,14 @@ static tl_operands gradients_of(const tl_replay *at, tl_value node)
     return d;
 }
 
-static tl_value record(struct tl_node fields)
+/* `summed` says whether many tiles may add to the gradient of a key. */
+static tl_value record(struct tl_node fields, bool summed)
 {
     tl_value node = tl_node_record(fields);
     for (int source = K; source <= V; source++) {
         tl_check(node->tape->ctx, !tl_node_views_whole(node->inputs[source]),
                  "the model attends to a whole value that has passed through no layer");
-        node->inputs[source]->summed = true;
+        node->inputs[source]->summed = summed;
         node->inputs[source]->read_by_tiles = node->needs_gradient;
     }
     return node;
@@ -110,7 +112,8 @@ tl_value tl_op_graph_attention(tl_attention attention, tl_value q, tl_value k, t
     s->given = attention;
     bool trained = tl_is_trained(&attention.layer) || tl_has(attention.learned.gradient);
     return record((struct tl_node){&graph_operation, s, TL_INPUTS(self, q, k, v, features),
-                                   .columns = q->columns, .trained = trained, .home = self});
+                                   .columns = q->columns, .trained = trained, .home = self},
+                  !tl_stage_gathers(q->tape->last));
 }
 
 /* The keys start with the rows of the halo that lie before the shard's own. */
@@ -138,9 +141,18 @@ static void window_backward(const tl_replay *at, tl_value node)
 static const tl_operation window_operation = {
     .forward = window_forward, .backward = window_backward, .reads_result = true};
 
+/* Whether flash attention gives each key's gradient in two terms at most, which it has rounded already. */
+static bool has_few_terms(const tl_window *window, tl_value q)
+{
+    const tl_tiling *tiling = q->tape->last->plan.tiling;
+    return q->tape->on_gpu && tl_flash_takes_heads(q->columns / window->heads) &&
+           (tiling->count <= 2 || tiling->tiles[tiling->count - 1].count >= 2 * window->reach);
+}
+
 tl_value tl_op_window_attention(int heads, int reach, tl_value q, tl_value k, tl_value v)
 {
     tl_window *window = TL_NEW(q->tape->ctx, tl_window, 1);
     *window = (tl_window){.heads = heads, .reach = reach};
-    return record((struct tl_node){&window_operation, window, TL_INPUTS(q, q, k, v), .columns = q->columns});
+    return record((struct tl_node){&window_operation, window, TL_INPUTS(q, q, k, v), .columns = q->columns},
+                  !has_few_terms(window, q));
 }

@@ -69,12 +69,15 @@ static void backward(const tl_replay *at, tl_value node)
         input = gather(at, node);
     tl_matrix d_input =
         tl_take(w, input.rows, tl_embedding_gradient_columns(&s->layout), tl_storage(w->on), false);
-    tl_linear_backward(w, &s->prepared, input, gradient, TL_NO_MATRIX, d_input);
+    tl_linear layer = s->prepared;
+    layer.handover.of_gradient = node->gradients[at->member].by_products;
+    tl_linear_backward(w, &layer, input, gradient, TL_NO_MATRIX, d_input);
     tl_embedding_scatter(at, node, &s->layout, d_input);
     w->used = mark;
 }
 
-static const tl_operation operation = {prepare, forward, backward, .finish = finish, .any_type = true};
+static const tl_operation operation = {prepare,          forward,          backward,
+                                       .finish = finish, .any_type = true, .takes_by_products = true};
 
 tl_value tl_op_embed(tl_embedding embedding)
 {
@@ -104,7 +107,7 @@ tl_value tl_op_embed(tl_embedding embedding)
     s->layout = layout;
     return tl_node_record((struct tl_node){&operation, s, inputs, layout.n_parts, .side = embedding.side,
                                            .columns = embedding.layer->weight.value.rows,
-                                           .float32 = !embedding.is_hidden,
+                                           .float32 = !embedding.is_hidden, .rounded = !embedding.is_hidden,
                                            .trained = tl_is_trained(embedding.layer)});
 }
 

@@ -14,6 +14,10 @@ typedef struct {
     tl_order order;                  /* of the result's columns; NULL lists keep that of the weights */
     bool twice;                      /* the weights have two halves of columns, which both read x */
     tl_linear prepared;
+    /* A GPU takes the norm of a later layer in the pass that adds the residual. The result waits for that
+     * layer's forward. */
+    const tl_activation *next_norm;
+    tl_matrix next_normalised;
 } settings;
 
 /* A copy of the layer whose rows have the order of the data, and are padded with zeros. */
@@ -103,6 +107,30 @@ static void finish(tl_workspace *w, tl_value node)
     }
 }
 
+static const tl_operation operation;
+
+/* The settings of the layer that gives the node its input, or NULL if that is no linear layer. */
+static settings *previous_layer(tl_value node)
+{
+    return node->inputs[X]->operation == &operation ? node->inputs[X]->settings : NULL;
+}
+
+static tl_handover hand_over_norms(tl_workspace *w, tl_value node, tl_matrix residual, tl_matrix y)
+{
+    settings *s = node->settings, *previous = previous_layer(node);
+    tl_handover handover = {0};
+    if (previous && previous->next_norm == s->activation) {
+        handover.normalised = previous->next_normalised;
+        previous->next_normalised = TL_NO_MATRIX;
+    }
+
+    if (s->next_norm && tl_is_aligned(residual) && tl_one_pass_takes_norm(w, &s->next_norm->norm, y)) {
+        handover.next_norm = &s->next_norm->norm;
+        handover.next_normalised = s->next_normalised = tl_take(w, y.rows, y.columns, w->on.products, false);
+    }
+    return handover;
+}
+
 static void forward(const tl_replay *at, tl_value node)
 {
     const settings *s = node->settings;
@@ -111,6 +139,7 @@ static void forward(const tl_replay *at, tl_value node)
     tl_matrix x = tl_slot_data(at, node->inputs[X]), residual = tl_slot_data(at, node->inputs[RESIDUAL]);
 
     tl_matrix y = tl_slot_new_data(at, node, s->halo ? s->halo->rows : x.rows);
+    layer.handover = hand_over_norms(at->w, node, residual, y);
     tl_linear_forward(at->w, &layer, x, residual, s->halo ? tl_own_rows(s->halo, y) : y);
     if (s->halo)
         tl_halo_fill(at->w, s->halo, y);
@@ -133,18 +162,35 @@ static void backward(const tl_replay *at, tl_value node)
         layer.modulation.d_noise = tl_slot_gradient_to_add(at, noise);
     }
     tl_gradient_sum dx = noise ? tl_slot_begin_term(at, x) : tl_slot_term_if_needed(at, x);
+    if (!s->halo)
+        layer.handover.of_gradient = node->gradients[at->member].by_products;
+    if (x->operation->takes_by_products) {
+        int64_t bottom = at->w->used.scratch;
+        layer.handover.of_dx =
+            tl_linear_room_for_by_products(at->w, &layer, tl_slot_data(at, x), dx.earlier, dx.out);
+        tl_slot_leave_by_products(at, x, layer.handover.of_dx, bottom);
+    }
+
     tl_linear_backward(at->w, &layer, tl_slot_data(at, x), gradient, dx.earlier, dx.out);
     tl_slot_pass_gradient(at, node, node->inputs[RESIDUAL]);
 }
 
-static const tl_operation operation = {
-    prepare, forward, backward, .finish = finish, .last_input_is_residual = true, .any_type = true};
+static const tl_operation operation = {prepare,
+                                       forward,
+                                       backward,
+                                       .finish = finish,
+                                       .last_input_is_residual = true,
+                                       .any_type = true,
+                                       .takes_by_products = true};
 
-/* Whether it is a plain layer behind an ordinary norm. */
+static bool has_ordinary_norm(const settings *s)
+{
+    return s->activation && tl_has(s->activation->norm.weight.value) && !s->activation->scale;
+}
+
 static bool may_fold(const settings *s)
 {
-    bool normalises = s->activation && tl_has(s->activation->norm.weight.value) && !s->activation->scale;
-    return normalises && !s->halo && !s->order.place && !s->twice;
+    return has_ordinary_norm(s) && !s->halo && !s->order.place && !s->twice;
 }
 
 static tl_value record(settings given, int64_t columns, tl_value x)
@@ -158,6 +204,9 @@ static tl_value record(settings given, int64_t columns, tl_value x)
     tl_value fold = may_fold(s) ? tl_fusion_fold(&s->weights, &s->activation->norm, input) : NULL;
     if (fold)
         return fold;
+
+    if (has_ordinary_norm(s) && input->operation == &operation && input->inputs[RESIDUAL])
+        ((settings *)input->settings)->next_norm = s->activation;
     return tl_node_record(
         (struct tl_node){&operation, s, TL_INPUTS(input, noise, NULL), .columns = columns,
                          .trained = tl_is_trained(&s->weights) || (s->activation && x->trained)});

@@ -18,7 +18,9 @@ tl_matrix tl_slot_new_data(const tl_replay *at, tl_value node, int64_t rows)
     if (node->in_result)
         *data = node->side == TL_EDGES ? at->edge_destination : at->destination;
     else
-        *data = tl_take(at->w, rows, node->columns, data_type(at, node), at->keep && !node->transient);
+        *data =
+            tl_take(at->w, rows, node->columns, node->rounded ? tl_storage(at->w->on) : data_type(at, node),
+                    at->keep && !node->transient);
     return *data;
 }
 
@@ -49,7 +51,7 @@ static int64_t gradient_rows(const tl_replay *at, tl_value node)
 static tl_matrix within_home(const tl_replay *at, tl_value node)
 {
     tl_matrix home = tl_slot_gradient(at, node->home);
-    if (node->home->side != TL_WHOLE)
+    if (node->home->side == node->side)
         return tl_columns(home, node->home_column, node->columns);
     return tl_slot_rows_of(at, home, node->side);
 }
@@ -76,7 +78,16 @@ tl_gradient_sum tl_slot_begin_term(const tl_replay *at, tl_value node)
     tl_matrix gradient = tl_slot_gradient(at, node);
     tl_gradient_sum sum = {.out = gradient, .earlier = slot->written ? gradient : TL_NO_MATRIX};
     slot->written = true;
+    slot->by_products = (tl_by_products){0};
     return sum;
+}
+
+void tl_slot_leave_by_products(const tl_replay *at, tl_value node, tl_by_products by_products, int64_t bottom)
+{
+    tl_gradient_slot *slot = &node->gradients[at->member];
+    slot->by_products = by_products;
+    if (slot->top > 0 && slot->top == bottom)
+        slot->top = at->w->used.scratch;
 }
 
 tl_gradient_sum tl_slot_term_if_needed(const tl_replay *at, tl_value node)
@@ -120,6 +131,8 @@ void tl_slot_pass_gradient(const tl_replay *at, tl_value from, tl_value to)
 
     if (!tl_has(taking->matrix) && !to->home && term.type == gradient_type(at, to)) {
         *taking = *given;
+        if (!to->operation->takes_by_products)
+            taking->by_products = (tl_by_products){0};
         given->bottom = given->top = 0;
         return;
     }

@@ -40,6 +40,9 @@ typedef struct {
 tl_gradient_sum tl_slot_begin_term(const tl_replay *at, tl_value node);
 /* The same, but both matrices are missing if the node needs no gradient. */
 tl_gradient_sum tl_slot_term_if_needed(const tl_replay *at, tl_value node);
+/* For the node's backward, unless a further term arrives. They are scratch from `bottom` to the top. */
+void tl_slot_leave_by_products(const tl_replay *at, tl_value node, tl_by_products by_products,
+                               int64_t bottom);
 /* For a kernel that can only add: the gradient so far, which is zero at first. */
 tl_matrix tl_slot_gradient_to_add(const tl_replay *at, tl_value node);
 /* For a kernel that can only write. It is an error if the gradient has a term already. */

@@ -56,7 +56,7 @@ static bool is_computed(const pass *p, tl_value node)
     const tl_operation *last = stage->result->operation;
     if (node->in_result)
         return !p->backward || p->sink || last->in_place || last->reads_result;
-    return !stage->kept;
+    return !stage->kept || node->repeated;
 }
 
 static void prepare_weights(const pass *p)
@@ -156,7 +156,7 @@ static void hand_to_first_member(const pass *p)
         const tl_gradient_slot *own = &node->gradients[p->at.member];
         if (is_due(p, node) && is_shared(p, node) && own->written && node->needs_gradient &&
             !tl_node_views_whole(node))
-            tl_accumulate(p->at.w, tl_slot_gradient(&first, node), own->matrix);
+            tl_accumulate(p->at.w, tl_slot_begin_term(&first, node).out, own->matrix);
     }
 }
 

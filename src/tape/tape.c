@@ -10,6 +10,11 @@ tl_tape *tl_tape_new(tl_ctx *ctx, int members)
     return tape;
 }
 
+void tl_tape_plan_for_gpu(tl_tape *tape)
+{
+    tape->on_gpu = true;
+}
+
 /* Member m has inputs[m * stride]. */
 static tl_value new_input(tl_tape *tape, const tl_weights *inputs, size_t stride)
 {

@@ -10,6 +10,8 @@
 
 /* The tape runs for so many members of an ensemble. What they have in common is computed once. */
 tl_tape *tl_tape_new(tl_ctx *ctx, int members);
+/* Tells it, before anything is recorded, that norms will be passes of their own, as they are on a GPU. */
+void tl_tape_plan_for_gpu(tl_tape *tape);
 /* A whole value that is the same for all members. Backward adds to its gradient, if it has one. */
 tl_value tl_tape_shared_input(tl_tape *tape, tl_weights input);
 /* The same, with one input for each member. A gradient that is narrower than its value belongs to the last

@@ -208,7 +208,7 @@ static bool is_view(const char *name, const ts_arg *args)
 /* Which argument the operator writes to and returns, or -1. */
 static int destination(const char *name, size_t n_args)
 {
-    if (is_among(name, " add_ addcdiv_ addcmul_ copy_ fill_ lerp_ mul_ sub_ zero_ "))
+    if (is_among(name, " add_ addcdiv_ addcmul_ addmm_ copy_ fill_ lerp_ mul_ sub_ zero_ "))
         return 0;
     size_t length = strlen(name);
     bool has_out = length > 3 && strcmp(name + length - 3, "out") == 0;

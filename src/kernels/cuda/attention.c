@@ -478,8 +478,8 @@ DEVICE void attention_sources_in(const tl_attention_job *job, thread t, tl_atten
         dv = add_channels(dv, *scalar_at(job, job->alpha, e, s.head),
                           load_share(s, job->out, TS_BFLOAT16, target));
     }
-    store_share(s, job->dk, TS_FLOAT32, row, dk);
-    store_share(s, job->dv, TS_FLOAT32, row, dv);
+    store_share(s, job->dk, job->dk.type, row, dk);
+    store_share(s, job->dv, job->dk.type, row, dv);
 }
 IN_EACH_FORM(attention_sources)
 

@@ -22,16 +22,26 @@ typedef struct {
     const tl_activation_kind *of_features; /* NULL if the features are taken as they are */
 } block;
 
+/* Of the sources, and of the targets. */
+static tl_pair norms_of(const block *b, tl_block_inputs in)
+{
+    if (!b->is_mapper)
+        return tl_norm_apply_to_both(&b->target_norm, in);
+    tl_pair norms = {.first = tl_norm_apply(&b->source_norm, in.sources, in.noise)};
+    norms.second = tl_norm_apply(&b->target_norm, in.targets, in.noise);
+    return norms;
+}
+
 static tl_stage_results apply(const void *weights, tl_block_inputs in)
 {
     const block *b = weights;
-    const tl_norm *source_norm = b->is_mapper ? &b->source_norm : &b->target_norm;
+    tl_pair norms = norms_of(b, in);
     tl_attention over_edges = {b->heads, b->edge, in.edge_features, .learned = in.learned_edges};
 
-    tl_pair kv = tl_op_linear_pair(&b->key, &b->value, tl_norm_apply(source_norm, in.sources, in.noise));
+    tl_pair kv = tl_op_linear_pair(&b->key, &b->value, norms.first);
     tl_value k = tl_norm_apply(&b->key_norm, kv.first, NULL), v = kv.second;
 
-    tl_pair qr = tl_op_linear_pair(&b->query, &b->self, tl_norm_apply(&b->target_norm, in.targets, in.noise));
+    tl_pair qr = tl_op_linear_pair(&b->query, &b->self, norms.second);
     tl_value q = tl_norm_apply(&b->query_norm, qr.first, NULL), r = qr.second;
 
     tl_value f = b->of_features ? b->of_features->apply(tl_edge_layer_apply(&b->features, in)) : NULL;

@@ -18,10 +18,11 @@ typedef struct {
 static tl_stage_results apply(const void *weights, tl_block_inputs in)
 {
     const block *b = weights;
-    tl_pair kv = tl_op_linear_pair(&b->key, &b->value, tl_norm_apply(&b->norm, in.sources, in.noise));
+    tl_pair norms = tl_norm_apply_to_both(&b->norm, in);
+    tl_pair kv = tl_op_linear_pair(&b->key, &b->value, norms.first);
     tl_value k = tl_norm_apply(&b->key_norm, kv.first, NULL), v = kv.second;
 
-    tl_value q = tl_op_linear(&b->query, tl_norm_apply(&b->norm, in.targets, in.noise));
+    tl_value q = tl_op_linear(&b->query, norms.second);
     q = tl_norm_apply(&b->query_norm, q, NULL);
 
     tl_value attended = tl_op_window_attention(b->heads, b->window, q, k, v);
