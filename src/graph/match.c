@@ -5,25 +5,49 @@
 #include <stdlib.h>
 #include <string.h>
 
+static double longitudes_apart(float longitude, const tl_nodes *base, size_t other)
+{
+    float of_base = base->radians[2 * other + 1];
+    return longitude == of_base ? 0 : fabs(remainder(longitude - of_base, 2 * M_PI));
+}
+
 /* How badly a node of the base fits one at the same place, which has this longitude. Those with the same
  * longitude fit best. Among them, as where a grid lists both 0 and 360 degrees, the first free one does. */
 static double cost_of_pairing(float longitude, const tl_nodes *base, size_t other, const bool *taken)
 {
-    double apart = fabs(remainder(longitude - base->radians[2 * other + 1], 2 * M_PI));
+    double apart = longitudes_apart(longitude, base, other);
     if (apart >= TL_SAME_PLACE)
         return apart;
     return taken[other] + (double)other / (double)base->count - 2;
 }
 
+/* How many nodes from the first on are the base's in its own order. A search would pair each of them with the
+ * node of its own number, which is the first free one at its place. */
+static size_t count_in_order(const tl_nodes *nodes, const tl_nodes *base)
+{
+    size_t i = 0;
+    while (i < TL_MIN(nodes->count, base->count) &&
+           tl_chord(nodes->places[i], base->places[i]) < TL_SAME_PLACE &&
+           longitudes_apart(nodes->radians[2 * i + 1], base, i) < TL_SAME_PLACE)
+        i++;
+    return i;
+}
+
 int32_t *tl_match_nodes(tl_ctx *ctx, const tl_nodes *nodes, const tl_nodes *base)
 {
     int32_t *match = TL_NEW(ctx, int32_t, nodes->count);
+    size_t in_order = count_in_order(nodes, base);
+    for (size_t i = 0; i < in_order; i++)
+        match[i] = (int32_t)i;
+    if (in_order == nodes->count)
+        return match;
+
     tl_scope scope = tl_scope_open(ctx);
     const tl_kdtree *tree = tl_kdtree_new(ctx, base->places, base->count);
-    bool *taken = TL_NEW(ctx, bool, base->count);
+    bool *taken = memset(TL_NEW(ctx, bool, base->count), true, in_order);
     tl_neighbours found = {0};
 
-    for (size_t i = 0; i < nodes->count; i++) {
+    for (size_t i = in_order; i < nodes->count; i++) {
         tl_kdtree_within(tree, nodes->places[i], TL_SAME_PLACE, &found);
         match[i] = -1;
         double lowest = INFINITY;

@@ -1,11 +1,10 @@
 /* Recursive bisection. Points are cut across the same axis as the mesh nodes beside them. */
 #include "graph/partition.h"
+#include "base/random.h"
 #include "graph/limited.h"
 
-#include <stdlib.h>
-
 typedef struct {
-    float key; /* by which the nodes are sorted before a cut */
+    float key; /* nodes with lower keys go into the lower half of a cut */
     int32_t node;
 } keyed_node;
 
@@ -15,6 +14,8 @@ typedef struct {
     size_t count;
     const tl_nodes *nodes; /* the whole set */
     int32_t *owner;        /* [node of the whole set] */
+    /* Of the mesh, [node + 1]: where each node's edges begin among the processor's. */
+    const size_t *first_edge;
 } group;
 
 /* The shards first to first + count - 1, of which the first n_lower make one half. */
@@ -22,10 +23,36 @@ typedef struct {
     int first, count, n_lower;
 } shard_range;
 
-static int by_key(const void *one, const void *other)
+static bool precedes(keyed_node a, keyed_node b)
 {
-    const keyed_node *a = one, *b = other;
-    return a->key != b->key ? TL_COMPARE(a->key, b->key) : TL_COMPARE(a->node, b->node);
+    return a.key != b.key ? a.key < b.key : a.node < b.node;
+}
+
+/* Moves the first `n_lower` nodes in the order of the keys to the front, by Hoare's selection. */
+static void select_lower(group g, size_t n_lower)
+{
+    tl_random random = tl_random_stream(0, 0);
+    ptrdiff_t low = 0, high = (ptrdiff_t)g.count - 1, middle = (ptrdiff_t)n_lower;
+    while (low < high) {
+        keyed_node pivot = g.items[(size_t)low + tl_random_index(&random, (size_t)(high - low) + 1)];
+        ptrdiff_t i = low, j = high;
+        while (i <= j) {
+            while (precedes(g.items[i], pivot))
+                i++;
+            while (precedes(pivot, g.items[j]))
+                j--;
+            if (i <= j) {
+                keyed_node swapped = g.items[i];
+                g.items[i++] = g.items[j];
+                g.items[j--] = swapped;
+            }
+        }
+
+        if (j < middle)
+            low = i;
+        if (middle < i)
+            high = j;
+    }
 }
 
 static void set_keys(group g, tl_vec axis)
@@ -34,11 +61,11 @@ static void set_keys(group g, tl_vec axis)
         g.items[i].key = (float)tl_dot(g.nodes->places[g.items[i].node], axis);
 }
 
-/* Sorts the group, and gives each half's nodes to its first shard. Returns the size of the lower half. */
+/* Halves the group, and gives each half's nodes to its first shard. Returns the size of the lower half. */
 static size_t cut(group g, shard_range shards)
 {
-    qsort(g.items, g.count, sizeof *g.items, by_key);
     size_t n_lower = g.count * (size_t)shards.n_lower / (size_t)shards.count;
+    select_lower(g, n_lower);
     for (size_t i = 0; i < g.count; i++)
         g.owner[g.items[i].node] = i < n_lower ? shards.first : shards.first + shards.n_lower;
     return n_lower;
@@ -52,7 +79,7 @@ static size_t count_crossing(const tl_edges *edges, group mesh, shard_range shar
         int32_t node = mesh.items[i].node;
         if (mesh.owner[node] != shards.first)
             continue;
-        for (size_t e = tl_edges_first(edges, node); e < edges->count && edges->target[e] == node; e++)
+        for (size_t e = mesh.first_edge[node]; e < mesh.first_edge[node + 1]; e++)
             count += mesh.owner[edges->source[e]] == shards.first + shards.n_lower;
     }
     return count;
@@ -124,6 +151,14 @@ static group group_of_all(tl_ctx *ctx, const tl_nodes *nodes, int32_t *owner)
     return g;
 }
 
+static const size_t *first_edges(tl_ctx *ctx, const tl_edges *edges, size_t n_targets)
+{
+    size_t *first = TL_NEW(ctx, size_t, n_targets + 1);
+    for (size_t target = 0; target <= n_targets; target++)
+        first[target] = tl_edges_first(edges, (int32_t)target);
+    return first;
+}
+
 tl_partition tl_partition_new(tl_ctx *ctx, const tl_graph *graph, int count)
 {
     tl_partition partition = {.count = count,
@@ -134,6 +169,7 @@ tl_partition tl_partition_new(tl_ctx *ctx, const tl_graph *graph, int count)
 
     tl_scope scope = tl_scope_open(ctx);
     group mesh = group_of_all(ctx, &graph->mesh, partition.mesh);
+    mesh.first_edge = first_edges(ctx, &graph->edges[TL_PROCESSOR], mesh.count);
     group points = group_of_all(ctx, &graph->points, partition.points);
 
     /* In a sequence, a point goes with a mesh node that it is decoded from. */
