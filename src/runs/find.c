@@ -104,50 +104,78 @@ static search search_new(tl_ctx *ctx, tl_query query)
 
 typedef enum { START_OF_ID, WHOLE_ID } id_match;
 
-/* `name` is one of the ids of the run in the folder. */
-static void consider(tl_ctx *ctx, search *s, const char *folder, const char *name, const char *id,
-                     id_match match)
-{
-    bool matches = match == WHOLE_ID ? strcasecmp(name, id) == 0 : strncasecmp(name, id, strlen(id)) == 0;
-    if (!matches || !file_of_step(ctx, folder, NULL))
-        return;
+/* How well an id answers a query. */
+typedef enum { NO_HIT, HIT_AT_START, EXACT_HIT } hit;
 
-    if (!s->exact && strlen(name) == strlen(id))
-        s->exact = folder;
-    if (!json_object_get(s->hits, tl_path_name(ctx, folder)))
-        json_object_set_new_nocheck(s->hits, tl_path_name(ctx, folder), json_string_nocheck(folder));
+static hit hit_of(const char *name, const char *id)
+{
+    if (strncasecmp(name, id, strlen(id)) != 0)
+        return NO_HIT;
+    return strlen(name) == strlen(id) ? EXACT_HIT : HIT_AT_START;
 }
 
-/* A damaged file of another run must not hide this one. */
-static json_t *peek(tl_ctx *ctx, const char *folder, const char *name)
+static hit better(hit one, hit other)
 {
-    return tl_json_own(ctx, json_load_file(tl_format(ctx, "%s/%s", folder, name), 0, NULL));
+    return TL_MAX(one, other);
+}
+
+/* A JSON file of the folder, or NULL. It is parsed only if it has the id somewhere, which few do. A damaged
+ * file of another run must not hide this one. */
+static json_t *peek(tl_ctx *ctx, const char *folder, const char *name, const char *id)
+{
+    enum { MOST_BYTES = 1 << 26 };
+    tl_ctx quiet = {0};
+    size_t size;
+    const char *text = tl_file_read(&quiet, tl_format(&quiet, "%s/%s", folder, name), MOST_BYTES, &size);
+    json_t *json = text && strcasestr(text, id) ? json_loadb(text, size, 0, NULL) : NULL;
+    tl_ctx_close(&quiet);
+    return tl_json_own(ctx, json);
 }
 
 /* A run is known by the name of its folder, by the id in its run.json, and by its id on each server. */
-static void look_in_run(tl_ctx *ctx, search *s, const char *folder, const char *id, id_match match)
+static hit best_hit(tl_ctx *ctx, const char *folder, const char *id)
 {
-    consider(ctx, s, folder, tl_path_name(ctx, folder), id, match);
-    consider(ctx, s, folder, tl_json_string(peek(ctx, folder, "run.json"), "run_id", ""), id, match);
+    hit best = hit_of(tl_path_name(ctx, folder), id);
+    best = better(best, hit_of(tl_json_string(peek(ctx, folder, "run.json", id), "run_id", ""), id));
 
-    json_t *servers = peek(ctx, folder, "mlflow.json");
+    json_t *servers = peek(ctx, folder, "mlflow.json", id);
     const char *address;
     json_t *on_server;
     json_object_foreach (servers, address, on_server)
-        consider(ctx, s, folder, tl_json_string(on_server, "run_id", ""), id, match);
+        best = better(best, hit_of(tl_json_string(on_server, "run_id", ""), id));
+    return best;
+}
+
+/* `path` ends in a slash. Nothing is kept of a run that does not match, since there may be very many. */
+static void look_in_run(tl_ctx *ctx, search *s, const char *path, const char *id, id_match match)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const char *folder = tl_format(ctx, "%.*s", (int)strlen(path) - 1, path);
+    hit found = best_hit(ctx, folder, id);
+    bool matches = found == EXACT_HIT || (found == HIT_AT_START && match == START_OF_ID);
+    if (!matches || !file_of_step(ctx, folder, NULL)) {
+        tl_scope_close(ctx, scope);
+        return;
+    }
+
+    if (found == EXACT_HIT)
+        s->exact = folder;
+    if (!json_object_get(s->hits, tl_path_name(ctx, folder)))
+        json_object_set_new_nocheck(s->hits, tl_path_name(ctx, folder), json_string_nocheck(folder));
+    tl_scope_merge(ctx, scope);
 }
 
 static void look_in_folders(tl_ctx *ctx, search *s, const char *id, id_match match)
 {
-    /* The runs of tlkit, and then those of Anemoi. */
-    static const char *const patterns[] = {"*/", "checkpoint/*/"};
+    /* The runs of tlkit, and then those of Anemoi. A folder that is named by the whole id ends the search
+     * before the others are listed. */
+    const char *const patterns[] = {tl_format(ctx, "%s/", id), tl_format(ctx, "checkpoint/%s/", id), "*/",
+                                    "checkpoint/*/"};
     for (size_t r = 0; r < s->n_roots; r++) {
-        for (size_t p = 0; p < TL_COUNT(patterns); p++) {
+        for (size_t p = 0; !s->exact && p < TL_COUNT(patterns); p++) {
             tl_paths folders = tl_path_glob(ctx, s->roots[r], patterns[p]);
-            for (size_t i = 0; i < folders.count; i++) {
-                int without_slash = (int)strlen(folders.items[i]) - 1;
-                look_in_run(ctx, s, tl_format(ctx, "%.*s", without_slash, folders.items[i]), id, match);
-            }
+            for (size_t i = 0; !s->exact && i < folders.count; i++)
+                look_in_run(ctx, s, folders.items[i], id, match);
         }
     }
 }
