@@ -186,6 +186,8 @@ static bool try_graph(tl_ctx *ctx, const planned_run *run, json_t *changes)
     tl_scope scope = tl_scope_open(ctx);
     json_t *settings = tl_json_own(ctx, json_deep_copy(run->settings));
     json_object_update(settings, changes);
+    /* The run's own job has compared the datasets, which takes reading several dates. */
+    json_object_set_new(settings, "data.check_statistics", json_false());
 
     FILE *log = ctx->log;
     ctx->log = NULL;
@@ -247,8 +249,11 @@ static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **b
         run.ranks = TL_MAX(recipe->parallel.shards, 1) * TL_MAX(recipe->parallel.member_groups, 1);
 
     plan_on_own_graph(ctx, &run);
-    try_coarser_graphs(ctx, &run, "thinning", 1);
-    try_coarser_graphs(ctx, &run, "mesh_level", -1);
+    /* Each of these builds a graph, which a job that fits has no use for. */
+    if (!json_is_true(tl_json_at(run.report, "fits"))) {
+        try_coarser_graphs(ctx, &run, "thinning", 1);
+        try_coarser_graphs(ctx, &run, "mesh_level", -1);
+    }
 
     *before = tl_json_own(ctx, json_incref(tl_json_at(run.report, "recipe")));
     json_object_del(run.report, "recipe");
