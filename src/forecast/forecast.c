@@ -6,7 +6,7 @@
 #include "forecast/driving.h"
 #include "forecast/inference.h"
 #include "forecast/metadata.h"
-#include "forecast/writer.h"
+#include "forecast/write_behind.h"
 #include "formats/marks.h"
 #include "formats/netcdf_seal.h"
 #include "parallel/comm.h"
@@ -39,21 +39,25 @@ static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_requ
 
 static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
 {
-    tl_forecast_file *file = payload;
-    file->write(ctx, file, outputs);
+    tl_write_behind_add(ctx, payload, outputs);
 }
 
-static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form form)
+/* `messages` are NULL for netCDF. */
+static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form form,
+                           const tl_forecast_messages *messages)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_forecast_file *file = NULL;
-    if (tl_comm_is_root())
-        file = is_grib(form.path) ? tl_forecast_grib(ctx, form) : tl_forecast_netcdf(ctx, form);
+    tl_write_behind *writing = NULL;
+    if (tl_comm_is_root()) {
+        tl_forecast_file *file =
+            messages ? tl_forecast_grib(ctx, form, messages) : tl_forecast_netcdf(ctx, form);
+        writing = tl_write_behind_new(ctx, file, form.source);
+    }
 
-    inference.payload = file;
+    inference.payload = writing;
     tl_inference_forecast(ctx, &inference, form.start);
-    if (file)
-        file->publish(ctx, file);
+    if (writing)
+        tl_write_behind_publish(ctx, writing);
     tl_scope_close(ctx, scope);
 }
 
@@ -141,6 +145,9 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
                                tl_dated_path(ctx, request->boundary, starts.times[s], false));
     if (tl_comm_is_root())
         check_outputs(ctx, job, request, paths);
+    const tl_forecast_messages *messages = NULL;
+    if (tl_comm_is_root() && is_grib(request->output))
+        messages = tl_forecast_messages_new(ctx, form);
 
     tl_inference inference = {.job = job,
                               .steps = request->steps,
@@ -159,7 +166,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     for (size_t s = 0; tl_ok(ctx) && s < starts.count; s++) {
         form.path = json_string_value(json_array_get(paths, s));
         form.start = starts.times[s];
-        write_forecast(ctx, inference, form);
+        write_forecast(ctx, inference, form, messages);
         if (several)
             tl_note(ctx, "forecast    %zu/%zu %s", s + 1, starts.count, form.path);
     }

@@ -3,36 +3,40 @@
 
 #include "forecast/grib_message.h"
 
+struct tl_forecast_messages {
+    const tl_grib_template **templates[TL_PARTS]; /* [output]; NULL for a part that is not written */
+};
+
 typedef struct {
     tl_forecast_file base;
+    tl_forecast_form form;
+    const tl_forecast_messages *messages;
     tl_draft *draft;
-    tl_grib_writer *grids[TL_PARTS]; /* NULL for a part that is not written */
-    float *field;                    /* [the model's point] */
-    float *globe;                    /* [point of the global dataset], with NaN where the region is cut out */
-    int members;
-    const tl_variables *variables;
+    float *globe; /* [point of the global dataset], with NaN where the region is cut out */
 } writer;
 
-static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *outputs)
+static void write_lead(tl_ctx *ctx, tl_forecast_file *base, tl_forecast_lead lead)
 {
     const writer *w = (writer *)base;
-    const tl_source *source = outputs->source;
+    const tl_source *source = w->form.source;
     const tl_part *parts = source->grid->parts;
-    for (int o = 0; tl_ok(ctx) && o < source->variables->n_outputs; o++) {
-        tl_grib_label label = {.variable = tl_output(w->variables, o),
-                               .start = outputs->start,
-                               .lead = outputs->lead * source->timestep,
-                               .step = source->timestep,
-                               .member = outputs->member,
-                               .members = w->members};
-        tl_outputs_field(ctx, outputs, o, w->field);
-        if (w->grids[TL_REGION])
-            tl_grib_writer_write(ctx, w->grids[TL_REGION], w->draft, label, w->field);
-        if (!w->grids[TL_GLOBE])
+    const tl_grib_template **of_region = w->messages->templates[TL_REGION];
+    const tl_grib_template **of_globe = w->messages->templates[TL_GLOBE];
+    tl_grib_label label = {.start = w->form.start,
+                           .lead = lead.lead * source->timestep,
+                           .step = source->timestep,
+                           .member = lead.member,
+                           .members = w->form.members};
+
+    for (int o = 0; tl_ok(ctx) && o < w->form.variables->n_outputs; o++) {
+        const float *field = lead.fields + (size_t)o * source->grid->count;
+        if (of_region)
+            tl_grib_template_write(ctx, of_region[o], w->draft, label, field);
+        if (!of_globe)
             continue;
         for (size_t i = 0; i < parts[TL_GLOBE].count; i++)
-            w->globe[parts[TL_GLOBE].index[i]] = w->field[parts[TL_REGION].count + i];
-        tl_grib_writer_write(ctx, w->grids[TL_GLOBE], w->draft, label, w->globe);
+            w->globe[parts[TL_GLOBE].index[i]] = field[parts[TL_REGION].count + i];
+        tl_grib_template_write(ctx, of_globe[o], w->draft, label, w->globe);
     }
 }
 
@@ -58,27 +62,42 @@ static tl_grib_writer *open_grid(tl_ctx *ctx, const tl_cutout *grid, int p)
     return opened;
 }
 
-tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form)
+static const tl_grib_template **templates_of(tl_ctx *ctx, const tl_forecast_form *form, int part)
 {
+    tl_grib_writer *grid = open_grid(ctx, form->source->grid, part);
+    const tl_grib_template **templates =
+        TL_NEW(ctx, const tl_grib_template *, (size_t)form->variables->n_outputs);
+    for (int o = 0; o < form->variables->n_outputs; o++)
+        templates[o] = tl_grib_template_new(ctx, grid, tl_output(form->variables, o));
+    return templates;
+}
+
+const tl_forecast_messages *tl_forecast_messages_new(tl_ctx *ctx, tl_forecast_form form)
+{
+    if (!tl_ok(ctx))
+        return NULL;
     const tl_cutout *grid = form.source->grid;
-    size_t global_points = grid->parts[TL_GLOBE].dataset->n_points;
+    tl_forecast_messages *messages = TL_NEW(ctx, tl_forecast_messages, 1);
+    if (grid->parts[TL_REGION].dataset)
+        messages->templates[TL_REGION] = templates_of(ctx, &form, TL_REGION);
+    if (!form.region_only && tl_cutout_forecasts_in(grid, TL_GLOBE))
+        messages->templates[TL_GLOBE] = templates_of(ctx, &form, TL_GLOBE);
+    return tl_ok(ctx) ? messages : NULL;
+}
+
+tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form, const tl_forecast_messages *messages)
+{
+    size_t global_points = form.source->grid->parts[TL_GLOBE].dataset->n_points;
+    tl_path_make_folder(ctx, tl_path_parent(ctx, form.path));
+    tl_draft *draft = tl_draft_open(ctx, form.path);
+
     writer *w = TL_NEW(ctx, writer, 1);
-    *w = (writer){.base = {.write = write_lead, .publish = publish},
-                  .field = TL_NEW(ctx, float, grid->count),
-                  .globe = TL_NEW(ctx, float, global_points),
-                  .members = form.members,
-                  .variables = form.variables};
+    *w = (writer){.base = {.draft = draft, .write = write_lead, .publish = publish},
+                  .form = form,
+                  .messages = messages,
+                  .draft = draft,
+                  .globe = TL_NEW(ctx, float, global_points)};
     for (size_t i = 0; i < global_points; i++)
         w->globe[i] = NAN;
-
-    for (int o = 0; o < form.variables->n_outputs; o++)
-        tl_grib_writer_check(ctx, tl_output(form.variables, o));
-    if (grid->parts[TL_REGION].dataset)
-        w->grids[TL_REGION] = open_grid(ctx, grid, TL_REGION);
-    if (!form.region_only && tl_cutout_forecasts_in(grid, TL_GLOBE))
-        w->grids[TL_GLOBE] = open_grid(ctx, grid, TL_GLOBE);
-
-    tl_path_make_folder(ctx, tl_path_parent(ctx, form.path));
-    w->draft = tl_draft_open(ctx, form.path);
     return tl_ok(ctx) ? &w->base : NULL;
 }

@@ -41,6 +41,11 @@ codes_handle *tl_grib_keys_copy(tl_ctx *ctx, const codes_handle *other)
     return tl_ok(ctx) ? own(ctx, codes_handle_clone(other)) : NULL;
 }
 
+codes_handle *tl_grib_keys_decode(tl_ctx *ctx, const void *bytes, size_t size)
+{
+    return tl_ok(ctx) ? own(ctx, codes_handle_new_from_message_copy(NULL, bytes, size)) : NULL;
+}
+
 void tl_grib_keys_check(tl_ctx *ctx, const char *key, int status)
 {
     tl_check(ctx, status == 0, "ecCodes failed on %s: %s", key, codes_get_error_message(status));

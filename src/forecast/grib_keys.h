@@ -8,6 +8,8 @@
 codes_handle *tl_grib_keys_new(tl_ctx *ctx);
 /* The same for a copy of another. */
 codes_handle *tl_grib_keys_copy(tl_ctx *ctx, const codes_handle *other);
+/* The same for a copy of an encoded one. */
+codes_handle *tl_grib_keys_decode(tl_ctx *ctx, const void *bytes, size_t size);
 
 /* Fails unless the status that ecCodes has returned for this key is 0. */
 void tl_grib_keys_check(tl_ctx *ctx, const char *key, int status);

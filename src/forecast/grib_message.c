@@ -3,6 +3,8 @@
 #include "forecast/grib_grid.h"
 #include "forecast/grib_parameter.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 /* Stands for a missing value. No float is as large. */
@@ -41,11 +43,40 @@ tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const d
     return tl_ok(ctx) ? writer : NULL;
 }
 
-void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable)
+struct tl_grib_template {
+    tl_grib_writer *writer;
+    const tl_variable *variable;
+    tl_conversion units; /* from the variable's to the parameter's */
+    tl_bytes message;    /* encoded, since a handle takes a thousand times the memory */
+};
+
+/* They last as long as the message stays as it is. */
+static tl_bytes bytes_of(tl_ctx *ctx, const codes_handle *message, const tl_variable *variable)
 {
+    const void *data = NULL;
+    size_t size = 0;
+    if (tl_ok(ctx))
+        tl_grib_keys_check(ctx, variable->name, codes_get_message(message, &data, &size));
+    return (tl_bytes){.data = data, .size = size};
+}
+
+const tl_grib_template *tl_grib_template_new(tl_ctx *ctx, tl_grib_writer *writer, const tl_variable *variable)
+{
+    if (!tl_ok(ctx))
+        return NULL;
     tl_scope scope = tl_scope_open(ctx);
-    tl_grib_parameter_set(ctx, tl_grib_keys_new(ctx), variable);
+    codes_handle *message = tl_grib_keys_copy(ctx, writer->blank);
+    tl_conversion units = tl_grib_parameter_set(ctx, message, variable);
+    tl_bytes encoded = bytes_of(ctx, message, variable);
+    char *copy = tl_ok(ctx) ? memcpy(tl_calloc(encoded.size, 1), encoded.data, encoded.size) : NULL;
     tl_scope_close(ctx, scope);
+
+    tl_grib_template *template = TL_NEW(ctx, tl_grib_template, 1);
+    *template = (tl_grib_template){.writer = writer,
+                                   .variable = variable,
+                                   .units = units,
+                                   .message = {.data = tl_own(ctx, copy, free), .size = encoded.size}};
+    return tl_ok(ctx) ? template : NULL;
 }
 
 static void set_date(tl_ctx *ctx, codes_handle *message, const char *suffix, int64_t time)
@@ -109,9 +140,8 @@ static time_unit unit_for(tl_grib_label label, int64_t period)
     return *unit;
 }
 
-static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_grib_label label)
+static void set_forecast(tl_ctx *ctx, codes_handle *message, tl_meaning meaning, tl_grib_label label)
 {
-    tl_meaning meaning = label.variable->meaning;
     long process = process_of(message, meaning);
     int64_t period = 0;
     if (process != NO_PROCESS)
@@ -153,21 +183,18 @@ static void set_values(tl_ctx *ctx, codes_handle *message, tl_grib_writer *write
                            codes_set_double_array(message, "values", writer->values, writer->count));
 }
 
-void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *writer, tl_draft *file, tl_grib_label label,
-                          const float *values)
+void tl_grib_template_write(tl_ctx *ctx, const tl_grib_template *template, tl_draft *file,
+                            tl_grib_label label, const float *values)
 {
     if (!tl_ok(ctx))
         return;
+    const tl_variable *variable = template->variable;
     tl_scope scope = tl_scope_open(ctx);
-    codes_handle *message = tl_grib_keys_copy(ctx, writer->blank);
-    tl_conversion units = tl_grib_parameter_set(ctx, message, label.variable);
-    set_forecast(ctx, message, label);
-    set_values(ctx, message, writer, label.variable->name, values, units);
+    codes_handle *message = tl_grib_keys_decode(ctx, template->message.data, template->message.size);
+    set_forecast(ctx, message, variable->meaning, label);
+    set_values(ctx, message, template->writer, variable->name, values, template->units);
 
-    const void *bytes = NULL;
-    size_t size = 0;
-    if (tl_ok(ctx))
-        tl_grib_keys_check(ctx, label.variable->name, codes_get_message(message, &bytes, &size));
-    tl_draft_write(ctx, file, bytes, size);
+    tl_bytes encoded = bytes_of(ctx, message, variable);
+    tl_draft_write(ctx, file, encoded.data, encoded.size);
     tl_scope_close(ctx, scope);
 }

@@ -4,9 +4,10 @@
 #include "dataset/variable.h"
 
 typedef struct tl_grib_writer tl_grib_writer;
+/* A message that has a grid and a parameter. ecCodes takes longer to find that than to pack most fields. */
+typedef struct tl_grib_template tl_grib_template;
 
 typedef struct {
-    const tl_variable *variable;
     int64_t start, lead, step; /* seconds; `step` is the model's, and the period of what does not state one */
     int member, members;       /* no members in a deterministic forecast; member 0 is the control */
 } tl_grib_label;
@@ -16,7 +17,8 @@ typedef struct {
 tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
                                    size_t count, size_t rows, size_t columns);
 /* Fails if GRIB has no parameter, level or units for the variable. */
-void tl_grib_writer_check(tl_ctx *ctx, const tl_variable *variable);
+const tl_grib_template *tl_grib_template_new(tl_ctx *ctx, tl_grib_writer *writer,
+                                             const tl_variable *variable);
 /* Appends one message. `values` are in the variable's units and the order of the points; NaN is missing. */
-void tl_grib_writer_write(tl_ctx *ctx, tl_grib_writer *writer, tl_draft *file, tl_grib_label label,
-                          const float *values);
+void tl_grib_template_write(tl_ctx *ctx, const tl_grib_template *template, tl_draft *file,
+                            tl_grib_label label, const float *values);

@@ -9,6 +9,7 @@
 #include "rollout/forecast.h"
 #include "rollout/post.h"
 
+#include <string.h>
 #include <strings.h>
 
 /* Members that have the same inputs share the encoder's work in the first step, so many at a time. */
@@ -96,6 +97,9 @@ tl_model tl_inference_model(tl_ctx *ctx, const tl_job *job, bool *holes)
     model.n_held = 0;
     model.post = tl_post_plan_new(ctx, &model, job->work.on.device, holes);
 
+    /* Most forecasts have no hole at all, and one pass in the order of memory shows that. */
+    if (!memchr(holes, true, model.graph->points.count * (size_t)variables->n_outputs))
+        return model;
     for (int prognostic = 0; prognostic < variables->n_inputs - variables->n_forcings; prognostic++) {
         int32_t *rows = NULL, count = 0;
         for (int32_t row = 0; row < own_points; row++) {

@@ -10,18 +10,17 @@ typedef struct {
     tl_forecast_file base;
     tl_forecast_form form;
     tl_members_file out;
-    float *field;
 } writer;
 
-static void write_lead(tl_ctx *ctx, tl_forecast_file *base, const tl_outputs *outputs)
+static void write_lead(tl_ctx *ctx, tl_forecast_file *base, tl_forecast_lead lead)
 {
     const writer *w = (writer *)base;
     /* A file without members has space where the member would be, and that member is 0. */
-    const size_t corner[] = {(size_t)outputs->lead - 1, (size_t)outputs->member, 0, 0};
-    for (int o = 0; tl_ok(ctx) && o < outputs->source->variables->n_outputs; o++) {
-        tl_outputs_field(ctx, outputs, o, w->field);
+    const size_t corner[] = {(size_t)lead.lead - 1, (size_t)lead.member, 0, 0};
+    for (int o = 0; o < w->form.variables->n_outputs; o++) {
+        const float *field = lead.fields + (size_t)o * w->form.source->grid->count;
         TL_NC(w->out.file,
-              nc_put_vara_float(w->out.file->id, w->out.fields[o].id, corner, w->out.shape, w->field));
+              nc_put_vara_float(w->out.file->id, w->out.fields[o].id, corner, w->out.shape, field));
     }
 }
 
@@ -226,8 +225,8 @@ tl_forecast_file *tl_forecast_netcdf(tl_ctx *ctx, tl_forecast_form form)
     *w = (writer){.base = {.write = write_lead, .publish = publish},
                   .form = form,
                   .out = {.file = tl_netcdf_create(ctx, form.path, title),
-                          .fields = TL_NEW(ctx, tl_member_field, (size_t)form.variables->n_outputs)},
-                  .field = TL_NEW(ctx, float, form.source->grid->count)};
+                          .fields = TL_NEW(ctx, tl_member_field, (size_t)form.variables->n_outputs)}};
+    w->base.draft = w->out.file->draft;
 
     tl_netcdf_attributes(ctx, w->out.file, NC_GLOBAL, form.provenance);
     add_times(ctx, w, form);

@@ -17,6 +17,12 @@ static inline const tl_variable *tl_output(const tl_variables *variables, int ou
 
 /* [point, output]: what is masked, and, as in Anemoi, what an imputer fills in at the first input time. */
 bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start);
-/* field: [point], in physical units and with NaN in the holes and outside an output mask. A forecast that is
- * not finite is an error. */
-void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float *field);
+/* fields: [output, point] of `count` outputs from `first` on, in physical units and with NaN in the holes and
+ * outside an output mask. A forecast that is not finite is an error. */
+void tl_outputs_fields(tl_ctx *ctx, const tl_outputs *outputs, int first, int count, float *fields);
+
+/* The same for one output. Several are much faster together. */
+static inline void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float *field)
+{
+    tl_outputs_fields(ctx, outputs, output, 1, field);
+}

@@ -205,7 +205,7 @@ void tl_session_read(tl_ctx *ctx, const tl_session *session, int member, float *
                           .lead = latest.lead,
                           .values = tl_read(ctx, tl_view(&job->work, rows)),
                           .holes = session->data->holes};
-    for (int output = 0; tl_ok(ctx) && output < source->variables->n_outputs; output++)
-        tl_outputs_field(ctx, &outputs, output, fields + (size_t)output * source->grid->count);
+    if (tl_ok(ctx))
+        tl_outputs_fields(ctx, &outputs, 0, source->variables->n_outputs, fields);
     tl_scope_close(ctx, scope);
 }

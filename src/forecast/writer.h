@@ -1,5 +1,6 @@
 /* writer.h: a forecast as CF netCDF or GRIB2, written one lead and member at a time. */
 #pragma once
+#include "base/draft.h"
 #include "forecast/outputs.h"
 #include "forecast/quantity.h"
 
@@ -17,15 +18,25 @@ typedef struct {
     tl_named quantiles;
 } tl_forecast_form;
 
-/* The file gets its name only when it is published. */
+typedef struct {
+    int lead, member;
+    const float *fields; /* [output, point], as tl_outputs_fields gives them */
+} tl_forecast_lead;
+
+/* The file gets its name only when it is published. `write` may run on another thread, with its own context.
+ */
 typedef struct tl_forecast_file tl_forecast_file;
 struct tl_forecast_file {
-    void (*write)(tl_ctx *ctx, tl_forecast_file *file, const tl_outputs *outputs);
+    const tl_draft *draft;
+    void (*write)(tl_ctx *ctx, tl_forecast_file *file, tl_forecast_lead lead);
     void (*publish)(tl_ctx *ctx, tl_forecast_file *file);
 };
 
-/* Both give NULL after an error. */
+/* The grids and the parameters of a form's GRIB messages, which serve all its starts. A stretched model's
+ * variable has a message on the region's grid, and one on the globe's with a hole in it. */
+typedef struct tl_forecast_messages tl_forecast_messages;
+
+/* These give NULL after an error. */
 tl_forecast_file *tl_forecast_netcdf(tl_ctx *ctx, tl_forecast_form form);
-/* A stretched model's variable has a message on the region's grid, and one on the globe's with a hole in it.
- */
-tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form);
+const tl_forecast_messages *tl_forecast_messages_new(tl_ctx *ctx, tl_forecast_form form);
+tl_forecast_file *tl_forecast_grib(tl_ctx *ctx, tl_forecast_form form, const tl_forecast_messages *messages);

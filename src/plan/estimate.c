@@ -167,9 +167,11 @@ static int64_t output_bytes(const tl_estimator *estimator, const tl_model *model
     if (estimator->scored_steps > 0)
         return 24 * variables * job->recipe->ensemble.members * TL_MIN(job->work.tile_rows, points) +
                12 * points;
-    /* A forecast's holes and, from shards, its values. */
+    /* A forecast's holes and, from shards, its values. On a CPU, the fields that are being written count too.
+     */
+    int64_t of_a_field = job->work.on.device == TS_CPU ? (int64_t)sizeof(float) : 0;
     if (estimator->forecast_steps > 0)
-        return (job->ranks > 1 ? 8 : 2) * variables * points;
+        return ((job->ranks > 1 ? 8 : 2) + of_a_field) * variables * points;
     return 0;
 }
 

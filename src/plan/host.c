@@ -76,7 +76,8 @@ static void find_limit(tl_ctx *ctx, const tl_job *job, tl_host_needs *needs)
         takes_given ? "train.host_memory_limit" : "its share of what the node and its cgroup have free";
 }
 
-/* Rank 0 holds a step's outputs as they come from the GPU, as they are gathered, and their holes. */
+/* Rank 0 holds a step's outputs as they come from the GPU, as they are gathered and as they are written, and
+ * their holes. */
 static int64_t forecast_bytes(const tl_job *job)
 {
     const tl_source *source = &job->domains->source;

@@ -1,8 +1,7 @@
 #include "plan/memory.h"
 
 #include "base/memory.h"
-#include "kernels/device.h"
-#include "parallel/comm.h"
+#include "job/memory_limit.h"
 #include "plan/divisions.h"
 
 typedef struct {
@@ -72,26 +71,6 @@ static void search_plans(search *s, tl_plan plan)
         search_steps(s, plan);
 }
 
-/* A memory plan that has only its limit so far. */
-static tl_memory_plan with_limit(tl_ctx *ctx, const tl_job *job)
-{
-    tl_placement on = job->work.on;
-    int64_t available = tl_device_is_present(on) ? tl_device_capacity(ctx, on) / 100 * 97 : INT64_MAX;
-    /* The ranks of a node share its CPU's memory, and all ranks take the smallest share. */
-    if (tl_comm_own().size > 1) {
-        int sharers = on.device == TS_CPU ? tl_comm_own().local_size : 1;
-        available = (int64_t)-tl_comm_max(ctx, -(double)available / sharers);
-    }
-
-    /* A job that is only planned may be meant for a larger machine. */
-    int64_t given = job->recipe->train.memory_limit;
-    if (given > 0 && (given <= available || tl_job_is_only_planned(job)))
-        return (tl_memory_plan){.limit = given, .origin = "train.memory_limit"};
-    return (tl_memory_plan){.limit = available,
-                            .origin = on.device == TS_CUDA ? "what is free on the GPU"
-                                                           : "what this machine and its cgroup have free"};
-}
-
 static void set_readers(tl_job *job, int readers)
 {
     for (size_t d = 0; d < job->n_domains; d++)
@@ -105,7 +84,8 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
     search s = {.estimator = tl_estimator_new(ctx, job, optimiser, forecast_steps),
                 .most_offloaded = INT64_MAX};
     tl_memory_plan *found = &s.found;
-    *found = with_limit(ctx, job);
+    tl_memory_limit limit = tl_memory_limit_of(ctx, job);
+    *found = (tl_memory_plan){.limit = limit.bytes, .origin = limit.origin};
 
     bool on_gpu = job->work.on.device == TS_CUDA;
     tl_host_needs host = {0};
@@ -121,6 +101,9 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
                        .span = 1,
                        .kept_steps = TL_MAX(s.estimator.trained_steps, 1),
                        .slots = config->input_times + 1};
+    /* A forecast has no target to read with its inputs. */
+    if (!optimiser)
+        fastest.slots = config->input_times;
     found->chosen = found->leanest = found->fastest = tl_estimate_plan(&s.estimator, fastest);
     found->fits = found->fastest.total <= found->limit;
     /* tl-plan reports the leanest plan even if the fastest fits. */

@@ -26,10 +26,23 @@ static codes_handle *first_message(const char *path)
     return tl_own(ctx, message, delete_message);
 }
 
-static codes_handle *written(tl_grib_writer *grid, tl_grib_label label, const float *values)
+typedef struct {
+    const tl_variable *variable;
+    int64_t start, lead, step;
+    int member, members;
+} request;
+
+static void write_message(tl_grib_writer *grid, tl_draft *file, request r, const float *values)
+{
+    tl_grib_label label = {
+        .start = r.start, .lead = r.lead, .step = r.step, .member = r.member, .members = r.members};
+    tl_grib_template_write(ctx, tl_grib_template_new(ctx, grid, r.variable), file, label, values);
+}
+
+static codes_handle *written(tl_grib_writer *grid, request label, const float *values)
 {
     tl_draft *file = tl_draft_open(ctx, temporary("out.grib2"));
-    tl_grib_writer_write(ctx, grid, file, label, values);
+    write_message(grid, file, label, values);
     tl_draft_publish(ctx, file);
     assert_ok();
     return first_message(temporary("out.grib2"));
@@ -93,7 +106,7 @@ static void assert_round_trip(field given, const char *keys)
         tl_grib_writer_new(ctx, given.latitudes, given.longitudes, given.count, given.rows, given.columns);
     if (!tl_ok(ctx))
         fail_msg("%s, %zu by %zu: %s", keys, given.rows, given.columns, ctx->message);
-    codes_handle *message = written(grid, (tl_grib_label){&temperature, START, HOUR, HOUR, 0, 0}, indices);
+    codes_handle *message = written(grid, (request){&temperature, START, HOUR, HOUR, 0, 0}, indices);
     assert_keys(message, keys);
     field found = decoded(message);
     assert_int_equal(found.count, given.count);
@@ -291,9 +304,8 @@ static void variables_get_their_parameter_level_and_units(void **state)
     tl_grib_writer *grid = small_grid();
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_variable variable = {cases[c].name, .stdev = cases[c].stdev, .meaning = {.units = cases[c].units}};
-        tl_grib_writer_check(ctx, &variable);
-        codes_handle *message = written(grid, (tl_grib_label){&variable, START, 12L * HOUR, 6L * HOUR, 0, 0},
-                                        (float[]){0, 1, 2, 3});
+        codes_handle *message =
+            written(grid, (request){&variable, START, 12L * HOUR, 6L * HOUR, 0, 0}, (float[]){0, 1, 2, 3});
         assert_keys(message, cases[c].keys);
         assert_keys(message, "edition=2,dataDate=20260228,dataTime=1800,bitsPerValue=24,bitmapPresent=0");
         assert_true(fabs(decoded(message).values[2] / cases[c].two - 1) < 1e-6);
@@ -307,10 +319,10 @@ static void variables_get_their_parameter_level_and_units(void **state)
                                            {"vo_850", "s", "is in s**-1"},
                                            {"", "", "no parameter"}};
     for (size_t w = 0; w < TL_COUNT(wrong); w++) {
-        tl_grib_writer_check(ctx, &(tl_variable){wrong[w][0], .meaning = {.units = wrong[w][1]}});
+        tl_grib_template_new(ctx, grid, &(tl_variable){wrong[w][0], .meaning = {.units = wrong[w][1]}});
         assert_error(wrong[w][2]);
     }
-    tl_grib_writer_check(ctx, &(tl_variable){"t_300", .meaning = {.units = "K", .level_type = "pt"}});
+    tl_grib_template_new(ctx, grid, &(tl_variable){"t_300", .meaning = {.units = "K", .level_type = "pt"}});
     assert_error("level of the type pt");
 }
 
@@ -324,7 +336,7 @@ static void times_periods_and_members_are_labelled(void **state)
                       mean_gust = {"10fg", .meaning = {"m s-1", HOUR, TL_MEAN}},
                       high = {"u_300", .meaning = {.units = "m s-1", .level_type = "hl"}};
     const struct {
-        tl_grib_label label;
+        request label;
         const char *keys;
     } cases[] = {{{&rain, START, 12L * HOUR, 6L * HOUR, 0, 0},
                   "stepRange=9-12,dataType=fc,dayOfEndOfOverallTimeInterval=1"},
@@ -349,15 +361,14 @@ static void nan_becomes_a_bitmap_and_nothing_else_does(void **state)
 {
     (void)state;
     tl_grib_writer *grid = small_grid();
-    tl_grib_label label = {&temperature, START, HOUR, HOUR, 0, 0};
+    request label = {&temperature, START, HOUR, HOUR, 0, 0};
     codes_handle *message = written(grid, label, (float[]){9999, NAN, -0.25F, 9998.5F});
     assert_keys(message, "numberOfMissing=1");
     assert_int_equal(codes_set_double(message, "missingValue", 7), 0);
     assert_memory_equal(decoded(message).values, ((double[]){9999, 7, -0.25, 9998.5}), 4 * sizeof(double));
     assert_keys(written(grid, label, (float[]){NAN, NAN, NAN, NAN}), "numberOfMissing=4");
     assert_keys(written(grid, label, (float[]){5, 5, 5, 5}), "numberOfMissing=0,min=5,max=5");
-    tl_grib_writer_write(ctx, grid, tl_draft_open(ctx, temporary("other.grib2")), label,
-                         (float[]){1, INFINITY, 2, 3});
+    write_message(grid, tl_draft_open(ctx, temporary("other.grib2")), label, (float[]){1, INFINITY, 2, 3});
     assert_error("infinite values of 2t");
 }
 
