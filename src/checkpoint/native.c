@@ -83,6 +83,8 @@ static json_t *graph_entry(const tl_graph *graph)
 {
     json_t *entry =
         json_pack("{ss* sI}", "domain", graph->domain, "regional_points", (json_int_t)graph->n_regional);
+    if (graph->keeps_edges)
+        json_object_set_new(entry, "keeps_edges", json_true());
     if (graph->truncation.nodes > 0)
         json_object_set_new(entry, "coarse_nodes", json_integer((json_int_t)graph->truncation.nodes));
     if (graph->noise.nodes > 0)
@@ -279,6 +281,7 @@ static void read_output_mask(tl_ctx *ctx, const tl_safetensors *file, tl_graph *
 static void read_graph(tl_ctx *ctx, const tl_safetensors *file, const json_t *entry, tl_graph *graph)
 {
     graph->domain = tl_json_string(entry, "domain", NULL);
+    graph->keeps_edges = json_is_true(tl_json_at(entry, "keeps_edges"));
     graph->points = read_nodes(ctx, file, graph_name(ctx, graph, "points"));
     graph->mesh = read_nodes(ctx, file, graph_name(ctx, graph, "mesh"));
     graph->weights =

@@ -2,7 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
-#include "graph/match.h"
+#include "graph/keep.h"
 
 struct tl_transfer_source {
     const tl_checkpoint *base;
@@ -102,8 +102,9 @@ static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl
                          tl_format(ctx, "%s: %zu rows at zero, in place of the base's %zu", parameter->name,
                                    count, known)};
 
-    size_t copied = tl_match_remap_rows(ctx, source->graph, &base->graphs[source->origin], match, set, width,
-                                        in_graph_order(ctx, source, set, width, values), moved);
+    const tl_graph *origin = &base->graphs[source->origin];
+    values = in_graph_order(ctx, source, set, width, values);
+    size_t copied = tl_match_remap_rows(ctx, source->graph, origin, match, set, width, values, moved);
 
     bool *done = TL_NEW(ctx, bool, count);
     for (size_t r = 0; r < count; r++)
@@ -119,6 +120,16 @@ static outcome move_rows(tl_ctx *ctx, const tl_transfer_source *source, const tl
 
     if (copied == count && count == known)
         return unchanged(moved);
+
+    size_t kept = 0;
+    if (source->graph->keeps_edges && copied < count)
+        kept = tl_keep_rows(ctx, source->graph, origin, match, set, width, values, done, moved);
+    if (kept > 0)
+        return (outcome){moved, "remapped",
+                         tl_format(ctx,
+                                   "%s: %zu rows copied of the base's %zu, %zu from the edges that they "
+                                   "stand for, %zu new edges at zero",
+                                   parameter->name, copied, known, kept, count - copied - kept)};
     bool of_edges = set < TL_STAGES;
     return (outcome){moved, copied == 0 && of_edges ? "new" : "remapped",
                      tl_format(ctx, "%s: %zu rows copied of the base's %zu, %zu %s", parameter->name, copied,

@@ -291,6 +291,10 @@ tl_hetero *tl_hetero_new(tl_ctx *ctx, const tl_graph *graph, tl_hetero_origin or
         if (stage == TL_ENCODER && graph->output_mask)
             json_object_set_new(builder, "boundary_cutoff_factor",
                                 json_real(origin.recipe->graph.boundary_cutoff));
+        if (stage != TL_PROCESSOR && graph->keeps_edges && !origin.cannot_rebuild)
+            json_object_set_new(builder, "kept_from_neighbours",
+                                json_integer(stage == TL_ENCODER ? origin.recipe->graph.encoder_neighbours
+                                                                 : origin.recipe->graph.decoder_neighbours));
         if (graph->edges[stage].count > 0)
             add_edges(ctx, hetero, stage, builder);
     }

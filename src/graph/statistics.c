@@ -70,6 +70,7 @@ json_t *tl_graph_statistics(tl_ctx *ctx, const tl_graph *graph)
     set_count(statistics, "encoder_edges", graph->edges[TL_ENCODER].count);
     set_count(statistics, "processor_edges", graph->edges[TL_PROCESSOR].count);
     set_count(statistics, "decoder_edges", graph->edges[TL_DECODER].count);
+    json_object_set_new(statistics, "keeps_edges", json_boolean(graph->keeps_edges));
     set_count(statistics, "unfed_points", count_unfed(ctx, graph, 0, graph->points.count));
     set_count(statistics, "unfed_regional_points", count_unfed(ctx, graph, 0, graph->n_regional));
 

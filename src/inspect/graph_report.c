@@ -144,6 +144,9 @@ static void print_graph(FILE *out, const json_t *graph)
     fprintf(out, "mesh        %d nodes; %d, %d and %d edges\n", count_of(graph, "mesh_nodes"),
             count_of(graph, "encoder_edges"), count_of(graph, "processor_edges"),
             count_of(graph, "decoder_edges"));
+    if (json_is_true(tl_json_at(graph, "keeps_edges")))
+        fputs("edges       kept at a base's lengths; graph.transfer=plain gives those of Anemoi's builders\n",
+              out);
     fprintf(out, "unfed       %d points feed no mesh node, %d of them regional%s\n", unfed,
             count_of(graph, "unfed_regional_points"),
             unfed > points / 4 ? "; raise a mesh level or graph.encoder_neighbours" : "");

@@ -48,13 +48,16 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
     if (!r->recipe->graph.limited_area)
         tl_points_check_global(ctx, r->global);
 
+    const tl_model_config *base_config = r->base ? r->base->config : NULL;
     tl_new_graph_request wanted = {.recipe = r->recipe,
                                    .settings = r->settings,
                                    .domain = domain,
                                    .grid = grid,
                                    .like = like,
                                    .has_base = r->base != NULL,
-                                   .transformer = r->transformer};
+                                   .transformer = r->transformer,
+                                   .gnn_mappers =
+                                       base_config && base_config->blocks[TL_ENCODER].kind->is_gnn};
     return tl_new_graph(ctx, &wanted);
 }
 
@@ -92,8 +95,9 @@ static double take_graph_settings(tl_ctx *ctx, tl_recipe *recipe, tl_domain_reci
     if (!made)
         return NAN;
 
-    const char *file = recipe->graph.file;
+    const char *file = recipe->graph.file, *transfer = recipe->graph.transfer;
     recipe->graph = made->graph;
+    recipe->graph.transfer = transfer;
     recipe->graph.file = file;
     domain->mesh_level = made->domains->mesh_level;
     domain->boundary_km = made->domains->boundary_km;
@@ -139,7 +143,7 @@ static void reconsider_thinning(tl_ctx *ctx, const request *r, tl_domain_recipe 
 /* The first setting that the known graph does not have, or NULL. Refuses it where no other graph may be
  * built. */
 static const char *find_change(tl_ctx *ctx, const request *r, const tl_domain_recipe *domain,
-                               const json_t *stored)
+                               const tl_graph *known, const json_t *stored)
 {
     json_t *settings = tl_domain_settings(ctx, r->settings, domain->name);
     /* A graph of Anemoi's does not record these, so they cannot be compared. */
@@ -154,6 +158,11 @@ static const char *find_change(tl_ctx *ctx, const request *r, const tl_domain_re
     const char *file = r->recipe->graph.file;
     if (r->own_graph && !change && file && !tl_json_has(json_object_get(stored, "graph.file"), file))
         change = "graph.file";
+
+    /* Where no other graph may be built, only graph.transfer itself contradicts kept edges. */
+    const char *plain_key = known->keeps_edges ? tl_new_graph_plain_key(r->recipe, r->settings) : NULL;
+    if (!change && plain_key && (tl_equal(plain_key, "graph.transfer") || !(r->own_graph || r->saved)))
+        change = plain_key;
 
     if (r->own_graph && change)
         tl_fail_usage(ctx,
@@ -190,7 +199,7 @@ static bool known_graph_fits(tl_ctx *ctx, const request *r, const tl_domain_reci
     if (!tl_ok(ctx))
         return false;
     if (points.match)
-        return !find_change(ctx, r, domain, settings_of_graph(ctx, owner, known));
+        return !find_change(ctx, r, domain, known, settings_of_graph(ctx, owner, known));
 
     if (r->saved)
         refuse_other_points(ctx, points.grid, owner, known, "leave out graph.file");
@@ -330,6 +339,18 @@ static tl_layout lay_out(tl_ctx *ctx, const request *r, tl_domain_recipe *domain
     return layout;
 }
 
+/* A base's graph that is reused without kept edges leaves the setting open. */
+static void settle_transfer(const request *r, const tl_layout *layouts)
+{
+    tl_recipe *recipe = r->recipe;
+    bool is_plain = !layouts->reused && tl_new_graph_plain_key(recipe, r->settings);
+    if (r->base && is_plain)
+        recipe->graph.transfer = "plain";
+    for (size_t d = 0; d < recipe->n_domains; d++)
+        if (layouts[d].graph->keeps_edges)
+            recipe->graph.transfer = "keep";
+}
+
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
                           bool own_graph)
 {
@@ -363,8 +384,10 @@ tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings
             tl_conventions_apply(ctx, recipe, &recipe->domains[d],
                                  (tl_conventions_target){layouts[d].grid, &graphs[d], layouts[d].reused});
     }
-    if (!own_graph)
+    if (!own_graph) {
+        settle_transfer(&r, layouts);
         tl_from_config_check_graph(ctx, settings, layouts->reused ? base : NULL);
+    }
     return tl_ok(ctx) ? layouts : NULL;
 }
 
@@ -402,6 +425,13 @@ void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe
     tl_note(ctx, "graph       %s: %zu mesh nodes %s; %zu, %zu and %zu edges", origin, graph->mesh.count,
             mesh_text(ctx, recipe, domain), graph->edges[TL_ENCODER].count, graph->edges[TL_PROCESSOR].count,
             graph->edges[TL_DECODER].count);
+    if (graph->keeps_edges)
+        tl_note(
+            ctx,
+            "edges       kept at the base's lengths; graph.transfer=plain gives those of Anemoi's builders");
+    else if (tl_equal(recipe->graph.transfer, "plain") && !layout->reused && !recipe->graph.file)
+        tl_note(ctx, "edges       those of Anemoi's builders, as the recipe asks; graph.transfer=keep keeps "
+                     "the base's");
 
     double unfed = tl_graph_unfed_share(ctx, graph, TL_REGION);
     if (unfed > (layout->reused ? 0.5 : 0.2))

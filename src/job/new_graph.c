@@ -1,17 +1,24 @@
 #include "job/new_graph.h"
 
+#include "base/text.h"
 #include "graph/build.h"
+#include "graph/keep.h"
 #include "graph/statistics.h"
 #include "graph/window_mesh.h"
 
 #include <strings.h>
 #include <unistd.h>
 
-/* A level of "auto" counts as not given. */
+/* A value of "auto" counts as not given. */
+static bool gives_value(const json_t *settings, const char *key)
+{
+    const json_t *value = json_object_get(settings, key);
+    return value && !json_is_null(value) && !tl_json_has(value, "auto");
+}
+
 static bool gives_level(const tl_new_graph_request *r, const char *key)
 {
-    const json_t *value = json_object_get(r->settings, key);
-    return value && !json_is_null(value) && !tl_json_has(value, "auto");
+    return gives_value(r->settings, key);
 }
 
 static bool gives_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, const tl_domain_recipe *domain)
@@ -248,7 +255,27 @@ static bool raise_regional_level(tl_ctx *ctx, const tl_new_graph_request *r, con
     return raise_level(ctx, &r->domain->mesh_level, suited, TL_REGION, graph, r->like);
 }
 
-tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
+const char *tl_new_graph_plain_key(const tl_recipe *recipe, const json_t *settings)
+{
+    static const char *const edge_keys[] = {
+        "graph.encoder_neighbours", "graph.encoder_cutoff", "graph.encoder_reversed",
+        "graph.decoder_neighbours", "graph.lowest_level",   "graph.boundary_cutoff",
+        "graph.mesh_file",          "edges.length_norm",    "edges.direction_norm"};
+    if (!tl_equal(recipe->graph.transfer, "auto"))
+        return tl_equal(recipe->graph.transfer, "plain") ? "graph.transfer" : NULL;
+
+    for (size_t k = 0; k < TL_COUNT(edge_keys); k++)
+        if (gives_value(settings, edge_keys[k]))
+            return edge_keys[k];
+    return tl_equal(recipe->train.learned_rows, "reset") ? "train.learned_rows" : NULL;
+}
+
+static bool keeps_edges(const tl_new_graph_request *r)
+{
+    return r->has_base && !tl_new_graph_plain_key(r->recipe, r->settings);
+}
+
+static tl_graph *build_plain(tl_ctx *ctx, const tl_new_graph_request *r)
 {
     const tl_cutout *grid = r->grid;
     tl_nodes points = tl_nodes_from_degrees(ctx, grid->latitudes, grid->longitudes, grid->count);
@@ -269,4 +296,14 @@ tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
         }
         tl_scope_close(ctx, attempt);
     }
+}
+
+tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
+{
+    tl_graph *graph = build_plain(ctx, r);
+    if (graph && keeps_edges(r))
+        tl_keep_edges(ctx, graph, r->like,
+                      (tl_keep_settings){.decoder_neighbours = r->recipe->graph.decoder_neighbours,
+                                         .sums_messages = r->gnn_mappers});
+    return tl_ok(ctx) ? graph : NULL;
 }

@@ -14,7 +14,10 @@ typedef struct {
                              convention */
     bool has_base;
     bool transformer; /* the processor attends in a window, and needs no edges */
+    bool gnn_mappers; /* the base's encoder and decoder are a GNN's */
 } tl_new_graph_request;
 
+/* The setting that asks for the edges of Anemoi's builders in place of the base's kept ones, or NULL. */
+const char *tl_new_graph_plain_key(const tl_recipe *recipe, const json_t *settings);
 /* Writes the levels and the margin that it chooses into the recipe. NULL after an error. */
 tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r);

@@ -266,6 +266,16 @@ static void take_stated(tl_ctx *ctx, const tl_import *import, const tl_py *attri
         set(import, key, json_incref(value));
 }
 
+/* Edges that tlkit has kept from a base show nothing of the builders that they stand for, so they state it.
+ */
+static void take_kept_settings(tl_ctx *ctx, const tl_import *import, const tl_py *const stages[TL_STAGES])
+{
+    take_stated(ctx, import, stages[TL_ENCODER], "kept_from_neighbours", "graph.encoder_neighbours");
+    take_stated(ctx, import, stages[TL_DECODER], "kept_from_neighbours", "graph.decoder_neighbours");
+    if (tl_after(tl_py_text(tl_py_get(stages[TL_ENCODER], "edge_type"), ""), "Reversed"))
+        set(import, "graph.encoder_reversed", json_true());
+}
+
 /* The name of the nodes at which a pickled set of edges starts (end 0) or ends (end 2). */
 static const char *end_name(const tl_py *stores, size_t store, size_t end)
 {
@@ -367,6 +377,7 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
     if (!tl_ok(ctx))
         return;
 
+    graph->keeps_edges = tl_py_get(stages[TL_ENCODER], "kept_from_neighbours") != NULL;
     tl_import_output_mask(ctx, import);
     if (!tl_ok(ctx))
         return;
@@ -378,6 +389,10 @@ void tl_import_graph(tl_ctx *ctx, tl_import *import)
     } else {
         tl_import_check_edge_masks(import);
         derive_mesh(ctx, import, tl_py_text(tl_py_get(mesh, "node_type"), "of no stated type"));
+    }
+    if (graph->keeps_edges) {
+        take_kept_settings(ctx, import, stages);
+    } else if (!graph->output_mask) {
         derive_neighbours(ctx, import, TL_ENCODER, stages[TL_ENCODER]);
         derive_neighbours(ctx, import, TL_DECODER, stages[TL_DECODER]);
     }

@@ -89,7 +89,7 @@ static bool is_mesh_of(tl_ctx *ctx, const tl_graph *graph, tl_levels levels, dou
     if (tl_ok(&attempt))
         tl_limited_crop_mesh(&attempt, &built, margin_km);
 
-    size_t n_edges = graph->edges[TL_PROCESSOR].count;
+    size_t n_edges = graph->keeps_edges ? 0 : graph->edges[TL_PROCESSOR].count;
     bool same = tl_ok(&attempt) && (n_edges == 0 || n_edges == built.edges[TL_PROCESSOR].count) &&
                 tl_match_is_complete(ctx, tl_match_nodes(ctx, &built.mesh, &graph->mesh), built.mesh.count,
                                      graph->mesh.count);
@@ -256,6 +256,8 @@ void tl_import_limited_area(tl_ctx *ctx, const tl_import *import, const tl_py *c
     /* Without a region, the mesh says nothing about a new graph, whose level then follows from its data. */
     if (import->checkpoint->graphs->n_regional > 0)
         derive_mesh(ctx, import, stated_margin);
+    if (import->checkpoint->graphs->keeps_edges)
+        return;
     derive_encoder(ctx, import, stages[TL_ENCODER]);
     derive_decoder(import, stages[TL_DECODER]);
 }
