@@ -167,6 +167,8 @@ static void design_loss(tl_ctx *ctx, const json_t *settings, tl_exporter *e)
         return;
 
     tl_job_loss_design(ctx, &request, &config);
+    if (e->training && tl_ok(ctx))
+        tl_export_error_scales(ctx, e, &config.loss);
     e->loss = config.loss;
     e->loss_terms = tl_job_loss_on(ctx, &e->loss, &e->domain->layout);
     if (!tl_ok(ctx) && !e->training) {

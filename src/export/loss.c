@@ -1,6 +1,7 @@
 /* The loss as Anemoi's config has it. */
 #include "base/text.h"
 #include "export/scalers.h"
+#include "job/balance.h"
 
 /* Whether the points come circle by circle from the north, and each circle eastwards from longitude 0. */
 static bool has_usual_order(const tl_circles *circles)
@@ -29,7 +30,7 @@ static const char *obstacle_of(tl_ctx *ctx, const tl_exporter *e, const tl_loss_
     const char *function = part->kind->kind.name;
     if (!part->kind->kind.anemoi_class)
         return tl_format(ctx, "the loss %s", function);
-    if (part->points == TL_OUTSIDE_POINTS || part->points == TL_EQUAL_POINTS)
+    if (part->points == TL_EQUAL_POINTS)
         return tl_format(ctx, "%spoints=%s", part->key, tl_loss_points_names[part->points]);
     if (!part->kind->of_spectra)
         return NULL;
@@ -75,16 +76,22 @@ static json_t *node_weights(tl_ctx *ctx)
              "GraphNodeAttributeScaler', 'nodes_attribute_name': 'area_weight', 'norm': 'unit-sum'}");
 }
 
+static json_t *mask_scaler(tl_ctx *ctx, const char *attribute)
+{
+    return tl_template(ctx,
+                       "{'_target_': '" TL_SCALERS
+                       "GraphNodeAttributeScaler', 'nodes_attribute_name': '%s', 'norm': null}",
+                       attribute);
+}
+
 static void add_points(tl_ctx *ctx, const tl_exporter *e, const tl_loss_part *part,
                        const tl_variable_scalers *scalers, json_t *settings)
 {
     use_scaler(scalers, settings, "node_weights", node_weights(ctx));
     if (part->points == TL_REGION_POINTS)
-        use_scaler(
-            scalers, settings, "limited_area_mask",
-            tl_template(ctx,
-                        "{'_target_': '" TL_SCALERS
-                        "GraphNodeAttributeScaler', 'nodes_attribute_name': 'cutout_mask', 'norm': null}"));
+        use_scaler(scalers, settings, "limited_area_mask", mask_scaler(ctx, "cutout_mask"));
+    if (part->points == TL_OUTSIDE_POINTS && e->domain->layout.graph->n_regional > 0)
+        use_scaler(scalers, settings, "outside_mask", mask_scaler(ctx, "boundary_mask"));
     if (!has_imputer(e) || leaves_gaps_out(e, part))
         use_scaler(scalers, settings, "nan_mask_weights",
                    tl_template(ctx, "{'_target_': '" TL_SCALERS "NaNMaskScaler'}"));
@@ -192,6 +199,33 @@ static json_t *loss_settings(tl_ctx *ctx, const tl_exporter *e, const tl_variabl
         json_array_append_new(json_object_get(combined, "loss_weights"), json_real(e->loss.parts[i].weight));
     }
     return combined;
+}
+
+void tl_export_error_scales(tl_ctx *ctx, const tl_exporter *e, tl_loss_config *loss)
+{
+    const tl_variables *variables = &e->config->variables;
+    const double *scales = tl_balance_scales(ctx, e->recipe, e->domain->recipe, variables);
+    bool has_outside = tl_cutout_forecasts_in(e->domain->layout.grid, TL_GLOBE);
+    for (int i = 0, count = loss->n_parts; scales && i < count; i++) {
+        tl_loss_part *part = &loss->parts[i];
+        if (part->points == TL_OUTSIDE_POINTS)
+            continue;
+        if (part->points == TL_ALL_POINTS && !part->kind->of_spectra && has_outside) {
+            if (!tl_require(ctx, part->kind->terms && loss->n_parts < TL_MAX_LOSS_PARTS,
+                            "Anemoi cannot give the variables of this loss other weights in the region than "
+                            "outside it; "
+                            "set loss.balance=false"))
+                return;
+            tl_loss_part *outside = &loss->parts[loss->n_parts++];
+            *outside = *part;
+            outside->points = TL_OUTSIDE_POINTS;
+            part->points = TL_REGION_POINTS;
+        }
+
+        part->weights = tl_duplicate(ctx, part->weights, (size_t)variables->n_outputs, sizeof *part->weights);
+        for (int output = 0; output < variables->n_outputs; output++)
+            part->weights[output] *= tl_loss_regional_factor(part->kind, scales[output]);
+    }
 }
 
 void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training)

@@ -92,6 +92,9 @@ const char *tl_export_injector_class(const tl_model_config *config);
 void tl_export_training_config(tl_ctx *ctx, const tl_exporter *e);
 /* Adds the loss to the section "training". */
 void tl_export_loss(tl_ctx *ctx, const tl_exporter *e, json_t *training);
+/* Anemoi has no weights by point and variable at once. So a part of the loss becomes one for the region,
+ * whose weights take in the domain's error scales, and one for the points outside it. */
+void tl_export_error_scales(tl_ctx *ctx, const tl_exporter *e, tl_loss_config *loss);
 /* The config for Hydra. */
 const char *tl_export_yaml(tl_ctx *ctx, const tl_exporter *e);
 

@@ -112,6 +112,21 @@ static bool validates(tl_ctx *ctx, const tl_job *job)
     return false;
 }
 
+/* A job that is only planned has not chosen the size of its validation yet. */
+static bool may_compare(const tl_recipe *recipe)
+{
+    int samples = recipe->train.compare_samples;
+    return samples > 0 || (samples < 0 && recipe->train.steps >= TL_FEWEST_SHOWN_STEPS);
+}
+
+static int scored_steps(const tl_recipe *recipe)
+{
+    /* A longer forecast takes no more memory than one of so many steps. */
+    enum { LONG_FORECAST = 3 };
+    bool may_grow = recipe->train.validate_rollout < 0 && may_compare(recipe);
+    return TL_MAX(tl_schedule_validated_steps(recipe), may_grow ? LONG_FORECAST : 1);
+}
+
 tl_estimator tl_estimator_new(tl_ctx *ctx, const tl_job *job, const tl_optimiser *optimiser,
                               int forecast_steps)
 {
@@ -120,7 +135,7 @@ tl_estimator tl_estimator_new(tl_ctx *ctx, const tl_job *job, const tl_optimiser
     if (optimiser && recipe->train.steps > 0)
         estimator.trained_steps = recipe->train.rollout;
     if (optimiser && validates(ctx, job))
-        estimator.scored_steps = tl_schedule_validated_steps(recipe);
+        estimator.scored_steps = scored_steps(recipe);
     count_fixed(&estimator, optimiser);
     return estimator;
 }
@@ -163,10 +178,14 @@ static int64_t output_bytes(const tl_estimator *estimator, const tl_model *model
 {
     const tl_job *job = estimator->job;
     int64_t points = (int64_t)model->graph->points.count, variables = model->config->variables.count;
-    /* The terms of a tile's scores, and the weights of the points. */
+    /* The terms of a tile's scores, the weights of the points and, on the host, what the last pictures take.
+     */
+    enum { TO_DRAW_A_POINT = 128 };
+    int64_t regional = (int64_t)model->graph->n_regional, drawn = regional > 0 ? regional : points;
     if (estimator->scored_steps > 0)
         return 24 * variables * job->recipe->ensemble.members * TL_MIN(job->work.tile_rows, points) +
-               12 * points;
+               16 * points +
+               (may_compare(job->recipe) && job->work.on.device == TS_CPU ? TO_DRAW_A_POINT * drawn : 0);
     /* A forecast's holes and, from shards, its values. On a CPU, the fields that are being written count too.
      */
     int64_t of_a_field = job->work.on.device == TS_CPU ? (int64_t)sizeof(float) : 0;

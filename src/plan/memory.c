@@ -218,16 +218,22 @@ static void note_plan(tl_ctx *ctx, const tl_job *job, const tl_memory_plan *plan
     tl_host_print(ctx->log, tl_json_own(ctx, tl_host_json(&plan->host)));
 }
 
-int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps)
+tl_memory_plan tl_job_plan(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps)
 {
     if (!tl_ok(ctx))
-        return 0;
+        return (tl_memory_plan){0};
     tl_memory_plan plan = tl_memory_plan_new(ctx, job, optimiser, forecast_steps);
     require_fit(ctx, job, &plan);
+    if (tl_ok(ctx))
+        note_plan(ctx, job, &plan);
+    return plan;
+}
+
+int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps)
+{
+    tl_memory_plan plan = tl_job_plan(ctx, job, optimiser, forecast_steps);
     if (!tl_ok(ctx))
         return 0;
-
-    note_plan(ctx, job, &plan);
     tl_job_allocate(ctx, job, optimiser, &plan.chosen);
     return plan.chosen.total;
 }

@@ -20,6 +20,8 @@ tl_memory_plan tl_memory_plan_new(tl_ctx *ctx, tl_job *job, const tl_optimiser *
 const char *tl_plan_text(tl_ctx *ctx, const tl_job *job, const tl_plan *plan);
 /* Allocates the weights, any optimiser's state and the memory of the estimate's plan. */
 void tl_job_allocate(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, const tl_estimate *estimate);
+/* Plans the job and notes the plan, or refuses the job if no plan fits. */
+tl_memory_plan tl_job_plan(tl_ctx *ctx, tl_job *job, const tl_optimiser *optimiser, int forecast_steps);
 /* Plans the job and allocates its memory, or refuses it if no plan fits. Returns the planned peak in bytes.
  */
 int64_t tl_job_place(tl_ctx *ctx, tl_job *job, tl_optimiser *optimiser, int forecast_steps);

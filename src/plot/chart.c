@@ -4,7 +4,13 @@
 #include <string.h>
 
 /* Pixels. */
-enum { NARROW = 330, WIDE = 680, HEIGHT = 200, FILE_HEIGHT = 400, KEY_WIDTH = 120 };
+enum {
+    NARROW = 330,
+    WIDE = TL_CHART_FILE_WIDTH,
+    HEIGHT = 200,
+    FILE_HEIGHT = TL_CHART_FILE_HEIGHT,
+    KEY_WIDTH = 120
+};
 enum { LEFT_MARGIN = 62, RIGHT_MARGIN = 10, BOTTOM_MARGIN = 34, TOP_MARGIN = 6, LEGEND_MARGIN = 30 };
 /* With more points than these, a line has no markers, and the x axis has round ticks in place of the points'.
  */

@@ -44,6 +44,7 @@ extern const char tl_chart_css[];
 void tl_chart_write(tl_ctx *ctx, FILE *out, const tl_chart *chart);
 /* Writes the series' entry in a legend, as HTML. */
 void tl_chart_write_key(tl_ctx *ctx, FILE *out, tl_series series);
+enum { TL_CHART_FILE_WIDTH = 680, TL_CHART_FILE_HEIGHT = 400 };
 /* Writes a whole SVG file, with the legend above the chart. The chart must have values. */
 void tl_chart_write_svg(tl_ctx *ctx, FILE *out, const tl_chart *chart);
 

@@ -83,6 +83,18 @@ static tl_picture paint(tl_ctx *ctx, const tl_map_view *view, const float *field
     return tl_picture_of_pixels(ctx, pixels, view->width, view->height);
 }
 
+/* The low end, the middle and the high end of a colour bar have labels. */
+enum { BAR_LABELS = 3 };
+
+/* It has three digits of the range. */
+static void write_bar_label(FILE *out, tl_map_colours colours, int index)
+{
+    double range = colours.high - colours.low;
+    double magnitude = range > 0 ? floor(log10(range)) : 0;
+    fprintf(out, "%.*f", (int)fmin(fmax(2 - magnitude, 0), 12),
+            colours.low + index * range / (BAR_LABELS - 1));
+}
+
 static void write_colour_bar(FILE *out, tl_map_colours colours)
 {
     fputs("<div class=\"bar\" style=\"background:linear-gradient(90deg", out);
@@ -90,12 +102,11 @@ static void write_colour_bar(FILE *out, tl_map_colours colours)
         fprintf(out, ",#%06x", palettes[colours.palette][stop]);
     fputs(")\"></div><div class=\"ends\">", out);
 
-    /* The ends and the middle, to three digits of the range. */
-    double range = colours.high - colours.low;
-    double magnitude = range > 0 ? floor(log10(range)) : 0;
-    int decimals = (int)fmin(fmax(2 - magnitude, 0), 12);
-    for (int i = 0; i < 3; i++)
-        fprintf(out, "<span>%.*f</span>", decimals, colours.low + i * range / 2);
+    for (int i = 0; i < BAR_LABELS; i++) {
+        fputs("<span>", out);
+        write_bar_label(out, colours, i);
+        fputs("</span>", out);
+    }
     fputs("</div>", out);
 }
 
@@ -115,5 +126,40 @@ void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *
             view->labels);
     write_colour_bar(out, colours);
     fputs("</figure>\n", out);
+    tl_scope_close(ctx, scope);
+}
+
+static void write_svg_colour_bar(FILE *out, const tl_map_view *view, tl_map_colours colours)
+{
+    static const char *const anchors[BAR_LABELS] = {"start", "middle", "end"};
+    enum { SHADES = (STOPS - 1) * 4 + 1 };
+    tl_map_colours by_shade = {.palette = colours.palette, .high = SHADES - 1};
+    for (int shade = 0; shade < SHADES; shade++)
+        fprintf(out, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"9\" fill=\"#%06x\"/>",
+                shade * view->width / SHADES, view->height + 4, view->width / SHADES + 1,
+                colour_of(by_shade, (float)shade, 0) & 0xffffff);
+
+    for (int i = 0; i < BAR_LABELS; i++) {
+        fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"%s\">", i * view->width / (BAR_LABELS - 1),
+                view->height + TL_MAP_BAR_HEIGHT - 3, anchors[i]);
+        write_bar_label(out, colours, i);
+        fputs("</text>", out);
+    }
+}
+
+void tl_map_write_svg(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field,
+                      tl_map_colours colours)
+{
+    if (!(colours.low <= colours.high))
+        return;
+    tl_scope scope = tl_scope_open(ctx);
+    fprintf(out, "<svg width=\"%d\" height=\"%d\" font-size=\"13\">", view->width,
+            view->height + TL_MAP_BAR_HEIGHT);
+    fprintf(out, "<image width=\"%d\" height=\"%d\" href=\"%s\"/>", view->width, view->height,
+            tl_picture_data_url(ctx, paint(ctx, view, field, colours)));
+    /* The labels come twice, since the first time gives them a white rim. */
+    fprintf(out, "<g stroke=\"#fff\" stroke-width=\"3\">%s</g>%s", view->labels, view->labels);
+    write_svg_colour_bar(out, view, colours);
+    fputs("</svg>\n", out);
     tl_scope_close(ctx, scope);
 }

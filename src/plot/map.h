@@ -20,3 +20,8 @@ extern const char tl_map_css[];
 /* Writes a figure with a colour bar, or nothing if the range of the colours is empty. */
 void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field, tl_map_colours colours,
                   const char *title);
+
+enum { TL_MAP_BAR_HEIGHT = 30 };
+/* Writes an svg element that needs no style sheet. It has the view's size, and the colour bar below that. */
+void tl_map_write_svg(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field,
+                      tl_map_colours colours);

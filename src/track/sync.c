@@ -47,7 +47,7 @@ static void upload(tl_ctx *ctx, const tl_delivery *delivery, const char *name, c
 
 static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
 {
-    static const char *const names[] = {"recipe.yaml", "tensors.json", "loss.svg"};
+    static const char *const names[] = {"recipe.yaml", "tensors.json", "loss.svg", "maps.svg", "spectra.svg"};
     for (size_t i = 0; i < TL_COUNT(names); i++) {
         const char *path = in_folder(ctx, delivery, names[i]);
         struct stat status;

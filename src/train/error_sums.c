@@ -33,6 +33,13 @@ tl_error_terms tl_error_sums_at(const tl_error_sums *sums, int lead, tl_weightin
                             .variance = at[VARIANCE * stride]};
 }
 
+tl_error_sums tl_error_sums_of_block(const tl_error_sums *sums, int block)
+{
+    tl_error_sums of_block = *sums;
+    of_block.values += (size_t)block * sums->count;
+    return of_block;
+}
+
 static double *sums_of_loss(const tl_error_sums *sums)
 {
     return sums->values + sums->count - TL_MAX_LOSS_PARTS;
@@ -98,17 +105,24 @@ static size_t terms_of_points(tl_workspace *w, const tl_lead *lead, int64_t firs
 }
 
 typedef struct {
-    tl_tensor weights;
-    tl_error_sums *sums;
+    const tl_scored_samples *scored;
+    int64_t sample;
+    const tl_error_sums *sums;
 } visitor;
 
 static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
 {
     tl_ctx *ctx = w->ctx;
     const visitor *v = payload;
-    double *sums = sums_of_lead(v->sums, lead.lead);
+    const tl_scored_samples *scored = v->scored;
+    if (v->sample == 0 && scored->visit_first)
+        scored->visit_first(w, lead, scored->payload);
+
+    tl_error_sums of_block =
+        tl_error_sums_of_block(v->sums, scored->blocks.count > 0 ? scored->blocks.of_start[v->sample] : 0);
+    double *sums = sums_of_lead(&of_block, lead.lead);
     for (int part = 0; part < TL_MAX_LOSS_PARTS; part++)
-        sums_of_loss(v->sums)[part] += lead.loss.parts[part];
+        sums_of_loss(&of_block)[part] += lead.loss.parts[part];
 
     for (int64_t first = 0; first < lead.truth.rows; first += w->tile_rows) {
         tl_scope scope = tl_scope_open(ctx);
@@ -116,7 +130,7 @@ static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
         tl_tensor terms[TERMS];
         size_t n_terms = terms_of_points(w, &lead, first, count, terms);
 
-        tl_tensor weights = tl_narrow(ctx, v->weights, 1, first, count);
+        tl_tensor weights = tl_narrow(ctx, scored->weights, 1, first, count);
         for (size_t k = 0; k < n_terms; k++)
             terms[k] = TL_OP("mm", TL_T(weights), TL_T(terms[k]));
         const float *of_tile = tl_read(ctx, tl_cat(ctx, 0, terms, n_terms));
@@ -148,12 +162,13 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
     const tl_source *source = &scored->domain->source;
     *sums = (tl_error_sums){.n_outputs = (size_t)scored->domain->model->config->variables.n_outputs};
     sums->count = (size_t)scored->samples.steps * TERMS * term_size(sums) + TL_MAX_LOSS_PARTS;
-    sums->values = TL_NEW(ctx, double, sums->count);
+    size_t of_all_blocks = sums->count * (size_t)TL_MAX(scored->blocks.count, 1);
+    sums->values = TL_NEW(ctx, double, of_all_blocks);
 
     tl_scope scope = tl_scope_open(ctx);
     tl_draws draws = draws_of(scored);
     tl_loader *loader = tl_loader_start(ctx, source, draws, job->work.on, job->plan.slots);
-    visitor payload = {.weights = scored->weights, .sums = sums};
+    visitor payload = {.scored = scored, .sums = sums};
     tl_forecaster forecaster = {.steps = scored->samples.steps,
                                 .scored = true,
                                 .skips_loss = scored->skips_loss,
@@ -169,13 +184,14 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
             break;
         tl_scope one = tl_scope_open(ctx);
         tl_batch_readings readings = tl_intake_watch(ctx, job, loader, 1);
+        payload.sample = round * draws.replicas + draws.replica;
         if (round < own)
             tl_rollout_forecast(&job->work, scored->domain->model, tl_loader_provider(loader), forecaster);
         tl_intake_require_sound(ctx, source, loader, readings);
         tl_scope_close(ctx, one);
     }
 
-    tl_comm_sum(ctx, sums->values, sums->count);
+    tl_comm_sum(ctx, sums->values, of_all_blocks);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;
 }

@@ -2,7 +2,9 @@
  * Validation and the probe both read these. All ranks make the calls, and all get the whole sums. */
 #pragma once
 #include "job/job.h"
+#include "rollout/forecast.h"
 #include "train/stop.h"
+#include "verify/bootstrap.h"
 
 /* How the points are weighted. */
 typedef enum {
@@ -31,12 +33,16 @@ typedef struct {
     tl_samples samples;
     tl_tensor weights; /* [tl_weighting, own point] */
     bool skips_loss;   /* the sums of the loss stay 0 */
+    tl_blocks blocks;  /* unless their count is 0, each has sums of its own */
+    /* May be NULL. The ranks that make the first sample's forecast call it with each lead. */
+    void (*visit_first)(tl_workspace *w, tl_lead lead, void *payload);
+    void *payload;
 } tl_scored_samples;
 
 typedef struct {
     size_t n_outputs;
     double *values; /* [lead, term, tl_weighting, output], and then the sums of the loss's parts */
-    size_t count;
+    size_t count;   /* of those values. The same for each further block follow them */
 } tl_error_sums;
 
 /* For a job that is placed. */
@@ -46,6 +52,7 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
 bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const tl_stop *stop,
                            tl_error_sums *sums);
 
+tl_error_sums tl_error_sums_of_block(const tl_error_sums *sums, int block);
 /* Leads count from 1. */
 tl_error_terms tl_error_sums_at(const tl_error_sums *sums, int lead, tl_weighting weighting, size_t output);
 /* The almost fair CRPS, as a weighted sum like the terms. With an alpha of 1 it is the fair one. */

@@ -28,6 +28,7 @@ tl_forecast_state tl_forecast_state_load(tl_ctx *ctx, const tl_job *job)
 {
     tl_forecast_state state = {.new_graph = json_is_true(stored_field(job, "new_graph")),
                                .new_noise = json_is_true(stored_field(job, "new_noise")),
+                               .chosen_for_validation = (json_t *)stored_field(job, "chosen_for_validation"),
                                .cannot_train = json_string_value(stored_field(job, "cannot_train")),
                                .cannot_rebuild = json_string_value(stored_field(job, "cannot_rebuild"))};
     for (size_t d = 0; d < job->n_domains; d++)
@@ -62,6 +63,7 @@ void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, 
 {
     json_object_update_new(fields, json_pack("{sb ss* ss*}", "new_graph", state->new_graph, "cannot_train",
                                              state->cannot_train, "cannot_rebuild", state->cannot_rebuild));
+    json_object_set(fields, "chosen_for_validation", state->chosen_for_validation);
     if (state->new_noise)
         json_object_set_new(fields, "new_noise", json_true());
 
@@ -76,4 +78,14 @@ void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, 
     for (size_t d = 0; d < job->n_domains; d++)
         json_array_append_new(probed, times_json(state->probed[d]));
     json_object_set_new(fields, "probed_samples", probed);
+}
+
+const json_t *tl_forecast_state_fork_settings(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings)
+{
+    const json_t *keys = tl_json_at(base->description, "chosen_for_validation");
+    json_t *all = tl_json_own(ctx, json_object());
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        json_object_set_new(all, json_string_value(json_array_get(keys, i)), json_string("auto"));
+    json_object_update(all, (json_t *)settings);
+    return all;
 }

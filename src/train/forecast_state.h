@@ -8,6 +8,8 @@ typedef struct {
     bool new_graph, new_noise;
     /* What tlkit cannot reproduce of an imported loss, and of the way that a graph was made; or NULL. */
     const char *cannot_train, *cannot_rebuild;
+    json_t *chosen_for_validation; /* the keys that were auto, as train/validation_size.h gives them; may be
+                                      NULL */
     tl_samples probed[TL_MAX_DOMAINS]; /* a count of 0 until they are chosen */
 } tl_forecast_state;
 
@@ -24,3 +26,5 @@ tl_forecast_state tl_forecast_state_load(tl_ctx *ctx, const tl_job *job);
 tl_dates_read tl_forecast_state_dates_read(tl_ctx *ctx, const tl_job *job, size_t domain);
 /* Sets the fields of both, the latter from the ledgers of the job's domains. */
 void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, json_t *fields);
+/* The settings of a fork, with "auto" for what its base chose for its own length and the user leaves open. */
+const json_t *tl_forecast_state_fork_settings(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings);

@@ -15,18 +15,23 @@
 #include "parallel/comm.h"
 #include "plan/memory.h"
 #include "rollout/gradients.h"
+#include "train/base_scores.h"
+#include "train/comparison.h"
 #include "train/forecast_state.h"
 #include "train/intake.h"
 #include "train/leakage.h"
 #include "train/probe.h"
 #include "train/validate.h"
+#include "train/validation_size.h"
 
 #include <stdlib.h>
 
 typedef struct {
     tl_forecast_state stored;
     const tl_validator *validator; /* may be NULL */
+    tl_base_scores *base_scores;   /* until the run has a folder; may be NULL */
     tl_samples samples[TL_MAX_DOMAINS];
+    tl_validation_samples validation_samples[TL_MAX_DOMAINS];
     tl_loader *loaders[TL_MAX_DOMAINS];
     tl_scope reading; /* holds the loaders */
     int rollout;      /* that the loaders read; 0 while there are none */
@@ -91,6 +96,8 @@ static tl_checkpoint *open_base(tl_ctx *ctx, const char *path, const json_t *set
 static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
                   const json_t *settings)
 {
+    if (purpose == TL_FORK && base)
+        settings = tl_forecast_state_fork_settings(ctx, base, settings);
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
     if (!t->job)
         return;
@@ -129,6 +136,23 @@ static void check_loss_of_base(tl_ctx *ctx, const tl_job *job, tl_forecast_state
                                                   : "mse to train with the weighted MSE");
 }
 
+/* The base forecasts between the plan and the allocation, so that it uses the memory that training will take.
+ */
+static void prepare_validation(tl_ctx *ctx, tl_training *t, const tl_memory_plan *plan)
+{
+    tl_job *job = t->job;
+    forecast_run *own = t->task_state;
+    for (size_t d = 0; d < job->n_domains; d++)
+        own->validation_samples[d] = tl_intake_validation_samples(ctx, job, d);
+    tl_validation_size_note(ctx, job, own->validation_samples);
+
+    /* The base's plan allows once more for pages that the process has touched by then. */
+    const int64_t slack = 16 << 20;
+    if (tl_ok(ctx) && job->base && job->purpose != TL_RESUME && job->recipe->train.compare_samples > 0)
+        own->base_scores = tl_base_scores_compute(ctx, job, own->validation_samples,
+                                                  TL_MIN(plan->limit, plan->chosen.total + slack));
+}
+
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     tl_job *job = t->job;
@@ -147,8 +171,15 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     tl_balance_loss(ctx, job, own->samples);
     t->state->dates = tl_leakage_of_forecasts(ctx, job, t->run->id, own->samples);
 
-    t->planned_bytes = tl_job_place(ctx, job, t->optimiser, 0);
-    own->validator = tl_validator_new(ctx, job);
+    json_t *chosen = tl_validation_size_settle(ctx, job);
+    if (job->purpose != TL_RESUME)
+        stored->chosen_for_validation = chosen;
+    tl_memory_plan plan = tl_job_plan(ctx, job, t->optimiser, 0);
+    prepare_validation(ctx, t, &plan);
+    if (tl_ok(ctx))
+        tl_job_allocate(ctx, job, t->optimiser, &plan.chosen);
+    t->planned_bytes = plan.chosen.total;
+    own->validator = tl_validator_new(ctx, job, own->validation_samples);
     t->validates = own->validator != NULL;
 
     t->state->damaged_dates = tl_json_own(ctx, json_array());
@@ -210,6 +241,13 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     }
     choose_group_factors(job->recipe, &own->stored, t->optimiser->group_factors);
     return report;
+}
+
+static void add_files(tl_ctx *ctx, tl_training *t)
+{
+    const forecast_run *own = t->task_state;
+    if (own->base_scores)
+        tl_base_scores_save(ctx, own->base_scores, t->run->folder);
 }
 
 static void stop_loaders(tl_ctx *ctx, forecast_run *own)
@@ -351,7 +389,13 @@ static tl_probe_losses probe(tl_ctx *ctx, tl_training *t)
 static const tl_validation *validate(tl_ctx *ctx, tl_training *t)
 {
     const forecast_run *own = t->task_state;
-    return tl_validate(ctx, own->validator, t->run->journal, t->state->step, t->stop);
+    return tl_validate(ctx, own->validator, t);
+}
+
+static bool conclude(tl_ctx *ctx, tl_training *t)
+{
+    const forecast_run *own = t->task_state;
+    return tl_comparison_make(ctx, t, own->validation_samples);
 }
 
 static void store(tl_ctx *ctx, const tl_training *t, json_t *fields)
@@ -373,10 +417,12 @@ const tl_task tl_forecast_task = {
     .begin = begin,
     .prepare = prepare,
     .load = load,
+    .add_files = add_files,
     .before_step = start_loaders,
     .add_gradients = add_gradients,
     .pause = pause_reading,
     .probe = probe,
     .validate = validate,
+    .conclude = conclude,
     .store = store,
 };

@@ -63,24 +63,41 @@ tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
     return samples;
 }
 
-/* Keeps at most `wanted` samples, evenly spread. 0 keeps all. */
-static void thin_out(tl_samples *samples, size_t wanted)
+/* At most `wanted` samples, evenly spread. 0 gives all. */
+static tl_samples thinned(tl_ctx *ctx, tl_samples samples, size_t wanted)
 {
-    if (wanted == 0 || wanted >= samples->count)
-        return;
+    if (wanted == 0 || wanted >= samples.count)
+        return samples;
+    tl_samples kept = {.times = TL_NEW(ctx, int64_t, wanted), .count = wanted, .steps = samples.steps};
     for (size_t i = 0; i < wanted; i++)
-        samples->times[i] = samples->times[i * samples->count / wanted];
-    samples->count = wanted;
+        kept.times[i] = samples.times[i * samples.count / wanted];
+    return kept;
 }
 
-tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
+static tl_validation_samples choose_sound(tl_ctx *ctx, const tl_job *job, const tl_source *source,
+                                          tl_samples all)
+{
+    size_t validated = (size_t)job->recipe->train.validate_samples,
+           compared = (size_t)job->recipe->train.compare_samples;
+    size_t most = validated > 0 ? TL_MAX(validated, compared) : 0;
+    /* Twice as many are screened for a comparison, which may have few, so that damage leaves enough. */
+    tl_samples sound = thinned(ctx, all, compared > 0 && most > 0 ? TL_MAX(2 * most, 8) : most);
+    tl_preflight_keep_intact(ctx, source, &sound, job->purpose != TL_RESUME ? "split.validate" : NULL);
+
+    sound = thinned(ctx, sound, most);
+    return (tl_validation_samples){.validated = thinned(ctx, sound, validated),
+                                   .compared =
+                                       compared > 0 ? thinned(ctx, sound, compared) : (tl_samples){0}};
+}
+
+tl_validation_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t index)
 {
     tl_domain *domain = &job->domains[index];
     const tl_source *source = &domain->source;
     const char *key;
     const tl_period *asked = tl_job_period(ctx, job, domain, true, &key);
     if (!tl_ok(ctx) || !asked)
-        return (tl_samples){0};
+        return (tl_validation_samples){0};
 
     /* A resumed run keeps to its dates, since scores of a dataset that has grown could not be compared. */
     const tl_period *before = tl_forecast_state_dates_read(ctx, job, index).validated;
@@ -88,17 +105,19 @@ tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t i
     tl_samples samples =
         tl_source_samples(ctx, source, period, NULL, tl_schedule_validated_steps(job->recipe), key);
     if (!tl_ok(ctx))
-        return samples;
+        return (tl_validation_samples){0};
     domain->validated.first = samples.times[0] - (source->input_times - 1) * source->timestep;
     domain->validated.last = samples.times[samples.count - 1] + samples.steps * source->timestep;
 
-    bool is_new = job->purpose != TL_RESUME;
-    if (is_new)
-        tl_preflight_coverage(ctx, source, period, samples, key,
-                              comes_from_anemoi(job, "split.validate", domain->recipe->validate));
-    thin_out(&samples, (size_t)job->recipe->train.validate_samples);
-    tl_preflight_keep_intact(ctx, source, &samples, is_new ? "split.validate" : NULL);
-    return samples;
+    /* Gaps cost more of the long forecasts that a comparison asks for, which is no fault of the data. */
+    bool are_longer = job->recipe->train.compare_samples > 0 && samples.steps > job->recipe->train.rollout;
+    if (job->purpose != TL_RESUME)
+        tl_preflight_coverage(
+            ctx, source, period,
+            are_longer ? tl_source_samples(ctx, source, period, NULL, job->recipe->train.rollout, key)
+                       : samples,
+            key, comes_from_anemoi(job, "split.validate", domain->recipe->validate));
+    return choose_sound(ctx, job, source, samples);
 }
 
 tl_screener tl_intake_screener(const tl_job *job, int screeners)

@@ -7,8 +7,15 @@
 /* The samples of a domain's split.train. They are screened only as they are drawn. A resumed run refuses
  * other data here. */
 tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t domain);
-/* The sound samples of its split.validate, or none if that is not set. Call it after the former. */
-tl_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t domain);
+
+/* The longer of the two lists holds the other, and both start with the same sample. */
+typedef struct {
+    tl_samples validated; /* each validation scores these */
+    tl_samples compared;  /* the last weights are compared with the base on these; there may be none */
+} tl_validation_samples;
+
+/* Sound samples of its split.validate, or none if that is not set. Call it after the former. */
+tl_validation_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t domain);
 
 /* What all ranks have found while they read the states of a few samples. */
 typedef struct {

@@ -6,8 +6,6 @@
 #include "train/error_sums.h"
 #include "train/loss_shares.h"
 
-enum { PROBED_SAMPLES = 4 };
-
 /* The first damage among the sample's dates; its flaw is TL_NO_DAMAGE if there is none. The ranks share the
  * reading. It stays out of the ledger, which counts damage as training meets it. */
 static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, int steps)
@@ -33,11 +31,11 @@ static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, i
 tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples candidates)
 {
     const tl_source *source = &job->domains[domain].source;
-    tl_samples chosen = {.times = TL_NEW(ctx, int64_t, PROBED_SAMPLES),
+    tl_samples chosen = {.times = TL_NEW(ctx, int64_t, TL_PROBED_SAMPLES),
                          .steps = tl_schedule_rollout(job->recipe, 0)};
     tl_damage damage = {0};
 
-    size_t parts = TL_MIN(candidates.count, PROBED_SAMPLES);
+    size_t parts = TL_MIN(candidates.count, TL_PROBED_SAMPLES);
     for (size_t part = 0; part < parts; part++) {
         size_t first = part * candidates.count / parts;
         size_t count = (part + 1) * candidates.count / parts - first;

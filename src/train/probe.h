@@ -3,6 +3,8 @@
 #include "job/job.h"
 #include "runs/divergence.h"
 
+enum { TL_PROBED_SAMPLES = 4 };
+
 /* A sound sample from each quarter of the candidates, with the rollout that training starts with. */
 tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples candidates);
 /* The squared errors of the model and of persistence, weighted as in the loss. `samples` has an entry for

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"
+#include "train/comparison.h"
 
 #include <math.h>
 
@@ -59,6 +60,7 @@ void tl_summary_of_run(tl_summary *summary, const tl_run *run, const tl_run_stat
     summary->finished = state->finished;
     summary->loss = state->loss;
     summary->validation = tl_validation_copy(memory, &state->validation);
+    summary->comparison = keep_json(summary, state->finished ? state->comparison : NULL);
     summary->gradient_spikes = state->spikes.count;
 
     const json_t *last = tl_run_state_json(memory, state);
@@ -87,6 +89,7 @@ static void add_results(const tl_summary *summary, json_t *json)
     if (!isnan(summary->loss))
         json_object_set_new(json, "loss", json_real(summary->loss));
     json_object_set_new(json, "validation", tl_validation_json(&summary->validation));
+    json_object_set(json, "comparison", summary->comparison);
     if (summary->best.step >= 0) {
         json_object_set_new(json, "best", tl_best_json(summary->best));
         json_object_set_new(json, "best_checkpoint", json_string(summary->best_checkpoint));
@@ -142,7 +145,12 @@ void tl_summary_print(FILE *out, const json_t *summary)
 {
     tl_ctx ctx = {0};
     tl_validation validation = tl_validation_load(&ctx, tl_json_at(summary, "validation"));
-    tl_validation_print(out, &validation);
+    /* A comparison has the same table and more, but for the spread of an ensemble. */
+    const json_t *comparison = tl_json_at(summary, "comparison");
+    if (json_array_size(tl_json_at(comparison, "scores")) == 0 ||
+        (validation.n_scores > 0 && validation.scores->of_ensemble))
+        tl_validation_print(out, &validation);
+    tl_comparison_print(out, comparison);
 
     const char *checkpoint = tl_json_string(summary, "checkpoint", "");
     const char *weights = tl_json_string(summary, "weights", "");

@@ -13,6 +13,7 @@ typedef struct {
     const char *weights; /* the file that the folder stands for */
     double loss;         /* of the latest batch; NaN before the first */
     tl_validation validation;
+    json_t *comparison; /* NULL unless the run has finished, and has a base */
     tl_best best;
     const char *best_checkpoint;
     bool stopped_early;

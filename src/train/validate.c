@@ -1,22 +1,24 @@
 #include "train/validate.h"
 
+#include "base/text.h"
+#include "parallel/comm.h"
+#include "train/base_scores.h"
 #include "train/error_sums.h"
-#include "train/intake.h"
 
 /* It has only the domains that have dates to validate on. */
 struct tl_validator {
     tl_scored_samples domains[TL_MAX_DOMAINS];
     size_t count;
+    const tl_validation_samples *samples; /* [domain of the job] */
 };
 
-tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job)
+tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job, const tl_validation_samples *samples)
 {
     tl_validator *validator = TL_NEW(ctx, tl_validator, 1);
-    for (size_t d = 0; d < job->n_domains; d++) {
-        tl_samples samples = tl_intake_validation_samples(ctx, job, d);
-        if (tl_ok(ctx) && samples.count > 0)
-            validator->domains[validator->count++] = tl_error_sums_prepare(ctx, job, d, samples);
-    }
+    validator->samples = samples;
+    for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++)
+        if (samples[d].validated.count > 0)
+            validator->domains[validator->count++] = tl_error_sums_prepare(ctx, job, d, samples[d].validated);
     return tl_ok(ctx) && validator->count > 0 ? validator : NULL;
 }
 
@@ -25,11 +27,13 @@ typedef struct {
     const tl_scored_samples *scored;
     tl_validation *validation;
     tl_journal *journal; /* NULL if nothing is logged */
+    tl_base_domain base; /* zeroed if there is none */
 } report;
 
 /* One output at one lead, under one weighting of the points. */
 typedef struct {
     const tl_variable *variable;
+    size_t output;
     int lead;
     tl_weighting weighting;
     tl_error_terms terms;
@@ -57,6 +61,44 @@ static void log_weighted_mse(tl_ctx *ctx, const report *r, const cell *c)
     log_metric(ctx, r, c, dataset, "mse", c->terms.model * to_physical_mean(c));
 }
 
+/* `side` is "" or "_outside". Both are the same at every step, so that a chart shows them as levels. */
+static void add_baselines(tl_ctx *ctx, const report *r, const cell *c, const char *side,
+                          tl_validation_score *score)
+{
+    if (isfinite(score->persistence))
+        log_metric(ctx, r, c, score->domain, tl_format(ctx, "rmse%s_persistence", side), score->persistence);
+
+    tl_base_errors sum = {0};
+    tl_samples samples = r->scored->samples;
+    for (size_t s = 0; s < samples.count; s++) {
+        tl_base_errors errors = tl_base_scores_at(&r->base, samples.times[s], c->lead,
+                                                  c->weighting == TL_OUTSIDE_REGION, c->output);
+        sum.weight += errors.weight;
+        sum.squared_error += errors.squared_error;
+        sum.crps += errors.crps;
+    }
+    if (!tl_base_scores_cover(sum.weight, c->terms.weight))
+        return;
+
+    score->base_rmse = sqrt(sum.squared_error / sum.weight);
+    log_metric(ctx, r, c, score->domain, tl_format(ctx, "rmse%s_base", side), score->base_rmse);
+    if (!score->of_ensemble)
+        return;
+    score->base_crps = sum.crps / sum.weight;
+    log_metric(ctx, r, c, score->domain, tl_format(ctx, "crps%s_base", side), score->base_crps);
+}
+
+/* `score` is any of that area and lead. */
+static void log_ratio(tl_ctx *ctx, const report *r, const tl_validation_score *score, int lead)
+{
+    double ratio = tl_validation_ratio(r->validation, score);
+    const char *side = tl_equal(score->area, score->domain) ? "" : "_outside";
+    if (isfinite(ratio))
+        tl_journal_log(ctx, r->journal,
+                       tl_format(ctx, "val_rmse%s_over_base/%s/%d", side, score->domain, lead),
+                       r->validation->step, ratio);
+}
+
 static void add_score(tl_ctx *ctx, const report *r, const cell *c)
 {
     const tl_model *model = r->scored->domain->model;
@@ -77,6 +119,8 @@ static void add_score(tl_ctx *ctx, const report *r, const cell *c)
                                    .base_rmse = NAN,
                                    .base_crps = NAN};
     log_metric(ctx, r, c, domain, outside ? "rmse_outside" : "rmse", score->rmse);
+    if (r->scored->job->recipe->train.compare_samples > 0)
+        add_baselines(ctx, r, c, outside ? "_outside" : "", score);
     if (!score->of_ensemble)
         return;
 
@@ -91,8 +135,10 @@ static void report_lead(tl_ctx *ctx, const report *r, const tl_error_sums *sums,
     const tl_variables *variables = &r->scored->domain->model->config->variables;
     tl_weighting first = r->scored->domain->recipe->name ? TL_INSIDE_REGION : TL_OUTSIDE_REGION;
     for (tl_weighting weighting = first; weighting <= TL_AS_IN_LOSS; weighting++) {
+        size_t earlier_scores = r->validation->n_scores;
         for (size_t output = 0; output < sums->n_outputs; output++) {
             cell c = {.variable = &variables->items[(size_t)variables->n_forcings + output],
+                      .output = output,
                       .lead = lead,
                       .weighting = weighting,
                       .terms = tl_error_sums_at(sums, lead, weighting, output)};
@@ -103,6 +149,8 @@ static void report_lead(tl_ctx *ctx, const report *r, const tl_error_sums *sums,
             else
                 add_score(ctx, r, &c);
         }
+        if (r->validation->n_scores > earlier_scores)
+            log_ratio(ctx, r, &r->validation->scores[earlier_scores], lead);
     }
 }
 
@@ -144,16 +192,16 @@ static void report_domain(tl_ctx *ctx, const report *r, const tl_error_sums *sum
     tl_scope_close(ctx, scope);
 }
 
-const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_journal *journal,
-                                 int64_t step, const tl_stop *stop)
+const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, const tl_training *t)
 {
+    int64_t step = t->state->step;
     tl_validation *validation = TL_NEW(ctx, tl_validation, 1);
     validation->step = step;
     tl_error_sums sums[TL_MAX_DOMAINS];
     size_t most_scores = 0;
     for (size_t d = 0; d < validator->count; d++) {
         const tl_scored_samples *scored = &validator->domains[d];
-        if (!tl_error_sums_compute(ctx, scored, stop, &sums[d]))
+        if (!tl_error_sums_compute(ctx, scored, t->stop, &sums[d]))
             return NULL;
         validation->loss += mean_loss(scored, &sums[d]);
         validation->forecasts += (int64_t)scored->samples.count;
@@ -162,10 +210,16 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, tl_
     validation->loss /= (double)validator->count;
 
     validation->scores = TL_NEW(ctx, tl_validation_score, most_scores);
-    report r = {.validation = validation, .journal = isfinite(validation->loss) ? journal : NULL};
+    report r = {.validation = validation, .journal = isfinite(validation->loss) ? t->run->journal : NULL};
+    bool has_base = t->state->parent && t->job->recipe->train.compare_samples > 0 && tl_comm_is_root();
     for (size_t d = 0; d < validator->count; d++) {
+        tl_scope scope = tl_scope_open(ctx);
         r.scored = &validator->domains[d];
+        size_t index = (size_t)(r.scored->domain - t->job->domains);
+        if (has_base)
+            r.base = tl_base_scores_load(ctx, t->run->folder, t->job, index, &validator->samples[index]);
         report_domain(ctx, &r, &sums[d]);
+        tl_scope_close(ctx, scope);
     }
     report_parts(ctx, validator, sums, &r);
     tl_journal_log(ctx, r.journal, TL_KEY_VALIDATION_LOSS, step, validation->loss);

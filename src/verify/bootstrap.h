@@ -4,6 +4,8 @@
 #include "base/ctx.h"
 
 enum { TL_RESAMPLES = 1000, TL_FEWEST_BLOCKS = 4, TL_MOST_BLOCKS = 64 };
+/* The errors of forecasts are correlated over about two days. */
+enum { TL_USUAL_BLOCK_SECONDS = 2 * 86400 };
 
 typedef struct {
     int count;

@@ -204,7 +204,8 @@ static void choose_dates(tl_ctx *ctx, const tl_verify_request *request, tl_perio
                       .last = starts.times[starts.count - 1] + last_lead};
     models->climatology = tl_climatology_new(ctx, models->analysis, request->climate, used);
 
-    int64_t block = tl_duration_option(ctx, "block", request->block, TL_MAX((int64_t)2 * 86400, last_lead));
+    int64_t block =
+        tl_duration_option(ctx, "block", request->block, TL_MAX(TL_USUAL_BLOCK_SECONDS, last_lead));
     if (tl_ok(ctx))
         accumulator->blocks =
             tl_bootstrap_blocks_by_time(ctx, starts.times, starts.count, truth->timestep, block);
