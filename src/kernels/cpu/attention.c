@@ -2,276 +2,447 @@
  *
  * The edge term is linear in the features f, so
  *     q . e = (W^T q) . f + q . b    and    sum(alpha e) = W sum(alpha f) + b.
- * The rows of W^T therefore act as a few more keys and values, and an edge needs only a number per head. The
- * term q . b is the same for all edges of a target, and drops out of the softmax.
+ * An edge's features therefore act as a few more channels of its key and its value, and W is applied once for
+ * each target, in small products over a batch of them. The term q . b is the same for all edges of a target,
+ * and drops out of the softmax.
  *
  * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
-#define LANES TL_LANES
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/heads.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-TL_INLINE vec add_neighbours(vec a, vec b)
-{
-    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
-           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
-}
+enum { BATCH = 8 };
+/* The features and the 1 that multiplies b usually fit so many floats. */
+enum { USUAL_FEATURES = 16 };
+/* Rows are fetched about so many channels of a head before they are needed, and an edge's own numbers so many edges before. */
+enum { FETCH_AHEAD = 192, EDGES_AHEAD = 128 };
 
-/* Lane i of the result is the sum of the lanes of v[i]. */
-TL_INLINE vec sum_each(const vec v[TL_LANES])
-{
-    vec low = add_neighbours(add_neighbours(v[0], v[1]), add_neighbours(v[2], v[3]));
-    vec high = add_neighbours(add_neighbours(v[4], v[5]), add_neighbours(v[6], v[7]));
-    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 8, 9, 10, 11) +
-           __builtin_shufflevector(low, high, 4, 5, 6, 7, 12, 13, 14, 15);
-}
-
-/* Up to eight heads. `first` is the first head, `column` its first channel. */
+/* A copy of the job, which cannot alias the outputs, and a thread's lists. */
 typedef struct {
-    int64_t first, count, width, column;
-} head_group;
+    tl_attention_job job;
+    int64_t stride;     /* the features and one more, in whole vectors */
+    float *weight;      /* [channel, stride]: W */
+    float *features;    /* [edge of the batch, stride] */
+    float *d_features;  /* the same for their gradients */
+    float *of_query;    /* [target of the batch, HEADS, stride]: W^T q, then a weighted sum of features */
+    float *of_gradient; /* the same for the gradient of the result */
+    float *scalars;     /* [edge of a target, LANES] */
+    void *memory;
+} work;
 
-/* Per-thread lists, long enough for the edges of any node and the features. */
-typedef struct {
-    const float **rows;
-    float *features; /* [edge, feature] of the target at hand */
-    vec *weights, *of_query, *of_gradient, *mean_feature;
-} scratch;
-
-static scratch scratch_new(const tl_attention_job *job)
+static int64_t stride_of(const tl_attention_job *job)
 {
-    size_t features = (size_t)job->n_features + TL_LANES, length = (size_t)job->tile.max_degree + features;
-    scratch s = {.rows = (const float **)tl_calloc(length, sizeof(float *)),
-                 .features = tl_calloc((size_t)job->tile.max_degree * features, sizeof(float)),
-                 .weights = tl_calloc(length + 3 * features, sizeof(vec))};
-    s.of_query = s.weights + length;
-    s.of_gradient = s.of_query + features;
-    s.mean_feature = s.of_gradient + features;
-    return s;
+    return tl_round_up(job->n_features + 1, USUAL_FEATURES);
 }
 
-static void scratch_free(scratch s)
+static work work_new(const tl_attention_job *job)
 {
-    free((void *)s.rows);
-    free(s.features);
-    free(s.weights);
-}
+    int64_t stride = stride_of(job), channels = job->q.columns, degree = job->tile.max_degree,
+            of_edges = (TL_MIN(BATCH * degree, job->tile.n_edges) + 1) * stride,
+            of_batch = stride * BATCH * HEADS, learning = tl_has(job->d_learned) ? of_edges : 0;
+    size_t size = (size_t)(channels * stride + of_edges + learning + 2 * of_batch + (degree + 1) * LANES);
+    work w = {*job, stride, .memory = tl_calloc(size, sizeof(float))};
+    w.weight = (float *)w.memory + -(uintptr_t)w.memory % sizeof(vec) / sizeof(float);
+    w.features = w.weight + channels * stride;
+    w.d_features = w.features + of_edges;
+    w.of_query = w.d_features + learning;
+    w.of_gradient = w.of_query + of_batch;
+    w.scalars = w.of_gradient + of_batch;
 
-/* Lane h: the first channel of head h. */
-TL_INLINE vec load_heads(head_group g, const float *from)
-{
-    vec v = splat(0);
-    for (int h = 0; h < TL_LANES; h++)
-        if (h < g.count)
-            v[h] = from[h * g.width];
-    return v;
-}
-
-/* Lane h: the dot product of a and b over head h. */
-TL_INLINE vec dot_heads(head_group g, const float *a, const float *b)
-{
-    vec partial[TL_LANES] = {0};
-    int64_t d = 0;
-    for (; d + TL_LANES <= g.width; d += TL_LANES) {
-#pragma GCC unroll 8
-        for (int h = 0; h < TL_LANES; h++)
-            if (h < g.count)
-                partial[h] += load(a + h * g.width + d) * load(b + h * g.width + d);
-    }
-    vec sum = sum_each(partial);
-    for (int64_t left = g.width % TL_LANES; left > 0; left--, d++)
-        sum += load_heads(g, a + d) * load_heads(g, b + d);
-    return sum;
-}
-
-/* out = or += the sum of the rows, head h of row r weighted by weights[r][h]. */
-TL_INLINE void combine(head_group g, float *out, bool add, const float *const *rows, const vec *weights,
-                       int64_t n_rows)
-{
-    int64_t d = 0;
-    for (; d + TL_LANES <= g.width; d += TL_LANES) {
-        vec sum[TL_LANES];
-#pragma GCC unroll 8
-        for (int h = 0; h < TL_LANES; h++)
-            sum[h] = add && h < g.count ? load(out + h * g.width + d) : splat(0);
-        for (int64_t r = 0; r < n_rows; r++) {
-#pragma GCC unroll 8
-            for (int h = 0; h < TL_LANES; h++)
-                if (h < g.count)
-                    sum[h] += weights[r][h] * load(rows[r] + h * g.width + d);
-        }
-#pragma GCC unroll 8
-        for (int h = 0; h < TL_LANES; h++)
-            if (h < g.count)
-                store(out + h * g.width + d, sum[h]);
-    }
-    for (int64_t left = g.width % TL_LANES; left > 0; left--, d++) {
-        vec sum = add ? load_heads(g, out + d) : splat(0);
-        for (int64_t r = 0; r < n_rows; r++)
-            sum += weights[r] * load_heads(g, rows[r] + d);
-        for (int h = 0; h < TL_LANES; h++)
-            if (h < g.count)
-                out[h * g.width + d] = sum[h];
-    }
-}
-
-/* The edges into one target. */
-typedef struct {
-    int64_t first, degree;
-    int64_t scalars; /* offset of the first edge in alpha and d_logit */
-    const float *features;
-} fan_in;
-
-TL_INLINE fan_in find_edges(const tl_attention_job *job, scratch s, head_group g, int64_t target)
-{
-    int64_t first = job->tile.target_start[target];
-    return (fan_in){first, job->tile.target_start[target + 1] - first,
-                    (first - job->tile.first_edge) * job->padded_heads + g.first, s.features};
-}
-
-/* Copies the fixed and the learned features of a target's edges side by side: [edge, feature]. */
-TL_INLINE void join_features(const tl_attention_job *job, int64_t target, float *to)
-{
-    for (int64_t e = job->tile.target_start[target]; e < job->tile.target_start[target + 1]; e++) {
-        for (int64_t f = 0; f < job->fixed.columns; f++)
-            *to++ = row_of(job->fixed, e)[f];
-        int64_t f = 0;
-        for (; f + TL_LANES <= job->learned.columns; f += TL_LANES, to += TL_LANES)
-            store(to, load(row_of(job->learned, e) + f));
-        for (; f < job->learned.columns; f++)
-            *to++ = row_of(job->learned, e)[f];
-    }
-}
-
-/* Lists the sources' keys or values, then the rows of W^T and b. */
-TL_INLINE void list_rows(const tl_attention_job *job, head_group g, fan_in in, tl_matrix of,
-                         const float **rows)
-{
-    for (int64_t e = 0; e < in.degree; e++)
-        rows[e] = row_of(of, job->tile.source[in.first + e]) + g.column;
-    for (int64_t f = 0; f <= job->n_features; f++)
-        rows[in.degree + f] = row_of(job->edge_rows, f) + g.column;
-}
-
-/* per_edge[e] = x . (rows[e] + W f_e), and per_feature = W^T x. */
-TL_INLINE void dot_edges(const tl_attention_job *job, head_group g, fan_in in, const float *x,
-                         const float *const *rows, vec *per_edge, vec *per_feature)
-{
     for (int64_t f = 0; f < job->n_features; f++)
-        per_feature[f] = dot_heads(g, x, rows[in.degree + f]);
-    for (int64_t e = 0; e < in.degree; e++) {
-        vec sum = dot_heads(g, x, rows[e]);
-        for (int64_t f = 0; f < job->n_features; f++)
-            sum += per_feature[f] * in.features[e * job->n_features + f];
-        per_edge[e] = sum;
+        for (int64_t c = 0; c < channels; c++)
+            w.weight[c * stride + f] = row_of(job->edge_rows, f)[c];
+    return w;
+}
+
+/* Consecutive targets of the tile, and their edges. */
+typedef struct {
+    int64_t first, count;
+    int64_t first_edge, degree;
+    const float *features;
+} targets;
+
+TL_INLINE targets batch_at(const work *w, int64_t first, int64_t end)
+{
+    const int32_t *start = w->job.tile.target_start;
+    int64_t count = TL_MIN(BATCH, end - first);
+    return (targets){first, count, start[first], start[first + count] - start[first], w->features};
+}
+
+TL_INLINE targets one_of(const work *w, targets batch, int64_t t)
+{
+    const int32_t *start = w->job.tile.target_start + batch.first + t;
+    return (targets){batch.first + t, 1, start[0], start[1] - start[0],
+                     batch.features + (start[0] - batch.first_edge) * w->stride};
+}
+
+/* Copies the fixed and the learned features side by side. What a store writes beyond them is zero. */
+TL_INLINE void join_features(const work *w, targets batch)
+{
+    tl_matrix fixed = w->job.fixed, learned = w->job.learned;
+    float *to = w->features;
+    for (int64_t e = batch.first_edge; e < batch.first_edge + batch.degree; e++, to += w->stride) {
+        for (int64_t f = 0; f < fixed.columns; f += LANES)
+            store(to + f, load_first(row_of(fixed, e) + f, fixed.columns - f));
+        for (int64_t f = 0; f < learned.columns; f += LANES)
+            store(to + fixed.columns + f, load_first(row_of(learned, e) + f, learned.columns - f));
     }
 }
 
-/* per_feature = the sum over edges of per_edge[e] f_e. */
-TL_INLINE void weigh_features(const tl_attention_job *job, fan_in in, const float *per_edge, vec *per_feature)
+/* A short batch repeats its last row. */
+TL_INLINE void list_rows(head_group g, targets batch, tl_matrix m, float *rows[BATCH])
 {
-    for (int64_t f = 0; f < job->n_features; f++) {
-        vec sum = splat(0);
-        for (int64_t e = 0; e < in.degree; e++)
-            sum += load(per_edge + e * job->padded_heads) * in.features[e * job->n_features + f];
-        per_feature[f] = sum;
-    }
-}
-
-TL_INLINE void forward_node(const tl_attention_job *job, scratch s, head_group g, int64_t target)
-{
-    fan_in in = find_edges(job, s, g, target);
-    const float *q = row_of(job->q, target) + g.column;
-    float *alpha = job->alpha + in.scalars, *out = row_of(job->out, target) + g.column;
-
-    list_rows(job, g, in, job->k, s.rows);
-    dot_edges(job, g, in, q, s.rows, s.weights, s.of_query);
-
-    /* The softmax of the logits. */
-    vec top = splat(-INFINITY), total = splat(0);
-    for (int64_t e = 0; e < in.degree; e++)
-        top = larger(top, s.weights[e]);
-    float scale = 1 / sqrtf((float)g.width);
-    for (int64_t e = 0; e < in.degree; e++) {
-        s.weights[e] = exp_negative((s.weights[e] - top) * scale);
-        total += s.weights[e];
-    }
-    for (int64_t e = 0; e < in.degree; e++) {
-        s.weights[e] /= total;
-        store(alpha + e * job->padded_heads, s.weights[e]);
-    }
-
-    /* The weighted sum of the values, of the rows of W^T, and of b. */
-    weigh_features(job, in, alpha, s.weights + in.degree);
-    s.weights[in.degree + job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
-    list_rows(job, g, in, job->v, s.rows);
-    combine(g, out, true, s.rows, s.weights, in.degree + job->n_features + 1);
-}
-
-TL_INLINE void add_feature_gradients(const tl_attention_job *job, scratch s, fan_in in)
-{
-    const vec *of_gradient = s.of_gradient + job->fixed.columns, *of_query = s.of_query + job->fixed.columns;
-    for (int64_t e = 0; e < in.degree; e++) {
-        vec alpha = load(job->alpha + in.scalars + e * job->padded_heads);
-        float *d_learned = row_of(job->d_learned, in.first + e);
-        for (int64_t f = 0; f < job->learned.columns; f += TL_LANES) {
-            vec per_head[TL_LANES];
 #pragma GCC unroll 8
-            for (int i = 0; i < TL_LANES; i++)
-                per_head[i] = alpha * of_gradient[f + i] + s.weights[e] * of_query[f + i];
-            vec sums = sum_each(per_head);
-            if (f + TL_LANES <= job->learned.columns)
-                store(d_learned + f, load(d_learned + f) + sums);
-            else
-                for (int64_t i = 0; f + i < job->learned.columns; i++)
-                    d_learned[f + i] += sums[i];
+    for (int64_t t = 0; t < BATCH; t++)
+        rows[t] = heads_in(g, m, batch.first + TL_MIN(t, batch.count - 1));
+}
+
+/* to[target, head] = W^T x. */
+TL_INLINE void to_features(const work *w, head_group g, targets batch, tl_matrix x, float *to)
+{
+    float *rows[BATCH];
+    list_rows(g, batch, x, rows);
+    for (int64_t h = 0; h < g.count; h++) {
+        for (int64_t f = 0; f < w->stride; f += LANES) {
+            vec sums[BATCH] = {0};
+#pragma GCC unroll 2
+            for (int64_t c = h * g.width; c < (h + 1) * g.width; c++) {
+                vec weights = load(w->weight + (g.first * g.width + c) * w->stride + f);
+#pragma GCC unroll 8
+                for (int64_t t = 0; t < BATCH; t++)
+                    sums[t] += rows[t][c] * weights;
+            }
+#pragma GCC unroll 8
+            for (int64_t t = 0; t < BATCH; t++)
+                store(to + (t * HEADS + h) * w->stride + f, sums[t]);
         }
     }
 }
 
-TL_INLINE void target_backward(const tl_attention_job *job, scratch s, head_group g, int64_t target,
-                               float *d_edge_rows)
+/* x += [W, b] from[target, head]. */
+TL_INLINE void add_from_features(const work *w, head_group g, targets batch, const float *from, tl_matrix x)
 {
-    fan_in in = find_edges(job, s, g, target);
-    const float *q = row_of(job->q, target) + g.column, *gradient = row_of(job->out, target) + g.column;
-    const float *alpha = job->alpha + in.scalars;
-    float *d_logit = job->d_logit + in.scalars;
-
-    /* The gradient of each weight, and through the softmax that of each logit. */
-    list_rows(job, g, in, job->v, s.rows);
-    dot_edges(job, g, in, gradient, s.rows, s.weights, s.of_gradient);
-    vec expected = splat(0);
-    for (int64_t e = 0; e < in.degree; e++)
-        expected += load(alpha + e * job->padded_heads) * s.weights[e];
-    float scale = 1 / sqrtf((float)g.width);
-    for (int64_t e = 0; e < in.degree; e++) {
-        s.weights[e] = load(alpha + e * job->padded_heads) * (s.weights[e] - expected) * scale;
-        store(d_logit + e * job->padded_heads, s.weights[e]);
-    }
-
-    /* The gradient of q. */
-    vec *logit_feature = s.weights + in.degree;
-    weigh_features(job, in, d_logit, logit_feature);
-    list_rows(job, g, in, job->k, s.rows);
-    combine(g, row_of(job->dq, target) + g.column, false, s.rows, s.weights, in.degree + job->n_features);
-
-    /* Those of W and b, and of the learned features. */
-    if (d_edge_rows) {
-        weigh_features(job, in, alpha, s.mean_feature);
-        s.mean_feature[job->n_features] = splat(in.degree > 0 ? 1.0F : 0.0F);
-        logit_feature[job->n_features] = splat(0);
-        for (int64_t f = 0; f <= job->n_features; f++) {
-            float *row = d_edge_rows + f * job->q.columns + g.column;
-            combine(g, row, true, (const float *[]){gradient, q},
-                    (vec[]){s.mean_feature[f], logit_feature[f]}, 2);
+    float *rows[BATCH];
+    list_rows(g, batch, x, rows);
+    for (int64_t h = 0; h < g.count; h++) {
+        for (int64_t d = 0; d < g.width; d += LANES) {
+            vec sums[BATCH];
+#pragma GCC unroll 8
+            for (int64_t t = 0; t < BATCH; t++)
+                sums[t] = load_head(g, rows[t], h, d);
+            for (int64_t f = 0; f <= w->job.n_features; f++) {
+                vec weights = load_head(g, heads_in(g, w->job.edge_rows, f), h, d);
+#pragma GCC unroll 8
+                for (int64_t t = 0; t < BATCH; t++)
+                    sums[t] += from[(t * HEADS + h) * w->stride + f] * weights;
+            }
+#pragma GCC unroll 8
+            for (int64_t t = 0; t < BATCH; t++)
+                if (t < batch.count)
+                    store_head(g, rows[t], h, d, sums[t]);
         }
     }
-    if (tl_has(job->d_learned)) {
-        for (int64_t f = job->fixed.columns; f < job->n_features; f++)
-            s.of_query[f] = dot_heads(g, q, s.rows[in.degree + f]);
-        add_feature_gradients(job, s, in);
+}
+
+/* d_rows[feature] += the sum over the batch of by[target, head, feature] x. */
+TL_INLINE void add_layer_gradient(const work *w, head_group g, targets batch, const float *by, tl_matrix x,
+                                  tl_matrix d_rows)
+{
+    float *rows[BATCH];
+    list_rows(g, batch, x, rows);
+    for (int64_t h = 0; h < g.count; h++) {
+        for (int64_t d = 0; d < g.width; d += LANES) {
+            vec of_target[BATCH];
+#pragma GCC unroll 8
+            for (int64_t t = 0; t < BATCH; t++)
+                of_target[t] = t < batch.count ? load_head(g, rows[t], h, d) : splat(0);
+            for (int64_t f = 0; f < d_rows.rows; f++) {
+                vec sums[2] = {load_head(g, heads_in(g, d_rows, f), h, d)};
+#pragma GCC unroll 8
+                for (int64_t t = 0; t < BATCH; t++)
+                    sums[t % 2] += by[(t * HEADS + h) * w->stride + f] * of_target[t];
+                store_head(g, heads_in(g, d_rows, f), h, d, sums[0] + sums[1]);
+            }
+        }
     }
+}
+
+/* An edge's place in alpha or d_logit. */
+TL_INLINE float *scalars_of(const tl_attention_job *job, head_group g, float *all, int64_t edge)
+{
+    return all + (edge - job->tile.first_edge) * job->padded_heads + g.first;
+}
+
+/* The keys and values of a later edge, and what the edges of a later batch have for themselves. */
+TL_INLINE void fetch_after_edge(const work *w, head_group g, int64_t edge)
+{
+    const tl_attention_job *job = &w->job;
+    int64_t last = job->tile.first_edge + job->tile.n_edges - 1,
+            source = job->tile.source[TL_MIN(edge + FETCH_AHEAD / g.width + 1, last)];
+    fetch_heads(g, job->k, source);
+    fetch_heads(g, job->v, source);
+
+    edge = TL_MIN(edge + EDGES_AHEAD, last);
+    __builtin_prefetch(job->tile.source + edge);
+    __builtin_prefetch(scalars_of(job, g, job->alpha, edge));
+    if (job->d_logit)
+        __builtin_prefetch(scalars_of(job, g, job->d_logit, edge));
+    if (tl_has(job->fixed))
+        __builtin_prefetch(row_of(job->fixed, edge));
+    if (tl_has(job->learned))
+        __builtin_prefetch(row_of(job->learned, edge));
+    if (tl_has(job->d_learned))
+        __builtin_prefetch(row_of(job->d_learned, edge));
+}
+
+/* scalars[edge] = x . (the source's row) + of_x . features. */
+TL_INLINE void dot_edges(const work *w, head_group g, targets one, const float *x, const float *of_x,
+                         tl_matrix of_sources)
+{
+    const tl_tile *tile = &w->job.tile;
+    for (int64_t e = 0; e < one.degree; e++) {
+        fetch_after_edge(w, g, one.first_edge + e);
+        const float *row = heads_in(g, of_sources, tile->source[one.first_edge + e]);
+        vec sums[HEADS] = {0};
+        for (int64_t f = 0; f < w->stride; f += LANES)
+            EACH_HEAD (h, g)
+                sums[h] += load(of_x + h * w->stride + f) * load(one.features + e * w->stride + f);
+        for (int64_t d = 0; d < g.width; d += LANES)
+            EACH_HEAD (h, g)
+                sums[h] += load_head(g, x, h, d) * load_head(g, row, h, d);
+        store(w->scalars + e * LANES, sum_each(sums));
+    }
+}
+
+/* x = or += the sum over edges of by[edge, head] (the source's row). */
+TL_INLINE void sum_sources(const work *w, head_group g, targets one, const float *by, tl_matrix of_sources,
+                           float *x, bool add)
+{
+    for (int64_t d = 0; d < g.width; d += LANES) {
+        vec sums[HEADS] = {0};
+        EACH_HEAD (h, g)
+            sums[h] = add ? load_head(g, x, h, d) : splat(0);
+        for (int64_t e = 0; e < one.degree; e++) {
+            const float *row = heads_in(g, of_sources, w->job.tile.source[one.first_edge + e]);
+            EACH_HEAD (h, g)
+                sums[h] += by[e * w->job.padded_heads + h] * load_head(g, row, h, d);
+        }
+        EACH_HEAD (h, g)
+            store_head(g, x, h, d, sums[h]);
+    }
+}
+
+/* to[head] = the sum over edges of by[edge, head] features; and then `total`, which is the sum of `by`. */
+TL_INLINE void sum_features(const work *w, head_group g, targets one, const float *by, float total, float *to)
+{
+    for (int64_t f = 0; f < w->stride; f += LANES) {
+        vec sums[HEADS] = {0};
+        for (int64_t e = 0; e < one.degree; e++)
+            EACH_HEAD (h, g)
+                sums[h] += by[e * w->job.padded_heads + h] * load(one.features + e * w->stride + f);
+        EACH_HEAD (h, g)
+            store(to + h * w->stride + f, sums[h]);
+    }
+    EACH_HEAD (h, g)
+        to[h * w->stride + w->job.n_features] = one.degree > 0 ? total : 0;
+}
+
+/* Of the logits in `scalars`. */
+TL_INLINE void softmax(const work *w, int64_t degree, float *alpha)
+{
+    vec top = splat(-INFINITY), total = splat(0);
+    for (int64_t e = 0; e < degree; e++)
+        top = larger(top, load(w->scalars + e * LANES));
+    for (int64_t e = 0; e < degree; e++) {
+        vec weight = exp_negative((load(w->scalars + e * LANES) - top) * w->job.scale);
+        store(w->scalars + e * LANES, weight);
+        total += weight;
+    }
+    vec share = 1 / total;
+    for (int64_t e = 0; e < degree; e++)
+        store_per_head(alpha + e * w->job.padded_heads, load(w->scalars + e * LANES) * share);
+}
+
+/* From the gradients of the weights, in `scalars`, to those of the logits. */
+TL_INLINE void through_softmax(const work *w, int64_t degree, const float *alpha, float *d_logit)
+{
+    int64_t stride = w->job.padded_heads;
+    vec expected = splat(0);
+    for (int64_t e = 0; e < degree; e++)
+        expected += load_per_head(alpha + e * stride) * load(w->scalars + e * LANES);
+    for (int64_t e = 0; e < degree; e++)
+        store_per_head(d_logit + e * stride, load_per_head(alpha + e * stride) * w->job.scale *
+                                                 (load(w->scalars + e * LANES) - expected));
+}
+
+TL_INLINE void fetch_next_batch(const work *w, head_group g, targets one)
+{
+    if (one.first + BATCH >= w->job.tile.count)
+        return;
+    fetch_heads(g, w->job.q, one.first + BATCH);
+    fetch_heads(g, w->job.out, one.first + BATCH);
+    if (tl_has(w->job.dq))
+        fetch_heads(g, w->job.dq, one.first + BATCH);
+}
+
+/* Each step takes all targets of the batch, so that the processor has independent work to overlap. */
+TL_INLINE void forward_batch(const work *w, head_group g, targets batch)
+{
+    const tl_attention_job *job = &w->job;
+    to_features(w, g, batch, job->q, w->of_query);
+    for (int64_t t = 0; t < batch.count; t++) {
+        targets one = one_of(w, batch, t);
+        dot_edges(w, g, one, heads_in(g, job->q, one.first), w->of_query + t * HEADS * w->stride, job->k);
+        softmax(w, one.degree, scalars_of(job, g, job->alpha, one.first_edge));
+    }
+    for (int64_t t = 0; t < batch.count; t++) {
+        targets one = one_of(w, batch, t);
+        const float *alpha = scalars_of(job, g, job->alpha, one.first_edge);
+        fetch_next_batch(w, g, one);
+        sum_sources(w, g, one, alpha, job->v, heads_in(g, job->out, one.first), true);
+        sum_features(w, g, one, alpha, 1, w->of_query + t * HEADS * w->stride);
+    }
+    add_from_features(w, g, batch, w->of_query, job->out);
+}
+
+/* Adds this group's share to the gradients of the batch's features. */
+TL_INLINE void add_feature_gradients(const work *w, head_group g, targets batch)
+{
+    const tl_attention_job *job = &w->job;
+    to_features(w, g, batch, job->q, w->of_query);
+    float *to = w->d_features;
+    for (int64_t t = 0; t < batch.count; t++) {
+        targets one = one_of(w, batch, t);
+        for (int64_t e = one.first_edge; e < one.first_edge + one.degree; e++, to += w->stride) {
+            const float *alpha = scalars_of(job, g, job->alpha, e),
+                        *d_logit = scalars_of(job, g, job->d_logit, e);
+            for (int64_t f = 0; f < w->stride; f += LANES) {
+                vec through_values = g.first > 0 ? load(to + f) : splat(0), through_keys = splat(0);
+                EACH_HEAD (h, g) {
+                    through_values += alpha[h] * load(w->of_gradient + (t * HEADS + h) * w->stride + f);
+                    through_keys += d_logit[h] * load(w->of_query + (t * HEADS + h) * w->stride + f);
+                }
+                store(to + f, through_values + through_keys);
+            }
+        }
+    }
+}
+
+TL_INLINE void add_to_learned(const work *w, targets batch)
+{
+    tl_matrix d_learned = w->job.d_learned;
+    const float *from = w->d_features + w->job.fixed.columns;
+    for (int64_t e = batch.first_edge; e < batch.first_edge + batch.degree; e++, from += w->stride) {
+        float *to = row_of(d_learned, e);
+        int64_t f = 0;
+        for (; f + HEADS <= d_learned.columns; f += HEADS)
+            *(per_head *)(to + f) += *(const per_head *)(from + f);
+        for (; f < d_learned.columns; f++)
+            to[f] += from[f];
+    }
+}
+
+/* The job's `out` is the gradient of the result. */
+TL_INLINE void backward_batch(const work *w, head_group g, targets batch, tl_matrix d_rows)
+{
+    const tl_attention_job *job = &w->job;
+    to_features(w, g, batch, job->out, w->of_gradient);
+    for (int64_t t = 0; t < batch.count; t++) {
+        targets one = one_of(w, batch, t);
+        dot_edges(w, g, one, heads_in(g, job->out, one.first), w->of_gradient + t * HEADS * w->stride, job->v);
+        through_softmax(w, one.degree, scalars_of(job, g, job->alpha, one.first_edge),
+                        scalars_of(job, g, job->d_logit, one.first_edge));
+    }
+    if (tl_has(job->d_learned))
+        add_feature_gradients(w, g, batch);
+
+    /* The gradients of q, and of W and b. */
+    for (int64_t t = 0; t < batch.count; t++) {
+        targets one = one_of(w, batch, t);
+        const float *d_logit = scalars_of(job, g, job->d_logit, one.first_edge);
+        fetch_next_batch(w, g, one);
+        sum_sources(w, g, one, d_logit, job->k, heads_in(g, job->dq, one.first), false);
+        sum_features(w, g, one, d_logit, 0, w->of_query + t * HEADS * w->stride);
+        if (tl_has(d_rows))
+            sum_features(w, g, one, scalars_of(job, g, job->alpha, one.first_edge), 1,
+                         w->of_gradient + t * HEADS * w->stride);
+    }
+    add_from_features(w, g, batch, w->of_query, job->dq);
+    if (tl_has(d_rows)) {
+        add_layer_gradient(w, g, batch, w->of_gradient, job->out, d_rows);
+        add_layer_gradient(w, g, batch, w->of_query, job->q, d_rows);
+    }
+}
+
+/* `shape` has the width of a head, and the heads of a group if all groups are full. */
+TL_INLINE head_group group_at(const tl_attention_job *job, head_group shape, int64_t first)
+{
+    shape.first = first;
+    if (shape.count != HEADS)
+        shape.count = TL_MIN(HEADS, job->heads - first);
+    return shape;
+}
+
+TL_INLINE void run_targets(work w, head_group shape, bool backward, int64_t begin, int64_t end,
+                           tl_matrix d_rows)
+{
+    if (shape.count == HEADS)
+        w.stride = USUAL_FEATURES;
+    for (int64_t first = begin; first < end; first += BATCH) {
+        targets batch = batch_at(&w, first, end);
+        join_features(&w, batch);
+        for (int64_t head = 0; head < w.job.heads; head += HEADS) {
+            if (backward)
+                backward_batch(&w, group_at(&w.job, shape, head), batch, d_rows);
+            else
+                forward_batch(&w, group_at(&w.job, shape, head), batch);
+        }
+        if (backward && tl_has(w.job.d_learned))
+            add_to_learned(&w, batch);
+    }
+}
+
+static bool is_usual(const tl_attention_job *job)
+{
+    return job->heads % HEADS == 0 && job->width % LANES == 0 && stride_of(job) == USUAL_FEATURES;
+}
+
+/* The usual shapes get code of their own, and so do heads of one vector, which then need no loop. */
+#define BY_SHAPE(job, function, first, ...)                                                                  \
+    do {                                                                                                     \
+        if (!is_usual(job))                                                                                  \
+            function(first, (head_group){.width = (job)->width}, __VA_ARGS__);                               \
+        else if ((job)->width == LANES)                                                                      \
+            function(first, (head_group){0, HEADS, LANES, true}, __VA_ARGS__);                               \
+        else                                                                                                 \
+            function(first, (head_group){0, HEADS, (job)->width, true}, __VA_ARGS__);                        \
+    } while (0)
+
+/* An item is a target. */
+void TL_VARIANT(tl_attention_forward)(void *job, int64_t begin, int64_t end)
+{
+    work w = work_new(job);
+    BY_SHAPE(&w.job, run_targets, w, false, begin, end, TL_NO_MATRIX);
+    free(w.memory);
+}
+
+/* An item is a row of d_edge_rows. */
+void TL_VARIANT(tl_attention_targets)(void *job, int64_t begin, int64_t end)
+{
+    work w = work_new(job);
+    tl_matrix sums = w.job.d_edge_rows;
+    int64_t count = w.job.tile.count;
+    for (int64_t block = begin; block < end; block++) {
+        tl_matrix d_rows = TL_NO_MATRIX;
+        if (tl_has(sums)) {
+            d_rows = tl_float_matrix(row_of(sums, block), w.job.n_features + 1, w.job.q.columns);
+            memset(d_rows.data, 0, (size_t)sums.columns * sizeof(float));
+        }
+        BY_SHAPE(&w.job, run_targets, w, true, block * count / sums.rows, (block + 1) * count / sums.rows,
+                 d_rows);
+    }
+    free(w.memory);
 }
 
 TL_INLINE int64_t source_row(const tl_tile *tile, int64_t source)
@@ -279,106 +450,62 @@ TL_INLINE int64_t source_row(const tl_tile *tile, int64_t source)
     return tile->gathered ? source : tile->sources[source];
 }
 
-/* Adds the sum over a source's edges of scalar[edge] * rows[its target] to its row of `to`. */
-TL_INLINE void gather_from_targets(const tl_attention_job *job, scratch s, head_group g, int64_t source,
-                                   const float *scalars, tl_matrix rows, tl_matrix to)
+/* For the places in by_source after i. A later edge's target is fetched before that target's row is. */
+TL_INLINE void fetch_after_place(const tl_attention_job *job, head_group g, int64_t i, float *by,
+                                 tl_matrix of_targets)
 {
     const tl_tile *tile = &job->tile;
-    int64_t first = tile->source_start[source], degree = tile->source_start[source + 1] - first;
-    for (int64_t i = 0; i < degree; i++) {
-        int64_t e = tile->by_source[first + i];
-        s.rows[i] = row_of(rows, tile->target[e] - tile->first) + g.column;
-        s.weights[i] = load(scalars + (e - tile->first_edge) * job->padded_heads + g.first);
-    }
-    float *out = row_of(to, source_row(tile, source)) + g.column;
-    combine(g, out, !tile->gathered, s.rows, s.weights, degree);
+    int64_t last = tile->first_edge + tile->n_edges - 1, ahead = FETCH_AHEAD / g.width + 1,
+            soon = tile->by_source[TL_MIN(i + ahead, last)], later = tile->by_source[TL_MIN(i + 3 * ahead, last)];
+    fetch_heads(g, of_targets, tile->target[soon] - tile->first);
+    __builtin_prefetch(tile->target + later);
+    __builtin_prefetch(scalars_of(job, g, by, later));
+    __builtin_prefetch(tile->by_source + TL_MIN(i + EDGES_AHEAD, last));
 }
 
-typedef enum { FORWARD, TARGETS, SOURCES } pass;
-
-TL_INLINE void fetch_row(tl_matrix m, int64_t row)
-{
-    for (int64_t c = 0; c < m.columns; c += 16)
-        __builtin_prefetch(row_of(m, row) + c);
-}
-
-/* Prefetches a node's rows. Those of narrow models are too short for the processor's own prefetcher. */
-TL_INLINE void fetch_node(const tl_attention_job *job, pass which, int64_t node)
+/* The source's row of `to` = or += the sum over its edges of by[edge, head] (the target's row). */
+TL_INLINE void sum_targets(const tl_attention_job *job, head_group g, int64_t source, float *by,
+                           tl_matrix of_targets, tl_matrix to)
 {
     const tl_tile *tile = &job->tile;
-    if (which == SOURCES) {
-        fetch_row(job->dk, source_row(tile, node));
-        fetch_row(job->dv, source_row(tile, node));
-        node = tile->target[tile->by_source[tile->source_start[node + 1] - 1]] - tile->first;
-    } else if (which == TARGETS) {
-        fetch_row(job->dq, node);
+    float *x = heads_in(g, to, source_row(tile, source));
+    for (int64_t d = 0; d < g.width; d += LANES) {
+        vec sums[HEADS] = {0};
+        EACH_HEAD (h, g)
+            sums[h] = tile->gathered ? splat(0) : load_head(g, x, h, d);
+        for (int64_t i = tile->source_start[source]; i < tile->source_start[source + 1]; i++) {
+            if (d == 0)
+                fetch_after_place(job, g, i, by, of_targets);
+            int64_t e = tile->by_source[i];
+            const float *row = heads_in(g, of_targets, tile->target[e] - tile->first),
+                        *of_edge = scalars_of(job, g, by, e);
+            EACH_HEAD (h, g)
+                sums[h] += of_edge[h] * load_head(g, row, h, d);
+        }
+        EACH_HEAD (h, g)
+            store_head(g, x, h, d, sums[h]);
     }
-    fetch_row(job->q, node);
-    fetch_row(job->out, node);
 }
 
-TL_INLINE void run_nodes(const tl_attention_job *job, scratch s, pass which, int64_t begin, int64_t end,
-                         float *d_edge_rows, int64_t width, bool full_groups)
+TL_INLINE void run_sources(const tl_attention_job *job, head_group shape, int64_t begin, int64_t end)
 {
-    for (int64_t node = begin; node < end; node++) {
-        if (job->q.columns <= 256 && node + 2 < end)
-            fetch_node(job, which, node + 2);
-        if (which != SOURCES)
-            join_features(job, node, s.features);
-        for (int64_t head = 0; head < job->heads; head += TL_LANES) {
-            head_group g = {head, full_groups ? TL_LANES : TL_MIN(TL_LANES, job->heads - head), width,
-                            head * width};
-            if (which == FORWARD) {
-                forward_node(job, s, g, node);
-            } else if (which == TARGETS) {
-                target_backward(job, s, g, node, d_edge_rows);
-            } else {
-                gather_from_targets(job, s, g, node, job->d_logit, job->q, job->dk);
-                gather_from_targets(job, s, g, node, job->alpha, job->out, job->dv);
+    enum { SOURCES_AHEAD = 3 };
+    for (int64_t source = begin; source < end; source++) {
+        for (int64_t head = 0; head < job->heads; head += HEADS) {
+            head_group g = group_at(job, shape, head);
+            if (source + SOURCES_AHEAD < end) {
+                fetch_heads(g, job->dk, source_row(&job->tile, source + SOURCES_AHEAD));
+                fetch_heads(g, job->dv, source_row(&job->tile, source + SOURCES_AHEAD));
             }
+            sum_targets(job, g, source, job->d_logit, job->q, job->dk);
+            sum_targets(job, g, source, job->alpha, job->out, job->dv);
         }
-    }
-}
-
-/* The usual shapes get code of their own, in which the loops over heads and channels are unrolled. */
-TL_INLINE void run(const tl_attention_job *shared, pass which, int64_t begin, int64_t end, float *d_edge_rows)
-{
-    const tl_attention_job job = *shared; /* a copy cannot alias the outputs */
-    scratch s = scratch_new(&job);
-    bool full_groups = job.heads % TL_LANES == 0;
-    if (full_groups && job.width == 16)
-        run_nodes(&job, s, which, begin, end, d_edge_rows, 16, true);
-    else if (full_groups && job.width == 64)
-        run_nodes(&job, s, which, begin, end, d_edge_rows, 64, true);
-    else
-        run_nodes(&job, s, which, begin, end, d_edge_rows, job.width, false);
-    scratch_free(s);
-}
-
-/* An item is a target. */
-void TL_VARIANT(tl_attention_forward)(void *job, int64_t begin, int64_t end)
-{
-    run(job, FORWARD, begin, end, NULL);
-}
-
-/* An item is a row of d_edge_rows. */
-void TL_VARIANT(tl_attention_targets)(void *payload, int64_t begin, int64_t end)
-{
-    const tl_attention_job *job = payload;
-    tl_matrix sums = job->d_edge_rows;
-    int64_t targets = job->tile.count;
-    for (int64_t block = begin; block < end; block++) {
-        float *own_sums = NULL;
-        if (tl_has(sums)) {
-            own_sums = row_of(sums, block);
-            memset(own_sums, 0, (size_t)sums.columns * sizeof(float));
-        }
-        run(job, TARGETS, block * targets / sums.rows, (block + 1) * targets / sums.rows, own_sums);
     }
 }
 
 /* An item is a source of the tile. */
-void TL_VARIANT(tl_attention_sources)(void *job, int64_t begin, int64_t end)
+void TL_VARIANT(tl_attention_sources)(void *shared, int64_t begin, int64_t end)
 {
-    run(job, SOURCES, begin, end, NULL);
+    const tl_attention_job job = *(tl_attention_job *)shared; /* a copy cannot alias the outputs */
+    BY_SHAPE(&job, run_sources, &job, begin, end);
 }
