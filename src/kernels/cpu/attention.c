@@ -7,6 +7,9 @@
  * and drops out of the softmax.
  *
  * Heads are taken eight at a time, one to a lane, so that the softmax is vector code too. */
+#ifndef __AVX512F__
+#define LANES TL_LANES
+#endif
 #include "kernels/cpu/heads.h"
 
 #include <math.h>
@@ -15,7 +18,8 @@
 enum { BATCH = 8 };
 /* The features and the 1 that multiplies b usually fit so many floats. */
 enum { USUAL_FEATURES = 16 };
-/* Rows are fetched about so many channels of a head before they are needed, and an edge's own numbers so many edges before. */
+/* Rows are fetched about so many channels of a head before they are needed, and an edge's own numbers so many
+ * edges before. */
 enum { FETCH_AHEAD = 192, EDGES_AHEAD = 128 };
 
 /* A copy of the job, which cannot alias the outputs, and a thread's lists. */
@@ -36,9 +40,23 @@ static int64_t stride_of(const tl_attention_job *job)
     return tl_round_up(job->n_features + 1, USUAL_FEATURES);
 }
 
+static void transpose_layer(const work *w)
+{
+    tl_matrix rows = tl_rows(w->job.edge_rows, 0, w->job.n_features);
+    for (int64_t f = 0; f < rows.rows; f += LANES) {
+        float square[LANES * LANES] = {0};
+        for (int64_t c = 0; c < rows.columns; c += LANES) {
+            for (int64_t i = 0; i < TL_MIN(LANES, rows.rows - f); i++)
+                store(square + i * LANES, load_first(row_of(rows, f + i) + c, rows.columns - c));
+            transpose_square(w->weight + c * w->stride + f, w->stride, square, LANES);
+        }
+    }
+}
+
 static work work_new(const tl_attention_job *job)
 {
-    int64_t stride = stride_of(job), channels = job->q.columns, degree = job->tile.max_degree,
+    int64_t stride = stride_of(job), channels = tl_round_up(job->q.columns, LANES),
+            degree = job->tile.max_degree,
             of_edges = (TL_MIN(BATCH * degree, job->tile.n_edges) + 1) * stride,
             of_batch = stride * BATCH * HEADS, learning = tl_has(job->d_learned) ? of_edges : 0;
     size_t size = (size_t)(channels * stride + of_edges + learning + 2 * of_batch + (degree + 1) * LANES);
@@ -49,10 +67,7 @@ static work work_new(const tl_attention_job *job)
     w.of_query = w.d_features + learning;
     w.of_gradient = w.of_query + of_batch;
     w.scalars = w.of_gradient + of_batch;
-
-    for (int64_t f = 0; f < job->n_features; f++)
-        for (int64_t c = 0; c < channels; c++)
-            w.weight[c * stride + f] = row_of(job->edge_rows, f)[c];
+    transpose_layer(&w);
     return w;
 }
 
@@ -111,7 +126,7 @@ TL_INLINE void to_features(const work *w, head_group g, targets batch, tl_matrix
                 vec weights = load(w->weight + (g.first * g.width + c) * w->stride + f);
 #pragma GCC unroll 8
                 for (int64_t t = 0; t < BATCH; t++)
-                    sums[t] += rows[t][c] * weights;
+                    sums[t] += splat(rows[t][c]) * weights;
             }
 #pragma GCC unroll 8
             for (int64_t t = 0; t < BATCH; t++)
@@ -135,7 +150,7 @@ TL_INLINE void add_from_features(const work *w, head_group g, targets batch, con
                 vec weights = load_head(g, heads_in(g, w->job.edge_rows, f), h, d);
 #pragma GCC unroll 8
                 for (int64_t t = 0; t < BATCH; t++)
-                    sums[t] += from[(t * HEADS + h) * w->stride + f] * weights;
+                    sums[t] += splat(from[(t * HEADS + h) * w->stride + f]) * weights;
             }
 #pragma GCC unroll 8
             for (int64_t t = 0; t < BATCH; t++)
@@ -161,7 +176,7 @@ TL_INLINE void add_layer_gradient(const work *w, head_group g, targets batch, co
                 vec sums[2] = {load_head(g, heads_in(g, d_rows, f), h, d)};
 #pragma GCC unroll 8
                 for (int64_t t = 0; t < BATCH; t++)
-                    sums[t % 2] += by[(t * HEADS + h) * w->stride + f] * of_target[t];
+                    sums[t % 2] += splat(by[(t * HEADS + h) * w->stride + f]) * of_target[t];
                 store_head(g, heads_in(g, d_rows, f), h, d, sums[0] + sums[1]);
             }
         }
@@ -226,7 +241,7 @@ TL_INLINE void sum_sources(const work *w, head_group g, targets one, const float
         for (int64_t e = 0; e < one.degree; e++) {
             const float *row = heads_in(g, of_sources, w->job.tile.source[one.first_edge + e]);
             EACH_HEAD (h, g)
-                sums[h] += by[e * w->job.padded_heads + h] * load_head(g, row, h, d);
+                sums[h] += splat(by[e * w->job.padded_heads + h]) * load_head(g, row, h, d);
         }
         EACH_HEAD (h, g)
             store_head(g, x, h, d, sums[h]);
@@ -240,7 +255,7 @@ TL_INLINE void sum_features(const work *w, head_group g, targets one, const floa
         vec sums[HEADS] = {0};
         for (int64_t e = 0; e < one.degree; e++)
             EACH_HEAD (h, g)
-                sums[h] += by[e * w->job.padded_heads + h] * load(one.features + e * w->stride + f);
+                sums[h] += splat(by[e * w->job.padded_heads + h]) * load(one.features + e * w->stride + f);
         EACH_HEAD (h, g)
             store(to + h * w->stride + f, sums[h]);
     }
@@ -286,7 +301,6 @@ TL_INLINE void fetch_next_batch(const work *w, head_group g, targets one)
         fetch_heads(g, w->job.dq, one.first + BATCH);
 }
 
-/* Each step takes all targets of the batch, so that the processor has independent work to overlap. */
 TL_INLINE void forward_batch(const work *w, head_group g, targets batch)
 {
     const tl_attention_job *job = &w->job;
@@ -320,8 +334,9 @@ TL_INLINE void add_feature_gradients(const work *w, head_group g, targets batch)
             for (int64_t f = 0; f < w->stride; f += LANES) {
                 vec through_values = g.first > 0 ? load(to + f) : splat(0), through_keys = splat(0);
                 EACH_HEAD (h, g) {
-                    through_values += alpha[h] * load(w->of_gradient + (t * HEADS + h) * w->stride + f);
-                    through_keys += d_logit[h] * load(w->of_query + (t * HEADS + h) * w->stride + f);
+                    through_values +=
+                        splat(alpha[h]) * load(w->of_gradient + (t * HEADS + h) * w->stride + f);
+                    through_keys += splat(d_logit[h]) * load(w->of_query + (t * HEADS + h) * w->stride + f);
                 }
                 store(to + f, through_values + through_keys);
             }
@@ -350,7 +365,8 @@ TL_INLINE void backward_batch(const work *w, head_group g, targets batch, tl_mat
     to_features(w, g, batch, job->out, w->of_gradient);
     for (int64_t t = 0; t < batch.count; t++) {
         targets one = one_of(w, batch, t);
-        dot_edges(w, g, one, heads_in(g, job->out, one.first), w->of_gradient + t * HEADS * w->stride, job->v);
+        dot_edges(w, g, one, heads_in(g, job->out, one.first), w->of_gradient + t * HEADS * w->stride,
+                  job->v);
         through_softmax(w, one.degree, scalars_of(job, g, job->alpha, one.first_edge),
                         scalars_of(job, g, job->d_logit, one.first_edge));
     }
@@ -403,18 +419,21 @@ TL_INLINE void run_targets(work w, head_group shape, bool backward, int64_t begi
     }
 }
 
-static bool is_usual(const tl_attention_job *job)
+/* Without wide vectors, such code is slow to compile. */
+TL_INLINE bool is_usual(const tl_attention_job *job)
 {
-    return job->heads % HEADS == 0 && job->width % LANES == 0 && stride_of(job) == USUAL_FEATURES;
+    return NATIVE_VECTORS && job->heads % HEADS == 0 && job->width % LANES == 0 &&
+           stride_of(job) == USUAL_FEATURES;
 }
 
-/* The usual shapes get code of their own, and so do heads of one vector, which then need no loop. */
+/* The usual shapes get code of their own, and so do narrow heads, which then need no loop. */
+enum { NARROW_HEAD = 16 };
 #define BY_SHAPE(job, function, first, ...)                                                                  \
     do {                                                                                                     \
         if (!is_usual(job))                                                                                  \
             function(first, (head_group){.width = (job)->width}, __VA_ARGS__);                               \
-        else if ((job)->width == LANES)                                                                      \
-            function(first, (head_group){0, HEADS, LANES, true}, __VA_ARGS__);                               \
+        else if ((job)->width == NARROW_HEAD)                                                                \
+            function(first, (head_group){0, HEADS, NARROW_HEAD, true}, __VA_ARGS__);                         \
         else                                                                                                 \
             function(first, (head_group){0, HEADS, (job)->width, true}, __VA_ARGS__);                        \
     } while (0)
@@ -456,12 +475,16 @@ TL_INLINE void fetch_after_place(const tl_attention_job *job, head_group g, int6
 {
     const tl_tile *tile = &job->tile;
     int64_t last = tile->first_edge + tile->n_edges - 1, ahead = FETCH_AHEAD / g.width + 1,
-            soon = tile->by_source[TL_MIN(i + ahead, last)], later = tile->by_source[TL_MIN(i + 3 * ahead, last)];
+            soon = tile->by_source[TL_MIN(i + ahead, last)],
+            later = tile->by_source[TL_MIN(i + 3 * ahead, last)];
     fetch_heads(g, of_targets, tile->target[soon] - tile->first);
     __builtin_prefetch(tile->target + later);
     __builtin_prefetch(scalars_of(job, g, by, later));
     __builtin_prefetch(tile->by_source + TL_MIN(i + EDGES_AHEAD, last));
 }
+
+/* For wider heads, fetching the targets' rows costs more than it saves. */
+enum { WIDEST_FETCHED = 32 };
 
 /* The source's row of `to` = or += the sum over its edges of by[edge, head] (the target's row). */
 TL_INLINE void sum_targets(const tl_attention_job *job, head_group g, int64_t source, float *by,
@@ -474,13 +497,13 @@ TL_INLINE void sum_targets(const tl_attention_job *job, head_group g, int64_t so
         EACH_HEAD (h, g)
             sums[h] = tile->gathered ? splat(0) : load_head(g, x, h, d);
         for (int64_t i = tile->source_start[source]; i < tile->source_start[source + 1]; i++) {
-            if (d == 0)
+            if (d == 0 && g.width <= WIDEST_FETCHED)
                 fetch_after_place(job, g, i, by, of_targets);
             int64_t e = tile->by_source[i];
             const float *row = heads_in(g, of_targets, tile->target[e] - tile->first),
                         *of_edge = scalars_of(job, g, by, e);
             EACH_HEAD (h, g)
-                sums[h] += of_edge[h] * load_head(g, row, h, d);
+                sums[h] += splat(of_edge[h]) * load_head(g, row, h, d);
         }
         EACH_HEAD (h, g)
             store_head(g, x, h, d, sums[h]);

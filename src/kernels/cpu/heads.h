@@ -2,7 +2,7 @@
  *
  * A number for each head is a vector in which lane i belongs to head i % HEADS. */
 #pragma once
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/words.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -18,8 +18,7 @@ typedef struct {
 } head_group;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define EACH_HEAD(h, g)                                                                                      \
-    _Pragma("GCC unroll 8") for (int64_t h = 0; h < HEADS; h++) if (h < (g).count)
+#define EACH_HEAD(h, g) _Pragma("GCC unroll 8") for (int64_t h = 0; h < HEADS; h++) if (h < (g).count)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* Reads at most `count` floats, and gives zero in the other lanes. */
@@ -31,6 +30,8 @@ TL_INLINE vec load_first(const float *from, int64_t count)
 #elif defined(__AVX2__) && LANES == 8
     return _mm256_maskload_ps(from, (__m256i)((bits){0, 1, 2, 3, 4, 5, 6, 7} < (uint32_t)count));
 #else
+    if (count == LANES)
+        return load(from);
     vec v = {0};
     memcpy(&v, from, (size_t)count * sizeof *from);
     return v;
@@ -73,10 +74,9 @@ TL_INLINE float *heads_in(head_group g, tl_matrix m, int64_t row)
 /* Rows are gathered, and too short for the processor's own prefetcher. */
 TL_INLINE void fetch_heads(head_group g, tl_matrix m, int64_t row)
 {
-    enum { LINE = 16 };
     const float *at = heads_in(g, m, row);
 #pragma GCC unroll 8
-    for (int64_t c = 0; c < g.count * g.width; c += LINE)
+    for (int64_t c = 0; c < g.count * g.width; c += TL_CACHE_LINE / sizeof *at)
         __builtin_prefetch(at + c, 0, 2);
 }
 
@@ -88,8 +88,7 @@ typedef float per_head __attribute__((vector_size(4 * HEADS), aligned(4), may_al
 #define NEIGHBOURS(a, b, i)                                                                                  \
     __builtin_shufflevector(a, b, (i), (i) + 2, (i) + 16, (i) + 18, (i) + 4, (i) + 6, (i) + 20, (i) + 22,    \
                             (i) + 8, (i) + 10, (i) + 24, (i) + 26, (i) + 12, (i) + 14, (i) + 28, (i) + 30)
-#define QUARTERS(a, b, i, j, k, l)                                                                           \
-    __builtin_shufflevector(a, b, FOUR(i), FOUR(j), FOUR(k), FOUR(l))
+#define QUARTERS(a, b, i, j, k, l) __builtin_shufflevector(a, b, FOUR(i), FOUR(j), FOUR(k), FOUR(l))
 #else
 #define FIRST_HEADS(v) (v)
 #define REPEAT_HEADS(v) (v)

@@ -9,12 +9,10 @@ TL_INLINE vec as_factor(vec v)
 }
 
 /* The vectors of sums that stay in registers. The rows of a product are a multiple of ROW_STEP. */
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) || defined(__aarch64__)
 enum { SUMS = 16, ROW_STEP = 4 };
-#elif defined(__AVX2__)
-enum { SUMS = 8, ROW_STEP = 4 };
 #else
-enum { SUMS = 4, ROW_STEP = 4 };
+enum { SUMS = 8, ROW_STEP = 4 };
 #endif
 
 /* c = a b, or c += a b. Each sum takes its terms in the order of the depth, so a product may be cut into
@@ -72,8 +70,7 @@ TL_INLINE void multiply_small(small_product p)
     int64_t column = multiply_panels(p, 0, SUMS / ROW_STEP);
     if (SUMS / ROW_STEP > 2)
         column = multiply_panels(p, column, 2);
-    if (SUMS / ROW_STEP > 1)
-        multiply_panels(p, column, 1);
+    multiply_panels(p, column, 1);
 }
 
 /* Both sides are whole vectors. */

@@ -1,6 +1,8 @@
 # Compiles this folder and common/ into the library `name`, once for each instruction set. Further arguments are flags.
 function(add_kernels name)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.c ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../common/*.c)
+  # Its loops are unrolled by hand. With -O3, the compiler takes several times as long for code that is no faster.
+  set_source_files_properties(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/attention.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   set(instruction_sets portable)
   # As wide as AVX-512, so that the tests cover that width on any processor.
   set(portable_flags -DTL_WIDEST=16)

@@ -22,6 +22,7 @@
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef float four __attribute__((vector_size(16)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES), aligned(4)));
 
 TL_INLINE float *row_of(tl_matrix m, int64_t row)
@@ -41,9 +42,25 @@ TL_INLINE void store(float *to, vec v)
     memcpy(to, &v, sizeof v);
 }
 
+/* Whether a vector fits a register. Otherwise the compiler cuts it into parts of four floats. */
+#if defined(__AVX2__) || LANES == 4
+#define NATIVE_VECTORS true
+#else
+#define NATIVE_VECTORS false
+#endif
+
+/* GCC would fill a vector that fits no register in memory, float by float, and stall as it reads it. */
 TL_INLINE vec splat(float x)
 {
-    return x - (vec){0};
+    if (NATIVE_VECTORS)
+        return x - (vec){0};
+    union {
+        four parts[LANES / 4];
+        vec all;
+    } v;
+    for (int i = 0; i < LANES / 4; i++)
+        v.parts[i] = x - (four){0};
+    return v.all;
 }
 
 TL_INLINE vec choose(bits mask, vec yes, vec no)
@@ -68,8 +85,10 @@ TL_INLINE vec exp_negative(vec x)
 /* In a tree of halves. */
 TL_INLINE float sum_lanes(vec sums)
 {
+#if LANES == 4
+    four last = sums;
+#else
     typedef float eight __attribute__((vector_size(32)));
-    typedef float four __attribute__((vector_size(16)));
     union {
         vec all;
         eight parts[LANES / 8];
@@ -79,6 +98,7 @@ TL_INLINE float sum_lanes(vec sums)
         four parts[2];
     } narrow = {LANES == 8 ? wide.parts[0] : wide.parts[0] + wide.parts[LANES / 8 - 1]};
     four last = narrow.parts[0] + narrow.parts[1];
+#endif
     return (last[0] + last[2]) + (last[1] + last[3]);
 }
 

@@ -4,6 +4,9 @@
  *
  * Each query has a lane, so the softmax never sums across a vector. Blocks of keys start at multiples of
  * BLOCK, and every sum runs in the order of the nodes, so the bits depend on neither threads nor tiles. */
+#ifndef __AVX2__
+#define LANES 4 /* as in the registers of SSE and NEON */
+#endif
 #include "base/threads.h"
 #include "kernels/cpu/small_product.h"
 

@@ -48,6 +48,8 @@ TL_INLINE vec multiply_add(vec sum, vec a, vec b)
 
 TL_INLINE vec splat_word(const float *at)
 {
+    if (PER_WORD == 1)
+        return splat(*at);
     uint32_t word;
     memcpy(&word, at, sizeof word);
     return (vec)(word + (bits){0});
@@ -57,6 +59,8 @@ TL_INLINE vec splat_word(const float *at)
 #define ZIP(a, b, i)                                                                                         \
     __builtin_shufflevector(a, b, (i), (i) + 16, (i) + 1, (i) + 17, (i) + 2, (i) + 18, (i) + 3, (i) + 19,    \
                             (i) + 4, (i) + 20, (i) + 5, (i) + 21, (i) + 6, (i) + 22, (i) + 7, (i) + 23)
+#elif LANES == 4
+#define ZIP(a, b, i) __builtin_shufflevector(a, b, (i), (i) + 4, (i) + 1, (i) + 5)
 #else
 #define ZIP(a, b, i)                                                                                         \
     __builtin_shufflevector(a, b, (i), (i) + 8, (i) + 1, (i) + 9, (i) + 2, (i) + 10, (i) + 3, (i) + 11)
