@@ -2,10 +2,7 @@
 #include "kernels/fused.h"
 
 /* The gradient of so many weights stays in a thread's cache. */
-#ifndef X_SMALL
-#define X_SMALL 17
-#endif
-enum { SMALL_LAYER = 1 << X_SMALL };
+enum { SMALL_LAYER = 1 << 17 };
 /* The fewest inputs for which a thread should pack a share of the gradient. */
 enum { LEAST_INPUTS = 256 };
 

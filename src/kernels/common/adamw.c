@@ -6,6 +6,10 @@ DEVICE void adamw(const tl_adamw_job *job, thread t)
     int64_t c = t.item * TL_LANES;
     run value = load_run(job->value, 0, c), gradient = load_run(job->gradient, 0, c);
     run mean = load_run(job->mean, 0, c), square = load_run(job->square, 0, c);
+    /* GCC makes vector code of this loop only if it has not unrolled it first. */
+#ifndef __CUDACC__
+#pragma GCC unroll 1
+#endif
     EACH (i) {
         float g = clamp(gradient.at[i], -job->clip, job->clip);
         mean.at[i] += job->share1 * (g - mean.at[i]);

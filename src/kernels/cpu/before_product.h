@@ -6,35 +6,23 @@
 
 #include <math.h>
 
-/* The mean of a b, or of a if b is NULL. */
-TL_INLINE float mean_of(const float *a, const float *b, int64_t width)
+/* The mean of (a - centre) (b - centre), or of a if b is NULL. Several sums keep the processor's pipes full.
+ */
+TL_INLINE float mean_of(const float *a, const float *b, float centre, int64_t width)
 {
-    vec sums = {0};
+    enum { CHAINS = 4, RUN = CHAINS * LANES };
+    vec sums[CHAINS] = {0};
     int64_t c = 0;
+    for (; c + RUN <= width; c += RUN)
+        for (int64_t i = 0, at = c; i < CHAINS; i++, at += LANES)
+            sums[i] += b ? (load(a + at) - centre) * (load(b + at) - centre) : load(a + at);
     for (; c + LANES <= width; c += LANES)
-        sums += b ? load(a + c) * load(b + c) : load(a + c);
-    float lanes[LANES];
-    store(lanes, sums);
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    float sum = lanes[0];
-    for (; c < width; c++)
-        sum += b ? a[c] * b[c] : a[c];
-    return sum / (float)width;
-}
+        sums[0] += b ? (load(a + c) - centre) * (load(b + c) - centre) : load(a + c);
 
-/* Writes the row with mean 0 and variance 1, and returns the factor that gave it that variance. */
-TL_INLINE float standardise(const float *x, int64_t width, float eps, float *row)
-{
-    float mean = mean_of(x, NULL, width);
-    for (int64_t c = 0; c < width; c++)
-        row[c] = x[c] - mean;
-    float factor = 1 / sqrtf(mean_of(row, row, width) + eps);
-    for (int64_t c = 0; c < width; c++)
-        row[c] *= factor;
-    return factor;
+    float sum = sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (; c < width; c++)
+        sum += b ? (a[c] - centre) * (b[c] - centre) : a[c];
+    return sum / (float)width;
 }
 
 /* A run of a conditional norm's weights, or of its biases if `vector` and `table` are theirs. */
@@ -76,17 +64,26 @@ TL_INLINE void modulate(const tl_linear_job *job, int64_t r, const float *standa
  * `row`. Returns the factor that standardised it. */
 TL_INLINE float normalise(const tl_linear_job *job, int64_t r, const float *x, float *row, float *standard)
 {
-    float factor = standardise(x, job->in, job->eps, standard);
-    int64_t channels = job->modulation.noise.columns;
-    if (channels == USUAL_NOISE) {
-        modulate(job, r, standard, row, USUAL_NOISE);
-    } else if (channels > 0) {
-        modulate(job, r, standard, row, channels);
-    } else {
+    int64_t in = job->in, channels = job->modulation.noise.columns;
+    float mean = mean_of(x, NULL, 0, in), factor = 1 / sqrtf(mean_of(x, x, mean, in) + job->eps);
+    if (channels == 0) {
+        const float *weight = job->norm_weight, *bias = job->norm_bias;
 #pragma omp simd
-        for (int64_t c = 0; c < job->in; c++)
-            row[c] = standard[c] * job->norm_weight[c] + job->norm_bias[c];
+        for (int64_t c = 0; c < in; c++) {
+            float standardised = (x[c] - mean) * factor;
+            standard[c] = standardised;
+            row[c] = standardised * weight[c] + bias[c];
+        }
+        return factor;
     }
+
+#pragma omp simd
+    for (int64_t c = 0; c < in; c++)
+        standard[c] = (x[c] - mean) * factor;
+    if (channels == USUAL_NOISE)
+        modulate(job, r, standard, row, USUAL_NOISE);
+    else
+        modulate(job, r, standard, row, channels);
     return factor;
 }
 
@@ -133,7 +130,7 @@ TL_INLINE void through_norm(const tl_linear_job *job, int64_t r, float *restrict
         for (int64_t c = 0; c < width; c++)
             da[c] *= weight[c];
 
-    float mean = mean_of(da, NULL, width), along = mean_of(da, standard, width);
+    float mean = mean_of(da, NULL, 0, width), along = mean_of(da, standard, 0, width);
     for (int64_t c = 0; c < width; c++)
         da[c] = factor * (da[c] - mean - along * standard[c]);
 }

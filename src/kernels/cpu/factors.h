@@ -90,21 +90,29 @@ TL_INLINE void pack_row(float *to, typed_row from, int64_t width)
         store(to, load_along(from, c, width, false));
 }
 
-/* Writes the transpose of the matrix as a left factor, in whole squares of LANES words. */
+/* Writes the words of PER_WORD rows, from `row` on, for `columns` columns from `first` on. */
+TL_INLINE void pack_across(float *to, tl_matrix from, int64_t row, int64_t first, int64_t columns)
+{
+    int64_t c = 0, within = row + PER_WORD <= from.rows ? TL_MIN(columns, from.columns - first) : 0;
+    for (; c + LANES <= within; c += LANES)
+        store(to + c, load_across(from, row, first + c, true));
+    for (; c < columns; c += LANES)
+        store(to + c, load_across(from, row, first + c, false));
+}
+
+/* Writes the transpose of the matrix as a left factor, in whole squares of LANES words. It reads along the
+ * rows, since a column would crowd into few sets of the cache. */
 static void pack_rows_transposed(float *to, int64_t stride, tl_matrix from)
 {
-    for (int64_t r = 0; r < from.rows; r += SPAN) {
-        for (int64_t c = 0; c < from.columns; c += LANES) {
-            vec square[LANES];
-            if (r + SPAN <= from.rows && c + LANES <= from.columns) {
-                for (int64_t i = 0; i < LANES; i++)
-                    square[i] = load_across(from, r + i * PER_WORD, c, true);
-            } else {
-#pragma GCC unroll 1
-                for (int64_t i = 0; i < LANES; i++)
-                    square[i] = load_across(from, r + i * PER_WORD, c, false);
-            }
-            transpose_square(to + c * stride + r / PER_WORD, stride, (float *)square, LANES);
+    enum { WIDTH = TILE + LANES };
+    _Alignas(TL_CACHE_LINE) float words[LANES][WIDTH];
+    for (int64_t first = 0; first < from.columns; first += WIDTH) {
+        tl_matrix part = tl_columns(from, first, TL_MIN(WIDTH, from.columns - first));
+        for (int64_t r = 0; r < part.rows; r += SPAN) {
+            for (int64_t i = 0; i < LANES; i++)
+                pack_across(words[i], part, r + i * PER_WORD, 0, part.columns);
+            for (int64_t c = 0; c < part.columns; c += LANES)
+                transpose_square(to + (first + c) * stride + r / PER_WORD, stride, words[0] + c, WIDTH);
         }
     }
 }
@@ -112,16 +120,21 @@ static void pack_rows_transposed(float *to, int64_t stride, tl_matrix from)
 /* Writes the rows of `from` to a right factor, from its row `first` on. Only its last rows are padded. */
 static void pack_panels(tl_matrix panels, int64_t first, tl_matrix from, bool last)
 {
-    int64_t start = first / PER_WORD, end = last ? words_of(first + from.rows) : start + from.rows / PER_WORD;
-    for (int64_t c = 0; c < from.columns; c += PANEL) {
-        float *to = row_of(panels, c / PANEL) + start * PANEL;
-        int64_t r = 0, whole = c + PANEL <= from.columns ? from.rows : 0;
-        for (; r + PER_WORD <= whole; r += PER_WORD, to += PANEL)
-            for (int64_t j = 0; j < PANEL; j += LANES)
-                store(to + j, load_across(from, r, c + j, true));
-        for (; r < (end - start) * PER_WORD; r += PER_WORD, to += PANEL)
-            for (int64_t j = 0; j < PANEL; j += LANES)
-                store(to + j, load_across(from, r, c + j, false));
+    enum { ROWS = 8 }; /* that are read side by side */
+    int64_t rows = last ? words_of(first + from.rows) * PER_WORD - first : from.rows;
+    for (int64_t r = 0; r < rows; r += ROWS) {
+        for (int64_t c = 0; c < from.columns; c += PANEL) {
+            float *to = row_of(panels, c / PANEL) + (first + r) / PER_WORD * PANEL;
+            if (r + ROWS <= from.rows && c + PANEL <= from.columns) {
+                for (int64_t i = 0; i < ROWS; i += PER_WORD, to += PANEL)
+                    for (int64_t j = 0; j < PANEL; j += LANES)
+                        store(to + j, load_across(from, r + i, c + j, true));
+            } else {
+#pragma GCC unroll 1
+                for (int64_t i = r; i < TL_MIN(r + ROWS, rows); i += PER_WORD, to += PANEL)
+                    pack_across(to, from, i, c, PANEL);
+            }
+        }
     }
 }
 

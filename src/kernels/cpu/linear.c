@@ -167,11 +167,15 @@ static void load_gradient(tl_matrix gradient, tl_matrix tile, float *d_bias)
     int64_t width = gradient.columns;
     for (int64_t i = 0; i < gradient.rows; i++) {
         typed_row from = row_at(gradient, i);
-        int64_t c = 0;
-        for (; c + LANES <= width; c += LANES)
-            store(d_bias + c, load(d_bias + c) + load_typed(from, c));
-        store_until(sums, c, width, load_until(sums, c, width) + load_until(from, c, width));
-        pack_row(row_of(tile, i), from, width);
+        float *to = row_of(tile, i);
+        for (int64_t c = 0; c < width; c += SPAN, to += LANES) {
+            vec v[PER_WORD];
+            for (int64_t k = 0, at = c; k < PER_WORD; k++, at += LANES) {
+                v[k] = load_until(from, at, width);
+                store_until(sums, at, width, load_until(sums, at, width) + v[k]);
+            }
+            store(to, words_along(v));
+        }
     }
 }
 

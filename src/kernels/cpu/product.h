@@ -1,16 +1,12 @@
 /* product.h: a product of one thread's, in blocks that stay in its caches.
  *
- * A run of a panel stays in the first cache while all strips pass, and the next one is fetched meanwhile. The
- * runs of those strips, and the sums of a group of panels, stay in the second cache. */
+ * The depth is cut into runs. All strips of a tile pass one run of a panel, and the next run is fetched
+ * meanwhile. The strips' runs, and the sums of a group of panels, stay in the second cache. */
 #pragma once
 #include "kernels/cpu/factors.h"
 
-#ifndef X_TILE
-#define X_TILE 96
-#define X_GROUP 512
-#endif
-/* The rows that are multiplied at once, and the columns of a group. */
-enum { TILE = X_TILE, GROUP = X_GROUP };
+/* The columns of a group of panels. */
+enum { GROUP = 256 };
 
 /* out = (a b + bias) * factors + addend. The last three may be missing, and `addend` may be `out`. */
 typedef struct {
@@ -77,50 +73,89 @@ TL_INLINE patch patch_of(tl_matrix m, int64_t column)
     return tl_has(m) ? (patch){(char *)m.data + column * size, m.stride * size, size == 2} : (patch){0};
 }
 
-TL_INLINE typed_row patch_row(patch p, int64_t row)
+TL_INLINE void fetch_lines(const char *at, int64_t stride, int64_t bytes)
 {
-    return (typed_row){p.at + row * p.stride, PER_WORD > 1 && p.is_bf16};
-}
-
-TL_INLINE void fetch_patch(patch p, int64_t row, int64_t rows)
-{
-    for (int64_t r = row; p.at && r < row + rows; r++) {
-        const char *at = patch_row(p, r).data;
-        for (int64_t offset = 0; offset < PANEL * 4 / PER_WORD; offset += TL_CACHE_LINE) {
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < STRIP; i++, at += stride)
+        for (int64_t offset = 0; offset < bytes; offset += TL_CACHE_LINE)
             __builtin_prefetch(at + offset);
-            if (PER_WORD > 1 && !p.is_bf16)
-                __builtin_prefetch(at + offset + PANEL * 2);
-        }
-    }
 }
 
-/* Where the sums of one run of a panel go: out = (sums + start + earlier) * factors + addend. */
+TL_INLINE void fetch_patch(patch p, int64_t row)
+{
+    if (p.at && PER_WORD > 1 && p.is_bf16)
+        fetch_lines(p.at + row * p.stride, p.stride, PANEL * sizeof(uint16_t));
+    else if (p.at)
+        fetch_lines(p.at + row * p.stride, p.stride, PANEL * sizeof(float));
+}
+
+/* Where the sums of one run of a panel go: out = (sums + bias + earlier) * factors + addend. */
 typedef struct {
-    vec start[VECTORS];
-    patch earlier, factors, addend, out;
+    patch bias, earlier, factors, addend, out; /* the stride of the bias is zero */
     int64_t width;
 } destination;
 
-TL_INLINE void finish_row(const destination *d, int64_t row, const vec sums[VECTORS], int64_t width)
+typedef enum { ADD, MULTIPLY, STORE } action;
+
+TL_INLINE void act_on_row(action what, vec sums[VECTORS], typed_row row, int64_t width)
 {
-    vec v[VECTORS];
-    for (int64_t j = 0; j < VECTORS; j++)
-        v[j] = sums[j] + d->start[j];
-    for (int64_t j = 0; d->earlier.at && j < VECTORS; j++)
-        v[j] += load((float *)patch_row(d->earlier, row).data + j * LANES);
-    for (int64_t j = 0; d->factors.at && j < VECTORS; j++)
-        v[j] *= load_until(patch_row(d->factors, row), j * LANES, width);
-    for (int64_t j = 0; d->addend.at && j < VECTORS; j++)
-        v[j] += load_until(patch_row(d->addend, row), j * LANES, width);
-    for (int64_t j = 0; j < VECTORS; j++)
-        store_until(patch_row(d->out, row), j * LANES, width, v[j]);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < VECTORS; j++) {
+        if (what == ADD)
+            sums[j] += load_until(row, j * LANES, width);
+        else if (what == MULTIPLY)
+            sums[j] *= load_until(row, j * LANES, width);
+        else
+            store_until(row, j * LANES, width, sums[j]);
+    }
 }
 
-static __attribute__((noinline)) void finish_edge(destination d, int64_t row, int64_t rows,
-                                                  vec sums[STRIP][VECTORS])
+/* The type is tested once for all rows, and the loops unroll, so that the sums stay in registers. */
+TL_INLINE void act(action what, vec sums[][VECTORS], patch p, int64_t row, int64_t rows, int64_t width)
 {
+    if (!p.at)
+        return;
+    char *at = p.at + row * p.stride;
+    if (PER_WORD > 1 && p.is_bf16) {
+#pragma GCC unroll 12
+        for (int64_t i = 0; i < rows; i++, at += p.stride)
+            act_on_row(what, sums[i], (typed_row){at, true}, width);
+    } else {
+#pragma GCC unroll 12
+        for (int64_t i = 0; i < rows; i++, at += p.stride)
+            act_on_row(what, sums[i], (typed_row){at, false}, width);
+    }
+}
+
+TL_INLINE void finish(const destination *d, vec sums[][VECTORS], int64_t row, int64_t rows, int64_t width)
+{
+    act(ADD, sums, (patch){.at = d->bias.at}, row, rows, width);
+    act(ADD, sums, (patch){d->earlier.at, PANEL * sizeof(float), false}, row, rows, width);
+    act(MULTIPLY, sums, d->factors, row, rows, width);
+    act(ADD, sums, d->addend, row, rows, width);
+    act(STORE, sums, d->out, row, rows, width);
+}
+
+/* A strip that lacks rows or columns. */
+static __attribute__((noinline)) void multiply_edge(const destination *d, const strip_job *f, int64_t row,
+                                                    int64_t rows)
+{
+    _Alignas(TL_CACHE_LINE) vec sums[STRIP][VECTORS];
+    multiply_strip(sums, *f);
     for (int64_t i = 0; i < rows; i++)
-        finish_row(&d, row + i, sums[i], d.width);
+        finish(d, sums + i, row + i, 1, d->width);
+}
+
+static __attribute__((noinline)) void multiply_whole(const destination *d, const strip_job *f, int64_t row)
+{
+    fetch_patch(d->out, row);
+    fetch_patch(d->factors, row);
+    if (d->addend.at != d->out.at)
+        fetch_patch(d->addend, row);
+
+    _Alignas(TL_CACHE_LINE) vec sums[STRIP][VECTORS];
+    multiply_strip(sums, *f);
+    finish(d, sums, row, STRIP, PANEL);
 }
 
 /* The words from `first` on of the panel that starts at `column`. */
@@ -135,8 +170,7 @@ TL_INLINE destination destination_of(const product *p, run r)
     if (r.first + r.depth < p->depth)
         return d;
 
-    for (int64_t j = 0; p->bias && j < VECTORS; j++)
-        d.start[j] = load_until((typed_row){.data = (float *)p->bias}, r.column + j * LANES, p->out.columns);
+    d.bias.at = p->bias ? (char *)(p->bias + r.column) : NULL;
     d.factors = patch_of(p->factors, r.column);
     d.addend = patch_of(p->addend, r.column);
     d.out = patch_of(p->out, r.column);
@@ -163,25 +197,18 @@ TL_INLINE run run_after(const product *p, run r, int64_t longest)
 TL_INLINE void multiply_run(const product *p, run r, const float *next, int64_t pace, fetcher *ahead)
 {
     const destination d = destination_of(p, r);
-    const float *b = words_in(p, r);
-    for (int64_t row = 0; row < p->out.rows; row += STRIP) {
-        int64_t rows = TL_MIN(STRIP, p->out.rows - row);
+    strip_job f = {.a_row = p->a.stride,
+                   .b = words_in(p, r),
+                   .depth = r.depth,
+                   .next = (const char *)next,
+                   .pace = pace};
+    for (int64_t row = 0; row < p->out.rows; row += STRIP, f.next += r.depth / STEP * pace) {
         fetch_some(ahead);
-        fetch_patch(d.out, row, rows);
-        fetch_patch(d.factors, row, rows);
-        if (d.addend.at != d.out.at)
-            fetch_patch(d.addend, row, rows);
-
-        _Alignas(TL_CACHE_LINE) vec sums[STRIP][VECTORS];
-        multiply_strip(sums, row_of(p->a, row) + r.first, p->a.stride, b, r.depth,
-                       (const char *)next + row / STRIP * (r.depth / STEP) * pace, pace);
-        if (rows < STRIP || d.width < PANEL) {
-            finish_edge(d, row, rows, sums);
-            continue;
-        }
-#pragma GCC unroll 1
-        for (int64_t i = 0; i < STRIP; i++)
-            finish_row(&d, row + i, sums[i], PANEL);
+        f.a = row_of(p->a, row) + r.first;
+        if (row + STRIP <= p->out.rows && d.width == PANEL)
+            multiply_whole(&d, &f, row);
+        else
+            multiply_edge(&d, &f, row, TL_MIN(STRIP, p->out.rows - row));
     }
 }
 
