@@ -1,7 +1,7 @@
 /* fused.h: a linear layer in one pass, with the CPU's own products. */
 #pragma once
 #include "kernels/fused_jobs.h"
-#include "kernels/linear.h"
+#include "kernels/linear_layer.h"
 
 /* NULL if libtorch takes the products, in which case the other functions must not be called. */
 const tl_linear_kernels *tl_fused_kernels(tl_placement on);
