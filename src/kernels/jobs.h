@@ -250,6 +250,34 @@ typedef struct {
     float *sums; /* [block, 2 width]: the gradients of the weight and the bias */
 } tl_norm_job;
 
+typedef struct {
+    double mean, variance;
+} tl_channel_moments;
+
+/* The CPU's group norm, forward only. `channel_statistics` writes the moments, and its item is a run of
+ * TL_WIDEST_VECTOR channels of one sample. `group_norm` writes (x - centre) scale + bias, and its item is a
+ * row. */
+typedef struct {
+    int64_t cells;               /* the rows of one sample */
+    tl_matrix x, out;            /* [sample x cell, channel] */
+    tl_channel_moments *moments; /* [sample, channel], as are the centres and the scales */
+    const float *centres, *scales, *bias;
+    bool silu; /* the result passes through SiLU */
+} tl_group_norm_job;
+
+/* The most cells of a cuboid, and channels of a head, that the CPU's own attention takes. */
+enum { TL_CUBOID_CELLS = 64, TL_CUBOID_WIDTH = 256 };
+
+/* Attention within cuboids, forward only. An item is a cuboid of one sample. */
+typedef struct {
+    int64_t heads, volume; /* the volume is the rows of one sample */
+    float scale;           /* of the logits */
+    tl_matrix qkv, out;    /* [sample x row, 3 x channel] and [sample x row, channel] */
+    tl_matrix places;      /* [cuboid, cell]: 1 + the cell's row in its sample, or 0 for padding of zeros */
+    const float *bias;     /* [cuboid, head, key, query], followed by TL_WIDEST_VECTOR more numbers */
+    int64_t bias_stride;   /* from one cuboid to the next, which is 0 if they share their bias */
+} tl_cuboid_job;
+
 /* Memory and copies of a GPU. Failures show in the kernels' `error`. */
 typedef struct {
     void (*select)(int gpu);
@@ -288,6 +316,7 @@ tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
     X(attention_features) X(attention_edge_rows) X(add_and_norm) X(norm_backward_and_sum) \
     X(gelu_backward_and_sum)
 #define TL_CPU_KERNELS(X) \
+    X(channel_statistics) X(group_norm) X(cuboid_attention) \
     X(norm_forward) X(norm_backward) \
     X(add_ends_in_vectors) X(sum_edges_in_vectors) X(window_forward) X(window_backward)
 // clang-format on

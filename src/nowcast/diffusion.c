@@ -135,8 +135,9 @@ tl_tensor tl_diffusion_estimate_clean(tl_ctx *ctx, const tl_diffusion *d, tl_ten
  * meet it, and else their mean, which has a sign. */
 static tl_tensor miss_of_batch(tl_ctx *ctx, const tl_diffusion *d, const batch *b)
 {
-    tl_tensor off =
-        TL_OP("sub.Scalar", TL_T(tl_align(ctx, d->aligner, d->pass, b->noisy, b->steps)), TL_R(d->target));
+    tl_pass with_gradients = {.on = d->pass.on, .keys = d->pass.keys};
+    tl_tensor off = TL_OP("sub.Scalar", TL_T(tl_align(ctx, d->aligner, with_gradients, b->noisy, b->steps)),
+                          TL_R(d->target));
     if (!d->each_frame)
         return TL_OP("mean.dim", TL_T(off), TL_INTS(1));
     tl_tensor norm = TL_OP("linalg_vector_norm", TL_T(off), TL_I(2), TL_INTS(1));

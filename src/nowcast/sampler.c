@@ -310,7 +310,7 @@ void tl_sampler_members(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sam
     sampler s = {.nowcaster = nowcaster, .sampling = sampling, .last = last_frame(nowcaster, context)};
     s.diffusion = (tl_diffusion){
         .denoiser = model->nets[TL_DENOISER],
-        .pass = {.on = model->on},
+        .pass = {.on = model->on, .forward_only = true},
         .velocity = strcmp(tl_nowcast_settings(model->recipe)->nowcast.predicts, "velocity") == 0,
         .at_once = tiles_at_once(model),
         .tiling = &s.cells};

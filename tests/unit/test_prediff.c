@@ -241,7 +241,7 @@ static void compare_function(const recorded_case *c, function f, const tl_pretra
     const tl_net *net = new_net(kind_of[f], &c->shape, file);
     tl_tensor x = input_of(f, &c->shape, c->samples);
     tl_require_gradient(ctx, x, true);
-    tl_tensor y = apply(f, net, (tl_pass){test_placement(), NULL}, x, 0);
+    tl_tensor y = apply(f, net, (tl_pass){.on = test_placement()}, x, 0);
     compare(c, tl_format(ctx, "%s.output", functions[f]), y);
     tl_backward(ctx, TL_OP("sum", TL_T(tl_mul(ctx, y, formula_like("cotangent", y)))));
     compare(c, tl_format(ctx, "%s.input", functions[f]), tl_gradient(ctx, x));
@@ -254,7 +254,7 @@ static void compare_function(const recorded_case *c, function f, const tl_pretra
 static void compare_step(const recorded_case *c, const tl_pretrained *const *files)
 {
     tl_diffusion diffusion = {.denoiser = new_net(TL_DENOISER, &c->shape, files[TL_DENOISER]),
-                              .pass = {test_placement(), NULL},
+                              .pass = {.on = test_placement()},
                               .context = latents("context", &c->shape, 1, c->shape.context),
                               .aligner = new_net(TL_ALIGNER, &c->shape, files[TL_ALIGNER]),
                               .target = 0.3,
@@ -324,11 +324,13 @@ static void no_sample_depends_on_its_batch_even_with_dropout(void **state)
     for (function f = ENCODE; f < FUNCTIONS; f++) {
         const tl_net *net = new_net(kind_of[f], &tiny, NULL);
         tl_tensor x = input_of(f, &tiny, 3), last = tl_narrow(ctx, x, 0, 2, 1);
-        tl_tensor together = tl_narrow(ctx, apply(f, net, (tl_pass){on, keys}, x, 0), 0, 2, 1);
-        assert_true(relative_error(apply(f, net, (tl_pass){on, keys + 2}, last, 2), together, 0) < 2e-5);
+        tl_tensor together = tl_narrow(ctx, apply(f, net, (tl_pass){.on = on, .keys = keys}, x, 0), 0, 2, 1);
+        assert_true(relative_error(apply(f, net, (tl_pass){.on = on, .keys = keys + 2}, last, 2), together,
+                                   0) < 2e-5);
         if (f == DENOISE || f == ALIGN) {
-            assert_true(relative_error(apply(f, net, (tl_pass){on, keys}, last, 2), together, 0) > 1e-2);
-            assert_true(relative_error(apply(f, net, (tl_pass){on, NULL}, last, 2), together, 0) > 1e-2);
+            assert_true(relative_error(apply(f, net, (tl_pass){.on = on, .keys = keys}, last, 2), together,
+                                       0) > 1e-2);
+            assert_true(relative_error(apply(f, net, (tl_pass){.on = on}, last, 2), together, 0) > 1e-2);
         }
     }
 }
@@ -336,7 +338,7 @@ static void no_sample_depends_on_its_batch_even_with_dropout(void **state)
 static void bf16_is_close_to_fp32_but_not_the_same(void **state)
 {
     (void)state;
-    tl_pass exact = {test_placement(), NULL}, rough = exact;
+    tl_pass exact = {.on = test_placement()}, rough = exact;
     rough.on.products = TS_BFLOAT16;
     for (function f = ENCODE; f < FUNCTIONS; f++) {
         const tl_net *net = new_net(kind_of[f], &tiny, NULL);
@@ -353,7 +355,7 @@ static void bf16_is_close_to_fp32_but_not_the_same(void **state)
 /* The output, and the gradients of the input and of each convolution's weight. */
 static tl_tensor *results_in(ts_dtype products, function f, const tl_prediff_shape *shape, size_t *count)
 {
-    tl_pass pass = {test_placement(), NULL};
+    tl_pass pass = {.on = test_placement()};
     pass.on.products = products;
     const tl_net *net = new_net(kind_of[f], shape, NULL);
     tl_tensor x = input_of(f, shape, 2);
@@ -428,7 +430,8 @@ static void noise_is_normal_and_dropout_keeps_the_mean(void **state)
     tl_tensor alone = tl_keyed_normal(ctx, gpu_or_emulator(TS_FLOAT32), keys + 1, 0, TL_SHAPE(1, 100, 200));
     assert_true(relative_error(alone, second, 0) < 1e-5);
 
-    tl_flow flow = {.net = tl_net_declare(ctx, TL_DENOISER, &tiny), .pass = {on, keys}, .dropout = 0.1};
+    tl_flow flow = {
+        .net = tl_net_declare(ctx, TL_DENOISER, &tiny), .pass = {.on = on, .keys = keys}, .dropout = 0.1};
     tl_tensor ones = TL_OP("ones_like", TL_T(a)), kept = tl_flow_dropout(ctx, &flow, ones);
     assert_true(fabs(mean_of(kept) - 1) < 0.01 && fabs(mean_of(TL_OP("sign", TL_T(kept))) - 0.9) < 0.01);
     assert_true(relative_error(tl_flow_dropout(ctx, &flow, ones), kept, 0) > 0.5);
@@ -442,12 +445,47 @@ static void norms_are_exact_on_almost_even_frames(void **state)
     tl_tensor weight = net.parameters[0].tensor = formula("weight", TL_SHAPE(8), 0.25F, 1);
     tl_tensor bias = net.parameters[1].tensor = formula("bias", TL_SHAPE(8), 0.25F, 0);
     tl_tensor x = formula("x", TL_SHAPE(1, 128, 128, 8), 0.01F, 0.7F);
-    tl_flow flow = {.net = &net, .pass = {test_placement(), NULL}};
+    tl_flow flow = {.net = &net, .pass = {.on = test_placement()}};
     tl_tensor exact =
         TL_OP("group_norm", TL_T(tl_cast(ctx, TL_PERMUTE(x, 0, 3, 1, 2), TS_FLOAT64)), TL_I(4),
               TL_T(tl_cast(ctx, weight, TS_FLOAT64)), TL_T(tl_cast(ctx, bias, TS_FLOAT64)), TL_R(1e-6));
     exact = tl_cast(ctx, TL_PERMUTE(exact, 0, 2, 3, 1), TS_FLOAT32);
-    assert_true(relative_error(tl_flow_group_norm(ctx, &flow, norm, x, 4, 1e-6), exact, 0) < 1e-4);
+    tl_group_norm in_pairs = {.layer = norm, .groups = 4, .epsilon = 1e-6};
+    assert_true(relative_error(tl_flow_group_norm(ctx, &flow, in_pairs, x), exact, 0) < 1e-4);
+    flow.pass.forward_only = true;
+    assert_true(relative_error(tl_flow_group_norm(ctx, &flow, in_pairs, x), exact, 0) < 1e-4);
+}
+
+static void compare_forward_only(function f, const tl_prediff_shape *shape)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_net *net = new_net(kind_of[f], shape, NULL);
+    tl_tensor x = input_of(f, shape, 2);
+    tl_no_gradients(ctx);
+    tl_tensor expected = apply(f, net, (tl_pass){.on = test_placement()}, x, 0);
+    tl_pass fused = {.on = test_placement(), .forward_only = true};
+    assert_true(relative_error(apply(f, net, fused, x, 0), expected, 0) < 5e-5);
+
+    fused.on = tl_device_place(ctx, (tl_device_request){.device = device_name(), .precision = "bf16"});
+    assert_true(relative_error(apply(f, net, fused, x, 0), expected, 1) < 0.1);
+    tl_scope_close(ctx, scope);
+}
+
+/* A side of 5 cells needs padding, and the last pattern's cuboids are too large for the kernel at first. */
+static void the_kernels_of_sampling_agree_with_libtorchs_operators(void **state)
+{
+    (void)state;
+    static const char *const patterns[] = {"axial",        "divided_st",           "video_swin_3x2",
+                                           "spatial_lg_2", "axial_space_dilate_2", "full"};
+    tl_prediff_shape shape = tiny;
+    shape.crop = 20;
+    compare_forward_only(ENCODE, &shape);
+    compare_forward_only(DECODE, &shape);
+    for (size_t p = 0; p < TL_COUNT(patterns); p++) {
+        shape.denoiser = (tl_unet_shape){
+            .channels = p % 2 ? 12 : 40, .depth = 1, .heads = 2, .pattern = patterns[p], .groups = 4};
+        compare_forward_only(DENOISE, &shape);
+    }
 }
 
 static void refuse(tl_net_kind kind, const tl_prediff_shape *shape, const char *message)
@@ -480,7 +518,7 @@ static void sizes_that_do_not_fit_are_refused_by_setting(void **state)
     large.crop = 512;
     large.denoiser.pattern = "full";
     refuse(TL_DENOISER, &large, "denoiser.pattern 'full' gives cuboids over the limit");
-    tl_align(ctx, new_net(TL_ALIGNER, &tiny, NULL), (tl_pass){test_placement(), NULL},
+    tl_align(ctx, new_net(TL_ALIGNER, &tiny, NULL), (tl_pass){.on = test_placement()},
              latents("noisy", &tiny, 1, 3), steps);
     assert_error("[1, 3, 4, 4, 3], where samples of [2, 4, 4, 3]");
 }
@@ -572,6 +610,7 @@ int main(void)
         TEST(bf16_gives_the_convolutions_gradients_for_any_number_of_frames),
         TEST(noise_is_normal_and_dropout_keeps_the_mean),
         TEST(norms_are_exact_on_almost_even_frames),
+        TEST(the_kernels_of_sampling_agree_with_libtorchs_operators),
         TEST(sizes_that_do_not_fit_are_refused_by_setting),
         TEST(state_dictionaries_show_their_shape),
         TEST(odd_state_dictionaries_are_refused_by_name),

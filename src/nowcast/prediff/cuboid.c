@@ -1,5 +1,7 @@
 #include "nowcast/prediff/cuboid.h"
 
+#include "nowcast/prediff/fused.h"
+
 #include <math.h>
 
 typedef struct {
@@ -153,9 +155,46 @@ static tl_tensor shift_mask(tl_ctx *ctx, layer *l, ts_device device)
     return TL_OP("alias", (ts_arg){.kind = TS_TENSOR, .as.tensor = l->masks[device]});
 }
 
+/* [head, key, query], and with shifted cuboids one for each. */
+static tl_tensor logit_bias(tl_ctx *ctx, const tl_flow *flow, layer *l)
+{
+    tl_tensor bias = position_bias(ctx, flow, l);
+    return is_shifted(l) ? tl_add(ctx, bias, shift_mask(ctx, l, flow->pass.on.device)) : bias;
+}
+
+/* [1, cuboid, 1, cell, 1]: the cells of the volume, numbered from 1 and cut into cuboids. Padding is 0. */
+static tl_tensor places_of_cells(tl_ctx *ctx, const layer *l)
+{
+    const int *volume = l->cuboids.volume;
+    size_t count = (size_t)volume[0] * (size_t)volume[1] * (size_t)volume[2];
+    float *numbers = TL_NEW(ctx, float, count);
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (float)(i + 1);
+
+    layer one_channel = *l;
+    one_channel.channels = one_channel.heads = 1;
+    tl_tensor places = tl_from_floats(ctx, numbers, TS_CPU, TL_SHAPE(1, volume[0], volume[1], volume[2], 1));
+    return cut(ctx, &one_channel, roll(ctx, l, pad(ctx, l, places, 1), -1));
+}
+
+/* The kernel finds the cells of each cuboid where they are, so nothing is rearranged. */
+static tl_tensor attend_fused(tl_ctx *ctx, const tl_flow *flow, layer *l, tl_tensor x)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    tl_tensor qkv = tl_fused_linear(ctx, flow, (tl_fused_layer){.layer = l->qkv, .norm = &l->norm}, x);
+    tl_tensor h =
+        tl_fused_attend(ctx, flow, qkv, places_of_cells(ctx, l), logit_bias(ctx, flow, l), l->heads);
+    h = tl_fused_linear(ctx, flow, (tl_fused_layer){.layer = l->project, .residual = x}, h);
+    return tl_scope_return(ctx, scope, h);
+}
+
 /* The zeros of padding are attended to, as in the released networks. */
 static tl_tensor attend(tl_ctx *ctx, tl_flow *flow, layer *l, tl_tensor x)
 {
+    if (tl_fused_applies(flow) &&
+        tl_fused_takes_cuboids(tl_cuboid_cells(&l->cuboids), l->channels / l->heads))
+        return attend_fused(ctx, flow, l, x);
+
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor h = roll(ctx, l, pad(ctx, l, tl_flow_layer_norm(ctx, flow, l->norm, x), 1), -1);
 
@@ -170,10 +209,7 @@ static tl_tensor attend(tl_ctx *ctx, tl_flow *flow, layer *l, tl_tensor x)
             tl_scope_return(ctx, part, cut(ctx, l, tl_flow_product(ctx, flow, h, weight, (tl_tensor){0})));
     }
 
-    tl_tensor bias = position_bias(ctx, flow, l);
-    if (is_shifted(l))
-        bias = tl_add(ctx, bias, shift_mask(ctx, l, flow->pass.on.device));
-    h = join(ctx, l, tl_flow_attend(ctx, flow, qkv[0], qkv[1], qkv[2], bias));
+    h = join(ctx, l, tl_flow_attend(ctx, flow, qkv[0], qkv[1], qkv[2], logit_bias(ctx, flow, l)));
     h = tl_flow_linear(ctx, flow, l->project, pad(ctx, l, roll(ctx, l, h, 1), -1));
     return tl_scope_return(ctx, scope, tl_add(ctx, x, tl_flow_dropout(ctx, flow, h)));
 }
@@ -181,6 +217,13 @@ static tl_tensor attend(tl_ctx *ctx, tl_flow *flow, layer *l, tl_tensor x)
 static tl_tensor feed_forward(tl_ctx *ctx, tl_flow *flow, const layer *l, tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
+    if (tl_fused_applies(flow)) {
+        tl_tensor wide =
+            tl_fused_linear(ctx, flow, (tl_fused_layer){.layer = l->expand, .norm = &l->mlp_norm}, x);
+        tl_fused_layer contract = {.layer = l->contract, .gelu = true, .residual = x};
+        return tl_scope_return(ctx, scope, tl_fused_linear(ctx, flow, contract, wide));
+    }
+
     tl_tensor h = tl_flow_linear(ctx, flow, l->expand, tl_flow_layer_norm(ctx, flow, l->mlp_norm, x));
     h = tl_flow_dropout(ctx, flow, TL_OP("gelu", TL_T(h)));
     h = tl_flow_dropout(ctx, flow, tl_flow_linear(ctx, flow, l->contract, h));

@@ -51,7 +51,8 @@ tl_tensor tl_discriminate(tl_ctx *ctx, const tl_net *discriminator, tl_pass pass
     for (int i = 0; i <= gan->halvings; i++) {
         x = tl_flow_convolve(ctx, &flow, gan->convs[i], x, i < gan->halvings ? 2 : 1, 1);
         if (i > 0)
-            x = tl_flow_group_norm(ctx, &flow, gan->norms[i], x, 1, 1e-5);
+            x = tl_flow_group_norm(ctx, &flow,
+                                   (tl_group_norm){.layer = gan->norms[i], .groups = 1, .epsilon = 1e-5}, x);
         x = tl_scope_return(ctx, scope, TL_OP("leaky_relu", TL_T(x), TL_R(0.2)));
     }
     x = tl_flow_convolve(ctx, &flow, gan->convs[gan->halvings + 1], x, 1, 1);

@@ -1,6 +1,7 @@
 #include "nowcast/prediff/layers.h"
 
 #include "formats/stored_tensor.h"
+#include "nowcast/prediff/fused.h"
 #include "nowcast/prediff/noise.h"
 
 #include <math.h>
@@ -112,6 +113,9 @@ tl_tensor tl_flow_product(tl_ctx *ctx, const tl_flow *flow, tl_tensor x, tl_tens
 
 tl_tensor tl_flow_linear(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x)
 {
+    if (tl_fused_applies(flow))
+        return tl_fused_linear(ctx, flow, (tl_fused_layer){.layer = layer}, x);
+
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor weight = TL_OP("flatten.using_ints", TL_T(tl_flow_parameter(flow, layer.weight)), TL_I(1));
     return tl_scope_return(ctx, scope, tl_flow_product(ctx, flow, x, weight, bias_of(flow, layer)));
@@ -182,17 +186,20 @@ static tl_tensor group_mean(tl_ctx *ctx, tl_tensor x, int64_t groups, double tim
 
 /* With channels last, libtorch's own takes the variance as a difference of squares. That is wrong by percents
  * where a frame is almost even, as a dry one is. */
-tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t groups,
-                             double epsilon)
+tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_group_norm norm, tl_tensor x)
 {
+    if (tl_fused_applies(flow))
+        return tl_fused_group_norm(ctx, flow, norm, x);
+
     tl_scope scope = tl_scope_open(ctx);
     tl_tensor h = TL_OP("flatten.using_ints", TL_T(x), TL_I(1), TL_I(-2));
-    h = tl_add(ctx, h, group_mean(ctx, h, groups, -1));
-    tl_tensor variance = group_mean(ctx, tl_mul(ctx, h, h), groups, 1);
-    tl_tensor scale = TL_OP("rsqrt", TL_T(TL_OP("add.Scalar", TL_T(variance), TL_R(epsilon))));
-    scale = tl_mul(ctx, scale, tl_flow_parameter(flow, layer.weight));
-    h = TL_OP("addcmul", TL_T(bias_of(flow, layer)), TL_T(h), TL_T(scale));
-    return tl_scope_return(ctx, scope, TL_OP("reshape_as", TL_T(h), TL_T(x)));
+    h = tl_add(ctx, h, group_mean(ctx, h, norm.groups, -1));
+    tl_tensor variance = group_mean(ctx, tl_mul(ctx, h, h), norm.groups, 1);
+    tl_tensor scale = TL_OP("rsqrt", TL_T(TL_OP("add.Scalar", TL_T(variance), TL_R(norm.epsilon))));
+    scale = tl_mul(ctx, scale, tl_flow_parameter(flow, norm.layer.weight));
+    h = TL_OP("addcmul", TL_T(bias_of(flow, norm.layer)), TL_T(h), TL_T(scale));
+    h = tl_scope_return(ctx, scope, TL_OP("reshape_as", TL_T(h), TL_T(x)));
+    return norm.silu ? tl_scope_return(ctx, scope, tl_silu(ctx, h)) : h;
 }
 
 /* The value below which that share of standard normal numbers lies. */

@@ -50,8 +50,15 @@ tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl
 /* [n, any, any, in] to [n, side, side, out]: nearest neighbours, then a 3 x 3 convolution. */
 tl_tensor tl_flow_enlarge(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t side);
 tl_tensor tl_flow_layer_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x);
-tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t groups,
-                             double epsilon);
+
+typedef struct {
+    tl_affine layer;
+    int64_t groups;
+    double epsilon;
+    bool silu; /* the result passes through SiLU */
+} tl_group_norm;
+
+tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_group_norm norm, tl_tensor x);
 /* The first axis of x is the sample, and a sample's mask depends on its key alone. */
 tl_tensor tl_flow_dropout(tl_ctx *ctx, tl_flow *flow, tl_tensor x);
 /* softmax(q k^T + bias^T) v, over the last two axes. The bias may be undefined. With dropout, the first axis

@@ -32,4 +32,5 @@ typedef struct {
 typedef struct {
     tl_placement on;      /* products and convolutions are in on.products */
     const uint64_t *keys; /* [sample], on the host, on which alone its dropout depends; NULL for no dropout */
+    bool forward_only;    /* no gradient will be asked for, so a CPU may use its own kernels */
 } tl_pass;

@@ -114,13 +114,13 @@ void tl_unet_declare(tl_ctx *ctx, tl_net *net)
     net->layers = u;
 }
 
-static tl_tensor norm_and_silu(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_tensor x)
+static tl_tensor norm_and_silu(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    int64_t channels = flow->net->parameters[norm.weight].shape[0];
+    int64_t channels = flow->net->parameters[layer.weight].shape[0];
     int64_t groups = ((const unet *)flow->net->layers)->shape.groups;
-    x = tl_flow_group_norm(ctx, flow, norm, x, channels % groups == 0 ? groups : channels, 1e-5);
-    return tl_scope_return(ctx, scope, tl_silu(ctx, x));
+    tl_group_norm norm = {
+        .layer = layer, .groups = channels % groups == 0 ? groups : channels, .epsilon = 1e-5, .silu = true};
+    return tl_flow_group_norm(ctx, flow, norm, x);
 }
 
 static tl_tensor run_residual(tl_ctx *ctx, tl_flow *flow, const residual *r, tl_tensor x, tl_tensor time)

@@ -108,16 +108,18 @@ void tl_vae_declare(tl_ctx *ctx, tl_net *net)
     net->layers = vae;
 }
 
-static tl_tensor normalise(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_tensor x)
+static tl_group_norm norm_of(const tl_flow *flow, tl_affine layer)
 {
-    return tl_flow_group_norm(ctx, flow, norm, x, flow->net->shape->vae.groups, 1e-6);
+    return (tl_group_norm){.layer = layer, .groups = flow->net->shape->vae.groups, .epsilon = 1e-6};
 }
 
 static tl_tensor norm_and_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine norm, tl_affine conv,
                                    tl_tensor x)
 {
     tl_scope scope = tl_scope_open(ctx);
-    x = tl_silu(ctx, normalise(ctx, flow, norm, x));
+    tl_group_norm activated = norm_of(flow, norm);
+    activated.silu = true;
+    x = tl_flow_group_norm(ctx, flow, activated, x);
     return tl_scope_return(ctx, scope, tl_flow_convolve(ctx, flow, conv, x, 1, 1));
 }
 
@@ -145,7 +147,8 @@ static tl_tensor run_middle(tl_ctx *ctx, tl_flow *flow, const middle *m, tl_tens
     tl_scope scope = tl_scope_open(ctx);
     x = run_residual(ctx, flow, &m->before, x);
 
-    tl_tensor cells = TL_OP("flatten.using_ints", TL_T(normalise(ctx, flow, m->norm, x)), TL_I(1), TL_I(2));
+    tl_tensor cells = tl_flow_group_norm(ctx, flow, norm_of(flow, m->norm), x);
+    cells = TL_OP("flatten.using_ints", TL_T(cells), TL_I(1), TL_I(2));
     double scale = 1 / sqrt((double)flow->net->parameters[m->norm.weight].shape[0]);
     tl_tensor q = tl_scale(ctx, tl_flow_linear(ctx, flow, m->query, cells), scale);
     tl_tensor k = tl_flow_linear(ctx, flow, m->key, cells);
