@@ -66,16 +66,19 @@ endef
 build/packer/.ready: packaging/environment.yml
 	$(create)
 
+# A peer that compiled its sources as it started would be timed unfairly.
 define install_peer
 	.test/bin/python -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet uv
-	$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $<
+	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --requirement $<
 	touch $@
 endef
 
 .peer/.ready: bench/peer-requirements.txt | .test/.ready
 	$(install_peer)
 build/pysteps/.ready: bench/pysteps-requirements.txt | .test/.ready
+	$(install_peer)
+build/scores/.ready: bench/scores-requirements.txt | .test/.ready
 	$(install_peer)
 
 install:
@@ -135,6 +138,8 @@ $(PEER_BENCHES): bench-%: all .peer/.ready
 
 $(BENCHES): bench-%: all .test/.ready
 	@.test/bin/python bench/$(subst -,_,$*).py $(BENCH_FLAGS)
+
+bench-commands: build/pysteps/.ready build/scores/.ready
 
 bench-nowcast: all build/pysteps/.ready
 	@build/pysteps/bin/python bench/nowcast.py $(BENCH_FLAGS)
