@@ -483,9 +483,6 @@ TL_INLINE void fetch_after_place(const tl_attention_job *job, head_group g, int6
     __builtin_prefetch(tile->by_source + TL_MIN(i + EDGES_AHEAD, last));
 }
 
-/* For wider heads, fetching the targets' rows costs more than it saves. */
-enum { WIDEST_FETCHED = 32 };
-
 /* The source's row of `to` = or += the sum over its edges of by[edge, head] (the target's row). */
 TL_INLINE void sum_targets(const tl_attention_job *job, head_group g, int64_t source, float *by,
                            tl_matrix of_targets, tl_matrix to)
@@ -497,7 +494,7 @@ TL_INLINE void sum_targets(const tl_attention_job *job, head_group g, int64_t so
         EACH_HEAD (h, g)
             sums[h] = tile->gathered ? splat(0) : load_head(g, x, h, d);
         for (int64_t i = tile->source_start[source]; i < tile->source_start[source + 1]; i++) {
-            if (d == 0 && g.width <= WIDEST_FETCHED)
+            if (d == 0)
                 fetch_after_place(job, g, i, by, of_targets);
             int64_t e = tile->by_source[i];
             const float *row = heads_in(g, of_targets, tile->target[e] - tile->first),
