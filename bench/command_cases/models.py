@@ -204,30 +204,32 @@ def export(bench: Bench) -> Trial:
     )
 
 
+def check_variables(*folders: Path | None) -> None:
+    for folder in filter(None, folders):
+        require(all(name in (folder / "stdout").read_text() for name in OUTPUTS), "all variables")
+
+
 def inspect_checkpoint(bench: Bench) -> Trial:
+    """The peer reads only the metadata. tl-inspect also imports the graph and checks all checksums."""
+    checkpoint = exported(bench, stretched_data)
     return Trial(
         input=describe(bench, stretched_data),
-        ours=ours("inspect", exported(bench, stretched_data), "--json"),
-        theirs=theirs("anemoi-inference", "inspect", exported(bench, stretched_data)),
+        ours=ours("inspect", checkpoint),
+        theirs=theirs("anemoi-inference", "inspect", "--variables", checkpoint),
         peer="anemoi-inference",
-        check=lambda folder, _: require("z_1000" in (folder / "stdout").read_text(), "the variables"),
+        check=check_variables,
         variables=ANEMOI,
     )
 
 
 def inspect_dataset(bench: Bench) -> Trial:
     path = stretched_data(bench)[1].partition("=")[2]
-
-    def check(*folders: Path | None) -> None:
-        for folder in filter(None, folders):
-            require(all(name in (folder / "stdout").read_text() for name in OUTPUTS), "all variables")
-
     return Trial(
         input=describe(bench, stretched_data),
         ours=ours("inspect", path),
         theirs=theirs("anemoi-datasets", "inspect", path),
         peer="anemoi-datasets",
-        check=check,
+        check=check_variables,
         variables=ANEMOI,
     )
 

@@ -35,7 +35,7 @@ static graph_set build_graphs(tl_ctx *ctx, const tl_checkpoint *base, const json
     tl_device_place(ctx,
                     (tl_device_request){.device = "cpu", .precision = "fp32", .threads = recipe->threads});
     tl_inherit_datasets(ctx, recipe, base);
-    const tl_layout *layouts = tl_layouts_new(ctx, recipe, settings, base, false);
+    const tl_layout *layouts = tl_layouts_new(ctx, recipe, settings, base, false, (tl_before_building){0});
     if (!layouts)
         return (graph_set){0};
     return (graph_set){layouts->graph, recipe->n_domains, tl_recipe_json(ctx, recipe, 0)};

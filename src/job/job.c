@@ -11,6 +11,7 @@
 #include "job/inherit.h"
 #include "job/locate.h"
 #include "job/loss.h"
+#include "job/memory_limit.h"
 #include "job/model_config.h"
 #include "job/placement.h"
 #include "job/points.h"
@@ -205,6 +206,11 @@ static void declare_network(tl_ctx *ctx, tl_job *job, const tl_model_config *con
         attach_model(ctx, job, d);
 }
 
+static void check_memory(tl_ctx *ctx, const tl_cutout *grid, const void *job)
+{
+    tl_memory_limit_check_points(ctx, job, grid);
+}
+
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
                    int planned_ranks)
 {
@@ -221,7 +227,8 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     bool keeps_graph = purpose == TL_RESUME || purpose == TL_FORECAST;
     if (!keeps_graph)
         tl_from_config_check_start(ctx, settings, base);
-    const tl_layout *layouts = tl_layouts_new(ctx, job->recipe, settings, base, keeps_graph);
+    tl_before_building may_fit = {.check = check_memory, .payload = job};
+    const tl_layout *layouts = tl_layouts_new(ctx, job->recipe, settings, base, keeps_graph, may_fit);
     if (!layouts)
         return NULL;
     for (size_t d = 0; d < job->n_domains; d++)

@@ -18,6 +18,7 @@ typedef struct {
     const json_t *settings;
     const tl_checkpoint *base, *saved; /* the second is graph.file; either may be NULL */
     const tl_dataset *global;
+    tl_before_building before_building;
     bool own_graph;   /* only the base's graph may be used */
     bool transformer; /* the processor attends in a window, and has no edges */
 } request;
@@ -47,6 +48,10 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
                 r->base->path, limit);
     if (!r->recipe->graph.limited_area)
         tl_points_check_global(ctx, r->global);
+    if (r->before_building.check)
+        r->before_building.check(ctx, grid, r->before_building.payload);
+    if (!tl_ok(ctx))
+        return NULL;
 
     const tl_model_config *base_config = r->base ? r->base->config : NULL;
     tl_new_graph_request wanted = {.recipe = r->recipe,
@@ -352,13 +357,17 @@ static void settle_transfer(const request *r, const tl_layout *layouts)
 }
 
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
-                          bool own_graph)
+                          bool own_graph, tl_before_building before_building)
 {
     bool needs_global =
         tl_limited_area_settle(ctx, recipe, settings, base && base->graphs->output_mask, own_graph);
     if (needs_global && !recipe->global)
         tl_fail_usage(ctx, "global is not set; give the global dataset as global=PATH");
-    request r = {.recipe = recipe, .settings = settings, .base = base, .own_graph = own_graph};
+    request r = {.recipe = recipe,
+                 .settings = settings,
+                 .base = base,
+                 .before_building = before_building,
+                 .own_graph = own_graph};
     if (base)
         r.transformer = base->graphs->edges[TL_PROCESSOR].count == 0;
     else

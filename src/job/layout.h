@@ -12,11 +12,17 @@ typedef struct {
     const char *cannot_rebuild; /* why tlkit could not build such a graph itself, or NULL */
 } tl_layout;
 
+/* Gets a domain's points before a graph is built for them, and may fail to prevent that. */
+typedef struct {
+    void (*check)(tl_ctx *ctx, const tl_cutout *grid, const void *payload); /* may be NULL */
+    const void *payload;
+} tl_before_building;
+
 /* Returns one for each domain of a recipe whose datasets are found (inherit.h). Replaces the recipe's
  * "auto" settings with what it chose. `settings` are the user's own; `base` may be NULL. With `own_graph`,
  * anything but the base's graph is an error. */
 tl_layout *tl_layouts_new(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings, const tl_checkpoint *base,
-                          bool own_graph);
+                          bool own_graph, tl_before_building before_building);
 /* A few lines on the points and on the graph. */
 void tl_layout_note(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain,
                     const tl_layout *layout);

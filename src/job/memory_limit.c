@@ -35,12 +35,14 @@ static const tl_model_config *draft_model(tl_ctx *quiet, const tl_job *job, cons
 }
 
 /* The sizes that no graph on these points is below. A limited area keeps few points outside its region, and
- * decodes none of its boundary. */
-static tl_graph least_graph(const tl_recipe *recipe, const tl_cutout *grid)
+ * decodes none of its boundary. Edges that are kept from a base need not follow the recipe. */
+static tl_graph least_graph(const tl_job *job, const tl_cutout *grid)
 {
+    const tl_recipe *recipe = job->recipe;
     if (recipe->graph.limited_area)
         return (tl_graph){.points.count = grid->parts[TL_REGION].count};
-    size_t neighbours = (size_t)TL_MAX(TL_MIN(recipe->graph.decoder_neighbours, TL_CORNERS), 1);
+    size_t neighbours =
+        job->base ? 1 : (size_t)TL_MAX(TL_MIN(recipe->graph.decoder_neighbours, TL_CORNERS), 1);
     return (tl_graph){.points.count = grid->count, .edges[TL_DECODER].count = neighbours * grid->count};
 }
 
@@ -78,7 +80,7 @@ void tl_memory_limit_check_points(tl_ctx *ctx, const tl_job *job, const tl_cutou
 
     tl_ctx quiet = {0};
     const tl_model_config *config = draft_model(&quiet, job, grid);
-    tl_graph graph = least_graph(job->recipe, grid);
+    tl_graph graph = least_graph(job, grid);
     const tl_model *model = config ? tl_model_declare(&quiet, config, &graph) : NULL;
     int64_t parameters = model ? parameter_bytes(job, model) : 0,
             states = model ? state_bytes(job, model) : 0;
