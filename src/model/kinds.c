@@ -33,6 +33,7 @@
     X(type, tl_logcosh_loss) \
     X(type, tl_amse_loss) \
     X(type, tl_power_spectrum_loss) \
+    X(type, tl_amplitude_spectrum_loss) \
     X(type, tl_spectral_crps_loss)
 
 #define DECLARATION(type, row) extern const type row;
