@@ -262,6 +262,7 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
     tl_catalog *catalog = TL_NEW(ctx, tl_catalog, 1);
     catalog->open = TL_NEW(ctx, tl_open_file, MAX_OPEN);
     catalog->keys = tl_json_own(&catalog->own, json_object());
+    catalog->grib_names = tl_json_own(&catalog->own, json_object());
     catalog->accumulated_over = accumulated_over;
     tl_own(ctx, catalog, release);
 

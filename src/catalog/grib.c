@@ -2,6 +2,7 @@
 
 #include "catalog/grib_grid.h"
 #include "catalog/grib_keys.h"
+#include "catalog/grib_names.h"
 #include "catalog/grib_parts.h"
 #include "catalog/grib_period.h"
 #include "formats/marks.h"
@@ -172,14 +173,15 @@ static void find_component(tl_ctx *ctx, const codes_handle *h, tl_field_identity
     }
 }
 
-static tl_field_identity read_identity(tl_ctx *ctx, const codes_handle *h)
+static tl_field_identity read_identity(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 {
-    const char *name = key_text(ctx, h, "shortName"), *type = key_text(ctx, h, "typeOfLevel");
+    tl_grib_names names = tl_grib_names_read(ctx, h, catalog->grib_names);
+    const char *name = names.short_name, *type = key_text(ctx, h, "typeOfLevel");
     if (!*name)
         name = tl_format(ctx, "param%s", parameter_code(ctx, h));
     tl_field_identity identity = {.parameter = name,
-                                  .units = key_text(ctx, h, "units"),
-                                  .originals = {name, key_text(ctx, h, "cfVarName")},
+                                  .units = names.units,
+                                  .originals = {name, names.cf_name},
                                   .level = read_level(ctx, h)};
     find_component(ctx, h, &identity);
 
@@ -213,7 +215,7 @@ static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h,
                       tl_field_record record)
 {
-    tl_field_identity identity = read_identity(ctx, h);
+    tl_field_identity identity = read_identity(ctx, catalog, h);
     tl_grib_period_date(ctx, h, catalog->accumulated_over, &identity, &record);
     record.member = (uint16_t)key_long(h, "number", 0);
     /* Version 5 is ERA5's preliminary data, which the final data replace. */

@@ -33,7 +33,8 @@ typedef struct {
 
     /* The rest is private to this folder. */
     tl_ctx own;
-    json_t *keys; /* from names to the indices of series, and from hashes to those of GRIB's lattices */
+    json_t *keys;       /* from names to the indices of series, and from hashes to those of GRIB's lattices */
+    json_t *grib_names; /* what tl_grib_names_read remembers */
     struct {
         size_t inputs, lattices, origins, series;
     } capacity;

@@ -272,12 +272,20 @@ static void await_job(tl_ctx *ctx, const work *w, pid_t job, progress *p)
     }
 }
 
+/* A job reads the date before each of its runs once more, so runs are long unless that would leave a job
+ * without any. */
+static size_t run_length_for(size_t n_dates, size_t jobs)
+{
+    size_t even_share = (n_dates + jobs - 1) / jobs;
+    return TL_MIN(TL_MIN(n_dates / (4 * jobs) + 8, even_share), 512);
+}
+
 static void run_jobs(tl_ctx *ctx, const work *w, int count)
 {
     double now = tl_clock();
     progress p = {
         .started = now, .noted = now, .done_before = w->shared->n_done, .total = count_present(w->dataset)};
-    size_t run_length = TL_MIN(w->dataset->n_dates / (4 * (size_t)count) + 8, 512);
+    size_t run_length = run_length_for(w->dataset->n_dates, (size_t)count);
 
     fflush(NULL);
     pid_t *jobs = TL_NEW(ctx, pid_t, (size_t)count);
@@ -532,10 +540,11 @@ json_t *tl_create_dataset(tl_ctx *ctx, const tl_create_options *creation)
     if (!w)
         return NULL;
 
-    /* A job is worth starting for about eight dates. */
+    /* A job is worth starting for about eight dates, or for two large ones. */
+    size_t dates_of_a_job = w->data->chunk_bytes < 16 << 20 ? 8 : 2;
     size_t resumed = w->shared->n_done;
     int wanted = creation->jobs ? creation->jobs : affordable_jobs(ctx, w);
-    int jobs = (int)TL_MIN((size_t)wanted, count_present(dataset) / 8 + 1);
+    int jobs = (int)TL_MIN((size_t)wanted, count_present(dataset) / dates_of_a_job + 1);
     note_plan(ctx, w, jobs);
     run_jobs(ctx, w, jobs);
 

@@ -284,6 +284,27 @@ def test_sums_since_the_start_and_in_buckets_become_sums_between_dates():
     )
 
 
+def test_fields_whose_headers_differ_in_one_number_keep_their_names_on_every_date():
+    """The names of a first date are remembered for the later ones."""
+    kinds = {
+        "2t": {"shortName": "2t"},
+        "2d": {"shortName": "2d"},
+        "10u": {"shortName": "10u"},
+        "100u": {"shortName": "100u"},
+        "sp": {"sample": "regular_ll_sfc_grib1", "shortName": "sp"},
+        "msl": {"sample": "regular_ll_sfc_grib1", "shortName": "msl"},
+    }
+    messages = [
+        message(np.full(20, 10 * index + day), dataDate=20200101 + day, **box(), **keys)
+        for day in range(3)
+        for index, keys in enumerate(kinds.values())
+    ]
+    made = Made(write("in.grib", *messages), build=tl.PLAIN)
+    assert sorted(made.names) == sorted(kinds)
+    for index, name in enumerate(kinds):
+        assert list(made[name][:, 0]) == [10 * index + day for day in range(3)]
+
+
 def test_a_large_message_of_grib_1():
     """Over 8 MiB, its length is coded another way."""
     grid = {
