@@ -95,15 +95,22 @@ typedef struct {
     tl_neighbours found;
 } search;
 
-/* The squared distance to the box between two corners. */
-static double distance_to(const search *s, const double *low, const double *high)
+/* This and the next have no branches, which a processor could not predict. */
+static double distance_to_box(const search *s, const box *b)
 {
     double sum = 0;
     for (int a = 0; a < 3; a++) {
-        double gap = TL_MAX(low[a] - s->at[a], s->at[a] - high[a]);
-        sum += gap > 0 ? gap * gap : 0;
+        double above_low = TL_MAX(s->at[a], b->low[a]);
+        double gap = TL_MIN(above_low, b->high[a]) - s->at[a];
+        sum += gap * gap;
     }
     return sum;
+}
+
+static double distance_to_entry(const search *s, const entry *e)
+{
+    double x = e->at[0] - s->at[0], y = e->at[1] - s->at[1], z = e->at[2] - s->at[2];
+    return x * x + y * y + z * z;
 }
 
 static void consider(search *s, tl_neighbour next)
@@ -130,7 +137,7 @@ static void visit(search *s, size_t node, size_t begin, size_t end)
 {
     if (end - begin <= LEAF) {
         for (const entry *e = s->tree->entries + begin; e < s->tree->entries + end; e++) {
-            double distance = distance_to(s, e->at, e->at);
+            double distance = distance_to_entry(s, e);
             if (distance < s->limit)
                 consider(s, (tl_neighbour){distance, e->index});
         }
@@ -139,8 +146,7 @@ static void visit(search *s, size_t node, size_t begin, size_t end)
 
     /* The nearer child comes first, since it may lower the limit for the other. */
     const box *child = &s->tree->boxes[2 * node];
-    double gap[2] = {distance_to(s, child[0].low, child[0].high),
-                     distance_to(s, child[1].low, child[1].high)};
+    double gap[2] = {distance_to_box(s, &child[0]), distance_to_box(s, &child[1])};
     size_t cuts[3] = {begin, (begin + end) / 2, end};
     size_t nearer = gap[1] < gap[0];
     for (size_t turn = 0; turn < 2; turn++) {

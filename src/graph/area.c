@@ -84,20 +84,25 @@ typedef struct {
  * of 0.3 m. */
 static const double twin_distance = 2e-7;
 
-/* Another point that is nearer to the corner than `point` is, or -1. */
-static int32_t rival_at(const job *j, tl_vec point, const corner *c)
+/* Another point that is nearer to the corner than `point` is, or -1. The cell has been clipped by all points
+ * within the chord `known`, and a rival lies at most twice as far from the point as the corner does. */
+static int32_t rival_at(const job *j, tl_vec point, const corner *c, double known)
 {
     tl_vec place = tl_normalise(tl_along(point, 1, c->offset));
-    double reach = tl_chord(place, point) - twin_distance;
+    double distance = tl_chord(place, point), reach = distance - twin_distance;
+    if (reach <= 0 || distance + reach < known)
+        return -1;
     tl_neighbour found;
-    return reach > 0 && tl_kdtree_nearest(j->tree, place, 1, reach, &found) > 0 ? found.index : -1;
+    return tl_kdtree_nearest(j->tree, place, 1, reach, &found) > 0 ? found.index : -1;
 }
 
-static void cut_cell(const job *j, polygon *cell, tl_vec point)
+/* The nearest neighbours settle most cells. */
+enum { NEIGHBOURS = 11 };
+
+/* near: [n_near], the places that are nearest to the point, in order. */
+static void cut_cell(const job *j, polygon *cell, tl_vec point, const tl_neighbour *near, size_t n_near)
 {
-    /* The nearest neighbours settle most cells. */
-    tl_neighbour near[9];
-    size_t n_near = tl_kdtree_nearest(j->tree, point, TL_COUNT(near), INFINITY, near);
+    double known = n_near > 0 ? near[n_near - 1].chord : 0;
     start_cell(cell, point);
     for (size_t n = 0; n < n_near; n++)
         if (near[n].chord > twin_distance)
@@ -105,7 +110,7 @@ static void cut_cell(const job *j, polygon *cell, tl_vec point)
 
     size_t i = 0;
     while (i < cell->count) {
-        int32_t rival = cell->corners[i].confirmed ? -1 : rival_at(j, point, &cell->corners[i]);
+        int32_t rival = cell->corners[i].confirmed ? -1 : rival_at(j, point, &cell->corners[i], known);
         if (rival >= 0) {
             clip(cell, point, j->places[rival]);
             i = 0;
@@ -132,8 +137,13 @@ static void measure(void *payload, int64_t begin, int64_t end)
             continue;
         }
 
-        cut_cell(j, &cell, point);
-        tl_kdtree_within(j->tree, point, twin_distance, &twins);
+        tl_neighbour near[NEIGHBOURS];
+        size_t n_near = tl_kdtree_nearest(j->tree, point, NEIGHBOURS, INFINITY, near);
+        cut_cell(j, &cell, point, near, n_near);
+
+        twins.count = 1;
+        if (n_near > 1 && near[1].chord <= 2 * twin_distance)
+            tl_kdtree_within(j->tree, point, twin_distance, &twins);
         j->areas[i] = area_of(&cell, point) / (double)twins.count;
     }
 

@@ -1,6 +1,7 @@
 #include "graph/features.h"
 
 #include "base/text.h"
+#include "base/threads.h"
 
 typedef struct {
     double arc;          /* in radians */
@@ -201,14 +202,20 @@ void tl_edge_normalise(tl_ctx *ctx, tl_graph *graph, tl_set stage, const char *l
         tl_edge_features(ctx, graph, stage, style);
 }
 
-void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style)
+typedef struct {
+    const tl_graph *graph;
+    tl_set stage;
+    tl_edge_style style;
+} feature_job;
+
+static void write_features(void *payload, int64_t begin, int64_t end)
 {
-    tl_edges *edges = &graph->edges[stage];
+    const feature_job *job = payload;
+    const tl_edges *edges = &job->graph->edges[job->stage];
+    tl_edge_style style = job->style;
     tl_edge_columns at = style.columns;
-    edges->width = (size_t)at.width;
-    edges->features = TL_NEW(ctx, float, edges->count * edges->width);
-    for (size_t e = 0; e < edges->count; e++) {
-        geometry g = in_convention(geometry_of(graph, stage, e, style.at_source), &style);
+    for (size_t e = (size_t)begin; e < (size_t)end; e++) {
+        geometry g = in_convention(geometry_of(job->graph, job->stage, e, style.at_source), &style);
         float *features = edges->features + e * edges->width;
         if (at.length != TL_NO_COLUMN)
             features[at.length] = (float)(style.length_scale * g.arc + style.length_offset);
@@ -216,4 +223,13 @@ void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style 
             features[at.direction + axis] =
                 (float)(style.direction_scale * g.direction[axis] + style.direction_offset);
     }
+}
+
+void tl_edge_features(tl_ctx *ctx, tl_graph *graph, tl_set stage, tl_edge_style style)
+{
+    tl_edges *edges = &graph->edges[stage];
+    edges->width = (size_t)style.columns.width;
+    edges->features = TL_NEW(ctx, float, edges->count * edges->width);
+    feature_job job = {.graph = graph, .stage = stage, .style = style};
+    tl_parallel_for(ctx, (int64_t)edges->count, 1 << 14, write_features, &job);
 }
