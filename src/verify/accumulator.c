@@ -69,54 +69,66 @@ void tl_accumulator_begin(tl_ctx *ctx, tl_accumulator *accumulator)
     }
 }
 
-/* The events of one case in one area, whose thresholds the threads share out. */
+/* One case. Threads share out its parts, of which each area has one for the values, one for the ranks, and
+ * one for each threshold. */
 typedef struct {
+    const tl_accumulator *accumulator;
+    tl_case_id id;
     const tl_case *c;
-    const tl_area *area;
-    const double *thresholds;
-    double *sums; /* [threshold, threshold_sums] */
-    size_t threshold_sums;
-} event_task;
+    int parts; /* of an area */
+} case_task;
 
-static void add_events(void *payload, int64_t begin, int64_t end)
+enum { VALUES_PART, RANKS_PART, FIRST_THRESHOLD_PART };
+
+static void add_events(const case_task *task, const tl_area *area, float threshold, double *sums)
 {
-    const event_task *task = payload;
-    for (int64_t t = begin; t < end; t++) {
-        float threshold = (float)task->thresholds[t];
-        double *sums = task->sums + (size_t)t * task->threshold_sums;
-        tl_partial_sums_add_events(task->c, task->area, threshold, sums);
-        if (task->area->rows == 0)
-            continue;
+    tl_partial_sums_add_events(task->c, area, threshold, sums);
+    if (area->rows == 0)
+        return;
 
-        tl_neighbourhood_add_ensemble(task->c, task->area, threshold, sums + TL_AT_FRACTIONS);
-        if (task->threshold_sums == TL_THRESHOLD_SUMS)
-            tl_neighbourhood_add_fields(task->c, task->area, threshold, sums + TL_AT_MEMBERS,
-                                        sums + TL_AT_MEAN);
+    tl_neighbourhood_add_ensemble(task->c, area, threshold, sums + TL_AT_FRACTIONS);
+    if (task->accumulator->threshold_sums == TL_THRESHOLD_SUMS)
+        tl_neighbourhood_add_fields(task->c, area, threshold, sums + TL_AT_MEMBERS, sums + TL_AT_MEAN);
+}
+
+static void add_parts(void *payload, int64_t begin, int64_t end)
+{
+    const case_task *task = payload;
+    const tl_accumulator *accumulator = task->accumulator;
+    tl_case_id id = task->id;
+    const double *thresholds = accumulator->quantities.items[id.quantity].thresholds;
+
+    for (int item = (int)begin; item < end; item++) {
+        int part = item % task->parts;
+        tl_cell cell = {.area = item / task->parts,
+                        .quantity = id.quantity,
+                        .lead = id.lead,
+                        .threshold =
+                            part < FIRST_THRESHOLD_PART ? TL_NO_THRESHOLD : part - FIRST_THRESHOLD_PART};
+        const tl_area *area = &accumulator->areas.items[cell.area];
+        double *sums = sums_of(accumulator, id.system, accumulator->blocks.of_start[id.start], cell);
+
+        if (part == VALUES_PART)
+            tl_partial_sums_add_values(task->c, area, sums);
+        else if (part != RANKS_PART)
+            add_events(task, area, (float)thresholds[cell.threshold], sums);
+        else if (accumulator->ranks[id.system])
+            tl_partial_sums_add_ranks(task->c, area, ranks_of(accumulator, id.system, cell));
     }
 }
 
 void tl_accumulator_add(tl_ctx *ctx, const tl_accumulator *accumulator, tl_case_id id, tl_case *c)
 {
-    const tl_quantity *quantity = &accumulator->quantities.items[id.quantity];
+    const size_t points_for_threads = 1 << 12;
     tl_case_summarise(ctx, c);
 
-    for (int a = 0; a < accumulator->areas.count; a++) {
-        const tl_area *area = &accumulator->areas.items[a];
-        tl_cell cell = {.area = a, .quantity = id.quantity, .lead = id.lead, .threshold = TL_NO_THRESHOLD};
-        double *sums = sums_of(accumulator, id.system, accumulator->blocks.of_start[id.start], cell);
-
-        tl_partial_sums_add_values(c, area, sums);
-        if (accumulator->ranks[id.system])
-            tl_partial_sums_add_ranks(c, area, ranks_of(accumulator, id.system, cell));
-
-        event_task task = {.c = c,
-                           .area = area,
-                           .thresholds = quantity->thresholds,
-                           .sums = sums + TL_VALUE_SUMS,
-                           .threshold_sums = accumulator->threshold_sums};
-        if (quantity->n_thresholds > 0)
-            tl_parallel_for(ctx, quantity->n_thresholds, 1, add_events, &task);
-    }
+    case_task task = {.accumulator = accumulator,
+                      .id = id,
+                      .c = c,
+                      .parts =
+                          FIRST_THRESHOLD_PART + accumulator->quantities.items[id.quantity].n_thresholds};
+    int64_t count = (int64_t)accumulator->areas.count * task.parts;
+    tl_parallel_for(ctx, count, c->points < points_for_threads ? count : 1, add_parts, &task);
 }
 
 /* How many thresholds the truth reaches at every lead in the first area. A mean over those is defined in

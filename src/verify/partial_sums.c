@@ -11,8 +11,10 @@ static double share_within(const tl_case *c, size_t point, float low, float high
     return (double)count / c->members;
 }
 
+/* Here and below, the sums run in variables of their own, which stay in registers. */
 static void add_errors(const tl_case *c, const tl_area *area, double sums[TL_VALUE_SUMS])
 {
+    double total = 0, errors = 0, absolute = 0, squared = 0, member_error = 0, crps = 0, variance = 0;
     for (size_t n = 0; n < area->count; n++) {
         size_t i = (size_t)area->index[n];
         if (!tl_case_is_scored(c, i))
@@ -20,34 +22,42 @@ static void add_errors(const tl_case *c, const tl_area *area, double sums[TL_VAL
 
         double weight = area->weights[i];
         double error = (double)c->mean[i] - c->truth[i];
-        sums[TL_SUM_WEIGHT] += weight;
-        sums[TL_SUM_ERROR] += weight * error;
-        sums[TL_SUM_ABSOLUTE_ERROR] += weight * fabs(error);
-        sums[TL_SUM_SQUARED_ERROR] += weight * error * error;
+        total += weight;
+        errors += weight * error;
+        absolute += weight * fabs(error);
+        squared += weight * error * error;
         if (c->members > 1) {
-            sums[TL_SUM_MEMBER_ERROR] += weight * c->member_error[i];
-            sums[TL_SUM_FAIR_CRPS] += weight * c->fair_crps[i];
-            sums[TL_SUM_VARIANCE] += weight * c->variance[i];
-        } else {
-            sums[TL_SUM_MEMBER_ERROR] += weight * fabs(error);
-            sums[TL_SUM_FAIR_CRPS] += weight * fabs(error);
+            member_error += weight * c->member_error[i];
+            crps += weight * c->fair_crps[i];
+            variance += weight * c->variance[i];
         }
     }
+
+    sums[TL_SUM_WEIGHT] += total;
+    sums[TL_SUM_ERROR] += errors;
+    sums[TL_SUM_ABSOLUTE_ERROR] += absolute;
+    sums[TL_SUM_SQUARED_ERROR] += squared;
+    sums[TL_SUM_MEMBER_ERROR] += c->members > 1 ? member_error : absolute;
+    sums[TL_SUM_FAIR_CRPS] += c->members > 1 ? crps : absolute;
+    sums[TL_SUM_VARIANCE] += variance;
 }
 
 static void add_tiny_precipitation(const tl_case *c, const tl_area *area, double sums[TL_VALUE_SUMS])
 {
     /* Less than this counts as dry, since an exact zero seldom survives normalising or packing. */
     float trace = c->tiny / 100;
+    double forecast = 0, observed = 0;
     for (size_t n = 0; n < area->count; n++) {
         size_t i = (size_t)area->index[n];
         if (!tl_case_is_scored(c, i))
             continue;
 
-        sums[TL_SUM_TINY_FORECAST] += area->weights[i] * share_within(c, i, trace, c->tiny);
+        forecast += area->weights[i] * share_within(c, i, trace, c->tiny);
         if (c->truth[i] >= trace && c->truth[i] < c->tiny)
-            sums[TL_SUM_TINY_TRUTH] += area->weights[i];
+            observed += area->weights[i];
     }
+    sums[TL_SUM_TINY_FORECAST] += forecast;
+    sums[TL_SUM_TINY_TRUTH] += observed;
 }
 
 /* The centred anomaly correlation, as the WMO defines it. A case in which either anomaly is the same at all
@@ -85,8 +95,8 @@ static void add_underground(const tl_case *c, const tl_area *area, double sums[T
 {
     float low = INFINITY, high = -INFINITY;
     for (size_t i = 0; i < c->points; i++) {
-        low = fminf(low, c->truth[i]);
-        high = fmaxf(high, c->truth[i]);
+        low = c->truth[i] < low ? c->truth[i] : low;
+        high = c->truth[i] > high ? c->truth[i] : high;
     }
     float margin = (high - low) / 10;
 
@@ -108,7 +118,8 @@ void tl_partial_sums_add_values(const tl_case *c, const tl_area *area, double su
     add_errors(c, area, sums);
     if (c->tiny > 0)
         add_tiny_precipitation(c, area, sums);
-    if (c->climate)
+    /* The climatology itself has no anomaly. */
+    if (c->climate && c->climate != c->mean)
         add_correlation(c, area, sums);
     if (c->underground)
         add_underground(c, area, sums);
@@ -117,6 +128,7 @@ void tl_partial_sums_add_values(const tl_case *c, const tl_area *area, double su
 void tl_partial_sums_add_events(const tl_case *c, const tl_area *area, float threshold,
                                 double sums[TL_EVENT_SUMS])
 {
+    double hits = 0, false_alarms = 0, misses = 0, rejections = 0, brier = 0;
     for (size_t n = 0; n < area->count; n++) {
         size_t i = (size_t)area->index[n];
         if (!tl_case_is_scored(c, i))
@@ -124,11 +136,19 @@ void tl_partial_sums_add_events(const tl_case *c, const tl_area *area, float thr
 
         double weight = area->weights[i];
         double probability = share_within(c, i, threshold, INFINITY);
-        bool happened = c->truth[i] >= threshold;
-        sums[happened ? TL_SUM_HITS : TL_SUM_FALSE_ALARMS] += weight * probability;
-        sums[happened ? TL_SUM_MISSES : TL_SUM_REJECTIONS] += weight * (1 - probability);
-        sums[TL_SUM_BRIER] += weight * (probability - happened) * (probability - happened);
+        double happened = c->truth[i] >= threshold;
+        hits += weight * probability * happened;
+        false_alarms += weight * probability * (1 - happened);
+        misses += weight * (1 - probability) * happened;
+        rejections += weight * (1 - probability) * (1 - happened);
+        brier += weight * (probability - happened) * (probability - happened);
     }
+
+    sums[TL_SUM_HITS] += hits;
+    sums[TL_SUM_FALSE_ALARMS] += false_alarms;
+    sums[TL_SUM_MISSES] += misses;
+    sums[TL_SUM_REJECTIONS] += rejections;
+    sums[TL_SUM_BRIER] += brier;
 }
 
 void tl_partial_sums_add_ranks(const tl_case *c, const tl_area *area, double *ranks)

@@ -1,6 +1,7 @@
 #include "verify/forecast/analysis.h"
 
 #include "base/text.h"
+#include "base/threads.h"
 #include "loader/integrity.h"
 
 /* Adds it as an output that is neither normalised nor filled, unless it is there already. */
@@ -93,59 +94,80 @@ tl_analysis *tl_analysis_new(tl_ctx *ctx, const tl_cutout *grid, const tl_source
     return analysis;
 }
 
-static void unpack_variable(const tl_analysis *analysis, const char *name, float *field)
+/* Consecutive points, whose rows of the state stay in the cache while their fields are taken out. */
+typedef struct {
+    const tl_analysis *analysis;
+    size_t first, end;
+} tile;
+
+enum { TILE_POINTS = 1024 };
+
+static void unpack_variable(tile t, const char *name, float *field)
 {
-    const tl_variables *variables = analysis->source.variables;
-    const float *column = analysis->state + tl_variables_find(variables, name);
-    for (size_t i = 0; i < analysis->points; i++)
+    const tl_variables *variables = t.analysis->source.variables;
+    const float *column = t.analysis->state + tl_variables_find(variables, name);
+    for (size_t i = t.first; i < t.end; i++)
         field[i] = column[i * (size_t)variables->count];
 }
 
-static void unpack_speed(const tl_analysis *analysis, const tl_quantity *speed, float *field)
+static void unpack_speed(tile t, const tl_quantity *speed, float *field)
 {
-    const tl_variables *variables = analysis->source.variables;
-    const float *u = analysis->state + tl_variables_find(variables, speed->parts[0]->name);
-    const float *v = analysis->state + tl_variables_find(variables, speed->parts[1]->name);
-    for (size_t i = 0; i < analysis->points; i++)
+    const tl_variables *variables = t.analysis->source.variables;
+    const float *u = t.analysis->state + tl_variables_find(variables, speed->parts[0]->name);
+    const float *v = t.analysis->state + tl_variables_find(variables, speed->parts[1]->name);
+    for (size_t i = t.first; i < t.end; i++)
         field[i] = hypotf(u[i * (size_t)variables->count], v[i * (size_t)variables->count]);
 }
 
-static void unpack_surface_pressure(const tl_analysis *analysis, float *hpa)
+static void unpack_surface_pressure(tile t, float *hpa)
 {
-    if (tl_variables_find(analysis->source.variables, "sp") >= 0) {
-        unpack_variable(analysis, "sp", hpa);
-        for (size_t i = 0; i < analysis->points; i++)
+    if (tl_variables_find(t.analysis->source.variables, "sp") >= 0) {
+        unpack_variable(t, "sp", hpa);
+        for (size_t i = t.first; i < t.end; i++)
             hpa[i] /= 100;
     } else {
         /* The pressure of the standard atmosphere at the surface's geopotential. */
-        unpack_variable(analysis, "z", hpa);
-        for (size_t i = 0; i < analysis->points; i++)
+        unpack_variable(t, "z", hpa);
+        for (size_t i = t.first; i < t.end; i++)
             hpa[i] = 1013.25F * powf(1 - 2.30025e-6F * hpa[i], 5.25588F);
     }
 }
 
-/* Sets the fields from the state. */
-static void unpack(tl_analysis *analysis)
+static void unpack_tile(tile t)
 {
+    const tl_analysis *analysis = t.analysis;
     for (int q = 0; q < analysis->quantities.count; q++) {
         const tl_quantity *quantity = &analysis->quantities.items[q];
         float *field = analysis->fields + (size_t)q * analysis->points;
         if (quantity->parts[1])
-            unpack_speed(analysis, quantity, field);
+            unpack_speed(t, quantity, field);
         else
-            unpack_variable(analysis, quantity->parts[0]->name, field);
+            unpack_variable(t, quantity->parts[0]->name, field);
     }
 
     if (analysis->land)
-        unpack_variable(analysis, "lsm", analysis->land);
+        unpack_variable(t, "lsm", analysis->land);
     if (analysis->surface_hpa)
-        unpack_surface_pressure(analysis, analysis->surface_hpa);
+        unpack_surface_pressure(t, analysis->surface_hpa);
+}
+
+static void unpack_tiles(void *analysis, int64_t begin, int64_t end)
+{
+    for (int64_t first = begin; first < end; first += TILE_POINTS)
+        unpack_tile((tile){
+            .analysis = analysis, .first = (size_t)first, .end = (size_t)TL_MIN(first + TILE_POINTS, end)});
+}
+
+/* Sets the fields from the state. */
+static void unpack(tl_ctx *ctx, tl_analysis *analysis)
+{
+    tl_parallel_for(ctx, (int64_t)analysis->points, 8 * (int64_t)TILE_POINTS, unpack_tiles, analysis);
 }
 
 void tl_analysis_read(tl_ctx *ctx, tl_analysis *analysis, int64_t time)
 {
     tl_source_read(ctx, &analysis->source, time, 0, analysis->state, analysis->room);
-    unpack(analysis);
+    unpack(ctx, analysis);
 }
 
 bool tl_analysis_read_if_sound(tl_ctx *ctx, tl_analysis *analysis, int64_t time)
@@ -153,7 +175,7 @@ bool tl_analysis_read_if_sound(tl_ctx *ctx, tl_analysis *analysis, int64_t time)
     tl_reading reading = {.time = time};
     tl_source_read_screened(ctx, &analysis->source, &reading, 0, analysis->state, analysis->room);
     tl_integrity_record(ctx, &analysis->source, &reading, false);
-    unpack(analysis);
+    unpack(ctx, analysis);
     return !reading.damage.kind;
 }
 
