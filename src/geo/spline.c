@@ -121,15 +121,20 @@ typedef struct {
     const tl_kdtree *tree;
 } fitting;
 
+/* On its own grid, each of a pole's repeated points keeps its own value. */
+static bool is_in_step(const tl_spline *spline, size_t i)
+{
+    return i < spline->n_from && tl_chord(spline->from[i], spline->to[i]) < TL_SAME_PLACE;
+}
+
 static void find_same_places(void *payload, int64_t begin, int64_t end)
 {
     const fitting *f = payload;
     const tl_spline *spline = f->spline;
     for (int64_t i = begin; i < end; i++) {
-        /* On its own grid, each of a pole's repeated points keeps its own value. */
         tl_neighbour near = {.index = (int32_t)i};
-        bool in_step = (size_t)i < spline->n_from && tl_chord(spline->from[i], spline->to[i]) < TL_SAME_PLACE;
-        bool found = in_step || tl_kdtree_nearest(f->tree, spline->to[i], 1, TL_SAME_PLACE, &near) > 0;
+        bool found = is_in_step(spline, (size_t)i) ||
+                     tl_kdtree_nearest(f->tree, spline->to[i], 1, TL_SAME_PLACE, &near) > 0;
         spline->same[i] = found ? near.index : -1;
     }
 }
@@ -155,6 +160,13 @@ const tl_spline *tl_spline_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, c
                           .same = TL_NEW(ctx, int32_t, n_to),
                           .targets = TL_NEW(ctx, int32_t, n_to),
                           .stencils = TL_NEW(ctx, stencil, n_to)};
+
+    /* The same points need no search. */
+    size_t in_step = 0;
+    for (; in_step < n_to && is_in_step(spline, in_step); in_step++)
+        spline->same[in_step] = (int32_t)in_step;
+    if (in_step == n_to)
+        return spline;
 
     tl_scope scope = tl_scope_open(ctx);
     fitting f = {spline, tl_kdtree_new(ctx, from, n_from)};

@@ -16,8 +16,9 @@ typedef struct {
 
     const tl_spline *spline; /* from the model's points to those of the analysis */
     int (*outputs)[2];       /* [quantity, its variable]: the model's output, or -1 if it lacks that */
-    float *own;              /* [point of the model] */
-    float *parts[2];         /* [point of the analysis], for each variable of a quantity */
+    bool *is_scored;         /* [output] */
+    float *own;      /* [output, point of the model], of which only those that are scored are written */
+    float *parts[2]; /* [point of the analysis], for each variable of a quantity */
 
     /* Members arrive one after another, but are scored together. They wait in this file, as [lead, quantity,
      * member, point]. It is NULL for a single forecast. */
@@ -71,20 +72,40 @@ static forecaster forecaster_new(tl_ctx *ctx, const tl_field_run *run)
 
     f.spline = tl_spline_new(ctx, places_of(ctx, source->grid), source->grid->count,
                              places_of(ctx, analysis->source.grid), analysis->points);
-    f.own = TL_NEW(ctx, float, source->grid->count);
+    size_t n_outputs = (size_t)source->variables->n_outputs;
+    f.is_scored = TL_NEW(ctx, bool, n_outputs);
+    f.own = TL_NEW(ctx, float, n_outputs * source->grid->count);
     f.parts[0] = TL_NEW(ctx, float, analysis->points);
     f.parts[1] = TL_NEW(ctx, float, analysis->points);
 
     f.outputs = tl_alloc(ctx, (size_t)analysis->quantities.count, sizeof *f.outputs);
     for (int q = 0; q < analysis->quantities.count; q++) {
         const tl_variable *const *parts = analysis->quantities.items[q].parts;
-        for (int part = 0; part < 2 && parts[part]; part++)
+        for (int part = 0; part < 2 && parts[part]; part++) {
             f.outputs[q][part] = find_output(ctx, source->variables, parts[part]);
+            if (f.outputs[q][part] >= 0)
+                f.is_scored[f.outputs[q][part]] = true;
+        }
     }
 
     if (run->beside && f.members > 1)
         f.spool = open_spool(ctx, run->beside->path);
     return f;
+}
+
+/* Fills f->own. Consecutive outputs are taken out together, in one pass over the points. */
+static void take_scored_outputs(tl_ctx *ctx, const forecaster *f, const tl_outputs *outputs)
+{
+    int n_outputs = outputs->source->variables->n_outputs, first = 0;
+    while (first < n_outputs) {
+        int end = first;
+        while (end < n_outputs && f->is_scored[end])
+            end++;
+        if (end > first)
+            tl_outputs_fields(ctx, outputs, first, end - first,
+                              f->own + (size_t)first * outputs->source->grid->count);
+        first = end + 1;
+    }
 }
 
 /* Interpolates one variable of the quantity into f->parts[part]. It is NaN if the model lacks it. */
@@ -96,8 +117,7 @@ static void interpolate(tl_ctx *ctx, const forecaster *f, const tl_outputs *outp
             f->parts[part][i] = NAN;
         return;
     }
-    tl_outputs_field(ctx, outputs, output, f->own);
-    tl_spline_apply(ctx, f->spline, f->own, f->parts[part]);
+    tl_spline_apply(ctx, f->spline, f->own + (size_t)output * outputs->source->grid->count, f->parts[part]);
 }
 
 /* [point of the analysis]. It holds until the next call. */
@@ -125,6 +145,7 @@ static void hand_over_outputs(tl_ctx *ctx, const tl_outputs *outputs, void *payl
     const forecaster *f = payload;
     const tl_field_sink *sink = &f->run->sink;
     sink->begin_lead(ctx, f->start, outputs->lead, sink->payload);
+    take_scored_outputs(ctx, f, outputs);
     for (int q = 0; tl_ok(ctx) && q < f->run->analysis->quantities.count; q++) {
         tl_scope scope = tl_scope_open(ctx);
         sink->take(ctx, case_id(f, outputs->lead, q), field_of(ctx, f, outputs, q), sink->payload);
@@ -150,6 +171,7 @@ static void spool_outputs(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
 {
     const forecaster *f = payload;
     size_t points = f->run->analysis->points;
+    take_scored_outputs(ctx, f, outputs);
     for (int q = 0; tl_ok(ctx) && q < f->run->analysis->quantities.count; q++) {
         const float *field = field_of(ctx, f, outputs, q);
         bool written = seek_member(f, outputs->lead, q, outputs->member) &&
