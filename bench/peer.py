@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import synthetic
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
@@ -38,6 +39,12 @@ GLOBAL: dict[str, Any] = {
     "system.input.dataset": "global.zarr",
     "dataloader.training.datasets.data.end": 2099,
 }
+
+
+def octahedral(name: str) -> dict[str, Any]:
+    """Stands in for the function by which anemoi-graphs downloads a grid such as "o48"."""
+    grid = synthetic.octahedral(int(name[1:]))
+    return {"latitudes": grid.latitudes, "longitudes": grid.longitudes}
 
 
 def ensemble(members: int) -> dict[str, Any]:

@@ -4,8 +4,9 @@ Anemoi builds the graph and the model and saves them; tlkit warm-starts from tha
 model on the same graph and data. Each turn is a fresh process. A step runs from the end of one update to the
 end of the next, reading included. Memory is the peak resident size of the training process.
 
-The tools are compared in fp32 with their defaults, and each with the fastest of its settings. For Anemoi
-those have no recomputation and no chunks. For both they include bf16 if the processor has such instructions.
+`best_against_best` compares the fastest turn of each tool, over the settings of step_cases.py and both
+precisions. `speedup` compares their defaults, in fp32. A step of a forecast is Anemoi's network alone, against
+all that a further step costs tl-forecast, writing included.
 """
 
 import argparse
@@ -20,169 +21,89 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import synthetic
 import tlkit
+from step_cases import CASES, SETTINGS, VARIABLES, WARM_UP, Case
 
-FORCINGS = ["lsm", "z", "insolation", "cos_latitude", "sin_latitude", "cos_longitude", "sin_longitude"]
-LEVELS = [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
-SURFACE = ["10u", "10v", "2d", "2t", "msl", "sp", "tp", "cp"]
-VARIABLES = sorted(FORCINGS + SURFACE + [f"{name}_{level}" for name in "qtuvz" for level in LEVELS])
-# Steps at the start of a turn that are not timed: they compile, and grow the heap.
-WARM_UP = 2
-
-
-@dataclass
-class Case:
-    """A model, a region of rows x columns at `step` degrees in the grid O<octahedral>, and mesh levels."""
-
-    channels: int
-    heads: int
-    layers: int
-    octahedral: int
-    rows: int
-    columns: int
-    step: float
-    levels: tuple[int, int]
-    members: int = 1
-    gnn: bool = False  # otherwise a graph transformer
-    limited: bool = False  # Anemoi's preset for a limited area, whose mesh has only the finer level
-
-
-CASES = {
-    "narrow": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8)),
-    "wide": Case(1024, 16, 4, 24, 88, 100, 0.125, (3, 8)),
-    "ensemble": Case(128, 8, 8, 48, 160, 184, 0.125, (4, 8), members=4),
-    "gnn": Case(512, 0, 8, 24, 88, 100, 0.125, (3, 8), gnn=True),
-    "narrow_gnn": Case(128, 0, 8, 48, 160, 184, 0.125, (4, 8), gnn=True),
-    "limited": Case(128, 8, 8, 96, 160, 184, 0.125, (8, 8), limited=True),
-}
+HERE = Path(__file__).resolve().parent
 
 
 @dataclass
 class Turn:
-    """What one process measured."""
+    """What one process measured: the seconds of each step of training, and of a step of a forecast."""
 
     seconds: list[float]
+    forecast_seconds: float
     peak_bytes: int
 
 
-def train_anemoi(case: Case, args: argparse.Namespace) -> None:
-    """Runs in the child process, and writes the end time of each step."""
-    import peer
-    import pytorch_lightning as pl
-    import torch
-
-    steps = args.steps + WARM_UP
-
-    ends: list[float] = []
-
-    class Timer(pl.Callback):  # type: ignore[misc]
-        def on_train_batch_end(self, *_: Any) -> None:
-            if args.device == "cuda":
-                torch.cuda.synchronize()
-            ends.append(time.perf_counter())
-
-    mesh = {"global_resolution": case.levels[0], "lam_resolution": case.levels[1]}
-    if case.limited:
-        mesh = {"resolution": case.levels[1]}
-    settings: dict[str, Any] = {
-        **(peer.gnn() if case.gnn else {}),
-        **{f"graph.nodes.hidden.node_builder.{key}": level for key, level in mesh.items()},
-        "graph.overwrite": False,
-        "model.num_channels": case.channels,
-        "model.processor.num_layers": case.layers,
-        "training.max_steps": steps,
-        # Only the first turn has to leave a checkpoint. It is written after the last timed step.
-        "diagnostics.enable_checkpointing": not Path("anemoi").exists(),
-        "diagnostics.checkpoint": {"every_n_train_steps": {"save_frequency": steps, "num_models_saved": 1}},
-    }
-    for part in ("processor", "encoders.0.mapper", "decoders.0.mapper"):
-        if args.fastest:
-            settings.update({f"model.{part}.gradient_checkpointing": False, f"model.{part}.num_chunks": 1})
-        if not case.gnn:
-            settings[f"model.{part}.num_heads"] = case.heads
-        if not case.gnn and args.device == "cuda":
-            settings[f"model.{part}.graph_attention_backend"] = "triton"
-    settings["system.hardware.accelerator"] = args.device
-    if args.bf16 or args.device == "cuda":
-        settings["training.precision"] = "bf16-mixed"
-    if case.members > 1:
-        settings |= peer.ensemble(case.members)
-    trainer = peer.trainer(settings, FORCINGS, limited=case.limited)
-    trainer.callbacks.insert(0, Timer())
-    trainer.train()
-    free, total = torch.cuda.mem_get_info() if args.device == "cuda" else (0, 0)
-    Path("ends.json").write_text(json.dumps({"ends": ends, "gpu_bytes": total - free}))
+def durations(ends: list[float]) -> list[float]:
+    """Of the timed steps, from the times at which all steps ended."""
+    return [later - earlier for earlier, later in pairwise(ends[WARM_UP - 1 :])]
 
 
-def measure(command: list[str], folder: Path, threads: int) -> int:
-    """Runs the command, and returns its peak resident bytes."""
-    with (folder / "log").open("w") as log:
-        child = subprocess.Popen(
-            command,
-            cwd=folder,
-            stdout=log,
-            stderr=log,
-            env={**tlkit.environment(), "OMP_NUM_THREADS": str(threads)},
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        sys.exit(f"{command[0]} failed:\n{(folder / 'log').read_text()[-3000:]}")
-    return usage.ru_maxrss * 1024
+def anemoi_turn(name: str, settings: str, folder: Path, args: argparse.Namespace) -> Turn:
+    """One process of Anemoi's trainer."""
+    command = [sys.executable, str(HERE / "step_anemoi.py"), name, settings, str(args.steps), args.device]
+    usage = tlkit.measure(command, folder, args.threads)
+    times = json.loads((folder / "times.json").read_text())
+    forecast_seconds = statistics.median(durations(times["forecast"]))
+    return Turn(durations(times["training"]), forecast_seconds, times["gpu_bytes"] or usage.peak_bytes)
 
 
-def timed(ends: list[float], peak_bytes: int) -> Turn:
-    """From the end times of steps."""
-    return Turn([b - a for a, b in zip(ends[WARM_UP - 1 :], ends[WARM_UP:], strict=False)], peak_bytes)
-
-
-def anemoi_turn(name: str, folder: Path, args: argparse.Namespace, *switches: str) -> Turn:
-    """One process of Anemoi's trainer. With --fastest it recomputes nothing, and has one chunk."""
-    options = ["--child", name, f"--steps={args.steps}", f"--device={args.device}", *switches]
-    peak = measure([sys.executable, str(Path(__file__).resolve()), *options], folder, args.threads)
-    written = json.loads((folder / "ends.json").read_text())
-    return timed(written["ends"], written["gpu_bytes"] or peak)
-
-
-def base_of(folder: Path) -> str:
-    """The checkpoint of Anemoi's first turn."""
-    return str(next((folder / "anemoi").rglob("last.ckpt")))
-
-
-def settings_of(folder: Path, args: argparse.Namespace, bf16: bool = False) -> list[str]:
-    """For tl-warmstart and tl-plan."""
-    data = [base_of(folder), "global=global.zarr", "domains.region.dataset=regional.zarr"]
-    machine = [
+def base_and_machine(folder: Path, args: argparse.Namespace, bf16: bool) -> list[str]:
+    """For any command: the checkpoint of Anemoi's first turn, its data, and where it runs."""
+    region = ["domains.region.dataset=regional.zarr"] if (folder / "regional.zarr").exists() else []
+    return [
+        str(next((folder / "anemoi").rglob("last.ckpt"))),
+        "global=global.zarr",
+        *region,
         f"device={args.device}",
         f"precision={'bf16' if bf16 or args.device == 'cuda' else 'fp32'}",
         f"threads={args.threads}",
     ]
-    return [*data, *machine, f"train.steps={args.steps + WARM_UP}", "train.batch=1"]
 
 
-def tlkit_turn(folder: Path, args: argparse.Namespace, limit: str = "auto", bf16: bool = False) -> Turn:
-    """One process of tl-warmstart."""
+def training(folder: Path, args: argparse.Namespace, bf16: bool = False) -> list[str]:
+    """For tl-warmstart and tl-plan. Like Anemoi's, each step is one sample and one step ahead."""
+    steps = [f"train.steps={args.steps + WARM_UP}", "train.batch=1", "train.rollout=1", "train.lr=1e-4"]
+    return [*base_and_machine(folder, args, bf16), *steps]
+
+
+def tlkit_forecast_step(case: Case, folder: Path, args: argparse.Namespace, bf16: bool) -> float:
+    """The difference between a longer and a shorter forecast, for each step."""
+    command = [str(tlkit.BIN / "tl-forecast"), *base_and_machine(folder, args, bf16)]
+    command += ["--date=2020-01-01T06", "--output=forecast.nc"]
+    command += [f"--members={case.members}"] if case.members > 1 else []
+    further = args.steps + WARM_UP
+    shorter, longer = (
+        tlkit.measure([*command, f"--steps={steps}"], folder, args.threads).seconds
+        for steps in (1, 1 + further)
+    )
+    return (longer - shorter) / further
+
+
+def tlkit_turn(case: Case, folder: Path, args: argparse.Namespace, bf16: bool, limit: str = "auto") -> Turn:
+    """One process of tl-warmstart, and two of tl-forecast."""
     with tempfile.TemporaryDirectory(dir=folder) as output:
-        run = tlkit.run(
-            "warmstart",
-            [*settings_of(folder, args, bf16), f"output={output}", f"train.memory_limit={limit}"],
-            folder,
-        )
+        words = [*training(folder, args, bf16), f"output={output}", f"train.memory_limit={limit}"]
+        run = tlkit.run("warmstart", words, folder)
         ends = [row["timestamp"] / 1000 for row in tlkit.rows(run["folder"]) if row["key"] == "lr-AdamW"]
     if "the checkpoint's own" not in run["log"]:
         sys.exit("tlkit did not use Anemoi's graph")
-    return timed(ends, run["peak_bytes"])
+    return Turn(durations(ends), tlkit_forecast_step(case, folder, args, bf16), run["peak_bytes"])
 
 
-def product_rate(args: argparse.Namespace) -> float:
+def product_rate(args: argparse.Namespace, bf16: bool) -> float:
     """Operations a second: the median of PyTorch's products of square matrices, its best shape."""
     import torch
 
     torch.set_num_threads(args.threads)
-    size, kind = (2048, torch.float32) if args.device == "cpu" else (16384, torch.bfloat16)
+    size = 2048 if args.device == "cpu" else 16384
+    kind = torch.bfloat16 if bf16 or args.device == "cuda" else torch.float32
     a, seconds = torch.randn(size, size, dtype=kind, device=args.device), []
     for _ in range(25):
         began = time.perf_counter()
@@ -191,37 +112,52 @@ def product_rate(args: argparse.Namespace) -> float:
     return 2 * size**3 / statistics.median(seconds)
 
 
+def measure_rates(folder: Path, args: argparse.Namespace) -> dict[str, float]:
+    """Operations a second of PyTorch's products in fp32, and the peak for each turn of tlkit.
+
+    The peak is that of the registers, unless PyTorch exceeds it, as it does with AMX or on a GPU.
+    """
+    compile_peak = ["cc", "-O3", "-march=native", "-ffp-contract=fast", str(HERE / "peak.c"), "-o", "peak"]
+    subprocess.run(compile_peak, cwd=folder, check=True)
+    registers = [args.threads * float(rate) for rate in subprocess.check_output(folder / "peak").split()]
+    with ProcessPoolExecutor(1) as apart:
+        fp32, bf16 = apart.map(product_rate, [args] * 2, [False, has_bf16(args)])
+    return {"products": fp32, "tlkit": max(registers[0], fp32), "tlkit_bf16": max(registers[-1], bf16)}
+
+
 def prepare(case: Case, folder: Path, dates: int) -> None:
-    """Writes the two datasets."""
-    region = synthetic.rotated_box(45, 10, case.rows, case.columns, case.step)
-    synthetic.write_dataset(folder / "regional.zarr", region, VARIABLES, dates)
+    """Writes the datasets."""
+    if case.rows:
+        region = synthetic.rotated_box(45, 10, case.rows, case.columns, case.step)
+        synthetic.write_dataset(folder / "regional.zarr", region, VARIABLES, dates)
     synthetic.write_dataset(folder / "global.zarr", synthetic.octahedral(case.octahedral), VARIABLES, dates)
 
 
 def has_bf16(args: argparse.Namespace) -> bool:
     """Whether bf16 is a further choice. A GPU has it anyway, and a processor may lack instructions for it."""
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    return args.device == "cpu" and bool(flags & {"avx512_bf16", "amx_bf16", "bf16"})
+    return args.device == "cpu" and tlkit.has_bf16()
 
 
-def take_turns(
-    name: str, folder: Path, args: argparse.Namespace
-) -> tuple[dict[str, list[Turn]], list[float]]:
-    """By the tool and its settings; and the rates of PyTorch's products in between."""
+def settings_to_try(args: argparse.Namespace) -> list[str]:
+    """Anemoi's. The candidates for its best are those in the faster precision, without recomputation."""
+    if args.settings:
+        return list(args.settings)
+    possible = [name for name, settings in SETTINGS.items() if has_bf16(args) or not settings.bf16]
+    if not args.best_only:
+        return possible
+    return [n for n in possible if SETTINGS[n].bf16 == has_bf16(args) and not SETTINGS[n].recomputes]
+
+
+def take_turns(name: str, folder: Path, args: argparse.Namespace) -> dict[str, list[Turn]]:
+    """By the tool and its settings."""
     turns: dict[str, list[Turn]] = defaultdict(list)
-    rates = []
     for _ in range(args.rounds):
-        if not args.best_only:
-            turns["anemoi"].append(anemoi_turn(name, folder, args))
-            with ProcessPoolExecutor(1) as apart:
-                rates.append(apart.submit(product_rate, args).result())
+        for settings in settings_to_try(args):
+            turns[settings].append(anemoi_turn(name, settings, folder, args))
         if has_bf16(args):
-            turns["anemoi_bf16"].append(anemoi_turn(name, folder, args, "--fastest", "--bf16"))
-            turns["tlkit_bf16"].append(tlkit_turn(folder, args, bf16=True))
-        elif args.best_only:
-            turns["anemoi_fastest"].append(anemoi_turn(name, folder, args, "--fastest"))
-        turns["tlkit"].append(tlkit_turn(folder, args))
-    return turns, rates
+            turns["tlkit_bf16"].append(tlkit_turn(CASES[name], folder, args, bf16=True))
+        turns["tlkit"].append(tlkit_turn(CASES[name], folder, args, bf16=False))
+    return turns
 
 
 def summarise(turns: dict[str, list[Turn]]) -> dict[str, float]:
@@ -230,51 +166,68 @@ def summarise(turns: dict[str, list[Turn]]) -> dict[str, float]:
     for tool, taken in turns.items():
         seconds = [step for turn in taken for step in turn.seconds]
         median = figures[f"{tool}_seconds"] = statistics.median(seconds)
+        forecast = figures[f"{tool}_forecast_seconds"] = statistics.median(t.forecast_seconds for t in taken)
         # Anemoi's first turn also builds the graph and saves, so each tool is credited with its least peak.
         peak = figures[f"{tool}_mib"] = min(turn.peak_bytes for turn in taken) / 2**20
-        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"  {tool:15} {median:6.2f} s/step ({spread} over {len(seconds)})  {peak:6.0f} MiB", flush=True)
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f} over {len(seconds)}"
+        print(f"  {tool:21} {median:6.2f} s/step ({spread})  {peak:6.0f} MiB  forecast {forecast:.2f} s/step")
     return figures
 
 
-def compare(name: str, folder: Path, args: argparse.Namespace) -> dict[str, float]:
+def fastest(prefix: str, figure: str, figures: dict[str, float]) -> str:
+    """The settings of a tool that have the least of a figure."""
+    tools = [*SETTINGS] if prefix == "anemoi" else ["tlkit", "tlkit_bf16"]
+    return min((t for t in tools if f"{t}_{figure}" in figures), key=lambda t: figures[f"{t}_{figure}"])
+
+
+def ratios_of(figures: dict[str, float]) -> dict[str, float]:
+    """Those for which both turns were taken."""
+    theirs, ours = (fastest(tool, "seconds", figures) for tool in ("anemoi", "tlkit"))
+    pairs = {
+        "best_against_best": (f"{theirs}_seconds", f"{ours}_seconds"),
+        "best_memory_ratio": (f"{ours}_mib", f"{theirs}_mib"),
+        "forecast_best_against_best": tuple(
+            f"{fastest(tool, 'forecast_seconds', figures)}_forecast_seconds" for tool in ("anemoi", "tlkit")
+        ),
+        "speedup": ("anemoi_seconds", "tlkit_seconds"),
+        "memory_ratio": ("tlkit_mib", "anemoi_mib"),
+        "speedup_over_fastest": ("anemoi_fastest_seconds", "tlkit_seconds"),
+        "over_products": ("tlkit_seconds", "products_seconds"),
+        "leanest_memory_ratio": ("tlkit_leanest_mib", "anemoi_mib"),
+    }
+    return {name: figures[a] / figures[b] for name, (a, b) in pairs.items() if a in figures and b in figures}
+
+
+def compare(name: str, folder: Path, rates: dict[str, float], args: argparse.Namespace) -> dict[str, float]:
     """Prints one case, and returns its figures."""
     if not (folder / "global.zarr").exists():
         prepare(CASES[name], folder, args.steps + WARM_UP + 3)
-    turns, rates = take_turns(name, folder, args)
-    plan = tlkit.run("plan", settings_of(folder, args), folder)
+    turns = take_turns(name, folder, args)
+    plan = tlkit.run("plan", training(folder, args), folder)
     if not args.best_only:
-        turns["anemoi_fastest"] = [anemoi_turn(name, folder, args, "--fastest")]
-        turns["tlkit_leanest"] = [tlkit_turn(folder, args, f"{plan['leanest']['peak_bytes']}B")]
+        limit = f"{plan['leanest']['peak_bytes']}B"
+        turns["tlkit_leanest"] = [tlkit_turn(CASES[name], folder, args, bf16=False, limit=limit)]
+
     graph = plan["graphs"][0]
     print(f"{name}: {graph['points']} points, {graph['mesh_nodes']} mesh nodes, {len(VARIABLES)} variables")
     figures = summarise(turns)
-
-    theirs, ours = (
-        min((tool for tool in turns if tool.startswith(prefix)), key=lambda tool: figures[f"{tool}_seconds"])
-        for prefix in ("anemoi", "tlkit")
+    operations, ours = plan["fastest"]["operations"], fastest("tlkit", "seconds", figures)
+    figures["products_seconds"] = operations / rates["products"]
+    figures["share_of_peak"] = operations / rates[ours] / figures[f"{ours}_seconds"]
+    figures = ratios_of(figures) | figures
+    print(
+        f"  best against best {figures['best_against_best']:.2f}, "
+        f"at {figures['share_of_peak']:.0%} of the peak of {rates[ours] / 1e9:.0f} GFLOP/s",
+        flush=True,
     )
-    ratios = {
-        "best_against_best": figures[f"{theirs}_seconds"] / figures[f"{ours}_seconds"],
-        "best_memory_ratio": figures[f"{ours}_mib"] / figures[f"{theirs}_mib"],
-    }
-    if not args.best_only:
-        figures["products_seconds"] = plan["fastest"]["operations"] / statistics.mean(rates)
-        ratios |= {
-            "speedup": figures["anemoi_seconds"] / figures["tlkit_seconds"],
-            "memory_ratio": figures["tlkit_mib"] / figures["anemoi_mib"],
-            "speedup_over_fastest": figures["anemoi_fastest_seconds"] / figures["tlkit_seconds"],
-            "over_products": figures["tlkit_seconds"] / figures["products_seconds"],
-            "leanest_memory_ratio": figures["tlkit_leanest_mib"] / figures["anemoi_mib"],
-        }
-    return {key: round(value, 3) for key, value in {**ratios, **figures}.items()}
+    return {key: round(value, 3) for key, value in figures.items()}
 
 
 def main() -> None:
     """Compares the cases, and ends with one line of JSON."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--rounds", type=int, default=2, help="turns of each tool")
+    parser.add_argument("--rounds", type=int, default=2, help="turns of each tool and settings")
     parser.add_argument("--steps", type=int, default=3, help="timed steps in a turn")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
@@ -285,23 +238,20 @@ def main() -> None:
         action="store_true",
         help="leave out the settings that are slower, such as Anemoi's defaults",
     )
+    parser.add_argument("--settings", nargs="+", choices=list(SETTINGS), help="try only these of Anemoi's")
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
-    parser.add_argument("--child", help=argparse.SUPPRESS)
-    parser.add_argument("--fastest", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--bf16", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.child:
-        train_anemoi(CASES[args.child], args)
-        return
+
     ours = subprocess.check_output([tlkit.BIN / "tl-train", "--version"], text=True).strip()
     theirs = f"anemoi-training {version('anemoi-training')} on torch {version('torch')}"
     print(f"{theirs}; {ours}; {args.threads} threads")
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
+        rates = measure_rates(Path(scratch), args)
         for name in args.cases:
             folder = (args.keep or Path(scratch)).resolve() / name
             folder.mkdir(parents=True, exist_ok=True)
-            results[name] = compare(name, folder, args)
+            results[name] = compare(name, folder, rates, args)
     print(json.dumps(results))
 
 

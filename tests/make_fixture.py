@@ -187,12 +187,6 @@ def odd():
     train("odd", peer.trainer(SETTINGS, ["lsm", "insolation"]), ["regional.zarr", "global.zarr"])
 
 
-def octahedral(name):
-    """Anemoi would download the grid."""
-    grid = synthetic.octahedral(int(name[1:]))
-    return {"latitudes": grid.latitudes, "longitudes": grid.longitudes}
-
-
 def fuse(folder):
     """The same weights under the names of anemoi-models 0.5, which has one matrix for q, k and v."""
     checkpoint = torch.load(folder / "last.ckpt", weights_only=False)
@@ -223,7 +217,7 @@ def aifs():
             )
             data[d, names.index(name), 0] = field.to_numpy()
     dataset["data"][:] = data
-    from_reduced_gaussian.grids = octahedral
+    from_reduced_gaussian.grids = peer.octahedral
     choices = ["model=transformer", "graph=encoder_decoder_only"]
     fuse(train("aifs", peer.trainer(AIFS, FORCINGS, choices), ["global.zarr"]))
 
@@ -235,7 +229,7 @@ def ens():
     for name, shape in [("down", sizes[::-1]), ("up", sizes)]:
         matrix = scipy.sparse.random(*shape, density=0.05, format="csr", rng=1)
         scipy.sparse.save_npz(f"{name}.npz", matrix / (0.025 * shape[1]))
-    from_reduced_gaussian.grids = octahedral
+    from_reduced_gaussian.grids = peer.octahedral
     settings = {
         key: value for key, value in AIFS.items() if "bounding" not in key and "processors" not in key
     }
@@ -322,7 +316,7 @@ def gated():
 
 
 def silu():
-    from_reduced_gaussian.grids = octahedral
+    from_reduced_gaussian.grids = peer.octahedral
     settings = {
         "config_validation": False,
         "graph.nodes.hidden.node_builder.grid": "o4",
