@@ -60,6 +60,9 @@ def model_of(case: Case) -> dict[str, Any]:
         mesh = {"grid": f"o{case.octahedral // 2}"}
         keys["model.processor.window_size"] = case.window
         keys["model.processor.attention_implementation"] = "scaled_dot_product_attention"
+        # The transformer's preset lacks two keys that Anemoi's own schema demands.
+        keys["model.latent_aggregator"] = {"_target_": "anemoi.models.layers.aggregator.SumAggregator"}
+        keys["model.decoders.0.mapper.num_channels"] = case.channels
     elif case.limited:
         mesh = {"resolution": case.levels[1]}
     else:
@@ -89,7 +92,8 @@ def speed_of(settings: Settings, device: str) -> dict[str, Any]:
     if settings.bf16 or device == "cuda":
         keys["training.precision"] = "bf16-mixed"
     if settings.fused_optimiser:
-        keys["training.optimization.optimizer.fused"] = True
+        # In mixed precision, Lightning refuses to clip the gradients of a fused optimiser.
+        keys |= {"training.optimization.optimizer.fused": True, "training.gradient_clip.val": 0}
     if settings.compiles_blocks:
         kinds = ["GraphTransformerMapper", "GraphTransformerProcessor", "TransformerProcessor"]
         kinds += ["GraphConvMapper", "GraphConvProcessor"]
@@ -113,11 +117,11 @@ class Timer(pl.Callback):  # type: ignore[misc]
             torch.cuda.synchronize()
         self.ends[what].append(time.perf_counter())
 
-    def on_train_start(self, _: Any, task: Any) -> None:
+    def on_train_batch_start(self, _: Any, task: Any, *__: Any) -> None:
         def keep_inputs(_: Any, *inputs: Any) -> None:
             self.inputs = inputs
 
-        self.hook = task.model.model.register_forward_pre_hook(keep_inputs, with_kwargs=True)
+        self.hook = task.model.register_forward_pre_hook(keep_inputs, with_kwargs=True)
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.note("training")
@@ -127,7 +131,7 @@ class Timer(pl.Callback):  # type: ignore[misc]
         positional, named = self.inputs
         for _ in self.ends["training"]:
             with torch.no_grad(), trainer.precision_plugin.forward_context():
-                task.model.model(*positional, **named)
+                task.model(*positional, **named)
             self.note("forecast")
 
 
