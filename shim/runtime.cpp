@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <omp.h>
 #include <torch/version.h>
 
 const char *ts_version()
@@ -11,11 +12,19 @@ const char *ts_version()
     return TORCH_VERSION;
 }
 
-bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *, int64_t, int64_t), void *payload)
+// at::set_num_threads would also reset MKL and oneDNN's cache.
+bool ts_on_threads(int team, int count, void (*body)(void *, int), void *payload)
 {
-    return shim::guard([&] {
-        at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) { body(payload, begin, end); });
+    int before = ts_threads();
+    omp_set_num_threads(team);
+    bool succeeded = shim::guard([&] {
+        at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+            for (int64_t number = begin; number < end; number++)
+                body(payload, int(number));
+        });
     });
+    omp_set_num_threads(before);
+    return succeeded;
 }
 
 bool ts_set_threads(int count)

@@ -88,9 +88,8 @@ bool ts_backward(const ts_tensor *scalar);
 /* Adds to no leaf's gradient, and keeps what backward needs. */
 bool ts_differentiate(const ts_tensor *scalar, const ts_tensor *input, ts_tensor **out);
 
-/* Calls body on disjoint parts of [0, count), on libtorch's threads. */
-bool ts_parallel_for(int64_t count, int64_t grain, void (*body)(void *payload, int64_t begin, int64_t end),
-                     void *payload);
+/* Calls body for each number below `count`, on a team of so many of libtorch's threads. */
+bool ts_on_threads(int team, int count, void (*body)(void *payload, int number), void *payload);
 bool ts_set_threads(int count);
 int ts_threads(void);
 

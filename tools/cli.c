@@ -28,6 +28,15 @@ static void use_bundled_data(tl_ctx *ctx)
     }
 }
 
+/* An idle thread of LLVM's OpenMP would spin for 200 ms, on a core that another thread or process may need.
+ */
+static void shorten_spinning(void)
+{
+    void (*configure)(const char *) = (void (*)(const char *))dlsym(RTLD_DEFAULT, "kmp_set_defaults");
+    if (configure && !getenv("KMP_BLOCKTIME") && !getenv("OMP_WAIT_POLICY"))
+        configure("KMP_BLOCKTIME=500us");
+}
+
 static void print_json(const json_t *result)
 {
     json_dumpf(result, stdout, JSON_REAL_PRECISION(15));
@@ -114,6 +123,7 @@ int tl_main(const tl_command *command, int argc, char **argv)
     tl_temporary_catch_signals();
     tl_ctx context = {.log = stderr}, *ctx = &context;
     use_bundled_data(ctx);
+    shorten_spinning();
 
     const char *values[TL_ALL_OPTIONS] = {0};
     tl_arguments arguments = tl_parse_arguments(ctx, command, argc, argv, values);

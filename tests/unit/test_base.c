@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/team.h"
+#include "base/threads.h"
 #include "formats/pickle.h"
 #include "geo/harmonics.h"
 #include "optim/schedule.h"
@@ -194,6 +196,66 @@ static void harmonics_give_back_a_field_and_its_slopes(void **state)
     }
 }
 
+/* The mean size of a team over many periods, on as many cores as it has threads, beside `busy` processes. A
+ * thread that shares its core waits half the time. */
+static double mean_team_size(tl_team *team, int threads, int busy, int periods)
+{
+    double sum = 0;
+    for (int period = 0; period < periods; period++) {
+        int size = tl_team_size(team, threads);
+        sum += size;
+        tl_team_review(team, threads, 0.05 + 0.5 * TL_MIN(size, TL_MAX(0, size + busy - threads)));
+    }
+    return sum / periods;
+}
+
+static void a_team_leaves_busy_cores_and_takes_them_back(void **state)
+{
+    (void)state;
+    static const struct {
+        int threads, busy, expected;
+    } cases[] = {{2, 0, 2}, {2, 1, 1}, {2, 9, 1}, {1, 3, 1}, {64, 1, 63}, {64, 16, 48}};
+    for (size_t i = 0; i < TL_COUNT(cases); i++) {
+        tl_team team = {0};
+        int threads = cases[i].threads;
+        assert_true(fabs(mean_team_size(&team, threads, cases[i].busy, 2000) / cases[i].expected - 1) < 0.02);
+        mean_team_size(&team, threads, 0, 130);
+        assert_true(mean_team_size(&team, threads, 0, 10) == threads);
+    }
+}
+
+static void a_short_task_costs_a_team_only_a_short_rest(void **state)
+{
+    (void)state;
+    tl_team team = {0};
+    for (int task = 0; task < 5; task++) {
+        mean_team_size(&team, 2, 1, 1);
+        assert_true(mean_team_size(&team, 2, 0, 20) >= 1.9);
+    }
+}
+
+static void count_visits(void *payload, int64_t begin, int64_t end)
+{
+    for (int64_t i = begin; i < end; i++)
+        ((int *)payload)[i]++;
+}
+
+static void loops_visit_everything_once_on_more_threads_than_cores(void **state)
+{
+    (void)state;
+    enum { ITEMS = 100003, LOOPS = 500, THREADS = 12 };
+    int before = ts_threads(), *visits = TL_NEW(ctx, int, ITEMS);
+    ts_set_threads(THREADS);
+    for (int loop = 0; loop < LOOPS; loop++)
+        tl_parallel_for(ctx, ITEMS, 1 + loop, count_visits, visits);
+    int after = ts_threads();
+    ts_set_threads(before);
+
+    assert_int_equal(after, THREADS);
+    for (int i = 0; i < ITEMS; i++)
+        assert_int_equal(visits[i], LOOPS);
+}
+
 /* tests/commands/test_ci.py runs this with and without the data. */
 static void the_reference_data_is_found(void **state)
 {
@@ -215,6 +277,9 @@ int main(void)
         TEST(secrets_are_taken_out_of_addresses),
         TEST(the_rate_follows_anemois_schedule),
         TEST(harmonics_give_back_a_field_and_its_slopes),
+        TEST(a_team_leaves_busy_cores_and_takes_them_back),
+        TEST(a_short_task_costs_a_team_only_a_short_rest),
+        TEST(loops_visit_everything_once_on_more_threads_than_cores),
         TEST(the_reference_data_is_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
