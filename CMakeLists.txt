@@ -84,6 +84,15 @@ foreach(library tlcuda tlmpi tlnccl)
 endforeach()
 include(packaging/install.cmake)
 
+# For `make bench-products` alone. libtorch's conda package brings oneDNN along.
+find_library(dnnl_LIBRARY dnnl)
+find_path(dnnl_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+if(TL_TESTS AND dnnl_LIBRARY AND dnnl_INCLUDE_DIR)
+  add_executable(bench_products EXCLUDE_FROM_ALL bench/products.c)
+  target_include_directories(bench_products SYSTEM PRIVATE ${dnnl_INCLUDE_DIR})
+  target_link_libraries(bench_products PRIVATE tlkit ${dnnl_LIBRARY})
+endif()
+
 if(TL_TESTS)
   enable_testing()
   add_subdirectory(tests)

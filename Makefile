@@ -29,7 +29,7 @@ PEER_BENCHES = bench-step bench-commands bench-graph bench-dataset bench-definit
 BENCHES = bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
   bench-nbody bench-nowcast-transfer
 
-.PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bundle clean
+.PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bench-products bundle clean
 
 all: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands
@@ -97,7 +97,7 @@ demo: all
 	@echo "These scores are of a simulated planet, not of real weather."
 	build/bin/tl-verify build/demo/base/* build/demo/region/* --names base,fine-tuned --every 12h --output build/demo
 
-everything test lint bundle: CMAKE_FLAGS += -DTL_TESTS=ON
+everything test lint bundle bench-products: CMAKE_FLAGS += -DTL_TESTS=ON
 everything: configure
 	"$(TOOLS)cmake" --build build -j $(JOBS)
 	@build/bin/tl-train --version
@@ -143,6 +143,10 @@ bench-commands: build/pysteps/.ready build/scores/.ready
 
 bench-nowcast: all build/pysteps/.ready
 	@build/pysteps/bin/python bench/nowcast.py $(BENCH_FLAGS)
+
+bench-products: configure
+	"$(TOOLS)cmake" --build build -j $(JOBS) --target bench_products
+	@build/bench_products $(BENCH_FLAGS)
 
 bundle: configure .test/.ready
 	"$(TOOLS)cmake" --build build -j $(JOBS) --target tlkit_commands tlkit_test_kernels tlkit_test_parity tlkit_test_prediff

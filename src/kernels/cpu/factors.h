@@ -24,6 +24,20 @@ TL_INLINE typed_row row_at(tl_matrix m, int64_t row)
     return PER_WORD > 1 ? typed_row_of(m, row) : (typed_row){.data = row_of(m, row)};
 }
 
+/* Like tl_part_of and tl_rows. A kernel never sees a matrix without data, unless that is missing. */
+TL_INLINE tl_matrix part_of(tl_matrix m, int64_t row, int64_t rows, int64_t column, int64_t columns)
+{
+    if (!tl_has(m))
+        return m;
+    return (tl_matrix){(char *)row_at(m, row).data + column * tl_type_size(m.type), rows, columns, m.stride,
+                       m.type};
+}
+
+TL_INLINE tl_matrix rows_of(tl_matrix m, int64_t first, int64_t count)
+{
+    return part_of(m, first, count, 0, m.columns);
+}
+
 static __attribute__((noinline)) vec load_end(typed_row row, int64_t column, int64_t count)
 {
     vec padded = {0};
@@ -107,7 +121,7 @@ static void pack_rows_transposed(float *to, int64_t stride, tl_matrix from)
     enum { WIDTH = TILE + LANES };
     _Alignas(TL_CACHE_LINE) float words[LANES][WIDTH];
     for (int64_t first = 0; first < from.columns; first += WIDTH) {
-        tl_matrix part = tl_columns(from, first, TL_MIN(WIDTH, from.columns - first));
+        tl_matrix part = part_of(from, 0, from.rows, first, TL_MIN(WIDTH, from.columns - first));
         for (int64_t r = 0; r < part.rows; r += SPAN) {
             for (int64_t i = 0; i < LANES; i++)
                 pack_across(words[i], part, r + i * PER_WORD, 0, part.columns);

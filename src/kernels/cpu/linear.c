@@ -21,7 +21,7 @@ static void pack(void *payload, int64_t begin, int64_t end)
 {
     const tl_pack_job *job = payload;
     for (int64_t first = begin * TL_PACKED_ROWS; first < end * TL_PACKED_ROWS; first += TL_PACKED_ROWS) {
-        tl_matrix rows = tl_rows(job->weight, first, TL_MIN(TL_PACKED_ROWS, job->weight.rows - first));
+        tl_matrix rows = rows_of(job->weight, first, TL_MIN(TL_PACKED_ROWS, job->weight.rows - first));
         if (job->transposed)
             pack_panels_transposed(job->panels, first, rows);
         else
@@ -38,55 +38,66 @@ typedef struct {
     tl_matrix d_input;         /* the gradient of a norm's result */
     tl_matrix transposed;      /* the gradient, as the left factor of the weights' gradient */
     tl_matrix activated;       /* in a small layer, the right factor of that */
-    float *start;
-    int64_t size;
 } tiles;
 
 /* Rows are an odd number of cache lines long, so that a column is spread over the cache. */
-static tl_matrix carve(tiles *t, int64_t rows, int64_t columns)
+static tl_matrix shape_of(int64_t rows, int64_t columns)
 {
     int64_t line = TL_CACHE_LINE / sizeof(float);
-    tl_matrix m = {t->start ? t->start + t->size : NULL, rows, columns, tl_round_up(columns, line) | line,
-                   TS_FLOAT32};
-    t->size += rows * m.stride;
-    return m;
+    return (tl_matrix){
+        .rows = rows, .columns = columns, .stride = tl_round_up(columns, line) | line, .type = TS_FLOAT32};
 }
 
-static tiles lay_out(const tl_linear_job *job, float *start)
+static tiles shapes_for(const tl_linear_job *job)
 {
     bool backward = tl_has(job->gradient), normed = job->normed;
     tiles t = {0};
-    t.start = start;
-    t.partial = carve(&t, 1, (int64_t)TILE * GROUP);
-    t.input = carve(&t, TILE, words_of(job->in));
+    t.partial = shape_of(1, (int64_t)TILE * GROUP);
+    t.input = shape_of(TILE, words_of(job->in));
     if (normed)
-        t.row = carve(&t, 1, job->in);
+        t.row = shape_of(1, job->in);
     if (!backward)
         return t;
 
-    t.gradient = carve(&t, TILE, words_of(job->out));
+    t.gradient = shape_of(TILE, words_of(job->out));
     if (normed || job->gelu)
-        t.kept = carve(&t, TILE, normed ? job->in : words_of(job->in));
+        t.kept = shape_of(TILE, normed ? job->in : words_of(job->in));
     if (normed)
-        t.d_input = carve(&t, TILE, job->in);
+        t.d_input = shape_of(TILE, job->in);
     if (tl_has(job->activated))
-        t.transposed = carve(&t, TILE, words_of(TL_MIN(ROWS_AT_ONCE, job->x.rows)));
+        t.transposed = shape_of(TILE, words_of(TL_MIN(ROWS_AT_ONCE, job->x.rows)));
     if (tl_has(job->d_partial)) {
         tl_matrix shape = packed_shape(TILE, job->in);
-        t.transposed = carve(&t, tl_round_up(job->out, LANES) + STRIP, words_of(TILE));
-        t.activated = carve(&t, shape.rows, shape.columns);
+        t.transposed = shape_of(tl_round_up(job->out, LANES) + STRIP, words_of(TILE));
+        t.activated = shape_of(shape.rows, shape.columns);
     }
     return t;
 }
 
+#define PARTS_OF(t)                                                                                          \
+    {&(t).partial, &(t).input,   &(t).gradient,   &(t).row,                                                  \
+     &(t).kept,    &(t).d_input, &(t).transposed, &(t).activated}
+
 static int64_t scratch_size(const tl_linear_job *job)
 {
-    return lay_out(job, NULL).size;
+    tiles t = shapes_for(job);
+    const tl_matrix *parts[] = PARTS_OF(t);
+    int64_t size = 0;
+    for (size_t i = 0; i < TL_COUNT(parts); i++)
+        size += parts[i]->rows * parts[i]->stride;
+    return size;
 }
 
 static tiles own_tiles(const tl_linear_job *job)
 {
-    return lay_out(job, row_of(job->scratch, tl_thread_index()));
+    tiles t = shapes_for(job);
+    tl_matrix *parts[] = PARTS_OF(t);
+    float *next = row_of(job->scratch, tl_thread_index());
+    for (size_t i = 0; i < TL_COUNT(parts); i++) {
+        parts[i]->data = next;
+        next += parts[i]->rows * parts[i]->stride;
+    }
+    return t;
 }
 
 /* The numbers that the rows of a left factor hold. */
@@ -109,13 +120,13 @@ static share share_of(int64_t count, int64_t part, int64_t parts, int64_t unit)
 
 static tl_matrix rows_in(tl_matrix m, share rows)
 {
-    return tl_rows(m, rows.first, rows.count);
+    return rows_of(m, rows.first, rows.count);
 }
 
 static tl_matrix tile_after(tl_matrix m, share rows)
 {
     int64_t first = rows.first + rows.count;
-    return first < m.rows ? tl_rows(m, first, TL_MIN(TILE, m.rows - first)) : TL_NO_MATRIX;
+    return first < m.rows ? rows_of(m, first, TL_MIN(TILE, m.rows - first)) : TL_NO_MATRIX;
 }
 
 /* Writes the product's input for row r of x to row i of the tile, and what backward needs to t->kept, if
@@ -232,7 +243,7 @@ static void backward_tile(const tl_linear_job *job, const tiles *t, share rows, 
                  .partial = t->partial.data,
                  .ahead = {tile_after(job->gradient, rows), tile_after(job->x, rows)}};
     if (job->normed) {
-        p.out = tl_rows(t->d_input, 0, rows.count);
+        p.out = rows_of(t->d_input, 0, rows.count);
     } else {
         p.factors = job->gelu ? numbers_in(t->kept, rows.count, job->in) : TL_NO_MATRIX;
         p.addend = rows_in(job->residual, rows);
@@ -250,7 +261,7 @@ static void backward(void *payload, int64_t begin, int64_t end)
     for (int64_t block = begin; block < end; block++) {
         share rows = share_of(job.x.rows, block, job.blocks, STRIP);
         float *d_vectors = row_of(job.d_vectors, block);
-        tl_matrix d_weight = tl_rows(job.d_partial, block * job.out, job.out);
+        tl_matrix d_weight = rows_of(job.d_partial, block * job.out, job.out);
         memset(d_vectors, 0, (size_t)job.d_vectors.columns * sizeof(float));
         if (tl_has(d_weight) && rows.count == 0)
             memset(d_weight.data, 0, (size_t)(job.out * d_weight.stride) * sizeof(float));
@@ -270,7 +281,7 @@ static tl_matrix gradient_of_turn(const tl_linear_job *job, int64_t turn, int64_
         return TL_NO_MATRIX;
     share outputs = share_of(job->out, block, job->blocks, STRIP),
           rows = share_of(job->x.rows, turn % turns, turns, SPAN);
-    return tl_part_of(job->gradient, rows.first, rows.count, outputs.first, outputs.count);
+    return part_of(job->gradient, rows.first, rows.count, outputs.first, outputs.count);
 }
 
 static void weights(void *payload, int64_t begin, int64_t end)
@@ -283,12 +294,12 @@ static void weights(void *payload, int64_t begin, int64_t end)
         share outputs = share_of(job->out, item / job->parts, job->blocks, STRIP),
               inputs = share_of(job->in, item % job->parts, job->parts, PANEL),
               rows = share_of(job->x.rows, turn % turns, turns, SPAN);
-        tl_matrix own = tl_part_of(job->d_weight, outputs.first, outputs.count, inputs.first, inputs.count);
+        tl_matrix own = part_of(job->d_weight, outputs.first, outputs.count, inputs.first, inputs.count);
 
         pack_rows_transposed(t.transposed.data, t.transposed.stride, gradient_of_turn(job, turn, turns));
         multiply(&(product){
             .a = t.transposed,
-            .b = tl_part_of(job->activated, inputs.first / PANEL, 1, rows.first / PER_WORD * PANEL, 1),
+            .b = part_of(job->activated, inputs.first / PANEL, 1, rows.first / PER_WORD * PANEL, 1),
             .depth = words_of(rows.count),
             .addend = own,
             .out = own,

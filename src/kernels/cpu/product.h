@@ -26,6 +26,7 @@ typedef struct {
     const char *at, *end; /* of the row at hand, or of several that follow each other */
 } fetcher;
 
+/* Spreads the product's `ahead` over so many strips. */
 static fetcher fetcher_for(const product *p, int64_t strips)
 {
     fetcher f = {0};
@@ -46,7 +47,7 @@ static bool next_row(fetcher *f)
         if (m->rows > 0) {
             f->at = m->data;
             f->end = f->at + m->columns * tl_type_size(m->type);
-            *m = tl_rows(*m, 1, m->rows - 1);
+            *m = rows_of(*m, 1, m->rows - 1);
             return true;
         }
     }
@@ -217,7 +218,7 @@ static __attribute__((noinline)) void multiply(const product *given)
     const product p = *given; /* a copy cannot alias the result */
     if (p.out.rows == 0 || p.out.columns == 0)
         return;
-    int64_t strips = tl_divide_up(p.out.rows, STRIP), runs = tl_divide_up(p.depth, DEPTH);
+    int64_t strips = tl_divide_up(p.out.rows, STRIP), runs = TL_MAX(tl_divide_up(p.depth, DEPTH), 1);
     int64_t longest = tl_round_up(tl_divide_up(p.depth, runs), STEP),
             pace = (int64_t)sizeof(float) * STEP * PANEL / strips;
     fetcher ahead = fetcher_for(&p, strips * runs * tl_divide_up(p.out.columns, PANEL));
