@@ -24,6 +24,7 @@ typedef struct {
     int64_t heads;
     int64_t reach; /* node i attends to the nodes j with |i - j| <= reach */
     int64_t first; /* the row of k and v that the first row of q and out belongs to */
+    int64_t runs;  /* of queries, that flash attention's backward takes as a batch; with 0, it chooses */
 } tl_window;
 
 /* Takes scratch. If `backward`, tl_attention_finish must follow the last tile. */

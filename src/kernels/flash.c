@@ -10,6 +10,8 @@ enum { WIDEST_HEAD = 256 };
 enum { BLOCK = 128 };
 /* More than any GPU has so far. The deterministic backward takes memory for each. */
 enum { MOST_MULTIPROCESSORS = 192 };
+/* Heads times runs. So many fill 97% of two waves on an H100, and 79% of three on an A100. */
+enum { HEADS_OF_A_BATCH = 256 };
 
 /* The keys that a tile reaches, and its window as the operators want it. */
 typedef struct {
@@ -37,11 +39,19 @@ static span span_of(tl_window window, tl_operands x)
         .first = first, .count = end + after - first, .left = reach + after, .right = reach - after};
 }
 
-static ts_arg by_head(const tl_workspace *w, tl_window window, tl_matrix m)
+/* The rows as a batch of runs, which start every `step` rows and may overlap. */
+static ts_arg in_runs(const tl_workspace *w, tl_window window, tl_matrix m, int64_t step)
 {
     tl_ctx *ctx = w->ctx;
-    return TL_T(
-        TL_OP("view", TL_T(tl_view(w, m)), TL_INTS(1, m.rows, window.heads, m.columns / window.heads)));
+    int64_t width = m.columns / window.heads, length = m.rows - (window.runs - 1) * step;
+    return TL_T(TL_OP("as_strided", TL_T(tl_view(w, m)), TL_INTS(window.runs, length, window.heads, width),
+                      TL_INTS((window.runs > 1 ? step : length) * m.stride, m.stride, width, 1)));
+}
+
+static ts_arg by_head(const tl_workspace *w, tl_window window, tl_matrix m)
+{
+    window.runs = 1;
+    return in_runs(w, window, m, 0);
 }
 
 /* A result of the operators, for our kernels. Those are queued before its memory can be used again. In a
@@ -92,46 +102,71 @@ tl_matrix tl_flash_forward(tl_workspace *w, tl_window window, tl_operands x, boo
 }
 
 /* Before its products, the operator makes the result and its gradient contiguous and multiplies them. It sums
- * dq in float32, with padded heads, and rounds it afterwards. */
+ * dq in float32, with padded heads, and rounds it afterwards. `keys` are those of one run. Nothing hides the
+ * time in which a block of threads fetches and stores keys that another run has too. */
 static void account_backward(tl_workspace *w, tl_window window, span keys, tl_matrix q)
 {
-    int64_t width = q.columns / window.heads,
-            sums = 4 * tl_round_up(q.rows, BLOCK) * window.heads * tl_round_up(width, width <= 128 ? 32 : 64),
-            copies = w->unordered ? 1 : tl_divide_up(MOST_MULTIPROCESSORS, window.heads);
-    double of_queries = tl_bytes_of(q), of_keys = 2 * (double)(keys.count * q.columns);
+    int64_t width = q.columns / window.heads, heads = window.runs * window.heads, step = q.rows / window.runs,
+            sums = 4 * tl_round_up(step, BLOCK) * heads * tl_round_up(width, width <= 128 ? 32 : 64),
+            copies = w->unordered ? 1 : tl_divide_up(MOST_MULTIPROCESSORS, heads);
+    double of_queries = tl_bytes_of(q), of_keys = 2 * (double)(window.runs * keys.count * q.columns),
+           of_overlaps = 2 * (double)((window.runs - 1) * (keys.count - step) * q.columns);
     w->library = TL_MAX(w->library, (int64_t)(4 * of_queries + 2 * of_keys) + copies * sums);
-    tl_charge(w, (tl_cost){TL_COST_WINDOW, .bytes = 7 * of_queries + 2 * (double)sums, .more_launches = 3});
-    tl_charge(w, (tl_cost){TL_COST_WINDOW, .bytes = 2 * of_queries + 4 * of_keys + 2 * (double)sums,
+    tl_charge(w, (tl_cost){TL_COST_WINDOW, .bytes = 7 * of_queries + 2 * (double)sums + 4 * of_overlaps,
+                           .more_launches = 3});
+    tl_charge(w, (tl_cost){TL_COST_WINDOW,
+                           .bytes = 2 * of_queries + 4 * (of_keys - of_overlaps) + 2 * (double)sums,
                            .operations = operations_of(keys, q, 5), .product = TL_FLASH_PRODUCT,
-                           .ordered_heads = w->unordered ? 0 : window.heads,
+                           .ordered_heads = w->unordered ? 0 : heads,
                            .ordered_blocks = tl_divide_up(keys.count, BLOCK), .ordered_bytes = (double)sums});
 }
 
+/* From [head, query] to a contiguous [run, head, query]. Undefined in a trial. */
+static tl_tensor sums_in_runs(tl_workspace *w, tl_matrix log_sums, int64_t runs)
+{
+    tl_ctx *ctx = w->ctx;
+    if (runs > 1 || log_sums.stride != log_sums.columns)
+        tl_charge(w, (tl_cost){TL_COST_COPIES, .bytes = 2 * tl_bytes_of(log_sums)});
+    if (!tl_live(w))
+        return (tl_tensor){0};
+
+    int64_t step = log_sums.columns / runs;
+    return TL_OP("contiguous",
+                 TL_T(TL_OP("as_strided", TL_T(tl_view(w, log_sums)), TL_INTS(runs, log_sums.rows, step),
+                            TL_INTS(step, log_sums.stride, 1))));
+}
+
+/* One call. If there are several runs, the windows of all queries must lie within the keys. */
 static void backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
 {
     tl_ctx *ctx = w->ctx;
-    span keys = span_of(window, x);
+    int64_t step = x.q.rows / window.runs;
+    span all = span_of(window, x), keys = all;
+    keys.count -= x.q.rows - step;
     account_backward(w, window, keys, x.q);
+
     tl_scope scope = tl_scope_open(ctx);
-    tl_tensor results[3] = {0};
+    tl_tensor results[3] = {0}, by_query = sums_in_runs(w, log_sums, window.runs);
     if (tl_live(w)) {
-        tl_tensor by_query = tl_reshape(ctx, tl_view(w, log_sums), TL_SHAPE(1, window.heads, x.q.rows));
         bool before = ts_deterministic(!w->unordered);
         /* Undefined are the cumulative lengths, and the state of a generator that only dropout reads. */
         tl_call(ctx, "_flash_attention_backward",
-                TL_ARGS(by_head(w, window, d.out), by_head(w, window, x.q),
-                        by_head(w, window, tl_rows(x.k, keys.first, keys.count)),
-                        by_head(w, window, tl_rows(x.v, keys.first, keys.count)), by_head(w, window, x.out),
-                        TL_T(by_query), TL_UNDEFINED, TL_UNDEFINED, TL_I(x.q.rows), TL_I(keys.count), TL_R(0),
-                        TL_B(false), TL_UNDEFINED, TL_UNDEFINED, TL_NONE, TL_I(keys.left), TL_I(keys.right)),
+                TL_ARGS(in_runs(w, window, d.out, step), in_runs(w, window, x.q, step),
+                        in_runs(w, window, tl_rows(x.k, all.first, all.count), step),
+                        in_runs(w, window, tl_rows(x.v, all.first, all.count), step),
+                        in_runs(w, window, x.out, step), TL_T(by_query), TL_UNDEFINED, TL_UNDEFINED,
+                        TL_I(step), TL_I(keys.count), TL_R(0), TL_B(false), TL_UNDEFINED, TL_UNDEFINED,
+                        TL_NONE, TL_I(keys.left), TL_I(keys.right)),
                 results, TL_COUNT(results));
         ts_deterministic(before);
     }
+
     tl_assign(w, d.q, result_of(w, results[0], x.q.rows, x.q.columns, TS_BFLOAT16));
-    tl_accumulate(w, tl_rows(d.k, keys.first, keys.count),
-                  result_of(w, results[1], keys.count, x.q.columns, TS_BFLOAT16));
-    tl_accumulate(w, tl_rows(d.v, keys.first, keys.count),
-                  result_of(w, results[2], keys.count, x.q.columns, TS_BFLOAT16));
+    const tl_matrix of_keys[] = {d.k, d.v};
+    for (size_t i = 0; i < TL_COUNT(of_keys); i++)
+        tl_accumulate_pieces(w, tl_rows(of_keys[i], all.first, all.count),
+                             result_of(w, results[1 + i], window.runs * keys.count, x.q.columns, TS_BFLOAT16),
+                             window.runs);
     tl_scope_close(ctx, scope);
 }
 
@@ -152,13 +187,57 @@ static tl_operands some_columns(tl_operands x, int64_t first, int64_t count)
                          tl_columns(x.v, first, count), tl_columns(x.out, first, count)};
 }
 
+static tl_operands some_queries(tl_operands x, int64_t first, int64_t count)
+{
+    return (tl_operands){tl_rows(x.q, first, count), x.k, x.v, tl_rows(x.out, first, count)};
+}
+
+/* Consecutive queries of a tile, in so many equal runs. */
+typedef struct {
+    int64_t first, count, runs;
+} stretch;
+
+static void stretch_backward(tl_workspace *w, tl_window window, stretch s, tl_operands x, tl_matrix log_sums,
+                             tl_operands d)
+{
+    x = some_queries(x, s.first, s.count);
+    d = some_queries(d, s.first, s.count);
+    int64_t width = x.q.columns / window.heads;
+    tl_window some = {.reach = window.reach, .first = window.first + s.first, .runs = s.runs};
+    for (int64_t head = 0; s.count > 0 && head < window.heads; head += some.heads) {
+        some.heads = s.runs > 1 ? window.heads : heads_at_once(w, window.heads - head);
+        backward(w, some, some_columns(x, head * width, some.heads * width),
+                 tl_part_of(log_sums, head, some.heads, s.first, s.count),
+                 some_columns(d, head * width, some.heads * width));
+    }
+}
+
+/* The deterministic backward zeroes and sums a copy of dq for each block of threads that a head has. A batch
+ * with more heads than there are multiprocessors needs only one. So the queries whose windows are whole are
+ * cut into runs, unless those would be so short that their overlapping keys cost more than the copies. */
+static stretch choose_batch(const tl_workspace *w, tl_window window, tl_operands x)
+{
+    int64_t first = TL_MAX(window.reach - window.first, 0),
+            end = TL_MIN(x.q.rows, x.k.rows - window.reach - window.first),
+            runs = window.runs > 0 ? window.runs : HEADS_OF_A_BATCH / window.heads;
+    if (w->unordered || runs < 2 || end - first < runs)
+        return (stretch){0};
+
+    int64_t step = (end - first) / runs;
+    if (window.runs == 0) {
+        step -= step % BLOCK;
+        if (step == 0 || 3 * step < 2 * window.reach)
+            return (stretch){0};
+    }
+    /* What is left over joins the queries at an end of the mesh, if the tile has any. */
+    return (stretch){.first = first > 0 ? end - runs * step : 0, .count = runs * step, .runs = runs};
+}
+
 void tl_flash_backward(tl_workspace *w, tl_window window, tl_operands x, tl_matrix log_sums, tl_operands d)
 {
-    int64_t width = x.q.columns / window.heads;
-    tl_window some = window;
-    for (int64_t head = 0; head < window.heads; head += some.heads) {
-        some.heads = heads_at_once(w, window.heads - head);
-        backward(w, some, some_columns(x, head * width, some.heads * width),
-                 tl_rows(log_sums, head, some.heads), some_columns(d, head * width, some.heads * width));
-    }
+    stretch batch = choose_batch(w, window, x);
+    int64_t end = batch.first + batch.count;
+    const stretch all[] = {{0, batch.first, .runs = 1}, batch, {end, x.q.rows - end, .runs = 1}};
+    for (size_t i = 0; i < TL_COUNT(all); i++)
+        stretch_backward(w, window, all[i], x, log_sums, d);
 }

@@ -22,6 +22,13 @@ typedef struct {
     const int32_t *a_rows, *a_columns;
 } tl_combine_job;
 
+/* `a` has pieces of `length` rows, which are added to out at every `step` rows. An item is a row of out. */
+typedef struct {
+    int group;
+    int64_t length, step;
+    tl_matrix out, a;
+} tl_overlaps_job;
+
 /* A conditional layer norm of whole rows. A row's weight is 1 + the norm's + its noise times the first half
  * of the table, and its bias the norm's + its noise times the second half. Without noise, the norm is
  * ordinary. */
@@ -307,7 +314,7 @@ tl_kernel tl_window_forward_bf16, tl_window_backward_bf16;
 #define TL_COMMON_KERNELS(X) \
     X(combine) X(activate) X(activate_backward) X(gelu) X(gelu_backward) X(column_sums) X(bound) \
     X(bound_backward) X(loss) X(adamw) X(crps) X(noise) X(sparse) X(add_ends) X(sum_edges) \
-    X(rescale) X(rescale_backward)
+    X(rescale) X(rescale_backward) X(add_overlaps)
 // clang-format on
 /* The CPU has its own (cpu/). */
 #define TL_ATTENTION_KERNELS(X) X(attention_forward) X(attention_targets) X(attention_sources)

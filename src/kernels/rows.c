@@ -6,7 +6,9 @@
 typedef struct {
     double of_thread, of_run;
 } effort;
-static const effort COMBINE = {.of_thread = 65, .of_run = 115};
+static const effort COMBINE = {.of_thread = 65, .of_run = 115}, OVERLAPS = {.of_thread = 90, .of_run = 85};
+/* Further instructions of a run for each piece that overlaps it. */
+enum { PIECE = 67 };
 
 typedef struct {
     effort forward, backward;
@@ -58,6 +60,22 @@ void tl_clear(tl_workspace *w, tl_matrix out)
 void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a)
 {
     tl_combine(w, (tl_combine_job){.out = out, .a = a, .b = out});
+}
+
+void tl_accumulate_pieces(tl_workspace *w, tl_matrix out, tl_matrix a, int64_t pieces)
+{
+    if (pieces == 1) {
+        tl_accumulate(w, out, a);
+        return;
+    }
+
+    tl_overlaps_job job = {.group = tl_group_for(out.columns), .length = a.rows / pieces, .out = out, .a = a};
+    job.step = (out.rows - job.length) / (pieces - 1);
+    tl_charge(w, (tl_cost){TL_COST_COPIES, 2 * tl_bytes_of(out) + tl_bytes_of(a),
+                           .instructions = tl_row_instructions(out.rows, out.columns, OVERLAPS.of_thread,
+                                                               OVERLAPS.of_run) +
+                                           tl_row_instructions(a.rows, a.columns, 0, PIECE)});
+    tl_launch(w, w->on.kernels->add_overlaps, &job, out.rows, out.columns);
 }
 
 static void combine_transposed(tl_workspace *w, tl_matrix out, tl_matrix a, bool add)

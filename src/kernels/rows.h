@@ -54,6 +54,8 @@ void tl_combine(tl_workspace *w, tl_combine_job job);
 void tl_assign(tl_workspace *w, tl_matrix out, tl_matrix a);
 void tl_clear(tl_workspace *w, tl_matrix out);
 void tl_accumulate(tl_workspace *w, tl_matrix out, tl_matrix a);
+/* `a` has so many equal pieces. They are added to `out` at even steps, from its first row to its last. */
+void tl_accumulate_pieces(tl_workspace *w, tl_matrix out, tl_matrix a, int64_t pieces);
 void tl_assign_transposed(tl_workspace *w, tl_matrix out, tl_matrix a);
 void tl_accumulate_transposed(tl_workspace *w, tl_matrix out, tl_matrix a);
 /* out is one row. The order of the sum depends on the shape alone. */

@@ -109,6 +109,26 @@ static void check_combine(bench *b, int64_t rows, int64_t channels)
                   TL_T(TL_OP("constant_pad_nd", TL_T(added), TL_INTS(0, b->problem.out)))));
 }
 
+static void check_pieces(bench *b, int64_t rows, int64_t channels)
+{
+    enum { PIECES = 4 };
+    tl_workspace *w = &b->work;
+    tl_ctx *ctx = w->ctx;
+    int64_t step = 1 + rows / 3, beyond = (PIECES - 1) * step;
+    tl_weights a = draw(b, tl_storage(w->on), PIECES * rows, channels, 1),
+               out = draw(b, tl_storage(w->on), rows + beyond, channels, 1);
+    tl_accumulate_pieces(w, out.value, a.value, PIECES);
+    if (!tl_live(w))
+        return;
+
+    tl_tensor plain = out.tensor;
+    for (int64_t piece = 0; piece < PIECES; piece++)
+        plain = tl_add(ctx, plain,
+                       TL_OP("constant_pad_nd", TL_T(tl_narrow(ctx, a.tensor, 0, piece * rows, rows)),
+                             TL_INTS(0, 0, piece * step, beyond - piece * step)));
+    compare(b, out.value, plain);
+}
+
 /* Takes 12 turns: nothing, a norm or GELU first; with and without a residual; trained and frozen. */
 static void check_linear(bench *b, int64_t rows, int64_t in)
 {
@@ -497,7 +517,7 @@ static void check_window(bench *b, int64_t rows, int64_t channels)
     tl_weights own = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
                pairs = draw(b, tl_storage(w->on), nodes, 2 * channels, 2),
                d_own = draw(b, tl_storage(w->on), nodes, 2 * channels, 1);
-    tl_window window = {b->problem.heads, b->problem.out, 0};
+    tl_window window = {b->problem.heads, b->problem.out, .runs = b->problem.seed % 4 == 1 ? 3 : 0};
     for (; window.first < nodes; window.first += rows) {
         tl_operands x = side_by_side(own.value, pairs.value, window.first, rows);
         tl_window_backward(w, window, x, tl_window_forward(w, window, x, false),
@@ -618,7 +638,8 @@ static const struct {
                        [TL_CHECK_NORM] = {"norms of rows", check_norm},
                        [TL_CHECK_WINDOW] = {"window attention", check_window},
                        [TL_CHECK_FOLD] = {"folded layers", check_fold},
-                       [TL_CHECK_ONE_PASS] = {"norms and GELU in one pass", check_one_pass}};
+                       [TL_CHECK_ONE_PASS] = {"norms and GELU in one pass", check_one_pass},
+                       [TL_CHECK_PIECES] = {"sums of overlapping pieces", check_pieces}};
 
 double tl_selftest_error(tl_ctx *ctx, tl_placement on, tl_checked which, tl_problem problem)
 {

@@ -26,6 +26,7 @@ typedef enum {
     TL_CHECK_WINDOW,
     TL_CHECK_FOLD,
     TL_CHECK_ONE_PASS,
+    TL_CHECK_PIECES,
     TL_CHECKS
 } tl_checked;
 

@@ -141,7 +141,7 @@ static void window_backward(const tl_replay *at, tl_value node)
 static const tl_operation window_operation = {
     .forward = window_forward, .backward = window_backward, .reads_result = true};
 
-/* Whether flash attention gives each key's gradient in two terms at most, which it has rounded already. */
+/* Whether flash attention gives each key's gradient in a term or two, which it has rounded already. */
 static bool has_few_terms(const tl_window *window, tl_value q)
 {
     const tl_tiling *tiling = q->tape->last->plan.tiling;

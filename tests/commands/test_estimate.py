@@ -26,7 +26,7 @@ def h100(*words):
     return plan(*words)["estimate"]["gpus"]["H100"]
 
 
-@pytest.mark.parametrize(("model", "limit"), [(IBERIA, 1.05), ([AIFS], 0.45)], ids=["iberia", "aifs"])
+@pytest.mark.parametrize(("model", "limit"), [(IBERIA, 0.75), ([AIFS], 0.35)], ids=["iberia", "aifs"])
 def test_a_sample_of_a_published_model_is_within_its_target(model, limit):
     result = plan(*model, "train={batch: 1, memory_limit: 80GB}")
     gpus, work = result["estimate"]["gpus"], result["estimate"]["work"]

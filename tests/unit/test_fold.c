@@ -1,7 +1,11 @@
-/* A linear layer, a norm and an embedding that the tape has folded, against the three under autograd. */
+/* A linear layer, a norm and an embedding that the tape has folded, against the three under autograd,
+ * and in a whole model against the three on the tape. */
 #include "support.h"
 
 #include "kernels/reference.h"
+#include "loader/loader.h"
+#include "plan/memory.h"
+#include "rollout/gradients.h"
 #include "tape/folds.h"
 #include "tape/op.h"
 #include "tape/replay.h"
@@ -215,6 +219,81 @@ static void in_bf16_a_fold_errs_no_more_than_its_three_layers(void **state)
     }
 }
 
+enum { STEPS = 2 };
+
+/* A new model that is wide enough to fold, with room for any plan, and for not folding. */
+static tl_job *wide_job(const char *settings)
+{
+    tl_job *job =
+        open_job(TL_SCRATCH, NULL,
+                 tl_format(ctx,
+                           "global=tests/data/odd/global.zarr precision=fp32 model.channels=96 model.heads=2 "
+                           "model.layers=1 graph.mesh_level=2 train.tile=170 train.rollout=%d %s",
+                           STEPS, settings));
+    tl_optimiser *optimiser = tl_optimiser_new(ctx, job);
+    tl_estimate estimate = tl_memory_plan_new(ctx, job, optimiser, 0).fastest;
+    estimate.trial.peak.scratch += 8 << 20;
+    tl_job_allocate(ctx, job, optimiser, &estimate);
+    tl_network_initialise(ctx, job->network, 1);
+    assert_ok();
+    return job;
+}
+
+/* Those of each parameter for one sample. Leaves zeros in the network. */
+static tl_tensor *gradients_of(tl_job *job, const tl_model *model, tl_plan plan)
+{
+    tl_workspace *w = &job->work;
+    const tl_source *source = &job->domains->source;
+    int64_t time = job->domains->layout.grid->parts[TL_GLOBE].dataset->dates[source->input_times - 1];
+    tl_draws draws = {{&time, 1, STEPS}, .end = 1, .last_lead = STEPS, .again = plan.reread, .seed = 1};
+    tl_scope scope = tl_scope_open(ctx);
+    tl_provider *provider = tl_loader_provider(tl_loader_start(ctx, source, draws, w->on, plan.slots));
+    w->operations = 0;
+    tl_rollout_gradients(w, model, &plan, provider, STEPS, 1, tl_take_losses(w, model), (tl_listener){0});
+    w->used = (tl_mark){0};
+    tl_scope_close(ctx, scope);
+
+    tl_tensor *all = TL_NEW(ctx, tl_tensor, model->n_parameters);
+    for (size_t p = 0; p < model->n_parameters; p++) {
+        all[p] = TL_OP("clone", TL_T(tl_view(w, model->parameters[p].weights->gradient)));
+        tl_clear(w, model->parameters[p].weights->gradient);
+    }
+    assert_ok();
+    return all;
+}
+
+static void
+a_model_has_the_same_gradients_with_fewer_operations_and_the_same_bits_under_any_plan(void **state)
+{
+    (void)state;
+    static const char *const settings[] = {"", "ensemble.members=2 model.qk_norm=true"};
+    for (size_t i = 0; i < TL_COUNT(settings); i++) {
+        tl_job *job = wide_job(settings[i]);
+        const tl_model *model = job->domains->model;
+        const tl_tensor *lean = gradients_of(
+                            job, model, (tl_plan){.span = 1, .kept_steps = 1, .slots = 1, .reread = true}),
+                        *folded = gradients_of(job, model, job->plan);
+        double operations = job->work.operations;
+
+        /* A model that takes its graph for empty folds nothing. */
+        tl_graph empty = *model->graph;
+        tl_model unfolded = *model;
+        empty.points.count = empty.mesh.count = 0;
+        unfolded.graph = &empty;
+        const tl_tensor *apart = gradients_of(job, &unfolded, job->plan);
+        assert_true(operations < 0.95 * job->work.operations);
+
+        for (size_t p = 0; p < model->n_parameters; p++) {
+            assert_true(relative_error(lean[p], folded[p], 1e-9) == 0);
+            /* The softmax cancels the bias of the keys, so its gradient is rounding noise. */
+            double error = relative_error(folded[p], apart[p],
+                                          strstr(model->parameters[p].name, "key.bias") ? 1e-2 : 1e-9);
+            if (!(error < 5e-5))
+                fail_msg("%s is off by %g", model->parameters[p].name, error);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -222,6 +301,7 @@ int main(void)
         TEST(a_forecast_forms_no_weights_in_its_steps),
         TEST(a_few_nodes_are_not_folded),
         TEST(in_bf16_a_fold_errs_no_more_than_its_three_layers),
+        TEST(a_model_has_the_same_gradients_with_fewer_operations_and_the_same_bits_under_any_plan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

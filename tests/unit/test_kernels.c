@@ -71,8 +71,8 @@ static void the_other_kernels_equal_their_plain_versions(void **state)
     (void)state;
     static const tl_problem problems[] = {
         {0, 1, 1, 3, 1}, {4, 1100, 2, 3, 2}, {8, 33, 3, 24, 8}, {12, 5, 2, 301, 3}};
-    static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS,
-                                        TL_CHECK_ADAMW,   TL_CHECK_SPARSE,    TL_CHECK_NOISE};
+    static const tl_checked others[] = {TL_CHECK_COMBINE, TL_CHECK_HEAD_NORM, TL_CHECK_LOSS,  TL_CHECK_ADAMW,
+                                        TL_CHECK_SPARSE,  TL_CHECK_NOISE,     TL_CHECK_PIECES};
     for (size_t i = 0; i < TL_COUNT(others); i++)
         check_everywhere(others[i], problems, TL_COUNT(problems), others[i] == TL_CHECK_LOSS ? 4 : 2, false);
 }
@@ -292,7 +292,7 @@ static void window_attention_equals_masked_full_attention(void **state)
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_workspace w = some_work(test_placement());
         int64_t nodes = cases[c][0];
-        tl_window window = {cases[c][1], cases[c][2], 0};
+        tl_window window = {.heads = cases[c][1], .reach = cases[c][2]};
         tl_random random = tl_random_stream(c, 2);
         tl_matrix qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 2),
                   d_qkv = random_matrix(&w, &random, nodes, 36, TS_FLOAT32, 0);
@@ -345,7 +345,7 @@ static tl_total window_launches(ts_dtype products, int64_t width)
     tl_workspace w = {ctx, gpu_or_emulator(products), .tile_rows = 4096};
     tl_matrix own = tl_take(&w, 4096, 4 * width, products, true),
               keys = tl_take(&w, 20000, 4 * width, products, true);
-    tl_window_forward(&w, (tl_window){4, 512, 8192}, (tl_operands){own, keys, keys, own}, false);
+    tl_window_forward(&w, (tl_window){4, 512, .first = 8192}, (tl_operands){own, keys, keys, own}, false);
     return w.bill.parts[TL_COST_WINDOW];
 }
 

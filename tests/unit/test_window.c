@@ -69,7 +69,7 @@ static tl_tensor attend(tl_placement on, trial t)
 
     for (int64_t first = 0; first < NODES; first += t.tile) {
         int64_t count = TL_MIN(t.tile, NODES - first);
-        tl_window window = {HEADS, REACH, first};
+        tl_window window = {HEADS, REACH, .first = first};
         tl_operands x = {tl_rows(given[0], first, count), given[1], given[2],
                          tl_rows(parts[3], first, count)},
                     d = {tl_rows(parts[0], first, count), parts[1], parts[2],

@@ -18,6 +18,20 @@ DEVICE void combine(const tl_combine_job *job, thread t)
 }
 KERNEL(combine, tl_combine_job)
 
+DEVICE void add_overlaps(const tl_overlaps_job *job, thread t)
+{
+    int32_t row = (int32_t)t.item, length = (int32_t)job->length, step = (int32_t)job->step;
+    int32_t first = row < length ? 0 : (row - length) / step + 1, last = row / step;
+    RUNS (c, t, job->out.columns) {
+        run sum = load_run(job->out, row, c);
+        NOT_UNROLLED
+        for (int32_t piece = first; piece <= last && piece * job->length < job->a.rows; piece++)
+            sum = plus(sum, 1, load_run(job->a, piece * job->length + (row - piece * step), c));
+        store_run(job->out, row, c, sum);
+    }
+}
+KERNEL(add_overlaps, tl_overlaps_job)
+
 /* The columns of an item. `plain` is the job's, but a constant, so that its tests drop out of the loops. */
 typedef struct {
     int64_t row, first, end;
