@@ -2,7 +2,6 @@
  * can be tested without AMX. It follows the pseudocode of Intel's manual, and aborts where a processor would
  * fault. A processor that has AMX never comes here. */
 #pragma once
-#include <math.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -86,30 +85,22 @@ static void amx_check_tile(int tile)
                 amx.configuration.row_bytes[tile] == 4 * AMX_WORDS);
 }
 
-static float amx_number(uint32_t bits)
+/* Not instrumented, since it touches only the tiles, and would take most of a test's time. */
+__attribute__((no_sanitize("address", "undefined"), target("avx512f"))) static void amx_multiply(int c, int a,
+                                                                                                 int b)
 {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
-/* Not instrumented, since it touches only the tiles, and is most of a test's time. */
-__attribute__((no_sanitize("address", "undefined"))) static void amx_multiply(int c, int a, int b)
-{
+    typedef float numbers __attribute__((vector_size(4 * AMX_WORDS), aligned(4), may_alias));
+    typedef uint32_t pairs __attribute__((vector_size(4 * AMX_WORDS), aligned(4), may_alias));
     amx_check_tile(a);
     amx_check_tile(b);
     amx_require(a != b && a != c && b != c);
     for (int m = 0; m < AMX_ROWS; m++) {
-        float sums[AMX_WORDS];
-        memcpy(sums, amx.tiles[c][m], sizeof sums);
+        numbers *sums = (numbers *)amx.tiles[c][m];
         for (int k = 0; k < AMX_WORDS; k++) {
-            float even = amx_number(amx.tiles[a][m][k] << 16),
-                  odd = amx_number(amx.tiles[a][m][k] & 0xffff0000);
-            for (int n = 0; n < AMX_WORDS; n++)
-                sums[n] += even * amx_number(amx.tiles[b][k][n] << 16) +
-                           odd * amx_number(amx.tiles[b][k][n] & 0xffff0000);
+            pairs left = amx.tiles[a][m][k] + (pairs){0}, right = *(pairs *)amx.tiles[b][k];
+            *sums += (numbers)(left << 16) * (numbers)(right << 16) +
+                     (numbers)(left & 0xffff0000) * (numbers)(right & 0xffff0000);
         }
-        memcpy(amx.tiles[c][m], sums, sizeof sums);
     }
 }
 

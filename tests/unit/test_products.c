@@ -50,10 +50,10 @@ static void check_shapes(tl_placement on)
 
     /* Large layers: with several runs and groups either way, and with more threads than tiles of outputs. */
     on.threads = threads;
-    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){2, 45, 1, 1061, 261});
-    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){1, 33, 1, 259, 1043});
+    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){2, 19, 1, 1061, 261});
+    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){1, 17, 1, 259, 1043});
     on.threads = 16 * threads;
-    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){3, 101, 1, 777, 347});
+    expect_plain_numbers(on, TL_CHECK_LINEAR, (tl_problem){3, 31, 1, 521, 261});
 }
 
 static tl_placement in_fp32(const tl_kernels *set)
@@ -87,7 +87,7 @@ static void any_shape_is_right_by_amx(void **state)
 static void the_gradient_of_large_weights_sums_many_rows_in_turns(void **state)
 {
     (void)state;
-    const tl_problem problem = {0, 2601, 1, 515, 513};
+    const tl_problem problem = {0, 1301, 1, 365, 361};
     expect_plain_numbers(in_fp32(*tl_cpu_sets()), TL_CHECK_LINEAR, problem);
     expect_plain_numbers(in_bf16(false), TL_CHECK_LINEAR, problem);
 }
