@@ -79,6 +79,16 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
     return scored;
 }
 
+/* The terms take dozens of temporaries. On a CPU, those must be small enough to stay in the cache, and for
+ * malloc to use them again instead of mapping new pages. */
+static int64_t points_at_once(const tl_workspace *w, const tl_lead *lead)
+{
+    enum { NUMBERS = 32000, FEWEST_POINTS = 32 };
+    if (tl_like_gpu(w->on))
+        return w->tile_rows;
+    return TL_MAX(NUMBERS / (lead->members * lead->truth.columns), FEWEST_POINTS);
+}
+
 /* Sets the terms of `count` points from `first` on, each as [point, output]. Returns how many it has set. */
 static size_t terms_of_points(tl_workspace *w, const tl_lead *lead, int64_t first, int64_t count,
                               tl_tensor terms[TERMS])
@@ -124,9 +134,10 @@ static void add_lead(tl_workspace *w, tl_lead lead, void *payload)
     for (int part = 0; part < TL_MAX_LOSS_PARTS; part++)
         sums_of_loss(&of_block)[part] += lead.loss.parts[part];
 
-    for (int64_t first = 0; first < lead.truth.rows; first += w->tile_rows) {
+    int64_t at_once = points_at_once(w, &lead);
+    for (int64_t first = 0; first < lead.truth.rows; first += at_once) {
         tl_scope scope = tl_scope_open(ctx);
-        int64_t count = TL_MIN(w->tile_rows, lead.truth.rows - first);
+        int64_t count = TL_MIN(at_once, lead.truth.rows - first);
         tl_tensor terms[TERMS];
         size_t n_terms = terms_of_points(w, &lead, first, count, terms);
 
