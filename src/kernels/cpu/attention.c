@@ -61,7 +61,8 @@ static work work_new(const tl_attention_job *job)
             of_batch = stride * BATCH * HEADS, learning = tl_has(job->d_learned) ? of_edges : 0;
     size_t size = (size_t)(channels * stride + of_edges + learning + 2 * of_batch + (degree + 1) * LANES);
     work w = {*job, stride, .memory = tl_calloc(size, sizeof(float))};
-    w.weight = (float *)w.memory + -(uintptr_t)w.memory % sizeof(vec) / sizeof(float);
+    size_t to_aligned = -(uintptr_t)w.memory % sizeof(vec);
+    w.weight = (float *)((char *)w.memory + to_aligned);
     w.features = w.weight + channels * stride;
     w.d_features = w.features + of_edges;
     w.of_query = w.d_features + learning;

@@ -41,7 +41,7 @@ typedef struct {
 } range;
 
 /* A block of keys. A factor `along` is [node, word of channels], and one `across` is [word of nodes,
- * channel]. Forward needs only the first two. */
+ * channel]. Forward has only the first two, and backward all but the second. */
 typedef struct {
     float *k_along, *v_across;
     float *v_along, *k_across;
@@ -130,8 +130,10 @@ static bool contains(range r, int64_t i)
 /* The item's head, in a block of rows. It has fewer rows at the end of the matrix. */
 static tl_matrix block_of(const item *it, tl_matrix m, int64_t block)
 {
-    return tl_part_of(m, block * BLOCK, TL_MIN(BLOCK, m.rows - block * BLOCK), it->head * it->job.width,
-                      it->job.width);
+    m.data = (char *)typed_row_of(m, block * BLOCK).data + it->head * it->job.width * tl_type_size(m.type);
+    m.rows = TL_MIN(BLOCK, m.rows - block * BLOCK);
+    m.columns = it->job.width;
+    return m;
 }
 
 /* A head's rows are too short and too far apart for the processor's own prefetcher. */
@@ -228,16 +230,11 @@ static void write_sums(const item *it, tl_matrix to, int64_t block, const float 
 static key_block keys_at(const item *it, int64_t place)
 {
     int64_t along = BLOCK * it->words, across = BLOCK_WORDS * it->padded, sums = BLOCK * it->padded;
-    float *at = it->places + place * (it->backward ? 2 * along + across + 2 * sums : along + across);
-    key_block keys = {.k_along = carve(&at, along)};
-    if (!it->backward) {
-        keys.v_across = at;
-        return keys;
-    }
-    keys.v_along = carve(&at, along);
-    keys.k_across = carve(&at, across);
-    keys.dk = carve(&at, sums);
-    keys.dv = at;
+    float *at = it->places + place * (2 * along + (it->backward ? across + 2 * sums : 0));
+    key_block keys = {.k_along = at, .v_across = at + along, .v_along = at + along};
+    keys.k_across = keys.v_along + along;
+    keys.dk = keys.k_across + across;
+    keys.dv = keys.dk + sums;
     return keys;
 }
 
@@ -450,7 +447,7 @@ static void read_queries_and_gradient(const item *it, int64_t queries)
 TL_INLINE void through_softmax(const item *it, const float *d_weights, int64_t row)
 {
     const float *logits = it->logits, *top = it->top, *mean = it->mean_dw;
-    float *across = it->across, *weights_along = it->weights_along, *d_along = it->d_along;
+    float *across = it->across, *weights_along = it->weights_along;
     for (int64_t r = 0; r < ROW_STEP; r += PER_WORD, row += PER_WORD) {
 #pragma GCC unroll 2
         for (int64_t word = 0; word < BLOCK_WORDS; word += LANES) {
@@ -464,7 +461,7 @@ TL_INLINE void through_softmax(const item *it, const float *d_weights, int64_t r
                 }
                 store(weights_along + (row + j) * BLOCK_WORDS + word, words_along(weights));
                 if (PER_WORD > 1)
-                    store(d_along + (row + j) * BLOCK_WORDS + word, words_along(d_logits));
+                    store(it->d_along + (row + j) * BLOCK_WORDS + word, words_along(d_logits));
             }
             for (int64_t i = 0; i < PER_WORD; i++)
                 store(across + row / PER_WORD * BLOCK + word * PER_WORD + i * LANES,
