@@ -27,7 +27,7 @@ static void any_head_and_window_equal_masked_attention(void **state)
         for (size_t turn = 0; turn < TL_COUNT(widths); turn++) {
             tl_problem problem = {.seed = turn,
                                   .rows = 1 + (int64_t)tl_random_index(&random, 90),
-                                  .heads = 1 + (int64_t)turn % 2,
+                                  .heads = 1 + (int)(turn % 2),
                                   .width = widths[turn],
                                   .out = reaches[(turn + 2 * i) % TL_COUNT(reaches)]};
             double error = tl_selftest_error(ctx, places[i], TL_CHECK_WINDOW, problem);
