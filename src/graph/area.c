@@ -197,6 +197,37 @@ static void measure_region(tl_ctx *ctx, const tl_part *region, double *areas)
     }
 }
 
+/* Whether each row is a circle of latitude, and all have the same evenly spaced longitudes. */
+static bool is_regular_globe(const tl_dataset *globe)
+{
+    size_t columns = globe->columns;
+    for (size_t i = 0; columns > 0 && i < globe->n_points; i++) {
+        double expected = globe->longitudes[0] + 360.0 * (double)(i % columns) / (double)columns;
+        if (globe->latitudes[i] != globe->latitudes[i - i % columns] ||
+            fabs(remainder(globe->longitudes[i] - expected, 360)) > 1e-9)
+            return false;
+    }
+    return columns > 0;
+}
+
+/* [point]. The cells of a regular grid are slow to find, since they grow narrow towards the poles, but all
+ * those of a row are alike. */
+static const double *measure_globe(tl_ctx *ctx, const tl_dataset *globe)
+{
+    if (!is_regular_globe(globe))
+        return tl_voronoi_areas(ctx, globe->places, globe->n_points, 0);
+
+    job j = {.tree = tl_kdtree_new(ctx, globe->places, globe->n_points),
+             .places = globe->places,
+             .areas = TL_NEW(ctx, double, globe->n_points)};
+    for (size_t first = 0; first < globe->n_points; first += globe->columns) {
+        measure(&j, (int64_t)first, (int64_t)first + 1);
+        for (size_t i = first + 1; i < first + globe->columns; i++)
+            j.areas[i] = j.areas[first];
+    }
+    return j.areas;
+}
+
 double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid)
 {
     double *areas = TL_NEW(ctx, double, grid->count);
@@ -207,7 +238,7 @@ double *tl_grid_areas(tl_ctx *ctx, const tl_cutout *grid)
     if (grid->lacks_globe) {
         measure_region(ctx, globe, areas + region->count);
     } else if (tl_cutout_forecasts_in(grid, TL_GLOBE)) {
-        const double *cells = tl_voronoi_areas(ctx, globe->dataset->places, globe->dataset->n_points, 0);
+        const double *cells = measure_globe(ctx, globe->dataset);
         for (size_t i = 0; i < globe->count; i++)
             areas[region->count + i] = cells[globe->index[i]];
     }

@@ -163,6 +163,10 @@ void tl_partial_sums_add_ranks(const tl_case *c, const tl_area *area, double *ra
             below += tl_case_member(c, m)[i] < c->truth[i];
             ties += tl_case_member(c, m)[i] == c->truth[i];
         }
+        if (ties == 0) {
+            ranks[below] += area->weights[i];
+            continue;
+        }
         for (int rank = below; rank <= below + ties; rank++)
             ranks[rank] += area->weights[i] / (ties + 1);
     }

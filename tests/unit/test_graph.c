@@ -232,6 +232,20 @@ static void assert_same_features(tl_graph *ours, const tl_graph *theirs, const t
     }
 }
 
+static void one_cell_of_each_row_gives_the_areas_of_a_regular_grid(void **state)
+{
+    (void)state;
+    tl_dataset globe = *regular_globe(12);
+    for (int uneven = 0; uneven <= 1; uneven++) {
+        globe.longitudes[100] += uneven;
+        globe.places[100] = tl_unit(TL_RADIANS(globe.latitudes[100]), TL_RADIANS(globe.longitudes[100]));
+        const double *areas = tl_grid_areas(ctx, tl_cutout_new(ctx, &globe, NULL, (tl_part){0}));
+        const double *cells = tl_voronoi_areas(ctx, globe.places, globe.n_points, 0);
+        for (size_t i = 0; i < globe.n_points; i++)
+            assert_double_equal(areas[i] / cells[i], 1, 1e-9);
+    }
+}
+
 static void assert_rebuilt(const char *path, bool quarter_turn, bool voronoi)
 {
     const tl_checkpoint *base = tl_checkpoint_open(ctx, path);
@@ -334,6 +348,7 @@ int main(void)
         TEST(cutouts_equal_anemois),
         TEST(a_cutout_removes_just_the_global_points_inside),
         TEST(areas_cover_the_sphere_despite_repeated_poles),
+        TEST(one_cell_of_each_row_gives_the_areas_of_a_regular_grid),
         TEST(graphs_equal_anemois_as_sets),
         TEST(a_cut_off_graph_over_the_date_line_equals_anemois),
         TEST(rows_move_by_place_and_new_edges_start_at_zero),
