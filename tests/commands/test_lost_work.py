@@ -70,11 +70,11 @@ def tune(base, small):
 
 
 def test_the_main_job_at_a_rate_of_three_tenths_fails_and_keeps_its_sound_weights():
-    words = ["train={lr: 0.3, keep_last: 1, checkpoint_every: 20, validate_samples: 4}"]
+    words = ["train={lr: 0.3, keep_last: 1, checkpoint_every: 20, validate_samples: 4, validate_rollout: 1}"]
     out, log = tl.finish(start("warmstart", *faults.era5(*words)), 1)
     result = json.loads(out)
     assert result["diverged"] and "has diverged" in result["error"] and "the best so far" not in log
-    (_, before), (_, after) = tl.curve(result["folder"], VALIDATION)
+    (_, before), *_, (_, after) = tl.curve(result["folder"], VALIDATION)
     assert after > 1.5 * before
 
     report = plain("inspect", result["folder"])

@@ -52,6 +52,21 @@ def assert_arrived_once(server, experiment, folder):
     return server.run(run["info"]["run_id"])
 
 
+def test_a_fine_tune_brings_the_curves_of_its_base_and_its_pictures(server, experiment, small, offline):
+    words = ["train={steps: 1, batch: 1, validate_rollout: 1, validate_samples: 1, compare_samples: 1}"]
+    words += [
+        "variables.drop=[10u, 10v, t_850, z_500]",
+        f"mlflow={{uri: '{server.uri}', experiment: {experiment}}}",
+    ]
+    folder = Path(tl.run("warmstart", offline, small[-2], *words, build=tl.PLAIN)["folder"])
+    tl.run("train", "--resume", folder, "train.steps=2", build=tl.PLAIN)
+
+    run = assert_arrived_once(server, experiment, folder)
+    assert [step for step, _ in tl.curve(folder, "val_alps_rmse_base_metric/alps/2t/1")] == [0, 1, 2]
+    for name in ("maps.svg", "spectra.svg"):
+        assert (server.artifacts(run["run_id"]) / name).read_bytes() == (folder / name).read_bytes()
+
+
 def test_a_nowcaster_is_tracked_like_the_others(server, experiment):
     data = f"domains.home.dataset={nowcasts.write_radar('home.nc')}"
     words = [*nowcasts.TINY, data, "train.steps=2", "vae.adversarial_start=0"]
