@@ -4,22 +4,19 @@ pySTEPS runs on the same frames and starts. Then come alignment, and the two sam
 """
 
 import argparse
-import io
 import json
 import resource
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import netCDF4
 import numpy as np
+import peer_steps
 import rain
 import tlkit
-
-FRAMES = 6
+from peer_steps import FRAMES
 
 
 def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
@@ -31,19 +28,6 @@ def train(folder: Path, settings: list[str]) -> tuple[str, dict[str, float]]:
         "training_minutes": (time.monotonic() - began) / 60,
         "training_cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
     }
-
-
-def steps_nowcast(context: Any, members: int) -> Any:
-    """As in pySTEPS's own example of STEPS, with its defaults. What drifts in from outside is dry."""
-    with redirect_stdout(io.StringIO()):
-        from pysteps import motion, nowcasts
-
-        decibels = np.where(context >= 0.1, 10 * np.log10(np.fmax(context, 0.1)), -15)
-        velocity = motion.get_method("LK")(np.where(np.isfinite(context), decibels, np.nan))
-        ahead = nowcasts.get_method("steps")(
-            decibels, velocity, FRAMES, members, precip_thr=-10, kmperpixel=4, timestep=10, seed=1
-        )
-    return np.where(ahead >= -10, 10 ** (ahead / 10), 0)
 
 
 def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict[str, float], list[str]]:
@@ -62,7 +46,7 @@ def score(folder: Path, checkpoint: str, args: argparse.Namespace) -> tuple[dict
     for now in map(dates.index, starts):
         truth = frames[now + rain.STRIDE :: rain.STRIDE][:FRAMES]
         context = frames[now - 2 * rain.STRIDE : now + 1 : rain.STRIDE]
-        peer.append(rain.crps(steps_nowcast(context, args.members), truth, frames[now]))
+        peer.append(rain.crps(peer_steps.nowcast(context, args.members), truth, frames[now]))
         persistence.append(rain.crps(np.broadcast_to(frames[now], (1, *truth.shape)), truth, frames[now]))
         dry.append(rain.crps(np.zeros((1, *truth.shape)), truth, frames[now]))
     if not np.isclose(np.concatenate(persistence).mean(), result["persistence_crps"], rtol=1e-3):

@@ -27,10 +27,27 @@ def held_out() -> tuple[list[str], Any]:
         dates = dates_of(file)
         dbz = np.ma.filled(file["dbz"][...].astype(float), np.nan)
     rain = np.where(dbz == -32, 0, (10 ** (dbz / 10) / 200) ** (1 / 1.6))
-    rows, columns = rain.shape[1] // POOLING, rain.shape[2] // POOLING
-    squares = rain[:, : rows * POOLING, : columns * POOLING].reshape(-1, rows, POOLING, columns, POOLING)
+    return dates, pool(rain, POOLING)
+
+
+def pool(rain: Any, side: int) -> Any:
+    """The means over squares of pixels, of which at least half must be unmasked."""
+    rows, columns = rain.shape[1] // side, rain.shape[2] // side
+    squares = rain[:, : rows * side, : columns * side].reshape(-1, rows, side, columns, side)
     seen = np.isfinite(squares).sum((2, 4))
-    return dates, np.where(2 * seen >= POOLING**2, np.nansum(squares, (2, 4)) / np.maximum(seen, 1), np.nan)
+    return np.where(2 * seen >= side**2, np.nansum(squares, (2, 4)) / np.maximum(seen, 1), np.nan)
+
+
+def write(path: Path, rain: Any, start: str, minutes: int, km: int) -> None:
+    """Frames of rain in mm/h, so many minutes apart."""
+    with netCDF4.Dataset(path, "w") as file:
+        axes = [("time", minutes, f"minutes since {start}"), ("y", -km, "km"), ("x", km, "km")]
+        for (name, step, units), size in zip(axes, rain.shape, strict=True):
+            file.createDimension(name, size)
+            file.createVariable(name, "f8", (name,))[:] = step * np.arange(size)
+            file[name].setncatts({"units": units, "axis": name[0].upper()})
+        file.createVariable("rain", "f4", ("time", "y", "x"), fill_value=np.nan)[:] = rain
+        file["rain"].setncatts({"units": "mm/h", "standard_name": "rainfall_rate"})
 
 
 def write_wettest(path: Path, side: int) -> Any:
@@ -39,17 +56,7 @@ def write_wettest(path: Path, side: int) -> Any:
     corners = [(i, j) for i in range(0, rain.shape[1] - side, 4) for j in range(0, rain.shape[2] - side, 4)]
     i, j = max(corners, key=lambda c: np.nan_to_num(rain[0, c[0] : c[0] + side, c[1] : c[1] + side].sum()))
     square = rain[:, i : i + side, j : j + side]
-    with netCDF4.Dataset(path, "w") as file:
-        for name, size, step, units in [
-            ("time", len(dates), 5, f"minutes since {dates[0]}"),
-            ("y", side, -4, "km"),
-            ("x", side, 4, "km"),
-        ]:
-            file.createDimension(name, size)
-            file.createVariable(name, "f8", (name,))[:] = step * np.arange(size)
-            file[name].setncatts({"units": units, "axis": name[0].upper()})
-        file.createVariable("rain", "f4", ("time", "y", "x"), fill_value=np.nan)[:] = square
-        file["rain"].setncatts({"units": "mm/h", "standard_name": "rainfall_rate"})
+    write(path, square, dates[0], minutes=5, km=4)
     return square
 
 
