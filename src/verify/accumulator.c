@@ -110,7 +110,7 @@ static void add_parts(void *payload, int64_t begin, int64_t end)
 
         if (part == VALUES_PART)
             tl_partial_sums_add_values(task->c, area, sums);
-        else if (part != RANKS_PART)
+        else if (part >= FIRST_THRESHOLD_PART)
             add_events(task, area, (float)thresholds[cell.threshold], sums);
         else if (accumulator->ranks[id.system])
             tl_partial_sums_add_ranks(task->c, area, ranks_of(accumulator, id.system, cell));

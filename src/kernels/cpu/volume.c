@@ -58,9 +58,12 @@ void TL_VARIANT(tl_channel_statistics)(void *payload, int64_t begin, int64_t end
     int64_t channels = job.x.columns, runs = tl_divide_up(channels, TL_WIDEST_VECTOR);
     for (int64_t item = begin; item < end; item++) {
         int64_t sample = item / runs, first = item % runs * TL_WIDEST_VECTOR;
-        for (int64_t c = first; c < TL_MIN(first + TL_WIDEST_VECTOR, channels); c += LANES)
-            measure_channels(tl_part_of(job.x, sample * job.cells, job.cells, c, TL_MIN(LANES, channels - c)),
-                             job.moments + sample * channels + c);
+        for (int64_t c = first; c < TL_MIN(first + TL_WIDEST_VECTOR, channels); c += LANES) {
+            tl_matrix part = tl_float_matrix(row_of(job.x, sample * job.cells) + c, job.cells,
+                                             TL_MIN(LANES, channels - c));
+            part.stride = job.x.stride;
+            measure_channels(part, job.moments + sample * channels + c);
+        }
     }
 }
 
@@ -149,11 +152,15 @@ void TL_VARIANT(tl_cuboid_attention)(void *payload, int64_t begin, int64_t end)
         for (int64_t index = 0; index < job.heads; index++) {
             for (int64_t c = 0; c < cells; c++) {
                 int64_t place = (int64_t)row_of(job.places, cuboid)[c], row = first_row + place - 1;
-                const float *qkv = place > 0 ? row_of(job.qkv, row) + index * h.width : NULL;
-                h.queries[c] = qkv ? qkv : padding;
-                h.keys[c] = qkv ? qkv + channels : padding;
-                h.values[c] = qkv ? qkv + 2 * channels : padding;
-                h.results[c] = qkv ? row_of(job.out, row) + index * h.width : NULL;
+                if (place == 0) {
+                    h.queries[c] = h.keys[c] = h.values[c] = padding;
+                    h.results[c] = NULL;
+                    continue;
+                }
+                h.queries[c] = row_of(job.qkv, row) + index * h.width;
+                h.keys[c] = h.queries[c] + channels;
+                h.values[c] = h.queries[c] + 2 * channels;
+                h.results[c] = row_of(job.out, row) + index * h.width;
             }
             h.bias = job.bias + cuboid * job.bias_stride + index * cells * cells;
             attend(&h, job.scale);

@@ -5,8 +5,11 @@
 
 #include <math.h>
 
-/* The numbers that make it worth waking another thread. */
-enum { GRAIN = 1 << 14 };
+/* The items of so many numbers each that make it worth waking another thread. */
+static int64_t grain_for(int64_t numbers)
+{
+    return tl_divide_up(1 << 14, TL_MAX(numbers, 1));
+}
 
 /* The last axis becomes the columns. The matrix lasts as long as the current scope and the tensor. */
 static tl_matrix rows_of(tl_ctx *ctx, tl_tensor x)
@@ -102,8 +105,7 @@ tl_tensor tl_fused_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_group_norm no
     job.cells = job.x.rows / samples;
     job.moments = TL_NEW(ctx, tl_channel_moments, entries);
     tl_parallel_for(ctx, samples * tl_divide_up(channels, TL_WIDEST_VECTOR),
-                    tl_divide_up(GRAIN, job.cells * TL_WIDEST_VECTOR),
-                    flow->pass.on.kernels->channel_statistics, &job);
+                    grain_for(job.cells * TL_WIDEST_VECTOR), flow->pass.on.kernels->channel_statistics, &job);
 
     float *centres = TL_NEW(ctx, float, entries), *scales = TL_NEW(ctx, float, entries);
     const float *weight = layer.weight.value.data;
@@ -118,7 +120,7 @@ tl_tensor tl_fused_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_group_norm no
 
     job.centres = centres;
     job.scales = scales;
-    tl_parallel_for(ctx, job.x.rows, tl_divide_up(GRAIN, channels), flow->pass.on.kernels->group_norm, &job);
+    tl_parallel_for(ctx, job.x.rows, grain_for(channels), flow->pass.on.kernels->group_norm, &job);
     return tl_scope_return(ctx, scope, y);
 }
 
@@ -142,7 +144,7 @@ tl_tensor tl_fused_attend(tl_ctx *ctx, const tl_flow *flow, tl_tensor qkv, tl_te
 
     job.volume = job.qkv.rows / samples;
     job.scale = (float)sqrt((double)heads / (double)channels);
-    tl_parallel_for(ctx, samples * cuboids, tl_divide_up(GRAIN, cells * channels),
+    tl_parallel_for(ctx, samples * cuboids, grain_for(cells * channels),
                     flow->pass.on.kernels->cuboid_attention, &job);
     return tl_scope_return(ctx, scope, y);
 }

@@ -1,7 +1,7 @@
 /* fused.h: PreDiff's layers in the CPU's own kernels, which take far fewer passes over memory than libtorch's
  * operators. They record nothing for autograd, so only sampling uses them. */
 #pragma once
-#include "nowcast/prediff/layers.h"
+#include "nowcast/prediff/flow.h"
 
 /* Whether this evaluation may use them. */
 static inline bool tl_fused_applies(const tl_flow *flow)

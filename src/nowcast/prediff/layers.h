@@ -1,13 +1,6 @@
 /* layers.h: what PreDiff's networks are made of. Activations are float32, with channels last. */
 #pragma once
-#include "base/ops.h"
-#include "nowcast/prediff/net.h"
-
-/* A weight's place among the parameters. Its bias, if any, is the next. */
-typedef struct {
-    size_t weight;
-    bool biased;
-} tl_affine;
+#include "nowcast/prediff/flow.h"
 
 typedef enum {
     TL_INIT_PLAIN,    /* weight and bias have the variance 1 / (3 inputs), which is PyTorch's default */
@@ -24,19 +17,6 @@ tl_affine tl_declare_product(tl_ctx *ctx, tl_net *net, const char *prefix, const
                              tl_initialiser start, tl_shape shape);
 tl_affine tl_declare_norm(tl_ctx *ctx, tl_net *net, const char *prefix, const char *name, int64_t channels);
 
-/* One evaluation of a network. */
-typedef struct {
-    const tl_net *net;
-    tl_pass pass;
-    double dropout;
-    uint64_t draws; /* how many masks of dropout it has drawn */
-} tl_flow;
-
-static inline tl_tensor tl_flow_parameter(const tl_flow *flow, size_t parameter)
-{
-    return flow->net->parameters[parameter].tensor;
-}
-
 #define TL_PERMUTE(x, ...) TL_OP("permute", TL_T(x), TL_INTS(__VA_ARGS__))
 tl_tensor tl_silu(tl_ctx *ctx, tl_tensor x);
 
@@ -50,14 +30,6 @@ tl_tensor tl_flow_convolve(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl
 /* [n, any, any, in] to [n, side, side, out]: nearest neighbours, then a 3 x 3 convolution. */
 tl_tensor tl_flow_enlarge(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x, int64_t side);
 tl_tensor tl_flow_layer_norm(tl_ctx *ctx, const tl_flow *flow, tl_affine layer, tl_tensor x);
-
-typedef struct {
-    tl_affine layer;
-    int64_t groups;
-    double epsilon;
-    bool silu; /* the result passes through SiLU */
-} tl_group_norm;
-
 tl_tensor tl_flow_group_norm(tl_ctx *ctx, const tl_flow *flow, tl_group_norm norm, tl_tensor x);
 /* The first axis of x is the sample, and a sample's mask depends on its key alone. */
 tl_tensor tl_flow_dropout(tl_ctx *ctx, tl_flow *flow, tl_tensor x);
