@@ -19,10 +19,10 @@ GROUPS = {
     "window_attention": r"flash|fmha",
     "graph_attention": r"^attention_|^_gt_",
     "products": r"gemm|gemv|nvjet|cutlass|cublas|splitK|xmma",
-    "norms": r"^activate|layer_?norm|GammaBeta",
+    "norms": r"^(activate|add_and_norm|norm_backward|rescale)|layer_?norm|GammaBeta",
     "gelu": r"gelu",
     "column_sums": r"^column_sums",
-    "copies": r"^combine|^mem(cpy|set)$|copy|FillFunctor",
+    "copies": r"^combine|^add_overlaps|^mem(cpy|set)$|copy|FillFunctor",
     "other": r"",
 }
 LISTED_KERNELS = 60

@@ -78,7 +78,7 @@ typedef struct {
     {[TL_GENERAL_FORM] = (general), [TL_FIXED_FORM] = (fixed), [TL_LEARNED_FORM] = (learned)}
 static const instructions FORWARD = {.once = BY_FORM(3000, 432, 827), .each = BY_FORM(480, 136, 156)},
                           TARGETS = {.once = BY_FORM(3600, 440, 1195), .each = BY_FORM(620, 150, 186)},
-                          SOURCES = {.once = BY_FORM(400, 171, 171), .each = BY_FORM(220, 102, 102)},
+                          SOURCES = {.once = BY_FORM(440, 210, 210), .each = BY_FORM(220, 102, 102)},
                           EDGE_ROWS = {.once = BY_FORM(900, 230, 340), .each = BY_FORM(380, 102, 236)},
                           FEATURES = {.once = BY_FORM(190, 190, 190), .each = BY_FORM(15, 15, 15)};
 

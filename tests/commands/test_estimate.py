@@ -26,8 +26,12 @@ def h100(*words):
     return plan(*words)["estimate"]["gpus"]["H100"]
 
 
-@pytest.mark.parametrize(("model", "limit"), [(IBERIA, 0.75), ([AIFS], 0.35)], ids=["iberia", "aifs"])
-def test_a_sample_of_a_published_model_is_within_its_target(model, limit):
+@pytest.mark.parametrize(
+    ("model", "limit", "attention_limit"),
+    [(IBERIA, 0.75, 0.063), ([AIFS], 0.35, 0.0105)],
+    ids=["iberia", "aifs"],
+)
+def test_a_sample_of_a_published_model_is_within_its_target(model, limit, attention_limit):
     result = plan(*model, "train={batch: 1, memory_limit: 80GB}")
     gpus, work = result["estimate"]["gpus"], result["estimate"]["work"]
     parts = gpus["H100"]["parts"]
@@ -40,7 +44,7 @@ def test_a_sample_of_a_published_model_is_within_its_target(model, limit):
         assert parts[name] >= max(counts[what] / rate for what, rate in rates.items())
     assert 1 - 1e-9 < sum(counts["operations"] for counts in work.values()) / result["operations"] < 1.05
     attention = work["graph_attention"]
-    assert attention["instructions"] / INSTRUCTIONS < attention["bytes"] / BYTES
+    assert max(attention["instructions"] / INSTRUCTIONS, attention["bytes"] / BYTES) < attention_limit
 
 
 def test_steps_and_hours_follow_the_batch_the_ranks_and_the_rollout():
