@@ -1,4 +1,4 @@
-"""Times steps of training on free cores and beside a busy process, on one thread and on all (`make bench-cores`).
+"""Times steps on free cores and beside a busy process, on one thread and on all (`make bench-cores`).
 
 The model is the demo's base, whose loops are so short that waiting for a thread matters most.
 """

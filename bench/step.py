@@ -5,8 +5,8 @@ model on the same graph and data. Each turn is a fresh process. A step runs from
 end of the next, reading included. Memory is the peak resident size of the training process.
 
 `best_against_best` compares the fastest turn of each tool, over the settings of step_cases.py and both
-precisions. `speedup` compares their defaults, in fp32. A step of a forecast is Anemoi's network alone, against
-all that a further step costs tl-forecast, writing included.
+precisions. `speedup` compares their defaults, in fp32. A step of a forecast is Anemoi's network alone,
+against all that a further step costs tl-forecast, writing included.
 """
 
 import argparse
@@ -83,7 +83,7 @@ def tlkit_forecast_step(case: Case, folder: Path, args: argparse.Namespace, bf16
         tlkit.measure([*command, f"--steps={steps}"], folder, args.threads).seconds
         for steps in (1, 1 + further)
     )
-    return (longer - shorter) / further
+    return float(longer - shorter) / further
 
 
 def tlkit_turn(case: Case, folder: Path, args: argparse.Namespace, bf16: bool, limit: str = "auto") -> Turn:

@@ -1,4 +1,4 @@
-"""One turn of Anemoi's trainer for bench/step.py, in a process of its own. It writes its times to times.json."""
+"""One turn of Anemoi's trainer for bench/step.py, as a process. It writes its times to times.json."""
 
 import argparse
 import functools
@@ -45,10 +45,10 @@ def banded_attention(_: Any, query: Any, key: Any, value: Any, _batch: int, **op
 
 def use_banded_attention() -> None:
     """Checks it against Anemoi's masked attention, and puts it in that one's place."""
-    inputs = torch.randn(3, 1, 2, 4 * QUERY_BLOCK + 7, 8)
+    q, k, v = torch.randn(3, 1, 2, 4 * QUERY_BLOCK + 7, 8)
     window = QUERY_BLOCK + 44
-    expected = SDPAAttentionWrapper()(*inputs, 1, window_size=window)
-    torch.testing.assert_close(banded_attention(None, *inputs, 1, window_size=window), expected)
+    expected = SDPAAttentionWrapper()(q, k, v, 1, window_size=window)
+    torch.testing.assert_close(banded_attention(None, q, k, v, 1, window_size=window), expected)
     SDPAAttentionWrapper.forward = torch.compiler.disable(banded_attention)
 
 
