@@ -55,7 +55,7 @@ double tl_error_sums_loss(const tl_error_sums *sums, int part)
     return sums_of_loss(sums)[part];
 }
 
-tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples)
+static tl_scored_samples prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples, bool by_area)
 {
     tl_scored_samples scored = {.job = job, .domain = &job->domains[domain], .samples = samples};
     const tl_graph *graph = scored.domain->model->graph;
@@ -63,12 +63,12 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
     size_t count = (size_t)tl_shard_own_points(shard);
 
     tl_scope scope = tl_scope_open(ctx);
-    const double *areas = tl_grid_areas(ctx, scored.domain->layout.grid);
+    const double *areas = by_area ? tl_grid_areas(ctx, scored.domain->layout.grid) : NULL;
     float *weights = TL_NEW(ctx, float, TL_WEIGHTINGS * count);
     for (size_t i = 0; i < count; i++) {
         size_t point = shard->index[TL_POINTS] ? (size_t)shard->index[TL_POINTS][i] : i;
         tl_weighting side = point < graph->n_regional ? TL_INSIDE_REGION : TL_OUTSIDE_REGION;
-        weights[side * count + i] = (float)areas[point];
+        weights[side * count + i] = areas ? (float)areas[point] : 0;
         weights[TL_AS_IN_LOSS * count + i] = graph->weights[point];
         weights[TL_REGION_AS_IN_LOSS * count + i] = side == TL_INSIDE_REGION ? graph->weights[point] : 0;
     }
@@ -77,6 +77,17 @@ tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain,
         tl_from_floats(ctx, weights, job->work.on.device, TL_SHAPE(TL_WEIGHTINGS, (int64_t)count));
     scored.weights = tl_scope_return(ctx, scope, on_device);
     return scored;
+}
+
+tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples)
+{
+    return prepare(ctx, job, domain, samples, true);
+}
+
+tl_scored_samples tl_error_sums_prepare_as_in_loss(tl_ctx *ctx, tl_job *job, size_t domain,
+                                                   tl_samples samples)
+{
+    return prepare(ctx, job, domain, samples, false);
 }
 
 /* The terms take dozens of temporaries. On a CPU, those must be small enough to stay in the cache, and for

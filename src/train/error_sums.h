@@ -47,6 +47,10 @@ typedef struct {
 
 /* For a job that is placed. */
 tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples);
+/* The same without measuring the points' areas, which takes seconds on a large globe. The sums by area stay
+ * 0. */
+tl_scored_samples tl_error_sums_prepare_as_in_loss(tl_ctx *ctx, tl_job *job, size_t domain,
+                                                   tl_samples samples);
 /* Forecasts from every sample. Returns false after an error, and if `stop`, which may be NULL, cut it short.
  */
 bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const tl_stop *stop,

@@ -103,7 +103,7 @@ tl_probe_losses tl_probe_measure(tl_ctx *ctx, tl_job *job, const tl_samples *sam
     tl_probe_losses probe = {0};
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         tl_scope scope = tl_scope_open(ctx);
-        tl_scored_samples scored = tl_error_sums_prepare(ctx, job, d, samples[d]);
+        tl_scored_samples scored = tl_error_sums_prepare_as_in_loss(ctx, job, d, samples[d]);
         scored.skips_loss = true;
         tl_error_sums sums;
         if (tl_ok(ctx) && tl_error_sums_compute(ctx, &scored, NULL, &sums)) {
