@@ -206,11 +206,6 @@ static void declare_network(tl_ctx *ctx, tl_job *job, const tl_model_config *con
         attach_model(ctx, job, d);
 }
 
-static void check_memory(tl_ctx *ctx, const tl_cutout *grid, const void *job)
-{
-    tl_memory_limit_check_points(ctx, job, grid);
-}
-
 tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, const json_t *settings,
                    int planned_ranks)
 {
@@ -227,7 +222,10 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
     bool keeps_graph = purpose == TL_RESUME || purpose == TL_FORECAST;
     if (!keeps_graph)
         tl_from_config_check_start(ctx, settings, base);
-    tl_before_building may_fit = {.check = check_memory, .payload = job};
+    tl_job_outline outline = {
+        .recipe = job->recipe, .settings = settings, .base = base, .on = job->work.on, .ranks = job->ranks};
+    tl_before_building may_fit =
+        planned_ranks > 0 ? (tl_before_building){0} : tl_memory_limit_guard(&outline);
     const tl_layout *layouts = tl_layouts_new(ctx, job->recipe, settings, base, keeps_graph, may_fit);
     if (!layouts)
         return NULL;

@@ -3,12 +3,11 @@
 #include "base/memory.h"
 #include "graph/mesh_file.h"
 #include "job/model_config.h"
-#include "kernels/device.h"
+#include "model/model.h"
 #include "parallel/comm.h"
 
-tl_memory_limit tl_memory_limit_of(tl_ctx *ctx, const tl_job *job)
+tl_memory_limit tl_memory_limit_of(tl_ctx *ctx, const tl_recipe *recipe, tl_placement on, bool only_planned)
 {
-    tl_placement on = job->work.on;
     int64_t available = tl_device_is_present(on) ? tl_device_capacity(ctx, on) / 100 * 97 : INT64_MAX;
     /* The ranks of a node share its CPU's memory, and all ranks take the smallest share. */
     if (tl_comm_own().size > 1) {
@@ -17,8 +16,8 @@ tl_memory_limit tl_memory_limit_of(tl_ctx *ctx, const tl_job *job)
     }
 
     /* A job that is only planned may be meant for a larger machine. */
-    int64_t given = job->recipe->train.memory_limit;
-    if (given > 0 && (given <= available || tl_job_is_only_planned(job)))
+    int64_t given = recipe->train.memory_limit;
+    if (given > 0 && (given <= available || only_planned))
         return (tl_memory_limit){.bytes = given, .origin = "train.memory_limit"};
     return (tl_memory_limit){.bytes = available,
                              .origin = on.device == TS_CUDA ? "what is free on the GPU"
@@ -27,7 +26,7 @@ tl_memory_limit tl_memory_limit_of(tl_ctx *ctx, const tl_job *job)
 
 /* The model as far as one domain's datasets give it. Other domains can only add variables. It is NULL if it
  * cannot be made from these alone. Notes and errors are left to the job's own design. */
-static const tl_model_config *draft_model(tl_ctx *quiet, const tl_job *job, const tl_cutout *grid)
+static const tl_model_config *draft_model(tl_ctx *quiet, const tl_job_outline *job, const tl_cutout *grid)
 {
     const tl_dataset *datasets[] = {grid->parts[TL_GLOBE].dataset, grid->parts[TL_REGION].dataset};
     return tl_model_config_design(quiet, job->recipe, job->settings, job->base ? job->base->config : NULL,
@@ -36,7 +35,7 @@ static const tl_model_config *draft_model(tl_ctx *quiet, const tl_job *job, cons
 
 /* The sizes that no graph on these points is below. A limited area keeps few points outside its region, and
  * decodes none of its boundary. Edges that are kept from a base need not follow the recipe. */
-static tl_graph least_graph(const tl_job *job, const tl_cutout *grid)
+static tl_graph least_graph(const tl_job_outline *job, const tl_cutout *grid)
 {
     const tl_recipe *recipe = job->recipe;
     if (recipe->graph.limited_area)
@@ -47,7 +46,7 @@ static tl_graph least_graph(const tl_job *job, const tl_cutout *grid)
 }
 
 /* Of the weights and, where it is sure that they are trained, of their gradients and moments. */
-static int64_t parameter_bytes(const tl_job *job, const tl_model *model)
+static int64_t parameter_bytes(const tl_job_outline *job, const tl_model *model)
 {
     const tl_recipe *recipe = job->recipe;
     bool trains_all = recipe->train.steps > 0 && json_array_size(recipe->train.freeze) == 0 &&
@@ -63,7 +62,7 @@ static int64_t parameter_bytes(const tl_job *job, const tl_model *model)
 }
 
 /* Of the inputs of a step and of one state that is being read, with as many shards as there are ranks. */
-static int64_t state_bytes(const tl_job *job, const tl_model *model)
+static int64_t state_bytes(const tl_job_outline *job, const tl_model *model)
 {
     const tl_model_config *config = model->config;
     if (job->recipe->train.steps == 0)
@@ -72,11 +71,12 @@ static int64_t state_bytes(const tl_job *job, const tl_model *model)
     return (int64_t)(model->graph->points.count * sizeof(float)) * columns / job->ranks;
 }
 
-void tl_memory_limit_check_points(tl_ctx *ctx, const tl_job *job, const tl_cutout *grid)
+static void check_points(tl_ctx *ctx, const tl_cutout *grid, const void *payload)
 {
-    if (!tl_ok(ctx) || tl_job_is_only_planned(job))
+    const tl_job_outline *job = payload;
+    if (!tl_ok(ctx))
         return;
-    tl_memory_limit limit = tl_memory_limit_of(ctx, job);
+    tl_memory_limit limit = tl_memory_limit_of(ctx, job->recipe, job->on, false);
 
     tl_ctx quiet = {0};
     const tl_model_config *config = draft_model(&quiet, job, grid);
@@ -92,4 +92,9 @@ void tl_memory_limit_check_points(tl_ctx *ctx, const tl_job *job, const tl_cutou
         "for its graph and activations, but %s is %s; tl-plan shows what would make it fit",
         tl_bytes_label(parameters + states).text, tl_bytes_label(parameters).text,
         tl_bytes_label(states).text, limit.origin, tl_bytes_label(limit.bytes).text);
+}
+
+tl_before_building tl_memory_limit_guard(const tl_job_outline *job)
+{
+    return (tl_before_building){.check = check_points, .payload = job};
 }

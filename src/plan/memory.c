@@ -84,7 +84,7 @@ static tl_memory_plan plan_division(tl_ctx *ctx, tl_job *job, const tl_optimiser
     search s = {.estimator = tl_estimator_new(ctx, job, optimiser, forecast_steps),
                 .most_offloaded = INT64_MAX};
     tl_memory_plan *found = &s.found;
-    tl_memory_limit limit = tl_memory_limit_of(ctx, job);
+    tl_memory_limit limit = tl_memory_limit_of(ctx, job->recipe, job->work.on, tl_job_is_only_planned(job));
     *found = (tl_memory_plan){.limit = limit.bytes, .origin = limit.origin};
 
     bool on_gpu = job->work.on.device == TS_CUDA;
