@@ -153,7 +153,7 @@ tl_object *tl_hetero_key(tl_ctx *ctx, const char *from, const char *to)
 static void add_edges(tl_ctx *ctx, tl_hetero *hetero, tl_set stage, const json_t *attributes)
 {
     tl_edge_style fitted;
-    const tl_edge_style *style = tl_edge_style_fit(&hetero->graph, stage, &fitted) ? &fitted : NULL;
+    const tl_edge_style *style = tl_edge_style_recognise(&hetero->graph, stage, &fitted) ? &fitted : NULL;
     tl_edges *edges = &hetero->graph.edges[stage];
     hetero->turned[stage] = turn(ctx, edges, style);
 

@@ -77,13 +77,14 @@ static bool fit_line(sums s, double *scale, double *offset)
     return squared_errors <= 1e-4 * s.yy;
 }
 
-/* Fits the style's scales and offsets, with the columns and the convention of directions that it has. */
-static bool fit_scales(const tl_graph *graph, tl_set stage, tl_edge_style *style)
+/* Fits the style's scales and offsets, with the columns and the convention of directions that it has, to
+ * every stride-th edge. */
+static bool fit_scales(const tl_graph *graph, tl_set stage, size_t stride, tl_edge_style *style)
 {
     const tl_edges *edges = &graph->edges[stage];
     tl_edge_columns at = style->columns;
     sums lengths = {0}, directions = {0};
-    for (size_t e = 0; e < edges->count; e++) {
+    for (size_t e = 0; e < edges->count; e += stride) {
         geometry g = in_convention(geometry_of(graph, stage, e, style->at_source), style);
         const float *features = edges->features + e * edges->width;
         if (at.length != TL_NO_COLUMN)
@@ -109,7 +110,7 @@ static const tl_edge_columns known_columns[] = {{.width = 3, .length = 0, .direc
 static const tl_edge_style known_directions[] = {
     {.quarter_turn = false}, {.quarter_turn = true}, {.quarter_turn = true, .at_source = true}};
 
-bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style)
+static bool find_style(const tl_graph *graph, tl_set stage, size_t stride, tl_edge_style *style)
 {
     for (size_t i = 0; i < TL_COUNT(known_columns); i++) {
         if ((size_t)known_columns[i].width != graph->edges[stage].width)
@@ -117,11 +118,22 @@ bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style
         for (size_t c = 0; c < TL_COUNT(known_directions); c++) {
             *style = known_directions[c];
             style->columns = known_columns[i];
-            if (fit_scales(graph, stage, style))
+            if (fit_scales(graph, stage, stride, style))
                 return true;
         }
     }
     return false;
+}
+
+bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style)
+{
+    return find_style(graph, stage, 1, style);
+}
+
+bool tl_edge_style_recognise(const tl_graph *graph, tl_set stage, tl_edge_style *style)
+{
+    enum { SAMPLE = 100000 };
+    return find_style(graph, stage, graph->edges[stage].count / SAMPLE + 1, style);
 }
 
 /* Values that hardly vary are divided by their root mean square instead. */

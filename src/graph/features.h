@@ -23,6 +23,9 @@ typedef struct {
 
 /* Fits a style to the features of one stage. False if none explains them. */
 bool tl_edge_style_fit(const tl_graph *graph, tl_set stage, tl_edge_style *style);
+/* The same from a sample of the edges. That tells their columns and conventions, and only nearly their
+ * scales. */
+bool tl_edge_style_recognise(const tl_graph *graph, tl_set stage, tl_edge_style *style);
 /* The style of a new model, which divides lengths and directions by their standard deviations. */
 tl_edge_style tl_edge_style_new(const tl_graph *graph, tl_set stage);
 /* Anemoi's ways to normalise an attribute over a whole set of edges. */

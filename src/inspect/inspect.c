@@ -19,7 +19,7 @@
 static const char *directions_of(const tl_graph *graph, tl_set stage)
 {
     tl_edge_style style;
-    if (!tl_edge_style_fit(graph, stage, &style))
+    if (!tl_edge_style_recognise(graph, stage, &style))
         return "unknown";
     if (style.at_source)
         return "anemoi-graphs 0.5 to 0.7";
