@@ -2,6 +2,7 @@
 
 #include "base/temporary.h"
 #include "kernels/device.h"
+#include "libtorch.h"
 #include "parallel/comm.h"
 
 #include <dlfcn.h>
@@ -61,6 +62,13 @@ static void leave(int status, void *unused)
     _exit(status);
 }
 
+/* Exit handlers run last first, so `leave` has to be added after those of libtorch. */
+static void adjust_libtorch(void)
+{
+    on_exit(leave, NULL);
+    shorten_spinning();
+}
+
 static void print_version(tl_ctx *ctx, const tl_command *command, bool as_json)
 {
     const char *build = tl_is_cuda_build() ? "CUDA" : "CPU";
@@ -93,8 +101,11 @@ static void run_command(tl_ctx *ctx, const tl_command *command, const tl_argumen
     const tl_action whole = {.run = command->run, .print = command->print};
     const tl_action *action = command->n_actions > 0 ? tl_action_of(command, arguments) : &whole;
 
-    if (command->has_ranks)
+    if (command->has_ranks) {
+        /* libtorch comes first, so that it gets its own OpenMP, and not one that a site's MPI has loaded. */
+        tl_libtorch_load();
         tl_comm_start(ctx);
+    }
     json_t *result = tl_ok(ctx) ? action->run(ctx, arguments) : NULL;
     tl_comm_settle(ctx);
     if (!tl_comm_is_root())
@@ -116,6 +127,7 @@ static void run_command(tl_ctx *ctx, const tl_command *command, const tl_argumen
 int tl_main(const tl_command *command, int argc, char **argv)
 {
     on_exit(leave, NULL);
+    tl_libtorch_on_load(adjust_libtorch);
     /* A closed pipe or a limit on file size is then an error that can be reported, and training goes on
      * without its log. */
     signal(SIGPIPE, SIG_IGN);
@@ -123,7 +135,6 @@ int tl_main(const tl_command *command, int argc, char **argv)
     tl_temporary_catch_signals();
     tl_ctx context = {.log = stderr}, *ctx = &context;
     use_bundled_data(ctx);
-    shorten_spinning();
 
     const char *values[TL_ALL_OPTIONS] = {0};
     tl_arguments arguments = tl_parse_arguments(ctx, command, argc, argv, values);

@@ -91,7 +91,15 @@ void tl_parallel_for(tl_ctx *ctx, int64_t count, int64_t grain,
                      void (*body)(void *payload, int64_t begin, int64_t end), void *payload)
 {
     int64_t grains = tl_divide_up(count, grain);
-    int team_size = grains > 1 ? current_team_size(ctx) : 1;
+    /* A command whose loops are all this short never loads libtorch. */
+    if (grains <= 1) {
+        thread_index = 0;
+        if (count > 0 && tl_ok(ctx))
+            body(payload, 0, count);
+        return;
+    }
+
+    int team_size = current_team_size(ctx);
     shared_loop loop; /* not zeroed, since most of its 16 KiB of ranges stay unused */
     loop.body = body;
     loop.payload = payload;

@@ -70,3 +70,16 @@ def test_other_graphs_are_planned_only_for_a_job_that_does_not_fit(small):
 
     assert tried() == {"shards"}
     assert tried("train.memory_limit=1MB") >= {"thinning", "mesh_level"}
+
+
+def test_libtorch_is_loaded_only_by_commands_that_use_it(planet, small):
+    def loads_libtorch(*words, status=0):
+        process = tl.start(*words, build=tl.PLAIN, env={"LD_DEBUG": "files"})
+        return "libtorch_cpu" in tl.finish(process, status)[1]
+
+    assert loads_libtorch("plan", *small)
+    assert not loads_libtorch("train", "--help")
+    assert not loads_libtorch("train", "--completion", "bash")
+    assert not loads_libtorch("inspect", planet / "global.zarr")
+    assert not loads_libtorch("inspect", tl.ODD / "last.ckpt")
+    assert not loads_libtorch("sync", planet, status=1)

@@ -23,7 +23,7 @@ class Waiting:
         self.socket.settimeout(400)
         # ASan wants to be the first library, so that it gets malloc. Ours has no malloc to take that from it.
         env = env | {
-            "LD_PRELOAD": "./libwarm.so",
+            "LD_PRELOAD": "./libwarm.so ../lib/libtlshim.so",
             "ASAN_OPTIONS": env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
         }
         with theirs:

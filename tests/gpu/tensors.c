@@ -28,6 +28,8 @@ static _Thread_local const char *own_error;
 
 __attribute__((constructor)) static void find_shim(void)
 {
+    /* A command has not loaded it yet. */
+    dlopen("libtlshim.so", RTLD_LAZY | RTLD_GLOBAL);
     WRAPPED(FIND)
 }
 
