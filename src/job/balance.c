@@ -2,14 +2,16 @@
 
 #include "base/text.h"
 #include "graph/match.h"
+#include "job/defaults.h"
 #include "parallel/comm.h"
 #include "recipe/anemoi/translate.h"
-
-#include <stdlib.h>
 
 enum { MEASURED_DATES = 16, MEASURED_POINTS = 1 << 14 };
 /* A region's ordinary weather may have this many times the expected deviation, and keeps its whole weight. */
 static const double tolerance = 1.5;
+/* Its errors may be this many times those outside it. A variable whose errors are divided by more than the
+ * second number hardly learns. */
+static const double error_tolerance = 2, largest_error_scale = 16;
 
 /* The sums that are kept of each output on each date. */
 enum { COUNT, SUM, SQUARES, MOMENTS };
@@ -80,10 +82,14 @@ static const double *measure_deviations(tl_ctx *ctx, const tl_domain *domain, tl
 }
 
 /* It has two digits, which is all that so few dates can tell. */
+static double as_scale(tl_ctx *ctx, double excess)
+{
+    return isfinite(excess) && excess > 1 ? tl_defaults_round(ctx, fmin(excess, 1e6)) : 1;
+}
+
 static double scale_for(tl_ctx *ctx, const tl_variable *variable, double deviation)
 {
-    double scale = deviation / (variable->stdev * fabsf(variable->mul) * tolerance);
-    return isfinite(scale) && scale > 1 ? strtod(tl_format(ctx, "%.2g", fmin(scale, 1e6)), NULL) : 1;
+    return as_scale(ctx, deviation / (variable->stdev * fabsf(variable->mul) * tolerance));
 }
 
 static json_t *entry_of(const json_t *scales, const tl_variable *variable)
@@ -156,6 +162,12 @@ static bool is_wanted(const tl_job *job, bool any_new_region)
     return (tl_equal(balance, "true") || any_new_region) && !gives_weights(job->settings);
 }
 
+static bool is_given(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, const char *variable)
+{
+    return json_object_get(job->settings, tl_format(ctx, "domains.%s.error_scales.%s", domain->recipe->name,
+                                                    variable)) != NULL;
+}
+
 /* The scales that the user gives and, with `inherits`, those of the base, under the outputs' present names.
  */
 static json_t *known_scales(tl_ctx *ctx, const tl_job *job, const tl_domain *domain, bool inherits)
@@ -164,11 +176,13 @@ static json_t *known_scales(tl_ctx *ctx, const tl_job *job, const tl_domain *dom
     json_t *kept = tl_json_own(ctx, json_object()), *scales = tl_json_own(ctx, json_object()), *value;
     const char *name;
     json_object_foreach ((json_t *)domain->recipe->error_scales, name, value) {
-        const char *key = tl_format(ctx, "domains.%s.error_scales.%s", domain->recipe->name, name);
-        bool is_given = json_object_get(job->settings, key) != NULL;
-        if (is_given && tl_variables_find(variables, name) < variables->n_forcings)
-            tl_fail_usage(ctx, "%s names no output of the model; tl-inspect lists the variables", key);
-        if (is_given || inherits)
+        bool given = is_given(ctx, job, domain, name);
+        if (given && tl_variables_find(variables, name) < variables->n_forcings)
+            tl_fail_usage(
+                ctx,
+                "domains.%s.error_scales.%s names no output of the model; tl-inspect lists the variables",
+                domain->recipe->name, name);
+        if (given || inherits)
             json_object_set(kept, name, value);
     }
 
@@ -229,7 +243,33 @@ void tl_balance_loss(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 
         tl_loss *loss = &job->network->models[d]->loss;
         loss->error_scales = tl_balance_scales(ctx, recipe, domain->recipe, &job->network->config->variables);
-        if (loss->error_scales)
+        if (loss->error_scales && !tl_balance_awaits_errors(ctx, job, d))
             note_scales(ctx, domain, loss->error_scales);
     }
+}
+
+bool tl_balance_awaits_errors(tl_ctx *ctx, const tl_job *job, size_t domain)
+{
+    const tl_recipe *recipe = job->recipe;
+    return recipe->train.steps >= TL_FEWEST_TUNED_STEPS && tl_equal(recipe->loss.balance, "true") &&
+           !job->domains[domain].layout.graph->output_mask && has_new_region(ctx, job, &job->domains[domain]);
+}
+
+void tl_balance_by_errors(tl_ctx *ctx, const tl_job *job, size_t index, const double *ratios)
+{
+    const tl_domain *domain = &job->domains[index];
+    const tl_variables *variables = &job->network->config->variables;
+    json_t *scales = (json_t *)domain->recipe->error_scales;
+    for (int output = 0; output < variables->n_outputs; output++) {
+        const char *name = variables->items[variables->n_forcings + output].name;
+        double scale = fmin(as_scale(ctx, ratios[output] / error_tolerance), largest_error_scale);
+        if (!is_given(ctx, job, domain, name) && scale > json_number_value(json_object_get(scales, name)))
+            json_object_set_new(scales, name, json_real(scale));
+    }
+
+    tl_model *model = job->network->models[index];
+    tl_loss_rescale(ctx, &model->loss, tl_balance_scales(ctx, job->recipe, domain->recipe, variables),
+                    model->graph, &model->shard, job->work.on);
+    if (model->loss.error_scales)
+        note_scales(ctx, domain, model->loss.error_scales);
 }

@@ -11,3 +11,9 @@ void tl_balance_loss(tl_ctx *ctx, tl_job *job, const tl_samples *samples);
 /* Returns [output]: the scales that the recipe has for the domain. NULL if all are 1. */
 const double *tl_balance_scales(tl_ctx *ctx, const tl_recipe *recipe, const tl_domain_recipe *domain,
                                 const tl_variables *variables);
+
+/* Whether the domain's scales are still to be raised by the first errors of the model. */
+bool tl_balance_awaits_errors(tl_ctx *ctx, const tl_job *job, size_t domain);
+/* Does that, for a job that is placed. ratios: [output], the RMSE in the region over that outside it, or NaN.
+ */
+void tl_balance_by_errors(tl_ctx *ctx, const tl_job *job, size_t domain, const double *ratios);

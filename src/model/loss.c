@@ -98,13 +98,19 @@ static int64_t own_regional_points(const tl_graph *graph, const tl_shard *shard)
     return count;
 }
 
+static void weigh_outputs(tl_ctx *ctx, tl_loss_term *term, const double *error_scales, int outputs,
+                          const tl_graph *graph, const tl_shard *shard)
+{
+    term->output_weights = output_weights(ctx, term->part, error_scales, outputs);
+    term->regional_points = term->output_weights.rows > 1 ? own_regional_points(graph, shard) : 0;
+}
+
 void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,
                      const tl_graph *graph, const tl_shard *shard)
 {
     for (tl_loss_term *term = loss->terms; term < loss->terms + loss->count; term++) {
         const tl_loss_part *part = term->part;
-        term->output_weights = output_weights(ctx, part, loss->error_scales, variables->n_outputs);
-        term->regional_points = term->output_weights.rows > 1 ? own_regional_points(graph, shard) : 0;
+        weigh_outputs(ctx, term, loss->error_scales, variables->n_outputs, graph, shard);
         term->point_weights = point_weights(ctx, part, graph, shard);
         term->fill = part->missing != TL_SKIP_MISSING ? fills(ctx, part, variables, targets) : TL_NO_MATRIX;
         term->targets = part->targets;
@@ -141,5 +147,15 @@ void tl_loss_upload(tl_ctx *ctx, tl_loss *loss, tl_placement on)
             term->targets = tl_upload(ctx, on, term->targets, 4 * (term->output_weights.columns + TL_LANES));
         if (term->part->kind->of_spectra && tl_ok(ctx))
             tl_transform_prepare(ctx, &term->transform, on.device);
+    }
+}
+
+void tl_loss_rescale(tl_ctx *ctx, tl_loss *loss, const double *error_scales, const tl_graph *graph,
+                     const tl_shard *shard, tl_placement on)
+{
+    loss->error_scales = error_scales;
+    for (tl_loss_term *term = loss->terms; term < loss->terms + loss->count; term++) {
+        weigh_outputs(ctx, term, error_scales, (int)term->output_weights.columns, graph, shard);
+        upload(ctx, on, &term->output_weights);
     }
 }

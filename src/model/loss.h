@@ -89,6 +89,7 @@ typedef struct {
 typedef struct {
     tl_loss_term *terms; /* a job that trains makes them, with their parts and their transforms' shapes */
     int count;
+    double lead_power;          /* in training, step k of a rollout has a weight of 1 / k to this power */
     const double *error_scales; /* [output]: the errors in the region are divided by these; NULL for 1 */
     /* [1, prognostic]: the value that stands for a gap in an input, or NaN. It is missing unless a part skips
      * such gaps. */
@@ -102,3 +103,6 @@ void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, 
 int64_t tl_loss_bytes(tl_loss loss);
 /* Moves the weights to the device, and makes the transforms' tables there. */
 void tl_loss_upload(tl_ctx *ctx, tl_loss *loss, tl_placement on);
+/* Gives a loss that has been uploaded other error scales. */
+void tl_loss_rescale(tl_ctx *ctx, tl_loss *loss, const double *error_scales, const tl_graph *graph,
+                     const tl_shard *shard, tl_placement on);

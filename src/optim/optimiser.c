@@ -2,6 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
+#include "optim/muon.h"
 #include "parallel/comm.h"
 
 #include <fnmatch.h>
@@ -123,6 +124,12 @@ static bool is_adapted(const tl_recipe *recipe, const tl_parameter *parameter)
     return recipe->train.lora_rank > 0 && parameter->adaptable;
 }
 
+bool tl_optimiser_uses_muon(const tl_recipe *recipe, const tl_parameter *parameter)
+{
+    return tl_equal(recipe->train.optimiser, "muon") && parameter->adaptable &&
+           !is_adapted(recipe, parameter);
+}
+
 /* Takes the state of the parameter with this index. Its adapter and its average are appended to `others`, and
  * their number is returned. */
 static size_t take_parameter_state(tl_ctx *ctx, tl_optimiser *optimiser, size_t p, tl_tensor *moments,
@@ -234,6 +241,13 @@ void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser)
     take_state(ctx, optimiser);
 }
 
+void tl_optimiser_reset(tl_ctx *ctx, tl_optimiser *optimiser)
+{
+    tl_clear(&optimiser->memory, tl_all_gradients(optimiser->network));
+    optimiser->memory.used = (tl_mark){0};
+    take_state(ctx, optimiser);
+}
+
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     tl_scope scope = tl_scope_open(ctx);
@@ -282,10 +296,14 @@ static void update(tl_workspace *w, const tl_optimiser *optimiser, size_t p, dou
     const tl_tensor *moments = optimiser->state.moments + p * TL_MOMENTS;
     if (treatment->adapter)
         tl_lora_update(w, treatment->adapter, &adamw, weights->tensor, tl_view(w, weights->gradient));
-    /* AdamW clears the gradient that it has used. One without moments here must be cleared too: it belongs to
-     * an adapter or to another rank, or is that of a frozen tensor which shares a product with a trained one.
+    /* An update clears the gradient that it has used. One without moments here must be cleared too: it
+     * belongs to an adapter or to another rank, or is that of a frozen tensor which shares a product with a
+     * trained one.
      */
-    if (tl_defined(moments[0]))
+    if (tl_defined(moments[0]) && tl_optimiser_uses_muon(recipe, parameter))
+        tl_muon_update(w, &adamw, weights->tensor, tl_view(w, weights->gradient), moments[TL_MOMENT_MEAN],
+                       moments[TL_MOMENT_SQUARE]);
+    else if (tl_defined(moments[0]))
         tl_adamw_update(w, &adamw, weights->value, weights->gradient, tl_matrix_of(ctx, moments[0]),
                         tl_matrix_of(ctx, moments[1]));
     else

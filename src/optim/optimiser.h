@@ -1,4 +1,5 @@
-/* optimiser.h: AdamW over a network, with frozen tensors, rates by group, adapters and a moving average. */
+/* optimiser.h: AdamW or Muon over a network, with frozen tensors, rates by group, adapters and a moving
+ * average. */
 #pragma once
 
 #include "job/job.h"
@@ -26,6 +27,10 @@ typedef struct {
 tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job);
 /* Allocates that state, with moments of zero. */
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
+/* Brings that state and the gradients back to how they were placed. */
+void tl_optimiser_reset(tl_ctx *ctx, tl_optimiser *optimiser);
+/* Whether Muon updates the parameter, if that is trained. */
+bool tl_optimiser_uses_muon(const tl_recipe *recipe, const tl_parameter *parameter);
 /* Once the weights have their values: starts the adapters and the average from them. */
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The sum of the squared gradients, on the device. */

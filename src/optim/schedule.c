@@ -14,12 +14,21 @@ double tl_schedule_rate(const tl_recipe *recipe, int64_t done)
 int tl_schedule_rollout(const tl_recipe *recipe, int64_t done)
 {
     int first = recipe->train.rollout_start, last = recipe->train.rollout;
+    int64_t length = recipe->train.steps;
+    if (recipe->train.rollout_share < 1) {
+        length = llround(recipe->train.rollout_share * recipe->train.steps);
+        done -= recipe->train.steps - length;
+        if (done < 0)
+            return 1;
+        if (first < 0)
+            first = 2;
+    }
     if (first < 0)
         return last;
+
     /* By default, each length gets as many steps. */
-    int64_t increases = recipe->train.rollout_every > 0
-                            ? done / recipe->train.rollout_every
-                            : done * (last - first + 1) / TL_MAX(recipe->train.steps, 1);
+    int64_t increases = recipe->train.rollout_every > 0 ? done / recipe->train.rollout_every
+                                                        : done * (last - first + 1) / TL_MAX(length, 1);
     return (int)TL_MIN(first + increases, last);
 }
 

@@ -1,16 +1,21 @@
 #include "plan/duration.h"
 
+#include "optim/muon.h"
 #include "optim/schedule.h"
 
 /* For each trained value, the gradient's norm reads one float, and AdamW reads four and writes four. */
-static tl_bill update_of(const tl_network *network)
+static tl_bill update_of(const tl_job *job)
 {
+    const tl_network *network = job->network;
     tl_bill bill = {0};
-    for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++)
-        if (p->trained)
-            tl_bill_add(&bill,
-                        (tl_cost){TL_COST_OTHER, .bytes = 9 * sizeof(float) * (double)tl_parameter_size(p),
-                                  .more_launches = 2});
+    for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++) {
+        if (!p->trained)
+            continue;
+        tl_cost adamw = {TL_COST_OTHER, .bytes = 9 * sizeof(float) * (double)tl_parameter_size(p),
+                         .more_launches = 2};
+        bool is_muon = tl_optimiser_uses_muon(job->recipe, p);
+        tl_bill_add(&bill, is_muon ? tl_muon_cost(job->work.on, p->shape[0], p->shape[1]) : adamw);
+    }
     return bill;
 }
 
@@ -30,7 +35,7 @@ static json_t *gpu_json(const tl_job *job, const tl_bill *sample, int gpu)
     for (tl_cost_part part = 0; part < TL_COST_PARTS; part++)
         json_object_set_new(parts, tl_cost_names[part], json_real(sample->parts[part].seconds[gpu]));
 
-    tl_bill update = update_of(job->network);
+    tl_bill update = update_of(job);
     double sample_seconds = tl_bill_seconds(sample, gpu);
     double update_seconds = tl_bill_seconds(&update, gpu);
     double batch_seconds = sample_seconds * (double)tl_divide_up(recipe->train.batch, job->replicas);

@@ -1,8 +1,10 @@
 #include "plan/estimate.h"
 
 #include "base/memory.h"
+#include "job/defaults.h"
 #include "loader/loader.h"
 #include "model/constants.h"
+#include "optim/muon.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "rollout/forecast.h"
@@ -80,6 +82,23 @@ static void count_process(tl_estimator *estimator)
     estimator->start_up_bytes = TL_MAX(job->start_up_bytes, while_loading);
 }
 
+/* The most that is allocated for a while between two passes. */
+static int64_t update_bytes(const tl_job *job, const tl_optimiser *optimiser)
+{
+    /* Averaging the weights copies a tensor, and so does saving the moments that other ranks hold. */
+    int64_t most = optimiser->state.n_others > 0 || optimiser->state.owners ? largest_tensor_bytes(job) : 0;
+
+    const tl_network *network = job->network;
+    for (const tl_parameter *p = network->parameters; p < network->parameters + network->n_parameters; p++)
+        if (p->trained && tl_optimiser_uses_muon(job->recipe, p))
+            most = TL_MAX(most, tl_muon_scratch_bytes(p->shape[0], p->shape[1]));
+
+    /* After a range test, the weights are loaded once more. */
+    if (job->work.on.device == TS_CPU && tl_defaults_test_rate(job))
+        most = TL_MAX(most, tl_estimate_transfer_bytes(job));
+    return most;
+}
+
 static void count_fixed(tl_estimator *estimator, const tl_optimiser *optimiser)
 {
     const tl_job *job = estimator->job;
@@ -93,9 +112,7 @@ static void count_fixed(tl_estimator *estimator, const tl_optimiser *optimiser)
     bytes[TL_WEIGHTS] = peak_bytes(&network->values);
     bytes[TL_GRADIENTS] = peak_bytes(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? peak_bytes(&optimiser->memory) : 0;
-    /* Averaging the weights copies a tensor, and so does saving the moments that other ranks hold. */
-    if (optimiser && (optimiser->state.n_others > 0 || optimiser->state.owners))
-        bytes[TL_SCRATCH_SPACE] = largest_tensor_bytes(job);
+    bytes[TL_SCRATCH_SPACE] = optimiser ? update_bytes(job, optimiser) : 0;
 
     if (job->work.on.device == TS_CUDA)
         bytes[TL_PROGRAM] = (int64_t)GPU_ALLOWANCE * (job->ranks > 1 ? 2 : 1);

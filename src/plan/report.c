@@ -1,6 +1,7 @@
 #include "plan/report.h"
 
 #include "base/text.h"
+#include "job/defaults.h"
 #include "loader/loader.h"
 #include "optim/allreduce.h"
 #include "plan/duration.h"
@@ -94,6 +95,7 @@ static json_int_t leanest_bytes(const json_t *report)
 /* One run that is being planned. */
 typedef struct {
     const tl_checkpoint *base;
+    const json_t *before; /* as for `inherit` */
     const json_t *settings;
     int ranks;
     json_t *report;
@@ -101,7 +103,10 @@ typedef struct {
 
 static tl_job *job_for(tl_ctx *ctx, const planned_run *run, const json_t *settings)
 {
-    return tl_job_new(ctx, run->base ? TL_WARM_START : TL_SCRATCH, run->base, settings, run->ranks);
+    tl_job *job = tl_job_new(ctx, run->base ? TL_WARM_START : TL_SCRATCH, run->base, settings, run->ranks);
+    if (job && !run->base && run->before)
+        tl_defaults_choose(ctx, job, run->before);
+    return job;
 }
 
 /* Adds a job with changed settings to the remedies, unless it is refused. True if it was planned and does not
@@ -235,6 +240,15 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
     json_object_foreach ((json_t *)before, key, value)
         if (tl_after(key, "variables.") && !json_object_get(settings, key))
             json_object_set(whole, key, value);
+
+    /* Nothing of training is inherited, and what the settings leave open of it stays so. */
+    void *next;
+    json_object_foreach_safe (whole, next, key, value)
+        if (tl_after(key, "train."))
+            json_object_del(whole, key);
+    json_object_foreach ((json_t *)settings, key, value)
+        if (tl_after(key, "train."))
+            json_object_set(whole, key, value);
     return whole;
 }
 
@@ -242,7 +256,8 @@ static const json_t *inherit(tl_ctx *ctx, const tl_checkpoint *base, const json_
 static json_t *plan_run(tl_ctx *ctx, const tl_checkpoint *base, const json_t **before, const json_t *settings,
                         int ranks)
 {
-    planned_run run = {.base = base, .settings = inherit(ctx, base, *before, settings), .ranks = ranks};
+    planned_run run = {
+        .base = base, .before = *before, .settings = inherit(ctx, base, *before, settings), .ranks = ranks};
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     const tl_recipe *recipe = tl_recipe_new(ctx, run.settings, stored, TL_OF_MODEL);
     if (ranks == 0 && recipe)

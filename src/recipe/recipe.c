@@ -231,6 +231,52 @@ static void refuse_foreign(tl_ctx *ctx, const tl_recipe *recipe, const json_t *s
     }
 }
 
+static bool gives_number(const json_t *settings, const char *key)
+{
+    return is_set(settings, key) && !tl_json_has(json_object_get(settings, key), "auto");
+}
+
+/* A fork that is given a rollout trains with that one, and not in its parent's phases. */
+static void drop_inherited_phases(tl_recipe *recipe, const json_t *settings)
+{
+    if (!gives_number(settings, "train.rollout") && !gives_number(settings, "train.rollout_start"))
+        return;
+    if (!is_set(settings, "train.rollout_share"))
+        recipe->train.rollout_share = NAN;
+    if (!is_set(settings, "train.lead_power"))
+        recipe->train.lead_power = NAN;
+}
+
+static bool fill_count(int *setting, int usual)
+{
+    bool is_open = *setting < 0;
+    if (is_open)
+        *setting = usual;
+    return is_open;
+}
+
+static bool fill_number(double *setting, double usual)
+{
+    bool is_open = isnan(*setting);
+    if (is_open)
+        *setting = usual;
+    return is_open;
+}
+
+/* Gives the open settings of training the values of a run from scratch, and records which they are. */
+static void fill_training(tl_recipe *recipe)
+{
+    recipe->train.open.steps = fill_count(&recipe->train.steps, 1000);
+    recipe->train.open.batch = fill_count(&recipe->train.batch, 4);
+    recipe->train.open.lr = fill_number(&recipe->train.lr, TL_USUAL_RATE);
+    recipe->train.open.rollout = fill_count(&recipe->train.rollout, 1) && recipe->train.rollout_start < 0;
+    recipe->train.open.rollout_share = fill_number(&recipe->train.rollout_share, 1);
+    recipe->train.open.lead_power = fill_number(&recipe->train.lead_power, 0);
+    recipe->train.open.optimiser = tl_equal(recipe->train.optimiser, "auto");
+    if (recipe->train.open.optimiser)
+        recipe->train.optimiser = "adamw";
+}
+
 static void check_rollout(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
 {
     if (recipe->train.rollout_start > recipe->train.rollout)
@@ -238,7 +284,7 @@ static void check_rollout(tl_ctx *ctx, const tl_recipe *recipe, const json_t *se
 
     /* A fork may clear the start and inherit the rest. */
     bool gives_pace = recipe->train.rollout_every > 0 && json_object_get(settings, "train.rollout_every");
-    if (gives_pace && recipe->train.rollout_start < 0)
+    if (gives_pace && recipe->train.rollout_start < 0 && recipe->train.rollout_share == 1)
         tl_fail_usage(ctx, "train.rollout_every has no effect without train.rollout_start; set that too");
 }
 
@@ -250,6 +296,10 @@ tl_recipe *tl_recipe_new(tl_ctx *ctx, const json_t *settings, const json_t *stor
     tl_recipe *recipe = parse_layers(ctx, settings, stored, inherit, names);
     recipe->output = tl_path_absolute(ctx, NULL, recipe->output);
     recipe->of_extension = tl_recipe_is_of_extension(stored ? stored : settings);
+
+    if (!resumes)
+        drop_inherited_phases(recipe, settings);
+    fill_training(recipe);
 
     refuse_foreign(ctx, recipe, settings);
     check_domains(ctx, recipe, stored);

@@ -5,6 +5,8 @@
 #include "model/options.h"
 
 #define TL_DEFAULT_OUTPUT "runs"
+/* The learning rate of a run that has no base to take one from. */
+#define TL_USUAL_RATE 1e-4
 #define TL_NORMALISERS "mean-std std max min-max none"
 
 /* Where a setting may be "auto", an int is then -1, a double NaN, and a list NULL. Unset text is NULL. */
@@ -96,7 +98,13 @@ typedef struct {
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
             weight_decay, beta1, beta2, clip, clip_norm;
         bool keep_moments, deterministic, damp_spikes;
-        const char *learned_rows;
+        const char *learned_rows, *optimiser;
+        double rollout_share, lead_power;
+        /* No settings: which of those of these names were "auto". They have the values of a run from scratch,
+         * until job/defaults.h chooses those of a fine-tune. */
+        struct {
+            bool steps, batch, lr, optimiser, rollout, rollout_share, lead_power;
+        } open;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;
         double lora_scale, average;

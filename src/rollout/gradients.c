@@ -5,6 +5,8 @@
 #include "rollout/loss.h"
 #include "rollout/states.h"
 
+#include <math.h>
+
 /* What the forward sweep leaves of a step. */
 typedef struct {
     tl_mark mark;     /* the memory in use before it */
@@ -165,6 +167,15 @@ static void hand_in_learned_rows(const tl_rollout *r, const tl_model *model)
     }
 }
 
+/* The weights of all steps add up to `scale`. */
+static double weight_of_step(const tl_loss *loss, int step, int steps, double scale)
+{
+    double sum = 0;
+    for (int lead = 1; lead <= steps; lead++)
+        sum += pow(lead, -loss->lead_power);
+    return scale * pow(step + 1, -loss->lead_power) / sum;
+}
+
 void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan *plan, tl_provider *provider,
                           int steps, double scale, tl_matrix losses, tl_listener listener)
 {
@@ -191,9 +202,11 @@ void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan 
     t.steps[steps - 1].mark = w->used;
 
     /* All steps share their weights, so no gradient is final before the first step has gone back. */
-    tl_loss_step loss = {.truth.input_gaps = input_gaps, .scale = scale / steps, .losses = losses};
-    for (int step = steps - 1; tl_ok(w->ctx) && step >= 0; step--)
+    tl_loss_step loss = {.truth.input_gaps = input_gaps, .losses = losses};
+    for (int step = steps - 1; tl_ok(w->ctx) && step >= 0; step--) {
+        loss.scale = weight_of_step(&model->loss, step, steps, scale);
         step_backward(&t, step, loss, step == 0 ? listener : (tl_listener){0});
+    }
 
     hand_in_learned_rows(&t.rollout, model);
     w->used = start;

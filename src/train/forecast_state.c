@@ -1,5 +1,6 @@
 #include "train/forecast_state.h"
 
+#include "job/defaults.h"
 #include "loader/integrity.h"
 
 static const json_t *stored_field(const tl_job *job, const char *key)
@@ -66,6 +67,9 @@ void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, 
     json_object_set(fields, "chosen_for_validation", state->chosen_for_validation);
     if (state->new_noise)
         json_object_set_new(fields, "new_noise", json_true());
+
+    if (job->base && job->recipe->train.steps == 0)
+        json_object_set_new(fields, TL_BASE_TRAINING, tl_defaults_training_of(job->base));
 
     json_t *dates_read = json_array();
     for (size_t d = 0; d < job->n_domains; d++)

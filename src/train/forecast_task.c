@@ -17,6 +17,7 @@
 #include "rollout/gradients.h"
 #include "train/base_scores.h"
 #include "train/comparison.h"
+#include "train/first_errors.h"
 #include "train/forecast_state.h"
 #include "train/intake.h"
 #include "train/leakage.h"
@@ -73,7 +74,8 @@ static json_t *model_params(const tl_job *job)
 
 static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
 {
-    return tl_format(ctx, "rollout %d", recipe->train.rollout);
+    bool grows_late = recipe->train.rollout_share < 1 && recipe->train.rollout > 1;
+    return tl_format(ctx, "rollout %s%d", grows_late ? "1 and at the end " : "", recipe->train.rollout);
 }
 
 /* The loss gains a term whenever the rollout grows. */
@@ -166,7 +168,8 @@ static void prepare(tl_ctx *ctx, tl_training *t)
         own->samples[d] = tl_intake_training_samples(ctx, t, d);
     for (size_t d = 0; tl_ok(ctx) && job->recipe->train.steps > 0 && d < job->n_domains; d++)
         stored->probed[d] =
-            tl_probe_choose(ctx, job, d, probe_candidates(ctx, own->samples[d], stored->probed[d]));
+            tl_probe_choose(ctx, job, d, probe_candidates(ctx, own->samples[d], stored->probed[d]),
+                            tl_schedule_rollout(job->recipe, 0));
     tl_job_note(ctx, job);
     tl_balance_loss(ctx, job, own->samples);
     t->state->dates = tl_leakage_of_forecasts(ctx, job, t->run->id, own->samples);
@@ -241,6 +244,13 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     }
     choose_group_factors(job->recipe, &own->stored, t->optimiser->group_factors);
     return report;
+}
+
+static void calibrate(tl_ctx *ctx, tl_training *t)
+{
+    const forecast_run *own = t->task_state;
+    tl_first_errors_balance(ctx, t->job, own->samples);
+    tl_first_errors_weigh_leads(ctx, t->job, own->samples);
 }
 
 static void add_files(tl_ctx *ctx, tl_training *t)
@@ -417,6 +427,7 @@ const tl_task tl_forecast_task = {
     .begin = begin,
     .prepare = prepare,
     .load = load,
+    .calibrate = calibrate,
     .add_files = add_files,
     .before_step = start_loaders,
     .add_gradients = add_gradients,

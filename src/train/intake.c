@@ -1,6 +1,7 @@
 #include "train/intake.h"
 
 #include "job/data_dates.h"
+#include "job/samples.h"
 #include "loader/integrity.h"
 #include "loader/preflight.h"
 #include "train/forecast_state.h"
@@ -12,32 +13,16 @@ static bool comes_from_anemoi(const tl_job *job, const char *key, const tl_perio
     return job->purpose == TL_FORK && !job->base->file && !own && !json_object_get(job->settings, key);
 }
 
-/* The times of the samples in `train`. Without that period, they are all but those in `validate`, which may
- * be NULL too. */
-static tl_samples samples_to_train_on(tl_ctx *ctx, const tl_job *job, const tl_domain *domain,
-                                      const tl_period *train, const tl_period *validate, const char *key)
-{
-    int rollout = job->recipe->train.rollout;
-    tl_period period = tl_data_dates_narrow(ctx, job->recipe, domain->recipe,
-                                            train ? *train : (tl_period){INT64_MIN, INT64_MAX});
-    if (train)
-        return tl_source_samples(ctx, &domain->source, period, NULL, rollout, key);
-    return tl_source_samples(ctx, &domain->source, period, validate, rollout,
-                             validate ? "split.train, which is all but split.validate,"
-                                      : "split.train, which is all dates,");
-}
-
 tl_samples tl_intake_training_samples(tl_ctx *ctx, tl_training *t, size_t index)
 {
     const tl_job *job = t->job;
     const tl_domain *domain = &job->domains[index];
-    const char *key, *validate_key;
+    const char *key;
     const tl_period *train = tl_job_period(ctx, job, domain, false, &key);
-    const tl_period *validate = tl_job_period(ctx, job, domain, true, &validate_key);
     if (job->recipe->train.steps == 0 && !train)
         return (tl_samples){0};
 
-    tl_samples all = samples_to_train_on(ctx, job, domain, train, validate, key);
+    tl_samples all = tl_job_training_samples(ctx, job, domain, job->recipe->train.rollout);
     tl_samples samples = {.times = all.times, .steps = all.steps};
     tl_period allowed = tl_task_sampled_period(t, index);
     for (size_t i = 0; i < all.count; i++)

@@ -323,19 +323,6 @@ static void save_after_failure(tl_ctx *ctx, loop *l)
     tl_report(ctx, status, "%s%s%s", message, second ? ". Saving failed too: " : "", second ? second : "");
 }
 
-/* Brings the turns of the domains to where they were at the run's step. */
-static void replay_turns(tl_training *t)
-{
-    const tl_recipe *recipe = t->job->recipe;
-    t->turns = (tl_turns){.count = recipe->n_domains};
-    for (size_t d = 0; d < t->turns.count; d++) {
-        double given = recipe->domains[d].weight;
-        t->turns.weights[d] = isnan(given) ? (double)t->state->samples[d].count : given;
-    }
-    for (int64_t step = 0; step < t->state->step; step++)
-        tl_schedule_take_turn(&t->turns);
-}
-
 static void note_stop(tl_ctx *ctx, const loop *l)
 {
     const tl_stop *stop = l->training->stop;
@@ -368,7 +355,7 @@ tl_ending tl_loop_run(tl_ctx *ctx, tl_training *t)
               .save_seconds =
                   (double)tl_network_size(t->job->network) * bytes_per_parameter / assumed_bytes_per_second,
               .saved_at = tl_clock()};
-    replay_turns(t);
+    tl_task_replay_turns(t);
     t->stop->deadline = INFINITY;
     tl_keep_freed_memory();
 

@@ -1,7 +1,6 @@
 #include "train/probe.h"
 
 #include "loader/integrity.h"
-#include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "train/error_sums.h"
 #include "train/loss_shares.h"
@@ -28,11 +27,10 @@ static tl_damage damage_of(tl_ctx *ctx, const tl_source *source, int64_t time, i
     return damage;
 }
 
-tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples candidates)
+tl_samples tl_probe_choose(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples candidates, int steps)
 {
     const tl_source *source = &job->domains[domain].source;
-    tl_samples chosen = {.times = TL_NEW(ctx, int64_t, TL_PROBED_SAMPLES),
-                         .steps = tl_schedule_rollout(job->recipe, 0)};
+    tl_samples chosen = {.times = TL_NEW(ctx, int64_t, TL_PROBED_SAMPLES), .steps = steps};
     tl_damage damage = {0};
 
     size_t parts = TL_MIN(candidates.count, TL_PROBED_SAMPLES);

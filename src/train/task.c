@@ -31,6 +31,18 @@ void tl_task_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const in
         (tl_sample_record){.count = count, .first = times[0], .last = times[count - 1], .checksum = checksum};
 }
 
+void tl_task_replay_turns(tl_training *t)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    t->turns = (tl_turns){.count = recipe->n_domains};
+    for (size_t d = 0; d < t->turns.count; d++) {
+        double given = recipe->domains[d].weight;
+        t->turns.weights[d] = isnan(given) ? (double)t->state->samples[d].count : given;
+    }
+    for (int64_t step = 0; step < t->state->step; step++)
+        tl_schedule_take_turn(&t->turns);
+}
+
 tl_snapshot tl_task_snapshot(tl_ctx *ctx, const tl_training *t)
 {
     tl_snapshot snapshot = {.job = t->job,

@@ -68,6 +68,8 @@ struct tl_task {
     /* Gives the weights their values, and any `moments` those of the base. Returns the transfer report. */
     json_t *(*load)(tl_ctx *ctx, tl_training *t, const tl_tensor *moments);
 
+    /* Settles what in a new run's recipe follows from its first weights. May be NULL. */
+    void (*calibrate)(tl_ctx *ctx, tl_training *t);
     /* Adds the task's own files to the folder that a new run has just made. May be NULL. */
     void (*add_files)(tl_ctx *ctx, tl_training *t);
 
@@ -105,6 +107,8 @@ static inline void tl_task_name_sample(tl_training *t, int64_t index, int64_t ti
 tl_period tl_task_sampled_period(const tl_training *t, size_t domain);
 /* Records the domain's samples, whose times are in order, or checks them against the record. */
 void tl_task_record_samples(tl_ctx *ctx, tl_training *t, size_t domain, const int64_t *times, size_t count);
+/* Brings the turns of the domains to where they were at the run's step. */
+void tl_task_replay_turns(tl_training *t);
 /* What a checkpoint of the run would hold. It leaves out optimiser state that still has its initial values.
  */
 tl_snapshot tl_task_snapshot(tl_ctx *ctx, const tl_training *t);

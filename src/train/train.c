@@ -5,12 +5,14 @@
 #include "checkpoint/collective.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"
+#include "job/defaults.h"
 #include "kernels/device.h"
 #include "parallel/comm.h"
 #include "runs/abandon.h"
 #include "runs/lineage.h"
 #include "train/failure.h"
 #include "train/loop.h"
+#include "train/range_test.h"
 
 static void note_schedule(tl_ctx *ctx, const tl_training *t)
 {
@@ -46,6 +48,13 @@ static void note_plan(tl_ctx *ctx, const tl_training *t)
     tl_note(ctx, "run         %s", t->run->folder);
 }
 
+static void record_recipe(tl_ctx *ctx, const tl_training *t)
+{
+    const tl_job *job = t->job;
+    bool from_scratch = job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !t->state->parent);
+    t->state->recipe = tl_recipe_json(ctx, job->recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
+}
+
 /* Makes every check that can be made before anything is written. */
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
@@ -57,7 +66,6 @@ static void prepare(tl_ctx *ctx, tl_training *t)
                       (long long)state->step);
     tl_run_choose_server(ctx, t->run, recipe);
 
-    bool from_scratch = job->purpose == TL_SCRATCH || (job->purpose == TL_RESUME && !state->parent);
     state->run_id = t->run->id;
     state->n_domains = recipe->n_domains;
 
@@ -65,7 +73,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     t->task->prepare(ctx, t);
     if (recipe->train.validate_every < 0)
         recipe->train.validate_every = TL_USUAL_VALIDATE_EVERY;
-    state->recipe = tl_recipe_json(ctx, recipe, from_scratch ? 0 : TL_FROM_SCRATCH);
+    record_recipe(ctx, t);
     if (recipe->train.patience > 0 && recipe->train.steps > 0 && !t->validates)
         tl_fail_usage(ctx, "train.patience needs validation; %s",
                       job->purpose == TL_RESUME ? "leave it out, or use tl-fork with split.validate"
@@ -156,6 +164,28 @@ static void load_first_values(tl_ctx *ctx, tl_training *t, const tl_found *found
     tl_transfer_report_note(ctx, state->tensors);
 }
 
+static void load_again(tl_ctx *ctx, tl_training *t)
+{
+    FILE *log = ctx->log;
+    ctx->log = NULL;
+    tl_optimiser_reset(ctx, t->optimiser);
+    t->task->load(ctx, t, t->job->recipe->train.keep_moments ? t->optimiser->state.moments : NULL);
+    tl_optimiser_begin(ctx, t->optimiser);
+    ctx->log = log;
+}
+
+/* Settles what in the recipe has to be measured on the first values. */
+static void calibrate(tl_ctx *ctx, tl_training *t)
+{
+    if (tl_ok(ctx) && t->task->calibrate)
+        t->task->calibrate(ctx, t);
+    if (tl_ok(ctx) && tl_defaults_test_rate(t->job)) {
+        tl_range_test(ctx, t);
+        load_again(ctx, t);
+    }
+    record_recipe(ctx, t);
+}
+
 void tl_train_new_run(tl_ctx *ctx, const tl_task *task, tl_start start)
 {
     const tl_checkpoint *base = NULL;
@@ -174,6 +204,7 @@ void tl_train_new_run(tl_ctx *ctx, const tl_task *task, tl_start start)
     if (!tl_ok(ctx))
         return;
     load_first_values(ctx, &t, &start.found);
+    calibrate(ctx, &t);
 
     tl_stop_catch_signals(t.stop);
     json_t *model_params = tl_json_own(ctx, task->model_params(t.job));

@@ -121,3 +121,13 @@ tl_update tl_update_weights(tl_ctx *ctx, tl_training *t)
     log_step(ctx, t, domain, update, batch.norm);
     return update;
 }
+
+bool tl_update_on_trial(tl_ctx *ctx, tl_training *t, double rate, int64_t updates)
+{
+    size_t domain = tl_schedule_take_turn(&t->turns);
+    loss_and_norm batch = take_gradients(ctx, t, domain);
+    if (!tl_ok(ctx) || !isfinite(batch.loss) || !isfinite(batch.norm))
+        return false;
+    tl_optimiser_step(&t->job->work, t->optimiser, rate, updates, domain, t->turns.taken[domain]);
+    return tl_ok(ctx);
+}

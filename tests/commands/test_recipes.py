@@ -109,7 +109,10 @@ def test_the_tutorial():
     env = {"PATH": f"{tl.PLAIN}:{os.environ['PATH']}", "HOME": os.getcwd(), "OMP_NUM_THREADS": "1"}
     for before, kind, text in re.findall(r"(.*?)```(\w+)\n(.*?)```", page, re.S):
         if kind == "yaml":
-            brief = re.sub(r"steps: \d+", "steps: 2", text).replace("2026-02]", "2026-02-03]")
+            brief = re.sub(
+                r"steps: \d+", "steps: 2", text if "steps:" in text else text + "train: {steps: 2}\n"
+            )
+            brief = brief.replace("2026-02]", "2026-02-03]")
             Path(re.findall(r"`(\w+\.yaml)`", before)[-1]).write_text(brief)
         else:
             subprocess.run(["bash", "-ec", text], env=env, check=True)

@@ -57,6 +57,7 @@ static void set_neutral_values(const tl_translation *t)
         {"train.noise_lr_factor", 1},   {"ensemble.members", 1},     {"data.min_coverage", 0}};
     for (size_t i = 0; i < TL_COUNT(neutral); i++)
         tl_translation_set_number(t, neutral[i].key, neutral[i].value);
+    tl_translation_set(t, "train.optimiser", json_string("adamw"));
     tl_translation_set(t, "train.damp_spikes", json_false());
     tl_translation_set(t, "train.learned_rows", json_string("reset"));
 

@@ -1,0 +1,167 @@
+#include "job/defaults.h"
+
+#include "base/text.h"
+#include "job/samples.h"
+
+#include <stdlib.h>
+
+/* The length of a run. The batch grows only once there are ENOUGH_STEPS, since small batches learn more from
+ * a sample. */
+enum { PASSES = 4, FEWEST_STEPS = 300, ENOUGH_STEPS = 2000, MOST_STEPS = 10000 };
+enum { SMALLEST_BATCH = 2, LARGEST_BATCH = 16 };
+/* The rollout at its end. */
+enum { LONGEST_ROLLOUT = 4 };
+static const double rollout_share = 0.5;
+
+json_t *tl_defaults_training_of(const tl_checkpoint *checkpoint)
+{
+    static const char *const keys[] = {"train.lr", "train.batch", "train.rollout", "train.rollout_share"};
+    const json_t *recipe = tl_json_at(checkpoint->description, TL_BASE_TRAINING);
+    if (!recipe)
+        recipe = tl_json_at(checkpoint->description, "recipe");
+
+    json_t *trained = json_object();
+    for (size_t i = 0; i < TL_COUNT(keys); i++)
+        json_object_set(trained, keys[i], json_object_get(recipe, keys[i]));
+    return trained;
+}
+
+double tl_defaults_round(tl_ctx *ctx, double value)
+{
+    return strtod(tl_format(ctx, "%.2g", value), NULL);
+}
+
+/* 0 if there are none. What is wrong with the dates is reported when the samples are chosen. */
+static size_t count_samples(const tl_job *job, const tl_domain *domain, int rollout)
+{
+    tl_ctx quiet = {0};
+    size_t count = tl_job_training_samples(&quiet, job, domain, rollout).count;
+    tl_ctx_close(&quiet);
+    return count;
+}
+
+static void choose_length(tl_ctx *ctx, const tl_job *job)
+{
+    tl_recipe *recipe = job->recipe;
+    int64_t samples = 0;
+    for (size_t d = 0; d < job->n_domains; d++)
+        samples += (int64_t)count_samples(job, &job->domains[d], 1);
+    if (samples == 0)
+        return;
+
+    int64_t draws = PASSES * samples;
+    if (recipe->train.open.batch) {
+        recipe->train.batch = SMALLEST_BATCH;
+        while (recipe->train.batch < LARGEST_BATCH && draws / recipe->train.batch / 2 >= ENOUGH_STEPS)
+            recipe->train.batch *= 2;
+    }
+    int64_t tens_of_steps = tl_divide_up(draws, 10 * (int64_t)recipe->train.batch);
+    recipe->train.steps = (int)TL_MIN(TL_MAX(10 * tens_of_steps, FEWEST_STEPS), MOST_STEPS);
+    tl_note(ctx, "default     train.steps=%d train.batch=%d: %.1f passes over %lld samples",
+            recipe->train.steps, recipe->train.batch,
+            (double)recipe->train.steps * recipe->train.batch / (double)samples, (long long)samples);
+}
+
+/* All samples of a run must reach its longest rollout, which costs a record with gaps many of them. */
+static bool keeps_most_samples(const tl_job *job, int rollout)
+{
+    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
+        if (3 * count_samples(job, domain, rollout) < 2 * count_samples(job, domain, 1))
+            return false;
+    return true;
+}
+
+static void choose_rollout(tl_ctx *ctx, const tl_job *job)
+{
+    tl_recipe *recipe = job->recipe;
+    int rollout = LONGEST_ROLLOUT;
+    while (rollout > 1 && !keeps_most_samples(job, rollout))
+        rollout--;
+    recipe->train.rollout = rollout;
+    if (rollout == 1) {
+        tl_note(ctx, "default     train.rollout=1: too few samples reach further");
+        return;
+    }
+
+    if (recipe->train.open.rollout_share)
+        recipe->train.rollout_share = rollout_share;
+
+    tl_note(ctx,
+            "default     train.rollout=%d train.rollout_share=%g: one step does not show how errors grow%s",
+            rollout, recipe->train.rollout_share,
+            rollout < LONGEST_ROLLOUT ? ", and too few samples reach further" : "");
+}
+
+static double setting_of(const json_t *trained, const char *key, double otherwise)
+{
+    const json_t *value = json_object_get(trained, key);
+    return json_is_number(value) && json_number_value(value) > 0 ? json_number_value(value) : otherwise;
+}
+
+static void choose_rate(tl_ctx *ctx, const tl_job *job, const json_t *trained)
+{
+    tl_recipe *recipe = job->recipe;
+    double of_base = setting_of(trained, "train.lr", 0);
+    if (recipe->train.steps == 0)
+        return;
+
+    /* A smaller batch has a noisier gradient. A larger one is no reason to go beyond what the base has borne.
+     */
+    double batches = recipe->train.batch / setting_of(trained, "train.batch", recipe->train.batch);
+    double rate = of_base / 2 * sqrt(fmin(batches, 1));
+    const char *reason = tl_format(ctx, "half of the base's %g%s", of_base,
+                                   batches < 1 ? ", and less for a smaller batch" : "");
+
+    /* The last stage of a base is often a rollout at a rate far below the one that it learned at. The best
+     * rate falls with the width (Yang et al., 2022). */
+    const double rate_times_width = 0.1;
+    double of_width = rate_times_width / job->network->config->channels;
+    if (of_base == 0 || (setting_of(trained, "train.rollout", 1) > 1 && rate < of_width &&
+                         setting_of(trained, "train.rollout_share", 1) == 1)) {
+        rate = of_width;
+        reason = of_base == 0 ? "by the model's width, since the base's rate is not known"
+                              : "by the model's width, since the base's rate is that of a rollout";
+    }
+
+    if (recipe->train.steps < TL_FEWEST_TUNED_STEPS) {
+        rate *= (double)recipe->train.steps / TL_FEWEST_TUNED_STEPS;
+        reason = tl_format(ctx, "%s, and less for so few steps", reason);
+    }
+    if (rate < TL_USUAL_RATE)
+        reason = tl_format(ctx, "the least without a range test; %.2g would be %s", rate, reason);
+    recipe->train.lr = tl_defaults_round(ctx, fmax(rate, TL_USUAL_RATE));
+    tl_note(ctx, "default     train.lr=%g: %s", recipe->train.lr, reason);
+}
+
+/* A rate that the recipe gives, and moments that it takes over, are meant for AdamW. */
+static void choose_optimiser(tl_ctx *ctx, tl_recipe *recipe)
+{
+    if (!recipe->train.open.lr || recipe->train.keep_moments || recipe->train.lora_rank > 0)
+        return;
+    recipe->train.optimiser = "muon";
+    tl_note(ctx, "default     train.optimiser=muon: it keeps more of the base's skill than AdamW");
+}
+
+void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *trained)
+{
+    if (!tl_ok(ctx))
+        return;
+    tl_recipe *recipe = job->recipe;
+    if (recipe->train.open.steps)
+        choose_length(ctx, job);
+
+    bool is_trial = recipe->train.steps < TL_FEWEST_TUNED_STEPS;
+    if (recipe->train.open.rollout && (!is_trial || recipe->train.rollout_share < 1))
+        choose_rollout(ctx, job);
+    if (recipe->train.open.optimiser && !is_trial)
+        choose_optimiser(ctx, recipe);
+    if (recipe->train.open.lr)
+        choose_rate(ctx, job, trained);
+}
+
+bool tl_defaults_test_rate(const tl_job *job)
+{
+    const tl_recipe *recipe = job->recipe;
+    return job->base && job->purpose != TL_RESUME && !recipe->of_extension && recipe->train.open.lr &&
+           recipe->train.steps >= TL_FEWEST_TESTED_STEPS;
+}
