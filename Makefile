@@ -27,7 +27,7 @@ C_FILES = $(shell find $(wildcard include shim src tools tests bench) -name '*.[
 
 PEER_BENCHES = bench-step bench-commands bench-graph bench-dataset bench-definitions bench-export bench-prediff bench-models
 BENCHES = bench-cores bench-tracking bench-transfer bench-memory bench-iberia bench-scale bench-ensemble \
-  bench-nbody bench-nowcast-transfer
+  bench-sharpness bench-nbody bench-nowcast-transfer
 
 .PHONY: always all configure install package demo everything test lint format fuzzers fuzz fixtures $(PEER_BENCHES) $(BENCHES) bench-nowcast bench-products bundle clean
 

@@ -137,6 +137,7 @@ def cases(folder: Path) -> dict[str, Case]:
         "swiglu, rmse": Case(None, [*planet, "model={mlp: swiglu, norm: rms_norm}", "loss.function=rmse"]),
         "amse, targets": Case(None, [*waves[:-1], *parts]),
         "spectral crps": Case(REFERENCE / "2026-08-ensemble" / "inference-last.ckpt", [*new, spectral]),
+        "error scales": Case(None, [*planet, "domains.r.error_scales.tp=5"]),
         "added forcings": Case(None, [*planet, "variables.add=[cos_julian_day]"], trains=False),
         "level weights": Case(None, [*waves, "loss.weights={t_500: 7}"]),
         "frozen": Case(None, [*waves, "train.freeze=[encoder]"], moments=False),

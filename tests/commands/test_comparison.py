@@ -153,3 +153,12 @@ def test_a_base_that_cannot_forecast_says_why_and_training_goes_on(world, planet
     assert "not compared with the base: the graph of" in result["comparison"]["notes"][0]
     assert "warning     the base cannot forecast" in result["log"]
     assert (Path(result["folder"]) / "maps.svg").exists()
+
+
+def test_the_sharp_recipe_adds_the_term_of_the_amse_that_ignores_phases(world):
+    words = [world[0], tl.ROOT / "recipes" / "sharp.yaml", *world[1:], *BRIEF, "train.validate_samples=1"]
+    folder = run("warmstart", *words, "loss.parts.amse.weight=4")["folder"]
+    amplitudes, whole = (
+        tl.curve(folder, f"val_loss_parts/{p}")[0][1] for p in ("amplitude_spectrum", "amse")
+    )
+    assert 0 < amplitudes < whole
