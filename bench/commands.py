@@ -1,7 +1,7 @@
 """Times every command as a whole process, in turn with its peer if it has one (`make bench-commands`).
 
 Each case has a small input and one of production size, and checks that both tools gave the same result.
-Times are medians over the rounds, start-up included. Inputs have just been written, so they are read from
+Times are medians over the rounds, start-up included. Inputs have just been written, so they are mostly in
 the page cache. Memory is the peak resident size of the largest process.
 """
 
