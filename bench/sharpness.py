@@ -1,7 +1,7 @@
 """Scores recipes/sharp.yaml against the default fine-tune (`make bench-sharpness`).
 
-Both get a task of bench/transfer_tasks.py. tl-verify measures how much of the analysis's variance they keep in
-the shorter half of the region's waves, and their RMSE.
+Both get a task of bench/transfer_tasks.py. tl-verify measures how much of the analysis's variance they keep
+in the shorter half of the region's waves, and their RMSE.
 """
 
 import argparse

@@ -228,7 +228,7 @@ static const char *score_domain(tl_ctx *ctx, const tl_job *job, const tl_domain 
     s->has_region = grid->parts[TL_REGION].dataset != NULL;
     /* The name only has to differ from those of the other areas. */
     s->areas = tl_areas_of_grid(ctx, grid, "region", NULL);
-    if (tl_ok(ctx))
+    if (s->analysis && tl_ok(ctx))
         forecast(ctx, job, base, s);
     return recover_together(ctx, job);
 }
