@@ -47,7 +47,8 @@
     X(bool, ts_select_cuda, (int index), (index))
 // clang-format on
 
-#define POINTER(type, name, parameters, arguments) __typeof__(name) *(name);
+#define POINTER(type, name, parameters, arguments)                                                           \
+    __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
 static struct {
     SHIM_FUNCTIONS(POINTER)
     __typeof__(ts_free) *ts_free;

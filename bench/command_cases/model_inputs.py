@@ -76,7 +76,8 @@ def describe(bench: Bench, data: Callable[[Bench], list[str]]) -> str:
     """For the table."""
     if data is global_data:
         return f"{'N320' if bench.large else 'N32'}, {len(VARIABLES)} variables"
-    return f"{'1.01 million points in O96' if bench.large else '3,763 points in O20'}, {len(VARIABLES)} variables"
+    points = "1.01 million points in O96" if bench.large else "3,763 points in O20"
+    return f"{points}, {len(VARIABLES)} variables"
 
 
 def model(bench: Bench, data: Callable[[Bench], list[str]]) -> Path:

@@ -48,7 +48,7 @@ def tiny_run(bench: Bench) -> Path:
 
 
 def fork(bench: Bench) -> Trial:
-    """Finds a run by the start of its id, and takes one step from it."""
+    """Finds a run by the start of its id, and takes one step. All runs mention it, as its forks would."""
     count, run = 100_000 if bench.large else 30, tiny_run(bench)
     record = json.loads((run / "run.json").read_text())
 
@@ -87,7 +87,7 @@ def get(uri: str, query: str) -> Any:
 
 @functools.cache
 def server() -> str:
-    """The address of an MLflow server on SQLite. It is handed its socket, so no other server can have that."""
+    """The address of an MLflow server on SQLite. It is handed its socket, so it cannot be another's."""
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     # These are how `mlflow server` passes its options to the application.
