@@ -47,11 +47,11 @@
     X(bool, ts_select_cuda, (int index), (index))
 // clang-format on
 
-#define POINTER(type, name, parameters, arguments)                                                           \
-    __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define POINTER(type, name, parameters, arguments) type(*name) parameters;
 static struct {
     SHIM_FUNCTIONS(POINTER)
-    __typeof__(ts_free) *ts_free;
+    void (*ts_free)(ts_tensor *tensor);
 } shim;
 
 static void (*hook)(void);
