@@ -55,7 +55,9 @@ def project(folder: Path, shards: int) -> dict[str, float]:
     words = [str(tlkit.ROOT / "checkpoints/cerra-1024.yaml"), "device=cuda", "precision=bf16", "--ranks=64"]
     words += [f"domains.iberia={{dataset: '{tlkit.ROOT}/datasets/iberia.yaml', mesh_level: 10}}"]
     plan = tlkit.run(
-        "plan", [*words, "train={batch: 16, memory_limit: 40GB}", f"parallel.shards={shards}"], folder
+        "plan",
+        [*words, "train={batch: 16, rollout: 1, memory_limit: 40GB}", f"parallel.shards={shards}"],
+        folder,
     )
     computing = plan["operations"] / 64 / GPU_RATE
     sending = plan["halo_bytes"] / (NVLINK if shards <= 4 else NETWORK) + 2 * plan["gradient_bytes"] / NETWORK

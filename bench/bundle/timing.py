@@ -48,7 +48,7 @@ def export(node: Node, case: Case) -> Results:
 def run_settings(node: Node) -> list[str]:
     """One sample a step, and the same limit for the run and its plan, so that both choose the same plan."""
     limit = [f"train.memory_limit={int(0.95 * node.facts['free_bytes'])}B"] if node.has_gpu else []
-    return ["train={steps: 100000, batch: 1, lr: 1e-5}", *limit]
+    return ["train={steps: 100000, batch: 1, lr: 1e-5, rollout: 1}", *limit]
 
 
 def plan(node: Node, case: Case, *settings: str) -> Results:

@@ -9,6 +9,8 @@
  * a sample. */
 enum { PASSES = 4, FEWEST_STEPS = 300, ENOUGH_STEPS = 2000, MOST_STEPS = 10000 };
 enum { SMALLEST_BATCH = 2, LARGEST_BATCH = 16 };
+/* A model soon learns a record of fewer samples by heart. */
+enum { SHORT_RECORD = 100, FEWEST_STEPS_OF_SHORT_RECORD = 100 };
 /* The rollout at its end. */
 enum { LONGEST_ROLLOUT = 4 };
 static const double rollout_share = 0.5;
@@ -40,14 +42,16 @@ static size_t count_samples(const tl_job *job, const tl_domain *domain, int roll
     return count;
 }
 
-static void choose_length(tl_ctx *ctx, const tl_job *job)
+static int64_t count_all_samples(const tl_job *job)
 {
-    tl_recipe *recipe = job->recipe;
     int64_t samples = 0;
     for (size_t d = 0; d < job->n_domains; d++)
         samples += (int64_t)count_samples(job, &job->domains[d], 1);
-    if (samples == 0)
-        return;
+    return samples;
+}
+
+static void choose_length(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
+{
 
     int64_t draws = PASSES * samples;
     if (recipe->train.open.batch) {
@@ -56,7 +60,8 @@ static void choose_length(tl_ctx *ctx, const tl_job *job)
             recipe->train.batch *= 2;
     }
     int64_t tens_of_steps = tl_divide_up(draws, 10 * (int64_t)recipe->train.batch);
-    recipe->train.steps = (int)TL_MIN(TL_MAX(10 * tens_of_steps, FEWEST_STEPS), MOST_STEPS);
+    int fewest = samples < SHORT_RECORD ? FEWEST_STEPS_OF_SHORT_RECORD : FEWEST_STEPS;
+    recipe->train.steps = (int)TL_MIN(TL_MAX(10 * tens_of_steps, fewest), MOST_STEPS);
     tl_note(ctx, "default     train.steps=%d train.batch=%d: %.1f passes over %lld samples",
             recipe->train.steps, recipe->train.batch,
             (double)recipe->train.steps * recipe->train.batch / (double)samples, (long long)samples);
@@ -133,6 +138,21 @@ static void choose_rate(tl_ctx *ctx, const tl_job *job, const json_t *trained)
     tl_note(ctx, "default     train.lr=%g: %s", recipe->train.lr, reason);
 }
 
+/* Learned rows have values for every place on the globe, so at their usual multiple of the rate they overfit
+ * first. */
+static void spare_short_record(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
+{
+    double *factors[] = {&recipe->train.learned_lr_factor, &recipe->train.edge_lr_factor,
+                         &recipe->train.attention_lr_factor};
+    for (size_t i = 0; i < TL_COUNT(factors); i++)
+        if (isnan(*factors[i]))
+            *factors[i] = 1;
+    recipe->train.lr /= 2;
+    tl_note(ctx,
+            "default     train.lr=%g, and no tensors learn faster: %lld samples are soon learned by heart",
+            recipe->train.lr, (long long)samples);
+}
+
 /* A rate that the recipe gives, and moments that it takes over, are meant for AdamW. */
 static void choose_optimiser(tl_ctx *ctx, tl_recipe *recipe)
 {
@@ -147,16 +167,20 @@ void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *trained)
     if (!tl_ok(ctx))
         return;
     tl_recipe *recipe = job->recipe;
-    if (recipe->train.open.steps)
-        choose_length(ctx, job);
-
     bool is_trial = recipe->train.steps < TL_FEWEST_TUNED_STEPS;
+    bool needs_count = recipe->train.open.steps || (recipe->train.open.lr && !is_trial);
+    int64_t samples = needs_count ? count_all_samples(job) : 0;
+    if (recipe->train.open.steps && samples > 0)
+        choose_length(ctx, recipe, samples);
+
     if (recipe->train.open.rollout && (!is_trial || recipe->train.rollout_share < 1))
         choose_rollout(ctx, job);
     if (recipe->train.open.optimiser && !is_trial)
         choose_optimiser(ctx, recipe);
     if (recipe->train.open.lr)
         choose_rate(ctx, job, trained);
+    if (recipe->train.open.lr && samples > 0 && samples < SHORT_RECORD)
+        spare_short_record(ctx, recipe, samples);
 }
 
 bool tl_defaults_test_rate(const tl_job *job)

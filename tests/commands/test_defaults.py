@@ -20,7 +20,8 @@ def recipe_of(run):
 
 def as_given(recipe):
     """What a run has chosen, as settings."""
-    return [f"{key}={value}" for key, value in recipe.items() if key[6:] in CHOSEN or "error_scales" in key]
+    keys = [key for key in recipe if key[6:] in CHOSEN or "error_scales" in key or key.endswith("lr_factor")]
+    return [f"{key}={recipe[key]}" for key in keys]
 
 
 def journal(run):
@@ -44,18 +45,20 @@ def region(small):
 @pytest.fixture(scope="module")
 def tuned(base, region, tmp_path_factory):
     output = tmp_path_factory.mktemp("tuned")
-    return plain("warmstart", base, *region, "train.checkpoint_every=280", f"output={output}")
+    return plain("warmstart", base, *region, "train.checkpoint_every=80", f"output={output}")
 
 
 def test_the_log_and_the_recipe_say_what_was_chosen(tuned):
     recipe = recipe_of(tuned)
-    assert [recipe[f"train.{key}"] for key in CHOSEN[:-1] if key != "lr"] == [300, 2, "muon", 4, 0.5]
+    assert [recipe[f"train.{key}"] for key in CHOSEN[:-1] if key != "lr"] == [100, 2, "muon", 4, 0.5]
     assert 0 < recipe["train.lead_power"] <= 3
     assert all(f"train.{key}=" in tuned["log"] for key in CHOSEN)
     assert "train.lr=0.005: half of the base's 0.01" in tuned["log"]
-    assert f"range test  train.lr={recipe['train.lr']:g}:" in tuned["log"]
+    assert (recipe["train.lr"], recipe["train.learned_lr_factor"]) == (0.0025, 1) and "by heart" in tuned[
+        "log"
+    ]
     rollouts = [rollout for _, rollout in tl.curve(tuned["folder"], "rollout")]
-    assert rollouts == [1] * 150 + [2] * 50 + [3] * 50 + [4] * 50
+    assert rollouts == [1] * 50 + [2] * 17 + [3] * 17 + [4] * 16
 
 
 def test_errors_that_are_large_in_the_region_get_less_weight(base, region, tuned):
@@ -70,7 +73,8 @@ def test_a_range_test_leaves_no_trace(base, region, more):
     words = [base, *region, "train={steps: 200, batch: 1, rollout: 1}", f"train={more}"]
     tested = plain("warmstart", *words)
     given = plain("warmstart", *words, *as_given(recipe_of(tested)))
-    assert "range test" in tested["log"] and "range test" not in given["log"]
+    assert f"range test  train.lr={recipe_of(tested)['train.lr']:g}:" in tested["log"]
+    assert "range test" not in given["log"]
     assert tl.same_tensors(tested["checkpoint"], given["checkpoint"]) and journal(tested) == journal(given)
 
 
@@ -82,7 +86,7 @@ def test_a_range_test_lowers_a_rate_that_is_too_high(base, region):
 
 def test_a_resumed_run_chooses_nothing_anew(tuned):
     copy = shutil.copytree(tuned["folder"], f"runs/{tuned['run_id']}")
-    resumed = plain("train", "--resume", copy, "--step", 280, "train.lr=auto")
+    resumed = plain("train", "--resume", copy, "--step", 80, "train.lr=auto")
     assert "default  " not in resumed["log"] and "range test" not in resumed["log"]
     assert tl.same_tensors(resumed["checkpoint"], tuned["checkpoint"])
 
