@@ -33,9 +33,16 @@ double tl_defaults_round(tl_ctx *ctx, double value)
     return strtod(tl_format(ctx, "%.2g", value), NULL);
 }
 
-/* 0 if there are none. What is wrong with the dates is reported when the samples are chosen. */
+/* 0 if there are none, or if a dataset is only described, and so has no dates. What is wrong with the dates
+ * is reported when the samples are chosen. */
 static size_t count_samples(const tl_job *job, const tl_domain *domain, int rollout)
 {
+    for (int part = 0; part < TL_PARTS; part++) {
+        const tl_dataset *dataset = tl_source_dataset(&domain->source, part);
+        if (dataset && dataset->described)
+            return 0;
+    }
+
     tl_ctx quiet = {0};
     size_t count = tl_job_training_samples(&quiet, job, domain, rollout).count;
     tl_ctx_close(&quiet);

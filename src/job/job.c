@@ -6,7 +6,6 @@
 #include "checkpoint/transfer.h"
 #include "job/data_dates.h"
 #include "job/datasets.h"
-#include "job/defaults.h"
 #include "job/ensemble.h"
 #include "job/from_config.h"
 #include "job/inherit.h"
@@ -242,8 +241,6 @@ tl_job *tl_job_new(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, c
         connect_datasets(ctx, job, d);
     }
 
-    if (purpose == TL_WARM_START || purpose == TL_FORK)
-        tl_defaults_choose(ctx, job, tl_json_own(ctx, tl_defaults_training_of(base)));
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++)
         job->network->models[d]->loss.lead_power = job->recipe->train.lead_power;
 

@@ -9,6 +9,7 @@
 #include "formats/torch_file.h"
 #include "graph/statistics.h"
 #include "job/balance.h"
+#include "job/defaults.h"
 #include "job/record.h"
 #include "loader/loader.h"
 #include "optim/allreduce.h"
@@ -103,6 +104,8 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
     if (!t->job)
         return;
+    if (base && purpose != TL_RESUME)
+        tl_defaults_choose(ctx, t->job, tl_json_own(ctx, tl_defaults_training_of(base)));
     tl_job_keep_records(ctx, t->job);
     forecast_run *own = TL_NEW(ctx, forecast_run, 1);
     own->stored = tl_forecast_state_load(ctx, t->job);
