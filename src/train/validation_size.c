@@ -122,6 +122,14 @@ static void choose_forecasts(const tl_job *job)
     recipe->train.validate_samples = (int)fmin(fmax(each, 1), 1e9);
 }
 
+/* The validated forecasts are then among the compared ones, and are the same as without a comparison. */
+static void make_compared_a_multiple(tl_recipe *recipe)
+{
+    int validated = recipe->train.validate_samples;
+    if (validated > 0 && validated < recipe->train.compare_samples)
+        recipe->train.compare_samples = (int)tl_round_up(recipe->train.compare_samples, validated);
+}
+
 static json_t *open_keys(tl_ctx *ctx, const tl_recipe *recipe)
 {
     const struct {
@@ -154,6 +162,8 @@ json_t *tl_validation_size_settle(tl_ctx *ctx, const tl_job *job)
             choose_interval(recipe);
             choose_leads(job, leads, usual_count);
             choose_forecasts(job);
+            if (!is_asked_for)
+                make_compared_a_multiple(recipe);
         }
     }
 
