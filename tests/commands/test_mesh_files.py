@@ -60,7 +60,7 @@ def test_a_model_moves_to_other_points_after_its_grid_file_has_gone(cells):
 
     with netCDF4.Dataset("cells.nc", "a") as file:
         file["lon"][:] += 1
-    after, _ = graph_of(base, *cells, "train.steps=0", command="warmstart")
+    after, _ = graph_of(base, *cells, "train.steps=0", "graph.transfer=plain", command="warmstart")
     assert pairs(after, "processor") == pairs(before, "processor")
     assert pairs(after, "encoder") == sorted((point, node) for node, point in pairs(after, "decoder"))
 
