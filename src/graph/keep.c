@@ -11,6 +11,10 @@
 enum { MOST_READ = 1024 };
 /* So many times a point's edges from old nodes are repeated, beside one edge from a new node. */
 enum { REPEATS = 2 };
+/* A refinement is slight up to so many points in a cell of the base's. */
+static const double slight_density = 8;
+/* So many times a target's kept edges are then repeated, beside its plain ones. */
+static const int slight_repeats[TL_STAGES] = {[TL_ENCODER] = 2, [TL_PROCESSOR] = 4, [TL_DECODER] = 1};
 
 /* The edges into one target. */
 typedef struct {
@@ -74,6 +78,7 @@ typedef struct {
     const tl_graph *graph, *base;
     tl_keep_settings settings;
     pairing points, mesh;
+    bool adds_plain_edges;
 } refinement;
 
 /* The sources of one target. */
@@ -81,6 +86,25 @@ typedef struct {
     int32_t items[TL_MAX_DEGREE];
     size_t count;
 } source_list;
+
+/* Repeats the sources, and adds others. It does nothing if they would be too many. */
+static void outweigh(source_list *sources, int times, const int32_t *others, size_t count)
+{
+    size_t once = sources->count;
+    if ((size_t)times * once + count > TL_MAX_DEGREE)
+        return;
+    for (size_t i = once; i < (size_t)times * once; i++)
+        sources->items[sources->count++] = sources->items[i - once];
+    for (size_t i = 0; i < count; i++)
+        sources->items[sources->count++] = others[i];
+}
+
+static void add_plain_sources(const refinement *r, tl_set stage, int32_t target, source_list *sources)
+{
+    const tl_edges *plain = &r->graph->edges[stage];
+    span read = edges_into(plain, target);
+    outweigh(sources, slight_repeats[stage], plain->source + read.first, read.count);
+}
 
 /* The encoder */
 
@@ -131,7 +155,7 @@ static size_t footprint_size(const refinement *r, int32_t node, const source_lis
         squares += density * density;
     }
     double size = squares / points / r->mesh.population[r->mesh.cell[node]];
-    size_t most = r->settings.sums_messages ? 1 : MOST_READ / centres->count;
+    size_t most = r->settings.mappers_sum ? 1 : MOST_READ / centres->count;
     return TL_MAX(TL_MIN((size_t)lround(size), most), 1);
 }
 
@@ -163,6 +187,8 @@ static void choose_for_encoder(const refinement *r, int32_t node, source_list *s
     size_t size = footprint_size(r, node, &centres);
     for (size_t i = 0; i < centres.count; i++)
         add_footprint(r, places[i], centres.items[i], size, sources);
+    if (r->adds_plain_edges && r->mesh.in_base[node] < 0)
+        add_plain_sources(r, TL_ENCODER, node, sources);
 }
 
 /* The processor and the decoder */
@@ -178,10 +204,24 @@ static bool add_old_sources(const refinement *r, tl_set stage, int32_t old_targe
     return sources->count == read.count;
 }
 
+/* The first new node among a target's plain sources, or -1. */
+static int32_t new_source_of(const refinement *r, tl_set stage, int32_t target)
+{
+    const tl_edges *plain = &r->graph->edges[stage];
+    span read = edges_into(plain, target);
+    for (size_t e = read.first; e < read.first + read.count; e++)
+        if (r->mesh.in_base[plain->source[e]] < 0)
+            return plain->source[e];
+    return -1;
+}
+
 static void choose_for_processor(const refinement *r, int32_t node, source_list *sources)
 {
-    if (r->mesh.in_base[node] >= 0)
-        add_old_sources(r, TL_PROCESSOR, r->mesh.in_base[node], sources);
+    if (r->mesh.in_base[node] < 0)
+        return;
+    add_old_sources(r, TL_PROCESSOR, r->mesh.in_base[node], sources);
+    if (r->adds_plain_edges && sources->count > 0 && new_source_of(r, TL_PROCESSOR, node) >= 0)
+        add_plain_sources(r, TL_PROCESSOR, node, sources);
 }
 
 /* Adds the nearest of the base's nodes. Returns whether all are still in the mesh. */
@@ -194,17 +234,6 @@ static bool add_nearest_old_nodes(const refinement *r, tl_vec place, source_list
         if (r->mesh.in_graph[near[i].index] >= 0)
             sources->items[sources->count++] = r->mesh.in_graph[near[i].index];
     return sources->count == count;
-}
-
-/* The first new node among a point's plain sources, or -1. */
-static int32_t new_source_of(const refinement *r, int32_t point)
-{
-    const tl_edges *plain = &r->graph->edges[TL_DECODER];
-    span read = edges_into(plain, point);
-    for (size_t e = read.first; e < read.first + read.count; e++)
-        if (r->mesh.in_base[plain->source[e]] < 0)
-            return plain->source[e];
-    return -1;
 }
 
 static void choose_for_decoder(const refinement *r, int32_t point, source_list *sources)
@@ -225,14 +254,14 @@ static void choose_for_decoder(const refinement *r, int32_t point, source_list *
     }
 
     /* The points around a region go on as they were. */
-    int32_t new_node = new_source_of(r, point);
+    int32_t new_node = new_source_of(r, TL_DECODER, point);
     bool is_outside = is_old && r->graph->n_regional > 0 && (size_t)point >= r->graph->n_regional;
-    size_t once = sources->count, times = r->settings.sums_messages ? 1 : REPEATS;
-    if (new_node < 0 || is_outside || times * once >= TL_MAX_DEGREE)
+    if (new_node < 0 || is_outside)
         return;
-    for (size_t i = once; i < times * once; i++)
-        sources->items[sources->count++] = sources->items[i - once];
-    sources->items[sources->count++] = new_node;
+    if (r->adds_plain_edges)
+        add_plain_sources(r, TL_DECODER, point, sources);
+    else
+        outweigh(sources, r->settings.mappers_sum ? 1 : REPEATS, &new_node, 1);
 }
 
 /* All stages */
@@ -295,6 +324,18 @@ static draft choose_all(const refinement *r, tl_set stage)
     return d;
 }
 
+static bool is_slight(const refinement *r)
+{
+    double new_points = 0, densities = 0;
+    for (int32_t point = 0; (size_t)point < r->graph->points.count; point++) {
+        if (r->points.in_base[point] < 0) {
+            new_points++;
+            densities += density_at(r, point);
+        }
+    }
+    return densities <= slight_density * new_points;
+}
+
 void tl_keep_edges(tl_ctx *ctx, tl_graph *graph, const tl_graph *base, tl_keep_settings settings)
 {
     tl_scope scope = tl_scope_open(ctx);
@@ -303,6 +344,7 @@ void tl_keep_edges(tl_ctx *ctx, tl_graph *graph, const tl_graph *base, tl_keep_s
                     .settings = settings,
                     .points = pair(ctx, &graph->points, &base->points),
                     .mesh = pair(ctx, &graph->mesh, &base->mesh)};
+    r.adds_plain_edges = !settings.mappers_sum && !settings.processor_sums && is_slight(&r);
     draft drafts[TL_STAGES];
     for (tl_set stage = 0; stage < TL_STAGES; stage++)
         drafts[stage] = choose_all(&r, stage);

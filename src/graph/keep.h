@@ -9,6 +9,9 @@
  *     processor   An old node reads only old nodes. A new node has its plain edges.
  *     decoder     A new point reads its nearest old nodes, and with less weight its nearest new one.
  *
+ * Where the data is only about twice as fine, plain edges do little harm, and the model learns faster with
+ * them. A target that is new or has a new node among its plain sources then gets those edges as well.
+ *
  * Attention has no weights on edges, so an edge that is to count more is repeated. Where the base's edges
  * have no counterpart, as where the data has become coarser, a target has its plain edges. */
 #pragma once
@@ -16,7 +19,7 @@
 
 typedef struct {
     int decoder_neighbours;
-    bool sums_messages; /* the mappers are a GNN's, for which the number of a node's edges counts */
+    bool mappers_sum, processor_sums; /* they are a GNN's, for which the number of a node's edges counts */
 } tl_keep_settings;
 
 /* Replaces the edges of a graph from tl_graph_build, and sets its keeps_edges if that changes any. */

@@ -61,8 +61,9 @@ static tl_graph *build_graph(tl_ctx *ctx, const request *r, tl_domain_recipe *do
                                    .like = like,
                                    .has_base = r->base != NULL,
                                    .transformer = r->transformer,
-                                   .gnn_mappers =
-                                       base_config && base_config->blocks[TL_ENCODER].kind->is_gnn};
+                                   .gnn_mappers = base_config && base_config->blocks[TL_ENCODER].kind->is_gnn,
+                                   .gnn_processor =
+                                       base_config && base_config->blocks[TL_PROCESSOR].kind->is_gnn};
     return tl_new_graph(ctx, &wanted);
 }
 

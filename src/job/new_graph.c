@@ -304,6 +304,7 @@ tl_graph *tl_new_graph(tl_ctx *ctx, const tl_new_graph_request *r)
     if (graph && keeps_edges(r))
         tl_keep_edges(ctx, graph, r->like,
                       (tl_keep_settings){.decoder_neighbours = r->recipe->graph.decoder_neighbours,
-                                         .sums_messages = r->gnn_mappers});
+                                         .mappers_sum = r->gnn_mappers,
+                                         .processor_sums = r->gnn_processor});
     return tl_ok(ctx) ? graph : NULL;
 }

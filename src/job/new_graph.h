@@ -13,8 +13,8 @@ typedef struct {
     const tl_graph *like; /* the base's graph, else the first domain's, else NULL; it sets the edge features'
                              convention */
     bool has_base;
-    bool transformer; /* the processor attends in a window, and needs no edges */
-    bool gnn_mappers; /* the base's encoder and decoder are a GNN's */
+    bool transformer;                /* the processor attends in a window, and needs no edges */
+    bool gnn_mappers, gnn_processor; /* those stages of the base are a GNN's */
 } tl_new_graph_request;
 
 /* The setting that asks for the edges of Anemoi's builders in place of the base's kept ones, or NULL. */

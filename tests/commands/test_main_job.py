@@ -26,7 +26,7 @@ def stretched(generation, file="last.ckpt"):
 
 
 def test_europe_in_the_era5_base_reaches_its_scores():
-    result = tl.run("warmstart", *era5("graph.transfer=plain"), build=tl.PLAIN)
+    result = tl.run("warmstart", *era5(), build=tl.PLAIN)
     scores = msl(result)
     assert result["step"] == 150 and result["validation"]["forecasts"] == 110
     assert scores["europe"]["rmse"] <= 132.6 and scores["outside"]["rmse"] <= 117.8 * 1.015
