@@ -69,7 +69,7 @@ def test_the_price_of_the_same_bits_and_of_float32_shows():
 
 
 def test_the_text_says_that_it_is_an_estimate_and_adds_up_the_stages():
-    words = [*SMALL, "stages={a: {train.steps: 100}, b: {train.steps: 300}}"]
+    words = [*SMALL, "train={rollout: 1, lr: 1e-4}", "stages={a: {train.steps: 100}, b: {train.steps: 300}}"]
     result = plan(*words)
     hours = [each["estimate"]["gpus"]["A100"]["run_hours"] for each in (result, *result["stages"].values())]
     assert hours[0] == pytest.approx(hours[1] + hours[2]) and hours[2] == pytest.approx(3 * hours[1])
