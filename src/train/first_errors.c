@@ -10,7 +10,7 @@ enum { PROBES = 3 };
 static tl_samples choose_samples(tl_ctx *ctx, const tl_job *job, size_t domain, tl_samples all)
 {
     /* A short record is one part, since a probe fails if all its candidates are damaged. */
-    size_t parts = all.count >= 8 * PROBES * TL_PROBED_SAMPLES ? PROBES : 1;
+    size_t parts = all.count >= (size_t)8 * PROBES * TL_PROBED_SAMPLES ? PROBES : 1;
     tl_samples chosen = {.times = TL_NEW(ctx, int64_t, parts * TL_PROBED_SAMPLES), .steps = 1};
     for (size_t part = 0; part < parts; part++) {
         size_t first = part * all.count / parts, end = (part + 1) * all.count / parts;
