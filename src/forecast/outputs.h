@@ -20,9 +20,3 @@ bool *tl_outputs_find_holes(tl_ctx *ctx, const tl_source *source, int64_t start)
 /* fields: [output, point] of `count` outputs from `first` on, in physical units and with NaN in the holes and
  * outside an output mask. A forecast that is not finite is an error. */
 void tl_outputs_fields(tl_ctx *ctx, const tl_outputs *outputs, int first, int count, float *fields);
-
-/* The same for one output. Several are much faster together. */
-static inline void tl_outputs_field(tl_ctx *ctx, const tl_outputs *outputs, int output, float *field)
-{
-    tl_outputs_fields(ctx, outputs, output, 1, field);
-}

@@ -355,7 +355,7 @@ static void keep_outputs(tl_ctx *context, const tl_outputs *outputs, void *paylo
     const reference *r = payload;
     float *fields = r->fields[outputs->member * r->steps + outputs->lead - 1];
     for (int o = 0; o < outputs->source->variables->n_outputs; o++)
-        tl_outputs_field(context, outputs, o, fields + (size_t)o * outputs->source->grid->count);
+        tl_outputs_fields(context, outputs, o, 1, fields + (size_t)o * outputs->source->grid->count);
 }
 
 /* What tl-forecast would write. */
