@@ -10,9 +10,9 @@ domains:
     mesh_level: 10 # edges of about 7 km
     margin_km: 11
     loss_share: 0.25
-graph: {mesh_level: 5}
+graph: {mesh_level: 5, encoder_neighbours: 12}
 split:
   train: [2021-09-01, 2023-12-31]
   validate: [2024-01-01, 2024-12-31]
-train: {steps: 5000, batch: 16} # the rate and a last phase of rollout follow from the base
+train: {steps: 5000, batch: 16, lr: 6.0e-6, warmup: 100}
 precision: bf16

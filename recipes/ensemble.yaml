@@ -13,6 +13,6 @@ train: {batch: 16, validate_samples: 64}
 precision: bf16
 stages:
   spread: # single steps, in which the noise gains its effect
-    train: {steps: 5000, lr: 1.0e-4, warmup: 100, rollout: 1}
+    train: {steps: 5000, lr: 1.0e-4, warmup: 100}
   rollout: # how the spread grows with lead time
     train: {steps: 1000, lr: 1.0e-5, warmup: 50, rollout: 4, rollout_start: 2}

@@ -5,4 +5,4 @@ domains:
 split:
   train: [2025-12-01, 2026-01-31]
   validate: [2026-02-01, 2026-02-28]
-train: {steps: 150, batch: 2, lr: 1.0e-3, warmup: 10, rollout: 1}
+train: {steps: 150, batch: 2, lr: 1.0e-3, warmup: 10}

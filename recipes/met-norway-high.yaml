@@ -8,5 +8,6 @@ graph: {mesh_level: 7} # 'tl-graph cerra-base.ckpt <this file>' shows what is ke
 split:
   train: [2020-02-05, 2022-05-31]
   validate: [2022-06-01, 2023-05-31]
-train: {steps: 5000, batch: 16} # the rate and a last phase of rollout follow from the base
+# If 6e-6 was the rate of one Anemoi replica, multiply it by their number.
+train: {steps: 5000, batch: 16, lr: 6.0e-6, warmup: 100}
 precision: bf16

@@ -19,7 +19,7 @@ stages:
         validate: [2020-01-01, 2020-12-31]
       danra: {dataset: data/danra.zarr, thinning: 2, mesh_level: 9}
       meps: {dataset: data/meps.zarr, mesh_level: 10, loss_share: 0.33}
-    train: {steps: 20000, lr: 1.0e-4, warmup: 500, rollout: 1}
+    train: {steps: 20000, lr: 1.0e-4, warmup: 500}
   d:
     domains:
       meps: {dataset: data/meps.zarr} # naming a dataset leaves the other domains behind

@@ -18,10 +18,10 @@ stages:
   b: # the globe at 31 km
     global: data/era5-n320.zarr
     graph: {mesh_level: 7}
-    train: {steps: 15000, lr: 1.0e-4, warmup: 1000, rollout: 1}
+    train: {steps: 15000, lr: 1.0e-4, warmup: 1000}
   c: # with the region at 2.5 km; only the dates that both datasets have are used
     domains:
       meps: {dataset: data/meps.zarr, mesh_level: 10, margin_km: 11, loss_share: 0.33}
-    train: {steps: 5000, lr: 1.0e-4, warmup: 200, rollout: 1}
+    train: {steps: 5000, lr: 1.0e-4, warmup: 200}
   d: # a short rollout to 24 hours
     train: {steps: 300, lr: 1.0e-5, warmup: 20, rollout: 4, rollout_start: 2}

@@ -251,7 +251,7 @@ void tl_balance_loss(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 bool tl_balance_awaits_errors(tl_ctx *ctx, const tl_job *job, size_t domain)
 {
     const tl_recipe *recipe = job->recipe;
-    return recipe->train.steps >= TL_FEWEST_TUNED_STEPS && tl_equal(recipe->loss.balance, "true") &&
+    return tl_defaults_length(recipe) >= TL_FEWEST_TUNED_STEPS && tl_equal(recipe->loss.balance, "true") &&
            !job->domains[domain].layout.graph->output_mask && has_new_region(ctx, job, &job->domains[domain]);
 }
 

@@ -28,6 +28,11 @@ json_t *tl_defaults_training_of(const tl_checkpoint *checkpoint)
     return trained;
 }
 
+int tl_defaults_length(const tl_recipe *recipe)
+{
+    return recipe->train.steps > 0 ? TL_MAX(recipe->train.steps, recipe->train.cosine_steps) : 0;
+}
+
 double tl_defaults_round(tl_ctx *ctx, double value)
 {
     return strtod(tl_format(ctx, "%.2g", value), NULL);
@@ -77,9 +82,11 @@ static void choose_length(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
 /* All samples of a run must reach its longest rollout, which costs a record with gaps many of them. */
 static bool keeps_most_samples(const tl_job *job, int rollout)
 {
-    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++)
-        if (3 * count_samples(job, domain, rollout) < 2 * count_samples(job, domain, 1))
+    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++) {
+        size_t left = count_samples(job, domain, rollout);
+        if (left == 0 || 3 * left < 2 * count_samples(job, domain, 1))
             return false;
+    }
     return true;
 }
 
@@ -91,7 +98,11 @@ static void choose_rollout(tl_ctx *ctx, const tl_job *job)
         rollout--;
     recipe->train.rollout = rollout;
     if (rollout == 1) {
-        tl_note(ctx, "default     train.rollout=1: too few samples reach further");
+        tl_note(
+            ctx, "default     train.rollout=1: %s",
+            count_all_samples(job) > 0
+                ? "too few samples reach further"
+                : "there are no samples to judge by; to plan a last phase of rollout, give train.rollout=4");
         return;
     }
 
@@ -135,8 +146,8 @@ static void choose_rate(tl_ctx *ctx, const tl_job *job, const json_t *trained)
                               : "by the model's width, since the base's rate is that of a rollout";
     }
 
-    if (recipe->train.steps < TL_FEWEST_TUNED_STEPS) {
-        rate *= (double)recipe->train.steps / TL_FEWEST_TUNED_STEPS;
+    if (tl_defaults_length(recipe) < TL_FEWEST_TUNED_STEPS) {
+        rate *= (double)tl_defaults_length(recipe) / TL_FEWEST_TUNED_STEPS;
         reason = tl_format(ctx, "%s, and less for so few steps", reason);
     }
     if (rate < TL_USUAL_RATE)
@@ -160,10 +171,14 @@ static void spare_short_record(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
             recipe->train.lr, (long long)samples);
 }
 
-/* A rate that the recipe gives, and moments that it takes over, are meant for AdamW. */
-static void choose_optimiser(tl_ctx *ctx, tl_recipe *recipe)
+/* A rate that the recipe gives, and moments that it takes over, are meant for AdamW. Muon's work grows with
+ * the cube of the width, and its gain is known only for narrow models. */
+static void choose_optimiser(tl_ctx *ctx, const tl_job *job)
 {
-    if (!recipe->train.open.lr || recipe->train.keep_moments || recipe->train.lora_rank > 0)
+    enum { WIDEST_FOR_MUON = 256 };
+    tl_recipe *recipe = job->recipe;
+    if (!recipe->train.open.lr || recipe->train.keep_moments || recipe->train.lora_rank > 0 ||
+        job->network->config->channels > WIDEST_FOR_MUON)
         return;
     recipe->train.optimiser = "muon";
     tl_note(ctx, "default     train.optimiser=muon: it keeps more of the base's skill than AdamW");
@@ -174,16 +189,18 @@ void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *trained)
     if (!tl_ok(ctx))
         return;
     tl_recipe *recipe = job->recipe;
-    bool is_trial = recipe->train.steps < TL_FEWEST_TUNED_STEPS;
+    bool is_trial = tl_defaults_length(recipe) < TL_FEWEST_TUNED_STEPS;
     bool needs_count = recipe->train.open.steps || (recipe->train.open.lr && !is_trial);
     int64_t samples = needs_count ? count_all_samples(job) : 0;
     if (recipe->train.open.steps && samples > 0)
         choose_length(ctx, recipe, samples);
 
-    if (recipe->train.open.rollout && (!is_trial || recipe->train.rollout_share < 1))
+    /* A recipe that gives its rate has a schedule of its own. */
+    bool wants_rollout = recipe->train.open.lr && !is_trial;
+    if (recipe->train.open.rollout && (wants_rollout || recipe->train.rollout_share < 1))
         choose_rollout(ctx, job);
     if (recipe->train.open.optimiser && !is_trial)
-        choose_optimiser(ctx, recipe);
+        choose_optimiser(ctx, job);
     if (recipe->train.open.lr)
         choose_rate(ctx, job, trained);
     if (recipe->train.open.lr && samples > 0 && samples < SHORT_RECORD)
@@ -194,5 +211,5 @@ bool tl_defaults_test_rate(const tl_job *job)
 {
     const tl_recipe *recipe = job->recipe;
     return job->base && job->purpose != TL_RESUME && !recipe->of_extension && recipe->train.open.lr &&
-           recipe->train.steps >= TL_FEWEST_TESTED_STEPS;
+           tl_defaults_length(recipe) >= TL_FEWEST_TESTED_STEPS;
 }

@@ -20,5 +20,7 @@ json_t *tl_defaults_training_of(const tl_checkpoint *checkpoint);
 void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *trained);
 /* Whether a range test is to correct the rate that this has chosen. */
 bool tl_defaults_test_rate(const tl_job *job);
+/* The steps that the choices are made for: those of the whole schedule, of which a run may take a part. */
+int tl_defaults_length(const tl_recipe *recipe);
 /* To two digits, as a user would write it. */
 double tl_defaults_round(tl_ctx *ctx, double value);

@@ -105,6 +105,16 @@ tl_validation_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *jo
     return choose_sound(ctx, job, source, samples);
 }
 
+tl_samples tl_intake_closing_samples(tl_ctx *ctx, const tl_job *job, size_t index, int steps, size_t most)
+{
+    const tl_domain *domain = &job->domains[index];
+    tl_samples all =
+        tl_source_samples(ctx, &domain->source, domain->validated, NULL, steps, "split.validate");
+    tl_samples sound = thinned(ctx, all, most);
+    tl_preflight_keep_intact(ctx, &domain->source, &sound, NULL);
+    return sound;
+}
+
 tl_screener tl_intake_screener(const tl_job *job, int screeners)
 {
     return (tl_screener){job->rank % screeners, screeners};

@@ -16,6 +16,9 @@ typedef struct {
 
 /* Sound samples of its split.validate, or none if that is not set. Call it after the former. */
 tl_validation_samples tl_intake_validation_samples(tl_ctx *ctx, const tl_job *job, size_t domain);
+/* For a domain that has those: the sound forecasts of so many steps within the same dates. At most `most` are
+ * taken, unless that is 0. */
+tl_samples tl_intake_closing_samples(tl_ctx *ctx, const tl_job *job, size_t index, int steps, size_t most);
 
 /* What all ranks have found while they read the states of a few samples. */
 typedef struct {

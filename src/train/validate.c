@@ -1,6 +1,7 @@
 #include "train/validate.h"
 
 #include "base/text.h"
+#include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "train/base_scores.h"
 #include "train/error_sums.h"
@@ -10,6 +11,7 @@ struct tl_validator {
     tl_scored_samples domains[TL_MAX_DOMAINS];
     size_t count;
     const tl_validation_samples *samples; /* [domain of the job] */
+    bool is_closing; /* it is no point of the curves, so it is not logged, and has no base beside it */
 };
 
 tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job, const tl_validation_samples *samples)
@@ -210,8 +212,10 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, con
     validation->loss /= (double)validator->count;
 
     validation->scores = TL_NEW(ctx, tl_validation_score, most_scores);
-    report r = {.validation = validation, .journal = isfinite(validation->loss) ? t->run->journal : NULL};
-    bool has_base = t->state->parent && t->job->recipe->train.compare_samples > 0 && tl_comm_is_root();
+    bool is_logged = !validator->is_closing && isfinite(validation->loss);
+    report r = {.validation = validation, .journal = is_logged ? t->run->journal : NULL};
+    bool has_base = !validator->is_closing && t->state->parent && t->job->recipe->train.compare_samples > 0 &&
+                    tl_comm_is_root();
     for (size_t d = 0; d < validator->count; d++) {
         tl_scope scope = tl_scope_open(ctx);
         r.scored = &validator->domains[d];
@@ -224,4 +228,31 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, con
     report_parts(ctx, validator, sums, &r);
     tl_journal_log(ctx, r.journal, TL_KEY_VALIDATION_LOSS, step, validation->loss);
     return validation;
+}
+
+bool tl_validate_closing(tl_ctx *ctx, const tl_validator *validator, tl_training *t, const json_t *chosen)
+{
+    const tl_recipe *recipe = t->job->recipe;
+    int usual_steps = tl_schedule_validated_steps(recipe);
+    int steps = tl_json_has(chosen, "train.validate_rollout") ? recipe->train.rollout : usual_steps;
+    int most = tl_json_has(chosen, "train.validate_samples") ? 0 : recipe->train.validate_samples;
+    if (steps >= usual_steps && most == recipe->train.validate_samples)
+        return true;
+
+    tl_scope scope = tl_scope_open(ctx);
+    tl_validator closing = {.count = validator->count, .is_closing = true};
+    for (size_t d = 0; tl_ok(ctx) && d < validator->count; d++) {
+        size_t index = (size_t)(validator->domains[d].domain - t->job->domains);
+        tl_samples samples =
+            tl_intake_closing_samples(ctx, t->job, index, TL_MIN(steps, usual_steps), (size_t)most);
+        closing.domains[d] = tl_error_sums_prepare(ctx, t->job, index, samples);
+    }
+    const tl_validation *result = tl_ok(ctx) ? tl_validate(ctx, &closing, t) : NULL;
+    tl_check(ctx, !result || isfinite(result->loss), "the validation loss is not finite after step %lld",
+             (long long)t->state->step);
+    bool is_whole = result && tl_ok(ctx);
+    if (is_whole)
+        tl_run_state_set_validation(t->state, result);
+    tl_scope_close(ctx, scope);
+    return is_whole;
 }

@@ -89,10 +89,14 @@ def test_a_run_validates_ten_times_beside_its_base_and_trains_as_without(world):
     )
 
     assert [step for step, _ in tl.curve(folder, "val_rmse_over_base/alps/4")] == list(range(0, 51, 5))
-    last = by_cell(result["validation"]["scores"])["outside", "2t", 24]
-    for name, field in [("base", "base_rmse"), ("persistence", "persistence")]:
+    for name in ("base", "persistence"):
         levels = [v for _, v in tl.curve(folder, f"val_alps_rmse_outside_{name}_metric/alps/2t/4")]
-        assert levels == pytest.approx([last[field]] * 11)
+        assert levels == pytest.approx([levels[0]] * 11) and levels[0] > 0
+
+    # The result is of every date, as if the run had no curves.
+    plain = run("warmstart", result["checkpoint"], "train.steps=0", world[2])["validation"]
+    assert result["validation"]["forecasts"] == plain["forecasts"] > 40
+    assert result["validation"]["scores"] == plain["scores"]
     for name, element, count in [("maps.svg", "image", 7 * 5), ("spectra.svg", "svg", 7)]:
         assert len(ElementTree.parse(folder / name).findall(f".//{{*}}{element}")) == count
 

@@ -230,7 +230,7 @@ def test_finer_data_gets_a_finer_mesh_than_its_base_unless_a_level_is_given(smal
     data = "domains.alps.dataset=fine/region.zarr" if part == "region" else "global=fine/global.zarr"
     inherited = tl.run("inspect", base, build=tl.PLAIN)["recipe"][key]
     refined, kept = (
-        tl.run("graph", base, data, *more, build=tl.PLAIN)["graphs"][0]
+        tl.run("graph", base, data, "graph.transfer=plain", *more, build=tl.PLAIN)["graphs"][0]
         for more in ([], [f"{key}={inherited}"])
     )
     unfed = "unfed_regional_points" if part == "region" else "unfed_points"

@@ -92,7 +92,7 @@ def test_a_resumed_run_chooses_nothing_anew(tuned):
 
 
 def test_given_values_keep_their_meaning(base, region, tuned):
-    run = plain("warmstart", base, *region, "train={steps: 50, lr: 1e-3, rollout: 1}")
+    run = plain("warmstart", base, *region, "train={steps: 50, lr: 1e-3}")
     assert [recipe_of(run)[f"train.{key}"] for key in CHOSEN] == [50, 4, 1e-3, "adamw", 1, 1, 0]
     parent = ["--run-id", tuned["run_id"], "--search", Path(tuned["folder"]).parent]
     fork = plain("fork", *parent, "train={steps: 2, rollout: 3}")

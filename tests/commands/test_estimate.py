@@ -32,7 +32,7 @@ def h100(*words):
     ids=["iberia", "aifs"],
 )
 def test_a_sample_of_a_published_model_is_within_its_target(model, limit, attention_limit):
-    result = plan(*model, "train={batch: 1, rollout: 1, optimiser: adamw, memory_limit: 80GB}")
+    result = plan(*model, "train={batch: 1, memory_limit: 80GB}")
     gpus, work = result["estimate"]["gpus"], result["estimate"]["work"]
     parts = gpus["H100"]["parts"]
     assert result["fits"] and gpus["H100"]["sample_seconds"] < gpus["H100"]["step_seconds"] <= limit

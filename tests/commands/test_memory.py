@@ -97,6 +97,7 @@ def test_the_leanest_plan_grows_by_a_state_for_each_step():
 
 def test_memory_is_flat_over_two_thousand_steps(small):
     words = [*small, "train={batch: 1, validate_every: 50, checkpoint_every: 50}"]
+    words.append("train={validate_samples: 0, validate_rollout: 1, compare_samples: 1}")
     few, many = (tl.run("train", *words, f"train.steps={n}", build=tl.PLAIN) for n in (100, 2000))
     assert many["peak_bytes"] - few["peak_bytes"] < 2e6
 
