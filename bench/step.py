@@ -78,12 +78,12 @@ def tlkit_forecast_step(case: Case, folder: Path, args: argparse.Namespace, bf16
     command = [str(tlkit.BIN / "tl-forecast"), *base_and_machine(folder, args, bf16)]
     command += ["--date=2020-01-01T06", "--output=forecast.nc"]
     command += [f"--members={case.members}"] if case.members > 1 else []
-    further = args.steps + WARM_UP
+    further: int = args.steps + WARM_UP
     shorter, longer = (
         tlkit.measure([*command, f"--steps={steps}"], folder, args.threads).seconds
         for steps in (1, 1 + further)
     )
-    return float(longer - shorter) / further
+    return (longer - shorter) / further
 
 
 def tlkit_turn(case: Case, folder: Path, args: argparse.Namespace, bf16: bool, limit: str = "auto") -> Turn:

@@ -6,6 +6,7 @@
 #include "forecast/init_times.h"
 #include "job/datasets.h"
 #include "parallel/comm.h"
+#include "train/forecast_state.h"
 #include "verify/forecast/areas.h"
 #include "verify/forecast/fields.h"
 #include "verify/partial_sums.h"
@@ -43,14 +44,6 @@ static size_t count_sums(tl_samples samples, size_t outputs)
 static tl_samples all_of(const tl_validation_samples *samples)
 {
     return samples->validated.count > samples->compared.count ? samples->validated : samples->compared;
-}
-
-static json_t *times_json(tl_samples samples)
-{
-    json_t *times = json_array();
-    for (size_t i = 0; i < samples.count; i++)
-        json_array_append_new(times, json_integer(samples.times[i]));
-    return times;
 }
 
 /* The base's job */
@@ -248,7 +241,7 @@ static void add_domain(tl_ctx *ctx, tl_base_scores *scores, const tl_job *job, s
                        tl_samples samples, int64_t memory_limit)
 {
     const tl_domain *domain = &job->domains[index];
-    json_t *entry = json_pack("{so}", "times", times_json(samples));
+    json_t *entry = json_pack("{so}", "times", tl_samples_json(samples));
     json_array_append_new(scores->domains, entry);
     if (samples.count == 0)
         return;
@@ -322,7 +315,7 @@ static void read_domain(tl_ctx *ctx, const char *folder, size_t domain, tl_base_
         return;
     const json_t *entry = json_array_get(tl_json_at(file->description, "domains"), domain);
     tl_check(ctx, !tl_json_at(entry, "obstacle"), "%s", tl_json_string(entry, "obstacle", ""));
-    tl_check(ctx, json_equal(tl_json_at(entry, "times"), tl_json_own(ctx, times_json(base->samples))),
+    tl_check(ctx, json_equal(tl_json_at(entry, "times"), tl_json_own(ctx, tl_samples_json(base->samples))),
              "the sound dates of the validation have changed since the base forecast them");
 
     size_t n_shown = tl_shown_size(&base->shown);

@@ -17,7 +17,7 @@ static tl_samples load_times(tl_ctx *ctx, const json_t *times)
     return samples;
 }
 
-static json_t *times_json(tl_samples samples)
+json_t *tl_samples_json(tl_samples samples)
 {
     json_t *times = json_array();
     for (size_t i = 0; i < samples.count; i++)
@@ -80,7 +80,7 @@ void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, 
         return;
     json_t *probed = json_array();
     for (size_t d = 0; d < job->n_domains; d++)
-        json_array_append_new(probed, times_json(state->probed[d]));
+        json_array_append_new(probed, tl_samples_json(state->probed[d]));
     json_object_set_new(fields, "probed_samples", probed);
 }
 

@@ -28,3 +28,5 @@ tl_dates_read tl_forecast_state_dates_read(tl_ctx *ctx, const tl_job *job, size_
 void tl_forecast_state_store(const tl_forecast_state *state, const tl_job *job, json_t *fields);
 /* The settings of a fork, with "auto" for what its base chose for its own length and the user leaves open. */
 const json_t *tl_forecast_state_fork_settings(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings);
+/* A new reference to the list of their times, as a run stores it. */
+json_t *tl_samples_json(tl_samples samples);

@@ -128,7 +128,8 @@ def test_a_real_base_is_planned_on_described_data_and_by_stage(odd):
         plan("global=globe.yaml", *more)["parameters"] for more in ([], ["variables.set=MLPP-47"])
     )
     assert listed == named
-    stages = f"stages={{a.global: '{tl.ODD}/global.zarr', b: {{global: globe.yaml, train.rollout: 3}}, c.train.rollout: 1}}"
+    later = "b: {global: globe.yaml, train.rollout: 3}, c.train.rollout: 1"
+    stages = f"stages={{a.global: '{tl.ODD}/global.zarr', {later}}}"
     outlook = tl.run("plan", odd[0], odd[2], stages)["stages"]
     assert outlook["a"]["parameters"] == tl.run("inspect", odd[0])["parameters"]
     assert outlook["a"]["graphs"] != outlook["b"]["graphs"] == outlook["c"]["graphs"]
