@@ -240,7 +240,8 @@ bool tl_validate_closing(tl_ctx *ctx, const tl_validator *validator, tl_training
         return true;
 
     tl_scope scope = tl_scope_open(ctx);
-    tl_validator closing = {.count = validator->count, .is_closing = true};
+    tl_validator closing = *validator;
+    closing.is_closing = true;
     for (size_t d = 0; tl_ok(ctx) && d < validator->count; d++) {
         size_t index = (size_t)(validator->domains[d].domain - t->job->domains);
         tl_samples samples =
