@@ -35,6 +35,6 @@ target_compile_options(dependencies INTERFACE -fPIC -fno-semantic-interposition)
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
   file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
-       ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
+       ${src}/forecast/*/*.c ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()

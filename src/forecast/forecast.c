@@ -6,7 +6,7 @@
 #include "forecast/driving.h"
 #include "forecast/inference.h"
 #include "forecast/metadata.h"
-#include "forecast/write_behind.h"
+#include "forecast/writers/write_behind.h"
 #include "formats/marks.h"
 #include "formats/netcdf_seal.h"
 #include "parallel/comm.h"

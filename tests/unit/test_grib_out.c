@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "dataset/open.h"
-#include "forecast/grib_message.h"
+#include "forecast/writers/grib_message.h"
 #include "geo/grid_fit.h"
 
 #include <eccodes.h>

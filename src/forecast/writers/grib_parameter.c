@@ -1,4 +1,4 @@
-#include "forecast/grib_parameter.h"
+#include "forecast/writers/grib_parameter.h"
 
 #include "base/text.h"
 #include "forecast/metadata.h"

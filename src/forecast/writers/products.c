@@ -1,8 +1,8 @@
-#include "forecast/products.h"
+#include "forecast/writers/products.h"
 
 #include "base/quantile.h"
 #include "base/threads.h"
-#include "forecast/netcdf_mapping.h"
+#include "forecast/writers/netcdf_mapping.h"
 #include "shim.h"
 
 typedef enum { MEAN, SPREAD, QUANTILE, PROBABILITY, PRODUCTS } product;

@@ -1,4 +1,4 @@
-#include "forecast/netcdf_mapping.h"
+#include "forecast/writers/netcdf_mapping.h"
 
 #include "geo/projection.h"
 #include "geo/sphere.h"

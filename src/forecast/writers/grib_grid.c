@@ -1,4 +1,4 @@
-#include "forecast/grib_grid.h"
+#include "forecast/writers/grib_grid.h"
 
 #include "geo/sphere.h"
 

@@ -1,6 +1,6 @@
 /* grib_grid.h: the grid of a GRIB2 message, recognised from its points. */
 #pragma once
-#include "forecast/grib_keys.h"
+#include "forecast/writers/grib_keys.h"
 #include "geo/grid_fit.h"
 
 /* Describes the places in the message. Returns [the message's point]: its index among the places. Fails

@@ -1,4 +1,4 @@
-#include "forecast/grib_keys.h"
+#include "forecast/writers/grib_keys.h"
 
 #include "formats/marks.h"
 

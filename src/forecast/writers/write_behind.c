@@ -1,4 +1,4 @@
-#include "forecast/write_behind.h"
+#include "forecast/writers/write_behind.h"
 
 #include "base/memory.h"
 

@@ -1,4 +1,4 @@
-#include "forecast/netcdf_terms.h"
+#include "forecast/writers/netcdf_terms.h"
 
 #include "base/text.h"
 #include "forecast/metadata.h"

@@ -1,6 +1,6 @@
 /* write_behind.h: encodes and writes each lead of a forecast while the model computes the next. */
 #pragma once
-#include "forecast/writer.h"
+#include "forecast/writers/writer.h"
 
 typedef struct tl_write_behind tl_write_behind;
 

@@ -1,7 +1,7 @@
-#include "forecast/grib_message.h"
+#include "forecast/writers/grib_message.h"
 
-#include "forecast/grib_grid.h"
-#include "forecast/grib_parameter.h"
+#include "forecast/writers/grib_grid.h"
+#include "forecast/writers/grib_parameter.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* products.h: an ensemble's mean, spread, quantiles and probabilities, added to the netCDF file of its
  * members. */
 #pragma once
-#include "forecast/writer.h"
+#include "forecast/writers/writer.h"
 #include "formats/netcdf_write.h"
 
 /* A variable of members, with the attributes that its products share. */

@@ -1,7 +1,7 @@
 /* A forecast as GRIB2. Declared in writer.h. */
-#include "forecast/writer.h"
+#include "forecast/writers/writer.h"
 
-#include "forecast/grib_message.h"
+#include "forecast/writers/grib_message.h"
 
 struct tl_forecast_messages {
     const tl_grib_template **templates[TL_PARTS]; /* [output]; NULL for a part that is not written */

@@ -1,10 +1,10 @@
 /* A forecast as CF netCDF. Declared in writer.h. */
-#include "forecast/writer.h"
+#include "forecast/writers/writer.h"
 
 #include "base/date.h"
-#include "forecast/netcdf_mapping.h"
-#include "forecast/netcdf_terms.h"
-#include "forecast/products.h"
+#include "forecast/writers/netcdf_mapping.h"
+#include "forecast/writers/netcdf_terms.h"
+#include "forecast/writers/products.h"
 
 typedef struct {
     tl_forecast_file base;
