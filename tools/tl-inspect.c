@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TENSORS, VARIABLE, DATE, AT, MEMBER, RADAR, PIXELS, RECIPE };
+enum { TENSORS, VARIABLE, DATE, AT, MEMBER, RADAR, PIXELS, STORED_UNITS, RECIPE };
 
 /* The printer gets only the result, which always has the tensors. */
 static bool list_tensors;
@@ -52,14 +52,16 @@ static json_t *inspect_radar(tl_ctx *ctx, const char *path, const char *const *o
     if (!tl_ok(ctx))
         return NULL;
 
+    tl_radar_options reading = tl_radar_plain(probe.variable);
+    reading.stored_units = options[STORED_UNITS];
     if (wants_value)
         return tl_radar_value(ctx, path,
-                              (tl_radar_probe){.variable = probe.variable,
+                              (tl_radar_probe){.options = reading,
                                                .time = probe.time,
                                                .latitude = probe.latitude,
                                                .longitude = probe.longitude,
                                                .pixels = options[PIXELS]});
-    const tl_radar *radar = tl_radar_open(ctx, path, tl_radar_plain(probe.variable));
+    const tl_radar *radar = tl_radar_open(ctx, path, reading);
     return radar ? tl_radar_describe(ctx, radar) : NULL;
 }
 
@@ -88,7 +90,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         tl_fail_usage(ctx, "give one file or folder, or a pattern in quotes");
     list_tensors = options[TENSORS] != NULL;
 
-    bool is_radar = options[RADAR] || options[PIXELS] || tl_radar_detect_format(ctx, path);
+    bool is_radar =
+        options[RADAR] || options[PIXELS] || options[STORED_UNITS] || tl_radar_detect_format(ctx, path);
     return is_radar ? inspect_radar(ctx, path, options) : inspect_other(ctx, path, options);
 }
 
@@ -120,6 +123,8 @@ int main(int argc, char **argv)
              [RECIPE] = {"recipe", NULL,
                          "print the recipe that equals the config in a checkpoint of Anemoi's"},
              [RADAR] = {"radar", NULL, "read netCDF files as a nowcaster does"},
+             [STORED_UNITS] = {"stored-units", "UNITS",
+                               "take the radar's values to be in these units, such as mm/5min"},
              [PIXELS] =
                  {"pixels", "ROW,COLUMN",
                   "print these radar pixels, counted from the north-west; ranges such as 0:9,: work too"}},

@@ -14,6 +14,7 @@
 enum {
     OUTPUT,
     INPUT,
+    STORED_UNITS,
     DOMAIN,
     DATE,
     EVENT,
@@ -100,12 +101,14 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 
     const char *path = arguments->words[0], *domain = options[DOMAIN];
     json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
-    if (options[INPUT]) {
-        if (!domain)
-            domain = domain_of_input(ctx, path, settings);
+    if (!domain && (options[INPUT] || options[STORED_UNITS]))
+        domain = domain_of_input(ctx, path, settings);
+    if (options[INPUT])
         json_object_set_new_nocheck(settings, tl_format(ctx, "domains.%s.dataset", domain),
                                     json_string_nocheck(tl_path_absolute(ctx, NULL, options[INPUT])));
-    }
+    if (options[STORED_UNITS])
+        json_object_set_new_nocheck(settings, tl_format(ctx, "domains.%s.stored_units", domain),
+                                    json_string_nocheck(options[STORED_UNITS]));
     if (!tl_ok(ctx))
         return NULL;
 
@@ -143,6 +146,8 @@ int main(int argc, char **argv)
                          "write the nowcast to this .nc file; {date} in the name becomes the start"},
              [INPUT] = {"input", "PATH",
                         "read radar from this file, folder or pattern (default the checkpoint's dataset)"},
+             [STORED_UNITS] = {"stored-units", "UNITS",
+                               "take the radar's values to be in these units, such as mm/5min"},
              [DOMAIN] = {"domain", "NAME", "use this radar network, if there are several"},
              [DATE] = {"date", "T", "start from the frame at this time, in UTC (default latest)"},
              [EVENT] = {"event", "NAME", "start in this event of SEVIR or of the N-body simulation"},

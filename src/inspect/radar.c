@@ -250,8 +250,8 @@ static size_t add_nearest(tl_ctx *ctx, const tl_radar *radar, tl_radar_probe pro
 
 json_t *tl_radar_value(tl_ctx *ctx, const char *path, tl_radar_probe probe)
 {
-    bool as_echo = !probe.variable;
-    const tl_radar *radar = tl_radar_open(ctx, path, tl_radar_plain(probe.variable));
+    bool as_echo = !probe.options.variable;
+    const tl_radar *radar = tl_radar_open(ctx, path, probe.options);
     const tl_event *event;
     int64_t frame = radar ? find_frame(ctx, radar, probe.time, &event) : -1;
     if (frame < 0)

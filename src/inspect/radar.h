@@ -13,8 +13,8 @@ json_t *tl_radar_describe(tl_ctx *ctx, const tl_radar *radar);
 json_t *tl_radar_describe_instead(tl_ctx *ctx, const char *path, json_t *report);
 
 typedef struct {
-    const char *variable; /* for a value in the file's units; NULL gives the echo */
-    const int64_t *time;  /* may be NULL where there is one frame */
+    tl_radar_options options; /* with a variable, the value is in the file's units, and else it is the echo */
+    const int64_t *time;      /* may be NULL where there is one frame */
     double latitude, longitude;
     const char *pixels; /* "3,4" or "0:10,:" in place of the latitude and longitude; or NULL */
 } tl_radar_probe;

@@ -1,5 +1,6 @@
 #include "nowcast/domain.h"
 
+#include "base/text.h"
 #include "nowcast/settings.h"
 
 #include <math.h>
@@ -85,7 +86,17 @@ static void fit(tl_ctx *ctx, const tl_recipe *recipe, size_t index, tl_nowcast_d
             domain->held_out[domain->n_held_out++] = event;
 }
 
-static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain)
+/* Whether the domain has its units from the checkpoint, but other files than it had there. */
+static bool inherits_units(tl_ctx *ctx, const tl_domain_recipe *domain, const json_t *settings,
+                           const json_t *stored)
+{
+    const char *before = json_string_value(json_object_get(stored, tl_domain_dataset_key(ctx, domain->name)));
+    return before && !tl_equal(before, domain->dataset) &&
+           !json_object_get(settings, tl_format(ctx, "domains.%s.stored_units", domain->name));
+}
+
+static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain, const json_t *settings,
+                                  const json_t *stored)
 {
     if (!domain->name)
         tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
@@ -93,23 +104,27 @@ static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain)
         return NULL;
 
     const tl_radar_recipe *given = tl_nowcast_radar_settings(domain);
-    return tl_radar_open(ctx, domain->dataset,
-                         (tl_radar_options){.variable = given->variable,
-                                            .zr_a = given->zr_a,
-                                            .zr_b = given->zr_b,
-                                            .pixel_km = given->pixel_km,
-                                            .key = tl_format(ctx, "domains.%s", domain->name),
-                                            .summed_over = given->summed_over});
+    return tl_radar_open(
+        ctx, domain->dataset,
+        (tl_radar_options){.variable = given->variable,
+                           .zr_a = given->zr_a,
+                           .zr_b = given->zr_b,
+                           .pixel_km = given->pixel_km,
+                           .key = tl_format(ctx, "domains.%s", domain->name),
+                           .summed_over = given->summed_over,
+                           .stored_units = given->stored_units,
+                           .units_are_inherited = inherits_units(ctx, domain, settings, stored)});
 }
 
-tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe)
+tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings,
+                                           const json_t *stored)
 {
     tl_nowcast_domain *all = TL_NEW(ctx, tl_nowcast_domain, recipe->n_domains);
     double coarsest = 0;
     int64_t slowest = 0;
     for (size_t d = 0; d < recipe->n_domains; d++) {
         const tl_domain_recipe *own = &recipe->domains[d];
-        const tl_radar *radar = open_radar(ctx, own);
+        const tl_radar *radar = open_radar(ctx, own, settings, stored);
         all[d] = (tl_nowcast_domain){.name = own->name, .radar = radar};
         if (!radar ||
             !tl_require(ctx, radar->echo == all->radar->echo,

@@ -15,8 +15,9 @@ typedef struct {
 } tl_nowcast_domain;
 
 /* Returns an entry for each domain. Settles nowcast.pixel_km and nowcast.timestep if the recipe leaves them
- * open. */
-tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe);
+ * open. `settings` are the user's, and `stored` those of the checkpoint or NULL. */
+tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings,
+                                           const json_t *stored);
 /* Whether the event touches the dates to validate on. */
 bool tl_is_held_out(const tl_recipe *recipe, size_t domain, const tl_radar *radar, const tl_event *event);
 /* Whether it touches the dates to train on, and is not held out. */

@@ -67,7 +67,8 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     const bool none_trained[TL_NOWCAST_PARTS] = {0};
     tl_placement on = tl_placement_of_recipe(ctx, recipe, false);
     tl_nowcast_model *model = tl_nowcast_model_new(ctx, recipe, base, settings, none_trained, on);
-    const tl_nowcast_domain *domains = model ? tl_nowcast_domains_open(ctx, recipe) : NULL;
+    const json_t *stored = tl_json_at(base->description, "recipe");
+    const tl_nowcast_domain *domains = model ? tl_nowcast_domains_open(ctx, recipe, settings, stored) : NULL;
     if (!domains)
         return NULL;
 

@@ -19,6 +19,8 @@ enum {
 static const tl_setting settings[] = {
     {DOMAIN(variable), TL_TEXT, RADAR,
      .help = "the variable to read from radar files that have several"},
+    {DOMAIN(stored_units), TL_TEXT, RADAR,
+     .help = "the true units of radar files that state none or wrong ones, such as mm/5min"},
     {DOMAIN(zr_a), TL_REAL, RADAR, .initial = "auto", TL_RANGE(1, 1e4),
      .help = "a in Z = a R^b, between reflectivity and rain rate; auto is the file's, or 200"},
     {DOMAIN(zr_b), TL_REAL, RADAR, .initial = "auto", TL_RANGE(0.5, 5),

@@ -28,7 +28,7 @@ typedef struct {
 
 /* How to read a domain's radar files. */
 typedef struct {
-    const char *variable;
+    const char *variable, *stored_units;
     double zr_a, zr_b, pixel_km;
     int64_t summed_over;
 } tl_radar_recipe;

@@ -102,7 +102,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
         tl_comm_connect(ctx, on);
     run->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);
     if (tl_ok(ctx) && (recipe->train.steps > 0 || recipe->domains->name))
-        run->domains = tl_nowcast_domains_open(ctx, recipe);
+        run->domains = tl_nowcast_domains_open(ctx, recipe, settings, stored);
     if (tl_ok(ctx))
         t->job = new_job(ctx, purpose, base, recipe, run->model);
 }

@@ -199,3 +199,34 @@ def test_the_small_recipe_on_real_radar():
     )
     assert result["stage"] == "denoiser" and 0 < result["validation"]["loss"] < 10
     assert "fmi: rain_rate, 306 x 190 pixels of 4 km; 2 events, 1 held out" in result["log"]
+
+
+def test_stated_units_are_kept_and_do_not_overrule_those_of_other_files(radar, trained):
+    shutil.copy(radar, "wrong.nc")
+    with netCDF4.Dataset("wrong.nc", "a") as file:
+        file["rain"][...] /= 2
+        file["rain"].units = "kg"
+    quick, base = "--sampler-steps=2", trained["checkpoint"]
+    message = tl.refused("nowcast", base, "--input=wrong.nc", "--output=n.nc", build=tl.PLAIN)
+    assert "the units 'kg'" in message and "set domains.home.stored_units" in message
+    expected = members(base, quick)
+    np.testing.assert_array_equal(
+        members(base, quick, "--input=wrong.nc", "--stored-units=mm/30min"), expected
+    )
+
+    kept = tune(trained, "domains.home={dataset: wrong.nc, stored_units: mm/30min}", "train.steps=0")[
+        "checkpoint"
+    ]
+    shutil.copy("wrong.nc", "later.nc")
+    np.testing.assert_array_equal(members(kept, quick, "--input=later.nc"), expected)
+    right = [kept, quick, f"--input={radar}"]
+    assert "domains.home.stored_units=null" in tl.refused("nowcast", *right, "--output=n.nc", build=tl.PLAIN)
+    np.testing.assert_array_equal(members(*right, "domains.home.stored_units=null"), expected)
+
+
+def test_a_continuous_record_is_split_by_days(trained):
+    words = [f"domains.home.dataset={tl.shared('data')}/radar-smhi", "split.train=[2015-07-22,2015-07-26]"]
+    result = tune(trained, *words, "split.validate=2015-07-24", "train.steps=1")
+    assert "8 events, 1 held out" in result["log"]
+    # Of a day's 288 frames, the last 6 start no window of 4 frames that are 10 minutes apart.
+    assert tl.run("inspect", result["folder"], build=tl.PLAIN)["samples"][0]["count"] == 4 * 282

@@ -356,3 +356,18 @@ def test_bodies_keep_their_energy_and_are_drawn_where_they_are():
     assert "--days is no option of nbody" in tl.refused(
         "dataset", "nbody", "--output=a.nc", "--days=3", status=2, build=tl.PLAIN
     )
+
+
+def test_radolan_needs_its_units_and_has_the_pixels_of_its_rounded_places():
+    path = tl.shared("data/radar-radolan/example_areal_reference_data.nc")
+    assert "set --stored-units to its true units" in refused(path, "--radar")
+    assert "--stored-units is 'K'" in refused(path, "--stored-units=K", status=2)
+    words = ["--stored-units=mm/5min", "--date=2018-05-10T15:00"]
+    with xr.open_dataset(path) as file:
+        assert file.latitudes[0, 0] < file.latitudes[-1, 0]
+        same(frame(path, *words, build=tl.PLAIN), 12 * file.rainfall_amount[180].values[::-1])
+        north, east = np.radians(file.latitudes.values), np.radians(file.longitudes.values)
+    # The mean area of the pixels, in which the rounding cancels.
+    (north_y, north_x), (east_y, east_x) = np.gradient(north), np.gradient(east)
+    area = 6371**2 * np.mean(np.cos(north) * (north_y * east_x - north_x * east_y))
+    assert plain(path, words[0])["pixel_km"] == pytest.approx(np.sqrt(area), rel=0.01)

@@ -269,17 +269,15 @@ static void read_energy(tl_ctx *ctx, tl_composite *c)
     c->energy = energy;
 }
 
-/* `setting` is how messages name the option `variable`. */
-static void read_quantity(tl_ctx *ctx, tl_composite *c, const char *setting)
+static void read_quantity(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options)
 {
     const cf_file *cf = c->state;
     c->variable = cf->variable->name;
     c->units = tl_array_text(cf->variable, "units");
     if (!*c->units && tl_among(tl_lower(ctx, c->variable), decibel_names))
         c->units = "dBZ";
-    tl_check(ctx, c->echo == TL_BRIGHTNESS || tl_composite_set_units(ctx, c, c->units),
-             "%s has the units '%s'; give it units such as dBZ, mm/h or mm, or set %s to another variable",
-             c->variable, c->units, setting);
+    if (c->echo == TL_RAIN_RATE)
+        tl_composite_settle_units(ctx, c, options);
 
     const tl_array *global = &(tl_array){.attributes = cf->store->attributes};
     c->zr_a = tl_array_number(cf->variable, "zr_a", 0, tl_array_number(global, "zr_a", 0, NAN));
@@ -314,7 +312,7 @@ void tl_radar_cf_open(tl_ctx *ctx, tl_composite *c, const tl_radar_options *opti
     if (c->foreign)
         return;
 
-    read_quantity(ctx, c, setting);
+    read_quantity(ctx, c, options);
     read_packing(c);
     keep_chunks(c);
     read_times(ctx, c, time);

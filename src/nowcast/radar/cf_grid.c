@@ -147,15 +147,16 @@ static tl_lat_lon read_place(tl_ctx *ctx, const tl_radar_cf_grid *grid, size_t s
     return place;
 }
 
-/* The pixel in the middle and its next neighbours tell which way the grid lies. */
+/* Three places around the middle tell which way the grid lies, and how large its pixels are. They are many
+ * pixels apart, since files may round their places to about the size of one. */
 static void use_places(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c)
 {
-    size_t start[2] = {length(grid, SLOW) / 2 - 1, length(grid, FAST) / 2 - 1}, square[2] = {2, 2};
-    double latitudes[4], longitudes[4];
-    read_block(ctx, grid, grid->north, start, square, latitudes);
-    read_block(ctx, grid, grid->east, start, square, longitudes);
-    tl_lat_lon middle = {latitudes[0], longitudes[0]};
-    tl_lat_lon next[2] = {[FAST] = {latitudes[1], longitudes[1]}, [SLOW] = {latitudes[2], longitudes[2]}};
+    enum { MOST_APART = 128 };
+    size_t apart = TL_MIN(TL_MIN(length(grid, SLOW), length(grid, FAST)) / 2, (size_t)MOST_APART);
+    size_t slow = (length(grid, SLOW) - 1 - apart) / 2, fast = (length(grid, FAST) - 1 - apart) / 2;
+    tl_lat_lon middle = read_place(ctx, grid, slow, fast);
+    tl_lat_lon next[2] = {[SLOW] = read_place(ctx, grid, slow + apart, fast),
+                          [FAST] = read_place(ctx, grid, slow, fast + apart)};
 
     bool x_is_slow =
         fabs(next[FAST].latitude - middle.latitude) > fabs(next[SLOW].latitude - middle.latitude);
@@ -164,7 +165,7 @@ static void use_places(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *
     tl_lat_lon along_x = next[x_is_slow ? SLOW : FAST], along_y = next[x_is_slow ? FAST : SLOW];
     c->y_rises = along_y.latitude > middle.latitude;
     c->x_falls = remainder(along_x.longitude - middle.longitude, 360) < 0;
-    c->pixel_km = tl_composite_pixel_km(middle, along_x, along_y);
+    c->pixel_km = tl_composite_pixel_km(middle, along_x, along_y) / (double)apart;
 
     size_t corner = tl_composite_index(c, 0, 0);
     c->corner = read_place(ctx, grid, corner / length(grid, FAST), corner % length(grid, FAST));

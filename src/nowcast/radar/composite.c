@@ -66,6 +66,31 @@ bool tl_composite_set_units(tl_ctx *ctx, tl_composite *c, const char *units)
     return true;
 }
 
+void tl_composite_settle_units(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options)
+{
+    const char *setting = tl_radar_options_name(ctx, options, "stored_units"),
+               *stated = options->stored_units;
+    const char *examples = "mm/h, mm/5min, mm or dBZ";
+    bool makes_sense = tl_composite_set_units(ctx, c, c->units);
+    if (!stated) {
+        tl_check(ctx, makes_sense,
+                 "%s has the units '%s', which are not those of rain or reflectivity; set %s to its true "
+                 "units, such as %s, or set %s to another variable",
+                 c->variable, c->units, setting, examples, tl_radar_options_name(ctx, options, "variable"));
+        return;
+    }
+
+    tl_composite own = *c;
+    if (!tl_composite_set_units(ctx, c, stated))
+        tl_fail_usage(ctx, "%s is '%.100s'; give units such as %s", setting, stated, examples);
+    bool agrees = c->measure == own.measure && fabs(c->scale / own.scale - 1) < 1e-6;
+    tl_check(ctx, agrees || !makes_sense || !options->units_are_inherited,
+             "%s is in %s by the file's account, but the checkpoint's own files were in %s; give %s=null if "
+             "this file is right, or else set that to its true units",
+             c->variable, c->units, stated, setting);
+    c->units = stated;
+}
+
 void tl_composite_set_mapping(tl_ctx *ctx, tl_composite *c, tl_grid_mapping mapping)
 {
     c->mapping = mapping;

@@ -3,6 +3,7 @@
 #include "geo/proj_string.h"
 #include "geo/projection.h"
 #include "nowcast/radar/echo.h"
+#include "nowcast/radar/options.h"
 
 enum { TL_MAX_SIDE = 1 << 15, TL_MAX_PIXELS = 1 << 26, TL_MAX_FRAMES = 1 << 24 };
 
@@ -76,6 +77,9 @@ bool tl_composite_set_shape(tl_ctx *ctx, tl_composite *c, size_t rows, size_t co
 bool tl_composite_set_frames(tl_ctx *ctx, tl_composite *c, size_t count);
 /* Sets the measure and the scale, or returns false. Units such as "mm/5min" are a rate. */
 bool tl_composite_set_units(tl_ctx *ctx, tl_composite *c, const char *units);
+/* Sets the measure and the scale from the option `stored_units`, or else from `c->units`, and fails if those
+ * are no radar's. Every reader of rain calls it once it has the variable, and before it uses the measure. */
+void tl_composite_settle_units(tl_ctx *ctx, tl_composite *c, const tl_radar_options *options);
 /* Also sets the projection. */
 void tl_composite_set_mapping(tl_ctx *ctx, tl_composite *c, tl_grid_mapping mapping);
 /* Lays even axes around the middle of the grid. Does nothing if a number is unknown. */

@@ -91,9 +91,11 @@ static int32_t assumed_period(tl_ctx *ctx, const tl_radar_files *files, int64_t 
 static void complete_periods(tl_ctx *ctx, tl_radar_files *files, int64_t step)
 {
     int32_t period = assumed_period(ctx, files, step);
-    tl_check(ctx, period > 0, "%s has sums in %s, and does not say over what time; set %s, such as 5m",
-             files->first.path, files->first.units,
-             tl_radar_options_name(ctx, &files->options, "summed_over"));
+    const char *remedy = files->options.key
+                             ? tl_format(ctx, "set %s.summed_over, such as 5m", files->options.key)
+                             : "give a rate for its units, such as --stored-units mm/5min";
+    tl_check(ctx, period > 0, "%s has sums in %s, and does not say over what time; %s", files->first.path,
+             files->first.units, remedy);
     for (size_t f = 0; f < files->n_frames; f++)
         if (files->frames[f].period == 0)
             files->frames[f].period = period;

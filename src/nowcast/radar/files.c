@@ -37,6 +37,8 @@ tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options)
     bool has_variable = options.variable && *options.variable;
     files->options = options;
     files->options.variable = has_variable ? tl_format(ctx, "%s", options.variable) : NULL;
+    bool has_units = options.stored_units && *options.stored_units;
+    files->options.stored_units = has_units ? tl_format(ctx, "%s", options.stored_units) : NULL;
     files->options.key = options.key ? tl_format(ctx, "%s", options.key) : NULL;
     return files;
 }

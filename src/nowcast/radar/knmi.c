@@ -205,6 +205,7 @@ void tl_knmi_open(tl_ctx *ctx, tl_composite *c, hid_t file, const tl_radar_optio
     if (!image)
         return;
 
+    tl_composite_settle_units(ctx, c, options);
     tl_hdf_image(ctx, c, file, tl_format(ctx, "%s/image_data", image), read_calibration(ctx, file, image));
     date_product(ctx, c, file);
     if (!tl_ok(ctx))

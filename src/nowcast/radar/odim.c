@@ -12,11 +12,8 @@ enum { MAX_GROUPS = 64 };
 /* In the order of preference. */
 static const struct {
     const char *name, *units;
-    tl_measure measure;
-} quantities[] = {{"RATE", "mm/h", TL_ECHO_ITSELF}, {"ACRR", "mm", TL_AMOUNT},
-                  {"DBZH", "dBZ", TL_DECIBELS},     {"DBZ", "dBZ", TL_DECIBELS},
-                  {"DBZV", "dBZ", TL_DECIBELS},     {"TH", "dBZ", TL_DECIBELS},
-                  {"TV", "dBZ", TL_DECIBELS}};
+} quantities[] = {{"RATE", "mm/h"}, {"ACRR", "mm"}, {"DBZH", "dBZ"}, {"DBZ", "dBZ"},
+                  {"DBZV", "dBZ"},  {"TH", "dBZ"},  {"TV", "dBZ"}};
 
 /* One array of data. An attribute may stand at any level above it, in a group named what, where or how. */
 typedef struct {
@@ -110,7 +107,7 @@ static bool choose_layer(tl_ctx *ctx, tl_composite *c, hid_t file, const tl_rada
     *chosen = r.best;
     c->variable = quantities[r.rank].name;
     c->units = quantities[r.rank].units;
-    c->measure = quantities[r.rank].measure;
+
     return tl_require(ctx, r.n_tied == 1, "it has %s %zu times; set %s to one of the groups: %s", c->variable,
                       r.n_tied, setting, r.all);
 }
@@ -193,6 +190,7 @@ void tl_odim_open(tl_ctx *ctx, tl_composite *c, hid_t file, const tl_radar_optio
     if (!choose_layer(ctx, c, file, options, &l))
         return;
 
+    tl_composite_settle_units(ctx, c, options);
     tl_calibration calibration = {.gain = number(ctx, &l, "what", "gain", 1),
                                   .offset = number(ctx, &l, "what", "offset", 0),
                                   .masks = {number(ctx, &l, "what", "nodata", NAN), NAN},

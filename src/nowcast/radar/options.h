@@ -10,6 +10,10 @@ typedef struct {
      * without a recipe. */
     const char *key;
     int64_t summed_over; /* the seconds of sums whose files do not say; or 0 */
+    /* The units of the values, in place of those that the files state; or NULL. */
+    const char *stored_units;
+    /* A checkpoint has those units from other files, so they do not overrule units that make sense. */
+    bool units_are_inherited;
 } tl_radar_options;
 
 /* How a message names one of the options: "domains.knmi.variable", or "--variable". */

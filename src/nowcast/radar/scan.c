@@ -72,6 +72,10 @@ static void remember_first(tl_ctx *ctx, scanner *s, const tl_composite *c)
                                      .pixel_km = c->pixel_km,
                                      .event_frames = c->event_frames};
 
+    const tl_radar_options *options = &s->files->options;
+    tl_check(ctx, c->echo == TL_RAIN_RATE || !options->stored_units || options->units_are_inherited,
+             "%s has %s, whose units are fixed; leave %s out", c->path, tl_echoes[c->echo].name,
+             tl_radar_options_name(ctx, options, "stored_units"));
     if (c->mapping.refusal && !c->read_places)
         tl_note(ctx, "the pixels of %s have no places: %s", c->path, c->mapping.refusal);
 }
