@@ -31,6 +31,11 @@ target_compile_options(dependencies INTERFACE $<IF:$<CONFIG:Release>,-g1,-g> -Ws
 # The same objects make the commands and libtlkit.so. That exports only the public API, so calls may still be inlined.
 target_compile_options(dependencies INTERFACE -fPIC -fno-semantic-interposition)
 
+# Maps take their coasts from this data package, of conda-forge or of Debian, if it is installed.
+find_path(TL_COASTLINES binned_GSHHS_l.nc PATHS ${CMAKE_PREFIX_PATH} /usr PATH_SUFFIXES share/gshhg-gmt share/gmt-gshhg)
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/src/plot/coasts.c PROPERTIES COMPILE_DEFINITIONS
+  TL_INSTALLED_COASTLINES="$<IF:$<BOOL:${TL_COASTLINES}>,${TL_COASTLINES},/usr/share/gmt-gshhg>")
+
 # Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)

@@ -12,6 +12,7 @@ dependencies:
   - blosc >=1.21,<2
   - cairo >=1.18,<2
   - eccodes >=2.38,<3
+  - gshhg-gmt >=2.3.7,<3
   - hdf5 >=1.14,<3
   - jansson >=2.14,<3
   - libcurl >=8,<9

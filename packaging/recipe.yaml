@@ -42,6 +42,7 @@ requirements:
     - blosc >=1.21,<2
     - cairo >=1.18,<2
     - eccodes >=2.38,<3
+    - gshhg-gmt >=2.3.7,<3
     - hdf5 >=1.14,<3
     - jansson >=2.14,<3
     - libcurl >=8,<9
@@ -57,6 +58,7 @@ requirements:
   # Beside those that the libraries add by themselves.
   run:
     - ${{ pin_compatible('eccodes') }}
+    - gshhg-gmt
     - ${{ pin_compatible('jansson') }}
     - ${{ pin_compatible('udunits2') }}
     - zlib

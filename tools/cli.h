@@ -67,6 +67,10 @@ int tl_main(const tl_command *command, int argc, char **argv);
 
 /* An option's value as a whole number from `low` to `high`, or `otherwise` if the text is NULL. */
 int tl_whole_option(tl_ctx *ctx, const char *name, const char *text, int low, int high, int otherwise);
+/* The path that a word or an option's value stands for, which may be a run's id, and NULL for NULL.
+ * `settings` may be NULL. */
+const char *tl_checkpoint_argument(tl_ctx *ctx, const tl_arguments *arguments, const char *word,
+                                   const json_t *settings);
 /* The value of --step: NULL for the last step, "best", or digits. */
 const char *tl_step_option(tl_ctx *ctx, const char *text);
 

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "recipe/command_line.h"
+#include "runs/find.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -167,4 +168,14 @@ const char *tl_step_option(tl_ctx *ctx, const char *text)
     if (!tl_equal(text, "best"))
         tl_whole_option(ctx, "step", text, 0, INT_MAX, 0);
     return text;
+}
+
+const char *tl_checkpoint_argument(tl_ctx *ctx, const tl_arguments *arguments, const char *word,
+                                   const json_t *settings)
+{
+    if (!word || !tl_find_takes_for_id(word))
+        return word;
+    const char *path = tl_find_checkpoint(ctx, word, settings).path;
+    tl_overwrite_add_input(ctx, arguments->overwrite, path);
+    return path;
 }

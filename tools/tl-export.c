@@ -15,7 +15,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         return NULL;
     }
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
-    const tl_checkpoint *checkpoint = tl_checkpoint_open_with_graphs(ctx, arguments->words[0]);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open_with_graphs(
+        ctx, tl_checkpoint_argument(ctx, arguments, arguments->words[0], settings));
 
     tl_export_request request = {.kind = options[TRAINING] ? TL_FOR_TRAINING : TL_FOR_INFERENCE,
                                  .output = options[OUTPUT],

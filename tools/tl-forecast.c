@@ -32,14 +32,16 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         .output = options[OUTPUT],
         .region_only = options[REGION_ONLY] != NULL,
         .hold_forcings = options[HOLD_FORCINGS] != NULL,
-        .boundary = options[BOUNDARY],
+
         .members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 0),
         .perturbations = options[PERTURBATIONS],
         .quantiles = options[QUANTILES],
         .thresholds = options[THRESHOLDS],
         .overwrite = arguments->overwrite};
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
-    const tl_checkpoint *checkpoint = tl_checkpoint_open_collective(ctx, NULL, arguments->words[0], NULL);
+    request.boundary = tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings);
+    const char *path = tl_checkpoint_argument(ctx, arguments, arguments->words[0], settings);
+    const tl_checkpoint *checkpoint = tl_checkpoint_open_collective(ctx, NULL, path, NULL);
     return tl_forecast(ctx, tl_job_for_forecast(ctx, checkpoint, settings, options[DOMAIN]), &request);
 }
 

@@ -13,10 +13,12 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         tl_fail_usage(ctx, "--draw is '%s'; give a name that ends in .png or .svg", options[DRAW]);
 
     size_t n_bases = arguments->n_words > 0 && tl_command_line_names_a_base(arguments->words[0]) ? 1 : 0;
+    const json_t *settings =
+        tl_command_line_settings(ctx, arguments->words + n_bases, arguments->n_words - n_bases);
     tl_graph_report_request request = {
-        .base = n_bases > 0 ? arguments->words[0] : NULL,
-        .settings = tl_command_line_settings(ctx, arguments->words + n_bases, arguments->n_words - n_bases),
-        .compare = options[COMPARE],
+        .base = n_bases > 0 ? tl_checkpoint_argument(ctx, arguments, arguments->words[0], settings) : NULL,
+        .settings = settings,
+        .compare = tl_checkpoint_argument(ctx, arguments, options[COMPARE], settings),
         .output = options[OUTPUT],
         .picture = options[DRAW],
         .overwrite = arguments->overwrite};

@@ -1,8 +1,13 @@
 #include "base/date.h"
+#include "base/path.h"
+#include "base/text.h"
 #include "cli.h"
+#include "dataset/open.h"
 #include "inspect/config.h"
 #include "inspect/inspect.h"
 #include "inspect/radar.h"
+#include "inspect/runs.h"
+#include "runs/find.h"
 
 #include <limits.h>
 #include <math.h>
@@ -80,9 +85,26 @@ static json_t *inspect_other(tl_ctx *ctx, const char *path, const char *const *o
     return tl_radar_describe_instead(ctx, path, tl_inspect(ctx, path));
 }
 
+/* A run's id stands for its folder, unless a dataset on the search path has that name. */
+static const char *path_of(tl_ctx *ctx, const char *word)
+{
+    if (!tl_find_takes_for_id(word) || tl_path_exists(tl_dataset_find(ctx, word)))
+        return word;
+    tl_found found = tl_find_checkpoint(ctx, word, NULL);
+    bool is_ours = found.folder && tl_path_exists(tl_format(ctx, "%s/run.json", found.folder));
+    return is_ours ? found.folder : found.path;
+}
+
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
-    const char *const *options = arguments->options, *path = arguments->words[0];
+    /* The word "runs" is the usual folder of runs, unless other folders follow it. */
+    const char *const *words = arguments->words;
+    if (tl_equal(words[0], "runs") && arguments->n_words > 1)
+        return tl_inspect_runs(ctx, words + 1, arguments->n_words - 1);
+    if (tl_equal(words[0], "runs") || tl_inspect_holds_runs(ctx, words[0]))
+        return tl_inspect_runs(ctx, words, arguments->n_words);
+
+    const char *const *options = arguments->options, *path = path_of(ctx, words[0]);
     bool has_overrides = arguments->n_words > 1 && strchr(arguments->words[1], '=');
     if (options[RECIPE] || has_overrides || tl_inspect_takes_for_config(ctx, path))
         return tl_inspect_config(ctx, path, arguments->words + 1, arguments->n_words - 1);
@@ -97,7 +119,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 
 static void print(FILE *out, const json_t *result)
 {
-    if (tl_inspect_is_of_config(result))
+    if (tl_inspect_is_of_runs(result))
+        tl_inspect_print_runs(out, result);
+    else if (tl_inspect_is_of_config(result))
         tl_inspect_print_config(out, result);
     else
         tl_inspect_print(out, result, list_tensors);
@@ -112,6 +136,7 @@ int main(int argc, char **argv)
                    "and radar files.\n"
                    "It verifies a checkpoint's checksums. With --variable and --at, it prints the value at "
                    "the nearest point.\n"
+                   "`tl-inspect runs [FOLDER...]` lists runs as a tree of forks.\n"
                    "Of Anemoi's config, it prints the equal recipe; key=value words may follow.",
         .options =
             {[TENSORS] = {"tensors", NULL, "list where each tensor of a run came from"},

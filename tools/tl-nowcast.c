@@ -99,8 +99,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     request.sampling = sampling_of(ctx, options);
     request.sigmas = real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100);
 
-    const char *path = arguments->words[0], *domain = options[DOMAIN];
     json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
+    const char *path = tl_checkpoint_argument(ctx, arguments, arguments->words[0], settings),
+               *domain = options[DOMAIN];
     if (!domain && (options[INPUT] || options[STORED_UNITS]))
         domain = domain_of_input(ctx, path, settings);
     if (options[INPUT])

@@ -23,7 +23,9 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     size_t n_bases = is_checkpoint || described ? 1 : 0;
     const json_t *settings =
         tl_command_line_settings(ctx, arguments->words + n_bases, arguments->n_words - n_bases);
-    const tl_checkpoint *base = is_checkpoint ? tl_checkpoint_open(ctx, first) : NULL;
+    const tl_checkpoint *base =
+        is_checkpoint ? tl_checkpoint_open(ctx, tl_checkpoint_argument(ctx, arguments, first, settings))
+                      : NULL;
     return tl_plan_report(ctx, base, described, settings, ranks);
 }
 

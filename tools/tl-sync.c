@@ -1,10 +1,20 @@
 #include "cli.h"
+#include "runs/find.h"
 #include "track/sync.h"
 
 enum { URI, EXPERIMENT, CHECKPOINT, AGAIN };
 
-static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const char *folder)
+static json_t *sync_folder(tl_ctx *ctx, const tl_arguments *arguments, const char *word)
 {
+    const char *folder =
+        tl_find_takes_for_id(word)
+            ? tl_find_run(ctx, (tl_query){.id = word,
+                                          .output = tl_find_output(NULL),
+                                          .remedy = "give the run's folder in place of its id"})
+            : word;
+    if (!folder)
+        return NULL;
+
     const char *stored = tl_json_string(tl_run_record(ctx, folder), "uri", NULL);
     const char *uri = arguments->options[URI] ? arguments->options[URI] : tl_mlflow_choose_uri(ctx, stored);
     if (!uri)
@@ -48,7 +58,7 @@ int main(int argc, char **argv)
 {
     static const tl_command command = {
         .name = "tl-sync",
-        .usage = "RUN_DIR...",
+        .usage = "RUN...",
         .summary = "Sends what MLflow does not yet have of each run. It is safe to kill, to repeat, and to "
                    "run during training.",
         .options = {[URI] = {"uri", "URI",

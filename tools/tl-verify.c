@@ -5,10 +5,12 @@
 #include "forecast/inference.h"
 #include "nowcast/products/options.h"
 #include "nowcast/products/verify.h"
+
 #include "recipe/command_line.h"
 #include "verify/forecast/verify.h"
 #include "verify/systems.h"
 #include "verify/terminal.h"
+#include "verify/tracking.h"
 
 #include <limits.h>
 
@@ -30,7 +32,8 @@ enum {
     BOUNDARY,
     SAMPLER,
     SAMPLER_STEPS,
-    SEED
+    SEED,
+    MLFLOW
 };
 
 /* The names of the options that only one kind of checkpoint takes. */
@@ -83,6 +86,18 @@ static json_t *verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, co
     return tl_ok(ctx) ? tl_verify_nowcasts(ctx, request, sampling) : NULL;
 }
 
+static json_t *verify_and_log(tl_ctx *ctx, const tl_verify_request *request, const char *const *options)
+{
+    bool of_nowcasts = are_nowcasters(ctx, request);
+    tl_tracked_runs runs = options[MLFLOW] ? tl_tracking_find_runs(ctx, request) : (tl_tracked_runs){0};
+    json_t *scores =
+        of_nowcasts ? verify_nowcasts(ctx, request, options) : verify_forecasts(ctx, request, options);
+    if (scores && runs.count > 0)
+        tl_tracking_log(ctx, &runs, request, of_nowcasts ? &tl_nowcast_scoring : &tl_forecast_scoring,
+                        scores);
+    return scores;
+}
+
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
     const char *const *options = arguments->options;
@@ -92,7 +107,14 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (count < 1 || count > TL_MOST_CHECKPOINTS)
         tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings", TL_MOST_CHECKPOINTS);
 
-    tl_verify_request request = {.paths = arguments->words,
+    const json_t *settings =
+        tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count);
+    const char **paths = TL_NEW(ctx, const char *, count);
+    for (size_t c = 0; c < count; c++)
+        paths[c] = tl_checkpoint_argument(ctx, arguments, arguments->words[c], settings);
+
+    tl_verify_request request = {.paths = paths,
+                                 .settings = settings,
                                  .count = (int)count,
                                  .output = options[OUTPUT] ? options[OUTPUT] : "verification",
                                  .names = options[NAMES],
@@ -106,15 +128,14 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                  .climate = options[CLIMATE],
                                  .block = options[BLOCK],
                                  .places = options[PLACES],
-                                 .boundary = options[BOUNDARY],
+                                 .boundary =
+                                     tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings),
                                  .perturbations = options[PERTURBATIONS]};
-    request.settings = tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count);
+
     request.steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4);
     request.members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10);
 
-    if (are_nowcasters(ctx, &request))
-        return verify_nowcasts(ctx, &request, options);
-    return verify_forecasts(ctx, &request, options);
+    return verify_and_log(ctx, &request, options);
 }
 
 static void print(FILE *out, const json_t *result)
@@ -132,6 +153,11 @@ static void print(FILE *out, const json_t *result)
     }
     fprintf(out, "scores %s, %s\nreport %s\n", tl_json_string(result, "csv", ""),
             tl_json_string(result, "json", ""), tl_json_string(result, "report", ""));
+    for (size_t r = 0; r < json_array_size(tl_json_at(result, "mlflow")); r++) {
+        const char *url = tl_json_string(json_array_get(tl_json_at(result, "mlflow"), r), "url", NULL);
+        if (url)
+            fprintf(out, "mlflow %s\n", url);
+    }
 }
 
 int main(int argc, char **argv)
@@ -173,10 +199,14 @@ int main(int argc, char **argv)
                           "sample nowcasts with strided, or with ancestral in 1000 steps (default strided)"},
              [SAMPLER_STEPS] = {"sampler-steps", "N",
                                 "give a nowcaster's strided sampler so many steps (default 25)"},
-             [SEED] = {"seed", "N", "seed the noise of a nowcaster's members, as in tl-nowcast (default 1)"}},
+             [SEED] = {"seed", "N", "seed the noise of a nowcaster's members, as in tl-nowcast (default 1)"},
+             [MLFLOW] =
+                 {"mlflow", NULL,
+                  "keep the scores and the report with each checkpoint's run, and send them to MLflow"}},
         .least_words = 1,
         .has_settings = true,
-        .shown_settings = {.keys = TL_FORECAST_KEYS TL_RADAR_KEYS "split.validate domains.*.validate"},
+        .shown_settings = {.keys =
+                               TL_FORECAST_KEYS TL_RADAR_KEYS "split.validate domains.*.validate mlflow.uri"},
         .has_ranks = true,
         .has_outputs = true,
         .run = run,

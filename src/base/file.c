@@ -127,6 +127,16 @@ bool tl_file_lock(tl_ctx *ctx, const char *path)
     return false;
 }
 
+bool tl_file_is_locked(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    bool is_locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(descriptor);
+    return is_locked;
+}
+
 void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size)
 {
     tl_scope scope = tl_scope_open(ctx);

@@ -27,6 +27,8 @@ void tl_file_write(tl_ctx *ctx, const char *path, const void *bytes, size_t size
 /* Takes an exclusive lock, which is held until the scope closes or the process ends. Returns false, without
  * an error, if another process holds it. */
 bool tl_file_lock(tl_ctx *ctx, const char *path);
+/* Whether a process holds that lock. It writes nothing. */
+bool tl_file_is_locked(const char *path);
 
 /* A file that stays the same one while it is read, even if another takes its name, as happens to the last
  * checkpoint of a live run. */

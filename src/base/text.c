@@ -54,6 +54,15 @@ static bool needs_quotes(const char *text)
     return *text == '\0';
 }
 
+char *tl_printable(tl_ctx *ctx, const char *text)
+{
+    char *copy = tl_format(ctx, "%s", text);
+    for (char *c = copy; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = ' ';
+    return copy;
+}
+
 const char *tl_shell_word(tl_ctx *ctx, const char *text)
 {
     if (!needs_quotes(text))

@@ -21,6 +21,8 @@ char *tl_lower(tl_ctx *ctx, const char *text);
 bool tl_has_ending(const char *path, const char *ending);
 /* A copy without the white space around it. */
 char *tl_trim(tl_ctx *ctx, const char *text);
+/* A copy in which control characters are spaces, since a file could use them to drive the terminal. */
+char *tl_printable(tl_ctx *ctx, const char *text);
 /* Quotes the text, where that is needed to make it one word of a shell command. */
 const char *tl_shell_word(tl_ctx *ctx, const char *text);
 /* Counts the edits between two words, ignoring case. A swap of neighbours counts as one edit. Only the first

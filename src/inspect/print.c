@@ -1,32 +1,19 @@
 /* Prints a report for people: objects as indented keys, and lists of objects as tables. Declared in
  * inspect.h. */
+#include "base/text.h"
 #include "checkpoint/transfer_report.h"
 #include "inspect/inspect.h"
 #include "runs/ancestry.h"
 
 #include <string.h>
 
-/* Control characters become spaces, since a file could use them to drive the terminal. */
-static const char *printable(char *text)
-{
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = ' ';
-    return text;
-}
-
-static const char *key_text(tl_ctx *ctx, const char *key)
-{
-    return printable(tl_format(ctx, "%s", key));
-}
-
 static const char *value_text(tl_ctx *ctx, const json_t *value)
 {
     if (!value || json_is_null(value))
         return "-";
     if (json_is_string(value))
-        return key_text(ctx, json_string_value(value));
-    return printable(tl_json_text(ctx, value, JSON_REAL_PRECISION(6)));
+        return tl_printable(ctx, json_string_value(value));
+    return tl_printable(ctx, tl_json_text(ctx, value, JSON_REAL_PRECISION(6)));
 }
 
 /* An object from each key that any row has to the width of its column. */
@@ -76,7 +63,7 @@ static void print_object(tl_ctx *ctx, FILE *out, const json_t *object, int inden
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)object, key, value) {
-        fprintf(out, "%*s%s:", indent, "", key_text(ctx, key));
+        fprintf(out, "%*s%s:", indent, "", tl_printable(ctx, key));
         if (json_is_object(json_array_get(value, 0))) {
             fputc('\n', out);
             print_table(ctx, out, value, indent + 2);

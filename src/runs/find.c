@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folder.h"
+#include "parallel/comm.h"
+#include "recipe/recipe.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -243,9 +245,8 @@ const char *tl_find_run(tl_ctx *ctx, tl_query query)
     if (tl_ok(ctx))
         look_in_folders(ctx, &s, query.id, START_OF_ID);
     const char *folder = only_hit(ctx, &s, query.id);
-    tl_check(ctx, folder,
-             "there is no run %s in %s; give output=FOLDER, or the run's folder in place of its id", query.id,
-             where_it_looked(ctx, &s));
+    tl_check(ctx, folder, "there is no run %s in %s; %s", query.id, where_it_looked(ctx, &s),
+             query.remedy ? query.remedy : "give output=FOLDER, or the run's folder in place of its id");
     tl_check(ctx, tl_path_exists(tl_format(ctx, "%s/run.json", folder)),
              "%s is not a run of tlkit; start from it with tl-fork", folder);
     return tl_ok(ctx) ? folder : NULL;
@@ -295,7 +296,7 @@ static const char *weights_in(tl_ctx *ctx, const char *folder, const char *step)
     return ours && !step ? tl_checkpoint_file(ctx, folder) : tl_find_step(ctx, folder, step);
 }
 
-tl_found tl_find_parent(tl_ctx *ctx, tl_query query)
+static tl_found find_weights(tl_ctx *ctx, tl_query query)
 {
     tl_found found = {0};
     search s = search_new(ctx, query);
@@ -310,11 +311,59 @@ tl_found tl_find_parent(tl_ctx *ctx, tl_query query)
         server = ask_server(ctx, &s, query, &found);
 
     folder = only_hit(ctx, &s, query.id);
-    if (!found.path && folder)
+    if (!found.path && folder) {
         found.path = weights_in(ctx, folder, query.step);
+        found.folder = folder;
+    }
     tl_check(ctx, found.path,
              "found no weights for run %s: there is no folder <id> or checkpoint/<id> with a checkpoint in "
-             "%s; %s. Give the folder of runs with --search",
-             query.id, where_it_looked(ctx, &s), server);
+             "%s; %s. %s",
+             query.id, where_it_looked(ctx, &s), server,
+             query.remedy ? query.remedy : "Give the folder of runs with --search");
+    return found;
+}
+
+const char *tl_find_output(const json_t *settings)
+{
+    return tl_json_string(settings, "output", TL_DEFAULT_OUTPUT);
+}
+
+tl_found tl_find_weights(tl_ctx *ctx, tl_query query, const json_t *settings)
+{
+    query.output = tl_find_output(settings);
+    query.uri = tl_mlflow_choose_uri(ctx, json_string_value(json_object_get(settings, "mlflow.uri")));
+
+    /* Rank 0 looks, and may download. */
+    tl_found found = tl_comm_is_root() ? find_weights(ctx, query) : (tl_found){0};
+    if (tl_comm_own().size > 1) {
+        json_t *message = tl_json_own(ctx, json_pack("{ss*}", "path", found.path));
+        found.path = tl_json_string(tl_comm_share(ctx, message), "path", NULL);
+    }
+    return found;
+}
+
+bool tl_find_takes_for_id(const char *word)
+{
+    enum { FEWEST_DIGITS = 4 };
+    return strspn(word, "0123456789abcdefABCDEF") >= FEWEST_DIGITS &&
+           word[strspn(word, "0123456789abcdefABCDEF-")] == '\0' && !tl_path_exists(word);
+}
+
+tl_found tl_find_checkpoint(tl_ctx *ctx, const char *word, const json_t *settings)
+{
+    if (!tl_ok(ctx) || !tl_find_takes_for_id(word))
+        return (tl_found){.path = word};
+
+    /* A command's output may be a new folder, while the run is in the usual one. */
+    bool has_other_output = !tl_equal(tl_find_output(settings), TL_DEFAULT_OUTPUT);
+    tl_query query = {.id = word,
+                      .search =
+                          has_other_output && tl_path_is_folder(TL_DEFAULT_OUTPUT) ? TL_DEFAULT_OUTPUT : NULL,
+                      .remedy = "Give the path of the run's folder or of a checkpoint"};
+    tl_found found = tl_find_weights(ctx, query, settings);
+    if (!tl_ok(ctx))
+        return (tl_found){.path = word};
+    if (found.folder)
+        tl_note(ctx, "run         %s is %s", word, found.path);
     return found;
 }

@@ -111,8 +111,10 @@ tl_found tl_find_download(tl_ctx *ctx, tl_mlflow *server, const json_t *run, tl_
         tl_own(ctx, tl_format(ctx, "%s", query.output), remove_if_empty);
     tl_path_make_folder(ctx, query.output);
 
-    /* The name on disk is ours, whatever the server calls the file. */
-    tl_found found = {.path = tl_draft_name(ctx, tl_format(ctx, "%s/parent", query.output))->temporary,
+    /* The name on disk is the id that was asked for, whatever the server calls the file. */
+    const char *folder = tl_draft_name(ctx, tl_format(ctx, "%s/parent", query.output))->temporary;
+    tl_path_make_folder(ctx, folder);
+    tl_found found = {.path = tl_format(ctx, "%s/%s", folder, query.id),
                       .origin = tl_format(ctx, "runs:/%s/%s", id, name),
                       .mlflow_run_id = id};
     tl_note(ctx, "download    %s (%.1f MB)", found.origin, (double)size / 1e6);

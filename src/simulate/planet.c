@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "dataset/forcings.h"
 #include "dataset/writer.h"
+#include "plot/map_view.h"
 #include "simulate/atmosphere.h"
 
 enum {
@@ -195,7 +196,8 @@ static tl_dataset common_layout(tl_ctx *ctx, int days)
     tl_dataset layout = {
         .n_fields = FIELDS, .n_members = 1, .n_dates = (size_t)days * (DAY / STEP), .frequency = STEP};
     layout.attributes = tl_json_own(ctx, json_pack("{ss}", "description",
-                                                   "Simulated, not real weather: a two-layer "
+                                                   TL_SIMULATED_PLANET
+                                                   ": a two-layer "
                                                    "quasi-geostrophic planet made by tl-dataset simulate."));
 
     layout.dates = TL_NEW(ctx, int64_t, layout.n_dates);

@@ -23,3 +23,9 @@ tl_reply tl_delivery_post_once(tl_ctx *ctx, const tl_delivery *delivery, const c
                                const json_t *body);
 /* Gives an unsettled request until `seconds` after it was sent to reach the server. */
 void tl_delivery_settle(tl_ctx *ctx, const tl_delivery *delivery, double seconds);
+
+/* Uploads the file at `path` as the run's artifact `name`. */
+void tl_delivery_upload(tl_ctx *ctx, const tl_delivery *delivery, const char *name, const char *path);
+/* Uploads a file of the run's folder under its own name, if it is there, has changed, and the server takes
+ * artifacts. */
+void tl_delivery_upload_file(tl_ctx *ctx, const tl_delivery *delivery, const char *name);

@@ -110,7 +110,7 @@ void tl_journal_log(tl_ctx *ctx, tl_journal *journal, const char *key, int64_t s
     tl_scope scope = tl_scope_open(ctx);
     tl_row row = {.key = tl_mlflow_key(ctx, key), .step = step, .timestamp = tl_now_ms(), .value = value};
     if (!is_repeated(ctx, journal, row)) {
-        const char *text = tl_json_text(ctx, tl_json_own(ctx, tl_row_json(row)), JSON_REAL_PRECISION(15));
+        const char *text = tl_row_line(ctx, row);
         check_written(ctx, journal, journal->stream && fprintf(journal->stream, "%s\n", text) > 0);
     }
     tl_scope_close(ctx, scope);

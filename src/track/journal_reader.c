@@ -36,6 +36,11 @@ static bool parse_value(const json_t *json, double *value)
     return json_string_length(json) > 0 && !*end;
 }
 
+const char *tl_row_line(tl_ctx *ctx, tl_row row)
+{
+    return tl_json_text(ctx, tl_json_own(ctx, tl_row_json(row)), JSON_REAL_PRECISION(15));
+}
+
 bool tl_row_parse(const json_t *json, tl_row *row)
 {
     const json_t *step = tl_json_at(json, "step"), *timestamp = tl_json_at(json, "timestamp");

@@ -10,6 +10,8 @@ typedef struct {
 
 /* Returns a new reference. NaN and the infinities become the strings that MLflow uses. */
 json_t *tl_row_json(tl_row row);
+/* The row as a line of a journal, without the line's end. */
+const char *tl_row_line(tl_ctx *ctx, tl_row row);
 /* Returns false if the JSON is no row. The row borrows the JSON's key. */
 bool tl_row_parse(const json_t *json, tl_row *row);
 

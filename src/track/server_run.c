@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/text.h"
 #include "track/experiment.h"
+#include "track/keys.h"
 
 #include <math.h>
 
@@ -143,8 +144,11 @@ static unseen_rewinds rewinds_since(const tl_delivery *delivery, const json_t *r
 
     /* Another copy of the folder may have sent more. The server lists the furthest row of each key. */
     const json_t *furthest = tl_json_at(run, "data.metrics");
-    for (size_t i = 0; i < json_array_size(furthest); i++)
-        unseen.spoils |= json_integer_value(tl_json_at(json_array_get(furthest, i), "step")) > unseen.step;
+    for (size_t i = 0; i < json_array_size(furthest); i++) {
+        const json_t *row = json_array_get(furthest, i);
+        if (!tl_after(tl_json_string(row, "key", ""), TL_VERIFY_KEYS))
+            unseen.spoils |= json_integer_value(tl_json_at(row, "step")) > unseen.step;
+    }
     return unseen;
 }
 

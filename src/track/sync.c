@@ -7,6 +7,7 @@
 #include "track/rewind.h"
 #include "track/rows.h"
 #include "track/server_run.h"
+#include "track/verifications.h"
 
 #include <sys/stat.h>
 
@@ -39,28 +40,11 @@ static void deliver_pairs(tl_ctx *ctx, const tl_delivery *delivery, const char *
     tl_delivery_note(ctx, delivery, kind, json_incref(pairs));
 }
 
-static void upload(tl_ctx *ctx, const tl_delivery *delivery, const char *name, const char *path)
-{
-    tl_mlflow_upload(ctx, delivery->server, delivery->run_id,
-                     tl_json_string(delivery->state, "artifact_uri", ""), name, path);
-}
-
 static void deliver_files(tl_ctx *ctx, const tl_delivery *delivery)
 {
     static const char *const names[] = {"recipe.yaml", "tensors.json", "loss.svg", "maps.svg", "spectra.svg"};
-    for (size_t i = 0; i < TL_COUNT(names); i++) {
-        const char *path = in_folder(ctx, delivery, names[i]);
-        struct stat status;
-        /* A link in a folder from someone else must not send one of our files. */
-        if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
-            continue;
-
-        json_t *hash = tl_json_own(ctx, json_string(tl_file_sha256(ctx, path)));
-        if (has_changed(delivery, names[i], hash)) {
-            upload(ctx, delivery, names[i], path);
-            tl_delivery_note(ctx, delivery, names[i], json_incref(hash));
-        }
-    }
+    for (size_t i = 0; i < TL_COUNT(names); i++)
+        tl_delivery_upload_file(ctx, delivery, names[i]);
 }
 
 /* Uploads the weights that the folder stands for. Each step has a name of its own, since a broken upload
@@ -85,7 +69,7 @@ static void deliver_checkpoint(tl_ctx *ctx, const tl_delivery *delivery)
     const char *hash = tl_file_sha256(ctx, path), *hash_tag = tl_format(ctx, TL_TAG_CHECKPOINT "%s", name);
     const char *uploaded = tl_mlflow_value(delivery->run, "tags", hash_tag);
     if (!uploaded || !tl_equal(uploaded, hash))
-        upload(ctx, delivery, tl_format(ctx, "checkpoints/%s", name), path);
+        tl_delivery_upload(ctx, delivery, tl_format(ctx, "checkpoints/%s", name), path);
     tl_mlflow_log_pairs(ctx, delivery->server, delivery->run_id, "tags",
                         tl_json_own(ctx, json_pack("{ss si}", hash_tag, hash, TL_TAG_WEIGHTS_STEP, step)));
 }
@@ -157,6 +141,7 @@ static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options option
         return 0;
 
     size_t rows = tl_rows_deliver(ctx, delivery);
+    rows += tl_verifications_deliver(ctx, delivery);
     deliver_pairs(ctx, delivery, "tags");
     deliver_pairs(ctx, delivery, "params");
     if (!tl_json_at(delivery->state, "linked"))

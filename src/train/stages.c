@@ -166,28 +166,14 @@ json_t *tl_train(tl_ctx *ctx, const tl_task *const *tasks, tl_train_options opti
 json_t *tl_warm_start(tl_ctx *ctx, const tl_task *const *tasks, const char *path, tl_train_options options)
 {
     tl_start start = new_start(ctx, TL_WARM_START, options);
-    start.found.path = path;
+    start.found = tl_find_checkpoint(ctx, path, options.settings);
     return start_job(ctx, tasks, start);
-}
-
-static const char *output_of(const json_t *settings)
-{
-    return tl_json_string(settings, "output", TL_DEFAULT_OUTPUT);
 }
 
 json_t *tl_fork(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
 {
     tl_start start = new_start(ctx, TL_FORK, options);
-    query.output = output_of(options.settings);
-    query.uri = tl_mlflow_choose_uri(ctx, json_string_value(json_object_get(options.settings, "mlflow.uri")));
-
-    /* Rank 0 looks for the parent, and may download it. */
-    if (tl_comm_is_root())
-        start.found = tl_find_parent(ctx, query);
-    if (tl_comm_own().size > 1) {
-        json_t *message = tl_json_own(ctx, json_pack("{ss*}", "path", start.found.path));
-        start.found.path = tl_json_string(tl_comm_share(ctx, message), "path", NULL);
-    }
+    start.found = tl_find_weights(ctx, query, options.settings);
     return start_job(ctx, tasks, start);
 }
 
@@ -243,7 +229,7 @@ static started_stage latest_stage(tl_ctx *ctx, const char *folder, const json_t 
 json_t *tl_resume(tl_ctx *ctx, const tl_task *const *tasks, tl_query query, tl_train_options options)
 {
     tl_start start = new_start(ctx, TL_RESUME, options);
-    query.output = output_of(options.settings);
+    query.output = tl_find_output(options.settings);
     const char *folder = tl_find_run(ctx, query);
     const json_t *record = folder ? tl_run_record(ctx, folder) : NULL;
     const json_t *runs = tl_json_at(record, "plan.runs");

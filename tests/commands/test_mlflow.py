@@ -67,6 +67,38 @@ def test_a_fine_tune_brings_the_curves_of_its_base_and_its_pictures(server, expe
         assert (server.artifacts(run["run_id"]) / name).read_bytes() == (folder / name).read_bytes()
 
 
+def test_a_verification_reaches_its_run_once(server, experiment, offline):
+    words = [offline, "--steps=2", "--variables=msl,2t", "--mlflow"]
+    result = tl.run("verify", *words, build=tl.PLAIN)
+    name = f"{result['first'][:10]}_{result['last'][:10]}"
+    assert result["mlflow"] == [{"folder": str(offline), "name": name, "url": None}]
+    copy = shutil.copytree(offline, "copy")
+    with servers.proxy(server, servers.Unreliable(1)) as uri:
+        tl.run("sync", offline, "--uri", uri)
+    tl.run("sync", copy, "--uri", server.uri, build=tl.PLAIN)
+
+    # The same scores are not logged again, and other scores of the same days get a name of their own.
+    again = tl.run("verify", *words, f"mlflow.uri={server.uri}", build=tl.PLAIN)
+    other = tl.run("verify", *words, "--every=12h", f"mlflow.uri={server.uri}")
+    assert [again["mlflow"][0]["name"], other["mlflow"][0]["name"]] == [name, f"{name}-2"]
+    (run,) = [run["info"]["run_id"] for run in server.runs(experiment)]
+    kept = [row for folder in [offline, *offline.glob("verifications/*")] for row in tl.rows(folder)]
+    assert comparable(server.rows(run)) == comparable(kept)
+    scores = [r for r in result["scores"] if (r["area"], r["variable"]) == ("alps", "msl")]
+    assert tl.curve(offline / "verifications" / name, f"verify/{name}/alps/msl/rmse_by_hours") == [
+        (r["lead_hours"], pytest.approx(r["rmse"])) for r in scores if r["model"] == offline.name[:8]
+    ]
+    report = server.artifacts(run) / "verifications" / f"{name}-2" / "report.html"
+    assert report.read_bytes() == Path(other["report"]).read_bytes()
+
+    # The run that replaces it after going back has no scores of the abandoned weights.
+    tl.run("train", "--resume", offline, "--step=0", "train.steps=1", build=tl.PLAIN)
+    replaced = tl.run("sync", offline, "--uri", server.uri, build=tl.PLAIN)["runs"][0]["mlflow_run_id"]
+    assert comparable(server.rows(replaced)) == comparable(tl.rows(offline))
+    shutil.copy(offline / "last.safetensors", "loose.safetensors")
+    assert "--mlflow needs" in tl.refused("verify", "loose.safetensors", "--mlflow", status=2, build=tl.PLAIN)
+
+
 def test_a_nowcaster_is_tracked_like_the_others(server, experiment):
     data = f"domains.home.dataset={nowcasts.write_radar('home.nc')}"
     words = [*nowcasts.TINY, data, "train.steps=2", "vae.adversarial_start=0"]
