@@ -95,36 +95,33 @@ static bool inherits_units(tl_ctx *ctx, const tl_domain_recipe *domain, const js
            !json_object_get(settings, tl_format(ctx, "domains.%s.stored_units", domain->name));
 }
 
-static const tl_radar *open_radar(tl_ctx *ctx, const tl_domain_recipe *domain, const json_t *settings,
-                                  const json_t *stored)
+tl_radar_options tl_nowcast_domain_options(tl_ctx *ctx, const tl_domain_recipe *domain,
+                                           const json_t *settings, const json_t *stored)
 {
-    if (!domain->name)
+    if (!domain->name) {
         tl_fail_usage(ctx, "there is no radar data; set domains.NAME.dataset to a file or a folder");
-    if (!tl_ok(ctx))
-        return NULL;
+        return (tl_radar_options){0};
+    }
 
     const tl_radar_recipe *given = tl_nowcast_radar_settings(domain);
-    return tl_radar_open(
-        ctx, domain->dataset,
-        (tl_radar_options){.variable = given->variable,
-                           .zr_a = given->zr_a,
-                           .zr_b = given->zr_b,
-                           .pixel_km = given->pixel_km,
-                           .key = tl_format(ctx, "domains.%s", domain->name),
-                           .summed_over = given->summed_over,
-                           .stored_units = given->stored_units,
-                           .units_are_inherited = inherits_units(ctx, domain, settings, stored)});
+    return (tl_radar_options){.variable = given->variable,
+                              .zr_a = given->zr_a,
+                              .zr_b = given->zr_b,
+                              .pixel_km = given->pixel_km,
+                              .key = tl_format(ctx, "domains.%s", domain->name),
+                              .summed_over = given->summed_over,
+                              .stored_units = given->stored_units,
+                              .units_are_inherited = inherits_units(ctx, domain, settings, stored)};
 }
 
-tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings,
-                                           const json_t *stored)
+tl_nowcast_domain *tl_nowcast_domains_of(tl_ctx *ctx, tl_recipe *recipe, const tl_radar *const *radars)
 {
     tl_nowcast_domain *all = TL_NEW(ctx, tl_nowcast_domain, recipe->n_domains);
     double coarsest = 0;
     int64_t slowest = 0;
     for (size_t d = 0; d < recipe->n_domains; d++) {
         const tl_domain_recipe *own = &recipe->domains[d];
-        const tl_radar *radar = open_radar(ctx, own, settings, stored);
+        const tl_radar *radar = radars[d];
         all[d] = (tl_nowcast_domain){.name = own->name, .radar = radar};
         if (!radar ||
             !tl_require(ctx, radar->echo == all->radar->echo,
@@ -145,4 +142,15 @@ tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const
     for (size_t d = 0; tl_ok(ctx) && d < recipe->n_domains; d++)
         fit(ctx, recipe, d, &all[d]);
     return tl_ok(ctx) ? all : NULL;
+}
+
+tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings,
+                                           const json_t *stored)
+{
+    const tl_radar **radars = TL_NEW(ctx, const tl_radar *, recipe->n_domains);
+    for (size_t d = 0; d < recipe->n_domains; d++) {
+        tl_radar_options options = tl_nowcast_domain_options(ctx, &recipe->domains[d], settings, stored);
+        radars[d] = tl_radar_open(ctx, recipe->domains[d].dataset, options);
+    }
+    return tl_nowcast_domains_of(ctx, recipe, radars);
 }

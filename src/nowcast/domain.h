@@ -14,8 +14,14 @@ typedef struct {
     size_t n_held_out;
 } tl_nowcast_domain;
 
-/* Returns an entry for each domain. Settles nowcast.pixel_km and nowcast.timestep if the recipe leaves them
- * open. `settings` are the user's, and `stored` those of the checkpoint or NULL. */
+/* How the domain's files are read. `settings` are the user's, and `stored` those of the checkpoint or NULL.
+ */
+tl_radar_options tl_nowcast_domain_options(tl_ctx *ctx, const tl_domain_recipe *domain,
+                                           const json_t *settings, const json_t *stored);
+/* Returns an entry for each domain, of which each has one of the radars. Settles nowcast.pixel_km and
+ * nowcast.timestep if the recipe leaves them open. */
+tl_nowcast_domain *tl_nowcast_domains_of(tl_ctx *ctx, tl_recipe *recipe, const tl_radar *const *radars);
+/* The same, with the radars of the domains' datasets. */
 tl_nowcast_domain *tl_nowcast_domains_open(tl_ctx *ctx, tl_recipe *recipe, const json_t *settings,
                                            const json_t *stored);
 /* Whether the event touches the dates to validate on. */

@@ -52,7 +52,7 @@ static tl_recipe *recipe_of_one_domain(tl_ctx *ctx, const tl_checkpoint *base, c
     return tl_ok(ctx) ? recipe : NULL;
 }
 
-tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
+tl_nowcaster *tl_nowcaster_load(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
 {
     const tl_checkpoint *base =
         tl_checkpoint_open_collective(ctx, tl_nowcast_checkpoint_open, path, settings);
@@ -67,9 +67,9 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
     const bool none_trained[TL_NOWCAST_PARTS] = {0};
     tl_placement on = tl_placement_of_recipe(ctx, recipe, false);
     tl_nowcast_model *model = tl_nowcast_model_new(ctx, recipe, base, settings, none_trained, on);
-    const json_t *stored = tl_json_at(base->description, "recipe");
-    const tl_nowcast_domain *domains = model ? tl_nowcast_domains_open(ctx, recipe, settings, stored) : NULL;
-    if (!domains)
+    tl_radar_options reading =
+        tl_nowcast_domain_options(ctx, recipe->domains, settings, tl_json_at(base->description, "recipe"));
+    if (!tl_ok(ctx))
         return NULL;
 
     tl_nowcaster *nowcaster = TL_NEW(ctx, tl_nowcaster, 1);
@@ -80,16 +80,39 @@ tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *set
                                 .frames = tl_nowcast_settings(recipe)->nowcast.frames,
                                 .crop = tl_nowcast_settings(recipe)->nowcast.crop,
                                 .timestep = tl_nowcast_settings(recipe)->nowcast.timestep,
-                                .domain = domains[0],
+                                .reading = reading,
                                 .model = model,
                                 .checkpoint = base};
-    tl_nowcaster_require_part(ctx, nowcaster, TL_VAE);
-    tl_nowcaster_require_part(ctx, nowcaster, TL_DENOISER);
 
     tl_network_lay_out(ctx, &model->network, on);
     tl_network_place(ctx, &model->network);
     tl_nowcast_model_bind(ctx, model);
     tl_nowcast_model_load(ctx, model, base, NULL);
-    tl_nowcast_model_place_statistics(ctx, model);
+    /* A VAE that has changed has no statistics, which tl_nowcaster_on explains. */
+    if (model->parts.items[TL_DENOISER].usable)
+        tl_nowcast_model_place_statistics(ctx, model);
     return tl_ok(ctx) ? nowcaster : NULL;
+}
+
+tl_nowcaster *tl_nowcaster_on(tl_ctx *ctx, const tl_nowcaster *loaded, const tl_radar *radar)
+{
+    const tl_nowcast_domain *domain = tl_nowcast_domains_of(ctx, loaded->recipe, &radar);
+    if (!domain)
+        return NULL;
+
+    tl_nowcaster *nowcaster = tl_duplicate(ctx, loaded, 1, sizeof *loaded);
+    nowcaster->domain = *domain;
+    nowcaster->timestep = tl_nowcast_settings(loaded->recipe)->nowcast.timestep;
+    tl_nowcaster_require_part(ctx, nowcaster, TL_VAE);
+    tl_nowcaster_require_part(ctx, nowcaster, TL_DENOISER);
+    return tl_ok(ctx) ? nowcaster : NULL;
+}
+
+tl_nowcaster *tl_nowcaster_open(tl_ctx *ctx, const char *path, const json_t *settings, const char *domain)
+{
+    const tl_nowcaster *loaded = tl_nowcaster_load(ctx, path, settings, domain);
+    if (!loaded)
+        return NULL;
+    return tl_nowcaster_on(ctx, loaded,
+                           tl_radar_open(ctx, loaded->recipe->domains->dataset, loaded->reading));
 }

@@ -21,11 +21,16 @@ static void close_slot(tl_composite_slot *slot)
     *slot = (tl_composite_slot){0};
 }
 
+void tl_radar_files_close(tl_radar_files *files)
+{
+    for (size_t i = 0; i < TL_MAX_OPEN_COMPOSITES; i++)
+        close_slot(&files->open[i]);
+}
+
 static void release(void *object)
 {
     tl_radar_files *files = object;
-    for (size_t i = 0; i < TL_MAX_OPEN_COMPOSITES; i++)
-        close_slot(&files->open[i]);
+    tl_radar_files_close(files);
     tl_ctx_close(&files->own);
     free(files->paths);
     free(files->frames);

@@ -50,6 +50,10 @@ tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options);
  * formats/netcdf_lock.h. NULL after an error. */
 tl_composite *tl_radar_files_open(tl_ctx *ctx, tl_radar_files *files, uint32_t file);
 
+/* Closes the open files, whose locks would keep their producer from writing to them. Reading opens them
+ * again. */
+void tl_radar_files_close(tl_radar_files *files);
+
 typedef enum { TL_AS_ECHO, TL_IN_FILE_UNITS } tl_frame_units;
 
 /* out: [rows, columns] from the north-west, with NaN where it is masked. Any thread may call it. */

@@ -43,11 +43,8 @@ static void list_frames(tl_ctx *ctx, tl_radar *radar)
     radar->energy = energy;
 }
 
-tl_radar *tl_radar_open(tl_ctx *ctx, const char *path, tl_radar_options options)
+static tl_radar *radar_of(tl_ctx *ctx, const char *path, tl_radar_files *files)
 {
-    tl_radar_files *files = tl_radar_files_new(ctx, options);
-    if (tl_ok(ctx))
-        tl_radar_scan(ctx, files, path);
     if (!tl_ok(ctx))
         return NULL;
 
@@ -65,6 +62,22 @@ tl_radar *tl_radar_open(tl_ctx *ctx, const char *path, tl_radar_options options)
     radar->events = tl_events_divide(ctx, files, radar->step, &radar->n_events);
     list_frames(ctx, radar);
     return tl_ok(ctx) ? radar : NULL;
+}
+
+tl_radar *tl_radar_open(tl_ctx *ctx, const char *path, tl_radar_options options)
+{
+    tl_radar_files *files = tl_radar_files_new(ctx, options);
+    if (tl_ok(ctx))
+        tl_radar_scan(ctx, files, path);
+    return radar_of(ctx, path, files);
+}
+
+tl_radar *tl_radar_open_files(tl_ctx *ctx, const char *name, const char *const *paths, size_t count,
+                              tl_radar_options options)
+{
+    tl_radar_files *files = tl_radar_files_new(ctx, options);
+    tl_radar_scan_files(ctx, files, paths, count);
+    return radar_of(ctx, name, files);
 }
 
 int64_t tl_radar_frame(const tl_radar *radar, const tl_event *event, int64_t time)

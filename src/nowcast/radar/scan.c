@@ -269,3 +269,16 @@ void tl_radar_scan(tl_ctx *ctx, tl_radar_files *files, const char *path)
         tl_note(ctx, "found no CATALOG.csv beside or above %s, so its events get a day each from 1900-01-01",
                 path);
 }
+
+void tl_radar_scan_files(tl_ctx *ctx, tl_radar_files *files, const char *const *paths, size_t count)
+{
+    scanner s = {.files = files, .named = "", .noted = tl_clock()};
+    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        tl_scope scope = tl_scope_open(ctx);
+        add_file(ctx, paths[i], &s);
+        tl_check(ctx, !files->passed_over, "%s", files->passed_over);
+        tl_check(ctx, files->n_paths > i, "%s is no radar composite", paths[i]);
+        tl_scope_close(ctx, scope);
+    }
+    tl_ctx_close(&s.catalogue_ctx);
+}
