@@ -31,13 +31,23 @@ typedef struct {
     /* For a vector's component that is known by more than its name: a key that it shares with the other
      * component. Else NULL. */
     const char *vector;
-    bool along_y;        /* it is the vector's second component */
-    const char *problem; /* why its fields cannot be given dates or periods, or NULL */
+    bool along_y;           /* it is the vector's second component */
+    const char *problem;    /* why its fields cannot be given dates or periods, or NULL */
+    bool is_grid_direction; /* it is a direction, which counts from the grid's y axis and not from north */
+    tl_saturation saturation;
+    /* What it is without the producers' tables, and so was for the runs of earlier releases. */
+    struct {
+        const char *parameter; /* NULL if no table has changed the name */
+        tl_level level;
+        const char *units; /* NULL if no table has changed them */
+    } former;
 } tl_field_identity;
 
 typedef struct {
     const char *name;
-    const char *detail; /* is appended to the name if another series has the same one */
+    const char *detail;                      /* is appended to the name if another series has the same one */
+    const char *former_name, *former_detail; /* the same two without the producers' tables */
+    json_t *former_names;                    /* a list of the whole former names that still mean it */
     tl_field_identity identity;
     json_t *aliases;          /* a list of its other names */
     tl_field_record *records; /* sorted by time, member, lead, span and rank */

@@ -47,6 +47,10 @@ typedef struct {
     bool forcing;               /* it is marked as computed, or as constant in time */
     bool period_unknown;        /* its period is unknown, and need not be the gap between dates */
     const json_t *aliases;      /* the names that its files had for it; may be NULL */
+    const json_t *former_names; /* those that it has without the producers' tables; may be NULL */
+    const char *former_units;   /* those that a table has corrected, or NULL */
+    tl_saturation saturation;   /* of a relative humidity */
+    const char *derivation;     /* the fields that it is computed from as it is read, in words; or NULL */
     bool rescaled;              /* a definition has rescaled it, so it is in the model's units already */
     bool in_use;                /* a model reads it in the present units, so they may not change again */
     bool converted;             /* the present units are not the stored ones */

@@ -11,6 +11,19 @@ const char *const tl_process_names[] = {[TL_SUM] = "accumulation",
                                         [TL_MINIMUM] = "minimum",
                                         [TL_OTHER_PROCESS] = "other"};
 
+const char *const tl_saturation_names[] = {[TL_UNSTATED_SATURATION] = "",
+                                           [TL_OVER_WATER] = "water",
+                                           [TL_OVER_MIXED_PHASE] = "mixed",
+                                           [TL_OVER_ICE] = "ice"};
+
+tl_saturation tl_saturation_named(const char *name)
+{
+    tl_saturation saturation = TL_OVER_ICE;
+    while (saturation > TL_UNSTATED_SATURATION && !tl_equal(name, tl_saturation_names[saturation]))
+        saturation--;
+    return saturation;
+}
+
 /* Other names are those of cfgrib, the Climate Data Store, CMIP, NCEP and MET Norway, in lower case. */
 static const struct {
     const char *name, *units, *standard_names, *other_names;
@@ -71,6 +84,14 @@ const char *tl_parameter_standard(const char *standard_name)
         if (tl_among(standard_name, parameters[i].standard_names))
             return parameters[i].name;
     return NULL;
+}
+
+bool tl_is_parameter(const char *name)
+{
+    for (size_t i = 0; i < TL_COUNT(parameters); i++)
+        if (tl_equal(name, parameters[i].name))
+            return true;
+    return false;
 }
 
 const char *tl_usual_units(const char *parameter)

@@ -9,6 +9,13 @@ typedef enum { TL_SUM, TL_MEAN, TL_MAXIMUM, TL_MINIMUM, TL_OTHER_PROCESS } tl_pr
 /* Anemoi's names for these ways of making one value of a period. */
 extern const char *const tl_process_names[TL_OTHER_PROCESS + 1];
 
+/* What a relative humidity refers to below freezing. The mixed phase turns from water to ice between 0 and
+ * -23 degrees Celsius. */
+typedef enum { TL_UNSTATED_SATURATION, TL_OVER_WATER, TL_OVER_MIXED_PHASE, TL_OVER_ICE } tl_saturation;
+extern const char *const tl_saturation_names[TL_OVER_ICE + 1];
+/* The saturation with one of those names, and otherwise TL_UNSTATED_SATURATION. */
+tl_saturation tl_saturation_named(const char *name);
+
 typedef enum {
     TL_SINGLE_LEVEL,
     TL_PRESSURE_LEVEL,
@@ -20,7 +27,7 @@ typedef enum {
 typedef struct {
     tl_level_kind kind;
     double value;      /* in hPa, in metres above ground, or a model level's number */
-    const char *label; /* of another kind of level */
+    const char *label; /* of another kind of level; of a single one "surface", "sea" or NULL */
 } tl_level;
 
 /* The parameter that a file's name for a variable stands for, or NULL. Sets the level if the name has one, as
@@ -39,6 +46,8 @@ int tl_split_level(const char *name, int *level);
 /* The name of the vector's other component, or NULL if it is no component. */
 const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward);
 
+/* Whether it is the short name of one of the common parameters. */
+bool tl_is_parameter(const char *name);
 /* Whether the parameter exists at any level, so that its name needs one. */
 bool tl_is_upper_air(const char *parameter);
 /* Whether the parameter is known to describe an instant, as a temperature or a wind does. */
