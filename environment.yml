@@ -17,6 +17,7 @@ dependencies:
   - jansson >=2.14,<3
   - libcurl >=8,<9
   - libnetcdf >=4.9,<5
+  - libpng >=1.6,<2
   - libzip >=1.10,<2
   - openmpi >=5,<6
   - openssl >=3,<4

@@ -4,17 +4,23 @@
 #include "plot/chart.h"
 #include "plot/picture.h"
 
-enum { STOPS = 7, MISSING_GREY = 200 };
+/* Four shades between a palette's stops show gradients as contours do, and compress well. Two more stand for
+ * a missing value and for what lies outside the region. Each comes with several amounts of ink. */
+enum { STOPS = 7, SHADES_A_STOP = 4, SHADES = (STOPS - 1) * SHADES_A_STOP + 1, MISSING = SHADES, OUTSIDE };
+enum { INK_STEP = 32, INKS = 256 / INK_STEP, MISSING_GREY = 200 };
 
 static const uint32_t palettes[][STOPS] = {
     [TL_PLAIN_COLOURS] = {0x3b2a7a, 0x35589c, 0x2b84a0, 0x2fa98f, 0x72c668, 0xc3d945, 0xfbe94f},
     [TL_SIGNED_COLOURS] = {0x1d4f91, 0x4d8fc4, 0xadd0e6, 0xf8f8f6, 0xf6c2a4, 0xd96a4b, 0x961c22},
     [TL_AMOUNT_COLOURS] = {0xfbfbf6, 0xc9e8c2, 0x7fcbbb, 0x3f9fc4, 0x2a64ad, 0x4a3190, 0x6b0f5c}};
 
-const char tl_map_css[] = ".map{width:330px}"
-                          ".map text{font-size:13px;paint-order:stroke;stroke:#fff;stroke-width:3px}"
-                          ".bar{height:9px;margin-top:3px}"
-                          ".ends{display:flex;justify-content:space-between;font-size:12px}";
+const char tl_map_css[] =
+    ".map{width:330px}"
+    ".maps{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(220px,45%),1fr));gap:8px 12px}"
+    ".maps .map{width:auto}"
+    ".map text{font-size:13px;paint-order:stroke;stroke:#fff;stroke-width:3px}"
+    ".bar{height:9px;margin-top:3px}"
+    ".ends{display:flex;justify-content:space-between;font-size:12px}";
 
 tl_map_colours tl_map_colours_new(tl_palette palette)
 {
@@ -24,7 +30,7 @@ tl_map_colours tl_map_colours_new(tl_palette palette)
 void tl_map_colours_cover(tl_ctx *ctx, tl_map_colours *colours, const tl_map_view *view, const float *field)
 {
     /* A sample of the pixels is enough. */
-    enum { STRIDE = 7 };
+    enum { STRIDE = 31 };
     tl_scope scope = tl_scope_open(ctx);
     size_t pixels = (size_t)view->width * (size_t)view->height, count = 0;
     float *values = TL_NEW(ctx, float, pixels / STRIDE + 1);
@@ -44,43 +50,58 @@ void tl_map_colours_cover(tl_ctx *ctx, tl_map_colours *colours, const tl_map_vie
     tl_scope_close(ctx, scope);
 }
 
-/* Where the value lies in the palette, from 0 to STOPS - 1. */
-static double position_of(tl_map_colours colours, float value)
+static int shade_of(tl_map_colours colours, float value)
 {
+    if (isnan(value))
+        return MISSING;
     if (!(colours.high > colours.low))
-        return colours.palette == TL_AMOUNT_COLOURS ? 0 : (STOPS - 1) / 2.0;
+        return colours.palette == TL_AMOUNT_COLOURS ? 0 : SHADES / 2;
 
-    double share = fmin(fmax((value - colours.low) / (colours.high - colours.low), 0), 1);
-    /* Four steps between stops show gradients as contours do, and compress well. */
-    return round(share * (STOPS - 1) * 4) / 4;
+    double share = (value - colours.low) / (colours.high - colours.low);
+    return (int)(TL_MIN(TL_MAX(share, 0), 1) * (SHADES - 1) + 0.5);
 }
 
-static uint32_t colour_of(tl_map_colours colours, float value, int ink)
+/* 0xRRGGBB */
+static uint32_t colour_of(tl_palette palette, int shade)
 {
-    double position = position_of(colours, value);
-    int stop = TL_MIN((int)position, STOPS - 2);
+    int stop = TL_MIN(shade / SHADES_A_STOP, STOPS - 2);
+    double beyond = (double)shade / SHADES_A_STOP - stop;
 
-    uint32_t colour = 0xff000000;
+    uint32_t colour = 0;
     for (int shift = 0; shift < 24; shift += 8) {
-        double below = palettes[colours.palette][stop] >> shift & 255;
-        double above = palettes[colours.palette][stop + 1] >> shift & 255;
-        double channel = isnan(value) ? MISSING_GREY : below + (position - stop) * (above - below);
-        colour |= (uint32_t)(channel * (255 - ink) / 255) << shift;
+        double below = palettes[palette][stop] >> shift & 255,
+               above = palettes[palette][stop + 1] >> shift & 255;
+        colour |= (uint32_t)(shade == MISSING ? MISSING_GREY : below + beyond * (above - below)) << shift;
     }
     return colour;
 }
 
-/* Outside the region, all but the graticule is transparent. */
-static tl_picture paint(tl_ctx *ctx, const tl_map_view *view, const float *field, tl_map_colours colours)
+/* Outside the region, all but the ink is transparent. */
+static void mix_palette(tl_palette palette, tl_indexed_picture *picture)
 {
-    uint32_t *pixels = TL_NEW(ctx, uint32_t, (size_t)view->width * (size_t)view->height);
-    for (int i = 0; i < view->width * view->height; i++) {
-        if (view->point[i] >= 0)
-            pixels[i] = colour_of(colours, field[view->point[i]], view->ink[i]);
-        else
-            pixels[i] = (uint32_t)view->ink[i] << 24;
+    for (int index = 0; index < (OUTSIDE + 1) * INKS; index++) {
+        int shade = index / INKS, ink = index % INKS * INK_STEP;
+        uint32_t colour = shade == OUTSIDE ? 0 : colour_of(palette, shade);
+        for (int channel = 0; channel < 3; channel++)
+            picture->palette[index][channel] =
+                (uint8_t)((colour >> (16 - 8 * channel) & 255) * (255 - ink) / 255);
+        picture->palette[index][3] = shade == OUTSIDE ? (uint8_t)ink : 255;
     }
-    return tl_picture_of_pixels(ctx, pixels, view->width, view->height);
+}
+
+/* Returns the picture as a URL. */
+static const char *paint(tl_ctx *ctx, const tl_map_view *view, const float *field, tl_map_colours colours)
+{
+    tl_indexed_picture picture = {.width = view->width,
+                                  .height = view->height,
+                                  .pixels = TL_NEW(ctx, uint8_t, (size_t)view->width * (size_t)view->height)};
+    mix_palette(colours.palette, &picture);
+    for (int i = 0; i < view->width * view->height; i++) {
+        int shade = view->point[i] >= 0 ? shade_of(colours, field[view->point[i]]) : OUTSIDE;
+        picture.pixels[i] =
+            (uint8_t)(shade * INKS + TL_MIN((view->ink[i] + INK_STEP / 2) / INK_STEP, INKS - 1));
+    }
+    return tl_picture_indexed_data_url(ctx, &picture);
 }
 
 /* The low end, the middle and the high end of a colour bar have labels. */
@@ -117,7 +138,7 @@ void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *
         return;
     tl_scope scope = tl_scope_open(ctx);
     const char *caption = tl_html(ctx, title);
-    const char *url = tl_picture_data_url(ctx, paint(ctx, view, field, colours));
+    const char *url = paint(ctx, view, field, colours);
 
     fprintf(out, "<figure class=\"map\"><figcaption>%s</figcaption>", caption);
     fprintf(out, "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">", view->width, view->height,
@@ -132,12 +153,10 @@ void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *
 static void write_svg_colour_bar(FILE *out, const tl_map_view *view, tl_map_colours colours)
 {
     static const char *const anchors[BAR_LABELS] = {"start", "middle", "end"};
-    enum { SHADES = (STOPS - 1) * 4 + 1 };
-    tl_map_colours by_shade = {.palette = colours.palette, .high = SHADES - 1};
     for (int shade = 0; shade < SHADES; shade++)
         fprintf(out, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"9\" fill=\"#%06x\"/>",
                 shade * view->width / SHADES, view->height + 4, view->width / SHADES + 1,
-                colour_of(by_shade, (float)shade, 0) & 0xffffff);
+                colour_of(colours.palette, shade));
 
     for (int i = 0; i < BAR_LABELS; i++) {
         fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"%s\">", i * view->width / (BAR_LABELS - 1),
@@ -156,7 +175,7 @@ void tl_map_write_svg(tl_ctx *ctx, FILE *out, const tl_map_view *view, const flo
     fprintf(out, "<svg width=\"%d\" height=\"%d\" font-size=\"13\">", view->width,
             view->height + TL_MAP_BAR_HEIGHT);
     fprintf(out, "<image width=\"%d\" height=\"%d\" href=\"%s\"/>", view->width, view->height,
-            tl_picture_data_url(ctx, paint(ctx, view, field, colours)));
+            paint(ctx, view, field, colours));
     /* The labels come twice, since the first time gives them a white rim. */
     fprintf(out, "<g stroke=\"#fff\" stroke-width=\"3\">%s</g>%s", view->labels, view->labels);
     write_svg_colour_bar(out, view, colours);

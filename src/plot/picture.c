@@ -4,6 +4,7 @@
 
 #include <cairo/cairo-svg.h>
 #include <openssl/evp.h>
+#include <png.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -101,9 +102,18 @@ void tl_picture_publish(tl_ctx *ctx, tl_picture picture, tl_draft *draft, const 
     tl_draft_publish(ctx, draft);
 }
 
-const char *tl_picture_data_url(tl_ctx *ctx, tl_picture picture)
+static const char *data_url(tl_ctx *ctx, const void *png, size_t size)
 {
     static const char prefix[] = "data:image/png;base64,";
+    /* Base 64 makes four characters of every three bytes. */
+    char *url = TL_NEW(ctx, char, sizeof prefix + 4 * (size_t)tl_divide_up((int64_t)size, 3));
+    memcpy(url, prefix, sizeof prefix);
+    EVP_EncodeBlock((unsigned char *)url + strlen(prefix), png, (int)size);
+    return url;
+}
+
+const char *tl_picture_data_url(tl_ctx *ctx, tl_picture picture)
+{
     char *bytes = NULL;
     size_t size = 0;
     cairo_status_t status = CAIRO_STATUS_NO_MEMORY;
@@ -116,10 +126,22 @@ const char *tl_picture_data_url(tl_ctx *ctx, tl_picture picture)
     tl_own(ctx, bytes, free);
     if (!tl_require(ctx, !status, "cannot draw a picture: %s", cairo_status_to_string(status)))
         return "";
+    return data_url(ctx, bytes, size);
+}
 
-    /* Base 64 makes four characters of every three bytes. */
-    char *url = TL_NEW(ctx, char, sizeof prefix + 4 * (size_t)tl_divide_up((int64_t)size, 3));
-    memcpy(url, prefix, sizeof prefix);
-    EVP_EncodeBlock((unsigned char *)url + strlen(prefix), (unsigned char *)bytes, (int)size);
-    return url;
+const char *tl_picture_indexed_data_url(tl_ctx *ctx, const tl_indexed_picture *picture)
+{
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (png_uint_32)picture->width,
+                       .height = (png_uint_32)picture->height,
+                       .format = PNG_FORMAT_RGBA_COLORMAP,
+                       .flags = PNG_IMAGE_FLAG_FAST,
+                       .colormap_entries = TL_PALETTE_COLOURS};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+    void *png = tl_alloc(ctx, size, 1);
+    if (!tl_require(ctx,
+                    png_image_write_to_memory(&image, png, &size, 0, picture->pixels, 0, picture->palette),
+                    "cannot draw a picture: %s", image.message))
+        return "";
+    return data_url(ctx, png, size);
 }

@@ -26,3 +26,14 @@ void tl_picture_paint(cairo_t *pen, const uint32_t *pixels, int width, int heigh
 void tl_picture_publish(tl_ctx *ctx, tl_picture picture, tl_draft *draft, const char *command);
 /* The picture as PNG in a URL: "data:image/png;base64,...". */
 const char *tl_picture_data_url(tl_ctx *ctx, tl_picture picture);
+
+enum { TL_PALETTE_COLOURS = 256 };
+
+/* A picture of few colours, which is several times smaller and quicker to compress. */
+typedef struct {
+    int width, height;
+    uint8_t *pixels;                        /* [height, width]: indices into the palette */
+    uint8_t palette[TL_PALETTE_COLOURS][4]; /* red, green, blue and alpha */
+} tl_indexed_picture;
+
+const char *tl_picture_indexed_data_url(tl_ctx *ctx, const tl_indexed_picture *picture);

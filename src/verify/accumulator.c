@@ -4,6 +4,7 @@
 #include "base/threads.h"
 
 #include <string.h>
+#include <time.h>
 
 /* Where the cell's sums begin, for one system and block. The cell has a single lead. */
 static double *sums_of(const tl_accumulator *accumulator, int system, int block, tl_cell cell)
@@ -24,6 +25,13 @@ static double *ranks_of(const tl_accumulator *accumulator, int system, tl_cell c
     size_t row = (size_t)(cell.lead - 1) * (size_t)accumulator->areas.count + (size_t)cell.area;
     row = row * (size_t)accumulator->quantities.count + (size_t)cell.quantity;
     return accumulator->ranks[system] + row * (size_t)(accumulator->systems.items[system].members + 1);
+}
+
+static double *stratum_of(const tl_accumulator *accumulator, int system, tl_cell cell, int stratum)
+{
+    size_t row = (size_t)system * (size_t)accumulator->areas.count + (size_t)cell.area;
+    row = row * (size_t)accumulator->quantities.count + (size_t)cell.quantity;
+    return accumulator->strata + (row * TL_STRATA + (size_t)stratum) * TL_VALUE_SUMS;
 }
 
 static void lay_out_sums(tl_ctx *ctx, tl_accumulator *accumulator)
@@ -60,6 +68,10 @@ void tl_accumulator_begin(tl_ctx *ctx, tl_accumulator *accumulator)
         return;
 
     accumulator->sums = TL_NEW(ctx, double, accumulator->n_sums);
+    if (accumulator->scoring->has_strata)
+        accumulator->strata = TL_NEW(ctx, double,
+                                     (size_t)systems->count * (size_t)accumulator->areas.count * quantities *
+                                         TL_STRATA * TL_VALUE_SUMS);
     accumulator->averaged_thresholds = TL_NEW(ctx, int, quantities);
     accumulator->ranks = TL_NEW(ctx, double *, (size_t)systems->count);
     for (int s = 0; s < systems->count; s++) {
@@ -79,6 +91,30 @@ typedef struct {
 } case_task;
 
 enum { VALUES_PART, RANKS_PART, FIRST_THRESHOLD_PART };
+
+static void add_sums(double *sums, const double *of_case)
+{
+    for (int i = 0; i < TL_VALUE_SUMS; i++)
+        sums[i] += of_case[i];
+}
+
+static void add_values(const case_task *task, tl_cell cell, double *sums)
+{
+    const tl_accumulator *accumulator = task->accumulator;
+    double of_case[TL_VALUE_SUMS] = {0};
+    tl_partial_sums_add_values(task->c, &accumulator->areas.items[cell.area], of_case);
+    add_sums(sums, of_case);
+    if (!accumulator->strata)
+        return;
+
+    struct tm valid;
+    gmtime_r(
+        &(time_t){accumulator->starts[task->id.start] + tl_accumulator_lead_seconds(accumulator, cell.lead)},
+        &valid);
+    int season = (valid.tm_mon + 1) % 12 / 3;
+    add_sums(stratum_of(accumulator, task->id.system, cell, season), of_case);
+    add_sums(stratum_of(accumulator, task->id.system, cell, TL_SEASONS + valid.tm_hour), of_case);
+}
 
 static void add_events(const case_task *task, const tl_area *area, float threshold, double *sums)
 {
@@ -109,7 +145,7 @@ static void add_parts(void *payload, int64_t begin, int64_t end)
         double *sums = sums_of(accumulator, id.system, accumulator->blocks.of_start[id.start], cell);
 
         if (part == VALUES_PART)
-            tl_partial_sums_add_values(task->c, area, sums);
+            add_values(task, cell, sums);
         else if (part >= FIRST_THRESHOLD_PART)
             add_events(task, area, (float)thresholds[cell.threshold], sums);
         else if (accumulator->ranks[id.system])
@@ -226,6 +262,13 @@ double tl_accumulator_score(const tl_accumulator *accumulator, int system, tl_ce
     for (int block = 0; block < accumulator->blocks.count; block++)
         tl_accumulator_collect(accumulator, system, cell, block, sums);
     return tl_accumulator_score_sums(accumulator, system, cell, metric, sums);
+}
+
+double tl_accumulator_stratum_score(const tl_accumulator *accumulator, int system, tl_cell cell, int stratum,
+                                    tl_metric metric)
+{
+    return tl_metric_score(metric, stratum_of(accumulator, system, cell, stratum),
+                           accumulator->systems.items[system].members);
 }
 
 double *tl_accumulator_rank_shares(tl_ctx *ctx, const tl_accumulator *accumulator, int system, tl_cell cell)

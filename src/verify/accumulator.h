@@ -8,6 +8,9 @@
 
 enum { TL_ALL_LEADS = 0, TL_NO_THRESHOLD = -1 };
 
+/* The strata of a case are the season, from December on, and then the hour in UTC for which it is valid. */
+enum { TL_SEASONS = 4, TL_HOURS = 24, TL_STRATA = TL_SEASONS + TL_HOURS };
+
 /* What one score is about. */
 typedef struct {
     int area, quantity;
@@ -34,6 +37,7 @@ typedef struct {
     double *sums;    /* [system, block, lead, area, offsets[quantities.count]] */
     size_t n_sums;
     double **ranks; /* [system]: [lead, area, quantity, members + 1], or NULL without a rank histogram */
+    double *strata; /* [system, area, quantity, TL_STRATA, TL_VALUE_SUMS], if the scoring has strata */
 
     /* tl_accumulator_end sets this, [quantity]: how many of the first thresholds the means are taken over. */
     int *averaged_thresholds;
@@ -57,13 +61,21 @@ bool tl_accumulator_has(const tl_accumulator *accumulator, tl_cell cell, tl_metr
 /* NaN if it is undefined. A metric of events in a cell without a threshold is the mean over the thresholds.
  */
 double tl_accumulator_score(const tl_accumulator *accumulator, int system, tl_cell cell, tl_metric metric);
+/* A metric of values over all leads, in one stratum of the cell's area and quantity. */
+double tl_accumulator_stratum_score(const tl_accumulator *accumulator, int system, tl_cell cell, int stratum,
+                                    tl_metric metric);
 /* [members + 1], with a sum of 1; or NULL if the system has no rank histogram in this cell. */
 double *tl_accumulator_rank_shares(tl_ctx *ctx, const tl_accumulator *accumulator, int system, tl_cell cell);
+
+static inline int64_t tl_accumulator_lead_seconds(const tl_accumulator *accumulator, int lead)
+{
+    return lead * accumulator->timestep;
+}
 
 /* The lead in the scoring's unit of time. */
 static inline double tl_accumulator_lead_time(const tl_accumulator *accumulator, int lead)
 {
-    return (double)(lead * accumulator->timestep) / accumulator->scoring->lead_unit.seconds;
+    return (double)tl_accumulator_lead_seconds(accumulator, lead) / accumulator->scoring->lead_unit.seconds;
 }
 
 /* The rest is for resampling, which needs a cell's sums block by block. */

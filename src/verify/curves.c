@@ -1,6 +1,7 @@
 #include "verify/curves.h"
 
 #include "verify/figures.h"
+#include "verify/verdicts.h"
 
 /* [lead] */
 static double *over_leads(tl_ctx *ctx, const tl_accumulator *accumulator, int system, tl_cell cell,
@@ -51,7 +52,7 @@ static void write_difference(tl_ctx *ctx, FILE *out, const tl_curves *curves, tl
 {
     const tl_accumulator *accumulator = curves->accumulator;
     const tl_systems *systems = &accumulator->systems;
-    int against = systems->n_models > 1 ? 0 : tl_systems_baseline(systems, TL_PERSISTENCE);
+    int against = tl_verdicts_reference(systems);
     tl_metric metric = tl_figures_headline(accumulator);
     const char *title = tl_format(ctx, "%s minus %s", tl_metrics[metric].title, systems->items[against].name);
     tl_chart chart = tl_figures_lead_chart(ctx, accumulator, title, 0);

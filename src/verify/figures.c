@@ -1,5 +1,7 @@
 #include "verify/figures.h"
 
+#include "base/text.h"
+
 tl_series tl_figures_system(const tl_accumulator *accumulator, int system, const double *y)
 {
     static const char *const colours[] = {"#1f68b3", "#d9620d", "#1b8a5a", "#b0397f",
@@ -32,14 +34,19 @@ tl_series tl_figures_truth(const tl_accumulator *accumulator, const double *y)
     return (tl_series){.name = accumulator->scoring->truth_name, .colour = "#111", .style = TL_LINE, .y = y};
 }
 
-tl_chart tl_figures_lead_chart(tl_ctx *ctx, const tl_accumulator *accumulator, const char *title, double mark)
+const double *tl_figures_lead_times(tl_ctx *ctx, const tl_accumulator *accumulator)
 {
     double *times = TL_NEW(ctx, double, (size_t)accumulator->leads);
     for (int lead = 1; lead <= accumulator->leads; lead++)
         times[lead - 1] = tl_accumulator_lead_time(accumulator, lead);
+    return times;
+}
+
+tl_chart tl_figures_lead_chart(tl_ctx *ctx, const tl_accumulator *accumulator, const char *title, double mark)
+{
     return (tl_chart){.title = title,
                       .x_title = tl_format(ctx, "lead, %s", accumulator->scoring->lead_unit.name),
-                      .x = times,
+                      .x = tl_figures_lead_times(ctx, accumulator),
                       .count = accumulator->leads,
                       .mark = mark};
 }
@@ -60,4 +67,24 @@ tl_metric tl_figures_headline(const tl_accumulator *accumulator)
 {
     tl_cell first = {.lead = 1, .threshold = TL_NO_THRESHOLD};
     return tl_accumulator_has(accumulator, first, TL_METRIC_CRPS) ? TL_METRIC_CRPS : TL_METRIC_RMSE;
+}
+
+/* The order in which quantities are shown. */
+typedef enum { FAMILIAR, AT_SURFACE, ON_LEVEL, PRIORITIES } priority;
+
+static priority priority_of(const tl_quantity *quantity)
+{
+    if (tl_among(quantity->name, "2t 10si tp msl z_500 t_850"))
+        return FAMILIAR;
+    return quantity->level < 0 ? AT_SURFACE : ON_LEVEL;
+}
+
+const int *tl_figures_familiar_first(tl_ctx *ctx, tl_quantities quantities)
+{
+    int *order = TL_NEW(ctx, int, (size_t)quantities.count), count = 0;
+    for (priority wanted = FAMILIAR; wanted < PRIORITIES; wanted++)
+        for (int q = 0; q < quantities.count; q++)
+            if (priority_of(&quantities.items[q]) == wanted)
+                order[count++] = q;
+    return order;
 }

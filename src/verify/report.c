@@ -6,15 +6,21 @@
 #include "verify/curves.h"
 #include "verify/figures.h"
 #include "verify/scorecard.h"
+#include "verify/strata.h"
+
+#define STRATA_TITLE "Seasons and times of day"
 
 static const char text_style[] =
     "body{font:15px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff}"
     "body{max-width:1400px;margin:auto;padding:12px 20px 60px}"
     "h1{margin-bottom:4px}"
     "h2{margin-top:36px;border-bottom:1px solid #d5dae1}"
+    "h3{margin:18px 0 0}"
     "h4{margin:14px 0 2px}"
+    "h1,h3,p,li{overflow-wrap:anywhere}"
+    ".findings{font-size:17px;border-left:4px solid #2c69ad;padding-left:14px}"
     "p,li{max-width:900px}"
-    "nav a{margin-right:16px}"
+    "nav{display:flex;flex-wrap:wrap;gap:4px 16px}"
     "summary{font-weight:600;font-size:17px;cursor:pointer;margin-top:10px}"
     ".note{color:#535e6e;font-size:13px}"
     ".warning{background:#fff2cf;padding:6px 10px}"
@@ -27,8 +33,7 @@ static const char table_style[] =
     "caption{text-align:left;font-weight:600;font-size:15px;padding:8px 0 2px}"
     "th,td{padding:3px 7px;text-align:right;white-space:nowrap;border:1px solid #fff}"
     "th[scope=row]{text-align:left}"
-    "th[colspan]{text-align:center;border-bottom:1px solid #9aa3b0}"
-    ".first{border-left:8px solid #fff}"
+
     "td{background:#f1f3f5;color:#535e6e}"
     ".better{background:#b9d7f0;color:#0b3057}"
     ".worse{background:#f6c8b4;color:#64170a}"
@@ -47,12 +52,14 @@ static void write_head(FILE *out, const char *subject)
     fprintf(out, "<body><h1>Verification: %s</h1>", subject);
 }
 
-static void write_navigation(FILE *out, const tl_report_content *content)
+static void write_navigation(FILE *out, const tl_accumulator *accumulator, const tl_report_content *content)
 {
     fputs("<nav><a href=\"#scorecard\">Scorecard</a>", out);
     for (const tl_report_section *s = content->sections; s < content->sections + TL_MOST_SECTIONS; s++)
         if (s->title)
             fprintf(out, "<a href=\"#%s\">%s</a>", s->id, s->title);
+    if (accumulator->strata)
+        fputs("<a href=\"#strata\">" STRATA_TITLE "</a>", out);
     fprintf(out, "<a href=\"#curves\">%s</a></nav>\n", content->curves_title);
 }
 
@@ -74,6 +81,14 @@ static void write_model(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulato
     fprintf(out, "%s</li>", tl_leakage_html(system->leakage));
 }
 
+static void write_findings(tl_ctx *ctx, FILE *out, const json_t *findings)
+{
+    fputs("<div class=\"findings\">", out);
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        fprintf(out, "<p>%s</p>", tl_html(ctx, tl_json_spelling(ctx, json_array_get(findings, i))));
+    fputs("</div>\n", out);
+}
+
 static void write_summary(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
                           const tl_report_content *content)
 {
@@ -89,12 +104,14 @@ static void write_summary(tl_ctx *ctx, FILE *out, const tl_accumulator *accumula
 }
 
 void tl_report_write(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
-                     const tl_differences *differences, const tl_report_content *content)
+                     const tl_differences *differences, const json_t *findings,
+                     const tl_report_content *content)
 {
     tl_scope scope = tl_scope_open(ctx);
     write_head(out, tl_html(ctx, accumulator->areas.items->name));
-    write_navigation(out, content);
+    write_findings(ctx, out, findings);
     write_summary(ctx, out, accumulator, content);
+    write_navigation(out, accumulator, content);
 
     fputs("<h2 id=\"scorecard\">Scorecard</h2>", out);
     tl_scorecard_write(ctx, out, accumulator, differences);
@@ -104,6 +121,11 @@ void tl_report_write(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
             continue;
         fprintf(out, "<h2 id=\"%s\">%s</h2>", s->id, s->title);
         s->write(ctx, out, content->payload);
+    }
+
+    if (accumulator->strata) {
+        fputs("<h2 id=\"strata\">" STRATA_TITLE "</h2>", out);
+        tl_strata_write(ctx, out, accumulator, content->open_quantity);
     }
 
     const tl_curves curves = {.accumulator = accumulator,

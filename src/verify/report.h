@@ -25,5 +25,7 @@ typedef struct {
     const void *payload; /* for all of these functions */
 } tl_report_content;
 
+/* `findings` are what tl_findings returns. */
 void tl_report_write(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulator,
-                     const tl_differences *differences, const tl_report_content *content);
+                     const tl_differences *differences, const json_t *findings,
+                     const tl_report_content *content);

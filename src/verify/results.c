@@ -5,7 +5,10 @@
 #include "base/text.h"
 #include "parallel/comm.h"
 #include "verify/csv.h"
+#include "verify/findings.h"
 #include "verify/scores.h"
+#include "verify/strata.h"
+#include "verify/verdicts.h"
 
 #include <strings.h>
 
@@ -101,10 +104,15 @@ json_t *tl_results_write(tl_ctx *ctx, tl_results results, tl_accumulator *accumu
         return NULL;
     const tl_differences *differences = tl_differences_new(ctx, accumulator);
     json_t *scores = tl_scores_json(ctx, accumulator, differences);
+    json_object_set_new(scores, "scorecards", tl_verdicts_json(ctx, accumulator, differences));
+    json_object_set(scores, "findings", tl_findings(ctx, accumulator, differences));
+    if (accumulator->strata)
+        tl_strata_add_json(accumulator, scores);
     json_object_update(scores, fields);
 
     tl_csv_write_scores(results.csv->stream, accumulator->scoring, scores);
-    tl_report_write(ctx, results.report->stream, accumulator, differences, content);
+    tl_report_write(ctx, results.report->stream, accumulator, differences, tl_json_at(scores, "findings"),
+                    content);
     tl_seal_add(ctx, results.report, TL_SEAL_MARKUP, COMMAND);
     tl_draft_flush(ctx, results.csv);
     if (!tl_ok(ctx))

@@ -1,6 +1,7 @@
 #include "verify/scorecard.h"
 
 #include "verify/figures.h"
+#include "verify/verdicts.h"
 
 enum { MOST_LEADS = 6 };
 
@@ -10,85 +11,83 @@ typedef struct {
     const tl_differences *differences;
 } page;
 
-/* The class of a table's cell. It is empty unless the difference is significant. */
-static const char *verdict(tl_metric metric, tl_difference difference)
+/* The class of a table's cell. */
+static const char *class_of(tl_verdict verdict)
 {
-    if (!tl_difference_is_significant(difference))
-        return "";
-    bool more_is_better = tl_metrics[metric].orientation == TL_MORE_IS_BETTER;
-    return (difference.value > 0) == more_is_better ? "better" : "worse";
+    return verdict == TL_BETTER || verdict == TL_WORSE ? tl_verdict_names[verdict] : "";
 }
 
-static const char *arrow(tl_difference difference)
+static const char *arrow(tl_verdict verdict, tl_difference difference)
 {
-    if (!tl_difference_is_significant(difference))
+    if (!*class_of(verdict))
         return "";
     return difference.value < 0 ? " ▼" : " ▲";
 }
 
-/* The columns' leads are spread evenly, and include the first and the last. */
 static int lead_of(const tl_accumulator *accumulator, int column)
 {
-    if (accumulator->leads <= MOST_LEADS)
-        return column + 1;
-    return TL_MAX(column * accumulator->leads / (MOST_LEADS - 1), column + 1);
+    return tl_verdicts_shown_lead(column, MOST_LEADS, accumulator->leads) + 1;
 }
 
 /* The change of the headline score, in per cent. */
-static void write_change(const page *p, int system, int against, tl_cell cell)
+static void write_change(const page *p, int model, tl_cell cell)
 {
-    tl_metric metric = tl_figures_headline(p->accumulator);
-    tl_difference difference = tl_differences_get(p->differences, system, against, cell, metric);
-    double theirs = tl_accumulator_score(p->accumulator, against, cell, metric);
-    double percent = 100 * difference.value / theirs;
-
-    bool is_large = tl_difference_is_significant(difference) && fabs(percent) >= 10;
-    fprintf(p->out, "<td class=\"%s%s%s\"", cell.lead == 1 ? "first " : "", verdict(metric, difference),
-            is_large ? " much" : "");
-    if (!isfinite(percent)) {
-        fputs(">–</td>", p->out);
+    tl_judgement judgement = tl_verdicts_judge(p->accumulator, p->differences, model, cell);
+    tl_difference difference = judgement.difference;
+    if (!isfinite(judgement.percent)) {
+        fputs("<td>–</td>", p->out);
         return;
     }
 
-    fprintf(p->out, " title=\"%.4g against %.4g", theirs + difference.value, theirs);
+    bool is_large = *class_of(judgement.verdict) && fabs(judgement.percent) >= 10;
+    fprintf(p->out, "<td class=\"%s%s\" title=\"%.4g against %.4g", class_of(judgement.verdict),
+            is_large ? " much" : "", judgement.score, judgement.other);
     if (!isnan(difference.half_interval))
         fprintf(p->out, "; the difference lies from %.3g to %.3g",
                 difference.value - difference.half_interval, difference.value + difference.half_interval);
-    int decimals = fabs(percent) < 9.95 ? 1 : 0;
-    fprintf(p->out, "\">%+.*f%s</td>", decimals, percent, arrow(difference));
+    int decimals = fabs(judgement.percent) < 9.95 ? 1 : 0;
+    fprintf(p->out, "\">%+.*f%s</td>", decimals, judgement.percent, arrow(judgement.verdict, difference));
 }
 
-/* A row for each quantity, and for each area a group of columns of leads. */
-static void write_card(tl_ctx *ctx, const page *p, int system, int against)
+/* A row for each quantity, and a column for each of a few leads. */
+static void write_area(tl_ctx *ctx, const page *p, int model, int area)
 {
     const tl_accumulator *accumulator = p->accumulator;
-    int areas = accumulator->areas.count, columns = TL_MIN(accumulator->leads, MOST_LEADS);
+    int columns = TL_MIN(accumulator->leads, MOST_LEADS);
+    fprintf(p->out, "<div class=\"card\"><table><caption>%s</caption><tr><th></th>",
+            tl_html(ctx, accumulator->areas.items[area].name));
+    for (int c = 0; c < columns; c++)
+        fprintf(p->out, "<th>%s</th>", tl_figures_lead(ctx, accumulator, lead_of(accumulator, c)));
 
-    fprintf(p->out, "<div class=\"card\"><table><caption>%s against %s</caption><tr><th></th>",
-            tl_html(ctx, accumulator->systems.items[system].name),
-            tl_html(ctx, accumulator->systems.items[against].name));
-    for (int a = 0; a < areas; a++)
-        fprintf(p->out, "<th class=\"first\" colspan=\"%d\">%s</th>", columns,
-                tl_html(ctx, accumulator->areas.items[a].name));
-
-    fputs("</tr><tr><th></th>", p->out);
-    for (int a = 0; a < areas; a++)
-        for (int c = 0; c < columns; c++)
-            fprintf(p->out, "<th%s>%s</th>", c == 0 ? " class=\"first\"" : "",
-                    tl_figures_lead(ctx, accumulator, lead_of(accumulator, c)));
-
-    for (int q = 0; q < accumulator->quantities.count; q++) {
+    const int *order = tl_figures_familiar_first(ctx, accumulator->quantities);
+    for (int i = 0; i < accumulator->quantities.count; i++) {
+        tl_cell cell = {.area = area, .quantity = order[i], .threshold = TL_NO_THRESHOLD};
+        if (!tl_area_has(&accumulator->areas.items[area], cell.quantity))
+            continue;
         fprintf(p->out, "</tr>\n<tr><th scope=\"row\">%s</th>",
-                tl_html(ctx, accumulator->quantities.items[q].name));
-        for (int a = 0; a < areas; a++) {
-            for (int c = 0; c < columns; c++) {
-                tl_cell cell = {
-                    .area = a, .quantity = q, .lead = lead_of(accumulator, c), .threshold = TL_NO_THRESHOLD};
-                write_change(p, system, against, cell);
-            }
+                tl_html(ctx, accumulator->quantities.items[cell.quantity].name));
+        for (int c = 0; c < columns; c++) {
+            cell.lead = lead_of(accumulator, c);
+            write_change(p, model, cell);
         }
     }
     fputs("</tr></table></div>\n", p->out);
+}
+
+/* The areas stand side by side where there is room, with the main ones first. */
+static void write_card(tl_ctx *ctx, const page *p, int model)
+{
+    const tl_systems *systems = &p->accumulator->systems;
+    tl_areas areas = p->accumulator->areas;
+    fprintf(p->out, "<h3>%s against %s</h3><div class=\"row\">", tl_html(ctx, systems->items[model].name),
+            tl_html(ctx, systems->items[tl_verdicts_reference(systems)].name));
+    for (int area = 0; area < areas.count; area++)
+        if (tl_areas_is_main(areas, area))
+            write_area(ctx, p, model, area);
+    for (int area = 0; area < areas.count; area++)
+        if (!tl_areas_is_main(areas, area))
+            write_area(ctx, p, model, area);
+    fputs("</div>\n", p->out);
 }
 
 /* A score over all leads, marked by its difference from persistence. */
@@ -103,11 +102,13 @@ static void write_overall_score(const page *p, int system, tl_metric metric)
 
     int persistence = tl_systems_baseline(&p->accumulator->systems, TL_PERSISTENCE);
     tl_difference difference = tl_differences_get(p->differences, system, persistence, cell, metric);
-    fprintf(p->out, "<td class=\"%s\"", verdict(metric, difference));
+    tl_verdict verdict = tl_verdict_of(metric, difference, score);
+    fprintf(p->out, "<td class=\"%s\"", class_of(verdict));
     if (!isnan(difference.half_interval))
         fprintf(p->out, " title=\"the difference from persistence lies from %.3g to %.3g\"",
                 difference.value - difference.half_interval, difference.value + difference.half_interval);
-    fprintf(p->out, tl_metrics[metric].of_events ? ">%.3f%s</td>" : ">%.4g%s</td>", score, arrow(difference));
+    fprintf(p->out, tl_metrics[metric].of_events ? ">%.3f%s</td>" : ">%.4g%s</td>", score,
+            arrow(verdict, difference));
 }
 
 static void write_overall_note(const page *p)
@@ -236,12 +237,9 @@ void tl_scorecard_write(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulato
     write_note(out, accumulator);
 
     /* The last model comes first, since it is usually the one in question. */
-    fputs("<div class=\"row\">", out);
-    for (int s = systems->n_models - 1; s >= 0; s--)
-        for (int against = 0; against < systems->count; against++)
-            if (tl_systems_are_compared(systems, s, against))
-                write_card(ctx, &p, s, against);
-    fputs("</div>\n", out);
+    for (int model = systems->n_models - 1; model >= 0; model--)
+        if (model != tl_verdicts_reference(systems))
+            write_card(ctx, &p, model);
 
     if (accumulator->scoring->summarises) {
         write_overall_note(&p);

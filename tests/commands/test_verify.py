@@ -258,7 +258,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else(case):
     assert all(name in page.text for name in (f"tuned against {HOSTILE}", "<b>box", "<i>town"))
     assert not page.tags & {"script", "b", "link", "iframe"} and "nan" not in page.text.split()
     pictures = [address for address in page.addresses if not address.startswith("#")]
-    assert len(pictures) == 8 * 2 * 3
+    assert len(pictures) == 8 * 3 * (1 + 2 * 2)  # variables, leads, and the analysis beside two models
     assert all(
         base64.b64decode(p.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG") for p in pictures
     )
@@ -276,6 +276,62 @@ def test_names_stay_text_and_the_page_needs_nothing_else(case):
     (value,) = [r["value"] for r in rows if keys.items() <= r.items()]
     assert float(value) == pytest.approx(row(case, model="tuned", variable="msl", lead_hours=6)["mae"])
     assert json.loads((folder / result["json"]).read_text())["scores"] == result["scores"]
+
+
+def test_scores_by_season_and_time_of_day(case):
+    weights = oracle.weights(case["analysis"])
+    errors = []
+    for hours in (6, 12, 18):
+        forecast, truth, _ = fields(case, "tuned", "2t", hours)
+        errors.append((forecast - truth).assign_coords(start=forecast.start + np.timedelta64(hours, "h")))
+    error = xr.concat(errors, "start")
+
+    assert {r["season"] for r in case["result"]["seasons"]} == {"DJF"}
+    parts = [(row(case, "seasons", model="tuned", variable="2t"), error)]
+    for hour, part in error.groupby("start.hour"):
+        parts.append((row(case, "hours", model="tuned", variable="2t", hour=hour), part))
+    assert len(parts) == 5
+    for found, part in parts:
+        rmse = float(np.sqrt((part**2).weighted(weights).mean()))
+        assert found["rmse"] == pytest.approx(rmse, rel=1e-4)
+        assert found["bias"] == pytest.approx(float(part.weighted(weights).mean()), abs=1e-4 * rmse)
+
+
+def test_findings_and_scorecards_follow_from_the_intervals(case):
+    result = case["result"]
+    keys = {"model": "tuned", "against": HOSTILE, "area": "alps", "metric": "rmse"}
+    expected = {
+        (r["variable"], r["lead_hours"]): "better"
+        if r["high"] < 0
+        else "worse"
+        if r["low"] > 0
+        else "undecided"
+        for r in result["differences"]
+        if keys.items() <= r.items()
+    }
+    (card,) = [card for card in result["scorecards"] if card["main"]]
+    assert keys.items() <= card.items() and len(set(expected.values())) > 1
+    assert expected == {
+        (r["variable"], lead): verdict
+        for r in card["rows"]
+        for lead, verdict in zip(card["lead_hours"], r["verdict"], strict=True)
+    }
+    counts = {verdict: list(expected.values()).count(verdict) for verdict in ("better", "worse")}
+    assert (
+        f"in {counts['better']} of {len(expected)} scores, worse in {counts['worse']} "
+        in result["findings"][0]
+    )
+
+    text = Page(case["folder"] / result["report"]).text
+    assert text.index(result["findings"][0]) < text.index("Scorecard")
+    assert "against persistence" not in text and text.count(f"tuned against {HOSTILE}") == 1
+
+
+def test_the_terminal_has_a_short_scorecard(case):
+    words = [case["base"], case["tuned"], PERIOD, "--steps=6", "--every=1d", "--names=a,b\x1b"]
+    text, _ = tl.complete("verify", words, 0, build=tl.PLAIN)
+    assert "alps: RMSE of b , and its change against a" in text and "too short to decide" in text
+    assert len(text.splitlines()) < 30 and max(map(len, text.splitlines())) <= 110
 
 
 def test_ranks_give_the_same_scores(case):

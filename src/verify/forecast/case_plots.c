@@ -6,20 +6,21 @@
 
 #include <string.h>
 
-enum { UNFOLDED_QUANTITIES = 2, NARROW_LEADS = 12 };
+enum { NARROW_LEADS = 12 };
 
 static tl_label start_label(const tl_case_study *study)
 {
     return tl_date_label(study->accumulator->starts[study->start]);
 }
 
-/* A row of maps for each model. All rows share their scales of colours. */
-static void write_map_rows(tl_ctx *ctx, FILE *out, const tl_case_study *study, const tl_map_view *view,
-                           const tl_shown_quantity *shown)
+/* The maps of one quantity at one lead. Those of one kind share a scale of colours. */
+static void write_map_row(tl_ctx *ctx, FILE *out, const tl_case_study *study, const tl_shown_quantity *shown,
+                          int which_lead)
 {
     const tl_systems *systems = &study->accumulator->systems;
-    size_t points = study->analysis->points;
-    const float *truth = shown->analysis.mean;
+    const tl_map_view *view = &study->view;
+    size_t points = study->mapped.count, first = (size_t)which_lead * points;
+    const float *truth = shown->analysis.mean + first;
     bool is_precipitation = study->accumulator->quantities.items[shown->quantity].millimetre > 0;
 
     tl_map_colours of_values = tl_map_colours_new(is_precipitation ? TL_AMOUNT_COLOURS : TL_PLAIN_COLOURS);
@@ -28,45 +29,46 @@ static void write_map_rows(tl_ctx *ctx, FILE *out, const tl_case_study *study, c
     float *errors = TL_NEW(ctx, float, (size_t)systems->n_models * points);
     tl_map_colours_cover(ctx, &of_values, view, truth);
     for (int m = 0; m < systems->n_models; m++) {
+        const tl_shown_forecast *model = &shown->models[m];
         float *error = errors + (size_t)m * points;
         for (size_t i = 0; i < points; i++)
-            error[i] = shown->models[m].mean[i] - truth[i];
-        tl_map_colours_cover(ctx, &of_values, view, shown->models[m].mean);
+            error[i] = model->mean[first + i] - truth[i];
+        tl_map_colours_cover(ctx, &of_values, view, model->mean + first);
         tl_map_colours_cover(ctx, &of_errors, view, error);
-        tl_map_colours_cover(ctx, &of_spread, view, shown->models[m].spread);
+        if (model->spread)
+            tl_map_colours_cover(ctx, &of_spread, view, model->spread + first);
     }
 
+    fprintf(out, "<h4>%s</h4><div class=\"maps\">",
+            tl_figures_lead(ctx, study->accumulator, study->leads[which_lead]));
+    tl_map_write(ctx, out, view, truth, of_values, "Analysis");
     for (int m = 0; m < systems->n_models; m++) {
         const tl_shown_forecast *model = &shown->models[m];
         const char *name = systems->items[m].name;
-        fputs("<div class=\"row\">", out);
-        tl_map_write(ctx, out, view, model->mean, of_values,
-                     tl_format(ctx, "%s: %s", name, model->members > 1 ? "mean" : "forecast"));
-        tl_map_write(ctx, out, view, truth, of_values, "Analysis");
+        tl_map_write(ctx, out, view, model->mean + first, of_values,
+                     tl_format(ctx, "%s: %s", name, model->spread ? "mean" : "forecast"));
         tl_map_write(ctx, out, view, errors + (size_t)m * points, of_errors,
                      tl_format(ctx, "%s: error", name));
-        if (model->members > 1)
-            tl_map_write(ctx, out, view, model->spread, of_spread, tl_format(ctx, "%s: spread", name));
-        fputs("</div>", out);
+        if (model->spread)
+            tl_map_write(ctx, out, view, model->spread + first, of_spread,
+                         tl_format(ctx, "%s: spread", name));
     }
+    fputs("</div>", out);
 }
 
 void tl_case_plots_write_maps(tl_ctx *ctx, FILE *out, const tl_case_study *study)
 {
-    const tl_accumulator *accumulator = study->accumulator;
-    const tl_analysis *analysis = study->analysis;
     fprintf(out,
-            "<p class=\"note\">%s from %.16s UTC. The error is forecast minus analysis. Grey has no "
-            "data.%s</p>\n",
-            tl_figures_lead(ctx, accumulator, accumulator->leads), start_label(study).text,
-            analysis->land ? " Coasts are those of the data's land-sea mask." : "");
+            "<p class=\"note\">The forecast from %.16s UTC. The error is forecast minus analysis. Grey has "
+            "no data.%s</p>\n",
+            start_label(study).text, tl_map_view_credit(&study->view));
 
-    tl_map_view view = tl_map_view_new(ctx, analysis->source.grid, analysis->land);
     for (int i = 0; i < study->n_shown; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        fprintf(out, "<details%s><summary>%s</summary>", i < UNFOLDED_QUANTITIES ? " open" : "",
-                tl_html(ctx, tl_figures_quantity(ctx, accumulator, study->shown[i].quantity)));
-        write_map_rows(ctx, out, study, &view, &study->shown[i]);
+        fprintf(out, "<details%s><summary>%s</summary>", i == 0 ? " open" : "",
+                tl_html(ctx, tl_figures_quantity(ctx, study->accumulator, study->shown[i].quantity)));
+        for (int which = 0; which < study->n_leads; which++)
+            write_map_row(ctx, out, study, &study->shown[i], which);
         fputs("</details>\n", out);
         tl_scope_close(ctx, scope);
     }

@@ -1,6 +1,8 @@
 #include "verify/forecast/case_study.h"
 
 #include "base/text.h"
+#include "verify/figures.h"
+#include "verify/verdicts.h"
 
 static size_t nearest_point(const tl_cutout *grid, tl_vec place)
 {
@@ -38,22 +40,13 @@ static void find_places(tl_ctx *ctx, tl_case_study *study, const char *text)
     }
 }
 
-/* The order in which quantities are shown, unless the user chose them. */
-typedef enum { FAMILIAR, AT_SURFACE, ON_LEVEL, PRIORITIES } priority;
-
-static priority priority_of(const tl_quantity *quantity)
-{
-    if (tl_among(quantity->name, "2t 10si tp msl z_500 t_850"))
-        return FAMILIAR;
-    return quantity->level < 0 ? AT_SURFACE : ON_LEVEL;
-}
-
 static tl_shown_forecast shown_forecast_new(tl_ctx *ctx, const tl_case_study *study, int members)
 {
     size_t in_series = (size_t)study->n_places * (size_t)study->accumulator->leads * (size_t)members;
+    size_t in_maps = (size_t)study->n_leads * study->mapped.count;
     return (tl_shown_forecast){.members = members,
-                               .mean = TL_NEW(ctx, float, study->analysis->points),
-                               .spread = TL_NEW(ctx, float, study->analysis->points),
+                               .mean = TL_NEW(ctx, float, in_maps),
+                               .spread = members > 1 ? TL_NEW(ctx, float, in_maps) : NULL,
                                .series = TL_NEW(ctx, float, in_series)};
 }
 
@@ -68,20 +61,33 @@ static void show_quantity(tl_ctx *ctx, tl_case_study *study, int quantity)
         shown->models[m] = shown_forecast_new(ctx, study, systems->items[m].members);
 }
 
-tl_case_study tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_analysis *analysis,
+static void choose_leads(tl_case_study *study)
+{
+    int leads = study->accumulator->leads;
+    study->n_leads = TL_MIN(leads, TL_MAPPED_LEADS);
+    for (int i = 0; i < study->n_leads; i++)
+        study->leads[i] = tl_verdicts_shown_lead(i, TL_MAPPED_LEADS, leads) + 1;
+}
+
+tl_case_study tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, tl_analysis *analysis,
                                 const tl_verify_request *request)
 {
     tl_case_study study = {.accumulator = accumulator, .analysis = analysis};
     study.start = tl_request_shown_start(ctx, request, accumulator->starts, accumulator->n_starts);
     find_places(ctx, &study, request->places);
 
-    tl_quantities all = accumulator->quantities;
-    for (priority wanted = FAMILIAR; wanted < PRIORITIES; wanted++) {
-        for (int q = 0; q < all.count && study.n_shown < TL_MOST_SHOWN; q++) {
-            priority own = request->variables ? FAMILIAR : priority_of(&all.items[q]);
-            if (own == wanted)
-                show_quantity(ctx, &study, q);
-        }
+    choose_leads(&study);
+
+    /* The land-sea mask comes with any date. */
+    tl_analysis_read(ctx, analysis, accumulator->starts[study.start]);
+    study.view = tl_map_view_new(ctx, analysis->source.grid, analysis->land);
+    study.mapped = tl_map_view_narrow(ctx, &study.view);
+
+    const int *familiar_first = tl_figures_familiar_first(ctx, accumulator->quantities);
+    for (int i = 0; i < accumulator->quantities.count && study.n_shown < TL_MOST_SHOWN; i++) {
+        int quantity = request->variables ? i : familiar_first[i];
+        if (tl_area_has(accumulator->areas.items, quantity))
+            show_quantity(ctx, &study, quantity);
     }
     return study;
 }
@@ -89,6 +95,19 @@ tl_case_study tl_case_study_new(tl_ctx *ctx, const tl_accumulator *accumulator, 
 float *tl_case_study_series(const tl_case_study *study, const tl_shown_forecast *forecast, int place)
 {
     return forecast->series + (size_t)place * (size_t)study->accumulator->leads * (size_t)forecast->members;
+}
+
+static void keep_maps(const tl_case_study *study, const tl_shown_quantity *shown,
+                      const tl_shown_forecast *model, int which_lead, const tl_case *c)
+{
+    size_t first = (size_t)which_lead * study->mapped.count;
+    for (size_t i = 0; i < study->mapped.count; i++) {
+        int32_t point = study->mapped.points[i];
+        shown->analysis.mean[first + i] = c->truth[point];
+        model->mean[first + i] = c->mean[point];
+        if (model->spread)
+            model->spread[first + i] = (float)sqrt(c->variance[point]);
+    }
 }
 
 static void keep(const tl_case_study *study, const tl_shown_quantity *shown, tl_case_id id, const tl_case *c)
@@ -101,13 +120,9 @@ static void keep(const tl_case_study *study, const tl_shown_quantity *shown, tl_
             tl_case_study_series(study, model, p)[(id.lead - 1) * c->members + m] =
                 tl_case_member(c, m)[point];
     }
-    if (id.lead < study->accumulator->leads)
-        return;
-
-    memcpy(shown->analysis.mean, c->truth, c->points * sizeof(float));
-    memcpy(model->mean, c->mean, c->points * sizeof(float));
-    for (size_t i = 0; c->variance && i < c->points; i++)
-        model->spread[i] = (float)sqrt(c->variance[i]);
+    for (int which = 0; which < study->n_leads; which++)
+        if (study->leads[which] == id.lead)
+            keep_maps(study, shown, model, which, c);
 }
 
 void tl_case_study_add(const tl_case_study *study, tl_case_id id, const tl_case *c)

@@ -37,10 +37,6 @@ static const tl_metric metrics[] = {TL_METRIC_RMSE,
 static const char *const csv_keys[] = {"model",      "against",   "area", "variable",
                                        "lead_hours", "threshold", NULL};
 
-static const tl_metric table_columns[] = {TL_METRIC_RMSE, TL_METRIC_BIAS, TL_METRIC_MAE,
-                                          TL_METRIC_ACC,  TL_METRIC_CRPS, TL_METRIC_SPREAD_RATIO,
-                                          TL_NO_METRIC};
-
 static const tl_curve value_curves[] = {{TL_METRIC_RMSE, .mark = NAN},
                                         {TL_METRIC_BIAS, .mark = 0},
                                         {TL_METRIC_ACC, .mark = NAN},
@@ -57,10 +53,11 @@ static const tl_curve event_curves[] = {{TL_METRIC_ETS, .mark = 0},     {TL_METR
 const tl_scoring tl_forecast_scoring = {
     .metrics = metrics,
     .has_rank_histograms = true,
+    .has_strata = true,
     .lead_unit = {.key = "lead_hours", .name = "hours", .symbol = "h", .seconds = 3600},
     .truth_name = "analysis",
     .csv_keys = csv_keys,
-    .table_columns = table_columns,
+
     .value_curves = value_curves,
     .event_curves = event_curves,
 };
