@@ -23,7 +23,7 @@ static const char text_style[] =
     "nav{display:flex;flex-wrap:wrap;gap:4px 16px}"
     "summary{font-weight:600;font-size:17px;cursor:pointer;margin-top:10px}"
     ".note{color:#535e6e;font-size:13px}"
-    ".warning{background:#fff2cf;padding:6px 10px}"
+    ".warning{display:block;background:#fff2cf;padding:6px 10px;margin-top:4px}"
     ".row{display:flex;flex-wrap:wrap;gap:8px 12px}"
     ".legend{position:sticky;top:0;background:#fff;padding:4px 0;margin:0;max-width:none}";
 

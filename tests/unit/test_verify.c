@@ -1,8 +1,14 @@
 #include "support.h"
 
+#include "base/date.h"
 #include "geo/interpolate.h"
+#include "plot/map_view.h"
 #include "verify/bootstrap.h"
+#include "verify/forecast/verify.h"
 #include "verify/metric.h"
+#include "verify/verdicts.h"
+
+#include <stdlib.h>
 
 /* Two systems of equal skill, whose errors last for about a day, over a month in blocks of two days. */
 static void intervals_cover_the_truth_19_times_in_20(void **state)
@@ -169,11 +175,95 @@ static void every_metric_has_a_key_of_its_own(void **state)
     }
 }
 
+/* Each forecast starts an hour before a season begins, and errs by the season's number. */
+static void a_forecast_counts_in_the_season_and_hour_for_which_it_is_valid(void **state)
+{
+    (void)state;
+    static const char *const dates[TL_SEASONS] = {"2023-11-30T23", "2024-02-29T23", "2024-05-31T23",
+                                                  "2024-08-31T23"};
+    int64_t starts[TL_SEASONS];
+    for (int s = 0; s < TL_SEASONS; s++) {
+        tl_period date;
+        assert_true(tl_date_parse(dates[s], &date));
+        starts[s] = date.first;
+    }
+    tl_area area = tl_area_of_image(ctx, "", 1, 1);
+    tl_accumulator accumulator = {.scoring = &tl_forecast_scoring,
+                                  .systems = {.items = &(tl_system){.members = 1}, .count = 1, .n_models = 1},
+                                  .areas = {&area, 1},
+                                  .quantities = {.items = &(tl_quantity){.name = "2t"}, .count = 1},
+                                  .starts = starts,
+                                  .n_starts = TL_SEASONS,
+                                  .leads = 1,
+                                  .timestep = 3600,
+                                  .blocks =
+                                      tl_bootstrap_blocks_by_time(ctx, starts, TL_SEASONS, 3600, 86400)};
+    tl_accumulator_begin(ctx, &accumulator);
+    for (size_t s = 0; s < TL_SEASONS; s++) {
+        tl_case c = {.points = 1, .members = 1, .values = &(float){(float)s}, .truth = &(float){0}};
+        tl_accumulator_add(ctx, &accumulator, (tl_case_id){.start = s, .lead = 1}, &c);
+    }
+
+    const tl_cell cell = {.threshold = TL_NO_THRESHOLD};
+    for (int season = 0; season < TL_SEASONS; season++)
+        assert_true(tl_accumulator_stratum_score(&accumulator, 0, cell, season, TL_METRIC_BIAS) == season);
+    assert_true(tl_accumulator_stratum_score(&accumulator, 0, cell, TL_SEASONS, TL_METRIC_BIAS) == 1.5);
+    assert_true(isnan(tl_accumulator_stratum_score(&accumulator, 0, cell, TL_SEASONS + 23, TL_METRIC_BIAS)));
+}
+
+static void shown_leads_rise_from_the_first_to_the_last(void **state)
+{
+    (void)state;
+    for (int columns = 2; columns <= 6; columns++) {
+        for (int leads = columns; leads <= 100; leads++) {
+            assert_int_equal(tl_verdicts_shown_lead(0, columns, leads), 0);
+            for (int c = 1; c < columns; c++)
+                assert_true(tl_verdicts_shown_lead(c, columns, leads) >
+                            tl_verdicts_shown_lead(c - 1, columns, leads));
+            assert_int_equal(tl_verdicts_shown_lead(columns - 1, columns, leads), leads - 1);
+        }
+    }
+}
+
+/* Whether a coast passes within two pixels of the place. The graticule is lighter. */
+static bool is_on_coast(const tl_map_view *view, double latitude, double longitude)
+{
+    tl_map_position at = tl_map_view_project(view, tl_unit(TL_RADIANS(latitude), TL_RADIANS(longitude)));
+    for (int y = (int)at.y - 2; y <= (int)at.y + 2; y++)
+        for (int x = (int)at.x - 2; x <= (int)at.x + 2; x++)
+            if (view->ink[y * view->width + x] > 100)
+                return true;
+    return false;
+}
+
+static void coasts_lie_where_they_are_on_either_side_of_greenwich(void **state)
+{
+    (void)state;
+    const tl_vec corners[] = {tl_unit(TL_RADIANS(35), TL_RADIANS(-12)),
+                              tl_unit(TL_RADIANS(45), TL_RADIANS(5)),
+                              tl_unit(TL_RADIANS(-40), TL_RADIANS(175))};
+    for (size_t count = 2; count <= 3; count++) { /* Iberia, and then the globe */
+        tl_map_view view = tl_map_view_of_places(ctx, corners, count);
+        assert_int_equal(view.coasts, TL_COASTS_OF_GSHHG);
+        assert_true(is_on_coast(&view, 37.02, -8.99) && is_on_coast(&view, 42.32, 3.32)); /* two capes */
+        assert_false(is_on_coast(&view, 40.4, -3.7) || is_on_coast(&view, 36, -12));
+    }
+
+    setenv("TL_COASTLINES", "tests/data", 1);
+    tl_map_coasts without_files = tl_map_view_of_places(ctx, corners, 2).coasts;
+    unsetenv("TL_COASTLINES");
+    assert_int_equal(without_files, TL_NO_COASTS);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        TEST(intervals_cover_the_truth_19_times_in_20), TEST(interpolation_keeps_slopes_and_its_own_points),
-        TEST(gaps_count_nowhere_and_weaknesses_are_measured), TEST(scores_of_images_follow_their_definitions),
-        TEST(every_metric_has_a_key_of_its_own)};
+    const struct CMUnitTest tests[] = {TEST(intervals_cover_the_truth_19_times_in_20),
+                                       TEST(interpolation_keeps_slopes_and_its_own_points),
+                                       TEST(gaps_count_nowhere_and_weaknesses_are_measured),
+                                       TEST(scores_of_images_follow_their_definitions),
+                                       TEST(every_metric_has_a_key_of_its_own),
+                                       TEST(a_forecast_counts_in_the_season_and_hour_for_which_it_is_valid),
+                                       TEST(shown_leads_rise_from_the_first_to_the_last),
+                                       TEST(coasts_lie_where_they_are_on_either_side_of_greenwich)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
