@@ -30,6 +30,9 @@ enum {
     MEMBERS,
     PERTURBATIONS,
     BOUNDARY,
+    FORECASTS,
+    LEAD_EVERY,
+    ACCUMULATED_OVER,
     SAMPLER,
     SAMPLER_STEPS,
     SEED,
@@ -39,9 +42,17 @@ enum {
 /* The names of the options that only one kind of checkpoint takes. */
 static const char *const only_for_nowcasters[TL_MAX_OPTIONS] = {
     [SAMPLER] = "sampler", [SAMPLER_STEPS] = "sampler-steps", [SEED] = "seed"};
-static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {
-    [STEPS] = "steps", [VARIABLES] = "variables", [AREAS] = "areas",       [CLIMATE] = "climate",
-    [BLOCK] = "block", [PLACES] = "places",       [BOUNDARY] = "boundary", [PERTURBATIONS] = "perturbations"};
+static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {[STEPS] = "steps",
+                                                               [VARIABLES] = "variables",
+                                                               [AREAS] = "areas",
+                                                               [CLIMATE] = "climate",
+                                                               [BLOCK] = "block",
+                                                               [PLACES] = "places",
+                                                               [BOUNDARY] = "boundary",
+                                                               [PERTURBATIONS] = "perturbations",
+                                                               [FORECASTS] = "forecasts",
+                                                               [LEAD_EVERY] = "lead-every",
+                                                               [ACCUMULATED_OVER] = "accumulated-over"};
 
 /* It fails if only some of the checkpoints are nowcasters. */
 static bool are_nowcasters(tl_ctx *ctx, const tl_verify_request *request)
@@ -67,7 +78,8 @@ static json_t *verify_forecasts(tl_ctx *ctx, const tl_verify_request *request, c
     for (int i = 0; i < TL_MAX_OPTIONS; i++)
         if (options[i] && only_for_nowcasters[i])
             tl_fail_usage(ctx, "--%s is only for nowcasters, and %s is none; leave it out",
-                          only_for_nowcasters[i], request->paths[0]);
+                          only_for_nowcasters[i],
+                          request->count > 0 ? request->paths[0] : request->forecasts->name);
     return tl_ok(ctx) ? tl_verify_forecasts(ctx, request) : NULL;
 }
 
@@ -104,9 +116,6 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     size_t count = 0;
     while (count < arguments->n_words && tl_command_line_names_a_base(arguments->words[count]))
         count++;
-    if (count < 1 || count > TL_MOST_CHECKPOINTS)
-        tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings", TL_MOST_CHECKPOINTS);
-
     const json_t *settings =
         tl_command_line_settings(ctx, arguments->words + count, arguments->n_words - count);
     const char **paths = TL_NEW(ctx, const char *, count);
@@ -132,10 +141,18 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                      tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings),
                                  .perturbations = options[PERTURBATIONS]};
 
-    request.steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 4);
+    request.steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 1000, 0);
+    request.lead_every = options[LEAD_EVERY];
     request.members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10);
 
-    return verify_and_log(ctx, &request, options);
+    request.most_stored_members = options[MEMBERS] ? request.members : TL_MOST_MEMBERS;
+    tl_request_set_forecasts(ctx, &request, options[FORECASTS], options[ACCUMULATED_OVER]);
+    int models = request.count + request.n_forecasts;
+    if (models < 1 || models > TL_MOST_CHECKPOINTS)
+        tl_fail_usage(ctx, "give 1 to %d checkpoints, and then the settings; models in --forecasts count too",
+                      TL_MOST_CHECKPOINTS);
+
+    return tl_ok(ctx) ? verify_and_log(ctx, &request, options) : NULL;
 }
 
 static void print(FILE *out, const json_t *result)
@@ -168,7 +185,9 @@ int main(int argc, char **argv)
         .summary = "Scores forecast models or nowcasters over split.validate, beside persistence, and writes "
                    "a report.",
         .options =
-            {[STEPS] = {"steps", "N", "forecast so many steps ahead (default 4; not for nowcasters)"},
+            {[STEPS] = {"steps", "N",
+                        "forecast so many steps ahead (default 4, or all leads of files alone; not for "
+                        "nowcasters)"},
              [OUTPUT] = {"output", "FOLDER",
                          "write the report and the scores here, or as NAME.html (default verification)"},
              [NAMES] = {"names", "A,B", "call the checkpoints by these names in the results"},
@@ -195,6 +214,15 @@ int main(int argc, char **argv)
              [BOUNDARY] = {"boundary", "FORECAST",
                            "drive limited areas by these files, in which {date} stands for the start, or by "
                            "this checkpoint (default the analyses)"},
+             [FORECASTS] = {"forecasts", "NAME=PATH,...",
+                            "also score this model's forecasts in GRIB, netCDF or Zarr files; then no "
+                            "checkpoint is needed"},
+             [LEAD_EVERY] =
+                 {"lead-every", "DURATION",
+                  "score only leads at multiples of this, with sums over that time (not for nowcasters)"},
+             [ACCUMULATED_OVER] =
+                 {"accumulated-over", "NAME=PERIOD,...",
+                  "give the period of sums whose files have none, such as ifs=6h or ifs=start"},
              [SAMPLER] = {"sampler", "NAME",
                           "sample nowcasts with strided, or with ancestral in 1000 steps (default strided)"},
              [SAMPLER_STEPS] = {"sampler-steps", "N",
@@ -203,7 +231,7 @@ int main(int argc, char **argv)
              [MLFLOW] =
                  {"mlflow", NULL,
                   "keep the scores and the report with each checkpoint's run, and send them to MLflow"}},
-        .least_words = 1,
+
         .has_settings = true,
         .shown_settings = {.keys =
                                TL_FORECAST_KEYS TL_RADAR_KEYS "split.validate domains.*.validate mlflow.uri"},

@@ -156,6 +156,11 @@ static tl_file_field field_of(tl_ctx *ctx, const tl_from_files *files, const tl_
     bool component = is_component(ctx, files, &field);
     field.is_component = component && !files->choices.grid_winds;
 
+    if (files->choices.without_dates) {
+        field.constant = tl_is_static(field.name);
+        return field;
+    }
+
     size_t times = count_times(series);
     bool declared_static = is_listed(files->catalog, series, files->choices.statics);
     bool usually_static = tl_is_static(field.name);

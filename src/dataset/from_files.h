@@ -25,6 +25,8 @@ typedef struct {
     bool forcings;      /* the computed forcings become fields */
     bool even;          /* dates must be evenly spaced, if need be with missing ones between them */
     bool any_forecasts; /* a folder or a pattern may hold nothing but tlkit's own forecasts */
+    /* The dataset has no dates, and is read field by field. The static fields are the constant ones. */
+    bool without_dates;
 } tl_from_files_options;
 
 /* Where the values of one of the dataset's fields come from. */
@@ -81,6 +83,14 @@ void tl_from_files_read(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_reque
  * has no values for that time. */
 bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
                                size_t member, float *values, char *scratch);
+
+/* Reads one field at any time, over `period` seconds or with 0 as it is stored. values: [point]. If the files
+ * lack it, they are NaN and the result is false. Files stay open until tl_catalog_rest. */
+bool tl_from_files_read_field(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
+                              size_t member, int64_t period, float *values, char *scratch);
+/* What that would return, without reading anything. */
+bool tl_from_files_has_field(const tl_dataset *dataset, size_t field, int64_t time, size_t member,
+                             int64_t period);
 
 /* The rest is shared by the files from_files*.c. */
 

@@ -275,6 +275,8 @@ static void trim(tl_dataset *dataset)
 
 void tl_from_files_choose_dates(tl_ctx *ctx, tl_dataset *dataset)
 {
+    if (tl_from_files_of(dataset)->choices.without_dates)
+        return;
     list_dates(ctx, dataset);
     tl_check(ctx, dataset->n_dates > 0,
              "the files have no date from --start to --end; tl-inspect shows theirs");

@@ -251,6 +251,27 @@ bool tl_from_files_read_stored(tl_ctx *ctx, const tl_dataset *dataset, size_t fi
     return found;
 }
 
+bool tl_from_files_read_field(tl_ctx *ctx, const tl_dataset *dataset, size_t field, int64_t time,
+                              size_t member, int64_t period, float *values, char *scratch)
+{
+    reader r = start_reading(dataset, scratch);
+    tl_file_field over_period = r.files->fields[field];
+    over_period.period = period;
+    bool found = read_field(ctx, &r, &over_period, time, member, values);
+    pthread_mutex_unlock(&r.files->mutex);
+    return found;
+}
+
+bool tl_from_files_has_field(const tl_dataset *dataset, size_t field, int64_t time, size_t member,
+                             int64_t period)
+{
+    const tl_from_files *files = tl_from_files_of(dataset);
+    tl_file_field over_period = files->fields[field];
+    over_period.period = period;
+    tl_series_term terms[TL_MAX_TERMS];
+    return tl_from_files_terms(files, &over_period, time, member, terms) > 0;
+}
+
 static void read_values(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
                         char *scratch)
 {

@@ -149,7 +149,8 @@ static void fit_stencils(void *payload, int64_t begin, int64_t end)
     }
 }
 
-const tl_spline *tl_spline_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to, size_t n_to)
+const tl_spline *tl_spline_new_within(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to,
+                                      size_t n_to, const bool *wanted)
 {
     tl_spline *spline = TL_NEW(ctx, tl_spline, 1);
     /* Pages that are never written take no memory. */
@@ -172,11 +173,16 @@ const tl_spline *tl_spline_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, c
     fitting f = {spline, tl_kdtree_new(ctx, from, n_from)};
     tl_parallel_for(ctx, (int64_t)n_to, GRAIN, find_same_places, &f);
     for (size_t i = 0; i < n_to; i++)
-        if (spline->same[i] < 0)
+        if (spline->same[i] < 0 && (!wanted || wanted[i]))
             spline->targets[spline->count++] = (int32_t)i;
     tl_parallel_for(ctx, (int64_t)spline->count, GRAIN, fit_stencils, &f);
     tl_scope_close(ctx, scope);
     return spline;
+}
+
+const tl_spline *tl_spline_new(tl_ctx *ctx, const tl_vec *from, size_t n_from, const tl_vec *to, size_t n_to)
+{
+    return tl_spline_new_within(ctx, from, n_from, to, n_to, NULL);
 }
 
 bool tl_spline_interpolates(const tl_spline *spline)
@@ -263,8 +269,7 @@ static void apply_stencils(void *payload, int64_t begin, int64_t end)
 void tl_spline_apply(tl_ctx *ctx, const tl_spline *spline, const float *field, float *out)
 {
     for (size_t i = 0; i < spline->n_to; i++)
-        if (spline->same[i] >= 0)
-            out[i] = field[spline->same[i]];
+        out[i] = spline->same[i] >= 0 ? field[spline->same[i]] : NAN;
     if (spline->count == 0)
         return;
 

@@ -27,7 +27,8 @@ typedef struct {
     const int64_t *starts; /* [n_starts] */
     size_t n_starts;
     int leads;
-    int64_t timestep; /* seconds between leads */
+    int64_t timestep;            /* seconds between leads, or at least a time of which all are multiples */
+    const int64_t *lead_seconds; /* [leads], rising; NULL if they are one step apart */
     tl_blocks blocks;
 
     /* tl_accumulator_begin sets these. */
@@ -69,7 +70,8 @@ double *tl_accumulator_rank_shares(tl_ctx *ctx, const tl_accumulator *accumulato
 
 static inline int64_t tl_accumulator_lead_seconds(const tl_accumulator *accumulator, int lead)
 {
-    return lead * accumulator->timestep;
+    return accumulator->lead_seconds && lead > 0 ? accumulator->lead_seconds[lead - 1]
+                                                 : lead * accumulator->timestep;
 }
 
 /* The lead in the scoring's unit of time. */

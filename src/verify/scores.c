@@ -83,11 +83,16 @@ static void add_leads(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_d
 static json_t *models_json(const tl_systems *systems)
 {
     json_t *list = json_array();
-    for (const tl_system *s = systems->items; s < systems->items + systems->n_models; s++)
-        json_array_append_new(list, json_pack("{ss ss si sb so ss*}", "name", s->name, "checkpoint", s->path,
-                                              "members", s->members, "interpolated", s->interpolated,
-                                              "trained_on_these_dates", tl_leakage_json(s->leakage),
-                                              "boundary", s->boundary));
+    for (const tl_system *s = systems->items; s < systems->items + systems->n_models; s++) {
+        json_t *model =
+            json_pack("{ss ss? si sb so ss*}", "name", s->name, "checkpoint", s->of_files ? NULL : s->path,
+                      "members", s->members, "interpolated", s->interpolated, "trained_on_these_dates",
+                      s->of_files ? json_null() : tl_leakage_json(s->leakage), "boundary", s->boundary);
+        if (s->of_files)
+            json_object_update_new(
+                model, json_pack("{ss si}", "forecasts", s->path, "lacking_starts", s->lacking_starts));
+        json_array_append_new(list, model);
+    }
     return list;
 }
 

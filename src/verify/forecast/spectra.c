@@ -45,7 +45,8 @@ tl_spectra tl_spectra_new(tl_ctx *ctx, const tl_accumulator *accumulator, const 
         add_area(ctx, &spectra, zonal_area, tl_spectrometer_zonal(ctx, grid));
 
     for (int lead = 1; lead <= accumulator->leads && spectra.n_leads < TL_SPECTRUM_LEADS; lead++)
-        if (lead == 1 || lead == accumulator->leads || lead * accumulator->timestep == 86400)
+        if (lead == 1 || lead == accumulator->leads ||
+            tl_accumulator_lead_seconds(accumulator, lead) == 86400)
             spectra.leads[spectra.n_leads++] = lead;
     return spectra;
 }
