@@ -9,6 +9,7 @@
 #include "train/forecast_state.h"
 #include "verify/forecast/areas.h"
 #include "verify/forecast/fields.h"
+#include "verify/forecast/to_grid.h"
 #include "verify/partial_sums.h"
 
 #include <float.h>
@@ -117,6 +118,12 @@ typedef struct {
     tl_shown_fields shown;
 } scorer;
 
+static void *prepare(tl_ctx *ctx, int system, const tl_verified_model *model, void *payload)
+{
+    (void)system;
+    return tl_to_grid_new(ctx, model, ((const scorer *)payload)->analysis->source.grid);
+}
+
 static void read_truth(tl_ctx *ctx, size_t start, int lead, void *payload)
 {
     const scorer *s = payload;
@@ -170,13 +177,20 @@ static void forecast(tl_ctx *ctx, const tl_job *job, tl_job *base, scorer *s)
     tl_accumulator accumulator = {.systems = {.items = &system, .count = 1, .n_models = 1},
                                   .starts = s->samples.times,
                                   .n_starts = s->samples.count,
-                                  .leads = s->samples.steps};
+                                  .leads = s->samples.steps,
+                                  .timestep = base->domains->source.timestep};
+    tl_verified_models models = {.items = {tl_verified_model_of_job(ctx, system.name, base)}, .count = 1};
     /* An ensemble's members start from the same inputs, as those of a validation do. */
-    tl_field_run run = {.accumulator = &accumulator,
-                        .job = base,
-                        .perturbations = "none",
-                        .analysis = s->analysis,
-                        .sink = {.begin_lead = read_truth, .take = score_case, .payload = s}};
+    tl_verify_request request = {.count = 1, .perturbations = "none"};
+    tl_field_sink sink = {.quantities = s->analysis->quantities,
+                          .points = s->analysis->points,
+                          .prepare = prepare,
+                          .interpolate = tl_to_grid_interpolate,
+                          .begin_lead = read_truth,
+                          .take = score_case,
+                          .payload = s};
+    tl_field_run run = {
+        .request = &request, .accumulator = &accumulator, .models = &models, .sinks = {sink}, .n_sinks = 1};
     tl_draft beside = {.path = tl_format(ctx, "%s/members", job->recipe->output)};
     if (tl_comm_is_root()) {
         /* The memory plan counts the pages of the analysis once they are in use. */

@@ -1,7 +1,15 @@
 #include "verify/forecast/model.h"
 
+#include "forecast/metadata.h"
 #include "forecast/outputs.h"
 #include "geo/spline.h"
+
+tl_verified_model tl_verified_model_of_job(tl_ctx *ctx, const char *name, tl_job *job)
+{
+    const tl_source *source = &job->domains->source;
+    return (tl_verified_model){
+        .name = name, .job = job, .grid = source->grid, .variables = tl_forecast_metadata(ctx, source)};
+}
 
 /* The model's output that is the wanted variable, or -1. In files, a height stands in for a geopotential. */
 static int find_output(tl_ctx *ctx, const tl_verified_model *model, const tl_variable *wanted)

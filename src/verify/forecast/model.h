@@ -12,6 +12,8 @@ typedef struct {
     const tl_variables *variables; /* with their units and periods, as far as those are known */
 } tl_verified_model;
 
+tl_verified_model tl_verified_model_of_job(tl_ctx *ctx, const char *name, tl_job *job);
+
 /* The model's outputs that make up a quantity: one, or the two components of a speed. A speed may be either,
  * whichever the quantity has. */
 typedef struct {

@@ -1,7 +1,6 @@
 #include "verify/forecast/models.h"
 
 #include "forecast/init_times.h"
-#include "forecast/metadata.h"
 #include "job/datasets.h"
 #include "loader/integrity.h"
 #include "loader/preflight.h"
@@ -23,9 +22,7 @@ static void open_models(tl_ctx *ctx, const tl_verify_request *request, tl_job *c
         tl_verified_model *model = &models->items[m];
         model->name = system->name;
         if (!system->of_files) {
-            model->job = jobs[system->number];
-            model->grid = model->job->domains->source.grid;
-            model->variables = tl_forecast_metadata(ctx, &model->job->domains->source);
+            *model = tl_verified_model_of_job(ctx, system->name, jobs[system->number]);
             system->members = model->job->network->config->noise.channels > 0 ? request->members : 1;
             continue;
         }

@@ -1,6 +1,6 @@
 #include "verify/forecast/on_grid.h"
 
-#include "geo/spline.h"
+#include "verify/forecast/to_grid.h"
 
 #include <string.h>
 
@@ -14,39 +14,12 @@ typedef struct {
     size_t starts_begun;  /* in that pass */
 } scorer;
 
-typedef struct {
-    const tl_spline *spline; /* from the model's points to those of the analysis */
-    float *second_part;      /* [point of the analysis] */
-    size_t points;
-} interpolator;
-
 static void *prepare(tl_ctx *ctx, int system, const tl_verified_model *model, void *payload)
 {
     const scorer *s = payload;
-    const tl_cutout *grid = s->analysis->source.grid;
-    size_t points = grid->count;
-    interpolator *to_grid = TL_NEW(ctx, interpolator, 1);
-    *to_grid =
-        (interpolator){.spline = tl_spline_new_within(ctx, tl_places_of_grid(ctx, model->grid),
-                                                      model->grid->count, tl_places_of_grid(ctx, grid),
-                                                      points, model->stored ? grid->output_mask : NULL),
-                       .second_part = TL_NEW(ctx, float, points),
-                       .points = points};
+    tl_to_grid *to_grid = tl_to_grid_new(ctx, model, s->analysis->source.grid);
     s->accumulator->systems.items[system].interpolated = tl_spline_interpolates(to_grid->spline);
     return to_grid;
-}
-
-static void interpolate(tl_ctx *ctx, void *prepared, int quantity, const float *const parts[2], float *values)
-{
-    (void)quantity;
-    const interpolator *to_grid = prepared;
-    tl_spline_apply(ctx, to_grid->spline, parts[0], values);
-    if (!parts[1])
-        return;
-
-    tl_spline_apply(ctx, to_grid->spline, parts[1], to_grid->second_part);
-    for (size_t i = 0; i < to_grid->points; i++)
-        values[i] = hypotf(values[i], to_grid->second_part[i]);
 }
 
 /* Reads the analysis and the climatology at the time for which the forecast is valid. */
@@ -117,7 +90,7 @@ tl_field_sink tl_on_grid_sink(tl_ctx *ctx, const tl_accumulator *accumulator,
     return (tl_field_sink){.quantities = analysis->quantities,
                            .points = analysis->points,
                            .prepare = prepare,
-                           .interpolate = interpolate,
+                           .interpolate = tl_to_grid_interpolate,
                            .begin_lead = read_truth,
                            .take = score_model,
                            .take_baselines = score_baselines,
