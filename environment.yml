@@ -10,15 +10,18 @@ dependencies:
   - patchelf
   - libtorch >=2.10,<3
   - blosc >=1.21,<2
+  - bzip2 >=1.0.8,<2
   - cairo >=1.18,<2
   - eccodes >=2.38,<3
   - gshhg-gmt >=2.3.7,<3
   - hdf5 >=1.14,<3
   - jansson >=2.14,<3
-  - libcurl >=8,<9
+  - libcurl >=8.14,<9
+  - liblzma-devel >=5.6,<6
   - libnetcdf >=4.9,<5
   - libpng >=1.6,<2
   - libzip >=1.10,<2
+  - lz4-c >=1.9,<2
   - openmpi >=5,<6
   - openssl >=3,<4
   - proj >=9,<10

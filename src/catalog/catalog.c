@@ -184,55 +184,109 @@ static void settle_percentages(tl_ctx *ctx, tl_catalog *catalog)
     tl_scope_close(ctx, scope);
 }
 
-/* Returns whether the file gave any field. */
-static bool scan_input(tl_ctx *ctx, tl_catalog *catalog, int input)
+/* Adds the input to the catalog if it gives any field. Returns its store, or NULL for GRIB. */
+static const tl_store *scan_group(tl_ctx *ctx, tl_catalog *catalog, tl_input input)
 {
-    tl_scope scope = tl_scope_labelled(ctx, catalog->inputs[input].name);
-    size_t before = catalog->n_records;
-    catalog->met_forecast = false;
-
-    tl_open_input file = tl_files_open(ctx, &catalog->inputs[input]);
+    tl_scope scope = tl_scope_labelled(ctx, input.name);
+    size_t before = catalog->n_records, index = catalog->n_inputs;
+    tl_index_add_input(ctx, catalog, input);
+    tl_open_input file = tl_files_open(ctx, &input);
     if (tl_ok(ctx) && file.store)
-        tl_cf_scan(ctx, catalog, input, file.store);
+        tl_cf_scan(ctx, catalog, (int)index, file.store);
     else if (tl_ok(ctx))
-        tl_grib_scan(ctx, catalog, input, file);
+        tl_grib_scan(ctx, catalog, (int)index, file);
 
-    bool passed_over = catalog->met_forecast && !catalog->takes_forecasts;
-    tl_check(ctx, catalog->n_records > before || passed_over,
-             "it has no field with dates and places that can be read; give variables with latitudes and "
-             "longitudes, as the CF conventions have them");
-    tl_scope_close(ctx, scope);
-    return catalog->n_records > before;
+    if (catalog->n_records == before)
+        catalog->n_inputs = index;
+    tl_scope_merge(ctx, scope);
+    return file.store;
 }
 
-/* Keeps the inputs that give fields. If none does, it leaves their list as it was, with a count of 0. */
-static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog)
+/* Whether the input that was scanned last, which has this index, gave a field with a date. */
+static bool gave_dates(const tl_catalog *catalog, size_t input)
 {
-    size_t kept = 0, n_forecasts = 0;
+    for (const tl_field_series *series = catalog->series; series < catalog->series + catalog->n_series;
+         series++) {
+        const tl_field_record *last = series->count > 0 ? &series->records[series->count - 1] : NULL;
+        if (last && last->time != TL_TIMELESS && (size_t)catalog->origins[last->origin].input == input)
+            return true;
+    }
+    return false;
+}
+
+/* The groups of a netCDF file count as files of their own. A top group that is a dataset by itself takes only
+ * those that add to it. Returns the name of any other, or NULL. */
+static const char *scan_subgroups(tl_ctx *ctx, tl_catalog *catalog, tl_input top, const tl_store *store,
+                                  bool stands_alone)
+{
+    const char *left_out = NULL;
+    for (const tl_subgroup *group = store->groups; tl_ok(ctx) && group < store->groups + store->n_groups;
+         group++) {
+        tl_input input = top;
+        input.name = tl_format(ctx, "%s%s", top.name, group->path);
+        input.group = tl_format(ctx, "%s%s", top.group, group->path);
+        if (stands_alone && !group->extends) {
+            left_out = input.name;
+            continue;
+        }
+        tl_scope scope = tl_scope_open(ctx);
+        scan_group(ctx, catalog, input);
+        tl_scope_close(ctx, scope);
+    }
+    return left_out;
+}
+
+/* `noted_groups` says whether the note on groups that are passed over has been given. */
+static void scan_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input, bool *noted_groups)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    size_t before = catalog->n_inputs;
+    catalog->met_forecast = false;
+    if (*input.group)
+        input.name = tl_format(ctx, "%s%s", input.name, input.group);
+
+    const tl_store *store = scan_group(ctx, catalog, input);
+    if (store && store->n_groups > 0) {
+        bool stands_alone = catalog->n_inputs > before && gave_dates(catalog, before);
+        const char *left_out = scan_subgroups(ctx, catalog, input, store, stands_alone);
+        if (left_out && !*noted_groups)
+            tl_note(ctx,
+                    "passed over groups with a grid, dates or names of their own, such as %s, which is read "
+                    "if it is named",
+                    left_out);
+        *noted_groups |= left_out != NULL;
+    }
+
+    bool passed_over = catalog->met_forecast && !catalog->takes_forecasts;
+    tl_check(ctx, catalog->n_inputs > before || passed_over,
+             "%s: it has no field with dates and places that can be read; give variables with latitudes and "
+             "longitudes, as the CF conventions have them",
+             input.name);
+    tl_scope_close(ctx, scope);
+}
+
+/* Adds those of the inputs that were found that give fields. */
+static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog, const tl_input *found, size_t count)
+{
+    size_t n_forecasts = 0;
     const char *first_forecast = NULL;
+    bool noted_groups = false;
     double noted = tl_clock();
-    for (size_t i = 0; tl_ok(ctx) && i < catalog->n_inputs; i++) {
-        /* An input is scanned in the place that it will keep, since its origins hold that index. */
-        tl_input input = catalog->inputs[i], displaced = catalog->inputs[kept];
-        catalog->inputs[kept] = input;
-        if (scan_input(ctx, catalog, (int)kept))
-            kept++;
-        else
-            catalog->inputs[kept] = displaced;
+    for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        scan_input(ctx, catalog, found[i], &noted_groups);
 
         n_forecasts += catalog->met_forecast;
         if (catalog->met_forecast && !first_forecast)
-            first_forecast = input.name;
+            first_forecast = found[i].name;
         if (tl_clock() > noted + NOTE_SECONDS) {
-            tl_note(ctx, "indexed     %zu of %zu files", i + 1, catalog->n_inputs);
+            tl_note(ctx, "indexed     %zu of %zu files", i + 1, count);
             noted = tl_clock();
         }
     }
-    catalog->n_inputs = kept;
 
     if (first_forecast && catalog->takes_forecasts)
         tl_note(ctx, "warning     %s holds tlkit's own forecasts, which are no analyses", first_forecast);
-    else if (first_forecast && kept > 0)
+    else if (first_forecast && catalog->n_inputs > 0)
         tl_note(ctx,
                 "passed over tlkit's own forecasts, which are no analyses, in %zu of the files, such as %s",
                 n_forecasts, first_forecast);
@@ -268,16 +322,19 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
 
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
         tl_files_find_inputs(ctx, paths[i], add_input, catalog);
+
+    /* The list is made anew, of what gives fields. */
     size_t n_found = catalog->n_inputs;
-    scan_inputs(ctx, catalog);
+    const tl_input *found = n_found > 0 ? tl_duplicate(ctx, catalog->inputs, n_found, sizeof *found) : NULL;
+    catalog->n_inputs = 0;
+    scan_inputs(ctx, catalog, found, n_found);
 
     /* All inputs were tlkit's own forecasts, so they are read after all. */
     if (tl_ok(ctx) && catalog->n_inputs == 0) {
-        catalog->n_inputs = n_found;
         catalog->takes_forecasts = true;
         for (size_t i = 0; i < count; i++)
             catalog->stray_forecasts |= names_many(paths[i]);
-        scan_inputs(ctx, catalog);
+        scan_inputs(ctx, catalog, found, n_found);
     }
 
     if (tl_ok(ctx) && catalog->series) {

@@ -390,7 +390,7 @@ static bool describes_another(const tl_store *store, const tl_array *array)
         if (tl_among(array->name, tl_array_text(other, "coordinates")) ||
             tl_equal(array->name, tl_array_text(other, "bounds")))
             return true;
-    return array->rank == 0 || tl_array_axis(array, array->name) >= 0;
+    return array->borrowed || array->rank == 0 || tl_array_axis(array, array->name) >= 0;
 }
 
 /* Iris gives the variables of a file that share a name the endings _0, _1 and so on, which are no levels. */

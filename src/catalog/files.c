@@ -1,19 +1,15 @@
 #include "catalog/files.h"
 
-#include "base/file.h"
-#include "base/random.h"
 #include "base/text.h"
+#include "catalog/unpack.h"
 #include "formats/zipped.h"
 
-#include <errno.h>
 #include <glob.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zip.h>
 
-enum { HEAD_BYTES = 1024, MAX_DEPTH = 16, MAX_ENTRIES = 1 << 16 };
-static const zip_uint64_t max_unpacked = (zip_uint64_t)64 << 30;
+enum { MAX_DEPTH = 16 };
 
 typedef struct {
     tl_file_visitor *visit;
@@ -25,8 +21,7 @@ static bool has_extension(tl_ctx *ctx, const char *path, const char *extensions)
     return tl_among(tl_lower(ctx, tl_last_part(path)), extensions);
 }
 
-/* Of what a folder or a pattern holds. A link that leads nowhere is kept, so that its reader reports it. */
-static bool is_passed_over(tl_ctx *ctx, const char *path)
+bool tl_files_is_passed_over(tl_ctx *ctx, const char *path)
 {
     struct stat status;
     bool exists = stat(path, &status) == 0;
@@ -42,7 +37,7 @@ static bool walk_all(tl_ctx *ctx, const walker *w, tl_paths paths, int depth)
     bool goes_on = tl_ok(ctx);
     for (size_t i = 0; goes_on && i < paths.count; i++) {
         tl_scope scope = tl_scope_open(ctx);
-        goes_on = is_passed_over(ctx, paths.items[i]) || walk(ctx, w, paths.items[i], depth);
+        goes_on = tl_files_is_passed_over(ctx, paths.items[i]) || walk(ctx, w, paths.items[i], depth);
         tl_scope_close(ctx, scope);
     }
     return goes_on;
@@ -80,78 +75,86 @@ void tl_files_walk(tl_ctx *ctx, const char *path, tl_file_visitor *visit, void *
     tl_scope_close(ctx, scope);
 }
 
-static tl_file_format format_of_head(const char *head, size_t size)
+/* Of a path such as file.nc/surface, returns the file and sets the group. Any other path has the group "". */
+static const char *split_group(tl_ctx *ctx, const char *path, const char **group)
 {
-    if (size < 8)
-        return TL_NO_FORMAT;
-
-    bool classic = memcmp(head, "CDF", 3) == 0 && head[3] > 0 && head[3] <= 5;
-    if (classic || memcmp(head, "\x89HDF\r\n\x1a\n", 8) == 0)
-        return TL_NETCDF;
-    if (memcmp(head, "PK\3\4", 4) == 0)
-        return TL_ZIP;
-
-    /* GRIB may follow the header of a WMO bulletin. Its eighth byte is the edition. */
-    const char *grib = memmem(head, size, "GRIB", 4);
-    return grib && grib + 8 <= head + size && (grib[7] == 1 || grib[7] == 2) ? TL_GRIB : TL_NO_FORMAT;
+    *group = "";
+    if (tl_path_exists(path))
+        return path;
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const char *file = tl_format(ctx, "%.*s", (int)(slash - path), path);
+        if (tl_path_is_file(file) && tl_signature_named_as_data(ctx, file)) {
+            *group = slash;
+            return file;
+        }
+    }
+    return path;
 }
 
+bool tl_files_exist(tl_ctx *ctx, const char *path)
+{
+    const char *group;
+    if (tl_path_exists(split_group(ctx, path, &group)))
+        return true;
+    glob_t found = {0};
+    bool matches = is_pattern(path) && glob(path, GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return matches;
+}
+
+static size_t read_stream(void *stream, char *bytes, size_t size)
+{
+    return fread(bytes, 1, size, stream);
+}
+
+static tl_file_format format_of_file(tl_ctx *ctx, const char *path)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    FILE *stream = tl_file_open(ctx, path, NULL);
+    tl_file_format format = stream ? tl_signature_read(ctx, read_stream, stream) : TL_NO_FORMAT;
+    tl_scope_close(ctx, scope);
+    return format;
+}
+
+/* TL_COMPRESSED is only for what holds data, or is named so. */
 static tl_file_format format_of(tl_ctx *ctx, const char *path)
 {
     if (tl_path_is_folder(path))
         return tl_zarr_exists(path) ? TL_ZARR : TL_NO_FORMAT;
 
-    tl_scope scope = tl_scope_open(ctx);
-    FILE *stream = tl_file_open(ctx, path, NULL);
-    char head[HEAD_BYTES];
-    size_t size = stream ? fread(head, 1, sizeof head, stream) : 0;
-    tl_file_format format = format_of_head(head, size);
+    tl_file_format format = format_of_file(ctx, path);
+    tl_scope scope = tl_scope_labelled(ctx, path);
     if (format == TL_ZIP && tl_zipped_open(ctx, path))
         format = TL_ZARR;
+    if (format == TL_COMPRESSED && !tl_signature_named_as_data(ctx, path) && !tl_unpack_format(ctx, path))
+        format = TL_NO_FORMAT;
     tl_scope_close(ctx, scope);
     return format;
 }
 
-static bool is_named_as_data(tl_ctx *ctx, const char *path)
+const char *tl_files_plain(tl_ctx *ctx, const char *path)
 {
-    return has_extension(ctx, path, "nc nc4 netcdf grib grib1 grib2 grb grb1 grb2");
+    if (!tl_path_is_file(path) || format_of_file(ctx, path) != TL_COMPRESSED)
+        return path;
+    const char *unpacked = tl_unpack_file(ctx, path);
+    return unpacked ? unpacked : path;
 }
 
-static void close_zip(void *zip)
-{
-    zip_discard(zip);
-}
-
-static void close_entry(void *entry)
-{
-    zip_fclose(entry);
-}
-
-static zip_t *open_zip(tl_ctx *ctx, const char *path)
-{
-    zip_t *zip = tl_ok(ctx) ? tl_own(ctx, zip_open(path, ZIP_RDONLY, NULL), close_zip) : NULL;
-    tl_check(ctx, zip && zip_get_num_entries(zip, 0) <= MAX_ENTRIES,
-             "%s is a ZIP file that is truncated, damaged or has over %d entries", path, MAX_ENTRIES);
-    return tl_ok(ctx) ? zip : NULL;
-}
-
-/* A checkpoint of PyTorch is a ZIP file too, so the names of the entries decide. */
+/* A checkpoint of PyTorch is a ZIP file too, and has a pickle. What is damaged goes by its name. */
 static bool zip_holds_data(tl_ctx *ctx, const char *path)
 {
-    tl_scope scope = tl_scope_open(ctx);
-    zip_t *zip = tl_own(ctx, zip_open(path, ZIP_RDONLY, NULL), close_zip);
-    bool found = false;
-    for (zip_int64_t i = 0; zip && !found && i < zip_get_num_entries(zip, 0); i++) {
-        const char *name = zip_get_name(zip, (zip_uint64_t)i, 0);
-        found = name && is_named_as_data(ctx, name);
-    }
-    tl_scope_close(ctx, scope);
-    return found;
+    tl_ctx quiet = {0};
+    zip_t *zip = tl_unpack_open_zip(&quiet, path);
+    bool holds = zip ? zip_name_locate(zip, "data.pkl", ZIP_FL_NODIR) < 0 : has_extension(ctx, path, "zip");
+    tl_ctx_close(&quiet);
+    return holds;
 }
 
 bool tl_files_hold_data(tl_ctx *ctx, const char *path)
 {
-    if (tl_path_is_folder(path) || is_pattern(path) || is_named_as_data(ctx, path))
+    const char *group;
+    path = split_group(ctx, path, &group);
+    if (tl_path_is_folder(path) || is_pattern(path) || tl_signature_named_as_data(ctx, path))
         return true;
     tl_file_format format = format_of(ctx, path);
     return format == TL_ZIP ? zip_holds_data(ctx, path) : format != TL_NO_FORMAT;
@@ -170,7 +173,7 @@ static tl_input stamped(tl_ctx *ctx, tl_input input)
     input.size = status.st_size;
     input.modified = modified_ms(&status);
 
-    tl_paths arrays = input.format == TL_ZARR ? tl_path_glob(ctx, input.path, "*") : (tl_paths){0};
+    tl_paths arrays = input.is_zarr ? tl_path_glob(ctx, input.path, "*") : (tl_paths){0};
     for (size_t i = 0; i < arrays.count; i++)
         if (stat(arrays.items[i], &status) == 0)
             input.modified = TL_MAX(input.modified, modified_ms(&status));
@@ -180,35 +183,36 @@ static tl_input stamped(tl_ctx *ctx, tl_input input)
 typedef struct {
     void (*add)(tl_ctx *ctx, tl_input input, void *payload);
     void *payload;
+    const char *group;
     size_t count;
 } collector;
 
 static void collect(tl_ctx *ctx, collector *c, tl_input input)
 {
+    input.group = c->group;
     c->add(ctx, stamped(ctx, input), c->payload);
     c->count++;
 }
 
 static void collect_entries(tl_ctx *ctx, collector *c, const char *path)
 {
-    zip_t *zip = open_zip(ctx, path);
+    tl_scope labelled = tl_scope_labelled(ctx, path);
+    zip_t *zip = tl_unpack_open_zip(ctx, path);
     for (zip_int64_t i = 0; zip && tl_ok(ctx) && i < zip_get_num_entries(zip, 0); i++) {
         tl_scope scope = tl_scope_open(ctx);
-        zip_file_t *entry = tl_own(ctx, zip_fopen_index(zip, (zip_uint64_t)i, 0), close_entry);
         const char *name = zip_get_name(zip, (zip_uint64_t)i, 0);
-        char head[HEAD_BYTES];
-        zip_int64_t size = entry && name ? zip_fread(entry, head, sizeof head) : -1;
-        tl_check(ctx, size >= 0, "cannot read entry %lld of %s; unzip it, or copy it again", (long long)i + 1,
-                 path);
-
-        tl_file_format format = format_of_head(head, (size_t)TL_MAX(size, 0));
-        if (format == TL_NETCDF || format == TL_GRIB) {
-            const char *label = tl_format(ctx, "%s (%s)", path, name);
-            collect(ctx, c, (tl_input){.path = path, .name = label, .entry = i, .format = format});
-        }
+        tl_file_format format = name ? tl_unpack_entry_format(ctx, zip, i) : TL_NO_FORMAT;
+        if (format == TL_NETCDF || format == TL_GRIB ||
+            (format == TL_COMPRESSED && tl_signature_named_as_data(ctx, name)))
+            collect(ctx, c,
+                    (tl_input){.path = path, .name = tl_format(ctx, "%s (%s)", path, name), .entry = i});
         tl_scope_close(ctx, scope);
     }
+    tl_scope_close(ctx, labelled);
 }
+
+#define NOT_AS_NAMED                                                                                         \
+    "is neither netCDF nor GRIB, whatever its name says; copy it again. tlkit reads " TL_DATA_FORMATS
 
 /* Passes over what is no data, such as notes and indexes. */
 static bool collect_file(tl_ctx *ctx, const char *path, void *payload)
@@ -217,10 +221,10 @@ static bool collect_file(tl_ctx *ctx, const char *path, void *payload)
     if (format == TL_ZIP)
         collect_entries(ctx, payload, path);
     else if (format != TL_NO_FORMAT)
-        collect(ctx, payload, (tl_input){.path = path, .name = path, .entry = -1, .format = format});
+        collect(ctx, payload,
+                (tl_input){.path = path, .name = path, .entry = -1, .is_zarr = format == TL_ZARR});
     else
-        tl_check(ctx, !is_named_as_data(ctx, path),
-                 "%s is neither netCDF nor GRIB, whatever its name says; copy it again", path);
+        tl_check(ctx, !tl_signature_named_as_data(ctx, path), "%s " NOT_AS_NAMED, path);
     return true;
 }
 
@@ -228,58 +232,12 @@ void tl_files_find_inputs(tl_ctx *ctx, const char *path,
                           void (*add)(tl_ctx *ctx, tl_input input, void *payload), void *payload)
 {
     collector c = {.add = add, .payload = payload};
-    tl_files_walk(ctx, path, collect_file, &c);
+    tl_files_walk(ctx, split_group(ctx, path, &c.group), collect_file, &c);
     tl_check(
         ctx, c.count > 0,
         "%s is not a dataset, and has no netCDF, Zarr or GRIB file; check the path, and copy a Zarr folder "
-        "with its hidden files",
+        "with its hidden files. tlkit reads " TL_DATA_FORMATS,
         path);
-}
-
-static void remove_file(void *path)
-{
-    remove(path);
-}
-
-/* An entry that unpacks to more than its stated `size` is damaged. */
-static void copy_entry(tl_ctx *ctx, zip_file_t *entry, zip_uint64_t size, const char *path)
-{
-    enum { BLOCK = 1 << 20 };
-    char *block = TL_NEW(ctx, char, BLOCK);
-    FILE *out = fopen(path, "wbxe");
-    bool written = out;
-    zip_int64_t length = 0;
-    for (zip_uint64_t done = 0; written && done <= size; done += (zip_uint64_t)length) {
-        length = zip_fread(entry, block, BLOCK);
-        if (length <= 0)
-            break;
-        written = fwrite(block, 1, (size_t)length, out) == (size_t)length;
-    }
-    if (out && fclose(out) != 0)
-        written = false;
-
-    tl_check(ctx, written, "cannot unpack it to %s: %s; unzip it, or set TMPDIR", path, strerror(errno));
-    tl_check(ctx, length == 0, "it is damaged; copy it again");
-}
-
-/* Returns the path of a temporary file. */
-static const char *unpack(tl_ctx *ctx, const tl_input *input)
-{
-    const char *folder = tl_environment("TMPDIR");
-    char *path = tl_format(ctx, "%s/tlkit-%s", folder ? folder : "/tmp", tl_random_id(ctx));
-    tl_own(ctx, path, remove_file);
-
-    tl_scope scope = tl_scope_open(ctx);
-    zip_t *zip = open_zip(ctx, input->path);
-    zip_stat_t status = {0};
-    zip_file_t *entry = NULL;
-    if (zip && zip_stat_index(zip, (zip_uint64_t)input->entry, 0, &status) == 0)
-        entry = tl_own(ctx, zip_fopen_index(zip, (zip_uint64_t)input->entry, 0), close_entry);
-    if (tl_require(ctx, entry && status.size <= max_unpacked,
-                   "it is damaged, or unpacks to over 64 GiB; unzip it"))
-        copy_entry(ctx, entry, status.size, path);
-    tl_scope_close(ctx, scope);
-    return path;
 }
 
 tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input)
@@ -287,16 +245,21 @@ tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input)
     tl_input now = stamped(ctx, *input);
     tl_check(ctx, now.size == input->size && now.modified == input->modified,
              "it has changed since it was first read; start again");
+    if (input->is_zarr)
+        return (tl_open_input){.path = input->path, .store = tl_zarr_group_open(ctx, input->path)};
 
-    tl_open_input file = {.path = input->path};
-    if (input->entry >= 0)
-        file.path = file.temporary = unpack(ctx, input);
+    const char *stored = input->entry >= 0 ? tl_unpack_entry(ctx, input->path, input->entry) : input->path;
+    tl_open_input file = {.path = tl_files_plain(ctx, stored)};
+    if (file.path != input->path)
+        file.temporary = file.path;
+    if (stored != input->path && stored != file.path)
+        remove(stored);
 
-    if (input->format == TL_GRIB)
+    tl_file_format format = format_of_file(ctx, file.path);
+    if (format == TL_NETCDF)
+        file.store = tl_netcdf_open_group(ctx, file.path, input->group);
+    else if (tl_require(ctx, format == TL_GRIB, "it " NOT_AS_NAMED) &&
+             tl_require(ctx, !*input->group, "it is GRIB, and has no group %s; check the path", input->group))
         file.stream = tl_file_open(ctx, file.path, NULL);
-    else if (input->format == TL_ZARR)
-        file.store = tl_zarr_group_open(ctx, file.path);
-    else
-        file.store = tl_netcdf_open(ctx, file.path);
     return file;
 }

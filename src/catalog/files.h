@@ -1,5 +1,6 @@
 /* files.h: finding data files, telling their formats by their content, and opening them. */
 #pragma once
+#include "catalog/signature.h"
 #include "formats/store.h"
 
 /* Returns whether the walk goes on. It runs in a scope of its own. */
@@ -10,18 +11,29 @@ typedef bool tl_file_visitor(tl_ctx *ctx, const char *path, void *payload);
  * passed over, unless the path names them itself. */
 void tl_files_walk(tl_ctx *ctx, const char *path, tl_file_visitor *visit, void *payload);
 
-typedef enum { TL_NO_FORMAT, TL_NETCDF, TL_ZARR, TL_GRIB, TL_ZIP } tl_file_format;
+/* Of what a folder or a pattern holds. A link that leads nowhere is kept, so that its reader reports it. */
+bool tl_files_is_passed_over(tl_ctx *ctx, const char *path);
+
+/* Whether the path is a file or a folder, a group within a netCDF file, or a pattern that matches any file.
+ */
+bool tl_files_exist(tl_ctx *ctx, const char *path);
+
+/* Returns the path of a file that a library can open: the path itself or, if that is compressed and holds
+ * netCDF, HDF5 or GRIB, a temporary file that goes with the scope. */
+const char *tl_files_plain(tl_ctx *ctx, const char *path);
 
 /* A file, a Zarr store, or an entry of a ZIP file. */
 typedef struct {
     const char *path;
-    const char *name; /* for messages */
-    int64_t entry;    /* its index in a ZIP file, or -1 */
-    tl_file_format format;
+    const char *name;  /* for messages */
+    int64_t entry;     /* its index in a ZIP file, or -1 */
+    const char *group; /* within a netCDF file, such as "/surface"; "" for the root */
+    bool is_zarr;
     int64_t size, modified; /* in bytes and milliseconds, to notice a change */
 } tl_input;
 
-/* Whether the path is a netCDF or GRIB file, a ZIP file of some, a folder, or a pattern. */
+/* Whether the path is a netCDF or GRIB file, compressed or not, a ZIP file of some, a folder, or a pattern.
+ */
 bool tl_files_hold_data(tl_ctx *ctx, const char *path);
 
 /* Calls `add` for each netCDF, Zarr and GRIB input under a path, and fails if there is none. The input's
@@ -34,9 +46,9 @@ typedef struct {
     tl_store *store;
     FILE *stream;
     const char *path;      /* valid until `temporary` is removed */
-    const char *temporary; /* of an unpacked entry of a ZIP file; else NULL */
+    const char *temporary; /* of what had to be unpacked; else NULL */
 } tl_open_input;
 
-/* An entry of a ZIP file is unpacked to a temporary file, which goes with the scope or may be removed
- * earlier. Fails if the input has changed since it was found. */
+/* A compressed file or an entry of a ZIP file is unpacked to a temporary file, which goes with the scope or
+ * may be removed earlier. Fails if the input has changed since it was found. */
 tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input);

@@ -24,7 +24,8 @@ void tl_index_add_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input)
         return;
 
     input.path = keep_text(catalog, input.path);
-    input.name = input.entry >= 0 ? keep_text(catalog, input.name) : input.path;
+    input.name = tl_equal(input.name, input.path) ? input.path : keep_text(catalog, input.name);
+    input.group = *input.group ? keep_text(catalog, input.group) : "";
     catalog->inputs =
         tl_grow(catalog->inputs, &catalog->capacity.inputs, catalog->n_inputs + 1, sizeof input);
     catalog->inputs[catalog->n_inputs++] = input;

@@ -18,3 +18,5 @@ void tl_obstacles_refuse(tl_ctx *ctx, const tl_checkpoint *checkpoint);
 /* Like tl_checkpoint_read, but also returns a file that cannot forecast. Of such a checkpoint, only the path,
  * kind, description and open file may be used. Defined in open.c. */
 tl_checkpoint *tl_checkpoint_examine(tl_ctx *ctx, const char *path);
+/* Whether the file is named as a checkpoint, or starts like one, so that its faults are those of one. */
+bool tl_checkpoint_is_meant(tl_ctx *ctx, const char *path);

@@ -71,6 +71,14 @@ const char *tl_checkpoint_file(tl_ctx *ctx, const char *path)
     return tl_format(ctx, "%s/%s", path, tl_folder_weights_file(ctx, tl_folder_glance(ctx, last)));
 }
 
+enum { START_BYTES = 9 };
+
+static size_t read_start(tl_ctx *ctx, const char *path, char *start)
+{
+    FILE *stream = tl_file_open(ctx, path, NULL);
+    return stream ? fread(start, 1, START_BYTES, stream) : 0;
+}
+
 /* `start` has the file's first bytes, and zeros after them. A PyTorch file is a ZIP archive, and a
  * safetensors file has its JSON header behind a length of 8 bytes. */
 static void read_by_format(tl_ctx *ctx, tl_checkpoint *checkpoint, const char *start, size_t length)
@@ -86,15 +94,24 @@ static void read_by_format(tl_ctx *ctx, tl_checkpoint *checkpoint, const char *s
                 length > 0 ? "this is not a checkpoint" : "the file is empty");
 }
 
+bool tl_checkpoint_is_meant(tl_ctx *ctx, const char *path)
+{
+    if (tl_among(tl_lower(ctx, tl_last_part(path)), "ckpt safetensors pt pth"))
+        return true;
+    char start[START_BYTES + 1] = "";
+    size_t length = read_start(ctx, path, start);
+    return length == 0 || tl_after(start, "PK\3\4") || (start[7] == 0 && start[8] == '{') ||
+           tl_after(start, "version h");
+}
+
 tl_checkpoint *tl_checkpoint_examine(tl_ctx *ctx, const char *path)
 {
     const char *file = tl_checkpoint_file(ctx, path);
     if (!tl_equal(path, file) && !tl_equal(tl_path_name(ctx, file), TL_LAST_FILE))
         tl_note(ctx, "weights     the run's folder stands for %s", file);
 
-    char start[10] = "";
-    FILE *stream = tl_file_open(ctx, file, NULL);
-    size_t length = stream ? fread(start, 1, sizeof start - 1, stream) : 0;
+    char start[START_BYTES + 1] = "";
+    size_t length = read_start(ctx, file, start);
 
     tl_checkpoint *checkpoint = TL_NEW(ctx, tl_checkpoint, 1);
     checkpoint->path = file;

@@ -167,7 +167,7 @@ static void assume_storage(tl_ctx *ctx, tl_dataset *dataset)
                       .strides = {fields * points, points, points, 1},
                       .chunk_bytes = fields * points * sizeof(float),
                       .type = TL_F32,
-                      .codec = TL_BLOSC};
+                      .codecs = {.codecs = {{.kind = TL_CODEC_BLOSC}}, .count = 1}};
     dataset->data = data;
     dataset->backend = &tl_anemoi_store_backend;
 }

@@ -21,18 +21,31 @@ typedef struct {
     size_t n_kept;       /* decoded chunks to keep for later reads; set it before the first */
     const tl_zarr *zarr; /* NULL in netCDF, and if it cannot be read */
     tl_absence absence;  /* set it before a field is read */
+    bool borrowed;       /* it belongs to another group, so here it is a coordinate at most */
 } tl_array;
+
+/* A group within a netCDF file. */
+typedef struct {
+    const char *path; /* from the store's own group, such as "/surface" */
+    bool extends;     /* it has only new variables, on the grid and the dates of the store's own group */
+} tl_subgroup;
 
 typedef struct tl_store tl_store;
 struct tl_store {
     const json_t *attributes;
     tl_array *arrays; /* those that hold numbers */
     size_t count;
+    tl_subgroup *groups; /* all below it that have variables */
+    size_t n_groups;
     /* Reads the values as they are stored, in C order. */
     void (*read)(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab, double *values);
 };
 
+/* Opens the root group. */
 tl_store *tl_netcdf_open(tl_ctx *ctx, const char *path);
+/* `group` is a path such as "/surface", or "" for the root. The store also has the attributes and the arrays
+ * of the groups above, and the arrays that its attributes name by a path, as the CF conventions have it. */
+tl_store *tl_netcdf_open_group(tl_ctx *ctx, const char *path, const char *group);
 tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path);
 
 /* Returns NULL if the store has no array of that name. */

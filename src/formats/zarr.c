@@ -91,24 +91,6 @@ static void read_lengths(tl_ctx *ctx, const tl_zarr *array, const json_t *list, 
     }
 }
 
-static tl_codec codec_named(const char *name)
-{
-    static const char *const names[] = {[TL_BLOSC] = "blosc", [TL_ZLIB] = "zlib gzip", [TL_ZSTD] = "zstd"};
-    for (tl_codec codec = TL_BLOSC; codec < TL_COUNT(names); codec++)
-        if (tl_among(name, names[codec]))
-            return codec;
-    return TL_NO_CODEC;
-}
-
-/* An array may have one codec, which comes before any checksum. */
-static void set_codec(tl_ctx *ctx, tl_zarr *array, const char *name)
-{
-    tl_codec codec = codec_named(name);
-    tl_check(ctx, codec != TL_NO_CODEC && array->codec == TL_NO_CODEC && !array->checksummed,
-             "%s is compressed with %s; store it with one of Blosc, zstd, zlib and gzip", array->path, name);
-    array->codec = codec;
-}
-
 /* `order` lists the axes of a chunk from the slowest to the fastest. It comes in as C order, and is changed
  * if the array has another. */
 static void read_format_2(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, int *order)
@@ -117,10 +99,14 @@ static void read_format_2(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, i
     array->big_endian = *tl_json_string(metadata, "dtype", "") == '>';
     array->separator = tl_equal(tl_json_string(metadata, "dimension_separator", "."), "/") ? '/' : '.';
 
-    if (tl_json_at(metadata, "compressor"))
-        set_codec(ctx, array, tl_json_string(metadata, "compressor.id", "?"));
-    tl_check(ctx, json_array_size(tl_json_at(metadata, "filters")) == 0, "%s uses filters; store it without",
-             array->path);
+    const json_t *filters = tl_json_at(metadata, "filters");
+    for (size_t i = 0; i <= json_array_size(filters); i++) {
+        const json_t *codec =
+            i < json_array_size(filters) ? json_array_get(filters, i) : tl_json_at(metadata, "compressor");
+        if (codec)
+            tl_chain_add(ctx, &array->codecs, tl_json_string(codec, "id", "?"), codec, array->type,
+                         array->path);
+    }
 
     if (tl_json_has(tl_json_at(metadata, "order"), "F"))
         for (int d = 0; d < array->rank; d++)
@@ -177,18 +163,23 @@ static void read_format_3(tl_ctx *ctx, tl_zarr *array, const json_t *metadata, i
     if (json_array_size(codecs) == 1 && tl_json_has(tl_json_at(first, "name"), "sharding_indexed"))
         codecs = read_sharding(ctx, array, tl_json_at(first, "configuration"));
 
+    bool transposed = false;
     for (size_t i = 0; i < json_array_size(codecs); i++) {
-        const json_t *codec = json_array_get(codecs, i);
+        const json_t *codec = json_array_get(codecs, i), *configuration = tl_json_at(codec, "configuration");
         const char *name = tl_json_string(codec, "name", "?");
-        if (tl_equal(name, "bytes"))
-            array->big_endian = tl_json_has(tl_json_at(codec, "configuration.endian"), "big");
-        else if (tl_equal(name, "transpose") && i == 0)
-            read_transposition(ctx, array, tl_json_at(codec, "configuration.order"), order);
-        else if (tl_equal(name, "crc32c") && !array->checksummed)
-            array->checksummed = true;
-        else
-            set_codec(ctx, array, tl_last_part(name));
+        if (tl_equal(name, "bytes")) {
+            array->big_endian = tl_json_has(tl_json_at(configuration, "endian"), "big");
+        } else if (tl_equal(name, "transpose") && i == 0) {
+            read_transposition(ctx, array, tl_json_at(configuration, "order"), order);
+            transposed = true;
+        } else {
+            tl_chain_add(ctx, &array->codecs, name, configuration, array->type, array->path);
+        }
     }
+
+    /* numcodecs' filters take numbers as they lie in memory, which such an array leaves to its writer. */
+    tl_check(ctx, !tl_chain_has_numbers(&array->codecs) || !(transposed || array->big_endian),
+             "%s has filters, and is transposed or big-endian; store it without one of these", array->path);
 }
 
 /* A number, a truth value, a word such as "NaN", or the bits of a float in hexadecimal. */
@@ -236,13 +227,13 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zipped *zipped, const char *path
         array->shape[d] = array->chunks[d] = array->shards[d] = 1;
     }
 
+    array->type = tl_zarr_type(metadata);
     read_lengths(ctx, array, shape, array->shape);
     if (format == 2)
         read_format_2(ctx, array, metadata, order);
     else
         read_format_3(ctx, array, metadata, order);
 
-    array->type = tl_zarr_type(metadata);
     array->seconds = seconds_per_unit(metadata);
     tl_check(ctx, array->type, "%s has values of type '%s'; store them as numbers", path,
              type_name(metadata));

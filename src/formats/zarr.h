@@ -1,11 +1,8 @@
 /* zarr.h: arrays of Zarr formats 2 and 3, in folders or in zip archives. */
 #pragma once
-#include "base/dtype.h"
-#include "base/json.h"
+#include "formats/codecs/chain.h"
 
 enum { TL_MAX_RANK = 8, TL_MAX_LENGTH = 1 << 26 };
-
-typedef enum { TL_NO_CODEC, TL_BLOSC, TL_ZLIB, TL_ZSTD } tl_codec;
 
 typedef struct {
     const char *path;
@@ -19,8 +16,8 @@ typedef struct {
     double seconds; /* per unit of an array of times, else 0 */
     double fill;    /* of absent chunks; 0 if it has none */
     bool has_fill;
-    tl_codec codec;
-    bool big_endian, checksummed, sharded, index_first, index_checksummed;
+    tl_chain codecs;
+    bool big_endian, sharded, index_first, index_checksummed;
     bool prefixed; /* the names of chunks start with "c" */
     char separator;
     bool complete; /* an absent chunk is an error; the caller may set this */

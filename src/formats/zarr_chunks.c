@@ -6,8 +6,6 @@
 #include "formats/zipped.h"
 
 #include <string.h>
-#include <zlib.h>
-#include <zstd.h>
 
 enum { MAX_CHUNKS = 1 << 20, MAX_ZIPPED_SHARD = INT32_MAX, CHECKSUM = 4, INDEX_ENTRY = 16 };
 
@@ -31,13 +29,15 @@ static char *chunk_path(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
     return tl_format(ctx, "%s/%s", array->path, name);
 }
 
-/* The most bytes that any codec makes of a chunk; 0 if a chunk is stored as it is, and so needs no room of
- * its own. */
 static size_t stored_room(const tl_zarr *array)
 {
-    if (array->codec == TL_NO_CODEC && !array->checksummed)
-        return 0;
-    return array->chunk_bytes + array->chunk_bytes / 128 + 1024;
+    return tl_chain_room(&array->codecs, array->chunk_bytes);
+}
+
+/* Whether Blosc is the only codec, so that a chunk's header gives its sizes and its blocks. */
+static bool is_plain_blosc(const tl_zarr *array)
+{
+    return array->codecs.count == 1 && array->codecs.codecs[0].kind == TL_CODEC_BLOSC;
 }
 
 size_t tl_zarr_room(const tl_zarr *array, size_t n_slots)
@@ -96,65 +96,16 @@ static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
     if (!found.stream || !tl_ok(ctx))
         return (extent){0};
 
-    size_t trailer = array->checksummed ? CHECKSUM : 0;
     size_t unpacked = array->chunk_bytes, block = 0;
-    size_t packed = array->codec == TL_NO_CODEC ? unpacked : found.size - trailer;
-    if (array->codec == TL_BLOSC) {
+    size_t packed = array->codecs.count == 0 ? unpacked : found.size;
+    if (is_plain_blosc(array)) {
         tl_file_read_at(found.stream, found.offset, found.header, sizeof found.header);
         blosc_cbuffer_sizes(found.header, &unpacked, &packed, &block);
     }
 
-    bool sound = found.size > trailer && found.size - trailer == packed && unpacked == array->chunk_bytes &&
-                 found.size <= TL_MAX(stored_room(array), unpacked);
+    bool sound = found.size > 0 && found.size == packed && unpacked == array->chunk_bytes &&
+                 found.size <= tl_chain_largest(&array->codecs, unpacked);
     return tl_require(ctx, sound, "%s %s", found.path, damaged) ? found : (extent){0};
-}
-
-static uint32_t crc32c(const char *bytes, size_t size)
-{
-    uint32_t table[256], crc = ~0U;
-    for (uint32_t i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++)
-            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0x82f63b78 : 0);
-    }
-
-    for (size_t i = 0; i < size; i++)
-        crc = crc >> 8 ^ table[(crc ^ (unsigned char)bytes[i]) & 255];
-    return ~crc;
-}
-
-static bool inflate_all(const char *stored, size_t size, void *values, size_t expected)
-{
-    z_stream z = {
-        .next_in = (Bytef *)stored, .avail_in = (uInt)size, .next_out = values, .avail_out = (uInt)expected};
-    /* Adding 32 lets it take the header of zlib or that of gzip. */
-    bool whole = inflateInit2(&z, MAX_WBITS + 32) == Z_OK && inflate(&z, Z_FINISH) == Z_STREAM_END;
-    inflateEnd(&z);
-    return whole && z.avail_out == 0;
-}
-
-static bool decode(const tl_zarr *array, const char *stored, size_t size, char *values)
-{
-    size_t expected = array->chunk_bytes, unpacked = 0;
-    if (array->checksummed) {
-        size -= CHECKSUM;
-        if (tl_dtype_read(stored + size, TL_U32, 0) != crc32c(stored, size))
-            return false;
-    }
-
-    switch (array->codec) {
-    case TL_BLOSC:
-        return blosc_cbuffer_validate(stored, size, &unpacked) == 0 &&
-               blosc_decompress_ctx(stored, values, expected, 1) == (int)expected;
-    case TL_ZLIB:
-        return inflate_all(stored, size, values, expected);
-    case TL_ZSTD:
-        return ZSTD_decompress(values, expected, stored, size) == expected;
-    default:
-        if (stored != values)
-            memcpy(values, stored, expected);
-        return true;
-    }
 }
 
 static void swap_bytes(char *values, size_t bytes, size_t size)
@@ -259,7 +210,7 @@ static const bool *blocks_of(tl_ctx *ctx, const selection *s, const size_t *chun
                              const tl_blosc_chunk *blosc)
 {
     const tl_zarr *array = s->array;
-    if (!s->slab || array->codec != TL_BLOSC || array->checksummed)
+    if (!s->slab || !is_plain_blosc(array))
         return NULL;
     size_t size = tl_blosc_block_size(blosc);
     if (size == 0)
@@ -289,7 +240,7 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
             sound = tl_blosc_read_blocks(ctx, &blosc, blocks, stored, values);
         else
             sound = tl_file_read_at(found.stream, found.offset, stored, found.size) &&
-                    decode(array, stored, found.size, values);
+                    tl_chain_decode(ctx, &array->codecs, stored, found.size, values, array->chunk_bytes);
         if (tl_require(ctx, sound, "%s %s", found.path, damaged) && array->big_endian)
             swap_bytes(values, array->chunk_bytes, tl_dtype_size(array->type));
     }

@@ -160,6 +160,10 @@ static json_t *describe(tl_ctx *ctx, const char *path)
     /* A definition with a fault in its syntax is not recognised above. */
     if (tl_yaml_has_suffix(path))
         tl_yaml_read_tree(ctx, path);
+    tl_check(ctx, tl_checkpoint_is_meant(ctx, path),
+             "%s is in none of the formats that tlkit reads: " TL_DATA_FORMATS
+             "; and models in .ckpt and .safetensors files",
+             path);
     return describe_checkpoint(ctx, path);
 }
 

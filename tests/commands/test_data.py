@@ -96,7 +96,7 @@ FAULTS = {
     "data/20.0.0.0 is missing": lambda _: Path("bad.zarr/data/20.0.0.0").unlink(),
     ".zattrs is missing": lambda _: Path("bad.zarr/.zattrs").unlink(),
     ".zattrs is damaged": lambda _: cut_short("bad.zarr/.zattrs"),
-    "compressed with lzma": lambda _: set_array_key("compressor", {"id": "lzma"}),
+    "the codec zfpy": lambda _: set_array_key("compressor", {"id": "zfpy"}),
     "outside 1 to": lambda _: set_array_key("shape", [32, 14, 1, 10**12]),
     "sort the dataset by date": lambda d: d["dates"].set_basic_selection(..., d["dates"][:][::-1]),
 }

@@ -3,9 +3,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "catalog/files.h"
 #include "dataset/views/search_path.h"
-
-#include <glob.h>
 
 /* Lists, mappings and files each count as a level. */
 enum { MAX_DEPTH = 64, MAX_LEAVES = 2048 };
@@ -153,20 +152,10 @@ typedef struct {
     size_t n_leaves;
 } locator;
 
-static bool is_there(const char *path)
-{
-    if (tl_path_exists(path) || !strpbrk(path, "*?["))
-        return tl_path_exists(path);
-    glob_t found = {0};
-    bool matches = glob(path, GLOB_NOSORT, NULL, &found) == 0;
-    globfree(&found);
-    return matches;
-}
-
 /* A store may have been zipped or unzipped as it was moved, and a name has no ending. */
 static const char *find_with_any_ending(tl_ctx *ctx, const char *path)
 {
-    if (is_there(path))
+    if (tl_files_exist(ctx, path))
         return path;
 
     char *stem = tl_format(ctx, "%s", path);
@@ -215,7 +204,7 @@ static const char *find_leaf(tl_ctx *ctx, locator *l, const char *key, const cha
 {
     bool remote = tl_search_path_is_remote(leaf);
     const char *stated = remote ? leaf : tl_path_absolute(ctx, l->search.base, leaf);
-    if (!remote && is_there(stated))
+    if (!remote && tl_files_exist(ctx, stated))
         return stated;
 
     const char *moved = find_in_folders(ctx, l->search.folders, leaf);

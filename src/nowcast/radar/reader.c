@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "catalog/files.h"
 #include "nowcast/radar/cf.h"
 #include "nowcast/radar/knmi.h"
 #include "nowcast/radar/odim.h"
@@ -58,7 +59,8 @@ tl_file_content tl_radar_reader_probe(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
     hid_t file = H5I_INVALID_HID;
-    file_format format = format_of(ctx, path, &file);
+    bool named_grib = strstr(tl_lower(ctx, tl_path_name(ctx, path)), ".grib") != NULL;
+    file_format format = named_grib ? UNKNOWN : format_of(ctx, tl_files_plain(ctx, path), &file);
     tl_scope_close(ctx, scope);
 
     if (format == UNKNOWN)
@@ -76,7 +78,8 @@ static void explain_unopened(tl_ctx *ctx, tl_composite *c)
         ctx, !should_open,
         "it is truncated, damaged, still being written, or neither HDF5 nor netCDF; copy it again or move "
         "it away");
-    c->foreign = tl_among(extension, "gz bz2 xz zip tar tgz") ? "it is packed; unpack it" : "";
+    bool is_archive = tl_among(extension, "zip tar tgz") || strstr(c->path, ".tar.");
+    c->foreign = is_archive ? "it is packed; unpack it" : "";
 }
 
 tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar_options *options,
@@ -92,9 +95,12 @@ tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar
                         .corner = {NAN, NAN}};
 
     tl_scope labelled = tl_scope_labelled(ctx, path);
+
+    /* The readers open the plain file. Afterwards the composite goes by the path that was given. */
+    c->path = tl_files_plain(ctx, path);
     tl_scope probing = tl_scope_open(ctx);
     hid_t file = H5I_INVALID_HID;
-    file_format format = format_of(ctx, path, &file);
+    file_format format = format_of(ctx, c->path, &file);
     if (format == KNMI) {
         tl_knmi_open(ctx, c, file, options);
     } else if (format == ODIM) {
@@ -108,6 +114,7 @@ tl_composite *tl_radar_reader_open(tl_ctx *ctx, const char *path, const tl_radar
     } else if (tl_ok(ctx)) {
         explain_unopened(ctx, c);
     }
+    c->path = path;
     tl_scope_merge(ctx, labelled);
     return tl_ok(ctx) ? c : NULL;
 }
