@@ -91,9 +91,9 @@ may_fork = True
 
 def complete(command, words, status, build=SANITIZED, **options):
     """The output and the log. A plain call is a fork, which saves the loading of libtorch."""
-    if options or not may_fork or build not in (PLAIN, SANITIZED):
+    if options.keys() - {"cwd"} or not may_fork or build not in (PLAIN, SANITIZED):
         return finish(start(command, *words, build=build, **options), status)
-    done = warm.run([build / f"tl-{command}", *map(str, words)], environment())
+    done = warm.run([build / f"tl-{command}", *map(str, words)], environment(), **options)
     assert done.returncode == status, done.stderr
     return done.stdout, done.stderr
 

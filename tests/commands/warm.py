@@ -34,8 +34,8 @@ class Waiting:
     def answer(self):
         return struct.unpack("i", self.socket.recv(4))[0]
 
-    def run(self, arguments, env):
-        texts = [os.getcwd(), str(len(arguments)), *arguments, *(f"{k}={v}" for k, v in env.items())]
+    def run(self, arguments, env, cwd):
+        texts = [os.path.abspath(cwd), str(len(arguments)), *arguments, *(f"{k}={v}" for k, v in env.items())]
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             request = b"".join(os.fsencode(text) + b"\0" for text in texts)
             socket.send_fds(self.socket, [request], [out.fileno(), err.fileno()])
@@ -57,11 +57,11 @@ class Waiting:
 waiting = {}  # by program, and the one that ran last comes last
 
 
-def run(arguments, env):
+def run(arguments, env, cwd="."):
     """The libraries have seen the `env` of the program's first call, and the command itself gets this one."""
     command = waiting.pop(arguments[0], None) or Waiting(arguments[0], env)
     try:
-        done = command.run(arguments, env)
+        done = command.run(arguments, env, cwd)
     except BaseException:
         command.close()
         raise
