@@ -17,9 +17,11 @@ dependencies:
   - hdf5 >=1.14,<3
   - jansson >=2.14,<3
   - libcurl >=8.14,<9
+  - libiconv >=1.17,<2
   - liblzma-devel >=5.6,<6
   - libnetcdf >=4.9,<5
   - libpng >=1.6,<2
+  - libsqlite >=3.40,<4
   - libzip >=1.10,<2
   - lz4-c >=1.9,<2
   - openmpi >=5,<6

@@ -9,7 +9,7 @@ SOURCE = Path(__file__).resolve().parents[1] / "src"
 # In the order of the table in docs/design.md.
 FOLDERS = """
     base kernels parallel tape track formats geo catalog dataset checks loader plot graph model rollout
-    checkpoint recipe job optim plan runs export forecast verify train nowcast simulate inspect api
+    checkpoint recipe job optim plan runs export stations forecast verify train nowcast simulate inspect api
 """.split()  # noqa: SIM905
 
 

@@ -10,7 +10,8 @@ enum { TL_MAX_OPTIONS = 26, TL_ALL_OPTIONS = TL_MAX_OPTIONS + 5 };
 typedef struct {
     const char *name;
     /* What the help calls its value; NULL for a flag. If that is LIST or has a comma, the values of a
-     * repeated option are joined with commas. Otherwise the last one counts. */
+     * repeated option are joined with commas. If it is FILE..., the option takes
+     * the files that follow it too. Otherwise the last one counts. */
     const char *value;
     const char *help;
 } tl_option;
@@ -18,6 +19,8 @@ typedef struct {
 typedef struct {
     const char *const *words; /* the arguments that are not options */
     size_t n_words;
+    const char **files; /* all values of the one option that takes FILE... */
+    size_t n_files;
     const char *options[TL_MAX_OPTIONS]; /* in the order of the command's table; NULL if not given */
     const char *command;                 /* the whole line, without secrets */
     tl_overwrite *overwrite;             /* already protects the words of a command that has settings */

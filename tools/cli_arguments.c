@@ -58,14 +58,26 @@ static bool takes_list(const tl_option *option)
     return option->value && (tl_equal(option->value, "LIST") || strchr(option->value, ','));
 }
 
-/* Stores the value of the option in `word`. True if that was the `next` argument, which may be NULL. */
-static bool take_option(tl_ctx *ctx, const tl_command *command, const char *word, const char *next,
-                        const char *values[TL_ALL_OPTIONS])
+/* Whether a word after an option's files is one more of them, and no option, setting, recipe or checkpoint.
+ */
+static bool continues_files(tl_ctx *ctx, const char *word)
+{
+    if (!word || *word == '-' || !tl_command_line_names_a_base(word) || tl_find_takes_for_id(word))
+        return false;
+    bool is_run = tl_path_exists(tl_format(ctx, "%s/last.safetensors", word));
+    return !is_run && !tl_among(tl_last_part(word), "ckpt safetensors pt");
+}
+
+/* Stores the value of the option in `word`. `rest` are the later arguments, and end with NULL. Returns how
+ * many of them it has taken. */
+static int take_option(tl_ctx *ctx, const tl_command *command, const char *word, char *const *rest,
+                       const char *values[TL_ALL_OPTIONS], tl_arguments *arguments)
 {
     int index = find_option(ctx, command, word);
     if (index < 0)
-        return false;
+        return 0;
     const tl_option *option = tl_option_at(command, index);
+    const char *next = *rest;
     const char *sign = strchr(word, '=');
     bool takes_next = option->value && !sign && next && !tl_after(next, "--");
 
@@ -84,7 +96,14 @@ static bool take_option(tl_ctx *ctx, const tl_command *command, const char *word
         tl_fail_usage(ctx, "--%s takes no value", option->name);
     values[index] =
         values[index] && takes_list(option) ? tl_format(ctx, "%s,%s", values[index], value) : value;
-    return takes_next;
+
+    int taken = takes_next;
+    if (option->value && tl_equal(option->value, "FILE...")) {
+        arguments->files[arguments->n_files++] = value;
+        while (continues_files(ctx, rest[taken]))
+            arguments->files[arguments->n_files++] = rest[taken++];
+    }
+    return taken;
 }
 
 const tl_action *tl_action_of(const tl_command *command, const tl_arguments *arguments)
@@ -125,6 +144,7 @@ tl_arguments tl_parse_arguments(tl_ctx *ctx, const tl_command *command, int argc
     const char **words = TL_NEW(ctx, const char *, (size_t)argc);
     tl_arguments arguments = {
         .words = words,
+        .files = TL_NEW(ctx, const char *, (size_t)argc),
         .command = tl_command_line_text(ctx, command->name, (const char *const *)argv + 1, (size_t)argc - 1)};
 
     bool options_have_ended = false;
@@ -133,8 +153,8 @@ tl_arguments tl_parse_arguments(tl_ctx *ctx, const tl_command *command, int argc
             words[arguments.n_words++] = argv[i];
         else if (tl_equal(argv[i], "--"))
             options_have_ended = true;
-        else if (take_option(ctx, command, argv[i], argv[i + 1], values))
-            i++;
+        else
+            i += take_option(ctx, command, argv[i], argv + i + 1, values, &arguments);
     }
     memcpy((void *)arguments.options, (const void *)values, sizeof arguments.options);
 

@@ -33,6 +33,10 @@ enum {
     FORECASTS,
     LEAD_EVERY,
     ACCUMULATED_OVER,
+    OBSERVATIONS,
+    COLUMNS,
+    INTERPOLATION,
+    LAPSE_RATE,
     SAMPLER,
     SAMPLER_STEPS,
     SEED,
@@ -52,7 +56,11 @@ static const char *const not_for_nowcasters[TL_MAX_OPTIONS] = {[STEPS] = "steps"
                                                                [PERTURBATIONS] = "perturbations",
                                                                [FORECASTS] = "forecasts",
                                                                [LEAD_EVERY] = "lead-every",
-                                                               [ACCUMULATED_OVER] = "accumulated-over"};
+                                                               [ACCUMULATED_OVER] = "accumulated-over",
+                                                               [OBSERVATIONS] = "observations",
+                                                               [COLUMNS] = "columns",
+                                                               [INTERPOLATION] = "interpolation",
+                                                               [LAPSE_RATE] = "lapse-rate"};
 
 /* It fails if only some of the checkpoints are nowcasters. */
 static bool are_nowcasters(tl_ctx *ctx, const tl_verify_request *request)
@@ -137,6 +145,11 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                                  .climate = options[CLIMATE],
                                  .block = options[BLOCK],
                                  .places = options[PLACES],
+                                 .observations = arguments->files,
+                                 .n_observations = (int)arguments->n_files,
+                                 .stations = {.columns = options[COLUMNS],
+                                              .interpolation = options[INTERPOLATION],
+                                              .lapse_rate = options[LAPSE_RATE]},
                                  .boundary =
                                      tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings),
                                  .perturbations = options[PERTURBATIONS]};
@@ -223,6 +236,11 @@ int main(int argc, char **argv)
              [ACCUMULATED_OVER] =
                  {"accumulated-over", "NAME=PERIOD,...",
                   "give the period of sums whose files have none, such as ifs=6h or ifs=start"},
+             [OBSERVATIONS] = {"observations", "FILE...",
+                               "also score at the stations of these CSV, netCDF, vobs or harp files"},
+             [COLUMNS] = TL_COLUMNS_OPTION,
+             [INTERPOLATION] = TL_INTERPOLATION_OPTION,
+             [LAPSE_RATE] = TL_LAPSE_RATE_OPTION,
              [SAMPLER] = {"sampler", "NAME",
                           "sample nowcasts with strided, or with ancestral in 1000 steps (default strided)"},
              [SAMPLER_STEPS] = {"sampler-steps", "N",

@@ -35,6 +35,16 @@ tl_draft *tl_draft_open(tl_ctx *ctx, const char *path)
     return draft;
 }
 
+tl_draft *tl_draft_open_nameless(tl_ctx *ctx, const char *path)
+{
+    tl_draft *draft = tl_draft_name(ctx, path);
+    draft->stream = fopen(draft->temporary, "w+bxe");
+    tl_check(ctx, draft->stream, "cannot write %s: %s", draft->temporary, strerror(errno));
+    /* The file has no name from here on, so that not even a kill leaves it behind. */
+    unlink(draft->temporary);
+    return draft;
+}
+
 void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size)
 {
     tl_check(ctx, size == 0 || fwrite(bytes, 1, size, draft->stream) == size, "cannot write %s: %s",

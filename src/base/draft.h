@@ -13,6 +13,8 @@ typedef struct {
 tl_draft *tl_draft_name(tl_ctx *ctx, const char *path);
 /* Chooses the temporary name, creates the file and opens draft->stream. */
 tl_draft *tl_draft_open(tl_ctx *ctx, const char *path);
+/* Opens a file beside `path` for writing and reading back. It has no name, and cannot be published. */
+tl_draft *tl_draft_open_nameless(tl_ctx *ctx, const char *path);
 void tl_draft_write(tl_ctx *ctx, tl_draft *draft, const void *bytes, size_t size);
 /* Flushes draft->stream, and fails if any write to it has failed. */
 void tl_draft_flush(tl_ctx *ctx, tl_draft *draft);

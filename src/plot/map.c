@@ -12,7 +12,8 @@ enum { INK_STEP = 32, INKS = 256 / INK_STEP, MISSING_GREY = 200 };
 static const uint32_t palettes[][STOPS] = {
     [TL_PLAIN_COLOURS] = {0x3b2a7a, 0x35589c, 0x2b84a0, 0x2fa98f, 0x72c668, 0xc3d945, 0xfbe94f},
     [TL_SIGNED_COLOURS] = {0x1d4f91, 0x4d8fc4, 0xadd0e6, 0xf8f8f6, 0xf6c2a4, 0xd96a4b, 0x961c22},
-    [TL_AMOUNT_COLOURS] = {0xfbfbf6, 0xc9e8c2, 0x7fcbbb, 0x3f9fc4, 0x2a64ad, 0x4a3190, 0x6b0f5c}};
+    [TL_AMOUNT_COLOURS] = {0xfbfbf6, 0xc9e8c2, 0x7fcbbb, 0x3f9fc4, 0x2a64ad, 0x4a3190, 0x6b0f5c},
+    [TL_GAIN_COLOURS] = {0x961c22, 0xd96a4b, 0xf6c2a4, 0xf8f8f6, 0xadd0e6, 0x4d8fc4, 0x1d4f91}};
 
 const char tl_map_css[] =
     ".map{width:330px}"
@@ -27,6 +28,35 @@ tl_map_colours tl_map_colours_new(tl_palette palette)
     return (tl_map_colours){.palette = palette, .low = INFINITY, .high = -INFINITY};
 }
 
+/* Sorts the values, and widens the range to hold all but the `spared` lowest and highest. */
+static void cover(tl_map_colours *colours, float *values, size_t count, size_t spared)
+{
+    tl_sort_floats(values, count);
+
+    if (count > 0) {
+        colours->low = fmin(colours->low, values[spared]);
+        colours->high = fmax(colours->high, values[count - 1 - spared]);
+        if (colours->palette != TL_PLAIN_COLOURS) {
+            colours->high = fmax(colours->high, -colours->low);
+            colours->low = colours->palette == TL_AMOUNT_COLOURS ? 0 : -colours->high;
+        }
+    }
+}
+
+void tl_map_colours_cover_dots(tl_ctx *ctx, tl_map_colours *colours, const tl_map_dots *dots,
+                               const float *values)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    float *known = TL_NEW(ctx, float, dots->count);
+    size_t count = 0;
+    for (size_t i = 0; i < dots->count; i++)
+        if (isfinite(values[i]))
+            known[count++] = values[i];
+    /* A few stations are far off, and would leave the others without colour. */
+    cover(colours, known, count, count / 40);
+    tl_scope_close(ctx, scope);
+}
+
 void tl_map_colours_cover(tl_ctx *ctx, tl_map_colours *colours, const tl_map_view *view, const float *field)
 {
     /* A sample of the pixels is enough. */
@@ -37,16 +67,7 @@ void tl_map_colours_cover(tl_ctx *ctx, tl_map_colours *colours, const tl_map_vie
     for (size_t i = 0; i < pixels; i += STRIDE)
         if (view->point[i] >= 0 && isfinite(field[view->point[i]]))
             values[count++] = field[view->point[i]];
-    tl_sort_floats(values, count);
-
-    if (count > 0) {
-        colours->low = fmin(colours->low, values[count / 200]);
-        colours->high = fmax(colours->high, values[count - 1 - count / 200]);
-        if (colours->palette != TL_PLAIN_COLOURS) {
-            colours->high = fmax(colours->high, -colours->low);
-            colours->low = colours->palette == TL_SIGNED_COLOURS ? -colours->high : 0;
-        }
-    }
+    cover(colours, values, count, count / 200);
     tl_scope_close(ctx, scope);
 }
 
@@ -131,22 +152,59 @@ static void write_colour_bar(FILE *out, tl_map_colours colours)
     fputs("</div>", out);
 }
 
+static void begin_figure(tl_ctx *ctx, FILE *out, const tl_map_view *view, const char *picture,
+                         const char *title)
+{
+    const char *caption = tl_html(ctx, title);
+    fprintf(out, "<figure class=\"map\"><figcaption>%s</figcaption>", caption);
+    fprintf(out, "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">", view->width, view->height,
+            caption);
+    fprintf(out, "<image width=\"%d\" height=\"%d\" href=\"%s\"/>%s", view->width, view->height, picture,
+            view->labels);
+}
+
+static void end_figure(FILE *out, tl_map_colours colours)
+{
+    fputs("</svg>", out);
+    write_colour_bar(out, colours);
+    fputs("</figure>\n", out);
+}
+
 void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field, tl_map_colours colours,
                   const char *title)
 {
     if (!(colours.low <= colours.high))
         return;
     tl_scope scope = tl_scope_open(ctx);
-    const char *caption = tl_html(ctx, title);
-    const char *url = paint(ctx, view, field, colours);
+    begin_figure(ctx, out, view, paint(ctx, view, field, colours), title);
+    end_figure(out, colours);
+    tl_scope_close(ctx, scope);
+}
 
-    fprintf(out, "<figure class=\"map\"><figcaption>%s</figcaption>", caption);
-    fprintf(out, "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">", view->width, view->height,
-            caption);
-    fprintf(out, "<image width=\"%d\" height=\"%d\" href=\"%s\"/>%s</svg>", view->width, view->height, url,
-            view->labels);
-    write_colour_bar(out, colours);
-    fputs("</figure>\n", out);
+void tl_map_write_dots(tl_ctx *ctx, FILE *out, const tl_map_dots *dots, const float *values,
+                       tl_map_colours colours, const char *title)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < dots->count; i++)
+        count += isfinite(values[i]) != 0;
+    if (count == 0)
+        return;
+
+    tl_scope scope = tl_scope_open(ctx);
+    begin_figure(ctx, out, dots->view, paint(ctx, dots->view, values, colours), title);
+    double radius = fmin(fmax(90 / sqrt((double)count), 2), 7);
+    fprintf(out, "<g stroke=\"#535e6e\" stroke-width=\"%.1f\">", radius / 8);
+    for (size_t i = 0; i < dots->count; i++) {
+        if (!isfinite(values[i]))
+            continue;
+        tl_map_position at = tl_map_view_project(dots->view, dots->places[i]);
+        fprintf(out,
+                "<circle cx=\"%.0f\" cy=\"%.0f\" r=\"%.2g\" fill=\"#%06x\"><title>%s: %.3g</title></circle>",
+                at.x, at.y, radius, colour_of(colours.palette, shade_of(colours, values[i])),
+                tl_html(ctx, dots->names[i]), values[i]);
+    }
+    fputs("</g>", out);
+    end_figure(out, colours);
     tl_scope_close(ctx, scope);
 }
 

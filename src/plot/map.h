@@ -2,8 +2,9 @@
 #pragma once
 #include "plot/map_view.h"
 
-/* The palettes are for any values, for values on both sides of zero, and for amounts from zero up. */
-typedef enum { TL_PLAIN_COLOURS, TL_SIGNED_COLOURS, TL_AMOUNT_COLOURS } tl_palette;
+/* The palettes are for any values, for values on both sides of zero, for amounts from zero up, and for gains,
+ * which are blue as on a scorecard. */
+typedef enum { TL_PLAIN_COLOURS, TL_SIGNED_COLOURS, TL_AMOUNT_COLOURS, TL_GAIN_COLOURS } tl_palette;
 
 typedef struct {
     tl_palette palette;
@@ -20,6 +21,20 @@ extern const char tl_map_css[];
 /* Writes a figure with a colour bar, or nothing if the range of the colours is empty. */
 void tl_map_write(tl_ctx *ctx, FILE *out, const tl_map_view *view, const float *field, tl_map_colours colours,
                   const char *title);
+
+/* Places that a map shows as dots, on a view of tl_map_view_of_places. */
+typedef struct {
+    const tl_map_view *view;
+    const tl_vec *places;
+    const char *const *names;
+    size_t count;
+} tl_map_dots;
+
+/* These are as the two above, for values: [place]. A place whose value is NaN has no dot. */
+void tl_map_colours_cover_dots(tl_ctx *ctx, tl_map_colours *colours, const tl_map_dots *dots,
+                               const float *values);
+void tl_map_write_dots(tl_ctx *ctx, FILE *out, const tl_map_dots *dots, const float *values,
+                       tl_map_colours colours, const char *title);
 
 enum { TL_MAP_BAR_HEIGHT = 30 };
 /* Writes an svg element that needs no style sheet. It has the view's size, and the colour bar below that. */

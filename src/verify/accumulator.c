@@ -142,6 +142,8 @@ static void add_parts(void *payload, int64_t begin, int64_t end)
                         .threshold =
                             part < FIRST_THRESHOLD_PART ? TL_NO_THRESHOLD : part - FIRST_THRESHOLD_PART};
         const tl_area *area = &accumulator->areas.items[cell.area];
+        if (area->at_stations != task->c->at_stations)
+            continue;
         double *sums = sums_of(accumulator, id.system, accumulator->blocks.of_start[id.start], cell);
 
         if (part == VALUES_PART)
@@ -215,7 +217,8 @@ bool tl_accumulator_has(const tl_accumulator *accumulator, tl_cell cell, tl_metr
     const tl_metric_row *row = &tl_metrics[metric];
     bool is_averaged = accumulator->scoring->summarises && row->orientation != TL_NOT_COMPARED;
     bool suits_cell = cell.threshold == TL_NO_THRESHOLD ? !row->of_events || is_averaged : row->of_events;
-    if (!accumulator->is_scored[metric] || !suits_cell)
+    if (!accumulator->is_scored[metric] || !suits_cell ||
+        !tl_area_has(&accumulator->areas.items[cell.area], cell.quantity))
         return false;
     return accumulator->scoring->lists_every_metric || has_what_it_needs(accumulator, cell, metric);
 }

@@ -12,6 +12,7 @@ typedef struct {
     const float *truth;  /* [point] */
 
     /* These are optional. */
+    bool at_stations;        /* the points are stations, so only the areas of stations take it */
     const float *climate;    /* [point]: the climatology, for the anomaly correlation */
     const bool *underground; /* [point]: whether the quantity's pressure level lies below the surface */
     float tiny;              /* precipitation that is above zero but below this amount is tiny */

@@ -32,8 +32,10 @@ static void write_curve(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulato
         }
     }
     if (shows_truth) {
-        tl_chart_add(&chart,
-                     tl_figures_truth(accumulator, over_leads(ctx, accumulator, 0, cell, row->observed)));
+        tl_series truth = tl_figures_truth(accumulator, over_leads(ctx, accumulator, 0, cell, row->observed));
+        if (accumulator->areas.items[cell.area].at_stations)
+            truth.name = "reports";
+        tl_chart_add(&chart, truth);
         chart.legend = true;
     }
     tl_chart_write(ctx, out, &chart);
@@ -89,13 +91,14 @@ static void write_events(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulat
     fprintf(out, "<h4>%s: at least %g, which %.2g%% of the %s reaches</h4><div class=\"row\">",
             tl_html(ctx, accumulator->areas.items[cell.area].name),
             accumulator->quantities.items[cell.quantity].thresholds[cell.threshold],
-            isnan(frequency) ? 0 : 100 * frequency, accumulator->scoring->truth_name);
+            isnan(frequency) ? 0 : 100 * frequency,
+            accumulator->areas.items[cell.area].at_stations ? "record" : accumulator->scoring->truth_name);
     if (frequency > 0)
         write_curves(ctx, out, accumulator, cell, accumulator->scoring->event_curves);
     fputs("</div>\n", out);
 }
 
-/* Only the first area has charts of events. */
+/* Only the main areas have charts of events. */
 static void write_area(tl_ctx *ctx, FILE *out, const tl_curves *curves, int area, int quantity)
 {
     const tl_accumulator *accumulator = curves->accumulator;
@@ -109,7 +112,8 @@ static void write_area(tl_ctx *ctx, FILE *out, const tl_curves *curves, int area
         curves->write_more(ctx, out, area, quantity, curves->payload);
     fputs("</div>\n", out);
 
-    int thresholds = area == 0 ? accumulator->quantities.items[quantity].n_thresholds : 0;
+    int thresholds =
+        tl_areas_is_main(accumulator->areas, area) ? accumulator->quantities.items[quantity].n_thresholds : 0;
     for (cell.threshold = 0; cell.threshold < thresholds; cell.threshold++)
         write_events(ctx, out, accumulator, cell);
     tl_scope_close(ctx, scope);
@@ -137,16 +141,27 @@ static void write_legend(tl_ctx *ctx, FILE *out, const tl_accumulator *accumulat
     fputs("</p>\n", out);
 }
 
+static bool is_in_any_area(tl_areas areas, int quantity)
+{
+    for (int area = 0; area < areas.count; area++)
+        if (tl_area_has(&areas.items[area], quantity))
+            return true;
+    return false;
+}
+
 void tl_curves_write(tl_ctx *ctx, FILE *out, const tl_curves *curves)
 {
     const tl_accumulator *accumulator = curves->accumulator;
     write_legend(ctx, out, accumulator);
 
     for (int q = 0; q < accumulator->quantities.count; q++) {
+        if (!is_in_any_area(accumulator->areas, q))
+            continue;
         fprintf(out, "<details%s><summary>%s</summary>", q == curves->open_quantity ? " open" : "",
                 tl_html(ctx, tl_figures_quantity(ctx, accumulator, q)));
         for (int area = 0; area < accumulator->areas.count; area++)
-            write_area(ctx, out, curves, area, q);
+            if (tl_area_has(&accumulator->areas.items[area], q))
+                write_area(ctx, out, curves, area, q);
         fputs("</details>\n", out);
     }
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/json.h"
 #include "formats/overwrite.h"
+#include "stations/options.h"
 
 /* It counts the models in files too. */
 enum { TL_MOST_CHECKPOINTS = 8 };
@@ -30,6 +31,7 @@ typedef struct {
     int n_forecasts, most_stored_members;
     const char *const *observations;
     int n_observations;
+    tl_station_options stations;
     const char *lead_every;
     const char *variables, *areas, *climate, *block, *places, *perturbations, *boundary;
 } tl_verify_request;

@@ -120,6 +120,8 @@ json_t *tl_scores_json(tl_ctx *ctx, const tl_accumulator *accumulator, const tl_
     tl_cell cell = {0};
     for (cell.area = 0; cell.area < accumulator->areas.count; cell.area++) {
         for (cell.quantity = 0; cell.quantity < accumulator->quantities.count; cell.quantity++) {
+            if (!tl_area_has(&accumulator->areas.items[cell.area], cell.quantity))
+                continue;
             int thresholds = accumulator->quantities.items[cell.quantity].n_thresholds;
             for (cell.threshold = TL_NO_THRESHOLD; cell.threshold < thresholds; cell.threshold++)
                 add_leads(ctx, accumulator, differences, all, cell);

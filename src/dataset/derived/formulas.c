@@ -202,10 +202,10 @@ static const char *name_at(tl_ctx *ctx, const char *parameter, tl_level level)
     return tl_short_name(ctx, parameter, level, &detail);
 }
 
-static tl_formula formula_at(tl_ctx *ctx, size_t row, tl_level level)
+static tl_variable_formula formula_at(tl_ctx *ctx, size_t row, tl_level level)
 {
     tl_words parameters = tl_split(ctx, rows[row].inputs, " ");
-    tl_formula formula = {
+    tl_variable_formula formula = {
         .units = units_of(rows[row].parameter), .n_inputs = parameters.count, .compute = rows[row].compute};
     for (size_t i = 0; i < parameters.count; i++)
         formula.inputs[i] = (tl_formula_input){.name = name_at(ctx, parameters.items[i], level),
@@ -222,7 +222,7 @@ static tl_formula formula_at(tl_ctx *ctx, size_t row, tl_level level)
 tl_formulas tl_formulas_for(tl_ctx *ctx, const char *name)
 {
     tl_level level = level_in(name);
-    tl_formulas found = {.items = TL_NEW(ctx, tl_formula, TL_COUNT(rows))};
+    tl_formulas found = {.items = TL_NEW(ctx, tl_variable_formula, TL_COUNT(rows))};
     for (size_t row = 0; row < TL_COUNT(rows); row++)
         if (tl_equal(name, name_at(ctx, rows[row].parameter, level)))
             found.items[found.count++] = formula_at(ctx, row, level);

@@ -18,10 +18,10 @@ typedef struct {
     /* What its relative humidity is taken to refer to, unless the data says otherwise. It is
      * TL_UNSTATED_SATURATION if the formula has no relative humidity. */
     tl_saturation saturation;
-} tl_formula;
+} tl_variable_formula;
 
 typedef struct {
-    tl_formula *items;
+    tl_variable_formula *items;
     size_t count;
 } tl_formulas;
 

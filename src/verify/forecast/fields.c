@@ -3,13 +3,11 @@
 #include "forecast/outputs.h"
 #include "verify/forecast/gaps.h"
 
-/* Whether the model's output can be made to cover the quantity's period. Files are asked case by case. */
-static bool suits_period(const tl_field_run *run, const tl_verified_model *model, int output,
-                         const tl_quantity *quantity)
+bool tl_fields_suits_period(const tl_accumulator *accumulator, const tl_verified_model *model, int output,
+                            int64_t period)
 {
-    int64_t period = quantity->parts[0]->meaning.period;
     if (model->job)
-        return tl_verified_model_sums_to(model, output, period, run->accumulator->timestep);
+        return tl_verified_model_sums_to(model, output, period, accumulator->timestep);
     return period == 0 || tl_output(model->variables, output)->meaning.period > 0;
 }
 
@@ -25,7 +23,8 @@ tl_field_route tl_fields_route(tl_ctx *ctx, const tl_field_run *run, int system,
     for (size_t q = 0; q < count; q++) {
         const tl_quantity *quantity = &sink->quantities.items[q];
         tl_model_outputs found = tl_verified_model_find(ctx, model, quantity);
-        if (found.count == 0 || !suits_period(run, model, found.outputs[0], quantity))
+        if (found.count == 0 || !tl_fields_suits_period(run->accumulator, model, found.outputs[0],
+                                                        quantity->parts[0]->meaning.period))
             continue;
         route.outputs[q] = found;
         for (int part = 0; part < found.count; part++)

@@ -42,6 +42,10 @@ typedef struct {
  * this, and only on rank 0 do the sinks get any fields. */
 void tl_fields_forecast(tl_ctx *ctx, const tl_field_run *run);
 
+/* Whether the model's output can be made to cover the period. Files are asked case by case. */
+bool tl_fields_suits_period(const tl_accumulator *accumulator, const tl_verified_model *model, int output,
+                            int64_t period);
+
 /* The rest is shared by the files fields*.c. */
 
 /* One model's way to one sink. */

@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct {
     tl_field_route route;
@@ -33,16 +32,6 @@ typedef struct {
     /* [output]: the sums so far of the members that run together, as [member, point]; or NULL. */
     float **totals;
 } forecaster;
-
-static tl_draft *open_spool(tl_ctx *ctx, const char *beside)
-{
-    tl_draft *spool = tl_draft_name(ctx, beside);
-    spool->stream = fopen(spool->temporary, "w+bxe");
-    tl_check(ctx, spool->stream, "cannot write %s: %s", spool->temporary, strerror(errno));
-    /* The file has no name from here on, so that not even a kill leaves it behind. */
-    unlink(spool->temporary);
-    return spool;
-}
 
 static void count_terms(const forecaster *f, const tl_field_route *route)
 {
@@ -75,7 +64,7 @@ static forecaster forecaster_new(tl_ctx *ctx, const tl_field_run *run, int syste
         d->gaps = gaps[s];
         d->values = TL_NEW(ctx, float, run->sinks[s].points);
         if (run->beside && f.members > 1)
-            d->spool = open_spool(ctx, run->beside->path);
+            d->spool = tl_draft_open_nameless(ctx, run->beside->path);
         count_terms(&f, &d->route);
     }
     return f;

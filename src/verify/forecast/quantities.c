@@ -3,6 +3,7 @@
 #include "dataset/name_list.h"
 #include "forecast/outputs.h"
 #include "verify/forecast/truth.h"
+#include "verify/stations/choices.h"
 
 /* Each variable is as the first model that has it describes it. */
 static tl_variables variables_of_files(tl_ctx *ctx, const tl_verified_model *models, int count)
@@ -116,7 +117,7 @@ void tl_verified_quantities_choose(tl_ctx *ctx, tl_schedule *schedule, const tl_
     const tl_verify_request *request = schedule->request;
     if (!tl_require(ctx, variables->n_outputs > 0, "the analyses have no variable that changes with time"))
         return;
-    schedule->quantities = tl_quantities_new(ctx, variables, request->variables, request->thresholds);
+    schedule->quantities = tl_station_choices_of_grid(ctx, request, variables);
 
     /* Most of Anemoi's checkpoints state no units, but their data or their statistics tell them. */
     for (int q = 0; reference && q < schedule->quantities.count; q++) {

@@ -2,9 +2,12 @@
 
 #include "dataset/open.h"
 #include "loader/integrity.h"
+#include "parallel/comm.h"
 #include "recipe/input_files.h"
 #include "verify/forecast/on_grid.h"
 #include "verify/results.h"
+#include "verify/stations/section.h"
+#include "verify/stations/spool.h"
 
 static const tl_metric metrics[] = {TL_METRIC_RMSE,
                                     TL_METRIC_BIAS,
@@ -67,12 +70,31 @@ typedef struct {
 /* The fields of the JSON that only forecasts have. */
 static json_t *own_fields(tl_ctx *ctx, const verification *v)
 {
+    json_t *fields =
+        tl_json_own(ctx, json_pack("{s[] sO}", "spectra", "damaged_dates", v->models.damaged_dates));
+    if (v->diagnostics.stations)
+        tl_station_section_add_json(v->diagnostics.stations, fields);
+    if (!v->models.analysis)
+        return fields;
+
     tl_period climate = v->models.climatology->dates;
     tl_integrity_list_damage(ctx, &v->models.analysis->source, v->models.damaged_dates);
-    return tl_json_own(ctx, json_pack("{s[ss] so sO}", "climate", tl_date_label(climate.first).text,
-                                      tl_date_label(climate.last).text, "spectra",
-                                      tl_spectra_json(ctx, &v->diagnostics.spectra), "damaged_dates",
-                                      v->models.damaged_dates));
+    json_object_update_new(fields, json_pack("{s[ss] so}", "climate", tl_date_label(climate.first).text,
+                                             tl_date_label(climate.last).text, "spectra",
+                                             tl_spectra_json(ctx, &v->diagnostics.spectra)));
+    return fields;
+}
+
+static void check_options(tl_ctx *ctx, const tl_verify_request *request, bool has_analyses)
+{
+    tl_station_options stations = request->stations;
+    if (request->n_observations == 0 && (stations.columns || stations.interpolation || stations.lapse_rate))
+        tl_fail_usage(ctx,
+                      "--columns, --interpolation and --lapse-rate are for --observations; leave them out");
+    if (!has_analyses && (request->areas || request->climate || request->places || request->shown_start))
+        tl_fail_usage(
+            ctx,
+            "--areas, --climate, --places and --case need analyses; leave them out, or give global=DATASET");
 }
 
 static void protect_inputs(tl_ctx *ctx, const tl_verify_request *request, const tl_verified_models *models)
@@ -92,19 +114,31 @@ json_t *tl_verify_forecasts(tl_ctx *ctx, const tl_verify_request *request)
 {
     verification v = {.accumulator.scoring = &tl_forecast_scoring};
     v.models = tl_verified_models_open(ctx, request, &v.accumulator);
+    tl_analysis *analysis = v.models.analysis;
+    check_options(ctx, request, analysis != NULL);
+    tl_stations *stations = NULL;
+    if (tl_ok(ctx) && request->n_observations > 0 && tl_comm_is_root())
+        v.diagnostics.stations = stations = tl_stations_open(ctx, request, &v.models, &v.accumulator);
     if (!tl_ok(ctx))
         return NULL;
-    tl_accumulator_begin(ctx, &v.accumulator);
-    v.diagnostics.spectra = tl_spectra_new(ctx, &v.accumulator, v.models.analysis->source.grid);
-    v.diagnostics.study = tl_case_study_new(ctx, &v.accumulator, v.models.analysis, request);
 
+    tl_accumulator_begin(ctx, &v.accumulator);
+    if (analysis) {
+        v.diagnostics.spectra = tl_spectra_new(ctx, &v.accumulator, analysis->source.grid);
+        v.diagnostics.study = tl_case_study_new(ctx, &v.accumulator, analysis, request);
+    }
     protect_inputs(ctx, request, &v.models);
     tl_results results = tl_results_open(ctx, request);
 
     tl_field_run run = {
         .request = request, .accumulator = &v.accumulator, .models = &v.models, .beside = results.report};
-    run.sinks[run.n_sinks++] = tl_on_grid_sink(ctx, &v.accumulator, &v.models, &v.diagnostics);
+    if (analysis)
+        run.sinks[run.n_sinks++] = tl_on_grid_sink(ctx, &v.accumulator, &v.models, &v.diagnostics);
+    if (stations && tl_ok(ctx))
+        run.sinks[run.n_sinks++] = tl_station_spool_sink(ctx, stations, results.report);
     tl_fields_forecast(ctx, &run);
+    if (stations && tl_ok(ctx))
+        tl_stations_score(ctx, stations);
     if (!tl_ok(ctx) || !results.report)
         return NULL;
 
