@@ -53,6 +53,22 @@ static void write_metrics(FILE *out, const tl_scoring *scoring, const json_t *ro
             write_line(out, scoring, row, tl_metrics[*metric].key, tl_metrics[*metric].key);
 }
 
+/* Each bin of a reliability diagram has three lines, such as bin_3_observed. */
+static void write_reliability(FILE *out, const tl_scoring *scoring, const json_t *row)
+{
+    static const char *const lists[] = {"probability", "observed", "share"};
+    json_t *line = json_copy((json_t *)row);
+    for (size_t bin = 0; bin < json_array_size(json_object_get(row, "share")); bin++) {
+        for (size_t i = 0; i < TL_COUNT(lists); i++) {
+            char metric[48];
+            snprintf(metric, sizeof metric, "bin_%zu_%s", bin, lists[i]);
+            json_object_set(line, "value", json_array_get(json_object_get(row, lists[i]), bin));
+            write_line(out, scoring, line, metric, "value");
+        }
+    }
+    json_decref(line);
+}
+
 void tl_csv_write_scores(FILE *out, const tl_scoring *scoring, const json_t *scores)
 {
     for (const char *const *column = scoring->csv_keys; *column; column++)
@@ -68,4 +84,6 @@ void tl_csv_write_scores(FILE *out, const tl_scoring *scoring, const json_t *sco
         write_line(out, scoring, row, "small_scale_variance", "small_scale_variance");
     json_array_foreach (json_object_get(scores, "differences"), i, row)
         write_line(out, scoring, row, tl_json_string(row, "metric", ""), "difference");
+    json_array_foreach (json_object_get(scores, "reliability"), i, row)
+        write_reliability(out, scoring, row);
 }

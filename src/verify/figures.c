@@ -6,8 +6,10 @@ tl_series tl_figures_system(const tl_accumulator *accumulator, int system, const
 {
     static const char *const colours[] = {"#1f68b3", "#d9620d", "#1b8a5a", "#b0397f",
                                           "#7a55c7", "#a38500", "#0f9db0", "#8a4b2d"};
-    static const tl_style baseline_styles[TL_BASELINES] = {[TL_PERSISTENCE] = TL_DASHES,
-                                                           [TL_CLIMATOLOGY] = TL_DOTS};
+    /* In their order among the systems. Forecasts have two baselines, and nowcasts three. */
+    static const tl_series baselines[] = {{.colour = "#6b7480", .style = TL_DASHES},
+                                          {.colour = "#6b7480", .style = TL_DOTS},
+                                          {.colour = "#c2b280", .style = TL_DASHES}};
     const tl_systems *systems = &accumulator->systems;
 
     tl_series series = {.name = systems->items[system].name, .y = y};
@@ -15,8 +17,8 @@ tl_series tl_figures_system(const tl_accumulator *accumulator, int system, const
         series.colour = colours[(size_t)system % TL_COUNT(colours)];
         series.style = TL_LINE;
     } else {
-        series.colour = "#6b7480";
-        series.style = baseline_styles[system - systems->n_models];
+        series.colour = baselines[system - systems->n_models].colour;
+        series.style = baselines[system - systems->n_models].style;
     }
     return series;
 }

@@ -2,6 +2,7 @@
 
 #include "base/quantile.h"
 #include "base/text.h"
+#include "nowcast/motion/advection.h"
 #include "nowcast/products/options.h"
 #include "nowcast/products/panels.h"
 #include "nowcast/products/verify_starts.h"
@@ -9,6 +10,7 @@
 #include "plot/chart.h"
 #include "recipe/input_files.h"
 #include "verify/progress.h"
+#include "verify/reliability.h"
 #include "verify/results.h"
 
 static const tl_metric metrics[] = {TL_METRIC_CRPS,
@@ -78,6 +80,7 @@ enum { SHOWN_MEMBERS = 2 };
 
 typedef struct {
     tl_accumulator accumulator;
+    tl_reliability reliability;
     tl_verify_starts shared;
     tl_sampling sampling;
     size_t pixels; /* of a frame */
@@ -141,8 +144,9 @@ static void score_frame(tl_ctx *ctx, const verification *v, int system, int lead
                  .truth = v->truth + offset};
 
     tl_scope scope = tl_scope_open(ctx);
-    tl_accumulator_add(ctx, &v->accumulator,
-                       (tl_case_id){.system = system, .start = v->start, .lead = lead + 1}, &c);
+    tl_case_id id = {.system = system, .start = v->start, .lead = lead + 1};
+    tl_accumulator_add(ctx, &v->accumulator, id, &c);
+    tl_reliability_add(&v->reliability, id, &c);
     memcpy(v->mean + offset, c.mean, v->pixels * sizeof *v->mean);
     tl_scope_close(ctx, scope);
 }
@@ -166,6 +170,26 @@ static void show_model(tl_ctx *ctx, verification *v, int model)
     }
 }
 
+/* Extrapolation takes its motion from the first nowcaster's context. Returns its frames, [lead, pixel]. */
+static const float *score_baselines(tl_ctx *ctx, const verification *v, const float *context)
+{
+    const tl_nowcaster *first = v->shared.nowcasters[0];
+    const tl_nowcast_domain *domain = &first->domain;
+    int leads = v->accumulator.leads, n_models = v->accumulator.systems.n_models;
+    float *extrapolated = TL_NEW(ctx, float, (size_t)leads * v->pixels);
+    tl_frames frames = {
+        .values = context, .count = first->context, .rows = domain->rows, .columns = domain->columns};
+    tl_advection_extrapolate(ctx, domain->radar->echo, frames, leads, extrapolated);
+
+    const float *dry = TL_NEW(ctx, float, v->pixels);
+    for (int lead = 0; tl_ok(ctx) && lead < leads; lead++) {
+        score_frame(ctx, v, n_models + TL_PERSISTENCE, lead, v->latest);
+        score_frame(ctx, v, n_models + TL_EXTRAPOLATION, lead, extrapolated + (size_t)lead * v->pixels);
+        score_frame(ctx, v, n_models + TL_NO_RAIN, lead, dry);
+    }
+    return extrapolated;
+}
+
 static void score_start(tl_ctx *ctx, verification *v)
 {
     int leads = v->accumulator.leads;
@@ -174,7 +198,8 @@ static void score_start(tl_ctx *ctx, verification *v)
 
     tl_init_time start = tl_verify_starts_get(&v->shared, v->start, 0);
     float *truth = tl_init_time_read(ctx, start, 1, leads);
-    v->latest = tl_init_time_read(ctx, start, 0, 1);
+    const float *context = tl_init_time_read_context(ctx, start);
+    v->latest = context + (size_t)(v->shared.nowcasters[0]->context - 1) * v->pixels;
     for (size_t i = 0; i < size; i++)
         if (isnan(v->latest[i % v->pixels]))
             truth[i] = NAN;
@@ -192,9 +217,9 @@ static void score_start(tl_ctx *ctx, verification *v)
             show_model(ctx, v, model);
     }
 
-    int persistence = tl_systems_baseline(&v->accumulator.systems, TL_PERSISTENCE);
-    for (int lead = 0; tl_ok(ctx) && lead < leads; lead++)
-        score_frame(ctx, v, persistence, lead, v->latest);
+    const float *extrapolated = score_baselines(ctx, v, context);
+    if (is_shown)
+        tl_panels_add(&v->panels, "extrapolation", extrapolated);
 }
 
 /* The ranks take turns, in such a way that rank 0 has the start that is shown. */
@@ -203,6 +228,7 @@ static void score_starts(tl_ctx *ctx, verification *v)
     size_t n_starts = v->accumulator.n_starts, size = (size_t)v->accumulator.leads * v->pixels;
     v->ensemble = TL_NEW(ctx, float, (size_t)v->members * size);
     v->mean = TL_NEW(ctx, float, size);
+    v->reliability = tl_reliability_new(ctx, &v->accumulator);
 
     size_t ranks = (size_t)tl_comm_own().size;
     size_t first = (v->shown_start + (size_t)tl_comm_own().rank) % ranks;
@@ -218,6 +244,7 @@ static void score_starts(tl_ctx *ctx, verification *v)
         tl_start_progress_note(ctx, &progress, TL_MIN(v->start + ranks, n_starts));
     }
     tl_comm_sum(ctx, v->accumulator.sums, v->accumulator.n_sums);
+    tl_comm_sum(ctx, v->reliability.sums, v->reliability.n_sums);
 }
 
 static json_t *cases_json(tl_ctx *ctx, const verification *v)
@@ -237,28 +264,40 @@ static json_t *cases_json(tl_ctx *ctx, const verification *v)
 static json_t *own_fields(tl_ctx *ctx, const verification *v)
 {
     const tl_accumulator *accumulator = &v->accumulator;
+    static const char *const baseline_keys[TL_NOWCAST_BASELINES] = {[TL_PERSISTENCE] = "persistence_crps",
+                                                                    [TL_EXTRAPOLATION] = "extrapolation_crps",
+                                                                    [TL_NO_RAIN] = "no_rain_crps"};
     const tl_cell overall = {.lead = TL_ALL_LEADS, .threshold = TL_NO_THRESHOLD};
-    int persistence = tl_systems_baseline(&accumulator->systems, TL_PERSISTENCE);
+
     double crps = tl_accumulator_score(accumulator, 0, overall, TL_METRIC_CRPS);
     double plain_crps = tl_accumulator_score(accumulator, 0, overall, TL_METRIC_PLAIN_CRPS);
-    double persistence_crps = tl_accumulator_score(accumulator, persistence, overall, TL_METRIC_CRPS);
 
     json_t *fields = tl_sampling_json(ctx, v->shared.nowcasters[0], &v->sampling);
     json_object_set_new(fields, "variable", json_string(accumulator->quantities.items->name));
     json_object_set_new(fields, "cases", cases_json(ctx, v));
     json_object_set_new(fields, "crps", tl_json_real(crps));
     json_object_set_new(fields, "plain_crps", tl_json_real(plain_crps));
-    json_object_set_new(fields, "persistence_crps", tl_json_real(persistence_crps));
+    for (int b = 0; b < TL_NOWCAST_BASELINES; b++) {
+        double own =
+            tl_accumulator_score(accumulator, accumulator->systems.n_models + b, overall, TL_METRIC_CRPS);
+        json_object_set_new(fields, baseline_keys[b], tl_json_real(own));
+    }
+    json_object_set_new(fields, "reliability", tl_reliability_json(&v->reliability));
     tl_check(ctx, !isnan(crps), "every pixel of every start is masked; give other dates");
     return fields;
 }
 
 static void write_panels(tl_ctx *ctx, FILE *out, const void *payload)
 {
-    const tl_panels *panels = payload;
+    const tl_panels *panels = &((const verification *)payload)->panels;
     fprintf(out,
             "<img style=\"max-width:100%%\" alt=\"Context, truth, members and mean from %s\" src=\"%s\">\n",
             tl_date_label(panels->start.time).text, tl_picture_data_url(ctx, tl_panels_draw(ctx, panels)));
+}
+
+static void write_reliability(tl_ctx *ctx, FILE *out, const void *payload)
+{
+    tl_reliability_write(ctx, out, &((const verification *)payload)->reliability);
 }
 
 static tl_report_content report_content(tl_ctx *ctx, const verification *v)
@@ -269,14 +308,17 @@ static tl_report_content report_content(tl_ctx *ctx, const verification *v)
         tl_format(ctx, "the %s of <code>%s</code> (%d × %d pixels%s)", tl_echo_title(domain->radar->echo),
                   tl_html(ctx, tl_path_name(ctx, domain->radar->path)), domain->rows, domain->columns,
                   isfinite(km) ? tl_format(ctx, " of %.3g km", km) : "");
-    return (tl_report_content){.forecasts = "nowcasts",
-                               .truth = truth,
-                               .methods = "Persistence keeps the latest frame. Masked pixels count nowhere. "
-                                          "The MSE, MAE, CSI and FSS are those "
-                                          "of single members, unless a row or a curve is that of their mean.",
-                               .sections = {{.id = "case", .title = "One case", .write = write_panels}},
-                               .curves_title = "Curves",
-                               .payload = &v->panels};
+    return (tl_report_content){
+        .forecasts = "nowcasts",
+        .truth = truth,
+        .methods = "Persistence keeps the latest frame, extrapolation carries it along the context's motion, "
+                   "and no rain is zero everywhere. Masked pixels count nowhere. "
+                   "The MSE, MAE, CSI and FSS are those "
+                   "of single members, unless a row or a curve is that of their mean.",
+        .sections = {{.id = "case", .title = "One case", .write = write_panels},
+                     {.id = "reliability", .title = "Reliability", .write = write_reliability}},
+        .curves_title = "Curves",
+        .payload = v};
 }
 
 json_t *tl_verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, tl_sampling sampling)

@@ -1,5 +1,5 @@
-/* verify.h: nowcasters against radar, beside persistence. This only supplies the cases; src/verify scores
- * them and writes the results. docs/verify.md has the methods. */
+/* verify.h: nowcasters against radar, beside persistence, extrapolation and no rain. This only supplies the
+ * cases; src/verify scores them and writes the results. docs/verify.md has the methods. */
 #pragma once
 #include "nowcast/sampler.h"
 #include "verify/request.h"

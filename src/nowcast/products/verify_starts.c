@@ -154,12 +154,28 @@ static tl_leakage leakage_of(tl_ctx *ctx, const tl_verify_starts *shared, const 
     return tl_leakage_of_nowcaster(ctx, nowcaster->checkpoint, accumulator->systems.items[c].name, scored);
 }
 
+static tl_systems list_systems(tl_ctx *ctx, const tl_verify_request *request)
+{
+    static const char *const names[TL_NOWCAST_BASELINES] = {[TL_EXTRAPOLATION] = "extrapolation",
+                                                            [TL_NO_RAIN] = "no rain"};
+    tl_systems systems = tl_systems_new(ctx, request, TL_PERSISTENCE + 1);
+    tl_system *items = TL_NEW(ctx, tl_system, (size_t)systems.n_models + TL_NOWCAST_BASELINES);
+    systems.items = memcpy(items, systems.items, (size_t)systems.count * sizeof *items);
+
+    for (int b = TL_EXTRAPOLATION; tl_ok(ctx) && b < TL_NOWCAST_BASELINES; b++) {
+        items[systems.count++] = (tl_system){.name = names[b], .members = 1};
+        for (int model = 0; model < systems.n_models; model++)
+            if (tl_equal(items[model].name, names[b]))
+                items[model].name = tl_format(ctx, "%s (%d)", names[b], model + 1);
+    }
+    return systems;
+}
+
 tl_verify_starts tl_verify_starts_open(tl_ctx *ctx, const tl_verify_request *request,
                                        tl_accumulator *accumulator)
 {
     tl_verify_starts shared = {.count = request->count};
-    /* Persistence is the only baseline. */
-    accumulator->systems = tl_systems_new(ctx, request, TL_PERSISTENCE + 1);
+    accumulator->systems = list_systems(ctx, request);
     int64_t every = tl_duration_option(ctx, "every", request->every, 1);
     open_nowcasters(ctx, request, &shared);
     if (!tl_ok(ctx) || !shared.nowcasters[0])

@@ -3,6 +3,9 @@
 #include "nowcast/products/init_times.h"
 #include "verify/accumulator.h"
 
+/* The baselines that follow persistence among the systems. */
+enum { TL_EXTRAPOLATION = TL_PERSISTENCE + 1, TL_NO_RAIN, TL_NOWCAST_BASELINES };
+
 typedef struct {
     const tl_nowcaster *nowcasters[TL_MOST_CHECKPOINTS];
     int count;
