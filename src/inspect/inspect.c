@@ -11,6 +11,8 @@
 #include "graph/limited.h"
 #include "inspect/data.h"
 #include "nowcast/ancestry.h"
+
+#include "inspect/prediff.h"
 #include "runs/ancestry.h"
 #include "runs/find.h"
 #include "track/sync.h"
@@ -153,6 +155,7 @@ static json_t *describe(tl_ctx *ctx, const char *path)
 {
     if (tl_path_exists(tl_format(ctx, "%s/run.json", path)))
         return describe_run(ctx, path);
+
     const char *data = tl_dataset_find(ctx, path);
     if (tl_dataset_is_defined(ctx, data) || tl_files_hold_data(ctx, data))
         return tl_inspect_data(ctx, data);
@@ -170,6 +173,8 @@ static json_t *describe(tl_ctx *ctx, const char *path)
 json_t *tl_inspect(tl_ctx *ctx, const char *path)
 {
     json_t *report = describe(ctx, path);
+    if (!tl_ok(ctx) && !report)
+        report = tl_inspect_prediff_instead(ctx, path);
     tl_check(ctx, report, "the path %s is not valid UTF-8; rename it", path);
 
     /* These are long lists that only a resumed run reads. */

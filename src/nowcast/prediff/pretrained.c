@@ -38,7 +38,7 @@ bool tl_pretrained_exists(tl_ctx *ctx, const char *path)
     return found;
 }
 
-static bool is_named_as_weights(const char *path)
+bool tl_pretrained_is_named_as_weights(const char *path)
 {
     const char *ending = tl_last_part(path);
     return !strcasecmp(ending, "pt") || !strcasecmp(ending, "pth") || !strcasecmp(ending, "ckpt");
@@ -51,7 +51,7 @@ static void find_files(tl_ctx *ctx, const char *path, tl_state_dict *found)
     tl_paths paths = files_of(ctx, path);
     for (size_t i = 0; i < paths.count; i++) {
         const char *file = paths.items[i];
-        if (folder && !is_named_as_weights(file) && !holds_network(file))
+        if (folder && !tl_pretrained_is_named_as_weights(file) && !holds_network(file))
             continue;
         tl_scope scope = tl_scope_labelled(ctx, file);
         tl_state_dict d;

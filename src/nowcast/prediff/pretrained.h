@@ -14,6 +14,7 @@ typedef struct {
     size_t n_buffers;
 } tl_pretrained;
 
+bool tl_pretrained_is_named_as_weights(const char *path);
 /* Whether the file, or one in the folder, is a state dictionary of one of the three networks. */
 bool tl_pretrained_exists(tl_ctx *ctx, const char *path);
 /* A file, or a folder that has at most one of each kind. `files` has room for three. Sets what the tensors
