@@ -14,6 +14,7 @@ dependencies:
   - cairo >=1.18,<2
   - eccodes >=2.38,<3
   - gshhg-gmt >=2.3.7,<3
+  - giflib >=5.2,<7
   - hdf5 >=1.14,<3
   - jansson >=2.14,<3
   - libcurl >=8.14,<9

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "forecast/inference.h"
-#include "nowcast/products/nowcast.h"
+#include "nowcast/follow/follow.h"
 #include "nowcast/products/options.h"
 #include "recipe/command_line.h"
 
@@ -27,7 +27,9 @@ enum {
     SIGMAS,
     CONSERVE_ENERGY,
     STRENGTH,
-    PICTURE
+    PICTURE,
+    ANIMATION,
+    FOLLOW
 };
 
 /* NaN if the option is not given. */
@@ -89,12 +91,12 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (!options[OUTPUT])
         tl_fail_usage(ctx, "--output is missing; --help says more");
 
-    tl_nowcast_request request = {.output = options[OUTPUT],
-                                  .picture = options[PICTURE],
-                                  .date = options[DATE],
-                                  .event = options[EVENT],
-                                  .thresholds = options[THRESHOLDS],
-                                  .overwrite = arguments->overwrite};
+    tl_nowcast_request request = {
+        .outputs = {.netcdf = options[OUTPUT], .picture = options[PICTURE], .animation = options[ANIMATION]},
+        .date = options[DATE],
+        .event = options[EVENT],
+        .thresholds = options[THRESHOLDS],
+        .overwrite = arguments->overwrite};
     request.members = tl_whole_option(ctx, "members", options[MEMBERS], 1, TL_MOST_MEMBERS, 10);
     request.sampling = sampling_of(ctx, options);
     request.sigmas = real_option(ctx, "intensity-sigmas", options[SIGMAS], -100, 100);
@@ -113,11 +115,15 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     if (!tl_ok(ctx))
         return NULL;
 
+    if (options[FOLLOW]) {
+        const tl_nowcaster *loaded = tl_nowcaster_load(ctx, path, settings, domain);
+        return loaded ? tl_follow(ctx, loaded, request) : NULL;
+    }
     const tl_nowcaster *nowcaster = tl_nowcaster_open(ctx, path, settings, domain);
     return tl_ok(ctx) ? tl_nowcast(ctx, nowcaster, request) : NULL;
 }
 
-static void print(FILE *out, const json_t *result)
+static void print_nowcast(FILE *out, const json_t *result)
 {
     const json_t *intensities = tl_json_at(result, "intensities");
     double mean = 0;
@@ -134,6 +140,16 @@ static void print(FILE *out, const json_t *result)
     fputc('\n', out);
     if (tl_json_at(result, "picture"))
         fprintf(out, "picture %s\n", tl_json_string(result, "picture", ""));
+    if (tl_json_at(result, "animation"))
+        fprintf(out, "animation %s\n", tl_json_string(result, "animation", ""));
+}
+
+static void print(FILE *out, const json_t *result)
+{
+    if (tl_json_at(result, "nowcasts"))
+        fprintf(out, "stopped; nowcasts made: %d\n", tl_json_int(result, "nowcasts", 0));
+    else
+        print_nowcast(out, result);
 }
 
 int main(int argc, char **argv)
@@ -141,7 +157,8 @@ int main(int argc, char **argv)
     static const tl_command command = {
         .name = "tl-nowcast",
         .usage = "CKPT SETTINGS --output FILE.nc",
-        .summary = "Makes an ensemble nowcast from the latest radar frames, into CF netCDF and a picture.",
+        .summary = "Makes an ensemble nowcast from the latest radar frames, into CF netCDF, a picture and an "
+                   "animation.",
         .options =
             {[OUTPUT] = {"output", "FILE",
                          "write the nowcast to this .nc file; {date} in the name becomes the start"},
@@ -169,7 +186,12 @@ int main(int argc, char **argv)
              [STRENGTH] = {"strength", "X", "guide with this strength (default nowcast.guidance)"},
              [PICTURE] =
                  {"picture", "FILE",
-                  "write the picture to this .png file, or none (default the output's name with .png)"}},
+                  "write the picture to this .png file, or none (default the output's name with .png)"},
+             [ANIMATION] = {"animation", "FILE",
+                            "write the animation to this .gif file, or none (default the output's name with "
+                            ".gif, if there is a picture)"},
+             [FOLLOW] = {"follow", NULL,
+                         "keep running, and nowcast from each new frame that arrives in the input"}},
         .least_words = 1,
         .has_settings = true,
         .shown_settings = {.keys = TL_RADAR_KEYS "nowcast.guidance"},

@@ -16,7 +16,8 @@ static const struct {
 } formats[] = {[TL_SEAL_MARKUP] = {.before = "<!-- ", .after = " -->\n"},
                [TL_SEAL_YAML] = {.before = "# ", .after = "\n"},
                [TL_SEAL_JSON] = {.before = ", \"seal\": \"", .after = "\"}", .replaced = 1},
-               [TL_SEAL_PNG] = {.before = "", .after = "", .replaced = PNG_END_SIZE}};
+               [TL_SEAL_PNG] = {.before = "", .after = "", .replaced = PNG_END_SIZE},
+               [TL_SEAL_GIF] = {.before = "", .after = "", .replaced = 1}};
 
 /* Returns a text chunk followed by the chunk that ends a PNG file. A text chunk is its length, its type, a
  * keyword, a NUL, the text, and a CRC of all but the length. */
@@ -34,11 +35,23 @@ static tl_bytes png_ending(tl_ctx *ctx, const char *text)
     return (tl_bytes){chunk, size};
 }
 
+/* Returns a comment extension followed by the byte that ends a GIF file. The extension is two bytes that name
+ * it, the length of the text, the text, and a NUL. */
+static tl_bytes gif_ending(tl_ctx *ctx, const char *text)
+{
+    size_t length = strlen(text);
+    char *bytes = tl_format(ctx, "\x21\xfe%c%s-;", (int)length, text);
+    bytes[3 + length] = '\0';
+    return (tl_bytes){bytes, 3 + length + 2};
+}
+
 /* What follows `content` in a sealed file. Its size depends only on the format and the command. */
 static tl_bytes ending(tl_ctx *ctx, tl_bytes content, tl_seal_format format, const char *command)
 {
     const char *text = tl_format(ctx, "%s%s" SIGN "%s%s", formats[format].before, command,
                                  tl_sha256(ctx, content), formats[format].after);
+    if (format == TL_SEAL_GIF)
+        return gif_ending(ctx, text);
     return format == TL_SEAL_PNG ? png_ending(ctx, text) : (tl_bytes){text, strlen(text)};
 }
 

@@ -7,7 +7,8 @@ typedef enum {
     TL_SEAL_MARKUP, /* a comment of HTML or SVG */
     TL_SEAL_YAML,   /* a comment */
     TL_SEAL_JSON,   /* the last member of an object that has others, named "seal" */
-    TL_SEAL_PNG     /* a text chunk */
+    TL_SEAL_PNG,    /* a text chunk */
+    TL_SEAL_GIF     /* a comment extension */
 } tl_seal_format;
 
 typedef enum { TL_UNSEALED, TL_SEAL_BROKEN, TL_SEAL_INTACT } tl_seal_state;

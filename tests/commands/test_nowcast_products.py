@@ -9,13 +9,14 @@ from pathlib import Path
 import h5py
 import nowcasts
 import numpy as np
+import pandas as pd
 import pytest
 import scores.categorical
 import scores.probability
 import scores.spatial
 import tl
 import xarray as xr
-from PIL import Image
+from PIL import Image, ImageSequence
 from test_verify import HOSTILE, Page
 
 pytestmark = pytest.mark.xdist_group("nowcast_products")
@@ -23,6 +24,7 @@ QUICK = ["--sampler-steps=2", "--members=3"]
 DATE = "2020-06-03T12:10"
 # Of the rain that an untrained model makes.
 THRESHOLDS = [0.05, 0.2, 1.0]
+BASELINES = ["persistence", "extrapolation", "no rain"]
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +70,24 @@ def test_the_file_holds_members_and_their_products(case):
     assert file.attrs["sampler_steps"] == 2 and "constraint" not in file.attrs
     colours = {colour for _, colour in Image.open(result["picture"]).getcolors(1 << 16)}
     assert {(180, 180, 180), (0xF0, 0xD3, 0x2E)} <= colours
+
+
+def test_the_animation_runs_from_the_context_into_the_leads(case):
+    result, _ = nowcast(case["checkpoint"], "--date", DATE)
+    with Image.open(result["animation"]) as gif:
+        assert (gif.format, gif.n_frames, gif.info["loop"]) == ("GIF", 4, 0)
+        frames = [np.array(frame.convert("RGB"))[120:-14] for frame in ImageSequence.Iterator(gif)]
+    # Each of the two panels has the area of a square of 330 dots. Rain of 2 to 5 mm/h is green.
+    rain = case["data"].rain.sel(time=["2020-06-03T12:00", DATE])
+    for frame, share in zip(frames, ((rain >= 2) & (rain < 5)).mean(["y", "x"]), strict=False):
+        assert (frame == (0x2F, 0xA3, 0x6B)).all(-1).sum() / (2 * 330**2) == pytest.approx(share, rel=0.05)
+    assert not np.array_equal(frames[1], frames[2]) and not np.array_equal(frames[2], frames[3])
+
+    words = [case["checkpoint"], *QUICK, "--date", DATE, "--output=out/now.nc"]
+    assert nowcast(*words, "--animation=none")[0]["animation"] is None
+    assert nowcast(*words, "--picture=none", "--animation=out/now.gif")[0]["animation"] == "out/now.gif"
+    Image.new("P", (4, 4)).save("out/now.gif")
+    assert "is not an animation of this command's" in tl.refused("nowcast", *words, build=tl.PLAIN)
 
 
 def test_members_depend_on_the_seed_and_the_context_alone(case):
@@ -288,18 +308,67 @@ def test_keys_mean_what_they_mean_for_forecasts(verified):
     assert overall[1]["fss_3"] == pytest.approx(float(expected), abs=1e-6)
 
     bias = {r["model"]: r["bias"] for r in result["scores"] if r["lead_minutes"] is None}
-    differences = {d["metric"]: d["difference"] for d in result["differences"] if d["model"] == HOSTILE}
+    differences = {
+        d["metric"]: d["difference"]
+        for d in result["differences"]
+        if (d["model"], d["against"]) == (HOSTILE, "persistence")
+    }
     assert differences["bias"] == pytest.approx(abs(bias[HOSTILE]) - abs(bias["persistence"]))
     assert differences["signed_bias"] == pytest.approx(bias[HOSTILE] - bias["persistence"])
     assert differences["crps"] == pytest.approx(result["crps"] - result["persistence_crps"])
     assert result["units"] == {"rain_rate": "mm h-1"}
 
 
+def test_the_baselines_are_no_rain_and_the_showers_drift(case, verified):
+    result, truth = verified["result"], verified["truth"]
+    assert result["no_rain_crps"] == pytest.approx(float(truth.mean()), rel=1e-5)
+    # The showers move a pixel a frame to the east, so shifting the latest frame is the best extrapolation.
+    latest = verified["persistence"].isel(member=0)
+    shifted = xr.concat([latest.isel(lead=i).shift(x=i + 1).fillna(0) for i in range(2)], "lead")
+    ideal = float(abs(shifted - truth).mean())
+    assert ideal < 0.5 * result["persistence_crps"]
+    assert result["extrapolation_crps"] == pytest.approx(ideal, abs=0.15 * result["persistence_crps"])
+
+
+def check_reliability(row, members, truth):
+    bins = min(members.sizes["member"], 10)
+    seen, threshold = truth.notnull().values, np.float32(row["threshold"])
+    counts = (members >= threshold).sum("member").values[seen]
+    cases = pd.DataFrame(
+        {"probability": counts / members.sizes["member"], "observed": (truth >= threshold).values[seen]}
+    )
+    groups = cases.groupby(np.floor(counts * bins / members.sizes["member"] + 0.5))
+    expected = groups.mean().assign(share=groups.size() / len(cases)).reindex(range(bins + 1))
+    for key, values in expected.fillna({"share": 0}).items():
+        np.testing.assert_allclose(np.array(row[key], float), values, rtol=1e-6)
+
+
+def test_reliability_agrees_with_pandas(case, verified):
+    result = verified["result"]
+    rows = [row for row in result["reliability"] if row["model"] == HOSTILE]
+    assert len(rows) == 4 * 3 and all(share > 0 for share in rows[3]["share"])
+    for row in rows:
+        leads = {"lead": [int(row["lead_minutes"]) // 10 - 1]} if row["lead_minutes"] else {}
+        check_reliability(row, verified[HOSTILE].isel(leads), verified["truth"].isel(leads))
+    with open(case["folder"] / result["csv"], newline="") as file:
+        line = next(line for line in csv.DictReader(file) if line["metric"] == "bin_2_observed")
+    assert float(line["value"]) == pytest.approx(rows[0]["observed"][2])
+    assert "At least 0.2: observed frequency" in Page(case["folder"] / result["report"]).text
+
+
+def test_many_members_fall_into_eleven_bins(case):
+    common = [case["checkpoint"], "--members=14", "--sampler-steps=1", "--thresholds=0.2"]
+    result = tl.run("verify", *common, "split.validate=2020-06-06", build=tl.PLAIN)
+    members = nowcast(*common, "--date", result["cases"][0]["date"], "--picture=none")[1].rain_rate
+    truth = case["data"].rain.sel(time=members.time).where(members.isel(member=0).notnull().values)
+    check_reliability(result["reliability"][0], members, truth)
+
+
 def test_differences_have_intervals_from_whole_events(verified):
     result = verified["result"]
     assert result["blocks"] == 4
     gaps = {(d["model"], d["against"]): d for d in result["differences"] if d["metric"] == "plain_crps"}
-    assert list(gaps) == [(HOSTILE, "persistence"), ("later", HOSTILE), ("later", "persistence")]
+    assert list(gaps) == [(HOSTILE, b) for b in BASELINES] + [("later", b) for b in [HOSTILE, *BASELINES]]
     gap = gaps[HOSTILE, "persistence"]
     assert gap["difference"] == pytest.approx(result["plain_crps"] - result["persistence_crps"])
     one, other = (
@@ -323,7 +392,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else(case, verified):
     assert base64.b64decode(picture.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     with open(folder / result["csv"], newline="") as file:
         rows = list(csv.DictReader(file))
-    assert {r["model"] for r in rows} == {"'" + HOSTILE, "later", "persistence"}
+    assert {r["model"] for r in rows} == {"'" + HOSTILE, "later", *BASELINES}
     assert (rows[0]["metric"], float(rows[0]["value"])) == ("crps", pytest.approx(result["crps"]))
     assert json.loads((folder / result["json"]).read_text())["events"] == result["events"]
 
@@ -331,6 +400,8 @@ def test_names_stay_text_and_the_page_needs_nothing_else(case, verified):
 def test_ranks_share_out_the_starts(verified):
     shared = tl.run("verify", *verified["words"], ranks=2, build=tl.PLAIN)
     assert shared["scores"] == [pytest.approx(row, rel=1e-5) for row in verified["result"]["scores"]]
+    for ours, alone in zip(shared["reliability"], verified["result"]["reliability"], strict=True):
+        assert ours["share"] == pytest.approx(alone["share"])
     assert len([a for a in Page(Path(shared["report"])).addresses if not a.startswith("#")]) == 1
 
 

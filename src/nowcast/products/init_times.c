@@ -134,6 +134,11 @@ static tl_init_time latest(tl_event_set set, frame_choice choice)
     return best;
 }
 
+tl_init_time tl_init_time_latest(tl_event_set set)
+{
+    return latest(set, ANY_FRAME);
+}
+
 /* The end of the message about a missing frame. */
 static const char *suggest_start(tl_ctx *ctx, tl_event_set set)
 {

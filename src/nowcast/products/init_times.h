@@ -23,6 +23,8 @@ typedef struct {
 /* `date` and `event` are the options as typed, or NULL for the latest frame and for any event. It fails
  * unless the whole context is there. */
 tl_init_time tl_init_time_choose(tl_ctx *ctx, tl_event_set set, const char *date, const char *event);
+/* The start at the latest frame, whatever else is there. */
+tl_init_time tl_init_time_latest(tl_event_set set);
 /* Whether the set has the frames of the context, and those of so many leads. */
 bool tl_init_time_has_frames(tl_init_time start, int leads);
 /* [count, rows, columns], from the step `first` on. A frame that is not there is NaN. */

@@ -1,27 +1,21 @@
 #include "nowcast/products/nowcast.h"
 
-#include "base/quantile.h"
-#include "base/seal.h"
 #include "base/text.h"
-#include "forecast/dated_path.h"
-#include "formats/netcdf_seal.h"
+#include "nowcast/products/movie.h"
 #include "nowcast/products/netcdf.h"
 #include "nowcast/products/options.h"
-#include "nowcast/products/panels.h"
+#include "nowcast/radar/files.h"
 #include "nowcast/settings.h"
 #include "recipe/input_files.h"
 
-#include <fnmatch.h>
 #include <math.h>
-#include <strings.h>
-
-#define COMMAND "tl-nowcast"
 
 enum { SHOWN_MEMBERS = 3 };
 
 /* What is kept of the members, which are written as they come. */
 typedef struct {
     tl_nowcast_netcdf *file;
+    const tl_stop *stop;
     int members;
     size_t size;         /* the values of one member */
     float *shown;        /* [SHOWN_MEMBERS, size], for the picture */
@@ -45,73 +39,8 @@ static void take_member(tl_ctx *ctx, int member, const float *frames, void *payl
                 tl_duration_label(arrived - c->began).text);
     }
     c->writing_seconds += tl_clock() - arrived;
-}
-
-/* Whether the output would be among the files that `data`, a folder or a pattern, stands for. */
-static bool lies_among(tl_ctx *ctx, const char *output, const char *data)
-{
-    const char *real_output = tl_path_resolve(ctx, output), *real_data = tl_path_resolve(ctx, data);
-    if (tl_path_exists(data))
-        return tl_after(real_output, tl_format(ctx, "%s/", real_data)) != NULL;
-
-    int flags = FNM_PATHNAME | FNM_LEADING_DIR;
-    return fnmatch(real_data, real_output, flags) == 0 ||
-           fnmatch(data, tl_path_absolute(ctx, NULL, output), flags) == 0;
-}
-
-static bool is_nowcast(tl_ctx *ctx, const char *path, const void *unused)
-{
-    (void)unused;
-    return tl_netcdf_seal_content(ctx, path) == TL_NETCDF_NOWCAST;
-}
-
-/* The first release's picture has no seal, and is known only by the nowcast that it came with. */
-static bool is_picture(tl_ctx *ctx, const char *path, const void *nowcast)
-{
-    tl_bytes file = tl_file_map(ctx, path);
-    return tl_seal_check(ctx, file, TL_SEAL_PNG, COMMAND) == TL_SEAL_INTACT ||
-           (tl_seal_bare_png_width(file) > 0 && is_nowcast(ctx, nowcast, NULL));
-}
-
-static void check_output(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind)
-{
-    tl_check(ctx, tl_is_utf8(path), "%s is not valid UTF-8; choose another name", path);
-    tl_overwrite_check(ctx, overwrite, path, kind);
-}
-
-static void check_outputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_nowcast_request *request)
-{
-    tl_overwrite_add_input(ctx, request->overwrite, nowcaster->path);
-    tl_recipe_protect_inputs(ctx, request->overwrite, nowcaster->recipe);
-
-    check_output(ctx, request->overwrite, request->output,
-                 (tl_output_kind){.what = "a nowcast", .is_earlier = is_nowcast});
-    if (request->picture)
-        check_output(
-            ctx, request->overwrite, request->picture,
-            (tl_output_kind){.what = "a picture", .is_earlier = is_picture, .payload = request->output});
-
-    /* tlkit would pass over a nowcast among observations, but other readers of the archive would not. */
-    const char *data = nowcaster->domain.radar->path;
-    if (lies_among(ctx, request->output, data))
-        tl_fail_usage(ctx, "--output would lie among the radar files of %s; choose another folder", data);
-}
-
-/* Puts the date into both paths. The picture's becomes NULL if none is wanted. */
-static void name_outputs(tl_ctx *ctx, tl_nowcast_request *request, int64_t time)
-{
-    const char *output = tl_dated_path(ctx, request->output, time, false), *picture = request->picture;
-    request->output = output;
-    if (!tl_has_ending(output, "nc") && !tl_has_ending(output, "nc4"))
-        tl_fail_usage(ctx, "--output is '%s'; nowcasts are netCDF, so end it with .nc", output);
-    else if (!picture)
-        request->picture = tl_format(ctx, "%.*spng", (int)(tl_last_part(output) - output), output);
-    else if (strcasecmp(picture, "none") == 0)
-        request->picture = NULL;
-    else if (tl_has_ending(picture, "png"))
-        request->picture = tl_dated_path(ctx, picture, time, false);
-    else
-        tl_fail_usage(ctx, "--picture is '%s'; end it with .png, or give none", picture);
+    tl_check(ctx, member + 1 == c->members || !tl_stop_requested(c->stop),
+             "a signal has stopped the nowcast");
 }
 
 /* What both the file's attributes and the result say, apart from the guidance. */
@@ -154,38 +83,60 @@ static void settle_guidance(tl_ctx *ctx, tl_init_time start, const float *contex
     json_object_set_new(attributes, "strength", json_real(sampling->strength));
 }
 
-static const char *remark_on(tl_ctx *ctx, const tl_nowcast_request *request)
+/* `faults` are those of the context. */
+static const char *remark_on(tl_ctx *ctx, const tl_nowcast_request *request, const char *faults)
 {
     const tl_sampling *sampling = &request->sampling;
     const char *remark =
         tl_format(ctx, "%d member%s, %s sampler with %d steps", request->members,
                   request->members > 1 ? "s" : "", tl_sampler_name(sampling), sampling->steps);
-    if (!sampling->constraint)
-        return remark;
-    return tl_format(ctx, "%s, guided to an %s of %.3g", remark, sampling->constraint, sampling->target);
+    if (sampling->constraint)
+        remark =
+            tl_format(ctx, "%s, guided to an %s of %.3g", remark, sampling->constraint, sampling->target);
+    return *faults ? tl_format(ctx, "%s; %s", remark, faults) : remark;
 }
 
-/* This is the only place where frames after the start are read. */
-static void publish_picture(tl_ctx *ctx, tl_draft *draft, tl_panels *panels, const collector *c,
-                            const float *mean)
+/* NULL for a file that is not wanted. */
+static tl_draft *open_draft(tl_ctx *ctx, const char *path)
 {
-    tl_panels_add(panels, "truth", tl_init_time_read(ctx, panels->start, 1, panels->leads));
-    for (int m = 0; m < TL_MIN(c->members, SHOWN_MEMBERS); m++)
+    if (!path)
+        return NULL;
+    tl_path_make_folder(ctx, tl_path_parent(ctx, path));
+    return tl_draft_open(ctx, path);
+}
+
+static void add_members(tl_ctx *ctx, tl_panels *panels, const collector *c, int most, const float *mean)
+{
+    for (int m = 0; m < TL_MIN(c->members, most); m++)
         tl_panels_add(panels, tl_format(ctx, "member %d", m), c->shown + (size_t)m * c->size);
     if (c->members > 1)
         tl_panels_add(panels, "mean", mean);
-    tl_picture_publish(ctx, tl_panels_draw(ctx, panels), draft, COMMAND);
 }
 
-static json_t *result_of(tl_ctx *ctx, tl_init_time start, const tl_nowcast_request *request)
+/* This is the only place where frames after the start are read. */
+static void publish_picture(tl_ctx *ctx, tl_draft *draft, tl_panels panels, const collector *c,
+                            const float *mean)
+{
+    tl_panels_add(&panels, "truth", tl_init_time_read(ctx, panels.start, 1, panels.leads));
+    add_members(ctx, &panels, c, SHOWN_MEMBERS, mean);
+    tl_picture_publish(ctx, tl_panels_draw(ctx, &panels), draft, TL_NOWCAST_COMMAND);
+}
+
+static void publish_animation(tl_ctx *ctx, tl_draft *draft, tl_panels panels, const collector *c,
+                              const float *mean)
+{
+    add_members(ctx, &panels, c, 1, mean);
+    tl_movie_publish(ctx, &panels, draft, TL_NOWCAST_COMMAND);
+}
+
+static json_t *result_of(tl_ctx *ctx, tl_init_time start, tl_nowcast_outputs outputs, int members)
 {
     const tl_nowcaster *nowcaster = start.set.nowcaster;
     const tl_echo_terms *echo = &tl_echoes[nowcaster->domain.radar->echo];
-    json_t *result = tl_json_own(ctx, json_object());
-    json_object_set_new(result, "output", json_string(request->output));
-    json_object_set_new(result, "picture", request->picture ? json_string(request->picture) : json_null());
+    json_t *result = tl_json_own(ctx, json_pack("{ss ss? ss?}", "output", outputs.netcdf, "picture",
+                                                outputs.picture, "animation", outputs.animation));
     json_object_set_new(result, "date", json_string(tl_date_label(start.time).text));
-    json_object_set_new(result, "members", json_integer(request->members));
+    json_object_set_new(result, "members", json_integer(members));
     json_object_set_new(result, "steps", json_integer(nowcaster->frames));
     json_object_set_new(result, "rows", json_integer(nowcaster->domain.rows));
     json_object_set_new(result, "columns", json_integer(nowcaster->domain.columns));
@@ -194,55 +145,75 @@ static json_t *result_of(tl_ctx *ctx, tl_init_time start, const tl_nowcast_reque
     return result;
 }
 
-json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request)
+void tl_nowcast_protect_inputs(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_overwrite *overwrite)
 {
-    tl_named thresholds =
-        tl_nowcast_options_thresholds(ctx, nowcaster->domain.radar->echo, request.thresholds);
-    tl_init_time start =
-        tl_init_time_choose(ctx, tl_event_set_all(ctx, nowcaster), request.date, request.event);
-    if (!tl_ok(ctx))
-        return NULL;
-    name_outputs(ctx, &request, start.time);
-    check_outputs(ctx, nowcaster, &request);
+    tl_overwrite_add_input(ctx, overwrite, nowcaster->path);
+    tl_recipe_protect_inputs(ctx, overwrite, nowcaster->recipe);
+}
 
-    size_t pixels = tl_nowcaster_pixels(nowcaster);
-    const float *context = tl_init_time_read_context(ctx, start);
-    tl_check(ctx, !tl_is_all_nan(context + (size_t)(nowcaster->context - 1) * pixels, pixels),
-             "the frame at %s is masked everywhere; choose another --date", tl_date_label(start.time).text);
+json_t *tl_nowcast_from(tl_ctx *ctx, const tl_nowcast_context *context, tl_nowcast_request request)
+{
+    tl_init_time start = context->start;
+    const tl_nowcaster *nowcaster = start.set.nowcaster;
+    const tl_radar *radar = nowcaster->domain.radar;
+    tl_named thresholds = tl_nowcast_options_thresholds(ctx, radar->echo, request.thresholds);
+    tl_nowcast_outputs outputs = tl_nowcast_outputs_name(ctx, request.outputs, start.time);
+    tl_nowcast_outputs_check(ctx, request.overwrite, outputs, radar->path);
+
     json_t *attributes = describe(ctx, start, &request.sampling);
+    json_object_update(attributes, request.attributes);
+    tl_nowcast_context_describe(ctx, context, attributes);
     if (tl_ok(ctx) && request.sampling.constraint)
-        settle_guidance(ctx, start, context, &request, attributes);
+        settle_guidance(ctx, start, context->values, &request, attributes);
     if (!tl_ok(ctx))
         return NULL;
+    const char *faults = tl_nowcast_context_remark(ctx, context);
+    if (*faults)
+        tl_note(ctx, "context     of %s: %s", tl_date_label(start.time).text, faults);
 
-    /* Both files are opened before sampling, so that one that cannot be written shows at once. */
-    collector c = {.members = request.members, .size = (size_t)nowcaster->frames * pixels};
-    c.file = tl_nowcast_netcdf_create(ctx, request.output, start, request.members, thresholds, attributes);
+    /* All files are opened before sampling, so that one that cannot be written shows at once. */
+    collector c = {.stop = request.stop,
+                   .members = request.members,
+                   .size = (size_t)nowcaster->frames * tl_nowcaster_pixels(nowcaster)};
+    c.file = tl_nowcast_netcdf_create(ctx, outputs.netcdf, start, request.members, thresholds, attributes);
     c.shown = TL_NEW(ctx, float, SHOWN_MEMBERS * c.size);
     c.intensities = tl_json_own(ctx, json_array());
-    tl_draft *picture = NULL;
-    if (request.picture) {
-        tl_path_make_folder(ctx, tl_path_parent(ctx, request.picture));
-        picture = tl_draft_open(ctx, request.picture);
-    }
+    tl_draft *picture = open_draft(ctx, outputs.picture), *animation = open_draft(ctx, outputs.animation);
+    tl_radar_files_close(radar->files);
 
     request.sampling.seed = tl_init_time_seed(start, request.sampling.seed);
     c.began = c.noted = tl_clock();
-    tl_sampler_members(ctx, nowcaster, &request.sampling, context, 0, request.members, take_member, &c);
+    tl_sampler_members(ctx, nowcaster, &request.sampling, context->values, 0, request.members, take_member,
+                       &c);
     double sampling_seconds = tl_clock() - c.began - c.writing_seconds;
 
     const float *mean = tl_nowcast_netcdf_publish(ctx, c.file);
-    if (picture && tl_ok(ctx)) {
-        tl_panels panels = {.start = start,
-                            .remark = remark_on(ctx, &request),
-                            .context = context,
-                            .leads = nowcaster->frames};
-        publish_picture(ctx, picture, &panels, &c, mean);
-    }
+    tl_panels panels = {.start = start,
+                        .remark = remark_on(ctx, &request, faults),
+                        .context = context->values,
+                        .leads = nowcaster->frames};
+    if (picture && tl_ok(ctx))
+        publish_picture(ctx, picture, panels, &c, mean);
+    if (animation && tl_ok(ctx))
+        publish_animation(ctx, animation, panels, &c, mean);
 
-    json_t *result = result_of(ctx, start, &request);
+    json_t *result = result_of(ctx, start, outputs, request.members);
     json_object_set_new(result, "sampling_seconds", json_real(sampling_seconds));
     json_object_set(result, "intensities", c.intensities);
     json_object_update(result, attributes);
     return tl_ok(ctx) ? result : NULL;
+}
+
+json_t *tl_nowcast(tl_ctx *ctx, const tl_nowcaster *nowcaster, tl_nowcast_request request)
+{
+    /* A mistake in an option shows before one in the data. */
+    tl_nowcast_options_thresholds(ctx, nowcaster->domain.radar->echo, request.thresholds);
+    tl_init_time start =
+        tl_init_time_choose(ctx, tl_event_set_all(ctx, nowcaster), request.date, request.event);
+    if (!tl_ok(ctx))
+        return NULL;
+
+    tl_nowcast_protect_inputs(ctx, nowcaster, request.overwrite);
+    tl_nowcast_context context = tl_nowcast_context_read(ctx, start);
+    return tl_nowcast_from(ctx, &context, request);
 }

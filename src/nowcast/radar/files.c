@@ -48,6 +48,12 @@ tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options)
     return files;
 }
 
+int64_t tl_radar_files_most_kept(const tl_radar_files *files)
+{
+    size_t open = TL_MIN(files->n_paths, (size_t)TL_MAX_OPEN_COMPOSITES);
+    return (int64_t)TL_MIN(open * files->first.kept_bytes, (size_t)MAX_KEPT_BYTES);
+}
+
 /* Closes the files that were read longest ago, until the others keep little enough. */
 static void make_room(tl_radar_files *files, const tl_composite_slot *needed)
 {

@@ -50,6 +50,8 @@ tl_radar_files *tl_radar_files_new(tl_ctx *ctx, tl_radar_options options);
  * formats/netcdf_lock.h. NULL after an error. */
 tl_composite *tl_radar_files_open(tl_ctx *ctx, tl_radar_files *files, uint32_t file);
 
+/* The bytes that open files keep at most, if all are like the first. */
+int64_t tl_radar_files_most_kept(const tl_radar_files *files);
 /* Closes the open files, whose locks would keep their producer from writing to them. Reading opens them
  * again. */
 void tl_radar_files_close(tl_radar_files *files);

@@ -77,7 +77,7 @@ tl_radar *tl_radar_open_files(tl_ctx *ctx, const char *name, const char *const *
 {
     tl_radar_files *files = tl_radar_files_new(ctx, options);
     tl_radar_scan_files(ctx, files, paths, count);
-    return radar_of(ctx, name, files);
+    return files->n_frames > 0 ? radar_of(ctx, name, files) : NULL;
 }
 
 int64_t tl_radar_frame(const tl_radar *radar, const tl_event *event, int64_t time)

@@ -24,7 +24,8 @@ typedef struct {
 /* The path is a file, a folder of files at any depth, or a pattern with wildcards. It reads no frame, except
  * to compare those that are found twice. NULL after an error. */
 tl_radar *tl_radar_open(tl_ctx *ctx, const char *path, tl_radar_options options);
-/* The same for one or more files, which must all be composites. `name` stands for them in messages. */
+/* The same for a list of files, for which `name` stands in messages. Data that is no composite is an error.
+ * If none of them is data at all, the result is NULL without an error. */
 tl_radar *tl_radar_open_files(tl_ctx *ctx, const char *name, const char *const *paths, size_t count,
                               tl_radar_options options);
 /* out: [rows / pooling, columns / pooling], rounded down: means of squares of pixels, or of VIL their

@@ -70,7 +70,8 @@ static void remember_first(tl_ctx *ctx, scanner *s, const tl_composite *c)
                                      .rows = c->rows,
                                      .columns = c->columns,
                                      .pixel_km = c->pixel_km,
-                                     .event_frames = c->event_frames};
+                                     .event_frames = c->event_frames,
+                                     .kept_bytes = c->kept_bytes};
 
     const tl_radar_options *options = &s->files->options;
     tl_check(ctx, c->echo == TL_RAIN_RATE || !options->stored_units || options->units_are_inherited,
@@ -277,7 +278,7 @@ void tl_radar_scan_files(tl_ctx *ctx, tl_radar_files *files, const char *const *
         tl_scope scope = tl_scope_open(ctx);
         add_file(ctx, paths[i], &s);
         tl_check(ctx, !files->passed_over, "%s", files->passed_over);
-        tl_check(ctx, files->n_paths > i, "%s is no radar composite", paths[i]);
+
         tl_scope_close(ctx, scope);
     }
     tl_ctx_close(&s.catalogue_ctx);
