@@ -1,9 +1,12 @@
 #include "cli.h"
 
 #include "base/yaml.h"
+#include "nowcast/checkpoint.h"
+#include "nowcast/plan.h"
 #include "plan/print.h"
 #include "plan/report.h"
 #include "recipe/command_line.h"
+#include "recipe/recipe.h"
 
 #include <string.h>
 
@@ -23,10 +26,10 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     size_t n_bases = is_checkpoint || described ? 1 : 0;
     const json_t *settings =
         tl_command_line_settings(ctx, arguments->words + n_bases, arguments->n_words - n_bases);
-    const tl_checkpoint *base =
-        is_checkpoint ? tl_checkpoint_open(ctx, tl_checkpoint_argument(ctx, arguments, first, settings))
-                      : NULL;
-    return tl_plan_report(ctx, base, described, settings, ranks);
+    const char *path = is_checkpoint ? tl_checkpoint_argument(ctx, arguments, first, settings) : NULL;
+    if (path ? tl_is_nowcaster(ctx, path) : !described && tl_recipe_is_of_extension(settings))
+        return tl_nowcast_plan(ctx, path, settings, TL_MAX(ranks, 1));
+    return tl_plan_report(ctx, path ? tl_checkpoint_open(ctx, path) : NULL, described, settings, ranks);
 }
 
 int main(int argc, char **argv)
@@ -41,14 +44,14 @@ int main(int argc, char **argv)
         .options = {[RANKS] = {"ranks", "N",
                                "plan for so many processes (by default as many as parallel.shards, or 1)"}},
         .has_settings = true,
-        .shown_settings = {.keys = "global data.search domains.* graph.* model.* variables.* loss.function "
-                                   "loss.parts.* loss.truncation ensemble.members "
-                                   "ensemble.noise* ensemble.reference_input ensemble.truncation "
-                                   "data.threads split.validate train.steps train.batch "
-                                   "train.*memory_limit train.tile train.deterministic train.freeze "
-                                   "train.lora_rank train.average train.rollout* train.validate_rollout "
-                                   "parallel.* device precision threads stages",
-                           .without = TL_OF_EXTENSION},
+        .shown_settings =
+            {.keys = "global data.search domains.* graph.* model.* variables.* loss.function "
+                     "loss.parts.* loss.truncation ensemble.members "
+                     "ensemble.noise* ensemble.reference_input ensemble.truncation "
+                     "data.threads split.validate train.steps train.batch "
+                     "train.*memory_limit train.tile train.deterministic train.freeze "
+                     "train.lora_rank train.average train.rollout* train.validate_rollout "
+                     "parallel.* device precision threads stages nowcast.* vae.* denoiser.* alignment.*"},
         .run = run,
         .print = tl_plan_print,
     };

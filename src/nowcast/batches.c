@@ -30,6 +30,35 @@ static dealt_batch deal(const tl_training *t, size_t domain, const tl_clip_windo
                          .own = tl_loader_share_of(rule.batch, t->job->rank, t->job->ranks)};
 }
 
+/* The rule of this rank's clip with this index. */
+static tl_clip_rule own_rule(const tl_training *t, const dealt_batch *dealt, int64_t index)
+{
+    tl_clip_rule rule = dealt->rule;
+    rule.number += t->job->rank + index * t->job->ranks;
+    return rule;
+}
+
+/* Has the frames read ahead for the clips that pass once this rank has `done` some of its own. After the last
+ * of a training batch come the first of the domain's next. */
+static void expect_clips(const tl_training *t, dealt_batch dealt, int64_t done)
+{
+    const tl_nowcast_run *run = t->task_state;
+    const tl_nowcast_samples *samples = dealt.samples;
+    if (done >= dealt.own && !dealt.rule.validation) {
+        dealt.rule.number += dealt.rule.batch;
+        done = 0;
+    }
+
+    tl_read_ahead_begin_round(samples->ahead);
+    for (int64_t i = done; i < TL_MIN(done + run->at_once, dealt.own); i++) {
+        tl_clip clip = tl_clip_foresee(samples->frames, dealt.windows, own_rule(t, &dealt, i));
+        if (samples->latents)
+            tl_latents_expect(samples->latents, &clip);
+        else
+            tl_clip_expect(samples->frames, &clip, clip.time);
+    }
+}
+
 /* The clips that pass together once this rank has `done` some of its own. */
 static tl_clip_batch next_clips(tl_ctx *ctx, tl_training *t, const dealt_batch *dealt, int64_t done)
 {
@@ -37,10 +66,11 @@ static tl_clip_batch next_clips(tl_ctx *ctx, tl_training *t, const dealt_batch *
     int count = (int)TL_MIN(run->at_once, dealt->own - done);
     bool training = !dealt->rule.validation;
 
+    expect_clips(t, *dealt, done + count);
+
     tl_clip *clips = TL_NEW(ctx, tl_clip, (size_t)count);
     for (int i = 0; i < count; i++) {
-        tl_clip_rule rule = dealt->rule;
-        rule.number += t->job->rank + (done + i) * t->job->ranks;
+        tl_clip_rule rule = own_rule(t, dealt, done + i);
         clips[i] = tl_clip_draw(ctx, dealt->samples->frames, dealt->windows, rule);
         if (training)
             tl_task_name_sample(t, rule.number % rule.batch, clips[i].time);
@@ -117,6 +147,7 @@ tl_tensor tl_batches_add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
                          .number = (t->turns.taken[domain] - 1) * batch,
                          .batch = batch};
     dealt_batch dealt = deal(t, domain, &run->samples[domain].trained_on, rule);
+    double waited_before = tl_frame_cache_waited(dealt.samples->frames);
     double weight = adversarial_weight(ctx, t, &dealt);
 
     double vae_terms[VAE_TERMS] = {0};
@@ -130,6 +161,7 @@ tl_tensor tl_batches_add_gradients(tl_ctx *ctx, tl_training *t, size_t domain)
         tl_scope_close(ctx, scope);
     }
     tl_frame_ledger_settle(ctx, dealt.samples->ledger);
+    t->data_wait = tl_comm_max(ctx, tl_frame_cache_waited(dealt.samples->frames) - waited_before);
 
     sum_gradients_over_ranks(t);
     tl_comm_sum(ctx, vae_terms, VAE_TERMS);

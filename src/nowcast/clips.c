@@ -59,14 +59,16 @@ tl_clip_windows tl_clip_windows_find(tl_ctx *ctx, const tl_recipe *recipe, size_
 struct tl_frame_cache {
     const tl_recipe *recipe;
     const tl_nowcast_domain *domain;
+    tl_read_ahead *ahead;
     tl_frame_ledger *ledger;
+    double waited; /* seconds */
     size_t slots, pixels;
     size_t *held;  /* [slot]: its frame plus one, or 0 if it is empty */
     float *values; /* [slot, pixel] */
 };
 
 tl_frame_cache *tl_frame_cache_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_nowcast_domain *domain,
-                                   tl_frame_ledger *ledger, int64_t bytes)
+                                   tl_read_ahead *ahead, tl_frame_ledger *ledger, int64_t bytes)
 {
     size_t pixels = (size_t)domain->rows * (size_t)domain->columns;
     size_t affordable = TL_MAX((size_t)bytes / (pixels * sizeof(float)), 1);
@@ -75,12 +77,25 @@ tl_frame_cache *tl_frame_cache_new(tl_ctx *ctx, const tl_recipe *recipe, const t
     tl_frame_cache *cache = TL_NEW(ctx, tl_frame_cache, 1);
     *cache = (tl_frame_cache){.recipe = recipe,
                               .domain = domain,
+                              .ahead = ahead,
                               .ledger = ledger,
                               .slots = slots,
                               .pixels = pixels,
                               .held = TL_NEW(ctx, size_t, slots),
                               .values = tl_memory_map(ctx, (int64_t)(slots * pixels * sizeof(float)))};
     return cache;
+}
+
+double tl_frame_cache_waited(const tl_frame_cache *cache)
+{
+    return cache->waited;
+}
+
+void tl_clip_expect(const tl_frame_cache *cache, const tl_clip *clip, int64_t time)
+{
+    int64_t frame = tl_radar_frame(cache->domain->radar, clip->event, time);
+    if (frame >= 0 && cache->held[(size_t)frame % cache->slots] != (size_t)frame + 1)
+        tl_read_ahead_request(cache->ahead, (size_t)frame);
 }
 
 /* NULL if the event has no frame at that time, and after an error. */
@@ -92,8 +107,12 @@ static const float *frame_at(tl_ctx *ctx, tl_frame_cache *cache, const tl_event 
 
     size_t slot = (size_t)frame % cache->slots;
     float *values = cache->values + slot * cache->pixels;
-    if (cache->held[slot] != (size_t)frame + 1)
-        tl_frame_ledger_read(ctx, cache->ledger, (size_t)frame, values);
+    if (cache->held[slot] != (size_t)frame + 1) {
+        double began = tl_clock();
+        tl_read_ahead_take(ctx, cache->ahead, (size_t)frame, values);
+        tl_frame_ledger_check(ctx, cache->ledger, (size_t)frame, values);
+        cache->waited += tl_clock() - began;
+    }
     cache->held[slot] = tl_ok(ctx) ? (size_t)frame + 1 : 0;
     return tl_ok(ctx) ? values : NULL;
 }
@@ -114,12 +133,11 @@ static int draw_place(tl_random *random, int length, int crop, bool on_lattice)
     return gaps > 0 ? (int)tl_random_index(random, (size_t)gaps + 1) * (length - crop) / gaps : 0;
 }
 
-int64_t tl_clip_variants(const tl_frame_cache *cache)
+int64_t tl_clip_variants(const tl_recipe *recipe, const tl_nowcast_domain *domain)
 {
-    int crop = tl_nowcast_settings(cache->recipe)->nowcast.crop;
-    return (int64_t)places_along(cache->domain->rows, crop, true) *
-           places_along(cache->domain->columns, crop, true) *
-           (tl_nowcast_settings(cache->recipe)->nowcast.augment ? TL_SYMMETRIES : 1);
+    int crop = tl_nowcast_settings(recipe)->nowcast.crop;
+    return (int64_t)places_along(domain->rows, crop, true) * places_along(domain->columns, crop, true) *
+           (tl_nowcast_settings(recipe)->nowcast.augment ? TL_SYMMETRIES : 1);
 }
 
 /* The chance, from 0 to 1, with which a crop is accepted. It grows with the shares of its pixels that are not
@@ -173,19 +191,34 @@ static double draw_phase(tl_clip_rule rule, tl_random *random)
     return ((double)(rule.number % rule.batch) + tl_random_uniform(random, 0, 1)) / (double)rule.batch;
 }
 
-tl_clip tl_clip_draw(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule)
+/* Sets `random` to the clip's stream, from which the place of its crop is drawn next. */
+static tl_clip draw_window(const tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule,
+                           tl_random *random)
 {
     int side = tl_nowcast_settings(cache->recipe)->nowcast.crop;
-    tl_random random = tl_random_stream(rule.seed, (uint64_t)rule.number);
+    *random = tl_random_stream(rule.seed, (uint64_t)rule.number);
     size_t index = rule.validation ? (size_t)rule.number * windows->count / (size_t)rule.batch
-                                   : tl_random_index(&random, windows->count);
+                                   : tl_random_index(random, windows->count);
 
     tl_clip clip = {.event = windows->events[index], .time = windows->times[index], .crop = {.side = side}};
-    clip.key = tl_random_bits(&random);
+    clip.key = tl_random_bits(random);
     if (tl_nowcast_settings(cache->recipe)->nowcast.augment && !rule.validation)
-        clip.crop.symmetry = (int)tl_random_index(&random, TL_SYMMETRIES);
-    clip.phase = draw_phase(rule, &random);
-    if (cache->domain->rows > side || cache->domain->columns > side)
+        clip.crop.symmetry = (int)tl_random_index(random, TL_SYMMETRIES);
+    clip.phase = draw_phase(rule, random);
+    return clip;
+}
+
+tl_clip tl_clip_foresee(const tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule)
+{
+    tl_random random;
+    return draw_window(cache, windows, rule, &random);
+}
+
+tl_clip tl_clip_draw(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule)
+{
+    tl_random random;
+    tl_clip clip = draw_window(cache, windows, rule, &random);
+    if (cache->domain->rows > clip.crop.side || cache->domain->columns > clip.crop.side)
         place_crop(ctx, cache, rule, &random, &clip);
     return clip;
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include "nowcast/crop.h"
 #include "nowcast/frame_ledger.h"
+#include "nowcast/read_ahead.h"
 
 typedef struct {
     size_t count;
@@ -19,9 +20,11 @@ tl_clip_windows tl_clip_windows_find(tl_ctx *ctx, const tl_recipe *recipe, size_
 
 typedef struct tl_frame_cache tl_frame_cache;
 
-/* Reads through the ledger, and keeps up to `bytes` of frames. */
+/* Takes its frames from `ahead`, checks them in the ledger, and keeps up to `bytes` of them. */
 tl_frame_cache *tl_frame_cache_new(tl_ctx *ctx, const tl_recipe *recipe, const tl_nowcast_domain *domain,
-                                   tl_frame_ledger *ledger, int64_t bytes);
+                                   tl_read_ahead *ahead, tl_frame_ledger *ledger, int64_t bytes);
+/* The seconds that it has taken to bring frames into the cache. */
+double tl_frame_cache_waited(const tl_frame_cache *cache);
 
 typedef struct {
     const tl_event *event;
@@ -42,7 +45,11 @@ typedef struct {
 
 /* The clip depends on the rule and the data alone. */
 tl_clip tl_clip_draw(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule);
+/* That clip, but for the place of its crop. It reads nothing. */
+tl_clip tl_clip_foresee(const tl_frame_cache *cache, const tl_clip_windows *windows, tl_clip_rule rule);
+/* Has the frame at that time read ahead, unless it is cached. */
+void tl_clip_expect(const tl_frame_cache *cache, const tl_clip *clip, int64_t time);
 /* out: [crop, crop] in the data's units; NaN where it is masked, or if the event has no frame then. */
 void tl_clip_read(tl_ctx *ctx, tl_frame_cache *cache, const tl_clip *clip, int64_t time, float *out);
 /* How many places and symmetries a clip on the lattice may have. */
-int64_t tl_clip_variants(const tl_frame_cache *cache);
+int64_t tl_clip_variants(const tl_recipe *recipe, const tl_nowcast_domain *domain);

@@ -108,22 +108,24 @@ static void offer_as_witness(tl_frame_ledger *ledger, size_t frame)
     prefer(ledger, &ledger->latest_witness, frame);
 }
 
-void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out)
+void tl_frame_ledger_check(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, const float *values)
 {
-    tl_radar_read(ctx, ledger->domain->radar, frame, ledger->domain->pooling, out);
     if (!tl_ok(ctx))
         return;
 
-    enter(ctx, ledger, frame, (uint32_t)crc32_z(0, (const Bytef *)out, pixels_of(ledger) * sizeof *out));
+    enter(ctx, ledger, frame,
+          (uint32_t)crc32_z(0, (const Bytef *)values, pixels_of(ledger) * sizeof *values));
     for (size_t i = 0; !ledger->has_echo[frame] && i < pixels_of(ledger); i++)
-        ledger->has_echo[frame] = out[i] > 0;
+        ledger->has_echo[frame] = values[i] > 0;
     offer_as_witness(ledger, frame);
 }
 
 static void read_again(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame)
 {
     tl_scope scope = tl_scope_open(ctx);
-    tl_frame_ledger_read(ctx, ledger, frame, TL_NEW(ctx, float, pixels_of(ledger)));
+    float *values = TL_NEW(ctx, float, pixels_of(ledger));
+    tl_radar_read(ctx, ledger->domain->radar, frame, ledger->domain->pooling, values);
+    tl_frame_ledger_check(ctx, ledger, frame, values);
     tl_scope_close(ctx, scope);
 }
 

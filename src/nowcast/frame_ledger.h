@@ -7,8 +7,8 @@ typedef struct tl_frame_ledger tl_frame_ledger;
 
 tl_frame_ledger *tl_frame_ledger_new(tl_ctx *ctx, const tl_nowcast_domain *domain);
 
-/* As tl_radar_read, with the domain's pooling. Fails if the frame had other values before. */
-void tl_frame_ledger_read(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, float *out);
+/* values: a frame that has just been read, with the domain's pooling. Fails if it had others before. */
+void tl_frame_ledger_check(tl_ctx *ctx, tl_frame_ledger *ledger, size_t frame, const float *values);
 /* For all ranks, before they use what they have read. Frames that are new to the run cannot show that the
  * data has changed, so with them it reads older ones again. Then all ranks learn the new checksums. */
 void tl_frame_ledger_settle(tl_ctx *ctx, tl_frame_ledger *ledger);

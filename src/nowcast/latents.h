@@ -5,7 +5,14 @@
 #include "nowcast/clips.h"
 #include "nowcast/model.h"
 
+/* Frames are always encoded in the same groups of so many, since libtorch rounds by the size of a batch. */
+enum { TL_LATENT_GROUP = 4 };
+
 typedef struct tl_latent_cache tl_latent_cache;
+
+/* The bytes that would keep all that is encoded, if at most so many frames of clips are asked for. */
+int64_t tl_latent_cache_most_bytes(const tl_nowcast_model *model, const tl_nowcast_domain *domain,
+                                   double frames);
 
 /* Once `bytes` are full, other clips are encoded each time. */
 tl_latent_cache *tl_latent_cache_new(tl_ctx *ctx, const tl_nowcast_model *model,
@@ -19,3 +26,5 @@ typedef struct {
 } tl_encoded;
 
 tl_encoded tl_latents_encode_clips(tl_ctx *ctx, tl_latent_cache *cache, const tl_clip *clips, int count);
+/* Has the frames read ahead that encoding the clip would read. */
+void tl_latents_expect(const tl_latent_cache *cache, const tl_clip *clip);

@@ -1,8 +1,16 @@
 #include "nowcast/memory.h"
 
 #include "base/memory.h"
-#include "kernels/device.h"
+#include "nowcast/latents.h"
+#include "nowcast/radar/files.h"
 #include "parallel/comm.h"
+#include "plan/estimate.h"
+#include "plan/host.h"
+
+enum { PROGRAM, WEIGHTS, GRADIENTS, OPTIMISER, READING, CACHES, ACTIVATIONS };
+const char *const tl_nowcast_component_names[TL_NOWCAST_COMPONENTS] = {
+    [PROGRAM] = "program", [WEIGHTS] = "weights", [GRADIENTS] = "gradients",    [OPTIMISER] = "optimiser",
+    [READING] = "reading", [CACHES] = "caches",   [ACTIVATIONS] = "activations"};
 
 /* Autograd owns the activations, so these counts of tensors are estimates, meant to be too high. */
 enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_STACK = 110, TENSORS_OF_DROPOUT = 40 };
@@ -36,56 +44,152 @@ static int64_t sample_bytes(const tl_prediff_shape *shape, int part)
     return unet_pass_bytes(&shape->alignment, tl_latent_side(shape), shape->frames);
 }
 
-/* What does not grow with the samples, on the rank that needs most. */
-static int64_t fixed_bytes(tl_ctx *ctx, const tl_nowcast_model *model, int part,
-                           const tl_optimiser *optimiser)
+/* Two threads may each read a frame, as doubles and as floats. Open files keep chunks unpacked. */
+static int64_t reading_bytes(const tl_radar *radar)
 {
-    int64_t bytes = model->on.device == TS_CPU ? tl_resident_bytes() + HOST_ALLOWANCE : GPU_ALLOWANCE;
-    bytes +=
-        model->network.values.peak.kept + model->network.gradients.peak.kept + optimiser->memory.peak.kept;
+    enum { READERS = 2, OF_A_PIXEL = 20, OF_A_LISTED_FRAME = 96 };
+    return (int64_t)READERS * OF_A_PIXEL * radar->rows * radar->columns +
+           tl_radar_files_most_kept(radar->files) + OF_A_LISTED_FRAME * (int64_t)radar->n_frames;
+}
+
+/* What does not depend on the plan. */
+static tl_nowcast_memory fixed_memory(const tl_job *job, const tl_nowcast_needs *needs)
+{
+    const tl_nowcast_model *model = needs->model;
+    tl_nowcast_memory fixed = {.bytes = {[PROGRAM] = GPU_ALLOWANCE,
+                                         [WEIGHTS] = model->network.values.peak.kept,
+                                         [GRADIENTS] = model->network.gradients.peak.kept,
+                                         [OPTIMISER] = needs->optimiser->memory.peak.kept}};
+    if (model->on.device == TS_CPU) {
+        tl_return_freed_memory();
+        fixed.bytes[PROGRAM] = tl_resident_bytes() + HOST_ALLOWANCE + tl_estimate_transfer_bytes(job);
+        for (size_t d = 0; needs->domains && d < job->recipe->n_domains; d++)
+            fixed.bytes[READING] += reading_bytes(needs->domains[d].radar);
+    }
+
     /* The other parts encode a group of frames for the cache. */
-    if (part != TL_VAE)
-        bytes += 16LL * model->shape.crop * model->shape.crop * model->shape.vae.widths[0] *
-                 TENSORS_OF_RESIDUAL_BLOCK;
-    return (int64_t)tl_comm_max(ctx, (double)bytes);
+    if (needs->part != TL_VAE)
+        fixed.bytes[ACTIVATIONS] = 16LL * model->shape.crop * model->shape.crop * model->shape.vae.widths[0] *
+                                   TENSORS_OF_RESIDUAL_BLOCK;
+    for (int c = 0; c < TL_NOWCAST_COMPONENTS; c++)
+        fixed.total += fixed.bytes[c];
+    return fixed;
 }
 
-/* The device's memory that the run may use, on the rank that has least. */
-static int64_t limit_bytes(tl_ctx *ctx, const tl_nowcast_model *model, int64_t host)
+/* The most that the domain's caches could ever hold, since the run draws only so many clips. */
+static tl_nowcast_caches wanted_caches(const tl_job *job, const tl_nowcast_needs *needs, size_t index,
+                                       int at_once)
 {
-    int64_t limit = model->on.device == TS_CPU ? host : tl_device_capacity(ctx, model->on);
-    if (model->recipe->train.memory_limit > 0)
-        limit = TL_MIN(model->recipe->train.memory_limit, limit);
-    return (int64_t)-tl_comm_max(ctx, -(double)limit);
+    enum { VALIDATED_CLIPS = 1024, MOST_AHEAD = 256 << 20 };
+    const tl_nowcast_domain *domain = &needs->domains[index];
+    const tl_prediff_shape *shape = &needs->model->shape;
+    double clips = (double)job->recipe->train.steps * job->recipe->train.batch / job->ranks + VALIDATED_CLIPS;
+    int length = needs->part == TL_VAE ? 1 : shape->context + shape->frames + 2 * (TL_LATENT_GROUP - 1);
+    double frames = fmin((double)domain->radar->n_frames, clips * length);
+    double frame_bytes = (double)sizeof(float) * domain->rows * domain->columns;
+
+    tl_nowcast_caches wanted = {
+        .ahead = (int64_t)fmin(fmin(2.0 * at_once * length, frames) * frame_bytes, MOST_AHEAD),
+        .frames = (int64_t)(frames * frame_bytes)};
+    if (needs->part != TL_VAE)
+        wanted.latents = tl_latent_cache_most_bytes(needs->model, domain, clips * length);
+    return wanted;
 }
 
-tl_nowcast_memory tl_nowcast_memory_of(tl_ctx *ctx, const tl_nowcast_model *model, int part,
-                                       const tl_optimiser *optimiser)
+/* Reading ahead comes first, with up to a quarter. Latents save more time than frames, so they get two thirds
+ * of the rest, and each gets what the other leaves. */
+static tl_nowcast_caches share_out(tl_nowcast_caches wanted, int64_t spare)
 {
-    const tl_recipe *recipe = model->recipe;
-    bool on_host = model->on.device == TS_CPU;
-    int64_t host = tl_available_bytes(ctx, "") / TL_MAX(tl_comm_own().local_size, 1);
-    int64_t limit = limit_bytes(ctx, model, host);
-    int64_t fixed = fixed_bytes(ctx, model, part, optimiser);
-    int64_t each = recipe->train.steps > 0 ? TL_MAX(sample_bytes(&model->shape, part), 1) : 1;
+    tl_nowcast_caches given = {.ahead = TL_MIN(wanted.ahead, spare / 4)};
+    spare -= given.ahead;
+    given.frames = TL_MIN(wanted.frames, spare - TL_MIN(wanted.latents, spare / 3 * 2));
+    given.latents = TL_MIN(wanted.latents, spare - given.frames);
+    return given;
+}
 
+typedef struct {
+    const tl_job *job;
+    tl_nowcast_needs needs;
+    tl_nowcast_memory fixed;
+    int64_t each; /* the activations of one sample */
+} planner;
+
+/* The caches of all domains take up to `spare` bytes. Beside a GPU they lie on the host, and do not count. */
+static tl_nowcast_memory memory_with(const planner *p, int at_once, int64_t spare)
+{
+    tl_nowcast_memory memory = p->fixed;
+    memory.at_once = at_once;
+    memory.bytes[ACTIVATIONS] += at_once * p->each;
+    memory.total += at_once * p->each;
+
+    size_t n_domains = p->needs.domains && p->job->recipe->train.steps > 0 ? p->job->recipe->n_domains : 0;
+    for (size_t d = 0; d < n_domains; d++) {
+        tl_nowcast_caches given =
+            share_out(wanted_caches(p->job, &p->needs, d, at_once), spare / (int64_t)(n_domains - d));
+        int64_t bytes = given.ahead + given.frames + given.latents;
+        memory.caches[d] = given;
+        spare -= bytes;
+        if (p->job->work.on.device == TS_CPU)
+            memory.bytes[CACHES] += bytes;
+    }
+    memory.total += memory.bytes[CACHES];
+    return memory;
+}
+
+static int fastest_at_once(const planner *p)
+{
+    const tl_recipe *recipe = p->job->recipe;
     /* More would be no faster, and with this much the rounding does not depend on what is free. */
-    int64_t ample = on_host ? 512LL << 20 : 16LL << 30;
-    int64_t at_once =
-        recipe->train.tile > 0 ? recipe->train.tile : TL_MAX(TL_MIN(ample, limit - fixed) / each, 1);
-    at_once = TL_MIN(at_once, tl_divide_up(recipe->train.batch, tl_comm_own().size));
-    int64_t planned = fixed + at_once * each;
-    tl_check(
-        ctx, planned <= limit,
-        "the job needs about %s of memory, %s of it for each sample that passes at once, but %s is %s; %s",
-        tl_bytes_label(planned).text, tl_bytes_label(each).text,
-        limit == recipe->train.memory_limit ? "train.memory_limit" : "what is free",
-        tl_bytes_label(limit).text,
-        at_once > 1 ? "lower train.tile" : "train a smaller model, or on smaller crops");
+    int64_t ample = p->job->work.on.device == TS_CPU ? 512LL << 20 : 16LL << 30;
+    int64_t at_once = p->needs.at_once_before > 0 ? p->needs.at_once_before : TL_MAX(ample / p->each, 1);
+    if (recipe->train.tile > 0)
+        at_once = recipe->train.tile;
+    return (int)TL_MIN(at_once, tl_divide_up(recipe->train.batch, p->job->ranks));
+}
 
-    int64_t spare = TL_MAX(on_host ? limit - planned : host / 2, 0) / (int64_t)recipe->n_domains;
-    return (tl_nowcast_memory){.at_once = (int)at_once,
-                               .planned_bytes = planned,
-                               .frame_bytes = spare / 4,
-                               .latent_bytes = spare / 2};
+tl_nowcast_memory_plan tl_nowcast_memory_plan_new(tl_ctx *ctx, const tl_job *job, tl_nowcast_needs needs)
+{
+    const tl_recipe *recipe = job->recipe;
+    planner p = {.job = job,
+                 .needs = needs,
+                 .fixed = fixed_memory(job, &needs),
+                 .each =
+                     recipe->train.steps > 0 ? TL_MAX(sample_bytes(&needs.model->shape, needs.part), 1) : 1};
+    tl_nowcast_memory_plan plan = {
+        .limit = tl_memory_limit_of(ctx, recipe, job->work.on, tl_job_is_only_planned(job))};
+    int64_t room = plan.limit.bytes - (int64_t)tl_comm_max(ctx, (double)p.fixed.total);
+
+    int fastest = fastest_at_once(&p), fewest = recipe->train.tile > 0 ? fastest : 1;
+    int at_once = (int)TL_MAX(TL_MIN(fastest, room / p.each), fewest);
+    int64_t left = room - at_once * p.each;
+    plan.fits = left >= 0;
+
+    /* A quarter of what is left stays free, for the error of the estimates. */
+    int64_t spare = TL_MAX(left, 0) / 4 * 3;
+    if (job->work.on.device != TS_CPU)
+        spare = tl_available_bytes(ctx, "") / TL_MAX(tl_comm_own().local_size, 1) / 2;
+    plan.chosen = memory_with(&p, at_once, spare);
+    plan.fastest = memory_with(&p, fastest, INT64_MAX / 2);
+    plan.leanest = memory_with(&p, fewest, 0);
+    return plan;
+}
+
+void tl_nowcast_memory_require(tl_ctx *ctx, const tl_nowcast_memory_plan *plan)
+{
+    const tl_nowcast_memory *least = &plan->leanest;
+    tl_check(
+        ctx, plan->fits, "the job needs about %s of memory (%s), but %s is %s; %s",
+        tl_bytes_label(least->total).text,
+        tl_largest_parts(ctx, tl_nowcast_component_names, least->bytes, TL_NOWCAST_COMPONENTS, least->total),
+        plan->limit.origin, tl_bytes_label(plan->limit.bytes).text,
+        least->at_once > 1 ? "lower train.tile" : "tl-plan shows what would make it fit");
+}
+
+const char *tl_nowcast_memory_text(tl_ctx *ctx, const tl_nowcast_memory *memory)
+{
+    int64_t cached = 0;
+    for (const tl_nowcast_caches *c = memory->caches; c < memory->caches + TL_MAX_DOMAINS; c++)
+        cached += c->ahead + c->frames + c->latents;
+    return tl_format(ctx, "%d sample%s at once, %s of caches", memory->at_once,
+                     memory->at_once > 1 ? "s" : "", tl_bytes_label(cached).text);
 }

@@ -46,13 +46,14 @@ void tl_nowcast_samples_store(const tl_nowcast_samples *samples, size_t n_domain
 
 tl_nowcast_samples tl_nowcast_samples_open(tl_ctx *ctx, tl_training *t, const tl_nowcast_model *model,
                                            int part, const tl_nowcast_domain *domain, size_t index,
-                                           tl_nowcast_memory memory)
+                                           tl_nowcast_caches caches)
 {
     const tl_recipe *recipe = model->recipe;
     tl_nowcast_samples samples = {.domain = domain, .ledger = tl_frame_ledger_new(ctx, domain)};
-    samples.frames = tl_frame_cache_new(ctx, recipe, domain, samples.ledger, memory.frame_bytes);
+    samples.ahead = tl_read_ahead_new(ctx, domain, caches.ahead);
+    samples.frames = tl_frame_cache_new(ctx, recipe, domain, samples.ahead, samples.ledger, caches.frames);
     if (part != TL_VAE)
-        samples.latents = tl_latent_cache_new(ctx, model, domain, samples.frames, memory.latent_bytes);
+        samples.latents = tl_latent_cache_new(ctx, model, domain, samples.frames, caches.latents);
 
     int length = part == TL_VAE ? 1
                                 : tl_nowcast_settings(recipe)->nowcast.context +

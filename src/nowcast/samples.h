@@ -8,6 +8,7 @@
 typedef struct {
     const tl_nowcast_domain *domain;
     tl_frame_ledger *ledger;
+    tl_read_ahead *ahead;
     tl_frame_cache *frames;
     tl_latent_cache *latents; /* NULL while the VAE is trained */
     tl_clip_windows trained_on, held_out;
@@ -17,7 +18,7 @@ typedef struct {
  * frames than it has read, and keeps to the windows that it began with, even if the data has grown. */
 tl_nowcast_samples tl_nowcast_samples_open(tl_ctx *ctx, tl_training *t, const tl_nowcast_model *model,
                                            int part, const tl_nowcast_domain *domain, size_t index,
-                                           tl_nowcast_memory memory);
+                                           tl_nowcast_caches caches);
 /* Sets the field of a checkpoint's description by which a resumed run does so. */
 void tl_nowcast_samples_store(const tl_nowcast_samples *samples, size_t n_domains, json_t *description);
 /* tl_leakage_of_run for a nowcaster. */

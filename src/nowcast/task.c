@@ -11,6 +11,8 @@
 #include "parallel/comm.h"
 
 #define PART_PARAM "config.nowcast.part"
+/* The field of a checkpoint by which a resumed run keeps its rounding. */
+#define AT_ONCE "samples_at_once"
 
 static json_t *model_params(const tl_job *job)
 {
@@ -59,9 +61,9 @@ static int choose_part(tl_ctx *ctx, tl_recipe *recipe, const tl_checkpoint *base
 
 /* Every rank is a replica with the whole model. */
 static tl_job *new_job(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *base, tl_recipe *recipe,
-                       tl_nowcast_model *model)
+                       tl_nowcast_model *model, int planned_ranks)
 {
-    tl_comm comm = tl_comm_own();
+    tl_comm comm = planned_ranks > 0 ? (tl_comm){.size = planned_ranks, .rank = -1} : tl_comm_own();
     tl_job *job = TL_NEW(ctx, tl_job, 1);
     *job = (tl_job){.purpose = purpose,
                     .base = base,
@@ -77,19 +79,14 @@ static tl_job *new_job(tl_ctx *ctx, tl_purpose purpose, const tl_checkpoint *bas
     return job;
 }
 
-static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
-                  const json_t *settings)
+tl_job *tl_nowcast_task_declare(tl_ctx *ctx, tl_nowcast_run *run, tl_purpose purpose,
+                                const tl_checkpoint *base, const json_t *settings, int planned_ranks)
 {
-    if (!tl_ok(ctx))
-        return;
     const json_t *stored = base ? tl_json_at(base->description, "recipe") : NULL;
     tl_recipe *recipe = tl_recipe_new(ctx, settings, stored, tl_job_inherited(purpose));
     if (!recipe)
-        return;
+        return NULL;
 
-    tl_nowcast_run *run = TL_NEW(ctx, tl_nowcast_run, 1);
-    t->task_state = run;
-    run->counted_step = t->state->step;
     run->part = choose_part(ctx, recipe, base);
     bool trained[TL_NOWCAST_PARTS] = {0};
     trained[run->part] = true;
@@ -97,14 +94,27 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
                                 tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
                                 recipe->train.steps > 0;
 
-    tl_placement on = tl_placement_of_recipe(ctx, recipe, false);
+    tl_placement on = tl_placement_of_recipe(ctx, recipe, planned_ranks > 0);
     if (tl_comm_own().size > 1)
         tl_comm_connect(ctx, on);
     run->model = tl_nowcast_model_new(ctx, recipe, base, settings, trained, on);
-    if (tl_ok(ctx) && (recipe->train.steps > 0 || recipe->domains->name))
-        run->domains = tl_nowcast_domains_open(ctx, recipe, settings, stored);
+    return tl_ok(ctx) ? new_job(ctx, purpose, base, recipe, run->model, planned_ranks) : NULL;
+}
+
+static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_checkpoint *base,
+                  const json_t *settings)
+{
+    if (!tl_ok(ctx))
+        return;
+    tl_nowcast_run *run = TL_NEW(ctx, tl_nowcast_run, 1);
+    t->task_state = run;
+    run->counted_step = t->state->step;
+    tl_job *job = tl_nowcast_task_declare(ctx, run, purpose, base, settings, 0);
+    if (job && (job->recipe->train.steps > 0 || job->recipe->domains->name))
+        run->domains = tl_nowcast_domains_open(ctx, job->recipe, settings,
+                                               base ? tl_json_at(base->description, "recipe") : NULL);
     if (tl_ok(ctx))
-        t->job = new_job(ctx, purpose, base, recipe, run->model);
+        t->job = job;
 }
 
 static void note_model(tl_ctx *ctx, const tl_checkpoint *base, const tl_nowcast_model *model)
@@ -126,14 +136,15 @@ static void note_domain(tl_ctx *ctx, const tl_nowcast_domain *domain)
             radar->n_events, radar->n_events == 1 ? "" : "s", domain->n_held_out);
 }
 
-static void find_samples(tl_ctx *ctx, tl_training *t, tl_nowcast_memory memory)
+static void find_samples(tl_ctx *ctx, tl_training *t, const tl_nowcast_memory *memory)
 {
     tl_nowcast_run *run = t->task_state;
     const tl_recipe *recipe = t->job->recipe;
     bool wants_validation = recipe->split.validate != NULL;
     for (size_t d = 0; tl_ok(ctx) && d < recipe->n_domains; d++) {
         const tl_nowcast_domain *domain = &run->domains[d];
-        run->samples[d] = tl_nowcast_samples_open(ctx, t, run->model, run->part, domain, d, memory);
+        run->samples[d] =
+            tl_nowcast_samples_open(ctx, t, run->model, run->part, domain, d, memory->caches[d]);
         run->n_sampled++;
         if (run->part >= TL_ALIGNER)
             tl_check(ctx, !isnan(tl_constraints[run->part - TL_ALIGNER].value(domain->radar, 0, 0)),
@@ -149,6 +160,25 @@ static void find_samples(tl_ctx *ctx, tl_training *t, tl_nowcast_memory memory)
              "or set it to null");
 }
 
+static tl_nowcast_memory_plan plan_memory(tl_ctx *ctx, const tl_training *t)
+{
+    const tl_nowcast_run *run = t->task_state;
+    const tl_job *job = t->job;
+    int before = job->purpose == TL_RESUME ? tl_json_int(job->base->description, AT_ONCE, 0) : 0;
+    tl_nowcast_memory_plan plan = tl_nowcast_memory_plan_new(ctx, job,
+                                                             (tl_nowcast_needs){.model = run->model,
+                                                                                .part = run->part,
+                                                                                .domains = run->domains,
+                                                                                .optimiser = t->optimiser,
+                                                                                .at_once_before = before});
+    tl_nowcast_memory_require(ctx, &plan);
+
+    if (tl_ok(ctx) && before > 0 && plan.chosen.at_once != before)
+        tl_note(ctx, "%d samples pass at once, and no longer %d, which changes the rounding",
+                plan.chosen.at_once, before);
+    return plan;
+}
+
 static void prepare(tl_ctx *ctx, tl_training *t)
 {
     if (!tl_ok(ctx))
@@ -158,15 +188,16 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     note_model(ctx, job->base, run->model);
 
     tl_network_lay_out(ctx, job->network, job->work.on);
-    tl_nowcast_memory memory = tl_nowcast_memory_of(ctx, run->model, run->part, t->optimiser);
-    run->at_once = memory.at_once;
-    t->planned_bytes = memory.planned_bytes;
+    tl_nowcast_memory_plan plan = plan_memory(ctx, t);
+    run->at_once = plan.chosen.at_once;
+    t->planned_bytes = plan.chosen.total;
 
     if (job->recipe->train.steps > 0)
-        find_samples(ctx, t, memory);
+        find_samples(ctx, t, &plan.chosen);
     t->state->dates = tl_nowcast_samples_leakage(ctx, t, run->samples, run->n_sampled);
-    tl_note(ctx, "memory      about %s beside caches, with %d samples at once; %s on %s",
-            tl_bytes_label(t->planned_bytes).text, run->at_once, job->recipe->precision,
+    tl_note(ctx, "memory      %s of %s: %s; %s on %s", tl_bytes_label(t->planned_bytes).text,
+            tl_bytes_label(plan.limit.bytes).text, tl_nowcast_memory_text(ctx, &plan.chosen),
+            job->recipe->precision,
             job->work.on.device == TS_CUDA ? "the GPU" : tl_format(ctx, "%d CPU threads", ts_threads()));
 
     tl_network_place(ctx, job->network);
@@ -219,6 +250,7 @@ static void store(tl_ctx *ctx, const tl_training *t, json_t *fields)
     const tl_nowcast_run *run = t->task_state;
     tl_parts_store(ctx, &run->model->parts, fields);
     tl_nowcast_samples_store(run->samples, run->n_sampled, fields);
+    json_object_set_new(fields, AT_ONCE, json_integer(run->at_once));
 }
 
 const tl_task tl_nowcast_task = {
@@ -228,6 +260,7 @@ const tl_task tl_nowcast_task = {
     .model_params = model_params,
     .objective = objective,
     .loss_changes_at = loss_changes_at,
+    .reads_ahead = true,
     .try_dataset = try_dataset,
     .open_base = tl_nowcast_checkpoint_open,
     .begin = begin,

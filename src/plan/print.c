@@ -46,16 +46,19 @@ static void print_memory(FILE *out, const json_t *stage)
     else
         fprintf(out, "memory      at least %s, which does NOT fit in %s\n", peak.text, limit.text);
 
-    for (tl_component c = 0; c < TL_COMPONENTS; c++)
-        fprintf(out, "  %-12s %10s\n", tl_component_names[c],
-                size_at(tl_json_at(stage, "components"), tl_component_names[c]).text);
+    const char *name;
+    json_t *bytes;
+    json_object_foreach (tl_json_at(stage, "components"), name, bytes)
+        fprintf(out, "  %-12s %10s\n", name, tl_bytes_label(json_integer_value(bytes)).text);
     tl_host_print(out, tl_json_at(stage, "host"));
 }
 
 static void print_plan(FILE *out, const char *name, const json_t *plan)
 {
-    fprintf(out, "  %-9s %10s  %-9.3g %s\n", name, size_at(plan, "peak_bytes").text,
-            tl_json_number(plan, "operations", 0), tl_json_string(plan, "plan", ""));
+    fprintf(out, "  %-9s %10s  ", name, size_at(plan, "peak_bytes").text);
+    if (tl_json_at(plan, "operations"))
+        fprintf(out, "%-9.3g ", tl_json_number(plan, "operations", 0));
+    fprintf(out, "%s\n", tl_json_string(plan, "plan", ""));
 }
 
 static void print_times(FILE *out, const json_t *gpus)
@@ -116,7 +119,7 @@ static void print_stage(FILE *out, const json_t *stage)
     print_sizes(out, stage);
     print_memory(out, stage);
 
-    fputs("plans           memory  operations a step\n", out);
+    fprintf(out, "plans           memory%s\n", tl_json_at(stage, "operations") ? "  operations a step" : "");
     if (fits_on_device(stage))
         print_plan(out, "chosen", stage);
     print_plan(out, "fastest", tl_json_at(stage, "fastest"));
