@@ -13,7 +13,9 @@ void tl_nowcast_span(const tl_sample_span *span, json_t *rows)
         tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "vae")
             ? 1
             : tl_nowcast_settings(recipe)->nowcast.context + tl_nowcast_settings(recipe)->nowcast.frames;
-    const json_t *quantity = tl_json_at(span->description, TL_NOWCASTER ".parts.vae.quantity");
+    const json_t *parts = tl_json_at(span->description, TL_NOWCASTER ".parts");
+    const json_t *quantity =
+        tl_json_at(parts, tl_json_at(parts, "vae") ? "vae.quantity" : "evolution.quantity");
     bool simulated = tl_json_has(quantity, tl_echoes[TL_BRIGHTNESS].name);
 
     tl_trainer trainer = {.run_id = tl_json_string(span->description, "run_id", NULL),

@@ -2,7 +2,7 @@
 
 #include "base/ops.h"
 #include "base/text.h"
-#include "nowcast/diffusion.h"
+#include "nowcast/latent/diffusion.h"
 #include "nowcast/settings.h"
 
 enum { POSTERIOR_STREAM, DIFFUSION_STREAM };

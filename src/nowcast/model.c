@@ -4,7 +4,8 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "checkpoint/transfer.h"
-#include "nowcast/diffusion.h"
+#include "nowcast/evolution/network.h"
+#include "nowcast/latent/diffusion.h"
 #include "nowcast/settings.h"
 
 #include <stdlib.h>
@@ -67,9 +68,12 @@ tl_prediff_shape tl_nowcast_model_shape(tl_ctx *ctx, const tl_recipe *recipe)
     return shape;
 }
 
-static tl_net_kind kind_of(int part)
+static tl_net *declare(tl_ctx *ctx, const tl_nowcast_model *model, int part)
 {
-    return (tl_net_kind)TL_MIN(part, TL_ALIGNER);
+    const tl_nowcast_recipe *settings = tl_nowcast_settings(model->recipe);
+    if (part == TL_EVOLUTION)
+        return tl_evolution_declare(ctx, settings->evolution.channels, settings->evolution.depth);
+    return tl_net_declare(ctx, (tl_net_kind)TL_MIN(part, TL_ALIGNER), &model->shape);
 }
 
 static void refuse_other_shape(tl_ctx *ctx, const tl_checkpoint *base, const json_t *settings, int part)
@@ -77,9 +81,10 @@ static void refuse_other_shape(tl_ctx *ctx, const tl_checkpoint *base, const jso
     static const unsigned shaping[] = {[TL_VAE] = TL_SHAPES_VAE,
                                        [TL_DISCRIMINATOR] = TL_SHAPES_VAE,
                                        [TL_DENOISER] = TL_SHAPES_DENOISER,
-                                       [TL_ALIGNER] = TL_SHAPES_ALIGNER};
+                                       [TL_ALIGNER] = TL_SHAPES_ALIGNER,
+                                       [TL_EVOLUTION] = TL_SHAPES_EVOLUTION};
     const char *change = tl_recipe_change(ctx, settings, tl_json_at(base->description, "recipe"),
-                                          shaping[kind_of(part)], NULL);
+                                          shaping[tl_part_is_aligner(part) ? TL_ALIGNER : part], NULL);
     if (change)
         tl_fail_usage(ctx,
                       "%s differs from that of the %s in %s, whose weights depend on it; leave it out, or "
@@ -144,7 +149,7 @@ tl_nowcast_model *tl_nowcast_model_new(tl_ctx *ctx, const tl_recipe *recipe, con
             refuse_other_shape(ctx, base, settings, part);
         *present |= trained[part];
         if (*present && tl_ok(ctx))
-            model->nets[part] = tl_net_declare(ctx, kind_of(part), &model->shape);
+            model->nets[part] = declare(ctx, model, part);
     }
     if (!tl_ok(ctx))
         return NULL;

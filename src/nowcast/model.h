@@ -20,6 +20,12 @@ typedef struct {
     tl_tensor latent_mean, latent_deviation; /* [channel]; undefined unless latents are normalised */
 } tl_nowcast_model;
 
+/* Whether it is the evolution network, and not PreDiff. */
+static inline bool tl_nowcast_model_evolves(const tl_nowcast_model *model)
+{
+    return model->nets[TL_EVOLUTION] != NULL;
+}
+
 tl_prediff_shape tl_nowcast_model_shape(tl_ctx *ctx, const tl_recipe *recipe);
 
 /* Declares the parts that the base has, and those that are `trained`, which has an entry for each part. All

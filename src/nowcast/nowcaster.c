@@ -8,7 +8,7 @@
 /* The settings that train the part. */
 static const char *settings_for(tl_ctx *ctx, int part)
 {
-    if (part < TL_ALIGNER)
+    if (!tl_part_is_aligner(part))
         return tl_format(ctx, "nowcast.part=%s", tl_part_name(ctx, part));
     return tl_format(ctx, "nowcast.part=alignment nowcast.constraint=%s",
                      tl_constraints[part - TL_ALIGNER].name);
@@ -103,8 +103,13 @@ tl_nowcaster *tl_nowcaster_on(tl_ctx *ctx, const tl_nowcaster *loaded, const tl_
     tl_nowcaster *nowcaster = tl_duplicate(ctx, loaded, 1, sizeof *loaded);
     nowcaster->domain = *domain;
     nowcaster->timestep = tl_nowcast_settings(loaded->recipe)->nowcast.timestep;
-    tl_nowcaster_require_part(ctx, nowcaster, TL_VAE);
-    tl_nowcaster_require_part(ctx, nowcaster, TL_DENOISER);
+    if (!tl_nowcast_model_evolves(nowcaster->model)) {
+        tl_nowcaster_require_part(ctx, nowcaster, TL_VAE);
+        tl_nowcaster_require_part(ctx, nowcaster, TL_DENOISER);
+    } else if (nowcaster->model->parts.items[TL_EVOLUTION].quantity) {
+        /* Before it has learned any quantity, it extrapolates whichever it is given. */
+        tl_nowcaster_require_part(ctx, nowcaster, TL_EVOLUTION);
+    }
     return tl_ok(ctx) ? nowcaster : NULL;
 }
 

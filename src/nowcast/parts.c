@@ -6,9 +6,11 @@
 
 const char *tl_part_name(tl_ctx *ctx, int part)
 {
-    static const char *const names[] = {
-        [TL_VAE] = "vae", [TL_DISCRIMINATOR] = "discriminator", [TL_DENOISER] = "denoiser"};
-    if (part < TL_ALIGNER)
+    static const char *const names[] = {[TL_VAE] = "vae",
+                                        [TL_DISCRIMINATOR] = "discriminator",
+                                        [TL_DENOISER] = "denoiser",
+                                        [TL_EVOLUTION] = "evolution"};
+    if (!tl_part_is_aligner(part))
         return names[part];
     return tl_format(ctx, "alignment.%s", tl_constraints[part - TL_ALIGNER].name);
 }

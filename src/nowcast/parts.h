@@ -8,8 +8,19 @@
 /* The name of that field, by which a nowcaster's checkpoint is known. */
 #define TL_NOWCASTER "nowcaster"
 
-/* A part is a tl_net_kind, and from TL_ALIGNER on there is one for each constraint. */
-enum { TL_NOWCAST_PARTS = TL_ALIGNER + TL_CONSTRAINTS };
+/* A part of PreDiff is a tl_net_kind, and from TL_ALIGNER on there is one for each constraint. A nowcaster
+ * has either those parts, or the evolution network alone. */
+enum { TL_EVOLUTION = TL_ALIGNER + TL_CONSTRAINTS, TL_NOWCAST_PARTS };
+
+static inline bool tl_part_is_aligner(int part)
+{
+    return part >= TL_ALIGNER && part < TL_EVOLUTION;
+}
+
+static inline bool tl_part_learns_from_latents(int part)
+{
+    return part == TL_DENOISER || tl_part_is_aligner(part);
+}
 
 typedef struct {
     bool present; /* the nowcaster has weights for it */

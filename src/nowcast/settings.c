@@ -10,6 +10,7 @@ enum {
     TRAINING = TL_OF_EXTENSION | TL_OF_RUN | TL_FIXED,
     SCALE = TL_OF_EXTENSION | TL_OF_MODEL | TL_FIXED,
     RADAR = SCALE | TL_OF_PLACE,
+    EVOLUTION = SCALE | TL_SHAPES_EVOLUTION,
     VAE = SCALE | TL_SHAPES_VAE,
     DENOISER = SCALE | TL_SHAPES_DENOISER,
     ALIGNER = SCALE | TL_SHAPES_ALIGNER,
@@ -29,13 +30,13 @@ static const tl_setting settings[] = {
      .help = "the size of a pixel, for radar files that do not state it"},
     {DOMAIN(summed_over), TL_DURATION, RADAR,
      .help = "the period of rain sums, for radar files that do not state it"},
-    {KEY(nowcast.part), TL_CHOICE, TRAINING, .initial = "auto vae denoiser alignment",
-     .help = "which part of a nowcaster the run trains; auto is the vae from scratch, else the denoiser"},
+    {KEY(nowcast.part), TL_CHOICE, TRAINING, .initial = "auto evolution vae denoiser alignment",
+     .help = "which part of a nowcaster the run trains; auto is evolution, unless the base or a key is PreDiff's"},
     {KEY(nowcast.constraint), TL_CHOICE, TRAINING, .initial = "intensity energy",
      .help = "the quantity that the alignment network learns to estimate"},
-    {KEY(nowcast.context), TL_INT, DENOISER, .initial = "7", TL_RANGE(1, 64),
+    {KEY(nowcast.context), TL_INT, EVOLUTION | DENOISER, .initial = "7", TL_RANGE(1, 64),
      .help = "how many frames a nowcast starts from"},
-    {KEY(nowcast.frames), TL_INT, DENOISER | ALIGNER, .initial = "6", TL_RANGE(1, 64),
+    {KEY(nowcast.frames), TL_INT, EVOLUTION | DENOISER | ALIGNER, .initial = "6", TL_RANGE(1, 64),
      .help = "how many frames a nowcast makes"},
     {KEY(nowcast.crop), TL_INT, DENOISER | ALIGNER, .initial = "128", TL_RANGE(8, 2048),
      .help = "pixels along the side of a nowcaster's sample"},
@@ -50,7 +51,11 @@ static const tl_setting settings[] = {
     {KEY(nowcast.augment), TL_BOOL, TRAINING, .initial = "true",
      .help = "turn and mirror the training samples at random"},
     {KEY(nowcast.guidance), TL_REAL, TL_OF_MODEL | TL_OF_EXTENSION, .initial = "50", TL_RANGE(0, 1e9),
-     .help = "how strongly the alignment network guides a nowcast to its target"},
+     .help = "how strongly a nowcast is guided to its target"},
+    {KEY(evolution.channels), TL_INT, EVOLUTION, .initial = "48", TL_RANGE(1, 4096),
+     .help = "channels of each hidden layer of the evolution network"},
+    {KEY(evolution.depth), TL_INT, EVOLUTION, .initial = "2", TL_RANGE(1, 32),
+     .help = "hidden layers of the evolution network"},
     {KEY(vae.widths), TL_NAMES, VAE, .initial = "128,256,512,512",
      .help = "the channels of each level of the VAE; all but the last halve the frame"},
     {KEY(vae.blocks), TL_INT, VAE, .initial = "2", TL_RANGE(1, 16),
@@ -96,7 +101,7 @@ static const tl_setting settings[] = {
 };
 // clang-format on
 
-static const char *const groups[] = {"nowcast.", "vae.", "denoiser.", "alignment.", NULL};
+static const char *const groups[] = {"nowcast.", "evolution.", "vae.", "denoiser.", "alignment.", NULL};
 
 const tl_recipe_extension tl_extension = {.singular = "a nowcaster",
                                           .plural = "nowcasters",

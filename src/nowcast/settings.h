@@ -18,6 +18,9 @@ typedef struct {
         bool augment, normalise_latents;
     } nowcast;
     struct {
+        int channels, depth;
+    } evolution;
+    struct {
         const json_t *widths;
         int blocks, latent_channels, groups, discriminator_channels, adversarial_start;
         const char *loss;
@@ -37,7 +40,8 @@ typedef struct {
 enum {
     TL_SHAPES_VAE = TL_FREE_PROPERTY,
     TL_SHAPES_DENOISER = 2 * TL_FREE_PROPERTY,
-    TL_SHAPES_ALIGNER = 4 * TL_FREE_PROPERTY
+    TL_SHAPES_ALIGNER = 4 * TL_FREE_PROPERTY,
+    TL_SHAPES_EVOLUTION = 8 * TL_FREE_PROPERTY
 };
 
 static inline tl_nowcast_recipe *tl_nowcast_settings(const tl_recipe *recipe)

@@ -1,8 +1,8 @@
 /* The sampler's arithmetic, on latents whose right answer is known. */
 #include "support.h"
 
-#include "nowcast/diffusion.h"
 #include "nowcast/domain.h"
+#include "nowcast/latent/diffusion.h"
 
 #include <math.h>
 

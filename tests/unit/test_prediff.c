@@ -3,7 +3,7 @@
 #include "support.h"
 
 #include "base/file.h"
-#include "nowcast/diffusion.h"
+#include "nowcast/latent/diffusion.h"
 #include "nowcast/prediff/layers.h"
 #include "nowcast/prediff/pretrained.h"
 

@@ -1,5 +1,7 @@
 #include "nowcast/motion/advection.h"
 
+#include "base/threads.h"
+
 tl_position *tl_advection_begin(tl_ctx *ctx, int rows, int columns)
 {
     tl_position *origins = TL_NEW(ctx, tl_position, (size_t)rows * (size_t)columns), *next = origins;
@@ -9,14 +11,25 @@ tl_position *tl_advection_begin(tl_ctx *ctx, int rows, int columns)
     return origins;
 }
 
-void tl_advection_trace(const tl_motion *motion, tl_position *origins, size_t count)
+typedef struct {
+    const tl_motion *motion;
+    tl_position *origins;
+} tracing;
+
+static void trace_back(void *payload, int64_t begin, int64_t end)
 {
-    for (tl_position *at = origins; at < origins + count; at++) {
-        tl_position velocity = tl_motion_at(motion, *at);
+    const tracing *t = payload;
+    for (tl_position *at = t->origins + begin; at < t->origins + end; at++) {
+        tl_position velocity = tl_motion_at(t->motion, *at);
         tl_position halfway = {at->row - velocity.row / 2, at->column - velocity.column / 2};
-        velocity = tl_motion_at(motion, halfway);
+        velocity = tl_motion_at(t->motion, halfway);
         *at = (tl_position){at->row - velocity.row, at->column - velocity.column};
     }
+}
+
+void tl_advection_trace(tl_ctx *ctx, const tl_motion *motion, tl_position *origins, size_t count)
+{
+    tl_parallel_for(ctx, (int64_t)count, 2048, trace_back, &(tracing){.motion = motion, .origins = origins});
 }
 
 void tl_advection_extrapolate(tl_ctx *ctx, tl_echo echo, tl_frames context, int leads, float *out)
@@ -31,7 +44,7 @@ void tl_advection_extrapolate(tl_ctx *ctx, tl_echo echo, tl_frames context, int 
 
     tl_position *origins = tl_advection_begin(ctx, context.rows, context.columns);
     for (int lead = 0; lead < leads; lead++) {
-        tl_advection_trace(&motion, origins, pixels);
+        tl_advection_trace(ctx, &motion, origins, pixels);
         for (size_t i = 0; i < pixels; i++) {
             bool inside = tl_image_contains(echoes, origins[i]);
             float value = inside ? tl_image_interpolate(echoes, tl_image_locate(echoes, origins[i])) : 0;

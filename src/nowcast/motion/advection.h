@@ -5,7 +5,7 @@
 /* The positions of the pixels of a frame, [row, column], which have not been traced back yet. */
 tl_position *tl_advection_begin(tl_ctx *ctx, int rows, int columns);
 /* Moves the positions one step back in time, by the midpoint rule. */
-void tl_advection_trace(const tl_motion *motion, tl_position *origins, size_t count);
+void tl_advection_trace(tl_ctx *ctx, const tl_motion *motion, tl_position *origins, size_t count);
 
 /* The last frame of the context, carried along the context's motion. out: [leads, rows, columns]. It is NaN
  * where that frame is masked, and no echo comes in from masked places or from outside. */

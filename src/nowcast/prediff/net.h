@@ -1,4 +1,4 @@
-/* net.h: one network of PreDiff, as the list of its parameters. */
+/* net.h: one network of a nowcaster, as the list of its parameters. */
 #pragma once
 #include "kernels/workspace.h"
 #include "nowcast/prediff/shape.h"
@@ -21,7 +21,7 @@ static inline int64_t tl_net_parameter_size(const tl_net_parameter *parameter)
 }
 
 typedef struct {
-    tl_net_kind kind;
+    tl_net_kind kind; /* only a network of PreDiff has this and the shape */
     const tl_prediff_shape *shape;
     tl_net_parameter *parameters;
     size_t n_parameters, capacity;

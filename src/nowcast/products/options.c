@@ -79,10 +79,11 @@ json_t *tl_sampling_json(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sa
     const tl_nowcast_domain *domain = &nowcaster->domain;
     tl_check(ctx, tl_is_utf8(domain->name), "the name of the domain is not valid UTF-8");
 
+    bool direct = tl_nowcast_model_evolves(nowcaster->model);
     json_t *fields = tl_json_own(ctx, json_object());
     json_object_set_new(fields, "domain", json_string(domain->name));
-    json_object_set_new(fields, "sampler", json_string(tl_sampler_name(sampling)));
-    json_object_set_new(fields, "sampler_steps", json_integer(sampling->steps));
+    json_object_set_new(fields, "sampler", json_string(direct ? "direct" : tl_sampler_name(sampling)));
+    json_object_set_new(fields, "sampler_steps", json_integer(direct ? 1 : sampling->steps));
     json_object_set_new(fields, "seed", json_integer((json_int_t)sampling->seed));
     json_object_set_new(fields, "pixel_km", tl_json_real(domain->radar->pixel_km * domain->pooling));
     return fields;

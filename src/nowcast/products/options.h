@@ -2,6 +2,7 @@
  */
 #pragma once
 #include "base/lists.h"
+#include "nowcast/latent/diffusion.h"
 #include "nowcast/sampler.h"
 
 /* Sampling without guidance. `steps` is 0 if --sampler-steps is not given. */

@@ -1,4 +1,4 @@
-#include "nowcast/latent_statistics.h"
+#include "nowcast/latent/latent_statistics.h"
 
 #include "nowcast/settings.h"
 #include "parallel/comm.h"

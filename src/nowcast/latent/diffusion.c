@@ -1,4 +1,4 @@
-#include "nowcast/diffusion.h"
+#include "nowcast/latent/diffusion.h"
 
 #include "base/ops.h"
 

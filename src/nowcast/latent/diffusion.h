@@ -1,7 +1,7 @@
 /* diffusion.h: the noise schedule, and steps back along it. */
 #pragma once
+#include "nowcast/latent/tiles.h"
 #include "nowcast/prediff/nets.h"
-#include "nowcast/tiles.h"
 
 /* The steps of the schedule, and the strides in which a sampler passes through them by default. */
 enum { TL_DIFFUSION_STEPS = 1000, TL_DEFAULT_STRIDES = 25 };

@@ -1,4 +1,4 @@
-#include "nowcast/tiles.h"
+#include "nowcast/latent/tiles.h"
 
 #include "base/ops.h"
 
