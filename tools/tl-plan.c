@@ -2,7 +2,7 @@
 
 #include "base/yaml.h"
 #include "nowcast/checkpoint.h"
-#include "nowcast/plan.h"
+#include "nowcast/training/plan.h"
 #include "plan/print.h"
 #include "plan/report.h"
 #include "recipe/command_line.h"

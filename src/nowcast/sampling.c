@@ -10,7 +10,7 @@ uint64_t tl_sampling_key(uint64_t seed, int member)
     return tl_random_bits(&random);
 }
 
-double tl_sampler_mean_intensity(const float *frame, size_t pixels)
+double tl_sampling_mean_intensity(const float *frame, size_t pixels)
 {
     double sum = 0, count = 0;
     for (size_t i = 0; i < pixels; i++) {

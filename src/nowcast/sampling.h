@@ -20,4 +20,4 @@ typedef void tl_member_sink(tl_ctx *ctx, int member, const float *frames, void *
 /* The key of a member's noise. */
 uint64_t tl_sampling_key(uint64_t seed, int member);
 /* The mean of the values that are not masked. */
-double tl_sampler_mean_intensity(const float *frame, size_t pixels);
+double tl_sampling_mean_intensity(const float *frame, size_t pixels);

@@ -26,6 +26,25 @@ typedef struct {
     tl_tensor noise;    /* [clip, member, band, row, column]; only in training */
 } examples;
 
+static int lead_of(const tl_nowcast_model *model, const tl_clip *clip)
+{
+    return TL_MIN(1 + (int)(clip->phase * model->shape.frames), model->shape.frames);
+}
+
+/* The time of a frame of the context, or of the truth if `frame` is the context's length. */
+static int64_t time_of(const tl_nowcast_model *model, const tl_clip *clip, int frame)
+{
+    int steps = frame < model->shape.context ? frame : frame - 1 + lead_of(model, clip);
+    return clip->time + steps * tl_nowcast_settings(model->recipe)->nowcast.timestep;
+}
+
+void tl_losses_expect_evolution(const tl_nowcast_model *model, const tl_nowcast_samples *samples,
+                                const tl_clip *clip)
+{
+    for (int frame = 0; frame <= model->shape.context; frame++)
+        tl_clip_expect(samples->frames, clip, time_of(model, clip, frame));
+}
+
 static tl_tensor draw_noise(tl_ctx *ctx, const tl_nowcast_model *model, const tl_clip *clip,
                             const tl_position *origins)
 {
@@ -45,17 +64,15 @@ static tl_tensor read_clip(tl_ctx *ctx, tl_clip_batch batch, const tl_clip *clip
                            float *truth)
 {
     const tl_prediff_shape *shape = &batch.model->shape;
-    int64_t timestep = tl_nowcast_settings(batch.model->recipe)->nowcast.timestep;
-    int lead = TL_MIN(1 + (int)(clip->phase * shape->frames), shape->frames);
+    int lead = lead_of(batch.model, clip);
     size_t pixels = (size_t)shape->crop * (size_t)shape->crop;
 
     tl_scope scope = tl_scope_open(ctx);
     float *frames = TL_NEW(ctx, float, (size_t)shape->context * pixels);
     for (int f = 0; f < shape->context; f++)
-        tl_clip_read(ctx, batch.samples->frames, clip, clip->time + f * timestep,
+        tl_clip_read(ctx, batch.samples->frames, clip, time_of(batch.model, clip, f),
                      frames + (size_t)f * pixels);
-    tl_clip_read(ctx, batch.samples->frames, clip, clip->time + (shape->context - 1 + lead) * timestep,
-                 truth);
+    tl_clip_read(ctx, batch.samples->frames, clip, time_of(batch.model, clip, shape->context), truth);
     for (size_t i = 0; i < pixels; i++)
         if (isnan(frames[(size_t)(shape->context - 1) * pixels + i]))
             truth[i] = NAN;

@@ -34,7 +34,7 @@ tl_anticipation tl_latent_anticipate(tl_ctx *ctx, const tl_nowcaster *nowcaster,
              "with nowcast.part=alignment",
              nowcaster->path);
 
-    double now = tl_sampler_mean_intensity(last_frame(nowcaster, context), tl_nowcaster_pixels(nowcaster));
+    double now = tl_sampling_mean_intensity(last_frame(nowcaster, context), tl_nowcaster_pixels(nowcaster));
     return (tl_anticipation){.mean = now * change.ratio, .deviation = now * change.spread};
 }
 
@@ -126,7 +126,7 @@ static double share_of_tiles(tl_ctx *ctx, const sampler *s, double background)
             sum += isnan(values[i]) ? 0 : values[i] + background;
     }
     return sum / (double)size / s->pixels.count /
-           (tl_sampler_mean_intensity(s->last, tl_nowcaster_pixels(s->nowcaster)) + background);
+           (tl_sampling_mean_intensity(s->last, tl_nowcaster_pixels(s->nowcaster)) + background);
 }
 
 /* Sets up the guidance towards the target. */
@@ -189,8 +189,8 @@ static void correct_targets(tl_ctx *ctx, const sampler *s, tl_tensor latents, in
     for (int64_t member = 0; member < tl_size(ctx, clean, 0); member++) {
         tl_scope scope = tl_scope_open(ctx);
         double reached =
-            tl_sampler_mean_intensity(decode(ctx, s, tl_select(ctx, clean, member)),
-                                      (size_t)s->nowcaster->frames * tl_nowcaster_pixels(s->nowcaster));
+            tl_sampling_mean_intensity(decode(ctx, s, tl_select(ctx, clean, member)),
+                                       (size_t)s->nowcaster->frames * tl_nowcaster_pixels(s->nowcaster));
         s->diffusion.corrections[member] += (s->sampling->target - reached) * s->to_aligner;
         tl_scope_close(ctx, scope);
     }

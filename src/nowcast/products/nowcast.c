@@ -31,7 +31,7 @@ static void take_member(tl_ctx *ctx, int member, const float *frames, void *payl
     tl_nowcast_netcdf_add(ctx, c->file, member, frames);
     if (member < SHOWN_MEMBERS)
         memcpy(c->shown + (size_t)member * c->size, frames, c->size * sizeof *frames);
-    json_array_append_new(c->intensities, tl_json_real(tl_sampler_mean_intensity(frames, c->size)));
+    json_array_append_new(c->intensities, tl_json_real(tl_sampling_mean_intensity(frames, c->size)));
 
     if (arrived > c->noted + 10) {
         c->noted = arrived;
@@ -84,12 +84,12 @@ static void settle_guidance(tl_ctx *ctx, tl_init_time start, const float *contex
 }
 
 /* `faults` are those of the context. */
-static const char *remark_on(tl_ctx *ctx, const tl_nowcast_request *request, const char *faults)
+static const char *remark_on(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_nowcast_request *request,
+                             const char *faults)
 {
     const tl_sampling *sampling = &request->sampling;
-    const char *remark =
-        tl_format(ctx, "%d member%s, %s sampler with %d steps", request->members,
-                  request->members > 1 ? "s" : "", tl_sampler_name(sampling), sampling->steps);
+    const char *remark = tl_format(ctx, "%d member%s, %s", request->members, request->members > 1 ? "s" : "",
+                                   tl_sampling_text(ctx, nowcaster, sampling));
     if (sampling->constraint)
         remark =
             tl_format(ctx, "%s, guided to an %s of %.3g", remark, sampling->constraint, sampling->target);
@@ -189,7 +189,7 @@ json_t *tl_nowcast_from(tl_ctx *ctx, const tl_nowcast_context *context, tl_nowca
 
     const float *mean = tl_nowcast_netcdf_publish(ctx, c.file);
     tl_panels panels = {.start = start,
-                        .remark = remark_on(ctx, &request, faults),
+                        .remark = remark_on(ctx, nowcaster, &request, faults),
                         .context = context->values,
                         .leads = nowcaster->frames};
     if (picture && tl_ok(ctx))

@@ -22,9 +22,16 @@ tl_sampling tl_nowcast_options_sampling(tl_ctx *ctx, const char *sampler, int st
     return (tl_sampling){.steps = steps, .seed = (uint64_t)seed, .target = NAN, .strength = NAN};
 }
 
-const char *tl_sampler_name(const tl_sampling *sampling)
+static const char *sampler_name(const tl_sampling *sampling)
 {
     return sampling->steps == TL_DIFFUSION_STEPS ? "ancestral" : "strided";
+}
+
+const char *tl_sampling_text(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling)
+{
+    if (tl_nowcast_model_evolves(nowcaster->model))
+        return "evolved along the motion";
+    return tl_format(ctx, "%s sampler with %d steps", sampler_name(sampling), sampling->steps);
 }
 
 /* A word may also have the form that forecasts need, such as rain_rate=1. Returns false if the list is empty
@@ -82,7 +89,7 @@ json_t *tl_sampling_json(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sa
     bool direct = tl_nowcast_model_evolves(nowcaster->model);
     json_t *fields = tl_json_own(ctx, json_object());
     json_object_set_new(fields, "domain", json_string(domain->name));
-    json_object_set_new(fields, "sampler", json_string(direct ? "direct" : tl_sampler_name(sampling)));
+    json_object_set_new(fields, "sampler", json_string(direct ? "direct" : sampler_name(sampling)));
     json_object_set_new(fields, "sampler_steps", json_integer(direct ? 1 : sampling->steps));
     json_object_set_new(fields, "seed", json_integer((json_int_t)sampling->seed));
     json_object_set_new(fields, "pixel_km", tl_json_real(domain->radar->pixel_km * domain->pooling));

@@ -7,8 +7,8 @@
 
 /* Sampling without guidance. `steps` is 0 if --sampler-steps is not given. */
 tl_sampling tl_nowcast_options_sampling(tl_ctx *ctx, const char *sampler, int steps, int seed);
-/* "strided" or "ancestral" */
-const char *tl_sampler_name(const tl_sampling *sampling);
+/* How the members are made, such as "strided sampler with 25 steps". */
+const char *tl_sampling_text(tl_ctx *ctx, const tl_nowcaster *nowcaster, const tl_sampling *sampling);
 /* The thresholds are in the quantity's units. They rise, and each stands once. */
 tl_named tl_nowcast_options_thresholds(tl_ctx *ctx, tl_echo echo, const char *text);
 /* The quantity's name for people, such as "rain rate (mm/h)". */

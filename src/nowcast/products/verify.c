@@ -341,11 +341,10 @@ json_t *tl_verify_nowcasts(tl_ctx *ctx, const tl_verify_request *request, tl_sam
     tl_results results = tl_results_open(ctx, request);
 
     tl_init_time shown = tl_verify_starts_get(&v.shared, v.shown_start, 0);
-    v.panels = (tl_panels){
-        .start = shown,
-        .remark = tl_format(ctx, "%s sampler with %d steps", tl_sampler_name(&sampling), sampling.steps),
-        .context = tl_init_time_read_context(ctx, shown),
-        .leads = accumulator->leads};
+    v.panels = (tl_panels){.start = shown,
+                           .remark = tl_sampling_text(ctx, v.shared.nowcasters[0], &sampling),
+                           .context = tl_init_time_read_context(ctx, shown),
+                           .leads = accumulator->leads};
     score_starts(ctx, &v);
     if (!tl_ok(ctx) || !results.report)
         return NULL;

@@ -1,6 +1,6 @@
 /* losses.h: what the three parts of a nowcaster learn from. Each is summed over the clips. */
 #pragma once
-#include "nowcast/samples.h"
+#include "nowcast/training/samples.h"
 
 /* Clips of one domain that pass through a network together. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* clips.h: samples of a radar network: windows of frames without a gap, cropped, turned and mirrored. */
 #pragma once
 #include "nowcast/crop.h"
-#include "nowcast/frame_ledger.h"
-#include "nowcast/read_ahead.h"
+#include "nowcast/training/frame_ledger.h"
+#include "nowcast/training/read_ahead.h"
 
 typedef struct {
     size_t count;

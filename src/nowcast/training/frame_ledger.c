@@ -1,4 +1,4 @@
-#include "nowcast/frame_ledger.h"
+#include "nowcast/training/frame_ledger.h"
 
 #include "base/lists.h"
 

@@ -1,4 +1,4 @@
-#include "nowcast/losses.h"
+#include "nowcast/training/losses.h"
 
 #include "base/ops.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
-#include "nowcast/plan.h"
+#include "nowcast/training/plan.h"
 
 #include "base/text.h"
 #include "nowcast/checkpoint.h"
 #include "nowcast/settings.h"
-#include "nowcast/task.h"
+#include "nowcast/training/task.h"
 #include "recipe/overrides.h"
 
 /* One run that is being planned. */

@@ -1,8 +1,8 @@
 /* samples.h: what a nowcaster's run trains and validates on in one domain, and the caches that it reads
  * through. */
 #pragma once
-#include "nowcast/latents.h"
-#include "nowcast/memory.h"
+#include "nowcast/latent/latents.h"
+#include "nowcast/training/memory.h"
 #include "train/task.h"
 
 typedef struct {
@@ -10,7 +10,7 @@ typedef struct {
     tl_frame_ledger *ledger;
     tl_read_ahead *ahead;
     tl_frame_cache *frames;
-    tl_latent_cache *latents; /* NULL while the VAE is trained */
+    tl_latent_cache *latents; /* NULL unless the part learns from latents */
     tl_clip_windows trained_on, held_out;
 } tl_nowcast_samples;
 

@@ -1,4 +1,4 @@
-#include "nowcast/defaults.h"
+#include "nowcast/training/defaults.h"
 
 #include "base/text.h"
 #include "nowcast/parts.h"

@@ -1,4 +1,4 @@
-#include "nowcast/read_ahead.h"
+#include "nowcast/training/read_ahead.h"
 
 #include "base/memory.h"
 

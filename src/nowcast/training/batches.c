@@ -1,8 +1,8 @@
-#include "nowcast/batches.h"
+#include "nowcast/training/batches.h"
 
 #include "base/ops.h"
 #include "loader/loader.h"
-#include "nowcast/losses.h"
+#include "nowcast/evolution/losses.h"
 #include "nowcast/settings.h"
 #include "parallel/comm.h"
 
@@ -23,7 +23,7 @@ static dealt_batch deal(const tl_training *t, size_t domain, const tl_clip_windo
     const tl_nowcast_run *run = t->task_state;
     rule.seed += (uint64_t)domain << 32;
     rule.judged = run->part == TL_VAE ? 0 : run->model->shape.context - 1;
-    rule.on_lattice = run->part != TL_VAE;
+    rule.on_lattice = tl_part_learns_from_latents(run->part);
     return (dealt_batch){.samples = &run->samples[domain],
                          .windows = windows,
                          .rule = rule,
@@ -52,7 +52,9 @@ static void expect_clips(const tl_training *t, dealt_batch dealt, int64_t done)
     tl_read_ahead_begin_round(samples->ahead);
     for (int64_t i = done; i < TL_MIN(done + run->at_once, dealt.own); i++) {
         tl_clip clip = tl_clip_foresee(samples->frames, dealt.windows, own_rule(t, &dealt, i));
-        if (samples->latents)
+        if (run->part == TL_EVOLUTION)
+            tl_losses_expect_evolution(run->model, samples, &clip);
+        else if (samples->latents)
             tl_latents_expect(samples->latents, &clip);
         else
             tl_clip_expect(samples->frames, &clip, clip.time);
@@ -81,6 +83,8 @@ static tl_clip_batch next_clips(tl_ctx *ctx, tl_training *t, const dealt_batch *
 
 static tl_losses losses_of(tl_ctx *ctx, int part, tl_clip_batch clips, double adversarial_weight)
 {
+    if (part == TL_EVOLUTION)
+        return tl_losses_of_evolution(ctx, clips);
     if (part == TL_VAE)
         return tl_losses_of_vae(ctx, clips, adversarial_weight);
     if (part == TL_DENOISER)
@@ -210,7 +214,7 @@ tl_probe_losses tl_batches_probe(tl_ctx *ctx, tl_training *t)
 {
     const tl_nowcast_run *run = t->task_state;
     /* A discriminator trades the VAE's error for sharpness, and an alignment network gives few numbers. */
-    tl_probe_losses result = {.unsteady = run->part != TL_DENOISER};
+    tl_probe_losses result = {.unsteady = run->part == TL_VAE || tl_part_is_aligner(run->part)};
     for (size_t d = 0; d < run->n_sampled; d++) {
         dealt_batch dealt = deal(t, d, &run->samples[d].trained_on, fixed_clips(PROBED_CLIPS));
         tl_probe_losses means;

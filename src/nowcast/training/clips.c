@@ -1,4 +1,4 @@
-#include "nowcast/clips.h"
+#include "nowcast/training/clips.h"
 
 #include "base/memory.h"
 #include "base/random.h"

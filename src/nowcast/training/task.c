@@ -1,13 +1,14 @@
-#include "nowcast/task.h"
+#include "nowcast/training/task.h"
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "job/placement.h"
-#include "nowcast/batches.h"
 #include "nowcast/checkpoint.h"
-#include "nowcast/latent_statistics.h"
+#include "nowcast/latent/latent_statistics.h"
 #include "nowcast/settings.h"
+#include "nowcast/training/batches.h"
+#include "nowcast/training/defaults.h"
 #include "parallel/comm.h"
 
 #define PART_PARAM "config.nowcast.part"
@@ -27,7 +28,8 @@ static const char *objective(tl_ctx *ctx, const tl_recipe *recipe)
 /* The loss gains terms when the VAE's discriminator joins in. */
 static bool loss_changes_at(const tl_recipe *recipe, int64_t done)
 {
-    return tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
+    return !tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "evolution") &&
+           tl_nowcast_settings(recipe)->vae.adversarial_weight > 0 &&
            done == tl_nowcast_settings(recipe)->vae.adversarial_start;
 }
 
@@ -35,28 +37,6 @@ static void try_dataset(tl_ctx *ctx, const char *path)
 {
     bool is_pattern = strpbrk(path, "*?[") != NULL;
     tl_check(ctx, is_pattern || tl_path_exists(path), "%s does not exist", path);
-}
-
-/* Settles nowcast.part, and returns the part that the run trains. */
-static int choose_part(tl_ctx *ctx, tl_recipe *recipe, const tl_checkpoint *base)
-{
-    tl_parts of_base = tl_parts_load(ctx, base ? base->description : NULL);
-    bool trains = recipe->train.steps > 0, has_vae = of_base.items[TL_VAE].usable;
-    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "auto")) {
-        /* A run that only imports adds no denoiser, whose size would then be settled. */
-        bool takes_denoiser = trains ? has_vae : of_base.items[TL_DENOISER].present;
-        tl_nowcast_settings(recipe)->nowcast.part = takes_denoiser ? "denoiser" : "vae";
-    }
-    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "vae"))
-        return TL_VAE;
-
-    tl_check(ctx, has_vae || !trains,
-             "the %s learns from latents, and there is no trained VAE; train nowcast.part=vae first, and "
-             "warm-start from that run",
-             tl_nowcast_settings(recipe)->nowcast.part);
-    if (tl_equal(tl_nowcast_settings(recipe)->nowcast.part, "denoiser"))
-        return TL_DENOISER;
-    return TL_ALIGNER + tl_constraint_named(tl_nowcast_settings(recipe)->nowcast.constraint);
 }
 
 /* Every rank is a replica with the whole model. */
@@ -87,7 +67,7 @@ tl_job *tl_nowcast_task_declare(tl_ctx *ctx, tl_nowcast_run *run, tl_purpose pur
     if (!recipe)
         return NULL;
 
-    run->part = choose_part(ctx, recipe, base);
+    run->part = tl_nowcast_defaults_settle(ctx, recipe, base, settings);
     bool trained[TL_NOWCAST_PARTS] = {0};
     trained[run->part] = true;
     trained[TL_DISCRIMINATOR] = run->part == TL_VAE &&
@@ -146,7 +126,7 @@ static void find_samples(tl_ctx *ctx, tl_training *t, const tl_nowcast_memory *m
         run->samples[d] =
             tl_nowcast_samples_open(ctx, t, run->model, run->part, domain, d, memory->caches[d]);
         run->n_sampled++;
-        if (run->part >= TL_ALIGNER)
+        if (tl_part_is_aligner(run->part))
             tl_check(ctx, !isnan(tl_constraints[run->part - TL_ALIGNER].value(domain->radar, 0, 0)),
                      "domains.%s does not have the %s of its frames; change nowcast.constraint", domain->name,
                      tl_nowcast_settings(recipe)->nowcast.constraint);
@@ -213,7 +193,7 @@ static json_t *load(tl_ctx *ctx, tl_training *t, const tl_tensor *moments)
     const tl_nowcast_run *run = t->task_state;
     tl_nowcast_model *model = run->model;
     json_t *report = tl_nowcast_model_load(ctx, model, t->job->base, moments);
-    bool learns_from_latents = run->part != TL_VAE && model->recipe->train.steps > 0;
+    bool learns_from_latents = tl_part_learns_from_latents(run->part) && model->recipe->train.steps > 0;
     if (!learns_from_latents || !tl_ok(ctx))
         return report;
 
@@ -240,7 +220,7 @@ static void count_steps(tl_ctx *ctx, tl_training *t)
     *own = tl_part_learned(run->model->recipe, run->domains->radar->echo, own->steps + new_steps);
     if (run->part != TL_VAE)
         return;
-    for (int part = TL_DENOISER; part < TL_NOWCAST_PARTS; part++)
+    for (int part = TL_DENOISER; tl_part_learns_from_latents(part); part++)
         parts->items[part].usable = false;
     parts->latents = (tl_latent_statistics){0};
 }

@@ -1,4 +1,4 @@
-#include "nowcast/samples.h"
+#include "nowcast/training/samples.h"
 
 #include "nowcast/ancestry.h"
 #include "nowcast/settings.h"
@@ -52,7 +52,7 @@ tl_nowcast_samples tl_nowcast_samples_open(tl_ctx *ctx, tl_training *t, const tl
     tl_nowcast_samples samples = {.domain = domain, .ledger = tl_frame_ledger_new(ctx, domain)};
     samples.ahead = tl_read_ahead_new(ctx, domain, caches.ahead);
     samples.frames = tl_frame_cache_new(ctx, recipe, domain, samples.ahead, samples.ledger, caches.frames);
-    if (part != TL_VAE)
+    if (tl_part_learns_from_latents(part))
         samples.latents = tl_latent_cache_new(ctx, model, domain, samples.frames, caches.latents);
 
     int length = part == TL_VAE ? 1

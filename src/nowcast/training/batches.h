@@ -1,7 +1,7 @@
 /* batches.h: a nowcaster's passes over clips, to learn from them and to be judged on them. The functions are
  * those of tl_task, and t->task_state is a tl_nowcast_run. */
 #pragma once
-#include "nowcast/samples.h"
+#include "nowcast/training/samples.h"
 
 typedef struct {
     tl_nowcast_model *model;

@@ -2,8 +2,8 @@
  *
  * A result never depends on what is kept. */
 #pragma once
-#include "nowcast/clips.h"
 #include "nowcast/model.h"
+#include "nowcast/training/clips.h"
 
 /* Frames are always encoded in the same groups of so many, since libtorch rounds by the size of a batch. */
 enum { TL_LATENT_GROUP = 4 };

@@ -1,8 +1,9 @@
-#include "nowcast/memory.h"
+#include "nowcast/training/memory.h"
 
 #include "base/memory.h"
-#include "nowcast/latents.h"
+#include "nowcast/latent/latents.h"
 #include "nowcast/radar/files.h"
+#include "nowcast/settings.h"
 #include "parallel/comm.h"
 #include "plan/estimate.h"
 #include "plan/host.h"
@@ -14,6 +15,7 @@ const char *const tl_nowcast_component_names[TL_NOWCAST_COMPONENTS] = {
 
 /* Autograd owns the activations, so these counts of tensors are estimates, meant to be too high. */
 enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_STACK = 110, TENSORS_OF_DROPOUT = 40 };
+enum { FLOATS_OF_EVOLVED_PIXEL = 512 };
 enum { HOST_ALLOWANCE = 128 << 20, GPU_ALLOWANCE = 1 << 30 };
 
 static int64_t vae_sample_bytes(const tl_prediff_shape *shape)
@@ -34,9 +36,19 @@ static int64_t unet_pass_bytes(const tl_unet_shape *unet, int64_t side, int fram
     return 6 * side * side * frames * unet->channels * unet->depth * tensors;
 }
 
-/* The activations of one sample. The denoiser passes through each level twice. */
-static int64_t sample_bytes(const tl_prediff_shape *shape, int part)
+/* Beside the hidden layers, a pixel has its features, its quantiles and its members. */
+static int64_t evolution_sample_bytes(const tl_nowcast_recipe *settings)
 {
+    int64_t floats = FLOATS_OF_EVOLVED_PIXEL + 4LL * settings->evolution.channels * settings->evolution.depth;
+    return 4 * floats * settings->nowcast.crop * settings->nowcast.crop;
+}
+
+/* The activations of one sample. The denoiser passes through each level twice. */
+static int64_t sample_bytes(const tl_nowcast_model *model, int part)
+{
+    const tl_prediff_shape *shape = &model->shape;
+    if (part == TL_EVOLUTION)
+        return evolution_sample_bytes(tl_nowcast_settings(model->recipe));
     if (part == TL_VAE)
         return vae_sample_bytes(shape);
     if (part == TL_DENOISER)
@@ -68,7 +80,7 @@ static tl_nowcast_memory fixed_memory(const tl_job *job, const tl_nowcast_needs 
     }
 
     /* The other parts encode a group of frames for the cache. */
-    if (needs->part != TL_VAE)
+    if (tl_part_learns_from_latents(needs->part))
         fixed.bytes[ACTIVATIONS] = 16LL * model->shape.crop * model->shape.crop * model->shape.vae.widths[0] *
                                    TENSORS_OF_RESIDUAL_BLOCK;
     for (int c = 0; c < TL_NOWCAST_COMPONENTS; c++)
@@ -91,7 +103,7 @@ static tl_nowcast_caches wanted_caches(const tl_job *job, const tl_nowcast_needs
     tl_nowcast_caches wanted = {
         .ahead = (int64_t)fmin(fmin(2.0 * at_once * length, frames) * frame_bytes, MOST_AHEAD),
         .frames = (int64_t)(frames * frame_bytes)};
-    if (needs->part != TL_VAE)
+    if (tl_part_learns_from_latents(needs->part))
         wanted.latents = tl_latent_cache_most_bytes(needs->model, domain, clips * length);
     return wanted;
 }
@@ -153,8 +165,7 @@ tl_nowcast_memory_plan tl_nowcast_memory_plan_new(tl_ctx *ctx, const tl_job *job
     planner p = {.job = job,
                  .needs = needs,
                  .fixed = fixed_memory(job, &needs),
-                 .each =
-                     recipe->train.steps > 0 ? TL_MAX(sample_bytes(&needs.model->shape, needs.part), 1) : 1};
+                 .each = recipe->train.steps > 0 ? TL_MAX(sample_bytes(needs.model, needs.part), 1) : 1};
     tl_nowcast_memory_plan plan = {
         .limit = tl_memory_limit_of(ctx, recipe, job->work.on, tl_job_is_only_planned(job))};
     int64_t room = plan.limit.bytes - (int64_t)tl_comm_max(ctx, (double)p.fixed.total);

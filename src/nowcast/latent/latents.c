@@ -1,4 +1,4 @@
-#include "nowcast/latents.h"
+#include "nowcast/latent/latents.h"
 
 #include "base/memory.h"
 #include "base/ops.h"

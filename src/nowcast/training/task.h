@@ -1,6 +1,6 @@
 /* task.h: a run trains one part of a nowcaster, and carries the others along. */
 #pragma once
-#include "nowcast/batches.h"
+#include "nowcast/training/batches.h"
 
 extern const tl_task tl_nowcast_task;
 
