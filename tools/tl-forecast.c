@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "checkpoint/collective.h"
 #include "cli.h"
 #include "forecast/forecast.h"
@@ -17,8 +18,19 @@ enum {
     MEMBERS,
     PERTURBATIONS,
     QUANTILES,
-    THRESHOLDS
+    THRESHOLDS,
+    VARIABLES,
+    CENTRE,
+    PROCESS,
+    PACKING,
+    BITS
 };
+
+/* A shell completes the name of a Zarr store with a slash. */
+static const char *without_final_slash(tl_ctx *ctx, const char *path)
+{
+    return path && tl_has_ending(path, "zarr/") ? tl_format(ctx, "%.*s", (int)strlen(path) - 1, path) : path;
+}
 
 static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 {
@@ -29,7 +41,8 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
     tl_forecast_request request = {
         .starts = {.dates = options[DATE], .until = options[UNTIL], .every = options[EVERY]},
         .steps = tl_whole_option(ctx, "steps", options[STEPS], 1, 100000, 1),
-        .output = options[OUTPUT],
+        .output = without_final_slash(ctx, options[OUTPUT]),
+        .variables = options[VARIABLES],
         .region_only = options[REGION_ONLY] != NULL,
         .hold_forcings = options[HOLD_FORCINGS] != NULL,
 
@@ -37,6 +50,10 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
         .perturbations = options[PERTURBATIONS],
         .quantiles = options[QUANTILES],
         .thresholds = options[THRESHOLDS],
+        .grib = {.centre = options[CENTRE],
+                 .packing = options[PACKING],
+                 .process = tl_whole_option(ctx, "process", options[PROCESS], 0, 255, -1),
+                 .bits = tl_whole_option(ctx, "bits", options[BITS], 8, 24, 0)},
         .overwrite = arguments->overwrite};
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     request.boundary = tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings);
@@ -60,7 +77,8 @@ int main(int argc, char **argv)
     static const tl_command command = {
         .name = "tl-forecast",
         .usage = "CKPT SETTINGS --date T --steps N --output FILE.nc",
-        .summary = "Forecasts with an Anemoi or tlkit checkpoint on its own graph, into CF netCDF or GRIB2.",
+        .summary =
+            "Forecasts with an Anemoi or tlkit checkpoint on its own graph, into CF netCDF, Zarr or GRIB2.",
         .options =
             {[DATE] =
                  {"date", "T,...",
@@ -68,7 +86,17 @@ int main(int argc, char **argv)
              [UNTIL] = {"until", "T", "also start at every step of the model up to this time"},
              [EVERY] = {"every", "DURATION", "with --until, start only so often, such as 12h"},
              [STEPS] = {"steps", "N", "how many steps of the model to forecast (default 1)"},
-             [OUTPUT] = {"output", "FILE", "FILE.nc or FILE.grib2; {date} in it stands for the start"},
+             [OUTPUT] = {"output", "FILE",
+                         "FILE.nc, FILE.zarr or FILE.grib2; {date} in it stands for the start"},
+             [VARIABLES] =
+                 {"variables", "A,B",
+                  "write only these; 10si is the wind speed, z and lsm the terrain, and all every output"},
+             [CENTRE] = {"centre", "CODE",
+                         "name this centre in GRIB, such as 233 or ecmf (by default, none)"},
+             [PROCESS] = {"process", "N",
+                          "give GRIB this number of the generating process (by default, none)"},
+             [PACKING] = {"packing", "NAME", "pack GRIB as simple, ccsds, complex or ieee (default simple)"},
+             [BITS] = {"bits", "N", "pack each value of GRIB into so many bits, from 8 to 24 (default 24)"},
              [DOMAIN] = {"domain", "NAME", "which of several domains to forecast"},
              [REGION_ONLY] = {"region-only", NULL, "write only the region, on its two-dimensional grid"},
              [HOLD_FORCINGS] = {"hold-forcings", NULL,

@@ -284,9 +284,7 @@ static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog, const tl_input *found,
         }
     }
 
-    if (first_forecast && catalog->takes_forecasts)
-        tl_note(ctx, "warning     %s holds tlkit's own forecasts, which are no analyses", first_forecast);
-    else if (first_forecast && catalog->n_inputs > 0)
+    if (first_forecast && catalog->n_inputs > 0 && !catalog->takes_forecasts)
         tl_note(ctx,
                 "passed over tlkit's own forecasts, which are no analyses, in %zu of the files, such as %s",
                 n_forecasts, first_forecast);
@@ -311,13 +309,15 @@ static void release(void *object)
     tl_index_release(catalog);
 }
 
-tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)
+static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over,
+                                bool takes_forecasts)
 {
     tl_catalog *catalog = TL_NEW(ctx, tl_catalog, 1);
     catalog->open = TL_NEW(ctx, tl_open_file, MAX_OPEN);
     catalog->keys = tl_json_own(&catalog->own, json_object());
     catalog->grib_names = tl_json_own(&catalog->own, json_object());
     catalog->accumulated_over = accumulated_over;
+    catalog->takes_forecasts = takes_forecasts;
     tl_own(ctx, catalog, release);
 
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
@@ -335,6 +335,9 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
         for (size_t i = 0; i < count; i++)
             catalog->stray_forecasts |= names_many(paths[i]);
         scan_inputs(ctx, catalog, found, n_found);
+        if (tl_ok(ctx) && catalog->n_inputs > 0)
+            tl_note(ctx, "warning     %s holds tlkit's own forecasts, which are no analyses",
+                    catalog->inputs->name);
     }
 
     if (tl_ok(ctx) && catalog->series) {
@@ -342,4 +345,14 @@ tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count,
         settle_percentages(ctx, catalog);
     }
     return tl_ok(ctx) ? catalog : NULL;
+}
+
+tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)
+{
+    return open_catalog(ctx, paths, count, accumulated_over, false);
+}
+
+tl_catalog *tl_catalog_open_forecasts(tl_ctx *ctx, const char *const *paths, size_t count)
+{
+    return open_catalog(ctx, paths, count, 0, true);
 }

@@ -5,6 +5,8 @@
 /* Each path is a file, a ZIP file, a folder or a pattern. tlkit's own forecasts are passed over, unless there
  * is nothing else. NULL after an error. */
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over);
+/* The same for files that are meant to hold forecasts, whether tlkit's or others'. */
+tl_catalog *tl_catalog_open_forecasts(tl_ctx *ctx, const char *const *paths, size_t count);
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */
 void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record, double *values);

@@ -7,24 +7,9 @@
 #include "forecast/inference.h"
 #include "forecast/metadata.h"
 #include "forecast/writers/write_behind.h"
-#include "formats/marks.h"
-#include "formats/netcdf_seal.h"
+
 #include "parallel/comm.h"
 #include "recipe/input_files.h"
-
-static bool is_grib(const char *path)
-{
-    const char *extension = tl_last_part(path);
-    return strncasecmp(extension, "grib", 4) == 0 || strncasecmp(extension, "grb", 3) == 0;
-}
-
-static bool is_forecast(tl_ctx *ctx, const char *path, const void *unused)
-{
-    (void)unused;
-    tl_bytes file = tl_file_map(ctx, path);
-    return tl_marks_in_all_grib((const unsigned char *)file.data, file.size) ||
-           tl_netcdf_seal_content(ctx, path) == TL_NETCDF_FORECAST;
-}
 
 static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request,
                           const json_t *paths)
@@ -33,8 +18,7 @@ static void check_outputs(tl_ctx *ctx, const tl_job *job, const tl_forecast_requ
     tl_dataset_protect(ctx, request->overwrite, request->perturbations);
     tl_recipe_protect_inputs(ctx, request->overwrite, job->recipe);
     for (size_t p = 0; p < json_array_size(paths); p++)
-        tl_overwrite_check(ctx, request->overwrite, json_string_value(json_array_get(paths, p)),
-                           (tl_output_kind){"a forecast", is_forecast, NULL});
+        tl_forecast_check_path(ctx, request->overwrite, json_string_value(json_array_get(paths, p)));
 }
 
 static void write_lead(tl_ctx *ctx, const tl_outputs *outputs, void *payload)
@@ -51,7 +35,7 @@ static void write_forecast(tl_ctx *ctx, tl_inference inference, tl_forecast_form
     if (tl_comm_is_root()) {
         tl_forecast_file *file =
             messages ? tl_forecast_grib(ctx, form, messages) : tl_forecast_netcdf(ctx, form);
-        writing = tl_write_behind_new(ctx, file, form.source);
+        writing = tl_write_behind_new(ctx, file, &form);
     }
 
     inference.payload = writing;
@@ -93,22 +77,35 @@ static tl_named quantiles_of(tl_ctx *ctx, const char *text)
 static tl_forecast_form form_of(tl_ctx *ctx, const tl_job *job, const tl_forecast_request *request)
 {
     const tl_source *source = &job->domains->source;
-    if ((request->quantiles || request->thresholds) && (request->members < 2 || is_grib(request->output)))
-        tl_fail_usage(ctx,
-                      "--quantiles and --thresholds are for several --members in netCDF; leave them out");
+    tl_forecast_format format = tl_forecast_format_of(ctx, request->output);
+    if ((request->quantiles || request->thresholds) && request->members < 2)
+        tl_fail_usage(ctx, "--quantiles and --thresholds are for several --members; leave them out");
+    if (request->quantiles && format == TL_AS_GRIB)
+        tl_fail_usage(ctx, "--quantiles is for netCDF and Zarr; leave it out");
+    if (tl_grib_options_given(request->grib) && format != TL_AS_GRIB)
+        tl_fail_usage(ctx, "--centre, --process, --packing and --bits are for GRIB; leave them out, or end "
+                           "--output in .grib2");
     tl_check(ctx, !request->region_only || source->grid->parts[TL_REGION].dataset,
              "--region-only: this model has no region; leave the option out");
     tl_named quantiles = quantiles_of(ctx, request->quantiles);
 
-    const tl_variables *variables = tl_forecast_metadata(ctx, source);
+    const tl_selection *selection =
+        tl_selection_new(ctx, source, tl_forecast_metadata(ctx, source), request->variables);
+    const tl_variables *variables = tl_selection_variables(selection);
+    if (!tl_ok(ctx))
+        return (tl_forecast_form){0};
     return (tl_forecast_form){.source = source,
+                              .format = format,
+                              .grib = tl_grib_style_of(ctx, request->grib),
+                              .selection = selection,
                               .variables = variables,
                               .provenance = provenance_of(ctx, job, request),
                               .steps = request->steps,
                               .region_only = request->region_only,
                               .members = request->members,
                               .quantities = tl_quantities_new(ctx, variables, NULL, request->thresholds),
-                              .quantiles = quantiles};
+                              .quantiles = quantiles,
+                              .has_probabilities = request->thresholds != NULL};
 }
 
 static json_t *summary_of(tl_ctx *ctx, const tl_forecast_form *form, tl_samples starts, json_t *paths)
@@ -131,6 +128,8 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     if (!tl_ok(ctx))
         return NULL;
     tl_forecast_form form = form_of(ctx, job, request);
+    if (!tl_ok(ctx))
+        return NULL;
     tl_samples starts = tl_init_times(ctx, form.source, request->starts);
 
     bool several = starts.count > 1 || request->starts.until;
@@ -146,7 +145,7 @@ json_t *tl_forecast(tl_ctx *ctx, tl_job *job, const tl_forecast_request *request
     if (tl_comm_is_root())
         check_outputs(ctx, job, request, paths);
     const tl_forecast_messages *messages = NULL;
-    if (tl_comm_is_root() && is_grib(request->output))
+    if (tl_comm_is_root() && form.format == TL_AS_GRIB)
         messages = tl_forecast_messages_new(ctx, form);
 
     tl_inference inference = {.job = job,

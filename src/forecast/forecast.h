@@ -1,6 +1,7 @@
 /* forecast.h: forecasts from a checkpoint into files, one for each start. */
 #pragma once
 #include "forecast/init_times.h"
+#include "forecast/writers/grib_style.h"
 #include "formats/overwrite.h"
 #include "job/job.h"
 
@@ -8,12 +9,13 @@ typedef struct {
     tl_init_time_options starts;
     int steps;
     /* "{date}" in it becomes the start. With several starts and no "{date}", that precedes the extension,
-     * which chooses between GRIB2 and netCDF. */
+     * which chooses the format. */
     const char *output;
     bool region_only, hold_forcings;
-    int members;                                        /* 0 for a single forecast */
-    const char *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
+    int members;                                                    /* 0 for a single forecast */
+    const char *variables, *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
     const char *boundary; /* of a limited area, as tl_driving_new takes it; NULL for analyses */
+    tl_grib_options grib;
     tl_overwrite *overwrite;
 } tl_forecast_request;
 

@@ -2,6 +2,7 @@
 
 #include "formats/marks.h"
 #include "formats/netcdf_seal.h"
+#include "formats/zarr_copy.h"
 
 #include <errno.h>
 #include <math.h>
@@ -158,4 +159,20 @@ void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file)
     TL_NC(file, nc_close(file->id));
     file->id = -1;
     tl_draft_publish(ctx, file->draft);
+}
+
+void tl_netcdf_publish_as_zarr(tl_ctx *ctx, tl_netcdf *file)
+{
+    if (!tl_ok(ctx))
+        return;
+    TL_NC(file, nc_close(file->id));
+    file->id = -1;
+
+    tl_scope scope = tl_scope_labelled(ctx, file->draft->path);
+    tl_draft *group = tl_draft_name(ctx, file->draft->path);
+    tl_store *store = tl_ok(ctx) ? tl_netcdf_open(ctx, file->draft->temporary) : NULL;
+    if (store)
+        tl_zarr_copy(ctx, store, group->temporary);
+    tl_draft_publish_over(ctx, group);
+    tl_scope_close(ctx, scope);
 }

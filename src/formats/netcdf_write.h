@@ -43,3 +43,5 @@ int tl_netcdf_coordinate(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable 
 int tl_netcdf_field(tl_ctx *ctx, const tl_netcdf *file, tl_netcdf_variable variable, int spatial,
                     const char *coordinates);
 void tl_netcdf_publish(tl_ctx *ctx, tl_netcdf *file);
+/* Publishes a Zarr group with the same content in its place. */
+void tl_netcdf_publish_as_zarr(tl_ctx *ctx, tl_netcdf *file);

@@ -33,6 +33,7 @@ typedef struct {
 /* An output, as the user wrote it and without links or ".." among its folders. */
 typedef struct {
     const char *name, *path;
+    bool is_store;
 } target;
 
 struct tl_overwrite {
@@ -190,16 +191,16 @@ static bool is_earlier(const char *path, tl_output_kind kind)
 }
 
 /* Returns why the path is no earlier output, as the end of a sentence; or NULL if it is one. */
-static const char *reason_to_keep(tl_ctx *ctx, const char *path, const struct stat *status,
-                                  tl_output_kind kind)
+static const char *reason_to_keep(tl_ctx *ctx, target to, const struct stat *status, tl_output_kind kind)
 {
     if (S_ISLNK(status->st_mode))
         return "is a link";
     if (!kind.is_earlier)
         return "exists already";
-    if (!(status->st_mode & S_IWUSR) || access(path, W_OK) != 0)
+    if (!(status->st_mode & S_IWUSR) || access(to.path, W_OK) != 0)
         return "exists and is read-only";
-    if (!S_ISREG(status->st_mode) || !is_earlier(path, kind))
+    bool has_its_type = S_ISREG(status->st_mode) || (to.is_store && S_ISDIR(status->st_mode));
+    if (!has_its_type || !is_earlier(to.path, kind))
         return tl_format(ctx, "exists and is not %s of this command's, or has been edited since", kind.what);
     return NULL;
 }
@@ -208,19 +209,21 @@ static const char *reason_to_keep(tl_ctx *ctx, const char *path, const struct st
 static void check_type(tl_ctx *ctx, target to, tl_output_kind kind)
 {
     if (tl_path_is_folder(to.path))
-        tl_check(ctx, !kind.is_earlier && tl_zarr_exists(to.path),
+        tl_check(ctx, to.is_store && tl_zarr_exists(to.path),
                  "%s is a folder that exists already, and not %s; choose another name", to.name, kind.what);
     else
         tl_check(ctx, tl_path_is_file(to.path) || !tl_path_exists(to.path),
                  "%s is a device or a pipe, and not a file; choose another name", to.name);
 }
 
-void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind)
+static void check_output(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind,
+                         bool is_store)
 {
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);
     target to = {.name = path,
+                 .is_store = is_store,
                  .path = tl_format(ctx, "%s/%s", tl_path_resolve(ctx, tl_path_parent(ctx, path)),
                                    tl_path_name(ctx, path))};
     refuse_named_input(ctx, overwrite, to);
@@ -228,7 +231,7 @@ void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, 
 
     /* An earlier output may lie in a run's folder or among data files, but is no part of them. */
     struct stat status;
-    const char *reason = lstat(to.path, &status) == 0 ? reason_to_keep(ctx, to.path, &status, kind) : NULL;
+    const char *reason = lstat(to.path, &status) == 0 ? reason_to_keep(ctx, to, &status, kind) : NULL;
     if (reason)
         check_type(ctx, to, kind);
     if (reason && tl_ok(ctx)) {
@@ -237,4 +240,14 @@ void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, 
                  reason);
     }
     tl_scope_close(ctx, scope);
+}
+
+void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind)
+{
+    check_output(ctx, overwrite, path, kind, !kind.is_earlier);
+}
+
+void tl_overwrite_check_store(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind)
+{
+    check_output(ctx, overwrite, path, kind, true);
 }

@@ -23,3 +23,5 @@ bool tl_overwrite_asked(const tl_overwrite *overwrite);
 void tl_overwrite_add_input(tl_ctx *ctx, tl_overwrite *overwrite, const char *input);
 /* Fails unless the command may write this path, and can. Writes nothing. */
 void tl_overwrite_check(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind);
+/* The same for an output that is a Zarr store, so that is_earlier is asked about a folder too. */
+void tl_overwrite_check_store(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind);

@@ -93,4 +93,8 @@ double *tl_zarr_read_vector(tl_ctx *ctx, const tl_zarr *array);
 
 /* Creates an array of format 2. Entry i along the first axis is one chunk, unless there is no other axis. */
 tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank);
+/* The same with chunks that divide the shape. */
+tl_zarr *tl_zarr_create_chunked(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape,
+                                const size_t *chunk_shape, int rank);
+/* Chunks are counted in C order. */
 void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values);

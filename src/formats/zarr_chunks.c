@@ -431,12 +431,13 @@ double *tl_zarr_read_filled(tl_ctx *ctx, const tl_zarr *array)
 static const char compressor[] = "lz4";
 enum { COMPRESSION_LEVEL = 5, AUTOMATIC_BLOCK_SIZE = 0 };
 
-tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank)
+tl_zarr *tl_zarr_create_chunked(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape,
+                                const size_t *chunk_shape, int rank)
 {
     json_t *lengths = json_array(), *chunks = json_array();
     for (int d = 0; d < rank; d++) {
         json_array_append_new(lengths, json_integer((json_int_t)shape[d]));
-        json_array_append_new(chunks, json_integer(d == 0 && rank > 1 ? 1 : (json_int_t)shape[d]));
+        json_array_append_new(chunks, json_integer((json_int_t)chunk_shape[d]));
     }
 
     json_t *codec = json_pack("{ss ss si si si}", "id", "blosc", "cname", compressor, "clevel",
@@ -451,10 +452,25 @@ tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const 
     return tl_zarr_describe(ctx, NULL, path, metadata);
 }
 
+tl_zarr *tl_zarr_create(tl_ctx *ctx, const char *path, const char *dtype, const size_t *shape, int rank)
+{
+    size_t chunk_shape[TL_MAX_RANK] = {0};
+    for (int d = 0; d < rank; d++)
+        chunk_shape[d] = d == 0 && rank > 1 ? 1 : shape[d];
+    return tl_zarr_create_chunked(ctx, path, dtype, shape, chunk_shape, rank);
+}
+
 void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const void *values)
 {
     if (!tl_ok(ctx))
         return;
+
+    size_t chunk[TL_MAX_RANK] = {index};
+    for (int d = array->rank - 1; d > 0; d--) {
+        size_t along = array->shape[d] / array->chunks[d];
+        chunk[d] = chunk[0] % along;
+        chunk[0] /= along;
+    }
 
     tl_scope scope = tl_scope_open(ctx);
     size_t size = array->chunk_bytes, room = size + BLOSC_MAX_OVERHEAD;
@@ -462,6 +478,6 @@ void tl_zarr_write_chunk(tl_ctx *ctx, const tl_zarr *array, size_t index, const 
     int length = blosc_compress_ctx(COMPRESSION_LEVEL, BLOSC_SHUFFLE, tl_dtype_size(array->type), size,
                                     values, packed, room, compressor, AUTOMATIC_BLOCK_SIZE, 1);
     if (tl_require(ctx, length > 0, "cannot compress a chunk of %s", array->path))
-        tl_file_write(ctx, chunk_path(ctx, array, (size_t[TL_MAX_RANK]){index}), packed, (size_t)length);
+        tl_file_write(ctx, chunk_path(ctx, array, chunk), packed, (size_t)length);
     tl_scope_close(ctx, scope);
 }

@@ -70,7 +70,7 @@ def as_file(made, data, units=None):
     for name, unit in {"2t": "K", "tp": "m", "10u": "m s-1", "10v": "m s-1", **(units or {})}.items():
         if name in data:
             data[name].attrs = {"units": unit} if unit else {}
-    return data.rename(y="latitude", x="longitude").drop_encoding()
+    return data.rename(y="latitude", x="longitude").drop_encoding().drop_attrs(deep=False)
 
 
 @pytest.mark.parametrize("ending", ["nc", "grib2"])
@@ -99,7 +99,7 @@ def test_a_checkpoints_own_files_score_as_it_does(made, ending):
 def test_other_conventions_score_the_same_without_a_checkpoint(made):
     forecast = made["forecast"]
     running = forecast.assign(tp=1000 * forecast.tp.cumsum("lead").assign_coords(lead=forecast.lead))
-    running["2t"] -= 273.15
+    running["2t"] = running["2t"] - 273.15
     other = as_file(made, running, {"2t": "degC", "tp": "kg m-2"}).rename(
         {"2t": "t2m", "10u": "u10", "10v": "v10"}
     )
@@ -136,7 +136,9 @@ def test_models_with_different_steps_share_leads_and_periods(made, small):
         lead=[12, 24]
     )
     as_file(made, sparse).to_netcdf("sparse.nc")
-    slow = run("train", *small, "train.steps=0", "model.timestep=12h")["checkpoint"]
+    slow = run("train", *small, "train.steps=0", "model.timestep=12h", "data.accumulated_over=6h")[
+        "checkpoint"
+    ]
     names = "--names=model,sparse,slow"
     result = run(
         "verify", made["model"], slow, PERIOD, CHOSEN, "--steps=4", "--forecasts=sparse=sparse.nc", names
@@ -190,7 +192,7 @@ def test_what_one_model_lacks_counts_for_none(made):
 def test_an_ensemble_on_a_rotated_grid_in_grib(made):
     """Its fields are planes, which interpolation keeps. Its winds follow the grid, which ends in the region."""
     analysis = made["analysis"]
-    north, east = float(analysis.latitude.mean()), float(analysis.longitude.mean())
+    north, east = float(analysis.latitude.mean()), float(analysis.longitude[0, 5])
     grid = weather.box(
         1, -9, -12, 12, latitudeOfSouthernPoleInDegrees=north - 90, longitudeOfSouthernPoleInDegrees=east + 20
     )
@@ -236,7 +238,11 @@ def test_an_ensemble_on_a_rotated_grid_in_grib(made):
     assert 0.2 < inside.mean() < 0.8
     starts = xr.DataArray(np.array(["2001-01-05", "2001-01-06"], "M8[ns]"), dims="start")
     zero = xr.zeros_like(starts, float).assign_coords(start=starts)
-    for name, mean in {"2t": 271 + analysis.latitude.reset_coords(drop=True) / 4, "10u": 3, "10v": 1}.items():
+    for name, mean in {
+        "2t": 271 + analysis.latitude.reset_coords(drop=True) / 4,
+        "10u": 3,
+        "10v": 1,
+    }.items():
         expected = rmse(made, zero + mean, name, 12, where=inside)
         assert table(result, "ens")["alps", name, 12, "rmse"] == pytest.approx(expected, rel=2e-3)
     assert table(result, "ens", ["spread"])["alps", "2t", 12, "spread"] == pytest.approx(1, rel=1e-3)
@@ -253,8 +259,9 @@ def test_mistakes_are_named(made):
         made["truth"], own, "split.validate=[2001-01-01, 2001-01-02]"
     )
 
-    celsius = made["forecast"][["2t"]] - 273.15
-    as_file(made, celsius, {"2t": None}).to_netcdf("celsius.nc")
-    assert "state its right units" in refused(made["truth"], "--forecasts=c=celsius.nc")
+    as_file(made, 1000 * made["forecast"][["10u"]], {"10u": None}).to_netcdf("wrong.nc")
+    assert "state its right units" in refused(made["truth"], "--forecasts=wrong=wrong.nc")
     shutil.copy(made["files"][0], "scores.json")
-    assert "input" in refused(made["truth"], "--forecasts=own=scores.json", "--output=.", "--overwrite")
+    assert "which this command reads" in refused(
+        made["truth"], "--forecasts=own=scores.json", "--output=.", "--overwrite", status=2
+    )

@@ -27,11 +27,11 @@ codes_handle *tl_grib_keys_new(tl_ctx *ctx)
     codes_context_set_logging_proc(codes_context_get_default(), ignore_log);
     codes_handle *message = own(ctx, codes_grib_handle_new_from_samples(NULL, "GRIB2"));
 
-    /* The centre stays ECMWF, whose local tables hold such parameters as precipitation in metres. */
+    /* The centre stays ECMWF until the parameter is set, since variables have the names of its tables. */
     enum { MISSING = 255 };
     TL_GRIB_SET("subCentre", TL_MARK_SUBCENTRE);
     TL_GRIB_SET("tablesVersion", 32);
-    TL_GRIB_SET("generatingProcessIdentifier", MISSING);
+
     TL_GRIB_SET("productionStatusOfProcessedData", MISSING);
     return message;
 }

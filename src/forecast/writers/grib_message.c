@@ -1,5 +1,6 @@
 #include "forecast/writers/grib_message.h"
 
+#include "base/text.h"
 #include "forecast/writers/grib_grid.h"
 #include "forecast/writers/grib_parameter.h"
 
@@ -11,13 +12,16 @@
 #define MISSING 1e39
 
 /* From WMO's code table 1.4: what the data is. */
-enum { FORECAST_PRODUCTS = 1, CONTROL_PRODUCTS = 3, PERTURBED_PRODUCTS = 4 };
+enum { FORECAST_PRODUCTS = 1, CONTROL_PRODUCTS = 3, PERTURBED_PRODUCTS = 4, PROBABILITY_PRODUCTS = 8 };
 /* 4.0: the template of a product. */
 enum { AT_A_TIME = 0, MEMBER_AT_A_TIME = 1, OVER_A_PERIOD = 8, MEMBER_OVER_A_PERIOD = 11 };
+enum { PROBABILITY_AT_A_TIME = 5, PROBABILITY_OVER_A_PERIOD = 9 };
 /* 4.3: what has made it. */
-enum { BY_FORECAST = 2, BY_ENSEMBLE = 4 };
+enum { BY_FORECAST = 2, BY_ENSEMBLE = 4, AS_PROBABILITY = 5 };
 /* 4.6: the kind of a member. */
 enum { CONTROL_MEMBER = 1, PERTURBED_MEMBER = 3 };
+/* 4.9: the kind of a probability. */
+enum { ABOVE_LOWER_LIMIT = 3 };
 /* 4.11: the fields of a period are successive steps of one forecast. */
 enum { SAME_START = 2 };
 /* In place of a process of table 4.10, for a field that is valid at one time. */
@@ -25,6 +29,7 @@ enum { NO_PROCESS = -1 };
 
 struct tl_grib_writer {
     codes_handle *blank; /* a message that has only the grid */
+    tl_grib_style style;
     size_t count;
     const size_t *order; /* [the message's point]: its index among the caller's */
     double *values;      /* room for those of a message */
@@ -37,10 +42,16 @@ tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const d
         .latitudes = latitudes, .longitudes = longitudes, .count = count, .rows = rows, .columns = columns};
     tl_grib_writer *writer = TL_NEW(ctx, tl_grib_writer, 1);
     writer->blank = tl_grib_keys_new(ctx);
+    writer->style = TL_USUAL_GRIB_STYLE;
     writer->count = count;
     writer->order = tl_grib_grid_set(ctx, writer->blank, places);
     writer->values = TL_NEW(ctx, double, count);
     return tl_ok(ctx) ? writer : NULL;
+}
+
+void tl_grib_writer_set_style(tl_grib_writer *writer, tl_grib_style style)
+{
+    writer->style = style;
 }
 
 struct tl_grib_template {
@@ -60,13 +71,26 @@ static tl_bytes bytes_of(tl_ctx *ctx, const codes_handle *message, const tl_vari
     return (tl_bytes){.data = data, .size = size};
 }
 
+/* ecCodes changes the packing by packing a message's values anew, so the message gets a few values first.
+ * Those of each field replace them. */
+static void set_packing(tl_ctx *ctx, codes_handle *message, const char *packing)
+{
+    if (!tl_ok(ctx) || tl_equal(packing, TL_USUAL_GRIB_STYLE.packing))
+        return;
+    size_t size = strlen(packing);
+    tl_grib_keys_check(ctx, "values", codes_set_double_array(message, "values", (double[]){0, 1, 2, 4}, 4));
+    tl_grib_keys_check(ctx, "packingType", codes_set_string(message, "packingType", packing, &size));
+}
+
 const tl_grib_template *tl_grib_template_new(tl_ctx *ctx, tl_grib_writer *writer, const tl_variable *variable)
 {
     if (!tl_ok(ctx))
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
     codes_handle *message = tl_grib_keys_copy(ctx, writer->blank);
-    tl_conversion units = tl_grib_parameter_set(ctx, message, variable);
+    tl_conversion units = tl_grib_parameter_set(ctx, message, variable, writer->style.centre);
+    TL_GRIB_SET("generatingProcessIdentifier", writer->style.process);
+    set_packing(ctx, message, writer->style.packing);
     tl_bytes encoded = bytes_of(ctx, message, variable);
     char *copy = tl_ok(ctx) ? memcpy(tl_calloc(encoded.size, 1), encoded.data, encoded.size) : NULL;
     tl_scope_close(ctx, scope);
@@ -105,8 +129,40 @@ static long process_of(const codes_handle *message, tl_meaning meaning)
     return meaning.period > 0 ? processes[TL_OTHER_PROCESS] : NO_PROCESS;
 }
 
+/* The limit is a whole number times a power of ten, with as few decimals as give it to seven digits. */
+static void set_probability(tl_ctx *ctx, codes_handle *message, tl_grib_label label, bool has_period)
+{
+    enum { MOST_DECIMALS = 20 };
+    const double largest = 1e9;
+    int decimals = 0;
+    double scaled = label.threshold;
+    while (fabs(scaled) > largest)
+        scaled = label.threshold * pow(10, --decimals);
+    while (fabs(scaled - round(scaled)) > 1e-7 * fabs(scaled) && decimals < MOST_DECIMALS)
+        scaled = label.threshold * pow(10, ++decimals);
+
+    TL_GRIB_SET("productDefinitionTemplateNumber",
+                has_period ? PROBABILITY_OVER_A_PERIOD : PROBABILITY_AT_A_TIME);
+    TL_GRIB_SET("typeOfProcessedData", PROBABILITY_PRODUCTS);
+    TL_GRIB_SET("typeOfGeneratingProcess", AS_PROBABILITY);
+    TL_GRIB_SET("forecastProbabilityNumber", label.member + 1);
+    TL_GRIB_SET("totalNumberOfForecastProbabilities", label.thresholds);
+    TL_GRIB_SET("probabilityType", ABOVE_LOWER_LIMIT);
+    TL_GRIB_SET("scaleFactorOfLowerLimit", decimals);
+    TL_GRIB_SET("scaledValueOfLowerLimit", lround(scaled));
+    if (tl_ok(ctx)) {
+        tl_grib_keys_check(ctx, "upper limit", codes_set_missing(message, "scaleFactorOfUpperLimit"));
+        tl_grib_keys_check(ctx, "upper limit", codes_set_missing(message, "scaledValueOfUpperLimit"));
+    }
+}
+
 static void set_product(tl_ctx *ctx, codes_handle *message, tl_grib_label label, bool has_period)
 {
+    if (label.thresholds > 0) {
+        set_probability(ctx, message, label, has_period);
+        return;
+    }
+
     if (label.members == 0) {
         TL_GRIB_SET("productDefinitionTemplateNumber", has_period ? OVER_A_PERIOD : AT_A_TIME);
         TL_GRIB_SET("typeOfProcessedData", FORECAST_PRODUCTS);
@@ -177,7 +233,8 @@ static void set_values(tl_ctx *ctx, codes_handle *message, tl_grib_writer *write
 
     tl_grib_keys_check(ctx, "missingValue", codes_set_double(message, "missingValue", MISSING));
     TL_GRIB_SET("bitmapPresent", has_holes);
-    TL_GRIB_SET("bitsPerValue", 24);
+    if (!tl_equal(writer->style.packing, "grid_ieee"))
+        TL_GRIB_SET("bitsPerValue", writer->style.bits);
     if (tl_ok(ctx))
         tl_grib_keys_check(ctx, name,
                            codes_set_double_array(message, "values", writer->values, writer->count));
@@ -191,8 +248,10 @@ void tl_grib_template_write(tl_ctx *ctx, const tl_grib_template *template, tl_dr
     const tl_variable *variable = template->variable;
     tl_scope scope = tl_scope_open(ctx);
     codes_handle *message = tl_grib_keys_decode(ctx, template->message.data, template->message.size);
+    label.threshold = label.threshold * template->units.scale + template->units.offset;
     set_forecast(ctx, message, variable->meaning, label);
-    set_values(ctx, message, template->writer, variable->name, values, template->units);
+    set_values(ctx, message, template->writer, variable->name, values,
+               label.thresholds > 0 ? TL_SAME_UNITS : template->units);
 
     tl_bytes encoded = bytes_of(ctx, message, variable);
     tl_draft_write(ctx, file, encoded.data, encoded.size);

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/file.h"
 #include "dataset/variable.h"
+#include "forecast/writers/grib_style.h"
 
 typedef struct tl_grib_writer tl_grib_writer;
 /* A message that has a grid and a parameter. ecCodes takes longer to find that than to pack most fields. */
@@ -10,15 +11,22 @@ typedef struct tl_grib_template tl_grib_template;
 typedef struct {
     int64_t start, lead, step; /* seconds; `step` is the model's, and the period of what does not state one */
     int member, members;       /* no members in a deterministic forecast; member 0 is the control */
+    /* The message has the percentage of the members with at least this value, in the variable's units. It is
+     * number `member` of so many `thresholds`, counting from 0. There are none for the variable itself. */
+    double threshold;
+    int thresholds;
 } tl_grib_label;
 
 /* Recognises the grid from its points, in degrees; rows and columns are 0 unless they form a row-major grid.
  * Fails unless ecCodes gives each point back to within 13 m or a hundredth of their spacing. */
 tl_grib_writer *tl_grib_writer_new(tl_ctx *ctx, const double *latitudes, const double *longitudes,
                                    size_t count, size_t rows, size_t columns);
+/* It holds for the templates that are made afterwards. A new writer has the usual one. */
+void tl_grib_writer_set_style(tl_grib_writer *writer, tl_grib_style style);
 /* Fails if GRIB has no parameter, level or units for the variable. */
 const tl_grib_template *tl_grib_template_new(tl_ctx *ctx, tl_grib_writer *writer,
                                              const tl_variable *variable);
-/* Appends one message. `values` are in the variable's units and the order of the points; NaN is missing. */
+/* Appends one message. `values` are in the variable's units, or percentages, and in the order of the points;
+ * NaN is missing. */
 void tl_grib_template_write(tl_ctx *ctx, const tl_grib_template *template, tl_draft *file,
                             tl_grib_label label, const float *values);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "forecast/metadata.h"
+#include "forecast/writers/grib_style.h"
 
 #define RENAME "; rename it to an ECMWF short name, or write netCDF"
 
@@ -100,9 +101,24 @@ static tl_conversion conversion_of(tl_ctx *ctx, const codes_handle *message, con
     return (tl_conversion){.scale = NAN};
 }
 
-/* Prefers the parameter that leaves the values as they are. */
+/* The numbers that WMO leaves to each centre mean other things at another one. Without a centre, ecCodes
+ * takes them to be ECMWF's. */
+static bool suits_centre(const codes_handle *message, long centre)
+{
+    enum { FIRST_LOCAL = 192 };
+    static const char *const keys[] = {"discipline", "parameterCategory", "parameterNumber"};
+    bool is_local = false;
+    for (size_t k = 0; message && k < TL_COUNT(keys); k++) {
+        long number = 0;
+        is_local |= codes_get_long(message, keys[k], &number) == 0 && number >= FIRST_LOCAL;
+    }
+    return !is_local || centre == TL_GRIB_ECMWF || centre == TL_GRIB_UNSTATED;
+}
+
+/* Prefers the parameter that leaves the values as they are. A variable without units may get those of the
+ * usual one. */
 static void set_shared_name(tl_ctx *ctx, codes_handle *message, const shared_name *shared,
-                            const tl_variable *variable)
+                            tl_variable *variable, long centre)
 {
     TL_GRIB_SET("paramId", shared->usual);
 
@@ -111,23 +127,26 @@ static void set_shared_name(tl_ctx *ctx, codes_handle *message, const shared_nam
     if (*units)
         has_other_units =
             isnan(conversion_of(ctx, message, variable, "").scale) || tl_among(units, "% percent");
-    if (shared->other && has_other_units)
+    if (!*units && !has_other_units)
+        variable->meaning.units = text_of(ctx, message, "units");
+    if (shared->other && (has_other_units || !suits_centre(message, centre)))
         TL_GRIB_SET("paramId", shared->other);
 }
 
 /* False if ecCodes does not know the name. */
-static bool set_name(tl_ctx *ctx, codes_handle *message, const char *name, const tl_variable *variable)
+static bool set_name(tl_ctx *ctx, codes_handle *message, const char *name, tl_variable *variable, long centre)
 {
     for (size_t n = 0; n < TL_COUNT(shared_names); n++) {
         if (tl_equal(name, shared_names[n].name)) {
-            set_shared_name(ctx, message, &shared_names[n], variable);
+            set_shared_name(ctx, message, &shared_names[n], variable, centre);
             return true;
         }
     }
     return set_text(ctx, message, "shortName", name) && !tl_among(name, "unknown ~");
 }
 
-tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl_variable *variable)
+tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl_variable *variable,
+                                    long centre)
 {
     int level;
     const char *name = tl_bare_name(ctx, tl_format(ctx, "%.100s", variable->name), variable->meaning, &level);
@@ -136,12 +155,19 @@ tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl
         set_level(ctx, message, kind, level);
 
     /* A parameter that has a level of its own, such as 2t, replaces the one that was set. */
-    bool is_known = set_name(ctx, message, name, variable);
+    tl_variable described = *variable;
+    bool is_known = set_name(ctx, message, name, &described, centre);
     bool keeps_level = !kind || tl_equal(kind, text_of(ctx, message, "typeOfLevel"));
     tl_check(ctx, is_known && keeps_level, "GRIB2 has no parameter for %s" RENAME, variable->name);
 
-    tl_conversion conversion = conversion_of(ctx, message, variable, name);
+    tl_conversion conversion = conversion_of(ctx, message, &described, name);
     tl_check(ctx, !isnan(conversion.scale), "%s is in %s, and GRIB2's parameter of that name is in %s" RENAME,
              variable->name, variable->meaning.units, text_of(ctx, message, "units"));
+
+    tl_check(
+        ctx, suits_centre(message, centre),
+        "only ECMWF's own tables have a parameter for %s; leave it out of --variables, or leave out --centre",
+        variable->name);
+    TL_GRIB_SET("centre", centre);
     return conversion;
 }

@@ -3,5 +3,6 @@
 #include "dataset/variable.h"
 #include "forecast/writers/grib_keys.h"
 
-/* Sets the parameter and the level. Returns the conversion to the parameter's units. */
-tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl_variable *variable);
+/* Sets the parameter, the level and the centre. Returns the conversion to the parameter's units. */
+tl_conversion tl_grib_parameter_set(tl_ctx *ctx, codes_handle *message, const tl_variable *variable,
+                                    long centre);

@@ -29,7 +29,10 @@ static void publish(tl_ctx *ctx, tl_forecast_file *base)
     const writer *w = (writer *)base;
     if (w->form.members > 1)
         tl_products_add(ctx, &w->out, &w->form);
-    tl_netcdf_publish(ctx, w->out.file);
+    if (w->form.format == TL_AS_ZARR)
+        tl_netcdf_publish_as_zarr(ctx, w->out.file);
+    else
+        tl_netcdf_publish(ctx, w->out.file);
 }
 
 static const double *times_of(tl_ctx *ctx, const tl_forecast_form *form)

@@ -8,7 +8,8 @@
 
 struct tl_write_behind {
     tl_forecast_file *file;
-    float *fields; /* [output, point] */
+    const tl_selection *selection;
+    float *fields; /* [chosen variable, point] */
     pthread_t thread;
     bool running;
 
@@ -59,11 +60,12 @@ static void await_lead(tl_ctx *ctx, tl_write_behind *writing)
         tl_report(ctx, writing->ctx.status, "%s", writing->ctx.message);
 }
 
-tl_write_behind *tl_write_behind_new(tl_ctx *ctx, tl_forecast_file *file, const tl_source *source)
+tl_write_behind *tl_write_behind_new(tl_ctx *ctx, tl_forecast_file *file, const tl_forecast_form *form)
 {
-    int64_t values = (int64_t)source->grid->count * source->variables->n_outputs;
+    int64_t values = (int64_t)form->source->grid->count * form->variables->n_outputs;
     tl_write_behind *writing = TL_NEW(ctx, tl_write_behind, 1);
     writing->file = file;
+    writing->selection = form->selection;
     writing->fields = tl_memory_map(ctx, values * (int64_t)sizeof(float));
 
     /* This is owned last, so the thread ends before the file and the fields are released. */
@@ -74,7 +76,7 @@ void tl_write_behind_add(tl_ctx *ctx, tl_write_behind *writing, const tl_outputs
 {
     await_lead(ctx, writing);
     if (tl_ok(ctx))
-        tl_outputs_fields(ctx, outputs, 0, outputs->source->variables->n_outputs, writing->fields);
+        tl_selection_fields(ctx, writing->selection, outputs, writing->fields);
     if (!tl_ok(ctx))
         return;
 

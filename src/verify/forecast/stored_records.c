@@ -132,7 +132,7 @@ tl_catalog *tl_stored_records_open(tl_ctx *ctx, const tl_requested_files *files)
     const char **paths = TL_NEW(ctx, const char *, (size_t)files->count);
     for (int p = 0; p < files->count; p++)
         paths[p] = with_wildcards(ctx, files->paths[p]);
-    tl_catalog *catalog = tl_catalog_open(ctx, paths, (size_t)files->count, 0);
+    tl_catalog *catalog = tl_catalog_open_forecasts(ctx, paths, (size_t)files->count);
     if (!catalog)
         return NULL;
 
