@@ -208,7 +208,10 @@ def test_a_forecast_from_a_checkpoint_of_anemois_is_cf():
 def test_every_standard_name_is_in_the_table_of_cf(planet, small):
     """The checker knows each name's kind of units too."""
     rows = (
-        (tl.ROOT / "src/forecast/netcdf_terms.c").read_text().split("standard_names[] = {")[1].split("};")[0]
+        (tl.ROOT / "src/forecast/writers/netcdf_terms.c")
+        .read_text()
+        .split("standard_names[] = {")[1]
+        .split("};")[0]
     )
     rows = json.loads("[" + rows.strip().rstrip(",").replace("{", "[").replace("}", "]") + "]")
     variables, expected = {"odd": ("2t", {"units": "code table 4.201"})}, {}

@@ -194,9 +194,9 @@ def test_an_ensemble_on_a_rotated_grid_in_grib(made):
     analysis = made["analysis"]
     north, east = float(analysis.latitude.mean()), float(analysis.longitude[0, 5])
     grid = weather.box(
-        1, -9, -12, 12, latitudeOfSouthernPoleInDegrees=north - 90, longitudeOfSouthernPoleInDegrees=east + 20
+        1, -9, -17, 17, latitudeOfSouthernPoleInDegrees=north - 90, longitudeOfSouthernPoleInDegrees=east + 20
     )
-    grid |= {"longitudeOfFirstGridPointInDegrees": 335, "longitudeOfLastGridPointInDegrees": 359}
+    grid |= {"longitudeOfFirstGridPointInDegrees": 325, "longitudeOfLastGridPointInDegrees": 359}
     grid |= {
         "latitudeOfFirstGridPointInDegrees": 2,
         "latitudeOfLastGridPointInDegrees": -8,
@@ -234,7 +234,7 @@ def test_an_ensemble_on_a_rotated_grid_in_grib(made):
     rotated = np.degrees(
         np.arcsin(np.sin(latitude) * np.cos(tilt) - np.cos(latitude) * np.cos(longitude) * np.sin(tilt))
     )
-    inside = ((rotated < 2) & (rotated > -8)).reset_coords(drop=True)
+    inside = ((rotated < 2.02) & (rotated > -8.02)).reset_coords(drop=True)
     assert 0.2 < inside.mean() < 0.8
     starts = xr.DataArray(np.array(["2001-01-05", "2001-01-06"], "M8[ns]"), dims="start")
     zero = xr.zeros_like(starts, float).assign_coords(start=starts)

@@ -119,31 +119,33 @@ def test_probabilities_in_grib(made, small):
 
 
 @pytest.mark.parametrize(
-    ("options", "keys", "factor", "tolerance"),
+    ("options", "keys", "tolerance"),
     [
         (
             ["--packing=ccsds", "--bits=12", "--centre=ecmf"],
-            {"packingType": "grid_ccsds", "bitsPerValue": 12, "centre": 98, "paramId": 228},
-            1,
+            {"packingType": "grid_ccsds", "bitsPerValue": 12, "centre": 98},
             2**-11,
         ),
         (
             ["--packing=complex", "--centre=7", "--process=42"],
-            {"centre": 7, "generatingProcessIdentifier": 42, "paramId": 228228},
-            1000,
+            {
+                "packingType": "grid_complex_spatial_differencing",
+                "centre": 7,
+                "generatingProcessIdentifier": 42,
+            },
             2**-20,
         ),
-        (["--packing=ieee"], {"packingType": "grid_ieee", "generatingProcessIdentifier": 255}, 1, 0),
+        (["--packing=ieee"], {"packingType": "grid_ieee", "generatingProcessIdentifier": 255}, 0),
     ],
 )
-def test_centre_process_and_packing(made, options, keys, factor, tolerance):
+def test_centre_process_and_packing(made, options, keys, tolerance):
     words, whole = made
-    run("forecast", *words, *options, "--variables=tp", "--output=f.grib2")
+    run("forecast", *words, *options, "--variables=10u", "--output=f.grib2")
     found = messages("f.grib2", "endStep", "number", *keys)
-    assert len(found) == 6 and any(np.ptp(message["values"]) > 0 for message in found)
+    assert len(found) == 6
     for message in found:
-        assert {key: message[key] for key in keys} == keys or np.ptp(message["values"]) == 0
-        expected = factor * from_north(whole.tp[message["endStep"] // 6 - 1, message["number"]]).astype(float)
+        assert {key: message[key] for key in keys} == keys
+        expected = from_north(whole["10u"][message["endStep"] // 6 - 1, message["number"]]).astype(float)
         np.testing.assert_allclose(message["values"], expected, rtol=0, atol=tolerance * np.ptp(expected))
 
 

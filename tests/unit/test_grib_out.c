@@ -270,6 +270,43 @@ static tl_grib_writer *small_grid(void)
     return tl_grib_writer_new(ctx, (double[]){51, 51, 50, 50}, (double[]){1, 2, 1, 2}, 4, 2, 2);
 }
 
+static tl_grib_writer *grid_of_centre(long centre)
+{
+    tl_grib_writer *grid = small_grid();
+    tl_grib_style style = TL_USUAL_GRIB_STYLE;
+    style.centre = centre;
+    tl_grib_writer_set_style(grid, style);
+    return grid;
+}
+
+static void other_centres_get_parameters_that_they_can_name(void **state)
+{
+    (void)state;
+    enum { NCEP = 7 };
+    static const struct {
+        long centre;
+        const char *name, *units;
+        double two; /* what a value of 2 becomes */
+        const char *keys;
+    } cases[] = {{TL_GRIB_UNSTATED, "tp", "m", 2, "shortName=tp,units=m"},
+                 {TL_GRIB_UNSTATED, "tcc", "", 2, "shortName=tcc,units=(0 - 1)"},
+                 {TL_GRIB_UNSTATED, "10fg", "m s-1", 2, "shortName=max_i10fg,level=10,stepRange=6-12"},
+                 {NCEP, "tp", "", 2000, "shortName=tp,units=kg m**-2"},
+                 {NCEP, "sf", "m of water equivalent", 2000, "shortName=sf,units=kg m**-2"},
+                 {NCEP, "tcc", "1", 200, "shortName=tcc,units=%"}};
+    for (size_t c = 0; c < TL_COUNT(cases); c++) {
+        tl_variable variable = {cases[c].name, .stdev = 0.002, .meaning = {.units = cases[c].units}};
+        codes_handle *message =
+            written(grid_of_centre(cases[c].centre), (request){&variable, START, 12L * HOUR, 6L * HOUR, 0, 0},
+                    (float[]){0, 1, 2, 3});
+        assert_keys(message, cases[c].keys);
+        assert_true(fabs(decoded(message).values[2] / cases[c].two - 1) < 1e-6);
+    }
+
+    assert_null(tl_grib_template_new(ctx, grid_of_centre(NCEP), &(tl_variable){"asn", .meaning.units = ""}));
+    assert_non_null(strstr(tl_recover(ctx), "leave out --centre"));
+}
+
 static void variables_get_their_parameter_level_and_units(void **state)
 {
     (void)state;
@@ -301,7 +338,7 @@ static void variables_get_their_parameter_level_and_units(void **state)
                  {"tcc", "%", 30, 2, "paramId=228164"},
                  {"10fg", "m s-1", 1, 2, "paramId=49,stepType=max,stepRange=6-12"},
                  {"ssrd", "J m-2", 1, 2, "paramId=169,stepType=accum"}};
-    tl_grib_writer *grid = small_grid();
+    tl_grib_writer *grid = grid_of_centre(TL_GRIB_ECMWF);
     for (size_t c = 0; c < TL_COUNT(cases); c++) {
         tl_variable variable = {cases[c].name, .stdev = cases[c].stdev, .meaning = {.units = cases[c].units}};
         codes_handle *message =
@@ -380,6 +417,7 @@ int main(void)
         TEST(real_grids_are_recognised),
         TEST(other_points_are_refused),
         TEST(variables_get_their_parameter_level_and_units),
+        TEST(other_centres_get_parameters_that_they_can_name),
         TEST(times_periods_and_members_are_labelled),
         TEST(nan_becomes_a_bitmap_and_nothing_else_does),
     };

@@ -279,16 +279,16 @@ static int usual_members(tl_stored *stored)
 
 /* Points */
 
-/* Returns [point of the part's dataset]: whether any of some variables has a value there. It is NULL if all
- * points have one. */
+/* Returns [point of the part's dataset]: whether any of a sample of fields has a value there. It is NULL if
+ * all points have one. */
 static const bool *find_present(tl_ctx *ctx, tl_stored *stored, const tl_stored_part *part)
 {
-    enum { MOST_VARIABLES = 64 };
+    enum { MOST_FIELDS = 24 };
     size_t count = part->dataset->n_points, n_present = 0;
     bool *present = TL_NEW(ctx, bool, count);
-    for (int v = 0; tl_ok(ctx) && n_present < count && v < TL_MIN(stored->variables.count, MOST_VARIABLES);
-         v++) {
-        tl_stored_field field = sampled_field(stored, v, 0, 1);
+    for (int f = 0; tl_ok(ctx) && n_present < count && f < MOST_FIELDS; f++) {
+        int variable = f * stored->variables.count / MOST_FIELDS;
+        tl_stored_field field = sampled_field(stored, variable, (size_t)f * 7 % MOST_FIELDS, MOST_FIELDS);
         select_start(stored, field.start);
         read_part(ctx, part, field, 0, part->values);
         for (size_t i = 0; i < count; i++) {
