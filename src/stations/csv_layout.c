@@ -69,9 +69,11 @@ static void take_units(tl_ctx *ctx, tl_csv_layout *layout, const tl_heading_rule
         tl_column_role role = layout->headings[c].role;
         double number;
         const char *cell = tl_cells_at(cells, c);
-        if (role == TL_COLUMN_LATITUDE && strpbrk(cell, "0123456789"))
+        bool is_time = role == TL_COLUMN_TIME || role == TL_COLUMN_DATE;
+        if ((role == TL_COLUMN_LATITUDE && strpbrk(cell, "0123456789")) ||
+            (is_time && tl_times_parse_date(cell, TL_DAY_FIRST, &(tl_table_time){0})))
             return;
-        if (role != TL_COLUMN_STATION && role != TL_COLUMN_TIME && role != TL_COLUMN_DATE)
+        if (role != TL_COLUMN_STATION && !is_time)
             has_text |= role != TL_COLUMN_UNUSED && tl_number_parse(cell, 0, &number) == TL_CELL_TEXT;
     }
     if (!has_text)

@@ -209,6 +209,16 @@ static bool take_time_remark(tl_ctx *ctx, const char *remark, tl_heading *headin
     return true;
 }
 
+/* Whether the words in a variable's brackets make it another: a statistic, a flag, or one at another height.
+ */
+static bool names_something_else(const char *words)
+{
+    size_t digits = strspn(words, "0123456789");
+    bool is_height = digits > 0 && tl_among(words + digits, "m _m cm _cm");
+    return tl_among(words, "max min mean avg maximum minimum average flag quality qc") ||
+           (is_height && !tl_among(words, "2m 2_m 10m 10_m"));
+}
+
 /* Takes one entry of the brackets, such as "°C", "6h", "mm/6h" or "UTC". */
 static void take_remark(tl_ctx *ctx, const char *remark, tl_heading *heading)
 {
@@ -234,7 +244,9 @@ static void take_remark(tl_ctx *ctx, const char *remark, tl_heading *heading)
     }
 
     const char *words = words_of(ctx, remark), *units = units_of_words(words);
-    if (!tl_among(words, "2m 2_m 10m 10_m"))
+    if (heading->role == TL_COLUMN_VARIABLE && names_something_else(words))
+        heading->role = TL_COLUMN_UNUSED;
+    else if (!tl_among(words, "2m 2_m 10m 10_m asl a_s_l"))
         heading->units = units ? units : remark;
 }
 
@@ -286,6 +298,19 @@ static tl_heading read_words(tl_ctx *ctx, const tl_heading_rules *rules, const c
     return blank;
 }
 
+/* A copy in which the full-width forms of East Asian keyboards, U+FF01 to U+FF5E, are plain ASCII. */
+static const char *narrowed(tl_ctx *ctx, const char *text)
+{
+    char *copy = TL_NEW(ctx, char, strlen(text) + 1), *end = copy;
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        int offset = c[0] == 0xef && (c[1] & 0xfe) == 0xbc && c[2] ? (c[1] & 1) << 6 | (c[2] & 0x3f) : 0;
+        bool is_wide = offset >= 1 && offset <= '~' - ' ';
+        *end++ = (char)(is_wide ? ' ' + offset : *c);
+        c += is_wide ? 2 : 0;
+    }
+    return copy;
+}
+
 tl_heading tl_heading_read(tl_ctx *ctx, const tl_heading_rules *rules, const char *text, const char *meaning)
 {
     tl_heading heading = {.text = text, .role = TL_COLUMN_UNUSED, .units = ""};
@@ -297,6 +322,7 @@ tl_heading tl_heading_read(tl_ctx *ctx, const tl_heading_rules *rules, const cha
     if (strlen(meaning) > LONGEST)
         return heading;
 
+    meaning = narrowed(ctx, meaning);
     size_t before_brackets = strcspn(meaning, "([");
     heading =
         read_words(ctx, rules, words_of(ctx, tl_format(ctx, "%.*s", (int)before_brackets, meaning)), heading);
