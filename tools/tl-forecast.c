@@ -23,7 +23,11 @@ enum {
     CENTRE,
     PROCESS,
     PACKING,
-    BITS
+    BITS,
+    PLACES,
+    COLUMNS,
+    INTERPOLATION,
+    LAPSE_RATE
 };
 
 /* A shell completes the name of a Zarr store with a slash. */
@@ -54,6 +58,10 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
                  .packing = options[PACKING],
                  .process = tl_whole_option(ctx, "process", options[PROCESS], 0, 255, -1),
                  .bits = tl_whole_option(ctx, "bits", options[BITS], 8, 24, 0)},
+        .places = options[PLACES],
+        .stations = {.columns = options[COLUMNS],
+                     .interpolation = options[INTERPOLATION],
+                     .lapse_rate = options[LAPSE_RATE]},
         .overwrite = arguments->overwrite};
     const json_t *settings = tl_command_line_settings(ctx, arguments->words + 1, arguments->n_words - 1);
     request.boundary = tl_checkpoint_argument(ctx, arguments, options[BOUNDARY], settings);
@@ -65,11 +73,16 @@ static json_t *run(tl_ctx *ctx, const tl_arguments *arguments)
 static void print(FILE *out, const json_t *result)
 {
     const json_t *outputs = tl_json_at(result, "outputs");
-    for (size_t i = 0; i < json_array_size(outputs); i++)
-        fprintf(out, "wrote %s: %d steps from %s at %d points\n",
-                json_string_value(json_array_get(outputs, i)), tl_json_int(result, "steps", 0),
-                json_string_value(json_array_get(tl_json_at(result, "dates"), i)),
-                tl_json_int(result, "points", 0));
+    const json_t *dates = tl_json_at(result, "dates");
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        const char *path = json_string_value(json_array_get(outputs, i));
+        fprintf(out, "wrote %s: %d steps", path, tl_json_int(result, "steps", 0));
+        /* A file of places may have several starts, or one of several variables. */
+        if (!tl_among(tl_last_part(path), "csv txt sqlite") || json_array_size(dates) == 1)
+            fprintf(out, " from %s",
+                    json_string_value(json_array_get(dates, TL_MIN(i, json_array_size(dates) - 1))));
+        fprintf(out, " at %d points\n", tl_json_int(result, "points", 0));
+    }
 }
 
 int main(int argc, char **argv)
@@ -91,6 +104,12 @@ int main(int argc, char **argv)
              [VARIABLES] =
                  {"variables", "A,B",
                   "write only these; 10si is the wind speed, z and lsm the terrain, and all every output"},
+             [PLACES] = {"places", "FILE",
+                         "write only the stations of this file, as FILE.csv, FILE.nc, FILE.sqlite for harp "
+                         "or FILE.txt for verif"},
+             [COLUMNS] = TL_COLUMNS_OPTION,
+             [INTERPOLATION] = TL_INTERPOLATION_OPTION,
+             [LAPSE_RATE] = TL_LAPSE_RATE_OPTION,
              [CENTRE] = {"centre", "CODE",
                          "name this centre in GRIB, such as 233 or ecmf (by default, none)"},
              [PROCESS] = {"process", "N",

@@ -4,6 +4,7 @@
 #include "forecast/writers/grib_style.h"
 #include "formats/overwrite.h"
 #include "job/job.h"
+#include "stations/options.h"
 
 typedef struct {
     tl_init_time_options starts;
@@ -16,6 +17,9 @@ typedef struct {
     const char *variables, *perturbations, *quantiles, *thresholds; /* as typed, or NULL */
     const char *boundary; /* of a limited area, as tl_driving_new takes it; NULL for analyses */
     tl_grib_options grib;
+    const char
+        *places; /* a file of stations, at which the forecast is written in place of the grid; or NULL */
+    tl_station_options stations;
     tl_overwrite *overwrite;
 } tl_forecast_request;
 

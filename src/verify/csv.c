@@ -1,28 +1,12 @@
 #include "verify/csv.h"
 
-#include <string.h>
-
-/* A spreadsheet would run text that starts like a formula, so that gets an apostrophe before it. */
-static void write_text(FILE *out, const char *text)
-{
-    char first = text[strspn(text, " ")];
-    fputc('"', out);
-    if (first && strchr("=+-@\t\r\n", first))
-        fputc('\'', out);
-
-    for (const char *c = text; *c; c++) {
-        if (*c == '"')
-            fputc('"', out);
-        fputc(*c, out);
-    }
-    fputc('"', out);
-}
+#include "formats/csv.h"
 
 /* What is neither text nor a number leaves the field empty. */
 static void write_field(FILE *out, const json_t *value, char separator)
 {
     if (json_is_string(value))
-        write_text(out, json_string_value(value));
+        tl_csv_write_text(out, json_string_value(value));
     else if (json_is_number(value))
         fprintf(out, "%.9g", json_number_value(value));
     fputc(separator, out);

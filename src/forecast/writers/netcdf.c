@@ -3,6 +3,7 @@
 
 #include "base/date.h"
 #include "forecast/writers/netcdf_mapping.h"
+#include "forecast/writers/netcdf_stations.h"
 #include "forecast/writers/netcdf_terms.h"
 #include "forecast/writers/products.h"
 
@@ -17,8 +18,9 @@ static void write_lead(tl_ctx *ctx, tl_forecast_file *base, tl_forecast_lead lea
     const writer *w = (writer *)base;
     /* A file without members has space where the member would be, and that member is 0. */
     const size_t corner[] = {(size_t)lead.lead - 1, (size_t)lead.member, 0, 0};
+    size_t points = w->form.sites ? w->form.sites->count : w->form.source->grid->count;
     for (int o = 0; o < w->form.variables->n_outputs; o++) {
-        const float *field = lead.fields + (size_t)o * w->form.source->grid->count;
+        const float *field = lead.fields + (size_t)o * points;
         TL_NC(w->out.file,
               nc_put_vara_float(w->out.file->id, w->out.fields[o].id, corner, w->out.shape, field));
     }
@@ -200,6 +202,8 @@ static tl_member_field add_output(tl_ctx *ctx, const writer *w, const tl_variabl
     tl_member_field field = {.units = terms.units,
                              .coordinates = "forecast_reference_time forecast_period latitude longitude",
                              .cell_methods = *terms.method ? tl_format(ctx, "time: %s", terms.method) : ""};
+    if (w->form.sites)
+        field.coordinates = tl_format(ctx, "%s " TL_NETCDF_STATION_COORDINATES, field.coordinates);
     if (terms.level.kind != TL_SINGLE_LEVEL)
         field.coordinates = tl_format(ctx, "%s %s", field.coordinates, add_level(ctx, file, terms.level));
     if (period > 0 && period != common_period(w->form.variables))
@@ -235,7 +239,12 @@ tl_forecast_file *tl_forecast_netcdf(tl_ctx *ctx, tl_forecast_form form)
     add_times(ctx, w, form);
     if (form.members > 0)
         add_members(ctx, &w->out, form.members);
-    add_places(ctx, w, form);
+    if (form.sites)
+        tl_netcdf_add_stations(ctx, w->out.file, form.sites,
+                               add_space(ctx, &w->out, "station", form.sites->count));
+    else
+        add_places(ctx, w, form);
+
     for (int o = 0; tl_ok(ctx) && o < form.variables->n_outputs; o++)
         w->out.fields[o] = add_output(ctx, w, tl_output(form.variables, o));
     return tl_ok(ctx) ? &w->base : NULL;

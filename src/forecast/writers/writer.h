@@ -6,6 +6,7 @@
 #include "forecast/selection.h"
 #include "forecast/writers/format.h"
 #include "forecast/writers/grib_style.h"
+#include "stations/sites.h"
 
 typedef struct {
     const char *path;
@@ -18,7 +19,8 @@ typedef struct {
     int64_t start;                 /* the time of the latest input */
     int steps;
     bool region_only;
-    int members; /* 0 for a single forecast */
+    const tl_sites *sites; /* if not NULL, a netCDF file has these stations in place of the points */
+    int members;           /* 0 for a single forecast */
     /* With several members, a netCDF file also has the mean, spread, quantiles and probabilities of these. */
     tl_quantities quantities;
     tl_named quantiles;
