@@ -1,7 +1,8 @@
 """tl-verify beside the package `scores`, on a regular global grid.
 
-Both score the model, persistence and climatology in four areas. tl-verify also runs the model, which is a
-tiny untrained one, and computes spectra, intervals and a report. The peer finds the forecasts on disk.
+Both score the model, persistence and climatology in four areas. tl-verify also computes spectra,
+intervals and a report. The peer finds the forecasts on disk, and so does tl-verify in the cases of files. In
+the others it runs the model, which is a tiny untrained one.
 """
 
 import json
@@ -63,7 +64,7 @@ def compare(our_folder: Path, their_folder: Path | None) -> None:
         require(agrees, f"{metric} of {row} to be {value}, and not {own}")
 
 
-def verify(members: int, bench: Bench) -> Trial:
+def verify(members: int, of_files: bool, bench: Bench) -> Trial:
     """The starts are the second date and those that follow it."""
     shape, levels = ((510, 1020), range(300, 901, 200)) if bench.large else ((46, 92), [500])
     names = SURFACE + [f"{parameter}_{level}" for parameter in "tuvqz" for level in levels]
@@ -78,17 +79,23 @@ def verify(members: int, bench: Bench) -> Trial:
         partial(write_forecasts, words=[*run, "--date=2020-01-01T06", f"--until={last_start}"]),
     )
     thresholds = ",".join(f"{name}={','.join(map(str, values))}" for name, values in THRESHOLDS.items())
-    choices = [f"--variables={','.join(names)}", f"--thresholds={thresholds}", "--names=model"]
+    choices = [f"--variables={','.join(names)}", f"--thresholds={thresholds}"]
+    scored = [f"--forecasts=model={forecasts}", f"global={data}"] if of_files else [*run, "--names=model"]
     settings = [f"split.validate=[2020-01-01, {last_date}]", f"threads={bench.threads}"]
     script = tlkit.ROOT / "bench" / "peer_scores.py"
     return Trial(
         input=f"{len(names)} variables, {shape[0] * shape[1]:,} points, {starts} x {steps} leads"
         + f", {members} members" * (members > 1),
-        ours=ours("verify", run[0], *settings, *run[1:], *choices),
+        ours=ours("verify", *scored, *settings, *choices),
         theirs=[PYTHON, script, data, forecasts, json.dumps(THRESHOLDS), str(bench.threads)],
         peer="scores",
         check=compare,
     )
 
 
-CASES = {"verify-single": partial(verify, 1), "verify-ensemble": partial(verify, 7)}
+CASES = {
+    "verify-single": partial(verify, 1, False),
+    "verify-ensemble": partial(verify, 7, False),
+    "verify-files-single": partial(verify, 1, True),
+    "verify-files-ensemble": partial(verify, 7, True),
+}

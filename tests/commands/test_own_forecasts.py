@@ -26,9 +26,10 @@ def work(tmp_path_factory):
     for name in ("forecast.nc", "forecast.grib2"):
         plain("forecast", model, "--date=latest", "--steps=4", "--output", folder / name)
 
-    # The first release set no subCentre.
+    # The first release named ECMWF, and set no subCentre.
     with open(folder / "forecast.grib2", "rb") as stream, open(folder / "first.grib2", "wb") as out:
         while handle := eccodes.codes_grib_new_from_file(stream):
+            eccodes.codes_set(handle, "centre", 98)
             eccodes.codes_set(handle, "subCentre", 0)
             eccodes.codes_write(handle, out)
             eccodes.codes_release(handle)
