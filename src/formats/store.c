@@ -71,6 +71,11 @@ void tl_array_unpack(const tl_array *array, double *values, size_t count)
             marks[m] += wrap;
     }
 
+    /* Most fields are plain floats, in which only NaN is missing. */
+    bool has_marks = !isnan(marks[0]) || !isnan(marks[1]) || !isnan(marks[2]) || !isnan(marks[3]);
+    if (!has_marks && wrap == 0 && scale == 1 && offset == 0)
+        return;
+
     for (size_t i = 0; i < count; i++) {
         double value = values[i] + (values[i] < 0 ? wrap : 0);
         bool missing = value == marks[0] || value == marks[1] || value == marks[2] || value == marks[3];

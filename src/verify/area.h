@@ -4,7 +4,7 @@
 
 typedef struct {
     const char *name;
-    const int32_t *index; /* [count]: the area's points among those of a case */
+    const int32_t *index; /* [count], rising: the area's points among those of a case */
     size_t count;
     const double *weights; /* [point of a case] */
     /* If the area is a rectangle, it is the first rows * columns points of a case, row by row. Otherwise both

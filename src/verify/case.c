@@ -12,7 +12,8 @@ typedef struct {
 } summary;
 
 /* Adds |x_j - x_k| over all pairs j > k of members. */
-static void add_distances(const tl_case *c, size_t first, size_t count, double distances[CHUNK])
+static inline __attribute__((always_inline)) void add_distances(const tl_case *c, size_t first, size_t count,
+                                                                double distances[CHUNK])
 {
     for (int j = 1; j < c->members; j++) {
         const float *one = tl_case_member(c, j) + first;
@@ -28,6 +29,9 @@ static void add_distances(const tl_case *c, size_t first, size_t count, double d
     }
 }
 
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
 static void summarise_chunk(const summary *s, size_t first, size_t count)
 {
     const tl_case *c = s->c;

@@ -146,12 +146,21 @@ bool tl_spectrometer_can_measure(const tl_spectrometer *meter, const float *fiel
 static void add_zonal_power(tl_ctx *ctx, const tl_spectrometer *meter, float *values, double factor,
                             double *power)
 {
-    for (int r = 0; r < meter->n_rings; r++) {
-        int64_t count = meter->ring_start[r + 1] - meter->ring_start[r];
-        tl_tensor ring = tl_borrow(ctx, values + meter->ring_start[r], TS_FLOAT32, TS_CPU, 1, count, count);
-        const float *amplitudes = tl_read(ctx, TL_OP("abs", TL_T(TL_OP("fft_rfft", TL_T(ring)))));
-        for (int b = 0; amplitudes && b < meter->bins; b++)
-            power[b] += factor * 2 * pow(amplitudes[b + 1] / (double)count, 2) / meter->n_rings;
+    int first = 0;
+    while (first < meter->n_rings) {
+        /* Rings of one length are transformed together, since planning takes longer than a transform. */
+        const int32_t *starts = meter->ring_start + first;
+        int64_t count = starts[1] - starts[0], rings = 1;
+        while (first + rings < meter->n_rings && starts[rings + 1] - starts[rings] == count)
+            rings++;
+
+        tl_tensor all = tl_borrow(ctx, values + starts[0], TS_FLOAT32, TS_CPU, rings, count, count);
+        const float *amplitudes = tl_read(ctx, TL_OP("abs", TL_T(TL_OP("fft_rfft", TL_T(all)))));
+        for (int64_t r = 0; amplitudes && r < rings; r++)
+            for (int b = 0; b < meter->bins; b++)
+                power[b] += factor * 2 * pow(amplitudes[r * (count / 2 + 1) + b + 1] / (double)count, 2) /
+                            meter->n_rings;
+        first += (int)rings;
     }
 }
 

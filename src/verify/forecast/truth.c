@@ -1,5 +1,6 @@
 #include "verify/forecast/truth.h"
 
+#include "base/memory.h"
 #include "dataset/plausible.h"
 #include "job/data_dates.h"
 #include "job/datasets.h"
@@ -28,6 +29,7 @@ static const tl_cutout *region_alone(tl_ctx *ctx, const tl_dataset *dataset, int
 /* A job does this for itself. Files are scored on the CPU. */
 static void start_threads_and_ranks(tl_ctx *ctx, tl_recipe *recipe)
 {
+    tl_keep_freed_memory();
     recipe->device = "cpu";
     tl_placement placement = tl_placement_of_recipe(ctx, recipe, false);
     if (tl_comm_own().size > 1)
