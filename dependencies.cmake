@@ -47,10 +47,25 @@ find_path(TL_COASTLINES binned_GSHHS_l.nc PATHS ${CMAKE_PREFIX_PATH} /usr PATH_S
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/src/plot/coasts.c PROPERTIES COMPILE_DEFINITIONS
   TL_INSTALLED_COASTLINES="$<IF:$<BOOL:${TL_COASTLINES}>,${TL_COASTLINES},/usr/share/gmt-gshhg>")
 
+# Writes the tables in producers/ to this C file, as src/producers/built_in.h declares them.
+function(embed_producer_tables output)
+  file(GLOB tables CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/producers/*.yaml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tables})
+  foreach(table ${tables})
+    get_filename_component(name ${table} NAME_WE)
+    file(READ ${table} digits HEX)
+    string(REGEX REPLACE "(..)" [[\\x\1]] text "${digits}")
+    string(APPEND rows "{\"${name}\", \"${text}\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} @ONLY CONTENT
+       "#include \"producers/built_in.h\"\nconst tl_built_in_table tl_built_in_tables[] = {\n@rows@{0}};\n")
+endfunction()
+
 # Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
   file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
        ${src}/forecast/*/*.c ${src}/formats/*/*.c ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
-  set(${variable} ${sources} PARENT_SCOPE)
+  embed_producer_tables(${PROJECT_BINARY_DIR}/producer_tables.c)
+  set(${variable} ${sources} ${PROJECT_BINARY_DIR}/producer_tables.c PARENT_SCOPE)
 endfunction()

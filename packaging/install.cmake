@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS tlkit_shared tlshim ${plugins} DESTINATION lib)
 install(FILES include/tlkit.h DESTINATION include)
-install(DIRECTORY recipes datasets checkpoints docs DESTINATION share/tlkit USE_SOURCE_PERMISSIONS)
+install(DIRECTORY recipes datasets producers checkpoints docs DESTINATION share/tlkit USE_SOURCE_PERMISSIONS)
 install(FILES README.md DESTINATION share/tlkit)
 
 # A shell reads these at the first Tab, and each asks its command for the script.

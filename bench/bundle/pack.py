@@ -14,7 +14,7 @@ FOLDER, ARCHIVE = BUILD / "tlkit-bundle", BUILD / "tlkit-bundle.tar.xz"
 
 MOST_BYTES = 42 * 2**20
 NEWEST_GLIBC = (2, 28)
-COPIED = ["shim", "src", "recipes", "datasets", "checkpoints", "docs"]
+COPIED = ["shim", "src", "recipes", "datasets", "producers", "checkpoints", "docs"]
 # What the suites read of tests/data.
 FIXTURES = ["aifs", "ens", "ensembles", "gated", "gnn", "mixed", "odd", "prediff", "silu"]
 SUITES = ["kernels", "parity", "prediff"]

@@ -7,6 +7,7 @@
 #include "catalog/cf.h"
 #include "catalog/fractions.h"
 #include "catalog/grib.h"
+#include "catalog/namesakes.h"
 
 #include <stdlib.h>
 
@@ -320,6 +321,11 @@ static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t co
     catalog->takes_forecasts = takes_forecasts;
     tl_own(ctx, catalog, release);
 
+    catalog->tables = tl_producer_tables_load(ctx);
+    for (size_t t = 0; t < catalog->tables.count; t++)
+        if (catalog->tables.items[t].of_site)
+            tl_note(ctx, "producer    the table %s of TL_PRODUCERS applies", catalog->tables.items[t].name);
+
     for (size_t i = 0; tl_ok(ctx) && i < count; i++)
         tl_files_find_inputs(ctx, paths[i], add_input, catalog);
 
@@ -341,7 +347,8 @@ static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t co
     }
 
     if (tl_ok(ctx) && catalog->series) {
-        tl_index_finish(ctx, catalog);
+        tl_index_finish(catalog);
+        tl_namesakes_settle(ctx, catalog);
         settle_percentages(ctx, catalog);
     }
     return tl_ok(ctx) ? catalog : NULL;

@@ -1,10 +1,12 @@
 #include "catalog/cf.h"
 
 #include "base/text.h"
+#include "catalog/cf_habits.h"
 #include "catalog/cf_period.h"
 #include "catalog/cf_space.h"
 #include "catalog/wrf.h"
 #include "formats/marks.h"
+#include "producers/spellings.h"
 
 #include <math.h>
 
@@ -14,7 +16,7 @@ typedef struct {
     tl_catalog *catalog;
     tl_store *store;
     const double **decoded; /* [array]: the values of the coordinates that have been read */
-    int *owners;            /* [series]: 1 + the index of the array of this file that gave it, or 0 */
+    json_t *owners;         /* from names to the indices of the arrays of this file that have them */
     size_t kept_bytes;
 
     /* Variables that follow each other mostly share their lattice. */
@@ -59,7 +61,8 @@ static void find_component(tl_ctx *ctx, const tl_array *variable, tl_field_ident
 static const char *described_parameter(tl_ctx *ctx, const scanner *s)
 {
     const char *grib = tl_array_text(s->variable, "GRIB_shortName"),
-               *standard = tl_parameter_standard(tl_array_text(s->variable, "standard_name"));
+               *standard =
+                   tl_spellings_standard(s->catalog->tables, tl_array_text(s->variable, "standard_name"));
     bool leveled = s->axes.roles[TL_CF_PRESSURE].present || s->axes.roles[TL_CF_HEIGHT].present ||
                    s->axes.roles[TL_CF_MODEL_LEVEL].present;
     if (*grib && !tl_among(grib, "unknown ~"))
@@ -97,60 +100,83 @@ static tl_level level_at(const scanner *s, const tl_field_identity *identity, co
     return level;
 }
 
-/* What the axes without a role add to a name, such as "_depth2". */
-static const char *suffix_at(tl_ctx *ctx, const scanner *s, const size_t *index)
+/* What the axes without a role add to a name, such as "_depth2". `except` is a dimension, or "". */
+static const char *suffix_at(tl_ctx *ctx, const scanner *s, const size_t *index, const char *except)
 {
     const char *suffix = "";
     for (int d = 0; d < s->variable->rank; d++)
-        if (s->axes.others[d].present)
+        if (s->axes.others[d].present && !tl_equal(s->variable->dimensions[d], except))
             suffix = tl_format(ctx, "%s_%s%g", suffix, s->variable->dimensions[d],
                                tl_cf_axes_value(&s->axes.others[d], index, 0));
     return suffix;
 }
 
-/* Whether another variable of this file has given the series that the identity leads to. */
-static bool is_taken(tl_ctx *ctx, scanner *s, const tl_field_identity *identity)
+/* Makes the name that the identity has without the tables the present variable's. Returns false if another
+ * variable of this file has it. */
+static bool claim(tl_ctx *ctx, scanner *s, const tl_field_identity *identity)
 {
-    /* Without names and vectors, so that it adds nothing to a series that is another's. */
-    tl_field_identity bare = {.parameter = identity->parameter,
-                              .units = identity->units,
-                              .level = identity->level,
-                              .processed = identity->processed,
-                              .process = identity->process};
-    int series = tl_index_add_series(ctx, s->catalog, &bare);
-    return series >= 0 && s->owners[series] && s->owners[series] != 1 + s->origin.array;
+    const char *key = tl_index_key(ctx, identity);
+    const json_t *owner = json_object_get(s->owners, key);
+    if (!owner)
+        json_object_set_new_nocheck(s->owners, key, json_integer(s->origin.array));
+    return !owner || json_integer_value(owner) == s->origin.array;
 }
 
-/* The series of the field at `index`. Two variables of a file are never one series: the later keeps its own
- * name. */
-static int series_at(tl_ctx *ctx, scanner *s, tl_field_identity identity, const size_t *index)
+/* The level of the field at `index` along an axis that a table says to count metres above the ground. NULL if
+ * the variable has no such axis. */
+static const tl_level *height_at(tl_ctx *ctx, const scanner *s, const char *dimension, const size_t *index)
 {
-    tl_scope scope = tl_scope_open(ctx);
+    int axis = dimension ? tl_array_axis(s->variable, dimension) : -1;
+    const tl_array *heights = axis >= 0 ? tl_store_array(s->store, dimension) : NULL;
+    if (!heights || heights->rank != 1 || heights->shape[0] != s->variable->shape[axis])
+        return NULL;
+    const double *metres = tl_store_read_all(ctx, s->store, heights);
+    return metres ? tl_duplicate(ctx, &(tl_level){.kind = TL_HEIGHT_LEVEL, .value = metres[index[axis]]}, 1,
+                                 sizeof(tl_level))
+                  : NULL;
+}
+
+/* What the tables say of the field at `index`. The identity's parameter is still without any suffix, and the
+ * result's has it. */
+static tl_habit habit_at(tl_ctx *ctx, const scanner *s, tl_field_identity identity, const size_t *index)
+{
+    tl_habit habit = tl_cf_habits_of(ctx, s->catalog->tables, s->store, &s->axes, &identity);
+    const tl_level *height = height_at(ctx, s, habit.height_axis, index);
+    if (height) {
+        identity.level = *height;
+        habit = tl_cf_habits_of(ctx, s->catalog->tables, s->store, &s->axes, &identity);
+        habit.level = habit.level ? habit.level : height;
+        habit.parameter = habit.parameter ? habit.parameter : identity.parameter;
+    }
+    if (habit.parameter)
+        habit.parameter =
+            tl_format(ctx, "%s%s", habit.parameter,
+                      suffix_at(ctx, s, index, height && habit.height_axis ? habit.height_axis : ""));
+    return habit;
+}
+
+/* What the field at `index` is. Two variables of a file are never one series: the later keeps its own name.
+ */
+static tl_field_identity identity_at(tl_ctx *ctx, scanner *s, tl_field_identity identity, const size_t *index)
+{
     identity.level = level_at(s, &identity, index);
     identity.originals[0] = s->variable->name;
+    tl_habit habit = habit_at(ctx, s, identity, index);
 
-    /* NCEP calls the orography a geopotential height at the surface. */
-    if (tl_equal(identity.parameter, "gh") && identity.level.kind == TL_SINGLE_LEVEL &&
-        tl_equal(tl_array_text(s->variable, "level_desc"), "Surface"))
-        identity.parameter = "orog";
-
-    const char *suffix = suffix_at(ctx, s, index);
+    const char *suffix = suffix_at(ctx, s, index, "");
     identity.parameter = tl_format(ctx, "%s%s", identity.parameter, suffix);
     if (identity.vector)
         identity.vector = tl_format(ctx, "%s%s", identity.vector, suffix);
 
-    if (is_taken(ctx, s, &identity)) {
+    if (!claim(ctx, s, &identity)) {
         identity.parameter = tl_format(ctx, "%s%s", s->variable->name, suffix);
         /* A level that came from the name is still in it. */
         if (identity.level.kind == TL_PRESSURE_LEVEL && !s->axes.roles[TL_CF_PRESSURE].present)
             identity.level.kind = TL_SINGLE_LEVEL;
+        claim(ctx, s, &identity);
     }
-
-    int series = tl_index_add_series(ctx, s->catalog, &identity);
-    if (series >= 0)
-        s->owners[series] = 1 + s->origin.array;
-    tl_scope_close(ctx, scope);
-    return series;
+    tl_series_apply_habit(ctx, &identity, &habit);
+    return identity;
 }
 
 /* Sets index[axis] for the field with the flat index `where`. The axes in space get 0. */
@@ -284,14 +310,17 @@ static double count_groups(const scanner *s, tl_cf_coordinate *numbering)
 /* Enters the group of the field at `index` into the catalog. */
 static field_group add_group(tl_ctx *ctx, scanner *s, const tl_field_identity *identity, const size_t *index)
 {
-    field_group group = {.known = true, .series = series_at(ctx, s, *identity, index)};
+    tl_scope scope = tl_scope_open(ctx);
+    tl_field_identity own = identity_at(ctx, s, *identity, index);
+    field_group group = {.known = true, .series = tl_index_add_series(ctx, s->catalog, &own)};
     s->origin.absence = absence_of(ctx, s, group.series);
 
     /* A variable without dates, or without a whole field, keeps all its fields, and reading them fails. */
     bool dated = s->axes.roles[TL_CF_VALID_TIME].present || s->axes.roles[TL_CF_REFERENCE_TIME].present;
     group.may_be_lost =
         s->origin.absence == TL_ABSENT_IS_LOST && dated && has_whole_field(ctx, s, (size_t)count_fields(s));
-    group.origin = tl_index_add_origin(ctx, s->catalog, s->origin, group.series, identity->units);
+    group.origin = tl_index_add_origin(ctx, s->catalog, s->origin, group.series, own.units);
+    tl_scope_close(ctx, scope);
     return group;
 }
 
@@ -379,7 +408,17 @@ static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, con
                                   .units = tl_equal(units, "unknown") ? "" : units,
                                   .level = level};
     find_component(ctx, variable, &identity);
-    s->period = tl_cf_period_find(ctx, s->store, &s->axes, s->catalog->accumulated_over, &identity);
+
+    /* The period and the axes of vectors are those of the whole variable, so its first field tells them. */
+    const size_t first[TL_MAX_RANK] = {0};
+    tl_field_identity of_first = identity;
+    if (!tl_ok(ctx) || count_fields(s) == 0)
+        return;
+    of_first.level = level_at(s, &identity, first);
+    tl_habit habit = habit_at(ctx, s, of_first, first);
+    if (habit.axes)
+        s->origin.along_grid = habit.axes == TL_AXES_OF_GRID;
+    s->period = tl_cf_period_find(ctx, s->store, &s->axes, &habit, s->catalog->accumulated_over, &identity);
     add_records(ctx, s, &identity);
 }
 
@@ -412,8 +451,9 @@ static void scan_variables(tl_ctx *ctx, scanner *s, name_kind wanted)
     const tl_store *store = s->store;
     for (const tl_array *array = store->arrays; tl_ok(ctx) && array < store->arrays + store->count; array++) {
         tl_level level = {0};
-        const char *parameter = tl_parameter_named(ctx, without_number(ctx, store, array),
-                                                   tl_array_text(array, "long_name"), &level);
+        const char *parameter =
+            tl_spellings_parameter(ctx, s->catalog->tables, without_number(ctx, store, array),
+                                   tl_array_text(array, "long_name"), &level);
 
         name_kind kind = HAS_OTHER_NAME;
         const char *detail;
@@ -433,7 +473,7 @@ void tl_cf_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_store *store)
     scanner s = {.catalog = catalog,
                  .store = store,
                  .decoded = TL_NEW(ctx, const double *, store->count),
-                 .owners = TL_NEW(ctx, int, TL_MAX_VARIABLES),
+                 .owners = tl_json_own(ctx, json_object()),
                  .last_slow = "",
                  .origin.input = input};
     for (name_kind kind = 0; kind < NAME_KINDS; kind++)

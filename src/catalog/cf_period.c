@@ -89,33 +89,23 @@ static void read_step_type(const tl_array *variable, tl_field_identity *identity
     }
 }
 
-static bool ends_in_acc(const tl_array *array)
-{
-    const char *last = strrchr(array->name, '_');
-    return last && tl_equal(last, "_acc");
-}
-
 /* Whether the variable's names or words show an amount that has gathered over time. */
-static bool is_amount(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
-                      const tl_field_identity *identity)
+static bool is_amount(tl_ctx *ctx, const tl_array *variable, const char *parameter, const char *units)
 {
     const char *standard = tl_array_text(variable, "standard_name");
     const char *words = tl_lower(ctx, tl_format(ctx, "%s %s %s %s", variable->name, standard,
                                                 tl_array_text(variable, "long_name"),
                                                 tl_array_text(variable, "description")));
-    if (tl_is_accumulation(identity->parameter) || ends_in_acc(variable) ||
-        tl_after(standard, "integral_of_") || tl_after(variable->name, "integral_of_") ||
-        strstr(words, "accumulated") ||
-        (tl_wrf_is_output(store, variable) && tl_wrf_is_running_sum(variable)))
+    if (tl_is_accumulation(parameter) || strstr(words, "accumulated"))
         return true;
 
     /* What has fallen, and not its rate or the water that the air holds. */
     bool falls = strstr(words, "precipitation") || strstr(words, "rainfall") || strstr(words, "snowfall") ||
                  tl_among(tl_lower(ctx, variable->name), "precip prcp rain rr pr");
-    if (!*identity->units)
+    if (!*units)
         return tl_after(variable->name, "total_precipitation");
     tl_conversion unused;
-    return falls && tl_units_convert(ctx, identity->units, "m", "tp", &unused);
+    return falls && tl_units_convert(ctx, units, "m", "tp", &unused);
 }
 
 /* As in WeatherBench's total_precipitation_6hr. 0 if the name gives none. */
@@ -125,19 +115,6 @@ static int64_t period_in_name(tl_ctx *ctx, const char *name)
     int digits = last ? (int)strspn(last + 1, "0123456789") : 0;
     bool hours = digits > 0 && digits <= 3 && tl_among(last + 1 + digits, "h hr");
     return hours ? tl_duration_parse(tl_format(ctx, "%.*sh", digits, last + 1)) : 0;
-}
-
-/* MET Norway's forecasts end the names of running sums in _acc, and their integrals run from the start too.
- * Its analyses have integrals over an hour, and no such names. */
-static bool runs_from_start(const tl_store *store, const tl_cf_axes *axes, double wrf_start)
-{
-    if (!isnan(wrf_start))
-        return tl_wrf_is_running_sum(axes->variable);
-
-    bool running = ends_in_acc(axes->variable), integral = tl_after(axes->variable->name, "integral_of_");
-    for (size_t i = 0; integral && i < store->count; i++)
-        running |= ends_in_acc(&store->arrays[i]);
-    return running && axes->roles[TL_CF_REFERENCE_TIME].present;
 }
 
 /* Whether a sum without bounds is taken to cover the time between dates. None can be that comes from an
@@ -161,23 +138,28 @@ static bool is_between_dates(const tl_store *store, const tl_cf_axes *axes)
 }
 
 /* The period of a sum that has no bounds. */
-static int64_t assumed_period(tl_ctx *ctx, const tl_store *store, const tl_cf_axes *axes, double wrf_start,
+static int64_t assumed_period(tl_ctx *ctx, const tl_cf_axes *axes, double wrf_start, int64_t of_table,
                               int64_t setting)
 {
     int64_t named = period_in_name(ctx, axes->variable->name);
     if (named)
         return named;
-    return runs_from_start(store, axes, wrf_start) ? TL_SINCE_START : setting;
+    bool has_start = axes->roles[TL_CF_REFERENCE_TIME].present || !isnan(wrf_start);
+    return of_table != 0 && (of_table != TL_SINCE_START || has_start) ? of_table : setting;
 }
 
 tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_axes *axes,
-                               int64_t accumulated_over, tl_field_identity *identity)
+                               const tl_habit *habit, int64_t accumulated_over, tl_field_identity *identity)
 {
     tl_scope scope = tl_scope_open(ctx);
     const tl_array *variable = axes->variable;
     read_cell_methods(ctx, axes, identity);
     read_step_type(variable, identity);
-    identity->processed |= is_amount(ctx, store, variable, identity);
+    if (!identity->processed && habit->process)
+        identity->process = *habit->process;
+    identity->processed |=
+        habit->process ||
+        is_amount(ctx, variable, habit->parameter ? habit->parameter : identity->parameter, identity->units);
 
     bool wrf = tl_wrf_is_output(store, variable);
     tl_cf_period period = {.start = wrf ? tl_wrf_start(ctx, store) : NAN};
@@ -186,9 +168,13 @@ tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_a
             "WRF has moved part of its sum to a count of buckets, which must be added to it first";
 
     if (identity->processed && identity->process == TL_SUM && !axes->bounds) {
-        period.accumulated_over = assumed_period(ctx, store, axes, period.start, accumulated_over);
+        period.accumulated_over = assumed_period(ctx, axes, period.start, habit->period, accumulated_over);
         identity->unstated = period.accumulated_over == 0 && !is_between_dates(store, axes);
     }
+
+    /* A table may also give the period of a mean or an extreme. */
+    if (identity->processed && identity->process != TL_SUM && !axes->bounds && habit->process)
+        period.accumulated_over = assumed_period(ctx, axes, period.start, habit->period, 0);
 
     bool has_start =
         axes->roles[TL_CF_REFERENCE_TIME].present || axes->roles[TL_CF_STEP].present || !isnan(period.start);

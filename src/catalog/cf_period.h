@@ -12,7 +12,7 @@ typedef struct {
 /* Also sets what the identity says of the variable's process and period. `accumulated_over`
  * is the setting. */
 tl_cf_period tl_cf_period_find(tl_ctx *ctx, const tl_store *store, const tl_cf_axes *axes,
-                               int64_t accumulated_over, tl_field_identity *identity);
+                               const tl_habit *habit, int64_t accumulated_over, tl_field_identity *identity);
 /* Sets the time, lead and span of the field at `index`. Returns false if its date is missing. */
 bool tl_cf_period_date(const tl_cf_axes *axes, tl_cf_period period, const tl_field_identity *identity,
                        const size_t *index, tl_field_record *record);

@@ -111,90 +111,6 @@ static codes_handle *open_part(tl_ctx *ctx, const unsigned char *message, size_t
     return h;
 }
 
-/* The name of a level of another kind than pressure, height and model levels, such as "depthBelowLand0.1". */
-static const char *level_label(tl_ctx *ctx, const codes_handle *h, const char *type)
-{
-    bool first_edition = key_long(h, "edition", 2) == 1;
-    if (!*type)
-        type =
-            tl_format(ctx, "level%ld",
-                      key_long(h, first_edition ? "indicatorOfTypeOfLevel" : "typeOfFirstFixedSurface", 0));
-
-    /* Depths of a few centimetres would round to the same level. */
-    double exact = NAN;
-    if (!first_edition)
-        exact = key_double(h, "scaledValueOfFirstFixedSurface", NAN) /
-                pow(10, key_double(h, "scaleFactorOfFirstFixedSurface", 0));
-    if (exact != floor(exact) && exact > 0 && exact < 10)
-        return tl_format(ctx, "%s%g", type, exact);
-
-    double level = key_double(h, "level", 0), top = key_double(h, "topLevel", level),
-           bottom = key_double(h, "bottomLevel", level);
-    if (top != bottom)
-        return tl_format(ctx, "%s%g-%g", type, top, bottom);
-    return level != 0 ? tl_format(ctx, "%s%g", type, level) : type;
-}
-
-static tl_level read_level(tl_ctx *ctx, const codes_handle *h)
-{
-    const char *type = key_text(ctx, h, "typeOfLevel");
-    double level = key_double(h, "level", 0);
-    if (tl_equal(type, "isobaricInhPa"))
-        return (tl_level){.kind = TL_PRESSURE_LEVEL, .value = level};
-    if (tl_equal(type, "isobaricInPa"))
-        return (tl_level){.kind = TL_PRESSURE_LEVEL, .value = level / 100};
-    if (tl_equal(type, "hybrid") && level > 0)
-        return (tl_level){.kind = TL_MODEL_LEVEL, .value = level};
-    if (tl_equal(type, "heightAboveGround") && level > 0)
-        return (tl_level){.kind = TL_HEIGHT_LEVEL, .value = level};
-    if (tl_among(type, "surface meanSea heightAboveGround"))
-        return (tl_level){.kind = TL_SINGLE_LEVEL};
-    return (tl_level){.kind = TL_OTHER_LEVEL, .label = level_label(ctx, h, type)};
-}
-
-/* A vector's components are known by their numbers, since each centre has names of its own, and ecCodes has
- * none for some. */
-static void find_component(tl_ctx *ctx, const codes_handle *h, tl_field_identity *identity)
-{
-    /* Along x and along y: wind, its shear, currents, drift of ice, flux of momentum, gusts, and others. */
-    static const char *const vectors[][2] = {
-        {"33", "34"},         {"45", "46"},           {"49", "50"},           {"95", "96"},
-        {"124", "125"},       {"162.253", "163.253"}, {"0.2.2", "0.2.3"},     {"0.2.15", "0.2.16"},
-        {"0.2.17", "0.2.18"}, {"0.2.23", "0.2.24"},   {"0.2.27", "0.2.28"},   {"0.2.41", "0.2.42"},
-        {"0.2.52", "0.2.53"}, {"0.2.56", "0.2.57"},   {"10.0.21", "10.0.22"}, {"10.1.2", "10.1.3"},
-        {"10.2.4", "10.2.5"}};
-    const char *code =
-        wmo_parameter(h) >= 0 ? tl_format(ctx, "%ld", wmo_parameter(h)) : parameter_code(ctx, h);
-    for (size_t i = 0; i < TL_COUNT(vectors); i++) {
-        if (tl_equal(code, vectors[i][0]) || tl_equal(code, vectors[i][1])) {
-            identity->vector = vectors[i][0];
-            identity->along_y = tl_equal(code, vectors[i][1]);
-        }
-    }
-}
-
-static tl_field_identity read_identity(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
-{
-    tl_grib_names names = tl_grib_names_read(ctx, h, catalog->grib_names);
-    const char *name = names.short_name, *type = key_text(ctx, h, "typeOfLevel");
-    if (!*name)
-        name = tl_format(ctx, "param%s", parameter_code(ctx, h));
-    tl_field_identity identity = {.parameter = name,
-                                  .units = names.units,
-                                  .originals = {name, names.cf_name},
-                                  .level = read_level(ctx, h)};
-    find_component(ctx, h, &identity);
-
-    /* NCEP's names become ECMWF's. */
-    if (tl_equal(name, "pres") && identity.level.kind == TL_SINGLE_LEVEL)
-        identity.parameter = tl_equal(type, "meanSea") ? "msl" : "sp";
-    if (tl_equal(name, "prmsl"))
-        identity.parameter = "msl";
-    if (tl_equal(name, "acpcp"))
-        identity.parameter = "cp";
-    return identity;
-}
-
 /* The index of the message's lattice in the catalog. Each grid is placed only once. */
 static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 {
@@ -215,19 +131,20 @@ static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
 static void add_field(tl_ctx *ctx, tl_catalog *catalog, int input, const codes_handle *h,
                       tl_field_record record)
 {
-    tl_field_identity identity = read_identity(ctx, catalog, h);
-    tl_grib_period_date(ctx, h, catalog->accumulated_over, &identity, &record);
+    tl_grib_meaning meaning = tl_grib_names_read(ctx, catalog, h);
+    tl_field_identity identity = meaning.identity;
+    tl_grib_period_date(ctx, h, &meaning.habit, catalog->accumulated_over, &identity, &record);
     record.member = (uint16_t)key_long(h, "number", 0);
     /* Version 5 is ERA5's preliminary data, which the final data replace. */
     record.rank = tl_equal(key_text(ctx, h, "expver"), "0005") ? 5 : 0;
     int series = tl_index_add_series(ctx, catalog, &identity);
 
+    bool along_grid = meaning.habit.axes ? meaning.habit.axes == TL_AXES_OF_GRID
+                                         : key_long(h, "resolutionAndComponentFlags", 0) & ALONG_GRID;
     bool y_is_north =
         tl_among(key_text(ctx, h, "gridType"), "regular_ll regular_gg reduced_ll reduced_gg mercator");
-    tl_origin origin = {.input = input,
-                        .lattice = find_lattice(ctx, catalog, h),
-                        .along_grid =
-                            !y_is_north && (key_long(h, "resolutionAndComponentFlags", 0) & ALONG_GRID)};
+    tl_origin origin = {
+        .input = input, .lattice = find_lattice(ctx, catalog, h), .along_grid = along_grid && !y_is_north};
     record.origin = tl_index_add_origin(ctx, catalog, origin, series, identity.units);
     tl_index_add_record(ctx, catalog, series, record);
 }

@@ -1,15 +1,15 @@
-/* grib_names.h: what ecCodes calls the parameter of a GRIB field. */
+/* grib_names.h: what a GRIB field is, by ecCodes's definitions and the producers' tables. */
 #pragma once
-#include "base/json.h"
+#include "catalog/index.h"
 
 #include <eccodes.h>
 
-/* Each is "" if it is unknown. */
-typedef struct {
-    const char *short_name, *cf_name, *units;
-} tl_grib_names;
+struct tl_grib_meaning {
+    tl_field_identity identity; /* without its process and its period */
+    tl_habit habit;
+};
 
 /* ecCodes searches thousands of definitions for each name, which takes longer than decoding most fields. So
- * the object `known` remembers the names of fields whose headers differ in nothing but their dates. The texts
- * last at least as long as the current scope and that object. */
-tl_grib_names tl_grib_names_read(tl_ctx *ctx, const codes_handle *h, json_t *known);
+ * the catalog remembers the meaning of fields whose headers differ in nothing but their dates. The texts last
+ * at least as long as the current scope. */
+tl_grib_meaning tl_grib_names_read(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h);

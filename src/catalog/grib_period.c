@@ -20,10 +20,10 @@ static int64_t read_time(tl_ctx *ctx, const codes_handle *h, const char *date, c
 
 static bool is_amount(tl_ctx *ctx, const codes_handle *h, const tl_field_identity *identity)
 {
-    /* Evaporation, precipitation and snowfall of each kind, runoff, and COSMO's rain. */
+    /* Evaporation, precipitation and snowfall of each kind, and runoff. */
     return tl_is_accumulation(identity->parameter) ||
            tl_among(tl_format(ctx, "%ld", wmo_parameter(h)), "57 61 62 63 78 79 90") ||
-           tl_among(parameter_code(ctx, h), "102.201 113.201 0.1.8 0.1.9 0.1.10");
+           tl_among(parameter_code(ctx, h), "0.1.8 0.1.9 0.1.10");
 }
 
 /* GRIB 1 has no code for an extreme, and some of its time ranges name no process at all. */
@@ -32,21 +32,20 @@ static tl_process process_of_parameter(tl_ctx *ctx, const codes_handle *h, const
     enum { HIGHEST_TEMPERATURE = 15, LOWEST_TEMPERATURE = 16 };
     if (tl_after(identity->parameter, "mn2t") || wmo_parameter(h) == LOWEST_TEMPERATURE)
         return TL_MINIMUM;
-    /* The numbers are those of the gusts of COSMO and of HARMONIE. */
     if (tl_after(identity->parameter, "mx2t") || tl_after(identity->parameter, "10fg") ||
-        wmo_parameter(h) == HIGHEST_TEMPERATURE || tl_among(parameter_code(ctx, h), "187.201 228.253"))
+        wmo_parameter(h) == HIGHEST_TEMPERATURE)
         return TL_MAXIMUM;
     return is_amount(ctx, h, identity) ? TL_SUM : TL_OTHER_PROCESS;
 }
 
-static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, const tl_field_identity *identity)
+/* `implied` is the process that the parameter has by its nature. */
+static tl_process process_of_steps(tl_ctx *ctx, const codes_handle *h, tl_process implied)
 {
     static const struct {
         const char *step_type;
         tl_process process;
     } known[] = {{"accum", TL_SUM}, {"avg", TL_MEAN}, {"max", TL_MAXIMUM}, {"min", TL_MINIMUM}};
     const char *step_type = key_text(ctx, h, "stepType");
-    tl_process implied = process_of_parameter(ctx, h, identity);
 
     /* ecCodes calls whatever is valid within a range a sum, unless it is ECMWF's. */
     bool within_range =
@@ -69,8 +68,8 @@ static int64_t seconds_per_unit(const codes_handle *h)
 }
 
 /* For the time ranges of GRIB 1 that reach back from the reference time, which ecCodes cannot date. */
-static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_field_identity *identity,
-                          tl_field_record *record)
+static void date_by_range(const codes_handle *h, int64_t start, tl_process implied,
+                          tl_field_identity *identity, tl_field_record *record)
 {
     long range = key_long(h, "timeRangeIndicator", 0);
     int64_t p1 = key_long(h, "P1", 0) * seconds_per_unit(h), p2 = key_long(h, "P2", 0) * seconds_per_unit(h);
@@ -90,15 +89,15 @@ static void date_by_range(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_
 
     identity->processed = range != NUDGED || span > 0;
     if (identity->processed)
-        identity->process = range == NUDGED ? process_of_parameter(ctx, h, identity) : TL_MEAN;
+        identity->process = range == NUDGED ? implied : TL_MEAN;
 }
 
-static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_field_identity *identity,
-                          tl_field_record *record)
+static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_process implied,
+                          tl_field_identity *identity, tl_field_record *record)
 {
     identity->processed = !tl_equal(key_text(ctx, h, "stepType"), "instant");
     if (identity->processed)
-        identity->process = process_of_steps(ctx, h, identity);
+        identity->process = process_of_steps(ctx, h, implied);
 
     record->time = start == TL_TIMELESS ? start : read_time(ctx, h, "validityDate", "validityTime");
     if (record->time > start && record->time - start < INT32_MAX)
@@ -112,10 +111,10 @@ static void date_by_steps(tl_ctx *ctx, const codes_handle *h, int64_t start, tl_
 
 /* An amount that is given as an instant is a sum all the same. ECMWF's count from the forecast's start; those
  * of other centres may or may not. */
-static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over,
+static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over, tl_process implied,
                        tl_field_identity *identity, tl_field_record *record)
 {
-    bool as_instant = !identity->processed && is_amount(ctx, h, identity);
+    bool as_instant = !identity->processed && implied == TL_SUM;
     bool ecmwf = tl_equal(key_text(ctx, h, "centre"), "ecmf");
     identity->processed |= as_instant;
     if (as_instant && ecmwf)
@@ -131,16 +130,17 @@ static void settle_sum(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_o
     identity->unstated = record->span == 0;
 }
 
-void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over,
+void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, const tl_habit *habit, int64_t accumulated_over,
                          tl_field_identity *identity, tl_field_record *record)
 {
+    tl_process implied = habit->process ? *habit->process : process_of_parameter(ctx, h, identity);
     int64_t start = read_time(ctx, h, "dataDate", "dataTime");
     long range = key_long(h, "edition", 2) == 1 ? key_long(h, "timeRangeIndicator", 0) : -1;
     if (start != TL_TIMELESS && (range == MEAN_BEFORE || range == MEAN_AROUND || range == NUDGED))
-        date_by_range(ctx, h, start, identity, record);
+        date_by_range(h, start, implied, identity, record);
     else
-        date_by_steps(ctx, h, start, identity, record);
-    settle_sum(ctx, h, accumulated_over, identity, record);
+        date_by_steps(ctx, h, start, implied, identity, record);
+    settle_sum(ctx, h, habit->period ? habit->period : accumulated_over, implied, identity, record);
 
     /* Without a date it would count as static, and answer for any. */
     if (start != TL_TIMELESS && record->time == TL_TIMELESS)

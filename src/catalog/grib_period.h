@@ -6,5 +6,5 @@
 
 /* Sets the record's time, lead and span, and what the identity says of its process and period.
  * `accumulated_over` is the setting. */
-void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, int64_t accumulated_over,
+void tl_grib_period_date(tl_ctx *ctx, const codes_handle *h, const tl_habit *habit, int64_t accumulated_over,
                          tl_field_identity *identity, tl_field_record *record);

@@ -80,16 +80,37 @@ static series_name name_of(tl_ctx *ctx, const tl_field_identity *identity)
     return (series_name){name, tl_format(ctx, "%s%s%s", detail, *detail ? "_" : "", process)};
 }
 
-static int append_series(tl_catalog *catalog, const tl_field_identity *identity, series_name name)
+static series_name former_name_of(tl_ctx *ctx, tl_field_identity identity)
+{
+    if (identity.former.parameter) {
+        identity.parameter = identity.former.parameter;
+        identity.level = identity.former.level;
+    }
+    return name_of(ctx, &identity);
+}
+
+const char *tl_index_key(tl_ctx *ctx, const tl_field_identity *identity)
+{
+    series_name name = name_of(ctx, identity), former = former_name_of(ctx, *identity);
+    return tl_format(ctx, "%s/%s/%s/%s", name.name, name.detail, former.name, former.detail);
+}
+
+static int append_series(tl_catalog *catalog, const tl_field_identity *identity, series_name name,
+                         series_name former)
 {
     tl_field_series series = {.name = keep_text(catalog, name.name),
                               .detail = keep_text(catalog, name.detail),
+                              .former_name = keep_text(catalog, former.name),
+                              .former_detail = keep_text(catalog, former.detail),
                               .identity = *identity,
                               .aliases = tl_json_own(&catalog->own, json_array())};
 
     /* The identity's texts belong to the file's scope. */
     series.identity.parameter = keep_text(catalog, identity->parameter);
     series.identity.units = keep_text(catalog, identity->units);
+    series.identity.former.parameter = keep_text(catalog, identity->former.parameter);
+    series.identity.former.units = keep_text(catalog, identity->former.units);
+    series.identity.former.level.label = NULL;
     series.identity.vector = series.identity.problem = series.identity.level.label = NULL;
     series.identity.originals[0] = series.identity.originals[1] = NULL;
 
@@ -101,8 +122,7 @@ static int append_series(tl_catalog *catalog, const tl_field_identity *identity,
 
 static int find_or_append_series(tl_ctx *ctx, tl_catalog *catalog, const tl_field_identity *identity)
 {
-    series_name name = name_of(ctx, identity);
-    const char *key = tl_format(ctx, "%s/%s", name.name, name.detail);
+    const char *key = tl_index_key(ctx, identity);
     const json_t *known = json_object_get(catalog->keys, key);
     if (known)
         return (int)json_integer_value(known);
@@ -110,7 +130,7 @@ static int find_or_append_series(tl_ctx *ctx, tl_catalog *catalog, const tl_fiel
                     TL_MAX_VARIABLES))
         return -1;
 
-    int index = append_series(catalog, identity, name);
+    int index = append_series(catalog, identity, name_of(ctx, identity), former_name_of(ctx, *identity));
     tl_check(ctx, json_object_set_new(catalog->keys, key, json_integer(index)) == 0,
              "the name of a variable is not valid UTF-8; rename it");
     return index;
@@ -121,9 +141,13 @@ static void add_original_names(tl_ctx *ctx, tl_field_series *series, const tl_fi
     bool numbered = identity->level.kind == TL_PRESSURE_LEVEL || identity->level.kind == TL_MODEL_LEVEL;
     for (size_t i = 0; i < TL_COUNT(identity->originals) && identity->originals[i]; i++) {
         const char *original = identity->originals[i];
-        tl_series_add_alias(series, original);
-        if (numbered && !strpbrk(original, "0123456789"))
-            tl_series_add_alias(series, tl_format(ctx, "%s_%g", original, identity->level.value));
+        if (!tl_series_would_mislead(series, original))
+            tl_series_add_alias(series, original);
+        if (!numbered || strpbrk(original, "0123456789"))
+            continue;
+        const char *with_level = tl_format(ctx, "%s_%g", original, identity->level.value);
+        if (!tl_series_would_mislead(series, with_level))
+            tl_series_add_alias(series, with_level);
     }
 }
 
@@ -192,7 +216,11 @@ int tl_index_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int 
     for (size_t i = catalog->n_origins; i > 0 && catalog->origins[i - 1].input == origin.input; i--)
         if (same_origin(&catalog->origins[i - 1], &origin))
             return (int)i - 1;
+    return tl_index_append_origin(catalog, origin);
+}
 
+int tl_index_append_origin(tl_catalog *catalog, tl_origin origin)
+{
     catalog->origins =
         tl_grow(catalog->origins, &catalog->capacity.origins, catalog->n_origins + 1, sizeof origin);
     catalog->origins[catalog->n_origins] = origin;
@@ -217,25 +245,16 @@ bool tl_index_passes_over_forecast(tl_catalog *catalog)
     return !catalog->takes_forecasts;
 }
 
-void tl_index_finish(tl_ctx *ctx, tl_catalog *catalog)
+void tl_index_finish(tl_catalog *catalog)
 {
-    json_t *shared = tl_json_own(ctx, json_object()); /* for each name, whether several series have it */
     size_t kept = 0;
     for (tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
         if (s->count == 0)
             continue;
         tl_series_sort(s);
-        json_object_set_new(shared, s->name, json_boolean(json_object_get(shared, s->name)));
         catalog->series[kept++] = *s;
     }
     catalog->n_series = kept;
-
-    for (tl_field_series *s = catalog->series; s < catalog->series + kept; s++) {
-        const char *name = s->name;
-        if (*s->detail && json_is_true(json_object_get(shared, name)))
-            s->name = tl_format(&catalog->own, "%s_%s", name, s->detail);
-        tl_series_add_alias(s, name);
-    }
 }
 
 void tl_index_release(tl_catalog *catalog)

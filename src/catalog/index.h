@@ -19,6 +19,7 @@ typedef struct {
 } tl_origin;
 
 typedef struct tl_open_file tl_open_file;
+typedef struct tl_grib_meaning tl_grib_meaning;
 
 typedef struct {
     tl_input *inputs;
@@ -33,10 +34,12 @@ typedef struct {
 
     /* The rest is private to this folder. */
     tl_ctx own;
-    json_t *keys;       /* from names to the indices of series, and from hashes to those of GRIB's lattices */
-    json_t *grib_names; /* what tl_grib_names_read remembers */
+    json_t *keys; /* from names to the indices of series, and from hashes to those of GRIB's lattices */
+    tl_producer_tables tables;
+    json_t *grib_names; /* from the headers of GRIB fields to the indices of their meanings */
+    tl_grib_meaning *grib_meanings;
     struct {
-        size_t inputs, lattices, origins, series;
+        size_t inputs, lattices, origins, series, grib_meanings;
     } capacity;
     tl_open_file *open;
     bool takes_forecasts;
@@ -50,12 +53,18 @@ int tl_index_add_lattice(tl_ctx *ctx, tl_catalog *catalog, const tl_lattice *lat
 int tl_index_add_series(tl_ctx *ctx, tl_catalog *catalog, const tl_field_identity *identity);
 /* Sets the origin's conversion from its `units` to those of the series. */
 int tl_index_add_origin(tl_ctx *ctx, tl_catalog *catalog, tl_origin origin, int series, const char *units);
+/* Adds the origin as it is, and returns its index. */
+int tl_index_append_origin(tl_catalog *catalog, tl_origin origin);
 void tl_index_add_record(tl_ctx *ctx, tl_catalog *catalog, int series, tl_field_record record);
+
+/* What the fields of one series share. Those that only the tables give one name stay apart, until
+ * tl_namesakes_settle has seen all files. */
+const char *tl_index_key(tl_ctx *ctx, const tl_field_identity *identity);
 
 /* Notes a file or a message that tlkit itself has forecast, and returns whether to leave it out. */
 bool tl_index_passes_over_forecast(tl_catalog *catalog);
 
-/* Drops series without records, sorts the others, and gives namesakes their details. */
-void tl_index_finish(tl_ctx *ctx, tl_catalog *catalog);
+/* Drops series without records, and sorts the records of the others. */
+void tl_index_finish(tl_catalog *catalog);
 /* Frees the tables. */
 void tl_index_release(tl_catalog *catalog);

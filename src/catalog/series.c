@@ -5,6 +5,54 @@
 #include <stdlib.h>
 #include <strings.h>
 
+static const char *whole_name(tl_ctx *ctx, const char *parameter, tl_level level)
+{
+    const char *detail, *name = tl_short_name(ctx, parameter, level, &detail);
+    return tl_format(ctx, "%s/%s", name, detail);
+}
+
+void tl_series_apply_habit(tl_ctx *ctx, tl_field_identity *identity, const tl_habit *habit)
+{
+    identity->saturation = habit->saturation;
+    if (habit->units && !tl_equal(habit->units, identity->units)) {
+        identity->former.units = identity->former.units ? identity->former.units : identity->units;
+        identity->units = habit->units;
+    }
+
+    const char *parameter = habit->parameter ? habit->parameter : identity->parameter;
+    tl_level level = habit->level ? *habit->level : identity->level;
+    identity->is_grid_direction = habit->axes == TL_AXES_OF_GRID && strstr(parameter, "wdir");
+    if ((!habit->parameter && !habit->level) ||
+        tl_equal(whole_name(ctx, parameter, level), whole_name(ctx, identity->parameter, identity->level)))
+        return;
+
+    /* A wind that is known only by its name stays one under any other. */
+    bool northward;
+    const char *other = identity->vector ? NULL : tl_other_component(ctx, identity->parameter, &northward);
+    if (other) {
+        identity->vector = northward ? other : identity->parameter;
+        identity->along_y = northward;
+    }
+
+    if (!identity->former.parameter) {
+        identity->former.parameter = identity->parameter;
+        identity->former.level = identity->level;
+    }
+    identity->parameter = parameter;
+    identity->level = level;
+}
+
+bool tl_series_would_mislead(const tl_field_series *series, const char *name)
+{
+    /* Many files call the vertical velocity in m/s w, and the units tell the two apart. */
+    if (!series->identity.former.parameter || tl_equal(series->identity.parameter, "wz"))
+        return false;
+    int level;
+    char parameter[16];
+    snprintf(parameter, sizeof parameter, "%.*s", tl_split_level(name, &level), name);
+    return tl_is_parameter(parameter) && (level >= 0 || !tl_is_upper_air(parameter));
+}
+
 void tl_series_add_alias(tl_field_series *series, const char *alias)
 {
     if (alias && *alias && !tl_equal(alias, series->name) && !tl_json_has(series->aliases, alias))
@@ -31,7 +79,7 @@ void tl_series_sort(tl_field_series *series)
 bool tl_series_answers(const tl_field_series *series, const char *name)
 {
     return strcasecmp(series->name, name) == 0 || tl_json_has(series->aliases, name) ||
-           strcasecmp(series->identity.parameter, name) == 0;
+           tl_json_has(series->former_names, name) || strcasecmp(series->identity.parameter, name) == 0;
 }
 
 size_t tl_series_find(const tl_field_series *series, int64_t time, int member)

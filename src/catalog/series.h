@@ -1,7 +1,6 @@
 /* series.h: the fields of one variable at one level, and which of them make up a value over a period. */
 #pragma once
-#include "base/json.h"
-#include "formats/short_names.h"
+#include "producers/tables.h"
 
 enum { TL_MAX_MEMBERS = 1024 };
 
@@ -54,19 +53,20 @@ typedef struct {
     size_t count, capacity;
 } tl_field_series;
 
+/* Gives the field what the tables say that it is, and keeps what it was under `former`. */
+void tl_series_apply_habit(tl_ctx *ctx, tl_field_identity *identity, const tl_habit *habit);
+/* Whether a table has renamed the series, and a model would take this older name for another variable. */
+bool tl_series_would_mislead(const tl_field_series *series, const char *name);
 /* Does nothing if the alias is NULL, empty or known. */
 void tl_series_add_alias(tl_field_series *series, const char *alias);
 void tl_series_sort(tl_field_series *series);
-/* Whether it has this name or alias, or is a level of the parameter with this name. */
+/* Whether it has this name, former name or alias, or is a level of the parameter with this name. */
 bool tl_series_answers(const tl_field_series *series, const char *name);
 /* The index of the first record that is not before this time and member. */
 size_t tl_series_find(const tl_field_series *series, int64_t time, int member);
 
-/* The setting accumulated_over gives a period to sums whose files have none. It is a number of seconds, 0 if
- * it is not set, or one of these. */
-enum { TL_SINCE_START = -1, TL_SINCE_MIDNIGHT = -2 };
-
-/* The period that this setting gives to a record whose time and lead are set. */
+/* The period that the setting accumulated_over, or a table, gives to a sum whose file has none. The record's
+ * time and lead are set. producers/tables.h has the values that the setting may have. */
 int32_t tl_series_assumed_span(int64_t accumulated_over, const tl_field_record *record);
 
 typedef struct {

@@ -23,13 +23,6 @@ bool tl_wrf_along_grid(tl_ctx *ctx, const tl_array *variable)
     return !turned;
 }
 
-bool tl_wrf_is_running_sum(const tl_array *variable)
-{
-    return tl_among(variable->name, "RAINC RAINNC RAINSH SNOWNC GRAUPELNC HAILNC SFROFF UDROFF ACSNOW ACSNOM "
-                                    "ACHFX ACLHF ACGRDFLX") ||
-           tl_after(variable->name, "ACSW") || tl_after(variable->name, "ACLW");
-}
-
 bool tl_wrf_has_buckets(const tl_store *store, const tl_array *variable)
 {
     const tl_array *global = &(tl_array){.attributes = store->attributes};

@@ -21,16 +21,20 @@ int tl_dataset_field(const tl_dataset *dataset, const char *name)
 {
     /* A model's z is that of the ground, also where a file had z at one pressure level. */
     bool may_be_alias = !tl_is_upper_air(name);
-    int similar = -1, n_similar = 0;
+    int former = -1, similar = -1, n_similar = 0;
     for (int f = 0; f < (int)dataset->n_fields; f++) {
         const tl_field *field = &dataset->fields[f];
         if (tl_equal(field->name, name))
             return f;
+        if (tl_json_has(field->former_names, name))
+            former = f;
         if (strcasecmp(field->name, name) == 0 || (may_be_alias && tl_json_has(field->aliases, name))) {
             similar = f;
             n_similar++;
         }
     }
+    if (former >= 0)
+        return former;
     return n_similar == 1 ? similar : -1;
 }
 

@@ -48,7 +48,10 @@ tl_field tl_field_named(const json_t *attributes, const char *name)
                       .meaning = tl_meaning_of(metadata),
                       .forcing = computed || constant,
                       .period_unknown = json_is_true(tl_json_at(metadata, "period_unknown")),
-                      .aliases = tl_json_at(metadata, "original_names")};
+                      .aliases = tl_json_at(metadata, "original_names"),
+                      .former_names = tl_json_at(metadata, "former_names"),
+                      .former_units = tl_json_string(metadata, "former_units", NULL),
+                      .saturation = tl_saturation_named(tl_json_string(metadata, "saturation", ""))};
 }
 
 static void rescale_range(tl_conversion to, double *mean, double *stdev, double *minimum, double *maximum)

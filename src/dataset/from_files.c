@@ -35,13 +35,15 @@ static void check_names(tl_ctx *ctx, const tl_catalog *catalog, const tl_from_fi
         check_name(ctx, catalog, "rename", old_name);
 }
 
-/* The name of a series means that one alone: z does not mean z_500 too, if the files have a z. */
+/* The name of a series means that one alone: z does not mean z_500 too, if the files have a z. So does a
+ * former name. */
 static bool is_meant(const tl_catalog *catalog, const tl_field_series *series, const char *name)
 {
     if (!tl_series_answers(series, name))
         return false;
     for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++)
-        if (s != series && tl_equal(s->name, name))
+        if (s != series && !tl_equal(series->name, name) &&
+            (tl_equal(s->name, name) || tl_json_has(s->former_names, name)))
             return false;
     return true;
 }
@@ -153,7 +155,7 @@ static tl_file_field field_of(tl_ctx *ctx, const tl_from_files *files, const tl_
 {
     tl_file_field field = {
         .name = name_of(ctx, files, series), .series = series, .only_member = only_member_of(series)};
-    bool component = is_component(ctx, files, &field);
+    bool component = series->identity.is_grid_direction || is_component(ctx, files, &field);
     field.is_component = component && !files->choices.grid_winds;
 
     if (files->choices.without_dates) {
@@ -252,6 +254,13 @@ static void choose_members(tl_ctx *ctx, tl_dataset *dataset)
 
 /* Metadata */
 
+/* Whether the field's files say that vectors lie along axes which do not point east and north. */
+static bool lies_along_a_map(const tl_from_files *files, const tl_file_field *field)
+{
+    const tl_origin *origin = &files->catalog->origins[field->series->records->origin];
+    return origin->along_grid && !files->grid_maps[origin->lattice].regular;
+}
+
 /* Whether the field could be a wind along the axes of a map, under a name that does not show it. */
 static bool may_be_unrotated_wind(tl_ctx *ctx, const tl_from_files *files, const tl_file_field *field)
 {
@@ -264,8 +273,7 @@ static bool may_be_unrotated_wind(tl_ctx *ctx, const tl_from_files *files, const
 
     tl_conversion unused;
     bool may_be_speed = !*identity->units || tl_units_convert(ctx, identity->units, "m s-1", "", &unused);
-    const tl_origin *origin = &files->catalog->origins[field->series->records->origin];
-    return may_be_speed && origin->along_grid && !files->grid_maps[origin->lattice].regular;
+    return may_be_speed && lies_along_a_map(files, field);
 }
 
 static tl_mars_keys mars_keys_of(tl_ctx *ctx, const tl_file_field *field)
@@ -302,7 +310,10 @@ static json_t *metadata_of(tl_ctx *ctx, const tl_file_field *field)
         .meaning = {.units = identity->units, .period = field->period, .process = identity->process},
         .forcing = field->constant,
         .period_unknown = identity->unstated && field->period == 0,
-        .aliases = aliases};
+        .aliases = aliases,
+        .former_names = series->former_names,
+        .former_units = identity->former.units,
+        .saturation = identity->saturation};
     return tl_writer_field_metadata(ctx, &described, mars_keys_of(ctx, field));
 }
 
@@ -320,6 +331,8 @@ static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
         json_t *entry = metadata_of(ctx, field);
         if (may_be_unrotated_wind(ctx, files, field))
             json_object_set_new(entry, TL_UNROTATED_KEY, json_true());
+        if (field->is_component && lies_along_a_map(files, field))
+            json_object_set_new(entry, "turned_from_grid", json_true());
 
         json_array_append_new(names, json_string(field->name));
         json_object_set_new(metadata, field->name, entry);
@@ -401,5 +414,5 @@ unsigned long tl_from_files_fingerprint(const tl_dataset *dataset, unsigned long
         crc = crc32_z(crc, (const Bytef *)name, strlen(name));
         crc = crc32_z(crc, (const Bytef *)version, sizeof version);
     }
-    return crc;
+    return crc ^ catalog->tables.site_crc;
 }

@@ -155,11 +155,28 @@ static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field
         r->term[i] = r->term[i] * x_axis[2 * i] + sign * r->other_component[i] * x_axis[2 * i + 1];
 }
 
+/* Makes r->term, which is a direction in degrees from the grid's y axis, one from north. */
+static void turn_direction(tl_ctx *ctx, const reader *r, const tl_file_field *field,
+                           const tl_field_record *record)
+{
+    const float *x_axis = grid_map_of(r, record)->x_axis;
+    tl_check(ctx, x_axis,
+             "%s has %s relative to its grid, and turning that needs a grid with rows and columns",
+             file_of(r, record), field->name);
+    for (size_t i = 0; tl_ok(ctx) && i < r->dataset->n_points; i++)
+        r->term[i] =
+            fmod(r->term[i] - TL_DEGREES(atan2((double)x_axis[2 * i + 1], x_axis[2 * i])) + 720, 360);
+}
+
 /* Fills r->term. */
 static void read_term(tl_ctx *ctx, const reader *r, const tl_file_field *field, const tl_field_record *record)
 {
     read_merged(ctx, r, field->series, record, r->term);
-    if (field->is_component && origin_of(r, record)->along_grid && !grid_map_of(r, record)->regular)
+    if (!field->is_component || !origin_of(r, record)->along_grid || grid_map_of(r, record)->regular)
+        return;
+    if (field->series->identity.is_grid_direction)
+        turn_direction(ctx, r, field, record);
+    else
         rotate_term(ctx, r, field, record);
 }
 

@@ -158,6 +158,10 @@ static tl_conversion conversion_to(tl_ctx *ctx, const candidate *c, const char *
         tl_units_convert(ctx, found, wanted, variable->name, &to) ||
         (variable->former_name && tl_units_convert(ctx, found, wanted, variable->former_name, &to));
 
+    /* A run of an earlier release has taken the units from the label that a table now corrects. */
+    convertible |=
+        c->field->former_units && !c->field->units_override && tl_equal(c->field->former_units, wanted);
+
     if (!convertible && (*variable->meaning.units || c->field->units_override))
         tl_fail(ctx,
                 "%s has %s in %s, but the model has it in %s; convert the data or, if those are not its "

@@ -51,6 +51,12 @@ json_t *tl_writer_field_metadata(tl_ctx *ctx, const tl_field *field, tl_mars_key
         json_object_set_new(entry, "constant_in_time", json_true());
     if (json_array_size(field->aliases) > 0)
         json_object_set_new(entry, "original_names", json_deep_copy(field->aliases));
+    if (json_array_size(field->former_names) > 0)
+        json_object_set_new(entry, "former_names", json_deep_copy(field->former_names));
+    if (field->former_units && *field->former_units)
+        json_object_set_new(entry, "former_units", json_string(field->former_units));
+    if (field->saturation)
+        json_object_set_new(entry, "saturation", json_string(tl_saturation_names[field->saturation]));
     return entry;
 }
 

@@ -24,72 +24,28 @@ tl_saturation tl_saturation_named(const char *name)
     return saturation;
 }
 
-/* Other names are those of cfgrib, the Climate Data Store, CMIP, NCEP and MET Norway, in lower case. */
+/* The common parameters, and ECMWF's units for them. */
 static const struct {
-    const char *name, *units, *standard_names, *other_names;
+    const char *names, *units;
 } parameters[] = {
-    {"t", "K", "air_temperature", "ta air temperature tmp"},
-    {"u", "m s-1", "eastward_wind x_wind grid_eastward_wind", "ua uwnd ugrd u_component_of_wind"},
-    {"v", "m s-1", "northward_wind y_wind grid_northward_wind", "va vwnd vgrd v_component_of_wind"},
-    {"w", "Pa s-1", "lagrangian_tendency_of_air_pressure", "wap omega vvel vertical_velocity"},
-    {"q", "kg kg-1", "specific_humidity", "hus shum spfh"},
-    {"r", "%", "relative_humidity", "hur rhum rh"},
-    {"z", "m2 s-2", "geopotential surface_geopotential", "geopotential_at_surface"},
-    {"gh", "m", "geopotential_height", "zg hgt"},
-    {"vo", "s-1", "atmosphere_relative_vorticity", "vorticity"},
-    {"d", "s-1", "divergence_of_wind", "divergence"},
-    {"ws", "m s-1", "wind_speed", ""},
-    {"wdir", "", "wind_from_direction", "wind_direction"},
-    {"dpt", "K", "dew_point_temperature", "dewpoint_temperature"},
-    {"2t", "K", "", "t2m t2 tas"},
-    {"2d", "K", "", "d2m td2m td_2m tdps"},
-    {"2r", "%", "", "r2 rh2m hurs relhum_2m"},
-    {"2sh", "kg kg-1", "", "sh2 q2 huss qv_2m"},
-    {"10u", "m s-1", "", "u10 uas"},
-    {"10v", "m s-1", "", "v10 vas"},
-    {"100u", "m s-1", "", "u100"},
-    {"100v", "m s-1", "", "v100"},
-    {"10si", "m s-1", "", "si10 sfcwind"},
-    {"10wdir", "", "", "wdir10"},
-    {"10fg", "m s-1", "", "fg10"},
-    {"msl", "Pa", "air_pressure_at_mean_sea_level air_pressure_at_sea_level",
-     "psl slp mslp prmsl pmsl mean_sea_level_pressure"},
-    {"sp", "Pa", "surface_air_pressure", "ps psfc surface_pressure"},
-    {"skt", "K", "", "skin_temperature"},
-    {"sst", "K", "sea_surface_temperature", ""},
-    {"tp", "m", "precipitation_amount lwe_thickness_of_precipitation_amount",
-     "total_precipitation precipitation_amount_acc apcp tot_prec"},
-    {"cp", "m", "convective_precipitation_amount lwe_thickness_of_convective_precipitation_amount",
-     "acpcp convective_precipitation"},
-    {"lsp", "m", "", "large_scale_precipitation"},
-    {"sf", "m", "snowfall_amount lwe_thickness_of_snowfall_amount", "snowfall snowfall_amount_acc"},
-    {"tcc", "1", "", "clt total_cloud_cover cloud_area_fraction"},
-    {"tcw", "kg m-2", "", "total_column_water"},
-    {"tcwv", "kg m-2", "", "prw total_column_water_vapour"},
-    {"lsm", "1", "land_binary_mask land_area_fraction", "land_sea_mask sftlf fr_land"},
-    {"orog", "m", "surface_altitude", "orography hsurf"},
+    {"t dpt 2t 2d skt sst", "K"},
+    {"u v ws 10u 10v 100u 100v 10si 10fg", "m s-1"},
+    {"w", "Pa s-1"},
+    {"q 2sh", "kg kg-1"},
+    {"r 2r", "%"},
+    {"z", "m2 s-2"},
+    {"gh orog tp cp lsp sf", "m"},
+    {"vo d", "s-1"},
+    {"msl sp", "Pa"},
+    {"tcc lsm", "1"},
+    {"tcw tcwv", "kg m-2"},
+    {"wdir 10wdir", ""},
 };
-
-static const char *look_up(const char *name)
-{
-    for (size_t i = 0; i < TL_COUNT(parameters); i++)
-        if (tl_equal(name, parameters[i].name) || tl_among(name, parameters[i].other_names))
-            return parameters[i].name;
-    return tl_parameter_standard(name);
-}
-
-const char *tl_parameter_standard(const char *standard_name)
-{
-    for (size_t i = 0; i < TL_COUNT(parameters); i++)
-        if (tl_among(standard_name, parameters[i].standard_names))
-            return parameters[i].name;
-    return NULL;
-}
 
 bool tl_is_parameter(const char *name)
 {
     for (size_t i = 0; i < TL_COUNT(parameters); i++)
-        if (tl_equal(name, parameters[i].name))
+        if (tl_among(name, parameters[i].names))
             return true;
     return false;
 }
@@ -97,78 +53,9 @@ bool tl_is_parameter(const char *name)
 const char *tl_usual_units(const char *parameter)
 {
     for (size_t i = 0; i < TL_COUNT(parameters); i++)
-        if (tl_equal(parameter, parameters[i].name))
+        if (tl_among(parameter, parameters[i].names))
             return parameters[i].units;
     return "";
-}
-
-/* The parts of a name such as "10m_u_component_of_wind", "x_wind_10m", "t850", "t_850hpa" or "x_wind_pl". */
-typedef struct {
-    const char *stem, *digits, *unit; /* the last two may be "" */
-    bool separated;                   /* an underscore ends the stem */
-} name_parts;
-
-static name_parts split_name(tl_ctx *ctx, const char *name)
-{
-    size_t start = strcspn(name, "0123456789"), length = strspn(name + start, "0123456789");
-    const char *rest = name + start + length;
-    const char *after_height = start == 0 ? tl_after(rest, "m_") : NULL;
-
-    char *stem = after_height ? tl_format(ctx, "%s", after_height) : tl_format(ctx, "%.*s", (int)start, name);
-    char *last = strrchr(stem, '_');
-    bool separated = last && !last[1];
-    if (separated || (last && tl_among(last, "_pl _ml")))
-        *last = '\0';
-
-    return (name_parts){.stem = stem,
-                        .digits = tl_format(ctx, "%.*s", (int)length, name + start),
-                        .unit = after_height ? "m" : rest,
-                        .separated = separated};
-}
-
-static bool names_a_height(tl_ctx *ctx, name_parts parts, const char *long_name)
-{
-    if (*parts.unit)
-        return tl_equal(parts.unit, "m");
-    return strstr(long_name, tl_format(ctx, "%s metre", parts.digits)) ||
-           strstr(long_name, tl_format(ctx, "%s m ", parts.digits));
-}
-
-/* Without a unit, digits are a pressure only after an underscore, or if they are a usual level. */
-static bool names_a_pressure(name_parts parts)
-{
-    if (*parts.unit)
-        return tl_among(parts.unit, "hpa mb");
-    return parts.separated ||
-           tl_among(parts.digits, "50 70 100 150 200 250 300 400 500 600 700 800 850 900 925 950 975 1000");
-}
-
-/* Returns the upper-air parameter of a name that has a level or a kind of level in it, or NULL. */
-static const char *with_level(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
-{
-    name_parts parts = split_name(ctx, name);
-    const char *parameter = look_up(parts.stem);
-    if (!parameter || !tl_is_upper_air(parameter) || strlen(parts.digits) > 4)
-        return NULL;
-    if (!*parts.digits)
-        return parameter;
-
-    bool is_height = names_a_height(ctx, parts, long_name);
-    if (!is_height && !names_a_pressure(parts))
-        return NULL;
-    *level = (tl_level){.kind = is_height ? TL_HEIGHT_LEVEL : TL_PRESSURE_LEVEL,
-                        .value = strtod(parts.digits, NULL)};
-    return parameter;
-}
-
-const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level)
-{
-    name = tl_lower(ctx, name);
-    if (tl_among(name, "u10 v10 u100 v100") && strstr(long_name, "hPa"))
-        name = tl_format(ctx, "%shpa", name);
-
-    const char *parameter = look_up(name);
-    return parameter ? parameter : with_level(ctx, name, long_name, level);
 }
 
 static const char *name_at_height(tl_ctx *ctx, const char *parameter, double metres)
@@ -236,7 +123,7 @@ const char *tl_other_component(tl_ctx *ctx, const char *name, bool *northward)
 {
     char *other = tl_format(ctx, "%s", name), *letter = other + strspn(other, "0123456789");
     const char *stem = tl_format(ctx, "%.*s", (int)strcspn(letter, "_"), letter);
-    if (!tl_among(stem, "u v ugust vgust ustm vstm uflx vflx u10n v10n"))
+    if (!tl_among(stem, "u v ugust vgust ugst vgst ustm vstm uflx vflx u10n v10n"))
         return NULL;
 
     *northward = *letter == 'v';

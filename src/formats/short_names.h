@@ -1,4 +1,4 @@
-/* short_names.h: ECMWF's short names, for what files call their variables. */
+/* short_names.h: ECMWF's short names, and what they say of a variable. */
 #pragma once
 #include "base/text.h"
 
@@ -30,11 +30,6 @@ typedef struct {
     const char *label; /* of another kind of level; of a single one "surface", "sea" or NULL */
 } tl_level;
 
-/* The parameter that a file's name for a variable stands for, or NULL. Sets the level if the name has one, as
- * "t850" and "x_wind_10m" do. The long name, which may be "", tells 100 m from 100 hPa. */
-const char *tl_parameter_named(tl_ctx *ctx, const char *name, const char *long_name, tl_level *level);
-/* The parameter that a CF standard name stands for, or NULL. */
-const char *tl_parameter_standard(const char *standard_name);
 /* Names a parameter at a level: t is "2t" at 2 m, and "t_850" at 850 hPa. If other levels could give the same
  * name, `detail` becomes a word that tells them apart, such as "ml" or "80m"; otherwise it becomes "". */
 const char *tl_short_name(tl_ctx *ctx, const char *parameter, tl_level level, const char **detail);

@@ -111,16 +111,18 @@ static json_t *value_in_store(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect
 
 /* Files, which are opened as a dataset of the one variable */
 
-/* The series with this name, or else the only one that answers to it. */
+/* The series with this name or former name, or else the only one that answers to it. */
 static const tl_field_series *find_series(tl_ctx *ctx, const tl_catalog *catalog, const char *path,
                                           const char *name)
 {
     char all_names[900] = "", answering_names[900] = "";
-    const tl_field_series *found = NULL;
+    const tl_field_series *found = NULL, *former = NULL;
     size_t count = 0;
     for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
         if (tl_equal(s->name, name))
             return s;
+        if (tl_json_has(s->former_names, name))
+            former = s;
         tl_name_list_add(all_names, sizeof all_names, s->name);
         if (tl_series_answers(s, name)) {
             tl_name_list_add(answering_names, sizeof answering_names, s->name);
@@ -129,6 +131,8 @@ static const tl_field_series *find_series(tl_ctx *ctx, const tl_catalog *catalog
         }
     }
 
+    if (former)
+        return former;
     tl_check(ctx, count > 0, "%s has no variable %s; give --variable one of: %s", path, name, all_names);
     tl_check(ctx, count == 1, "%s has several levels or kinds of %s; give --variable one of: %s", path, name,
              answering_names);
@@ -157,7 +161,7 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect
     const tl_from_files *files = tl_from_files_of(dataset);
     const tl_file_field *field = &files->fields[0];
     bool rotated = lies_along_grid(files, field);
-    bool may_differ = rotated ? field->other != NULL : field->period > 0;
+    bool may_differ = rotated ? field->other || field->series->identity.is_grid_direction : field->period > 0;
     ptrdiff_t date = tl_dataset_date(dataset, time);
     if (!may_differ || date < 0)
         return;
@@ -174,6 +178,8 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect
     const char *meaning = tl_format(ctx, "over %s", tl_duration_label((double)field->period).text);
     if (rotated)
         meaning = field->northward ? "northward" : "eastward";
+    if (field->series->identity.is_grid_direction)
+        meaning = "from north";
     json_object_set(report, "dataset_value", value);
     json_object_set_new(report, "dataset_meaning", json_string(meaning));
 }

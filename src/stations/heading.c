@@ -2,6 +2,7 @@
 
 #include "base/date.h"
 #include "base/lists.h"
+#include "producers/spellings.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -151,7 +152,7 @@ static const char *variable_named(tl_ctx *ctx, const tl_heading_rules *rules, co
         return parameter ? parameter->name : name;
 
     tl_level level = {.kind = TL_SINGLE_LEVEL};
-    const char *known = tl_parameter_named(ctx, name, "", &level), *detail;
+    const char *known = tl_spellings_parameter(ctx, tl_producer_tables_load(ctx), name, "", &level), *detail;
     if (!known)
         return NULL;
     if (level.kind != TL_SINGLE_LEVEL)

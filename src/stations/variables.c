@@ -1,5 +1,7 @@
 #include "stations/variables.h"
 
+#include "producers/spellings.h"
+
 #include <strings.h>
 
 int tl_station_variables_find(const tl_station_variables *variables, const char *name)
@@ -17,7 +19,8 @@ int tl_station_variables_find(const tl_station_variables *variables, const char 
 static const tl_station_parameter *parameter_of(tl_ctx *ctx, const tl_variable *variable)
 {
     tl_level level = {.kind = TL_SINGLE_LEVEL};
-    const char *known = tl_parameter_named(ctx, variable->name, "", &level), *detail;
+    const char *known = tl_spellings_parameter(ctx, tl_producer_tables_load(ctx), variable->name, "", &level),
+               *detail;
     const tl_station_parameter *parameter =
         tl_station_parameter_named(known ? tl_short_name(ctx, known, level, &detail) : variable->name);
     return parameter || !variable->former_name ? parameter

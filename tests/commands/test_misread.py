@@ -1,7 +1,6 @@
-"""Files whose habits once gave a wrong value in silence: the reported ones, and others of their kinds."""
+"""Files whose habits once gave a wrong value in silence, of the kinds that test_reported.py runs."""
 
 import json
-import shlex
 from pathlib import Path
 
 import eccodes
@@ -26,45 +25,6 @@ def refusal(*words):
 
 def variables(path, build=tl.PLAIN):
     return {entry["name"]: entry for entry in tl.run("inspect", path, build=build)["variables"]}
-
-
-def check_iris(result):
-    found = {entry["original_names"][0]: entry for entry in result["variables"]}
-    assert [(e["name"], e.get("process"), e.get("period")) for _, e in sorted(found.items())] == [
-        ("t_1.5m", None, None),
-        ("t_1.5m_maximum", "maximum", "1h"),
-        ("t_1.5m_minimum", "minimum", "1h"),
-    ]
-    assert result["last"] == "2022-09-21T05:00:00" and not result["missing_dates"]
-
-
-# The cause that a refusal names, for the reported kinds that are refused.
-CAUSES = {
-    "hourly-sum-taken-for-6h": "data.accumulated_over",
-    "stretched-grid-misplaced": "its stretching",
-    "inconsistent-header-misplaced": "is inconsistent",
-}
-
-
-def test_each_reported_file_gives_its_value_or_names_the_cause(tmp_path):
-    folder = tl.shared("data/reports")
-    cases = [case for case in json.loads((folder / "cases.json").read_text()) if case["silent"]]
-    assert len(cases) >= 13
-    for number, case in enumerate(cases):
-        out = tmp_path / str(number)
-        for line in case["run"]:
-            command, *words = shlex.split(line.format(out=out).removeprefix("tl-").removesuffix(" --json"))
-            words = [next(out.glob("base/*")) if word.endswith("/*") else word for word in words]
-            if case["kind"] in CAUSES and line == case["run"][-1]:
-                assert CAUSES[case["kind"]] in tl.refused(command, *words, cwd=folder, build=tl.PLAIN)
-            else:
-                result = tl.run(command, *words, cwd=folder, build=tl.PLAIN)
-
-        if case["kind"] == "iris-second-time-axis":
-            check_iris(result)
-        elif case["kind"] not in CAUSES:
-            expected = pytest.approx(case["expect"], abs=case.get("tolerance", 0))
-            assert {key: result.get(key) for key in case["expect"]} == expected, case["file"]
 
 
 LAMBERT = {**MAPS["lambert"][0], **corner(*MAPS["lambert"][1]), "resolutionAndComponentFlags": 0b111000}

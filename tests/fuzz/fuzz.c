@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/yaml.h"
 #include "catalog/grib_parts.h"
+#include "catalog/series.h"
 #include "checkpoint/anemoi/sparse.h"
 #include "checkpoint/data_record.h"
 #include "checkpoint/transfer.h"
@@ -21,6 +22,8 @@
 #include "nowcast/products/options.h"
 #include "nowcast/radar/knmi.h"
 #include "nowcast/radar/sevir_catalog.h"
+#include "producers/habits.h"
+#include "producers/spellings.h"
 #include "recipe/command_line.h"
 #include "recipe/loss_parts.h"
 #include "recipe/overrides.h"
@@ -228,7 +231,7 @@ static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
     const char *first = tl_format(ctx, "%.*s", (int)length, text), *second = text + TL_MIN(length + 1, size),
                *detail;
     tl_level level = {0};
-    const char *parameter = tl_parameter_named(ctx, first, second, &level);
+    const char *parameter = tl_spellings_parameter(ctx, tl_producer_tables_load(ctx), first, second, &level);
     tl_other_component(ctx, tl_short_name(ctx, parameter ? parameter : first, level, &detail),
                        &(bool){false});
     tl_conversion conversion;
@@ -236,6 +239,25 @@ static void fuzz_units(tl_ctx *ctx, const char *text, size_t size)
         !isfinite(conversion.scale + conversion.offset))
         abort();
     tl_units_decode_times(ctx, first, second, (double[]){0, -1e300, 1e6, NAN}, 4);
+}
+
+static bool holds_itself(tl_ctx *ctx, const void *source, const char *key, const char *pattern)
+{
+    (void)ctx, (void)source;
+    return tl_habits_fit(pattern, key);
+}
+
+/* A site's table of a producer's habits. */
+static void fuzz_producer(tl_ctx *ctx, const char *text, size_t size)
+{
+    tl_producer_table table = tl_producer_table_parse(ctx, "site", text, size);
+    tl_producer_tables tables = {.items = &table, .count = 1};
+    tl_level level = {0};
+    tl_spellings_parameter(ctx, tables, "t_2m", "", &level);
+    tl_habit habit = tl_habits_of(
+        ctx, tables,
+        (tl_habit_subject){.parameter = "t", .units = "K", .level = level, .holds = holds_itself});
+    tl_series_apply_habit(ctx, &(tl_field_identity){.parameter = "u", .units = ""}, &habit);
 }
 
 /* A calibration formula, a time, units, a PROJ string, SEVIR's catalogue or a list of thresholds. */
@@ -365,23 +387,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},
-                   {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff},
-                   {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset},
-                   {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},
-                   {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},
-                   {"grib", fuzz_grib},
-                   {"units", fuzz_units},
-                   {"radar", fuzz_radar},
-                   {"inference", fuzz_inference},
-                   {"matrix", fuzz_matrix},
-                   {"definition", fuzz_definition},
-                   {"zipped", fuzz_zipped},
-                   {"toml", fuzz_toml}};
+    } parsers[] = {{"pickle", fuzz_pickle},   {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff}, {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},       {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},       {"grib", fuzz_grib},
+                   {"units", fuzz_units},     {"producer", fuzz_producer},
+                   {"radar", fuzz_radar},     {"inference", fuzz_inference},
+                   {"matrix", fuzz_matrix},   {"definition", fuzz_definition},
+                   {"zipped", fuzz_zipped},   {"toml", fuzz_toml}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))
