@@ -16,6 +16,8 @@
 static const double poll_time = 0.25, sweep_time = 0.005, first_sweep_time = 0.25;
 /* A nowcast waits so many seconds for files that are settling. */
 static const double patience = 3;
+/* No file is written before its frame is measured, so older files need not be opened. Clocks may be so many seconds off. */
+static const double clock_error = 86400;
 /* Beyond its context, the files of so many steps are kept, among which a stray one stands out. */
 enum { SPARE_STEPS = 6 };
 
@@ -248,6 +250,7 @@ json_t *tl_follow(tl_ctx *ctx, const tl_nowcaster *loaded, tl_nowcast_request re
         tl_scope scope = tl_scope_open(ctx);
         bool is_first = !has_swept;
         double began = tl_clock();
+        tl_watch_ignore_before(f.watch, tl_recent_horizon(f.recent) - clock_error);
         has_swept = tl_watch_poll(ctx, f.watch, is_first ? first_sweep_time : sweep_time);
         if (has_swept)
             take_turn(ctx, &f, is_first);

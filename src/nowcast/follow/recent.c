@@ -3,6 +3,7 @@
 #include "base/stamp.h"
 #include "base/text.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A file is SETTLING until it has been left alone for a while, and then it is opened. It is NO_DATA if it is
@@ -55,6 +56,7 @@ tl_recent *tl_recent_new(tl_ctx *ctx, const char *name, tl_radar_options options
 {
     tl_recent *recent = TL_NEW(ctx, tl_recent, 1);
     *recent = (tl_recent){.name = name, .options = options, .span = span};
+    recent->files = tl_grow(NULL, &recent->capacity, 1, sizeof *recent->files);
     return tl_own(ctx, recent, release);
 }
 
@@ -173,8 +175,6 @@ static void forget_old_frames(tl_ctx *ctx, tl_recent *recent)
 
 static void prune(tl_ctx *ctx, tl_recent *recent)
 {
-    if (recent->count == 0)
-        return;
     forget_old_frames(ctx, recent);
     for (file_state state = USABLE; state < STATES; state++)
         while (count_in(recent, state) > most_files[state])
@@ -239,6 +239,15 @@ tl_recent_news tl_recent_review(tl_ctx *ctx, tl_recent *recent)
     recent->has_changed = false;
     recent->n_notes = 0;
     return news;
+}
+
+double tl_recent_horizon(const tl_recent *recent)
+{
+    double latest = -INFINITY;
+    for (const recent_file *file = recent->files; file < recent->files + recent->count; file++)
+        if (file->state == USABLE)
+            latest = fmax(latest, (double)file->last);
+    return latest - (double)recent->span;
 }
 
 bool tl_recent_is_unchanged(const tl_recent *recent)

@@ -22,5 +22,7 @@ tl_recent_news tl_recent_review(tl_ctx *ctx, tl_recent *recent);
 /* The usable files as one radar, or NULL if there is none. It leaves out those that do not go with the
  * others, and fails if they are over a third. Of two frames for one time, that which came later counts. */
 tl_radar *tl_recent_open(tl_ctx *ctx, tl_recent *recent);
+/* The time before which frames are of no more use; -INFINITY without a usable file. */
+double tl_recent_horizon(const tl_recent *recent);
 /* Whether every usable file is still as it was when it was first opened. */
 bool tl_recent_is_unchanged(const tl_recent *recent);

@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/lists.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "catalog/files.h"
 
@@ -16,8 +17,11 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 enum { MOST_DEPTH = 24, WATCHED_FOLDERS = 16, EVENT_BYTES = 1 << 15 };
+/* The table of versions has so many rows, of so many hashes each. */
+enum { VERSION_ROWS = 1 << 15, VERSION_WAYS = 4 };
 
 /* A file may show in its folder so many seconds after the time that it bears. */
 static const double listing_delay = 5;
@@ -50,6 +54,8 @@ struct tl_watch {
     double known;     /* every change up to this time has been visited */
     double latest;    /* the latest change that has been seen, */
     double latest_at; /* and when that was, by tl_clock */
+    /* Hashes of versions of files that have been visited, which spare most second visits of those that are newer than `known`. */
+    uint64_t versions[VERSION_ROWS][VERSION_WAYS];
 
     int inotify;
     watched_folder watched[WATCHED_FOLDERS];
@@ -62,6 +68,12 @@ void tl_watch_rewind(tl_watch *watch)
         closedir(watch->open[--watch->n_open].entries);
     watch->has_swept = false;
     watch->known = watch->latest = -INFINITY;
+    memset(watch->versions, 0, sizeof watch->versions);
+}
+
+void tl_watch_ignore_before(tl_watch *watch, double time)
+{
+    watch->known = fmax(watch->known, time);
 }
 
 static void release(void *object)
@@ -188,6 +200,22 @@ static void enter(tl_watch *watch, const char *path, const struct stat *status)
     watch->n_open++;
 }
 
+/* Enters the version into the table, in place of the oldest of its row. Returns whether it was there already. */
+static bool recalls(tl_watch *watch, const char *name, ino_t inode, double changed)
+{
+    uint64_t moment;
+    memcpy(&moment, &changed, sizeof moment);
+    tl_random random = tl_random_stream(moment, (uint64_t)inode << 32 ^ crc32_z(0, (const Bytef *)name, strlen(name)));
+    uint64_t hash = tl_random_bits(&random), *row = watch->versions[hash % VERSION_ROWS];
+    for (int way = 0; way < VERSION_WAYS; way++)
+        if (row[way] == hash)
+            return true;
+
+    memmove(row + 1, row, (VERSION_WAYS - 1) * sizeof *row);
+    row[0] = hash;
+    return false;
+}
+
 static void look_at(tl_ctx *ctx, tl_watch *watch, const struct dirent *entry)
 {
     int depth = watch->n_open - 1;
@@ -215,7 +243,7 @@ static void look_at(tl_ctx *ctx, tl_watch *watch, const struct dirent *entry)
         watch->latest_at = tl_clock();
         ask_inotify(watch, depth);
     }
-    if (changed > watch->known)
+    if (changed > watch->known && !recalls(watch, name, status.st_ino, changed))
         offer(ctx, watch, folder->path, depth, name);
 }
 

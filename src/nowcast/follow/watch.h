@@ -17,5 +17,7 @@ tl_watch *tl_watch_new(tl_ctx *ctx, const char *path, tl_watch_visitor *visit, v
 /* Visits what inotify has reported, and sweeps for about so long. The first sweep visits every file. Returns
  * whether that has ended. */
 bool tl_watch_poll(tl_ctx *ctx, tl_watch *watch, double seconds);
+/* Sweeps leave out the files that were last changed before this time, in seconds since 1970. */
+void tl_watch_ignore_before(tl_watch *watch, double time);
 /* Begins again with a first sweep. */
 void tl_watch_rewind(tl_watch *watch);
