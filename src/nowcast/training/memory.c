@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "nowcast/latent/latents.h"
+#include "nowcast/prediff/pattern.h"
 #include "nowcast/radar/files.h"
 #include "nowcast/settings.h"
 #include "parallel/comm.h"
@@ -13,15 +14,20 @@ const char *const tl_nowcast_component_names[TL_NOWCAST_COMPONENTS] = {
     [PROGRAM] = "program", [WEIGHTS] = "weights", [GRADIENTS] = "gradients",    [OPTIMISER] = "optimiser",
     [READING] = "reading", [CACHES] = "caches",   [ACTIVATIONS] = "activations"};
 
-/* Autograd owns the activations, so these counts of tensors are estimates, meant to be too high. */
-enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_STACK = 110, TENSORS_OF_DROPOUT = 40 };
-enum { FLOATS_OF_EVOLVED_PIXEL = 512 };
-enum { HOST_ALLOWANCE = 128 << 20, GPU_ALLOWANCE = 1 << 30 };
+/* Autograd owns the activations, so these counts of tensors are fitted to measured peaks, with some to spare. */
+enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_LAYER = 28, TENSORS_OF_DROPOUT = 8 };
+/* The logits of attention are kept so many times, twice that with dropout. Backward makes more, for one layer at a time. */
+enum { KEPT_LOGITS = 2, PASSING_LOGITS = 5 };
+enum { FLOATS_OF_EVOLVED_PIXEL = 640, TENSORS_OF_HIDDEN_LAYER = 3 };
+/* The code that a step loads, and libtorch's own buffers. */
+enum { HOST_ALLOWANCE = 64 << 20, THREAD_ALLOWANCE = 2 << 20, GPU_ALLOWANCE = 1 << 30 };
 
-static int64_t vae_sample_bytes(const tl_prediff_shape *shape)
+static int64_t vae_sample_bytes(const tl_nowcast_model *model)
 {
+    const tl_prediff_shape *shape = &model->shape;
     int64_t crop = shape->crop;
-    int64_t floats = crop * crop * shape->vae.discriminator_channels;
+    bool discriminates = tl_nowcast_settings(model->recipe)->vae.adversarial_weight > 0;
+    int64_t floats = discriminates ? crop * crop * shape->vae.discriminator_channels : 0;
     /* A level has so many blocks in the encoder and the decoder together. */
     int blocks = 2 * shape->vae.blocks + 2;
     for (int level = 0; level < shape->vae.levels; level++)
@@ -29,17 +35,29 @@ static int64_t vae_sample_bytes(const tl_prediff_shape *shape)
     return 4 * floats * TENSORS_OF_RESIDUAL_BLOCK;
 }
 
-/* For one pass through both levels. The second is half as large, so a value of the first counts 6 bytes. */
-static int64_t unet_pass_bytes(const tl_unet_shape *unet, int64_t side, int frames)
+/* For so many passes through both levels. The second has half the side, and twice the channels. */
+static int64_t unet_bytes(const tl_unet_shape *unet, int side, int frames, int passes)
 {
-    int tensors = TENSORS_OF_STACK + (unet->dropout > 0 ? TENSORS_OF_DROPOUT : 0);
-    return 6 * side * side * frames * unet->channels * unet->depth * tensors;
+    bool drops = unet->dropout > 0;
+    int64_t of_stacks = 0, most_logits = 0;
+    for (int level = 0; level < 2; level++) {
+        int own_side = (side + level) >> level;
+        int64_t cells = (int64_t)own_side * own_side * frames;
+        tl_pattern pattern = tl_pattern_named(unet->pattern, frames, own_side);
+        for (const tl_cuboids *layer = pattern.layers; layer < pattern.layers + pattern.count; layer++) {
+            int64_t logits = cells * tl_cuboid_cells(layer) * unet->heads;
+            of_stacks += cells * (unet->channels << level) * (TENSORS_OF_LAYER + (drops ? TENSORS_OF_DROPOUT : 0));
+            of_stacks += logits * KEPT_LOGITS * (drops ? 2 : 1);
+            most_logits = TL_MAX(most_logits, logits);
+        }
+    }
+    return 4 * (of_stacks * unet->depth * passes + PASSING_LOGITS * most_logits);
 }
 
 /* Beside the hidden layers, a pixel has its features, its quantiles and its members. */
 static int64_t evolution_sample_bytes(const tl_nowcast_recipe *settings)
 {
-    int64_t floats = FLOATS_OF_EVOLVED_PIXEL + 4LL * settings->evolution.channels * settings->evolution.depth;
+    int64_t floats = FLOATS_OF_EVOLVED_PIXEL + (int64_t)TENSORS_OF_HIDDEN_LAYER * settings->evolution.channels * settings->evolution.depth;
     return 4 * floats * settings->nowcast.crop * settings->nowcast.crop;
 }
 
@@ -50,10 +68,10 @@ static int64_t sample_bytes(const tl_nowcast_model *model, int part)
     if (part == TL_EVOLUTION)
         return evolution_sample_bytes(tl_nowcast_settings(model->recipe));
     if (part == TL_VAE)
-        return vae_sample_bytes(shape);
+        return vae_sample_bytes(model);
     if (part == TL_DENOISER)
-        return 2 * unet_pass_bytes(&shape->denoiser, tl_latent_side(shape), shape->context + shape->frames);
-    return unet_pass_bytes(&shape->alignment, tl_latent_side(shape), shape->frames);
+        return unet_bytes(&shape->denoiser, tl_latent_side(shape), shape->context + shape->frames, 2);
+    return unet_bytes(&shape->alignment, tl_latent_side(shape), shape->frames, 1);
 }
 
 /* Two threads may each read a frame, as doubles and as floats. Open files keep chunks unpacked. */
@@ -74,7 +92,7 @@ static tl_nowcast_memory fixed_memory(const tl_job *job, const tl_nowcast_needs 
                                          [OPTIMISER] = needs->optimiser->memory.peak.kept}};
     if (model->on.device == TS_CPU) {
         tl_return_freed_memory();
-        fixed.bytes[PROGRAM] = tl_resident_bytes() + HOST_ALLOWANCE + tl_estimate_transfer_bytes(job);
+        fixed.bytes[PROGRAM] = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * model->on.threads + tl_estimate_transfer_bytes(job);
         for (size_t d = 0; needs->domains && d < job->recipe->n_domains; d++)
             fixed.bytes[READING] += reading_bytes(needs->domains[d].radar);
     }
@@ -96,7 +114,9 @@ static tl_nowcast_caches wanted_caches(const tl_job *job, const tl_nowcast_needs
     const tl_nowcast_domain *domain = &needs->domains[index];
     const tl_prediff_shape *shape = &needs->model->shape;
     double clips = (double)job->recipe->train.steps * job->recipe->train.batch / job->ranks + VALIDATED_CLIPS;
-    int length = needs->part == TL_VAE ? 1 : shape->context + shape->frames + 2 * (TL_LATENT_GROUP - 1);
+    int length = needs->part == TL_VAE ? 1 : shape->context + 1;
+    if (tl_part_learns_from_latents(needs->part))
+        length = shape->context + shape->frames + 2 * (TL_LATENT_GROUP - 1);
     double frames = fmin((double)domain->radar->n_frames, clips * length);
     double frame_bytes = (double)sizeof(float) * domain->rows * domain->columns;
 
