@@ -64,7 +64,7 @@ typedef struct {
     "train.memory_limit train.host_memory_limit parallel.member_groups device precision threads "
 #define TL_RADAR_KEYS                                                                                        \
     "domains.*.dataset domains.*.variable domains.*.zr_a domains.*.zr_b domains.*.pixel_km "                 \
-    "domains.*.stored_units domains.*.summed_over train.tile device precision threads "
+    "domains.*.stored_units domains.*.summed_over train.tile train.memory_limit device precision threads "
 
 int tl_main(const tl_command *command, int argc, char **argv);
 

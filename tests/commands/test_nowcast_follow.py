@@ -104,7 +104,9 @@ def test_it_follows_through_late_partial_and_missing_files(case):
         summary = follower.stop()
     assert summary["nowcasts"] == 4 and summary["latest"]["date"] == "2020-06-01T13:00:00"
     starts = ["202006011230", "202006011250", "2020060113"]
-    assert {p.name for p in Path("out").iterdir()} == {f"{s}.{e}" for s in starts for e in ("nc", "png", "gif")}
+    assert {p.name for p in Path("out").iterdir()} == {
+        f"{s}.{e}" for s in starts for e in ("nc", "png", "gif")
+    }
     assert "README" not in follower.log
 
 

@@ -411,7 +411,7 @@ def test_no_window_spans_a_gap_and_dates_of_training_are_marked(case):
     assert result["cases"] == [{"date": "2020-06-06T12:10:00"}]
     assert not result["models"][0]["trained_on_these_dates"] and result["differences"][0]["low"] is None
     table, log = tl.finish(tl.start("verify", *words, "split.validate=2020-06-01", build=tl.PLAIN))
-    assert "over 3 starts" in table and "+20 min" in table and "too good" in log
+    assert table.startswith("3 starts") and "+20 min" in table and "too good" in log
 
 
 def test_tl_verify_keeps_the_kinds_apart(case, odd):

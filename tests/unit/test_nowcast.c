@@ -4,6 +4,8 @@
 #include "nowcast/domain.h"
 #include "nowcast/latent/diffusion.h"
 
+#include "nowcast/products/context.h"
+
 #include <math.h>
 
 static const tl_prediff_shape shape = {
@@ -104,6 +106,54 @@ static void levels_give_back_their_values(void **state)
     }
 }
 
+/* Over the pixels that both have. */
+static double mean_error(const float *one, const float *other, size_t pixels)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < pixels; i++) {
+        double error = fabs((double)one[i] - other[i]);
+        sum += isnan(error) ? 0 : error;
+        count += !isnan(error);
+    }
+    return sum / count;
+}
+
+/* KNMI's frames from 04:00 to 04:30, 10 minutes apart, but for the one that is `left_out`. */
+static const float *mended_context(int left_out)
+{
+    const char *paths[4];
+    size_t count = 0;
+    for (int f = 0; f < 4; f++)
+        if (f != left_out)
+            paths[count++] = shared(tl_format(ctx, "data/radar-knmi/RAD_NL25_RAP_5min_2010082604%d0.h5", f));
+    const tl_radar *radar = tl_radar_open_files(ctx, "knmi", paths, count, (tl_radar_options){0});
+    assert_ok();
+
+    tl_nowcaster nowcaster = {
+        .context = 4,
+        .timestep = 600,
+        .domain = {.radar = radar, .pooling = 4, .rows = radar->rows / 4, .columns = radar->columns / 4}};
+    tl_nowcast_context context =
+        tl_nowcast_context_mend(ctx, tl_init_time_latest(tl_event_set_all(ctx, &nowcaster)));
+    assert_ok();
+    for (int f = 0; f < 4; f++)
+        assert_int_equal(context.states[f], f == left_out ? TL_FILLED_FRAME : TL_SOUND_FRAME);
+    return context.values;
+}
+
+static void a_filled_frame_is_nearer_to_the_truth_than_its_neighbour(void **state)
+{
+    (void)state;
+    const size_t pixels = (size_t)(765 / 4) * (700 / 4);
+    const float *whole = mended_context(-1);
+    for (int left_out = 0; left_out < 3; left_out++) {
+        const float *truth = whole + (size_t)left_out * pixels;
+        double of_filling = mean_error(mended_context(left_out) + (size_t)left_out * pixels, truth, pixels);
+        double of_copying = mean_error(truth + pixels, truth, pixels);
+        assert_true(of_filling < 0.7 * of_copying);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -111,6 +161,7 @@ int main(void)
         TEST(the_steps_of_a_stride_share_its_noise),
         TEST(tiles_add_up_to_the_field_wherever_it_is_wanted),
         TEST(levels_give_back_their_values),
+        TEST(a_filled_frame_is_nearer_to_the_truth_than_its_neighbour),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,7 +16,8 @@
 static const double poll_time = 0.25, sweep_time = 0.005, first_sweep_time = 0.25;
 /* A nowcast waits so many seconds for files that are settling. */
 static const double patience = 3;
-/* No file is written before its frame is measured, so older files need not be opened. Clocks may be so many seconds off. */
+/* No file is written before its frame is measured, so older files need not be opened. Clocks may be so many
+ * seconds off. */
 static const double clock_error = 86400;
 /* Beyond its context, the files of so many steps are kept, among which a stray one stands out. */
 enum { SPARE_STEPS = 6 };

@@ -54,7 +54,8 @@ struct tl_watch {
     double known;     /* every change up to this time has been visited */
     double latest;    /* the latest change that has been seen, */
     double latest_at; /* and when that was, by tl_clock */
-    /* Hashes of versions of files that have been visited, which spare most second visits of those that are newer than `known`. */
+    /* Hashes of versions of files that have been visited, which spare most second visits of those that are
+     * newer than `known`. */
     uint64_t versions[VERSION_ROWS][VERSION_WAYS];
 
     int inotify;
@@ -200,12 +201,14 @@ static void enter(tl_watch *watch, const char *path, const struct stat *status)
     watch->n_open++;
 }
 
-/* Enters the version into the table, in place of the oldest of its row. Returns whether it was there already. */
+/* Enters the version into the table, in place of the oldest of its row. Returns whether it was there already.
+ */
 static bool recalls(tl_watch *watch, const char *name, ino_t inode, double changed)
 {
     uint64_t moment;
     memcpy(&moment, &changed, sizeof moment);
-    tl_random random = tl_random_stream(moment, (uint64_t)inode << 32 ^ crc32_z(0, (const Bytef *)name, strlen(name)));
+    tl_random random =
+        tl_random_stream(moment, (uint64_t)inode << 32 ^ crc32_z(0, (const Bytef *)name, strlen(name)));
     uint64_t hash = tl_random_bits(&random), *row = watch->versions[hash % VERSION_ROWS];
     for (int way = 0; way < VERSION_WAYS; way++)
         if (row[way] == hash)

@@ -1,6 +1,7 @@
 #include "nowcast/products/nowcast.h"
 
 #include "base/text.h"
+#include "nowcast/products/footprint.h"
 #include "nowcast/products/movie.h"
 #include "nowcast/products/netcdf.h"
 #include "nowcast/products/options.h"
@@ -159,6 +160,7 @@ json_t *tl_nowcast_from(tl_ctx *ctx, const tl_nowcast_context *context, tl_nowca
     tl_named thresholds = tl_nowcast_options_thresholds(ctx, radar->echo, request.thresholds);
     tl_nowcast_outputs outputs = tl_nowcast_outputs_name(ctx, request.outputs, start.time);
     tl_nowcast_outputs_check(ctx, request.overwrite, outputs, radar->path);
+    tl_footprint_require(ctx, nowcaster, 0);
 
     json_t *attributes = describe(ctx, start, &request.sampling);
     json_object_update(attributes, request.attributes);

@@ -1,10 +1,10 @@
 #include "nowcast/products/verify_starts.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 #include "forecast/init_times.h"
 #include "nowcast/ancestry.h"
 #include "nowcast/domain.h"
+#include "nowcast/products/footprint.h"
 #include "nowcast/products/options.h"
 
 static void check_alike(tl_ctx *ctx, const tl_nowcaster *one, const tl_nowcaster *first)
@@ -182,11 +182,8 @@ tl_verify_starts tl_verify_starts_open(tl_ctx *ctx, const tl_verify_request *req
         return shared;
 
     describe_frames(ctx, request, &shared, accumulator);
-    int64_t bytes = (int64_t)(tl_nowcaster_pixels(shared.nowcasters[0]) * sizeof(float)) *
-                    accumulator->leads * request->members;
-    tl_check(ctx, bytes < tl_available_bytes(ctx, ""),
-             "the members of one start need %s, which is more than there is; give fewer --members",
-             tl_bytes_label(bytes).text);
+    for (int c = 0; c < shared.count; c++)
+        tl_footprint_require(ctx, shared.nowcasters[c], request->members);
     choose_starts(ctx, request, &shared, every, accumulator);
 
     for (int c = 0; tl_ok(ctx) && c < shared.count; c++) {

@@ -14,9 +14,11 @@ const char *const tl_nowcast_component_names[TL_NOWCAST_COMPONENTS] = {
     [PROGRAM] = "program", [WEIGHTS] = "weights", [GRADIENTS] = "gradients",    [OPTIMISER] = "optimiser",
     [READING] = "reading", [CACHES] = "caches",   [ACTIVATIONS] = "activations"};
 
-/* Autograd owns the activations, so these counts of tensors are fitted to measured peaks, with some to spare. */
+/* Autograd owns the activations, so these counts of tensors are fitted to measured peaks, with some to spare.
+ */
 enum { TENSORS_OF_RESIDUAL_BLOCK = 10, TENSORS_OF_LAYER = 28, TENSORS_OF_DROPOUT = 8 };
-/* The logits of attention are kept so many times, twice that with dropout. Backward makes more, for one layer at a time. */
+/* The logits of attention are kept so many times, twice that with dropout. Backward makes more, for one layer
+ * at a time. */
 enum { KEPT_LOGITS = 2, PASSING_LOGITS = 5 };
 enum { FLOATS_OF_EVOLVED_PIXEL = 640, TENSORS_OF_HIDDEN_LAYER = 3 };
 /* The code that a step loads, and libtorch's own buffers. */
@@ -46,7 +48,8 @@ static int64_t unet_bytes(const tl_unet_shape *unet, int side, int frames, int p
         tl_pattern pattern = tl_pattern_named(unet->pattern, frames, own_side);
         for (const tl_cuboids *layer = pattern.layers; layer < pattern.layers + pattern.count; layer++) {
             int64_t logits = cells * tl_cuboid_cells(layer) * unet->heads;
-            of_stacks += cells * (unet->channels << level) * (TENSORS_OF_LAYER + (drops ? TENSORS_OF_DROPOUT : 0));
+            of_stacks +=
+                cells * (unet->channels << level) * (TENSORS_OF_LAYER + (drops ? TENSORS_OF_DROPOUT : 0));
             of_stacks += logits * KEPT_LOGITS * (drops ? 2 : 1);
             most_logits = TL_MAX(most_logits, logits);
         }
@@ -57,7 +60,8 @@ static int64_t unet_bytes(const tl_unet_shape *unet, int side, int frames, int p
 /* Beside the hidden layers, a pixel has its features, its quantiles and its members. */
 static int64_t evolution_sample_bytes(const tl_nowcast_recipe *settings)
 {
-    int64_t floats = FLOATS_OF_EVOLVED_PIXEL + (int64_t)TENSORS_OF_HIDDEN_LAYER * settings->evolution.channels * settings->evolution.depth;
+    int64_t floats = FLOATS_OF_EVOLVED_PIXEL + (int64_t)TENSORS_OF_HIDDEN_LAYER *
+                                                   settings->evolution.channels * settings->evolution.depth;
     return 4 * floats * settings->nowcast.crop * settings->nowcast.crop;
 }
 
@@ -92,7 +96,9 @@ static tl_nowcast_memory fixed_memory(const tl_job *job, const tl_nowcast_needs 
                                          [OPTIMISER] = needs->optimiser->memory.peak.kept}};
     if (model->on.device == TS_CPU) {
         tl_return_freed_memory();
-        fixed.bytes[PROGRAM] = tl_resident_bytes() + HOST_ALLOWANCE + (int64_t)THREAD_ALLOWANCE * model->on.threads + tl_estimate_transfer_bytes(job);
+        fixed.bytes[PROGRAM] = tl_resident_bytes() + HOST_ALLOWANCE +
+                               (int64_t)THREAD_ALLOWANCE * model->on.threads +
+                               tl_estimate_transfer_bytes(job);
         for (size_t d = 0; needs->domains && d < job->recipe->n_domains; d++)
             fixed.bytes[READING] += reading_bytes(needs->domains[d].radar);
     }
