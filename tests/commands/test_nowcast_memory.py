@@ -32,7 +32,7 @@ def test_a_limit_chooses_the_tile_and_the_caches_and_is_kept():
 
     # With all the memory there is, the resumed run keeps its tile, and caches and reads ahead every frame.
     shutil.copy(lean["checkpoint"], "lean.safetensors")
-    again = tl.run("train", "--resume", lean["run_id"], "--step=1", "train.memory_limit=auto", build=tl.PLAIN)
+    again = tl.run("train", "--resume", lean["run_id"], "--step=1", "train.memory_limit=2GiB", build=tl.PLAIN)
     assert again["planned_bytes"] > limit and tl.same_tensors("lean.safetensors", again["checkpoint"])
     assert len(tl.curve(lean["folder"], "throughput/data_wait_seconds")) == 2
 
