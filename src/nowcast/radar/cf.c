@@ -187,7 +187,8 @@ static void read_places(tl_ctx *ctx, tl_composite *c, double *latitude, double *
     tl_radar_cf_grid_places(ctx, &cf->grid, latitude, longitude);
 }
 
-/* Chunks that hold several times stay unpacked for the frames that follow. */
+/* Chunks that hold several times stay unpacked for the frames that follow. Training reads frames in any
+ * order, so a file that is small enough keeps all the chunks that have been read. */
 static void keep_chunks(tl_composite *c)
 {
     const cf_file *cf = c->state;
@@ -201,7 +202,11 @@ static void keep_chunks(tl_composite *c)
         if (d != cf->time_axis)
             per_frame *= ceil((double)variable->shape[d] / (double)variable->chunks[d]);
     }
-    variable->n_kept = (size_t)fmin(fmin(per_frame, MAX_KEPT_CHUNKS), floor(MAX_KEPT_BYTES / chunk_bytes));
+
+    double all =
+        per_frame * ceil((double)variable->shape[cf->time_axis] / (double)variable->chunks[cf->time_axis]);
+    double wanted = all * chunk_bytes <= MAX_KEPT_BYTES / 2.0 ? all : per_frame;
+    variable->n_kept = (size_t)fmin(fmin(wanted, MAX_KEPT_CHUNKS), floor(MAX_KEPT_BYTES / chunk_bytes));
     c->kept_bytes = (size_t)((double)variable->n_kept * chunk_bytes);
 }
 
