@@ -165,6 +165,12 @@ static void add_cautions(tl_ctx *ctx, const tl_accumulator *accumulator, json_t 
 
     for (int model = 0; model < accumulator->systems.n_models; model++) {
         const tl_system *system = &accumulator->systems.items[model];
+        if (system->lacking_starts > 0)
+            add_paragraph(
+                paragraphs,
+                tl_format(
+                    ctx, "No model is scored on the starts that the files of %s lack, of which there are %d.",
+                    system->name, system->lacking_starts));
         if (system->leakage == TL_LEAKAGE)
             add_paragraph(paragraphs,
                           tl_format(ctx, "The model %s has been trained on these dates, which flatters it.",

@@ -1,7 +1,7 @@
 #include "verify/forecast/fields.h"
 
 #include "forecast/outputs.h"
-#include "verify/forecast/gaps.h"
+#include "verify/stored/gaps.h"
 
 bool tl_fields_suits_period(const tl_accumulator *accumulator, const tl_verified_model *model, int output,
                             int64_t period)

@@ -3,8 +3,8 @@
 
 #include "forecast/driving.h"
 #include "forecast/inference.h"
-#include "verify/forecast/gaps.h"
 #include "verify/progress.h"
+#include "verify/stored/gaps.h"
 
 #include <errno.h>
 #include <string.h>

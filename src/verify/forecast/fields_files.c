@@ -2,8 +2,8 @@
  * once, and all get the same gaps. Declared in fields.h. */
 #include "verify/forecast/fields.h"
 
-#include "verify/forecast/gaps.h"
 #include "verify/progress.h"
+#include "verify/stored/gaps.h"
 
 typedef struct {
     int system, members;
@@ -19,6 +19,7 @@ typedef struct {
     reader readers[TL_MOST_CHECKPOINTS];
     int n_readers;
     bool *is_gap[TL_MOST_SINKS]; /* [point of the sink] */
+    size_t *empty_cases;         /* how many have no value at all in some files */
 } pass;
 
 static reader reader_new(tl_ctx *ctx, const tl_field_run *run, int system)
@@ -87,6 +88,7 @@ static void hand_over_case(tl_ctx *ctx, const pass *p, int s, tl_case_id id)
             add_gaps(r->values[s], r->members, sink->points, is_gap);
 
     bool has_gaps = memchr(is_gap, true, sink->points) != NULL;
+    *p->empty_cases += sink->points > 0 && !memchr(is_gap, false, sink->points);
     if (has_gaps && p->run->request->count > 0)
         tl_gaps_keep(p->gaps[s], id, is_gap);
 
@@ -123,7 +125,8 @@ void tl_fields_of_files(tl_ctx *ctx, const tl_field_run *run, tl_gaps *const *ga
 {
     const tl_accumulator *accumulator = run->accumulator;
     tl_scope scope = tl_scope_open(ctx);
-    pass p = {.run = run, .gaps = gaps};
+    size_t empty_cases = 0;
+    pass p = {.run = run, .gaps = gaps, .empty_cases = &empty_cases};
     for (int m = 0; m < run->models->count; m++)
         if (run->models->items[m].stored)
             p.readers[p.n_readers++] = reader_new(ctx, run, m);
@@ -136,5 +139,10 @@ void tl_fields_of_files(tl_ctx *ctx, const tl_field_run *run, tl_gaps *const *ga
             hand_over_lead(ctx, &p, start, lead);
         tl_start_progress_note(ctx, &progress, start + 1);
     }
+    if (empty_cases > 0)
+        tl_note(
+            ctx,
+            "warning     %zu fields are left out for all models, since some files have no values for them",
+            empty_cases);
     tl_scope_close(ctx, scope);
 }

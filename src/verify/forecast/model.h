@@ -2,7 +2,7 @@
 #pragma once
 #include "forecast/quantity.h"
 #include "job/job.h"
-#include "verify/forecast/stored.h"
+#include "verify/stored/stored.h"
 
 typedef struct {
     const char *name;

@@ -1,4 +1,4 @@
-#include "verify/forecast/stored_records.h"
+#include "verify/stored/records.h"
 
 #include "base/date.h"
 #include "forecast/dated_path.h"

@@ -1,12 +1,12 @@
-#include "verify/forecast/stored.h"
+#include "verify/stored/stored.h"
 
 #include "base/lists.h"
 #include "dataset/from_files.h"
 #include "dataset/plausible.h"
 #include "dataset/statistics.h"
 #include "dataset/wind_axes.h"
-#include "verify/forecast/stored_periods.h"
-#include "verify/forecast/stored_records.h"
+#include "verify/stored/periods.h"
+#include "verify/stored/records.h"
 
 #include <stdlib.h>
 

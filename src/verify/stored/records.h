@@ -1,4 +1,4 @@
-/* stored_records.h: arranges a catalog's records as forecasts, for stored.h. */
+/* records.h: arranges a catalog's records as forecasts, for stored.h. */
 #pragma once
 #include "catalog/catalog.h"
 #include "verify/request.h"

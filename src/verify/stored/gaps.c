@@ -1,4 +1,4 @@
-#include "verify/forecast/gaps.h"
+#include "verify/stored/gaps.h"
 
 #include <stdlib.h>
 #include <string.h>

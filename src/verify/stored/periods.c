@@ -1,6 +1,6 @@
-#include "verify/forecast/stored_periods.h"
+#include "verify/stored/periods.h"
 
-#include "verify/forecast/stored_records.h"
+#include "verify/stored/records.h"
 
 /* A period that is no number of seconds, beside those of catalog/series.h. */
 enum { BETWEEN_LEADS = -3 };
