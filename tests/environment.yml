@@ -16,6 +16,7 @@ dependencies:
   - pyyaml
   - mlflow >=3.10,<4
   - flask-wtf
+  - minio-server
   - postgresql >=16
   - psycopg2
   - pip

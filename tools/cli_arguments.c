@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "recipe/command_line.h"
+#include "remote/address.h"
 #include "runs/find.h"
 
 #include <limits.h>
@@ -89,6 +90,9 @@ static int take_option(tl_ctx *ctx, const tl_command *command, const char *word,
     /* A shell leaves the tilde of --output=~/file as it is. */
     if (tl_after(value, "~/"))
         value = tl_path_absolute(ctx, NULL, value);
+    /* The address of an MLflow server keeps its login, and a list has its addresses admitted one by one. */
+    if (option->value && !tl_equal(option->value, "URI") && !takes_list(option))
+        value = tl_address_admit(ctx, value);
 
     if (option->value && !*value)
         tl_fail_usage(ctx, "--%s takes %s", option->name, option->value);
@@ -150,7 +154,7 @@ tl_arguments tl_parse_arguments(tl_ctx *ctx, const tl_command *command, int argc
     bool options_have_ended = false;
     for (int i = 1; i < argc; i++) {
         if (options_have_ended || argv[i][0] != '-')
-            words[arguments.n_words++] = argv[i];
+            words[arguments.n_words++] = tl_address_admit(ctx, argv[i]);
         else if (tl_equal(argv[i], "--"))
             options_have_ended = true;
         else

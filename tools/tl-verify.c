@@ -68,8 +68,8 @@ static bool are_nowcasters(tl_ctx *ctx, const tl_verify_request *request)
     const char *nowcaster = NULL, *other = NULL;
     for (int c = 0; tl_ok(ctx) && c < request->count; c++) {
         const char *path = request->paths[c];
-        tl_check(ctx, tl_path_exists(path), "cannot open %s: No such file or directory; check the path",
-                 path);
+        tl_check(ctx, tl_path_is_address(path) || tl_path_exists(path),
+                 "cannot open %s: No such file or directory; check the path", path);
         if (tl_is_nowcaster(ctx, path))
             nowcaster = path;
         else

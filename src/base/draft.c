@@ -18,6 +18,7 @@ static void discard(void *object)
 
 tl_draft *tl_draft_name(tl_ctx *ctx, const char *path)
 {
+    tl_path_require_local(ctx, path);
     tl_draft *draft = TL_NEW(ctx, tl_draft, 1);
     draft->path = tl_format(ctx, "%s", path);
     draft->temporary = tl_format(ctx, "%s/.%s.%.8s.part", tl_path_parent(ctx, path), tl_path_name(ctx, path),

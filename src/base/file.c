@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 static void close_stream(void *stream)
 {
@@ -38,6 +39,19 @@ bool tl_file_read_at(FILE *stream, size_t offset, void *bytes, size_t size)
         if (count <= 0)
             return false;
         done += (size_t)count;
+    }
+    return true;
+}
+
+bool tl_file_crc32(FILE *stream, size_t offset, size_t size, uint32_t *crc)
+{
+    Bytef block[1 << 16];
+    *crc = 0;
+    for (size_t done = 0; done < size; done += sizeof block) {
+        size_t count = TL_MIN(size - done, sizeof block);
+        if (!tl_file_read_at(stream, offset + done, block, count))
+            return false;
+        *crc = (uint32_t)crc32_z(*crc, block, count);
     }
     return true;
 }

@@ -14,6 +14,8 @@ typedef struct {
 FILE *tl_file_open(tl_ctx *ctx, const char *path, size_t *size);
 /* Reads exactly `size` bytes, and leaves the stream's position, so that threads may share the stream. */
 bool tl_file_read_at(FILE *stream, size_t offset, void *bytes, size_t size);
+/* The CRC-32 of so many bytes, which it reads in that way. */
+bool tl_file_crc32(FILE *stream, size_t offset, size_t size, uint32_t *crc);
 /* Returns the content, followed by a NUL. Refuses a file of over `limit` bytes. */
 char *tl_file_read(tl_ctx *ctx, const char *path, size_t limit, size_t *size);
 /* Maps a regular file into memory, so that it is read only as it is used. The result is empty after an error.

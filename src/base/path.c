@@ -10,6 +10,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+bool tl_path_is_address(const char *text)
+{
+    size_t scheme = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-");
+    return scheme > 1 && tl_after(text + scheme, "://");
+}
+
+void tl_path_require_local(tl_ctx *ctx, const char *path)
+{
+    if (tl_path_is_address(path))
+        tl_fail_usage(ctx, "cannot write %s, since tlkit only reads from addresses; give a local path", path);
+}
+
 bool tl_path_exists(const char *path)
 {
     return access(path, F_OK) == 0;
@@ -32,13 +44,17 @@ char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path)
     const char *home = getenv("HOME");
     if (home && tl_after(path, "~/"))
         return tl_format(ctx, "%s%s", home, path + 1);
-    if (path[0] == '/')
+    if (path[0] == '/' || tl_path_is_address(path))
         return tl_format(ctx, "%s", path);
 
-    char *real = tl_own(ctx, realpath(folder ? folder : ".", NULL), free);
+    bool is_remote = folder && tl_path_is_address(folder);
+    char *real =
+        is_remote ? tl_format(ctx, "%s", folder) : tl_own(ctx, realpath(folder ? folder : ".", NULL), free);
     if (!tl_require(ctx, real, "cannot find the folder of %s: %s", path, strerror(errno)))
         return tl_format(ctx, "%s", path);
 
+    while (is_remote && tl_after(path, "./"))
+        path += strlen("./");
     while (tl_after(path, "../")) {
         real = dirname(real);
         path += strlen("../");
@@ -96,6 +112,7 @@ tl_paths tl_path_glob(tl_ctx *ctx, const char *folder, const char *pattern)
 
 void tl_path_make_folder(tl_ctx *ctx, const char *path)
 {
+    tl_path_require_local(ctx, path);
     char *prefix = tl_format(ctx, "%s/", path);
     for (char *end = strchr(prefix + 1, '/'); end; end = strchr(end + 1, '/')) {
         *end = '\0';

@@ -2,12 +2,18 @@
 #pragma once
 #include "base/ctx.h"
 
+/* Whether the text is an address, such as s3://bucket/era5.zarr, and no local path. */
+bool tl_path_is_address(const char *text);
+/* Fails for an address. */
+void tl_path_require_local(tl_ctx *ctx, const char *path);
+
 /* These three follow links. */
 bool tl_path_exists(const char *path);
 bool tl_path_is_folder(const char *path);
 bool tl_path_is_file(const char *path);
 
-/* Takes a relative path from `folder`, or from the working directory if that is NULL. Expands "~/". */
+/* Takes a relative path from `folder`, or from the working directory if that is NULL. Expands "~/". The
+ * folder may be an address, and an address stays as it is. */
 char *tl_path_absolute(tl_ctx *ctx, const char *folder, const char *path);
 /* Returns the absolute path without links or "..". Parts that do not exist yet are taken for plain folders.
  */

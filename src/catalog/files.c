@@ -1,8 +1,11 @@
 #include "catalog/files.h"
 
 #include "base/text.h"
+#include "catalog/remote_walk.h"
 #include "catalog/unpack.h"
-#include "formats/zipped.h"
+#include "formats/zarr_files.h"
+#include "remote/address.h"
+#include "remote/ahead.h"
 
 #include <glob.h>
 #include <sys/stat.h>
@@ -55,6 +58,8 @@ static bool walk(tl_ctx *ctx, const walker *w, const char *path, int depth)
 
 static bool is_pattern(const char *path)
 {
+    if (tl_path_is_address(path))
+        return tl_address_fixed_length(path) < strlen(path);
     return !tl_path_exists(path) && strpbrk(path, "*?[");
 }
 
@@ -62,7 +67,15 @@ void tl_files_walk(tl_ctx *ctx, const char *path, tl_file_visitor *visit, void *
 {
     walker w = {.visit = visit, .payload = payload};
     tl_scope scope = tl_scope_open(ctx);
-    if (tl_path_exists(path)) {
+    if (tl_path_is_address(path)) {
+        tl_remote_walker remote = {.visit = visit,
+                                   .passes_over = tl_files_is_passed_over,
+                                   .payload = payload,
+                                   .max_depth = MAX_DEPTH};
+        const char *address = tl_address_admit(ctx, path);
+        if (tl_ok(ctx))
+            tl_remote_walk(ctx, &remote, address);
+    } else if (tl_path_exists(path)) {
         walk(ctx, &w, path, 0);
     } else {
         glob_t found = {0};
@@ -79,11 +92,13 @@ void tl_files_walk(tl_ctx *ctx, const char *path, tl_file_visitor *visit, void *
 static const char *split_group(tl_ctx *ctx, const char *path, const char **group)
 {
     *group = "";
+    path = tl_address_admit(ctx, path);
     if (tl_path_exists(path))
         return path;
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         const char *file = tl_format(ctx, "%.*s", (int)(slash - path), path);
-        if (tl_path_is_file(file) && tl_signature_named_as_data(ctx, file)) {
+        bool is_beyond_host = !tl_path_is_address(path) || slash > tl_address_path(path);
+        if (is_beyond_host && tl_signature_named_as_data(ctx, file) && tl_object_is_file(ctx, file)) {
             *group = slash;
             return file;
         }
@@ -94,7 +109,10 @@ static const char *split_group(tl_ctx *ctx, const char *path, const char **group
 bool tl_files_exist(tl_ctx *ctx, const char *path)
 {
     const char *group;
-    if (tl_path_exists(split_group(ctx, path, &group)))
+    path = split_group(ctx, path, &group);
+    if (tl_path_is_address(path))
+        return tl_object_is_file(ctx, path) || tl_zarr_files_open(ctx, path);
+    if (tl_path_exists(path))
         return true;
     glob_t found = {0};
     bool matches = is_pattern(path) && glob(path, GLOB_NOSORT, NULL, &found) == 0;
@@ -107,11 +125,28 @@ static size_t read_stream(void *stream, char *bytes, size_t size)
     return fread(bytes, 1, size, stream);
 }
 
+typedef struct {
+    tl_ctx *ctx;
+    tl_object_range next;
+} object_reader;
+
+static size_t read_object(void *reader, char *bytes, size_t size)
+{
+    object_reader *r = reader;
+    r->next.offset += r->next.size;
+    r->next.size = size;
+    return tl_object_read(r->ctx, r->next, bytes);
+}
+
 static tl_file_format format_of_file(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
-    FILE *stream = tl_file_open(ctx, path, NULL);
-    tl_file_format format = stream ? tl_signature_read(ctx, read_stream, stream) : TL_NO_FORMAT;
+    tl_file_format format = TL_NO_FORMAT;
+    FILE *stream = tl_path_is_address(path) ? NULL : tl_file_open(ctx, path, NULL);
+    if (stream)
+        format = tl_signature_read(ctx, read_stream, stream);
+    else if (tl_ok(ctx))
+        format = tl_signature_read(ctx, read_object, &(object_reader){.ctx = ctx, .next.address = path});
     tl_scope_close(ctx, scope);
     return format;
 }
@@ -122,11 +157,15 @@ static tl_file_format format_of(tl_ctx *ctx, const char *path)
     if (tl_path_is_folder(path))
         return tl_zarr_exists(path) ? TL_ZARR : TL_NO_FORMAT;
 
+    if (tl_path_is_address(path) && !tl_object_is_file(ctx, path) && tl_zarr_files_open(ctx, path))
+        return TL_ZARR;
+
     tl_file_format format = format_of_file(ctx, path);
     tl_scope scope = tl_scope_labelled(ctx, path);
-    if (format == TL_ZIP && tl_zipped_open(ctx, path))
+    if (format == TL_ZIP && tl_zarr_files_open(ctx, path))
         format = TL_ZARR;
-    if (format == TL_COMPRESSED && !tl_signature_named_as_data(ctx, path) && !tl_unpack_format(ctx, path))
+    if (format == TL_COMPRESSED && !tl_signature_named_as_data(ctx, path) &&
+        !tl_unpack_format(ctx, tl_object_local(ctx, path)))
         format = TL_NO_FORMAT;
     tl_scope_close(ctx, scope);
     return format;
@@ -134,7 +173,11 @@ static tl_file_format format_of(tl_ctx *ctx, const char *path)
 
 const char *tl_files_plain(tl_ctx *ctx, const char *path)
 {
-    if (!tl_path_is_file(path) || format_of_file(ctx, path) != TL_COMPRESSED)
+    tl_file_format format = tl_object_is_file(ctx, path) ? format_of_file(ctx, path) : TL_NO_FORMAT;
+    if (format == TL_NO_FORMAT || format == TL_ZIP)
+        return path;
+    path = tl_object_local(ctx, path);
+    if (format != TL_COMPRESSED)
         return path;
     const char *unpacked = tl_unpack_file(ctx, path);
     return unpacked ? unpacked : path;
@@ -144,7 +187,7 @@ const char *tl_files_plain(tl_ctx *ctx, const char *path)
 static bool zip_holds_data(tl_ctx *ctx, const char *path)
 {
     tl_ctx quiet = {0};
-    zip_t *zip = tl_unpack_open_zip(&quiet, path);
+    zip_t *zip = tl_unpack_open_zip(&quiet, tl_object_local(ctx, path));
     bool holds = zip ? zip_name_locate(zip, "data.pkl", ZIP_FL_NODIR) < 0 : has_extension(ctx, path, "zip");
     tl_ctx_close(&quiet);
     return holds;
@@ -154,7 +197,11 @@ bool tl_files_hold_data(tl_ctx *ctx, const char *path)
 {
     const char *group;
     path = split_group(ctx, path, &group);
-    if (tl_path_is_folder(path) || is_pattern(path) || tl_signature_named_as_data(ctx, path))
+    bool is_folder = tl_path_is_address(path)
+                         ? !tl_has_ending(path, "ckpt") && !tl_has_ending(path, "safetensors") &&
+                               !tl_object_is_file(ctx, path)
+                         : tl_path_is_folder(path);
+    if (is_folder || is_pattern(path) || tl_signature_named_as_data(ctx, path))
         return true;
     tl_file_format format = format_of(ctx, path);
     return format == TL_ZIP ? zip_holds_data(ctx, path) : format != TL_NO_FORMAT;
@@ -168,6 +215,16 @@ static int64_t modified_ms(const struct stat *status)
 /* The input with its present size and time. A Zarr group changes when one of its arrays' folders does. */
 static tl_input stamped(tl_ctx *ctx, tl_input input)
 {
+    /* The version of a remote object is checked as it is fetched. This one is for the fingerprint of a
+     * dataset. */
+    if (tl_path_is_address(input.path)) {
+        tl_version version = tl_version_known(input.path);
+        const tl_zarr_files *files = input.is_zarr ? tl_zarr_files_open(ctx, input.path) : NULL;
+        input.size = files ? tl_zarr_files_version(files, input.path) : version.size;
+        input.modified = files ? 0 : (int64_t)version.tag ^ version.modified;
+        return input;
+    }
+
     struct stat status = {0};
     stat(input.path, &status);
     input.size = status.st_size;
@@ -197,7 +254,7 @@ static void collect(tl_ctx *ctx, collector *c, tl_input input)
 static void collect_entries(tl_ctx *ctx, collector *c, const char *path)
 {
     tl_scope labelled = tl_scope_labelled(ctx, path);
-    zip_t *zip = tl_unpack_open_zip(ctx, path);
+    zip_t *zip = tl_unpack_open_zip(ctx, tl_object_local(ctx, path));
     for (zip_int64_t i = 0; zip && tl_ok(ctx) && i < zip_get_num_entries(zip, 0); i++) {
         tl_scope scope = tl_scope_open(ctx);
         const char *name = zip_get_name(zip, (zip_uint64_t)i, 0);
@@ -248,11 +305,12 @@ tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input)
     if (input->is_zarr)
         return (tl_open_input){.path = input->path, .store = tl_zarr_group_open(ctx, input->path)};
 
-    const char *stored = input->entry >= 0 ? tl_unpack_entry(ctx, input->path, input->entry) : input->path;
+    const char *local = tl_object_local(ctx, input->path);
+    const char *stored = input->entry >= 0 ? tl_unpack_entry(ctx, local, input->entry) : local;
     tl_open_input file = {.path = tl_files_plain(ctx, stored)};
-    if (file.path != input->path)
+    if (file.path != local)
         file.temporary = file.path;
-    if (stored != input->path && stored != file.path)
+    if (stored != local && stored != file.path)
         remove(stored);
 
     tl_file_format format = format_of_file(ctx, file.path);
@@ -262,4 +320,10 @@ tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input)
              tl_require(ctx, !*input->group, "it is GRIB, and has no group %s; check the path", input->group))
         file.stream = tl_file_open(ctx, file.path, NULL);
     return file;
+}
+
+void tl_files_ahead(const tl_input *input)
+{
+    if (tl_path_is_address(input->path) && !input->is_zarr)
+        tl_ahead_fetch((tl_object_range){.address = input->path, .size = TL_TO_THE_END});
 }

@@ -7,19 +7,19 @@
 typedef bool tl_file_visitor(tl_ctx *ctx, const char *path, void *payload);
 
 /* Visits the files and Zarr stores under a path in the order of their names. The path is a file, a folder of
- * any depth, or a pattern with wildcards. Hidden files, unfinished downloads and what is no regular file are
- * passed over, unless the path names them itself. */
+ * any depth, or a pattern with wildcards, here or at an address. Hidden files, unfinished downloads and what
+ * is no regular file are passed over, unless the path names them itself. */
 void tl_files_walk(tl_ctx *ctx, const char *path, tl_file_visitor *visit, void *payload);
 
 /* Of what a folder or a pattern holds. A link that leads nowhere is kept, so that its reader reports it. */
 bool tl_files_is_passed_over(tl_ctx *ctx, const char *path);
 
 /* Whether the path is a file or a folder, a group within a netCDF file, or a pattern that matches any file.
- */
+ * Of an address: whether it is a file or a Zarr store. */
 bool tl_files_exist(tl_ctx *ctx, const char *path);
 
-/* Returns the path of a file that a library can open: the path itself or, if that is compressed and holds
- * netCDF, HDF5 or GRIB, a temporary file that goes with the scope. */
+/* Returns the path of a file that a library can open: the path itself or, if that is remote or compressed and
+ * holds netCDF, HDF5 or GRIB, a local and unpacked copy that goes with the scope. */
 const char *tl_files_plain(tl_ctx *ctx, const char *path);
 
 /* A file, a Zarr store, or an entry of a ZIP file. */
@@ -52,3 +52,5 @@ typedef struct {
 /* A compressed file or an entry of a ZIP file is unpacked to a temporary file, which goes with the scope or
  * may be removed earlier. Fails if the input has changed since it was found. */
 tl_open_input tl_files_open(tl_ctx *ctx, const tl_input *input);
+/* Starts to fetch a remote file. */
+void tl_files_ahead(const tl_input *input);

@@ -1,6 +1,7 @@
 #include "checkpoint/folder.h"
 
 #include "formats/safetensors.h"
+#include "remote/object.h"
 
 const char *tl_folder_step_file(tl_ctx *ctx, int step)
 {
@@ -13,7 +14,8 @@ const json_t *tl_folder_glance(tl_ctx *ctx, const char *path)
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
     json_t *description = json_incref((json_t *)tl_safetensors_read_description(ctx, path));
-    tl_recover(ctx);
+    if (!tl_object_has_failed(ctx))
+        tl_recover(ctx);
     tl_scope_close(ctx, scope);
     return tl_json_own(ctx, description);
 }

@@ -6,6 +6,8 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/native.h"
 #include "checkpoint/obstacles.h"
+#include "remote/address.h"
+#include "remote/object.h"
 
 static void check_graphs(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 {
@@ -65,8 +67,11 @@ static void check_tensors(tl_ctx *ctx, const tl_checkpoint *checkpoint)
 
 const char *tl_checkpoint_file(tl_ctx *ctx, const char *path)
 {
+    path = tl_address_admit(ctx, path);
     const char *last = tl_format(ctx, "%s/" TL_LAST_FILE, path);
-    if (!tl_path_exists(last))
+    bool is_run = tl_path_is_address(path) ? !tl_object_is_file(ctx, path) && tl_object_is_file(ctx, last)
+                                           : tl_path_exists(last);
+    if (!is_run)
         return tl_format(ctx, "%s", path);
     return tl_format(ctx, "%s/%s", path, tl_folder_weights_file(ctx, tl_folder_glance(ctx, last)));
 }
@@ -75,6 +80,8 @@ enum { START_BYTES = 9 };
 
 static size_t read_start(tl_ctx *ctx, const char *path, char *start)
 {
+    if (tl_path_is_address(path))
+        return tl_object_read(ctx, (tl_object_range){.address = path, .size = START_BYTES}, start);
     FILE *stream = tl_file_open(ctx, path, NULL);
     return stream ? fread(start, 1, START_BYTES, stream) : 0;
 }
@@ -106,6 +113,7 @@ bool tl_checkpoint_is_meant(tl_ctx *ctx, const char *path)
 
 tl_checkpoint *tl_checkpoint_examine(tl_ctx *ctx, const char *path)
 {
+    path = tl_address_admit(ctx, path);
     const char *file = tl_checkpoint_file(ctx, path);
     if (!tl_equal(path, file) && !tl_equal(tl_path_name(ctx, file), TL_LAST_FILE))
         tl_note(ctx, "weights     the run's folder stands for %s", file);

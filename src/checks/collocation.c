@@ -2,6 +2,7 @@
 
 #include "base/quantile.h"
 #include "checks/typical.h"
+#include "remote/object.h"
 
 static bool both_have(const tl_dataset_pair *pair, int64_t time)
 {
@@ -77,7 +78,8 @@ static bool read_date(tl_ctx *ctx, const tl_collocation *collocation, int part, 
             tl_overlap_sample(pair->overlap, part, &pair->maps[part][v], time, read.fields,
                               values_at(collocation, part, v, date));
     } else {
-        tl_recover(ctx);
+        if (!tl_object_has_failed(ctx))
+            tl_recover(ctx);
         blank_date(collocation, part, date);
     }
     return read.damaged;

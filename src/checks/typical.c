@@ -3,6 +3,7 @@
 #include "base/quantile.h"
 #include "checks/screen.h"
 #include "dataset/statistics.h"
+#include "remote/object.h"
 
 /* With fewer dates than DATES_OF_A_MEDIAN, a damaged one may be the typical one. */
 enum { FEWEST_DATES = 8, MOST_DATES = 64, DATES_OF_A_MEDIAN = 5 };
@@ -32,7 +33,8 @@ static const field_sample *read_samples(tl_ctx *ctx, const tl_dataset *dataset)
     for (size_t d = 0; d < dates.count; d++) {
         tl_dataset_read(ctx, dataset, dates.indices[d], values, scratch);
         if (!tl_ok(ctx)) {
-            tl_recover(ctx);
+            if (!tl_object_has_failed(ctx))
+                tl_recover(ctx);
             continue;
         }
         for (size_t f = 0; f < dataset->n_fields; f++)

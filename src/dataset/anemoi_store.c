@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "dataset/stored_statistics.h"
-#include "formats/zipped.h"
+#include "formats/zarr_files.h"
 
 enum { DATE_AXIS, FIELD_AXIS, MEMBER_AXIS, POINT_AXIS, AXES };
 
@@ -38,7 +38,14 @@ static void check_chunks(tl_ctx *ctx, const tl_dataset *dataset, size_t date)
     tl_zarr_check(ctx, dataset->data, &slab);
 }
 
+static void fetch_ahead(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request)
+{
+    tl_slab slab = slab_of(dataset, request.date, request.member);
+    tl_zarr_ahead(ctx, dataset->data, &slab, request.wanted);
+}
+
 const tl_dataset_backend tl_anemoi_store_backend = {.read = read_values,
+                                                    .ahead = fetch_ahead,
                                                     .scratch_bytes = scratch_bytes,
                                                     .check = check_chunks,
                                                     .tendencies = tl_stored_statistics_read_tendencies};
@@ -46,7 +53,7 @@ const tl_dataset_backend tl_anemoi_store_backend = {.read = read_values,
 static double *read_coordinate(tl_ctx *ctx, tl_dataset *dataset, const char *name, size_t length)
 {
     const tl_zarr *array =
-        tl_zarr_open_in(ctx, dataset->data->zipped, tl_format(ctx, "%s/%s", dataset->path, name));
+        tl_zarr_open_in(ctx, dataset->data->files, tl_format(ctx, "%s/%s", dataset->path, name));
     if (!array)
         return NULL;
 
@@ -179,23 +186,28 @@ bool tl_anemoi_store_recognises(tl_ctx *ctx, const char *path)
 {
     tl_scope scope = tl_scope_open(ctx);
     const char *data = tl_format(ctx, "%s/data", path), *dates = tl_format(ctx, "%s/dates", path);
-    const tl_zipped *zipped = tl_zipped_open(ctx, path);
-    bool is_store = zipped ? tl_zarr_is_array(zipped, data) && tl_zarr_is_array(zipped, dates)
-                           : tl_path_is_folder(data) && tl_path_is_folder(dates);
+    const tl_zarr_files *files = tl_zarr_files_open(ctx, path);
+    bool is_store = files ? tl_zarr_is_array(ctx, files, data) && tl_zarr_is_array(ctx, files, dates)
+                          : tl_path_is_folder(data) && tl_path_is_folder(dates);
     tl_scope_close(ctx, scope);
     return is_store;
 }
 
 tl_dataset *tl_anemoi_store_open(tl_ctx *ctx, const char *path)
 {
-    const tl_zipped *zipped = tl_zipped_open(ctx, path);
+    const tl_zarr_files *files = tl_zarr_files_open(ctx, path);
     const char *zattrs = tl_format(ctx, "%s/.zattrs", path);
+    static const char *const arrays[] = {"data", "dates", "latitudes", "longitudes",
+                                         "mean", "stdev", "minimum",   "maximum"};
+    for (size_t a = 0; a < TL_COUNT(arrays); a++)
+        tl_zarr_files_describe_ahead(ctx, files, tl_format(ctx, "%s/%s", path, arrays[a]));
     tl_check(ctx,
-             tl_zipped_has(zipped, zattrs) || tl_zipped_has(zipped, tl_format(ctx, "%s/zarr.json", path)),
+             tl_zarr_files_describe(ctx, files, path, ".zattrs") ||
+                 tl_zarr_files_describe(ctx, files, path, "zarr.json"),
              "%s is missing; copy the whole dataset, hidden files too", zattrs);
-    const json_t *attributes = tl_zarr_attributes(ctx, zipped, path);
+    const json_t *attributes = tl_zarr_attributes(ctx, files, path);
 
-    tl_zarr *data = tl_zarr_open_in(ctx, zipped, tl_format(ctx, "%s/data", path));
+    tl_zarr *data = tl_zarr_open_in(ctx, files, tl_format(ctx, "%s/data", path));
     tl_check(ctx, data->rank == AXES, "%s must have the axes date, variable, member and point", data->path);
     if (!tl_require(ctx,
                     (double)data->shape[FIELD_AXIS] * (double)data->shape[POINT_AXIS] <= TL_MAX_DATE_VALUES,

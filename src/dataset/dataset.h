@@ -22,6 +22,8 @@ typedef struct {
     /* values: [field, point], in the stored units. */
     void (*read)(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
                  char *scratch);
+    /* Starts to fetch what that read will need of remote data. May be NULL. */
+    void (*ahead)(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request);
     size_t (*scratch_bytes)(const tl_dataset *dataset);
     /* Fails if the date's storage is absent or truncated, without reading it. NULL if opening checks that. */
     void (*check)(tl_ctx *ctx, const tl_dataset *dataset, size_t date);
@@ -81,6 +83,10 @@ void tl_dataset_read_member(tl_ctx *ctx, const tl_dataset *dataset, size_t date,
 /* Reads as tl_dataset_read does, but only what is `wanted`, which tl_dataset_request explains. */
 void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date, const bool *wanted,
                             float *values, char *scratch);
+/* Starts to fetch what a later read will need, if the dataset is remote. Any fault is left to that read. */
+void tl_dataset_ahead(const tl_dataset *dataset, tl_dataset_request request);
+/* How far a loop over dates asks ahead. */
+enum { TL_DATES_AHEAD = 8 };
 /* The bytes of scratch memory that reading needs. */
 size_t tl_dataset_scratch_bytes(const tl_dataset *dataset);
 /* Fails if the date's storage is absent or truncated, without reading it. */

@@ -5,7 +5,7 @@
 #include "dataset/description.h"
 #include "dataset/from_files.h"
 #include "dataset/views/evaluate.h"
-#include "dataset/views/search_path.h"
+#include "remote/address.h"
 
 /* The first kind that recognises a path opens it. */
 static const struct {
@@ -33,10 +33,12 @@ bool tl_dataset_is_defined(tl_ctx *ctx, const char *text)
 
 const char *tl_dataset_find(tl_ctx *ctx, const char *text)
 {
+    if (tl_path_is_address(text))
+        return tl_address_admit(ctx, text);
     if (!*text || tl_path_exists(text) || tl_definition_is_inline(text))
         return text;
     const json_t *leaf = tl_definition_parse(ctx, text);
-    tl_search search = {.may_be_absent = !tl_search_path_is_remote(text)};
+    tl_search search = {.may_be_absent = true};
     const char *path = json_string_value(tl_definition_locate(ctx, leaf, search));
     return path && !strpbrk(text, "*?[") ? path : text;
 }
@@ -53,7 +55,7 @@ tl_dataset *tl_dataset_open(tl_ctx *ctx, const char *text)
 {
     const json_t *definition = tl_definition_parse(ctx, text);
     if (!tl_path_exists(text)) {
-        if (json_is_string(definition) && strpbrk(text, "*?[") && !tl_search_path_is_remote(text))
+        if (json_is_string(definition) && strpbrk(text, "*?[") && !tl_path_is_address(text))
             return open_leaf(ctx, text);
         return definition ? tl_dataset_open_definition(ctx, definition, (tl_search){0}) : NULL;
     }

@@ -58,7 +58,7 @@ static void read_arrays(tl_ctx *ctx, const tl_dataset *dataset, const char *pref
     const double *values[STATISTICS];
     for (int s = 0; s < STATISTICS; s++) {
         const char *path = tl_format(ctx, "%s/%s%s", dataset->path, prefix, names[s]);
-        arrays[s] = tl_zarr_open_in(ctx, dataset->data->zipped, path);
+        arrays[s] = tl_zarr_open_in(ctx, dataset->data->files, path);
         tl_check(ctx, arrays[s]->shape[0] == dataset->n_fields,
                  "%s has %zu values, but the data array needs %zu; rebuild the dataset", arrays[s]->path,
                  arrays[s]->shape[0], dataset->n_fields);
@@ -107,7 +107,7 @@ void tl_stored_statistics_read_tendencies(tl_ctx *ctx, const tl_dataset *dataset
     const char *prefixes[] = {tl_stored_statistics_tendency_prefix(ctx, delta),
                               prefix_for(ctx, tl_duration_for_anemoi(ctx, delta))};
     for (size_t i = 0; i < TL_COUNT(prefixes) && !dataset->described; i++) {
-        if (tl_zarr_is_array(dataset->data->zipped,
+        if (tl_zarr_is_array(ctx, dataset->data->files,
                              tl_format(ctx, "%s/%sstdev", dataset->path, prefixes[i]))) {
             const tl_zarr *arrays[STATISTICS];
             read_arrays(ctx, dataset, prefixes[i], arrays, changes);

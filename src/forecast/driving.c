@@ -152,7 +152,8 @@ static const json_t *settings_of_driver(tl_ctx *ctx, const tl_job *driven, const
     const char *own =
         json_string_value(json_object_get(tl_json_at(checkpoint->description, "recipe"), "global"));
     json_t *borrowed = json_object_get(tl_recipe_json(ctx, driven->recipe, 0), "global");
-    if (borrowed && !json_object_get(settings, "global") && !(own && tl_path_exists(own)))
+    if (borrowed && !json_object_get(settings, "global") &&
+        !(own && (tl_path_is_address(own) || tl_path_exists(own))))
         json_object_set(settings, "global", borrowed);
     return settings;
 }

@@ -1,5 +1,7 @@
 #include "formats/archive.h"
 
+#include "remote/object.h"
+
 #include <unistd.h>
 #include <zip.h>
 
@@ -20,7 +22,8 @@ static zip_t *open_zip(const tl_opened *opened)
 
 tl_archive tl_archive_open(tl_ctx *ctx, const char *path, uint64_t max_compression)
 {
-    tl_archive archive = {.opened = tl_opened_new(ctx, path), .max_compression = max_compression};
+    tl_archive archive = {.opened = tl_opened_new(ctx, tl_object_local(ctx, path)),
+                          .max_compression = max_compression};
     if (tl_ok(ctx))
         archive.zip = tl_own(ctx, open_zip(archive.opened), close_zip);
     tl_check(ctx, archive.zip, "the file is truncated or damaged; copy it again");

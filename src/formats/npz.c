@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "formats/archive.h"
+#include "remote/object.h"
 
 #include <stdlib.h>
 
@@ -151,7 +152,8 @@ tl_npz_values tl_npz_array(tl_ctx *ctx, const tl_npz *npz, const char *name)
 tl_npz_values tl_npy_read(tl_ctx *ctx, const char *path)
 {
     size_t size;
-    const char *bytes = tl_file_read(ctx, path, TL_NPZ_MAX_VALUES * sizeof(double), &size);
+    const char *bytes =
+        tl_file_read(ctx, tl_object_local(ctx, path), TL_NPZ_MAX_VALUES * sizeof(double), &size);
     return bytes ? values_of(ctx, split_npy(ctx, bytes, size, path), path) : (tl_npz_values){0};
 }
 

@@ -219,6 +219,7 @@ static void check_type(tl_ctx *ctx, target to, tl_output_kind kind)
 static void check_output(tl_ctx *ctx, tl_overwrite *overwrite, const char *path, tl_output_kind kind,
                          bool is_store)
 {
+    tl_path_require_local(ctx, path);
     if (!tl_ok(ctx))
         return;
     tl_scope scope = tl_scope_open(ctx);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "parallel/comm.h"
+#include "remote/object.h"
 
 #include <errno.h>
 #include <float.h>
@@ -113,7 +114,7 @@ static json_t *read_header(tl_ctx *ctx, FILE *stream, size_t size, uint64_t *len
 
 const json_t *tl_safetensors_read_description(tl_ctx *ctx, const char *path)
 {
-    const tl_opened *opened = tl_opened_new(ctx, path);
+    const tl_opened *opened = tl_opened_new(ctx, tl_object_local(ctx, path));
     const json_t *metadata =
         tl_json_at(read_header(ctx, opened->stream, opened->size, &(uint64_t){0}), "__metadata__");
     return parse_text(ctx, tl_json_string(metadata, description_key, ""), "its description");
@@ -146,7 +147,7 @@ static void add_tensors(tl_ctx *ctx, tl_safetensors *file, json_t *header, uint6
 
 const tl_safetensors *tl_safetensors_open(tl_ctx *ctx, const char *path)
 {
-    const tl_opened *opened = tl_opened_new(ctx, path);
+    const tl_opened *opened = tl_opened_new(ctx, tl_object_local(ctx, path));
     uint64_t length = 0;
     json_t *header = read_header(ctx, opened->stream, opened->size, &length);
     const json_t *metadata = tl_json_at(header, "__metadata__");

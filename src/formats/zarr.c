@@ -3,47 +3,44 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "formats/zipped.h"
+#include "formats/zarr_files.h"
 
 #include <blosc.h>
 #include <math.h>
 #include <stdlib.h>
 
-static bool has_file(const tl_zipped *zipped, const char *folder, const char *name)
+bool tl_zarr_is_array(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
 {
-    char path[4200];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    return tl_zipped_has(zipped, path);
-}
-
-bool tl_zarr_is_array(const tl_zipped *zipped, const char *path)
-{
-    return has_file(zipped, path, ".zarray") || has_file(zipped, path, "zarr.json");
+    return tl_zarr_files_describe(ctx, files, path, ".zarray") ||
+           tl_zarr_files_describe(ctx, files, path, "zarr.json");
 }
 
 bool tl_zarr_exists(const char *path)
 {
-    return has_file(NULL, path, ".zgroup") || tl_zarr_is_array(NULL, path);
+    tl_ctx own = {0};
+    bool exists = tl_zarr_files_describe(&own, NULL, path, ".zgroup") || tl_zarr_is_array(&own, NULL, path);
+    tl_ctx_close(&own);
+    return exists;
 }
 
-json_t *tl_zarr_attributes(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
+json_t *tl_zarr_attributes(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
 {
     json_t *attributes = NULL;
-    if (has_file(zipped, path, "zarr.json"))
-        attributes =
-            tl_json_at(tl_zipped_read_json(ctx, zipped, tl_format(ctx, "%s/zarr.json", path)), "attributes");
-    else if (has_file(zipped, path, ".zattrs"))
-        attributes = tl_zipped_read_json(ctx, zipped, tl_format(ctx, "%s/.zattrs", path));
+    if (tl_zarr_files_describe(ctx, files, path, "zarr.json"))
+        attributes = tl_json_at(tl_zarr_files_read_json(ctx, files, tl_format(ctx, "%s/zarr.json", path)),
+                                "attributes");
+    else if (tl_zarr_files_describe(ctx, files, path, ".zattrs"))
+        attributes = tl_zarr_files_read_json(ctx, files, tl_format(ctx, "%s/.zattrs", path));
     return json_is_object(attributes) ? attributes : tl_json_own(ctx, json_object());
 }
 
-const json_t *tl_zarr_metadata(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
 {
-    const char *file =
-        tl_format(ctx, "%s/%s", path, has_file(zipped, path, "zarr.json") ? "zarr.json" : ".zarray");
-    tl_check(ctx, tl_zipped_has(zipped, file), "%s is missing; copy the whole dataset, hidden files too",
-             file);
-    return tl_zipped_read_json(ctx, zipped, file);
+    const char *name = tl_zarr_files_describe(ctx, files, path, "zarr.json") ? "zarr.json" : ".zarray";
+    const char *file = tl_format(ctx, "%s/%s", path, name);
+    tl_check(ctx, tl_zarr_files_describe(ctx, files, path, name),
+             "%s is missing; copy the whole dataset, hidden files too", file);
+    return tl_zarr_files_read_json(ctx, files, file);
 }
 
 /* The name of the values' type: NumPy's without the byte order in format 2, and Zarr's own in format 3. */
@@ -207,7 +204,7 @@ static void lay_out_chunk(tl_ctx *ctx, tl_zarr *array, const int *order)
     array->chunk_bytes = count * size;
 }
 
-tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zipped *zipped, const char *path, const json_t *metadata)
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zarr_files *files, const char *path, const json_t *metadata)
 {
     const json_t *shape = tl_json_at(metadata, "shape");
     int format = tl_json_int(metadata, "zarr_format", 0);
@@ -219,7 +216,7 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zipped *zipped, const char *path
 
     tl_zarr *array = TL_NEW(ctx, tl_zarr, 1);
     array->path = tl_format(ctx, "%s", path);
-    array->zipped = zipped;
+    array->files = files;
     array->rank = (int)json_array_size(shape);
     int order[TL_MAX_RANK];
     for (int d = 0; d < TL_MAX_RANK; d++) {
@@ -246,9 +243,9 @@ tl_zarr *tl_zarr_describe(tl_ctx *ctx, const tl_zipped *zipped, const char *path
     return array;
 }
 
-tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
+tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const tl_zarr_files *files, const char *path)
 {
-    return tl_zarr_describe(ctx, zipped, path, tl_zarr_metadata(ctx, zipped, path));
+    return tl_zarr_describe(ctx, files, path, tl_zarr_metadata(ctx, files, path));
 }
 
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path)

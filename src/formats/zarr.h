@@ -1,4 +1,4 @@
-/* zarr.h: arrays of Zarr formats 2 and 3, in folders or in zip archives. */
+/* zarr.h: arrays of Zarr formats 2 and 3, in folders, in zip archives or at addresses. */
 #pragma once
 #include "formats/codecs/chain.h"
 
@@ -6,7 +6,7 @@ enum { TL_MAX_RANK = 8, TL_MAX_LENGTH = 1 << 26 };
 
 typedef struct {
     const char *path;
-    const struct tl_zipped *zipped; /* the archive that holds it, or NULL */
+    const struct tl_zarr_files *files; /* NULL in a local folder */
     int rank;
     size_t shape[TL_MAX_RANK], chunks[TL_MAX_RANK];
     size_t strides[TL_MAX_RANK]; /* of a chunk's values */
@@ -23,19 +23,19 @@ typedef struct {
     bool complete; /* an absent chunk is an error; the caller may set this */
 } tl_zarr;
 
-/* Whether the folder is a group or an array. */
+/* Whether the local folder is a group or an array. */
 bool tl_zarr_exists(const char *path);
-/* In these, `zipped` is the archive that holds the path, as formats/zipped.h has it, or NULL. */
+/* In these, `files` are those of the store that holds the path, as formats/zarr_files.h has them. */
 /* Returns the attributes of a group or an array, which are an empty object if it has none. */
-json_t *tl_zarr_attributes(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
-bool tl_zarr_is_array(const struct tl_zipped *zipped, const char *path);
+json_t *tl_zarr_attributes(tl_ctx *ctx, const struct tl_zarr_files *files, const char *path);
+bool tl_zarr_is_array(tl_ctx *ctx, const struct tl_zarr_files *files, const char *path);
 /* The content of an array's .zarray or zarr.json. */
-const json_t *tl_zarr_metadata(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
+const json_t *tl_zarr_metadata(tl_ctx *ctx, const struct tl_zarr_files *files, const char *path);
 /* Returns TL_NO_NUMBER for text and whatever else is no number. */
 tl_dtype tl_zarr_type(const json_t *metadata);
-tl_zarr *tl_zarr_describe(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path,
+tl_zarr *tl_zarr_describe(tl_ctx *ctx, const struct tl_zarr_files *files, const char *path,
                           const json_t *metadata);
-tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const struct tl_zipped *zipped, const char *path);
+tl_zarr *tl_zarr_open_in(tl_ctx *ctx, const struct tl_zarr_files *files, const char *path);
 /* Opens an array in a folder. */
 tl_zarr *tl_zarr_open(tl_ctx *ctx, const char *path);
 
@@ -74,7 +74,9 @@ static inline size_t tl_stretches(size_t length)
  * slot, or of none if the slab is direct. */
 void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted,
                          char *room, float *values);
-/* Finds absent and truncated chunks of the slab, without decoding them. */
+/* Starts to fetch the chunks that such a read will need, if the array is remote. */
+void tl_zarr_ahead(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted);
+/* Finds absent and truncated chunks of the slab, as far as that takes no decoding and no request. */
 void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);
 /* The file of the slab's first absent chunk, or NULL if it has all. */
 const char *tl_zarr_find_absent(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab);

@@ -3,11 +3,11 @@
 
 #include "base/file.h"
 #include "formats/blosc_blocks.h"
-#include "formats/zipped.h"
+#include "formats/zarr_files.h"
 
 #include <string.h>
 
-enum { MAX_CHUNKS = 1 << 20, MAX_ZIPPED_SHARD = INT32_MAX, CHECKSUM = 4, INDEX_ENTRY = 16 };
+enum { MAX_CHUNKS = 1 << 20, MAX_AHEAD = 512, MAX_ZIPPED_SHARD = INT32_MAX, CHECKSUM = 4, INDEX_ENTRY = 16 };
 
 static const char damaged[] = "is truncated or damaged; copy the dataset again";
 
@@ -45,56 +45,62 @@ size_t tl_zarr_room(const tl_zarr *array, size_t n_slots)
     return stored_room(array) + n_slots * array->chunk_bytes;
 }
 
-/* Where a stored chunk lies in its file. */
-typedef struct {
-    FILE *stream; /* NULL if the chunk is absent */
-    const char *path;
-    size_t offset, size;
-    char header[BLOSC_MIN_HEADER_LENGTH];
-} extent;
+static tl_chunk_file file_of(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
+{
+    return (tl_chunk_file){.files = array->files,
+                           .array = array->path,
+                           .path = chunk_path(ctx, array, chunk),
+                           .limit = array->sharded ? MAX_ZIPPED_SHARD : tl_zarr_room(array, 1)};
+}
 
 /* A shard's index has an offset and a size for each of its chunks, which are all ones for an absent chunk. */
-static extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk, extent file)
+static tl_extent find_in_shard(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk, tl_chunk_file file)
 {
+    tl_extent shard = tl_zarr_files_find(ctx, file);
     size_t count = 1, position = 0;
     for (int d = 0; d < array->rank; d++) {
         count *= array->shards[d];
         position = position * array->shards[d] + chunk[d] % array->shards[d];
     }
-
     size_t index_size = count * INDEX_ENTRY + (array->index_checksummed ? CHECKSUM : 0);
-    size_t index_start = array->index_first ? 0 : file.size - index_size;
+    if (!tl_extent_exists(shard) || !tl_require(ctx, index_size <= shard.size, "%s %s", file.path, damaged))
+        return (tl_extent){0};
+
+    tl_extent index = tl_extent_fetch(
+        ctx, tl_extent_part(shard, array->index_first ? 0 : shard.size - index_size, index_size));
     struct {
         uint64_t offset, size;
     } entry = {0};
-    bool read = index_size <= file.size &&
-                tl_file_read_at(file.stream, file.offset + index_start + position * INDEX_ENTRY, &entry,
-                                sizeof entry);
+    bool read = index.stream &&
+                tl_file_read_at(index.stream, index.offset + position * INDEX_ENTRY, &entry, sizeof entry);
 
     bool absent = entry.offset == UINT64_MAX && entry.size == UINT64_MAX;
-    bool within = entry.offset <= file.size && entry.size <= file.size - entry.offset;
-    tl_check(ctx, read && (absent || within), "%s %s", file.path, damaged);
-    return (extent){.stream = absent ? NULL : file.stream,
-                    .path = file.path,
-                    .offset = file.offset + entry.offset,
-                    .size = entry.size};
+    bool within = entry.offset <= shard.size && entry.size <= shard.size - entry.offset;
+    if (!tl_require(ctx, read && (absent || within), "%s %s", file.path, damaged) || absent)
+        return (tl_extent){0};
+    return tl_extent_part(shard, entry.offset, entry.size);
 }
 
+/* Where a stored chunk lies in a local file. */
+typedef struct {
+    FILE *stream; /* NULL if the chunk is absent */
+    const char *path;
+    size_t offset, size;
+    char header[BLOSC_MIN_HEADER_LENGTH];
+} stored_chunk;
+
 /* Opens a chunk's file, and checks the chunk's length, against its header if it has one. */
-static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
+static stored_chunk find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
 {
-    extent found = {.path = chunk_path(ctx, array, chunk)};
-    if (tl_zipped_has(array->zipped, found.path)) {
-        size_t largest = array->sharded ? MAX_ZIPPED_SHARD : tl_zarr_room(array, 1);
-        tl_zipped_file file = tl_zipped_find(ctx, array->zipped, found.path, largest);
-        found = (extent){.stream = file.stream, .path = found.path, .offset = file.offset, .size = file.size};
-    }
-    if (found.stream && array->sharded)
-        found = find_in_shard(ctx, array, chunk, found);
+    tl_chunk_file file = file_of(ctx, array, chunk);
+    tl_extent bytes = array->sharded ? tl_extent_fetch(ctx, find_in_shard(ctx, array, chunk, file))
+                                     : tl_zarr_files_fetch(ctx, file);
+    stored_chunk found = {
+        .stream = bytes.stream, .path = file.path, .offset = bytes.offset, .size = bytes.size};
     tl_check(ctx, found.stream || !array->complete,
              "%s is missing; copy the dataset again, or list the date under missing_dates", found.path);
     if (!found.stream || !tl_ok(ctx))
-        return (extent){0};
+        return (stored_chunk){0};
 
     size_t unpacked = array->chunk_bytes, block = 0;
     size_t packed = array->codecs.count == 0 ? unpacked : found.size;
@@ -105,7 +111,7 @@ static extent find_chunk(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
 
     bool sound = found.size > 0 && found.size == packed && unpacked == array->chunk_bytes &&
                  found.size <= tl_chain_largest(&array->codecs, unpacked);
-    return tl_require(ctx, sound, "%s %s", found.path, damaged) ? found : (extent){0};
+    return tl_require(ctx, sound, "%s %s", found.path, damaged) ? found : (stored_chunk){0};
 }
 
 static void swap_bytes(char *values, size_t bytes, size_t size)
@@ -228,7 +234,7 @@ static bool read_chunk(tl_ctx *ctx, const selection *s, const size_t *chunk, cha
 {
     const tl_zarr *array = s->array;
     tl_scope scope = tl_scope_open(ctx);
-    extent found = find_chunk(ctx, array, chunk);
+    stored_chunk found = find_chunk(ctx, array, chunk);
     if (found.stream) {
         tl_blosc_chunk blosc = {.stream = found.stream, .offset = found.offset};
         memcpy(blosc.header, found.header, sizeof blosc.header);
@@ -324,10 +330,59 @@ bool tl_zarr_is_direct(const tl_zarr *array, const tl_slab *slab)
     return direct;
 }
 
+static void note_run(run values, void *any)
+{
+    (void)values;
+    *(bool *)any = true;
+}
+
+static bool holds_any(const selection *s, const size_t *chunk)
+{
+    bool any = !s->wanted;
+    if (!any)
+        visit_runs(s, chunk, note_run, &any);
+    return any;
+}
+
+void tl_zarr_ahead(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted)
+{
+    if (!tl_zarr_files_are_remote(array->files))
+        return;
+    const selection s = {array, slab, wanted};
+    tl_slab box = chunks_of(ctx, array, slab);
+    size_t chunk[TL_MAX_RANK], count = 0;
+    memcpy(chunk, box.start, sizeof chunk);
+    for (bool more = true; more && tl_ok(ctx) && count < MAX_AHEAD;
+         more = advance(&box, array->rank, chunk)) {
+        if (!holds_any(&s, chunk))
+            continue;
+        tl_scope scope = tl_scope_open(ctx);
+        tl_chunk_file file = file_of(ctx, array, chunk);
+        if (array->sharded)
+            tl_extent_ahead(find_in_shard(ctx, array, chunk, file));
+        else
+            tl_zarr_files_ahead(ctx, file);
+        tl_scope_close(ctx, scope);
+        count++;
+    }
+}
+
+/* The chunks of a remote slab are fetched side by side. Returns their box. */
+static tl_slab start_reading(tl_ctx *ctx, const selection *s)
+{
+    tl_slab box = chunks_of(ctx, s->array, s->slab);
+    bool has_several = false;
+    for (int d = 0; d < s->array->rank; d++)
+        has_several |= box.count[d] > 1;
+    if (has_several)
+        tl_zarr_ahead(ctx, s->array, s->slab, s->wanted);
+    return box;
+}
+
 void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zarr_buffer *buffer,
                   double *values)
 {
-    tl_slab box = chunks_of(ctx, array, slab);
+    tl_slab box = start_reading(ctx, &(selection){.array = array, .slab = slab});
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
@@ -337,26 +392,18 @@ void tl_zarr_read(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, tl_zar
     }
 }
 
-static void note_run(run values, void *any)
-{
-    (void)values;
-    *(bool *)any = true;
-}
-
 void tl_zarr_read_wanted(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab, const bool *wanted,
                          char *room, float *values)
 {
     const selection s = {array, slab, wanted};
-    tl_slab box = chunks_of(ctx, array, slab);
+    tl_slab box = start_reading(ctx, &s);
     size_t chunk[TL_MAX_RANK];
     memcpy(chunk, box.start, sizeof chunk);
 
     bool direct = tl_zarr_is_direct(array, slab);
     char *decoded = direct ? (char *)values : room + tl_zarr_room(array, 0);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
-        bool any = false;
-        visit_runs(&s, chunk, note_run, &any);
-        if (!any)
+        if (!holds_any(&s, chunk))
             continue;
 
         bool present = read_chunk(ctx, &s, chunk, room, decoded);
@@ -374,10 +421,24 @@ void tl_zarr_check(tl_ctx *ctx, const tl_zarr *array, const tl_slab *slab)
     memcpy(chunk, box.start, sizeof chunk);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         tl_scope scope = tl_scope_open(ctx);
-        if (!tl_zipped_is_compressed(array->zipped, chunk_path(ctx, array, chunk)))
+        if (!tl_zarr_files_is_slow_to_find(ctx, file_of(ctx, array, chunk)))
             find_chunk(ctx, array, chunk);
         tl_scope_close(ctx, scope);
     }
+}
+
+/* Indexing looks for the chunks of one date after those of another, and dates come first among the axes. */
+static void ask_ahead(tl_ctx *ctx, const tl_zarr *array, const size_t *chunk)
+{
+    enum { STRIDE = 8 };
+    if (!tl_zarr_files_are_remote(array->files) || array->rank < 3 || chunk[0] % STRIDE != 0)
+        return;
+    size_t later[TL_MAX_RANK];
+    memcpy(later, chunk, sizeof later);
+    for (later[0]++;
+         later[0] <= chunk[0] + (size_t)2 * STRIDE && later[0] * array->chunks[0] < array->shape[0];
+         later[0]++)
+        tl_zarr_files_ask_ahead(file_of(ctx, array, later));
 }
 
 typedef enum { ABSENT, PRESENT } presence;
@@ -391,8 +452,10 @@ static const char *first_chunk(tl_ctx *ctx, const tl_zarr *array, const tl_slab 
     memcpy(chunk, box.start, sizeof chunk);
     for (bool more = true; more && tl_ok(ctx); more = advance(&box, array->rank, chunk)) {
         tl_scope scope = tl_scope_open(ctx);
-        bool found = array->sharded ? find_chunk(ctx, array, chunk).stream != NULL
-                                    : tl_zipped_has(array->zipped, chunk_path(ctx, array, chunk));
+        tl_chunk_file file = file_of(ctx, array, chunk);
+        ask_ahead(ctx, array, chunk);
+        bool found = array->sharded ? tl_extent_exists(find_in_shard(ctx, array, chunk, file))
+                                    : tl_zarr_files_has(ctx, file);
         tl_scope_close(ctx, scope);
         if (found == (sought == PRESENT) && tl_ok(ctx))
             return chunk_path(ctx, array, chunk);

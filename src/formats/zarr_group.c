@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "formats/zipped.h"
+#include "formats/zarr_files.h"
 
 #include <math.h>
 #include <openssl/evp.h>
@@ -101,10 +101,10 @@ static bool read_axes(tl_ctx *ctx, const char *path, const json_t *shape, const 
     return true;
 }
 
-static void add_array(tl_ctx *ctx, group *g, const tl_zipped *zipped, const char *path)
+static void add_array(tl_ctx *ctx, group *g, const tl_zarr_files *files, const char *path)
 {
-    const json_t *metadata = tl_zarr_metadata(ctx, zipped, path), *shape = tl_json_at(metadata, "shape");
-    json_t *attributes = tl_zarr_attributes(ctx, zipped, path);
+    const json_t *metadata = tl_zarr_metadata(ctx, files, path), *shape = tl_json_at(metadata, "shape");
+    json_t *attributes = tl_zarr_attributes(ctx, files, path);
     const json_t *names = tl_json_at(metadata, "dimension_names");
     if (!names)
         names = tl_json_at(attributes, "_ARRAY_DIMENSIONS");
@@ -115,7 +115,7 @@ static void add_array(tl_ctx *ctx, group *g, const tl_zipped *zipped, const char
         return;
 
     member *m = &g->members[g->store.count];
-    array.zarr = tl_zarr_describe(ctx, zipped, path, metadata);
+    array.zarr = tl_zarr_describe(ctx, files, path, metadata);
     if (array.zarr) {
         memcpy(array.chunks, array.zarr->chunks, sizeof array.chunks);
         settle_attributes(attributes, metadata, array.zarr);
@@ -128,20 +128,20 @@ static void add_array(tl_ctx *ctx, group *g, const tl_zipped *zipped, const char
 
 tl_store *tl_zarr_group_open(tl_ctx *ctx, const char *path)
 {
-    const tl_zipped *zipped = tl_zipped_open(ctx, path);
-    tl_paths entries = tl_zipped_list(ctx, zipped, path);
+    const tl_zarr_files *files = tl_zarr_files_open(ctx, path);
+    tl_paths entries = tl_zarr_files_list(ctx, files, path);
     if (!tl_require(ctx, entries.count <= TL_MAX_ARRAYS, "it has over %d arrays", TL_MAX_ARRAYS))
         return NULL;
 
     group *g = TL_NEW(ctx, group, 1);
-    *g = (group){.store = {.attributes = tl_zarr_attributes(ctx, zipped, path),
+    *g = (group){.store = {.attributes = tl_zarr_attributes(ctx, files, path),
                            .arrays = TL_NEW(ctx, tl_array, entries.count),
                            .read = read_slab},
                  .members = TL_NEW(ctx, member, entries.count)};
     tl_own(ctx, g, release);
 
     for (size_t i = 0; tl_ok(ctx) && i < entries.count; i++)
-        if (tl_zarr_is_array(zipped, entries.items[i]))
-            add_array(ctx, g, zipped, entries.items[i]);
+        if (tl_zarr_is_array(ctx, files, entries.items[i]))
+            add_array(ctx, g, files, entries.items[i]);
     return tl_ok(ctx) ? &g->store : NULL;
 }

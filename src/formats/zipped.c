@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "remote/object.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -14,15 +15,23 @@
 #include <zip.h>
 #include <zlib.h>
 
-enum { MAX_JSON_BYTES = 64 << 20, BLOCK = 1 << 18 };
+enum { BLOCK = 1 << 18 };
+/* libzip reads a few bytes at a time. Of a remote archive, so many are fetched at once from its directory,
+ * and from the header of an entry. */
+enum { DIRECTORY_WINDOW = 1 << 20, HEADER_WINDOW = 1 << 10 };
 
 /* What libzip reads from, and its own state. They change only under the mutex. */
 typedef struct {
     pthread_mutex_t mutex;
     zip_t *zip;
-    const tl_opened *file;
+    tl_extent archive;
     size_t position, last_read; /* where the next read starts, and where the last one did */
     zip_error_t error;
+
+    /* For a remote archive: */
+    tl_ctx *ctx; /* of the present caller */
+    char *window;
+    size_t window_start, window_size, window_room;
 } cursor;
 
 struct tl_zipped {
@@ -31,25 +40,47 @@ struct tl_zipped {
     json_t *entries; /* from each file's path within the store to its index in the archive */
 };
 
+static bool is_in_window(const cursor *c)
+{
+    return c->position >= c->window_start && c->position < c->window_start + c->window_size;
+}
+
+/* Reads at the cursor's position, as pread does. */
+static ssize_t read_at_position(cursor *c, char *data, size_t size)
+{
+    if (c->archive.stream)
+        return pread(fileno(c->archive.stream), data, size, (off_t)c->position);
+
+    if (!is_in_window(c)) {
+        tl_object_range range = {
+            .address = c->archive.address, .offset = c->position, .size = c->window_room};
+        c->window_start = c->position;
+        c->window_size = tl_object_read(c->ctx, range, c->window);
+    }
+    size_t count = TL_MIN(size, c->window_start + c->window_size - c->position);
+    memcpy(data, c->window + (c->position - c->window_start), count);
+    return tl_ok(c->ctx) ? (ssize_t)count : -1;
+}
+
 static zip_int64_t serve(void *payload, void *data, zip_uint64_t size, zip_source_cmd_t command)
 {
     cursor *c = payload;
     switch (command) {
     case ZIP_SOURCE_READ: {
-        ssize_t count = pread(fileno(c->file->stream), data, size, (off_t)c->position);
+        ssize_t count = read_at_position(c, data, size);
         c->last_read = c->position;
         c->position += (size_t)TL_MAX(count, 0);
         return count;
     }
     case ZIP_SOURCE_SEEK: {
-        zip_int64_t to = zip_source_seek_compute_offset(c->position, c->file->size, data, size, &c->error);
+        zip_int64_t to = zip_source_seek_compute_offset(c->position, c->archive.size, data, size, &c->error);
         c->position = (size_t)TL_MAX(to, 0);
         return TL_MIN(to, 0);
     }
     case ZIP_SOURCE_TELL:
         return (zip_int64_t)c->position;
     case ZIP_SOURCE_STAT:
-        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = c->file->size};
+        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = c->archive.size};
         return sizeof(zip_stat_t);
     case ZIP_SOURCE_ERROR:
         return zip_error_to_data(&c->error, data, size);
@@ -68,17 +99,27 @@ static void close_zip(void *zip)
 static cursor *open_cursor(tl_ctx *ctx, const char *path)
 {
     cursor *c = TL_NEW(ctx, cursor, 1);
-    *c = (cursor){.mutex = PTHREAD_MUTEX_INITIALIZER, .file = tl_opened_new(ctx, path)};
+    *c = (cursor){.mutex = PTHREAD_MUTEX_INITIALIZER, .ctx = ctx, .window_room = TL_OBJECT_HEAD};
+    if (tl_path_is_address(path)) {
+        c->archive = (tl_extent){.address = tl_format(ctx, "%s", path),
+                                 .size = (size_t)tl_object_version(ctx, path).size};
+        c->window = TL_NEW(ctx, char, DIRECTORY_WINDOW);
+    } else {
+        const tl_opened *file = tl_opened_new(ctx, path);
+        c->archive = (tl_extent){.stream = file->stream, .size = file->size};
+    }
     char magic[4];
-    if (!tl_ok(ctx) || !tl_file_read_at(c->file->stream, 0, magic, sizeof magic) ||
+    if (!tl_ok(ctx) || read_at_position(c, magic, sizeof magic) != sizeof magic ||
         memcmp(magic, "PK\3\4", sizeof magic) != 0)
         return c;
 
+    c->window_room = DIRECTORY_WINDOW;
     zip_source_t *source = zip_source_function_create(serve, c, NULL);
     if (source)
         c->zip = tl_own(ctx, zip_open_from_source(source, ZIP_RDONLY, NULL), close_zip);
     if (!c->zip)
         zip_source_free(source);
+    c->window_room = HEADER_WINDOW;
     return c;
 }
 
@@ -97,12 +138,12 @@ static const char *top_folder(tl_ctx *ctx, zip_t *zip)
 
 const tl_zipped *tl_zipped_open(tl_ctx *ctx, const char *path)
 {
-    if (!tl_ok(ctx) || !tl_path_is_file(path))
+    if (!tl_ok(ctx))
         return NULL;
     tl_scope scope = tl_scope_open(ctx);
     cursor *c = open_cursor(ctx, path);
     const char *top = c->zip ? top_folder(ctx, c->zip) : NULL;
-    if (!top) {
+    if (!top || !tl_ok(ctx)) {
         tl_scope_close(ctx, scope);
         return NULL;
     }
@@ -127,41 +168,23 @@ static const json_t *entry_at(const tl_zipped *zipped, const char *path)
     return within && *within == '/' ? json_object_get(zipped->entries, within + 1) : NULL;
 }
 
+const json_t *tl_zipped_entries(const tl_zipped *zipped)
+{
+    return zipped->entries;
+}
+
 bool tl_zipped_has(const tl_zipped *zipped, const char *path)
 {
-    return zipped ? entry_at(zipped, path) != NULL : tl_path_exists(path);
-}
-
-static int by_text(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
-tl_paths tl_zipped_list(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
-{
-    if (!zipped)
-        return tl_path_glob(ctx, path, "*");
-
-    json_t *names = tl_json_own(ctx, json_object()), *value;
-    const char *name;
-    json_object_foreach (zipped->entries, name, value)
-        if (*name && *name != '.')
-            json_object_setn_nocheck(names, name, strcspn(name, "/"), json_true());
-
-    tl_paths paths = {.items = TL_NEW(ctx, char *, json_object_size(names))};
-    json_object_foreach (names, name, value)
-        paths.items[paths.count++] = tl_format(ctx, "%s/%s", path, name);
-    qsort(paths.items, paths.count, sizeof *paths.items, by_text);
-    return paths;
+    return entry_at(zipped, path) != NULL;
 }
 
 typedef struct {
     zip_stat_t status;
-    size_t offset; /* of the entry's bytes as they are stored */
+    tl_extent stored; /* its bytes as they are stored */
     bool found;
 } entry;
 
-static entry locate(const tl_zipped *zipped, const char *path)
+static entry locate(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
 {
     const json_t *listed = entry_at(zipped, path);
     if (!listed)
@@ -172,26 +195,35 @@ static entry locate(const tl_zipped *zipped, const char *path)
     entry e = {0};
     char first_byte;
     pthread_mutex_lock(&c->mutex);
+    c->ctx = ctx;
     zip_file_t *file = zip_fopen_index(c->zip, index, ZIP_FL_COMPRESSED);
     if (file) {
         e.found = zip_stat_index(c->zip, index, 0, &e.status) == 0 && zip_fread(file, &first_byte, 1) == 1 &&
-                  c->position == c->last_read + 1 && e.status.comp_size <= c->file->size - c->last_read;
-        e.offset = c->last_read;
+                  c->position == c->last_read + 1 && e.status.comp_size <= c->archive.size - c->last_read;
+        e.stored = tl_extent_part(c->archive, c->last_read, e.status.comp_size);
         zip_fclose(file);
     }
     pthread_mutex_unlock(&c->mutex);
     return e;
 }
 
-bool tl_zipped_is_compressed(const tl_zipped *zipped, const char *path)
+void tl_zipped_ahead(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
 {
-    entry e = zipped ? locate(zipped, path) : (entry){0};
+    entry e = locate(ctx, zipped, path);
+    if (e.found)
+        tl_extent_ahead(e.stored);
+}
+
+bool tl_zipped_is_compressed(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
+{
+    entry e = locate(ctx, zipped, path);
     return e.found && e.status.comp_method == ZIP_CM_DEFLATE;
 }
 
 /* Returns whether the entry unpacks to its stated size and checksum. */
-static bool unpack(tl_ctx *ctx, FILE *archive, entry e, FILE *out)
+static bool unpack(tl_ctx *ctx, entry e, FILE *out)
 {
+    tl_extent stored = tl_extent_fetch(ctx, e.stored);
     unsigned char *packed = TL_NEW(ctx, unsigned char, BLOCK),
                   *unpacked = TL_NEW(ctx, unsigned char, BLOCK);
     z_stream z = {0};
@@ -201,7 +233,7 @@ static bool unpack(tl_ctx *ctx, FILE *archive, entry e, FILE *out)
         if (z.avail_in == 0) {
             z.next_in = packed;
             z.avail_in = (uInt)TL_MIN(e.status.comp_size - z.total_in, BLOCK);
-            if (!tl_file_read_at(archive, e.offset + z.total_in, packed, z.avail_in))
+            if (!tl_file_read_at(stored.stream, stored.offset + z.total_in, packed, z.avail_in))
                 break;
         }
         z.next_out = unpacked;
@@ -222,20 +254,16 @@ static void close_stream(void *stream)
     fclose(stream);
 }
 
-tl_zipped_file tl_zipped_find(tl_ctx *ctx, const tl_zipped *zipped, const char *path, size_t limit)
+tl_extent tl_zipped_find(tl_ctx *ctx, const tl_zipped *zipped, const char *path, size_t limit)
 {
-    tl_zipped_file file = {0};
-    if (!zipped) {
-        file.stream = tl_file_open(ctx, path, &file.size);
-        return file;
-    }
-
-    entry e = locate(zipped, path);
-    FILE *archive = zipped->cursor->file->stream;
+    entry e = locate(ctx, zipped, path);
     if (!tl_require(ctx, e.found, "%s is damaged or encrypted; copy the dataset again, or unzip it", path))
-        return file;
-    if (e.status.comp_method == ZIP_CM_STORE)
-        return (tl_zipped_file){.stream = archive, .offset = e.offset, .size = e.status.comp_size};
+        return (tl_extent){0};
+    if (e.status.comp_method == ZIP_CM_STORE) {
+        e.stored.has_crc = true;
+        e.stored.crc = e.status.crc;
+        return e.stored;
+    }
 
     tl_check(ctx, e.status.comp_method == ZIP_CM_DEFLATE,
              "%s is compressed by another method than deflate; zip the dataset with zip -0", path);
@@ -244,25 +272,7 @@ tl_zipped_file tl_zipped_find(tl_ctx *ctx, const tl_zipped *zipped, const char *
     FILE *out =
         tl_ok(ctx) ? tl_own(ctx, fdopen(memfd_create("chunk", MFD_CLOEXEC), "w+"), close_stream) : NULL;
     tl_check(ctx, out, "cannot unpack %s: %s; unzip the dataset", path, strerror(errno));
-    if (tl_require(ctx, unpack(ctx, archive, e, out), "%s is damaged; copy the dataset again", path))
-        file = (tl_zipped_file){.stream = out, .size = e.status.size};
-    return file;
-}
-
-json_t *tl_zipped_read_json(tl_ctx *ctx, const tl_zipped *zipped, const char *path)
-{
-    if (!zipped)
-        return tl_json_read(ctx, path);
-
-    tl_scope scope = tl_scope_open(ctx);
-    tl_zipped_file file = tl_zipped_find(ctx, zipped, path, MAX_JSON_BYTES);
-    json_t *json = NULL;
-    if (tl_require(ctx, file.size <= MAX_JSON_BYTES, "%s is over the limit of %d bytes", path,
-                   MAX_JSON_BYTES)) {
-        char *text = TL_NEW(ctx, char, file.size + 1);
-        tl_check(ctx, tl_file_read_at(file.stream, file.offset, text, file.size), "cannot read %s", path);
-        json = json_incref(tl_json_parse(ctx, text, file.size, path));
-    }
-    tl_scope_close(ctx, scope);
-    return tl_json_own(ctx, json);
+    if (!tl_require(ctx, unpack(ctx, e, out), "%s is damaged; copy the dataset again", path))
+        return (tl_extent){0};
+    return (tl_extent){.stream = out, .size = e.status.size};
 }

@@ -9,6 +9,7 @@
 #include "job/locate.h"
 
 #include "recipe/datasets.h"
+#include "remote/object.h"
 
 #define NUMBER_KEYS "number numbers member members"
 
@@ -36,7 +37,7 @@ static const tl_dataset *try_to_open(tl_ctx *ctx, const json_t *definition)
     ctx->log = NULL;
     const tl_dataset *dataset = tl_dataset_open_definition(ctx, definition, (tl_search){0});
     ctx->log = log;
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) && !tl_object_has_failed(ctx))
         tl_recover(ctx);
     return dataset;
 }

@@ -9,6 +9,7 @@
 #include "recipe/datasets.h"
 #include "recipe/keys.h"
 #include "recipe/overrides.h"
+#include "remote/address.h"
 
 static bool is_of_dataset(const char *key)
 {
@@ -43,7 +44,8 @@ static json_t *absolute_folders(tl_ctx *ctx, json_t *value, const char *folder)
     for (size_t i = 0; i < words.count + json_array_size(value); i++) {
         const char *path = i < words.count ? words.items[i] : json_string_value(json_array_get(value, i));
         if (path)
-            json_array_append_new(folders, json_string_nocheck(tl_path_absolute(ctx, folder, path)));
+            json_array_append_new(
+                folders, json_string_nocheck(tl_path_absolute(ctx, folder, tl_address_admit(ctx, path))));
     }
     return folders;
 }
@@ -93,7 +95,7 @@ static void overlay(tl_ctx *ctx, json_t *settings, json_t *layer, const char *fo
         if (!tl_ok(ctx))
             return;
         if (is_path && json_is_string(value)) {
-            const char *path = tl_path_absolute(ctx, folder, json_string_value(value));
+            const char *path = tl_path_absolute(ctx, folder, tl_address_admit(ctx, json_string_value(value)));
             value = tl_json_own(ctx, json_string_nocheck(path));
         }
 
@@ -125,7 +127,7 @@ json_t *tl_command_line_described_base(tl_ctx *ctx, const char *path)
 /* A path may have an equals sign too. */
 static bool is_override(const char *word)
 {
-    return strchr(word, '=') && !tl_path_exists(word);
+    return strchr(word, '=') && !tl_path_exists(word) && !tl_path_is_address(word);
 }
 
 bool tl_command_line_names_a_base(const char *word)

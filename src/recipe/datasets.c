@@ -8,6 +8,7 @@
 #include "dataset/open.h"
 #include "recipe/domains.h"
 #include "recipe/overrides.h"
+#include "remote/object.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -86,7 +87,7 @@ json_t *tl_datasets_edit(tl_ctx *ctx, const json_t *dataset, const char *path, j
 static json_t *absolute_leaf(tl_ctx *ctx, const char *key, const char *leaf, void *folder)
 {
     (void)key;
-    return strstr(leaf, "://") ? NULL : json_string_nocheck(tl_path_absolute(ctx, folder, leaf));
+    return json_string_nocheck(tl_path_absolute(ctx, folder, leaf));
 }
 
 json_t *tl_datasets_absolute(tl_ctx *ctx, const json_t *dataset, const char *folder)
@@ -117,7 +118,7 @@ static const tl_dataset *try_to_open(tl_ctx *ctx, section in, const json_t *defi
         return NULL;
     const json_t *folders = json_object_get(in.seen, "data.search");
     const tl_dataset *dataset = tl_dataset_open_definition(ctx, definition, (tl_search){.folders = folders});
-    if (!tl_ok(ctx))
+    if (!tl_ok(ctx) && !tl_object_has_failed(ctx))
         tl_recover(ctx);
     return dataset;
 }

@@ -1,6 +1,7 @@
 /* A run's files on the server. Declared in mlflow.h. */
 #include "base/file.h"
 #include "base/text.h"
+#include "remote/web.h"
 #include "track/mlflow.h"
 
 static const char endpoint[] = "/api/2.0/mlflow-artifacts/artifacts/";
@@ -30,7 +31,7 @@ static const char *served_path(tl_ctx *ctx, const char *artifact_uri, const char
 
 json_t *tl_mlflow_list(tl_ctx *ctx, tl_mlflow *server, const char *run_id, const char *folder)
 {
-    const char *path = tl_format(ctx, TL_API "artifacts/list?run_id=%s%s%s", tl_http_escape(ctx, run_id),
+    const char *path = tl_format(ctx, TL_API "artifacts/list?run_id=%s%s%s", tl_web_escape(ctx, run_id),
                                  *folder ? "&path=" : "", tl_http_escape_path(ctx, folder));
     return tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, TL_MUST_EXIST), "files");
 }
@@ -70,7 +71,7 @@ static const char *download_path(tl_ctx *ctx, const json_t *run, const char *nam
     if (tl_mlflow_serves(store))
         return served_path(ctx, store, name);
     return tl_format(ctx, "/get-artifact?run_id=%s&path=%s",
-                     tl_http_escape(ctx, tl_json_string(run, "info.run_id", "")),
+                     tl_web_escape(ctx, tl_json_string(run, "info.run_id", "")),
                      tl_http_escape_path(ctx, name));
 }
 

@@ -9,5 +9,3 @@ typedef struct {
 
 /* Gives no credentials if the file is absent or not ours to read. Refuses a file of over 1 MiB. */
 tl_credentials tl_credentials_read(tl_ctx *ctx);
-/* Reads the text of such a file, in the dialect of Python's configparser. */
-tl_credentials tl_credentials_parse(tl_ctx *ctx, const char *text);

@@ -1,6 +1,7 @@
 #include "track/experiment.h"
 
 #include "base/text.h"
+#include "remote/web.h"
 
 static tl_experiment of_environment(void)
 {
@@ -30,7 +31,7 @@ tl_experiment tl_experiment_recorded(const json_t *record)
 static const json_t *find_or_create(tl_ctx *ctx, tl_mlflow *server, const char *name)
 {
     tl_request find = {.path = tl_format(ctx, TL_API "experiments/get-by-name?experiment_name=%s",
-                                         tl_http_escape(ctx, name))};
+                                         tl_web_escape(ctx, name))};
     tl_request create = {.path = TL_API "experiments/create",
                          .body = tl_json_own(ctx, json_pack("{ss}", "name", name))};
 
@@ -56,7 +57,7 @@ static const json_t *find_by_id(tl_ctx *ctx, tl_mlflow *server, tl_experiment ch
     static const char remedy[] = "name the experiment with mlflow.experiment, or with tl-sync --experiment";
     const char *address = server->http->where.address;
     const char *path =
-        tl_format(ctx, TL_API "experiments/get?experiment_id=%s", tl_http_escape(ctx, choice.id));
+        tl_format(ctx, TL_API "experiments/get?experiment_id=%s", tl_web_escape(ctx, choice.id));
     const json_t *found =
         tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, TL_MAY_BE_ABSENT), "experiment");
 

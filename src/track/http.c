@@ -2,20 +2,13 @@
 
 #include "base/date.h"
 #include "base/text.h"
+#include "remote/web.h"
 
-#include <curl/curl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum { MAX_REPLY = 256 << 20 };
-
-static const char *url_part(tl_ctx *ctx, CURLU *url, CURLUPart part, unsigned flags)
-{
-    char *text = NULL;
-    curl_url_get(url, part, &text, flags);
-    return tl_own(ctx, text, curl_free);
-}
 
 /* A copy of the text without any of those characters at its end. */
 static const char *without_trailing(tl_ctx *ctx, const char *text, const char *characters)
@@ -26,39 +19,35 @@ static const char *without_trailing(tl_ctx *ctx, const char *text, const char *c
     return tl_format(ctx, "%.*s", (int)length, text);
 }
 
-/* Parses the text into `url`, and returns whether it is the address of a web server. */
-static bool parse_web_address(tl_ctx *ctx, CURLU *url, const char *text)
+/* NULL unless the text is the address of a web server. */
+static CURLU *parse_web_address(tl_ctx *ctx, const char *text)
 {
-    if (curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK)
-        return false;
-    const char *scheme = url_part(ctx, url, CURLUPART_SCHEME, 0);
-    if (!scheme || !tl_among(scheme, "http https"))
-        return false;
-
     /* An @ after the host means that a password had a character that ended it early. */
-    const char *authority = text + strlen(scheme) + strspn(text + strlen(scheme), ":/");
-    return !strchr(authority + strcspn(authority, "/?#"), '@');
+    const char *authority = text + strcspn(text, ":");
+    authority += strspn(authority, ":/");
+    return strchr(authority + strcspn(authority, "/?#"), '@') ? NULL : tl_web_parse(ctx, text);
 }
 
 tl_address tl_address_parse(tl_ctx *ctx, const char *text)
 {
-    CURLU *url = curl_url();
-    if (!parse_web_address(ctx, url, without_trailing(ctx, text + strspn(text, " \t"), " \t\r\n")))
+    CURLU *url = parse_web_address(ctx, tl_trim(ctx, text));
+    if (!url) {
         tl_fail_usage(ctx, "the MLflow address must start with http:// or https:// and name a server; give a "
                            "password as MLFLOW_TRACKING_PASSWORD");
+        return (tl_address){.address = ""};
+    }
     tl_address parsed = {.address = "",
-                         .user = url_part(ctx, url, CURLUPART_USER, CURLU_URLDECODE),
-                         .password = url_part(ctx, url, CURLUPART_PASSWORD, CURLU_URLDECODE)};
+                         .user = tl_web_part(ctx, url, CURLUPART_USER, CURLU_URLDECODE),
+                         .password = tl_web_part(ctx, url, CURLUPART_PASSWORD, CURLU_URLDECODE)};
 
     static const CURLUPart removed[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY,
                                         CURLUPART_FRAGMENT};
     for (size_t i = 0; i < TL_COUNT(removed); i++)
         curl_url_set(url, removed[i], NULL, 0);
-    const char *bare = tl_ok(ctx) ? url_part(ctx, url, CURLUPART_URL, 0) : NULL;
+    const char *bare = tl_ok(ctx) ? tl_web_part(ctx, url, CURLUPART_URL, 0) : NULL;
     if (bare)
         parsed.address = without_trailing(ctx, bare, "/");
 
-    curl_url_cleanup(url);
     return parsed;
 }
 
@@ -105,19 +94,11 @@ static void set_login(const tl_http *http)
 static void set_connection(tl_ctx *ctx, tl_http *http, const tl_request *request)
 {
     CURL *curl = http->curl;
-    const char *timeout = tl_environment("MLFLOW_HTTP_REQUEST_TIMEOUT");
-    long seconds = lround(fmin(fmax(timeout ? strtod(timeout, NULL) : 30, 1), 86400));
-
-    curl_easy_setopt(curl, CURLOPT_URL, tl_format(ctx, "%s%s", http->where.address, request->path));
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "tlkit/" TL_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* do not wait for a name server that hangs */
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, TL_MIN(seconds, 10));
+    long seconds = tl_web_setting("MLFLOW_HTTP_REQUEST_TIMEOUT", 30);
+    tl_web_prepare(curl, tl_format(ctx, "%s%s", http->where.address, request->path), seconds);
     /* Some servers take a second for each 4 MB of an upload, after they have received it. */
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
                      seconds + (request->upload ? (long)(request->size >> 20) : 0));
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE,
                      (curl_off_t)(request->download ? request->size + (1 << 20) : MAX_REPLY));
 
@@ -133,11 +114,6 @@ static void set_connection(tl_ctx *ctx, tl_http *http, const tl_request *request
         set_login(http);
 }
 
-static void free_headers(void *headers)
-{
-    curl_slist_free_all(headers);
-}
-
 static const char *content_type_of(const tl_request *request)
 {
     if (request->content_type)
@@ -149,12 +125,12 @@ static void set_headers(tl_ctx *ctx, const tl_http *http, const tl_request *requ
 {
 
     const char *workspace = tl_environment("MLFLOW_WORKSPACE");
-    struct curl_slist *headers = curl_slist_append(
-        curl_slist_append(NULL, "Expect:"), tl_format(ctx, "Content-Type: %s", content_type_of(request)));
+    struct curl_slist *headers = tl_web_add_header(ctx, NULL, "Expect:");
+    tl_web_add_header(ctx, headers, tl_format(ctx, "Content-Type: %s", content_type_of(request)));
     if (workspace)
-        headers = curl_slist_append(headers,
-                                    tl_format(ctx, "X-MLFLOW-WORKSPACE: %s", tl_http_escape(ctx, workspace)));
-    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, tl_own(ctx, headers, free_headers));
+        tl_web_add_header(ctx, headers,
+                          tl_format(ctx, "X-MLFLOW-WORKSPACE: %s", tl_web_escape(ctx, workspace)));
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, headers);
 }
 
 static void set_content(tl_ctx *ctx, const tl_http *http, const tl_request *request)
@@ -212,15 +188,6 @@ static const char *describe(tl_ctx *ctx, const tl_http *http, CURLcode code, con
     return tl_format(ctx, "HTTP %ld %.300s", reply->status, shows_secret(http, words) ? "" : words);
 }
 
-/* Whether another attempt may succeed. */
-static bool is_transient(CURLcode code, long status)
-{
-    if (code == CURLE_OK)
-        return status == 408 || status == 429 || (status >= 500 && status != 501);
-    return code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CERTPROBLEM &&
-           code != CURLE_SSL_CACERT_BADFILE && code != CURLE_WRITE_ERROR && code != CURLE_FILESIZE_EXCEEDED;
-}
-
 /* The outcome of the request that libcurl has just made. */
 static tl_reply read_reply(tl_ctx *ctx, const tl_http *http, CURLcode code, json_t *json)
 {
@@ -234,7 +201,7 @@ static tl_reply read_reply(tl_ctx *ctx, const tl_http *http, CURLcode code, json
     bool gave_up = code == CURLE_OPERATION_TIMEDOUT || code == CURLE_ABORTED_BY_CALLBACK;
     reply.in_flight = reply.status == 504 || (sent > 0 && gave_up);
     reply.retry_after = (double)retry_after;
-    reply.transient = is_transient(code, reply.status);
+    reply.transient = tl_web_is_transient(code, reply.status);
     reply.problem = reply.status == 200 ? NULL : describe(ctx, http, code, &reply);
     return reply;
 }
@@ -247,7 +214,6 @@ tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request)
     if (!memory)
         return (tl_reply){.problem = "not sent"};
 
-    curl_easy_reset(http->curl);
     set_connection(ctx, http, &request);
     set_headers(ctx, http, &request);
     set_content(ctx, http, &request);
@@ -267,11 +233,6 @@ tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request)
     return reply;
 }
 
-const char *tl_http_escape(tl_ctx *ctx, const char *text)
-{
-    return tl_format(ctx, "%s", (char *)tl_own(ctx, curl_easy_escape(NULL, text, 0), curl_free));
-}
-
 const char *tl_http_escape_path(tl_ctx *ctx, const char *path)
 {
     tl_check(ctx, !strstr(tl_format(ctx, "/%s/", path), "/../"),
@@ -281,7 +242,7 @@ const char *tl_http_escape_path(tl_ctx *ctx, const char *path)
     for (char *rest = tl_format(ctx, "%s", path); rest;) {
         const char *name = strsep(&rest, "/");
         if (*name)
-            escaped = tl_format(ctx, "%s%s%s", escaped, *escaped ? "/" : "", tl_http_escape(ctx, name));
+            escaped = tl_format(ctx, "%s%s%s", escaped, *escaped ? "/" : "", tl_web_escape(ctx, name));
     }
     return escaped;
 }

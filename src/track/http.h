@@ -51,7 +51,5 @@ typedef struct {
 tl_reply tl_http_send(tl_ctx *ctx, tl_http *http, tl_request request);
 /* Waits for so many seconds. Fails if the patience's deadline passes meanwhile. */
 void tl_http_pause(tl_ctx *ctx, const tl_http *http, double seconds);
-/* Escapes a value of a query. */
-const char *tl_http_escape(tl_ctx *ctx, const char *text);
 /* Escapes each part of a relative path. Fails if the path climbs out of its folder. */
 const char *tl_http_escape_path(tl_ctx *ctx, const char *path);

@@ -2,6 +2,7 @@
 
 #include "base/date.h"
 #include "base/text.h"
+#include "remote/web.h"
 #include "track/keys.h"
 
 #include <math.h>
@@ -100,7 +101,7 @@ json_t *tl_mlflow_post(tl_ctx *ctx, tl_mlflow *server, const char *endpoint, jso
 
 json_t *tl_mlflow_run(tl_ctx *ctx, tl_mlflow *server, const char *run_id)
 {
-    const char *path = tl_format(ctx, TL_API "runs/get?run_id=%s", tl_http_escape(ctx, run_id));
+    const char *path = tl_format(ctx, TL_API "runs/get?run_id=%s", tl_web_escape(ctx, run_id));
     return tl_json_at(tl_mlflow_call(ctx, server, (tl_request){.path = path}, TL_MAY_BE_ABSENT), "run");
 }
 

@@ -1,6 +1,7 @@
 #include "track/rows.h"
 
 #include "base/file.h"
+#include "remote/web.h"
 #include "track/keys.h"
 
 enum { BATCH = 1000 };
@@ -21,7 +22,7 @@ static json_t *stored_steps(tl_ctx *ctx, const tl_delivery *delivery, const char
     json_t *steps = json_object();
     tl_scope scope = tl_scope_open(ctx);
     const char *query = tl_format(ctx, TL_API "metrics/get-history?run_id=%s&metric_key=%s&max_results=25000",
-                                  delivery->run_id, tl_http_escape(ctx, key));
+                                  delivery->run_id, tl_web_escape(ctx, key));
 
     for (const char *path = query;;) {
         const json_t *page = tl_mlflow_call(ctx, delivery->server, (tl_request){.path = path}, TL_MUST_EXIST);
@@ -36,7 +37,7 @@ static json_t *stored_steps(tl_ctx *ctx, const tl_delivery *delivery, const char
         const char *token = tl_json_string(page, "next_page_token", "");
         if (!*token || json_object_size(steps) == before)
             break;
-        path = tl_format(ctx, "%s&page_token=%s", query, tl_http_escape(ctx, token));
+        path = tl_format(ctx, "%s&page_token=%s", query, tl_web_escape(ctx, token));
     }
     tl_scope_close(ctx, scope);
     return steps;

@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "remote/web.h"
 #include "track/links.h"
 #include "track/rewind.h"
 #include "track/rows.h"
@@ -157,7 +158,7 @@ static size_t deliver(tl_ctx *ctx, tl_delivery *delivery, tl_sync_options option
 /* Returns a new reference. */
 static json_t *result_json(tl_ctx *ctx, const tl_delivery *delivery, size_t rows)
 {
-    const char *experiment = tl_http_escape(ctx, tl_json_string(delivery->state, "experiment_id", ""));
+    const char *experiment = tl_web_escape(ctx, tl_json_string(delivery->state, "experiment_id", ""));
     const char *url = tl_format(ctx, "%s/#/experiments/%s/runs/%s", delivery->server->http->where.address,
                                 experiment, delivery->run_id);
     return json_pack("{ss sO ss ss sI}", "folder", delivery->folder, "run_id",

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "catalog/series.h"
 #include "forecast/init_times.h"
+#include "remote/address.h"
 
 /* The index of the model with this name, or the count if there is none. */
 static int find_model(const tl_requested_files *models, int count, const char *name)
@@ -22,10 +23,10 @@ static int name_length(const char *word)
     return word[length] == '=' ? (int)length : 0;
 }
 
-/* A shell leaves the tilde of NAME=~/file as it is. */
+/* A shell leaves the tilde of NAME=~/file as it is. An address loses its secrets. */
 static const char *expanded(tl_ctx *ctx, const char *path)
 {
-    return tl_after(path, "~/") ? tl_path_absolute(ctx, NULL, path) : path;
+    return tl_after(path, "~/") ? tl_path_absolute(ctx, NULL, path) : tl_address_admit(ctx, path);
 }
 
 /* A comma parts two paths, unless a file's name has it. */

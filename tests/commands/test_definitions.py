@@ -79,6 +79,6 @@ def test_inspect_takes_names_zips_and_definitions():
     both = tl.run("inspect", "both.json")
     assert (both["path"], both["dates"], both["variables"]) == ("both.json", 18, named["variables"])
     assert both["sources"] == [f"{STORES}/globe.zarr.zip", f"{STORES}/later.zip"]
-    assert "remote address" in tl.refused("inspect", "s3://bucket/era5.zarr", build=tl.PLAIN)
+    assert "endpoint of S3" in tl.refused("inspect", "s3://bucket/era5.zarr", build=tl.PLAIN)
     Path("tab.yaml").write_text("join:\n\t- era5\n")
     assert "tab.yaml: line 2" in tl.refused("inspect", "tab.yaml", status=2, build=tl.PLAIN)

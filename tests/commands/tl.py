@@ -51,12 +51,16 @@ def shared(path):
 def environment():
     """A finding of the sanitizers makes the status 99."""
     inherited = {
-        k: v for k, v in os.environ.items() if not k.startswith("MLFLOW_") and "proxy" not in k.lower()
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(("MLFLOW_", "AWS_")) and "proxy" not in k.lower()
     }
     ours = {
         "HOME": os.getcwd(),
         "OMP_NUM_THREADS": "1",
         "CUDA_VISIBLE_DEVICES": "",
+        # This is no address, so a test that names no S3 server of its own fails before any request.
+        "AWS_ENDPOINT_URL": "none",
         "ASAN_OPTIONS": "exitcode=99",
         "UBSAN_OPTIONS": "exitcode=99",
     }

@@ -46,6 +46,8 @@ int open_context(void **state)
 {
     (void)state;
     reference_folder(); /* A wrong TL_TEST_DATA fails every test, also those that read no data. */
+    /* This is no address, so no test can reach AWS. */
+    setenv("AWS_ENDPOINT_URL_S3", "none", true);
     context = (tl_ctx){0};
     folder[0] = '\0';
     return 0;

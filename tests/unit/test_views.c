@@ -260,7 +260,7 @@ static void bad_definitions_are_refused_by_name(void **state)
         {"[outer.zip, 7]", "7 is no dataset"},
         {"{dataset: outer.zip", "the dataset's definition: line"},
         {"{dataset: absent.zarr}", "absent.zarr does not exist"},
-        {"{dataset: 's3://bucket/era5.zarr'}", "is a remote address"},
+        {"{dataset: 'gs://bucket/era5.zarr'}", "is of a kind that tlkit does not read"},
         {"{dataset: outer.zip, select: [2d]}", "select names 2d, which"},
         {"{dataset: outer.zip, select: [2t, 2t]}", "names 2t twice"},
         {"{dataset: outer.zip, select: 2t, drop: 2t}", "drop leaves no variable"},
@@ -338,7 +338,7 @@ static void leaves_are_found_in_folders_and_on_the_search_path(void **state)
     write_text(".config/anemoi/settings.toml",
                tl_format(ctx,
                          "[datasets]\npath = [\n 's3://ml', # remote\n '%s/stores/',\n]\n"
-                         "[datasets.named]\n\"my.set\" = \"~/new/od.zarr.zip\"\nfar = 'https://x/y.zarr'",
+                         "[datasets.named]\n\"my.set\" = \"~/new/od.zarr.zip\"\nfar = 'https://a:b@x/y.zarr'",
                          home));
     setenv("HOME", home, true);
 
@@ -346,10 +346,13 @@ static void leaves_are_found_in_folders_and_on_the_search_path(void **state)
         located("{join: [era5, my.set], select: era5, end: null}", (tl_search){0}),
         tl_format(ctx, "{\"join\": [\"%s/stores/era5.zarr\", \"%s/new/od.zarr.zip\"], \"select\": \"era5\"}",
                   home, home));
-    located("far", (tl_search){0});
-    assert_error("https://x/y.zarr is a remote address");
+    assert_string_equal(located("far", (tl_search){0}), "\"https://x/y.zarr\"");
     located("/old/era5.zarr", (tl_search){0});
     assert_error("/old/era5.zarr does not exist");
+    located("cerra", (tl_search){0});
+    assert_error("AWS"); /* It is looked for in S3, whose settings the tests spoil. */
+    write_text(".config/anemoi/settings.toml",
+               tl_format(ctx, "[datasets]\npath = ['%s/stores/']\n[datasets.named]\n", home));
     located("cerra", (tl_search){0});
     assert_error("list its folder under [datasets] path");
     assert_string_equal(located("cerra", (tl_search){.may_be_absent = true}), "\"cerra\"");

@@ -5,6 +5,8 @@
 #include "base/yaml.h"
 #include "catalog/files.h"
 #include "dataset/views/search_path.h"
+#include "remote/address.h"
+#include "remote/object.h"
 
 /* Lists, mappings and files each count as a level. */
 enum { MAX_DEPTH = 64, MAX_LEAVES = 2048 };
@@ -37,13 +39,15 @@ bool tl_definition_has_source(const json_t *tree)
 
 static bool may_hold_definition(const char *path)
 {
-    return (tl_yaml_has_suffix(path) || tl_has_ending(path, "json")) && tl_path_is_file(path);
+    return (tl_yaml_has_suffix(path) || tl_has_ending(path, "json")) &&
+           (tl_path_is_address(path) || tl_path_is_file(path));
 }
 
 /* JSON may be indented with tabs, which YAML forbids. */
 static json_t *read_tree(tl_ctx *ctx, const char *path)
 {
-    return tl_yaml_has_suffix(path) ? tl_yaml_read_tree(ctx, path) : tl_json_read(ctx, path);
+    const char *local = tl_object_local(ctx, path);
+    return tl_yaml_has_suffix(path) ? tl_yaml_read_tree(ctx, local) : tl_json_read(ctx, local);
 }
 
 bool tl_definition_is_file(tl_ctx *ctx, const char *path)
@@ -166,7 +170,7 @@ static const char *find_with_any_ending(tl_ctx *ctx, const char *path)
     static const char *const endings[] = {".zarr", ".zarr.zip", ".zip"};
     for (size_t i = 0; i < TL_COUNT(endings); i++) {
         const char *other = tl_format(ctx, "%s%s", stem, endings[i]);
-        if (tl_path_exists(other))
+        if (tl_files_exist(ctx, other))
             return other;
     }
     return NULL;
@@ -199,11 +203,11 @@ static void check_stays_apart(tl_ctx *ctx, locator *l, const char *leaf, const c
     json_object_set_new_nocheck(l->moved, found, json_string_nocheck(leaf));
 }
 
-/* Returns an absolute path or a remote address, or NULL. */
+/* Returns an absolute path or an address, or NULL. An address is taken to exist, without a request. */
 static const char *find_leaf(tl_ctx *ctx, locator *l, const char *key, const char *leaf)
 {
-    bool remote = tl_search_path_is_remote(leaf);
-    const char *stated = remote ? leaf : tl_path_absolute(ctx, l->search.base, leaf);
+    const char *stated = tl_path_absolute(ctx, l->search.base, leaf);
+    bool remote = tl_path_is_address(stated);
     if (!remote && tl_files_exist(ctx, stated))
         return stated;
 
@@ -222,14 +226,8 @@ static const char *find_leaf(tl_ctx *ctx, locator *l, const char *key, const cha
     return tl_search_path_find(ctx, l->search_path, leaf);
 }
 
-static void refuse_absent(tl_ctx *ctx, const locator *l, const char *leaf, const char *found)
+static void refuse_absent(tl_ctx *ctx, const locator *l, const char *leaf)
 {
-    if (found) {
-        tl_fail(ctx, "%s is a remote address, which tlkit does not read; copy the dataset, and give its path",
-                found);
-        return;
-    }
-
     const char *folders = "";
     if (json_array_size(l->search.folders) > 0)
         folders = tl_format(ctx, ", and is in none of %.600s", tl_json_text(ctx, l->search.folders, 0));
@@ -244,7 +242,7 @@ static json_t *include_file(tl_ctx *ctx, locator *l, const char *path)
     const json_t *tree = read_tree(ctx, path);
     if (!tl_definition_has_source(tree))
         return NULL;
-    const char *real = tl_path_resolve(ctx, path);
+    const char *real = tl_path_is_address(path) ? path : tl_path_resolve(ctx, path);
     if (!tl_require(ctx, !tl_json_has(l->open_files, real),
                     "%s refers to itself; name the datasets that it is made of", path))
         return NULL;
@@ -272,14 +270,14 @@ static json_t *locate_leaf(tl_ctx *ctx, const char *key, const char *written, vo
     if (!tl_require(ctx, *written, "the dataset's definition has an empty text under %s; give a path", key))
         return NULL;
 
-    char *leaf = tl_format(ctx, "%s", written);
+    char *leaf = tl_format(ctx, "%s", tl_address_admit(ctx, written));
     for (size_t length = strlen(leaf); length > 1 && leaf[length - 1] == '/'; length--)
         leaf[length - 1] = '\0';
 
     const char *found = find_leaf(ctx, l, key, leaf);
-    if (!found || tl_search_path_is_remote(found)) {
+    if (!found) {
         if (!l->search.may_be_absent && !names_a_file(key))
-            refuse_absent(ctx, l, leaf, found);
+            refuse_absent(ctx, l, leaf);
         return NULL;
     }
     json_t *included = may_hold_definition(found) ? include_file(ctx, l, found) : NULL;

@@ -102,7 +102,7 @@ bool **tl_nested_cutout(tl_ctx *ctx, const tl_dataset *const *grids, size_t coun
         keep[g] = memset(TL_NEW(ctx, bool, grids[g]->n_points), true, grids[g]->n_points);
 
     const char *cache = tl_json_string(options, "cache", "");
-    if (tl_path_exists(cache))
+    if (tl_path_is_address(cache) || tl_path_exists(cache))
         read_masks(ctx, grids, count, cache, keep);
     else
         compute_masks(ctx, grids, count, rule, keep);

@@ -3,13 +3,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/yaml.h"
+#include "catalog/files.h"
 #include "formats/toml.h"
-
-bool tl_search_path_is_remote(const char *text)
-{
-    size_t scheme = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789+.-");
-    return scheme > 0 && tl_after(text + scheme, "://");
-}
+#include "remote/address.h"
 
 static json_t *read_settings(tl_ctx *ctx, const char *path)
 {
@@ -48,6 +44,21 @@ static bool is_path_of_store(const char *name)
     return tl_has_ending(name, "zarr") || tl_has_ending(name, "zip");
 }
 
+static const char *find_in_folders(tl_ctx *ctx, const json_t *folders, const char *name, bool remote)
+{
+    for (size_t i = 0; i < json_array_size(folders); i++) {
+        const char *folder = json_string_value(json_array_get(folders, i));
+        if (!folder || tl_path_is_address(folder) != remote)
+            continue;
+        folder = tl_path_absolute(ctx, NULL, tl_address_admit(ctx, folder));
+        const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+        const char *path = tl_format(ctx, "%s%s%s.zarr", folder, slash, name);
+        if (remote ? tl_files_exist(ctx, path) : tl_path_exists(path))
+            return path;
+    }
+    return NULL;
+}
+
 const char *tl_search_path_find(tl_ctx *ctx, const tl_search_path *search_path, const char *name)
 {
     if (is_path_of_store(name)) {
@@ -59,20 +70,11 @@ const char *tl_search_path_find(tl_ctx *ctx, const tl_search_path *search_path, 
 
     const char *named = json_string_value(json_object_get(search_path->named, name));
     if (named)
-        return tl_search_path_is_remote(named) ? named : tl_path_absolute(ctx, NULL, named);
+        return tl_path_absolute(ctx, NULL, tl_address_admit(ctx, named));
 
-    /* A remote folder is passed over, since a later one may have a copy. */
-    for (size_t i = 0; i < json_array_size(search_path->folders); i++) {
-        const char *folder = json_string_value(json_array_get(search_path->folders, i));
-        if (!folder || tl_search_path_is_remote(folder))
-            continue;
-        folder = tl_path_absolute(ctx, NULL, folder);
-        const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
-        const char *path = tl_format(ctx, "%s%s%s.zarr", folder, slash, name);
-        if (tl_path_exists(path))
-            return path;
-    }
-    return NULL;
+    /* A local copy comes before any remote one. */
+    const char *local = find_in_folders(ctx, search_path->folders, name, false);
+    return local || strpbrk(name, "/*?[") ? local : find_in_folders(ctx, search_path->folders, name, true);
 }
 
 const char *tl_search_path_advice(tl_ctx *ctx, const tl_search_path *search_path, const char *name)
@@ -80,12 +82,6 @@ const char *tl_search_path_advice(tl_ctx *ctx, const tl_search_path *search_path
     if (is_path_of_store(name) || strpbrk(name, "/*?["))
         return "";
 
-    bool any_remote = false;
-    for (size_t i = 0; i < json_array_size(search_path->folders); i++) {
-        const char *folder = json_string_value(json_array_get(search_path->folders, i));
-        any_remote |= folder && tl_search_path_is_remote(folder);
-    }
-    return tl_format(ctx, " or, if it is the name of %s.zarr, list its folder under [datasets] path in %s%s",
-                     name, search_path->file,
-                     any_remote ? ", whose remote addresses tlkit does not read" : "");
+    return tl_format(ctx, " or, if it is the name of %s.zarr, list its folder under [datasets] path in %s",
+                     name, search_path->file);
 }

@@ -15,5 +15,3 @@ const tl_search_path *tl_search_path_read(tl_ctx *ctx);
 const char *tl_search_path_find(tl_ctx *ctx, const tl_search_path *search_path, const char *name);
 /* The end of a message on a name that was not found; "" for what does not look like a name. */
 const char *tl_search_path_advice(tl_ctx *ctx, const tl_search_path *search_path, const char *name);
-/* Whether the text is an address such as s3://bucket/era5.zarr. */
-bool tl_search_path_is_remote(const char *text);

@@ -3,6 +3,7 @@
 #include "dataset/from_files.h"
 #include "dataset/views/combine.h"
 #include "dataset/views/reader.h"
+#include "formats/zarr_files.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -40,8 +41,10 @@ void tl_store_view_read(tl_ctx *ctx, const tl_dataset *view, size_t date, float 
 static unsigned long add_store(const tl_dataset *store, unsigned long crc)
 {
     struct stat status = {0};
-    stat(store->data->zipped ? store->path : store->data->path, &status);
-    const int64_t version[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+    stat(store->data->files ? store->path : store->data->path, &status);
+    const tl_zarr_files *files = store->data->files;
+    int64_t remote = tl_zarr_files_are_remote(files) ? tl_zarr_files_version(files, store->data->path) : 0;
+    const int64_t version[] = {status.st_size + remote, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
     return crc32_z(crc, (const Bytef *)version, sizeof version);
 }
 

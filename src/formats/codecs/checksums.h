@@ -1,7 +1,7 @@
 /* checksums.h: the codecs that add a checksum to a chunk. */
 #pragma once
 #include "base/file.h"
-#include "formats/codecs/chain.h"
+#include "formats/codecs/codec.h"
 
 enum { TL_CHECKSUM_BYTES = 4 };
 

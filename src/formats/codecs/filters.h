@@ -1,6 +1,6 @@
 /* filters.h: the codecs that rearrange a chunk's bytes or change its numbers. They round as NumPy does. */
 #pragma once
-#include "formats/codecs/chain.h"
+#include "formats/codecs/codec.h"
 #include "formats/codecs/compression.h"
 
 /* Of a delta, a scale and offset, or a cast: whether its types and numbers can be decoded. */

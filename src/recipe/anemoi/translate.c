@@ -8,6 +8,7 @@
 #include "recipe/anemoi/parts.h"
 #include "recipe/anemoi/resolve.h"
 #include "recipe/domains.h"
+#include "remote/object.h"
 
 /* Values that may stay open: a dataset may be given anew, and of a run's id only its presence counts. */
 static const char may_stay_open[] = "dataloader.dataset* dataloader.training.* dataloader.validation.* "
@@ -157,7 +158,7 @@ static void open_datasets(tl_translation *t)
     t->globe = open_setting(ctx, settings, "global");
     t->region = name ? open_setting(ctx, settings, tl_domain_dataset_key(ctx, name)) : NULL;
     ctx->log = log;
-    if (tl_ok(ctx))
+    if (tl_ok(ctx) || tl_object_has_failed(ctx))
         return;
 
     t->globe = t->region = NULL;
