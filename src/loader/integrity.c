@@ -92,6 +92,12 @@ tl_samples tl_integrity_use_dates(tl_ctx *ctx, const tl_source *source, tl_sampl
     return dates;
 }
 
+bool tl_integrity_was_intact(const tl_source *source, int64_t time)
+{
+    const tl_logged_date *entry = entry_at(source, time);
+    return entry->has_checksums && !entry->damage;
+}
+
 bool tl_integrity_is_intact(const tl_source *source, int64_t time, int steps)
 {
     if (source->date_log->n_damaged == 0)

@@ -14,6 +14,8 @@ void tl_integrity_record(tl_ctx *ctx, const tl_source *source, const tl_reading 
 /* Counts the dates of the samples among those that are in use. Returns these dates, in order. */
 tl_samples tl_integrity_use_dates(tl_ctx *ctx, const tl_source *source, tl_samples samples);
 
+/* Whether the date has been read, and had no damage. */
+bool tl_integrity_was_intact(const tl_source *source, int64_t time);
 /* Whether no date of the sample is known to be damaged. */
 bool tl_integrity_is_intact(const tl_source *source, int64_t time, int steps);
 size_t tl_integrity_damaged_count(const tl_source *source);

@@ -122,13 +122,15 @@ static void refuse_first_damage(tl_ctx *ctx, const tl_source *source, scan s, co
             tl_source_refuse_damage(ctx, source, &s.readings[d].damage, extent);
 }
 
-static void refuse_mostly_damaged(tl_ctx *ctx, const tl_source *source, scan s)
+/* `others` counts dates that are known to be intact, and are not in the scan. */
+static void refuse_mostly_damaged(tl_ctx *ctx, const tl_source *source, scan s, size_t others)
 {
-    double allowed = fmax(0.5, source->policy.max_damaged) * (double)s.count;
-    if (s.n_damaged == s.count || (double)s.n_damaged > allowed)
+    size_t count = s.count + others;
+    double allowed = fmax(0.5, source->policy.max_damaged) * (double)count;
+    if (s.n_damaged == count || (double)s.n_damaged > allowed)
         refuse_first_damage(
             ctx, source, s,
-            tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.n_damaged, s.count));
+            tl_format(ctx, ", and %zu of the %zu dates that were read are damaged", s.n_damaged, count));
 }
 
 static void check_has_values(tl_ctx *ctx, const tl_source *source, scan s, int part, int v, const char *key)
@@ -179,6 +181,27 @@ static tl_samples affordable_dates(const tl_source *source, tl_samples dates)
     return (tl_samples){.times = dates.times, .count = count};
 }
 
+/* Overwrites the list. */
+static tl_samples without_intact_dates(const tl_source *source, tl_samples dates)
+{
+    tl_samples left = {.times = dates.times};
+    for (size_t d = 0; d < dates.count; d++)
+        if (!tl_integrity_was_intact(source, dates.times[d]))
+            left.times[left.count++] = dates.times[d];
+    return left;
+}
+
+static void keep_intact_samples(tl_ctx *ctx, const tl_source *source, scan s, tl_samples *samples)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < samples->count; i++)
+        if (tl_integrity_is_intact(source, samples->times[i], samples->steps))
+            samples->times[kept++] = samples->times[i];
+    samples->count = kept;
+    if (kept == 0)
+        refuse_first_damage(ctx, source, s, ", and no sample is left");
+}
+
 void tl_preflight_keep_intact(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key)
 {
     if (!tl_ok(ctx))
@@ -187,17 +210,23 @@ void tl_preflight_keep_intact(tl_ctx *ctx, const tl_source *source, tl_samples *
     scan s = scan_dates(ctx, source, tl_integrity_use_dates(ctx, source, *samples));
     for (size_t d = 0; d < s.count; d++)
         tl_integrity_check_unchanged(ctx, source, &s.readings[d]);
-    refuse_mostly_damaged(ctx, source, s);
+    refuse_mostly_damaged(ctx, source, s, 0);
     refuse_empty_variables(ctx, source, s, key);
     log_readings(ctx, source, s);
+    keep_intact_samples(ctx, source, s, samples);
+    tl_scope_close(ctx, scope);
+}
 
-    size_t kept = 0;
-    for (size_t i = 0; i < samples->count; i++)
-        if (tl_integrity_is_intact(source, samples->times[i], samples->steps))
-            samples->times[kept++] = samples->times[i];
-    samples->count = kept;
-    if (kept == 0)
-        refuse_first_damage(ctx, source, s, ", and no sample is left");
+void tl_preflight_screen_rest(tl_ctx *ctx, const tl_source *source, tl_samples *samples)
+{
+    if (!tl_ok(ctx))
+        return;
+    tl_scope scope = tl_scope_open(ctx);
+    tl_samples dates = tl_integrity_use_dates(ctx, source, *samples);
+    scan s = scan_dates(ctx, source, without_intact_dates(source, dates));
+    refuse_mostly_damaged(ctx, source, s, dates.count - s.count);
+    log_readings(ctx, source, s);
+    keep_intact_samples(ctx, source, s, samples);
     tl_scope_close(ctx, scope);
 }
 
@@ -208,7 +237,7 @@ void tl_preflight_samples(tl_ctx *ctx, const tl_source *source, tl_samples sampl
     tl_scope scope = tl_scope_open(ctx);
     tl_samples dates = affordable_dates(source, tl_integrity_use_dates(ctx, source, samples));
     scan s = scan_dates(ctx, source, dates);
-    refuse_mostly_damaged(ctx, source, s);
+    refuse_mostly_damaged(ctx, source, s, 0);
     refuse_empty_variables(ctx, source, s, key);
 
     /* Damage is logged only as training meets it, so that it counts alike whatever the size of the data. */

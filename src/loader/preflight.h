@@ -12,6 +12,8 @@ void tl_preflight_coverage(tl_ctx *ctx, const tl_source *source, tl_period perio
  * mostly damaged. Unless `key` is NULL, it also refuses a variable that has next to no values on these dates.
  */
 void tl_preflight_keep_intact(tl_ctx *ctx, const tl_source *source, tl_samples *samples, const char *key);
+/* The same without a key, and without reading again the dates that were found intact before. */
+void tl_preflight_screen_rest(tl_ctx *ctx, const tl_source *source, tl_samples *samples);
 /* Makes the same refusals from a part of the dates, and logs their checksums. It is for training samples,
  * which are screened as they are drawn. */
 void tl_preflight_samples(tl_ctx *ctx, const tl_source *source, tl_samples samples, const char *key);

@@ -3,7 +3,6 @@
 #include "forecast/outputs.h"
 #include "parallel/comm.h"
 #include "train/base_scores.h"
-#include "train/error_sums.h"
 #include "verify/differences.h"
 
 /* The sums of one output at one lead in one area, in physical units. An error is squared, or else the CRPS.
@@ -137,9 +136,9 @@ static void add_domain(tl_ctx *ctx, compared_domain *c, json_t *comparison)
         add_note(comparison, "the boundary of the limited area is " TL_ANALYSED_BOUNDARY);
 }
 
-/* `comparison` is NULL where nothing is compared. */
+/* `comparison` is NULL where nothing is compared. The sums of all blocks are added to `total`. */
 static bool compare_domain(tl_ctx *ctx, tl_training *t, size_t index, const tl_validation_samples *samples,
-                           tl_pictures pictures, json_t *comparison)
+                           tl_pictures pictures, json_t *comparison, tl_error_sums *total)
 {
     tl_job *job = t->job;
     tl_samples compared = samples->compared;
@@ -156,17 +155,19 @@ static bool compare_domain(tl_ctx *ctx, tl_training *t, size_t index, const tl_v
     c.scored.payload = &pictures;
 
     int64_t timestep = job->network->config->timestep;
-    c.scored.skips_loss = true;
     c.scored.blocks = tl_bootstrap_blocks_by_time(ctx, compared.times, compared.count, timestep,
                                                   TL_MAX(TL_USUAL_BLOCK_SECONDS, compared.steps * timestep));
     if (!tl_ok(ctx) || !tl_error_sums_compute(ctx, &c.scored, t->stop, &c.model))
         return false;
+    for (int block = 0; block < c.scored.blocks.count; block++)
+        tl_error_sums_add(total, tl_error_sums_of_block(&c.model, block));
     if (comparison)
         add_domain(ctx, &c, comparison);
     return tl_ok(ctx);
 }
 
-bool tl_comparison_make(tl_ctx *ctx, tl_training *t, const tl_validation_samples *samples)
+bool tl_comparison_make(tl_ctx *ctx, tl_training *t, const tl_validation_samples *samples,
+                        tl_known_sums *known)
 {
     const tl_recipe *recipe = t->job->recipe;
     json_t *comparison = NULL;
@@ -185,9 +186,13 @@ bool tl_comparison_make(tl_ctx *ctx, tl_training *t, const tl_validation_samples
     tl_pictures pictures = {.maps = tl_sheet_new(ctx), .spectra = tl_sheet_new(ctx), .step = t->state->step};
     bool is_whole = tl_ok(ctx);
     for (size_t d = 0; is_whole && d < t->job->n_domains; d++) {
+        tl_samples compared = samples[d].compared;
+        if (compared.count == 0)
+            continue;
+        known[d] = (tl_known_sums){
+            .samples = compared, .sums = tl_error_sums_new(ctx, t->job->domains[d].model, compared.steps, 1)};
         tl_scope scope = tl_scope_open(ctx);
-        if (samples[d].compared.count > 0)
-            is_whole = compare_domain(ctx, t, d, &samples[d], pictures, comparison);
+        is_whole = compare_domain(ctx, t, d, &samples[d], pictures, comparison, &known[d].sums);
         tl_scope_close(ctx, scope);
     }
     if (!is_whole)

@@ -40,6 +40,20 @@ tl_error_sums tl_error_sums_of_block(const tl_error_sums *sums, int block)
     return of_block;
 }
 
+tl_error_sums tl_error_sums_new(tl_ctx *ctx, const tl_model *model, int steps, int blocks)
+{
+    tl_error_sums sums = {.n_outputs = (size_t)model->config->variables.n_outputs};
+    sums.count = (size_t)steps * TERMS * term_size(&sums) + TL_MAX_LOSS_PARTS;
+    sums.values = TL_NEW(ctx, double, sums.count * (size_t)blocks);
+    return sums;
+}
+
+void tl_error_sums_add(tl_error_sums *sums, tl_error_sums more)
+{
+    for (size_t i = 0; i < more.count; i++)
+        sums->values[i] += more.values[i];
+}
+
 static double *sums_of_loss(const tl_error_sums *sums)
 {
     return sums->values + sums->count - TL_MAX_LOSS_PARTS;
@@ -182,10 +196,8 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
 {
     tl_job *job = scored->job;
     const tl_source *source = &scored->domain->source;
-    *sums = (tl_error_sums){.n_outputs = (size_t)scored->domain->model->config->variables.n_outputs};
-    sums->count = (size_t)scored->samples.steps * TERMS * term_size(sums) + TL_MAX_LOSS_PARTS;
-    size_t of_all_blocks = sums->count * (size_t)TL_MAX(scored->blocks.count, 1);
-    sums->values = TL_NEW(ctx, double, of_all_blocks);
+    int blocks = TL_MAX(scored->blocks.count, 1);
+    *sums = tl_error_sums_new(ctx, scored->domain->model, scored->samples.steps, blocks);
 
     tl_scope scope = tl_scope_open(ctx);
     tl_draws draws = draws_of(scored);
@@ -213,7 +225,7 @@ bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const t
         tl_scope_close(ctx, one);
     }
 
-    tl_comm_sum(ctx, sums->values, of_all_blocks);
+    tl_comm_sum(ctx, sums->values, sums->count * (size_t)blocks);
     tl_scope_close(ctx, scope);
     return tl_ok(ctx) && round == rounds;
 }

@@ -45,6 +45,12 @@ typedef struct {
     size_t count;   /* of those values. The same for each further block follow them */
 } tl_error_sums;
 
+/* The sums of some samples, for a later validation of the same weights to take over. */
+typedef struct {
+    tl_samples samples; /* a count of 0 if there are none */
+    tl_error_sums sums;
+} tl_known_sums;
+
 /* For a job that is placed. */
 tl_scored_samples tl_error_sums_prepare(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples samples);
 /* The same without measuring the points' areas, which takes seconds on a large globe. The sums by area stay
@@ -55,6 +61,10 @@ tl_scored_samples tl_error_sums_prepare_as_in_loss(tl_ctx *ctx, tl_job *job, siz
  */
 bool tl_error_sums_compute(tl_ctx *ctx, const tl_scored_samples *scored, const tl_stop *stop,
                            tl_error_sums *sums);
+/* Sums of zero, in so many blocks. */
+tl_error_sums tl_error_sums_new(tl_ctx *ctx, const tl_model *model, int steps, int blocks);
+/* Adds the first block of `more`, which has as many leads. */
+void tl_error_sums_add(tl_error_sums *sums, tl_error_sums more);
 
 tl_error_sums tl_error_sums_of_block(const tl_error_sums *sums, int block);
 /* Leads count from 1. */

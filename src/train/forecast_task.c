@@ -408,8 +408,9 @@ static const tl_validation *validate(tl_ctx *ctx, tl_training *t)
 static bool conclude(tl_ctx *ctx, tl_training *t)
 {
     const forecast_run *own = t->task_state;
-    return tl_comparison_make(ctx, t, own->validation_samples) &&
-           tl_validate_closing(ctx, own->validator, t, own->stored.chosen_for_validation);
+    tl_known_sums known[TL_MAX_DOMAINS] = {0};
+    return tl_comparison_make(ctx, t, own->validation_samples, known) &&
+           tl_validate_closing(ctx, own->validator, t, own->stored.chosen_for_validation, known);
 }
 
 static void store(tl_ctx *ctx, const tl_training *t, json_t *fields)

@@ -111,7 +111,7 @@ tl_samples tl_intake_closing_samples(tl_ctx *ctx, const tl_job *job, size_t inde
     tl_samples all =
         tl_source_samples(ctx, &domain->source, domain->validated, NULL, steps, "split.validate");
     tl_samples sound = thinned(ctx, all, most);
-    tl_preflight_keep_intact(ctx, &domain->source, &sound, NULL);
+    tl_preflight_screen_rest(ctx, &domain->source, &sound);
     return sound;
 }
 

@@ -1,10 +1,12 @@
 #include "train/validate.h"
 
+#include "base/lists.h"
 #include "base/text.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
 #include "train/base_scores.h"
-#include "train/error_sums.h"
+
+#include <stdlib.h>
 
 /* It has only the domains that have dates to validate on. */
 struct tl_validator {
@@ -12,6 +14,7 @@ struct tl_validator {
     size_t count;
     const tl_validation_samples *samples; /* [domain of the job] */
     bool is_closing; /* it is no point of the curves, so it is not logged, and has no base beside it */
+    const tl_known_sums *known; /* [domain of the job]; may be NULL */
 };
 
 tl_validator *tl_validator_new(tl_ctx *ctx, tl_job *job, const tl_validation_samples *samples)
@@ -194,6 +197,40 @@ static void report_domain(tl_ctx *ctx, const report *r, const tl_error_sums *sum
     tl_scope_close(ctx, scope);
 }
 
+/* Those of `all` that are not among `some`. */
+static tl_samples other_samples(tl_ctx *ctx, tl_samples all, tl_samples some)
+{
+    tl_samples others = {.times = TL_NEW(ctx, int64_t, all.count), .steps = all.steps};
+    for (size_t i = 0; i < all.count; i++)
+        if (!bsearch(&all.times[i], some.times, some.count, sizeof *some.times, tl_compare_times))
+            others.times[others.count++] = all.times[i];
+    return others;
+}
+
+/* Known sums serve if all their forecasts are wanted. An ensemble's do not, since the noise of a forecast
+ * depends on its place in the list. */
+static bool compute_sums(tl_ctx *ctx, const tl_validator *validator, const tl_scored_samples *scored,
+                         const tl_stop *stop, tl_error_sums *sums)
+{
+    const tl_known_sums *known =
+        validator->known ? &validator->known[scored->domain - scored->job->domains] : NULL;
+    if (!known || known->samples.count == 0 || known->samples.steps != scored->samples.steps ||
+        tl_model_is_ensemble(scored->domain->model->config))
+        return tl_error_sums_compute(ctx, scored, stop, sums);
+
+    tl_scored_samples rest = *scored;
+    rest.samples = other_samples(ctx, scored->samples, known->samples);
+    if (rest.samples.count + known->samples.count != scored->samples.count)
+        return tl_error_sums_compute(ctx, scored, stop, sums);
+
+    *sums = known->sums;
+    if (rest.samples.count == 0)
+        return tl_ok(ctx);
+    bool is_whole = tl_error_sums_compute(ctx, &rest, stop, sums);
+    tl_error_sums_add(sums, known->sums);
+    return is_whole;
+}
+
 const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, const tl_training *t)
 {
     int64_t step = t->state->step;
@@ -203,7 +240,7 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, con
     size_t most_scores = 0;
     for (size_t d = 0; d < validator->count; d++) {
         const tl_scored_samples *scored = &validator->domains[d];
-        if (!tl_error_sums_compute(ctx, scored, t->stop, &sums[d]))
+        if (!compute_sums(ctx, validator, scored, t->stop, &sums[d]))
             return NULL;
         validation->loss += mean_loss(scored, &sums[d]);
         validation->forecasts += (int64_t)scored->samples.count;
@@ -230,7 +267,8 @@ const tl_validation *tl_validate(tl_ctx *ctx, const tl_validator *validator, con
     return validation;
 }
 
-bool tl_validate_closing(tl_ctx *ctx, const tl_validator *validator, tl_training *t, const json_t *chosen)
+bool tl_validate_closing(tl_ctx *ctx, const tl_validator *validator, tl_training *t, const json_t *chosen,
+                         const tl_known_sums *known)
 {
     const tl_recipe *recipe = t->job->recipe;
     int usual_steps = tl_schedule_validated_steps(recipe);
@@ -242,6 +280,7 @@ bool tl_validate_closing(tl_ctx *ctx, const tl_validator *validator, tl_training
     tl_scope scope = tl_scope_open(ctx);
     tl_validator closing = *validator;
     closing.is_closing = true;
+    closing.known = known;
     for (size_t d = 0; tl_ok(ctx) && d < validator->count; d++) {
         size_t index = (size_t)(validator->domains[d].domain - t->job->domains);
         tl_samples samples =

@@ -106,6 +106,15 @@ def test_a_run_validates_ten_times_beside_its_base_and_trains_as_without(world):
     assert fork["validation"]["forecasts"] > 40 and fork["comparison"]["scores"] == []
 
 
+def test_the_closing_validation_counts_the_compared_forecasts_once(world):
+    result = run("warmstart", *world, "train={steps: 1, batch: 1, rollout: 4, compare_samples: 5}")
+    plain = run("warmstart", result["checkpoint"], "train={steps: 0, rollout: 4}", world[2])["validation"]
+    assert result["validation"]["forecasts"] == plain["forecasts"] > 30
+    assert result["validation"]["loss"] == pytest.approx(plain["loss"], rel=1e-12)
+    for one, other in zip(result["validation"]["scores"], plain["scores"], strict=True):
+        assert one == pytest.approx(other, rel=1e-12)
+
+
 def test_the_verdicts_are_those_of_tl_verify(world):
     words = [*world, "train={steps: 6, batch: 1, lr: 3e-3, validate_samples: 1, compare_samples: 99}"]
     out, _ = tl.complete("warmstart", words, 0, build=tl.PLAIN)
