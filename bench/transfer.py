@@ -1,7 +1,8 @@
 """Scores fine-tunes with nothing set but the data and the dates against their bases (`make bench-transfer`).
 
 Every figure is an RMSE by tl-verify over that of the base, so less than 1 is a gain. The control is the base,
-trained on for as many steps without a region. bench/transfer_tasks.py has the tasks.
+trained on for as many steps and with a balanced loss, but without a region.
+bench/transfer_tasks.py has the tasks.
 """
 
 import argparse
@@ -36,14 +37,14 @@ class Suite:
 
     def warm_start(self, task: Task, words: list[str]) -> dict[str, Any]:
         """A run from the task's base. Held-out tasks have a seed of their own."""
-        seed = ["train.seed=2"] if task.held_out else []
+        seed = ["train.seed=3"] if task.held_out else []
         line = [str(self.store.checkpoint(task.base)), *seed, *words, "threads=1"]
         return tlkit.run("warmstart", [*line, f"output={self.output / task.name}"], self.output)
 
     def control(self, task: Task, recipe: dict[str, Any]) -> str:
         """The checkpoint of the control, which tasks with the same base, dates and length share."""
         length = [f"train.{key}={recipe[f'train.{key}']}" for key in ("steps", "batch")]
-        words = [*self.store.globe(task.base), f"split.train={task.train}", *length]
+        words = [*self.store.globe(task.base), f"split.train={task.train}", *length, "loss.balance=true"]
         name = "-".join(["control", task.base.name, task.train[1:11], *length, str(task.held_out)])
         folder = Store(self.store.shared, self.output).made(
             name, lambda folder: (folder / "path").write_text(self.warm_start(task, words)["checkpoint"])

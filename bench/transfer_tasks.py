@@ -10,7 +10,7 @@ import tlkit
 
 # The planet's global grid is O16, whose rows are 5.5 degrees apart. Those of its regions are 0.67 apart.
 PLANET = ["--days", "200", "--grid", "16", "--rows", "37", "--columns", "49"]
-PLANET_REGIONS = {"alps": [], "rockies": ["--longitude", "250"]}
+PLANET_REGIONS = {"alps": [], "rockies": ["--longitude", "250"], "altai": ["--longitude", "90"]}
 PLANET_BASE = [
     "model={channels: 64, heads: 4, layers: 4}",
     "loss.weights={msl: 4, z_500: 30, t_850: 30, 2t: 10, tp: 1}",
@@ -77,9 +77,10 @@ TASKS = {
         Task("era5-europe", ERA5, "europe", 2, ERA5.dates, "[2026-02-01, 2026-02-28]", False),
         Task("gfs-europe", GFS, "europe", 4, GFS.dates, "[2026-04-24, 2026-05-06]", False),
         *planet_tasks("alps", "[2001-06-01, 2001-06-20]", False),
+        *planet_tasks("rockies", "[2001-06-29, 2001-07-18]", False),
         Task("era5-america", ERA5, "north-america", 2, ERA5.dates, "[2026-02-01, 2026-02-28]", True),
         Task("gfs-america", GFS, "north-america", 4, GFS.dates, "[2026-04-24, 2026-05-06]", True),
-        *planet_tasks("rockies", "[2001-06-29, 2001-07-18]", True),
+        *planet_tasks("altai", "[2001-06-14, 2001-07-03]", True),
     ]
 }
 

@@ -138,9 +138,9 @@ static void export_training(tl_ctx *ctx, const tl_exporter *e, const char *outpu
 
     const tl_recipe *r = e->recipe;
     if (json_array_size(r->train.freeze) > 0 || json_object_size(r->train.lr_factors) > 0 ||
-        r->train.lora_rank > 0 || r->train.average > 0)
-        tl_note(ctx, "warning     Anemoi will train every tensor at one rate, without frozen ones, adapters "
-                     "or an average");
+        r->train.lora_rank > 0 || r->train.average > 0 || r->train.teacher > 0)
+        tl_note(ctx, "warning     Anemoi will train every tensor at one rate, without frozen ones, adapters, "
+                     "a teacher or an average");
 }
 
 static const char *stem_of(tl_ctx *ctx, const char *output)

@@ -3,15 +3,21 @@
 #include "base/text.h"
 #include "graph/match.h"
 #include "job/defaults.h"
+#include "job/variables.h"
 #include "parallel/comm.h"
 #include "recipe/anemoi/translate.h"
+
+#include <stdlib.h>
 
 enum { MEASURED_DATES = 16, MEASURED_POINTS = 1 << 14 };
 /* A region's ordinary weather may have this many times the expected deviation, and keeps its whole weight. */
 static const double tolerance = 1.5;
-/* Its errors may be this many times those outside it. A variable whose errors are divided by more than the
- * second number hardly learns. */
-static const double error_tolerance = 2, largest_error_scale = 16;
+/* Where errors are r times those outside the region, the scale is r to this power. At 1 a variable would add
+ * as much to the loss as it does outside, but have an r-th of the gradient, and hardly learn. At a half it
+ * would have the same gradient, but r times the loss. */
+static const double power_of_error_ratio = 0.75;
+/* Outside the region, a variable may have one of so many parts of the loss, or else the median's share. */
+enum { PARTS_OF_LOSS = 7 };
 
 /* The sums that are kept of each output on each date. */
 enum { COUNT, SUM, SQUARES, MOMENTS };
@@ -251,25 +257,115 @@ void tl_balance_loss(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 bool tl_balance_awaits_errors(tl_ctx *ctx, const tl_job *job, size_t domain)
 {
     const tl_recipe *recipe = job->recipe;
-    return tl_defaults_length(recipe) >= TL_FEWEST_TUNED_STEPS && tl_equal(recipe->loss.balance, "true") &&
-           !job->domains[domain].layout.graph->output_mask && has_new_region(ctx, job, &job->domains[domain]);
+    if (!job->base || job->purpose == TL_RESUME || tl_defaults_length(recipe) < TL_FEWEST_TUNED_STEPS ||
+        !tl_equal(recipe->loss.balance, "true") || job->domains[domain].layout.graph->output_mask)
+        return false;
+    if (job->domains[domain].layout.graph->n_regional == 0)
+        return json_object_get(job->settings, "loss.balance") != NULL;
+    return has_new_region(ctx, job, &job->domains[domain]);
 }
 
-void tl_balance_by_errors(tl_ctx *ctx, const tl_job *job, size_t index, const double *ratios)
+static void reweigh(tl_ctx *ctx, const tl_job *job, size_t domain)
+{
+    tl_model *model = job->network->models[domain];
+    const double *scales =
+        tl_balance_scales(ctx, job->recipe, job->domains[domain].recipe, &model->config->variables);
+    tl_loss_rescale(ctx, &model->loss, scales, model->graph, &model->shard, job->work.on);
+}
+
+void tl_balance_raise_scales(tl_ctx *ctx, const tl_job *job, size_t index, const double *ratios)
 {
     const tl_domain *domain = &job->domains[index];
     const tl_variables *variables = &job->network->config->variables;
     json_t *scales = (json_t *)domain->recipe->error_scales;
     for (int output = 0; output < variables->n_outputs; output++) {
         const char *name = variables->items[variables->n_forcings + output].name;
-        double scale = fmin(as_scale(ctx, ratios[output] / error_tolerance), largest_error_scale);
+        double scale = as_scale(ctx, pow(ratios[output], power_of_error_ratio));
         if (!is_given(ctx, job, domain, name) && scale > json_number_value(json_object_get(scales, name)))
             json_object_set_new(scales, name, json_real(scale));
     }
 
-    tl_model *model = job->network->models[index];
-    tl_loss_rescale(ctx, &model->loss, tl_balance_scales(ctx, job->recipe, domain->recipe, variables),
-                    model->graph, &model->shard, job->work.on);
-    if (model->loss.error_scales)
-        note_scales(ctx, domain, model->loss.error_scales);
+    reweigh(ctx, job, index);
+    if (domain->model->loss.error_scales)
+        note_scales(ctx, domain, domain->model->loss.error_scales);
+}
+
+static int descending(const void *one, const void *other)
+{
+    return TL_COMPARE(*(const double *)other, *(const double *)one);
+}
+
+/* The most that one variable may add to the loss, once all have been lowered to that. Sorts the losses. */
+static double largest_loss(double *losses, size_t count)
+{
+    qsort(losses, count, sizeof *losses, descending);
+    double median = losses[count / 2];
+    for (size_t lowered = 0; lowered < TL_MIN(count / 2, PARTS_OF_LOSS); lowered++) {
+        double rest = 0;
+        for (size_t i = lowered; i < count; i++)
+            rest += losses[i];
+        double part = rest / (double)(PARTS_OF_LOSS - lowered);
+        if (losses[lowered] <= part)
+            return fmax(part, median);
+    }
+    return median;
+}
+
+/* Returns [output]: what it adds to the loss, up to a common factor; 0 if the base has not learned it. */
+static double *losses_of(tl_ctx *ctx, const tl_job *job, const double *errors)
+{
+    const tl_model_config *config = job->network->config;
+    const tl_variables *variables = &config->variables, *of_base = &job->base->config->variables;
+    double *losses = TL_NEW(ctx, double, (size_t)variables->n_outputs);
+    for (int output = 0; output < variables->n_outputs; output++) {
+        const tl_variable *v = &variables->items[variables->n_forcings + output];
+        double loss = v->loss_weight * tl_loss_regional_factor(config->loss.kind, 1 / errors[output]);
+        if (tl_variables_base_has(of_base, v) && isfinite(loss))
+            losses[output] = loss;
+    }
+    return losses;
+}
+
+/* In the recipe, the model's variables and its loss alike, as if the user had given it. */
+static void set_weight(tl_ctx *ctx, const tl_job *job, int output, double weight)
+{
+    tl_recipe *recipe = job->recipe;
+    const tl_model_config *config = job->network->config;
+    tl_variable *v = &config->variables.items[config->variables.n_forcings + output];
+    tl_note(ctx, "balance     loss.weights.%s=%g in place of %g, since its errors would outweigh the others",
+            v->name, weight, v->loss_weight);
+
+    json_t *weights =
+        tl_json_own(ctx, recipe->loss.weights ? json_deep_copy(recipe->loss.weights) : json_object());
+    json_object_set_new(weights, v->name, json_real(weight));
+    recipe->loss.weights = weights;
+    v->loss_weight = config->loss.parts->weights[output] = weight;
+}
+
+void tl_balance_lower_weights(tl_ctx *ctx, const tl_job *job, const double *errors)
+{
+    const tl_model_config *config = job->network->config;
+    if (config->loss.is_elaborate || gives_weights(job->settings))
+        return;
+
+    const tl_variables *variables = &config->variables;
+    const double *losses = losses_of(ctx, job, errors);
+    double *positive = TL_NEW(ctx, double, (size_t)variables->n_outputs);
+    size_t count = 0;
+    for (int output = 0; output < variables->n_outputs; output++)
+        if (losses[output] > 0)
+            positive[count++] = losses[output];
+    if (count == 0)
+        return;
+
+    /* So few forecasts do not tell losses apart that are closer than this. */
+    const double scatter = 1.1;
+    double most = largest_loss(positive, count);
+    for (int output = 0; output < variables->n_outputs; output++) {
+        double weight = variables->items[variables->n_forcings + output].loss_weight;
+        if (losses[output] > scatter * most)
+            set_weight(ctx, job, output, tl_defaults_round(ctx, weight * most / losses[output]));
+    }
+    for (size_t d = 0; d < job->n_domains; d++)
+        reweigh(ctx, job, d);
 }

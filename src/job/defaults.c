@@ -1,7 +1,9 @@
 #include "job/defaults.h"
 
 #include "base/text.h"
+#include "graph/match.h"
 #include "job/samples.h"
+#include "job/variables.h"
 
 #include <stdlib.h>
 
@@ -11,6 +13,9 @@ enum { PASSES = 4, FEWEST_STEPS = 300, ENOUGH_STEPS = 2000, MOST_STEPS = 10000 }
 enum { SMALLEST_BATCH = 2, LARGEST_BATCH = 16 };
 /* A model soon learns a record of fewer samples by heart. */
 enum { SHORT_RECORD = 100, FEWEST_STEPS_OF_SHORT_RECORD = 100 };
+/* A record of fewer samples, at four a day, lacks seasons that the base knows, so it gets a teacher. */
+enum { SAMPLES_OF_A_YEAR = 1400 };
+static const double teacher_share = 0.5;
 /* The rollout at its end. */
 enum { LONGEST_ROLLOUT = 4 };
 static const double rollout_share = 0.5;
@@ -54,17 +59,24 @@ static size_t count_samples(const tl_job *job, const tl_domain *domain, int roll
     return count;
 }
 
-static int64_t count_all_samples(const tl_job *job)
+/* The samples of one step. */
+typedef struct {
+    size_t of_domain[TL_MAX_DOMAINS];
+    int64_t all;
+} sample_counts;
+
+static sample_counts count_all_samples(const tl_job *job)
 {
-    int64_t samples = 0;
-    for (size_t d = 0; d < job->n_domains; d++)
-        samples += (int64_t)count_samples(job, &job->domains[d], 1);
-    return samples;
+    sample_counts counts = {0};
+    for (size_t d = 0; d < job->n_domains; d++) {
+        counts.of_domain[d] = count_samples(job, &job->domains[d], 1);
+        counts.all += (int64_t)counts.of_domain[d];
+    }
+    return counts;
 }
 
 static void choose_length(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
 {
-
     int64_t draws = PASSES * samples;
     if (recipe->train.open.batch) {
         recipe->train.batch = SMALLEST_BATCH;
@@ -80,27 +92,27 @@ static void choose_length(tl_ctx *ctx, tl_recipe *recipe, int64_t samples)
 }
 
 /* All samples of a run must reach its longest rollout, which costs a record with gaps many of them. */
-static bool keeps_most_samples(const tl_job *job, int rollout)
+static bool keeps_most_samples(const tl_job *job, const sample_counts *samples, int rollout)
 {
-    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++) {
-        size_t left = count_samples(job, domain, rollout);
-        if (left == 0 || 3 * left < 2 * count_samples(job, domain, 1))
+    for (size_t d = 0; d < job->n_domains; d++) {
+        size_t left = count_samples(job, &job->domains[d], rollout);
+        if (left == 0 || 3 * left < 2 * samples->of_domain[d])
             return false;
     }
     return true;
 }
 
-static void choose_rollout(tl_ctx *ctx, const tl_job *job)
+static void choose_rollout(tl_ctx *ctx, const tl_job *job, const sample_counts *samples)
 {
     tl_recipe *recipe = job->recipe;
     int rollout = LONGEST_ROLLOUT;
-    while (rollout > 1 && !keeps_most_samples(job, rollout))
+    while (rollout > 1 && !keeps_most_samples(job, samples, rollout))
         rollout--;
     recipe->train.rollout = rollout;
     if (rollout == 1) {
         tl_note(
             ctx, "default     train.rollout=1: %s",
-            count_all_samples(job) > 0
+            samples->all > 0
                 ? "too few samples reach further"
                 : "there are no samples to judge by; to plan a last phase of rollout, give train.rollout=4");
         return;
@@ -184,27 +196,105 @@ static void choose_optimiser(tl_ctx *ctx, const tl_job *job)
     tl_note(ctx, "default     train.optimiser=muon: it keeps more of the base's skill than AdamW");
 }
 
-void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *trained)
+/* The rollout comes late, where a cosine has hardly any rate left. */
+static void choose_schedule(tl_ctx *ctx, tl_recipe *recipe)
 {
-    if (!tl_ok(ctx))
+    recipe->train.schedule = "trapezoid";
+    tl_note(
+        ctx,
+        "default     train.schedule=trapezoid: the rate holds for half of the run, and then falls evenly");
+}
+
+static bool has_same_variables(const tl_variables *own, const tl_variables *of_base)
+{
+    for (const tl_variable *v = own->items; v < own->items + own->count; v++)
+        if (!tl_variables_base_has(of_base, v))
+            return false;
+    return own->count == of_base->count;
+}
+
+/* Whether `others` has a node at the place of each node from `first` on. */
+static bool are_among(tl_ctx *ctx, const tl_nodes *nodes, size_t first, const tl_nodes *others)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const int32_t *match = tl_match_nodes(ctx, nodes, others);
+    bool all = tl_ok(ctx);
+    for (size_t i = first; all && i < nodes->count; i++)
+        all = match[i] >= 0;
+    tl_scope_close(ctx, scope);
+    return all;
+}
+
+/* Whether step 0 forecasts outside the region what the base does. */
+static bool keeps_base_outside(tl_ctx *ctx, const tl_job *job, const tl_layout *layout)
+{
+    const tl_graph *own = layout->graph, *base = &job->base->graphs[layout->origin];
+    if (!has_same_variables(&job->network->config->variables, &job->base->config->variables))
+        return false;
+    return layout->reused || (own->keeps_edges && !base->output_mask &&
+                              are_among(ctx, &own->points, own->n_regional, &base->points) &&
+                              are_among(ctx, &base->mesh, 0, &own->mesh));
+}
+
+/* Adapters are chosen to save the memory that a teacher would take. A mean of two fields has less detail than
+ * either, so it is no target for an ensemble or for a loss on spectra. */
+static bool suits_teacher(const tl_job *job)
+{
+    const tl_model_config *config = job->network->config;
+    for (const tl_loss_part *part = config->loss.parts; part < config->loss.parts + config->loss.n_parts;
+         part++)
+        if (part->kind->of_spectra || part->targets)
+            return false;
+    return job->recipe->train.lora_rank == 0 && !tl_model_is_ensemble(config);
+}
+
+/* A base that is only planned is assumed to suit, so that the plan is not too small. */
+static void choose_teacher(tl_ctx *ctx, const tl_job *job, bool base_is_planned, int64_t samples)
+{
+    tl_recipe *recipe = job->recipe;
+    if (samples == 0 || samples >= SAMPLES_OF_A_YEAR || !suits_teacher(job))
+        return;
+    for (const tl_domain *domain = job->domains; domain < job->domains + job->n_domains; domain++) {
+        const tl_graph *graph = domain->layout.graph;
+        bool is_stretched =
+            graph->n_regional > 0 && graph->n_regional < graph->points.count && !graph->output_mask;
+        if (!is_stretched || !(base_is_planned || keeps_base_outside(ctx, job, &domain->layout)))
+            return;
+    }
+    recipe->train.teacher = teacher_share;
+    tl_note(ctx, "default     train.teacher=%g: on %lld samples alone, the base would forget what it knows",
+            recipe->train.teacher, (long long)samples);
+}
+
+void tl_defaults_choose(tl_ctx *ctx, const tl_job *job, const json_t *planned_base)
+{
+    if (!tl_ok(ctx) || job->purpose == TL_RESUME || (!job->base && !planned_base))
         return;
     tl_recipe *recipe = job->recipe;
     bool is_trial = tl_defaults_length(recipe) < TL_FEWEST_TUNED_STEPS;
-    bool needs_count = recipe->train.open.steps || (recipe->train.open.lr && !is_trial);
-    int64_t samples = needs_count ? count_all_samples(job) : 0;
-    if (recipe->train.open.steps && samples > 0)
-        choose_length(ctx, recipe, samples);
-
     /* A recipe that gives its rate has a schedule of its own. */
-    bool wants_rollout = recipe->train.open.lr && !is_trial;
-    if (recipe->train.open.rollout && (wants_rollout || recipe->train.rollout_share < 1))
-        choose_rollout(ctx, job);
+    bool is_tuned = recipe->train.open.lr && !is_trial;
+    bool wants_rollout = recipe->train.open.rollout && (is_tuned || recipe->train.rollout_share < 1);
+    sample_counts samples = {0};
+    if (recipe->train.open.steps || is_tuned || wants_rollout)
+        samples = count_all_samples(job);
+
+    if (recipe->train.open.steps && samples.all > 0)
+        choose_length(ctx, recipe, samples.all);
+    if (wants_rollout)
+        choose_rollout(ctx, job, &samples);
     if (recipe->train.open.optimiser && !is_trial)
         choose_optimiser(ctx, job);
-    if (recipe->train.open.lr)
-        choose_rate(ctx, job, trained);
-    if (recipe->train.open.lr && samples > 0 && samples < SHORT_RECORD)
-        spare_short_record(ctx, recipe, samples);
+    if (recipe->train.open.schedule && is_tuned && recipe->train.cosine_steps < 0)
+        choose_schedule(ctx, recipe);
+    if (recipe->train.open.teacher && is_tuned)
+        choose_teacher(ctx, job, planned_base != NULL, samples.all);
+
+    if (!recipe->train.open.lr)
+        return;
+    choose_rate(ctx, job, planned_base ? planned_base : tl_json_own(ctx, tl_defaults_training_of(job->base)));
+    if (samples.all > 0 && samples.all < SHORT_RECORD)
+        spare_short_record(ctx, recipe, samples.all);
 }
 
 bool tl_defaults_test_rate(const tl_job *job)

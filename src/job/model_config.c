@@ -82,12 +82,36 @@ json_t *tl_model_config_weigh(tl_ctx *ctx, const json_t *weights, const tl_varia
     return unused;
 }
 
-static void set_loss_weights(tl_ctx *ctx, const json_t *weights, const tl_variables *variables)
+static bool gives_weight(tl_ctx *ctx, const json_t *settings, const char *name)
 {
-    json_t *unused = tl_model_config_weigh(ctx, weights, variables);
-    if (json_object_size(unused) > 0)
-        tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
-                      json_object_iter_key(json_object_iter(unused)));
+    return json_object_get(settings, tl_format(ctx, "loss.weights.%s", name)) != NULL;
+}
+
+/* A fork inherits the weights that its parent's balance has set. Those of levels give way to one that the
+ * user gives for their parameter. */
+static void forget_balanced_levels(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)
+{
+    const char *name;
+    json_t *value, *weights = (json_t *)recipe->loss.weights;
+    void *next;
+    json_object_foreach_safe (weights, next, name, value) {
+        int level;
+        const char *parameter = tl_format(ctx, "%.*s", tl_split_level(name, &level), name);
+        if (gives_weight(ctx, settings, parameter) && !gives_weight(ctx, settings, name))
+            json_object_del(weights, name);
+    }
+}
+
+/* An inherited weight may be that of an output which has since been renamed or dropped. */
+static void set_loss_weights(tl_ctx *ctx, const json_t *weights, const json_t *settings,
+                             const tl_variables *variables)
+{
+    const char *name;
+    json_t *value, *unused = tl_model_config_weigh(ctx, weights, variables);
+    json_object_foreach (unused, name, value)
+        if (gives_weight(ctx, settings, name))
+            tl_fail_usage(ctx, "loss.weights.%s names no output of the model; tl-inspect lists the variables",
+                          name);
 }
 
 /* It shares no variable and no bound with the base. */
@@ -113,8 +137,10 @@ tl_model_config *tl_model_config_design(tl_ctx *ctx, const tl_recipe *recipe, co
     tl_ensemble_config_design(ctx, recipe, config);
     if (count > 0)
         tl_variables_edit(ctx, recipe, datasets, count, config);
+    if (count > 0 && tl_equal(recipe->loss.balance, "true"))
+        forget_balanced_levels(ctx, recipe, settings);
     if (tl_ok(ctx))
-        set_loss_weights(ctx, recipe->loss.weights, &config->variables);
+        set_loss_weights(ctx, recipe->loss.weights, settings, &config->variables);
 
     tl_model_options_settle(ctx, config);
     return tl_ok(ctx) ? config : NULL;

@@ -529,3 +529,11 @@ void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *c
     config->post = mended_post_processors(ctx, &e, config->post);
     tl_model_config_set_variables(ctx, config, e.variables, e.count, e.bounds);
 }
+
+bool tl_variables_base_has(const tl_variables *of_base, const tl_variable *variable)
+{
+    int index = tl_variables_find(of_base, variable->name);
+    if (index < 0 && variable->former_name)
+        index = tl_variables_find(of_base, variable->former_name);
+    return index >= 0 && of_base->items[index].role == variable->role;
+}

@@ -9,3 +9,5 @@
  * them. */
 void tl_variables_edit(tl_ctx *ctx, const tl_recipe *recipe, const tl_dataset *const *datasets, size_t count,
                        tl_model_config *config);
+/* Whether the base has the variable in the same role, under its name or its former one. */
+bool tl_variables_base_has(const tl_variables *of_base, const tl_variable *variable);

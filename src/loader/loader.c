@@ -135,10 +135,19 @@ static int64_t draw_sample(tl_loader *loader)
     return time;
 }
 
-/* The lead of a sample's state at this position: up from the earliest input to the last lead, and then down.
+static int previewed_states(const tl_source *source, const tl_draws *draws)
+{
+    return draws->preview ? source->input_times + draws->last_lead - 1 : 0;
+}
+
+/* The lead of a sample's state at this position: after any preview, up from the earliest input to the last
+ * lead, and then down.
  */
 static int lead_at(const tl_loader *loader, int position)
 {
+    int previewed = previewed_states(loader->source, &loader->draws);
+    if (position >= previewed)
+        position -= previewed;
     int lead = position + 1 - loader->source->input_times, last = loader->draws.last_lead;
     return lead <= last ? lead : 2 * last - lead;
 }
@@ -409,7 +418,8 @@ tl_loader *tl_loader_start(tl_ctx *ctx, const tl_source *source, tl_draws draws,
                           .draws = draws,
                           .transfers = on.kernels->transfers,
                           .n_slots = slots,
-                          .per_sample = source->input_times + draws.last_lead + way_back,
+                          .per_sample = previewed_states(source, &draws) + source->input_times +
+                                        draws.last_lead + way_back,
                           .order = TL_NEW(ctx, size_t, draws.samples.count),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};

@@ -18,6 +18,7 @@ typedef struct {
      * backward pass that computes the steps anew. */
     int last_lead;
     bool again;
+    bool preview; /* the states before last_lead first come once more, for a teacher's forecast */
     /* Unless these are 0, the draws are whole batches, whose samples are dealt to the replicas in turn. */
     int64_t batch;
     int replica, replicas;

@@ -88,8 +88,7 @@ static tl_matrix output_weights(tl_ctx *ctx, const tl_loss_part *part, const dou
     return tl_float_matrix(weights, error_scales ? 2 : 1, outputs);
 }
 
-/* A shard's own points are in the graph's order, so the regional ones come first. */
-static int64_t own_regional_points(const tl_graph *graph, const tl_shard *shard)
+int64_t tl_loss_own_regional_points(const tl_graph *graph, const tl_shard *shard)
 {
     const int32_t *index = shard->index[TL_POINTS];
     int64_t count = 0;
@@ -102,7 +101,7 @@ static void weigh_outputs(tl_ctx *ctx, tl_loss_term *term, const double *error_s
                           const tl_graph *graph, const tl_shard *shard)
 {
     term->output_weights = output_weights(ctx, term->part, error_scales, outputs);
-    term->regional_points = term->output_weights.rows > 1 ? own_regional_points(graph, shard) : 0;
+    term->regional_points = term->output_weights.rows > 1 ? tl_loss_own_regional_points(graph, shard) : 0;
 }
 
 void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,

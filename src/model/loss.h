@@ -86,6 +86,14 @@ typedef struct {
     const int32_t *targets;  /* the part's, on the device */
 } tl_loss_term;
 
+/* rollout/teacher.h explains it, and the optimiser sets it. */
+typedef struct {
+    double share; /* of its forecast in a target; 0 if there is no teacher */
+    /* Two blocks of the device's memory with the layout of the network's values. NULL until those are placed.
+     */
+    char *weights, *trained_weights;
+} tl_teacher;
+
 typedef struct {
     tl_loss_term *terms; /* a job that trains makes them, with their parts and their transforms' shapes */
     int count;
@@ -94,15 +102,18 @@ typedef struct {
     /* [1, prognostic]: the value that stands for a gap in an input, or NaN. It is missing unless a part skips
      * such gaps. */
     tl_matrix gap_marks;
+    tl_teacher teacher; /* only training heeds it */
 } tl_loss;
 
 bool tl_loss_skips_input_gaps(const tl_loss_config *loss);
+/* A shard's own points are in the graph's order, so this many of the first are the regional ones. */
+int64_t tl_loss_own_regional_points(const tl_graph *graph, const tl_shard *shard);
 /* Sets the terms' weights for this shard, on the host. */
 void tl_loss_prepare(tl_ctx *ctx, tl_loss *loss, const tl_variables *variables, const tl_variables *targets,
                      const tl_graph *graph, const tl_shard *shard);
 int64_t tl_loss_bytes(tl_loss loss);
 /* Moves the weights to the device, and makes the transforms' tables there. */
 void tl_loss_upload(tl_ctx *ctx, tl_loss *loss, tl_placement on);
-/* Gives a loss that has been uploaded other error scales. */
+/* Gives a loss that has been uploaded other error scales, and the weights that its parts have now. */
 void tl_loss_rescale(tl_ctx *ctx, tl_loss *loss, const double *error_scales, const tl_graph *graph,
                      const tl_shard *shard, tl_placement on);

@@ -130,8 +130,25 @@ bool tl_optimiser_uses_muon(const tl_recipe *recipe, const tl_parameter *paramet
            !is_adapted(recipe, parameter);
 }
 
-/* Takes the state of the parameter with this index. Its adapter and its average are appended to `others`, and
- * their number is returned. */
+bool tl_optimiser_has_teacher(const tl_optimiser *optimiser)
+{
+    return optimiser->recipe->train.teacher > 0 && optimiser->recipe->train.steps > 0;
+}
+
+/* Undefined until the optimiser is placed. */
+static tl_tensor in_teacher(tl_ctx *ctx, const tl_optimiser *optimiser, const tl_parameter *parameter)
+{
+    const tl_workspace *values = &optimiser->network->values;
+    tl_matrix matrix = parameter->weights->value;
+    if (!optimiser->teacher)
+        return (tl_tensor){0};
+    if (tl_has(matrix))
+        matrix.data = optimiser->teacher + ((const char *)matrix.data - values->block);
+    return tl_reshape(ctx, tl_view(values, matrix), (tl_shape){parameter->shape, parameter->rank});
+}
+
+/* Takes the state of the parameter with this index. Its adapter, its average and its teacher are appended to
+ * `others`, and their number is returned. */
 static size_t take_parameter_state(tl_ctx *ctx, tl_optimiser *optimiser, size_t p, tl_tensor *moments,
                                    tl_named_tensor *others)
 {
@@ -163,6 +180,11 @@ static size_t take_parameter_state(tl_ctx *ctx, tl_optimiser *optimiser, size_t 
         others[count++] = (tl_named_tensor){.name = tl_format(ctx, "optimiser.latest.%s", parameter->name),
                                             .tensor = treatment->average};
     }
+    if (tl_optimiser_has_teacher(optimiser))
+        others[count++] = (tl_named_tensor){.name = tl_format(ctx, "optimiser.teacher.%s", parameter->name),
+                                            .tensor = in_teacher(ctx, optimiser, parameter)};
+    if (tl_optimiser_has_teacher(optimiser) && is_learned_rows(parameter))
+        treatment->outside = tl_take_tensor(&optimiser->memory, TL_SHAPE(parameter->shape[0], 1));
     return count;
 }
 
@@ -171,7 +193,7 @@ static void take_state(tl_ctx *ctx, tl_optimiser *optimiser)
 {
     size_t count = optimiser->network->n_parameters, n_others = 0;
     tl_tensor *moments = TL_NEW(ctx, tl_tensor, TL_MOMENTS * count);
-    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (1 + TL_LORA_TENSORS) * count);
+    tl_named_tensor *others = TL_NEW(ctx, tl_named_tensor, (2 + TL_LORA_TENSORS) * count);
     for (size_t p = 0; tl_ok(ctx) && !is_idle(optimiser->recipe) && p < count; p++)
         if (optimiser->treatments[p].factor != 0)
             n_others += take_parameter_state(ctx, optimiser, p, moments + p * TL_MOMENTS, others + n_others);
@@ -228,6 +250,8 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
     choose_factors(ctx, optimiser);
     for (size_t p = 0; p < network->n_parameters; p++)
         network->parameters[p].trained = job->recipe->train.steps > 0 && optimiser->treatments[p].factor != 0;
+    for (size_t d = 0; tl_optimiser_has_teacher(optimiser) && d < network->n_models; d++)
+        network->models[d]->loss.teacher.share = job->recipe->train.teacher;
 
     if (job->recipe->parallel.shard_optimiser && job->ranks > 1 && !is_idle(job->recipe))
         shard_moments(ctx, optimiser, job->ranks);
@@ -235,8 +259,20 @@ tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job)
     return optimiser;
 }
 
+static void place_teacher(tl_ctx *ctx, tl_optimiser *optimiser)
+{
+    const tl_network *network = optimiser->network;
+    optimiser->teacher = tl_reserve(ctx, network->values.on, network->values.size);
+    for (size_t d = 0; d < network->n_models; d++) {
+        network->models[d]->loss.teacher.weights = optimiser->teacher;
+        network->models[d]->loss.teacher.trained_weights = network->values.block;
+    }
+}
+
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser)
 {
+    if (tl_optimiser_has_teacher(optimiser))
+        place_teacher(ctx, optimiser);
     tl_workspace_begin(&optimiser->memory);
     take_state(ctx, optimiser);
 }
@@ -248,16 +284,41 @@ void tl_optimiser_reset(tl_ctx *ctx, tl_optimiser *optimiser)
     take_state(ctx, optimiser);
 }
 
+/* A mesh node belongs to the region if a regional point reads it, and an edge if its target does. */
+static void mark_rows_outside(tl_ctx *ctx, const tl_graph *graph, tl_set set, tl_tensor marks)
+{
+    tl_scope scope = tl_scope_open(ctx);
+    const tl_edges *decoder = &graph->edges[TL_DECODER];
+    bool *is_read = TL_NEW(ctx, bool, graph->mesh.count);
+    for (size_t e = 0; e < decoder->count && (size_t)decoder->target[e] < graph->n_regional; e++)
+        is_read[decoder->source[e]] = true;
+
+    size_t rows = tl_set_size(graph, set);
+    float *outside = TL_NEW(ctx, float, rows);
+    for (size_t row = 0; row < rows; row++) {
+        size_t node = set < TL_STAGES ? (size_t)graph->edges[set].target[row] : row;
+        bool is_inside = set == TL_POINTS || set == TL_DECODER ? node < graph->n_regional : is_read[node];
+        outside[row] = is_inside ? 0 : 1;
+    }
+    tl_copy(ctx, marks, tl_from_floats(ctx, outside, TS_CPU, TL_SHAPE((int64_t)rows, 1)));
+    tl_scope_close(ctx, scope);
+}
+
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser)
 {
     tl_scope scope = tl_scope_open(ctx);
     for (size_t p = 0; p < optimiser->network->n_parameters; p++) {
         const tl_treatment *treatment = &optimiser->treatments[p];
+        const tl_parameter *parameter = &optimiser->network->parameters[p];
         if (treatment->adapter)
-            tl_copy(ctx, treatment->adapter->tensors[TL_LORA_START],
-                    optimiser->network->parameters[p].weights->tensor);
+            tl_copy(ctx, treatment->adapter->tensors[TL_LORA_START], parameter->weights->tensor);
         if (tl_defined(treatment->average))
-            tl_copy(ctx, treatment->average, optimiser->network->parameters[p].weights->tensor);
+            tl_copy(ctx, treatment->average, parameter->weights->tensor);
+        if (optimiser->teacher)
+            tl_copy(ctx, in_teacher(ctx, optimiser, parameter), parameter->weights->tensor);
+        if (tl_defined(treatment->outside))
+            mark_rows_outside(ctx, &optimiser->network->graphs[parameter->domain], parameter->set,
+                              treatment->outside);
     }
     tl_scope_close(ctx, scope);
 }
@@ -308,6 +369,12 @@ static void update(tl_workspace *w, const tl_optimiser *optimiser, size_t p, dou
                         tl_matrix_of(ctx, moments[1]));
     else
         tl_clear(w, weights->gradient);
+
+    /* A row outside the region has nothing new to learn but the few dates of its own place, so it keeps the
+     * teacher's values. */
+    if (tl_defined(treatment->outside))
+        TL_OP("lerp_.Tensor", TL_T(weights->tensor), TL_T(in_teacher(ctx, optimiser, parameter)),
+              TL_T(treatment->outside));
 }
 
 /* Each rank sends the others the weights that it has updated. */

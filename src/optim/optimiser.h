@@ -1,5 +1,5 @@
 /* optimiser.h: AdamW or Muon over a network, with frozen tensors, rates by group, adapters and a moving
- * average. */
+ * average. It also keeps the weights of a teacher. */
 #pragma once
 
 #include "job/job.h"
@@ -10,6 +10,8 @@ typedef struct {
     double factor;     /* on the rate; NaN for that of its group, and 0 if frozen */
     tl_lora *adapter;  /* or NULL */
     tl_tensor average; /* or undefined */
+    tl_tensor outside; /* of learned rows beside a teacher, else undefined; [row, 1]: 1 outside the region,
+                          else 0 */
 } tl_treatment;
 
 typedef struct {
@@ -21,17 +23,22 @@ typedef struct {
     double group_factors[TL_GROUPS]; /* on the rate */
     int rank;
     tl_workspace memory; /* of the state */
+    char *teacher; /* a block like that of the network's values; NULL without a teacher, or until it is placed
+                    */
 } tl_optimiser;
 
 /* Marks the parameters that are trained, and counts the memory of its state. */
 tl_optimiser *tl_optimiser_new(tl_ctx *ctx, const tl_job *job);
-/* Allocates that state, with moments of zero. */
+/* Allocates that state, with moments of zero, for a network that is placed. */
 void tl_optimiser_place(tl_ctx *ctx, tl_optimiser *optimiser);
 /* Brings that state and the gradients back to how they were placed. */
 void tl_optimiser_reset(tl_ctx *ctx, tl_optimiser *optimiser);
+/* Whether the run keeps its first weights as a teacher, which takes as much memory as the network's values.
+ */
+bool tl_optimiser_has_teacher(const tl_optimiser *optimiser);
 /* Whether Muon updates the parameter, if that is trained. */
 bool tl_optimiser_uses_muon(const tl_recipe *recipe, const tl_parameter *parameter);
-/* Once the weights have their values: starts the adapters and the average from them. */
+/* Once the weights have their values: starts the adapters, the average and the teacher from them. */
 void tl_optimiser_begin(tl_ctx *ctx, const tl_optimiser *optimiser);
 /* The sum of the squared gradients, on the device. */
 tl_tensor tl_optimiser_squared_gradient(const tl_workspace *w, const tl_network *network);

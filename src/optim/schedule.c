@@ -1,5 +1,7 @@
 #include "optim/schedule.h"
 
+#include "base/text.h"
+
 double tl_schedule_rate(const tl_recipe *recipe, int64_t done)
 {
     int warmup = recipe->train.warmup < 0 ? TL_MIN(recipe->train.steps / 10, 1000) : recipe->train.warmup;
@@ -8,6 +10,8 @@ double tl_schedule_rate(const tl_recipe *recipe, int64_t done)
         return peak * (double)done / warmup;
 
     int length = recipe->train.cosine_steps > 0 ? recipe->train.cosine_steps : recipe->train.steps;
+    if (tl_equal(recipe->train.schedule, "trapezoid"))
+        return least + (peak - least) * fmin(2 * (double)TL_MAX(length - done, 0) / length, 1);
     return least + (peak - least) * (1 + cos(M_PI * (double)TL_MIN(done, length) / length)) / 2;
 }
 

@@ -7,7 +7,8 @@
  * says otherwise, and does not compare itself with its base. */
 enum { TL_FEWEST_SHOWN_STEPS = 30, TL_USUAL_VALIDATE_EVERY = 1000 };
 
-/* The rate is a straight rise from zero, then a cosine that spans all steps, the warm-up included. */
+/* The rate is a straight rise from zero, then a cosine or a trapezoid that spans all steps, the warm-up
+ * included. */
 double tl_schedule_rate(const tl_recipe *recipe, int64_t done);
 /* The steps of a training sample, after so many updates. */
 int tl_schedule_rollout(const tl_recipe *recipe, int64_t done);

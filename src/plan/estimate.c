@@ -112,6 +112,8 @@ static void count_fixed(tl_estimator *estimator, const tl_optimiser *optimiser)
     bytes[TL_WEIGHTS] = peak_bytes(&network->values);
     bytes[TL_GRADIENTS] = peak_bytes(&network->gradients);
     bytes[TL_OPTIMISER] = optimiser ? peak_bytes(&optimiser->memory) : 0;
+    if (optimiser && tl_optimiser_has_teacher(optimiser))
+        bytes[TL_OPTIMISER] += bytes[TL_WEIGHTS];
     bytes[TL_SCRATCH_SPACE] = optimiser ? update_bytes(job, optimiser) : 0;
 
     if (job->work.on.device == TS_CUDA)

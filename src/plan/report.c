@@ -104,10 +104,8 @@ typedef struct {
 static tl_job *job_for(tl_ctx *ctx, const planned_run *run, const json_t *settings)
 {
     tl_job *job = tl_job_new(ctx, run->base ? TL_WARM_START : TL_SCRATCH, run->base, settings, run->ranks);
-    if (job && run->before)
+    if (job)
         tl_defaults_choose(ctx, job, run->before);
-    else if (job && run->base)
-        tl_defaults_choose(ctx, job, tl_json_own(ctx, tl_defaults_training_of(run->base)));
     return job;
 }
 

@@ -272,9 +272,13 @@ static void fill_training(tl_recipe *recipe)
     recipe->train.open.rollout = fill_count(&recipe->train.rollout, 1) && recipe->train.rollout_start < 0;
     recipe->train.open.rollout_share = fill_number(&recipe->train.rollout_share, 1);
     recipe->train.open.lead_power = fill_number(&recipe->train.lead_power, 0);
+    recipe->train.open.teacher = fill_number(&recipe->train.teacher, 0);
     recipe->train.open.optimiser = tl_equal(recipe->train.optimiser, "auto");
     if (recipe->train.open.optimiser)
         recipe->train.optimiser = "adamw";
+    recipe->train.open.schedule = tl_equal(recipe->train.schedule, "auto");
+    if (recipe->train.open.schedule)
+        recipe->train.schedule = "cosine";
 }
 
 static void check_rollout(tl_ctx *ctx, const tl_recipe *recipe, const json_t *settings)

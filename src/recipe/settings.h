@@ -98,12 +98,12 @@ typedef struct {
         double lr, min_lr, learned_lr_factor, edge_lr_factor, attention_lr_factor, noise_lr_factor,
             weight_decay, beta1, beta2, clip, clip_norm;
         bool keep_moments, deterministic, damp_spikes;
-        const char *learned_rows, *optimiser;
-        double rollout_share, lead_power;
+        const char *learned_rows, *optimiser, *schedule;
+        double rollout_share, lead_power, teacher;
         /* No settings: which of those of these names were "auto". They have the values of a run from scratch,
          * until job/defaults.h chooses those of a fine-tune. */
         struct {
-            bool steps, batch, lr, optimiser, rollout, rollout_share, lead_power;
+            bool steps, batch, lr, optimiser, schedule, rollout, rollout_share, lead_power, teacher;
         } open;
         const json_t *freeze, *lr_factors; /* a list and a map of patterns */
         int lora_rank;

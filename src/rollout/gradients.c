@@ -4,6 +4,7 @@
 
 #include "rollout/loss.h"
 #include "rollout/states.h"
+#include "rollout/teacher.h"
 
 #include <math.h>
 
@@ -18,8 +19,9 @@ typedef struct {
     tl_rollout rollout;
     const tl_plan *plan;
     int n_steps, n_states;
-    int ring;           /* states that are on the device at a time */
-    step_record *steps; /* [step] */
+    int ring;                /* states that are on the device at a time */
+    step_record *steps;      /* [step] */
+    const tl_matrix *taught; /* [step]: the teacher's forecast, or NULL */
 } training;
 
 static int states_on_device(const tl_plan *plan, int times, int steps)
@@ -39,7 +41,7 @@ int64_t tl_rollout_state_bytes(const tl_model *model, const tl_plan *plan, int s
             targets = plan->reread ? 0 : steps - 1;
     int64_t columns = states * v->n_inputs + gradients * (v->n_inputs - v->n_forcings) +
                       targets * (v->n_outputs + tl_model_loss_targets(model));
-    return 4 * columns * model->shard.sizes[TL_POINTS];
+    return 4 * columns * model->shard.sizes[TL_POINTS] + tl_teacher_forecast_bytes(model, steps);
 }
 
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model)
@@ -88,6 +90,15 @@ static void move_state(const tl_rollout *r, int k, direction way)
     }
 }
 
+/* The data at the end of a step, with the step's targets. It must be given back. */
+static tl_matrix borrow_targets(const training *t, int step)
+{
+    tl_matrix data = tl_rollout_borrow(&t->rollout, step + 1);
+    if (t->taught)
+        tl_teacher_move_targets(&t->rollout, data, t->taught[step]);
+    return data;
+}
+
 static void step_forward(const training *t, int step)
 {
     const tl_rollout *r = &t->rollout;
@@ -105,7 +116,7 @@ static void step_forward(const training *t, int step)
         tl_rollout_run_step(r, step, TL_NO_MATRIX);
     }
 
-    tl_matrix data = tl_rollout_borrow(r, step + 1);
+    tl_matrix data = borrow_targets(t, step);
     tl_rollout_complete(r, step, data);
     tl_assign(r->w, record->target, tl_rollout_targets_of(r, data));
     tl_rollout_give_back(r);
@@ -147,7 +158,7 @@ static void step_backward(const training *t, int step, tl_loss_step loss, tl_lis
     }
 
     bool borrows = !tl_has(record->target);
-    loss.truth.targets = borrows ? tl_rollout_targets_of(r, tl_rollout_borrow(r, step + 1)) : record->target;
+    loss.truth.targets = borrows ? tl_rollout_targets_of(r, borrow_targets(t, step)) : record->target;
     loss.carried = carried_gradients(r, step);
     tl_loss_backward(r->w, &r->model, tape, t->plan, loss);
     if (borrows)
@@ -181,6 +192,8 @@ void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan 
 {
     tl_scope scope = tl_scope_open(w->ctx);
     tl_mark start = w->used;
+    const tl_matrix *taught = tl_teacher_forecast(w, model, provider, steps);
+
     int times = model->config->input_times;
     training t = {.rollout =
                       tl_rollout_begin(w, model, provider, model->members.first, model->members.count, true),
@@ -188,7 +201,8 @@ void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan 
                   .n_steps = steps,
                   .n_states = times + steps - 1,
                   .ring = states_on_device(plan, times, steps),
-                  .steps = TL_NEW(w->ctx, step_record, (size_t)steps)};
+                  .steps = TL_NEW(w->ctx, step_record, (size_t)steps),
+                  .taught = taught};
     tl_rollout_take_states(&t.rollout, t.n_states, t.ring);
     take_state_gradients(&t);
     for (int step = 0; !plan->reread && step < steps - 1; step++)

@@ -8,7 +8,8 @@
 /* Zeroed, [part of the loss x own point, 1]. The sum of these over all ranks is the loss. */
 tl_matrix tl_take_losses(tl_workspace *w, const tl_model *model);
 /* The loss of one sample is the mean of the model's loss over the steps. This adds `scale` times its gradient
- * to those of the weights, and `scale` times its terms to `losses`. */
+ * to those of the weights, and `scale` times its terms to `losses`. If the model has a teacher, the provider
+ * gives each sample with a preview (loader/loader.h). */
 void tl_rollout_gradients(tl_workspace *w, const tl_model *model, const tl_plan *plan, tl_provider *provider,
                           int steps, double scale, tl_matrix losses, tl_listener listener);
 /* The bytes of states among what that keeps. */

@@ -29,28 +29,38 @@ static double mean_squared_error(const tl_error_sums *sums, int lead, tl_weighti
     return (terms.model + terms.variance) / terms.weight;
 }
 
-static void measure_ratios(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples all, double *ratios)
+/* Sets both [output]: the normalised RMSE outside the region, and that inside it over this. */
+static void measure_errors(tl_ctx *ctx, tl_job *job, size_t domain, tl_samples all, double *outside,
+                           double *ratios)
 {
     tl_scope scope = tl_scope_open(ctx);
     tl_scored_samples scored = tl_error_sums_prepare(ctx, job, domain, choose_samples(ctx, job, domain, all));
     scored.skips_loss = true;
     tl_error_sums sums;
-    if (tl_ok(ctx) && tl_error_sums_compute(ctx, &scored, NULL, &sums))
-        for (size_t output = 0; output < sums.n_outputs; output++)
-            ratios[output] = sqrt(mean_squared_error(&sums, 1, TL_INSIDE_REGION, output) /
-                                  mean_squared_error(&sums, 1, TL_OUTSIDE_REGION, output));
+    bool is_scored = tl_ok(ctx) && tl_error_sums_compute(ctx, &scored, NULL, &sums);
+    for (size_t output = 0; is_scored && output < sums.n_outputs; output++) {
+        outside[output] = sqrt(mean_squared_error(&sums, 1, TL_OUTSIDE_REGION, output));
+        ratios[output] = sqrt(mean_squared_error(&sums, 1, TL_INSIDE_REGION, output)) / outside[output];
+    }
     tl_scope_close(ctx, scope);
 }
 
 void tl_first_errors_balance(tl_ctx *ctx, tl_job *job, const tl_samples *samples)
 {
+    size_t outputs = (size_t)job->network->config->variables.n_outputs;
+    double *outside = TL_NEW(ctx, double, outputs), *ratios = TL_NEW(ctx, double, outputs);
+    bool is_first = true;
     for (size_t d = 0; tl_ok(ctx) && d < job->n_domains; d++) {
         if (!tl_balance_awaits_errors(ctx, job, d))
             continue;
-        double *ratios = TL_NEW(ctx, double, (size_t)job->network->config->variables.n_outputs);
-        measure_ratios(ctx, job, d, samples[d], ratios);
-        if (tl_ok(ctx))
-            tl_balance_by_errors(ctx, job, d, ratios);
+        measure_errors(ctx, job, d, samples[d], outside, ratios);
+
+        /* The domains share the weights, and most of what lies outside them. */
+        if (tl_ok(ctx) && is_first)
+            tl_balance_lower_weights(ctx, job, outside);
+        is_first = false;
+        if (tl_ok(ctx) && job->domains[d].layout.graph->n_regional > 0)
+            tl_balance_raise_scales(ctx, job, d, ratios);
     }
 }
 

@@ -6,7 +6,7 @@
 /* Both are for a job whose weights are loaded. `samples` has each domain's training samples. All ranks call
  * them. */
 
-/* Raises the error scales of a new region. */
+/* Corrects the balance of the loss, as job/balance.h describes it. */
 void tl_first_errors_balance(tl_ctx *ctx, tl_job *job, const tl_samples *samples);
 /* Sets an open train.lead_power of a chosen rollout, so that all leads add about as much to the loss. */
 void tl_first_errors_weigh_leads(tl_ctx *ctx, tl_job *job, const tl_samples *samples);

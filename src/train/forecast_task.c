@@ -104,8 +104,7 @@ static void begin(tl_ctx *ctx, tl_training *t, tl_purpose purpose, const tl_chec
     t->job = tl_job_new(ctx, purpose, base, settings, 0);
     if (!t->job)
         return;
-    if (base && purpose != TL_RESUME)
-        tl_defaults_choose(ctx, t->job, tl_json_own(ctx, tl_defaults_training_of(base)));
+    tl_defaults_choose(ctx, t->job, NULL);
     tl_job_keep_records(ctx, t->job);
     forecast_run *own = TL_NEW(ctx, forecast_run, 1);
     own->stored = tl_forecast_state_load(ctx, t->job);
@@ -141,6 +140,21 @@ static void check_loss_of_base(tl_ctx *ctx, const tl_job *job, tl_forecast_state
                                                   : "mse to train with the weighted MSE");
 }
 
+/* The targets of a limited area's boundary are inputs too, and the mean of two forecasts is no member of an
+ * ensemble. */
+static void check_teacher(tl_ctx *ctx, const tl_job *job)
+{
+    const char *obstacle = NULL;
+    if (!job->base)
+        obstacle = "a run from scratch";
+    else if (job->network->graphs->output_mask)
+        obstacle = "a limited area";
+    else if (tl_model_is_ensemble(job->network->config))
+        obstacle = "an ensemble";
+    if (obstacle && job->recipe->train.teacher > 0)
+        tl_fail_usage(ctx, "%s can have no teacher; leave out train.teacher", obstacle);
+}
+
 /* The base forecasts between the plan and the allocation, so that it uses the memory that training will take.
  */
 static void prepare_validation(tl_ctx *ctx, tl_training *t, const tl_memory_plan *plan)
@@ -164,6 +178,7 @@ static void prepare(tl_ctx *ctx, tl_training *t)
     forecast_run *own = t->task_state;
     tl_forecast_state *stored = &own->stored;
     check_loss_of_base(ctx, job, stored);
+    check_teacher(ctx, job);
     for (size_t d = 0; d < job->n_domains && !stored->cannot_rebuild; d++)
         stored->cannot_rebuild = job->domains[d].layout.cannot_rebuild;
 
@@ -293,6 +308,7 @@ static tl_draws remaining_draws(const tl_training *t, size_t domain)
                       .seed = (uint64_t)job->recipe->train.seed + ((uint64_t)domain << 32),
                       .last_lead = own->rollout,
                       .again = job->plan.reread,
+                      .preview = tl_optimiser_has_teacher(t->optimiser),
                       .batch = batch,
                       .replica = job->replica,
                       .replicas = job->replicas,

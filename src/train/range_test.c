@@ -7,7 +7,7 @@
 enum { FIRST_RUNG = -3, LAST_RUNG = 3, STEPS_OF_A_RUNG = 2 };
 
 /* The model bears a rate while its loss stays below this many times the least so far. Up to the base's own
- * rate, which is at rung 1 or above, the falling cosine mends much. Beyond it, the loss must hardly move. */
+ * rate, which is at rung 1 or above, the falling rate mends much. Beyond it, the loss must hardly move. */
 static double tolerance_at(int rung)
 {
     return rung <= 1 ? 2 : 1.1;

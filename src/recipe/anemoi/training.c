@@ -58,6 +58,7 @@ static void set_neutral_values(const tl_translation *t)
     for (size_t i = 0; i < TL_COUNT(neutral); i++)
         tl_translation_set_number(t, neutral[i].key, neutral[i].value);
     tl_translation_set(t, "train.optimiser", json_string("adamw"));
+    tl_translation_set(t, "train.schedule", json_string("cosine"));
     tl_translation_set(t, "train.damp_spikes", json_false());
     tl_translation_set(t, "train.learned_rows", json_string("reset"));
 
