@@ -64,7 +64,7 @@ endfunction()
 # Sets `variable` to the library's sources. The folders within src/kernels and src/parallel have builds of their own.
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
-  file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
+  file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/catalog/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
        ${src}/forecast/*/*.c ${src}/formats/*/*.c ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
   embed_producer_tables(${PROJECT_BINARY_DIR}/producer_tables.c)
   set(${variable} ${sources} ${PROJECT_BINARY_DIR}/producer_tables.c PARENT_SCOPE)

@@ -7,6 +7,7 @@
 #include "catalog/cf.h"
 #include "catalog/fractions.h"
 #include "catalog/grib.h"
+#include "catalog/grids/icon_search.h"
 #include "catalog/namesakes.h"
 
 #include <stdlib.h>
@@ -242,7 +243,7 @@ static void scan_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input, bool *n
 {
     tl_scope scope = tl_scope_open(ctx);
     size_t before = catalog->n_inputs;
-    catalog->met_forecast = false;
+    catalog->met_forecast = catalog->met_places = false;
     if (*input.group)
         input.name = tl_format(ctx, "%s%s", input.name, input.group);
 
@@ -258,7 +259,7 @@ static void scan_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input, bool *n
         *noted_groups |= left_out != NULL;
     }
 
-    bool passed_over = catalog->met_forecast && !catalog->takes_forecasts;
+    bool passed_over = catalog->met_places || (catalog->met_forecast && !catalog->takes_forecasts);
     tl_check(ctx, catalog->n_inputs > before || passed_over,
              "%s: it has no field with dates and places that can be read; give variables with latitudes and "
              "longitudes, as the CF conventions have them",
@@ -275,6 +276,12 @@ static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog, const tl_input *found,
     double noted = tl_clock();
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
         scan_input(ctx, catalog, found[i], &noted_groups);
+
+        if (catalog->met_places) {
+            catalog->place_inputs = tl_grow(catalog->place_inputs, &catalog->capacity.place_inputs,
+                                            catalog->n_place_inputs + 1, sizeof *found);
+            catalog->place_inputs[catalog->n_place_inputs++] = found[i];
+        }
 
         n_forecasts += catalog->met_forecast;
         if (catalog->met_forecast && !first_forecast)
@@ -310,15 +317,14 @@ static void release(void *object)
     tl_index_release(catalog);
 }
 
-static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over,
-                                bool takes_forecasts)
+/* `settings` is an empty catalog with those of its members that say how to scan. */
+static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t count, tl_catalog settings)
 {
-    tl_catalog *catalog = TL_NEW(ctx, tl_catalog, 1);
+    tl_catalog *catalog = tl_duplicate(ctx, &settings, 1, sizeof settings);
     catalog->open = TL_NEW(ctx, tl_open_file, MAX_OPEN);
     catalog->keys = tl_json_own(&catalog->own, json_object());
     catalog->grib_names = tl_json_own(&catalog->own, json_object());
-    catalog->accumulated_over = accumulated_over;
-    catalog->takes_forecasts = takes_forecasts;
+
     tl_own(ctx, catalog, release);
 
     catalog->tables = tl_producer_tables_load(ctx);
@@ -346,7 +352,11 @@ static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t co
                     catalog->inputs->name);
     }
 
+    tl_check(ctx, catalog->n_inputs > 0 || catalog->n_place_inputs == 0,
+             "%s has only the places of an unstructured grid; give it together with the data on that grid",
+             paths[0]);
     if (tl_ok(ctx) && catalog->series) {
+        tl_icon_search(ctx, catalog);
         tl_index_finish(catalog);
         tl_namesakes_settle(ctx, catalog);
         settle_percentages(ctx, catalog);
@@ -356,10 +366,15 @@ static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t co
 
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over)
 {
-    return open_catalog(ctx, paths, count, accumulated_over, false);
+    return open_catalog(ctx, paths, count, (tl_catalog){.accumulated_over = accumulated_over});
 }
 
 tl_catalog *tl_catalog_open_forecasts(tl_ctx *ctx, const char *const *paths, size_t count)
 {
-    return open_catalog(ctx, paths, count, 0, true);
+    return open_catalog(ctx, paths, count, (tl_catalog){.takes_forecasts = true});
+}
+
+tl_catalog *tl_catalog_open_unplaced(tl_ctx *ctx, const char *path)
+{
+    return open_catalog(ctx, &path, 1, (tl_catalog){.unplaced = true});
 }

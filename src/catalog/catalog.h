@@ -7,6 +7,8 @@
 tl_catalog *tl_catalog_open(tl_ctx *ctx, const char *const *paths, size_t count, int64_t accumulated_over);
 /* The same for files that are meant to hold forecasts, whether tlkit's or others'. */
 tl_catalog *tl_catalog_open_forecasts(tl_ctx *ctx, const char *const *paths, size_t count);
+/* The same for one path. The lattices of GRIB get their mappings, but not the places of their points. */
+tl_catalog *tl_catalog_open_unplaced(tl_ctx *ctx, const char *path);
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */
 void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record, double *values);

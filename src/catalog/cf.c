@@ -4,6 +4,9 @@
 #include "catalog/cf_habits.h"
 #include "catalog/cf_period.h"
 #include "catalog/cf_space.h"
+#include "catalog/grids/cf_mend.h"
+#include "catalog/grids/icon.h"
+#include "catalog/grids/wrf_coordinates.h"
 #include "catalog/wrf.h"
 #include "formats/marks.h"
 #include "producers/spellings.h"
@@ -45,16 +48,21 @@ static char grid_axis(const tl_array *variable)
 }
 
 /* The names of two components differ only in u and v, or in x and y. */
-static void find_component(tl_ctx *ctx, const tl_array *variable, tl_field_identity *identity)
+static void find_component(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                           tl_field_identity *identity)
 {
-    if (!grid_axis(variable))
+    char axis = grid_axis(variable);
+    if (!axis)
+        axis = tl_wrf_coordinates_component(ctx, store, variable);
+    if (!axis)
         return;
+
     char *shared = tl_lower(ctx, variable->name);
     for (char *letter = shared; *letter; letter++)
         if (strchr("uvxy", *letter))
             *letter = '?';
     identity->vector = shared;
-    identity->along_y = grid_axis(variable) == 'y';
+    identity->along_y = axis == 'y';
 }
 
 /* The parameter of a variable whose name is not known, by its attributes. */
@@ -391,7 +399,7 @@ static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, con
                           tl_level level)
 {
     tl_cf_space space = tl_cf_space_find(s->store, variable);
-    if (!space.north)
+    if (!tl_cf_space_is_field(&space))
         return;
 
     s->variable = variable;
@@ -407,7 +415,7 @@ static void scan_variable(tl_ctx *ctx, scanner *s, const tl_array *variable, con
     tl_field_identity identity = {.parameter = parameter ? parameter : described_parameter(ctx, s),
                                   .units = tl_equal(units, "unknown") ? "" : units,
                                   .level = level};
-    find_component(ctx, variable, &identity);
+    find_component(ctx, s->store, variable, &identity);
 
     /* The period and the axes of vectors are those of the whole variable, so its first field tells them. */
     const size_t first[TL_MAX_RANK] = {0};
@@ -469,6 +477,10 @@ void tl_cf_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_store *store)
 {
     if (tl_marks_in_attributes(store->attributes) && tl_index_passes_over_forecast(catalog))
         return;
+
+    if (tl_icon_offer_store(ctx, catalog, store))
+        return;
+    store = tl_cf_mend(ctx, store);
 
     scanner s = {.catalog = catalog,
                  .store = store,

@@ -1,13 +1,12 @@
 #include "catalog/cf_space.h"
 
 #include "base/text.h"
+#include "catalog/grids/icon_lattice.h"
 #include "formats/units.h"
-#include "geo/projection.h"
-#include "geo/sphere.h"
 
 #include <ctype.h>
 
-static bool is_geographic(const tl_array *array, tl_direction direction)
+bool tl_cf_space_is_geographic(const tl_array *array, tl_direction direction)
 {
     static const char *const standard_names[] = {[TL_NORTH] = "latitude", [TL_EAST] = "longitude"};
     static const char *const names[] = {
@@ -27,8 +26,9 @@ static bool is_geographic(const tl_array *array, tl_direction direction)
 
 static bool is_map_axis(const tl_array *array, tl_direction direction)
 {
-    static const char *const standard_names[] = {[TL_NORTH] = "projection_y_coordinate grid_latitude",
-                                                 [TL_EAST] = "projection_x_coordinate grid_longitude"};
+    static const char *const standard_names[] = {
+        [TL_NORTH] = "projection_y_coordinate projection_y_angular_coordinate grid_latitude",
+        [TL_EAST] = "projection_x_coordinate projection_x_angular_coordinate grid_longitude"};
     static const char *const names[] = {[TL_NORTH] = "y rlat", [TL_EAST] = "x rlon"};
     static const char *const letters[] = {[TL_NORTH] = "Y", [TL_EAST] = "X"};
 
@@ -95,24 +95,32 @@ static const tl_array *find_mapping(const tl_store *store, const tl_array *varia
     return whole ? whole : tl_store_array(store, name);
 }
 
-/* The PROJ string of the variable that holds the mapping or, if there is none, of the file.
- * "" without one. */
-static const char *find_proj_string(const tl_store *store, const tl_array *mapping)
+/* The PROJ string, or else the well-known text, among the attributes; "" if there is none. */
+static const char *text_among(const json_t *attributes)
 {
-    static const char *const names[] = {"proj4", "proj4_params", "proj4string", "projection"};
+    static const char *const names[] = {"proj4",           "proj4_params", "proj4string",
+                                        "proj4text",       "proj_string",  "projection",
+                                        "gdal_projection", "crs_wkt",      "spatial_ref"};
     for (size_t i = 0; i < TL_COUNT(names); i++) {
-        const char *text = tl_json_string(mapping ? mapping->attributes : store->attributes, names[i], "");
-        if (strchr(text, '='))
+        const char *text = tl_json_string(attributes, names[i], "");
+        if (strpbrk(text, "=["))
             return text;
     }
     return "";
+}
+
+/* That of the variable that holds the mapping, which may be NULL, or else the file's. */
+static const char *find_text(const tl_store *store, const tl_array *holder)
+{
+    const char *own = holder ? text_among(holder->attributes) : "";
+    return *own ? own : text_among(store->attributes);
 }
 
 /* Axes with names such as "row" count only where a mapping shows that they are a map's. */
 static tl_cf_space find_map(const tl_store *store, const tl_array *variable)
 {
     tl_cf_space space = {.projected = true, .mapping = find_mapping(store, variable), .axes = {-1, -1}};
-    if (space.mapping || *find_proj_string(store, NULL)) {
+    if (space.mapping || *find_text(store, NULL)) {
         space.north = tl_cf_space_map_axis(store, variable, TL_NORTH);
         space.east = tl_cf_space_map_axis(store, variable, TL_EAST);
     } else {
@@ -122,14 +130,38 @@ static tl_cf_space find_map(const tl_store *store, const tl_array *variable)
     return space;
 }
 
+/* ICON writes its places only if it is asked to, and cfgrib never does. */
+static tl_cf_space find_unstructured(const tl_store *store, const tl_array *variable)
+{
+    const char *uuid =
+        tl_json_string(store->attributes, "uuidOfHGrid", tl_array_text(variable, "GRIB_uuidOfHGrid"));
+    if (!*uuid || tl_among(variable->name, "clat clon elat elon vlat vlon"))
+        return (tl_cf_space){0};
+
+    for (int d = 0; d < variable->rank; d++)
+        if (tl_after(variable->dimensions[d], "ncells") ||
+            tl_among(variable->dimensions[d], "cell cells values"))
+            return (tl_cf_space){.uuid = uuid, .axes = {d, -1}};
+    return (tl_cf_space){0};
+}
+
 tl_cf_space tl_cf_space_find(const tl_store *store, const tl_array *variable)
 {
-    tl_cf_space space = {.north = find_coordinate(store, variable, TL_NORTH, is_geographic),
-                         .east = find_coordinate(store, variable, TL_EAST, is_geographic),
+    /* UGRID's lists of a mesh's neighbours have places, but are no fields. */
+    if (strstr(tl_array_text(variable, "cf_role"), "connectivity"))
+        return (tl_cf_space){0};
+
+    tl_cf_space space = {.north = find_coordinate(store, variable, TL_NORTH, tl_cf_space_is_geographic),
+                         .east = find_coordinate(store, variable, TL_EAST, tl_cf_space_is_geographic),
                          .axes = {-1, -1}};
-    if (!space.north || !space.east)
+    if (!space.north || !space.east) {
+        space = find_unstructured(store, variable);
+        if (space.uuid)
+            return space;
         space = find_map(store, variable);
-    if (!space.north || !space.east || is_geographic(variable, TL_NORTH) || is_geographic(variable, TL_EAST))
+    }
+    if (!space.north || !space.east || tl_cf_space_is_geographic(variable, TL_NORTH) ||
+        tl_cf_space_is_geographic(variable, TL_EAST))
         return (tl_cf_space){0};
 
     int count = 0;
@@ -163,13 +195,13 @@ tl_axis_units tl_cf_space_units(tl_ctx *ctx, const tl_array *coordinate)
     return (tl_axis_units){TL_AXIS_OTHER, NAN};
 }
 
-tl_grid_mapping tl_cf_space_mapping(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
-                                    double metres)
+static tl_grid_mapping mapping_in_text(tl_ctx *ctx, const char *text)
 {
-    const tl_array *holder = find_mapping(store, variable);
-    if (!holder || !*tl_array_text(holder, "grid_mapping_name"))
-        return tl_proj_string_parse(ctx, find_proj_string(store, holder));
+    return strchr(text, '[') ? tl_projection_parse_wkt(ctx, text) : tl_proj_string_parse(ctx, text);
+}
 
+static const json_t *attributes_in_metres(tl_ctx *ctx, const tl_array *holder, double metres)
+{
     json_t *attributes = tl_json_own(ctx, json_object()), *value;
     const char *key;
     json_object_foreach ((json_t *)holder->attributes, key, value) {
@@ -181,7 +213,58 @@ tl_grid_mapping tl_cf_space_mapping(tl_ctx *ctx, const tl_store *store, const tl
         else if (!stale)
             json_object_set(attributes, key, json_array_size(value) == 1 ? json_array_get(value, 0) : value);
     }
-    return (tl_grid_mapping){.attributes = attributes};
+    return attributes;
+}
+
+/* CF's attributes count before a text, unless they are incomplete or cannot say all that it does: they have
+ * no scale factor for a cone, and no angle for the axes of an oblique map. */
+tl_grid_mapping tl_cf_space_mapping(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                                    double metres)
+{
+    const tl_array *holder = find_mapping(store, variable);
+    const char *text = find_text(store, holder),
+               *name = holder ? tl_array_text(holder, "grid_mapping_name") : "";
+    if (!*name)
+        return mapping_in_text(ctx, text);
+
+    tl_grid_mapping own = {.attributes = attributes_in_metres(ctx, holder, metres)};
+    const tl_cf_map *map = tl_cf_maps_named(name);
+    if (!*text || tl_among(name, TL_CF_GEOGRAPHIC " " TL_CF_ROTATED))
+        return own;
+
+    bool has_figure =
+        tl_json_at(own.attributes, "semi_major_axis") || tl_json_at(own.attributes, "earth_radius");
+    bool complete = map && has_figure && tl_cf_maps_definition(ctx, map, own.attributes) &&
+                    !isnan(tl_cf_maps_meridian(map, own.attributes));
+    if (complete && !(map->parameters & (TL_MAP_CONE | TL_MAP_AZIMUTH)))
+        return own;
+
+    tl_grid_mapping stated = mapping_in_text(ctx, text);
+    bool says_more = stated.attributes && (!complete || !tl_json_at(stated.attributes, "grid_mapping_name"));
+    return says_more ? stated : own;
+}
+
+tl_axis_units tl_cf_space_map_units(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                                    const tl_array *axis)
+{
+    tl_axis_units units = tl_cf_space_units(ctx, axis);
+    if (units.kind != TL_AXIS_ANGLE)
+        return units;
+
+    const tl_array *mapping =
+        &(tl_array){.attributes = tl_cf_space_mapping(ctx, store, variable, 1).attributes};
+    if (!tl_equal(tl_array_text(mapping, "grid_mapping_name"), "geostationary"))
+        return units;
+    return (tl_axis_units){TL_AXIS_LENGTH, TL_RADIANS(units.scale) *
+                                               tl_array_number(mapping, "perspective_point_height", 0, NAN)};
+}
+
+/* `x` is the variable's axis, or NULL. */
+static tl_grid_mapping mapping_along(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                                     const tl_array *x)
+{
+    tl_axis_units units = x ? tl_cf_space_map_units(ctx, store, variable, x) : (tl_axis_units){0};
+    return tl_cf_space_mapping(ctx, store, variable, units.kind == TL_AXIS_LENGTH ? units.scale : 1);
 }
 
 /* The coordinate at each of the `count` points, in degrees or metres. */
@@ -196,7 +279,8 @@ static double *spread(tl_ctx *ctx, tl_store *store, const tl_array *variable, co
     }
 
     /* Latitudes and longitudes are degrees unless they say that they are radians. */
-    tl_axis_units units = tl_cf_space_units(ctx, coordinate);
+    tl_axis_units units = space->projected ? tl_cf_space_map_units(ctx, store, variable, coordinate)
+                                           : tl_cf_space_units(ctx, coordinate);
     double scale = space->projected || units.kind == TL_AXIS_ANGLE ? units.scale : 1;
 
     double *values = TL_NEW(ctx, double, count);
@@ -222,17 +306,16 @@ static bool may_be_metres(tl_axis_units units, const tl_array *x, const tl_latti
 static void unproject(tl_ctx *ctx, const tl_store *store, const tl_array *variable, const tl_cf_space *space,
                       tl_lattice *lattice)
 {
-    tl_axis_units units = tl_cf_space_units(ctx, space->east);
-    tl_grid_mapping mapping =
-        tl_cf_space_mapping(ctx, store, variable, units.kind == TL_AXIS_LENGTH ? units.scale : 1);
+    tl_axis_units units = tl_cf_space_map_units(ctx, store, variable, space->east);
+    tl_grid_mapping mapping = mapping_along(ctx, store, variable, space->east);
     tl_projection *projection = tl_projection_from_cf(ctx, mapping.attributes);
     if (!projection) {
-        lattice->problem =
-            tl_format(ctx,
-                      "%s lies on the axes %s and %s, with no grid_mapping that fully describes "
-                      "%s%s%s; add variables with its latitudes and longitudes",
-                      variable->name, space->north->name, space->east->name, TL_PROJECTION_CHOICES,
-                      mapping.refusal ? ": " : "", mapping.refusal ? mapping.refusal : "");
+        lattice->problem = tl_format(ctx,
+                                     "%s lies on the axes %s and %s, with no grid_mapping that fully "
+                                     "describes a map of the CF conventions"
+                                     "%s%s; add variables with its latitudes and longitudes",
+                                     variable->name, space->north->name, space->east->name,
+                                     mapping.refusal ? ": " : "", mapping.refusal ? mapping.refusal : "");
         return;
     }
     if (lattice->count > 0 && !tl_projection_is_angular(projection) &&
@@ -243,6 +326,7 @@ static void unproject(tl_ctx *ctx, const tl_store *store, const tl_array *variab
         return;
     }
 
+    lattice->mapping = mapping.attributes;
     for (size_t i = 0; i < lattice->count; i++) {
         tl_xy point = {.x = lattice->longitudes[i], .y = lattice->latitudes[i]};
         tl_lat_lon place = tl_projection_inverse(projection, point);
@@ -277,17 +361,29 @@ tl_lattice tl_cf_space_lattice(tl_ctx *ctx, tl_store *store, const tl_array *var
                     variable->name, TL_MAX_LENGTH))
         return (tl_lattice){0};
 
+    if (space->uuid) {
+        double number =
+            tl_array_number(&(tl_array){.attributes = store->attributes}, "number_of_grid_used", 0, 0);
+        return tl_icon_lattice(ctx, space->uuid, number > 0 && number < 1e7 ? (long)number : 0, rows);
+    }
+
     tl_lattice lattice = {.count = rows * columns};
     if (rows > 1 && columns > 1) {
         lattice.rows = rows;
         lattice.columns = columns;
         find_x(ctx, store, variable, space, &lattice);
+        for (int i = 0; i < 2; i++)
+            lattice.between_mass_points |=
+                tl_among(variable->dimensions[space->axes[i]], "west_east_stag south_north_stag");
     }
 
     lattice.latitudes = spread(ctx, store, variable, space, space->north, lattice.count);
     lattice.longitudes = spread(ctx, store, variable, space, space->east, lattice.count);
     if (space->projected)
         unproject(ctx, store, variable, space, &lattice);
+    else if (lattice.rows > 0)
+        lattice.mapping =
+            mapping_along(ctx, store, variable, tl_cf_space_map_axis(store, variable, TL_EAST)).attributes;
 
     size_t wrong = lattice.problem ? lattice.count : tl_lattice_first_misplaced(&lattice);
     if (wrong < lattice.count)

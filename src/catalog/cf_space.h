@@ -7,11 +7,21 @@
 typedef enum { TL_NORTH, TL_EAST } tl_direction;
 
 typedef struct {
-    const tl_array *north, *east; /* latitude and longitude, or y and x; NULL if the variable is no field */
-    bool projected;               /* they are y and x */
-    const tl_array *mapping;      /* then, the variable that holds the grid mapping, or NULL */
-    int axes[2];                  /* the variable's axes in space, rising; -1 for those it lacks */
+    const tl_array *north, *east; /* latitude and longitude, or y and x; NULL if the variable has none */
+    const char
+        *uuid; /* in their stead, that of an unstructured grid whose places are in another file; or NULL */
+    bool projected;          /* they are y and x */
+    const tl_array *mapping; /* then, the variable that holds the grid mapping, or NULL */
+    int axes[2];             /* the variable's axes in space, rising; -1 for those it lacks */
 } tl_cf_space;
+
+static inline bool tl_cf_space_is_field(const tl_cf_space *space)
+{
+    return space->north || space->uuid;
+}
+
+/* Whether the array holds latitudes, or longitudes. */
+bool tl_cf_space_is_geographic(const tl_array *array, tl_direction direction);
 
 /* Latitudes and longitudes come before the axes of a map. */
 tl_cf_space tl_cf_space_find(const tl_store *store, const tl_array *variable);
@@ -31,7 +41,12 @@ typedef struct {
 
 tl_axis_units tl_cf_space_units(tl_ctx *ctx, const tl_array *coordinate);
 
-/* The variable's grid mapping: the one it names, or else a PROJ string among the attributes. Lists of one
- * number become numbers. `metres` is the unit of x, in which CF gives the false easting and northing. */
+/* The same for an axis of the variable's map. The angles at which a satellite scans count as lengths, as in
+ * PROJ. */
+tl_axis_units tl_cf_space_map_units(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
+                                    const tl_array *axis);
+
+/* The variable's grid mapping: the one it names, or a PROJ string or well-known text that says more. Lists of
+ * one number become numbers. `metres` is the unit of x, in which CF gives the false easting and northing. */
 tl_grid_mapping tl_cf_space_mapping(tl_ctx *ctx, const tl_store *store, const tl_array *variable,
                                     double metres);

@@ -1,10 +1,11 @@
 #include "catalog/grib.h"
 
-#include "catalog/grib_grid.h"
 #include "catalog/grib_keys.h"
 #include "catalog/grib_names.h"
 #include "catalog/grib_parts.h"
 #include "catalog/grib_period.h"
+#include "catalog/grids/grib_grid.h"
+#include "catalog/grids/icon.h"
 #include "formats/marks.h"
 
 #include <errno.h>
@@ -121,7 +122,7 @@ static int find_lattice(tl_ctx *ctx, tl_catalog *catalog, const codes_handle *h)
     if (known)
         return (int)json_integer_value(known);
 
-    tl_lattice lattice = tl_grib_grid_read(ctx, h);
+    tl_lattice lattice = tl_grib_grid_read(ctx, h, !catalog->unplaced);
     int index = tl_index_add_lattice(ctx, catalog, &lattice);
     json_object_set_new(catalog->keys, key, json_integer(index));
     return index;
@@ -161,7 +162,8 @@ static void scan_message(tl_ctx *ctx, tl_catalog *catalog, int input, FILE *stre
         if (!h || !tl_require(ctx, part < MAX_PARTS, "a message has over %d fields; split it with grib_copy",
                               MAX_PARTS))
             return;
-        add_field(ctx, catalog, input, h, (tl_field_record){.where = offset, .part = (uint8_t)part});
+        if (!tl_icon_offer_field(ctx, catalog, h))
+            add_field(ctx, catalog, input, h, (tl_field_record){.where = offset, .part = (uint8_t)part});
     }
 }
 

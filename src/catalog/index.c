@@ -31,13 +31,22 @@ void tl_index_add_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input)
     catalog->inputs[catalog->n_inputs++] = input;
 }
 
+static bool same_map(const tl_lattice *a, const tl_lattice *b)
+{
+    bool same_mapping = a->mapping == b->mapping || json_equal(a->mapping, b->mapping);
+    return same_mapping && a->first.x == b->first.x && a->first.y == b->first.y && a->step.x == b->step.x &&
+           a->step.y == b->step.y;
+}
+
 static bool same_lattice(const tl_lattice *a, const tl_lattice *b)
 {
     if (a->count != b->count || a->rows != b->rows || a->x_is_slow != b->x_is_slow ||
         a->x_falls != b->x_falls)
         return false;
+    if (a->uuid || b->uuid)
+        return a->uuid && b->uuid && tl_equal(a->uuid, b->uuid);
     if (!a->latitudes || !b->latitudes)
-        return a->latitudes == b->latitudes;
+        return a->latitudes == b->latitudes && same_map(a, b);
 
     size_t bytes = a->count * sizeof(double);
     return memcmp(a->latitudes, b->latitudes, bytes) == 0 && memcmp(a->longitudes, b->longitudes, bytes) == 0;
@@ -56,6 +65,8 @@ int tl_index_add_lattice(tl_ctx *ctx, tl_catalog *catalog, const tl_lattice *lat
     kept.latitudes = keep_numbers(catalog, lattice->latitudes, lattice->count);
     kept.longitudes = keep_numbers(catalog, lattice->longitudes, lattice->count);
     kept.problem = keep_text(catalog, lattice->problem);
+    kept.uuid = keep_text(catalog, lattice->uuid);
+    kept.mapping = tl_json_own(&catalog->own, json_deep_copy(lattice->mapping));
 
     catalog->lattices =
         tl_grow(catalog->lattices, &catalog->capacity.lattices, catalog->n_lattices + 1, sizeof kept);
@@ -262,6 +273,7 @@ void tl_index_release(tl_catalog *catalog)
     for (size_t s = 0; s < catalog->n_series; s++)
         free(catalog->series[s].records);
     free(catalog->inputs);
+    free(catalog->place_inputs);
     free(catalog->lattices);
     free(catalog->origins);
     free(catalog->series);

@@ -39,11 +39,16 @@ typedef struct {
     json_t *grib_names; /* from the headers of GRIB fields to the indices of their meanings */
     tl_grib_meaning *grib_meanings;
     struct {
-        size_t inputs, lattices, origins, series, grib_meanings;
+        size_t inputs, place_inputs, lattices, origins, series, grib_meanings;
     } capacity;
     tl_open_file *open;
     bool takes_forecasts;
-    bool met_forecast; /* in the file that is being scanned */
+    bool met_forecast,
+        met_places;         /* in the file that is being scanned; places are those of an unstructured grid */
+    tl_input *place_inputs; /* the files that have such places */
+    size_t n_place_inputs;
+    bool seeks_places; /* scanning adds no fields, and only gives places to the lattices that wait for them */
+    bool unplaced;     /* the lattices of GRIB get no places */
 } tl_catalog;
 
 /* These copy what they keep. Those that return an index give that of an equal entry if there is one, and -1

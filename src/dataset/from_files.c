@@ -325,6 +325,9 @@ static void describe_fields(tl_ctx *ctx, tl_dataset *dataset)
     dataset->attributes = tl_json_own(ctx, json_pack("{so so sb}", "variables", names, "variables_metadata",
                                                      metadata, "forcings_left_out", dataset->lacks_forcings));
 
+    json_object_set((json_t *)dataset->attributes, TL_MAPPING_KEY,
+                    tl_projection_for_netcdf(ctx, files->mapping));
+
     dataset->fields = TL_NEW(ctx, tl_field, dataset->n_fields);
     for (size_t f = 0; f < dataset->n_fields; f++) {
         const tl_file_field *field = &files->fields[f];

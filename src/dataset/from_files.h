@@ -42,9 +42,13 @@ typedef struct {
 
 /* Where the dataset's points lie in one of the files' grids. */
 typedef struct {
-    int32_t *index; /* [point], or -1 far outside the grid. NULL if no field has this grid */
-    float *x_axis; /* [point, 2]: the eastward and northward parts of the grid's x axis; NULL if not needed */
-    bool regular;  /* the grid's axes run along parallels and meridians, so vectors need no rotation */
+    const int32_t *index; /* [point], or -1 far outside the grid. NULL if no field has this grid */
+    /* Of a staggered grid, whose values are averaged: as dataset/staggering.h gives them. Else NULL. */
+    const int32_t *neighbours;
+    /* [point, east or north, x or y]: the parts of the unit vectors along the grid's axes. NULL if not
+     * needed. */
+    float *axes;
+    bool regular; /* the grid's axes run along parallels and meridians, so vectors need no rotation */
 } tl_grid_map;
 
 /* The backend's state. */
@@ -54,6 +58,8 @@ typedef struct {
     tl_file_field *fields;  /* [field of the dataset] */
     tl_grid_map *grid_maps; /* [grid of the catalog] */
     int *members;           /* [member], their numbers in the files */
+    const json_t *mapping;  /* of the grid that gives the points, as geo/projection.h takes it; or NULL */
+    const char *staggering; /* says which fields are brought to the mass points; NULL if none is */
     size_t largest_grid;    /* in points */
     pthread_mutex_t mutex;  /* held while a thread reads from the catalog */
 } tl_from_files;

@@ -1,17 +1,13 @@
 /* The points of a dataset from files, in an order that does not depend on the files' own. Declared in
  * from_files.h. */
 #include "dataset/from_files.h"
+#include "dataset/staggering.h"
 #include "geo/kdtree.h"
 
 #include <stdlib.h>
 
 /* Longitudes that differ by fewer degrees than this are the same, as far as single precision can tell. */
 static const double same_angle = 1e-4;
-
-static tl_vec place_at(const tl_lattice *grid, size_t index)
-{
-    return tl_unit(TL_RADIANS(grid->latitudes[index]), TL_RADIANS(grid->longitudes[index]));
-}
 
 /* The same longitude in [0, 360). */
 static double wrapped(double longitude)
@@ -60,35 +56,91 @@ static tl_vec tangent(const tl_lattice *grid, axis a, size_t index)
 {
     size_t position = position_along(a, index), start = index - position * a.stride;
     if (a.count == 2)
-        return tl_along(place_at(grid, start + a.stride), -1, place_at(grid, start));
+        return tl_along(tl_lattice_place(grid, start + a.stride), -1, tl_lattice_place(grid, start));
 
     size_t middle = TL_MIN(TL_MAX(position, 1), a.count - 2);
-    tl_vec before = place_at(grid, start + (middle - 1) * a.stride);
-    tl_vec after = place_at(grid, start + (middle + 1) * a.stride);
+    tl_vec before = tl_lattice_place(grid, start + (middle - 1) * a.stride);
+    tl_vec after = tl_lattice_place(grid, start + (middle + 1) * a.stride);
     tl_vec slope = tl_along(after, -1, before);
     if (position == middle)
         return slope;
 
-    tl_vec curvature = tl_along(tl_along(after, 1, before), -2, place_at(grid, start + middle * a.stride));
+    tl_vec curvature =
+        tl_along(tl_along(after, 1, before), -2, tl_lattice_place(grid, start + middle * a.stride));
     return tl_along(slope, position < middle ? -2 : 2, curvature);
 }
 
-/* Returns [point of the dataset, 2]: the eastward and northward parts of the grid's x axis. */
-static float *x_axis_of(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *grid, const int32_t *index)
+/* The eastward and northward parts of the unit vector along an axis. */
+static tl_xy direction_of(const tl_lattice *grid, axis a, size_t index)
 {
-    axis x = axes_of(grid, grid->x_is_slow).x;
-    float *parts = TL_NEW(ctx, float, 2 * dataset->n_points);
+    double longitude = TL_RADIANS(grid->longitudes[index]);
+    tl_vec east = {.x = -sin(longitude), .y = cos(longitude)};
+    tl_vec north = tl_cross(tl_lattice_place(grid, index), east);
+
+    tl_vec along = tangent(grid, a, index);
+    double eastward = tl_dot(along, east), northward = tl_dot(along, north);
+    double length = hypot(eastward, northward);
+    return (tl_xy){eastward / length, northward / length};
+}
+
+/* The sine of the angle by which the axes at a point are not at right angles, if the latitudes are those of
+ * an ellipsoid with this squared eccentricity. */
+static double skew_at(const tl_lattice *grid, size_t index, double squared_eccentricity)
+{
+    double sine = sin(TL_RADIANS(grid->latitudes[index]));
+    double north_scale = (1 - squared_eccentricity) / (1 - squared_eccentricity * sine * sine);
+    axes a = axes_of(grid, grid->x_is_slow);
+    tl_xy x = direction_of(grid, a.x, index), y = direction_of(grid, a.y, index);
+    x.y *= north_scale;
+    y.y *= north_scale;
+    return (x.x * y.x + x.y * y.y) / (hypot(x.x, x.y) * hypot(y.x, y.y));
+}
+
+/* The largest skew in any of 4 by 4 blocks. A block's mean leaves out the rounding of the places. */
+static double largest_skew(const tl_lattice *grid, double squared_eccentricity)
+{
+    enum { BLOCKS = 4, PER_BLOCK = 8, SIDE = BLOCKS * PER_BLOCK };
+    double means[BLOCKS][BLOCKS] = {0}, largest = 0;
+    for (size_t i = 0; i < SIDE; i++) {
+        for (size_t j = 0; j < SIDE; j++) {
+            size_t index = i * grid->rows / SIDE * grid->columns + j * grid->columns / SIDE;
+            means[i / PER_BLOCK][j / PER_BLOCK] +=
+                skew_at(grid, index, squared_eccentricity) / (PER_BLOCK * PER_BLOCK);
+        }
+    }
+    for (size_t i = 0; i < BLOCKS; i++)
+        for (size_t j = 0; j < BLOCKS; j++)
+            largest = fmax(largest, fabs(means[i][j]));
+    return largest;
+}
+
+/* Whether the axes cross at right angles, as on a conformal map of a sphere or of the Earth's ellipsoid. */
+static bool is_orthogonal(const tl_lattice *grid)
+{
+    const double most_skew = TL_RADIANS(0.05), earth_squared_eccentricity = 0.00669438;
+    return largest_skew(grid, 0) < most_skew || largest_skew(grid, earth_squared_eccentricity) < most_skew;
+}
+
+/* Returns [point of the dataset, 4], as tl_grid_map has it. */
+static float *axes_at_points(tl_ctx *ctx, const tl_dataset *dataset, const tl_lattice *grid,
+                             const int32_t *index)
+{
+    axes a = axes_of(grid, grid->x_is_slow);
+    bool orthogonal = is_orthogonal(grid);
+    double x_sign = grid->x_falls ? -1 : 1;
+    float *parts = TL_NEW(ctx, float, 4 * dataset->n_points);
     for (size_t i = 0; i < dataset->n_points; i++) {
         size_t at = (size_t)TL_MAX(index[i], 0);
-        double longitude = TL_RADIANS(grid->longitudes[at]);
-        tl_vec east = {.x = -sin(longitude), .y = cos(longitude)};
-        tl_vec north = tl_cross(place_at(grid, at), east);
+        tl_xy x = direction_of(grid, a.x, at);
+        x = (tl_xy){x_sign * x.x, x_sign * x.y};
 
-        tl_vec along = tangent(grid, x, at);
-        double eastward = tl_dot(along, east), northward = tl_dot(along, north);
-        double length = hypot(eastward, northward) * (grid->x_falls ? -1 : 1);
-        parts[2 * i] = (float)(eastward / length);
-        parts[2 * i + 1] = (float)(northward / length);
+        /* Whichever way the file's rows follow each other, y points to the left of x. */
+        tl_xy y = orthogonal ? (tl_xy){-x.y, x.x} : direction_of(grid, a.y, at);
+        double y_sign = copysign(1, x.x * y.y - x.y * y.x);
+        parts[4 * i] = (float)x.x;
+        parts[4 * i + 1] = (float)(y_sign * y.x);
+        parts[4 * i + 2] = (float)x.y;
+        parts[4 * i + 3] = (float)(y_sign * y.y);
     }
     return parts;
 }
@@ -194,7 +246,7 @@ static ordering order_of_map(tl_ctx *ctx, const tl_lattice *grid)
     axes a = axes_of(grid, grid->x_is_slow);
     size_t centre = grid->rows / 2 * grid->columns + grid->columns / 2;
     tl_vec normal = tl_cross(tangent(grid, a.x, centre), tangent(grid, a.y, centre));
-    bool mirrored = tl_dot(normal, place_at(grid, centre)) < 0;
+    bool mirrored = tl_dot(normal, tl_lattice_place(grid, centre)) < 0;
 
     bool y_falls = mirrored != grid->x_falls;
     return order_by_lines(ctx, lines_as_stored(ctx, a.y, y_falls), lines_as_stored(ctx, a.x, grid->x_falls));
@@ -229,12 +281,20 @@ typedef struct {
     size_t n_varying, n_constant; /* records */
     const char *name, *file;      /* of one of them, if possible one that varies; NULL if there is none */
     bool has_vectors;             /* along its axes */
+    bool may_be_staggered;        /* it has a component of a vector, or its file says so */
 } grid_use;
 
-/* Counts the records of the field's own series, and those of its other component that a rotation needs. */
-static void count_uses(const tl_catalog *catalog, const tl_file_field *field, const tl_field_series *series,
-                       grid_use *uses)
+static bool is_component(tl_ctx *ctx, const tl_field_series *series)
 {
+    bool northward;
+    return series->identity.vector || tl_other_component(ctx, series->name, &northward);
+}
+
+/* Counts the records of the field's own series, and those of its other component that a rotation needs. */
+static void count_uses(tl_ctx *ctx, const tl_catalog *catalog, const tl_file_field *field,
+                       const tl_field_series *series, grid_use *uses)
+{
+    bool of_vector = series && (field->other || is_component(ctx, series));
     for (size_t i = 0; series && i < series->count; i++) {
         const tl_origin *origin = &catalog->origins[series->records[i].origin];
         bool along_grid = field->is_component && origin->along_grid;
@@ -243,7 +303,7 @@ static void count_uses(const tl_catalog *catalog, const tl_file_field *field, co
 
         grid_use *use = &uses[origin->lattice];
         if (use->n_varying == 0) {
-            use->name = field->name;
+            use->name = series == field->series ? field->name : series->name;
             use->file = catalog->inputs[origin->input].name;
         }
         if (field->constant)
@@ -251,17 +311,18 @@ static void count_uses(const tl_catalog *catalog, const tl_file_field *field, co
         else
             use->n_varying++;
         use->has_vectors |= along_grid;
+        use->may_be_staggered |= of_vector || catalog->lattices[origin->lattice].between_mass_points;
     }
 }
 
 /* Returns [grid]. */
-static const grid_use *find_uses(tl_ctx *ctx, const tl_dataset *dataset)
+static grid_use *find_uses(tl_ctx *ctx, const tl_dataset *dataset)
 {
     const tl_from_files *files = tl_from_files_of(dataset);
     grid_use *uses = TL_NEW(ctx, grid_use, files->catalog->n_lattices);
     for (const tl_file_field *field = files->fields; field < files->fields + dataset->n_fields; field++) {
-        count_uses(files->catalog, field, field->series, uses);
-        count_uses(files->catalog, field, field->other, uses);
+        count_uses(ctx, files->catalog, field, field->series, uses);
+        count_uses(ctx, files->catalog, field, field->other, uses);
     }
     return uses;
 }
@@ -293,6 +354,125 @@ static void take_points(tl_ctx *ctx, tl_dataset *dataset, const tl_lattice *grid
     }
 }
 
+/* Staggered grids */
+
+/* The fields that the files have on one grid, chosen or not, and that are no components of vectors. */
+typedef struct {
+    size_t count;            /* of their records */
+    const char *name, *file; /* of one of them */
+} scalars;
+
+static bool is_paired(const tl_dataset *dataset, const tl_field_series *series)
+{
+    const tl_file_field *fields = tl_from_files_of(dataset)->fields;
+    for (size_t f = 0; f < dataset->n_fields; f++)
+        if (fields[f].other && (fields[f].series == series || fields[f].other == series))
+            return true;
+    return false;
+}
+
+/* Returns [grid]. The mass points are those that have the most. */
+static const scalars *find_scalars(tl_ctx *ctx, const tl_dataset *dataset)
+{
+    const tl_catalog *catalog = tl_from_files_of(dataset)->catalog;
+    scalars *all = TL_NEW(ctx, scalars, catalog->n_lattices);
+    for (const tl_field_series *s = catalog->series; s < catalog->series + catalog->n_series; s++) {
+        if (is_component(ctx, s) || is_paired(dataset, s))
+            continue;
+        for (size_t i = 0; i < s->count; i++) {
+            const tl_origin *origin = &catalog->origins[s->records[i].origin];
+            if (catalog->lattices[origin->lattice].between_mass_points)
+                continue;
+            scalars *found = &all[origin->lattice];
+            *found = (scalars){
+                .count = found->count + 1, .name = s->name, .file = catalog->inputs[origin->input].name};
+        }
+    }
+    return all;
+}
+
+static tl_ordered_grid in_rows(const tl_lattice *grid, ordering order)
+{
+    return (tl_ordered_grid){
+        .lattice = grid, .index = order.index, .rows = order.rows, .columns = order.columns};
+}
+
+static bool lies_between(tl_ctx *ctx, const tl_lattice *grid, const tl_lattice *mass)
+{
+    if (!grid->latitudes || !mass->latitudes || grid->rows == 0 || mass->rows == 0)
+        return false;
+    tl_scope scope = tl_scope_open(ctx);
+    bool found =
+        tl_staggering_neighbours(ctx, in_rows(mass, order_of(ctx, mass)), in_rows(grid, order_of(ctx, grid)));
+    tl_scope_close(ctx, scope);
+    return found;
+}
+
+/* The grid of the mass points between which `grid` lies, or else that grid itself. */
+static size_t mass_grid_of(tl_ctx *ctx, const tl_catalog *catalog, const scalars *all, size_t grid)
+{
+    size_t best = grid;
+    for (size_t g = 0; g < catalog->n_lattices; g++)
+        if (all[g].count > all[best].count &&
+            lies_between(ctx, &catalog->lattices[grid], &catalog->lattices[g]))
+            best = g;
+    return best;
+}
+
+/* The grid that gives the dataset its points. */
+typedef struct {
+    size_t index;
+    const grid_use *use;
+    bool has_mass_points; /* some scalar field lies on it */
+    tl_ordered_grid points;
+} main_grid;
+
+/* Winds that lie on several grids go to the mass points, even if no field there is chosen. */
+static main_grid choose_main_grid(tl_ctx *ctx, const tl_dataset *dataset, grid_use *uses)
+{
+    const tl_from_files *files = tl_from_files_of(dataset);
+    size_t n_grids = files->catalog->n_lattices, n_used = 0;
+    for (size_t g = 0; g < n_grids; g++)
+        n_used += uses[g].name != NULL;
+    size_t g = most_used(uses, n_grids);
+    if (n_used < 2 || files->choices.nearest)
+        return (main_grid){.index = g, .use = &uses[g]};
+
+    const scalars *all = find_scalars(ctx, dataset);
+    if (uses[g].may_be_staggered)
+        g = mass_grid_of(ctx, files->catalog, all, g);
+    if (!uses[g].name)
+        uses[g] = (grid_use){.name = all[g].name, .file = all[g].file};
+    return (main_grid){.index = g, .use = &uses[g], .has_mass_points = all[g].count > 0};
+}
+
+/* Sets the map of a staggered grid, and returns false if the grid is none. */
+static bool map_staggered(tl_ctx *ctx, tl_from_files *files, const main_grid *primary, tl_ordered_grid grid,
+                          const grid_use *use, tl_grid_map *map)
+{
+    if (!use->may_be_staggered || files->choices.nearest)
+        return false;
+    map->neighbours = tl_staggering_neighbours(ctx, primary->points, grid);
+    if (!map->neighbours)
+        return false;
+
+    tl_check(
+        ctx, primary->has_mass_points,
+        "%s of %s lies half a cell from %s of %s, and no field shows where the mass points between them are; "
+        "add a file with such a field, as the temperature is",
+        use->name, use->file, primary->use->name, primary->use->file);
+    if (files->staggering || !tl_ok(ctx))
+        return true;
+
+    files->staggering = tl_format(
+        ctx, "%s lies half a cell from %s, and fields like it are averaged to the points of the latter",
+        use->name, primary->use->name);
+    tl_note(ctx, "staggered   %s", files->staggering);
+    return true;
+}
+
+/* Other grids */
+
 /* The distance from a point of the tree to its second nearest neighbour, since the nearest may be a twin. */
 static double spacing_at(const tl_kdtree *tree, tl_vec place)
 {
@@ -314,7 +494,7 @@ static nearest_points find_nearest(tl_ctx *ctx, const tl_dataset *dataset, const
     tl_scope scope = tl_scope_open(ctx);
     tl_vec *places = TL_NEW(ctx, tl_vec, order.count);
     for (size_t i = 0; i < order.count; i++)
-        places[i] = place_at(grid, (size_t)order.index[i]);
+        places[i] = tl_lattice_place(grid, (size_t)order.index[i]);
     const tl_kdtree *tree = tl_kdtree_new(ctx, places, order.count);
 
     /* GRIB 1 rounds to a thousandth of a degree. */
@@ -367,30 +547,38 @@ void tl_from_files_choose_points(tl_ctx *ctx, tl_dataset *dataset)
 {
     tl_from_files *files = tl_from_files_of(dataset);
     size_t n_grids = files->catalog->n_lattices;
-    const grid_use *uses = find_uses(ctx, dataset);
-    size_t main_grid = most_used(uses, n_grids);
+    grid_use *uses = find_uses(ctx, dataset);
+    main_grid primary = choose_main_grid(ctx, dataset, uses);
 
     /* The main grid comes first, and gives the dataset its points. */
     files->grid_maps = TL_NEW(ctx, tl_grid_map, n_grids);
     for (size_t i = 0; i < n_grids; i++) {
-        size_t g = (main_grid + i) % n_grids;
+        size_t g = (primary.index + i) % n_grids;
         const tl_lattice *grid = &files->catalog->lattices[g];
         if (!uses[g].name)
             continue;
         check_has_places(ctx, files->catalog, grid, &uses[g]);
         if (!tl_ok(ctx))
             return;
+        files->largest_grid = TL_MAX(files->largest_grid, grid->count);
 
         ordering order = order_of(ctx, grid);
         tl_grid_map *map = &files->grid_maps[g];
         *map = (tl_grid_map){.index = order.index, .regular = order.regular};
-        if (g == main_grid)
+        if (g == primary.index) {
             take_points(ctx, dataset, grid, order);
-        else
-            map->index = match_points(ctx, dataset, grid, order, &uses[g], &uses[main_grid]);
+            primary.points = in_rows(grid, order);
+            files->mapping = grid->mapping;
+        } else if (map_staggered(ctx, files, &primary, in_rows(grid, order), &uses[g], map)) {
+            /* A vector is turned at the mass points. */
+            grid = primary.points.lattice;
+            map->index = primary.points.index;
+            map->regular = files->grid_maps[primary.index].regular;
+        } else {
+            map->index = match_points(ctx, dataset, grid, order, &uses[g], primary.use);
+        }
 
-        if (uses[g].has_vectors && grid->rows > 0 && !order.regular)
-            map->x_axis = x_axis_of(ctx, dataset, grid, map->index);
-        files->largest_grid = TL_MAX(files->largest_grid, grid->count);
+        if (uses[g].has_vectors && grid->rows > 0 && !map->regular)
+            map->axes = axes_at_points(ctx, dataset, grid, map->index);
     }
 }

@@ -1,6 +1,8 @@
 /* The values of a dataset from files. Declared in from_files.h. */
 #include "dataset/from_files.h"
 
+#include "dataset/staggering.h"
+
 #include <string.h>
 
 /* The arrays lie in the scratch memory. */
@@ -62,16 +64,31 @@ static const char *file_of(const reader *r, const tl_field_record *record)
     return r->files->catalog->inputs[origin_of(r, record)->input].name;
 }
 
+/* The mean of the stored values around a mass point. */
+static double mean_around(const double *stored, const int32_t neighbours[TL_STAGGERED_NEIGHBOURS])
+{
+    double sum = 0;
+    for (int n = 0; n < TL_STAGGERED_NEIGHBOURS; n++)
+        sum += stored[neighbours[n]];
+    return sum / TL_STAGGERED_NEIGHBOURS;
+}
+
 /* values: [point of the dataset] */
 static void read_record(tl_ctx *ctx, const reader *r, const tl_field_record *record, double *values)
 {
-    const int32_t *index = grid_map_of(r, record)->index;
+    const int32_t *index = grid_map_of(r, record)->index, *neighbours = grid_map_of(r, record)->neighbours;
     if (!tl_require(ctx, index, "%s has the components of a vector on different grids", file_of(r, record)))
         return;
 
     tl_catalog_read(ctx, r->files->catalog, record, r->stored);
-    for (size_t i = 0; tl_ok(ctx) && i < r->dataset->n_points; i++)
-        values[i] = index[i] >= 0 ? r->stored[index[i]] : NAN;
+    size_t count = tl_ok(ctx) ? r->dataset->n_points : 0;
+    if (neighbours) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = mean_around(r->stored, neighbours + i * TL_STAGGERED_NEIGHBOURS);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            values[i] = index[i] >= 0 ? r->stored[index[i]] : NAN;
+    }
 }
 
 static bool is_same_field(const tl_field_record *a, const tl_field_record *b)
@@ -139,33 +156,33 @@ static const tl_field_record *counterpart(const tl_field_series *series, const t
 static void rotate_term(tl_ctx *ctx, const reader *r, const tl_file_field *field,
                         const tl_field_record *record)
 {
-    const float *x_axis = grid_map_of(r, record)->x_axis;
+    const float *axes = grid_map_of(r, record)->axes;
     const tl_field_record *other = field->other ? counterpart(field->other, record) : NULL;
-    if (!tl_require(ctx, other && x_axis,
+    if (!tl_require(ctx, other && axes,
                     "%s has %s along the axes of its grid, and turning that to east and north needs %s; or "
                     "keep it as it is with tl-dataset create --winds grid",
                     file_of(r, record), field->name,
                     other ? "a grid with rows and columns" : "the other component too"))
         return;
 
-    /* With the x axis at the angle a from east, u = x cos a - y sin a, and v = y cos a + x sin a. */
+    /* The vector is the sum of its components times the unit vectors along the axes. */
     read_merged(ctx, r, field->other, other, r->other_component);
-    double sign = field->northward ? 1 : -1;
+    const double *x = field->northward ? r->other_component : r->term,
+                 *y = field->northward ? r->term : r->other_component;
+    const float *parts = axes + (field->northward ? 2 : 0);
     for (size_t i = 0; i < r->dataset->n_points; i++)
-        r->term[i] = r->term[i] * x_axis[2 * i] + sign * r->other_component[i] * x_axis[2 * i + 1];
+        r->term[i] = x[i] * parts[4 * i] + y[i] * parts[4 * i + 1];
 }
 
 /* Makes r->term, which is a direction in degrees from the grid's y axis, one from north. */
 static void turn_direction(tl_ctx *ctx, const reader *r, const tl_file_field *field,
                            const tl_field_record *record)
 {
-    const float *x_axis = grid_map_of(r, record)->x_axis;
-    tl_check(ctx, x_axis,
-             "%s has %s relative to its grid, and turning that needs a grid with rows and columns",
+    const float *axes = grid_map_of(r, record)->axes;
+    tl_check(ctx, axes, "%s has %s relative to its grid, and turning that needs a grid with rows and columns",
              file_of(r, record), field->name);
     for (size_t i = 0; tl_ok(ctx) && i < r->dataset->n_points; i++)
-        r->term[i] =
-            fmod(r->term[i] - TL_DEGREES(atan2((double)x_axis[2 * i + 1], x_axis[2 * i])) + 720, 360);
+        r->term[i] = fmod(r->term[i] - TL_DEGREES(atan2((double)axes[4 * i + 2], axes[4 * i])) + 720, 360);
 }
 
 /* Fills r->term. */

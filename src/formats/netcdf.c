@@ -1,6 +1,7 @@
 /* A group of a netCDF file. Declared in store.h. */
 #include "base/file.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "formats/netcdf_groups.h"
 #include "formats/netcdf_lock.h"
 
@@ -163,6 +164,10 @@ static void add_array(tl_ctx *ctx, file *f, tl_netcdf_variable v, const char *al
     if (storage != NC_CHUNKED)
         memset(array.chunks, 0, sizeof array.chunks);
 
+    /* The one text that a reader needs is WRF's dates. It gets the codes of their characters. */
+    if (type == NC_CHAR && tl_equal(array.name, "Times"))
+        array.type = TL_U8;
+
     /* Values that were never written have the library's default fill value. */
     if ((type == NC_FLOAT || type == NC_DOUBLE) && !tl_json_at(attributes, "_FillValue"))
         json_object_set_new(attributes, "_FillValue", json_real(NC_FILL_DOUBLE));
@@ -215,6 +220,20 @@ static void borrow_by_paths(tl_ctx *ctx, file *f)
     }
 }
 
+static void read_characters(tl_ctx *ctx, tl_netcdf_variable v, int rank, const tl_slab *slab, double *values)
+{
+    size_t count = 1;
+    for (int d = 0; d < rank; d++)
+        count *= slab->count[d];
+
+    tl_scope scope = tl_scope_open(ctx);
+    char *characters = TL_NEW(ctx, char, count);
+    NC(nc_get_vara_text(v.group, v.id, slab->start, slab->count, characters));
+    for (size_t i = 0; i < count; i++)
+        values[i] = (unsigned char)characters[i];
+    tl_scope_close(ctx, scope);
+}
+
 static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const tl_slab *slab,
                       double *values)
 {
@@ -229,7 +248,13 @@ static void read_slab(tl_ctx *ctx, tl_store *store, const tl_array *array, const
     if (!f->prepared[index] && array->rank > 0 && array->chunks[0] > 0)
         NC(nc_set_var_chunk_cache(v.group, v.id, cache_bytes, 16 * array->n_kept + 1, 0));
     f->prepared[index] = true;
-    NC(nc_get_vara_double(v.group, v.id, slab->start, slab->count, values));
+
+    nc_type type = NC_NAT;
+    NC(nc_inq_vartype(v.group, v.id, &type));
+    if (type == NC_CHAR)
+        read_characters(ctx, v, array->rank, slab, values);
+    else
+        NC(nc_get_vara_double(v.group, v.id, slab->start, slab->count, values));
     tl_netcdf_unlock();
 }
 

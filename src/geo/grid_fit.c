@@ -67,8 +67,7 @@ static tl_xy rotate(tl_projection *rotation, double latitude, double longitude)
 
 static tl_projection *rotation_of(tl_ctx *ctx, const tl_grid_fit *fit)
 {
-    tl_lat_lon north_pole = {.latitude = -fit->latitude, .longitude = fit->longitude + 180};
-    return tl_projection_new(ctx, (tl_projection_parameters){.kind = TL_ROTATED_POLE, .origin = north_pole});
+    return tl_projection_from_cf(ctx, tl_cf_maps_rotated(ctx, fit->latitude, fit->longitude));
 }
 
 static void project_rotated(tl_ctx *ctx, const sample *all, const tl_grid_fit *fit, double complex *plane)

@@ -8,5 +8,6 @@ typedef struct {
 } tl_grid_mapping;
 
 /* The string is read here and never handed to PROJ, since parameters such as +init and +nadgrids would make
- * PROJ open files. Any parameter or projection that is not known is refused by its name, without an error. */
+ * PROJ open files. Any parameter or projection that is not known is refused by its name, without an error.
+ * A map that CF cannot describe gets the one attribute TL_CF_PROJ_STRING of geo/cf_maps.h. */
 tl_grid_mapping tl_proj_string_parse(tl_ctx *ctx, const char *text);

@@ -1,5 +1,5 @@
-/* PROJ gets only definitions that this file writes from numbers. So no text from a user's file reaches it,
- * and it needs neither its database nor its grids. */
+/* A projection is made only from a definition that tlkit has written from numbers. So no file can have PROJ
+ * open another, and PROJ needs neither its database nor its grids. */
 #include "geo/projection.h"
 
 #include "base/text.h"
@@ -10,20 +10,11 @@
 #include <pthread.h>
 
 struct tl_projection {
-    tl_projection_kind kind;
+    bool angular;
     double meridian; /* PROJ's longitudes count from here */
     tl_xy false_origin;
-    PJ_CONTEXT *context;
     PJ *transform; /* NULL for plain latitudes and longitudes */
 };
-
-const char *const tl_projection_cf_names[TL_PROJECTION_KINDS] = {
-    [TL_GEOGRAPHIC] = "latitude_longitude",
-    [TL_ROTATED_POLE] = "rotated_latitude_longitude",
-    [TL_LAMBERT_CONFORMAL] = "lambert_conformal_conic",
-    [TL_POLAR_STEREOGRAPHIC] = "polar_stereographic",
-    [TL_MERCATOR] = "mercator",
-    [TL_LAMBERT_AZIMUTHAL] = "lambert_azimuthal_equal_area"};
 
 /* Each projection gets a copy of this context, which spares it reading PROJ's settings again. */
 static PJ_CONTEXT *quiet_context;
@@ -41,169 +32,148 @@ static void make_quiet_context(void)
     proj_context_set_enable_network(quiet_context, false);
 }
 
-static PJ_CONTEXT *new_context(void)
+static void destroy_context(void *context)
+{
+    proj_context_destroy(context);
+}
+
+static void destroy_object(void *object)
+{
+    proj_destroy(object);
+}
+
+static PJ_CONTEXT *new_context(tl_ctx *ctx)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_quiet_context);
-    return proj_context_clone(quiet_context);
+    return tl_own(ctx, proj_context_clone(quiet_context), destroy_context);
 }
 
-static void release(void *object)
+/* Completes the projection. Returns NULL if the definition is NULL, or is no map that can be inverted. */
+static tl_projection *define(tl_ctx *ctx, tl_projection projection, const char *definition)
 {
-    tl_projection *projection = object;
-    proj_destroy(projection->transform);
-    proj_context_destroy(projection->context);
-}
-
-static bool is_pole(double latitude)
-{
-    return fabs(fabs(latitude) - 90) < 1e-5;
-}
-
-/* The rest of a definition, after its name: where a polar or Mercator map is true. */
-static const char *true_scale(tl_ctx *ctx, const tl_projection_parameters *p)
-{
-    if (isnan(p->parallels[0]))
-        return tl_format(ctx, "+k_0=%.17g", p->scale);
-    return tl_format(ctx, "+lat_ts=%.17g", fabs(p->parallels[0]));
-}
-
-/* The projection in PROJ's terms, about the prime meridian and without the Earth's figure; or NULL. */
-static const char *shape_of(tl_ctx *ctx, const tl_projection_parameters *p)
-{
-    double latitude = p->origin.latitude;
-    switch (p->kind) {
-    case TL_LAMBERT_CONFORMAL:
-        return tl_format(ctx, "+proj=lcc +lat_0=%.17g +lat_1=%.17g +lat_2=%.17g", latitude, p->parallels[0],
-                         p->parallels[1]);
-    case TL_POLAR_STEREOGRAPHIC:
-        if (!is_pole(latitude))
-            return NULL;
-        return tl_format(ctx, "+proj=stere +lat_0=%g %s", copysign(90, latitude), true_scale(ctx, p));
-    case TL_MERCATOR:
-        return tl_format(ctx, "+proj=merc %s", true_scale(ctx, p));
-    case TL_LAMBERT_AZIMUTHAL:
-        return tl_format(ctx, "+proj=laea +lat_0=%.17g", latitude);
-    default:
-        return NULL;
-    }
-}
-
-/* NULL if there is none. */
-static const char *definition_of(tl_ctx *ctx, const tl_projection_parameters *p)
-{
-    /* On a sphere of this radius, the metres of a plate carrée are degrees. */
-    if (p->kind == TL_ROTATED_POLE)
-        return tl_format(ctx, "+proj=ob_tran +o_proj=eqc +o_lat_p=%.17g +o_lon_p=0 +R=%.17g",
-                         p->origin.latitude, TL_DEGREES(1));
-
-    const char *shape = shape_of(ctx, p);
-    bool has_figure = p->minor > 0 && p->minor <= p->major && isfinite(p->major);
-    if (!shape || !has_figure)
-        return NULL;
-    return tl_format(ctx, "%s +a=%.17g +b=%.17g +over", shape, p->major, p->minor);
-}
-
-/* PROJ would read "nan" as a number. */
-static bool is_complete(const tl_projection_parameters *p)
-{
-    double sum = p->origin.latitude + p->origin.longitude + p->false_origin.x + p->false_origin.y;
-    if (p->kind == TL_LAMBERT_CONFORMAL)
-        sum += p->parallels[0] + p->parallels[1];
-    if (p->kind == TL_POLAR_STEREOGRAPHIC || p->kind == TL_MERCATOR)
-        sum += isnan(p->parallels[0]) ? p->scale : p->parallels[0];
-    return isfinite(sum);
-}
-
-tl_projection *tl_projection_new(tl_ctx *ctx, tl_projection_parameters parameters)
-{
-    tl_projection_parameters *p = &parameters;
-    tl_projection *projection = TL_NEW(ctx, tl_projection, 1);
-    if (p->kind == TL_GEOGRAPHIC)
-        return projection;
-    if (!is_complete(p))
+    if (!definition || !isfinite(projection.meridian + projection.false_origin.x + projection.false_origin.y))
         return NULL;
 
-    /* A cone that touches the Earth at a pole is the polar map, and PROJ takes it only as that. */
-    if (p->kind == TL_LAMBERT_CONFORMAL && is_pole(p->parallels[0]) && p->parallels[0] == p->parallels[1])
-        p->kind = TL_POLAR_STEREOGRAPHIC;
-    const char *definition = definition_of(ctx, p);
-    if (!definition)
+    PJ *transform = tl_own(ctx, proj_create(new_context(ctx), definition), destroy_object);
+    bool is_map = transform && proj_angular_input(transform, PJ_FWD) &&
+                  !proj_angular_output(transform, PJ_FWD) && proj_pj_info(transform).has_inverse;
+    projection.transform = transform;
+    return is_map ? tl_duplicate(ctx, &projection, 1, sizeof projection) : NULL;
+}
+
+static double number(const json_t *mapping, const char *name, double otherwise)
+{
+    return tl_array_number(&(tl_array){.attributes = mapping}, name, 0, otherwise);
+}
+
+static tl_projection *rotated_pole(tl_ctx *ctx, const json_t *mapping)
+{
+    double latitude = number(mapping, "grid_north_pole_latitude", NAN);
+    if (!isfinite(latitude))
         return NULL;
 
     /* The middle of a rotated grid lies opposite its pole. */
-    bool rotated = p->kind == TL_ROTATED_POLE;
-    projection->meridian = rotated ? remainder(p->origin.longitude + 180, 360) : p->origin.longitude;
-    projection->kind = p->kind;
-    projection->false_origin = p->false_origin;
-    projection->context = new_context();
-    projection->transform = proj_create(projection->context, definition);
-    tl_own(ctx, projection, release);
-    return projection->transform ? projection : NULL;
+    tl_projection projection = {.angular = true,
+                                .meridian =
+                                    remainder(number(mapping, "grid_north_pole_longitude", NAN) + 180, 360),
+                                .false_origin.x = number(mapping, "north_pole_grid_longitude", 0)};
+
+    /* On a sphere of this radius, the metres of a plate carrée are degrees. */
+    return define(ctx, projection,
+                  tl_format(ctx, "+proj=ob_tran +o_proj=eqc +o_lat_p=%.17g +o_lon_p=0 +R=%.17g", latitude,
+                            TL_DEGREES(1)));
 }
 
-static double number(const tl_array *mapping, const char *name, double otherwise)
+/* The definition in a mapping that CF has no name for, or NULL. */
+static const char *unnamed_definition(tl_ctx *ctx, const json_t *mapping)
 {
-    return tl_array_number(mapping, name, 0, otherwise);
-}
-
-static void read_figure(const tl_array *mapping, tl_projection_parameters *p)
-{
-    const double wgs84_major = 6378137, wgs84_inverse_flattening = 298.257223563;
-    double stated = number(mapping, "semi_major_axis", number(mapping, "earth_radius", NAN));
-    double inverse_flattening =
-        number(mapping, "inverse_flattening", isnan(stated) ? wgs84_inverse_flattening : 0);
-    double flattening = inverse_flattening > 0 ? 1 / inverse_flattening : 0;
-
-    p->major = isnan(stated) ? wgs84_major : stated;
-    p->minor = number(mapping, "semi_minor_axis", p->major * (1 - flattening));
-}
-
-/* CF has other names for the origin in each kind of mapping. */
-static void read_origin(const tl_array *mapping, tl_projection_parameters *p)
-{
-    p->origin.latitude = number(mapping, "latitude_of_projection_origin", NAN);
-    p->origin.longitude = number(mapping, "longitude_of_projection_origin", NAN);
-    p->false_origin = (tl_xy){number(mapping, "false_easting", 0), number(mapping, "false_northing", 0)};
-
-    if (p->kind == TL_LAMBERT_CONFORMAL) {
-        p->origin.longitude = number(mapping, "longitude_of_central_meridian", NAN);
-    } else if (p->kind == TL_POLAR_STEREOGRAPHIC) {
-        p->origin.longitude = number(mapping, "straight_vertical_longitude_from_pole", p->origin.longitude);
-    } else if (p->kind == TL_MERCATOR) {
-        p->origin.latitude = 0;
-    } else if (p->kind == TL_ROTATED_POLE) {
-        p->origin.latitude = number(mapping, "grid_north_pole_latitude", NAN);
-        p->origin.longitude = number(mapping, "grid_north_pole_longitude", NAN);
-        p->false_origin = (tl_xy){.x = number(mapping, "north_pole_grid_longitude", 0)};
-    }
+    if (tl_json_at(mapping, "grid_mapping_name"))
+        return NULL;
+    tl_grid_mapping checked = tl_proj_string_parse(ctx, tl_json_string(mapping, TL_CF_PROJ_STRING, ""));
+    return tl_json_string(checked.attributes, TL_CF_PROJ_STRING, NULL);
 }
 
 tl_projection *tl_projection_from_cf(tl_ctx *ctx, const json_t *mapping)
 {
-    const tl_array *attributes = &(tl_array){.attributes = mapping};
-    const char *name = tl_array_text(attributes, "grid_mapping_name");
-    tl_projection_parameters p = {0};
-    while (p.kind < TL_PROJECTION_KINDS && !tl_equal(name, tl_projection_cf_names[p.kind]))
-        p.kind++;
-    if (p.kind == TL_PROJECTION_KINDS)
+    const char *name = tl_json_string(mapping, "grid_mapping_name", "");
+    if (tl_equal(name, TL_CF_GEOGRAPHIC))
+        return tl_duplicate(ctx, &(tl_projection){.angular = true}, 1, sizeof(tl_projection));
+    if (tl_equal(name, TL_CF_ROTATED))
+        return rotated_pole(ctx, mapping);
+
+    const tl_cf_map *map = tl_cf_maps_named(name);
+    if (!map)
+        return define(ctx, (tl_projection){0}, unnamed_definition(ctx, mapping));
+
+    tl_projection projection = {
+        .meridian = tl_cf_maps_meridian(map, mapping),
+        .false_origin = {number(mapping, "false_easting", 0), number(mapping, "false_northing", 0)}};
+    const char *definition = tl_cf_maps_definition(ctx, map, mapping);
+    return define(ctx, projection, definition ? tl_format(ctx, "%s +over", definition) : NULL);
+}
+
+/* PROJ would act on a PROJ string that stands in the text, and on a text that describes an operation. So it
+ * gets only a reference system without such a string. */
+tl_grid_mapping tl_projection_parse_wkt(tl_ctx *ctx, const char *wkt)
+{
+    const char *inner = strstr(wkt, "+proj=");
+    if (inner)
+        return tl_proj_string_parse(ctx, tl_format(ctx, "%.*s", (int)strcspn(inner, "\""), inner));
+
+    wkt = tl_trim(ctx, wkt);
+    const char *keyword = tl_lower(ctx, tl_format(ctx, "%.*s", (int)strcspn(wkt, "[( "), wkt));
+    bool is_system = tl_among(keyword, "projcs projcrs projectedcrs geogcs geogcrs geographiccrs boundcrs "
+                                       "compd_cs compoundcrs");
+    const char *text = NULL;
+    if (is_system && !strchr(wkt, '=')) {
+        PJ_CONTEXT *context = new_context(ctx);
+        const char *const options[] = {"STRICT=NO", NULL};
+        PJ *system = tl_own(ctx, proj_create_from_wkt(context, wkt, options, NULL, NULL), destroy_object);
+        text = system ? proj_as_proj_string(context, system, PJ_PROJ_4, NULL) : NULL;
+    }
+    return text ? tl_proj_string_parse(ctx, text)
+                : (tl_grid_mapping){.refusal = "its well-known text is no map that PROJ knows"};
+}
+
+static bool netcdf_can_hold(const char *name, const json_t *value)
+{
+    static const char *const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    bool numbers = json_array_size(value) > 0;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        numbers &= json_is_number(json_array_get(value, i));
+    return *name && *name != '_' && !name[strspn(name, letters)] && strlen(name) < 100 &&
+           (numbers || json_is_number(value) || json_is_string(value));
+}
+
+json_t *tl_projection_for_netcdf(tl_ctx *ctx, const json_t *mapping)
+{
+    if (!json_is_object(mapping))
         return NULL;
+    json_t *copy = tl_json_own(ctx, json_object()), *value;
+    const char *name;
+    json_object_foreach ((json_t *)mapping, name, value)
+        if (netcdf_can_hold(name, value))
+            json_object_set_new(copy, name, json_deep_copy(value));
 
-    read_figure(attributes, &p);
-    read_origin(attributes, &p);
-    p.parallels[0] = number(attributes, "standard_parallel", NAN);
-    p.parallels[1] = tl_array_number(attributes, "standard_parallel", 1, p.parallels[0]);
-    p.scale = number(attributes, "scale_factor_at_projection_origin", 1);
-
-    /* A Mercator map that gives both goes by its scale, and a polar one by its parallel. */
-    if (p.kind == TL_MERCATOR && tl_json_at(mapping, "scale_factor_at_projection_origin"))
-        p.parallels[0] = NAN;
-    return tl_projection_new(ctx, p);
+    tl_scope scope = tl_scope_open(ctx);
+    const char *definition = unnamed_definition(ctx, mapping);
+    if (definition) {
+        PJ_CONTEXT *context = new_context(ctx);
+        PJ *system =
+            tl_own(ctx, proj_create(context, tl_format(ctx, "%s +type=crs", definition)), destroy_object);
+        const char *const options[] = {"MULTILINE=NO", NULL};
+        const char *wkt = system ? proj_as_wkt(context, system, PJ_WKT2_2019, options) : NULL;
+        if (wkt)
+            json_object_set_new(copy, "crs_wkt", json_string(wkt));
+    }
+    tl_scope_close(ctx, scope);
+    return copy;
 }
 
 bool tl_projection_is_angular(const tl_projection *projection)
 {
-    return projection->kind == TL_GEOGRAPHIC || projection->kind == TL_ROTATED_POLE;
+    return projection->angular;
 }
 
 /* PROJ marks a failure by infinities. */
@@ -217,7 +187,7 @@ static tl_xy transformed(tl_projection *projection, PJ_DIRECTION direction, doub
 
 tl_xy tl_projection_forward(tl_projection *projection, tl_lat_lon place)
 {
-    if (projection->kind == TL_GEOGRAPHIC)
+    if (!projection->transform)
         return (tl_xy){.x = place.longitude, .y = place.latitude};
 
     double east = remainder(place.longitude - projection->meridian, 360);
@@ -227,7 +197,7 @@ tl_xy tl_projection_forward(tl_projection *projection, tl_lat_lon place)
 
 tl_lat_lon tl_projection_inverse(tl_projection *projection, tl_xy point)
 {
-    if (projection->kind == TL_GEOGRAPHIC)
+    if (!projection->transform)
         return (tl_lat_lon){.latitude = point.y, .longitude = point.x};
 
     tl_xy angles = transformed(projection, PJ_INV, point.x - projection->false_origin.x,

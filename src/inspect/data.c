@@ -128,5 +128,8 @@ json_t *tl_inspect_data(tl_ctx *ctx, const char *path)
     }
 
     tl_from_files_estimate(ctx, dataset);
-    return tl_ok(ctx) ? describe_dataset(ctx, dataset) : NULL;
+    json_t *report = tl_ok(ctx) ? describe_dataset(ctx, dataset) : NULL;
+    if (report && tl_from_files_of(dataset)->staggering)
+        set_text(report, "staggered", tl_from_files_of(dataset)->staggering);
+    return report;
 }

@@ -184,22 +184,24 @@ static void add_dataset_value(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect
     json_object_set_new(report, "dataset_meaning", json_string(meaning));
 }
 
-static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, tl_inspect_query query)
+/* `stored` has the same field as `dataset`, on the points at which the files have it. */
+static json_t *value_in_files(tl_ctx *ctx, const tl_dataset *dataset, const tl_dataset *stored,
+                              tl_inspect_query query)
 {
     bool constant = tl_from_files_of(dataset)->fields[0].constant;
     int64_t time = queried_time(ctx, dataset, query, constant);
     if (!tl_ok(ctx))
         return NULL;
 
-    float *values = TL_NEW(ctx, float, dataset->n_points);
-    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(dataset));
-    if (!tl_from_files_read_stored(ctx, dataset, 0, time, (size_t)query.member, values, scratch))
+    float *values = TL_NEW(ctx, float, stored->n_points);
+    char *scratch = TL_NEW(ctx, char, tl_dataset_scratch_bytes(stored));
+    if (!tl_from_files_read_stored(ctx, stored, 0, time, (size_t)query.member, values, scratch))
         refuse_date(ctx, dataset, &dataset->fields[0], time);
     if (!tl_ok(ctx))
         return NULL;
 
     json_t *report =
-        report_value(ctx, dataset, &dataset->fields[0], query, constant ? TL_TIMELESS : time, values);
+        report_value(ctx, stored, &stored->fields[0], query, constant ? TL_TIMELESS : time, values);
     add_dataset_value(ctx, dataset, query, time, report);
     return report;
 }
@@ -256,7 +258,7 @@ static json_t *value_among_grids(tl_ctx *ctx, tl_catalog *catalog, const char *p
         tl_scope scope = tl_scope_open(ctx);
         catalog->series = series_on_grid(ctx, catalog, grid);
         const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, choices);
-        json_t *report = dataset ? value_in_files(ctx, dataset, query) : NULL;
+        json_t *report = dataset ? value_in_files(ctx, dataset, dataset, query) : NULL;
         if (report && tl_ok(ctx))
             keep_better(ctx, dataset, report, &best);
 
@@ -287,11 +289,18 @@ json_t *tl_inspect_value(tl_ctx *ctx, const char *path, tl_inspect_query query)
     tl_from_files_options choices = {.variables = tl_json_own(ctx, json_pack("[s]", series->name)),
                                      .any_forecasts = true};
     const tl_dataset *dataset = tl_from_files_new(ctx, catalog, path, &choices);
-    if (dataset)
-        return value_in_files(ctx, dataset, query);
+    if (dataset && !tl_from_files_of(dataset)->staggering)
+        return value_in_files(ctx, dataset, dataset, query);
     if (catalog->n_lattices < 2)
         return NULL;
+    tl_recover(ctx);
 
+    /* A wind that is not turned stays on its own points, even if they are staggered. */
+    tl_from_files_options unturned = choices;
+    unturned.grid_winds = true;
+    const tl_dataset *stored = tl_from_files_new(ctx, catalog, path, &unturned);
+    if (stored)
+        return value_in_files(ctx, dataset ? dataset : stored, stored, query);
     tl_recover(ctx);
     return value_among_grids(ctx, catalog, path, &choices, query);
 }

@@ -269,7 +269,9 @@ static void fuzz_radar(tl_ctx *ctx, const char *text, size_t size)
         abort();
     tl_knmi_time(text, &time);
     tl_composite_set_units(ctx, &(tl_composite){0}, text);
-    tl_projection *projection = tl_projection_from_cf(ctx, tl_proj_string_parse(ctx, text).attributes);
+    tl_grid_mapping mapping =
+        strchr(text, '[') ? tl_projection_parse_wkt(ctx, text) : tl_proj_string_parse(ctx, text);
+    tl_projection *projection = tl_projection_from_cf(ctx, tl_projection_for_netcdf(ctx, mapping.attributes));
     if (projection)
         tl_projection_inverse(projection, tl_projection_forward(projection, (tl_lat_lon){50, 5}));
     tl_sevir_catalog catalogue = tl_sevir_catalog_parse(ctx, "CATALOG.csv", tl_format(ctx, "%s", text));

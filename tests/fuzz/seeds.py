@@ -97,6 +97,11 @@ for i, text in enumerate(
         "+proj=laea +lat_0=55 +lon_0=10 +ellps=WGS84 +units=m",
         "+proj=lcc +lat_1=49 +lat_2=51 +R=6371000",
         "+proj=merc +k=1 +a=6378137 +rf=298",
+        "+proj=somerc +lat_0=46d57'8\"N +lon_0=7.44 +x_0=2600000 +ellps=bessel +towgs84=674,15,405",
+        "+proj=utm +zone=33 +south +datum=WGS84",
+        "+proj=geos +h=35785831 +sweep=x",
+        'PROJCS["a",GEOGCS["b",DATUM["c",SPHEROID["d",6378137,298]],PRIMEM["e",0],UNIT["degree",0.01745]],'
+        'PROJECTION["Transverse_Mercator"],PARAMETER["central_meridian",27],UNIT["metre",1]]',
         'id,file_name,file_index,img_type,time_utc,minute_offsets\r\nS1,"a.h5",0,vil,2019-06-01 18:30,-119',
     ]
 ):

@@ -102,21 +102,30 @@ static void threads_read_alike_and_keep_nothing(void **state)
 static void projections_lead_back_to_their_places(void **state)
 {
     (void)state;
-    static const char *const kinds[] = {"stere +lat_ts=-70 +lat_0=-90", "laea +lat_0=-90", "laea +lat_0=-35",
-                                        "lcc +lat_1=-30 +lat_2=-40 +lat_0=-35", "merc +lat_ts=20"};
+    static const char *const kinds[] = {"stere +lat_ts=-70 +lat_0=-90",
+                                        "laea +lat_0=-90",
+                                        "laea +lat_0=-35",
+                                        "lcc +lat_1=-30 +lat_2=-40 +lat_0=-35",
+                                        "merc +lat_ts=20",
+                                        "aea +lat_1=-20 +lat_2=-40",
+                                        "aeqd +lat_0=-40",
+                                        "cea +lat_ts=30",
+                                        "sinu",
+                                        "stere +lat_0=-40 +k=0.99",
+                                        "tmerc +lat_0=-40"};
     tl_random random = tl_random_stream(1, 0);
     for (size_t i = 0; i < 200; i++) {
         tl_lat_lon place = {.latitude = tl_random_uniform(&random, -75, -15)};
         place.longitude = tl_random_uniform(&random, 130, 210);
-        const char *text = tl_format(ctx, "+proj=%s +lon_0=170 +x_0=5e5 +ellps=%s", kinds[i % 5],
-                                     i % 2 ? "sphere" : "bessel");
+        const char *text = tl_format(ctx, "+proj=%s +lon_0=170 +x_0=5e5 +ellps=%s",
+                                     kinds[i % TL_COUNT(kinds)], i % 2 ? "sphere" : "bessel");
         tl_projection *projection = tl_projection_from_cf(ctx, tl_proj_string_parse(ctx, text).attributes);
         assert_non_null(projection);
 
         tl_lat_lon back = tl_projection_inverse(projection, tl_projection_forward(projection, place));
         assert_true(fabs(back.latitude - place.latitude) + fabs(back.longitude - place.longitude) < 1e-8);
     }
-    assert_null(tl_proj_string_parse(ctx, "+proj=stere +lat_0=56 +lon_0=10.5").attributes);
+    assert_null(tl_proj_string_parse(ctx, "+proj=helmert").attributes);
     assert_null(tl_proj_string_parse(ctx, "+proj=laea +lat_0=55 +pm=paris").attributes);
 }
 

@@ -3,6 +3,7 @@
 #include "base/date.h"
 #include "base/text.h"
 #include "dataset/forcings.h"
+#include "geo/cf_maps.h"
 
 /* Evenly spaced points of a leaf that follow each other in the view. A run stays within one stretch of the
  * leaf and one of the view. */
@@ -221,7 +222,7 @@ static const json_t *attributes_of(tl_ctx *ctx, const tl_view *view, bool lacks_
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)view->dataset.attributes, key, value)
-        if (tl_among(key, "resolution data_request proj_string licence attribution"))
+        if (tl_among(key, "resolution data_request proj_string licence attribution " TL_MAPPING_KEY))
             json_object_set(attributes, key, value);
     return attributes;
 }

@@ -159,7 +159,8 @@ static void add_places(tl_ctx *ctx, writer *w, tl_forecast_form form)
                          grid->longitudes);
 
     tl_places places = {grid->latitudes, grid->longitudes, region->count, region->rows, region->columns};
-    tl_netcdf_add_mapping(ctx, w->out.file, is_grid ? places : (tl_places){0}, dimensions);
+    tl_netcdf_add_mapping(ctx, w->out.file, is_grid ? places : (tl_places){0},
+                          is_grid ? region->dataset->attributes : NULL, dimensions);
 }
 
 /* Returns the name of the level's scalar coordinate, which variables share. */

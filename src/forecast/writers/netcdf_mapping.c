@@ -6,9 +6,8 @@
 enum { Y, X, AXES };
 
 typedef struct {
-    tl_grid_fit fit;
-    double unit; /* the metres in one of the fit's radii; 1 for a rotated grid, which is in degrees */
-    tl_projection *projection; /* of the attributes that the file gets */
+    const json_t *attributes;
+    tl_projection *projection; /* of the attributes */
     double *values[AXES];      /* in metres or degrees */
 } map;
 
@@ -19,46 +18,64 @@ static void project(const map *m, tl_places places, size_t point, double near, d
     tl_xy projected = tl_projection_forward(m->projection, place);
     at[X] = projected.x;
     at[Y] = projected.y;
-    if (m->fit.kind == TL_FIT_ROTATED)
+    if (tl_projection_is_angular(m->projection))
         at[X] = near + remainder(at[X] - near, 360);
 }
 
-/* Spaces the axes evenly between the first point and the last. False unless every point is where they put it.
- */
-static bool lay_axes(tl_ctx *ctx, map *m, tl_places places)
+/* Takes the axes from the middle row and the middle column. Where they are even, they lose the rounding of
+ * the places. Returns how far off a point may be. */
+static double lay_axes(tl_ctx *ctx, map *m, tl_places places, double near)
 {
-    double middle[AXES], first[AXES], last[AXES], steps[AXES], at[AXES];
-    project(m, places, places.rows / 2 * places.columns + places.columns / 2, 0, middle);
-    project(m, places, 0, middle[X], first);
-    project(m, places, places.count - 1, middle[X], last);
-
-    const size_t lengths[AXES] = {places.rows, places.columns};
+    const size_t lengths[AXES] = {places.rows, places.columns}, strides[AXES] = {places.columns, 1};
+    const size_t starts[AXES] = {places.columns / 2, places.rows / 2 * places.columns};
+    double steps[AXES], at[AXES];
     for (int a = 0; a < AXES; a++) {
-        steps[a] = (last[a] - first[a]) / (double)(lengths[a] - 1);
         m->values[a] = TL_NEW(ctx, double, lengths[a]);
-        for (size_t i = 0; i < lengths[a]; i++)
-            m->values[a][i] = first[a] + (double)i * steps[a];
+        for (size_t i = 0; i < lengths[a]; i++) {
+            project(m, places, starts[a] + i * strides[a], near, at);
+            m->values[a][i] = at[a];
+        }
+        steps[a] = (m->values[a][lengths[a] - 1] - m->values[a][0]) / (double)(lengths[a] - 1);
     }
 
-    double tolerance = fmax(TL_SAME_PLACE, m->fit.spacing / 100);
-    tolerance = m->fit.kind == TL_FIT_ROTATED ? TL_DEGREES(tolerance) : tolerance * m->unit;
-    for (size_t row = 0; row < places.rows; row++) {
-        for (size_t column = 0; column < places.columns; column++) {
-            project(m, places, row * places.columns + column, middle[X], at);
-            double shift = hypot(at[Y] - m->values[Y][row], at[X] - m->values[X][column]);
-            if (!(shift <= tolerance))
-                return false;
-        }
+    double per_radian = tl_projection_is_angular(m->projection) ? TL_DEGREES(1) : 1000 * TL_EARTH_KM;
+    double tolerance = fmax(TL_SAME_PLACE * per_radian, fmin(fabs(steps[Y]), fabs(steps[X])) / 100);
+    for (int a = 0; a < AXES; a++) {
+        double *values = m->values[a];
+        bool even = true;
+        for (size_t i = 0; i < lengths[a]; i++)
+            even &= fabs(values[i] - (values[0] + (double)i * steps[a])) <= tolerance;
+        for (size_t i = 0; even && i < lengths[a]; i++)
+            values[i] = values[0] + (double)i * steps[a];
+    }
+    return tolerance;
+}
+
+/* Makes the map of these attributes, which may be NULL. Returns false unless every point is where its axes
+ * put it. */
+static bool try_map(tl_ctx *ctx, const json_t *attributes, tl_places places, map *m)
+{
+    *m = (map){.attributes = attributes, .projection = tl_projection_from_cf(ctx, attributes)};
+    if (!m->projection || tl_json_has(tl_json_at(attributes, "grid_mapping_name"), TL_CF_GEOGRAPHIC))
+        return false;
+
+    double middle[AXES], at[AXES];
+    project(m, places, places.rows / 2 * places.columns + places.columns / 2, 0, middle);
+    double tolerance = lay_axes(ctx, m, places, middle[X]);
+    for (size_t i = 0; i < places.count; i++) {
+        project(m, places, i, middle[X], at);
+        double shift =
+            hypot(at[Y] - m->values[Y][i / places.columns], at[X] - m->values[X][i % places.columns]);
+        if (!(shift <= tolerance))
+            return false;
     }
     return true;
 }
 
-/* The attributes of a fitted grid, which also sets the map's unit; or NULL if it is no map. */
-static json_t *describe(map *m, tl_places places)
+/* A new reference to the attributes of a fitted grid, or NULL if it is no map. */
+static json_t *describe(const tl_grid_fit *fit, tl_places places)
 {
-    tl_grid_fit *fit = &m->fit;
     double radius = tl_grid_fit_radius(fit), longitude = remainder(fit->longitude, 360);
-    m->unit = radius * tl_grid_fit_scale(fit);
     switch (fit->kind) {
     case TL_FIT_LAMBERT:
         return json_pack("{ss sf sf sf sf sf sf}", "grid_mapping_name", "lambert_conformal_conic",
@@ -72,12 +89,12 @@ static json_t *describe(map *m, tl_places places)
                          "straight_vertical_longitude_from_pole", longitude, "false_easting", 0.0,
                          "false_northing", 0.0, "earth_radius", radius);
     case TL_FIT_MERCATOR:
-        fit->longitude = round(remainder(places.longitudes[places.columns / 2], 360));
+        longitude = round(remainder(places.longitudes[places.columns / 2], 360));
         return json_pack("{ss sf sf sf sf sf}", "grid_mapping_name", "mercator", "standard_parallel", 0.0,
-                         "longitude_of_projection_origin", fit->longitude, "false_easting", 0.0,
-                         "false_northing", 0.0, "earth_radius", radius);
+                         "longitude_of_projection_origin", longitude, "false_easting", 0.0, "false_northing",
+                         0.0, "earth_radius", radius);
     case TL_FIT_ROTATED:
-        m->unit = 1;
+
         return json_pack("{ss sf sf}", "grid_mapping_name", "rotated_latitude_longitude",
                          "grid_north_pole_latitude", -fit->latitude, "grid_north_pole_longitude",
                          remainder(longitude + 180, 360));
@@ -92,7 +109,7 @@ static void add_axes(tl_ctx *ctx, const tl_netcdf *file, const map *m, const int
         const char *name, *axis, *on_a_map, *if_rotated;
     } words[AXES] = {[Y] = {"y", "Y", "projection_y_coordinate", "grid_latitude"},
                      [X] = {"x", "X", "projection_x_coordinate", "grid_longitude"}};
-    bool is_rotated = m->fit.kind == TL_FIT_ROTATED;
+    bool is_rotated = tl_projection_is_angular(m->projection);
     for (int a = 0; a < AXES; a++) {
         tl_netcdf_variable axis = {words[a].name, is_rotated ? words[a].if_rotated : words[a].on_a_map,
                                    is_rotated ? "degrees" : "m", 1, &dimensions[a]};
@@ -101,17 +118,36 @@ static void add_axes(tl_ctx *ctx, const tl_netcdf *file, const map *m, const int
     }
 }
 
-void tl_netcdf_add_mapping(tl_ctx *ctx, const tl_netcdf *file, tl_places places, const int *dimensions)
+/* anemoi-datasets keeps a PROJ string. */
+static const json_t *stated_mapping(tl_ctx *ctx, const json_t *dataset_attributes)
+{
+    const json_t *mapping = tl_json_at(dataset_attributes, TL_MAPPING_KEY);
+    if (!mapping)
+        mapping = tl_proj_string_parse(ctx, tl_json_string(dataset_attributes, "proj_string", "")).attributes;
+    return tl_projection_for_netcdf(ctx, mapping);
+}
+
+static bool find_map(tl_ctx *ctx, tl_places places, const json_t *dataset_attributes, map *m)
+{
+    if (places.rows < 2 || places.columns < 2)
+        return false;
+    if (try_map(ctx, stated_mapping(ctx, dataset_attributes), places, m))
+        return true;
+    tl_grid_fit fit;
+    return tl_grid_fit_find(ctx, places, &fit) &&
+           try_map(ctx, tl_json_own(ctx, describe(&fit, places)), places, m);
+}
+
+void tl_netcdf_add_mapping(tl_ctx *ctx, const tl_netcdf *file, tl_places places,
+                           const json_t *dataset_attributes, const int *dimensions)
 {
     tl_scope scope = tl_scope_open(ctx);
-    map m = {0};
-    bool fitted = places.rows > 1 && places.columns > 1 && tl_grid_fit_find(ctx, places, &m.fit);
-    const json_t *attributes = fitted ? tl_json_own(ctx, describe(&m, places)) : NULL;
-    m.projection = tl_projection_from_cf(ctx, attributes);
-    if (m.projection && lay_axes(ctx, &m, places))
+    map m;
+    const json_t *attributes = tl_cf_maps_geographic(ctx);
+    if (find_map(ctx, places, dataset_attributes, &m)) {
+        attributes = m.attributes;
         add_axes(ctx, file, &m, dimensions);
-    else
-        attributes = tl_json_own(ctx, json_pack("{ss}", "grid_mapping_name", "latitude_longitude"));
+    }
 
     tl_netcdf_variable holder = {TL_NETCDF_MAPPING, "", "", 0, NULL};
     tl_netcdf_attributes(ctx, file, tl_netcdf_coordinate(ctx, file, holder, &(double){0}), attributes);

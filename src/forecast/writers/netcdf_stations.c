@@ -40,5 +40,5 @@ void tl_netcdf_add_stations(tl_ctx *ctx, const tl_netcdf *file, const tl_sites *
         ctx, file, (tl_netcdf_variable){"longitude", "longitude", "degrees_east", 1, dimension}, longitudes);
     tl_netcdf_coordinate(ctx, file, (tl_netcdf_variable){"elevation", "surface_altitude", "m", 1, dimension},
                          elevations);
-    tl_netcdf_add_mapping(ctx, file, (tl_places){0}, dimension);
+    tl_netcdf_add_mapping(ctx, file, (tl_places){0}, NULL, dimension);
 }

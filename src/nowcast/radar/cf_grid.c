@@ -36,10 +36,16 @@ typedef struct {
     bool reversed;  /* the file has them the other way */
 } axis_values;
 
-/* Axes without units may be the numbers of the pixels. */
-static double scale_of(tl_ctx *ctx, const tl_composite *c, const tl_array *array)
+static tl_axis_units units_of(tl_ctx *ctx, const tl_radar_cf_grid *grid, const tl_array *axis)
 {
-    tl_axis_units units = tl_cf_space_units(ctx, array);
+    return tl_cf_space_map_units(ctx, grid->store, grid->variable, axis);
+}
+
+/* Axes without units may be the numbers of the pixels. */
+static double scale_of(tl_ctx *ctx, const tl_radar_cf_grid *grid, const tl_composite *c,
+                       const tl_array *array)
+{
+    tl_axis_units units = c->angular ? tl_cf_space_units(ctx, array) : units_of(ctx, grid, array);
     if (c->angular)
         return units.kind == TL_AXIS_ANGLE ? units.scale : 1;
     return units.kind == TL_AXIS_LENGTH ? units.scale : NAN;
@@ -50,7 +56,7 @@ static axis_values read_axis(tl_ctx *ctx, const tl_radar_cf_grid *grid, const tl
 {
     double *stored = tl_store_read_all(ctx, grid->store, array);
     size_t count = stored ? array->shape[0] : 0;
-    double scale = scale_of(ctx, c, array);
+    double scale = scale_of(ctx, grid, c, array);
 
     /* Longitudes may cross the date line. */
     for (size_t i = 1; c->angular && direction == TL_EAST && i < count; i++)
@@ -90,7 +96,7 @@ static void use_geographic_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_co
                                 const tl_cf_space *space)
 {
     c->angular = true;
-    c->projection = tl_projection_new(ctx, (tl_projection_parameters){.kind = TL_GEOGRAPHIC});
+    c->projection = tl_projection_from_cf(ctx, tl_cf_maps_geographic(ctx));
     read_axes(ctx, grid, c, space->north, space->east);
     tl_composite_measure_pixel(c);
 }
@@ -98,7 +104,7 @@ static void use_geographic_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_co
 static void use_map_axes(tl_ctx *ctx, const tl_radar_cf_grid *grid, tl_composite *c, const tl_array *y,
                          const tl_array *x)
 {
-    tl_axis_units units = tl_cf_space_units(ctx, x);
+    tl_axis_units units = units_of(ctx, grid, x);
     c->angular = units.kind == TL_AXIS_ANGLE;
     read_axes(ctx, grid, c, y, x);
     if (!c->x)
@@ -184,7 +190,7 @@ void tl_radar_cf_grid_read(tl_ctx *ctx, tl_radar_cf_grid *grid, tl_composite *c)
     const tl_array *y = tl_cf_space_map_axis(grid->store, grid->variable, TL_NORTH);
     const tl_array *x = tl_cf_space_map_axis(grid->store, grid->variable, TL_EAST);
     bool has_axes = axis_of(grid, x) >= 0 && axis_of(grid, y) >= 0 && axis_of(grid, x) != axis_of(grid, y);
-    bool has_lengths = has_axes && tl_cf_space_units(ctx, x).kind == TL_AXIS_LENGTH;
+    bool has_lengths = has_axes && units_of(ctx, grid, x).kind == TL_AXIS_LENGTH;
 
     /* Lengths on a map say most, then latitudes and longitudes, then any axes, and last their names. */
     if (!has_lengths && geographic && space.north->rank == 1 && space.east->rank == 1)

@@ -95,6 +95,8 @@ void tl_composite_set_mapping(tl_ctx *ctx, tl_composite *c, tl_grid_mapping mapp
 {
     c->mapping = mapping;
     c->projection = tl_projection_from_cf(ctx, mapping.attributes);
+    if (mapping.attributes && !c->projection)
+        c->mapping.refusal = "its grid mapping does not fully describe a map that PROJ knows";
 }
 
 void tl_composite_set_axes(tl_ctx *ctx, tl_composite *c, tl_xy middle, tl_xy pixel_size)
@@ -130,14 +132,18 @@ static tl_lat_lon place_at(const tl_composite *c, int row, int column)
 
 void tl_composite_measure_pixel(tl_composite *c)
 {
-    bool mercator = tl_json_has(tl_json_at(c->mapping.attributes, "grid_mapping_name"),
-                                tl_projection_cf_names[TL_MERCATOR]);
-    if (!c->angular && !mercator)
+    const char *kind = tl_json_string(c->mapping.attributes, "grid_mapping_name", "");
+    bool is_never_true = c->angular || tl_equal(kind, "mercator");
+    bool may_be_true = tl_equal(kind, "geostationary") || (c->projection && !*kind);
+    if (!is_never_true && !may_be_true)
         return;
 
-    c->pixel_km = NAN;
+    double measured = NAN;
     int row = c->rows / 2 - 1, column = c->columns / 2 - 1;
     if (tl_composite_is_projected(c) && row >= 0 && column >= 0)
-        c->pixel_km = tl_composite_pixel_km(place_at(c, row, column), place_at(c, row, column + 1),
-                                            place_at(c, row + 1, column));
+        measured = tl_composite_pixel_km(place_at(c, row, column), place_at(c, row, column + 1),
+                                         place_at(c, row + 1, column));
+    const double most_distortion = 0.1;
+    if (is_never_true || fabs(measured / c->pixel_km - 1) > most_distortion)
+        c->pixel_km = measured;
 }

@@ -85,7 +85,8 @@ void tl_composite_set_mapping(tl_ctx *ctx, tl_composite *c, tl_grid_mapping mapp
 /* Lays even axes around the middle of the grid. Does nothing if a number is unknown. */
 void tl_composite_set_axes(tl_ctx *ctx, tl_composite *c, tl_xy middle, tl_xy pixel_size);
 /* Sets the size of a pixel to that on the ground, where the axes do not give it: in degrees, and on a
- * Mercator map, which is mostly used far from where it is true. */
+ * Mercator map, which is mostly used far from where it is true. A satellite's view, and a map that CF has no
+ * name for, keep their own size if it is within a tenth of that. */
 void tl_composite_measure_pixel(tl_composite *c);
 
 /* The side of a square as large as the pixel between a place and its neighbours along the two axes. */

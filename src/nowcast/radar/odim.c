@@ -35,7 +35,10 @@ static const char *holder(tl_ctx *ctx, const layer *l, const char *group, const 
 
 static const char *text(tl_ctx *ctx, const layer *l, const char *group, const char *name)
 {
-    return tl_hdf_text(ctx, l->file, holder(ctx, l, group, name), name);
+    const char *found = tl_hdf_text(ctx, l->file, holder(ctx, l, group, name), name);
+
+    /* DMI gives the quantity in the group of the data itself. */
+    return *found || !tl_equal(name, "quantity") ? found : tl_hdf_text(ctx, l->file, l->levels[0], name);
 }
 
 static double number(tl_ctx *ctx, const layer *l, const char *group, const char *name, double otherwise)
@@ -141,7 +144,7 @@ static void read_times(tl_ctx *ctx, tl_composite *c, const layer *l)
         c->times[0] = end;
 }
 
-/* `name` is "LL" for the lower left corner, or "UR" for the upper right one. */
+/* `name` is "LL" for the lower left corner, "UR" for the upper right one, and so on. */
 static tl_xy read_corner(tl_ctx *ctx, const tl_composite *c, const layer *l, const char *name)
 {
     tl_lat_lon place = {.latitude = number(ctx, l, "where", tl_format(ctx, "%s_lat", name), NAN),
@@ -167,6 +170,16 @@ static void read_grid(tl_ctx *ctx, tl_composite *c, const layer *l)
     bool fills = fabs(extent.x / size.x - c->columns) < 2 && fabs(extent.y / size.y - c->rows) < 2;
     if (!fills)
         size = (tl_xy){extent.x / c->columns, extent.y / c->rows};
+
+    /* Then only the other two corners can confirm the projection. */
+    tl_xy left = read_corner(ctx, c, l, "UL"), right = read_corner(ctx, c, l, "LR");
+    double shift =
+        fmax(hypot(left.x - lower.x, left.y - upper.y), hypot(right.x - upper.x, right.y - lower.y));
+    if (!fills && shift > 2 * hypot(size.x, size.y) + hypot(extent.x, extent.y) / 100) {
+        tl_composite_set_mapping(ctx, c,
+                                 (tl_grid_mapping){.refusal = "its corners disagree with its projection"});
+        return;
+    }
 
     c->angular = tl_projection_is_angular(c->projection);
     tl_composite_set_axes(ctx, c, middle, size);

@@ -175,7 +175,7 @@ static tl_radar_places locate(tl_ctx *ctx, tl_composite *c, int pooling)
     tl_radar_places places = {0};
     if (x && !c->angular)
         places = (tl_radar_places){
-            .x = x, .y = y, .mapping = tl_json_own(ctx, json_deep_copy(c->mapping.attributes))};
+            .x = x, .y = y, .mapping = tl_projection_for_netcdf(ctx, c->mapping.attributes)};
     if (!c->read_places && !tl_composite_is_projected(c))
         return places;
 

@@ -1,61 +1,22 @@
-#include "catalog/grib_grid.h"
+#include "catalog/grids/grib_grid.h"
 
 #include "catalog/grib_keys.h"
+#include "catalog/grids/grib_map.h"
+#include "catalog/grids/icon_lattice.h"
 #include "formats/zarr.h"
-#include "geo/projection.h"
-#include "geo/sphere.h"
 
 #include <math.h>
 
-/* A header may say so by its flag, or by the latitude at which the map is true. */
-static bool is_about_south_pole(const codes_handle *h)
+static void place_by_projection(tl_projection *projection, tl_lattice *lattice)
 {
-    return key_long(h, "southPoleOnProjectionPlane", 0) || key_double(h, "LaDInDegrees", 0) < 0;
-}
-
-/* Of a Lambert conformal or polar stereographic grid. */
-static tl_projection_parameters projection_of(const codes_handle *h, const char *type)
-{
-    tl_projection_parameters p = {.scale = 1};
-    bool oblate = key_long(h, "earthIsOblate", 0);
-    p.major = key_double(h, oblate ? "earthMajorAxisInMetres" : "radius", NAN);
-    p.minor = oblate ? key_double(h, "earthMinorAxisInMetres", NAN) : p.major;
-
-    if (tl_equal(type, "polar_stereographic")) {
-        p.kind = TL_POLAR_STEREOGRAPHIC;
-        p.parallels[0] = key_double(h, "LaDInDegrees", NAN);
-        p.origin.latitude = is_about_south_pole(h) ? -90 : 90;
-        p.origin.longitude = key_double(h, "orientationOfTheGridInDegrees", NAN);
-    } else {
-        p.kind = TL_LAMBERT_CONFORMAL;
-        p.parallels[0] = key_double(h, "Latin1InDegrees", NAN);
-        p.parallels[1] = key_double(h, "Latin2InDegrees", NAN);
-        p.origin.latitude = p.parallels[0];
-        p.origin.longitude = key_double(h, "LoVInDegrees", NAN);
-    }
-    return p;
-}
-
-static bool place_by_projection(tl_ctx *ctx, const codes_handle *h, const char *type, tl_lattice *lattice)
-{
-    tl_projection *projection = tl_projection_new(ctx, projection_of(h, type));
-    if (!projection)
-        return false;
-
-    tl_lat_lon corner = {.latitude = key_double(h, "latitudeOfFirstGridPointInDegrees", NAN),
-                         .longitude = key_double(h, "longitudeOfFirstGridPointInDegrees", NAN)};
-    tl_xy first = tl_projection_forward(projection, corner);
-    double dx = key_double(h, "DxInMetres", NAN) * (lattice->x_falls ? -1 : 1);
-    double dy = key_double(h, "DyInMetres", NAN) * (key_long(h, "jScansPositively", 1) ? 1 : -1);
-
     for (size_t i = 0; i < lattice->count; i++) {
         size_t row = i / lattice->columns, column = i % lattice->columns;
-        tl_xy point = {first.x + dx * (double)column, first.y + dy * (double)row};
+        tl_xy point = {lattice->first.x + lattice->step.x * (double)column,
+                       lattice->first.y + lattice->step.y * (double)row};
         tl_lat_lon place = tl_projection_inverse(projection, point);
         lattice->latitudes[i] = place.latitude;
         lattice->longitudes[i] = place.longitude;
     }
-    return true;
 }
 
 static bool place_by_eccodes(tl_ctx *ctx, const codes_handle *h, tl_lattice *lattice)
@@ -75,19 +36,30 @@ static bool place_by_eccodes(tl_ctx *ctx, const codes_handle *h, tl_lattice *lat
            n_latitudes == lattice->count && n_longitudes == lattice->count;
 }
 
-/* Places the points as if i were the faster axis, and all rows ran the same way. Returns false if it cannot.
- *
- * ecCodes takes the first point of a map for its south-western corner, whichever way the scan goes. It also
- * draws a southern polar map about the north pole, unless its true latitude is negative, which in GRIB 1 it
- * cannot be. Those maps are projected here. */
-static bool place_points(tl_ctx *ctx, const codes_handle *h, const char *type, tl_lattice *lattice)
+/* ecCodes takes the first point of a map for its south-western corner, whichever way the scan goes. It draws
+ * a southern polar map about the north pole, unless its true latitude is negative, which in GRIB 1 it cannot
+ * be. And some maps it does not place at all. */
+static bool eccodes_places_it(const codes_handle *h, const char *type, const tl_lattice *lattice)
 {
     bool is_map = lattice->columns > 0 && !strstr(type, "_ll") && !strstr(type, "_gg");
     bool usual_scan = !lattice->x_falls && key_long(h, "jScansPositively", 1);
-    bool southern = tl_equal(type, "polar_stereographic") && is_about_south_pole(h);
-    if (!is_map || (usual_scan && !southern))
-        return place_by_eccodes(ctx, h, lattice);
-    return tl_among(type, "lambert polar_stereographic") && place_by_projection(ctx, h, type, lattice);
+    bool southern = tl_after(type, "polar_stereographic") && tl_grib_map_is_southern(h);
+    return !is_map || (usual_scan && !southern && !tl_among(type, "albers transverse_mercator"));
+}
+
+/* Places the points as if i were the faster axis, and all rows ran the same way. Returns false if it cannot.
+ * `projection` may be NULL. */
+static bool place_points(tl_ctx *ctx, const codes_handle *h, const char *type, tl_projection *projection,
+                         tl_lattice *lattice)
+{
+    lattice->latitudes = TL_NEW(ctx, double, lattice->count);
+    lattice->longitudes = TL_NEW(ctx, double, lattice->count);
+    bool placed = projection;
+    if (eccodes_places_it(h, type, lattice))
+        placed = place_by_eccodes(ctx, h, lattice);
+    else if (projection)
+        place_by_projection(projection, lattice);
+    return placed && tl_lattice_first_misplaced(lattice) == lattice->count;
 }
 
 static double *transposed(tl_ctx *ctx, const double *values, size_t rows, size_t columns)
@@ -102,8 +74,10 @@ static double *transposed(tl_ctx *ctx, const double *values, size_t rows, size_t
 static void transpose(tl_ctx *ctx, tl_lattice *lattice)
 {
     size_t rows = lattice->rows, columns = lattice->columns;
-    lattice->latitudes = transposed(ctx, lattice->latitudes, rows, columns);
-    lattice->longitudes = transposed(ctx, lattice->longitudes, rows, columns);
+    if (lattice->latitudes) {
+        lattice->latitudes = transposed(ctx, lattice->latitudes, rows, columns);
+        lattice->longitudes = transposed(ctx, lattice->longitudes, rows, columns);
+    }
     lattice->rows = columns;
     lattice->columns = rows;
 }
@@ -112,11 +86,16 @@ static void transpose(tl_ctx *ctx, tl_lattice *lattice)
 static const char *ignored_feature(const codes_handle *h, const char *type)
 {
     if (strstr(type, "stretched"))
-        return "its stretching";
+        return "its stretching, such as ARPEGE has";
     if (tl_equal(type, "rotated_gg"))
         return "its rotated pole";
     if (strstr(type, "rotated") && key_double(h, "angleOfRotationInDegrees", 0) != 0)
         return "its angle of rotation";
+
+    /* Bits 5 to 8 of WMO's flag table 3.4. */
+    enum { OFFSETS = 15 };
+    if (key_long(h, "edition", 2) == 2 && (key_long(h, "scanningMode", 0) & OFFSETS))
+        return "the offsets of half a cell in its scanning mode";
     return NULL;
 }
 
@@ -161,6 +140,22 @@ static const char *contradiction(tl_ctx *ctx, const codes_handle *h, const char 
     return tl_among(type, "regular_ll rotated_ll") ? contradicted_corner(h) : NULL;
 }
 
+/* The header of a Mercator map gives its last point too, which shows whether it scans as it says. */
+static const char *contradicted_last_point(const codes_handle *h, const char *type, tl_projection *projection,
+                                           const tl_lattice *lattice)
+{
+    const double most_share = 0.02, least_cells = 1.5;
+    tl_xy last = tl_grib_map_last_point(h, type, projection);
+    double columns = (double)lattice->columns - 1, rows = (double)lattice->rows - 1;
+    bool misses_x =
+        fabs((last.x - lattice->first.x) / lattice->step.x - columns) > least_cells + most_share * columns;
+    bool misses_y =
+        fabs((last.y - lattice->first.y) / lattice->step.y - rows) > least_cells + most_share * rows;
+    return misses_x || misses_y
+               ? "its steps and its scanning mode do not lead from its first point to its last"
+               : NULL;
+}
+
 /* No map that is in use has its middle so far from true that lengths there are off by this factor. It shows a
  * first point or a pole in the wrong hemisphere. */
 static const double most_distortion = 3;
@@ -169,15 +164,12 @@ static const double most_distortion = 3;
 static const char *contradicted_spacing(tl_ctx *ctx, const codes_handle *h, const tl_lattice *lattice)
 {
     double stated_km = key_double(h, "DxInMetres", NAN) / 1000;
-    if (lattice->rows == 0 || isnan(stated_km))
+    if (!lattice->latitudes || lattice->rows == 0 || isnan(stated_km))
         return NULL;
 
     size_t middle = lattice->rows / 2 * lattice->columns + lattice->columns / 2;
-    tl_vec places[2];
-    for (size_t i = 0; i < 2; i++)
-        places[i] =
-            tl_unit(TL_RADIANS(lattice->latitudes[middle - i]), TL_RADIANS(lattice->longitudes[middle - i]));
-    double km = TL_EARTH_KM * tl_arc(places[0], places[1]);
+    double km =
+        TL_EARTH_KM * tl_arc(tl_lattice_place(lattice, middle), tl_lattice_place(lattice, middle - 1));
     if (km * most_distortion > stated_km && km < stated_km * most_distortion)
         return NULL;
     return tl_format(ctx, "its projection and first point give a spacing of %.3g km, where it states %.3g",
@@ -206,8 +198,16 @@ static tl_lattice unplaced(tl_ctx *ctx, size_t count, const char *type, const ch
                       type, why)};
 }
 
-tl_lattice tl_grib_grid_read(tl_ctx *ctx, const codes_handle *h)
+tl_lattice tl_grib_grid_read(tl_ctx *ctx, const codes_handle *h, bool with_places)
 {
+    /* ecCodes reads no further than a template that it lacks. */
+    enum { FIRST_LOCAL = 32768 };
+    long template = key_long(h, "gridDefinitionTemplateNumber", 0);
+    tl_check(ctx, template < FIRST_LOCAL || codes_is_defined(h, "values"),
+             "its grid has a centre's own template, 3.%ld, which ecCodes does not know; have it written on "
+             "one of WMO's grids",
+             template);
+
     size_t count = 0;
     check_status(ctx, codes_get_size(h, "values", &count));
     if (!tl_require(ctx, count > 0 && count <= TL_MAX_LENGTH, "a field has %zu points, outside 1 to %d",
@@ -220,10 +220,11 @@ tl_lattice tl_grib_grid_read(tl_ctx *ctx, const codes_handle *h)
     if (ignored_feature(h, type))
         return unplaced(ctx, count, type, ignored_feature(h, type));
 
-    tl_lattice lattice = {.count = count,
-                          .latitudes = TL_NEW(ctx, double, count),
-                          .longitudes = TL_NEW(ctx, double, count),
-                          .x_falls = key_long(h, "iScansNegatively", 0)};
+    if (tl_equal(type, "unstructured_grid"))
+        return tl_icon_lattice(ctx, key_text(ctx, h, "uuidOfHGrid"), key_long(h, "numberOfGridUsed", 0),
+                               count);
+
+    tl_lattice lattice = {.count = count, .x_falls = key_long(h, "iScansNegatively", 0)};
     size_t ni = (size_t)key_long(h, "Ni", 0), nj = (size_t)key_long(h, "Nj", 0);
     if (ni > 1 && nj > 1 && ni * nj == count) {
         lattice.rows = nj;
@@ -231,7 +232,13 @@ tl_lattice tl_grib_grid_read(tl_ctx *ctx, const codes_handle *h)
         lattice.x_is_slow = key_long(h, "jPointsAreConsecutive", 0);
     }
 
-    if (!place_points(ctx, h, type, &lattice) || tl_lattice_first_misplaced(&lattice) < count)
+    tl_projection *projection = tl_grib_map_read(ctx, h, type, &lattice);
+    if (projection && !eccodes_places_it(h, type, &lattice))
+        fault = contradicted_last_point(h, type, projection, &lattice);
+    if (fault)
+        return inconsistent(ctx, count, type, fault);
+
+    if (with_places && !place_points(ctx, h, type, projection, &lattice))
         return unplaced(ctx, count, type, NULL);
     fault = contradicted_spacing(ctx, h, &lattice);
     if (fault)
