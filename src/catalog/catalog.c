@@ -9,10 +9,11 @@
 #include "catalog/grib.h"
 #include "catalog/grids/icon_search.h"
 #include "catalog/namesakes.h"
+#include "remote/object.h"
 
 #include <stdlib.h>
 
-enum { MAX_OPEN = 256, NOTE_SECONDS = 5 };
+enum { MAX_OPEN = 256, FILES_AHEAD = 12, NOTE_SECONDS = 5 };
 
 struct tl_open_file {
     tl_ctx *ctx; /* owns what is open; NULL in a free slot */
@@ -83,6 +84,20 @@ void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *re
     tl_scope_close(ctx, scope);
 }
 
+void tl_catalog_ahead(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record)
+{
+    const tl_origin *origin = &catalog->origins[record->origin];
+    const tl_input *input = &catalog->inputs[origin->input];
+    tl_files_ahead(input);
+
+    bool has_chunks = input->is_zarr && tl_path_is_address(input->path) && tl_ok(ctx);
+    tl_open_file *file = has_chunks ? open_file(ctx, catalog, origin->input) : NULL;
+    if (file) {
+        file->used = true;
+        tl_cf_ahead(ctx, file->opened.store, origin, record->where);
+    }
+}
+
 void tl_catalog_keep(tl_catalog *catalog, const tl_field_record *record)
 {
     for (tl_open_file *file = catalog->open; file < catalog->open + MAX_OPEN; file++)
@@ -130,7 +145,8 @@ static double sampled_maximum(tl_ctx *ctx, tl_catalog *catalog, const tl_field_s
         tl_catalog_read(ctx, catalog, record, values);
         for (size_t i = 0; tl_ok(ctx) && i < count; i++)
             maximum = fmax(maximum, values[i] / origin->conversion.scale);
-        tl_recover(ctx);
+        if (!tl_object_has_failed(ctx))
+            tl_recover(ctx);
         tl_scope_close(ctx, scope);
         tl_catalog_rest(catalog);
     }
@@ -270,11 +286,13 @@ static void scan_input(tl_ctx *ctx, tl_catalog *catalog, tl_input input, bool *n
 /* Adds those of the inputs that were found that give fields. */
 static void scan_inputs(tl_ctx *ctx, tl_catalog *catalog, const tl_input *found, size_t count)
 {
-    size_t n_forecasts = 0;
+    size_t n_forecasts = 0, n_ahead = 1;
     const char *first_forecast = NULL;
     bool noted_groups = false;
     double noted = tl_clock();
     for (size_t i = 0; tl_ok(ctx) && i < count; i++) {
+        for (; n_ahead < TL_MIN(i + FILES_AHEAD, count); n_ahead++)
+            tl_files_ahead(&found[n_ahead]);
         scan_input(ctx, catalog, found[i], &noted_groups);
 
         if (catalog->met_places) {
@@ -304,8 +322,10 @@ static void add_input(tl_ctx *ctx, tl_input input, void *catalog)
 }
 
 /* Whether the path is a pattern or a plain folder, which may match more than the user had in mind. */
-static bool names_many(const char *path)
+static bool names_many(tl_ctx *ctx, const char *path)
 {
+    if (tl_path_is_address(path))
+        return !tl_object_is_file(ctx, path) && !tl_has_ending(path, "zarr");
     return !tl_path_exists(path) || (tl_path_is_folder(path) && !tl_zarr_exists(path));
 }
 
@@ -345,7 +365,7 @@ static tl_catalog *open_catalog(tl_ctx *ctx, const char *const *paths, size_t co
     if (tl_ok(ctx) && catalog->n_inputs == 0) {
         catalog->takes_forecasts = true;
         for (size_t i = 0; i < count; i++)
-            catalog->stray_forecasts |= names_many(paths[i]);
+            catalog->stray_forecasts |= names_many(ctx, paths[i]);
         scan_inputs(ctx, catalog, found, n_found);
         if (tl_ok(ctx) && catalog->n_inputs > 0)
             tl_note(ctx, "warning     %s holds tlkit's own forecasts, which are no analyses",

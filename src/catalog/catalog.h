@@ -12,6 +12,8 @@ tl_catalog *tl_catalog_open_unplaced(tl_ctx *ctx, const char *path);
 /* values: [point of the record's lattice], with NaN where they are missing. One thread at a time may call it.
  * The file stays open. */
 void tl_catalog_read(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record, double *values);
+/* Starts to fetch what that call will need of a remote input. */
+void tl_catalog_ahead(tl_ctx *ctx, tl_catalog *catalog, const tl_field_record *record);
 /* Counts the record's file as read, if it is open, so that the next tl_catalog_rest leaves it open. */
 void tl_catalog_keep(tl_catalog *catalog, const tl_field_record *record);
 /* Closes the files that were not read since the last call. */

@@ -505,3 +505,12 @@ void tl_cf_read(tl_ctx *ctx, tl_store *store, const tl_origin *origin, int64_t w
     variable->n_kept = origin->n_kept;
     tl_store_read(ctx, store, variable, &slab, values);
 }
+
+void tl_cf_ahead(tl_ctx *ctx, const tl_store *store, const tl_origin *origin, int64_t where)
+{
+    const tl_array *variable = (size_t)origin->array < store->count ? &store->arrays[origin->array] : NULL;
+    if (variable && variable->zarr) {
+        tl_slab slab = slab_at(variable, origin, (size_t)where);
+        tl_zarr_ahead(ctx, variable->zarr, &slab, NULL);
+    }
+}

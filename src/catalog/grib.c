@@ -167,6 +167,34 @@ static void scan_message(tl_ctx *ctx, tl_catalog *catalog, int input, FILE *stre
     }
 }
 
+/* ecCodes lists the messages only from a file's start, and stumbles over the word GRIB in a header. So the
+ * messages behind such a header are read one by one. Returns false if the file has no header. */
+static bool scan_behind_header(tl_ctx *ctx, tl_catalog *catalog, int input, FILE *stream)
+{
+    char *head = TL_NEW(ctx, char, TL_HEAD_BYTES);
+    ssize_t length = pread(fileno(stream), head, TL_HEAD_BYTES, 0);
+    off_t next = tl_signature_find_grib((tl_bytes){.data = head, .size = (size_t)TL_MAX(length, 0)});
+    if (next <= 0)
+        return false;
+
+    while (tl_ok(ctx) && fseeko(stream, next, SEEK_SET) == 0) {
+        int status = 0;
+        size_t size = 0;
+        off_t offset = 0;
+        free(wmo_read_grib_from_file_malloc(stream, 0, &size, &offset, &status));
+        if (status == CODES_END_OF_FILE)
+            break;
+        check_status(ctx, status);
+        next = ftello(stream);
+
+        tl_scope scope = tl_scope_open(ctx);
+        if (tl_ok(ctx))
+            scan_message(ctx, catalog, input, stream, offset);
+        tl_scope_close(ctx, scope);
+    }
+    return true;
+}
+
 void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_open_input file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -174,8 +202,11 @@ void tl_grib_scan(tl_ctx *ctx, tl_catalog *catalog, int input, tl_open_input fil
 
     off_t *offsets = NULL;
     int count = 0, strict = 1;
-    check_status(ctx, codes_extract_offsets_malloc(NULL, file.path, PRODUCT_GRIB, &offsets, &count, strict));
+    int status = codes_extract_offsets_malloc(NULL, file.path, PRODUCT_GRIB, &offsets, &count, strict);
     tl_own(ctx, offsets, free);
+    if (status != 0 && scan_behind_header(ctx, catalog, input, file.stream))
+        return;
+    check_status(ctx, status);
 
     for (int i = 0; tl_ok(ctx) && i < count; i++) {
         tl_scope scope = tl_scope_open(ctx);

@@ -27,7 +27,7 @@ static bool starts_message(const unsigned char *at, size_t left)
     return fits && (!end_is_known || memcmp(at + size - 4, "7777", 4) == 0);
 }
 
-static bool has_grib(tl_bytes head)
+ptrdiff_t tl_signature_find_grib(tl_bytes head)
 {
     const char *end = head.data + head.size;
     for (const char *at = memmem(head.data, head.size, "GRIB", 4); at;
@@ -35,9 +35,9 @@ static bool has_grib(tl_bytes head)
         /* At the very start, a damaged message is for its reader to report. */
         bool leads = at == head.data && head.size >= 8 && (at[7] == 1 || at[7] == 2);
         if (leads || starts_message((const unsigned char *)at, (size_t)(end - at)))
-            return true;
+            return at - head.data;
     }
-    return false;
+    return -1;
 }
 
 tl_file_format tl_signature_format(tl_bytes head)
@@ -52,7 +52,7 @@ tl_file_format tl_signature_format(tl_bytes head)
         return TL_ZIP;
     if (tl_compression_of(head.data, head.size))
         return TL_COMPRESSED;
-    return has_grib(head) ? TL_GRIB : TL_NO_FORMAT;
+    return tl_signature_find_grib(head) >= 0 ? TL_GRIB : TL_NO_FORMAT;
 }
 
 tl_file_format tl_signature_read(tl_ctx *ctx, size_t (*read)(void *source, char *bytes, size_t size),

@@ -17,5 +17,7 @@ tl_file_format tl_signature_format(tl_bytes head);
 /* Reads no more of the head than it takes to tell. `read` gives the next bytes, and fewer only at the end. */
 tl_file_format tl_signature_read(tl_ctx *ctx, size_t (*read)(void *source, char *bytes, size_t size),
                                  void *source);
+/* Where the first GRIB message starts, or -1. */
+ptrdiff_t tl_signature_find_grib(tl_bytes head);
 /* Whether the name ends like that of a netCDF or GRIB file, compressed or not. */
 bool tl_signature_named_as_data(tl_ctx *ctx, const char *name);

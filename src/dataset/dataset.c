@@ -4,6 +4,7 @@
 #include "base/lists.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "remote/version.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -120,6 +121,16 @@ void tl_dataset_read_wanted(tl_ctx *ctx, const tl_dataset *dataset, size_t date,
                             float *values, char *scratch)
 {
     read_converted(ctx, dataset, (tl_dataset_request){.date = date, .wanted = wanted}, values, scratch);
+}
+
+void tl_dataset_ahead(const tl_dataset *dataset, tl_dataset_request request)
+{
+    if (!dataset->backend->ahead || !tl_version_any() || request.date >= dataset->n_dates ||
+        dataset->missing[request.date])
+        return;
+    tl_ctx quiet = {0};
+    dataset->backend->ahead(&quiet, dataset, request);
+    tl_ctx_close(&quiet);
 }
 
 size_t tl_dataset_scratch_bytes(const tl_dataset *dataset)

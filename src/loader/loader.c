@@ -3,8 +3,12 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "loader/integrity.h"
+#include "loader/source_ahead.h"
 
 #include <pthread.h>
+
+/* The samples after the present one whose remote data is fetched ahead. */
+enum { SAMPLES_AHEAD = 3 };
 
 /* One state that a reader has been told to bring. */
 typedef struct {
@@ -12,6 +16,8 @@ typedef struct {
     int64_t time;   /* of its sample */
     int64_t draw;
     int lead;
+    int64_t upcoming[SAMPLES_AHEAD]; /* the times of the next samples */
+    int n_upcoming;
     tl_reading reading;
     double read_at; /* when reading ended, by tl_clock */
 } ticket;
@@ -152,6 +158,16 @@ static int lead_at(const tl_loader *loader, int position)
     return lead <= last ? lead : 2 * last - lead;
 }
 
+/* Looks no further than the present pass, whose order is known. */
+static void foresee(const tl_loader *loader, ticket *t)
+{
+    const tl_draws *draws = &loader->draws;
+    int64_t count = (int64_t)draws->samples.count, end = TL_MIN(draws->end, (loader->pass + 1) * count);
+    for (int64_t draw = loader->next_draw; draw < end && t->n_upcoming < SAMPLES_AHEAD; draw++)
+        if (is_own(draws, draw))
+            t->upcoming[t->n_upcoming++] = draws->samples.times[loader->order[draw % count]];
+}
+
 /* Returns false if there is nothing more to read. */
 static bool take_ticket(tl_loader *loader, ticket *t)
 {
@@ -165,6 +181,7 @@ static bool take_ticket(tl_loader *loader, ticket *t)
                       .time = loader->time,
                       .draw = loader->next_draw - 1,
                       .lead = lead_at(loader, position)};
+        foresee(loader, t);
         loader->issued++;
     }
     pthread_mutex_unlock(&loader->lock);
@@ -261,11 +278,27 @@ static void announce(const reader *r, const ticket *t)
     pthread_mutex_unlock(&loader->lock);
 }
 
+static void fetch_state_ahead(const tl_loader *loader, int64_t time, int lead)
+{
+    if (lead <= 0 || !loader->draws.future_forcings)
+        tl_source_ahead(loader->source, time + lead * loader->source->timestep);
+}
+
+/* Asks for the sample's next states, and for the same state of the next samples. */
+static void fetch_ahead(const tl_loader *loader, const ticket *t)
+{
+    for (int lead = t->lead; lead <= TL_MIN(t->lead + SAMPLES_AHEAD, loader->draws.last_lead); lead++)
+        fetch_state_ahead(loader, t->time, lead);
+    for (int s = 0; s < t->n_upcoming; s++)
+        fetch_state_ahead(loader, t->upcoming[s], t->lead);
+}
+
 static void *read_ahead(void *payload)
 {
     reader *r = payload;
     ticket t;
     while (tl_ok(&r->ctx) && take_ticket(r->loader, &t)) {
+        fetch_ahead(r->loader, &t);
         bool going_on = r->loader->transfers ? fill_gpu_slot(r, &t) : fill_cpu_slot(r, &t);
         if (!going_on)
             break;

@@ -200,16 +200,27 @@ struct tl_cache_draft {
 };
 
 /* What was open may have kept the cache over its limit. */
+static void settle(const char *folder)
+{
+    tl_ctx quiet = {0};
+    add_to_count(&quiet, folder, lock_byte(&quiet, folder, COUNT_LOCK), 0);
+    tl_ctx_close(&quiet);
+}
+
+void tl_cache_settle(tl_ctx *ctx)
+{
+    const char *folder = open_folder(ctx);
+    if (tl_ok(ctx))
+        settle(folder);
+}
+
 static void close_file(void *object)
 {
     const tl_cache_draft *file = object;
     if (!file->is_entry)
         unlink(file->path);
     fclose(file->stream);
-
-    tl_ctx quiet = {0};
-    add_to_count(&quiet, file->folder, lock_byte(&quiet, file->folder, COUNT_LOCK), 0);
-    tl_ctx_close(&quiet);
+    settle(file->folder);
 }
 
 /* The entries whose checksums this process knows to be right. Another may take an entry's slot. */

@@ -20,6 +20,9 @@ tl_cached tl_cache_find(tl_ctx *ctx, const char *key);
 /* Waits until nobody else has the lock of that key, and holds it until the scope closes. */
 void tl_cache_lock(tl_ctx *ctx, const char *key);
 
+/* Brings the cache within its limit, after other processes have ended with entries open. */
+void tl_cache_settle(tl_ctx *ctx);
+
 typedef struct tl_cache_draft tl_cache_draft;
 
 /* Starts an entry, and makes room for `size` bytes, which is 0 if they are not known. */

@@ -219,14 +219,18 @@ static tl_fetched run_download(download *d, bool may_be_forbidden)
 {
     tl_ctx *ctx = d->ctx;
     const char *address = d->range.address;
-    int failures = 0, n_changed = 0;
+    int failures = 0, n_changed = 0, n_refused = 0;
     int64_t furthest = 0;
     while (tl_ok(ctx)) {
         tl_answer answer = attempt(d);
         if (d->result.stream || !tl_ok(ctx))
             break;
 
+        /* One refusal alone may be a passing fault. */
         tl_presence presence = answer.version.presence;
+        n_refused += presence == TL_FORBIDDEN;
+        if (presence == TL_FORBIDDEN && may_be_forbidden && n_refused == 1)
+            continue;
         bool is_unknown = !d->draft && tl_version_known(address).presence != TL_PRESENT;
         if (is_unknown && (presence == TL_ABSENT || (presence == TL_FORBIDDEN && may_be_forbidden))) {
             tl_version none = {.presence = presence, .seen = answer.version.seen};

@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_REDIRECTS = 8, MAX_IDLE = 32, BUFFER_BYTES = 512 << 10, FRESH_SECONDS = 2 };
+enum { MAX_REDIRECTS = 8, MAX_IDLE = 64, BUFFER_BYTES = 512 << 10, FRESH_SECONDS = 2 };
 /* A body that is not wanted is still read up to this size, since that keeps its connection. */
 enum { MAX_DRAINED = 256 << 10 };
 
@@ -35,11 +35,11 @@ static struct {
     struct {
         CURL *curl;
         pid_t owner;
-    } handles[2 * MAX_IDLE];
+    } handles[MAX_IDLE];
     size_t count;
 } idle = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static void give_back(void *curl)
+static void give_back(CURL *curl)
 {
     curl_easy_reset(curl); /* which forgets the login */
     pthread_mutex_lock(&idle.mutex);
@@ -60,7 +60,7 @@ static CURL *take_handle(tl_ctx *ctx)
     CURL *curl = has_own ? idle.handles[--idle.count].curl : curl_easy_init();
     pthread_mutex_unlock(&idle.mutex);
     tl_check(ctx, curl, "cannot start libcurl");
-    return tl_own(ctx, curl, give_back);
+    return curl;
 }
 
 /* One request and its reply. */
@@ -373,13 +373,18 @@ static bool follow(tl_ctx *ctx, exchange *x)
 
 tl_answer tl_request_send(tl_ctx *ctx, tl_get get)
 {
-    exchange x = first_exchange(ctx, &get, take_handle(ctx));
-    for (int hops = 0; tl_ok(ctx) && hops <= MAX_REDIRECTS; hops++) {
+    CURL *curl = tl_ok(ctx) ? take_handle(ctx) : NULL;
+    if (!curl)
+        return (tl_answer){.problem = "it was not asked for"};
+
+    exchange x = first_exchange(ctx, &get, curl);
+    bool goes_on = true;
+    for (int hops = 0; goes_on && tl_ok(ctx) && hops <= MAX_REDIRECTS; hops++) {
         perform(ctx, &x);
-        if (!follow(ctx, &x))
-            return x.answer;
+        goes_on = follow(ctx, &x);
     }
-    return (tl_answer){.problem = "its redirects do not end; check the address"};
+    give_back(curl);
+    return goes_on ? (tl_answer){.problem = "its redirects do not end; check the address"} : x.answer;
 }
 
 /* A server that has never answered is more likely misnamed than busy. A refusal may be that of keys which are

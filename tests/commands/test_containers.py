@@ -88,7 +88,7 @@ def test_a_damaged_or_empty_compressed_file_is_refused(compress):
 
 def test_grib_is_found_behind_any_header():
     plain = tl.shared("data/reports/cosmo_tri13_2t.grib")
-    header = b"an index\n" + np.random.default_rng(0).bytes(300_000)
+    header = b"GRIB index of a GRIB\0\0\0\1 file\n" + np.random.default_rng(0).bytes(300_000)
     Path("fc+000").write_bytes(header + plain.read_bytes())
     Path("fc+000.gz").write_bytes(gzip.compress(Path("fc+000").read_bytes(), 1))
     expected = made(plain)

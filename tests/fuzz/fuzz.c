@@ -2,11 +2,13 @@
  * nothing else. */
 #include "base/date.h"
 #include "base/file.h"
+#include "base/ini.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/yaml.h"
 #include "catalog/grib_parts.h"
 #include "catalog/series.h"
+#include "catalog/unpack.h"
 #include "checkpoint/anemoi/sparse.h"
 #include "checkpoint/data_record.h"
 #include "checkpoint/transfer.h"
@@ -28,8 +30,10 @@
 #include "recipe/loss_parts.h"
 #include "recipe/overrides.h"
 #include "recipe/recipe.h"
+#include "remote/address.h"
+#include "remote/markup.h"
+#include "remote/request.h"
 #include "runs/find.h"
-#include "track/credentials.h"
 #include "track/http.h"
 #include "track/journal.h"
 #include "track/rewind.h"
@@ -355,6 +359,65 @@ static void fuzz_zipped(tl_ctx *ctx, const char *text, size_t size)
         read_first_date(ctx, tl_anemoi_store_open(ctx, path));
 }
 
+/* The input is a list of Zarr's codecs, a NUL, and a chunk of 64 bytes as they have encoded it. */
+static void fuzz_codecs(tl_ctx *ctx, const char *text, size_t size)
+{
+    enum { CHUNK_BYTES = 64 };
+    size_t length = strlen(text), stored = size - TL_MIN(length + 1, size);
+    const json_t *codecs = tl_json_own(ctx, tl_json_load(text, length, NULL));
+    tl_chain chain = {0};
+    for (size_t c = 0; c < json_array_size(codecs); c++) {
+        const json_t *codec = json_array_get(codecs, c);
+        tl_chain_add(ctx, &chain, tl_json_string(codec, "id", "?"), codec, TL_F32, "input");
+    }
+    if (!tl_ok(ctx) || chain.count == 0 || stored > tl_chain_largest(&chain, CHUNK_BYTES))
+        return;
+    char *room =
+        memcpy(TL_NEW(ctx, char, tl_chain_room(&chain, CHUNK_BYTES)), text + size - stored, stored);
+    tl_chain_decode(ctx, &chain, room, stored, TL_NEW(ctx, char, CHUNK_BYTES), CHUNK_BYTES);
+}
+
+/* The start of any file, which is unpacked if it is compressed. */
+static void fuzz_signature(tl_ctx *ctx, const char *text, size_t size)
+{
+    tl_signature_named_as_data(ctx, text);
+    if (tl_signature_format((tl_bytes){tl_duplicate(ctx, text, size, 1), size}) == TL_COMPRESSED)
+        tl_unpack_format(ctx, write_file("input.packed", text, size));
+}
+
+/* What a server sends: a listing of S3, an index page, a Content-Range or an ETag. */
+static void fuzz_listing(tl_ctx *ctx, const char *text, size_t size)
+{
+    tl_listing listing = {0};
+    tl_markup_read_bucket(ctx, text, size % 2 ? "a/" : "", &listing);
+    size_t n_keys = listing.count;
+    tl_markup_read_index(ctx, text, "/a/", &listing);
+    for (size_t i = 0; i < listing.count; i++) {
+        const char *name = listing.items[i].name;
+        if (!*name || tl_equal(name, "..") || (i >= n_keys && strpbrk(name, "/?#")))
+            abort();
+    }
+
+    tl_answer answer = {0};
+    if (tl_request_parse_range(text, &answer) &&
+        (answer.length < 1 || answer.first + answer.length > answer.version.size))
+        abort();
+    tl_version_tag(text);
+}
+
+/* It makes no request. A bare address has no login and no query. */
+static void fuzz_address(tl_ctx *ctx, const char *text, size_t size)
+{
+    (void)size;
+    const char *bare = tl_address_admit(ctx, text);
+    if (!tl_ok(ctx) || !tl_path_is_address(bare))
+        return;
+    if (tl_after(bare, "http") &&
+        (strchr(bare, '?') || memchr(bare, '@', (size_t)(tl_address_path(bare) - bare))))
+        abort();
+    tl_address_locate(ctx, bare);
+}
+
 static void fuzz_toml(tl_ctx *ctx, const char *text, size_t size)
 {
     (void)size;
@@ -373,7 +436,7 @@ static void fuzz_text(tl_ctx *ctx, const char *text, size_t size)
     tl_row rows[4];
     tl_journal_read(ctx, write_file("input.jsonl", text, size), &(int64_t){0}, rows, TL_COUNT(rows));
     tl_recover(ctx);
-    tl_credentials_parse(ctx, text);
+    tl_ini_parse(ctx, text);
     const char *key = tl_mlflow_key(ctx, text);
     if (strcmp(key, tl_mlflow_key(ctx, key)) != 0)
         abort();
@@ -389,15 +452,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct {
         const char *name;
         void (*run)(tl_ctx *ctx, const char *text, size_t size);
-    } parsers[] = {{"pickle", fuzz_pickle},   {"anemoi", fuzz_anemoi},
-                   {"prediff", fuzz_prediff}, {"safetensors", fuzz_safetensors},
-                   {"dataset", fuzz_dataset}, {"recipe", fuzz_recipe},
-                   {"text", fuzz_text},       {"description", fuzz_description},
-                   {"zarr", fuzz_zarr},       {"grib", fuzz_grib},
-                   {"units", fuzz_units},     {"producer", fuzz_producer},
-                   {"radar", fuzz_radar},     {"inference", fuzz_inference},
-                   {"matrix", fuzz_matrix},   {"definition", fuzz_definition},
-                   {"zipped", fuzz_zipped},   {"toml", fuzz_toml}};
+    } parsers[] = {{"pickle", fuzz_pickle},       {"anemoi", fuzz_anemoi},
+                   {"prediff", fuzz_prediff},     {"safetensors", fuzz_safetensors},
+                   {"dataset", fuzz_dataset},     {"recipe", fuzz_recipe},
+                   {"text", fuzz_text},           {"description", fuzz_description},
+                   {"zarr", fuzz_zarr},           {"grib", fuzz_grib},
+                   {"units", fuzz_units},         {"producer", fuzz_producer},
+                   {"radar", fuzz_radar},         {"inference", fuzz_inference},
+                   {"matrix", fuzz_matrix},       {"definition", fuzz_definition},
+                   {"zipped", fuzz_zipped},       {"codecs", fuzz_codecs},
+                   {"signature", fuzz_signature}, {"listing", fuzz_listing},
+                   {"address", fuzz_address},     {"toml", fuzz_toml}};
     const char *wanted = getenv("TL_FUZZ");
     size_t p = 0;
     while (p < TL_COUNT(parsers) && !(wanted && tl_equal(wanted, parsers[p].name)))

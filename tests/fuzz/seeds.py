@@ -1,8 +1,12 @@
 """Writes the first inputs of the fuzzers of file formats. usage: seeds.py FOLDER_OF_ZARR_3"""
 
+import bz2
+import gzip
 import json
+import lzma
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 
@@ -124,3 +128,35 @@ for form in (b"csr", b"csc", b"coo"):
 
 for i, case in enumerate(json.loads(Path("stores/cases.json").read_text())[:60]):
     Path(f"definition/{i}").write_text(json.dumps(case["definition"]))
+
+chunk = bytes(range(64))
+chains = [
+    ([{"id": "delta", "dtype": "<i4", "astype": ">i2"}, {"id": "bz2"}], bz2.compress(chunk[:32])),
+    ([{"id": "fixedscaleoffset", "scale": 3, "offset": 1, "dtype": "<f8", "astype": "u1"}], chunk[:8]),
+    ([{"id": "astype", "encode_dtype": "<f8", "decode_dtype": "<i8"}, {"id": "lzma"}], lzma.compress(chunk)),
+    ([{"id": "shuffle", "elementsize": 4}, {"id": "zlib"}], zlib.compress(chunk)),
+    ([{"id": "packbits"}, {"id": "lz4"}], struct.pack("<IB", 9, 0x90) + chunk[:9]),
+    ([{"id": "crc32"}], struct.pack("<I", zlib.crc32(chunk)) + chunk),
+    ([{"id": "delta", "dtype": "<f4"}, {"id": "fletcher32"}], bytes(68)),
+]
+for i, (codecs, encoded) in enumerate(chains):
+    Path(f"codecs/{i}").write_bytes(json.dumps(codecs).encode() + b"\0" + encoded)
+
+behind_header = b"a GRIB file" + b"GRIB\0\0\x28\1\0\0\x1c" + bytes(25) + b"7777"
+for i, pack in enumerate([bytes, gzip.compress, bz2.compress, lzma.compress]):
+    Path(f"signature/{i}").write_bytes(pack(behind_header) * 2)
+
+for i, text in enumerate(
+    [
+        "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+        "<Contents><Key>a/b&amp;c</Key><LastModified>2024-03-01T06:00:00.000Z</LastModified>"
+        "<ETag>&#34;1&#x22;</ETag><Size>3</Size></Contents>"
+        "<CommonPrefixes><Prefix>a/d/</Prefix></CommonPrefixes></ListBucketResult>",
+        """<a href="../">..</a><A HREF='/a/b%20c/'><a href=./d.grib2.bz2><a href="?C=N">""",
+        "bytes 0-99/1000",
+    ]
+):
+    Path(f"listing/{i}").write_text(text)
+
+for i, text in enumerate(["https://u:p%40@[::1]:9/a b/*.nc?X-Amz-Date=1&file=2#f", "S3://bucket/a?/"]):
+    Path(f"address/{i}").write_text(text)

@@ -7,6 +7,7 @@
 #include "dataset/definition_cutout.h"
 #include "dataset/definition_dates.h"
 #include "dataset/definition_operations.h"
+#include "remote/address.h"
 
 typedef enum {
     UNKNOWN,
@@ -266,10 +267,13 @@ json_t *tl_import_data_settings(tl_ctx *ctx, const json_t *config, const json_t 
     return settings_of(ctx, definition_of(ctx, &import), true);
 }
 
-/* A relative path that does not hold in the working directory may hold in the checkpoint's folder. */
+/* A relative path that does not hold in the working directory may hold in the checkpoint's folder. An address
+ * loses its secrets. */
 static json_t *beside_checkpoint(tl_ctx *ctx, const char *key, const char *leaf, void *folder)
 {
     (void)key;
+    if (tl_path_is_address(leaf))
+        return json_string(tl_address_admit(ctx, leaf));
     const char *path = tl_path_absolute(ctx, folder, leaf);
     bool is_there = *leaf && *leaf != '/' && !tl_path_exists(leaf) && tl_path_exists(path);
     return is_there ? json_string(tl_path_resolve(ctx, path)) : NULL;

@@ -119,6 +119,22 @@ static void read_piece(tl_ctx *ctx, const tl_dataset *dataset, const piece_reade
     }
 }
 
+static void fetch_ahead(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request)
+{
+    const reader *r = reader_of(dataset);
+    for (const piece_reader *p = r->pieces; p < r->pieces + r->view->n_pieces; p++) {
+        ptrdiff_t date = tl_span_at(p->piece->spans[TL_DATE_AXIS], request.date);
+        ptrdiff_t member = tl_span_at(p->piece->spans[TL_MEMBER_AXIS], request.member);
+        const bool *wanted = date >= 0 && member >= 0
+                                 ? wanted_of_leaf(ctx, p, request.wanted, tl_stretches(dataset->n_points))
+                                 : NULL;
+        if (wanted)
+            tl_dataset_ahead(
+                p->piece->leaf,
+                (tl_dataset_request){.date = (size_t)date, .member = (size_t)member, .wanted = wanted});
+    }
+}
+
 static void read_values(tl_ctx *ctx, const tl_dataset *dataset, tl_dataset_request request, float *values,
                         char *scratch)
 {
@@ -232,6 +248,7 @@ tl_dataset *tl_view_dataset(tl_ctx *ctx, const tl_view *view, const json_t *defi
     tl_dataset *dataset = &tl_view_copy(ctx, view)->dataset;
     tl_dataset_backend *backend = TL_NEW(ctx, tl_dataset_backend, 1);
     *backend = (tl_dataset_backend){.read = read_values,
+                                    .ahead = fetch_ahead,
                                     .scratch_bytes = scratch_bytes,
                                     .check = check_leaves,
                                     .tendencies = read_tendencies};
