@@ -64,7 +64,7 @@ static void copy_values(tl_ctx *ctx, tl_store *store, const tl_array *array, con
     for (size_t chunk = 0; tl_ok(ctx) && chunk < n_chunks; chunk++) {
         tl_slab slab = {0};
         size_t rest = chunk;
-        for (int d = array->rank - 1; d >= 0; d--) {
+        for (int d = TL_MIN(array->rank, TL_MAX_RANK) - 1; d >= 0; d--) {
             size_t along = array->shape[d] / copy->chunks[d];
             slab.start[d] = rest % along * copy->chunks[d];
             slab.count[d] = copy->chunks[d];

@@ -52,7 +52,7 @@ static bool is_surrounded(const search *s, tl_vec place)
 {
     tl_surround around = tl_surround_find(s->tree, s->grid.places, place);
     double angles[TL_MOST_SURROUNDING];
-    if (around.count == 0)
+    if (around.count <= 0)
         return false;
     for (int n = 0; n < around.count; n++)
         angles[n] = atan2(around.y[n], around.x[n]);

@@ -65,24 +65,39 @@ typedef struct {
     double weight; /* of this comparison in the sums */
 } comparison;
 
+/* Adds one row of windows. Their sums are whole numbers, in which the truth counts once for each of the
+ * forecast's fields, so the loop is vectorised without changing them. */
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void add_window_row(const comparison *pair, size_t row, size_t side, double sums[TL_WINDOW_SUMS])
+{
+    table forecast = pair->forecast, truth = pair->truth;
+    bool has_gaps = pair->gaps.entries != NULL;
+    table gaps = has_gaps ? pair->gaps : truth;
+    int32_t n_fields = pair->n_fields;
+
+    int64_t mismatch = 0, worst = 0;
+    for (size_t column = 0; column < truth.columns + 1 - side; column++) {
+        int32_t counts = !has_gaps | (table_count(gaps, row, column, side, side) == 0);
+        int32_t f = counts * (int32_t)table_count(forecast, row, column, side, side);
+        int32_t o = counts * n_fields * (int32_t)table_count(truth, row, column, side, side);
+        mismatch += (int64_t)(f - o) * (f - o);
+        worst += (int64_t)f * f + (int64_t)o * o;
+    }
+    sums[TL_SUM_MISMATCH] += (double)mismatch;
+    sums[TL_SUM_WORST_MISMATCH] += (double)worst;
+}
+
 static void add_fractions(const comparison *pair, double sums[TL_FRACTION_SUMS])
 {
-    for (size_t w = 0; w < TL_WINDOWS; w++) {
-        size_t side = window_sides[w];
-        double mismatch = 0, worst = 0;
-        for (size_t row = 0; row + side <= pair->truth.rows; row++) {
-            for (size_t column = 0; column + side <= pair->truth.columns; column++) {
-                if (pair->gaps.entries && table_count(pair->gaps, row, column, side, side) > 0)
-                    continue;
-                double f = (double)table_count(pair->forecast, row, column, side, side) / pair->n_fields;
-                double o = table_count(pair->truth, row, column, side, side);
-                mismatch += (f - o) * (f - o);
-                worst += f * f + o * o;
-            }
-        }
-
-        sums[w * TL_WINDOW_SUMS + TL_SUM_MISMATCH] += pair->weight * mismatch;
-        sums[w * TL_WINDOW_SUMS + TL_SUM_WORST_MISMATCH] += pair->weight * worst;
+    double weight = pair->weight / pair->n_fields / pair->n_fields;
+    for (size_t w = 0; w < TL_WINDOWS && window_sides[w] <= pair->truth.columns; w++) {
+        double of_windows[TL_WINDOW_SUMS] = {0};
+        for (size_t row = 0; row + window_sides[w] <= pair->truth.rows; row++)
+            add_window_row(pair, row, window_sides[w], of_windows);
+        for (size_t i = 0; i < TL_WINDOW_SUMS; i++)
+            sums[w * TL_WINDOW_SUMS + i] += weight * of_windows[i];
     }
 }
 

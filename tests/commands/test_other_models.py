@@ -190,7 +190,7 @@ def test_what_one_model_lacks_counts_for_none(made):
 
 
 def test_an_ensemble_on_a_rotated_grid_in_grib(made):
-    """Its fields are planes, which interpolation keeps. Its winds follow the grid, which ends in the region."""
+    """Interpolation keeps its fields, which are planes. Its winds follow a grid that ends in the region."""
     analysis = made["analysis"]
     north, east = float(analysis.latitude.mean()), float(analysis.longitude[0, 5])
     grid = weather.box(

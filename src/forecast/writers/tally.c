@@ -66,16 +66,15 @@ static void write_counts(tl_ctx *ctx, const tl_tally *tally, off_t offset)
 
 static const float *field_of(const tl_tally *tally, tl_forecast_lead lead, const tl_variable *variable)
 {
-    return variable ? lead.fields + (size_t)(variable - tl_output(tally->form.variables, 0)) * tally->points
-                    : NULL;
+    return lead.fields + (size_t)(variable - tl_output(tally->form.variables, 0)) * tally->points;
 }
 
 void tl_tally_add(tl_ctx *ctx, const tl_tally *tally, tl_forecast_lead lead)
 {
     for (int q = 0; q < tally->form.quantities.count; q++) {
         const tl_quantity *quantity = &tally->form.quantities.items[q];
-        const float *first = field_of(tally, lead, quantity->parts[0]),
-                    *second = field_of(tally, lead, quantity->parts[1]);
+        const float *first = field_of(tally, lead, quantity->parts[0]);
+        const float *second = quantity->parts[1] ? field_of(tally, lead, quantity->parts[1]) : NULL;
         for (int t = 0; tl_ok(ctx) && t < quantity->n_thresholds; t++) {
             off_t offset = offset_of(tally, lead.lead, q, t);
             read_counts(ctx, tally, offset);

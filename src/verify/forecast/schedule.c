@@ -27,7 +27,10 @@ static model_steps steps_of(const tl_schedule *schedule)
             continue;
         int64_t step = m->job->domains->source.timestep;
         steps.shortest = TL_MIN(steps.shortest, step);
-        steps.shared = steps.shared / common_divisor(steps.shared, step) * step;
+        int64_t multiple = steps.shared;
+        while (multiple % step != 0)
+            multiple += steps.shared;
+        steps.shared = multiple;
     }
     steps.shortest = TL_MIN(steps.shortest, steps.shared);
     return steps;
