@@ -65,7 +65,7 @@ endfunction()
 function(list_library_sources variable)
   set(src ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/src)
   file(GLOB sources CONFIGURE_DEPENDS ${src}/*/*.c ${src}/catalog/*/*.c ${src}/checkpoint/*/*.c ${src}/dataset/*/*.c
-       ${src}/forecast/*/*.c ${src}/formats/*/*.c ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/verify/*/*.c)
+       ${src}/forecast/*/*.c ${src}/formats/*/*.c ${src}/model/*/*.c ${src}/nowcast/*/*.c ${src}/recipe/*/*.c ${src}/train/*/*.c ${src}/verify/*/*.c)
   embed_producer_tables(${PROJECT_BINARY_DIR}/producer_tables.c)
   set(${variable} ${sources} ${PROJECT_BINARY_DIR}/producer_tables.c PARENT_SCOPE)
 endfunction()

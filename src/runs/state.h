@@ -39,7 +39,8 @@ typedef struct {
     tl_validation validation; /* the latest; change it with tl_run_state_set_validation */
     tl_best best;
     int validations_without_gain;
-    json_t *comparison; /* train/comparison.h, or NULL; change it with tl_run_state_set_comparison */
+    json_t
+        *comparison; /* train/validation/comparison.h, or NULL; change it with tl_run_state_set_comparison */
 
     /* Reports that the run only passes on to its files and its summary. The state borrows them. */
     json_t *recipe;        /* every setting, by dotted key */

@@ -8,8 +8,8 @@ typedef struct {
     bool new_graph, new_noise;
     /* What tlkit cannot reproduce of an imported loss, and of the way that a graph was made; or NULL. */
     const char *cannot_train, *cannot_rebuild;
-    json_t *chosen_for_validation; /* the keys that were auto, as train/validation_size.h gives them; may be
-                                      NULL */
+    json_t *chosen_for_validation;     /* the keys that were auto, as train/validation/validation_size.h gives
+                                          them; may be     NULL */
     tl_samples probed[TL_MAX_DOMAINS]; /* a count of 0 until they are chosen */
 } tl_forecast_state;
 

@@ -16,15 +16,15 @@
 #include "parallel/comm.h"
 #include "plan/memory.h"
 #include "rollout/gradients.h"
-#include "train/base_scores.h"
-#include "train/comparison.h"
 #include "train/first_errors.h"
 #include "train/forecast_state.h"
 #include "train/intake.h"
 #include "train/leakage.h"
 #include "train/probe.h"
-#include "train/validate.h"
-#include "train/validation_size.h"
+#include "train/validation/base_scores.h"
+#include "train/validation/comparison.h"
+#include "train/validation/validate.h"
+#include "train/validation/validation_size.h"
 
 #include <stdlib.h>
 

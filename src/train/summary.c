@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/transfer_report.h"
-#include "train/comparison.h"
+#include "train/validation/comparison.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* A comparison for people. Declared in comparison.h. Its rows go by area, then by variable, then by lead. */
 #include "base/text.h"
-#include "train/comparison.h"
+#include "train/validation/comparison.h"
 
 enum { LINE_WIDTH = 110, INDENT = 12 };
 

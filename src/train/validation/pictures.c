@@ -1,4 +1,4 @@
-#include "train/pictures.h"
+#include "train/validation/pictures.h"
 
 #include "base/text.h"
 #include "dataset/variable_map.h"

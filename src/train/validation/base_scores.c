@@ -1,4 +1,4 @@
-#include "train/base_scores.h"
+#include "train/validation/base_scores.h"
 
 #include "base/lists.h"
 #include "base/memory.h"

@@ -3,7 +3,7 @@
  * keeps the result. */
 #pragma once
 #include "train/intake.h"
-#include "train/pictures.h"
+#include "train/validation/pictures.h"
 
 typedef struct tl_base_scores tl_base_scores;
 

@@ -1,10 +1,10 @@
-#include "train/validate.h"
+#include "train/validation/validate.h"
 
 #include "base/lists.h"
 #include "base/text.h"
 #include "optim/schedule.h"
 #include "parallel/comm.h"
-#include "train/base_scores.h"
+#include "train/validation/base_scores.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "train/comparison.h"
+#include "train/validation/comparison.h"
 
 #include "forecast/outputs.h"
 #include "parallel/comm.h"
-#include "train/base_scores.h"
+#include "train/validation/base_scores.h"
 #include "verify/differences.h"
 
 /* The sums of one output at one lead in one area, in physical units. An error is squared, or else the CRPS.

@@ -1,4 +1,4 @@
-#include "train/validation_size.h"
+#include "train/validation/validation_size.h"
 
 #include "optim/schedule.h"
 #include "recipe/anemoi/translate.h"
